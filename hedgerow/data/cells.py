@@ -1,0 +1,109 @@
+"""What a cell means: missing, a number, a date or a word, and when two spellings are the same."""
+
+import re
+import unicodedata
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from hedgerow.data.notation import UNSTATED, Conventions, Texts, parse_dates, parse_numbers
+
+Column: TypeAlias = "pd.Series[Any]"
+
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
+# "None" is left out on purpose: it is a common answer, as in "complications: None".
+MISSING_MARKERS = ("", "na", "n/a", "nan", "null", "?", "<na>", "nat", *_SPREADSHEET_ERRORS)
+
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d+(\.\d*|,(\d\d?|\d{4,}))?|\.\d+)(e[+-]?\d{1,3})?", re.ASCII)
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u00ad"))
+
+
+def name_key(name: object) -> str:
+    """The form in which column names compare: case, accents' encoding and stray spaces aside.
+
+    >>> name_key(" Blood  Pressure ")
+    'blood pressure'
+    """
+    text = unicodedata.normalize("NFKC", str(name)).translate(_INVISIBLE)
+    return " ".join(text.casefold().split())
+
+
+def value_key(value: object) -> str:
+    """The form in which categories and classes compare. Long whole numbers keep every digit.
+
+    >>> [value_key(value) for value in (1, 1.0, "01", "1,0", " Yes", "1.50")]
+    ['1', '1', '1', '1', 'yes', '1.5']
+    """
+    key = name_key(value)
+    figure = key.replace("\u2212", "-")
+    if not _PLAIN_NUMBER.fullmatch(figure):
+        return key
+    number = Decimal(figure.replace(",", "."))
+    digits = f"{number:f}" if number else "0"
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
+
+
+def spell(value: object) -> str:
+    """A value as a person would type it: 3 and not 3.0, a date without its midnight."""
+    if isinstance(value, float | np.floating):
+        return str(value).removesuffix(".0")
+    if hasattr(value, "isoformat"):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value)
+
+
+def words(column: Column) -> Column:
+    """Any column as categories of stripped text, in which the usual markers are missing."""
+    if column.dtype == object:  # Cells may be unhashable, and 1 would be taken for True.
+        column = column.map(spell, na_action="ignore")
+    codes, values = pd.factorize(column)
+    if not isinstance(values.dtype, pd.StringDtype):
+        values = pd.Index([spell(value) for value in values], dtype="str")
+    texts = pd.Series(values, dtype="str").str.strip()
+    merged, levels = pd.factorize(texts.mask(texts.str.lower().isin(MISSING_MARKERS)))
+    categories = pd.Categorical.from_codes(np.append(merged, -1)[codes], levels)
+    return pd.Series(categories, index=column.index, name=column.name)
+
+
+def numbers(column: Column, conventions: Conventions = UNSTATED) -> NDArray[np.float64]:
+    """The column's values, with NaN wherever a cell is not a finite number."""
+    if column.dtype.kind in "iuf":
+        values = column.to_numpy(dtype=np.float64, na_value=np.nan)
+        return np.where(np.isinf(values), np.nan, values)
+    codes, levels = _distinct(column)
+    values = parse_numbers(levels, str(column.name), conventions.decimal_mark)
+    return np.append(values, np.nan)[codes]
+
+
+def dates(column: Column, conventions: Conventions = UNSTATED) -> NDArray[np.datetime64]:
+    """The column's moments, with NaT wherever a cell is not a date."""
+    if column.dtype.kind == "M":
+        return pd.to_datetime(column, utc=True).dt.tz_localize(None).dt.as_unit("us").to_numpy()
+    codes, levels = _distinct(column)
+    moments = parse_dates(levels, str(column.name), conventions.date_order)
+    return np.append(moments, np.datetime64("NaT", "us"))[codes]
+
+
+def retype(column: Column, conventions: Conventions = UNSTATED) -> Column:
+    """The column as float64 or datetime64 if every cell that is not missing allows, else as words."""
+    if column.dtype.kind == "M":
+        return pd.Series(dates(column), index=column.index, name=column.name)
+    if column.dtype.kind in "iuf":
+        values = column.astype(np.float64)
+        return words(values) if np.isinf(values).any() else values
+    column = words(column)
+    if not column.cat.categories.str.contains("[0-9\uff10-\uff19]").all():
+        return column
+    for parse in (numbers, dates):
+        parsed = pd.Series(parse(column, conventions), index=column.index, name=column.name)
+        if parsed.count() == column.count():
+            return parsed
+    return column
+
+
+def _distinct(column: Column) -> tuple[NDArray[np.integer[Any]], Texts]:
+    text = words(column).cat
+    return text.codes.to_numpy(), pd.Series(text.categories, dtype="str")
