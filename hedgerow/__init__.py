@@ -1,0 +1,16 @@
+"""One classifier from tables that cannot be pooled."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+__all__ = ["BadInput", "RVFLClassifier", "RunFailed", "SMUDCClassifier", "TabFedSLClassifier", "load"]
+
+_HOMES = {"BadInput": "errors", "RunFailed": "errors", "load": "run_folder"}
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, because a deployed site imports this package anew for every message.
+    if name not in __all__:
+        raise AttributeError(f"module 'hedgerow' has no attribute {name!r}")
+    return getattr(import_module(f"hedgerow.{_HOMES.get(name, 'estimators')}"), name)

@@ -1,0 +1,70 @@
+"""What all sites agree about the table before training."""
+
+from hedgerow.records import Floats, Integers, record
+
+MOST_COLUMNS = 5000
+MOST_LEVELS = 256
+MOST_CLASSES = 500
+
+
+@record
+class Numeric:
+    """A column of numbers, described from summed histograms.
+
+    `low` and `high` bound the values that are not wild, and `centre` and `scale` are the mean and standard deviation
+    within them. `knots` are up to 129 increasing quantiles, and `ranks` the mid-rank, 0 to 1, of each.
+    A date column gives several of these, each a `part` of its `source`.
+    """
+
+    name: str
+    centre: float
+    scale: float
+    low: float
+    high: float
+    knots: Floats
+    ranks: Floats
+    missing: int
+    source: str = ""
+    part: str = ""
+
+    @property
+    def column(self) -> str:
+        """The column of the file that holds the values."""
+        return self.source or self.name
+
+
+@record
+class Categorical:
+    """A column of categories. `levels` are sorted value keys, and `other` counts the rows that hold none of them."""
+
+    name: str
+    levels: tuple[str, ...]
+    counts: Integers
+    missing: int
+    other: int
+
+
+@record
+class Target:
+    """A column to predict. `classes` are spelled as the user spelled them, and `positive` indexes the event."""
+
+    name: str
+    classes: tuple[str, ...]
+    counts: Integers
+    positive: int
+
+
+@record
+class Schema:
+    """Columns are sorted by name, whatever their order in the files. All counts are network-wide."""
+
+    numeric: tuple[Numeric, ...]
+    categorical: tuple[Categorical, ...]
+    targets: tuple[Target, ...]
+    rows: int
+    left_out: dict[str, str]
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that a file needs for prediction."""
+        return list(dict.fromkeys([*(c.column for c in self.numeric), *(c.name for c in self.categorical)]))

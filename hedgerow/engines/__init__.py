@@ -1,0 +1,1 @@
+"""Ways to run the two apps. Every private Flower import lives here."""

@@ -1,0 +1,69 @@
+"""A Flower `Grid` whose nodes live in this process."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
+
+from flwr.app import Context, Message, RecordDict, UserConfig
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid
+from flwr.supercore.run import Run
+from flwr.supercore.task_identity import TaskIdentity
+
+SERVER_NODE = 1
+_RUN = 1
+
+
+class EmbeddedGrid(Grid):
+    """Runs any ClientApp. A node handles its message when the reply is pulled, so replies never pile up."""
+
+    def __init__(self, client_app: ClientApp, node_configs: Sequence[UserConfig], run_config: UserConfig) -> None:
+        self.client_app = client_app
+        self.contexts = {
+            node: Context(_RUN, node, config, RecordDict(), run_config)
+            for node, config in enumerate(node_configs, start=SERVER_NODE + 1)
+        }
+        self.server_context = Context(_RUN, SERVER_NODE, {"embedded": True}, RecordDict(), run_config)
+        self._run = Run.create_empty(_RUN)
+        self._waiting: dict[str, Message] = {}
+        self._serials = itertools.count()
+
+    def __enter__(self) -> Self:
+        try:
+            _ = TaskIdentity.run_id
+        except RuntimeError:  # outside a Flower run, a Message cannot be built without these
+            TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = _RUN, SERVER_NODE, 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._waiting.clear()
+
+    def set_run(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def run(self) -> Run:
+        return self._run
+
+    def create_message(
+        self, content: RecordDict, message_type: str, dst_node_id: int, group_id: str, ttl: float | None = None
+    ) -> Message:
+        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
+
+    def get_node_ids(self) -> list[int]:
+        return list(self.contexts)
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        pushed = {str(next(self._serials)): message for message in messages}
+        for message_id, message in pushed.items():
+            message.metadata.__dict__["_message_id"] = message_id  # as Flower's own grids do
+        self._waiting |= pushed
+        return list(pushed)
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
+        for message_id in list(message_ids):
+            if message := self._waiting.pop(message_id, None):
+                yield self.client_app(message, self.contexts[message.metadata.dst_node_id])
+
+    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        return list(self.pull_messages(self.push_messages(messages)))

@@ -1,0 +1,1 @@
+"""Setting up and running a real federation: certificates, keys, nginx and Flower's services."""

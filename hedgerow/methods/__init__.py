@@ -1,0 +1,1 @@
+"""What a site does, written from that site's point of view."""

@@ -1,0 +1,151 @@
+"""Run a site's function up to its next exchange, answering the earlier ones from the journal."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from hedgerow.methods.journal import Journal
+from hedgerow.methods.site import Site, Train, Weights, evaluated
+from hedgerow.network.vectors import read_total
+from hedgerow.records import pack
+
+T = TypeVar("T")
+
+
+class Suspended(BaseException):
+    """The function awaits an exchange. Not an `Exception`, so that no method catches it by mistake."""
+
+
+@dataclass(frozen=True)
+class Ask:
+    """An exchange that the function awaits."""
+
+    place: str
+    kind: str
+    tag: str
+    payload: Any
+    bound: float | None = None
+
+
+@dataclass(frozen=True)
+class Training:
+    """The payload of a `fedavg`."""
+
+    start: Callable[[], Weights]
+    train: Train
+    rows: int
+    plan: dict[str, float]
+
+
+class ReplayedSite(Site):
+    """One pass over the function, for one message. Each call has a place, such as `2/0.1/0`, in the tree of calls."""
+
+    def __init__(self, site: Site, journal: Journal, stamp: str, pool: dict[str, bytes], exact: bool) -> None:
+        super().__init__(site.name, site.index, site.count, site.masked, site.shown)
+        self.memo = site.memo
+        self.journal = journal
+        self.asks: list[Ask] = []
+        self._stamp = stamp
+        self._pool = pool
+        self._exact = exact
+        self._scope = ""
+        self._calls = 0
+
+    def sum(self, tag: str, payload: Callable[[], T] | T, bound: float | None = None) -> T:
+        return cast(T, self._exchange("sum", tag, payload, bound))
+
+    def consensus(self, tag: str, payload: Callable[[], T] | T) -> T:
+        return cast(T, self._exchange("sum" if self._exact else "consensus", tag, payload))
+
+    def mix(self, tag: str, payload: Callable[[], T] | T) -> T:
+        return cast(T, self._exchange("mix", tag, payload))
+
+    def gather(self, tag: str, payload: Callable[[], T] | T) -> list[T]:
+        return cast(list[T], self._exchange("gather", tag, payload))
+
+    def fedavg(
+        self,
+        tag: str,
+        start: Callable[[], Weights],
+        train: Train,
+        *,
+        rows: int,
+        rounds: int,
+        fraction: float = 1.0,
+        proximal_mu: float = 0.0,
+    ) -> Weights:
+        if rounds == 0:
+            return start()
+        plan = {"rounds": rounds, "fraction": fraction, "proximal_mu": proximal_mu}
+        return cast(Weights, self._exchange("fedavg", tag, Training(start, train, rows, plan)))
+
+    def once(self, function: Callable[..., T], *arguments: Any) -> T:
+        return self._remember(function, arguments, shared=False)
+
+    def shared(self, function: Callable[..., T], *arguments: Any) -> T:
+        return self._remember(function, arguments, shared=True)
+
+    def loop(self, tag: str, step: Callable[[T], T], state: T, max_steps: int) -> T:
+        place, steps = self._next_place(), 0
+        if entry := self.journal.find(place, tag):
+            steps, state = self.journal.read(entry)
+        while steps < max_steps and not getattr(state, "done", False):
+            with self._within(place):
+                stepped = step(state)
+            entry = self.journal.collapse(place, tag, self._own_name(place), pack((steps + 1, stepped)))
+            steps, state = self.journal.read(entry)
+            residual = getattr(state, "residual", None)
+            if residual is not None and len(trace := self.journal.traces.setdefault(tag, [])) == steps - 1:
+                trace.append(float(residual))  # of loops that share a tag, the first is traced
+        return state
+
+    def together(self, *functions: Callable[[], Any]) -> list[Any]:
+        place, results = self._next_place(), []
+        for branch, function in enumerate(functions):
+            with suppress(Suspended), self._within(f"{place}.{branch}"):
+                results.append(function())
+        if len(results) < len(functions):
+            raise Suspended
+        return results
+
+    def _exchange(self, kind: str, tag: str, payload: Any, bound: float | None = None) -> Any:
+        place = self._next_place()
+        entry = self.journal.find(place, tag)
+        if entry is None:
+            self.asks.append(Ask(place, kind, tag, evaluated(payload), bound))
+            raise Suspended
+        answer = self.journal.read(entry)
+        if kind == "gather":
+            return [records[entry["slot"]] for records in answer]
+        return answer if kind == "fedavg" else read_total(answer, entry["layout"])
+
+    def _remember(self, function: Callable[..., T], arguments: tuple[Any, ...], shared: bool) -> T:
+        place, tag = self._next_place(), getattr(function, "__name__", "once")
+        entry = self.journal.find(place, tag)
+        if entry is None:
+            name = f"{self._stamp}-{place}" if shared else self._own_name(place)
+            buffer = self._pool.get(name)
+            if buffer is None:
+                with self._within(place):
+                    buffer = pack(function(*arguments))
+                if shared:
+                    self._pool[name] = buffer
+            entry = self.journal.collapse(place, tag, name, buffer)
+        return cast(T, self.journal.read(entry))
+
+    def _own_name(self, place: str) -> str:
+        return f"{self._stamp}-site{self.index}-{place}"
+
+    def _next_place(self) -> str:
+        self._calls += 1
+        return f"{self._scope}{self._calls}"
+
+    @contextmanager
+    def _within(self, place: str) -> Iterator[None]:
+        outer = self._scope, self._calls
+        self._scope, self._calls = f"{place}/", 0
+        try:
+            yield
+        finally:
+            self._scope, self._calls = outer

@@ -1,0 +1,1 @@
+"""Graphs, weights, hop rules and masks. No learning and no Flower."""

@@ -1,0 +1,1 @@
+"""What surrounds a method at one site: its data, policy, ledger, keys and checkpoints."""

@@ -1,0 +1,115 @@
+"""The settings that every method shares."""
+
+import json
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+MOST_MASKED_SITES = 100
+
+
+def _as_list(value: Any) -> Any:
+    """Flower's run config holds only scalars, so a list arrives as JSON. One item may stand alone."""
+    if isinstance(value, str) and value.startswith(('["', "[]")):
+        return json.loads(value)
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+
+
+class Keys(BaseModel):
+    """A flat set of typed keys, spelled with dashes."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        validate_by_name=True,
+        alias_generator=lambda name: name.replace("_", "-"),
+        defer_build=True,
+    )
+
+    def as_config(self) -> dict[str, Any]:
+        """Every key with its value, as JSON."""
+        return self.model_dump(mode="json", by_alias=True)
+
+
+class Settings(Keys):
+    """Each method adds its own keys in a subclass."""
+
+    paper: ClassVar[dict[str, Any]] = {}
+    needs_target: ClassVar[bool] = True
+
+    method: str = Field("rvfl", description="The learning method: `rvfl`, `tabfedsl` or `smudc`.")
+    preset: Literal["default", "paper"] = Field("default", description="`paper` selects the published settings.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds every random choice except the masking keys.")
+
+    target: Texts = Field((), description="The columns to predict. An empty cell means unlabelled.")
+    ignore: Texts = Field((), description="Columns to leave out.")
+    categorical: Texts = Field((), description="Columns whose numbers are codes.")
+    missing: Texts = Field((), description="`VALUE` or `COL=VALUE`: cells to read as missing.")
+    recode: Texts = Field((), description="`COL:OLD[,OLD]...=NEW`: values to replace.")
+    sd_suffix: str | None = Field(None, description="Column `x` plus this suffix holds the standard deviation of `x`.")
+    columns: Texts = Field((), description="The column names, for files without a header.")
+    date_order: Literal["day-first", "month-first"] | None = Field(
+        None, description="How to read a date such as 01/02/2024 when its column does not settle it."
+    )
+    decimal: Literal["point", "comma"] | None = Field(
+        None, description="How to read a number such as 1,234 when its file does not settle it."
+    )
+    min_category_count: int = Field(
+        3, ge=1, description="A site names a category only if it holds it in this many rows (or groups)."
+    )
+
+    group: str | None = Field(None, description="The column that ties together the rows of one patient or customer.")
+    folds: int | None = Field(
+        None, ge=0, le=20, description="Validation folds. 1 holds out a fifth of the labels, and 0 scores nothing."
+    )
+    leave_site_out: bool = Field(False, description="Score each site with a model that never saw its labels.")
+    positive: str | None = Field(None, description="The class that counts as the event. Unset: the last in order.")
+    threshold: float | None = Field(
+        None, gt=0, lt=1, description="The probability from which the positive class is predicted. Unset: 0.5."
+    )
+    baselines: bool = Field(True, description="Also score the baselines and measure which columns matter.")
+
+    topology: str = Field("complete", description="`ring`, `complete`, `star`, `random` or the path of an edge file.")
+    links: int | None = Field(None, ge=0, description="Links in a `random` topology. Unset: 2.3 for each site.")
+    sum: Literal["tree", "dac", "chebyshev"] = Field(
+        "tree", description="How an iterative solver's sums travel: exactly, or by plain or accelerated consensus."
+    )
+    sum_tolerance: float = Field(1e-3, gt=0, lt=1, description="The share of disagreement that consensus may leave.")
+    max_hops: int = Field(500, ge=1, le=10**6, description="The most hops that one consensus may take.")
+    masking: bool | None = Field(
+        None, description="Mask every exact sum. Unset: on in a deployment of 3 to 100 sites, otherwise off."
+    )
+    timeout: float = Field(6 * 3600, gt=0, description="Seconds that a live site may take to answer one message.")
+    max_message_mb: float = Field(1000, gt=0, le=2000, description="The largest message that a site may send.")
+    checkpoint_seconds: float = Field(
+        30, ge=0, description="Seconds between the checkpoints of a simulation. A deployment writes one every round."
+    )
+
+    sites: int | None = Field(None, ge=1, le=10_000, description="Deal one file out to this many simulated sites.")
+    split: Literal["iid", "label-skew", "dirichlet"] = Field("iid", description="How `sites` deals the rows.")
+    dirichlet_alpha: float = Field(0.3, ge=0.001, description="The smaller, the more a `dirichlet` split is skewed.")
+    labelled: float = Field(1.0, gt=0, le=1, description="Hide all but this share of the labels, before dealing.")
+
+    @property
+    def uses_neighbours(self) -> bool:
+        """Whether the run needs `mix` or consensus, which cannot be masked."""
+        return self.sum != "tree"
+
+    def masks(self, deployed: bool, sites: int) -> bool:
+        """Whether a run at this many sites masks its exact sums."""
+        if self.masking is None:
+            return deployed and 3 <= sites <= MOST_MASKED_SITES
+        return self.masking and sites > 1
+
+    @model_validator(mode="after")
+    def _check_common(self) -> Self:
+        if self.masking and self.uses_neighbours:
+            raise ValueError("masking=true cannot cover consensus or diffusion. Choose a solver that uses exact sums")
+        if self.group is not None and self.group in self.target:
+            raise ValueError(f"{self.group!r} cannot be both the group and a target")
+        return self

@@ -1,0 +1,20 @@
+"""Run-config keys that say what to do and where, and have no bearing on the model."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from hedgerow.settings.common import Keys, Texts
+
+
+class Launch(Keys):
+    """The command line sets these from its arguments. Under a stock `flwr run`, give absolute paths."""
+
+    job: Literal["train", "check", "evaluate"] = Field("train", description="What the sites do.")
+    files: Texts = Field((), description="A simulation's data files. A deployed site refuses a run that names any.")
+    out: str | None = Field(None, description="The run folder. Unset: `runs/flower-<run id>`.")
+    overwrite: bool = Field(False, description="Replace the run folder once the run has succeeded.")
+    resume: bool = Field(False, description="Complete the unfinished run of this run folder.")
+    model: str | None = Field(None, description="The run folder that `evaluate` scores.")
+    members: Texts = Field((), description="The names of the sites that a deployed run waits for.")
+    events: str | None = Field(None, description="A file to which the server appends its progress, as JSON lines.")

@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+
+SHARED_DATA = Path(os.environ.get("HEDGEROW_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public datasets, which the repository does not carry."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip(f"no datasets in {SHARED_DATA}: set HEDGEROW_DATA")
+    return SHARED_DATA
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("HEDGEROW_FORBID_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip here: {report.longrepr}"
+    return report
