@@ -1,0 +1,35 @@
+"""Hedgerow's three methods beside federated, pooled and lone peers, on the same splits.
+
+Results are kept under runs/side-by-side/, and only the missing ones are measured.
+"""
+
+from threadpoolctl import threadpool_limits
+
+from benchmarks import datasets
+from benchmarks.peers import results, summary
+from benchmarks.peers.cases import DEALT_SETS, SEEDS, cells
+from benchmarks.peers.contenders import EVERYONE
+
+
+def main() -> None:
+    parser = datasets.parser(__doc__)
+    parser.add_argument("--only", nargs="*", choices=EVERYONE, default=EVERYONE, help="measure these; none just prints")
+    parser.add_argument("--sets", nargs="+", choices=(*DEALT_SETS, "hospitals"), default=(*DEALT_SETS, "hospitals"))
+    parser.add_argument("--seeds", nargs="+", type=int, choices=SEEDS, default=SEEDS)
+    parser.add_argument("--again", action="store_true", help="first forget the stored results of the chosen cells")
+    arguments = parser.parse_args()
+    chosen = [cell for cell in cells() if cell.dataset in arguments.sets and cell.seed in arguments.seeds]
+    work = [(name, cell) for cell in chosen for name in arguments.only]
+    if arguments.again:
+        for name, cell in work:
+            results.path(name, cell).unlink(missing_ok=True)
+    with threadpool_limits(1):  # idle threads spin, which would count as CPU time
+        for name, cell in work:
+            results.obtain(name, cell, arguments.data)
+    table = summary.collect()
+    print(summary.tables(table))
+    summary.plot(table, results.FOLDER / "side-by-side.png")
+
+
+if __name__ == "__main__":
+    main()
