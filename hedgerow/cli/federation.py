@@ -1,0 +1,105 @@
+"""`hedgerow federation`: the coordinator's commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(help="Set up and run a federation's coordinator.", no_args_is_help=True)
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The federation's folder.")]
+
+
+@app.command()
+def create(
+    folder: Folder,
+    address: Annotated[str, typer.Option(metavar="HOST[:PORT]", help="Where sites reach this machine; port 8443.")],
+    local_port: Annotated[
+        int | None, typer.Option(min=1, help="The SuperLink's loopback port; by default the public port plus one.")
+    ] = None,
+) -> None:
+    """Make a federation's certificates and configuration."""
+    from hedgerow.federation import certificates
+    from hedgerow.federation.address import Address
+    from hedgerow.federation.folder import Federation
+
+    federation = Federation.create(folder, Address.parse(address), local_port)
+    print(f"Created a federation at {federation.address}. Give each site that address and {federation.authority}.")
+    print(f"Fingerprint of the certificate: {certificates.fingerprint(federation.authority)}")
+
+
+@app.command()
+def admit(
+    folder: Folder,
+    keys: Annotated[list[Path], typer.Argument(metavar="KEY.pub...", help="Public keys that sites have sent.")],
+) -> None:
+    """Let sites in."""
+    from hedgerow.federation.folder import Federation
+    from hedgerow.federation.keys import SiteKey
+
+    federation = Federation.open(folder)
+    for site in [SiteKey.read(path) for path in keys]:
+        federation.admit(site)
+        print(f"Admitted {site.name}, with the key {site.fingerprint}")
+
+
+@app.command()
+def remove(folder: Folder, name: Annotated[str, typer.Argument(help="The site's name.")]) -> None:
+    """Shut a site out."""
+    from hedgerow.federation.folder import Federation
+
+    Federation.open(folder).remove(name)
+    print(f"Removed {name}")
+
+
+@app.command("list")
+def list_sites(folder: Folder) -> None:
+    """Show the admitted sites, and which are connected."""
+    from hedgerow.federation.folder import Federation
+
+    federation = Federation.open(folder)
+    sites, online = federation.sites(), federation.online()
+    state = "not running" if online is None else "running"
+    print(f"{federation.address}: {state}; the certificate expires on {federation.expires:%F}")
+    width = max((len(site.name) for site in sites), default=0)
+    for site in sites:
+        print(f"{site.name:{width}}  {'online' if online and site.name in online else 'offline':7}  {site.fingerprint}")
+
+
+@app.command()
+def renew(
+    folder: Folder,
+    address: Annotated[str | None, typer.Option(metavar="HOST[:PORT]", help="A new address, if it changes.")] = None,
+) -> None:
+    """Issue a new server certificate. The sites' ca.crt stays valid."""
+    from hedgerow.federation.address import Address
+    from hedgerow.federation.folder import Federation
+
+    federation = Federation.open(folder).renew(Address.parse(address) if address else None)
+    print(f"Certified {federation.address} until {federation.expires:%F}. Restart the federation to use it.")
+
+
+@app.command()
+def start(folder: Folder) -> None:
+    """Run the SuperLink, with nginx in front, until stopped."""
+    from hedgerow.engines.services import until_stopped
+    from hedgerow.federation import coordinator
+    from hedgerow.federation.folder import Federation
+
+    with until_stopped():
+        coordinator.serve(Federation.open(folder))
+
+
+@app.command("try")
+def try_out(
+    folder: Folder,
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILE...", help="One table for each site; none to start DIR again.")
+    ] = None,
+) -> None:
+    """Create and run a whole federation on this machine, until stopped."""
+    from hedgerow.engines.services import until_stopped
+    from hedgerow.federation import trial
+
+    with until_stopped():
+        trial.serve(folder, files or [])

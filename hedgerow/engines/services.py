@@ -1,0 +1,140 @@
+"""Long-running child processes that end when their parent does."""
+
+import ctypes
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import FrameType
+from typing import IO
+from urllib.request import getproxies_environment
+
+GRACE_SECONDS = 15
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# Error 2003 is the SuperLink's welcome to `superlink.knock`.
+_ROUTINE = re.compile(r"^(\S+Z )?INFO[ :]|^Successfully installed|EXPERIMENTAL: |\[ApiError:2003\]")
+_LOOPBACK = "127.0.0.1,localhost"
+_PR_SET_PDEATHSIG = 1
+
+
+class Service:
+    """A process in a group of its own, whose output is handed over line by line."""
+
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        folder: Path,
+        environment: Mapping[str, str],
+        on_line: Callable[[str], None],
+    ) -> None:
+        self.process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+            preexec_fn=_ending_with_parent(),
+        )
+        self._reader = threading.Thread(target=_relay, args=(self.process.stdout, on_line), daemon=True)
+        self._reader.start()
+
+    @property
+    def running(self) -> bool:
+        """Whether the process is still there."""
+        return self.process.poll() is None
+
+    def __enter__(self) -> "Service":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(GRACE_SECONDS)
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        self._reader.join(1)
+
+
+@contextmanager
+def until_stopped() -> Iterator[None]:
+    """Treat Ctrl-C and SIGTERM as a wish to leave the block, and ignore them while it unwinds."""
+
+    def leave(_number: int, _frame: FrameType | None) -> None:
+        for number in before:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        with suppress(KeyboardInterrupt):
+            for number in before:
+                signal.signal(number, leave)
+            yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def free_port() -> int:
+    """A loopback port that nothing listens on."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def flower_environment(home: Path) -> dict[str, str]:
+    """The environment of a Flower process: this Python's commands, and no calls home."""
+    keep_loopback_direct()
+    return {
+        **os.environ,
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
+        "PYTHONUNBUFFERED": "1",
+        "FLWR_HOME": str(home),
+        "FLWR_TELEMETRY_ENABLED": "0",
+        "FLWR_DISABLE_UPDATE_CHECK": "1",
+        "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+        "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.5",
+    }
+
+
+def keep_loopback_direct() -> None:
+    """Exempt loopback from HTTPS_PROXY, which Flower would otherwise use between its own processes."""
+    exempt = getproxies_environment().get("no", "")
+    if not exempt.endswith(_LOOPBACK):
+        os.environ["no_proxy"] = f"{exempt},{_LOOPBACK}"
+
+
+def say(line: str) -> None:
+    """Write a line to standard error. A full disk under the log must not stop a service."""
+    with suppress(OSError):
+        sys.stderr.write(line + "\n")
+        sys.stderr.flush()
+
+
+def say_unless_routine(line: str) -> None:
+    """Pass on Flower's warnings and errors, but not its account of every call."""
+    if line and not _ROUTINE.search(line):
+        say(line)
+
+
+def _relay(output: IO[str], on_line: Callable[[str], None]) -> None:
+    with output:
+        for line in output:
+            on_line(_COLOUR.sub("", line).rstrip())
+
+
+def _ending_with_parent() -> Callable[[], object] | None:
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

@@ -1,0 +1,44 @@
+"""Writing the folders of a federation and of a site."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hedgerow.errors import BadInput
+
+
+def make_private_folder(folder: Path) -> None:
+    """Make a folder for keys, refusing one whose contents could be overwritten."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"{folder} already exists and is not empty. Name a new folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o700)
+
+
+def write(path: Path, content: bytes, *, private: bool = False) -> None:
+    """Replace a file in one step. A private file is at no moment readable by others."""
+    path.parent.mkdir(exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with os.fdopen(os.open(draft, flags, 0o600 if private else 0o644), "wb") as file:
+            file.write(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def running_alone(folder: Path) -> Iterator[None]:
+    """Hold the folder, so that a second start is refused. The lock ends with the process."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadInput(f"{folder} is already running. Stop it first.") from None
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,80 @@
+"""A site's key pair, in OpenSSH's format. The public file carries the site's name."""
+
+import base64
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from hedgerow.errors import BadInput
+from hedgerow.federation import files
+
+LONGEST_NAME = 60
+
+
+@dataclass(frozen=True)
+class SiteKey:
+    """A site's name and public key."""
+
+    name: str
+    key: ec.EllipticCurvePublicKey
+
+    @classmethod
+    def read(cls, path: Path) -> "SiteKey":
+        """Read a .pub file, whatever it was renamed to on its way."""
+        text = path.read_text("utf-8-sig", errors="replace").strip()
+        if "PRIVATE KEY" in text:
+            raise BadInput(
+                f"{path} is a private key, which should never have left its site. "
+                "Create that site again and send its .pub file."
+            )
+        try:
+            kind, blob, name = text.split(maxsplit=2)
+            key = serialization.load_ssh_public_key(f"{kind} {blob}".encode())
+        except (ValueError, UnsupportedAlgorithm):
+            key = None
+        if not isinstance(key, ec.EllipticCurvePublicKey) or key.curve.name != "secp384r1":
+            raise BadInput(f"{path} is not a site's key. Use the .pub file from `hedgerow site create`.")
+        return cls(check_name(name), key)
+
+    def write(self, folder: Path) -> Path:
+        """Write NAME.pub into the folder."""
+        path = folder / f"{self.name}.pub"
+        files.write(path, b"%b %b\n" % (self._openssh(), self.name.encode()))
+        return path
+
+    @property
+    def fingerprint(self) -> str:
+        """The fingerprint, as `ssh-keygen -l` prints it."""
+        digest = hashlib.sha256(base64.b64decode(self._openssh().split()[1])).digest()
+        return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
+
+    def _openssh(self) -> bytes:
+        return self.key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
+
+
+def generate(path: Path) -> ec.EllipticCurvePublicKey:
+    """Write a new private key, and return its public half."""
+    key = ec.generate_private_key(ec.SECP384R1())
+    content = key.private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.OpenSSH,
+        serialization.NoEncryption(),
+    )
+    files.write(path, content, private=True)
+    return key.public_key()
+
+
+def check_name(name: str) -> str:
+    """The name without surrounding spaces, if it can also name a file."""
+    name = name.strip()
+    fits = 0 < len(name) <= LONGEST_NAME and name.isprintable()
+    if not fits or name.startswith(".") or "/" in name or "\\" in name:
+        raise BadInput(
+            f"{name!r} cannot name a site. Use 1 to {LONGEST_NAME} printable characters, "
+            "with no slash and no leading dot."
+        )
+    return name
