@@ -1,0 +1,69 @@
+"""The findings as sentences, each with what to do about it."""
+
+from collections.abc import Sequence
+
+from hedgerow.data.schema import Schema
+from hedgerow.errors import listing
+from hedgerow.methods.checkup.oddities import KINDS, SiteSummary, compared_columns
+from hedgerow.records import Integers
+from hedgerow.settings import Settings
+
+_RECODE = "If the sites code it differently, bring them together with --recode {column}:OLD=NEW."
+_UNITS = "If the units differ, convert them at the site."
+_SENTENCES = {
+    "lacks classes": "The target {column!r} has only some of its classes at {sites}. " + _RECODE,
+    "own classes": "The target {column!r} has classes found only at {sites}. " + _RECODE,
+    "higher": "The column {column!r} is far higher at {sites} than elsewhere. " + _UNITS,
+    "lower": "The column {column!r} is far lower at {sites} than elsewhere. " + _UNITS,
+    "constant": "The column {column!r} always has the same value at {sites}. If that value stands for "
+    "'not measured', add --missing {column}=VALUE.",
+    "own categories": "The column {column!r} has categories found only at {sites}. " + _RECODE,
+    "missing": "The column {column!r} is mostly missing at {sites}.",
+}
+_MOST_OF_A_KIND = 6
+_MOST_SITES = 5
+_FEW_LABELS = 2
+_SHARE_LOST = 0.1
+
+
+def site_warnings(schema: Schema, flagged: Integers, shown: Sequence[SiteSummary]) -> list[str]:
+    """A sentence for each oddity of a column. `flagged` counts the sites that have it, shown or not."""
+    warnings = []
+    for kind, counts in zip(KINDS, flagged, strict=True):
+        columns = {name: int(count) for name, count in zip(compared_columns(schema), counts, strict=True) if count}
+        widest = sorted(columns, key=lambda name: -columns[name])
+        for column in widest[:_MOST_OF_A_KIND]:
+            details = {site.name: found[column] for site in shown if column in (found := site.oddities.get(kind, {}))}
+            warnings.append(_SENTENCES[kind].format(column=column, sites=_sites(details, columns[column])))
+        if others := widest[_MOST_OF_A_KIND:]:
+            warnings[-1] += f" The same holds at some sites for {listing(others)}."
+    return warnings
+
+
+def _sites(details: dict[str, str], count: int) -> str:
+    named = [f"{name!r} ({detail})" for name, detail in details.items()][:_MOST_SITES]
+    sites = "1 site" if count == 1 else f"{count} sites"
+    if not named:
+        return sites
+    if count == 1:
+        return f"site {named[0]}"
+    return f"{sites}: {', '.join(named)}" + (f" and {count - len(named)} more" if count > len(named) else "")
+
+
+def schema_warnings(schema: Schema, settings: Settings) -> list[str]:
+    """What the network-wide counts show: classes too rare to learn, and rows lost to the rule on rare values."""
+    warnings = []
+    for target in schema.targets:
+        rare = [name for name, count in zip(target.classes, target.counts, strict=True) if count <= _FEW_LABELS]
+        if rare and len(warnings) < _MOST_OF_A_KIND:
+            warnings.append(
+                f"The target {target.name!r} has at most {_FEW_LABELS} labels of {listing(rare)}. Label more rows "
+                f"or, if that is a slip of the pen, correct it with --recode {target.name}:OLD=NEW."
+            )
+    losing = [column for column in schema.categorical if column.other >= _SHARE_LOST * schema.rows]
+    for column in losing[:_MOST_OF_A_KIND]:
+        warnings.append(
+            f"In the column {column.name!r}, {column.other / schema.rows:.0%} of the rows hold categories too rare to "
+            f"be used (min-category-count={settings.min_category_count}). Merge categories with --recode."
+        )
+    return warnings
