@@ -1,96 +1,90 @@
 """Where the table starts in a file and what its columns are called, judged from its first rows."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from hedgerow.data.cells import MISSING_MARKERS, name_key
+from hedgerow.data.schema import MOST_COLUMNS
 from hedgerow.errors import BadInput
 
 Row = Sequence[str]
 
-ROW_NUMBERS = ""  # The name of the nameless first column that pandas and R write.
 _ROWS_JUDGED = 60
 _FIGURE = re.compile(r"[-+($€£\u2212]{0,2}[.,]?\d[-\d.,:/' \u00a0]*([eE][+-]?\d+)?[)%]?")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """``names`` has an entry for each cell of a row; ``start`` indexes the first row of data."""
+    """`names` has an entry for each cell of a row; `start` indexes the first row of data."""
 
     names: tuple[str, ...]
     start: int
 
 
 def find_layout(head: Sequence[Row], given: Sequence[str], optional: Sequence[str] = ()) -> Layout:
-    """Pass over titles and notes to the header, or to the data if the names are ``given``.
+    """Pass over titles and notes to the header, or to the data if the names are `given`.
 
-    A file without a header may lack all of the ``optional`` names, as one to predict lacks targets.
+    A file without a header may lack all of the `optional` names, as one to predict lacks targets.
     """
     places = [place for place, row in enumerate(head) if any(map(str.strip, row))][:_ROWS_JUDGED]
     if not places:
-        raise BadInput("the file is empty.")
+        raise BadInput("The file is empty.")
     rows = [[cell.strip() for cell in head[place]] for place in places]
     first = _first_of_table(rows)
-    top, body, place = rows[first], rows[first + 1 :], places[first]
+    top, place = rows[first], places[first]
+    if len(top) > MOST_COLUMNS:
+        raise BadInput(f"The table has {len(top)} columns, and the limit is {MOST_COLUMNS}.")
+    body = [row for row in rows[first + 1 :] if row != top]
     if given and not _shares_names(top, given):
         names = _fit_names(top, given, optional)
-        return Layout(names, place + (_words_above_figures(top, body) > 1))
+        return Layout(names, place + _is_second_header(top, body))
     if not given and _is_data(top, body):
         raise BadInput(
-            f"row {place + 1} starts with {', '.join(top[:3])!r}, which looks like data and not "
-            f"like column names. Add a header row, or name the {len(top)} columns in order with "
-            "--set columns=NAME,NAME,..."
+            f"Row {place + 1} looks like data and not like column names. Add a header row, or name the {len(top)} "
+            "columns in order with --set columns=NAME,NAME,NAME and so on.",
+            f"The row starts {', '.join(top[:3])!r}.",
         )
-    if body and _is_second_header(body[0], body[1:]) and body[0] != top:
+    if body and _is_second_header(body[0], body[1:]):
         raise BadInput(
-            f"rows {place + 1} and {places[first + 1] + 1} both look like headers; the second may "
+            f"Rows {place + 1} and {places[first + 1] + 1} both look like headers; the second may "
             "hold units. Keep one row of column names."
         )
     return Layout(unique_names(top), place + 1)
 
 
+def nameless(place: int) -> str:
+    """What a column is called if its header cell is empty."""
+    return f"(column {place + 1})"
+
+
 def unique_names(cells: Sequence[object]) -> tuple[str, ...]:
-    """Column names without stray spaces. A nameless column is called after its place."""
+    """Column names without stray spaces."""
     names = [" ".join(str(cell).split()) for cell in cells]
-    names = [
-        name or (f"column {place + 1}" if place else ROW_NUMBERS)
-        for place, name in enumerate(names)
-    ]
+    names = [name or nameless(place) for place, name in enumerate(names)]
     seen: dict[str, int] = {}
     for place, name in enumerate(names):
         earlier = seen.setdefault(name_key(name), place)
         if earlier != place:
             raise BadInput(
-                f"columns {earlier + 1} and {place + 1} are both called {name!r}, letter case and "
+                f"Columns {earlier + 1} and {place + 1} are both called {name!r}, letter case and "
                 "spaces aside. Rename one of them."
             )
     return tuple(names)
 
 
 def _first_of_table(rows: Sequence[Row]) -> int:
-    """The first row that spans the table: titles, export details and group names leave gaps."""
-    later = rows[len(rows) // 2 :]
-    filled = Counter(place for row in later for place, cell in enumerate(row) if cell)
-    usual = {place for place, count in filled.items() if 2 * count >= len(later)}
-    for index, row in enumerate(rows):
-        below = rows[index + 1 :]
+    """The first row that spans the table: titles, export details and group names leave gaps or repeat themselves."""
+    used = {place for row in rows[len(rows) // 2 :] for place, cell in enumerate(row) if cell}
+    for index, (row, following) in enumerate(pairwise(rows)):
         held = {place for place, cell in enumerate(row) if cell}
-        spans = usual <= held | ({0} if len(usual) > 1 else set())
-        wide = 2 * len(held & usual) > len(usual)
-        if spans and len({row[place] for place in held}) == len(held) and len(row) > 1:
+        if 2 * len(held & used) <= len(used):
+            continue
+        complete = used <= held | {0} and len({row[place] for place in held}) == len(held)
+        if complete or not (len(row) < len(following) or _heads_figures(following, rows[index + 2 :])):
             return index
-        # A row with gaps or repeats is the top of the table unless a header follows it.
-        if wide and not (below and _words_above_figures(below[0], below[1:])):
-            if len(below) < 2 or len(row) >= len(below[1]) - 1 and not _is_note(row, below[0]):
-                return index
-    return 0
-
-
-def _is_note(row: Row, following: Row) -> bool:
-    return len(row) < len(following) and not _is_data(following, [])
+    return len(rows) - 1 if len(rows[-1]) > len(rows[0]) else 0
 
 
 def _is_figure(cell: str) -> bool:
@@ -102,7 +96,7 @@ def _is_word(cell: str) -> bool:
 
 
 def _columns_below(row: Row, body: Sequence[Row]) -> list[tuple[str, list[str]]]:
-    """Each cell of ``row`` with the cells under it that are not missing."""
+    """Each cell of `row` with the cells under it that are not missing."""
     columns = [[other[place] for other in body if place < len(other)] for place in range(len(row))]
     present = [[cell for cell in cells if cell.lower() not in MISSING_MARKERS] for cells in columns]
     return [(cell, cells) for cell, cells in zip(row, present, strict=True) if cells]
@@ -110,19 +104,18 @@ def _columns_below(row: Row, body: Sequence[Row]) -> list[tuple[str, list[str]]]
 
 def _above_figures(row: Row, body: Sequence[Row]) -> list[tuple[str, list[str]]]:
     columns = _columns_below(row, body)
-    return [
-        (top, cells) for top, cells in columns if sum(map(_is_figure, cells)) > 0.7 * len(cells)
-    ]
+    return [(top, cells) for top, cells in columns if sum(map(_is_figure, cells)) > 0.7 * len(cells)]
 
 
-def _words_above_figures(row: Row, body: Sequence[Row]) -> int:
-    return sum(_is_word(top) and top not in cells for top, cells in _above_figures(row, body))
+def _heads_figures(row: Row, body: Sequence[Row]) -> bool:
+    """Whether most columns of figures have a word in this row, and a word that no other row has."""
+    columns = _above_figures(row, body)
+    return 2 * sum(_is_word(top) and top not in cells for top, cells in columns) > len(columns)
 
 
 def _is_second_header(row: Row, body: Sequence[Row]) -> bool:
     tops = [top for top, _ in _above_figures(row, body)]
-    units = {top for top in tops if _is_word(top)}
-    return len(units) > 1 and not any(map(_is_figure, tops)) and _words_above_figures(row, body) > 1
+    return len(set(filter(_is_word, tops))) > 1 and not any(map(_is_figure, tops)) and _heads_figures(row, body)
 
 
 def _is_data(row: Row, body: Sequence[Row]) -> bool:
@@ -151,6 +144,6 @@ def _fit_names(row: Row, given: Sequence[str], optional: Sequence[str]) -> tuple
         if len(row) >= len(names) and not any(row[len(names) :]):
             return unique_names([*names, *row[len(names) :]])
     raise BadInput(
-        f"its rows have {len(row)} cells, but the setting columns gives {len(given)} names. "
+        f"The rows have {len(row)} cells, but the setting columns gives {len(given)} names. "
         "Give one name for each column, in order."
     )

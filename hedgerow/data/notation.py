@@ -1,7 +1,7 @@
 """Numbers and dates as people write them.
 
 Each function takes the distinct, stripped cells of one column and judges them together: a single
-``31/01/2024`` or ``12,5`` settles how its neighbours are read.
+`31/01/2024` or `12,5` settles how its neighbours are read.
 """
 
 from dataclasses import dataclass
@@ -76,14 +76,15 @@ def parse_numbers(texts: Texts, column: str, mark: Mark | None) -> NDArray[np.fl
     doubtful = texts[point & comma & figures.str.contains(",")]
     if mark is None and len(doubtful) and point.mean() > 0.5:
         raise BadInput(
-            f"column {column!r} holds {doubtful.iloc[0]!r}, where the comma may mark thousands or "
-            "decimals. Add --set decimal-mark=point if it marks thousands, or "
-            "--set decimal-mark=comma."
+            f"The column {column!r} holds numbers in which the comma may mark thousands or decimals. Add "
+            "--set decimal-mark=point if it marks thousands, or else --set decimal-mark=comma.",
+            f"One is {doubtful.iloc[0]!r}.",
         )
     valid, ignored = (comma, "[. ']") if mark == "comma" else (point, "[, ']")
     named = units[valid & (units != "")]
-    if len(named):
-        valid &= units.isin(["", named.mode().iloc[0]])
+    usual = named.mode().iloc[0] if len(named) else ""
+    # Among percentages, a bare 5 could be 5% or 500%.
+    valid &= (units == usual) | ((units == "") & ((usual != "%") | (figures == "0")))
     plain = figures.str.replace(ignored, "", regex=True).str.replace(",", ".")
     percent = units == "%"
     valid &= ~(percent & plain.str.contains("[eE]"))
@@ -94,9 +95,7 @@ def parse_numbers(texts: Texts, column: str, mark: Mark | None) -> NDArray[np.fl
     return values
 
 
-_TIME = (
-    r"(?:(?:T|,? +)\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])? ?(?:Z|UTC|[+-]\d\d:?\d\d)?)?"
-)
+_TIME = r"(?:(?:T|,? +)\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])? ?(?:Z|UTC|[+-]\d\d:?\d\d)?)?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _YEAR_FIRST = rf"^(\d{{4}})[-/.](\d{{1,2}})[-/.](\d{{1,2}})({_TIME})$"
@@ -107,11 +106,9 @@ _BEFORE_SHORT_YEAR = rf"(?i)^(\d\d?[-/](?:\d\d?|{_MONTH})[-/]|\d\d\.\d\d\.)"
 
 def parse_dates(texts: Texts, column: str, order: Order | None) -> NDArray[np.datetime64]:
     """Each cell's moment, or NaT. Times with a zone become UTC; years 69 to 99 are in the 1900s."""
-    texts = texts.str.replace(
-        rf"{_BEFORE_SHORT_YEAR}((?:69|[7-9]\d){_TIME})$", r"\1~19\2", regex=True
-    )
-    texts = texts.str.replace(rf"{_BEFORE_SHORT_YEAR}(\d\d{_TIME})$", r"\1~20\2", regex=True)
-    texts = texts.str.replace(r"~(19|20)", r"\1", regex=True)
+    for century, years in (("19", r"69|[7-9]\d"), ("20", r"\d\d")):
+        short_year = rf"{_BEFORE_SHORT_YEAR}((?:{years}){_TIME})$"
+        texts = texts.str.replace(short_year, rf"\1<{century}>\2", regex=True).str.replace(f"<{century}>", century)
     year_last = texts.str.match(_YEAR_LAST)
     dated = year_last | texts.str.match(_YEAR_FIRST) | texts.str.fullmatch(_NAMED_MONTH, case=False)
     if dated.mean() < 0.5:
@@ -135,8 +132,9 @@ def _date_order(texts: Texts, column: str, stated: Order | None) -> Order:
     )
     if len(day_first) and len(month_first):
         raise BadInput(
-            f"column {column!r} has the day first in {day_first.iloc[0]!r} and the month first in "
-            f"{month_first.iloc[0]!r}. Write its dates in one way, best as 2024-01-31."
+            f"The column {column!r} has the day first in some dates and the month first in others. Write them in "
+            "one way, best as 2024-01-31.",
+            f"Two such are {day_first.iloc[0]!r} and {month_first.iloc[0]!r}.",
         )
     if len(month_first):
         return "month-first"
@@ -144,10 +142,8 @@ def _date_order(texts: Texts, column: str, stated: Order | None) -> Order:
         return "day-first"
     if stated:
         return stated
-    if texts.str.match(r"\d+\.").all():  # Nobody writes month.day.year.
-        return "day-first"
     raise BadInput(
-        f"column {column!r} holds dates such as {texts[first != second].iloc[0]!r}, and none shows "
-        "whether the day or the month comes first. Add --set date-order=day-first or "
-        "--set date-order=month-first."
+        f"No date in the column {column!r} shows whether the day or the month comes first. Add "
+        "--set date-order=day-first or --set date-order=month-first.",
+        f"One is {texts[first != second].iloc[0]!r}.",
     )

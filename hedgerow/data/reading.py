@@ -1,12 +1,12 @@
 """Files and DataFrames in one form: columns of float64, of datetime64 or of categories of text."""
 
 import array
-import csv
 import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
@@ -20,34 +20,36 @@ import pyarrow.compute as pc
 
 from hedgerow.data import cells, formats
 from hedgerow.data.cells import Column, name_key
-from hedgerow.data.formats import Batch, Source
-from hedgerow.data.layout import ROW_NUMBERS, unique_names
+from hedgerow.data.delimited import delimited
+from hedgerow.data.formats import Batch, TextTable
+from hedgerow.data.layout import nameless, unique_names
 from hedgerow.data.notation import UNSTATED, Conventions, Mark, decimal_mark
 from hedgerow.errors import BadInput
+from hedgerow.records import Booleans, Floats
+
+Worded = Collection[str] | Literal[True]
 
 _PARQUET = (".parquet", ".pq")
 _UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".json", ".jsonl", ".pkl", ".sav", ".dta")
-_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException, csv.Error)
+_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _TOTALS = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _SAMPLE_CELLS = 20_000
+_POINT_OR_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"
 
 
 def read_table(
-    path: str | PathLike[str],
-    names: Sequence[str] = (),
-    text: Collection[str] | Literal[True] = (),
-    conventions: Conventions = UNSTATED,
+    path: str | PathLike[str], names: Sequence[str] = (), text: Worded = (), conventions: Conventions = UNSTATED
 ) -> pd.DataFrame:
-    """Read a file without its blank rows. ``names`` serve if it has no header.
+    """Read a file without its blank rows. `names` serve if it has no header.
 
-    Columns in ``text`` (all, if it is True) keep their spelling, so 007 stays 007. In every column
-    the usual markers are missing. ``attrs["conventions"]`` has what the file showed of its own.
+    Columns in `text` (all, if it is True) keep their spelling, so 007 stays 007. In every column the usual markers
+    are missing. The frame's `attrs` hold the `conventions` that the file showed, and `rows_left_out` by reason.
     """
     path = Path(path)
     with naming(path):
         if formats.format_suffix(path) in _PARQUET:
-            return tidy(_parquet(path), text, conventions)
-        frame = _gather(_source(path, names, (), conventions), text, conventions)
+            return _tidy_columns(formats.parquet(path), text, conventions)
+        frame = _gather(_open(path, names, (), conventions), text, conventions)
         _refuse_totals(frame)
         return frame
 
@@ -57,31 +59,26 @@ def read_cells(
     names: Sequence[str] = (),
     optional: Sequence[str] = (),
     conventions: Conventions = UNSTATED,
-) -> pd.DataFrame:
-    """The rows of ``read_table`` with every cell as it was typed, to be written back."""
+) -> Iterator[pd.DataFrame]:
+    """The rows of `read_table` in parts, with every column and cell as it was typed, to be written back.
+
+    A file without a header may lack the `optional` names.
+    """
     path = Path(path)
     with naming(path):
         if formats.format_suffix(path) in _PARQUET:
-            return _parquet(path)
-        source = _source(path, names, optional, conventions)
-        chunks = zip(*_data_batches(source), strict=True)
-        columns = [pa.chunked_array(column).to_pandas() for column in chunks]
-        return _frame(dict(zip(source.names, columns, strict=True)))
+            yield pd.DataFrame(formats.parquet(path), copy=False)
+            return
+        table = _open(path, names, optional, conventions)
+        header = ["" if name == nameless(place) else name for place, name in enumerate(table.names)]
+        for batch in _data_batches(table, Counter()):
+            yield pa.table(batch, names=table.names).to_pandas().set_axis(header, axis=1)
 
 
-def tidy(
-    frame: pd.DataFrame,
-    text: Collection[str] | Literal[True] = (),
-    conventions: Conventions = UNSTATED,
-) -> pd.DataFrame:
-    """Bring any DataFrame into the form of ``read_table``. Every row stays, in its place."""
-    frame = frame.reset_index(drop=True).set_axis(unique_names(list(frame.columns)), axis=1)
-    head = frame.head(_sample_rows(frame.shape[1]))
-    sample = [
-        column.dropna().astype("str") for _, column in head.items() if column.dtype.kind == "O"
-    ]
-    conventions = _with_mark(conventions, sample)
-    return _typed({str(name): column for name, column in frame.items()}, text, conventions)
+def tidy(frame: pd.DataFrame, text: Worded = (), conventions: Conventions = UNSTATED) -> pd.DataFrame:
+    """Bring any DataFrame into the form of `read_table`. Every row stays, in its place."""
+    columns = [column for _, column in frame.reset_index(drop=True).items()]
+    return _tidy_columns(dict(zip(unique_names(list(frame.columns)), columns, strict=True)), text, conventions)
 
 
 @contextmanager
@@ -90,98 +87,98 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        raise BadInput(f"{path}: {error}") from error
+        raise BadInput(f"{path}: {error.public}", str(error).removeprefix(error.public).strip()) from error
     except UnicodeDecodeError as error:
-        raise BadInput(
-            f"{path}: this is not UTF-8 text. Save it again as UTF-8 (in Excel, 'CSV UTF-8') or as "
-            ".xlsx."
-        ) from error
+        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8') or as .xlsx.") from error
     except FileNotFoundError as error:
-        raise BadInput(f"{path}: there is no such file.") from error
+        raise BadInput(f"There is no file {path}.") from error
     except OSError as error:
-        raise BadInput(f"{path}: cannot be read: {error.strerror or error}.") from error
+        raise BadInput(f"{path} cannot be read: {error.strerror or error}.") from error
     except _DAMAGE as error:
-        raise BadInput(
-            f"{path}: the file is damaged, or is not what its name says ({error}). Save it again."
-        ) from error
+        raise BadInput(f"{path} is damaged, or is not what its name says. Save it again.", f"({error})") from error
 
 
-def _source(
-    path: Path, names: Sequence[str], optional: Sequence[str], conventions: Conventions
-) -> Source:
+def _open(path: Path, names: Sequence[str], optional: Sequence[str], conventions: Conventions) -> TextTable:
     suffix = formats.format_suffix(path)
     if suffix in _UNREAD:
-        raise BadInput(f"{suffix} files are not read. Save the table as CSV, .xlsx or Parquet.")
-    if suffix in (".xlsx", ".xlsm"):
-        return formats.excel(path, names, optional, conventions.sheet)
+        raise BadInput(f"Hedgerow does not read {suffix} files. Save the table as CSV, .xlsx or Parquet.")
     if suffix == ".arff":
         return formats.arff(path)
-    return formats.delimited(path, names, optional)
+    if len(names) == 1:
+        names = names[0].split(",")
+    if suffix in (".xlsx", ".xlsm"):
+        return formats.excel(path, names, optional, conventions.sheet)
+    return delimited(path, names, optional)
 
 
-def _parquet(path: Path) -> pd.DataFrame:
-    frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
-    if named := [name for name in frame.index.names if name and name not in frame]:
-        frame = frame.reset_index(named)
-    blank = frame.isna().all(axis=1)
-    if blank.all():
-        raise BadInput("the table has no rows.")
-    return (frame[~blank] if blank.any() else frame).reset_index(drop=True)
-
-
-def _data_batches(source: Source) -> Iterator[Batch]:
+def _data_batches(table: TextTable, left_out: Counter[str]) -> Iterator[Batch]:
     """Batches without blank rows, or the repeated headers that joining files leaves."""
     rows = 0
-    for batch in source.batches():
-        for unwanted in ([""] * len(batch), source.names):
-            found = np.ones(len(batch[0]), dtype=bool)
-            for column, cell in zip(batch, unwanted, strict=True):
-                found &= np.asarray(pc.equal(pc.utf8_trim_whitespace(column), cell))
-                if not found.any():
-                    break
-            else:
-                batch = [column.filter(~found) for column in batch]  # noqa: PLW2901
-        rows += len(batch[0])
-        if len(batch[0]):
-            yield batch
+    for batch in table.batches(left_out):
+        blank, header = _rows_equal_to(batch, [""] * len(batch)), _rows_equal_to(batch, table.names)
+        left_out += Counter({"a repeated header": int(header.sum())})
+        kept = ~(blank | header)
+        rows += int(kept.sum())
+        if kept.any():
+            yield batch if kept.all() else [column.filter(kept) for column in batch]
     if not rows:
-        raise BadInput("the table has a header but no rows.")
+        raise BadInput("The table has a header but no rows.")
 
 
-def _gather(
-    source: Source, text: Collection[str] | Literal[True], conventions: Conventions
-) -> pd.DataFrame:
-    """Read plain numbers straight into growing buffers, so that their text is never held whole."""
-    worded = _text_columns(source.names, text)
-    while True:
-        figures = {name: array.array("d") for name in source.names if name not in worded}
-        chunks: dict[str, list[pa.Array]] = {name: [] for name in worded}
-        late = False
-        for index, batch in enumerate(_data_batches(source)):
-            if index == 0:
-                sample = [column[: _sample_rows(len(batch))].to_pandas() for column in batch]
-                conventions = _with_mark(conventions, sample)
-            for name, column in zip(source.names, batch, strict=True):
-                if name in figures:
-                    if (values := _plain_numbers(column, conventions.decimal_mark)) is not None:
-                        figures[name].frombytes(values)
-                        continue
-                    del figures[name]
-                    late |= index > 0
-                chunks.setdefault(name, []).append(column.dictionary_encode())
-        if not late:  # Otherwise a column's first word came after its spelling was let go.
+def _rows_equal_to(batch: Batch, row: Iterable[str]) -> Booleans:
+    equal = np.ones(len(batch[0]), dtype=bool)
+    for column, cell in zip(batch, row, strict=True):
+        equal &= np.asarray(pc.equal(pc.utf8_trim_whitespace(column), cell))
+        if not equal.any():
             break
-        worded = set(chunks)
-    columns = {
-        name: pd.Series(np.frombuffer(figures[name]), name=name, copy=False)
-        if name in figures
-        else pa.chunked_array(chunks.pop(name)).to_pandas().rename(name)
-        for name in source.names
+    return equal
+
+
+def _gather(table: TextTable, text: Worded, conventions: Conventions) -> pd.DataFrame:
+    worded = _text_columns(table.names, text)
+    first = next(_data_batches(table, Counter()))
+    sample = {name: part[: _sample_rows(len(first))].to_pandas() for name, part in zip(table.names, first, strict=True)}
+    conventions = _with_mark(conventions, list(sample.values()))
+    if table.separator == ";" and conventions.decimal_mark is None:
+        _refuse_doubtful_points({name: column for name, column in sample.items() if name not in worded})
+    columns = None
+    while columns is None:
+        left_out: Counter[str] = Counter()
+        columns = _read_columns(table.names, _data_batches(table, left_out), worded, conventions.decimal_mark)
+    frame = _typed(columns, text, conventions)
+    frame.attrs["rows_left_out"] = dict(left_out)
+    return frame
+
+
+def _read_columns(
+    names: Sequence[str], batches: Iterator[Batch], worded: set[str], mark: Mark | None
+) -> dict[str, Column] | None:
+    """Parse plain numbers straight into growing buffers, so that their text is never held whole.
+
+    Other columns join `worded`. If one does so after its earlier spellings were let go, the result is None: read again.
+    """
+    figures = {name: array.array("d") for name in names if name not in worded}
+    parts: dict[str, list[pa.Array]] = {name: [] for name in names}
+    whole = True
+    for batch in batches:
+        for name, column in zip(names, batch, strict=True):
+            if name in figures and (values := _plain_numbers(column, mark)) is not None:
+                figures[name].frombytes(values.tobytes())
+                continue
+            whole &= not figures.pop(name, None)
+            worded.add(name)
+            parts[name].append(column.dictionary_encode())
+    if not whole:
+        return None
+    return {
+        name: pa.chunked_array(parts.pop(name)).to_pandas()
+        if name in worded
+        else pd.Series(np.frombuffer(figures[name]), copy=False)
+        for name in names
     }
-    return _typed(columns, text, conventions)
 
 
-def _plain_numbers(column: pa.Array, mark: Mark | None) -> bytes | None:
+def _plain_numbers(column: pa.Array, mark: Mark | None) -> Floats | None:
     """The cells as doubles, or None if any needs more thought than Arrow's parser gives it."""
     if mark == "comma":
         if pc.any(pc.match_substring(column, ".")).as_py():
@@ -196,8 +193,8 @@ def _plain_numbers(column: pa.Array, mark: Mark | None) -> bytes | None:
             parsed = pc.if_else(missing, None, column).cast(pa.float64())
         except pa.ArrowInvalid:
             return None
-    values = parsed.to_numpy(zero_copy_only=False)
-    return None if np.isinf(values).any() else bytes(values.tobytes())
+    values: Floats = parsed.to_numpy(zero_copy_only=False)
+    return None if np.isinf(values).any() else values
 
 
 def _sample_rows(width: int) -> int:
@@ -208,41 +205,47 @@ def _with_mark(conventions: Conventions, sample: Sequence[Column]) -> Convention
     """One column's 12,5 tells how to read another's 1,234."""
     if conventions.decimal_mark or not sample:
         return conventions
-    texts = pd.concat(sample).drop_duplicates().str.strip()
-    return replace(conventions, decimal_mark=decimal_mark(texts))
+    return replace(conventions, decimal_mark=decimal_mark(pd.concat(sample).drop_duplicates().str.strip()))
 
 
-def _text_columns(names: Sequence[str], text: Collection[str] | Literal[True]) -> set[str]:
+def _refuse_doubtful_points(sample: dict[str, Column]) -> None:
+    """Semicolons come from countries that write a thousand as 1.000."""
+    for name, column in sample.items():
+        if len(doubtful := column[column.str.strip().str.fullmatch(_POINT_OR_THOUSANDS)]):
+            raise BadInput(
+                f"The column {name!r} holds numbers in which the point may mark thousands or decimals. Add "
+                "--set decimal-mark=comma if it marks thousands, or else --set decimal-mark=point.",
+                f"One is {doubtful.iloc[0]!r}.",
+            )
+
+
+def _text_columns(names: Sequence[str], text: Worded) -> set[str]:
     keys = set(map(name_key, names if text is True else text))
     return {name for name in names if name_key(name) in keys}
 
 
-def _typed(
-    columns: dict[str, Column], text: Collection[str] | Literal[True], conventions: Conventions
-) -> pd.DataFrame:
-    columns.pop(ROW_NUMBERS, None)
+def _tidy_columns(columns: dict[str, Column], text: Worded, conventions: Conventions) -> pd.DataFrame:
+    rows = _sample_rows(len(columns))
+    sample = [column.head(rows).dropna().astype("str") for column in columns.values() if column.dtype.kind == "O"]
+    return _typed(columns, text, _with_mark(conventions, sample))
+
+
+def _typed(columns: dict[str, Column], text: Worded, conventions: Conventions) -> pd.DataFrame:
+    """Nameless columns go if they are empty, as trailing separators make them, or first, as row numbers are."""
     worded = _text_columns(list(columns), text)
-    for name, column in columns.items():
-        columns[name] = cells.words(column) if name in worded else cells.retype(column, conventions)
-    frame = _frame(columns)
+    typed = {}
+    for place, name in enumerate(list(columns)):
+        column = columns.pop(name).rename(name)
+        if name != nameless(place) or (place > 0 and cells.words(column).count()):
+            typed[name] = cells.words(column) if name in worded else cells.retype(column, conventions)
+    frame = pd.DataFrame(typed, copy=False)
     frame.attrs["conventions"] = conventions
     return frame
 
 
-def _frame(columns: dict[str, Column]) -> pd.DataFrame:
-    """A frame over the same memory, without the empty columns that trailing separators make."""
-    kept = {
-        name: column
-        for name, column in columns.items()
-        if not re.fullmatch(r"(column \d+)?", name) or cells.words(column).count()
-    }
-    return pd.DataFrame(kept, copy=False)
-
-
 def _refuse_totals(frame: pd.DataFrame) -> None:
-    last = frame.iloc[-1]
-    if not any(isinstance(cell, str) and _TOTALS.fullmatch(cell) for cell in last):
+    if not any(isinstance(cell, str) and _TOTALS.fullmatch(cell) for cell in frame.iloc[-1]):
         return
     for _, column in frame.select_dtypes("float64").items():
-        if column.iloc[-1] and np.isclose(column.iloc[:-1].sum(), column.iloc[-1], rtol=1e-3):
-            raise BadInput("the last row holds totals of the rows above it. Delete that row.")
+        if len(frame) > 2 and column.iloc[-1] and np.isclose(column.iloc[:-1].sum(), column.iloc[-1], rtol=1e-3):
+            raise BadInput("The last row holds the totals of the rows above it. Delete that row.")

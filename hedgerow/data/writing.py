@@ -1,6 +1,7 @@
 """CSV files that are safe to open in a spreadsheet, and that appear whole or not at all."""
 
 import os
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
@@ -14,29 +15,33 @@ _FORMULA = "[\t\r]|\\s*[-=+@\uff0d\uff1d\uff0b\uff20]"
 _HARMLESS = r" *(?:[-+][$€£]?[\d.,' ]*(?:[eE][-+]?\d+)?%?|[-+]+) *"
 
 
-def write_csv(frame: pd.DataFrame, path: str | PathLike[str]) -> None:
-    """Write UTF-8 CSV. A cell that a spreadsheet would run gets an apostrophe in front."""
+def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: str | PathLike[str]) -> None:
+    """Write a table, whole or in parts, as UTF-8 CSV. A cell that a spreadsheet would run gets an apostrophe first."""
     path = Path(path)
-    safe = pd.DataFrame({place: _as_text(frame.iloc[:, place]) for place in range(frame.shape[1])})
-    header = _as_text(pd.Series(frame.columns, dtype="str")).tolist()
     # The draft ends as the path does, because pandas chooses the compression by that.
-    draft = path.with_name(f".{os.getpid()}.{path.name}")
+    draft = path.parent / f".{os.getpid()}.{path.name}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            safe.to_csv(draft, index=False, header=header, lineterminator="\n")
+            for index, frame in enumerate([frames] if isinstance(frames, pd.DataFrame) else frames):
+                _write_part(frame, draft, first=index == 0)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise BadInput(f"{path}: cannot be written: {error.strerror or error}.") from error
+        raise BadInput(f"{path} cannot be written: {error.strerror or error}.") from error
+
+
+def _write_part(frame: pd.DataFrame, path: Path, first: bool) -> None:
+    safe = pd.DataFrame({place: _as_text(frame.iloc[:, place]) for place in range(frame.shape[1])})
+    header = _as_text(pd.Series(frame.columns, dtype="str")).tolist()
+    safe.to_csv(path, mode="w" if first else "a", index=False, header=first and header, lineterminator="\n")
 
 
 def _as_text(column: Column) -> Column:
     if column.dtype.kind != "O":
         return column
-    texts = (
-        column.astype(object).astype("str") if column.dtype == "category" else column.astype("str")
-    )
+    # Python's writer does not quote a lone carriage return, which would then start a new row.
+    texts = column.astype("str").str.replace(r"\r+([^\r\n]|$)", "\r\n\\1", regex=True)
     risky = texts.str.match(_FORMULA) & ~texts.str.fullmatch(_HARMLESS)
     return texts.mask(risky, "'" + texts)
