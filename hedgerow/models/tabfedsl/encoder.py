@@ -1,0 +1,78 @@
+"""The trained encoder. It needs only NumPy."""
+
+import re
+
+import numpy as np
+
+from hedgerow.data.encoding import Rows, clipped, indicators, input_columns, min_max, standardise
+from hedgerow.data.schema import Schema
+from hedgerow.models.tabfedsl.recipe import LEAK, Recipe, Singles
+from hedgerow.records import Floats, Integers, record
+
+
+def input_order(schema: Schema) -> Integers:
+    """By column name, with `x2` before `x10`, so that numbered neighbours and a column's levels share a subset."""
+    keys = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in input_columns(schema)]
+    return np.argsort(keys, kind="stable")
+
+
+def quantile_scale(schema: Schema, rows: Rows) -> Floats:
+    """Each number's place among its column's knots, from 0 to 1, then the indicators.
+
+    A long tail cannot swamp the other columns, and a very frequent value takes one step only.
+    """
+    numbers = np.asfortranarray(clipped(schema, rows))
+    for values, column in zip(numbers.T, schema.numeric, strict=True):
+        values[:] = np.interp(values, column.knots, np.linspace(0, 1, len(column.knots)))
+    return np.hstack([numbers, indicators(schema, rows)])
+
+
+SCALINGS = {"quantile": quantile_scale, "standard": standardise, "min-max": min_max}
+
+
+def encoder_inputs(schema: Schema, rows: Rows, scaling: str, order: Integers) -> Singles:
+    inputs = np.empty((len(rows), len(order)), np.float32)
+    for place, chunk in rows.chunks():
+        inputs[place] = SCALINGS[scaling](schema, chunk)[:, order]
+    return inputs
+
+
+@record
+class SubsetEncoder:
+    """`layers` hold a matrix and a bias each. Each row of `subsets` holds positions in the ordered inputs."""
+
+    scaling: str
+    order: Integers
+    subsets: Integers
+    layers: tuple[tuple[Singles, Singles], ...]
+
+    @staticmethod
+    def of(schema: Schema, recipe: Recipe, weights: Singles) -> "SubsetEncoder":
+        """Keep the encoder's part of the autoencoder's flat weights."""
+        layers, start = [], 0
+        for inputs, outputs in recipe.layers["encoder"]:
+            layer = weights[start : start + (inputs + 1) * outputs].reshape(inputs + 1, outputs)
+            layers.append((layer[:-1], layer[-1]))
+            start += layer.size
+        return SubsetEncoder(recipe.scaling, input_order(schema), recipe.subset_columns, tuple(layers))
+
+    @property
+    def width(self) -> int:
+        return len(self.layers[-1][1])
+
+    def embed(self, schema: Schema, rows: Rows) -> Singles:
+        """Each row's mean, over its clean subsets, of the encoder's output."""
+        embedding = np.empty((len(rows), self.width), np.float32)
+        for place, chunk in rows.chunks():
+            inputs = encoder_inputs(schema, chunk, self.scaling, self.order)
+            mean = sum(self._activations(inputs[:, run[0] : run[-1] + 1]) for run in self.subsets) / len(self.subsets)
+            # A deep encoder's last layer is linear, so it is applied once, after the mean.
+            embedding[place] = mean @ self.layers[-1][0] + self.layers[-1][1] if len(self.layers) > 1 else mean
+        return embedding
+
+    def _activations(self, units: Singles) -> Singles:
+        for matrix, bias in self.layers[:-1] or self.layers:
+            units = units @ matrix
+            units += bias
+            np.maximum(units, LEAK * units, out=units)
+        return units

@@ -1,0 +1,30 @@
+"""Noisy views of a batch: x' = (1 - m) x + m c under a Bernoulli mask m (TabFedSL, eq 1)."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hedgerow.models.tabfedsl.recipe import Recipe, Singles
+
+
+def bernoulli(generator: np.random.Generator, share: float, count: int) -> NDArray[np.bool_]:
+    """Each draw takes 16 raw bits, which is several times quicker than a random float."""
+    bits = generator.bit_generator.random_raw(count // 4 + 1).view(np.uint16)[:count]
+    return np.asarray(bits < round(share * 2**16))
+
+
+def noisy_views(batch: Singles, recipe: Recipe, generator: np.random.Generator) -> Singles:
+    """The batch's subsets as (subsets, rows, columns), with noise drawn for masked cells only."""
+    clean = np.stack([batch[:, run[0] : run[-1] + 1] for run in recipe.subset_columns])
+    if recipe.noise == "none":
+        return clean
+    _, rows, columns = clean.shape
+    cells = clean.reshape(-1)
+    masked = np.flatnonzero(bernoulli(generator, recipe.noise_share, cells.size))
+    if recipe.noise == "gaussian":
+        cells[masked] += recipe.noise_sd * generator.standard_normal(len(masked), np.float32)
+    elif recipe.noise == "swap":
+        donors = generator.integers(rows, size=len(masked))
+        cells[masked] = cells[masked + (donors - masked // columns % rows) * columns]
+    else:
+        cells[masked] = 0
+    return clean

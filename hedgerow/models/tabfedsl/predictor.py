@@ -1,0 +1,38 @@
+"""The fitted model."""
+
+import numpy as np
+
+from hedgerow.data.encoding import Rows
+from hedgerow.data.schema import Schema
+from hedgerow.errors import BadInput
+from hedgerow.models.tabfedsl.features import HeadFeatures
+from hedgerow.models.tabfedsl.logistic import log_probabilities, scores_of
+from hedgerow.models.tabfedsl.recipe import Singles
+from hedgerow.records import Floats, record
+
+
+@record
+class TabFedSLPredictor:
+    """`heads` has each target's calibrated weights, as (outputs, features)."""
+
+    features: HeadFeatures
+    heads: tuple[Floats, ...]
+    description: str
+
+    def probabilities(self, schema: Schema, rows: Rows) -> list[Floats]:
+        results = [np.ones((len(rows), len(target.classes))) for target in schema.targets]
+        for place, chunk in rows.chunks():
+            features = self.features.of(schema, chunk).astype(np.float64)
+            for result, head in zip(results, self.heads, strict=True):
+                if result.shape[1] > 1:
+                    result[place] = np.exp(log_probabilities(scores_of(head[None], features)))[0].T
+        return results
+
+    def embed(self, schema: Schema, rows: Rows) -> Singles:
+        """The encoder's representation of each row."""
+        if self.features.encoder is None:
+            raise BadInput("This model was trained with head=columns, so it has no encoder. Train without that key.")
+        return self.features.encoder.embed(schema, rows)
+
+    def describe(self) -> str:
+        return self.description
