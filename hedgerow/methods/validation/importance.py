@@ -1,0 +1,84 @@
+"""Which columns matter: the rise in held-out Brier score when one is shuffled among the rows of its site."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hedgerow.data.encoding import Rows, input_columns
+from hedgerow.data.schema import Schema
+from hedgerow.methods.scoring import Examination
+from hedgerow.methods.validation.designs import Folds, Predict
+from hedgerow.methods.validation.logistic import LogisticFits
+from hedgerow.models.scores.estimates import BLOCKS, ratio, symmetric_interval
+from hedgerow.models.scores.summary import Json, plain, plain_interval
+from hedgerow.models.scores.tally import brier_scores, sum_by
+from hedgerow.records import Floats, Integers, record
+
+MOST_COLUMNS = 60
+PREDICTIONS = 12_000  # over the whole network, which bounds the cost whatever the table's size
+
+
+@record
+class Shuffles:
+    """Sums by block."""
+
+    rows: Integers  # (targets, blocks)
+    rises: Floats  # (targets, columns, blocks)
+
+
+def choose_columns(schema: Schema, logistic: LogisticFits | None) -> list[str]:
+    """Every column or, of a wide table, those with the largest logistic coefficients."""
+    if len(schema.columns) <= MOST_COLUMNS:
+        return schema.columns
+    if logistic is None:
+        return []
+    sizes = sum((search.best[:-1] ** 2).sum(axis=1) for search in logistic.searches[0])
+    sources = {column.name: column.column for column in schema.numeric}
+    totals = dict.fromkeys(schema.columns, 0.0)
+    for name, size in zip(input_columns(schema), np.asarray(sizes), strict=True):
+        totals[sources.get(name, name)] += float(size)
+    return sorted(totals, key=lambda name: -round(totals[name], 9))[:MOST_COLUMNS]
+
+
+def shuffle_columns(
+    sample: Examination, columns: list[str], folds: Folds, models: Sequence[Predict], generator: np.random.Generator
+) -> Shuffles:
+    task, copies = sample.task, len(columns) + 1
+    places = np.tile(sample.rows, copies)
+    rows, donors = task.rows[places], task.rows[generator.integers(max(len(task.rows), 1), size=len(sample.rows))]
+    for copy, column in enumerate(columns, start=1):
+        _replace_column(task.schema, rows[copy * len(donors) : (copy + 1) * len(donors)], donors, column)
+    counts, rises = [], []
+    for labels, given in zip(task.labels[places].T, folds.predict(task.schema, models, rows, places), strict=True):
+        known = labels[: len(donors)] >= 0
+        scores = brier_scores(given, labels).reshape(copies, len(donors))[:, known]
+        counts.append(np.bincount(sample.blocks[known], minlength=BLOCKS))
+        rises.append([sum_by(sample.blocks[known], shuffled - scores[0], BLOCKS) for shuffled in scores[1:]])
+    return Shuffles(np.array(counts), np.array(rises))
+
+
+def rank_columns(schema: Schema, columns: list[str], total: Shuffles, group_size: float) -> Json:
+    ranked = {}
+    for target, rows, rises in zip(schema.targets, total.rows, total.rises, strict=True):
+        estimates = {
+            name: ratio(rise, rows, group_size) for name, rise in zip(columns, rises, strict=True) if rows.any()
+        }
+        entries = [
+            {"column": name, "brier_rise": plain(rise.value), "interval": plain_interval(symmetric_interval(rise))}
+            for name, rise in sorted(estimates.items(), key=lambda entry: -round(entry[1].value, 9))
+        ]
+        ranked[target.name] = {"rows": int(rows.sum()), "columns": entries}
+    return ranked
+
+
+def _replace_column(schema: Schema, rows: Rows, donors: Rows, name: str) -> None:
+    """In place. A reading takes its uncertainty with it, and a date moves with all its parts."""
+    numeric = [place for place, column in enumerate(schema.numeric) if column.column == name]
+    categorical = [place for place, column in enumerate(schema.categorical) if column.name == name]
+    rows.numbers[:, numeric] = donors.numbers[:, numeric]
+    rows.codes[:, categorical] = donors.codes[:, categorical]
+    if rows.deviations is not None and donors.deviations is not None:
+        rows.deviations[:, numeric] = donors.deviations[:, numeric]
+    if rows.covariances is not None and donors.covariances is not None:
+        rows.covariances[:, numeric, :] = rows.covariances[:, :, numeric] = 0
+        rows.covariances[:, numeric, numeric] = donors.covariances[:, numeric, numeric]

@@ -1,0 +1,1 @@
+"""Scores, intervals and paired comparisons, all computed from counts that sites can add up."""
