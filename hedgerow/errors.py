@@ -13,6 +13,12 @@ class BadInput(ValueError):
     def __init__(self, message: str, private: str = "") -> None:
         super().__init__(f"{message} {private}".rstrip())
         self.public = message
+        self.private = private
+
+    def about(self, owner: str) -> "BadInput":
+        """The same refusal, naming the site or file that it concerns, unless it already does."""
+        named = owner in self.public.partition(": ")[0]
+        return self if named else BadInput(f"{owner}: {self.public}", self.private)
 
 
 class RunFailed(RuntimeError):

@@ -1,10 +1,11 @@
 """What a site remembers between messages: the results that let its function be replayed."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
 from hedgerow.errors import RunFailed
-from hedgerow.records import pack, unpack
+from hedgerow.records import unpack
 
 
 @dataclass
@@ -40,10 +41,10 @@ class Journal:
 
     def save(self) -> dict[str, bytes]:
         """The journal as named buffers."""
-        return self.buffers | {"index": pack((self.entries, self.traces))}
+        return self.buffers | {"index": json.dumps([self.entries, self.traces]).encode()}
 
     @classmethod
     def restore(cls, saved: dict[str, bytes]) -> "Journal":
         """Undo `save`."""
-        entries, traces = unpack(saved["index"])
+        entries, traces = json.loads(saved["index"])
         return cls(entries, {name: buffer for name, buffer in saved.items() if name != "index"}, traces)

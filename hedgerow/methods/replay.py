@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from hedgerow.methods.journal import Journal
 from hedgerow.methods.site import Site, Train, Weights, evaluated
 from hedgerow.network.vectors import read_total
-from hedgerow.records import pack
+from hedgerow.records import pack, unpack
 
 T = TypeVar("T")
 
@@ -86,14 +87,13 @@ class ReplayedSite(Site):
     def shared(self, function: Callable[..., T], *arguments: Any) -> T:
         return self._remember(function, arguments, shared=True)
 
-    def loop(self, tag: str, step: Callable[[T], T], state: T, max_steps: int) -> T:
+    def loop(self, tag: str, step: Callable[[T], T], state: T, max_steps: int, shared: bool = False) -> T:
         place, steps = self._next_place(), 0
         if entry := self.journal.find(place, tag):
             steps, state = self.journal.read(entry)
         while steps < max_steps and not getattr(state, "done", False):
-            with self._within(place):
-                stepped = step(state)
-            entry = self.journal.collapse(place, tag, self._own_name(place), pack((steps + 1, stepped)))
+            name, buffer = self._compute(f"{place}/{steps}", partial(_advance, step, steps, state), shared)
+            entry = self.journal.collapse(place, tag, name, buffer)
             steps, state = self.journal.read(entry)
             residual = getattr(state, "residual", None)
             if residual is not None and len(trace := self.journal.traces.setdefault(tag, [])) == steps - 1:
@@ -117,25 +117,26 @@ class ReplayedSite(Site):
             raise Suspended
         answer = self.journal.read(entry)
         if kind == "gather":
-            return [records[entry["slot"]] for records in answer]
+            return [unpack(row.tobytes())[entry["slot"]] for row in answer]
         return answer if kind == "fedavg" else read_total(answer, entry["layout"])
 
     def _remember(self, function: Callable[..., T], arguments: tuple[Any, ...], shared: bool) -> T:
         place, tag = self._next_place(), getattr(function, "__name__", "once")
         entry = self.journal.find(place, tag)
         if entry is None:
-            name = f"{self._stamp}-{place}" if shared else self._own_name(place)
-            buffer = self._pool.get(name)
-            if buffer is None:
-                with self._within(place):
-                    buffer = pack(function(*arguments))
-                if shared:
-                    self._pool[name] = buffer
-            entry = self.journal.collapse(place, tag, name, buffer)
+            entry = self.journal.collapse(place, tag, *self._compute(place, partial(function, *arguments), shared))
         return cast(T, self.journal.read(entry))
 
-    def _own_name(self, place: str) -> str:
-        return f"{self._stamp}-site{self.index}-{place}"
+    def _compute(self, place: str, function: Callable[[], Any], shared: bool) -> tuple[str, bytes]:
+        """A buffer with the function's result, and a name for it that no other content has."""
+        name = f"{self._stamp}-{'all' if shared else self.index}-{place.replace('/', '_')}"
+        if name in self._pool:
+            return name, self._pool[name]
+        with self._within(place):
+            buffer = pack(function())
+        if shared:
+            self._pool[name] = buffer
+        return name, buffer
 
     def _next_place(self) -> str:
         self._calls += 1
@@ -149,3 +150,7 @@ class ReplayedSite(Site):
             yield
         finally:
             self._scope, self._calls = outer
+
+
+def _advance(step: Callable[[T], T], steps: int, state: T) -> tuple[int, T]:
+    return steps + 1, step(state)

@@ -90,8 +90,11 @@ class Site:
             self.memo[key] = function()
         return cast(T, self.memo[key])
 
-    def loop(self, tag: str, step: Callable[[T], T], state: T, max_steps: int) -> T:
-        """Step until `state.done`, remembering only the latest state. A `state.residual` is traced for the report."""
+    def loop(self, tag: str, step: Callable[[T], T], state: T, max_steps: int, shared: bool = False) -> T:
+        """Step until `state.done`, remembering only the latest state. A `state.residual` is traced for the report.
+
+        `shared` says that the state is equal at all sites.
+        """
         for _ in range(max_steps):
             if getattr(state, "done", False):
                 break

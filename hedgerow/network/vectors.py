@@ -27,6 +27,9 @@ class Vector:
         self._length = 0
         self.wide: list[slice] = []
 
+    def __len__(self) -> int:
+        return self._length
+
     def add(self, tag: str, payload: Any, bound: float | None = None) -> dict[str, Any]:
         """Append a payload, and return the layout by which `read_total` finds its sum."""
         skeleton, arrays = split(payload, numbers_too=True)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 MOST_MASKED_SITES = 100
+TOPOLOGIES = ("ring", "complete", "star", "random")
 
 
 def _as_list(value: Any) -> Any:
@@ -56,9 +57,10 @@ class Settings(Keys):
     date_order: Literal["day-first", "month-first"] | None = Field(
         None, description="How to read a date such as 01/02/2024 when its column does not settle it."
     )
-    decimal: Literal["point", "comma"] | None = Field(
+    decimal_mark: Literal["point", "comma"] | None = Field(
         None, description="How to read a number such as 1,234 when its file does not settle it."
     )
+    sheet: str | None = Field(None, description="The sheet to read from an Excel workbook that has several.")
     min_category_count: int = Field(
         3, ge=1, description="A site names a category only if it holds it in this many rows (or groups)."
     )
@@ -84,7 +86,9 @@ class Settings(Keys):
     masking: bool | None = Field(
         None, description="Mask every exact sum. Unset: on in a deployment of 3 to 100 sites, otherwise off."
     )
-    timeout: float = Field(6 * 3600, gt=0, description="Seconds that a live site may take to answer one message.")
+    timeout: float = Field(
+        6 * 3600, gt=0, le=12 * 3600, description="Seconds that a live site may take to answer one message."
+    )
     max_message_mb: float = Field(1000, gt=0, le=2000, description="The largest message that a site may send.")
     checkpoint_seconds: float = Field(
         30, ge=0, description="Seconds between the checkpoints of a simulation. A deployment writes one every round."

@@ -1,0 +1,52 @@
+"""The `hedgerow` command. Each subcommand imports what is heavy inside itself, so that `--help` is quick."""
+
+import os
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from hedgerow import __version__
+from hedgerow.cli import check, embed, evaluate, federation, predict, site, train
+from hedgerow.cli.options import OVERVIEW, job_command
+from hedgerow.errors import BadInput, RunFailed
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, epilog=OVERVIEW)
+app.command("check")(job_command(check.check))
+app.command("train")(job_command(train.train))
+app.command()(predict.predict)
+app.command()(evaluate.evaluate)
+app.command()(embed.embed)
+app.add_typer(federation.app, name="federation", rich_help_panel="Deployment")
+app.add_typer(site.app, name="site", rich_help_panel="Deployment")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"hedgerow {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def hedgerow(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Train one classifier across sites that may not pool their rows."""
+
+
+def main() -> None:
+    """Exit 0 on success, 2 for bad input and 1 for a failed run."""
+    os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that child processes are ended too
+    try:
+        app(prog_name="hedgerow")
+    except RunFailed as error:
+        _stop(error, 1)
+    except (BadInput, OSError) as error:
+        _stop(error, 2)
+
+
+def _stop(error: Exception, status: int) -> NoReturn:
+    print(f"Error: {error}", file=sys.stderr)
+    sys.exit(status)

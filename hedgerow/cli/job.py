@@ -1,0 +1,84 @@
+"""Run a job on the engine that the user chose, and show its progress."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hedgerow.errors import BadInput
+
+if TYPE_CHECKING:
+    from hedgerow.methods.jobs import Outcome
+
+_ROUNDS_ALWAYS_SHOWN = 15
+
+
+@dataclass(frozen=True)
+class Job:
+    """The sites' files, or else a federation, and the run-config keys that were given."""
+
+    files: list[Path]
+    config: dict[str, Any]
+    flower: bool = False
+    federation: Path | None = None
+
+    def run(self, job: str) -> "Outcome":
+        """Run `train`, `check` or `evaluate`."""
+        from hedgerow.settings import resolve_run
+        from hedgerow.settings.common import TOPOLOGIES
+
+        config = self.config | {"job": job}
+        launch, settings = resolve_run(config)
+        if settings.needs_target and not settings.target:
+            raise BadInput("Name the column to predict with --target.")
+        if launch.files or (self.files and self.federation):
+            raise BadInput("Give the files as arguments, or give --federation, whose sites name their own files.")
+        edge_file = None if settings.topology in TOPOLOGIES else settings.topology
+        paths = {"out": launch.out, "model": launch.model, "topology": edge_file}
+        config |= {key: str(Path(path).absolute()) for key, path in paths.items() if path}
+        with _progress():
+            return self._dispatch(config)
+
+    def _dispatch(self, config: dict[str, Any]) -> "Outcome":
+        if self.federation is None and not self.flower:
+            from hedgerow.engines.embedded import run_job
+
+            return run_job(self.files, config)
+        from hedgerow.engines import launcher
+        from hedgerow.federation.folder import Federation
+
+        if self.federation is None:
+            return launcher.simulate(self.files, config)
+        federation = Federation.open(self.federation)
+        return launcher.submit(federation.folder / "flower", [site.name for site in federation.sites()], config)
+
+
+class _Progress(logging.Handler):
+    """Every line of a short run, and a line a second of a long one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines, self._last = 0, 0.0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._lines += 1
+        if self._lines <= _ROUNDS_ALWAYS_SHOWN or time.monotonic() - self._last >= 1:
+            self._last = time.monotonic()
+            print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _progress() -> Iterator[None]:
+    logger, handler = logging.getLogger("hedgerow"), _Progress()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -1,0 +1,102 @@
+"""The options that `train` and `check` share. Each stands for the run-config key of the same name."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hedgerow.cli.job import Job
+from hedgerow.errors import BadInput
+
+OVERVIEW = """Options of check and train, which `hedgerow train --help` explains:
+
+Run: --target --out --overwrite --resume --method --engine --federation --topology --seed --set
+
+Columns: --ignore --categorical --missing --recode --sd-suffix --columns
+
+Validation: --group --folds --leave-site-out --positive --threshold
+
+Experiments: --sites --split --labelled"""
+
+
+class Engine(StrEnum):
+    EMBEDDED = "embedded"
+    FLOWER = "flower"
+
+
+def _panel(name: str) -> Callable[..., Any]:
+    def option(metavar: str | None, text: str, *flags: str) -> Any:
+        return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel=name, show_default=False)
+
+    return option
+
+
+_run, _columns, _validation, _experiments = map(_panel, ("Run", "Columns", "Validation", "Experiments"))
+Many = list[str] | None
+
+
+def job_command(act: Callable[[Job], None]) -> Callable[..., None]:
+    """A command that takes these options and hands the job to `act`."""
+
+    def command(
+        context: typer.Context,
+        files: Annotated[list[Path] | None, typer.Argument(help="The tables, one for each site.")] = None,
+        target: Annotated[Many, _run("COL", "A column to predict. Repeat it for several.")] = None,
+        out: Annotated[Path | None, _run("DIR", "The run folder to write.")] = None,
+        overwrite: Annotated[bool, _run(None, "Replace DIR once the run has succeeded.", "--overwrite")] = False,
+        resume: Annotated[bool, _run(None, "Complete DIR's unfinished run.", "--resume")] = False,
+        method: Annotated[str | None, _run("NAME", "rvfl (the default), tabfedsl or smudc.")] = None,
+        engine: Annotated[Engine, _run("NAME", "embedded (the default), or flower for `flwr run`.")] = Engine.EMBEDDED,
+        federation: Annotated[Path | None, _run("DIR", "Run at this federation's sites, not on FILES.")] = None,
+        topology: Annotated[
+            str | None, _run("NAME", "complete (the default), ring, star, random or an edge file.")
+        ] = None,
+        seed: Annotated[int | None, _run("N", "Seeds every random choice.")] = None,
+        keys: Annotated[Many, _run("KEY=VALUE", "Any setting, such as preset=paper. Repeatable.", "--set")] = None,
+        ignore: Annotated[Many, _columns("COL", "Leave a column out. Repeatable, as are the next three.")] = None,
+        categorical: Annotated[Many, _columns("COL", "Read a column's numbers as codes.")] = None,
+        missing: Annotated[Many, _columns("[COL=]VALUE", "Read a value as missing.")] = None,
+        recode: Annotated[Many, _columns("COL:OLD,OLD=NEW", "Replace values in a column.")] = None,
+        sd_suffix: Annotated[
+            str | None, _columns("SUFFIX", "Column x+SUFFIX holds the standard deviation of x.")
+        ] = None,
+        columns: Annotated[str | None, _columns("A,B,C", "The column names, for files without a header.")] = None,
+        group: Annotated[
+            str | None, _validation("COL", "Ties a patient's rows. Never sent, modelled or split.")
+        ] = None,
+        folds: Annotated[int | None, _validation("K", "Folds. 1 holds out a fifth, and 0 scores nothing.")] = None,
+        leave_site_out: Annotated[bool, _validation(None, "Score each site unseen.", "--leave-site-out")] = False,
+        positive: Annotated[str | None, _validation("CLASS", "The class that counts as the event.")] = None,
+        threshold: Annotated[float | None, _validation("P", "Predict the event from this probability.")] = None,
+        sites: Annotated[int | None, _experiments("N", "Deal one file out to N simulated sites.")] = None,
+        split: Annotated[str | None, _experiments("NAME", "iid (the default), label-skew or dirichlet.")] = None,
+        labelled: Annotated[float | None, _experiments("FRACTION", "Hide all but this share of the labels.")] = None,
+    ) -> None:
+        if overwrite and resume:
+            raise BadInput("Choose one of --overwrite, which starts again, and --resume, which goes on.")
+        flags = context.params | {"out": out and str(out), "columns": columns and columns.split(",")}
+        for own in ("files", "engine", "federation", "keys"):
+            del flags[own]
+        config = {key.replace("_", "-"): value for key, value in flags.items() if _is_given(value)}
+        act(Job(files or [], config | _parse_keys(keys or [], config), engine is Engine.FLOWER, federation))
+
+    command.__doc__ = act.__doc__
+    return command
+
+
+def _is_given(value: object) -> bool:
+    return value is not None and value is not False and value not in ((), [])
+
+
+def _parse_keys(pairs: list[str], flags: dict[str, Any]) -> dict[str, str]:
+    keys = {}
+    for pair in pairs:
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise BadInput(f"--set takes KEY=VALUE, not {pair!r}.")
+        if (key := key.replace("_", "-")) in flags:
+            raise BadInput(f"{key!r} is given both by --{key} and by --set. Keep one.")
+        keys[key] = value.strip("\"'") if value[:1] in "\"'" and value[:1] == value[-1:] else value
+    return keys

@@ -1,0 +1,47 @@
+"""How a ServerApp in another process tells its launcher of progress and of the end: JSON lines in a file."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from hedgerow.errors import BadInput, RunFailed
+from hedgerow.methods.jobs import Outcome
+from hedgerow.records import pack, unpack
+from hedgerow.storage import write_atomically
+
+
+class Events:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._result = path.with_suffix(".outcome")
+        self._read_to = 0
+
+    def progress(self, text: str) -> None:
+        self._append({"progress": text})
+
+    def finished(self, outcome: Outcome | None) -> None:
+        write_atomically(self._result, pack(outcome))
+        self._append({"status": 0})
+
+    def failed(self, error: Exception) -> None:
+        self._append({"status": 2 if isinstance(error, BadInput) else 1, "message": str(error)})
+
+    def follow(self, say: Callable[[str], None]) -> Outcome | None:
+        """Pass on what is new. Returns the outcome if the run has finished, and raises its error if it has failed."""
+        with self.path.open("rb") as file:
+            file.seek(self._read_to)
+            lines = [line for line in file if line.endswith(b"\n")]
+        self._read_to += sum(map(len, lines))
+        for event in map(json.loads, lines):
+            if "progress" in event:
+                say(event["progress"])
+            elif event["status"]:
+                raise (BadInput if event["status"] == 2 else RunFailed)(event["message"])
+            else:
+                outcome: Outcome = unpack(self._result.read_bytes())
+                return outcome
+        return None
+
+    def _append(self, event: dict[str, object]) -> None:
+        with self.path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(event) + "\n")

@@ -1,0 +1,51 @@
+"""`--missing` and `--recode`: rules that bring the sites' spellings together."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from hedgerow.data import cells
+from hedgerow.data.cells import Column, name_key, value_key
+from hedgerow.errors import BadInput
+
+EVERY_COLUMN = ""
+Rules = dict[str, dict[str, str]]
+
+_EQUALS = re.compile(r"(?<![<>!])=")  # the = of a value such as <=50K separates nothing
+
+
+def parse_rules(missing: Iterable[str], recode: Iterable[str]) -> Rules:
+    """For each column's key, the new text of each old value's key. Empty text means missing.
+
+    >>> parse_rules(["chol=0", "-9"], ["num:2,3=1"])
+    {'chol': {'0': ''}, '': {'-9': ''}, 'num': {'2': '1', '3': '1'}}
+    """
+    rules: Rules = defaultdict(dict)
+    for rule in missing:
+        *column, value = _EQUALS.split(rule, maxsplit=1)
+        rules[name_key("".join(column))][value_key(value)] = ""
+    for rule in recode:
+        name, _, change = rule.partition(":")
+        if not name.strip() or len(sides := _EQUALS.split(change, maxsplit=1)) != 2:
+            raise BadInput(f"--recode {rule!r} is not of the form COL:OLD[,OLD]...=NEW.")
+        for old in sides[0].split(","):
+            new = rules[name_key(name)].setdefault(value_key(old), sides[1].strip())
+            if value_key(new) != value_key(sides[1]):
+                raise BadInput(f"--recode {rule!r} gives {old!r} a second meaning. Keep one rule for it.")
+    return dict(rules)
+
+
+def apply_rules(column: Column, changes: dict[str, str]) -> Column:
+    """All changes at once, so that swapping two values works. A column that a rule names must be text."""
+    if column.dtype.kind == "f":
+        return column.mask(column.isin(cells.numbers(pd.Series(list(changes), dtype="str"))))
+    text = cells.words(column).cat
+    keys = [value_key(level) for level in text.categories]
+    if "" not in changes and changes.keys().isdisjoint(keys):
+        return column
+    spellings = [changes.get(key, level) for key, level in zip(keys, text.categories, strict=True)]
+    lookup = np.array([*spellings, changes.get("", "")], dtype=object)
+    return cells.words(pd.Series(lookup[text.codes], name=column.name, dtype="str"))

@@ -1,0 +1,115 @@
+"""Run the real ServerApp and ClientApp in this process."""
+
+import logging
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import pandas as pd
+from flwr.app import UserConfig
+
+from hedgerow import client_app, run_folder, server_app
+from hedgerow.data.table import Covariances, Source, Table
+from hedgerow.engines.grid import EmbeddedGrid
+from hedgerow.engines.run_config import count_sites, scalar_config
+from hedgerow.errors import RunFailed
+from hedgerow.messages import from_content
+from hedgerow.methods.jobs import Outcome
+from hedgerow.methods.site import Site
+from hedgerow.models.model import Model
+from hedgerow.node.labels import predicted_labels
+from hedgerow.node.workspace import WORKSPACES, Workspace, name_files
+from hedgerow.records import unpack
+from hedgerow.settings import resolve_run
+
+T = TypeVar("T")
+Sources = Sequence[Source] | Mapping[str, Source]
+
+
+@dataclass
+class Run:
+    """A finished training run."""
+
+    model: Model
+    metrics: dict[str, Any]
+    tables: dict[str, Table] = field(repr=False)
+
+    @cached_property
+    def labels(self) -> dict[str, pd.DataFrame]:
+        """Each site's unlabelled rows, with their predicted labels."""
+        return {name: predicted_labels(self.model, table) for name, table in self.tables.items()}
+
+    def save(self, out: str | PathLike[str], overwrite: bool = False) -> None:
+        run_folder.save(self.model, self.metrics, Path(out), overwrite)
+
+
+def train(sources: Sources, config: Mapping[str, Any], covariances: Mapping[str, Covariances] | None = None) -> Run:
+    """Train on files or DataFrames, each one site, or on one that `sites` deals out. `covariances` go by source name."""
+    workspace, count = _workspace(sources, config)
+    workspace.covariances = covariances or {}
+    outcome = _run(workspace, config, _partitions(count))
+    assert outcome.model is not None
+    tables = {workspace.site_name(position, count): workspace.table(position, count) for position in range(count)}
+    return Run(outcome.model, outcome.metrics, tables)
+
+
+def run_job(sources: Sources, config: Mapping[str, Any]) -> Outcome:
+    """Run the job that `config` names."""
+    workspace, count = _workspace(sources, config)
+    return _run(workspace, config, _partitions(count))
+
+
+def run_as_deployed(site_configs: Sequence[Path], config: Mapping[str, Any]) -> Outcome:
+    """Run sites from their own `site.toml` files, with their policies, keys and work folders, but with no network."""
+    return _run(Workspace(*resolve_run(config), {}), config, [{"site": str(path)} for path in site_configs])
+
+
+def run_at_sites(function: Callable[[Site], T], count: int, **config: Any) -> list[T]:
+    """What a plain function returns at each of `count` sites, through the real journal and strategies."""
+    workspace = Workspace(*resolve_run(config), {"none": pd.DataFrame({"none": range(count)})}, function=function)
+    _run(workspace, config, _partitions(count))
+    return [workspace.results[index] for index in range(count)]
+
+
+def _workspace(sources: Sources, config: Mapping[str, Any]) -> tuple[Workspace, int]:
+    if not isinstance(sources, Mapping):
+        paths = [Path(source) for source in sources if not isinstance(source, pd.DataFrame)]
+        numbered = {f"site-{number}": source for number, source in enumerate(sources, start=1)}
+        sources = name_files(paths) if len(paths) == len(sources) else numbered
+    launch, settings = resolve_run(config)
+    return Workspace(launch, settings, dict(sources)), count_sites(len(sources), settings)
+
+
+def _partitions(count: int) -> list[UserConfig]:
+    return [{"partition-id": position} for position in range(count)]
+
+
+def _run(workspace: Workspace, config: Mapping[str, Any], node_configs: Sequence[UserConfig]) -> Outcome:
+    key = uuid.uuid4().hex
+    nodes = [{**own, "workspace": key} for own in node_configs]
+    WORKSPACES[key] = workspace
+    try:
+        with _quiet_flower(), EmbeddedGrid(client_app.app, nodes, scalar_config(config)) as grid:
+            server_app.app(grid, grid.server_context)
+    except RunFailed as error:
+        raise error from workspace.last_error
+    finally:
+        del WORKSPACES[key]
+    return cast(Outcome, unpack(from_content(grid.server_context.state, "result")["outcome"]))
+
+
+@contextmanager
+def _quiet_flower() -> Iterator[None]:
+    """Flower's strategies log every round, which the progress line already shows."""
+    logger = logging.getLogger("flwr")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,37 @@
+"""A deployed site's own `site.toml`. No run setting can change any of it."""
+
+import tomllib
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from hedgerow.errors import BadInput
+from hedgerow.node.policy import Policy
+from hedgerow.settings.common import Keys
+
+_PATHS = ("data", "evaluation-data", "work", "identity", "peers", "root-certificates")
+
+
+class SiteConfig(Keys):
+    """Paths are relative to the file."""
+
+    name: str
+    data: Path
+    work: Path
+    identity: Path
+    evaluation_data: Path | None = None
+    peers: Path | None = None
+    server: str | None = None
+    root_certificates: Path | None = None
+    policy: Policy = Policy()
+
+    @classmethod
+    def read(cls, path: Path) -> "SiteConfig":
+        try:
+            given = tomllib.loads(path.read_text("utf-8-sig"))
+            return cls.model_validate(given | {key: path.parent / str(given[key]) for key in _PATHS if key in given})
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise BadInput(f"{path.name}, key {'.'.join(map(str, first['loc']))!r}: {first['msg']}.") from None
+        except (OSError, ValueError) as error:
+            raise BadInput(f"{path.name} cannot be read.", str(error)) from None

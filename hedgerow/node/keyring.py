@@ -1,0 +1,109 @@
+"""A site's masking keys: fresh for each session, signed with its identity, and never used twice."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from hedgerow.errors import BadInput, RunFailed
+from hedgerow.network import masks
+from hedgerow.network.vectors import Vector, Words
+from hedgerow.node.holding import Holding
+from hedgerow.node.memory import Memory
+from hedgerow.protocol import Hello, Member, Turn
+from hedgerow.records import pack, record, unpack
+
+_ECDSA = ec.ECDSA(hashes.SHA384())
+
+
+@record
+class SessionKeys:
+    """`peers` has every site's public key, in the sites' order, and `spent` is the last serial that was masked."""
+
+    session: str
+    secret: str
+    peers: tuple[str, ...] = ()
+    spent: int = -1
+
+
+class Keyring:
+    def __init__(self, holding: Holding, memory: Memory) -> None:
+        self._holding = holding
+        self._memory = memory
+
+    def offer(self, hello: Hello) -> tuple[str, str, str]:
+        """Make this session's key. Returns its public half and, in a deployment, the identity and its signature."""
+        secret = masks.new_secret()
+        self._memory.keep_keys(pack(SessionKeys(hello.session, secret.hex())))
+        key = masks.public_key(secret).hex()
+        if self._holding.config is None:
+            return key, "", ""
+        identity = serialization.load_ssh_private_key(self._holding.config.identity.read_bytes(), None)
+        if not isinstance(identity, ec.EllipticCurvePrivateKey):
+            raise BadInput("Its identity is not an ECDSA key. Use the one from `hedgerow site create`.")
+        return (
+            key,
+            _openssh(identity.public_key()),
+            identity.sign(_statement(hello, self._holding.name, key), _ECDSA).hex(),
+        )
+
+    def accept(self, members: Sequence[Member], turn: Turn) -> None:
+        """Take the other sites' keys, if each is signed by a site of its own."""
+        keys, peers = self._keys(turn), tuple(member.mask_key for member in members)
+        if (
+            len(set(peers)) != turn.hello.sites
+            or peers[turn.index] != masks.public_key(bytes.fromhex(keys.secret)).hex()
+        ):
+            raise RunFailed("The masking keys that it was sent are not one for each site.")
+        if (config := self._holding.config) is not None:
+            pinned = None if config.peers is None else _pinned(config.peers) | {members[turn.index].identity}
+            for member in members:
+                _verify(member, turn.hello, pinned)
+            if len({member.identity for member in members}) != len(members):
+                raise RunFailed("Two masking keys are signed by one identity.")
+        self._memory.keep_keys(pack(replace(keys, peers=peers)))
+
+    def mask(self, vector: Vector, turn: Turn, sites: Sequence[int]) -> Words:
+        """The vector's words, masked for a sum over these sites."""
+        keys = self._keys(turn)
+        if turn.serial <= keys.spent:
+            raise RunFailed("It was asked to use a mask twice.")
+        self._holding.policy.admit_sum(len(set(sites)))
+        self._memory.keep_keys(pack(replace(keys, spent=turn.serial)))
+        words, peers = vector.values(), {site: bytes.fromhex(keys.peers[site]) for site in sites}
+        masks.add_masks(words, vector.wide, bytes.fromhex(keys.secret), turn.index, peers, turn.serial)
+        return words
+
+    def _keys(self, turn: Turn) -> SessionKeys:
+        packed = self._memory.keys()
+        keys: SessionKeys | None = unpack(packed) if packed else None
+        if keys is None or keys.session != turn.hello.session:
+            raise RunFailed("Its state was lost, and with it this session's masking keys.")
+        return keys
+
+
+def _statement(hello: Hello, name: str, key: str) -> bytes:
+    return pack(("hedgerow masking key", hello.run, hello.session, name, key))
+
+
+def _verify(member: Member, hello: Hello, pinned: set[str] | None) -> None:
+    if pinned is not None and member.identity not in pinned:
+        raise BadInput(f"The identity of site {member.name!r} is not in its `peers` folder. Add that site's .pub file.")
+    try:
+        identity = serialization.load_ssh_public_key(member.identity.encode())
+        if not isinstance(identity, ec.EllipticCurvePublicKey):
+            raise InvalidSignature
+        identity.verify(bytes.fromhex(member.signature), _statement(hello, member.name, member.mask_key), _ECDSA)
+    except (InvalidSignature, ValueError):
+        raise RunFailed(f"The masking key of site {member.name!r} does not carry that site's signature.") from None
+
+
+def _pinned(folder: Path) -> set[str]:
+    return {" ".join(path.read_text("utf-8-sig").split()[:2]) for path in folder.glob("*.pub")}
+
+
+def _openssh(key: ec.EllipticCurvePublicKey) -> str:
+    return key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()

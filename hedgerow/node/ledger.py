@@ -1,0 +1,43 @@
+"""A site's own account of all that it sent, for a person to read. An entry is written before its message leaves."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from hedgerow.records import split
+
+_MOST_SHAPES = 4
+
+
+def note(ledger: Path | None, run: str, lines: Iterable[str]) -> None:
+    """Append lines. If the disk fills up, no half line stays behind."""
+    if ledger is None:
+        return
+    now = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S")
+    entry = "".join(f"{now} UTC  run {run}  {' '.join(line.split())}\n" for line in lines)
+    ledger.parent.mkdir(parents=True, exist_ok=True)
+    length = ledger.stat().st_size if ledger.exists() else 0
+    try:
+        with ledger.open("a", encoding="utf-8") as file:
+            file.write(entry)
+    except OSError:
+        os.truncate(ledger, length)
+        raise
+
+
+def sent(serial: int, kind: str, tag: str, payload: Any, size: int, masked: bool) -> str:
+    """The line for one payload.
+
+    >>> import numpy as np
+    >>> sent(3, "sum", "Gram matrix", (np.zeros((4, 4)), 1), 136, True)
+    "round 3: sent 'Gram matrix' (sum), shape 4x4 + 1, 136 bytes, masked"
+    """
+    shapes = Counter("x".join(map(str, array.shape)) or "1" for array in split(payload, numbers_too=True)[1])
+    listed = [shape if times == 1 else f"{times} of {shape}" for shape, times in shapes.items()]
+    shape = " + ".join(listed[:_MOST_SHAPES] + ["more"] * (len(listed) > _MOST_SHAPES)) or "text"
+    return (
+        f"round {serial}: sent {tag!r} ({kind}), shape {shape}, {size:,} bytes, {'masked' if masked else 'NOT masked'}"
+    )

@@ -1,0 +1,51 @@
+"""What a site allows. It is checked on every message, before anything is computed."""
+
+from pydantic import Field
+
+from hedgerow.data.cells import name_key
+from hedgerow.data.table import Table
+from hedgerow.errors import BadInput, listing
+from hedgerow.settings.common import Keys, Texts
+
+
+class Policy(Keys):
+    """The `[policy]` table of `site.toml`."""
+
+    require_masking: bool = False
+    min_sites: int = Field(1, ge=1)
+    min_rows: int = Field(1, ge=1)
+    methods: Texts | None = None
+    columns: Texts | None = None
+    min_category_count: int = Field(1, ge=1)
+    show_own_figures: bool = True
+    allow_leave_site_out: bool = True
+
+    def admit(self, table: Table, sites: int, masked: bool, names_categories: bool) -> None:
+        """Refuse a run that breaks a rule."""
+        settings = table.settings
+        if self.require_masking and settings.uses_neighbours:
+            raise refusal("require-masking", "consensus and diffusion cannot be masked. Use a solver with exact sums")
+        if self.require_masking and not masked:
+            raise refusal("require-masking", "this run is not masked. Set masking=true, with two sites or more")
+        self.admit_sum(sites)
+        if len(table) < self.min_rows:
+            raise refusal("min-rows", f"it takes part only with at least {self.min_rows} rows")
+        if self.methods is not None and settings.method not in self.methods:
+            raise refusal("methods", f"it allows {listing(self.methods)}, and this run uses {settings.method!r}")
+        if self.columns is not None:
+            allowed = set(map(name_key, self.columns))
+            if others := [name for name in (*table.features, *settings.target) if name_key(name) not in allowed]:
+                raise refusal("columns", f"it does not allow {listing(others)}. Leave such columns out with --ignore")
+        if names_categories and settings.min_category_count < self.min_category_count:
+            raise refusal("min-category-count", f"set min-category-count={self.min_category_count} or more")
+        if settings.leave_site_out and not self.allow_leave_site_out:
+            raise refusal("allow-leave-site-out", "it does not allow --leave-site-out")
+
+    def admit_sum(self, sites: int) -> None:
+        """Refuse a sum, or a FedAvg round, among too few sites."""
+        if sites < self.min_sites:
+            raise refusal("min-sites", f"it needs {self.min_sites} sites in every sum, and this run has {sites}")
+
+
+def refusal(rule: str, reason: str) -> BadInput:
+    return BadInput(f"Its policy rule {rule!r} refuses the run: {reason}.")

@@ -1,0 +1,107 @@
+"""The run folder: a model as JSON and arrays, with its settings, metrics and report."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from hedgerow.errors import BadInput
+from hedgerow.models.model import Model, import_records
+from hedgerow.records import join, split
+from hedgerow.storage import write_atomically
+
+FORMAT = 1
+MODEL, ARRAYS, METRICS = "model.json", "model.safetensors", "metrics.json"
+_OWN_FILES = (MODEL, ARRAYS, METRICS, "settings.json", "report.html", "sites")
+
+
+def load(folder: str | PathLike[str]) -> Model:
+    """The model in a run folder."""
+    folder = Path(folder)
+    if not (folder / MODEL).is_file():
+        way_out = (
+            "Complete its run with --resume." if unfinished_folder(folder).exists() else "Give the --out of a run."
+        )
+        raise BadInput(f"{folder} is not a run folder: it has no {MODEL}. {way_out}")
+    try:
+        stored = json.loads((folder / MODEL).read_bytes())
+        if stored["format"] > FORMAT:
+            raise BadInput(f"{folder} has format {stored['format']}, from a later Hedgerow. Upgrade to open it.")
+        content = (folder / ARRAYS).read_bytes()
+        if stored["sha256"] != _checksum(stored["model"], content):
+            raise ValueError(f"{MODEL} and {ARRAYS} do not match their checksum")
+        arrays = safetensors.numpy.load(content)
+        import_records(stored["method"])
+        model: Model = join(stored["model"], [arrays[str(number)] for number in range(len(arrays))])
+    except BadInput:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+        raise BadInput(
+            f"The run folder {folder} is damaged ({error}). Restore it from a copy, or train again."
+        ) from None
+    return model
+
+
+def write_model(model: Model, folder: Path) -> None:
+    skeleton, arrays = split(model)
+    content = safetensors.numpy.save({str(number): np.asarray(array, order="C") for number, array in enumerate(arrays)})
+    stored = {"format": FORMAT, "method": model.config["method"], "sha256": _checksum(skeleton, content)}
+    write_atomically(folder / ARRAYS, content)
+    write_atomically(folder / MODEL, json.dumps(stored | {"model": skeleton}).encode())
+
+
+def save(model: Model, metrics: dict[str, Any], out: Path, overwrite: bool, sites: Path | None = None) -> None:
+    """Write a whole run folder beside `out`, then move it there. `sites` holds what simulated sites wrote."""
+    from hedgerow.report import render
+
+    check_free(out, overwrite)
+    out = out.resolve()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as drafts:
+        new, old = Path(drafts, "new"), Path(drafts, "old")
+        write_model(model, new)
+        write_atomically(new / "settings.json", _json(model.config))
+        write_atomically(new / METRICS, _json(metrics))
+        write_atomically(new / "report.html", render(metrics, model).encode())
+        if sites is not None and sites.exists():
+            shutil.copytree(sites, new / "sites")
+        if out.exists():
+            # What the user added to the folder, such as predictions, is not ours to delete.
+            shutil.copytree(out, new, True, lambda at, _: _OWN_FILES if Path(at) == out else (), dirs_exist_ok=True)
+            out.rename(old)
+        try:
+            new.rename(out)
+        finally:
+            if old.exists() and not out.exists():
+                old.rename(out)
+
+
+def check_free(out: Path, overwrite: bool) -> None:
+    """Refuse an `out` that would lose something."""
+    if not out.exists():
+        return
+    if not overwrite:
+        raise BadInput(f"{out} already exists. Choose another --out, or pass --overwrite.")
+    if not out.is_dir() or (any(out.iterdir()) and not any((out / name).exists() for name in (MODEL, ARRAYS))):
+        raise BadInput(f"{out} exists and is not a run folder, so --overwrite leaves it alone. Choose another --out.")
+
+
+def unfinished_folder(out: Path) -> Path:
+    """Where a run keeps its checkpoints until it succeeds."""
+    out = out.resolve()
+    return out.with_name(f"{out.name}.unfinished")
+
+
+def _checksum(skeleton: Any, arrays: bytes) -> str:
+    return hashlib.sha256(json.dumps(skeleton).encode() + arrays).hexdigest()
+
+
+def _json(value: Any) -> bytes:
+    return json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n"
