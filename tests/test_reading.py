@@ -191,7 +191,7 @@ def test_formulas_are_written_as_text_and_numbers_as_they_are(tmp_path):
     write_csv(pd.DataFrame({"=name": [*risky, *harmless, "a\r=1"]}), path := tmp_path / "out.csv")
     with path.open(encoding="utf-8", newline="") as file:
         written = [cell for (cell,) in csv.reader(file)]
-    assert written == ["'=name", *(f"'{cell}" for cell in risky), *harmless, "a\r\n=1"]
+    assert written == ["'=name", *(f"'{cell}" for cell in risky), *harmless, "a\r=1"]
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_draft(saved, tmp_path):

@@ -80,7 +80,7 @@ def job_command(act: Callable[[Job], None]) -> Callable[..., None]:
         for own in ("files", "engine", "federation", "keys"):
             del flags[own]
         config = {key.replace("_", "-"): value for key, value in flags.items() if _is_given(value)}
-        act(Job(files or [], config | _parse_keys(keys or [], config), engine is Engine.FLOWER, federation))
+        act(Job(files or [], config | parse_keys(keys or [], config), engine is Engine.FLOWER, federation))
 
     command.__doc__ = act.__doc__
     return command
@@ -90,7 +90,7 @@ def _is_given(value: object) -> bool:
     return value is not None and value is not False and value not in ((), [])
 
 
-def _parse_keys(pairs: list[str], flags: dict[str, Any]) -> dict[str, str]:
+def parse_keys(pairs: list[str], flags: dict[str, Any]) -> dict[str, str]:
     keys = {}
     for pair in pairs:
         key, equals, value = (part.strip() for part in pair.partition("="))

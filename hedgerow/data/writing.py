@@ -6,25 +6,33 @@ from os import PathLike
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hedgerow.data.cells import Column
 from hedgerow.errors import BadInput
 
-_FORMULA = "[\t\r]|\\s*[-=+@\uff0d\uff1d\uff0b\uff20]"
+_FORMULA = "^(?:[\t\r]|\\s*[-=+@\uff0d\uff1d\uff0b\uff20])"
 # A signed number, or signs alone such as the classes + and -, cannot call anything.
-_HARMLESS = r" *(?:[-+][$€£]?[\d.,' ]*(?:[eE][-+]?\d+)?%?|[-+]+) *"
+_HARMLESS = r"^ *(?:[-+][$€£]?[\d.,' ]*(?:[eE][-+]?\d+)?%?|[-+]+) *$"
+_NEEDS_QUOTES = r'[",;\t\r\n]'  # some spreadsheets start a new cell at a bare semicolon or tab
+_PART_CELLS = 1_000_000
 
 
 def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: str | PathLike[str]) -> None:
     """Write a table, whole or in parts, as UTF-8 CSV. A cell that a spreadsheet would run gets an apostrophe first."""
     path = Path(path)
-    # The draft ends as the path does, because pandas chooses the compression by that.
-    draft = path.parent / f".{os.getpid()}.{path.name}"
+    draft = path.parent / f".{os.getpid()}.{path.name}"  # ends as the path does, which tells the compression
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            for index, frame in enumerate([frames] if isinstance(frames, pd.DataFrame) else frames):
-                _write_part(frame, draft, first=index == 0)
+            with pa.output_stream(str(draft)) as file:
+                for index, frame in enumerate([frames] if isinstance(frames, pd.DataFrame) else frames):
+                    if index == 0:
+                        file.write(_lines([pa.array([str(name)]) for name in frame.columns]))
+                    step = max(_PART_CELLS // frame.shape[1], 1)
+                    for start in range(0, len(frame), step):
+                        file.write(_lines([_cells(column) for _, column in frame.iloc[start : start + step].items()]))
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -32,16 +40,25 @@ def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: str | PathLik
         raise BadInput(f"{path} cannot be written: {error.strerror or error}.") from error
 
 
-def _write_part(frame: pd.DataFrame, path: Path, first: bool) -> None:
-    safe = pd.DataFrame({place: _as_text(frame.iloc[:, place]) for place in range(frame.shape[1])})
-    header = _as_text(pd.Series(frame.columns, dtype="str")).tolist()
-    safe.to_csv(path, mode="w" if first else "a", index=False, header=first and header, lineterminator="\n")
+def _cells(column: Column) -> pa.Array:
+    return pa.array(column if column.dtype.kind in "iuf" else column.astype("str"))
 
 
-def _as_text(column: Column) -> Column:
-    if column.dtype.kind != "O":
-        return column
-    # Python's writer does not quote a lone carriage return, which would then start a new row.
-    texts = column.astype("str").str.replace(r"\r+([^\r\n]|$)", "\r\n\\1", regex=True)
-    risky = texts.str.match(_FORMULA) & ~texts.str.fullmatch(_HARMLESS)
-    return texts.mask(risky, "'" + texts)
+def _lines(columns: list[pa.Array]) -> bytes:
+    """pandas is far slower, and leaves a carriage return unquoted. Arrow's writer quotes every text."""
+    fields = [_field(column).fill_null("") for column in columns]
+    return "".join(f"{line}\n" for line in pc.binary_join_element_wise(*fields, ",").to_pylist()).encode()
+
+
+def _field(column: pa.Array) -> pa.Array:
+    texts = column.cast(pa.string())
+    if pa.types.is_primitive(column.type):
+        return texts
+    if pc.any(risky := pc.match_substring_regex(texts, _FORMULA)).as_py():
+        risky = pc.and_not(risky, pc.match_substring_regex(texts, _HARMLESS))
+        texts = pc.if_else(risky, pc.binary_join_element_wise("'", texts, ""), texts)
+    if pc.any(special := pc.match_substring_regex(texts, _NEEDS_QUOTES)).as_py():
+        texts = pc.if_else(
+            special, pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', ""), texts
+        )
+    return texts

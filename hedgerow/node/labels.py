@@ -1,5 +1,6 @@
 """Predicted labels for a site's unlabelled rows, which stay at the site."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -8,20 +9,51 @@ import pandas as pd
 from hedgerow.data.conform import labels_of, rows_of
 from hedgerow.data.table import Table
 from hedgerow.data.writing import write_csv
-from hedgerow.models.model import Model
+from hedgerow.models.model import Model, cells_of
+from hedgerow.models.predictions import beside, beside_parts, prediction_columns
+
+ROW = "source_row"
+_PART_CELLS = 2_000_000
 
 
 def predicted_labels(model: Model, table: Table) -> pd.DataFrame:
-    """The rows that lack a label, with a predicted class and a confidence."""
-    table = table.take(np.flatnonzero((labels_of(model.schema, table) < 0).any(axis=1)))
-    frame = pd.DataFrame({"row": table.positions + 1})
-    found = model.predictor.probabilities(model.schema, rows_of(model.schema, table)) if len(table) else []
-    for target, values in zip(model.schema.targets, found, strict=False):
-        frame[f"{target.name}_predicted"] = np.array(target.classes)[values.argmax(axis=1)]
-        frame[f"{target.name}_confidence"] = values.max(axis=1)
-    return frame
+    """The rows that lack any label, each with its number in the source, a predicted class and a confidence."""
+    return pd.concat(_parts(model, _unlabelled(model, table)), ignore_index=True)
 
 
 def write_labels(model: Model, table: Table, path: Path) -> None:
-    if len(frame := predicted_labels(model, table)):
-        write_csv(frame, path)
+    """Write `predicted_labels`, if there are any, without holding them all."""
+    if len(unlabelled := _unlabelled(model, table)):
+        write_csv(_parts(model, unlabelled), path)
+
+
+def _unlabelled(model: Model, table: Table) -> Table:
+    rows = np.flatnonzero((labels_of(model.schema, table) < 0).any(axis=1))
+    return table.take(rows[np.argsort(table.positions[rows])])
+
+
+def _parts(model: Model, table: Table) -> Iterator[pd.DataFrame]:
+    source, settings = table.source, table.settings
+    chunks = [
+        table.take(rows)
+        for rows in np.array_split(np.arange(len(table)), 1 + len(table) * len(table.columns) // _PART_CELLS)
+    ]
+    if settings.sites or settings.labelled < 1:
+        # An experiment's source has the labels that were hidden, and each of its sites would read it again.
+        for chunk in chunks:
+            yield beside(pd.concat([chunk[key] for key in chunk.columns], axis=1), _predictions(model, chunk))
+    elif isinstance(source, pd.DataFrame):
+        for chunk in chunks:
+            yield beside(source.take(chunk.positions), _predictions(model, chunk))
+    else:
+        yield from beside_parts(cells_of(source, settings), pd.concat(_predictions(model, chunk) for chunk in chunks))
+
+
+def _predictions(model: Model, table: Table) -> pd.DataFrame:
+    schema = model.schema
+    if len(table):
+        found = model.predictor.probabilities(schema, rows_of(schema, table))
+    else:
+        found = [np.empty((0, len(target.classes))) for target in schema.targets]
+    added = prediction_columns(schema.targets, found, model.settings.threshold)
+    return added.assign(**{ROW: table.positions + 1}).set_axis(table.positions)

@@ -1,0 +1,173 @@
+"""What the three estimators share."""
+
+from collections.abc import Callable
+from inspect import Parameter, Signature, cleandoc
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_consistent_length
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from hedgerow import run_folder
+from hedgerow.data.cells import value_key
+from hedgerow.data.conform import codes_of, rows_of
+from hedgerow.data.encoding import MISSING, Rows
+from hedgerow.data.table import load_table
+from hedgerow.engines.embedded import train
+from hedgerow.errors import BadInput, suggestion
+from hedgerow.estimators import inputs
+from hedgerow.models.model import log_warnings
+from hedgerow.models.predictions import side_by_side
+from hedgerow.models.scores.decision import decide
+from hedgerow.records import AnyArray, Floats, Integers
+from hedgerow.settings import resolve, settings_class
+
+_FOR_FILES_ONLY = ("method", "target", "columns", "sheet", "timeout", "checkpoint_seconds")
+
+
+class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """After `fit`, `model_` is what `hedgerow.load` returns, and `metrics_` is what `metrics.json` holds."""
+
+    _method: ClassVar[str]
+
+    def fit(self, X: Any, y: Any, sites: Any = None) -> Self:
+        """Train on an array or DataFrame. None or NaN in `y` means unlabelled, and `y` may have several columns.
+
+        `sites` names each row's site, or is a number of simulated sites to deal the rows out to.
+        """
+        return self._fit(X, y, sites)
+
+    def predict(self, X: Any) -> AnyArray:
+        """Each row's class, with a column for each target if there are several."""
+        return self._predict(self._rows(X))
+
+    def predict_proba(self, X: Any) -> Floats | list[Floats]:
+        """Each row's probabilities in the order of `classes_`, in a list by target if there are several."""
+        return self._predict_proba(self._rows(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on the labelled rows, averaged over the targets."""
+        check_consistent_length(X, y, sample_weight)
+        chosen = self._choices(self._rows(X))
+        targets, weights = self.model_.schema.targets, np.ones(len(y)) if sample_weight is None else sample_weight
+        table = load_table(inputs.as_labels(y, [target.name for target in targets]), self.model_.settings)
+        accuracies = []
+        for target, predicted in zip(targets, chosen, strict=True):
+            truth = codes_of(table, target.name, [value_key(name) for name in target.classes])
+            if (known := truth != MISSING).any():
+                accuracies.append(np.average((predicted == truth)[known], weights=np.asarray(weights)[known]))
+        if not accuracies:
+            raise BadInput("y holds no label to score.")
+        return float(np.mean(accuracies))
+
+    def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
+        """Write a run folder, which `hedgerow.load`, `hedgerow predict` and `hedgerow evaluate` read."""
+        check_is_fitted(self)
+        run_folder.save(self.model_, self.metrics_, Path(path), overwrite)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
+        return tags
+
+    def _fit(self, X: Any, y: Any, sites: Any, covariances: Any = None) -> Self:
+        if y is None and settings_class(self._method).needs_target:
+            raise BadInput(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        features = inputs.as_frame(X, least_rows=2)
+        validate_data(self, X if isinstance(X, pd.DataFrame) else features.to_numpy(), skip_check_array=True)
+        labels = features[[]] if y is None else inputs.training_labels(y, features)
+        config = self._config(features, labels)
+        if isinstance(sites, int | np.integer):
+            config["sites"], sites = int(sites), None
+        frame, places = pd.concat([features, labels], axis=1), inputs.rows_by_site(sites, len(features))
+        stated = inputs.as_covariances(covariances, features)
+        run = train(
+            {name: frame.iloc[rows] for name, rows in places.items()},
+            config,
+            stated and {name: inputs.some_rows(stated, rows) for name, rows in places.items()},
+        )
+        self.model_, self.metrics_ = run.model, run.metrics
+        self._names = list(features.columns)
+        self._classes = [inputs.given_classes(target, labels[target.name]) for target in run.model.schema.targets]
+        classes = [np.sort(values) for values in self._classes]
+        self.classes_ = classes[0] if len(classes) == 1 else classes
+        log_warnings(run.metrics["warnings"])
+        return self
+
+    def _config(self, features: pd.DataFrame, labels: pd.DataFrame) -> dict[str, Any]:
+        config = {key: inputs.plain(value) for key, value in self.get_params().items()}
+        if (state := config.pop("random_state")) is not None:
+            if config["seed"] is not None:
+                raise BadInput("random_state is another name for seed. Set one of them.")
+            config["seed"] = int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else state
+        config |= {"method": self._method, "target": list(labels.columns)}
+        declared = [name for name, column in features.items() if isinstance(column.dtype, pd.CategoricalDtype)]
+        config["categorical"] = [*resolve(config).categorical, *declared]
+        if not hasattr(self, "feature_names_in_"):  # so that the saved model reads arrays too
+            config["columns"] = [*features.columns, *labels.columns]
+        return config
+
+    def _rows(self, X: Any, covariances: Any = None) -> Rows:
+        check_is_fitted(self)
+        features = inputs.as_frame(X)
+        if not (inputs.has_names(X) and hasattr(self, "feature_names_in_")):
+            if features.shape[1] != self.n_features_in_:
+                raise BadInput(
+                    f"X has {features.shape[1]} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input."
+                )
+            features = features.set_axis(self._names, axis=1)
+        table = self.model_.table(features, covariances=inputs.as_covariances(covariances, features))
+        return rows_of(self.model_.schema, table)
+
+    def _probabilities(self, rows: Rows) -> list[Floats]:
+        found, inspection = self.model_.inspected(rows)
+        log_warnings(inspection.warnings)
+        return found
+
+    def _choices(self, rows: Rows) -> list[Integers]:
+        found = zip(self.model_.schema.targets, self._probabilities(rows), strict=True)
+        return [decide(target, values, self.model_.settings.threshold) for target, values in found]
+
+    def _predict(self, rows: Rows) -> AnyArray:
+        chosen = self._choices(rows)
+        return side_by_side([classes[places] for classes, places in zip(self._classes, chosen, strict=True)])
+
+    def _predict_proba(self, rows: Rows) -> Floats | list[Floats]:
+        # scikit-learn sorts 'B' before 'a' and '10' before '9', and the schema does not.
+        found = [
+            values[:, np.argsort(own)] for own, values in zip(self._classes, self._probabilities(rows), strict=True)
+        ]
+        return found[0] if len(found) == 1 else found
+
+
+E = TypeVar("E", bound=FederatedClassifier)
+
+
+def with_settings_of(method: str) -> Callable[[type[E]], type[E]]:
+    """Give an estimator a keyword parameter, and a line of documentation, for each of a method's settings."""
+    fields = {name: field for name, field in settings_class(method).model_fields.items() if name not in _FOR_FILES_ONLY}
+    # None leaves a setting to its preset. Callers of scikit-learn validate for themselves, so nothing is scored.
+    defaults = dict.fromkeys(fields) | {"folds": 0, "random_state": None}
+
+    def __init__(self: E, **given: Any) -> None:
+        for name in given.keys() - defaults.keys():
+            raise TypeError(f"{type(self).__name__} has no parameter {name!r}.{suggestion(name, defaults)}")
+        vars(self).update(defaults | given)
+
+    parameters = [Parameter(name, Parameter.KEYWORD_ONLY, default=value) for name, value in defaults.items()]
+    vars(__init__)["__signature__"] = Signature([Parameter("self", Parameter.POSITIONAL_OR_KEYWORD), *parameters])
+    lines = "".join(f"\n{name}\n    {field.description}" for name, field in fields.items())
+
+    def declare(cls: type[E]) -> type[E]:
+        cls._method = method
+        cls.__init__ = __init__  # type: ignore[method-assign,assignment]
+        cls.__doc__ = f"{cleandoc(cls.__doc__ or '')}\n\nParameters\n----------{lines}\nrandom_state\n    As `seed`.\n"
+        return cls
+
+    return declare

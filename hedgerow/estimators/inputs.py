@@ -1,0 +1,132 @@
+"""What callers of scikit-learn pass, as the tables that the engine takes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array, check_consistent_length
+
+from hedgerow.data.cells import Column, name_key, spell, value_key
+from hedgerow.data.layout import unique_names
+from hedgerow.data.schema import Target
+from hedgerow.data.table import Covariances
+from hedgerow.errors import BadInput, listing
+from hedgerow.models.model import log_warnings
+from hedgerow.models.predictions import class_values
+from hedgerow.records import AnyArray, Integers
+
+SiteRows = Integers | slice
+
+
+def plain(value: Any) -> Any:
+    """A parameter without numpy's types, in which a search's grid often comes."""
+    return value.tolist() if isinstance(value, np.generic | np.ndarray | pd.Index) else value
+
+
+def has_names(X: Any) -> bool:
+    return isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
+
+
+def as_frame(X: Any, least_rows: int = 1) -> pd.DataFrame:
+    """X with its own column names, or else x0, x1 and so on."""
+    if isinstance(X, pd.DataFrame):
+        if len(X) < least_rows or X.empty:
+            raise BadInput(f"X has {len(X)} sample(s) of {X.shape[1]} column(s), which is too few.")
+        frame = X.reset_index(drop=True)
+    else:
+        frame = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite="allow-nan", ensure_min_samples=least_rows))
+    return frame if has_names(X) else frame.set_axis([f"x{place}" for place in range(frame.shape[1])], axis=1)
+
+
+def as_labels(y: Any, names: Sequence[str] = ()) -> pd.DataFrame:
+    """y with a column for each target. With `names`, the columns get those: matched by name, or else in order."""
+    if not isinstance(y, pd.Series | pd.DataFrame):
+        y = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)  # or NaN among text becomes 'nan'
+    if y.ndim not in (1, 2):
+        raise BadInput(f"y has {y.ndim} dimensions. Give one label for each row, or a column for each target.")
+    labels = pd.DataFrame(y).reset_index(drop=True).infer_objects()
+    if not names:
+        return labels
+    if labels.shape[1] != len(names):
+        raise BadInput(f"y has {labels.shape[1]} columns, but the targets are {listing(names)}.")
+    return labels if set(labels.columns) == set(names) else labels.set_axis(list(names), axis=1)
+
+
+def training_labels(y: Any, features: pd.DataFrame) -> pd.DataFrame:
+    """y under its own names, or else y or y0, y1 and so on."""
+    labels = as_labels(y)
+    check_consistent_length(features, labels)
+    taken = set(map(name_key, features.columns))
+    if not has_names(labels):
+        names = ["y"] if labels.shape[1] == 1 else [f"y{place}" for place in range(labels.shape[1])]
+        while taken.intersection(names):
+            names = [f"target_{name}" for name in names]
+        labels = labels.set_axis(names, axis=1)
+    labels = labels.set_axis(unique_names(list(labels.columns)), axis=1)
+    for name, column in labels.items():
+        if name_key(name) in taken:
+            raise BadInput(f"X holds the target {name!r} too. Drop that column from X, or rename y.")
+        if column.dtype.kind in "if":
+            _check_numeric_labels(str(name), column.dropna().to_numpy(np.float64))
+    return labels
+
+
+def _check_numeric_labels(name: str, values: AnyArray) -> None:
+    if np.isinf(values).any() or (values != np.rint(values)).any():
+        raise BadInput(f"Unknown label type: {name!r} is continuous. Give whole numbers or text as classes.")
+    if len(np.unique(values)) > 2 and values.min() == -1:
+        log_warnings([f"-1 is a class of {name!r} like any other. If it means unlabelled, replace it with NaN."])
+
+
+def given_classes(target: Target, labels: Column) -> AnyArray:
+    """The target's classes, in the schema's order, as the values that the caller gave."""
+    given = np.asarray(labels.dropna().unique())
+    places = {value_key(spell(value)): place for place, value in enumerate(given)}
+    if any(value_key(name) not in places for name in target.classes):  # `recode` made a new class
+        return class_values(target)
+    classes: AnyArray = given[[places[value_key(name)] for name in target.classes]]
+    mixed = classes.dtype == object and len(set(map(type, classes))) > 1
+    return class_values(target) if mixed else classes
+
+
+def rows_by_site(sites: Any, count: int) -> dict[str, SiteRows]:
+    """Each site's rows, in the order in which the sites first appear."""
+    if sites is None:
+        return {"X": slice(None)}
+    if np.ndim(sites) != 1 or len(sites) != count:
+        raise BadInput(f"sites must be a number of sites, or name the site of each of the {count} rows.")
+    codes, names = pd.factorize(pd.Series(sites).map(spell, na_action="ignore"))
+    if (codes < 0).any():
+        raise BadInput(f"sites is missing for {(codes < 0).sum()} rows. Name the site of every row.")
+    return {name: np.flatnonzero(codes == code) for code, name in enumerate(names)}
+
+
+def as_covariances(given: Any, features: pd.DataFrame) -> Covariances | None:
+    """Check that there is a true covariance matrix for each row."""
+    if given is None:
+        return None
+    matrices = np.asarray(given, dtype=np.float64)
+    numeric = [name for name, column in features.items() if column.dtype.kind in "iuf"]
+    names = numeric if matrices.shape[1:] == (len(numeric),) * 2 else list(features.columns)
+    if matrices.shape != (len(features), len(names), len(names)):
+        size = len(numeric) or len(names)
+        raise BadInput(f"covariances has shape {matrices.shape}, and must have {(len(features), size, size)}.")
+    _refuse(~np.isfinite(matrices).all(axis=(1, 2)), "holds NaN or infinity")
+    # As correlations, so that a column in small units is judged like one in large.
+    scale = np.sqrt(np.abs(np.diagonal(matrices, axis1=1, axis2=2)))
+    scale = np.where(scale > 0, scale, 1)
+    scaled = matrices / scale[:, :, None] / scale[:, None, :]
+    _refuse(np.abs(scaled - scaled.mT).max(axis=(1, 2)) > 1e-5, "is not symmetric")
+    _refuse(np.linalg.eigvalsh(scaled)[:, 0] < -1e-5, "has a negative variance in some direction")
+    return Covariances(tuple(map(str, names)), matrices)
+
+
+def some_rows(covariances: Covariances, rows: SiteRows) -> Covariances:
+    return replace(covariances, matrices=covariances.matrices[rows])
+
+
+def _refuse(faulty: AnyArray, fault: str) -> None:
+    if faulty.any():
+        raise BadInput(f"covariances[{faulty.argmax()}] {fault}, so it is no covariance matrix.")

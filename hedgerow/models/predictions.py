@@ -1,0 +1,67 @@
+"""Predictions as the columns that are written beside the user's rows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from hedgerow.data.cells import name_key
+from hedgerow.data.schema import Target
+from hedgerow.models.scores.decision import decide
+from hedgerow.records import AnyArray, Floats
+
+FLAG = "input_warning"
+
+
+def prediction_columns(
+    targets: Sequence[Target], probabilities: Sequence[Floats], threshold: float | None, all_classes: bool = False
+) -> pd.DataFrame:
+    """For each target, the class, its probability and, of two classes, the positive one's."""
+    columns: dict[str, AnyArray] = {}
+    for target, values in zip(targets, probabilities, strict=True):
+        chosen = decide(target, values, threshold)
+        columns[f"{target.name}_predicted"] = np.array(target.classes, dtype=object)[chosen]
+        columns[f"{target.name}_confidence"] = values[np.arange(len(values)), chosen]
+        if len(target.classes) == 2:
+            columns[f"{target.name}_probability"] = values[:, target.positive]
+        if all_classes:
+            columns |= {f"{target.name}_probability_{name}": values[:, at] for at, name in enumerate(target.classes)}
+    return pd.DataFrame(columns)
+
+
+def beside(cells: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:
+    """The user's columns, then ours. One of theirs that has one of our names is kept, as `NAME (input)`."""
+    ours = set(map(name_key, added.columns))
+    taken = ours | set(map(name_key, cells.columns))
+    names = []
+    for name in cells.columns:
+        if name_key(name) in ours:
+            while name_key(name) in taken:
+                name = f"{name} (input)"
+        names.append(name)
+    return pd.concat([cells.set_axis(names, axis=1), added.set_axis(cells.index)], axis=1)
+
+
+def beside_parts(parts: Iterable[pd.DataFrame], added: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """`beside`, for a file that arrives in parts. The index of `added` says which of its rows are wanted."""
+    start = 0
+    for part in parts:
+        own = added.loc[start : start + len(part) - 1]
+        yield beside(part.take(own.index - start), own)
+        start += len(part)
+
+
+def class_values(target: Target) -> AnyArray:
+    """The classes as whole numbers or booleans if that is how they are spelled, and else as text."""
+    if set(target.classes) <= {"False", "True"}:
+        return np.array([name == "True" for name in target.classes])
+    if all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in target.classes):
+        return np.array([int(name) for name in target.classes])
+    return np.array(target.classes, dtype=object)
+
+
+def side_by_side(labels: Sequence[AnyArray]) -> AnyArray:
+    """One target's labels, or a column for each of several. Numbers beside text stay numbers."""
+    if len(labels) == 1:
+        return labels[0]
+    return np.stack(labels, axis=1, dtype=object if len({column.dtype.kind for column in labels}) > 1 else None)
