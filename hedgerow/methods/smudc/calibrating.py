@@ -1,0 +1,44 @@
+"""Turn pair scores into log odds, by one sum of the log-loss over a grid."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from hedgerow.methods.site import Site
+from hedgerow.methods.smudc.totals import add_up
+from hedgerow.models.smudc.pairs import Pairs, couple
+from hedgerow.records import Floats, Integers
+
+SLOPES = 2.0 ** np.arange(-3, 4.6, 0.5)
+PRIOR_WEIGHTS = np.linspace(-0.5, 1, 7)
+USUAL_SLOPE = 2.0
+
+
+def calibrate(
+    site: Site, pairs: Pairs, counts: Floats, held_out: Callable[[], Iterator[tuple[Floats, Integers]]]
+) -> tuple[Floats, Floats]:
+    """Each pair's slope and offset. A target's log odds are a slope times the score, plus a share of the prior odds.
+
+    `counts` are the classes' labelled rows, and `held_out` yields scores and the labels that they did not see. With no
+    signal, the least slope and the whole prior win, and the model predicts the commonest class.
+    """
+    prior = np.log((counts[pairs.first] + 0.5) / (counts[pairs.second] + 0.5))
+
+    def losses(scores: Floats, labels: Integers) -> tuple[Floats]:
+        table = np.zeros((len(pairs.classes), len(SLOPES), len(PRIOR_WEIGHTS)))
+        for target, (own, classes) in enumerate(zip(pairs.of_target, pairs.classes, strict=True)):
+            rows = labels[:, target] >= 0
+            known, truth = scores[rows, own], labels[rows, target]
+            for place, weight in enumerate(PRIOR_WEIGHTS):
+                probabilities = couple(SLOPES[:, None, None] * known + weight * prior[own], classes)
+                table[target, :, place] = -np.log(probabilities[:, np.arange(len(truth)), truth]).sum(axis=1)
+        return (table,)
+
+    (table,) = site.sum("calibration", lambda: add_up(losses(*part) for part in held_out()))
+    # A weak prior, which decides when the labels are few or perfectly separated.
+    table = table + 2 * np.log(SLOPES / USUAL_SLOPE)[:, None] ** 2 + (PRIOR_WEIGHTS - 0.5) ** 2
+    best = np.round(table, 6).reshape(len(table), -1).argmin(axis=1)
+    slope, weight = np.unravel_index(best[pairs.target], table.shape[1:])
+    # A class without labels has only its prior, which is half a row.
+    seen = (counts[pairs.first] > 0) & (counts[pairs.second] > 0)
+    return np.where(seen, SLOPES[slope], 0.0), np.where(seen, PRIOR_WEIGHTS[weight], 1.0) * prior

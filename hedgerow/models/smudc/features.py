@@ -1,0 +1,104 @@
+"""From uncertain rows to the features that the classifiers read (eq 15 and 20)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from hedgerow.data.encoding import Rows
+from hedgerow.data.schema import Schema
+from hedgerow.models.smudc.codebook import Codebook
+from hedgerow.models.smudc.kernels import kernel_variances, log_expected_kernels
+from hedgerow.models.smudc.population import Population
+from hedgerow.models.smudc.readings import Readings, read
+from hedgerow.records import Floats, record
+
+SCALES = (0.25, 0.5, 1.0, 2.0)  # times the number of inputs, which is a typical squared distance within a cell
+SHARPNESS = 4.0  # the default's memberships are its narrowest kernels to this power
+SQUEEZE = 1.5  # at which a standard normal input keeps a variance of about 1
+
+
+@dataclass(frozen=True)
+class Features:
+    """Each row's expected features, and their variances unless every row is certain."""
+
+    means: Floats
+    variances: Floats | None
+
+    def score_variances(self, weights: Floats) -> Floats | float:
+        """The variance of each row's score under each column of weights."""
+        return 0.0 if self.variances is None else self.variances @ weights**2
+
+
+@record
+class Beliefs:
+    """How a row's cells and stated deviations become a Gaussian over its true values."""
+
+    column_deviations: Floats
+    population: Population
+    published: bool
+
+    def about(self, schema: Schema, rows: Rows) -> Readings:
+        """The paper integrates over the reading itself, which counts its noise twice. The default infers the row."""
+        readings = read(schema, rows, self.column_deviations)
+        if self.published:
+            return self.population.fill(readings)
+        return squeeze_tails(schema, self.population.posterior(readings))
+
+
+def squeeze_tails(schema: Schema, readings: Readings) -> Readings:
+    """asinh(a (x - median)) of each number, so that a skewed column's tail does not decide every distance.
+
+    A variance is scaled by the squared slope at the row's expected squared distance from the median.
+    """
+    medians = np.array([(np.interp(0.5, c.ranks, c.knots) - c.centre) / c.scale for c in schema.numeric])
+    values, variances, numeric = readings.values.copy(), readings.variances, slice(len(medians))
+    gaps = SQUEEZE * (values[:, numeric] - medians)
+    values[:, numeric] = np.arcsinh(gaps)
+    if variances.any():
+        variances = variances.copy()
+        variances[:, numeric] *= SQUEEZE**2 / (1 + gaps**2 + SQUEEZE**2 * variances[:, numeric])
+    return Readings(values, variances)
+
+
+def kernel_bank(codebook: Codebook) -> tuple[Floats, Floats]:
+    """The centres and widths of every cell's kernel at every scale, the narrowest first."""
+    inputs = codebook.centres.shape[1]
+    widths = np.vstack([scale * inputs * codebook.variances for scale in SCALES])
+    return np.tile(codebook.centres, (len(SCALES), 1)), widths
+
+
+def raw_features(codebook: Codebook, readings: Readings) -> Floats:
+    """The expected kernels, then the inputs, then a one."""
+    kernels = np.exp(log_expected_kernels(*kernel_bank(codebook), readings))
+    return np.column_stack([kernels, readings.values, np.ones(len(kernels))])
+
+
+def memberships(codebook: Codebook, readings: Readings, published: bool) -> Floats:
+    """How much each row belongs to each cell. The paper's is proportional to N(x; centre, variances + noise)."""
+    if published:
+        closeness = log_expected_kernels(codebook.centres, codebook.variances, readings)
+        closeness -= np.log(codebook.variances).sum(axis=1) / 2
+    else:
+        widths = SCALES[0] * codebook.centres.shape[1] * codebook.variances
+        closeness = SHARPNESS * log_expected_kernels(codebook.centres, widths, readings)
+    shares: Floats = softmax(closeness, axis=1)
+    return shares
+
+
+@record
+class FeatureMap:
+    """`basis` turns the raw features into centred ones, of which the last is still a one."""
+
+    beliefs: Beliefs
+    codebook: Codebook
+    basis: Floats
+
+    def features(self, readings: Readings) -> Features:
+        """The features of rows about which `beliefs` has been asked. As in the paper, they count as independent."""
+        raw = raw_features(self.codebook, readings)
+        if not readings.variances.any():
+            return Features(raw @ self.basis, None)
+        centres, widths = kernel_bank(self.codebook)
+        spread = kernel_variances(centres, widths, readings, raw[:, : len(centres)])
+        return Features(raw @ self.basis, np.hstack([spread, readings.variances]) @ self.basis[:-1] ** 2)

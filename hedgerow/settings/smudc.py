@@ -1,0 +1,71 @@
+"""The settings of dSMUDC."""
+
+import math
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field, field_validator
+
+from hedgerow.settings.common import Settings, Texts
+
+
+class SMUDCSettings(Settings):
+    """Uncertain rows, codebook features and one-vs-one targets, learned by diffusion or Newton steps."""
+
+    paper: ClassVar[dict[str, Any]] = {"solver": "diffusion"}
+
+    sd: Texts = Field((), description="`COL=SD`: the standard deviation of a column's cells that state none.")
+    noise_level: float = Field(
+        0.0, ge=0, le=100, description="Any other number has a deviation of this times a quarter of its column's range."
+    )
+    centres: int | None = Field(
+        None, ge=1, le=500, description="The most cells in the codebook. Unset: 200 (paper: 30), fewer for few rows."
+    )
+    penalty: float | None = Field(
+        None, ge=1e-6, le=1e6, description="The weights' penalty. Unset: chosen for each target (paper: 0.01 a row)."
+    )
+    confidence_weight: float | None = Field(
+        None,
+        ge=0,
+        le=1e6,
+        description="How firmly a row follows its cell's label confidence. Unset: chosen for each target (paper: 1).",
+    )
+    solver: Literal["diffusion", "newton"] | None = Field(
+        None, description="`newton` uses exact sums alone. Unset: `newton` when sums are masked, else `diffusion`."
+    )
+    steps: int | None = Field(
+        None, ge=1, le=10**6, description="The solver's most steps. Unset: 1,000 hops (paper: 300) or 12 Newton steps."
+    )
+    tolerance: float = Field(
+        1e-3, gt=0, lt=1, description="Stop when the objective is estimated to be within this share of its minimum."
+    )
+
+    @property
+    def uses_neighbours(self) -> bool:
+        return self.solver == "diffusion"
+
+    def solver_for(self, masked: bool) -> str:
+        """The solver that runs."""
+        return self.solver or ("newton" if masked else "diffusion")
+
+    @property
+    def column_deviations(self) -> list[tuple[str, float]]:
+        """The entries of `sd`."""
+        return [_deviation(entry) for entry in self.sd]
+
+    @field_validator("sd")
+    @classmethod
+    def _check_deviations(cls, entries: tuple[str, ...]) -> tuple[str, ...]:
+        for entry in entries:
+            _deviation(entry)
+        return entries
+
+
+def _deviation(entry: str) -> tuple[str, float]:
+    column, _, text = entry.rpartition("=")
+    try:
+        deviation = float(text)
+    except ValueError:
+        deviation = math.nan
+    if not column.strip() or not 0 <= deviation < math.inf:
+        raise ValueError(f"write {entry!r} as COL=SD, where SD is a number that is not negative, such as weight=0.5")
+    return column.strip(), deviation
