@@ -76,7 +76,7 @@ def fit_logistic(site: Site, task: Task, trainings: list[Booleans], most_sums: i
         return LogisticFits(searches, fits.sums + 1)
 
     spectrum, first = site.shared(begin)
-    return site.loop("logistic baseline", lambda fits: site.shared(step, fits), first, most_sums - 1)
+    return site.loop("logistic baseline", step, first, most_sums - 1, shared=True)
 
 
 def _chunks(

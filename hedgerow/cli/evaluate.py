@@ -1,0 +1,64 @@
+"""`hedgerow evaluate`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hedgerow.cli.job import Job
+from hedgerow.cli.options import Engine, parse_keys
+from hedgerow.errors import BadInput, listing
+
+_PRINTED = (
+    *("scores", "model_id", "all_targets", "site_scores", "details"),
+    *("warnings", "sites", "rows_left_out", "versions", "masked", "rounds"),
+)
+_FIXED_BY_THE_MODEL = ("method", "target", "positive", "job", "model")
+
+
+def evaluate(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run folder of the model.")],
+    files: Annotated[list[Path] | None, typer.Argument(help="Labelled tables, one for each site.")] = None,
+    federation: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Score at this federation's sites, not on FILES.")
+    ] = None,
+    engine: Annotated[
+        Engine, typer.Option(metavar="NAME", help="embedded, or flower for `flwr run`.")
+    ] = Engine.EMBEDDED,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="P", help="Predict the event from this probability, not the saved one.")
+    ] = None,
+    missing: Annotated[
+        list[str] | None, typer.Option(metavar="[COL=]VALUE", help="Also read this value as missing. Repeatable.")
+    ] = None,
+    recode: Annotated[
+        list[str] | None, typer.Option(metavar="COL:OLD,OLD=NEW", help="Also replace these values. Repeatable.")
+    ] = None,
+    keys: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting, such as masking=true.")
+    ] = None,
+) -> None:
+    """Score a saved model on labelled rows, overall and by site, as JSON on standard output."""
+    from hedgerow.report.wording import cautions
+    from hedgerow.run_folder import load
+
+    model = load(folder)
+    flags: dict[str, Any] = {"threshold": threshold, "missing": missing, "recode": recode}
+    given = {key: value for key, value in flags.items() if value is not None}
+    config = model.evaluation_config | {"model": str(folder.absolute())} | given | parse_keys(keys or [], given)
+    for key in ("missing", "recode"):
+        if key in given:
+            config[key] = [*model.config[key], *given[key]]
+    if fixed := [key for key in parse_keys(keys or [], {}) if key in _FIXED_BY_THE_MODEL]:
+        raise BadInput(f"The saved model decides {listing(fixed)}. Leave that out of --set, or train another model.")
+    if not model.schema.targets:
+        raise BadInput(f"The model in {folder} was trained without a target, so it has nothing to be scored on.")
+    if config["threshold"] != model.config["threshold"] and all(len(t.classes) != 2 for t in model.schema.targets):
+        raise BadInput("--threshold needs a target with two classes, and this model has none.")
+    metrics = Job(files or [], config, engine is Engine.FLOWER, federation).run("evaluate").metrics
+    metrics["warnings"] += cautions(metrics)
+    for warning in metrics["warnings"]:
+        print(f"Warning: {warning}", file=sys.stderr)
+    print(json.dumps({key: metrics[key] for key in _PRINTED}, indent=1, allow_nan=False))

@@ -1,0 +1,38 @@
+"""Numbers as the report and the terminal write them."""
+
+ABSENT = "\N{EN DASH}"
+
+
+def fixed(value: float | None, places: int = 3) -> str:
+    return ABSENT if value is None else f"{value:z.{places}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def signed(value: float | None) -> str:
+    return ABSENT if value is None else f"{value:+z.3f}".replace("-", "\N{MINUS SIGN}")
+
+
+def percent(value: float | None, places: int = 1) -> str:
+    return ABSENT if value is None else f"{value:.{places}%}"
+
+
+def counted(number: int | None, noun: str = "") -> str:
+    """
+    >>> counted(1, "site"), counted(1200, "row"), counted(3, "class"), counted(12)
+    ('1 site', '1,200 rows', '3 classes', '12')
+    """
+    if number is None:
+        return ABSENT
+    plural = noun + ("es" if noun.endswith("s") else "s")
+    return f"{number:,} {noun if number == 1 else plural}" if noun else f"{number:,}"
+
+
+def size(count: float) -> str:
+    """
+    >>> size(999), size(999_999), size(52_300_000)
+    ('999 B', '1 MB', '52.3 MB')
+    """
+    for unit in ("B", "kB", "MB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} GB"

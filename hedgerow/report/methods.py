@@ -1,0 +1,118 @@
+"""The methods paragraphs. Every sentence follows from the run's own record."""
+
+from hedgerow.errors import listing
+from hedgerow.models.model import Model
+from hedgerow.models.scores.comparison import FALSE_DISCOVERY_RATE
+from hedgerow.models.scores.estimates import BLOCKS
+from hedgerow.models.scores.summary import Json
+from hedgerow.report.figures import counted, percent
+
+
+def methods_paragraphs(metrics: Json, model: Model) -> dict[str, str]:
+    """Each paragraph, by its heading."""
+    paragraphs = {
+        "Data": _data(metrics, model),
+        "Model": [model.predictor.describe(), *_decisions(metrics, model), *_network(metrics)],
+        "Validation": _validation(metrics),
+        "Baselines": _baselines(metrics),
+    }
+    return {heading: " ".join(sentences) for heading, sentences in paragraphs.items() if sentences}
+
+
+def _data(metrics: Json, model: Model) -> list[str]:
+    schema, settings = model.schema, metrics["settings"]
+    sites, rows = counted(len(metrics["sites"]), "site"), counted(schema.rows, "row")
+    columns = (
+        f"{len(schema.columns) - len(schema.categorical):,} numeric or date and {len(schema.categorical):,} categorical"
+    )
+    if settings["sites"]:
+        sentences = [f"One table of {rows} was dealt to {sites} in a simulation, by the {settings['split']} split."]
+    else:
+        sentences = [
+            f"The data were {rows} at {sites}" + ("." if metrics["deployed"] else ", simulated on one machine.")
+        ]
+    sentences.append(f"The model reads {columns} columns.")
+    if settings["labelled"] < 1:
+        sentences.append(f"All but {settings['labelled'] * 100:g}% of the labels were hidden first.")
+    if schema.targets:
+        fewest, most = (pick(int(target.counts.sum()) for target in schema.targets) for pick in (min, max))
+        labels = counted(most, "label") if fewest == most else f"{fewest:,} to {most:,} labels"
+        names = listing(target.name for target in schema.targets)
+        sentences.append(
+            f"The target {names} had {labels}."
+            if len(schema.targets) == 1
+            else f"The targets {names} had {labels} each."
+        )
+    for key, verb in (("recode", "recoded"), ("missing", "read as missing")):
+        if settings[key]:
+            sentences.append(f"Values were {verb} by {listing(settings[key])}.")
+    return sentences
+
+
+def _decisions(metrics: Json, model: Model) -> list[str]:
+    binary = [target for target in model.schema.targets if len(target.classes) == 2]
+    if not binary:
+        return []
+    positive = (
+        f"The class {binary[0].classes[binary[0].positive]!r}"
+        if len(model.schema.targets) == 1
+        else "Of two classes, the positive one"
+    )
+    return [f"{positive} is predicted from a probability of {metrics['settings']['threshold'] or 0.5:g}."]
+
+
+def _network(metrics: Json) -> list[str]:
+    masks = "Exact sums were masked." if metrics["masked"] else "Sums were not masked."
+    versions = metrics["versions"]
+    return [
+        f"The run took {counted(metrics['rounds'], 'round')} of Flower {versions['flwr']}, with Hedgerow "
+        f"{versions['hedgerow']} and seed {metrics['settings']['seed']}. {masks}"
+    ]
+
+
+def _validation(metrics: Json) -> list[str]:
+    validation, group = metrics["validation"], metrics["settings"]["group"]
+    if validation["design"] == "none":
+        return ["The model was not validated."]
+    dealt = (
+        f"keeping together the rows that share a value of {group!r}" if group else "stratified by class at each site"
+    )
+    designs = {
+        "folds": f"Scores come from {validation['fits']}-fold cross-validation, {dealt}.",
+        "hold-out": f"Scores come from a hold-out of about a fifth of the labelled rows, {dealt}.",
+        "leave-site-out": "Each site's rows were scored by a model fitted without any of that site's labels.",
+    }
+    scored = counted(validation["rows"], "row") + (f" in {counted(validation['groups'], 'group')}" if group else "")
+    return [
+        designs[validation["design"]],
+        f"This scored {scored}. A scored row's label took no part in the weights, penalty or calibration that scored "
+        "it, though its other columns were available as unlabelled data. The saved model was fitted on all the labels.",
+        f"Intervals are 95% intervals, from a jackknife over {BLOCKS} blocks of {'groups' if group else 'rows'}, or "
+        "Wilson's for shares and Wald's for calibration. They cover the sampling of the scored rows, and not the "
+        "variation of refitting.",
+    ]
+
+
+def _baselines(metrics: Json) -> list[str]:
+    if "baselines" not in metrics:
+        return []
+    validation = metrics["validation"]
+    sentences = [
+        "The baselines were scored on the same rows. The majority baseline gives the training labels' frequencies."
+    ]
+    if logistic := validation.get("logistic"):
+        sentences.append(
+            f"Ridge logistic regression on the standardised columns was fitted across the sites in "
+            f"{counted(logistic['sums'], 'exchange')}, with a fixed penalty."
+        )
+    else:
+        sentences.append("The table was too wide for the logistic baseline.")
+    if "joining" in metrics:
+        folds = ", in five local folds" if validation["design"] == "leave-site-out" else ""
+        sentences.append(
+            f"Each site's own model is the default rvfl on that site's rows alone{folds}, under the shared schema. "
+            "A verdict rests on paired t-tests of AUC and Brier score, with the false discovery rate held at "
+            f"{percent(FALSE_DISCOVERY_RATE, 0)} over the sites, scores and targets (Benjamini-Hochberg). A gain also "
+            "needs the joint model to beat chance."
+        )
+    return sentences

@@ -1,0 +1,150 @@
+"""The sentences that the report and the terminal draw from the metrics."""
+
+from collections import Counter
+from typing import Any
+
+from hedgerow.errors import listing
+from hedgerow.models.scores.estimates import BLOCKS
+from hedgerow.models.scores.summary import FEW_EVENTS, Json
+from hedgerow.report.figures import counted, fixed, percent
+
+MODELS = {
+    "model": "Joint model",
+    "own": "Each site's own model",
+    "logistic": "Federated logistic regression",
+    "majority": "Majority class",
+}
+SITE_EFFECT = 0.05  # of AUC
+LOW_SENSITIVITY = 0.5
+MOST_WARNED_TARGETS = 3
+
+
+def design(metrics: Json) -> str:
+    """How the scores were held out, in a few words."""
+    validation = metrics["validation"]
+    names = {
+        "none": "not validated",
+        "hold-out": "a fifth of the labels held out",
+        "folds": f"{validation.get('fits')}-fold cross-validation",
+        "leave-site-out": "each site left out in turn",
+    }
+    return names[validation["design"]] + (", by group" if validation.get("groups") else "")
+
+
+def outcome(joining: Json) -> str:
+    """`gain` if any site has one in either view, and otherwise the weightiest other verdict."""
+    found = {site[view]["verdict"] for site in joining["sites"].values() for view in ("own_rows", "all_rows")}
+    return next((each for each in ("gain", "mixed", "loss", "no detectable gain") if each in found), "not measured")
+
+
+def answer(joining: Json) -> tuple[str, str]:
+    """Whether joining was worth it for one target: a headline, and the sentences behind it."""
+    sites, result = joining["sites"].values(), outcome(joining)
+    if not sites:
+        return "Withheld.", "No site's policy lets its own scores be shown."
+    if result == "not measured":
+        return "Not measured.", "No site had enough held-out rows for a comparison."
+    if not joining["informative"]:
+        return "No detectable gain.", "The joint model cannot be told apart from guessing, so no gain is claimed."
+    winners = sum("gain" in (site["own_rows"]["verdict"], site["all_rows"]["verdict"]) for site in sites)
+    everyone = f"{winners:,} of {counted(len(sites), 'site')}"
+    headline = {"gain": f"Yes, for {everyone}.", "mixed": "Mixed."}.get(result, "No detectable gain.")
+    own, everywhere = (_tally([site[view]["verdict"] for site in sites]) for view in ("own_rows", "all_rows"))
+    return headline, f"On a site's own rows: {own}. On everyone's rows: {everywhere}."
+
+
+def unanswered(metrics: Json) -> str:
+    """Why there is no verdict."""
+    if metrics["validation"]["design"] == "none":
+        reason = "validation was switched off with --folds 0" if metrics["settings"]["target"] else "it had no target"
+        return f"Nothing was scored in this run, because {reason}."
+    if len(metrics["sites"]) == 1:
+        return "This run had one site, so there was nothing to join."
+    return "The sites' own models were not fitted, because the run had baselines=false."
+
+
+def cautions(metrics: Json) -> list[str]:
+    """What a reader should know before trusting the scores."""
+    found = []
+    for check in (_unscored, _few_events, _site_effect, _low_sensitivity, _beaten):
+        sentences = [sentence for target in metrics["scores"] if (sentence := check(metrics, target))]
+        if (others := len(sentences) - MOST_WARNED_TARGETS) > 0:
+            sentences[MOST_WARNED_TARGETS - 1] += f" The same holds for {counted(others, 'more target')}."
+        found += sentences[:MOST_WARNED_TARGETS]
+    validation = metrics.get("validation", {})
+    if (groups := validation.get("groups")) and groups < BLOCKS:
+        found.append(f"The held-out rows fall in only {counted(groups, 'group')}, so the scores are rough.")
+    if (logistic := validation.get("logistic")) and not logistic["converged"]:
+        found.append(
+            f"The logistic baseline had not converged within its {logistic['sums']} exchanges, "
+            "so logistic regression may do somewhat better than shown."
+        )
+    return found
+
+
+def setting(value: Any) -> str:
+    """A setting as it would be typed."""
+    if isinstance(value, list | tuple):
+        return ", ".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _tally(verdicts: list[str]) -> str:
+    phrases = {
+        "gain": "a gain at",
+        "mixed": "a mixed result at",
+        "no detectable gain": "no detectable gain at",
+        "loss": "a loss at",
+        "not measured": "not measured at",
+    }
+    counts = Counter(verdicts)
+    return ", ".join(f"{phrase} {counted(counts[name], 'site')}" for name, phrase in phrases.items() if counts[name])
+
+
+def _unscored(metrics: Json, target: str) -> str:
+    return "" if metrics["scores"][target]["rows"] else f"No scored row has a label for {target!r}."
+
+
+def _few_events(metrics: Json, target: str) -> str:
+    sites = {name: site["scores"][target] for name, site in metrics["site_scores"].items() if site}
+    sparse = [name for name, scores in sites.items() if scores["rows"] and scores["few_events"]]
+    if not sparse and not (metrics["scores"][target]["rows"] and metrics["scores"][target]["few_events"]):
+        return ""
+    unit = "groups" if metrics["settings"]["group"] else "rows"
+    where = f"At {listing(sparse, most=4)}" if sparse else "Over all the sites"
+    return (
+        f"{where}, a class of {target!r} has fewer than {FEW_EVENTS} scored {unit}. "
+        "AUC, balanced accuracy and calibration are unreliable there."
+    )
+
+
+def _site_effect(metrics: Json, target: str) -> str:
+    overall, within = (metrics["scores"][target][name] for name in ("auc", "auc_within_sites"))
+    if overall is None or within is None or overall - within < SITE_EFFECT:
+        return ""
+    return (
+        f"The AUC for {target!r} is {fixed(overall)} overall but {fixed(within)} within sites. "
+        "Part of the overall figure comes from telling the sites apart."
+    )
+
+
+def _low_sensitivity(metrics: Json, target: str) -> str:
+    sensitivity = metrics["scores"][target].get("sensitivity")
+    if sensitivity is None or sensitivity >= LOW_SENSITIVITY:
+        return ""
+    return (
+        f"At a threshold of {metrics['settings']['threshold'] or 0.5:g} the model finds only {percent(sensitivity, 0)} "
+        f"of the rows where {target!r} is {metrics['details'][target]['positive']!r}. A lower --threshold finds more."
+    )
+
+
+def _beaten(metrics: Json, target: str) -> str:
+    for name in ("majority", "logistic"):
+        baseline = metrics.get("baselines", {}).get(target, {}).get(name)
+        if baseline and (interval := baseline["differences"]["brier"]["interval"]) and interval[0] > 0:
+            return (
+                f"For {target!r}, the baseline \N{LEFT DOUBLE QUOTATION MARK}{MODELS[name].lower()}"
+                f"\N{RIGHT DOUBLE QUOTATION MARK} has the better Brier score: {fixed(baseline['brier'])} "
+                f"against {fixed(metrics['scores'][target]['brier'])}."
+            )
+    return ""
