@@ -44,17 +44,17 @@ class Job:
             return self._dispatch(config)
 
     def _dispatch(self, config: dict[str, Any]) -> "Outcome":
-        if self.federation is None and not self.flower:
-            from hedgerow.engines.embedded import run_job
+        if self.federation is not None:
+            from hedgerow.federation.folder import Federation
 
-            return run_job(self.files, config)
-        from hedgerow.engines import launcher
-        from hedgerow.federation.folder import Federation
+            return Federation.open(self.federation).run(config)
+        if self.flower:
+            from hedgerow.engines.launcher import simulate
 
-        if self.federation is None:
-            return launcher.simulate(self.files, config)
-        federation = Federation.open(self.federation)
-        return launcher.submit(federation.folder / "flower", [site.name for site in federation.sites()], config)
+            return simulate(self.files, config)
+        from hedgerow.engines.embedded import run_job
+
+        return run_job(self.files, config)
 
 
 class _Progress(logging.Handler):

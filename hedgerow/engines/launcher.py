@@ -1,16 +1,17 @@
 """Run the two apps through `flwr run`: on Ray under a SuperLink of our own, or on a federation."""
 
+import json
 import logging
 import shutil
+import site
+import subprocess
 import tempfile
-import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import httpx
 import psutil
 import tomli_w
 
@@ -19,12 +20,12 @@ from hedgerow.coordinator.events import Events
 from hedgerow.coordinator.progress import open_progress
 from hedgerow.engines.run_config import count_sites, scalar_config
 from hedgerow.engines.services import Service, flower_environment, free_port
-from hedgerow.errors import RunFailed
+from hedgerow.engines.superlink import SuperLink, Unreachable
+from hedgerow.errors import RunFailed, listing
 from hedgerow.methods.jobs import Outcome
 from hedgerow.models.model import import_records
 from hedgerow.settings import all_keys, resolve_run
 
-START_SECONDS = 120
 logger = logging.getLogger("hedgerow")
 
 
@@ -32,41 +33,20 @@ def simulate(files: Sequence[Path], config: Mapping[str, Any]) -> Outcome:
     """Run on Ray. No process outlives the call."""
     config = {**config, "files": [str(path.absolute()) for path in files]}
     sites = count_sites(len(files), resolve_run(config)[1])
-    with tempfile.TemporaryDirectory(prefix="hr", ignore_cleanup_errors=True) as scratch:
-        _refuse_early(config)
-        with _own_superlink(Path(scratch)) as environment:
-            options = ["--federation-config", f"num-supernodes={sites} client-resources-num-cpus=1"]
-            return _flwr_run(Path(scratch), config, environment, options)
+    _refuse_early(config)
+    with own_superlink() as link:
+        return _run(link, config, "--federation-config", f"num-supernodes={sites} client-resources-num-cpus=1")
 
 
-def submit(flower_home: Path, members: Sequence[str], config: Mapping[str, Any]) -> Outcome:
+def submit(link: SuperLink, members: Sequence[str], config: Mapping[str, Any]) -> Outcome:
     """Run on a federation whose SuperLink is on this machine."""
     config = {**config, "members": list(members)}
     _refuse_early(config)
-    with tempfile.TemporaryDirectory(prefix="hedgerow-") as scratch:
-        return _flwr_run(Path(scratch), config, flower_environment(flower_home), [])
-
-
-def _refuse_early(config: Mapping[str, Any]) -> None:
-    launch, settings = resolve_run(config)
-    open_progress(launch.folder(0, embedded=True), launch, settings)
-    import_records(settings.method)
-
-
-def _flwr_run(scratch: Path, config: Mapping[str, Any], environment: dict[str, str], options: list[str]) -> Outcome:
-    events = Events(scratch / "events.jsonl")
-    events.path.touch()
-    (scratch / "keys.toml").write_text(tomli_w.dumps(scalar_config({**config, "events": str(events.path)})), "utf-8")
-    command = ["flwr", "run", str(stage_app(scratch / "app")), "hedgerow", "--stream", "-c", "keys.toml", *options]
-    log: deque[str] = deque(maxlen=15)
-    with Service(command, scratch, environment, log.append) as client:
-        while True:
-            running = client.running
-            if outcome := events.follow(logger.info):
-                return outcome
-            if not running:
-                raise RunFailed("Flower ended before the run did. Its last words were:\n" + "\n".join(log))
-            time.sleep(0.05)
+    if absent := set(members) - link.online():
+        logger.info(f"Waiting for site {listing(sorted(absent))} to connect")
+    if out := config.get("out"):
+        link.stop_runs("out", out)  # one whose command was killed goes on, and two must not share a folder
+    return _run(link, config)
 
 
 def stage_app(folder: Path) -> Path:
@@ -79,43 +59,79 @@ def stage_app(folder: Path) -> Path:
     return folder
 
 
-@contextmanager
-def _own_superlink(scratch: Path) -> Iterator[dict[str, str]]:
-    port, home = free_port(), scratch / "flower"
-    home.mkdir()
-    link = {"address": f"127.0.0.1:{port}", "insecure": True}
-    (home / "config.toml").write_text(tomli_w.dumps({"superlink": {"default": "hedgerow", "hedgerow": link}}))
-    # Without this file in its home, Ray asks cloud metadata addresses where it is running.
-    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-    environment = flower_environment(home) | {
-        "HOME": str(scratch),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    }
-    command = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1", "--port", str(port)]
-    log: deque[str] = deque(maxlen=15)
-    with Service(command, scratch, environment, log.append) as superlink:
+def _refuse_early(config: Mapping[str, Any]) -> None:
+    launch, settings = resolve_run(config)
+    open_progress(launch.folder(0, embedded=True), launch, settings)
+    import_records(settings.method)
+
+
+def _run(link: SuperLink, config: Mapping[str, Any], *options: str) -> Outcome:
+    with tempfile.TemporaryDirectory(prefix="hedgerow-", ignore_cleanup_errors=True) as name:
+        scratch = Path(name)
+        events = Events(scratch / "events.jsonl")
+        events.path.touch()
+        keys = scratch / "keys.toml"
+        keys.write_text(tomli_w.dumps(scalar_config({**config, "events": str(events.path)})), "utf-8")
         try:
-            deadline = time.monotonic() + START_SECONDS
-            while not _is_up(port):
-                if not superlink.running or time.monotonic() > deadline:
+            return _follow(link, _flwr_run(link, stage_app(scratch / "app"), "-c", keys, *options), events)
+        except Unreachable as error:
+            raise RunFailed(f"The SuperLink was lost during the run ({error}).") from None
+        except KeyboardInterrupt:
+            with suppress(Unreachable):
+                link.stop_runs("events", str(events.path))
+            raise
+
+
+def _flwr_run(link: SuperLink, *arguments: str | Path) -> int:
+    """Submit a run, and return its id. `--stream` would not tell a dead SuperLink from a quiet one."""
+    command: list[str | Path] = ["flwr", "run", "--format", "json", *arguments]
+    done = subprocess.run(command, env=flower_environment(link.home), capture_output=True, encoding="utf-8")
+    try:
+        return int(json.loads(done.stdout)["run-id"])
+    except (ValueError, KeyError):
+        raise RunFailed(f"Flower did not start the run:\n{done.stdout}{done.stderr}".strip()) from None
+
+
+def _follow(link: SuperLink, run: int, events: Events) -> Outcome:
+    """Pass on the run's progress until it says that it has ended, or the SuperLink does."""
+    for ending in link.watch(run):
+        if outcome := events.follow(logger.info):
+            return outcome
+        if ending:
+            break
+    raise RunFailed(f"Flower ended the run ({ending}).")
+
+
+@contextmanager
+def own_superlink() -> Iterator[SuperLink]:
+    """A SuperLink that simulates, on loopback, and that leaves no process and no file behind."""
+    # Ray's sockets go in here, and their paths would be too long under many a TMPDIR.
+    with tempfile.TemporaryDirectory(prefix="hr", dir="/tmp", ignore_cleanup_errors=True) as scratch:
+        link = SuperLink(Path(scratch, "flower"), free_port())
+        link.write_connection()
+        # Without this file in its home, Ray asks cloud metadata addresses where it is running.
+        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+        environment = flower_environment(link.home) | {
+            "HOME": scratch,
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_TMPDIR": scratch,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        }
+        command = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1", "--port", str(link.port)]
+        log: deque[str] = deque(maxlen=15)
+        with Service(command, Path(scratch), environment, log.append) as service:
+            try:
+                if not link.comes_up(service):
                     raise RunFailed("The SuperLink did not start:\n" + "\n".join(log))
-                time.sleep(0.1)
-            yield environment
-        finally:
-            _end_descendants(superlink.process.pid)
-
-
-def _is_up(port: int) -> bool:
-    with suppress(httpx.HTTPError):
-        return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
-    return False
+                yield link
+            finally:
+                _end_descendants(service.process.pid)
 
 
 def _end_descendants(pid: int) -> None:
     """Ray's processes leave the SuperLink's process group."""
     with suppress(psutil.NoSuchProcess):
-        descendants = psutil.Process(pid).children(recursive=True)
-        for process in descendants:
+        for process in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):
                 process.kill()

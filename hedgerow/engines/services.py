@@ -45,6 +45,7 @@ class Service:
             start_new_session=True,
             preexec_fn=_ending_with_parent(),
         )
+        self._stopped = False
         self._reader = threading.Thread(target=_relay, args=(self.process.stdout, on_line), daemon=True)
         self._reader.start()
 
@@ -57,13 +58,20 @@ class Service:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        """Ask the process to end, then kill whatever is left of its group."""
+        if self._stopped:
+            return
+        self._stopped = True
         self.process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(GRACE_SECONDS)
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
-        self._reader.join(1)
+        self._reader.join(GRACE_SECONDS)
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from hedgerow.errors import BadInput
-from hedgerow.federation import files
 from hedgerow.federation.address import Address
+from hedgerow.storage import write_atomically
 
 AUTHORITY = "ca.crt"
 AUTHORITY_KEY = "ca.key"
@@ -45,8 +45,8 @@ def create_authority(folder: Path) -> None:
         .add_extension(_SIGNS_CERTIFICATES, critical=True)
         .sign(key, hashes.SHA256())
     )
-    files.write(folder / AUTHORITY_KEY, _private_pem(key), private=True)
-    files.write(folder / AUTHORITY, certificate.public_bytes(_PEM))
+    write_atomically(folder / AUTHORITY_KEY, _private_pem(key), private=True)
+    write_atomically(folder / AUTHORITY, certificate.public_bytes(_PEM))
 
 
 def issue_server(folder: Path, address: Address) -> None:
@@ -70,7 +70,7 @@ def issue_server(folder: Path, address: Address) -> None:
         .add_extension(signed_by, critical=False)
         .sign(signer, hashes.SHA256())
     )
-    files.write(folder / SERVER, certificate.public_bytes(_PEM) + _private_pem(key), private=True)
+    write_atomically(folder / SERVER, certificate.public_bytes(_PEM) + _private_pem(key), private=True)
 
 
 def read(path: Path) -> x509.Certificate:

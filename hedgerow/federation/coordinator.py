@@ -8,13 +8,11 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import NoReturn
 
-from hedgerow.engines import superlink
 from hedgerow.engines.services import Service, flower_environment, say, say_unless_routine
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.federation import certificates, files, proxy
 from hedgerow.federation.folder import CONFIG, Federation
 
-START_SECONDS = 180
 WARNING_DAYS = 30
 
 
@@ -32,14 +30,16 @@ def running(federation: Federation) -> Iterator[dict[str, Service]]:
     coordinator's disk through it, and a crash leaves no database to repair.
     """
     folder, nginx = federation.folder, proxy.command()
-    environment = flower_environment(folder / "flower")
+    environment = flower_environment(federation.link.home)
     with files.running_alone(folder):
         _check_certificate(federation)
         _check_ports(federation)
         federation.write_configs()
-        shutil.rmtree(folder / "flower" / "apps", ignore_errors=True)
+        shutil.rmtree(federation.link.home / "apps", ignore_errors=True)
         with Service(_superlink(federation), folder, environment, say_unless_routine) as link:
-            _enrol_when_up(federation, link)
+            if not federation.link.comes_up(link):
+                raise RunFailed("The SuperLink did not start. Its own messages are above.")
+            federation.enrol()
             with Service(nginx, folder, environment, say) as door:
                 say(f"The federation is open at {federation.address}.")
                 yield {"The SuperLink": link, "nginx": door}
@@ -71,16 +71,6 @@ def _superlink(federation: Federation) -> list[str]:
         "--enable-supernode-auth",
         "--disable-runtime-dependency-installation",
     ]
-
-
-def _enrol_when_up(federation: Federation, link: Service) -> None:
-    deadline = time.monotonic() + START_SECONDS
-    while link.running and time.monotonic() < deadline:
-        try:
-            return federation.enrol()
-        except superlink.Unreachable:
-            time.sleep(0.2)
-    raise RunFailed("The SuperLink did not start. Its own messages are above.")
 
 
 def _check_certificate(federation: Federation) -> None:

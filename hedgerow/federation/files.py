@@ -1,4 +1,4 @@
-"""Writing the folders of a federation and of a site."""
+"""The folder of a federation or of a site: private, and run by one process at a time."""
 
 import fcntl
 import os
@@ -15,19 +15,6 @@ def make_private_folder(folder: Path) -> None:
         raise BadInput(f"{folder} already exists and is not empty. Name a new folder.")
     folder.mkdir(parents=True, exist_ok=True)
     folder.chmod(0o700)
-
-
-def write(path: Path, content: bytes, *, private: bool = False) -> None:
-    """Replace a file in one step. A private file is at no moment readable by others."""
-    path.parent.mkdir(exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        with os.fdopen(os.open(draft, flags, 0o600 if private else 0o644), "wb") as file:
-            file.write(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @contextmanager

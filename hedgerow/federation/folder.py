@@ -1,19 +1,24 @@
 """The coordinator's folder. Its `sites/*.pub` files alone say who is admitted."""
 
 import tomllib
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import tomli_w
-from flwr.supercore.control import ControlHttpClient
 
-from hedgerow.engines import superlink
-from hedgerow.errors import BadInput
+from hedgerow.engines.superlink import SuperLink, Unreachable
+from hedgerow.errors import BadInput, RunFailed
 from hedgerow.federation import certificates, files, proxy, units
 from hedgerow.federation.address import Address
 from hedgerow.federation.keys import SiteKey
+from hedgerow.storage import write_atomically
+
+if TYPE_CHECKING:
+    from hedgerow.methods.jobs import Outcome
 
 CONFIG = "federation.toml"
 
@@ -63,6 +68,11 @@ class Federation:
         return self.folder / certificates.AUTHORITY
 
     @property
+    def link(self) -> SuperLink:
+        """The SuperLink, whether or not it is running."""
+        return SuperLink(self.folder / "flower", self.local_port, self.authority)
+
+    @property
     def expires(self) -> datetime:
         """When the server certificate runs out."""
         return certificates.read(self.folder / certificates.SERVER).not_valid_after_utc
@@ -73,8 +83,8 @@ class Federation:
 
     def online(self) -> set[str] | None:
         """The names of the connected sites, or None if the federation is not running."""
-        with suppress(superlink.Unreachable), self.control() as client:
-            return superlink.online(client)
+        with suppress(Unreachable):
+            return self.link.online()
         return None
 
     def admit(self, site: SiteKey) -> None:
@@ -86,14 +96,14 @@ class Federation:
                     f"{other.name!r}. Remove that site first, or create this one again "
                     "under another name."
                 )
-        with suppress(superlink.Unreachable), self.control() as client:
-            if superlink.was_removed(client, site.key):
+        with suppress(Unreachable):
+            if self.link.has_removed(site.key):
                 raise BadInput(
                     f"The key of {site.name!r} was removed while the federation was running. "
                     "Restart the federation, then admit it again."
                 )
         site.write(self.folder / "sites")
-        with suppress(superlink.Unreachable):
+        with suppress(Unreachable):
             self.enrol()
 
     def remove(self, name: str) -> None:
@@ -104,7 +114,7 @@ class Federation:
             known = ", ".join(path.stem for path in paths) or "none"
             raise BadInput(f"No site is called {name!r}. Admitted sites: {known}.")
         named[0].unlink()
-        with suppress(superlink.Unreachable):
+        with suppress(Unreachable):
             self.enrol()
 
     def renew(self, address: Address | None = None) -> "Federation":
@@ -117,23 +127,29 @@ class Federation:
 
     def enrol(self) -> None:
         """Tell the running SuperLink who is admitted."""
-        with self.control() as client:
-            superlink.enrol(client, {site.name: site.key for site in self.sites()})
-
-    def control(self) -> AbstractContextManager[ControlHttpClient]:
-        """A connection to the SuperLink."""
-        return superlink.control(f"127.0.0.1:{self.local_port}", self.authority)
+        self.link.enrol({site.name: site.key for site in self.sites()})
 
     def write_configs(self) -> None:
         """Write what follows from federation.toml: nginx's file and Flower's connection."""
         proxy.write_config(self.folder, self.address, self.local_port)
-        link = {"address": f"127.0.0.1:{self.local_port}", "root-certificates": str(self.authority)}
-        connections = {"superlink": {"default": "hedgerow", "hedgerow": link}}
-        files.write(self.folder / "flower" / "config.toml", tomli_w.dumps(connections).encode())
+        self.link.write_connection()
+
+    def run(self, config: Mapping[str, Any]) -> "Outcome":
+        """Run a job at every admitted site."""
+        from hedgerow.engines import launcher
+
+        if not (members := [site.name for site in self.sites()]):
+            raise BadInput(f"{self.folder} has no sites yet. Let them in with `hedgerow federation admit`.")
+        try:
+            return launcher.submit(self.link, members, config)
+        except Unreachable as error:
+            raise RunFailed(
+                f"The federation in {self.folder} is not running ({error}). Start it with `hedgerow federation start`."
+            ) from None
 
     def _save(self) -> None:
         config = {"address": str(self.address), "local-port": self.local_port}
-        files.write(self.folder / CONFIG, tomli_w.dumps(config).encode())
+        write_atomically(self.folder / CONFIG, tomli_w.dumps(config).encode())
 
     def _check_ports(self) -> None:
         if self.local_port == self.address.port or not 0 < self.local_port < 2**16:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from hedgerow.errors import BadInput
-from hedgerow.federation import files
+from hedgerow.storage import write_atomically
 
 LONGEST_NAME = 60
 
@@ -43,7 +44,7 @@ class SiteKey:
     def write(self, folder: Path) -> Path:
         """Write NAME.pub into the folder."""
         path = folder / f"{self.name}.pub"
-        files.write(path, b"%b %b\n" % (self._openssh(), self.name.encode()))
+        write_atomically(path, b"%b %b\n" % (self._openssh(), self.name.encode()))
         return path
 
     @property
@@ -64,8 +65,17 @@ def generate(path: Path) -> ec.EllipticCurvePublicKey:
         serialization.PrivateFormat.OpenSSH,
         serialization.NoEncryption(),
     )
-    files.write(path, content, private=True)
+    write_atomically(path, content, private=True)
     return key.public_key()
+
+
+def read_private(path: Path) -> ec.EllipticCurvePrivateKey:
+    """The key that `generate` wrote."""
+    with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+        key = serialization.load_ssh_private_key(path.read_bytes(), None)
+        if isinstance(key, ec.EllipticCurvePrivateKey):
+            return key
+    raise BadInput(f"{path} is not a site's private key. Restore it, or create the site again and have it admitted.")
 
 
 def check_name(name: str) -> str:

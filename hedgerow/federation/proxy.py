@@ -11,8 +11,9 @@ from pathlib import Path
 from string import Template
 
 from hedgerow.errors import BadInput
-from hedgerow.federation import certificates, files
+from hedgerow.federation import certificates
 from hedgerow.federation.address import Address
+from hedgerow.storage import write_atomically
 
 CONFIG = "nginx.conf"
 
@@ -75,7 +76,7 @@ def write_config(folder: Path, address: Address, local_port: int) -> None:
         authority=certificates.AUTHORITY,
     )
     (folder / "nginx").mkdir(exist_ok=True)
-    files.write(folder / CONFIG, text.encode())
+    write_atomically(folder / CONFIG, text.encode())
 
 
 def command() -> list[str]:

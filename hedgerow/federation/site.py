@@ -1,16 +1,17 @@
 """A site's folder: its key, its site.toml and its work folder."""
 
-import tomllib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import tomli_w
-from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from hedgerow.errors import BadInput
 from hedgerow.federation import certificates, files, keys, units
 from hedgerow.federation.address import Address
+from hedgerow.node.config import SiteConfig
+from hedgerow.storage import write_atomically
 
 CONFIG = "site.toml"
 IDENTITY = "site.key"
@@ -41,8 +42,8 @@ def create_site(
     }
     files.make_private_folder(folder)
     (folder / "work").mkdir()
-    files.write(folder / certificates.AUTHORITY, trusted)
-    files.write(folder / CONFIG, tomli_w.dumps(config).encode())
+    write_atomically(folder / certificates.AUTHORITY, trusted)
+    write_atomically(folder / CONFIG, tomli_w.dumps(config).encode())
     units.write_unit("site", folder.resolve())
     return keys.SiteKey(name, keys.generate(folder / IDENTITY)).write(folder)
 
@@ -60,14 +61,16 @@ class Membership:
 
     @classmethod
     def read(cls, folder: Path) -> "Membership":
-        folder = folder.resolve()
-        c = tomllib.loads((folder / CONFIG).read_text())
-        key = serialization.load_ssh_private_key((folder / c["identity"]).read_bytes(), None)
-        return cls(
-            folder / CONFIG,
-            c["name"],
-            Address.parse(c["server"]),
-            folder / c["root-certificates"],
-            folder / c["identity"],
-            key,
-        )
+        """Read site.toml, and refuse now what would otherwise fail in the middle of someone's run."""
+        path = folder.resolve() / CONFIG
+        if not path.is_file():
+            raise BadInput(f"{folder} is not a site: it has no {CONFIG}. Make one with `hedgerow site create`.")
+        config = SiteConfig.read(path)
+        if config.server is None or config.root_certificates is None:
+            raise BadInput(f"{path} needs the keys server and root-certificates, which `site create` writes.")
+        for needed in (config.data, config.evaluation_data, config.peers, config.identity, config.root_certificates):
+            if needed is not None and not os.access(needed, os.R_OK):
+                raise BadInput(f"{path} names {needed}, which is missing or which this user may not read.")
+        certificates.read(config.root_certificates)
+        server, key = Address.parse(config.server), keys.read_private(config.identity)
+        return cls(path, config.name, server, config.root_certificates, config.identity, key)

@@ -22,9 +22,11 @@ from hedgerow.engines.services import Service, flower_environment, free_port, sa
 from hedgerow.errors import BadInput
 from hedgerow.federation import files
 from hedgerow.federation.site import Membership
+from hedgerow.storage import write_atomically
 
 RETRY_SECONDS = 3
-ABANDONED_SECONDS = 30
+ABANDONED_SECONDS = 15
+_STOPPED_RUN = re.compile(r"Failed to receive message \w+:$")  # its only error without a reason, and harmless
 
 
 def serve(folder: Path) -> NoReturn:
@@ -78,9 +80,9 @@ def _run_supernode(site: Membership, home: Path) -> None:
     """Run a SuperNode, and the SuperExec that starts its ClientApps, for as long as both are sound."""
     shutil.rmtree(home / "apps", ignore_errors=True)
     # The node config goes in a file, because Flower's KEY=VALUE form cannot hold every path.
-    files.write(home / "node.toml", tomli_w.dumps({"site": str(site.config)}).encode())
+    write_atomically(home / "node.toml", tomli_w.dumps({"site": str(site.config)}).encode())
     # Without a secret, any user of this machine could take the site's messages from its loopback port.
-    files.write(home / "secret", secrets.token_bytes(32), private=True)
+    write_atomically(home / "secret", secrets.token_bytes(32), private=True)
     port, secret = free_port(), ("--superexec-auth-secret-file", "secret")
     supernode: list[str | Path] = [
         "flower-supernode",
@@ -94,10 +96,10 @@ def _run_supernode(site: Membership, home: Path) -> None:
     with Service(supernode, home, environment, log.read) as node:
         while node.running and not (log.connected or log.failed):
             time.sleep(0.1)
-        with Service(superexec, home, environment, say_unless_routine) as executor:
+        with Service(superexec, home, environment, log.read_executor) as executor:
             last_sign = time.monotonic()
             while node.running and executor.running and not log.failed:
-                if not log.owes_reply or _has_children(executor):
+                if not (log.executor_ready and log.owes_reply) or _has_children(executor):
                     last_sign = time.monotonic()
                 elif time.monotonic() - last_sign > ABANDONED_SECONDS:
                     say(f"The process that was answering for site {site.name!r} has died.")
@@ -114,17 +116,18 @@ def _has_children(service: Service) -> bool:
 
 @dataclass
 class _NodeLog:
-    """What a SuperNode's log tells of its state; it offers no other view of it."""
+    """What the logs of a SuperNode and its SuperExec tell of their state, of which Flower offers no other view."""
 
     site: Membership
     home: Path
     connected: bool = False
+    executor_ready: bool = False
     owes_reply: bool = False
     failed: bool = False
 
     def read(self, line: str) -> None:
         say_unless_routine(line)
-        if line.startswith("ERROR"):
+        if line.startswith("ERROR") and not _STOPPED_RUN.search(line):
             self.failed = True
         elif "Received successfully" in line:
             self.owes_reply = True
@@ -134,4 +137,10 @@ class _NodeLog:
             self.connected = True
             say(f"Site {self.site.name!r} is connected to {self.site.server}.")
             with suppress(OSError):  # without the file, a restart only takes longer
-                files.write(self.home / "node-id", match[1].encode())
+                write_atomically(self.home / "node-id", match[1].encode())
+
+    def read_executor(self, line: str) -> None:
+        say_unless_routine(line)
+        self.executor_ready |= "Starting Flower SuperExec" in line
+        if "ClientApp raised an exception" in line:  # Flower would go on using an app that a full disk cut short
+            shutil.rmtree(self.home / "apps", ignore_errors=True)

@@ -4,7 +4,7 @@ import getpass
 import sys
 from pathlib import Path
 
-from hedgerow.federation import files
+from hedgerow.storage import write_atomically
 
 _TEMPLATE = """\
 [Unit]
@@ -31,7 +31,7 @@ def write_unit(role: str, folder: Path) -> None:
     # The colon before the command in the template turns off the expansion of $VARIABLES.
     command = f"{_quote(sys.executable)} -P -m hedgerow {role} start {_quote(str(folder))}"
     text = _TEMPLATE.format(role=role, user=getpass.getuser().replace("%", "%%"), command=command)
-    files.write(folder / f"hedgerow-{role}.service", text.encode())
+    write_atomically(folder / f"hedgerow-{role}.service", text.encode())
 
 
 def _quote(word: str) -> str:
