@@ -23,3 +23,28 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"No test may skip here: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Run `hedgerow` in this process, in a scratch folder. Returns its status, output and errors."""
+    from hedgerow.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["hedgerow", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def wire(monkeypatch):
+    """Stand between the embedded server and its sites: `wire(tap)` has `tap(message, context, answer)` reply."""
+    from hedgerow import client_app
+
+    app = client_app.app
+    return lambda tap: monkeypatch.setattr(client_app, "app", lambda message, context: tap(message, context, app))

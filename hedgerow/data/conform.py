@@ -33,7 +33,8 @@ def numbers_of(table: Table, name: str, part: str = "") -> Floats:
     if part:
         moments = pd.DatetimeIndex(cells.dates(column, table.conventions))
         days = (moments - pd.Timestamp(0)) / pd.Timedelta(days=1)
-        values = np.asarray(days if part == "date" else getattr(moments, part), dtype=np.float64)
+        parts = (days, moments.month, moments.day_of_week, moments.hour)
+        values = np.asarray(parts[DATE_PARTS.index(part)], dtype=np.float64)
     else:
         values = cells.numbers(column, table.conventions)
     if len(strays := np.flatnonzero(np.isnan(values) & column.notna().to_numpy())):
@@ -73,8 +74,8 @@ def labels_of(schema: Schema, table: Table) -> Integers:
         labels[:, place] = codes_of(table, target.name, [value_key(spelled) for spelled in target.classes])
         if (unknown := labels[:, place] == OTHER).any():
             raise BadInput(
-                f"{unknown.sum()} labels in {target.name!r} are none of the model's classes, {listing(target.classes)}. "
-                "Map them with --recode COL:OLD=NEW.",
+                f"{unknown.sum()} labels in {target.name!r} are none of the model's classes, "
+                f"{listing(target.classes)}. Map them with --recode COL:OLD=NEW.",
                 f"They are {listing(table[target.name][unknown].unique())}.",
             )
     return labels

@@ -49,7 +49,7 @@ class Run:
 
 
 def train(sources: Sources, config: Mapping[str, Any], covariances: Mapping[str, Covariances] | None = None) -> Run:
-    """Train on files or DataFrames, each one site, or on one that `sites` deals out. `covariances` go by source name."""
+    """Train on files or DataFrames, each one site, or on one that `sites` deals out. `covariances` go by name."""
     workspace, count = _workspace(sources, config)
     workspace.covariances = covariances or {}
     outcome = _run(workspace, config, _partitions(count))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from flwr.app import Context
 
+from hedgerow import demo
 from hedgerow.data.cells import name_key
 from hedgerow.data.conform import groups_of, require_columns
 from hedgerow.data.dealing import deal, hide_labels
@@ -17,8 +18,6 @@ from hedgerow.errors import BadInput
 from hedgerow.methods.site import Site
 from hedgerow.records import Integers
 from hedgerow.settings import Launch, Settings, resolve_run
-
-DEMO_TARGET = "diagnosis"
 
 WORKSPACES: dict[str, "Workspace"] = {}
 
@@ -46,7 +45,8 @@ class Workspace:
             launch, settings = resolve_run(context.run_config)
             sources = name_files(launch.files)
             if not sources and "site" not in context.node_config:
-                sources, settings = demo_sources(), settings.model_copy(update={"target": (DEMO_TARGET,)})
+                sources = {"breast-cancer": demo.demo_table()}
+                settings = settings.model_copy(update={"target": settings.target or (demo.TARGET,)})
             WORKSPACES[key] = cls(launch, settings, sources)
         return WORKSPACES[key]
 
@@ -94,14 +94,6 @@ def name_files(files: Sequence[str | Path]) -> dict[str, Source]:
     numbered = [f"{stem}-{number}" for number, stem in enumerate(stems, start=1)]
     names = next(names for names in (stems, nested, numbered) if len(set(names)) == len(paths))
     return dict(zip(names, paths, strict=True))
-
-
-def demo_sources() -> dict[str, Source]:
-    """The Wisconsin diagnostic breast cancer table (Wolberg, Street and Mangasarian), as scikit-learn bundles it."""
-    from sklearn.datasets import load_breast_cancer
-
-    bundled = load_breast_cancer(as_frame=True)
-    return {"breast-cancer": bundled.data.assign(**{DEMO_TARGET: bundled.target_names[bundled.target]})}
 
 
 def _strata(table: Table) -> Integers:

@@ -75,15 +75,13 @@ def _classes(name: str, spellings: set[str]) -> list[str]:
         raise BadInput(f"The target {name!r} has {len(by_key)} classes, and the limit is {MOST_CLASSES}.")
     if not all(map(_NUMBER.fullmatch, by_key)):
         return [by_key[key] for key in sorted(by_key)]
-    if len(by_key) > 20 and any("." in key for key in by_key):
-        raise BadInput(f"The target {name!r} holds continuous measurements, not classes. Group its values first.")
     return [by_key[key] for key in sorted(by_key, key=float)]
 
 
 def _check_targets(names: tuple[str, ...], classes: list[list[str]], positive: str | None) -> None:
     if classes and all(len(own) == 1 for own in classes):
         raise BadInput(
-            f"The target {names[0]!r} has only one class, {classes[0][0]!r}, at all sites together. Label rows of another."
+            f"The target {names[0]!r} has only one class, {classes[0][0]!r}, at all sites. Label rows of another."
         )
     if positive is not None and not any(value_key(positive) in map(value_key, own) for own in classes if len(own) == 2):
         found = "; ".join(f"{name!r} has {listing(own)}" for name, own in zip(names, classes, strict=True))

@@ -16,6 +16,7 @@ from hedgerow.records import record
 from hedgerow.settings import Settings
 
 _FEW_CODES = 12  # a column with more distinct numbers than this holds measurements
+_MOST_SINGLE_ROW_CLASSES = 50
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|mrn)$|^id[\W_])|[a-z]I[dD]$")
 _COUNTER_NAME = re.compile(r"^(index|row|unnamed: \d+)$|(^|[\W_])(no\.?|nr\.?|number)$", re.IGNORECASE)
 
@@ -50,8 +51,7 @@ def introduce(table: Table) -> Introduction:
     require_columns(table, settings.target, "which --target names")
     require_columns(table, [settings.group] if settings.group else [], "which --group names")
     for target in settings.target:
-        if len(table.keys(target)[1]) > MOST_CLASSES:
-            raise BadInput(f"The target {target!r} has over {MOST_CLASSES} classes, the limit. Group its values first.")
+        _check_target(table, target)
     for key in table.deviation_columns:
         deviations_of(table, key)
     forced = set(map(name_key, settings.categorical))
@@ -61,6 +61,17 @@ def introduce(table: Table) -> Introduction:
     names = {key: table.spelling(key) for key in table.features}
     mentioned = tuple(key for key in _mentioned(settings) if key in table)
     return Introduction(names, kinds, mentioned, bool(table.deviation_columns))
+
+
+def _check_target(table: Table, name: str) -> None:
+    """Classes are named to the other sites, so a column of measurements or identifiers must not pass for them."""
+    codes, keys = table.keys(name)
+    if len(keys) > MOST_CLASSES:
+        raise BadInput(f"The target {name!r} has over {MOST_CLASSES} classes, the limit. Group its values first.")
+    if sum(bool(re.fullmatch(r"-?\d+\.\d+", key)) for key in keys) > _FEW_CODES:
+        raise BadInput(f"The target {name!r} holds continuous measurements, not classes. Group its values first.")
+    if len(keys) == (codes >= 0).sum() > _MOST_SINGLE_ROW_CLASSES:
+        raise BadInput(f"The target {name!r} has another value in every row, as an identifier does. Choose another.")
 
 
 def _kind(table: Table, key: str) -> str:
