@@ -20,7 +20,7 @@ class TabFedSLSettings(Settings):
     participation: float = Field(1.0, gt=0, le=1, description="The share of the sites that train in each round.")
     proximal_mu: float = Field(0.0, ge=0, le=1e6, description="Above 0, train by FedProx with this proximal weight.")
     batch_size: int | None = Field(None, ge=2, le=2048, description="The most rows in a training step.")
-    learning_rate: float | None = Field(None, gt=0, le=10, description="AdamW's learning rate.")
+    learning_rate: float | None = Field(None, gt=0, le=1e9, description="AdamW's learning rate.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to train. `auto` takes CUDA if present.")
     precision: Literal["auto", "float32", "bfloat16"] = Field(
         "auto", description="Of the training products. `auto` takes bfloat16 where the hardware has it."
@@ -31,6 +31,9 @@ class TabFedSLSettings(Settings):
     )
     subsets: int | None = Field(None, ge=1, le=16, description="How many column subsets a row is cut into.")
     overlap: float | None = Field(None, ge=0, le=1, description="The share of its neighbour that a subset also reads.")
+    in_place: bool | None = Field(
+        None, description="Give each column its own encoder weights. In the paper, all subsets share one set."
+    )
     width: int | None = Field(None, ge=1, le=1024, description="Units in each encoder layer, and so in the embedding.")
     depth: int | None = Field(None, ge=1, le=4, description="Layers in the encoder, and in the decoder.")
     projection_width: int | None = Field(None, ge=2, le=1024, description="Units in each of the two projection layers.")

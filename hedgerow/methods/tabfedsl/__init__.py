@@ -9,6 +9,7 @@ from hedgerow.methods.tabfedsl.pretraining import pretrain
 from hedgerow.methods.task import Forecast, Task
 from hedgerow.models.predictor import Predictor
 from hedgerow.models.tabfedsl import TabFedSLPredictor
+from hedgerow.models.tabfedsl.encoder import SubsetEncoder
 from hedgerow.models.tabfedsl.features import ColumnPieces, HeadFeatures
 from hedgerow.records import Booleans
 from hedgerow.settings.tabfedsl import TabFedSLSettings
@@ -16,9 +17,15 @@ from hedgerow.settings.tabfedsl import TabFedSLSettings
 
 def fit(site: Site, task: Task, settings: TabFedSLSettings, trainings: list[Booleans]) -> list[Predictor]:
     """The encoder sees no label, so all fits share it."""
+    encoder = site.shared(pretrain, site, task, settings) if settings.head != "columns" else None
+    return fit_on_encoder(site, task, settings, trainings, encoder)
+
+
+def fit_on_encoder(
+    site: Site, task: Task, settings: TabFedSLSettings, trainings: list[Booleans], encoder: SubsetEncoder | None
+) -> list[Predictor]:
     schema = task.schema
     recipe = site.cached("tabfedsl recipe", lambda: plan_encoder(schema, settings))
-    encoder = site.shared(pretrain, site, task, settings, recipe) if settings.head != "columns" else None
     if not schema.targets:
         return [TabFedSLPredictor(HeadFeatures(encoder, None), (), describe(recipe, settings, []))] * len(trainings)
     features = HeadFeatures(encoder, site.shared(_pieces, schema, settings))

@@ -108,11 +108,9 @@ class LabelledRows:
         for rows, features in self._chunks():
             for target, described in enumerate(self.task.schema.targets):
                 scored = self._usable(rows, target, problems) & (self.task.inner_folds[rows] == problems.folds[:, None])
-                labels, doubt = self.task.labels[rows, target], 2 / (described.counts.sum() + 2)
                 seen = scored.any(axis=0)
-                losses[target] += validation_losses(
-                    weights[target], features[seen], labels[seen], scored[:, seen], doubt
-                )
+                labels, doubt = self.task.labels[rows[seen], target], 2 / (described.counts.sum() + 2)
+                losses[target] += validation_losses(weights[target], features[seen], labels, scored[:, seen], doubt)
         return losses
 
     def _usable(self, rows: Integers, target: int, problems: HeadProblems) -> Booleans:
@@ -167,12 +165,10 @@ def _take_given(local: LabelledRows, plan: HeadPlan, bases: list[HeadBasis]) -> 
 def _search(local: LabelledRows, plan: HeadPlan, bases: list[HeadBasis]) -> list[HeadChoice]:
     problems = _candidates(local, plan, list(range(plan.folds)))
     starts = _zero_weights(local, problems)
-    solved = _descend(
-        local, "head search", bases, [problems] * len(starts), starts, plan.search_steps, SEARCH_TOLERANCE
-    )
+    by_target = [problems] * len(starts)
+    solved = _descend(local, "head search", bases, by_target, starts, plan.search_steps, SEARCH_TOLERANCE)
     losses = local.site.sum(
-        "head validation",
-        lambda: local.validation(problems, [_on_features(found, bases, problems) for found in solved]),
+        "head validation", lambda: local.validation(problems, [_on_features(own, bases, problems) for own in solved])
     )
     return [_choose(problems, found, own, plan.folds) for found, own in zip(solved, losses, strict=True)]
 
@@ -220,9 +216,7 @@ def _descend(
         return progress([_advance(*parts, bases) for parts in zip(state.descents, totals, problems, strict=True)])
 
     start = local.site.shared(lambda: progress([Descent.start(weights) for weights in starts]))
-    return [
-        descent.weights for descent in local.site.loop(tag, partial(local.site.shared, step), start, steps).descents
-    ]
+    return [descent.weights for descent in local.site.loop(tag, step, start, steps, shared=True).descents]
 
 
 def _advance(descent: Descent, terms: LogisticTerms, problems: HeadProblems, bases: list[HeadBasis]) -> Descent:

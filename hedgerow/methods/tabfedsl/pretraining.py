@@ -6,9 +6,10 @@ import numpy as np
 
 from hedgerow.errors import RunFailed
 from hedgerow.methods.site import Site
+from hedgerow.methods.tabfedsl.plan import plan_encoder
 from hedgerow.methods.task import Task
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder, encoder_inputs, input_order
-from hedgerow.models.tabfedsl.recipe import Recipe, Singles
+from hedgerow.models.tabfedsl.recipe import Singles
 from hedgerow.records import Integers
 from hedgerow.settings.tabfedsl import TabFedSLSettings
 
@@ -16,8 +17,9 @@ from hedgerow.settings.tabfedsl import TabFedSLSettings
 MOST_KEPT_NUMBERS = 2**27
 
 
-def pretrain(site: Site, task: Task, settings: TabFedSLSettings, recipe: Recipe) -> SubsetEncoder:
-    schema, order = task.schema, input_order(task.schema)
+def pretrain(site: Site, task: Task, settings: TabFedSLSettings) -> SubsetEncoder:
+    schema = task.schema
+    recipe, order = plan_encoder(schema, settings), input_order(schema)
 
     def inputs(batch: Integers) -> Singles:
         if schema.rows * recipe.inputs > MOST_KEPT_NUMBERS:

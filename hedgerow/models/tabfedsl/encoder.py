@@ -1,6 +1,7 @@
 """The trained encoder. It needs only NumPy."""
 
 import re
+from functools import reduce
 
 import numpy as np
 
@@ -44,6 +45,7 @@ class SubsetEncoder:
     scaling: str
     order: Integers
     subsets: Integers
+    in_place: bool
     layers: tuple[tuple[Singles, Singles], ...]
 
     @staticmethod
@@ -54,7 +56,7 @@ class SubsetEncoder:
             layer = weights[start : start + (inputs + 1) * outputs].reshape(inputs + 1, outputs)
             layers.append((layer[:-1], layer[-1]))
             start += layer.size
-        return SubsetEncoder(recipe.scaling, input_order(schema), recipe.subset_columns, tuple(layers))
+        return SubsetEncoder(recipe.scaling, input_order(schema), recipe.subset_columns, recipe.in_place, tuple(layers))
 
     @property
     def width(self) -> int:
@@ -65,14 +67,16 @@ class SubsetEncoder:
         embedding = np.empty((len(rows), self.width), np.float32)
         for place, chunk in rows.chunks():
             inputs = encoder_inputs(schema, chunk, self.scaling, self.order)
-            mean = sum(self._activations(inputs[:, run[0] : run[-1] + 1]) for run in self.subsets) / len(self.subsets)
+            mean = reduce(np.add, (self._activations(inputs, slice(run[0], run[-1] + 1)) for run in self.subsets))
+            mean /= len(self.subsets)
             # A deep encoder's last layer is linear, so it is applied once, after the mean.
             embedding[place] = mean @ self.layers[-1][0] + self.layers[-1][1] if len(self.layers) > 1 else mean
         return embedding
 
-    def _activations(self, units: Singles) -> Singles:
-        for matrix, bias in self.layers[:-1] or self.layers:
-            units = units @ matrix
+    def _activations(self, inputs: Singles, subset: slice) -> Singles:
+        units = inputs[:, subset]
+        for depth, (matrix, bias) in enumerate(self.layers[:-1] or self.layers):
+            units = units @ (matrix[subset] if self.in_place and depth == 0 else matrix)
             units += bias
             np.maximum(units, LEAK * units, out=units)
         return units

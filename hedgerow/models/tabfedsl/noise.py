@@ -13,12 +13,23 @@ def bernoulli(generator: np.random.Generator, share: float, count: int) -> NDArr
 
 
 def noisy_views(batch: Singles, recipe: Recipe, generator: np.random.Generator) -> Singles:
-    """The batch's subsets as (subsets, rows, columns), with noise drawn for masked cells only."""
-    clean = np.stack([batch[:, run[0] : run[-1] + 1] for run in recipe.subset_columns])
-    if recipe.noise == "none":
-        return clean
-    _, rows, columns = clean.shape
-    cells = clean.reshape(-1)
+    """The batch's subsets as (subsets, rows, encoder inputs). In place, each is the whole row with zeros outside it."""
+    runs = [slice(run[0], run[-1] + 1) for run in recipe.subset_columns]
+    subsets = np.array([batch[:, run] for run in runs], order="C")
+    if recipe.noise != "none":
+        _corrupt(subsets, recipe, generator)
+    if not recipe.in_place:
+        return subsets
+    views = np.zeros((len(runs), *batch.shape), np.float32)
+    for view, run, subset in zip(views, runs, subsets, strict=True):
+        view[:, run] = subset
+    return views
+
+
+def _corrupt(subsets: Singles, recipe: Recipe, generator: np.random.Generator) -> None:
+    """Noise is drawn for the masked cells only."""
+    _, rows, columns = subsets.shape
+    cells = subsets.reshape(-1)
     masked = np.flatnonzero(bernoulli(generator, recipe.noise_share, cells.size))
     if recipe.noise == "gaussian":
         cells[masked] += recipe.noise_sd * generator.standard_normal(len(masked), np.float32)
@@ -27,4 +38,3 @@ def noisy_views(batch: Singles, recipe: Recipe, generator: np.random.Generator) 
         cells[masked] = cells[masked + (donors - masked // columns % rows) * columns]
     else:
         cells[masked] = 0
-    return clean

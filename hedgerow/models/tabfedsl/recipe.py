@@ -21,6 +21,7 @@ class Recipe:
     scaling: str
     subsets: int
     overlap: float
+    in_place: bool
     width: int
     depth: int
     projection_width: int
@@ -55,7 +56,7 @@ class Recipe:
         hidden = [self.width] * self.depth
         projects = self.contrastive_loss or self.distance_loss
         sizes = {
-            "encoder": [self.subset_columns.shape[1], *hidden],
+            "encoder": [self.inputs if self.in_place else self.subset_columns.shape[1], *hidden],
             "decoder": [*hidden, self.inputs] if self.reconstruction_loss else [],
             "projection": [self.width, *[self.projection_width] * 2] if projects else [],
         }
