@@ -48,7 +48,7 @@ def first_sites_sums():
 
 
 def membership_auc(rows, masking, trials):
-    """A site's Gram matrix spans exactly its rows' features, so a row's distance from that span tells if it is there."""
+    """A site's Gram matrix spans exactly its rows' features, so a row's distance from that span gives it away."""
     members, distances = [], []
     for seed in range(trials):
         rng = np.random.default_rng(seed)

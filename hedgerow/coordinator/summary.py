@@ -20,8 +20,8 @@ def summarise(session: Session, strategies: dict[str, GossipStrategy], replies: 
     """The sites' outcome, with the run's own figures added to its metrics."""
     settings, progress, graph = session.settings, session.progress, strategies["sum"].graph
     import_records(settings.method)
-    outcome: Outcome
-    outcome, traces = unpack(replies[0]["outcome"])
+    sent: tuple[Outcome, dict[str, list[float]]] = unpack(replies[0]["outcome"])
+    outcome, traces = sent
     if progress.fedavg:
         traces = {"FedAvg loss": [entry["loss"] for entry in progress.fedavg]} | traces
     links = graph.links

@@ -104,7 +104,8 @@ def _within_fence(values: Floats, counts: Integers) -> Booleans:
     margin = min(max(1, below[-1] // 10), (below[-1] - 1) // 2)
     bulk = values[[mode, *np.searchsorted(below, [margin + 1, below[-1] - margin])]]
     reach = _FENCE * np.ptp(bulk)
-    return (values >= bulk.min() - reach) & (values <= bulk.max() + reach)
+    tame: Booleans = (values >= bulk.min() - reach) & (values <= bulk.max() + reach)
+    return tame
 
 
 def _knots(counts: Integers) -> Integers:

@@ -53,18 +53,6 @@ class ReplayedSite(Site):
         self._scope = ""
         self._calls = 0
 
-    def sum(self, tag: str, payload: Callable[[], T] | T, bound: float | None = None) -> T:
-        return cast(T, self._exchange("sum", tag, payload, bound))
-
-    def consensus(self, tag: str, payload: Callable[[], T] | T) -> T:
-        return cast(T, self._exchange("sum" if self._exact else "consensus", tag, payload))
-
-    def mix(self, tag: str, payload: Callable[[], T] | T) -> T:
-        return cast(T, self._exchange("mix", tag, payload))
-
-    def gather(self, tag: str, payload: Callable[[], T] | T) -> list[T]:
-        return cast(list[T], self._exchange("gather", tag, payload))
-
     def fedavg(
         self,
         tag: str,
@@ -113,6 +101,7 @@ class ReplayedSite(Site):
         place = self._next_place()
         entry = self.journal.find(place, tag)
         if entry is None:
+            kind = "sum" if kind == "consensus" and self._exact else kind
             self.asks.append(Ask(place, kind, tag, evaluated(payload), bound))
             raise Suspended
         answer = self.journal.read(entry)

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,9 @@ Weights = NDArray[np.float32]
 Train = Callable[[Weights, int, float], tuple[Weights, float]]
 
 
-def evaluated(payload: T | Callable[[], T]) -> T:
+def evaluated(payload: Any) -> Any:
     """A payload may be a function, so that a costly one is computed only when it is sent."""
-    return cast(T, payload() if callable(payload) else payload)
+    return payload() if callable(payload) else payload
 
 
 class Site:
@@ -39,25 +39,41 @@ class Site:
         """A network of one site, on which every exchange returns at once."""
         return Site(name)
 
-    def sum(self, tag: str, payload: Callable[[], T] | T, bound: float | None = None) -> T:
+    @overload
+    def sum(self, tag: str, payload: Callable[[], T], bound: float | None = None) -> T: ...
+    @overload
+    def sum(self, tag: str, payload: T, bound: float | None = None) -> T: ...
+    def sum(self, tag: str, payload: Any, bound: float | None = None) -> Any:
         """The exact sum over all sites, masked when masking is on.
 
         `bound`, the same at every site, promises that no entry of a site's own term is larger. It halves the cost of
         masking floats.
         """
-        return evaluated(payload)
+        return self._exchange("sum", tag, payload, bound)
 
-    def consensus(self, tag: str, payload: Callable[[], T] | T) -> T:
+    @overload
+    def consensus(self, tag: str, payload: Callable[[], T]) -> T: ...
+    @overload
+    def consensus(self, tag: str, payload: T) -> T: ...
+    def consensus(self, tag: str, payload: Any) -> Any:
         """The sum by the run's `sum` setting. Sites may get slightly different numbers: base no choice on them."""
-        return evaluated(payload)
+        return self._exchange("consensus", tag, payload)
 
-    def mix(self, tag: str, payload: Callable[[], T] | T) -> T:
+    @overload
+    def mix(self, tag: str, payload: Callable[[], T]) -> T: ...
+    @overload
+    def mix(self, tag: str, payload: T) -> T: ...
+    def mix(self, tag: str, payload: Any) -> Any:
         """The Metropolis-weighted average of this site's payload and its neighbours'."""
-        return evaluated(payload)
+        return self._exchange("mix", tag, payload)
 
-    def gather(self, tag: str, payload: Callable[[], T] | T) -> list[T]:
+    @overload
+    def gather(self, tag: str, payload: Callable[[], T]) -> list[T]: ...
+    @overload
+    def gather(self, tag: str, payload: T) -> list[T]: ...
+    def gather(self, tag: str, payload: Any) -> list[Any]:
         """Every site's small record, in the sites' order. Never masked."""
-        return [evaluated(payload)]
+        return list(self._exchange("gather", tag, payload))
 
     def fedavg(
         self,
@@ -104,3 +120,6 @@ class Site:
     def together(self, *functions: Callable[[], Any]) -> list[Any]:
         """Run functions side by side, so that their exchanges share Flower rounds."""
         return [function() for function in functions]
+
+    def _exchange(self, kind: str, tag: str, payload: Any, bound: float | None = None) -> Any:
+        return [evaluated(payload)] if kind == "gather" else evaluated(payload)

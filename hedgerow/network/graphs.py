@@ -56,7 +56,7 @@ class Graph:
 
     def unreachable(self) -> list[int]:
         """The nodes that no path joins to the largest part of the graph."""
-        _, parts = csgraph.connected_components(csr_array(self.linked), directed=False)
+        _, parts = csgraph.connected_components(self.linked, directed=False)
         return [int(node) for node in np.flatnonzero(parts != np.bincount(parts).argmax())]
 
     @cached_property
@@ -76,7 +76,7 @@ class Graph:
     def tree(self) -> tuple[list[int], list[int], int]:
         """A breadth-first spanning tree: the nodes with each subtree before its root, their parents, and its depth."""
         root = int(self.linked.sum(axis=1).argmax())
-        outwards, parents = csgraph.breadth_first_order(csr_array(self.linked), root, directed=False)
+        outwards, parents = csgraph.breadth_first_order(self.linked, root, directed=False)
         children: list[list[int]] = [[] for _ in range(self.size)]
         depths = [0] * self.size
         for node in outwards[1:].tolist():

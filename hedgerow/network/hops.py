@@ -2,14 +2,15 @@
 
 import math
 
+import numpy as np
+
 from hedgerow.network.graphs import Graph
 from hedgerow.records import Floats
 
 
 def mix(graph: Graph, values: Floats) -> Floats:
     """x_i <- sum_j w_ij x_j. The sparse weights hold an entry only for a node itself and for its links."""
-    mixed: Floats = graph.weights @ values
-    return mixed
+    return np.asarray(graph.weights @ values)
 
 
 def plain_consensus(graph: Graph, values: Floats, hops: int) -> Floats:

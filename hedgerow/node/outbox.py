@@ -33,7 +33,8 @@ def post(asks: list[Ask], journal: Journal, holding: Holding, keyring: Keyring, 
         "sum": Vector(masked_sites=turn.hello.sites if holding.masked else 0),
         **{kind: Vector(exact=False) for kind in _OWN_ANSWER},
     }
-    gathered, plan, sizes = [], None, []
+    gathered: list[object] = []
+    plan, sizes = None, []
     for ask in asks:
         name = f"{turn.stamp}-{ask.kind}" + (f"-site{turn.index}" if ask.kind in _OWN_ANSWER else "")
         entry = journal.entries[ask.place] = {"tag": ask.tag, "buffer": name, "kind": ask.kind}

@@ -12,11 +12,11 @@ class Policy(Keys):
     """The `[policy]` table of `site.toml`."""
 
     require_masking: bool = False
-    min_sites: int = Field(1, ge=1)
-    min_rows: int = Field(1, ge=1)
+    min_sites: int = Field(default=1, ge=1)
+    min_rows: int = Field(default=1, ge=1)
     methods: Texts | None = None
     columns: Texts | None = None
-    min_category_count: int = Field(1, ge=1)
+    min_category_count: int = Field(default=1, ge=1)
     show_own_figures: bool = True
     allow_leave_site_out: bool = True
 

@@ -4,7 +4,6 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from flwr.app import Array, ArrayRecord, Context, MetricRecord, RecordDict
 
 from hedgerow.data.table import Table
@@ -23,7 +22,7 @@ from hedgerow.node.keyring import Keyring
 from hedgerow.node.labels import write_labels
 from hedgerow.node.memory import Memory
 from hedgerow.protocol import Hello, Member, Request, Turn, installed_versions, weighted_update
-from hedgerow.records import pack, unpack
+from hedgerow.records import AnyArray, pack, unpack
 from hedgerow.run_folder import write_model
 
 
@@ -96,14 +95,15 @@ class Visit:
         sent = self.content.array_records["arrays"]
         weights = sent["weights"].numpy() if sent else training.start()
         weights, loss = training.train(weights, config["server-round"], config.get("proximal-mu", 0.0))
-        values, metrics = weights, MetricRecord({"num-examples": int(training.rows), "loss": float(loss)})
+        values: AnyArray = weights
+        metrics = MetricRecord({"num-examples": int(training.rows), "loss": float(loss)})
         if self.holding.masked:
             weighted_update(vector := Vector(masked_sites=len(config["sample"])), weights, training.rows, loss)
             with self.holding.naming():
                 values, metrics = self.keyring.mask(vector, self.turn, config["sample"]), MetricRecord()
         outbox.check_size(values.nbytes, self.holding)
         self.note(ledger.sent(self.turn.serial, "fedavg", ask.tag, weights, values.nbytes, self.holding.masked))
-        return RecordDict({"arrays": ArrayRecord({"weights": Array(np.asarray(values))}), "metrics": metrics})
+        return RecordDict({"arrays": ArrayRecord({"weights": Array(values)}), "metrics": metrics})
 
     def note(self, line: str) -> None:
         ledger.note(self.holding.ledger, self.hello.run, [line])

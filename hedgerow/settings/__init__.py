@@ -33,7 +33,8 @@ def keys_of(declared: type[Keys]) -> list[str]:
 
 def all_keys() -> list[str]:
     """Every key of the run config."""
-    return list(dict.fromkeys(key for cls in (Launch, *map(settings_class, METHODS)) for key in keys_of(cls)))
+    classes: list[type[Keys]] = [Launch, *map(settings_class, METHODS)]
+    return list(dict.fromkeys(key for cls in classes for key in keys_of(cls)))
 
 
 def resolve(config: Mapping[str, Any]) -> Settings:
