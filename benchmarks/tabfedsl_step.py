@@ -28,8 +28,11 @@ RECIPES = {
     "Adult, paper": defaults.ADULT,
     "BlogFeedback, paper": defaults.BLOG,
     "MNIST, paper": defaults.MNIST,
+    "Adult, default": defaults.default_recipe(105, 32_561),
+    "BlogFeedback, default": defaults.default_recipe(280, 52_397),
+    "MNIST, default": defaults.default_recipe(784, 60_000),
 }
-SECONDS_EACH = 3
+SECONDS_EACH = 2
 HEADER = "| Network | Precision | Step, ms | Products, ms | Ratio | ts3l, ms | ts3l / step |"
 
 
@@ -41,8 +44,8 @@ class Products(TorchDispatchMode):
         self.operands: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default):
-            self.operands.append((args[-2].detach(), args[-1].detach()))
+        if func.overloadpacket in (torch.ops.aten.mm, torch.ops.aten.addmm):
+            self.operands.append((args[-2], args[-1]))
         return func(*args, **(kwargs or {}))
 
     def repeat(self) -> None:
@@ -76,8 +79,9 @@ def time_step(recipe: Recipe, precision: str) -> dict[str, float]:
 
 
 def time_ts3l(python: str) -> dict[str, float]:
+    """On the paper's networks: ts3l cannot keep columns in place, so it has no equal of the default's first layer."""
     script = Path(__file__).with_name("tabfedsl_ts3l.py")
-    recipes = json.dumps({name: asdict(recipe) for name, recipe in RECIPES.items()})
+    recipes = json.dumps({name: asdict(recipe) for name, recipe in RECIPES.items() if not recipe.in_place})
     return dict(json.loads(subprocess.check_output([python, script, recipes])))
 
 

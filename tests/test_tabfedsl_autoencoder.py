@@ -9,7 +9,7 @@ from torch import nn
 from hedgerow.errors import BadInput
 from hedgerow.models.tabfedsl.autoencoder import Autoencoder, choose_hardware
 from hedgerow.models.tabfedsl.defaults import ADULT, MNIST, default_recipe, paper_recipe
-from hedgerow.models.tabfedsl.losses import contrastive_loss, distance_loss, reconstruction_loss, unit_length
+from hedgerow.models.tabfedsl.losses import projection_losses, reconstruction_loss
 from hedgerow.models.tabfedsl.noise import noisy_views
 
 SMALL = replace(
@@ -48,19 +48,23 @@ def table(rows, columns=11):
 
 
 @pytest.mark.parametrize(("subsets", "rows"), [(2, 5), (4, 3), (3, 1)])
-@pytest.mark.parametrize("loss", ["reconstruction", "distance", "contrastive", "coldest contrastive"])
+@pytest.mark.parametrize("loss", ["reconstruction", "distance", "contrastive", "coldest contrastive", "both"])
 def test_each_loss_and_its_gradient_match_a_plain_loop(loss, subsets, rows):
     generator = torch.Generator().manual_seed(0)
-    values = torch.randn(subsets, rows, 6, generator=generator, requires_grad=True)
-    clean = torch.randn(rows, 6, generator=generator)
-    fast, plain = {
-        "reconstruction": (reconstruction_loss(values, clean), looped_reconstruction(values, clean)),
-        "distance": (distance_loss(values), looped_distance(values)),
-        "contrastive": (contrastive_loss(unit_length(values), 0.1), looped_contrastive(values, 0.1)),
-        "coldest contrastive": (contrastive_loss(unit_length(values), 0.02), looped_contrastive(values.double(), 0.02)),
-    }[loss]
-    torch.testing.assert_close(fast, plain.float(), atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(*(torch.autograd.grad(total, values) for total in (fast, plain)), atol=1e-4, rtol=1e-3)
+    values, clean = torch.randn(subsets, rows, 6, generator=generator), torch.randn(rows, 6, generator=generator)
+    exact = values.double().requires_grad_()
+    (value, gradient), plain = {
+        "reconstruction": lambda: (reconstruction_loss(values, clean), looped_reconstruction(exact, clean)),
+        "distance": lambda: (projection_losses(values, None, True), looped_distance(exact)),
+        "contrastive": lambda: (projection_losses(values, 0.1, False), looped_contrastive(exact, 0.1)),
+        "coldest contrastive": lambda: (projection_losses(values, 0.02, False), looped_contrastive(exact, 0.02)),
+        "both": lambda: (
+            projection_losses(values, 0.1, True),
+            looped_contrastive(exact, 0.1) + looped_distance(nn.functional.normalize(exact, dim=2)),
+        ),
+    }[loss]()
+    torch.testing.assert_close(value.double(), plain.detach(), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(gradient.double(), torch.autograd.grad(plain, exact)[0], atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("overlap", [0, 0.25, 0.75, 1])
@@ -115,7 +119,7 @@ def test_steps_match_a_textbook_network_fed_one_subset_at_a_time(changes, mu):
     ours, parts = network(recipe, mu=mu), {}
     for part, layers in ours.parts.items():
         modules = []
-        for matrix, bias in layers:
+        for matrix, bias in ((layer.weights[:-1], layer.weights[-1]) for layer in layers):
             modules += [nn.Linear(*matrix.shape), nn.LeakyReLU()]
             modules[-2].load_state_dict({"weight": matrix.T, "bias": bias})
         parts[part] = nn.Sequential(*(modules if (part, recipe.depth) == ("encoder", 1) else modules[:-1]))
@@ -161,6 +165,22 @@ def test_bfloat16_learns_as_float32_does():
         assert own.working.dtype == getattr(torch, precision)
     assert curves[0][-1] < 0.7 * curves[0][0]
     np.testing.assert_allclose(*curves, rtol=0.03)
+
+
+def test_the_gradient_under_noise_and_dropout_matches_finite_differences():
+    recipe, batch = replace(SMALL, depth=2, dropout=0.3, in_place=True, contrastive_loss=False), table(6)
+    ours = network(recipe, (torch.device("cpu"), torch.float64))
+    views, start = noisy_views(batch, recipe, ours.generator), ours.working.clone()
+    direction = torch.randn(len(start), generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+
+    def loss(distance):
+        ours.generator = np.random.default_rng(1)
+        ours.working.copy_(start + distance * direction)
+        return float(ours.differentiate(batch, views))
+
+    slope = (loss(1e-4) - loss(-1e-4)) / 2e-4
+    loss(0)
+    assert float(ours.working_gradient @ direction) == pytest.approx(slope, rel=0.01)
 
 
 def test_dropout_keeps_the_mean():

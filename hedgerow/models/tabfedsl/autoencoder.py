@@ -1,7 +1,8 @@
 """The subset autoencoder and its training step, in PyTorch."""
 
 from collections.abc import Callable
-from itertools import islice
+from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch.nn.functional import leaky_relu_
 from torch.optim.adamw import adamw
 
 from hedgerow.errors import BadInput
-from hedgerow.models.tabfedsl.losses import contrastive_loss, distance_loss, reconstruction_loss, unit_length
+from hedgerow.models.tabfedsl.losses import projection_losses, reconstruction_loss
 from hedgerow.models.tabfedsl.noise import bernoulli, noisy_views
 from hedgerow.models.tabfedsl.recipe import LEAK, Recipe, Singles
 from hedgerow.records import Integers
@@ -33,11 +34,42 @@ def choose_hardware(device: str, precision: str) -> tuple[torch.device, torch.dt
     return torch.device("cuda" if on_cuda else "cpu"), torch.bfloat16 if halved else torch.float32
 
 
+@dataclass
+class Layer:
+    """A linear map, then LeakyReLU and dropout if it has them. Its weights and gradients are views, the bias last."""
+
+    weights: Tensor
+    gradients: Tensor
+    activated: bool
+    dropout: float
+
+    def forward(self, inputs: Tensor, generator: np.random.Generator) -> Tensor:
+        self.inputs, self.outputs = inputs, torch.addmm(self.weights[-1], inputs, self.weights[:-1])
+        if self.activated:
+            leaky_relu_(self.outputs, LEAK)
+        if self.dropout:
+            kept = bernoulli(generator, 1 - self.dropout, self.outputs.numel()).view(np.uint8)
+            self.scales = torch.from_numpy(kept).view_as(self.outputs).to(self.outputs).div_(1 - self.dropout)
+            self.outputs *= self.scales
+        return self.outputs
+
+    def backward(self, gradient: Tensor, onward: bool) -> Tensor:
+        """Write this layer's gradients from that of its outputs, and return that of its inputs if it goes `onward`."""
+        if self.dropout:
+            gradient *= self.scales
+        if self.activated:
+            gradient = torch.ops.aten.leaky_relu_backward(gradient, self.outputs, LEAK, True)
+        torch.mm(self.inputs.T, gradient, out=self.gradients[:-1])
+        torch.sum(gradient, 0, out=self.gradients[-1])
+        return torch.mm(gradient, self.weights[:-1].T) if onward else gradient
+
+
 class Autoencoder:
     """One site's copy of the network for one round, with a fresh AdamW.
 
-    The weights are one flat float32 vector, which is what FedAvg sends and what fused AdamW
-    updates in a single pass. The layers are views of a working copy in the products' precision.
+    The weights are one flat float32 vector, which is what FedAvg sends and what fused AdamW updates in a single pass.
+    The layers are views of a working copy in the products' precision. The backward pass is written out, because on a
+    narrow network autograd's copies cost more than the products do.
     """
 
     def __init__(
@@ -51,13 +83,10 @@ class Autoencoder:
         self.recipe, self.generator, self.proximal_mu = recipe, generator, proximal_mu
         self.weights = torch.tensor(weights, device=hardware[0])
         self.received = self.weights.clone() if proximal_mu else self.weights
-        self.working = self.weights.to(hardware[1])
         self.gradient, self.momentum, self.variance = self.weights.new_zeros(3, len(weights))
         self.steps = self.weights.new_zeros(())
-        self.parameters = [part.requires_grad_() for part in self._views(self.working.data)]
-        self.gradients = self._views(self.gradient)
-        layers = zip(self.parameters[::2], self.parameters[1::2], strict=True)
-        self.parts = {part: list(islice(layers, len(own))) for part, own in recipe.layers.items()}
+        self.working, self.working_gradient = self.weights.to(hardware[1]), self.gradient.to(hardware[1])
+        self.parts = self._build_layers()
 
     def train(self, inputs: Callable[[Integers], Singles], rows: int) -> float:
         """Pass over every row `local_epochs` times, and return the mean loss.
@@ -74,10 +103,8 @@ class Autoencoder:
 
     def step(self, batch: Singles) -> Tensor:
         """One AdamW step. FedProx adds mu / 2 |w - received w|^2 to the loss (Li et al., 2020)."""
-        loss = self.loss(batch, noisy_views(batch, self.recipe, self.generator))
-        gradients = torch.autograd.grad(loss, self.parameters)
-        for place, gradient in zip(self.gradients, gradients, strict=True):
-            place.copy_(gradient)
+        loss = self.differentiate(batch, noisy_views(batch, self.recipe, self.generator))
+        self.gradient.copy_(self.working_gradient)
         if self.proximal_mu:
             self.gradient.add_(self.weights - self.received, alpha=self.proximal_mu)
         # The function, because the optimiser class imports the compiler: seconds for each message.
@@ -98,45 +125,48 @@ class Autoencoder:
             maximize=False,
         )
         self.working.copy_(self.weights)
-        return loss.detach()
+        return loss
 
-    def loss(self, batch: Singles, views: Singles) -> Tensor:
-        """The sum of the losses that are switched on (eq 2), all subsets in one stacked batch."""
+    def differentiate(self, batch: Singles, views: Singles) -> Tensor:
+        """The sum of the losses that are on (eq 2), with all subsets in one stacked batch. Writes its gradient."""
         recipe, by_subset = self.recipe, views.shape[:2]
         embedding = self.forward("encoder", self._tensor(views).flatten(0, 1))
-        total = self.weights.new_zeros(())
-        if recipe.reconstruction_loss:
-            rebuilt = self.forward("decoder", embedding).unflatten(0, by_subset)
-            total = total + reconstruction_loss(rebuilt, self._tensor(batch))
-        if self.parts["projection"]:
-            projections = self.forward("projection", embedding).unflatten(0, by_subset)
-            if recipe.contrastive_loss:
-                projections = unit_length(projections)
-                total = total + contrastive_loss(projections, recipe.temperature)
-            if recipe.distance_loss:
-                total = total + distance_loss(projections)
-        return total
+        temperature = recipe.temperature if recipe.contrastive_loss else None
+        criteria = {
+            "decoder": partial(reconstruction_loss, clean=self._tensor(batch)),
+            "projection": partial(projection_losses, temperature=temperature, distance=recipe.distance_loss),
+        }
+        losses, gradients = [], []
+        for part, criterion in criteria.items():
+            if self.parts[part]:
+                loss, gradient = criterion(self.forward(part, embedding).unflatten(0, by_subset))
+                losses.append(loss)
+                gradients.append(self._backward(part, gradient.flatten(0, 1)))
+        self._backward("encoder", reduce(Tensor.add_, gradients))
+        return reduce(Tensor.add, losses)
 
     def forward(self, part: str, units: Tensor) -> Tensor:
-        """LeakyReLU between a part's layers, and after an encoder that has only one."""
-        layers = self.parts[part]
-        for index, (matrix, bias) in enumerate(layers, start=1):
-            units = torch.addmm(bias, units, matrix)
-            if index < len(layers) or (part == "encoder" and index == 1):
-                units = leaky_relu_(units, LEAK)
-                if part == "encoder" and self.recipe.dropout:
-                    units = units * self._dropout_scales(units)
+        for layer in self.parts[part]:
+            units = layer.forward(units, self.generator)
         return units
 
-    def _dropout_scales(self, units: Tensor) -> Tensor:
-        share = 1 - self.recipe.dropout
-        kept = torch.from_numpy(bernoulli(self.generator, share, units.numel()).view(np.uint8))
-        return kept.view_as(units).to(units).div_(share)
+    def _backward(self, part: str, gradient: Tensor) -> Tensor:
+        for layer in reversed(self.parts[part]):
+            gradient = layer.backward(gradient, onward=layer is not self.parts["encoder"][0])
+        return gradient
 
     def _tensor(self, array: Singles) -> Tensor:
         return torch.from_numpy(array).to(self.working)
 
-    def _views(self, flat: Tensor) -> list[Tensor]:
-        shapes = [shape for layer in self.recipe.shapes for shape in (layer, layer[1:])]
-        pieces = flat.split([int(np.prod(shape)) for shape in shapes])
-        return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+    def _build_layers(self) -> dict[str, list[Layer]]:
+        """LeakyReLU goes between a part's layers, and after an encoder that has only one. Dropout is the encoder's."""
+        parts: dict[str, list[Layer]] = {part: [] for part in self.recipe.layers}
+        start = 0
+        for part, shapes in self.recipe.layers.items():
+            for number, (inputs, outputs) in enumerate(shapes, start=1):
+                place = slice(start, start := start + (inputs + 1) * outputs)
+                weights, gradients = (flat[place].view(-1, outputs) for flat in (self.working, self.working_gradient))
+                activated = number < len(shapes) or (part, number) == ("encoder", 1)
+                dropout = self.recipe.dropout if activated and part == "encoder" else 0.0
+                parts[part].append(Layer(weights, gradients, activated, dropout))
+        return parts

@@ -9,7 +9,7 @@ from hedgerow.models.tabfedsl.recipe import Singles
 from hedgerow.records import AnyArray, Floats, Integers, record
 
 MOST_FEATURES = 1024
-MOST_PIECES = 32
+MOST_PIECES = 128
 ROWS_PER_PIECE = 200
 
 
