@@ -23,14 +23,16 @@ def calibrate(
     signal, the least slope and the whole prior win, and the model predicts the commonest class.
     """
     prior = np.log((counts[pairs.first] + 0.5) / (counts[pairs.second] + 0.5))
+    seen = pairs.contested(counts)  # a class without labels has only its prior, which is half a row
 
     def losses(scores: Floats, labels: Integers) -> tuple[Floats]:
         table = np.zeros((len(pairs.classes), len(SLOPES), len(PRIOR_WEIGHTS)))
         for target, (own, classes) in enumerate(zip(pairs.of_target, pairs.classes, strict=True)):
             rows = labels[:, target] >= 0
-            known, truth = scores[rows, own], labels[rows, target]
+            known, truth = scores[rows, own] * seen[own], labels[rows, target]
             for place, weight in enumerate(PRIOR_WEIGHTS):
-                probabilities = couple(SLOPES[:, None, None] * known + weight * prior[own], classes)
+                offsets = np.where(seen[own], weight, 1.0) * prior[own]
+                probabilities = couple(SLOPES[:, None, None] * known + offsets, classes)
                 table[target, :, place] = -np.log(probabilities[:, np.arange(len(truth)), truth]).sum(axis=1)
         return (table,)
 
@@ -39,6 +41,4 @@ def calibrate(
     table = table + 2 * np.log(SLOPES / USUAL_SLOPE)[:, None] ** 2 + (PRIOR_WEIGHTS - 0.5) ** 2
     best = np.round(table, 6).reshape(len(table), -1).argmin(axis=1)
     slope, weight = np.unravel_index(best[pairs.target], table.shape[1:])
-    # A class without labels has only its prior, which is half a row.
-    seen = (counts[pairs.first] > 0) & (counts[pairs.second] > 0)
     return np.where(seen, SLOPES[slope], 0.0), np.where(seen, PRIOR_WEIGHTS[weight], 1.0) * prior

@@ -1,6 +1,7 @@
 """The default fit: signed margins, with the penalties and the calibration chosen from left-out rows."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -27,21 +28,25 @@ def fit_default(
     penalties = site.shared(choose_penalties, site, examples, space, grams, settings)[:, pairs.target]
     start, roots = site.shared(solve_pairs, pairs, grams, penalties)
 
-    objective = Objective(examples, margin_losses, penalties, site.count)
+    contested = pairs.contested(grams[:, -1])
+    start, losses = start * contested, partial(margin_losses, contested=contested)
+    objective = Objective(examples, losses, penalties, site.count)
     if settings.solver_for(site.masked) == "newton":
         solution = newton(site, objective, start, settings.steps, settings.tolerance)
     else:
         solution = diffuse(site, objective, start, roots, settings.steps, settings.tolerance)
 
     def held_out() -> Iterator[tuple[Floats, Integers]]:
-        return ((held_out_scores(batch, solution.weights, roots), batch.labels) for batch in examples.batches())
+        for batch in examples.batches():
+            pulls = -losses(batch, solution.weights).slope
+            yield held_out_scores(batch, solution.weights, pulls, roots), batch.labels
 
     return solution, *calibrate(site, pairs, grams[:, -1], held_out)
 
 
-def held_out_scores(batch: Batch, weights: Floats, roots: Floats) -> Floats:
+def held_out_scores(batch: Batch, weights: Floats, pulls: Floats, roots: Floats) -> Floats:
     """Each row's scores had it, or its group, been left out: one Newton step from the fit, on the Gram matrices."""
-    scores, pulls = batch.features.means @ weights, -margin_losses(batch, weights).slope
+    scores = batch.features.means @ weights
     for pair, root in enumerate(roots):
         rows = np.flatnonzero(batch.signs[:, pair])
         whitened, groups = batch.features.means[rows] @ root.T, None if batch.groups is None else batch.groups[rows]

@@ -51,5 +51,5 @@ def newton(site: Site, objective: Objective, start: Floats, most_steps: int | No
         return NewtonState(trial, best, lowest, state.steps + 1, residual, bool(residual < tolerance and fell.all()))
 
     first = NewtonState(start, start, np.full(start.shape[1], np.inf))
-    last = site.loop("Newton steps", lambda state: site.shared(advance, state), first, most_steps or MOST_STEPS)
+    last = site.loop("Newton steps", advance, first, most_steps or MOST_STEPS, shared=True)
     return Solution(last.trial if last.done else last.best, last.steps, last.residual or 0.0)

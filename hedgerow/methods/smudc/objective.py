@@ -9,7 +9,7 @@ import numpy as np
 from hedgerow.methods.smudc.examples import Batch, Examples
 from hedgerow.methods.smudc.totals import add_up, gram_triangle
 from hedgerow.models.smudc.losses import signed_margin
-from hedgerow.records import Floats
+from hedgerow.records import Booleans, Floats
 
 # With these two the loss curves by about 1 wherever it is not flat, so least squares is a close model of it.
 STEEPNESS = 0.5
@@ -25,9 +25,9 @@ class RowLosses(NamedTuple):
     by_variance: Floats
 
 
-def margin_losses(batch: Batch, weights: Floats) -> RowLosses:
-    """The default's loss. A row counts only in the pairs that hold its class."""
-    counted = batch.signs != 0
+def margin_losses(batch: Batch, weights: Floats, contested: Booleans) -> RowLosses:
+    """The default's loss. A row counts in the pairs that hold its class, if they are `contested`."""
+    counted = (batch.signs != 0) & contested
     signs, scores = batch.signs[counted], batch.features.means @ weights
     variances = np.broadcast_to(batch.features.score_variances(weights), scores.shape)[counted]
     loss = signed_margin(1 - signs * scores[counted], variances + LEAST_VARIANCE, STEEPNESS)
@@ -52,7 +52,7 @@ class Objective:
         return self._penalised(weights, value, gradient)
 
     def expansion(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
-        """`gradient`, and the triangle of each pair's Hessian less its penalty. The variances' cross terms are left out."""
+        """`gradient`, and the triangle of each pair's Hessian, without its penalty or the variances' cross terms."""
 
         def terms(batch: Batch) -> tuple[Floats, Floats, Floats]:
             losses = self.losses(batch, weights)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hedgerow.data.schema import Schema
-from hedgerow.records import Floats, Integers
+from hedgerow.records import Booleans, Floats, Integers
 
 
 @cache
@@ -41,6 +41,10 @@ class Pairs:
     def of(schema: Schema) -> "Pairs":
         """The pairs of a table's targets."""
         return Pairs([len(target.classes) for target in schema.targets])
+
+    def contested(self, counts: Floats) -> Booleans:
+        """The pairs whose classes both have labelled rows. The others have nothing to learn, and no optimum."""
+        return (counts[self.first] > 0) & (counts[self.second] > 0)
 
     def encode(self, labels: Integers) -> NDArray[np.int8]:
         """Each row's sign in each pair. A target without a label is 0 in all of its pairs."""
