@@ -12,7 +12,7 @@ from hedgerow.cli.options import Engine, parse_keys
 from hedgerow.errors import BadInput, listing
 
 _PRINTED = (
-    *("scores", "model_id", "all_targets", "site_scores", "details"),
+    *("scores", "model_id", "all_targets", "site_scores", "details", "validation"),
     *("warnings", "sites", "rows_left_out", "versions", "masked", "rounds"),
 )
 _FIXED_BY_THE_MODEL = ("method", "target", "positive", "job", "model")

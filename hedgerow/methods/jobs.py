@@ -1,6 +1,7 @@
 """What a site does from start to end, for `train`, `check` and `evaluate`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from hedgerow.data.conform import groups_of, labels_of, rows_of
@@ -50,6 +51,9 @@ def check(site: Site, table: Table, introductions: Introductions) -> Outcome:
 
 
 def evaluate(site: Site, table: Table, model: Model) -> Outcome:
+    if table.settings.group is not None and table.settings.group not in table:
+        # New rows need not carry the group column. The scores then warn that rows were taken as independent.
+        table = replace(table, settings=table.settings.model_copy(update={"group": None}))
     task = site.cached("task", lambda: task_of(model.schema, table))
     metrics = scoring.score_model(site, task, model.predictor, table.settings)
     return Outcome(model.schema, metrics | {"model_id": model.model_id})

@@ -48,6 +48,9 @@ class ScoreSheet:
     def group_size(self) -> float:
         return self.rows / self.groups if self.rows else 1.0
 
+    def extent(self, settings: Settings) -> Json:
+        return {"rows": self.rows, "groups": None if settings.group is None else self.groups}
+
     def auc_within_sites(self, place: int) -> Estimate:
         return ranking.auc_within_sites(self.within_site[place], self.tallies[place].blocks, self.group_size)
 
@@ -104,7 +107,7 @@ def score_model(site: Site, task: Task, predictor: Predictor, settings: Settings
         if not total.rows:
             names = listing(target.name for target in task.schema.targets)
             raise BadInput(f"No row has a label in {names}, so there is nothing to score. `predict` needs no labels.")
-        return metrics
+        return metrics | {"validation": {"design": "saved model", **total.extent(settings)}}
 
     return site.shared(scores)
 

@@ -71,9 +71,14 @@ def cautions(metrics: Json) -> list[str]:
         if (others := len(sentences) - MOST_WARNED_TARGETS) > 0:
             sentences[MOST_WARNED_TARGETS - 1] += f" The same holds for {counted(others, 'more target')}."
         found += sentences[:MOST_WARNED_TARGETS]
-    validation = metrics.get("validation", {})
-    if (groups := validation.get("groups")) and groups < BLOCKS:
-        found.append(f"The held-out rows fall in only {counted(groups, 'group')}, so the scores are rough.")
+    validation = metrics["validation"]
+    if (groups := validation.get("groups")) and groups == validation["rows"]:
+        found.append(
+            f"No two scored rows share a value of the group column {metrics['settings']['group']!r}, or the files lack "
+            "it, so the intervals take the rows as independent."
+        )
+    elif groups and groups < BLOCKS:
+        found.append(f"The scored rows fall in only {counted(groups, 'group')}, so the scores are rough.")
     if (logistic := validation.get("logistic")) and not logistic["converged"]:
         found.append(
             f"The logistic baseline had not converged within its {logistic['sums']} exchanges, "

@@ -105,11 +105,6 @@ class _Trial:
         return [np.flatnonzero(counts).tolist() for counts in self.baselines.own.counts]
 
     def _describe(self, total: ScoreSheet) -> Json:
-        described = {
-            "design": self.design.name,
-            "fits": self.design.fits,
-            "rows": total.rows,
-            "groups": None if self.task.groups is None else total.groups,
-        }
+        described = {"design": self.design.name, "fits": self.design.fits, **total.extent(self.settings)}
         logistic = self.baselines and self.baselines.logistic
         return described | ({"logistic": {"sums": logistic.sums, "converged": logistic.settled}} if logistic else {})

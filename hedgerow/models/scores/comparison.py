@@ -1,6 +1,7 @@
 """Paired differences between models, and the verdict on whether joining was worth it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +20,11 @@ FEWEST_WITHIN_SITES = 20
 def compare(joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> Json:
     """A baseline's scores, and the joint model's minus them on the same rows."""
     differences = {name: joint[name] - baseline[name] for name in ("accuracy", "auc", "brier")}
+    # Models that seldom disagree would get too narrow an interval, so the variance is at least one disagreement's.
+    accuracy = differences["accuracy"]
+    differences["accuracy"] = replace(
+        accuracy, unseen_variance=max(max(accuracy.units, 1) ** -2 - accuracy.variance, 0)
+    )
     return {
         **{name: plain(estimate.value) for name, estimate in baseline.items()},
         "differences": {name: describe_difference(difference) for name, difference in differences.items()},

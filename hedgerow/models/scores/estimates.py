@@ -6,6 +6,7 @@ Two scores of the same rows share their blocks, so their difference is paired fo
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -134,3 +135,16 @@ def count_interval(estimate: Estimate, group_size: float) -> Interval | None:
     if group_size == 1 and estimate.units > 0:
         return wilson(estimate.value, estimate.units)
     return share_interval(estimate)
+
+
+def mean_interval(shares: Sequence[tuple[float, Interval | None]]) -> Interval | None:
+    """For the mean of separate shares: their distances to each end of their intervals add in squares.
+
+    Unlike the jackknife, this stays wide when a rare class happens to be all right or all wrong.
+    """
+    if not shares:
+        return None
+    values = np.array([value for value, _ in shares])
+    ends = np.array([interval or (0.0, 1.0) for _, interval in shares])
+    below, above = np.linalg.norm(ends - values[:, None], axis=0) / len(values)
+    return max(float(values.mean() - below), 0.0), min(float(values.mean() + above), 1.0)

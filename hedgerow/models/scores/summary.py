@@ -15,6 +15,7 @@ from hedgerow.models.scores.estimates import (
     leave_out,
     loss_interval,
     macro_average,
+    mean_interval,
     ratio,
     share_interval,
 )
@@ -55,11 +56,14 @@ def headline(tally: Tally, group_size: float) -> dict[str, Estimate]:
     }
 
 
-def bracket(estimates: dict[str, Estimate], group_size: float) -> Scored:
+def bracket(estimates: dict[str, Estimate], tally: Tally, group_size: float) -> Scored:
     """Each headline score with the kind of interval that suits it."""
+    recalls = [
+        _share(*counts, group_size) for counts in zip(tally.correct.T, tally.rows.T, strict=True) if counts[1].any()
+    ]
     intervals = {
         "accuracy": count_interval(estimates["accuracy"], group_size),
-        "balanced_accuracy": share_interval(estimates["balanced_accuracy"]),
+        "balanced_accuracy": mean_interval(recalls),
         "auc": share_interval(estimates["auc"]),
         "brier": loss_interval(estimates["brier"]),
         "log_loss": loss_interval(estimates["log_loss"]),
@@ -73,7 +77,7 @@ def target_scores(
     rows = tally.rows.sum(axis=0)
     binary, present = len(rows) == 2, rows[rows > 0]
     scored = {
-        **bracket(estimates, group_size),
+        **bracket(estimates, tally, group_size),
         "hamming_loss": _share((tally.rows - tally.correct).sum(1), tally.rows.sum(1), group_size),
         **(_decisions(tally, target.positive, group_size) if binary else {}),
         "calibration_slope": calibration_line.slope(tally, target, group_size),
