@@ -1,0 +1,49 @@
+"""The settings of D-sdRVFL."""
+
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from hedgerow.settings.common import Settings
+
+
+class RVFLSettings(Settings):
+    """The default searches for its features and solves from summed Gram matrices; the paper runs ADMM over DAC."""
+
+    paper: ClassVar[dict[str, Any]] = {
+        "inputs": "min-max",
+        "layers": 3,
+        "features": 0,
+        "solver": "admm",
+        "sum": "dac",
+        "penalty": 0.01,
+    }
+
+    inputs: Literal["ranked", "min-max"] = Field(
+        "ranked", description="How numbers are scaled: halfway between their z-score and their rank, or from 0 to 1."
+    )
+    layers: int = Field(1, ge=0, le=16, description="Stacked sparse autoencoders.")
+    width: int = Field(32, ge=1, le=512, description="Units in each autoencoder.")
+    connections: Literal["direct", "dense"] = Field(
+        "direct", description="Whether a layer, and the classifier, read the last layer or all earlier ones."
+    )
+    sparsity: float = Field(1e-3, gt=0, le=10, description="The L1 penalty on an autoencoder's decoder, per row.")
+    features: int | None = Field(
+        None, ge=0, le=4096, description="Random units and rules for the classifier. Unset: more with more labels."
+    )
+    penalty: float | None = Field(
+        None, ge=1e-6, le=1e9, description="The classifier's ridge penalty. Unset: chosen from the data."
+    )
+    solver: Literal["exact", "admm"] = Field(
+        "exact", description="Solve from Gram matrices summed once, or by ADMM, which exchanges only weights."
+    )
+    admm_steps: int = Field(100, ge=1, le=10**6, description="The most steps that one ADMM solve may take.")
+    admm_tolerance: float = Field(1e-3, gt=0, lt=1, description="The relative residual at which ADMM stops.")
+
+    @model_validator(mode="after")
+    def _check_solver(self) -> Self:
+        if self.solver == "exact" and self.sum != "tree":
+            raise ValueError(f"solver=exact needs exact sums, and sum={self.sum} is not. Set sum=tree or solver=admm")
+        if self.connections == "dense" and self.layers * self.width > 1024:
+            raise ValueError("connections=dense allows 1024 autoencoder units in all. Lower layers or width")
+        return self
