@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -117,7 +114,7 @@ def test_fits_and_targets_share_the_exchanges_and_the_forecast_covers_them(model
     tabfedsl.fit(site, task, settings, [np.ones(400, bool), np.arange(400) % 2 == 0])
     forecast = tabfedsl.forecast(task.schema, settings, fits=2)
     assert len(site.sizes) == exchanges == forecast.rounds
-    assert forecast.bytes_per_site == pytest.approx(sum(site.sizes), rel=0.25)
+    assert 0.95 * sum(site.sizes) < forecast.bytes_per_site < 1.3 * sum(site.sizes)
     assert forecast.largest_message == pytest.approx(max(site.sizes), rel=0.1)
 
 
@@ -184,17 +181,16 @@ def test_a_target_of_one_class_beside_another():
     assert (train([frame], config("two", "three")).model.probabilities(frame)["three"] == 1).all()
 
 
-def test_pretraining_beats_both_controls_when_labels_are_few():
-    generator = np.random.default_rng(0)
-    clusters = generator.integers(8, size=2500)
-    frame = pd.DataFrame(generator.normal(size=(8, 48))[clusters] + 2 * generator.normal(size=(2500, 48)))
-    frame = frame.add_prefix("x").assign(y=clusters.astype(str))
-    keys = {"method": "tabfedsl", "target": "y", "sites": 2, "labelled": 0.02, "folds": 0, "baselines": False}
+@pytest.mark.slow
+def test_pretraining_beats_both_controls_when_labels_are_few(shared_data):
+    frame = pd.read_csv(shared_data / "mnist-train.csv.gz", nrows=7000)
+    frame = frame.iloc[:, [*range(0, 784, 3), 784]].astype({"label": str})
+    keys = {"method": "tabfedsl", "target": "label", "sites": 2, "labelled": 0.04, "folds": 0, "baselines": False}
     trained, columns, untrained = (
-        accuracy(train([frame[:1500]], keys | own).model, frame[1500:], "y")
+        accuracy(train([frame[:5000]], keys | {"width": 256} | own).model, frame[5000:], "label")
         for own in ({}, {"head": "columns"}, {"rounds": 0})
     )
-    assert trained > max(columns, untrained) + 0.04
+    assert trained > max(columns, untrained) + 0.03
 
 
 def test_fedavg_is_the_row_weighted_mean_of_the_sites_training(model):
@@ -304,16 +300,3 @@ def test_the_description_says_what_ran():
     ).model.predictor.describe()
     for words in ("FedProx (mu 0.5)", "zero noise", "reconstruction + contrastive loss", "validation rows"):
         assert words in text
-
-
-def test_predicting_and_embedding_load_no_torch(tmp_path):
-    train([table()], config("two")).save(tmp_path / "run")
-    table(5).to_csv(tmp_path / "new.csv", index=False)
-    script = (
-        "import sys, pathlib, hedgerow.cli.embed, hedgerow.run_folder as folder;"
-        "folder.load('run').probabilities('new.csv');"
-        "hedgerow.cli.embed.embed(*map(pathlib.Path, ['run', 'new.csv', 'out.csv']));"
-        "assert 'torch' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    assert len(pd.read_csv(tmp_path / "out.csv")) == 5

@@ -11,6 +11,7 @@ from hedgerow.models.predictor import Predictor
 from hedgerow.models.tabfedsl import TabFedSLPredictor
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder
 from hedgerow.models.tabfedsl.features import ColumnPieces, HeadFeatures
+from hedgerow.models.tabfedsl.logistic import SHARPENINGS
 from hedgerow.records import Booleans
 from hedgerow.settings.tabfedsl import TabFedSLSettings
 
@@ -49,7 +50,8 @@ def forecast(schema: Schema, settings: TabFedSLSettings, fits: int) -> Forecast:
         final = 8 * fits * head_size(schema, width + 2)
         search = final * len(plan.penalties) * len(plan.shares) * plan.folds
         messages += [4 * width * (width + 1), *[final] * plan.final_steps]
-        messages += [search] * (plan.search_steps + bool(plan.folds))
+        validation = search // head_size(schema, width + 2) * len(schema.targets) * len(SHARPENINGS)
+        messages += [*[search] * plan.search_steps, validation] if plan.folds else []
     return Forecast(len(messages), sum(messages), max(messages, default=0))
 
 

@@ -13,6 +13,7 @@ from hedgerow.settings.tabfedsl import MOST_HEAD_EXCHANGES, TabFedSLSettings
 
 MOST_INPUTS = 20_000
 MOST_STACKED_ROWS = 8192
+FEWEST_PACKED_INPUTS = 4
 
 PENALTIES = (3.0, 0.6, 0.12, 0.024, 0.005, 0.001)
 EMBEDDING_SHARES = {"both": (0.1, 0.9), "embedding": (1.0,), "columns": (0.0,)}
@@ -32,6 +33,9 @@ def plan_encoder(schema: Schema, settings: TabFedSLSettings) -> Recipe:
         )
     recipe = paper_recipe(inputs) if settings.preset == "paper" else default_recipe(inputs, schema.rows)
     recipe = replace(recipe, subsets=settings.subsets or min(recipe.subsets, inputs))
+    if inputs < FEWEST_PACKED_INPUTS * recipe.subsets:
+        # Under shared weights, the mean over very short subsets loses which column held which value.
+        recipe = replace(recipe, in_place=True)
     if recipe.subsets == 1:
         recipe = replace(recipe, contrastive_loss=False, distance_loss=False)
     keys = settings.model_dump(include={field.name for field in fields(recipe)}, exclude_none=True)
