@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
@@ -63,7 +64,7 @@ class Table:
         keys, places = np.unique(np.array([value_key(level) for level in text.categories], object), return_inverse=True)
         return np.append(places, -1)[text.codes], keys.tolist()
 
-    @property
+    @cached_property
     def deviation_columns(self) -> dict[str, str]:
         """The key of the deviation column of each column that has one."""
         if not (suffix := self.settings.sd_suffix):

@@ -39,16 +39,37 @@ class Training:
     plan: dict[str, float]
 
 
+class Commons:
+    """The results that the sites in one process have in common, for as long as any of them reads them."""
+
+    def __init__(self) -> None:
+        self.stamp = ""
+        self.computed: dict[str, bytes] = {}
+        self._values: dict[str, Any] = {}
+        self._earlier: dict[str, Any] = {}
+
+    def begin(self, stamp: str) -> "Commons":
+        """Move on to the message with this stamp."""
+        if stamp != self.stamp:
+            self.stamp, self.computed, self._earlier, self._values = stamp, {}, self._values, {}
+        return self
+
+    def value(self, name: str, buffer: bytes) -> Any:
+        """Unpack once, since every replay at every site reads the schema again."""
+        if name not in self._values:
+            self._values[name] = self._earlier.pop(name) if name in self._earlier else unpack(buffer)
+        return self._values[name]
+
+
 class ReplayedSite(Site):
     """One pass over the function, for one message. Each call has a place, such as `2/0.1/0`, in the tree of calls."""
 
-    def __init__(self, site: Site, journal: Journal, stamp: str, pool: dict[str, bytes], exact: bool) -> None:
+    def __init__(self, site: Site, journal: Journal, commons: Commons, exact: bool) -> None:
         super().__init__(site.name, site.index, site.count, site.masked, site.shown)
         self.memo = site.memo
         self.journal = journal
         self.asks: list[Ask] = []
-        self._stamp = stamp
-        self._pool = pool
+        self._commons = commons
         self._exact = exact
         self._scope = ""
         self._calls = 0
@@ -78,11 +99,11 @@ class ReplayedSite(Site):
     def loop(self, tag: str, step: Callable[[T], T], state: T, max_steps: int, shared: bool = False) -> T:
         place, steps = self._next_place(), 0
         if entry := self.journal.find(place, tag):
-            steps, state = self.journal.read(entry)
+            steps, state = self._read(entry, shared)
         while steps < max_steps and not getattr(state, "done", False):
             name, buffer = self._compute(f"{place}/{steps}", partial(_advance, step, steps, state), shared)
             entry = self.journal.collapse(place, tag, name, buffer)
-            steps, state = self.journal.read(entry)
+            steps, state = self._read(entry, shared)
             residual = getattr(state, "residual", None)
             if residual is not None and len(trace := self.journal.traces.setdefault(tag, [])) == steps - 1:
                 trace.append(float(residual))  # of loops that share a tag, the first is traced
@@ -114,17 +135,21 @@ class ReplayedSite(Site):
         entry = self.journal.find(place, tag)
         if entry is None:
             entry = self.journal.collapse(place, tag, *self._compute(place, partial(function, *arguments), shared))
-        return cast(T, self.journal.read(entry))
+        return cast(T, self._read(entry, shared))
+
+    def _read(self, entry: dict[str, Any], shared: bool) -> Any:
+        name = entry["buffer"]
+        return self._commons.value(name, self.journal.buffers[name]) if shared else self.journal.read(entry)
 
     def _compute(self, place: str, function: Callable[[], Any], shared: bool) -> tuple[str, bytes]:
         """A buffer with the function's result, and a name for it that no other content has."""
-        name = f"{self._stamp}-{'all' if shared else self.index}-{place.replace('/', '_')}"
-        if name in self._pool:
-            return name, self._pool[name]
+        name = f"{self._commons.stamp}-{'all' if shared else self.index}-{place.replace('/', '_')}"
+        if name in self._commons.computed:
+            return name, self._commons.computed[name]
         with self._within(place):
             buffer = pack(function())
         if shared:
-            self._pool[name] = buffer
+            self._commons.computed[name] = buffer
         return name, buffer
 
     def _next_place(self) -> str:

@@ -115,9 +115,7 @@ class Visit:
         shown = turn.shown and holding.policy.show_own_figures
         plain = Site(holding.name, turn.index, self.hello.sites, holding.masked, shown)
         plain.memo = workspace.memos[turn.index]
-        site = ReplayedSite(
-            plain, journal, turn.stamp, workspace.pool(turn.stamp), exact=holding.settings.sum == "tree"
-        )
+        site = ReplayedSite(plain, journal, workspace.commons.begin(turn.stamp), exact=holding.settings.sum == "tree")
         with suppress(Suspended):
             return [], self._job(site)
         return site.asks, None

@@ -15,6 +15,7 @@ from hedgerow.data.conform import groups_of, require_columns
 from hedgerow.data.dealing import deal, hide_labels
 from hedgerow.data.table import Covariances, Source, Table, load_table
 from hedgerow.errors import BadInput
+from hedgerow.methods.replay import Commons
 from hedgerow.methods.site import Site
 from hedgerow.records import Integers
 from hedgerow.settings import Launch, Settings, resolve_run
@@ -33,10 +34,10 @@ class Workspace:
     function: Callable[[Site], Any] | None = None  # runs in place of a job
     results: dict[int, Any] = field(default_factory=dict)
     memos: dict[int, dict[Hashable, Any]] = field(default_factory=lambda: defaultdict(dict))
+    commons: Commons = field(default_factory=Commons)
     last_error: Exception | None = None
     _tables: dict[int, Table] = field(default_factory=dict)
     _fingerprint: tuple[object, str] = (None, "")
-    _pool: tuple[str, dict[str, bytes]] = ("", {})
 
     @classmethod
     def of(cls, context: Context) -> "Workspace":
@@ -49,12 +50,6 @@ class Workspace:
                 settings = settings.model_copy(update={"target": settings.target or (demo.TARGET,)})
             WORKSPACES[key] = cls(launch, settings, sources)
         return WORKSPACES[key]
-
-    def pool(self, stamp: str) -> dict[str, bytes]:
-        """The results that the sites have in common within one message."""
-        if self._pool[0] != stamp:
-            self._pool = stamp, {}
-        return self._pool[1]
 
     def site_name(self, position: int, count: int) -> str:
         return list(self.sources)[position] if len(self.sources) == count else f"site-{position + 1}"

@@ -56,7 +56,9 @@ def introduce(table: Table) -> Introduction:
         deviations_of(table, key)
     forced = set(map(name_key, settings.categorical))
     kinds = {key: "text" if key in forced else _kind(table, key) for key in table.features}
-    if worded := [table.deviation_columns[key] for key in table.deviation_columns if kinds.get(key) == "text"]:
+    if worded := [
+        table.deviation_columns[key] for key in table.deviation_columns if kinds.get(key) in ("text", "dates")
+    ]:
         raise BadInput(f"The column {listing(worded)} gives standard deviations for a column that is not numeric.")
     names = {key: table.spelling(key) for key in table.features}
     mentioned = tuple(key for key in _mentioned(settings) if key in table)
