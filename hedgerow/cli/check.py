@@ -63,9 +63,9 @@ def _columns(schema: "Schema") -> Iterator[Line]:
 
     for column in schema.numeric:
         missing = _share(column.missing, schema.rows)
-        low, high = column.knots[[0, -1]]
+        low, high = column.low, column.high
         if not column.part:
-            yield column.name, "number", missing, f"{_rounded(low)} to {_rounded(high)}"
+            yield column.name, "number", missing, f"about {_rounded(low)} to {_rounded(high)}"
         elif column.name == column.column:
             first, last = (np.datetime64(round(days), "D") for days in (low, high))
             yield column.name, "date", missing, f"about {first} to {last}"

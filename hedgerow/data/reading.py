@@ -87,7 +87,7 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        raise BadInput(f"{path}: {error.public}", str(error).removeprefix(error.public).strip()) from error
+        raise BadInput(f"{path}: {error.public}", error.private) from error
     except UnicodeDecodeError as error:
         raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8') or as .xlsx.") from error
     except FileNotFoundError as error:

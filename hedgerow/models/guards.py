@@ -17,7 +17,7 @@ _MOST_NAMED = 5
 _WARNINGS = {
     "unseen category": "a category that the model does not know, which counts as none of those it does",
     "out of range": "a value far outside the range seen in training",
-    "missing": "a missing cell where training had few or none",
+    "missing": "a missing cell in a column that was missing far less often in training",
 }
 
 
@@ -68,9 +68,9 @@ def _far_out(column: Numeric, values: Floats) -> Booleans:
 
 
 def _unexpected(missing: Booleans, usual: float) -> Booleans:
-    """The missing cells, if training had none or their share has jumped by more than chance allows."""
+    """The missing cells, if training had none or their share has at least doubled, and by more than chance allows."""
     count = max(len(missing), 1)
-    allowed = max(_JUMP, _STANDARD_ERRORS * np.sqrt(usual * (1 - usual) / count))
+    allowed = max(_JUMP, usual, _STANDARD_ERRORS * np.sqrt(usual * (1 - usual) / count))
     return missing & (usual == 0 or missing.sum() / count - usual > allowed)
 
 

@@ -97,7 +97,7 @@ def _lacks(own: Integers, rest: Integers) -> bool:
 def _of_numbers(column: Numeric, values: Floats, own: Integers, rest: Integers) -> dict[str, str]:
     if (only := np.nanmin(values)) == np.nanmax(values):
         usual = rest[own > 0].sum() > 0.8 * rest.sum()
-        return {"constant": spell(only)} if _lacks(own, rest) and not usual else {}
+        return {"constant": f"always {spell(only)}"} if _lacks(own, rest) and not usual else {}
     # Zero is zero in any unit, and many columns hold little else.
     own, rest = (np.where(column.knots == 0, 0, counts) for counts in (own, rest))
     if min(own.sum(), rest.sum()) < _LEAST_ROWS:
@@ -116,13 +116,15 @@ def _rough(value: float) -> str:
 
 def _of_categories(levels: AnyArray, own: Integers, rest: Integers) -> dict[str, str]:
     if 4 * own[rest == 0].sum() >= own.sum() and _lacks(rest, own):
-        return {"own categories": listing(levels[(own > 0) & (rest == 0)], most=4)}
+        return {"own categories": f"{listing(levels[(own > 0) & (rest == 0)], most=4)} nowhere else"}
     if np.count_nonzero(own) == 1 and _lacks(own, rest) and rest[own > 0].sum() <= 0.8 * rest.sum():
-        return {"constant": listing(levels[own > 0])}
+        return {"constant": f"always {listing(levels[own > 0])}"}
     return {}
 
 
 def _of_classes(classes: AnyArray, own: Integers, rest: Integers) -> dict[str, str]:
     if _lacks(own, rest):
-        return {"lacks classes": f"{listing(classes[own > 0])}, never {listing(classes[(own == 0) & (rest > 0)])}"}
-    return {"own classes": listing(classes[(own > 0) & (rest == 0)])} if _lacks(rest, own) else {}
+        return {"lacks classes": f"only {listing(classes[own > 0])}; never {listing(classes[(own == 0) & (rest > 0)])}"}
+    if _lacks(rest, own):
+        return {"own classes": f"{listing(classes[(own > 0) & (rest == 0)])} nowhere else"}
+    return {}

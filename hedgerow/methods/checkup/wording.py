@@ -1,5 +1,6 @@
 """The findings as sentences, each with what to do about it."""
 
+import shlex
 from collections.abc import Sequence
 
 from hedgerow.data.schema import Schema
@@ -8,16 +9,15 @@ from hedgerow.methods.checkup.oddities import KINDS, SiteSummary, compared_colum
 from hedgerow.records import Integers
 from hedgerow.settings import Settings
 
-_RECODE = "If the sites code it differently, bring them together with --recode {column}:OLD=NEW."
+_RECODE = "If so, bring the sites together with --recode {recode}."
 _UNITS = "If the units differ, convert them at the site."
 _SENTENCES = {
-    "lacks classes": "The target {column!r} has only some of its classes at {sites}. " + _RECODE,
-    "own classes": "The target {column!r} has classes found only at {sites}. " + _RECODE,
+    "lacks classes": "The target {column!r} may be coded differently at {sites}. " + _RECODE,
+    "own classes": "The target {column!r} may be coded differently at {sites}. " + _RECODE,
     "higher": "The column {column!r} is far higher at {sites} than elsewhere. " + _UNITS,
     "lower": "The column {column!r} is far lower at {sites} than elsewhere. " + _UNITS,
-    "constant": "The column {column!r} always has the same value at {sites}. If that value stands for "
-    "'not measured', add --missing {column}=VALUE.",
-    "own categories": "The column {column!r} has categories found only at {sites}. " + _RECODE,
+    "constant": "The column {column!r} is constant at {sites}. If that means 'not measured', add --missing {missing}.",
+    "own categories": "The column {column!r} may be coded differently at {sites}. " + _RECODE,
     "missing": "The column {column!r} is mostly missing at {sites}.",
 }
 _MOST_OF_A_KIND = 6
@@ -34,10 +34,17 @@ def site_warnings(schema: Schema, flagged: Integers, shown: Sequence[SiteSummary
         widest = sorted(columns, key=lambda name: -columns[name])
         for column in widest[:_MOST_OF_A_KIND]:
             details = {site.name: found[column] for site in shown if column in (found := site.oddities.get(kind, {}))}
-            warnings.append(_SENTENCES[kind].format(column=column, sites=_sites(details, columns[column])))
+            value = next(iter(details.values()), "always VALUE").removeprefix("always ").strip("'")
+            rules = {"recode": _argument(f"{column}:OLD=NEW"), "missing": _argument(f"{column}={value}")}
+            warnings.append(_SENTENCES[kind].format(column=column, sites=_sites(details, columns[column]), **rules))
         if others := widest[_MOST_OF_A_KIND:]:
             warnings[-1] += f" The same holds at some sites for {listing(others)}."
     return warnings
+
+
+def _argument(text: str) -> str:
+    """Text that is safe to print, and to paste into a shell."""
+    return shlex.quote("".join(character if character.isprintable() else "?" for character in text))
 
 
 def _sites(details: dict[str, str], count: int) -> str:
@@ -58,7 +65,7 @@ def schema_warnings(schema: Schema, settings: Settings) -> list[str]:
         if rare and len(warnings) < _MOST_OF_A_KIND:
             warnings.append(
                 f"The target {target.name!r} has at most {_FEW_LABELS} labels of {listing(rare)}. Label more rows "
-                f"or, if that is a slip of the pen, correct it with --recode {target.name}:OLD=NEW."
+                f"or, if that is a slip of the pen, correct it with --recode {_argument(f'{target.name}:OLD=NEW')}."
             )
     losing = [column for column in schema.categorical if column.other >= _SHARE_LOST * schema.rows]
     for column in losing[:_MOST_OF_A_KIND]:
