@@ -1,7 +1,6 @@
 """What a site does from start to end, for `train`, `check` and `evaluate`."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from hedgerow.data.conform import groups_of, labels_of, rows_of
@@ -51,16 +50,15 @@ def check(site: Site, table: Table, introductions: Introductions) -> Outcome:
 
 
 def evaluate(site: Site, table: Table, model: Model) -> Outcome:
-    if table.settings.group is not None and table.settings.group not in table:
-        # New rows need not carry the group column. The scores then warn that rows were taken as independent.
-        table = replace(table, settings=table.settings.model_copy(update={"group": None}))
     task = site.cached("task", lambda: task_of(model.schema, table))
     metrics = scoring.score_model(site, task, model.predictor, table.settings)
     return Outcome(model.schema, metrics | {"model_id": model.model_id})
 
 
 def task_of(schema: Schema, table: Table) -> Task:
-    return Task(schema, rows_of(schema, table), labels_of(schema, table), groups_of(table), table.settings.seed)
+    # Rows to evaluate need not carry the group column. Their scores then warn that they were taken as independent.
+    groups = groups_of(table) if table.settings.group and table.settings.group in table else None
+    return Task(schema, rows_of(schema, table), labels_of(schema, table), groups, table.settings.seed)
 
 
 def _forecast(site: Site, schema: Schema, settings: Settings) -> dict[str, int]:

@@ -4,9 +4,10 @@ The overall scores come from a sum of tallies, which masking covers. Each site w
 term of that sum, and gives them out only if its policy lets them be shown.
 """
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,7 +23,16 @@ from hedgerow.models.scores.comparison import compare
 from hedgerow.models.scores.decision import decide
 from hedgerow.models.scores.estimates import BLOCKS, Estimate, share_interval
 from hedgerow.models.scores.summary import Json
-from hedgerow.models.scores.tally import Detail, Forecasts, Tally, choose_bins, count, count_detail, count_matches
+from hedgerow.models.scores.tally import (
+    BASELINE_THRIFT,
+    Detail,
+    Forecasts,
+    Tally,
+    choose_bins,
+    count,
+    count_detail,
+    count_matches,
+)
 from hedgerow.records import Floats, Integers, join, record, split
 from hedgerow.settings import Settings
 
@@ -109,12 +119,17 @@ def score_model(site: Site, task: Task, predictor: Predictor, settings: Settings
             raise BadInput(f"No row has a label in {names}, so there is nothing to score. `predict` needs no labels.")
         return metrics | {"validation": {"design": "saved model", **total.extent(settings)}}
 
-    return site.shared(scores)
+    return shared_metrics(site, scores)
+
+
+def shared_metrics(site: Site, compute: Callable[[], Json]) -> Json:
+    """`site.shared`, for metrics. They grow with the sites, so those in one process also share one parse of them."""
+    return dict(_parse(site.shared(lambda: np.frombuffer(json.dumps(compute()).encode(), np.uint8)).tobytes()))
 
 
 def fill_sheet(examination: Examination, model: Forecaster, baselines: Mapping[str, Forecaster]) -> ScoreSheet:
     task = examination.task
-    bins = choose_bins(task.schema)
+    bins, fewer = choose_bins(task.schema), choose_bins(task.schema, BASELINE_THRIFT)
 
     def count_part(part: Examination) -> ScoreSheet:
         answers = part.forecasts(model)
@@ -124,7 +139,7 @@ def fill_sheet(examination: Examination, model: Forecaster, baselines: Mapping[s
             wrong[known[:, place], place] = forecasts.predicted != forecasts.truth
         others = {
             # Class frequencies rank nothing: one bin spares their message and gives the AUC of 0.5 that they deserve.
-            name: [count(forecasts, 1 if name == "majority" else bins) for forecasts in part.forecasts(baseline)]
+            name: [count(forecasts, 1 if name == "majority" else fewer) for forecasts in part.forecasts(baseline)]
             for name, baseline in baselines.items()
         }
         tallies = [count(forecasts, bins) for forecasts in answers]
@@ -172,6 +187,11 @@ def add(left: T, right: T) -> T:
     others = split(right, numbers_too=True)[1]
     total: T = join(skeleton, [array + other for array, other in zip(arrays, others, strict=True)])
     return total
+
+
+@lru_cache(maxsize=1)
+def _parse(text: bytes) -> Json:
+    return dict(json.loads(text))
 
 
 def _read_sheet(sheet: ScoreSheet, schema: Schema) -> Json:

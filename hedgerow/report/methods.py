@@ -22,16 +22,14 @@ def methods_paragraphs(metrics: Json, model: Model) -> dict[str, str]:
 def _data(metrics: Json, model: Model) -> list[str]:
     schema, settings = model.schema, metrics["settings"]
     sites, rows = counted(len(metrics["sites"]), "site"), counted(schema.rows, "row")
-    columns = (
-        f"{len(schema.columns) - len(schema.categorical):,} numeric or date and {len(schema.categorical):,} categorical"
-    )
+    kinds = f", {len(schema.categorical):,} of them categorical" if schema.categorical else ""
     if settings["sites"]:
         sentences = [f"One table of {rows} was dealt to {sites} in a simulation, by the {settings['split']} split."]
     else:
         sentences = [
             f"The data were {rows} at {sites}" + ("." if metrics["deployed"] else ", simulated on one machine.")
         ]
-    sentences.append(f"The model reads {columns} columns.")
+    sentences.append(f"The model reads {counted(len(schema.columns), 'column')}{kinds}.")
     if settings["labelled"] < 1:
         sentences.append(f"All but {settings['labelled'] * 100:g}% of the labels were hidden first.")
     if schema.targets:

@@ -16,7 +16,7 @@ PARTS = """
 {% macro mark(verdict) %}<span class="mark {{ verdict.split()[0] }}">{{ verdict }}</span>{% endmacro %}
 
 {# The first rows of a long table, the next ones folded away, and a pointer to the rest. #}
-{% macro long_table(entries, head, kind="", noun="site", shown=12) %}
+{% macro long_table(entries, head, kind="", noun="site", shown=13) %}
 {% set first = entries[:shown] if entries|length > shown + 8 else entries %}
 <div class="scroll"><table class="{{ kind }}"><thead><tr>{{ head }}</tr></thead>
 <tbody>{% for entry in first %}{{ caller(entry) }}{% endfor %}</tbody></table></div>
@@ -44,30 +44,36 @@ PARTS = """
 {% endif %}
 {% endmacro %}
 
-{% macro joining_table(sites, view) %}
-{% set paired = sites.values()|map(attribute=view ~ ".differences", default={})|select|list %}
-{% set reach = {"auc": plots.reach(paired|map(attribute="auc")), "brier": plots.reach(paired|map(attribute="brier"))} %}
-{% set head %}
-{{ heads("Site", "Rows") }}
-{% if paired %}
-{{ heads("AUC alone → joint", "worse · better", "Change", "Brier alone → joint", "worse · better", "Change") }}
-{% else %}<th colspan="6" class="words">Best that its own model could do</th>{% endif %}
-<th>Verdict</th>
-{% endset %}
-{% call(name) long_table(metrics.site_scores|list, head, "joining") %}
-<tr><th>{{ name }}</th>
-{% if name not in sites %}<td colspan="8" class="quiet">withheld by the site's policy</td>{% else %}
-{% set entry = sites[name][view] %}
-<td>{{ counted(entry.rows) }}</td>
-{% if entry.differences is defined %}
+{% macro changes(entry, reach) %}
 {% for key, better in (("auc", 1), ("brier", -1)) %}
 {% set change = entry.differences[key] %}
 {% if change.value is none %}<td>{{ fixed(None) }}</td><td></td><td></td>{% else %}
 <td>{{ fixed(entry[key]) }} → <b>{{ fixed(entry[key] + change.value) }}</b></td>
-<td>{{ plots.difference(change, reach[key], better) }}</td>
+<td class="middle">{{ plots.difference(change, reach[key], better) }}</td>
 <td>{{ signed(change.value) }}{{ span(change.interval, signed) }}</td>
 {% endif %}
 {% endfor %}
+{% endmacro %}
+
+{% macro joining_table(sites, view, together=None) %}
+{% set entries = sites.values()|map(attribute=view)|list + ([together] if together else []) %}
+{% set paired = entries|map(attribute="differences", default={})|select|list %}
+{% set reach = {"auc": plots.reach(paired|map(attribute="auc")), "brier": plots.reach(paired|map(attribute="brier"))} %}
+{% set head %}
+{{ heads("Site", "Rows") }}
+{% if paired %}
+{% for score in ("AUC", "Brier score") %}
+<th>{{ score }}<br>alone → joint</th><th class="middle">worse · better</th><th>Change</th>
+{% endfor %}
+{% else %}<th colspan="6" class="words">Best that its own model could do</th>{% endif %}
+<th>Verdict</th>
+{% endset %}
+{% call(name) long_table(([None] if together else []) + metrics.site_scores|list, head, "joining") %}
+<tr class="{{ 'total' if name is none else '' }}"><th>{{ "All sites" if name is none else name }}</th>
+{% if name is not none and name not in sites %}<td colspan="8" class="quiet">withheld</td>{% else %}
+{% set entry = together if name is none else sites[name][view] %}
+<td>{{ counted(entry.rows) }}</td>
+{% if entry.differences is defined %}{{ changes(entry, reach) }}
 {% elif sites[name].classes_lacking %}
 <td colspan="6" class="words">Accuracy {{ percent(entry.accuracy_ceiling) }} at most, as the site lacks
 {{ counted(sites[name].classes_lacking, "class") }}</td>
@@ -82,9 +88,9 @@ PARTS = """
 {% set joining = metrics.joining[target] %}
 {% set headline, detail = wording.answer(joining) %}
 <div class="answer {{ wording.outcome(joining).split()[0] }}"><strong>{{ headline }}</strong>{{ detail }}</div>
-{% if joining.sites %}
 <h3>On each site's own rows</h3>
-{{ joining_table(joining.sites, "own_rows") }}
+{{ joining_table(joining.sites, "own_rows", joining.all_sites) }}
+{% if joining.sites %}
 {% set views = joining.sites.values()|map(attribute="all_rows")|list %}
 <h3>On everyone's rows</h3>
 {% if views|selectattr("differences", "undefined")|list %}
@@ -103,7 +109,7 @@ send it round. It is then judged only by the classes that it has never seen, aga
 {% if scores and scores.rows and scores.few_events %}<span class="mark few">few events</span>{% endif %}</th>
 {% if not scores or not scores.rows %}
 <td colspan="{{ 9 if binary else 8 }}" class="quiet">
-{{ "no scored rows" if scores else "withheld by the site's policy" }}</td>
+{{ "no scored rows" if scores else "withheld" }}</td>
 {% else %}
 <td>{{ counted(scores.rows) }}</td>{% if binary %}<td>{{ counted(scores.events) }}</td>{% endif %}
 {% for key in ("accuracy", "balanced_accuracy") %}{{ score(scores, key, percent) }}{% endfor %}
@@ -174,7 +180,8 @@ send it round. It is then judged only by the classes that it has never seen, aga
 {% endif %}
 {% endcall %}
 <p class="note">Small figures are 95% intervals.
-{% if binary %}An event is a row where {{ target }} is “{{ details.positive }}”.{% else %}
+{% if binary %}An event is a row where {{ target }} is “{{ details.positive }}”.
+{% else %}
 AUC is the mean over the classes present, each against the rest. Calibration is that of the top class's probability.
 {% endif %}
 A slope below 1 means probabilities that are too extreme, and an intercept above 0 probabilities that are too low.</p>

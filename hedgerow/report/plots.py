@@ -88,14 +88,14 @@ def confusion(details: Json) -> Markup:
 
 def importance(columns: Sequence[Json]) -> Markup:
     ends = [end for column in columns for end in column["interval"] or [column["brier_rise"]]]
-    ticks = round_ticks(min(0, *ends), max(0, *ends))
+    least, most = min(0, *ends), max(0.001, *ends)
     height = 22 * len(columns)
 
     def x(value: float) -> float:
-        return 150 + 310 * (value - ticks[0]) / (ticks[-1] - ticks[0])
+        return 150 + 310 * (value - least) / (most - least)
 
     marks = [text("Rise in Brier score when the column is shuffled", 305, height + 36)]
-    for tick in ticks:
+    for tick in (tick for tick in round_ticks(least, most) if least <= tick <= most):
         marks.append(element("line", x1=x(tick), x2=x(tick), y1=0, y2=height, class_="grid"))
         marks.append(text(f"{tick:.3g}", x(tick), height + 15))
     for place, column in enumerate(columns):
@@ -157,6 +157,6 @@ def convergence(tag: str, values: Sequence[float]) -> Markup:
     heights = [value for _, value in points]
     low, high = min(heights), max(heights)
     axes = Axes(round_ticks(0, max(len(values), 4)), round_ticks(min(low, high - 4) if logarithmic else low, high), 220)
-    last = element("circle", cx=axes.x(points[0][0]), cy=axes.y(points[0][1]), r=3, class_="dot")
+    first = element("circle", cx=axes.x(points[0][0]), cy=axes.y(points[0][1]), r=3, class_="dot")
     label = (lambda power: f"1e{round(power)}") if logarithmic else "{:.4g}".format
-    return axes.draw(f"Convergence of {tag}", "Step", "", axes.line(points, "curve model"), last, label=label)
+    return axes.draw(f"Convergence of {tag}", "Step", "", axes.line(points, "curve model"), first, label=label)

@@ -7,7 +7,7 @@ STYLE = Markup("""
   --blue: #3d6bb3; --red: #a8322d; }
 * { box-sizing: border-box; }
 body { margin: 0; background: #fff; color: var(--ink); overflow-wrap: break-word;
-  font: 15px/1.5 system-ui, -apple-system, "Segoe UI", Roboto, "Liberation Sans", Arial, sans-serif; }
+  font: 15px/1.5 -apple-system, BlinkMacSystemFont, "Segoe UI", Roboto, "Liberation Sans", Arial, sans-serif; }
 main { max-width: 1080px; margin: 0 auto; padding: 32px 28px 64px; }
 h1 { font-size: 28px; line-height: 1.2; margin: 4px 0 6px; }
 h2 { font-size: 20px; margin: 36px 0 12px; padding-top: 14px; border-top: 2px solid var(--ink); }
@@ -37,15 +37,17 @@ td { white-space: nowrap; }
 thead th { border-color: var(--quiet); color: var(--quiet); font-size: 12px; vertical-align: bottom; }
 tbody th { min-width: 7em; max-width: 18em; font-weight: 500; overflow-wrap: anywhere; }
 th:first-child, .words { text-align: left; white-space: normal; }
+.middle { text-align: center; }
 tr { break-inside: avoid; }
 td small, .tiles small { display: block; font-size: 11.5px; }
 .total th, .total td { background: var(--wash); font-weight: 700; }
-.total small { font-weight: 400; }
+.total small, .joining .total td { font-weight: 400; }
 .chosen td, .chosen th { background: #e2f1ea; font-weight: 700; }
 .tight th, .tight td { padding: 1.5px 8px; }
 .tight tbody th { min-width: 0; }
-.joining thead th:first-child { width: 19%; }
-.joining thead th:last-child { width: 15%; }
+.joining thead th:first-child { width: 17%; }
+.joining thead th:nth-child(2) { width: 6%; }
+.joining thead th:last-child { width: 140px; }
 .joining td { padding-block: 3px; }
 .mark { padding: 2px 9px; border-radius: 10px; background: #e9edeb; color: #46534e; font-size: 12px; font-weight: 600;
   white-space: nowrap; }

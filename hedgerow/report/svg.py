@@ -36,7 +36,7 @@ def round_ticks(low: float, high: float) -> list[float]:
     """About five round numbers that span the range."""
     span = high - low or abs(high) or 1.0
     power = 10.0 ** math.floor(math.log10(span / 4))
-    step = next(power * factor for factor in (1, 2, 5, 10) if span / (power * factor) <= 5)
+    step = next(power * factor for factor in (1, 2, 5, 10) if span / (power * factor) <= 6)
     first = math.floor(low / step)
     return [step * index for index in range(first, max(math.ceil(high / step), first + 1) + 1)]
 

@@ -74,7 +74,7 @@ semi-exact match at most one.</p>
 
 <section id="network"><h2>Network and traffic</h2>
 <div class="tiles"><div>Flower rounds<b>{{ counted(metrics.rounds) }}</b></div>
-<div>Hops between neighbours<b>{{ counted(metrics.hops) }}</b></div>
+<div>Neighbour hops<b>{{ counted(metrics.hops) }}</b></div>
 <div>Most sent by a site<b>{{ size(metrics.bytes_per_site) }}</b></div>
 <div>Seconds<b>{{ fixed(metrics.seconds, 1) }}</b></div>
 <div>Exact sums<b>{{ "masked" if metrics.masked else "not masked" }}</b></div></div>

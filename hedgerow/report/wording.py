@@ -34,21 +34,28 @@ def design(metrics: Json) -> str:
 def outcome(joining: Json) -> str:
     """`gain` if any site has one in either view, and otherwise the weightiest other verdict."""
     found = {site[view]["verdict"] for site in joining["sites"].values() for view in ("own_rows", "all_rows")}
+    found.add(joining["all_sites"]["verdict"])
     return next((each for each in ("gain", "mixed", "loss", "no detectable gain") if each in found), "not measured")
 
 
 def answer(joining: Json) -> tuple[str, str]:
     """Whether joining was worth it for one target: a headline, and the sentences behind it."""
     sites, result = joining["sites"].values(), outcome(joining)
-    if not sites:
-        return "Withheld.", "No site's policy lets its own scores be shown."
     if result == "not measured":
-        return "Not measured.", "No site had enough held-out rows for a comparison."
+        return "Not measured.", "There were too few held-out rows for a comparison."
     if not joining["informative"]:
         return "No detectable gain.", "The joint model cannot be told apart from guessing, so no gain is claimed."
-    winners = sum("gain" in (site["own_rows"]["verdict"], site["all_rows"]["verdict"]) for site in sites)
-    everyone = f"{winners:,} of {counted(len(sites), 'site')}"
-    headline = {"gain": f"Yes, for {everyone}.", "mixed": "Mixed."}.get(result, "No detectable gain.")
+    at_home, abroad = (sum(site[view]["verdict"] == "gain" for site in sites) for view in ("own_rows", "all_rows"))
+    if at_home:
+        headline = f"Yes, for {at_home:,} of {counted(len(sites), 'site')} on their own rows."
+    elif joining["all_sites"]["verdict"] == "gain":
+        headline = "Yes, for the sites taken together."
+    elif abroad:
+        headline = f"Yes, for {abroad:,} of {counted(len(sites), 'site')}, though only on other sites' rows."
+    else:
+        headline = "Mixed." if result == "mixed" else "No detectable gain."
+    if not sites:
+        return headline, "Every site withholds its own scores."
     own, everywhere = (_tally([site[view]["verdict"] for site in sites]) for view in ("own_rows", "all_rows"))
     return headline, f"On a site's own rows: {own}. On everyone's rows: {everywhere}."
 

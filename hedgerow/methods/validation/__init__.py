@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hedgerow.data.schema import Schema
-from hedgerow.methods.scoring import Examination, ScoreSheet, fill_sheet, generator_for, pool_sheets
+from hedgerow.methods.scoring import Examination, ScoreSheet, fill_sheet, generator_for, pool_sheets, shared_metrics
 from hedgerow.methods.site import Site
 from hedgerow.methods.task import Task
 from hedgerow.methods.validation import importance, joining
@@ -41,7 +41,8 @@ def fit_and_score(site: Site, task: Task, settings: Settings, fit: Fit) -> tuple
         lambda: fit_baselines(site, task, settings, folds, local) if settings.baselines else None,
     )
     models: list[Predict] = [partial(predictor.probabilities, task.schema) for predictor in predictors[1:]]
-    return predictors[0], site.shared(_Trial(site, task, settings, design, folds, local, models, baselines).metrics)
+    trial = _Trial(site, task, settings, design, folds, local, models, baselines)
+    return predictors[0], shared_metrics(site, trial.metrics)
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class _Trial:
         if columns:
             metrics["importance"] = importance.rank_columns(schema, columns, shuffles, total.group_size)
         if baselines and baselines.own:
-            metrics["joining"] = joining.judge(schema, total, metrics["site_scores"], visits, held)
+            metrics["joining"] = joining.judge(schema, total, metrics, visits, held)
         return dict(metrics)
 
     @cached_property

@@ -96,9 +96,8 @@ def _deal(site: Site, task: Task, piles: int, scored: int) -> Folds:
     elif len(labelled):
         generator = generator_for(site, task, "folds")
         shuffled = generator.permutation(labelled)
-        # Dealing in order of class stratifies. Starting at a random row keeps any class from being favoured.
-        ordered = np.roll(shuffled[np.lexsort(task.labels[shuffled].T[::-1])], generator.integers(len(labelled)))
-        # A hold-out starts at its own pile, so that even a site with two labels gives it one.
-        first = 0 if scored < piles and len(labelled) > 1 else generator.integers(piles)
+        ordered = shuffled[np.lexsort(task.labels[shuffled].T[::-1])]  # dealing in order of class stratifies
+        # The first pile gets one of the first rows, so that even a site with two labels gives the hold-out one.
+        first = -generator.integers(min(piles, len(ordered)) if scored < piles and len(ordered) > 1 else piles)
         dealt[ordered] = (first + np.arange(len(ordered))) % piles
     return Folds(np.where(dealt < scored, dealt, NOT_SCORED), scored)

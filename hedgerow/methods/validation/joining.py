@@ -14,7 +14,7 @@ from hedgerow.methods.validation.designs import Folds
 from hedgerow.models.scores import comparison
 from hedgerow.models.scores.estimates import ratio
 from hedgerow.models.scores.summary import Json, headline, plain
-from hedgerow.models.scores.tally import Tally, choose_bins, count
+from hedgerow.models.scores.tally import BASELINE_THRIFT, Tally, choose_bins, count
 from hedgerow.records import record
 
 VISITED_ROWS = 1500  # over the whole network; every visitor predicts them all
@@ -30,7 +30,7 @@ class Visits:
 
 def receive_visitors(site: Site, sample: Examination, joint: Forecaster, baselines: Baselines, local: Folds) -> Visits:
     task = sample.task
-    bins = choose_bins(task.schema, models=4 * site.count)
+    bins = choose_bins(task.schema, thrift=BASELINE_THRIFT * site.count)
 
     def tally(model: Forecaster) -> list[Tally]:
         return [count(forecasts, bins) for forecasts in sample.forecasts(model)]
@@ -48,14 +48,14 @@ def receive_visitors(site: Site, sample: Examination, joint: Forecaster, baselin
 
 
 def judge(
-    schema: Schema, total: ScoreSheet, sites: Json, visits: Visits | None, held: list[list[list[int]] | None]
+    schema: Schema, total: ScoreSheet, metrics: Json, visits: Visits | None, held: list[list[list[int]] | None]
 ) -> Json:
     """Each target's verdict for each site that may be shown. `held` has the classes that each site has labels of."""
     joining: Json = {}
     for place, target in enumerate(schema.targets):
         estimates = headline(total.tallies[place], total.group_size)
         views = {}
-        for index, (name, shown) in enumerate(sites.items()):
+        for index, (name, shown) in enumerate(metrics["site_scores"].items()):
             if shown is None or (classes := held[index]) is None:
                 continue
             own_rows = {"rows": shown["scores"][target.name]["rows"], **shown["baselines"][target.name]["own"]}
@@ -63,9 +63,13 @@ def judge(
             lacking = len(target.classes) - len(classes[place])
             views[name] = {"classes_lacking": lacking, "own_rows": own_rows, "all_rows": all_rows}
         informative = comparison.beats_chance(estimates["auc"], total.auc_within_sites(place), len(schema.targets))
-        joining[target.name] = {"informative": informative, "sites": views}
+        together = {"rows": metrics["scores"][target.name]["rows"], **metrics["baselines"][target.name]["own"]}
+        joining[target.name] = {"informative": informative, "all_sites": together, "sites": views}
+    _add_verdicts([(each["all_sites"], each["informative"]) for each in joining.values()])
     for view in ("own_rows", "all_rows"):
-        _add_verdicts(joining, view)
+        _add_verdicts(
+            [(site[view], each["informative"]) for each in joining.values() for site in each["sites"].values()]
+        )
     return joining
 
 
@@ -88,9 +92,8 @@ def _ceiling(total: ScoreSheet, place: int, classes: list[int]) -> Json:
     return {"rows": int(rows.sum()), "accuracy_ceiling": plain(reachable.value), "above_ceiling": above}
 
 
-def _add_verdicts(joining: Json, view: str) -> None:
+def _add_verdicts(entries: list[tuple[Json, bool]]) -> None:
     """All the tests of one view, over every site, score and target, share one false discovery rate."""
-    entries = [(each[view], target["informative"]) for target in joining.values() for each in target["sites"].values()]
     cutoff = comparison.discovery_cutoff([p_value for entry, _ in entries for p_value, _ in comparison.tests_of(entry)])
     for entry, informative in entries:
         entry["verdict"] = comparison.verdict(entry, cutoff, informative)

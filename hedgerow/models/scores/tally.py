@@ -18,6 +18,7 @@ SMALLEST = float(np.finfo(np.float64).eps)  # where scikit-learn clips the log-l
 KNEE = 0.25
 REACH = 6.0
 BIN_BUDGET = 2**18
+BASELINE_THRIFT = 16  # a baseline's histograms get this much less of it
 
 
 @record
@@ -76,9 +77,9 @@ def count_curves(schema: Schema) -> int:
     return sum(1 if len(target.classes) == 2 else len(target.classes) + 1 for target in schema.targets)
 
 
-def choose_bins(schema: Schema, models: int = 1) -> int:
+def choose_bins(schema: Schema, thrift: int = 1) -> int:
     """A power of two that keeps the message small. Binning errors average out over many classes."""
-    return int(np.clip(2 ** int(np.log2(max(BIN_BUDGET / count_curves(schema) / models, 1))), 512, 4096))
+    return int(np.clip(2 ** int(np.log2(max(BIN_BUDGET / count_curves(schema) / thrift, 1))), 512, 4096))
 
 
 def brier_scores(probabilities: Floats, truth: Integers) -> Floats:

@@ -1,0 +1,153 @@
+"""Can the validation be trusted? Its scores, intervals, groups, left-out sites and verdicts, each against a truth."""
+
+import json
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import datasets
+from benchmarks.validation_coverage import SCENARIOS
+from benchmarks.validation_reference import score_errors
+from hedgerow.engines.embedded import Run, run_job, train
+
+Frames = dict[str, pd.DataFrame]
+Table = tuple[list[str], list[list[Any]]]
+
+HEART = {"target": "num", "baselines": False}
+MEASURED = ("age", "trestbps", "chol", "thalach", "oldpeak")
+VIEWS = ("all_sites", "own_rows", "all_rows")
+
+
+def evaluate(run: Run, frames: Frames) -> dict[str, Any]:
+    """The scores of a run's saved model on other rows."""
+    with tempfile.TemporaryDirectory() as scratch:
+        run.save(folder := Path(scratch, "run"))
+        return run_job(frames, run.model.evaluation_config | {"job": "evaluate", "model": str(folder)}).metrics[
+            "scores"
+        ]
+
+
+def repeat_patients(frames: Frames, seed: int) -> Frames:
+    """Three visits a patient. Each reading moves by 2% of its column's standard deviation."""
+    generator, visits = np.random.default_rng(seed), {}
+    for name, frame in frames.items():
+        copies = frame.assign(patient=[f"{name}-{row}" for row in range(len(frame))]).loc[frame.index.repeat(3)]
+        noise = {column: generator.normal(0, 0.02, len(copies)) * frame[column].std() for column in MEASURED}
+        visits[name] = copies.assign(**{column: copies[column] + noise[column] for column in MEASURED})
+    return visits
+
+
+def grouped_aucs(frames: Frames, seed: int) -> list[float]:
+    """The AUC of the plain table, of the repeated one split by row, and of the repeated one split by patient."""
+    visits = repeat_patients(frames, seed)
+    runs = (frames, {}), (visits, {"ignore": "patient"}), (visits, {"group": "patient"})
+    return [train(data, HEART | keys | {"seed": seed}).metrics["scores"]["num"]["auc"] for data, keys in runs]
+
+
+def left_out_aucs(frames: Frames) -> dict[str, tuple[float, float]]:
+    """Each site's AUC under --leave-site-out, and under a model that the others trained with the site absent."""
+    left_out, aucs = train(frames, HEART | {"leave-site-out": True}).metrics["site_scores"], {}
+    for name, frame in frames.items():
+        run = train({other: rows for other, rows in frames.items() if other != name}, HEART | {"folds": 0})
+        aucs[name] = left_out[name]["scores"]["num"]["auc"], evaluate(run, {name: frame})["num"]["auc"]
+    return aucs
+
+
+def shuffle_labels(frames: Frames, target: str, seed: int, within_sites: bool) -> Frames:
+    """Within sites, each keeps its prevalence, which a model can learn by recognising the site."""
+    generator = np.random.default_rng(seed)
+    labels = [frame[target].to_numpy() for frame in frames.values()]
+    ends = np.cumsum([len(each) for each in labels])[:-1]
+    shuffled = (
+        map(generator.permutation, labels)
+        if within_sites
+        else np.split(generator.permutation(np.concatenate(labels)), ends)
+    )
+    return {name: frame.assign(**{target: each}) for (name, frame), each in zip(frames.items(), shuffled, strict=True)}
+
+
+def verdicts(run: Run, view: str) -> Counter[str]:
+    (joining,) = run.metrics["joining"].values()
+    entries = [joining[view]] if view == "all_sites" else [site[view] for site in joining["sites"].values()]
+    return Counter(entry["verdict"] for entry in entries)
+
+
+def agreement(folder: Path) -> Table:
+    hospitals = datasets.hospitals(folder)
+    jobs = {
+        "hospitals": (hospitals, HEART),
+        "hospitals, shuffled": (shuffle_labels(hospitals, "num", 0, within_sites=False), HEART),
+        "bank": ([datasets.read("bank", folder)], {"target": "y", "sites": 5, "threshold": 0.2, "folds": 1}),
+        "segment": ([datasets.read("segment", folder)], {"target": "class", "sites": 5, "split": "label-skew"}),
+        "jura": ([datasets.read("jura", folder)], {"target": ["Landuse", "Rock"], "sites": 3}),
+    }
+    binned, rows = ["auc", "calibration_slope", "calibration_intercept"], []
+    for name, (sources, config) in jobs.items():
+        errors = score_errors(sources, config | {"baselines": False})
+        rows.append([name, *(f"{errors.pop(score):.1e}" for score in binned), f"{max(errors.values()):.1e}"])
+    return ["Largest difference from scikit-learn", "AUC", "Slope", "Intercept", "Any other score"], rows
+
+
+def coverage(_: Path) -> Table:
+    table = pd.DataFrame({scenario.name: scenario.coverage(1000) for scenario in SCENARIOS})
+    table = table.drop(["hamming_loss", "auc_within_sites"])  # at one site they repeat accuracy and AUC
+    rows = [
+        [name, *("" if np.isnan(share) else f"{100 * share:.1f}" for share in row)] for name, row in table.iterrows()
+    ]
+    return ["Coverage, %", *table.columns], rows
+
+
+def groups(folder: Path) -> Table:
+    rows = [[seed, *(f"{auc:.3f}" for auc in grouped_aucs(datasets.hospitals(folder), seed))] for seed in range(3)]
+    return ["Seed", "AUC, unrepeated", "Repeated, by row", "Repeated, `--group`"], rows
+
+
+def left_out(folder: Path) -> Table:
+    aucs = pd.DataFrame(left_out_aucs(datasets.hospitals(folder))).T
+    aucs["gap"] = (aucs[0] - aucs[1]).abs()
+    aucs.loc["mean"] = aucs.mean()
+    rows = [[name, *(f"{value:.3f}" for value in row)] for name, row in aucs.iterrows()]
+    return ["Site", "AUC, `--leave-site-out`", "Trained on the other three", "Absolute difference"], rows
+
+
+def joining(folder: Path) -> Table:
+    hospitals, segment = datasets.hospitals(folder), {"segment": datasets.read("segment", folder)}
+    heart, skewed = {"target": "num"}, {"target": "class", "sites": 5, "split": "label-skew"}
+    jobs = {
+        "hospitals": [(hospitals, heart)],
+        "hospitals, shuffled": [(shuffle_labels(hospitals, "num", seed, False), heart) for seed in range(10)],
+        "hospitals, shuffled within sites": [
+            (shuffle_labels(hospitals, "num", seed, True), heart) for seed in range(10)
+        ],
+        "segment, label skew": [(segment, skewed)],
+        "segment, label skew, masked": [(segment, skewed | {"masking": True})],
+        "segment, shuffled, label skew": [(shuffle_labels(segment, "class", 0, False), skewed)],
+    }
+    rows = []
+    for name, cases in jobs.items():
+        runs = [train(sources, config | {"seed": seed}) for seed, (sources, config) in enumerate(cases)]
+        counts = [sum((verdicts(run, view) for run in runs), Counter()) for view in VIEWS]
+        rows.append(
+            [name, len(runs), *(", ".join(f"{n} {verdict}" for verdict, n in each.most_common()) for each in counts)]
+        )
+    return ["Data", "Runs", "Sites together", "Each on its own rows", "Each on everyone's rows"], rows
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (agreement, coverage, groups, left_out, joining)}
+    parser = datasets.parser(__doc__)
+    parser.add_argument("--only", choices=parts, action="append", help="run these parts alone")
+    arguments = parser.parse_args()
+    (out := Path("runs", "validation")).mkdir(parents=True, exist_ok=True)
+    for name in arguments.only or parts:
+        table = parts[name](arguments.data)
+        (out / f"{name}.json").write_text(json.dumps(table))
+        print(datasets.markdown(*table), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

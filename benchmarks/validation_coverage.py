@@ -1,0 +1,71 @@
+"""How often the 95% intervals cover the truth, on simulated predictions whose true scores are known."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from hedgerow.data.encoding import Rows
+from hedgerow.data.schema import Schema, Target
+from hedgerow.methods.scoring import Examination, fill_sheet, pool_sheets
+from hedgerow.methods.site import Site
+from hedgerow.methods.task import Task
+from hedgerow.settings import Settings
+
+POPULATION = 400_000
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Two imperfect models of one outcome. The rows of a group share it, and most of their readings."""
+
+    name: str
+    groups: int
+    prior: tuple[float, ...] = (0.5, 0.5)
+    signal: float = 1.0
+    group_size: int = 1
+
+    def draw(self, groups: int, seed: int) -> dict[str, Any]:
+        """What the product's own scoring says about a fresh sample: each score, with its interval."""
+        generator, classes = np.random.default_rng(seed), len(self.prior)
+        labels = generator.choice(classes, groups, p=self.prior)
+        readings = generator.normal(size=(groups, classes)) + self.signal * np.eye(classes)[labels]
+        labels, readings = labels.repeat(self.group_size), readings.repeat(self.group_size, axis=0)
+        model, rival = (
+            softmax(np.log(self.prior) + self.signal * (readings + generator.normal(0, noise, readings.shape)), axis=1)
+            for noise in (0.2, 0.7)
+        )
+        target = Target("y", tuple(map(str, range(classes))), (1000 * np.array(self.prior)).astype(int), classes - 1)
+        schema, site = Schema((), (), (target,), len(labels), {}), Site.alone("simulated")
+        hashes = generator.integers(2**63, size=groups, dtype=np.uint64).repeat(self.group_size)
+        rows = Rows(readings, np.empty((len(labels), 0), np.int32))
+        task = Task(schema, rows, labels[:, None], hashes if self.group_size > 1 else None, seed)
+        examination = Examination.of(site, task, Settings(), np.arange(len(labels)))
+        sheet = fill_sheet(examination, lambda places: [model[places]], {"rival": lambda places: [rival[places]]})
+        metrics = pool_sheets(site, schema, lambda: sheet)[1]
+        scores, differences = metrics["scores"]["y"], metrics["baselines"]["y"]["rival"]["differences"]
+        found = {name: (scores[name], interval) for name, interval in scores["intervals"].items()}
+        return found | {f"{name} difference": (each["value"], each["interval"]) for name, each in differences.items()}
+
+    def coverage(self, repeats: int, population: int = POPULATION) -> dict[str, float]:
+        """For each score, the share of its intervals that hold the score of a very large sample."""
+        truth, hits = self.draw(population, seed=repeats), defaultdict(list)
+        for seed in range(repeats):
+            for name, (_, interval) in self.draw(self.groups, seed).items():
+                if interval is not None:
+                    hits[name].append(interval[0] <= truth[name][0] <= interval[1])
+        return {name: float(np.mean(each)) for name, each in hits.items()}
+
+
+SCENARIOS = (
+    Scenario("1,000 rows", 1000),
+    Scenario("100 rows", 100),
+    Scenario("weak model", 300, signal=0.05),
+    Scenario("strong model", 300, signal=2.2),
+    Scenario("30 events", 600, (0.95, 0.05)),
+    Scenario("8 events", 120, (0.933, 0.067)),
+    Scenario("4 classes", 400, (0.4, 0.3, 0.2, 0.1), 1.3),
+    Scenario("200 groups of 3", 200, group_size=3),
+)
