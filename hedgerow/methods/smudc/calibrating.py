@@ -12,6 +12,7 @@ from hedgerow.records import Floats, Integers
 SLOPES = 2.0 ** np.arange(-3, 4.6, 0.5)
 PRIOR_WEIGHTS = np.linspace(-0.5, 1, 7)
 USUAL_SLOPE = 2.0
+PIECE = 2**16  # scores that are tried under all the slopes at once
 
 
 def calibrate(
@@ -36,7 +37,12 @@ def calibrate(
                 table[target, :, place] = -np.log(probabilities[:, np.arange(len(truth)), truth]).sum(axis=1)
         return (table,)
 
-    (table,) = site.sum("calibration", lambda: add_up(losses(*part) for part in held_out()))
+    def pieces() -> Iterator[tuple[Floats, Integers]]:
+        for scores, labels in held_out():
+            count = 1 + scores.size // PIECE
+            yield from zip(np.array_split(scores, count), np.array_split(labels, count), strict=True)
+
+    (table,) = site.sum("calibration", lambda: add_up(losses(*piece) for piece in pieces()))
     # A weak prior, which decides when the labels are few or perfectly separated.
     table = table + 2 * np.log(SLOPES / USUAL_SLOPE)[:, None] ** 2 + (PRIOR_WEIGHTS - 0.5) ** 2
     best = np.round(table, 6).reshape(len(table), -1).argmin(axis=1)

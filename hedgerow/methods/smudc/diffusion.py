@@ -1,6 +1,8 @@
 """Exact diffusion: adapt, correct, combine (eq 34 to 37, unbiased), preconditioned by summed Gram matrices."""
 
 import math
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,14 +13,15 @@ from hedgerow.records import Floats, record
 
 MOST_HOPS = 1000
 HOPS_PER_CHECK = 14
-# No site's curvature exceeds the network's, so this step is safe however the labels are spread.
+# No site's Gram matrix exceeds the network's, so this step suits any spread of the labels.
 STEP = 1.3
 MOMENTUM = 0.7  # makes up for that caution, which leaves the mean of N sites with 1/N of a full step
+REACH = 10.0  # the longest gradient that a site follows, in square roots of the first objective
 
 
 @record
 class DiffusionHop:
-    """A site's weights, its previous adapted weights, and its running sum of gradients."""
+    """A site's weights, its previous adapted weights, and its running sum of whitened gradients."""
 
     weights: Floats
     adapted: Floats
@@ -38,42 +41,73 @@ class DiffusionCheck:
     done: bool = False
 
 
+@dataclass(frozen=True)
+class Diffusion:
+    """One site's part. Each pair's preconditioner is R' R, for its R in `roots`.
+
+    `lean` is how this site's first gradient differed from the mean one. The leans cancel, and would only push the
+    sites apart, so each site leaves its own out.
+    """
+
+    site: Site
+    objective: Objective
+    roots: Floats
+    start: Floats
+    first_values: Floats
+    lean: Floats
+    tolerance: float
+
+    def adapt(self, state: DiffusionHop, step_sizes: Floats) -> tuple[Floats, Floats]:
+        """A step down this site's own gradient, shortened if it is so long that the exponential loss would run away."""
+        gradient = self._whiten(self.objective.gradient(state.weights)[1] - self.lean)
+        gradient /= np.maximum(np.linalg.norm(gradient, axis=0) / (REACH * np.sqrt(self.first_values + 1)), 1)
+        velocity = MOMENTUM * state.velocity + gradient
+        return state.weights - step_sizes * (velocity.T[:, None] @ self.roots)[:, 0].T, velocity
+
+    def hop(self, step_sizes: Floats, state: DiffusionHop) -> DiffusionHop:
+        """The correction removes the bias of plain diffusion. Keeping half makes it stable on any graph."""
+        adapted, velocity = self.site.once(self.adapt, state, step_sizes)
+        corrected = adapted + state.weights - state.adapted
+        return DiffusionHop((corrected + self.site.mix("weights", corrected)) / 2, adapted, velocity)
+
+    def check(self, most_hops: int, state: DiffusionCheck) -> DiffusionCheck:
+        """Some hops, then one sum. A pair that lost ground halves its step, and one that ran away starts again."""
+        hops = min(HOPS_PER_CHECK, most_hops - state.hops)
+        own = self.site.loop("hops", partial(self.hop, state.step_sizes), state.own, hops)
+        total, values, gradient = self.site.sum(
+            "progress", lambda: (own.weights, *self.objective.gradient(own.weights))
+        )
+        gains, lost = self._gains(gradient), values > 2 * self.first_values + 1
+        step_sizes = state.step_sizes / np.where(lost | (gains > np.maximum(state.gains, self.tolerance)), 2, 1)
+        mean, weights, adapted = np.where(lost, self.start, [total / self.site.count, own.weights, own.adapted])
+        residual = excess(gains, values)
+        if residual < self.tolerance:  # gradients at different weights may cancel, so the mean itself must pass
+            values, gradient = self.site.sum("progress of the mean", lambda: self.objective.gradient(mean))
+            residual = excess(self._gains(gradient), values)
+        own, gains = DiffusionHop(weights, adapted, own.velocity * ~lost), np.where(lost, np.inf, gains)
+        return DiffusionCheck(own, mean, step_sizes, gains, state.hops + hops, residual, residual < self.tolerance)
+
+    def _whiten(self, gradient: Floats) -> Floats:
+        return (self.roots @ gradient.T[:, :, None])[:, :, 0].T
+
+    def _gains(self, gradient: Floats) -> Floats:
+        gains: Floats = (self._whiten(gradient) ** 2).sum(axis=0)
+        return gains
+
+
 def diffuse(
     site: Site, objective: Objective, start: Floats, roots: Floats, most_hops: int | None, tolerance: float
 ) -> Solution:
-    """Each pair's preconditioner is R' R, for its R in `roots`. A pair that loses ground has its step halved."""
-    limit = most_hops or MOST_HOPS
+    """Hop until the sites' mean weights are within the tolerance."""
 
-    def whiten(gradient: Floats) -> Floats:
-        return roots @ gradient.T[:, :, None]
+    def first_gradient() -> tuple[Floats, Floats]:
+        own = site.once(objective.gradient, start)
+        values, gradient = site.sum("first gradient", own)
+        return values, own[1] - gradient / site.count
 
-    def own_lean() -> Floats:
-        """How this site's first gradient differs from the mean one. These cancel, and only push the sites apart."""
-        gradient = site.once(lambda: objective.gradient(start)[1])
-        return gradient - site.sum("first gradient", gradient) / site.count
-
-    def adapt(state: DiffusionHop, step_sizes: Floats) -> tuple[Floats, Floats]:
-        velocity = MOMENTUM * state.velocity + objective.gradient(state.weights)[1] - lean
-        direction = (roots.transpose(0, 2, 1) @ whiten(velocity))[:, :, 0].T
-        return state.weights - step_sizes * direction, velocity
-
-    def hop(state: DiffusionHop, step_sizes: Floats) -> DiffusionHop:
-        adapted, velocity = site.once(adapt, state, step_sizes)
-        corrected = adapted + state.weights - state.adapted
-        return DiffusionHop((corrected + site.mix("weights", corrected)) / 2, adapted, velocity)
-
-    def check(state: DiffusionCheck) -> DiffusionCheck:
-        hops = min(HOPS_PER_CHECK, limit - state.hops)
-        own = site.loop("hops", lambda own: hop(own, state.step_sizes), state.own, hops)
-        total, values, gradient = site.sum("progress", lambda: (own.weights, *objective.gradient(own.weights)))
-        gains = (whiten(gradient) ** 2).sum(axis=(1, 2))
-        residual = excess(gains, values)
-        step_sizes = np.where(gains > np.maximum(state.gains, tolerance), state.step_sizes / 2, state.step_sizes)
-        mean = total / site.count
-        return DiffusionCheck(own, mean, step_sizes, gains, state.hops + hops, residual, residual < tolerance)
-
-    lean, pairs = site.once(own_lean), start.shape[1]
+    values, lean = site.once(first_gradient)
+    diffusion, limit = Diffusion(site, objective, roots, start, values, lean, tolerance), most_hops or MOST_HOPS
     own = DiffusionHop(start, start, np.zeros_like(start))
-    first = DiffusionCheck(own, start, np.full(pairs, STEP), np.full(pairs, np.inf))
-    last = site.loop("diffusion", check, first, math.ceil(limit / HOPS_PER_CHECK))
+    first = DiffusionCheck(own, start, np.full(len(values), STEP), np.full(len(values), np.inf))
+    last = site.loop("diffusion", partial(diffusion.check, limit), first, math.ceil(limit / HOPS_PER_CHECK))
     return Solution(last.mean, last.hops, last.residual or 0.0)

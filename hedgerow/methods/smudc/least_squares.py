@@ -23,12 +23,15 @@ HANDICAP = 3.0  # rows' worth of squared error, by which a confidence weight mus
 
 
 def class_grams(examples: Examples) -> Floats:
-    """The triangle of each class's Gram matrix. It ends with the class's summed features, and last its count."""
+    """The triangle of each class's expected Gram matrix. It ends with the class's summed features, then its count."""
 
     def grams(batch: Batch) -> tuple[Floats]:
         targets = zip(batch.labels.T, examples.pairs.classes, strict=True)
         members = [labels == label for labels, classes in targets for label in range(classes)]
-        return (np.array([gram_triangle(batch.features.means[rows]) for rows in members]),)
+        means, variances = batch.features.means, batch.features.variances
+        return (
+            np.array([gram_triangle(means[rows], None if variances is None else variances[rows]) for rows in members]),
+        )
 
     return add_up(map(grams, examples.batches()))[0]
 

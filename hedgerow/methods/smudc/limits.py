@@ -16,7 +16,7 @@ from hedgerow.settings.smudc import SMUDCSettings
 MOST_CLASSES = 30
 MOST_PAIRS = 2000
 MOST_INPUTS = 2048
-USUAL_STEPS = {"newton": 4, "diffusion": 48}
+USUAL_STEPS = {"newton": 4, "diffusion": 42}
 
 
 def check_limits(schema: Schema) -> None:
@@ -55,7 +55,7 @@ def forecast(schema: Schema, settings: SMUDCSettings, fits: int) -> Forecast:
         width = min(most_kernel_axes(cells) + inputs, raw - 1, most_features(pairs.count)) + 1
         each = [_triangle(width) * sum(pairs.classes), 32 * len(pairs.classes)]
         checks = math.ceil(steps / diffusion.HOPS_PER_CHECK)
-        hops = [width * pairs.count] * int(steps) + [2 * width * pairs.count] * checks
+        hops = [width * pairs.count] * (int(steps) + 2) + [2 * width * pairs.count] * checks
     each += [(_triangle(width) + width) * pairs.count] * int(steps) if solver == "newton" else hops
     messages += [fits * size for size in [*each, 128 * len(pairs.classes)]]
     return Forecast(len(messages), 8 * sum(messages), 8 * max(messages))

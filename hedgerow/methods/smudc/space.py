@@ -60,7 +60,7 @@ def agree_space(site: Site, task: Task, settings: SMUDCSettings) -> Space:
         axes = np.eye(len(mean), kernels)
     else:
         axes = _balanced_axes(covariance, kernels, most_features(Pairs.of(task.schema).count))
-        axes = axes @ np.linalg.eigh(axes.T @ within @ axes)[1]
+        axes = _diagonalising(axes, within)
     basis = block_diag(axes, 1.0)
     basis[-1, :-1] = -mean @ axes
     variances, within_cells = (np.maximum((axes * (matrix @ axes)).sum(axis=0), 0) for matrix in (covariance, within))
@@ -78,6 +78,18 @@ def _balanced_axes(covariance: Floats, kernels: int, most: int) -> Floats:
     inputs = covariance[kernels:, kernels:]
     axes: Floats = block_diag(kernel_axes, np.eye(len(inputs)) / np.sqrt(max(np.trace(inputs), 1e-6)))
     return axes @ _principal(axes.T @ covariance @ axes, most)[1]
+
+
+def _diagonalising(axes: Floats, within: Floats) -> Floats:
+    """Rotate the axes so that `within` is diagonal.
+
+    Every site must find the same ones, whatever its LAPACK. So a fixed pattern breaks ties and settles the signs.
+    """
+    pattern = np.cos(np.arange(len(axes)))
+    tie_break = (axes.T * pattern) @ axes / max((axes**2).sum(), 1.0)
+    rotated = axes @ np.linalg.eigh(axes.T @ within @ axes + 1e-6 * tie_break)[1]
+    signed: Floats = rotated * np.where(pattern @ rotated < 0, -1, 1)
+    return signed
 
 
 def _principal(covariance: Floats, most: int) -> tuple[Floats, Floats]:

@@ -20,9 +20,12 @@ def add_up(terms: Iterable[T]) -> T:
     return cast(T, total)
 
 
-def gram_triangle(rows: Floats) -> Floats:
-    """The lower triangle of rows' rows, which ends with its last row."""
-    triangle: Floats = (rows.T @ rows)[np.tri(rows.shape[1], dtype=bool)]
+def gram_triangle(means: Floats, variances: Floats | None = None) -> Floats:
+    """The lower triangle of E X'X, which ends with its last row, for rows X with independent errors."""
+    gram = means.T @ means
+    if variances is not None:
+        gram[np.diag_indices_from(gram)] += variances.sum(axis=0)
+    triangle: Floats = gram[np.tri(len(gram), dtype=bool)]
     return triangle
 
 

@@ -7,7 +7,7 @@ from scipy.special import ndtr
 
 from hedgerow.records import Floats
 
-LARGEST_EXPONENT = 30.0
+LARGEST_EXPONENT = 20.0  # keeps the loss after a wild step finite, and small enough for a masked sum
 
 
 class Loss(NamedTuple):
