@@ -56,7 +56,7 @@ def test_every_exchange_gives_each_site_its_own_result(masking):
 def test_mix_and_consensus_follow_the_graph():
     mixed = run_at_sites(lambda site: site.mix("pulse", 3 * (site.index == 0)), 5, topology="ring")
     assert mixed == pytest.approx([1, 1, 0, 0, 1])
-    sums = run_at_sites(lambda site: site.consensus("places", site.index), 5, topology="ring", sum="dac")
+    sums = run_at_sites(lambda site: site.consensus("places", site.index), 5, topology="ring", sum="dac", solver="admm")
     assert sums == pytest.approx([10] * 5, abs=0.02)
     assert len(set(sums)) > 1
 
