@@ -29,6 +29,8 @@ def require_columns(table: Table, names: Sequence[str], role: str) -> None:
 
 def numbers_of(table: Table, name: str, part: str = "") -> Floats:
     """A numeric column, or a part of a date column. A cell that is neither missing nor readable is refused."""
+    if not part and (plain := table.floats(name)) is not None:
+        return plain
     column = table[name]
     if part:
         moments = pd.DatetimeIndex(cells.dates(column, table.conventions))

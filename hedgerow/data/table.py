@@ -16,7 +16,7 @@ from hedgerow.data.harmonise import EVERY_COLUMN, apply_rules, parse_rules
 from hedgerow.data.notation import Conventions
 from hedgerow.data.schema import MOST_COLUMNS
 from hedgerow.errors import BadInput
-from hedgerow.records import Floats, Integers
+from hedgerow.records import AnyArray, Floats, Integers
 from hedgerow.settings import Settings
 
 Source = str | PathLike[str] | pd.DataFrame
@@ -41,6 +41,7 @@ class Table:
     conventions: Conventions
     rows_left_out: dict[str, int] = field(default_factory=dict)
     covariances: Covariances | None = None
+    _keyed: dict[str, tuple[Column, AnyArray, AnyArray]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -60,9 +61,19 @@ class Table:
 
     def keys(self, name: str) -> tuple[Integers, list[str]]:
         """A column as categories: each row's place (-1 if missing) among the sorted value keys that it holds."""
-        text = cells.words(self[name]).cat
-        keys, places = np.unique(np.array([value_key(level) for level in text.categories], object), return_inverse=True)
-        return np.append(places, -1)[text.codes], keys.tolist()
+        column = self.columns[name_key(name)]
+        if self._keyed.get(name, (None,))[0] is not column:  # sites dealt from one file do this once between them
+            text = cells.words(column).cat
+            keys, places = np.unique(np.array(list(map(value_key, text.categories)), object), return_inverse=True)
+            self._keyed[name] = column, np.append(places, -1).astype(np.int32)[text.codes], keys
+        _, codes, keys = self._keyed[name]
+        held, places = np.unique(np.append(codes[self.positions], -1), return_inverse=True)
+        return places[:-1] - 1, keys[held[1:]].tolist()
+
+    def floats(self, name: str) -> Floats | None:
+        """A column's values, if it was read as numbers."""
+        column = self.columns[name_key(name)]
+        return column.to_numpy(np.float64)[self.positions] if column.dtype.kind == "f" else None
 
     @cached_property
     def deviation_columns(self) -> dict[str, str]:

@@ -12,7 +12,7 @@ from hedgerow.data.harmonise import EVERY_COLUMN, parse_rules
 from hedgerow.data.schema import MOST_CLASSES
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing, suggestion
-from hedgerow.records import record
+from hedgerow.records import Floats, record
 from hedgerow.settings import Settings
 
 _FEW_CODES = 12  # a column with more distinct numbers than this holds measurements
@@ -77,27 +77,29 @@ def _check_target(table: Table, name: str) -> None:
 
 
 def _kind(table: Table, key: str) -> str:
-    column = table[key].dropna()
-    if column.empty:
-        return "empty"
-    if column.dtype.kind == "M":
-        return "dates"
-    if column.dtype.kind != "f":
+    if (values := table.floats(key)) is not None:
+        return _kind_of_numbers(table.spelling(key), values[~np.isnan(values)])
+    if table.columns[key].dtype.kind == "M":
+        return "dates" if table[key].count() else "empty"
+    _, held = table.keys(key)
+    if sum(bool(re.search(r"\d", value)) for value in held) > _FEW_CODES:
         _refuse_strays(table, key)
-        return "text"
-    name, values = table.spelling(key), column.to_numpy()
+    return "text" if held else "empty"
+
+
+def _kind_of_numbers(name: str, values: Floats) -> str:
+    if not len(values):
+        return "empty"
     if _ID_NAME.search(name) or _COUNTER_NAME.search(name):
         least_distinct = len(values) / 4 if _ID_NAME.search(name) else len(values)
-        if (values == np.rint(values)).all() and column.nunique() >= least_distinct:
+        if (values == np.rint(values)).all() and len(np.unique(values)) >= least_distinct:
             return "identifier"
-    return "numbers" if column.head(10_000).nunique() > _FEW_CODES else "codes"
+    return "numbers" if len(np.unique(values[:10_000])) > _FEW_CODES else "codes"
 
 
 def _refuse_strays(table: Table, key: str) -> None:
     """One cell such as "about 5" must not quietly turn a column of measurements into categories."""
     column = table[key].dropna()
-    if column.cat.categories.str.contains(r"\d").sum() <= _FEW_CODES:
-        return
     for part, parse in (("", cells.numbers), ("date", cells.dates)):
         parsed = parse(column, table.conventions)
         readable = parsed[~np.isnan(parsed)]
