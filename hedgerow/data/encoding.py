@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from hedgerow.data.cells import name_key
 from hedgerow.data.schema import Schema
 from hedgerow.records import AnyArray, Floats
 
@@ -69,8 +70,8 @@ def min_max(schema: Schema, rows: Rows) -> Floats:
 
 
 def input_names(schema: Schema) -> list[str]:
-    """A stable name for each input of `standardise` and `min_max`."""
-    return [name for name, _ in _inputs(schema)]
+    """A stable name for each input of `standardise` and `min_max`, whatever its letter case in the files."""
+    return [name_key(name) for name, _ in _inputs(schema)]
 
 
 def input_columns(schema: Schema) -> list[str]:
