@@ -67,5 +67,6 @@ SCENARIOS = (
     Scenario("30 events", 600, (0.95, 0.05)),
     Scenario("8 events", 120, (0.933, 0.067)),
     Scenario("4 classes", 400, (0.4, 0.3, 0.2, 0.1), 1.3),
+    Scenario("20 classes, 100 rows", 100, (0.05,) * 20, 2.0),
     Scenario("200 groups of 3", 200, group_size=3),
 )

@@ -202,3 +202,13 @@ def test_intervals_cover_the_truth(scenario):
     assert 0.935 <= np.mean(list(coverage.values())) <= 0.965
     # 400 repeats leave each share a standard error of one point.
     assert all(0.91 <= share <= 0.985 for share in coverage.values()), coverage
+
+
+def test_classes_of_one_row_each_still_widen_the_auc():
+    truth, probabilities = simulate(4000, 60, signal=1.5)
+    firsts = np.unique(truth, return_index=True)[1]
+    widths = [
+        np.diff(score((truth[rows], probabilities[rows]))["scores"]["y0"]["intervals"]["auc"])
+        for rows in (firsts, slice(None))
+    ]
+    assert 0.5 < widths[0] / widths[1] / np.sqrt(4000 / 60) < 2

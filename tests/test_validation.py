@@ -209,3 +209,14 @@ def test_leaving_a_site_out_foretells_the_next_site(shared_data):
 def test_shuffled_hospitals_gain_nothing(shared_data, within_sites):
     run = train(figures.shuffle_labels(datasets.hospitals(shared_data), "num", 0, within_sites), {"target": "num"})
     assert not any(figures.verdicts(run, view)["gain"] for view in figures.VIEWS)
+
+
+def test_a_shuffled_reading_takes_its_uncertainty_with_it():
+    schema = task_of([0], np.zeros((1, 2))).schema
+    rows, donors = (
+        Rows(np.full((1, 2), each), np.empty((1, 0), np.int32), np.full((1, 2), each), np.full((1, 2, 2), each))
+        for each in (1.0, 5.0)
+    )
+    importance._replace_column(schema, rows, donors, "x1")
+    assert rows.numbers.tolist() == rows.deviations.tolist() == [[1, 5]]
+    assert rows.covariances.tolist() == [[[1, 0], [0, 5]]]

@@ -158,7 +158,7 @@ def _hessian(inputs: Floats, fitted: Floats) -> Floats:
         weighted = inputs * np.sqrt(shares * (1 - shares))[:, None]
         block = slice(column * width, (column + 1) * width)
         hessian[block, block] = weighted.T @ weighted
-    return hessian[np.tri(len(hessian), dtype=bool).T]
+    return np.asarray(hessian[np.tri(len(hessian), dtype=bool).T])
 
 
 def _newton(gradient: Floats, triangle: Floats) -> Floats:
@@ -185,4 +185,5 @@ def _two_loop(
     curvature = max(float(np.vdot(moved, changed)), 1e-300)
     along = float(np.vdot(moved, gradient)) / curvature
     rest = _two_loop(gradient - along * changed, history[:-1], covariance, inputs)
-    return rest + (along - float(np.vdot(changed, rest)) / curvature) * moved
+    rest += (along - float(np.vdot(changed, rest)) / curvature) * moved
+    return rest

@@ -67,13 +67,15 @@ def confusion(details: Json) -> Markup:
     names = [shortened(details["classes"][index], 12) for index in kept]
     longest, numbered = max(map(len, names)), len(kept) <= MOST_NUMBERED_CLASSES
     left, slanted = 26 + 6.5 * longest, longest * len(kept) > 32
-    side = min(310 - left, 256 - (4.5 * longest if slanted else 0))
+    side = min(310 - left, 256 - (5 * longest if slanted else 0))
     cell, top = side / len(kept), 10
     marks = [text("Predicted", left + side / 2, 294), text("True", -top - side / 2, 11, transform="rotate(-90)")]
     for place, (true, name) in enumerate(zip(kept, names, strict=True)):
         middle, small = (place + 0.5) * cell, "" if numbered else "small"
         marks.append(text(name, left - 5, top + middle + 4, "end", class_=small))
-        turn = f"translate({left + middle:.1f} {top + side + 13:.1f})" + (" rotate(-45)" if slanted else "")
+        turn = f"translate({left + middle:.1f} {top + side + 13:.1f})" + (
+            f" rotate({-45 if numbered else -70})" if slanted else ""
+        )
         marks.append(text(name, 0, 0, "end" if slanted else "middle", transform=turn, class_=small))
         for column, count in enumerate(counts[true, kept].tolist()):
             share, x, y = count / max(int(counts[true].sum()), 1), left + column * cell, top + place * cell
@@ -149,7 +151,7 @@ def traffic(rounds: Sequence[Json]) -> Markup:
 def convergence(tag: str, values: Sequence[float]) -> Markup:
     """On a logarithmic axis if the values span more than two powers of ten."""
     points = [(step, value) for step, value in enumerate(values, start=1) if math.isfinite(value)]
-    points = points[:: -math.ceil(len(points) / MOST_POINTS) or 1] or [(1, 0.0)]
+    points = points[:: -math.ceil(len(points) / MOST_POINTS) or 1] or [(1, 0.0)]  # from the end, to keep the last
     positive = [value for _, value in points if value > 0]
     logarithmic = bool(positive) and max(positive) > 100 * min(positive)
     if logarithmic:
@@ -157,6 +159,6 @@ def convergence(tag: str, values: Sequence[float]) -> Markup:
     heights = [value for _, value in points]
     low, high = min(heights), max(heights)
     axes = Axes(round_ticks(0, max(len(values), 4)), round_ticks(min(low, high - 4) if logarithmic else low, high), 220)
-    first = element("circle", cx=axes.x(points[0][0]), cy=axes.y(points[0][1]), r=3, class_="dot")
+    last = element("circle", cx=axes.x(points[0][0]), cy=axes.y(points[0][1]), r=3, class_="dot")
     label = (lambda power: f"1e{round(power)}") if logarithmic else "{:.4g}".format
-    return axes.draw(f"Convergence of {tag}", "Step", "", axes.line(points, "curve model"), first, label=label)
+    return axes.draw(f"Convergence of {tag}", "Step", "", axes.line(points, "curve model"), last, label=label)

@@ -61,6 +61,7 @@ td small, .tiles small { display: block; font-size: 11.5px; }
 figure { min-width: 0; margin: 0; break-inside: avoid; }
 details { margin: 10px 0; }
 summary { color: var(--green); font-weight: 600; cursor: pointer; }
+details[open] > summary { margin-bottom: 8px; }
 details.target { padding: 8px 0; margin: 0; border-bottom: 1px solid var(--rule); }
 .settings { columns: 240px; padding: 0; list-style: none; }
 .settings li { margin: 0; }

@@ -29,7 +29,8 @@ def text(content: str, x: float, y: float, anchor: str = "middle", **attributes:
 
 
 def shortened(content: str, most: int) -> str:
-    return content if len(content) <= most else content[: most - 1] + "\N{HORIZONTAL ELLIPSIS}"
+    """Cut from the middle, since names often differ only at their ends."""
+    return content if len(content) <= most else f"{content[: most - 5]}\N{HORIZONTAL ELLIPSIS}{content[-4:]}"
 
 
 def round_ticks(low: float, high: float) -> list[float]:

@@ -1,10 +1,18 @@
 """The page, as a Jinja template. A Flower app bundle carries only Python files."""
 
-from hedgerow.report.parts import PARTS
+from functools import cache, partial
 
-PAGE = (
-    PARTS
-    + """
+from jinja2 import Environment, StrictUndefined, Template
+
+from hedgerow.report import figures, plots, wording
+from hedgerow.report.parts import PARTS
+from hedgerow.report.style import STYLE
+
+# Past these, the page points to metrics.json.
+MOST_ROWS = 200
+MOST_TARGETS = 16
+
+PAGE = """
 {% set targets = metrics.scores|list %}
 {% set title %}
 {% if schema.targets|length > 3 %}Predicting {{ schema.targets|length }} targets
@@ -126,4 +134,22 @@ show.</p></figure>
 </ul></details></section>
 </main></body></html>
 """
-)
+
+
+@cache
+def page() -> Template:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.globals |= {
+        "fixed": figures.fixed,
+        "rough": partial(figures.fixed, places=2),
+        "signed": figures.signed,
+        "percent": figures.percent,
+        "counted": figures.counted,
+        "size": figures.size,
+        "plots": plots,
+        "wording": wording,
+        "style": STYLE,
+        "most_rows": MOST_ROWS,
+        "most_targets": MOST_TARGETS,
+    }
+    return environment.from_string(PARTS + PAGE)

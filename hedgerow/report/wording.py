@@ -46,10 +46,11 @@ def answer(joining: Json) -> tuple[str, str]:
     if not joining["informative"]:
         return "No detectable gain.", "The joint model cannot be told apart from guessing, so no gain is claimed."
     at_home, abroad = (sum(site[view]["verdict"] == "gain" for site in sites) for view in ("own_rows", "all_rows"))
-    if at_home:
+    if joining["all_sites"]["verdict"] == "gain":
+        singly = f", and for {at_home:,} of {len(sites):,} one by one" if at_home else ""
+        headline = f"Yes, for the sites taken together{singly}."
+    elif at_home:
         headline = f"Yes, for {at_home:,} of {counted(len(sites), 'site')} on their own rows."
-    elif joining["all_sites"]["verdict"] == "gain":
-        headline = "Yes, for the sites taken together."
     elif abroad:
         headline = f"Yes, for {abroad:,} of {counted(len(sites), 'site')}, though only on other sites' rows."
     else:
@@ -114,7 +115,10 @@ def _tally(verdicts: list[str]) -> str:
 
 
 def _unscored(metrics: Json, target: str) -> str:
-    return "" if metrics["scores"][target]["rows"] else f"No scored row has a label for {target!r}."
+    if metrics["scores"][target]["rows"]:
+        return ""
+    way_out = " With so few labels or groups, use --folds 5." if metrics["validation"]["design"] == "hold-out" else ""
+    return f"No scored row has a label for {target!r}.{way_out}"
 
 
 def _few_events(metrics: Json, target: str) -> str:
@@ -144,8 +148,9 @@ def _low_sensitivity(metrics: Json, target: str) -> str:
     sensitivity = metrics["scores"][target].get("sensitivity")
     if sensitivity is None or sensitivity >= LOW_SENSITIVITY:
         return ""
+    found = f"only {percent(sensitivity, 0)}" if sensitivity else "none"
     return (
-        f"At a threshold of {metrics['settings']['threshold'] or 0.5:g} the model finds only {percent(sensitivity, 0)} "
+        f"At a threshold of {metrics['settings']['threshold'] or 0.5:g} the model finds {found} "
         f"of the rows where {target!r} is {metrics['details'][target]['positive']!r}. A lower --threshold finds more."
     )
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from hedgerow.data.encoding import Rows, input_columns
 from hedgerow.data.schema import Schema
-from hedgerow.methods.scoring import Examination
+from hedgerow.methods.scoring import CHUNK_CELLS, Examination
+from hedgerow.methods.task import UNLABELLED
 from hedgerow.methods.validation.designs import Folds, Predict
 from hedgerow.methods.validation.logistic import LogisticFits
 from hedgerow.models.scores.estimates import BLOCKS, ratio, symmetric_interval
@@ -43,17 +44,25 @@ def choose_columns(schema: Schema, logistic: LogisticFits | None) -> list[str]:
 def shuffle_columns(
     sample: Examination, columns: list[str], folds: Folds, models: Sequence[Predict], generator: np.random.Generator
 ) -> Shuffles:
-    task, copies = sample.task, len(columns) + 1
-    places = np.tile(sample.rows, copies)
-    rows, donors = task.rows[places], task.rows[generator.integers(max(len(task.rows), 1), size=len(sample.rows))]
-    for copy, column in enumerate(columns, start=1):
-        _replace_column(task.schema, rows[copy * len(donors) : (copy + 1) * len(donors)], donors, column)
+    task, labels = sample.task, sample.task.labels[sample.rows]
+    donors = task.rows[generator.integers(max(len(task.rows), 1), size=len(labels))]
+
+    def scores_without(names: list[str | None]) -> Floats:
+        """Brier scores as (targets, names, rows). Several copies of the sample share one call of each model."""
+        places = np.tile(sample.rows, len(names))
+        rows = task.rows[places]
+        for copy, name in enumerate(names):
+            _replace_column(task.schema, rows[copy * len(labels) : (copy + 1) * len(labels)], donors, name)
+        answers = zip(folds.predict(task.schema, models, rows, places), task.labels[places].T, strict=True)
+        return np.array([brier_scores(given, truth).reshape(len(names), len(labels)) for given, truth in answers])
+
+    cells = donors.codes.size + (donors.numbers if donors.covariances is None else donors.covariances).size
+    names, batch = [None, *columns], max(CHUNK_CELLS // max(cells, 1), 1)
+    scores = np.hstack([scores_without(names[start : start + batch]) for start in range(0, len(names), batch)])
     counts, rises = [], []
-    for labels, given in zip(task.labels[places].T, folds.predict(task.schema, models, rows, places), strict=True):
-        known = labels[: len(donors)] >= 0
-        scores = brier_scores(given, labels).reshape(copies, len(donors))[:, known]
+    for known, (intact, *shuffled) in zip(labels.T != UNLABELLED, scores, strict=True):
         counts.append(np.bincount(sample.blocks[known], minlength=BLOCKS))
-        rises.append([sum_by(sample.blocks[known], shuffled - scores[0], BLOCKS) for shuffled in scores[1:]])
+        rises.append([sum_by(sample.blocks[known], (each - intact)[known], BLOCKS) for each in shuffled])
     return Shuffles(np.array(counts), np.array(rises))
 
 
@@ -71,7 +80,7 @@ def rank_columns(schema: Schema, columns: list[str], total: Shuffles, group_size
     return ranked
 
 
-def _replace_column(schema: Schema, rows: Rows, donors: Rows, name: str) -> None:
+def _replace_column(schema: Schema, rows: Rows, donors: Rows, name: str | None) -> None:
     """In place. A reading takes its uncertainty with it, and a date moves with all its parts."""
     numeric = [place for place, column in enumerate(schema.numeric) if column.column == name]
     categorical = [place for place, column in enumerate(schema.categorical) if column.name == name]

@@ -32,11 +32,10 @@ def compare(joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> Json:
 
 
 def describe_difference(difference: Estimate) -> Json:
-    interval = symmetric_interval(difference)
-    tested = interval is not None and difference.units >= FEWEST_UNITS
+    tested = difference.testable and difference.units >= FEWEST_UNITS
     return {
         "value": plain(difference.value),
-        "interval": plain_interval(interval),
+        "interval": plain_interval(symmetric_interval(difference)) if tested and difference.variance > 1e-24 else None,
         "p_value": plain(difference.p_value()) if tested else None,
     }
 

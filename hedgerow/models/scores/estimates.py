@@ -84,9 +84,9 @@ def macro_average(left_out: Floats, blocks: int, units: float) -> Estimate:
     defined = left_out[:, np.isfinite(left_out[0])]
     if not defined.size:
         return Estimate(math.nan, np.zeros(BLOCKS), blocks, units)
-    # A class that lies within one block says nothing about its own spread.
-    shifts = np.nan_to_num(defined[1:] - defined[0]).mean(axis=1)
-    return Estimate(float(defined[0].mean()), shifts, blocks, units)
+    # A class that lies within one block leaves the mean with it, so the spread between classes stands in for its own.
+    means = divide(np.nansum(defined, axis=1), np.isfinite(defined).sum(axis=1))
+    return Estimate(float(means[0]), np.nan_to_num(means[1:] - means[0]), blocks, units)
 
 
 def ratio(above: Floats | Integers, below: Integers, group_size: float) -> Estimate:

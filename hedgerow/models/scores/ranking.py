@@ -54,7 +54,7 @@ def weighted_auc(tally: Tally) -> Floats:
     if not weight:
         return np.zeros(3 + BLOCKS)
     terms = [1, estimate.value, weight * estimate.unseen_variance, *estimate.shifts]
-    return weight * np.array(terms)
+    return np.array([weight * term for term in terms])
 
 
 def auc_within_sites(total: Floats, blocks: int, group_size: float) -> Estimate:
@@ -77,7 +77,7 @@ def roc(tally: Tally) -> Floats | None:
         if reached[:, -1].all():
             others, events = reached / reached[:, -1:]
             curves.append(np.interp(FALSE_POSITIVE_RATES, others, events))
-    return np.mean(curves, axis=0) if curves else None
+    return np.asarray(np.mean(curves, axis=0)) if curves else None
 
 
 def _class_curves(tally: Tally) -> slice:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import logit
 
 from hedgerow.data.schema import Schema, Target
@@ -119,7 +120,8 @@ def count(forecasts: Forecasts, bins: int) -> Tally:
 
 def count_detail(forecasts: Forecasts) -> Detail:
     classes = len(forecasts.target.classes)
-    scores, events = (curves[:, -1] for curves in forecasts.curves())
+    scores, events = forecasts.curves()
+    scores, events = scores[:, -1], events[:, -1]
     tenth = np.searchsorted(np.arange(1, RELIABILITY_BINS) / RELIABILITY_BINS, scores)
     cleared = np.searchsorted(THRESHOLDS, scores, side="right")
     return Detail(
@@ -156,6 +158,6 @@ def _histogram(cells: tuple[Integers | Booleans, ...], shape: tuple[int, ...]) -
     return np.bincount(np.ravel(flat), minlength=int(np.prod(shape))).reshape(shape)
 
 
-def sum_by(cells: Integers, values: Floats | Integers | Booleans, size: int) -> Floats:
+def sum_by(cells: Integers, values: ArrayLike, size: int) -> Floats:
     # With no rows bincount answers in integers, and sites must agree on types.
     return np.bincount(cells, values, size).astype(np.float64)
