@@ -58,12 +58,9 @@ def headline(tally: Tally, group_size: float) -> dict[str, Estimate]:
 
 def bracket(estimates: dict[str, Estimate], tally: Tally, group_size: float) -> Scored:
     """Each headline score with the kind of interval that suits it."""
-    recalls = [
-        _share(*counts, group_size) for counts in zip(tally.correct.T, tally.rows.T, strict=True) if counts[1].any()
-    ]
     intervals = {
         "accuracy": count_interval(estimates["accuracy"], group_size),
-        "balanced_accuracy": mean_interval(recalls),
+        "balanced_accuracy": _balanced_interval(estimates["balanced_accuracy"], tally, group_size),
         "auc": share_interval(estimates["auc"]),
         "brier": loss_interval(estimates["brier"]),
         "log_loss": loss_interval(estimates["log_loss"]),
@@ -135,6 +132,15 @@ def details(tally: Tally, detail: Detail, target: Target, roc: dict[str, Floats 
 def _share(above: Integers, below: Integers, group_size: float) -> tuple[float, Interval | None]:
     estimate = ratio(above, below, group_size)
     return estimate.value, count_interval(estimate, group_size)
+
+
+def _balanced_interval(estimate: Estimate, tally: Tally, group_size: float) -> Interval | None:
+    """Combined Wilson intervals suit a few classes, but fall short for many small ones, which the jackknife suits."""
+    recalls = [_share(*each, group_size) for each in zip(tally.correct.T, tally.rows.T, strict=True) if each[1].any()]
+    combined, jackknife = mean_interval(recalls), share_interval(estimate)
+    if combined is None or jackknife is None or len(recalls) <= 2:
+        return combined
+    return min(combined[0], jackknife[0]), max(combined[1], jackknife[1])
 
 
 def _decisions(tally: Tally, positive: int, group_size: float) -> Scored:
