@@ -28,12 +28,13 @@ class TabFedSLClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Fede
     def transform(self, X: Any) -> Floats:
         """Each row's embedding."""
         rows = self._rows(X)
-        encoder: Any = self.model_.predictor
-        return np.asarray(encoder.embed(self.model_.schema, rows), dtype=np.float64)
+        predictor: Any = self.model_.predictor
+        return np.asarray(predictor.embed(self.model_.schema, rows), dtype=np.float64)
 
     @property
     def _n_features_out(self) -> int:
-        return self.transform(np.full((1, self.n_features_in_), np.nan)).shape[1]
+        predictor: Any = self.model_.predictor
+        return int(predictor.features.embedding_width)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

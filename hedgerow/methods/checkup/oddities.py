@@ -91,7 +91,10 @@ def _compare(task: Task, totals: list[Integers]) -> list[tuple[str, str, str]]:
 
 def _lacks(own: Integers, rest: Integers) -> bool:
     """Whether a site has none of what is common elsewhere, and too many rows for that to be chance."""
-    return bool((rest[own > 0].sum() / rest.sum()) ** own.sum() < _BY_CHANCE)
+    absent = rest[own == 0].sum()
+    # Two estimates of the hypergeometric chance: that these rows miss those values, and the reverse.
+    by_rows, by_values = (1 - absent / rest.sum()) ** own.sum(), (rest.sum() / (own.sum() + rest.sum())) ** absent
+    return bool(max(by_rows, by_values) < _BY_CHANCE)
 
 
 def _of_numbers(column: Numeric, values: Floats, own: Integers, rest: Integers) -> dict[str, str]:
@@ -123,8 +126,10 @@ def _of_categories(levels: AnyArray, own: Integers, rest: Integers) -> dict[str,
 
 
 def _of_classes(classes: AnyArray, own: Integers, rest: Integers) -> dict[str, str]:
+    oddities = {}
     if _lacks(own, rest):
-        return {"lacks classes": f"only {listing(classes[own > 0])}; never {listing(classes[(own == 0) & (rest > 0)])}"}
+        absent = classes[(own == 0) & (rest > 0)]
+        oddities["lacks classes"] = f"only {listing(classes[own > 0])}; never {listing(absent)}"
     if _lacks(rest, own):
-        return {"own classes": f"{listing(classes[(own > 0) & (rest == 0)])} nowhere else"}
-    return {}
+        oddities["own classes"] = f"{listing(classes[(own > 0) & (rest == 0)])} nowhere else"
+    return oddities

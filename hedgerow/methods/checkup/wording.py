@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
+import numpy as np
+
 from hedgerow.data.schema import Schema
 from hedgerow.errors import listing
 from hedgerow.methods.checkup.oddities import KINDS, SiteSummary, compared_columns
@@ -29,7 +31,7 @@ _SHARE_LOST = 0.1
 def site_warnings(schema: Schema, flagged: Integers, shown: Sequence[SiteSummary]) -> list[str]:
     """A sentence for each oddity of a column. `flagged` counts the sites that have it, shown or not."""
     warnings = []
-    for kind, counts in zip(KINDS, flagged, strict=True):
+    for kind, counts in zip(KINDS, _minority(flagged), strict=True):
         columns = {name: int(count) for name, count in zip(compared_columns(schema), counts, strict=True) if count}
         widest = sorted(columns, key=lambda name: -columns[name])
         for column in widest[:_MOST_OF_A_KIND]:
@@ -40,6 +42,13 @@ def site_warnings(schema: Schema, flagged: Integers, shown: Sequence[SiteSummary
         if others := widest[_MOST_OF_A_KIND:]:
             warnings[-1] += f" The same holds at some sites for {listing(others)}."
     return warnings
+
+
+def _minority(flagged: Integers) -> Integers:
+    """One site's own class is a class that all others lack, so only the smaller side is named."""
+    lacking, owning = flagged[:2]
+    fewer_own = (owning > 0) & ((owning < lacking) | (lacking == 0))
+    return np.vstack([np.where(fewer_own, 0, lacking), np.where(fewer_own, owning, 0), flagged[2:]])
 
 
 def _argument(text: str) -> str:

@@ -1,0 +1,78 @@
+"""The docs' examples run, their links lead somewhere, and the generated files are current."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tools.generate import ROOT, generated
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^```(python|sh|text)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+MODULE = re.compile(r"# (hedgerow/\S+\.py)\n")
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def blocks(page, *languages):
+    return [(language, code) for language, code in BLOCK.findall(page.read_text("utf-8")) if language in languages]
+
+
+def run_examples(page, folder):
+    """One process runs a page's blocks in order. A block that starts with a module's path is saved as that module."""
+    shutil.copytree(ROOT / "hedgerow", folder / "hedgerow")
+    script = ["import subprocess"]
+    for language, code in blocks(page, "python", "sh"):
+        if module := MODULE.match(code):
+            (folder / module[1]).write_text(code, "utf-8")
+        elif language == "sh":
+            script.append(f"subprocess.run(['bash', '-euo', 'pipefail', '-c', {code!r}], check=True)")
+        else:
+            script.append(code)
+    (folder / "examples.py").write_text("\n".join(script), "utf-8")
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    return subprocess.run([sys.executable, "examples.py"], cwd=folder, env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "sh")], ids=name_of)
+def test_the_examples_run(page, tmp_path, shared_data):
+    (tmp_path / "data").symlink_to(shared_data)
+    result = run_examples(page, tmp_path)
+    assert result.returncode == 0, result.stderr[-3000:]
+    for _, shown in blocks(page, "text"):
+        for warning in re.findall(r"^Warning: .*", shown, re.MULTILINE):
+            assert warning in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("example", ["```sh\nfalse\ntrue\n```", "```python\nassert False\n```"])
+def test_a_broken_example_is_noticed(example, tmp_path):
+    (page := tmp_path / "page.md").write_text(example)
+    assert run_examples(page, tmp_path).returncode != 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_to_files(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)[^)]*\)", BLOCK.sub("", page.read_text("utf-8")))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_generated_files_are_current():
+    stale = [path.name for path, content in generated().items() if path.read_text("utf-8") != content]
+    assert not stale, "run `make generated`"
+
+
+def test_help_groups_the_options_and_loads_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "hedgerow", "train", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ | {"COLUMNS": "200"})
+    order = ("Run", "--target", "Columns", "--recode", "Validation", "--folds", "Experiments", "--labelled")
+    assert re.search(".*".join(order), result.stdout, re.DOTALL)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"numpy", "pandas", "sklearn", "torch", "flwr", "pydantic"}
