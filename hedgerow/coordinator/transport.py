@@ -13,6 +13,7 @@ from hedgerow.protocol import BAD_INPUT, RUN_FAILED
 CONNECT_SECONDS = 120
 _SETTLE_SECONDS = 3
 _PULLED_AT_ONCE = 16
+_NODE_UNAVAILABLE = 5  # Flower's error code
 
 
 def await_nodes(grid: Grid, expected: int | None, patient: bool) -> list[int]:
@@ -65,6 +66,8 @@ def succeeded(site: str, reply: Message | None) -> Message:
     reason = (reply.error.reason or "").strip()
     if reply.error.code == BAD_INPUT:
         raise BadInput(reason)
+    if reply.error.code == _NODE_UNAVAILABLE:
+        raise RunFailed(f"Site {site!r} was lost: it has stopped, or its link is down.")
     if is_lost(reply):
         raise RunFailed(f"Site {site!r} was lost ({reason.splitlines()[-1] if reason else 'no reason given'}).")
     raise RunFailed(f"Site {site!r} failed: {reason}")

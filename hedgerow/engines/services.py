@@ -17,8 +17,8 @@ from urllib.request import getproxies_environment
 
 GRACE_SECONDS = 15
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-# Error 2003 is the SuperLink's welcome to `superlink.knock`.
-_ROUTINE = re.compile(r"^(\S+Z )?INFO[ :]|^Successfully installed|EXPERIMENTAL: |\[ApiError:2003\]")
+# The SuperLink's errors 2003 and 2005 are its usual answers to `superlink.knock`.
+_ROUTINE = re.compile(r"^(\S+Z )?INFO[ :]|^Successfully installed|EXPERIMENTAL: |\[ApiError:200[35]\]")
 _LOOPBACK = "127.0.0.1,localhost"
 _PR_SET_PDEATHSIG = 1
 

@@ -21,7 +21,7 @@ CONFIG = "nginx.conf"
 _TEMPLATE = Template(r"""# Rewritten by `hedgerow federation start`; edits are lost.
 daemon off;
 pid nginx/pid;
-error_log stderr crit;
+error_log stderr error;
 worker_shutdown_timeout 2s;
 
 events { worker_connections 1024; }

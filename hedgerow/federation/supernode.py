@@ -26,7 +26,8 @@ from hedgerow.storage import write_atomically
 
 RETRY_SECONDS = 3
 ABANDONED_SECONDS = 15
-_STOPPED_RUN = re.compile(r"Failed to receive message \w+:$")  # its only error without a reason, and harmless
+# The errors that a sound SuperNode logs over the last message of a run that has ended meanwhile.
+_HARMLESS = re.compile(r"Failed to (store object|finish task|receive message \w+:$)|Cannot record end time")
 
 
 def serve(folder: Path) -> NoReturn:
@@ -127,7 +128,7 @@ class _NodeLog:
 
     def read(self, line: str) -> None:
         say_unless_routine(line)
-        if line.startswith("ERROR") and not _STOPPED_RUN.search(line):
+        if line.startswith("ERROR") and not _HARMLESS.search(line):
             self.failed = True
         elif "Received successfully" in line:
             self.owes_reply = True

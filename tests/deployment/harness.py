@@ -1,0 +1,114 @@
+"""Machines made of namespaces, on which the tests type what a user would."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+
+from hedgerow.engines.services import Service, flower_environment
+
+PATIENCE = 400  # seconds; far above what any wait needs, so that a busy machine only slows the tests
+HEDGEROW = (sys.executable, "-m", "hedgerow")
+REPOSITORY = Path(__file__).resolve().parents[2]
+
+
+def wait_for(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return found
+
+
+def documented(language):
+    """The blocks of the deployment page in this language."""
+    return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / "docs/deployment.md").read_text("utf-8"), re.DOTALL)
+
+
+class Command(Service):
+    """A running command, whose output is kept and is shown if a test fails."""
+
+    def __init__(self, words, folder, environment):
+        self.lines = []
+        super().__init__(list(map(str, words)), folder, environment, self._keep)
+
+    def _keep(self, line):
+        self.lines.append(line)
+        print(f"{time.strftime('%T')} [{self.process.pid}] {line}")
+
+    @property
+    def output(self):
+        return "\n".join(self.lines)
+
+    def says(self, pattern, times=1):
+        """Wait until the output has matched."""
+
+        def said():
+            if not self.running:
+                self.stop()
+                assert len(re.findall(pattern, self.output)) >= times, f"ended without saying {pattern!r}"
+            return len(re.findall(pattern, self.output)) >= times
+
+        wait_for(said, pattern)
+        return self
+
+    def ends(self, status, pattern=""):
+        """Wait for the end, which must have this status and message, and no traceback of ours."""
+        wait_for(lambda: not self.running, "the command to end")
+        self.stop()
+        assert self.process.returncode == status, self.output
+        assert re.search(pattern, self.output), self.output
+        assert "hedgerow/cli/" not in self.output
+        return self
+
+    def descendants(self, program=""):
+        """The live processes below this one that have `program` in their command line."""
+        found = []
+        for process in psutil.Process(self.process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if (words := process.cmdline()) and program in " ".join(words):
+                    found.append(process)
+        return found
+
+    def crash(self):
+        """End the command and all below it as a power cut would."""
+        processes = [psutil.Process(self.process.pid), *self.descendants()]
+        for act in (psutil.Process.suspend, psutil.Process.kill):
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    act(process)
+        self.stop()
+
+
+class Machine(ExitStack):
+    """A network and a mount namespace. They have no name, and vanish with the last process in them."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self.environment = flower_environment(folder / "unused") | {"OMP_NUM_THREADS": "1"}
+        self.environment["PATH"] += f"{os.pathsep}/usr/sbin"
+        words = ["unshare", "--net", "--mount", "sh", "-c", "ip link set lo up && echo ready && exec sleep infinity"]
+        self.pid = self.enter_context(Command(words, folder, self.environment)).says("ready").process.pid
+
+    def start(self, *words, **environment):
+        return self.enter_context(Command([*self._enter(), *words], self.folder, self.environment | environment))
+
+    def hedgerow(self, *words, **environment):
+        return self.start(*HEDGEROW, *words, **environment)
+
+    def shell(self, script):
+        words = [*self._enter(), "sh", "-ec", script]
+        return subprocess.run(words, env=self.environment, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def sees(self, path):
+        """A path as this machine's mounts show it."""
+        return Path(f"/proc/{self.pid}/root{path}")
+
+    def _enter(self):
+        return ["nsenter", f"--target={self.pid}", "--net", "--mount", f"--wd=/proc/{self.pid}/cwd"]

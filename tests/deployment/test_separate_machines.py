@@ -1,0 +1,256 @@
+"""A coordinator and two sites, each in its own network namespace, under the documented firewall rules."""
+
+import json
+import os
+import shutil
+import sys
+import time
+from contextlib import ExitStack
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from hedgerow import load
+from hedgerow.engines import embedded
+from hedgerow.engines.launcher import stage_app
+from hedgerow.federation import proxy
+from hedgerow.federation.address import Address
+from hedgerow.federation.folder import Federation
+from hedgerow.records import unpack
+from tests.deployment.harness import Machine, documented, wait_for
+
+pytestmark = pytest.mark.deployment
+
+HUB = "192.0.2.1"
+SITES = {"cleveland": "192.0.2.11", "hungarian": "192.0.2.12"}
+HEARTBEAT_LIMIT = 60  # seconds of silence after which Flower gives a node up
+OTHER_USER = ("setpriv", "--reuid=daemon", "--regid=daemon", "--clear-groups")
+
+
+class Network:
+    """The page's steps 1 to 4. Each site's work folder is a small disk of its own."""
+
+    def __init__(self, stack, folder, hospitals):
+        self.folder, self.files = folder, {name: hospitals[name] for name in SITES}
+        self.hub = stack.enter_context(Machine(folder))
+        self.machines = {name: stack.enter_context(Machine(folder)) for name in SITES}
+        self.hub.shell("ip link add name switch type bridge; ip link set switch up")
+        self.hub.shell(f"ip address add {HUB}/24 dev switch")
+        self.hub.hedgerow("federation", "create", "hub", "--address", HUB).ends(0)
+        for name, machine in self.machines.items():
+            self.hub.shell(f"ip link add name {name} type veth peer name uplink netns {machine.pid}")
+            self.hub.shell(f"ip link set dev {name} master switch up")
+            machine.shell(f"ip address add {SITES[name]}/24 dev uplink; ip link set uplink up")
+            self.hub.hedgerow("federation", "admit", "hub", self.create_site(name, name)).ends(0)
+            machine.shell(f"mount -t tmpfs -o size=32m work {name}/work")
+        operator = '{ "root", "nobody" }'  # started by root, nginx works as nobody
+        coordinator_rules, site_rules = (rules.replace('"hedgerow"', operator) for rules in documented("nft"))
+        self.hub.shell(f"nft -f - <<'END'\n{coordinator_rules}END")
+        for machine in self.machines.values():
+            machine.shell(f"nft -f - <<'END'\n{site_rules}END")
+        self.sites = {name: self.start_site(name) for name in SITES}
+        self.start_coordinator()
+
+    def create_site(self, name, machine="cleveland", authority="hub/ca.crt"):
+        options = ["--name", name, "--data", self.files[machine], "--server", HUB, "--ca", authority]
+        self.machines[machine].hedgerow("site", "create", name, *options).ends(0)
+        return f"{name}/{name}.pub"
+
+    def start_site(self, name, **environment):
+        return self.machines.get(name, self.machines["cleveland"]).hedgerow("site", "start", name, **environment)
+
+    def restart_site(self, name, **environment):
+        self.sites[name].stop()
+        self.sites[name] = self.start_site(name, **environment).says("is connected")
+
+    def start_coordinator(self):
+        self.coordinator = self.hub.hedgerow("federation", "start", "hub").says("is open")
+
+    def listing(self):
+        return self.hub.hedgerow("federation", "list", "hub").ends(0).lines
+
+    def train(self, *options, out="run"):
+        words = ["--federation", "hub", "--target", "disease", "--set", "masking=true", "--out", out, *options]
+        return self.hub.hedgerow("train", *words)
+
+    def work(self, name):
+        return self.machines[name].sees(self.folder / name / "work")
+
+
+@pytest.fixture(scope="module")
+def network(hospitals, tmp_path_factory):
+    with ExitStack() as stack:
+        network = Network(stack, tmp_path_factory.mktemp("machines"), hospitals)
+        for site in network.sites.values():
+            site.says("is connected")
+        yield network
+
+
+def test_a_node_that_was_never_admitted_or_was_removed_is_refused(network):
+    key = network.create_site("visitor")
+    network.start_site("visitor").ends(2, "'visitor' is not admitted")
+    assert "Failed to activate SuperNode" in stock_supernode(network, "visitor")
+
+    network.hub.hedgerow("federation", "admit", "hub", key).ends(0)
+    visitor = network.start_site("visitor").says("is connected")
+    network.hub.hedgerow("federation", "remove", "hub", "visitor").ends(0)
+    visitor.ends(2, "'visitor' is not admitted")
+    assert "Failed to activate SuperNode" in stock_supernode(network, "visitor")
+    assert [line.split()[:2] for line in network.listing()[1:]] == [[name, "online"] for name in SITES]
+    network.hub.hedgerow("federation", "admit", "hub", key).ends(2, "Restart the federation")
+
+
+def stock_supernode(network, site):
+    """What Flower's own command is told: the refusal must not rest on the manners of `hedgerow site start`."""
+    words = ["--superlink", f"{HUB}:8443", "--root-certificates", f"{site}/ca.crt", "--port", "9094"]
+    command = ["flower-supernode", *words, "--isolation=process", "--auth-supernode-private-key", f"{site}/site.key"]
+    return network.machines["cleveland"].start(*command).ends(1).output
+
+
+def test_a_server_with_a_foreign_certificate_is_refused(network):
+    other = Federation.create(network.folder / "other", Address.parse(HUB))
+    network.create_site("loyal", authority=other.authority)
+    network.start_site("loyal").ends(2, "refuses the certificate of 192.0.2.1:8443")
+    assert "CERTIFICATE_VERIFY_FAILED" in stock_supernode(network, "loyal")
+
+
+def test_a_run_submitted_from_outside_is_refused(network, tmp_path):
+    authority, outside = network.folder / "cleveland" / "ca.crt", network.machines["cleveland"]
+    (tmp_path / "config.toml").write_text(f"[superlink.hub]\naddress='{HUB}:8443'\nroot-certificates='{authority}'\n")
+    outside.start("flwr", "run", stage_app(tmp_path / "app"), "hub", FLWR_HOME=str(tmp_path)).ends(1, "404")
+
+    calls = {
+        "POST /v1/fleet/pull-messages": 401,  # passed on, and unsigned
+        "GET /v1/fleet/pull-messages": 403,
+        "POST /v1/control/start-run": 404,
+        "POST /v1/control/register-node": 404,
+        "POST /v1/runtime/acquire-task": 404,
+        "POST /v1/fleet/../control/start-run": 404,
+        "POST /v1/fleet/%2e%2e/control/start-run": 404,
+        "GET /docs": 404,
+    }
+    statuses = outside.start(sys.executable, "-c", CALLER, HUB, authority, *calls).ends(0).lines
+    assert dict(zip(calls, map(int, statuses), strict=True)) == calls
+    listening = {line.split()[3] for line in network.hub.shell("ss -Hltn").splitlines()}
+    assert {address for address in listening if not address.endswith(":8443")} == {"127.0.0.1:8444"}
+
+
+CALLER = """
+import http.client, ssl, sys
+for call in sys.argv[3:]:
+    link = http.client.HTTPSConnection(sys.argv[1], 8443, context=ssl.create_default_context(cafile=sys.argv[2]))
+    link.request(*call.split(), headers={"content-type": "application/protobuf"})
+    print(link.getresponse().status)
+"""
+
+
+def test_the_coordinators_other_users_cannot_reach_the_superlink(network):
+    connect = ("bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/8444")
+    network.hub.start(*connect).ends(0)
+    network.hub.start(*OTHER_USER, *connect).ends(1, "Connection refused")
+
+
+def test_nginx_runs_without_privileges(tmp_path):
+    Federation.create(tmp_path, Address.parse("localhost"))
+    for path in (tmp_path, *tmp_path.rglob("*")):
+        shutil.chown(path, "daemon")
+    with Machine(tmp_path) as machine:
+        nginx = machine.start(*OTHER_USER, *proxy.command())
+        wait_for(lambda: ":8443" in machine.shell("ss -Hltn") or not nginx.running, "nginx")
+        calls = ["GET /", "POST /v1/fleet/get-run"]
+        assert machine.start(sys.executable, "-c", CALLER, "localhost", "ca.crt", *calls).ends(0).lines == [
+            "404",
+            "502",
+        ]
+
+
+def test_a_site_with_another_version_is_refused(network, tmp_path):
+    (tmp_path / "hedgerow-0.0.1.dist-info").mkdir()
+    (tmp_path / "hedgerow-0.0.1.dist-info" / "METADATA").write_text("Name: hedgerow\nVersion: 0.0.1\n")
+    network.restart_site("hungarian", PYTHONPATH=os.pathsep.join([str(tmp_path), *filter(None, sys.path)]))
+    try:
+        network.train(out=tmp_path / "run").ends(2, "'hungarian' runs hedgerow 0.0.1")
+    finally:
+        network.restart_site("hungarian")
+
+
+def test_one_run_survives_every_fault_and_ends_with_the_model_of_an_unbroken_run(network):
+    run = network.train().says("Round 2")
+    faults = (crash_a_site, fill_a_disk, kill_the_superlink, kill_a_worker, cut_a_link, kill_the_command)
+    for number, fault in enumerate(faults):
+        print(f"--- {fault.__name__}")
+        fault(network, run)
+        assert not (network.folder / "run").exists()
+        # A resume greets the sites and repeats the last exchange, so its third round is the first new one.
+        run = network.train("--resume").says("Round", times=3 if number < 2 else 1)
+    hold_a_site_past_its_heartbeat_limit(network, run)
+    run.ends(0)
+
+    expected = embedded.train(network.files, {"target": ["disease"], "masking": True}).model
+    rows = pd.read_csv(network.files["cleveland"])
+    run_name = json.loads((network.folder / "run" / "metrics.json").read_text("utf-8"))["run"]
+    for folder in (network.folder / "run", *(network.work(name) / "runs" / run_name for name in SITES)):
+        found = load(folder).probabilities(rows)["disease"]
+        np.testing.assert_allclose(found, expected.probabilities(rows)["disease"], atol=1e-9)
+    assert not (network.folder / "run.unfinished").exists()
+
+
+def crash_a_site(network, run):
+    network.sites["cleveland"].crash()
+    network.restart_site("cleveland")
+    run.ends(1, "(?s)'cleveland' was lost.*--resume")
+
+    table = network.files["cleveland"]
+    before = table.read_bytes()
+    table.write_bytes(before.replace(b"63", b"64", 1))
+    network.train("--resume").ends(2, "the data of site 'cleveland' has changed")
+    table.write_bytes(before)
+
+
+def fill_a_disk(network, run):
+    work = network.work("hungarian")
+    network.machines["hungarian"].shell("cat /dev/zero > hungarian/work/filler || true")
+    run.ends(1, "(?s)'hungarian' failed: No space left on device.*--resume")
+    assert (work / "ledger.txt").read_bytes().endswith(b"\n")
+    assert not list(work.rglob(".draft*"))
+    assert all(unpack(index.read_bytes()) for index in list(work.glob("checkpoints/*/*/index-*")))
+    (work / "filler").unlink()
+
+
+def kill_the_superlink(network, run):
+    (superlink,) = network.coordinator.descendants("flower-superlink")
+    superlink.kill()
+    run.ends(1, "(?s)SuperLink.*--resume")
+    network.coordinator.ends(1, "The SuperLink has ended")
+    network.hub.hedgerow("federation", "renew", "hub").ends(0)  # the sites must accept a new certificate too
+    network.start_coordinator()
+
+
+def kill_a_worker(network, run):
+    site = network.sites["hungarian"]
+    earlier = set(site.descendants("flwr-clientapp"))
+    wait_for(lambda: set(site.descendants("flwr-clientapp")) - earlier, "a new worker").pop().kill()
+    run.ends(1, "(?s)'hungarian' was lost.*--resume")
+
+
+def cut_a_link(network, run):
+    network.hub.shell("ip link set dev cleveland nomaster")
+    run.ends(1, "(?s)'cleveland' was lost.*--resume")
+    network.hub.shell("ip link set dev cleveland master switch")
+
+
+def kill_the_command(network, run):
+    run.process.kill()
+
+
+def hold_a_site_past_its_heartbeat_limit(network, run):
+    """Slow is not dead. The ledger becomes a pipe, on which the site's next answer blocks until it is read."""
+    ledger = network.work("cleveland") / "ledger.txt"
+    kept = ledger.rename(ledger.with_suffix(".kept"))
+    os.mkfifo(ledger)
+    time.sleep(HEARTBEAT_LIMIT + 10)
+    assert run.running
+    with ledger.open("rb") as pipe:
+        kept.replace(ledger)
+        assert b"sent" in pipe.read()
