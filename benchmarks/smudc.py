@@ -164,9 +164,7 @@ def summary(results: pd.DataFrame) -> str:
 def main() -> None:
     parser = datasets.parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=EXPERIMENTS, default=list(EXPERIMENTS))
-    parser.add_argument(
-        "--seeds", nargs="+", type=int, default=[0, 1], help=f"each gives its own noise and {FOLDS} folds"
-    )
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0], help=f"each gives its own noise and {FOLDS} folds")
     arguments = parser.parse_args()
     Path("runs").mkdir(exist_ok=True)
     for name in arguments.only:

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_digits
 
+from benchmarks.datasets import hospitals
 from hedgerow.data.dealing import hide_labels
 from hedgerow.engines.embedded import run_job, train
 from hedgerow.errors import BadInput
@@ -77,6 +78,13 @@ def test_diffusion_reaches_the_same_optimum_from_a_skewed_split(pooled, topology
     np.testing.assert_allclose(chances(run, two_targets()), chances(pooled, two_targets()), atol=0.01)
     assert exchanges(run).count("weights") >= 14
     assert "short of" not in run.model.predictor.describe()
+
+
+@pytest.mark.slow
+def test_the_solvers_agree_on_four_hospitals_with_many_missing_cells(shared_data):
+    sites, keys = hospitals(shared_data), {"target": "num", "centres": 8, "penalty": 1, "tolerance": 1e-5}
+    diffused, stepped = (chances(train(sites, own | keys), pd.concat(sites.values())) for own in (BASE, NEWTON))
+    np.testing.assert_allclose(diffused, stepped, atol=0.02)
 
 
 def test_diffusion_recovers_from_a_step_that_is_far_too_long(pooled, monkeypatch):
