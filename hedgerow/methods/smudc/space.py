@@ -61,7 +61,7 @@ def agree_space(site: Site, task: Task, settings: SMUDCSettings) -> Space:
     else:
         axes = _balanced_axes(covariance, kernels, most_features(Pairs.of(task.schema).count))
         axes = _diagonalising(axes, within)
-    basis = block_diag(axes, 1.0)
+    basis = block_diag(axes, [1.0])
     basis[-1, :-1] = -mean @ axes
     variances, within_cells = (np.maximum((axes * (matrix @ axes)).sum(axis=0), 0) for matrix in (covariance, within))
     return Space(FeatureMap(beliefs, codebook, basis), variances, within_cells)

@@ -27,7 +27,7 @@ class Readings:
             self.values[rows], self.variances[rows], None if self.covariances is None else self.covariances[rows]
         )
 
-    def patterns(self) -> Iterator[tuple[list[int], Integers, Floats]]:
+    def patterns(self) -> Iterator[tuple[Integers, Integers, Floats]]:
         """The uncertain rows, grouped by covariance: the rows, their uncertain inputs, and those inputs' variances.
 
         One noise level is then one pattern, and costs no more than a matrix product.
@@ -38,7 +38,7 @@ class Readings:
             alike[self.variances[row].tobytes() + beside].append(row)
         for rows in alike.values():
             inputs = np.flatnonzero(self.variances[rows[0]])
-            yield rows, inputs, self.variances[rows[0], inputs]
+            yield np.array(rows), inputs, self.variances[rows[0], inputs]
 
     def covariance(self, row: int, inputs: Integers) -> Floats:
         """One row's covariance matrix over some inputs, given in increasing order."""
