@@ -10,6 +10,7 @@ from hedgerow.records import AnyArray, Floats, Integers, record
 
 EDGES = np.linspace(-0.5, 1.5, 257)
 SLOPES = 2.0 ** np.arange(-1, 7.5, 0.5)
+CAUTIOUS_SLOPE = 4.0
 PRIOR_POWERS = np.array([0.0, 1.0])
 
 
@@ -49,11 +50,11 @@ def tally(scores: AnyArray, labels: Integers, counts: AnyArray) -> Floats:
 
 
 def calibrate(total: Floats, counts: AnyArray) -> Curve:
-    """The curve of least log-loss. With no scored rows, it stays close to the classes' shares."""
+    """The curve of least log-loss. With no scored rows, a cautious one."""
     if len(counts) == 2:
         return _platt(total, counts)
     if not total.any():
-        return Curve(float(SLOPES[0]), _log_prior(counts), 0.0)
+        return Curve(CAUTIOUS_SLOPE, np.zeros(len(counts)), 0.0)
     slope, power = np.unravel_index(total.argmin(), total.shape)
     return Curve(float(SLOPES[slope]), PRIOR_POWERS[power] * _log_prior(counts), float(total.min()))
 
@@ -79,7 +80,7 @@ def _platt(histograms: Floats, counts: AnyArray) -> Curve:
     log_prior = _log_prior(counts)
     share = np.exp(log_prior[1])
     design = np.column_stack([(EDGES[1:] + EDGES[:-1]) / 2 - share, np.ones(len(rows))])
-    start, stiffness = np.array([4.0, log_prior[1] - log_prior[0]]), np.array([0.05, 0.5])
+    start, stiffness = np.array([CAUTIOUS_SLOPE, log_prior[1] - log_prior[0]]), np.array([0.05, 0.5])
 
     def loss(line: Floats) -> float:
         logits = design @ line

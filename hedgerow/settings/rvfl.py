@@ -16,7 +16,6 @@ class RVFLSettings(Settings):
         "features": 0,
         "solver": "admm",
         "sum": "dac",
-        "penalty": 0.01,
     }
 
     inputs: Literal["ranked", "min-max"] = Field(

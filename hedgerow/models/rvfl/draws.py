@@ -38,3 +38,7 @@ class Draws:
     def choice(self, count: int, names: Sequence[str], weights: Floats) -> Integers:
         """The places of `count` names, sampled by weight with replacement."""
         return np.asarray(self.race(count, names, weights).argmin(axis=1))
+
+    def jitter(self, count: int) -> Floats:
+        """Factors near one that settle ties, which rounding would otherwise settle by how the rows were split."""
+        return np.asarray(1 + (self / "jitter").uniform(count)[:, 0] / 100)

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hedgerow.data.encoding import CHUNK_ROWS, Rows, clipped, indicators, input_columns, input_names, min_max
+from hedgerow.data.cells import name_key
+from hedgerow.data.encoding import Rows, clipped, indicators, input_columns, input_names, min_max
 from hedgerow.data.schema import Numeric, Schema
 from hedgerow.records import Floats, Integers
 
 Singles = NDArray[np.float32]
 
+CHUNK_ROWS = 1024
 CHUNK_CELLS = 2**22
 # Two rows that differ in one category lie as far apart as two that differ by two deviations in one number.
 FLAG_HEIGHT = 1.4
@@ -45,10 +47,11 @@ class Inputs:
         encoded[self.numbers :] = FLAG_HEIGHT * (indicators(self.schema, rows) - self.shares).T
         return encoded
 
-    def chunks(self, rows: Rows) -> Iterator[tuple[slice, Singles]]:
-        """The encoded rows, a bounded number of cells at a time."""
-        for place, part in rows.chunks(min(CHUNK_ROWS // 2, CHUNK_CELLS // len(self.names) + 1)):
-            yield place, self.encode(part)
+    def chunks(self, rows: Rows, chosen: Integers) -> Iterator[tuple[Singles, Integers]]:
+        """The chosen rows, encoded a bounded number of cells at a time, with their places. None give one empty part."""
+        size = min(CHUNK_ROWS, CHUNK_CELLS // len(self.names) + 1)
+        for start in range(0, max(len(chosen), 1), size):
+            yield self.encode(rows[chosen[start : start + size]]), chosen[start : start + size]
 
     def knots(self, place: int) -> tuple[Floats, Floats]:
         """Increasing values that an input takes, with the mid-rank of each."""
@@ -64,7 +67,7 @@ class Inputs:
         distinct = np.diff(scaled, prepend=-np.inf) > 1e-5
         return scaled[distinct], column.ranks[distinct]
 
-    @property
+    @cached_property
     def variances(self) -> Floats:
         """Roughly, each input's variance."""
         flags = self.shares * (1 - self.shares) + 1e-6
@@ -79,7 +82,7 @@ def inputs_of(schema: Schema, scaling: str) -> Inputs:
     counts = [column.missing for column in schema.numeric if column.missing]
     for column in schema.categorical:
         counts += [*column.counts, *[column.missing] * (column.missing > 0)]
-    column_names, column_of = np.unique(input_columns(schema), return_inverse=True)
+    column_names, column_of = np.unique([name_key(name) for name in input_columns(schema)], return_inverse=True)
     # A site that trains alone counts fewer rows than the agreed columns do.
     rows = max([schema.rows, 1, *counts, *(c.counts.sum() + c.missing + c.other for c in schema.categorical)])
     return Inputs(schema, scaling, input_names(schema), column_names.tolist(), column_of, np.array(counts) / rows)

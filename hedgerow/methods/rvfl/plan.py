@@ -1,0 +1,62 @@
+"""How large a model a table gets. Every choice follows from the schema, so all sites make the same one."""
+
+import math
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from hedgerow.data.schema import Schema
+from hedgerow.settings.rvfl import RVFLSettings
+
+MOST_HEADS = 4
+MOST_FEATURES = 1792
+LABELS_FOR_SEARCH_ROUNDS = (15, 50, 100, 150)
+SAMPLE_ROWS = 4000
+SAMPLE_MINORITY = 300
+GROWTH = 48
+SEARCH = 192
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One head's targets and budget. `sample` is the share of its rows that the search and the calibration read."""
+
+    targets: tuple[int, ...]
+    classes: list[int]
+    features: int
+    search_features: int
+    search_rounds: int
+    sample: float
+
+    @property
+    def slices(self) -> list[slice]:
+        """Where each target's classes lie among the head's scores."""
+        return [slice(*ends) for ends in pairwise(accumulate(self.classes, initial=0))]
+
+
+def plans(schema: Schema, settings: RVFLSettings) -> list[Plan]:
+    """A head for each target. Past `MOST_HEADS`, targets with about as many labels share one."""
+    order = np.argsort([target.counts.sum() for target in schema.targets], kind="stable")
+    parts = np.array_split(order, min(len(order), MOST_HEADS))
+    return [_plan(schema, settings, tuple(part.tolist())) for part in parts]
+
+
+def _plan(schema: Schema, settings: RVFLSettings, targets: tuple[int, ...]) -> Plan:
+    counts = [schema.targets[target].counts for target in targets]
+    labels, classes = max(int(each.sum()) for each in counts), [len(each) for each in counts]
+    features = settings.features
+    if features is None:
+        room = max(384, 16 * (len(schema.numeric) + len(schema.categorical)) * max(classes))
+        features = int(min(GROWTH * labels**0.4, room, MOST_FEATURES))
+    searches = settings.solver == "exact" and settings.penalty is None and features > 0
+    rounds = sum(labels >= least for least in LABELS_FOR_SEARCH_ROUNDS) if searches else 0
+    minority = min(max(int(each.sum() - each.max()), 1) for each in counts)
+    sample = max(SAMPLE_ROWS / max(labels, 1), SAMPLE_MINORITY * (max(classes) - 1) / minority, 0.05)
+    return Plan(targets, classes, features, min(features, SEARCH), rounds, sample if _is_varied(schema) else 1.0)
+
+
+def _is_varied(schema: Schema) -> bool:
+    """Equal rows are sampled together, so a table that can hold only a few different rows must be read whole."""
+    values = [len(c.knots) + 1 for c in schema.numeric] + [len(c.levels) + 1 for c in schema.categorical]
+    return math.prod(values) > 10 * SAMPLE_ROWS

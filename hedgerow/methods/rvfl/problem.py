@@ -1,0 +1,73 @@
+"""One head's rows at one site, and the sums over them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hedgerow.methods.rvfl.plan import Plan
+from hedgerow.methods.site import Site
+from hedgerow.methods.task import UNLABELLED, Task
+from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone
+from hedgerow.models.rvfl.draws import Draws
+from hedgerow.models.rvfl.features import Features
+from hedgerow.models.rvfl.inputs import Inputs, Singles
+from hedgerow.models.rvfl.ridge import Sums
+from hedgerow.records import Booleans, Floats, Integers
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`training` marks the rows whose labels this fit may read."""
+
+    site: Site
+    task: Task
+    inputs: Inputs
+    plan: Plan
+    training: Booleans
+    draws: Draws
+
+    @property
+    def bound(self) -> float:
+        """No sum of products of features is larger. Sampling and folds only lower it."""
+        return self.task.schema.rows * MOST_FEATURE**2
+
+    def labelled(self) -> Booleans:
+        """The rows that have a label to learn from."""
+        return np.asarray(self.training & (self.task.labels[:, self.plan.targets] != UNLABELLED).any(axis=1))
+
+    def sampled(self) -> Booleans:
+        """The plan's share of those rows, chosen by their values so that the split does not matter."""
+        if self.plan.sample >= 1:
+            return self.labelled()
+        lots = self.site.cached("rvfl lots", lambda: replace(self.task, groups=None).hashes / 2.0**64)
+        return np.asarray(self.labelled() & (lots < self.plan.sample))
+
+    def count_groups(self, rows: Booleans) -> int:
+        """How many independent observations these rows are."""
+        return int(rows.sum()) if self.task.groups is None else len(np.unique(self.task.groups[rows]))
+
+    def chunks(self, rows: Booleans) -> Iterator[tuple[Singles, Integers]]:
+        """Encoded inputs, with their (rows, targets) labels."""
+        for inputs, chosen in self.inputs.chunks(self.task.rows, np.flatnonzero(rows)):
+            yield inputs, self.task.labels[chosen][:, self.plan.targets]
+
+    def one_hot(self, labels: Integers) -> Floats:
+        """The targets' classes side by side. A missing label is all zeros."""
+        blocks = [own[:, None] == np.arange(count) for own, count in zip(labels.T, self.plan.classes, strict=True)]
+        return np.hstack(blocks, dtype=np.float64)
+
+    def wanted(self, labels: Integers, shares: Floats) -> Floats:
+        """What the scores are fitted to: the one-hot labels, and the classes' shares where a label is missing."""
+        return np.where(np.repeat(labels == UNLABELLED, self.plan.classes, axis=1), shares, self.one_hot(labels))
+
+    def sums(self, backbone: Backbone, features: Features, rows: Booleans) -> Sums:
+        """This site's term of the moments."""
+        size = len(features.kinds(backbone)) + 1
+        gram, cross = np.zeros((size, size)), np.zeros((size, sum(self.plan.classes)))
+        for inputs, labels in self.chunks(rows):
+            values, one_hot = features(backbone, inputs), self.one_hot(labels)
+            gram[:-1, :-1] += values @ values.T
+            gram[-1] += np.append(values.sum(axis=1), len(labels))
+            cross += np.vstack([values @ one_hot, one_hot.sum(axis=0)])
+        return Sums(gram[np.tri(size, dtype=bool)], cross)

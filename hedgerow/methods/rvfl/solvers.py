@@ -1,0 +1,102 @@
+"""The ridge classifier for several penalties, with what is needed to score rows whose labels it did not see."""
+
+import operator
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from hedgerow.methods.rvfl.admm import LocalSquares, minimise
+from hedgerow.methods.rvfl.plan import Plan
+from hedgerow.methods.rvfl.problem import Problem
+from hedgerow.methods.task import INNER_FOLDS
+from hedgerow.models.rvfl.backbone import Backbone
+from hedgerow.models.rvfl.features import Features
+from hedgerow.models.rvfl.relevance import judge
+from hedgerow.models.rvfl.ridge import Leverage, RidgePath, Sums, ridge_path
+from hedgerow.records import Booleans, Floats, record
+from hedgerow.settings.rvfl import RVFLSettings
+
+PAPER_PENALTIES = np.array([0.01, 0.1, 1, 10, 100])
+# Multiples of the penalty that the evidence chose. It takes a group's rows as independent, and so chooses too little.
+MULTIPLES = np.array([0.1, 0.3, 1, 3, 10])
+GROUPED_MULTIPLES = np.array([0.3, 1, 3, 10, 30, 100, 300, 1000])
+
+
+@record
+class Solutions:
+    """`without[k]` was fitted without inner fold k. Where there are none, `leverage` leaves out single rows."""
+
+    features: Features
+    counts: Floats
+    path: RidgePath
+    without: list[RidgePath]
+    leverage: Leverage | None
+
+
+def folds_left_out(plan: Plan, grouped: bool) -> int:
+    """With groups, enough inner folds to hold the plan's sample. Without, single rows are left out instead."""
+    return min(INNER_FOLDS, int(np.ceil(INNER_FOLDS * plan.sample))) if grouped else 0
+
+
+def solve_exactly(problem: Problem, backbone: Backbone, features: Features, settings: RVFLSettings) -> Solutions:
+    """Sum the moments once, and solve at every site. With groups, each fold that will be left out is summed apart."""
+    grouped = problem.task.groups is not None
+    folds = folds_left_out(problem.plan, grouped)
+
+    def own_term() -> tuple[list[Sums], int]:
+        rows = problem.labelled()
+        part = np.minimum(problem.task.inner_folds, folds) if grouped else 0
+        parts = [problem.sums(backbone, features, rows & (part == k)) for k in range(min(folds + 1, INNER_FOLDS))]
+        return parts, problem.count_groups(rows)
+
+    parts, groups = problem.site.sum("classifier", own_term, problem.bound)
+    moments = reduce(operator.add, parts).centred(problem.plan.classes)
+    if settings.penalty is None:
+        judgement = judge(problem.inputs, backbone, features, moments, moments.rows / max(groups, 1), problem.draws)
+        features = replace(features, rules=features.rules[judgement.kept_rules])
+        kept, prior, penalties = judgement.kept, judgement.fit.prior, GROUPED_MULTIPLES if grouped else MULTIPLES
+    else:
+        kept, prior, penalties = np.arange(len(moments.gram)), np.ones(len(moments.gram)), np.array([settings.penalty])
+    path, leverage = ridge_path(moments.of(kept), prior, penalties)
+    others = (reduce(operator.add, parts[:fold] + parts[fold + 1 :]) for fold in range(folds))
+    without = [ridge_path(sums.centred(problem.plan.classes).of(kept), prior, penalties)[0] for sums in others]
+    return Solutions(features, moments.counts, path, without, None if grouped else leverage)
+
+
+def solve_by_admm(problem: Problem, backbone: Backbone, features: Features, settings: RVFLSettings) -> Solutions:
+    """No Gram matrix leaves a site. A second solve, without one inner fold, serves to choose and calibrate."""
+    site = problem.site
+    penalties = PAPER_PENALTIES if settings.penalty is None else np.array([settings.penalty])
+    solve = partial(_admm_path, problem, backbone, features, settings, penalties)
+    counts, path, without = site.together(
+        lambda: site.sum(
+            "classes",
+            lambda: problem.one_hot(problem.task.labels[problem.labelled()][:, problem.plan.targets]).sum(axis=0),
+        ),
+        lambda: site.shared(solve, "classifier", False),
+        lambda: site.shared(solve, "classifier without a fold", True),
+    )
+    return Solutions(features, counts, path, [without], None)
+
+
+def _admm_path(
+    problem: Problem,
+    backbone: Backbone,
+    features: Features,
+    settings: RVFLSettings,
+    penalties: Floats,
+    tag: str,
+    hold_out: bool,
+) -> RidgePath:
+    def local_squares() -> LocalSquares:
+        rows: Booleans = problem.labelled() & ~(hold_out & (problem.task.inner_folds == 0))
+        sums = problem.sums(backbone, features, rows)
+        return LocalSquares.of(sums.square(), np.tile(sums.cross, len(penalties)))
+
+    local = problem.site.once(local_squares)
+    penalised = np.arange(len(local.cross)) < len(local.cross) - 1  # the last weight is the intercept
+    l2 = np.outer(penalised, np.repeat(penalties, sum(problem.plan.classes)))
+    solved = minimise(problem.site, tag, local, l2=l2, steps=settings.admm_steps, tolerance=settings.admm_tolerance)
+    weights = np.stack(np.hsplit(solved, len(penalties)))
+    return RidgePath(weights[:, :-1], weights[:, -1])

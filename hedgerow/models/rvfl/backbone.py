@@ -1,0 +1,90 @@
+"""The label-free part of the network: the direct link and the stacked autoencoders."""
+
+import numpy as np
+
+from hedgerow.models.rvfl.draws import Draws
+from hedgerow.models.rvfl.inputs import Inputs, Singles
+from hedgerow.records import Floats, Integers, record
+
+MOST_DIRECT = 1024
+# No feature is larger, which gives masked sums their bound.
+MOST_FEATURE = 32.0
+
+
+@record
+class Layer:
+    """An affine map, computed in double precision so that a row's result does not depend on its chunk."""
+
+    weights: Singles
+    biases: Singles
+
+    @staticmethod
+    def of(weights: Floats, biases: Floats) -> "Layer":
+        """A layer stored in single precision."""
+        return Layer(weights.astype(np.float32), biases.astype(np.float32))
+
+    def __len__(self) -> int:
+        return len(self.biases)
+
+    def __call__(self, inputs: Singles | Floats) -> Floats:
+        outputs: Floats = np.matmul(self.weights, inputs, dtype=np.float64)
+        outputs += self.biases[:, None]
+        return outputs
+
+
+@record
+class Backbone:
+    """Each encoder gives codes `H = sigmoid(U input)`.
+
+    Past `MOST_DIRECT` inputs, the link adds each to one of that many `buckets` with a random sign (a count sketch).
+    """
+
+    buckets: Integers
+    signs: Singles
+    encoders: tuple[Layer, ...]
+    dense: bool
+
+    @property
+    def link_size(self) -> int:
+        return min(len(self.buckets), MOST_DIRECT)
+
+    @property
+    def code_size(self) -> int:
+        """How many codes the classifier reads."""
+        return sum(map(len, self.encoders if self.dense else self.encoders[-1:]))
+
+    def link(self, inputs: Singles) -> Floats:
+        """The inputs as the first layer and the classifier see them."""
+        if len(inputs) <= MOST_DIRECT:
+            return inputs.astype(np.float64)
+        sketch = np.zeros((MOST_DIRECT, inputs.shape[1]))
+        for bucket, sign, values in zip(self.buckets, self.signs, inputs, strict=True):
+            sketch[bucket] += sign * values
+        return np.clip(sketch, -MOST_FEATURE, MOST_FEATURE)
+
+    def top(self, link: Floats) -> Floats:
+        """What a further layer would read: `H_L`, or with dense connections `[X, H_1 ... H_L]`."""
+        read = link
+        for encoder in self.encoders:
+            codes = sigmoid(encoder(read))
+            read = np.vstack([read, codes]) if self.dense else codes
+        return read
+
+    def __call__(self, inputs: Singles) -> Floats:
+        """What the classifier reads: `[X, H_L]`, or with dense connections `[X, H_1 ... H_L]`."""
+        link = self.link(inputs)
+        return self.top(link) if self.dense or not self.encoders else np.vstack([link, self.top(link)])
+
+
+def bare_backbone(inputs: Inputs, draws: Draws, dense: bool) -> Backbone:
+    """A backbone with no layers yet."""
+    count = len(inputs.names)
+    if count <= MOST_DIRECT:
+        return Backbone(np.arange(count), np.ones(count, np.float32), (), dense)
+    bucket, sign = (draws / "sketch").uniform(2, inputs.names)
+    return Backbone((bucket * MOST_DIRECT).astype(np.int64), np.where(sign < 0.5, -1, 1).astype(np.float32), (), dense)
+
+
+def sigmoid(values: Floats) -> Floats:
+    """The logistic function, without overflow."""
+    return np.asarray((1 + np.tanh(values / 2)) / 2)

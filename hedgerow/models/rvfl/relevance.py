@@ -1,0 +1,125 @@
+"""What the moments say of the features: how much to trust each kind, which rules to keep, and which columns matter."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hedgerow.models.rvfl.backbone import Backbone, sigmoid
+from hedgerow.models.rvfl.draws import Draws
+from hedgerow.models.rvfl.features import Features, Kind
+from hedgerow.models.rvfl.inputs import Inputs, Singles
+from hedgerow.models.rvfl.ridge import Fit, Grouping, Moments, maximise_evidence, unexplained
+from hedgerow.models.rvfl.rules import depths_of
+from hedgerow.records import Floats, Integers
+
+MOST_KEPT_RULES = 100
+# The squared error that a rule must remove to be kept: its price, and the price of each condition.
+RULE_PRICE = 0.0
+CONDITION_PRICE = 1.7
+KIND_SHAPE = np.array([1, 1, 1, 1, 1, 1, 2.0])
+FLOOR, POWER = 0.05, 0.7
+STIFF = (2.0, 1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A fit on the `kept` features. `promise` scores every rule, kept or not, as a parent for longer ones."""
+
+    kept: Integers
+    fit: Fit
+    kept_rules: Integers
+    promise: Floats
+
+
+def judge(
+    inputs: Inputs, backbone: Backbone, features: Features, moments: Moments, repeats: float, draws: Draws
+) -> Judgement:
+    """Fit without the rules, add those that pay their price, and fit again. `repeats` is the rows per group."""
+    kinds = features.kinds(backbone)
+    base, rules = np.flatnonzero(kinds != Kind.RULE), np.flatnonzero(kinds == Kind.RULE)
+    columns = _sole_columns(inputs, features, kinds)
+    fit = _fit(moments.of(base), kinds[base], columns[base])
+    if not len(rules):
+        return Judgement(base, fit, rules, np.zeros(0))
+    prices = repeats * (RULE_PRICE + CONDITION_PRICE * depths_of(features.rules)) * draws.jitter(len(rules))
+    chosen, promise = _choose(*unexplained(moments, base, fit.prior, rules), prices, moments.dimensions * fit.noise)
+    kept = np.concatenate([base, rules[chosen]])
+    if len(chosen):
+        fit = _fit(moments.of(kept), kinds[kept], columns[kept])
+    return Judgement(kept, fit, chosen, promise)
+
+
+def _sole_columns(inputs: Inputs, features: Features, kinds: Integers) -> Integers:
+    """The column that each feature reads, if it reads only one, and otherwise a number that its kind shares."""
+    columns = len(inputs.column_names) + kinds
+    if np.count_nonzero(kinds == Kind.LINK) == len(inputs.names):
+        columns[kinds == Kind.LINK] = inputs.column
+    columns[kinds == Kind.STEP] = inputs.column[features.steps[:, 0, 0].astype(np.int64)]
+    return columns
+
+
+def _fit(moments: Moments, kinds: Integers, columns: Integers) -> Fit:
+    """Each kind starts with a like share of the variance. The evidence then moves kinds, columns and single rules."""
+    sizes = np.bincount(kinds, minlength=len(Kind))
+    shares = KIND_SHAPE * np.where(np.arange(len(Kind)) == Kind.RULE, np.minimum(sizes / 10, 1), 1)
+    shape = shares[kinds] / (np.bincount(kinds, moments.variances)[kinds] + 0.01)
+    singles = np.where(kinds == Kind.RULE, len(Kind) + np.arange(len(kinds)), kinds)
+    groupings = [
+        Grouping(labels, stiffness) for labels, stiffness in zip((kinds, columns, singles), STIFF, strict=True)
+    ]
+    return maximise_evidence(moments, shape, groupings)
+
+
+def _choose(gram: Floats, cross: Floats, prices: Floats, by_chance: float) -> tuple[Integers, Floats]:
+    """Forward selection by a pivoted Cholesky factorisation, and the error that each rule would remove by itself."""
+    sizes = np.diag(gram) + 1
+    alone = (cross**2).sum(axis=1) / sizes
+    factor = np.zeros((len(gram), MOST_KEPT_RULES))
+    chosen: list[int] = []
+    while len(chosen) < MOST_KEPT_RULES:
+        profits = (cross**2).sum(axis=1) / sizes - by_chance - prices
+        profits[chosen] = 0
+        best = int(profits.argmax())
+        if profits[best] <= 0:
+            break
+        column = (gram[best] - factor @ factor[best]) / np.sqrt(sizes[best])
+        cross = cross - np.outer(column, cross[best] / np.sqrt(sizes[best]))
+        sizes = np.maximum(sizes - column**2, 1)
+        factor[:, len(chosen)] = column
+        chosen.append(best)
+    return np.array(chosen, dtype=np.int64), alone
+
+
+def gradients_of(backbone, features, moments, weights):
+    kinds = features.kinds(backbone)
+    hinge = kinds == Kind.HINGE
+    directions = features.hinges.weights.astype(np.float64)
+    active = sigmoid(1.7 * features.hinges.biases.astype(np.float64))
+    mean = weights[backbone.buckets] * backbone.signs[:, None] + directions.T @ (weights[hinge] * active[:, None])
+    scale = np.sqrt(0.8 * active * (1 - active) / moments.variances[hinge] / moments.rows)
+    coupling = moments.gram[hinge][:, hinge] * np.outer(scale, scale) * (weights[hinge] @ weights[hinge].T)
+    values, vectors = np.linalg.eigh(coupling)
+    return np.vstack([mean.T, (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T @ directions])
+
+
+def column_importance(
+    inputs: Inputs, backbone: Backbone, features: Features, moments: Moments, weights: Floats
+) -> Floats:
+    """How much of the scores' variation each column carries, softened, with a mean of one."""
+    kinds, count = features.kinds(backbone), len(inputs.column_names)
+    slopes = (gradients_of(backbone, features, moments, weights) ** 2).sum(axis=0)
+    total = np.bincount(inputs.column, slopes * inputs.variances, count)
+    step = kinds == Kind.STEP
+    column = _sole_columns(inputs, features, kinds)[step]
+    within = moments.gram[step][:, step] * (column == column[:, None]) / moments.rows
+    total += np.bincount(column, (weights[step] * (within @ weights[step])).sum(axis=1), count)
+    masses = (weights**2).sum(axis=1) * moments.variances
+    total += _spread_over_columns(inputs, np.vstack([features.boxes, features.rules]), masses[kinds >= Kind.BOX])
+    importance = (total / (total.mean() + 1e-12) + FLOOR) ** POWER
+    return np.asarray(importance / importance.mean())
+
+
+def _spread_over_columns(inputs: Inputs, rules: Singles, masses: Floats) -> Floats:
+    used = rules[..., 1] != rules[..., 2]
+    columns = inputs.column[rules[..., 0].astype(np.int64)]
+    return np.bincount(columns.ravel(), (used * masses[:, None]).ravel(), len(inputs.column_names)).astype(np.float64)
