@@ -89,6 +89,12 @@ def test_sorted_files_and_repeated_visits_give_nothing_away():
     assert warnings_for([visits], group="patient") == ()
 
 
+def test_a_word_among_a_few_numbers_is_pointed_out_with_a_way_out_that_works():
+    rows = patients().assign(children=["0", "1", "2", "3", "unknown"] * 48)
+    assert "add --missing children=unknown" in warnings_for([rows])[0]
+    assert warnings_for([rows], missing="children=unknown") == warnings_for([rows], categorical="children") == ()
+
+
 def test_rows_lost_to_the_rule_on_rare_values_are_reported():
     rows = patients().assign(town=lambda rows: np.where(rows.index % 4, "York", "hamlet " + rows.index.astype(str)))
     assert "'town', 25% of the rows" in warnings_for([rows])[0]

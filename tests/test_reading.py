@@ -134,6 +134,13 @@ def test_one_column_settles_the_decimal_mark_of_another(saved):
     assert plain(read_table(saved('a,b\n0.5,"1,234"\n'))) == {"a": [0.5], "b": [1234]}
 
 
+def test_a_setting_made_for_another_site_does_not_change_what_a_file_shows(saved, tmp_path):
+    comma = Conventions(decimal_mark="comma")
+    assert read_table(saved("a,b\n0.5,1.234\n"), conventions=comma)["b"][0] == 1.234
+    pd.DataFrame({"a": [1], "b": [1.234]}).to_excel(path := tmp_path / "rows.xlsx", index=False)
+    assert read_table(path, conventions=comma)["b"][0] == 1.234
+
+
 def test_text_columns_keep_their_spelling_and_are_never_ambiguous(saved):
     table = read_table(saved("Code,seen\n007,01/02/2024\nNA,03/04/2024\n"), text=["code", "SEEN"])
     assert plain(table) == {"Code": ["007", None], "seen": ["01/02/2024", "03/04/2024"]}

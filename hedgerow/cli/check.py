@@ -1,5 +1,6 @@
 """`hedgerow check`."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -65,7 +66,7 @@ def _columns(schema: "Schema") -> Iterator[Line]:
         missing = _share(column.missing, schema.rows)
         low, high = column.low, column.high
         if not column.part:
-            yield column.name, "number", missing, f"about {_rounded(low)} to {_rounded(high)}"
+            yield column.name, "number", missing, f"about {_range(low, high)}"
         elif column.name == column.column:
             first, last = (np.datetime64(round(days), "D") for days in (low, high))
             yield column.name, "date", missing, f"about {first} to {last}"
@@ -83,9 +84,10 @@ def _targets(schema: "Schema") -> Iterator[Line]:
         yield target.name, f"{target.counts.sum():,}", ", ".join(classes[:10]) + more
 
 
-def _rounded(value: float) -> str:
-    """The schema knows a range from histograms, so to a few digits only."""
-    return f"{float(f'{value:.3g}'):,.12g}"
+def _range(low: float, high: float) -> str:
+    """The schema knows a range from histograms, so only to a few digits of its width."""
+    places = 2 - math.floor(math.log10(high - low or abs(low) or 1))
+    return " to ".join(f"{round(end, places):,.15g}" for end in (low, high))
 
 
 def _share(part: int, whole: int) -> str:

@@ -137,14 +137,16 @@ def _rows_equal_to(batch: Batch, row: Iterable[str]) -> Booleans:
 def _gather(table: TextTable, text: Worded, conventions: Conventions) -> pd.DataFrame:
     worded = _text_columns(table.names, text)
     first = next(_data_batches(table, Counter()))
-    sample = {name: part[: _sample_rows(len(first))].to_pandas() for name, part in zip(table.names, first, strict=True)}
+    parts = zip(table.names, first, strict=True)
+    sample = {name: part[: _sample_rows(len(first))].to_pandas() for name, part in parts if name not in worded}
     conventions = _with_mark(conventions, list(sample.values()))
     if table.separator == ";" and conventions.decimal_mark is None:
-        _refuse_doubtful_points({name: column for name, column in sample.items() if name not in worded})
+        _refuse_doubtful_points(sample)
+    mark = conventions.decimal_mark if table.separator else "point"  # other formats store their numbers as numbers
     columns = None
     while columns is None:
         left_out: Counter[str] = Counter()
-        columns = _read_columns(table.names, _data_batches(table, left_out), worded, conventions.decimal_mark)
+        columns = _read_columns(table.names, _data_batches(table, left_out), worded, mark)
     frame = _typed(columns, text, conventions)
     frame.attrs["rows_left_out"] = dict(left_out)
     return frame
@@ -203,9 +205,8 @@ def _sample_rows(width: int) -> int:
 
 def _with_mark(conventions: Conventions, sample: Sequence[Column]) -> Conventions:
     """One column's 12,5 tells how to read another's 1,234."""
-    if conventions.decimal_mark or not sample:
-        return conventions
-    return replace(conventions, decimal_mark=decimal_mark(pd.concat(sample).drop_duplicates().str.strip()))
+    shown = decimal_mark(pd.concat(sample).drop_duplicates().str.strip()) if sample else None
+    return replace(conventions, decimal_mark=shown or conventions.decimal_mark)
 
 
 def _refuse_doubtful_points(sample: dict[str, Column]) -> None:
@@ -225,8 +226,9 @@ def _text_columns(names: Sequence[str], text: Worded) -> set[str]:
 
 
 def _tidy_columns(columns: dict[str, Column], text: Worded, conventions: Conventions) -> pd.DataFrame:
-    rows = _sample_rows(len(columns))
-    sample = [column.head(rows).dropna().astype("str") for column in columns.values() if column.dtype.kind == "O"]
+    rows, worded = _sample_rows(len(columns)), _text_columns(list(columns), text)
+    texts = [column for name, column in columns.items() if column.dtype.kind == "O" and name not in worded]
+    sample = [column.head(rows).dropna().astype("str") for column in texts]
     return _typed(columns, text, _with_mark(conventions, sample))
 
 

@@ -1,11 +1,14 @@
 """The findings as sentences, each with what to do about it."""
 
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
-from hedgerow.data.schema import Schema
+from hedgerow.data.cells import name_key
+from hedgerow.data.schema import MOST_LEVELS, Schema
 from hedgerow.errors import listing
 from hedgerow.methods.checkup.oddities import KINDS, SiteSummary, compared_columns
 from hedgerow.records import Integers
@@ -67,19 +70,37 @@ def _sites(details: dict[str, str], count: int) -> str:
 
 
 def schema_warnings(schema: Schema, settings: Settings) -> list[str]:
-    """What the network-wide counts show: classes too rare to learn, and rows lost to the rule on rare values."""
-    warnings = []
+    """What the network-wide counts show by themselves."""
+    kinds = (_few_labels(schema), _nearly_numbers(schema, settings), _rows_lost(schema, settings))
+    return [warning for kind in kinds for warning in islice(kind, _MOST_OF_A_KIND)]
+
+
+def _few_labels(schema: Schema) -> Iterator[str]:
     for target in schema.targets:
-        rare = [name for name, count in zip(target.classes, target.counts, strict=True) if count <= _FEW_LABELS]
-        if rare and len(warnings) < _MOST_OF_A_KIND:
-            warnings.append(
+        if rare := [name for name, count in zip(target.classes, target.counts, strict=True) if count <= _FEW_LABELS]:
+            yield (
                 f"The target {target.name!r} has at most {_FEW_LABELS} labels of {listing(rare)}. Label more rows "
                 f"or, if that is a slip of the pen, correct it with --recode {_argument(f'{target.name}:OLD=NEW')}."
             )
-    losing = [column for column in schema.categorical if column.other >= _SHARE_LOST * schema.rows]
-    for column in losing[:_MOST_OF_A_KIND]:
-        warnings.append(
-            f"In the column {column.name!r}, {column.other / schema.rows:.0%} of the rows hold categories too rare to "
-            f"be used (min-category-count={settings.min_category_count}). Merge categories with --recode."
-        )
-    return warnings
+
+
+def _nearly_numbers(schema: Schema, settings: Settings) -> Iterator[str]:
+    declared = set(map(name_key, settings.categorical))
+    for column in schema.categorical:
+        words = [level for level in column.levels if not re.fullmatch(r"-?\d+(\.\d+)?", level)]
+        if words and len(column.levels) >= 4 * len(words) and name_key(column.name) not in declared:
+            yield (
+                f"The column {column.name!r} holds numbers, but also {listing(words, 3)}, so it is read as categories. "
+                f"To read it as numbers, add --missing {_argument(f'{column.name}={words[0]}')} or use --recode."
+            )
+
+
+def _rows_lost(schema: Schema, settings: Settings) -> Iterator[str]:
+    for column in schema.categorical:
+        if column.other >= _SHARE_LOST * schema.rows:
+            full = len(column.levels) == MOST_LEVELS
+            rule = f"only {MOST_LEVELS} are kept" if full else f"min-category-count={settings.min_category_count}"
+            yield (
+                f"In the column {column.name!r}, {column.other / schema.rows:.0%} of the rows hold categories too rare "
+                f"to be used ({rule}). Merge categories with --recode."
+            )
