@@ -247,6 +247,12 @@ def test_inputs_are_in_the_order_of_their_numbered_names(model):
     assert list(dict.fromkeys(names)) == ["kind", "x1", "x2", "x3", "x10", "x11"]
 
 
+def test_the_order_and_letter_case_of_the_columns_change_nothing(model):
+    frame = table().rename(columns={"x2": "X2"}).iloc[:, ::-1]
+    other = train([frame], config("two", "three", sites=3)).model
+    np.testing.assert_allclose(other.probabilities(frame)["two"], model.probabilities(frame)["two"], atol=1e-6)
+
+
 def test_a_table_wider_than_the_head_is_folded(monkeypatch):
     monkeypatch.setattr(features, "MOST_FEATURES", 6)
     model = train([table()], config("two", head="columns")).model

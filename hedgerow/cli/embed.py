@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from hedgerow.cli.applying import Columns, FileKeys, InputFile, Missing, Recode
 from hedgerow.errors import BadInput
 
 
@@ -14,12 +15,14 @@ def embed(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run folder of a tabfedsl model.")],
     file: Annotated[Path, typer.Argument(help="The rows to embed.")],
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="Where to write the rows with their embeddings.")],
+    missing: Missing = None,
+    recode: Recode = None,
+    columns: Columns = None,
+    keys: FileKeys = None,
 ) -> None:
     """Write a file's rows with the encoder's representation of each, for a model of your own."""
     import pandas as pd
 
-    from hedgerow.data.conform import rows_of
-    from hedgerow.data.reading import naming
     from hedgerow.data.writing import write_csv
     from hedgerow.models.guards import inspect
     from hedgerow.models.model import cells_of
@@ -27,21 +30,17 @@ def embed(
     from hedgerow.models.tabfedsl import TabFedSLPredictor
     from hedgerow.run_folder import load
 
-    if not out.name.lower().endswith((".csv", ".csv.gz")):
-        raise BadInput(f"--out is {out}, but embeddings are written as CSV. Give a name that ends in .csv.")
-    if out.exists() and file.exists() and out.samefile(file):
-        raise BadInput(f"--out is the input file, {file}, which would be replaced. Choose another name.")
+    source = InputFile(file, missing, recode, columns, keys)
+    source.check_out(out)
     model = load(folder)
     predictor = model.predictor
     if not isinstance(predictor, TabFedSLPredictor):
         raise BadInput(f"The {model.settings.method} model in {folder} has no encoder. Train with --method tabfedsl.")
-    table = model.table(file)
-    with naming(file):
-        rows = rows_of(model.schema, table)
+    settings, rows = source.read(model)
 
     def parts() -> Iterator[pd.DataFrame]:
         start = 0
-        for cells in cells_of(file, model.settings):
+        for cells in cells_of(file, settings):
             for place, chunk in rows[start : start + len(cells)].chunks():
                 embedding = pd.DataFrame(predictor.embed(model.schema, chunk))
                 yield beside(cells.iloc[place], embedding.rename(columns=lambda unit: f"embedding_{unit + 1}"))

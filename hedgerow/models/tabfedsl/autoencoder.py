@@ -139,7 +139,7 @@ class Autoencoder:
         losses, gradients = [], []
         for part, criterion in criteria.items():
             if self.parts[part]:
-                loss, gradient = criterion(self.forward(part, embedding).unflatten(0, by_subset))
+                loss, gradient = criterion(self.forward(part, embedding).view(*by_subset, -1))
                 losses.append(loss)
                 gradients.append(self._backward(part, gradient.flatten(0, 1)))
         self._backward("encoder", reduce(Tensor.add_, gradients))

@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy as np
 
+from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import Rows, clipped, indicators, input_columns, min_max, standardise
 from hedgerow.data.schema import Schema
 from hedgerow.models.tabfedsl.recipe import LEAK, Recipe, Singles
@@ -13,7 +14,7 @@ from hedgerow.records import Floats, Integers, record
 
 def input_order(schema: Schema) -> Integers:
     """By column name, with `x2` before `x10`, so that numbered neighbours and a column's levels share a subset."""
-    keys = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in input_columns(schema)]
+    keys = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name_key(name)) for name in input_columns(schema)]
     return np.argsort(keys, kind="stable")
 
 
