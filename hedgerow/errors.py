@@ -17,7 +17,8 @@ class BadInput(ValueError):
 
     def about(self, owner: str) -> "BadInput":
         """The same refusal, naming the site or file that it concerns, unless it already does."""
-        named = owner in self.public.partition(": ")[0]
+        subject, colon, _ = self.public.partition(": ")
+        named = colon and owner in subject
         return self if named else BadInput(f"{owner}: {self.public}", self.private)
 
 

@@ -7,6 +7,7 @@ import pytest
 from hedgerow.data.conform import labels_of, rows_of
 from hedgerow.data.dealing import deal, hide_labels
 from hedgerow.data.encoding import input_names, standardise
+from hedgerow.data.harmonise import parse_rules
 from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import run_job
 from hedgerow.errors import BadInput
@@ -111,6 +112,8 @@ def test_rules_and_missing_cells_reach_the_inputs():
         (lambda f: f.drop(columns="y"), {}, r"'site-2'.*no column 'y'"),
         (lambda f: f.assign(dose="high"), {}, r"'dose' holds numbers at site 'site-1' and text at site 'site-2'"),
         (lambda f: f.assign(dose=[*f.dose[1:], "about 5"]), {}, r"'site-2'.*'dose'.*'about 5'"),
+        (lambda f: f.assign(dose=f.dose.astype(str).mask(f.dose < 0, "<0")), {}, r"'site-2'.*'dose'.*'<0'"),
+        (lambda f: f, {"ignore": "y"}, "both ignored and a target"),
         (lambda f: f.assign(y=f.dose), {}, "continuous"),
         (lambda f: f.assign(y=f.index), {}, "identifier"),
         (lambda f: f, {"ignore": "wrad"}, r"--ignore.*'wrad'.*'ward'"),
@@ -145,3 +148,20 @@ def test_label_skew_gives_a_site_one_class_and_groups_stay_whole():
 def test_hiding_labels_keeps_a_share_of_each_class():
     labels = np.array([0] * 200 + [1] * 3)
     assert np.bincount(labels[~hide_labels(labels, 0.1, 0)]).tolist() == [20, 1]
+
+
+def test_a_backslash_lets_a_rule_hold_its_own_separators():
+    assert parse_rules([r"a\=b=0"], [r"w\:x:1\,5,12:30=c\=d"]) == {
+        "a=b": {"0": ""},
+        "w:x": {"1.5": "c=d", "12:30": "c=d"},
+    }
+
+
+def test_a_class_is_spelled_as_most_sites_spell_it():
+    first, *others = shares(patients())
+    assert agreed([first.assign(y=first.y.str.upper()), *others]).targets[0].classes == ("no", "yes")
+
+
+def test_two_copies_of_one_file_are_pointed_out():
+    warnings = run_job([patients(), patients(seed=1), patients()], {"job": "check", "target": "y"}).metrics["warnings"]
+    assert any("'site-1', 'site-3' hold copies" in warning for warning in warnings)

@@ -6,6 +6,8 @@ from pathlib import Path
 from hedgerow.cli.job import Job
 from hedgerow.errors import BadInput, RunFailed
 
+_MOST_LEFT_OUT_SHOWN = 10  # the report lists them all
+
 
 def train(job: Job) -> None:
     """Train one model across the sites, score it on held-out rows, and write its run folder."""
@@ -20,6 +22,8 @@ def train(job: Job) -> None:
     except (RunFailed, OSError) as error:
         hint = " Once that is put right, run the same command with --resume." if can_resume(out) else ""
         raise RunFailed(f"{str(error).rstrip('.')}.{hint}") from error
+    for name, reason in list(metrics["left_out"].items())[:_MOST_LEFT_OUT_SHOWN]:
+        print(f"Left out {name!r}: {reason}.", file=sys.stderr)
     for warning in metrics["warnings"]:
         print(f"Warning: {warning}", file=sys.stderr)
     print_scores(metrics)

@@ -1,6 +1,7 @@
 """The server's part of `metrics.json`: cost, network and audit trail."""
 
 import platform
+from collections import Counter
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
@@ -68,6 +69,11 @@ def _warnings(session: Session, consensus: GossipStrategy | None) -> list[str]:
             f"Consensus needs {consensus.hops_needed} hops on this graph, but 'max-hops' is {consensus.hops}, so the "
             "sites agreed less closely than 'sum-tolerance' asks. Add links, or set sum=chebyshev."
         )
+    prints = [member.fingerprint for member in session.roster.members]
+    copies = Counter(prints)
+    twins = [name for name, own in zip(session.names, prints, strict=True) if copies[own] > 1]
+    if twins and session.settings.sites is None and session.settings.target:
+        warnings.append(f"The sites {listing(twins)} hold copies of one file, so held-out scores are too good.")
     if session.masked and session.settings.uses_neighbours:
         warnings.append("Only the exact sums were masked: consensus and diffusion cannot be.")
     if session.masked and len(session.names) == 2:

@@ -14,7 +14,10 @@ from hedgerow.errors import BadInput
 EVERY_COLUMN = ""
 Rules = dict[str, dict[str, str]]
 
-_EQUALS = re.compile(r"(?<![<>!])=")  # the = of a value such as <=50K separates nothing
+# A backslash makes a separator part of a name or value, and the = of a value such as <=50K separates nothing.
+_EQUALS, _COLON, _COMMA = (
+    re.compile(rf"(?<![{before}\\]){mark}") for before, mark in (("<>!", "="), ("", ":"), ("", ","))
+)
 
 
 def parse_rules(missing: Iterable[str], recode: Iterable[str]) -> Rules:
@@ -25,17 +28,21 @@ def parse_rules(missing: Iterable[str], recode: Iterable[str]) -> Rules:
     """
     rules: Rules = defaultdict(dict)
     for rule in missing:
-        *column, value = _EQUALS.split(rule, maxsplit=1)
+        *column, value = map(_unescaped, _EQUALS.split(rule, maxsplit=1))
         rules[name_key("".join(column))][value_key(value)] = ""
     for rule in recode:
-        name, _, change = rule.partition(":")
+        name, change, *_ = *_COLON.split(rule, maxsplit=1), ""
         if not name.strip() or len(sides := _EQUALS.split(change, maxsplit=1)) != 2:
             raise BadInput(f"--recode {rule!r} is not of the form COL:OLD[,OLD]...=NEW.")
-        for old in sides[0].split(","):
-            new = rules[name_key(name)].setdefault(value_key(old), sides[1].strip())
-            if value_key(new) != value_key(sides[1]):
+        changes, new = rules[name_key(_unescaped(name))], _unescaped(sides[1]).strip()
+        for old in map(_unescaped, _COMMA.split(sides[0])):
+            if value_key(changes.setdefault(value_key(old), new)) != value_key(new):
                 raise BadInput(f"--recode {rule!r} gives {old!r} a second meaning. Keep one rule for it.")
     return dict(rules)
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\([=:,])", r"\1", text)
 
 
 def apply_rules(column: Column, changes: dict[str, str]) -> Column:

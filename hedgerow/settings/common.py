@@ -116,4 +116,6 @@ class Settings(Keys):
             raise ValueError("masking=true cannot cover consensus or diffusion. Choose a solver that uses exact sums")
         if self.group is not None and self.group in self.target:
             raise ValueError(f"{self.group!r} cannot be both the group and a target")
+        if both := set(self.target) & set(self.ignore):
+            raise ValueError(f"{min(both)!r} cannot be both ignored and a target")
         return self

@@ -1,6 +1,7 @@
 """Agree the levels of each categorical column and the classes of each target."""
 
 import re
+from collections import Counter
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def _names(site: Site, table: Table, plan: ColumnPlan) -> tuple[list[list[str]],
     named = site.gather("categories and classes", own_names)
     levels = [sorted({key for own, _ in named for key in own[place]}) for place in range(len(plan.categories))]
     classes = [
-        _classes(name, {spelled for _, own in named for spelled in own[place]})
+        _classes(name, Counter(spelled for _, own in named for spelled in own[place]))
         for place, name in enumerate(plan.targets)
     ]
     _check_targets(plan.targets, classes, table.settings.positive)
@@ -66,9 +67,9 @@ def _common_levels(table: Table, name: str) -> list[str]:
     return sorted(keys[code] for code in commonest if counts[code] >= table.settings.min_category_count)
 
 
-def _classes(name: str, spellings: set[str]) -> list[str]:
-    """One spelling for each class, in numeric or else alphabetical order."""
-    by_key = {value_key(spelled): spelled for spelled in sorted(spellings, key=lambda s: (len(s), s), reverse=True)}
+def _classes(name: str, spellings: Counter[str]) -> list[str]:
+    """Each class as most sites spell it, in numeric or else alphabetical order."""
+    by_key = {value_key(spelled): spelled for spelled in sorted(spellings, key=lambda s: (spellings[s], -len(s), s))}
     if not by_key:
         raise BadInput(f"No site has a label in the target {name!r}. Label some rows first.")
     if len(by_key) > MOST_CLASSES:

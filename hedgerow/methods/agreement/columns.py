@@ -48,7 +48,7 @@ class ColumnPlan:
 def introduce(table: Table) -> Introduction:
     """Describe a site's columns, and refuse what it can see by itself to be wrong."""
     settings = table.settings
-    require_columns(table, settings.target, "which --target names")
+    require_columns(table, settings.target, "which --target names (a site with no labels needs it empty)")
     require_columns(table, [settings.group] if settings.group else [], "which --group names")
     for target in settings.target:
         _check_target(table, target)
@@ -103,7 +103,8 @@ def _refuse_strays(table: Table, key: str) -> None:
     for part, parse in (("", cells.numbers), ("date", cells.dates)):
         parsed = parse(column, table.conventions)
         readable = parsed[~np.isnan(parsed)]
-        if len(readable) >= 0.8 * len(column) and len(np.unique(readable)) > _FEW_CODES:
+        distinct = len(np.unique(readable))
+        if distinct > _FEW_CODES and (len(readable) >= 0.8 * len(column) or distinct >= 0.8 * column.nunique()):
             try:
                 numbers_of(table, key, part)
             except BadInput as error:
