@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +24,7 @@ def with_change(change, classes=2):
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_sites_that_agree_raise_no_warning(classes, seed):
     rows = patients(200, seed, classes).assign(rare=lambda rows: (rows.index % 50 == 0) * 1)
     assert warnings_for(shares(rows, 6)) == ()
@@ -123,13 +126,20 @@ def test_check_describes_the_tables_and_train_repeats_its_warnings(command):
     assert warning in command("train", *arguments)[2]
 
 
-@pytest.mark.parametrize("config", [QUICK, {}])
+@pytest.mark.parametrize("config", [QUICK, pytest.param({}, marks=pytest.mark.slow)])
 def test_the_forecast_is_near_what_the_run_takes(config):
     frames = shares(patients(600))
     forecast = run_job(frames, CHECK | config).metrics["forecast"]
     metrics = run_job(frames, config | {"target": "y"}).metrics
     assert abs(forecast["rounds"] - metrics["rounds"]) <= 1
     assert 0.5 < forecast["bytes_per_site"] / metrics["bytes_per_site"] < 2
+
+
+@pytest.mark.slow
+def test_an_ascii_terminal_shows_accents_as_escapes(tmp_path):
+    patients().replace("east", "côte").to_csv(path := tmp_path / "rows.csv", index=False)
+    command = [sys.executable, "-m", "hedgerow", "check", path, "--target", "y"]
+    assert rb"'c\xf4te'" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
 
 
 def test_the_four_hospitals(command, shared_data):

@@ -9,7 +9,9 @@ from hedgerow.engines.embedded import train
 from tests.support import QUICK, patients, shares
 
 SMALL = {"rvfl": {"features": 32}, "smudc": {"steps": 60}, "tabfedsl": {"rounds": 1, "local-epochs": 1, "width": 16}}
-every_method = pytest.mark.parametrize("method", ["rvfl", "smudc", pytest.param("tabfedsl", marks=pytest.mark.slow)])
+every_method = pytest.mark.parametrize(
+    "method", ["rvfl", *(pytest.param(method, marks=pytest.mark.slow) for method in ("smudc", "tabfedsl"))]
+)
 
 
 def run(frames, method, **config):

@@ -9,6 +9,7 @@ from hedgerow import BadInput, load
 from hedgerow.engines.embedded import run_as_deployed, train
 from tests.support import QUICK, patients, shares, site_configs
 
+SMALL = QUICK | {"features": 16}
 ADDED = ["y_predicted", "y_confidence", "y_probability", "input_warning"]
 
 
@@ -22,7 +23,7 @@ def models(tmp_path_factory):
         "multi-target": (both, {"target": ["y", "Ill"]}),
     }
     for name, (frame, config) in runs.items():
-        train(shares(frame), QUICK | config).save(folder / name)
+        train(shares(frame), SMALL | config).save(folder / name)
     return folder
 
 
@@ -92,7 +93,7 @@ def test_missing_cells_are_flagged_only_when_their_share_jumps():
     def with_gaps(every):
         return patients().assign(age=lambda rows: rows["age"].mask(rows.index % every == 0))
 
-    model = train([with_gaps(10)], QUICK | {"target": "y"}).model
+    model = train([with_gaps(10)], SMALL | {"target": "y"}).model
     flagged = [(model.predict_table(with_gaps(every))["input_warning"] != "").sum() for every in (8, 2)]
     assert flagged == [0, 120]
 
@@ -164,10 +165,23 @@ def test_each_site_gets_its_own_unlabelled_rows_back(command, tmp_path, deployed
     rows = truth.assign(y=truth["y"].mask(truth.index % 4 == 0), old=truth["old"].mask(truth.index % 5 == 0))
     configs = site_configs(tmp_path, shares(rows))
     if deployed:
-        run_as_deployed(configs, QUICK | {"target": ["y", "old"], "ignore": "case", "out": str(tmp_path / "run")})
+        run_as_deployed(configs, SMALL | {"target": ["y", "old"], "ignore": "case", "out": str(tmp_path / "run")})
         files = sorted(tmp_path.glob("*/work/runs/*/labels.csv"))
     else:
-        options = ("--target", "y", "--target", "old", "--ignore", "case", "--folds", 0, "--out", "run")
+        options = (
+            "--target",
+            "y",
+            "--target",
+            "old",
+            "--ignore",
+            "case",
+            "--folds",
+            0,
+            "--set",
+            "features=16",
+            "--out",
+            "run",
+        )
         assert command("train", *(f"{name}/data.csv" for name in "abc"), *options)[0] == 0
         files = sorted(tmp_path.glob("run/sites/*/labels.csv"))
     for file, share in zip(files, shares(rows), strict=True):
@@ -181,13 +195,13 @@ def test_each_site_gets_its_own_unlabelled_rows_back(command, tmp_path, deployed
 
 def test_an_experiments_labels_stay_hidden_and_point_into_its_file():
     rows = patients()
-    labels = pd.concat(train([rows], QUICK | {"target": "y", "sites": 3, "labelled": 0.25}).labels.values())
+    labels = pd.concat(train([rows], SMALL | {"target": "y", "sites": 3, "labelled": 0.25}).labels.values())
     assert len(labels) == labels["source_row"].nunique() == 180
     assert labels["y"].isna().all()
     assert labels["dose"].tolist() == rows["dose"][labels["source_row"] - 1].tolist()
 
 
 def test_a_site_with_every_label_has_none_to_get_back():
-    (labels,) = train([patients()], QUICK | {"target": "y"}).labels.values()
+    (labels,) = train([patients()], SMALL | {"target": "y"}).labels.values()
     assert labels.empty
     assert "y_confidence" in labels

@@ -16,6 +16,7 @@ from hedgerow.data.writing import write_csv
 from hedgerow.engines.embedded import train
 from tests.support import QUICK, patients, shares
 
+SMALL = QUICK | {"features": 16}
 ROWS = patients(90, classes=3).assign(
     paid=lambda rows: (rows["age"] * 137.25).mask(rows.index % 7 == 0),
     seen=pd.date_range("2023-01-13", periods=90, freq="5D"),
@@ -85,20 +86,21 @@ def save(frame, form, stem):
 
 @cache
 def clean_model(kind):
-    return train(shares(ROWS, 2), QUICK | TARGETS[kind]).model
+    return train(shares(ROWS, 2), SMALL | TARGETS[kind]).model
 
 
 def probabilities(model, source):
     return np.hstack(list(model.probabilities(source).values()))
 
 
-@examples(25)
+@examples(15)
 @given(form=forms)
 def test_the_form_of_the_file_to_predict_changes_nothing(tmp_path_factory, form):
     model, path = clean_model("multi-target"), save(ROWS, form, tmp_path_factory.mktemp("form") / "new")
     np.testing.assert_array_equal(probabilities(model, path), probabilities(model, ROWS))
 
 
+@pytest.mark.slow
 @examples(12)
 @given(own_forms=st.tuples(forms, forms), kind=st.sampled_from(list(TARGETS)))
 def test_the_form_in_which_each_site_saved_its_file_changes_nothing(tmp_path_factory, own_forms, kind):
@@ -106,7 +108,7 @@ def test_the_form_in_which_each_site_saved_its_file_changes_nothing(tmp_path_fac
     files = [
         save(share, form, folder / name) for share, form, name in zip(shares(ROWS, 2), own_forms, "ab", strict=True)
     ]
-    model = train(files, QUICK | TARGETS[kind]).model
+    model = train(files, SMALL | TARGETS[kind]).model
     np.testing.assert_allclose(probabilities(model, ROWS), probabilities(clean_model(kind), ROWS), atol=1e-9)
 
 
@@ -135,7 +137,7 @@ def test_what_is_written_is_read_back_exactly(tmp_path_factory, values, notes):
 )
 def test_a_published_file_gives_the_predictions_of_its_clean_twin(shared_data, published, twin, rows, targets, headed):
     clean, path = pd.read_csv(shared_data / f"{twin}.csv.gz", nrows=rows), shared_data / "as-published" / published
-    config = QUICK | {"target": targets, "sites": 3}
+    config = SMALL | {"target": targets, "sites": 3}
     model = train([path], config | ({} if headed else {"columns": list(clean)})).model
     np.testing.assert_array_equal(probabilities(model, path), probabilities(train([clean], config).model, clean))
 

@@ -1,5 +1,6 @@
 """The `hedgerow` command. Each subcommand imports what is heavy inside itself, so that `--help` is quick."""
 
+import io
 import os
 import signal
 import sys
@@ -39,6 +40,8 @@ def main() -> None:
     """Exit 0 on success, 2 for bad input and 1 for a failed run."""
     os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that child processes are ended too
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII terminal must not fail on a user's accents
     try:
         app(prog_name="hedgerow")
     except RunFailed as error:

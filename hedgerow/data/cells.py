@@ -75,7 +75,7 @@ def numbers(column: Column, conventions: Conventions = UNSTATED) -> NDArray[np.f
         return np.where(np.isinf(values), np.nan, values)
     codes, levels = _distinct(column)
     values = parse_numbers(levels, str(column.name), conventions.decimal_mark)
-    return np.append(values, np.nan)[codes]
+    return np.append(values, np.nan).take(codes)
 
 
 def dates(column: Column, conventions: Conventions = UNSTATED) -> NDArray[np.datetime64]:
@@ -84,7 +84,7 @@ def dates(column: Column, conventions: Conventions = UNSTATED) -> NDArray[np.dat
         return pd.to_datetime(column, utc=True).dt.tz_localize(None).dt.as_unit("us").to_numpy()
     codes, levels = _distinct(column)
     moments = parse_dates(levels, str(column.name), conventions.date_order)
-    return np.append(moments, np.datetime64("NaT", "us"))[codes]
+    return np.append(moments, np.datetime64("NaT", "us")).take(codes)
 
 
 def retype(column: Column, conventions: Conventions = UNSTATED) -> Column:

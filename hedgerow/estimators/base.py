@@ -89,7 +89,7 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         run = train(
             {name: frame.iloc[rows] for name, rows in places.items()},
             config,
-            stated and {name: inputs.some_rows(stated, rows) for name, rows in places.items()},
+            {name: inputs.some_rows(stated, rows) for name, rows in places.items() if stated},
         )
         self.model_, self.metrics_ = run.model, run.metrics
         self._names = list(features.columns)
@@ -158,7 +158,7 @@ def with_settings_of(method: str) -> Callable[[type[E]], type[E]]:
     def __init__(self: E, **given: Any) -> None:
         for name in given.keys() - defaults.keys():
             raise TypeError(f"{type(self).__name__} has no parameter {name!r}.{suggestion(name, defaults)}")
-        vars(self).update(defaults | given)
+        self.__dict__.update(defaults | given)
 
     parameters = [Parameter(name, Parameter.KEYWORD_ONLY, default=value) for name, value in defaults.items()]
     vars(__init__)["__signature__"] = Signature([Parameter("self", Parameter.POSITIONAL_OR_KEYWORD), *parameters])

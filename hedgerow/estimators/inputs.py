@@ -127,6 +127,6 @@ def some_rows(covariances: Covariances, rows: SiteRows) -> Covariances:
     return replace(covariances, matrices=covariances.matrices[rows])
 
 
-def _refuse(faulty: AnyArray, fault: str) -> None:
+def _refuse(faulty: AnyArray | np.bool_, fault: str) -> None:
     if faulty.any():
         raise BadInput(f"covariances[{faulty.argmax()}] {fault}, so it is no covariance matrix.")

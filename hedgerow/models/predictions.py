@@ -47,7 +47,7 @@ def beside_parts(parts: Iterable[pd.DataFrame], added: pd.DataFrame) -> Iterator
     start = 0
     for part in parts:
         own = added.loc[start : start + len(part) - 1]
-        yield beside(part.take(own.index - start), own)
+        yield beside(part.take(own.index.to_numpy() - start), own)
         start += len(part)
 
 

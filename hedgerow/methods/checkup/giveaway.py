@@ -28,7 +28,7 @@ def count_changes(task: Task) -> Floats:
         rows = distinct[labels[distinct] >= 0][:most]
         sizes = np.bincount(labels[rows])
         if (classes := np.count_nonzero(sizes)) > 1:
-            differing = 1 - sizes @ (sizes - 1) / (len(rows) * (len(rows) - 1))
+            differing = 1 - float(sizes @ (sizes - 1)) / (len(rows) * (len(rows) - 1))
             for place, column in enumerate(columns):
                 counts[target, place] = _changes(column[rows], labels[rows], differing, int(classes))
     return counts
