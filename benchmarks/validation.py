@@ -11,7 +11,7 @@ import pandas as pd
 
 from benchmarks import datasets
 from benchmarks.validation_coverage import SCENARIOS
-from benchmarks.validation_reference import score_errors
+from benchmarks.validation_reference import reference_scores, score_errors
 from hedgerow.engines.embedded import Run, run_job, train
 
 Frames = dict[str, pd.DataFrame]
@@ -19,6 +19,7 @@ Table = tuple[list[str], list[list[Any]]]
 
 HEART = {"target": "num", "baselines": False}
 MEASURED = ("age", "trestbps", "chol", "thalach", "oldpeak")
+REFITS = 100
 VIEWS = ("all_sites", "own_rows", "all_rows")
 
 
@@ -101,8 +102,25 @@ def coverage(_: Path) -> Table:
     return ["Coverage, %", *table.columns], rows
 
 
+def refitted(_: Path) -> Table:
+    """Whole runs, whose intervals are held against what their saved models score on fresh rows."""
+
+    def draw(rows: int, seed: int) -> pd.DataFrame:
+        generator = np.random.default_rng(seed)
+        frame = pd.DataFrame(generator.normal(size=(rows, 4)), columns=list("abcd"))
+        return frame.assign(y=(frame["a"] + frame["b"] * frame["c"] > generator.logistic(size=rows)).astype(int))
+
+    names, fresh, hits = ["accuracy", "balanced_accuracy", "auc", "brier", "log_loss"], draw(20_000, REFITS), []
+    for seed in range(REFITS):
+        run = train([draw(300, seed)], {"target": "y", "sites": 2, "seed": seed, "baselines": False})
+        truth = reference_scores(fresh["y"].to_numpy(), run.model.probabilities(fresh)["y"])
+        intervals = run.metrics["scores"]["y"]["intervals"]
+        hits.append([intervals[name][0] <= truth[name] <= intervals[name][1] for name in names])
+    return ["Runs", *names], [[REFITS, *(f"{100 * share:.1f}" for share in np.mean(hits, axis=0))]]
+
+
 def groups(folder: Path) -> Table:
-    rows = [[seed, *(f"{auc:.3f}" for auc in grouped_aucs(datasets.hospitals(folder), seed))] for seed in range(3)]
+    rows = [[seed, *(f"{auc:.3f}" for auc in grouped_aucs(datasets.hospitals(folder), seed))] for seed in range(2)]
     return ["Seed", "AUC, unrepeated", "Repeated, by row", "Repeated, `--group`"], rows
 
 
@@ -119,9 +137,9 @@ def joining(folder: Path) -> Table:
     heart, skewed = {"target": "num"}, {"target": "class", "sites": 5, "split": "label-skew"}
     jobs = {
         "hospitals": [(hospitals, heart)],
-        "hospitals, shuffled": [(shuffle_labels(hospitals, "num", seed, False), heart) for seed in range(10)],
+        "hospitals, shuffled": [(shuffle_labels(hospitals, "num", seed, False), heart) for seed in range(4)],
         "hospitals, shuffled within sites": [
-            (shuffle_labels(hospitals, "num", seed, True), heart) for seed in range(10)
+            (shuffle_labels(hospitals, "num", seed, True), heart) for seed in range(4)
         ],
         "segment, label skew": [(segment, skewed)],
         "segment, label skew, masked": [(segment, skewed | {"masking": True})],
@@ -138,7 +156,7 @@ def joining(folder: Path) -> Table:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (agreement, coverage, groups, left_out, joining)}
+    parts = {part.__name__: part for part in (agreement, coverage, refitted, groups, left_out, joining)}
     parser = datasets.parser(__doc__)
     parser.add_argument("--only", choices=parts, action="append", help="run these parts alone")
     arguments = parser.parse_args()

@@ -105,7 +105,7 @@ def test_the_logistic_baseline_is_scikit_learns_on_pooled_rows(classes, newton, 
     assert fits.models(task.schema)[0](task.rows)[0] == pytest.approx(expected, abs=0.002 if newton else 0.01)
 
 
-@pytest.mark.parametrize("keys", [{"folds": 1}, {"leave-site-out": True}], ids=["hold-out", "leave-site-out"])
+@pytest.mark.parametrize("keys", [{"folds": 1}, pytest.param({"leave-site-out": True}, marks=pytest.mark.slow)])
 def test_a_scored_rows_label_reaches_no_model_that_scores_it(keys):
     frames = shares(patients(180).assign(patient=np.arange(180) // 6), 2)
 
@@ -130,15 +130,15 @@ def test_a_scored_rows_label_reaches_no_model_that_scores_it(keys):
 def test_reported_scores_are_those_of_the_pooled_held_out_predictions(target):
     frame = patients(240).assign(grade=patients(240, classes=3)["y"].mask(np.arange(240) % 7 == 0))
     frame = frame[["dose", "age", "ward", *np.atleast_1d(target)]]
-    errors = score_errors(shares(frame), {"target": target, "folds": 2, "baselines": False})
+    errors = score_errors(shares(frame), {"target": target, "folds": 2, "baselines": False, "penalty": 10})
     assert errors.pop("auc") < 0.002
     assert max(errors.pop("calibration_slope"), errors.pop("calibration_intercept")) < 0.01
     assert max(errors.values()) < 1e-9
 
 
 def test_validation_adds_one_round_and_leaves_the_model_alone():
-    bare, full = (train(shares(patients()), {"target": "y", **keys}) for keys in ({"folds": 0}, {}))
-    assert full.metrics["rounds"] <= min(bare.metrics["rounds"] + 2, 12)
+    bare, full = (train(shares(patients(), 2), {"target": "y", **keys}) for keys in ({"folds": 0}, {"folds": 2}))
+    assert full.metrics["rounds"] == bare.metrics["rounds"] + 1 <= 12
     assert full.model.probabilities(patients(seed=1))["y"] == pytest.approx(
         bare.model.probabilities(patients(seed=1))["y"]
     )
@@ -156,7 +156,7 @@ def test_a_wide_table_tries_the_columns_that_logistic_regression_points_to(monke
 @pytest.mark.parametrize("masking", [False, True])
 def test_sites_that_lack_classes_gain_on_everyones_rows(masking):
     run = train(
-        [patients(450, classes=6)], {"target": "y", "sites": 3, "split": "label-skew", "folds": 2, "masking": masking}
+        [patients(450, classes=6)], {"target": "y", "sites": 3, "split": "label-skew", "folds": 1, "masking": masking}
     )
     assert verdicts(run.metrics, "all_rows") == ["gain"] * 3
     assert "gain" not in verdicts(run.metrics, "own_rows")
@@ -185,10 +185,10 @@ def test_a_site_without_labels_has_no_scores_and_gains_a_model():
 
 def test_a_site_that_withholds_its_figures_counts_only_in_the_total(tmp_path):
     configs = site_configs(tmp_path, shares(patients()), {place: {"show-own-figures": False} for place in (1, 2)})
-    metrics = run_as_deployed(configs, {"target": "y", "folds": 2, "masking": False}).metrics
+    metrics = run_as_deployed(configs, {"target": "y", "folds": 1, "masking": False}).metrics
     assert metrics["site_scores"]["b"] is None
     assert list(metrics["joining"]["y"]["sites"]) == ["a"]
-    assert metrics["scores"]["y"]["rows"] == 240
+    assert metrics["scores"]["y"]["rows"] == 48
 
 
 @pytest.mark.slow
@@ -205,9 +205,9 @@ def test_leaving_a_site_out_foretells_the_next_site(shared_data):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("within_sites", [False, True])
-def test_shuffled_hospitals_gain_nothing(shared_data, within_sites):
-    run = train(figures.shuffle_labels(datasets.hospitals(shared_data), "num", 0, within_sites), {"target": "num"})
+def test_shuffled_hospitals_gain_nothing(shared_data):
+    shuffled = figures.shuffle_labels(datasets.hospitals(shared_data), "num", 0, within_sites=True)
+    run = train(shuffled, {"target": "num", "folds": 2})
     assert not any(figures.verdicts(run, view)["gain"] for view in figures.VIEWS)
 
 

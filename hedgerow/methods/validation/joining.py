@@ -17,7 +17,7 @@ from hedgerow.models.scores.summary import Json, headline, plain
 from hedgerow.models.scores.tally import BASELINE_THRIFT, Tally, choose_bins, count
 from hedgerow.records import record
 
-VISITED_ROWS = 1500  # over the whole network; every visitor predicts them all
+VISITED_ROWS = 1000  # over the whole network; every visitor predicts them all
 
 
 @record

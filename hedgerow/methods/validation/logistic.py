@@ -16,7 +16,7 @@ from hedgerow.models.logistic_baseline import LogisticSearch, LogisticSpectrum, 
 from hedgerow.records import Booleans, Floats, Integers, record
 
 MOST_INPUTS = 2048
-FINISHED = 1e-5  # log-loss per row that is not worth another sum
+FINISHED = 1e-4  # log-loss per row that is not worth another sum
 # Newton's method is used while its Hessians stay within these, for each sum.
 MOST_HESSIAN_ENTRIES = 200_000
 MOST_HESSIAN_PRODUCTS = 10**10
