@@ -19,7 +19,7 @@ test-slow: .venv/installed-dev
 	$(PYTEST) -m "flower and not deployment"
 
 test-deployment: .venv/installed-dev
-	$(PYTEST) -m deployment
+	$(PYTEST) -n 2 --dist loadfile -m deployment
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """The set-up commands, as far as they go without starting a service."""
 
 import re
+import socket
 import ssl
 import tomllib
 from datetime import UTC, datetime, timedelta
@@ -15,8 +16,8 @@ from typer.testing import CliRunner
 from hedgerow.cli import federation as federation_commands
 from hedgerow.cli import site as site_commands
 from hedgerow.engines.services import flower_environment, free_port
-from hedgerow.errors import BadInput
-from hedgerow.federation import certificates, files, trial
+from hedgerow.errors import BadInput, RunFailed
+from hedgerow.federation import certificates, coordinator, files, trial
 from hedgerow.federation.address import Address
 from hedgerow.federation.folder import Federation
 from hedgerow.federation.keys import SiteKey
@@ -60,7 +61,7 @@ def verify(federation, name):
     [
         ("hub.example.org", "hub.example.org:8443"),
         (" HTTPS://Hub.Example.org:9000/ ", "hub.example.org:9000"),
-        ("192.0.2.7:443", "192.0.2.7:443"),
+        ("198.51.100.7:443", "198.51.100.7:443"),
         ("[2001:db8::1]:9000", "[2001:db8::1]:9000"),
     ],
 )
@@ -187,6 +188,43 @@ def test_names_and_paths_stay_text_in_every_file_written(tmp_path, table):
 def test_a_folder_runs_once_at_a_time(tmp_path):
     with files.running_alone(tmp_path), pytest.raises(BadInput, match="already running"):
         files.running_alone(tmp_path).__enter__()
+
+
+def test_a_removal_that_the_running_superlink_never_heard_of_is_not_called_done(federation, new_site, monkeypatch):
+    federation.admit(SiteKey.read(new_site("north")))
+    monkeypatch.setattr("hedgerow.federation.folder.PATIENCE_SECONDS", 0)
+    with files.running_alone(federation.folder), pytest.raises(RunFailed, match="cannot be told who is admitted"):
+        federation.remove("north")
+
+
+def test_a_start_names_a_taken_port_or_an_expired_certificate(federation, monkeypatch):
+    federation = federation.renew(Address("localhost", free_port()))
+    taken = federation.local_port
+    with socket.create_server(("127.0.0.1", taken)), pytest.raises(BadInput, match=f"Cannot listen on port {taken}"):
+        coordinator.serve(federation)
+    monkeypatch.setattr(certificates, "SERVER_DAYS", 0)
+    with pytest.raises(BadInput, match=r"expired on .*federation renew"):
+        coordinator.serve(federation.renew())
+
+
+def test_a_run_needs_sites_and_a_running_federation(federation, new_site):
+    with pytest.raises(BadInput, match="has no sites yet"):
+        federation.run({"target": ["y"]})
+    federation.admit(SiteKey.read(new_site("north")))
+    with pytest.raises(RunFailed, match="is not running"):
+        federation.run({"target": ["y"]})
+
+
+def test_a_site_does_not_start_with_a_fault_in_its_folder(tmp_path, table, new_site):
+    folder = new_site("north").parent
+    (folder / "site.key").write_text("not a key")
+    with pytest.raises(BadInput, match="not a site's private key"):
+        Membership.read(folder)
+    table.unlink()
+    with pytest.raises(BadInput, match=r"table\.csv, which is missing"):
+        Membership.read(folder)
+    with pytest.raises(BadInput, match="is not a site"):
+        Membership.read(tmp_path)
 
 
 def test_a_trial_admits_one_site_for_each_file(tmp_path, table):

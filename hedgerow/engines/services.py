@@ -15,6 +15,8 @@ from types import FrameType
 from typing import IO
 from urllib.request import getproxies_environment
 
+import psutil
+
 GRACE_SECONDS = 15
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # The SuperLink's errors 2003 and 2005 are its usual answers to `superlink.knock`.
@@ -68,8 +70,9 @@ class Service:
         self.process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(GRACE_SECONDS)
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+        if self.running or not psutil.pid_exists(self.process.pid):  # else the id has gone to a stranger
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
         self._reader.join(GRACE_SECONDS)
 

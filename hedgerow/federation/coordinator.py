@@ -29,11 +29,12 @@ def running(federation: Federation) -> Iterator[dict[str, Service]]:
     The SuperLink keeps its state in memory: nothing that sites exchange reaches the
     coordinator's disk through it, and a crash leaves no database to repair.
     """
-    folder, nginx = federation.folder, proxy.command()
+    folder = federation.folder
     environment = flower_environment(federation.link.home)
     with files.running_alone(folder):
         _check_certificate(federation)
         _check_ports(federation)
+        nginx = proxy.command()
         federation.write_configs()
         shutil.rmtree(federation.link.home / "apps", ignore_errors=True)
         with Service(_superlink(federation), folder, environment, say_unless_routine) as link:

@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hedgerow.errors import BadInput
@@ -15,6 +15,13 @@ def make_private_folder(folder: Path) -> None:
         raise BadInput(f"{folder} already exists and is not empty. Name a new folder.")
     folder.mkdir(parents=True, exist_ok=True)
     folder.chmod(0o700)
+
+
+def is_running(folder: Path) -> bool:
+    """Whether a process holds the folder."""
+    with suppress(BadInput), running_alone(folder):
+        return False
+    return True
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The coordinator's folder. Its `sites/*.pub` files alone say who is admitted."""
 
+import time
 import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from hedgerow.methods.jobs import Outcome
 
 CONFIG = "federation.toml"
+PATIENCE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -103,8 +105,7 @@ class Federation:
                     "Restart the federation, then admit it again."
                 )
         site.write(self.folder / "sites")
-        with suppress(Unreachable):
-            self.enrol()
+        self.enrol()
 
     def remove(self, name: str) -> None:
         """Shut a site out, at once if the federation is running."""
@@ -114,8 +115,7 @@ class Federation:
             known = ", ".join(path.stem for path in paths) or "none"
             raise BadInput(f"No site is called {name!r}. Admitted sites: {known}.")
         named[0].unlink()
-        with suppress(Unreachable):
-            self.enrol()
+        self.enrol()
 
     def renew(self, address: Address | None = None) -> "Federation":
         """Issue a new server certificate from the same authority, which the sites already trust."""
@@ -126,8 +126,19 @@ class Federation:
         return renewed
 
     def enrol(self) -> None:
-        """Tell the running SuperLink who is admitted."""
-        self.link.enrol({site.name: site.key for site in self.sites()})
+        """If the federation is running or starting, tell its SuperLink who is admitted."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while files.is_running(self.folder):
+            try:
+                self.link.enrol({site.name: site.key for site in self.sites()})
+                return
+            except Unreachable as error:
+                if time.monotonic() > deadline:
+                    raise RunFailed(
+                        f"The federation is running, but its SuperLink cannot be told who is admitted ({error}). "
+                        "Restart the federation, and give these commands as the user who runs it."
+                    ) from None
+                time.sleep(0.5)
 
     def write_configs(self) -> None:
         """Write what follows from federation.toml: nginx's file and Flower's connection."""
@@ -140,6 +151,7 @@ class Federation:
 
         if not (members := [site.name for site in self.sites()]):
             raise BadInput(f"{self.folder} has no sites yet. Let them in with `hedgerow federation admit`.")
+        self.enrol()
         try:
             return launcher.submit(self.link, members, config)
         except Unreachable as error:

@@ -71,6 +71,9 @@ class Membership:
         for needed in (config.data, config.evaluation_data, config.peers, config.identity, config.root_certificates):
             if needed is not None and not os.access(needed, os.R_OK):
                 raise BadInput(f"{path} names {needed}, which is missing or which this user may not read.")
+        config.work.mkdir(parents=True, exist_ok=True)
+        if not os.access(config.work, os.W_OK):
+            raise BadInput(f"{path} names the work folder {config.work}, in which this user may not write.")
         certificates.read(config.root_certificates)
         server, key = Address.parse(config.server), keys.read_private(config.identity)
         return cls(path, config.name, server, config.root_certificates, config.identity, key)

@@ -92,7 +92,8 @@ def _run_supernode(site: Membership, home: Path) -> None:
         *("--host", "127.0.0.1", "--port", str(port), "--isolation", "process", *secret),
     ]
     superexec = ["flower-superexec", "--insecure", "--runtime-api-address", f"127.0.0.1:{port}", *secret]
-    environment = flower_environment(home) | {"FLWR_LOG_LEVEL": "INFO"}
+    # Without bytecode, which many containers turn off, the app would be compiled again for every message.
+    environment = flower_environment(home) | {"FLWR_LOG_LEVEL": "INFO", "PYTHONDONTWRITEBYTECODE": ""}
     log = _NodeLog(site, home)
     with Service(supernode, home, environment, log.read) as node:
         while node.running and not (log.connected or log.failed):

@@ -19,7 +19,6 @@ Restart=always
 RestartSec=30
 KillMode=mixed
 NoNewPrivileges=yes
-ProtectSystem=full
 
 [Install]
 WantedBy=multi-user.target

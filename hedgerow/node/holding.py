@@ -80,7 +80,7 @@ class Holding:
             yield
         except BadInput as error:
             sources = self.workspace.sources
-            owner = f"Site {self.name!r}" if len(sources) != 1 else next(iter(sources))
+            owner = f"Site {self.name!r}" if self.config or len(sources) != 1 else next(iter(sources))
             raise error.about(owner) from None
 
 

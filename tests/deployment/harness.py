@@ -25,6 +25,12 @@ def wait_for(condition, what):
     return found
 
 
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
 def documented(language):
     """The blocks of the deployment page in this language."""
     return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / "docs/deployment.md").read_text("utf-8"), re.DOTALL)
@@ -95,6 +101,12 @@ class Machine(ExitStack):
         self.environment["PATH"] += f"{os.pathsep}/usr/sbin"
         words = ["unshare", "--net", "--mount", "sh", "-c", "ip link set lo up && echo ready && exec sleep infinity"]
         self.pid = self.enter_context(Command(words, folder, self.environment)).says("ready").process.pid
+        self.check_isolation()
+
+    def check_isolation(self):
+        """Nothing that a test sends may leave the namespaces that the tests made."""
+        assert Path(f"/proc/{self.pid}/ns/net").readlink() != Path("/proc/self/ns/net").readlink()
+        assert not self.shell("ip route show default; ip -6 route show default")
 
     def start(self, *words, **environment):
         return self.enter_context(Command([*self._enter(), *words], self.folder, self.environment | environment))

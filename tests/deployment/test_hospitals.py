@@ -11,7 +11,7 @@ import pytest
 from hedgerow import load
 from hedgerow.engines import embedded
 from hedgerow.engines.launcher import stage_app
-from tests.deployment.harness import Machine, wait_for
+from tests.deployment.harness import Machine, has_ended, wait_for
 
 pytestmark = pytest.mark.deployment
 
@@ -28,7 +28,7 @@ def trial(hospitals, tmp_path_factory):
         started = services.descendants()
         services.process.terminate()
         services.ends(0)
-        assert not [process for process in started if process.is_running() and process.status() != "zombie"]
+        wait_for(lambda: all(map(has_ended, started)), "every process of the federation to end")
 
 
 def train(trial, out, keys, *options):
@@ -87,7 +87,7 @@ def test_tabfedsl_trains_and_its_fedavg_goes_on_without_a_lost_site(trial, hospi
     (site,) = trial.services.descendants(f"site start {trial.sites / 'va'}")
     site.terminate()
     run.says("2 of 2.*without 'va'").ends(1, "Site 'va' was lost")
-    wait_for(lambda: not site.is_running() or site.status() == "zombie", "the site to stop")
+    wait_for(lambda: has_ended(site), "the site to stop")
     trial.machine.hedgerow("site", "start", trial.sites / "va").says("is connected")
     train(trial, tmp_path / "run", keys, "--resume").ends(0)
 
@@ -125,7 +125,7 @@ def test_a_run_config_that_names_another_file_is_refused(trial, hospitals, tmp_p
     members = json.dumps(list(hospitals))
     keys = f"files='{other}' target='disease' members='{members}' out='{tmp_path / 'run'}'"
     words = ["flwr", "run", stage_app(tmp_path / "app"), "--stream", "--run-config", keys]
-    run = trial.machine.start(*words, FLWR_HOME=str(trial.hub / "flower")).says("reads only its own file")
+    run = trial.machine.start(*words, FLWR_HOME=str(trial.hub / "flower")).says("Site .* reads only its own file")
     run.stop()
     assert "salary" not in run.output
     assert not (tmp_path / "run").exists()

@@ -22,8 +22,8 @@ from tests.deployment.harness import Machine, documented, wait_for
 
 pytestmark = pytest.mark.deployment
 
-HUB = "192.0.2.1"
-SITES = {"cleveland": "192.0.2.11", "hungarian": "192.0.2.12"}
+HUB = "198.51.100.1"
+SITES = {"cleveland": "198.51.100.11", "hungarian": "198.51.100.12"}
 HEARTBEAT_LIMIT = 60  # seconds of silence after which Flower gives a node up
 OTHER_USER = ("setpriv", "--reuid=daemon", "--regid=daemon", "--clear-groups")
 
@@ -49,6 +49,8 @@ class Network:
         self.hub.shell(f"nft -f - <<'END'\n{coordinator_rules}END")
         for machine in self.machines.values():
             machine.shell(f"nft -f - <<'END'\n{site_rules}END")
+        for machine in (self.hub, *self.machines.values()):
+            machine.check_isolation()
         self.sites = {name: self.start_site(name) for name in SITES}
         self.start_coordinator()
 
@@ -111,8 +113,20 @@ def stock_supernode(network, site):
 def test_a_server_with_a_foreign_certificate_is_refused(network):
     other = Federation.create(network.folder / "other", Address.parse(HUB))
     network.create_site("loyal", authority=other.authority)
-    network.start_site("loyal").ends(2, "refuses the certificate of 192.0.2.1:8443")
+    network.start_site("loyal").ends(2, "refuses the certificate of 198.51.100.1:8443")
     assert "CERTIFICATE_VERIFY_FAILED" in stock_supernode(network, "loyal")
+
+
+def test_a_site_is_told_that_its_clock_is_wrong(network):
+    network.create_site("early")
+    network.machines["cleveland"].start(sys.executable, "-c", A_MINUTE_AHEAD, "site", "start", "early").ends(2, "clock")
+
+
+A_MINUTE_AHEAD = """
+import datetime, flwr.supernode.node_auth_http_interceptor as signing, hedgerow.cli
+signing.now = lambda: datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=1)
+hedgerow.cli.main()
+"""
 
 
 def test_a_run_submitted_from_outside_is_refused(network, tmp_path):
@@ -177,7 +191,7 @@ def test_a_site_with_another_version_is_refused(network, tmp_path):
 
 def test_one_run_survives_every_fault_and_ends_with_the_model_of_an_unbroken_run(network):
     run = network.train().says("Round 2")
-    faults = (crash_a_site, fill_a_disk, kill_the_superlink, kill_a_worker, cut_a_link, kill_the_command)
+    faults = (crash_a_site, fill_a_disk, kill_the_superlink, kill_a_worker, cut_a_link, interrupt, kill_the_command)
     for number, fault in enumerate(faults):
         print(f"--- {fault.__name__}")
         fault(network, run)
@@ -238,6 +252,13 @@ def cut_a_link(network, run):
     network.hub.shell("ip link set dev cleveland nomaster")
     run.ends(1, "(?s)'cleveland' was lost.*--resume")
     network.hub.shell("ip link set dev cleveland master switch")
+
+
+def interrupt(network, run):
+    run.stop()
+    assert run.process.returncode > 0
+    listed = network.hub.start("flwr", "list", "--format", "json", FLWR_HOME="hub/flower").ends(0).output
+    assert json.loads(listed[listed.index("{") :])["runs"][0]["status"] == "finished:stopped"
 
 
 def kill_the_command(network, run):
