@@ -77,6 +77,12 @@ def test_classes_come_back_as_given_and_in_scikit_learns_order(names):
     assert (fitted.classes_[fitted.predict_proba(X).argmax(axis=1)] == y).mean() > 0.8
 
 
+def test_booleans_with_gaps_stay_booleans_and_may_be_the_positive_class():
+    y = [None if place % 3 == 0 else label == "yes" for place, label in enumerate(Y)]
+    fitted = RVFLClassifier(features=16, positive=False, threshold=0.1).fit(X, y)
+    np.testing.assert_array_equal(fitted.predict(X), fitted.predict_proba(X)[:, 0] < 0.1, strict=True)
+
+
 def test_columns_are_found_by_name_and_arrays_by_place(tmp_path):
     fitted = RVFLClassifier(features=16).fit(X, Y)
     np.testing.assert_array_equal(fitted.predict_proba(ROWS[["ward", "y", "age", "dose"]]), fitted.predict_proba(X))

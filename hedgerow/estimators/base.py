@@ -105,6 +105,8 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if config["seed"] is not None:
                 raise BadInput("random_state is another name for seed. Set one of them.")
             config["seed"] = int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else state
+        if isinstance(config["positive"], bool):
+            config["positive"] = str(config["positive"])
         config |= {"method": self._method, "target": list(labels.columns)}
         declared = [name for name, column in features.items() if isinstance(column.dtype, pd.CategoricalDtype)]
         config["categorical"] = [*resolve(config).categorical, *declared]

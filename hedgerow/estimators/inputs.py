@@ -82,7 +82,7 @@ def _check_numeric_labels(name: str, values: AnyArray) -> None:
 
 def given_classes(target: Target, labels: Column) -> AnyArray:
     """The target's classes, in the schema's order, as the values that the caller gave."""
-    given = np.asarray(labels.dropna().unique())
+    given = np.asarray(labels.dropna().infer_objects().unique())
     places = {value_key(spell(value)): place for place, value in enumerate(given)}
     if any(value_key(name) not in places for name in target.classes):  # `recode` made a new class
         return class_values(target)
