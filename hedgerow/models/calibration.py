@@ -11,7 +11,7 @@ from hedgerow.records import AnyArray, Floats, Integers, record
 EDGES = np.linspace(-0.5, 1.5, 257)
 SLOPES = 2.0 ** np.arange(-1, 7.5, 0.5)
 CAUTIOUS_SLOPE = 4.0
-PRIOR_POWERS = np.array([0.0, 1.0])
+BLEND_SOFTNESS = 0.2
 
 
 @record
@@ -32,7 +32,7 @@ def softmax(logits: AnyArray) -> Floats:
 def tally(scores: AnyArray, labels: Integers, counts: AnyArray) -> Floats:
     """What a site adds to the sum, given its (rows, classes) scores and the network's count of each class.
 
-    Two classes: a histogram of the second score for each. More: the log-loss of every curve on a grid.
+    Two classes: a histogram of the second score for each. More: the log-loss of each slope on a grid.
     """
     if len(counts) == 2:
         cells = len(EDGES) - 1
@@ -42,31 +42,29 @@ def tally(scores: AnyArray, labels: Integers, counts: AnyArray) -> Floats:
     doubt = 1 / (counts.sum() + 2)
     by_class = np.ascontiguousarray(np.clip(scores, EDGES[0], EDGES[-1]).T, dtype=np.float64)
     own = (1 - doubt) * by_class[labels, np.arange(len(labels))].sum() + doubt * by_class.mean(axis=0).sum()
-    offsets = PRIOR_POWERS[:, None] * _log_prior(counts)
-    own_offsets = (1 - doubt) * offsets[:, labels].sum(axis=1) + doubt * len(labels) * offsets.mean(axis=1)
-    return np.array(
-        [np.log(np.exp(offsets) @ np.exp(slope * by_class)).sum(axis=1) - slope * own - own_offsets for slope in SLOPES]
-    )
+    offsets = _offsets(counts)
+    own_offsets = (1 - doubt) * offsets[labels].sum() + doubt * len(labels) * offsets.mean()
+    totals = np.array([np.log(np.exp(offsets) @ np.exp(slope * by_class)).sum() for slope in SLOPES])
+    return np.asarray(totals - SLOPES * own - own_offsets)
 
 
 def calibrate(total: Floats, counts: AnyArray) -> Curve:
     """The curve of least log-loss. With no scored rows, a cautious one."""
     if len(counts) == 2:
         return _platt(total, counts)
-    if not total.any():
-        return Curve(CAUTIOUS_SLOPE, np.zeros(len(counts)), 0.0)
-    slope, power = np.unravel_index(total.argmin(), total.shape)
-    return Curve(float(SLOPES[slope]), PRIOR_POWERS[power] * _log_prior(counts), float(total.min()))
+    slope = SLOPES[total.argmin()] if total.any() else CAUTIOUS_SLOPE
+    return Curve(float(slope), _offsets(counts), float(total.min()))
 
 
 def blend_weights(curves: list[Curve]) -> Floats:
     """Shares for averaging rival models' logits: rivals whose losses differ by less than their noise share evenly."""
     losses = np.array([curve.loss for curve in curves])
-    return softmax(-losses / (0.15 * np.sqrt(max(losses.min(), 0) + 1)))
+    return softmax(-losses / (BLEND_SOFTNESS * np.sqrt(max(losses.min(), 0) + 1)))
 
 
-def _log_prior(counts: AnyArray) -> Floats:
-    return np.asarray(np.log((counts + 0.5) / (counts + 0.5).sum()))
+def _offsets(counts: AnyArray) -> Floats:
+    """A class without labels has no score to speak against it, so it is marked down to half a label's worth."""
+    return np.where(counts > 0, 0, np.log(0.5 * len(counts) / (counts + 0.5).sum()))
 
 
 def _platt(histograms: Floats, counts: AnyArray) -> Curve:
@@ -77,7 +75,7 @@ def _platt(histograms: Floats, counts: AnyArray) -> Curve:
     negatives, positives = histograms
     rows = negatives + positives
     events = positives * (positives.sum() + 1) / (positives.sum() + 2) + negatives / (negatives.sum() + 2)
-    log_prior = _log_prior(counts)
+    log_prior = np.log((counts + 0.5) / (counts + 0.5).sum())
     share = np.exp(log_prior[1])
     design = np.column_stack([(EDGES[1:] + EDGES[:-1]) / 2 - share, np.ones(len(rows))])
     start, stiffness = np.array([CAUTIOUS_SLOPE, log_prior[1] - log_prior[0]]), np.array([0.05, 0.5])

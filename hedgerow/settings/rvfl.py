@@ -13,6 +13,7 @@ class RVFLSettings(Settings):
     paper: ClassVar[dict[str, Any]] = {
         "inputs": "min-max",
         "layers": 3,
+        "sparsity": 1e-5,
         "features": 0,
         "solver": "admm",
         "sum": "dac",
@@ -26,9 +27,15 @@ class RVFLSettings(Settings):
     connections: Literal["direct", "dense"] = Field(
         "direct", description="Whether a layer, and the classifier, read the last layer or all earlier ones."
     )
-    sparsity: float = Field(1e-3, gt=0, le=10, description="The L1 penalty on an autoencoder's decoder, per row.")
+    sparsity: float = Field(0.01, gt=0, le=10, description="The L1 penalty on an autoencoder's decoder, per row.")
     features: int | None = Field(
         None, ge=0, le=4096, description="Random units and rules for the classifier. Unset: more with more labels."
+    )
+    search_rounds: int | None = Field(
+        None,
+        ge=0,
+        le=32,
+        description="Small fits that weight the columns and grow rules. Unset: up to 4, by the labels.",
     )
     penalty: float | None = Field(
         None, ge=1e-6, le=1e9, description="The classifier's ridge penalty. Unset: chosen from the data."
@@ -39,10 +46,17 @@ class RVFLSettings(Settings):
     admm_steps: int = Field(100, ge=1, le=10**6, description="The most steps that one ADMM solve may take.")
     admm_tolerance: float = Field(1e-3, gt=0, lt=1, description="The relative residual at which ADMM stops.")
 
+    @property
+    def can_search(self) -> bool:
+        """The search reads summed Gram matrices, and chooses penalties of its own."""
+        return self.solver == "exact" and self.penalty is None and self.features != 0
+
     @model_validator(mode="after")
     def _check_solver(self) -> Self:
         if self.solver == "exact" and self.sum != "tree":
             raise ValueError(f"solver=exact needs exact sums, and sum={self.sum} is not. Set sum=tree or solver=admm")
+        if self.search_rounds and not self.can_search:
+            raise ValueError("search-rounds needs solver=exact, some features and no fixed penalty")
         if self.connections == "dense" and self.layers * self.width > 1024:
             raise ValueError("connections=dense allows 1024 autoencoder units in all. Lower layers or width")
         return self

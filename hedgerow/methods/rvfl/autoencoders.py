@@ -1,4 +1,4 @@
-"""The stacked sparse autoencoders: a random hidden layer `Z`, and a decoder that minimises `|ZU - H|^2 / 2 + l1 |U|_1`."""
+"""The stacked sparse autoencoders: a random layer `Z`, and a decoder that minimises `|ZU - H|^2 / 2 + l1 |U|_1`."""
 
 from dataclasses import replace
 from functools import partial
@@ -13,8 +13,6 @@ from hedgerow.models.rvfl.draws import Draws
 from hedgerow.models.rvfl.inputs import Inputs
 from hedgerow.records import Floats
 from hedgerow.settings.rvfl import RVFLSettings
-
-GAIN = 2.0
 
 
 def stack(site: Site, rows: Rows, inputs: Inputs, bare: Backbone, settings: RVFLSettings, draws: Draws) -> Backbone:
@@ -45,7 +43,7 @@ def _random_layer(inputs: Inputs, backbone: Backbone, settings: RVFLSettings, dr
     if backbone.dense or not backbone.encoders:
         sketched = len(inputs.names) > MOST_DIRECT
         names = ([f"bucket {number}" for number in range(MOST_DIRECT)] if sketched else inputs.names) + names
-    weights = GAIN * draws.normal(settings.width, names) / np.sqrt(len(names))
+    weights = draws.normal(settings.width, names) / np.sqrt(len(names))
     return Layer.of(weights, (draws / "biases").normal(settings.width)[:, 0])
 
 

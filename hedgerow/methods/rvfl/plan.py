@@ -11,11 +11,10 @@ from hedgerow.settings.rvfl import RVFLSettings
 
 MOST_HEADS = 4
 MOST_FEATURES = 1792
-LABELS_FOR_SEARCH_ROUNDS = (15, 50, 100, 150)
+LABELS_FOR_SEARCH_ROUNDS = (15, 80, 140, 200)
 SAMPLE_ROWS = 4000
 SAMPLE_MINORITY = 300
-GROWTH = 48
-SEARCH = 192
+MOST_SEARCH_FEATURES = 160
 
 
 @dataclass(frozen=True)
@@ -47,13 +46,22 @@ def _plan(schema: Schema, settings: RVFLSettings, targets: tuple[int, ...]) -> P
     labels, classes = max(int(each.sum()) for each in counts), [len(each) for each in counts]
     features = settings.features
     if features is None:
+        # More labels can feed more features, but a table with few columns and classes has no use for them.
         room = max(384, 16 * (len(schema.numeric) + len(schema.categorical)) * max(classes))
-        features = int(min(GROWTH * labels**0.4, room, MOST_FEATURES))
-    searches = settings.solver == "exact" and settings.penalty is None and features > 0
-    rounds = sum(labels >= least for least in LABELS_FOR_SEARCH_ROUNDS) if searches else 0
+        features = int(min(56 * labels**0.4, room, MOST_FEATURES))
+    rounds = settings.search_rounds
+    if rounds is None:
+        rounds = sum(labels >= least for least in LABELS_FOR_SEARCH_ROUNDS) if settings.can_search else 0
     minority = min(max(int(each.sum() - each.max()), 1) for each in counts)
     sample = max(SAMPLE_ROWS / max(labels, 1), SAMPLE_MINORITY * (max(classes) - 1) / minority, 0.05)
-    return Plan(targets, classes, features, min(features, SEARCH), rounds, sample if _is_varied(schema) else 1.0)
+    return Plan(
+        targets,
+        classes,
+        features,
+        min(features // 2, MOST_SEARCH_FEATURES),
+        rounds,
+        sample if _is_varied(schema) else 1.0,
+    )
 
 
 def _is_varied(schema: Schema) -> bool:

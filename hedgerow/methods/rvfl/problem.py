@@ -57,9 +57,15 @@ class Problem:
         blocks = [own[:, None] == np.arange(count) for own, count in zip(labels.T, self.plan.classes, strict=True)]
         return np.hstack(blocks, dtype=np.float64)
 
-    def wanted(self, labels: Integers, shares: Floats) -> Floats:
-        """What the scores are fitted to: the one-hot labels, and the classes' shares where a label is missing."""
-        return np.where(np.repeat(labels == UNLABELLED, self.plan.classes, axis=1), shares, self.one_hot(labels))
+    def wanted(self, labels: Integers, fill: Floats) -> Floats:
+        """What the scores are fitted to: the one-hot labels, and `fill` where a label is missing."""
+        return np.where(np.repeat(labels == UNLABELLED, self.plan.classes, axis=1), fill, self.one_hot(labels))
+
+    def count_classes(self) -> Floats:
+        """This site's training labels of each class."""
+        labels = self.task.labels[self.training][:, self.plan.targets]
+        counts = [np.bincount(own[own >= 0], minlength=n) for own, n in zip(labels.T, self.plan.classes, strict=True)]
+        return np.concatenate(counts, dtype=np.float64)
 
     def sums(self, backbone: Backbone, features: Features, rows: Booleans) -> Sums:
         """This site's term of the moments."""

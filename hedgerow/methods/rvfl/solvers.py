@@ -18,8 +18,8 @@ from hedgerow.records import Booleans, Floats, record
 from hedgerow.settings.rvfl import RVFLSettings
 
 PAPER_PENALTIES = np.array([0.01, 0.1, 1, 10, 100])
-# Multiples of the penalty that the evidence chose. It takes a group's rows as independent, and so chooses too little.
-MULTIPLES = np.array([0.1, 0.3, 1, 3, 10])
+# Multiples of the evidence's penalty. The evidence takes a group's rows as independent, and so chooses too little.
+MULTIPLES = np.array([0.2, 0.5, 1.2, 3, 10])
 GROUPED_MULTIPLES = np.array([0.3, 1, 3, 10, 30, 100, 300, 1000])
 
 
@@ -70,10 +70,7 @@ def solve_by_admm(problem: Problem, backbone: Backbone, features: Features, sett
     penalties = PAPER_PENALTIES if settings.penalty is None else np.array([settings.penalty])
     solve = partial(_admm_path, problem, backbone, features, settings, penalties)
     counts, path, without = site.together(
-        lambda: site.sum(
-            "classes",
-            lambda: problem.one_hot(problem.task.labels[problem.labelled()][:, problem.plan.targets]).sum(axis=0),
-        ),
+        lambda: site.sum("classes", problem.count_classes),
         lambda: site.shared(solve, "classifier", False),
         lambda: site.shared(solve, "classifier without a fold", True),
     )

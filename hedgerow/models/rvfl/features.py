@@ -1,5 +1,6 @@
 """What the classifier reads beside the backbone: random units, steps along each number, and rules."""
 
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -16,7 +17,8 @@ BOX_DEPTH = 4
 BOX_SHARE = 0.3
 WAVE_SHARE = 0.35
 WAVE_FREQUENCY = 2.0
-GRADIENT = 0.0
+MOST_STEPS = 384
+TILT = 0.5
 
 
 class Kind(IntEnum):
@@ -33,7 +35,7 @@ class Kind(IntEnum):
 
 @record
 class Features:
-    """Hinges are ReLU units and waves cosine units. Steps have one condition, boxes a few random ones, rules grown ones."""
+    """Hinges are ReLU units and waves cosine units. A step has one condition, a box random ones, a rule grown ones."""
 
     hinges: Layer
     waves: Layer
@@ -59,53 +61,66 @@ class Features:
         )
 
 
-def draw_features(
-    inputs: Inputs, count: int, importance: Floats, rules: Singles, draws: Draws, waves: bool, gradients=None
-) -> Features:
-    """`count` random features that favour the important columns, with steps in proportion."""
+@dataclass(frozen=True)
+class Focus:
+    """Where to spend random features: each column's `importance`, and rows that span the scores' `gradients`."""
+
+    importance: Floats
+    gradients: Floats
+
+    @staticmethod
+    def even(inputs: Inputs) -> "Focus":
+        """Before any label is read."""
+        return Focus(np.ones(len(inputs.column_names)), np.zeros((0, len(inputs.names))))
+
+
+def draw_features(inputs: Inputs, count: int, focus: Focus, rules: Singles, draws: Draws, *, waves: bool) -> Features:
+    """`count` random features, with steps in proportion."""
     box_count, wave_count = int(BOX_SHARE * count), int(WAVE_SHARE * count) * waves
     depths = 2 + ((BOX_DEPTH - 1) * (draws / "depths").uniform(box_count)[:, 0]).astype(np.int64)
     return Features(
-        _hinges(inputs, count - box_count - wave_count, importance, draws / "hinges", gradients),
-        _waves(inputs, wave_count, importance, draws / "waves", gradients),
+        _hinges(inputs, count - box_count - wave_count, focus, draws / "hinges"),
+        _waves(inputs, wave_count, focus, draws / "waves"),
         steps_of(inputs, count),
-        logic.random_rules(inputs, BOX_BINS, depths, importance, draws / "boxes"),
+        logic.random_rules(inputs, BOX_BINS, depths, focus.importance, draws / "boxes"),
         rules,
     )
 
 
-def _hinges(inputs: Inputs, count: int, importance: Floats, draws: Draws, gradients) -> Layer:
-    weights = _directions(inputs, count, importance, draws, gradients)
+def _hinges(inputs: Inputs, count: int, focus: Focus, draws: Draws) -> Layer:
+    weights = _directions(inputs, count, focus, draws)
     centres = weights.sum(axis=1) / 2 if inputs.scaling == "min-max" else 0
     return Layer.of(weights, (draws / "biases").normal(count)[:, 0] - centres)
 
 
-def _waves(inputs: Inputs, count: int, importance: Floats, draws: Draws, gradients) -> Layer:
+def _waves(inputs: Inputs, count: int, focus: Focus, draws: Draws) -> Layer:
     """Random Fourier features (Rahimi and Recht, 2007), over a spread of wavelengths."""
     frequencies = WAVE_FREQUENCY * np.exp(0.4 * (draws / "frequencies").normal(count))
     phases = 2 * np.pi * (draws / "phases").uniform(count)[:, 0]
-    return Layer.of(frequencies * _directions(inputs, count, importance, draws, gradients), phases)
+    return Layer.of(frequencies * _directions(inputs, count, focus, draws), phases)
 
 
-def _directions(inputs: Inputs, count: int, importance: Floats, draws: Draws, gradients) -> Floats:
-    """Weights of unit variance. Each reads from two columns to all (log-uniformly), chosen and scaled by importance."""
+def _directions(inputs: Inputs, count: int, focus: Focus, draws: Draws) -> Floats:
+    """Weights that read from two columns to all (log-uniformly), by importance. Every other one tilts to a gradient."""
     columns = len(inputs.column_names)
     fewest = min(2, columns)
     reads = (fewest * ((columns + 1) / fewest) ** (draws / "reads").uniform(count)).astype(np.int64)
-    arrivals = (draws / "columns").race(count, inputs.column_names, importance)
+    arrivals = (draws / "columns").race(count, inputs.column_names, focus.importance)
     chosen = arrivals <= np.take_along_axis(np.sort(arrivals, axis=1), reads - 1, axis=1)
-    weights = (draws / "weights").normal(count, inputs.names) * (chosen * np.sqrt(importance))[:, inputs.column]
-    weights = weights / np.sqrt(weights**2 @ inputs.variances + 1e-3)[:, None]
-    if GRADIENT and gradients is not None and len(gradients):
-        along = (draws / "along").normal(count, list(map(str, range(len(gradients))))) @ gradients
-        along /= np.sqrt(np.mean(along**2 @ inputs.variances + 1e-9)) if count else 1
-        weights = weights + GRADIENT * along * (np.arange(count) % 2)[:, None]
+    scales = (chosen * np.sqrt(focus.importance))[:, inputs.column]
+    weights = _unit_variance(inputs, (draws / "weights").normal(count, inputs.names) * scales)
+    mixtures = (draws / "tilts").normal(count // 2, [str(number) for number in range(len(focus.gradients))])
+    weights[1::2] += TILT * _unit_variance(inputs, mixtures @ focus.gradients)
+    return _unit_variance(inputs, weights)
+
+
+def _unit_variance(inputs: Inputs, weights: Floats) -> Floats:
     return np.asarray(weights / np.sqrt(weights**2 @ inputs.variances + 1e-3)[:, None])
 
 
 def steps_of(inputs: Inputs, count: int) -> Singles:
     """The piecewise-linear encoding of the numbers (Gorishniy et al., 2022), in as many bins as the budget allows."""
-    bins = min(MOST_STEP_BINS, min(count // 2, 384) // max(inputs.numbers, 1))
+    bins = min(MOST_STEP_BINS, min(count // 2, MOST_STEPS) // max(inputs.numbers, 1))
     if bins < 2:
         return logic.NO_RULES
     conditions = logic.cuts_of(inputs, bins).conditions

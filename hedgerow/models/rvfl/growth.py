@@ -13,7 +13,6 @@ CANDIDATES = 384
 RANDOM_PARENTS = 0.25
 LEAST_SURPRISE = 6.0
 SHORTENED, FLIPPED = 0.25, 0.2
-SEEN = 0.8
 
 
 @record
@@ -25,7 +24,7 @@ class Trial:
     conditions: Singles
 
     def tally(self, inputs: Singles, residuals: Floats) -> Floats:
-        """A site's (2, parents, conditions + 2) sums of row counts and residuals: under each condition, in all, squared."""
+        """Sums of rows and of residuals in each parent: under each condition, then in all. Last come their squares."""
         inside = logic.evaluate(self.parents, inputs).astype(np.float64)
         contrasted = self.contrasts @ residuals.T
         weighted = inside * contrasted

@@ -6,19 +6,19 @@ import numpy as np
 
 from hedgerow.models.rvfl.backbone import Backbone, sigmoid
 from hedgerow.models.rvfl.draws import Draws
-from hedgerow.models.rvfl.features import Features, Kind
+from hedgerow.models.rvfl.features import Features, Focus, Kind
 from hedgerow.models.rvfl.inputs import Inputs, Singles
 from hedgerow.models.rvfl.ridge import Fit, Grouping, Moments, maximise_evidence, unexplained
 from hedgerow.models.rvfl.rules import depths_of
 from hedgerow.records import Floats, Integers
 
 MOST_KEPT_RULES = 100
-# The squared error that a rule must remove to be kept: its price, and the price of each condition.
-RULE_PRICE = 0.0
-CONDITION_PRICE = 1.7
-KIND_SHAPE = np.array([1, 1, 1, 1, 1, 1, 2.0])
-FLOOR, POWER = 0.05, 0.7
-STIFF = (2.0, 1.0, 1.0)
+# The squared error that each of a rule's conditions must remove. With few rows, chance and the search remove more.
+FEW_ROWS, HIGHEST_PRICE, LOWEST_PRICE = 300, 2.2, 0.8
+# Each kind's first share of the variance, in the order of `Kind`.
+KIND_SHARES = np.array([3.0, 3, 1, 1, 1, 1, 2])
+KIND_STIFFNESS, COLUMN_STIFFNESS, RULE_STIFFNESS = 1.0, 2.0, 1.0
+IMPORTANCE_FLOOR, IMPORTANCE_POWER = 0.08, 0.65
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ def judge(
     fit = _fit(moments.of(base), kinds[base], columns[base])
     if not len(rules):
         return Judgement(base, fit, rules, np.zeros(0))
-    prices = repeats * (RULE_PRICE + CONDITION_PRICE * depths_of(features.rules)) * draws.jitter(len(rules))
+    price = np.clip(HIGHEST_PRICE * np.sqrt(FEW_ROWS * repeats / moments.rows), LOWEST_PRICE, HIGHEST_PRICE)
+    prices = repeats * price * depths_of(features.rules) * draws.jitter(len(rules))
     chosen, promise = _choose(*unexplained(moments, base, fit.prior, rules), prices, moments.dimensions * fit.noise)
     kept = np.concatenate([base, rules[chosen]])
     if len(chosen):
@@ -59,13 +60,14 @@ def _sole_columns(inputs: Inputs, features: Features, kinds: Integers) -> Intege
 
 
 def _fit(moments: Moments, kinds: Integers, columns: Integers) -> Fit:
-    """Each kind starts with a like share of the variance. The evidence then moves kinds, columns and single rules."""
-    sizes = np.bincount(kinds, minlength=len(Kind))
-    shares = KIND_SHAPE * np.where(np.arange(len(Kind)) == Kind.RULE, np.minimum(sizes / 10, 1), 1)
-    shape = shares[kinds] / (np.bincount(kinds, moments.variances)[kinds] + 0.01)
-    singles = np.where(kinds == Kind.RULE, len(Kind) + np.arange(len(kinds)), kinds)
+    """The evidence moves the prior variance of each kind, of each column's own features, and of single rules."""
+    is_rule = kinds == Kind.RULE
+    shares = KIND_SHARES[kinds] * np.where(is_rule, min(is_rule.sum() / 10, 1), 1)
+    shape = shares / (np.bincount(kinds, moments.variances)[kinds] + 0.01)
     groupings = [
-        Grouping(labels, stiffness) for labels, stiffness in zip((kinds, columns, singles), STIFF, strict=True)
+        Grouping(kinds, KIND_STIFFNESS),
+        Grouping(columns, COLUMN_STIFFNESS),
+        Grouping(np.where(is_rule, len(Kind) + np.arange(len(kinds)), kinds), RULE_STIFFNESS),
     ]
     return maximise_evidence(moments, shape, groupings)
 
@@ -90,33 +92,35 @@ def _choose(gram: Floats, cross: Floats, prices: Floats, by_chance: float) -> tu
     return np.array(chosen, dtype=np.int64), alone
 
 
-def gradients_of(backbone, features, moments, weights):
-    kinds = features.kinds(backbone)
-    hinge = kinds == Kind.HINGE
+def _gradients(backbone: Backbone, features: Features, moments: Moments, weights: Floats) -> Floats:
+    """A matrix `R` such that `R'R` is near the mean outer product of the gradients of the link's and hinges' scores.
+
+    That is what a recursive feature machine learns (Radhakrishnan et al., 2024). It needs no row here, because hinges
+    switch on together about as much as their outputs correlate, and as often as their biases say.
+    """
+    hinge = features.kinds(backbone) == Kind.HINGE
     directions = features.hinges.weights.astype(np.float64)
     active = sigmoid(1.7 * features.hinges.biases.astype(np.float64))
     mean = weights[backbone.buckets] * backbone.signs[:, None] + directions.T @ (weights[hinge] * active[:, None])
     scale = np.sqrt(0.8 * active * (1 - active) / moments.variances[hinge] / moments.rows)
     coupling = moments.gram[hinge][:, hinge] * np.outer(scale, scale) * (weights[hinge] @ weights[hinge].T)
-    values, vectors = np.linalg.eigh(coupling)
-    return np.vstack([mean.T, (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T @ directions])
+    coupling.flat[:: len(scale) + 1] += 1e-10
+    return np.vstack([mean.T, np.linalg.cholesky(coupling).T @ directions])
 
 
-def column_importance(
-    inputs: Inputs, backbone: Backbone, features: Features, moments: Moments, weights: Floats
-) -> Floats:
-    """How much of the scores' variation each column carries, softened, with a mean of one."""
+def focus_of(inputs: Inputs, backbone: Backbone, features: Features, moments: Moments, weights: Floats) -> Focus:
+    """A column's importance is its part of the scores' variation, softened, and one on average."""
     kinds, count = features.kinds(backbone), len(inputs.column_names)
-    slopes = (gradients_of(backbone, features, moments, weights) ** 2).sum(axis=0)
-    total = np.bincount(inputs.column, slopes * inputs.variances, count)
+    gradients = _gradients(backbone, features, moments, weights)
+    total = np.bincount(inputs.column, (gradients**2).sum(axis=0) * inputs.variances, count)
     step = kinds == Kind.STEP
     column = _sole_columns(inputs, features, kinds)[step]
     within = moments.gram[step][:, step] * (column == column[:, None]) / moments.rows
     total += np.bincount(column, (weights[step] * (within @ weights[step])).sum(axis=1), count)
     masses = (weights**2).sum(axis=1) * moments.variances
     total += _spread_over_columns(inputs, np.vstack([features.boxes, features.rules]), masses[kinds >= Kind.BOX])
-    importance = (total / (total.mean() + 1e-12) + FLOOR) ** POWER
-    return np.asarray(importance / importance.mean())
+    importance = (total / (total.mean() + 1e-12) + IMPORTANCE_FLOOR) ** IMPORTANCE_POWER
+    return Focus(importance / importance.mean(), gradients)
 
 
 def _spread_over_columns(inputs: Inputs, rules: Singles, masses: Floats) -> Floats:

@@ -3,7 +3,7 @@
 The weights minimise `|F'w - Y|^2 + sum(w^2 / prior)`, with a free intercept. Nothing here needs a row.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack
@@ -29,8 +29,9 @@ class Moments:
 
     def of(self, kept: Integers) -> "Moments":
         """The moments of some of the features."""
-        rest = self.counts, self.shares, self.rows, self.spread, self.dimensions
-        return Moments(self.gram[kept][:, kept], self.cross[kept], self.means[kept], *rest)
+        if len(kept) == len(self.gram) and (np.diff(kept) > 0).all():
+            return self
+        return replace(self, gram=self.gram[np.ix_(kept, kept)], cross=self.cross[kept], means=self.means[kept])
 
     @property
     def variances(self) -> Floats:
@@ -102,7 +103,7 @@ def maximise_evidence(moments: Moments, shape: Floats, groupings: list[Grouping]
     factors = np.ones((len(groupings), len(shape)))
     for _ in range(EVIDENCE_STEPS):
         prior = start * factors.prod(axis=0)
-        weights, freedom = solve(moments, prior / noise)
+        weights, freedom = _solve(moments, prior / noise)
         error = moments.spread - (weights * (2 * moments.cross - moments.gram @ weights)).sum()
         spare_rows = max(moments.rows - 1 - freedom.sum(), 0) + NOISE_PSEUDO_ROWS
         noise = max((error / moments.dimensions + NOISE_PSEUDO_ROWS * variance) / spare_rows, 1e-3 * variance)
@@ -113,14 +114,11 @@ def maximise_evidence(moments: Moments, shape: Floats, groupings: list[Grouping]
             surprise *= factor / updated
             factor[:] = updated
     prior = start * factors.prod(axis=0) / noise
-    return Fit(prior, noise, np.sqrt(prior)[:, None] * _whitened_solve(moments, prior))
+    scale = np.sqrt(prior)[:, None]
+    return Fit(prior, noise, scale * lapack.dpotrs(_factor(moments, prior), scale * moments.cross, lower=1)[0])
 
 
-def _whitened_solve(moments: Moments, prior: Floats) -> Floats:
-    return np.asarray(lapack.dpotrs(_factor(moments, prior), np.sqrt(prior)[:, None] * moments.cross, lower=1)[0])
-
-
-def solve(moments: Moments, prior: Floats) -> tuple[Floats, Floats]:
+def _solve(moments: Moments, prior: Floats) -> tuple[Floats, Floats]:
     """The weights, and how far the rows rather than the prior decided each: its degrees of freedom, 0 to 1."""
     inverse, _ = lapack.dtrtri(_factor(moments, prior), lower=1, overwrite_c=1)
     scale = np.sqrt(prior)[:, None]

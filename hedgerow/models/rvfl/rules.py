@@ -19,7 +19,7 @@ NO_RULES = np.zeros((0, DEPTH, 3), np.float32)
 
 @dataclass(frozen=True)
 class Cuts:
-    """A table's conditions, sorted by `column`. `position` places each in its column, and gives more room to the even."""
+    """A table's conditions by `column`. In the k-th column, `position` runs from k to k + 1, faster at even cuts."""
 
     conditions: Singles
     column: Integers
