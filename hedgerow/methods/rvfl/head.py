@@ -7,7 +7,7 @@ import numpy as np
 from hedgerow.methods.rvfl.problem import Problem
 from hedgerow.methods.rvfl.solvers import Solutions, solve_by_admm, solve_exactly
 from hedgerow.methods.task import UNLABELLED
-from hedgerow.models.calibration import blend_weights, calibrate, tally
+from hedgerow.models.calibration import blend, tally
 from hedgerow.models.rvfl.backbone import Backbone, Layer
 from hedgerow.models.rvfl.features import Features
 from hedgerow.models.rvfl.predictor import Head
@@ -17,19 +17,17 @@ from hedgerow.settings.rvfl import RVFLSettings
 
 
 def fit_head(problem: Problem, backbone: Backbone, features: Features, settings: RVFLSettings) -> Head:
-    """Each target's logits are a blend of the calibrated logits of its best penalties."""
+    """Each target's weights are a blend of those of its best penalties."""
     solve = solve_exactly if settings.solver == "exact" else solve_by_admm
     solutions = problem.site.shared(solve, problem, backbone, features, settings)
     totals = problem.site.sum("calibration", lambda: _tallies(problem, backbone, solutions))
-    logits = []
+    scores, curves = [], []
     for total, classes in zip(totals, problem.plan.slices, strict=True):
-        curves = [calibrate(each, solutions.counts[classes]) for each in total]
-        shares = blend_weights(curves)
-        slopes = shares * [curve.slope for curve in curves]
-        weights = np.tensordot(slopes, solutions.path.weights[..., classes], axes=1)
-        biases = slopes @ solutions.path.intercepts[:, classes] + shares @ np.array([curve.offsets for curve in curves])
-        logits.append(Layer.of(weights.T, biases))
-    return Head(problem.plan.targets, solutions.features, tuple(logits))
+        shares, curve = blend(total, solutions.counts[classes])
+        weights = np.tensordot(shares, solutions.path.weights[..., classes], axes=1)
+        scores.append(Layer.of(weights.T, shares @ solutions.path.intercepts[:, classes]))
+        curves.append(curve)
+    return Head(problem.plan.targets, solutions.features, tuple(scores), tuple(curves))
 
 
 def _tallies(problem: Problem, backbone: Backbone, solutions: Solutions) -> list[Floats]:

@@ -11,7 +11,7 @@ from hedgerow.models.rvfl.draws import Draws
 from hedgerow.models.rvfl.inputs import Inputs, Singles
 from hedgerow.records import Floats, Integers, record
 
-MOST_STEP_BINS = 16
+MOST_STEP_BINS = 40
 BOX_BINS = 16
 BOX_DEPTH = 4
 BOX_SHARE = 0.3

@@ -4,7 +4,7 @@ import numpy as np
 
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
-from hedgerow.models.calibration import softmax
+from hedgerow.models.calibration import Curve
 from hedgerow.models.rvfl.backbone import Backbone, Layer
 from hedgerow.models.rvfl.features import Features
 from hedgerow.models.rvfl.inputs import inputs_of
@@ -13,11 +13,12 @@ from hedgerow.records import Floats, record
 
 @record
 class Head:
-    """A classifier for some of the targets. Their calibrated logits are linear in its features."""
+    """A classifier for some of the targets. Each has scores, linear in the features, and a calibration curve."""
 
     targets: tuple[int, ...]
     features: Features
-    logits: tuple[Layer, ...]
+    scores: tuple[Layer, ...]
+    curves: tuple[Curve, ...]
 
 
 @record
@@ -35,8 +36,8 @@ class RVFLPredictor:
         for inputs, place in inputs_of(schema, self.scaling).chunks(rows, np.arange(len(rows))):
             for head in self.heads:
                 features = head.features(self.backbone, inputs)
-                for target, logits in zip(head.targets, head.logits, strict=True):
-                    found[target][place] = softmax(logits(features).T)
+                for target, scores, curve in zip(head.targets, head.scores, head.curves, strict=True):
+                    found[target][place] = curve(scores(features).T)
         return found
 
     def describe(self) -> str:

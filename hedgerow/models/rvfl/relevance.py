@@ -14,7 +14,7 @@ from hedgerow.records import Floats, Integers
 
 MOST_KEPT_RULES = 100
 # The squared error that each of a rule's conditions must remove. With few rows, chance and the search remove more.
-FEW_ROWS, HIGHEST_PRICE, LOWEST_PRICE = 300, 2.2, 0.8
+FEW_ROWS, HIGHEST_PRICE, LOWEST_PRICE = 300, 2.2, 0.5
 # Each kind's first share of the variance, in the order of `Kind`.
 KIND_SHARES = np.array([3.0, 3, 1, 1, 1, 1, 2])
 KIND_STIFFNESS, COLUMN_STIFFNESS, RULE_STIFFNESS = 1.0, 2.0, 1.0
