@@ -14,7 +14,7 @@ from hedgerow.models.rvfl.backbone import Backbone
 from hedgerow.models.rvfl.features import Features
 from hedgerow.models.rvfl.relevance import judge
 from hedgerow.models.rvfl.ridge import Leverage, RidgePath, Sums, ridge_path
-from hedgerow.records import Booleans, Floats, record
+from hedgerow.records import Floats, record
 from hedgerow.settings.rvfl import RVFLSettings
 
 PAPER_PENALTIES = np.array([0.01, 0.1, 1, 10, 100])
@@ -87,13 +87,13 @@ def _admm_path(
     hold_out: bool,
 ) -> RidgePath:
     def local_squares() -> LocalSquares:
-        rows: Booleans = problem.labelled() & ~(hold_out & (problem.task.inner_folds == 0))
+        rows = problem.labelled() & ~(hold_out & (problem.task.inner_folds == 0))
         sums = problem.sums(backbone, features, rows)
         return LocalSquares.of(sums.square(), np.tile(sums.cross, len(penalties)))
 
     local = problem.site.once(local_squares)
     penalised = np.arange(len(local.cross)) < len(local.cross) - 1  # the last weight is the intercept
-    l2 = np.outer(penalised, np.repeat(penalties, sum(problem.plan.classes)))
+    l2 = np.where(penalised[:, None], np.repeat(penalties, sum(problem.plan.classes)), 0.0)
     solved = minimise(problem.site, tag, local, l2=l2, steps=settings.admm_steps, tolerance=settings.admm_tolerance)
     weights = np.stack(np.hsplit(solved, len(penalties)))
     return RidgePath(weights[:, :-1], weights[:, -1])

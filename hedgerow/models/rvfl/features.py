@@ -45,7 +45,7 @@ class Features:
 
     def kinds(self, backbone: Backbone) -> Integers:
         """The kind of each feature."""
-        own = map(len, (self.hinges, self.waves, self.steps, self.boxes, self.rules))
+        own = len(self.hinges), len(self.waves), len(self.steps), len(self.boxes), len(self.rules)
         return np.repeat(np.arange(len(Kind)), [backbone.link_size, backbone.code_size, *own])
 
     def __call__(self, backbone: Backbone, inputs: Singles) -> Floats:

@@ -112,7 +112,7 @@ def focus_of(inputs: Inputs, backbone: Backbone, features: Features, moments: Mo
     """A column's importance is its part of the scores' variation, softened, and one on average."""
     kinds, count = features.kinds(backbone), len(inputs.column_names)
     gradients = _gradients(backbone, features, moments, weights)
-    total = np.bincount(inputs.column, (gradients**2).sum(axis=0) * inputs.variances, count)
+    total = np.bincount(inputs.column, (gradients**2).sum(axis=0) * inputs.variances, count).astype(np.float64)
     step = kinds == Kind.STEP
     column = _sole_columns(inputs, features, kinds)[step]
     within = moments.gram[step][:, step] * (column == column[:, None]) / moments.rows

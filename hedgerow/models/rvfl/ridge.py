@@ -63,7 +63,7 @@ class Sums:
         shares = shares_of(counts, classes)
         cross = self.cross[:-1] - _target_totals(self.cross[:-1], classes) * shares
         centred = gram[:-1, :-1] - np.outer(rows * means, means)
-        dimensions = max(np.count_nonzero(counts) - len(classes), 1)
+        dimensions = max(int(np.count_nonzero(counts)) - len(classes), 1)
         return Moments(centred, cross, means, counts, shares, rows, max(counts @ (1 - shares), 0.5), dimensions)
 
 

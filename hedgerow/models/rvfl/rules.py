@@ -99,7 +99,8 @@ def evaluate(rules: Singles, inputs: Singles) -> Singles:
 def holds(conditions: Singles, inputs: Singles) -> Singles:
     """A (conditions, rows) matrix from 0 to 1."""
     place, start, end = conditions.T
-    values = inputs[place.astype(np.int64)]
+    values: Singles = inputs[place.astype(np.int64)]
     values -= start[:, None]
     values /= (end - start)[:, None]
-    return np.clip(values, 0, 1, out=values)
+    np.clip(values, 0, 1, out=values)
+    return values
