@@ -10,15 +10,23 @@ from benchmarks.peers import results, summary
 from benchmarks.peers.cases import DEALT_SETS, SEEDS, cells
 from benchmarks.peers.contenders import EVERYONE
 
+SETS = (*DEALT_SETS, "hospitals")
+SPLITS = ("dirichlet", "iid", "natural")
+
 
 def main() -> None:
     parser = datasets.parser(__doc__)
     parser.add_argument("--only", nargs="*", choices=EVERYONE, default=EVERYONE, help="measure these; none just prints")
-    parser.add_argument("--sets", nargs="+", choices=(*DEALT_SETS, "hospitals"), default=(*DEALT_SETS, "hospitals"))
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--splits", nargs="+", choices=SPLITS, default=SPLITS)
     parser.add_argument("--seeds", nargs="+", type=int, choices=SEEDS, default=SEEDS)
     parser.add_argument("--again", action="store_true", help="first forget the stored results of the chosen cells")
     arguments = parser.parse_args()
-    chosen = [cell for cell in cells() if cell.dataset in arguments.sets and cell.seed in arguments.seeds]
+    chosen = [
+        cell
+        for cell in cells()
+        if cell.dataset in arguments.sets and cell.split in arguments.splits and cell.seed in arguments.seeds
+    ]
     work = [(name, cell) for cell in chosen for name in arguments.only]
     if arguments.again:
         for name, cell in work:
@@ -27,7 +35,9 @@ def main() -> None:
         for name, cell in work:
             results.obtain(name, cell, arguments.data)
     table = summary.collect()
-    print(summary.tables(table))
+    tables = summary.tables(table)
+    print(tables)
+    (results.FOLDER / "tables.md").write_text(tables)
     summary.plot(table, results.FOLDER / "side-by-side.png")
 
 

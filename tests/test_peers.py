@@ -34,6 +34,7 @@ def test_each_peer_learns(name, classes):
     assert (fitted.bytes_per_site > 0) == (name in FEDERATED)
 
 
+@pytest.mark.slow
 def test_federation_beats_staying_alone_when_each_site_has_one_class():
     case = toy(3, "label-skew")
     assert measure(ALONE, case).accuracy < 0.5
@@ -98,5 +99,6 @@ def test_means_leave_out_glass_on_request_and_never_cover_a_gap(tmp_path, monkey
     assert "| rvfl | 82.0 (80.0) |" in text
     assert "| smudc | not run | 80.0 (80.0) |" in text
     assert "| +2.00 over pooled-boosting (+2.0 to +2.0) | +0.00 over pooled-boosting" in text
+    assert text.endswith("`smudc` lacks 1, on bank (splits: dirichlet).")
     summary.plot(table, tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

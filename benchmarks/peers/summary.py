@@ -105,6 +105,17 @@ def margins(table: pd.DataFrame) -> str:
     return markdown(["Condition", "Against", "Goal", "Lead in points (range over seeds)", "Without glass"], rows)
 
 
+def gaps() -> str:
+    """Which experiments have no result yet."""
+    rows = []
+    for name in EVERYONE:
+        missing = [cell for cell in cells() if results.stored(name, cell) is None]
+        if sets := list(dict.fromkeys(cell.dataset for cell in missing)):
+            splits = dict.fromkeys(cell.split for cell in missing)
+            rows.append(f"\n- `{name}` lacks {len(missing)}, on {', '.join(sets)} (splits: {', '.join(splits)}).")
+    return f"Of the {len(cells())} experiments:\n{''.join(rows)}" if rows else "None."
+
+
 def tables(table: pd.DataFrame) -> str:
     parts = {
         "The default's lead": margins(table),
@@ -115,6 +126,7 @@ def tables(table: pd.DataFrame) -> str:
     for condition in ("Dirichlet, all labels", "Dirichlet, a tenth"):
         sets = by_set(table, condition, "accuracy")
         parts[f"Accuracy by dataset, %: {condition}"] = text(sets.apply(formatted, form="{:.1f}"))
+    parts["Experiments not run"] = gaps()
     return "\n\n".join(f"### {title}\n\n{body}" for title, body in parts.items())
 
 
