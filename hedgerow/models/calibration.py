@@ -34,7 +34,8 @@ class Curve:
 def softmax(logits: AnyArray) -> Floats:
     """Probabilities along the last axis."""
     powers: Floats = np.exp(logits - logits.max(axis=-1, keepdims=True), dtype=np.float64)
-    return powers / powers.sum(axis=-1, keepdims=True)
+    powers /= powers.sum(axis=-1, keepdims=True)
+    return powers
 
 
 def tally(scores: Floats, labels: Integers, counts: Floats) -> Floats:
