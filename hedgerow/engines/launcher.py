@@ -126,12 +126,15 @@ def own_superlink() -> Iterator[SuperLink]:
                     raise RunFailed("The SuperLink did not start:\n" + "\n".join(log))
                 yield link
             finally:
-                _end_descendants(service.process.pid)
+                _end_simulation(service, Path(scratch))
 
 
-def _end_descendants(pid: int) -> None:
-    """Ray's processes leave the SuperLink's process group."""
-    with suppress(psutil.NoSuchProcess):
-        for process in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+def _end_simulation(service: Service, scratch: Path) -> None:
+    """Ray's processes leave the SuperLink's group. If it was killed they are orphans too, but still in its folder."""
+    ours = [found for found in psutil.process_iter(["cwd"]) if found.info["cwd"] == str(scratch.resolve())]
+    if service.running:
+        with suppress(psutil.NoSuchProcess):
+            ours += psutil.Process(service.process.pid).children(recursive=True)
+    for process in ours:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
