@@ -87,7 +87,7 @@ def _validation(metrics: Json) -> list[str]:
         "it, though its other columns were available as unlabelled data. The saved model was fitted on all the labels.",
         f"Intervals are 95% intervals, from a jackknife over {BLOCKS} blocks of {'groups' if group else 'rows'}, or "
         "Wilson's for shares and Wald's for calibration. They cover the sampling of the scored rows, and not the "
-        "variation of refitting.",
+        "variation of refitting, so on a small table they understate the uncertainty about the saved model.",
     ]
 
 
