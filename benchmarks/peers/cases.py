@@ -58,7 +58,7 @@ class Case:
 
     def site_frames(self) -> list[pd.DataFrame]:
         """What Hedgerow gets: each site's rows as they are."""
-        table = self.features.assign(**{TARGET: np.where(self.labels < 0, np.nan, self.labels)})
+        table = self.features.copy().assign(**{TARGET: np.where(self.labels < 0, np.nan, self.labels)})
         return [table.iloc[rows].reset_index(drop=True) for rows in self.homes]
 
     @cached_property

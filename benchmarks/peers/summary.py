@@ -53,8 +53,8 @@ def mean(sets: pd.DataFrame, glass: bool = True) -> "pd.Series[float]":
     return (sets if glass else sets.drop(columns="glass")).mean(axis=1, skipna=False)
 
 
-def text(table: pd.DataFrame, corner: str = "") -> str:
-    return markdown([corner, *table.columns], table.fillna("not run").itertuples())
+def text(table: pd.DataFrame) -> str:
+    return markdown(["", *table.columns], table.dropna(how="all").fillna("not run").itertuples())
 
 
 def formatted(values: "pd.Series[float]", form: str) -> "pd.Series[str]":
@@ -65,6 +65,8 @@ def overview(table: pd.DataFrame, measure: str, form: str) -> str:
     columns = {}
     for condition in CONDITIONS:
         sets = by_set(table, condition, measure)
+        if mean(sets).drop(list(POOLED)).isna().all():
+            continue
         columns[condition] = formatted(mean(sets), form)
         if "glass" in sets:
             columns[condition] += " (" + formatted(mean(sets, glass=False), form) + ")"
@@ -110,7 +112,9 @@ def gaps() -> str:
     rows = []
     for name in EVERYONE:
         missing = [cell for cell in cells() if results.stored(name, cell) is None]
-        if sets := list(dict.fromkeys(cell.dataset for cell in missing)):
+        if len(missing) == len(cells()):
+            rows.append(f"\n- `{name}` lacks all.")
+        elif sets := list(dict.fromkeys(cell.dataset for cell in missing)):
             splits = dict.fromkeys(cell.split for cell in missing)
             rows.append(f"\n- `{name}` lacks {len(missing)}, on {', '.join(sets)} (splits: {', '.join(splits)}).")
     return f"Of the {len(cells())} experiments:\n{''.join(rows)}" if rows else "None."
@@ -132,6 +136,7 @@ def tables(table: pd.DataFrame) -> str:
 
 def plot(table: pd.DataFrame, path: Path) -> None:
     """Accuracy under skew and at the hospitals, and what it costs in rounds and bytes."""
+    shown = [name for name in EVERYONE if name in set(table["name"])]
     figure = Figure(figsize=(11, 6.4), layout="constrained")
     axes = figure.subplots(2, 3, sharey=True)
     panels = [
@@ -145,16 +150,19 @@ def plot(table: pd.DataFrame, path: Path) -> None:
     for axis, (condition, measure, label) in zip(axes.flat, panels, strict=True):
         sets = by_set(table, condition, measure)
         for kind, (names, colour) in KINDS.items():
-            own, places = sets.loc[list(names)], [EVERYONE.index(name) for name in names]
+            own = sets.loc[[name for name in names if name in shown]]
+            places = [shown.index(name) for name in own.index]
             if measure == "accuracy" and "glass" in own:
                 axis.plot(mean(own, glass=False), places, "o", color=colour, fillstyle="none")
             axis.plot(mean(own).where(mean(own) > 0), places, "o", color=colour, label=kind)
-        axis.set(xlabel=label, xscale="linear" if measure in ("accuracy", "rounds") else "log")
+        axis.set(xlabel=label, xscale="log" if measure == "bytes_per_site" else "linear")
+        if measure in ("rounds", "seconds"):
+            axis.set_xlim(left=0)
         axis.set_title(condition, fontsize="medium")
         axis.grid(color="0.9")
         axis.spines[["top", "right"]].set_visible(False)
     first = axes[0, 0]
-    first.set_yticks(range(len(EVERYONE)), EVERYONE)
+    first.set_yticks(range(len(shown)), shown)
     first.invert_yaxis()
     first.plot([], [], "o", color="black", fillstyle="none", label="without glass")
     figure.legend(*first.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
