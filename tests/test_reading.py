@@ -143,7 +143,7 @@ def test_a_setting_made_for_another_site_does_not_change_what_a_file_shows(saved
 
 def test_text_columns_keep_their_spelling_and_are_never_ambiguous(saved):
     table = read_table(saved("Code,seen\n007,01/02/2024\nNA,03/04/2024\n"), text=["code", "SEEN"])
-    assert plain(table) == {"Code": ["007", None], "seen": ["01/02/2024", "03/04/2024"]}
+    assert plain(table) == {"Code": ["007", "NA"], "seen": ["01/02/2024", "03/04/2024"]}
 
 
 def test_a_word_or_an_irregular_row_far_down_changes_nothing_above(saved):

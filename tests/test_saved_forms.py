@@ -142,16 +142,11 @@ def test_a_published_file_gives_the_predictions_of_its_clean_twin(shared_data, p
     np.testing.assert_array_equal(probabilities(model, path), probabilities(train([clean], config).model, clean))
 
 
-def test_labels_that_end_in_a_full_stop_are_refused_until_they_are_recoded(command, shared_data):
+def test_labels_that_end_in_a_full_stop_are_scored_like_the_others(command, shared_data):
     clean, published = pd.read_csv(shared_data / "adult-test.csv.gz", nrows=199), shared_data / "as-published"
     clean.to_csv("clean.csv", index=False)
     options = ("--columns", ",".join(clean), "--target", "income", "--folds", 0, "--out", "run")
     assert command("train", published / "adult.data", *options)[0] == 0
-    status, output, errors = command("evaluate", "run", published / "adult.test")
-    assert (status, output) == (2, "")
-    assert "'>50K.'" in errors
-    assert "--recode" in errors
-    rules = ("--recode", "income:<=50K.=<=50K", "--recode", "income:>50K.=>50K")
-    scores = json.loads(command("evaluate", "run", published / "adult.test", *rules)[1])["scores"]
+    scores = json.loads(command("evaluate", "run", published / "adult.test")[1])["scores"]
     assert scores == json.loads(command("evaluate", "run", "clean.csv")[1])["scores"]
     assert scores["income"]["accuracy"] > 0.75

@@ -95,14 +95,27 @@ def test_only_the_commonest_levels_are_kept():
 
 def test_rules_and_missing_cells_reach_the_inputs():
     frame = pd.DataFrame(
-        {"x": [1, 3, -9, 0] * 3, "c": ["a", " A", "b", None] * 3, "y": ["<=5.", "<=5", ">5", None] * 3}
+        {"x": [1, 3, -9, 0] * 3, "c": ["a", " A", "b", None] * 3, "y": ["<=4", "<=5.", ">5", None] * 3}
     )
-    config = {"target": "y", "missing": ["-9", "x=0"], "recode": "y:<=5.=<=5"}
+    config = {"target": "y", "missing": ["-9", "x=0"], "recode": "y:<=4=<=5"}
     schema, table = agreed([frame], **config), load_table(frame.head(4), resolve(config))
     assert input_names(schema) == ["x", "x missing", "c=a", "c=b", "c missing"]
     expected = [[-1, 0, 1, 0, 0], [1, 0, 1, 0, 0], [0, 1, 0, 1, 0], [0, 1, 0, 0, 1]]
     np.testing.assert_allclose(standardise(schema, rows_of(schema, table)), expected)
     assert labels_of(schema, table)[:, 0].tolist() == [0, 0, 1, -1]
+
+
+@pytest.mark.parametrize(
+    ("rules", "counts"),
+    [
+        ({"recode": "y:NA=North America"}, {"AS": 10, "EU": 10, "North America": 10}),
+        ({"missing": "y=NA"}, {"AS": 10, "EU": 10}),
+        ({"recode": "y:=unknown"}, {"AS": 10, "EU": 10, "unknown": 30}),
+    ],
+)
+def test_a_rule_says_whether_na_is_a_class(rules, counts):
+    (target,) = agreed([patients(50).assign(y=["EU", "NA", "AS", "?", None] * 10)], **rules).targets
+    assert dict(zip(target.classes, target.counts, strict=True)) == counts
 
 
 @pytest.mark.parametrize(
@@ -116,6 +129,7 @@ def test_rules_and_missing_cells_reach_the_inputs():
         (lambda f: f, {"ignore": "y"}, "both ignored and a target"),
         (lambda f: f.assign(y=f.dose), {}, "continuous"),
         (lambda f: f.assign(y=f.index), {}, "identifier"),
+        (lambda f: f.assign(y=np.resize(["EU", "NA", "AS"], len(f))), {}, "'site-2'.*--recode COL:NA=NAME"),
         (lambda f: f, {"ignore": "wrad"}, r"--ignore.*'wrad'.*'ward'"),
         (lambda f: f, {"positive": "maybe"}, r"--positive 'maybe'"),
         (lambda f: f, {"recode": "y=1"}, "COL:OLD"),

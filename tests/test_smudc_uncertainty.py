@@ -113,7 +113,7 @@ def test_full_covariances_from_python(preset):
     ("change", "message"),
     [
         ({"a_sd": -0.1}, "'a_sd' holds a negative standard deviation"),
-        ({"a_sd": "wide"}, "'a_sd' holds numbers, but"),
+        ({"a_sd": "wide"}, "'a_sd' is read as numbers, but"),
         ({"d_sd": 0.1}, "'d_sd' ends in the --sd-suffix, but there is no column 'd'"),
     ],
 )

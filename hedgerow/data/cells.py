@@ -34,10 +34,11 @@ def name_key(name: object) -> str:
 def value_key(value: object) -> str:
     """The form in which categories and classes compare. Long whole numbers keep every digit.
 
-    >>> [value_key(value) for value in (1, 1.0, "01", "1,0", " Yes", "1.50")]
-    ['1', '1', '1', '1', 'yes', '1.5']
+    >>> [value_key(value) for value in (1, 1.0, "01", "1,0", " Yes", "yes.", "1.50", "...")]
+    ['1', '1', '1', '1', 'yes', 'yes', '1.5', '...']
     """
     key = name_key(value)
+    key = key.rstrip(". ") or key
     figure = key.replace("\u2212", "-")
     if not _PLAIN_NUMBER.fullmatch(figure):
         return key
@@ -57,13 +58,22 @@ def spell(value: object) -> str:
 
 def words(column: Column) -> Column:
     """Any column as categories of stripped text, in which the usual markers are missing."""
+    return _categories(column, MISSING_MARKERS)
+
+
+def spellings(column: Column) -> Column:
+    """As `words`, but only empty cells are missing, so that a rule can still give a marker a meaning."""
+    return _categories(column, ("",))
+
+
+def _categories(column: Column, missing: tuple[str, ...]) -> Column:
     if column.dtype == object:  # Cells may be unhashable, and 1 would be taken for True.
         column = column.map(spell, na_action="ignore")
     codes, values = pd.factorize(column)
     if not isinstance(values.dtype, pd.StringDtype):
         values = pd.Index([spell(value) for value in values], dtype="str")
     texts = pd.Series(values, dtype="str").str.strip()
-    merged, levels = pd.factorize(texts.mask(texts.str.lower().isin(MISSING_MARKERS)))
+    merged, levels = pd.factorize(texts.mask(texts.str.lower().isin(missing)))
     categories = pd.Categorical.from_codes(np.append(merged, -1)[codes], levels)
     return pd.Series(categories, index=column.index, name=column.name)
 

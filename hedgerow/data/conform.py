@@ -41,8 +41,8 @@ def numbers_of(table: Table, name: str, part: str = "") -> Floats:
         values = cells.numbers(column, table.conventions)
     if len(strays := np.flatnonzero(np.isnan(values) & column.notna().to_numpy())):
         raise BadInput(
-            f"The column {table.spelling(name)!r} holds {'dates' if part else 'numbers'}, but {len(strays)} of its "
-            "cells do not. Correct them, or name them with --missing COL=VALUE.",
+            f"The column {table.spelling(name)!r} is read as {'dates' if part else 'numbers'}, but {len(strays)} of "
+            "its cells cannot be. Correct them, or name them with --missing COL=VALUE.",
             f"The first is {cells.spell(column.iloc[strays[0]])!r}, in row {table.positions[strays[0]] + 1}.",
         )
     return values

@@ -49,10 +49,12 @@ def apply_rules(column: Column, changes: dict[str, str]) -> Column:
     """All changes at once, so that swapping two values works. A column that a rule names must be text."""
     if column.dtype.kind == "f":
         return column.mask(column.isin(cells.numbers(pd.Series(list(changes), dtype="str"))))
-    text = cells.words(column).cat
+    text = cells.spellings(column).cat
     keys = [value_key(level) for level in text.categories]
     if "" not in changes and changes.keys().isdisjoint(keys):
         return column
+    blank = changes.get("", "")
+    changes = dict.fromkeys(cells.MISSING_MARKERS, blank) | changes
     spellings = [changes.get(key, level) for key, level in zip(keys, text.categories, strict=True)]
-    lookup = np.array([*spellings, changes.get("", "")], dtype=object)
-    return cells.words(pd.Series(lookup[text.codes], name=column.name, dtype="str"))
+    lookup = np.array([*spellings, blank], dtype=object)
+    return cells.spellings(pd.Series(lookup[text.codes], name=column.name, dtype="str"))

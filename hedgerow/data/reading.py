@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -27,7 +26,7 @@ from hedgerow.data.notation import UNSTATED, Conventions, Mark, decimal_mark
 from hedgerow.errors import BadInput
 from hedgerow.records import Booleans, Floats
 
-Worded = Collection[str] | Literal[True]
+Worded = Collection[str]
 
 _PARQUET = (".parquet", ".pq")
 _UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".json", ".jsonl", ".pkl", ".sav", ".dta")
@@ -42,8 +41,8 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a file without its blank rows. `names` serve if it has no header.
 
-    Columns in `text` (all, if it is True) keep their spelling, so 007 stays 007. In every column the usual markers
-    are missing. The frame's `attrs` hold the `conventions` that the file showed, and `rows_left_out` by reason.
+    Columns in `text` keep their spelling, so 007 stays 007 and NA stays NA. In the others the usual markers are
+    missing. The frame's `attrs` hold the `conventions` that the file showed, and `rows_left_out` by reason.
     """
     path = Path(path)
     with naming(path):
@@ -221,7 +220,7 @@ def _refuse_doubtful_points(sample: dict[str, Column]) -> None:
 
 
 def _text_columns(names: Sequence[str], text: Worded) -> set[str]:
-    keys = set(map(name_key, names if text is True else text))
+    keys = set(map(name_key, text))
     return {name for name in names if name_key(name) in keys}
 
 
@@ -239,7 +238,7 @@ def _typed(columns: dict[str, Column], text: Worded, conventions: Conventions) -
     for place, name in enumerate(list(columns)):
         column = columns.pop(name).rename(name)
         if name != nameless(place) or (place > 0 and cells.words(column).count()):
-            typed[name] = cells.words(column) if name in worded else cells.retype(column, conventions)
+            typed[name] = cells.spellings(column) if name in worded else cells.retype(column, conventions)
     frame = pd.DataFrame(typed, copy=False)
     frame.attrs["conventions"] = conventions
     return frame

@@ -118,12 +118,28 @@ def load_table(
         raise BadInput(f"The table has {frame.shape[1]} columns, and the limit is {MOST_COLUMNS}.")
     conventions = frame.attrs["conventions"]
     columns = {name_key(name): column for name, column in frame.items()}
+    targets = set(map(name_key, settings.target))
     for key, column in columns.items():
-        if changes := rules.get(EVERY_COLUMN, {}) | rules.get(key, {}):
-            changed = apply_rules(column, changes)
-            columns[key] = changed if key in worded else cells.retype(changed, conventions)
+        changes = rules.get(EVERY_COLUMN, {}) | rules.get(key, {})
+        changed = apply_rules(column, changes) if changes else column
+        if key in targets:
+            _refuse_doubtful_na(changed)
+        if key in worded:
+            columns[key] = cells.words(changed)
+        elif changes:
+            columns[key] = cells.retype(changed, conventions)
     left_out = dict(frame.attrs.get("rows_left_out", {}))
     return Table(source, settings, columns, np.arange(len(frame)), conventions, left_out, covariances)
+
+
+def _refuse_doubtful_na(target: Column) -> None:
+    """Among codes such as EU and AS, NA may well be a class, whose labels would all be lost."""
+    codes = target.cat.categories
+    if "NA" in codes and len(codes) > 2 and codes.str.fullmatch("[A-Z]{2}").all():
+        raise BadInput(
+            f"The classes of {target.name!r} are two-letter codes, so its NA may be one of them or a missing label. "
+            "Give that class another name with --recode COL:NA=NAME, or else add --missing COL=NA."
+        )
 
 
 def _without_values(settings: Settings) -> list[str]:
