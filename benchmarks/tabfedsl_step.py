@@ -3,6 +3,7 @@
     python -m benchmarks.tabfedsl_step [--ts3l PYTHON]
 
 PYTHON is the interpreter of an environment that has ts3l. Times are CPU milliseconds on one thread.
+bfloat16 is timed only on a processor that has it natively, as training would use it only there.
 """
 
 import argparse
@@ -91,10 +92,11 @@ def main() -> None:
     python = parser.parse_args().ts3l
     torch.set_num_threads(1)
     peer = time_ts3l(python) if python else {}
-    results = []
+    native_bfloat16 = choose_hardware("cpu", "auto")[1] == torch.bfloat16
+    precisions, results = ["float32", *["bfloat16"] * native_bfloat16], []
     print(HEADER, "|---|---|---|---|---|---|---|", sep="\n")
     for name, recipe in RECIPES.items():
-        for precision in ("float32", "bfloat16"):
+        for precision in precisions:
             own, theirs = time_step(recipe, precision), peer.get(name)
             results.append({"network": name, "precision": precision, "ts3l": theirs, **own})
             beside = f"{theirs:.1f} | {theirs / own['step']:.1f}" if theirs else "not run | "
