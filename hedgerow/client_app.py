@@ -7,6 +7,7 @@ from contextlib import suppress
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
+from hedgerow.cores import one_thread
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.node.visit import Visit
 from hedgerow.protocol import BAD_INPUT, RUN_FAILED
@@ -34,7 +35,8 @@ def _reply(message: Message, context: Context, handle: Callable[[Visit], RecordD
     visit = None
     try:
         visit = Visit(message.content, context)
-        return Message(handle(visit), reply_to=message)
+        with one_thread():
+            return Message(handle(visit), reply_to=message)
     except Exception as error:
         if visit is not None:
             visit.holding.workspace.last_error = error

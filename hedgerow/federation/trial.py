@@ -25,7 +25,8 @@ def serve(folder: Path, tables: Sequence[Path]) -> NoReturn:
     federation = create(folder, tables) if tables else Federation.open(folder)
     names = {site.name for site in federation.sites() if (folder / SITES / site.name).is_dir()}
     with coordinator.running(federation) as services, ExitStack() as stack:
-        sites = {f"Site {name!r}": stack.enter_context(_start(federation.folder / SITES / name)) for name in names}
+        folders = {f"Site {name!r}": federation.folder / SITES / name for name in names}
+        sites = {name: stack.enter_context(_start(own, len(folders))) for name, own in folders.items()}
         while not names <= (federation.online() or set()):
             coordinator.check(services | sites)
             time.sleep(0.5)
@@ -54,5 +55,6 @@ def create(folder: Path, tables: Sequence[Path]) -> Federation:
     return federation
 
 
-def _start(site: Path) -> Service:
-    return Service([sys.executable, "-P", "-m", "hedgerow", "site", "start", site], site, os.environ, say)
+def _start(site: Path, count: int) -> Service:
+    share = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // count, 1))}  # the sites all compute at once
+    return Service([sys.executable, "-P", "-m", "hedgerow", "site", "start", site], site, share | os.environ, say)

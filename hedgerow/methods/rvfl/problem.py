@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hedgerow.cores import matmul
 from hedgerow.methods.rvfl.plan import Plan
 from hedgerow.methods.site import Site
 from hedgerow.methods.task import UNLABELLED, Task
@@ -73,7 +74,7 @@ class Problem:
         gram, cross = np.zeros((size, size)), np.zeros((size, sum(self.plan.classes)))
         for inputs, labels in self.chunks(rows):
             values, one_hot = features(backbone, inputs), self.one_hot(labels)
-            gram[:-1, :-1] += values @ values.T
+            gram[:-1, :-1] += matmul(values, values.T)
             gram[-1] += np.append(values.sum(axis=1), len(labels))
             cross += np.vstack([values @ one_hot, one_hot.sum(axis=0)])
         return Sums(gram[np.tri(size, dtype=bool)], cross)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from hedgerow.cores import matmul
 from hedgerow.records import Floats
 
 T = TypeVar("T", bound=tuple[Any, ...])
@@ -22,7 +23,7 @@ def add_up(terms: Iterable[T]) -> T:
 
 def gram_triangle(means: Floats, variances: Floats | None = None) -> Floats:
     """The lower triangle of E X'X, which ends with its last row, for rows X with independent errors."""
-    gram = means.T @ means
+    gram = matmul(means.T, means)
     if variances is not None:
         gram[np.diag_indices_from(gram)] += variances.sum(axis=0)
     triangle: Floats = gram[np.tri(len(gram), dtype=bool)]

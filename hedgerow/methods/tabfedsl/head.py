@@ -13,6 +13,7 @@ from operator import add
 
 import numpy as np
 
+from hedgerow.cores import matmul
 from hedgerow.data.encoding import CHUNK_ROWS
 from hedgerow.methods.site import Site
 from hedgerow.methods.tabfedsl.plan import HeadPlan
@@ -91,7 +92,7 @@ class LabelledRows:
         gram = np.zeros((self.features.width,) * 2)
         for _, features in self._chunks():
             exact = features.astype(np.float64)
-            gram += exact.T @ exact
+            gram += matmul(exact.T, exact)
         return gram[np.triu_indices(len(gram))]
 
     def terms(self, problems: list[HeadProblems], weights: list[Floats]) -> list[LogisticTerms]:

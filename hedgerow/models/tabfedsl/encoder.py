@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy as np
 
+from hedgerow.cores import matmul
 from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import Rows, clipped, indicators, input_columns, min_max, standardise
 from hedgerow.data.schema import Schema
@@ -77,7 +78,7 @@ class SubsetEncoder:
     def _activations(self, inputs: Singles, subset: slice) -> Singles:
         units = inputs[:, subset]
         for depth, (matrix, bias) in enumerate(self.layers[:-1] or self.layers):
-            units = units @ (matrix[subset] if self.in_place and depth == 0 else matrix)
+            units = matmul(units, matrix[subset] if self.in_place and depth == 0 else matrix)
             units += bias
             np.maximum(units, LEAK * units, out=units)
         return units
