@@ -99,9 +99,7 @@ def as_git_url(checkout):
     return f"git+{checkout.as_uri()}"
 
 
-@pytest.mark.parametrize(
-    ("package", "keys"), [(as_wheel, {}), (as_git_url, {"method": "smudc", "folds": 1, "sd": "magnesium=2"})]
-)
+@pytest.mark.parametrize(("package", "keys"), [(as_wheel, {}), (as_git_url, {"method": "smudc", "folds": 1})])
 def test_an_installed_copy_trains_the_same_model_on_both_engines(tmp_path, checkout, tables, leftovers, package, keys):
     target = tmp_path / "installed"
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", target, package(checkout))

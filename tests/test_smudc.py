@@ -1,5 +1,8 @@
 """dSMUDC as a method: its solvers, its use of labels, and what leaves a site."""
 
+import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -249,3 +252,20 @@ def test_folds_are_scored_and_the_saved_model_is_whole(tmp_path, preset):
     unscored = train(shares(two_targets()), keys).model.probabilities(two_targets())
     for target, found in load(tmp_path / "run").probabilities(two_targets()).items():
         np.testing.assert_allclose(found, unscored[target], atol=1e-6)
+
+
+@pytest.mark.flower
+def test_flwr_run_trains_the_same_model_as_the_embedded_engine(tmp_path):
+    frame, files = two_targets().assign(dose_sd=0.2), [tmp_path / f"{name}.csv" for name in ("north", "south", "east")]
+    for file, own in zip(files, shares(frame), strict=True):
+        own.to_csv(file, index=False)
+    flags = "--target y --target old --method smudc --sd-suffix _sd --folds 1 --topology star --set sd=age=2"
+    command = [sys.executable, "-m", "hedgerow", "train", *files, *flags.split(), "--engine", "flower"]
+    done = subprocess.run([*command, "--out", tmp_path / "run"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    embedded = train(
+        files, BOTH | {"method": "smudc", "sd-suffix": "_sd", "folds": 1, "topology": "star", "sd": "age=2"}
+    )
+    found = np.hstack(list(load(tmp_path / "run").probabilities(frame).values()))
+    np.testing.assert_allclose(found, chances(embedded, frame), atol=1e-6)
+    assert json.loads((tmp_path / "run" / "metrics.json").read_bytes())["rounds"] == embedded.metrics["rounds"]
