@@ -4,6 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
+from benchmarks.peers import results
+
 PAGE = Path("docs/benchmarks/side-by-side.md")
 PLOT = Path("runs/side-by-side/side-by-side.png")
 BLOCK = re.compile(r"<!-- (runs/\S+) -->\n.*?<!-- end -->", re.DOTALL)
@@ -16,6 +18,7 @@ def refreshed(block: re.Match[str]) -> str:
 
 
 if __name__ == "__main__":
+    results.tidy()
     PAGE.write_text(BLOCK.sub(refreshed, PAGE.read_text()))
     if PLOT.exists():
         shutil.copyfile(PLOT, PAGE.with_suffix(".png"))

@@ -37,6 +37,9 @@ class RVFLSettings(Settings):
         le=32,
         description="Small fits that weight the columns and grow rules. Unset: up to 4, by the labels.",
     )
+    self_training: bool = Field(
+        True, description="Where labels are few, shape a kernel by all rows and learn from the unlabelled ones."
+    )
     penalty: float | None = Field(
         None, ge=1e-6, le=1e9, description="The classifier's ridge penalty. Unset: chosen from the data."
     )

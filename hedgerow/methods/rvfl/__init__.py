@@ -1,10 +1,12 @@
-"""D-sdRVFL at one site: autoencoders and the feature search side by side, then the classifier and its calibration."""
+"""D-sdRVFL at one site: the label-free layers and the feature search side by side, then the classifier."""
 
+from dataclasses import replace
 from functools import partial
 
 from hedgerow.methods.rvfl.account import describe, forecast
 from hedgerow.methods.rvfl.autoencoders import stack
 from hedgerow.methods.rvfl.head import fit_head
+from hedgerow.methods.rvfl.landmarks import place_landmarks
 from hedgerow.methods.rvfl.plan import plans
 from hedgerow.methods.rvfl.problem import Problem
 from hedgerow.methods.rvfl.search import search
@@ -27,10 +29,13 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
     budgets = plans(task.schema, settings)
     problems = [Problem(site, task, inputs, plan, training, draws) for training in trainings for plan in budgets]
     bare = site.shared(bare_backbone, inputs, draws, settings.connections == "dense")
-    backbone, *found = site.together(
+    landmarks = max(plan.landmarks for plan in budgets)
+    stacked, kernel, *found = site.together(
         partial(site.shared, stack, site, task.rows, inputs, bare, settings, draws / "autoencoders"),
+        partial(site.shared, place_landmarks, site, task.rows, inputs, bare, landmarks, draws / "landmarks"),
         *(partial(site.shared, search, problem, bare) for problem in problems),
     )
+    backbone = replace(stacked, kernel=kernel)
     pairs = zip(problems, found, strict=True)
     heads = site.together(*(partial(site.shared, fit_head, each, backbone, own, settings) for each, own in pairs))
     by_fit = [tuple(heads[start : start + len(budgets)]) for start in range(0, len(heads), len(budgets))]

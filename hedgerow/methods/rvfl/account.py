@@ -3,7 +3,7 @@
 from hedgerow.data.schema import Schema
 from hedgerow.methods.rvfl.plan import Plan, plans
 from hedgerow.methods.rvfl.search import FINAL_POOL, POOL
-from hedgerow.methods.rvfl.solvers import PAPER_PENALTIES, folds_left_out
+from hedgerow.methods.rvfl.solvers import KERNEL_SHARES, PAPER_PENALTIES, folds_left_out
 from hedgerow.methods.task import INNER_FOLDS, Forecast
 from hedgerow.models.calibration import EDGES
 from hedgerow.models.rvfl.backbone import MOST_DIRECT
@@ -23,25 +23,31 @@ def forecast(schema: Schema, settings: RVFLSettings, fits: int) -> Forecast:
     link = min(len(inputs.names), MOST_DIRECT)
     codes = settings.width * (settings.layers if settings.connections == "dense" else min(settings.layers, 1))
     layer = settings.width * (link + codes + settings.width)
-    searching, solving = [], []
+    landmarks = max(plan.landmarks for plan in budgets)
+    covariance = (link + 1) * (link + 2) // 2 if landmarks else 0
+    searching, solving, self_training = [], [], 0
     for plan in budgets:
         classes = sum(plan.classes)
         size = link + plan.search_features + len(steps_of(inputs, plan.search_features)) + POOL + 1
         trial = 2 * PARENTS * (min(CANDIDATES, len(cuts_of(inputs, FINE_BINS).column)) + 2)
         searching.append(fits * (size * (size // 2 + 1 + classes) + trial) * (plan.search_rounds > 0))
-        size = link + codes + plan.features + len(steps_of(inputs, plan.features)) + 1
+        size = link + codes + landmarks + plan.features + len(steps_of(inputs, plan.features)) + 1
         size += FINAL_POOL * (plan.search_rounds > 0)
         parts = min(folds_left_out(plan, settings.group is not None) + 1, INNER_FOLDS)
         per_feature = (
             parts * (size // 2 + 1 + classes) if settings.solver == "exact" else 2 * len(PAPER_PENALTIES) * classes
         )
         solving.append(fits * size * per_feature)
-    calibration = fits * len(schema.targets) * len(PAPER_PENALTIES) * 2 * len(EDGES)
+        size = (landmarks + classes + 1) * (plan.landmarks > 0)
+        self_training += fits * size * (size // 2 + 1 + classes)
+    rivals = len(PAPER_PENALTIES) * (len(KERNEL_SHARES) if landmarks else 1)
+    finishing = fits * len(schema.targets) * rivals * 2 * len(EDGES) + self_training
     steps = 1 if settings.solver == "exact" else settings.admm_steps + 1
     rounds = max(settings.layers * steps, *(plan.search_rounds for plan in budgets)) + steps + 1
     searched = sum(plan.search_rounds * size for plan, size in zip(budgets, searching, strict=True))
-    total = steps * (settings.layers * layer + sum(solving)) + searched + calibration
-    return Forecast(rounds, NUMBER_BYTES * total, NUMBER_BYTES * max(layer + sum(searching), sum(solving), calibration))
+    total = steps * (settings.layers * layer + sum(solving)) + covariance + searched + finishing
+    largest = max(layer + covariance + sum(searching), sum(solving), finishing)
+    return Forecast(rounds, NUMBER_BYTES * total, NUMBER_BYTES * largest)
 
 
 def describe(settings: RVFLSettings, budgets: list[Plan], heads: tuple[Head, ...]) -> str:
@@ -51,6 +57,8 @@ def describe(settings: RVFLSettings, budgets: list[Plan], heads: tuple[Head, ...
     if settings.layers:
         layers = f"{settings.layers} sparse autoencoder layer{'s' * (settings.layers > 1)}"
         read.append(f"the codes of {layers} of {settings.width} units, with {settings.connections} connections")
+    if landmarks := max(plan.landmarks for plan in budgets):
+        read.append(f"a kernel on {landmarks} random landmarks, shaped by the covariance of all rows")
     if features:
         read.append(
             f"a piecewise-linear encoding of the numbers, as far as the budget allowed; {features} random features"
@@ -69,6 +77,8 @@ def describe(settings: RVFLSettings, budgets: list[Plan], heads: tuple[Head, ...
         sentences.append(
             f"The weights were found by ADMM over {settings.sum} sums, in at most {settings.admm_steps} steps a solve."
         )
+    if landmarks:
+        sentences.append("One step of self-training moved the scores towards the unlabelled rows' predicted labels.")
     unseen = "leave-one-out scores" if settings.solver == "exact" and settings.group is None else "held-out inner folds"
     chosen = (
         "The penalty and the calibration were"

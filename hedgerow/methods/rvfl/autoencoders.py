@@ -8,7 +8,7 @@ import numpy as np
 from hedgerow.data.encoding import Rows
 from hedgerow.methods.rvfl.admm import LocalSquares, minimise
 from hedgerow.methods.site import Site
-from hedgerow.models.rvfl.backbone import MOST_DIRECT, MOST_FEATURE, Backbone, Layer, sigmoid
+from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone, Layer, link_names, sigmoid
 from hedgerow.models.rvfl.draws import Draws
 from hedgerow.models.rvfl.inputs import Inputs
 from hedgerow.records import Floats
@@ -41,8 +41,7 @@ def _add_layer(
 def _random_layer(inputs: Inputs, backbone: Backbone, settings: RVFLSettings, draws: Draws) -> Layer:
     names = [f"code {number}" for number in range(backbone.code_size)]
     if backbone.dense or not backbone.encoders:
-        sketched = len(inputs.names) > MOST_DIRECT
-        names = ([f"bucket {number}" for number in range(MOST_DIRECT)] if sketched else inputs.names) + names
+        names = link_names(inputs) + names
     weights = draws.normal(settings.width, names) / np.sqrt(len(names))
     return Layer.of(weights, (draws / "biases").normal(settings.width)[:, 0])
 

@@ -15,18 +15,27 @@ LABELS_FOR_SEARCH_ROUNDS = (15, 80, 140, 200)
 SAMPLE_ROWS = 4000
 SAMPLE_MINORITY = 300
 MOST_SEARCH_FEATURES = 160
+LANDMARKS = 320
+FEW_LABELS = 5000
+FEWEST_UNLABELLED, UNLABELLED_SAMPLE_ROWS = 30, 6000
 
 
 @dataclass(frozen=True)
 class Plan:
-    """One head's targets and budget. `sample` is the share of its rows that the search and the calibration read."""
+    """One head's targets and budget.
+
+    `sample` is the share of its labelled rows that the search and the calibration read, and `unlabelled_sample` the
+    share of the others that self-training reads.
+    """
 
     targets: tuple[int, ...]
     classes: list[int]
     features: int
+    landmarks: int
     search_features: int
     search_rounds: int
     sample: float
+    unlabelled_sample: float
 
     @property
     def slices(self) -> list[slice]:
@@ -54,13 +63,20 @@ def _plan(schema: Schema, settings: RVFLSettings, targets: tuple[int, ...]) -> P
         rounds = sum(labels >= least for least in LABELS_FOR_SEARCH_ROUNDS) if settings.can_search else 0
     minority = min(max(int(each.sum() - each.max()), 1) for each in counts)
     sample = max(SAMPLE_ROWS / max(labels, 1), SAMPLE_MINORITY * (max(classes) - 1) / minority, 0.05)
+    unlabelled = schema.rows - labels
+    # The kernel nearly doubles the time, which pays only where the unlabelled rows have much to add.
+    worthwhile = labels <= FEW_LABELS and unlabelled >= max(FEWEST_UNLABELLED, labels / 2)
+    landmarks = min(LANDMARKS, 2 * features) if settings.self_training and settings.can_search and worthwhile else 0
+    varied = _is_varied(schema)
     return Plan(
         targets,
         classes,
         features,
+        landmarks,
         min(features // 2, MOST_SEARCH_FEATURES),
         rounds,
-        sample if _is_varied(schema) else 1.0,
+        sample if varied else 1.0,
+        (UNLABELLED_SAMPLE_ROWS / unlabelled if varied else 1.0) if landmarks else 0.0,
     )
 
 

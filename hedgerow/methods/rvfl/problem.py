@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hedgerow.cores import matmul
 from hedgerow.methods.rvfl.plan import Plan
 from hedgerow.methods.site import Site
 from hedgerow.methods.task import UNLABELLED, Task
 from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone
 from hedgerow.models.rvfl.draws import Draws
 from hedgerow.models.rvfl.features import Features
-from hedgerow.models.rvfl.inputs import Inputs, Singles
+from hedgerow.models.rvfl.inputs import Inputs
 from hedgerow.models.rvfl.ridge import Sums
-from hedgerow.records import Booleans, Floats, Integers
+from hedgerow.records import Booleans, Floats, Integers, Singles
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,20 @@ class Problem:
         return np.asarray(self.training & (self.task.labels[:, self.plan.targets] != UNLABELLED).any(axis=1))
 
     def sampled(self) -> Booleans:
-        """The plan's share of those rows, chosen by their values so that the split does not matter."""
-        if self.plan.sample >= 1:
-            return self.labelled()
+        """The plan's share of those rows."""
+        return self._sample(self.labelled(), self.plan.sample)
+
+    def unlabelled(self) -> Booleans:
+        """The plan's share of the training rows that have no label for this head."""
+        rows = self.training & ~self.labelled()
+        return self._sample(rows, self.plan.unlabelled_sample)
+
+    def _sample(self, rows: Booleans, share: float) -> Booleans:
+        """Chosen by their values, so that the split does not matter."""
+        if share >= 1:
+            return rows
         lots = self.site.cached("rvfl lots", lambda: replace(self.task, groups=None).hashes / 2.0**64)
-        return np.asarray(self.labelled() & (lots < self.plan.sample))
+        return np.asarray(rows & (lots < share))
 
     def count_groups(self, rows: Booleans) -> int:
         """How many independent observations these rows are."""
@@ -70,11 +78,5 @@ class Problem:
 
     def sums(self, backbone: Backbone, features: Features, rows: Booleans) -> Sums:
         """This site's term of the moments."""
-        size = len(features.kinds(backbone)) + 1
-        gram, cross = np.zeros((size, size)), np.zeros((size, sum(self.plan.classes)))
-        for inputs, labels in self.chunks(rows):
-            values, one_hot = features(backbone, inputs), self.one_hot(labels)
-            gram[:-1, :-1] += matmul(values, values.T)
-            gram[-1] += np.append(values.sum(axis=1), len(labels))
-            cross += np.vstack([values @ one_hot, one_hot.sum(axis=0)])
-        return Sums(gram[np.tri(size, dtype=bool)], cross)
+        chunks = ((features(backbone, inputs), self.one_hot(labels)) for inputs, labels in self.chunks(rows))
+        return Sums.over(chunks, len(features.kinds(backbone)), sum(self.plan.classes))

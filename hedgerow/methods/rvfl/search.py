@@ -8,11 +8,10 @@ from hedgerow.methods.rvfl.problem import Problem
 from hedgerow.models.rvfl.backbone import Backbone, Layer
 from hedgerow.models.rvfl.features import Features, Focus, draw_features
 from hedgerow.models.rvfl.growth import Trial, next_generation, plan_trial
-from hedgerow.models.rvfl.inputs import Singles
 from hedgerow.models.rvfl.relevance import focus_of, judge
 from hedgerow.models.rvfl.ridge import Sums
 from hedgerow.models.rvfl.rules import NO_RULES
-from hedgerow.records import Floats, Integers, record
+from hedgerow.records import Floats, Integers, Singles, record
 
 POOL = 160
 FINAL_POOL = 96

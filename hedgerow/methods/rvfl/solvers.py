@@ -10,10 +10,11 @@ from hedgerow.methods.rvfl.admm import LocalSquares, minimise
 from hedgerow.methods.rvfl.plan import Plan
 from hedgerow.methods.rvfl.problem import Problem
 from hedgerow.methods.task import INNER_FOLDS
+from hedgerow.models.rvfl import self_training
 from hedgerow.models.rvfl.backbone import Backbone
 from hedgerow.models.rvfl.features import Features
-from hedgerow.models.rvfl.relevance import judge
-from hedgerow.models.rvfl.ridge import Leverage, RidgePath, Sums, ridge_path
+from hedgerow.models.rvfl.relevance import judge, kernel_prior
+from hedgerow.models.rvfl.ridge import Leverage, Moments, RidgePath, Sums, ridge_path
 from hedgerow.records import Floats, record
 from hedgerow.settings.rvfl import RVFLSettings
 
@@ -21,17 +22,25 @@ PAPER_PENALTIES = np.array([0.01, 0.1, 1, 10, 100])
 # Multiples of the evidence's penalty. The evidence takes a group's rows as independent, and so chooses too little.
 MULTIPLES = np.array([0.2, 0.5, 1.2, 3, 10])
 GROUPED_MULTIPLES = np.array([0.3, 1, 3, 10, 30, 100, 300, 1000])
+# The part of a rival that is a fit on the kernel alone.
+KERNEL_SHARES = np.array([0, 0.3, 0.6])
 
 
 @record
 class Solutions:
-    """`without[k]` was fitted without inner fold k. Where there are none, `leverage` leaves out single rows."""
+    """Each row of `rivals` is a mixture of the `path`'s solutions.
+
+    `without[k]` was fitted without inner fold k. Where there are none, `leverages` leave out single rows.
+    `stiffness` is for self-training, if there is to be any.
+    """
 
     features: Features
     counts: Floats
     path: RidgePath
+    rivals: Floats
     without: list[RidgePath]
-    leverage: Leverage | None
+    leverages: list[Leverage]
+    stiffness: Floats | None = None
 
 
 def folds_left_out(plan: Plan, grouped: bool) -> int:
@@ -55,13 +64,29 @@ def solve_exactly(problem: Problem, backbone: Backbone, features: Features, sett
     if settings.penalty is None:
         judgement = judge(problem.inputs, backbone, features, moments, moments.rows / max(groups, 1), problem.draws)
         features = replace(features, rules=features.rules[judgement.kept_rules])
-        kept, prior, penalties = judgement.kept, judgement.fit.prior, GROUPED_MULTIPLES if grouped else MULTIPLES
+        kept, priors, penalties = judgement.kept, [judgement.fit.prior], GROUPED_MULTIPLES if grouped else MULTIPLES
     else:
-        kept, prior, penalties = np.arange(len(moments.gram)), np.ones(len(moments.gram)), np.array([settings.penalty])
-    path, leverage = ridge_path(moments.of(kept), prior, penalties)
+        kept, penalties = np.arange(len(moments.gram)), np.array([settings.penalty])
+        priors = [np.ones(len(kept))]
+    moments, kernel_shares, stiffness = moments.of(kept), np.zeros(1), None
+    if backbone.kernel:
+        kernel = backbone.kernel_slice
+        priors.append(kernel_prior(moments, kernel))
+        kernel_shares = KERNEL_SHARES
+        if problem.plan.unlabelled_sample:
+            stiffness = moments.gram[kernel, kernel] + np.diag(self_training.PENALTY / priors[1][kernel])
+    path, leverages = _paths(moments, priors, penalties)
     others = (reduce(operator.add, parts[:fold] + parts[fold + 1 :]) for fold in range(folds))
-    without = [ridge_path(sums.centred(problem.plan.classes).of(kept), prior, penalties)[0] for sums in others]
-    return Solutions(features, moments.counts, path, without, None if grouped else leverage)
+    without = [_paths(sums.centred(problem.plan.classes).of(kept), priors, penalties)[0] for sums in others]
+    mixtures = np.column_stack([1 - kernel_shares, kernel_shares])[:, : len(priors)]
+    rivals = np.kron(mixtures, np.eye(len(penalties))).astype(float)
+    return Solutions(features, moments.counts, path, rivals, without, [] if grouped else leverages, stiffness)
+
+
+def _paths(moments: Moments, priors: list[Floats], penalties: Floats) -> tuple[RidgePath, list[Leverage]]:
+    paths, leverages = zip(*(ridge_path(moments, prior, penalties) for prior in priors), strict=True)
+    weights, intercepts = zip(*((path.weights, path.intercepts) for path in paths), strict=True)
+    return RidgePath(np.concatenate(weights), np.concatenate(intercepts)), list(leverages)
 
 
 def solve_by_admm(problem: Problem, backbone: Backbone, features: Features, settings: RVFLSettings) -> Solutions:
@@ -74,7 +99,7 @@ def solve_by_admm(problem: Problem, backbone: Backbone, features: Features, sett
         lambda: site.shared(solve, "classifier", False),
         lambda: site.shared(solve, "classifier without a fold", True),
     )
-    return Solutions(features, counts, path, [without], None)
+    return Solutions(features, counts, path, np.eye(len(penalties)), [without], [])
 
 
 def _admm_path(

@@ -1,10 +1,11 @@
-"""The label-free part of the network: the direct link and the stacked autoencoders."""
+"""The label-free part of the network: the direct link, the stacked autoencoders and the kernel."""
 
 import numpy as np
 
 from hedgerow.models.rvfl.draws import Draws
-from hedgerow.models.rvfl.inputs import Inputs, Singles
-from hedgerow.records import Floats, Integers, record
+from hedgerow.models.rvfl.inputs import Inputs
+from hedgerow.models.rvfl.kernel import Kernel
+from hedgerow.records import Floats, Integers, Singles, record
 
 MOST_DIRECT = 1024
 # No feature is larger, which gives masked sums their bound.
@@ -43,6 +44,7 @@ class Backbone:
     signs: Singles
     encoders: tuple[Layer, ...]
     dense: bool
+    kernel: Kernel | None = None
 
     @property
     def link_size(self) -> int:
@@ -52,6 +54,12 @@ class Backbone:
     def code_size(self) -> int:
         """How many codes the classifier reads."""
         return sum(map(len, self.encoders if self.dense else self.encoders[-1:]))
+
+    @property
+    def kernel_slice(self) -> slice:
+        """Where the kernel's features lie among those that the classifier reads."""
+        start = self.link_size + self.code_size
+        return slice(start, start + len(self.kernel or ()))
 
     def link(self, inputs: Singles) -> Floats:
         """The inputs as the first layer and the classifier see them."""
@@ -71,9 +79,10 @@ class Backbone:
         return read
 
     def __call__(self, inputs: Singles) -> Floats:
-        """What the classifier reads: `[X, H_L]`, or with dense connections `[X, H_1 ... H_L]`."""
+        """What the classifier reads: `[X, H_L]`, or with dense connections `[X, H_1 ... H_L]`; then the kernel."""
         link = self.link(inputs)
-        return self.top(link) if self.dense or not self.encoders else np.vstack([link, self.top(link)])
+        read = [self.top(link)] if self.dense or not self.encoders else [link, self.top(link)]
+        return np.vstack([*read, self.kernel(link)] if self.kernel else read)
 
 
 def bare_backbone(inputs: Inputs, draws: Draws, dense: bool) -> Backbone:
@@ -83,6 +92,11 @@ def bare_backbone(inputs: Inputs, draws: Draws, dense: bool) -> Backbone:
         return Backbone(np.arange(count), np.ones(count, np.float32), (), dense)
     bucket, sign = (draws / "sketch").uniform(2, inputs.names)
     return Backbone((bucket * MOST_DIRECT).astype(np.int64), np.where(sign < 0.5, -1, 1).astype(np.float32), (), dense)
+
+
+def link_names(inputs: Inputs) -> list[str]:
+    """What to seed the weights that read the link by."""
+    return inputs.names if len(inputs.names) <= MOST_DIRECT else [f"bucket {number}" for number in range(MOST_DIRECT)]
 
 
 def sigmoid(values: Floats) -> Floats:

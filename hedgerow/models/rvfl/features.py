@@ -8,8 +8,8 @@ import numpy as np
 from hedgerow.models.rvfl import rules as logic
 from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone, Layer
 from hedgerow.models.rvfl.draws import Draws
-from hedgerow.models.rvfl.inputs import Inputs, Singles
-from hedgerow.records import Floats, Integers, record
+from hedgerow.models.rvfl.inputs import Inputs
+from hedgerow.records import Floats, Integers, Singles, record
 
 MOST_STEP_BINS = 40
 BOX_BINS = 16
@@ -26,11 +26,12 @@ class Kind(IntEnum):
 
     LINK = 0
     CODE = 1
-    HINGE = 2
-    WAVE = 3
-    STEP = 4
-    BOX = 5
-    RULE = 6
+    KERNEL = 2
+    HINGE = 3
+    WAVE = 4
+    STEP = 5
+    BOX = 6
+    RULE = 7
 
 
 @record
@@ -46,7 +47,9 @@ class Features:
     def kinds(self, backbone: Backbone) -> Integers:
         """The kind of each feature."""
         own = len(self.hinges), len(self.waves), len(self.steps), len(self.boxes), len(self.rules)
-        return np.repeat(np.arange(len(Kind)), [backbone.link_size, backbone.code_size, *own])
+        return np.repeat(
+            np.arange(len(Kind)), [backbone.link_size, backbone.code_size, len(backbone.kernel or ()), *own]
+        )
 
     def __call__(self, backbone: Backbone, inputs: Singles) -> Floats:
         """A (features, rows) matrix."""

@@ -4,8 +4,8 @@ import numpy as np
 
 from hedgerow.models.rvfl import rules as logic
 from hedgerow.models.rvfl.draws import Draws
-from hedgerow.models.rvfl.inputs import Inputs, Singles
-from hedgerow.records import Floats, record
+from hedgerow.models.rvfl.inputs import Inputs
+from hedgerow.records import Floats, Singles, record
 
 FINE_BINS = 64
 PARENTS = 96

@@ -5,14 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import Rows, clipped, indicators, input_columns, input_names, min_max
 from hedgerow.data.schema import Numeric, Schema
-from hedgerow.records import Floats, Integers
-
-Singles = NDArray[np.float32]
+from hedgerow.records import Floats, Integers, Singles
 
 CHUNK_ROWS = 1024
 CHUNK_CELLS = 2**22

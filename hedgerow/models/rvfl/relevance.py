@@ -7,16 +7,16 @@ import numpy as np
 from hedgerow.models.rvfl.backbone import Backbone, sigmoid
 from hedgerow.models.rvfl.draws import Draws
 from hedgerow.models.rvfl.features import Features, Focus, Kind
-from hedgerow.models.rvfl.inputs import Inputs, Singles
+from hedgerow.models.rvfl.inputs import Inputs
 from hedgerow.models.rvfl.ridge import Fit, Grouping, Moments, maximise_evidence, unexplained
 from hedgerow.models.rvfl.rules import depths_of
-from hedgerow.records import Floats, Integers
+from hedgerow.records import Floats, Integers, Singles
 
 MOST_KEPT_RULES = 100
 # The squared error that each of a rule's conditions must remove. With few rows, chance and the search remove more.
 FEW_ROWS, HIGHEST_PRICE, LOWEST_PRICE = 300, 2.2, 0.5
 # Each kind's first share of the variance, in the order of `Kind`.
-KIND_SHARES = np.array([3.0, 3, 1, 1, 1, 1, 2])
+KIND_SHARES = np.array([3.0, 3, 3, 1, 1, 1, 1, 2])
 KIND_STIFFNESS, COLUMN_STIFFNESS, RULE_STIFFNESS = 1.0, 2.0, 1.0
 IMPORTANCE_FLOOR, IMPORTANCE_POWER = 0.08, 0.65
 
@@ -48,6 +48,15 @@ def judge(
     if len(chosen):
         fit = _fit(moments.of(kept), kinds[kept], columns[kept])
     return Judgement(kept, fit, chosen, promise)
+
+
+def kernel_prior(moments: Moments, kernel: slice) -> Floats:
+    """The prior variances of a second, plainer fit, which reads the kernel's features alone and trusts them equally."""
+    prior = np.zeros(len(moments.gram))
+    read = np.arange(len(prior))[kernel]
+    together = Grouping(np.zeros(len(read), np.int64), KIND_STIFFNESS)
+    prior[read] = maximise_evidence(moments.of(read), np.ones(len(read)), [together]).prior
+    return prior
 
 
 def _sole_columns(inputs: Inputs, features: Features, kinds: Integers) -> Integers:

@@ -3,11 +3,13 @@
 The weights minimise `|F'w - Y|^2 + sum(w^2 / prior)`, with a free intercept. Nothing here needs a row.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack
 
+from hedgerow.cores import matmul
 from hedgerow.records import Floats, Integers, record
 
 EVIDENCE_STEPS = 3
@@ -45,6 +47,16 @@ class Sums:
     triangle: Floats
     cross: Floats
 
+    @staticmethod
+    def over(chunks: Iterable[tuple[Floats, Floats]], features: int, classes: int) -> "Sums":
+        """The sums of (features, rows) matrices and their (rows, classes) labels."""
+        gram, cross = np.zeros((features + 1,) * 2), np.zeros((features + 1, classes))
+        for values, labels in chunks:
+            gram[:-1, :-1] += matmul(values, values.T)
+            gram[-1] += np.append(values.sum(axis=1), len(labels))
+            cross += np.vstack([values @ labels, labels.sum(axis=0)])
+        return Sums(gram[np.tri(features + 1, dtype=bool)], cross)
+
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(self.triangle + other.triangle, self.cross + other.cross)
 
@@ -55,16 +67,20 @@ class Sums:
         gram[lower] = gram.T[lower] = self.triangle
         return gram
 
-    def centred(self, classes: list[int]) -> Moments:
-        """The moments, for targets with these numbers of classes. A label that a row lacks counts as the mean."""
+    def about_mean(self) -> tuple[Floats, Floats, float]:
+        """The centred `FF'`, the features' means, and the number of rows, taken as at least one."""
         gram = self.square()
         rows = max(gram[-1, -1], 1.0)
-        means, counts = gram[-1, :-1] / rows, self.cross[-1].round()
+        means = gram[-1, :-1] / rows
+        return gram[:-1, :-1] - np.outer(rows * means, means), means, rows
+
+    def centred(self, classes: list[int]) -> Moments:
+        """The moments, for targets with these numbers of classes. A label that a row lacks counts as the mean."""
+        (gram, means, rows), counts = self.about_mean(), self.cross[-1].round()
         shares = shares_of(counts, classes)
         cross = self.cross[:-1] - _target_totals(self.cross[:-1], classes) * shares
-        centred = gram[:-1, :-1] - np.outer(rows * means, means)
         dimensions = max(int(np.count_nonzero(counts)) - len(classes), 1)
-        return Moments(centred, cross, means, counts, shares, rows, max(counts @ (1 - shares), 0.5), dimensions)
+        return Moments(gram, cross, means, counts, shares, rows, max(counts @ (1 - shares), 0.5), dimensions)
 
 
 def shares_of(counts: Floats, classes: list[int]) -> Floats:
@@ -164,6 +180,7 @@ class RidgePath:
 class Leverage:
     """How much a training row's own label moves its score: `1/n + sum((basis f)^2 / (eigenvalue + penalty))`."""
 
+    read: Integers
     basis: Floats
     inverses: Floats
     means: Floats
@@ -171,16 +188,21 @@ class Leverage:
 
     def __call__(self, features: Floats) -> Floats:
         """A (penalties, rows) matrix."""
-        return np.asarray(self.inverses @ (self.basis @ (features - self.means[:, None])) ** 2 + 1 / self.rows)
+        return np.asarray(
+            self.inverses @ (self.basis @ (features[self.read] - self.means[:, None])) ** 2 + 1 / self.rows
+        )
 
 
 def ridge_path(moments: Moments, prior: Floats, penalties: Floats) -> tuple[RidgePath, Leverage]:
-    """Every penalty from one eigendecomposition."""
-    eigenvalues, vectors = np.linalg.eigh(_whitened(moments, prior))
+    """Every penalty from one eigendecomposition. A feature with a prior variance of zero gets no weight."""
+    read = np.flatnonzero(prior)
+    own = moments.of(read)
+    eigenvalues, vectors = np.linalg.eigh(_whitened(own, prior[read]))
     # Directions that no row spans hold nothing, and with few rows they are most of them.
     spanned = eigenvalues > 1e-6 * penalties.min()
-    basis = vectors.T[spanned] * np.sqrt(prior)
+    basis = vectors.T[spanned] * np.sqrt(prior[read])
     inverses = 1 / (eigenvalues[spanned] + penalties[:, None])
-    weights = basis.T @ (inverses[..., None] * (basis @ moments.cross))
+    weights = np.zeros((len(penalties), *moments.cross.shape))
+    weights[:, read] = basis.T @ (inverses[..., None] * (basis @ own.cross))
     path = RidgePath(weights, moments.shares - moments.means @ weights)
-    return path, Leverage(basis, inverses, moments.means, moments.rows)
+    return path, Leverage(read, basis, inverses, own.means, moments.rows)

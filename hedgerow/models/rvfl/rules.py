@@ -10,8 +10,8 @@ from functools import lru_cache
 import numpy as np
 
 from hedgerow.models.rvfl.draws import Draws
-from hedgerow.models.rvfl.inputs import Inputs, Singles
-from hedgerow.records import Floats, Integers
+from hedgerow.models.rvfl.inputs import Inputs
+from hedgerow.records import Floats, Integers, Singles
 
 DEPTH = 6
 NO_RULES = np.zeros((0, DEPTH, 3), np.float32)
