@@ -9,7 +9,7 @@ from hedgerow.models.rvfl.ridge import Sums
 from hedgerow.records import Floats
 
 SHARPNESS = 4
-UNLABELLED_WEIGHT = 0.5
+UNLABELLED_WEIGHT = 0.15
 PENALTY = 2.0
 
 
