@@ -58,7 +58,7 @@ def test_unlabelled_rows_pay():
     unseen, gains = correlated(2000, 99), []
     for seed in range(1, 5):
         frame = with_labels(correlated(600, seed), 16)
-        models = (train([frame], QUICK | {"self-training": on}).model for on in (True, False))
+        models = (train([frame], QUICK | {"landmarks": count}).model for count in (None, 0))
         on, off = (np.mean(model.probabilities(unseen)["y"].argmax(axis=1) == unseen["y"]) for model in models)
         gains.append(on - off)
     assert np.mean(gains) > 0.01
@@ -73,5 +73,19 @@ def test_neither_the_split_nor_the_masks_change_the_model():
     np.testing.assert_allclose(many.model.probabilities(unseen)["y"], one.model.probabilities(unseen)["y"], atol=1e-4)
 
 
-def test_a_fully_labelled_table_does_without_them():
-    assert train([correlated(100, 1)], QUICK).model.predictor.backbone.kernel is None
+@pytest.mark.parametrize(
+    ("classes", "labels", "config", "kernel", "self_training"),
+    [
+        (2, 120, {}, False, False),
+        (2, 120, {"landmarks": 20}, True, False),
+        (3, 120, {}, True, False),
+        (2, 40, {}, True, True),
+        (2, 40, {"self-training": False}, True, False),
+        (2, 40, {"penalty": 1.0}, False, False),
+    ],
+)
+def test_when_they_are_used(classes, labels, config, kernel, self_training):
+    run = train([with_labels(correlated(120, 1).assign(y=np.arange(120) % classes), labels)], QUICK | config)
+    sent, described = " ".join(each["what"] for each in run.metrics["traffic"]), run.model.predictor.describe()
+    assert ("covariance" in sent) == ("kernel" in described) == kernel
+    assert ("self-training" in sent) == ("self-training" in described) == self_training

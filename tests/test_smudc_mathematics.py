@@ -12,7 +12,6 @@ from scipy.stats import multivariate_normal
 from hedgerow.methods.smudc import objective, published
 from hedgerow.methods.smudc.examples import Batch
 from hedgerow.methods.smudc.least_squares import leave_out_shift
-from hedgerow.methods.smudc.totals import symmetric
 from hedgerow.models.smudc.codebook import Codebook, cell_sums
 from hedgerow.models.smudc.features import Features, memberships
 from hedgerow.models.smudc.kernels import kernel_variances, log_expected_kernels
@@ -20,6 +19,7 @@ from hedgerow.models.smudc.losses import signed_margin, two_sided
 from hedgerow.models.smudc.pairs import Pairs, coding, couple, pairs_of, votes
 from hedgerow.models.smudc.population import Population, population_sums
 from hedgerow.models.smudc.readings import UNKNOWN, Readings
+from hedgerow.models.triangles import symmetric
 
 DRAWS = 200_000
 CORRELATED = np.array([[0.8, 0.5, 0.0], [0.5, 0.6, 0.0], [0.0, 0.0, 0.0]])

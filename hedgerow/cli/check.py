@@ -18,6 +18,8 @@ _MOST_SITES = 100
 
 def check(job: Job) -> None:
     """Show what train would make of the sites' tables, where they disagree and what the run would cost."""
+    from hedgerow.report.figures import size
+
     outcome = job.run("check")
     schema, metrics = outcome.schema, outcome.metrics
     assert outcome.findings is not None
@@ -39,7 +41,7 @@ def check(job: Job) -> None:
     forecast = metrics["forecast"]
     print(
         f"\nTraining will take about {forecast['rounds']:,} rounds. A site will send about "
-        f"{_size(forecast['bytes_per_site'])}, and {_size(forecast['largest_message'])} in its largest message"
+        f"{size(forecast['bytes_per_site'])}, and {size(forecast['largest_message'])} in its largest message"
         + (", before masking." if metrics["masked"] else ".")
     )
 
@@ -92,10 +94,6 @@ def _range(low: float, high: float) -> str:
 
 def _share(part: int, whole: int) -> str:
     return f"{part:,} ({part / whole:.0%})" if part else "0"
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{max(count / 1e3, 1):.0f} kB"
 
 
 def _print_table(header: Line, lines: Sequence[Line]) -> None:

@@ -9,8 +9,8 @@ from flwr.serverapp import Grid
 
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.protocol import BAD_INPUT, RUN_FAILED
+from hedgerow.strategies.gossip import CONNECT_SECONDS
 
-CONNECT_SECONDS = 120
 _SETTLE_SECONDS = 3
 _PULLED_AT_ONCE = 16
 _NODE_UNAVAILABLE = 5  # Flower's error code

@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 from hedgerow.data.encoding import Rows, standardise
 from hedgerow.data.schema import Schema
+from hedgerow.models.triangles import symmetric, triangle_of
 from hedgerow.records import Floats, Integers, record
 
 RIDGE = 1.0
@@ -50,7 +51,7 @@ class LogisticTrial:
 
     losses: Floats
     gradients: Floats
-    curvature: Floats  # the Hessian's upper triangle, or else the summed class covariance
+    curvature: Floats  # the Hessian's triangle, or else the summed class covariance
 
 
 @record
@@ -148,7 +149,7 @@ def _promise(gradient: Floats, step: Floats) -> float:
 
 
 def _hessian(inputs: Floats, fitted: Floats) -> Floats:
-    """The upper triangle of the sum over rows of (diag(p) - p p') x (x x')."""
+    """The triangle of the sum over rows of (diag(p) - p p') x (x x')."""
     width, columns = inputs.shape[1], fitted.shape[1]
     hessian = np.zeros((columns * width, columns * width))
     if columns > 1:
@@ -158,14 +159,11 @@ def _hessian(inputs: Floats, fitted: Floats) -> Floats:
         weighted = inputs * np.sqrt(shares * (1 - shares))[:, None]
         block = slice(column * width, (column + 1) * width)
         hessian[block, block] = weighted.T @ weighted
-    return np.asarray(hessian[np.tri(len(hessian), dtype=bool).T])
+    return triangle_of(hessian)
 
 
 def _newton(gradient: Floats, triangle: Floats) -> Floats:
-    hessian = np.zeros((gradient.size, gradient.size))
-    upper = np.tri(gradient.size, dtype=bool).T
-    hessian[upper] = hessian.T[upper] = triangle
-    hessian += np.diag(_ridge(gradient).T.ravel())
+    hessian = symmetric(triangle) + np.diag(_ridge(gradient).T.ravel())
     return np.asarray(np.linalg.solve(hessian, gradient.T.ravel()).reshape(gradient.T.shape).T, dtype=np.float64)
 
 

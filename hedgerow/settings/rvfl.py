@@ -37,8 +37,11 @@ class RVFLSettings(Settings):
         le=32,
         description="Small fits that weight the columns and grow rules. Unset: up to 4, by the labels.",
     )
+    landmarks: int | None = Field(
+        None, ge=0, le=1024, description="The kernel's features. Unset: up to 320 where labels are few, else none."
+    )
     self_training: bool = Field(
-        True, description="Where labels are few, shape a kernel by all rows and learn from the unlabelled ones."
+        True, description="With a kernel, adjust the scores by the labels that they give the unlabelled rows."
     )
     penalty: float | None = Field(
         None, ge=1e-6, le=1e9, description="The classifier's ridge penalty. Unset: chosen from the data."
@@ -58,8 +61,9 @@ class RVFLSettings(Settings):
     def _check_solver(self) -> Self:
         if self.solver == "exact" and self.sum != "tree":
             raise ValueError(f"solver=exact needs exact sums, and sum={self.sum} is not. Set sum=tree or solver=admm")
-        if self.search_rounds and not self.can_search:
-            raise ValueError("search-rounds needs solver=exact, some features and no fixed penalty")
+        for key, value in (("search-rounds", self.search_rounds), ("landmarks", self.landmarks)):
+            if value and not self.can_search:
+                raise ValueError(f"{key} needs solver=exact, some features and no fixed penalty")
         if self.connections == "dense" and self.layers * self.width > 1024:
             raise ValueError("connections=dense allows 1024 autoencoder units in all. Lower layers or width")
         return self

@@ -38,7 +38,7 @@ def forecast(schema: Schema, settings: RVFLSettings, fits: int) -> Forecast:
             parts * (size // 2 + 1 + classes) if settings.solver == "exact" else 2 * len(PAPER_PENALTIES) * classes
         )
         solving.append(fits * size * per_feature)
-        size = (landmarks + classes + 1) * (plan.landmarks > 0)
+        size = (landmarks + classes + 1) * (plan.unlabelled_sample > 0)
         self_training += fits * size * (size // 2 + 1 + classes)
     rivals = len(PAPER_PENALTIES) * (len(KERNEL_SHARES) if landmarks else 1)
     finishing = fits * len(schema.targets) * rivals * 2 * len(EDGES) + self_training
@@ -77,7 +77,7 @@ def describe(settings: RVFLSettings, budgets: list[Plan], heads: tuple[Head, ...
         sentences.append(
             f"The weights were found by ADMM over {settings.sum} sums, in at most {settings.admm_steps} steps a solve."
         )
-    if landmarks:
+    if any(plan.unlabelled_sample for plan in budgets):
         sentences.append("One step of self-training moved the scores towards the unlabelled rows' predicted labels.")
     unseen = "leave-one-out scores" if settings.solver == "exact" and settings.group is None else "held-out inner folds"
     chosen = (

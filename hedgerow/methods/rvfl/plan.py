@@ -64,9 +64,12 @@ def _plan(schema: Schema, settings: RVFLSettings, targets: tuple[int, ...]) -> P
     minority = min(max(int(each.sum() - each.max()), 1) for each in counts)
     sample = max(SAMPLE_ROWS / max(labels, 1), SAMPLE_MINORITY * (max(classes) - 1) / minority, 0.05)
     unlabelled = schema.rows - labels
-    # The kernel nearly doubles the time, which pays only where the unlabelled rows have much to add.
-    worthwhile = labels <= FEW_LABELS and unlabelled >= max(FEWEST_UNLABELLED, labels / 2)
-    landmarks = min(LANDMARKS, 2 * features) if settings.self_training and settings.can_search and worthwhile else 0
+    landmarks = settings.landmarks
+    if landmarks is None:
+        # The kernel nearly doubles the time, which pays where many classes or unlabelled rows share few labels.
+        worthwhile = labels <= FEW_LABELS and (max(classes) > 2 or unlabelled >= max(FEWEST_UNLABELLED, labels / 2))
+        landmarks = min(LANDMARKS, 2 * features) if settings.can_search and worthwhile else 0
+    self_trains = settings.self_training and landmarks and unlabelled >= FEWEST_UNLABELLED
     varied = _is_varied(schema)
     return Plan(
         targets,
@@ -76,7 +79,7 @@ def _plan(schema: Schema, settings: RVFLSettings, targets: tuple[int, ...]) -> P
         min(features // 2, MOST_SEARCH_FEATURES),
         rounds,
         sample if varied else 1.0,
-        (UNLABELLED_SAMPLE_ROWS / unlabelled if varied else 1.0) if landmarks else 0.0,
+        (UNLABELLED_SAMPLE_ROWS / unlabelled if varied else 1.0) if self_trains else 0.0,
     )
 
 

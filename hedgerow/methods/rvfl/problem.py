@@ -42,8 +42,7 @@ class Problem:
 
     def unlabelled(self) -> Booleans:
         """The plan's share of the training rows that have no label for this head."""
-        rows = self.training & ~self.labelled()
-        return self._sample(rows, self.plan.unlabelled_sample)
+        return self._sample(self.training & ~self.labelled(), self.plan.unlabelled_sample)
 
     def _sample(self, rows: Booleans, share: float) -> Booleans:
         """Chosen by their values, so that the split does not matter."""

@@ -15,6 +15,7 @@ from hedgerow.models.rvfl.backbone import Backbone
 from hedgerow.models.rvfl.features import Features
 from hedgerow.models.rvfl.relevance import judge, kernel_prior
 from hedgerow.models.rvfl.ridge import Leverage, Moments, RidgePath, Sums, ridge_path
+from hedgerow.models.triangles import symmetric
 from hedgerow.records import Floats, record
 from hedgerow.settings.rvfl import RVFLSettings
 
@@ -114,7 +115,7 @@ def _admm_path(
     def local_squares() -> LocalSquares:
         rows = problem.labelled() & ~(hold_out & (problem.task.inner_folds == 0))
         sums = problem.sums(backbone, features, rows)
-        return LocalSquares.of(sums.square(), np.tile(sums.cross, len(penalties)))
+        return LocalSquares.of(symmetric(sums.triangle), np.tile(sums.cross, len(penalties)))
 
     local = problem.site.once(local_squares)
     penalised = np.arange(len(local.cross)) < len(local.cross) - 1  # the last weight is the intercept

@@ -11,8 +11,9 @@ from scipy.linalg.lapack import dtrtri
 from hedgerow.methods.site import Site
 from hedgerow.methods.smudc.examples import Batch, Examples
 from hedgerow.methods.smudc.space import Space
-from hedgerow.methods.smudc.totals import add_up, gram_triangle, symmetric
+from hedgerow.methods.smudc.totals import add_up, gram_triangle
 from hedgerow.models.smudc.pairs import Pairs
+from hedgerow.models.triangles import symmetric
 from hedgerow.records import AnyArray, Floats, Integers
 from hedgerow.settings.smudc import SMUDCSettings
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from hedgerow.methods.site import Site
 from hedgerow.methods.smudc.objective import Objective
-from hedgerow.methods.smudc.totals import symmetric
+from hedgerow.models.triangles import symmetric
 from hedgerow.records import Floats, record
 
 MOST_STEPS = 12

@@ -7,11 +7,12 @@ from scipy.linalg import block_diag
 
 from hedgerow.methods.site import Site
 from hedgerow.methods.smudc.quantising import agree_beliefs, agree_codebook, local_readings
-from hedgerow.methods.smudc.totals import add_up, gram_triangle, symmetric
+from hedgerow.methods.smudc.totals import add_up, gram_triangle
 from hedgerow.methods.task import Task
 from hedgerow.models.smudc.features import SCALES, FeatureMap, memberships, raw_features
 from hedgerow.models.smudc.pairs import Pairs
 from hedgerow.models.smudc.readings import Readings
+from hedgerow.models.triangles import symmetric
 from hedgerow.records import Floats, record
 from hedgerow.settings.smudc import SMUDCSettings
 

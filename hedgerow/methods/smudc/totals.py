@@ -1,12 +1,12 @@
-"""Adding up a site's chunks, and sending symmetric matrices at half the size."""
+"""Adding up a site's chunks."""
 
-import math
 from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from hedgerow.cores import matmul
+from hedgerow.models.triangles import triangle_of
 from hedgerow.records import Floats
 
 T = TypeVar("T", bound=tuple[Any, ...])
@@ -26,13 +26,4 @@ def gram_triangle(means: Floats, variances: Floats | None = None) -> Floats:
     gram = matmul(means.T, means)
     if variances is not None:
         gram[np.diag_indices_from(gram)] += variances.sum(axis=0)
-    triangle: Floats = gram[np.tri(len(gram), dtype=bool)]
-    return triangle
-
-
-def symmetric(triangle: Floats) -> Floats:
-    """The matrix with this lower triangle."""
-    size = math.isqrt(2 * len(triangle))
-    lower, matrix = np.tri(size, dtype=bool), np.empty((size, size))
-    matrix[lower] = matrix.T[lower] = triangle
-    return matrix
+    return triangle_of(gram)

@@ -29,8 +29,8 @@ from hedgerow.models.tabfedsl.logistic import (
     output_count,
     validation_losses,
 )
-from hedgerow.models.tabfedsl.recipe import Singles
-from hedgerow.records import Booleans, Floats, Integers, record
+from hedgerow.models.triangles import symmetric, triangle_of
+from hedgerow.records import Booleans, Floats, Integers, Singles, record
 
 NO_FOLD = -1
 # Small enough to change no fit that has every class, and enough to keep an absent class's intercept finite.
@@ -88,12 +88,12 @@ class LabelledRows:
     trainings: list[Booleans]
 
     def gram(self) -> Floats:
-        """The upper triangle. Which rows are labelled enters it, and their labels do not."""
+        """Its triangle. Which rows are labelled enters it, and their labels do not."""
         gram = np.zeros((self.features.width,) * 2)
         for _, features in self._chunks():
             exact = features.astype(np.float64)
             gram += matmul(exact.T, exact)
-        return gram[np.triu_indices(len(gram))]
+        return triangle_of(gram)
 
     def terms(self, problems: list[HeadProblems], weights: list[Floats]) -> list[LogisticTerms]:
         def of_chunk(rows: Integers, features: Singles) -> Iterator[LogisticTerms]:
@@ -151,10 +151,7 @@ def fit_heads(local: LabelledRows, plan: HeadPlan) -> list[list[FittedHead]]:
 
 
 def _agree_bases(local: LabelledRows, plan: HeadPlan) -> list[HeadBasis]:
-    triangle = local.site.sum("head gram", local.gram)
-    gram = np.zeros((local.features.width,) * 2)
-    upper = np.triu_indices(len(gram))
-    gram[upper] = gram.T[upper] = triangle
+    gram = symmetric(local.site.sum("head gram", local.gram))
     return [HeadBasis.of(gram, local.features.embedding_width, share) for share in plan.shares]
 
 

@@ -9,8 +9,7 @@ from hedgerow.methods.site import Site
 from hedgerow.methods.tabfedsl.plan import plan_encoder
 from hedgerow.methods.task import Task
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder, encoder_inputs, input_order
-from hedgerow.models.tabfedsl.recipe import Singles
-from hedgerow.records import Integers
+from hedgerow.records import Integers, Singles
 from hedgerow.settings.tabfedsl import TabFedSLSettings
 
 # Past this many numbers over all sites, encoded rows are made afresh for each pass instead of being kept.

@@ -13,6 +13,7 @@ from hedgerow.methods.task import UNLABELLED, Task
 from hedgerow.methods.validation.designs import Predict, count_labels
 from hedgerow.models import logistic_baseline as logistic
 from hedgerow.models.logistic_baseline import LogisticSearch, LogisticSpectrum, LogisticTrial
+from hedgerow.models.triangles import symmetric, triangle_of
 from hedgerow.records import Booleans, Floats, Integers, record
 
 MOST_INPUTS = 2048
@@ -50,7 +51,6 @@ def fit_logistic(site: Site, task: Task, trainings: list[Booleans], most_sums: i
     classes = [len(target.classes) for target in schema.targets]
     entries = len(trainings) * sum((width * logistic.count_columns(each)) ** 2 for each in classes) // 2
     exact = entries <= MOST_HESSIAN_ENTRIES and entries * count_labels(schema) <= MOST_HESSIAN_PRODUCTS
-    upper = partial(np.triu_indices, width)
 
     def moments() -> tuple[Floats, list[list[Floats]]]:
         parts = (
@@ -58,13 +58,11 @@ def fit_logistic(site: Site, task: Task, trainings: list[Booleans], most_sums: i
             for inputs, folds in _chunks(task, trainings)
         )
         gram, class_sums = reduce(add, parts)
-        return gram[upper()], class_sums
+        return triangle_of(gram), class_sums
 
     def begin() -> tuple[LogisticSpectrum, LogisticFits]:
         triangle, class_sums = site.sum("logistic baseline start", moments)
-        gram = np.zeros((width, width))
-        gram[upper()] = gram.T[upper()] = triangle
-        spectrum = logistic.spectrum(gram, schema.rows)
+        spectrum = logistic.spectrum(symmetric(triangle), schema.rows)
         return spectrum, LogisticFits([[logistic.begin(sums, spectrum) for sums in fold] for fold in class_sums], 1)
 
     def step(fits: LogisticFits) -> LogisticFits:

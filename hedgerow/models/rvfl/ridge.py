@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from hedgerow.cores import matmul
+from hedgerow.models.triangles import symmetric, triangle_of
 from hedgerow.records import Floats, Integers, record
 
 EVIDENCE_STEPS = 3
@@ -55,21 +56,14 @@ class Sums:
             gram[:-1, :-1] += matmul(values, values.T)
             gram[-1] += np.append(values.sum(axis=1), len(labels))
             cross += np.vstack([values @ labels, labels.sum(axis=0)])
-        return Sums(gram[np.tri(features + 1, dtype=bool)], cross)
+        return Sums(triangle_of(gram), cross)
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(self.triangle + other.triangle, self.cross + other.cross)
 
-    def square(self) -> Floats:
-        """The whole of `GG'`."""
-        gram = np.empty((len(self.cross),) * 2)
-        lower = np.tri(len(gram), dtype=bool)
-        gram[lower] = gram.T[lower] = self.triangle
-        return gram
-
     def about_mean(self) -> tuple[Floats, Floats, float]:
         """The centred `FF'`, the features' means, and the number of rows, taken as at least one."""
-        gram = self.square()
+        gram = symmetric(self.triangle)
         rows = max(gram[-1, -1], 1.0)
         means = gram[-1, :-1] / rows
         return gram[:-1, :-1] - np.outer(rows * means, means), means, rows

@@ -9,8 +9,8 @@ from hedgerow.cores import matmul
 from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import Rows, clipped, indicators, input_columns, min_max, standardise
 from hedgerow.data.schema import Schema
-from hedgerow.models.tabfedsl.recipe import LEAK, Recipe, Singles
-from hedgerow.records import Floats, Integers, record
+from hedgerow.models.tabfedsl.recipe import LEAK, Recipe
+from hedgerow.records import Floats, Integers, Singles, record
 
 
 def input_order(schema: Schema) -> Integers:

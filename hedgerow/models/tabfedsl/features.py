@@ -5,8 +5,7 @@ import numpy as np
 from hedgerow.data.encoding import Rows, clipped, indicators, input_names
 from hedgerow.data.schema import Schema
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder
-from hedgerow.models.tabfedsl.recipe import Singles
-from hedgerow.records import AnyArray, Floats, Integers, record
+from hedgerow.records import AnyArray, Floats, Integers, Singles, record
 
 MOST_FEATURES = 1024
 MOST_PIECES = 128

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hedgerow.models.tabfedsl.recipe import Recipe, Singles
+from hedgerow.models.tabfedsl.recipe import Recipe
+from hedgerow.records import Singles
 
 
 def bernoulli(generator: np.random.Generator, share: float, count: int) -> NDArray[np.bool_]:

@@ -7,8 +7,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.models.tabfedsl.features import HeadFeatures
 from hedgerow.models.tabfedsl.logistic import log_probabilities, scores_of
-from hedgerow.models.tabfedsl.recipe import Singles
-from hedgerow.records import Floats, record
+from hedgerow.records import Floats, Singles, record
 
 
 @record

@@ -7,7 +7,8 @@ from math import ceil
 import numpy as np
 from numpy.typing import NDArray
 
-Singles = NDArray[np.float32]
+from hedgerow.records import Singles
+
 Shape = tuple[int, int]
 
 LEAK = 0.01
