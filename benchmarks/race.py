@@ -11,7 +11,6 @@ import tempfile
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import tomli_w
@@ -39,23 +38,26 @@ HistGradientBoostingClassifier().fit(table.astype(dict.fromkeys(table.select_dty
 """
 
 
-def run_hedgerow(data: Path, engine: str) -> tuple[Cost, int]:
-    options = ("--sites", CELL.sites, "--seed", CELL.seed, "--engine", engine)
+def run_hedgerow(data: Path, engine: str, *more: str) -> tuple[Cost, int]:
+    options = ("--sites", CELL.sites, "--seed", CELL.seed, "--engine", engine, *more)
     cost, metrics = run_train(data / "adult-train.csv.gz", "income", FOLDER / engine, *options)
     return cost, metrics["rounds"]
 
 
 def race_embedded(data: Path) -> str:
-    """The two take turns, so that a change in the machine's load falls on both."""
-    turns = [
-        (run_hedgerow(data, "embedded")[0], run_python("-c", POOLED_SCRIPT, data / "adult-train.csv.gz"))
-        for _ in range(REPEATS)
+    """They take turns, so that a change in the machine's load falls on all."""
+    runners = {
+        "Pooled boosting script": lambda: run_python("-c", POOLED_SCRIPT, data / "adult-train.csv.gz"),
+        "`hedgerow train`": lambda: run_hedgerow(data, "embedded")[0],
+        "The same with `baselines=false`": lambda: run_hedgerow(data, "embedded", "--set", "baselines=false")[0],
+    }
+    turns = [[run() for run in runners.values()] for _ in range(REPEATS)]
+    medians = np.median([[(cost.seconds, cost.cpu_seconds) for cost in turn] for turn in turns], axis=0)
+    rows = [
+        [name, *(f"{figure:.2f}" for pair in zip(own, own / medians[0], strict=True) for figure in pair)]
+        for name, own in zip(runners, medians, strict=True)
     ]
-    rows = []
-    for label, measure in (("wall", "seconds"), ("CPU", "cpu_seconds")):
-        ours, pooled = (median(getattr(cost, measure) for cost in costs) for costs in zip(*turns, strict=True))
-        rows.append([label, f"{ours:.2f}", f"{pooled:.2f}", f"{ours / pooled:.2f}"])
-    return datasets.markdown(["Seconds", "hedgerow train", "Pooled boosting script", "Ratio"], rows)
+    return datasets.markdown([f"Median of {REPEATS}", "Seconds", "Ratio", "CPU seconds", "Ratio"], rows)
 
 
 def stage(folder: Path, learner: Learner, case: cases.Case) -> Path:
@@ -92,6 +94,7 @@ def run_peer(learner: Learner, case: cases.Case) -> list[tuple[float, float]]:
 
 def race_flower(data: Path, peers: list[str]) -> str:
     case = cases.load(CELL, data)
+    run_hedgerow(data, "flower")  # whoever ran first would pay for reading Ray from the disk
     cost, rounds = run_hedgerow(data, "flower")
     test = datasets.read("adult-test", data)
     model = hedgerow.load(FOLDER / "flower")
