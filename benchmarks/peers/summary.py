@@ -117,7 +117,7 @@ def gaps() -> str:
         elif sets := list(dict.fromkeys(cell.dataset for cell in missing)):
             splits = dict.fromkeys(cell.split for cell in missing)
             rows.append(f"\n- `{name}` lacks {len(missing)}, on {', '.join(sets)} (splits: {', '.join(splits)}).")
-    return f"Of the {len(cells())} experiments:\n{''.join(rows)}" if rows else "None."
+    return f"Of the {len(cells())} experiments:\n{''.join(rows)}" if rows else ""
 
 
 def tables(table: pd.DataFrame) -> str:
@@ -131,7 +131,7 @@ def tables(table: pd.DataFrame) -> str:
         sets = by_set(table, condition, "accuracy")
         parts[f"Accuracy by dataset, %: {condition}"] = text(sets.apply(formatted, form="{:.1f}"))
     parts["Experiments not run"] = gaps()
-    return "\n\n".join(f"### {title}\n\n{body}" for title, body in parts.items())
+    return "\n\n".join(f"### {title}\n\n{body}" for title, body in parts.items() if body)
 
 
 def plot(table: pd.DataFrame, path: Path) -> None:
