@@ -135,6 +135,13 @@ def test_the_forecast_is_near_what_the_run_takes(config):
     assert 0.5 < forecast["bytes_per_site"] / metrics["bytes_per_site"] < 2
 
 
+def test_the_forecast_counts_a_baseline_that_outlasts_the_method():
+    frames, config = shares(patients(150, classes=3)), {"folds": 2, "search-rounds": 0}
+    forecast = run_job(frames, CHECK | config).metrics["forecast"]
+    without = run_job(frames, CHECK | config | {"baselines": False}).metrics["forecast"]
+    assert without["rounds"] < run_job(frames, config | {"target": "y"}).metrics["rounds"] <= forecast["rounds"]
+
+
 @pytest.mark.slow
 def test_an_ascii_terminal_shows_accents_as_escapes(tmp_path):
     patients().replace("east", "côte").to_csv(path := tmp_path / "rows.csv", index=False)

@@ -1,10 +1,13 @@
 """What a whole run will cost, known once the schema is agreed."""
 
 from hedgerow.data import histograms
+from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.methods.task import Forecast, method_named
 from hedgerow.methods.validation import count_fits
+from hedgerow.methods.validation.baselines import most_sums
+from hedgerow.methods.validation.logistic import MOST_INPUTS
 from hedgerow.models.scores.estimates import BLOCKS
 from hedgerow.models.scores.tally import BASELINE_THRIFT, choose_bins, count_curves
 from hedgerow.settings import Settings
@@ -18,12 +21,17 @@ def forecast_run(schema: Schema, settings: Settings, sites: int) -> dict[str, in
     fits = count_fits(schema, settings, sites)
     method = method_named(settings.method).forecast(schema, settings, fits)
     others = [*_histogram_bytes(schema), _score_bytes(schema, settings) if fits > 1 else 0]
+    rounds = method.rounds
+    if fits > 1 and settings.baselines and (width := len(input_names(schema)) + 1) <= MOST_INPUTS:
+        # The logistic baseline starts from a Gram matrix, and can outlast a short method.
+        others.append(_WORD * width * (width + 1) // 2)
+        rounds = max(rounds, most_sums(settings))
     if (largest := max(method.largest_message, *others)) > settings.max_message_mb * 1e6:
         raise BadInput(
             f"This run would send a message of {largest / 1e6:.3g} MB, and 'max-message-mb' is "
             f"{settings.max_message_mb:g}. Use fewer folds, targets or columns, or raise the limit."
         )
-    return Forecast(method.rounds + _ROUNDS_AROUND_A_METHOD, method.bytes_per_site + sum(others), largest)._asdict()
+    return Forecast(rounds + _ROUNDS_AROUND_A_METHOD, method.bytes_per_site + sum(others), largest)._asdict()
 
 
 def _histogram_bytes(schema: Schema) -> list[int]:

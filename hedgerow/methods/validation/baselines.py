@@ -56,12 +56,15 @@ class Baselines:
         return forecasters | {"majority": folds.forecaster(task, frequencies)}
 
 
+def most_sums(settings: Settings) -> int:
+    return DEFAULT_METHOD_SUMS if settings.method == "rvfl" else OTHER_METHOD_SUMS
+
+
 def fit_baselines(site: Site, task: Task, settings: Settings, folds: Folds, local: Folds) -> Baselines:
-    most_sums = DEFAULT_METHOD_SUMS if settings.method == "rvfl" else OTHER_METHOD_SUMS
     trainings = folds.trainings
     class_counts, logistic, (own, visitors) = site.together(
         lambda: site.sum("class frequencies", lambda: [_count_classes(task, training) for training in trainings]),
-        lambda: fit_logistic(site, task, trainings, most_sums),
+        lambda: fit_logistic(site, task, trainings, most_sums(settings)),
         lambda: _own_and_visitors(site, task, settings, local),
     )
     return Baselines(class_counts, logistic, own, visitors)
