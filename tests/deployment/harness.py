@@ -12,15 +12,18 @@ import psutil
 
 from hedgerow.engines.services import Service, flower_environment
 
-PATIENCE = 400  # seconds; far above what any wait needs, so that a busy machine only slows the tests
+PATIENCE = 400  # seconds without progress, so that a busy machine only slows the tests
 HEDGEROW = (sys.executable, "-m", "hedgerow")
 REPOSITORY = Path(__file__).resolve().parents[2]
 
 
-def wait_for(condition, what):
-    deadline = time.monotonic() + PATIENCE
+def wait_for(condition, what, progress=lambda: 0):
+    """The condition's first true value. The clock starts again whenever `progress` changes."""
+    reached, since = progress(), time.monotonic()
     while not (found := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        if progress() != reached:
+            reached, since = progress(), time.monotonic()
+        assert time.monotonic() < since + PATIENCE, f"gave up waiting for {what}"
         time.sleep(0.05)
     return found
 
@@ -51,6 +54,9 @@ class Command(Service):
     def output(self):
         return "\n".join(self.lines)
 
+    def rounds(self):
+        return self.output.count("Round ")
+
     def says(self, pattern, times=1):
         """Wait until the output has matched."""
 
@@ -60,12 +66,12 @@ class Command(Service):
                 assert len(re.findall(pattern, self.output)) >= times, f"ended without saying {pattern!r}"
             return len(re.findall(pattern, self.output)) >= times
 
-        wait_for(said, pattern)
+        wait_for(said, pattern, self.rounds)
         return self
 
     def ends(self, status, pattern=""):
         """Wait for the end, which must have this status and message, and no traceback of ours."""
-        wait_for(lambda: not self.running, "the command to end")
+        wait_for(lambda: not self.running, "the command to end", self.rounds)
         self.stop()
         assert self.process.returncode == status, self.output
         assert re.search(pattern, self.output), self.output
