@@ -15,8 +15,7 @@ test: .venv/installed-dev
 	$(PYTEST) -n 2 -m "not (slow or flower or browser or deployment)"
 
 test-slow: .venv/installed-dev
-	$(PYTEST) -n 2 -m "(slow or browser) and not (flower or deployment)"
-	$(PYTEST) -m "flower and not deployment"
+	$(PYTEST) -n 2 --dist loadgroup -m "(slow or browser or flower) and not deployment"
 
 test-deployment: .venv/installed-dev
 	$(PYTEST) -n 2 --dist loadfile -m deployment
