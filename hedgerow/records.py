@@ -2,9 +2,10 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar, dataclass_transform
+from functools import partial
+from typing import Any, TypeVar, dataclass_transform, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,21 +19,48 @@ AnyArray = NDArray[Any]
 T = TypeVar("T")
 
 _RECORDS: dict[str, type] = {}
+_NAMES: dict[type, str] = {}
 _ALIGNMENT = 16
 
 
+@overload
+def record(cls: type[T], /) -> type[T]: ...
+@overload
+def record(*, stored: str) -> Callable[[type[T]], type[T]]: ...
 @dataclass_transform(frozen_default=True, eq_default=False)
-def record(cls: type[T]) -> type[T]:
-    """Make a frozen dataclass that can be packed. Its name and field names become part of the stored format."""
-    known = _RECORDS.get(cls.__name__, cls)
-    if known.__module__ != cls.__module__:
-        raise TypeError(f"{cls.__name__} is already a record in {known.__module__}")
-    _RECORDS[cls.__name__] = dataclass(frozen=True, eq=False)(cls)
+def record(cls: Any = None, /, *, stored: str = "") -> Any:
+    """Make a class a frozen dataclass that can be sent and journalled.
+
+    Its fields may hold numbers, text, None, numeric arrays, other records, and lists, tuples and dicts of these.
+
+    Parameters
+    ----------
+    stored
+        The name under which a saved model holds the record. That name and the field names are then part of the stored
+        format, while the class may be renamed or moved. A record without one cannot be saved, and is free to change.
+
+    Examples
+    --------
+    >>> @record(stored="example.Line")
+    ... class Line:
+    ...     slope: float
+    >>> unpack(pack(Line(2.0)))
+    Line(slope=2.0)
+    """
+    if cls is None:
+        return partial(record, stored=stored)
+    name = stored or f"{cls.__module__}:{cls.__qualname__}"
+    if (known := _RECORDS.get(name, cls)).__module__ != cls.__module__:
+        raise TypeError(f"{name} is already a record in {known.__module__}")
+    _RECORDS[name], _NAMES[cls] = dataclass(frozen=True, eq=False)(cls), name
     return cls
 
 
-def split(value: Any, *, numbers_too: bool = False) -> tuple[Any, list[AnyArray]]:
-    """Separate a value into a JSON skeleton and its arrays. With `numbers_too`, scalars count as arrays."""
+def split(value: Any, *, numbers_too: bool = False, to_store: bool = False) -> tuple[Any, list[AnyArray]]:
+    """Separate a value into a JSON skeleton and its arrays.
+
+    With `numbers_too`, scalars count as arrays. With `to_store`, a record that has no stored name is refused.
+    """
     arrays: list[AnyArray] = []
 
     def walk(item: Any) -> Any:
@@ -54,7 +82,9 @@ def split(value: Any, *, numbers_too: bool = False) -> tuple[Any, list[AnyArray]
             return {"tuple": [walk(part) for part in item]}
         if isinstance(item, dict) and all(isinstance(key, str) for key in item):
             return {"dict": {key: walk(part) for key, part in item.items()}}
-        if (name := type(item).__name__) in _RECORDS:
+        if name := _NAMES.get(type(item)):
+            if to_store and ":" in name:
+                raise TypeError(f'{name} cannot be saved. Declare it with @record(stored="NAME")')
             return {"record": name, "fields": {f.name: walk(getattr(item, f.name)) for f in fields(item)}}
         raise TypeError(f"a {type(item).__name__} cannot be recorded")
 

@@ -50,7 +50,7 @@ def load(folder: str | PathLike[str]) -> Model:
 
 
 def write_model(model: Model, folder: Path) -> None:
-    skeleton, arrays = split(model)
+    skeleton, arrays = split(model, to_store=True)
     content = safetensors.numpy.save({str(number): np.asarray(array, order="C") for number, array in enumerate(arrays)})
     stored = {"format": FORMAT, "method": model.config["method"], "sha256": _checksum(skeleton, content)}
     write_atomically(folder / ARRAYS, content)

@@ -7,7 +7,7 @@ MOST_LEVELS = 256
 MOST_CLASSES = 500
 
 
-@record
+@record(stored="Numeric")
 class Numeric:
     """A column of numbers, described from summed histograms.
 
@@ -33,7 +33,7 @@ class Numeric:
         return self.source or self.name
 
 
-@record
+@record(stored="Categorical")
 class Categorical:
     """A column of categories. `levels` are sorted value keys, and `other` counts the rows that hold none of them."""
 
@@ -44,7 +44,7 @@ class Categorical:
     other: int
 
 
-@record
+@record(stored="Target")
 class Target:
     """A column to predict. `classes` are spelled as the user spelled them, and `positive` indexes the event."""
 
@@ -54,7 +54,7 @@ class Target:
     positive: int
 
 
-@record
+@record(stored="Schema")
 class Schema:
     """Columns are sorted by name, whatever their order in the files. All counts are network-wide."""
 

@@ -16,7 +16,7 @@ BLEND_SOFTNESS = 0.2
 KNEE = 0.05
 
 
-@record
+@record(stored="Curve")
 class Curve:
     """Probabilities are `softmax(slope * scores + bend * log(scores) + offsets)`, with the log softened near zero.
 

@@ -31,7 +31,7 @@ _READING_KEYS = ("target", "ignore", "missing", "recode", "sd-suffix", "columns"
 _SCORING_KEYS = ("method", "seed", "group", "positive", "threshold")
 
 
-@record
+@record(stored="Model")
 class Model:
     """`config` holds every setting of the run, and `model_id` is a digest of what decides the predictions."""
 

@@ -12,7 +12,7 @@ MOST_DIRECT = 1024
 MOST_FEATURE = 32.0
 
 
-@record
+@record(stored="Layer")
 class Layer:
     """An affine map, computed in double precision so that a row's result does not depend on its chunk."""
 
@@ -33,7 +33,7 @@ class Layer:
         return outputs
 
 
-@record
+@record(stored="Backbone")
 class Backbone:
     """Each encoder gives codes `H = sigmoid(U input)`.
 

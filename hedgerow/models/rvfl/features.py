@@ -34,7 +34,7 @@ class Kind(IntEnum):
     RULE = 7
 
 
-@record
+@record(stored="Features")
 class Features:
     """Hinges are ReLU units and waves cosine units. A step has one condition, a box random ones, a rule grown ones."""
 

@@ -13,7 +13,7 @@ LANDMARK_SPREAD = 0.6
 JITTER = 1e-4
 
 
-@record
+@record(stored="Kernel")
 class Kernel:
     """Nyström features of `(1 + d^2)^-2`, where `d` is a distance under `metric`, one on average between two rows."""
 

@@ -11,7 +11,7 @@ from hedgerow.models.rvfl.inputs import inputs_of
 from hedgerow.records import Floats, record
 
 
-@record
+@record(stored="Head")
 class Head:
     """A classifier for some of the targets. Each has scores, linear in the features, and a calibration curve."""
 
@@ -21,7 +21,7 @@ class Head:
     curves: tuple[Curve, ...]
 
 
-@record
+@record(stored="RVFLPredictor")
 class RVFLPredictor:
     """One backbone under one or more heads."""
 

@@ -21,7 +21,7 @@ def cell_sums(centres: Floats, readings: Readings) -> tuple[Floats, Floats, Floa
     return members.sum(axis=1), members @ readings.values, members @ (readings.values**2 + readings.variances)
 
 
-@record
+@record(stored="Codebook")
 class Codebook:
     """Each cell's centre, its variances and its count of rows."""
 

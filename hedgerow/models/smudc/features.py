@@ -30,7 +30,7 @@ class Features:
         return 0.0 if self.variances is None else self.variances @ weights**2
 
 
-@record
+@record(stored="Beliefs")
 class Beliefs:
     """How a row's cells and stated deviations become a Gaussian over its true values."""
 
@@ -86,7 +86,7 @@ def memberships(codebook: Codebook, readings: Readings, published: bool) -> Floa
     return shares
 
 
-@record
+@record(stored="FeatureMap")
 class FeatureMap:
     """`basis` turns the raw features into centred ones, of which the last is still a one."""
 

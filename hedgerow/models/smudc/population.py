@@ -22,7 +22,7 @@ def population_sums(readings: Readings) -> tuple[Floats, Floats, Floats, Floats]
     return reliability.T @ reliability, weighted.T @ reliability, weighted.T @ weighted, noise
 
 
-@record
+@record(stored="Population")
 class Population:
     """The mean and the inverse covariance of the inputs without their noise."""
 

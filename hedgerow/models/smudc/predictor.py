@@ -9,7 +9,7 @@ from hedgerow.models.smudc.pairs import Pairs, couple, votes
 from hedgerow.records import Floats, record
 
 
-@record
+@record(stored="SMUDCPredictor")
 class SMUDCPredictor:
     """A column of `weights` for each pair of classes, whose log odds are `slopes` times its score plus `offsets`."""
 

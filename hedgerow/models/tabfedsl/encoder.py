@@ -40,7 +40,7 @@ def encoder_inputs(schema: Schema, rows: Rows, scaling: str, order: Integers) ->
     return inputs
 
 
-@record
+@record(stored="SubsetEncoder")
 class SubsetEncoder:
     """`layers` hold a matrix and a bias each. Each row of `subsets` holds positions in the ordered inputs."""
 

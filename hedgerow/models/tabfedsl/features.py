@@ -12,7 +12,7 @@ MOST_PIECES = 128
 ROWS_PER_PIECE = 200
 
 
-@record
+@record(stored="ColumnPieces")
 class ColumnPieces:
     """Each number as ramps from 0 to 1 between quantiles of its column, then the indicators.
 
@@ -57,7 +57,7 @@ class ColumnPieces:
         return folded
 
 
-@record
+@record(stored="HeadFeatures")
 class HeadFeatures:
     """Either block may be absent."""
 

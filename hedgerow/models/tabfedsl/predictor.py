@@ -10,7 +10,7 @@ from hedgerow.models.tabfedsl.logistic import log_probabilities, scores_of
 from hedgerow.records import Floats, Singles, record
 
 
-@record
+@record(stored="TabFedSLPredictor")
 class TabFedSLPredictor:
     """`heads` has each target's calibrated weights, as (outputs, features)."""
 
