@@ -8,7 +8,7 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 
 demo: .venv/installed
 	mkdir -p runs
-	$(BIN)/python -m hedgerow.demo runs/breast-cancer.csv
+	$(BIN)/python -m hedgerow.data.demo runs/breast-cancer.csv
 	$(BIN)/hedgerow train runs/breast-cancer.csv --target diagnosis --sites 5 --topology ring --out runs/demo --overwrite
 
 test: .venv/installed-dev

@@ -10,7 +10,7 @@ from benchmarks import datasets
 from hedgerow import client_app
 from hedgerow.engines.embedded import run_at_sites, train
 from hedgerow.messages import from_content
-from hedgerow.records import unpack
+from hedgerow.storage.records import unpack
 
 SITE_ROWS, FEATURES, BOUND = 24, 100, 24.0
 

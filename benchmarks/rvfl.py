@@ -12,7 +12,7 @@ from sklearn.model_selection import StratifiedKFold, train_test_split
 
 from benchmarks.datasets import RVFL_SETS, markdown, parser, read
 from hedgerow.engines.embedded import train
-from hedgerow.records import Floats
+from hedgerow.storage.records import Floats
 
 Table = list[list[object]]
 Learner = Callable[[pd.DataFrame, pd.DataFrame], pd.DataFrame]

@@ -12,7 +12,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import KFold
 
 from benchmarks import datasets
-from hedgerow.data.dealing import hide_labels
+from hedgerow.data.splits import hide_labels
 from hedgerow.engines.embedded import train
 
 TARGET_COUNTS = {"flare1": 3, "jura": 2, "emotions": 6, "water-quality": 14, "cal500": 174, "song": 3, "belae": 5}

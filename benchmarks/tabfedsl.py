@@ -17,18 +17,18 @@ import pandas as pd
 
 from benchmarks import datasets
 from hedgerow import run_folder
-from hedgerow.data.conform import labels_of, rows_of
-from hedgerow.data.dealing import deal, hide_labels
+from hedgerow.data.rows import labels_of, rows_of
+from hedgerow.data.splits import deal, hide_labels
 from hedgerow.engines.embedded import run_at_sites, train
-from hedgerow.methods.site import Site
-from hedgerow.methods.tabfedsl import fit_on_encoder
-from hedgerow.methods.tabfedsl.plan import plan_encoder
-from hedgerow.methods.task import UNLABELLED, Task
+from hedgerow.exchange.site import Site
+from hedgerow.models.base import Predictor
 from hedgerow.models.model import Model
-from hedgerow.models.predictor import Predictor
-from hedgerow.models.tabfedsl import TabFedSLPredictor
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder
-from hedgerow.settings.tabfedsl import TabFedSLSettings
+from hedgerow.models.tabfedsl.fit import fit_on_encoder
+from hedgerow.models.tabfedsl.plan import plan_encoder
+from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor
+from hedgerow.models.tabfedsl.settings import TabFedSLSettings
+from hedgerow.outcomes.task import UNLABELLED, Task
 
 RUNS = Path("runs/tabfedsl")
 SITES = 10

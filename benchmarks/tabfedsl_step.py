@@ -21,7 +21,7 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from hedgerow.models.tabfedsl import defaults
+from hedgerow.models.tabfedsl import recipe as defaults
 from hedgerow.models.tabfedsl.autoencoder import Autoencoder, choose_hardware
 from hedgerow.models.tabfedsl.recipe import Recipe
 

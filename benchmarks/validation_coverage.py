@@ -9,9 +9,9 @@ from scipy.special import softmax
 
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema, Target
-from hedgerow.methods.scoring import Examination, fill_sheet, pool_sheets
-from hedgerow.methods.site import Site
-from hedgerow.methods.task import Task
+from hedgerow.exchange.site import Site
+from hedgerow.jobs.validation.scoring import ScoredRows, fill_sheet, pool_sheets
+from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
 
 POPULATION = 400_000
@@ -42,7 +42,7 @@ class Scenario:
         hashes = generator.integers(2**63, size=groups, dtype=np.uint64).repeat(self.group_size)
         rows = Rows(readings, np.empty((len(labels), 0), np.int32))
         task = Task(schema, rows, labels[:, None], hashes if self.group_size > 1 else None, seed)
-        examination = Examination.of(site, task, Settings(), np.arange(len(labels)))
+        examination = ScoredRows.of(site, task, Settings(), np.arange(len(labels)))
         sheet = fill_sheet(examination, lambda places: [model[places]], {"rival": lambda places: [rival[places]]})
         metrics = pool_sheets(site, schema, lambda: sheet)[1]
         scores, differences = metrics["scores"]["y"], metrics["baselines"]["y"]["rival"]["differences"]

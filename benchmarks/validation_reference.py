@@ -12,7 +12,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 
 from hedgerow.engines.embedded import Run, Sources, train
-from hedgerow.methods import validation
+from hedgerow.jobs import validation
 
 
 def reference_scores(truth, probabilities, positive: int = 1, threshold: float = 0.5) -> dict[str, float]:

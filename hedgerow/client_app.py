@@ -7,10 +7,10 @@ from contextlib import suppress
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from hedgerow.cores import one_thread
 from hedgerow.errors import BadInput, RunFailed
-from hedgerow.node.visit import Visit
-from hedgerow.protocol import BAD_INPUT, RUN_FAILED
+from hedgerow.exchange.protocol import BAD_INPUT, RUN_FAILED
+from hedgerow.node.handler import MessageHandler
+from hedgerow.numerics.threads import one_thread
 
 app = ClientApp()
 logger = logging.getLogger(__name__)
@@ -18,23 +18,23 @@ logger = logging.getLogger(__name__)
 
 @app.query()
 def greet(message: Message, context: Context) -> Message:
-    return _reply(message, context, Visit.greet)
+    return _reply(message, context, MessageHandler.greet)
 
 
 @app.train()
 def advance(message: Message, context: Context) -> Message:
-    return _reply(message, context, Visit.advance)
+    return _reply(message, context, MessageHandler.advance)
 
 
 @app.train("fedavg")
 def train(message: Message, context: Context) -> Message:
-    return _reply(message, context, Visit.train)
+    return _reply(message, context, MessageHandler.train)
 
 
-def _reply(message: Message, context: Context, handle: Callable[[Visit], RecordDict]) -> Message:
+def _reply(message: Message, context: Context, handle: Callable[[MessageHandler], RecordDict]) -> Message:
     visit = None
     try:
-        visit = Visit(message.content, context)
+        visit = MessageHandler(message.content, context)
         with one_thread():
             return Message(handle(visit), reply_to=message)
     except Exception as error:

@@ -14,8 +14,8 @@ from safetensors import SafetensorError
 
 from hedgerow.errors import BadInput
 from hedgerow.models.model import Model, import_records
-from hedgerow.records import join, split
-from hedgerow.storage import write_atomically
+from hedgerow.storage.files import write_atomically
+from hedgerow.storage.records import join, split
 
 FORMAT = 1
 MODEL, ARRAYS, METRICS = "model.json", "model.safetensors", "metrics.json"

@@ -10,8 +10,8 @@ from flwr.serverapp import Grid, ServerApp
 from hedgerow.coordinator.events import Events
 from hedgerow.coordinator.run import coordinate
 from hedgerow.messages import to_record
-from hedgerow.records import pack
 from hedgerow.settings import resolve_run
+from hedgerow.storage.records import pack
 
 app = ServerApp()
 logger = logging.getLogger("hedgerow")

@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks import datasets
 from benchmarks.peers.learner import FOLDS, Floats, Integers, Labelled
-from hedgerow.data.dealing import deal, hide_labels
+from hedgerow.data.splits import deal, hide_labels
 
 DEALT_SETS = (*datasets.RVFL_SETS, "adult")
 SEEDS = (0, 1, 2)

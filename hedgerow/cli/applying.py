@@ -46,9 +46,9 @@ class InputFile:
 
     def read(self, model: "Model", threshold: float | None = None) -> tuple["Settings", "Rows"]:
         """The model's settings with these options added, and the file's rows under them."""
-        from hedgerow.data.conform import require_columns, rows_of
-        from hedgerow.data.harmonise import parse_rules
-        from hedgerow.data.reading import naming
+        from hedgerow.data.read import naming
+        from hedgerow.data.rows import require_columns, rows_of
+        from hedgerow.data.rules import parse_rules
         from hedgerow.settings import resolve
 
         missing, recode, saved = self.missing or [], self.recode or [], model.settings

@@ -9,7 +9,7 @@ from hedgerow.errors import listing
 
 if TYPE_CHECKING:
     from hedgerow.data.schema import Schema
-    from hedgerow.methods.checkup import SiteSummary
+    from hedgerow.jobs.check import SiteSummary
 
 Line = tuple[str, ...]
 
@@ -18,7 +18,7 @@ _MOST_SITES = 100
 
 def check(job: Job) -> None:
     """Show what train would make of the sites' tables, where they disagree and what the run would cost."""
-    from hedgerow.report.figures import size
+    from hedgerow.formatting import size
 
     outcome = job.run("check")
     schema, metrics = outcome.schema, outcome.metrics

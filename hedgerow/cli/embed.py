@@ -24,10 +24,10 @@ def embed(
     import pandas as pd
 
     from hedgerow.data.writing import write_csv
-    from hedgerow.models.guards import inspect
+    from hedgerow.models.input_warnings import inspect
     from hedgerow.models.model import cells_of
     from hedgerow.models.predictions import beside
-    from hedgerow.models.tabfedsl import TabFedSLPredictor
+    from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor
     from hedgerow.run_folder import load
 
     source = InputFile(file, missing, recode, columns, keys)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from hedgerow.errors import BadInput
 
 if TYPE_CHECKING:
-    from hedgerow.methods.jobs import Outcome
+    from hedgerow.jobs import JobResult
 
 _ROUNDS_ALWAYS_SHOWN = 15
 
@@ -26,7 +26,7 @@ class Job:
     flower: bool = False
     federation: Path | None = None
 
-    def run(self, job: str) -> "Outcome":
+    def run(self, job: str) -> "JobResult":
         """Run `train`, `check` or `evaluate`."""
         from hedgerow.settings import resolve_run
         from hedgerow.settings.common import TOPOLOGIES
@@ -43,7 +43,7 @@ class Job:
         with _progress():
             return self._dispatch(config)
 
-    def _dispatch(self, config: dict[str, Any]) -> "Outcome":
+    def _dispatch(self, config: dict[str, Any]) -> "JobResult":
         if self.federation is not None:
             from hedgerow.federation.folder import Federation
 

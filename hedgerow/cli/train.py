@@ -12,7 +12,7 @@ _MOST_LEFT_OUT_SHOWN = 10  # the report lists them all
 def train(job: Job) -> None:
     """Train one model across the sites, score it on held-out rows, and write its run folder."""
     from hedgerow.cli.scores import print_scores
-    from hedgerow.coordinator.progress import can_resume
+    from hedgerow.coordinator.checkpoint import can_resume
 
     if not job.config.get("out"):
         raise BadInput("Name the run folder with --out.")

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hedgerow.errors import BadInput, RunFailed
-from hedgerow.methods.jobs import Outcome
-from hedgerow.records import pack, unpack
-from hedgerow.storage import write_atomically
+from hedgerow.jobs import JobResult
+from hedgerow.storage.files import write_atomically
+from hedgerow.storage.records import pack, unpack
 
 
 class Events:
@@ -19,14 +19,14 @@ class Events:
     def progress(self, text: str) -> None:
         self._append({"progress": text})
 
-    def finished(self, outcome: Outcome | None) -> None:
+    def finished(self, outcome: JobResult | None) -> None:
         write_atomically(self._result, pack(outcome))
         self._append({"status": 0})
 
     def failed(self, error: Exception) -> None:
         self._append({"status": 2 if isinstance(error, BadInput) else 1, "message": str(error)})
 
-    def follow(self, say: Callable[[str], None]) -> Outcome | None:
+    def follow(self, say: Callable[[str], None]) -> JobResult | None:
         """Pass on what is new. Returns the outcome if the run has finished, and raises its error if it has failed."""
         with self.path.open("rb") as file:
             file.seek(self._read_to)
@@ -38,7 +38,7 @@ class Events:
             elif event["status"]:
                 raise (BadInput if event["status"] == 2 else RunFailed)(event["message"])
             else:
-                outcome: Outcome = unpack(self._result.read_bytes())
+                outcome: JobResult = unpack(self._result.read_bytes())
                 return outcome
         return None
 

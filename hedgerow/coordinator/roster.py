@@ -9,11 +9,11 @@ from flwr.serverapp import Grid
 
 from hedgerow.coordinator.transport import await_nodes, converse, succeeded
 from hedgerow.errors import BadInput, RunFailed, listing
+from hedgerow.exchange.protocol import Hello, Member, installed_versions
 from hedgerow.messages import from_content, size_of, to_content
-from hedgerow.protocol import Hello, Member, installed_versions
-from hedgerow.records import pack, unpack
 from hedgerow.settings import Launch, Settings
 from hedgerow.settings.common import MOST_MASKED_SITES
+from hedgerow.storage.records import pack, unpack
 from hedgerow.strategies.gossip import CONNECT_SECONDS
 
 

@@ -9,23 +9,24 @@ from pathlib import Path
 from flwr.serverapp import Grid
 
 from hedgerow import run_folder
-from hedgerow.coordinator import exchanges, roster
-from hedgerow.coordinator.progress import Progress, discard, open_progress
+from hedgerow.coordinator import roster
+from hedgerow.coordinator import rounds as exchanges
+from hedgerow.coordinator.checkpoint import ServerCheckpoint, discard, open_checkpoint
+from hedgerow.coordinator.metrics import summarise
 from hedgerow.coordinator.session import Session
-from hedgerow.coordinator.summary import summarise
+from hedgerow.coordinator.topology import graph_of
 from hedgerow.errors import BadInput
-from hedgerow.methods.jobs import Outcome
-from hedgerow.network.topology import graph_of
-from hedgerow.protocol import Hello
-from hedgerow.records import pack
+from hedgerow.exchange.protocol import Hello
+from hedgerow.jobs import JobResult
 from hedgerow.settings import Launch, Settings
+from hedgerow.storage.records import pack
 
 
 def coordinate(
     grid: Grid, launch: Launch, settings: Settings, out: Path | None, embedded: bool, say: Callable[[str], None]
-) -> Outcome | None:
+) -> JobResult | None:
     """Run the job and, given `out`, save its model there. Sites that run a plain function leave no outcome."""
-    progress = open_progress(out, launch, settings)
+    progress = open_checkpoint(out, launch, settings)
     if out is not None and not launch.resume:
         discard(out)
     try:
@@ -45,11 +46,11 @@ def _converse(
     grid: Grid,
     launch: Launch,
     settings: Settings,
-    progress: Progress,
+    progress: ServerCheckpoint,
     out: Path | None,
     embedded: bool,
     say: Callable[[str], None],
-) -> Outcome | None:
+) -> JobResult | None:
     if launch.job == "evaluate" and launch.model is None:
         raise BadInput("The job 'evaluate' needs the key 'model', a run folder.")
     extras = {"model": pack(run_folder.load(launch.model))} if launch.job == "evaluate" and launch.model else {}

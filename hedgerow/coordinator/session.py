@@ -7,11 +7,11 @@ from pathlib import Path
 
 from flwr.serverapp import Grid
 
-from hedgerow.coordinator.progress import Progress
+from hedgerow.coordinator.checkpoint import ServerCheckpoint
 from hedgerow.coordinator.roster import Roster
-from hedgerow.protocol import Hello, Turn
-from hedgerow.records import pack
+from hedgerow.exchange.protocol import Hello, Turn
 from hedgerow.settings import Settings
+from hedgerow.storage.records import pack
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Session:
     settings: Settings
     hello: Hello
     roster: Roster
-    progress: Progress
+    progress: ServerCheckpoint
     out: Path | None
     say: Callable[[str], None]
     clock: float

@@ -8,7 +8,7 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from hedgerow.errors import BadInput, RunFailed
-from hedgerow.protocol import BAD_INPUT, RUN_FAILED
+from hedgerow.exchange.protocol import BAD_INPUT, RUN_FAILED
 from hedgerow.strategies.gossip import CONNECT_SECONDS
 
 _SETTLE_SECONDS = 3

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hedgerow.data.cells import name_key
 from hedgerow.data.schema import Schema
-from hedgerow.records import AnyArray, Floats
+from hedgerow.storage.records import AnyArray, Floats
 
 MISSING = -1
 OTHER = -2

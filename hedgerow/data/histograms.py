@@ -8,7 +8,7 @@ a start, and a width that is a power of two.
 import numpy as np
 
 from hedgerow.data.schema import Numeric
-from hedgerow.records import Booleans, Floats, Integers, record
+from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 REFINEMENTS = 2
 MOST_KNOTS = 129

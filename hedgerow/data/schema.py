@@ -1,6 +1,6 @@
 """What all sites agree about the table before training."""
 
-from hedgerow.records import Floats, Integers, record
+from hedgerow.storage.records import Floats, Integers, record
 
 MOST_COLUMNS = 5000
 MOST_LEVELS = 256
@@ -53,6 +53,11 @@ class Target:
     counts: Integers
     positive: int
 
+    @property
+    def labelled(self) -> int:
+        """The rows that have this label."""
+        return int(self.counts.sum())
+
 
 @record(stored="Schema")
 class Schema:
@@ -68,3 +73,8 @@ class Schema:
     def columns(self) -> list[str]:
         """The columns that a file needs for prediction."""
         return list(dict.fromkeys([*(c.column for c in self.numeric), *(c.name for c in self.categorical)]))
+
+    @property
+    def labels(self) -> int:
+        """The labels of the most labelled target."""
+        return max(target.labelled for target in self.targets)

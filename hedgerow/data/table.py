@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hedgerow.data import cells, reading
+from hedgerow.data import cells, read
 from hedgerow.data.cells import Column, name_key, value_key
-from hedgerow.data.harmonise import EVERY_COLUMN, apply_rules, parse_rules
 from hedgerow.data.notation import Conventions
+from hedgerow.data.rules import EVERY_COLUMN, apply_rules, parse_rules
 from hedgerow.data.schema import MOST_COLUMNS
 from hedgerow.errors import BadInput
-from hedgerow.records import AnyArray, Floats, Integers
 from hedgerow.settings import Settings
+from hedgerow.storage.records import AnyArray, Floats, Integers
 
 Source = str | PathLike[str] | pd.DataFrame
 
@@ -111,9 +111,9 @@ def load_table(
     worded = set(map(name_key, [*text, *_without_values(settings), *settings.categorical]))
     conventions = Conventions(settings.decimal_mark, settings.date_order, settings.sheet)
     if isinstance(source, pd.DataFrame):
-        frame = reading.tidy(source, {*worded, *rules}, conventions)
+        frame = read.tidy(source, {*worded, *rules}, conventions)
     else:
-        frame = reading.read_table(source, settings.columns, {*worded, *rules}, conventions)
+        frame = read.read_table(source, settings.columns, {*worded, *rules}, conventions)
     if frame.shape[1] > MOST_COLUMNS:
         raise BadInput(f"The table has {frame.shape[1]} columns, and the limit is {MOST_COLUMNS}.")
     conventions = frame.attrs["conventions"]

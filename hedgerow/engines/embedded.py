@@ -18,14 +18,14 @@ from hedgerow.data.table import Covariances, Source, Table
 from hedgerow.engines.grid import EmbeddedGrid
 from hedgerow.engines.run_config import count_sites, scalar_config
 from hedgerow.errors import RunFailed
+from hedgerow.exchange.site import Site
+from hedgerow.jobs import JobResult
 from hedgerow.messages import from_content
-from hedgerow.methods.jobs import Outcome
-from hedgerow.methods.site import Site
 from hedgerow.models.model import Model
 from hedgerow.node.labels import predicted_labels
-from hedgerow.node.workspace import WORKSPACES, Workspace, name_files
-from hedgerow.records import unpack
+from hedgerow.node.simulated import WORKSPACES, Workspace, name_files
 from hedgerow.settings import resolve_run
+from hedgerow.storage.records import unpack
 
 T = TypeVar("T")
 Sources = Sequence[Source] | Mapping[str, Source]
@@ -58,13 +58,13 @@ def train(sources: Sources, config: Mapping[str, Any], covariances: Mapping[str,
     return Run(outcome.model, outcome.metrics, tables)
 
 
-def run_job(sources: Sources, config: Mapping[str, Any]) -> Outcome:
+def run_job(sources: Sources, config: Mapping[str, Any]) -> JobResult:
     """Run the job that `config` names."""
     workspace, count = _workspace(sources, config)
     return _run(workspace, config, _partitions(count))
 
 
-def run_as_deployed(site_configs: Sequence[Path], config: Mapping[str, Any]) -> Outcome:
+def run_as_deployed(site_configs: Sequence[Path], config: Mapping[str, Any]) -> JobResult:
     """Run sites from their own `site.toml` files, with their policies, keys and work folders, but with no network."""
     return _run(Workspace(*resolve_run(config), {}), config, [{"site": str(path)} for path in site_configs])
 
@@ -89,7 +89,7 @@ def _partitions(count: int) -> list[UserConfig]:
     return [{"partition-id": position} for position in range(count)]
 
 
-def _run(workspace: Workspace, config: Mapping[str, Any], node_configs: Sequence[UserConfig]) -> Outcome:
+def _run(workspace: Workspace, config: Mapping[str, Any], node_configs: Sequence[UserConfig]) -> JobResult:
     key = uuid.uuid4().hex
     nodes = [{**own, "workspace": key} for own in node_configs]
     WORKSPACES[key] = workspace
@@ -100,7 +100,7 @@ def _run(workspace: Workspace, config: Mapping[str, Any], node_configs: Sequence
         raise error from workspace.last_error
     finally:
         del WORKSPACES[key]
-    return cast(Outcome, unpack(from_content(grid.server_context.state, "result")["outcome"]))
+    return cast(JobResult, unpack(from_content(grid.server_context.state, "result")["outcome"]))
 
 
 @contextmanager

@@ -16,20 +16,20 @@ import psutil
 import tomli_w
 
 import hedgerow
+from hedgerow.coordinator.checkpoint import open_checkpoint
 from hedgerow.coordinator.events import Events
-from hedgerow.coordinator.progress import open_progress
 from hedgerow.engines.run_config import count_sites, scalar_config
 from hedgerow.engines.services import Service, flower_environment, free_port
 from hedgerow.engines.superlink import SuperLink, Unreachable
 from hedgerow.errors import RunFailed, listing
-from hedgerow.methods.jobs import Outcome
+from hedgerow.jobs import JobResult
 from hedgerow.models.model import import_records
 from hedgerow.settings import all_keys, resolve_run
 
 logger = logging.getLogger("hedgerow")
 
 
-def simulate(files: Sequence[Path], config: Mapping[str, Any]) -> Outcome:
+def simulate(files: Sequence[Path], config: Mapping[str, Any]) -> JobResult:
     """Run on Ray. No process outlives the call."""
     config = {**config, "files": [str(path.absolute()) for path in files]}
     sites = count_sites(len(files), resolve_run(config)[1])
@@ -38,7 +38,7 @@ def simulate(files: Sequence[Path], config: Mapping[str, Any]) -> Outcome:
         return _run(link, config, "--federation-config", f"num-supernodes={sites} client-resources-num-cpus=1")
 
 
-def submit(link: SuperLink, members: Sequence[str], config: Mapping[str, Any]) -> Outcome:
+def submit(link: SuperLink, members: Sequence[str], config: Mapping[str, Any]) -> JobResult:
     """Run on a federation whose SuperLink is on this machine."""
     config = {**config, "members": list(members)}
     _refuse_early(config)
@@ -61,11 +61,11 @@ def stage_app(folder: Path) -> Path:
 
 def _refuse_early(config: Mapping[str, Any]) -> None:
     launch, settings = resolve_run(config)
-    open_progress(launch.folder(0, embedded=True), launch, settings)
+    open_checkpoint(launch.folder(0, embedded=True), launch, settings)
     import_records(settings.method)
 
 
-def _run(link: SuperLink, config: Mapping[str, Any], *options: str) -> Outcome:
+def _run(link: SuperLink, config: Mapping[str, Any], *options: str) -> JobResult:
     with tempfile.TemporaryDirectory(prefix="hedgerow-", ignore_cleanup_errors=True) as name:
         scratch = Path(name)
         events = Events(scratch / "events.jsonl")
@@ -92,7 +92,7 @@ def _flwr_run(link: SuperLink, *arguments: str | Path) -> int:
         raise RunFailed(f"Flower did not start the run:\n{done.stdout}{done.stderr}".strip()) from None
 
 
-def _follow(link: SuperLink, run: int, events: Events) -> Outcome:
+def _follow(link: SuperLink, run: int, events: Events) -> JobResult:
     """Pass on the run's progress until it says that it has ended, or the SuperLink does."""
     for ending in link.watch(run):
         if outcome := events.follow(logger.info):

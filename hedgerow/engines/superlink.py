@@ -19,7 +19,7 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from hedgerow.engines.services import Service, keep_loopback_direct
-from hedgerow.storage import write_atomically
+from hedgerow.storage.files import write_atomically
 
 START_SECONDS = 180
 _FAILED_LOOKS = 3

@@ -7,7 +7,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from hedgerow.estimators.base import FederatedClassifier, with_settings_of
-from hedgerow.records import AnyArray, Floats
+from hedgerow.storage.records import AnyArray, Floats
 
 __all__ = ["RVFLClassifier", "SMUDCClassifier", "TabFedSLClassifier"]
 

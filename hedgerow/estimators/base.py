@@ -14,17 +14,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from hedgerow import run_folder
 from hedgerow.data.cells import value_key
-from hedgerow.data.conform import codes_of, rows_of
 from hedgerow.data.encoding import MISSING, Rows
+from hedgerow.data.rows import codes_of, rows_of
 from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import train
 from hedgerow.errors import BadInput, suggestion
 from hedgerow.estimators import inputs
 from hedgerow.models.model import log_warnings
 from hedgerow.models.predictions import side_by_side
-from hedgerow.models.scores.decision import decide
-from hedgerow.records import AnyArray, Floats, Integers
+from hedgerow.outcomes.classes.tally import decide
 from hedgerow.settings import resolve, settings_class
+from hedgerow.storage.records import AnyArray, Floats, Integers
 
 _FOR_FILES_ONLY = ("method", "target", "columns", "sheet", "timeout", "checkpoint_seconds")
 

@@ -9,13 +9,13 @@ import pandas as pd
 from sklearn.utils import check_array, check_consistent_length
 
 from hedgerow.data.cells import Column, name_key, spell, value_key
-from hedgerow.data.layout import unique_names
+from hedgerow.data.read.header import unique_names
 from hedgerow.data.schema import Target
 from hedgerow.data.table import Covariances
 from hedgerow.errors import BadInput, listing
 from hedgerow.models.model import log_warnings
 from hedgerow.models.predictions import class_values
-from hedgerow.records import AnyArray, Integers
+from hedgerow.storage.records import AnyArray, Integers
 
 SiteRows = Integers | slice
 

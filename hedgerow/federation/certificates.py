@@ -11,7 +11,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from hedgerow.errors import BadInput
 from hedgerow.federation.address import Address
-from hedgerow.storage import write_atomically
+from hedgerow.storage.files import write_atomically
 
 AUTHORITY = "ca.crt"
 AUTHORITY_KEY = "ca.key"

@@ -16,10 +16,10 @@ from hedgerow.errors import BadInput, RunFailed
 from hedgerow.federation import certificates, files, proxy, units
 from hedgerow.federation.address import Address
 from hedgerow.federation.keys import SiteKey
-from hedgerow.storage import write_atomically
+from hedgerow.storage.files import write_atomically
 
 if TYPE_CHECKING:
-    from hedgerow.methods.jobs import Outcome
+    from hedgerow.jobs import JobResult
 
 CONFIG = "federation.toml"
 PATIENCE_SECONDS = 60
@@ -145,7 +145,7 @@ class Federation:
         proxy.write_config(self.folder, self.address, self.local_port)
         self.link.write_connection()
 
-    def run(self, config: Mapping[str, Any]) -> "Outcome":
+    def run(self, config: Mapping[str, Any]) -> "JobResult":
         """Run a job at every admitted site."""
         from hedgerow.engines import launcher
 

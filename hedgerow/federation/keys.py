@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from hedgerow.errors import BadInput
-from hedgerow.storage import write_atomically
+from hedgerow.storage.files import write_atomically
 
 LONGEST_NAME = 60
 

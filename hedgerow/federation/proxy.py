@@ -13,7 +13,7 @@ from string import Template
 from hedgerow.errors import BadInput
 from hedgerow.federation import certificates
 from hedgerow.federation.address import Address
-from hedgerow.storage import write_atomically
+from hedgerow.storage.files import write_atomically
 
 CONFIG = "nginx.conf"
 

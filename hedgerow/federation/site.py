@@ -11,7 +11,7 @@ from hedgerow.errors import BadInput
 from hedgerow.federation import certificates, files, keys, units
 from hedgerow.federation.address import Address
 from hedgerow.node.config import SiteConfig
-from hedgerow.storage import write_atomically
+from hedgerow.storage.files import write_atomically
 
 CONFIG = "site.toml"
 IDENTITY = "site.key"

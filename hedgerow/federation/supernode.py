@@ -22,7 +22,7 @@ from hedgerow.engines.services import Service, flower_environment, free_port, sa
 from hedgerow.errors import BadInput
 from hedgerow.federation import files
 from hedgerow.federation.site import Membership
-from hedgerow.storage import write_atomically
+from hedgerow.storage.files import write_atomically
 
 RETRY_SECONDS = 3
 ABANDONED_SECONDS = 15

@@ -4,7 +4,7 @@ import getpass
 import sys
 from pathlib import Path
 
-from hedgerow.storage import write_atomically
+from hedgerow.storage.files import write_atomically
 
 _TEMPLATE = """\
 [Unit]

@@ -1,1 +1,1 @@
-"""The mathematics and the fitted predictors."""
+"""The methods, one folder each, and the trained model that wraps their predictors."""

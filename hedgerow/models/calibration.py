@@ -1,12 +1,12 @@
 """From held-out scores to probabilities, in one exchange.
 
 Each site makes a `tally` of its scores. The tallies add up, and `calibrate` turns their total into a curve and its
-log-loss, by which rival models can be compared. Scores estimate the one-hot label, as a ridge classifier's do.
+log-loss, by which candidate models can be compared. Scores estimate the one-hot label, as a ridge classifier's do.
 """
 
 import numpy as np
 
-from hedgerow.records import AnyArray, Floats, Integers, record
+from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
 EDGES = np.linspace(-0.5, 1.5, 257)
 SLOPES = 2.0 ** np.arange(-1, 7.5, 0.5)
@@ -68,7 +68,7 @@ def calibrate(total: Floats, counts: Floats) -> tuple[Curve, float]:
 
 
 def blend(totals: Floats, counts: Floats) -> tuple[Floats, Curve]:
-    """Shares for averaging rivals' scores, and a curve for the average. Losses within their noise share evenly."""
+    """Shares for averaging candidates' scores, and a curve for the average. Losses within their noise share evenly."""
     curves, losses = zip(*(calibrate(total, counts) for total in totals), strict=True)
     shares = softmax(-np.array(losses) / (BLEND_SOFTNESS * np.sqrt(max(min(losses), 0) + 1)))
     slope, bend = shares @ np.array([(curve.slope, curve.bend) for curve in curves])

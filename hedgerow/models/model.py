@@ -12,19 +12,19 @@ import numpy as np
 import pandas as pd
 
 from hedgerow.data.cells import name_key
-from hedgerow.data.conform import rows_of
 from hedgerow.data.encoding import Rows
 from hedgerow.data.notation import Conventions
-from hedgerow.data.reading import read_cells
+from hedgerow.data.read import read_cells
+from hedgerow.data.rows import rows_of
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Covariances, Source, Table, load_table
 from hedgerow.errors import BadInput
-from hedgerow.models.guards import Inspection, inspect
+from hedgerow.models.base import Predictor
+from hedgerow.models.input_warnings import Inspection, inspect
 from hedgerow.models.predictions import FLAG, class_values, prediction_columns, side_by_side
-from hedgerow.models.predictor import Predictor
-from hedgerow.models.scores.decision import decide
-from hedgerow.records import AnyArray, Floats, pack, record
+from hedgerow.outcomes.classes.tally import decide
 from hedgerow.settings import Settings, resolve, settings_class
+from hedgerow.storage.records import AnyArray, Floats, pack, record
 
 # The keys that say how to read and score a table, as against how to train.
 _READING_KEYS = ("target", "ignore", "missing", "recode", "sd-suffix", "columns", "date-order", "decimal-mark", "sheet")
@@ -128,4 +128,4 @@ def log_warnings(warnings: Iterable[str]) -> None:
 def import_records(method: str) -> None:
     """Make a method's records known, before its model is unpacked."""
     settings_class(method)
-    import_module(f"hedgerow.models.{method}")
+    import_module(f"hedgerow.models.{method}.predictor")

@@ -7,8 +7,8 @@ import pandas as pd
 
 from hedgerow.data.cells import name_key
 from hedgerow.data.schema import Target
-from hedgerow.models.scores.decision import decide
-from hedgerow.records import AnyArray, Floats
+from hedgerow.outcomes.classes.tally import decide
+from hedgerow.storage.records import AnyArray, Floats
 
 FLAG = "input_warning"
 

@@ -9,12 +9,12 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from hedgerow.errors import BadInput, RunFailed
-from hedgerow.network import masks
-from hedgerow.network.vectors import Vector, Words
-from hedgerow.node.holding import Holding
-from hedgerow.node.memory import Memory
-from hedgerow.protocol import Hello, Member, Turn
-from hedgerow.records import pack, record, unpack
+from hedgerow.exchange import masks
+from hedgerow.exchange.fixed_point import Vector, Words
+from hedgerow.exchange.protocol import Hello, Member, Turn
+from hedgerow.node.checkpoints import CheckpointStore
+from hedgerow.node.deployed import Holding
+from hedgerow.storage.records import pack, record, unpack
 
 _ECDSA = ec.ECDSA(hashes.SHA384())
 
@@ -30,7 +30,7 @@ class SessionKeys:
 
 
 class Keyring:
-    def __init__(self, holding: Holding, memory: Memory) -> None:
+    def __init__(self, holding: Holding, memory: CheckpointStore) -> None:
         self._holding = holding
         self._memory = memory
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hedgerow.data.conform import labels_of, rows_of
+from hedgerow.data.rows import labels_of, rows_of
 from hedgerow.data.table import Table
 from hedgerow.data.writing import write_csv
 from hedgerow.models.model import Model, cells_of

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from hedgerow.records import split
+from hedgerow.storage.records import split
 
 _MOST_SHAPES = 4
 

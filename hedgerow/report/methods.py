@@ -1,11 +1,11 @@
 """The methods paragraphs. Every sentence follows from the run's own record."""
 
 from hedgerow.errors import listing
+from hedgerow.formatting import counted, percent
+from hedgerow.jobs.validation.comparison import FALSE_DISCOVERY_RATE
 from hedgerow.models.model import Model
-from hedgerow.models.scores.comparison import FALSE_DISCOVERY_RATE
-from hedgerow.models.scores.estimates import BLOCKS
-from hedgerow.models.scores.summary import Json
-from hedgerow.report.figures import counted, percent
+from hedgerow.numerics.intervals import BLOCKS
+from hedgerow.outcomes.classes.scores import Json
 
 
 def methods_paragraphs(metrics: Json, model: Model) -> dict[str, str]:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from markupsafe import Markup
 
-from hedgerow.models.scores.estimates import wilson
-from hedgerow.models.scores.summary import Json
-from hedgerow.report.figures import counted, signed, size
+from hedgerow.formatting import counted, signed, size
+from hedgerow.numerics.intervals import wilson
+from hedgerow.outcomes.classes.scores import Json
 from hedgerow.report.svg import Axes, element, picture, round_ticks, shortened, text
 
 MOST_CLASSES = 20

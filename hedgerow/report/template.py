@@ -4,7 +4,8 @@ from functools import cache, partial
 
 from jinja2 import Environment, StrictUndefined, Template
 
-from hedgerow.report import figures, plots, wording
+from hedgerow import formatting
+from hedgerow.report import plots, wording
 from hedgerow.report.parts import PARTS
 from hedgerow.report.style import STYLE
 
@@ -140,12 +141,12 @@ show.</p></figure>
 def page() -> Template:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.globals |= {
-        "fixed": figures.fixed,
-        "rough": partial(figures.fixed, places=2),
-        "signed": figures.signed,
-        "percent": figures.percent,
-        "counted": figures.counted,
-        "size": figures.size,
+        "fixed": formatting.fixed,
+        "rough": partial(formatting.fixed, places=2),
+        "signed": formatting.signed,
+        "percent": formatting.percent,
+        "counted": formatting.counted,
+        "size": formatting.size,
         "plots": plots,
         "wording": wording,
         "style": STYLE,

@@ -4,9 +4,9 @@ from collections import Counter
 from typing import Any
 
 from hedgerow.errors import listing
-from hedgerow.models.scores.estimates import BLOCKS
-from hedgerow.models.scores.summary import FEW_EVENTS, Json
-from hedgerow.report.figures import counted, fixed, percent
+from hedgerow.formatting import counted, fixed, percent
+from hedgerow.numerics.intervals import BLOCKS
+from hedgerow.outcomes.classes.scores import FEW_EVENTS, Json
 
 MODELS = {
     "model": "Joint model",

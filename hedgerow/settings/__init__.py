@@ -22,7 +22,7 @@ def settings_class(method: str) -> type[Settings]:
     """The class that declares a method's keys."""
     if method not in METHODS:
         raise BadInput(f"There is no method {method!r}. Choose one of {listing(METHODS)}.")
-    found: type[Settings] = getattr(import_module(f"hedgerow.settings.{method}"), METHODS[method])
+    found: type[Settings] = getattr(import_module(f"hedgerow.models.{method}.settings"), METHODS[method])
     return found
 
 

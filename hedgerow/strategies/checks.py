@@ -4,7 +4,7 @@ import numpy as np
 from flwr.app import Message
 
 from hedgerow.errors import RunFailed
-from hedgerow.records import AnyArray
+from hedgerow.storage.records import AnyArray
 
 
 def check_values(site: str, values: AnyArray, shape: tuple[int, ...] | None) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hedgerow.network import hops
-from hedgerow.network.graphs import Graph
-from hedgerow.records import AnyArray, Floats
+from hedgerow.storage.records import AnyArray, Floats
+from hedgerow.strategies import hops
 from hedgerow.strategies.gossip import GossipStrategy
+from hedgerow.strategies.graphs import Graph
 
 
 class Mix(GossipStrategy):

@@ -10,8 +10,8 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, FedProx
 
 from hedgerow.errors import RunFailed
-from hedgerow.network.vectors import Vector, read_total
-from hedgerow.protocol import weighted_update
+from hedgerow.exchange.fixed_point import Vector, read_total
+from hedgerow.exchange.protocol import weighted_update
 from hedgerow.strategies.checks import check_succeeded, check_values
 
 LEAST_MASKED_SAMPLE = 3

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hedgerow.records import AnyArray
+from hedgerow.storage.records import AnyArray
 from hedgerow.strategies.checks import check_values
 from hedgerow.strategies.gossip import GossipStrategy
 

@@ -11,9 +11,9 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from hedgerow.errors import BadInput, RunFailed, listing
-from hedgerow.network.graphs import Graph
-from hedgerow.records import AnyArray
+from hedgerow.storage.records import AnyArray
 from hedgerow.strategies.checks import check_succeeded, check_values
+from hedgerow.strategies.graphs import Graph
 
 CONNECT_SECONDS = 120
 

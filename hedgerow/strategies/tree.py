@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from hedgerow.network.graphs import Graph
-from hedgerow.records import AnyArray
+from hedgerow.storage.records import AnyArray
 from hedgerow.strategies.gossip import GossipStrategy
+from hedgerow.strategies.graphs import Graph
 
 
 class TreeSum(GossipStrategy):

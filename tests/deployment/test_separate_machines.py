@@ -17,7 +17,7 @@ from hedgerow.engines.launcher import stage_app
 from hedgerow.federation import proxy
 from hedgerow.federation.address import Address
 from hedgerow.federation.folder import Federation
-from hedgerow.records import unpack
+from hedgerow.storage.records import unpack
 from tests.deployment.harness import Machine, documented, wait_for
 
 pytestmark = pytest.mark.deployment

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from pandas.util import hash_array
 
-from hedgerow.records import Floats, Integers
+from hedgerow.storage.records import Floats, Integers
 
 
 @dataclass(frozen=True)

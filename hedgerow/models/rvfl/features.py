@@ -9,7 +9,7 @@ from hedgerow.models.rvfl import rules as logic
 from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone, Layer
 from hedgerow.models.rvfl.draws import Draws
 from hedgerow.models.rvfl.inputs import Inputs
-from hedgerow.records import Floats, Integers, Singles, record
+from hedgerow.storage.records import Floats, Integers, Singles, record
 
 MOST_STEP_BINS = 40
 BOX_BINS = 16

@@ -9,7 +9,7 @@ import numpy as np
 from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import Rows, clipped, indicators, input_columns, input_names, min_max
 from hedgerow.data.schema import Numeric, Schema
-from hedgerow.records import Floats, Integers, Singles
+from hedgerow.storage.records import Floats, Integers, Singles
 
 CHUNK_ROWS = 1024
 CHUNK_CELLS = 2**22

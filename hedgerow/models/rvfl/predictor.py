@@ -8,7 +8,7 @@ from hedgerow.models.calibration import Curve
 from hedgerow.models.rvfl.backbone import Backbone, Layer
 from hedgerow.models.rvfl.features import Features
 from hedgerow.models.rvfl.inputs import inputs_of
-from hedgerow.records import Floats, record
+from hedgerow.storage.records import Floats, record
 
 
 @record(stored="Head")

@@ -10,7 +10,7 @@ from hedgerow.models.rvfl.features import Features, Focus, Kind
 from hedgerow.models.rvfl.inputs import Inputs
 from hedgerow.models.rvfl.ridge import Fit, Grouping, Moments, maximise_evidence, unexplained
 from hedgerow.models.rvfl.rules import depths_of
-from hedgerow.records import Floats, Integers, Singles
+from hedgerow.storage.records import Floats, Integers, Singles
 
 MOST_KEPT_RULES = 100
 # The squared error that each of a rule's conditions must remove. With few rows, chance and the search remove more.

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack
 
-from hedgerow.cores import matmul
-from hedgerow.models.triangles import symmetric, triangle_of
-from hedgerow.records import Floats, Integers, record
+from hedgerow.numerics.sums import symmetric, triangle_of
+from hedgerow.numerics.threads import matmul
+from hedgerow.storage.records import Floats, Integers, record
 
 EVIDENCE_STEPS = 3
 NOISE_PSEUDO_ROWS = 2.0

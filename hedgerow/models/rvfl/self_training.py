@@ -6,7 +6,7 @@ That pushes a boundary out of a cluster of rows and into the gap beside it.
 import numpy as np
 
 from hedgerow.models.rvfl.ridge import Sums
-from hedgerow.records import Floats
+from hedgerow.storage.records import Floats
 
 SHARPNESS = 4
 UNLABELLED_WEIGHT = 0.15

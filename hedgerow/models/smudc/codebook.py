@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hedgerow.models.smudc.readings import Readings
-from hedgerow.records import Floats, Integers, record
+from hedgerow.models.smudc.uncertainty import Readings
+from hedgerow.storage.records import Floats, Integers, record
 
 LEAST_VARIANCE = 0.05  # of the mean variance within cells: an input may be constant in all of them
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from hedgerow.records import Floats
+from hedgerow.storage.records import Floats
 
 LARGEST_EXPONENT = 20.0  # keeps the loss after a wild step finite, and small enough for a masked sum
 

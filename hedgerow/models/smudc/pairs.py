@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hedgerow.data.schema import Schema
-from hedgerow.records import Booleans, Floats, Integers
+from hedgerow.storage.records import Booleans, Floats, Integers
 
 
 @cache

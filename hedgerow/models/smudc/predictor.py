@@ -6,7 +6,7 @@ from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.models.smudc.features import FeatureMap
 from hedgerow.models.smudc.pairs import Pairs, couple, votes
-from hedgerow.records import Floats, record
+from hedgerow.storage.records import Floats, record
 
 
 @record(stored="SMUDCPredictor")

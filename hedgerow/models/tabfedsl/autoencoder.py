@@ -11,10 +11,10 @@ from torch.nn.functional import leaky_relu_
 from torch.optim.adamw import adamw
 
 from hedgerow.errors import BadInput
+from hedgerow.models.tabfedsl.encoder import bernoulli, noisy_views
 from hedgerow.models.tabfedsl.losses import projection_losses, reconstruction_loss
-from hedgerow.models.tabfedsl.noise import bernoulli, noisy_views
 from hedgerow.models.tabfedsl.recipe import LEAK, Recipe
-from hedgerow.records import Integers, Singles
+from hedgerow.storage.records import Integers, Singles
 
 WEIGHT_DECAY = 0.01
 

@@ -7,8 +7,8 @@ mean p (1 - p) times that matrix plus the penalty, is diagonal. Nocedal and Wrig
 
 import numpy as np
 
-from hedgerow.models.tabfedsl.logistic import LogisticTerms
-from hedgerow.records import AnyArray, Floats, record
+from hedgerow.models.tabfedsl.head import LogisticTerms
+from hedgerow.storage.records import AnyArray, Floats, record
 
 LONGEST_MEMORY = 12
 SHORTEST_MEMORY = 4

@@ -5,9 +5,8 @@ import numpy as np
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
-from hedgerow.models.tabfedsl.features import HeadFeatures
-from hedgerow.models.tabfedsl.logistic import log_probabilities, scores_of
-from hedgerow.records import Floats, Singles, record
+from hedgerow.models.tabfedsl.head import HeadFeatures, log_probabilities, scores_of
+from hedgerow.storage.records import Floats, Singles, record
 
 
 @record(stored="TabFedSLPredictor")

@@ -1,0 +1,98 @@
+"""The server's checkpoint: how far a run has come, and what it has cost."""
+
+import json
+import secrets
+import shutil
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from hedgerow.coordinator.roster import Roster
+from hedgerow.errors import BadInput, listing
+from hedgerow.run_folder import check_free, unfinished_folder
+from hedgerow.settings import Launch, Settings
+from hedgerow.storage.files import write_atomically
+from hedgerow.storage.records import pack, unpack
+
+FORMAT = 1
+_FILE = "progress"
+_FREE_TO_CHANGE = ("timeout", "checkpoint-seconds", "max-message-mb")
+
+
+@dataclass
+class ServerCheckpoint:
+    """`durable` stamps the journal that every site has on disk. `weights` are those of a FedAvg under way."""
+
+    run: str
+    config: dict[str, Any]
+    overwrite: bool
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    links: str = ""
+    durable: str = ""
+    sent: list[int] = field(default_factory=list)
+    traffic: list[dict[str, Any]] = field(default_factory=list)
+    fedavg: list[dict[str, Any]] = field(default_factory=list)
+    weights: Any = None
+    fedavg_rounds_done: int = 0
+    seconds: float = 0.0
+
+    def save(self, out: Path) -> None:
+        write_atomically(unfinished_folder(out) / _FILE, pack({"format": FORMAT} | asdict(self)))
+
+    def admit(self, roster: Roster, links: str) -> None:
+        """Note the sites or, on a resume, refuse any but the same ones with the same data."""
+        found = {member.name: member.fingerprint for member in roster.members}
+        if not self.fingerprints:
+            self.fingerprints, self.links, self.sent = found, links, [0] * len(found)
+        elif list(found) != list(self.fingerprints):
+            raise _cannot_resume(f"the sites were {listing(self.fingerprints)}, and now are {listing(found)}")
+        elif changed := [name for name in found if found[name] != self.fingerprints[name]]:
+            raise _cannot_resume(f"the data of site {listing(changed)} has changed")
+        elif links != self.links:
+            raise _cannot_resume("the links between the sites have changed")
+
+
+def open_checkpoint(out: Path | None, launch: Launch, settings: Settings) -> ServerCheckpoint:
+    """The run to resume, or a new one. It refuses what would lose a run folder or a checkpoint, and changes nothing."""
+    config = {key: value for key, value in settings.as_config().items() if key not in _FREE_TO_CHANGE}
+    new = ServerCheckpoint(f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}", config, launch.overwrite)
+    if out is None:
+        return new
+    path = unfinished_folder(out) / _FILE
+    if launch.resume:
+        if not path.exists():
+            raise BadInput(f"{out} has no unfinished run to resume. Train without --resume.")
+        earlier = _read(path)
+        if changed := [key for key, value in earlier.config.items() if config.get(key) != value]:
+            raise _cannot_resume(f"the key {changed[0]!r} was {json.dumps(earlier.config[changed[0]])}")
+        check_free(out, earlier.overwrite)
+        return earlier
+    check_free(out, launch.overwrite)
+    if path.exists() and not launch.overwrite and _read(path).durable:
+        raise BadInput(f"{out} has an unfinished run. Complete it with --resume, or start again with --overwrite.")
+    return new
+
+
+def discard(out: Path) -> None:
+    shutil.rmtree(unfinished_folder(out), ignore_errors=True)
+
+
+def can_resume(out: Path) -> bool:
+    return (unfinished_folder(out) / _FILE).exists()
+
+
+def _read(path: Path) -> ServerCheckpoint:
+    try:
+        stored = unpack(path.read_bytes())
+        if stored.pop("format") != FORMAT:
+            raise _cannot_resume("its checkpoint comes from a later Hedgerow")
+        return ServerCheckpoint(**stored)
+    except BadInput:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise _cannot_resume(f"its checkpoint, {path}, is damaged") from None
+
+
+def _cannot_resume(reason: str) -> BadInput:
+    return BadInput(f"The run cannot be resumed: {reason}. Put that back, or start again with --overwrite.")

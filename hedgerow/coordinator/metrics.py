@@ -1,0 +1,83 @@
+"""The server's part of `metrics.json`: cost, network and audit trail."""
+
+import platform
+from collections import Counter
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any
+
+from hedgerow.coordinator.session import Session
+from hedgerow.errors import listing
+from hedgerow.jobs import JobResult
+from hedgerow.models.model import import_records
+from hedgerow.storage.records import unpack
+from hedgerow.strategies import Consensus
+from hedgerow.strategies.gossip import GossipStrategy
+
+_MOST_LISTED_LINKS = 2000
+
+
+def summarise(session: Session, strategies: dict[str, GossipStrategy], replies: list[dict[str, bytes]]) -> JobResult:
+    """The sites' outcome, with the run's own figures added to its metrics."""
+    settings, progress, graph = session.settings, session.progress, strategies["sum"].graph
+    import_records(settings.method)
+    sent: tuple[JobResult, dict[str, list[float]]] = unpack(replies[0]["outcome"])
+    outcome, traces = sent
+    if progress.fedavg:
+        traces = {"FedAvg loss": [entry["loss"] for entry in progress.fedavg]} | traces
+    links = graph.links
+    found = list(outcome.findings.warnings) if outcome.findings else []
+    metrics: dict[str, Any] = outcome.metrics | {
+        "rounds": len(progress.traffic),
+        "hops": sum(entry["hops"] for entry in progress.traffic),
+        "bytes_per_site": max(progress.sent),
+        "seconds": round(progress.seconds, 3),
+        "run": progress.run,
+        "masked": session.masked,
+        "deployed": session.roster.deployed,
+        "warnings": found + outcome.metrics.get("warnings", []) + _warnings(session, strategies.get("consensus")),
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in ("hedgerow", "flwr", "numpy")},
+        "sites": [
+            {"name": member.name, "fingerprint": member.fingerprint, "bytes": sent}
+            for member, sent in zip(session.roster.members, progress.sent, strict=True)
+        ],
+        "network": {
+            "topology": settings.topology,
+            "link_count": len(links),
+            "links": links.tolist() if len(links) <= _MOST_LISTED_LINKS else None,
+        },
+        "traffic": progress.traffic,
+        "convergence": traces,
+        "fedavg": progress.fedavg,
+        "left_out": outcome.schema.left_out,
+        "rows_left_out": {
+            name: counts
+            for name, reply in zip(session.names, replies, strict=True)
+            if "rows-left-out" in reply and (counts := unpack(reply["rows-left-out"]))
+        },
+        "settings": outcome.model.config if outcome.model else settings.as_config(),
+    }
+    if outcome.model is not None:
+        metrics["model_id"] = outcome.model.model_id
+    return replace(outcome, metrics=metrics)
+
+
+def _warnings(session: Session, consensus: GossipStrategy | None) -> list[str]:
+    warnings = []
+    if isinstance(consensus, Consensus) and consensus.hops_needed > consensus.hops:
+        warnings.append(
+            f"Consensus needs {consensus.hops_needed} hops on this graph, but 'max-hops' is {consensus.hops}, so the "
+            "sites agreed less closely than 'sum-tolerance' asks. Add links, or set sum=chebyshev."
+        )
+    prints = [member.fingerprint for member in session.roster.members]
+    copies = Counter(prints)
+    twins = [name for name, own in zip(session.names, prints, strict=True) if copies[own] > 1]
+    if twins and session.settings.sites is None and session.settings.target:
+        warnings.append(f"The sites {listing(twins)} hold copies of one file, so held-out scores are too good.")
+    if session.masked and session.settings.uses_neighbours:
+        warnings.append("Only the exact sums were masked: consensus and diffusion cannot be.")
+    if session.masked and len(session.names) == 2:
+        warnings.append("With two sites, masks hide a site's sums from the server, but not from the other site.")
+    if lost := sorted({name for entry in session.progress.fedavg for name in entry["lost"]}):
+        warnings.append(f"Some FedAvg rounds went on without site {listing(lost)}, which was lost at the time.")
+    return warnings

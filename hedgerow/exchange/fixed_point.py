@@ -1,0 +1,97 @@
+"""A payload as one vector of floats, or of fixed-point words that can be masked, and back again."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hedgerow.errors import RunFailed
+from hedgerow.storage.records import AnyArray, Floats, join, split
+
+Words = NDArray[np.uint64]
+
+# A float with no stated bound takes two words, its whole part and its fraction. The 8 spare bits of each hold the
+# carries of 100 sites, so that the server can add words without knowing what they are.
+LIMB_BITS = 56
+LIMB = np.int64(2**LIMB_BITS - 1)
+
+
+class Vector:
+    """The payloads of one message, end to end. With `masked_sites`, as words for a sum over that many sites."""
+
+    def __init__(self, masked_sites: int = 0, exact: bool = True) -> None:
+        self._exact = exact
+        self._sites = masked_sites
+        self._parts: list[AnyArray] = []
+        self._length = 0
+        self.wide: list[slice] = []
+
+    def __len__(self) -> int:
+        return self._length
+
+    def add(self, tag: str, payload: Any, bound: float | None = None) -> dict[str, Any]:
+        """Append a payload, and return the layout by which `read_total` finds its sum."""
+        skeleton, arrays = split(payload, numbers_too=True)
+        leaves = []
+        for array in arrays:
+            whole = self._exact and array.dtype.kind != "f"
+            if not whole and not np.isfinite(array).all():
+                raise RunFailed(f"Its values for {tag!r} hold NaN or infinity.")
+            part, bits = self._encode(tag, array.ravel(), whole, bound) if self._sites else (array.ravel(), None)
+            leaves.append([self._length, list(array.shape), whole, bits])
+            self._parts.append(part)
+            self._length += len(part)
+        return {"skeleton": skeleton, "leaves": leaves}
+
+    def values(self) -> AnyArray:
+        """A new array of all that was added."""
+        if self._sites:
+            return np.concatenate([np.empty(0, np.int64), *self._parts]).view(np.uint64)
+        return np.concatenate([np.empty(0), *self._parts], dtype=np.float64)
+
+    def _encode(self, tag: str, values: AnyArray, whole: bool, bound: float | None) -> tuple[AnyArray, int | str]:
+        limit = 2.0 ** (62 if whole else LIMB_BITS - 2) / self._sites if whole or bound is None else bound
+        if len(values) and max(float(values.max()), -float(values.min())) > limit:
+            # A total that has wrapped round looks valid, so each site checks its own term.
+            raise RunFailed(f"Its values for {tag!r} pass {limit:.3g}, and would overflow the masked sum.")
+        if whole:
+            return values.astype(np.int64), 0
+        values = values.astype(np.float64, copy=False)
+        if bound is not None:
+            bits = math.floor(62 - math.log2(max(bound, 2.0**-64) * self._sites))
+            return np.rint(values * 2.0**bits).astype(np.int64), bits
+        self.wide.append(slice(self._length, self._length + 2 * len(values)))
+        whole_parts = np.rint(values)
+        return np.concatenate([whole_parts, np.rint((values - whole_parts) * 2.0**LIMB_BITS)]).astype(np.int64), "wide"
+
+
+def carry(limbs: NDArray[np.int64]) -> None:
+    """Bring whole parts and fractions, in place, to their one spelling modulo 2^112."""
+    whole_parts, fractions = limbs.reshape(2, -1)
+    whole_parts += fractions >> LIMB_BITS
+    limbs &= LIMB
+
+
+def read_total(total: AnyArray, layout: dict[str, Any]) -> Any:
+    """A payload's sum, in the payload's own form."""
+    arrays = []
+    for start, shape, whole, bits in layout["leaves"]:
+        part = total[start : start + math.prod(shape) * (2 if bits == "wide" else 1)]
+        if bits == "wide":
+            part = _read_wide(part)
+        elif bits is not None:
+            part = part.view(np.int64) if whole else part.view(np.int64) * 2.0**-bits
+        elif whole:
+            part = part.astype(np.int64)
+        arrays.append(part.reshape(shape))
+    return join(layout["skeleton"], arrays)
+
+
+def _read_wide(words: Words) -> Floats:
+    whole_parts, fractions = words.view(np.int64).reshape(2, -1)
+    # A fraction between -1/2 and 1/2 keeps the precision of small negative totals.
+    carries = (fractions + 2 ** (LIMB_BITS - 1)) >> LIMB_BITS
+    signed = ((whole_parts + carries) << (64 - LIMB_BITS)) >> (64 - LIMB_BITS)
+    values: Floats = signed + (fractions - (carries << LIMB_BITS)) * 2.0**-LIMB_BITS
+    return values

@@ -1,0 +1,58 @@
+"""Pairwise masks that cancel in a sum.
+
+Two sites agree a secret by X25519, stretch it by HKDF into an AES-256 key, and take AES-CTR's stream as the mask.
+The earlier site adds it and the later one subtracts it.
+"""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from hedgerow.exchange.fixed_point import LIMB, Words, carry
+
+_BLOCK_WORDS = 1 << 14  # small enough to stay in the processor's cache while every peer's mask is added
+
+
+def new_secret() -> bytes:
+    """A private key from the operating system's randomness."""
+    return X25519PrivateKey.generate().private_bytes_raw()
+
+
+def public_key(secret: bytes) -> bytes:
+    return X25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw()
+
+
+def add_masks(
+    words: Words, wide: Iterable[slice], secret: bytes, own: int, keys: Mapping[int, bytes], serial: int
+) -> None:
+    """Mask in place, for a sum over the sites in `keys`. A serial must never be used twice with one secret.
+
+    Words count modulo 2^64, except that the pairs of limbs in `wide` count modulo 2^112.
+    """
+    private = X25519PrivateKey.from_private_bytes(secret)
+    streams = []
+    for peer, key in keys.items():
+        if peer != own:
+            agreed = private.exchange(X25519PublicKey.from_public_bytes(key))
+            pair_key = HKDF(SHA256(), 32, salt=None, info=b"hedgerow pairwise mask").derive(agreed)
+            cipher = Cipher(algorithms.AES(pair_key), modes.CTR(serial.to_bytes(8, "big") + bytes(8)))
+            streams.append((np.add if own < peer else np.subtract, cipher.encryptor()))
+    signed = words.view(np.int64)
+    kept_bits = np.full(len(words), -1, dtype=np.int64)
+    for place in (wide := list(wide)):
+        kept_bits[place] = LIMB
+    zeros, buffer = memoryview(bytes(8 * _BLOCK_WORDS)), bytearray(8 * _BLOCK_WORDS + 16)
+    for start in range(0, len(words), _BLOCK_WORDS):
+        block, kept = signed[start : start + _BLOCK_WORDS], kept_bits[start : start + _BLOCK_WORDS]
+        mask, has_limbs = np.frombuffer(buffer, np.int64, len(block)), kept.max() > 0
+        for apply, stream in streams:
+            stream.update_into(zeros[: block.nbytes], buffer)
+            if has_limbs:
+                mask &= kept
+            apply(block, mask, out=block)
+    for place in wide:
+        carry(signed[place])

@@ -1,0 +1,80 @@
+"""What the server and the sites say to each other. A message is a few named buffers, each a packed record."""
+
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from hedgerow.exchange.fixed_point import Vector
+from hedgerow.storage.records import AnyArray, record
+
+# Flower's own error codes are below 100.
+BAD_INPUT = 102
+RUN_FAILED = 101
+
+_LARGEST_WEIGHTED_VALUE = 2.0**36
+
+
+def installed_versions() -> dict[str, str]:
+    """What must match between the server and a site. The app bundle shadows the package, so this asks the installer."""
+    return {"hedgerow": version("hedgerow"), "flwr": ".".join(version("flwr").split(".")[:2])}
+
+
+@record
+class Hello:
+    """Opens a session. A resumed run keeps its `run` and gets a new `session`."""
+
+    run: str
+    session: str
+    sites: int
+
+
+@record
+class Member:
+    """A site's answer to `Hello`. The keys and the signature are hexadecimal, and empty where they do not apply."""
+
+    name: str
+    position: int
+    deployed: bool
+    fingerprint: str
+    shown: bool
+    mask_key: str
+    identity: str
+    signature: str
+
+
+@record
+class Turn:
+    """Heads every later message, and repeats what a restarted site needs to know.
+
+    `serial` is never repeated within a session. The site goes on from the journal stamped `after`, and writes the new
+    one to disk if `checkpoint` says so. `durable` stamps the journal that a resume would start from.
+    """
+
+    hello: Hello
+    index: int
+    shown: bool
+    fingerprint: str
+    serial: int
+    after: str
+    checkpoint: bool
+    durable: str
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.hello.session}-{self.serial}"
+
+
+@record
+class Request:
+    """What a site awaits. `signature` covers every exchange's kind, tag and shape, and must be equal at all sites."""
+
+    signature: str
+    tags: tuple[str, ...]
+    fedavg: dict[str, float] | None = None
+    done: bool = False
+
+
+def weighted_update(vector: Vector, weights: AnyArray, rows: int, loss: float) -> dict[str, Any]:
+    """Add a site's term of a masked FedAvg round."""
+    return vector.add("weights", (weights.astype(np.float64) * rows, rows, loss * rows), _LARGEST_WEIGHTED_VALUE)

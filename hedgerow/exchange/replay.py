@@ -1,0 +1,213 @@
+"""Run a site's function up to its next exchange, answering the earlier ones from its journal."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from hedgerow.errors import RunFailed
+from hedgerow.exchange.fixed_point import read_total
+from hedgerow.exchange.site import Site, Train, Weights, evaluated
+from hedgerow.storage.records import pack, unpack
+
+T = TypeVar("T")
+
+
+@dataclass
+class Journal:
+    """Entries by their place in the function, each with a tag, the name of a buffer and how to read it.
+
+    Several entries may point into one buffer, and embedded sites hold the same buffers, uncopied.
+    """
+
+    entries: dict[str, dict[str, Any]] = field(default_factory=dict)
+    buffers: dict[str, bytes] = field(default_factory=dict)
+    traces: dict[str, list[float]] = field(default_factory=dict)
+
+    def find(self, place: str, tag: str) -> dict[str, Any] | None:
+        """The entry at a place, if its buffer has arrived."""
+        entry = self.entries.get(place)
+        if entry is not None and entry["tag"] != tag:
+            raise RunFailed(f"The replay diverged: it asked for {tag!r} where the journal holds {entry['tag']!r}.")
+        return entry if entry is not None and entry["buffer"] in self.buffers else None
+
+    def read(self, entry: dict[str, Any]) -> Any:
+        """The value in an entry's buffer."""
+        return unpack(self.buffers[entry["buffer"]])
+
+    def collapse(self, place: str, tag: str, name: str, buffer: bytes) -> dict[str, Any]:
+        """Replace all that happened within a place by its result."""
+        self.entries = {key: entry for key, entry in self.entries.items() if not key.startswith(f"{place}/")}
+        self.entries[place] = {"tag": tag, "buffer": name}
+        self.buffers[name] = buffer
+        used = {entry["buffer"] for entry in self.entries.values()}
+        self.buffers = {key: kept for key, kept in self.buffers.items() if key in used}
+        return self.entries[place]
+
+    def save(self) -> dict[str, bytes]:
+        """The journal as named buffers."""
+        return self.buffers | {"index": json.dumps([self.entries, self.traces]).encode()}
+
+    @classmethod
+    def restore(cls, saved: dict[str, bytes]) -> "Journal":
+        """Undo `save`."""
+        entries, traces = json.loads(saved["index"])
+        return cls(entries, {name: buffer for name, buffer in saved.items() if name != "index"}, traces)
+
+
+class Suspended(BaseException):
+    """The function awaits an exchange. Not an `Exception`, so that no method catches it by mistake."""
+
+
+@dataclass(frozen=True)
+class Ask:
+    """An exchange that the function awaits."""
+
+    place: str
+    kind: str
+    tag: str
+    payload: Any
+    bound: float | None = None
+
+
+@dataclass(frozen=True)
+class Training:
+    """The payload of a `fedavg`."""
+
+    start: Callable[[], Weights]
+    train: Train
+    rows: int
+    plan: dict[str, float]
+
+
+class SharedResults:
+    """The results that the sites in one process have in common, for as long as any of them reads them."""
+
+    def __init__(self) -> None:
+        self.stamp = ""
+        self.computed: dict[str, bytes] = {}
+        self._values: dict[str, Any] = {}
+        self._earlier: dict[str, Any] = {}
+
+    def begin(self, stamp: str) -> "SharedResults":
+        """Move on to the message with this stamp."""
+        if stamp != self.stamp:
+            self.stamp, self.computed, self._earlier, self._values = stamp, {}, self._values, {}
+        return self
+
+    def value(self, name: str, buffer: bytes) -> Any:
+        """Unpack once, since every replay at every site reads the schema again."""
+        if name not in self._values:
+            self._values[name] = self._earlier.pop(name) if name in self._earlier else unpack(buffer)
+        return self._values[name]
+
+
+class ReplayedSite(Site):
+    """One pass over the function, for one message. Each call has a place, such as `2/0.1/0`, in the tree of calls."""
+
+    def __init__(self, site: Site, journal: Journal, commons: SharedResults, exact: bool) -> None:
+        super().__init__(site.name, site.index, site.count, site.masked, site.shown)
+        self.memo = site.memo
+        self.journal = journal
+        self.asks: list[Ask] = []
+        self._commons = commons
+        self._exact = exact
+        self._scope = ""
+        self._calls = 0
+
+    def fedavg(
+        self,
+        tag: str,
+        start: Callable[[], Weights],
+        train: Train,
+        *,
+        rows: int,
+        rounds: int,
+        fraction: float = 1.0,
+        proximal_mu: float = 0.0,
+    ) -> Weights:
+        if rounds == 0:
+            return start()
+        plan = {"rounds": rounds, "fraction": fraction, "proximal_mu": proximal_mu}
+        return cast(Weights, self._exchange("fedavg", tag, Training(start, train, rows, plan)))
+
+    def once(self, function: Callable[..., T], *arguments: Any) -> T:
+        return self._remember(function, arguments, shared=False)
+
+    def shared(self, function: Callable[..., T], *arguments: Any) -> T:
+        return self._remember(function, arguments, shared=True)
+
+    def loop(self, tag: str, step: Callable[[T], T], state: T, max_steps: int, shared: bool = False) -> T:
+        place, steps = self._next_place(), 0
+        if entry := self.journal.find(place, tag):
+            steps, state = self._read(entry, shared)
+        while steps < max_steps and not getattr(state, "done", False):
+            name, buffer = self._compute(f"{place}/{steps}", partial(_advance, step, steps, state), shared)
+            entry = self.journal.collapse(place, tag, name, buffer)
+            steps, state = self._read(entry, shared)
+            residual = getattr(state, "residual", None)
+            if residual is not None and len(trace := self.journal.traces.setdefault(tag, [])) == steps - 1:
+                trace.append(float(residual))  # of loops that share a tag, the first is traced
+        return state
+
+    def together(self, *functions: Callable[[], Any]) -> list[Any]:
+        place, results = self._next_place(), []
+        for branch, function in enumerate(functions):
+            with suppress(Suspended), self._within(f"{place}.{branch}"):
+                results.append(function())
+        if len(results) < len(functions):
+            raise Suspended
+        return results
+
+    def _exchange(self, kind: str, tag: str, payload: Any, bound: float | None = None) -> Any:
+        place = self._next_place()
+        entry = self.journal.find(place, tag)
+        if entry is None:
+            kind = "sum" if kind == "consensus" and self._exact else kind
+            self.asks.append(Ask(place, kind, tag, evaluated(payload), bound))
+            raise Suspended
+        answer = self.journal.read(entry)
+        if kind == "gather":
+            return [unpack(row.tobytes())[entry["slot"]] for row in answer]
+        return answer if kind == "fedavg" else read_total(answer, entry["layout"])
+
+    def _remember(self, function: Callable[..., T], arguments: tuple[Any, ...], shared: bool) -> T:
+        place, tag = self._next_place(), getattr(function, "__name__", "once")
+        entry = self.journal.find(place, tag)
+        if entry is None:
+            entry = self.journal.collapse(place, tag, *self._compute(place, partial(function, *arguments), shared))
+        return cast(T, self._read(entry, shared))
+
+    def _read(self, entry: dict[str, Any], shared: bool) -> Any:
+        name = entry["buffer"]
+        return self._commons.value(name, self.journal.buffers[name]) if shared else self.journal.read(entry)
+
+    def _compute(self, place: str, function: Callable[[], Any], shared: bool) -> tuple[str, bytes]:
+        """A buffer with the function's result, and a name for it that no other content has."""
+        name = f"{self._commons.stamp}-{'all' if shared else self.index}-{place.replace('/', '_')}"
+        if name in self._commons.computed:
+            return name, self._commons.computed[name]
+        with self._within(place):
+            buffer = pack(function())
+        if shared:
+            self._commons.computed[name] = buffer
+        return name, buffer
+
+    def _next_place(self) -> str:
+        self._calls += 1
+        return f"{self._scope}{self._calls}"
+
+    @contextmanager
+    def _within(self, place: str) -> Iterator[None]:
+        outer = self._scope, self._calls
+        self._scope, self._calls = f"{place}/", 0
+        try:
+            yield
+        finally:
+            self._scope, self._calls = outer
+
+
+def _advance(step: Callable[[T], T], steps: int, state: T) -> tuple[int, T]:
+    return steps + 1, step(state)

@@ -1,0 +1,42 @@
+"""What to know about the sites' tables before training, found in at most two exchanges."""
+
+from hedgerow.exchange.site import Site
+from hedgerow.jobs.check.leakage import count_changes, giveaways
+from hedgerow.jobs.check.site_differences import SiteSummary, count_values, flags, summarise
+from hedgerow.jobs.check.wording import schema_warnings, site_warnings
+from hedgerow.outcomes.task import Task
+from hedgerow.settings import Settings
+from hedgerow.storage.records import record
+
+__all__ = ["Findings", "SiteSummary", "review"]
+
+
+@record
+class Findings:
+    """`sites` has the sites that may show their own counts. The others enter the warnings unnamed."""
+
+    warnings: tuple[str, ...]
+    sites: tuple[SiteSummary, ...]
+
+
+def review(site: Site, task: Task, settings: Settings) -> Findings:
+    """Compare each site with the rest, and look for a column that gives a target away."""
+    return site.shared(_review, site, task, settings)
+
+
+def _review(site: Site, task: Task, settings: Settings) -> Findings:
+    # Sites dealt from one file differ by design, and never in how they code a column.
+    compare = site.count > 1 and settings.sites is None
+    changes, totals = site.sum("checkup counts", lambda: (count_changes(task), count_values(task) if compare else None))
+    own = site.once(summarise, site.name, task, totals)
+    flagged, gathered = site.together(
+        lambda: site.sum("checkup flags", lambda: flags(task.schema, own)),
+        lambda: site.gather("checkup", lambda: own if site.shown else None),
+    )
+    shown = tuple(summary for summary in gathered if summary is not None)
+    warnings = [
+        *giveaways(task.schema, changes),
+        *site_warnings(task.schema, flagged, shown),
+        *schema_warnings(task.schema, settings),
+    ]
+    return Findings(tuple(warnings), shown)

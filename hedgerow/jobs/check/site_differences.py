@@ -1,0 +1,135 @@
+"""How one site differs from the rest. A site subtracts its own counts from the total, and judges at home."""
+
+import numpy as np
+
+from hedgerow.data.cells import spell
+from hedgerow.data.encoding import MISSING
+from hedgerow.data.schema import Numeric, Schema
+from hedgerow.errors import listing
+from hedgerow.outcomes.task import Task
+from hedgerow.storage.records import AnyArray, Floats, Integers, record
+
+KINDS = ("lacks classes", "own classes", "higher", "lower", "constant", "own categories", "missing")
+
+_LEAST_ROWS = 10
+_BY_CHANCE = 1e-4  # an absence is reported only if sampling alone would cause it this seldom
+_APART = 0.95  # the share of pairs, one value from here and one from elsewhere, that must be ordered alike
+
+
+@record
+class SiteSummary:
+    """A site's counts. `oddities` gives, for each of the KINDS found, a detail by column."""
+
+    name: str
+    rows: int
+    labels: tuple[int, ...]
+    missing_cells: int
+    oddities: dict[str, dict[str, str]]
+
+
+def compared_columns(schema: Schema) -> list[str]:
+    """The columns in the order of `count_values` and `flags`. A date counts once."""
+    numeric = [column.name for _, column in _whole_numeric(schema)]
+    return [*numeric, *(column.name for column in schema.categorical), *(target.name for target in schema.targets)]
+
+
+def count_values(task: Task) -> list[Integers]:
+    """A site's rows between each numeric column's knots, in each category and in each class."""
+    schema = task.schema
+    codes = [_bins(column, task.rows.numbers[:, place]) for place, column in _whole_numeric(schema)]
+    sizes = [len(column.knots) for _, column in _whole_numeric(schema)]
+    codes += [*task.rows.codes.T, *task.labels.T]
+    sizes += [*(len(column.levels) for column in schema.categorical), *(len(t.classes) for t in schema.targets)]
+    return [np.bincount(own[own >= 0], minlength=size) for own, size in zip(codes, sizes, strict=True)]
+
+
+def summarise(name: str, task: Task, totals: list[Integers] | None) -> SiteSummary:
+    """Count a site's rows, labels and missing cells and, given the network's `totals`, find its oddities."""
+    numbers = (np.isnan(task.rows.numbers[:, place]) for place, _ in _whole_numeric(task.schema))
+    missing = [*(int(cells.sum()) for cells in numbers), *(task.rows.codes == MISSING).sum(axis=0).tolist()]
+    oddities: dict[str, dict[str, str]] = {}
+    if totals is not None:
+        for kind, column, detail in _compare(task, totals):
+            oddities.setdefault(kind, {})[column] = detail
+        for column, count in zip(compared_columns(task.schema), missing, strict=False):
+            if 2 * count > len(task.rows):
+                oddities.setdefault("missing", {})[column] = f"{count / len(task.rows):.0%}"
+    return SiteSummary(name, len(task.rows), tuple((task.labels >= 0).sum(axis=0).tolist()), sum(missing), oddities)
+
+
+def flags(schema: Schema, summary: SiteSummary) -> Integers:
+    """The oddities as 0 or 1 by kind and column. Their sum tells how many sites have each, and not which."""
+    columns = compared_columns(schema)
+    return np.array([[name in summary.oddities.get(kind, ()) for name in columns] for kind in KINDS], dtype=np.int64)
+
+
+def _whole_numeric(schema: Schema) -> list[tuple[int, Numeric]]:
+    return [(place, column) for place, column in enumerate(schema.numeric) if column.name == column.column]
+
+
+def _bins(column: Numeric, values: Floats) -> AnyArray:
+    return np.where(np.isnan(values), MISSING, np.searchsorted(column.knots[1:], values, side="right"))
+
+
+def _compare(task: Task, totals: list[Integers]) -> list[tuple[str, str, str]]:
+    counts = ((own, total - own) for own, total in zip(count_values(task), totals, strict=True))
+    found: list[tuple[str, str, str]] = []
+    for (place, numeric), (own, rest) in zip(_whole_numeric(task.schema), counts, strict=False):
+        if not numeric.part and min(own.sum(), rest.sum()) >= _LEAST_ROWS:
+            oddities = _of_numbers(numeric, task.rows.numbers[:, place], own, rest)
+            found += [(kind, numeric.name, detail) for kind, detail in oddities.items()]
+    for categorical, (own, rest) in zip(task.schema.categorical, counts, strict=False):
+        if min(own.sum(), rest.sum()) >= _LEAST_ROWS:
+            oddities = _of_categories(np.array(categorical.levels), own, rest)
+            found += [(kind, categorical.name, detail) for kind, detail in oddities.items()]
+    for target, (own, rest) in zip(task.schema.targets, counts, strict=True):
+        if own.any() and rest.any():
+            oddities = _of_classes(np.array(target.classes), own, rest)
+            found += [(kind, target.name, detail) for kind, detail in oddities.items()]
+    return found
+
+
+def _lacks(own: Integers, rest: Integers) -> bool:
+    """Whether a site has none of what is common elsewhere, and too many rows for that to be chance."""
+    absent = rest[own == 0].sum()
+    # Two estimates of the hypergeometric chance: that these rows miss those values, and the reverse.
+    by_rows, by_values = (1 - absent / rest.sum()) ** own.sum(), (rest.sum() / (own.sum() + rest.sum())) ** absent
+    return bool(max(by_rows, by_values) < _BY_CHANCE)
+
+
+def _of_numbers(column: Numeric, values: Floats, own: Integers, rest: Integers) -> dict[str, str]:
+    if (only := np.nanmin(values)) == np.nanmax(values):
+        usual = rest[own > 0].sum() > 0.8 * rest.sum()
+        return {"constant": f"always {spell(only)}"} if _lacks(own, rest) and not usual else {}
+    # Zero is zero in any unit, and many columns hold little else.
+    own, rest = (np.where(column.knots == 0, 0, counts) for counts in (own, rest))
+    if min(own.sum(), rest.sum()) < _LEAST_ROWS:
+        return {}
+    above = own @ (np.cumsum(rest) - rest / 2) / (own.sum() * rest.sum())  # the Mann-Whitney statistic
+    if 1 - _APART < above < _APART:
+        return {}
+    here = np.nanmedian(values[values != 0])
+    elsewhere = column.knots[np.searchsorted(np.cumsum(rest), rest.sum() / 2)]
+    return {"higher" if above > 0.5 else "lower": f"about {_rough(here)} against {_rough(elsewhere)}"}
+
+
+def _rough(value: float) -> str:
+    return spell(float(f"{value:.2g}"))
+
+
+def _of_categories(levels: AnyArray, own: Integers, rest: Integers) -> dict[str, str]:
+    if 4 * own[rest == 0].sum() >= own.sum() and _lacks(rest, own):
+        return {"own categories": f"{listing(levels[(own > 0) & (rest == 0)], most=4)} nowhere else"}
+    if np.count_nonzero(own) == 1 and _lacks(own, rest) and rest[own > 0].sum() <= 0.8 * rest.sum():
+        return {"constant": f"always {listing(levels[own > 0])}"}
+    return {}
+
+
+def _of_classes(classes: AnyArray, own: Integers, rest: Integers) -> dict[str, str]:
+    oddities = {}
+    if _lacks(own, rest):
+        absent = classes[(own == 0) & (rest > 0)]
+        oddities["lacks classes"] = f"only {listing(classes[own > 0])}; never {listing(absent)}"
+    if _lacks(rest, own):
+        oddities["own classes"] = f"{listing(classes[(own > 0) & (rest == 0)])} nowhere else"
+    return oddities

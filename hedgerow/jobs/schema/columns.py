@@ -1,0 +1,174 @@
+"""Match the sites' columns by name, and give each a type."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from hedgerow.data import cells
+from hedgerow.data.cells import name_key
+from hedgerow.data.rows import deviations_of, numbers_of, require_columns
+from hedgerow.data.rules import EVERY_COLUMN, parse_rules
+from hedgerow.data.schema import MOST_CLASSES
+from hedgerow.data.table import Table
+from hedgerow.errors import BadInput, listing, suggestion
+from hedgerow.settings import Settings
+from hedgerow.storage.records import Floats, record
+
+_FEW_CODES = 12  # a column with more distinct numbers than this holds measurements
+_MOST_SINGLE_ROW_CLASSES = 50
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|mrn)$|^id[\W_])|[a-z]I[dD]$")
+_COUNTER_NAME = re.compile(r"^(index|row|unnamed: \d+)$|(^|[\W_])(no\.?|nr\.?|number)$", re.IGNORECASE)
+
+
+@record
+class Introduction:
+    """All that a site says before any statistic: names and kinds, by the name's key.
+
+    A kind is one of empty, identifier, codes, numbers, dates and text.
+    """
+
+    names: dict[str, str]
+    kinds: dict[str, str]
+    mentioned: tuple[str, ...]
+    has_deviations: bool
+
+
+@record
+class ColumnPlan:
+    """Column names as most sites spell them, in order."""
+
+    numbers: tuple[str, ...]
+    dates: tuple[str, ...]
+    categories: tuple[str, ...]
+    targets: tuple[str, ...]
+    left_out: dict[str, str]
+
+
+def introduce(table: Table) -> Introduction:
+    """Describe a site's columns, and refuse what it can see by itself to be wrong."""
+    settings = table.settings
+    require_columns(table, settings.target, "which --target names (a site with no labels needs it empty)")
+    require_columns(table, [settings.group] if settings.group else [], "which --group names")
+    for target in settings.target:
+        _check_target(table, target)
+    for key in table.deviation_columns:
+        deviations_of(table, key)
+    forced = set(map(name_key, settings.categorical))
+    kinds = {key: "text" if key in forced else _kind(table, key) for key in table.features}
+    if worded := [
+        table.deviation_columns[key] for key in table.deviation_columns if kinds.get(key) in ("text", "dates")
+    ]:
+        raise BadInput(f"The column {listing(worded)} gives standard deviations for a column that is not numeric.")
+    names = {key: table.spelling(key) for key in table.features}
+    mentioned = tuple(key for key in _mentioned(settings) if key in table)
+    return Introduction(names, kinds, mentioned, bool(table.deviation_columns))
+
+
+def _check_target(table: Table, name: str) -> None:
+    """Classes are named to the other sites, so a column of measurements or identifiers must not pass for them."""
+    codes, keys = table.keys(name)
+    if len(keys) > MOST_CLASSES:
+        raise BadInput(f"The target {name!r} has over {MOST_CLASSES} classes, the limit. Group its values first.")
+    if sum(bool(re.fullmatch(r"-?\d+\.\d+", key)) for key in keys) > _FEW_CODES:
+        raise BadInput(f"The target {name!r} holds continuous measurements, not classes. Group its values first.")
+    if len(keys) == (codes >= 0).sum() > _MOST_SINGLE_ROW_CLASSES:
+        raise BadInput(f"The target {name!r} has another value in every row, as an identifier does. Choose another.")
+
+
+def _kind(table: Table, key: str) -> str:
+    if (values := table.floats(key)) is not None:
+        return _kind_of_numbers(table.spelling(key), values[~np.isnan(values)])
+    if table.columns[key].dtype.kind == "M":
+        return "dates" if table[key].count() else "empty"
+    _, held = table.keys(key)
+    if sum(bool(re.search(r"\d", value)) for value in held) > _FEW_CODES:
+        _refuse_strays(table, key)
+    return "text" if held else "empty"
+
+
+def _kind_of_numbers(name: str, values: Floats) -> str:
+    if not len(values):
+        return "empty"
+    if _ID_NAME.search(name) or _COUNTER_NAME.search(name):
+        least_distinct = len(values) / 4 if _ID_NAME.search(name) else len(values)
+        if (values == np.rint(values)).all() and len(np.unique(values)) >= least_distinct:
+            return "identifier"
+    return "numbers" if len(np.unique(values[:10_000])) > _FEW_CODES else "codes"
+
+
+def _refuse_strays(table: Table, key: str) -> None:
+    """One cell such as "about 5" must not quietly turn a column of measurements into categories."""
+    column = table[key].dropna()
+    for part, parse in (("", cells.numbers), ("date", cells.dates)):
+        parsed = parse(column, table.conventions)
+        readable = parsed[~np.isnan(parsed)]
+        distinct = len(np.unique(readable))
+        if distinct > _FEW_CODES and (len(readable) >= 0.8 * len(column) or distinct >= 0.8 * column.nunique()):
+            try:
+                numbers_of(table, key, part)
+            except BadInput as error:
+                raise BadInput(
+                    f"{error.public} If they are all codes, pass --categorical COL.", error.private
+                ) from None
+
+
+def _mentioned(settings: Settings) -> dict[str, str]:
+    """The option that mentions each column, by the column's key."""
+    by_option = {
+        "--ignore": settings.ignore,
+        "--categorical": settings.categorical,
+        "--missing": tuple(parse_rules(settings.missing, ())),
+        "--recode": tuple(parse_rules((), settings.recode)),
+    }
+    return {name_key(name): option for option, names in by_option.items() for name in names if name != EVERY_COLUMN}
+
+
+def plan_columns(sites: dict[str, Introduction], settings: Settings) -> ColumnPlan:
+    """Refuse sites whose columns differ, and choose each column's type."""
+    spellings: dict[str, Counter[str]] = {}
+    for site in sites.values():
+        for key, name in site.names.items():
+            spellings.setdefault(key, Counter())[name] += 1
+    names = {key: max(sorted(spellings[key]), key=spellings[key].__getitem__) for key in sorted(spellings, key=natural)}
+    _check_options(sites, settings, names)
+    for site_name, site in sites.items():
+        if absent := [name for key, name in names.items() if key not in site.kinds]:
+            holder = next(other for other in sites if name_key(absent[0]) in sites[other].kinds)
+            raise BadInput(
+                f"Site {site_name!r} has no column {listing(absent)}, which site {holder!r} has. Name the columns "
+                "alike at every site, or leave them out with --ignore."
+            )
+    types = {name: _type(name, {at: site.kinds[key] for at, site in sites.items()}) for key, name in names.items()}
+    reasons = {"empty": "it is empty", "identifier": "it is an identifier"}
+    left_out = {name: reasons[kind] for name, kind in types.items() if kind in reasons}
+    left_out |= dict.fromkeys(settings.ignore, "--ignore names it")
+    numbers, dates, text = (tuple(n for n, kind in types.items() if kind == k) for k in ("numbers", "dates", "text"))
+    return ColumnPlan(numbers, dates, text, tuple({name_key(t): t for t in settings.target}.values()), left_out)
+
+
+def _check_options(sites: dict[str, Introduction], settings: Settings, names: dict[str, str]) -> None:
+    held = {key for site in sites.values() for key in site.mentioned}
+    for key, option in _mentioned(settings).items():
+        if key not in held:
+            raise BadInput(f"{option} names the column {key!r}, which no site has.{suggestion(key, names.values())}")
+    if settings.sd_suffix and not any(site.has_deviations for site in sites.values()):
+        raise BadInput(f"--sd-suffix is {settings.sd_suffix!r}, but no column's name ends in it.")
+
+
+def _type(name: str, kinds: dict[str, str]) -> str:
+    seen = set(kinds.values()) - {"empty"}
+    if len(seen) <= 1 and "codes" not in seen:
+        return seen.pop() if seen else "empty"
+    if seen <= {"codes", "numbers", "identifier"}:
+        return "numbers"
+    if seen <= {"codes", "text", "identifier"}:
+        return "text"
+    at = {kind: site for site, kind in reversed(kinds.items()) if kind != "empty"}
+    where = " and ".join(f"{kind} at site {site!r}" for kind, site in sorted(at.items()))
+    raise BadInput(f"The column {name!r} holds {where}. Use --missing, --recode, --categorical or --ignore.")
+
+
+def natural(key: str) -> list[tuple[int, str]]:
+    """A sort key that puts x2 before x10."""
+    return [(len(part) if place % 2 else 0, part) for place, part in enumerate(re.split(r"(\d+)", key))]

@@ -1,1 +1,0 @@
-"""What a site does, written from that site's point of view."""

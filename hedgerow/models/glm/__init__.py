@@ -1,0 +1,1 @@
+"""Generalised linear models: ridge logistic regression, which is also the baseline of the other methods."""

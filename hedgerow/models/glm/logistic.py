@@ -1,0 +1,187 @@
+"""Ridge logistic regression in a handful of sums: the plain model that a method has to beat.
+
+It minimises `summed log-loss + RIDGE * |weights|^2 / 2`, scikit-learn's default, on the standardised columns. Each sum
+tries several lengths of the last step at once, so the line search is free. The next step is Newton's where the Hessian
+is small enough to send, and otherwise L-BFGS's, preconditioned by (class covariance) x (Gram matrix).
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import softmax
+
+from hedgerow.data.encoding import Rows, standardise
+from hedgerow.data.schema import Schema
+from hedgerow.numerics.sums import symmetric, triangle_of
+from hedgerow.storage.records import Floats, Integers, record
+
+RIDGE = 1.0
+INTERCEPT_RIDGE = 1e-3  # keeps the intercept of an absent class finite
+LENGTHS = np.array([0.25, 0.5, 1.0, 2.0])
+EXPECTED = 2  # the Hessian is taken at this one of the LENGTHS
+MEMORY = 6
+TOLERANCE = 1e-3  # log-loss per row that a settled fit may still have to gain
+
+
+@record
+class LogisticSearch:
+    """One target's fit under way. Two classes have one column of weights; the last row is the intercept."""
+
+    weights: Floats
+    step: Floats
+    rows: float
+    loss: float
+    gradient: Floats
+    history: tuple[tuple[Floats, Floats], ...]  # recent changes of the weights and of the gradient
+    promised: float  # the fall in loss that the step would bring if the loss were quadratic
+
+    @property
+    def settled(self) -> bool:
+        return self.promised <= TOLERANCE * max(self.rows, 1)
+
+    @property
+    def best(self) -> Floats:
+        """The last step is untried, and so is taken only when it is small."""
+        return self.weights + self.step if self.settled else self.weights
+
+
+@record
+class LogisticTrial:
+    """A site's loss and gradient at each of the LENGTHS, and its curvature at the expected one."""
+
+    losses: Floats
+    gradients: Floats
+    curvature: Floats  # the Hessian's triangle, or else the summed class covariance
+
+
+@record
+class LogisticSpectrum:
+    """The eigenvalues and vectors of the inputs' mean outer product."""
+
+    values: Floats
+    vectors: Floats
+
+
+def design(schema: Schema, rows: Rows) -> Floats:
+    return np.column_stack([standardise(schema, rows), np.ones(len(rows))])
+
+
+def count_columns(classes: int) -> int:
+    return 1 if classes == 2 else classes
+
+
+def probabilities(inputs: Floats, weights: Floats, classes: int) -> Floats:
+    return np.asarray(softmax(_logits(inputs @ weights, classes), axis=1))
+
+
+def spectrum(gram: Floats, rows: int) -> LogisticSpectrum:
+    values, vectors = np.linalg.eigh(gram / rows)
+    return LogisticSpectrum(np.maximum(values, 0), vectors)
+
+
+def begin(class_sums: Floats, inputs: LogisticSpectrum) -> LogisticSearch:
+    """Start from the class frequencies, given each class's summed inputs as (inputs, classes)."""
+    counts = class_sums[-1]
+    shares = (counts + 0.5) / (counts + 0.5).sum()
+    free = slice(-count_columns(len(counts)), None)
+    weights = np.zeros_like(class_sums[:, free])
+    weights[-1] = np.log(shares[free] / shares[0]) if len(counts) == 2 else np.log(shares) - np.log(shares).mean()
+    gradient = (class_sums.sum(axis=1, keepdims=True) * shares - class_sums)[:, free] + _ridge(weights) * weights
+    covariance = counts.sum() * (np.diag(shares) - np.outer(shares, shares))[free, free]
+    step = -_precondition(gradient, covariance, inputs)
+    loss = float(-counts @ np.log(shares) + _penalty(weights))
+    return LogisticSearch(weights, step, float(counts.sum()), loss, gradient, (), _promise(gradient, step))
+
+
+def try_step(search: LogisticSearch, inputs: Floats, labels: Integers, classes: int, exact: bool) -> LogisticTrial:
+    here, along = inputs @ search.weights, inputs @ search.step
+    columns, rows = search.weights.shape[1], np.arange(len(labels))
+    losses, residuals = [], []
+    for index, length in enumerate(LENGTHS):
+        logits = np.ascontiguousarray(_logits(here + length * along, classes).T)  # classes first: far quicker to reduce
+        logits -= logits.max(axis=0)
+        fitted = np.exp(logits)
+        totals = fitted.sum(axis=0)
+        fitted /= totals
+        losses.append(np.log(totals).sum() - logits[labels, rows].sum())
+        if index == EXPECTED:
+            free = fitted[-columns:]
+            curvature = _hessian(inputs, free.T) if exact else np.diag(free.sum(axis=1)) - free @ free.T
+        fitted[labels, rows] -= 1
+        residuals.append(fitted[-columns:])
+    gradients = (np.concatenate(residuals) @ inputs).reshape(len(LENGTHS), columns, -1).transpose(0, 2, 1)
+    return LogisticTrial(np.array(losses), gradients, curvature)
+
+
+def advance(search: LogisticSearch, total: LogisticTrial, inputs: LogisticSpectrum, exact: bool) -> LogisticSearch:
+    """Move to the best length tried, and plan the next step from there."""
+    tried = [search.weights + length * search.step for length in LENGTHS]
+    losses = total.losses + [_penalty(weights) for weights in tried]
+    best = int(losses.argmin())
+    if losses[best] >= search.loss:
+        return replace(search, step=search.step / 16)
+    weights = tried[best]
+    gradient = total.gradients[best] + _ridge(weights) * weights
+    if exact:
+        history, step = search.history, -_newton(gradient, total.curvature)
+    else:
+        history = (*search.history, (weights - search.weights, gradient - search.gradient))[-MEMORY:]
+        step = -_two_loop(gradient, history, total.curvature, inputs)
+    return LogisticSearch(weights, step, search.rows, float(losses[best]), gradient, history, _promise(gradient, step))
+
+
+def _logits(scores: Floats, classes: int) -> Floats:
+    return np.column_stack([np.zeros(len(scores)), scores]) if classes == 2 else scores
+
+
+def _ridge(weights: Floats) -> Floats:
+    ridge = np.full_like(weights, RIDGE)
+    ridge[-1] = INTERCEPT_RIDGE
+    return ridge
+
+
+def _penalty(weights: Floats) -> float:
+    return float(np.vdot(_ridge(weights) * weights, weights)) / 2
+
+
+def _promise(gradient: Floats, step: Floats) -> float:
+    return -float(np.vdot(gradient, step)) / 2
+
+
+def _hessian(inputs: Floats, fitted: Floats) -> Floats:
+    """The triangle of the sum over rows of (diag(p) - p p') x (x x')."""
+    width, columns = inputs.shape[1], fitted.shape[1]
+    hessian = np.zeros((columns * width, columns * width))
+    if columns > 1:
+        spread = (fitted[:, :, None] * inputs[:, None, :]).reshape(len(inputs), columns * width)
+        hessian -= spread.T @ spread
+    for column, shares in enumerate(fitted.T):
+        weighted = inputs * np.sqrt(shares * (1 - shares))[:, None]
+        block = slice(column * width, (column + 1) * width)
+        hessian[block, block] = weighted.T @ weighted
+    return triangle_of(hessian)
+
+
+def _newton(gradient: Floats, triangle: Floats) -> Floats:
+    hessian = symmetric(triangle) + np.diag(_ridge(gradient).T.ravel())
+    return np.asarray(np.linalg.solve(hessian, gradient.T.ravel()).reshape(gradient.T.shape).T, dtype=np.float64)
+
+
+def _precondition(gradient: Floats, covariance: Floats, inputs: LogisticSpectrum) -> Floats:
+    values, vectors = np.linalg.eigh(covariance)
+    curvatures = np.outer(inputs.values, np.maximum(values, 0)) + RIDGE
+    return np.asarray(inputs.vectors @ (inputs.vectors.T @ gradient @ vectors / curvatures) @ vectors.T)
+
+
+def _two_loop(
+    gradient: Floats, history: tuple[tuple[Floats, Floats], ...], covariance: Floats, inputs: LogisticSpectrum
+) -> Floats:
+    """The L-BFGS inverse Hessian applied to a gradient, written recursively."""
+    if not history:
+        return _precondition(gradient, covariance, inputs)
+    moved, changed = history[-1]
+    curvature = max(float(np.vdot(moved, changed)), 1e-300)
+    along = float(np.vdot(moved, gradient)) / curvature
+    rest = _two_loop(gradient - along * changed, history[:-1], covariance, inputs)
+    rest += (along - float(np.vdot(changed, rest)) / curvature) * moved
+    return rest

@@ -1,0 +1,80 @@
+"""Notice rows that are unlike any the model learned from. They are still predicted, and flagged."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hedgerow.data.encoding import MISSING, OTHER, Rows
+from hedgerow.data.schema import Numeric, Schema
+from hedgerow.errors import listing
+from hedgerow.storage.records import Booleans, Floats
+
+_JUMP = 0.2  # in the share of missing cells
+_STANDARD_ERRORS = 3
+_MOST_NAMED = 5
+_WARNINGS = {
+    "unseen category": "a category that the model does not know, which counts as none of those it does",
+    "out of range": "a value far outside the range seen in training",
+    "missing": "a missing cell in a column that was missing far less often in training",
+}
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """A flag for each row, empty if nothing is amiss, and a counted warning for each kind of flag."""
+
+    flags: NDArray[np.object_]
+    warnings: tuple[str, ...]
+
+
+def inspect(schema: Schema, rows: Rows) -> Inspection:
+    """Look for unseen categories, values far out of range and a jump in missing cells."""
+    flags = np.full(len(rows), "", dtype=object)
+    counts: dict[str, dict[str, int]] = {kind: {} for kind in _WARNINGS}
+    struck = {kind: np.zeros(len(rows), dtype=bool) for kind in _WARNINGS}
+    for kind, column, found in _findings(schema, rows):
+        if found.any():
+            flags[found & (flags != "")] += "; "
+            flags[found] += f"{kind}: {column}"
+            counts[kind][column] = int(found.sum())
+            struck[kind] |= found
+    warnings = [
+        f"{struck[kind].sum():,} of {len(rows):,} rows hold {_WARNINGS[kind]}: {_by_column(columns)}."
+        for kind, columns in counts.items()
+        if columns
+    ]
+    return Inspection(flags, tuple(warnings))
+
+
+def _findings(schema: Schema, rows: Rows) -> Iterator[tuple[str, str, Booleans]]:
+    for numeric, values in zip(schema.numeric, rows.numbers.T, strict=True):
+        if numeric.name == numeric.column:  # and not a date's month, weekday or hour
+            yield "out of range", numeric.name, _far_out(numeric, values)
+            yield "missing", numeric.name, _unexpected(np.isnan(values), numeric.missing / schema.rows)
+    for categorical, codes in zip(schema.categorical, rows.codes.T, strict=True):
+        yield "unseen category", categorical.name, codes == OTHER
+        yield "missing", categorical.name, _unexpected(codes == MISSING, categorical.missing / schema.rows)
+
+
+def _far_out(column: Numeric, values: Floats) -> Booleans:
+    """Beyond the range by half its width; or, where no value came near zero, under a quarter of the least."""
+    margin = (column.high - column.low) / 2
+    least = column.low - margin
+    if not column.part and 0 < column.high < 20 * column.low:
+        least = max(least, column.low / 4)
+    return (values < least) | (values > column.high + margin)
+
+
+def _unexpected(missing: Booleans, usual: float) -> Booleans:
+    """The missing cells, if training had none or their share has at least doubled, and by more than chance allows."""
+    count = max(len(missing), 1)
+    allowed = max(_JUMP, usual, _STANDARD_ERRORS * np.sqrt(usual * (1 - usual) / count))
+    return missing & (usual == 0 or missing.sum() / count - usual > allowed)
+
+
+def _by_column(counts: dict[str, int]) -> str:
+    commonest = sorted(counts, key=lambda name: -counts[name])
+    named = ", ".join(f"{counts[name]:,} in {name!r}" for name in commonest[:_MOST_NAMED])
+    return named + (f" and some in {listing(commonest[_MOST_NAMED:], 3)}" if len(counts) > _MOST_NAMED else "")

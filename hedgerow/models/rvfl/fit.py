@@ -1,0 +1,102 @@
+"""D-sdRVFL at one site: the label-free layers and the feature search side by side, then the classifier.
+
+Each sparse autoencoder has a random layer `Z`, and a decoder that minimises `|ZU - H|^2 / 2 + l1 |U|_1`.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from hedgerow.data.encoding import Rows
+from hedgerow.exchange.site import Site
+from hedgerow.models.base import Predictor
+from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone, Kernel, Layer, bare_backbone, link_names, sigmoid
+from hedgerow.models.rvfl.draws import Draws
+from hedgerow.models.rvfl.fit_admm import LocalSquares, minimise
+from hedgerow.models.rvfl.fit_head import fit_head
+from hedgerow.models.rvfl.fit_rows import Problem
+from hedgerow.models.rvfl.fit_search import search
+from hedgerow.models.rvfl.inputs import Inputs, inputs_of
+from hedgerow.models.rvfl.plan import cost, describe, plans
+from hedgerow.models.rvfl.predictor import RVFLPredictor
+from hedgerow.models.rvfl.ridge import Sums
+from hedgerow.models.rvfl.settings import RVFLSettings
+from hedgerow.outcomes.task import Task
+from hedgerow.storage.records import Booleans, Floats
+
+__all__ = ["cost", "fit"]
+
+
+def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans]) -> list[Predictor]:
+    """One predictor for each mask. They share the backbone, which reads no label."""
+    inputs, draws = inputs_of(task.schema, settings.inputs), Draws(str(settings.seed))
+    budgets = plans(task.schema, settings)
+    problems = [Problem(site, task, inputs, plan, training, draws) for training in trainings for plan in budgets]
+    bare = site.shared(bare_backbone, inputs, draws, settings.connections == "dense")
+    landmarks = max(plan.landmarks for plan in budgets)
+    stacked, kernel, *found = site.together(
+        partial(site.shared, stack, site, task.rows, inputs, bare, settings, draws / "autoencoders"),
+        partial(site.shared, place_landmarks, site, task.rows, inputs, bare, landmarks, draws / "landmarks"),
+        *(partial(site.shared, search, problem, bare) for problem in problems),
+    )
+    backbone = replace(stacked, kernel=kernel)
+    pairs = zip(problems, found, strict=True)
+    heads = site.together(*(partial(site.shared, fit_head, each, backbone, own, settings) for each, own in pairs))
+    by_fit = [tuple(heads[start : start + len(budgets)]) for start in range(0, len(heads), len(budgets))]
+    return [RVFLPredictor(settings.inputs, backbone, own, describe(settings, budgets, own)) for own in by_fit]
+
+
+def stack(site: Site, rows: Rows, inputs: Inputs, bare: Backbone, settings: RVFLSettings, draws: Draws) -> Backbone:
+    """Train the layers in turn on every row, labelled or not."""
+    backbone = bare
+    for depth in range(1, settings.layers + 1):
+        backbone = site.shared(_add_layer, site, rows, inputs, backbone, settings, draws / depth)
+    return backbone
+
+
+def _add_layer(
+    site: Site, rows: Rows, inputs: Inputs, backbone: Backbone, settings: RVFLSettings, draws: Draws
+) -> Backbone:
+    tag = f"autoencoder {len(backbone.encoders) + 1}"
+    products = partial(_products, rows, inputs, backbone, site.shared(_random_layer, inputs, backbone, settings, draws))
+    if settings.solver == "exact":
+        local = LocalSquares.of(*site.sum(tag, products, inputs.schema.rows * MOST_FEATURE))
+        site = Site.alone(site.name)
+    else:
+        local = site.once(lambda: LocalSquares.of(*products()))
+    l1 = settings.sparsity * inputs.schema.rows
+    decoder = minimise(site, tag, local, l1=l1, steps=settings.admm_steps, tolerance=settings.admm_tolerance)
+    return replace(backbone, encoders=(*backbone.encoders, Layer.of(decoder, np.zeros(len(decoder)))))
+
+
+def _random_layer(inputs: Inputs, backbone: Backbone, settings: RVFLSettings, draws: Draws) -> Layer:
+    names = [f"code {number}" for number in range(backbone.code_size)]
+    if backbone.dense or not backbone.encoders:
+        names = link_names(inputs) + names
+    weights = draws.normal(settings.width, names) / np.sqrt(len(names))
+    return Layer.of(weights, (draws / "biases").normal(settings.width)[:, 0])
+
+
+def _products(rows: Rows, inputs: Inputs, backbone: Backbone, random: Layer) -> tuple[Floats, Floats]:
+    """`Z'Z` and `Z'H`, all that the decoder needs of the rows."""
+    gram, cross = np.zeros((len(random),) * 2), np.zeros(random.weights.shape)
+    for encoded, _ in inputs.chunks(rows, np.arange(len(rows))):
+        read = backbone.top(backbone.link(encoded))
+        hidden = sigmoid(random(read))
+        gram += hidden @ hidden.T
+        cross += hidden @ read.T
+    return gram, cross
+
+
+def place_landmarks(site: Site, rows: Rows, inputs: Inputs, bare: Backbone, count: int, draws: Draws) -> Kernel | None:
+    """Draw them from a Gaussian with the shape of the network's rows."""
+    if not count:
+        return None
+
+    def own_term() -> Sums:
+        links = (bare.link(encoded) for encoded, _ in inputs.chunks(rows, np.arange(len(rows))))
+        return Sums.over(((link, np.zeros((link.shape[1], 0))) for link in links), bare.link_size, 0)
+
+    gram, means, total = site.sum("covariance", own_term, inputs.schema.rows * MOST_FEATURE**2).about_mean()
+    return Kernel.drawn(means, gram / total, draws.normal(count, link_names(inputs)))

@@ -1,0 +1,182 @@
+"""A head: solve the classifier for several penalties; then, in one exchange, blend, calibrate and self-train."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from hedgerow.models.calibration import blend, tally
+from hedgerow.models.rvfl import self_training
+from hedgerow.models.rvfl.backbone import Backbone, Layer
+from hedgerow.models.rvfl.features import Features
+from hedgerow.models.rvfl.fit_admm import LocalSquares, minimise
+from hedgerow.models.rvfl.fit_rows import Problem
+from hedgerow.models.rvfl.plan import KERNEL_SHARES, PAPER_PENALTIES, folds_left_out
+from hedgerow.models.rvfl.predictor import Head
+from hedgerow.models.rvfl.relevance import judge, kernel_prior
+from hedgerow.models.rvfl.ridge import Leverage, Moments, RidgePath, Sums, ridge_path, shares_of
+from hedgerow.models.rvfl.settings import RVFLSettings
+from hedgerow.numerics.sums import symmetric
+from hedgerow.outcomes.task import INNER_FOLDS, UNLABELLED
+from hedgerow.storage.records import Floats, Integers, record
+
+# Multiples of the evidence's penalty. The evidence takes a group's rows as independent, and so chooses too little.
+MULTIPLES = np.array([0.2, 0.5, 1.2, 3, 10])
+GROUPED_MULTIPLES = np.array([0.3, 1, 3, 10, 30, 100, 300, 1000])
+
+
+@record
+class Solutions:
+    """Each row of `candidates` is a mixture of the `path`'s solutions.
+
+    `without[k]` was fitted without inner fold k. Where there are none, `leverages` leave out single rows.
+    `stiffness` is for self-training, if there is to be any.
+    """
+
+    features: Features
+    counts: Floats
+    path: RidgePath
+    candidates: Floats
+    without: list[RidgePath]
+    leverages: list[Leverage]
+    stiffness: Floats | None = None
+
+
+def solve_exactly(problem: Problem, backbone: Backbone, features: Features, settings: RVFLSettings) -> Solutions:
+    """Sum the moments once, and solve at every site. With groups, each fold that will be left out is summed apart."""
+    grouped = problem.task.groups is not None
+    folds = folds_left_out(problem.plan, grouped)
+
+    def own_term() -> tuple[list[Sums], int]:
+        rows = problem.labelled()
+        part = np.minimum(problem.task.inner_folds, folds) if grouped else 0
+        parts = [problem.sums(backbone, features, rows & (part == k)) for k in range(min(folds + 1, INNER_FOLDS))]
+        return parts, problem.count_groups(rows)
+
+    parts, groups = problem.site.sum("classifier", own_term, problem.bound)
+    moments = reduce(operator.add, parts).centred(problem.plan.classes)
+    if settings.penalty is None:
+        judgement = judge(problem.inputs, backbone, features, moments, moments.rows / max(groups, 1), problem.draws)
+        features = replace(features, rules=features.rules[judgement.kept_rules])
+        kept, priors, penalties = judgement.kept, [judgement.fit.prior], GROUPED_MULTIPLES if grouped else MULTIPLES
+    else:
+        kept, penalties = np.arange(len(moments.gram)), np.array([settings.penalty])
+        priors = [np.ones(len(kept))]
+    moments, kernel_shares, stiffness = moments.of(kept), np.zeros(1), None
+    if backbone.kernel:
+        kernel = backbone.kernel_slice
+        priors.append(kernel_prior(moments, kernel))
+        kernel_shares = KERNEL_SHARES
+        if problem.plan.unlabelled_sample:
+            stiffness = moments.gram[kernel, kernel] + np.diag(self_training.PENALTY / priors[1][kernel])
+    path, leverages = _paths(moments, priors, penalties)
+    others = (reduce(operator.add, parts[:fold] + parts[fold + 1 :]) for fold in range(folds))
+    without = [_paths(sums.centred(problem.plan.classes).of(kept), priors, penalties)[0] for sums in others]
+    mixtures = np.column_stack([1 - kernel_shares, kernel_shares])[:, : len(priors)]
+    candidates = np.kron(mixtures, np.eye(len(penalties))).astype(float)
+    return Solutions(features, moments.counts, path, candidates, without, [] if grouped else leverages, stiffness)
+
+
+def _paths(moments: Moments, priors: list[Floats], penalties: Floats) -> tuple[RidgePath, list[Leverage]]:
+    paths, leverages = zip(*(ridge_path(moments, prior, penalties) for prior in priors), strict=True)
+    weights, intercepts = zip(*((path.weights, path.intercepts) for path in paths), strict=True)
+    return RidgePath(np.concatenate(weights), np.concatenate(intercepts)), list(leverages)
+
+
+def solve_by_admm(problem: Problem, backbone: Backbone, features: Features, settings: RVFLSettings) -> Solutions:
+    """No Gram matrix leaves a site. A second solve, without one inner fold, serves to choose and calibrate."""
+    site = problem.site
+    penalties = PAPER_PENALTIES if settings.penalty is None else np.array([settings.penalty])
+    solve = partial(_admm_path, problem, backbone, features, settings, penalties)
+    counts, path, without = site.together(
+        lambda: site.sum("classes", problem.count_classes),
+        lambda: site.shared(solve, "classifier", False),
+        lambda: site.shared(solve, "classifier without a fold", True),
+    )
+    return Solutions(features, counts, path, np.eye(len(penalties)), [without], [])
+
+
+def _admm_path(
+    problem: Problem,
+    backbone: Backbone,
+    features: Features,
+    settings: RVFLSettings,
+    penalties: Floats,
+    tag: str,
+    hold_out: bool,
+) -> RidgePath:
+    def local_squares() -> LocalSquares:
+        rows = problem.labelled() & ~(hold_out & (problem.task.inner_folds == 0))
+        sums = problem.sums(backbone, features, rows)
+        return LocalSquares.of(symmetric(sums.triangle), np.tile(sums.cross, len(penalties)))
+
+    local = problem.site.once(local_squares)
+    penalised = np.arange(len(local.cross)) < len(local.cross) - 1  # the last weight is the intercept
+    l2 = np.where(penalised[:, None], np.repeat(penalties, sum(problem.plan.classes)), 0.0)
+    solved = minimise(problem.site, tag, local, l2=l2, steps=settings.admm_steps, tolerance=settings.admm_tolerance)
+    weights = np.stack(np.hsplit(solved, len(penalties)))
+    return RidgePath(weights[:, :-1], weights[:, -1])
+
+
+def fit_head(problem: Problem, backbone: Backbone, features: Features, settings: RVFLSettings) -> Head:
+    """Each target's weights are a blend of those of its best candidates."""
+    site, slices = problem.site, problem.plan.slices
+    solve = solve_exactly if settings.solver == "exact" else solve_by_admm
+    solutions = site.shared(solve, problem, backbone, features, settings)
+    totals, (nudge, shift) = site.together(
+        lambda: site.sum("calibration", lambda: _tallies(problem, backbone, solutions)),
+        lambda: _self_train(problem, backbone, solutions),
+    )
+    path, scores, curves = solutions.path, [], []
+    for total, classes in zip(totals, slices, strict=True):
+        shares, curve = blend(total, solutions.counts[classes])
+        shares = shares @ solutions.candidates
+        weights = np.tensordot(shares, path.weights[..., classes], axes=1) + nudge[:, classes]
+        scores.append(Layer.of(weights.T, shares @ path.intercepts[:, classes] + shift[classes]))
+        curves.append(curve)
+    return Head(problem.plan.targets, solutions.features, tuple(scores), tuple(curves))
+
+
+def _self_train(problem: Problem, backbone: Backbone, solutions: Solutions) -> tuple[Floats, Floats]:
+    """What to add to the weights and intercepts. The candidates are not yet judged, so their mean does the guessing."""
+    path, plan, kernel = solutions.path, problem.plan, backbone.kernel_slice
+    nudge, shift = np.zeros(path.weights.shape[1:]), np.zeros(path.intercepts.shape[1:])
+    if (stiffness := solutions.stiffness) is None:
+        return nudge, shift
+
+    def guessed() -> Iterator[tuple[Floats, Floats]]:
+        for inputs, _ in problem.chunks(problem.unlabelled()):
+            features = solutions.features(backbone, inputs)
+            scores = features.T @ path.weights.mean(axis=0) + path.intercepts.mean(axis=0)
+            yield np.vstack([features[kernel], np.clip(scores.T, -2, 2)]), self_training.guesses(scores, plan.slices)
+
+    size = len(stiffness) + len(shift)
+    sums = problem.site.sum("self-training", lambda: Sums.over(guessed(), size, len(shift)), problem.bound)
+    nudge[kernel], shift = self_training.correction(sums, stiffness, plan.slices)
+    return nudge, shift
+
+
+def _tallies(problem: Problem, backbone: Backbone, solutions: Solutions) -> list[Floats]:
+    """For each target, a tally for each candidate."""
+    tallies: list[list[Floats]] = [[] for _ in problem.plan.targets]
+    for unseen, labels in _unseen_scores(problem, backbone, solutions):
+        scores = np.tensordot(solutions.candidates, unseen, axes=1)
+        for own, column, classes in zip(tallies, labels.T, problem.plan.slices, strict=True):
+            known, counts = column != UNLABELLED, solutions.counts[classes]
+            own.append(np.array([tally(each[known, classes], column[known], counts) for each in scores]))
+    return [np.sum(own, axis=0) for own in tallies]
+
+
+def _unseen_scores(problem: Problem, backbone: Backbone, solutions: Solutions) -> Iterator[tuple[Floats, Integers]]:
+    """Chunks of (solutions, rows, classes) scores, each from weights that were fitted without that row."""
+    for fold, path in enumerate(solutions.without):
+        for inputs, labels in problem.chunks(problem.labelled() & (problem.task.inner_folds == fold)):
+            yield path.scores(solutions.features(backbone, inputs)), labels
+    if solutions.leverages:
+        for inputs, labels in problem.chunks(problem.sampled()):
+            features = solutions.features(backbone, inputs)
+            own = np.minimum(np.vstack([each(features) for each in solutions.leverages]), 1 - 1e-6)[..., None]
+            wanted = problem.wanted(labels, shares_of(solutions.counts, problem.plan.classes))
+            yield (solutions.path.scores(features) - own * wanted) / (1 - own), labels

@@ -1,0 +1,90 @@
+"""dSMUDC at one site: several targets, uncertain readings and partial labels."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from hedgerow.exchange.site import Site
+from hedgerow.models.base import Predictor
+from hedgerow.models.smudc.fit_calibration import calibrate
+from hedgerow.models.smudc.fit_features import Space, agree_space
+from hedgerow.models.smudc.fit_objective import Batch, Examples, Objective, margin_losses
+from hedgerow.models.smudc.fit_paper import fit_published
+from hedgerow.models.smudc.fit_solvers import Solution, diffuse, newton
+from hedgerow.models.smudc.fit_start import choose_penalties, class_grams, leave_out_shift, solve_pairs
+from hedgerow.models.smudc.plan import check_limits, cost
+from hedgerow.models.smudc.predictor import SMUDCPredictor
+from hedgerow.models.smudc.settings import SMUDCSettings
+from hedgerow.outcomes.task import Task
+from hedgerow.storage.records import Booleans, Floats, Integers
+
+__all__ = ["cost", "fit"]
+
+
+def fit(site: Site, task: Task, settings: SMUDCSettings, trainings: list[Booleans]) -> list[Predictor]:
+    """One predictor for each mask. They share the features, which need no labels."""
+    check_limits(task.schema)
+    space = site.shared(agree_space, site, task, settings)
+
+    def fit_one(training: Booleans) -> SMUDCPredictor:
+        if settings.preset == "paper":
+            solution, slopes, offsets = fit_published(site, task, settings, space.feature_map, training)
+        else:
+            solution, slopes, offsets = fit_default(site, task, settings, space, training)
+        description = _describe(settings, settings.solver_for(site.masked), space, solution)
+        return SMUDCPredictor(space.feature_map, solution.weights, slopes, offsets, description)
+
+    return site.together(*(partial(site.shared, fit_one, training) for training in trainings))
+
+
+def _describe(settings: SMUDCSettings, solver: str, space: Space, solution: Solution) -> str:
+    paper = settings.preset == "paper"
+    sentences = [
+        "dSMUDC treated each row as a Gaussian, "
+        + ("with its stated deviations." if paper else "inferred from its stated deviations and its other cells."),
+        f"A network-wide codebook of {len(space.feature_map.codebook.counts)} cells gave Gaussian features at four "
+        + ("scales." if paper else "scales, which were read beside the columns."),
+        f"The one-vs-one classifiers ({solution.weights.shape[1]} in all) minimised an expected exponential loss, by "
+        + (f"{solution.steps} Newton steps." if solver == "newton" else f"{solution.steps} hops of diffusion."),
+        "Probabilities were calibrated on " + ("held-out labels." if paper else "approximate leave-one-out scores."),
+    ]
+    if solution.residual >= settings.tolerance:
+        sentences.append("The solver stopped short of its tolerance: a larger `steps` would bring it closer.")
+    return " ".join(sentences)
+
+
+def fit_default(
+    site: Site, task: Task, settings: SMUDCSettings, space: Space, training: Booleans
+) -> tuple[Solution, Floats, Floats]:
+    """The weights, and each pair's slope and offset."""
+    examples = Examples(site, task, space.feature_map, training)
+    pairs = examples.pairs
+    grams = site.shared(lambda: site.sum("class Gram matrices", lambda: class_grams(examples)))
+    penalties = site.shared(choose_penalties, site, examples, space, grams, settings)[:, pairs.target]
+    start, roots = site.shared(solve_pairs, pairs, grams, penalties)
+
+    contested = pairs.contested(grams[:, -1])
+    start, losses = start * contested, partial(margin_losses, contested=contested)
+    objective = Objective(examples, losses, penalties, site.count)
+    if settings.solver_for(site.masked) == "newton":
+        solution = newton(site, objective, start, settings.steps, settings.tolerance)
+    else:
+        solution = diffuse(site, objective, start, roots, settings.steps, settings.tolerance)
+
+    def held_out() -> Iterator[tuple[Floats, Integers]]:
+        for batch in examples.batches():
+            pulls = -losses(batch, solution.weights).slope
+            yield held_out_scores(batch, solution.weights, pulls, roots), batch.labels
+
+    return solution, *calibrate(site, pairs, grams[:, -1], held_out)
+
+
+def held_out_scores(batch: Batch, weights: Floats, pulls: Floats, roots: Floats) -> Floats:
+    """Each row's scores had it, or its group, been left out: one Newton step from the fit, on the Gram matrices."""
+    scores = batch.features.means @ weights
+    for pair, root in enumerate(roots):
+        rows = np.flatnonzero(batch.signs[:, pair])
+        whitened, groups = batch.features.means[rows] @ root.T, None if batch.groups is None else batch.groups[rows]
+        scores[rows, pair] -= leave_out_shift(whitened, pulls[rows, pair, None], groups)[:, 0]
+    return scores

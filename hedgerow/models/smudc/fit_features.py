@@ -1,0 +1,180 @@
+"""What the sites learn without labels: the population, one codebook (Algorithm 1), and a basis of features."""
+
+import math
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from hedgerow.data.cells import name_key
+from hedgerow.data.encoding import CHUNK_ROWS
+from hedgerow.data.schema import Schema
+from hedgerow.errors import BadInput, suggestion
+from hedgerow.exchange.site import Site
+from hedgerow.models.smudc.codebook import Codebook, cell_sums, nearest
+from hedgerow.models.smudc.features import SCALES, Beliefs, FeatureMap, memberships, raw_features, squeeze_tails
+from hedgerow.models.smudc.pairs import Pairs
+from hedgerow.models.smudc.settings import SMUDCSettings
+from hedgerow.models.smudc.uncertainty import Population, Readings, population_sums, read
+from hedgerow.numerics.sums import add_up, gram_triangle, symmetric
+from hedgerow.outcomes.task import Task
+from hedgerow.storage.records import Floats, Integers, record
+
+LLOYD_STEPS = 4
+FIRST_SPREAD = 0.5  # a cell's centre varies less than a row does
+MOST_FEATURES = 512
+MOST_HESSIAN_ENTRIES = 2**22  # in one fit, over all its pairs
+NEGLIGIBLE = 1e-7  # of the largest eigenvalue
+
+
+def column_deviations(schema: Schema, settings: SMUDCSettings) -> Floats:
+    """Each numeric column's deviation, from `sd` or else from the noise level."""
+    deviations = np.array([settings.noise_level * (column.high - column.low) / 4 for column in schema.numeric])
+    places = {name_key(column.name): place for place, column in enumerate(schema.numeric)}
+    left_out = set(map(name_key, schema.left_out))
+    for name, deviation in settings.column_deviations:
+        if name_key(name) in places:
+            deviations[places[name_key(name)]] = deviation
+        elif name_key(name) not in left_out:
+            hint = suggestion(name, [column.name for column in schema.numeric]) or " Remove that entry."
+            raise BadInput(f"The key 'sd' names {name!r}, which is not a column of numbers that the model reads.{hint}")
+    return deviations
+
+
+def count_centres(schema: Schema, settings: SMUDCSettings) -> int:
+    """The most cells that the codebook will have."""
+    most, rows_each = (30, 10) if settings.preset == "paper" else (200, 6)
+    return settings.centres or max(1, min(most, schema.rows // rows_each))
+
+
+def agree_beliefs(site: Site, task: Task, settings: SMUDCSettings) -> Beliefs:
+    """One sum gives the inputs' mean and noise-corrected covariance."""
+    deviations = column_deviations(task.schema, settings)
+    sums = site.sum(
+        "population",
+        lambda: add_up(population_sums(read(task.schema, part, deviations)) for _, part in task.rows.chunks()),
+    )
+    return Beliefs(deviations, Population.from_sums(*sums), published=settings.preset == "paper")
+
+
+def local_readings(site: Site, task: Task, beliefs: Beliefs) -> list[tuple[slice, Readings]]:
+    """This site's rows as Gaussians, chunk by chunk."""
+    return site.cached(
+        "smudc readings",
+        lambda: [(place, beliefs.about(task.schema, part)) for place, part in task.rows.chunks(CHUNK_ROWS)],
+    )
+
+
+def agree_codebook(site: Site, task: Task, settings: SMUDCSettings, beliefs: Beliefs) -> Codebook:
+    """Lloyd's algorithm from synthetic centres.
+
+    Each step first counts the cells and drops the thin ones, since the sum over a cell of one row would be that row.
+    """
+    wanted, least = count_centres(task.schema, settings), settings.min_category_count
+
+    def count(centres: Floats) -> Integers:
+        cells = np.concatenate([nearest(centres, part.values) for _, part in local_readings(site, task, beliefs)])
+        if task.groups is not None:
+            cells = np.unique(np.column_stack([task.groups.view(np.int64), cells]), axis=0)[:, 1]
+        return np.bincount(cells, minlength=len(centres))
+
+    def sums(centres: Floats) -> tuple[Floats, Floats, Floats]:
+        parts = (part for _, part in local_readings(site, task, beliefs))
+        # The paper's cells hold their rows' noise (eq 14). The default's kernels add it row by row instead.
+        return add_up(
+            cell_sums(centres, part if beliefs.published else Readings(part.values, np.zeros(part.values.shape)))
+            for part in parts
+        )
+
+    def step(number: int, previous: Codebook | None) -> Codebook:
+        rng = np.random.default_rng([settings.seed, number])
+        if previous is None:
+            drawn = beliefs.population.draw(wanted, FIRST_SPREAD, rng)
+            centres = drawn if beliefs.published else squeeze_tails(task.schema, Readings(drawn, 0 * drawn)).values
+        else:
+            centres = previous.split(wanted, least, rng)
+        counts = site.sum("cell counts", lambda: count(centres))
+        kept = centres[counts >= least] if counts.max() >= least else centres[:1]
+        return Codebook.from_sums(*site.sum("cell sums", lambda: sums(kept)))
+
+    codebook = site.shared(step, 0, None)
+    for number in range(1, LLOYD_STEPS):
+        codebook = site.shared(step, number, codebook)
+    return codebook.shrunk(10, roundness=0.0) if beliefs.published else codebook.shrunk(30, roundness=0.5)
+
+
+@record
+class Space:
+    """The default's features are uncorrelated within cells. Each has a variance, and the part of it within cells."""
+
+    feature_map: FeatureMap
+    variances: Floats
+    within_cells: Floats
+
+
+def most_features(pairs: int) -> int:
+    """How many features the default keeps, so that the pairs' matrices fit their budget."""
+    return min(MOST_FEATURES, math.isqrt(2 * MOST_HESSIAN_ENTRIES // max(pairs, 1)))
+
+
+def most_kernel_axes(cells: int) -> int:
+    """The kernels overlap so much that their other axes hardly vary."""
+    return 64 + cells // 2
+
+
+def agree_space(site: Site, task: Task, settings: SMUDCSettings) -> Space:
+    """The population, the codebook, and a basis for the codebook's features."""
+    beliefs = site.shared(agree_beliefs, site, task, settings)
+    codebook = site.shared(agree_codebook, site, task, settings, beliefs)
+
+    def moments(readings: Readings) -> tuple[Floats, Floats]:
+        raw = raw_features(codebook, readings)
+        return gram_triangle(raw), memberships(codebook, readings, beliefs.published).T @ raw
+
+    triangle, by_cell = site.sum(
+        "feature moments", lambda: add_up(moments(part) for _, part in local_readings(site, task, beliefs))
+    )
+    gram = symmetric(triangle)
+    rows, kernels = gram[-1, -1], len(SCALES) * len(codebook.counts)
+    mean = gram[-1, :-1] / rows
+    covariance = gram[:-1, :-1] / rows - np.outer(mean, mean)
+    within = (gram - by_cell.T @ (by_cell / np.maximum(by_cell[:, -1:], 1e-6)))[:-1, :-1] / rows
+    if beliefs.published:
+        axes = np.eye(len(mean), kernels)
+    else:
+        axes = _balanced_axes(covariance, kernels, most_features(Pairs.of(task.schema).count))
+        axes = _diagonalising(axes, within)
+    basis = block_diag(axes, [1.0])
+    basis[-1, :-1] = -mean @ axes
+    variances, within_cells = (np.maximum((axes * (matrix @ axes)).sum(axis=0), 0) for matrix in (covariance, within))
+    return Space(FeatureMap(beliefs, codebook, basis), variances, within_cells)
+
+
+def _balanced_axes(covariance: Floats, kernels: int, most: int) -> Floats:
+    """Give the kernels and the inputs equal variance, and keep the principal axes of the two together.
+
+    A penalty on the weights of overlapping kernels squares the spectrum of a kernel machine, and so smooths too much.
+    Dividing each of their axes by the fourth root of its variance undoes that.
+    """
+    spectrum, kernel_axes = _principal(covariance[:kernels, :kernels], most_kernel_axes(kernels // len(SCALES)))
+    kernel_axes = kernel_axes / np.sqrt(np.sqrt(spectrum) * np.sqrt(spectrum).sum())
+    inputs = covariance[kernels:, kernels:]
+    axes: Floats = block_diag(kernel_axes, np.eye(len(inputs)) / np.sqrt(max(np.trace(inputs), 1e-6)))
+    return axes @ _principal(axes.T @ covariance @ axes, most)[1]
+
+
+def _diagonalising(axes: Floats, within: Floats) -> Floats:
+    """Rotate the axes so that `within` is diagonal.
+
+    Every site must find the same ones, whatever its LAPACK. So a fixed pattern breaks ties and settles the signs.
+    """
+    pattern = np.cos(np.arange(len(axes)))
+    tie_break = (axes.T * pattern) @ axes / max((axes**2).sum(), 1.0)
+    rotated = axes @ np.linalg.eigh(axes.T @ within @ axes + 1e-6 * tie_break)[1]
+    signed: Floats = rotated * np.where(pattern @ rotated < 0, -1, 1)
+    return signed
+
+
+def _principal(covariance: Floats, most: int) -> tuple[Floats, Floats]:
+    spectrum, axes = np.linalg.eigh(covariance)
+    kept = np.flatnonzero(spectrum > max(NEGLIGIBLE * spectrum[-1], 1e-10))[-most:]
+    return spectrum[kept], axes[:, kept]

@@ -1,0 +1,152 @@
+"""One site's term of the objective (eq 23): the rows that a fit reads, their expected loss, and the penalty."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hedgerow.data.encoding import CHUNK_ROWS
+from hedgerow.exchange.site import Site
+from hedgerow.models.smudc.features import FeatureMap, Features
+from hedgerow.models.smudc.fit_features import local_readings
+from hedgerow.models.smudc.losses import signed_margin
+from hedgerow.models.smudc.pairs import Pairs
+from hedgerow.numerics.sums import add_up, gram_triangle
+from hedgerow.outcomes.task import UNLABELLED, Task
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
+
+# With these two the loss curves by about 1 wherever it is not flat, so least squares is a close model of it.
+STEEPNESS = 0.5
+LEAST_VARIANCE = 0.25
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows' features, labels and one-vs-one signs. `place` counts among the rows that the fit reads."""
+
+    place: slice | Integers
+    features: Features
+    labels: Integers
+    signs: NDArray[np.int8]
+    groups: AnyArray | None
+
+
+class Examples:
+    """The labelled rows, or under `preset=paper` all rows, with the labels that `training` allows."""
+
+    def __init__(self, site: Site, task: Task, feature_map: FeatureMap, training: Booleans) -> None:
+        self._site, self._task, self._map, self._training = site, task, feature_map, training
+        self.pairs = Pairs.of(task.schema)
+        self.width = feature_map.basis.shape[1]
+
+    @cached_property
+    def _read(self) -> Booleans:
+        read: Booleans = (self._task.labels != UNLABELLED).any(axis=1) | self._map.beliefs.published
+        return read
+
+    @cached_property
+    def labels(self) -> Integers:
+        """The labels of the rows that the fit reads."""
+        return np.where(self._training[:, None], self._task.labels, UNLABELLED)[self._read]
+
+    def batches(self) -> Iterator[Batch]:
+        """At least one batch. A group is never split."""
+        means, variances = self._site.cached("smudc features", self._features)
+        groups = None if self._task.groups is None else self._task.groups[self._read]
+        for place in _places(len(means), groups):
+            spread = None if variances is None else variances[place].astype(np.float64)
+            features, labels = Features(means[place].astype(np.float64), spread), self.labels[place]
+            yield Batch(place, features, labels, self.pairs.encode(labels), None if groups is None else groups[place])
+
+    def _features(self) -> tuple[NDArray[np.float32], NDArray[np.float32] | None]:
+        """Held in single precision for all the fits. Sums over them are in double precision."""
+        means = np.empty((self._read.sum(), self.width), np.float32)
+        variances, start = None, 0
+        for place, readings in local_readings(self._site, self._task, self._map.beliefs):
+            features = self._map.features(readings[self._read[place]])
+            own = slice(start, start := start + len(features.means))
+            means[own] = features.means
+            if features.variances is not None:
+                variances = np.zeros_like(means) if variances is None else variances
+                variances[own] = features.variances
+        return means, variances
+
+
+def _places(rows: int, groups: AnyArray | None) -> list[slice] | list[Integers]:
+    if groups is None or rows <= CHUNK_ROWS:
+        return [slice(start, start + CHUNK_ROWS) for start in range(0, max(rows, 1), CHUNK_ROWS)]
+    order = np.argsort(groups, kind="stable")
+    ordered = groups[order]
+    return np.split(order, np.unique(np.searchsorted(ordered, ordered[CHUNK_ROWS::CHUNK_ROWS])))
+
+
+class RowLosses(NamedTuple):
+    """Each row's loss in each pair, its first two derivatives by the score's mean, and its first by the variance."""
+
+    value: Floats
+    slope: Floats
+    curvature: Floats
+    by_variance: Floats
+
+
+def margin_losses(batch: Batch, weights: Floats, contested: Booleans) -> RowLosses:
+    """The default's loss. A row counts in the pairs that hold its class, if they are `contested`."""
+    counted = (batch.signs != 0) & contested
+    signs, scores = batch.signs[counted], batch.features.means @ weights
+    variances = np.broadcast_to(batch.features.score_variances(weights), scores.shape)[counted]
+    loss = signed_margin(1 - signs * scores[counted], variances + LEAST_VARIANCE, STEEPNESS)
+    value, slope, curvature = np.zeros((3, *scores.shape))
+    value[counted], slope[counted], curvature[counted] = loss.value, -signs * loss.slope, loss.curvature
+    return RowLosses(value, slope, curvature, curvature / 2)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The pairs are separate problems, with a column each in the weights and in `penalties`."""
+
+    examples: Examples
+    losses: Callable[[Batch, Floats], RowLosses]
+    penalties: Floats
+    sites: int
+
+    def gradient(self, weights: Floats) -> tuple[Floats, Floats]:
+        """The objective of each pair, and its gradient."""
+        batches = self.examples.batches()
+        value, gradient = add_up(_first_order(batch, self.losses(batch, weights), weights) for batch in batches)
+        return self._penalised(weights, value, gradient)
+
+    def expansion(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        """`gradient`, and the triangle of each pair's Hessian, without its penalty or the variances' cross terms."""
+
+        def terms(batch: Batch) -> tuple[Floats, Floats, Floats]:
+            losses = self.losses(batch, weights)
+            return *_first_order(batch, losses, weights), _hessians(batch, losses)
+
+        value, gradient, hessians = add_up(map(terms, self.examples.batches()))
+        return *self._penalised(weights, value, gradient), hessians
+
+    def _penalised(self, weights: Floats, value: Floats, gradient: Floats) -> tuple[Floats, Floats]:
+        pull = self.penalties * weights / self.sites
+        return value + (pull * weights).sum(axis=0) / 2, gradient + pull
+
+
+def _first_order(batch: Batch, losses: RowLosses, weights: Floats) -> tuple[Floats, Floats]:
+    gradient = batch.features.means.T @ losses.slope
+    if batch.features.variances is not None:
+        gradient += 2 * weights * (batch.features.variances.T @ losses.by_variance)
+    return losses.value.sum(axis=0), gradient
+
+
+def _hessians(batch: Batch, losses: RowLosses) -> Floats:
+    means, variances = batch.features.means, batch.features.variances
+    width = means.shape[1]
+    triangles = np.empty((losses.curvature.shape[1], width * (width + 1) // 2))
+    for triangle, curvature in zip(triangles, losses.curvature.T, strict=True):
+        rows = curvature > 0
+        triangle[:] = gram_triangle(means[rows] * np.sqrt(curvature[rows, None]))
+    if variances is not None:
+        triangles[:, np.cumsum(np.arange(1, width + 1)) - 1] += 2 * losses.by_variance.T @ variances
+    return triangles

@@ -1,0 +1,70 @@
+"""How large a table dSMUDC takes, and what it will cost."""
+
+import math
+
+from hedgerow.data.encoding import input_names
+from hedgerow.data.schema import Schema
+from hedgerow.errors import BadInput
+from hedgerow.models.base import Cost
+from hedgerow.models.smudc import fit_paper, fit_solvers
+from hedgerow.models.smudc.features import SCALES
+from hedgerow.models.smudc.fit_features import (
+    LLOYD_STEPS,
+    column_deviations,
+    count_centres,
+    most_features,
+    most_kernel_axes,
+)
+from hedgerow.models.smudc.pairs import Pairs
+from hedgerow.models.smudc.settings import SMUDCSettings
+
+MOST_CLASSES = 30
+MOST_PAIRS = 2000
+MOST_INPUTS = 2048
+USUAL_STEPS = {"newton": 4, "diffusion": 42}
+
+
+def check_limits(schema: Schema) -> None:
+    """Refuse, before any exchange, a table whose pairs or inputs are too many."""
+    for target in schema.targets:
+        if (classes := len(target.classes)) > MOST_CLASSES:
+            raise BadInput(
+                f"The target {target.name!r} has {classes} classes, or {math.comb(classes, 2):,} pairs, and smudc "
+                f"takes at most {MOST_CLASSES} classes. Merge some with --recode, or use --method rvfl."
+            )
+    if (pairs := Pairs.of(schema).count) > MOST_PAIRS:
+        raise BadInput(
+            f"The targets have {pairs:,} pairs of classes in all, and smudc takes at most {MOST_PAIRS:,}. "
+            "Train on fewer targets at a time, or use --method rvfl."
+        )
+    if (inputs := len(input_names(schema))) > MOST_INPUTS:
+        raise BadInput(
+            f"The columns and their categories make {inputs:,} inputs, and smudc takes at most {MOST_INPUTS:,}. "
+            "Leave some out with --ignore, or use --method rvfl."
+        )
+
+
+def cost(schema: Schema, settings: SMUDCSettings, fits: int) -> Cost:
+    """The cost of a usual run. It refuses what `fit` would refuse."""
+    check_limits(schema)
+    column_deviations(schema, settings)
+    inputs, cells, pairs = len(input_names(schema)), count_centres(schema, settings), Pairs.of(schema)
+    raw, solver = len(SCALES) * cells + inputs + 1, settings.solver_for(bool(settings.masking))
+    messages = [4 * inputs**2, *[cells, cells * (2 * inputs + 1)] * LLOYD_STEPS, _triangle(raw) + cells * raw]
+    steps = min(settings.steps or math.inf, USUAL_STEPS[solver])
+    if settings.preset == "paper":
+        width, fits = len(SCALES) * cells + 1, 2 * fits
+        each = [cells * sum(pairs.classes)]
+        hops = [1, *[width * pairs.count] * ((settings.steps or fit_paper.HOPS) + 1)]
+    else:
+        width = min(most_kernel_axes(cells) + inputs, raw - 1, most_features(pairs.count)) + 1
+        each = [_triangle(width) * sum(pairs.classes), 32 * len(pairs.classes)]
+        checks = math.ceil(steps / fit_solvers.HOPS_PER_CHECK)
+        hops = [width * pairs.count] * (int(steps) + 2) + [2 * width * pairs.count] * checks
+    each += [(_triangle(width) + width) * pairs.count] * int(steps) if solver == "newton" else hops
+    messages += [fits * size for size in [*each, 128 * len(pairs.classes)]]
+    return Cost(len(messages), 8 * sum(messages), 8 * max(messages))
+
+
+def _triangle(size: int) -> int:
+    return size * (size + 1) // 2

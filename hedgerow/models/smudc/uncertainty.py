@@ -1,0 +1,150 @@
+"""Rows as Gaussians in standard units (eq 8), and the population from which the true rows come."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hedgerow.data.encoding import MISSING, Rows, input_columns, standardise
+from hedgerow.data.schema import Schema
+from hedgerow.storage.records import Booleans, Floats, Integers, record
+
+UNKNOWN = 1e10  # the variance of a missing cell: infinite in effect, yet safe in arithmetic
+FURTHEST = 5.0  # standard deviations from a column's centre
+LEAST_SIGNAL = 0.05  # of a column's observed variance, however much of it is said to be noise
+LEAST_EIGENVALUE = 0.05  # of the correlation matrix
+USELESS_VARIANCE = 100.0
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Each row's inputs and their variances. `covariances` adds the terms off the diagonal, for the numeric inputs."""
+
+    values: Floats
+    variances: Floats
+    covariances: Floats | None = None
+
+    def __getitem__(self, rows: Booleans) -> "Readings":
+        return Readings(
+            self.values[rows], self.variances[rows], None if self.covariances is None else self.covariances[rows]
+        )
+
+    def patterns(self) -> Iterator[tuple[Integers, Integers, Floats]]:
+        """The uncertain rows, grouped by covariance: the rows, their uncertain inputs, and those inputs' variances.
+
+        One noise level is then one pattern, and costs no more than a matrix product.
+        """
+        alike = defaultdict(list)
+        for row in np.flatnonzero(self.variances.any(axis=1)).tolist():
+            beside = b"" if self.covariances is None else self.covariances[row].tobytes()
+            alike[self.variances[row].tobytes() + beside].append(row)
+        for rows in alike.values():
+            inputs = np.flatnonzero(self.variances[rows[0]])
+            yield np.array(rows), inputs, self.variances[rows[0], inputs]
+
+    def covariance(self, row: int, inputs: Integers) -> Floats:
+        """One row's covariance matrix over some inputs, given in increasing order."""
+        matrix = np.diag(self.variances[row, inputs])
+        if self.covariances is not None:
+            numeric = inputs[inputs < self.covariances.shape[1]]
+            matrix[: len(numeric), : len(numeric)] += self.covariances[row][np.ix_(numeric, numeric)]
+        return matrix
+
+
+def read(schema: Schema, rows: Rows, column_deviations: Floats) -> Readings:
+    """A cell's own deviation, or else its column's. A missing cell is infinitely uncertain."""
+    values = np.clip(standardise(schema, rows), -FURTHEST, FURTHEST)
+    scales = np.array([column.scale for column in schema.numeric])
+    stated = np.zeros_like(rows.numbers) if rows.deviations is None else rows.deviations
+    if rows.covariances is not None:
+        diagonal = np.einsum("nii->ni", rows.covariances)
+        stated = np.where(diagonal > 0, np.sqrt(np.abs(diagonal)), stated)
+    deviations = np.where(stated > 0, stated, column_deviations)
+    unknown = np.isnan(rows.numbers) | (deviations >= np.sqrt(UNKNOWN) * scales)
+
+    variances = np.zeros(values.shape)
+    variances[:, : len(scales)] = np.where(unknown, UNKNOWN, (np.where(unknown, 0, deviations) / scales) ** 2)
+    sources = np.array(input_columns(schema))
+    for codes, column in zip(rows.codes.T, schema.categorical, strict=True):
+        if not column.missing:  # otherwise, being missing is one of the column's levels
+            variances[np.ix_(codes == MISSING, sources == column.name)] = UNKNOWN
+
+    if rows.covariances is None:
+        return Readings(values, variances)
+    kept = ~(unknown[:, :, None] | unknown[:, None, :] | np.eye(len(scales), dtype=bool))
+    beside = np.where(kept, rows.covariances, 0.0) / np.outer(scales, scales)
+    return Readings(values, variances, beside if beside.any() else None)
+
+
+def population_sums(readings: Readings) -> tuple[Floats, Floats, Floats, Floats]:
+    """Moments of every pair of inputs. A cell counts by its reliability, so a missing one does not count."""
+    reliability = 1 / (1 + readings.variances)
+    weighted = reliability * readings.values
+    noise = np.diag((reliability**2 * readings.variances).sum(axis=0))
+    if readings.covariances is not None:
+        count = readings.covariances.shape[1]
+        numeric = reliability[:, :count]
+        noise[:count, :count] += np.einsum("ni,nij,nj->ij", numeric, readings.covariances, numeric)
+    return reliability.T @ reliability, weighted.T @ reliability, weighted.T @ weighted, noise
+
+
+@record(stored="Population")
+class Population:
+    """The mean and the inverse covariance of the inputs without their noise."""
+
+    mean: Floats
+    precision: Floats
+
+    @staticmethod
+    def from_sums(weight: Floats, first: Floats, second: Floats, noise: Floats) -> "Population":
+        """The observed covariance less the noise, made positive definite."""
+        mean = np.diag(first) / np.maximum(np.diag(weight), 1e-6)
+        cross = first * mean
+        weight_or_one = np.maximum(weight, 1.0)
+        observed = (second - cross - cross.T + weight * np.outer(mean, mean)) / weight_or_one
+        signal = observed - noise / weight_or_one
+        variances = np.maximum(np.diag(signal), LEAST_SIGNAL * np.diag(observed)) + 1e-4
+        np.fill_diagonal(signal, variances)
+        units = np.sqrt(np.outer(variances, variances))
+        eigenvalues, axes = np.linalg.eigh(signal / units)
+        # A negative eigenvalue shows how large the estimate's error is. Smaller ones than that cannot be trusted.
+        floor = max(LEAST_EIGENVALUE, -eigenvalues[0])
+        return Population(mean, (axes / np.maximum(eigenvalues, floor)) @ axes.T / units)
+
+    def draw(self, count: int, spread: float, rng: np.random.Generator) -> Floats:
+        """Synthetic rows, with the population's covariance times `spread` squared."""
+        root = np.linalg.cholesky(self.precision)
+        drawn: Floats = self.mean + spread * np.linalg.solve(root.T, rng.standard_normal((len(self.mean), count))).T
+        return drawn
+
+    def posterior(self, readings: Readings) -> Readings:
+        """Each true row's mean and variances, given its reading.
+
+        With noise covariance T and precision K, the covariance is C = (I + T K)^-1 T and the mean x - C K (x - mean).
+        Both change only the uncertain inputs, so only their block is solved.
+        """
+        values, variances = readings.values.copy(), np.zeros(readings.variances.shape)
+        surprise = (values - self.mean) @ self.precision if readings.variances.any() else values
+        for rows, inputs, _ in readings.patterns():
+            noise, cells = readings.covariance(rows[0], inputs), np.ix_(rows, inputs)
+            covariance = np.linalg.solve(np.eye(len(inputs)) + noise @ self.precision[np.ix_(inputs, inputs)], noise)
+            values[cells] -= surprise[cells] @ covariance.T
+            variances[cells] = np.maximum(np.diag(covariance), 0)
+        return Readings(values, variances)
+
+    def fill(self, readings: Readings) -> Readings:
+        """The readings as stated, except that a useless cell, which would zero every kernel, becomes a typical one."""
+        useless = readings.variances > USELESS_VARIANCE
+        if not useless.any():
+            return readings
+        covariances = readings.covariances
+        if covariances is not None:
+            kept = ~useless[:, : covariances.shape[1]]
+            covariances = covariances * kept[:, :, None] * kept[:, None, :]
+        typical = np.diag(np.linalg.inv(self.precision))
+        values, variances = (
+            np.where(useless, self.mean, readings.values),
+            np.where(useless, typical, readings.variances),
+        )
+        return Readings(values, variances, covariances)

@@ -1,0 +1,97 @@
+"""TabFedSL at one site: pre-train the encoder on all rows by FedAvg, then fit the head on the labelled ones."""
+
+import math
+
+import numpy as np
+
+from hedgerow.data.schema import Schema
+from hedgerow.errors import RunFailed
+from hedgerow.exchange.site import Site
+from hedgerow.models.base import Cost, Predictor
+from hedgerow.models.tabfedsl.encoder import SubsetEncoder, encoder_inputs, input_order
+from hedgerow.models.tabfedsl.fit_head import LabelledRows, fit_heads
+from hedgerow.models.tabfedsl.head import SHARPENINGS, ColumnPieces, HeadFeatures
+from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, describe, head_size, plan_encoder, plan_head
+from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor
+from hedgerow.models.tabfedsl.settings import TabFedSLSettings
+from hedgerow.outcomes.task import Task
+from hedgerow.storage.records import Booleans, Integers, Singles
+
+
+def fit(site: Site, task: Task, settings: TabFedSLSettings, trainings: list[Booleans]) -> list[Predictor]:
+    """The encoder sees no label, so all fits share it."""
+    encoder = site.shared(pretrain, site, task, settings) if settings.head != "columns" else None
+    return fit_on_encoder(site, task, settings, trainings, encoder)
+
+
+def fit_on_encoder(
+    site: Site, task: Task, settings: TabFedSLSettings, trainings: list[Booleans], encoder: SubsetEncoder | None
+) -> list[Predictor]:
+    schema = task.schema
+    recipe = site.cached("tabfedsl recipe", lambda: plan_encoder(schema, settings))
+    if not schema.targets:
+        return [TabFedSLPredictor(HeadFeatures(encoder, None), (), describe(recipe, settings, []))] * len(trainings)
+    features = HeadFeatures(encoder, site.shared(_pieces, schema, settings))
+    plan = plan_head(schema, settings, features.width)
+    heads = site.shared(fit_heads, LabelledRows(site, task, features, trainings), plan)
+    return [
+        TabFedSLPredictor(features, tuple(head.weights for head in own), describe(recipe, settings, list(own)))
+        for own in zip(*heads, strict=True)
+    ]
+
+
+def cost(schema: Schema, settings: TabFedSLSettings, fits: int) -> Cost:
+    """An upper bound: the head stops early when it converges, and a site that sits a round out sends nothing."""
+    recipe, pretrains = plan_encoder(schema, settings), settings.head != "columns"
+    messages = [4 * recipe.weight_count] * (recipe.rounds * pretrains)
+    if schema.targets:
+        pieces = _pieces(schema, settings)
+        width = recipe.width * pretrains + (pieces.width if pieces else 0) + 1
+        plan = plan_head(schema, settings, width)
+        # Each output's weights travel with a curvature and at most one loss.
+        final = 8 * fits * head_size(schema, width + 2)
+        search = final * len(plan.penalties) * len(plan.shares) * plan.folds
+        messages += [4 * width * (width + 1), *[final] * plan.final_steps]
+        validation = search // head_size(schema, width + 2) * len(schema.targets) * len(SHARPENINGS)
+        messages += [*[search] * plan.search_steps, validation] if plan.folds else []
+    return Cost(len(messages), sum(messages), max(messages, default=0))
+
+
+def _pieces(schema: Schema, settings: TabFedSLSettings) -> ColumnPieces | None:
+    return ColumnPieces.of(schema, settings.seed) if settings.head != "embedding" else None
+
+
+def pretrain(site: Site, task: Task, settings: TabFedSLSettings) -> SubsetEncoder:
+    schema = task.schema
+    recipe, order = plan_encoder(schema, settings), input_order(schema)
+
+    def inputs(batch: Integers) -> Singles:
+        if schema.rows * recipe.inputs > MOST_KEPT_NUMBERS:
+            return encoder_inputs(schema, task.rows[batch], recipe.scaling, order)
+        return site.cached("tabfedsl inputs", lambda: encoder_inputs(schema, task.rows, recipe.scaling, order))[batch]
+
+    def train(weights: Singles, number: int, proximal_mu: float) -> tuple[Singles, float]:
+        from hedgerow.models.tabfedsl.autoencoder import Autoencoder, choose_hardware
+
+        generator = np.random.default_rng([settings.seed, site.index, number])
+        hardware = choose_hardware(settings.device, settings.precision)
+        network = Autoencoder(recipe, weights, generator, hardware, proximal_mu)
+        loss = network.train(inputs, len(task.rows))
+        trained = network.weights.cpu().numpy()
+        if not (math.isfinite(loss) and np.isfinite(trained).all()):
+            raise RunFailed(
+                f"The autoencoder's loss became NaN or infinite in FedAvg round {number}. "
+                f"Lower learning-rate, which is {recipe.learning_rate:g}."
+            )
+        return trained, loss
+
+    weights = site.fedavg(
+        "autoencoder",
+        lambda: recipe.initial_weights(settings.seed),
+        train,
+        rows=len(task.rows),
+        rounds=recipe.rounds,
+        fraction=settings.participation,
+        proximal_mu=settings.proximal_mu,
+    )
+    return SubsetEncoder.of(schema, recipe, weights)

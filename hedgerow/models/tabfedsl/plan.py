@@ -1,0 +1,150 @@
+"""What a run will do, and its description. Both follow from the settings and the schema, so all sites agree."""
+
+from dataclasses import dataclass, fields, replace
+
+from hedgerow.data.encoding import input_names
+from hedgerow.data.schema import Schema
+from hedgerow.errors import BadInput
+from hedgerow.models.tabfedsl.head import FittedHead, output_count
+from hedgerow.models.tabfedsl.recipe import Recipe, default_recipe, paper_recipe
+from hedgerow.models.tabfedsl.settings import MOST_HEAD_EXCHANGES, TabFedSLSettings
+from hedgerow.outcomes.task import INNER_FOLDS
+
+MOST_INPUTS = 20_000
+MOST_STACKED_ROWS = 8192
+FEWEST_PACKED_INPUTS = 4
+# Past this many numbers over all sites, encoded rows are made afresh for each pass instead of being kept.
+MOST_KEPT_NUMBERS = 2**27
+
+PENALTIES = (3.0, 0.6, 0.12, 0.024, 0.005, 0.001)
+EMBEDDING_SHARES = {"both": (0.1, 0.9), "embedding": (1.0,), "columns": (0.0,)}
+SEARCH_NUMBERS = 2**20
+VALIDATION_ROWS = 2000
+SMALL_TABLE_ROWS = 5000
+SMALL_TABLE_EXCHANGES = 16
+READS = {
+    "both": "the embedding beside the piecewise-linear encoded columns",
+    "embedding": "the embedding",
+    "columns": "the piecewise-linear encoded columns, with no encoder",
+}
+
+
+def plan_encoder(schema: Schema, settings: TabFedSLSettings) -> Recipe:
+    """The preset's recipe for this table, with the keys that were set laid over it."""
+    inputs = len(input_names(schema))
+    if inputs > MOST_INPUTS:
+        raise BadInput(
+            f"The columns and their categories make {inputs} inputs, and tabfedsl takes at most {MOST_INPUTS}. "
+            "Leave out the columns with the most categories, with --ignore."
+        )
+    recipe = paper_recipe(inputs) if settings.preset == "paper" else default_recipe(inputs, schema.rows)
+    recipe = replace(recipe, subsets=settings.subsets or min(recipe.subsets, inputs))
+    if inputs < FEWEST_PACKED_INPUTS * recipe.subsets:
+        # Under shared weights, the mean over very short subsets loses which column held which value.
+        recipe = replace(recipe, in_place=True)
+    if recipe.subsets == 1:
+        recipe = replace(recipe, contrastive_loss=False, distance_loss=False)
+    keys = settings.model_dump(include={field.name for field in fields(recipe)}, exclude_none=True)
+    return _checked(replace(recipe, **keys))
+
+
+def _checked(recipe: Recipe) -> Recipe:
+    compares = recipe.contrastive_loss or recipe.distance_loss
+    if recipe.subsets > recipe.inputs:
+        raise BadInput(
+            f"The table is too narrow for subsets={recipe.subsets}: its columns make {recipe.inputs} inputs. "
+            f"Set subsets to at most {recipe.inputs}, or leave it unset."
+        )
+    if compares and recipe.subsets == 1:
+        raise BadInput(
+            "The contrastive and distance losses compare subsets, and this run has only one. "
+            "Raise subsets, or leave contrastive-loss and distance-loss unset."
+        )
+    if not (recipe.reconstruction_loss or recipe.contrastive_loss):
+        raise BadInput(
+            "With reconstruction-loss and contrastive-loss both off the encoder has nothing to learn: "
+            "the distance loss alone is least when every row has the same embedding. Switch one of them on."
+        )
+    if recipe.contrastive_loss and recipe.subsets * recipe.batch_size > MOST_STACKED_ROWS:
+        raise BadInput(
+            f"The contrastive loss compares subsets x batch-size = {recipe.subsets * recipe.batch_size} projections "
+            f"with each other, and the most is {MOST_STACKED_ROWS}. Lower batch-size."
+        )
+    return recipe
+
+
+@dataclass(frozen=True)
+class HeadPlan:
+    """Each penalty is tried with each embedding share, on the first `folds` inner folds. No folds, no search."""
+
+    penalties: tuple[float, ...]
+    shares: tuple[float, ...]
+    folds: int
+    search_steps: int
+    final_steps: int
+
+
+def plan_head(schema: Schema, settings: TabFedSLSettings, width: int) -> HeadPlan:
+    """The search is cut to what one fit may send, so the saved model does not depend on how it is validated."""
+    exchanges = settings.head_exchanges or (
+        SMALL_TABLE_EXCHANGES if schema.rows < SMALL_TABLE_ROWS else MOST_HEAD_EXCHANGES
+    )
+    shares = EMBEDDING_SHARES[settings.head]
+    if settings.penalty is not None:
+        return HeadPlan((settings.penalty,), (sum(shares) / len(shares),), 0, 0, exchanges - 1)
+    affordable = SEARCH_NUMBERS // (head_size(schema, width) * len(shares))
+    penalties = PENALTIES if affordable >= len(PENALTIES) else PENALTIES[1::2]
+    fewest_labels = max(min(int(target.counts.sum()) for target in schema.targets), 1)
+    wanted = -(-VALIDATION_ROWS * INNER_FOLDS // fewest_labels)
+    folds = max(min(wanted, affordable // len(penalties), INNER_FOLDS), 1)
+    # One exchange sums the Gram matrix, and one the validation losses.
+    search_steps = (exchanges - 2) // 2
+    return HeadPlan(penalties, shares, folds, search_steps, exchanges - 2 - search_steps)
+
+
+def head_size(schema: Schema, width: int) -> int:
+    """The weights of one head for every target."""
+    return width * sum(output_count(len(target.classes)) for target in schema.targets)
+
+
+def describe(recipe: Recipe, settings: TabFedSLSettings, heads: list[FittedHead]) -> str:
+    sentences = [] if settings.head == "columns" else [_encoder(recipe), _training(recipe, settings)]
+    return " ".join([*sentences, _head(settings, heads) if heads else "There was no target, so no head was fitted."])
+
+
+def _encoder(recipe: Recipe) -> str:
+    return (
+        f"TabFedSL cut each row's {recipe.inputs} inputs ({recipe.scaling} scaling) into subsets ({recipe.subsets}, "
+        f"overlap {recipe.overlap:g}) and embedded it as the mean output of an encoder of depth {recipe.depth} and "
+        f"width {recipe.width}."
+    )
+
+
+def _training(recipe: Recipe, settings: TabFedSLSettings) -> str:
+    if not recipe.rounds:
+        return "The encoder was left untrained, at its random weights."
+    switches = {
+        "reconstruction": recipe.reconstruction_loss,
+        "contrastive": recipe.contrastive_loss,
+        "distance": recipe.distance_loss,
+    }
+    losses = " + ".join(name for name, on in switches.items() if on)
+    noise = "no noise" if recipe.noise == "none" else f"{recipe.noise} noise in {recipe.noise_share:.0%} of cells"
+    strategy = f"FedProx (mu {settings.proximal_mu:g})" if settings.proximal_mu else "FedAvg"
+    return (
+        f"The encoder was trained on all rows, without labels, on the {losses} loss with {noise}, by {strategy} "
+        f"(rounds {recipe.rounds}, local epochs {recipe.local_epochs}, participation {settings.participation:.0%}, "
+        f"batch size {recipe.batch_size}, AdamW at {recipe.learning_rate:g}, dropout {recipe.dropout:g})."
+    )
+
+
+def _head(settings: TabFedSLSettings, heads: list[FittedHead]) -> str:
+    found = f"L2 penalty {_span([head.penalty for head in heads])}"
+    if settings.head == "both":
+        found += f", with {_span([head.embedding_share for head in heads])} of the variance given to the embedding"
+    origin = "was given" if settings.penalty else "and a calibration were chosen by log-loss on validation rows"
+    return f"Logistic regression ({found}) read {READS[settings.head]}. Its penalty {origin}."
+
+
+def _span(values: list[float]) -> str:
+    return f"{min(values):g}" if min(values) == max(values) else f"{min(values):g} to {max(values):g}"

@@ -1,1 +1,0 @@
-"""Graphs, weights, hop rules and masks. No learning and no Flower."""

@@ -1,0 +1,84 @@
+"""Where a site keeps its journal between messages: Flower's node state, and checkpoints on disk."""
+
+import shutil
+from pathlib import Path
+
+from flwr.app import RecordDict
+
+from hedgerow.errors import RunFailed
+from hedgerow.exchange.protocol import Turn
+from hedgerow.exchange.replay import Journal
+from hedgerow.messages import from_content, to_record
+from hedgerow.node.deployed import Holding, plain_name
+from hedgerow.storage.files import write_atomically
+from hedgerow.storage.records import pack, unpack
+
+
+class CheckpointStore:
+    """A deployed site uses the disk alone, because a restarted SuperNode silently loses its state.
+
+    A checkpoint is a folder of buffers, which simulated sites share, and of an index for each site, written last.
+    """
+
+    def __init__(self, holding: Holding, state: RecordDict) -> None:
+        self._state = state
+        self._folder = holding.checkpoints
+        self._deployed = holding.config is not None
+
+    def journal(self, turn: Turn) -> Journal:
+        """The journal that the server means the site to go on from."""
+        if not turn.after:
+            return Journal()
+        held = from_content(self._state, "journal")
+        if held.pop("stamp", b"").decode() == turn.after:
+            return Journal.restore(held)
+        if self._folder is not None and (index := self._folder / plain_name(turn.after) / _index(turn)).exists():
+            names, content = unpack(index.read_bytes())
+            return Journal.restore(
+                {name: (index.parent / name).read_bytes() for name in names} | {"index": content.encode()}
+            )
+        raise RunFailed("Its state was lost, and it has no checkpoint of this round.")
+
+    def keep(self, journal: Journal, turn: Turn, checkpoint: bool) -> None:
+        saved = journal.save()
+        if not self._deployed:
+            self._state["journal"] = to_record(saved | {"stamp": turn.stamp.encode()})
+        if checkpoint and self._folder is not None:
+            _write_checkpoint(self._folder, saved, turn)
+
+    def keys(self) -> bytes | None:
+        """The masking keys of this session."""
+        if self._deployed and self._folder is not None:
+            return path.read_bytes() if (path := self._folder / "keys").exists() else None
+        return from_content(self._state, "keys").get("keys")
+
+    def keep_keys(self, keys: bytes) -> None:
+        if self._deployed and self._folder is not None:
+            write_atomically(self._folder / "keys", keys, private=True)
+        else:
+            self._state["keys"] = to_record({"keys": keys})
+
+    def finish(self) -> None:
+        """Forget the keys. The last checkpoint stays until the next run ends, in case the server missed the end."""
+        self._state.clear()
+        if self._deployed and self._folder is not None:
+            (self._folder / "keys").unlink(missing_ok=True)
+            for marker in self._folder.parent.glob("*/finished"):
+                if marker.parent != self._folder:
+                    shutil.rmtree(marker.parent, ignore_errors=True)
+            write_atomically(self._folder / "finished", b"")
+
+
+def _write_checkpoint(root: Path, saved: dict[str, bytes], turn: Turn) -> None:
+    for older in root.glob("*/"):
+        if older.name not in (turn.stamp, turn.after, turn.durable):
+            shutil.rmtree(older, ignore_errors=True)
+    folder, index = root / plain_name(turn.stamp), saved.pop("index")
+    for name, buffer in saved.items():
+        if not (folder / name).exists():
+            write_atomically(folder / name, buffer)
+    write_atomically(folder / _index(turn), pack((list(saved), index.decode())))
+
+
+def _index(turn: Turn) -> str:
+    return f"index-{int(turn.index)}"

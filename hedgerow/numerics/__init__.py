@@ -1,0 +1,1 @@
+"""Mathematics that several methods and scores share."""

@@ -1,0 +1,77 @@
+"""Calibration slope and intercept: logistic regressions of the outcome on predicted log-odds.
+
+The slope comes from `logit P(event) = a + slope * x`, and the intercept from
+`logit P(event) = intercept + x`. Perfect calibration has slope 1 and intercept 0.
+"""
+
+import numpy as np
+from scipy.special import expit
+
+from hedgerow.data.schema import Target
+from hedgerow.numerics.intervals import NORMAL_QUANTILE, Estimate, Interval
+from hedgerow.outcomes.classes.tally import Tally, bin_centres
+from hedgerow.storage.records import Floats, Integers
+
+Coefficient = tuple[float, Interval | None]
+UNDEFINED: Coefficient = (np.nan, None)
+
+
+def slope(tally: Tally, target: Target, group_size: float) -> Coefficient:
+    others, events = (np.flatnonzero(counts) for counts in tally.fine[-1])
+    if not (len(others) and len(events) and others[0] < events[-1] and events[0] < others[-1]):
+        return UNDEFINED  # the outcomes do not overlap, so the likelihood has no maximum
+    log_odds = bin_centres(target, tally.fine.shape[-1])
+    rows = tally.fine[-1].sum(axis=0)
+    design = np.column_stack([np.ones_like(log_odds), log_odds - log_odds @ rows / rows.sum()])
+    return _last_coefficient(tally, design, np.zeros_like(log_odds), group_size)
+
+
+def intercept(tally: Tally, target: Target, group_size: float) -> Coefficient:
+    if not tally.fine[-1].any(axis=1).all():
+        return UNDEFINED
+    log_odds = bin_centres(target, tally.fine.shape[-1])
+    return _last_coefficient(tally, np.ones((len(log_odds), 1)), log_odds, group_size)
+
+
+def _last_coefficient(tally: Tally, design: Floats, offset: Floats, group_size: float) -> Coefficient:
+    """With Wald's interval, widened to the sandwich estimate's if rows come in groups."""
+    used = np.flatnonzero(tally.fine[-1].any(axis=0))
+    fitted = _maximise(design[used], offset[used], tally.fine[-1][:, used])
+    if fitted is None:
+        return UNDEFINED
+    weights, covariance = fitted
+    value, margin = float(weights[-1]), NORMAL_QUANTILE * float(np.sqrt(covariance[-1, -1]))
+    if group_size > 1:
+        gradients = _block_gradients(tally, design, expit(design @ weights + offset))
+        blocks = tally.blocks
+        if blocks < 2:
+            return value, None
+        shifts = gradients @ covariance[-1] * blocks / (blocks - 1)
+        margin = max(margin, Estimate(value, shifts, blocks, blocks).margin)
+    return value, (value - margin, value + margin)
+
+
+def _maximise(design: Floats, offset: Floats, counts: Integers) -> tuple[Floats, Floats] | None:
+    """Newton's method. Steps are capped, because saturated probabilities leave no curvature."""
+    rows, weights = counts.sum(axis=0), np.zeros(design.shape[1])
+    typical = np.sqrt(rows @ design**2 / rows.sum())
+    for _ in range(60):
+        fitted = expit(design @ weights + offset)
+        curvature = (design.T * (rows * fitted * (1 - fitted))) @ design
+        covariance = np.linalg.inv(curvature + 1e-12 * np.eye(len(weights)))
+        step = covariance @ (design.T @ (counts[1] - rows * fitted))
+        length = float(np.abs(step) @ typical)
+        weights = weights + step * min(1, 3 / max(length, 1))
+        if length < 1e-6:
+            return weights, covariance
+    return None
+
+
+def _block_gradients(tally: Tally, design: Floats, fitted: Floats) -> Floats:
+    """Each block's gradient of the log-likelihood, its rows set at their coarse bin's mean."""
+    coarse = tally.coarse[:, -1]
+    rows = tally.fine[-1].sum(axis=0).reshape(coarse.shape[-1], -1)
+    share = rows / np.maximum(rows.sum(axis=1, keepdims=True), 1)
+    mean_fitted = (share * fitted.reshape(rows.shape)).sum(axis=1)
+    mean_design = np.einsum("cf,cfk->ck", share, design.reshape(*rows.shape, -1))
+    return np.asarray((coarse[:, 1] - coarse.sum(axis=1) * mean_fitted) @ mean_design)

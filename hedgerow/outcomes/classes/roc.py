@@ -1,0 +1,92 @@
+"""The area under the ROC curve, and the curve itself, from histograms of scores."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hedgerow.numerics.intervals import BLOCKS, Estimate, divide, leave_out, macro_average
+from hedgerow.outcomes.classes.tally import Tally
+from hedgerow.storage.records import Floats, Integers
+
+FALSE_POSITIVE_RATES = np.linspace(0, 1, 51) ** 2  # densest where ROC curves bend
+
+
+def areas(histograms: Floats | Integers) -> Floats:
+    """P(an event outscores a non-event) + P(a tie) / 2, over the last axes (2, bins)."""
+    others, events = histograms[..., 0, :], histograms[..., 1, :]
+    beaten = np.cumsum(others, axis=-1) - others / 2
+    return divide((events * beaten).sum(axis=-1), events.sum(axis=-1) * others.sum(axis=-1))
+
+
+def auc(tally: Tally, group_size: float) -> Estimate:
+    """The mean area over the classes present, each against the rest."""
+    classes = _class_curves(tally)
+    fine, coarse = tally.fine[classes], leave_out(tally.coarse[:, classes])
+    by_class = areas(fine)
+    left_out = areas(coarse)
+    estimate = macro_average(
+        left_out - left_out[0] + by_class,
+        tally.blocks,
+        minority(tally) / group_size,
+    )
+    defined = np.isfinite(by_class)
+    if not defined.any():
+        return estimate
+    unseen = _variance_within_bins(fine[defined], coarse.shape[-1]).sum() / defined.sum() ** 2
+    return replace(estimate, unseen_variance=float(unseen))
+
+
+def minority(tally: Tally) -> int:
+    """Rows outside the largest class: what a ranking score really rests on."""
+    rows = tally.rows.sum(axis=0)
+    return int(rows.sum() - rows.max())
+
+
+def weighted_auc(tally: Tally) -> Floats:
+    """One site's term of the AUC within sites, which `auc_within_sites` reads once summed."""
+    estimate, weight = auc(tally, 1), minority(tally)
+    if not weight:
+        return np.zeros(3 + BLOCKS)
+    terms = [1, estimate.value, weight * estimate.unseen_variance, *estimate.shifts]
+    return np.array([weight * term for term in terms])
+
+
+def auc_within_sites(total: Floats, blocks: int, group_size: float) -> Estimate:
+    """The sites' own AUCs, weighted by their minority rows.
+
+    Unlike the overall AUC it gives no credit for recognising a site and recalling its prevalence.
+    """
+    weight = round(float(total[0]))
+    if not weight:
+        return Estimate(np.nan, np.zeros(BLOCKS), blocks, 0)
+    value, unseen = min(float(total[1]) / weight, 1.0), float(total[2]) / weight**2
+    return Estimate(value, total[3:] / weight, blocks, weight / group_size, unseen)
+
+
+def roc(tally: Tally) -> Floats | None:
+    """Sensitivity at FALSE_POSITIVE_RATES, averaged over the classes present."""
+    curves = []
+    for histogram in tally.fine[_class_curves(tally)]:
+        reached = np.pad(np.cumsum(histogram[:, ::-1], axis=1), ((0, 0), (1, 0)))
+        if reached[:, -1].all():
+            others, events = reached / reached[:, -1:]
+            curves.append(np.interp(FALSE_POSITIVE_RATES, others, events))
+    return np.asarray(np.mean(curves, axis=0)) if curves else None
+
+
+def _class_curves(tally: Tally) -> slice:
+    return slice(tally.rows.shape[1])
+
+
+def _variance_within_bins(fine: Integers, coarse_bins: int) -> Floats:
+    """The part of each area's variance that coarse bins hide by tying their scores.
+
+    Order within a bin is taken as random, so each bin adds Mann and Whitney's variance,
+    m n / 12 * (N + 1 - sum(t^3 - t) / (N (N - 1))), where t counts the scores that really tie.
+    """
+    cells = fine.reshape(len(fine), 2, coarse_bins, -1).astype(np.float64)
+    ties, pairs = cells.sum(axis=1), cells.sum(axis=3).prod(axis=1)
+    size = ties.sum(axis=2)
+    tied = (ties * (ties * ties - 1)).sum(axis=2) / np.maximum(size * (size - 1), 1)
+    variance = np.maximum(pairs * (size + 1 - tied), 0).sum(axis=1) / 12
+    return np.asarray(variance / cells.sum(axis=(2, 3)).prod(axis=1) ** 2)

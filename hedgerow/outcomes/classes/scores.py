@@ -1,0 +1,182 @@
+"""From tallies to the plain numbers of metrics.json. docs/metrics.md defines every key."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hedgerow.data.schema import Target
+from hedgerow.numerics.intervals import (
+    Estimate,
+    Interval,
+    count_interval,
+    divide,
+    leave_out,
+    loss_interval,
+    macro_average,
+    mean_interval,
+    ratio,
+    share_interval,
+)
+from hedgerow.outcomes.classes import calibration_line
+from hedgerow.outcomes.classes import roc as ranking
+from hedgerow.outcomes.classes.tally import THRESHOLDS, Detail, Tally
+from hedgerow.storage.records import Floats, Integers
+
+FEW_EVENTS = 10
+
+Json = dict[str, Any]
+Scored = dict[str, tuple[float, Interval | None]]
+
+
+def plain(value: float) -> float | None:
+    """JSON has no NaN. Ten decimals hide the rounding that the order of a sum leaves."""
+    return round(float(value), 10) if math.isfinite(value) else None
+
+
+def plain_interval(interval: Interval | None) -> list[float | None] | None:
+    return None if interval is None else [plain(end) for end in interval]
+
+
+def with_intervals(scored: Scored) -> Json:
+    intervals = {name: plain_interval(interval) for name, (_, interval) in scored.items()}
+    return {**{name: plain(value) for name, (value, _) in scored.items()}, "intervals": intervals}
+
+
+def headline(tally: Tally, group_size: float) -> dict[str, Estimate]:
+    """The scores on which models are compared."""
+    rows = tally.rows.sum(axis=1)
+    recalls = divide(leave_out(tally.correct), leave_out(tally.rows))
+    units = (ranking.minority(tally) or int(rows.sum())) / group_size
+    return {
+        "accuracy": ratio(tally.correct.sum(axis=1), rows, group_size),
+        "balanced_accuracy": macro_average(recalls, tally.blocks, units),
+        "auc": ranking.auc(tally, group_size),
+        "brier": ratio(tally.brier, rows, group_size),
+        "log_loss": ratio(tally.log_loss, rows, group_size),
+    }
+
+
+def bracket(estimates: dict[str, Estimate], tally: Tally, group_size: float) -> Scored:
+    """Each headline score with the kind of interval that suits it."""
+    intervals = {
+        "accuracy": count_interval(estimates["accuracy"], group_size),
+        "balanced_accuracy": _balanced_interval(estimates["balanced_accuracy"], tally, group_size),
+        "auc": share_interval(estimates["auc"]),
+        "brier": loss_interval(estimates["brier"]),
+        "log_loss": loss_interval(estimates["log_loss"]),
+    }
+    return {name: (estimates[name].value, interval) for name, interval in intervals.items()}
+
+
+def target_scores(
+    estimates: dict[str, Estimate], tally: Tally, detail: Detail, target: Target, group_size: float
+) -> Json:
+    rows = tally.rows.sum(axis=0)
+    binary, present = len(rows) == 2, rows[rows > 0]
+    scored = {
+        **bracket(estimates, tally, group_size),
+        "hamming_loss": _share((tally.rows - tally.correct).sum(1), tally.rows.sum(1), group_size),
+        **(_decisions(tally, target.positive, group_size) if binary else {}),
+        "calibration_slope": calibration_line.slope(tally, target, group_size),
+        "calibration_intercept": calibration_line.intercept(tally, target, group_size),
+    }
+    _, expected, observed = detail.reliability
+    return {
+        "rows": int(rows.sum()),
+        "events": int(rows[target.positive]) if binary else None,
+        "few_events": bool(len(present) < 2 or present.min() / group_size < FEW_EVENTS),
+        "calibration_error": plain(float(divide(np.abs(expected - observed).sum(), rows.sum()))),
+        **with_intervals(scored),
+    }
+
+
+def match_scores(matches: Integers, group_size: float) -> Json:
+    """Scores over all the targets at once, from `count_matches`."""
+    labels, wrong, complete, exact, semi_exact = matches
+    hamming = ratio(wrong, labels, group_size)  # a row's labels are not independent trials
+    return {
+        "labels": int(labels.sum()),
+        "complete_rows": int(complete.sum()),
+        **with_intervals(
+            {
+                "hamming_loss": (hamming.value, share_interval(hamming)),
+                "exact_match": _share(exact, complete, group_size),
+                "semi_exact_match": _share(semi_exact, complete, group_size),
+            }
+        ),
+    }
+
+
+def details(tally: Tally, detail: Detail, target: Target, roc: dict[str, Floats | None]) -> Json:
+    """The confusion matrix, the ROC and calibration curves, and a table by threshold or by class."""
+    reliability = [
+        {"rows": round(rows), "predicted": plain(summed / rows), "observed": plain(events / rows)}
+        for rows, summed, events in detail.reliability.T.tolist()
+        if round(rows)
+    ]
+    binary = len(target.classes) == 2
+    return {
+        "classes": list(target.classes),
+        "positive": target.classes[target.positive] if binary else None,
+        "confusion": detail.confusion.tolist(),
+        "roc": {
+            "false_positive_rates": ranking.FALSE_POSITIVE_RATES.round(4).tolist(),
+            "sensitivities": {name: curve.round(4).tolist() for name, curve in roc.items() if curve is not None},
+        },
+        "reliability": reliability,
+        "by_threshold": _by_threshold(detail) if binary else [],
+        "by_class": [] if binary else _by_class(tally, detail, target),
+    }
+
+
+def _share(above: Integers, below: Integers, group_size: float) -> tuple[float, Interval | None]:
+    estimate = ratio(above, below, group_size)
+    return estimate.value, count_interval(estimate, group_size)
+
+
+def _balanced_interval(estimate: Estimate, tally: Tally, group_size: float) -> Interval | None:
+    """Combined Wilson intervals suit a few classes, but fall short for many small ones, which the jackknife suits."""
+    recalls = [_share(*each, group_size) for each in zip(tally.correct.T, tally.rows.T, strict=True) if each[1].any()]
+    combined, jackknife = mean_interval(recalls), share_interval(estimate)
+    if combined is None or jackknife is None or len(recalls) <= 2:
+        return combined
+    return min(combined[0], jackknife[0]), max(combined[1], jackknife[1])
+
+
+def _decisions(tally: Tally, positive: int, group_size: float) -> Scored:
+    events, found = tally.rows[:, positive], tally.correct[:, positive]
+    others, cleared = tally.rows[:, 1 - positive], tally.correct[:, 1 - positive]
+    return {
+        "sensitivity": _share(found, events, group_size),
+        "specificity": _share(cleared, others, group_size),
+        "ppv": _share(found, found + others - cleared, group_size),
+        "npv": _share(cleared, cleared + events - found, group_size),
+    }
+
+
+def _by_threshold(detail: Detail) -> list[Json]:
+    below = np.cumsum(detail.cleared, axis=1)
+    cleared, missed = below[:, :-1]
+    false_alarms, found = below[:, -1:] - below[:, :-1]
+    columns = {
+        "threshold": THRESHOLDS,
+        "sensitivity": divide(found, found + missed),
+        "specificity": divide(cleared, cleared + false_alarms),
+        "ppv": divide(found, found + false_alarms),
+        "npv": divide(cleared, cleared + missed),
+    }
+    return [{name: plain(row[i]) for name, row in columns.items()} for i in range(len(THRESHOLDS))]
+
+
+def _by_class(tally: Tally, detail: Detail, target: Target) -> list[Json]:
+    right, rows = np.diag(detail.confusion), detail.confusion.sum(axis=1)
+    columns = {
+        "sensitivity": divide(right, rows),
+        "ppv": divide(right, detail.confusion.sum(axis=0)),
+        "auc": ranking.areas(tally.fine),
+    }
+    return [
+        {"class": name, "rows": int(rows[i]), **{key: plain(v[i]) for key, v in columns.items()}}
+        for i, name in enumerate(target.classes)
+    ]

@@ -1,0 +1,170 @@
+"""What a site counts about one model's predictions of one target. Tallies add across sites."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import logit
+
+from hedgerow.data.schema import Schema, Target
+from hedgerow.numerics.intervals import BLOCKS
+from hedgerow.storage.records import Booleans, Floats, Integers, record
+
+THRESHOLDS = np.arange(1, 20) / 20
+RELIABILITY_BINS = 10
+SMALLEST = float(np.finfo(np.float64).eps)  # where scikit-learn clips the log-loss too
+
+# Log-odds are binned evenly in asinh((log-odds - the class's prior) / KNEE): finely around the
+# prior, where a weak model crowds its scores, yet out to probabilities of SMALLEST.
+KNEE = 0.25
+REACH = 6.0
+BIN_BUDGET = 2**18
+BASELINE_BIN_DIVISOR = 16  # a baseline's histograms get this much less of it
+
+
+@record
+class Tally:
+    """Counts by block, and histograms of each curve's scores among non-events and events.
+
+    Two classes have one curve, the positive class's. More have one for each class against the
+    rest, and a last one for the top class's probability against its being right.
+    """
+
+    rows: Integers  # (blocks, true class)
+    correct: Integers  # (blocks, true class)
+    brier: Floats  # (blocks,)
+    log_loss: Floats  # (blocks,)
+    fine: Integers  # (curves, 2, bins), for the scores themselves
+    coarse: Integers  # (blocks, curves, 2, fewer bins), for their variances
+
+    @property
+    def blocks(self) -> int:
+        """How many blocks hold rows."""
+        return int(np.count_nonzero(self.rows.sum(axis=1)))
+
+
+@record
+class Detail:
+    """What the plots and the decision table need beyond a Tally."""
+
+    confusion: Integers  # (true class, predicted class)
+    reliability: Floats  # (rows, summed probability, events) by bin of the last curve
+    cleared: Integers  # (non-events and events, how many THRESHOLDS the last curve reaches)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Labelled rows, with one model's probabilities and decisions for them."""
+
+    target: Target
+    probabilities: Floats
+    predicted: Integers
+    truth: Integers
+    blocks: Integers
+
+    def curves(self) -> tuple[Floats, Booleans]:
+        """Each curve's probabilities and outcomes, as (rows, curves)."""
+        events = self.truth[:, None] == np.arange(len(self.target.classes))
+        if len(self.target.classes) == 2:
+            positive = [self.target.positive]
+            return self.probabilities[:, positive], events[:, positive]
+        return (
+            np.column_stack([self.probabilities, self.probabilities.max(axis=1)]),
+            np.column_stack([events, self.predicted == self.truth]),
+        )
+
+
+def count_curves(schema: Schema) -> int:
+    return sum(1 if len(target.classes) == 2 else len(target.classes) + 1 for target in schema.targets)
+
+
+def choose_bins(schema: Schema, divisor: int = 1) -> int:
+    """A power of two that keeps the message small. Binning errors average out over many classes."""
+    return int(np.clip(2 ** int(np.log2(max(BIN_BUDGET / count_curves(schema) / divisor, 1))), 512, 4096))
+
+
+def brier_scores(probabilities: Floats, truth: Integers) -> Floats:
+    """Each row's squared error, summed over the classes and, as in scikit-learn, halved if there are two."""
+    given = probabilities[np.arange(len(truth)), truth]
+    squares: Floats = np.einsum("ij,ij->i", probabilities, probabilities)
+    return np.asarray(np.maximum(squares - 2 * given + 1, 0) / (2 if probabilities.shape[1] == 2 else 1))
+
+
+def bin_centres(target: Target, bins: int) -> Floats:
+    """The log-odds at the middle of each bin of the last curve."""
+    position = (np.arange(bins) + 0.5) / bins * 2 - 1
+    return np.asarray(_priors(target)[-1] + KNEE * np.sinh(REACH * position))
+
+
+def count(forecasts: Predictions, bins: int) -> Tally:
+    classes = len(forecasts.target.classes)
+    truth, blocks = forecasts.truth, forecasts.blocks
+    given = forecasts.probabilities[np.arange(len(truth)), truth]
+    right = forecasts.predicted == truth
+    scores, events = forecasts.curves()
+    fine = _bin(scores, forecasts.target, bins)
+    coarse_bins = min(bins, max(32, bins // 32))
+    curve, curves = np.arange(scores.shape[1]), scores.shape[1]
+    return Tally(
+        rows=_histogram((blocks, truth), (BLOCKS, classes)),
+        correct=_histogram((blocks[right], truth[right]), (BLOCKS, classes)),
+        brier=sum_by(blocks, brier_scores(forecasts.probabilities, truth), BLOCKS),
+        log_loss=sum_by(blocks, -np.log(np.clip(given, SMALLEST, 1)), BLOCKS),
+        fine=_histogram((curve, events, fine), (curves, 2, bins)),
+        coarse=_histogram(
+            (blocks[:, None], curve, events, fine // (bins // coarse_bins)),
+            (BLOCKS, curves, 2, coarse_bins),
+        ),
+    )
+
+
+def count_detail(forecasts: Predictions) -> Detail:
+    classes = len(forecasts.target.classes)
+    scores, events = forecasts.curves()
+    scores, events = scores[:, -1], events[:, -1]
+    tenth = np.searchsorted(np.arange(1, RELIABILITY_BINS) / RELIABILITY_BINS, scores)
+    cleared = np.searchsorted(THRESHOLDS, scores, side="right")
+    return Detail(
+        confusion=_histogram((forecasts.truth, forecasts.predicted), (classes, classes)),
+        reliability=np.array([sum_by(tenth, each, RELIABILITY_BINS) for each in (np.ones(len(tenth)), scores, events)]),
+        cleared=_histogram((events, cleared), (2, len(THRESHOLDS) + 1)),
+    )
+
+
+def count_matches(known: Booleans, mistakes: Booleans, blocks: Integers) -> Integers:
+    """From which of each row's targets are labelled and which are predicted wrongly, five counts by block.
+
+    They are: labels, wrong labels, rows with every label, and those of them with no mistake and with at most one.
+    """
+    labelled, wrong, complete = known.sum(axis=1), mistakes.sum(axis=1), known.all(axis=1)
+    parts = labelled, wrong, complete, complete & (wrong == 0), complete & (wrong <= 1)
+    return np.array([sum_by(blocks, part, BLOCKS) for part in parts], dtype=np.int64)
+
+
+def _priors(target: Target) -> Floats:
+    counts = np.asarray(target.counts) + 0.5
+    log_odds: Floats = np.log(counts / np.maximum(counts.sum() - counts, 0.5))
+    return log_odds[[target.positive]] if len(counts) == 2 else np.append(log_odds, 0.0)
+
+
+def _bin(scores: Floats, target: Target, bins: int) -> Integers:
+    log_odds = logit(np.clip(scores, SMALLEST, 1 - SMALLEST)) - _priors(target)
+    position = (np.arcsinh(log_odds / KNEE) / REACH + 1) / 2
+    return np.asarray(np.clip(position * bins, 0, bins - 1), dtype=np.int64)
+
+
+def _histogram(cells: tuple[Integers | Booleans, ...], shape: tuple[int, ...]) -> Integers:
+    flat = np.ravel_multi_index(cells, shape)
+    return np.bincount(np.ravel(flat), minlength=int(np.prod(shape))).reshape(shape)
+
+
+def sum_by(cells: Integers, values: ArrayLike, size: int) -> Floats:
+    # With no rows bincount answers in integers, and sites must agree on types.
+    return np.bincount(cells, values, size).astype(np.float64)
+
+
+def decide(target: Target, probabilities: Floats, threshold: float | None) -> Integers:
+    """Of two classes, the positive one from the threshold up. Of more, the likeliest."""
+    if len(target.classes) != 2:
+        return np.asarray(probabilities.argmax(axis=1), dtype=np.int64)
+    return np.where(probabilities[:, target.positive] >= (threshold or 0.5), target.positive, 1 - target.positive)

@@ -1,0 +1,177 @@
+"""The app under a real `flwr run`, on Ray."""
+
+import ctypes
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from sklearn.datasets import load_breast_cancer, load_wine
+
+from hedgerow import load
+from hedgerow.engines import embedded
+from hedgerow.engines.services import flower_environment, free_port
+
+pytestmark = pytest.mark.flower
+
+PATIENCE = 600
+REPOSITORY = Path(__file__).resolve().parents[2]
+HEDGEROW = (sys.executable, "-m", "hedgerow")
+PR_SET_CHILD_SUBREAPER = 36
+
+
+@pytest.fixture
+def leftovers():
+    """Lists the processes that a test's commands left behind, which this process adopts, and ends them afterwards."""
+    prctl, me = ctypes.CDLL(None).prctl, psutil.Process()
+    before = set(me.children(recursive=True))
+
+    def find(patience=30):
+        return psutil.wait_procs(set(me.children(recursive=True)) - before, patience)[1]
+
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
+    yield find
+    while processes := find(0.2):
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    prctl(PR_SET_CHILD_SUBREAPER, 0)
+
+
+@pytest.fixture
+def tables(tmp_path, monkeypatch):
+    """Two sites' files, with a target of three classes and one of two, and some rows unlabelled."""
+    monkeypatch.chdir(tmp_path)
+    wine = load_wine(as_frame=True).frame
+    wine = wine.assign(grape=wine.pop("target").map(dict(enumerate("abc"))), strong=wine.pop("alcohol") > 13)
+    wine["grape"] = wine["grape"].mask(wine.index % 5 == 0)
+    paths = [Path("north.csv"), Path("St Mary's.csv")]
+    for number, path in enumerate(paths):
+        wine.iloc[number::2].to_csv(path, index=False)
+    return paths
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """The working tree's package, as a clone would hold it."""
+    folder = tmp_path / "checkout"
+    shutil.copytree(REPOSITORY / "hedgerow", folder / "hedgerow", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(REPOSITORY / name, folder)
+    return folder
+
+
+def run(*words, status=0, **options):
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=PATIENCE, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def training(tables, keys):
+    settings = [word for key, value in keys.items() for word in ("--set", f"{key}={value}")]
+    return ["train", *map(str, tables), "--target", "grape", "--target", "strong", *settings]
+
+
+def assert_same_predictions(model, other, table, tolerance=1e-9):
+    found, wanted = (each.probabilities(pd.read_csv(table)) for each in (model, other))
+    assert list(found) == list(wanted) == ["grape", "strong"]
+    for target in wanted:
+        np.testing.assert_allclose(found[target], wanted[target], atol=tolerance)
+
+
+def as_wheel(checkout):
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", checkout / "dist", checkout)
+    return next((checkout / "dist").glob("*.whl"))
+
+
+def as_git_url(checkout):
+    identity = ("-c", "user.name=Test", "-c", "user.email=test@example.org")
+    for words in (["init"], ["add", "."], [*identity, "commit", "-m", "Test"]):
+        run("git", *words, cwd=checkout)
+    return f"git+{checkout.as_uri()}"
+
+
+@pytest.mark.parametrize(("package", "keys"), [(as_wheel, {}), (as_git_url, {"method": "smudc", "folds": 1})])
+def test_an_installed_copy_trains_the_same_model_on_both_engines(tmp_path, checkout, tables, leftovers, package, keys):
+    target = tmp_path / "installed"
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", target, package(checkout))
+    environment = os.environ | {"PYTHONPATH": str(target)}
+    found = run(sys.executable, "-c", "import hedgerow; print(hedgerow.__file__)", env=environment).stdout
+    assert found.startswith(str(target))
+    for engine in ("embedded", "flower"):
+        run(target / "bin/hedgerow", *training(tables, keys), "--engine", engine, "--out", engine, env=environment)
+    assert not leftovers()
+    assert_same_predictions(load("flower"), load("embedded"), tables[0])
+    flower, reference = (json.loads(Path(out, "metrics.json").read_bytes()) for out in ("flower", "embedded"))
+    assert (flower["rounds"], flower["hops"]) == (reference["rounds"], reference["hops"])
+    assert len(pd.read_csv("flower/sites/north/labels.csv")) == pd.read_csv(tables[0])["grape"].isna().sum()
+
+
+def test_an_interrupted_run_leaves_no_process_and_resumes_to_the_same_model(tables, leftovers):
+    keys = {"method": "tabfedsl", "rounds": 6, "width": 8, "folds": 0, "checkpoint-seconds": 0}
+    command = [*HEDGEROW, *training(tables, keys), "--engine", "flower", "--out", "run"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as first:
+        assert any("2 of 6" in line for line in first.stderr)
+        first.send_signal(signal.SIGTERM)
+        first.communicate(timeout=PATIENCE)
+    assert first.returncode != 0
+    assert not leftovers()
+    assert not Path("run").exists()
+
+    assert "1 of 6" not in run(*command, "--resume").stderr
+    unbroken = embedded.train(tables, keys | {"target": ["grape", "strong"]}).model
+    assert_same_predictions(load("run"), unbroken, tables[0], tolerance=1e-4)  # float32, on other threads
+
+
+def test_the_papers_admm_over_consensus_completes(tmp_path, leftovers):
+    table = load_breast_cancer(as_frame=True).frame
+    table.to_csv(tmp_path / "table.csv", index=False)
+    options = ["--sites", 3, "--topology", "star", "--folds", 1, "--set", "preset=paper", "--engine", "flower"]
+    run(*HEDGEROW, "train", "table.csv", "--target", "target", "--out", "run", *options, cwd=tmp_path)
+    metrics = json.loads((tmp_path / "run/metrics.json").read_bytes())
+    assert metrics["settings"]["sum"] == "dac"
+    assert metrics["scores"]["target"]["accuracy"] > 0.9
+    assert not leftovers()
+
+
+def test_a_refusal_at_a_site_is_one_message_and_a_failing_status(tables, leftovers):
+    pd.read_csv(tables[1]).drop(columns="grape").to_csv(tables[1], index=False)
+    done = run(*HEDGEROW, *training(tables, {}), "--engine", "flower", "--out", "run", status=2)
+    assert "St Mary's" in done.stderr
+    assert "grape" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not list(Path().glob("run*"))
+    assert not leftovers()
+
+
+def test_a_run_whose_superlink_is_killed_fails_and_leaves_no_process(tables, leftovers):
+    command = [*HEDGEROW, *training(tables, {"preset": "paper"}), "--engine", "flower", "--out", "run"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as launcher:
+        assert any("Round 2" in line for line in launcher.stderr)
+        (superlink,) = psutil.Process(launcher.pid).children()
+        superlink.kill()
+        assert "The SuperLink was lost" in launcher.communicate(timeout=PATIENCE)[1]
+    assert launcher.returncode == 1
+    assert not leftovers()
+
+
+@pytest.mark.usefixtures("leftovers")  # stock Flower leaves its SuperLink running
+def test_stock_flwr_run_with_no_keys_runs_the_demo(tmp_path, checkout):
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks cloud metadata addresses where it is
+    environment = flower_environment(tmp_path / "flower") | {
+        "HOME": str(tmp_path),
+        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(free_port()),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    output = run("flwr", "run", ".", "--stream", cwd=checkout, env=environment).stdout
+    assert "Accuracy for diagnosis" in output
+    (metrics,) = checkout.glob("runs/*/metrics.json")
+    assert json.loads(metrics.read_bytes())["scores"]["diagnosis"]["accuracy"] > 0.9

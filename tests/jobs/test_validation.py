@@ -1,0 +1,223 @@
+"""Folds, baselines and verdicts, on whole runs."""
+
+import json
+from dataclasses import replace
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks import datasets
+from benchmarks import validation as figures
+from benchmarks.validation_reference import score_errors
+from hedgerow.data.encoding import Rows, standardise
+from hedgerow.data.schema import Numeric, Schema, Target
+from hedgerow.engines.embedded import run_as_deployed, run_at_sites, train
+from hedgerow.errors import BadInput
+from hedgerow.exchange.site import Site
+from hedgerow.jobs import validation
+from hedgerow.jobs.validation import importance
+from hedgerow.jobs.validation.folds import NOT_SCORED, Design
+from hedgerow.models.glm import fit as logistic
+from hedgerow.outcomes.task import Task
+from hedgerow.settings import resolve
+from tests.support import patients, shares, site_configs
+
+
+def task_of(labels, numbers=None, groups=None, seed=0):
+    labels = np.asarray(labels)
+    numbers = np.zeros((len(labels), 1)) if numbers is None else numbers
+    columns = tuple(Numeric(f"x{i}", 0.0, 1.0, -9.0, 9.0, np.zeros(1), np.zeros(1), 0) for i in range(numbers.shape[1]))
+    counts = np.bincount(labels[labels >= 0], minlength=2)
+    schema = Schema(columns, (), (Target("y", tuple(map(str, range(len(counts)))), counts, 1),), len(labels), {})
+    return Task(schema, Rows(numbers, np.empty((len(labels), 0), np.int32)), labels[:, None], groups, seed)
+
+
+def verdicts(metrics, view, target="y"):
+    return [site[view]["verdict"] for site in metrics["joining"][target]["sites"].values()]
+
+
+@pytest.mark.parametrize(
+    ("labels", "sites", "keys", "expected"),
+    [
+        (900, 4, {}, ("folds", 5)),
+        (9000, 4, {}, ("hold-out", 1)),
+        (900, 400, {}, ("hold-out", 1)),
+        (900, 4, {"method": "smudc"}, ("hold-out", 1)),
+        (9000, 4, {"folds": 3}, ("folds", 3)),
+        (900, 4, {"folds": 0}, ("none", 0)),
+        (900, 4, {"leave-site-out": True}, ("leave-site-out", 4)),
+    ],
+)
+def test_the_design_follows_the_job(labels, sites, keys, expected):
+    assert Design.choose(task_of(np.arange(labels) % 2).schema, resolve(keys), sites) == Design(*expected)
+
+
+@pytest.mark.parametrize("sites", [1, 31])
+def test_leaving_a_site_out_needs_a_few_sites(sites):
+    with pytest.raises(BadInput, match="takes 2 to 30 sites"):
+        Design.choose(task_of([0, 1]).schema, resolve({"leave-site-out": True}), sites)
+
+
+def test_folds_are_stratified_and_leave_unlabelled_rows_alone():
+    labels = np.repeat([0, 1, 2, -1], [53, 8, 21, 30])
+    folds, _ = Design("folds", 5).split(Site("a"), task_of(labels))
+    assert (folds.of_rows[labels < 0] == NOT_SCORED).all()
+    for each in range(3):
+        assert np.ptp(np.bincount(folds.of_rows[labels == each], minlength=5)) <= 1
+
+
+def test_a_tiny_site_gives_the_hold_out_a_row_of_either_class_alike():
+    held = [
+        np.flatnonzero(Design("hold-out", 1).split(Site("a", index), task_of([0, 1]))[0].of_rows == 0).item()
+        for index in range(200)
+    ]
+    assert np.mean(held) == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_group_keeps_its_fold_at_every_site_and_inner_folds_cut_across():
+    task = task_of(np.arange(900) % 2, groups=pd.util.hash_array(np.arange(900) // 3))
+    here, there = (Design("folds", 5).split(Site("a", index), task)[0].of_rows for index in (0, 1))
+    assert (here == there).all()
+    assert not np.ptp(here.reshape(-1, 3), axis=1).any()
+    assert len(set(zip(here, task.inner_folds, strict=True))) == 25
+
+
+@pytest.mark.parametrize(("classes", "newton"), [(2, True), (4, True), (4, False)])
+def test_the_logistic_baseline_is_scikit_learns_on_pooled_rows(classes, newton, monkeypatch):
+    generator = np.random.default_rng(0)
+    numbers = generator.normal(size=(400, 5)) @ generator.uniform(size=(5, 5))
+    task = task_of(np.sort(generator.integers(classes, size=400)), numbers)
+    numbers[:, :classes] += 0.7 * np.eye(classes)[task.labels[:, 0]]
+    if not newton:
+        monkeypatch.setattr(logistic, "MOST_HESSIAN_ENTRIES", 0)
+
+    def at(site):
+        own = np.array_split(np.arange(400), 3)[site.index]
+        part = replace(task, rows=task.rows[own], labels=task.labels[own])
+        return logistic.fit_logistic(site, part, [own % 5 > 0], 6 if newton else 16)
+
+    fits, used = run_at_sites(at, 3)[0], np.arange(400) % 5 > 0
+    inputs = standardise(task.schema, task.rows)
+    expected = LogisticRegression(tol=1e-9).fit(inputs[used], task.labels[used, 0]).predict_proba(inputs)
+    assert fits.settled
+    assert fits.models(task.schema)[0](task.rows)[0] == pytest.approx(expected, abs=0.002 if newton else 0.01)
+
+
+@pytest.mark.parametrize("keys", [{"folds": 1}, pytest.param({"leave-site-out": True}, marks=pytest.mark.slow)])
+def test_a_scored_rows_label_reaches_no_model_that_scores_it(keys):
+    frames = shares(patients(180).assign(patient=np.arange(180) // 6), 2)
+
+    def predictions_at_the_first_site():
+        with patch.object(validation, "fill_sheet", wraps=validation.fill_sheet) as overheard:
+            train(frames, {"target": "y", "group": "patient", **keys})
+        first = frames[0]["dose"].iloc[0]
+        (call,) = (call for call in overheard.call_args_list if call.args[0].task.rows.numbers[0, 1] == first)
+        examination, model, baselines = call.args
+        if "leave-site-out" in keys:
+            del baselines["own"]  # it learns from the site's other local folds
+        return examination.rows, np.array([each(examination.rows)[0] for each in (model, *baselines.values())])
+
+    scored, before = predictions_at_the_first_site()
+    frames[0] = frames[0].copy()
+    frames[0].iloc[scored, frames[0].columns.get_loc("y")] = "yes"
+    # Only the logistic baseline moves at all: its folds stop together, once all have converged.
+    assert predictions_at_the_first_site()[1] == pytest.approx(before, abs=1e-5)
+
+
+@pytest.mark.parametrize("target", ["y", "grade", ["y", "grade"]], ids=["binary", "classes", "targets"])
+def test_reported_scores_are_those_of_the_pooled_held_out_predictions(target):
+    frame = patients(240).assign(grade=patients(240, classes=3)["y"].mask(np.arange(240) % 7 == 0))
+    frame = frame[["dose", "age", "ward", *np.atleast_1d(target)]]
+    errors = score_errors(shares(frame), {"target": target, "folds": 2, "baselines": False, "penalty": 10})
+    assert errors.pop("auc") < 0.002
+    assert max(errors.pop("calibration_slope"), errors.pop("calibration_intercept")) < 0.01
+    assert max(errors.values()) < 1e-9
+
+
+def test_validation_adds_one_round_and_leaves_the_model_alone():
+    bare, full = (train(shares(patients(), 2), {"target": "y", **keys}) for keys in ({"folds": 0}, {"folds": 2}))
+    assert full.metrics["rounds"] == bare.metrics["rounds"] + 1 <= 12
+    assert full.model.probabilities(patients(seed=1))["y"] == pytest.approx(
+        bare.model.probabilities(patients(seed=1))["y"]
+    )
+    assert bare.metrics["scores"] == {}
+    assert [entry["column"] for entry in full.metrics["importance"]["y"]["columns"]] == ["dose", "ward", "age"]
+    assert full.metrics["baselines"]["y"]["majority"]["auc"] == 0.5
+
+
+def test_a_wide_table_tries_the_columns_that_logistic_regression_points_to(monkeypatch):
+    monkeypatch.setattr(importance, "MOST_COLUMNS", 2)
+    ranked = train([patients()], {"target": "y", "folds": 1}).metrics["importance"]["y"]["columns"]
+    assert {entry["column"] for entry in ranked} == {"dose", "ward"}
+
+
+@pytest.mark.parametrize("masking", [False, True])
+def test_sites_that_lack_classes_gain_on_everyones_rows(masking):
+    run = train(
+        [patients(450, classes=6)], {"target": "y", "sites": 3, "split": "label-skew", "folds": 1, "masking": masking}
+    )
+    assert verdicts(run.metrics, "all_rows") == ["gain"] * 3
+    assert "gain" not in verdicts(run.metrics, "own_rows")
+    assert any("own models" in entry["what"] for entry in run.metrics["traffic"]) != masking
+
+
+def test_recognising_the_site_is_no_gain():
+    generator = np.random.default_rng(0)
+    frames = [
+        patients(150, seed).assign(age=20 * seed, y=generator.random(150) < share)
+        for seed, share in enumerate((0.15, 0.5, 0.85))
+    ]
+    metrics = train(frames, {"target": "y", "folds": 2}).metrics
+    assert metrics["scores"]["y"]["auc"] > 0.7 > 0.6 > metrics["scores"]["y"]["auc_within_sites"]
+    assert not {"gain", "mixed"} & {*verdicts(metrics, "own_rows"), *verdicts(metrics, "all_rows")}
+
+
+def test_a_site_without_labels_has_no_scores_and_gains_a_model():
+    first, second, third = shares(patients())
+    metrics = train([first, second.assign(y=None), third[:1]], {"target": "y", "folds": 2}).metrics
+    assert metrics["site_scores"]["site-2"]["scores"]["y"]["accuracy"] is None
+    assert verdicts(metrics, "own_rows")[1:] == ["not measured"] * 2
+    assert verdicts(metrics, "all_rows")[1:] == ["gain"] * 2
+    json.dumps(metrics, allow_nan=False)
+
+
+def test_a_site_that_withholds_its_figures_counts_only_in_the_total(tmp_path):
+    configs = site_configs(tmp_path, shares(patients()), {place: {"show-own-figures": False} for place in (1, 2)})
+    metrics = run_as_deployed(configs, {"target": "y", "folds": 1, "masking": False}).metrics
+    assert metrics["site_scores"]["b"] is None
+    assert list(metrics["joining"]["y"]["sites"]) == ["a"]
+    assert metrics["scores"]["y"]["rows"] == 48
+
+
+@pytest.mark.slow
+def test_groups_undo_the_optimism_of_repeated_patients(shared_data):
+    plain, by_row, by_patient = figures.grouped_aucs(datasets.hospitals(shared_data), seed=0)
+    assert by_row > plain + 0.02
+    assert by_patient == pytest.approx(plain, abs=0.02)
+
+
+@pytest.mark.slow
+def test_leaving_a_site_out_foretells_the_next_site(shared_data):
+    aucs = figures.left_out_aucs(datasets.hospitals(shared_data))
+    assert np.mean([abs(foretold - found) for foretold, found in aucs.values()]) < 0.02
+
+
+@pytest.mark.slow
+def test_shuffled_hospitals_gain_nothing(shared_data):
+    shuffled = figures.shuffle_labels(datasets.hospitals(shared_data), "num", 0, within_sites=True)
+    run = train(shuffled, {"target": "num", "folds": 2})
+    assert not any(figures.verdicts(run, view)["gain"] for view in figures.VIEWS)
+
+
+def test_a_shuffled_reading_takes_its_uncertainty_with_it():
+    schema = task_of([0], np.zeros((1, 2))).schema
+    rows, donors = (
+        Rows(np.full((1, 2), each), np.empty((1, 0), np.int32), np.full((1, 2), each), np.full((1, 2, 2), each))
+        for each in (1.0, 5.0)
+    )
+    importance._replace_column(schema, rows, donors, "x1")
+    assert rows.numbers.tolist() == rows.deviations.tolist() == [[1, 5]]
+    assert rows.covariances.tolist() == [[[1, 0], [0, 5]]]

@@ -1,0 +1,172 @@
+"""D-sdRVFL as users meet it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_breast_cancer, load_wine
+
+from hedgerow.engines.embedded import train
+from hedgerow.errors import BadInput
+from hedgerow.models.rvfl import fit as rvfl
+from hedgerow.settings import resolve
+
+QUICK = {"folds": 0, "baselines": False, "features": 96}
+
+
+def table(rows, seed=0):
+    """`two` and `three` follow from the columns; `few` is `two` with most labels missing."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.normal(size=(rows, 4)), columns=list("abcd"))
+    frame["colour"] = random.choice(["red", "green", "blue"], rows)
+    frame["two"] = np.where(frame["a"] + (frame["colour"] == "red") > 0.3, "yes", "no")
+    frame["three"] = np.array(["low", "middle", "high"])[np.digitize(frame["b"], [-0.5, 0.5])]
+    frame["few"] = frame["two"].where(np.arange(rows) % 3 == 0)
+    return frame
+
+
+TARGETS = ["two", "three", "few"]
+
+
+def fitted(frame, target="y", **config):
+    return train([frame], QUICK | {"target": target} | config)
+
+
+def accuracy(model, frame, target="y", truth=None):
+    classes = next(each.classes for each in model.schema.targets if each.name == target)
+    predicted = np.array(classes)[model.probabilities(frame)[target].argmax(axis=1)]
+    return np.mean(predicted == frame[truth or target].astype(str))
+
+
+def halves(loader):
+    frame = loader(as_frame=True).frame.rename(columns={"target": "y"})
+    return frame.iloc[::2], frame.iloc[1::2]
+
+
+def test_one_site_equals_ten_skewed_sites():
+    frame, unseen = table(300), table(300, seed=1)
+    one = fitted(frame, TARGETS, min_category_count=1)
+    ten = fitted(frame, TARGETS, min_category_count=1, sites=10, split="label-skew", topology="ring")
+    assert ten.metrics["rounds"] <= 12
+    for target, expected in one.model.probabilities(unseen).items():
+        np.testing.assert_allclose(ten.model.probabilities(unseen)[target], expected, atol=1e-5)
+        assert accuracy(ten.model, unseen, target, target.replace("few", "two")) > 0.9
+
+
+@pytest.mark.parametrize("config", [{}, {"group": "patient"}, {"preset": "paper", "admm_steps": 5}])
+def test_a_fit_reads_only_the_labels_of_its_mask(config, monkeypatch):
+    frame = table(240).assign(patient=np.arange(240) // 2)
+    fit, hidden = rvfl.fit, np.arange(240) >= 200
+    monkeypatch.setattr(rvfl, "fit", lambda site, task, settings, _: fit(site, task, settings, [~hidden]))
+    changed = frame.copy()
+    changed.loc[hidden, TARGETS] = frame.loc[hidden, TARGETS].to_numpy()[::-1]
+    first, second = (fitted(each, TARGETS, **config).model.probabilities(frame) for each in (frame, changed))
+    assert not changed.equals(frame)
+    for target in TARGETS:
+        np.testing.assert_array_equal(first[target], second[target])
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_shuffled_labels_score_at_chance(classes):
+    frame = table(600).drop(columns=TARGETS).assign(y=np.random.default_rng(3).permutation(600) % classes)
+    run = fitted(frame, sites=3, folds=3)
+    assert run.metrics["scores"]["y"]["accuracy"] == pytest.approx(1 / classes, abs=0.06)
+    assert run.model.probabilities(table(300, seed=1))["y"].max(axis=1).mean() < 1 / classes + 0.15
+
+
+def test_repeated_visits_do_not_pass_for_knowledge():
+    patients = table(100).drop(columns=TARGETS).assign(y=np.arange(100) % 2, patient=np.arange(100))
+    visits = pd.concat([patients] * 4).assign(a=lambda frame: frame["a"] + np.linspace(0, 0.01, 400))
+    grouped, by_row = fitted(visits, group="patient"), fitted(visits, ignore="patient")
+    confidence = [run.model.probabilities(table(300, seed=1))["y"].max(axis=1).mean() for run in (grouped, by_row)]
+    assert confidence[0] < 0.68 < confidence[1]
+
+
+@pytest.mark.parametrize("loader", [load_breast_cancer, load_wine])
+def test_a_timestamp_and_a_wild_value_leave_the_accuracy_alone(loader):
+    training, test = halves(loader)
+    clean = accuracy(fitted(training, sites=3).model, test)
+    random = np.random.default_rng(4)
+    training, test = (each.assign(seen=1.7e9 + random.integers(1000, size=len(each))) for each in (training, test))
+    training.iloc[0, 0] = 1e30
+    assert clean > 0.93
+    assert accuracy(fitted(training, sites=3).model, test) == pytest.approx(clean, abs=0.025)
+
+
+def test_the_search_finds_sharp_rules_among_noise():
+    frame = pd.DataFrame(np.random.default_rng(5).normal(size=(3000, 20))).add_prefix("x")
+    frame["y"] = np.where(frame["x0"] > 0.2, frame["x1"] > -0.4, (frame["x2"] > 0) & (frame["x3"] < 0.5)).astype(int)
+    searched, blind = (fitted(frame[:1000], search_rounds=rounds).model for rounds in (None, 0))
+    assert accuracy(searched, frame[1000:]) > max(0.95, accuracy(blind, frame[1000:]) + 0.08)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("connections", ["direct", "dense"])
+def test_admm_and_the_exact_solver_give_one_model(connections):
+    frame = table(150).drop(columns="few")
+    config = {"layers": 2, "width": 4, "connections": connections, "features": 0, "penalty": 1.0, "sites": 3}
+    config |= {"admm_steps": 200, "admm_tolerance": 1e-4}
+    exact, admm = (fitted(frame, "three", ignore="two", solver=way, **config).model for way in ("exact", "admm"))
+    for layer, other in zip(exact.predictor.backbone.encoders, admm.predictor.backbone.encoders, strict=True):
+        np.testing.assert_allclose(layer.weights, other.weights, atol=0.05)
+    weights = [model.predictor.heads[0].scores[0].weights for model in (exact, admm)]
+    assert weights[0].shape == (3, 7 + (8 if connections == "dense" else 4))
+    np.testing.assert_allclose(*weights, atol=0.01)
+
+
+def test_the_paper_preset_learns_by_consensus():
+    run = fitted(table(300), TARGETS, preset="paper", features=0, admm_steps=15, sites=3, topology="star")
+    assert accuracy(run.model, table(300, seed=1), "two") > 0.9
+    assert accuracy(run.model, table(300, seed=1), "few", "two") > 0.85
+    assert accuracy(run.model, table(300, seed=1), "three") > 0.6
+
+
+def test_two_labels_are_enough():
+    frame = pd.DataFrame({"x": np.r_[-3, 3, np.linspace(-4, 4, 20)], "y": ["low", "high", *[None] * 20]})
+    assert accuracy(fitted(frame, sites=2).model, frame[:2]) == 1
+
+
+def test_a_large_table_of_few_different_rows_is_learned_with_confidence():
+    frame = pd.DataFrame({"x": list("abc") * 7000}).assign(y=lambda frame: frame["x"])
+    assert fitted(frame).model.probabilities(frame[:3])["y"].diagonal().min() > 0.99
+
+
+def test_many_targets_share_heads():
+    frame = table(400).drop(columns=TARGETS)
+    targets = {f"y{k}": (frame["abcd"[k % 4]] > k / 10).astype(int) for k in range(9)}
+    masked = {name: labels.where(np.arange(400) % 9 != k) for k, (name, labels) in enumerate(targets.items())}
+    model = fitted(frame.assign(**masked)[:250], list(targets), sites=2).model
+    assert len(model.predictor.heads) == 4
+    assert min(accuracy(model, frame.assign(**targets)[250:], name) for name in targets) > 0.88
+
+
+@pytest.mark.slow
+def test_five_hundred_classes():
+    random = np.random.default_rng(6)
+    labels = np.arange(3000) % 500
+    frame = pd.DataFrame(random.normal(size=(500, 12))[labels] + 0.1 * random.normal(size=(3000, 12))).add_prefix("x")
+    model = fitted(frame.assign(y=labels)[:2500], features=512, search_rounds=1).model
+    assert accuracy(model, frame.assign(y=labels)[2500:]) > 0.9
+
+
+@pytest.mark.slow
+def test_a_wide_table_is_projected():
+    random = np.random.default_rng(7)
+    labels = np.arange(200) % 2
+    frame = pd.DataFrame(random.integers(4, size=(200, 2200)) + np.outer(labels, np.arange(2200) < 100))
+    frame = pd.concat([frame.add_prefix("x"), pd.Series(labels, name="y")], axis=1)
+    model = fitted(frame[:120], features=None).model
+    assert model.predictor.heads[0].scores[0].weights.shape[1] < 1600
+    assert accuracy(model, frame[120:]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"sum": "dac"}, "sum=tree or solver=admm"),
+        ({"solver": "admm", "search-rounds": 2}, "search-rounds needs solver=exact"),
+        ({"connections": "dense", "layers": 8, "width": 512}, "Lower layers or width"),
+    ],
+)
+def test_settings_that_cannot_work_together_are_refused(config, message):
+    with pytest.raises(BadInput, match=message):
+        resolve({"target": "y", **config})

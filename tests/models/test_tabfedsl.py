@@ -1,0 +1,308 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+
+from hedgerow.data.encoding import input_columns
+from hedgerow.data.rows import labels_of, rows_of
+from hedgerow.engines.embedded import run_at_sites, run_job, train
+from hedgerow.errors import BadInput, RunFailed
+from hedgerow.exchange.site import Site
+from hedgerow.models.tabfedsl import fit as pretraining
+from hedgerow.models.tabfedsl import fit as tabfedsl
+from hedgerow.models.tabfedsl import fit_head, plan
+from hedgerow.models.tabfedsl import head as features
+from hedgerow.models.tabfedsl.autoencoder import Autoencoder, choose_hardware
+from hedgerow.models.tabfedsl.encoder import encoder_inputs, input_order, noisy_views
+from hedgerow.outcomes.task import Task
+from hedgerow.settings import resolve
+from hedgerow.storage.records import pack
+
+QUICK = {"method": "tabfedsl", "rounds": 1, "local-epochs": 1, "width": 12, "projection-width": 8}
+QUICK |= {"folds": 0, "baselines": False, "precision": "float32"}
+
+
+def table(rows=400, seed=0, noise=0.5):
+    """Numbers with gaps and a category, all from two hidden causes, and targets of two and three classes."""
+    generator = np.random.default_rng(seed)
+    first, second = causes = generator.normal(size=(2, rows))
+    numbers = causes.T @ [[1, 0, 1, -1, 2], [0, 1, 1, 1, -1]] + 0.2 * generator.normal(size=(rows, 5))
+    frame = pd.DataFrame(numbers, columns=["x1", "x2", "x3", "x10", "x11"])
+    return frame.assign(
+        x3=frame["x3"].mask(generator.random(rows) < 0.1),
+        kind=np.where(generator.random(rows) < 0.1, None, np.where(first > second, "a", "b")),
+        two=np.where(first + noise * generator.normal(size=rows) > 0, "yes", "no"),
+        three=np.array(["low", "mid", "top"])[np.digitize(second + noise * generator.normal(size=rows), [-0.5, 0.5])],
+    )
+
+
+def config(*targets, **keys):
+    ignore = [name for name in ("two", "three") if name not in targets]
+    return QUICK | {"target": list(targets), "ignore": ignore} | {k.replace("_", "-"): v for k, v in keys.items()}
+
+
+def task_of(model, frame):
+    read = model.table(frame)
+    return Task(model.schema, rows_of(model.schema, read), labels_of(model.schema, read))
+
+
+def accuracy(model, frame, target):
+    classes = next(own.classes for own in model.schema.targets if own.name == target)
+    return np.mean(np.array(classes)[model.probabilities(frame)[target].argmax(axis=1)] == frame[target])
+
+
+@pytest.fixture(scope="module")
+def model():
+    return train([table()], config("two", "three", sites=3)).model
+
+
+class Counting(Site):
+    def __init__(self):
+        super().__init__("counting")
+        self.sizes = []
+
+    def sum(self, tag, payload, bound=None):
+        total = super().sum(tag, payload)
+        self.sizes.append(len(pack(total)))
+        return total
+
+
+def pooled_reference(features, width, labels, penalty, share):
+    """scikit-learn on the pooled features, with each block scaled to its share of the variance."""
+    blocks = features[:, :width], features[:, width:-1]
+    scaled = [b * np.sqrt(own / b.var(axis=0).sum()) for b, own in zip(blocks, (share, 1 - share), strict=True)]
+    pooled = np.hstack(scaled).astype(np.float64)
+    reference = LogisticRegression(C=1 / penalty, solver="newton-cg", tol=1e-9, max_iter=1000)
+    return reference.fit(pooled[labels >= 0], labels[labels >= 0]).predict_proba(pooled)
+
+
+@pytest.mark.parametrize("penalty", [0.01, 1.0])
+@pytest.mark.parametrize("targets", [["two"], ["three"], ["two", "three"]])
+def test_the_head_reaches_scikit_learn_on_pooled_rows(targets, penalty):
+    frame = table()
+    keys = config(*targets, penalty=penalty, head_exchanges=30, sites=4, split="label-skew")
+    model = train([frame], keys).model
+    task, own = task_of(model, frame), model.predictor.features
+    pooled = own.of(task.schema, task.rows)
+    for labels, found in zip(task.labels.T, model.probabilities(frame).values(), strict=True):
+        np.testing.assert_allclose(
+            found, pooled_reference(pooled, own.embedding_width, labels, penalty, 0.5), atol=3e-3
+        )
+
+
+def test_the_searched_head_reaches_scikit_learn_at_its_chosen_penalty_within_30_exchanges(model, monkeypatch):
+    monkeypatch.setattr(fit_head, "SHARPENINGS", np.ones_like(fit_head.SHARPENINGS))
+    task, own, site = task_of(model, table()), model.predictor.features, Counting()
+    planned = plan.plan_head(task.schema, resolve(config("two", "three", head_exchanges=30)), own.width)
+    heads = fit_head.fit_heads(fit_head.LabelledRows(site, task, own, [np.ones(400, bool)]), planned)
+    assert len(site.sizes) <= 30
+    found = tabfedsl.TabFedSLPredictor(own, tuple(fits[0].weights for fits in heads), "")
+    pooled = own.of(task.schema, task.rows)
+    for (fitted,), labels, ours in zip(heads, task.labels.T, found.probabilities(task.schema, task.rows), strict=True):
+        reference = pooled_reference(pooled, own.embedding_width, labels, fitted.penalty, fitted.embedding_share)
+        np.testing.assert_allclose(ours, reference, atol=3e-3)
+
+
+@pytest.mark.parametrize("exchanges", [8, 30])
+def test_fits_and_targets_share_the_exchanges_and_the_forecast_covers_them(model, monkeypatch, exchanges):
+    monkeypatch.setattr(fit_head, "SEARCH_TOLERANCE", -1.0)
+    monkeypatch.setattr(fit_head, "FINAL_TOLERANCE", -1.0)
+    task, site = task_of(model, table()), Counting()
+    settings = resolve(config("two", "three", head_exchanges=exchanges, rounds=0))
+    tabfedsl.fit(site, task, settings, [np.ones(400, bool), np.arange(400) % 2 == 0])
+    forecast = tabfedsl.cost(task.schema, settings, fits=2)
+    assert len(site.sizes) == exchanges == forecast.rounds
+    assert 0.95 * sum(site.sizes) < forecast.bytes_per_site < 1.3 * sum(site.sizes)
+    assert forecast.largest_message == pytest.approx(max(site.sizes), rel=0.1)
+
+
+def test_what_the_head_sends_does_not_grow_with_the_rows(model):
+    sizes = []
+    for rows in (50, 400):
+        task, site = task_of(model, table()[:rows]), Counting()
+        tabfedsl.fit(site, task, resolve(config("two", "three", rounds=0)), [np.ones(rows, bool)])
+        sizes.append(set(site.sizes))
+    assert sizes[0] == sizes[1]
+
+
+def test_a_fit_is_blind_to_labels_outside_its_mask_and_equal_at_all_sites(model):
+    task, settings, mask = task_of(model, table()), resolve(config("two", "three")), np.arange(400) % 4 > 0
+
+    def fits(labels):
+        def at_site(site):
+            own = slice(site.index * 200, site.index * 200 + 200)
+            trainings = [np.ones(200, bool), mask[own]]
+            return tabfedsl.fit(site, Task(task.schema, task.rows[own], labels[own]), settings, trainings)
+
+        first, second = run_at_sites(at_site, 2, method="tabfedsl")
+        assert pack(first) == pack(second)
+        return [np.vstack(predictor.heads) for predictor in first]
+
+    honest, flipped = fits(task.labels), fits(np.where(mask[:, None], task.labels, task.labels == 0))
+    assert np.abs(honest[0] - flipped[0]).max() > 0.1
+    # The fits stop together, so one may take a further step inside the tolerance.
+    np.testing.assert_allclose(honest[1], flipped[1], atol=1e-2)
+
+
+def test_the_penalty_follows_the_noise_and_the_probabilities_are_calibrated():
+    clean, test = table(noise=0), table(3000, seed=1, noise=0)
+    model = train([clean], config("two", sites=2)).model
+    assert log_loss(test["two"], model.probabilities(test)["two"]) < 0.22
+    shuffled = clean.assign(two=np.random.default_rng(0).permutation(clean["two"]))
+    model = train([shuffled], config("two", sites=2)).model
+    assert log_loss(test["two"], model.probabilities(test)["two"]) < 0.71
+
+
+def test_unlabelled_and_tiny_sites_train_the_encoder_and_targets_are_labelled_apart():
+    frame, test = table(600), table(1000, seed=1)
+    sites = [frame[:200].assign(three=None), frame[200:400].assign(two=None), frame[400:401]]
+    unlabelled = frame[401:].assign(two=None, three=None)
+    runs = [train([*sites, last], config("two", "three", folds=2)) for last in (unlabelled, unlabelled[::-1])]
+    first, second = (run.model.predictor.features.encoder.layers[0][0] for run in runs)
+    assert not np.array_equal(first, second)
+    assert accuracy(runs[0].model, test, "two") > 0.8
+    assert accuracy(runs[0].model, test, "three") > 0.6
+    assert runs[0].metrics["scores"]["two"]["accuracy"] > 0.75
+
+
+def test_a_fit_may_lack_a_class_or_every_label(model):
+    task = task_of(model, table())
+    three = [target.name for target in task.schema.targets].index("three")
+    trainings = [task.labels[:, three] != 2, np.zeros(400, bool)]
+    lacking, empty = tabfedsl.fit(Site.alone("a"), task, resolve(config("two", "three", rounds=0)), trainings)
+    assert 0 < lacking.probabilities(task.schema, task.rows)[three][:, 2].mean() < 0.02
+    np.testing.assert_allclose(empty.probabilities(task.schema, task.rows)[three], 1 / 3)
+
+
+def test_a_target_of_one_class_beside_another():
+    frame = table().assign(three="same")
+    assert (train([frame], config("two", "three")).model.probabilities(frame)["three"] == 1).all()
+
+
+@pytest.mark.slow
+def test_pretraining_beats_both_controls_when_labels_are_few(shared_data):
+    frame = pd.read_csv(shared_data / "mnist-train.csv.gz", nrows=7000)
+    frame = frame.iloc[:, [*range(0, 784, 3), 784]].astype({"label": str})
+    keys = {"method": "tabfedsl", "target": "label", "sites": 2, "labelled": 0.04, "folds": 0, "baselines": False}
+    trained, columns, untrained = (
+        accuracy(train([frame[:5000]], keys | {"width": 256} | own).model, frame[5000:], "label")
+        for own in ({}, {"head": "columns"}, {"rounds": 0})
+    )
+    assert trained > max(columns, untrained) + 0.03
+
+
+def test_fedavg_is_the_row_weighted_mean_of_the_sites_training(model):
+    task, settings = task_of(model, table()), resolve(config("two", "three"))
+    tasks = [Task(task.schema, task.rows[own], task.labels[own]) for own in (slice(300), slice(300, None))]
+    together = run_at_sites(lambda site: pretraining.pretrain(site, tasks[site.index], settings), 2, method="tabfedsl")[
+        0
+    ]
+    apart = [pretraining.pretrain(Site("a", index), own, settings).layers[0][0] for index, own in enumerate(tasks)]
+    np.testing.assert_allclose(together.layers[0][0], 0.75 * apart[0] + 0.25 * apart[1], atol=1e-6)
+
+
+def test_the_seed_fedprox_and_participation_each_reach_the_encoder():
+    def weights(**keys):
+        run = train([table()], config(sites=4, batch_size=10, **keys))
+        return run.model.predictor.features.encoder.layers[0][0]
+
+    start, plain = weights(rounds=0), weights()
+    assert np.array_equal(plain, weights())
+    assert not np.array_equal(plain, weights(seed=1))
+    assert not np.array_equal(plain, weights(participation=0.5))
+    assert np.linalg.norm(weights(proximal_mu=1000) - start) < 0.3 * np.linalg.norm(plain - start)
+
+
+@pytest.mark.privacy
+def test_masking_changes_no_prediction():
+    frame = table()
+    plain, masked = (train([frame], config("three", sites=3, masking=on)).model for on in (False, True))
+    np.testing.assert_allclose(plain.probabilities(frame)["three"], masked.probabilities(frame)["three"], atol=2e-3)
+
+
+def test_encoding_afresh_gives_the_same_model_as_keeping_the_rows(model, monkeypatch):
+    monkeypatch.setattr(pretraining, "MOST_KEPT_NUMBERS", 0)
+    monkeypatch.setattr(fit_head, "MOST_KEPT_NUMBERS", 0)
+    assert train([table()], config("two", "three", sites=3)).model.model_id == model.model_id
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_numpy_embeds_as_torch_does(model, depth, in_place):
+    task = task_of(model, table(20))
+    recipe = plan.plan_encoder(task.schema, resolve(config(depth=depth, in_place=in_place, noise="none")))
+    weights = recipe.initial_weights(0)
+    network = Autoencoder(recipe, weights, np.random.default_rng(0), choose_hardware("cpu", "float32"))
+    inputs = encoder_inputs(task.schema, task.rows, recipe.scaling, input_order(task.schema))
+    views = torch.from_numpy(noisy_views(inputs, recipe, network.generator))
+    expected = torch.stack([network.forward("encoder", view) for view in views]).mean(0)
+    found = tabfedsl.SubsetEncoder.of(task.schema, recipe, weights).embed(task.schema, task.rows)
+    np.testing.assert_allclose(found, expected.detach(), atol=1e-6)
+
+
+def test_inputs_are_in_the_order_of_their_numbered_names(model):
+    names = np.array(input_columns(model.schema))[input_order(model.schema)]
+    assert list(dict.fromkeys(names)) == ["kind", "x1", "x2", "x3", "x10", "x11"]
+
+
+def test_the_order_and_letter_case_of_the_columns_change_nothing(model):
+    frame = table().rename(columns={"x2": "X2"}).iloc[:, ::-1]
+    other = train([frame], config("two", "three", sites=3)).model
+    np.testing.assert_allclose(other.probabilities(frame)["two"], model.probabilities(frame)["two"], atol=1e-6)
+
+
+def test_a_table_wider_than_the_head_is_folded(monkeypatch):
+    monkeypatch.setattr(features, "MOST_FEATURES", 6)
+    model = train([table()], config("two", head="columns")).model
+    assert model.predictor.features.width == 7
+    assert accuracy(model, table(1000, seed=1), "two") > 0.8
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.parametrize("columns", [["x1"], ["x1", "x2"], ["kind"]])
+def test_a_narrow_table_gets_fewer_subsets(columns, preset):
+    frame = table()[[*columns, "two"]]
+    model = train([frame], config("two", preset=preset) | {"ignore": []}).model
+    assert accuracy(model, frame, "two") > 0.65
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"subsets": 12}, "too narrow for subsets=12"),
+        ({"subsets": 1, "contrastive_loss": True}, "only one"),
+        ({"reconstruction_loss": False, "contrastive_loss": False}, "nothing to learn"),
+        ({"subsets": 8, "batch_size": 2048}, "Lower batch-size"),
+        ({"sum": "dac"}, "exact sums"),
+        ({"head_exchanges": 31}, "head-exchanges"),
+        ({"head": "columns", "target": []}, "needs a target"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(keys, message):
+    with pytest.raises(BadInput, match=message):
+        train([table()], config("two", **keys))
+
+
+def test_too_many_inputs_are_refused(monkeypatch):
+    monkeypatch.setattr(plan, "MOST_INPUTS", 5)
+    with pytest.raises(BadInput, match=r"9 inputs.*--ignore"):
+        run_job([table()], config("two", job="check"))
+
+
+def test_a_loss_that_turns_nan_names_the_site_and_the_way_out():
+    with pytest.raises(RunFailed, match=r"(?s)'north'.*NaN.*learning-rate"):
+        train({"north": table()}, config("two", learning_rate=1e9, depth=3))
+
+
+def test_a_small_table_gets_few_rounds(model):
+    assert tabfedsl.cost(model.schema, resolve({"method": "tabfedsl"}), fits=6).rounds <= 20
+
+
+def test_the_description_says_what_ran():
+    text = train(
+        [table()], config("two", proximal_mu=0.5, noise="zero", distance_loss=False)
+    ).model.predictor.describe()
+    for words in ("FedProx (mu 0.5)", "zero noise", "reconstruction + contrastive loss", "validation rows"):
+        assert words in text

@@ -1,0 +1,53 @@
+"""What each release stored still opens: run folders, checkpoints and keys."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hedgerow
+from hedgerow.engines import embedded
+from hedgerow.federation import certificates
+from hedgerow.federation.folder import Federation
+from hedgerow.federation.keys import SiteKey
+from hedgerow.federation.site import Membership
+
+ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
+METHODS = ("rvfl", "tabfedsl", "smudc")
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.stem)
+def expected(request, tmp_path, monkeypatch):
+    """Unpack a release's files into the working folder, and give what that release said of them."""
+    shutil.unpack_archive(request.param, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("expected.json").read_text())
+
+
+def test_this_version_has_an_archive():
+    assert hedgerow.__version__ in [archive.stem for archive in ARCHIVES]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_stored_model_predicts_what_it_did(expected, method):
+    model, then = hedgerow.load(method), expected["runs"][method]
+    assert model.model_id == then["id"]
+    np.testing.assert_allclose(model.predict_proba("new.csv"), then["probabilities"], atol=1e-5)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_stopped_run_resumes_to_the_model_of_the_whole_one(expected, method):
+    then, out = expected["runs"][method], f"stopped-{method}"
+    embedded.run_as_deployed(sorted(Path().glob("*/site.toml")), then["config"] | {"out": out, "resume": True})
+    np.testing.assert_allclose(hedgerow.load(out).predict_proba("new.csv"), then["probabilities"], atol=1e-3)
+
+
+def test_stored_keys_are_still_admitted_and_the_authority_still_signs(expected):
+    federation = Federation.open(Path("hub")).renew()
+    assert {site.name: site.fingerprint for site in federation.sites()} == expected["fingerprints"]
+    for admitted in federation.sites():
+        member = Membership.read(Path(admitted.name))
+        assert SiteKey(member.name, member.key.public_key()) == admitted
+        certificates.read(Path("hub/server.pem")).verify_directly_issued_by(certificates.read(member.authority))
