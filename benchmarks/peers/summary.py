@@ -20,11 +20,11 @@ CONDITIONS = {
     "Hospitals, all labels": ("natural", 1.0),
     "Hospitals, a tenth": ("natural", 0.1),
 }
-TARGETS = (
-    ("Dirichlet, all labels", "best federated peer", FEDERATED, 2),
-    ("Dirichlet, all labels", "pooled boosting", ["pooled-boosting"], 0),
-    ("Dirichlet, a tenth", "better pooled model", POOLED, 1),
-    ("IID, a tenth", "better pooled model", POOLED, 1),
+COMPARISONS = (
+    ("Dirichlet, all labels", "best federated peer", FEDERATED),
+    ("Dirichlet, all labels", "pooled boosting", ["pooled-boosting"]),
+    ("Dirichlet, a tenth", "better pooled model", POOLED),
+    ("IID, a tenth", "better pooled model", POOLED),
 )
 KINDS = {
     "Hedgerow": (METHODS, "#1b7837"),
@@ -90,9 +90,9 @@ def costs(table: pd.DataFrame) -> str:
 def margins(table: pd.DataFrame) -> str:
     """The default's lead, with the rival picked afresh with and without glass, and its range over the seeds."""
     rows = []
-    for condition, rival, names, goal in TARGETS:
+    for condition, rival, names in COMPARISONS:
         split, share = CONDITIONS[condition]
-        row = [condition, rival, f"{goal:+}"]
+        row = [condition, rival]
         for glass in (True, False):
             means = mean(by_set(table, condition, "accuracy"), glass)
             if means[[DEFAULT, *names]].isna().any():
@@ -104,7 +104,7 @@ def margins(table: pd.DataFrame) -> str:
             leads = seeds[DEFAULT] - seeds[best]
             row.append(f"{leads.mean():+.2f} over {best} ({leads.min():+.1f} to {leads.max():+.1f})")
         rows.append(row)
-    return markdown(["Condition", "Against", "Goal", "Lead in points (range over seeds)", "Without glass"], rows)
+    return markdown(["Condition", "Against", "Lead in points (range over seeds)", "Without glass"], rows)
 
 
 def gaps() -> str:
