@@ -4,8 +4,12 @@ from pathlib import Path
 import pytest
 
 os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+STARTUP = str(Path(__file__).with_name("startup"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [STARTUP, os.environ.get("PYTHONPATH")]))
 
 SHARED_DATA = Path(os.environ.get("HEDGEROW_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
+
+collect_ignore = ["startup"]  # or the search for docstring examples would run it
 
 
 @pytest.fixture(scope="session")
@@ -18,10 +22,12 @@ def shared_data():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Under `--dist loadgroup` one worker takes all the Flower tests, so that one Ray runs at a time."""
+    """Under `--dist loadgroup` one worker takes a group, so one Ray runs at a time and a federation starts once."""
     for item in items:
         if item.get_closest_marker("flower"):
             item.add_marker(pytest.mark.xdist_group("ray"))
+        elif item.get_closest_marker("deployment"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 @pytest.hookimpl(wrapper=True)

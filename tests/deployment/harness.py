@@ -104,7 +104,6 @@ class Machine(ExitStack):
         super().__init__()
         self.folder = folder
         self.environment = flower_environment(folder / "unused") | {"OMP_NUM_THREADS": "1"}
-        self.environment["PYTHONPATH"] = str(Path(__file__).with_name("startup"))
         self.environment["PATH"] += f"{os.pathsep}/usr/sbin"
         words = ["unshare", "--net", "--mount", "sh", "-c", "ip link set lo up && echo ready && exec sleep infinity"]
         self.pid = self.enter_context(Command(words, folder, self.environment)).says("ready").process.pid

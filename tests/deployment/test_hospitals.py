@@ -1,4 +1,4 @@
-"""Four hospitals in the federation that `hedgerow federation try` brings up."""
+"""Three hospitals in the federation that `hedgerow federation try` brings up."""
 
 import json
 from contextlib import ExitStack, contextmanager
@@ -12,10 +12,9 @@ from hedgerow import load
 from hedgerow.engines import embedded
 from hedgerow.engines.launcher import stage_app
 from tests.deployment.harness import Machine, has_ended, wait_for
+from tests.support import QUICK
 
 pytestmark = pytest.mark.deployment
-
-QUICK = {"folds": 0, "baselines": False}
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +72,7 @@ def test_the_default_method_predicts_as_embedded_and_labels_each_sites_rows(tria
     assert not list((tmp_path / "run").rglob("labels.csv"))
 
 
+@pytest.mark.extended
 def test_smudc_predicts_as_embedded(trial, hospitals, tmp_path):
     keys = QUICK | {"method": "smudc", "centres": 8, "penalty": 1, "confidence-weight": 1, "steps": 2}
     train(trial, tmp_path / "run", keys).ends(0)
@@ -81,6 +81,7 @@ def test_smudc_predicts_as_embedded(trial, hospitals, tmp_path):
     np.testing.assert_allclose(found, probabilities(expected.model, hospitals), atol=1e-9)
 
 
+@pytest.mark.extended
 def test_tabfedsl_trains_and_its_fedavg_goes_on_without_a_lost_site(trial, hospitals, tmp_path):
     keys = QUICK | {"method": "tabfedsl", "masking": False, "rounds": 2, "width": 8, "penalty": 1, "head-exchanges": 8}
     run = train(trial, tmp_path / "run", keys).says("1 of 2")
@@ -92,10 +93,10 @@ def test_tabfedsl_trains_and_its_fedavg_goes_on_without_a_lost_site(trial, hospi
     train(trial, tmp_path / "run", keys, "--resume").ends(0)
 
     took_part = [entry["sites"] for entry in metrics_of(tmp_path / "run")["fedavg"]]
-    assert took_part == [list(hospitals), ["cleveland", "hungarian", "switzerland"]]
+    assert took_part == [list(hospitals), ["cleveland", "hungarian"]]
     truth = pd.concat(map(pd.read_csv, hospitals.values()))["disease"].to_numpy()
     predicted = np.where(probabilities(load(tmp_path / "run"), hospitals)[:, 1] > 0.5, "yes", "no")
-    assert (predicted == truth)[pd.notna(truth)].mean() > 0.75  # the commoner class is 55%
+    assert (predicted == truth)[pd.notna(truth)].mean() > 0.75  # the commoner class is about half
 
 
 def test_a_model_is_evaluated_on_each_sites_own_file_at_sites_that_never_trained_it(trial, hospitals, tmp_path):

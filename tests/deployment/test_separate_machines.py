@@ -6,6 +6,7 @@ import shutil
 import sys
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from hedgerow.federation.address import Address
 from hedgerow.federation.folder import Federation
 from hedgerow.storage.records import unpack
 from tests.deployment.harness import Machine, documented, wait_for
+from tests.support import QUICK
 
 pytestmark = pytest.mark.deployment
 
@@ -189,9 +191,31 @@ def test_a_site_with_another_version_is_refused(network, tmp_path):
         network.restart_site("hungarian")
 
 
-def test_one_run_survives_every_fault_and_ends_with_the_model_of_an_unbroken_run(network):
+def test_a_run_resumes_after_a_site_crashes_and_ends_with_the_model_of_an_unbroken_run(network):
+    keys = QUICK | {"search-rounds": 0}
+    train = partial(network.train, *(f"--set={key}={value}" for key, value in keys.items()), out="short")
+    run = train().says("Round 2")
+    network.sites["cleveland"].crash()
+    network.restart_site("cleveland")
+    run.ends(1, "(?s)'cleveland' was lost.*--resume")
+    assert not (network.folder / "short").exists()
+
+    table = network.files["cleveland"]
+    before = table.read_bytes()
+    table.write_bytes(before.replace(b"63", b"64", 1))
+    try:
+        train("--resume").ends(2, "the data of site 'cleveland' has changed")
+    finally:
+        table.write_bytes(before)
+
+    train("--resume").ends(0)
+    assert_as_unbroken(network, "short", keys)
+
+
+@pytest.mark.extended
+def test_one_run_survives_every_other_fault_and_ends_with_the_model_of_an_unbroken_run(network):
     run = network.train().says("Round 2")
-    faults = (crash_a_site, fill_a_disk, kill_the_superlink, kill_a_worker, cut_a_link, interrupt, kill_the_command)
+    faults = (fill_a_disk, kill_the_superlink, kill_a_worker, cut_a_link, interrupt, kill_the_command)
     for number, fault in enumerate(faults):
         print(f"--- {fault.__name__}")
         fault(network, run)
@@ -200,26 +224,18 @@ def test_one_run_survives_every_fault_and_ends_with_the_model_of_an_unbroken_run
         run = network.train("--resume").says("Round", times=3 if number < 2 else 1)
     hold_a_site_past_its_heartbeat_limit(network, run)
     run.ends(0)
+    assert_as_unbroken(network, "run", {})
 
-    expected = embedded.train(network.files, {"target": ["disease"], "masking": True}).model
+
+def assert_as_unbroken(network, out, keys):
+    """The coordinator and every site hold the model that the embedded engine gives."""
+    expected = embedded.train(network.files, keys | {"target": ["disease"], "masking": True}).model
     rows = pd.read_csv(network.files["cleveland"])
-    run_name = json.loads((network.folder / "run" / "metrics.json").read_text("utf-8"))["run"]
-    for folder in (network.folder / "run", *(network.work(name) / "runs" / run_name for name in SITES)):
+    run_name = json.loads((network.folder / out / "metrics.json").read_text("utf-8"))["run"]
+    for folder in (network.folder / out, *(network.work(name) / "runs" / run_name for name in SITES)):
         found = load(folder).probabilities(rows)["disease"]
         np.testing.assert_allclose(found, expected.probabilities(rows)["disease"], atol=1e-9)
-    assert not (network.folder / "run.unfinished").exists()
-
-
-def crash_a_site(network, run):
-    network.sites["cleveland"].crash()
-    network.restart_site("cleveland")
-    run.ends(1, "(?s)'cleveland' was lost.*--resume")
-
-    table = network.files["cleveland"]
-    before = table.read_bytes()
-    table.write_bytes(before.replace(b"63", b"64", 1))
-    network.train("--resume").ends(2, "the data of site 'cleveland' has changed")
-    table.write_bytes(before)
+    assert not (network.folder / f"{out}.unfinished").exists()
 
 
 def fill_a_disk(network, run):

@@ -99,11 +99,14 @@ def as_git_url(checkout):
     return f"git+{checkout.as_uri()}"
 
 
-@pytest.mark.parametrize(("package", "keys"), [(as_wheel, {}), (as_git_url, {"method": "smudc", "folds": 1})])
+@pytest.mark.parametrize(
+    ("package", "keys"),
+    [(as_wheel, {}), pytest.param(as_git_url, {"method": "smudc", "folds": 1}, marks=pytest.mark.extended)],
+)
 def test_an_installed_copy_trains_the_same_model_on_both_engines(tmp_path, checkout, tables, leftovers, package, keys):
     target = tmp_path / "installed"
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", target, package(checkout))
-    environment = os.environ | {"PYTHONPATH": str(target)}
+    environment = os.environ | {"PYTHONPATH": f"{target}{os.pathsep}{os.environ['PYTHONPATH']}"}
     found = run(sys.executable, "-c", "import hedgerow; print(hedgerow.__file__)", env=environment).stdout
     assert found.startswith(str(target))
     for engine in ("embedded", "flower"):
@@ -131,6 +134,7 @@ def test_an_interrupted_run_leaves_no_process_and_resumes_to_the_same_model(tabl
     assert_same_predictions(load("run"), unbroken, tables[0], tolerance=1e-4)  # float32, on other threads
 
 
+@pytest.mark.extended
 def test_the_papers_admm_over_consensus_completes(tmp_path, leftovers):
     table = load_breast_cancer(as_frame=True).frame
     table.to_csv(tmp_path / "table.csv", index=False)

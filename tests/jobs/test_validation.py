@@ -192,7 +192,7 @@ def test_a_site_that_withholds_its_figures_counts_only_in_the_total(tmp_path):
     assert metrics["scores"]["y"]["rows"] == 48
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_groups_undo_the_optimism_of_repeated_patients(shared_data):
     plain, by_row, by_patient = figures.grouped_aucs(datasets.hospitals(shared_data), seed=0)
     assert by_row > plain + 0.02

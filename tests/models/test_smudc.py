@@ -255,6 +255,7 @@ def test_folds_are_scored_and_the_saved_model_is_whole(tmp_path, preset):
         np.testing.assert_allclose(found, unscored[target], atol=1e-6)
 
 
+@pytest.mark.extended
 @pytest.mark.flower
 def test_flwr_run_trains_the_same_model_as_the_embedded_engine(tmp_path):
     frame, files = two_targets().assign(dose_sd=0.2), [tmp_path / f"{name}.csv" for name in ("north", "south", "east")]

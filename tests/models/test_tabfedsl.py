@@ -181,7 +181,7 @@ def test_a_target_of_one_class_beside_another():
     assert (train([frame], config("two", "three")).model.probabilities(frame)["three"] == 1).all()
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_pretraining_beats_both_controls_when_labels_are_few(shared_data):
     frame = pd.read_csv(shared_data / "mnist-train.csv.gz", nrows=7000)
     frame = frame.iloc[:, [*range(0, 784, 3), 784]].astype({"label": str})

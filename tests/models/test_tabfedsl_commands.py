@@ -99,6 +99,7 @@ def test_the_two_apps_do_not_name_the_method():
         assert "tabfedsl" not in Path(hedgerow.__file__).with_name(name).read_text().lower()
 
 
+@pytest.mark.extended
 @pytest.mark.flower
 def test_flwr_run_trains_the_same_model_as_the_embedded_engine(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -54,7 +54,9 @@ def test_masking_changes_neither_the_predictions_nor_the_rounds(method):
         assert masked.metrics["rounds"] == plain.metrics["rounds"]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "method", [name if name == "rvfl" else pytest.param(name, marks=pytest.mark.slow) for name in METHODS]
+)
 def test_markers_appear_nowhere_outside_their_site(tmp_path, wire, caplog, method):
     first, *others = shares(
         patients(180).assign(visit=lambda f: "v" + f.index.astype(str), patient=lambda f: f.index // 9)

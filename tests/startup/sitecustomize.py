@@ -1,4 +1,4 @@
-"""Python runs this first on the tests' machines, to collect garbage seldom and not at all on exit.
+"""Every Python that a test starts runs this first, to collect garbage seldom and not at all on exit.
 
 Flower starts a process for every message, and each would spend a quarter of its time searching its fresh imports.
 """
