@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks import datasets
 from hedgerow import client_app
 from hedgerow.engines.embedded import run_at_sites, train
+from hedgerow.exchange.releases import Release
 from hedgerow.messages import from_content
 from hedgerow.storage.records import unpack
 
@@ -56,7 +57,11 @@ def membership_auc(rows, masking, trials):
         features = np.tanh(chosen @ rng.normal(size=(rows.shape[1], FEATURES))).reshape(4, SITE_ROWS, FEATURES)
         grams = [own.T @ own for own in features[:3]]
         with first_sites_sums() as seen:
-            run_at_sites(lambda site, grams=grams: site.sum("Gram", grams[site.index], BOUND), 3, masking=masking)
+            run_at_sites(
+                lambda site, grams=grams: site.sum(Release("Gram", "moments", bound=BOUND), grams[site.index]),
+                3,
+                masking=masking,
+            )
         received = (seen[0].view(np.int64) / 2.0**62 if masking else seen[0]).reshape(FEATURES, FEATURES)
         span = np.linalg.svd(received)[0][:, :SITE_ROWS]
         candidates = np.vstack([features[0], features[3]])  # its own rows, and rows that no site holds

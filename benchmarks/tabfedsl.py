@@ -17,7 +17,7 @@ import pandas as pd
 
 from benchmarks import datasets
 from hedgerow import run_folder
-from hedgerow.data.rows import labels_of, rows_of
+from hedgerow.data.rows import rows_of
 from hedgerow.data.splits import deal, hide_labels
 from hedgerow.engines.embedded import run_at_sites, train
 from hedgerow.exchange.site import Site
@@ -28,7 +28,8 @@ from hedgerow.models.tabfedsl.fit import fit_on_encoder
 from hedgerow.models.tabfedsl.plan import plan_encoder
 from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor
 from hedgerow.models.tabfedsl.settings import TabFedSLSettings
-from hedgerow.outcomes.task import UNLABELLED, Task
+from hedgerow.outcomes.base import UNLABELLED
+from hedgerow.outcomes.task import Task, labels_of
 
 RUNS = Path("runs/tabfedsl")
 SITES = 10

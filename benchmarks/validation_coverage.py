@@ -10,7 +10,7 @@ from scipy.special import softmax
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema, Target
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.validation.scoring import ScoredRows, fill_sheet, pool_sheets
+from hedgerow.jobs.validation.scoring import ScoredRows, own_totals, pool_totals
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
 
@@ -42,9 +42,9 @@ class Scenario:
         hashes = generator.integers(2**63, size=groups, dtype=np.uint64).repeat(self.group_size)
         rows = Rows(readings, np.empty((len(labels), 0), np.int32))
         task = Task(schema, rows, labels[:, None], hashes if self.group_size > 1 else None, seed)
-        examination = ScoredRows.of(site, task, Settings(), np.arange(len(labels)))
-        sheet = fill_sheet(examination, lambda places: [model[places]], {"rival": lambda places: [rival[places]]})
-        metrics = pool_sheets(site, schema, lambda: sheet)[1]
+        scored = ScoredRows.of(site, task, Settings(), np.arange(len(labels)))
+        sheet = own_totals(scored, lambda places: [model[places]], {"rival": lambda places: [rival[places]]})
+        metrics = pool_totals(site, schema, lambda: sheet)[1]
         scores, differences = metrics["scores"]["y"], metrics["baselines"]["y"]["rival"]["differences"]
         found = {name: (scores[name], interval) for name, interval in scores["intervals"].items()}
         return found | {f"{name} difference": (each["value"], each["interval"]) for name, each in differences.items()}

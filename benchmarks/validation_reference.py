@@ -48,11 +48,11 @@ def reference_scores(truth, probabilities, positive: int = 1, threshold: float =
 
 def train_and_pool(sources: Sources, config: Mapping[str, Any]) -> tuple[Run, list[tuple[np.ndarray, np.ndarray]]]:
     """A run, with each target's held-out labels and probabilities, overheard at the sites and pooled."""
-    with patch.object(validation, "fill_sheet", wraps=validation.fill_sheet) as overheard:
+    with patch.object(validation, "own_totals", wraps=validation.own_totals) as overheard:
         run = train(sources, config)
-    by_site = [examination.forecasts(model) for (examination, model, _), _ in overheard.call_args_list]
+    by_site = [scored.predictions(model) for (scored, model, _), _ in overheard.call_args_list]
     return run, [
-        (np.concatenate([each.truth for each in target]), np.concatenate([each.probabilities for each in target]))
+        (np.concatenate([each.truth for each in target]), np.concatenate([each.values for each in target]))
         for target in zip(*by_site, strict=True)
     ]
 

@@ -1,16 +1,25 @@
-"""The ClientApp: a message comes in, the site's function is replayed, and its next exchange is the reply."""
+"""The ClientApp: a message comes in, the site's job is replayed, and the gate replies with its next exchange."""
 
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
-from flwr.app import Context, Error, Message, RecordDict
+from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from hedgerow.errors import BadInput, RunFailed
-from hedgerow.exchange.protocol import BAD_INPUT, RUN_FAILED
+from hedgerow.exchange.protocol import Hello
+from hedgerow.messages import from_content
+from hedgerow.node.checkpoints import CheckpointStore
+from hedgerow.node.deployed import DeployedSite
+from hedgerow.node.gate import Gate, error_reply
 from hedgerow.node.handler import MessageHandler
+from hedgerow.node.local import LocalSite
+from hedgerow.node.simulated import SimulatedSite, Simulation
 from hedgerow.numerics.threads import one_thread
+from hedgerow.storage.records import unpack
 
 app = ClientApp()
 logger = logging.getLogger(__name__)
@@ -18,41 +27,48 @@ logger = logging.getLogger(__name__)
 
 @app.query()
 def greet(message: Message, context: Context) -> Message:
-    return _reply(message, context, MessageHandler.greet)
+    return _handle(message, context, MessageHandler.greet)
 
 
 @app.train()
 def advance(message: Message, context: Context) -> Message:
-    return _reply(message, context, MessageHandler.advance)
+    return _handle(message, context, MessageHandler.advance)
 
 
 @app.train("fedavg")
 def train(message: Message, context: Context) -> Message:
-    return _reply(message, context, MessageHandler.train)
+    config: dict[str, Any] = dict(message.content.config_records["config"])
+    sent = message.content.array_records["arrays"]
+    order = sent["weights"].numpy() if sent else None, config["server-round"], config.get("proximal-mu", 0.0)
+    return _handle(message, context, lambda handler: handler.train(*order))
 
 
-def _reply(message: Message, context: Context, handle: Callable[[MessageHandler], RecordDict]) -> Message:
-    visit = None
+def _handle(message: Message, context: Context, handle: Callable[[MessageHandler], None]) -> Message:
+    gate = None
     try:
-        visit = MessageHandler(message.content, context)
+        parts = from_content(message.content)
+        hello = unpack(parts["hello"]) if "hello" in parts else unpack(parts["turn"]).hello
+        site = _site_of(context, hello)
+        store = CheckpointStore(site, context.state)
+        gate = Gate(message, site, store, hello)
         with one_thread():
-            return Message(handle(visit), reply_to=message)
+            handle(MessageHandler(site, store, gate, parts))
+        return gate.reply
     except Exception as error:
-        if visit is not None:
-            visit.holding.workspace.last_error = error
+        if gate is not None:
             with suppress(OSError):
-                visit.note(f"stopped: {error}")
-        if not isinstance(error, BadInput | RunFailed | OSError) and "workspace" not in context.node_config:
+                gate.note(f"stopped: {error}")
+        if not isinstance(error, BadInput | RunFailed | OSError):
             logger.exception("This site failed.")
-        return Message(_error(error, deployed="site" in context.node_config), reply_to=message)
+        return error_reply(message, error, deployed="site" in context.node_config)
 
 
-def _error(error: Exception, deployed: bool) -> Error:
-    """Any message but our own might quote a cell, so a deployed site keeps it in its ledger."""
-    if isinstance(error, BadInput):
-        return Error(BAD_INPUT, error.public if deployed else str(error))
-    if isinstance(error, RunFailed):
-        return Error(RUN_FAILED, str(error))
-    if isinstance(error, OSError) and error.strerror:
-        return Error(RUN_FAILED, f"{error.strerror}." if deployed else f"{error}.")
-    return Error(RUN_FAILED, f"{type(error).__name__}: {'its ledger has the details.' if deployed else error}")
+def _site_of(context: Context, hello: Hello) -> LocalSite:
+    node = context.node_config
+    if "site" in node:
+        return DeployedSite(Path(str(node["site"])), context.run_config, hello)
+    if "partition-id" not in node:
+        raise BadInput("A node has no `site` in its node config. Start it with `hedgerow site start`.")
+    simulation = Simulation.of(str(node.get("simulation", context.run_id)), context.run_config)
+    out = simulation.job.folder(simulation.launch, context.run_id, embedded="simulation" in node)
+    return SimulatedSite(simulation, int(node["partition-id"]), hello.sites, out)

@@ -1,4 +1,6 @@
-"""Numbers as the report and the terminal write them."""
+"""Numbers and options as the report and the terminal write them."""
+
+import shlex
 
 ABSENT = "\N{EN DASH}"
 
@@ -36,3 +38,8 @@ def size(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:.3g} GB"
+
+
+def argument(text: str) -> str:
+    """Text that is safe to print, and to paste into a shell."""
+    return shlex.quote("".join(character if character.isprintable() else "?" for character in text))

@@ -16,7 +16,7 @@ def to_content(buffers: Mapping[str, bytes]) -> RecordDict:
     return RecordDict({_KEY: to_record(buffers)})
 
 
-def from_content(content: RecordDict, key: str = _KEY) -> dict[str, bytes]:
+def from_content(content: Mapping[str, object], key: str = _KEY) -> dict[str, bytes]:
     """The buffers under a key, or none."""
     found = content.get(key)
     return {name: array.data for name, array in found.items()} if isinstance(found, ArrayRecord) else {}

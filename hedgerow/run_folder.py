@@ -13,11 +13,12 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from hedgerow.errors import BadInput
-from hedgerow.models.model import Model, import_records
+from hedgerow.models.base import learner_of
+from hedgerow.models.model import Model
 from hedgerow.storage.files import write_atomically
+from hedgerow.storage.migrations import FORMAT, migrated
 from hedgerow.storage.records import join, split
 
-FORMAT = 1
 MODEL, ARRAYS, METRICS = "model.json", "model.safetensors", "metrics.json"
 _OWN_FILES = (MODEL, ARRAYS, METRICS, "settings.json", "report.html", "sites")
 
@@ -38,8 +39,9 @@ def load(folder: str | PathLike[str]) -> Model:
         if stored["sha256"] != _checksum(stored["model"], content):
             raise ValueError(f"{MODEL} and {ARRAYS} do not match their checksum")
         arrays = safetensors.numpy.load(content)
-        import_records(stored["method"])
-        model: Model = join(stored["model"], [arrays[str(number)] for number in range(len(arrays))])
+        learner_of(stored["method"])
+        skeleton = migrated(stored["model"], stored["format"])
+        model: Model = join(skeleton, [arrays[str(number)] for number in range(len(arrays))])
     except BadInput:
         raise
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:

@@ -9,7 +9,9 @@ from flwr.serverapp import Grid, ServerApp
 
 from hedgerow.coordinator.events import Events
 from hedgerow.coordinator.run import coordinate
+from hedgerow.jobs import JOBS
 from hedgerow.messages import to_record
+from hedgerow.outcomes import kind_of
 from hedgerow.settings import resolve_run
 from hedgerow.storage.records import pack
 
@@ -21,10 +23,10 @@ logger = logging.getLogger("hedgerow")
 def main(grid: Grid, context: Context) -> None:
     launch, settings = resolve_run(context.run_config)
     embedded = "embedded" in context.node_config
-    out = launch.folder(context.run_id, embedded)
+    out = JOBS[launch.job].folder(launch, context.run_id, embedded)
     run = partial(coordinate, grid, launch, settings, out, embedded)
     if embedded:
-        context.state["result"] = to_record({"outcome": pack(run(logger.info))})
+        context.state["result"] = to_record({"result": pack(run(logger.info))})
     elif launch.events:
         events = Events(Path(launch.events))
         try:
@@ -32,8 +34,9 @@ def main(grid: Grid, context: Context) -> None:
         except Exception as error:  # `flwr run` exits 0 whatever happens here
             events.failed(error)
             raise
-    elif outcome := run(partial(print, flush=True)):
-        for target, scores in outcome.metrics.get("scores", {}).items():
-            print(f"Accuracy for {target}: {scores['accuracy']}")
+    elif result := run(partial(print, flush=True)):
+        for target, scores in result.metrics.get("scores", {}).items():
+            key, title = next(iter(kind_of(result.schema).headings.items()))
+            print(f"{title[0].upper()}{title[1:]} for {target}: {scores[key]}")
         if out is not None:
             print(f"The run folder is {out.absolute()}")

@@ -4,8 +4,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from hedgerow.settings import METHODS, Launch, Settings, all_keys, settings_class
+from hedgerow.settings import Launch, Settings, all_keys, method_named
 from hedgerow.settings.common import Keys
+from hedgerow.settings.methods import BUILT_IN
 
 ROOT = Path(__file__).resolve().parents[1]
 _APP_KEYS = "[tool.flwr.app.config]\n"
@@ -40,14 +41,14 @@ def generated() -> dict[Path, str]:
     before, _, _ = project.read_text(encoding="utf-8").partition(_APP_KEYS)
     return {
         ROOT / "docs" / "settings.md": _reference(),
-        project: before + _APP_KEYS + "".join(f'{key} = ""\n' for key in all_keys()),
+        project: before + _APP_KEYS + "".join(f'{key} = ""\n' for key in all_keys(BUILT_IN)),
     }
 
 
 def _reference() -> str:
     sections = [_INTRODUCTION, f"## Every method\n\n{_table(Settings)}"]
-    for method in METHODS:
-        declared = settings_class(method)
+    for method in BUILT_IN:
+        declared = method_named(method).settings
         paper = ", ".join(f"`{key.replace('_', '-')}={_spell(value)}`" for key, value in declared.paper.items())
         preset = f"\n`preset=paper` sets {paper}, and may change what an unset key comes to.\n" if paper else ""
         sections.append(f"## `{method}`\n\n{_table(declared, Settings.model_fields)}{preset}")

@@ -54,7 +54,7 @@ class InputFile:
         missing, recode, saved = self.missing or [], self.recode or [], model.settings
         rules = {"missing": [*saved.missing, *missing], "recode": [*saved.recode, *recode]}
         chosen = {} if threshold is None else {"threshold": threshold}
-        settings = resolve(model.config | self._file_keys() | rules | chosen)
+        settings = resolve(model.evaluation_config | self._file_keys() | rules | chosen)
         table = model.table(self.path, settings)
         with naming(self.path):
             require_columns(

@@ -20,11 +20,11 @@ def check(job: Job) -> None:
     """Show what train would make of the sites' tables, where they disagree and what the run would cost."""
     from hedgerow.formatting import size
 
-    outcome = job.run("check")
-    schema, metrics = outcome.schema, outcome.metrics
-    assert outcome.findings is not None
+    result = job.run("check")
+    schema, metrics = result.schema, result.metrics
+    assert result.findings is not None
     _print_table(
-        ("Site", "Rows", "Labels", "Missing cells"), list(_sites(schema, outcome.findings.sites, len(metrics["sites"])))
+        ("Site", "Rows", "Labels", "Missing cells"), list(_sites(schema, result.findings.sites, len(metrics["sites"])))
     )
     _print_table(("Column", "Type", "Missing", "Values"), list(_columns(schema)))
     _print_table(("Target", "Labels", "Classes"), list(_targets(schema)))
@@ -57,7 +57,7 @@ def _sites(schema: "Schema", shown: Sequence["SiteSummary"], count: int) -> Iter
     yield from (line(site.name, site.rows, site.labels, site.missing_cells) for site in shown[:_MOST_SITES])
     if count > 1 or not shown:
         hidden = f", {count - len(shown)} not showing their own" if count > len(shown) else ""
-        labels = [int(target.counts.sum()) for target in schema.targets]
+        labels = [target.labelled for target in schema.targets]
         yield line(f"All {count} sites{hidden}", schema.rows, labels, missing)
 
 
@@ -78,12 +78,9 @@ def _columns(schema: "Schema") -> Iterator[Line]:
 
 
 def _targets(schema: "Schema") -> Iterator[Line]:
-    for target in schema.targets:
-        classes = [f"{name!r} {count:,}" for name, count in zip(target.classes, target.counts, strict=True)]
-        if len(classes) == 2:
-            classes[target.positive] += " (positive)"
-        more = f" and {len(classes) - 10} more" if len(classes) > 10 else ""
-        yield target.name, f"{target.counts.sum():,}", ", ".join(classes[:10]) + more
+    from hedgerow.outcomes import kind_of
+
+    return ((target.name, f"{target.labelled:,}", kind_of(schema).describe(target)) for target in schema.targets)
 
 
 def _range(low: float, high: float) -> str:

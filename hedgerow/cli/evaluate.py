@@ -15,7 +15,7 @@ _PRINTED = (
     *("scores", "model_id", "all_targets", "site_scores", "details", "validation"),
     *("warnings", "sites", "rows_left_out", "versions", "masked", "rounds"),
 )
-_FIXED_BY_THE_MODEL = ("method", "target", "positive", "job", "model")
+_FIXED_BY_THE_MODEL = ("method", "outcome", "target", "positive", "job", "model")
 
 
 def evaluate(
@@ -55,10 +55,10 @@ def evaluate(
         raise BadInput(f"The saved model decides {listing(fixed)}. Leave that out of --set, or train another model.")
     if not model.schema.targets:
         raise BadInput(f"The model in {folder} was trained without a target, so it has nothing to be scored on.")
-    if config["threshold"] != model.config["threshold"] and all(len(t.classes) != 2 for t in model.schema.targets):
+    if config["threshold"] != model.config["threshold"] and not model.takes_threshold:
         raise BadInput("--threshold needs a target with two classes, and this model has none.")
     metrics = Job(files or [], config, engine is Engine.FLOWER, federation).run("evaluate").metrics
     metrics["warnings"] += cautions(metrics)
     for warning in metrics["warnings"]:
         print(f"Warning: {warning}", file=sys.stderr)
-    print(json.dumps({key: metrics[key] for key in _PRINTED}, indent=1, allow_nan=False))
+    print(json.dumps({key: metrics[key] for key in _PRINTED if key in metrics}, indent=1, allow_nan=False))

@@ -47,7 +47,7 @@ def job_command(act: Callable[[Job], None]) -> Callable[..., None]:
         out: Annotated[Path | None, _run("DIR", "The run folder to write.")] = None,
         overwrite: Annotated[bool, _run(None, "Replace DIR once the run has succeeded.", "--overwrite")] = False,
         resume: Annotated[bool, _run(None, "Complete DIR's unfinished run.", "--resume")] = False,
-        method: Annotated[str | None, _run("NAME", "rvfl (the default), tabfedsl or smudc.")] = None,
+        method: Annotated[str | None, _run("NAME", "rvfl (the default), tabfedsl, smudc or glm.")] = None,
         engine: Annotated[Engine, _run("NAME", "embedded (the default), or flower for `flwr run`.")] = Engine.EMBEDDED,
         federation: Annotated[Path | None, _run("DIR", "Run at this federation's sites, not on FILES.")] = None,
         topology: Annotated[

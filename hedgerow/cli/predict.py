@@ -32,11 +32,11 @@ def predict(
     source = InputFile(file, missing, recode, columns, keys)
     source.check_out(out)
     model = load(folder)
-    if threshold is not None and all(len(target.classes) != 2 for target in model.schema.targets):
+    if threshold is not None and not model.takes_threshold:
         raise BadInput("--threshold needs a target with two classes, and this model has none. Leave it out.")
     settings, rows = source.read(model, threshold)
     found, inspection = model.inspected(rows)
-    added = prediction_columns(model.schema.targets, found, settings.threshold, all_classes)
+    added = prediction_columns(model.schema, found, settings.threshold, all_classes)
     write_csv(beside_parts(cells_of(file, settings), added.assign(**{FLAG: inspection.flags})), out)
 
     for warning in inspection.warnings:

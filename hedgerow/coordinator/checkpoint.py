@@ -1,32 +1,38 @@
 """The server's checkpoint: how far a run has come, and what it has cost."""
 
+import hashlib
 import json
 import secrets
 import shutil
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from hedgerow.coordinator.roster import Roster
 from hedgerow.errors import BadInput, listing
 from hedgerow.run_folder import check_free, unfinished_folder
-from hedgerow.settings import Launch, Settings
+from hedgerow.settings import Launch, Settings, method_named
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import pack, unpack
 
-FORMAT = 1
+FORMAT = 2
 _FILE = "progress"
 _FREE_TO_CHANGE = ("timeout", "checkpoint-seconds", "max-message-mb")
 
 
 @dataclass
 class ServerCheckpoint:
-    """`durable` stamps the journal that every site has on disk. `weights` are those of a FedAvg under way."""
+    """`durable` stamps the journal that every site has on disk. `weights` are those of a FedAvg under way.
+
+    `revision` identifies the code that wrote those journals, which no other code can replay.
+    """
 
     run: str
     config: dict[str, Any]
     overwrite: bool
+    revision: str = ""
     fingerprints: dict[str, str] = field(default_factory=dict)
     links: str = ""
     durable: str = ""
@@ -39,6 +45,15 @@ class ServerCheckpoint:
 
     def save(self, out: Path) -> None:
         write_atomically(unfinished_folder(out) / _FILE, pack({"format": FORMAT} | asdict(self)))
+
+    def adopt(self, revision: str) -> bool:
+        """Go on under this code. Returns whether the journals were another's, so that the run starts from round 1."""
+        outdated = bool(self.durable) and revision != self.revision
+        if outdated:
+            self.durable, self.sent, self.traffic, self.fedavg = "", [0] * len(self.sent), [], []
+            self.weights, self.fedavg_rounds_done, self.seconds = None, 0, 0.0
+        self.revision = revision
+        return outdated
 
     def admit(self, roster: Roster, links: str) -> None:
         """Note the sites or, on a resume, refuse any but the same ones with the same data."""
@@ -64,7 +79,7 @@ def open_checkpoint(out: Path | None, launch: Launch, settings: Settings) -> Ser
         if not path.exists():
             raise BadInput(f"{out} has no unfinished run to resume. Train without --resume.")
         earlier = _read(path)
-        if changed := [key for key, value in earlier.config.items() if config.get(key) != value]:
+        if changed := [key for key, value in earlier.config.items() if config.get(key, value) != value]:
             raise _cannot_resume(f"the key {changed[0]!r} was {json.dumps(earlier.config[changed[0]])}")
         check_free(out, earlier.overwrite)
         return earlier
@@ -72,6 +87,16 @@ def open_checkpoint(out: Path | None, launch: Launch, settings: Settings) -> Ser
     if path.exists() and not launch.overwrite and _read(path).durable:
         raise BadInput(f"{out} has an unfinished run. Complete it with --resume, or start again with --overwrite.")
     return new
+
+
+def journal_revision(settings: Settings) -> str:
+    """A digest of the source of Hedgerow and of the method. A journal follows their functions' names and order."""
+    digest = hashlib.sha256()
+    for package in sorted({"hedgerow", method_named(settings.method).module.partition(".")[0]}):
+        origin = Path(str(import_module(package).__file__))
+        for path in sorted(origin.parent.rglob("*.py")) if origin.name == "__init__.py" else [origin]:
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 def discard(out: Path) -> None:
@@ -85,7 +110,7 @@ def can_resume(out: Path) -> bool:
 def _read(path: Path) -> ServerCheckpoint:
     try:
         stored = unpack(path.read_bytes())
-        if stored.pop("format") != FORMAT:
+        if stored.pop("format") > FORMAT:
             raise _cannot_resume("its checkpoint comes from a later Hedgerow")
         return ServerCheckpoint(**stored)
     except BadInput:

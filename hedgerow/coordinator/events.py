@@ -13,21 +13,21 @@ from hedgerow.storage.records import pack, unpack
 class Events:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._result = path.with_suffix(".outcome")
+        self._result = path.with_suffix(".result")
         self._read_to = 0
 
     def progress(self, text: str) -> None:
         self._append({"progress": text})
 
-    def finished(self, outcome: JobResult | None) -> None:
-        write_atomically(self._result, pack(outcome))
+    def finished(self, result: JobResult | None) -> None:
+        write_atomically(self._result, pack(result))
         self._append({"status": 0})
 
     def failed(self, error: Exception) -> None:
         self._append({"status": 2 if isinstance(error, BadInput) else 1, "message": str(error)})
 
     def follow(self, say: Callable[[str], None]) -> JobResult | None:
-        """Pass on what is new. Returns the outcome if the run has finished, and raises its error if it has failed."""
+        """Pass on what is new. Returns the result if the run has finished, and raises its error if it has failed."""
         with self.path.open("rb") as file:
             file.seek(self._read_to)
             lines = [line for line in file if line.endswith(b"\n")]
@@ -38,8 +38,8 @@ class Events:
             elif event["status"]:
                 raise (BadInput if event["status"] == 2 else RunFailed)(event["message"])
             else:
-                outcome: JobResult = unpack(self._result.read_bytes())
-                return outcome
+                result: JobResult = unpack(self._result.read_bytes())
+                return result
         return None
 
     def _append(self, event: dict[str, object]) -> None:

@@ -13,7 +13,7 @@ from hedgerow.strategies.fedavg import CheckedFedAvg, CheckedFedProx
 
 def run_fedavg(session: Session, request: Request) -> AnyArray:
     """The trained weights. A resumed run goes on from the last round that was saved."""
-    plan, progress = request.fedavg or {}, session.progress
+    plan, saved = request.fedavg or {}, session.saved
     fraction, rounds = plan["fraction"], int(plan["rounds"])
     strategy = (
         CheckedFedProx(fraction_train=fraction, proximal_mu=plan["proximal_mu"])
@@ -22,21 +22,21 @@ def run_fedavg(session: Session, request: Request) -> AnyArray:
     )
     names = dict(zip(session.roster.nodes, session.names, strict=True))
     strategy.enrol(names, int(plan["length"]), session.settings.seed, session.masked)
-    for number in range(progress.fedavg_rounds_done + 1, rounds + 1):
+    for number in range(saved.fedavg_rounds_done + 1, rounds + 1):
         # In the first round each site makes the seeded weights itself.
-        arrays = ArrayRecord({"weights": Array(progress.weights)}) if number > 1 else ArrayRecord()
+        arrays = ArrayRecord({"weights": Array(saved.weights)}) if number > 1 else ArrayRecord()
         replies, lost = _train(session, list(strategy.configure_train(number, arrays, ConfigRecord(), session.grid)))
         averaged, metrics = strategy.aggregate_train(number, replies.values())
         assert averaged is not None and metrics is not None  # the checks refuse a round without replies
-        progress.weights, progress.fedavg_rounds_done = averaged["weights"].numpy(), number
+        saved.weights, saved.fedavg_rounds_done = averaged["weights"].numpy(), number
         took_part = [session.names[index] for index in sorted(replies)]
-        progress.fedavg.append({"round": number, "loss": metrics["loss"], "sites": took_part, "lost": lost})
+        saved.fedavg.append({"round": number, "loss": metrics["loss"], "sites": took_part, "lost": lost})
         remark = f" {number} of {rounds}, loss {metrics['loss']:.4g}" + (f", without {listing(lost)}" if lost else "")
         session.account(request.tags[0], {index: size_of(r.content) for index, r in replies.items()}, 2, remark)
         if session.checkpoint_due or number == rounds:
             session.checkpoint()
-    weights: AnyArray = progress.weights
-    progress.weights, progress.fedavg_rounds_done = None, 0
+    weights: AnyArray = saved.weights
+    saved.weights, saved.fedavg_rounds_done = None, 0
     return weights
 
 
@@ -45,8 +45,9 @@ def _train(session: Session, messages: list[Message]) -> tuple[dict[int, Message
     session.serial += 1
     online = set(session.grid.get_node_ids())
     sampled = [session.index_of[message.metadata.dst_node_id] for message in messages]
+    absent = tuple(sorted(set(range(len(session.names))).difference(sampled)))
     for index, message in zip(sampled, messages, strict=True):
-        message.content = RecordDict(dict(message.content) | dict(to_content(session.turn(index, checkpoint=False))))
+        message.content = RecordDict(dict(message.content) | dict(to_content(session.turn(index, False, absent))))
     reachable = [message for message in messages if message.metadata.dst_node_id in online]
     replies = {}
     for node, reply in converse(session.grid, reachable, session.settings.timeout):

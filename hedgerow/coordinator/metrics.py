@@ -9,7 +9,7 @@ from typing import Any
 from hedgerow.coordinator.session import Session
 from hedgerow.errors import listing
 from hedgerow.jobs import JobResult
-from hedgerow.models.model import import_records
+from hedgerow.models.base import learner_of
 from hedgerow.storage.records import unpack
 from hedgerow.strategies import Consensus
 from hedgerow.strategies.gossip import GossipStrategy
@@ -17,49 +17,53 @@ from hedgerow.strategies.gossip import GossipStrategy
 _MOST_LISTED_LINKS = 2000
 
 
-def summarise(session: Session, strategies: dict[str, GossipStrategy], replies: list[dict[str, bytes]]) -> JobResult:
-    """The sites' outcome, with the run's own figures added to its metrics."""
-    settings, progress, graph = session.settings, session.progress, strategies["sum"].graph
-    import_records(settings.method)
-    sent: tuple[JobResult, dict[str, list[float]]] = unpack(replies[0]["outcome"])
-    outcome, traces = sent
-    if progress.fedavg:
-        traces = {"FedAvg loss": [entry["loss"] for entry in progress.fedavg]} | traces
+def summarise(
+    session: Session, strategies: dict[str, GossipStrategy], replies: list[dict[str, bytes]]
+) -> JobResult | None:
+    """The sites' result, with the run's own figures added to its metrics."""
+    settings, saved, graph = session.settings, session.saved, strategies["sum"].graph
+    learner_of(settings.method)
+    sent: tuple[JobResult | None, dict[str, list[float]]] = unpack(replies[0]["results"])
+    result, traces = sent
+    if result is None:
+        return None
+    if saved.fedavg:
+        traces = {"FedAvg loss": [entry["loss"] for entry in saved.fedavg]} | traces
     links = graph.links
-    found = list(outcome.findings.warnings) if outcome.findings else []
-    metrics: dict[str, Any] = outcome.metrics | {
-        "rounds": len(progress.traffic),
-        "hops": sum(entry["hops"] for entry in progress.traffic),
-        "bytes_per_site": max(progress.sent),
-        "seconds": round(progress.seconds, 3),
-        "run": progress.run,
+    found = list(result.findings.warnings) if result.findings else []
+    metrics: dict[str, Any] = result.metrics | {
+        "rounds": len(saved.traffic),
+        "hops": sum(entry["hops"] for entry in saved.traffic),
+        "bytes_per_site": max(saved.sent),
+        "seconds": round(saved.seconds, 3),
+        "run": saved.run,
         "masked": session.masked,
         "deployed": session.roster.deployed,
-        "warnings": found + outcome.metrics.get("warnings", []) + _warnings(session, strategies.get("consensus")),
+        "warnings": found + result.metrics.get("warnings", []) + _warnings(session, strategies.get("consensus")),
         "versions": {"python": platform.python_version()} | {p: version(p) for p in ("hedgerow", "flwr", "numpy")},
         "sites": [
             {"name": member.name, "fingerprint": member.fingerprint, "bytes": sent}
-            for member, sent in zip(session.roster.members, progress.sent, strict=True)
+            for member, sent in zip(session.roster.members, saved.sent, strict=True)
         ],
         "network": {
             "topology": settings.topology,
             "link_count": len(links),
             "links": links.tolist() if len(links) <= _MOST_LISTED_LINKS else None,
         },
-        "traffic": progress.traffic,
+        "traffic": saved.traffic,
         "convergence": traces,
-        "fedavg": progress.fedavg,
-        "left_out": outcome.schema.left_out,
+        "fedavg": saved.fedavg,
+        "left_out": result.schema.left_out,
         "rows_left_out": {
             name: counts
             for name, reply in zip(session.names, replies, strict=True)
             if "rows-left-out" in reply and (counts := unpack(reply["rows-left-out"]))
         },
-        "settings": outcome.model.config if outcome.model else settings.as_config(),
+        "settings": result.model.config if result.model else settings.as_config(),
     }
-    if outcome.model is not None:
-        metrics["model_id"] = outcome.model.model_id
-    return replace(outcome, metrics=metrics)
+    if result.model is not None:
+        metrics["model_id"] = result.model.model_id
+    return replace(result, metrics=metrics)
 
 
 def _warnings(session: Session, consensus: GossipStrategy | None) -> list[str]:
@@ -78,6 +82,6 @@ def _warnings(session: Session, consensus: GossipStrategy | None) -> list[str]:
         warnings.append("Only the exact sums were masked: consensus and diffusion cannot be.")
     if session.masked and len(session.names) == 2:
         warnings.append("With two sites, masks hide a site's sums from the server, but not from the other site.")
-    if lost := sorted({name for entry in session.progress.fedavg for name in entry["lost"]}):
+    if lost := sorted({name for entry in session.saved.fedavg for name in entry["lost"]}):
         warnings.append(f"Some FedAvg rounds went on without site {listing(lost)}, which was lost at the time.")
     return warnings

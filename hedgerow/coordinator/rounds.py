@@ -20,7 +20,7 @@ Parts = dict[str, bytes]
 
 
 def strategies_of(session: Session, graph: Graph) -> dict[str, GossipStrategy]:
-    """The strategy for each kind of exchange."""
+    """The strategy for each route that an exchange can take."""
     settings, names = session.settings, session.names
     strategies: dict[str, GossipStrategy] = {
         "sum": TreeSum(graph, names=names),
@@ -42,17 +42,17 @@ def serve(session: Session, strategies: dict[str, GossipStrategy], extras: Parts
     """Returns each site's last reply. `extras` go with every message."""
     answers = [session.roster.opening] * len(session.names)
     while True:
-        request, kinds, kept = _round(session, strategies, [own | extras for own in answers])
+        request, routes, kept = _round(session, strategies, [own | extras for own in answers])
         if request.done:
             return kept
         answers = [{} for _ in session.names]
         if request.fedavg is not None:
             answers = [{"fedavg": pack(run_fedavg(session, request))}] * len(answers)
-        for kind in kinds:
-            results = strategies[kind].results()
+        for route in routes:
+            results = strategies[route].results()
             packed = {key: pack(result) for key, result in {id(result): result for result in results}.items()}
             for own, result in zip(answers, results, strict=True):
-                own[kind] = packed[id(result)]  # a total that all sites get is held once
+                own[route] = packed[id(result)]  # a total that all sites get is held once
 
 
 def _round(
@@ -67,7 +67,7 @@ def _round(
         for index in strategies["sum"].graph.tree[0]
     ]
     requests: dict[int, Request] = {}
-    sent, kinds, kept = {}, [], [dict[str, bytes]()] * len(messages)
+    sent, routes, kept = {}, [], [dict[str, bytes]()] * len(messages)
     for node, reply in converse(session.grid, messages, session.settings.timeout):
         index = session.index_of[node]
         content = succeeded(session.names[index], reply).content
@@ -76,17 +76,17 @@ def _round(
         if request.done:
             kept[index] = parts
         elif request.signature == next(iter(requests.values())).signature:
-            for kind in (kinds := [kind for kind in strategies if kind in parts]):
-                values = np.frombuffer(parts[kind], np.uint8) if kind == "gather" else unpack(parts[kind])
-                strategies[kind].take(index, values)
+            for route in (routes := [route for route in strategies if route in parts]):
+                values = np.frombuffer(parts[route], np.uint8) if route == "gather" else unpack(parts[route])
+                strategies[route].take(index, values)
     request = _common_request(requests, session.names)
-    session.account(", ".join(request.tags), sent, max((strategies[kind].hops for kind in kinds), default=0))
+    session.account(", ".join(request.tags), sent, max((strategies[route].hops for route in routes), default=0))
     session.after = f"{session.hello.session}-{session.serial}"
     if not request.done and (checkpoint or request.fedavg is not None):
         if request.fedavg is None:
-            session.progress.weights, session.progress.fedavg_rounds_done = None, 0
+            session.saved.weights, session.saved.fedavg_rounds_done = None, 0
         session.checkpoint()
-    return request, kinds, kept
+    return request, routes, kept
 
 
 def _common_request(requests: dict[int, Request], names: list[str]) -> Request:

@@ -9,15 +9,14 @@ from pathlib import Path
 from flwr.serverapp import Grid
 
 from hedgerow import run_folder
-from hedgerow.coordinator import roster
-from hedgerow.coordinator import rounds as exchanges
-from hedgerow.coordinator.checkpoint import ServerCheckpoint, discard, open_checkpoint
+from hedgerow.coordinator import roster, rounds
+from hedgerow.coordinator.checkpoint import ServerCheckpoint, discard, journal_revision, open_checkpoint
 from hedgerow.coordinator.metrics import summarise
 from hedgerow.coordinator.session import Session
 from hedgerow.coordinator.topology import graph_of
 from hedgerow.errors import BadInput
 from hedgerow.exchange.protocol import Hello
-from hedgerow.jobs import JobResult
+from hedgerow.jobs import JOBS, JobResult
 from hedgerow.settings import Launch, Settings
 from hedgerow.storage.records import pack
 
@@ -25,45 +24,46 @@ from hedgerow.storage.records import pack
 def coordinate(
     grid: Grid, launch: Launch, settings: Settings, out: Path | None, embedded: bool, say: Callable[[str], None]
 ) -> JobResult | None:
-    """Run the job and, given `out`, save its model there. Sites that run a plain function leave no outcome."""
-    progress = open_checkpoint(out, launch, settings)
+    """Run the job and, given `out`, save its model there. Sites that run a plain function leave no result."""
+    saved = open_checkpoint(out, launch, settings)
     if out is not None and not launch.resume:
         discard(out)
     try:
-        outcome = _converse(grid, launch, settings, progress, out, embedded, say)
+        if JOBS[launch.job].needs_model and launch.model is None:
+            raise BadInput(f"The job {launch.job!r} needs the key 'model', a run folder.")
+        extras = {"model": pack(run_folder.load(str(launch.model)))} if JOBS[launch.job].needs_model else {}
+        if out is not None:
+            if saved.adopt(journal_revision(settings)):
+                say("Another version of the code began this run, so it starts again from round 1, with its settings.")
+            saved.save(out)
+        nodes = roster.connect(grid, launch, settings, embedded)
+        result = _run_session(grid, nodes, settings, saved, extras, out, say)
     except BadInput:
         if out is not None and not launch.resume:
             discard(out)
         raise
-    if out is not None and outcome is not None and outcome.model is not None:
-        sites = run_folder.unfinished_folder(out) / "sites"
-        run_folder.save(outcome.model, outcome.metrics, out, progress.overwrite, sites)
+    if out is not None and result is not None and result.model is not None:
+        run_folder.save(result.model, result.metrics, out, saved.overwrite, run_folder.unfinished_folder(out) / "sites")
         discard(out)
-    return outcome
+    return result
 
 
-def _converse(
+def _run_session(
     grid: Grid,
-    launch: Launch,
+    nodes: list[int],
     settings: Settings,
-    progress: ServerCheckpoint,
+    saved: ServerCheckpoint,
+    extras: dict[str, bytes],
     out: Path | None,
-    embedded: bool,
     say: Callable[[str], None],
 ) -> JobResult | None:
-    if launch.job == "evaluate" and launch.model is None:
-        raise BadInput("The job 'evaluate' needs the key 'model', a run folder.")
-    extras = {"model": pack(run_folder.load(launch.model))} if launch.job == "evaluate" and launch.model else {}
-    if out is not None:
-        progress.save(out)
-    nodes = roster.connect(grid, launch, settings, embedded)
-    start, hello = time.monotonic(), Hello(progress.run, secrets.token_hex(6), len(nodes))
+    """Greet these nodes, which then make new masking keys, and go on from the checkpoint to the end."""
+    start, hello = time.monotonic(), Hello(saved.run, secrets.token_hex(6), len(nodes))
     members = roster.greet(grid, nodes, hello, extras, settings)
     graph = graph_of(settings, members.names)
-    progress.admit(members, hashlib.sha256(graph.linked.tobytes()).hexdigest())
-    session = Session(grid, settings, hello, members, progress, out, say, start)
-    strategies = exchanges.strategies_of(session, graph)
+    saved.admit(members, hashlib.sha256(graph.linked.tobytes()).hexdigest())
+    session = Session(grid, settings, hello, members, saved, out, say, start)
+    strategies = rounds.strategies_of(session, graph)
     session.account("introductions", dict(enumerate(members.sent)), strategies["gather"].hops)
     session.checkpoint()
-    replies = exchanges.serve(session, strategies, extras)
-    return summarise(session, strategies, replies) if "outcome" in replies[0] else None
+    return summarise(session, strategies, rounds.serve(session, strategies, extras))

@@ -22,7 +22,7 @@ class Session:
     settings: Settings
     hello: Hello
     roster: Roster
-    progress: ServerCheckpoint
+    saved: ServerCheckpoint
     out: Path | None
     say: Callable[[str], None]
     clock: float
@@ -31,7 +31,7 @@ class Session:
     _saved_at: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
-        self.after = self.progress.durable
+        self.after = self.saved.durable
         self.names = self.roster.names
         self.masked = self.settings.masks(self.roster.deployed, len(self.names))
         self.index_of = {node: index for index, node in enumerate(self.roster.nodes)}
@@ -41,24 +41,23 @@ class Session:
     def checkpoint_due(self) -> bool:
         return self.roster.deployed or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds
 
-    def turn(self, index: int, checkpoint: bool) -> dict[str, bytes]:
-        fingerprint, durable = self.roster.members[index].fingerprint, self.progress.durable
-        turn = Turn(self.hello, index, self._shown[index], fingerprint, self.serial, self.after, checkpoint, durable)
-        return {"turn": pack(turn)}
+    def turn(self, index: int, checkpoint: bool, absent: tuple[int, ...] = ()) -> dict[str, bytes]:
+        own = index, self._shown[index], self.roster.members[index].fingerprint
+        return {"turn": pack(Turn(self.hello, *own, self.serial, self.after, checkpoint, self.saved.durable, absent))}
 
     def account(self, what: str, sent: Mapping[int, int], hops: int, remark: str = "") -> None:
         """Note a finished round."""
         seconds, self.clock = time.monotonic() - self.clock, time.monotonic()
         for index, size in sent.items():
-            self.progress.sent[index] += size
-        self.progress.seconds += seconds
+            self.saved.sent[index] += size
+        self.saved.seconds += seconds
         entry = {"what": what, "bytes": max(sent.values()), "hops": hops, "seconds": round(seconds, 4)}
-        self.progress.traffic.append(entry)
-        self.say(f"Round {len(self.progress.traffic)}: {what}{remark}")
+        self.saved.traffic.append(entry)
+        self.say(f"Round {len(self.saved.traffic)}: {what}{remark}")
 
     def checkpoint(self) -> None:
         """Make the journal that the sites hold, and have on disk, the one to resume from."""
         if self.out is not None:
-            self.progress.durable = self.after
-            self.progress.save(self.out)
+            self.saved.durable = self.after
+            self.saved.save(self.out)
         self._saved_at = time.monotonic()

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hedgerow.data import cells
-from hedgerow.data.cells import name_key, value_key
+from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import MISSING, OTHER, Rows
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
@@ -66,21 +66,6 @@ def rows_of(schema: Schema, table: Table) -> Rows:
     for place, categorical in enumerate(schema.categorical):
         codes[:, place] = codes_of(table, categorical.name, categorical.levels)
     return Rows(numbers, codes, _deviations(schema, table), _covariances(schema, table))
-
-
-def labels_of(schema: Schema, table: Table) -> Integers:
-    """Each row's class for each target, or -1."""
-    require_columns(table, [target.name for target in schema.targets], "which is a target")
-    labels = np.empty((len(table), len(schema.targets)), dtype=np.int64)
-    for place, target in enumerate(schema.targets):
-        labels[:, place] = codes_of(table, target.name, [value_key(spelled) for spelled in target.classes])
-        if (unknown := labels[:, place] == OTHER).any():
-            raise BadInput(
-                f"{unknown.sum()} labels in {target.name!r} are none of the model's classes, "
-                f"{listing(target.classes)}. Map them with --recode COL:OLD=NEW.",
-                f"They are {listing(table[target.name][unknown].unique())}.",
-            )
-    return labels
 
 
 def groups_of(table: Table) -> NDArray[np.uint64] | None:

@@ -1,5 +1,7 @@
 """What all sites agree about the table before training."""
 
+from typing import ClassVar
+
 from hedgerow.storage.records import Floats, Integers, record
 
 MOST_COLUMNS = 5000
@@ -46,12 +48,18 @@ class Categorical:
 
 @record(stored="Target")
 class Target:
-    """A column to predict. `classes` are spelled as the user spelled them, and `positive` indexes the event."""
+    """A column of classes. `classes` are spelled as the user spelled them, and `positive` indexes the event."""
 
     name: str
     classes: tuple[str, ...]
     counts: Integers
     positive: int
+    kind: ClassVar[str] = "classes"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns of the file that the label is read from."""
+        return (self.name,)
 
     @property
     def labelled(self) -> int:
@@ -61,7 +69,10 @@ class Target:
 
 @record(stored="Schema")
 class Schema:
-    """Columns are sorted by name, whatever their order in the files. All counts are network-wide."""
+    """Columns are sorted by name, whatever their order in the files. All counts are network-wide.
+
+    Under another kind of outcome than classes, `targets` holds that kind's own records.
+    """
 
     numeric: tuple[Numeric, ...]
     categorical: tuple[Categorical, ...]

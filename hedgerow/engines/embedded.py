@@ -17,13 +17,12 @@ from hedgerow import client_app, run_folder, server_app
 from hedgerow.data.table import Covariances, Source, Table
 from hedgerow.engines.grid import EmbeddedGrid
 from hedgerow.engines.run_config import count_sites, scalar_config
-from hedgerow.errors import RunFailed
 from hedgerow.exchange.site import Site
-from hedgerow.jobs import JobResult
+from hedgerow.jobs import JOBS, Job, JobResult
 from hedgerow.messages import from_content
 from hedgerow.models.model import Model
 from hedgerow.node.labels import predicted_labels
-from hedgerow.node.simulated import WORKSPACES, Workspace, name_files
+from hedgerow.node.simulated import SIMULATIONS, Simulation, name_files
 from hedgerow.settings import resolve_run
 from hedgerow.storage.records import unpack
 
@@ -50,57 +49,53 @@ class Run:
 
 def train(sources: Sources, config: Mapping[str, Any], covariances: Mapping[str, Covariances] | None = None) -> Run:
     """Train on files or DataFrames, each one site, or on one that `sites` deals out. `covariances` go by name."""
-    workspace, count = _workspace(sources, config)
-    workspace.covariances = covariances or {}
-    outcome = _run(workspace, config, _partitions(count))
-    assert outcome.model is not None
-    tables = {workspace.site_name(position, count): workspace.table(position, count) for position in range(count)}
-    return Run(outcome.model, outcome.metrics, tables)
+    simulation, count = _simulation(sources, config)
+    simulation.covariances = covariances or {}
+    result = _simulate(simulation, count, config)
+    assert result.model is not None
+    tables = {simulation.site_name(position, count): simulation.table(position, count) for position in range(count)}
+    return Run(result.model, result.metrics, tables)
 
 
 def run_job(sources: Sources, config: Mapping[str, Any]) -> JobResult:
     """Run the job that `config` names."""
-    workspace, count = _workspace(sources, config)
-    return _run(workspace, config, _partitions(count))
+    return _simulate(*_simulation(sources, config), config)
 
 
 def run_as_deployed(site_configs: Sequence[Path], config: Mapping[str, Any]) -> JobResult:
     """Run sites from their own `site.toml` files, with their policies, keys and work folders, but with no network."""
-    return _run(Workspace(*resolve_run(config), {}), config, [{"site": str(path)} for path in site_configs])
+    return _run([{"site": str(path)} for path in site_configs], config)
 
 
 def run_at_sites(function: Callable[[Site], T], count: int, **config: Any) -> list[T]:
-    """What a plain function returns at each of `count` sites, through the real journal and strategies."""
-    workspace = Workspace(*resolve_run(config), {"none": pd.DataFrame({"none": range(count)})}, function=function)
-    _run(workspace, config, _partitions(count))
-    return [workspace.results[index] for index in range(count)]
+    """What a plain function returns at each of `count` sites, through the real journal, gate and strategies."""
+    results: dict[int, T] = {}
+    job = Job("run a function", lambda site, _: results.update({site.index: function(site)}))
+    _simulate(Simulation(*resolve_run(config), {"none": pd.DataFrame({"none": range(count)})}, job), count, config)
+    return [results[index] for index in range(count)]
 
 
-def _workspace(sources: Sources, config: Mapping[str, Any]) -> tuple[Workspace, int]:
+def _simulation(sources: Sources, config: Mapping[str, Any]) -> tuple[Simulation, int]:
     if not isinstance(sources, Mapping):
         paths = [Path(source) for source in sources if not isinstance(source, pd.DataFrame)]
         numbered = {f"site-{number}": source for number, source in enumerate(sources, start=1)}
         sources = name_files(paths) if len(paths) == len(sources) else numbered
     launch, settings = resolve_run(config)
-    return Workspace(launch, settings, dict(sources)), count_sites(len(sources), settings)
+    return Simulation(launch, settings, dict(sources), JOBS[launch.job]), count_sites(len(sources), settings)
 
 
-def _partitions(count: int) -> list[UserConfig]:
-    return [{"partition-id": position} for position in range(count)]
-
-
-def _run(workspace: Workspace, config: Mapping[str, Any], node_configs: Sequence[UserConfig]) -> JobResult:
-    key = uuid.uuid4().hex
-    nodes = [{**own, "workspace": key} for own in node_configs]
-    WORKSPACES[key] = workspace
+def _simulate(simulation: Simulation, count: int, config: Mapping[str, Any]) -> JobResult:
+    SIMULATIONS[key := uuid.uuid4().hex] = simulation
     try:
-        with _quiet_flower(), EmbeddedGrid(client_app.app, nodes, scalar_config(config)) as grid:
-            server_app.app(grid, grid.server_context)
-    except RunFailed as error:
-        raise error from workspace.last_error
+        return _run([{"partition-id": position, "simulation": key} for position in range(count)], config)
     finally:
-        del WORKSPACES[key]
-    return cast(JobResult, unpack(from_content(grid.server_context.state, "result")["outcome"]))
+        del SIMULATIONS[key]
+
+
+def _run(nodes: Sequence[UserConfig], config: Mapping[str, Any]) -> JobResult:
+    with _quiet_flower(), EmbeddedGrid(client_app.app, nodes, scalar_config(config)) as grid:
+        server_app.app(grid, grid.server_context)
+    return cast(JobResult, unpack(from_content(grid.server_context.state, "result")["result"]))
 
 
 @contextmanager

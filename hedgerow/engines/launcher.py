@@ -22,8 +22,8 @@ from hedgerow.engines.run_config import count_sites, scalar_config
 from hedgerow.engines.services import Service, flower_environment, free_port
 from hedgerow.engines.superlink import SuperLink, Unreachable
 from hedgerow.errors import RunFailed, listing
-from hedgerow.jobs import JobResult
-from hedgerow.models.model import import_records
+from hedgerow.jobs import JOBS, JobResult
+from hedgerow.models.base import learner_of
 from hedgerow.settings import all_keys, resolve_run
 
 logger = logging.getLogger("hedgerow")
@@ -61,8 +61,8 @@ def stage_app(folder: Path) -> Path:
 
 def _refuse_early(config: Mapping[str, Any]) -> None:
     launch, settings = resolve_run(config)
-    open_checkpoint(launch.folder(0, embedded=True), launch, settings)
-    import_records(settings.method)
+    open_checkpoint(JOBS[launch.job].folder(launch, 0, embedded=True), launch, settings)
+    learner_of(settings.method)
 
 
 def _run(link: SuperLink, config: Mapping[str, Any], *options: str) -> JobResult:
@@ -95,8 +95,8 @@ def _flwr_run(link: SuperLink, *arguments: str | Path) -> int:
 def _follow(link: SuperLink, run: int, events: Events) -> JobResult:
     """Pass on the run's progress until it says that it has ended, or the SuperLink does."""
     for ending in link.watch(run):
-        if outcome := events.follow(logger.info):
-            return outcome
+        if result := events.follow(logger.info):
+            return result
         if ending:
             break
     raise RunFailed(f"Flower ended the run ({ending}).")

@@ -23,10 +23,10 @@ from hedgerow.estimators import inputs
 from hedgerow.models.model import log_warnings
 from hedgerow.models.predictions import side_by_side
 from hedgerow.outcomes.classes.tally import decide
-from hedgerow.settings import resolve, settings_class
+from hedgerow.settings import method_named, resolve
 from hedgerow.storage.records import AnyArray, Floats, Integers
 
-_FOR_FILES_ONLY = ("method", "target", "columns", "sheet", "timeout", "checkpoint_seconds")
+_FOR_FILES_ONLY = ("method", "outcome", "target", "columns", "sheet", "timeout", "checkpoint_seconds")
 
 
 class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -76,7 +76,7 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _fit(self, X: Any, y: Any, sites: Any, covariances: Any = None) -> Self:
-        if y is None and settings_class(self._method).needs_target:
+        if y is None and method_named(self._method).settings.needs_target:
             raise BadInput(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         features = inputs.as_frame(X, least_rows=2)
         validate_data(self, X if isinstance(X, pd.DataFrame) else features.to_numpy(), skip_check_array=True)
@@ -153,7 +153,9 @@ E = TypeVar("E", bound=FederatedClassifier)
 
 def with_settings_of(method: str) -> Callable[[type[E]], type[E]]:
     """Give an estimator a keyword parameter, and a line of documentation, for each of a method's settings."""
-    fields = {name: field for name, field in settings_class(method).model_fields.items() if name not in _FOR_FILES_ONLY}
+    fields = {
+        name: field for name, field in method_named(method).settings.model_fields.items() if name not in _FOR_FILES_ONLY
+    }
     # None leaves a setting to its preset. Callers of scikit-learn validate for themselves, so nothing is scored.
     defaults = dict.fromkeys(fields) | {"folds": 0, "random_state": None}
 

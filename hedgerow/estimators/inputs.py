@@ -14,7 +14,7 @@ from hedgerow.data.schema import Target
 from hedgerow.data.table import Covariances
 from hedgerow.errors import BadInput, listing
 from hedgerow.models.model import log_warnings
-from hedgerow.models.predictions import class_values
+from hedgerow.outcomes.classes.kind import class_values
 from hedgerow.storage.records import AnyArray, Integers
 
 SiteRows = Integers | slice

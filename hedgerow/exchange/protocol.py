@@ -48,7 +48,8 @@ class Turn:
     """Heads every later message, and repeats what a restarted site needs to know.
 
     `serial` is never repeated within a session. The site goes on from the journal stamped `after`, and writes the new
-    one to disk if `checkpoint` says so. `durable` stamps the journal that a resume would start from.
+    one to disk if `checkpoint` says so. `durable` stamps the journal that a resume would start from. `absent` has the
+    places of the sites that take no part in this round.
     """
 
     hello: Hello
@@ -59,6 +60,12 @@ class Turn:
     after: str
     checkpoint: bool
     durable: str
+    absent: tuple[int, ...] = ()
+
+    @property
+    def participants(self) -> list[int]:
+        """The places of the sites whose terms this round adds up, and so whose masks cancel."""
+        return sorted(set(range(self.hello.sites)).difference(self.absent))
 
     @property
     def stamp(self) -> str:
@@ -67,7 +74,7 @@ class Turn:
 
 @record
 class Request:
-    """What a site awaits. `signature` covers every exchange's kind, tag and shape, and must be equal at all sites."""
+    """What a site awaits. `signature` covers every exchange's route, tag and shape, and must be equal at all sites."""
 
     signature: str
     tags: tuple[str, ...]

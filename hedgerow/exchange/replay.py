@@ -9,7 +9,8 @@ from typing import Any, TypeVar, cast
 
 from hedgerow.errors import RunFailed
 from hedgerow.exchange.fixed_point import read_total
-from hedgerow.exchange.site import Site, Train, Weights, evaluated
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
 from hedgerow.storage.records import pack, unpack
 
 T = TypeVar("T")
@@ -37,6 +38,12 @@ class Journal:
         """The value in an entry's buffer."""
         return unpack(self.buffers[entry["buffer"]])
 
+    def file(self, answers: dict[str, bytes]) -> None:
+        """Take in the answers to the last reply, which come in one buffer for each route."""
+        for entry in self.entries.values():
+            if entry["buffer"] not in self.buffers and entry["route"] in answers:
+                self.buffers[entry["buffer"]] = answers[entry["route"]]
+
     def collapse(self, place: str, tag: str, name: str, buffer: bytes) -> dict[str, Any]:
         """Replace all that happened within a place by its result."""
         self.entries = {key: entry for key, entry in self.entries.items() if not key.startswith(f"{place}/")}
@@ -63,23 +70,12 @@ class Suspended(BaseException):
 
 @dataclass(frozen=True)
 class Ask:
-    """An exchange that the function awaits."""
+    """An exchange that the function awaits. `route` is the name of the `Site` method that asked for it."""
 
     place: str
-    kind: str
-    tag: str
+    route: str
+    release: Release
     payload: Any
-    bound: float | None = None
-
-
-@dataclass(frozen=True)
-class Training:
-    """The payload of a `fedavg`."""
-
-    start: Callable[[], Weights]
-    train: Train
-    rows: int
-    plan: dict[str, float]
 
 
 class SharedResults:
@@ -107,31 +103,15 @@ class SharedResults:
 class ReplayedSite(Site):
     """One pass over the function, for one message. Each call has a place, such as `2/0.1/0`, in the tree of calls."""
 
-    def __init__(self, site: Site, journal: Journal, commons: SharedResults, exact: bool) -> None:
-        super().__init__(site.name, site.index, site.count, site.masked, site.shown)
+    def __init__(self, site: Site, journal: Journal, shared: SharedResults, exact: bool) -> None:
+        super().__init__(site.name, site.index, site.count, site.masked)
         self.memo = site.memo
         self.journal = journal
         self.asks: list[Ask] = []
-        self._commons = commons
+        self._shared = shared
         self._exact = exact
         self._scope = ""
         self._calls = 0
-
-    def fedavg(
-        self,
-        tag: str,
-        start: Callable[[], Weights],
-        train: Train,
-        *,
-        rows: int,
-        rounds: int,
-        fraction: float = 1.0,
-        proximal_mu: float = 0.0,
-    ) -> Weights:
-        if rounds == 0:
-            return start()
-        plan = {"rounds": rounds, "fraction": fraction, "proximal_mu": proximal_mu}
-        return cast(Weights, self._exchange("fedavg", tag, Training(start, train, rows, plan)))
 
     def once(self, function: Callable[..., T], *arguments: Any) -> T:
         return self._remember(function, arguments, shared=False)
@@ -161,17 +141,18 @@ class ReplayedSite(Site):
             raise Suspended
         return results
 
-    def _exchange(self, kind: str, tag: str, payload: Any, bound: float | None = None) -> Any:
+    def _exchange(self, route: str, release: Release, payload: Any) -> Any:
+        if not isinstance(release, Release):
+            raise RunFailed(f"Its method tried to send {release!r} undeclared. Give `site.{route}` a `Release`.")
         place = self._next_place()
-        entry = self.journal.find(place, tag)
+        entry = self.journal.find(place, release.tag)
         if entry is None:
-            kind = "sum" if kind == "consensus" and self._exact else kind
-            self.asks.append(Ask(place, kind, tag, evaluated(payload), bound))
+            self.asks.append(Ask(place, "sum" if route == "consensus" and self._exact else route, release, payload))
             raise Suspended
         answer = self.journal.read(entry)
-        if kind == "gather":
-            return [unpack(row.tobytes())[entry["slot"]] for row in answer]
-        return answer if kind == "fedavg" else read_total(answer, entry["layout"])
+        if route == "gather":
+            return [(name, own[entry["slot"]]) for name, own in (unpack(row.tobytes()) for row in answer)]
+        return answer if route == "fedavg" else read_total(answer, entry["layout"])
 
     def _remember(self, function: Callable[..., T], arguments: tuple[Any, ...], shared: bool) -> T:
         place, tag = self._next_place(), getattr(function, "__name__", "once")
@@ -182,17 +163,17 @@ class ReplayedSite(Site):
 
     def _read(self, entry: dict[str, Any], shared: bool) -> Any:
         name = entry["buffer"]
-        return self._commons.value(name, self.journal.buffers[name]) if shared else self.journal.read(entry)
+        return self._shared.value(name, self.journal.buffers[name]) if shared else self.journal.read(entry)
 
     def _compute(self, place: str, function: Callable[[], Any], shared: bool) -> tuple[str, bytes]:
         """A buffer with the function's result, and a name for it that no other content has."""
-        name = f"{self._commons.stamp}-{'all' if shared else self.index}-{place.replace('/', '_')}"
-        if name in self._commons.computed:
-            return name, self._commons.computed[name]
+        name = f"{self._shared.stamp}-{'all' if shared else self.index}-{place.replace('/', '_')}"
+        if name in self._shared.computed:
+            return name, self._shared.computed[name]
         with self._within(place):
             buffer = pack(function())
         if shared:
-            self._commons.computed[name] = buffer
+            self._shared.computed[name] = buffer
         return name, buffer
 
     def _next_place(self) -> str:

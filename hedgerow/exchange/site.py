@@ -4,14 +4,27 @@
 """
 
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hedgerow.exchange.releases import Release
+
 T = TypeVar("T")
 Weights = NDArray[np.float32]
 Train = Callable[[Weights, int, float], tuple[Weights, float]]
+
+
+@dataclass(frozen=True)
+class Training:
+    """The payload of a `fedavg`."""
+
+    start: Callable[[], Weights]
+    train: Train
+    rows: int
+    plan: dict[str, float]
 
 
 def evaluated(payload: Any) -> Any:
@@ -20,18 +33,34 @@ def evaluated(payload: Any) -> Any:
 
 
 class Site:
-    """One site. A payload is a number, an array, or records, tuples, lists and dicts of them.
+    """One site, as a method sees it. Each exchange takes a `Release`, which declares the payload, and the payload.
 
-    Every site must ask for the same exchanges in the same order. Its function is replayed from the start on every
-    message, so what is costly belongs in `once`, `shared`, `cached` or a callable payload.
+    A payload is a number, an array, or records, tuples, lists and dicts of them; or a function that returns one, which
+    is called only when the payload is sent. Every site must ask for the same exchanges in the same order. Its function
+    is replayed from the start on every message, so what is costly belongs in `once`, `shared`, `cached` or a callable
+    payload.
+
+    Attributes
+    ----------
+    name, index, count
+        The site's name, its place among the sites, and their number.
+    masked
+        Whether the run masks its exact sums.
+
+    Examples
+    --------
+    >>> def mean(site, values):
+    ...     total, rows = site.sum(Release("mean", "moments"), lambda: (sum(values), len(values)))
+    ...     return total / rows
+    >>> mean(Site.alone("north"), [1.0, 2.0, 6.0])
+    3.0
     """
 
-    def __init__(self, name: str, index: int = 0, count: int = 1, masked: bool = False, shown: bool = True) -> None:
+    def __init__(self, name: str, index: int = 0, count: int = 1, masked: bool = False) -> None:
         self.name = name
         self.index = index
         self.count = count
         self.masked = masked
-        self.shown = shown
         self.memo: dict[Hashable, Any] = {}
 
     @staticmethod
@@ -40,44 +69,32 @@ class Site:
         return Site(name)
 
     @overload
-    def sum(self, tag: str, payload: Callable[[], T], bound: float | None = None) -> T: ...
+    def sum(self, release: Release, payload: Callable[[], T]) -> T: ...
     @overload
-    def sum(self, tag: str, payload: T, bound: float | None = None) -> T: ...
-    def sum(self, tag: str, payload: Any, bound: float | None = None) -> Any:
-        """The exact sum over all sites, masked when masking is on.
+    def sum(self, release: Release, payload: T) -> T: ...
+    def sum(self, release: Release, payload: Any) -> Any:
+        """The exact sum over all sites, masked when masking is on."""
+        return self._exchange("sum", release, payload)
 
-        `bound`, the same at every site, promises that no entry of a site's own term is larger. It halves the cost of
-        masking floats.
-        """
-        return self._exchange("sum", tag, payload, bound)
-
-    @overload
-    def consensus(self, tag: str, payload: Callable[[], T]) -> T: ...
-    @overload
-    def consensus(self, tag: str, payload: T) -> T: ...
-    def consensus(self, tag: str, payload: Any) -> Any:
+    def consensus(self, release: Release, payload: T) -> T:
         """The sum by the run's `sum` setting. Sites may get slightly different numbers: base no choice on them."""
-        return self._exchange("consensus", tag, payload)
+        return cast(T, self._exchange("consensus", release, payload))
+
+    def mix(self, release: Release, payload: T) -> T:
+        """The Metropolis-weighted average of this site's payload and its neighbours'. Never masked."""
+        return cast(T, self._exchange("mix", release, payload))
 
     @overload
-    def mix(self, tag: str, payload: Callable[[], T]) -> T: ...
+    def gather(self, release: Release, payload: Callable[[], T]) -> dict[str, T | None]: ...
     @overload
-    def mix(self, tag: str, payload: T) -> T: ...
-    def mix(self, tag: str, payload: Any) -> Any:
-        """The Metropolis-weighted average of this site's payload and its neighbours'."""
-        return self._exchange("mix", tag, payload)
-
-    @overload
-    def gather(self, tag: str, payload: Callable[[], T]) -> list[T]: ...
-    @overload
-    def gather(self, tag: str, payload: T) -> list[T]: ...
-    def gather(self, tag: str, payload: Any) -> list[Any]:
-        """Every site's small record, in the sites' order. Never masked."""
-        return list(self._exchange("gather", tag, payload))
+    def gather(self, release: Release, payload: T) -> dict[str, T | None]: ...
+    def gather(self, release: Release, payload: Any) -> Any:
+        """Every site's small record by its name, in the sites' order, or None where it is withheld. Never masked."""
+        return dict(self._exchange("gather", release, payload))
 
     def fedavg(
         self,
-        tag: str,
+        release: Release,
         start: Callable[[], Weights],
         train: Train,
         *,
@@ -87,10 +104,10 @@ class Site:
         proximal_mu: float = 0.0,
     ) -> Weights:
         """The flat weights that FedAvg trains from `start()`, by calling `train(weights, round, proximal_mu)`."""
-        weights = start()
-        for number in range(1, rounds + 1):
-            weights, _ = train(weights, number, proximal_mu)
-        return weights
+        plan = {"rounds": rounds, "fraction": fraction, "proximal_mu": proximal_mu}
+        return (
+            cast(Weights, self._exchange("fedavg", release, Training(start, train, rows, plan))) if rounds else start()
+        )
 
     def once(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function until it returns, then remember its result and forget the exchanges within it."""
@@ -121,5 +138,10 @@ class Site:
         """Run functions side by side, so that their exchanges share Flower rounds."""
         return [function() for function in functions]
 
-    def _exchange(self, kind: str, tag: str, payload: Any, bound: float | None = None) -> Any:
-        return [evaluated(payload)] if kind == "gather" else evaluated(payload)
+    def _exchange(self, route: str, release: Release, payload: Any) -> Any:
+        if route == "fedavg":
+            weights = payload.start()
+            for number in range(1, payload.plan["rounds"] + 1):
+                weights, _ = payload.train(weights, number, payload.plan["proximal_mu"])
+            return weights
+        return {self.name: evaluated(payload)} if route == "gather" else evaluated(payload)

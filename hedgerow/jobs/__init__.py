@@ -1,23 +1,31 @@
-"""What a site does from start to end, for `train`, `check` and `evaluate`."""
+"""What a site can be asked to do, from start to end. Each job is declared once, in `JOBS`."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
 
-from hedgerow.data.rows import groups_of, labels_of, rows_of
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
-from hedgerow.jobs import check as checkup
-from hedgerow.jobs import validation
+from hedgerow.jobs.check import Findings, review
 from hedgerow.jobs.cost import cost_of_run
-from hedgerow.jobs.schema import Introduction, agree_schema
-from hedgerow.jobs.validation import scoring
-from hedgerow.models.base import method_named
+from hedgerow.jobs.schema import Introduction, agree_schema, introduce
+from hedgerow.jobs.validation import fit_and_score
+from hedgerow.jobs.validation.scoring import score_model
 from hedgerow.models.model import Model
-from hedgerow.outcomes.task import Task
+from hedgerow.outcomes.task import task_of
+from hedgerow.settings import Launch
 from hedgerow.storage.records import record
 
-Introductions = Callable[[], dict[str, Introduction]]
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a job reads at one site. `introductions` gives every site's, by its name."""
+
+    table: Table
+    model: Model | None
+    introductions: Callable[[], dict[str, Introduction]]
 
 
 @record
@@ -26,36 +34,63 @@ class JobResult:
 
     schema: Schema
     metrics: dict[str, Any]
-    findings: checkup.Findings | None = None
+    findings: Findings | None = None
     model: Model | None = None
 
 
-def train(site: Site, table: Table, introductions: Introductions) -> JobResult:
-    settings = table.settings
-    schema = site.shared(agree_schema, site, table, introductions)
+@dataclass(frozen=True)
+class Job:
+    """`reads` is the key of `site.toml` that names its file. With `needs_model`, it gets the run's `model`."""
+
+    name: str
+    run: Callable[[Site, Inputs], JobResult | None]
+    reads: Literal["data", "evaluation-data"] = "data"
+    needs_model: bool = False
+    writes_folder: bool = False
+
+    def introduce(self, inputs: Inputs) -> Introduction | None:
+        """What a site says in the first round. A wrong file is refused here, before any site has sent a statistic."""
+        if inputs.model is None:
+            return introduce(inputs.table)
+        task_of(inputs.model.schema, inputs.table)
+        return None
+
+    def folder(self, launch: Launch, run_id: int, embedded: bool) -> Path | None:
+        """Where the result is saved. Only a caller in the same process can take it without a folder."""
+        if not self.writes_folder or (embedded and launch.out is None):
+            return None
+        return Path(launch.out or f"runs/flower-{run_id}")
+
+
+def _train(site: Site, inputs: Inputs) -> JobResult:
+    table, settings = inputs.table, inputs.table.settings
+    schema = site.shared(agree_schema, site, table, inputs.introductions)
     site.shared(cost_of_run, schema, settings, site.count)
     task = site.cached("task", lambda: task_of(schema, table))
     (predictor, metrics), findings = site.together(
-        lambda: validation.fit_and_score(site, task, settings, method_named(settings.method).fit),
-        lambda: site.shared(checkup.review, site, task, settings),
+        lambda: fit_and_score(site, task, settings), lambda: site.shared(review, site, task, settings)
     )
     return JobResult(schema, metrics, findings, site.shared(Model.fitted, schema, predictor, settings))
 
 
-def check(site: Site, table: Table, introductions: Introductions) -> JobResult:
-    schema = site.shared(agree_schema, site, table, introductions)
-    forecast = site.shared(cost_of_run, schema, table.settings, site.count)
-    findings = site.shared(checkup.review, site, site.cached("task", lambda: task_of(schema, table)), table.settings)
-    return JobResult(schema, {"forecast": forecast}, findings)
+def _check(site: Site, inputs: Inputs) -> JobResult:
+    table, settings = inputs.table, inputs.table.settings
+    schema = site.shared(agree_schema, site, table, inputs.introductions)
+    cost = site.shared(cost_of_run, schema, settings, site.count)
+    findings = site.shared(review, site, site.cached("task", lambda: task_of(schema, table)), settings)
+    return JobResult(schema, {"forecast": cost}, findings)
 
 
-def evaluate(site: Site, table: Table, model: Model) -> JobResult:
+def _evaluate(site: Site, inputs: Inputs) -> JobResult:
+    table, model = inputs.table, inputs.model
+    assert model is not None
     task = site.cached("task", lambda: task_of(model.schema, table))
-    metrics = scoring.score_model(site, task, model.predictor, table.settings)
+    metrics = score_model(site, task, model.predictor, table.settings)
     return JobResult(model.schema, metrics | {"model_id": model.model_id})
 
 
-def task_of(schema: Schema, table: Table) -> Task:
-    # Rows to evaluate need not carry the group column. Their scores then warn that they were taken as independent.
-    groups = groups_of(table) if table.settings.group and table.settings.group in table else None
-    return Task(schema, rows_of(schema, table), labels_of(schema, table), groups, table.settings.seed)
+JOBS = {
+    "train": Job("train", _train, writes_folder=True),
+    "check": Job("check", _check),
+    "evaluate": Job("evaluate", _evaluate, reads="evaluation-data", needs_model=True),
+}

@@ -1,4 +1,4 @@
-"""What every fitted method can do."""
+"""What a method provides: its fitting steps, its cost, and a fitted predictor."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -8,39 +8,82 @@ from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.exchange.site import Site
 from hedgerow.outcomes.task import Task
+from hedgerow.settings import method_named
 from hedgerow.storage.records import Booleans, Floats
 
 Predict = Callable[[Rows], list[Floats]]
 
 
-class Predictor(Protocol):
-    """A record, importable from `hedgerow.models.<method>`."""
+class Predictor:
+    """The base of a fitted model. A subclass is a stored `record`, so it holds only arrays and plain values.
+
+    A classifier defines `probabilities`, and a model of another kind of outcome defines `predict`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hedgerow.extend import record
+    >>> @record(stored="example.Guess")
+    ... class Guess(Predictor):
+    ...     shares: np.ndarray
+    ...     def probabilities(self, schema, rows):
+    ...         return [np.tile(self.shares, (len(rows), 1))]
+    >>> Guess(np.array([0.25, 0.75])).predict(None, range(1))
+    [array([[0.25, 0.75]])]
+    """
+
+    def predict(self, schema: Schema, rows: Rows) -> list[Floats]:
+        """An array for each target, with an entry for each row, in the form that the kind of outcome reads."""
+        return self.probabilities(schema, rows)
 
     def probabilities(self, schema: Schema, rows: Rows) -> list[Floats]:
-        """Calibrated class probabilities, one array for each target."""
+        """For each target, calibrated probabilities of shape (rows, classes)."""
+        raise NotImplementedError
 
     def describe(self) -> str:
-        """What was fitted, for the report's methods paragraph."""
+        """What was fitted, in sentences for the report's methods paragraph."""
+        raise NotImplementedError
+
+
+class BaselinePredictor(Predictor):
+    """A predictor that other methods are compared with. It was fitted in `exchanges` sums."""
+
+    exchanges: int
+    converged: bool
+
+    def column_weights(self, schema: Schema) -> dict[str, float]:
+        """How much it relies on each column, which decides the columns of a wide table that importance tries."""
+        raise NotImplementedError
 
 
 class Cost(NamedTuple):
-    """What a method expects to need, known from the schema alone."""
+    """What a method expects to need, known from the schema alone. Bytes are those of unmasked sums.
+
+    Attributes
+    ----------
+    rounds
+        The exchanges that it makes one after another.
+    bytes_per_site
+        All that one site sends.
+    largest_message
+        The most that one site sends in one round. A run that would pass `max-message-mb` is refused beforehand.
+    """
 
     rounds: int
     bytes_per_site: int
     largest_message: int
 
 
-class Method(Protocol):
-    """The module `hedgerow.methods.<name>`."""
+class Learner(Protocol):
+    """The module that a `Method` names."""
 
     def fit(self, site: Site, task: Task, settings: Any, trainings: list[Booleans]) -> list[Predictor]:
         """One predictor for each mask, which uses the labels of those rows alone and is the same at every site."""
 
     def cost(self, schema: Schema, settings: Any, fits: int) -> Cost:
-        """The cost of that many fits, unmasked."""
+        """The cost of that many fits. It raises `BadInput` for a table that the method cannot take."""
 
 
-def method_named(name: str) -> Method:
-    """Import a method only when it runs, so that no other pays for its libraries."""
-    return cast(Method, import_module(f"hedgerow.models.{name}.fit"))
+def learner_of(method: str) -> Learner:
+    """Import a method. This also makes its records known, as they must be before its model is unpacked."""
+    return cast(Learner, import_module(method_named(method).module))

@@ -4,7 +4,6 @@ import hashlib
 import logging
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from importlib import import_module
 from os import PathLike
 from typing import Any
 
@@ -21,14 +20,15 @@ from hedgerow.data.table import Covariances, Source, Table, load_table
 from hedgerow.errors import BadInput
 from hedgerow.models.base import Predictor
 from hedgerow.models.input_warnings import Inspection, inspect
-from hedgerow.models.predictions import FLAG, class_values, prediction_columns, side_by_side
-from hedgerow.outcomes.classes.tally import decide
-from hedgerow.settings import Settings, resolve, settings_class
+from hedgerow.models.predictions import FLAG, prediction_columns, side_by_side
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.classes.kind import class_values
+from hedgerow.settings import Settings, restore
 from hedgerow.storage.records import AnyArray, Floats, pack, record
 
 # The keys that say how to read and score a table, as against how to train.
 _READING_KEYS = ("target", "ignore", "missing", "recode", "sd-suffix", "columns", "date-order", "decimal-mark", "sheet")
-_SCORING_KEYS = ("method", "seed", "group", "positive", "threshold")
+_SCORING_KEYS = ("method", "outcome", "seed", "group", "positive", "threshold")
 
 
 @record(stored="Model")
@@ -47,7 +47,7 @@ class Model:
 
     @cached_property
     def settings(self) -> Settings:
-        return resolve(self.config)
+        return restore(self.config)
 
     @property
     def evaluation_config(self) -> dict[str, Any]:
@@ -57,7 +57,7 @@ class Model:
     def predict(self, source: Source | AnyArray) -> AnyArray:
         """Each row's class, with a column for each target if there are several."""
         found = zip(self.schema.targets, self._guarded(source)[0], strict=True)
-        return side_by_side([class_values(t)[decide(t, values, self.settings.threshold)] for t, values in found])
+        return side_by_side([kind_of(self.schema).predicted(t, values, self.settings.threshold) for t, values in found])
 
     def predict_proba(self, source: Source | AnyArray) -> Floats | list[Floats]:
         """Each row's probabilities in the order of `classes`, in a list by target if there are several."""
@@ -67,7 +67,7 @@ class Model:
     def predict_table(self, source: Source | AnyArray, all_classes: bool = False) -> pd.DataFrame:
         """The columns that `hedgerow predict` adds, with a DataFrame's own index."""
         found, inspection = self._guarded(source)
-        added = prediction_columns(self.schema.targets, found, self.settings.threshold, all_classes)
+        added = prediction_columns(self.schema, found, self.settings.threshold, all_classes)
         added[FLAG] = inspection.flags
         return added.set_axis(source.index) if isinstance(source, pd.DataFrame) else added
 
@@ -76,9 +76,14 @@ class Model:
         """Each target's classes."""
         return {target.name: class_values(target) for target in self.schema.targets}
 
+    @property
+    def takes_threshold(self) -> bool:
+        """Whether a threshold decides any of its predictions."""
+        return bool(kind_of(self.schema).decision_rule(self.schema, None))
+
     def probabilities(self, source: Source) -> dict[str, Floats]:
         """For each target, a row of class probabilities for each row. Nothing is inspected."""
-        found = self.predictor.probabilities(self.schema, rows_of(self.schema, self.table(source)))
+        found = self.predictor.predict(self.schema, rows_of(self.schema, self.table(source)))
         return {target.name: values for target, values in zip(self.schema.targets, found, strict=True)}
 
     def table(self, source: Source, settings: Settings | None = None, covariances: Covariances | None = None) -> Table:
@@ -97,7 +102,7 @@ class Model:
         """The rows' probabilities, and what is amiss with the rows."""
         if not self.schema.targets:
             raise BadInput("This model was trained without a target, so it cannot predict. Use `hedgerow embed`.")
-        return self.predictor.probabilities(self.schema, rows), inspect(self.schema, rows)
+        return self.predictor.predict(self.schema, rows), inspect(self.schema, rows)
 
     def _guarded(self, source: Source | AnyArray) -> tuple[list[Floats], Inspection]:
         table = self.table(self._named(source) if isinstance(source, np.ndarray) else source)
@@ -123,9 +128,3 @@ def log_warnings(warnings: Iterable[str]) -> None:
     """Python shows these on standard error, unless the `hedgerow` logger is told otherwise."""
     for warning in warnings:
         logging.getLogger("hedgerow").warning(warning)
-
-
-def import_records(method: str) -> None:
-    """Make a method's records known, before its model is unpacked."""
-    settings_class(method)
-    import_module(f"hedgerow.models.{method}.predictor")

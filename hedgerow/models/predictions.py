@@ -6,26 +6,20 @@ import numpy as np
 import pandas as pd
 
 from hedgerow.data.cells import name_key
-from hedgerow.data.schema import Target
-from hedgerow.outcomes.classes.tally import decide
+from hedgerow.data.schema import Schema
+from hedgerow.outcomes import kind_of
 from hedgerow.storage.records import AnyArray, Floats
 
 FLAG = "input_warning"
 
 
 def prediction_columns(
-    targets: Sequence[Target], probabilities: Sequence[Floats], threshold: float | None, all_classes: bool = False
+    schema: Schema, values: Sequence[Floats], threshold: float | None, all_classes: bool = False
 ) -> pd.DataFrame:
-    """For each target, the class, its probability and, of two classes, the positive one's."""
+    """The columns of each target in turn."""
     columns: dict[str, AnyArray] = {}
-    for target, values in zip(targets, probabilities, strict=True):
-        chosen = decide(target, values, threshold)
-        columns[f"{target.name}_predicted"] = np.array(target.classes, dtype=object)[chosen]
-        columns[f"{target.name}_confidence"] = values[np.arange(len(values)), chosen]
-        if len(target.classes) == 2:
-            columns[f"{target.name}_probability"] = values[:, target.positive]
-        if all_classes:
-            columns |= {f"{target.name}_probability_{name}": values[:, at] for at, name in enumerate(target.classes)}
+    for target, own in zip(schema.targets, values, strict=True):
+        columns |= kind_of(schema).prediction_columns(target, own, threshold, all_classes)
     return pd.DataFrame(columns)
 
 
@@ -49,15 +43,6 @@ def beside_parts(parts: Iterable[pd.DataFrame], added: pd.DataFrame) -> Iterator
         own = added.loc[start : start + len(part) - 1]
         yield beside(part.take(own.index.to_numpy() - start), own)
         start += len(part)
-
-
-def class_values(target: Target) -> AnyArray:
-    """The classes as whole numbers or booleans if that is how they are spelled, and else as text."""
-    if set(target.classes) <= {"False", "True"}:
-        return np.array([name == "True" for name in target.classes])
-    if all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in target.classes):
-        return np.array([int(name) for name in target.classes])
-    return np.array(target.classes, dtype=object)
 
 
 def side_by_side(labels: Sequence[AnyArray]) -> AnyArray:

@@ -1,15 +1,16 @@
 """Where a site keeps its journal between messages: Flower's node state, and checkpoints on disk."""
 
 import shutil
+from collections.abc import MutableMapping
 from pathlib import Path
-
-from flwr.app import RecordDict
+from typing import Any
 
 from hedgerow.errors import RunFailed
 from hedgerow.exchange.protocol import Turn
 from hedgerow.exchange.replay import Journal
 from hedgerow.messages import from_content, to_record
-from hedgerow.node.deployed import Holding, plain_name
+from hedgerow.node.deployed import plain_name
+from hedgerow.node.local import LocalSite
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import pack, unpack
 
@@ -20,10 +21,10 @@ class CheckpointStore:
     A checkpoint is a folder of buffers, which simulated sites share, and of an index for each site, written last.
     """
 
-    def __init__(self, holding: Holding, state: RecordDict) -> None:
+    def __init__(self, site: LocalSite, state: MutableMapping[str, Any]) -> None:
         self._state = state
-        self._folder = holding.checkpoints
-        self._deployed = holding.config is not None
+        self._folder = site.checkpoints
+        self._deployed = site.config is not None
 
     def journal(self, turn: Turn) -> Journal:
         """The journal that the server means the site to go on from."""

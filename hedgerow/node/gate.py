@@ -1,76 +1,165 @@
-"""Turn the exchanges that a function awaits into one reply, and file the answers when they come."""
+"""The only way out of a site. It applies the policy, checks the size, masks, writes the ledger, and replies."""
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Sequence
+from typing import Any
 
+from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDict
+
+from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.fixed_point import Vector
-from hedgerow.exchange.protocol import Request, Turn
+from hedgerow.exchange.protocol import (
+    BAD_INPUT,
+    RUN_FAILED,
+    Hello,
+    Member,
+    Request,
+    Turn,
+    installed_versions,
+    weighted_update,
+)
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.replay import Ask, Journal
+from hedgerow.exchange.site import Weights, evaluated
+from hedgerow.messages import to_content
 from hedgerow.node import ledger
-from hedgerow.node.deployed import Holding
+from hedgerow.node.checkpoints import CheckpointStore
 from hedgerow.node.keyring import Keyring
+from hedgerow.node.local import LocalSite
 from hedgerow.node.policy import refusal
-from hedgerow.storage.records import pack
+from hedgerow.storage.records import AnyArray, pack
 
-_OWN_ANSWER = ("consensus", "mix")
+_GREETING = Release("name, versions, file fingerprint, public keys, column names and types", "names")
+_ROWS_LEFT_OUT = Release("rows left out", "own figures")
+_RESULTS = Release("the network's results, which every site holds", "status")
+_FINISHED = Release("that it has finished", "status")
+_BY_NEIGHBOURS = ("consensus", "mix")
+_GATHERED_KINDS = ("names", "own figures", "status")
+_COMBINED_KINDS = ("counts", "moments", "weights")
 
 
-def file_answers(journal: Journal, answers: dict[str, bytes]) -> None:
-    for entry in journal.entries.values():
-        if entry["buffer"] not in journal.buffers and entry["kind"] in answers:
-            journal.buffers[entry["buffer"]] = answers[entry["kind"]]
+class Gate:
+    """Builds the reply to one message. Each of the methods that send leaves it in `reply`."""
 
+    reply: Message
 
-def post(asks: list[Ask], journal: Journal, holding: Holding, keyring: Keyring, turn: Turn) -> dict[str, bytes]:
-    """The reply's buffers: one for each kind of exchange, and the request. FedAvg waits until nothing else is asked."""
-    asks = [ask for ask in asks if ask.kind != "fedavg"] or asks[:1]
-    if holding.policy.require_masking and any(ask.kind in _OWN_ANSWER for ask in asks):
-        raise refusal("require-masking", "consensus and diffusion cannot be masked").about(f"Site {holding.name!r}")
-    vectors = {
-        "sum": Vector(masked_sites=turn.hello.sites if holding.masked else 0),
-        **{kind: Vector(exact=False) for kind in _OWN_ANSWER},
-    }
-    gathered: list[object] = []
-    plan, sizes = None, []
-    for ask in asks:
-        name = f"{turn.stamp}-{ask.kind}" + (f"-site{turn.index}" if ask.kind in _OWN_ANSWER else "")
-        entry = journal.entries[ask.place] = {"tag": ask.tag, "buffer": name, "kind": ask.kind}
-        if ask.kind == "fedavg":
-            plan = ask.payload.plan | {"length": len(ask.payload.start())}
-        elif ask.kind == "gather":
-            entry["slot"] = len(gathered)
-            gathered.append(ask.payload)
-            sizes.append(len(pack(ask.payload)))
-        else:
-            before = len(vector := vectors[ask.kind])
-            entry["layout"] = vector.add(ask.tag, ask.payload, ask.bound)
-            sizes.append(8 * (len(vector) - before))
-    check_size(sum(sizes), holding)
-    buffers = {"gather": pack(gathered)} if gathered else {}
-    for kind in vectors.keys() & {ask.kind for ask in asks}:
-        masked = kind == "sum" and holding.masked
-        buffers[kind] = pack(
-            keyring.mask(vectors[kind], turn, range(turn.hello.sites)) if masked else vectors[kind].values()
+    def __init__(self, message: Message, site: LocalSite, store: CheckpointStore, hello: Hello) -> None:
+        self._message, self._site, self._hello = message, site, hello
+        self._keyring = Keyring(site, store)
+
+    def admit(self, table: Table) -> None:
+        """Refuse a run that the site's policy does not allow."""
+        site = self._site
+        site.policy.admit(table, self._hello.sites, site.masked, names_categories=not site.job.needs_model)
+
+    def accept_keys(self, members: list[Member], turn: Turn) -> None:
+        """Take the other sites' masking keys."""
+        if self._site.masked:
+            self._keyring.accept(members, turn)
+
+    def send_greeting(self, introduction: object, fingerprint: str) -> None:
+        """Say who this site is and what columns it has."""
+        site, keys = self._site, self._keyring.offer(self._hello) if self._site.masked else ("", "", "")
+        member = Member(
+            site.name, site.position, site.config is not None, fingerprint, site.policy.show_own_figures, *keys
         )
-    ledger.note(holding.ledger, turn.hello.run, _account(asks, sizes, turn, holding.masked))
-    outline = [(ask.place, ask.kind, ask.tag, journal.entries[ask.place].get("layout")) for ask in asks]
-    signature = hashlib.sha256(json.dumps([outline, plan]).encode()).hexdigest()
-    return buffers | {"request": pack(Request(signature, tuple(dict.fromkeys(ask.tag for ask in asks)), plan))}
+        buffers = {"versions": pack(installed_versions()), "member": pack(member), "introduction": pack(introduction)}
+        self._send(to_content(buffers), 1, [("gather", _GREETING, None, sum(map(len, buffers.values())))])
+
+    def send_exchanges(self, asks: list[Ask], journal: Journal, turn: Turn) -> None:
+        """Send a buffer for each route, and note in the journal where the answers will be."""
+        if turn.absent:  # two totals that differ by some sites would give those sites' terms away
+            raise RunFailed("It was asked for an exchange that leaves out some of the sites.")
+        vectors = {"sum": Vector(masked_sites=turn.hello.sites * self._site.masked)}
+        vectors |= {route: Vector(exact=False) for route in _BY_NEIGHBOURS}
+        gathered: list[object] = []
+        plan, sent = None, []
+        for ask in asks:
+            route, release, payload = ask.route, ask.release, self._allowed(ask, turn)
+            name = f"{turn.stamp}-{route}" + (f"-site{turn.index}" if route in _BY_NEIGHBOURS else "")
+            entry = journal.entries[ask.place] = {"tag": release.tag, "buffer": name, "route": route}
+            if route == "fedavg":  # asking for it sends nothing yet
+                plan = payload.plan | {"length": len(payload.start())}
+            elif route == "gather":
+                entry["slot"] = len(gathered)
+                gathered.append(payload)
+                sent.append((route, release, payload, len(pack(payload))))
+            else:
+                before = len(vector := vectors[route])
+                entry["layout"] = vector.add(release.tag, payload, release.bound)
+                sent.append((route, release, payload, 8 * (len(vector) - before)))
+        buffers = {"gather": pack((self._site.name, gathered))} if gathered else {}
+        for route in vectors.keys() & {ask.route for ask in asks}:
+            buffers[route] = pack(
+                self._keyring.mask(vectors[route], turn) if self._masks(route) else vectors[route].values()
+            )
+        outline = [(ask.place, ask.route, ask.release.tag, journal.entries[ask.place].get("layout")) for ask in asks]
+        signature = hashlib.sha256(json.dumps([outline, plan]).encode()).hexdigest()
+        request = Request(signature, tuple(dict.fromkeys(ask.release.tag for ask in asks)), plan)
+        self._send(to_content(buffers | {"request": pack(request)}), turn.serial, sent)
+
+    def send_weights(self, ask: Ask, weights: Weights, loss: float, turn: Turn) -> None:
+        """Send this site's part of a FedAvg round."""
+        rows = self._allowed(ask, turn).rows
+        values: AnyArray = weights
+        metrics = MetricRecord({"num-examples": int(rows), "loss": float(loss)})
+        if self._site.masked:
+            weighted_update(vector := Vector(masked_sites=len(turn.participants)), weights, rows, loss)
+            values, metrics = self._keyring.mask(vector, turn), MetricRecord()
+        content = RecordDict({"arrays": ArrayRecord({"weights": Array(values)}), "metrics": metrics})
+        self._send(content, turn.serial, [("fedavg", ask.release, weights, values.nbytes)])
+
+    def send_results(self, results: object, rows_left_out: dict[str, int], turn: Turn) -> None:
+        """Say that the job is done. Every site holds the same results, so only the first sends them."""
+        buffers = {"results": pack(results)} if turn.index == 0 else {}
+        sent = [("result", _RESULTS if buffers else _FINISHED, None, len(buffers.get("results", b"")))]
+        if self._shows(turn):
+            buffers["rows-left-out"] = pack(rows_left_out)
+            sent.append(("result", _ROWS_LEFT_OUT, None, len(buffers["rows-left-out"])))
+        request = Request("done", ("results",), done=True)
+        self._send(to_content(buffers | {"request": pack(request)}), turn.serial, sent)
+
+    def note(self, line: str) -> None:
+        """Write a line in the ledger."""
+        ledger.note(self._site.ledger, self._hello.run, [line])
+
+    def _allowed(self, ask: Ask, turn: Turn) -> Any:
+        """The payload, as far as its kind and the site's policy let it leave."""
+        policy, release = self._site.policy, ask.release
+        if release.kind not in (_GATHERED_KINDS if ask.route == "gather" else _COMBINED_KINDS):
+            raise RunFailed(
+                f"Its method declared {release.tag!r} as {release.kind}, which `site.{ask.route}` may not send."
+            )
+        with self._site.naming():
+            policy.admit_sum(len(turn.participants))
+            if policy.require_masking and ask.route in _BY_NEIGHBOURS:
+                raise refusal("require-masking", "consensus and diffusion cannot be masked")
+        return None if release.kind == "own figures" and not self._shows(turn) else evaluated(ask.payload)
+
+    def _shows(self, turn: Turn) -> bool:
+        return turn.shown and self._site.policy.show_own_figures
+
+    def _masks(self, route: str) -> bool:
+        return self._site.masked and route in ("sum", "fedavg")
+
+    def _send(self, content: RecordDict, serial: int, sent: Sequence[tuple[str, Release, Any, int]]) -> None:
+        """`sent` has the route, the declaration, the payload and the size of each thing in the content."""
+        size = sum(size for route, *_, size in sent if route != "result")
+        if size > (limit := self._site.settings.max_message_mb) * 1e6:
+            raise BadInput(f"A message of {size / 1e6:.3g} MB passes 'max-message-mb', {limit:g}. Raise that limit.")
+        lines = [ledger.sent(serial, *each, masked=self._masks(each[0])) for each in sent]
+        ledger.note(self._site.ledger, self._hello.run, lines)
+        self.reply = Message(content, reply_to=self._message)
 
 
-def check_size(size: int, holding: Holding) -> None:
-    if size > (limit := holding.settings.max_message_mb) * 1e6:
-        raise BadInput(f"A message of {size / 1e6:.3g} MB passes 'max-message-mb', {limit:g}. Raise that limit.")
-
-
-def awaited_training(asks: list[Ask]) -> Ask:
-    if not asks or asks[0].kind != "fedavg":
-        raise RunFailed("It was told to train, but its method does not await FedAvg.")
-    return asks[0]
-
-
-def _account(asks: list[Ask], sizes: list[int], turn: Turn, masked: bool) -> Iterator[str]:
-    for ask, size in zip(asks, sizes, strict=False):  # asking for FedAvg sends nothing yet
-        yield ledger.sent(turn.serial, ask.kind, ask.tag, ask.payload, size, masked and ask.kind == "sum")
+def error_reply(message: Message, error: Exception, deployed: bool) -> Message:
+    """Any message but our own might quote a cell, so a deployed site keeps it in its ledger."""
+    if isinstance(error, BadInput | RunFailed):
+        reason = error.public if deployed and isinstance(error, BadInput) else str(error)
+    elif isinstance(error, OSError) and error.strerror:
+        reason = f"{error.strerror}." if deployed else f"{error}."
+    else:
+        reason = f"{type(error).__name__}: {'its ledger has the details.' if deployed else error}"
+    return Message(Error(BAD_INPUT if isinstance(error, BadInput) else RUN_FAILED, reason), reply_to=message)

@@ -13,7 +13,7 @@ from hedgerow.exchange import masks
 from hedgerow.exchange.fixed_point import Vector, Words
 from hedgerow.exchange.protocol import Hello, Member, Turn
 from hedgerow.node.checkpoints import CheckpointStore
-from hedgerow.node.deployed import Holding
+from hedgerow.node.local import LocalSite
 from hedgerow.storage.records import pack, record, unpack
 
 _ECDSA = ec.ECDSA(hashes.SHA384())
@@ -30,24 +30,24 @@ class SessionKeys:
 
 
 class Keyring:
-    def __init__(self, holding: Holding, memory: CheckpointStore) -> None:
-        self._holding = holding
-        self._memory = memory
+    def __init__(self, site: LocalSite, store: CheckpointStore) -> None:
+        self._site = site
+        self._store = store
 
     def offer(self, hello: Hello) -> tuple[str, str, str]:
         """Make this session's key. Returns its public half and, in a deployment, the identity and its signature."""
         secret = masks.new_secret()
-        self._memory.keep_keys(pack(SessionKeys(hello.session, secret.hex())))
+        self._store.keep_keys(pack(SessionKeys(hello.session, secret.hex())))
         key = masks.public_key(secret).hex()
-        if self._holding.config is None:
+        if self._site.config is None:
             return key, "", ""
-        identity = serialization.load_ssh_private_key(self._holding.config.identity.read_bytes(), None)
+        identity = serialization.load_ssh_private_key(self._site.config.identity.read_bytes(), None)
         if not isinstance(identity, ec.EllipticCurvePrivateKey):
             raise BadInput("Its identity is not an ECDSA key. Use the one from `hedgerow site create`.")
         return (
             key,
             _openssh(identity.public_key()),
-            identity.sign(_statement(hello, self._holding.name, key), _ECDSA).hex(),
+            identity.sign(_statement(hello, self._site.name, key), _ECDSA).hex(),
         )
 
     def accept(self, members: Sequence[Member], turn: Turn) -> None:
@@ -58,27 +58,26 @@ class Keyring:
             or peers[turn.index] != masks.public_key(bytes.fromhex(keys.secret)).hex()
         ):
             raise RunFailed("The masking keys that it was sent are not one for each site.")
-        if (config := self._holding.config) is not None:
+        if (config := self._site.config) is not None:
             pinned = None if config.peers is None else _pinned(config.peers) | {members[turn.index].identity}
             for member in members:
                 _verify(member, turn.hello, pinned)
             if len({member.identity for member in members}) != len(members):
                 raise RunFailed("Two masking keys are signed by one identity.")
-        self._memory.keep_keys(pack(replace(keys, peers=peers)))
+        self._store.keep_keys(pack(replace(keys, peers=peers)))
 
-    def mask(self, vector: Vector, turn: Turn, sites: Sequence[int]) -> Words:
-        """The vector's words, masked for a sum over these sites."""
+    def mask(self, vector: Vector, turn: Turn) -> Words:
+        """The vector's words, masked for a sum over the turn's participants."""
         keys = self._keys(turn)
         if turn.serial <= keys.spent:
             raise RunFailed("It was asked to use a mask twice.")
-        self._holding.policy.admit_sum(len(set(sites)))
-        self._memory.keep_keys(pack(replace(keys, spent=turn.serial)))
-        words, peers = vector.values(), {site: bytes.fromhex(keys.peers[site]) for site in sites}
+        self._store.keep_keys(pack(replace(keys, spent=turn.serial)))
+        words, peers = vector.values(), {site: bytes.fromhex(keys.peers[site]) for site in turn.participants}
         masks.add_masks(words, vector.wide, bytes.fromhex(keys.secret), turn.index, peers, turn.serial)
         return words
 
     def _keys(self, turn: Turn) -> SessionKeys:
-        packed = self._memory.keys()
+        packed = self._store.keys()
         keys: SessionKeys | None = unpack(packed) if packed else None
         if keys is None or keys.session != turn.hello.session:
             raise RunFailed("Its state was lost, and with it this session's masking keys.")

@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hedgerow.data.rows import labels_of, rows_of
+from hedgerow.data.rows import rows_of
 from hedgerow.data.table import Table
 from hedgerow.data.writing import write_csv
 from hedgerow.models.model import Model, cells_of
 from hedgerow.models.predictions import beside, beside_parts, prediction_columns
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.task import labels_of, strata_of
 
 ROW = "source_row"
 _PART_CELLS = 2_000_000
@@ -28,7 +30,7 @@ def write_labels(model: Model, table: Table, path: Path) -> None:
 
 
 def _unlabelled(model: Model, table: Table) -> Table:
-    rows = np.flatnonzero((labels_of(model.schema, table) < 0).any(axis=1))
+    rows = np.flatnonzero((strata_of(model.schema, labels_of(model.schema, table)) < 0).any(axis=1))
     return table.take(rows[np.argsort(table.positions[rows])])
 
 
@@ -51,9 +53,7 @@ def _parts(model: Model, table: Table) -> Iterator[pd.DataFrame]:
 
 def _predictions(model: Model, table: Table) -> pd.DataFrame:
     schema = model.schema
-    if len(table):
-        found = model.predictor.probabilities(schema, rows_of(schema, table))
-    else:
-        found = [np.empty((0, len(target.classes))) for target in schema.targets]
-    added = prediction_columns(schema.targets, found, model.settings.threshold)
+    blank = [kind_of(schema).blank(target, 0) for target in schema.targets]
+    found = model.predictor.predict(schema, rows_of(schema, table)) if len(table) else blank
+    added = prediction_columns(schema, found, model.settings.threshold)
     return added.assign(**{ROW: table.positions + 1}).set_axis(table.positions)

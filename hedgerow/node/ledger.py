@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from hedgerow.exchange.releases import Release
 from hedgerow.storage.records import split
 
 _MOST_SHAPES = 4
@@ -28,16 +29,15 @@ def note(ledger: Path | None, run: str, lines: Iterable[str]) -> None:
         raise
 
 
-def sent(serial: int, kind: str, tag: str, payload: Any, size: int, masked: bool) -> str:
+def sent(serial: int, route: str, release: Release, payload: Any, size: int, masked: bool) -> str:
     """The line for one payload.
 
     >>> import numpy as np
-    >>> sent(3, "sum", "Gram matrix", (np.zeros((4, 4)), 1), 136, True)
-    "round 3: sent 'Gram matrix' (sum), shape 4x4 + 1, 136 bytes, masked"
+    >>> sent(3, "sum", Release("Gram matrix", "moments"), (np.zeros((4, 4)), 1), 136, True)
+    "round 3: sent moments 'Gram matrix' (sum), shape 4x4 + 1, 136 bytes, masked"
     """
     shapes = Counter("x".join(map(str, array.shape)) or "1" for array in split(payload, numbers_too=True)[1])
     listed = [shape if times == 1 else f"{times} of {shape}" for shape, times in shapes.items()]
     shape = " + ".join(listed[:_MOST_SHAPES] + ["more"] * (len(listed) > _MOST_SHAPES)) or "text"
-    return (
-        f"round {serial}: sent {tag!r} ({kind}), shape {shape}, {size:,} bytes, {'masked' if masked else 'NOT masked'}"
-    )
+    how = f"({route}), shape {shape}, {size:,} bytes, {'masked' if masked else 'NOT masked'}"
+    return f"round {serial}: sent {release.kind} {release.tag!r} {how}"

@@ -1,13 +1,13 @@
-"""What the sites in one process share for the length of a run: settings, parsed files and common results."""
+"""Simulated sites. They take their files from the run config, and those in one process share what they can."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
-from flwr.app import Context
 
 from hedgerow.data import demo
 from hedgerow.data.cells import name_key
@@ -16,47 +16,44 @@ from hedgerow.data.splits import deal, hide_labels
 from hedgerow.data.table import Covariances, Source, Table, load_table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.replay import SharedResults
-from hedgerow.exchange.site import Site
+from hedgerow.jobs import JOBS, Job
+from hedgerow.node.local import LocalSite
+from hedgerow.run_folder import unfinished_folder
 from hedgerow.settings import Launch, Settings, resolve_run
 from hedgerow.storage.records import Integers
 
-WORKSPACES: dict[str, "Workspace"] = {}
+SIMULATIONS: dict[str, "Simulation"] = {}
 
 
 @dataclass
-class Workspace:
-    """The embedded engine registers one, with its DataFrames. Elsewhere a process makes its own from the run config."""
+class Simulation:
+    """The settings, parsed files and common results of one run, for as long as the process lives.
+
+    The embedded engine registers one, with its DataFrames. Under `flwr run`, a process makes its own.
+    """
 
     launch: Launch
     settings: Settings
     sources: dict[str, Source]
+    job: Job
     covariances: Mapping[str, Covariances] = field(default_factory=dict)
-    function: Callable[[Site], Any] | None = None  # runs in place of a job
-    results: dict[int, Any] = field(default_factory=dict)
     memos: dict[int, dict[Hashable, Any]] = field(default_factory=lambda: defaultdict(dict))
-    commons: SharedResults = field(default_factory=SharedResults)
-    last_error: Exception | None = None
+    shared: SharedResults = field(default_factory=SharedResults)
     _tables: dict[int, Table] = field(default_factory=dict)
     _fingerprint: tuple[object, str] = (None, "")
 
     @classmethod
-    def of(cls, context: Context) -> "Workspace":
-        key = str(context.node_config.get("workspace", context.run_id))
-        if key not in WORKSPACES:
-            launch, settings = resolve_run(context.run_config)
-            sources = name_files(launch.files)
-            if not sources and "site" not in context.node_config:
+    def of(cls, key: str, run_config: Mapping[str, Any]) -> "Simulation":
+        if key not in SIMULATIONS:
+            launch, settings = resolve_run(run_config)
+            if not (sources := name_files(launch.files)):
                 sources = {"breast-cancer": demo.demo_table()}
                 settings = settings.model_copy(update={"target": settings.target or (demo.TARGET,)})
-            WORKSPACES[key] = cls(launch, settings, sources)
-        return WORKSPACES[key]
+            SIMULATIONS[key] = cls(launch, settings, sources, JOBS[launch.job])
+        return SIMULATIONS[key]
 
     def site_name(self, position: int, count: int) -> str:
         return list(self.sources)[position] if len(self.sources) == count else f"site-{position + 1}"
-
-    def owns_file(self, position: int) -> bool:
-        """Whether a site speaks for a whole file. Of the sites that one file is dealt to, the first does."""
-        return len(self.sources) != 1 or position == 0
 
     def fingerprint(self, table: Table) -> str:
         if self._fingerprint[0] is not table.columns:  # sites dealt from one file share its columns
@@ -77,6 +74,31 @@ class Workspace:
                 )
                 self._tables = dict(enumerate(map(_hide_labels(whole).take, parts)))
         return self._tables[position]
+
+
+class SimulatedSite(LocalSite):
+    """One site of a simulation. Its folders lie in the unfinished run folder, if the run has one."""
+
+    def __init__(self, simulation: Simulation, position: int, count: int, out: Path | None) -> None:
+        self._simulation, self._count, self.position = simulation, count, position
+        self.job, self.settings, self.masked = (
+            simulation.job,
+            simulation.settings,
+            simulation.settings.masks(False, count),
+        )
+        self.memo, self.shared = simulation.memos[position], simulation.shared
+        self.name, one_file = simulation.site_name(position, count), len(simulation.sources) == 1
+        self.owner = next(iter(simulation.sources)) if one_file else f"Site {self.name!r}"
+        self.owns_file = not one_file or position == 0  # the first site speaks for a file that was dealt out
+        if out is not None:
+            self.results = unfinished_folder(out) / "sites" / quote(self.name, safe=" ").replace(".", "%2E")
+            self.ledger, self.checkpoints = self.results / "ledger.txt", unfinished_folder(out) / "checkpoints"
+
+    def table(self, text: Sequence[str]) -> Table:
+        return self._simulation.table(self.position, self._count, text)
+
+    def fingerprint(self, table: Table) -> str:
+        return self._simulation.fingerprint(table)
 
 
 def name_files(files: Sequence[str | Path]) -> dict[str, Source]:

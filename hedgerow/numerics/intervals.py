@@ -8,6 +8,7 @@ Two scores of the same rows share their blocks, so their difference is paired fo
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
@@ -18,7 +19,11 @@ BLOCKS = 20
 UPPER_TAIL = 0.975
 NORMAL_QUANTILE = float(ndtri(UPPER_TAIL))
 
+FEWEST_UNITS = 5
+
 Interval = tuple[float, float]
+Json = dict[str, Any]
+Scored = dict[str, tuple[float, Interval | None]]
 
 
 @dataclass(frozen=True)
@@ -148,3 +153,26 @@ def mean_interval(shares: Sequence[tuple[float, Interval | None]]) -> Interval |
     ends = np.array([interval or (0.0, 1.0) for _, interval in shares])
     below, above = np.linalg.norm(ends - values[:, None], axis=0) / len(values)
     return max(float(values.mean() - below), 0.0), min(float(values.mean() + above), 1.0)
+
+
+def plain(value: float) -> float | None:
+    """JSON has no NaN. Ten decimals hide the rounding that the order of a sum leaves."""
+    return round(float(value), 10) if math.isfinite(value) else None
+
+
+def plain_interval(interval: Interval | None) -> list[float | None] | None:
+    return None if interval is None else [plain(end) for end in interval]
+
+
+def with_intervals(scored: Scored) -> Json:
+    intervals = {name: plain_interval(interval) for name, (_, interval) in scored.items()}
+    return {**{name: plain(value) for name, (value, _) in scored.items()}, "intervals": intervals}
+
+
+def describe_difference(difference: Estimate) -> Json:
+    tested = difference.testable and difference.units >= FEWEST_UNITS
+    return {
+        "value": plain(difference.value),
+        "interval": plain_interval(symmetric_interval(difference)) if tested and difference.variance > 1e-24 else None,
+        "p_value": plain(difference.p_value()) if tested else None,
+    }

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, TypeVar, cast
+from functools import reduce
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hedgerow.numerics.threads import matmul
-from hedgerow.storage.records import Floats, join, split
+from hedgerow.storage.records import Floats, Integers, join, split
 
-P = TypeVar("P")
-T = TypeVar("T", bound=tuple[Any, ...])
+T = TypeVar("T")
 
 
 def triangle_of(matrix: Floats) -> Floats:
@@ -26,21 +27,17 @@ def symmetric(triangle: Floats) -> Floats:
     return matrix
 
 
-def add(left: P, right: P) -> P:
+def add(left: T, right: T) -> T:
     """The sum of two payloads of one form."""
     skeleton, arrays = split(left, numbers_too=True)
     others = split(right, numbers_too=True)[1]
-    total: P = join(skeleton, [array + other for array, other in zip(arrays, others, strict=True)])
+    total: T = join(skeleton, [array + other for array, other in zip(arrays, others, strict=True)])
     return total
 
 
 def add_up(terms: Iterable[T]) -> T:
-    """The sum, place by place, of one or more tuples."""
-    remaining = iter(terms)
-    total: tuple[Any, ...] = next(remaining)
-    for term in remaining:
-        total = tuple(so_far + more for so_far, more in zip(total, term, strict=True))
-    return cast(T, total)
+    """The sum of one or more payloads of one form."""
+    return reduce(add, terms)
 
 
 def gram_triangle(means: Floats, variances: Floats | None = None) -> Floats:
@@ -49,3 +46,8 @@ def gram_triangle(means: Floats, variances: Floats | None = None) -> Floats:
     if variances is not None:
         gram[np.diag_indices_from(gram)] += variances.sum(axis=0)
     return triangle_of(gram)
+
+
+def sum_by(cells: Integers, values: ArrayLike, size: int) -> Floats:
+    # With no rows bincount answers in integers, and sites must agree on types.
+    return np.bincount(cells, values, size).astype(np.float64)

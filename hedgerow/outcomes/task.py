@@ -1,4 +1,4 @@
-"""What a method is given at one site, and what it provides."""
+"""What a method is given at one site."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,22 +8,49 @@ from numpy.typing import NDArray
 from pandas.util import hash_array
 
 from hedgerow.data.encoding import Rows
+from hedgerow.data.rows import groups_of, require_columns, rows_of
 from hedgerow.data.schema import Schema
-from hedgerow.storage.records import Integers
+from hedgerow.data.table import Table
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.base import UNLABELLED
+from hedgerow.storage.records import AnyArray, Booleans, Integers
 
-UNLABELLED = -1
 INNER_FOLDS = 5
 
 
 @dataclass(frozen=True)
 class Task:
-    """A site's rows under the agreed schema. `labels` has a column of class numbers for each target."""
+    """A site's rows under the agreed schema.
+
+    Attributes
+    ----------
+    schema
+        The columns and targets that all sites agreed.
+    rows
+        The features. `standardise(schema, rows)` makes a matrix of them.
+    labels
+        An array of shape (rows, targets). Classes are numbered as in the schema, with -1 where a label is missing.
+    groups
+        A hash of each row's `--group`, if the run has one.
+    seed
+        The run's seed.
+    """
 
     schema: Schema
     rows: Rows
-    labels: Integers
+    labels: AnyArray
     groups: NDArray[np.uint64] | None = None
     seed: int = 0
+
+    @cached_property
+    def strata(self) -> Integers:
+        """Each label's stratum, of shape (rows, targets), or -1 where it is missing."""
+        return strata_of(self.schema, self.labels)
+
+    @cached_property
+    def known(self) -> Booleans:
+        """Which labels are given, of shape (rows, targets)."""
+        return np.asarray(self.strata != UNLABELLED)
 
     @cached_property
     def hashes(self) -> NDArray[np.uint64]:
@@ -43,3 +70,21 @@ class Task:
     def inner_folds(self) -> Integers:
         """Folds for a method's own choices, such as its penalty."""
         return (hash_array(self.hashes) % np.uint64(INNER_FOLDS)).astype(np.int64)
+
+
+def task_of(schema: Schema, table: Table) -> Task:
+    # Rows to evaluate need not carry the group column. Their scores then warn that they were taken as independent.
+    groups = groups_of(table) if table.settings.group and table.settings.group in table else None
+    return Task(schema, rows_of(schema, table), labels_of(schema, table), groups, table.settings.seed)
+
+
+def labels_of(schema: Schema, table: Table) -> AnyArray:
+    """Each row's label for each target."""
+    require_columns(table, [name for target in schema.targets for name in target.columns], "which is a target")
+    labels = [kind_of(schema).encode(target, table) for target in schema.targets]
+    return np.stack(labels, axis=1) if labels else np.empty((len(table), 0), np.int64)
+
+
+def strata_of(schema: Schema, labels: AnyArray) -> Integers:
+    strata = [kind_of(schema).strata(target, labels[:, place]) for place, target in enumerate(schema.targets)]
+    return np.stack(strata, axis=1) if strata else labels

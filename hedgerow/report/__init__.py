@@ -3,6 +3,7 @@
 from typing import Any
 
 from hedgerow.models.model import Model
+from hedgerow.outcomes import kind_of
 
 __all__ = ["render"]
 
@@ -12,4 +13,5 @@ def render(metrics: dict[str, Any], model: Model) -> str:
     from hedgerow.report.methods import methods_paragraphs
     from hedgerow.report.template import page
 
-    return page().render(metrics=metrics, schema=model.schema, methods=methods_paragraphs(metrics, model)).lstrip()
+    outcome, methods = kind_of(model.schema), methods_paragraphs(metrics, model)
+    return page(outcome.report).render(metrics=metrics, schema=model.schema, outcome=outcome, methods=methods).lstrip()

@@ -2,19 +2,26 @@
 
 from hedgerow.errors import listing
 from hedgerow.formatting import counted, percent
-from hedgerow.jobs.validation.comparison import FALSE_DISCOVERY_RATE
+from hedgerow.jobs.validation.site_gain import FALSE_DISCOVERY_RATE
 from hedgerow.models.model import Model
-from hedgerow.numerics.intervals import BLOCKS
-from hedgerow.outcomes.classes.scores import Json
+from hedgerow.numerics.intervals import BLOCKS, Json
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.base import OutcomeKind
+from hedgerow.settings import method_named
 
 
 def methods_paragraphs(metrics: Json, model: Model) -> dict[str, str]:
     """Each paragraph, by its heading."""
+    kind = kind_of(model.schema)
     paragraphs = {
         "Data": _data(metrics, model),
-        "Model": [model.predictor.describe(), *_decisions(metrics, model), *_network(metrics)],
+        "Model": [
+            model.predictor.describe(),
+            *kind.decision_rule(model.schema, metrics["settings"]["threshold"]),
+            *_network(metrics),
+        ],
         "Validation": _validation(metrics),
-        "Baselines": _baselines(metrics),
+        "Baselines": _baselines(metrics, kind),
     }
     return {heading: " ".join(sentences) for heading, sentences in paragraphs.items() if sentences}
 
@@ -33,7 +40,7 @@ def _data(metrics: Json, model: Model) -> list[str]:
     if settings["labelled"] < 1:
         sentences.append(f"All but {settings['labelled'] * 100:g}% of the labels were hidden first.")
     if schema.targets:
-        fewest, most = (pick(int(target.counts.sum()) for target in schema.targets) for pick in (min, max))
+        fewest, most = (pick(target.labelled for target in schema.targets) for pick in (min, max))
         labels = counted(most, "label") if fewest == most else f"{fewest:,} to {most:,} labels"
         names = listing(target.name for target in schema.targets)
         sentences.append(
@@ -45,18 +52,6 @@ def _data(metrics: Json, model: Model) -> list[str]:
         if settings[key]:
             sentences.append(f"Values were {verb} by {listing(settings[key])}.")
     return sentences
-
-
-def _decisions(metrics: Json, model: Model) -> list[str]:
-    binary = [target for target in model.schema.targets if len(target.classes) == 2]
-    if not binary:
-        return []
-    positive = (
-        f"The class {binary[0].classes[binary[0].positive]!r}"
-        if len(model.schema.targets) == 1
-        else "Of two classes, the positive one"
-    )
-    return [f"{positive} is predicted from a probability of {metrics['settings']['threshold'] or 0.5:g}."]
 
 
 def _network(metrics: Json) -> list[str]:
@@ -73,7 +68,9 @@ def _validation(metrics: Json) -> list[str]:
     if validation["design"] == "none":
         return ["The model was not validated."]
     dealt = (
-        f"keeping together the rows that share a value of {group!r}" if group else "stratified by class at each site"
+        f"keeping together the rows that share a value of {group!r}"
+        if group
+        else "stratified by the labels at each site"
     )
     designs = {
         "folds": f"Scores come from {validation['fits']}-fold cross-validation, {dealt}.",
@@ -91,25 +88,24 @@ def _validation(metrics: Json) -> list[str]:
     ]
 
 
-def _baselines(metrics: Json) -> list[str]:
+def _baselines(metrics: Json, kind: OutcomeKind) -> list[str]:
     if "baselines" not in metrics:
         return []
-    validation = metrics["validation"]
-    sentences = [
-        "The baselines were scored on the same rows. The majority baseline gives the training labels' frequencies."
-    ]
+    validation, method = metrics["validation"], method_named(metrics["settings"]["method"])
+    sentences = [f"The baselines were scored on the same rows. The {kind.null_name} baseline reads only the labels."]
     if logistic := validation.get("logistic"):
         sentences.append(
             f"Ridge logistic regression on the standardised columns was fitted across the sites in "
             f"{counted(logistic['sums'], 'exchange')}, with a fixed penalty."
         )
-    else:
+    elif "logistic" in method.baselines:
         sentences.append("The table was too wide for the logistic baseline.")
     if "joining" in metrics:
         folds = ", in five local folds" if validation["design"] == "leave-site-out" else ""
+        scores = " and ".join(title for title, _ in kind.deciding.values())
         sentences.append(
-            f"Each site's own model is the default rvfl on that site's rows alone{folds}, under the shared schema. "
-            "A verdict rests on paired t-tests of AUC and Brier score, with the false discovery rate held at "
+            f"Each site's own model is the default {method.local_baseline} on that site's rows alone{folds}, under "
+            f"the shared schema. A verdict rests on paired t-tests of {scores}, with the false discovery rate held at "
             f"{percent(FALSE_DISCOVERY_RATE, 0)} over the sites, scores and targets (Benjamini-Hochberg). A gain also "
             "needs the joint model to beat chance."
         )

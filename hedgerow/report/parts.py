@@ -1,4 +1,4 @@
-"""The report's tables and figures for one target, as Jinja macros."""
+"""The tables that the report has for any kind of outcome, as Jinja macros."""
 
 PARTS = """
 {% macro span(interval, form) %}
@@ -45,11 +45,11 @@ PARTS = """
 {% endmacro %}
 
 {% macro changes(entry, reach) %}
-{% for key, better in (("auc", 1), ("brier", -1)) %}
+{% for key, (_, least) in outcome.deciding.items() %}
 {% set change = entry.differences[key] %}
 {% if change.value is none %}<td>{{ fixed(None) }}</td><td></td><td></td>{% else %}
 <td>{{ fixed(entry[key]) }} → <b>{{ fixed(entry[key] + change.value) }}</b></td>
-<td class="middle">{{ plots.difference(change, reach[key], better) }}</td>
+<td class="middle">{{ plots.difference(change, reach[key], 1 if least > 0 else -1) }}</td>
 <td>{{ signed(change.value) }}{{ span(change.interval, signed) }}</td>
 {% endif %}
 {% endfor %}
@@ -58,11 +58,11 @@ PARTS = """
 {% macro joining_table(sites, view, together=None) %}
 {% set entries = sites.values()|map(attribute=view)|list + ([together] if together else []) %}
 {% set paired = entries|map(attribute="differences", default={})|select|list %}
-{% set reach = {"auc": plots.reach(paired|map(attribute="auc")), "brier": plots.reach(paired|map(attribute="brier"))} %}
+{% set reach = plots.reaches(paired, outcome.deciding) %}
 {% set head %}
 {{ heads("Site", "Rows") }}
 {% if paired %}
-{% for score in ("AUC", "Brier score") %}
+{% for score, _ in outcome.deciding.values() %}
 <th>{{ score }}<br>alone → joint</th><th class="middle">worse · better</th><th>Change</th>
 {% endfor %}
 {% else %}<th colspan="6" class="words">Best that its own model could do</th>{% endif %}
@@ -104,114 +104,4 @@ send it round. It is then judged only by the classes that it has never seen, aga
 {% endif %}
 {% endmacro %}
 
-{% macro score_row(name, scores, binary, kind="") %}
-<tr class="{{ kind }}"><th>{{ name }}
-{% if scores and scores.rows and scores.few_events %}<span class="mark few">few events</span>{% endif %}</th>
-{% if not scores or not scores.rows %}
-<td colspan="{{ 9 if binary else 8 }}" class="quiet">
-{{ "no scored rows" if scores else "withheld" }}</td>
-{% else %}
-<td>{{ counted(scores.rows) }}</td>{% if binary %}<td>{{ counted(scores.events) }}</td>{% endif %}
-{% for key in ("accuracy", "balanced_accuracy") %}{{ score(scores, key, percent) }}{% endfor %}
-{% for key in ("auc", "brier", "log_loss") %}{{ score(scores, key, fixed) }}{% endfor %}
-{% for key in ("calibration_slope", "calibration_intercept") %}{{ score(scores, key, rough) }}{% endfor %}
-{% endif %}
-</tr>
-{% endmacro %}
-
-{% macro baseline_table(target) %}
-<div class="scroll"><table><thead><tr>
-{{ heads("Model", "Accuracy", "Balanced accuracy", "AUC", "Brier score", "Log-loss") }}
-{{ heads("Joint minus this: accuracy", "AUC", "Brier score") }}
-</tr></thead><tbody>
-{% for name, scores in ({"model": metrics.scores[target]}.items()|list) + (metrics.baselines[target].items()|list) %}
-<tr class="{{ 'total' if loop.first else '' }}"><th>{{ wording.MODELS[name] }}</th>
-{% for key in ("accuracy", "balanced_accuracy") %}<td>{{ percent(scores[key]) }}</td>{% endfor %}
-{% for key in ("auc", "brier", "log_loss") %}<td>{{ fixed(scores[key]) }}</td>{% endfor %}
-{% if loop.first %}<td colspan="3"></td>{% else %}
-{% for change in scores.differences.values() %}
-<td>{{ signed(change.value) }}{{ span(change.interval, signed) }}</td>
-{% endfor %}
-{% endif %}
-</tr>
-{% endfor %}
-</tbody></table></div>
-{% endmacro %}
-
-{% macro decision_table(details) %}
-{% if details.by_threshold %}
-{% set chosen = metrics.settings.threshold or 0.5 %}
-<h3>Choosing a threshold</h3>
-{% set head = heads("Threshold", "Sensitivity", "Specificity", "PPV", "NPV") %}
-{% call(row) long_table(details.by_threshold, head, "tight") %}
-<tr class="{{ 'chosen' if row.threshold == chosen else '' }}"><th>{{ rough(row.threshold) }}</th>
-{% for key in ("sensitivity", "specificity", "ppv", "npv") %}<td>{{ percent(row[key]) }}</td>{% endfor %}</tr>
-{% endcall %}
-<p class="note">PPV and NPV, the predictive values, hold only at this prevalence.</p>
-{% else %}
-<h3>By class</h3>
-{% call(row) long_table(details.by_class, heads("Class", "Rows", "Sensitivity", "PPV", "AUC"), "tight", "class") %}
-<tr><th>{{ row["class"] }}</th><td>{{ counted(row.rows) }}</td><td>{{ percent(row.sensitivity) }}</td>
-<td>{{ percent(row.ppv) }}</td><td>{{ fixed(row.auc) }}</td></tr>
-{% endcall %}
-{% endif %}
-{% endmacro %}
-
-{% macro scores_of(target) %}
-{% set scores, details = metrics.scores[target], metrics.details[target] %}
-{% set binary = details.positive is not none %}
-{% if not scores.rows %}<p>No scored row has this label.</p>{% else %}
-<div class="tiles">
-{{ tile("Accuracy", scores, "accuracy", percent) }}{{ tile("AUC", scores, "auc", fixed) }}
-{% if metrics.sites|length > 1 %}{{ tile("AUC within sites", scores, "auc_within_sites", fixed) }}{% endif %}
-{{ tile("Brier score", scores, "brier", fixed) }}
-{% if binary %}
-{{ tile("Sensitivity", scores, "sensitivity", percent) }}{{ tile("Specificity", scores, "specificity", percent) }}
-{% else %}{{ tile("Balanced accuracy", scores, "balanced_accuracy", percent) }}{% endif %}
-</div>
-<h3>Overall and by site</h3>
-{% set head %}{{ heads("Site", "Rows", *(["Events"] if binary else [])) }}
-{{ heads("Accuracy", "Balanced accuracy", "AUC", "Brier score", "Log-loss") }}
-{{ heads("Calibration slope", "Calibration intercept") }}
-{% endset %}
-{% call(name) long_table([None] + (metrics.site_scores|list if metrics.sites|length > 1 else []), head) %}
-{% if name is none %}{{ score_row("All sites", scores, binary, "total") }}{% else %}
-{{ score_row(name, metrics.site_scores[name] and metrics.site_scores[name].scores[target], binary) }}
-{% endif %}
-{% endcall %}
-<p class="note">Small figures are 95% intervals.
-{% if binary %}An event is a row where {{ target }} is “{{ details.positive }}”.
-{% else %}
-AUC is the mean over the classes present, each against the rest. Calibration is that of the top class's probability.
-{% endif %}
-A slope below 1 means probabilities that are too extreme, and an intercept above 0 probabilities that are too low.</p>
-{% if metrics.baselines is defined %}<h3>Baselines on the same rows</h3>{{ baseline_table(target) }}{% endif %}
-<div class="figures">
-<figure><h3>ROC curve</h3>{{ plots.roc(details) }}<figcaption>
-{% for name in details.roc.sensitivities %}<i class="key {{ name }}"></i>{{ wording.MODELS[name] }}<br>{% else %}
-The scored rows hold a single class.
-{% endfor %}
-</figcaption></figure>
-<figure><h3>Calibration</h3>{{ plots.calibration(details) }}
-<figcaption>A calibrated model lies on the diagonal. The expected calibration error is
-{{ fixed(scores.calibration_error) }}. The bars treat rows as independent.</figcaption></figure>
-<figure><h3>Confusion matrix</h3>{{ plots.confusion(details) }}
-<figcaption>Shaded by the share of each true class.
-{% if details.classes|length > plots.MOST_CLASSES %}These are the {{ plots.MOST_CLASSES }} commonest of
-{{ details.classes|length }} classes.{% endif %}</figcaption></figure>
-</div>
-<div class="pair">
-{% if metrics.importance is defined and metrics.importance[target].columns %}
-{% set ranked = metrics.importance[target] %}
-<figure><h3>Which columns matter</h3>{{ plots.importance(ranked.columns[:15]) }}
-<figcaption>Each column was shuffled within its site, on {{ counted(ranked.rows, "held-out row") }}.
-{% if ranked.columns|length < schema.columns|length %}Only the {{ ranked.columns|length }} of
-{{ counted(schema.columns|length, "column") }} with the largest logistic coefficients were tried.{% endif %}
-This shows what the model relies on, not what causes the outcome, and columns that say the same thing share the
-credit.</figcaption></figure>
-{% endif %}
-<figure>{{ decision_table(details) }}</figure>
-</div>
-{% endif %}
-{% endmacro %}
 """

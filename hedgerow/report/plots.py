@@ -7,8 +7,7 @@ import numpy as np
 from markupsafe import Markup
 
 from hedgerow.formatting import counted, signed, size
-from hedgerow.numerics.intervals import wilson
-from hedgerow.outcomes.classes.scores import Json
+from hedgerow.numerics.intervals import Json, wilson
 from hedgerow.report.svg import Axes, element, picture, round_ticks, shortened, text
 
 MOST_CLASSES = 20
@@ -19,7 +18,11 @@ UNIT = Axes((0, 0.25, 0.5, 0.75, 1), (0, 0.25, 0.5, 0.75, 1))
 DIAGONAL = UNIT.line([(0, 0), (1, 1)], "reference")
 
 
-def reach(differences: Iterable[Json]) -> float:
+def reaches(paired: Sequence[Json], scores: Iterable[str]) -> dict[str, float]:
+    return {score: _reach(each[score] for each in paired) for score in scores}
+
+
+def _reach(differences: Iterable[Json]) -> float:
     """The half-width of a column of interval plots. One wild interval does not squeeze the rest."""
     shown = [each for each in differences if each["value"] is not None]
     ends = [max(map(abs, each["interval"] or [0])) for each in shown]

@@ -45,7 +45,7 @@ PAGE = """
 <p class="note">“Alone” is the model that a site fits from its own rows. “Joint” is the network's
 {%- if metrics.validation.design == "leave-site-out" %}, fitted without the scored site's labels{% endif %}.
 A site's own rows show what it gains today. Everyone's rows show how its model would cope with cases like the
-other sites'. A higher AUC and a lower Brier score are better. Changes are paired on the same held-out rows, with 95%
+other sites'. In each plot, better lies to the right. Changes are paired on the same held-out rows, with 95%
 intervals. Verdicts allow for the number of comparisons, so an interval can just miss zero without one. “No detectable
 gain” does not prove that there is none.</p>
 {% else %}
@@ -63,19 +63,7 @@ gain” does not prove that there is none.</p>
 {% if targets %}
 <section id="scores"><h2>Held-out scores</h2>
 {% if targets|length > 1 %}
-<div class="tiles">{{ tile("Hamming loss", metrics.all_targets, "hamming_loss", fixed) }}
-{{ tile("Exact match", metrics.all_targets, "exact_match", percent) }}
-{{ tile("Semi-exact match", metrics.all_targets, "semi_exact_match", percent) }}</div>
-<p class="note">Hamming loss is the share of labels predicted wrongly. Of the
-{{ counted(metrics.all_targets.complete_rows, "row") }} with every label, an exact match has no mistake, and a
-semi-exact match at most one.</p>
-{% set head = heads("Target", "Rows", "Accuracy", "Hamming loss", "Balanced accuracy", "AUC", "Brier score") %}
-{% call(target) long_table(targets, head, noun="target") %}
-{% set scores = metrics.scores[target] %}
-<tr><th>{{ target }}</th><td>{{ counted(scores.rows) }}</td>{{ score(scores, "accuracy", percent) }}
-{{ score(scores, "hamming_loss", fixed) }}{{ score(scores, "balanced_accuracy", percent) }}
-{{ score(scores, "auc", fixed) }}{{ score(scores, "brier", fixed) }}</tr>
-{% endcall %}
+{{ scores_of_all(targets) }}
 {% endif %}
 {% call(target) each_target(targets) %}{{ scores_of(target) }}{% endcall %}
 </section>
@@ -138,7 +126,7 @@ show.</p></figure>
 
 
 @cache
-def page() -> Template:
+def page(macros: str) -> Template:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.globals |= {
         "fixed": formatting.fixed,
@@ -153,4 +141,4 @@ def page() -> Template:
         "most_rows": MOST_ROWS,
         "most_targets": MOST_TARGETS,
     }
-    return environment.from_string(PARTS + PAGE)
+    return environment.from_string(PARTS + macros + PAGE)

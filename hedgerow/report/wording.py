@@ -3,10 +3,9 @@
 from collections import Counter
 from typing import Any
 
-from hedgerow.errors import listing
-from hedgerow.formatting import counted, fixed, percent
-from hedgerow.numerics.intervals import BLOCKS
-from hedgerow.outcomes.classes.scores import FEW_EVENTS, Json
+from hedgerow.formatting import counted
+from hedgerow.numerics.intervals import BLOCKS, Json
+from hedgerow.outcomes import KINDS
 
 MODELS = {
     "model": "Joint model",
@@ -14,8 +13,6 @@ MODELS = {
     "logistic": "Federated logistic regression",
     "majority": "Majority class",
 }
-SITE_EFFECT = 0.05  # of AUC
-LOW_SENSITIVITY = 0.5
 MOST_WARNED_TARGETS = 3
 
 
@@ -68,14 +65,19 @@ def unanswered(metrics: Json) -> str:
         return f"Nothing was scored in this run, because {reason}."
     if len(metrics["sites"]) == 1:
         return "This run had one site, so there was nothing to join."
-    return "The sites' own models were not fitted, because the run had baselines=false."
+    return "The sites' own models were not fitted, because " + (
+        "their method does not predict this outcome."
+        if metrics["settings"]["baselines"]
+        else "the run had baselines=false."
+    )
 
 
 def cautions(metrics: Json) -> list[str]:
     """What a reader should know before trusting the scores."""
     found = []
-    for check in (_unscored, _few_events, _site_effect, _low_sensitivity, _beaten):
-        sentences = [sentence for target in metrics["scores"] if (sentence := check(metrics, target))]
+    unscored = [_unscored(metrics, target) for target in metrics["scores"]]
+    for check in (unscored, *KINDS[metrics["settings"]["outcome"]].cautions(metrics)):
+        sentences = list(filter(None, check))
         if (others := len(sentences) - MOST_WARNED_TARGETS) > 0:
             sentences[MOST_WARNED_TARGETS - 1] += f" The same holds for {counted(others, 'more target')}."
         found += sentences[:MOST_WARNED_TARGETS]
@@ -119,49 +121,3 @@ def _unscored(metrics: Json, target: str) -> str:
         return ""
     way_out = " With so few labels or groups, use --folds 5." if metrics["validation"]["design"] == "hold-out" else ""
     return f"No scored row has a label for {target!r}.{way_out}"
-
-
-def _few_events(metrics: Json, target: str) -> str:
-    sites = {name: site["scores"][target] for name, site in metrics["site_scores"].items() if site}
-    sparse = [name for name, scores in sites.items() if scores["rows"] and scores["few_events"]]
-    if not sparse and not (metrics["scores"][target]["rows"] and metrics["scores"][target]["few_events"]):
-        return ""
-    unit = "groups" if metrics["settings"]["group"] else "rows"
-    where = f"At {listing(sparse, most=4)}" if sparse else "Over all the sites"
-    return (
-        f"{where}, a class of {target!r} has fewer than {FEW_EVENTS} scored {unit}. "
-        "AUC, balanced accuracy and calibration are unreliable there."
-    )
-
-
-def _site_effect(metrics: Json, target: str) -> str:
-    overall, within = (metrics["scores"][target][name] for name in ("auc", "auc_within_sites"))
-    if overall is None or within is None or overall - within < SITE_EFFECT:
-        return ""
-    return (
-        f"The AUC for {target!r} is {fixed(overall)} overall but {fixed(within)} within sites. "
-        "Part of the overall figure comes from telling the sites apart."
-    )
-
-
-def _low_sensitivity(metrics: Json, target: str) -> str:
-    sensitivity = metrics["scores"][target].get("sensitivity")
-    if sensitivity is None or sensitivity >= LOW_SENSITIVITY:
-        return ""
-    found = f"only {percent(sensitivity, 0)}" if sensitivity else "none"
-    return (
-        f"At a threshold of {metrics['settings']['threshold'] or 0.5:g} the model finds {found} "
-        f"of the rows where {target!r} is {metrics['details'][target]['positive']!r}. A lower --threshold finds more."
-    )
-
-
-def _beaten(metrics: Json, target: str) -> str:
-    for name in ("majority", "logistic"):
-        baseline = metrics.get("baselines", {}).get(target, {}).get(name)
-        if baseline and (interval := baseline["differences"]["brier"]["interval"]) and interval[0] > 0:
-            return (
-                f"For {target!r}, the baseline \N{LEFT DOUBLE QUOTATION MARK}{MODELS[name].lower()}"
-                f"\N{RIGHT DOUBLE QUOTATION MARK} has the better Brier score: {fixed(baseline['brier'])} "
-                f"against {fixed(metrics['scores'][target]['brier'])}."
-            )
-    return ""

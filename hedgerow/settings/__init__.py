@@ -1,7 +1,6 @@
 """Every setting is declared once, typed and with its limits; the commands, run config and estimators follow."""
 
-from collections.abc import Mapping
-from importlib import import_module
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -9,21 +8,11 @@ from pydantic import ValidationError
 from hedgerow.errors import BadInput, listing, suggestion
 from hedgerow.settings.common import Keys, Settings
 from hedgerow.settings.launch import Launch
+from hedgerow.settings.methods import method_named, method_paths
 
-__all__ = ["METHODS", "Launch", "Settings", "all_keys", "keys_of", "resolve", "resolve_run", "settings_class"]
-
-# A method is the modules of its name in `settings`, `methods` and `models`.
-METHODS = {"rvfl": "RVFLSettings", "tabfedsl": "TabFedSLSettings", "smudc": "SMUDCSettings"}
+__all__ = ["Launch", "Settings", "all_keys", "keys_of", "method_named", "resolve", "resolve_run", "restore"]
 
 K = TypeVar("K", bound=Keys)
-
-
-def settings_class(method: str) -> type[Settings]:
-    """The class that declares a method's keys."""
-    if method not in METHODS:
-        raise BadInput(f"There is no method {method!r}. Choose one of {listing(METHODS)}.")
-    found: type[Settings] = getattr(import_module(f"hedgerow.models.{method}.settings"), METHODS[method])
-    return found
 
 
 def keys_of(declared: type[Keys]) -> list[str]:
@@ -31,9 +20,9 @@ def keys_of(declared: type[Keys]) -> list[str]:
     return [name.replace("_", "-") for name in declared.model_fields]
 
 
-def all_keys() -> list[str]:
-    """Every key of the run config."""
-    classes: list[type[Keys]] = [Launch, *map(settings_class, METHODS)]
+def all_keys(methods: Iterable[str] = ()) -> list[str]:
+    """Every key of the run config, for these methods or else for all that are installed."""
+    classes: list[type[Keys]] = [Launch, *(method_named(name).settings for name in methods or method_paths())]
     return list(dict.fromkeys(key for cls in classes for key in keys_of(cls)))
 
 
@@ -41,16 +30,27 @@ def resolve(config: Mapping[str, Any]) -> Settings:
     """Check the given keys, and fill in the rest from the preset and the defaults."""
     given = _given(config)
     method = str(given.get("method", "rvfl"))
-    declared = settings_class(method)
+    declared = method_named(method).settings
     known = keys_of(declared)
     for key in given:
         if key not in known:
-            owners = [other for other in METHODS if key in keys_of(settings_class(other))]
+            owners = [other for other in method_paths() if key in keys_of(method_named(other).settings)]
             if owners:
                 raise BadInput(f"The key {key!r} belongs to the method {owners[0]}, and this run uses {method}.")
             raise BadInput(f"There is no key {key!r}.{suggestion(key, known)} docs/settings.md lists them all.")
     preset = _given(declared.paper) if given.get("preset") == "paper" else {}
-    return _validate(declared, preset | given)
+    settings = _validate(declared, preset | given)
+    if settings.outcome not in (outcomes := method_named(method).outcomes):
+        raise BadInput(
+            f"The method {method} predicts {listing(outcomes)}, and the key 'outcome' is {settings.outcome!r}."
+        )
+    return settings
+
+
+def restore(config: Mapping[str, Any]) -> Settings:
+    """The settings that a model was saved with. They are not checked again, so a later limit cannot refuse them."""
+    saved: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in config.items()}
+    return method_named(config["method"]).settings.model_construct(**saved)
 
 
 def resolve_run(run_config: Mapping[str, Any]) -> tuple[Launch, Settings]:

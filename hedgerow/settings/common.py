@@ -38,16 +38,36 @@ class Keys(BaseModel):
 
 
 class Settings(Keys):
-    """Each method adds its own keys in a subclass."""
+    """The keys of every method. A method adds its own in a subclass, as pydantic fields with a description.
+
+    Users spell a key with dashes for its underscores. docs/settings.md lists the keys.
+
+    Attributes
+    ----------
+    paper
+        The keys that `preset=paper` sets.
+    needs_target
+        Whether the method refuses a run that has no target.
+
+    Examples
+    --------
+    >>> class CentroidSettings(Settings):
+    ...     sharpness: float = Field(0.5, gt=0, description="How fast a probability falls with distance.")
+    >>> CentroidSettings(sharpness=2).as_config()["sharpness"]
+    2.0
+    """
 
     paper: ClassVar[dict[str, Any]] = {}
     needs_target: ClassVar[bool] = True
 
-    method: str = Field("rvfl", description="The learning method: `rvfl`, `tabfedsl` or `smudc`.")
+    method: str = Field(
+        "rvfl", description="The learning method: `rvfl`, `tabfedsl`, `smudc`, `glm` or an installed one."
+    )
     preset: Literal["default", "paper"] = Field("default", description="`paper` selects the published settings.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds every random choice except the masking keys.")
 
     target: Texts = Field((), description="The columns to predict. An empty cell means unlabelled.")
+    outcome: str = Field("classes", description="What the targets are. The built-in methods predict `classes`.")
     ignore: Texts = Field((), description="Columns to leave out.")
     categorical: Texts = Field((), description="Columns whose numbers are codes.")
     missing: Texts = Field((), description="`VALUE` or `COL=VALUE`: cells to read as missing.")

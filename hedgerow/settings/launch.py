@@ -1,6 +1,5 @@
 """Run-config keys that say what to do and where, and have no bearing on the model."""
 
-from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
@@ -19,9 +18,3 @@ class Launch(Keys):
     model: str | None = Field(None, description="The run folder that `evaluate` scores.")
     members: Texts = Field((), description="The names of the sites that a deployed run waits for.")
     events: str | None = Field(None, description="A file to which the server appends its progress, as JSON lines.")
-
-    def folder(self, run_id: int, embedded: bool) -> Path | None:
-        """Where the model is saved. Only a caller in the same process can take it without a folder."""
-        if self.job != "train" or (embedded and self.out is None):
-            return None
-        return Path(self.out or f"runs/flower-{run_id}")

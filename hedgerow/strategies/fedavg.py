@@ -37,7 +37,7 @@ class CheckedFedAvg(FedAvg):
         node_ids = list(self.names)
         size = max(round(self.fraction_train * len(node_ids)), LEAST_MASKED_SAMPLE if self.masked else 1)
         sample = sorted(np.random.default_rng([self.seed, 4, server_round]).permutation(len(node_ids))[:size].tolist())
-        config["server-round"], config["sample"] = server_round, sample
+        config["server-round"] = server_round
         content = RecordDict({self.arrayrecord_key: arrays, self.configrecord_key: config})
         return [Message(content, node_ids[site], f"{MessageType.TRAIN}.fedavg") for site in sample]
 

@@ -10,6 +10,7 @@ from hedgerow.engines.embedded import run_at_sites
 from hedgerow.errors import RunFailed
 from hedgerow.exchange import masks
 from hedgerow.exchange.fixed_point import LIMB_BITS, Vector, read_total
+from hedgerow.exchange.releases import Release
 
 pytestmark = pytest.mark.privacy
 
@@ -51,4 +52,6 @@ def test_no_word_of_a_mask_recurs_in_another_round():
 @pytest.mark.parametrize(("value", "bound"), [(2.5, 2.0), (-1e17, None), (2**62, None)])
 def test_an_overflow_is_refused_at_the_site(value, bound):
     with pytest.raises(RunFailed, match=r"'site-2'.*overflow"):
-        run_at_sites(lambda site: site.sum("big", value * (site.index == 1), bound), 3, masking=True)
+        run_at_sites(
+            lambda site: site.sum(Release("big", "moments", bound=bound), value * (site.index == 1)), 3, masking=True
+        )

@@ -8,6 +8,7 @@ from flwr.app import Message
 
 from hedgerow.engines.embedded import run_at_sites
 from hedgerow.errors import BadInput, RunFailed
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.messages import from_content, size_of, to_content
 from hedgerow.storage.records import pack, record, unpack
@@ -22,7 +23,7 @@ class Countdown:
 
 def count_down(site, steps):
     def step(state):
-        ballast = site.shared(lambda: site.sum("ballast", state.ballast) / site.count + 1)
+        ballast = site.shared(lambda: site.sum(Release("ballast", "moments"), state.ballast) / site.count + 1)
         return Countdown(state.left - 1, ballast, state.left == 1)
 
     return site.loop("countdown", step, Countdown(steps, np.zeros(100)), 1000).ballast[0]
@@ -44,19 +45,32 @@ def counting(wire):
 @pytest.mark.parametrize("masking", [False, True])
 def test_every_exchange_gives_each_site_its_own_result(masking):
     def function(site):
-        total = site.sum("parts", {"rows": site.index, "values": (np.full((2, 2), -0.25), np.array([True, False]))})
-        return total, site.gather("names", site.name * site.index), site.consensus("tree", 1.5)
+        total = site.sum(
+            Release("parts", "moments"),
+            {"rows": site.index, "values": (np.full((2, 2), -0.25), np.array([True, False]))},
+        )
+        return (
+            total,
+            site.gather(Release("names", "names"), site.name * site.index),
+            site.consensus(Release("tree", "moments"), 1.5),
+        )
 
     for total, names, by_tree in run_at_sites(function, 3, masking=masking):
         np.testing.assert_equal(total, {"rows": 3, "values": (np.full((2, 2), -0.75), [3, 0])})
         assert isinstance(total["rows"], int)
-        assert (names, by_tree) == (["", "site-2", "site-3site-3"], 4.5)
+        assert (names, by_tree) == ({"site-1": "", "site-2": "site-2", "site-3": "site-3site-3"}, 4.5)
 
 
 def test_mix_and_consensus_follow_the_graph():
-    mixed = run_at_sites(lambda site: site.mix("pulse", 3 * (site.index == 0)), 5, topology="ring")
+    mixed = run_at_sites(lambda site: site.mix(Release("pulse", "moments"), 3 * (site.index == 0)), 5, topology="ring")
     assert mixed == pytest.approx([1, 1, 0, 0, 1])
-    sums = run_at_sites(lambda site: site.consensus("places", site.index), 5, topology="ring", sum="dac", solver="admm")
+    sums = run_at_sites(
+        lambda site: site.consensus(Release("places", "moments"), site.index),
+        5,
+        topology="ring",
+        sum="dac",
+        solver="admm",
+    )
     assert sums == pytest.approx([10] * 5, abs=0.02)
     assert len(set(sums)) > 1
 
@@ -79,10 +93,10 @@ def test_costly_work_runs_once_and_shared_work_once_for_all():
 
     def function(site):
         site.once(lambda: calls.append("once"))
-        site.sum("first", lambda: calls.append("payload") or 1)
+        site.sum(Release("first", "moments"), lambda: calls.append("payload") or 1)
         site.shared(lambda: calls.append("shared"))
         site.cached("key", lambda: calls.append("cached"))
-        return site.sum("second", 1)
+        return site.sum(Release("second", "moments"), 1)
 
     run_at_sites(function, 3)
     assert [calls.count(kind) for kind in ("once", "payload", "shared", "cached")] == [3, 3, 1, 3]
@@ -99,9 +113,11 @@ def test_fedavg_calls_each_sites_training_step(masking):
             return weights + np.float32(site.index * number), 0.0
 
         def weights():
-            return site.fedavg("toy", lambda: np.ones(2, np.float32), train, rows=site.index + 1, rounds=3).tolist()
+            return site.fedavg(
+                Release("toy", "weights"), lambda: np.ones(2, np.float32), train, rows=site.index + 1, rounds=3
+            ).tolist()
 
-        return site.together(weights, lambda: site.sum("beside it", 1))
+        return site.together(weights, lambda: site.sum(Release("beside it", "moments"), 1))
 
     for weights, beside in run_at_sites(function, 3, masking=masking):
         assert (weights, beside) == (pytest.approx([1 + 6 * 8 / 6] * 2), 3)
@@ -110,17 +126,17 @@ def test_fedavg_calls_each_sites_training_step(masking):
 def test_a_replay_that_diverges_is_detected():
     tags = itertools.count()
     with pytest.raises(RunFailed, match="diverged"):
-        run_at_sites(lambda site: site.sum(f"tag {next(tags)}", 1), 1)
+        run_at_sites(lambda site: site.sum(Release(f"tag {next(tags)}", "moments"), 1), 1)
 
 
 @pytest.mark.parametrize(
     ("ask", "cause"),
     [
-        (lambda site, odd: site.sum("x", np.zeros(2 + odd)), "another shape"),
-        (lambda site, odd: site.sum("other" if odd else "x", 1), "other"),
-        (lambda site, odd: site.sum("x", np.nan if odd else 1.0), "NaN"),
+        (lambda site, odd: site.sum(Release("x", "moments"), np.zeros(2 + odd)), "another shape"),
+        (lambda site, odd: site.sum(Release("other" if odd else "x", "moments"), 1), "other"),
+        (lambda site, odd: site.sum(Release("x", "moments"), np.nan if odd else 1.0), "NaN"),
         (lambda site, odd: 1 / (not odd), "ZeroDivisionError"),
-        (lambda site, odd: odd or site.sum("x", 1), "results"),
+        (lambda site, odd: odd or site.sum(Release("x", "moments"), 1), "results"),
     ],
 )
 def test_the_odd_site_out_is_named(ask, cause):
@@ -158,4 +174,4 @@ def test_a_silent_site_meets_a_deadline(monkeypatch):
     pull = EmbeddedGrid.pull_messages
     monkeypatch.setattr(EmbeddedGrid, "pull_messages", lambda grid, ids: pull(grid, [key for key in ids if key != "3"]))
     with pytest.raises(RunFailed, match=r"site-\d' did not answer in time"):
-        run_at_sites(lambda site: site.sum("x", 1), 2, timeout=0.05)
+        run_at_sites(lambda site: site.sum(Release("x", "moments"), 1), 2, timeout=0.05)

@@ -5,12 +5,13 @@ import pandas as pd
 import pytest
 
 from hedgerow.data.encoding import input_names, standardise
-from hedgerow.data.rows import labels_of, rows_of
+from hedgerow.data.rows import rows_of
 from hedgerow.data.rules import parse_rules
 from hedgerow.data.splits import deal, hide_labels
 from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import run_job
 from hedgerow.errors import BadInput
+from hedgerow.outcomes.task import labels_of
 from hedgerow.settings import resolve
 from hedgerow.storage.records import pack
 from tests.support import patients, shares

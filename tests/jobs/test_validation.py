@@ -97,13 +97,13 @@ def test_the_logistic_baseline_is_scikit_learns_on_pooled_rows(classes, newton, 
     def at(site):
         own = np.array_split(np.arange(400), 3)[site.index]
         part = replace(task, rows=task.rows[own], labels=task.labels[own])
-        return logistic.fit_logistic(site, part, [own % 5 > 0], 6 if newton else 16)
+        return logistic.fit(site, part, resolve({"method": "glm", "exchanges": 6 if newton else 16}), [own % 5 > 0])[0]
 
     fits, used = run_at_sites(at, 3)[0], np.arange(400) % 5 > 0
     inputs = standardise(task.schema, task.rows)
     expected = LogisticRegression(tol=1e-9).fit(inputs[used], task.labels[used, 0]).predict_proba(inputs)
-    assert fits.settled
-    assert fits.models(task.schema)[0](task.rows)[0] == pytest.approx(expected, abs=0.002 if newton else 0.01)
+    assert fits.converged
+    assert fits.predict(task.schema, task.rows)[0] == pytest.approx(expected, abs=0.002 if newton else 0.01)
 
 
 @pytest.mark.parametrize("keys", [{"folds": 1}, pytest.param({"leave-site-out": True}, marks=pytest.mark.slow)])
@@ -111,14 +111,14 @@ def test_a_scored_rows_label_reaches_no_model_that_scores_it(keys):
     frames = shares(patients(180).assign(patient=np.arange(180) // 6), 2)
 
     def predictions_at_the_first_site():
-        with patch.object(validation, "fill_sheet", wraps=validation.fill_sheet) as overheard:
+        with patch.object(validation, "own_totals", wraps=validation.own_totals) as overheard:
             train(frames, {"target": "y", "group": "patient", **keys})
         first = frames[0]["dose"].iloc[0]
         (call,) = (call for call in overheard.call_args_list if call.args[0].task.rows.numbers[0, 1] == first)
-        examination, model, baselines = call.args
+        scored, model, baselines = call.args
         if "leave-site-out" in keys:
             del baselines["own"]  # it learns from the site's other local folds
-        return examination.rows, np.array([each(examination.rows)[0] for each in (model, *baselines.values())])
+        return scored.rows, np.array([each(scored.rows)[0] for each in (model, *baselines.values())])
 
     scored, before = predictions_at_the_first_site()
     frames[0] = frames[0].copy()

@@ -15,9 +15,9 @@ from hedgerow.data.splits import hide_labels
 from hedgerow.engines.embedded import run_job, train
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
-from hedgerow.jobs import task_of
 from hedgerow.models.smudc import fit as smudc
 from hedgerow.models.smudc import fit_solvers
+from hedgerow.outcomes.task import task_of
 from hedgerow.run_folder import load
 from hedgerow.settings import resolve
 from tests.support import QUICK, patients, shares
@@ -153,8 +153,8 @@ class Listening(Site):
         super().__init__("a")
         self.totals = []
 
-    def sum(self, tag, payload, bound=None):
-        self.totals.append((tag, super().sum(tag, payload, bound)))
+    def sum(self, release, payload):
+        self.totals.append((release.tag, super().sum(release, payload)))
         return self.totals[-1][1]
 
     def gather(self, tag, payload):

@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from hedgerow.data.encoding import input_columns
-from hedgerow.data.rows import labels_of, rows_of
+from hedgerow.data.rows import rows_of
 from hedgerow.engines.embedded import run_at_sites, run_job, train
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.site import Site
@@ -16,7 +16,7 @@ from hedgerow.models.tabfedsl import fit_head, plan
 from hedgerow.models.tabfedsl import head as features
 from hedgerow.models.tabfedsl.autoencoder import Autoencoder, choose_hardware
 from hedgerow.models.tabfedsl.encoder import encoder_inputs, input_order, noisy_views
-from hedgerow.outcomes.task import Task
+from hedgerow.outcomes.task import Task, labels_of
 from hedgerow.settings import resolve
 from hedgerow.storage.records import pack
 
@@ -63,8 +63,8 @@ class Counting(Site):
         super().__init__("counting")
         self.sizes = []
 
-    def sum(self, tag, payload, bound=None):
-        total = super().sum(tag, payload)
+    def sum(self, release, payload):
+        total = super().sum(release, payload)
         self.sizes.append(len(pack(total)))
         return total
 

@@ -12,6 +12,7 @@ from flwr.app import Error, Message
 from benchmarks.privacy import membership_auc
 from hedgerow.engines import embedded
 from hedgerow.errors import BadInput, RunFailed
+from hedgerow.exchange.releases import Release
 from hedgerow.messages import from_content, size_of, to_content
 from hedgerow.storage.records import pack, unpack
 from tests.support import QUICK, patients, shares, site_configs
@@ -165,7 +166,7 @@ def test_a_site_will_not_use_a_mask_twice(wire):
 
     wire(tap)
     with pytest.raises(RunFailed, match="mask twice"):
-        embedded.run_at_sites(lambda site: site.sum("x", 1), 3, masking=True)
+        embedded.run_at_sites(lambda site: site.sum(Release("x", "moments"), 1), 3, masking=True)
 
 
 def test_a_key_that_the_server_swapped_is_refused(tmp_path, wire):

@@ -15,8 +15,11 @@ from hedgerow.data.schema import Schema, Target
 from hedgerow.engines.embedded import run_at_sites
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.validation import comparison, scoring
+from hedgerow.jobs.validation import scoring, site_gain
+from hedgerow.models.base import Predictor
 from hedgerow.numerics import intervals as estimates
+from hedgerow.outcomes import KINDS
+from hedgerow.outcomes.base import Predictions
 from hedgerow.outcomes.classes import roc as ranking
 from hedgerow.outcomes.classes import tally
 from hedgerow.outcomes.task import Task
@@ -25,7 +28,7 @@ from hedgerow.settings import Settings
 BINNED = {"auc": 0.001, "calibration_slope": 0.01, "calibration_intercept": 0.002}
 
 
-class Recorded:
+class Recorded(Predictor):
     """A predictor whose rows hold their own probabilities, target after target."""
 
     def probabilities(self, schema, rows):
@@ -157,7 +160,7 @@ def test_auc_variance_agrees_with_delongs():
     for seed in range(40):
         truth, probabilities = simulate(300, 2, seed=seed)
         target = Target("y", ("0", "1"), np.bincount(truth), 1)
-        counted = tally.count(tally.Predictions(target, probabilities, truth, truth, np.arange(300) % 20), 4096)
+        counted = tally.count(Predictions(target, probabilities, truth, np.arange(300) % 20), 4096)
         wins = probabilities[truth == 1, 1][:, None] > probabilities[truth == 0, 1]
         delong = sum(wins.mean(axis=axis).var(ddof=1) / wins.shape[1 - axis] for axis in (0, 1))
         ratios.append(ranking.auc(counted, 1).variance / delong)
@@ -173,7 +176,7 @@ def test_the_jackknife_of_a_mean_is_students_t():
 
 def test_the_cutoff_is_benjamini_and_hochbergs():
     p_values = np.random.default_rng(0).random(60) ** 4
-    accepted = p_values <= comparison.discovery_cutoff(list(p_values))
+    accepted = p_values <= site_gain.discovery_cutoff(list(p_values))
     assert 0 < accepted.sum() < (p_values < 0.05).sum()
     assert (accepted == (stats.false_discovery_control(p_values) <= 0.05)).all()
 
@@ -192,7 +195,7 @@ def test_the_cutoff_is_benjamini_and_hochbergs():
 )
 def test_verdicts(auc, brier, informative, expected):
     differences = {name: {"value": v, "p_value": p} for name, (v, p) in {"auc": auc, "brier": brier}.items()}
-    assert comparison.verdict({"differences": differences}, 0.01, informative) == expected
+    assert site_gain.verdict({"differences": differences}, KINDS["classes"], 0.01, informative) == expected
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """What to know about the sites' tables before training, found in at most two exchanges."""
 
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check.leakage import count_changes, giveaways
 from hedgerow.jobs.check.site_differences import SiteSummary, count_values, flags, summarise
@@ -21,19 +22,17 @@ class Findings:
 
 def review(site: Site, task: Task, settings: Settings) -> Findings:
     """Compare each site with the rest, and look for a column that gives a target away."""
-    return site.shared(_review, site, task, settings)
-
-
-def _review(site: Site, task: Task, settings: Settings) -> Findings:
     # Sites dealt from one file differ by design, and never in how they code a column.
     compare = site.count > 1 and settings.sites is None
-    changes, totals = site.sum("checkup counts", lambda: (count_changes(task), count_values(task) if compare else None))
+    changes, totals = site.sum(
+        Release("checkup counts", "counts"), lambda: (count_changes(task), count_values(task) if compare else None)
+    )
     own = site.once(summarise, site.name, task, totals)
     flagged, gathered = site.together(
-        lambda: site.sum("checkup flags", lambda: flags(task.schema, own)),
-        lambda: site.gather("checkup", lambda: own if site.shown else None),
+        lambda: site.sum(Release("checkup flags", "counts"), lambda: flags(task.schema, own)),
+        lambda: site.gather(Release("checkup", "own figures"), own),
     )
-    shown = tuple(summary for summary in gathered if summary is not None)
+    shown = tuple(filter(None, gathered.values()))
     warnings = [
         *giveaways(task.schema, changes),
         *site_warnings(task.schema, flagged, shown),

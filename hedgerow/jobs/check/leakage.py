@@ -22,9 +22,9 @@ def count_changes(task: Task) -> Floats:
     columns = [*task.rows.numbers.T, *task.rows.codes.T]
     # One row of each group or set of twins, since these agree in any order. Hash order also shuffles the ties.
     distinct = np.unique(task.hashes, return_index=True)[1]
-    most = max(1000, _CELLS_SORTED // max(len(columns) * task.labels.shape[1], 1))
-    counts = np.zeros((task.labels.shape[1], len(columns), 2))
-    for target, labels in enumerate(task.labels.T):
+    most = max(1000, _CELLS_SORTED // max(len(columns) * task.strata.shape[1], 1))
+    counts = np.zeros((task.strata.shape[1], len(columns), 2))
+    for target, labels in enumerate(task.strata.T):
         rows = distinct[labels[distinct] >= 0][:most]
         sizes = np.bincount(labels[rows])
         if (classes := np.count_nonzero(sizes)) > 1:

@@ -6,6 +6,7 @@ from hedgerow.data.cells import spell
 from hedgerow.data.encoding import MISSING
 from hedgerow.data.schema import Numeric, Schema
 from hedgerow.errors import listing
+from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
@@ -38,8 +39,11 @@ def count_values(task: Task) -> list[Integers]:
     schema = task.schema
     codes = [_bins(column, task.rows.numbers[:, place]) for place, column in _whole_numeric(schema)]
     sizes = [len(column.knots) for _, column in _whole_numeric(schema)]
-    codes += [*task.rows.codes.T, *task.labels.T]
-    sizes += [*(len(column.levels) for column in schema.categorical), *(len(t.classes) for t in schema.targets)]
+    codes += [*task.rows.codes.T, *task.strata.T]
+    sizes += [
+        *(len(column.levels) for column in schema.categorical),
+        *(len(kind_of(schema).levels(t)) for t in schema.targets),
+    ]
     return [np.bincount(own[own >= 0], minlength=size) for own, size in zip(codes, sizes, strict=True)]
 
 
@@ -54,7 +58,7 @@ def summarise(name: str, task: Task, totals: list[Integers] | None) -> SiteSumma
         for column, count in zip(compared_columns(task.schema), missing, strict=False):
             if 2 * count > len(task.rows):
                 oddities.setdefault("missing", {})[column] = f"{count / len(task.rows):.0%}"
-    return SiteSummary(name, len(task.rows), tuple((task.labels >= 0).sum(axis=0).tolist()), sum(missing), oddities)
+    return SiteSummary(name, len(task.rows), tuple((task.strata >= 0).sum(axis=0).tolist()), sum(missing), oddities)
 
 
 def flags(schema: Schema, summary: SiteSummary) -> Integers:
@@ -84,7 +88,7 @@ def _compare(task: Task, totals: list[Integers]) -> list[tuple[str, str, str]]:
             found += [(kind, categorical.name, detail) for kind, detail in oddities.items()]
     for target, (own, rest) in zip(task.schema.targets, counts, strict=True):
         if own.any() and rest.any():
-            oddities = _of_classes(np.array(target.classes), own, rest)
+            oddities = _of_classes(np.array(kind_of(task.schema).levels(target)), own, rest)
             found += [(kind, target.name, detail) for kind, detail in oddities.items()]
     return found
 

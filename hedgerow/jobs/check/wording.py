@@ -1,7 +1,6 @@
 """The findings as sentences, each with what to do about it."""
 
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -10,7 +9,9 @@ import numpy as np
 from hedgerow.data.cells import name_key
 from hedgerow.data.schema import MOST_LEVELS, Schema
 from hedgerow.errors import listing
+from hedgerow.formatting import argument
 from hedgerow.jobs.check.site_differences import KINDS, SiteSummary, compared_columns
+from hedgerow.outcomes import kind_of
 from hedgerow.settings import Settings
 from hedgerow.storage.records import Integers
 
@@ -27,7 +28,6 @@ _SENTENCES = {
 }
 _MOST_OF_A_KIND = 6
 _MOST_SITES = 5
-_FEW_LABELS = 2
 _SHARE_LOST = 0.1
 
 
@@ -40,7 +40,7 @@ def site_warnings(schema: Schema, flagged: Integers, shown: Sequence[SiteSummary
         for column in widest[:_MOST_OF_A_KIND]:
             details = {site.name: found[column] for site in shown if column in (found := site.oddities.get(kind, {}))}
             value = next(iter(details.values()), "always VALUE").removeprefix("always ").strip("'")
-            rules = {"recode": _argument(f"{column}:OLD=NEW"), "missing": _argument(f"{column}={value}")}
+            rules = {"recode": argument(f"{column}:OLD=NEW"), "missing": argument(f"{column}={value}")}
             warnings.append(_SENTENCES[kind].format(column=column, sites=_sites(details, columns[column]), **rules))
         if others := widest[_MOST_OF_A_KIND:]:
             warnings[-1] += f" The same holds at some sites for {listing(others)}."
@@ -52,11 +52,6 @@ def _minority(flagged: Integers) -> Integers:
     lacking, owning = flagged[:2]
     fewer_own = (owning > 0) & ((owning < lacking) | (lacking == 0))
     return np.vstack([np.where(fewer_own, 0, lacking), np.where(fewer_own, owning, 0), flagged[2:]])
-
-
-def _argument(text: str) -> str:
-    """Text that is safe to print, and to paste into a shell."""
-    return shlex.quote("".join(character if character.isprintable() else "?" for character in text))
 
 
 def _sites(details: dict[str, str], count: int) -> str:
@@ -71,17 +66,9 @@ def _sites(details: dict[str, str], count: int) -> str:
 
 def schema_warnings(schema: Schema, settings: Settings) -> list[str]:
     """What the network-wide counts show by themselves."""
-    kinds = (_few_labels(schema), _nearly_numbers(schema, settings), _rows_lost(schema, settings))
+    labels = (warning for target in schema.targets for warning in kind_of(schema).warnings(target))
+    kinds = (labels, _nearly_numbers(schema, settings), _rows_lost(schema, settings))
     return [warning for kind in kinds for warning in islice(kind, _MOST_OF_A_KIND)]
-
-
-def _few_labels(schema: Schema) -> Iterator[str]:
-    for target in schema.targets:
-        if rare := [name for name, count in zip(target.classes, target.counts, strict=True) if count <= _FEW_LABELS]:
-            yield (
-                f"The target {target.name!r} has at most {_FEW_LABELS} labels of {listing(rare)}. Label more rows "
-                f"or, if that is a slip of the pen, correct it with --recode {_argument(f'{target.name}:OLD=NEW')}."
-            )
 
 
 def _nearly_numbers(schema: Schema, settings: Settings) -> Iterator[str]:
@@ -91,7 +78,7 @@ def _nearly_numbers(schema: Schema, settings: Settings) -> Iterator[str]:
         if words and len(column.levels) >= 4 * len(words) and name_key(column.name) not in declared:
             yield (
                 f"The column {column.name!r} holds numbers, but also {listing(words, 3)}, so it is read as categories. "
-                f"To read it as numbers, add --missing {_argument(f'{column.name}={words[0]}')} or use --recode."
+                f"To read it as numbers, add --missing {argument(f'{column.name}={words[0]}')} or use --recode."
             )
 
 

@@ -10,9 +10,11 @@ from hedgerow.data.rows import DATE_PARTS, numbers_of
 from hedgerow.data.schema import Numeric, Schema
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.categories import agree_categories
 from hedgerow.jobs.schema.columns import ColumnPlan, Introduction, introduce, plan_columns
+from hedgerow.outcomes import KINDS
 from hedgerow.storage.records import Integers
 
 __all__ = ["Introduction", "agree_schema", "introduce"]
@@ -22,9 +24,10 @@ Variable = tuple[str, str]  # a column and, for a date, which part of it
 def agree_schema(site: Site, table: Table, introductions: Callable[[], dict[str, Introduction]]) -> Schema:
     """`introductions` gives every site's, by its name."""
     plan = site.shared(lambda: plan_columns(introductions(), table.settings))
-    (numeric, rows, no_numbers), (categorical, targets, no_categories) = site.together(
+    (numeric, rows, no_numbers), (categorical, no_categories), targets = site.together(
         lambda: site.shared(agree_numbers, site, table, plan),
-        lambda: site.shared(agree_categories, site, table, plan),
+        lambda: site.shared(agree_categories, site, table, plan.categories),
+        lambda: site.shared(KINDS[table.settings.outcome].agree, site, table, plan.targets),
     )
     left_out = plan.left_out | no_numbers | no_categories
     if not numeric and not categorical:
@@ -62,7 +65,7 @@ def _refine(
         counts = [histograms.count(numbers_of(table, *variable), cells, bits) for variable, cells, bits in columns]
         return np.concatenate([np.empty(0, np.int64), *counts]), len(table)
 
-    counts, rows = site.sum("histograms", own_counts)
+    counts, rows = site.sum(Release("histograms", "counts", per_row=len(variables) + 1), own_counts)
     refined, start = [], 0
     for cells, bits in zip(grids, cuts(), strict=True):
         end = start + int((1 << bits).sum())

@@ -9,14 +9,13 @@ from hedgerow.data import cells
 from hedgerow.data.cells import name_key
 from hedgerow.data.rows import deviations_of, numbers_of, require_columns
 from hedgerow.data.rules import EVERY_COLUMN, parse_rules
-from hedgerow.data.schema import MOST_CLASSES
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing, suggestion
+from hedgerow.outcomes import KINDS
 from hedgerow.settings import Settings
 from hedgerow.storage.records import Floats, record
 
 _FEW_CODES = 12  # a column with more distinct numbers than this holds measurements
-_MOST_SINGLE_ROW_CLASSES = 50
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|mrn)$|^id[\W_])|[a-z]I[dD]$")
 _COUNTER_NAME = re.compile(r"^(index|row|unnamed: \d+)$|(^|[\W_])(no\.?|nr\.?|number)$", re.IGNORECASE)
 
@@ -51,7 +50,7 @@ def introduce(table: Table) -> Introduction:
     require_columns(table, settings.target, "which --target names (a site with no labels needs it empty)")
     require_columns(table, [settings.group] if settings.group else [], "which --group names")
     for target in settings.target:
-        _check_target(table, target)
+        KINDS[settings.outcome].check(table, target)
     for key in table.deviation_columns:
         deviations_of(table, key)
     forced = set(map(name_key, settings.categorical))
@@ -63,17 +62,6 @@ def introduce(table: Table) -> Introduction:
     names = {key: table.spelling(key) for key in table.features}
     mentioned = tuple(key for key in _mentioned(settings) if key in table)
     return Introduction(names, kinds, mentioned, bool(table.deviation_columns))
-
-
-def _check_target(table: Table, name: str) -> None:
-    """Classes are named to the other sites, so a column of measurements or identifiers must not pass for them."""
-    codes, keys = table.keys(name)
-    if len(keys) > MOST_CLASSES:
-        raise BadInput(f"The target {name!r} has over {MOST_CLASSES} classes, the limit. Group its values first.")
-    if sum(bool(re.fullmatch(r"-?\d+\.\d+", key)) for key in keys) > _FEW_CODES:
-        raise BadInput(f"The target {name!r} holds continuous measurements, not classes. Group its values first.")
-    if len(keys) == (codes >= 0).sum() > _MOST_SINGLE_ROW_CLASSES:
-        raise BadInput(f"The target {name!r} has another value in every row, as an identifier does. Choose another.")
 
 
 def _kind(table: Table, key: str) -> str:

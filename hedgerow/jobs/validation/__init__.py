@@ -1,35 +1,31 @@
 """Fit a method beside its baselines, then score them all on the same held-out rows in one more round."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from hedgerow.data.schema import Schema
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.validation import importance
-from hedgerow.jobs.validation import site_gain as joining
+from hedgerow.jobs.validation import importance, site_gain
 from hedgerow.jobs.validation.baselines import Baselines, fit_baselines
 from hedgerow.jobs.validation.folds import NOT_SCORED, Design, Folds
 from hedgerow.jobs.validation.scoring import (
     ScoredRows,
-    ScoreTotals,
-    fill_sheet,
+    extent,
     generator_for,
-    pool_sheets,
+    own_totals,
+    pool_totals,
     shared_metrics,
 )
-from hedgerow.models.base import Predict, Predictor
-from hedgerow.outcomes.classes.scores import Json
+from hedgerow.models.base import Predict, Predictor, learner_of
+from hedgerow.numerics.intervals import Json
+from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
-from hedgerow.storage.records import Booleans
 
 __all__ = ["count_fits", "fit_and_score"]
-
-Fit = Callable[[Site, Task, Any, list[Booleans]], list[Predictor]]
 
 
 def count_fits(schema: Schema, settings: Settings, sites: int) -> int:
@@ -37,10 +33,10 @@ def count_fits(schema: Schema, settings: Settings, sites: int) -> int:
     return 1 + Design.choose(schema, settings, sites).fits
 
 
-def fit_and_score(site: Site, task: Task, settings: Settings, fit: Fit) -> tuple[Predictor, Json]:
+def fit_and_score(site: Site, task: Task, settings: Settings) -> tuple[Predictor, Json]:
     """The predictor fitted on every label, and the metrics of its held-out twins."""
     design = Design.choose(task.schema, settings, site.count)
-    everything = np.ones(len(task.rows), dtype=bool)
+    everything, fit = np.ones(len(task.rows), dtype=bool), learner_of(settings.method).fit
     if not design.fits:
         return fit(site, task, settings, [everything])[0], {"scores": {}, "validation": {"design": design.name}}
     folds, local = site.cached("validation folds", lambda: design.split(site, task))
@@ -48,7 +44,7 @@ def fit_and_score(site: Site, task: Task, settings: Settings, fit: Fit) -> tuple
         lambda: fit(site, task, settings, [everything, *folds.trainings]),
         lambda: fit_baselines(site, task, settings, folds, local) if settings.baselines else None,
     )
-    models: list[Predict] = [partial(predictor.probabilities, task.schema) for predictor in predictors[1:]]
+    models: list[Predict] = [partial(predictor.predict, task.schema) for predictor in predictors[1:]]
     trial = _Trial(site, task, settings, design, folds, local, models, baselines)
     return predictors[0], shared_metrics(site, trial.metrics)
 
@@ -68,31 +64,34 @@ class _Trial:
 
     def metrics(self) -> Json:
         site, schema, baselines = self.site, self.task.schema, self.baselines
-        columns = importance.choose_columns(schema, baselines.logistic) if baselines else []
-        (total, metrics), (shuffles, visits), held = site.together(
-            lambda: pool_sheets(site, schema, self._fill),
-            lambda: site.sum("importance and visiting models", lambda: (self._shuffle(columns), self._visit())),
-            lambda: site.gather("classes held", self._classes_held),
+        columns = importance.choose_columns(schema, baselines.joint.values()) if baselines else []
+        (total, metrics), (shuffles, local_scores), held = site.together(
+            lambda: pool_totals(site, schema, self._fill),
+            lambda: site.sum(
+                Release("importance and local models", "moments"),
+                lambda: (self._shuffle(columns), self._score_local_models()),
+            ),
+            lambda: site.gather(Release("classes held", "own figures"), self._levels_held),
         )
         metrics["validation"] = self._describe(total)
         if columns:
             metrics["importance"] = importance.rank_columns(schema, columns, shuffles, total.group_size)
         if baselines and baselines.own:
-            metrics["joining"] = joining.judge(schema, total, metrics, visits, held)
+            metrics["joining"] = site_gain.judge(schema, total, metrics, local_scores, held)
         return dict(metrics)
 
     @cached_property
-    def _examination(self) -> ScoredRows:
+    def _scored(self) -> ScoredRows:
         return ScoredRows.of(self.site, self.task, self.settings, np.flatnonzero(self.folds.of_rows != NOT_SCORED))
 
     def _sample(self, generator: np.random.Generator, rows: float) -> ScoredRows:
         """This site's share of a sample of about that many of the network's scored rows."""
         share = rows / self.design.scored_rows(self.task.schema)
-        return self._examination[generator.random(len(self._examination.rows)) < share]
+        return self._scored[generator.random(len(self._scored.rows)) < share]
 
     def _fill(self) -> ScoreTotals:
-        baselines = self.baselines.forecasters(self.task, self.folds, self.local) if self.baselines else {}
-        return fill_sheet(self._examination, self.folds.forecaster(self.task, self.models), baselines)
+        baselines = self.baselines.held_out(self.task, self.folds, self.local) if self.baselines else {}
+        return own_totals(self._scored, self.folds.held_out(self.task, self.models), baselines)
 
     def _shuffle(self, columns: list[str]) -> importance.Shuffles | None:
         if not columns:
@@ -101,19 +100,19 @@ class _Trial:
         sample = self._sample(generator, min(importance.PREDICTIONS / (len(columns) + 1), 2000))
         return importance.shuffle_columns(sample, columns, self.folds, self.models, generator)
 
-    def _visit(self) -> joining.Visits | None:
-        if not (self.baselines and self.baselines.visitors):
+    def _score_local_models(self) -> site_gain.SampleTallies | None:
+        if not (self.baselines and self.baselines.local_models):
             return None
-        sample = self._sample(generator_for(self.site, self.task, "visits"), joining.VISITED_ROWS)
-        joint = self.folds.forecaster(self.task, self.models)
-        return joining.receive_visitors(self.site, sample, joint, self.baselines, self.local)
+        sample = self._sample(generator_for(self.site, self.task, "visits"), site_gain.SAMPLE_ROWS)
+        joint = self.folds.held_out(self.task, self.models)
+        return site_gain.score_local_models(self.site, sample, joint, self.baselines, self.local)
 
-    def _classes_held(self) -> list[list[int]] | None:
-        if not (self.site.shown and self.baselines and self.baselines.own):
-            return None
-        return [np.flatnonzero(counts).tolist() for counts in self.baselines.own.counts]
+    def _levels_held(self) -> list[list[int]] | None:
+        held = [np.unique(strata[strata >= 0]).tolist() for strata in self.task.strata.T]
+        return held if self.baselines and self.baselines.own else None
 
     def _describe(self, total: ScoreTotals) -> Json:
-        described = {"design": self.design.name, "fits": self.design.fits, **total.extent(self.settings)}
-        logistic = self.baselines and self.baselines.logistic
-        return described | ({"logistic": {"sums": logistic.sums, "converged": logistic.settled}} if logistic else {})
+        described = {"design": self.design.name, "fits": self.design.fits, **extent(total, self.settings)}
+        for name, folds in self.baselines.joint.items() if self.baselines else ():
+            described[name] = {"sums": folds[0].exchanges, "converged": all(fold.converged for fold in folds)}
+        return described

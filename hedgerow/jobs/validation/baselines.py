@@ -1,5 +1,6 @@
-"""What a site could have had without the method: its own model, logistic regression and the class frequencies."""
+"""What a site could have had without the method: its own model, a plainer joint one, and the null model."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -7,21 +8,19 @@ import numpy as np
 
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
+from hedgerow.errors import BadInput
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.validation.folds import Folds
 from hedgerow.jobs.validation.scoring import PredictRows
-from hedgerow.models.base import Predict, Predictor, method_named
-from hedgerow.models.glm.fit import LogisticFits, fit_logistic
-from hedgerow.outcomes.classes.tally import count_curves
-from hedgerow.outcomes.task import UNLABELLED, Task
-from hedgerow.settings import Settings, resolve
-from hedgerow.storage.records import Booleans, Floats, Integers, record
+from hedgerow.models.base import BaselinePredictor, Predict, Predictor, learner_of
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.task import Task
+from hedgerow.settings import Settings, method_named, resolve
+from hedgerow.storage.records import AnyArray, Booleans, Floats, record
 
-# The default method makes six exchanges, and the baselines may not add to them. The others make many more.
-DEFAULT_METHOD_SUMS = 6
-OTHER_METHOD_SUMS = 16
-MOST_VISITORS = 20
-MOST_VISITING_CURVES = 400
+MOST_SHARED_MODELS = 20
+MOST_SHARED_CURVES = 400
 
 
 @record
@@ -30,79 +29,88 @@ class OwnModels:
 
     predictors: list[Predictor]
     rows: int
-    counts: list[Integers]
+    counts: list[AnyArray]
 
     def models(self, schema: Schema) -> list[Predict]:
         own = _with_counts(schema, self.rows, self.counts)
-        return [partial(predictor.probabilities, own) for predictor in self.predictors]
+        return [partial(predictor.predict, own) for predictor in self.predictors]
 
 
 @dataclass(frozen=True)
 class Baselines:
-    """`visitors` has each site's first own model, where it was sent round to be scored on the others' rows."""
+    """The lists run over the folds, but `local_models` has each site's first own model, where those were shared."""
 
-    class_counts: list[list[Integers]]
-    logistic: LogisticFits | None
+    counts: list[list[AnyArray]]
+    joint: dict[str, list[BaselinePredictor]]
     own: OwnModels | None
-    visitors: list[OwnModels | None]
+    local_models: list[OwnModels | None]
 
-    def forecasters(self, task: Task, folds: Folds, local: Folds) -> dict[str, PredictRows]:
-        forecasters = {}
-        if self.own:
-            forecasters["own"] = local.forecaster(task, self.own.models(task.schema))
-        if self.logistic:
-            forecasters["logistic"] = folds.forecaster(task, self.logistic.models(task.schema))
-        frequencies = [partial(_frequencies, counts) for counts in self.class_counts]
-        return forecasters | {"majority": folds.forecaster(task, frequencies)}
+    def held_out(self, task: Task, folds: Folds, local: Folds) -> dict[str, PredictRows]:
+        schema = task.schema
+        models = {"own": local.held_out(task, self.own.models(schema))} if self.own else {}
+        for name, predictors in self.joint.items():
+            models[name] = folds.held_out(task, [partial(predictor.predict, schema) for predictor in predictors])
+        nulls = [partial(_null_predictions, schema, counts) for counts in self.counts]
+        return models | {kind_of(schema).null_name: folds.held_out(task, nulls)}
 
 
-def most_sums(settings: Settings) -> int:
-    return DEFAULT_METHOD_SUMS if settings.method == "rvfl" else OTHER_METHOD_SUMS
+def joint_baselines(schema: Schema, settings: Settings) -> dict[str, Settings]:
+    """The settings of each baseline that is fitted across the sites. One that cannot take the table is left out."""
+    method, found = method_named(settings.method), {}
+    for name, other in method.baselines.items() if settings.baselines else ():
+        with suppress(BadInput):
+            own = _defaults_of(other, settings, exchanges=method.exchanges)
+            learner_of(other).cost(schema, own, 1)
+            found[name] = own
+    return found
 
 
 def fit_baselines(site: Site, task: Task, settings: Settings, folds: Folds, local: Folds) -> Baselines:
-    trainings = folds.trainings
-    class_counts, logistic, (own, visitors) = site.together(
-        lambda: site.sum("class frequencies", lambda: [_count_classes(task, training) for training in trainings]),
-        lambda: fit_logistic(site, task, trainings, most_sums(settings)),
-        lambda: _own_and_visitors(site, task, settings, local),
+    trainings, joint = folds.trainings, site.cached("baselines", lambda: joint_baselines(task.schema, settings))
+    counts, (own, local_models), *fitted = site.together(
+        lambda: site.sum(Release("label totals", "moments"), lambda: [_count(task, rows) for rows in trainings]),
+        lambda: _local_models(site, task, settings, local),
+        *(partial(learner_of(each.method).fit, site, task, each, trainings) for each in joint.values()),
     )
-    return Baselines(class_counts, logistic, own, visitors)
+    return Baselines(counts, dict(zip(joint, fitted, strict=True)), own, local_models)
 
 
-def _own_and_visitors(
+def _defaults_of(method: str, settings: Settings, **keys: int) -> Settings:
+    return resolve(settings.model_dump(include={"target", "outcome", "seed", "group"}) | {"method": method, **keys})
+
+
+def _local_models(
     site: Site, task: Task, settings: Settings, local: Folds
 ) -> tuple[OwnModels | None, list[OwnModels | None]]:
-    if site.count == 1:
+    method = method_named(settings.method).local_baseline
+    if site.count == 1 or settings.outcome not in method_named(method).outcomes:
         return None, []
-    own = site.once(_fit_alone, site.name, task, settings, local)
+    own = site.once(lambda: _fit_alone(site.name, task, _defaults_of(method, settings), local))
+    curves = site.count * kind_of(task.schema).curves(task.schema)
     # A site's own model tells about that site alone, which is just what masking is there to prevent.
-    if site.masked or site.count > MOST_VISITORS or site.count * count_curves(task.schema) > MOST_VISITING_CURVES:
+    if site.masked or site.count > MOST_SHARED_MODELS or curves > MOST_SHARED_CURVES:
         return own, []
-    return own, site.gather("own models", replace(own, predictors=own.predictors[:1]) if site.shown else None)
+    shared = site.gather(Release("own models", "own figures"), replace(own, predictors=own.predictors[:1]))
+    return own, list(shared.values())
 
 
 def _fit_alone(name: str, task: Task, settings: Settings, local: Folds) -> OwnModels:
-    """The default method on this site's rows. Its own counts keep its feature budget in proportion to them."""
-    counts = _count_classes(task, np.ones(len(task.rows), dtype=bool))
+    """The site's own counts keep the size of its model in proportion to its rows."""
+    counts = _count(task, np.ones(len(task.rows), dtype=bool))
     alone = replace(task, schema=_with_counts(task.schema, len(task.rows), counts))
-    defaults = resolve({"target": settings.target, "seed": settings.seed, "group": settings.group})
-    predictors = method_named("rvfl").fit(Site.alone(name), alone, defaults, local.trainings)
+    predictors = learner_of(settings.method).fit(Site.alone(name), alone, settings, local.trainings)
     return OwnModels(predictors, len(task.rows), counts)
 
 
-def _with_counts(schema: Schema, rows: int, counts: list[Integers]) -> Schema:
+def _with_counts(schema: Schema, rows: int, counts: list[AnyArray]) -> Schema:
     targets = tuple(replace(target, counts=own) for target, own in zip(schema.targets, counts, strict=True))
     return replace(schema, rows=rows, targets=targets)
 
 
-def _count_classes(task: Task, training: Booleans) -> list[Integers]:
-    return [
-        np.bincount(labels[training & (labels != UNLABELLED)], minlength=len(target.classes))
-        for target, labels in zip(task.schema.targets, task.labels.T, strict=True)
-    ]
+def _count(task: Task, training: Booleans) -> list[AnyArray]:
+    count, targets = kind_of(task.schema).count, enumerate(task.schema.targets)
+    return [count(target, task.labels[training & task.known[:, place], place]) for place, target in targets]
 
 
-def _frequencies(counts: list[Integers], rows: Rows) -> list[Floats]:
-    """Half a row is added to each class, so that a class absent from training has a finite log-loss."""
-    return [np.tile((each + 0.5) / (each + 0.5).sum(), (len(rows), 1)) for each in counts]
+def _null_predictions(schema: Schema, counts: list[AnyArray], rows: Rows) -> list[Floats]:
+    return [np.repeat([kind_of(schema).null_model(each)], len(rows), axis=0) for each in counts]

@@ -11,8 +11,9 @@ from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.validation.scoring import PredictRows, deal_groups, generator_for
 from hedgerow.models.base import Predict
-from hedgerow.outcomes.task import UNLABELLED, Task
-from hedgerow.settings import Settings
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.task import Task
+from hedgerow.settings import Settings, method_named
 from hedgerow.storage.records import Booleans, Floats, Integers
 
 NOT_SCORED = -1
@@ -35,14 +36,14 @@ class Folds:
 
     def predict(self, schema: Schema, models: Sequence[Predict], rows: Rows, places: Integers) -> list[Floats]:
         """Each of `rows`, by the model of the fold that holds the site's row at the same one of `places`."""
-        answers = [np.empty((len(rows), len(target.classes))) for target in schema.targets]
+        answers = [kind_of(schema).blank(target, len(rows)) for target in schema.targets]
         folds = self.of_rows[places]
         for fold in np.unique(folds):
             for answer, given in zip(answers, models[fold](rows[folds == fold]), strict=True):
                 answer[folds == fold] = given
         return answers
 
-    def forecaster(self, task: Task, models: Sequence[Predict]) -> PredictRows:
+    def held_out(self, task: Task, models: Sequence[Predict]) -> PredictRows:
         return lambda places: self.predict(task.schema, models, task.rows[places], places)
 
 
@@ -64,8 +65,10 @@ class Design:
                     f"but this run has {sites}. Use --folds instead."
                 )
             return cls("leave-site-out", sites)
-        small = settings.method == "rvfl" and schema.labels <= SMALL_LABELS and sites <= SMALL_SITES
-        folds = (USUAL_FOLDS if small else 1) if settings.folds is None else settings.folds
+        small = schema.labels <= SMALL_LABELS and sites <= SMALL_SITES
+        folds = (
+            (method_named(settings.method).default_folds if small else 1) if settings.folds is None else settings.folds
+        )
         return cls({0: "none", 1: "hold-out"}.get(folds, "folds"), folds)
 
     def scored_rows(self, schema: Schema) -> float:
@@ -83,14 +86,14 @@ class Design:
 
 def _deal(site: Site, task: Task, piles: int, scored: int) -> Folds:
     """Deal the labelled rows into piles, of which the first `scored` are folds."""
-    labelled = np.flatnonzero((task.labels != UNLABELLED).any(axis=1))
+    labelled = np.flatnonzero(task.known.any(axis=1))
     dealt = np.full(len(task.labels), NOT_SCORED)
     if task.groups is not None:
         dealt[labelled] = deal_groups(task, "folds", piles)[labelled]
     elif len(labelled):
         generator = generator_for(site, task, "folds")
         shuffled = generator.permutation(labelled)
-        ordered = shuffled[np.lexsort(task.labels[shuffled].T[::-1])]  # dealing in order of class stratifies
+        ordered = shuffled[np.lexsort(task.strata[shuffled].T[::-1])]  # dealing in order stratifies
         # The first pile gets one of the first rows, so that even a site with two labels gives the hold-out one.
         first = -generator.integers(min(piles, len(ordered)) if scored < piles and len(ordered) > 1 else piles)
         dealt[ordered] = (first + np.arange(len(ordered))) % piles

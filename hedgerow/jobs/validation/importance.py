@@ -1,19 +1,17 @@
-"""Which columns matter: the rise in held-out Brier score when one is shuffled among the rows of its site."""
+"""Which columns matter: the rise in held-out loss when one is shuffled among the rows of its site."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from hedgerow.data.encoding import Rows, input_columns
+from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.jobs.validation.folds import Folds
 from hedgerow.jobs.validation.scoring import CHUNK_CELLS, ScoredRows
-from hedgerow.models.base import Predict
-from hedgerow.models.glm.fit import LogisticFits
-from hedgerow.numerics.intervals import BLOCKS, ratio, symmetric_interval
-from hedgerow.outcomes.classes.scores import Json, plain, plain_interval
-from hedgerow.outcomes.classes.tally import brier_scores, sum_by
-from hedgerow.outcomes.task import UNLABELLED
+from hedgerow.models.base import BaselinePredictor, Predict
+from hedgerow.numerics.intervals import BLOCKS, Json, plain, plain_interval, ratio, symmetric_interval
+from hedgerow.numerics.sums import sum_by
+from hedgerow.outcomes import kind_of
 from hedgerow.storage.records import Floats, Integers, record
 
 MOST_COLUMNS = 60
@@ -28,53 +26,47 @@ class Shuffles:
     rises: Floats  # (targets, columns, blocks)
 
 
-def choose_columns(schema: Schema, logistic: LogisticFits | None) -> list[str]:
-    """Every column or, of a wide table, those with the largest logistic coefficients."""
+def choose_columns(schema: Schema, baselines: Iterable[list[BaselinePredictor]]) -> list[str]:
+    """Every column or, of a wide table, those that the first baseline relies on most."""
     if len(schema.columns) <= MOST_COLUMNS:
         return schema.columns
-    if logistic is None:
-        return []
-    sizes = sum((search.best[:-1] ** 2).sum(axis=1) for search in logistic.searches[0])
-    sources = {column.name: column.column for column in schema.numeric}
-    totals = dict.fromkeys(schema.columns, 0.0)
-    for name, size in zip(input_columns(schema), np.asarray(sizes), strict=True):
-        totals[sources.get(name, name)] += float(size)
-    return sorted(totals, key=lambda name: -round(totals[name], 9))[:MOST_COLUMNS]
+    weights = next((folds[0].column_weights(schema) for folds in baselines), {})
+    return sorted(weights, key=lambda name: -round(weights[name], 9))[:MOST_COLUMNS]
 
 
 def shuffle_columns(
     sample: ScoredRows, columns: list[str], folds: Folds, models: Sequence[Predict], generator: np.random.Generator
 ) -> Shuffles:
-    task, labels = sample.task, sample.task.labels[sample.rows]
-    donors = task.rows[generator.integers(max(len(task.rows), 1), size=len(labels))]
+    task, size, loss = sample.task, len(sample.rows), kind_of(sample.task.schema).loss
+    donors = task.rows[generator.integers(max(len(task.rows), 1), size=size)]
 
     def scores_without(names: list[str | None]) -> Floats:
-        """Brier scores as (targets, names, rows). Several copies of the sample share one call of each model."""
+        """Losses as (targets, names, rows). Several copies of the sample share one call of each model."""
         places = np.tile(sample.rows, len(names))
         rows = task.rows[places]
         for copy, name in enumerate(names):
-            _replace_column(task.schema, rows[copy * len(labels) : (copy + 1) * len(labels)], donors, name)
-        answers = zip(folds.predict(task.schema, models, rows, places), task.labels[places].T, strict=True)
-        return np.array([brier_scores(given, truth).reshape(len(names), len(labels)) for given, truth in answers])
+            _replace_column(task.schema, rows[copy * size : (copy + 1) * size], donors, name)
+        answers = zip(folds.predict(task.schema, models, rows, places), task.labels[places].swapaxes(0, 1), strict=True)
+        return np.array([loss(given, truth).reshape(len(names), size) for given, truth in answers])
 
     cells = donors.codes.size + (donors.numbers if donors.covariances is None else donors.covariances).size
     names, batch = [None, *columns], max(CHUNK_CELLS // max(cells, 1), 1)
     scores = np.hstack([scores_without(names[start : start + batch]) for start in range(0, len(names), batch)])
     counts, rises = [], []
-    for known, (intact, *shuffled) in zip(labels.T != UNLABELLED, scores, strict=True):
+    for known, (intact, *shuffled) in zip(task.known[sample.rows].T, scores, strict=True):
         counts.append(np.bincount(sample.blocks[known], minlength=BLOCKS))
         rises.append([sum_by(sample.blocks[known], (each - intact)[known], BLOCKS) for each in shuffled])
     return Shuffles(np.array(counts), np.array(rises))
 
 
 def rank_columns(schema: Schema, columns: list[str], total: Shuffles, group_size: float) -> Json:
-    ranked = {}
+    ranked, rise_name = {}, kind_of(schema).rise_name
     for target, rows, rises in zip(schema.targets, total.rows, total.rises, strict=True):
         estimates = {
             name: ratio(rise, rows, group_size) for name, rise in zip(columns, rises, strict=True) if rows.any()
         }
         entries = [
-            {"column": name, "brier_rise": plain(rise.value), "interval": plain_interval(symmetric_interval(rise))}
+            {"column": name, rise_name: plain(rise.value), "interval": plain_interval(symmetric_interval(rise))}
             for name, rise in sorted(estimates.items(), key=lambda entry: -round(entry[1].value, 9))
         ]
         ranked[target.name] = {"rows": int(rows.sum()), "columns": entries}

@@ -4,96 +4,106 @@ The two answer different questions. A site that holds two of ten classes predict
 would still be lost with the next row of a third class.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from hedgerow.data.schema import Schema
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.validation import comparison
 from hedgerow.jobs.validation.baselines import Baselines
 from hedgerow.jobs.validation.folds import Folds
-from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows, ScoreTotals
-from hedgerow.numerics.intervals import ratio
-from hedgerow.outcomes.classes.scores import Json, headline, plain
-from hedgerow.outcomes.classes.tally import BASELINE_BIN_DIVISOR, Tally, choose_bins, count
-from hedgerow.storage.records import record
+from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows
+from hedgerow.numerics.intervals import Json
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.base import BASELINE_BIN_DIVISOR, OutcomeKind, ScoreTotals
+from hedgerow.storage.records import Integers, record
 
-VISITED_ROWS = 1000  # over the whole network; every visitor predicts them all
+FALSE_DISCOVERY_RATE = 0.05
+SAMPLE_ROWS = 1000  # over the whole network; every site's own model predicts them all
 
 
 @record
-class Visits:
-    """On one sample of the scored rows: each target's tally for the joint model, and for each site's own."""
+class SampleTallies:
+    """On one sample of the scored rows: each target's rows, and its tally for the joint model and each site's own."""
 
-    joint: list[Tally]
-    own: list[list[Tally] | None]
+    rows: Integers
+    joint: list[Any]
+    own: list[list[Any] | None]
 
 
-def receive_visitors(site: Site, sample: ScoredRows, joint: PredictRows, baselines: Baselines, local: Folds) -> Visits:
-    task = sample.task
-    bins = choose_bins(task.schema, divisor=BASELINE_BIN_DIVISOR * site.count)
+def score_local_models(
+    site: Site, sample: ScoredRows, joint: PredictRows, baselines: Baselines, local: Folds
+) -> SampleTallies:
+    task, everyone = sample.task, Folds(np.zeros_like(local.of_rows), 1)
 
-    def tally(model: PredictRows) -> list[Tally]:
-        return [count(forecasts, bins) for forecasts in sample.forecasts(model)]
+    def tally(model: PredictRows) -> list[Any]:
+        return sample.tallies(sample.predictions(model), BASELINE_BIN_DIVISOR * site.count)
 
-    own: list[list[Tally] | None] = []
-    for index, visitor in enumerate(baselines.visitors):
-        if visitor is None:
-            own.append(None)
-        elif index == site.index and baselines.own:  # at home, a model may score only the rows that it has not seen
-            own.append(tally(local.forecaster(task, baselines.own.models(task.schema))))
-        else:
-            everyone = Folds(np.zeros_like(local.of_rows), 1)
-            own.append(tally(everyone.forecaster(task, visitor.models(task.schema))))
-    return Visits(tally(joint), own)
+    own: list[list[Any] | None] = []
+    for index, model in enumerate(baselines.local_models):
+        # At home, a model may score only the rows that it has not seen.
+        folds, fitted = (local, baselines.own) if index == site.index else (everyone, model)
+        own.append(tally(folds.held_out(task, fitted.models(task.schema))) if model and fitted else None)
+    return SampleTallies(task.known[sample.rows].sum(axis=0), tally(joint), own)
 
 
 def judge(
-    schema: Schema, total: ScoreTotals, metrics: Json, visits: Visits | None, held: list[list[list[int]] | None]
+    schema: Schema, total: ScoreTotals, metrics: Json, sample: SampleTallies | None, held: dict[str, Any]
 ) -> Json:
-    """Each target's verdict for each site that may be shown. `held` has the classes that each site has labels of."""
-    joining: Json = {}
+    """Each target's verdict for each site that may be shown. `held` has the levels that each site has labels of."""
+    kind, size = kind_of(schema), total.group_size
+    verdicts: Json = {}
     for place, target in enumerate(schema.targets):
-        estimates = headline(total.tallies[place], total.group_size)
-        views = {}
+        views, rows = {}, metrics["scores"][target.name]["rows"]
         for index, (name, shown) in enumerate(metrics["site_scores"].items()):
-            if shown is None or (classes := held[index]) is None:
+            if shown is None:
                 continue
             own_rows = {"rows": shown["scores"][target.name]["rows"], **shown["baselines"][target.name]["own"]}
-            all_rows = _visit(visits, index, place, total.group_size) or _ceiling(total, place, classes[place])
-            lacking = len(target.classes) - len(classes[place])
+            if sample and (own := sample.own[index]):
+                compared = kind.compare(*(kind.compared_by(each[place], size) for each in (sample.joint, own)))
+                all_rows = {"rows": int(sample.rows[place]), **compared}
+            else:
+                all_rows = {"rows": rows, **kind.ceiling(total.tallies[place], held[name][place], size)}
+            lacking = len(kind.levels(target)) - len(held[name][place])
             views[name] = {"classes_lacking": lacking, "own_rows": own_rows, "all_rows": all_rows}
-        informative = comparison.beats_chance(estimates["auc"], total.auc_within_sites(place), len(schema.targets))
-        together = {"rows": metrics["scores"][target.name]["rows"], **metrics["baselines"][target.name]["own"]}
-        joining[target.name] = {"informative": informative, "all_sites": together, "sites": views}
-    _add_verdicts([(each["all_sites"], each["informative"]) for each in joining.values()])
+        together = {"rows": rows, **metrics["baselines"][target.name]["own"]}
+        verdicts[target.name] = {"informative": kind.informative(total, place), "all_sites": together, "sites": views}
+    _add_verdicts([(each["all_sites"], each["informative"]) for each in verdicts.values()], kind)
     for view in ("own_rows", "all_rows"):
-        _add_verdicts(
-            [(site[view], each["informative"]) for each in joining.values() for site in each["sites"].values()]
-        )
-    return joining
+        entries = [(site[view], each["informative"]) for each in verdicts.values() for site in each["sites"].values()]
+        _add_verdicts(entries, kind)
+    return verdicts
 
 
-def _visit(visits: Visits | None, index: int, place: int, group_size: float) -> Json | None:
-    if visits is None or (own := visits.own[index]) is None:
-        return None
-    joint = visits.joint[place]
-    compared = comparison.compare(headline(joint, group_size), headline(own[place], group_size))
-    return {"rows": int(joint.rows.sum()), **compared}
-
-
-def _ceiling(total: ScoreTotals, place: int, classes: list[int]) -> Json:
-    """A model that stays at home still has a ceiling: it is wrong on every row of a class that it has never seen."""
-    tally = total.tallies[place]
-    rows = tally.rows.sum(axis=1)
-    reachable = ratio(tally.rows[:, classes].sum(axis=1), rows, total.group_size)
-    lead = ratio(tally.correct.sum(axis=1), rows, total.group_size) - reachable
-    # Falling short of a ceiling says nothing about the model beneath it.
-    above = comparison.describe_difference(lead) if lead.value > 0 else None
-    return {"rows": int(rows.sum()), "accuracy_ceiling": plain(reachable.value), "above_ceiling": above}
-
-
-def _add_verdicts(entries: list[tuple[Json, bool]]) -> None:
+def _add_verdicts(entries: list[tuple[Json, bool]], kind: OutcomeKind) -> None:
     """All the tests of one view, over every site, score and target, share one false discovery rate."""
-    cutoff = comparison.discovery_cutoff([p_value for entry, _ in entries for p_value, _ in comparison.tests_of(entry)])
+    cutoff = discovery_cutoff([p_value for entry, _ in entries for p_value, _ in tests_of(entry, kind)])
     for entry, informative in entries:
-        entry["verdict"] = comparison.verdict(entry, cutoff, informative)
+        entry["verdict"] = verdict(entry, kind, cutoff, informative)
+
+
+def discovery_cutoff(p_values: Sequence[float]) -> float:
+    """The largest p-value that Benjamini and Hochberg's rule accepts, or -1."""
+    ordered = np.sort(p_values)
+    accepted = ordered <= FALSE_DISCOVERY_RATE * np.arange(1, len(ordered) + 1) / max(len(ordered), 1)
+    return float(ordered[accepted].max(initial=-1.0))
+
+
+def tests_of(comparison: Json, kind: OutcomeKind) -> list[tuple[float, float]]:
+    """Each test behind a verdict: its p-value, and its difference in units of the smallest gain."""
+    differences = comparison.get("differences", {})
+    tests = [(differences.get(name), smallest) for name, (_, smallest) in kind.deciding.items()]
+    tests.append((comparison.get("above_ceiling"), 0.005))
+    return [(test["p_value"], test["value"] / unit) for test, unit in tests if test and test["p_value"] is not None]
+
+
+def verdict(comparison: Json, kind: OutcomeKind, cutoff: float, informative: bool) -> str:
+    """One of `gain`, `loss`, `mixed`, `no detectable gain` and `not measured`."""
+    if not (tests := tests_of(comparison, kind)):
+        return "not measured"
+    sizes = [size for p_value, size in tests if p_value <= cutoff]
+    gain, loss = informative and any(size >= 1 for size in sizes), any(size <= -1 for size in sizes)
+    if gain:
+        return "mixed" if loss else "gain"
+    return "loss" if loss else "no detectable gain"

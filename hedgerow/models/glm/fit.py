@@ -1,21 +1,26 @@
-"""The federated logistic baseline. Its sums travel in the rounds that the method spends anyway."""
+"""Logistic regression from summed gradients. As a baseline, it rides on the rounds that another method spends."""
 
 from collections.abc import Iterator
-from functools import partial, reduce
 
 import numpy as np
 
-from hedgerow.data.encoding import Rows, input_names
+from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
+from hedgerow.errors import BadInput
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.base import Predict
+from hedgerow.models.base import Cost, Predictor
 from hedgerow.models.glm import logistic
 from hedgerow.models.glm.logistic import LogisticSearch, LogisticSpectrum, LogisticTrial
-from hedgerow.numerics.sums import add, symmetric, triangle_of
-from hedgerow.outcomes.task import UNLABELLED, Task
+from hedgerow.models.glm.predictor import GLMPredictor
+from hedgerow.models.glm.settings import GLMSettings
+from hedgerow.numerics.sums import add_up, symmetric, triangle_of
+from hedgerow.outcomes.base import UNLABELLED
+from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 MOST_INPUTS = 2048
+USUAL_STEPS = 4
 FINISHED = 1e-4  # log-loss per row that is not worth another sum
 # Newton's method is used while its Hessians stay within these, for each sum.
 MOST_HESSIAN_ENTRIES = 200_000
@@ -30,42 +35,51 @@ class LogisticFits:
     sums: int
 
     @property
-    def settled(self) -> bool:
-        return all(search.settled for fold in self.searches for search in fold)
-
-    @property
     def done(self) -> bool:
         return all(search.promised <= FINISHED * search.rows for fold in self.searches for search in fold)
 
-    def models(self, schema: Schema) -> list[Predict]:
-        return [partial(_predict, schema, fold) for fold in self.searches]
+
+def cost(schema: Schema, settings: GLMSettings, fits: int) -> Cost:
+    """An upper estimate of the rounds, and the bytes of a usual run."""
+    if (width := len(input_names(schema)) + 1) > MOST_INPUTS:
+        raise BadInput(
+            f"The columns and their categories make {width:,} inputs, and glm takes at most {MOST_INPUTS:,}. "
+            "Leave some out with --ignore, or use another method."
+        )
+    weights = fits * width * sum(logistic.count_columns(len(target.classes)) for target in schema.targets)
+    start, step = 4 * width * (width + 1), 8 * (len(logistic.LENGTHS) * weights + _hessian_entries(schema, fits))
+    return Cost(settings.exchanges, start + step * min(settings.exchanges - 1, USUAL_STEPS), max(start, step))
 
 
-def fit_logistic(site: Site, task: Task, trainings: list[Booleans], most_sums: int) -> LogisticFits | None:
-    """None for a table so wide that even its Gram matrix is too much to send for a baseline."""
+def _hessian_entries(schema: Schema, fits: int) -> int:
+    """What Newton's method sends in each sum, or 0 where that would be too much."""
+    width = len(input_names(schema)) + 1
+    entries = fits * sum((width * logistic.count_columns(len(target.classes))) ** 2 for target in schema.targets) // 2
+    return entries * (entries <= MOST_HESSIAN_ENTRIES and entries * schema.labels <= MOST_HESSIAN_PRODUCTS)
+
+
+def fit(site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans]) -> list[Predictor]:
+    """One predictor for each mask. They step together, until all have converged."""
     schema = task.schema
-    width = site.cached("logistic inputs", lambda: len(input_names(schema))) + 1
-    if width > MOST_INPUTS:
-        return None
-    classes = [len(target.classes) for target in schema.targets]
-    entries = len(trainings) * sum((width * logistic.count_columns(each)) ** 2 for each in classes) // 2
-    exact = entries <= MOST_HESSIAN_ENTRIES and entries * schema.labels <= MOST_HESSIAN_PRODUCTS
+    exact = site.cached(("glm Newton", len(trainings)), lambda: _hessian_entries(schema, len(trainings)) > 0)
 
     def moments() -> tuple[Floats, list[list[Floats]]]:
         parts = (
             (inputs.T @ inputs, [[_class_sums(*each) for each in fold] for fold in folds])
             for inputs, folds in _chunks(task, trainings)
         )
-        gram, class_sums = reduce(add, parts)
+        gram, class_sums = add_up(parts)
         return triangle_of(gram), class_sums
 
     def begin() -> tuple[LogisticSpectrum, LogisticFits]:
-        triangle, class_sums = site.sum("logistic baseline start", moments)
+        triangle, class_sums = site.sum(Release("logistic regression start", "moments"), moments)
         spectrum = logistic.spectrum(symmetric(triangle), schema.rows)
         return spectrum, LogisticFits([[logistic.begin(sums, spectrum) for sums in fold] for fold in class_sums], 1)
 
     def step(fits: LogisticFits) -> LogisticFits:
-        totals = site.sum("logistic baseline step", lambda: _try_steps(task, trainings, fits, exact))
+        totals = site.sum(
+            Release("logistic regression step", "moments"), lambda: _try_steps(task, trainings, fits, exact)
+        )
         searches = [
             [logistic.advance(search, total, spectrum, exact) for search, total in zip(*fold, strict=True)]
             for fold in zip(fits.searches, totals, strict=True)
@@ -73,7 +87,11 @@ def fit_logistic(site: Site, task: Task, trainings: list[Booleans], most_sums: i
         return LogisticFits(searches, fits.sums + 1)
 
     spectrum, first = site.shared(begin)
-    return site.loop("logistic baseline", step, first, most_sums - 1, shared=True)
+    last = site.loop("logistic regression", step, first, settings.exchanges - 1, shared=True)
+    return [
+        GLMPredictor(tuple(search.best for search in fold), last.sums, all(search.settled for search in fold))
+        for fold in last.searches
+    ]
 
 
 def _chunks(
@@ -103,13 +121,4 @@ def _try_steps(task: Task, trainings: list[Booleans], fits: LogisticFits, exact:
         ]
         for _, folds in _chunks(task, trainings)
     )
-    return reduce(add, parts)
-
-
-def _predict(schema: Schema, searches: list[LogisticSearch], rows: Rows) -> list[Floats]:
-    parts = []
-    for _, chunk in rows.chunks():
-        inputs = logistic.design(schema, chunk)
-        pairs = zip(searches, schema.targets, strict=True)
-        parts.append([logistic.probabilities(inputs, search.best, len(target.classes)) for search, target in pairs])
-    return [np.concatenate(target) for target in zip(*parts, strict=True)]
+    return add_up(parts)

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from hedgerow.data.encoding import Rows
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
 from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone, Kernel, Layer, bare_backbone, link_names, sigmoid
@@ -61,7 +62,7 @@ def _add_layer(
     tag = f"autoencoder {len(backbone.encoders) + 1}"
     products = partial(_products, rows, inputs, backbone, site.shared(_random_layer, inputs, backbone, settings, draws))
     if settings.solver == "exact":
-        local = LocalSquares.of(*site.sum(tag, products, inputs.schema.rows * MOST_FEATURE))
+        local = LocalSquares.of(*site.sum(Release(tag, "moments", bound=inputs.schema.rows * MOST_FEATURE), products))
         site = Site.alone(site.name)
     else:
         local = site.once(lambda: LocalSquares.of(*products()))
@@ -98,5 +99,6 @@ def place_landmarks(site: Site, rows: Rows, inputs: Inputs, bare: Backbone, coun
         links = (bare.link(encoded) for encoded, _ in inputs.chunks(rows, np.arange(len(rows))))
         return Sums.over(((link, np.zeros((link.shape[1], 0))) for link in links), bare.link_size, 0)
 
-    gram, means, total = site.sum("covariance", own_term, inputs.schema.rows * MOST_FEATURE**2).about_mean()
+    release = Release("covariance", "moments", bound=inputs.schema.rows * MOST_FEATURE**2)
+    gram, means, total = site.sum(release, own_term).about_mean()
     return Kernel.drawn(means, gram / total, draws.normal(count, link_names(inputs)))

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.storage.records import Floats, record
 
@@ -56,7 +57,7 @@ def minimise(
     start = Admm(zeros, zeros, rho, np.ones((4, len(rho))), 0, 1.0, False)
     agreed = site.loop(tag, partial(_step, site, tag, local, l1, l2, tolerance), start, steps).agreed
     # Consensus leaves the sites a little apart, and they must end with one model.
-    return np.asarray(site.sum(f"{tag}, agreed", agreed) / site.count)
+    return np.asarray(site.sum(Release(f"{tag}, agreed", "weights"), agreed) / site.count)
 
 
 def _step(
@@ -66,7 +67,8 @@ def _step(
     own = local.solve(state.agreed - state.dual, state.rho)
     proposal = RELAXATION * own + (1 - RELAXATION) * state.agreed + state.dual
     total, squares = site.together(
-        lambda: site.consensus(tag, proposal), lambda: site.sum(f"{tag}, residuals", state.squares)
+        lambda: site.consensus(Release(tag, "weights"), proposal),
+        lambda: site.sum(Release(f"{tag}, residuals", "weights"), state.squares),
     )
     pull = state.rho * total
     agreed = np.sign(pull) * np.maximum(np.abs(pull) - l1, 0) / (site.count * state.rho + l2)

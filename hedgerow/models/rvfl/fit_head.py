@@ -7,6 +7,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from hedgerow.exchange.releases import Release
 from hedgerow.models.calibration import blend, tally
 from hedgerow.models.rvfl import self_training
 from hedgerow.models.rvfl.backbone import Backbone, Layer
@@ -19,7 +20,8 @@ from hedgerow.models.rvfl.relevance import judge, kernel_prior
 from hedgerow.models.rvfl.ridge import Leverage, Moments, RidgePath, Sums, ridge_path, shares_of
 from hedgerow.models.rvfl.settings import RVFLSettings
 from hedgerow.numerics.sums import symmetric
-from hedgerow.outcomes.task import INNER_FOLDS, UNLABELLED
+from hedgerow.outcomes.base import UNLABELLED
+from hedgerow.outcomes.task import INNER_FOLDS
 from hedgerow.storage.records import Floats, Integers, record
 
 # Multiples of the evidence's penalty. The evidence takes a group's rows as independent, and so chooses too little.
@@ -55,7 +57,7 @@ def solve_exactly(problem: Problem, backbone: Backbone, features: Features, sett
         parts = [problem.sums(backbone, features, rows & (part == k)) for k in range(min(folds + 1, INNER_FOLDS))]
         return parts, problem.count_groups(rows)
 
-    parts, groups = problem.site.sum("classifier", own_term, problem.bound)
+    parts, groups = problem.site.sum(problem.moments("classifier"), own_term)
     moments = reduce(operator.add, parts).centred(problem.plan.classes)
     if settings.penalty is None:
         judgement = judge(problem.inputs, backbone, features, moments, moments.rows / max(groups, 1), problem.draws)
@@ -91,7 +93,7 @@ def solve_by_admm(problem: Problem, backbone: Backbone, features: Features, sett
     penalties = PAPER_PENALTIES if settings.penalty is None else np.array([settings.penalty])
     solve = partial(_admm_path, problem, backbone, features, settings, penalties)
     counts, path, without = site.together(
-        lambda: site.sum("classes", problem.count_classes),
+        lambda: site.sum(Release("classes", "counts", per_row=len(problem.plan.targets)), problem.count_classes),
         lambda: site.shared(solve, "classifier", False),
         lambda: site.shared(solve, "classifier without a fold", True),
     )
@@ -126,7 +128,7 @@ def fit_head(problem: Problem, backbone: Backbone, features: Features, settings:
     solve = solve_exactly if settings.solver == "exact" else solve_by_admm
     solutions = site.shared(solve, problem, backbone, features, settings)
     totals, (nudge, shift) = site.together(
-        lambda: site.sum("calibration", lambda: _tallies(problem, backbone, solutions)),
+        lambda: site.sum(Release("calibration", "moments"), lambda: _tallies(problem, backbone, solutions)),
         lambda: _self_train(problem, backbone, solutions),
     )
     path, scores, curves = solutions.path, [], []
@@ -153,7 +155,7 @@ def _self_train(problem: Problem, backbone: Backbone, solutions: Solutions) -> t
             yield np.vstack([features[kernel], np.clip(scores.T, -2, 2)]), self_training.guesses(scores, plan.slices)
 
     size = len(stiffness) + len(shift)
-    sums = problem.site.sum("self-training", lambda: Sums.over(guessed(), size, len(shift)), problem.bound)
+    sums = problem.site.sum(problem.moments("self-training"), lambda: Sums.over(guessed(), size, len(shift)))
     nudge[kernel], shift = self_training.correction(sums, stiffness, plan.slices)
     return nudge, shift
 

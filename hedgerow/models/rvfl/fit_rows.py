@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone
 from hedgerow.models.rvfl.draws import Draws
@@ -12,7 +13,8 @@ from hedgerow.models.rvfl.features import Features
 from hedgerow.models.rvfl.inputs import Inputs
 from hedgerow.models.rvfl.plan import Plan
 from hedgerow.models.rvfl.ridge import Sums
-from hedgerow.outcomes.task import UNLABELLED, Task
+from hedgerow.outcomes.base import UNLABELLED
+from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Floats, Integers, Singles
 
 
@@ -27,10 +29,9 @@ class Problem:
     training: Booleans
     draws: Draws
 
-    @property
-    def bound(self) -> float:
-        """No sum of products of features is larger. Sampling and folds only lower it."""
-        return self.task.schema.rows * MOST_FEATURE**2
+    def moments(self, tag: str) -> Release:
+        """Declare a sum of products of features. Sampling and folds only lower it from its bound."""
+        return Release(tag, "moments", bound=self.task.schema.rows * MOST_FEATURE**2)
 
     def labelled(self) -> Booleans:
         """The rows that have a label to learn from."""

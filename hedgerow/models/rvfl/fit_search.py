@@ -61,7 +61,7 @@ def _step(problem: Problem, backbone: Backbone, state: Search) -> Search:
     features, trial, draws = state.features, state.trial, problem.draws / state.round
     assert trial is not None
     own_term = partial(_own_term, problem, backbone, features, trial, state.guess)
-    sums, tally, groups = problem.site.sum("feature search", own_term, problem.bound)
+    sums, tally, groups = problem.site.sum(problem.moments("feature search"), own_term)
     moments = sums.centred(problem.plan.classes)
     judgement = judge(problem.inputs, backbone, features, moments, moments.rows / max(groups, 1), draws)
     weights = np.zeros_like(moments.cross)

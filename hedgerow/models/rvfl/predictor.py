@@ -4,6 +4,7 @@ import numpy as np
 
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
+from hedgerow.models.base import Predictor
 from hedgerow.models.calibration import Curve
 from hedgerow.models.rvfl.backbone import Backbone, Layer
 from hedgerow.models.rvfl.features import Features
@@ -22,7 +23,7 @@ class Head:
 
 
 @record(stored="RVFLPredictor")
-class RVFLPredictor:
+class RVFLPredictor(Predictor):
     """One backbone under one or more heads."""
 
     scaling: str

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from hedgerow.settings.common import Settings
+from hedgerow.settings.methods import Method
 
 
 class RVFLSettings(Settings):
@@ -67,3 +68,6 @@ class RVFLSettings(Settings):
         if self.connections == "dense" and self.layers * self.width > 1024:
             raise ValueError("connections=dense allows 1024 autoencoder units in all. Lower layers or width")
         return self
+
+
+METHOD = Method(RVFLSettings, "hedgerow.models.rvfl.fit", default_folds=5, exchanges=6)

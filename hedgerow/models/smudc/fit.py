@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
 from hedgerow.models.smudc.fit_calibration import calibrate
@@ -60,7 +61,7 @@ def fit_default(
     """The weights, and each pair's slope and offset."""
     examples = Examples(site, task, space.feature_map, training)
     pairs = examples.pairs
-    grams = site.shared(lambda: site.sum("class Gram matrices", lambda: class_grams(examples)))
+    grams = site.shared(lambda: site.sum(Release("class Gram matrices", "moments"), lambda: class_grams(examples)))
     penalties = site.shared(choose_penalties, site, examples, space, grams, settings)[:, pairs.target]
     start, roots = site.shared(solve_pairs, pairs, grams, penalties)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.pairs import Pairs, couple
 from hedgerow.numerics.sums import add_up
@@ -42,7 +43,7 @@ def calibrate(
             count = 1 + scores.size // PIECE
             yield from zip(np.array_split(scores, count), np.array_split(labels, count), strict=True)
 
-    (table,) = site.sum("calibration", lambda: add_up(losses(*piece) for piece in pieces()))
+    (table,) = site.sum(Release("calibration", "moments"), lambda: add_up(losses(*piece) for piece in pieces()))
     # A weak prior, which decides when the labels are few or perfectly separated.
     table = table + 2 * np.log(SLOPES / USUAL_SLOPE)[:, None] ** 2 + (PRIOR_WEIGHTS - 0.5) ** 2
     best = np.round(table, 6).reshape(len(table), -1).argmin(axis=1)

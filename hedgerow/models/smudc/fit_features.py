@@ -9,6 +9,7 @@ from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import CHUNK_ROWS
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput, suggestion
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.codebook import Codebook, cell_sums, nearest
 from hedgerow.models.smudc.features import SCALES, Beliefs, FeatureMap, memberships, raw_features, squeeze_tails
@@ -50,7 +51,7 @@ def agree_beliefs(site: Site, task: Task, settings: SMUDCSettings) -> Beliefs:
     """One sum gives the inputs' mean and noise-corrected covariance."""
     deviations = column_deviations(task.schema, settings)
     sums = site.sum(
-        "population",
+        Release("population", "moments"),
         lambda: add_up(population_sums(read(task.schema, part, deviations)) for _, part in task.rows.chunks()),
     )
     return Beliefs(deviations, Population.from_sums(*sums), published=settings.preset == "paper")
@@ -92,9 +93,9 @@ def agree_codebook(site: Site, task: Task, settings: SMUDCSettings, beliefs: Bel
             centres = drawn if beliefs.published else squeeze_tails(task.schema, Readings(drawn, 0 * drawn)).values
         else:
             centres = previous.split(wanted, least, rng)
-        counts = site.sum("cell counts", lambda: count(centres))
+        counts = site.sum(Release("cell counts", "counts", per_row=1), lambda: count(centres))
         kept = centres[counts >= least] if counts.max() >= least else centres[:1]
-        return Codebook.from_sums(*site.sum("cell sums", lambda: sums(kept)))
+        return Codebook.from_sums(*site.sum(Release("cell sums", "moments"), lambda: sums(kept)))
 
     codebook = site.shared(step, 0, None)
     for number in range(1, LLOYD_STEPS):
@@ -131,7 +132,8 @@ def agree_space(site: Site, task: Task, settings: SMUDCSettings) -> Space:
         return gram_triangle(raw), memberships(codebook, readings, beliefs.published).T @ raw
 
     triangle, by_cell = site.sum(
-        "feature moments", lambda: add_up(moments(part) for _, part in local_readings(site, task, beliefs))
+        Release("feature moments", "moments"),
+        lambda: add_up(moments(part) for _, part in local_readings(site, task, beliefs)),
     )
     gram = symmetric(triangle)
     rows, kernels = gram[-1, -1], len(SCALES) * len(codebook.counts)

@@ -15,7 +15,8 @@ from hedgerow.models.smudc.fit_features import local_readings
 from hedgerow.models.smudc.losses import signed_margin
 from hedgerow.models.smudc.pairs import Pairs
 from hedgerow.numerics.sums import add_up, gram_triangle
-from hedgerow.outcomes.task import UNLABELLED, Task
+from hedgerow.outcomes.base import UNLABELLED
+from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 # With these two the loss curves by about 1 wherever it is not flat, so least squares is a close model of it.

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.codebook import nearest
 from hedgerow.models.smudc.features import FeatureMap, memberships
@@ -102,7 +103,7 @@ class PublishedFit:
     def run(self) -> tuple[Solution, Floats]:
         """The weights, and each class's count of labelled rows."""
         pairs, rows = self.examples.pairs, self.task.schema.rows
-        cell_counts = self.site.sum("cell labels", self._cell_counts)
+        cell_counts = self.site.sum(Release("cell labels", "counts", per_row=len(pairs.classes)), self._cell_counts)
         confidences = self.site.shared(self._cell_confidences, cell_counts)
         weight = 1.0 if self.settings.confidence_weight is None else self.settings.confidence_weight
         pulls = Confidences(self._memberships, *confidences, weight, pairs.target)
@@ -147,7 +148,7 @@ class PublishedFit:
             (gram,) = add_up((batch.features.means.T @ batch.features.means,) for batch in self.examples.batches())
             return float((np.linalg.eigvalsh(gram)[-1] + penalties.max(initial=0) / self.site.count) ** 8)
 
-        return float(STEP / self.site.sum("step size", largest) ** (1 / 8))
+        return float(STEP / self.site.sum(Release("step size", "moments"), largest) ** (1 / 8))
 
     def _diffuse(self, pulls: Confidences, penalties: Floats) -> Solution:
         """Adapt, then combine (eq 33 to 37). A last sum gives every site the same model."""
@@ -167,13 +168,13 @@ class PublishedFit:
 
         def hop(state: PublishedHop) -> PublishedHop:
             adapted = site.once(adapt, state)
-            weights = site.mix("weights", adapted.weights)
+            weights = site.mix(Release("weights", "weights"), adapted.weights)
             return PublishedHop(weights, adapted.confidences, float(np.abs(weights - state.weights).max(initial=0)))
 
         hops = self.settings.steps or HOPS
         first = PublishedHop(np.zeros_like(penalties), np.zeros((len(self.task.rows), penalties.shape[1])))
         last = site.loop("diffusion", hop, first, hops)
-        return Solution(site.sum("mean weights", last.weights) / site.count, hops, 0.0)
+        return Solution(site.sum(Release("mean weights", "weights"), last.weights) / site.count, hops, 0.0)
 
 
 def fit_published(

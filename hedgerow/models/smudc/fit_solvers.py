@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.fit_objective import Objective
 from hedgerow.numerics.sums import symmetric
@@ -53,7 +54,9 @@ def newton(site: Site, objective: Objective, start: Floats, most_steps: int | No
     """A pair whose objective rose goes half way back instead, so a line search costs no exchange of its own."""
 
     def advance(state: NewtonState) -> NewtonState:
-        values, gradient, hessians = site.sum("Newton step", lambda: objective.expansion(state.trial))
+        values, gradient, hessians = site.sum(
+            Release("Newton step", "moments"), lambda: objective.expansion(state.trial)
+        )
         step = np.zeros_like(gradient)
         for pair, (triangle, penalty) in enumerate(zip(hessians, objective.penalties.T, strict=True)):
             step[:, pair] = np.linalg.solve(symmetric(triangle) + np.diag(penalty), gradient[:, pair])
@@ -117,21 +120,25 @@ class Diffusion:
         """The correction removes the bias of plain diffusion. Keeping half makes it stable on any graph."""
         adapted, velocity = self.site.once(self.adapt, state, step_sizes)
         corrected = adapted + state.weights - state.adapted
-        return DiffusionHop((corrected + self.site.mix("weights", corrected)) / 2, adapted, velocity)
+        return DiffusionHop(
+            (corrected + self.site.mix(Release("weights", "weights"), corrected)) / 2, adapted, velocity
+        )
 
     def check(self, most_hops: int, state: DiffusionCheck) -> DiffusionCheck:
         """Some hops, then one sum. A pair that lost ground halves its step, and one that ran away starts again."""
         hops = min(HOPS_PER_CHECK, most_hops - state.hops)
         own = self.site.loop("hops", partial(self.hop, state.step_sizes), state.own, hops)
         total, values, gradient = self.site.sum(
-            "progress", lambda: (own.weights, *self.objective.gradient(own.weights))
+            Release("progress", "weights"), lambda: (own.weights, *self.objective.gradient(own.weights))
         )
         gains, lost = self._gains(gradient), values > 2 * self.first_values + 1
         step_sizes = state.step_sizes / np.where(lost | (gains > np.maximum(state.gains, self.tolerance)), 2, 1)
         mean, weights, adapted = np.where(lost, self.start, [total / self.site.count, own.weights, own.adapted])
         residual = excess(gains, values)
         if residual < self.tolerance:  # gradients at different weights may cancel, so the mean itself must pass
-            values, gradient = self.site.sum("progress of the mean", lambda: self.objective.gradient(mean))
+            values, gradient = self.site.sum(
+                Release("progress of the mean", "moments"), lambda: self.objective.gradient(mean)
+            )
             residual = excess(self._gains(gradient), values)
         own, gains = DiffusionHop(weights, adapted, own.velocity * ~lost), np.where(lost, np.inf, gains)
         return DiffusionCheck(own, mean, step_sizes, gains, state.hops + hops, residual, residual < self.tolerance)
@@ -151,7 +158,7 @@ def diffuse(
 
     def first_gradient() -> tuple[Floats, Floats]:
         own = site.once(objective.gradient, start)
-        values, gradient = site.sum("first gradient", own)
+        values, gradient = site.sum(Release("first gradient", "moments"), own)
         return values, own[1] - gradient / site.count
 
     values, lean = site.once(first_gradient)

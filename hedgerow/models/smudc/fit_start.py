@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.fit_features import Space
 from hedgerow.models.smudc.fit_objective import Batch, Examples
@@ -66,7 +67,7 @@ def choose_penalties(site: Site, examples: Examples, space: Space, grams: Floats
         return (np.array(table),)
 
     spectra = site.shared(decompose)
-    (total,) = site.sum("penalty errors", lambda: add_up(map(errors, examples.batches())))
+    (total,) = site.sum(Release("penalty errors", "moments"), lambda: add_up(map(errors, examples.batches())))
     # A target with few labels chooses badly alone, so the other targets together have as much say.
     log_errors = np.log(total + 1e-3)
     labelled = np.array([max(grams[own, -1].sum(), 1) for own in examples.pairs.classes_of_target])

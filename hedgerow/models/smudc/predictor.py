@@ -4,13 +4,14 @@ import numpy as np
 
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
+from hedgerow.models.base import Predictor
 from hedgerow.models.smudc.features import FeatureMap
 from hedgerow.models.smudc.pairs import Pairs, couple, votes
 from hedgerow.storage.records import Floats, record
 
 
 @record(stored="SMUDCPredictor")
-class SMUDCPredictor:
+class SMUDCPredictor(Predictor):
     """A column of `weights` for each pair of classes, whose log odds are `slopes` times its score plus `offsets`."""
 
     feature_map: FeatureMap

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, field_validator
 
 from hedgerow.settings.common import Settings, Texts
+from hedgerow.settings.methods import Method
 
 
 class SMUDCSettings(Settings):
@@ -69,3 +70,6 @@ def _deviation(entry: str) -> tuple[str, float]:
     if not column.strip() or not 0 <= deviation < math.inf:
         raise ValueError(f"write {entry!r} as COL=SD, where SD is a number that is not negative, such as weight=0.5")
     return column.strip(), deviation
+
+
+METHOD = Method(SMUDCSettings, "hedgerow.models.smudc.fit")

@@ -6,6 +6,7 @@ import numpy as np
 
 from hedgerow.data.schema import Schema
 from hedgerow.errors import RunFailed
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Cost, Predictor
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder, encoder_inputs, input_order
@@ -86,7 +87,7 @@ def pretrain(site: Site, task: Task, settings: TabFedSLSettings) -> SubsetEncode
         return trained, loss
 
     weights = site.fedavg(
-        "autoencoder",
+        Release("autoencoder", "weights"),
         lambda: recipe.initial_weights(settings.seed),
         train,
         rows=len(task.rows),

@@ -14,6 +14,7 @@ from operator import add
 import numpy as np
 
 from hedgerow.data.encoding import CHUNK_ROWS
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.tabfedsl.head import (
     SHARPENINGS,
@@ -29,7 +30,8 @@ from hedgerow.models.tabfedsl.lbfgs import Descent
 from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, HeadPlan
 from hedgerow.numerics.sums import symmetric, triangle_of
 from hedgerow.numerics.threads import matmul
-from hedgerow.outcomes.task import UNLABELLED, Task
+from hedgerow.outcomes.base import UNLABELLED
+from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Floats, Integers, Singles, record
 
 NO_FOLD = -1
@@ -142,7 +144,7 @@ def fit_heads(local: LabelledRows, plan: HeadPlan) -> list[list[FittedHead]]:
 
 
 def _agree_bases(local: LabelledRows, plan: HeadPlan) -> list[HeadBasis]:
-    gram = symmetric(local.site.sum("head gram", local.gram))
+    gram = symmetric(local.site.sum(Release("head gram", "moments"), local.gram))
     return [HeadBasis.of(gram, local.features.embedding_width, share) for share in plan.shares]
 
 
@@ -157,7 +159,8 @@ def _search(local: LabelledRows, plan: HeadPlan, bases: list[HeadBasis]) -> list
     by_target = [problems] * len(starts)
     solved = _descend(local, "head search", bases, by_target, starts, plan.search_steps, SEARCH_TOLERANCE)
     losses = local.site.sum(
-        "head validation", lambda: local.validation(problems, [_on_features(own, bases, problems) for own in solved])
+        Release("head validation", "moments"),
+        lambda: local.validation(problems, [_on_features(own, bases, problems) for own in solved]),
     )
     return [_choose(problems, found, own, plan.folds) for found, own in zip(solved, losses, strict=True)]
 
@@ -201,7 +204,7 @@ def _descend(
         return HeadProgress(descents, trials, excess, excess < tolerance)
 
     def step(state: HeadProgress) -> HeadProgress:
-        totals = local.site.sum(tag, lambda: local.terms(problems, state.trials))
+        totals = local.site.sum(Release(tag, "moments"), lambda: local.terms(problems, state.trials))
         return progress([_advance(*parts, bases) for parts in zip(state.descents, totals, problems, strict=True)])
 
     start = local.site.shared(lambda: progress([Descent.start(weights) for weights in starts]))

@@ -5,12 +5,13 @@ import numpy as np
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
+from hedgerow.models.base import Predictor
 from hedgerow.models.tabfedsl.head import HeadFeatures, log_probabilities, scores_of
 from hedgerow.storage.records import Floats, Singles, record
 
 
 @record(stored="TabFedSLPredictor")
-class TabFedSLPredictor:
+class TabFedSLPredictor(Predictor):
     """`heads` has each target's calibrated weights, as (outputs, features)."""
 
     features: HeadFeatures

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from hedgerow.settings.common import Settings
+from hedgerow.settings.methods import Method
 
 MOST_HEAD_EXCHANGES = 30
 
@@ -66,3 +67,6 @@ class TabFedSLSettings(Settings):
         if self.head == "columns" and not self.target:
             raise ValueError("head=columns trains no encoder, so it needs a target. Give --target, or leave head unset")
         return self
+
+
+METHOD = Method(TabFedSLSettings, "hedgerow.models.tabfedsl.fit")

@@ -1,57 +1,61 @@
 """From tallies to the plain numbers of metrics.json. docs/metrics.md defines every key."""
 
-import math
-from typing import Any
-
 import numpy as np
 
-from hedgerow.data.schema import Target
+from hedgerow.data.schema import Schema, Target
 from hedgerow.numerics.intervals import (
     Estimate,
     Interval,
+    Json,
+    Scored,
     count_interval,
     divide,
     leave_out,
     loss_interval,
     macro_average,
     mean_interval,
+    plain,
+    plain_interval,
     ratio,
     share_interval,
+    with_intervals,
 )
-from hedgerow.outcomes.classes import calibration_line
-from hedgerow.outcomes.classes import roc as ranking
+from hedgerow.outcomes.base import ScoreTotals
+from hedgerow.outcomes.classes import calibration_line, roc
 from hedgerow.outcomes.classes.tally import THRESHOLDS, Detail, Tally
 from hedgerow.storage.records import Floats, Integers
 
 FEW_EVENTS = 10
 
-Json = dict[str, Any]
-Scored = dict[str, tuple[float, Interval | None]]
+
+def read_totals(schema: Schema, totals: ScoreTotals, whole_network: bool) -> Json:
+    """The scores of a site's totals or, with the curves and tables, of the network's."""
+    (by_target, matches), size = totals.details, totals.group_size
+    read: Json = {"scores": {}, "all_targets": match_scores(matches, size)} | ({"details": {}} if whole_network else {})
+    for place, (target, tally, detail) in enumerate(zip(schema.targets, totals.tallies, by_target, strict=True)):
+        scores = read["scores"][target.name] = target_scores(headline(tally, size), tally, detail, target, size)
+        if whole_network:
+            within, models = auc_within_sites(totals, place), {"model": totals.tallies, **totals.baselines}
+            scores["auc_within_sites"] = plain(within.value)
+            scores["intervals"]["auc_within_sites"] = plain_interval(share_interval(within))
+            curves = {name: roc.roc(each[place]) for name, each in models.items() if name != "majority"}
+            read["details"][target.name] = details(tally, detail, target, curves)
+    return read
 
 
-def plain(value: float) -> float | None:
-    """JSON has no NaN. Ten decimals hide the rounding that the order of a sum leaves."""
-    return round(float(value), 10) if math.isfinite(value) else None
-
-
-def plain_interval(interval: Interval | None) -> list[float | None] | None:
-    return None if interval is None else [plain(end) for end in interval]
-
-
-def with_intervals(scored: Scored) -> Json:
-    intervals = {name: plain_interval(interval) for name, (_, interval) in scored.items()}
-    return {**{name: plain(value) for name, (value, _) in scored.items()}, "intervals": intervals}
+def auc_within_sites(totals: ScoreTotals, place: int) -> Estimate:
+    return roc.auc_within_sites(totals.within_site[place], totals.tallies[place].blocks, totals.group_size)
 
 
 def headline(tally: Tally, group_size: float) -> dict[str, Estimate]:
     """The scores on which models are compared."""
     rows = tally.rows.sum(axis=1)
     recalls = divide(leave_out(tally.correct), leave_out(tally.rows))
-    units = (ranking.minority(tally) or int(rows.sum())) / group_size
+    units = (roc.minority(tally) or int(rows.sum())) / group_size
     return {
         "accuracy": ratio(tally.correct.sum(axis=1), rows, group_size),
         "balanced_accuracy": macro_average(recalls, tally.blocks, units),
-        "auc": ranking.auc(tally, group_size),
+        "auc": roc.auc(tally, group_size),
         "brier": ratio(tally.brier, rows, group_size),
         "log_loss": ratio(tally.log_loss, rows, group_size),
     }
@@ -92,7 +96,7 @@ def target_scores(
 
 
 def match_scores(matches: Integers, group_size: float) -> Json:
-    """Scores over all the targets at once, from `count_matches`."""
+    """Scores over all the targets at once, from `count_details`."""
     labels, wrong, complete, exact, semi_exact = matches
     hamming = ratio(wrong, labels, group_size)  # a row's labels are not independent trials
     return {
@@ -108,7 +112,7 @@ def match_scores(matches: Integers, group_size: float) -> Json:
     }
 
 
-def details(tally: Tally, detail: Detail, target: Target, roc: dict[str, Floats | None]) -> Json:
+def details(tally: Tally, detail: Detail, target: Target, curves: dict[str, Floats | None]) -> Json:
     """The confusion matrix, the ROC and calibration curves, and a table by threshold or by class."""
     reliability = [
         {"rows": round(rows), "predicted": plain(summed / rows), "observed": plain(events / rows)}
@@ -121,8 +125,8 @@ def details(tally: Tally, detail: Detail, target: Target, roc: dict[str, Floats 
         "positive": target.classes[target.positive] if binary else None,
         "confusion": detail.confusion.tolist(),
         "roc": {
-            "false_positive_rates": ranking.FALSE_POSITIVE_RATES.round(4).tolist(),
-            "sensitivities": {name: curve.round(4).tolist() for name, curve in roc.items() if curve is not None},
+            "false_positive_rates": roc.FALSE_POSITIVE_RATES.round(4).tolist(),
+            "sensitivities": {name: curve.round(4).tolist() for name, curve in curves.items() if curve is not None},
         },
         "reliability": reliability,
         "by_threshold": _by_threshold(detail) if binary else [],
@@ -174,7 +178,7 @@ def _by_class(tally: Tally, detail: Detail, target: Target) -> list[Json]:
     columns = {
         "sensitivity": divide(right, rows),
         "ppv": divide(right, detail.confusion.sum(axis=0)),
-        "auc": ranking.areas(tally.fine),
+        "auc": roc.areas(tally.fine),
     }
     return [
         {"class": name, "rows": int(rows[i]), **{key: plain(v[i]) for key, v in columns.items()}}

@@ -1,13 +1,12 @@
 """What a site counts about one model's predictions of one target. Tallies add across sites."""
 
-from dataclasses import dataclass
-
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import logit
 
 from hedgerow.data.schema import Schema, Target
 from hedgerow.numerics.intervals import BLOCKS
+from hedgerow.numerics.sums import sum_by
+from hedgerow.outcomes.base import Predictions
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 THRESHOLDS = np.arange(1, 20) / 20
@@ -19,7 +18,6 @@ SMALLEST = float(np.finfo(np.float64).eps)  # where scikit-learn clips the log-l
 KNEE = 0.25
 REACH = 6.0
 BIN_BUDGET = 2**18
-BASELINE_BIN_DIVISOR = 16  # a baseline's histograms get this much less of it
 
 
 @record
@@ -52,26 +50,13 @@ class Detail:
     cleared: Integers  # (non-events and events, how many THRESHOLDS the last curve reaches)
 
 
-@dataclass(frozen=True)
-class Predictions:
-    """Labelled rows, with one model's probabilities and decisions for them."""
-
-    target: Target
-    probabilities: Floats
-    predicted: Integers
-    truth: Integers
-    blocks: Integers
-
-    def curves(self) -> tuple[Floats, Booleans]:
-        """Each curve's probabilities and outcomes, as (rows, curves)."""
-        events = self.truth[:, None] == np.arange(len(self.target.classes))
-        if len(self.target.classes) == 2:
-            positive = [self.target.positive]
-            return self.probabilities[:, positive], events[:, positive]
-        return (
-            np.column_stack([self.probabilities, self.probabilities.max(axis=1)]),
-            np.column_stack([events, self.predicted == self.truth]),
-        )
+def curves_of(predictions: Predictions, predicted: Integers) -> tuple[Floats, Booleans]:
+    """Each curve's probabilities and outcomes, as (rows, curves)."""
+    target, probabilities, truth = predictions.target, predictions.values, predictions.truth
+    events = truth[:, None] == np.arange(len(target.classes))
+    if len(target.classes) == 2:
+        return probabilities[:, [target.positive]], events[:, [target.positive]]
+    return np.column_stack([probabilities, probabilities.max(axis=1)]), np.column_stack([events, predicted == truth])
 
 
 def count_curves(schema: Schema) -> int:
@@ -83,11 +68,11 @@ def choose_bins(schema: Schema, divisor: int = 1) -> int:
     return int(np.clip(2 ** int(np.log2(max(BIN_BUDGET / count_curves(schema) / divisor, 1))), 512, 4096))
 
 
-def brier_scores(probabilities: Floats, truth: Integers) -> Floats:
+def brier_scores(values: Floats, truth: Integers) -> Floats:
     """Each row's squared error, summed over the classes and, as in scikit-learn, halved if there are two."""
-    given = probabilities[np.arange(len(truth)), truth]
-    squares: Floats = np.einsum("ij,ij->i", probabilities, probabilities)
-    return np.asarray(np.maximum(squares - 2 * given + 1, 0) / (2 if probabilities.shape[1] == 2 else 1))
+    given = values[np.arange(len(truth)), truth]
+    squares: Floats = np.einsum("ij,ij->i", values, values)
+    return np.asarray(np.maximum(squares - 2 * given + 1, 0) / (2 if values.shape[1] == 2 else 1))
 
 
 def bin_centres(target: Target, bins: int) -> Floats:
@@ -96,19 +81,20 @@ def bin_centres(target: Target, bins: int) -> Floats:
     return np.asarray(_priors(target)[-1] + KNEE * np.sinh(REACH * position))
 
 
-def count(forecasts: Predictions, bins: int) -> Tally:
-    classes = len(forecasts.target.classes)
-    truth, blocks = forecasts.truth, forecasts.blocks
-    given = forecasts.probabilities[np.arange(len(truth)), truth]
-    right = forecasts.predicted == truth
-    scores, events = forecasts.curves()
-    fine = _bin(scores, forecasts.target, bins)
+def count(predictions: Predictions, bins: int) -> Tally:
+    classes = len(predictions.target.classes)
+    predicted = decide(predictions.target, predictions.values, predictions.threshold)
+    truth, blocks = predictions.truth, predictions.blocks
+    given = predictions.values[np.arange(len(truth)), truth]
+    right = predicted == truth
+    scores, events = curves_of(predictions, predicted)
+    fine = _bin(scores, predictions.target, bins)
     coarse_bins = min(bins, max(32, bins // 32))
     curve, curves = np.arange(scores.shape[1]), scores.shape[1]
     return Tally(
         rows=_histogram((blocks, truth), (BLOCKS, classes)),
         correct=_histogram((blocks[right], truth[right]), (BLOCKS, classes)),
-        brier=sum_by(blocks, brier_scores(forecasts.probabilities, truth), BLOCKS),
+        brier=sum_by(blocks, brier_scores(predictions.values, truth), BLOCKS),
         log_loss=sum_by(blocks, -np.log(np.clip(given, SMALLEST, 1)), BLOCKS),
         fine=_histogram((curve, events, fine), (curves, 2, bins)),
         coarse=_histogram(
@@ -118,27 +104,30 @@ def count(forecasts: Predictions, bins: int) -> Tally:
     )
 
 
-def count_detail(forecasts: Predictions) -> Detail:
-    classes = len(forecasts.target.classes)
-    scores, events = forecasts.curves()
+def _count_detail(predictions: Predictions) -> Detail:
+    classes = len(predictions.target.classes)
+    predicted = decide(predictions.target, predictions.values, predictions.threshold)
+    scores, events = curves_of(predictions, predicted)
     scores, events = scores[:, -1], events[:, -1]
     tenth = np.searchsorted(np.arange(1, RELIABILITY_BINS) / RELIABILITY_BINS, scores)
     cleared = np.searchsorted(THRESHOLDS, scores, side="right")
     return Detail(
-        confusion=_histogram((forecasts.truth, forecasts.predicted), (classes, classes)),
+        confusion=_histogram((predictions.truth, predicted), (classes, classes)),
         reliability=np.array([sum_by(tenth, each, RELIABILITY_BINS) for each in (np.ones(len(tenth)), scores, events)]),
         cleared=_histogram((events, cleared), (2, len(THRESHOLDS) + 1)),
     )
 
 
-def count_matches(known: Booleans, mistakes: Booleans, blocks: Integers) -> Integers:
-    """From which of each row's targets are labelled and which are predicted wrongly, five counts by block.
+def count_details(predictions: list[Predictions], known: Booleans, blocks: Integers) -> tuple[list[Detail], Integers]:
+    """Each target's detail, and five counts by block over all the targets.
 
     They are: labels, wrong labels, rows with every label, and those of them with no mistake and with at most one.
     """
-    labelled, wrong, complete = known.sum(axis=1), mistakes.sum(axis=1), known.all(axis=1)
+    labelled, wrong, complete = known.sum(axis=1), np.zeros(len(known), np.int64), known.all(axis=1)
+    for rows, each in zip(known.T, predictions, strict=True):
+        wrong[rows] += decide(each.target, each.values, each.threshold) != each.truth
     parts = labelled, wrong, complete, complete & (wrong == 0), complete & (wrong <= 1)
-    return np.array([sum_by(blocks, part, BLOCKS) for part in parts], dtype=np.int64)
+    return list(map(_count_detail, predictions)), np.array([sum_by(blocks, part, BLOCKS) for part in parts], np.int64)
 
 
 def _priors(target: Target) -> Floats:
@@ -156,11 +145,6 @@ def _bin(scores: Floats, target: Target, bins: int) -> Integers:
 def _histogram(cells: tuple[Integers | Booleans, ...], shape: tuple[int, ...]) -> Integers:
     flat = np.ravel_multi_index(cells, shape)
     return np.bincount(np.ravel(flat), minlength=int(np.prod(shape))).reshape(shape)
-
-
-def sum_by(cells: Integers, values: ArrayLike, size: int) -> Floats:
-    # With no rows bincount answers in integers, and sites must agree on types.
-    return np.bincount(cells, values, size).astype(np.float64)
 
 
 def decide(target: Target, probabilities: Floats, threshold: float | None) -> Integers:

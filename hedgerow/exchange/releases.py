@@ -1,0 +1,37 @@
+"""The declaration that goes with everything that leaves a site."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["counts", "moments", "weights", "names", "own figures", "status"]
+
+
+@dataclass(frozen=True)
+class Release:
+    """What a payload is. The site's gate applies its policy by this declaration, and sends nothing that lacks one.
+
+    Attributes
+    ----------
+    tag
+        A few words for the ledger and the progress line, the same at every site.
+    kind
+        `counts` of rows, `moments` (sums of values, products, losses or gradients) and a model's `weights` can only be
+        combined with the other sites', never gathered. `names` are those of columns, categories and classes.
+        `own figures` describe this one site, and are withheld if its policy says so. `status` holds no figure of its.
+    per_row
+        The most that one row can add to the payload, summed over the absolute values of its entries, if that is known.
+    bound
+        A promise, the same at every site, that no entry of a site's term is larger. It halves the cost of masking
+        floats.
+
+    Examples
+    --------
+    >>> from hedgerow.extend import Site
+    >>> Site.alone("north").sum(Release("rows", "counts", per_row=1), 120)
+    120
+    """
+
+    tag: str
+    kind: Kind
+    per_row: float | None = None
+    bound: float | None = None

@@ -1,0 +1,39 @@
+"""A fitted logistic regression."""
+
+import numpy as np
+
+from hedgerow.data.encoding import Rows, input_columns
+from hedgerow.data.schema import Schema
+from hedgerow.models.base import BaselinePredictor
+from hedgerow.models.glm import logistic
+from hedgerow.storage.records import Floats, record
+
+
+@record(stored="GLMPredictor")
+class GLMPredictor(BaselinePredictor):
+    """Each target's weights, with a row for each standardised input and a last one for the intercept."""
+
+    weights: tuple[Floats, ...]
+    exchanges: int
+    converged: bool
+
+    def probabilities(self, schema: Schema, rows: Rows) -> list[Floats]:
+        results = [np.empty((len(rows), len(target.classes))) for target in schema.targets]
+        for place, chunk in rows.chunks():
+            inputs = logistic.design(schema, chunk)
+            for result, weights in zip(results, self.weights, strict=True):
+                result[place] = logistic.probabilities(inputs, weights, result.shape[1])
+        return results
+
+    def column_weights(self, schema: Schema) -> dict[str, float]:
+        sizes = np.sum([(weights[:-1] ** 2).sum(axis=1) for weights in self.weights], axis=0)
+        sources, totals = {column.name: column.column for column in schema.numeric}, dict.fromkeys(schema.columns, 0.0)
+        for name, size in zip(input_columns(schema), sizes, strict=True):
+            totals[sources.get(name, name)] += float(size)
+        return totals
+
+    def describe(self) -> str:
+        return (
+            f"The classifier was logistic regression on the standardised columns, with a ridge penalty of "
+            f"{logistic.RIDGE:g}. It {'converged' if self.converged else 'had not converged'} in {self.exchanges} sums."
+        )

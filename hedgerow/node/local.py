@@ -1,0 +1,54 @@
+"""What a node holds for one run, whether it is deployed or simulated."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hedgerow.data.table import Table
+from hedgerow.errors import BadInput
+from hedgerow.exchange.replay import SharedResults
+from hedgerow.jobs import Job
+from hedgerow.node.config import SiteConfig
+from hedgerow.node.policy import Policy
+from hedgerow.settings import Settings
+
+
+class LocalSite(ABC):
+    """A site's name, rules, table and folders.
+
+    `config` is a deployed site's `site.toml`. `owner` names the site, or its file, in a refusal. `results` is the
+    folder for its predicted labels. `memo` and `shared` hold what `Site.cached` and `Site.shared` keep in this process.
+    """
+
+    name: str
+    owner: str
+    job: Job
+    settings: Settings
+    masked: bool
+    memo: dict[Hashable, Any]
+    shared: SharedResults
+    position = 0
+    owns_file = True
+    policy = Policy()
+    config: SiteConfig | None = None
+    ledger: Path | None = None
+    results: Path | None = None
+    checkpoints: Path | None = None
+
+    @abstractmethod
+    def table(self, text: Sequence[str]) -> Table:
+        """The site's table. The columns in `text` keep their spelling."""
+
+    def fingerprint(self, table: Table) -> str:
+        """What tells whether the site's data has changed."""
+        return table.fingerprint()
+
+    @contextmanager
+    def naming(self) -> Iterator[None]:
+        """Say whose data a refusal is about."""
+        try:
+            yield
+        except BadInput as error:
+            raise error.about(self.owner) from None

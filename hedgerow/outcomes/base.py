@@ -1,0 +1,177 @@
+"""The interface behind which lies everything that depends on what a target is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hedgerow.data.schema import Schema
+from hedgerow.data.table import Table
+from hedgerow.exchange.site import Site
+from hedgerow.numerics.intervals import Estimate, Json, describe_difference, plain
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
+
+UNLABELLED = -1
+BASELINE_BIN_DIVISOR = 16  # a baseline's tally may be this much coarser than the model's
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One model's `values` for the rows that have a target's label, with that label and each row's jackknife block."""
+
+    target: Any
+    values: Floats
+    truth: AnyArray
+    blocks: Integers
+    threshold: float | None = None
+
+
+@record
+class ScoreTotals:
+    """Everything that a site adds to the scores. The lists run over the targets."""
+
+    tallies: list[Any]
+    details: Any
+    baselines: dict[str, list[Any]]
+    within_site: list[Any]
+    rows: int
+    groups: int
+
+    @property
+    def group_size(self) -> float:
+        return self.rows / self.groups if self.rows else 1.0
+
+
+class OutcomeKind(ABC):
+    """A kind of target, such as classes. All the targets of a run are of one kind.
+
+    A kind describes each target by a stored record of its own. That record has a `name`, the `columns` that it is read
+    from, the kind's name as `kind`, the network's `counts` (the sum of `count`) and the number of rows `labelled`.
+
+    Attributes
+    ----------
+    headings
+        The terminal's heading for each score of `compared_by`. The first score is the headline.
+    deciding
+        The scores that decide whether joining paid. Each has its title, and the smallest difference, joint minus own,
+        that counts as a gain. That is negative where lower is better.
+    null_name, rise_name
+        The names, in `metrics.json`, of the null model and of the rise in `loss` that measures a column's importance.
+    report
+        Jinja source that defines the macros `scores_of(target)` and `scores_of_all(targets)`.
+    """
+
+    headings: Mapping[str, str]
+    deciding: Mapping[str, tuple[str, float]]
+    null_name: str
+    rise_name: str
+    report: str
+
+    @abstractmethod
+    def check(self, table: Table, name: str) -> None:
+        """Refuse a column that cannot be such a target, before anything has left the site."""
+
+    @abstractmethod
+    def agree(self, site: Site, table: Table, names: Sequence[str]) -> tuple[Any, ...]:
+        """The targets' records, the same at every site. Up to three exchanges add no round."""
+
+    @abstractmethod
+    def encode(self, target: Any, table: Table) -> AnyArray:
+        """Each row's label, in the form that methods learn from."""
+
+    @abstractmethod
+    def levels(self, target: Any) -> Sequence[str]:
+        """The names of the strata by which folds are balanced and sites are compared."""
+
+    @abstractmethod
+    def strata(self, target: Any, labels: AnyArray) -> Integers:
+        """Each label's place among the `levels`, or UNLABELLED."""
+
+    @abstractmethod
+    def count(self, target: Any, labels: AnyArray) -> AnyArray:
+        """What the null model needs of these labels, all of which are known. It adds up over sites."""
+
+    @abstractmethod
+    def null_model(self, counts: AnyArray) -> Floats:
+        """The prediction for a row about which nothing is known. Every prediction has its shape."""
+
+    @abstractmethod
+    def loss(self, values: Floats, truth: AnyArray) -> Floats:
+        """Each row's loss. It is ignored for a row without a label."""
+
+    @abstractmethod
+    def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> Any:
+        """Sums by block, which add up over sites. They may be `divisor` times coarser. None marks the null model."""
+
+    @abstractmethod
+    def tally_size(self, schema: Schema, divisor: int) -> int:
+        """About how many numbers the tallies of all the targets hold."""
+
+    @abstractmethod
+    def compared_by(self, tally: Any, group_size: float) -> dict[str, Estimate]:
+        """The scores on which models are compared."""
+
+    @abstractmethod
+    def scores(self, schema: Schema, totals: ScoreTotals, whole_network: bool) -> Json:
+        """Keys of `metrics.json`. Under `scores`, each target has its `rows` and the scores of `compared_by`."""
+
+    @abstractmethod
+    def informative(self, totals: ScoreTotals, place: int) -> bool:
+        """Whether the model has learned anything about a target. If not, no gain from joining is claimed."""
+
+    @abstractmethod
+    def predicted(self, target: Any, values: Floats, threshold: float | None) -> AnyArray:
+        """What `Model.predict` answers."""
+
+    @abstractmethod
+    def prediction_columns(
+        self, target: Any, values: Floats, threshold: float | None, in_full: bool
+    ) -> dict[str, AnyArray]:
+        """The columns that are written beside the user's rows. `in_full` stands for `--all-classes`."""
+
+    @abstractmethod
+    def describe(self, target: Any) -> str:
+        """The target's line in `hedgerow check`."""
+
+    def details(self, predictions: list[Predictions], known: Booleans, blocks: Integers) -> Any:
+        """Further sums that only the joint model's scores need. `known` has the shape (rows, targets)."""
+        return None
+
+    def within_site(self, tally: Any) -> Any:
+        """A term that a site works out from its whole tally, for a score that averages the sites' own."""
+        return None
+
+    def compare(self, joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> Json:
+        """A baseline's scores, and the joint model's minus them on the same rows."""
+        differences = {name: describe_difference(each) for name, each in self.differences(joint, baseline).items()}
+        return {name: plain(estimate.value) for name, estimate in baseline.items()} | {"differences": differences}
+
+    def differences(self, joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> dict[str, Estimate]:
+        """The paired differences that are reported."""
+        return {name: joint[name] - baseline[name] for name in self.deciding}
+
+    def ceiling(self, tally: Any, held: list[int], group_size: float) -> Json:
+        """How well a model that has seen only the `held` levels could do on everyone's rows, if that is known."""
+        return {}
+
+    def curves(self, schema: Schema) -> int:
+        """How many scored curves one model has, which limits how many sites' own models are compared."""
+        return len(schema.targets)
+
+    def warnings(self, target: Any) -> list[str]:
+        """What the data check says about a target."""
+        return []
+
+    def cautions(self, metrics: Json) -> list[list[str]]:
+        """For each check of the scores, a sentence for each target that fails it."""
+        return []
+
+    def decision_rule(self, schema: Schema, threshold: float | None) -> list[str]:
+        """How a prediction follows from the model, for the report's methods paragraph."""
+        return []
+
+    def blank(self, target: Any, rows: int) -> Floats:
+        """Room for the predictions of that many rows."""
+        return np.empty((rows, *np.shape(self.null_model(target.counts))))

@@ -1,0 +1,139 @@
+"""Classes behind the `OutcomeKind` interface. A prediction is a row of probabilities, one for each class."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hedgerow.data.schema import Schema, Target
+from hedgerow.errors import listing
+from hedgerow.formatting import argument
+from hedgerow.numerics.intervals import BLOCKS, Estimate, Json, describe_difference, plain, ratio
+from hedgerow.outcomes.base import OutcomeKind, Predictions, ScoreTotals
+from hedgerow.outcomes.classes import agreement, report, roc, scores, tally
+from hedgerow.outcomes.classes.tally import Tally, choose_bins, decide
+from hedgerow.storage.records import AnyArray, Floats, Integers
+
+# Cross-validated AUCs vary more than their intervals say when the labels are noise, so this test is strict.
+SIGNAL_LEVEL = 0.002
+FEWEST_WITHIN_SITES = 20
+_FEW_LABELS = 2
+
+
+class Classes(OutcomeKind):
+    """Two or more classes for each target."""
+
+    headings: Mapping[str, str] = {
+        "accuracy": "accuracy",
+        "balanced_accuracy": "balanced",
+        "auc": "AUC",
+        "brier": "Brier",
+        "log_loss": "log-loss",
+    }
+    deciding: Mapping[str, tuple[str, float]] = {"auc": ("AUC", 0.005), "brier": ("Brier score", -0.001)}
+    null_name, rise_name, report = "majority", "brier_rise", report.MACROS
+
+    check = staticmethod(agreement.check_target)
+    agree = staticmethod(agreement.agree_targets)
+    encode = staticmethod(agreement.labels_of)
+    loss = staticmethod(tally.brier_scores)
+    details = staticmethod(tally.count_details)
+    curves = staticmethod(tally.count_curves)
+    within_site = staticmethod(roc.weighted_auc)
+    compared_by = staticmethod(scores.headline)
+    scores = staticmethod(scores.read_totals)
+
+    def levels(self, target: Target) -> Sequence[str]:
+        return target.classes
+
+    def strata(self, target: Target, labels: Integers) -> Integers:
+        return labels
+
+    def count(self, target: Target, labels: Integers) -> Integers:
+        return np.bincount(labels, minlength=len(target.classes))
+
+    def null_model(self, counts: Integers) -> Floats:
+        """Half a row is added to each class, so that a class absent from training has a finite log-loss."""
+        return np.asarray((counts + 0.5) / (counts + 0.5).sum())
+
+    def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> Tally:
+        # Class frequencies rank nothing: one bin spares their message and gives the AUC of 0.5 that they deserve.
+        return tally.count(predictions, choose_bins(schema, divisor) if divisor else 1)
+
+    def tally_size(self, schema: Schema, divisor: int) -> int:
+        return self.curves(schema) * 2 * choose_bins(schema, divisor) * (32 + BLOCKS) // 32
+
+    def differences(self, joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> dict[str, Estimate]:
+        # Models that seldom disagree would get too narrow an interval, so the variance is at least one disagreement's.
+        accuracy = joint["accuracy"] - baseline["accuracy"]
+        unseen = max(max(accuracy.units, 1) ** -2 - accuracy.variance, 0)
+        return {"accuracy": replace(accuracy, unseen_variance=unseen)} | super().differences(joint, baseline)
+
+    def informative(self, totals: ScoreTotals, place: int) -> bool:
+        """Without this check, a model that says nothing would gain over one that had overfitted.
+
+        The AUC within sites decides, since the overall AUC rewards merely recognising the site, unless nearly every
+        site holds a single class.
+        """
+        within = scores.auc_within_sites(totals, place)
+        auc = within if within.units >= FEWEST_WITHIN_SITES else roc.auc(totals.tallies[place], totals.group_size)
+        return auc.value > 0.5 and auc.p_value(null=0.5) < SIGNAL_LEVEL / len(totals.tallies)
+
+    def ceiling(self, tally: Tally, held: list[int], group_size: float) -> Json:
+        """A model is wrong on every row of a class that it has never seen."""
+        rows = tally.rows.sum(axis=1)
+        reachable = ratio(tally.rows[:, held].sum(axis=1), rows, group_size)
+        lead = ratio(tally.correct.sum(axis=1), rows, group_size) - reachable
+        # Falling short of a ceiling says nothing about the model beneath it.
+        above = describe_difference(lead) if lead.value > 0 else None
+        return {"accuracy_ceiling": plain(reachable.value), "above_ceiling": above}
+
+    def predicted(self, target: Target, values: Floats, threshold: float | None) -> AnyArray:
+        return class_values(target)[decide(target, values, threshold)]
+
+    def prediction_columns(
+        self, target: Target, values: Floats, threshold: float | None, in_full: bool
+    ) -> dict[str, AnyArray]:
+        """The class, its probability and, of two classes, the positive one's."""
+        chosen = decide(target, values, threshold)
+        columns = {
+            "predicted": np.array(target.classes, dtype=object)[chosen],
+            "confidence": values[np.arange(len(values)), chosen],
+        }
+        if len(target.classes) == 2:
+            columns["probability"] = values[:, target.positive]
+        if in_full:
+            columns |= {f"probability_{name}": values[:, at] for at, name in enumerate(target.classes)}
+        return {f"{target.name}_{suffix}": column for suffix, column in columns.items()}
+
+    def describe(self, target: Target) -> str:
+        classes = [f"{name!r} {count:,}" for name, count in zip(target.classes, target.counts, strict=True)]
+        if len(classes) == 2:
+            classes[target.positive] += " (positive)"
+        return ", ".join(classes[:10]) + (f" and {len(classes) - 10} more" if len(classes) > 10 else "")
+
+    def warnings(self, target: Target) -> list[str]:
+        rare = [name for name, count in zip(target.classes, target.counts, strict=True) if count <= _FEW_LABELS]
+        return [
+            f"The target {target.name!r} has at most {_FEW_LABELS} labels of {listing(rare)}. Label more rows "
+            f"or, if that is a slip of the pen, correct it with --recode {argument(f'{target.name}:OLD=NEW')}."
+        ] * bool(rare)
+
+    def cautions(self, metrics: Json) -> list[list[str]]:
+        checks = report.few_events, report.site_effect, report.low_sensitivity, report.beaten
+        return [[check(metrics, target) for target in metrics["scores"]] for check in checks]
+
+    def decision_rule(self, schema: Schema, threshold: float | None) -> list[str]:
+        if not (binary := [target.classes[target.positive] for target in schema.targets if len(target.classes) == 2]):
+            return []
+        positive = f"The class {binary[0]!r}" if len(schema.targets) == 1 else "Of two classes, the positive one"
+        return [f"{positive} is predicted from a probability of {threshold or 0.5:g}."]
+
+
+def class_values(target: Target) -> AnyArray:
+    """The classes as whole numbers or booleans if that is how they are spelled, and else as text."""
+    if set(target.classes) <= {"False", "True"}:
+        return np.array([name == "True" for name in target.classes])
+    if all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in target.classes):
+        return np.array([int(name) for name in target.classes])
+    return np.array(target.classes, dtype=object)

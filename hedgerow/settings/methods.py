@@ -1,0 +1,64 @@
+"""The methods that a run can choose: the built-in ones, and those of other installed packages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+
+from hedgerow.errors import BadInput, listing
+from hedgerow.settings.common import Settings
+
+ENTRY_POINTS = "hedgerow.methods"
+BUILT_IN = {name: f"hedgerow.models.{name}.settings:METHOD" for name in ("rvfl", "tabfedsl", "smudc", "glm")}
+
+
+@dataclass(frozen=True)
+class Method:
+    """All that the rest of Hedgerow knows about a learning method.
+
+    Attributes
+    ----------
+    settings
+        The class that declares the method's keys.
+    module
+        The module that defines `fit(site, task, settings, trainings)`, which returns a `Predictor` for each mask in
+        `trainings`, and `cost(schema, settings, fits)`, which returns a `Cost`. It is imported only when the method
+        runs or its model is loaded, and must import the predictor's records.
+    outcomes
+        The kinds of outcome that it can predict.
+    default_folds
+        The validation folds of a small table, unless `folds` is set. A large table holds out a fifth of its labels.
+    exchanges
+        The most exchanges that a baseline may take beside it, so that baselines add few rounds or none.
+    baselines
+        The methods that it is compared with, by their names in `metrics.json`. Each has the key `exchanges`, and a
+        `BaselinePredictor`. One that does not take the run's outcome is left out.
+    local_baseline
+        The method that each site fits by itself, to learn whether joining paid.
+
+    Examples
+    --------
+    >>> Method(Settings, "centroids.fit", default_folds=5).local_baseline
+    'rvfl'
+    """
+
+    settings: type[Settings]
+    module: str
+    outcomes: tuple[str, ...] = ("classes",)
+    default_folds: int = 1
+    exchanges: int = 16
+    baselines: Mapping[str, str] = field(default_factory=lambda: {"logistic": "glm"})
+    local_baseline: str = "rvfl"
+
+
+def method_paths() -> dict[str, str]:
+    """Where each method is declared, by its name. Another package cannot replace a built-in one."""
+    return BUILT_IN | {entry.name: entry.value for entry in entry_points(group=ENTRY_POINTS)} | BUILT_IN
+
+
+def method_named(name: str) -> Method:
+    """A method's declaration. Reading it loads none of the method's mathematics."""
+    if (path := BUILT_IN.get(name) or method_paths().get(name)) is None:
+        raise BadInput(f"There is no method {name!r}. Choose one of {listing(method_paths())}, or install its package.")
+    method: Method = resolve_name(path)
+    return method

@@ -1,0 +1,24 @@
+"""Bring what an earlier release stored up to the present format.
+
+A migration rewrites a model's JSON skeleton, in place, from one format to the next. It runs after the checksum has been
+verified and before any record is built. A setting that was added since gets the value that keeps the old behaviour.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+FORMAT = 2
+
+
+def _from_format_1(model: dict[str, Any]) -> None:
+    model["fields"]["config"]["dict"] |= {"outcome": "classes"}
+
+
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1}
+
+
+def migrated(model: dict[str, Any], stored_format: int) -> dict[str, Any]:
+    """The skeleton of a stored model, in the present format."""
+    for step in range(stored_format, FORMAT):
+        MIGRATIONS[step](model)
+    return model
