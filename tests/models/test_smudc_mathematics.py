@@ -14,9 +14,9 @@ from hedgerow.models.smudc.codebook import Codebook, cell_sums
 from hedgerow.models.smudc.features import Features, kernel_variances, log_expected_kernels, memberships
 from hedgerow.models.smudc.fit_objective import Batch
 from hedgerow.models.smudc.fit_start import leave_out_shift
-from hedgerow.models.smudc.losses import signed_margin, two_sided
 from hedgerow.models.smudc.pairs import Pairs, coding, couple, pairs_of, votes
 from hedgerow.models.smudc.uncertainty import UNKNOWN, Population, Readings, population_sums
+from hedgerow.numerics.losses import signed_margin, two_sided
 from hedgerow.numerics.sums import symmetric
 
 DRAWS = 200_000
@@ -163,7 +163,8 @@ def test_the_losses_derivatives_match_autograd(loss, reference, steepness):
     slope, by_variance = torch.autograd.grad(value.sum(), (gap, variance), create_graph=True)
     (curvature,) = torch.autograd.grad(slope.sum(), gap)
     found = loss(gaps, variances, steepness)
-    for ours, theirs in zip((*found, found.curvature / 2), (value, slope, curvature, by_variance), strict=True):
+    derived = found.value, found.gradient, found.curvature, found.curvature / 2
+    for ours, theirs in zip(derived, (value, slope, curvature, by_variance), strict=True):
         np.testing.assert_allclose(ours, theirs.detach(), atol=1e-9)
 
 

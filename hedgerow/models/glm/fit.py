@@ -14,6 +14,7 @@ from hedgerow.models.glm import logistic
 from hedgerow.models.glm.logistic import LogisticSearch, LogisticSpectrum, LogisticTrial
 from hedgerow.models.glm.predictor import GLMPredictor
 from hedgerow.models.glm.settings import GLMSettings
+from hedgerow.numerics.losses import output_count
 from hedgerow.numerics.sums import add_up, symmetric, triangle_of
 from hedgerow.outcomes.base import UNLABELLED
 from hedgerow.outcomes.task import Task
@@ -46,7 +47,7 @@ def cost(schema: Schema, settings: GLMSettings, fits: int) -> Cost:
             f"The columns and their categories make {width:,} inputs, and glm takes at most {MOST_INPUTS:,}. "
             "Leave some out with --ignore, or use another method."
         )
-    weights = fits * width * sum(logistic.count_columns(len(target.classes)) for target in schema.targets)
+    weights = fits * width * sum(output_count(len(target.classes)) for target in schema.targets)
     start, step = 4 * width * (width + 1), 8 * (len(logistic.LENGTHS) * weights + _hessian_entries(schema, fits))
     return Cost(settings.exchanges, start + step * min(settings.exchanges - 1, USUAL_STEPS), max(start, step))
 
@@ -54,7 +55,7 @@ def cost(schema: Schema, settings: GLMSettings, fits: int) -> Cost:
 def _hessian_entries(schema: Schema, fits: int) -> int:
     """What Newton's method sends in each sum, or 0 where that would be too much."""
     width = len(input_names(schema)) + 1
-    entries = fits * sum((width * logistic.count_columns(len(target.classes))) ** 2 for target in schema.targets) // 2
+    entries = fits * sum((width * output_count(len(target.classes))) ** 2 for target in schema.targets) // 2
     return entries * (entries <= MOST_HESSIAN_ENTRIES and entries * schema.labels <= MOST_HESSIAN_PRODUCTS)
 
 

@@ -8,11 +8,12 @@ is small enough to send, and otherwise L-BFGS's, preconditioned by (class covari
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import softmax
 
 from hedgerow.data.encoding import Rows, standardise
 from hedgerow.data.schema import Schema
-from hedgerow.numerics.sums import symmetric, triangle_of
+from hedgerow.numerics import lbfgs, newton
+from hedgerow.numerics.losses import log_probabilities, logistic, output_count
+from hedgerow.numerics.sums import triangle_of
 from hedgerow.storage.records import Floats, Integers, record
 
 RIDGE = 1.0
@@ -32,7 +33,7 @@ class LogisticSearch:
     rows: float
     loss: float
     gradient: Floats
-    history: tuple[tuple[Floats, Floats], ...]  # recent changes of the weights and of the gradient
+    history: lbfgs.Memory
     promised: float  # the fall in loss that the step would bring if the loss were quadratic
 
     @property
@@ -66,12 +67,8 @@ def design(schema: Schema, rows: Rows) -> Floats:
     return np.column_stack([standardise(schema, rows), np.ones(len(rows))])
 
 
-def count_columns(classes: int) -> int:
-    return 1 if classes == 2 else classes
-
-
-def probabilities(inputs: Floats, weights: Floats, classes: int) -> Floats:
-    return np.asarray(softmax(_logits(inputs @ weights, classes), axis=1))
+def probabilities(inputs: Floats, weights: Floats) -> Floats:
+    return np.asarray(np.exp(log_probabilities(weights.T @ inputs.T)).T)
 
 
 def spectrum(gram: Floats, rows: int) -> LogisticSpectrum:
@@ -83,7 +80,7 @@ def begin(class_sums: Floats, inputs: LogisticSpectrum) -> LogisticSearch:
     """Start from the class frequencies, given each class's summed inputs as (inputs, classes)."""
     counts = class_sums[-1]
     shares = (counts + 0.5) / (counts + 0.5).sum()
-    free = slice(-count_columns(len(counts)), None)
+    free = slice(-output_count(len(counts)), None)
     weights = np.zeros_like(class_sums[:, free])
     weights[-1] = np.log(shares[free] / shares[0]) if len(counts) == 2 else np.log(shares) - np.log(shares).mean()
     gradient = (class_sums.sum(axis=1, keepdims=True) * shares - class_sums)[:, free] + _ridge(weights) * weights
@@ -94,23 +91,12 @@ def begin(class_sums: Floats, inputs: LogisticSpectrum) -> LogisticSearch:
 
 
 def try_step(search: LogisticSearch, inputs: Floats, labels: Integers, classes: int, exact: bool) -> LogisticTrial:
-    here, along = inputs @ search.weights, inputs @ search.step
-    columns, rows = search.weights.shape[1], np.arange(len(labels))
-    losses, residuals = [], []
-    for index, length in enumerate(LENGTHS):
-        logits = np.ascontiguousarray(_logits(here + length * along, classes).T)  # classes first: far quicker to reduce
-        logits -= logits.max(axis=0)
-        fitted = np.exp(logits)
-        totals = fitted.sum(axis=0)
-        fitted /= totals
-        losses.append(np.log(totals).sum() - logits[labels, rows].sum())
-        if index == EXPECTED:
-            free = fitted[-columns:]
-            curvature = _hessian(inputs, free.T) if exact else np.diag(free.sum(axis=1)) - free @ free.T
-        fitted[labels, rows] -= 1
-        residuals.append(fitted[-columns:])
-    gradients = (np.concatenate(residuals) @ inputs).reshape(len(LENGTHS), columns, -1).transpose(0, 2, 1)
-    return LogisticTrial(np.array(losses), gradients, curvature)
+    here, along = search.weights.T @ inputs.T, search.step.T @ inputs.T
+    losses = [logistic(here + length * along, labels) for length in LENGTHS]
+    gradients = (np.concatenate([loss.gradient for loss in losses]) @ inputs).reshape(len(LENGTHS), len(here), -1)
+    fitted = losses[EXPECTED].gradient + (labels == np.arange(max(classes, 2))[-len(here) :, None])
+    curvature = _hessian(inputs, fitted.T) if exact else np.diag(fitted.sum(axis=1)) - fitted @ fitted.T
+    return LogisticTrial(np.array([loss.value.sum() for loss in losses]), gradients.transpose(0, 2, 1), curvature)
 
 
 def advance(search: LogisticSearch, total: LogisticTrial, inputs: LogisticSpectrum, exact: bool) -> LogisticSearch:
@@ -123,15 +109,12 @@ def advance(search: LogisticSearch, total: LogisticTrial, inputs: LogisticSpectr
     weights = tried[best]
     gradient = total.gradients[best] + _ridge(weights) * weights
     if exact:
-        history, step = search.history, -_newton(gradient, total.curvature)
+        flat = newton.solve(gradient.T.ravel(), total.curvature, _ridge(gradient).T.ravel())
+        history, step = search.history, -flat.reshape(gradient.T.shape).T
     else:
         history = (*search.history, (weights - search.weights, gradient - search.gradient))[-MEMORY:]
-        step = -_two_loop(gradient, history, total.curvature, inputs)
+        step = -lbfgs.solve(gradient, history, lambda vector: _precondition(vector, total.curvature, inputs))
     return LogisticSearch(weights, step, search.rows, float(losses[best]), gradient, history, _promise(gradient, step))
-
-
-def _logits(scores: Floats, classes: int) -> Floats:
-    return np.column_stack([np.zeros(len(scores)), scores]) if classes == 2 else scores
 
 
 def _ridge(weights: Floats) -> Floats:
@@ -162,26 +145,7 @@ def _hessian(inputs: Floats, fitted: Floats) -> Floats:
     return triangle_of(hessian)
 
 
-def _newton(gradient: Floats, triangle: Floats) -> Floats:
-    hessian = symmetric(triangle) + np.diag(_ridge(gradient).T.ravel())
-    return np.asarray(np.linalg.solve(hessian, gradient.T.ravel()).reshape(gradient.T.shape).T, dtype=np.float64)
-
-
 def _precondition(gradient: Floats, covariance: Floats, inputs: LogisticSpectrum) -> Floats:
     values, vectors = np.linalg.eigh(covariance)
     curvatures = np.outer(inputs.values, np.maximum(values, 0)) + RIDGE
     return np.asarray(inputs.vectors @ (inputs.vectors.T @ gradient @ vectors / curvatures) @ vectors.T)
-
-
-def _two_loop(
-    gradient: Floats, history: tuple[tuple[Floats, Floats], ...], covariance: Floats, inputs: LogisticSpectrum
-) -> Floats:
-    """The L-BFGS inverse Hessian applied to a gradient, written recursively."""
-    if not history:
-        return _precondition(gradient, covariance, inputs)
-    moved, changed = history[-1]
-    curvature = max(float(np.vdot(moved, changed)), 1e-300)
-    along = float(np.vdot(moved, gradient)) / curvature
-    rest = _two_loop(gradient - along * changed, history[:-1], covariance, inputs)
-    rest += (along - float(np.vdot(changed, rest)) / curvature) * moved
-    return rest

@@ -18,11 +18,12 @@ class GLMPredictor(BaselinePredictor):
     converged: bool
 
     def probabilities(self, schema: Schema, rows: Rows) -> list[Floats]:
-        results = [np.empty((len(rows), len(target.classes))) for target in schema.targets]
+        results = [np.ones((len(rows), len(target.classes))) for target in schema.targets]
         for place, chunk in rows.chunks():
             inputs = logistic.design(schema, chunk)
             for result, weights in zip(results, self.weights, strict=True):
-                result[place] = logistic.probabilities(inputs, weights, result.shape[1])
+                if result.shape[1] > 1:
+                    result[place] = logistic.probabilities(inputs, weights)
         return results
 
     def column_weights(self, schema: Schema) -> dict[str, float]:

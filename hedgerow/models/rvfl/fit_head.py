@@ -1,9 +1,8 @@
 """A head: solve the classifier for several penalties; then, in one exchange, blend, calibrate and self-train."""
 
-import operator
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from hedgerow.models.rvfl.predictor import Head
 from hedgerow.models.rvfl.relevance import judge, kernel_prior
 from hedgerow.models.rvfl.ridge import Leverage, Moments, RidgePath, Sums, ridge_path, shares_of
 from hedgerow.models.rvfl.settings import RVFLSettings
-from hedgerow.numerics.sums import symmetric
+from hedgerow.numerics.sums import add_up, symmetric
 from hedgerow.outcomes.base import UNLABELLED
 from hedgerow.outcomes.task import INNER_FOLDS
 from hedgerow.storage.records import Floats, Integers, record
@@ -58,7 +57,7 @@ def solve_exactly(problem: Problem, backbone: Backbone, features: Features, sett
         return parts, problem.count_groups(rows)
 
     parts, groups = problem.site.sum(problem.moments("classifier"), own_term)
-    moments = reduce(operator.add, parts).centred(problem.plan.classes)
+    moments = add_up(parts).centred(problem.plan.classes)
     if settings.penalty is None:
         judgement = judge(problem.inputs, backbone, features, moments, moments.rows / max(groups, 1), problem.draws)
         features = replace(features, rules=features.rules[judgement.kept_rules])
@@ -74,7 +73,7 @@ def solve_exactly(problem: Problem, backbone: Backbone, features: Features, sett
         if problem.plan.unlabelled_sample:
             stiffness = moments.gram[kernel, kernel] + np.diag(self_training.PENALTY / priors[1][kernel])
     path, leverages = _paths(moments, priors, penalties)
-    others = (reduce(operator.add, parts[:fold] + parts[fold + 1 :]) for fold in range(folds))
+    others = (add_up(parts[:fold] + parts[fold + 1 :]) for fold in range(folds))
     without = [_paths(sums.centred(problem.plan.classes).of(kept), priors, penalties)[0] for sums in others]
     mixtures = np.column_stack([1 - kernel_shares, kernel_shares])[:, : len(priors)]
     candidates = np.kron(mixtures, np.eye(len(penalties))).astype(float)

@@ -1,6 +1,6 @@
 """The search for features: small fits, one exchange each, that learn which columns matter and grow rules."""
 
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from hedgerow.models.rvfl.plan import FINAL_POOL, POOL
 from hedgerow.models.rvfl.relevance import focus_of, judge
 from hedgerow.models.rvfl.ridge import Sums
 from hedgerow.models.rvfl.rules import NO_RULES, Trial, next_generation, plan_trial
+from hedgerow.numerics.sums import add_up
 from hedgerow.storage.records import Floats, Integers, Singles, record
 
 # A kept rule's promise rises by this many times the mean.
@@ -86,5 +87,5 @@ def _own_term(
         return problem.wanted(labels, scores) - scores
 
     rows = problem.sampled()
-    tally = reduce(np.add, (trial.tally(inputs, residuals(inputs, labels)) for inputs, labels in problem.chunks(rows)))
+    tally = add_up(trial.tally(inputs, residuals(inputs, labels)) for inputs, labels in problem.chunks(rows))
     return problem.sums(backbone, features, rows), tally, problem.count_groups(rows)

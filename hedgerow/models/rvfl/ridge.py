@@ -58,9 +58,6 @@ class Sums:
             cross += np.vstack([values @ labels, labels.sum(axis=0)])
         return Sums(triangle_of(gram), cross)
 
-    def __add__(self, other: "Sums") -> "Sums":
-        return Sums(self.triangle + other.triangle, self.cross + other.cross)
-
     def about_mean(self) -> tuple[Floats, Floats, float]:
         """The centred `FF'`, the features' means, and the number of rows, taken as at least one."""
         gram = symmetric(self.triangle)

@@ -12,8 +12,8 @@ from hedgerow.data.encoding import CHUNK_ROWS
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.features import FeatureMap, Features
 from hedgerow.models.smudc.fit_features import local_readings
-from hedgerow.models.smudc.losses import signed_margin
 from hedgerow.models.smudc.pairs import Pairs
+from hedgerow.numerics.losses import signed_margin
 from hedgerow.numerics.sums import add_up, gram_triangle
 from hedgerow.outcomes.base import UNLABELLED
 from hedgerow.outcomes.task import Task
@@ -100,7 +100,7 @@ def margin_losses(batch: Batch, weights: Floats, contested: Booleans) -> RowLoss
     variances = np.broadcast_to(batch.features.score_variances(weights), scores.shape)[counted]
     loss = signed_margin(1 - signs * scores[counted], variances + LEAST_VARIANCE, STEEPNESS)
     value, slope, curvature = np.zeros((3, *scores.shape))
-    value[counted], slope[counted], curvature[counted] = loss.value, -signs * loss.slope, loss.curvature
+    value[counted], slope[counted], curvature[counted] = loss.value, -signs * loss.gradient, loss.curvature
     return RowLosses(value, slope, curvature, curvature / 2)
 
 

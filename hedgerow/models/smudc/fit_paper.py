@@ -14,8 +14,8 @@ from hedgerow.models.smudc.fit_calibration import calibrate
 from hedgerow.models.smudc.fit_features import local_readings
 from hedgerow.models.smudc.fit_objective import Batch, Examples, Objective, RowLosses
 from hedgerow.models.smudc.fit_solvers import Solution, newton
-from hedgerow.models.smudc.losses import two_sided
 from hedgerow.models.smudc.settings import SMUDCSettings
+from hedgerow.numerics.losses import two_sided
 from hedgerow.numerics.sums import add_up
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Floats, Integers, record
@@ -54,7 +54,7 @@ class Confidences:
         scores, variances = _scores(batch, weights)
         loss = two_sided(confidences - scores, variances, STEEPNESS)
         bound = stiffness + STEEPNESS**2 * loss.value + 0.8 * STEEPNESS / np.sqrt(variances)
-        stepped: Floats = confidences - (stiffness * (confidences - centre) + loss.slope) / bound
+        stepped: Floats = confidences - (stiffness * (confidences - centre) + loss.gradient) / bound
         return stepped
 
     def settled_losses(self, batch: Batch, weights: Floats) -> RowLosses:
@@ -65,12 +65,12 @@ class Confidences:
         loss = two_sided(gap, variances, STEEPNESS)
         for _ in range(SETTLING_STEPS):
             gap = gap - np.clip(
-                (stiffness * (gap + scores - centre) + loss.slope) / (stiffness + loss.curvature), -1, 1
+                (stiffness * (gap + scores - centre) + loss.gradient) / (stiffness + loss.curvature), -1, 1
             )
             loss = two_sided(gap, variances, STEEPNESS)
         value = loss.value + stiffness * (gap + scores - centre) ** 2 / 2 + rest
         curvature = stiffness * loss.curvature / (stiffness + loss.curvature)
-        return RowLosses(value, -loss.slope, curvature, loss.curvature / 2)
+        return RowLosses(value, -loss.gradient, curvature, loss.curvature / 2)
 
 
 def _scores(batch: Batch, weights: Floats) -> tuple[Floats, Floats | float]:
@@ -161,7 +161,7 @@ class PublishedFit:
                 own = confidences[batch.place] = pulls.stepped(batch, weights, confidences[batch.place])
                 scores, variances = _scores(batch, weights)
                 loss = two_sided(own - scores, variances, STEEPNESS)
-                return RowLosses(loss.value, -loss.slope, loss.curvature, loss.curvature / 2)
+                return RowLosses(loss.value, -loss.gradient, loss.curvature, loss.curvature / 2)
 
             _, gradient = Objective(self.examples, losses, penalties, site.count).gradient(state.weights)
             return PublishedHop(state.weights - step_size * gradient, confidences)

@@ -7,9 +7,8 @@ is done for all fits and targets at once.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from itertools import product
-from operator import add
 
 import numpy as np
 
@@ -21,14 +20,13 @@ from hedgerow.models.tabfedsl.head import (
     FittedHead,
     HeadBasis,
     HeadFeatures,
-    LogisticTerms,
     logistic_terms,
-    output_count,
     validation_losses,
 )
-from hedgerow.models.tabfedsl.lbfgs import Descent
 from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, HeadPlan
-from hedgerow.numerics.sums import symmetric, triangle_of
+from hedgerow.numerics.lbfgs import Descent
+from hedgerow.numerics.losses import Loss, output_count
+from hedgerow.numerics.sums import add_up, symmetric, triangle_of
 from hedgerow.numerics.threads import matmul
 from hedgerow.outcomes.base import UNLABELLED
 from hedgerow.outcomes.task import Task
@@ -88,13 +86,13 @@ class LabelledRows:
             gram += matmul(exact.T, exact)
         return triangle_of(gram)
 
-    def terms(self, problems: list[HeadProblems], weights: list[Floats]) -> list[LogisticTerms]:
-        def of_chunk(rows: Integers, features: Singles) -> Iterator[LogisticTerms]:
+    def terms(self, problems: list[HeadProblems], weights: list[Floats]) -> list[Loss]:
+        def of_chunk(rows: Integers, features: Singles) -> Iterator[Loss]:
             for target, (own, trial) in enumerate(zip(problems, weights, strict=True)):
                 counted = self._usable(rows, target, own) & (self.task.inner_folds[rows] != own.folds[:, None])
                 yield logistic_terms(trial, features, self.task.labels[rows, target], counted)
 
-        return reduce(lambda total, more: list(map(add, total, more)), (list(of_chunk(*c)) for c in self._chunks()))
+        return add_up(list(of_chunk(*chunk)) for chunk in self._chunks())
 
     def validation(self, problems: HeadProblems, weights: list[Floats]) -> Floats:
         """Each problem's losses on the fold that it left out, as (targets, problems, sharpenings)."""
@@ -211,12 +209,12 @@ def _descend(
     return [descent.weights for descent in local.site.loop(tag, step, start, steps, shared=True).descents]
 
 
-def _advance(descent: Descent, terms: LogisticTerms, problems: HeadProblems, bases: list[HeadBasis]) -> Descent:
+def _advance(descent: Descent, terms: Loss, problems: HeadProblems, bases: list[HeadBasis]) -> Descent:
     gradient = _multiply(terms.gradient, [basis.axes for basis in bases], problems)
     spectra = np.stack([basis.spectrum for basis in bases])[problems.bases, None]
     penalties = np.ones_like(spectra) * problems.penalties[:, None, None]
     penalties[:, :, -1] = INTERCEPT_PENALTY
-    return descent.advance(LogisticTerms(terms.loss, gradient, terms.curvature), penalties, spectra)
+    return descent.step(Loss(terms.value, gradient, terms.curvature), penalties, spectra)
 
 
 def _on_features(weights: Floats, bases: list[HeadBasis], problems: HeadProblems) -> Floats:

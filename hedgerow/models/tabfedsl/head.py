@@ -9,6 +9,7 @@ import numpy as np
 from hedgerow.data.encoding import Rows, clipped, indicators, input_names
 from hedgerow.data.schema import Schema
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder
+from hedgerow.numerics.losses import Loss, log_probabilities, logistic
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, Singles, record
 
 MOST_FEATURES = 1024
@@ -121,18 +122,6 @@ class HeadBasis:
 
 
 @record
-class LogisticTerms:
-    """For each problem: the summed log-loss, its gradient, and each output's summed p (1 - p)."""
-
-    loss: Floats
-    gradient: Floats
-    curvature: Floats
-
-    def __add__(self, other: "LogisticTerms") -> "LogisticTerms":
-        return LogisticTerms(self.loss + other.loss, self.gradient + other.gradient, self.curvature + other.curvature)
-
-
-@record
 class FittedHead:
     """For one target and fit."""
 
@@ -141,37 +130,19 @@ class FittedHead:
     embedding_share: float
 
 
-def output_count(classes: int) -> int:
-    return classes if classes > 2 else 1
-
-
 def scores_of(weights: AnyArray, features: AnyArray) -> AnyArray:
     """Weights of shape (problems, outputs, features) applied in one product."""
     flat: AnyArray = weights.reshape(-1, weights.shape[2]).astype(features.dtype) @ features.T
     return flat.reshape(*weights.shape[:2], len(features))
 
 
-def log_probabilities(scores: AnyArray) -> AnyArray:
-    """Log-softmax, as (problems, classes, rows)."""
-    if scores.shape[1] == 1:
-        scores = np.concatenate([np.zeros_like(scores), scores], axis=1)
-    shifted: AnyArray = scores - scores.max(axis=1, keepdims=True)
-    shifted -= np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-    return shifted
-
-
-def logistic_terms(weights: Floats, features: AnyArray, labels: Integers, counted: Booleans) -> LogisticTerms:
-    """The terms of these rows. `counted` says which of them each problem trains on."""
+def logistic_terms(weights: Floats, features: AnyArray, labels: Integers, counted: Booleans) -> Loss:
+    """Each problem's loss, its gradient by the weights and each output's curvature, summed over its `counted` rows."""
     problems, outputs, _ = weights.shape
-    rows = np.arange(len(labels))
-    logs = log_probabilities(scores_of(weights, features))
-    loss = -(logs[:, labels, rows] * counted).sum(axis=1, dtype=np.float64)
-    # The floor keeps denormal numbers, which are slow, out of the product.
-    errors = np.exp(np.maximum(logs, -50)) * counted[:, None]
-    curvature = (errors * (1 - errors))[:, -outputs:].sum(axis=2, dtype=np.float64)
-    errors[:, labels, rows] -= counted
-    gradient = errors[:, -outputs:].reshape(problems * outputs, len(rows)) @ features
-    return LogisticTerms(loss, gradient.reshape(weights.shape).astype(np.float64), curvature)
+    loss = logistic(scores_of(weights, features), labels, counted)
+    gradient = (loss.gradient.reshape(problems * outputs, len(labels)) @ features).reshape(weights.shape)
+    value, curvature = loss.value.sum(axis=1, dtype=np.float64), loss.curvature.sum(axis=2, dtype=np.float64)
+    return Loss(value, gradient.astype(np.float64), curvature)
 
 
 def validation_losses(weights: Floats, features: AnyArray, labels: Integers, scored: Booleans, doubt: float) -> Floats:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, fields, replace
 from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
-from hedgerow.models.tabfedsl.head import FittedHead, output_count
+from hedgerow.models.tabfedsl.head import FittedHead
 from hedgerow.models.tabfedsl.recipe import Recipe, default_recipe, paper_recipe
 from hedgerow.models.tabfedsl.settings import MOST_HEAD_EXCHANGES, TabFedSLSettings
+from hedgerow.numerics.losses import output_count
 from hedgerow.outcomes.task import INNER_FOLDS
 
 MOST_INPUTS = 20_000

@@ -6,7 +6,8 @@ from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.models.base import Predictor
-from hedgerow.models.tabfedsl.head import HeadFeatures, log_probabilities, scores_of
+from hedgerow.models.tabfedsl.head import HeadFeatures, scores_of
+from hedgerow.numerics.losses import log_probabilities
 from hedgerow.storage.records import Floats, Singles, record
 
 

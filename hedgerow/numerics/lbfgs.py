@@ -1,24 +1,28 @@
-"""L-BFGS for many penalised logistic regressions side by side, at one evaluation a step.
+"""L-BFGS for many penalised regressions side by side, at one evaluation a step.
 
 An evaluation is an exchange, so there is no line search: a trial that raises the loss is turned down, though its
 curvature is kept. The weights are in the eigenbasis of the summed Gram matrix, in which the first guess at the Hessian,
-mean p (1 - p) times that matrix plus the penalty, is diagonal. Nocedal and Wright, Numerical Optimization, section 7.2.
+mean curvature times that matrix plus the penalty, is diagonal. Nocedal and Wright, Numerical Optimization, section 7.2.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
-from hedgerow.models.tabfedsl.head import LogisticTerms
+from hedgerow.numerics.losses import Loss
 from hedgerow.storage.records import AnyArray, Floats, record
 
 LONGEST_MEMORY = 12
 SHORTEST_MEMORY = 4
 MEMORY_NUMBERS = 2**22
 
+Memory = tuple[tuple[AnyArray, AnyArray], ...]  # recent changes of the weights and of the gradient
+
 
 def _dot(left: AnyArray, right: AnyArray) -> Floats:
     """Each problem's inner product, shaped to multiply its weights."""
-    products: Floats = np.einsum("pof,pof->p", left, right, dtype=np.float64)
-    return products[:, None, None]
+    products: Floats = np.einsum("...of,...of->...", left, right, dtype=np.float64)
+    return products[..., None, None]
 
 
 def _ratio(numerator: Floats, denominator: Floats, otherwise: float) -> Floats:
@@ -40,16 +44,16 @@ class Descent:
     curvature: Floats
     reach: Floats
     excess: Floats
-    memory: tuple[tuple[AnyArray, AnyArray], ...]
+    memory: Memory
 
     @staticmethod
     def start(weights: Floats) -> "Descent":
         unknown = np.full((len(weights), 1, 1), np.inf)
         return Descent(weights, weights, unknown, np.zeros(1), np.zeros(1), np.ones(1), unknown, ())
 
-    def advance(self, terms: LogisticTerms, penalties: Floats, spectra: Floats) -> "Descent":
-        """Take in the terms at `trial`. Each feature has a penalty and a mean square, as (problems, 1, features)."""
-        objective = terms.loss[:, None, None] + _dot(self.trial, penalties * self.trial) / 2
+    def step(self, terms: Loss, penalties: Floats, spectra: Floats) -> "Descent":
+        """Take in the loss at `trial`. Each feature has a penalty and a mean square, as (problems, 1, features)."""
+        objective = terms.value[:, None, None] + _dot(self.trial, penalties * self.trial) / 2
         gradient = terms.gradient + penalties * self.trial
         memory = self._remember(gradient)
         # The loss is summed in single precision. Convexity shows a gain too small for it: the slope is still downhill.
@@ -58,11 +62,13 @@ class Descent:
         gradient = np.where(better, gradient, self.gradient)
         curvature = np.where(better, terms.curvature[:, :, None], self.curvature)
         reach = np.where(better, 1.0, self.reach / 2)
-        newton = _divide_by_hessian(gradient, memory, curvature * spectra + penalties)
+        diagonal = curvature * spectra + penalties
+        scale = _scale(*memory[-1], diagonal) if memory else 1
+        newton = solve(gradient, memory, lambda vector: vector / diagonal * scale)
         objective, excess = np.where(better, objective, self.objective), _dot(gradient, newton) / 2
         return Descent(weights, weights - reach * newton, objective, gradient, curvature, reach, excess, memory)
 
-    def _remember(self, gradient: Floats) -> tuple[tuple[AnyArray, AnyArray], ...]:
+    def _remember(self, gradient: Floats) -> Memory:
         if np.isinf(self.objective).all():
             return ()
         pair = (self.trial - self.weights).astype(np.float32), (gradient - self.gradient).astype(np.float32)
@@ -70,17 +76,19 @@ class Descent:
         return (*self.memory, pair)[-length:]
 
 
-def _divide_by_hessian(gradient: Floats, memory: tuple[tuple[AnyArray, AnyArray], ...], diagonal: Floats) -> Floats:
-    """The two-loop recursion. A pair that shows no curvature counts for nothing."""
+def _scale(step: AnyArray, change: AnyArray, diagonal: Floats) -> Floats:
+    """What brings the first guess in line with the curvature along the last step."""
+    return _ratio(_dot(step, change), _dot(change, change / diagonal), 1)
+
+
+def solve(gradient: Floats, memory: Memory, first_guess: Callable[[Floats], Floats]) -> Floats:
+    """H^-1 g by the two-loop recursion, from a first guess. A pair that shows no curvature counts for nothing."""
     result, shares = gradient.copy(), []
     inverses = [_ratio(np.ones(1), _dot(step, change), 0) for step, change in memory]
     for (step, change), inverse in zip(memory[::-1], inverses[::-1], strict=True):
         shares.append(inverse * _dot(step, result))
         result -= shares[-1] * change
-    result /= diagonal
-    if memory:
-        step, change = memory[-1]
-        result *= _ratio(_dot(step, change), _dot(change, change / diagonal), 1)
+    result = first_guess(result)
     for (step, change), inverse, share in zip(memory, inverses, shares[::-1], strict=True):
         result += (share - inverse * _dot(change, result)) * step
     return result
