@@ -53,8 +53,8 @@ class InputFile:
 
         missing, recode, saved = self.missing or [], self.recode or [], model.settings
         rules = {"missing": [*saved.missing, *missing], "recode": [*saved.recode, *recode]}
-        chosen = {} if threshold is None else {"threshold": threshold}
-        settings = resolve(model.evaluation_config | self._file_keys() | rules | chosen)
+        given = resolve(self._file_keys() | rules | {"threshold": threshold})  # the saved keys are not checked again
+        settings = saved.model_copy(update=given.model_dump(exclude_unset=True))
         table = model.table(self.path, settings)
         with naming(self.path):
             require_columns(

@@ -27,7 +27,7 @@ def check(job: Job) -> None:
         ("Site", "Rows", "Labels", "Missing cells"), list(_sites(schema, result.findings.sites, len(metrics["sites"])))
     )
     _print_table(("Column", "Type", "Missing", "Values"), list(_columns(schema)))
-    _print_table(("Target", "Labels", "Classes"), list(_targets(schema)))
+    _print_table(("Target", "Labels", metrics["settings"]["outcome"].capitalize()), list(_targets(schema)))
     passed_over = [
         (f"{count:,} of the rows of {site}", reason)
         for site, counts in metrics["rows_left_out"].items()

@@ -93,8 +93,8 @@ def journal_revision(settings: Settings) -> str:
     """A digest of the source of Hedgerow and of the method. A journal follows their functions' names and order."""
     digest = hashlib.sha256()
     for package in sorted({"hedgerow", method_named(settings.method).module.partition(".")[0]}):
-        origin = Path(str(import_module(package).__file__))
-        for path in sorted(origin.parent.rglob("*.py")) if origin.name == "__init__.py" else [origin]:
+        folders = getattr(module := import_module(package), "__path__", ())
+        for path in sorted({p for at in folders for p in Path(at).rglob("*.py")}) or [Path(str(module.__file__))]:
             digest.update(path.read_bytes())
     return digest.hexdigest()
 

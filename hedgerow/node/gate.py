@@ -85,7 +85,8 @@ class Gate:
             elif route == "gather":
                 entry["slot"] = len(gathered)
                 gathered.append(payload)
-                sent.append((route, release, payload, len(pack(payload))))
+                listed = Release(f"nothing for {release.tag}", "status") if payload is None else release
+                sent.append((route, listed, payload, len(pack(payload))))
             else:
                 before = len(vector := vectors[route])
                 entry["layout"] = vector.add(release.tag, payload, release.bound)

@@ -19,7 +19,7 @@ _PART_CELLS = 2_000_000
 
 
 def predicted_labels(model: Model, table: Table) -> pd.DataFrame:
-    """The rows that lack any label, each with its number in the source, a predicted class and a confidence."""
+    """The rows that lack any label, each with its number in the source and its prediction columns."""
     return pd.concat(_parts(model, _unlabelled(model, table)), ignore_index=True)
 
 

@@ -18,6 +18,7 @@ from hedgerow.errors import BadInput
 from hedgerow.exchange.replay import SharedResults
 from hedgerow.jobs import JOBS, Job
 from hedgerow.node.local import LocalSite
+from hedgerow.outcomes import KINDS
 from hedgerow.run_folder import unfinished_folder
 from hedgerow.settings import Launch, Settings, resolve_run
 from hedgerow.storage.records import Integers
@@ -114,8 +115,8 @@ def name_files(files: Sequence[str | Path]) -> dict[str, Source]:
 
 
 def _strata(table: Table) -> Integers:
-    require_columns(table, table.settings.target, "which --target names")
-    return table.keys(table.settings.target[0])[0] if table.settings.target else np.full(len(table), -1)
+    require_columns(table, targets := table.settings.target, "which --target names")
+    return KINDS[table.settings.outcome].strata_to_deal(table, targets[0]) if targets else np.full(len(table), -1)
 
 
 def _hide_labels(table: Table) -> Table:

@@ -61,6 +61,8 @@ class OutcomeKind(ABC):
         The names, in `metrics.json`, of the null model and of the rise in `loss` that measures a column's importance.
     report
         Jinja source that defines the macros `scores_of(target)` and `scores_of_all(targets)`.
+    other_intervals
+        How the report's sentence on the jackknife goes on, if some intervals are of another sort.
     """
 
     headings: Mapping[str, str]
@@ -68,6 +70,7 @@ class OutcomeKind(ABC):
     null_name: str
     rise_name: str
     report: str
+    other_intervals = ""
 
     @abstractmethod
     def check(self, table: Table, name: str) -> None:
@@ -134,6 +137,10 @@ class OutcomeKind(ABC):
     @abstractmethod
     def describe(self, target: Any) -> str:
         """The target's line in `hedgerow check`."""
+
+    def strata_to_deal(self, table: Table, name: str) -> Integers:
+        """The strata by which `--split` deals rows and `--labelled` hides labels, before any target is agreed."""
+        return np.where(table[name].isna(), UNLABELLED, 0)
 
     def details(self, predictions: list[Predictions], known: Booleans, blocks: Integers) -> Any:
         """Further sums that only the joint model's scores need. `known` has the shape (rows, targets)."""

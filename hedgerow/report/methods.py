@@ -20,7 +20,7 @@ def methods_paragraphs(metrics: Json, model: Model) -> dict[str, str]:
             *kind.decision_rule(model.schema, metrics["settings"]["threshold"]),
             *_network(metrics),
         ],
-        "Validation": _validation(metrics),
+        "Validation": _validation(metrics, kind),
         "Baselines": _baselines(metrics, kind),
     }
     return {heading: " ".join(sentences) for heading, sentences in paragraphs.items() if sentences}
@@ -63,7 +63,7 @@ def _network(metrics: Json) -> list[str]:
     ]
 
 
-def _validation(metrics: Json) -> list[str]:
+def _validation(metrics: Json, kind: OutcomeKind) -> list[str]:
     validation, group = metrics["validation"], metrics["settings"]["group"]
     if validation["design"] == "none":
         return ["The model was not validated."]
@@ -82,8 +82,8 @@ def _validation(metrics: Json) -> list[str]:
         designs[validation["design"]],
         f"This scored {scored}. A scored row's label took no part in the weights, penalty or calibration that scored "
         "it, though its other columns were available as unlabelled data. The saved model was fitted on all the labels.",
-        f"Intervals are 95% intervals, from a jackknife over {BLOCKS} blocks of {'groups' if group else 'rows'}, or "
-        "Wilson's for shares and Wald's for calibration. They cover the sampling of the scored rows, and not the "
+        f"Intervals are 95% intervals, from a jackknife over {BLOCKS} blocks of {'groups' if group else 'rows'}"
+        f"{kind.other_intervals}. They cover the sampling of the scored rows, and not the "
         "variation of refitting, so on a small table they understate the uncertainty about the saved model.",
     ]
 
@@ -98,7 +98,7 @@ def _baselines(metrics: Json, kind: OutcomeKind) -> list[str]:
             f"Ridge logistic regression on the standardised columns was fitted across the sites in "
             f"{counted(logistic['sums'], 'exchange')}, with a fixed penalty."
         )
-    elif "logistic" in method.baselines:
+    elif (other := method.baselines.get("logistic")) and metrics["settings"]["outcome"] in method_named(other).outcomes:
         sentences.append("The table was too wide for the logistic baseline.")
     if "joining" in metrics:
         folds = ", in five local folds" if validation["design"] == "leave-site-out" else ""

@@ -94,9 +94,9 @@ PARTS = """
 {% set views = joining.sites.values()|map(attribute="all_rows")|list %}
 <h3>On everyone's rows</h3>
 {% if views|selectattr("differences", "undefined")|list %}
-<p class="note">A site's own model stays at home when sums are masked, or when there are too many sites or classes to
-send it round. It is then judged only by the classes that it has never seen, against the joint model's accuracy of
-{{ percent(metrics.scores[target].accuracy) }}.</p>
+<p class="note">A site's own model stays at home when sums are masked, or when the models are too many or too large
+to send round.{% if views|selectattr("accuracy_ceiling", "defined")|list %} It is then judged only by the classes that
+it has never seen, against the joint model's accuracy of {{ percent(metrics.scores[target].accuracy) }}.{% endif %}</p>
 {% endif %}
 {% if views|rejectattr("verdict", "eq", "not measured")|list %}{{ joining_table(joining.sites, "all_rows") }}{% else %}
 <p class="note">That settles nothing here, so this view was not measured.</p>

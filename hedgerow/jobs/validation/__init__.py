@@ -34,7 +34,7 @@ def count_fits(schema: Schema, settings: Settings, sites: int) -> int:
 
 
 def fit_and_score(site: Site, task: Task, settings: Settings) -> tuple[Predictor, Json]:
-    """The predictor fitted on every label, and the metrics of its held-out twins."""
+    """The predictor fitted on every label, and the metrics of the fits that held labels out."""
     design = Design.choose(task.schema, settings, site.count)
     everything, fit = np.ones(len(task.rows), dtype=bool), learner_of(settings.method).fit
     if not design.fits:
@@ -45,13 +45,13 @@ def fit_and_score(site: Site, task: Task, settings: Settings) -> tuple[Predictor
         lambda: fit_baselines(site, task, settings, folds, local) if settings.baselines else None,
     )
     models: list[Predict] = [partial(predictor.predict, task.schema) for predictor in predictors[1:]]
-    trial = _Trial(site, task, settings, design, folds, local, models, baselines)
-    return predictors[0], shared_metrics(site, trial.metrics)
+    scoring = _ScoringRound(site, task, settings, design, folds, local, models, baselines)
+    return predictors[0], shared_metrics(site, scoring.metrics)
 
 
 @dataclass(frozen=True)
-class _Trial:
-    """The scoring round at one site."""
+class _ScoringRound:
+    """One site's part in it. `folds` are those of the joint `models`, and `local` those of the site's own model."""
 
     site: Site
     task: Task
@@ -66,12 +66,12 @@ class _Trial:
         site, schema, baselines = self.site, self.task.schema, self.baselines
         columns = importance.choose_columns(schema, baselines.joint.values()) if baselines else []
         (total, metrics), (shuffles, local_scores), held = site.together(
-            lambda: pool_totals(site, schema, self._fill),
+            lambda: pool_totals(site, schema, self._own_totals),
             lambda: site.sum(
                 Release("importance and local models", "moments"),
                 lambda: (self._shuffle(columns), self._score_local_models()),
             ),
-            lambda: site.gather(Release("classes held", "own figures"), self._levels_held),
+            lambda: site.gather(Release("strata held", "own figures"), self._levels_held),
         )
         metrics["validation"] = self._describe(total)
         if columns:
@@ -89,7 +89,7 @@ class _Trial:
         share = rows / self.design.scored_rows(self.task.schema)
         return self._scored[generator.random(len(self._scored.rows)) < share]
 
-    def _fill(self) -> ScoreTotals:
+    def _own_totals(self) -> ScoreTotals:
         baselines = self.baselines.held_out(self.task, self.folds, self.local) if self.baselines else {}
         return own_totals(self._scored, self.folds.held_out(self.task, self.models), baselines)
 

@@ -85,6 +85,7 @@ def _local_models(
     method = method_named(settings.method).local_baseline
     if site.count == 1 or settings.outcome not in method_named(method).outcomes:
         return None, []
+    learner_of(method)  # a new process needs this method's records before it can read them from the journal
     own = site.once(lambda: _fit_alone(site.name, task, _defaults_of(method, settings), local))
     curves = site.count * kind_of(task.schema).curves(task.schema)
     # A site's own model tells about that site alone, which is just what masking is there to prevent.

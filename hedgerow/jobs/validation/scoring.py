@@ -76,12 +76,12 @@ class ScoredRows:
 def score_model(site: Site, task: Task, predictor: Predictor, settings: Settings) -> Json:
     """The scores of a saved model on every labelled row."""
 
-    def fill() -> ScoreTotals:
+    def count() -> ScoreTotals:
         scored = ScoredRows.of(site, task, settings, np.flatnonzero(task.known.any(axis=1)))
         return own_totals(scored, lambda rows: predictor.predict(task.schema, task.rows[rows]), {})
 
     def scores() -> Json:
-        total, metrics = pool_totals(site, task.schema, fill)
+        total, metrics = pool_totals(site, task.schema, count)
         if not total.rows:
             names = listing(target.name for target in task.schema.targets)
             raise BadInput(f"No row has a label in {names}, so there is nothing to score. `predict` needs no labels.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from hedgerow.data.schema import Schema, Target
+from hedgerow.data.table import Table
 from hedgerow.errors import listing
 from hedgerow.formatting import argument
 from hedgerow.numerics.intervals import BLOCKS, Estimate, Json, describe_difference, plain, ratio
@@ -32,6 +33,7 @@ class Classes(OutcomeKind):
     }
     deciding: Mapping[str, tuple[str, float]] = {"auc": ("AUC", 0.005), "brier": ("Brier score", -0.001)}
     null_name, rise_name, report = "majority", "brier_rise", report.MACROS
+    other_intervals = ", or Wilson's for shares and Wald's for calibration"
 
     check = staticmethod(agreement.check_target)
     agree = staticmethod(agreement.agree_targets)
@@ -48,6 +50,9 @@ class Classes(OutcomeKind):
 
     def strata(self, target: Target, labels: Integers) -> Integers:
         return labels
+
+    def strata_to_deal(self, table: Table, name: str) -> Integers:
+        return table.keys(name)[0]
 
     def count(self, target: Target, labels: Integers) -> Integers:
         return np.bincount(labels, minlength=len(target.classes))
