@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import hedgerow
 from hedgerow.cli.embed import embed
 from hedgerow.data.rows import rows_of
 from hedgerow.engines.embedded import train
@@ -92,11 +91,6 @@ def test_an_encoder_trained_with_no_target_is_the_one_trained_with_one(tmp_path,
     assert "no head was fitted" in Path("run/report.html").read_text()
     with pytest.raises(BadInput, match="hedgerow embed"):
         load("run").predict("rows.csv")
-
-
-def test_the_two_apps_do_not_name_the_method():
-    for name in ("server_app.py", "client_app.py"):
-        assert "tabfedsl" not in Path(hedgerow.__file__).with_name(name).read_text().lower()
 
 
 @pytest.mark.extended

@@ -1,6 +1,7 @@
 """What each release stored still opens: run folders, checkpoints and keys."""
 
 import json
+import logging
 import shutil
 from pathlib import Path
 
@@ -38,9 +39,11 @@ def test_a_stored_model_predicts_what_it_did(expected, method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_stopped_run_resumes_to_the_model_of_the_whole_one(expected, method):
+def test_a_stopped_run_resumes_to_the_model_of_the_whole_one(expected, method, caplog):
     then, out = expected["runs"][method], f"stopped-{method}"
+    caplog.set_level(logging.INFO, "hedgerow")
     embedded.run_as_deployed(sorted(Path().glob("*/site.toml")), then["config"] | {"out": out, "resume": True})
+    assert "starts again from round 1" in caplog.text
     np.testing.assert_allclose(hedgerow.load(out).predict_proba("new.csv"), then["probabilities"], atol=1e-3)
 
 

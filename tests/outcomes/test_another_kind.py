@@ -1,0 +1,119 @@
+"""A kind of outcome that Hedgerow does not have works everywhere, once it is in the table of kinds."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hedgerow
+from hedgerow.engines.embedded import run_as_deployed, train
+from hedgerow.outcomes import KINDS
+from hedgerow.settings.methods import BUILT_IN
+from tests.outcomes import toy
+from tests.support import shares, site_configs
+
+KEYS = {"method": "line", "outcome": "numbers", "target": "stay"}
+FLAGS = ["--method", "line", "--set", "outcome=numbers", "--target", "stay"]
+
+
+@pytest.fixture(autouse=True)
+def installed(monkeypatch):
+    monkeypatch.setitem(KINDS, "numbers", toy.Numbers())
+    monkeypatch.setitem(BUILT_IN, "line", "tests.outcomes.toy:METHOD")
+
+
+def stays(rows=120, seed=0):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(size=(rows, 12)).round(3)).add_prefix("x")
+    return frame.assign(stay=(5 + 3 * frame["x0"] - frame["x1"] + rng.normal(size=rows)).round(3))
+
+
+def least_squares(training, scored):
+    def inputs(frame):
+        return np.column_stack([frame.filter(like="x"), np.ones(len(frame))])
+
+    return inputs(scored) @ np.linalg.lstsq(inputs(training), training["stay"])[0]
+
+
+@pytest.mark.parametrize("masking", [False, True])
+def test_it_trains_beside_its_baselines_and_writes_a_run_folder(masking, tmp_path):
+    frame = stays()
+    run = train(shares(frame, 5), KEYS | {"masking": masking})
+    np.testing.assert_allclose(run.model.predict(frame), least_squares(frame, frame), atol=1e-3)
+    baselines, joining = run.metrics["baselines"]["stay"], run.metrics["joining"]["stay"]
+    assert run.metrics["scores"]["stay"]["mse"] < baselines["own"]["mse"] < baselines["mean"]["mse"]
+    assert joining["all_sites"]["verdict"] == "gain"
+    assert {site["all_rows"]["verdict"] == "not measured" for site in joining["sites"].values()} == {masking}
+    assert [entry["column"] for entry in run.metrics["importance"]["stay"]["columns"][:2]] == ["x0", "x1"]
+    run.save(tmp_path / "run")
+    page = (tmp_path / "run/report.html").read_text().partition("<body>")[2]
+    assert "Mean squared error" in page
+    assert not re.findall(r".{30}(?:classes|accuracy|logistic|AUC|Wilson)", page, re.DOTALL)
+
+
+def test_held_out_scores_equal_numpys():
+    sites = shares(stays())
+    metrics = train(sites, KEYS | {"leave-site-out": True}).metrics
+    errors, null_errors = [], []
+    for own, name in zip(sites, metrics["site_scores"], strict=True):
+        others = pd.concat(sites).drop(own.index)
+        errors.append(np.mean((least_squares(others, own) - own["stay"]) ** 2))
+        null_errors.append(np.mean((others["stay"].mean() - own["stay"]) ** 2))
+        assert metrics["site_scores"][name]["scores"]["stay"]["mse"] == pytest.approx(errors[-1], rel=1e-3)
+    assert metrics["scores"]["stay"]["mse"] == pytest.approx(np.mean(errors), rel=1e-3)
+    assert metrics["baselines"]["stay"]["mean"]["mse"] == pytest.approx(np.mean(null_errors))
+
+
+def test_groups_two_targets_and_a_site_without_labels(tmp_path):
+    frame = stays().assign(patient=np.arange(120) // 3, cost=lambda own: (2 * own["x2"]).where(own.index % 2 == 0))
+    sites = [frame[:51], frame[51:102], frame[102:].assign(stay=np.nan, cost=np.nan)]
+    keys = KEYS | {"target": ["stay", "cost"], "group": "patient", "out": str(tmp_path / "run")}
+    metrics = run_as_deployed(site_configs(tmp_path, sites, {0: {"show-own-figures": False}}), keys).metrics
+    assert metrics["masked"]
+    assert (metrics["validation"]["groups"], metrics["scores"]["cost"]["rows"]) == (34, 51)
+    labels = pd.read_csv(next(tmp_path.glob("c/work/runs/*/labels.csv")))
+    np.testing.assert_allclose(labels["stay_predicted"], least_squares(frame[:102], frame[102:]), atol=1e-3)
+    assert hedgerow.load(tmp_path / "run").predict(frame).shape == (120, 2)
+
+
+@pytest.mark.parametrize("split", ["iid", "label-skew"])
+def test_an_experiment_hides_the_share_of_labels_that_it_was_asked_to(split):
+    run = train([stays()], KEYS | {"sites": 3, "split": split, "labelled": 0.25, "folds": 0})
+    assert run.model.schema.labels == 30
+    assert sum(map(len, run.labels.values())) == 90
+
+
+def test_a_local_baseline_that_cannot_predict_the_kind_is_left_out(monkeypatch, tmp_path):
+    monkeypatch.setattr(toy, "METHOD", replace(toy.METHOD, local_baseline="rvfl"))
+    train(shares(stays()), KEYS).save(tmp_path / "run")
+    assert "does not predict this outcome" in (tmp_path / "run/report.html").read_text()
+
+
+def test_the_commands_check_train_predict_and_evaluate(command):
+    frame, new = stays(), stays(30, seed=1) / 2  # within the range to which inputs are clipped
+    frame.assign(stay=frame["stay"].mask(frame.index >= 100)).to_csv("rows.csv", index=False)
+    new.to_csv("new.csv", index=False)
+    expected = least_squares(frame[:100], new)
+
+    status, checked, _ = command("check", "rows.csv", "--sites", 3, *FLAGS)
+    assert status == 0
+    assert f"mean {frame['stay'][:100].mean():.3g}" in checked
+    status, trained, _ = command("train", "rows.csv", "--sites", 3, "--out", "run", *FLAGS)
+    assert status == 0
+    assert "MSE" in trained
+    assert not re.findall("class|accuracy", checked + trained, re.IGNORECASE)
+    assert sum(len(pd.read_csv(path)) for path in Path("run/sites").glob("*/labels.csv")) == 20
+
+    assert command("predict", "run", "new.csv", "--out", "out.csv")[0] == 0
+    np.testing.assert_allclose(pd.read_csv("out.csv")["stay_predicted"], expected, atol=1e-3)
+    scores = json.loads(command("evaluate", "run", "new.csv")[1])["scores"]["stay"]
+    assert scores["mse"] == pytest.approx(np.mean((expected - new["stay"]) ** 2), rel=1e-3)
+
+
+def test_a_method_refuses_a_kind_that_it_does_not_predict():
+    with pytest.raises(hedgerow.BadInput, match="predicts 'classes'"):
+        train([stays()], KEYS | {"method": "glm"})

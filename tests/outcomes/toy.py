@@ -1,0 +1,138 @@
+"""A toy kind of outcome, plain numbers, and a method for it. docs/extending.md points here as the worked example."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from hedgerow.data.rows import numbers_of
+from hedgerow.extend import Cost, Method, Predictor, Release, Settings, input_names, record, standardise
+from hedgerow.numerics.intervals import BLOCKS, loss_interval, ratio, with_intervals
+from hedgerow.numerics.sums import sum_by
+from hedgerow.outcomes.base import UNLABELLED, OutcomeKind
+
+RIDGE = 1e-3
+
+
+@record(stored="toy.Quantity")
+class Quantity:
+    name: str
+    counts: np.ndarray  # the number of labels, and their sum
+    kind: ClassVar[str] = "numbers"
+
+    @property
+    def columns(self):
+        return (self.name,)
+
+    @property
+    def labelled(self):
+        return round(self.counts[0])
+
+
+@record
+class SquaredErrors:
+    """Sums by jackknife block."""
+
+    rows: np.ndarray
+    squares: np.ndarray
+
+
+class Numbers(OutcomeKind):
+    headings: ClassVar = {"mse": "MSE"}
+    deciding: ClassVar = {"mse": ("Mean squared error", -0.001)}
+    null_name, rise_name = "mean", "mse_rise"
+    report = """
+    {% macro scores_of(target) %}
+    <div class="tiles">{{ tile("Mean squared error", metrics.scores[target], "mse", fixed) }}</div>
+    {% endmacro %}
+    {% macro scores_of_all(targets) %}{% endmacro %}
+    """
+
+    def check(self, table, name):
+        numbers_of(table, name)
+
+    def agree(self, site, table, names):
+        labels = [numbers_of(table, name) for name in names]
+        counts = site.sum(Release("label sums", "moments"), [self.count(None, own[~np.isnan(own)]) for own in labels])
+        return tuple(map(Quantity, names, counts))
+
+    def encode(self, target, table):
+        return numbers_of(table, target.name)
+
+    def levels(self, target):
+        return ["any value"]
+
+    def strata(self, target, labels):
+        return np.where(np.isnan(labels), UNLABELLED, 0)
+
+    def count(self, target, labels):
+        return np.array([len(labels), labels.sum()])
+
+    def null_model(self, counts):
+        return counts[1] / max(counts[0], 1)
+
+    def loss(self, values, truth):
+        return (values - truth) ** 2
+
+    def tally(self, schema, predictions, divisor):
+        blocks, squares = predictions.blocks, self.loss(predictions.values, predictions.truth)
+        return SquaredErrors(np.bincount(blocks, minlength=BLOCKS), sum_by(blocks, squares, BLOCKS))
+
+    def tally_size(self, schema, divisor):
+        return 2 * BLOCKS * len(schema.targets)
+
+    def compared_by(self, tally, group_size):
+        return {"mse": ratio(tally.squares, tally.rows, group_size)}
+
+    def scores(self, schema, totals, whole_network):
+        scores = {}
+        for target, tally in zip(schema.targets, totals.tallies, strict=True):
+            mse = self.compared_by(tally, totals.group_size)["mse"]
+            scores[target.name] = {"rows": int(tally.rows.sum())} | with_intervals(
+                {"mse": (mse.value, loss_interval(mse))}
+            )
+        return {"scores": scores}
+
+    def informative(self, totals, place):
+        return bool(totals.tallies[place].squares.sum() < 0.9 * totals.baselines["mean"][place].squares.sum())
+
+    def predicted(self, target, values, threshold):
+        return values
+
+    def prediction_columns(self, target, values, threshold, in_full):
+        return {f"{target.name}_predicted": values}
+
+    def describe(self, target):
+        return f"mean {self.null_model(target.counts):.3g}"
+
+
+def design(schema, rows):
+    return np.column_stack([standardise(schema, rows), np.ones(len(rows))])
+
+
+@record(stored="toy.Line")
+class Line(Predictor):
+    weights: list[np.ndarray]
+
+    def predict(self, schema, rows):
+        return [design(schema, rows) @ weights for weights in self.weights]
+
+    def describe(self):
+        return "The model was least squares."
+
+
+def fit(site, task, settings, trainings):
+    def moments(training):
+        for labels, known in zip(task.labels.T, task.known.T, strict=True):
+            inputs = design(task.schema, task.rows[training & known])
+            yield inputs.T @ inputs, inputs.T @ labels[training & known]
+
+    totals = site.sum(Release("normal equations", "moments"), lambda: [list(moments(each)) for each in trainings])
+    return [Line([np.linalg.solve(gram + RIDGE * np.eye(len(gram)), moment) for gram, moment in own]) for own in totals]
+
+
+def cost(schema, settings, fits):
+    size = 8 * fits * len(schema.targets) * (len(input_names(schema)) + 2) ** 2
+    return Cost(1, size, size)
+
+
+METHOD = Method(Settings, __name__, outcomes=("numbers",), default_folds=5, local_baseline="line")
