@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,8 +11,10 @@ import pytest
 from tools.generate import ROOT, generated
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```(python|sh|text)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-MODULE = re.compile(r"# (hedgerow/\S+\.py)\n")
+BLOCK = re.compile(r"^```(python|sh|text|toml)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+FILE = re.compile(r"# (\w+/\S+\.(?:py|toml))\n")
+# An example's package is really built and installed, but offline, and not into the environment of the tests.
+PIP = 'pip() { "$PYTHON" -m pip "$@" --quiet --no-index --no-deps --no-build-isolation --target installed; }; '
 
 
 def name_of(page):
@@ -25,18 +26,22 @@ def blocks(page, *languages):
 
 
 def run_examples(page, folder):
-    """One process runs a page's blocks in order. A block that starts with a module's path is saved as that module."""
-    shutil.copytree(ROOT / "hedgerow", folder / "hedgerow")
+    """One process runs a page's blocks in order. A block that starts with a file's path is saved as that file."""
     script = ["import subprocess"]
-    for language, code in blocks(page, "python", "sh"):
-        if module := MODULE.match(code):
-            (folder / module[1]).write_text(code, "utf-8")
+    for language, code in blocks(page, "python", "sh", "toml"):
+        if file := FILE.match(code):
+            (folder / file[1]).parent.mkdir(parents=True, exist_ok=True)
+            (folder / file[1]).write_text(code, "utf-8")
         elif language == "sh":
-            script.append(f"subprocess.run(['bash', '-euo', 'pipefail', '-c', {code!r}], check=True)")
-        else:
+            script.append(f"subprocess.run(['bash', '-euo', 'pipefail', '-c', {PIP + code!r}], check=True)")
+        elif language == "python":
             script.append(code)
     (folder / "examples.py").write_text("\n".join(script), "utf-8")
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHON": sys.executable,
+        "PYTHONPATH": os.pathsep.join([str(ROOT), str(folder / "installed"), os.environ["PYTHONPATH"]]),
+    }
     return subprocess.run([sys.executable, "examples.py"], cwd=folder, env=environment, capture_output=True, text=True)
 
 
@@ -49,6 +54,11 @@ def test_the_examples_run(page, tmp_path, shared_data):
     for _, shown in blocks(page, "text"):
         for warning in re.findall(r"^Warning: .*", shown, re.MULTILINE):
             assert warning in result.stdout + result.stderr
+
+
+def test_the_example_method_imports_only_what_is_promised():
+    files = [code for _, code in blocks(ROOT / "docs/extending.md", "python") if FILE.match(code)]
+    assert set(re.findall(r"^(?:from|import) (hedgerow\b\S*)", "".join(files), re.MULTILINE)) == {"hedgerow.extend"}
 
 
 @pytest.mark.parametrize("example", ["```sh\nfalse\ntrue\n```", "```python\nassert False\n```"])
