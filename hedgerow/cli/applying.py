@@ -1,12 +1,14 @@
-"""What the commands that apply a saved model to one file share: their options, and the way to the file's rows."""
+"""`hedgerow predict` and `hedgerow embed`, which apply a saved model to one file."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hedgerow.cli.options import Many, parse_keys
+from hedgerow.cli.options import Many, Threshold, option, parse_keys, warn
 from hedgerow.errors import BadInput, listing
 
 if TYPE_CHECKING:
@@ -15,11 +17,7 @@ if TYPE_CHECKING:
     from hedgerow.settings import Settings
 
 _FILE_KEYS = ("date-order", "decimal-mark", "sheet", "columns")
-
-
-def _option(metavar: str, text: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel="Columns, besides the model's own rules")
-
+_option = partial(option, rich_help_panel="Columns, besides the model's own rules")
 
 Missing = Annotated[Many, _option("[COL=]VALUE", "Read a value as missing. Repeatable.")]
 Recode = Annotated[Many, _option("COL:OLD,OLD=NEW", "Replace values in a column. Repeatable.")]
@@ -57,9 +55,8 @@ class InputFile:
         settings = saved.model_copy(update=given.model_dump(exclude_unset=True))
         table = model.table(self.path, settings)
         with naming(self.path):
-            require_columns(
-                table, list(filter(None, parse_rules(missing, recode))), "which --missing or --recode names"
-            )
+            named = list(filter(None, parse_rules(missing, recode)))
+            require_columns(table, named, "which --missing or --recode names")
             return settings, rows_of(model.schema, table)
 
     def _file_keys(self) -> dict[str, Any]:
@@ -68,3 +65,75 @@ class InputFile:
         if others := [key for key in given if key not in _FILE_KEYS]:
             raise BadInput(f"The saved model decides {listing(others)}. Here, --set takes {listing(_FILE_KEYS)}.")
         return {**given, **flags}
+
+
+def predict(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run folder.")],
+    file: Annotated[Path, typer.Argument(help="The rows to predict.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="Where to write the rows with their predictions.")],
+    threshold: Threshold = None,
+    all_classes: Annotated[bool, typer.Option("--all-classes", help="Add every class's probability.")] = False,
+    missing: Missing = None,
+    recode: Recode = None,
+    columns: Columns = None,
+    keys: FileKeys = None,
+) -> None:
+    """Write a file's rows with a predicted class and a confidence, and flag the rows unlike any seen in training."""
+    from hedgerow.data.writing import write_csv
+    from hedgerow.models.model import cells_of
+    from hedgerow.models.predictions import FLAG, beside_parts, prediction_columns
+    from hedgerow.run_folder import load
+
+    source = InputFile(file, missing, recode, columns, keys)
+    source.check_out(out)
+    model = load(folder)
+    if threshold is not None and not model.takes_threshold:
+        raise BadInput("--threshold needs a target with two classes, and this model has none. Leave it out.")
+    settings, rows = source.read(model, threshold)
+    found, inspection = model.inspected(rows)
+    added = prediction_columns(model.schema, found, settings.threshold, all_classes)
+    write_csv(beside_parts(cells_of(file, settings), added.assign(**{FLAG: inspection.flags})), out)
+
+    warn(inspection.warnings)
+    flagged = f" {count:,} are flagged in the column {FLAG}." if (count := (inspection.flags != "").sum()) else ""
+    print(f"Model {model.model_id} predicted {len(rows):,} rows, now in {out}.{flagged}")
+
+
+def embed(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run folder of a tabfedsl model.")],
+    file: Annotated[Path, typer.Argument(help="The rows to embed.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="Where to write the rows with their embeddings.")],
+    missing: Missing = None,
+    recode: Recode = None,
+    columns: Columns = None,
+    keys: FileKeys = None,
+) -> None:
+    """Write a file's rows with the encoder's representation of each, for a model of your own."""
+    import pandas as pd
+
+    from hedgerow.data.writing import write_csv
+    from hedgerow.models.input_warnings import inspect
+    from hedgerow.models.model import cells_of
+    from hedgerow.models.predictions import beside
+    from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor
+    from hedgerow.run_folder import load
+
+    source = InputFile(file, missing, recode, columns, keys)
+    source.check_out(out)
+    model = load(folder)
+    predictor = model.predictor
+    if not isinstance(predictor, TabFedSLPredictor):
+        raise BadInput(f"The {model.settings.method} model in {folder} has no encoder. Train with --method tabfedsl.")
+    settings, rows = source.read(model)
+
+    def parts() -> Iterator[pd.DataFrame]:
+        start = 0
+        for cells in cells_of(file, settings):
+            for place, chunk in rows[start : start + len(cells)].chunks():
+                embedding = pd.DataFrame(predictor.embed(model.schema, chunk))
+                yield beside(cells.iloc[place], embedding.rename(columns=lambda unit: f"embedding_{unit + 1}"))
+            start += len(cells)
+
+    write_csv(parts(), out)
+    warn(inspect(model.schema, rows).warnings)
+    print(f"Model {model.model_id} embedded {len(rows):,} rows, now in {out}.")

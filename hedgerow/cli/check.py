@@ -9,7 +9,7 @@ from hedgerow.errors import listing
 
 if TYPE_CHECKING:
     from hedgerow.data.schema import Schema
-    from hedgerow.jobs.check import SiteSummary
+    from hedgerow.jobs.check.site_differences import SiteSummary
 
 Line = tuple[str, ...]
 
@@ -23,9 +23,8 @@ def check(job: Job) -> None:
     result = job.run("check")
     schema, metrics = result.schema, result.metrics
     assert result.findings is not None
-    _print_table(
-        ("Site", "Rows", "Labels", "Missing cells"), list(_sites(schema, result.findings.sites, len(metrics["sites"])))
-    )
+    sites = _sites(schema, result.findings.sites, len(metrics["sites"]))
+    _print_table(("Site", "Rows", "Labels", "Missing cells"), list(sites))
     _print_table(("Column", "Type", "Missing", "Values"), list(_columns(schema)))
     _print_table(("Target", "Labels", metrics["settings"]["outcome"].capitalize()), list(_targets(schema)))
     passed_over = [

@@ -1,14 +1,13 @@
 """`hedgerow evaluate`."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from hedgerow.cli.job import Job
-from hedgerow.cli.options import Engine, parse_keys
+from hedgerow.cli.options import Engine, Many, Threshold, option, parse_keys, warn
 from hedgerow.errors import BadInput, listing
 
 _PRINTED = (
@@ -21,24 +20,12 @@ _FIXED_BY_THE_MODEL = ("method", "outcome", "target", "positive", "job", "model"
 def evaluate(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run folder of the model.")],
     files: Annotated[list[Path] | None, typer.Argument(help="Labelled tables, one for each site.")] = None,
-    federation: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Score at this federation's sites, not on FILES.")
-    ] = None,
-    engine: Annotated[
-        Engine, typer.Option(metavar="NAME", help="embedded, or flower for `flwr run`.")
-    ] = Engine.EMBEDDED,
-    threshold: Annotated[
-        float | None, typer.Option(metavar="P", help="Predict the event from this probability, not the saved one.")
-    ] = None,
-    missing: Annotated[
-        list[str] | None, typer.Option(metavar="[COL=]VALUE", help="Also read this value as missing. Repeatable.")
-    ] = None,
-    recode: Annotated[
-        list[str] | None, typer.Option(metavar="COL:OLD,OLD=NEW", help="Also replace these values. Repeatable.")
-    ] = None,
-    keys: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting, such as masking=true.")
-    ] = None,
+    federation: Annotated[Path | None, option("DIR", "Score at this federation's sites, not on FILES.")] = None,
+    engine: Annotated[Engine, option("NAME", "embedded, or flower for `flwr run`.")] = Engine.EMBEDDED,
+    threshold: Threshold = None,
+    missing: Annotated[Many, option("[COL=]VALUE", "Also read this value as missing. Repeatable.")] = None,
+    recode: Annotated[Many, option("COL:OLD,OLD=NEW", "Also replace these values. Repeatable.")] = None,
+    keys: Annotated[Many, option("KEY=VALUE", "Any setting, such as masking=true.", "--set")] = None,
 ) -> None:
     """Score a saved model on labelled rows, overall and by site, as JSON on standard output."""
     from hedgerow.report.wording import cautions
@@ -59,6 +46,5 @@ def evaluate(
         raise BadInput("--threshold needs a target with two classes, and this model has none.")
     metrics = Job(files or [], config, engine is Engine.FLOWER, federation).run("evaluate").metrics
     metrics["warnings"] += cautions(metrics)
-    for warning in metrics["warnings"]:
-        print(f"Warning: {warning}", file=sys.stderr)
+    warn(metrics["warnings"])
     print(json.dumps({key: metrics[key] for key in _PRINTED if key in metrics}, indent=1, allow_nan=False))

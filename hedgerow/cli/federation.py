@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from hedgerow.cli.options import option
+
 app = typer.Typer(help="Set up and run a federation's coordinator.", no_args_is_help=True)
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The federation's folder.")]
@@ -13,7 +15,7 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The federation's fo
 @app.command()
 def create(
     folder: Folder,
-    address: Annotated[str, typer.Option(metavar="HOST[:PORT]", help="Where sites reach this machine; port 8443.")],
+    address: Annotated[str, option("HOST[:PORT]", "Where sites reach this machine; port 8443.")],
     local_port: Annotated[
         int | None, typer.Option(min=1, help="The SuperLink's loopback port; by default the public port plus one.")
     ] = None,
@@ -69,7 +71,7 @@ def list_sites(folder: Folder) -> None:
 @app.command()
 def renew(
     folder: Folder,
-    address: Annotated[str | None, typer.Option(metavar="HOST[:PORT]", help="A new address, if it changes.")] = None,
+    address: Annotated[str | None, option("HOST[:PORT]", "A new address, if it changes.")] = None,
 ) -> None:
     """Issue a new server certificate. The sites' ca.crt stays valid."""
     from hedgerow.federation.address import Address

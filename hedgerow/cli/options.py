@@ -1,7 +1,9 @@
-"""The options that `train` and `check` share. Each stands for the run-config key of the same name."""
+"""What the commands share. Each option of `train` and `check` stands for the run-config key of the same name."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,15 +28,15 @@ class Engine(StrEnum):
     FLOWER = "flower"
 
 
-def _panel(name: str) -> Callable[..., Any]:
-    def option(metavar: str | None, text: str, *flags: str) -> Any:
-        return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel=name, show_default=False)
-
-    return option
+def option(metavar: str | None, text: str, *flags: str, **style: Any) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text, **style)
 
 
-_run, _columns, _validation, _experiments = map(_panel, ("Run", "Columns", "Validation", "Experiments"))
+_PANELS = ("Run", "Columns", "Validation", "Experiments")
+_run, _columns, _validation, _experiments = (partial(option, rich_help_panel=p, show_default=False) for p in _PANELS)
 Many = list[str] | None
+Text = str | None
+Threshold = Annotated[float | None, option("P", "Predict the event from this probability, not the saved one.")]
 
 
 def job_command(act: Callable[[Job], None]) -> Callable[..., None]:
@@ -47,31 +49,25 @@ def job_command(act: Callable[[Job], None]) -> Callable[..., None]:
         out: Annotated[Path | None, _run("DIR", "The run folder to write.")] = None,
         overwrite: Annotated[bool, _run(None, "Replace DIR once the run has succeeded.", "--overwrite")] = False,
         resume: Annotated[bool, _run(None, "Complete DIR's unfinished run.", "--resume")] = False,
-        method: Annotated[str | None, _run("NAME", "rvfl (the default), tabfedsl, smudc or glm.")] = None,
+        method: Annotated[Text, _run("NAME", "rvfl (the default), tabfedsl, smudc or glm.")] = None,
         engine: Annotated[Engine, _run("NAME", "embedded (the default), or flower for `flwr run`.")] = Engine.EMBEDDED,
         federation: Annotated[Path | None, _run("DIR", "Run at this federation's sites, not on FILES.")] = None,
-        topology: Annotated[
-            str | None, _run("NAME", "complete (the default), ring, star, random or an edge file.")
-        ] = None,
+        topology: Annotated[Text, _run("NAME", "complete (the default), ring, star, random or an edge file.")] = None,
         seed: Annotated[int | None, _run("N", "Seeds every random choice.")] = None,
         keys: Annotated[Many, _run("KEY=VALUE", "Any setting, such as preset=paper. Repeatable.", "--set")] = None,
         ignore: Annotated[Many, _columns("COL", "Leave a column out. Repeatable, as are the next three.")] = None,
         categorical: Annotated[Many, _columns("COL", "Read a column's numbers as codes.")] = None,
         missing: Annotated[Many, _columns("[COL=]VALUE", "Read a value as missing.")] = None,
         recode: Annotated[Many, _columns("COL:OLD,OLD=NEW", "Replace values in a column.")] = None,
-        sd_suffix: Annotated[
-            str | None, _columns("SUFFIX", "Column x+SUFFIX holds the standard deviation of x.")
-        ] = None,
-        columns: Annotated[str | None, _columns("A,B,C", "The column names, for files without a header.")] = None,
-        group: Annotated[
-            str | None, _validation("COL", "Ties a patient's rows. Never sent, modelled or split.")
-        ] = None,
+        sd_suffix: Annotated[Text, _columns("SUFFIX", "Column x+SUFFIX holds the standard deviation of x.")] = None,
+        columns: Annotated[Text, _columns("A,B,C", "The column names, for files without a header.")] = None,
+        group: Annotated[Text, _validation("COL", "Ties a patient's rows. Never sent, modelled or split.")] = None,
         folds: Annotated[int | None, _validation("K", "Folds. 1 holds out a fifth, and 0 scores nothing.")] = None,
         leave_site_out: Annotated[bool, _validation(None, "Score each site unseen.", "--leave-site-out")] = False,
-        positive: Annotated[str | None, _validation("CLASS", "The class that counts as the event.")] = None,
+        positive: Annotated[Text, _validation("CLASS", "The class that counts as the event.")] = None,
         threshold: Annotated[float | None, _validation("P", "Predict the event from this probability.")] = None,
         sites: Annotated[int | None, _experiments("N", "Deal one file out to N simulated sites.")] = None,
-        split: Annotated[str | None, _experiments("NAME", "iid (the default), label-skew or dirichlet.")] = None,
+        split: Annotated[Text, _experiments("NAME", "iid (the default), label-skew or dirichlet.")] = None,
         labelled: Annotated[float | None, _experiments("FRACTION", "Hide all but this share of the labels.")] = None,
     ) -> None:
         if overwrite and resume:
@@ -100,3 +96,8 @@ def parse_keys(pairs: list[str], flags: dict[str, Any]) -> dict[str, str]:
             raise BadInput(f"{key!r} is given both by --{key} and by --set. Keep one.")
         keys[key] = value.strip("\"'") if value[:1] in "\"'" and value[:1] == value[-1:] else value
     return keys
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"Warning: {warning}", file=sys.stderr)

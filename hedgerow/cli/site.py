@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from hedgerow.cli.options import option
+
 app = typer.Typer(help="Join a federation as a site.", no_args_is_help=True)
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder.")]
@@ -14,12 +16,10 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder."
 def create(
     folder: Folder,
     name: Annotated[str, typer.Option(help="The site's name in reports and messages.")],
-    data: Annotated[Path, typer.Option(metavar="FILE", help="The site's table.")],
-    server: Annotated[str, typer.Option(metavar="HOST[:PORT]", help="The coordinator's address.")],
-    ca: Annotated[Path, typer.Option(metavar="FILE", help="The coordinator's ca.crt.")],
-    evaluation_data: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The table on which saved models are evaluated.")
-    ] = None,
+    data: Annotated[Path, option("FILE", "The site's table.")],
+    server: Annotated[str, option("HOST[:PORT]", "The coordinator's address.")],
+    ca: Annotated[Path, option("FILE", "The coordinator's ca.crt.")],
+    evaluation_data: Annotated[Path | None, option("FILE", "The table on which saved models are evaluated.")] = None,
 ) -> None:
     """Make a site's key and its site.toml."""
     from hedgerow.federation import certificates

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hedgerow.cli.embed import embed
+from hedgerow.cli.applying import embed
 from hedgerow.data.rows import rows_of
 from hedgerow.engines.embedded import train
 from hedgerow.errors import BadInput

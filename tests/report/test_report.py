@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from hedgerow.cli.scores import print_scores
+from hedgerow.cli.train import print_scores
 from hedgerow.engines.embedded import train
 from hedgerow.report import plots, render, wording
 from tests.support import patients, shares
