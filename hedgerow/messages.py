@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from flwr.app import Array, ArrayRecord, RecordDict
 
+Parts = dict[str, bytes]
 _KEY = "hedgerow"
 
 
@@ -16,7 +17,7 @@ def to_content(buffers: Mapping[str, bytes]) -> RecordDict:
     return RecordDict({_KEY: to_record(buffers)})
 
 
-def from_content(content: Mapping[str, object], key: str = _KEY) -> dict[str, bytes]:
+def from_content(content: Mapping[str, object], key: str = _KEY) -> Parts:
     """The buffers under a key, or none."""
     found = content.get(key)
     return {name: array.data for name, array in found.items()} if isinstance(found, ArrayRecord) else {}

@@ -10,13 +10,11 @@ from hedgerow.coordinator.session import Session
 from hedgerow.coordinator.transport import converse, succeeded
 from hedgerow.errors import RunFailed
 from hedgerow.exchange.protocol import Request
-from hedgerow.messages import from_content, size_of, to_content
+from hedgerow.messages import Parts, from_content, size_of, to_content
 from hedgerow.storage.records import pack, unpack
 from hedgerow.strategies import Consensus, Gather, Mix, TreeSum
 from hedgerow.strategies.gossip import GossipStrategy
 from hedgerow.strategies.graphs import Graph
-
-Parts = dict[str, bytes]
 
 
 def strategies_of(session: Session, graph: Graph) -> dict[str, GossipStrategy]:
@@ -59,11 +57,9 @@ def _round(
     session: Session, strategies: dict[str, GossipStrategy], answers: list[Parts]
 ) -> tuple[Request, list[str], list[Parts]]:
     session.serial += 1
-    checkpoint = session.checkpoint_due
+    checkpoint, nodes = session.checkpoint_due, session.roster.nodes
     messages = [
-        Message(
-            to_content(session.turn(index, checkpoint) | answers[index]), session.roster.nodes[index], MessageType.TRAIN
-        )
+        Message(to_content(session.turn(index, checkpoint) | answers[index]), nodes[index], MessageType.TRAIN)
         for index in strategies["sum"].graph.tree[0]
     ]
     requests: dict[int, Request] = {}

@@ -3,7 +3,6 @@
 import hashlib
 import secrets
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 from flwr.serverapp import Grid
@@ -12,17 +11,18 @@ from hedgerow import run_folder
 from hedgerow.coordinator import roster, rounds
 from hedgerow.coordinator.checkpoint import ServerCheckpoint, discard, journal_revision, open_checkpoint
 from hedgerow.coordinator.metrics import summarise
-from hedgerow.coordinator.session import Session
+from hedgerow.coordinator.session import Say, Session
 from hedgerow.coordinator.topology import graph_of
 from hedgerow.errors import BadInput
 from hedgerow.exchange.protocol import Hello
 from hedgerow.jobs import JOBS, JobResult
+from hedgerow.messages import Parts
 from hedgerow.settings import Launch, Settings
 from hedgerow.storage.records import pack
 
 
 def coordinate(
-    grid: Grid, launch: Launch, settings: Settings, out: Path | None, embedded: bool, say: Callable[[str], None]
+    grid: Grid, launch: Launch, settings: Settings, out: Path | None, embedded: bool, say: Say
 ) -> JobResult | None:
     """Run the job and, given `out`, save its model there. Sites that run a plain function leave no result."""
     saved = open_checkpoint(out, launch, settings)
@@ -49,13 +49,7 @@ def coordinate(
 
 
 def _run_session(
-    grid: Grid,
-    nodes: list[int],
-    settings: Settings,
-    saved: ServerCheckpoint,
-    extras: dict[str, bytes],
-    out: Path | None,
-    say: Callable[[str], None],
+    grid: Grid, nodes: list[int], settings: Settings, saved: ServerCheckpoint, extras: Parts, out: Path | None, say: Say
 ) -> JobResult | None:
     """Greet these nodes, which then make new masking keys, and go on from the checkpoint to the end."""
     start, hello = time.monotonic(), Hello(saved.run, secrets.token_hex(6), len(nodes))

@@ -13,6 +13,8 @@ from hedgerow.exchange.protocol import Hello, Turn
 from hedgerow.settings import Settings
 from hedgerow.storage.records import pack
 
+Say = Callable[[str], None]
+
 
 @dataclass
 class Session:
@@ -24,7 +26,7 @@ class Session:
     roster: Roster
     saved: ServerCheckpoint
     out: Path | None
-    say: Callable[[str], None]
+    say: Say
     clock: float
     serial: int = 1
     after: str = ""

@@ -23,17 +23,14 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ROUTINE = re.compile(r"^(\S+Z )?INFO[ :]|^Successfully installed|EXPERIMENTAL: |\[ApiError:200[35]\]")
 _LOOPBACK = "127.0.0.1,localhost"
 _PR_SET_PDEATHSIG = 1
+OnLine = Callable[[str], None]
 
 
 class Service:
     """A process in a group of its own, whose output is handed over line by line."""
 
     def __init__(
-        self,
-        command: Sequence[str | Path],
-        folder: Path,
-        environment: Mapping[str, str],
-        on_line: Callable[[str], None],
+        self, command: Sequence[str | Path], folder: Path, environment: Mapping[str, str], on_line: OnLine
     ) -> None:
         self.process = subprocess.Popen(
             command,
@@ -138,7 +135,7 @@ def say_unless_routine(line: str) -> None:
         say(line)
 
 
-def _relay(output: IO[str], on_line: Callable[[str], None]) -> None:
+def _relay(output: IO[str], on_line: OnLine) -> None:
     with output:
         for line in output:
             on_line(_COLOUR.sub("", line).rstrip())

@@ -9,8 +9,6 @@ from sklearn.utils import Tags
 from hedgerow.estimators.base import FederatedClassifier, with_settings_of
 from hedgerow.storage.records import AnyArray, Floats
 
-__all__ = ["RVFLClassifier", "SMUDCClassifier", "TabFedSLClassifier"]
-
 
 @with_settings_of("rvfl")
 class RVFLClassifier(FederatedClassifier):

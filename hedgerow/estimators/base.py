@@ -1,6 +1,7 @@
 """What the three estimators share."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from inspect import Parameter, Signature, cleandoc
 from os import PathLike
 from pathlib import Path
@@ -89,7 +90,7 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         run = train(
             {name: frame.iloc[rows] for name, rows in places.items()},
             config,
-            {name: inputs.some_rows(stated, rows) for name, rows in places.items() if stated},
+            {name: replace(stated, matrices=stated.matrices[rows]) for name, rows in places.items() if stated},
         )
         self.model_, self.metrics_ = run.model, run.metrics
         self._names = list(features.columns)

@@ -1,7 +1,6 @@
 """What callers of scikit-learn pass, as the tables that the engine takes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -121,10 +120,6 @@ def as_covariances(given: Any, features: pd.DataFrame) -> Covariances | None:
     _refuse(np.abs(scaled - scaled.mT).max(axis=(1, 2)) > 1e-5, "is not symmetric")
     _refuse(np.linalg.eigvalsh(scaled)[:, 0] < -1e-5, "has a negative variance in some direction")
     return Covariances(tuple(map(str, names)), matrices)
-
-
-def some_rows(covariances: Covariances, rows: SiteRows) -> Covariances:
-    return replace(covariances, matrices=covariances.matrices[rows])
 
 
 def _refuse(faulty: AnyArray | np.bool_, fault: str) -> None:

@@ -93,5 +93,4 @@ def _read_wide(words: Words) -> Floats:
     # A fraction between -1/2 and 1/2 keeps the precision of small negative totals.
     carries = (fractions + 2 ** (LIMB_BITS - 1)) >> LIMB_BITS
     signed = ((whole_parts + carries) << (64 - LIMB_BITS)) >> (64 - LIMB_BITS)
-    values: Floats = signed + (fractions - (carries << LIMB_BITS)) * 2.0**-LIMB_BITS
-    return values
+    return np.asarray(signed + (fractions - (carries << LIMB_BITS)) * 2.0**-LIMB_BITS)

@@ -9,6 +9,7 @@ from pathlib import Path
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from hedgerow.errors import BadInput
 from hedgerow.storage.files import write_atomically
@@ -54,17 +55,13 @@ class SiteKey:
         return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
     def _openssh(self) -> bytes:
-        return self.key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
+        return self.key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
 
 
 def generate(path: Path) -> ec.EllipticCurvePublicKey:
     """Write a new private key, and return its public half."""
     key = ec.generate_private_key(ec.SECP384R1())
-    content = key.private_bytes(
-        serialization.Encoding.PEM,
-        serialization.PrivateFormat.OpenSSH,
-        serialization.NoEncryption(),
-    )
+    content = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
     write_atomically(path, content, private=True)
     return key.public_key()
 

@@ -70,10 +70,7 @@ http {
 def write_config(folder: Path, address: Address, local_port: int) -> None:
     """Write the configuration of an nginx that runs from the folder, without privileges."""
     text = _TEMPLATE.substitute(
-        listen=_listen(address),
-        local_port=local_port,
-        server=certificates.SERVER,
-        authority=certificates.AUTHORITY,
+        listen=_listen(address), local_port=local_port, server=certificates.SERVER, authority=certificates.AUTHORITY
     )
     (folder / "nginx").mkdir(exist_ok=True)
     write_atomically(folder / CONFIG, text.encode())

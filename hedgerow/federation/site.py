@@ -18,12 +18,7 @@ IDENTITY = "site.key"
 
 
 def create_site(
-    folder: Path,
-    name: str,
-    data: Path,
-    server: Address,
-    authority: Path,
-    evaluation_data: Path | None = None,
+    folder: Path, name: str, data: Path, server: Address, authority: Path, evaluation_data: Path | None = None
 ) -> Path:
     """Fill a new folder, and return the public key file that the coordinator needs."""
     name = keys.check_name(name)

@@ -32,6 +32,8 @@ class Predictor:
     [array([[0.25, 0.75]])]
     """
 
+    description: str
+
     def predict(self, schema: Schema, rows: Rows) -> list[Floats]:
         """An array for each target, with an entry for each row, in the form that the kind of outcome reads."""
         return self.probabilities(schema, rows)
@@ -41,8 +43,8 @@ class Predictor:
         raise NotImplementedError
 
     def describe(self) -> str:
-        """What was fitted, in sentences for the report's methods paragraph."""
-        raise NotImplementedError
+        """What was fitted, in sentences for the report's methods paragraph. By default, the field `description`."""
+        return self.description
 
 
 class BaselinePredictor(Predictor):

@@ -5,8 +5,9 @@ log-loss, by which candidate models can be compared. Scores estimate the one-hot
 """
 
 import numpy as np
+from scipy.special import softmax
 
-from hedgerow.storage.records import AnyArray, Floats, Integers, record
+from hedgerow.storage.records import Floats, Integers, record
 
 EDGES = np.linspace(-0.5, 1.5, 257)
 SLOPES = 2.0 ** np.arange(-1, 7.5, 0.5)
@@ -28,14 +29,7 @@ class Curve:
     offsets: Floats
 
     def __call__(self, scores: Floats) -> Floats:
-        return softmax(self.slope * scores + self.bend * _soft_log(scores) + self.offsets)
-
-
-def softmax(logits: AnyArray) -> Floats:
-    """Probabilities along the last axis."""
-    powers: Floats = np.exp(logits - logits.max(axis=-1, keepdims=True), dtype=np.float64)
-    powers /= powers.sum(axis=-1, keepdims=True)
-    return powers
+        return np.asarray(softmax(self.slope * scores + self.bend * _soft_log(scores) + self.offsets, axis=-1))
 
 
 def tally(scores: Floats, labels: Integers, counts: Floats) -> Floats:

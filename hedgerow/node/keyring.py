@@ -44,19 +44,14 @@ class Keyring:
         identity = serialization.load_ssh_private_key(self._site.config.identity.read_bytes(), None)
         if not isinstance(identity, ec.EllipticCurvePrivateKey):
             raise BadInput("Its identity is not an ECDSA key. Use the one from `hedgerow site create`.")
-        return (
-            key,
-            _openssh(identity.public_key()),
-            identity.sign(_statement(hello, self._site.name, key), _ECDSA).hex(),
-        )
+        public = identity.public_key().public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
+        return key, public.decode(), identity.sign(_statement(hello, self._site.name, key), _ECDSA).hex()
 
     def accept(self, members: Sequence[Member], turn: Turn) -> None:
         """Take the other sites' keys, if each is signed by a site of its own."""
         keys, peers = self._keys(turn), tuple(member.mask_key for member in members)
-        if (
-            len(set(peers)) != turn.hello.sites
-            or peers[turn.index] != masks.public_key(bytes.fromhex(keys.secret)).hex()
-        ):
+        own = masks.public_key(bytes.fromhex(keys.secret)).hex()
+        if len(set(peers)) != turn.hello.sites or peers[turn.index] != own:
             raise RunFailed("The masking keys that it was sent are not one for each site.")
         if (config := self._site.config) is not None:
             pinned = None if config.peers is None else _pinned(config.peers) | {members[turn.index].identity}
@@ -102,7 +97,3 @@ def _verify(member: Member, hello: Hello, pinned: set[str] | None) -> None:
 
 def _pinned(folder: Path) -> set[str]:
     return {" ".join(path.read_text("utf-8-sig").split()[:2]) for path in folder.glob("*.pub")}
-
-
-def _openssh(key: ec.EllipticCurvePublicKey) -> str:
-    return key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()

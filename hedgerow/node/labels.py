@@ -36,10 +36,8 @@ def _unlabelled(model: Model, table: Table) -> Table:
 
 def _parts(model: Model, table: Table) -> Iterator[pd.DataFrame]:
     source, settings = table.source, table.settings
-    chunks = [
-        table.take(rows)
-        for rows in np.array_split(np.arange(len(table)), 1 + len(table) * len(table.columns) // _PART_CELLS)
-    ]
+    count = 1 + len(table) * len(table.columns) // _PART_CELLS
+    chunks = [table.take(rows) for rows in np.array_split(np.arange(len(table)), count)]
     if settings.sites or settings.labelled < 1:
         # An experiment's source has the labels that were hidden, and each of its sites would read it again.
         for chunk in chunks:

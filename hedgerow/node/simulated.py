@@ -69,10 +69,8 @@ class Simulation:
             if len(self.sources) == count:
                 self._tables[position] = _hide_labels(whole)
             else:
-                settings = self.settings
-                parts = deal(
-                    _strata(whole), count, settings.split, settings.seed, settings.dirichlet_alpha, groups_of(whole)
-                )
+                settings, strata = self.settings, _strata(whole)
+                parts = deal(strata, count, settings.split, settings.seed, settings.dirichlet_alpha, groups_of(whole))
                 self._tables = dict(enumerate(map(_hide_labels(whole).take, parts)))
         return self._tables[position]
 
@@ -82,11 +80,8 @@ class SimulatedSite(LocalSite):
 
     def __init__(self, simulation: Simulation, position: int, count: int, out: Path | None) -> None:
         self._simulation, self._count, self.position = simulation, count, position
-        self.job, self.settings, self.masked = (
-            simulation.job,
-            simulation.settings,
-            simulation.settings.masks(False, count),
-        )
+        self.job, self.settings = simulation.job, simulation.settings
+        self.masked = self.settings.masks(False, count)
         self.memo, self.shared = simulation.memos[position], simulation.shared
         self.name, one_file = simulation.site_name(position, count), len(simulation.sources) == 1
         self.owner = next(iter(simulation.sources)) if one_file else f"Site {self.name!r}"

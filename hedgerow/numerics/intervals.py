@@ -56,13 +56,8 @@ class Estimate:
         return float(stdtrit(self.freedom, UPPER_TAIL)) * math.sqrt(self.variance)
 
     def __sub__(self, other: "Estimate") -> "Estimate":
-        return Estimate(
-            self.value - other.value,
-            self.shifts - other.shifts,
-            self.blocks,
-            self.units,
-            self.unseen_variance + other.unseen_variance,
-        )
+        unseen = self.unseen_variance + other.unseen_variance
+        return Estimate(self.value - other.value, self.shifts - other.shifts, self.blocks, self.units, unseen)
 
     def p_value(self, null: float = 0.0) -> float:
         """Two-sided, from Student's t."""

@@ -78,10 +78,8 @@ def two_sided(gap: Floats, variance: Floats | float, steepness: float) -> Loss:
 def _active_part(gap: Floats, deviation: Floats, steepness: float) -> Floats:
     """E exp(b d) over d > 0, which is exp(b gap + b^2 s^2 / 2) Phi(gap / s + b s)."""
     exponent = np.minimum(steepness * gap + (steepness * deviation) ** 2 / 2, LARGEST_EXPONENT)
-    part: Floats = np.exp(exponent) * ndtr(gap / deviation + steepness * deviation)
-    return part
+    return np.asarray(np.exp(exponent) * ndtr(gap / deviation + steepness * deviation))
 
 
 def _density_at_zero(gap: Floats, deviation: Floats) -> Floats:
-    density: Floats = np.exp(-((gap / deviation) ** 2) / 2) / (np.sqrt(2 * np.pi) * deviation)
-    return density
+    return np.asarray(np.exp(-((gap / deviation) ** 2) / 2) / (np.sqrt(2 * np.pi) * deviation))

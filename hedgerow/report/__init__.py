@@ -5,8 +5,6 @@ from typing import Any
 from hedgerow.models.model import Model
 from hedgerow.outcomes import kind_of
 
-__all__ = ["render"]
-
 
 def render(metrics: dict[str, Any], model: Model) -> str:
     """The page. Everything in it that came from a user's file is escaped."""

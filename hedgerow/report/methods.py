@@ -43,11 +43,8 @@ def _data(metrics: Json, model: Model) -> list[str]:
         fewest, most = (pick(target.labelled for target in schema.targets) for pick in (min, max))
         labels = counted(most, "label") if fewest == most else f"{fewest:,} to {most:,} labels"
         names = listing(target.name for target in schema.targets)
-        sentences.append(
-            f"The target {names} had {labels}."
-            if len(schema.targets) == 1
-            else f"The targets {names} had {labels} each."
-        )
+        one = len(schema.targets) == 1
+        sentences.append(f"The target {names} had {labels}." if one else f"The targets {names} had {labels} each.")
     for key, verb in (("recode", "recoded"), ("missing", "read as missing")):
         if settings[key]:
             sentences.append(f"Values were {verb} by {listing(settings[key])}.")
@@ -67,11 +64,8 @@ def _validation(metrics: Json, kind: OutcomeKind) -> list[str]:
     validation, group = metrics["validation"], metrics["settings"]["group"]
     if validation["design"] == "none":
         return ["The model was not validated."]
-    dealt = (
-        f"keeping together the rows that share a value of {group!r}"
-        if group
-        else "stratified by the labels at each site"
-    )
+    by_group = f"keeping together the rows that share a value of {group!r}"
+    dealt = by_group if group else "stratified by the labels at each site"
     designs = {
         "folds": f"Scores come from {validation['fits']}-fold cross-validation, {dealt}.",
         "hold-out": f"Scores come from a hold-out of about a fifth of the labelled rows, {dealt}.",

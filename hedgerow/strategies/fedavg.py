@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
@@ -12,20 +11,17 @@ from flwr.serverapp.strategy import FedAvg, FedProx
 from hedgerow.errors import RunFailed
 from hedgerow.exchange.fixed_point import Vector, read_total
 from hedgerow.exchange.protocol import weighted_update
+from hedgerow.storage.records import AnyArray
 from hedgerow.strategies.checks import check_succeeded, check_values
 
 LEAST_MASKED_SAMPLE = 3
 
 
 class CheckedFedAvg(FedAvg):
-    """Sites reply with flat "weights" and the metrics "num-examples" and "loss", or with all three masked."""
+    """Sites reply with flat "weights" and the metrics "num-examples" and "loss", or with all three masked.
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self.names: Mapping[int, str] = {}
-        self.seed = 0
-        self.masked = False
-        self.length = 0
+    Call `enrol` before the first round.
+    """
 
     def enrol(self, names: Mapping[int, str], length: int, seed: int, masked: bool) -> None:
         """Give the sites' names by node id, in the sites' order, and the number of weights."""
@@ -72,14 +68,13 @@ class CheckedFedAvg(FedAvg):
         weighted, rows, loss = read_total(total, layout)
         if rows <= 0:
             raise RunFailed("No site trained on any row in a FedAvg round.")
-        return ArrayRecord({"weights": Array((weighted / rows).astype(np.float32))}), MetricRecord(
-            {"loss": loss / rows}
-        )
+        mean = Array((weighted / rows).astype(np.float32))
+        return ArrayRecord({"weights": mean}), MetricRecord({"loss": loss / rows})
 
 
 class CheckedFedProx(FedProx, CheckedFedAvg):
     """As `CheckedFedAvg`, and tells the sites the weight of the proximal term."""
 
 
-def _weights(reply: Message) -> np.ndarray[Any, Any]:
+def _weights(reply: Message) -> AnyArray:
     return reply.content.array_records["arrays"]["weights"].numpy()

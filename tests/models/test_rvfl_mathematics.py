@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 from sklearn.linear_model import BayesianRidge, Lasso, Ridge, RidgeCV
 from sklearn.metrics import log_loss
 
@@ -87,7 +88,7 @@ def test_draws_belong_to_their_names_and_follow_their_laws():
 def test_calibration_recovers_the_true_probabilities(classes, already_probabilities):
     random = np.random.default_rng(2)
     scores = random.dirichlet(np.ones(classes), 8000)
-    truth = scores if already_probabilities else calibration.softmax(8 * scores)
+    truth = scores if already_probabilities else softmax(8 * scores, axis=1)
     labels = (truth.cumsum(axis=1) < random.random((8000, 1))).sum(axis=1)
     counts = np.bincount(labels).astype(float)
     total = sum(calibration.tally(scores[part], labels[part], counts) for part in np.split(np.arange(8000), [0, 100]))

@@ -4,8 +4,8 @@ import pytest
 from hedgerow.coordinator.topology import graph_of
 from hedgerow.errors import BadInput
 from hedgerow.settings import resolve
+from hedgerow.strategies.consensus import hops_needed
 from hedgerow.strategies.graphs import Graph
-from hedgerow.strategies.hops import hops_needed
 
 NAMES = ["Basel", "Long Beach", "Zurich"]
 

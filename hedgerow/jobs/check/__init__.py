@@ -9,8 +9,6 @@ from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
 from hedgerow.storage.records import record
 
-__all__ = ["Findings", "SiteSummary", "review"]
-
 
 @record
 class Findings:

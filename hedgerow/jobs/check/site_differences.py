@@ -40,10 +40,8 @@ def count_values(task: Task) -> list[Integers]:
     codes = [_bins(column, task.rows.numbers[:, place]) for place, column in _whole_numeric(schema)]
     sizes = [len(column.knots) for _, column in _whole_numeric(schema)]
     codes += [*task.rows.codes.T, *task.strata.T]
-    sizes += [
-        *(len(column.levels) for column in schema.categorical),
-        *(len(kind_of(schema).levels(t)) for t in schema.targets),
-    ]
+    sizes += [len(column.levels) for column in schema.categorical]
+    sizes += [len(kind_of(schema).levels(target)) for target in schema.targets]
     return [np.bincount(own[own >= 0], minlength=size) for own, size in zip(codes, sizes, strict=True)]
 
 

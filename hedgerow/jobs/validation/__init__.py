@@ -11,21 +11,12 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs.validation import importance, site_gain
 from hedgerow.jobs.validation.baselines import Baselines, fit_baselines
 from hedgerow.jobs.validation.folds import NOT_SCORED, Design, Folds
-from hedgerow.jobs.validation.scoring import (
-    ScoredRows,
-    extent,
-    generator_for,
-    own_totals,
-    pool_totals,
-    shared_metrics,
-)
+from hedgerow.jobs.validation.scoring import ScoredRows, extent, generator_for, own_totals, pool_totals, shared_metrics
 from hedgerow.models.base import Predict, Predictor, learner_of
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
-
-__all__ = ["count_fits", "fit_and_score"]
 
 
 def count_fits(schema: Schema, settings: Settings, sites: int) -> int:

@@ -11,10 +11,10 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Cost, Predictor
 from hedgerow.models.glm import logistic
-from hedgerow.models.glm.logistic import LogisticSearch, LogisticSpectrum, LogisticTrial
+from hedgerow.models.glm.logistic import LogisticSearch, LogisticSpectrum
 from hedgerow.models.glm.predictor import GLMPredictor
 from hedgerow.models.glm.settings import GLMSettings
-from hedgerow.numerics.losses import output_count
+from hedgerow.numerics.losses import Loss, output_count
 from hedgerow.numerics.sums import add_up, symmetric, triangle_of
 from hedgerow.outcomes.base import UNLABELLED
 from hedgerow.outcomes.task import Task
@@ -77,10 +77,15 @@ def fit(site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans]
         spectrum = logistic.spectrum(symmetric(triangle), schema.rows)
         return spectrum, LogisticFits([[logistic.begin(sums, spectrum) for sums in fold] for fold in class_sums], 1)
 
+    def trials(fits: LogisticFits) -> Iterator[list[list[Loss]]]:
+        for _, folds in _chunks(task, trainings):
+            yield [
+                [logistic.try_step(search, *target, exact) for search, target in zip(*fold, strict=True)]
+                for fold in zip(fits.searches, folds, strict=True)
+            ]
+
     def step(fits: LogisticFits) -> LogisticFits:
-        totals = site.sum(
-            Release("logistic regression step", "moments"), lambda: _try_steps(task, trainings, fits, exact)
-        )
+        totals = site.sum(Release("logistic regression step", "moments"), lambda: add_up(trials(fits)))
         searches = [
             [logistic.advance(search, total, spectrum, exact) for search, total in zip(*fold, strict=True)]
             for fold in zip(fits.searches, totals, strict=True)
@@ -112,14 +117,3 @@ def _chunks(
 
 def _class_sums(inputs: Floats, labels: Integers, classes: int) -> Floats:
     return np.asarray(inputs.T @ (labels[:, None] == np.arange(classes)))
-
-
-def _try_steps(task: Task, trainings: list[Booleans], fits: LogisticFits, exact: bool) -> list[list[LogisticTrial]]:
-    parts = (
-        [
-            [logistic.try_step(search, *target, exact) for search, target in zip(*fold, strict=True)]
-            for fold in zip(fits.searches, folds, strict=True)
-        ]
-        for _, folds in _chunks(task, trainings)
-    )
-    return add_up(parts)

@@ -12,7 +12,7 @@ import numpy as np
 from hedgerow.data.encoding import Rows, standardise
 from hedgerow.data.schema import Schema
 from hedgerow.numerics import lbfgs, newton
-from hedgerow.numerics.losses import log_probabilities, logistic, output_count
+from hedgerow.numerics.losses import Loss, logistic, output_count
 from hedgerow.numerics.sums import triangle_of
 from hedgerow.storage.records import Floats, Integers, record
 
@@ -47,15 +47,6 @@ class LogisticSearch:
 
 
 @record
-class LogisticTrial:
-    """A site's loss and gradient at each of the LENGTHS, and its curvature at the expected one."""
-
-    losses: Floats
-    gradients: Floats
-    curvature: Floats  # the Hessian's triangle, or else the summed class covariance
-
-
-@record
 class LogisticSpectrum:
     """The eigenvalues and vectors of the inputs' mean outer product."""
 
@@ -65,10 +56,6 @@ class LogisticSpectrum:
 
 def design(schema: Schema, rows: Rows) -> Floats:
     return np.column_stack([standardise(schema, rows), np.ones(len(rows))])
-
-
-def probabilities(inputs: Floats, weights: Floats) -> Floats:
-    return np.asarray(np.exp(log_probabilities(weights.T @ inputs.T)).T)
 
 
 def spectrum(gram: Floats, rows: int) -> LogisticSpectrum:
@@ -90,24 +77,28 @@ def begin(class_sums: Floats, inputs: LogisticSpectrum) -> LogisticSearch:
     return LogisticSearch(weights, step, float(counts.sum()), loss, gradient, (), _promise(gradient, step))
 
 
-def try_step(search: LogisticSearch, inputs: Floats, labels: Integers, classes: int, exact: bool) -> LogisticTrial:
+def try_step(search: LogisticSearch, inputs: Floats, labels: Integers, classes: int, exact: bool) -> Loss:
+    """A site's loss and gradient at each of the LENGTHS, and its curvature at the expected one.
+
+    That is the Hessian's triangle if `exact`, and otherwise the summed class covariance.
+    """
     here, along = search.weights.T @ inputs.T, search.step.T @ inputs.T
     losses = [logistic(here + length * along, labels) for length in LENGTHS]
     gradients = (np.concatenate([loss.gradient for loss in losses]) @ inputs).reshape(len(LENGTHS), len(here), -1)
     fitted = losses[EXPECTED].gradient + (labels == np.arange(max(classes, 2))[-len(here) :, None])
     curvature = _hessian(inputs, fitted.T) if exact else np.diag(fitted.sum(axis=1)) - fitted @ fitted.T
-    return LogisticTrial(np.array([loss.value.sum() for loss in losses]), gradients.transpose(0, 2, 1), curvature)
+    return Loss(np.array([loss.value.sum() for loss in losses]), gradients.transpose(0, 2, 1), curvature)
 
 
-def advance(search: LogisticSearch, total: LogisticTrial, inputs: LogisticSpectrum, exact: bool) -> LogisticSearch:
+def advance(search: LogisticSearch, total: Loss, inputs: LogisticSpectrum, exact: bool) -> LogisticSearch:
     """Move to the best length tried, and plan the next step from there."""
     tried = [search.weights + length * search.step for length in LENGTHS]
-    losses = total.losses + [_penalty(weights) for weights in tried]
+    losses = total.value + [_penalty(weights) for weights in tried]
     best = int(losses.argmin())
     if losses[best] >= search.loss:
         return replace(search, step=search.step / 16)
     weights = tried[best]
-    gradient = total.gradients[best] + _ridge(weights) * weights
+    gradient = total.gradient[best] + _ridge(weights) * weights
     if exact:
         flat = newton.solve(gradient.T.ravel(), total.curvature, _ridge(gradient).T.ravel())
         history, step = search.history, -flat.reshape(gradient.T.shape).T

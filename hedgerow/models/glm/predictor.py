@@ -6,6 +6,7 @@ from hedgerow.data.encoding import Rows, input_columns
 from hedgerow.data.schema import Schema
 from hedgerow.models.base import BaselinePredictor
 from hedgerow.models.glm import logistic
+from hedgerow.numerics.losses import log_probabilities
 from hedgerow.storage.records import Floats, record
 
 
@@ -23,7 +24,7 @@ class GLMPredictor(BaselinePredictor):
             inputs = logistic.design(schema, chunk)
             for result, weights in zip(results, self.weights, strict=True):
                 if result.shape[1] > 1:
-                    result[place] = logistic.probabilities(inputs, weights)
+                    result[place] = np.exp(log_probabilities(weights.T @ inputs.T)).T
         return results
 
     def column_weights(self, schema: Schema) -> dict[str, float]:

@@ -40,7 +40,3 @@ class RVFLPredictor(Predictor):
                 for target, scores, curve in zip(head.targets, head.scores, head.curves, strict=True):
                     found[target][place] = curve(scores(features).T)
         return found
-
-    def describe(self) -> str:
-        """How the model was fitted, for the report."""
-        return self.description

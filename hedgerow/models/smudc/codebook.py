@@ -11,8 +11,7 @@ LEAST_VARIANCE = 0.05  # of the mean variance within cells: an input may be cons
 def nearest(centres: Floats, values: Floats) -> Integers:
     """Each row's cell."""
     # Rounded, so that a tie goes to the same centre whichever way the sums behind the centres were rounded.
-    cells: Integers = np.round((centres**2).sum(axis=1) - 2 * values @ centres.T, 7).argmin(axis=1)
-    return cells
+    return np.asarray(np.round((centres**2).sum(axis=1) - 2 * values @ centres.T, 7).argmin(axis=1))
 
 
 def cell_sums(centres: Floats, readings: Readings) -> tuple[Floats, Floats, Floats]:

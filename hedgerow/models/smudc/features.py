@@ -42,8 +42,7 @@ def kernel_variances(centres: Floats, widths: Floats, readings: Readings, means:
 
 def _distances(values: Floats, centres: Floats, precisions: Floats) -> Floats:
     scaled = centres * precisions
-    distances: Floats = values**2 @ precisions.T - 2 * values @ scaled.T + np.einsum("kd,kd->k", centres, scaled)
-    return distances
+    return np.asarray(values**2 @ precisions.T - 2 * values @ scaled.T + np.einsum("kd,kd->k", centres, scaled))
 
 
 def _correlated(values: Floats, centres: Floats, precisions: Floats, noise: Floats) -> Floats:
@@ -120,8 +119,7 @@ def memberships(codebook: Codebook, readings: Readings, published: bool) -> Floa
     else:
         widths = SCALES[0] * codebook.centres.shape[1] * codebook.variances
         closeness = SHARPNESS * log_expected_kernels(codebook.centres, widths, readings)
-    shares: Floats = softmax(closeness, axis=1)
-    return shares
+    return np.asarray(softmax(closeness, axis=1))
 
 
 @record(stored="FeatureMap")

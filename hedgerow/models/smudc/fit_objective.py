@@ -45,8 +45,7 @@ class Examples:
 
     @cached_property
     def _read(self) -> Booleans:
-        read: Booleans = (self._task.labels != UNLABELLED).any(axis=1) | self._map.beliefs.published
-        return read
+        return np.asarray((self._task.labels != UNLABELLED).any(axis=1) | self._map.beliefs.published)
 
     @cached_property
     def labels(self) -> Integers:

@@ -54,8 +54,7 @@ class Confidences:
         scores, variances = _scores(batch, weights)
         loss = two_sided(confidences - scores, variances, STEEPNESS)
         bound = stiffness + STEEPNESS**2 * loss.value + 0.8 * STEEPNESS / np.sqrt(variances)
-        stepped: Floats = confidences - (stiffness * (confidences - centre) + loss.gradient) / bound
-        return stepped
+        return np.asarray(confidences - (stiffness * (confidences - centre) + loss.gradient) / bound)
 
     def settled_losses(self, batch: Batch, weights: Floats) -> RowLosses:
         """The loss with every z at its best, which leaves Newton's method a function of the weights alone."""

@@ -120,8 +120,7 @@ class Diffusion:
         return (self.roots @ gradient.T[:, :, None])[:, :, 0].T
 
     def _gains(self, gradient: Floats) -> Floats:
-        gains: Floats = (self._whiten(gradient) ** 2).sum(axis=0)
-        return gains
+        return np.asarray((self._whiten(gradient) ** 2).sum(axis=0))
 
 
 def diffuse(

@@ -26,15 +26,13 @@ HANDICAP = 3.0  # rows' worth of squared error, by which a confidence weight mus
 def class_grams(examples: Examples) -> Floats:
     """The triangle of each class's expected Gram matrix. It ends with the class's summed features, then its count."""
 
-    def grams(batch: Batch) -> tuple[Floats]:
+    def grams(batch: Batch) -> Floats:
         targets = zip(batch.labels.T, examples.pairs.classes, strict=True)
         members = [labels == label for labels, classes in targets for label in range(classes)]
         means, variances = batch.features.means, batch.features.variances
-        return (
-            np.array([gram_triangle(means[rows], None if variances is None else variances[rows]) for rows in members]),
-        )
+        return np.array([gram_triangle(means[own], None if variances is None else variances[own]) for own in members])
 
-    return add_up(map(grams, examples.batches()))[0]
+    return add_up(map(grams, examples.batches()))
 
 
 def penalty_profile(space: Space, confidence_weight: float) -> Floats:
@@ -72,8 +70,7 @@ def choose_penalties(site: Site, examples: Examples, space: Space, grams: Floats
     log_errors = np.log(total + 1e-3)
     labelled = np.array([max(grams[own, -1].sum(), 1) for own in examples.pairs.classes_of_target])
     log_errors[:, len(strengths) :] += HANDICAP / labelled[:, None]
-    chosen: Floats = candidates[np.round(log_errors + log_errors.mean(axis=0), 7).argmin(axis=1)].T
-    return chosen
+    return np.asarray(candidates[np.round(log_errors + log_errors.mean(axis=0), 7).argmin(axis=1)].T)
 
 
 def _diagonalise(gram: Floats, profile: Floats) -> tuple[Floats, Floats]:
@@ -103,8 +100,7 @@ def leave_out_shift(whitened: Floats, pulls: Floats, groups: AnyArray | None) ->
     """
     if groups is None:
         leverage = np.einsum("ij,ij->i", whitened, whitened)[:, None]
-        shifts: Floats = pulls * leverage / np.maximum(1 - leverage, 1e-9)
-        return shifts
+        return np.asarray(pulls * leverage / np.maximum(1 - leverage, 1e-9))
     shifts = np.empty_like(pulls)
     order = np.argsort(groups, kind="stable")
     _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)

@@ -61,8 +61,7 @@ def votes(scores: Floats, classes: int) -> Floats:
     """The pairs that each class wins, plus less than half a vote that breaks ties by its summed scores."""
     signs = coding(classes).T.astype(np.float64)
     wins = (np.where(scores > 0, 1.0, -1.0) @ signs + classes - 1) / 2
-    tally: Floats = wins + np.arctan(scores @ signs) / 4
-    return tally
+    return np.asarray(wins + np.arctan(scores @ signs) / 4)
 
 
 def couple(log_odds: Floats, classes: int) -> Floats:
@@ -74,5 +73,4 @@ def couple(log_odds: Floats, classes: int) -> Floats:
     signs = coding(classes).T
     odds = np.exp(np.clip(log_odds, -30, 30))
     shares = 1 / (1 + (1 / odds) @ (signs > 0).astype(np.float64) + odds @ (signs < 0).astype(np.float64))
-    probabilities: Floats = shares / shares.sum(axis=-1, keepdims=True)
-    return probabilities
+    return np.asarray(shares / shares.sum(axis=-1, keepdims=True))

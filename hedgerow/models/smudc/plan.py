@@ -6,15 +6,8 @@ from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.models.base import Cost
-from hedgerow.models.smudc import fit_paper, fit_solvers
+from hedgerow.models.smudc import fit_features, fit_paper, fit_solvers
 from hedgerow.models.smudc.features import SCALES
-from hedgerow.models.smudc.fit_features import (
-    LLOYD_STEPS,
-    column_deviations,
-    count_centres,
-    most_features,
-    most_kernel_axes,
-)
 from hedgerow.models.smudc.pairs import Pairs
 from hedgerow.models.smudc.settings import SMUDCSettings
 
@@ -47,17 +40,18 @@ def check_limits(schema: Schema) -> None:
 def cost(schema: Schema, settings: SMUDCSettings, fits: int) -> Cost:
     """The cost of a usual run. It refuses what `fit` would refuse."""
     check_limits(schema)
-    column_deviations(schema, settings)
-    inputs, cells, pairs = len(input_names(schema)), count_centres(schema, settings), Pairs.of(schema)
+    fit_features.column_deviations(schema, settings)
+    inputs, cells, pairs = len(input_names(schema)), fit_features.count_centres(schema, settings), Pairs.of(schema)
     raw, solver = len(SCALES) * cells + inputs + 1, settings.solver_for(bool(settings.masking))
-    messages = [4 * inputs**2, *[cells, cells * (2 * inputs + 1)] * LLOYD_STEPS, _triangle(raw) + cells * raw]
+    lloyd = [cells, cells * (2 * inputs + 1)] * fit_features.LLOYD_STEPS
+    messages = [4 * inputs**2, *lloyd, _triangle(raw) + cells * raw]
     steps = min(settings.steps or math.inf, USUAL_STEPS[solver])
     if settings.preset == "paper":
         width, fits = len(SCALES) * cells + 1, 2 * fits
         each = [cells * sum(pairs.classes)]
         hops = [1, *[width * pairs.count] * ((settings.steps or fit_paper.HOPS) + 1)]
     else:
-        width = min(most_kernel_axes(cells) + inputs, raw - 1, most_features(pairs.count)) + 1
+        width = min(fit_features.most_kernel_axes(cells) + inputs, raw - 1, fit_features.most_features(pairs.count)) + 1
         each = [_triangle(width) * sum(pairs.classes), 32 * len(pairs.classes)]
         checks = math.ceil(steps / fit_solvers.HOPS_PER_CHECK)
         hops = [width * pairs.count] * (int(steps) + 2) + [2 * width * pairs.count] * checks

@@ -32,10 +32,6 @@ class SMUDCPredictor(Predictor):
                     result[place] = _in_order_of(votes(scores[:, own], classes), result[place])
         return results
 
-    def describe(self) -> str:
-        """What was fitted, for the report's methods paragraph."""
-        return self.description
-
 
 def _in_order_of(tally: Floats, probabilities: Floats) -> Floats:
     """Hand out each row's probabilities so that the paper's vote decides."""

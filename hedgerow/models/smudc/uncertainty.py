@@ -115,8 +115,7 @@ class Population:
     def draw(self, count: int, spread: float, rng: np.random.Generator) -> Floats:
         """Synthetic rows, with the population's covariance times `spread` squared."""
         root = np.linalg.cholesky(self.precision)
-        drawn: Floats = self.mean + spread * np.linalg.solve(root.T, rng.standard_normal((len(self.mean), count))).T
-        return drawn
+        return np.asarray(self.mean + spread * np.linalg.solve(root.T, rng.standard_normal((len(self.mean), count))).T)
 
     def posterior(self, readings: Readings) -> Readings:
         """Each true row's mean and variances, given its reading.
@@ -143,8 +142,5 @@ class Population:
             kept = ~useless[:, : covariances.shape[1]]
             covariances = covariances * kept[:, :, None] * kept[:, None, :]
         typical = np.diag(np.linalg.inv(self.precision))
-        values, variances = (
-            np.where(useless, self.mean, readings.values),
-            np.where(useless, typical, readings.variances),
-        )
-        return Readings(values, variances, covariances)
+        values = np.where(useless, self.mean, readings.values)
+        return Readings(values, np.where(useless, typical, readings.variances), covariances)

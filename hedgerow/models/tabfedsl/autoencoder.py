@@ -6,6 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor
 from torch.nn.functional import leaky_relu_
 from torch.optim.adamw import adamw
@@ -17,9 +18,10 @@ from hedgerow.models.tabfedsl.recipe import LEAK, Recipe
 from hedgerow.storage.records import Integers, Singles
 
 WEIGHT_DECAY = 0.01
+Hardware = tuple[torch.device, torch.dtype]
 
 
-def choose_hardware(device: str, precision: str) -> tuple[torch.device, torch.dtype]:
+def choose_hardware(device: str, precision: str) -> Hardware:
     """CUDA if there is one, and bfloat16 where it is native: emulating it is slower than float32."""
     if device == "cuda" and not torch.cuda.is_available():
         raise BadInput("The key device=cuda was set, but PyTorch finds no CUDA device. Leave device unset.")
@@ -43,7 +45,7 @@ class Layer:
     activated: bool
     dropout: float
 
-    def forward(self, inputs: Tensor, generator: np.random.Generator) -> Tensor:
+    def forward(self, inputs: Tensor, generator: Generator) -> Tensor:
         self.inputs, self.outputs = inputs, torch.addmm(self.weights[-1], inputs, self.weights[:-1])
         if self.activated:
             leaky_relu_(self.outputs, LEAK)
@@ -73,12 +75,7 @@ class Autoencoder:
     """
 
     def __init__(
-        self,
-        recipe: Recipe,
-        weights: Singles,
-        generator: np.random.Generator,
-        hardware: tuple[torch.device, torch.dtype],
-        proximal_mu: float = 0.0,
+        self, recipe: Recipe, weights: Singles, generator: Generator, hardware: Hardware, proximal_mu: float = 0.0
     ) -> None:
         self.recipe, self.generator, self.proximal_mu = recipe, generator, proximal_mu
         self.weights = torch.tensor(weights, device=hardware[0])

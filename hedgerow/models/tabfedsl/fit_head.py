@@ -107,8 +107,7 @@ class LabelledRows:
 
     def _usable(self, rows: Integers, target: int, problems: HeadProblems) -> Booleans:
         allowed = np.stack([training[rows] for training in self.trainings])
-        usable: Booleans = (allowed & (self.task.labels[rows, target] != UNLABELLED))[problems.fits]
-        return usable
+        return np.asarray((allowed & (self.task.labels[rows, target] != UNLABELLED))[problems.fits])
 
     def _chunks(self) -> Iterator[tuple[Integers, Singles]]:
         """A site with no labels gives one empty chunk, and so terms of zero."""

@@ -60,8 +60,7 @@ class ColumnPieces:
         if features.shape[1] == self.width:
             return features
         padded = np.pad(features * self.signs, [(0, 0), (0, -len(self.signs) % self.width)])
-        folded: Floats = padded.reshape(len(rows), padded.shape[1] // self.width, self.width).sum(axis=1)
-        return folded
+        return np.asarray(padded.reshape(len(rows), padded.shape[1] // self.width, self.width).sum(axis=1))
 
 
 @record(stored="HeadFeatures")

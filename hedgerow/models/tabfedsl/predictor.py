@@ -33,6 +33,3 @@ class TabFedSLPredictor(Predictor):
         if self.features.encoder is None:
             raise BadInput("This model was trained with head=columns, so it has no encoder. Train without that key.")
         return self.features.encoder.embed(schema, rows)
-
-    def describe(self) -> str:
-        return self.description

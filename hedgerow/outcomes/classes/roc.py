@@ -24,11 +24,7 @@ def auc(tally: Tally, group_size: float) -> Estimate:
     fine, coarse = tally.fine[classes], leave_out(tally.coarse[:, classes])
     by_class = areas(fine)
     left_out = areas(coarse)
-    estimate = macro_average(
-        left_out - left_out[0] + by_class,
-        tally.blocks,
-        minority(tally) / group_size,
-    )
+    estimate = macro_average(left_out - left_out[0] + by_class, tally.blocks, minority(tally) / group_size)
     defined = np.isfinite(by_class)
     if not defined.any():
         return estimate

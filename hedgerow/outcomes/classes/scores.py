@@ -3,23 +3,8 @@
 import numpy as np
 
 from hedgerow.data.schema import Schema, Target
-from hedgerow.numerics.intervals import (
-    Estimate,
-    Interval,
-    Json,
-    Scored,
-    count_interval,
-    divide,
-    leave_out,
-    loss_interval,
-    macro_average,
-    mean_interval,
-    plain,
-    plain_interval,
-    ratio,
-    share_interval,
-    with_intervals,
-)
+from hedgerow.numerics import intervals
+from hedgerow.numerics.intervals import Estimate, Interval, Json, Scored, divide, leave_out, plain, ratio
 from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.outcomes.classes import calibration_line, roc
 from hedgerow.outcomes.classes.tally import THRESHOLDS, Detail, Tally
@@ -37,7 +22,7 @@ def read_totals(schema: Schema, totals: ScoreTotals, whole_network: bool) -> Jso
         if whole_network:
             within, models = auc_within_sites(totals, place), {"model": totals.tallies, **totals.baselines}
             scores["auc_within_sites"] = plain(within.value)
-            scores["intervals"]["auc_within_sites"] = plain_interval(share_interval(within))
+            scores["intervals"]["auc_within_sites"] = intervals.plain_interval(intervals.share_interval(within))
             curves = {name: roc.roc(each[place]) for name, each in models.items() if name != "majority"}
             read["details"][target.name] = details(tally, detail, target, curves)
     return read
@@ -54,7 +39,7 @@ def headline(tally: Tally, group_size: float) -> dict[str, Estimate]:
     units = (roc.minority(tally) or int(rows.sum())) / group_size
     return {
         "accuracy": ratio(tally.correct.sum(axis=1), rows, group_size),
-        "balanced_accuracy": macro_average(recalls, tally.blocks, units),
+        "balanced_accuracy": intervals.macro_average(recalls, tally.blocks, units),
         "auc": roc.auc(tally, group_size),
         "brier": ratio(tally.brier, rows, group_size),
         "log_loss": ratio(tally.log_loss, rows, group_size),
@@ -63,14 +48,14 @@ def headline(tally: Tally, group_size: float) -> dict[str, Estimate]:
 
 def bracket(estimates: dict[str, Estimate], tally: Tally, group_size: float) -> Scored:
     """Each headline score with the kind of interval that suits it."""
-    intervals = {
-        "accuracy": count_interval(estimates["accuracy"], group_size),
+    chosen = {
+        "accuracy": intervals.count_interval(estimates["accuracy"], group_size),
         "balanced_accuracy": _balanced_interval(estimates["balanced_accuracy"], tally, group_size),
-        "auc": share_interval(estimates["auc"]),
-        "brier": loss_interval(estimates["brier"]),
-        "log_loss": loss_interval(estimates["log_loss"]),
+        "auc": intervals.share_interval(estimates["auc"]),
+        "brier": intervals.loss_interval(estimates["brier"]),
+        "log_loss": intervals.loss_interval(estimates["log_loss"]),
     }
-    return {name: (estimates[name].value, interval) for name, interval in intervals.items()}
+    return {name: (estimates[name].value, interval) for name, interval in chosen.items()}
 
 
 def target_scores(
@@ -91,7 +76,7 @@ def target_scores(
         "events": int(rows[target.positive]) if binary else None,
         "few_events": bool(len(present) < 2 or present.min() / group_size < FEW_EVENTS),
         "calibration_error": plain(float(divide(np.abs(expected - observed).sum(), rows.sum()))),
-        **with_intervals(scored),
+        **intervals.with_intervals(scored),
     }
 
 
@@ -99,17 +84,12 @@ def match_scores(matches: Integers, group_size: float) -> Json:
     """Scores over all the targets at once, from `count_details`."""
     labels, wrong, complete, exact, semi_exact = matches
     hamming = ratio(wrong, labels, group_size)  # a row's labels are not independent trials
-    return {
-        "labels": int(labels.sum()),
-        "complete_rows": int(complete.sum()),
-        **with_intervals(
-            {
-                "hamming_loss": (hamming.value, share_interval(hamming)),
-                "exact_match": _share(exact, complete, group_size),
-                "semi_exact_match": _share(semi_exact, complete, group_size),
-            }
-        ),
+    scored = {
+        "hamming_loss": (hamming.value, intervals.share_interval(hamming)),
+        "exact_match": _share(exact, complete, group_size),
+        "semi_exact_match": _share(semi_exact, complete, group_size),
     }
+    return {"labels": int(labels.sum()), "complete_rows": int(complete.sum()), **intervals.with_intervals(scored)}
 
 
 def details(tally: Tally, detail: Detail, target: Target, curves: dict[str, Floats | None]) -> Json:
@@ -136,13 +116,13 @@ def details(tally: Tally, detail: Detail, target: Target, curves: dict[str, Floa
 
 def _share(above: Integers, below: Integers, group_size: float) -> tuple[float, Interval | None]:
     estimate = ratio(above, below, group_size)
-    return estimate.value, count_interval(estimate, group_size)
+    return estimate.value, intervals.count_interval(estimate, group_size)
 
 
 def _balanced_interval(estimate: Estimate, tally: Tally, group_size: float) -> Interval | None:
     """Combined Wilson intervals suit a few classes, but fall short for many small ones, which the jackknife suits."""
     recalls = [_share(*each, group_size) for each in zip(tally.correct.T, tally.rows.T, strict=True) if each[1].any()]
-    combined, jackknife = mean_interval(recalls), share_interval(estimate)
+    combined, jackknife = intervals.mean_interval(recalls), intervals.share_interval(estimate)
     if combined is None or jackknife is None or len(recalls) <= 2:
         return combined
     return min(combined[0], jackknife[0]), max(combined[1], jackknife[1])

@@ -98,8 +98,7 @@ def count(predictions: Predictions, bins: int) -> Tally:
         log_loss=sum_by(blocks, -np.log(np.clip(given, SMALLEST, 1)), BLOCKS),
         fine=_histogram((curve, events, fine), (curves, 2, bins)),
         coarse=_histogram(
-            (blocks[:, None], curve, events, fine // (bins // coarse_bins)),
-            (BLOCKS, curves, 2, coarse_bins),
+            (blocks[:, None], curve, events, fine // (bins // coarse_bins)), (BLOCKS, curves, 2, coarse_bins)
         ),
     )
 
