@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast, overload
 
 import numpy as np
@@ -32,6 +32,7 @@ def evaluated(payload: Any) -> Any:
     return payload() if callable(payload) else payload
 
 
+@dataclass(eq=False)
 class Site:
     """One site, as a method sees it. Each exchange takes a `Release`, which declares the payload, and the payload.
 
@@ -56,12 +57,11 @@ class Site:
     3.0
     """
 
-    def __init__(self, name: str, index: int = 0, count: int = 1, masked: bool = False) -> None:
-        self.name = name
-        self.index = index
-        self.count = count
-        self.masked = masked
-        self.memo: dict[Hashable, Any] = {}
+    name: str
+    index: int = 0
+    count: int = 1
+    masked: bool = False
+    memo: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     @staticmethod
     def alone(name: str) -> "Site":

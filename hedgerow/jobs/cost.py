@@ -3,8 +3,8 @@
 from hedgerow.data import histograms
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
-from hedgerow.jobs.validation import count_fits
 from hedgerow.jobs.validation.baselines import joint_baselines
+from hedgerow.jobs.validation.folds import Design
 from hedgerow.models.base import Cost, learner_of
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import BASELINE_BIN_DIVISOR
@@ -16,7 +16,7 @@ _WORD = 8
 
 def cost_of_run(schema: Schema, settings: Settings, sites: int) -> dict[str, int]:
     """The rounds, and the bytes that a site sends, unmasked. A message that will be too large is refused now."""
-    fits = count_fits(schema, settings, sites)
+    fits = 1 + Design.choose(schema, settings, sites).fits  # the saved model's fit, and those that are scored
     costs = [learner_of(settings.method).cost(schema, settings, fits)]
     others = _histogram_bytes(schema)
     if fits > 1:

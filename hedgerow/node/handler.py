@@ -83,8 +83,7 @@ class MessageHandler:
         local, turn = self.site, self.turn
         if local.config is not None and local.fingerprint(self.inputs.table) != turn.fingerprint:
             raise RunFailed("Its data file changed during the run.")
-        plain = Site(local.name, turn.index, turn.hello.sites, local.masked)
-        plain.memo = local.memo
+        plain = Site(local.name, turn.index, turn.hello.sites, local.masked, local.memo)
         site = ReplayedSite(plain, journal, local.shared.begin(turn.stamp), exact=local.settings.sum == "tree")
         with suppress(Suspended):
             return [], local.job.run(site, self.inputs)

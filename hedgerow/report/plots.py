@@ -136,18 +136,11 @@ def traffic(rounds: Sequence[Json]) -> Markup:
     sent = [max(each["bytes"] for each in rounds[start : start + stride]) for start in range(0, len(rounds), stride)]
     axes = Axes(round_ticks(0, max(len(rounds) + 0.5, 4)), round_ticks(0, max(sent)), 220)
     width = 0.8 * (axes.x(stride) - axes.x(0))
-    bars = [
-        element(
-            "rect",
-            element("title", f"{rounds[place * stride]['what']}: {size(count)}"),
-            x=axes.x(place * stride + 1) - width / 2,
-            y=axes.y(count),
-            width=width,
-            height=axes.y(0) - axes.y(count),
-            class_="bar",
-        )
-        for place, count in enumerate(sent)
-    ]
+    bars = []
+    for place, count in enumerate(sent):
+        title = element("title", f"{rounds[place * stride]['what']}: {size(count)}")
+        x, y = axes.x(place * stride + 1) - width / 2, axes.y(count)
+        bars.append(element("rect", title, x=x, y=y, width=width, height=axes.y(0) - y, class_="bar"))
     return axes.draw("Traffic by round", "Round", "", *bars, label=size)
 
 

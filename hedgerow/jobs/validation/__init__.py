@@ -5,7 +5,6 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from hedgerow.data.schema import Schema
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.validation import importance, site_gain
@@ -17,11 +16,6 @@ from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
-
-
-def count_fits(schema: Schema, settings: Settings, sites: int) -> int:
-    """The saved model's fit, and those that are scored."""
-    return 1 + Design.choose(schema, settings, sites).fits
 
 
 def fit_and_score(site: Site, task: Task, settings: Settings) -> tuple[Predictor, Json]:

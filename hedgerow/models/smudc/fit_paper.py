@@ -63,9 +63,8 @@ class Confidences:
         gap = np.zeros_like(scores)
         loss = two_sided(gap, variances, STEEPNESS)
         for _ in range(SETTLING_STEPS):
-            gap = gap - np.clip(
-                (stiffness * (gap + scores - centre) + loss.gradient) / (stiffness + loss.curvature), -1, 1
-            )
+            gradient = stiffness * (gap + scores - centre) + loss.gradient
+            gap = gap - np.clip(gradient / (stiffness + loss.curvature), -1, 1)
             loss = two_sided(gap, variances, STEEPNESS)
         value = loss.value + stiffness * (gap + scores - centre) ** 2 / 2 + rest
         curvature = stiffness * loss.curvature / (stiffness + loss.curvature)
@@ -144,7 +143,7 @@ class PublishedFit:
         """From the largest eigenvalue of any site's Gram matrix, which the 8-norm over the sites bounds."""
 
         def largest() -> float:
-            (gram,) = add_up((batch.features.means.T @ batch.features.means,) for batch in self.examples.batches())
+            gram = add_up(batch.features.means.T @ batch.features.means for batch in self.examples.batches())
             return float((np.linalg.eigvalsh(gram)[-1] + penalties.max(initial=0) / self.site.count) ** 8)
 
         return float(STEP / self.site.sum(Release("step size", "moments"), largest) ** (1 / 8))

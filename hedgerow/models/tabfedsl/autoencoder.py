@@ -19,6 +19,8 @@ from hedgerow.storage.records import Integers, Singles
 
 WEIGHT_DECAY = 0.01
 Hardware = tuple[torch.device, torch.dtype]
+# The function, because the optimiser class imports the compiler: seconds for each message.
+_adamw = partial(adamw, fused=True, amsgrad=False, beta1=0.9, beta2=0.999, eps=1e-8, maximize=False)
 
 
 def choose_hardware(device: str, precision: str) -> Hardware:
@@ -104,23 +106,8 @@ class Autoencoder:
         self.gradient.copy_(self.working_gradient)
         if self.proximal_mu:
             self.gradient.add_(self.weights - self.received, alpha=self.proximal_mu)
-        # The function, because the optimiser class imports the compiler: seconds for each message.
-        adamw(
-            [self.weights],
-            [self.gradient],
-            [self.momentum],
-            [self.variance],
-            [],
-            [self.steps],
-            fused=True,
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=self.recipe.learning_rate,
-            weight_decay=WEIGHT_DECAY,
-            eps=1e-8,
-            maximize=False,
-        )
+        moments, rate = ([self.momentum], [self.variance]), self.recipe.learning_rate
+        _adamw([self.weights], [self.gradient], *moments, [], [self.steps], lr=rate, weight_decay=WEIGHT_DECAY)
         self.working.copy_(self.weights)
         return loss
 

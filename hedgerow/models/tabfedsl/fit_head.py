@@ -38,6 +38,7 @@ INTERCEPT_PENALTY = 1e-3
 # In nats of the summed objective. Moving a weight by one standard error costs 0.5.
 SEARCH_TOLERANCE = 0.05
 FINAL_TOLERANCE = 1e-4
+Stage = tuple[str, int, float]  # a descent's tag, its most steps and its tolerance
 
 
 @record
@@ -128,7 +129,7 @@ def fit_heads(local: LabelledRows, plan: HeadPlan) -> list[list[FittedHead]]:
     bases = local.site.shared(_agree_bases, local, plan)
     choices = local.site.shared(_search if plan.folds else _take_given, local, plan, bases)
     problems, starts = [choice.problems for choice in choices], [choice.weights for choice in choices]
-    solved = _descend(local, "head", bases, problems, starts, plan.final_steps, FINAL_TOLERANCE)
+    solved = _descend(local, ("head", plan.final_steps, FINAL_TOLERANCE), bases, problems, starts)
     return [
         [
             FittedHead(sharpening * weights, penalty, plan.shares[basis])
@@ -154,7 +155,7 @@ def _search(local: LabelledRows, plan: HeadPlan, bases: list[HeadBasis]) -> list
     problems = _candidates(local, plan, list(range(plan.folds)))
     starts = _zero_weights(local, problems)
     by_target = [problems] * len(starts)
-    solved = _descend(local, "head search", bases, by_target, starts, plan.search_steps, SEARCH_TOLERANCE)
+    solved = _descend(local, ("head search", plan.search_steps, SEARCH_TOLERANCE), bases, by_target, starts)
     losses = local.site.sum(
         Release("head validation", "moments"),
         lambda: local.validation(problems, [_on_features(own, bases, problems) for own in solved]),
@@ -185,15 +186,10 @@ def _choose(problems: HeadProblems, weights: Floats, losses: Floats, folds: int)
 
 
 def _descend(
-    local: LabelledRows,
-    tag: str,
-    bases: list[HeadBasis],
-    problems: list[HeadProblems],
-    starts: list[Floats],
-    steps: int,
-    tolerance: float,
+    local: LabelledRows, stage: Stage, bases: list[HeadBasis], problems: list[HeadProblems], starts: list[Floats]
 ) -> list[Floats]:
     """Minimise every target's problems, at one exchange a step. Weights come and go in their own bases."""
+    tag, steps, tolerance = stage
 
     def progress(descents: list[Descent]) -> HeadProgress:
         trials = [_on_features(descent.trial, bases, own) for descent, own in zip(descents, problems, strict=True)]
