@@ -7,7 +7,20 @@ from difflib import get_close_matches
 class BadInput(ValueError):
     """Something that the user must change. The command exits with status 2.
 
-    `private` continues the message with what quotes a site's cells: a deployed site keeps that part to itself.
+    Parameters
+    ----------
+    message
+        What is wrong, and the way out. It is kept as `public`.
+    private
+        A continuation that quotes a site's cells. A deployed site keeps this part to itself.
+
+    Examples
+    --------
+    >>> error = BadInput("The column 'age' holds text.", "The first is 'old'.")
+    >>> error.public
+    "The column 'age' holds text."
+    >>> print(error)
+    The column 'age' holds text. The first is 'old'.
     """
 
     def __init__(self, message: str, private: str = "") -> None:
@@ -23,7 +36,18 @@ class BadInput(ValueError):
 
 
 class RunFailed(RuntimeError):
-    """A run that could not finish. The command exits with status 1."""
+    """A run that could not finish. The command exits with status 1.
+
+    The input was in order, but a site was lost, failed or answered wrongly. The message names that site. A run that has
+    an `out` folder can be completed with `resume`.
+
+    Examples
+    --------
+    >>> from hedgerow.strategies import Graph, TreeSum
+    >>> TreeSum(Graph.ring(2), names=["north", "south"]).results()
+    Traceback (most recent call last):
+    hedgerow.errors.RunFailed: No reply came from site 'north', 'south'.
+    """
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

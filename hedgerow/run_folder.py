@@ -24,7 +24,34 @@ _OWN_FILES = (MODEL, ARRAYS, METRICS, "settings.json", "report.html", "sites")
 
 
 def load(folder: str | PathLike[str]) -> Model:
-    """The model in a run folder."""
+    """Open the model in a run folder, of this release or an earlier one. Nothing in the folder is executed.
+
+    Parameters
+    ----------
+    folder
+        The `--out` of a run, or what an estimator's `save` wrote.
+
+    Returns
+    -------
+    Model
+        It has `predict`, `predict_proba`, `predict_table`, `classes` and `model_id`.
+
+    Raises
+    ------
+    BadInput
+        If the folder is missing, damaged or from a later release, or if its method's package is not installed.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from hedgerow.engines.embedded import train
+    >>> frame = pd.DataFrame({"dose": range(20), "cured": ["no"] * 10 + ["yes"] * 10})
+    >>> run = train([frame], {"target": "cured", "method": "glm", "folds": 0})
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     run.save(Path(folder, "run"))
+    ...     load(Path(folder, "run")).model_id == run.model.model_id
+    True
+    """
     folder = Path(folder)
     if not (folder / MODEL).is_file():
         way_out = (

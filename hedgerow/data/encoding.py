@@ -17,7 +17,26 @@ CHUNK_ROWS = 4096
 
 @dataclass(frozen=True)
 class Rows:
-    """Raw `numbers` (NaN where missing) and level `codes`, with the numbers' uncertainty where it was stated."""
+    """The features of some rows, in the schema's order of columns. Indexing it selects rows.
+
+    Attributes
+    ----------
+    numbers
+        The numeric columns as they were read, of shape (rows, numeric columns), with NaN where a cell is missing.
+    codes
+        Each cell's place among its column's levels, of shape (rows, categorical columns). A missing cell is -1, and a
+        value that is none of the levels is -2.
+    deviations
+        The numbers' standard deviations, in the shape of `numbers`, if they were stated.
+    covariances
+        The covariances of the numbers' errors, of shape (rows, numeric columns, numeric columns), if they were stated.
+
+    Examples
+    --------
+    >>> rows = Rows(np.array([[7.0], [np.nan]]), np.array([[1], [0]]))
+    >>> len(rows), rows[np.array([True, False])].numbers.tolist()
+    (2, [[7.0]])
+    """
 
     numbers: Floats
     codes: NDArray[np.int32]
@@ -58,7 +77,32 @@ def indicators(schema: Schema, rows: Rows) -> Floats:
 
 
 def standardise(schema: Schema, rows: Rows) -> Floats:
-    """Numbers with mean 0 and variance 1, then the indicators."""
+    """The rows as a matrix of numbers, with the same inputs at every site.
+
+    First come the numeric columns, clipped to their agreed range and scaled to a network-wide mean of 0 and variance of
+    1, with 0 for a missing cell. Then come a flag for each of them that has missing cells, and the one-hot categories.
+
+    Parameters
+    ----------
+    schema
+        The agreed columns.
+    rows
+        Rows under that schema.
+
+    Returns
+    -------
+    ndarray of shape (rows, inputs)
+        `input_names` names its columns.
+
+    Examples
+    --------
+    >>> from hedgerow.data.schema import Categorical, Numeric
+    >>> dose = Numeric("dose", centre=5, scale=2, low=0, high=9, knots=np.zeros(1), ranks=np.zeros(1), missing=1)
+    >>> ward = Categorical("ward", ("east", "north"), np.array([1, 1]), missing=0, other=0)
+    >>> schema = Schema((dose,), (ward,), (), 2, {})
+    >>> standardise(schema, Rows(np.array([[7.0], [np.nan]]), np.array([[1], [0]]))).tolist()
+    [[1.0, 0.0, 0.0, 1.0], [0.0, 1.0, 1.0, 0.0]]
+    """
     centre, scale = np.array([(c.centre, c.scale) for c in schema.numeric]).reshape(-1, 2).T
     return np.hstack([(clipped(schema, rows) - centre) / scale, indicators(schema, rows)])
 
@@ -70,7 +114,22 @@ def min_max(schema: Schema, rows: Rows) -> Floats:
 
 
 def input_names(schema: Schema) -> list[str]:
-    """A stable name for each input of `standardise` and `min_max`, whatever its letter case in the files."""
+    """A stable name for each input of `standardise` and `min_max`, whatever its letter case in the files.
+
+    Parameters
+    ----------
+    schema
+        The agreed columns.
+
+    Examples
+    --------
+    >>> from hedgerow.data.schema import Categorical, Numeric
+    >>> dose = Numeric("dose", centre=5, scale=2, low=0, high=9, knots=np.zeros(1), ranks=np.zeros(1), missing=1)
+    >>> ward = Categorical("ward", ("east", "north"), np.array([1, 1]), missing=0, other=0)
+    >>> schema = Schema((dose,), (ward,), (), 2, {})
+    >>> input_names(schema)
+    ['dose', 'dose missing', 'ward=east', 'ward=north']
+    """
     return [name_key(name) for name, _ in _inputs(schema)]
 
 

@@ -69,9 +69,28 @@ class Target:
 
 @record(stored="Schema")
 class Schema:
-    """Columns are sorted by name, whatever their order in the files. All counts are network-wide.
+    """What all sites agreed about the table. Columns are sorted by name, and all counts are network-wide.
 
-    Under another kind of outcome than classes, `targets` holds that kind's own records.
+    Attributes
+    ----------
+    numeric
+        The columns of numbers, each with its `name`, `centre`, `scale` and range, `low` to `high`.
+    categorical
+        The columns of categories, each with its `name`, `levels` and their `counts`.
+    targets
+        The targets, each with its `name`, `classes` and their `counts`. Another kind of outcome has its own records.
+    rows
+        The number of rows, with or without a label.
+    left_out
+        Why each column that no model reads was left out, by its name.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> ward = Categorical("ward", ("east", "north"), np.array([6, 4]), missing=0, other=0)
+    >>> schema = Schema((), (ward,), (Target("cured", ("no", "yes"), np.array([3, 5]), positive=1),), 10, {})
+    >>> schema.columns, schema.labels
+    (['ward'], 8)
     """
 
     numeric: tuple[Numeric, ...]

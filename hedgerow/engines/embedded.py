@@ -32,7 +32,24 @@ Sources = Sequence[Source] | Mapping[str, Source]
 
 @dataclass
 class Run:
-    """A finished training run."""
+    """A finished training run.
+
+    Attributes
+    ----------
+    model
+        The model that was fitted on every label.
+    metrics
+        What `metrics.json` holds. docs/metrics.md lists the keys.
+    tables
+        Each site's table, by the site's name.
+
+    Examples
+    --------
+    >>> frame = pd.DataFrame({"dose": range(20), "cured": ["no"] * 10 + ["yes"] * 9 + [None]})
+    >>> run = train({"north": frame}, {"target": "cured", "method": "glm", "folds": 0})
+    >>> run.labels["north"][["source_row", "cured_predicted"]].to_numpy().tolist()
+    [[20, 'yes']]
+    """
 
     model: Model
     metrics: dict[str, Any]
@@ -44,11 +61,41 @@ class Run:
         return {name: predicted_labels(self.model, table) for name, table in self.tables.items()}
 
     def save(self, out: str | PathLike[str], overwrite: bool = False) -> None:
+        """Write the run folder `out`. One that exists is refused with `BadInput`, unless `overwrite` is set."""
         run_folder.save(self.model, self.metrics, Path(out), overwrite)
 
 
 def train(sources: Sources, config: Mapping[str, Any], covariances: Mapping[str, Covariances] | None = None) -> Run:
-    """Train on files or DataFrames, each one site, or on one that `sites` deals out. `covariances` go by name."""
+    """Train across simulated sites in this process, as `hedgerow train` does.
+
+    Parameters
+    ----------
+    sources
+        Paths or DataFrames, one for each site, in a list or by the sites' names. The key `sites` deals out a single one.
+    config
+        The keys of docs/settings.md. With `out`, the run folder is written too.
+    covariances
+        The covariance of each row's error, by the name of the source that holds the rows.
+
+    Returns
+    -------
+    Run
+
+    Raises
+    ------
+    BadInput
+        If a key or a table is refused.
+    RunFailed
+        If a site fails.
+
+    Examples
+    --------
+    >>> frame = pd.DataFrame({"dose": range(20), "cured": ["no"] * 10 + ["yes"] * 10})
+    >>> sites = {"north": frame[::2], "south": frame[1::2]}
+    >>> run = train(sites, {"target": "cured", "method": "glm", "folds": 0})
+    >>> [site["name"] for site in run.metrics["sites"]], run.model.schema.rows
+    (['north', 'south'], 20)
+    """
     simulation, count = _simulation(sources, config)
     simulation.covariances = covariances or {}
     result = _simulate(simulation, count, config)

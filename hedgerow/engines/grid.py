@@ -15,7 +15,36 @@ _RUN = 1
 
 
 class EmbeddedGrid(Grid):
-    """Runs any ClientApp. A node handles its message when the reply is pulled, so replies never pile up."""
+    """Runs any ClientApp in this process. Use it in a `with` block.
+
+    A node handles its message when the reply is pulled, so replies never pile up.
+
+    Parameters
+    ----------
+    client_app
+        The app that every node runs.
+    node_configs
+        The node config of each node.
+    run_config
+        The run config that the server and the nodes see.
+
+    Attributes
+    ----------
+    server_context
+        The context to call a ServerApp with, as in `server(grid, grid.server_context)`.
+    contexts
+        Each node's context, by its id.
+
+    Examples
+    --------
+    >>> client = ClientApp()
+    >>> @client.query()
+    ... def echo(message, context):
+    ...     return Message(message.content, reply_to=message)
+    >>> with EmbeddedGrid(client, [{}, {}], {}) as grid:
+    ...     len(grid.send_and_receive(Message(RecordDict(), node, "query") for node in grid.get_node_ids()))
+    2
+    """
 
     def __init__(self, client_app: ClientApp, node_configs: Sequence[UserConfig], run_config: UserConfig) -> None:
         self.client_app = client_app

@@ -12,12 +12,30 @@ from hedgerow.storage.records import AnyArray, Floats
 
 @with_settings_of("rvfl")
 class RVFLClassifier(FederatedClassifier):
-    """A deep random-vector functional-link network, solved from exact sums. The default method."""
+    """A deep random-vector functional-link network, solved from exact sums. The default method.
+
+    It follows the D-sdRVFL paper. docs/rvfl.md gives the steps, and where they depart from it.
+
+    Examples
+    --------
+    >>> X, y = np.arange(40.0).reshape(-1, 1), [0] * 20 + [1] * 20
+    >>> RVFLClassifier(features=16).fit(X, y, sites=2).predict([[3], [36]]).tolist()
+    [0, 1]
+    """
 
 
 @with_settings_of("tabfedsl")
 class TabFedSLClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FederatedClassifier):  # type: ignore[misc]
-    """A self-supervised encoder trained by FedAvg, with a logistic head. Without `y`, it only transforms."""
+    """A self-supervised encoder trained by FedAvg, with a logistic head. Without `y`, it only transforms.
+
+    It follows the TabFedSL paper. docs/tabfedsl.md gives the steps, and where they depart from it.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(40, 4))
+    >>> TabFedSLClassifier(rounds=1, width=8).fit(X, sites=2).transform(X).shape
+    (40, 8)
+    """
 
     def fit(self, X: Any, y: Any = None, sites: Any = None) -> Self:
         """Train the encoder on every row, and the head on those with a label."""
@@ -45,6 +63,15 @@ class SMUDCClassifier(FederatedClassifier):
     """A classifier for uncertain rows and several targets.
 
     `covariances` has shape (rows, p, p), over all of X's columns or over its numeric ones, in X's order and units.
+
+    It follows the dSMUDC paper. docs/smudc.md gives the steps, and where they depart from it.
+
+    Examples
+    --------
+    >>> X, y = np.arange(40.0).reshape(-1, 1), [0] * 20 + [1] * 20
+    >>> model = SMUDCClassifier(centres=4, solver="newton").fit(X, y, covariances=np.ones((40, 1, 1)))
+    >>> model.predict([[3], [36]]).tolist()
+    [0, 1]
     """
 
     def fit(self, X: Any, y: Any, sites: Any = None, covariances: Any = None) -> Self:

@@ -31,14 +31,37 @@ _FOR_FILES_ONLY = ("method", "outcome", "target", "columns", "sheet", "timeout",
 
 
 class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """After `fit`, `model_` is what `hedgerow.load` returns, and `metrics_` is what `metrics.json` holds."""
+    """A method as a scikit-learn classifier.
+
+    Attributes
+    ----------
+    model_
+        The fitted model, as `hedgerow.load` returns it.
+    metrics_
+        What `metrics.json` holds. It has scores only if `folds` is set.
+    classes_
+        The sorted classes, in a list by target if there are several.
+    n_features_in_, feature_names_in_
+        The number of X's columns and, if it had them, their names.
+    """
 
     _method: ClassVar[str]
 
     def fit(self, X: Any, y: Any, sites: Any = None) -> Self:
-        """Train on an array or DataFrame. None or NaN in `y` means unlabelled, and `y` may have several columns.
+        """Train across simulated sites.
 
-        `sites` names each row's site, or is a number of simulated sites to deal the rows out to.
+        Parameters
+        ----------
+        X
+            An array or a DataFrame of shape (rows, columns). It may hold text and missing cells.
+        y
+            The labels, of shape (rows,) or (rows, targets). None or NaN means unlabelled.
+        sites
+            Each row's site, or a number of sites to deal the rows out to. By default, there is one site.
+
+        Returns
+        -------
+        The estimator itself.
         """
         return self._fit(X, y, sites)
 
@@ -168,11 +191,13 @@ def with_settings_of(method: str) -> Callable[[type[E]], type[E]]:
     parameters = [Parameter(name, Parameter.KEYWORD_ONLY, default=value) for name, value in defaults.items()]
     vars(__init__)["__signature__"] = Signature([Parameter("self", Parameter.POSITIONAL_OR_KEYWORD), *parameters])
     lines = "".join(f"\n{name}\n    {field.description}" for name, field in fields.items())
+    attributes = cleandoc(FederatedClassifier.__doc__ or "").partition("\n\n")[2]
+    sections = f"Parameters\n----------{lines}\nrandom_state\n    As `seed`.\n\n{attributes}"
 
     def declare(cls: type[E]) -> type[E]:
         cls._method = method
         cls.__init__ = __init__  # type: ignore[method-assign,assignment]
-        cls.__doc__ = f"{cleandoc(cls.__doc__ or '')}\n\nParameters\n----------{lines}\nrandom_state\n    As `seed`.\n"
+        cls.__doc__ = cleandoc(cls.__doc__ or "").replace("Examples\n", f"{sections}\n\nExamples\n")
         return cls
 
     return declare

@@ -69,6 +69,13 @@ class Cost(NamedTuple):
         All that one site sends.
     largest_message
         The most that one site sends in one round. A run that would pass `max-message-mb` is refused beforehand.
+
+    Examples
+    --------
+    One sum of a 30 by 30 matrix, at 8 bytes a number:
+
+    >>> Cost(rounds=1, bytes_per_site=8 * 30 * 30, largest_message=8 * 30 * 30)
+    Cost(rounds=1, bytes_per_site=7200, largest_message=7200)
     """
 
     rounds: int

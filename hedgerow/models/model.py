@@ -33,7 +33,33 @@ _SCORING_KEYS = ("method", "outcome", "seed", "group", "positive", "threshold")
 
 @record(stored="Model")
 class Model:
-    """`config` holds every setting of the run, and `model_id` is a digest of what decides the predictions."""
+    """A trained model, as `hedgerow.load` returns it. It reads new rows by the rules of its training files.
+
+    Attributes
+    ----------
+    schema
+        The columns and targets that the sites agreed.
+    predictor
+        What the method fitted.
+    config
+        Every setting of the run, by its key.
+    model_id
+        A digest of what decides the predictions. The report and `hedgerow predict` show it.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from hedgerow.engines.embedded import train
+    >>> frame = pd.DataFrame({"dose": range(20), "cured": ["no"] * 10 + ["yes"] * 10})
+    >>> model = train([frame], {"target": "cured", "method": "glm", "folds": 0}).model
+    >>> new = pd.DataFrame({"dose": [2, 17]})
+    >>> model.predict(new).tolist()
+    ['no', 'yes']
+    >>> model.classes["cured"].tolist(), model.predict_proba(new).round(1).tolist()
+    (['no', 'yes'], [[0.9, 0.1], [0.1, 0.9]])
+    >>> model.predict_table(new).columns.tolist()
+    ['cured_predicted', 'cured_confidence', 'cured_probability', 'input_warning']
+    """
 
     schema: Schema
     predictor: Predictor
@@ -55,17 +81,57 @@ class Model:
         return {key: self.config.get(key) for key in (*_READING_KEYS, *_SCORING_KEYS)}
 
     def predict(self, source: Source | AnyArray) -> AnyArray:
-        """Each row's class, with a column for each target if there are several."""
+        """Each row's class. Rows unlike the training rows are reported to the `hedgerow` logger.
+
+        Parameters
+        ----------
+        source
+            A DataFrame or a file's path, whose columns are found by name, or an array if the model was fitted on one.
+
+        Returns
+        -------
+        ndarray of shape (rows,), or (rows, targets) for several targets
+            Whole numbers or booleans if the classes were spelled so, and else text.
+
+        Raises
+        ------
+        BadInput
+            If a column is absent, or a cell cannot be read as its column's type.
+        """
         found = zip(self.schema.targets, self._guarded(source)[0], strict=True)
         return side_by_side([kind_of(self.schema).predicted(t, values, self.settings.threshold) for t, values in found])
 
     def predict_proba(self, source: Source | AnyArray) -> Floats | list[Floats]:
-        """Each row's probabilities in the order of `classes`, in a list by target if there are several."""
+        """Each row's probabilities, in the order of `classes`.
+
+        Parameters
+        ----------
+        source
+            As for `predict`.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes), or a list of them for several targets
+        """
         found = self._guarded(source)[0]
         return found[0] if len(found) == 1 else found
 
     def predict_table(self, source: Source | AnyArray, all_classes: bool = False) -> pd.DataFrame:
-        """The columns that `hedgerow predict` adds, with a DataFrame's own index."""
+        """The columns that `hedgerow predict` adds.
+
+        Parameters
+        ----------
+        source
+            As for `predict`.
+        all_classes
+            Whether to add `TARGET_probability_CLASS` for every class.
+
+        Returns
+        -------
+        DataFrame
+            Each target's `TARGET_predicted`, `TARGET_confidence` and, of two classes, `TARGET_probability`, and then
+            `input_warning`. It has the index of `source`, if that is a DataFrame.
+        """
         found, inspection = self._guarded(source)
         added = prediction_columns(self.schema, found, self.settings.threshold, all_classes)
         added[FLAG] = inspection.flags
@@ -73,7 +139,7 @@ class Model:
 
     @property
     def classes(self) -> dict[str, AnyArray]:
-        """Each target's classes."""
+        """Each target's classes by its name, in the order of the columns of `predict_proba`."""
         return {target.name: class_values(target) for target in self.schema.targets}
 
     @property

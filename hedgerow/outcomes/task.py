@@ -34,6 +34,14 @@ class Task:
         A hash of each row's `--group`, if the run has one.
     seed
         The run's seed.
+
+    Examples
+    --------
+    >>> from hedgerow.data.schema import Target
+    >>> schema = Schema((), (), (Target("cured", ("no", "yes"), np.array([1, 1]), positive=1),), 3, {})
+    >>> task = Task(schema, Rows(np.empty((3, 0)), np.empty((3, 0))), labels=np.array([[0], [-1], [1]]))
+    >>> task.known[:, 0].tolist()
+    [True, False, True]
     """
 
     schema: Schema

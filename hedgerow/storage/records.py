@@ -37,7 +37,8 @@ def record(cls: Any = None, /, *, stored: str = "") -> Any:
     ----------
     stored
         The name under which a saved model holds the record. That name and the field names are then part of the stored
-        format, while the class may be renamed or moved. A record without one cannot be saved, and is free to change.
+        format, while the class may be renamed or moved. It may not hold a colon. A record without a stored name
+        cannot be saved, and is free to change.
 
     Examples
     --------

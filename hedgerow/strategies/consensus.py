@@ -14,7 +14,36 @@ from hedgerow.strategies.graphs import Graph
 
 
 class Mix(GossipStrategy):
-    """Each node gets the Metropolis-weighted average of its own and its neighbours' values."""
+    """Each node gets the Metropolis-weighted average of its own and its neighbours' values.
+
+    That is one hop of `x_i <- sum_j w_ij x_j`, with the weights of `Graph.weights`. It keeps the network's mean.
+
+    Parameters
+    ----------
+    graph
+        The links. It must be connected.
+    node_ids
+        Flower's id for each node of the graph. By default, the connected nodes in increasing order.
+    names
+        What errors call the nodes.
+
+    Attributes
+    ----------
+    node_arrays
+        Each node's result of the last round, by its Flower id.
+    hops
+        The neighbour-to-neighbour steps in one exchange.
+
+    Examples
+    --------
+    `start` runs it on a Flower grid, as docs/extending.md shows. Here is one exchange by hand:
+
+    >>> strategy = Mix(Graph.ring(4))
+    >>> for node, value in enumerate([0.0, 3.0, 6.0, 3.0]):
+    ...     strategy.take(node, np.array([value]))
+    >>> np.concatenate(strategy.results()).round(1).tolist()
+    [2.0, 3.0, 4.0, 3.0]
+    """
 
     @property
     def hops(self) -> int:
@@ -31,6 +60,44 @@ class Consensus(Mix):
     """Each node gets its own estimate of the sum (with `average`, the mean), by plain or Chebyshev consensus.
 
     It takes as many hops as the spectral gap needs to leave `tolerance` of the disagreement, up to `max_hops`.
+
+    Plain consensus repeats `Mix` (D-sdRVFL, equation 7).
+
+    Parameters
+    ----------
+    graph
+        The links. It must be connected.
+    chebyshev
+        Whether a node also recalls its previous value, which takes fewer hops on a sparse graph.
+    tolerance
+        The share of the nodes' first disagreement that may be left.
+    max_hops
+        The most hops to take, even if `hops_needed` is more.
+    average
+        Whether nodes get the mean and not the sum.
+    node_ids
+        Flower's id for each node of the graph. By default, the connected nodes in increasing order.
+    names
+        What errors call the nodes.
+
+    Attributes
+    ----------
+    node_arrays
+        Each node's result of the last round, by its Flower id.
+    hops
+        The neighbour-to-neighbour steps in one exchange.
+    hops_needed
+        The hops that `tolerance` asks for.
+
+    Examples
+    --------
+    `start` runs it on a Flower grid, as docs/extending.md shows. Here is one exchange by hand:
+
+    >>> strategy = Consensus(Graph.ring(4), average=True)
+    >>> for node, value in enumerate([0.0, 3.0, 6.0, 3.0]):
+    ...     strategy.take(node, np.array([value]))
+    >>> np.concatenate(strategy.results()).round(1).tolist()
+    [3.0, 3.0, 3.0, 3.0]
     """
 
     def __init__(

@@ -13,7 +13,28 @@ LINKS_PER_SITE = 2.3  # the dSMUDC paper's network has 10 sites and 23 links
 
 
 class Graph:
-    """An undirected graph on the nodes 0 to `size` - 1."""
+    """An undirected graph on the nodes 0 to `size` - 1.
+
+    Parameters
+    ----------
+    size
+        The number of nodes.
+    links
+        Pairs of nodes, in either order. A repeated link counts once, and one from a node to itself is dropped.
+
+    Attributes
+    ----------
+    linked
+        A symmetric boolean array of shape (size, size).
+
+    Examples
+    --------
+    >>> path = Graph(3, [(0, 1), (2, 1)])
+    >>> path.links.tolist()
+    [[0, 1], [1, 2]]
+    >>> path.weights.toarray().round(2).tolist()
+    [[0.67, 0.33, 0.0], [0.33, 0.33, 0.33], [0.0, 0.33, 0.67]]
+    """
 
     def __init__(self, size: int, links: Iterable[tuple[int, int]] | Integers) -> None:
         ends = np.array(links if isinstance(links, np.ndarray) else list(links), dtype=np.int64).reshape(-1, 2)
@@ -24,21 +45,27 @@ class Graph:
 
     @classmethod
     def ring(cls, size: int) -> "Graph":
+        """Each node is linked to the next, and the last to the first."""
         return cls(size, ((node, (node + 1) % size) for node in range(size)))
 
     @classmethod
     def star(cls, size: int) -> "Graph":
+        """Node 0 is linked to every other."""
         return cls(size, ((0, node) for node in range(1, size)))
 
     @classmethod
     def complete(cls, size: int) -> "Graph":
+        """Every node is linked to every other."""
         graph = cls(size, ())
         graph.linked = ~np.eye(size, dtype=bool)
         return graph
 
     @classmethod
     def random(cls, size: int, links: int | None = None, seed: int = 0) -> "Graph":
-        """A random tree, which keeps it connected, and further links drawn uniformly."""
+        """A random tree, which keeps it connected, and further links drawn uniformly.
+
+        `links` counts them all, and is 2.3 for each node by default. The same `seed` gives the same graph.
+        """
         most = size * (size - 1) // 2
         links = min(most, round(LINKS_PER_SITE * size)) if links is None else links
         if not size - 1 <= links <= most:
@@ -52,6 +79,7 @@ class Graph:
 
     @property
     def links(self) -> Integers:
+        """The links as an array of shape (links, 2), with the lower node first."""
         return np.argwhere(np.triu(self.linked))
 
     def unreachable(self) -> list[int]:

@@ -11,7 +11,36 @@ class TreeSum(GossipStrategy):
     """A node adds its children's subtotals to its own values and passes that on. The root's total travels back.
 
     Values are folded as they arrive, in the tree's order, so that neither memory nor rounding depends on the replies'
-    timing. With `average`, nodes get the mean.
+    timing.
+
+    Parameters
+    ----------
+    graph
+        The links. It must be connected.
+    average
+        Whether nodes get the mean and not the sum.
+    node_ids
+        Flower's id for each node of the graph. By default, the connected nodes in increasing order.
+    names
+        What errors call the nodes.
+
+    Attributes
+    ----------
+    node_arrays
+        Each node's result of the last round, by its Flower id.
+    hops
+        The neighbour-to-neighbour steps in one exchange.
+
+    Examples
+    --------
+    `start` runs it on a Flower grid, as docs/extending.md shows. Here is one exchange by hand:
+
+    >>> import numpy as np
+    >>> strategy = TreeSum(Graph.ring(4))
+    >>> for node, value in enumerate([0.0, 3.0, 6.0, 3.0]):
+    ...     strategy.take(node, np.array([value]))
+    >>> np.concatenate(strategy.results()).round(1).tolist()
+    [12.0, 12.0, 12.0, 12.0]
     """
 
     def __init__(
