@@ -71,7 +71,7 @@ def train(sources: Sources, config: Mapping[str, Any], covariances: Mapping[str,
     Parameters
     ----------
     sources
-        Paths or DataFrames, one for each site, in a list or by the sites' names. The key `sites` deals out a single one.
+        Paths or DataFrames, one for each site, in a list or by the sites' names. `sites` deals out a single one.
     config
         The keys of docs/settings.md. With `out`, the run folder is written too.
     covariances

@@ -93,7 +93,8 @@ A slope below 1 means probabilities that are too extreme, and an intercept above
 {% if metrics.baselines is defined %}<h3>Baselines on the same rows</h3>{{ baseline_table(target) }}{% endif %}
 <div class="figures">
 <figure><h3>ROC curve</h3>{{ plots.roc(details) }}<figcaption>
-{% for name in details.roc.sensitivities %}<i class="key {{ name }}"></i>{{ wording.MODELS.get(name, name) }}<br>{% else %}
+{% for name in details.roc.sensitivities %}<i class="key {{ name }}"></i>{{ wording.MODELS.get(name, name) }}<br>
+{%- else %}
 The scored rows hold a single class.
 {% endfor %}
 </figcaption></figure>
