@@ -9,18 +9,18 @@ from typing import Annotated, NoReturn
 import typer
 
 from hedgerow import __version__
-from hedgerow.cli import applying, check, evaluate, federation, site, train
+from hedgerow.cli import applying, federation, train
 from hedgerow.cli.options import OVERVIEW, job_command
 from hedgerow.errors import BadInput, RunFailed
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, epilog=OVERVIEW)
-app.command("check")(job_command(check.check))
+app.command("check")(job_command(train.check))
 app.command("train")(job_command(train.train))
 app.command()(applying.predict)
-app.command()(evaluate.evaluate)
+app.command()(applying.evaluate)
 app.command()(applying.embed)
 app.add_typer(federation.app, name="federation", rich_help_panel="Deployment")
-app.add_typer(site.app, name="site", rich_help_panel="Deployment")
+app.add_typer(federation.site_app, name="site", rich_help_panel="Deployment")
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,4 +1,4 @@
-"""`hedgerow federation`: the coordinator's commands."""
+"""The commands of a deployment: `hedgerow federation` for its coordinator, and `hedgerow site` for a site."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +10,11 @@ from hedgerow.cli.options import option
 app = typer.Typer(help="Set up and run a federation's coordinator.", no_args_is_help=True)
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The federation's folder.")]
+PublicKeys = Annotated[list[Path], typer.Argument(metavar="KEY.pub...", help="Public keys that sites have sent.")]
+NewAddress = Annotated[str | None, option("HOST[:PORT]", "A new address, if it changes.")]
+site_app = typer.Typer(help="Join a federation as a site.", no_args_is_help=True)
+
+SiteFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder.")]
 
 
 @app.command()
@@ -31,10 +36,7 @@ def create(
 
 
 @app.command()
-def admit(
-    folder: Folder,
-    keys: Annotated[list[Path], typer.Argument(metavar="KEY.pub...", help="Public keys that sites have sent.")],
-) -> None:
+def admit(folder: Folder, keys: PublicKeys) -> None:
     """Let sites in."""
     from hedgerow.federation.folder import Federation
     from hedgerow.federation.keys import SiteKey
@@ -69,10 +71,7 @@ def list_sites(folder: Folder) -> None:
 
 
 @app.command()
-def renew(
-    folder: Folder,
-    address: Annotated[str | None, option("HOST[:PORT]", "A new address, if it changes.")] = None,
-) -> None:
+def renew(folder: Folder, address: NewAddress = None) -> None:
     """Issue a new server certificate. The sites' ca.crt stays valid."""
     from hedgerow.federation.address import Address
     from hedgerow.federation.folder import Federation
@@ -105,3 +104,34 @@ def try_out(
 
     with until_stopped():
         trial.serve(folder, files or [])
+
+
+@site_app.command("create")
+def join(
+    folder: SiteFolder,
+    name: Annotated[str, typer.Option(help="The site's name in reports and messages.")],
+    data: Annotated[Path, option("FILE", "The site's table.")],
+    server: Annotated[str, option("HOST[:PORT]", "The coordinator's address.")],
+    ca: Annotated[Path, option("FILE", "The coordinator's ca.crt.")],
+    evaluation_data: Annotated[Path | None, option("FILE", "The table on which saved models are evaluated.")] = None,
+) -> None:
+    """Make a site's key and its site.toml."""
+    from hedgerow.federation import certificates
+    from hedgerow.federation.address import Address
+    from hedgerow.federation.keys import SiteKey
+    from hedgerow.federation.site import create_site
+
+    public = create_site(folder, name, data, Address.parse(server), ca, evaluation_data)
+    print(f"Created the site. Send {public} to the coordinator, and compare these with them by phone:")
+    print(f"Fingerprint of the certificate: {certificates.fingerprint(ca)}")
+    print(f"Fingerprint of the site's key: {SiteKey.read(public).fingerprint}")
+
+
+@site_app.command("start")
+def start_site(folder: SiteFolder) -> None:
+    """Connect to the coordinator and take part in its runs, until stopped."""
+    from hedgerow.engines.services import until_stopped
+    from hedgerow.federation import supernode
+
+    with until_stopped():
+        supernode.serve(folder)

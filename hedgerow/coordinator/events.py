@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.jobs import JobResult
@@ -38,8 +39,7 @@ class Events:
             elif event["status"]:
                 raise (BadInput if event["status"] == 2 else RunFailed)(event["message"])
             else:
-                result: JobResult = unpack(self._result.read_bytes())
-                return result
+                return cast(JobResult, unpack(self._result.read_bytes()))
         return None
 
     def _append(self, event: dict[str, object]) -> None:

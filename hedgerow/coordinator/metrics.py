@@ -4,11 +4,12 @@ import platform
 from collections import Counter
 from dataclasses import replace
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
-from hedgerow.coordinator.session import Session
+from hedgerow.coordinator.rounds import Session, Strategies
 from hedgerow.errors import listing
 from hedgerow.jobs import JobResult
+from hedgerow.messages import Parts
 from hedgerow.models.base import learner_of
 from hedgerow.storage.records import unpack
 from hedgerow.strategies import Consensus
@@ -17,19 +18,15 @@ from hedgerow.strategies.gossip import GossipStrategy
 _MOST_LISTED_LINKS = 2000
 
 
-def summarise(
-    session: Session, strategies: dict[str, GossipStrategy], replies: list[dict[str, bytes]]
-) -> JobResult | None:
+def summarise(session: Session, strategies: Strategies, replies: list[Parts]) -> JobResult | None:
     """The sites' result, with the run's own figures added to its metrics."""
-    settings, saved, graph = session.settings, session.saved, strategies["sum"].graph
+    settings, saved, links = session.settings, session.saved, strategies["sum"].graph.links
     learner_of(settings.method)
-    sent: tuple[JobResult | None, dict[str, list[float]]] = unpack(replies[0]["results"])
-    result, traces = sent
+    result, traces = cast(tuple[JobResult | None, dict[str, list[float]]], unpack(replies[0]["results"]))
     if result is None:
         return None
     if saved.fedavg:
         traces = {"FedAvg loss": [entry["loss"] for entry in saved.fedavg]} | traces
-    links = graph.links
     found = list(result.findings.warnings) if result.findings else []
     metrics: dict[str, Any] = result.metrics | {
         "rounds": len(saved.traffic),

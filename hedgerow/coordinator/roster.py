@@ -1,7 +1,10 @@
-"""The first round: who is here, and whether they can work together."""
+"""The first round: who is here, whether they can work together, and the graph that links them."""
 
+import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from flwr.app import Message, MessageType
@@ -12,9 +15,10 @@ from hedgerow.errors import BadInput, RunFailed, listing
 from hedgerow.exchange.protocol import Hello, Member, installed_versions
 from hedgerow.messages import from_content, size_of, to_content
 from hedgerow.settings import Launch, Settings
-from hedgerow.settings.common import MOST_MASKED_SITES
+from hedgerow.settings.common import MOST_MASKED_SITES, TOPOLOGIES
 from hedgerow.storage.records import pack, unpack
 from hedgerow.strategies.gossip import CONNECT_SECONDS
+from hedgerow.strategies.graphs import Graph
 
 
 @dataclass(frozen=True)
@@ -103,3 +107,42 @@ def _all_succeeded(replies: dict[int, tuple[str, Message | None]]) -> dict[int, 
 
 def _spell(versions: dict[str, str]) -> str:
     return " and ".join(f"{package} {version}" for package, version in versions.items())
+
+
+def graph_of(settings: Settings, names: Sequence[str]) -> Graph:
+    """A connected graph on the sites, in their order."""
+    if settings.topology == "random":
+        return Graph.random(len(names), settings.links, settings.seed)
+    if settings.topology in TOPOLOGIES:
+        return {"ring": Graph.ring, "star": Graph.star, "complete": Graph.complete}[settings.topology](len(names))
+    graph = Graph(len(names), read_links(Path(settings.topology), names))
+    if apart := graph.unreachable():
+        cut_off = listing(names[node] for node in apart)
+        raise BadInput(f"{settings.topology}: the graph is disconnected. Add a link from {cut_off} to the other sites.")
+    return graph
+
+
+def read_links(path: Path, names: Sequence[str]) -> list[tuple[int, int]]:
+    """An edge file has a link a line: two site names, or two site numbers counted from 0 or from 1."""
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+    except (OSError, UnicodeError) as error:
+        raise BadInput(f"The topology is none of {listing(TOPOLOGIES)}, nor a readable edge file: {error}") from None
+    rows = {number: cells for number, line in enumerate(lines, start=1) if (cells := _cells(line))}
+    first = 0 if any("0" in cells for cells in rows.values()) else 1
+    nodes = {str(node + first): node for node in range(len(names))}
+    nodes |= {name.casefold(): node for node, name in enumerate(names)}
+    links: list[tuple[int, int]] = []
+    for number, cells in rows.items():
+        ends = [nodes[cell] for cell in cells if cell in nodes]
+        if len(ends) == len(cells) == 2:
+            links.append((ends[0], ends[1]))
+        elif links or ends or any(cell.isdigit() for cell in cells):  # otherwise it is a title or a header
+            raise BadInput(f"{path}, line {number}: a link is two of the sites {listing(names)}, by name or number.")
+    return links
+
+
+def _cells(line: str) -> list[str]:
+    line = line.partition("#")[0].casefold()
+    cells = re.split(r"[,;\t]", line) if re.search(r"[,;\t]", line) else line.split()
+    return [stripped for cell in cells if (stripped := cell.strip(" \"'"))]

@@ -1,26 +1,88 @@
-"""Serve the sites' exchanges, a Flower round each, until their function returns."""
+"""Serve the sites' exchanges until their function returns: a Flower round each, or for `fedavg` as many as asked."""
 
+import time
 from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
-from flwr.app import Message, MessageType
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, RecordDict
+from flwr.serverapp import Grid
 
-from hedgerow.coordinator.fedavg import run_fedavg
-from hedgerow.coordinator.session import Session
-from hedgerow.coordinator.transport import converse, succeeded
-from hedgerow.errors import RunFailed
-from hedgerow.exchange.protocol import Request
+from hedgerow.coordinator.checkpoint import ServerCheckpoint
+from hedgerow.coordinator.roster import Roster
+from hedgerow.coordinator.transport import converse, is_lost, succeeded
+from hedgerow.errors import RunFailed, listing
+from hedgerow.exchange.protocol import Hello, Request, Turn
 from hedgerow.messages import Parts, from_content, size_of, to_content
-from hedgerow.storage.records import pack, unpack
+from hedgerow.settings import Settings
+from hedgerow.storage.records import AnyArray, pack, unpack
 from hedgerow.strategies import Consensus, Gather, Mix, TreeSum
+from hedgerow.strategies.fedavg import CheckedFedAvg, CheckedFedProx
 from hedgerow.strategies.gossip import GossipStrategy
 from hedgerow.strategies.graphs import Graph
 
+Say = Callable[[str], None]
+Strategies = dict[str, GossipStrategy]
 
-def strategies_of(session: Session, graph: Graph) -> dict[str, GossipStrategy]:
+
+@dataclass
+class Session:
+    """One stretch of a run, from its start or a resume: the messages that it sends, and their account.
+
+    `serial` counts this session's messages, and `after` stamps the journal that the sites hold.
+    """
+
+    grid: Grid
+    settings: Settings
+    hello: Hello
+    roster: Roster
+    saved: ServerCheckpoint
+    out: Path | None
+    say: Say
+    clock: float
+    serial: int = 1
+    after: str = ""
+    _saved_at: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        self.after = self.saved.durable
+        self.names = self.roster.names
+        self.masked = self.settings.masks(self.roster.deployed, len(self.names))
+        self.index_of = {node: index for index, node in enumerate(self.roster.nodes)}
+        self._shown = self.roster.shown
+
+    @property
+    def checkpoint_due(self) -> bool:
+        return self.roster.deployed or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds
+
+    def turn(self, index: int, checkpoint: bool, absent: tuple[int, ...] = ()) -> dict[str, bytes]:
+        own = index, self._shown[index], self.roster.members[index].fingerprint
+        return {"turn": pack(Turn(self.hello, *own, self.serial, self.after, checkpoint, self.saved.durable, absent))}
+
+    def account(self, what: str, sent: Mapping[int, int], hops: int, remark: str = "") -> None:
+        """Note a finished round."""
+        seconds, self.clock = time.monotonic() - self.clock, time.monotonic()
+        for index, size in sent.items():
+            self.saved.sent[index] += size
+        self.saved.seconds += seconds
+        entry = {"what": what, "bytes": max(sent.values()), "hops": hops, "seconds": round(seconds, 4)}
+        self.saved.traffic.append(entry)
+        self.say(f"Round {len(self.saved.traffic)}: {what}{remark}")
+
+    def checkpoint(self) -> None:
+        """Make the journal that the sites hold, and have on disk, the one to resume from."""
+        if self.out is not None:
+            self.saved.durable = self.after
+            self.saved.save(self.out)
+        self._saved_at = time.monotonic()
+
+
+def strategies_of(session: Session, graph: Graph) -> Strategies:
     """The strategy for each route that an exchange can take."""
     settings, names = session.settings, session.names
-    strategies: dict[str, GossipStrategy] = {
+    strategies: Strategies = {
         "sum": TreeSum(graph, names=names),
         "gather": Gather(graph, names=names),
         "mix": Mix(graph, names=names),
@@ -36,7 +98,7 @@ def strategies_of(session: Session, graph: Graph) -> dict[str, GossipStrategy]:
     return strategies
 
 
-def serve(session: Session, strategies: dict[str, GossipStrategy], extras: Parts) -> list[Parts]:
+def serve(session: Session, strategies: Strategies, extras: Parts) -> list[Parts]:
     """Returns each site's last reply. `extras` go with every message."""
     answers = [session.roster.opening] * len(session.names)
     while True:
@@ -53,9 +115,7 @@ def serve(session: Session, strategies: dict[str, GossipStrategy], extras: Parts
                 own[route] = packed[id(result)]  # a total that all sites get is held once
 
 
-def _round(
-    session: Session, strategies: dict[str, GossipStrategy], answers: list[Parts]
-) -> tuple[Request, list[str], list[Parts]]:
+def _round(session: Session, strategies: Strategies, answers: list[Parts]) -> tuple[Request, list[str], list[Parts]]:
     session.serial += 1
     checkpoint, nodes = session.checkpoint_due, session.roster.nodes
     messages = [
@@ -94,3 +154,51 @@ def _common_request(requests: dict[int, Request], names: list[str]) -> Request:
             other = "the same with another shape" if request.tags == common.tags else list(request.tags)
             raise RunFailed(f"Where the other sites asked for {list(common.tags)}, site {name!r} asked for {other}.")
     return common
+
+
+def run_fedavg(session: Session, request: Request) -> AnyArray:
+    """The trained weights. A resumed run goes on from the last round that was saved."""
+    plan, saved = request.fedavg or {}, session.saved
+    fraction, rounds = plan["fraction"], int(plan["rounds"])
+    strategy = (
+        CheckedFedProx(fraction_train=fraction, proximal_mu=plan["proximal_mu"])
+        if plan["proximal_mu"]
+        else CheckedFedAvg(fraction_train=fraction)
+    )
+    names = dict(zip(session.roster.nodes, session.names, strict=True))
+    strategy.enrol(names, int(plan["length"]), session.settings.seed, session.masked)
+    for number in range(saved.fedavg_rounds_done + 1, rounds + 1):
+        # In the first round each site makes the seeded weights itself.
+        arrays = ArrayRecord({"weights": Array(saved.weights)}) if number > 1 else ArrayRecord()
+        replies, lost = _train(session, list(strategy.configure_train(number, arrays, ConfigRecord(), session.grid)))
+        averaged, metrics = strategy.aggregate_train(number, replies.values())
+        assert averaged is not None and metrics is not None  # the checks refuse a round without replies
+        saved.weights, saved.fedavg_rounds_done = averaged["weights"].numpy(), number
+        took_part = [session.names[index] for index in sorted(replies)]
+        saved.fedavg.append({"round": number, "loss": metrics["loss"], "sites": took_part, "lost": lost})
+        remark = f" {number} of {rounds}, loss {metrics['loss']:.4g}" + (f", without {listing(lost)}" if lost else "")
+        session.account(request.tags[0], {index: size_of(r.content) for index, r in replies.items()}, 2, remark)
+        if session.checkpoint_due or number == rounds:
+            session.checkpoint()
+    weights: AnyArray = saved.weights
+    saved.weights, saved.fedavg_rounds_done = None, 0
+    return weights
+
+
+def _train(session: Session, messages: list[Message]) -> tuple[dict[int, Message], list[str]]:
+    """The replies by site, and the names of the sites that were lost. Masks cancel only if none was."""
+    session.serial += 1
+    online = set(session.grid.get_node_ids())
+    sampled = [session.index_of[message.metadata.dst_node_id] for message in messages]
+    absent = tuple(sorted(set(range(len(session.names))).difference(sampled)))
+    for index, message in zip(sampled, messages, strict=True):
+        message.content = RecordDict(dict(message.content) | dict(to_content(session.turn(index, False, absent))))
+    reachable = [message for message in messages if message.metadata.dst_node_id in online]
+    replies = {}
+    for node, reply in converse(session.grid, reachable, session.settings.timeout):
+        if session.masked or not is_lost(reply):
+            replies[session.index_of[node]] = succeeded(session.names[session.index_of[node]], reply)
+    lost = [session.names[index] for index in sampled if index not in replies]
+    if lost and (session.masked or len(lost) > len(replies)):
+        raise RunFailed(f"Site {listing(lost)} was lost, and this FedAvg round cannot go on without it.")
+    return replies, lost

@@ -11,8 +11,7 @@ from hedgerow import run_folder
 from hedgerow.coordinator import roster, rounds
 from hedgerow.coordinator.checkpoint import ServerCheckpoint, discard, journal_revision, open_checkpoint
 from hedgerow.coordinator.metrics import summarise
-from hedgerow.coordinator.session import Say, Session
-from hedgerow.coordinator.topology import graph_of
+from hedgerow.coordinator.rounds import Say, Session
 from hedgerow.errors import BadInput
 from hedgerow.exchange.protocol import Hello
 from hedgerow.jobs import JOBS, JobResult
@@ -54,7 +53,7 @@ def _run_session(
     """Greet these nodes, which then make new masking keys, and go on from the checkpoint to the end."""
     start, hello = time.monotonic(), Hello(saved.run, secrets.token_hex(6), len(nodes))
     members = roster.greet(grid, nodes, hello, extras, settings)
-    graph = graph_of(settings, members.names)
+    graph = roster.graph_of(settings, members.names)
     saved.admit(members, hashlib.sha256(graph.linked.tobytes()).hexdigest())
     session = Session(grid, settings, hello, members, saved, out, say, start)
     strategies = rounds.strategies_of(session, graph)

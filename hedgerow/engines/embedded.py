@@ -15,8 +15,7 @@ from flwr.app import UserConfig
 
 from hedgerow import client_app, run_folder, server_app
 from hedgerow.data.table import Covariances, Source, Table
-from hedgerow.engines.grid import EmbeddedGrid
-from hedgerow.engines.run_config import count_sites, scalar_config
+from hedgerow.engines.grid import EmbeddedGrid, count_sites, scalar_config
 from hedgerow.exchange.site import Site
 from hedgerow.jobs import JOBS, Job, JobResult
 from hedgerow.messages import from_content

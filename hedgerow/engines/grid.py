@@ -1,14 +1,18 @@
-"""A Flower `Grid` whose nodes live in this process."""
+"""What Flower's apps run on: a run config of scalars, a number of nodes, and a `Grid` of nodes in this process."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Self
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 from flwr.app import Context, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
+
+from hedgerow.errors import BadInput
+from hedgerow.settings import Settings, resolve_run
 
 SERVER_NODE = 1
 _RUN = 1
@@ -96,3 +100,25 @@ class EmbeddedGrid(Grid):
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
         return list(self.pull_messages(self.push_messages(messages)))
+
+
+def scalar_config(config: Mapping[str, Any]) -> UserConfig:
+    """The keys that were given, checked and typed, with lists as JSON."""
+    launch, settings = resolve_run(config)
+    given = {key.replace("_", "-") for key in config}
+    return {
+        key: json.dumps(value) if isinstance(value, list) else value
+        for key, value in (launch.as_config() | settings.as_config()).items()
+        if key in given and value is not None
+    }
+
+
+def count_sites(files: int, settings: Settings) -> int:
+    """How many sites a simulation has."""
+    if files == 0:
+        raise BadInput("Give at least one data file.")
+    if files > 1 and settings.sites not in (None, files):
+        raise BadInput(
+            f"--sites deals out one file, but {files} were given, each of which is a site. Leave --sites out."
+        )
+    return settings.sites or files

@@ -18,7 +18,7 @@ import tomli_w
 import hedgerow
 from hedgerow.coordinator.checkpoint import open_checkpoint
 from hedgerow.coordinator.events import Events
-from hedgerow.engines.run_config import count_sites, scalar_config
+from hedgerow.engines.grid import count_sites, scalar_config
 from hedgerow.engines.services import Service, flower_environment, free_port
 from hedgerow.engines.superlink import SuperLink, Unreachable
 from hedgerow.errors import RunFailed, listing

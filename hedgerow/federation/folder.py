@@ -13,7 +13,7 @@ import tomli_w
 
 from hedgerow.engines.superlink import SuperLink, Unreachable
 from hedgerow.errors import BadInput, RunFailed
-from hedgerow.federation import certificates, files, proxy, units
+from hedgerow.federation import certificates, files, proxy
 from hedgerow.federation.address import Address
 from hedgerow.federation.keys import SiteKey
 from hedgerow.storage.files import write_atomically
@@ -42,7 +42,7 @@ class Federation:
         (folder / "sites").mkdir()
         certificates.create_authority(folder)
         certificates.issue_server(folder, address)
-        units.write_unit("federation", federation.folder)
+        files.write_unit("federation", federation.folder)
         federation.write_configs()
         federation._save()
         return federation

@@ -8,7 +8,7 @@ import tomli_w
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from hedgerow.errors import BadInput
-from hedgerow.federation import certificates, files, keys, units
+from hedgerow.federation import certificates, files, keys
 from hedgerow.federation.address import Address
 from hedgerow.node.config import SiteConfig
 from hedgerow.storage.files import write_atomically
@@ -39,7 +39,7 @@ def create_site(
     (folder / "work").mkdir()
     write_atomically(folder / certificates.AUTHORITY, trusted)
     write_atomically(folder / CONFIG, tomli_w.dumps(config).encode())
-    units.write_unit("site", folder.resolve())
+    files.write_unit("site", folder.resolve())
     return keys.SiteKey(name, keys.generate(folder / IDENTITY)).write(folder)
 
 

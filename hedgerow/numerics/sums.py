@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from functools import reduce
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,8 +31,7 @@ def add(left: T, right: T) -> T:
     """The sum of two payloads of one form."""
     skeleton, arrays = split(left, numbers_too=True)
     others = split(right, numbers_too=True)[1]
-    total: T = join(skeleton, [array + other for array, other in zip(arrays, others, strict=True)])
-    return total
+    return cast(T, join(skeleton, [array + other for array, other in zip(arrays, others, strict=True)]))
 
 
 def add_up(terms: Iterable[T]) -> T:

@@ -1,4 +1,7 @@
-"""What the gossip strategies share: one Flower round plays out every hop of one exchange."""
+"""What the strategies share: checks on replies, and one Flower round that plays out every hop of one exchange.
+
+Flower's stock strategies let failed, misshapen and non-finite replies through.
+"""
 
 import logging
 import time
@@ -12,7 +15,6 @@ from flwr.serverapp.strategy import Strategy
 
 from hedgerow.errors import BadInput, RunFailed, listing
 from hedgerow.storage.records import AnyArray
-from hedgerow.strategies.checks import check_succeeded, check_values
 from hedgerow.strategies.graphs import Graph
 
 CONNECT_SECONDS = 120
@@ -120,3 +122,16 @@ def _record(values: AnyArray, shapes: dict[str, tuple[int, ...]]) -> ArrayRecord
     parts = np.split(values, np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()])[:-1], axis=-1)
     named = zip(shapes.items(), parts, strict=True)
     return ArrayRecord({key: Array(part.reshape(values.shape[:-1] + shape)) for (key, shape), part in named})
+
+
+def check_values(site: str, values: AnyArray, shape: tuple[int, ...] | None) -> None:
+    """Stop the run unless a site's values are finite and, where a shape is expected, have it."""
+    if shape is not None and values.shape != shape:
+        raise RunFailed(f"Site {site!r} sent values of shape {values.shape} where {shape} was expected.")
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise RunFailed(f"Site {site!r} sent NaN or infinite values.")
+
+
+def check_succeeded(site: str, reply: Message) -> None:
+    if reply.has_error():
+        raise RunFailed(f"Site {site!r} failed: {reply.error.reason}")

@@ -1,9 +1,11 @@
-"""The exact sum, up and down a spanning tree."""
+"""Up and down a spanning tree: the exact sum, and every node's small record for every node."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from hedgerow.storage.records import AnyArray
-from hedgerow.strategies.gossip import GossipStrategy
+from hedgerow.strategies.gossip import GossipStrategy, check_values
 from hedgerow.strategies.graphs import Graph
 
 
@@ -71,3 +73,50 @@ class TreeSum(GossipStrategy):
     def _play(self) -> list[AnyArray]:
         total, self._folded = self._from_children.pop(-1), 0
         return [total / self.graph.size if self.average else total] * self.graph.size
+
+
+class Gather(GossipStrategy):
+    """Records travel up and down a spanning tree. Each array comes back with a first axis that runs over the nodes.
+
+    Vectors given to `take` may differ in length: the shorter ones are padded with zeros.
+
+    Parameters
+    ----------
+    graph
+        The links. It must be connected.
+    node_ids
+        Flower's id for each node of the graph. By default, the connected nodes in increasing order.
+    names
+        What errors call the nodes.
+
+    Attributes
+    ----------
+    node_arrays
+        Each node's result of the last round, by its Flower id.
+    hops
+        The neighbour-to-neighbour steps in one exchange.
+
+    Examples
+    --------
+    `start` runs it on a Flower grid, as docs/extending.md shows. Here is one exchange by hand:
+
+    >>> from hedgerow.strategies import Graph
+    >>> strategy = Gather(Graph.ring(4))
+    >>> for node, value in enumerate([0.0, 3.0, 6.0, 3.0]):
+    ...     strategy.take(node, np.array([value]))
+    >>> strategy.results()[0].tolist()
+    [[0.0], [3.0], [6.0], [3.0]]
+    """
+
+    @property
+    def hops(self) -> int:
+        return 2 * self.graph.tree[2]
+
+    def _check(self, node: int, values: AnyArray) -> None:
+        check_values(self._name(node), values, None)
+
+    def _play(self) -> list[AnyArray]:
+        gathered = np.zeros((self.graph.size, max(map(len, self._values.values()))), self._values[0].dtype)
+        for node, values in self._values.items():
+            gathered[node, : len(values)] = values
+        return [gathered] * self.graph.size

@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from cryptography.x509 import verification
 from typer.testing import CliRunner
 
-from hedgerow.cli import federation as federation_commands
-from hedgerow.cli import site as site_commands
+from hedgerow.cli.federation import app as federation_commands
+from hedgerow.cli.federation import site_app as site_commands
 from hedgerow.engines.services import flower_environment, free_port
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.federation import certificates, coordinator, files, trial
@@ -47,7 +47,7 @@ def new_site(tmp_path, federation, table):
 
 
 def invoke(commands, *words):
-    return CliRunner().invoke(commands.app, list(map(str, words)), catch_exceptions=False).stdout
+    return CliRunner().invoke(commands, list(map(str, words)), catch_exceptions=False).stdout
 
 
 def verify(federation, name):

@@ -9,8 +9,8 @@ from sklearn.metrics import log_loss
 from hedgerow.engines.embedded import run_at_sites
 from hedgerow.models import calibration
 from hedgerow.models.rvfl import ridge, rules
-from hedgerow.models.rvfl.draws import Draws
 from hedgerow.models.rvfl.fit_admm import LocalSquares, minimise
+from hedgerow.models.rvfl.inputs import Draws
 
 
 def regression(rows=90, columns=8):

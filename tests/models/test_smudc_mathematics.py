@@ -10,8 +10,14 @@ import torch
 from scipy.stats import multivariate_normal
 
 from hedgerow.models.smudc import fit_objective, fit_paper
-from hedgerow.models.smudc.codebook import Codebook, cell_sums
-from hedgerow.models.smudc.features import Features, kernel_variances, log_expected_kernels, memberships
+from hedgerow.models.smudc.features import (
+    Codebook,
+    Features,
+    cell_sums,
+    kernel_variances,
+    log_expected_kernels,
+    memberships,
+)
 from hedgerow.models.smudc.fit_objective import Batch
 from hedgerow.models.smudc.fit_start import leave_out_shift
 from hedgerow.models.smudc.pairs import Pairs, coding, couple, pairs_of, votes

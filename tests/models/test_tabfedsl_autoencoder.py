@@ -7,9 +7,8 @@ import torch
 from torch import nn
 
 from hedgerow.errors import BadInput
-from hedgerow.models.tabfedsl.autoencoder import Autoencoder, choose_hardware
+from hedgerow.models.tabfedsl.autoencoder import Autoencoder, choose_hardware, projection_losses, reconstruction_loss
 from hedgerow.models.tabfedsl.encoder import noisy_views
-from hedgerow.models.tabfedsl.losses import projection_losses, reconstruction_loss
 from hedgerow.models.tabfedsl.recipe import ADULT, MNIST, default_recipe, paper_recipe
 
 SMALL = replace(

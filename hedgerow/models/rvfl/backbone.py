@@ -8,8 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from hedgerow.models.rvfl.draws import Draws
-from hedgerow.models.rvfl.inputs import Inputs
+from hedgerow.models.rvfl.inputs import Draws, Inputs
 from hedgerow.storage.records import Floats, Integers, Singles, record
 
 # The metric whitens, so that correlated columns count as one, but it does not blow up what hardly varies.

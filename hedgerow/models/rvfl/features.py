@@ -7,8 +7,7 @@ import numpy as np
 
 from hedgerow.models.rvfl import rules as logic
 from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone, Layer
-from hedgerow.models.rvfl.draws import Draws
-from hedgerow.models.rvfl.inputs import Inputs
+from hedgerow.models.rvfl.inputs import Draws, Inputs
 from hedgerow.storage.records import Floats, Integers, Singles, record
 
 MOST_STEP_BINS = 40

@@ -13,12 +13,11 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
 from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone, Kernel, Layer, bare_backbone, link_names, sigmoid
-from hedgerow.models.rvfl.draws import Draws
 from hedgerow.models.rvfl.fit_admm import LocalSquares, minimise
 from hedgerow.models.rvfl.fit_head import fit_head
 from hedgerow.models.rvfl.fit_rows import Problem
 from hedgerow.models.rvfl.fit_search import search
-from hedgerow.models.rvfl.inputs import Inputs, inputs_of
+from hedgerow.models.rvfl.inputs import Draws, Inputs, inputs_of
 from hedgerow.models.rvfl.plan import cost, describe, plans
 from hedgerow.models.rvfl.predictor import RVFLPredictor
 from hedgerow.models.rvfl.ridge import Sums

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -90,35 +89,26 @@ def solve_by_admm(problem: Problem, backbone: Backbone, features: Features, sett
     """No Gram matrix leaves a site. A second solve, without one inner fold, serves to choose and calibrate."""
     site = problem.site
     penalties = PAPER_PENALTIES if settings.penalty is None else np.array([settings.penalty])
-    solve = partial(_admm_path, problem, backbone, features, settings, penalties)
+
+    def solve(tag: str, hold_out: bool) -> RidgePath:
+        def local_squares() -> LocalSquares:
+            rows = problem.labelled() & ~(hold_out & (problem.task.inner_folds == 0))
+            sums = problem.sums(backbone, features, rows)
+            return LocalSquares.of(symmetric(sums.triangle), np.tile(sums.cross, len(penalties)))
+
+        local = site.once(local_squares)
+        penalised = np.arange(len(local.cross)) < len(local.cross) - 1  # the last weight is the intercept
+        l2 = np.where(penalised[:, None], np.repeat(penalties, sum(problem.plan.classes)), 0.0)
+        solved = minimise(site, tag, local, l2=l2, steps=settings.admm_steps, tolerance=settings.admm_tolerance)
+        weights = np.stack(np.hsplit(solved, len(penalties)))
+        return RidgePath(weights[:, :-1], weights[:, -1])
+
     counts, path, without = site.together(
         lambda: site.sum(Release("classes", "counts", per_row=len(problem.plan.targets)), problem.count_classes),
         lambda: site.shared(solve, "classifier", False),
         lambda: site.shared(solve, "classifier without a fold", True),
     )
     return Solutions(features, counts, path, np.eye(len(penalties)), [without], [])
-
-
-def _admm_path(
-    problem: Problem,
-    backbone: Backbone,
-    features: Features,
-    settings: RVFLSettings,
-    penalties: Floats,
-    tag: str,
-    hold_out: bool,
-) -> RidgePath:
-    def local_squares() -> LocalSquares:
-        rows = problem.labelled() & ~(hold_out & (problem.task.inner_folds == 0))
-        sums = problem.sums(backbone, features, rows)
-        return LocalSquares.of(symmetric(sums.triangle), np.tile(sums.cross, len(penalties)))
-
-    local = problem.site.once(local_squares)
-    penalised = np.arange(len(local.cross)) < len(local.cross) - 1  # the last weight is the intercept
-    l2 = np.where(penalised[:, None], np.repeat(penalties, sum(problem.plan.classes)), 0.0)
-    solved = minimise(problem.site, tag, local, l2=l2, steps=settings.admm_steps, tolerance=settings.admm_tolerance)
-    weights = np.stack(np.hsplit(solved, len(penalties)))
-    return RidgePath(weights[:, :-1], weights[:, -1])
 
 
 def fit_head(problem: Problem, backbone: Backbone, features: Features, settings: RVFLSettings) -> Head:

@@ -8,9 +8,8 @@ import numpy as np
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone
-from hedgerow.models.rvfl.draws import Draws
 from hedgerow.models.rvfl.features import Features
-from hedgerow.models.rvfl.inputs import Inputs
+from hedgerow.models.rvfl.inputs import Draws, Inputs
 from hedgerow.models.rvfl.plan import Plan
 from hedgerow.models.rvfl.ridge import Sums
 from hedgerow.outcomes.base import UNLABELLED

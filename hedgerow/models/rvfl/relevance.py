@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hedgerow.models.rvfl.backbone import Backbone, sigmoid
-from hedgerow.models.rvfl.draws import Draws
 from hedgerow.models.rvfl.features import Features, Focus, Kind
-from hedgerow.models.rvfl.inputs import Inputs
+from hedgerow.models.rvfl.inputs import Draws, Inputs
 from hedgerow.models.rvfl.ridge import Fit, Grouping, Moments, maximise_evidence, unexplained
 from hedgerow.models.rvfl.rules import depths_of
 from hedgerow.storage.records import Floats, Integers, Singles

@@ -10,8 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from hedgerow.models.rvfl.draws import Draws
-from hedgerow.models.rvfl.inputs import Inputs
+from hedgerow.models.rvfl.inputs import Draws, Inputs
 from hedgerow.storage.records import Floats, Integers, Singles, record
 
 DEPTH = 6

@@ -8,11 +8,10 @@ import numpy as np
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
-from hedgerow.models.smudc.fit_calibration import calibrate
 from hedgerow.models.smudc.fit_features import Space, agree_space
 from hedgerow.models.smudc.fit_objective import Batch, Examples, Objective, margin_losses
 from hedgerow.models.smudc.fit_paper import fit_published
-from hedgerow.models.smudc.fit_solvers import Solution, diffuse, newton
+from hedgerow.models.smudc.fit_solvers import Solution, calibrate, diffuse, newton
 from hedgerow.models.smudc.fit_start import choose_penalties, class_grams, leave_out_shift, solve_pairs
 from hedgerow.models.smudc.plan import check_limits, cost
 from hedgerow.models.smudc.predictor import SMUDCPredictor

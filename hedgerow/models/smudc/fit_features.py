@@ -11,8 +11,17 @@ from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput, suggestion
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.smudc.codebook import Codebook, cell_sums, nearest
-from hedgerow.models.smudc.features import SCALES, Beliefs, FeatureMap, memberships, raw_features, squeeze_tails
+from hedgerow.models.smudc.features import (
+    SCALES,
+    Beliefs,
+    Codebook,
+    FeatureMap,
+    cell_sums,
+    memberships,
+    nearest,
+    raw_features,
+    squeeze_tails,
+)
 from hedgerow.models.smudc.pairs import Pairs
 from hedgerow.models.smudc.settings import SMUDCSettings
 from hedgerow.models.smudc.uncertainty import Population, Readings, population_sums, read

@@ -8,12 +8,10 @@ import numpy as np
 
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.smudc.codebook import nearest
-from hedgerow.models.smudc.features import FeatureMap, memberships
-from hedgerow.models.smudc.fit_calibration import calibrate
+from hedgerow.models.smudc.features import FeatureMap, memberships, nearest
 from hedgerow.models.smudc.fit_features import local_readings
 from hedgerow.models.smudc.fit_objective import Batch, Examples, Objective, RowLosses
-from hedgerow.models.smudc.fit_solvers import Solution, newton
+from hedgerow.models.smudc.fit_solvers import Solution, calibrate, newton
 from hedgerow.models.smudc.settings import SMUDCSettings
 from hedgerow.numerics.losses import two_sided
 from hedgerow.numerics.sums import add_up

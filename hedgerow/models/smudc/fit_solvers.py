@@ -1,9 +1,11 @@
-"""The two solvers: damped Newton steps, each on one exact sum, and exact diffusion.
+"""The solvers: for the weights, damped Newton steps or exact diffusion, and for their calibration, a grid.
 
-Diffusion adapts, corrects and combines (eq 34 to 37, unbiased), preconditioned by summed Gram matrices.
+A Newton step takes one exact sum. Diffusion adapts, corrects and combines (eq 34 to 37, unbiased), preconditioned by
+summed Gram matrices.
 """
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,8 +14,10 @@ import numpy as np
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.fit_objective import Objective
+from hedgerow.models.smudc.pairs import Pairs, couple
 from hedgerow.numerics.newton import Newton, excess
-from hedgerow.storage.records import Floats, record
+from hedgerow.numerics.sums import add_up
+from hedgerow.storage.records import Floats, Integers, record
 
 MOST_STEPS = 12
 MOST_HOPS = 1000
@@ -22,6 +26,11 @@ HOPS_PER_CHECK = 14
 STEP = 1.3
 MOMENTUM = 0.7  # makes up for that caution, which leaves the mean of N sites with 1/N of a full step
 REACH = 10.0  # the longest gradient that a site follows, in square roots of the first objective
+SLOPES = 2.0 ** np.arange(-3, 4.6, 0.5)
+PRIOR_WEIGHTS = np.linspace(-0.5, 1, 7)
+USUAL_SLOPE = 2.0
+PIECE = 2**16  # scores that are tried under all the slopes at once
+HeldOut = Iterator[tuple[Floats, Integers]]
 
 
 @record
@@ -139,3 +148,38 @@ def diffuse(
     first = DiffusionCheck(own, start, np.full(len(values), STEP), np.full(len(values), np.inf))
     last = site.loop("diffusion", partial(diffusion.check, limit), first, math.ceil(limit / HOPS_PER_CHECK))
     return Solution(last.mean, last.hops, last.residual or 0.0)
+
+
+def calibrate(site: Site, pairs: Pairs, counts: Floats, held_out: Callable[[], HeldOut]) -> tuple[Floats, Floats]:
+    """Each pair's slope and offset. A target's log odds are a slope times the score, plus a share of the prior odds.
+
+    Both are chosen by one sum of the log-loss over a grid.
+
+    `counts` are the classes' labelled rows, and `held_out` yields scores and the labels that they did not see. With no
+    signal, the least slope and the whole prior win, and the model predicts the commonest class.
+    """
+    prior = np.log((counts[pairs.first] + 0.5) / (counts[pairs.second] + 0.5))
+    seen = pairs.contested(counts)  # a class without labels has only its prior, which is half a row
+
+    def losses(scores: Floats, labels: Integers) -> tuple[Floats]:
+        table = np.zeros((len(pairs.classes), len(SLOPES), len(PRIOR_WEIGHTS)))
+        for target, (own, classes) in enumerate(zip(pairs.of_target, pairs.classes, strict=True)):
+            rows = labels[:, target] >= 0
+            known, truth = scores[rows, own] * seen[own], labels[rows, target]
+            for place, weight in enumerate(PRIOR_WEIGHTS):
+                offsets = np.where(seen[own], weight, 1.0) * prior[own]
+                probabilities = couple(SLOPES[:, None, None] * known + offsets, classes)
+                table[target, :, place] = -np.log(probabilities[:, np.arange(len(truth)), truth]).sum(axis=1)
+        return (table,)
+
+    def pieces() -> HeldOut:
+        for scores, labels in held_out():
+            count = 1 + scores.size // PIECE
+            yield from zip(np.array_split(scores, count), np.array_split(labels, count), strict=True)
+
+    (table,) = site.sum(Release("calibration", "moments"), lambda: add_up(losses(*piece) for piece in pieces()))
+    # A weak prior, which decides when the labels are few or perfectly separated.
+    table = table + 2 * np.log(SLOPES / USUAL_SLOPE)[:, None] ** 2 + (PRIOR_WEIGHTS - 0.5) ** 2
+    best = np.round(table, 6).reshape(len(table), -1).argmin(axis=1)
+    slope, weight = np.unravel_index(best[pairs.target], table.shape[1:])
+    return np.where(seen, SLOPES[slope], 0.0), np.where(seen, PRIOR_WEIGHTS[weight], 1.0) * prior

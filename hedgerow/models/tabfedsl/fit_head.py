@@ -15,14 +15,8 @@ import numpy as np
 from hedgerow.data.encoding import CHUNK_ROWS
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.tabfedsl.head import (
-    SHARPENINGS,
-    FittedHead,
-    HeadBasis,
-    HeadFeatures,
-    logistic_terms,
-    validation_losses,
-)
+from hedgerow.models.tabfedsl import head
+from hedgerow.models.tabfedsl.head import SHARPENINGS, FittedHead, HeadBasis, HeadFeatures, validation_losses
 from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, HeadPlan
 from hedgerow.numerics.lbfgs import Descent
 from hedgerow.numerics.losses import Loss, output_count
@@ -91,7 +85,7 @@ class LabelledRows:
         def of_chunk(rows: Integers, features: Singles) -> Iterator[Loss]:
             for target, (own, trial) in enumerate(zip(problems, weights, strict=True)):
                 counted = self._usable(rows, target, own) & (self.task.inner_folds[rows] != own.folds[:, None])
-                yield logistic_terms(trial, features, self.task.labels[rows, target], counted)
+                yield head.logistic_terms(trial, features, self.task.labels[rows, target], counted)
 
         return add_up(list(of_chunk(*chunk)) for chunk in self._chunks())
 

@@ -127,23 +127,14 @@ def paper_recipe(inputs: int) -> Recipe:
 def default_recipe(inputs: int, rows: int) -> Recipe:
     """A round is dear in a deployment, so a small table gets few rounds, of several epochs each."""
     rounds = min(max(min(rows // 1000, 2_400_000 // rows), 4), 20)
-    return Recipe(
+    return replace(
+        MNIST,
         inputs=inputs,
         scaling="quantile",
-        subsets=4,
-        overlap=0.75,
         in_place=True,
         width=min(max(2 ** ceil(log2(1.5 * inputs)), 128), 1024),
-        depth=1,
         projection_width=128,
-        noise="swap",
-        noise_share=0.2,
-        noise_sd=0.15,
         dropout=0.0,
-        reconstruction_loss=True,
-        contrastive_loss=True,
-        distance_loss=True,
-        temperature=0.1,
         batch_size=128,
         learning_rate=0.003,
         local_epochs=min(ceil(100_000 / (rows * rounds)), 10),
