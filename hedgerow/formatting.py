@@ -3,6 +3,7 @@
 import shlex
 
 ABSENT = "\N{EN DASH}"
+HIDDEN = "*"  # a count under the floor, or one that would give such a count away
 
 
 def fixed(value: float | None, places: int = 3) -> str:

@@ -26,7 +26,7 @@ Recode = Annotated[Many, _option("COL:OLD,OLD=NEW", "Replace values in a column.
 Columns = Annotated[str | None, _option("A,B,C", "The column names, if FILE has no header.")]
 FileKeys = Annotated[Many, _option("KEY=VALUE", "date-order, decimal-mark or sheet.", "--set")]
 _PRINTED = (
-    *("scores", "model_id", "all_targets", "site_scores", "details", "validation"),
+    *("scores", "model_id", "all_targets", "site_scores", "withheld", "details", "validation"),
     *("warnings", "sites", "rows_left_out", "versions", "masked", "rounds"),
 )
 _FIXED_BY_THE_MODEL = ("method", "outcome", "target", "positive", "job", "model")

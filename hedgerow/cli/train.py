@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from hedgerow.cli.job import Job
 from hedgerow.cli.options import warn
 from hedgerow.errors import BadInput, RunFailed, listing
+from hedgerow.formatting import HIDDEN, counted
 
 if TYPE_CHECKING:
     from hedgerow.data.schema import Schema
@@ -71,10 +72,20 @@ def _one_target(metrics: dict[str, Any], target: str, headings: Mapping[str, str
     for name, baseline in metrics.get("baselines", {}).get(target, {}).items():
         rows.append((wording.MODELS.get(name, name), baseline | {"rows": scores["rows"]}))
     lines = [f"Held-out scores for {target} ({wording.design(metrics)})", *_table(rows, headings)]
+    lines += _withheld(metrics)
     if "joining" in metrics:
         headline, detail = wording.answer(metrics["joining"][target])
         lines += [f"Was joining worth it? {headline}", detail]
     return [*lines, ""]
+
+
+def _withheld(metrics: dict[str, Any]) -> list[str]:
+    from hedgerow.report import wording
+
+    by_reason: dict[str, list[str]] = {}
+    for name in metrics["withheld"]:
+        by_reason.setdefault(wording.withheld(metrics, name), []).append(name)
+    return [f"Site {listing(names)} is {reason}." for reason, names in by_reason.items()]
 
 
 def _figure(value: float | None) -> str:
@@ -84,7 +95,7 @@ def _figure(value: float | None) -> str:
 def _table(named: Sequence[tuple[str, dict[str, Any] | None]], headings: Mapping[str, str]) -> list[str]:
     rows = [["", "rows", *headings.values()]]
     for name, scores in named:
-        cells = [f"{scores['rows']:,}", *(_figure(scores[key]) for key in headings)] if scores else ["withheld"]
+        cells = [counted(scores["rows"]), *(_figure(scores[key]) for key in headings)] if scores else ["withheld"]
         rows.append([_printable(name), *cells, *[""] * (len(rows[0]) - len(cells) - 1)])
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in rows]
@@ -98,13 +109,21 @@ def _printable(text: str) -> str:
 def check(job: Job) -> None:
     """Show what train would make of the sites' tables, where they disagree and what the run would cost."""
     from hedgerow.formatting import size
+    from hedgerow.report import wording
 
     result = job.run("check")
     schema, metrics = result.schema, result.metrics
     assert result.findings is not None
-    sites = _sites(schema, result.findings.sites, len(metrics["sites"]))
-    _print_table(("Site", "Rows", "Labels", "Missing cells"), list(sites))
-    _print_table(("Column", "Type", "Missing", "Values"), list(_columns(schema)))
+    floor = metrics["settings"]["min-category-count"]
+    sites = list(_sites(schema, result.findings.sites, len(metrics["sites"]), floor))
+    _print_table(("Site", "Rows", "Labels", "Missing cells"), sites)
+    _print_table(
+        ("Site", "Own figures"),
+        [(name, wording.withheld(metrics, name)) for name in metrics["withheld"]][:_MOST_CHECKED_SITES],
+    )
+    _print_table(("Column", "Type", "Missing", "Values"), columns := list(_columns(schema, floor)))
+    if any(HIDDEN in line for line in (*sites, *columns)):
+        print(wording.hidden_note(metrics), end="\n\n")
     _print_table(("Target", "Labels", metrics["settings"]["outcome"].capitalize()), list(_targets(schema)))
     passed_over = [
         (f"{count:,} of the rows of {site}", reason)
@@ -124,35 +143,49 @@ def check(job: Job) -> None:
     )
 
 
-def _sites(schema: "Schema", shown: Sequence["SiteSummary"], count: int) -> Iterator[Line]:
-    def line(name: str, rows: int, labels: Sequence[int], missing: int) -> Line:
+def _sites(schema: "Schema", shown: Sequence["SiteSummary"], count: int, floor: int) -> Iterator[Line]:
+    import numpy as np
+
+    from hedgerow.numerics.small_cells import hidden_cells
+
+    def line(name: str, rows: int, labels: Sequence[int], missing: int | None) -> Line:
         least, most = min(labels, default=0), max(labels, default=0)
         labelled = f"{least:,}" if least == most else f"{least:,} to {most:,}"
-        return name, f"{rows:,}", labelled, _share(missing, rows * len(schema.columns))
+        return name, f"{rows:,}", labelled, _share(missing, rows * len(schema.columns), floor)
 
     whole = [column for column in schema.numeric if column.name == column.column]
     missing = sum(column.missing for column in whole) + sum(column.missing for column in schema.categorical)
-    yield from (line(site.name, site.rows, site.labels, site.missing_cells) for site in shown[:_MOST_CHECKED_SITES])
+    kept_back = 1  # stands for any count under the floor
+    cells = [kept_back if site.missing_cells is None else site.missing_cells for site in shown]
+    hidden_at = hidden_cells(np.array([*cells, max(missing - sum(cells), 0)]), floor)
+    for site, gap in zip(shown[:_MOST_CHECKED_SITES], hidden_at, strict=False):
+        yield line(site.name, site.rows, site.labels, None if gap else site.missing_cells)
     if count > 1 or not shown:
         hidden = f", {count - len(shown)} not showing their own" if count > len(shown) else ""
         labels = [target.labelled for target in schema.targets]
         yield line(f"All {count} sites{hidden}", schema.rows, labels, missing)
 
 
-def _columns(schema: "Schema") -> Iterator[Line]:
+def _columns(schema: "Schema", floor: int) -> Iterator[Line]:
     import numpy as np
 
+    from hedgerow.numerics.small_cells import hidden_cells
+
+    counts = {column.name: column.missing for column in schema.numeric if column.name == column.column}
+    counts |= {column.name: column.missing for column in schema.categorical}
+    gaps = zip(counts.items(), hidden_cells(np.array(list(counts.values())), floor), strict=True)
+    shares = {name: _share(None if gap else count, schema.rows, floor) for (name, count), gap in gaps}
     for column in schema.numeric:
-        missing = _share(column.missing, schema.rows)
+        missing = shares.get(column.name, "")
         low, high = column.low, column.high
         if not column.part:
             yield column.name, "number", missing, f"about {_range(low, high)}"
         elif column.name == column.column:
-            first, last = (np.datetime64(round(days), "D") for days in (low, high))
+            first, last = (np.datetime64(round(days), "D").astype("M8[M]") for days in (low, high))
             yield column.name, "date", missing, f"about {first} to {last}"
     for category in schema.categorical:
         commonest = [category.levels[place] for place in np.argsort(-category.counts, kind="stable")]
-        yield category.name, "category", _share(category.missing, schema.rows), listing(commonest, most=4)
+        yield category.name, "category", shares[category.name], listing(commonest, most=4)
 
 
 def _targets(schema: "Schema") -> Iterator[Line]:
@@ -162,12 +195,19 @@ def _targets(schema: "Schema") -> Iterator[Line]:
 
 
 def _range(low: float, high: float) -> str:
-    """The schema knows a range from histograms, so only to a few digits of its width."""
-    places = 2 - math.floor(math.log10(high - low or abs(low) or 1))
-    return " to ".join(f"{round(end, places):,.15g}" for end in (low, high))
+    """Rounded outwards to one digit of its width, since an exact extreme is one row's value.
+
+    >>> _range(28, 77), _range(-0.26, 0.31)
+    ('20 to 80', '-0.3 to 0.4')
+    """
+    step = 10.0 ** math.floor(math.log10(high - low or abs(low) or 1))
+    ends = math.floor(round(low / step, 1)), math.ceil(round(high / step, 1))  # a histogram's cell may pass a round end
+    return " to ".join(f"{end * step:,.15g}" for end in ends)
 
 
-def _share(part: int, whole: int) -> str:
+def _share(part: int | None, whole: int, floor: int) -> str:
+    if part is None or 0 < part < floor:
+        return HIDDEN
     return f"{part:,} ({part / whole:.0%})" if part else "0"
 
 

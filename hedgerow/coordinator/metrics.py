@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from hedgerow.coordinator.rounds import Session, Strategies
 from hedgerow.errors import listing
+from hedgerow.exchange.withholding import COVER
 from hedgerow.jobs import JobResult
 from hedgerow.messages import Parts
 from hedgerow.models.base import learner_of
@@ -39,9 +40,14 @@ def summarise(session: Session, strategies: Strategies, replies: list[Parts]) ->
         "warnings": found + result.metrics.get("warnings", []) + _warnings(session, strategies.get("consensus")),
         "versions": {"python": platform.python_version()} | {p: version(p) for p in ("hedgerow", "flwr", "numpy")},
         "sites": [
-            {"name": member.name, "fingerprint": member.fingerprint, "bytes": sent}
+            {
+                "name": member.name,
+                "fingerprint": member.fingerprint,
+                "bytes": None if member.name in session.withheld else sent,
+            }
             for member, sent in zip(session.roster.members, saved.sent, strict=True)
         ],
+        "withheld": _withheld(session, result.metrics.get("withheld", {})),
         "network": {
             "topology": settings.topology,
             "link_count": len(links),
@@ -61,6 +67,12 @@ def summarise(session: Session, strategies: Strategies, replies: list[Parts]) ->
     if result.model is not None:
         metrics["model_id"] = result.model.model_id
     return replace(result, metrics=metrics)
+
+
+def _withheld(session: Session, of_scores: dict[str, str]) -> dict[str, str]:
+    """A site that was withheld from the greeting on keeps that reason, unless it was only covering for another."""
+    reasons = session.withheld | of_scores | {name: why for name, why in session.withheld.items() if why != COVER}
+    return {name: reasons[name] for name in session.names if name in reasons}
 
 
 def _warnings(session: Session, consensus: GossipStrategy | None) -> list[str]:

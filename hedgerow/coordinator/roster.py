@@ -13,6 +13,7 @@ from flwr.serverapp import Grid
 from hedgerow.coordinator.transport import await_nodes, converse, succeeded
 from hedgerow.errors import BadInput, RunFailed, listing
 from hedgerow.exchange.protocol import Hello, Member, installed_versions
+from hedgerow.exchange.withholding import withhold
 from hedgerow.messages import from_content, size_of, to_content
 from hedgerow.settings import Launch, Settings
 from hedgerow.settings.common import MOST_MASKED_SITES, TOPOLOGIES
@@ -39,12 +40,10 @@ class Roster:
         return self.members[0].deployed
 
     @property
-    def shown(self) -> list[bool]:
-        """A lone withheld site is the total minus the others, so one more site is withheld with it."""
-        shown = [member.shown for member in self.members]
-        if shown.count(False) == 1 and any(shown):
-            shown[len(shown) - 1 - shown[::-1].index(True)] = False
-        return shown
+    def withheld(self) -> dict[str, str]:
+        """The sites that send no figure of their own, by name, each with its reason."""
+        reasons = withhold([member.standing for member in self.members])
+        return {self.members[place].name: reason for place, reason in reasons.items()}
 
 
 def connect(grid: Grid, launch: Launch, settings: Settings, embedded: bool) -> list[int]:

@@ -51,14 +51,14 @@ class Session:
         self.names = self.roster.names
         self.masked = self.settings.masks(self.roster.deployed, len(self.names))
         self.index_of = {node: index for index, node in enumerate(self.roster.nodes)}
-        self._shown = self.roster.shown
+        self.withheld = self.roster.withheld
 
     @property
     def checkpoint_due(self) -> bool:
         return self.roster.deployed or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds
 
     def turn(self, index: int, checkpoint: bool, absent: tuple[int, ...] = ()) -> dict[str, bytes]:
-        own = index, self._shown[index], self.roster.members[index].fingerprint
+        own = index, self.names[index] not in self.withheld, self.roster.members[index].fingerprint
         return {"turn": pack(Turn(self.hello, *own, self.serial, self.after, checkpoint, self.saved.durable, absent))}
 
     def account(self, what: str, sent: Mapping[int, int], hops: int, remark: str = "") -> None:

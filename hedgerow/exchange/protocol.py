@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hedgerow.exchange.fixed_point import Vector
+from hedgerow.exchange.withholding import Standing
 from hedgerow.storage.records import AnyArray, record
 
 # Flower's own error codes are below 100.
@@ -37,7 +38,7 @@ class Member:
     position: int
     deployed: bool
     fingerprint: str
-    shown: bool
+    standing: Standing
     mask_key: str
     identity: str
     signature: str

@@ -104,7 +104,7 @@ class ReplayedSite(Site):
     """One pass over the function, for one message. Each call has a place, such as `2/0.1/0`, in the tree of calls."""
 
     def __init__(self, site: Site, journal: Journal, shared: SharedResults, exact: bool) -> None:
-        super().__init__(site.name, site.index, site.count, site.masked, site.memo)
+        super().__init__(site.name, site.index, site.count, site.masked, site.memo, site.floor, site.withheld)
         self.journal = journal
         self.asks: list[Ask] = []
         self._shared = shared

@@ -47,6 +47,10 @@ class Site:
         The site's name, its place among the sites, and their number.
     masked
         Whether the run masks its exact sums.
+    floor
+        The fewest rows, or groups, behind a figure of this site's own: the run's floor, or its policy's if higher.
+    withheld
+        Why the gate keeps back all of this site's own figures, or empty if it does not.
 
     Examples
     --------
@@ -62,6 +66,8 @@ class Site:
     count: int = 1
     masked: bool = False
     memo: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+    floor: int = 1
+    withheld: str = ""
 
     @staticmethod
     def alone(name: str) -> "Site":

@@ -28,7 +28,7 @@ from hedgerow.storage.records import AnyArray, Floats, pack, record
 
 # The keys that say how to read and score a table, as against how to train.
 _READING_KEYS = ("target", "ignore", "missing", "recode", "sd-suffix", "columns", "date-order", "decimal-mark", "sheet")
-_SCORING_KEYS = ("method", "outcome", "seed", "group", "positive", "threshold")
+_SCORING_KEYS = ("method", "outcome", "seed", "group", "positive", "threshold", "min-category-count")
 
 
 @record(stored="Model")

@@ -23,6 +23,7 @@ from hedgerow.exchange.protocol import (
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.replay import Ask, Journal
 from hedgerow.exchange.site import Weights, evaluated
+from hedgerow.exchange.withholding import COVER, Standing
 from hedgerow.messages import to_content
 from hedgerow.node import ledger
 from hedgerow.node.checkpoints import CheckpointStore
@@ -44,6 +45,7 @@ class Gate:
     """Builds the reply to one message. Each of the methods that send leaves it in `reply`."""
 
     reply: Message
+    standing: Standing = "policy"  # no own figure leaves until the site has counted its rows
 
     def __init__(self, message: Message, site: LocalSite, store: CheckpointStore, hello: Hello) -> None:
         self._message, self._site, self._hello = message, site, hello
@@ -62,9 +64,7 @@ class Gate:
     def send_greeting(self, introduction: object, fingerprint: str) -> None:
         """Say who this site is and what columns it has."""
         site, keys = self._site, self._keyring.offer(self._hello) if self._site.masked else ("", "", "")
-        member = Member(
-            site.name, site.position, site.config is not None, fingerprint, site.policy.show_own_figures, *keys
-        )
+        member = Member(site.name, site.position, site.config is not None, fingerprint, self.standing, *keys)
         buffers = {"versions": pack(installed_versions()), "member": pack(member), "introduction": pack(introduction)}
         self._send(to_content(buffers), 1, [("gather", _GREETING, None, sum(map(len, buffers.values())))])
 
@@ -116,11 +116,15 @@ class Gate:
         """Say that the job is done. Every site holds the same results, so only the first sends them."""
         buffers = {"results": pack(results)} if turn.index == 0 else {}
         sent = [("result", _RESULTS if buffers else _FINISHED, None, len(buffers.get("results", b"")))]
-        if self._shows(turn):
+        if not self.withheld(turn):
             buffers["rows-left-out"] = pack(rows_left_out)
             sent.append(("result", _ROWS_LEFT_OUT, None, len(buffers["rows-left-out"])))
         request = Request("done", ("results",), done=True)
         self._send(to_content(buffers | {"request": pack(request)}), turn.serial, sent)
+
+    def withheld(self, turn: Turn) -> str:
+        """Why this site's own figures stay here, or empty. The server can withhold a site, but never show one."""
+        return self.standing if self.standing in ("policy", "few") else "" if turn.shown else COVER
 
     def note(self, line: str) -> None:
         """Write a line in the ledger."""
@@ -137,10 +141,7 @@ class Gate:
             policy.admit_sum(len(turn.participants))
             if policy.require_masking and ask.route in _BY_NEIGHBOURS:
                 raise refusal("require-masking", "consensus and diffusion cannot be masked")
-        return None if release.kind == "own figures" and not self._shows(turn) else evaluated(ask.payload)
-
-    def _shows(self, turn: Turn) -> bool:
-        return turn.shown and self._site.policy.show_own_figures
+        return None if release.kind == "own figures" and self.withheld(turn) else evaluated(ask.payload)
 
     def _masks(self, route: str) -> bool:
         return self._site.masked and route in ("sum", "fedavg")

@@ -9,7 +9,9 @@ from hedgerow.errors import RunFailed
 from hedgerow.exchange.protocol import Turn
 from hedgerow.exchange.replay import Ask, Journal, ReplayedSite, Suspended
 from hedgerow.exchange.site import Site, Training, Weights
+from hedgerow.exchange.withholding import Standing
 from hedgerow.jobs import Inputs, JobResult
+from hedgerow.jobs.own_figures import standing_of_table
 from hedgerow.models.base import learner_of
 from hedgerow.models.model import Model
 from hedgerow.node.checkpoints import CheckpointStore
@@ -54,6 +56,7 @@ class MessageHandler:
         self.gate.note(f"asked to {site.job.name} with {settings.method} at {sites} sites, targets {settings.target}")
         with site.naming():
             introduction = site.job.introduce(self.inputs)
+        self.gate.standing = self._standing()
         self.gate.send_greeting(introduction, site.fingerprint(self.inputs.table))
 
     def advance(self) -> None:
@@ -79,11 +82,22 @@ class MessageHandler:
         trained = training.train(training.start() if weights is None else weights, number, proximal_mu)
         self.gate.send_weights(asks[0], *trained, self.turn)
 
+    def _standing(self) -> Standing:
+        site, table, model = self.site, self.inputs.table, self.inputs.model
+        if not site.policy.show_own_figures:
+            return "policy"
+        if "standing" not in site.memo:
+            site.memo["standing"] = standing_of_table(table, model.schema if model else None, site.floor)
+        return cast(Standing, site.memo["standing"])
+
     def _replay(self, journal: Journal) -> tuple[list[Ask], JobResult | None]:
         local, turn = self.site, self.turn
         if local.config is not None and local.fingerprint(self.inputs.table) != turn.fingerprint:
             raise RunFailed("Its data file changed during the run.")
-        plain = Site(local.name, turn.index, turn.hello.sites, local.masked, local.memo)
+        self.gate.standing = self._standing()
+        plain = Site(
+            local.name, turn.index, turn.hello.sites, local.masked, local.memo, local.floor, self.gate.withheld(turn)
+        )
         site = ReplayedSite(plain, journal, local.shared.begin(turn.stamp), exact=local.settings.sum == "tree")
         with suppress(Suspended):
             return [], local.job.run(site, self.inputs)

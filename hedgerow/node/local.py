@@ -41,6 +41,11 @@ class LocalSite(ABC):
     def table(self, text: Sequence[str]) -> Table:
         """The site's table. The columns in `text` keep their spelling."""
 
+    @property
+    def floor(self) -> int:
+        """The fewest rows, or groups, behind a figure of this site's own."""
+        return max(self.settings.min_category_count, self.policy.min_category_count)
+
     def fingerprint(self, table: Table) -> str:
         """What tells whether the site's data has changed."""
         return table.fingerprint()

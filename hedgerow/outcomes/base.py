@@ -19,18 +19,25 @@ BASELINE_BIN_DIVISOR = 16  # a baseline's tally may be this much coarser than th
 
 @dataclass(frozen=True)
 class Predictions:
-    """One model's `values` for the rows that have a target's label, with that label and each row's jackknife block."""
+    """One model's `values` for the rows that have a target's label, with that label and each row's jackknife block.
+
+    With `--group`, `shares` has what each row counts towards the floor: one over the scored rows of its group.
+    """
 
     target: Any
     values: Floats
     truth: AnyArray
     blocks: Integers
     threshold: float | None = None
+    shares: Floats | None = None
 
 
 @record
 class ScoreTotals:
-    """Everything that a site adds to the scores. The lists run over the targets."""
+    """Everything that a site adds to the scores. The lists run over the targets.
+
+    `units` are the scored rows that have each target's label or, with `--group`, their groups.
+    """
 
     tallies: list[Any]
     details: Any
@@ -38,6 +45,7 @@ class ScoreTotals:
     within_site: list[Any]
     rows: int
     groups: int
+    units: list[int]
 
     @property
     def group_size(self) -> float:
@@ -117,8 +125,11 @@ class OutcomeKind(ABC):
         """The scores on which models are compared."""
 
     @abstractmethod
-    def scores(self, schema: Schema, totals: ScoreTotals, whole_network: bool) -> Json:
-        """Keys of `metrics.json`. Under `scores`, each target has its `rows` and the scores of `compared_by`."""
+    def scores(self, schema: Schema, totals: ScoreTotals, whole_network: bool, floor: int) -> Json:
+        """Keys of `metrics.json`. Under `scores`, each target has its `rows` and the scores of `compared_by`.
+
+        They go to third parties, so a table among them may hold no count above zero and under `floor`.
+        """
 
     @abstractmethod
     def informative(self, totals: ScoreTotals, place: int) -> bool:

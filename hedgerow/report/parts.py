@@ -70,7 +70,8 @@ PARTS = """
 {% endset %}
 {% call(name) long_table(([None] if together else []) + metrics.site_scores|list, head, "joining") %}
 <tr class="{{ 'total' if name is none else '' }}"><th>{{ "All sites" if name is none else name }}</th>
-{% if name is not none and name not in sites %}<td colspan="8" class="quiet">withheld</td>{% else %}
+{% if name is not none and name not in sites %}<td colspan="8" class="quiet">
+{{ wording.withheld(metrics, name) }}</td>{% else %}
 {% set entry = together if name is none else sites[name][view] %}
 <td>{{ counted(entry.rows) }}</td>
 {% if entry.differences is defined %}{{ changes(entry, reach) }}

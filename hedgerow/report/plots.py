@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from markupsafe import Markup
 
-from hedgerow.formatting import counted, signed, size
+from hedgerow.formatting import HIDDEN, counted, signed, size
 from hedgerow.numerics.intervals import Json, wilson
 
 MOST_CLASSES = 20
@@ -121,7 +121,7 @@ def roc(details: Json) -> Markup:
 
 def calibration(details: Json) -> Markup:
     bins, marks = details["reliability"], [DIAGONAL]
-    most = max(each["rows"] for each in bins)
+    most = max((each["rows"] for each in bins), default=1)
     for each in bins:
         x, ends = each["predicted"], wilson(each["observed"], each["rows"])
         marks.append(UNIT.line([(x, end) for end in ends], "whisker"))
@@ -133,8 +133,10 @@ def calibration(details: Json) -> Markup:
 
 def confusion(details: Json) -> Markup:
     """Each cell is shaded by its share of its true class. Of many classes, the commonest are drawn."""
-    counts = np.array(details["confusion"])
-    kept = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:MOST_CLASSES])
+    given = np.array(details["confusion"], dtype=float)
+    counts, hidden = np.nan_to_num(given).astype(int), np.isnan(given)
+    sizes = np.array([row["rows"] or 0 for row in details["by_class"]] or counts.sum(axis=1))
+    kept = np.sort(np.argsort(-sizes, kind="stable")[:MOST_CLASSES])
     names = [shortened(details["classes"][index], 12) for index in kept]
     longest, numbered = max(map(len, names)), len(kept) <= MOST_NUMBERED_CLASSES
     left, slanted = 26 + 6.5 * longest, longest * len(kept) > 32
@@ -149,10 +151,12 @@ def confusion(details: Json) -> Markup:
         )
         marks.append(text(name, 0, 0, "end" if slanted else "middle", transform=turn, class_=small))
         for column, count in enumerate(counts[true, kept].tolist()):
-            share, x, y = count / max(int(counts[true].sum()), 1), left + column * cell, top + place * cell
+            share, x, y = count / max(int(sizes[true]), 1), left + column * cell, top + place * cell
             shade = 0.04 + 0.96 * share**0.75
             marks.append(element("rect", x=x, y=y, width=cell - 1, height=cell - 1, class_="bar", opacity=shade))
-            if numbered and count:
+            if hidden[true, kept[column]]:
+                marks.append(text(HIDDEN, x + cell / 2, y + cell / 2 + 5, class_="on-light"))
+            elif numbered and count:
                 style = f"font-size:{min(15, 1.5 * cell / max(len(str(count)), 3)):.1f}px"
                 tone = "on-dark" if shade > 0.6 else "on-light"
                 marks.append(text(str(count), x + cell / 2, y + cell / 2 + 3, class_=tone, style=style))

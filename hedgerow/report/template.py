@@ -196,9 +196,9 @@ show.</p></figure>
 <tr><th>{{ site.name }}</th><td class="words"><code>{{ site.fingerprint }}</code></td><td class="words">
 {% for reason, count in metrics.rows_left_out.get(site.name, {}).items() %}{{ counted(count) }}: {{ reason }}<br>
 {% else %}
-{{ "withheld" if metrics.get("site_scores", {}).get(site.name, True) is none else "none reported" }}
+{{ "withheld" if site.bytes is none else "none reported" }}
 {% endfor %}
-</td><td>{{ size(site.bytes) }}</td></tr>
+</td><td>{{ "withheld" if site.bytes is none else size(site.bytes) }}</td></tr>
 {% endcall %}
 {% if metrics.left_out %}
 <h3>Columns left out</h3>
@@ -225,6 +225,7 @@ def page(macros: str) -> Template:
         "percent": formatting.percent,
         "counted": formatting.counted,
         "size": formatting.size,
+        "hidden": formatting.HIDDEN,
         "plots": plots,
         "wording": wording,
         "style": STYLE,

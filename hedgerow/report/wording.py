@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from hedgerow.formatting import counted
+from hedgerow.formatting import HIDDEN, counted
 from hedgerow.numerics.intervals import BLOCKS, Json
 from hedgerow.outcomes import KINDS
 
@@ -14,6 +14,11 @@ MODELS = {
     "majority": "Majority class",
 }
 MOST_WARNED_TARGETS = 3
+_WITHHELD = {
+    "policy": " by its policy",
+    "few": ": too few rows, in all or of a class",
+    "cover": ", so that subtraction reveals no other site",
+}
 
 
 def design(metrics: Json) -> str:
@@ -53,7 +58,7 @@ def answer(joining: Json) -> tuple[str, str]:
     else:
         headline = "Mixed." if result == "mixed" else "No detectable gain."
     if not sites:
-        return headline, "Every site withholds its own scores."
+        return headline, "Every site's own scores are withheld."
     own, everywhere = (_tally([site[view]["verdict"] for site in sites]) for view in ("own_rows", "all_rows"))
     return headline, f"On a site's own rows: {own}. On everyone's rows: {everywhere}."
 
@@ -97,6 +102,27 @@ def cautions(metrics: Json) -> list[str]:
     return found
 
 
+def under_floor(metrics: Json) -> str:
+    """The floor in words."""
+    settings = metrics["settings"]
+    return f"fewer than {settings['min-category-count']} {'groups' if settings['group'] else 'rows'}"
+
+
+def withheld(metrics: Json, site: str) -> str:
+    """What stands in place of a site's own figures."""
+    return f"withheld{_WITHHELD.get(metrics.get('withheld', {}).get(site), '')}"
+
+
+def hidden_note(metrics: Json) -> str:
+    """What the mark in a table means."""
+    if metrics["settings"]["min-category-count"] == 1:
+        return ""
+    return (
+        f"{HIDDEN} is left out because it counts {under_floor(metrics)} (min-category-count), or would give such a "
+        "count away by subtraction within its table."
+    )
+
+
 def setting(value: Any) -> str:
     """A setting as it would be typed."""
     if isinstance(value, list | tuple):
@@ -117,7 +143,9 @@ def _tally(verdicts: list[str]) -> str:
 
 
 def _unscored(metrics: Json, target: str) -> str:
-    if metrics["scores"][target]["rows"]:
+    if rows := metrics["scores"][target]["rows"]:
         return ""
     way_out = " With so few labels or groups, use --folds 5." if metrics["validation"]["design"] == "hold-out" else ""
+    if rows is None:
+        return f"The scores for {target!r} rest on {under_floor(metrics)}, so min-category-count hides them.{way_out}"
     return f"No scored row has a label for {target!r}.{way_out}"

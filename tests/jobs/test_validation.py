@@ -177,7 +177,9 @@ def test_recognising_the_site_is_no_gain():
 
 def test_a_site_without_labels_has_no_scores_and_gains_a_model():
     first, second, third = shares(patients())
-    metrics = train([first, second.assign(y=None), third[:1]], {"target": "y", "folds": 2}).metrics
+    metrics = train(
+        [first, second.assign(y=None), third[:1]], {"target": "y", "folds": 2, "min-category-count": 1}
+    ).metrics
     assert metrics["site_scores"]["site-2"]["scores"]["y"]["accuracy"] is None
     assert verdicts(metrics, "own_rows")[1:] == ["not measured"] * 2
     assert verdicts(metrics, "all_rows")[1:] == ["gain"] * 2

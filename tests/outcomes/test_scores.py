@@ -95,11 +95,11 @@ def test_positive_class_and_threshold_decide_the_rates():
 
 def test_roc_curve_and_class_table_match_scikit_learn():
     truth, probabilities = simulate(3000, 2)
-    roc = score((truth, probabilities))["details"]["y0"]["roc"]
+    roc = score((truth, probabilities), min_category_count=1)["details"]["y0"]["roc"]
     expected = np.interp(roc["false_positive_rates"], *reference.roc_curve(truth, probabilities[:, 1])[:2])
     assert roc["sensitivities"]["model"] == pytest.approx(expected, abs=0.01)
     truth, probabilities = simulate(300, 4)
-    table = score((truth, probabilities))["details"]["y0"]["by_class"]
+    table = score((truth, probabilities), min_category_count=1)["details"]["y0"]["by_class"]
     precision, recall, _, rows = reference.precision_recall_fscore_support(truth, probabilities.argmax(axis=1))
     assert np.allclose([(row["ppv"], row["sensitivity"], row["rows"]) for row in table], np.c_[precision, recall, rows])
 

@@ -83,7 +83,7 @@ class Numbers(OutcomeKind):
     def compared_by(self, tally, group_size):
         return {"mse": ratio(tally.squares, tally.rows, group_size)}
 
-    def scores(self, schema, totals, whole_network):
+    def scores(self, schema, totals, whole_network, floor):
         scores = {}
         for target, tally in zip(schema.targets, totals.tallies, strict=True):
             mse = self.compared_by(tally, totals.group_size)["mse"]

@@ -25,7 +25,7 @@ def review(site: Site, task: Task, settings: Settings) -> Findings:
     changes, totals = site.sum(
         Release("checkup counts", "counts"), lambda: (count_changes(task), count_values(task) if compare else None)
     )
-    own = site.once(summarise, site.name, task, totals)
+    own = site.once(summarise, site.name, task, totals, site.floor)
     flagged, gathered = site.together(
         lambda: site.sum(Release("checkup flags", "counts"), lambda: flags(task.schema, own)),
         lambda: site.gather(Release("checkup", "own figures"), own),

@@ -6,9 +6,10 @@ from hedgerow.data.cells import spell
 from hedgerow.data.encoding import MISSING
 from hedgerow.data.schema import Numeric, Schema
 from hedgerow.errors import listing
+from hedgerow.jobs.own_figures import count_units, units_among
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
-from hedgerow.storage.records import AnyArray, Floats, Integers, record
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
 KINDS = ("lacks classes", "own classes", "higher", "lower", "constant", "own categories", "missing")
 
@@ -19,12 +20,15 @@ _APART = 0.95  # the share of pairs, one value from here and one from elsewhere,
 
 @record
 class SiteSummary:
-    """A site's counts. `oddities` gives, for each of the KINDS found, a detail by column."""
+    """A site's counts. `oddities` gives, for each of the KINDS found, a detail by column.
+
+    Nothing here rests on fewer rows, or groups, than the site's floor: `missing_cells` is then None.
+    """
 
     name: str
     rows: int
     labels: tuple[int, ...]
-    missing_cells: int
+    missing_cells: int | None
     oddities: dict[str, dict[str, str]]
 
 
@@ -45,18 +49,25 @@ def count_values(task: Task) -> list[Integers]:
     return [np.bincount(own[own >= 0], minlength=size) for own, size in zip(codes, sizes, strict=True)]
 
 
-def summarise(name: str, task: Task, totals: list[Integers] | None) -> SiteSummary:
+def summarise(name: str, task: Task, totals: list[Integers] | None, floor: int) -> SiteSummary:
     """Count a site's rows, labels and missing cells and, given the network's `totals`, find its oddities."""
     numbers = (np.isnan(task.rows.numbers[:, place]) for place, _ in _whole_numeric(task.schema))
-    missing = [*(int(cells.sum()) for cells in numbers), *(task.rows.codes == MISSING).sum(axis=0).tolist()]
+    missing = [*numbers, *(task.rows.codes == MISSING).T]
+
+    def few(rows: Booleans) -> bool:
+        return 0 < units_among(rows, task.groups) < floor
+
     oddities: dict[str, dict[str, str]] = {}
-    if totals is not None:
-        for kind, column, detail in _compare(task, totals):
+    if totals is not None and not few(np.ones(len(task.rows), dtype=bool)):
+        for kind, column, detail in _compare(task, totals, floor):
             oddities.setdefault(kind, {})[column] = detail
-        for column, count in zip(compared_columns(task.schema), missing, strict=False):
-            if 2 * count > len(task.rows):
-                oddities.setdefault("missing", {})[column] = f"{count / len(task.rows):.0%}"
-    return SiteSummary(name, len(task.rows), tuple((task.strata >= 0).sum(axis=0).tolist()), sum(missing), oddities)
+        for column, gaps in zip(compared_columns(task.schema), missing, strict=False):
+            if 2 * gaps.sum() > len(gaps):
+                oddities.setdefault("missing", {})[column] = (
+                    "over half" if few(gaps) or few(~gaps) else f"{gaps.mean():.0%}"
+                )
+    cells = None if few(np.any(missing, axis=0)) else int(np.sum(missing))
+    return SiteSummary(name, len(task.rows), tuple((task.strata >= 0).sum(axis=0).tolist()), cells, oddities)
 
 
 def flags(schema: Schema, summary: SiteSummary) -> Integers:
@@ -73,20 +84,24 @@ def _bins(column: Numeric, values: Floats) -> AnyArray:
     return np.where(np.isnan(values), MISSING, np.searchsorted(column.knots[1:], values, side="right"))
 
 
-def _compare(task: Task, totals: list[Integers]) -> list[tuple[str, str, str]]:
+def _compare(task: Task, totals: list[Integers], floor: int) -> list[tuple[str, str, str]]:
+    """A value is quoted only if at least `floor` of the site's rows, or groups, stand behind it."""
     counts = ((own, total - own) for own, total in zip(count_values(task), totals, strict=True))
     found: list[tuple[str, str, str]] = []
     for (place, numeric), (own, rest) in zip(_whole_numeric(task.schema), counts, strict=False):
         if not numeric.part and min(own.sum(), rest.sum()) >= _LEAST_ROWS:
-            oddities = _of_numbers(numeric, task.rows.numbers[:, place], own, rest)
-            found += [(kind, numeric.name, detail) for kind, detail in oddities.items()]
-    for categorical, (own, rest) in zip(task.schema.categorical, counts, strict=False):
+            values = task.rows.numbers[:, place]
+            for kind, detail in _of_numbers(numeric, values, own, rest).items():
+                behind = ~np.isnan(values) & ((values != 0) | (kind == "constant"))
+                found += [(kind, numeric.name, detail)] * (units_among(behind, task.groups) >= floor)
+    for categorical, codes, (own, rest) in zip(task.schema.categorical, task.rows.codes.T, counts, strict=False):
         if min(own.sum(), rest.sum()) >= _LEAST_ROWS:
-            oddities = _of_categories(np.array(categorical.levels), own, rest)
+            common = count_units(codes, task.groups, len(own)) >= floor
+            oddities = _of_categories(np.array(categorical.levels), own, rest, common)
             found += [(kind, categorical.name, detail) for kind, detail in oddities.items()]
-    for target, (own, rest) in zip(task.schema.targets, counts, strict=True):
-        if own.any() and rest.any():
-            oddities = _of_classes(np.array(kind_of(task.schema).levels(target)), own, rest)
+    for target, strata, (own, rest) in zip(task.schema.targets, task.strata.T, counts, strict=True):
+        if rest.any() and (common := count_units(strata, task.groups, len(own)) >= floor).any():
+            oddities = _of_classes(np.array(kind_of(task.schema).levels(target)), own, rest, common)
             found += [(kind, target.name, detail) for kind, detail in oddities.items()]
     return found
 
@@ -119,19 +134,20 @@ def _rough(value: float) -> str:
     return spell(float(f"{value:.2g}"))
 
 
-def _of_categories(levels: AnyArray, own: Integers, rest: Integers) -> dict[str, str]:
+def _of_categories(levels: AnyArray, own: Integers, rest: Integers, common: Booleans) -> dict[str, str]:
     if 4 * own[rest == 0].sum() >= own.sum() and _lacks(rest, own):
-        return {"own categories": f"{listing(levels[(own > 0) & (rest == 0)], most=4)} nowhere else"}
-    if np.count_nonzero(own) == 1 and _lacks(own, rest) and rest[own > 0].sum() <= 0.8 * rest.sum():
+        return {"own categories": f"{listing(levels[common & (rest == 0)], most=4) or 'rare values'} nowhere else"}
+    if np.count_nonzero(own) == 1 and common.any() and _lacks(own, rest) and rest[own > 0].sum() <= 0.8 * rest.sum():
         return {"constant": f"always {listing(levels[own > 0])}"}
     return {}
 
 
-def _of_classes(classes: AnyArray, own: Integers, rest: Integers) -> dict[str, str]:
+def _of_classes(classes: AnyArray, own: Integers, rest: Integers, common: Booleans) -> dict[str, str]:
     oddities = {}
     if _lacks(own, rest):
         absent = classes[(own == 0) & (rest > 0)]
-        oddities["lacks classes"] = f"only {listing(classes[own > 0])}; never {listing(absent)}"
+        only = f"only {listing(classes[common])}; " if common[own > 0].all() else ""
+        oddities["lacks classes"] = f"{only}never {listing(absent)}"
     if _lacks(rest, own):
-        oddities["own classes"] = f"{listing(classes[(own > 0) & (rest == 0)])} nowhere else"
+        oddities["own classes"] = f"{listing(classes[common & (rest == 0)]) or 'rare values'} nowhere else"
     return oddities

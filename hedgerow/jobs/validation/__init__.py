@@ -7,6 +7,7 @@ import numpy as np
 
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.own_figures import agree_withheld
 from hedgerow.jobs.validation import importance, site_gain
 from hedgerow.jobs.validation.baselines import Baselines, fit_baselines
 from hedgerow.jobs.validation.folds import NOT_SCORED, Design, Folds
@@ -25,12 +26,13 @@ def fit_and_score(site: Site, task: Task, settings: Settings) -> tuple[Predictor
     if not design.fits:
         return fit(site, task, settings, [everything])[0], {"scores": {}, "validation": {"design": design.name}}
     folds, local = site.cached("validation folds", lambda: design.split(site, task))
-    predictors, baselines = site.together(
+    predictors, baselines, withheld = site.together(
         lambda: fit(site, task, settings, [everything, *folds.trainings]),
         lambda: fit_baselines(site, task, settings, folds, local) if settings.baselines else None,
+        lambda: site.shared(agree_withheld, site, task, folds.of_rows != NOT_SCORED, "scores"),
     )
     models: list[Predict] = [partial(predictor.predict, task.schema) for predictor in predictors[1:]]
-    scoring = _ScoringRound(site, task, settings, design, folds, local, models, baselines)
+    scoring = _ScoringRound(site, task, settings, design, folds, local, models, baselines, withheld)
     return predictors[0], shared_metrics(site, scoring.metrics)
 
 
@@ -46,21 +48,23 @@ class _ScoringRound:
     local: Folds
     models: list[Predict]
     baselines: Baselines | None
+    withheld: dict[str, str]
 
     def metrics(self) -> Json:
         site, schema, baselines = self.site, self.task.schema, self.baselines
+        floor, shown = self.settings.min_category_count, site.name not in self.withheld
         columns = importance.choose_columns(schema, baselines.joint.values()) if baselines else []
         (total, metrics), (shuffles, local_scores), held = site.together(
-            lambda: pool_totals(site, schema, self._own_totals),
+            lambda: pool_totals(site, schema, self._own_totals, floor, shown),
             lambda: site.sum(
                 Release("importance and local models", "moments"),
                 lambda: (self._shuffle(columns), self._score_local_models()),
             ),
-            lambda: site.gather(Release("strata held", "own figures"), self._levels_held),
+            lambda: site.gather(Release("strata held", "own figures"), self._levels_held if shown else None),
         )
-        metrics["validation"] = self._describe(total)
+        metrics |= {"validation": self._describe(total), "withheld": self.withheld}
         if columns:
-            metrics["importance"] = importance.rank_columns(schema, columns, shuffles, total.group_size)
+            metrics["importance"] = importance.rank_columns(schema, columns, shuffles, total.group_size, floor)
         if baselines and baselines.own:
             metrics["joining"] = site_gain.judge(schema, total, metrics, local_scores, held)
         return dict(metrics)

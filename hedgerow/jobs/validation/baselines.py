@@ -11,6 +11,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.own_figures import agree_withheld
 from hedgerow.jobs.validation.folds import Folds
 from hedgerow.jobs.validation.scoring import PredictRows
 from hedgerow.models.base import BaselinePredictor, Predict, Predictor, learner_of
@@ -91,7 +92,10 @@ def _local_models(
     # A site's own model tells about that site alone, which is just what masking is there to prevent.
     if site.masked or site.count > MOST_SHARED_MODELS or curves > MOST_SHARED_CURVES:
         return own, []
-    shared = site.gather(Release("own models", "own figures"), replace(own, predictors=own.predictors[:1]))
+    # The model comes with the site's label counts, so the floor applies to all its labels, scored or not.
+    withheld = site.shared(agree_withheld, site, task, task.known.any(axis=1), "own models")
+    first = None if site.name in withheld else replace(own, predictors=own.predictors[:1])
+    shared = site.gather(Release("own models", "own figures"), first)
     return own, list(shared.values())
 
 

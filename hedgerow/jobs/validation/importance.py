@@ -10,6 +10,7 @@ from hedgerow.jobs.validation.folds import Folds
 from hedgerow.jobs.validation.scoring import CHUNK_CELLS, ScoredRows
 from hedgerow.models.base import BaselinePredictor, Predict
 from hedgerow.numerics.intervals import BLOCKS, Json, plain, plain_interval, ratio, symmetric_interval
+from hedgerow.numerics.small_cells import is_small
 from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes import kind_of
 from hedgerow.storage.records import Floats, Integers, record
@@ -59,9 +60,13 @@ def shuffle_columns(
     return Shuffles(np.array(counts), np.array(rises))
 
 
-def rank_columns(schema: Schema, columns: list[str], total: Shuffles, group_size: float) -> Json:
-    ranked, rise_name = {}, kind_of(schema).rise_name
+def rank_columns(schema: Schema, columns: list[str], total: Shuffles, group_size: float, floor: int) -> Json:
+    ranked: Json = {}
+    rise_name = kind_of(schema).rise_name
     for target, rows, rises in zip(schema.targets, total.rows, total.rises, strict=True):
+        if is_small(rows.sum() / group_size, floor):
+            ranked[target.name] = {"rows": None, "columns": []}
+            continue
         estimates = {
             name: ratio(rise, rows, group_size) for name, rise in zip(columns, rises, strict=True) if rows.any()
         }

@@ -1,7 +1,7 @@
 """Score models on labelled rows in one round.
 
 The overall scores come from a sum of tallies, which masking covers. Each site works out its own scores from its own
-term of that sum, and gives them out only if its policy lets them be shown.
+term of that sum, and gives them out only if it is not withheld.
 """
 
 import json
@@ -17,8 +17,10 @@ from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.own_figures import units_among
 from hedgerow.models.base import Predictor
 from hedgerow.numerics.intervals import BLOCKS, Json
+from hedgerow.numerics.small_cells import is_small
 from hedgerow.numerics.sums import add_up
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import BASELINE_BIN_DIVISOR, Predictions, ScoreTotals
@@ -34,12 +36,13 @@ CHUNK_CELLS = 2**20
 
 @dataclass(frozen=True)
 class ScoredRows:
-    """The rows that a site scores, with the jackknife block of each."""
+    """The rows that a site scores, with the jackknife block of each and, with `--group`, its share of its group."""
 
     task: Task
     threshold: float | None
     rows: Integers
     blocks: Integers
+    shares: Floats | None = None
 
     @classmethod
     def of(cls, site: Site, task: Task, settings: Settings, rows: Integers) -> "ScoredRows":
@@ -48,10 +51,16 @@ class ScoredRows:
             blocks = (generator.permutation(len(rows)) + generator.integers(BLOCKS)) % BLOCKS
         else:
             blocks = deal_groups(task, "blocks", BLOCKS)[rows]
-        return cls(task, settings.threshold, rows, blocks)
+        if settings.group is None:
+            return cls(task, settings.threshold, rows, blocks)
+        _, group, sizes = np.unique(
+            rows if task.groups is None else task.groups[rows], return_inverse=True, return_counts=True
+        )
+        return cls(task, settings.threshold, rows, blocks, 1 / sizes[group])
 
     def __getitem__(self, index: Any) -> "ScoredRows":
-        return replace(self, rows=self.rows[index], blocks=self.blocks[index])
+        shares = None if self.shares is None else self.shares[index]
+        return replace(self, rows=self.rows[index], blocks=self.blocks[index], shares=shares)
 
     def predictions(self, model: PredictRows) -> list[Predictions]:
         """A model's answers for each target, on the rows that have that label."""
@@ -59,8 +68,11 @@ class ScoredRows:
         labels = task.labels[self.rows].swapaxes(0, 1)
         targets = zip(task.schema.targets, model(self.rows), labels, task.known[self.rows].T, strict=True)
         return [
-            Predictions(target, np.asarray(given[known], np.float64), truth[known], self.blocks[known], self.threshold)
+            Predictions(
+                target, np.asarray(given[known], np.float64), truth[known], own.blocks, self.threshold, own.shares
+            )
             for target, given, truth, known in targets
+            for own in [self[known]]
         ]
 
     def tallies(self, predictions: list[Predictions], divisor: int | None) -> list[Any]:
@@ -81,7 +93,7 @@ def score_model(site: Site, task: Task, predictor: Predictor, settings: Settings
         return own_totals(scored, lambda rows: predictor.predict(task.schema, task.rows[rows]), {})
 
     def scores() -> Json:
-        total, metrics = pool_totals(site, task.schema, count)
+        total, metrics = pool_totals(site, task.schema, count, settings.min_category_count)
         if not total.rows:
             names = listing(target.name for target in task.schema.targets)
             raise BadInput(f"No row has a label in {names}, so there is nothing to score. `predict` needs no labels.")
@@ -106,25 +118,35 @@ def own_totals(scored: ScoredRows, model: PredictRows, baselines: Mapping[str, P
             for name, baseline in baselines.items()
         }
         details = kind.details(answers, task.known[part.rows], part.blocks)
-        return ScoreTotals(part.tallies(answers, 1), details, others, [], len(part.rows), 0)
+        return ScoreTotals(part.tallies(answers, 1), details, others, [], len(part.rows), 0, [])
 
     totals = scored.total(count_part)
     groups = totals.rows if task.groups is None else len(np.unique(task.groups[scored.rows]))
-    return replace(totals, within_site=list(map(kind.within_site, totals.tallies)), groups=groups)
+    units = [
+        units_among(known, None if task.groups is None else task.groups[scored.rows])
+        for known in task.known[scored.rows].T
+    ]
+    return replace(totals, within_site=list(map(kind.within_site, totals.tallies)), groups=groups, units=units)
 
 
-def pool_totals(site: Site, schema: Schema, count: Callable[[], ScoreTotals]) -> tuple[ScoreTotals, Json]:
+def pool_totals(
+    site: Site, schema: Schema, count: Callable[[], ScoreTotals], floor: int = 1, shown: bool = True
+) -> tuple[ScoreTotals, Json]:
     """The network's totals, and the metrics that follow from them and from the sites' own."""
     own = cache(count)
     total, sites = site.together(
         lambda: site.sum(Release("scores", "moments"), own),
-        lambda: site.gather(Release("site scores", "own figures"), lambda: _read(own(), schema, whole_network=False)),
+        lambda: site.gather(
+            Release("site scores", "own figures"), lambda: _read(own(), schema, False, site.floor) if shown else None
+        ),
     )
-    return total, _read(total, schema, whole_network=True) | {"site_scores": sites}
+    return total, _read(total, schema, True, floor) | {"site_scores": sites}
 
 
 def extent(totals: ScoreTotals, settings: Settings) -> Json:
     """How many rows and groups were scored."""
+    if is_small(totals.groups, settings.min_category_count):
+        return {"rows": None, "groups": None}
     return {"rows": totals.rows, "groups": None if settings.group is None else totals.groups}
 
 
@@ -144,12 +166,22 @@ def _parse(text: bytes) -> Json:
     return dict(json.loads(text))
 
 
-def _read(totals: ScoreTotals, schema: Schema, whole_network: bool) -> Json:
+def _read(totals: ScoreTotals, schema: Schema, whole_network: bool, floor: int) -> Json:
     kind, size = kind_of(schema), totals.group_size
-    read = kind.scores(schema, totals, whole_network)
+    read = kind.scores(schema, totals, whole_network, floor)
     for place, target in enumerate(schema.targets if totals.baselines else ()):
         joint = kind.compared_by(totals.tallies[place], size)
         read.setdefault("baselines", {})[target.name] = {
             name: kind.compare(joint, kind.compared_by(each[place], size)) for name, each in totals.baselines.items()
         }
+    for target, units in zip(schema.targets, totals.units, strict=True):
+        if is_small(units, floor):  # any score of so few rows is those rows' own outcome and risk
+            for key in read.keys() & {"scores", "baselines"}:
+                read[key][target.name] = _blank(read[key][target.name])
+            if "all_targets" in read:
+                read["all_targets"] = _blank(read["all_targets"])
     return read
+
+
+def _blank(figures: Json) -> Json:
+    return {key: _blank(value) if isinstance(value, dict) else None for key, value in figures.items()}

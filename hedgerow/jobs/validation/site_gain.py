@@ -57,7 +57,7 @@ def judge(
     for place, target in enumerate(schema.targets):
         views, rows = {}, metrics["scores"][target.name]["rows"]
         for index, (name, shown) in enumerate(metrics["site_scores"].items()):
-            if shown is None:
+            if shown is None or rows is None:
                 continue
             own_rows = {"rows": shown["scores"][target.name]["rows"], **shown["baselines"][target.name]["own"]}
             if sample and (own := sample.own[index]):
@@ -68,7 +68,11 @@ def judge(
             lacking = len(kind.levels(target)) - len(held[name][place])
             views[name] = {"classes_lacking": lacking, "own_rows": own_rows, "all_rows": all_rows}
         together = {"rows": rows, **metrics["baselines"][target.name]["own"]}
-        verdicts[target.name] = {"informative": kind.informative(total, place), "all_sites": together, "sites": views}
+        verdicts[target.name] = {
+            "informative": rows is not None and kind.informative(total, place),
+            "all_sites": together,
+            "sites": views,
+        }
     _add_verdicts([(each["all_sites"], each["informative"]) for each in verdicts.values()], kind)
     for view in ("own_rows", "all_rows"):
         entries = [(site[view], each["informative"]) for each in verdicts.values() for site in each["sites"].values()]

@@ -14,9 +14,10 @@ MACROS = """
 {% if scores and scores.rows and scores.few_events %}<span class="mark few">few events</span>{% endif %}</th>
 {% if not scores or not scores.rows %}
 <td colspan="{{ 9 if binary else 8 }}" class="quiet">
-{{ "no scored rows" if scores else "withheld" }}</td>
+{{ "no scored rows" if scores else wording.withheld(metrics, name) }}</td>
 {% else %}
-<td>{{ counted(scores.rows) }}</td>{% if binary %}<td>{{ counted(scores.events) }}</td>{% endif %}
+<td>{{ counted(scores.rows) }}</td>
+{% if binary %}<td>{{ hidden if scores.events is none else counted(scores.events) }}</td>{% endif %}
 {% for key in ("accuracy", "balanced_accuracy") %}{{ score(scores, key, percent) }}{% endfor %}
 {% for key in ("auc", "brier", "log_loss") %}{{ score(scores, key, fixed) }}{% endfor %}
 {% for key in ("calibration_slope", "calibration_intercept") %}{{ score(scores, key, rough) }}{% endfor %}
@@ -50,14 +51,20 @@ MACROS = """
 {% set head = heads("Threshold", "Sensitivity", "Specificity", "PPV", "NPV") %}
 {% call(row) long_table(details.by_threshold, head, "tight") %}
 <tr class="{{ 'chosen' if row.threshold == chosen else '' }}"><th>{{ rough(row.threshold) }}</th>
-{% for key in ("sensitivity", "specificity", "ppv", "npv") %}<td>{{ percent(row[key]) }}</td>{% endfor %}</tr>
+{% for key in ("sensitivity", "specificity", "ppv", "npv") %}
+<td>{{ hidden if row.sensitivity is none and row.specificity is none else percent(row[key]) }}</td>
+{% endfor %}</tr>
 {% endcall %}
 <p class="note">PPV and NPV, the predictive values, hold only at this prevalence.</p>
 {% else %}
 <h3>By class</h3>
 {% call(row) long_table(details.by_class, heads("Class", "Rows", "Sensitivity", "PPV", "AUC"), "tight", "class") %}
-<tr><th>{{ row["class"] }}</th><td>{{ counted(row.rows) }}</td><td>{{ percent(row.sensitivity) }}</td>
-<td>{{ percent(row.ppv) }}</td><td>{{ fixed(row.auc) }}</td></tr>
+<tr><th>{{ row["class"] }}</th><td>{{ hidden if row.rows is none else counted(row.rows) }}</td>
+{% for key, form in (("sensitivity", percent), ("ppv", percent), ("auc", fixed)) %}
+{% set column = details.confusion|map(attribute=details.classes.index(row["class"])) %}
+{% set gaps = row.rows is none or key != "auc" and none in column %}
+<td>{{ hidden if row[key] is none and gaps else form(row[key]) }}</td>
+{% endfor %}</tr>
 {% endcall %}
 {% endif %}
 {% endmacro %}
@@ -65,7 +72,8 @@ MACROS = """
 {% macro scores_of(target) %}
 {% set scores, details = metrics.scores[target], metrics.details[target] %}
 {% set binary = details.positive is not none %}
-{% if not scores.rows %}<p>No scored row has this label.</p>{% else %}
+{% if scores.rows is none %}<p>{{ wording.under_floor(metrics)|capitalize }} were scored, too few to show.</p>
+{% elif not scores.rows %}<p>No scored row has this label.</p>{% else %}
 <div class="tiles">
 {{ tile("Accuracy", scores, "accuracy", percent) }}{{ tile("AUC", scores, "auc", fixed) }}
 {% if metrics.sites|length > 1 %}{{ tile("AUC within sites", scores, "auc_within_sites", fixed) }}{% endif %}
@@ -95,12 +103,14 @@ A slope below 1 means probabilities that are too extreme, and an intercept above
 <figure><h3>ROC curve</h3>{{ plots.roc(details) }}<figcaption>
 {% for name in details.roc.sensitivities %}<i class="key {{ name }}"></i>{{ wording.MODELS.get(name, name) }}<br>
 {%- else %}
-The scored rows hold a single class.
+The scored rows hold too few of a second class.
 {% endfor %}
 </figcaption></figure>
 <figure><h3>Calibration</h3>{{ plots.calibration(details) }}
 <figcaption>A calibrated model lies on the diagonal. The expected calibration error is
-{{ fixed(scores.calibration_error) }}. The bars treat rows as independent.</figcaption></figure>
+{{ fixed(scores.calibration_error) }}. The bars treat rows as independent.
+{% if metrics.settings["min-category-count"] > 1 %}Bins with small counts are merged, or else left out.{% endif %}
+</figcaption></figure>
 <figure><h3>Confusion matrix</h3>{{ plots.confusion(details) }}
 <figcaption>Shaded by the share of each true class.
 {% if details.classes|length > plots.MOST_CLASSES %}These are the {{ plots.MOST_CLASSES }} commonest of
@@ -118,6 +128,7 @@ credit.</figcaption></figure>
 {% endif %}
 <figure>{{ decision_table(details) }}</figure>
 </div>
+<p class="note">{{ wording.hidden_note(metrics) }}</p>
 {% endif %}
 {% endmacro %}
 

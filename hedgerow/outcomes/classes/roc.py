@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from hedgerow.numerics.intervals import BLOCKS, Estimate, divide, leave_out, macro_average
+from hedgerow.numerics.small_cells import safe_cuts
 from hedgerow.outcomes.classes.tally import Tally
 from hedgerow.storage.records import Floats, Integers
 
@@ -59,12 +60,14 @@ def auc_within_sites(total: Floats, blocks: int, group_size: float) -> Estimate:
     return Estimate(value, total[3:] / weight, blocks, weight / group_size, unseen)
 
 
-def roc(tally: Tally) -> Floats | None:
-    """Sensitivity at FALSE_POSITIVE_RATES, averaged over the classes present."""
+def roc(tally: Tally, floor: float) -> Floats | None:
+    """Sensitivity at FALSE_POSITIVE_RATES, averaged over the classes present. No step is of fewer rows than `floor`."""
     curves = []
     for histogram in tally.fine[_class_curves(tally)]:
-        reached = np.pad(np.cumsum(histogram[:, ::-1], axis=1), ((0, 0), (1, 0)))
-        if reached[:, -1].all():
+        occupied = histogram[:, histogram.any(axis=0)][:, ::-1]
+        cuts = safe_cuts(occupied, floor, range(1, occupied.shape[1]))
+        reached = np.pad(np.cumsum(occupied, axis=1), ((0, 0), (1, 0)))[:, cuts]
+        if cuts and reached[:, -1].all():
             others, events = reached / reached[:, -1:]
             curves.append(np.interp(FALSE_POSITIVE_RATES, others, events))
     return np.asarray(np.mean(curves, axis=0)) if curves else None

@@ -5,26 +5,34 @@ import numpy as np
 from hedgerow.data.schema import Schema, Target
 from hedgerow.numerics import intervals
 from hedgerow.numerics.intervals import Estimate, Interval, Json, Scored, divide, leave_out, plain, ratio
+from hedgerow.numerics.small_cells import is_small
 from hedgerow.outcomes.base import ScoreTotals
-from hedgerow.outcomes.classes import calibration_line, roc
-from hedgerow.outcomes.classes.tally import THRESHOLDS, Detail, Tally
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.outcomes.classes import calibration_line, roc, tables
+from hedgerow.outcomes.classes.tally import Detail, Tally
+from hedgerow.storage.records import Integers
 
 FEW_EVENTS = 10
+_DECISIONS = ("sensitivity", "specificity", "ppv", "npv")
 
 
-def read_totals(schema: Schema, totals: ScoreTotals, whole_network: bool) -> Json:
+def read_totals(schema: Schema, totals: ScoreTotals, whole_network: bool, floor: int) -> Json:
     """The scores of a site's totals or, with the curves and tables, of the network's."""
     (by_target, matches), size = totals.details, totals.group_size
-    read: Json = {"scores": {}, "all_targets": match_scores(matches, size)} | ({"details": {}} if whole_network else {})
+    read: Json = {"scores": {}, "all_targets": match_scores(matches, size, floor)} | (
+        {"details": {}} if whole_network else {}
+    )
     for place, (target, tally, detail) in enumerate(zip(schema.targets, totals.tallies, by_target, strict=True)):
         scores = read["scores"][target.name] = target_scores(headline(tally, size), tally, detail, target, size)
         if whole_network:
             within, models = auc_within_sites(totals, place), {"model": totals.tallies, **totals.baselines}
             scores["auc_within_sites"] = plain(within.value)
             scores["intervals"]["auc_within_sites"] = intervals.plain_interval(intervals.share_interval(within))
-            curves = {name: roc.roc(each[place]) for name, each in models.items() if name != "majority"}
-            read["details"][target.name] = details(tally, detail, target, curves)
+            if len(target.classes) == 2 and tables.hidden_classes(detail, floor).any():
+                scores |= dict.fromkeys(("events", *_DECISIONS))
+                scores["intervals"] |= dict.fromkeys(_DECISIONS)
+            step = floor * size if floor > 1 else 1  # the histograms count rows, so a group has its mean size here
+            curves = {name: roc.roc(each[place], step) for name, each in models.items() if name != "majority"}
+            read["details"][target.name] = tables.details(tally, detail, target, curves, floor)
     return read
 
 
@@ -80,7 +88,7 @@ def target_scores(
     }
 
 
-def match_scores(matches: Integers, group_size: float) -> Json:
+def match_scores(matches: Integers, group_size: float, floor: int) -> Json:
     """Scores over all the targets at once, from `count_details`."""
     labels, wrong, complete, exact, semi_exact = matches
     hamming = ratio(wrong, labels, group_size)  # a row's labels are not independent trials
@@ -89,28 +97,12 @@ def match_scores(matches: Integers, group_size: float) -> Json:
         "exact_match": _share(exact, complete, group_size),
         "semi_exact_match": _share(semi_exact, complete, group_size),
     }
-    return {"labels": int(labels.sum()), "complete_rows": int(complete.sum()), **intervals.with_intervals(scored)}
-
-
-def details(tally: Tally, detail: Detail, target: Target, curves: dict[str, Floats | None]) -> Json:
-    """The confusion matrix, the ROC and calibration curves, and a table by threshold or by class."""
-    reliability = [
-        {"rows": round(rows), "predicted": plain(summed / rows), "observed": plain(events / rows)}
-        for rows, summed, events in detail.reliability.T.tolist()
-        if round(rows)
-    ]
-    binary = len(target.classes) == 2
+    if few := is_small(complete.sum() / group_size, floor):
+        scored |= dict.fromkeys(("exact_match", "semi_exact_match"), (np.nan, None))
     return {
-        "classes": list(target.classes),
-        "positive": target.classes[target.positive] if binary else None,
-        "confusion": detail.confusion.tolist(),
-        "roc": {
-            "false_positive_rates": roc.FALSE_POSITIVE_RATES.round(4).tolist(),
-            "sensitivities": {name: curve.round(4).tolist() for name, curve in curves.items() if curve is not None},
-        },
-        "reliability": reliability,
-        "by_threshold": _by_threshold(detail) if binary else [],
-        "by_class": [] if binary else _by_class(tally, detail, target),
+        "labels": int(labels.sum()),
+        "complete_rows": None if few else int(complete.sum()),
+        **intervals.with_intervals(scored),
     }
 
 
@@ -137,30 +129,3 @@ def _decisions(tally: Tally, positive: int, group_size: float) -> Scored:
         "ppv": _share(found, found + others - cleared, group_size),
         "npv": _share(cleared, cleared + events - found, group_size),
     }
-
-
-def _by_threshold(detail: Detail) -> list[Json]:
-    below = np.cumsum(detail.cleared, axis=1)
-    cleared, missed = below[:, :-1]
-    false_alarms, found = below[:, -1:] - below[:, :-1]
-    columns = {
-        "threshold": THRESHOLDS,
-        "sensitivity": divide(found, found + missed),
-        "specificity": divide(cleared, cleared + false_alarms),
-        "ppv": divide(found, found + false_alarms),
-        "npv": divide(cleared, cleared + missed),
-    }
-    return [{name: plain(row[i]) for name, row in columns.items()} for i in range(len(THRESHOLDS))]
-
-
-def _by_class(tally: Tally, detail: Detail, target: Target) -> list[Json]:
-    right, rows = np.diag(detail.confusion), detail.confusion.sum(axis=1)
-    columns = {
-        "sensitivity": divide(right, rows),
-        "ppv": divide(right, detail.confusion.sum(axis=0)),
-        "auc": roc.areas(tally.fine),
-    }
-    return [
-        {"class": name, "rows": int(rows[i]), **{key: plain(v[i]) for key, v in columns.items()}}
-        for i, name in enumerate(target.classes)
-    ]

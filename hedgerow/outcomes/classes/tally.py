@@ -7,7 +7,7 @@ from hedgerow.data.schema import Schema, Target
 from hedgerow.numerics.intervals import BLOCKS
 from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes.base import Predictions
-from hedgerow.storage.records import Booleans, Floats, Integers, record
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
 THRESHOLDS = np.arange(1, 20) / 20
 RELIABILITY_BINS = 10
@@ -43,11 +43,17 @@ class Tally:
 
 @record
 class Detail:
-    """What the plots and the decision table need beyond a Tally."""
+    """What the plots and the decision table need beyond a Tally. `in_groups` has it again, in shares of groups."""
 
-    confusion: Integers  # (true class, predicted class)
+    confusion: AnyArray  # (true class, predicted class)
     reliability: Floats  # (rows, summed probability, events) by bin of the last curve
-    cleared: Integers  # (non-events and events, how many THRESHOLDS the last curve reaches)
+    cleared: AnyArray  # (non-events and events, how many THRESHOLDS the last curve reaches)
+    in_groups: "Detail | None"
+
+    @property
+    def units(self) -> "Detail":
+        """The counts that are held against the floor."""
+        return self.in_groups or self
 
 
 def curves_of(predictions: Predictions, predicted: Integers) -> tuple[Floats, Booleans]:
@@ -110,11 +116,17 @@ def _count_detail(predictions: Predictions) -> Detail:
     scores, events = scores[:, -1], events[:, -1]
     tenth = np.searchsorted(np.arange(1, RELIABILITY_BINS) / RELIABILITY_BINS, scores)
     cleared = np.searchsorted(THRESHOLDS, scores, side="right")
-    return Detail(
-        confusion=_histogram((predictions.truth, predicted), (classes, classes)),
-        reliability=np.array([sum_by(tenth, each, RELIABILITY_BINS) for each in (np.ones(len(tenth)), scores, events)]),
-        cleared=_histogram((events, cleared), (2, len(THRESHOLDS) + 1)),
-    )
+
+    def counted(shares: Floats | None, in_groups: Detail | None) -> Detail:
+        ones = np.ones(len(tenth)) if shares is None else shares
+        return Detail(
+            confusion=_histogram((predictions.truth, predicted), (classes, classes), shares),
+            reliability=np.array([sum_by(tenth, ones * each, RELIABILITY_BINS) for each in (1, scores, events)]),
+            cleared=_histogram((events, cleared), (2, len(THRESHOLDS) + 1), shares),
+            in_groups=in_groups,
+        )
+
+    return counted(None, None if predictions.shares is None else counted(predictions.shares, None))
 
 
 def count_details(predictions: list[Predictions], known: Booleans, blocks: Integers) -> tuple[list[Detail], Integers]:
@@ -141,9 +153,11 @@ def _bin(scores: Floats, target: Target, bins: int) -> Integers:
     return np.asarray(np.clip(position * bins, 0, bins - 1), dtype=np.int64)
 
 
-def _histogram(cells: tuple[Integers | Booleans, ...], shape: tuple[int, ...]) -> Integers:
-    flat = np.ravel_multi_index(cells, shape)
-    return np.bincount(np.ravel(flat), minlength=int(np.prod(shape))).reshape(shape)
+def _histogram(
+    cells: tuple[Integers | Booleans, ...], shape: tuple[int, ...], shares: Floats | None = None
+) -> AnyArray:
+    flat, size = np.ravel(np.ravel_multi_index(cells, shape)), int(np.prod(shape))
+    return (np.bincount(flat, minlength=size) if shares is None else sum_by(flat, shares, size)).reshape(shape)
 
 
 def decide(target: Target, probabilities: Floats, threshold: float | None) -> Integers:

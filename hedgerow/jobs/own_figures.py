@@ -1,0 +1,60 @@
+"""Whether a site has enough rows for figures of its own. With `--group`, groups are counted and not rows."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hedgerow.data.rows import groups_of
+from hedgerow.data.schema import Schema
+from hedgerow.data.table import Table
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
+from hedgerow.exchange.withholding import Standing, standing_of, withhold
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.task import Task, labels_of, strata_of
+from hedgerow.storage.records import AnyArray, Booleans, Integers
+
+Groups = NDArray[np.uint64] | None
+
+
+def count_units(codes: AnyArray, groups: Groups, size: int) -> Integers:
+    """How many rows, or distinct groups, hold each code from 0 to `size`. Negative codes are passed over."""
+    if groups is not None:
+        codes = np.unique(np.column_stack([codes, groups.view(np.int64)]), axis=0)[:, 0]
+    return np.bincount(codes[codes >= 0], minlength=size)
+
+
+def units_among(rows: Booleans, groups: Groups) -> int:
+    """How many rows, or distinct groups, a mask selects."""
+    return int(rows.sum()) if groups is None else len(np.unique(groups[rows]))
+
+
+def standing_of_table(table: Table, schema: Schema | None, floor: int) -> Standing:
+    """For the greeting, from a site's rows and labels. A saved model's `schema` lets it count each stratum too."""
+    settings = table.settings
+    groups = groups_of(table) if settings.group and settings.group in table else None
+    if 0 < units_among(np.ones(len(table), dtype=bool), groups) < floor:
+        return "few"
+    if schema is not None:
+        return _standing_of_strata(schema, strata_of(schema, labels_of(schema, table)), groups, floor)
+    return standing_of([units_among(table[name].notna().to_numpy(), groups) for name in settings.target], floor)
+
+
+def agree_withheld(site: Site, task: Task, rows: Booleans, figures: str) -> dict[str, str]:
+    """The sites that keep back some `figures` about these rows, by name, each with its reason. One small exchange."""
+
+    def own() -> tuple[Standing, bool]:
+        if site.withheld == "policy":
+            return "policy", True
+        strata = np.where(rows[:, None], task.strata, -1)
+        return _standing_of_strata(task.schema, strata, task.groups, site.floor), bool(site.withheld)
+
+    said = site.gather(Release(f"who shows {figures}", "status"), own)
+    names, answers = list(said), list(filter(None, said.values()))
+    already = [place for place, (_, withheld) in enumerate(answers) if withheld]
+    return {names[place]: why for place, why in withhold([standing for standing, _ in answers], already).items()}
+
+
+def _standing_of_strata(schema: Schema, strata: Integers, groups: Groups, floor: int) -> Standing:
+    sizes = [len(kind_of(schema).levels(target)) for target in schema.targets]
+    counts = [count_units(own, groups, size) for own, size in zip(strata.T, sizes, strict=True)]
+    return standing_of([count for each in counts for count in each.tolist()], floor)
