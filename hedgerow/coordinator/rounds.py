@@ -84,6 +84,7 @@ def strategies_of(session: Session, graph: Graph) -> Strategies:
     settings, names = session.settings, session.names
     strategies: Strategies = {
         "sum": TreeSum(graph, names=names),
+        "secret": TreeSum(graph, names=names),
         "gather": Gather(graph, names=names),
         "mix": Mix(graph, names=names),
     }

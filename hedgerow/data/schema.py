@@ -48,12 +48,16 @@ class Categorical:
 
 @record(stored="Target")
 class Target:
-    """A column of classes. `classes` are spelled as the user spelled them, and `positive` indexes the event."""
+    """A column of classes. `classes` are spelled as the user spelled them, and `positive` indexes the event.
+
+    `has_unnamed` says that further classes were left out, so that a label which is none of these counts as missing.
+    """
 
     name: str
     classes: tuple[str, ...]
     counts: Integers
     positive: int
+    has_unnamed: bool = False
     kind: ClassVar[str] = "classes"
 
     @property
@@ -98,6 +102,8 @@ class Schema:
     targets: tuple[Target, ...]
     rows: int
     left_out: dict[str, str]
+    floor: int = 1
+    most_features: int | None = None
 
     @property
     def columns(self) -> list[str]:

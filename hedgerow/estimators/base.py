@@ -27,7 +27,16 @@ from hedgerow.outcomes.classes.tally import decide
 from hedgerow.settings import method_named, resolve
 from hedgerow.storage.records import AnyArray, Floats, Integers
 
-_FOR_FILES_ONLY = ("method", "outcome", "target", "columns", "sheet", "timeout", "checkpoint_seconds")
+_FOR_FILES_ONLY = (
+    "method",
+    "outcome",
+    "keep_rare_classes",
+    "target",
+    "columns",
+    "sheet",
+    "timeout",
+    "checkpoint_seconds",
+)
 
 
 class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -91,6 +100,13 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
         """Write a run folder, which `hedgerow.load`, `hedgerow predict` and `hedgerow evaluate` read."""
         check_is_fitted(self)
+        floor = self.model_.schema.floor
+        log_warnings(
+            f"The target {target.name!r} has a class with fewer than {floor} rows, which the saved model names and may "
+            "give back. Join rare classes, or train with `hedgerow train`, before you share it."
+            for target in self.model_.schema.targets
+            if target.counts.min() < floor
+        )
         run_folder.save(self.model_, self.metrics_, Path(path), overwrite)
 
     def __sklearn_tags__(self) -> Tags:
@@ -131,7 +147,7 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             config["seed"] = int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else state
         if isinstance(config["positive"], bool):
             config["positive"] = str(config["positive"])
-        config |= {"method": self._method, "target": list(labels.columns)}
+        config |= {"method": self._method, "keep-rare-classes": True, "target": list(labels.columns)}
         declared = [name for name, column in features.items() if isinstance(column.dtype, pd.CategoricalDtype)]
         config["categorical"] = [*resolve(config).categorical, *declared]
         if not hasattr(self, "feature_names_in_"):  # so that the saved model reads arrays too

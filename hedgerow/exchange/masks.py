@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
@@ -26,6 +26,17 @@ def public_key(secret: bytes) -> bytes:
     return X25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw()
 
 
+def seal(text: bytes, secret: bytes, key: bytes, serial: int) -> bytes:
+    """Encrypt for the site whose public key this is. The same call at that site decrypts."""
+    return _stream(secret, key, b"hedgerow sealed text", serial).update(text)
+
+
+def _stream(secret: bytes, key: bytes, purpose: bytes, serial: int) -> CipherContext:
+    agreed = X25519PrivateKey.from_private_bytes(secret).exchange(X25519PublicKey.from_public_bytes(key))
+    pair_key = HKDF(SHA256(), 32, salt=None, info=purpose).derive(agreed)
+    return Cipher(algorithms.AES(pair_key), modes.CTR(serial.to_bytes(8, "big") + bytes(8))).encryptor()
+
+
 def add_masks(
     words: Words, wide: Iterable[slice], secret: bytes, own: int, keys: Mapping[int, bytes], serial: int
 ) -> None:
@@ -33,14 +44,11 @@ def add_masks(
 
     Words count modulo 2^64, except that the pairs of limbs in `wide` count modulo 2^112.
     """
-    private = X25519PrivateKey.from_private_bytes(secret)
     streams = []
     for peer, key in keys.items():
         if peer != own:
-            agreed = private.exchange(X25519PublicKey.from_public_bytes(key))
-            pair_key = HKDF(SHA256(), 32, salt=None, info=b"hedgerow pairwise mask").derive(agreed)
-            cipher = Cipher(algorithms.AES(pair_key), modes.CTR(serial.to_bytes(8, "big") + bytes(8)))
-            streams.append((np.add if own < peer else np.subtract, cipher.encryptor()))
+            stream = _stream(secret, key, b"hedgerow pairwise mask", serial)
+            streams.append((np.add if own < peer else np.subtract, stream))
     signed = words.view(np.int64)
     kept_bits = np.full(len(words), -1, dtype=np.int64)
     for place in (wide := list(wide)):

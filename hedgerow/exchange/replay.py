@@ -151,7 +151,7 @@ class ReplayedSite(Site):
         answer = self.journal.read(entry)
         if route == "gather":
             return [(name, own[entry["slot"]]) for name, own in (unpack(row.tobytes()) for row in answer)]
-        return answer if route == "fedavg" else read_total(answer, entry["layout"])
+        return answer if route in ("fedavg", "secret") else read_total(answer, entry["layout"])
 
     def _remember(self, function: Callable[..., T], arguments: tuple[Any, ...], shared: bool) -> T:
         place, tag = self._next_place(), getattr(function, "__name__", "once")

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hedgerow.exchange.releases import Release
 
+SECRET_BYTES = 32
 T = TypeVar("T")
 Weights = NDArray[np.float32]
 Train = Callable[[Weights, int, float], tuple[Weights, float]]
@@ -97,6 +98,11 @@ class Site:
     def gather(self, release: Release, payload: Any) -> Any:
         """Every site's small record by its name, in the sites' order, or None where it is withheld. Never masked."""
         return dict(self._exchange("gather", release, payload))
+
+    def secret(self) -> bytes:
+        """Random bytes that every site gets and the coordinator does not. An unmasked simulation gets zeros."""
+        release = Release("sealed hash key", "status")
+        return bytes(self._exchange("secret", release, np.zeros(SECRET_BYTES, np.uint8)))
 
     def fedavg(
         self,

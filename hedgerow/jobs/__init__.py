@@ -10,11 +10,17 @@ from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check import Findings, review
 from hedgerow.jobs.cost import cost_of_run
-from hedgerow.jobs.schema import Introduction, agree_schema, introduce
+from hedgerow.jobs.schema import agree_schema
+from hedgerow.jobs.schema.agreement import Agreement, training_task
+from hedgerow.jobs.schema.columns import Introduction, introduce
+from hedgerow.jobs.schema.limits import Limits
+from hedgerow.jobs.schema.survey import Survey
 from hedgerow.jobs.validation import fit_and_score
+from hedgerow.jobs.validation.folds import Split
 from hedgerow.jobs.validation.scoring import score_model
 from hedgerow.models.model import Model
-from hedgerow.outcomes.task import task_of
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.task import Task, task_of
 from hedgerow.settings import Launch
 from hedgerow.storage.records import record
 
@@ -26,6 +32,7 @@ class Inputs:
     table: Table
     model: Model | None
     introductions: Callable[[], dict[str, Introduction]]
+    limits: Limits
 
 
 @record
@@ -62,23 +69,28 @@ class Job:
         return Path(launch.out or f"runs/flower-{run_id}")
 
 
+def _prepare(site: Site, inputs: Inputs) -> tuple[Agreement, Task, Split, dict[str, int]]:
+    """Agree the schema, and refuse a run that would cost too much."""
+    table = inputs.table
+    agreement = site.shared(agree_schema, site, table, inputs.introductions, inputs.limits)
+    cost = site.shared(cost_of_run, agreement.schema, table.settings, 1 + agreement.use.design.fits)
+    survey = Survey(site, table, agreement.plan, inputs.limits)
+    return agreement, *site.cached("task", lambda: training_task(survey, agreement)), cost
+
+
 def _train(site: Site, inputs: Inputs) -> JobResult:
-    table, settings = inputs.table, inputs.table.settings
-    schema = site.shared(agree_schema, site, table, inputs.introductions)
-    site.shared(cost_of_run, schema, settings, site.count)
-    task = site.cached("task", lambda: task_of(schema, table))
+    (agreement, task, split, _), settings = _prepare(site, inputs), inputs.table.settings
     (predictor, metrics), findings = site.together(
-        lambda: fit_and_score(site, task, settings), lambda: site.shared(review, site, task, settings)
+        lambda: fit_and_score(site, task, settings, split), lambda: site.shared(review, site, task, settings)
     )
-    return JobResult(schema, metrics, findings, site.shared(Model.fitted, schema, predictor, settings))
+    metrics |= {"warnings": agreement.warnings, "validation": metrics["validation"] | {"notes": agreement.notes}}
+    return JobResult(task.schema, metrics, findings, site.shared(Model.fitted, task.schema, predictor, settings))
 
 
 def _check(site: Site, inputs: Inputs) -> JobResult:
-    table, settings = inputs.table, inputs.table.settings
-    schema = site.shared(agree_schema, site, table, inputs.introductions)
-    cost = site.shared(cost_of_run, schema, settings, site.count)
-    findings = site.shared(review, site, site.cached("task", lambda: task_of(schema, table)), settings)
-    return JobResult(schema, {"forecast": cost}, findings)
+    agreement, task, _, cost = _prepare(site, inputs)
+    findings = site.shared(review, site, task, inputs.table.settings)
+    return JobResult(task.schema, {"forecast": cost, "warnings": agreement.warnings}, findings)
 
 
 def _evaluate(site: Site, inputs: Inputs) -> JobResult:
@@ -86,7 +98,8 @@ def _evaluate(site: Site, inputs: Inputs) -> JobResult:
     assert model is not None
     task = site.cached("task", lambda: task_of(model.schema, table))
     metrics = score_model(site, task, model.predictor, table.settings)
-    return JobResult(model.schema, metrics | {"model_id": model.model_id})
+    unnamed = [each for target in model.schema.targets for each in kind_of(model.schema).warnings(target)]
+    return JobResult(model.schema, metrics | {"model_id": model.model_id, "warnings": unnamed})
 
 
 JOBS = {

@@ -3,8 +3,8 @@
 from hedgerow.data import histograms
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
+from hedgerow.exchange import sketch
 from hedgerow.jobs.validation.baselines import joint_baselines
-from hedgerow.jobs.validation.folds import Design
 from hedgerow.models.base import Cost, learner_of
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import BASELINE_BIN_DIVISOR
@@ -14,11 +14,10 @@ _ROUNDS_AROUND_A_METHOD = 6  # introductions 1, schema 3, scores 1, collecting t
 _WORD = 8
 
 
-def cost_of_run(schema: Schema, settings: Settings, sites: int) -> dict[str, int]:
+def cost_of_run(schema: Schema, settings: Settings, fits: int) -> dict[str, int]:
     """The rounds, and the bytes that a site sends, unmasked. A message that will be too large is refused now."""
-    fits = 1 + Design.choose(schema, settings, sites).fits  # the saved model's fit, and those that are scored
     costs = [learner_of(settings.method).cost(schema, settings, fits)]
-    others = _histogram_bytes(schema)
+    others = _schema_bytes(schema)
     if fits > 1:
         baselines = joint_baselines(schema, settings).values()
         costs += [learner_of(each.method).cost(schema, each, fits - 1) for each in baselines]
@@ -33,7 +32,9 @@ def cost_of_run(schema: Schema, settings: Settings, sites: int) -> dict[str, int
     return Cost(rounds + _ROUNDS_AROUND_A_METHOD, sent + sum(others), largest)._asdict()
 
 
-def _histogram_bytes(schema: Schema) -> list[int]:
-    columns = len(schema.numeric)
-    pieces = histograms.cell_budget(columns) // 2  # not every cell is cut, and pieces round down to a power of two
-    return [_WORD * columns * cells for cells in (len(histograms.coarse_grid().starts), pieces, pieces)]
+def _schema_bytes(schema: Schema) -> list[int]:
+    """The three rounds that agree the schema. Pieces round down to a power of two, and few are cut twice."""
+    columns, levels = len(schema.numeric), sum(len(column.levels) for column in schema.categorical)
+    pieces = min(histograms.cell_budget(columns), schema.rows // schema.floor) // 2
+    coarse, counted = len(histograms.coarse_grid().starts), 20 * sketch.cells_for(levels)
+    return [_WORD * words for words in (columns * coarse, columns * pieces + counted, columns * pieces + 20 * levels)]

@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDict
 
 from hedgerow.data.table import Table
@@ -30,7 +31,7 @@ from hedgerow.node.checkpoints import CheckpointStore
 from hedgerow.node.keyring import Keyring
 from hedgerow.node.local import LocalSite
 from hedgerow.node.policy import refusal
-from hedgerow.storage.records import AnyArray, pack
+from hedgerow.storage.records import AnyArray, pack, unpack
 
 _GREETING = Release("name, versions, file fingerprint, public keys, column names and types", "names")
 _ROWS_LEFT_OUT = Release("rows left out", "own figures")
@@ -38,7 +39,7 @@ _RESULTS = Release("the network's results, which every site holds", "status")
 _FINISHED = Release("that it has finished", "status")
 _BY_NEIGHBOURS = ("consensus", "mix")
 _GATHERED_KINDS = ("names", "own figures", "status")
-_COMBINED_KINDS = ("counts", "moments", "weights")
+_COMBINED_KINDS = ("counts", "moments", "weights", "names")
 
 
 class Gate:
@@ -50,6 +51,7 @@ class Gate:
     def __init__(self, message: Message, site: LocalSite, store: CheckpointStore, hello: Hello) -> None:
         self._message, self._site, self._hello = message, site, hello
         self._keyring = Keyring(site, store)
+        self._has_keys = site.masked or site.config is not None
 
     def admit(self, table: Table) -> None:
         """Refuse a run that the site's policy does not allow."""
@@ -58,12 +60,19 @@ class Gate:
 
     def accept_keys(self, members: list[Member], turn: Turn) -> None:
         """Take the other sites' masking keys."""
-        if self._site.masked:
+        if self._has_keys:
             self._keyring.accept(members, turn)
+
+    def opened(self, answers: dict[str, bytes], turn: Turn) -> dict[str, bytes]:
+        """The answers to the last reply, with the sites' common secret unsealed."""
+        if "secret" not in answers or not self._has_keys:
+            return answers
+        secret = self._keyring.open_secret(unpack(answers["secret"]).tobytes(), turn)
+        return answers | {"secret": pack(np.frombuffer(secret, np.uint8))}
 
     def send_greeting(self, introduction: object, fingerprint: str) -> None:
         """Say who this site is and what columns it has."""
-        site, keys = self._site, self._keyring.offer(self._hello) if self._site.masked else ("", "", "")
+        site, keys = self._site, self._keyring.offer(self._hello) if self._has_keys else ("", "", "")
         member = Member(site.name, site.position, site.config is not None, fingerprint, self.standing, *keys)
         buffers = {"versions": pack(installed_versions()), "member": pack(member), "introduction": pack(introduction)}
         self._send(to_content(buffers), 1, [("gather", _GREETING, None, sum(map(len, buffers.values())))])
@@ -75,13 +84,17 @@ class Gate:
         vectors = {"sum": Vector(masked_sites=turn.hello.sites * self._site.masked)}
         vectors |= {route: Vector(exact=False) for route in _BY_NEIGHBOURS}
         gathered: list[object] = []
-        plan, sent = None, []
+        plan, sent, buffers = None, [], {}
         for ask in asks:
             route, release, payload = ask.route, ask.release, self._allowed(ask, turn)
             name = f"{turn.stamp}-{route}" + (f"-site{turn.index}" if route in _BY_NEIGHBOURS else "")
             entry = journal.entries[ask.place] = {"tag": release.tag, "buffer": name, "route": route}
             if route == "fedavg":  # asking for it sends nothing yet
                 plan = payload.plan | {"length": len(payload.start())}
+            elif route == "secret":
+                sealed = np.frombuffer(self._keyring.draw_secret(turn), np.uint8) if self._has_keys else payload
+                buffers[route] = pack(sealed)
+                sent.append((route, release, sealed, len(sealed)))
             elif route == "gather":
                 entry["slot"] = len(gathered)
                 gathered.append(payload)
@@ -91,7 +104,7 @@ class Gate:
                 before = len(vector := vectors[route])
                 entry["layout"] = vector.add(release.tag, payload, release.bound)
                 sent.append((route, release, payload, 8 * (len(vector) - before)))
-        buffers = {"gather": pack((self._site.name, gathered))} if gathered else {}
+        buffers |= {"gather": pack((self._site.name, gathered))} if gathered else {}
         for route in vectors.keys() & {ask.route for ask in asks}:
             buffers[route] = pack(
                 self._keyring.mask(vectors[route], turn) if self._masks(route) else vectors[route].values()
@@ -133,7 +146,7 @@ class Gate:
     def _allowed(self, ask: Ask, turn: Turn) -> Any:
         """The payload, as far as its kind and the site's policy let it leave."""
         policy, release = self._site.policy, ask.release
-        if release.kind not in (_GATHERED_KINDS if ask.route == "gather" else _COMBINED_KINDS):
+        if release.kind not in (_GATHERED_KINDS if ask.route in ("gather", "secret") else _COMBINED_KINDS):
             raise RunFailed(
                 f"Its method declared {release.tag!r} as {release.kind}, which `site.{ask.route}` may not send."
             )

@@ -47,6 +47,7 @@ class MessageHandler:
             table,
             model,
             lambda: {name: unpack(row.tobytes()) for name, row in unpack(self.parts["introductions"]).items()},
+            self.site.policy.limits,
         )
 
     def greet(self) -> None:
@@ -62,7 +63,7 @@ class MessageHandler:
     def advance(self) -> None:
         """Take the last exchange's answers, and run on to the next one or to the end."""
         turn, journal = self.turn, self.store.journal(self.turn)
-        journal.file(self.parts)
+        journal.file(self.gate.opened(self.parts, turn))
         if "members" in self.parts:
             with self.site.naming():
                 self.gate.accept_keys(unpack(self.parts["members"]), turn)

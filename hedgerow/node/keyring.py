@@ -1,5 +1,6 @@
 """A site's masking keys: fresh for each session, signed with its identity, and never used twice."""
 
+import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange import masks
 from hedgerow.exchange.fixed_point import Vector, Words
 from hedgerow.exchange.protocol import Hello, Member, Turn
+from hedgerow.exchange.site import SECRET_BYTES
 from hedgerow.node.checkpoints import CheckpointStore
 from hedgerow.node.local import LocalSite
 from hedgerow.storage.records import pack, record, unpack
@@ -70,6 +72,19 @@ class Keyring:
         words, peers = vector.values(), {site: bytes.fromhex(keys.peers[site]) for site in turn.participants}
         masks.add_masks(words, vector.wide, bytes.fromhex(keys.secret), turn.index, peers, turn.serial)
         return words
+
+    def draw_secret(self, turn: Turn) -> bytes:
+        """The first site draws a secret and seals it for every site. The others add zeros to that."""
+        if turn.index:
+            return bytes(SECRET_BYTES * turn.hello.sites)
+        keys, drawn = self._keys(turn), secrets.token_bytes(SECRET_BYTES)
+        own = bytes.fromhex(keys.secret)
+        return b"".join(masks.seal(drawn, own, bytes.fromhex(peer), turn.serial) for peer in keys.peers)
+
+    def open_secret(self, sealed: bytes, turn: Turn) -> bytes:
+        """This site's copy of what `draw_secret` sent in the round before."""
+        keys, copy = self._keys(turn), sealed[SECRET_BYTES * turn.index :][:SECRET_BYTES]
+        return masks.seal(copy, bytes.fromhex(keys.secret), bytes.fromhex(keys.peers[0]), turn.serial - 1)
 
     def _keys(self, turn: Turn) -> SessionKeys:
         packed = self._store.keys()

@@ -12,7 +12,6 @@ from hedgerow.data.writing import write_csv
 from hedgerow.models.model import Model, cells_of
 from hedgerow.models.predictions import beside, beside_parts, prediction_columns
 from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.task import labels_of, strata_of
 
 ROW = "source_row"
 _PART_CELLS = 2_000_000
@@ -30,7 +29,8 @@ def write_labels(model: Model, table: Table, path: Path) -> None:
 
 
 def _unlabelled(model: Model, table: Table) -> Table:
-    rows = np.flatnonzero((strata_of(model.schema, labels_of(model.schema, table)) < 0).any(axis=1))
+    empty = [table.keys(name)[0] < 0 for target in model.schema.targets for name in target.columns]
+    rows = np.flatnonzero(np.any(empty, axis=0))
     return table.take(rows[np.argsort(table.positions[rows])])
 
 

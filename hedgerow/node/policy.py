@@ -5,6 +5,7 @@ from pydantic import Field
 from hedgerow.data.cells import name_key
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
+from hedgerow.jobs.schema.limits import Limits
 from hedgerow.settings.common import Keys, Texts
 
 
@@ -17,8 +18,15 @@ class Policy(Keys):
     methods: Texts | None = None
     columns: Texts | None = None
     min_category_count: int = Field(default=1, ge=1)
+    max_levels: int | None = Field(default=None, ge=2)
+    max_features_per_row: float | None = Field(default=None, gt=0)
     show_own_figures: bool = True
     allow_leave_site_out: bool = True
+
+    @property
+    def limits(self) -> Limits:
+        """The rules that shrink a run instead of refusing it."""
+        return Limits(self.min_category_count, self.max_levels, self.max_features_per_row)
 
     def admit(self, table: Table, sites: int, masked: bool, names_categories: bool) -> None:
         """Refuse a run that breaks a rule."""
@@ -38,6 +46,8 @@ class Policy(Keys):
                 raise refusal("columns", f"it does not allow {listing(others)}. Leave such columns out with --ignore")
         if names_categories and settings.min_category_count < self.min_category_count:
             raise refusal("min-category-count", f"set min-category-count={self.min_category_count} or more")
+        if settings.keep_rare_classes and self.min_category_count > 1:
+            raise refusal("min-category-count", "keep-rare-classes would name classes that fewer rows hold")
         if settings.leave_site_out and not self.allow_leave_site_out:
             raise refusal("allow-leave-site-out", "it does not allow --leave-site-out")
 

@@ -33,6 +33,16 @@ class Predictions:
 
 
 @record
+class Levels:
+    """A column's named values in sorted order, with their rows. `has_unnamed` says that it holds further ones."""
+
+    keys: tuple[str, ...]
+    spellings: tuple[str, ...]
+    rows: Integers
+    has_unnamed: bool
+
+
+@record
 class ScoreTotals:
     """Everything that a site adds to the scores. The lists run over the targets.
 
@@ -67,6 +77,8 @@ class OutcomeKind(ABC):
         that counts as a gain. That is negative where lower is better.
     null_name, rise_name
         The names, in `metrics.json`, of the null model and of the rise in `loss` that measures a column's importance.
+    has_levels
+        Whether its values are names, which are counted before any is sent and must reach the floor.
     report
         Jinja source that defines the macros `scores_of(target)` and `scores_of_all(targets)`.
     other_intervals
@@ -78,6 +90,7 @@ class OutcomeKind(ABC):
     null_name: str
     rise_name: str
     report: str
+    has_levels = False
     other_intervals = ""
 
     @abstractmethod
@@ -85,8 +98,12 @@ class OutcomeKind(ABC):
         """Refuse a column that cannot be such a target, before anything has left the site."""
 
     @abstractmethod
-    def agree(self, site: Site, table: Table, names: Sequence[str]) -> tuple[Any, ...]:
-        """The targets' records, the same at every site. Up to three exchanges add no round."""
+    def agree(self, site: Site, table: Table, names: Sequence[str], levels: list[Levels]) -> tuple[Any, ...]:
+        """The targets' records, the same at every site.
+
+        A kind that `has_levels` is given each target's values that reach the floor. Any other can make one exchange of
+        its own without adding a round.
+        """
 
     @abstractmethod
     def encode(self, target: Any, table: Table) -> AnyArray:
@@ -152,6 +169,12 @@ class OutcomeKind(ABC):
     def strata_to_deal(self, table: Table, name: str) -> Integers:
         """The strata by which `--split` deals rows and `--labelled` hides labels, before any target is agreed."""
         return np.where(table[name].isna(), UNLABELLED, 0)
+
+    def hidden(self, labels: AnyArray, where: Booleans) -> AnyArray:
+        """A copy of the labels in which those at `where`, of shape (rows, targets), are missing."""
+        labels = labels.copy()
+        labels[where] = np.nan if labels.dtype.kind == "f" else UNLABELLED
+        return labels
 
     def details(self, predictions: list[Predictions], known: Booleans, blocks: Integers) -> Any:
         """Further sums that only the joint model's scores need. `known` has the shape (rows, targets)."""

@@ -1,5 +1,6 @@
 """What a method is given at one site."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import UNLABELLED
-from hedgerow.storage.records import AnyArray, Booleans, Integers
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 INNER_FOLDS = 5
 
@@ -34,6 +35,8 @@ class Task:
         A hash of each row's `--group`, if the run has one.
     seed
         The run's seed.
+    fits, fold
+        What `for_fit` returns, and which fold such a task leaves out, if any.
 
     Examples
     --------
@@ -49,6 +52,8 @@ class Task:
     labels: AnyArray
     groups: NDArray[np.uint64] | None = None
     seed: int = 0
+    fits: tuple["Task", ...] = ()
+    fold: "Fold | None" = None
 
     @cached_property
     def strata(self) -> Integers:
@@ -60,24 +65,53 @@ class Task:
         """Which labels are given, of shape (rows, targets)."""
         return np.asarray(self.strata != UNLABELLED)
 
+    def for_fit(self, number: int) -> "Task":
+        """The task of the fit with this place in `trainings`. It merges what its fold holds too few of."""
+        return self.fits[number] if self.fits else self
+
     @cached_property
+    def row_hashes(self) -> NDArray[np.uint64]:
+        """A seeded hash of each row's features: the same at whichever site holds the row, and in every fit."""
+        if self.fold is not None:
+            return self.fold.whole.row_hashes
+        return hash_columns(self.rows.numbers.T, self.rows.codes.T.astype(np.uint32), len(self.rows), self.seed)
+
+    @property
     def hashes(self) -> NDArray[np.uint64]:
-        """A seeded hash of each row's group, or else of its features: the same at whichever site holds the row."""
-        if self.groups is not None:
-            return self.groups
-        hashes = np.full(len(self.rows), self.seed, dtype=np.uint64)
-        for column in self.rows.numbers.T:
-            # Single precision, so that the last digit of a saved number does not move its row to another fold.
-            single = np.nan_to_num(np.clip(column, -1e38, 1e38), nan=3e38).astype(np.float32) + np.float32(0)
-            hashes = hash_array(hashes ^ single.view(np.uint32))
-        for codes in self.rows.codes.T:
-            hashes = hash_array(hashes ^ codes.astype(np.uint32))
-        return hashes
+        """A seeded hash of each row's group, or else of its features."""
+        return self.row_hashes if self.groups is None else self.groups
+
+    @property
+    def variant(self) -> int:
+        """Fits with the same variant read the same rows, and can share what they derive from them."""
+        return 0 if self.fold is None or self.rows is self.fold.whole.rows else 1 + self.fold.number
 
     @cached_property
     def inner_folds(self) -> Integers:
         """Folds for a method's own choices, such as its penalty."""
         return (hash_array(self.hashes) % np.uint64(INNER_FOLDS)).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The part that a fit leaves out. `parts` gives each labelled row's, from 0 to `count` - 1."""
+
+    number: int
+    parts: Integers
+    count: int
+    whole: Task
+
+
+def hash_columns(numbers: Iterable[Floats], codes: Iterable[AnyArray], rows: int, seed: int) -> NDArray[np.uint64]:
+    """A hash of each row of these columns."""
+    hashes = np.full(rows, seed, dtype=np.uint64)
+    for column in numbers:
+        # Single precision, so that the last digit of a saved number does not move its row to another fold.
+        single = np.nan_to_num(np.clip(column, -1e38, 1e38), nan=3e38).astype(np.float32) + np.float32(0)
+        hashes = hash_array(hashes ^ single.view(np.uint32))
+    for own in codes:
+        hashes = hash_array(hashes ^ own)
+    return hashes
 
 
 def task_of(schema: Schema, table: Table) -> Task:

@@ -66,7 +66,12 @@ def answer(joining: Json) -> tuple[str, str]:
 def unanswered(metrics: Json) -> str:
     """Why there is no verdict."""
     if metrics["validation"]["design"] == "none":
-        reason = "validation was switched off with --folds 0" if metrics["settings"]["target"] else "it had no target"
+        reason = (
+            "validation was switched off with --folds 0"
+            if metrics["settings"]["folds"] == 0
+            else "it had too few labels"
+        )
+        reason = reason if metrics["settings"]["target"] else "it had no target"
         return f"Nothing was scored in this run, because {reason}."
     if len(metrics["sites"]) == 1:
         return "This run had one site, so there was nothing to join."
@@ -87,6 +92,7 @@ def cautions(metrics: Json) -> list[str]:
             sentences[MOST_WARNED_TARGETS - 1] += f" The same holds for {counted(others, 'more target')}."
         found += sentences[:MOST_WARNED_TARGETS]
     validation = metrics["validation"]
+    found += validation.get("notes", [])
     if (groups := validation.get("groups")) and groups == validation["rows"]:
         found.append(
             f"No two scored rows share a value of the group column {metrics['settings']['group']!r}, or the files lack "

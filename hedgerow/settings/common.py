@@ -82,7 +82,12 @@ class Settings(Keys):
     )
     sheet: str | None = Field(None, description="The sheet to read from an Excel workbook that has several.")
     min_category_count: int = Field(
-        3, ge=1, description="A site names a category only if it holds it in this many rows (or groups)."
+        3, ge=1, description="The floor: what fewer rows (or groups) of the network hold is merged or left out."
+    )
+    keep_rare_classes: bool = Field(False, description="Keep the classes under the floor, as the estimators do.")
+    max_levels: int | None = Field(None, ge=2, description="Keep only this many of a column's categories or classes.")
+    max_features_per_row: float | None = Field(
+        None, gt=0, description="Shrink the model to this many features for each row of the smallest fold."
     )
 
     group: str | None = Field(None, description="The column that ties together the rows of one patient or customer.")

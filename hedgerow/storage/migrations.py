@@ -12,6 +12,7 @@ FORMAT = 2
 
 def _from_format_1(model: dict[str, Any]) -> None:
     model["fields"]["config"]["dict"] |= {"outcome": "classes"}
+    model["fields"]["config"]["dict"] |= {"keep-rare-classes": True, "max-levels": None, "max-features-per-row": None}
 
 
 MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1}

@@ -123,7 +123,7 @@ def test_overwrite_leaves_other_folders_alone(command, table):
         ("model.json", lambda content: content[:-9], "damaged"),
         ("model.json", lambda content: content.replace(b"north", b"nerth"), "damaged"),
         ("model.json", lambda content: b"[]", "damaged"),
-        ("model.json", lambda content: content.replace(b'"format": 1', b'"format": 9'), "later Hedgerow"),
+        ("model.json", lambda content: content.replace(b'"format": ', b'"format": 9'), "later Hedgerow"),
         ("model.safetensors", lambda content: content[:-1] + bytes([content[-1] ^ 1]), "damaged"),
     ],
 )

@@ -46,7 +46,11 @@ def test_sites_that_agree_raise_no_warning(classes, seed):
         ({"y": lambda rows: rows["y"].str[0]}, 2, "at site 'c' ('n', 'y' nowhere else)"),
         ({"y": lambda rows: rows["y"].replace("grade 2", "grade 1")}, 3, "'y' may be coded differently at site 'c'"),
         ({"y": lambda rows: rows["y"].mask(rows.index < 60, "maybe")}, 2, "site 'c' ('maybe' nowhere else)"),
-        ({"y": lambda rows: rows["y"].mask(rows.index == 2, "yess")}, 2, "at most 2 labels of 'yess'"),
+        (
+            {"y": lambda rows: rows["y"].mask(rows.index == 2, "yess")},
+            2,
+            "'y' has classes that are too rare to be named",
+        ),
     ],
 )
 def test_the_site_that_differs_is_named(change, classes, warning):

@@ -33,16 +33,18 @@ def column(values):
         rng.normal(size=900),
         rng.normal(-5e-7, 1e-8, 900),
         1.7e9 + rng.uniform(-1000, 1000, 900),
+        1e12 + rng.normal(0, 5, 900),
         rng.integers(-3, 4, 900),
         rng.lognormal(size=900) * (rng.random(900) < 0.1),
     ],
-    ids=["normal", "tiny", "timestamp", "whole", "mostly zero"],
+    ids=["normal", "tiny", "timestamp", "large", "whole", "mostly zero"],
 )
 def test_histograms_find_the_centre_scale_and_range(values):
     found, spread = column(values), values.std()
     assert found.centre == pytest.approx(values.mean(), abs=0.03 * spread)
     assert found.scale == pytest.approx(spread, rel=0.08)
-    assert found.low <= values.min() <= values.max() <= found.high
+    assert found.low < np.sort(values)[5] + 0.1 * spread
+    assert found.high > np.sort(values)[-6] - 0.1 * spread
     assert np.interp(np.median(values), found.knots, found.ranks) == pytest.approx(
         (values < np.median(values)).mean() + (values == np.median(values)).mean() / 2, abs=0.02
     )
@@ -59,9 +61,8 @@ def test_one_wild_value_leaves_the_scale_alone(rows, wild):
 
 def test_the_schema_does_not_depend_on_the_split():
     frame = patients(300, classes=3).assign(seen=pd.date_range("2020-01-01", periods=300, freq="31h"))
-    schemas = [
-        agreed([frame], **{"min-category-count": 1}, **dealing) for dealing in ({}, {"sites": 7, "split": "label-skew"})
-    ]
+    frame.loc[:3, "ward"], frame.loc[5, "ward"], frame.loc[6, "y"] = "west", "annex", "grade 9"
+    schemas = [agreed([frame], **dealing) for dealing in ({}, {"sites": 7, "split": "label-skew", "masking": True})]
     assert pack(schemas[0]) == pack(schemas[1])
     assert [c.name for c in schemas[0].numeric] == [
         "age",
@@ -78,7 +79,8 @@ def test_rare_values_identifiers_and_constants_stay_out():
     frame.loc[:1, "ward"] = "west"
     schema = agreed([frame])
     assert sorted(schema.left_out) == ["PatientID", "none", "note", "unit"]
-    assert (schema.categorical[0].levels, schema.categorical[0].other) == (("east", "north", "south"), 2)
+    (ward,) = schema.categorical
+    assert (ward.levels, ward.other, ward.counts.sum()) == (("east", "north", "south"), 0, 120)
 
 
 def test_a_category_of_one_patient_stays_home_however_many_visits():
@@ -89,7 +91,7 @@ def test_a_category_of_one_patient_stays_home_however_many_visits():
 
 
 def test_only_the_commonest_levels_are_kept():
-    kinds = np.repeat([f"k{n}" for n in range(300)], [4] * 256 + [3] * 44)
+    kinds = np.repeat([f"k{n}" for n in range(300)], [9] * 256 + [3] * 44)
     found = agreed([patients(len(kinds)).assign(kind=kinds)]).categorical[0]
     assert (set(found.levels), found.other) == ({f"k{n}" for n in range(256)}, 132)
 

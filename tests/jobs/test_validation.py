@@ -47,23 +47,27 @@ def verdicts(metrics, view, target="y"):
         (900, 400, {}, ("hold-out", 1)),
         (900, 4, {"method": "smudc"}, ("hold-out", 1)),
         (9000, 4, {"folds": 3}, ("folds", 3)),
+        (12, 4, {}, ("folds", 4)),
+        (12, 4, {"folds": 1}, ("folds", 4)),
+        (5, 4, {}, ("none", 0)),
         (900, 4, {"folds": 0}, ("none", 0)),
         (900, 4, {"leave-site-out": True}, ("leave-site-out", 4)),
     ],
 )
 def test_the_design_follows_the_job(labels, sites, keys, expected):
-    assert Design.choose(task_of(np.arange(labels) % 2).schema, resolve(keys), sites) == Design(*expected)
+    design = Design.choose(labels, resolve({"target": "y", **keys}), sites, holders=labels)
+    assert (design.name, design.fits) == expected
 
 
 @pytest.mark.parametrize("sites", [1, 31])
 def test_leaving_a_site_out_needs_a_few_sites(sites):
     with pytest.raises(BadInput, match="takes 2 to 30 sites"):
-        Design.choose(task_of([0, 1]).schema, resolve({"leave-site-out": True}), sites)
+        Design.choose(100, resolve({"target": "y", "leave-site-out": True}), sites)
 
 
 def test_folds_are_stratified_and_leave_unlabelled_rows_alone():
     labels = np.repeat([0, 1, 2, -1], [53, 8, 21, 30])
-    folds, _ = Design("folds", 5).split(Site("a"), task_of(labels))
+    folds = Design("folds", 5).deal(Site("a"), labels[:, None], None, 0)
     assert (folds.of_rows[labels < 0] == NOT_SCORED).all()
     for each in range(3):
         assert np.ptp(np.bincount(folds.of_rows[labels == each], minlength=5)) <= 1
@@ -71,7 +75,7 @@ def test_folds_are_stratified_and_leave_unlabelled_rows_alone():
 
 def test_a_tiny_site_gives_the_hold_out_a_row_of_either_class_alike():
     held = [
-        np.flatnonzero(Design("hold-out", 1).split(Site("a", index), task_of([0, 1]))[0].of_rows == 0).item()
+        np.flatnonzero(Design("hold-out", 1).deal(Site("a", index), np.array([[0], [1]]), None, 0).of_rows == 0).item()
         for index in range(200)
     ]
     assert np.mean(held) == pytest.approx(0.5, abs=0.1)
@@ -79,7 +83,7 @@ def test_a_tiny_site_gives_the_hold_out_a_row_of_either_class_alike():
 
 def test_a_group_keeps_its_fold_at_every_site_and_inner_folds_cut_across():
     task = task_of(np.arange(900) % 2, groups=pd.util.hash_array(np.arange(900) // 3))
-    here, there = (Design("folds", 5).split(Site("a", index), task)[0].of_rows for index in (0, 1))
+    here, there = (Design("folds", 5).deal(Site("a", index), task.labels, task.groups, 0).of_rows for index in (0, 1))
     assert (here == there).all()
     assert not np.ptp(here.reshape(-1, 3), axis=1).any()
     assert len(set(zip(here, task.inner_folds, strict=True))) == 25

@@ -19,9 +19,9 @@ from hedgerow.models.smudc.features import (
     memberships,
 )
 from hedgerow.models.smudc.fit_objective import Batch
-from hedgerow.models.smudc.fit_start import leave_out_shift
 from hedgerow.models.smudc.pairs import Pairs, coding, couple, pairs_of, votes
 from hedgerow.models.smudc.uncertainty import UNKNOWN, Population, Readings, population_sums
+from hedgerow.numerics.leave_out import leave_out_shift
 from hedgerow.numerics.losses import signed_margin, two_sided
 from hedgerow.numerics.sums import symmetric
 

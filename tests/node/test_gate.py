@@ -44,7 +44,7 @@ def test_an_undeclared_payload_is_refused(route):
     ("route", "kind"),
     [
         *(("gather", kind) for kind in ("counts", "moments", "weights", "no such kind")),
-        *(("sum", kind) for kind in ("names", "own figures", "status", "no such kind")),
+        *(("sum", kind) for kind in ("own figures", "status", "no such kind")),
         ("mix", "own figures"),
     ],
 )

@@ -16,8 +16,8 @@ from hedgerow.settings.methods import BUILT_IN
 from tests.outcomes import toy
 from tests.support import shares, site_configs
 
-KEYS = {"method": "line", "outcome": "numbers", "target": "stay"}
-FLAGS = ["--method", "line", "--set", "outcome=numbers", "--target", "stay"]
+KEYS = {"method": "line", "outcome": "numbers", "target": "stay", "min-category-count": 1}
+FLAGS = ["--method", "line", "--set", "outcome=numbers", "--target", "stay", "--set", "min-category-count=1"]
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +52,7 @@ def test_it_trains_beside_its_baselines_and_writes_a_run_folder(masking, tmp_pat
     run.save(tmp_path / "run")
     page = (tmp_path / "run/report.html").read_text().partition("<body>")[2]
     assert "Mean squared error" in page
-    assert not re.findall(r".{30}(?:classes|accuracy|logistic|AUC|Wilson)", page, re.DOTALL)
+    assert not re.findall(r".{30}(?:(?<!rare-)classes|accuracy|logistic|AUC|Wilson)", page, re.DOTALL)
 
 
 def test_held_out_scores_equal_numpys():

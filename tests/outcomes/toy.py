@@ -50,7 +50,7 @@ class Numbers(OutcomeKind):
     def check(self, table, name):
         numbers_of(table, name)
 
-    def agree(self, site, table, names):
+    def agree(self, site, table, names, levels):
         labels = [numbers_of(table, name) for name in names]
         counts = site.sum(Release("label sums", "moments"), [self.count(None, own[~np.isnan(own)]) for own in labels])
         return tuple(map(Quantity, names, counts))
@@ -121,12 +121,15 @@ class Line(Predictor):
 
 
 def fit(site, task, settings, trainings):
-    def moments(training):
+    def moments(task, training):
         for labels, known in zip(task.labels.T, task.known.T, strict=True):
             inputs = design(task.schema, task.rows[training & known])
             yield inputs.T @ inputs, inputs.T @ labels[training & known]
 
-    totals = site.sum(Release("normal equations", "moments"), lambda: [list(moments(each)) for each in trainings])
+    totals = site.sum(
+        Release("normal equations", "moments"),
+        lambda: [list(moments(task.for_fit(at), rows)) for at, rows in enumerate(trainings)],
+    )
     return [Line([np.linalg.solve(gram + RIDGE * np.eye(len(gram)), moment) for gram, moment in own]) for own in totals]
 
 

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from hedgerow.data.cells import name_key
-from hedgerow.data.schema import MOST_LEVELS, Schema
+from hedgerow.data.schema import Schema
 from hedgerow.errors import listing
 from hedgerow.formatting import argument
 from hedgerow.jobs.check.site_differences import KINDS, SiteSummary, compared_columns
@@ -85,8 +85,7 @@ def _nearly_numbers(schema: Schema, settings: Settings) -> Iterator[str]:
 def _rows_lost(schema: Schema, settings: Settings) -> Iterator[str]:
     for column in schema.categorical:
         if column.other >= _SHARE_LOST * schema.rows:
-            full = len(column.levels) == MOST_LEVELS
-            rule = f"only {MOST_LEVELS} are kept" if full else f"min-category-count={settings.min_category_count}"
+            rule = f"the {len(column.levels)} commonest are kept, with min-category-count={settings.min_category_count}"
             yield (
                 f"In the column {column.name!r}, {column.other / schema.rows:.0%} of the rows hold categories too rare "
                 f"to be used ({rule}). Merge categories with --recode."

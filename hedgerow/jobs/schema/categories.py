@@ -1,58 +1,64 @@
-"""Agree the levels of each categorical column."""
+"""From the counts of hashed values to each column's levels, and the columns that cannot have any."""
 
 import numpy as np
 
-from hedgerow.data.encoding import OTHER
-from hedgerow.data.rows import codes_of, groups_of
-from hedgerow.data.schema import MOST_LEVELS, Categorical
-from hedgerow.data.table import Table
-from hedgerow.exchange.releases import Release
-from hedgerow.exchange.site import Site
-from hedgerow.storage.records import Integers
+from hedgerow.data.floors import FIRST_LEVEL, NO_CATEGORY, REMAINDER, Marks, is_thin, merge_levels
+from hedgerow.data.schema import MOST_CLASSES, Categorical
+from hedgerow.errors import BadInput
+from hedgerow.jobs.schema.census import ValueCounts
+from hedgerow.settings import Settings
 
-_MOST_NAMED = 4 * MOST_LEVELS  # by one site, and counted across all of them
-
-
-def agree_categories(
-    site: Site, table: Table, names: tuple[str, ...]
-) -> tuple[tuple[Categorical, ...], dict[str, str]]:
-    """The categorical columns, and the columns left out."""
-
-    def agree_levels() -> list[list[str]]:
-        named = site.gather(Release("category names", "names"), lambda: [_common_levels(table, name) for name in names])
-        return [sorted(set().union(*held)) for held in zip(*filter(None, named.values()), strict=True)]
-
-    def own_counts() -> list[Integers]:
-        columns = zip(names, levels, strict=True)
-        return [np.bincount(codes_of(table, name, own) - OTHER, minlength=len(own) - OTHER) for name, own in columns]
-
-    levels = site.shared(agree_levels)
-    counts = site.sum(Release("category counts", "counts", per_row=len(names)), own_counts)
-    columns = [_categorical(*parts) for parts in zip(names, levels, counts, strict=True)]
-    least = table.settings.min_category_count
-    left_out = {column.name: reason for column in columns if (reason := _reason_to_leave_out(column, least))}
-    return tuple(column for column in columns if column.name not in left_out), left_out
+_FEW_VALUES = 12
+_RARE = 3
+_MANY_VALUES, _ROWS_OF_A_PERSON = 50, 6
 
 
-def _common_levels(table: Table, name: str) -> list[str]:
-    """Rare values stay home: a site names a category only if enough of its rows, or groups, hold it."""
-    codes, keys = table.keys(name)
-    if (groups := groups_of(table)) is not None:
-        codes = np.unique(np.column_stack([codes, groups.view(np.int64)]), axis=0)[:, 0]
-    counts = np.bincount(codes[codes >= 0], minlength=len(keys))
-    commonest = np.argsort(-counts, kind="stable")[:_MOST_NAMED]
-    return sorted(keys[code] for code in commonest if counts[code] >= table.settings.min_category_count)
+def looks_like_identifiers(counts: ValueCounts) -> bool:
+    """Nearly every value occurs once, or there are many values and all are rare, as the names of patients are."""
+    values, holders = counts.extent
+    in_common_values = counts.holders[counts.holders > 3 * _ROWS_OF_A_PERSON].sum()
+    repeated = values >= _MANY_VALUES and holders <= _ROWS_OF_A_PERSON * values and 10 * in_common_values < holders
+    return bool(repeated or (values > 20 and holders < 1.2 * values))
 
 
-def _categorical(name: str, levels: list[str], tally: Integers) -> Categorical:
-    (other, missing), counts = tally[:-OTHER].tolist(), tally[-OTHER:]
-    kept = np.sort(np.argsort(-counts, kind="stable")[:MOST_LEVELS])
-    other += int(counts.sum() - counts[kept].sum())
-    return Categorical(name, tuple(levels[place] for place in kept), counts[kept], missing, other)
+def check_classes(name: str, counts: ValueCounts, numeric: bool, settings: Settings) -> None:
+    """Refuse a target whose classes would each stand for a person or two."""
+    values, holders = counts.extent
+    if len(counts.holders) > MOST_CLASSES:
+        raise BadInput(f"The target {name!r} has {len(counts.holders)} classes, and the limit is {MOST_CLASSES}.")
+    if numeric and values > _FEW_VALUES and 2 * np.count_nonzero(counts.holders >= _RARE) < values:
+        raise BadInput(
+            f"The target {name!r} holds numbers, most of whose values are too rare to be classes. It looks like a "
+            "measurement, and a model of its classes would give single rows' values back. Group its values first."
+        )
+    if not settings.keep_rare_classes and looks_like_identifiers(counts) and holders < (_RARE + 1) * values:
+        raise BadInput(
+            f"The target {name!r} has many values, each in a few rows, as an identifier does. Choose another."
+        )
 
 
-def _reason_to_leave_out(column: Categorical, least: int) -> str:
-    named = int(column.counts.sum())
-    if named <= 0.05 * column.other or (len(column.levels) > 20 and column.counts.max() == 1):
-        return f"its values are identifiers or free text, or too rare for min-category-count={least}"
-    return "it is constant" if len(column.levels) == 1 and not column.missing and not column.other else ""
+def by_name(names: list[str], marks: Marks, floor: int, most: int) -> tuple[list[str], Marks]:
+    """The `most` commonest levels that reach the floor, sorted by name. The others join the remainder."""
+    holders = marks.holders.sum(axis=0)[FIRST_LEVEL:]
+    commonest = sorted(np.flatnonzero(holders >= floor), key=lambda level: (-holders[level], names[level]))[:most]
+    kept = np.array(sorted(commonest, key=names.__getitem__), np.int64)
+    becomes = np.append(np.arange(FIRST_LEVEL), np.full(len(names), REMAINDER))
+    becomes[FIRST_LEVEL + kept] = FIRST_LEVEL + np.arange(len(kept))
+    joined = becomes[:, None] == np.arange(FIRST_LEVEL + len(kept))
+    return [names[level] for level in kept], Marks(marks.holders @ joined, marks.rows @ joined)
+
+
+def describe(name: str, levels: list[str], marks: Marks, floor: int) -> Categorical | str:
+    """The column, or why it is left out."""
+    rows, has_flag = marks.rows, marks.holders[:, NO_CATEGORY].sum() >= floor
+    if rows[FIRST_LEVEL:].sum() <= 0.05 * rows[REMAINDER]:
+        return f"its values are identifiers or free text, or too rare for min-category-count={floor}"
+    merged = merge_levels(marks.holders, lambda counts: ~is_thin(counts.sum(axis=0), floor), has_flag)
+    counts = np.bincount(merged, rows, len(rows)).astype(np.int64)
+    if np.count_nonzero(counts) == 1:
+        return (
+            f"it is constant, but for fewer rows than min-category-count={floor}"
+            if (counts != rows).any()
+            else "it is constant"
+        )
+    return Categorical(name, tuple(levels), counts[FIRST_LEVEL:], int(counts[NO_CATEGORY]), int(counts[REMAINDER]))

@@ -10,7 +10,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs.own_figures import agree_withheld
 from hedgerow.jobs.validation import importance, site_gain
 from hedgerow.jobs.validation.baselines import Baselines, fit_baselines
-from hedgerow.jobs.validation.folds import NOT_SCORED, Design, Folds
+from hedgerow.jobs.validation.folds import NOT_SCORED, Design, Folds, Split
 from hedgerow.jobs.validation.scoring import ScoredRows, extent, generator_for, own_totals, pool_totals, shared_metrics
 from hedgerow.models.base import Predict, Predictor, learner_of
 from hedgerow.numerics.intervals import Json
@@ -19,13 +19,12 @@ from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
 
 
-def fit_and_score(site: Site, task: Task, settings: Settings) -> tuple[Predictor, Json]:
+def fit_and_score(site: Site, task: Task, settings: Settings, split: Split) -> tuple[Predictor, Json]:
     """The predictor fitted on every label, and the metrics of the fits that held labels out."""
-    design = Design.choose(task.schema, settings, site.count)
+    design, folds, local = split.design, split.folds, split.local
     everything, fit = np.ones(len(task.rows), dtype=bool), learner_of(settings.method).fit
     if not design.fits:
         return fit(site, task, settings, [everything])[0], {"scores": {}, "validation": {"design": design.name}}
-    folds, local = site.cached("validation folds", lambda: design.split(site, task))
     predictors, baselines, withheld = site.together(
         lambda: fit(site, task, settings, [everything, *folds.trainings]),
         lambda: fit_baselines(site, task, settings, folds, local) if settings.baselines else None,
@@ -85,14 +84,14 @@ class _ScoringRound:
     def _shuffle(self, columns: list[str]) -> importance.Shuffles | None:
         if not columns:
             return None
-        generator = generator_for(self.site, self.task, "importance")
+        generator = generator_for(self.site, self.task.seed, "importance")
         sample = self._sample(generator, min(importance.PREDICTIONS / (len(columns) + 1), 2000))
         return importance.shuffle_columns(sample, columns, self.folds, self.models, generator)
 
     def _score_local_models(self) -> site_gain.SampleTallies | None:
         if not (self.baselines and self.baselines.local_models):
             return None
-        sample = self._sample(generator_for(self.site, self.task, "visits"), site_gain.SAMPLE_ROWS)
+        sample = self._sample(generator_for(self.site, self.task.seed, "visits"), site_gain.SAMPLE_ROWS)
         joint = self.folds.held_out(self.task, self.models)
         return site_gain.score_local_models(self.site, sample, joint, self.baselines, self.local)
 

@@ -68,10 +68,11 @@ def joint_baselines(schema: Schema, settings: Settings) -> dict[str, Settings]:
 
 def fit_baselines(site: Site, task: Task, settings: Settings, folds: Folds, local: Folds) -> Baselines:
     trainings, joint = folds.trainings, site.cached("baselines", lambda: joint_baselines(task.schema, settings))
+    in_folds = site.cached("baseline task", lambda: replace(task, fits=task.fits[1:]))
     counts, (own, local_models), *fitted = site.together(
         lambda: site.sum(Release("label totals", "moments"), lambda: [_count(task, rows) for rows in trainings]),
         lambda: _local_models(site, task, settings, local),
-        *(partial(learner_of(each.method).fit, site, task, each, trainings) for each in joint.values()),
+        *(partial(learner_of(each.method).fit, site, in_folds, each, trainings) for each in joint.values()),
     )
     return Baselines(counts, dict(zip(joint, fitted, strict=True)), own, local_models)
 
@@ -102,14 +103,14 @@ def _local_models(
 def _fit_alone(name: str, task: Task, settings: Settings, local: Folds) -> OwnModels:
     """The site's own counts keep the size of its model in proportion to its rows."""
     counts = _count(task, np.ones(len(task.rows), dtype=bool))
-    alone = replace(task, schema=_with_counts(task.schema, len(task.rows), counts))
+    alone = replace(task, schema=_with_counts(task.schema, len(task.rows), counts), fits=())
     predictors = learner_of(settings.method).fit(Site.alone(name), alone, settings, local.trainings)
     return OwnModels(predictors, len(task.rows), counts)
 
 
 def _with_counts(schema: Schema, rows: int, counts: list[AnyArray]) -> Schema:
     targets = tuple(replace(target, counts=own) for target, own in zip(schema.targets, counts, strict=True))
-    return replace(schema, rows=rows, targets=targets)
+    return replace(schema, rows=rows, targets=targets, floor=1, most_features=None)
 
 
 def _count(task: Task, training: Booleans) -> list[AnyArray]:

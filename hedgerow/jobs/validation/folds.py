@@ -1,11 +1,12 @@
 """Which labels each fit may see, and which fit scores each row."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from hedgerow.data.encoding import Rows
+from hedgerow.data.floors import Groups
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
@@ -14,7 +15,7 @@ from hedgerow.models.base import Predict
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings, method_named
-from hedgerow.storage.records import Booleans, Floats, Integers
+from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 NOT_SCORED = -1
 USUAL_FOLDS = 5
@@ -25,14 +26,18 @@ MOST_SITES_LEFT_OUT = 30
 
 @dataclass(frozen=True)
 class Folds:
-    """For each row, the one of `count` fits that never saw its labels and scores it, or NOT_SCORED."""
+    """For each row, the one of `count` fits that never saw its labels and scores it, or NOT_SCORED.
+
+    `omitted` has the further rows that a fit does without, where its fold holds too few of their class.
+    """
 
     of_rows: Integers
     count: int
+    omitted: Mapping[int, Booleans] = field(default_factory=dict)
 
     @property
     def trainings(self) -> list[Booleans]:
-        return [self.of_rows != fold for fold in range(self.count)]
+        return [(self.of_rows != fold) & ~self.omitted.get(fold, np.False_) for fold in range(self.count)]
 
     def predict(self, schema: Schema, models: Sequence[Predict], rows: Rows, places: Integers) -> list[Floats]:
         """Each of `rows`, by the model of the fold that holds the site's row at the same one of `places`."""
@@ -47,7 +52,7 @@ class Folds:
         return lambda places: self.predict(task.schema, models, task.rows[places], places)
 
 
-@dataclass(frozen=True)
+@record
 class Design:
     """`name` is `folds`, `hold-out`, `leave-site-out` or `none`. `fits` counts the fits that are scored."""
 
@@ -55,8 +60,9 @@ class Design:
     fits: int
 
     @classmethod
-    def choose(cls, schema: Schema, settings: Settings, sites: int) -> "Design":
-        if not schema.targets:
+    def choose(cls, labels: int, settings: Settings, sites: int, holders: int | None = None) -> "Design":
+        """For this many labelled rows. There are no more folds than their `holders` can fill to the floor."""
+        if not settings.target:
             return cls("none", 0)
         if settings.leave_site_out:
             if not 2 <= sites <= MOST_SITES_LEFT_OUT:
@@ -65,36 +71,45 @@ class Design:
                     f"but this run has {sites}. Use --folds instead."
                 )
             return cls("leave-site-out", sites)
-        small = schema.labels <= SMALL_LABELS and sites <= SMALL_SITES
-        folds = (
-            (method_named(settings.method).default_folds if small else 1) if settings.folds is None else settings.folds
-        )
+        if (folds := settings.folds) is None:
+            folds = (
+                method_named(settings.method).default_folds if labels <= SMALL_LABELS and sites <= SMALL_SITES else 1
+            )
+        if holders is not None and (USUAL_FOLDS if folds == 1 else folds) > (
+            most := holders // settings.min_category_count
+        ):
+            folds = most if most > 1 else 0
         return cls({0: "none", 1: "hold-out"}.get(folds, "folds"), folds)
 
     def scored_rows(self, schema: Schema) -> float:
         """About how many rows the whole network scores."""
         return schema.labels / (USUAL_FOLDS if self.name == "hold-out" else 1)
 
-    def split(self, site: Site, task: Task) -> tuple[Folds, Folds]:
-        """The folds of the network's models, and those of the site's own. Both score the same rows."""
-        if self.name == "leave-site-out":
-            local = _deal(site, task, USUAL_FOLDS, USUAL_FOLDS)
-            return Folds(np.where(local.of_rows == NOT_SCORED, NOT_SCORED, site.index), self.fits), local
-        folds = _deal(site, task, USUAL_FOLDS if self.name == "hold-out" else self.fits, self.fits)
-        return folds, folds
+    def deal(self, site: Site, strata: Integers, groups: Groups, seed: int) -> Folds:
+        """The folds of a site's labelled rows. Where sites are left out, they are those of its own model alone."""
+        scored = USUAL_FOLDS if self.name == "leave-site-out" else self.fits
+        piles = USUAL_FOLDS if self.name == "hold-out" else max(scored, 1)
+        labelled, dealt = np.flatnonzero((strata >= 0).any(axis=1)), np.full(len(strata), NOT_SCORED)
+        if groups is not None:
+            dealt[labelled] = deal_groups(groups, "folds", piles)[labelled]
+        elif len(labelled):
+            generator = generator_for(site, seed, "folds")
+            shuffled = generator.permutation(labelled)
+            ordered = shuffled[np.lexsort(strata[shuffled].T[::-1])]  # dealing in order stratifies
+            # The first pile gets one of the first rows, so that even a site with two labels gives the hold-out one.
+            first = -generator.integers(min(piles, len(ordered)) if scored < piles and len(ordered) > 1 else piles)
+            dealt[ordered] = (first + np.arange(len(ordered))) % piles
+        return Folds(np.where(dealt < scored, dealt, NOT_SCORED), scored)
 
 
-def _deal(site: Site, task: Task, piles: int, scored: int) -> Folds:
-    """Deal the labelled rows into piles, of which the first `scored` are folds."""
-    labelled = np.flatnonzero(task.known.any(axis=1))
-    dealt = np.full(len(task.labels), NOT_SCORED)
-    if task.groups is not None:
-        dealt[labelled] = deal_groups(task, "folds", piles)[labelled]
-    elif len(labelled):
-        generator = generator_for(site, task, "folds")
-        shuffled = generator.permutation(labelled)
-        ordered = shuffled[np.lexsort(task.strata[shuffled].T[::-1])]  # dealing in order stratifies
-        # The first pile gets one of the first rows, so that even a site with two labels gives the hold-out one.
-        first = -generator.integers(min(piles, len(ordered)) if scored < piles and len(ordered) > 1 else piles)
-        dealt[ordered] = (first + np.arange(len(ordered))) % piles
-    return Folds(np.where(dealt < scored, dealt, NOT_SCORED), scored)
+@dataclass(frozen=True)
+class Split:
+    """A site's rows in the folds of the network's models, and in those of its own. Both score the same rows."""
+
+    design: Design
+    folds: Folds
+    local: Folds
+
+    def parts(self, labelled: Booleans) -> Integers:
+        """Each row's part: its fold, or after the folds one for unscored rows, and one for the unlabelled."""
+        return np.where(self.folds.of_rows == NOT_SCORED, self.design.fits + ~labelled, self.folds.of_rows)

@@ -26,7 +26,7 @@ from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import BASELINE_BIN_DIVISOR, Predictions, ScoreTotals
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.storage.records import AnyArray, Floats, Integers
 
 T = TypeVar("T")
 PredictRows = Callable[[Integers], list[Floats]]  # from row numbers to each target's predictions
@@ -47,10 +47,10 @@ class ScoredRows:
     @classmethod
     def of(cls, site: Site, task: Task, settings: Settings, rows: Integers) -> "ScoredRows":
         if task.groups is None:
-            generator = generator_for(site, task, "blocks")
+            generator = generator_for(site, task.seed, "blocks")
             blocks = (generator.permutation(len(rows)) + generator.integers(BLOCKS)) % BLOCKS
         else:
-            blocks = deal_groups(task, "blocks", BLOCKS)[rows]
+            blocks = deal_groups(task.groups, "blocks", BLOCKS)[rows]
         if settings.group is None:
             return cls(task, settings.threshold, rows, blocks)
         _, group, sizes = np.unique(
@@ -150,15 +150,15 @@ def extent(totals: ScoreTotals, settings: Settings) -> Json:
     return {"rows": totals.rows, "groups": None if settings.group is None else totals.groups}
 
 
-def generator_for(site: Site, task: Task, purpose: str) -> np.random.Generator:
+def generator_for(site: Site, seed: int, purpose: str) -> np.random.Generator:
     """Random numbers that follow from the seed, the site's place and what they are for."""
-    return np.random.default_rng([task.seed, site.index, *purpose.encode()])
+    return np.random.default_rng([seed, site.index, *purpose.encode()])
 
 
-def deal_groups(task: Task, purpose: str, piles: int) -> Integers:
+def deal_groups(groups: AnyArray, purpose: str, piles: int) -> Integers:
     """A pile for each row's group, the same at any site, and unrelated to the piles of any other purpose."""
     salt = np.uint64(int.from_bytes(purpose.encode()[:8]))
-    return (hash_array(task.hashes ^ salt) % np.uint64(piles)).astype(np.int64)
+    return (hash_array(groups ^ salt) % np.uint64(piles)).astype(np.int64)
 
 
 @lru_cache(maxsize=1)

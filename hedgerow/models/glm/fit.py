@@ -112,7 +112,12 @@ def _chunks(
 
     for place, rows in task.rows.chunks():
         inputs = logistic.design(task.schema, rows)
-        yield inputs, [targets(inputs, task.labels[place], training[place]) for training in trainings]
+        fits = map(task.for_fit, range(len(trainings)))
+        designs = (logistic.design(task.schema, fit.rows[place]) if fit.variant else inputs for fit in fits)
+        yield (
+            inputs,
+            [targets(own, task.labels[place], rows[place]) for own, rows in zip(designs, trainings, strict=True)],
+        )
 
 
 def _class_sums(inputs: Floats, labels: Integers, classes: int) -> Floats:

@@ -76,16 +76,16 @@ class Focus:
         return Focus(np.ones(len(inputs.column_names)), np.zeros((0, len(inputs.names))))
 
 
-def draw_features(inputs: Inputs, count: int, focus: Focus, rules: Singles, draws: Draws, *, waves: bool) -> Features:
-    """`count` random features, with steps in proportion."""
+def draw_features(inputs: Inputs, count: int, focus: Focus, draws: Draws, *, waves: bool) -> Features:
+    """`count` random features, with steps in proportion, and no rules yet."""
     box_count, wave_count = int(BOX_SHARE * count), int(WAVE_SHARE * count) * waves
     depths = 2 + ((BOX_DEPTH - 1) * (draws / "depths").uniform(box_count)[:, 0]).astype(np.int64)
     return Features(
         _hinges(inputs, count - box_count - wave_count, focus, draws / "hinges"),
-        _waves(inputs, wave_count, focus, draws / "waves"),
+        draw_waves(inputs, wave_count, focus, draws),
         steps_of(inputs, count),
         logic.random_rules(inputs, BOX_BINS, depths, focus.importance, draws / "boxes"),
-        rules,
+        logic.NO_RULES,
     )
 
 
@@ -95,8 +95,9 @@ def _hinges(inputs: Inputs, count: int, focus: Focus, draws: Draws) -> Layer:
     return Layer.of(weights, (draws / "biases").normal(count)[:, 0] - centres)
 
 
-def _waves(inputs: Inputs, count: int, focus: Focus, draws: Draws) -> Layer:
-    """Random Fourier features (Rahimi and Recht, 2007), over a spread of wavelengths."""
+def draw_waves(inputs: Inputs, count: int, focus: Focus, draws: Draws) -> Layer:
+    """Random Fourier features (Rahimi and Recht, 2007), over a spread of wavelengths. They cover every row."""
+    draws /= "waves"
     frequencies = WAVE_FREQUENCY * np.exp(0.4 * (draws / "frequencies").normal(count))
     phases = 2 * np.pi * (draws / "phases").uniform(count)[:, 0]
     return Layer.of(frequencies * _directions(inputs, count, focus, draws), phases)

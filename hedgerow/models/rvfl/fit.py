@@ -18,7 +18,7 @@ from hedgerow.models.rvfl.fit_head import fit_head
 from hedgerow.models.rvfl.fit_rows import Problem
 from hedgerow.models.rvfl.fit_search import search
 from hedgerow.models.rvfl.inputs import Draws, Inputs, inputs_of
-from hedgerow.models.rvfl.plan import cost, describe, plans
+from hedgerow.models.rvfl.plan import cost, describe, plans, within_cap
 from hedgerow.models.rvfl.predictor import RVFLPredictor
 from hedgerow.models.rvfl.ridge import Sums
 from hedgerow.models.rvfl.settings import RVFLSettings
@@ -31,8 +31,12 @@ __all__ = ["cost", "fit"]
 def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans]) -> list[Predictor]:
     """One predictor for each mask. They share the backbone, which reads no label."""
     inputs, draws = inputs_of(task.schema, settings.inputs), Draws(str(settings.seed))
-    budgets = plans(task.schema, settings)
-    problems = [Problem(site, task, inputs, plan, training, draws) for training in trainings for plan in budgets]
+    budgets, settings = plans(task.schema, settings), within_cap(task.schema, settings)
+    problems = [
+        Problem(site, task.for_fit(number), inputs, plan, training, draws)
+        for number, training in enumerate(trainings)
+        for plan in budgets
+    ]
     bare = site.shared(bare_backbone, inputs, draws, settings.connections == "dense")
     landmarks = max(plan.landmarks for plan in budgets)
     stacked, kernel, *found = site.together(

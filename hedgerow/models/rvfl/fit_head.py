@@ -12,12 +12,14 @@ from hedgerow.models.rvfl.backbone import Backbone, Layer
 from hedgerow.models.rvfl.features import Features
 from hedgerow.models.rvfl.fit_admm import LocalSquares, minimise
 from hedgerow.models.rvfl.fit_rows import Problem
-from hedgerow.models.rvfl.plan import KERNEL_SHARES, PAPER_PENALTIES, folds_left_out
+from hedgerow.models.rvfl.inputs import CHUNK_ROWS
+from hedgerow.models.rvfl.plan import KERNEL_SHARES, PAPER_PENALTIES
 from hedgerow.models.rvfl.predictor import Head
 from hedgerow.models.rvfl.relevance import judge, kernel_prior
 from hedgerow.models.rvfl.ridge import Leverage, Moments, RidgePath, Sums, ridge_path, shares_of
 from hedgerow.models.rvfl.settings import RVFLSettings
-from hedgerow.numerics.sums import add_up, symmetric
+from hedgerow.numerics.leave_out import leave_out_shift, whole_groups
+from hedgerow.numerics.sums import symmetric
 from hedgerow.outcomes.base import UNLABELLED
 from hedgerow.outcomes.task import INNER_FOLDS
 from hedgerow.storage.records import Floats, Integers, record
@@ -31,7 +33,7 @@ GROUPED_MULTIPLES = np.array([0.3, 1, 3, 10, 30, 100, 300, 1000])
 class Solutions:
     """Each row of `candidates` is a mixture of the `path`'s solutions.
 
-    `without[k]` was fitted without inner fold k. Where there are none, `leverages` leave out single rows.
+    `without` was fitted without the first inner fold. Where it was not, `leverages` leave out rows or groups.
     `stiffness` is for self-training, if there is to be any.
     """
 
@@ -39,24 +41,20 @@ class Solutions:
     counts: Floats
     path: RidgePath
     candidates: Floats
-    without: list[RidgePath]
+    without: RidgePath | None
     leverages: list[Leverage]
     stiffness: Floats | None = None
 
 
 def solve_exactly(problem: Problem, backbone: Backbone, features: Features, settings: RVFLSettings) -> Solutions:
-    """Sum the moments once, and solve at every site. With groups, each fold that will be left out is summed apart."""
-    grouped = problem.task.groups is not None
-    folds = folds_left_out(problem.plan, grouped)
+    """Sum the moments once, and solve at every site."""
 
-    def own_term() -> tuple[list[Sums], int]:
+    def own_term() -> tuple[Sums, int]:
         rows = problem.labelled()
-        part = np.minimum(problem.task.inner_folds, folds) if grouped else 0
-        parts = [problem.sums(backbone, features, rows & (part == k)) for k in range(min(folds + 1, INNER_FOLDS))]
-        return parts, problem.count_groups(rows)
+        return problem.sums(backbone, features, rows), problem.count_groups(rows)
 
-    parts, groups = problem.site.sum(problem.moments("classifier"), own_term)
-    moments = add_up(parts).centred(problem.plan.classes)
+    sums, groups = problem.site.sum(problem.moments("classifier"), own_term)
+    moments, grouped = sums.centred(problem.plan.classes), problem.task.groups is not None
     if settings.penalty is None:
         judgement = judge(problem.inputs, backbone, features, moments, moments.rows / max(groups, 1), problem.draws)
         features = replace(features, rules=features.rules[judgement.kept_rules])
@@ -72,11 +70,9 @@ def solve_exactly(problem: Problem, backbone: Backbone, features: Features, sett
         if problem.plan.unlabelled_sample:
             stiffness = moments.gram[kernel, kernel] + np.diag(self_training.PENALTY / priors[1][kernel])
     path, leverages = _paths(moments, priors, penalties)
-    others = (add_up(parts[:fold] + parts[fold + 1 :]) for fold in range(folds))
-    without = [_paths(sums.centred(problem.plan.classes).of(kept), priors, penalties)[0] for sums in others]
     mixtures = np.column_stack([1 - kernel_shares, kernel_shares])[:, : len(priors)]
     candidates = np.kron(mixtures, np.eye(len(penalties))).astype(float)
-    return Solutions(features, moments.counts, path, candidates, without, [] if grouped else leverages, stiffness)
+    return Solutions(features, moments.counts, path, candidates, None, leverages, stiffness)
 
 
 def _paths(moments: Moments, priors: list[Floats], penalties: Floats) -> tuple[RidgePath, list[Leverage]]:
@@ -108,7 +104,7 @@ def solve_by_admm(problem: Problem, backbone: Backbone, features: Features, sett
         lambda: site.shared(solve, "classifier", False),
         lambda: site.shared(solve, "classifier without a fold", True),
     )
-    return Solutions(features, counts, path, np.eye(len(penalties)), [without], [])
+    return Solutions(features, counts, path, np.eye(len(penalties)), without, [])
 
 
 def fit_head(problem: Problem, backbone: Backbone, features: Features, settings: RVFLSettings) -> Head:
@@ -162,12 +158,21 @@ def _tallies(problem: Problem, backbone: Backbone, solutions: Solutions) -> list
 
 def _unseen_scores(problem: Problem, backbone: Backbone, solutions: Solutions) -> Iterator[tuple[Floats, Integers]]:
     """Chunks of (solutions, rows, classes) scores, each from weights that were fitted without that row."""
-    for fold, path in enumerate(solutions.without):
-        for inputs, labels in problem.chunks(problem.labelled() & (problem.task.inner_folds == fold)):
-            yield path.scores(solutions.features(backbone, inputs)), labels
-    if solutions.leverages:
+    task, shares = problem.task, shares_of(solutions.counts, problem.plan.classes)
+    if solutions.without is not None:
+        for inputs, labels in problem.chunks(problem.labelled() & (task.inner_folds == 0)):
+            yield solutions.without.scores(solutions.features(backbone, inputs)), labels
+    elif task.groups is None:
         for inputs, labels in problem.chunks(problem.sampled()):
             features = solutions.features(backbone, inputs)
             own = np.minimum(np.vstack([each(features) for each in solutions.leverages]), 1 - 1e-6)[..., None]
-            wanted = problem.wanted(labels, shares_of(solutions.counts, problem.plan.classes))
-            yield (solutions.path.scores(features) - own * wanted) / (1 - own), labels
+            yield (solutions.path.scores(features) - own * problem.wanted(labels, shares)) / (1 - own), labels
+    else:
+        rows = np.flatnonzero(problem.labelled() & (task.inner_folds < INNER_FOLDS * problem.plan.sample))
+        for batch in whole_groups(len(rows), task.groups[rows], CHUNK_ROWS):
+            chosen = rows[batch]
+            features = solutions.features(backbone, problem.inputs.encode(task.rows[chosen]))
+            scores, labels = solutions.path.scores(features), task.labels[chosen][:, problem.plan.targets]
+            whitened = (each for leverage in solutions.leverages for each in leverage.whitened(features))
+            residuals = zip(whitened, problem.wanted(labels, shares) - scores, strict=True)
+            yield scores - [leave_out_shift(*each, task.groups[chosen]) for each in residuals], labels

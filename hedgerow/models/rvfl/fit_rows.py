@@ -1,7 +1,7 @@
 """One head's rows at one site, and the sums over them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -40,6 +40,17 @@ class Problem:
         """The plan's share of those rows."""
         return self._sample(self.labelled(), self.plan.sample)
 
+    def counted(self) -> tuple[Booleans, Booleans]:
+        """The sampled rows by which a feature's holders are counted: those that the fit trains on, and the others.
+
+        Of a group, one row stands for all.
+        """
+        rows = self._sample(np.asarray(self.task.known[:, self.plan.targets].any(axis=1)), self.plan.sample)
+        if self.task.groups is not None:
+            order = np.flatnonzero(rows)[np.argsort(self.task.row_hashes[rows], kind="stable")]
+            rows = np.isin(np.arange(len(rows)), order[np.unique(self.task.groups[order], return_index=True)[1]])
+        return rows & self.training, rows & ~self.training
+
     def unlabelled(self) -> Booleans:
         """The plan's share of the training rows that have no label for this head."""
         return self._sample(self.training & ~self.labelled(), self.plan.unlabelled_sample)
@@ -48,8 +59,7 @@ class Problem:
         """Chosen by their values, so that the split does not matter."""
         if share >= 1:
             return rows
-        lots = self.site.cached("rvfl lots", lambda: replace(self.task, groups=None).hashes / 2.0**64)
-        return np.asarray(rows & (lots < share))
+        return np.asarray(rows & (self.task.row_hashes < share * 2.0**64))
 
     def count_groups(self, rows: Booleans) -> int:
         """How many independent observations these rows are."""
@@ -75,7 +85,13 @@ class Problem:
         counts = [np.bincount(own[own >= 0], minlength=n) for own, n in zip(labels.T, self.plan.classes, strict=True)]
         return np.concatenate(counts, dtype=np.float64)
 
-    def sums(self, backbone: Backbone, features: Features, rows: Booleans) -> Sums:
-        """This site's term of the moments."""
-        chunks = ((features(backbone, inputs), self.one_hot(labels)) for inputs, labels in self.chunks(rows))
+    def sums(self, backbone: Backbone, features: Features, rows: Booleans, hidden: Sequence[int] = ()) -> Sums:
+        """This site's term of the moments. The `hidden` features count as zero."""
+
+        def shown(inputs: Singles) -> Floats:
+            values = features(backbone, inputs)
+            values[list(hidden)] = 0
+            return values
+
+        chunks = ((shown(inputs), self.one_hot(labels)) for inputs, labels in self.chunks(rows))
         return Sums.over(chunks, len(features.kinds(backbone)), sum(self.plan.classes))

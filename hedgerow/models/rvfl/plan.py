@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
 from hedgerow.models.base import Cost
 from hedgerow.models.calibration import EDGES
@@ -15,7 +16,6 @@ from hedgerow.models.rvfl.inputs import inputs_of
 from hedgerow.models.rvfl.predictor import Head
 from hedgerow.models.rvfl.rules import CANDIDATES, FINE_BINS, PARENTS, cuts_of
 from hedgerow.models.rvfl.settings import RVFLSettings
-from hedgerow.outcomes.task import INNER_FOLDS
 
 MOST_HEADS = 4
 MOST_FEATURES = 1792
@@ -39,7 +39,8 @@ class Plan:
     """One head's targets and budget.
 
     `sample` is the share of its labelled rows that the search and the calibration read, and `unlabelled_sample` the
-    share of the others that self-training reads.
+    share of the others that self-training reads. `pool` and `final_pool` are the most rules that the search and the
+    classifier read.
     """
 
     targets: tuple[int, ...]
@@ -50,6 +51,8 @@ class Plan:
     search_rounds: int
     sample: float
     unlabelled_sample: float
+    pool: int
+    final_pool: int
 
     @property
     def slices(self) -> list[slice]:
@@ -83,6 +86,11 @@ def _plan(schema: Schema, settings: RVFLSettings, targets: tuple[int, ...]) -> P
         # The kernel nearly doubles the time, which pays where many classes or unlabelled rows share few labels.
         worthwhile = labels <= FEW_LABELS and (max(classes) > 2 or unlabelled >= max(FEWEST_UNLABELLED, labels / 2))
         landmarks = min(LANDMARKS, 2 * features) if settings.can_search and worthwhile else 0
+    pool = POOL
+    if schema.most_features is not None:
+        room = _spare_features(schema) - _codes(within_cap(schema, settings))
+        landmarks, pool = min(landmarks, room // 4), min(POOL, room // 4)
+        features, sample = min(features, (room - landmarks - pool) * 2 // 3), 1.0  # steps add half as many again
     self_trains = settings.self_training and landmarks and unlabelled >= FEWEST_UNLABELLED
     varied = _is_varied(schema)
     return Plan(
@@ -94,12 +102,25 @@ def _plan(schema: Schema, settings: RVFLSettings, targets: tuple[int, ...]) -> P
         rounds,
         sample if varied else 1.0,
         (UNLABELLED_SAMPLE_ROWS / unlabelled if varied else 1.0) if self_trains else 0.0,
+        pool,
+        min(pool, FINAL_POOL),
     )
 
 
-def folds_left_out(plan: Plan, grouped: bool) -> int:
-    """With groups, enough inner folds to hold the plan's sample. Without, single rows are left out instead."""
-    return min(INNER_FOLDS, int(np.ceil(INNER_FOLDS * plan.sample))) if grouped else 0
+def within_cap(schema: Schema, settings: RVFLSettings) -> RVFLSettings:
+    """Under a cap on the features, the autoencoders get at most a quarter of what the inputs leave."""
+    if schema.most_features is None or not settings.layers:
+        return settings
+    width = min(settings.width, _spare_features(schema) // 4 * settings.width // _codes(settings))
+    return settings.model_copy(update={"width": width} if width else {"layers": 0})
+
+
+def _spare_features(schema: Schema) -> int:
+    return (schema.most_features or 0) - len(input_names(schema)) - 1
+
+
+def _codes(settings: RVFLSettings) -> int:
+    return settings.width * (settings.layers if settings.connections == "dense" else min(settings.layers, 1))
 
 
 def _is_varied(schema: Schema) -> bool:
@@ -112,29 +133,26 @@ def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
     """An upper estimate: the pool of rules may not fill, and ADMM may stop early."""
     inputs, budgets = inputs_of(schema, settings.inputs), plans(schema, settings)
     link = min(len(inputs.names), MOST_DIRECT)
-    codes = settings.width * (settings.layers if settings.connections == "dense" else min(settings.layers, 1))
+    codes = _codes(settings := within_cap(schema, settings))
     layer = settings.width * (link + codes + settings.width)
     landmarks = max(plan.landmarks for plan in budgets)
     covariance = (link + 1) * (link + 2) // 2 if landmarks else 0
     searching, solving, self_training = [], [], 0
     for plan in budgets:
         classes = sum(plan.classes)
-        size = link + plan.search_features + len(steps_of(inputs, plan.search_features)) + POOL + 1
-        trial = 2 * PARENTS * (min(CANDIDATES, len(cuts_of(inputs, FINE_BINS).column)) + 2)
+        size = link + plan.search_features + len(steps_of(inputs, plan.search_features)) + plan.pool + 1
+        trial = (3 if fits > 1 else 2) * PARENTS * (min(CANDIDATES, len(cuts_of(inputs, FINE_BINS).column)) + 2)
         searching.append(fits * (size * (size // 2 + 1 + classes) + trial) * (plan.search_rounds > 0))
         size = link + codes + landmarks + plan.features + len(steps_of(inputs, plan.features)) + 1
-        size += FINAL_POOL * (plan.search_rounds > 0)
-        parts = min(folds_left_out(plan, settings.group is not None) + 1, INNER_FOLDS)
-        per_feature = (
-            parts * (size // 2 + 1 + classes) if settings.solver == "exact" else 2 * len(PAPER_PENALTIES) * classes
-        )
+        size += plan.final_pool * (plan.search_rounds > 0)
+        per_feature = size // 2 + 1 + classes if settings.solver == "exact" else 2 * len(PAPER_PENALTIES) * classes
         solving.append(fits * size * per_feature)
         size = (landmarks + classes + 1) * (plan.unlabelled_sample > 0)
         self_training += fits * size * (size // 2 + 1 + classes)
     candidates = len(PAPER_PENALTIES) * (len(KERNEL_SHARES) if landmarks else 1)
     finishing = fits * len(schema.targets) * candidates * 2 * len(EDGES) + self_training
     steps = 1 if settings.solver == "exact" else settings.admm_steps + 1
-    rounds = max(settings.layers * steps, *(plan.search_rounds for plan in budgets)) + steps + 1
+    rounds = max(settings.layers * steps, *(plan.search_rounds or plan.features > 0 for plan in budgets)) + steps + 1
     searched = sum(plan.search_rounds * size for plan, size in zip(budgets, searching, strict=True))
     total = steps * (settings.layers * layer + sum(solving)) + covariance + searched + finishing
     largest = max(layer + covariance + sum(searching), sum(solving), finishing)
@@ -170,7 +188,8 @@ def describe(settings: RVFLSettings, budgets: list[Plan], heads: tuple[Head, ...
         )
     if any(plan.unlabelled_sample for plan in budgets):
         sentences.append("One step of self-training moved the scores towards the unlabelled rows' predicted labels.")
-    unseen = "leave-one-out scores" if settings.solver == "exact" and settings.group is None else "held-out inner folds"
+    unit = "one" if settings.group is None else "group"
+    unseen = f"leave-{unit}-out scores" if settings.solver == "exact" else "a held-out inner fold"
     chosen = (
         "The penalty and the calibration were"
         if settings.penalty is None

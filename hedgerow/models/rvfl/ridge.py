@@ -3,7 +3,7 @@
 The weights minimise `|F'w - Y|^2 + sum(w^2 / prior)`, with a free intercept. Nothing here needs a row.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -182,6 +182,12 @@ class Leverage:
         return np.asarray(
             self.inverses @ (self.basis @ (features[self.read] - self.means[:, None])) ** 2 + 1 / self.rows
         )
+
+    def whitened(self, features: Floats) -> Iterator[Floats]:
+        """For each penalty, a matrix `Z` with a row for each row, such that `ZZ'` is their block of the hat matrix."""
+        rotated = (self.basis @ (features[self.read] - self.means[:, None])).T
+        intercept = np.full((len(rotated), 1), self.rows**-0.5)
+        return (np.hstack([rotated * np.sqrt(inverses), intercept]) for inverses in self.inverses)
 
 
 def ridge_path(moments: Moments, prior: Floats, penalties: Floats) -> tuple[RidgePath, Leverage]:

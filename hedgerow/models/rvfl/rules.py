@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from hedgerow.models.rvfl.inputs import Draws, Inputs
-from hedgerow.storage.records import Floats, Integers, Singles, record
+from hedgerow.storage.records import Booleans, Floats, Integers, Singles, record
 
 DEPTH = 6
 NO_RULES = np.zeros((0, DEPTH, 3), np.float32)
@@ -129,8 +129,13 @@ class Trial:
         squares = np.stack([(contrasted**2).sum(axis=1), (weighted * contrasted).sum(axis=1)])
         return np.concatenate([np.stack([inside @ sides.T, weighted @ sides.T]), squares[..., None]], axis=2)
 
-    def children(self, total: Floats, rows: float, draws: Draws) -> tuple[Singles, Floats]:
-        """Both halves of each parent's best split, with its chi-squared statistic, unless that is small."""
+    def holders(self, inputs: Singles) -> Floats:
+        """The rows in each parent: under each condition, then in all."""
+        sides = np.vstack([holds(self.conditions, inputs), np.ones(inputs.shape[1])])
+        return np.asarray(evaluate(self.parents, inputs).astype(np.float64) @ sides.T)
+
+    def children(self, total: Floats, allowed: Booleans, rows: float, draws: Draws) -> tuple[Singles, Floats]:
+        """Both halves of each parent's best `allowed` split, with its chi-squared statistic, unless that is small."""
         if not len(self.conditions):
             return NO_RULES, np.zeros(0)
         (counts, sums), (count, residual), (squares, own_squares) = total[..., :-2], total[..., -2:-1], total[..., -1:]
@@ -138,7 +143,7 @@ class Trial:
         # Half the parent's own noise and half everyone's, since a small parent's own is a poor estimate.
         noise = (overall + np.maximum(own_squares - residual**2 / count + 2 * overall, 0) / (count + 2)) / 2
         surprise = (sums - counts * residual / count) ** 2 / (counts * (1 - counts / count) + 1) / noise
-        surprise *= draws.jitter(surprise.size).reshape(surprise.shape)
+        surprise *= allowed * draws.jitter(surprise.size).reshape(surprise.shape)
         best, found = surprise.argmax(axis=1), surprise.max(axis=1) > LEAST_SURPRISE
         children = np.concatenate([self.parents[found]] * 2)
         children[:, -1] = np.concatenate([self.conditions[best[found]], negated(self.conditions[best[found]])])

@@ -12,10 +12,11 @@ from hedgerow.models.smudc.fit_features import Space, agree_space
 from hedgerow.models.smudc.fit_objective import Batch, Examples, Objective, margin_losses
 from hedgerow.models.smudc.fit_paper import fit_published
 from hedgerow.models.smudc.fit_solvers import Solution, calibrate, diffuse, newton
-from hedgerow.models.smudc.fit_start import choose_penalties, class_grams, leave_out_shift, solve_pairs
+from hedgerow.models.smudc.fit_start import choose_penalties, class_grams, solve_pairs
 from hedgerow.models.smudc.plan import check_limits, cost
 from hedgerow.models.smudc.predictor import SMUDCPredictor
 from hedgerow.models.smudc.settings import SMUDCSettings
+from hedgerow.numerics.leave_out import leave_out_shift
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Floats, Integers
 
@@ -27,7 +28,7 @@ def fit(site: Site, task: Task, settings: SMUDCSettings, trainings: list[Boolean
     check_limits(task.schema)
     space = site.shared(agree_space, site, task, settings)
 
-    def fit_one(training: Booleans) -> SMUDCPredictor:
+    def fit_one(task: Task, training: Booleans) -> SMUDCPredictor:
         if settings.preset == "paper":
             solution, slopes, offsets = fit_published(site, task, settings, space.feature_map, training)
         else:
@@ -35,7 +36,7 @@ def fit(site: Site, task: Task, settings: SMUDCSettings, trainings: list[Boolean
         description = _describe(settings, settings.solver_for(site.masked), space, solution)
         return SMUDCPredictor(space.feature_map, solution.weights, slopes, offsets, description)
 
-    return site.together(*(partial(site.shared, fit_one, training) for training in trainings))
+    return site.together(*(partial(site.shared, fit_one, task.for_fit(at), rows) for at, rows in enumerate(trainings)))
 
 
 def _describe(settings: SMUDCSettings, solver: str, space: Space, solution: Solution) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from hedgerow.data.cells import name_key
-from hedgerow.data.encoding import CHUNK_ROWS
+from hedgerow.data.encoding import CHUNK_ROWS, input_names
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput, suggestion
 from hedgerow.exchange.releases import Release
@@ -53,7 +53,10 @@ def column_deviations(schema: Schema, settings: SMUDCSettings) -> Floats:
 def count_centres(schema: Schema, settings: SMUDCSettings) -> int:
     """The most cells that the codebook will have."""
     most, rows_each = (30, 10) if settings.preset == "paper" else (200, 6)
-    return settings.centres or max(1, min(most, schema.rows // rows_each))
+    centres = settings.centres or min(most, schema.rows // rows_each)
+    if schema.most_features is not None:
+        centres = min(centres, (schema.most_features - len(input_names(schema)) - 1) // len(SCALES))
+    return max(centres, 1)
 
 
 def agree_beliefs(site: Site, task: Task, settings: SMUDCSettings) -> Beliefs:
@@ -69,7 +72,7 @@ def agree_beliefs(site: Site, task: Task, settings: SMUDCSettings) -> Beliefs:
 def local_readings(site: Site, task: Task, beliefs: Beliefs) -> list[tuple[slice, Readings]]:
     """This site's rows as Gaussians, chunk by chunk."""
     return site.cached(
-        "smudc readings",
+        ("smudc readings", task.variant),
         lambda: [(place, beliefs.about(task.schema, part)) for place, part in task.rows.chunks(CHUNK_ROWS)],
     )
 
@@ -121,9 +124,16 @@ class Space:
     within_cells: Floats
 
 
-def most_features(pairs: int) -> int:
-    """How many features the default keeps, so that the pairs' matrices fit their budget."""
-    return min(MOST_FEATURES, math.isqrt(2 * MOST_HESSIAN_ENTRIES // max(pairs, 1)))
+def most_features(schema: Schema) -> int:
+    """How many features the default keeps, so that the pairs' matrices fit their budget.
+
+    Each class has a Gram matrix of its own, so a cap on features for each row applies to the rarest class's rows.
+    """
+    most = min(MOST_FEATURES, math.isqrt(2 * MOST_HESSIAN_ENTRIES // max(Pairs.of(schema).count, 1)))
+    if schema.most_features is None:
+        return most
+    rarest = min(target.counts.min() / target.labelled for target in schema.targets)
+    return max(min(most, int(rarest * schema.most_features) - 1), 1)
 
 
 def most_kernel_axes(cells: int) -> int:
@@ -152,7 +162,7 @@ def agree_space(site: Site, task: Task, settings: SMUDCSettings) -> Space:
     if beliefs.published:
         axes = np.eye(len(mean), kernels)
     else:
-        axes = _balanced_axes(covariance, kernels, most_features(Pairs.of(task.schema).count))
+        axes = _balanced_axes(covariance, kernels, most_features(task.schema))
         axes = _diagonalising(axes, within)
     basis = block_diag(axes, [1.0])
     basis[-1, :-1] = -mean @ axes

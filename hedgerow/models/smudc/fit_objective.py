@@ -13,6 +13,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.features import FeatureMap, Features
 from hedgerow.models.smudc.fit_features import local_readings
 from hedgerow.models.smudc.pairs import Pairs
+from hedgerow.numerics.leave_out import whole_groups
 from hedgerow.numerics.losses import signed_margin
 from hedgerow.numerics.sums import add_up, gram_triangle
 from hedgerow.outcomes.base import UNLABELLED
@@ -54,9 +55,9 @@ class Examples:
 
     def batches(self) -> Iterator[Batch]:
         """At least one batch. A group is never split."""
-        means, variances = self._site.cached("smudc features", self._features)
+        means, variances = self._site.cached(("smudc features", self._task.variant), self._features)
         groups = None if self._task.groups is None else self._task.groups[self._read]
-        for place in _places(len(means), groups):
+        for place in whole_groups(len(means), groups, CHUNK_ROWS):
             spread = None if variances is None else variances[place].astype(np.float64)
             features, labels = Features(means[place].astype(np.float64), spread), self.labels[place]
             yield Batch(place, features, labels, self.pairs.encode(labels), None if groups is None else groups[place])
@@ -73,14 +74,6 @@ class Examples:
                 variances = np.zeros_like(means) if variances is None else variances
                 variances[own] = features.variances
         return means, variances
-
-
-def _places(rows: int, groups: AnyArray | None) -> list[slice] | list[Integers]:
-    if groups is None or rows <= CHUNK_ROWS:
-        return [slice(start, start + CHUNK_ROWS) for start in range(0, max(rows, 1), CHUNK_ROWS)]
-    order = np.argsort(groups, kind="stable")
-    ordered = groups[order]
-    return np.split(order, np.unique(np.searchsorted(ordered, ordered[CHUNK_ROWS::CHUNK_ROWS])))
 
 
 class RowLosses(NamedTuple):

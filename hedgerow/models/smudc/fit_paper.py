@@ -135,7 +135,7 @@ class PublishedFit:
             parts = local_readings(self.site, self.task, self.feature_map.beliefs)
             return np.vstack([memberships(self.feature_map.codebook, part, published=True) for _, part in parts])
 
-        return self.site.cached("smudc memberships", compute)
+        return self.site.cached(("smudc memberships", self.task.variant), compute)
 
     def _step_size(self, penalties: Floats) -> float:
         """From the largest eigenvalue of any site's Gram matrix, which the 8-norm over the sites bounds."""

@@ -14,8 +14,9 @@ from hedgerow.models.smudc.fit_features import Space
 from hedgerow.models.smudc.fit_objective import Batch, Examples
 from hedgerow.models.smudc.pairs import Pairs
 from hedgerow.models.smudc.settings import SMUDCSettings
+from hedgerow.numerics.leave_out import leave_out_shift
 from hedgerow.numerics.sums import add_up, gram_triangle, symmetric
-from hedgerow.storage.records import AnyArray, Floats, Integers
+from hedgerow.storage.records import Floats, Integers
 
 PENALTIES = 2.0 ** np.arange(7.5, -10, -1.5)
 CONFIDENCE_WEIGHTS = (0.0, 300.0)
@@ -91,29 +92,6 @@ def _errors(
         whitened = rotated * scale
         residuals = wanted - whitened @ (scale[:, None] * moments)
         yield float(((residuals + leave_out_shift(whitened, residuals, groups)) ** 2).sum())
-
-
-def leave_out_shift(whitened: Floats, pulls: Floats, groups: AnyArray | None) -> Floats:
-    """How far each row's scores fall when it, or its whole group, leaves a ridge fit: (I - H)^-1 H pulls.
-
-    H = Z Z' is the group's block of the hat matrix, for its `whitened` features Z. The `pulls` are the residuals.
-    """
-    if groups is None:
-        leverage = np.einsum("ij,ij->i", whitened, whitened)[:, None]
-        return np.asarray(pulls * leverage / np.maximum(1 - leverage, 1e-9))
-    shifts = np.empty_like(pulls)
-    order = np.argsort(groups, kind="stable")
-    _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
-    for size in np.unique(sizes):
-        members = order[starts[sizes == size, None] + np.arange(size)]
-        block, across = whitened[members], whitened[members].transpose(0, 2, 1)
-        if size <= whitened.shape[1]:
-            hat = block @ across
-            shifts[members] = np.linalg.solve((1 + 1e-9) * np.eye(size) - hat, hat @ pulls[members])
-        else:
-            rest = (1 + 1e-9) * np.eye(whitened.shape[1]) - across @ block
-            shifts[members] = block @ np.linalg.solve(rest, across @ pulls[members])
-    return shifts
 
 
 def solve_pairs(pairs: Pairs, grams: Floats, penalties: Floats) -> tuple[Floats, Floats]:

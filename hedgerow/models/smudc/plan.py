@@ -51,7 +51,7 @@ def cost(schema: Schema, settings: SMUDCSettings, fits: int) -> Cost:
         each = [cells * sum(pairs.classes)]
         hops = [1, *[width * pairs.count] * ((settings.steps or fit_paper.HOPS) + 1)]
     else:
-        width = min(fit_features.most_kernel_axes(cells) + inputs, raw - 1, fit_features.most_features(pairs.count)) + 1
+        width = min(fit_features.most_kernel_axes(cells) + inputs, raw - 1, fit_features.most_features(schema)) + 1
         each = [_triangle(width) * sum(pairs.classes), 32 * len(pairs.classes)]
         checks = math.ceil(steps / fit_solvers.HOPS_PER_CHECK)
         hops = [width * pairs.count] * (int(steps) + 2) + [2 * width * pairs.count] * checks

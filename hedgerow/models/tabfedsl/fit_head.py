@@ -5,8 +5,9 @@ the validation rows, one exchange scores them, and the best is carried on from t
 is done for all fits and targets at once.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
@@ -112,15 +113,28 @@ class LabelledRows:
         keep = most_labelled * self.features.width <= MOST_KEPT_NUMBERS
         for number, rows in enumerate(np.array_split(labelled, len(labelled) // CHUNK_ROWS + 1)):
             encode = partial(self._encode, rows)
-            yield rows, self.site.cached(("tabfedsl features", number), encode) if keep else encode()
+            yield rows, self.site.cached(("tabfedsl features", self.task.variant, number), encode) if keep else encode()
 
     def _encode(self, rows: Integers) -> Singles:
         return self.features.of(self.task.schema, self.task.rows[rows])
 
 
 def fit_heads(local: LabelledRows, plan: HeadPlan) -> list[list[FittedHead]]:
-    """By target, then by fit."""
-    bases = local.site.shared(_agree_bases, local, plan)
+    """By target, then by fit. The fits that read the same rows are solved at once."""
+    site, tasks = local.site, list(map(local.task.for_fit, range(len(local.trainings))))
+    bases, batches = site.shared(_agree_bases, local, plan), defaultdict(list)
+    for number, task in enumerate(tasks):
+        batches[task.variant].append(number)
+    rows = (
+        replace(local, task=tasks[own[0]], trainings=[local.trainings[at] for at in own]) for own in batches.values()
+    )
+    fitted = site.together(*(partial(site.shared, _fit_batch, own, plan, bases) for own in rows))
+    order = np.argsort([number for own in batches.values() for number in own])
+    by_target = ([head for batch in batches for head in batch] for batches in zip(*fitted, strict=True))
+    return [[heads[number] for number in order] for heads in by_target]
+
+
+def _fit_batch(local: LabelledRows, plan: HeadPlan, bases: list[HeadBasis]) -> list[list[FittedHead]]:
     choices = local.site.shared(_search if plan.folds else _take_given, local, plan, bases)
     problems, starts = [choice.problems for choice in choices], [choice.weights for choice in choices]
     solved = _descend(local, ("head", plan.final_steps, FINAL_TOLERANCE), bases, problems, starts)

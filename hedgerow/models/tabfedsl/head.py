@@ -36,9 +36,10 @@ class ColumnPieces:
     @staticmethod
     def of(schema: Schema, seed: int) -> "ColumnPieces":
         flags = len(input_names(schema)) - len(schema.numeric)
+        room = min(MOST_FEATURES, ((schema.most_features or 4 * MOST_FEATURES) - 1) // 2)
         gaps = np.array([len(column.knots) - 1 for column in schema.numeric], dtype=np.int64)
         most = min(max(schema.rows // ROWS_PER_PIECE, 2), MOST_PIECES)
-        while most > 1 and np.minimum(gaps, most).sum() + flags > MOST_FEATURES:
+        while most > 1 and np.minimum(gaps, most).sum() + flags > room:
             most -= 1
         counts = np.minimum(gaps, most)
         edges = [
@@ -51,7 +52,7 @@ class ColumnPieces:
             starts=np.array([start for own in edges for start in own[:-1]]),
             ends=np.array([end for own in edges for end in own[1:]]),
             signs=np.random.default_rng(seed).choice(np.array([-1, 1], np.int8), features),
-            width=min(features, MOST_FEATURES),
+            width=min(features, room),
         )
 
     def encode(self, schema: Schema, rows: Rows) -> Floats:

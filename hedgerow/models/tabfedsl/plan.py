@@ -46,7 +46,10 @@ def plan_encoder(schema: Schema, settings: TabFedSLSettings) -> Recipe:
     if recipe.subsets == 1:
         recipe = replace(recipe, contrastive_loss=False, distance_loss=False)
     keys = settings.model_dump(include={field.name for field in fields(recipe)}, exclude_none=True)
-    return _checked(replace(recipe, **keys))
+    recipe = replace(recipe, **keys)
+    if schema.most_features is not None:  # the head reads the embedding, and the columns get the other half
+        recipe = replace(recipe, width=min(recipe.width, schema.most_features // 2))
+    return _checked(recipe)
 
 
 def _checked(recipe: Recipe) -> Recipe:

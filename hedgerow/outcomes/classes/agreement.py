@@ -1,7 +1,6 @@
 """Agree the classes of each target, and read a site's labels as them."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,8 +11,8 @@ from hedgerow.data.rows import codes_of
 from hedgerow.data.schema import MOST_CLASSES, Target
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
-from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
+from hedgerow.outcomes.base import UNLABELLED, Levels
 from hedgerow.storage.records import Integers
 
 _MOST_DECIMAL_CLASSES = 12
@@ -32,52 +31,39 @@ def check_target(table: Table, name: str) -> None:
         raise BadInput(f"The target {name!r} has another value in every row, as an identifier does. Choose another.")
 
 
-def agree_targets(site: Site, table: Table, names: Sequence[str]) -> tuple[Target, ...]:
-    """One exchange names the classes, and one counts them."""
-
-    def agree_names() -> list[list[str]]:
-        named = site.gather(
-            Release("class names", "names"), lambda: [sorted(map(str, table[name].dropna().unique())) for name in names]
+def agree_targets(site: Site, table: Table, names: Sequence[str], levels: list[Levels]) -> tuple[Target, ...]:
+    """Classes are spelled as most rows spell them, in numeric or else alphabetical order."""
+    targets, settings = [], table.settings
+    for name, own in zip(names, levels, strict=True):
+        if not own.keys and not own.has_unnamed:
+            raise BadInput(f"No site has a label in the target {name!r}. Label some rows first.")
+        order = (
+            np.argsort(list(map(float, own.keys))) if all(map(_NUMBER.fullmatch, own.keys)) else range(len(own.keys))
         )
-        by_target = zip(names, *filter(None, named.values()), strict=True)
-        classes = [_classes(name, Counter(spelled for own in held for spelled in own)) for name, *held in by_target]
-        _check_targets(names, classes, table.settings.positive)
-        return classes
-
-    def own_counts() -> list[Integers]:
-        codes = (codes_of(table, name, list(map(value_key, own))) for name, own in zip(names, classes, strict=True))
-        return [np.bincount(each[each >= 0], minlength=len(own)) for each, own in zip(codes, classes, strict=True)]
-
-    classes = site.shared(agree_names)
-    counts = site.sum(Release("class counts", "counts", per_row=len(names)), own_counts)
-    described = zip(names, classes, counts, strict=True)
-    return tuple(
-        Target(name, tuple(own), tally, _positive(own, table.settings.positive)) for name, own, tally in described
-    )
+        classes = [own.spellings[place] for place in order]
+        targets.append(
+            Target(name, tuple(classes), own.rows[order], _positive(classes, settings.positive), own.has_unnamed)
+        )
+    too_few = [each for each in targets if each.has_unnamed and len(each.classes) < 2]
+    if too_few and not (all(each.classes for each in targets) and any(len(each.classes) > 1 for each in targets)):
+        raise BadInput(
+            f"The target {too_few[0].name!r} has fewer than two classes that reach min-category-count="
+            f"{settings.min_category_count}. Label more rows, join rare classes with --recode, or lower that floor."
+        )
+    _check_targets(names, [list(each.classes) for each in targets], settings.positive)
+    return tuple(targets)
 
 
 def labels_of(target: Target, table: Table) -> Integers:
     """Each row's class, or UNLABELLED."""
     labels = codes_of(table, target.name, [value_key(spelled) for spelled in target.classes])
-    if (unknown := labels == OTHER).any():
+    if (unknown := labels == OTHER).any() and not target.has_unnamed:
         raise BadInput(
             f"{unknown.sum()} labels in {target.name!r} are none of the model's classes, "
             f"{listing(target.classes)}. Map them with --recode COL:OLD=NEW.",
             f"They are {listing(table[target.name][unknown].unique())}.",
         )
-    return labels
-
-
-def _classes(name: str, spellings: Counter[str]) -> list[str]:
-    """Each class as most sites spell it, in numeric or else alphabetical order."""
-    by_key = {value_key(spelled): spelled for spelled in sorted(spellings, key=lambda s: (spellings[s], -len(s), s))}
-    if not by_key:
-        raise BadInput(f"No site has a label in the target {name!r}. Label some rows first.")
-    if len(by_key) > MOST_CLASSES:
-        raise BadInput(f"The target {name!r} has {len(by_key)} classes, and the limit is {MOST_CLASSES}.")
-    if not all(map(_NUMBER.fullmatch, by_key)):
-        return [by_key[key] for key in sorted(by_key)]
-    return [by_key[key] for key in sorted(by_key, key=float)]
+    return np.where(unknown, UNLABELLED, labels)
 
 
 def _check_targets(names: Sequence[str], classes: list[list[str]], positive: str | None) -> None:

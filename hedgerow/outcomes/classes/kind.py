@@ -35,6 +35,8 @@ class Classes(OutcomeKind):
     null_name, rise_name, report = "majority", "brier_rise", report.MACROS
     other_intervals = ", or Wilson's for shares and Wald's for calibration"
 
+    has_levels = True
+
     check = staticmethod(agreement.check_target)
     agree = staticmethod(agreement.agree_targets)
     encode = staticmethod(agreement.labels_of)
@@ -118,6 +120,12 @@ class Classes(OutcomeKind):
         return ", ".join(classes[:10]) + (f" and {len(classes) - 10} more" if len(classes) > 10 else "")
 
     def warnings(self, target: Target) -> list[str]:
+        if target.has_unnamed:
+            return [
+                f"The target {target.name!r} has classes that are too rare to be named (min-category-count, "
+                "max-levels), so their rows count as unlabelled and are not scored. To use them, label more rows or "
+                f"join them to another class with --recode {argument(f'{target.name}:OLD=NEW')}."
+            ]
         rare = [name for name, count in zip(target.classes, target.counts, strict=True) if count <= _FEW_LABELS]
         return [
             f"The target {target.name!r} has at most {_FEW_LABELS} labels of {listing(rare)}. Label more rows "

@@ -1,0 +1,148 @@
+"""Draw the schema from the counts, shrink it to the sites' caps, and give each site the task that follows."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hedgerow.data.floors import FIRST_LEVEL, NO_NUMBER, Marks
+from hedgerow.data.histograms import Cells
+from hedgerow.data.schema import Categorical, Numeric, Schema
+from hedgerow.errors import BadInput
+from hedgerow.jobs.schema import categories, numbers
+from hedgerow.jobs.schema.columns import ColumnPlan
+from hedgerow.jobs.schema.merging import Merging, plan_merging
+from hedgerow.jobs.schema.survey import Counts, LabelUse, Screening, Survey
+from hedgerow.jobs.schema.wording import fold_notes, model_warnings
+from hedgerow.jobs.validation.folds import Design, Folds, Split
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.task import Fold, Task, task_of
+from hedgerow.storage.records import Integers, record
+
+_FEWEST_FEATURES = 4
+_NO_ROOM = "max-features-per-row leaves no room for it"
+
+
+@record
+class Agreement:
+    """The schema, and what else every site needs in order to train under it.
+
+    `warnings` say how the floor and the caps changed the saved model's rows, and `notes` how they changed the folds'.
+    """
+
+    plan: ColumnPlan
+    schema: Schema
+    merging: Merging
+    use: LabelUse
+    uses_unlabelled: bool
+    warnings: list[str]
+    notes: list[str]
+
+
+class _Number(NamedTuple):
+    column: Numeric
+    usual: tuple[int, int]
+    marks: Marks
+
+
+def conclude(
+    survey: Survey,
+    screening: Screening,
+    cells: list[tuple[tuple[int, int], Cells]],
+    counts: Counts,
+    targets: tuple[Any, ...],
+) -> Agreement:
+    """The same at every site, since it follows from totals alone. `cells` has each variable's fullest one, and all."""
+    plan, floor, use = survey.plan, survey.floor, screening.use
+    most_features, uses_unlabelled = _most_features(counts.part_rows, screening.max_features_per_row)
+    left_out = plan.left_out | dict.fromkeys(screening.identifiers, "its values are identifiers or free text")
+    numeric = []
+    for variable, (usual, own), marks in zip(survey.variables, cells, counts.numbers, strict=True):
+        missing = int(marks.rows[NO_NUMBER]) * int(marks.holders[:, NO_NUMBER].sum() >= floor)
+        if isinstance(column := numbers.describe(variable, own, missing, floor), str):
+            left_out.setdefault(variable[0], column)
+        else:
+            numeric.append(_Number(column, usual, marks))
+    room = np.inf if most_features is None else most_features - 2  # the intercept, and one feature of the method's
+    numeric, room = _numbers_within(room, numeric, left_out)
+    categorical = _categories_within(room, dict(zip(plan.categories, counts.categories, strict=True)), floor, left_out)
+    kept = {each.column.column for each in numeric}  # a date is left out only if all its parts are
+    left_out = {name: reason for name, reason in sorted(left_out.items()) if name not in kept}
+    if not numeric and not categorical:
+        reasons = "".join(f" {name!r}: {reason}." for name, reason in list(left_out.items())[:5])
+        raise BadInput(f"No column is left to learn from.{reasons}")
+    columns = tuple(each.column for each in numeric), tuple(column for column, _ in categorical)
+    schema = Schema(*columns, targets, screening.rows, left_out, floor=floor, most_features=most_features)
+    holders = [each.marks.holders for each in numeric] + [marks.holders for _, marks in categorical]
+    classes = [
+        own.holders[:, [FIRST_LEVEL + levels.spellings.index(name) for name in kind_of(schema).levels(target)]]
+        for target, levels, own in zip(targets, counts.targets, counts.classes, strict=False)
+    ]
+    merging = plan_merging(schema, [each.usual for each in numeric], holders, classes)
+    wanted = Design.choose(schema.labels, survey.table.settings, survey.site.count) if targets else use.design
+    warnings = model_warnings(schema, merging, use.least_lots, uses_unlabelled)
+    return Agreement(plan, schema, merging, use, uses_unlabelled, warnings, fold_notes(schema, merging, wanted.fits))
+
+
+def _most_features(part_rows: Integers, per_row: float | None) -> tuple[int | None, bool]:
+    """The cap, from the smallest part. Unlabelled rows that would be the smallest part are not used at all."""
+    if per_row is None:
+        return None, True
+    *labelled, unlabelled = part_rows.tolist()
+    smallest = min(filter(None, labelled), default=unlabelled)
+    if (most := int(per_row * smallest)) < _FEWEST_FEATURES:
+        raise BadInput(
+            f"max-features-per-row={per_row:g} leaves room for no model, since the smallest fold has too few rows. "
+            "Use fewer folds, or --folds 0, or label more rows."
+        )
+    return most, not 0 < unlabelled < smallest
+
+
+def _numbers_within(room: float, numeric: list[_Number], left_out: dict[str, str]) -> tuple[list[_Number], float]:
+    """The columns that fit, the emptiest going first, and the room that they leave."""
+    missing = np.array([each.column.missing for each in numeric], np.int64)
+    widths, fullest = 1 + (missing > 0), np.argsort(missing, kind="stable")
+    fits = np.isin(np.arange(len(numeric)), fullest[np.cumsum(widths[fullest]) <= room])
+    left_out |= {each.column.column: _NO_ROOM for each, fit in zip(numeric, fits, strict=True) if not fit}
+    return [each for each, fit in zip(numeric, fits, strict=True) if fit], room - int(widths @ fits)
+
+
+def _categories_within(
+    room: float, named: dict[str, tuple[list[str], Marks]], floor: int, left_out: dict[str, str]
+) -> list[tuple[Categorical, Marks]]:
+    """The columns, less their rarest levels if they would not fit."""
+    least = floor
+    while True:
+        found = {name: categories.by_name(*own, least, len(own[0])) for name, own in named.items()}
+        described = {name: categories.describe(name, *own, floor) for name, own in found.items()}
+        kept = [(column, found[name][1]) for name, column in described.items() if not isinstance(column, str)]
+        if sum(len(column.levels) + (column.missing > 0) for column, _ in kept) <= room:
+            break
+        least = 1 + min(int(marks.holders.sum(axis=0)[FIRST_LEVEL:].min()) for _, marks in kept)
+    for name, column in described.items():
+        if isinstance(column, str):
+            left_out.setdefault(name, column if found[name][0] == named[name][0] else _NO_ROOM)
+    return kept
+
+
+def training_task(survey: Survey, agreement: Agreement) -> tuple[Task, Split]:
+    """A site's rows as they are summed, with the task of each fit, and their folds."""
+    schema, merging = agreement.schema, agreement.merging
+    task = task_of(schema, survey.table)
+    known = survey.known(agreement.use, list(task.strata.T))
+    labelled, labels = np.asarray(known.any(axis=0)), kind_of(schema).hidden(task.labels, ~known.T)
+    split = survey.split(agreement.use, labelled)
+    rows = merging.apply(schema, task.rows, merging.labelled, labelled)
+    whole = replace(task, rows=merging.apply(schema, rows, merging.unlabelled, ~labelled), labels=labels)
+    if not agreement.uses_unlabelled:
+        groups = None if task.groups is None else task.groups[labelled]
+        whole = replace(task, rows=rows[labelled], labels=labels[labelled], groups=groups)
+        split = Split(split.design, *(Folds(each.of_rows[labelled], each.count) for each in (split.folds, split.local)))
+        labelled = labelled[labelled]
+    parts, count = split.parts(labelled), split.design.fits + 1
+    fits = [
+        replace(whole, rows=merging.apply(schema, whole.rows, merges, labelled), fold=Fold(fold, parts, count, whole))
+        for fold, merges in enumerate(merging.folds)
+    ]
+    omitted = {fold: merging.omitted(whole.strata, parts, fold) for fold in range(len(fits))}
+    return replace(whole, fits=(whole, *fits)), replace(split, folds=replace(split.folds, omitted=omitted))

@@ -1,0 +1,133 @@
+"""Learn which values the network holds often enough, before any site names one.
+
+Two exchanges count the values by their fingerprints. A third sums the names of those that passed the floor, so that
+under masking nobody learns which sites hold them.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from hedgerow.data.floors import Groups, count_holders
+from hedgerow.data.table import Table
+from hedgerow.errors import BadInput
+from hedgerow.exchange import sketch
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
+from hedgerow.exchange.sketch import Fingerprint
+from hedgerow.storage.records import Booleans, Integers, record
+
+_MOST_COUNTED = 4096  # by one site in one column
+_MOST_IN_ALL = 500_000
+
+
+@dataclass(frozen=True)
+class Question:
+    """A column whose values are counted: by their keys or, if `spelled`, as they were written."""
+
+    name: str
+    spelled: bool = False
+
+
+@record
+class ValueCounts:
+    """One column's values, commonest first: their fingerprints, and their holders in the network.
+
+    `withheld` has the number of values, and of holders, that sites kept out under their own policies.
+    """
+
+    fingerprints: Integers
+    holders: Integers
+    withheld: Integers
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """About how many values and holders the column has.
+
+        A value that several sites withheld is counted at each, so those count only if they hold most of the rows.
+        """
+        (values, holders), counted = self.withheld.tolist(), int(self.holders.sum())
+        return len(self.holders) + values * (holders > counted), counted + holders
+
+    def commonest(self, floor: int, most: int) -> Integers:
+        """The fingerprints that reach the floor and are among the `most` commonest, or tie with those."""
+        least = max(floor, self.holders[most - 1] if len(self.holders) > most else 0)
+        if np.count_nonzero(self.holders >= least) > 4 * most:
+            least += 1
+        return np.asarray(self.fingerprints[self.holders >= least])
+
+
+@dataclass(frozen=True)
+class Census:
+    """One site's part. Each question is known by its place."""
+
+    site: Site
+    table: Table
+    groups: Groups
+    questions: Sequence[Question]
+    own_floor: int
+    secret: bytes = b""
+
+    def extent(self) -> Integers:
+        """For each question: the values that this site counts, and the values and holders that it withholds."""
+        sizes = []
+        for place in range(len(self.questions)):
+            _, _, holders, offered = self._own(place)
+            sizes.append([offered.sum(), (~offered).sum(), holders[~offered].sum()])
+        return np.array(sizes, np.int64).reshape(-1, 3)
+
+    def count(self, extent: Integers) -> list[ValueCounts]:
+        """Every question's counts, in one exchange, given the sum of `extent`."""
+        if (values := int(extent[:, 0].sum())) > _MOST_IN_ALL:
+            widest = self.questions[int(extent[:, 0].argmax())].name
+            raise BadInput(
+                f"The sites hold too many categories to count, most in {widest!r}. Leave it out with --ignore."
+            )
+
+        def own_table() -> Integers:
+            counts = {each: count for place in range(len(extent)) for each, _, count in self._offered(place)}
+            return sketch.encode(self.secret, counts, sketch.cells_for(values))
+
+        total = self.site.sum(Release("counts of hashed values", "counts"), own_table)
+        found = defaultdict(list)
+        for each, count in sketch.decode(self.secret, total, len(extent)).items():
+            found[each.column].append((-count, *each))
+        rows = [np.array(sorted(found[place]), np.int64).reshape(-1, 5) for place in range(len(extent))]
+        return [ValueCounts(own[:, 1:], -own[:, 0], sizes[1:]) for own, sizes in zip(rows, extent, strict=True)]
+
+    def names(self, chosen: Sequence[Integers]) -> list[Counter[str]]:
+        """The names of each question's chosen fingerprints, in their order and with their holders, in one exchange."""
+        wanted = [Fingerprint(*each) for own in chosen for each in own.tolist()]
+
+        def own_names() -> Integers:
+            held = {each: (text, count) for place in range(len(chosen)) for each, text, count in self._offered(place)}
+            return sketch.spell((each.length, *held.get(each, (b"", 0))) for each in wanted)
+
+        total = self.site.sum(Release("names that reach the floor", "names"), own_names)
+        spelled = iter(sketch.read(total, [each.length for each in wanted]))
+        return [Counter(dict(next(spelled) for _ in own)) for own in chosen]
+
+    def codes(self, place: int, chosen: Integers) -> Integers:
+        """Each row's place among the chosen fingerprints, or -1 if its cell is empty, or -2."""
+        codes, texts, _, _ = self._own(place)
+        places = {Fingerprint(*each): at for at, each in enumerate(chosen.tolist())}
+        found = [places.get(sketch.fingerprint(self.secret, place, text), -2) for text in texts]
+        return np.array([*found, -1], np.int64)[codes]
+
+    def _offered(self, place: int) -> Iterator[tuple[Fingerprint, bytes, int]]:
+        _, texts, holders, offered = self._own(place)
+        for code in np.flatnonzero(offered):
+            yield sketch.fingerprint(self.secret, place, texts[code]), texts[code], int(holders[code])
+
+    def _own(self, place: int) -> tuple[Integers, list[bytes], Integers, Booleans]:
+        """Each row's code, and each code's text, its holders here, and whether this site lets it be counted."""
+        question = self.questions[place]
+        codes, values = pd.factorize(self.table[question.name]) if question.spelled else self.table.keys(question.name)
+        texts = [str(value).encode("utf-8", "surrogatepass") for value in values]
+        holders = count_holders(codes, len(texts), self.groups)
+        offered = (holders >= self.own_floor) & (np.array(list(map(len, texts))) <= sketch.LONGEST_TEXT)
+        offered[np.argsort(-holders, kind="stable")[_MOST_COUNTED:]] = False
+        return codes, texts, holders, offered

@@ -1,0 +1,73 @@
+"""Agree each numeric column's range, scale and quantiles from three summed histograms."""
+
+import numpy as np
+
+from hedgerow.data import histograms
+from hedgerow.data.floors import Groups, count_holders
+from hedgerow.data.histograms import Cells
+from hedgerow.data.rows import numbers_of
+from hedgerow.data.schema import Numeric
+from hedgerow.data.table import Table
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
+from hedgerow.storage.records import Integers, record
+
+Variable = tuple[str, str]  # a column and, for a date, which part of it
+
+
+@record
+class Histograms:
+    """After two exchanges: the last grid to count, and each variable's fullest cell, which holds its usual value."""
+
+    grids: list[Cells]
+    usual: list[tuple[int, int]]
+
+
+def first_histograms(site: Site, table: Table, variables: list[Variable], groups: Groups) -> Histograms:
+    floor, budget = table.settings.min_category_count, histograms.cell_budget(len(variables))
+    coarse = site.shared(count_cells, site, table, variables, groups, [histograms.coarse_grid()] * len(variables))
+
+    def own_moments() -> list[Integers]:
+        runs = [cells.fullest() if histograms.has_moments(cells, floor) else (0, 0) for cells in coarse]
+        return [histograms.moments(numbers_of(table, *each), run) for each, run in zip(variables, runs, strict=True)]
+
+    grids = site.shared(lambda: [histograms.cut(cells, budget, floor) for cells in coarse])
+    finer, moments = site.together(
+        lambda: site.shared(count_cells, site, table, variables, groups, grids),
+        lambda: site.sum(Release("fullest cells", "moments"), own_moments),
+    )
+    last = [
+        histograms.zoomed(histograms.cut(cells, budget, floor), first, words, budget, floor)
+        for cells, first, words in zip(finer, coarse, moments, strict=True)
+    ]
+    return Histograms(last, [cells.fullest() for cells in finer])
+
+
+def count_cells(site: Site, table: Table, variables: list[Variable], groups: Groups, grids: list[Cells]) -> list[Cells]:
+    """Each variable's occupied cells, in one exchange."""
+    units = [None] if groups is None else [None, groups]
+
+    def own_counts() -> Integers:
+        counts = [np.empty((len(units), 0), np.int64)]
+        for variable, grid in zip(variables, grids, strict=True):
+            cells = histograms.cell_of(numbers_of(table, *variable), grid)
+            counts.append(np.array([count_holders(cells, len(grid.starts), each) for each in units]))
+        return np.hstack(counts)
+
+    total = site.sum(Release("histograms", "counts", per_row=len(units) * len(variables)), own_counts)
+    parts = np.hsplit(total, np.cumsum([len(grid.starts) for grid in grids], dtype=int))
+    return [histograms.occupied(grid, part[0], part[-1]) for grid, part in zip(grids, parts, strict=False)]
+
+
+def describe(variable: Variable, cells: Cells, missing: int, floor: int) -> Numeric | str:
+    """The column, or why it is left out. `missing` is 0 unless the missing cells reach the floor."""
+    name, part = variable
+    if cells.holders.sum() < floor:
+        return f"it has fewer values than min-category-count={floor}"
+    whole = part in ("", "date")
+    column = histograms.describe(name if whole else f"{name} ({part})", cells, missing, floor, name * bool(part), part)
+    if len(column.knots) > 1 or (missing and whole):
+        return column
+    if len(cells.counts) > 1:
+        return f"it is constant, but for fewer rows than min-category-count={floor}"
+    return "it is constant" if cells.shifts[0] == 0 else "it is constant, or varies too little for its rows to show"

@@ -1,0 +1,150 @@
+"""What the floor merges and keeps, and the caps to which a run shrinks."""
+
+import logging
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from hedgerow import RVFLClassifier
+from hedgerow.data import floors
+from hedgerow.engines.embedded import run_as_deployed, run_job, train
+from hedgerow.errors import BadInput
+from hedgerow.messages import from_content
+from hedgerow.storage.records import unpack
+from tests.support import QUICK, patients, shares, site_configs
+
+SMALL = {"features": 32, "width": 4}
+
+
+def untidy(rows=240):
+    """Thinly spread and rare categories and classes, and lone missing cells."""
+    frame = patients(rows).assign(smoker=0)
+    frame.loc[[0, 1, 2, 3], "ward"], frame.loc[5, "ward"], frame.loc[6, "ward"] = "west", "annex", None
+    frame.loc[7, "dose"], frame.loc[[8, 9, 10], "smoker"] = np.nan, 1
+    frame.loc[[11, 12, 13, 14], "y"], frame.loc[15, "y"] = "Unsure", "yess"
+    return frame
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_combination_of_the_kept_parts_is_thin(seed):
+    counts = np.random.default_rng(seed).poisson(3, (4, 200))
+    counts = counts[:, counts.sum(axis=0) >= 3]
+    kept = floors.kept_by_folds(counts, 3)
+    assert kept.any()
+    # The total and the kept parts give any union of kept parts, with or without all the others together.
+    for chosen in product([False, True], repeat=4):
+        union = (counts * (kept & np.array(chosen)[:, None])).sum(axis=0)
+        assert not floors.is_thin(np.array([union, counts.sum(axis=0) - union]), 3).any()
+    for each in counts.T:
+        assert not floors.is_thin(np.bincount(floors.blocks_of(each, 3), each), 3).any()
+
+
+def test_what_the_network_holds_often_enough_is_kept_however_thinly_it_is_spread():
+    result = run_job(shares(untidy(), 5), {"job": "check", "target": "y", "masking": True})
+    schema, warnings = result.schema, " ".join(result.metrics["warnings"])
+    assert schema.categorical[0].levels == ("east", "north", "south", "west")
+    assert schema.targets[0].classes == ("no", "Unsure", "yes")
+    assert [(column.name, column.missing) for column in schema.numeric] == [("age", 0), ("dose", 0), ("smoker", 0)]
+    for told in ("'dose', 'ward'", "too rare to be named", "treated as unlabelled too"):
+        assert told in warnings
+
+
+@pytest.mark.parametrize("method", ["rvfl", "glm"])
+def test_federated_equals_pooled_and_folds_leave_the_saved_model_alone(method):
+    frame, config = untidy(), {"target": "y", "method": method, **(SMALL if method == "rvfl" else {}), **QUICK}
+    pooled = train([frame], config).model.predict_proba(frame)
+    run = train([frame], config | {"sites": 6, "split": "dirichlet", "masking": True, "folds": 2})
+    # glm's fits stop together, so its folds can add a step.
+    np.testing.assert_allclose(run.model.predict_proba(frame), pooled, atol=1e-5 if method == "rvfl" else 0.02)
+    assert any("that fold's fit merged it" in note for note in run.metrics["validation"]["notes"])
+
+
+def test_a_policy_binds_what_its_own_site_names(tmp_path):
+    frames = shares(patients().assign(ward=lambda own: own["ward"].mask(own.index < 9, "west")))
+    config = {"job": "check", "target": "y", "min-category-count": 5}
+    for name, strict, kept in (("one", [0], True), ("two", [0, 1], False)):
+        (tmp_path / name).mkdir()
+        sites = site_configs(tmp_path / name, frames, {place: {"min-category-count": 5} for place in strict})
+        assert ("west" in run_as_deployed(sites, config).schema.categorical[0].levels) == kept
+
+
+@pytest.mark.parametrize("masking", [False, True])
+def test_the_coordinator_never_sees_the_key_of_the_hashes(tmp_path, wire, monkeypatch, masking):
+    key, sealed = bytes(range(100, 132)), []
+    monkeypatch.setattr("hedgerow.node.keyring.secrets.token_bytes", lambda size: key[:size])
+
+    def tap(message, context, answer):
+        reply = answer(message, context)
+        for parts in (from_content(message.content), from_content(reply.content)):
+            assert key not in b"".join(parts.values())
+            sealed.extend([unpack(parts["secret"])] if "secret" in parts else [])
+        return reply
+
+    wire(tap)
+    sites = site_configs(tmp_path, shares(patients()))
+    assert run_as_deployed(sites, {"job": "check", "target": "y", "masking": masking}).schema.categorical[0].levels
+    assert any(each.any() for each in sealed)
+
+
+def test_a_numeric_target_of_rare_values_is_refused_with_its_cause():
+    frame = patients().assign(y=np.random.default_rng(0).integers(2500, 2700, 240))
+    with pytest.raises(BadInput, match="too rare to be classes"):
+        run_job(shares(frame), {"job": "check", "target": "y"})
+
+
+def test_neither_an_extreme_nor_a_lone_value_describes_a_column():
+    frame = patients(60).assign(x=[3, *range(40, 98), 512.0])
+    column = run_job([frame], {"job": "check", "target": "y"}).schema.numeric[-1]
+    assert 3 < column.low < column.high < 512
+    assert len(column.knots) <= 60 // 3
+
+
+@pytest.mark.parametrize(
+    "method", ["rvfl", *(pytest.param(each, marks=pytest.mark.slow) for each in ("tabfedsl", "smudc"))]
+)
+def test_a_run_shrinks_to_the_strictest_cap_and_a_simulation_rehearses_it(tmp_path, method):
+    frames = shares(patients(300).assign(unit=np.resize([f"u{n}" for n in range(20) for _ in range(n + 1)], 300)))
+    config = {"target": "y", "method": method, "masking": True, "folds": 2, "baselines": False}
+    config |= {"rounds": 1} if method == "tabfedsl" else {}
+    policies = {0: {"max-levels": 12, "max-features-per-row": 0.2}, 2: {"max-levels": 6, "max-features-per-row": 0.5}}
+    model = run_as_deployed(site_configs(tmp_path, frames, policies), config).model
+    assert [len(column.levels) for column in model.schema.categorical] == [6, 3]
+    assert 25 <= model.schema.most_features <= 30
+    width = {
+        "rvfl": lambda fitted: fitted.heads[0].scores[0].weights.shape[1] + 1,
+        "tabfedsl": lambda fitted: fitted.features.width,
+        "smudc": lambda fitted: len(fitted.feature_map.basis),
+    }[method](model.predictor)
+    assert width <= model.schema.most_features
+    rehearsed = train(frames, config | {"max-levels": 6, "max-features-per-row": 0.2}).model
+    np.testing.assert_allclose(rehearsed.predict_proba(frames[0]), model.predict_proba(frames[0]), atol=1e-4)
+
+
+def test_columns_give_way_where_even_they_pass_the_cap():
+    frame = pd.concat(
+        [patients(100), pd.DataFrame(np.eye(100)[:, :20].cumsum(axis=0)[::-1] + np.arange(100)[:, None])], axis=1
+    )
+    run = train([frame.rename(columns=str)], {"target": "y", "max-features-per-row": 0.1, **QUICK})
+    assert len(run.model.schema.columns) == 8
+    assert "max-features-per-row" in run.metrics["left_out"]["ward"]
+
+
+def test_an_estimator_keeps_a_rare_class_and_warns_when_it_is_saved(tmp_path, caplog):
+    frame = untidy(120)
+    fitted = RVFLClassifier(**SMALL).fit(frame.drop(columns="y"), frame["y"])
+    assert "yess" in fitted.classes_
+    with caplog.at_level(logging.WARNING):
+        caplog.clear()
+        fitted.save(tmp_path / "run")
+    assert "fewer than 3 rows" in caplog.text
+
+
+def test_rows_of_a_class_that_was_left_out_are_not_scored_by_evaluate(tmp_path):
+    train([frame := untidy()], {"target": "y", "method": "glm", **QUICK}).save(tmp_path / "run")
+    metrics = run_job(
+        [frame], {"job": "evaluate", "target": "y", "method": "glm", "model": str(tmp_path / "run")}
+    ).metrics
+    assert metrics["scores"]["y"]["rows"] == 239
+    assert "not scored" in metrics["warnings"][0]
