@@ -30,6 +30,11 @@ def greet(message: Message, context: Context) -> Message:
     return _handle(message, context, MessageHandler.greet)
 
 
+@app.query("close")
+def close(message: Message, context: Context) -> Message:
+    return _handle(message, context, MessageHandler.close)
+
+
 @app.train()
 def advance(message: Message, context: Context) -> Message:
     return _handle(message, context, MessageHandler.advance)
@@ -56,6 +61,8 @@ def _handle(message: Message, context: Context, handle: Callable[[MessageHandler
         return gate.reply
     except Exception as error:
         if gate is not None:
+            with suppress(OSError, ValueError):
+                gate.forget_keys()
             with suppress(OSError):
                 gate.note(f"stopped: {error}")
         if not isinstance(error, BadInput | RunFailed | OSError):

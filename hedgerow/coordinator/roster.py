@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from hedgerow.settings.common import MOST_MASKED_SITES, TOPOLOGIES
 from hedgerow.storage.records import pack, unpack
 from hedgerow.strategies.gossip import CONNECT_SECONDS
 from hedgerow.strategies.graphs import Graph
+
+_CLOSING_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,17 @@ def greet(grid: Grid, nodes: list[int], hello: Hello, extras: dict[str, bytes], 
     ordered = [members[node] for node in nodes]
     opening = {"members": pack(ordered), "introductions": pack(introductions)}
     return Roster(nodes, ordered, [size_of(accepted[node].content) for node in nodes], opening)
+
+
+def dismiss(grid: Grid, nodes: list[int], hello: Hello, settings: Settings) -> None:
+    """Tell the sites that are still connected that the run has failed, so that they delete their masking keys.
+
+    Flower drops the messages of a run that has ended, hence the short wait. Nothing here may hide the failure itself.
+    """
+    with suppress(Exception):
+        content, online = to_content({"hello": pack(hello)}), set(grid.get_node_ids())
+        messages = [Message(content, node, f"{MessageType.QUERY}.close") for node in nodes if node in online]
+        list(converse(grid, messages, min(settings.timeout, _CLOSING_SECONDS)))
 
 
 def _all_succeeded(replies: dict[int, tuple[str, Message | None]]) -> dict[int, Message]:

@@ -52,11 +52,18 @@ def _run_session(
 ) -> JobResult | None:
     """Greet these nodes, which then make new masking keys, and go on from the checkpoint to the end."""
     start, hello = time.monotonic(), Hello(saved.run, secrets.token_hex(6), len(nodes))
-    members = roster.greet(grid, nodes, hello, extras, settings)
-    graph = roster.graph_of(settings, members.names)
-    saved.admit(members, hashlib.sha256(graph.linked.tobytes()).hexdigest())
-    session = Session(grid, settings, hello, members, saved, out, say, start)
-    strategies = rounds.strategies_of(session, graph)
-    session.account("introductions", dict(enumerate(members.sent)), strategies["gather"].hops)
-    session.checkpoint()
-    return summarise(session, strategies, rounds.serve(session, strategies, extras))
+    deployed = not settings.sites  # as far as is known before the sites answer
+    try:
+        members = roster.greet(grid, nodes, hello, extras, settings)
+        deployed = members.deployed
+        graph = roster.graph_of(settings, members.names)
+        saved.admit(members, hashlib.sha256(graph.linked.tobytes()).hexdigest())
+        session = Session(grid, settings, hello, members, saved, out, say, start)
+        strategies = rounds.strategies_of(session, graph)
+        session.account("introductions", dict(enumerate(members.sent)), strategies["gather"].hops)
+        session.checkpoint()
+        return summarise(session, strategies, rounds.serve(session, strategies, extras))
+    except Exception:
+        if deployed:  # only a deployed site keeps keys on disk
+            roster.dismiss(grid, nodes, hello, settings)
+        raise

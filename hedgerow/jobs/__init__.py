@@ -15,6 +15,7 @@ from hedgerow.jobs.schema.agreement import Agreement, training_task
 from hedgerow.jobs.schema.columns import Introduction, introduce
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.jobs.schema.survey import Survey
+from hedgerow.jobs.schema.identifiers import Identifiers
 from hedgerow.jobs.validation import fit_and_score
 from hedgerow.jobs.validation.folds import Split
 from hedgerow.jobs.validation.scoring import score_model
@@ -55,10 +56,10 @@ class Job:
     needs_model: bool = False
     writes_folder: bool = False
 
-    def introduce(self, inputs: Inputs) -> Introduction | None:
+    def introduce(self, inputs: Inputs, identifiers: Callable[[Table], Identifiers]) -> Introduction | None:
         """What a site says in the first round. A wrong file is refused here, before any site has sent a statistic."""
         if inputs.model is None:
-            return introduce(inputs.table)
+            return introduce(inputs.table, identifiers(inputs.table))
         task_of(inputs.model.schema, inputs.table)
         return None
 

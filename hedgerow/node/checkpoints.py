@@ -59,11 +59,22 @@ class CheckpointStore:
         else:
             self._state["keys"] = to_record({"keys": keys})
 
-    def finish(self) -> None:
-        """Forget the keys. The last checkpoint stays until the next run ends, in case the server missed the end."""
-        self._state.clear()
+    def forget_keys(self) -> None:
+        self._state.pop("keys", None)
         if self._deployed and self._folder is not None:
             (self._folder / "keys").unlink(missing_ok=True)
+
+    def forget_earlier_keys(self) -> None:
+        """A run that was killed could not delete its keys, so the next one does."""
+        if self._deployed and self._folder is not None:
+            for path in self._folder.parent.glob("*/keys"):
+                path.unlink(missing_ok=True)
+
+    def finish(self) -> None:
+        """Forget the keys. The last checkpoint stays until the next run ends, in case the server missed the end."""
+        self.forget_keys()
+        self._state.clear()
+        if self._deployed and self._folder is not None:
             for marker in self._folder.parent.glob("*/finished"):
                 if marker.parent != self._folder:
                     shutil.rmtree(marker.parent, ignore_errors=True)

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from hedgerow.errors import BadInput
 from hedgerow.node.policy import Policy
-from hedgerow.settings.common import Keys
+from hedgerow.settings.common import Keys, Texts
 
 _PATHS = ("data", "evaluation-data", "work", "identity", "peers", "root-certificates")
 
@@ -23,7 +23,13 @@ class SiteConfig(Keys):
     peers: Path | None = None
     server: str | None = None
     root_certificates: Path | None = None
+    identifiers: Texts = ()
     policy: Policy = Policy()
+
+    @property
+    def whole_policy(self) -> Policy:
+        """The policy, with the identifiers that are listed at the top of the file."""
+        return self.policy.model_copy(update={"identifiers": (*self.policy.identifiers, *self.identifiers)})
 
     @classmethod
     def read(cls, path: Path) -> "SiteConfig":

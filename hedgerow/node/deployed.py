@@ -24,7 +24,7 @@ class DeployedSite(LocalSite):
         self._launch, self.settings = resolve_run(run_config)
         self.job, self.masked = JOBS[self._launch.job], self.settings.masks(True, hello.sites)
         self.config = config = SiteConfig.read(path)
-        self.name, self.owner, self.policy = config.name, f"Site {config.name!r}", config.policy
+        self.name, self.owner, self.policy = config.name, f"Site {config.name!r}", config.whole_policy
         self.ledger = config.work / "ledger.txt"
         self.results = config.work / "runs" / plain_name(hello.run)
         self.checkpoints = config.work / "checkpoints" / plain_name(hello.run)

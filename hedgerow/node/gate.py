@@ -26,7 +26,8 @@ from hedgerow.exchange.replay import Ask, Journal
 from hedgerow.exchange.site import Weights, evaluated
 from hedgerow.exchange.withholding import COVER, Standing
 from hedgerow.messages import to_content
-from hedgerow.node import ledger
+from hedgerow.models.model import Model
+from hedgerow.node import columns, ledger
 from hedgerow.node.checkpoints import CheckpointStore
 from hedgerow.node.keyring import Keyring
 from hedgerow.node.local import LocalSite
@@ -53,10 +54,14 @@ class Gate:
         self._keyring = Keyring(site, store)
         self._has_keys = site.masked or site.config is not None
 
-    def admit(self, table: Table) -> None:
+    def admit(self, table: Table, model: Model | None) -> None:
         """Refuse a run that the site's policy does not allow."""
         site = self._site
         site.policy.admit(table, self._hello.sites, site.masked, names_categories=not site.job.needs_model)
+        columns.admit_columns(site.policy, table, model, lambda: site.identifiers(table))
+        columns.require_declared(site.policy, table, every_one=site.job.reads == "data")
+        scored = [name for target in model.schema.targets for name in target.columns] if model else []
+        site.policy.admit_labels(table, [*site.settings.target, *scored])
 
     def accept_keys(self, members: list[Member], turn: Turn) -> None:
         """Take the other sites' masking keys."""
@@ -138,6 +143,15 @@ class Gate:
     def withheld(self, turn: Turn) -> str:
         """Why this site's own figures stay here, or empty. The server can withhold a site, but never show one."""
         return self.standing if self.standing in ("policy", "few") else "" if turn.shown else COVER
+
+    def forget_keys(self) -> None:
+        """Delete the masking keys of a session that has failed."""
+        self._keyring.forget(self._hello)
+
+    def send_closed(self) -> None:
+        """Answer the news that the run has failed, with nothing."""
+        self.note("closed: the run failed, and its masking keys are deleted")
+        self._send(RecordDict(), 0, [])
 
     def note(self, line: str) -> None:
         """Write a line in the ledger."""

@@ -1,5 +1,6 @@
 """What a site does with one message: admit the run, replay its job, and hand what follows to the gate."""
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from hedgerow.jobs.own_figures import standing_of_table
 from hedgerow.models.base import learner_of
 from hedgerow.models.model import Model
 from hedgerow.node.checkpoints import CheckpointStore
+from hedgerow.node.columns import refuse_model, refuse_row_as_header
 from hedgerow.node.gate import Gate
 from hedgerow.node.labels import write_labels
 from hedgerow.node.local import LocalSite
@@ -42,7 +44,9 @@ class MessageHandler:
         model: Model | None = unpack(self.parts["model"]) if self.site.job.needs_model else None
         with self.site.naming():
             table = self.site.table([column.name for column in model.schema.categorical] if model else ())
-            self.gate.admit(table)
+            if self.site.config is not None and "hello" in self.parts:  # before any refusal can name a column
+                refuse_row_as_header(table)
+            self.gate.admit(table, model)
         return Inputs(
             table,
             model,
@@ -55,10 +59,20 @@ class MessageHandler:
         site, settings = self.site, self.site.settings
         sites = unpack(self.parts["hello"]).sites
         self.gate.note(f"asked to {site.job.name} with {settings.method} at {sites} sites, targets {settings.target}")
+        self.gate.note(f"settings: {json.dumps(settings.as_config(), ensure_ascii=False)}")
+        self.store.forget_earlier_keys()
+        inputs = self.inputs
         with site.naming():
-            introduction = site.job.introduce(self.inputs)
+            if inputs.model is not None and site.config is not None:
+                refuse_model(inputs.table, inputs.model, site.identifiers(inputs.table))
+            introduction = site.job.introduce(inputs, site.identifiers)
         self.gate.standing = self._standing()
         self.gate.send_greeting(introduction, site.fingerprint(self.inputs.table))
+
+    def close(self) -> None:
+        """Learn that the run has failed elsewhere."""
+        self.gate.forget_keys()
+        self.gate.send_closed()
 
     def advance(self) -> None:
         """Take the last exchange's answers, and run on to the next one or to the end."""

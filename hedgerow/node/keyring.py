@@ -86,6 +86,11 @@ class Keyring:
         keys, copy = self._keys(turn), sealed[SECRET_BYTES * turn.index :][:SECRET_BYTES]
         return masks.seal(copy, bytes.fromhex(keys.secret), bytes.fromhex(keys.peers[0]), turn.serial - 1)
 
+    def forget(self, hello: Hello) -> None:
+        """Delete this session's keys. Those of a later session, which a resume has begun, stay."""
+        if (packed := self._store.keys()) and unpack(packed).session == hello.session:
+            self._store.forget_keys()
+
     def _keys(self, turn: Turn) -> SessionKeys:
         packed = self._store.keys()
         keys: SessionKeys | None = unpack(packed) if packed else None

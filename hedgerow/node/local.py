@@ -10,6 +10,7 @@ from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.replay import SharedResults
 from hedgerow.jobs import Job
+from hedgerow.jobs.schema.identifiers import Identifiers, find_identifiers
 from hedgerow.node.config import SiteConfig
 from hedgerow.node.policy import Policy
 from hedgerow.settings import Settings
@@ -49,6 +50,13 @@ class LocalSite(ABC):
     def fingerprint(self, table: Table) -> str:
         """What tells whether the site's data has changed."""
         return table.fingerprint()
+
+    def identifiers(self, table: Table) -> Identifiers:
+        """The columns that the site finds or declares to be identifiers."""
+        try:
+            return find_identifiers(table, self.policy.identifiers)
+        except BadInput as error:  # the file is read again, and a reader's message may quote any cell
+            raise BadInput("Its data file cannot be searched for identifiers.", str(error)) from None
 
     @contextmanager
     def naming(self) -> Iterator[None]:

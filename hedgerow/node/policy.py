@@ -1,8 +1,9 @@
 """What a site allows. It is checked on every message, before anything is computed."""
 
+from collections.abc import Iterable
+
 from pydantic import Field
 
-from hedgerow.data.cells import name_key
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.jobs.schema.limits import Limits
@@ -15,8 +16,10 @@ class Policy(Keys):
     require_masking: bool = False
     min_sites: int = Field(default=1, ge=1)
     min_rows: int = Field(default=1, ge=1)
+    min_labelled_rows: int = Field(default=1, ge=1)
     methods: Texts | None = None
     columns: Texts | None = None
+    identifiers: Texts = ()
     min_category_count: int = Field(default=1, ge=1)
     max_levels: int | None = Field(default=None, ge=2)
     max_features_per_row: float | None = Field(default=None, gt=0)
@@ -40,10 +43,6 @@ class Policy(Keys):
             raise refusal("min-rows", f"it takes part only with at least {self.min_rows} rows")
         if self.methods is not None and settings.method not in self.methods:
             raise refusal("methods", f"it allows {listing(self.methods)}, and this run uses {settings.method!r}")
-        if self.columns is not None:
-            allowed = set(map(name_key, self.columns))
-            if others := [name for name in (*table.features, *settings.target) if name_key(name) not in allowed]:
-                raise refusal("columns", f"it does not allow {listing(others)}. Leave such columns out with --ignore")
         if names_categories and settings.min_category_count < self.min_category_count:
             raise refusal("min-category-count", f"set min-category-count={self.min_category_count} or more")
         if settings.keep_rare_classes and self.min_category_count > 1:
@@ -51,11 +50,18 @@ class Policy(Keys):
         if settings.leave_site_out and not self.allow_leave_site_out:
             raise refusal("allow-leave-site-out", "it does not allow --leave-site-out")
 
+    def admit_labels(self, table: Table, targets: Iterable[str]) -> None:
+        """Refuse a target with a few labels, which the site's scores would give away. With none, there is no risk."""
+        least = max(self.min_labelled_rows, table.settings.min_labelled_rows)
+        for name in targets if least > 1 else ():
+            if name in table and 0 < table[name].count() < least:
+                raise refusal("min-labelled-rows", f"it takes part only with at least {least} labels in {name!r}")
+
     def admit_sum(self, sites: int) -> None:
         """Refuse a sum, or a FedAvg round, among too few sites."""
         if sites < self.min_sites:
             raise refusal("min-sites", f"it needs {self.min_sites} sites in every sum, and this run has {sites}")
 
 
-def refusal(rule: str, reason: str) -> BadInput:
-    return BadInput(f"Its policy rule {rule!r} refuses the run: {reason}.")
+def refusal(rule: str, reason: str, private: str = "") -> BadInput:
+    return BadInput(f"Its policy rule {rule!r} refuses the run: {reason}.", private)

@@ -17,6 +17,7 @@ from hedgerow.data.table import Covariances, Source, Table, load_table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.replay import SharedResults
 from hedgerow.jobs import JOBS, Job
+from hedgerow.jobs.schema.identifiers import Identifiers
 from hedgerow.node.local import LocalSite
 from hedgerow.outcomes import KINDS
 from hedgerow.run_folder import unfinished_folder
@@ -42,6 +43,7 @@ class Simulation:
     shared: SharedResults = field(default_factory=SharedResults)
     _tables: dict[int, Table] = field(default_factory=dict)
     _fingerprint: tuple[object, str] = (None, "")
+    identifiers: tuple[object, Identifiers] = field(default_factory=lambda: (None, {}))
 
     @classmethod
     def of(cls, key: str, run_config: Mapping[str, Any]) -> "Simulation":
@@ -95,6 +97,11 @@ class SimulatedSite(LocalSite):
 
     def fingerprint(self, table: Table) -> str:
         return self._simulation.fingerprint(table)
+
+    def identifiers(self, table: Table) -> Identifiers:
+        if self._simulation.identifiers[0] is not table.columns:  # once for all the sites dealt from one file
+            self._simulation.identifiers = table.columns, super().identifiers(table)
+        return self._simulation.identifiers[1]
 
 
 def name_files(files: Sequence[str | Path]) -> dict[str, Source]:

@@ -89,6 +89,9 @@ class Settings(Keys):
     max_features_per_row: float | None = Field(
         None, gt=0, description="Shrink the model to this many features for each row of the smallest fold."
     )
+    min_labelled_rows: int = Field(
+        1, ge=1, description="A site with some labels of a target, but fewer than this, refuses the run."
+    )
 
     group: str | None = Field(None, description="The column that ties together the rows of one patient or customer.")
     folds: int | None = Field(

@@ -11,7 +11,7 @@ FORMAT = 2
 
 
 def _from_format_1(model: dict[str, Any]) -> None:
-    model["fields"]["config"]["dict"] |= {"outcome": "classes"}
+    model["fields"]["config"]["dict"] |= {"outcome": "classes", "min-labelled-rows": 1}
     model["fields"]["config"]["dict"] |= {"keep-rare-classes": True, "max-levels": None, "max-features-per-row": None}
 
 

@@ -15,31 +15,12 @@ from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.releases import Release
 from hedgerow.messages import from_content, size_of, to_content
 from hedgerow.storage.records import pack, unpack
+from tests.node.recording import raw, recording
 from tests.support import QUICK, patients, shares, site_configs
 
 pytestmark = pytest.mark.privacy
 
 METHODS = {"rvfl": {}, "smudc": {"solver": "newton"}, "tabfedsl": {"rounds": 2}}
-
-
-def recording(wire):
-    """Every message and its reply, with the node that answered."""
-    log = []
-
-    def tap(message, context, answer):
-        log.append((context.node_id, message, reply := answer(message, context)))
-        return reply
-
-    wire(tap)
-    return log
-
-
-def raw(message):
-    if message.has_error():
-        return message.error.reason.encode()
-    content = message.content
-    arrays = b"".join(array.data for record in content.array_records.values() for array in record.values())
-    return arrays + repr([content.config_records, content.metric_records]).encode()
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -96,6 +77,8 @@ def test_a_refusal_quotes_no_cell_outside_the_site(tmp_path):
         ({"require-masking": True}, {"method": "smudc", "solver": "diffusion"}),
         ({"min-sites": 4}, {}),
         ({"min-rows": 81}, {}),
+        ({"min-labelled-rows": 81}, {}),
+        ({"identifiers": ["patient"]}, {}),
         ({"methods": ["smudc"]}, {}),
         ({"columns": ["Dose", "age", "y"]}, {}),
         ({"min-category-count": 5}, {}),
@@ -106,7 +89,9 @@ def test_each_rule_refuses_by_name_before_any_statistic_is_sent(tmp_path, wire, 
     log = recording(wire)
     with pytest.raises(BadInput, match=f"Site 'b'.*rule '{next(iter(policy))}'"):
         embedded.run_as_deployed(site_configs(tmp_path, shares(patients()), {1: policy}), {"target": "y", **config})
-    assert len(log) == 3
+    assert [
+        message.metadata.message_type for _, message, _ in log if message.metadata.message_type != "query.close"
+    ] == ["query"] * 3
     assert all(reply.has_error() or size_of(reply.content) < 2000 for _, _, reply in log)
 
 

@@ -11,6 +11,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.errors import listing
 from hedgerow.formatting import argument
 from hedgerow.jobs.check.site_differences import KINDS, SiteSummary, compared_columns
+from hedgerow.jobs.schema.columns import REPEATED_IDENTIFIER
 from hedgerow.outcomes import kind_of
 from hedgerow.settings import Settings
 from hedgerow.storage.records import Integers
@@ -67,8 +68,17 @@ def _sites(details: dict[str, str], count: int) -> str:
 def schema_warnings(schema: Schema, settings: Settings) -> list[str]:
     """What the network-wide counts show by themselves."""
     labels = (warning for target in schema.targets for warning in kind_of(schema).warnings(target))
-    kinds = (labels, _nearly_numbers(schema, settings), _rows_lost(schema, settings))
+    kinds = (labels, _ungrouped(schema, settings), _nearly_numbers(schema, settings), _rows_lost(schema, settings))
     return [warning for kind in kinds for warning in islice(kind, _MOST_OF_A_KIND)]
+
+
+def _ungrouped(schema: Schema, settings: Settings) -> Iterator[str]:
+    for name, reason in schema.left_out.items():
+        if reason == REPEATED_IDENTIFIER and settings.group is None:
+            yield (
+                f"The column {name!r} looks like an identifier with several rows each, and is left out. Add --group "
+                f"{argument(name)} to keep such rows in one fold, or held-out scores will be too good."
+            )
 
 
 def _nearly_numbers(schema: Schema, settings: Settings) -> Iterator[str]:

@@ -11,13 +11,13 @@ from hedgerow.data.rows import deviations_of, numbers_of, require_columns
 from hedgerow.data.rules import EVERY_COLUMN, parse_rules
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing, suggestion
+from hedgerow.jobs.schema.identifiers import Identifiers, certain
 from hedgerow.outcomes import KINDS
 from hedgerow.settings import Settings
 from hedgerow.storage.records import Floats, record
 
 _FEW_CODES = 12  # a column with more distinct numbers than this holds measurements
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|mrn)$|^id[\W_])|[a-z]I[dD]$")
-_COUNTER_NAME = re.compile(r"^(index|row|unnamed: \d+)$|(^|[\W_])(no\.?|nr\.?|number)$", re.IGNORECASE)
+REPEATED_IDENTIFIER = "it is an identifier that repeats"
 
 
 @record
@@ -31,6 +31,7 @@ class Introduction:
     kinds: dict[str, str]
     mentioned: tuple[str, ...]
     has_deviations: bool
+    identifiers: Identifiers
 
 
 @record
@@ -44,29 +45,43 @@ class ColumnPlan:
     left_out: dict[str, str]
 
 
-def introduce(table: Table) -> Introduction:
+def introduce(table: Table, identifiers: Identifiers) -> Introduction:
     """Describe a site's columns, and refuse what it can see by itself to be wrong."""
     settings = table.settings
     require_columns(table, settings.target, "which --target names (a site with no labels needs it empty)")
     require_columns(table, [settings.group] if settings.group else [], "which --group names")
+    private = certain(identifiers)
+    _refuse_identifiers(table, private)
     for target in settings.target:
         KINDS[settings.outcome].check(table, target)
     for key in table.deviation_columns:
         deviations_of(table, key)
     forced = set(map(name_key, settings.categorical))
-    kinds = {key: "text" if key in forced else _kind(table, key) for key in table.features}
+    kinds = {
+        key: "identifier" if key in private else "text" if key in forced else _kind(table, key)
+        for key in table.features
+    }
     if worded := [
         table.deviation_columns[key] for key in table.deviation_columns if kinds.get(key) in ("text", "dates")
     ]:
         raise BadInput(f"The column {listing(worded)} gives standard deviations for a column that is not numeric.")
     names = {key: table.spelling(key) for key in table.features}
     mentioned = tuple(key for key in _mentioned(settings) if key in table)
-    return Introduction(names, kinds, mentioned, bool(table.deviation_columns))
+    found = {key: finding for key, finding in identifiers.items() if key in names}
+    return Introduction(names, kinds, mentioned, bool(table.deviation_columns), found)
+
+
+def _refuse_identifiers(table: Table, identifiers: set[str]) -> None:
+    """An identifier among the features is left out. In any other role, the run cannot do without it."""
+    if targets := [name for name in table.settings.target if name_key(name) in identifiers]:
+        raise BadInput(f"The target {targets[0]!r} is an identifier, whose values never leave a site. Choose another.")
+    if deviations := [table.spelling(key) for key in table.deviation_columns.values() if key in identifiers]:
+        raise BadInput(f"The column {deviations[0]!r} ends in the --sd-suffix, but is an identifier. Use --ignore.")
 
 
 def _kind(table: Table, key: str) -> str:
     if (values := table.floats(key)) is not None:
-        return _kind_of_numbers(table.spelling(key), values[~np.isnan(values)])
+        return _kind_of_numbers(values[~np.isnan(values)])
     if table.columns[key].dtype.kind == "M":
         return "dates" if table[key].count() else "empty"
     _, held = table.keys(key)
@@ -75,13 +90,9 @@ def _kind(table: Table, key: str) -> str:
     return "text" if held else "empty"
 
 
-def _kind_of_numbers(name: str, values: Floats) -> str:
+def _kind_of_numbers(values: Floats) -> str:
     if not len(values):
         return "empty"
-    if _ID_NAME.search(name) or _COUNTER_NAME.search(name):
-        least_distinct = len(values) / 4 if _ID_NAME.search(name) else len(values)
-        if (values == np.rint(values)).all() and len(np.unique(values)) >= least_distinct:
-            return "identifier"
     return "numbers" if len(np.unique(values[:10_000])) > _FEW_CODES else "codes"
 
 
@@ -120,6 +131,8 @@ def plan_columns(sites: dict[str, Introduction], settings: Settings) -> ColumnPl
             spellings.setdefault(key, Counter())[name] += 1
     names = {key: max(sorted(spellings[key]), key=spellings[key].__getitem__) for key in sorted(spellings, key=natural)}
     _check_options(sites, settings, names)
+    identifiers = {name: reason for key, name in names.items() if (reason := _as_identifier(key, sites))}
+    names = {key: name for key, name in names.items() if name not in identifiers}
     for site_name, site in sites.items():
         if absent := [name for key, name in names.items() if key not in site.kinds]:
             holder = next(other for other in sites if name_key(absent[0]) in sites[other].kinds)
@@ -128,11 +141,18 @@ def plan_columns(sites: dict[str, Introduction], settings: Settings) -> ColumnPl
                 "alike at every site, or leave them out with --ignore."
             )
     types = {name: _type(name, {at: site.kinds[key] for at, site in sites.items()}) for key, name in names.items()}
-    reasons = {"empty": "it is empty", "identifier": "it is an identifier"}
-    left_out = {name: reasons[kind] for name, kind in types.items() if kind in reasons}
+    left_out = {name: "it is empty" for name, kind in types.items() if kind == "empty"} | identifiers
     left_out |= dict.fromkeys(settings.ignore, "--ignore names it")
     numbers, dates, text = (tuple(n for n, kind in types.items() if kind == k) for k in ("numbers", "dates", "text"))
     return ColumnPlan(numbers, dates, text, tuple({name_key(t): t for t in settings.target}.values()), left_out)
+
+
+def _as_identifier(key: str, sites: dict[str, Introduction]) -> str:
+    """Why a column stays at every site, or nothing. One site's finding is enough, but a suspicion must be shared."""
+    found = {site.identifiers.get(key) for site in sites.values() if site.kinds.get(key, "empty") != "empty"}
+    if "repeated" in found:
+        return REPEATED_IDENTIFIER
+    return "it is an identifier" if "identifier" in found or found == {"suspects"} else ""
 
 
 def _check_options(sites: dict[str, Introduction], settings: Settings, names: dict[str, str]) -> None:
@@ -148,9 +168,9 @@ def _type(name: str, kinds: dict[str, str]) -> str:
     seen = set(kinds.values()) - {"empty"}
     if len(seen) <= 1 and "codes" not in seen:
         return seen.pop() if seen else "empty"
-    if seen <= {"codes", "numbers", "identifier"}:
+    if seen <= {"codes", "numbers"}:
         return "numbers"
-    if seen <= {"codes", "text", "identifier"}:
+    if seen <= {"codes", "text"}:
         return "text"
     at = {kind: site for site, kind in reversed(kinds.items()) if kind != "empty"}
     where = " and ".join(f"{kind} at site {site!r}" for kind, site in sorted(at.items()))

@@ -1,0 +1,81 @@
+"""A site's file as it is, before a run renames its columns or changes its cells."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hedgerow.data import cells
+from hedgerow.data.cells import Column, name_key
+from hedgerow.data.read import read_cells
+from hedgerow.data.table import Table, load_table
+from hedgerow.errors import BadInput
+from hedgerow.storage.records import Floats
+
+_ROWS_JUDGED = 2000
+
+
+def own_names(table: Table) -> dict[str, str] | None:
+    """What the file's header calls each column, by the key that the run knows it by. None if it has no header."""
+    names = {key: table.spelling(key) for key in table.columns}
+    if isinstance(table.source, pd.DataFrame) or not table.settings.columns:
+        return names
+    given = next(read_cells(table.source, table.settings.columns, (), table.conventions)).columns
+    try:
+        first = next(read_cells(table.source, (), (), table.conventions))
+    except BadInput:
+        return None
+    if header_is_a_row([column for _, column in first.items()]):
+        return None
+    header = [*first.columns, *[""] * len(given)]
+    return names | {name_key(new): own for new, own in zip(given, header, strict=False) if name_key(new) in names}
+
+
+def columns_without_rules(table: Table) -> dict[str, Column]:
+    """The file's columns as they are without the run's `missing` and `recode`."""
+    settings = table.settings
+    if not settings.missing and not settings.recode:
+        return table.columns
+    reading = {key: value for key, value in vars(table.conventions).items() if key in type(settings).model_fields}
+    plain = settings.model_copy(update=reading | {"missing": (), "recode": (), "target": (), "group": None})
+    try:
+        text = [key for key, column in table.columns.items() if column.dtype.kind == "O"]
+        return load_table(table.source, plain, text).columns
+    except BadInput:  # some column can be typed only with the rules' help
+        return load_table(table.source, plain, list(table.columns)).columns
+
+
+def plain_numbers(values: "pd.Index[Any] | Column") -> Floats:
+    """Each value as a number, or NaN, whether it was read as one or as text."""
+    return np.asarray(pd.to_numeric(np.asarray(values), errors="coerce"), dtype=np.float64)
+
+
+def header_is_a_row(columns: list[Column]) -> bool:
+    """Whether as many names could be a cell of their column as could not.
+
+    The reader takes a first row for a header if it has one word above numbers. What leaves a site needs more proof.
+
+    >>> header_is_a_row([pd.Series([61, 48], name="unknown"), pd.Series([120, 145], name="131")])
+    True
+    """
+    names = pd.Index([str(column.name) for column in columns])
+    figures = plain_numbers(names)
+    counted = figures[~np.isnan(figures)]
+    if len(counted) > 2 and all(after - before == 1 for before, after in pairwise(counted)):  # years, or 0, 1, 2
+        return False
+    votes = [_vote(column.head(_ROWS_JUDGED), figure) for column, figure in zip(columns, figures, strict=True)]
+    return 1 in votes and sum(votes) >= 0
+
+
+def _vote(column: Column, figure: float) -> int:
+    """1 if the column's name is like its cells, -1 if it is unlike them, and 0 if that cannot be told."""
+    held = cells.words(column).cat.categories
+    if name_key(column.name) in set(map(name_key, held)):
+        return 1
+    numbers = plain_numbers(held)
+    if 2 * len(numbers := numbers[~np.isnan(numbers)]) > len(held):
+        if np.isnan(figure):
+            return -1
+        return int(numbers.min() - np.ptp(numbers) <= figure <= numbers.max() + np.ptp(numbers))
+    return -1 if 0 < 5 * len(held) <= len(column) else 0

@@ -1,0 +1,235 @@
+"""Find the columns that name people or records, from a site's own file and before anything is sent.
+
+One site's finding takes a column from the whole network, so each test asks for more than chance could give, and none
+judges by values alone when it has few of them.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from hedgerow.data.cells import Column, name_key
+from hedgerow.data.original import columns_without_rules, own_names, plain_numbers
+from hedgerow.data.table import Table
+from hedgerow.storage.records import Floats, Integers
+
+# A site `suspects` a column that is named like an identifier if it has too few rows to tell.
+Finding = Literal["identifier", "repeated", "suspects"]
+Identifiers = dict[str, Finding]
+
+_FEW_VALUES = 12
+_LEAST_NAMED = 20  # distinct values that confirm a name such as `visit_id`
+_LEAST_VALUES = 30  # and those that may speak without a name
+_MOST_VISITS = 20  # rows for each value, on average
+_EXPECTED_TIES = 12  # a measurement escapes so many once in 160,000 times
+_LEAST_PAIRS = 20
+_MOST_PAIRS = 5000
+
+_PERSON = "(patient|pat|pt|subject|subj|participant|person|customer|client|member|user|employee|student)"
+_NUMBER = "(id|identifier|no|nr|num|number)"
+_CERTAIN = re.compile(
+    rf"(^| )(mrn|ssn|uuid|guid|usubjid)$|^(unique ?)?(p?id|identifier)$|^(unique ?)?{_PERSON} ?(id|identifier|name)$"
+    rf"|^(nhs|passport|social security|medical record|national insurance) ?{_NUMBER}$"
+)
+_PERSONAL = re.compile(
+    rf"^{_PERSON}( ?({_NUMBER}|code|key))?$|^((first|last|full|given|family|sur|fore) ?)?name$"
+    rf"|(^| )((tele)?phone|mobile|tel|fax|e ?mail|iban)( ?({_NUMBER}|address))?$"
+)
+_KEY = re.compile(r"(^| )id$|^id ")
+_COUNTER = re.compile(r"^(index|row|unnamed \d+)$|(^| )(no|nr|number)$")
+_MEASURE = re.compile(
+    r"(^| )(age|year|month|week|day|hour|minute|second|date|time|timestamp|epoch|duration|price|cost|amount|income"
+    r"|salary|wage|revenue|sale|balance|value|total|count|population|area|size|byte|weight|height|score|rank)s?( |$)"
+)
+
+
+def find_identifiers(table: Table, declared: Collection[str] = ()) -> Identifiers:
+    """The identifiers among all of a file's columns, by key, whatever role, name or cells the run gives them.
+
+    `declared` has the names that the site itself lists. A file that a simulation deals out is judged whole.
+    """
+    header, listed = own_names(table), set(map(name_key, declared))
+    columns = {key: _Values(column) for key, column in columns_without_rules(table).items()}
+    found: Identifiers = {}
+    for key, values in columns.items():
+        name = table.spelling(key) if header is None else header[key]
+        words = _words(name)
+        named = "yes" if name_key(name) in listed else _by_name(words, values)
+        measure = header is not None and _MEASURE.search(words)  # a name that the run gave excuses nothing
+        others = (other for other in columns.values() if other is not values)
+        if named == "yes" or (not measure and _by_values(values, others)):
+            found[key] = "repeated" if values.rows > 1.02 * values.distinct else "identifier"
+        elif named == "perhaps":
+            found[key] = "suspects"
+    return found
+
+
+def certain(found: Identifiers) -> set[str]:
+    """The columns that are identifiers whatever other sites hold."""
+    return {key for key, finding in found.items() if finding != "suspects"}
+
+
+@dataclass
+class _Values:
+    """A column's distinct values, alike whether it was read as text or as numbers."""
+
+    column: Column
+
+    def codes(self) -> Integers:
+        return pd.factorize(self.column)[0]
+
+    @cached_property
+    def counts(self) -> "pd.Series[int]":
+        """Rows by value, without what stands for an unknown one: 0, -9 or a word, far commoner than the next value."""
+        counts = self.column.value_counts()
+        counts = counts[counts > 0]
+        return counts.iloc[1:] if len(counts) > _FEW_VALUES and counts.iloc[0] > 2 * counts.iloc[1] else counts
+
+    @property
+    def rows(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def distinct(self) -> int:
+        return len(self.counts)
+
+    @cached_property
+    def numbers(self) -> Floats | None:
+        """The distinct numbers in order, unless the column is text."""
+        numbers = plain_numbers(self.counts.index)
+        numbers = np.unique(numbers[np.isfinite(numbers)])
+        return numbers if len(numbers) >= max(1, 0.8 * self.distinct) else None
+
+    @property
+    def measured(self) -> bool:
+        """Whether it holds dates or fractions, which number nobody."""
+        if self.column.dtype.kind == "M" or (self.column.dtype.kind == "f" and (self.column.head(100) % 1 > 0).any()):
+            return True
+        return self.numbers is not None and bool((self.numbers % 1).any())
+
+
+def _words(name: str) -> str:
+    """A name as lower-case words.
+
+    >>> _words("PatientID"), _words("case_no.")
+    ('patient id', 'case no')
+    """
+    return " ".join(re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())).strip()
+
+
+def _by_name(words: str, values: _Values) -> Literal["yes", "perhaps", "no"]:
+    """`phone` may hold yes or no, and `ward_id` a few codes, so most names need the values to bear them out."""
+    if not any(name.search(words) for name in (_CERTAIN, _PERSONAL, _KEY, _COUNTER)) or values.measured:
+        return "no"
+    rows, distinct = values.rows, values.distinct
+    if _CERTAIN.search(words):
+        return "yes"
+    if _PERSONAL.search(words):
+        if distinct > _FEW_VALUES and rows <= 5 * _MOST_VISITS * distinct:
+            return "yes"
+        return "perhaps" if distinct > 2 and rows <= 4 * distinct else "no"
+    if not 0 < rows <= (4 if _KEY.search(words) else 1) * distinct:
+        return "no"
+    return "yes" if distinct >= _LEAST_NAMED else "perhaps"
+
+
+def _by_values(values: _Values, others: Iterator[_Values]) -> bool:
+    if values.measured or values.distinct < _LEAST_VALUES or values.rows > _MOST_VISITS * values.distinct:
+        return False
+    if (numbers := values.numbers) is None:
+        return _rows_agree(values, others)
+    if numbers[0] < 0 or _are_times(numbers):
+        return False
+    digits, crowded = _serial_digits(numbers), _are_crowded(numbers)
+    if (crowded and values.rows <= 1.01 * values.distinct and _ties_missing(values)) or (
+        digits >= 6 and values.rows <= 6 * values.distinct
+    ):
+        return True
+    return (crowded or digits >= 5) and _rows_agree(values, others)
+
+
+def _expected_ties(numbers: Floats) -> float:
+    """The fewest pairs of equal values that so many draws from this range would give, on average."""
+    if numbers[-1] >= 2**53:
+        return 0
+    step = np.gcd.reduce(np.diff(numbers).astype(np.int64))
+    return float(len(numbers) ** 2 / (2 * (np.ptp(numbers) / step + 1)))
+
+
+def _are_crowded(numbers: Floats) -> bool:
+    return _expected_ties(numbers) >= _EXPECTED_TIES
+
+
+def _ties_missing(values: _Values) -> bool:
+    """A counter fills its range without repeating itself, but for a row entered twice."""
+    assert values.numbers is not None
+    return 10 * (values.rows - values.distinct) <= _expected_ties(values.numbers) - _EXPECTED_TIES
+
+
+def _serial_digits(numbers: Floats) -> int:
+    """The width of numbers that look issued rather than measured, or 0.
+
+    They have one width and are not rounded. Short ones also lie evenly over their range, where measurements bunch: the
+    standard deviation of an even spread is 0.29 of its range.
+    """
+    digits = len(f"{numbers[-1]:.0f}")
+    if len(f"{numbers[0]:.0f}") != digits or (digits < 16 and (numbers % 10 == 0).mean() > 0.5):
+        return 0
+    return digits if digits >= 9 or numbers.std() >= 0.26 * np.ptp(numbers) else 0
+
+
+def _are_times(numbers: Floats) -> bool:
+    """Unix times from 1990 to 2040, in seconds or their thousandth parts, or dates such as 20240131."""
+    if any(6.3e8 * unit <= numbers[0] and numbers[-1] <= 2.2e9 * unit for unit in (1, 1e3, 1e6, 1e9)):
+        # Nine digits alone are more often a national number than a time before 2001.
+        return bool(numbers[-1] >= 1e9)
+    days = numbers // 10.0 ** (len(f"{numbers[-1]:.0f}") - 8)
+    valid = (days >= 19e6) & (days < 21e6) & (days // 100 % 100 <= 12) & (days % 100 <= 31)
+    return bool(numbers[0] >= 1e7 and valid.all())
+
+
+def _rows_agree(values: _Values, others: Iterator[_Values]) -> bool:
+    """Whether rows with one value agree on other columns far more than chance, as a person's visits do on age and sex.
+
+    A category also fixes its own description and its parent category. So its twins do not count, one coarser column
+    is not enough, and no value may be far commoner than the rest.
+    """
+    if values.counts.iloc[0] > max(_FEW_VALUES, 5 * values.rows / values.distinct):
+        return False
+    first, second = _pairs(values)
+    if len(first) < _LEAST_PAIRS:
+        return False
+    chance, witnesses = 1.0, 0
+    for other in others:
+        ours, theirs = other.column.iloc[first].to_numpy(), other.column.iloc[second].to_numpy()
+        known = pd.notna(ours) & pd.notna(theirs)
+        if known.sum() < _LEAST_PAIRS or (ours[known] == theirs[known]).mean() < 0.95 or _is_twin(values, other):
+            continue
+        if (by_chance := float((other.column.value_counts(normalize=True) ** 2).sum())) < 0.7:
+            chance *= by_chance
+            witnesses += 2 if other.numbers is not None and other.distinct > _FEW_VALUES else 1
+    return witnesses >= 2 and chance <= 0.1
+
+
+def _pairs(values: _Values) -> tuple[Integers, Integers]:
+    """Pairs of rows that hold the same value, drawn without regard to the file's order."""
+    codes = values.codes()
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(values.column.isin(values.counts.index)))
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    alike = np.flatnonzero(codes[rows[:-1]] == codes[rows[1:]])[:_MOST_PAIRS]
+    return rows[alike], rows[alike + 1]
+
+
+def _is_twin(values: _Values, other: _Values) -> bool:
+    """Whether the other column only says the same again: as a label for each value, or as a number that follows it."""
+    if other.numbers is None:
+        return other.distinct >= 0.95 * values.distinct
+    if values.numbers is None:
+        return False
+    pair = pd.DataFrame({place: plain_numbers(each.column) for place, each in enumerate((values, other))})
+    return bool(abs(pair.corr("spearman").to_numpy()[0, 1]) > 0.8)
