@@ -13,9 +13,9 @@ from hedgerow.jobs.cost import cost_of_run
 from hedgerow.jobs.schema import agree_schema
 from hedgerow.jobs.schema.agreement import Agreement, training_task
 from hedgerow.jobs.schema.columns import Introduction, introduce
+from hedgerow.jobs.schema.identifiers import Identifiers
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.jobs.schema.survey import Survey
-from hedgerow.jobs.schema.identifiers import Identifiers
 from hedgerow.jobs.validation import fit_and_score
 from hedgerow.jobs.validation.folds import Split
 from hedgerow.jobs.validation.scoring import score_model

@@ -16,7 +16,7 @@ import pandas as pd
 from hedgerow.data.cells import Column, name_key
 from hedgerow.data.original import columns_without_rules, own_names, plain_numbers
 from hedgerow.data.table import Table
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.storage.records import AnyArray, Floats, Integers
 
 # A site `suspects` a column that is named like an identifier if it has too few rows to tell.
 Finding = Literal["identifier", "repeated", "suspects"]
@@ -80,19 +80,24 @@ class _Values:
 
     column: Column
 
-    def codes(self) -> Integers:
-        return pd.factorize(self.column)[0]
+    @cached_property
+    def cells(self) -> AnyArray:
+        """A number for each row, equal where the cells are, and NaN where one is missing."""
+        if self.column.dtype.kind == "f":
+            return self.column.to_numpy()
+        codes = pd.factorize(self.column)[0]
+        return np.where(codes < 0, np.nan, codes)
 
     @cached_property
     def counts(self) -> "pd.Series[int]":
         """Rows by value, without what stands for an unknown one: 0, -9 or a word, far commoner than the next value."""
         counts = self.column.value_counts()
-        counts = counts[counts > 0]
+        counts = counts.iloc[: np.count_nonzero(counts.to_numpy())]
         return counts.iloc[1:] if len(counts) > _FEW_VALUES and counts.iloc[0] > 2 * counts.iloc[1] else counts
 
-    @property
+    @cached_property
     def rows(self) -> int:
-        return int(self.counts.sum())
+        return int(self.counts.to_numpy().sum())
 
     @property
     def distinct(self) -> int:
@@ -108,7 +113,7 @@ class _Values:
     @property
     def measured(self) -> bool:
         """Whether it holds dates or fractions, which number nobody."""
-        if self.column.dtype.kind == "M" or (self.column.dtype.kind == "f" and (self.column.head(100) % 1 > 0).any()):
+        if self.column.dtype.kind == "M" or (self.column.dtype.kind == "f" and (self.cells[:100] % 1 > 0).any()):
             return True
         return self.numbers is not None and bool((self.numbers % 1).any())
 
@@ -206,11 +211,12 @@ def _rows_agree(values: _Values, others: Iterator[_Values]) -> bool:
         return False
     chance, witnesses = 1.0, 0
     for other in others:
-        ours, theirs = other.column.iloc[first].to_numpy(), other.column.iloc[second].to_numpy()
-        known = pd.notna(ours) & pd.notna(theirs)
-        if known.sum() < _LEAST_PAIRS or (ours[known] == theirs[known]).mean() < 0.95 or _is_twin(values, other):
+        ours, theirs = other.cells[first], other.cells[second]
+        known = ~np.isnan(ours + theirs)
+        if known.sum() < _LEAST_PAIRS or (ours[known] == theirs[known]).mean() < 0.95:
             continue
-        if (by_chance := float((other.column.value_counts(normalize=True) ** 2).sum())) < 0.7:
+        by_chance = float(((np.unique(ours[known], return_counts=True)[1] / known.sum()) ** 2).sum())
+        if by_chance < 0.7 and not _is_twin(values, other):
             chance *= by_chance
             witnesses += 2 if other.numbers is not None and other.distinct > _FEW_VALUES else 1
     return witnesses >= 2 and chance <= 0.1
@@ -218,7 +224,7 @@ def _rows_agree(values: _Values, others: Iterator[_Values]) -> bool:
 
 def _pairs(values: _Values) -> tuple[Integers, Integers]:
     """Pairs of rows that hold the same value, drawn without regard to the file's order."""
-    codes = values.codes()
+    codes = values.cells
     rows = np.random.default_rng(0).permutation(np.flatnonzero(values.column.isin(values.counts.index)))
     rows = rows[np.argsort(codes[rows], kind="stable")]
     alike = np.flatnonzero(codes[rows[:-1]] == codes[rows[1:]])[:_MOST_PAIRS]
