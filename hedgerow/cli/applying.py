@@ -15,16 +15,18 @@ from hedgerow.errors import BadInput, listing
 
 if TYPE_CHECKING:
     from hedgerow.data.encoding import Rows
+    from hedgerow.data.table import Table
     from hedgerow.models.model import Model
-    from hedgerow.settings import Settings
 
-_FILE_KEYS = ("date-order", "decimal-mark", "sheet", "columns")
+_FILE_KEYS = ("date-order", "decimal-mark", "sheet", "encoding", "columns", "optional-columns")
 _option = partial(option, rich_help_panel="Columns, besides the model's own rules")
 
 Missing = Annotated[Many, _option("[COL=]VALUE", "Read a value as missing. Repeatable.")]
 Recode = Annotated[Many, _option("COL:OLD,OLD=NEW", "Replace values in a column. Repeatable.")]
 Columns = Annotated[str | None, _option("A,B,C", "The column names, if FILE has no header.")]
-FileKeys = Annotated[Many, _option("KEY=VALUE", "date-order, decimal-mark or sheet.", "--set")]
+FileKeys = Annotated[
+    Many, _option("KEY=VALUE", "date-order, decimal-mark, sheet, encoding or optional-columns.", "--set")
+]
 _PRINTED = (
     *("scores", "model_id", "all_targets", "site_scores", "withheld", "details", "validation"),
     *("warnings", "sites", "rows_left_out", "versions", "masked", "rounds"),
@@ -49,8 +51,8 @@ class InputFile:
         if out.exists() and self.path.exists() and out.samefile(self.path):
             raise BadInput(f"--out is the input file, {self.path}, which would be replaced. Choose another name.")
 
-    def read(self, model: "Model", threshold: float | None = None) -> tuple["Settings", "Rows"]:
-        """The model's settings with these options added, and the file's rows under them."""
+    def read(self, model: "Model", threshold: float | None = None) -> tuple["Table", "Rows"]:
+        """The file under the model's settings with these options added, and its rows in the model's terms."""
         from hedgerow.data.read import naming
         from hedgerow.data.rows import require_columns, rows_of
         from hedgerow.data.rules import parse_rules
@@ -64,7 +66,7 @@ class InputFile:
         with naming(self.path):
             named = list(filter(None, parse_rules(missing, recode)))
             require_columns(table, named, "which --missing or --recode names")
-            return settings, rows_of(model.schema, table)
+            return table, rows_of(model.schema, table)
 
     def _file_keys(self) -> dict[str, Any]:
         flags = {"columns": self.columns.split(",")} if self.columns else {}
@@ -96,10 +98,10 @@ def predict(
     model = load(folder)
     if threshold is not None and not model.takes_threshold:
         raise BadInput("--threshold needs a target with two classes, and this model has none. Leave it out.")
-    settings, rows = source.read(model, threshold)
-    found, inspection = model.inspected(rows)
-    added = prediction_columns(model.schema, found, settings.threshold, all_classes)
-    write_csv(beside_parts(cells_of(file, settings), added.assign(**{FLAG: inspection.flags})), out)
+    table, rows = source.read(model, threshold)
+    found, inspection = model.inspected(rows, table)
+    added = prediction_columns(model.schema, found, table.settings.threshold, all_classes)
+    write_csv(beside_parts(cells_of(file, table.settings), added.assign(**{FLAG: inspection.flags})), out)
 
     warn(inspection.warnings)
     flagged = f" {count:,} are flagged in the column {FLAG}." if (count := (inspection.flags != "").sum()) else ""
@@ -131,18 +133,18 @@ def embed(
     predictor = model.predictor
     if not isinstance(predictor, TabFedSLPredictor):
         raise BadInput(f"The {model.settings.method} model in {folder} has no encoder. Train with --method tabfedsl.")
-    settings, rows = source.read(model)
+    table, rows = source.read(model)
 
     def parts() -> Iterator[pd.DataFrame]:
         start = 0
-        for cells in cells_of(file, settings):
+        for cells in cells_of(file, table.settings):
             for place, chunk in rows[start : start + len(cells)].chunks():
                 embedding = pd.DataFrame(predictor.embed(model.schema, chunk))
                 yield beside(cells.iloc[place], embedding.rename(columns=lambda unit: f"embedding_{unit + 1}"))
             start += len(cells)
 
     write_csv(parts(), out)
-    warn(inspect(model.schema, rows).warnings)
+    warn(inspect(model.schema, rows, table).warnings)
     print(f"Model {model.model_id} embedded {len(rows):,} rows, now in {out}.")
 
 

@@ -3,21 +3,26 @@
 import re
 import unicodedata
 from decimal import Decimal
+from string import ascii_lowercase
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hedgerow.data.notation import UNSTATED, Conventions, Texts, parse_dates, parse_numbers
+from hedgerow.data.dates import parse_dates
+from hedgerow.data.notation import UNSTATED, Conventions, Texts, parse_numbers, true_units, units_of
 
 Column: TypeAlias = "pd.Series[Any]"
 
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
+DOTS = (".", "._", *(f".{letter}" for letter in ascii_lowercase))  # how Stata and SAS write a missing value
 # "None" is left out on purpose: it is a common answer, as in "complications: None".
-MISSING_MARKERS = ("", "na", "n/a", "nan", "null", "?", "<na>", "nat", *_SPREADSHEET_ERRORS)
+MISSING_MARKERS = ("", "na", "n/a", "nan", "null", "?", "<na>", "nat", *_SPREADSHEET_ERRORS, *DOTS)
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+(\.\d*|,(\d\d?|\d{4,}))?|\.\d+)(e[+-]?\d{1,3})?", re.ASCII)
+_PADDED = re.compile(r"[+-]?(0\d+([.,]\d*)?|\.?\d.*\.)")
+_FINAL_ZEROS = re.compile(r"[+-]?\d*[.,]\d*[1-9]0+|\d+[eE]\d+")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u00ad"))
 
 
@@ -45,6 +50,17 @@ def value_key(value: object) -> str:
     number = Decimal(figure.replace(",", "."))
     digits = f"{number:f}" if number else "0"
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
+
+
+def padding(text: str, coded: bool) -> str:
+    """The text itself if it has zeros or a stop that `value_key` drops and that may tell it from another; else nothing.
+
+    Final zeros, and codes such as 2E1, count only in a `coded` column. The zeros that programs add to 1.0 never do.
+
+    >>> [padding(text, coded=True) for text in ("0117", "1.10", "2.49.", "117", "1.0", "0.5", "yes.")]
+    ['0117', '1.10', '2.49.', '', '', '', '']
+    """
+    return text if _PADDED.fullmatch(text) or (coded and _FINAL_ZEROS.fullmatch(text)) else ""
 
 
 def spell(value: object) -> str:
@@ -83,8 +99,8 @@ def numbers(column: Column, conventions: Conventions = UNSTATED) -> NDArray[np.f
     if column.dtype.kind in "iuf":
         values = column.to_numpy(dtype=np.float64, na_value=np.nan)
         return np.where(np.isinf(values), np.nan, values)
-    codes, levels = _distinct(column)
-    values = parse_numbers(levels, str(column.name), conventions.decimal_mark)
+    codes, levels = distinct(column)
+    values = parse_numbers(levels, str(column.name), conventions)
     return np.append(values, np.nan).take(codes)
 
 
@@ -92,8 +108,8 @@ def dates(column: Column, conventions: Conventions = UNSTATED) -> NDArray[np.dat
     """The column's moments, with NaT wherever a cell is not a date."""
     if column.dtype.kind == "M":
         return pd.to_datetime(column, utc=True).dt.tz_localize(None).dt.as_unit("us").to_numpy()
-    codes, levels = _distinct(column)
-    moments = parse_dates(levels, str(column.name), conventions.date_order)
+    codes, levels = distinct(column)
+    moments = parse_dates(levels, str(column.name), conventions)
     return np.append(moments, np.datetime64("NaT", "us")).take(codes)
 
 
@@ -110,10 +126,12 @@ def retype(column: Column, conventions: Conventions = UNSTATED) -> Column:
     for parse in (numbers, dates):
         parsed = pd.Series(parse(column, conventions), index=column.index, name=column.name)
         if parsed.count() == column.count():
-            return parsed
+            levels = pd.Series(column.cat.categories, dtype="str")
+            return column if parse is numbers and (units_of(levels) != true_units(levels)).any() else parsed
     return column
 
 
-def _distinct(column: Column) -> tuple[NDArray[np.integer[Any]], Texts]:
+def distinct(column: Column) -> tuple[NDArray[np.integer[Any]], Texts]:
+    """Each row's place (-1 if missing) among the column's distinct texts, and those texts."""
     text = words(column).cat
     return text.codes.to_numpy(), pd.Series(text.categories, dtype="str")

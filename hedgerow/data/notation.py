@@ -1,11 +1,12 @@
-"""Numbers and dates as people write them.
+"""Numbers and their units as people write them.
 
-Each function takes the distinct, stripped cells of one column and judges them together: a single
-`31/01/2024` or `12,5` settles how its neighbours are read.
+Each function takes the distinct, stripped cells of one column and judges them together: a single `12,5` settles how
+its neighbours are read.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,22 +14,44 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hedgerow.errors import BadInput
+from hedgerow.settings.common import Mark, Order, Settings
 
-Mark: TypeAlias = Literal["point", "comma"]
-Order: TypeAlias = Literal["day-first", "month-first"]
 Texts: TypeAlias = "pd.Series[str]"
+Flags: TypeAlias = "pd.Series[bool]"
 
 
 @dataclass(frozen=True)
 class Conventions:
-    """The settings that settle what a file leaves open. They never overrule the file itself."""
+    """What settles the reading of a file, and of a column whose own cells leave it open.
+
+    Attributes
+    ----------
+    decimal_mark, date_order, sheet, encoding
+        The settings of these names.
+    shown_mark
+        The decimal mark that the file's other columns agree on. It yields to the setting.
+    doubts_points
+        Whether the file comes from where a thousand is written 1.000, as semicolons suggest.
+    last_year
+        The end of the hundred years in which two-digit years lie, once a model knows it.
+    """
 
     decimal_mark: Mark | None = None
     date_order: Order | None = None
     sheet: str | None = None
+    encoding: str | None = None
+    shown_mark: Mark | None = None
+    doubts_points: bool = False
+    last_year: int | None = None
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        """The conventions that a run's settings state."""
+        return cls(settings.decimal_mark, settings.date_order, settings.sheet, settings.encoding)
 
 
 UNSTATED = Conventions()
+EITHER_WAY = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # a decimal, or a number of thousands
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:
@@ -39,7 +62,9 @@ def _number_pattern(decimal: str, thousands: str) -> str:
 _WITH_POINT = _number_pattern(".", ",")
 _WITH_COMMA = _number_pattern(",", ".")
 _CURRENCY = "[$€£¥₹]"
-_UNIT = rf" ?(?:%|{_CURRENCY}|°[CF]?|[kmc]?[gm]|lbs?|ml)| [A-Za-zμ][A-Za-z/]{{0,7}}[23]?"
+_SYMBOL = rf"%|{_CURRENCY}|°[CF]?|[kmc]?[gm]|lbs?|ml|(?i:kgs?|mmhg|bpm|[mμn]?(?:mol|g)/[dm]?l)"
+_UNIT = rf" ?(?:{_SYMBOL})| [A-Za-zμ][A-Za-z/]{{0,13}}[23]?"
+_SURE_UNIT = rf"{_SYMBOL}|[a-zμ]+/(?:[dmμ]?l|min|[hs]|m[23]?|kg|day)|μg|min|hour|day|week|month|year|yr"
 
 
 def _figures(texts: Texts) -> tuple[Texts, Texts]:
@@ -51,36 +76,112 @@ def _figures(texts: Texts) -> tuple[Texts, Texts]:
     texts = texts.str.replace(r"^(.*\d)-$", r"-\1", regex=True).str.removeprefix("+")
     texts = texts.str.replace(rf"^(-?)({_CURRENCY}) ?(.+)$", r"\1\3\2", regex=True)
     shape = rf"^(.*\d)({_UNIT})$"
-    units = texts.str.replace(shape, r"\2", regex=True).where(texts.str.match(shape), "")
-    return texts.str.replace(shape, r"\1", regex=True), units.str.strip()
+    if not (named := texts.str.match(shape)).any():
+        return texts, texts.str.slice(0, 0)
+    units = texts.str.replace(shape, r"\2", regex=True).where(named, "").str.strip().str.lower()
+    singular = units.str.replace(r"^([a-z]{2,})s$", r"\1", regex=True)
+    return texts.str.replace(shape, r"\1", regex=True), singular.replace({"°c": "°C", "°f": "°F"})
 
 
-def _mark_shown(point: "pd.Series[bool]", comma: "pd.Series[bool]") -> Mark | None:
+def units_of(texts: Texts) -> Texts:
+    """The word or symbol beside each number, in lower case and in the singular. Other cells have none.
+
+    >>> units_of(pd.Series(["120 lbs", "$5", "7", "n/a"])).tolist()
+    ['lb', '$', '', '']
+    """
+    figures, units = _figures(texts)
+    return units.where(figures.str.fullmatch(_WITH_POINT) | figures.str.fullmatch(_WITH_COMMA), "")
+
+
+def true_units(texts: Texts) -> Texts:
+    """As `units_of`, without the words that label a code: a unit is well known, or stands beside several numbers.
+
+    >>> true_units(pd.Series(["0 No", "3 beats", "4 beats", "5 kg"])).tolist()
+    ['', 'beat', 'beat', 'kg']
+    """
+    units = units_of(texts)
+    if (units == "").all():
+        return units
+    several = _figures(texts)[0].groupby(units).transform("nunique") > 1
+    return units.where(several | units.str.fullmatch(_SURE_UNIT, case=False), "")
+
+
+def _mark_shown(point: Flags, comma: Flags) -> Mark | None:
     only_point, only_comma = (point & ~comma).sum(), (comma & ~point).sum()
     if only_point == only_comma == 0:
         return None
     return "comma" if only_comma > only_point else "point"
 
 
-def decimal_mark(texts: Texts) -> Mark | None:
-    """The decimal mark that these cells show, if any of them can be read in one way only."""
+def looks_like_lists(texts: Texts) -> bool:
+    """Whether every comma could join the numbers of ticked boxes, as in 1,3, which are listed in rising order."""
+    joined = texts[texts.str.contains(",")]
+    if joined.empty or not texts.str.fullmatch(r"[1-9]\d?(?:,[1-9]\d?)?").all():
+        return False
+    parts = joined.str.split(",", expand=True).astype(int)
+    return bool((parts[0] < parts[1]).all() and parts[1].max() <= 20)
+
+
+def shared_mark(columns: Sequence[Texts]) -> Mark | None:
+    """The decimal mark that a file's columns of numbers show, unless they disagree. Other columns have no say."""
+    if not columns:
+        return None
+    cells = pd.concat(columns, keys=range(len(columns))).droplevel(1)
+    figures, _ = _figures(cells)
+    readable = pd.DataFrame({"point": figures.str.fullmatch(_WITH_POINT), "comma": figures.str.fullmatch(_WITH_COMMA)})
+    shares = readable[figures.str.contains(r"\d")].groupby(level=0).mean()
+    point, comma = shares["point"] == 1, shares["comma"] == 1
+    numeric = readable.any(axis=1).groupby(level=0).mean().reindex(shares.index) > 0.5
+    shows_point = (numeric & point & ~comma).any()
+    shows_comma = any(not looks_like_lists(columns[place]) for place in shares.index[numeric & comma & ~point])
+    return None if shows_point == shows_comma else "point" if shows_point else "comma"
+
+
+def is_open(texts: Texts) -> bool:
+    """Whether the column's values depend on a decimal mark that none of its cells shows."""
     figures, _ = _figures(texts)
-    return _mark_shown(figures.str.fullmatch(_WITH_POINT), figures.str.fullmatch(_WITH_COMMA))
+    shown = _mark_shown(figures.str.fullmatch(_WITH_POINT), figures.str.fullmatch(_WITH_COMMA))
+    return shown is None and bool(figures.str.fullmatch(EITHER_WAY).any())
 
 
-def parse_numbers(texts: Texts, column: str, mark: Mark | None) -> NDArray[np.float64]:
+def column_mark(texts: Texts, column: str, conventions: Conventions) -> Mark:
+    """A column's decimal mark: from its own cells, or else the setting, or else the file's other columns."""
+    figures, _ = _figures(texts)
+    point, comma = figures.str.fullmatch(_WITH_POINT), figures.str.fullmatch(_WITH_COMMA)
+    if mark := _mark_shown(point, comma) or conventions.decimal_mark:
+        return mark
+    doubtful = point & comma & figures.str.contains("[.,]")
+    written: Mark = "comma" if figures[doubtful].str.contains(",").any() else "point"
+    shown = conventions.shown_mark
+    usual_points = written == "point" and shown != "comma" and not conventions.doubts_points
+    if not doubtful.any() or point.mean() <= 0.5 or usual_points:
+        return "point"
+    if shown and not _sizes_object(figures, as_decimals=shown == written):
+        return shown
+    other = "point" if written == "comma" else "comma"
+    raise BadInput(
+        f"The column {column!r} holds numbers in which the {written} may mark thousands or decimals. Add "
+        f"--set decimal-mark={other} if it marks thousands, or else --set decimal-mark={written}.",
+        f"One is {texts[doubtful].iloc[0]!r}.",
+    )
+
+
+def _sizes_object(figures: Texts, as_decimals: bool) -> bool:
+    """Whether the unmarked numbers speak against a reading: 1,250 is hardly 1.25 beside 950, or 1250 beside 2."""
+    bare = figures[figures.str.fullmatch(r"-?[1-9]\d*")].astype(float).abs()
+    marked = figures[figures.str.fullmatch(EITHER_WAY)].str.replace(",", ".").astype(float).abs()
+    if as_decimals:
+        return bool(bare.median() >= 100 and bare.median() > 3 * marked.median())
+    return bool(len(marked) >= 5 and bare.max() <= marked.max() + 1 < 100)
+
+
+def parse_numbers(texts: Texts, column: str, conventions: Conventions) -> NDArray[np.float64]:
     """Each cell's value, or NaN. A unit is dropped if it is the column's usual one; 5% is 0.05."""
     figures, units = _figures(texts)
-    point, comma = figures.str.fullmatch(_WITH_POINT), figures.str.fullmatch(_WITH_COMMA)
-    mark = _mark_shown(point, comma) or mark
-    doubtful = texts[point & comma & figures.str.contains(",")]
-    if mark is None and len(doubtful) and point.mean() > 0.5:
-        raise BadInput(
-            f"The column {column!r} holds numbers in which the comma may mark thousands or decimals. Add "
-            "--set decimal-mark=point if it marks thousands, or else --set decimal-mark=comma.",
-            f"One is {doubtful.iloc[0]!r}.",
-        )
-    valid, ignored = (comma, "[. ']") if mark == "comma" else (point, "[, ']")
+    pattern, ignored = (_WITH_POINT, "[, ']")
+    if column_mark(texts, column, conventions) == "comma":
+        pattern, ignored = (_WITH_COMMA, "[. ']")
+    valid = figures.str.fullmatch(pattern)
     named = units[valid & (units != "")]
     usual = named.mode().iloc[0] if len(named) else ""
     # Among percentages, a bare 5 could be 5% or 500%.
@@ -93,57 +194,3 @@ def parse_numbers(texts: Texts, column: str, mark: Mark | None) -> NDArray[np.fl
     values: NDArray[np.float64] = np.array(pa.array(plain).cast(pa.float64()), dtype=np.float64)
     values[np.isinf(values)] = np.nan
     return values
-
-
-_TIME = r"(?:(?:T|,? +)\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])? ?(?:Z|UTC|[+-]\d\d:?\d\d)?)?"
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
-_YEAR_FIRST = rf"^(\d{{4}})[-/.](\d{{1,2}})[-/.](\d{{1,2}})({_TIME})$"
-_YEAR_LAST = rf"^(\d{{1,2}})[-/.](\d{{1,2}})[-/.](\d{{4}})({_TIME})$"
-_NAMED_MONTH = rf"(?:[a-z]{{3,9}},? )?(?:{_DAY}[- /]{_MONTH}|{_MONTH} {_DAY}),?[- /]\d{{4}}{_TIME}"
-_BEFORE_SHORT_YEAR = rf"(?i)^(\d\d?[-/](?:\d\d?|{_MONTH})[-/]|\d\d\.\d\d\.)"
-
-
-def parse_dates(texts: Texts, column: str, order: Order | None) -> NDArray[np.datetime64]:
-    """Each cell's moment, or NaT. Times with a zone become UTC; years 69 to 99 are in the 1900s."""
-    for century, years in (("19", r"69|[7-9]\d"), ("20", r"\d\d")):
-        short_year = rf"{_BEFORE_SHORT_YEAR}((?:{years}){_TIME})$"
-        texts = texts.str.replace(short_year, rf"\1<{century}>\2", regex=True).str.replace(f"<{century}>", century)
-    year_last = texts.str.match(_YEAR_LAST)
-    dated = year_last | texts.str.match(_YEAR_FIRST) | texts.str.fullmatch(_NAMED_MONTH, case=False)
-    if dated.mean() < 0.5:
-        return np.full(len(texts), np.datetime64("NaT", "us"))
-    day_first = year_last.any() and _date_order(texts[year_last], column, order) == "day-first"
-    texts = texts.str.replace(_YEAR_LAST, r"\3-\2-\1\4" if day_first else r"\3-\1-\2\4", regex=True)
-    texts = texts.str.replace(_YEAR_FIRST, r"\1-\2-\3\4", regex=True).where(dated)
-    moments = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
-    # The slow parser would swap day and month to make 2024-13-01 fit.
-    worded = moments.isna() & dated & ~texts.str.match(r"\d{4}-(?:1[3-9]|[2-9]\d)")
-    rest = pd.to_datetime(texts[worded], format="mixed", errors="coerce", utc=True)
-    return moments.fillna(rest.dt.as_unit("us")).dt.tz_localize(None).to_numpy()
-
-
-def _date_order(texts: Texts, column: str, stated: Order | None) -> Order:
-    first = texts.str.replace(_YEAR_LAST, r"\1", regex=True).astype(int)
-    second = texts.str.replace(_YEAR_LAST, r"\2", regex=True).astype(int)
-    day_first, month_first = (
-        texts[(first > 12) & (second <= 12)],
-        texts[(second > 12) & (first <= 12)],
-    )
-    if len(day_first) and len(month_first):
-        raise BadInput(
-            f"The column {column!r} has the day first in some dates and the month first in others. Write them in "
-            "one way, best as 2024-01-31.",
-            f"Two such are {day_first.iloc[0]!r} and {month_first.iloc[0]!r}.",
-        )
-    if len(month_first):
-        return "month-first"
-    if len(day_first) or (first == second).all():
-        return "day-first"
-    if stated:
-        return stated
-    raise BadInput(
-        f"No date in the column {column!r} shows whether the day or the month comes first. Add "
-        "--set date-order=day-first or --set date-order=month-first.",
-        f"One is {texts[first != second].iloc[0]!r}.",
-    )

@@ -18,7 +18,7 @@ _ROWS_JUDGED = 2000
 
 def own_names(table: Table) -> dict[str, str] | None:
     """What the file's header calls each column, by the key that the run knows it by. None if it has no header."""
-    names = {key: table.spelling(key) for key in table.columns}
+    names = {key: table.spelling(key) for key in table.columns if key not in table.remarks.absent}
     if isinstance(table.source, pd.DataFrame) or not table.settings.columns:
         return names
     given = next(read_cells(table.source, table.settings.columns, (), table.conventions)).columns

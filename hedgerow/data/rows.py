@@ -1,6 +1,7 @@
 """Bring a table into the schema's terms: rows, labels and groups."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,13 @@ from numpy.typing import NDArray
 
 from hedgerow.data import cells
 from hedgerow.data.cells import name_key
+from hedgerow.data.dates import last_year_around
 from hedgerow.data.encoding import MISSING, OTHER, Rows
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
+from hedgerow.data.units import require_unit, unit_doubt
 from hedgerow.errors import BadInput, listing, suggestion
+from hedgerow.settings import Settings
 from hedgerow.storage.records import Floats, Integers
 
 DATE_PARTS = ("date", "month", "weekday", "hour")
@@ -27,23 +31,34 @@ def require_columns(table: Table, names: Sequence[str], role: str) -> None:
         )
 
 
-def numbers_of(table: Table, name: str, part: str = "") -> Floats:
-    """A numeric column, or a part of a date column. A cell that is neither missing nor readable is refused."""
+def numbers_of(table: Table, name: str, part: str = "", last_year: int | None = None) -> Floats:
+    """A numeric column, or a part of a date column. A cell that is neither missing nor readable is refused.
+
+    Two-digit years lie in the hundred years up to `last_year`, if that is given.
+    """
     if not part and (plain := table.floats(name)) is not None:
         return plain
     column = table[name]
     if part:
-        moments = pd.DatetimeIndex(cells.dates(column, table.conventions))
+        conventions = replace(table.conventions, last_year=last_year)
+        moments = pd.DatetimeIndex(cells.dates(column, conventions))
+        if last_year and name_key(name) in table.remarks.written:  # The whole column settles its order of days.
+            moments = pd.DatetimeIndex(cells.dates(table.remarks.written[name_key(name)], conventions)[table.positions])
         days = (moments - pd.Timestamp(0)) / pd.Timedelta(days=1)
         parts = (days, moments.month, moments.day_of_week, moments.hour)
         values = np.asarray(parts[DATE_PARTS.index(part)], dtype=np.float64)
     else:
         values = cells.numbers(column, table.conventions)
     if len(strays := np.flatnonzero(np.isnan(values) & column.notna().to_numpy())):
+        way_out = "Correct them, or name them with --missing COL=VALUE."
+        if part and column.dtype.kind == "f":
+            way_out = "If they are a spreadsheet's serial numbers, format them as dates and save the file again."
+        elif not part and column.dtype.kind == "M":
+            way_out = "They are dates. If the model learned a spreadsheet's serial numbers, train it again on dates."
         raise BadInput(
             f"The column {table.spelling(name)!r} is read as {'dates' if part else 'numbers'}, but {len(strays)} of "
-            "its cells cannot be. Correct them, or name them with --missing COL=VALUE.",
-            f"The first is {cells.spell(column.iloc[strays[0]])!r}, in row {table.positions[strays[0]] + 1}.",
+            f"its cells cannot be. {way_out}",
+            f"The first is {cells.spell(column.iloc[strays[0]])!r}, in {table.row_name(strays[0])}.",
         )
     return values
 
@@ -53,19 +68,42 @@ def codes_of(table: Table, name: str, levels: Sequence[str]) -> Integers:
     codes, keys = table.keys(name)
     places = {level: place for place, level in enumerate(levels)}
     lookup: Integers = np.array([*(places.get(key, OTHER) for key in keys), MISSING])
-    return lookup[codes]
+    found = lookup[codes]
+    for dot in places.keys() & set(cells.DOTS):  # A model of release 0.1.0 may have learned it as a category.
+        found[(table.as_written(name).astype("str").str.lower() == dot).to_numpy()] = places[dot]
+    return found
 
 
 def rows_of(schema: Schema, table: Table) -> Rows:
     """The features of every row."""
     require_columns(table, schema.columns, "which the model reads")
+    for name, unit in (schema.units or {}).items():
+        require_unit(table, name, unit)
     numbers = np.empty((len(table), len(schema.numeric)))
+    last_years = {c.column: last_year_around(c.column, c.low, c.high) for c in schema.numeric if c.part == "date"}
     for place, numeric in enumerate(schema.numeric):
-        numbers[:, place] = numbers_of(table, numeric.column, numeric.part)
+        numbers[:, place] = numbers_of(table, numeric.column, numeric.part, last_years.get(numeric.column))
     codes = np.empty((len(table), len(schema.categorical)), dtype=np.int32)
     for place, categorical in enumerate(schema.categorical):
         codes[:, place] = codes_of(table, categorical.name, categorical.levels)
     return Rows(numbers, codes, _deviations(schema, table), _covariances(schema, table))
+
+
+def doubted_columns(schema: Schema, settings: Settings) -> list[str]:
+    """The columns whose reading matters. One may be constant only because two of its codes were read as one."""
+    constant = [name for name, reason in schema.left_out.items() if "constant" in reason]
+    targets = [name for target in schema.targets for name in target.columns]
+    return [*schema.columns, *constant, *targets, *filter(None, [settings.group])]
+
+
+def doubts(schema: Schema, table: Table) -> list[tuple[str, str]]:
+    """Each kind of notice that the table draws, with its column as `doubted_columns` spells it."""
+    names = {name_key(name): name for name in doubted_columns(schema, table.settings)}
+    found = [(kind, names[key]) for kind, key in table.remarks.notices if key in names]
+    if schema.units is not None:
+        measured = [column.name for column in schema.numeric if not column.part]
+        found += [(kind, name) for name in measured if (kind := unit_doubt(table, name, schema.units.get(name, "")))]
+    return found
 
 
 def groups_of(table: Table) -> NDArray[np.uint64] | None:
@@ -74,8 +112,22 @@ def groups_of(table: Table) -> NDArray[np.uint64] | None:
         return None
     require_columns(table, [name], "which --group names")
     codes, keys = table.keys(name)
+    if table.settings.empty_group is None and (codes < 0).any():
+        _refuse_merged_cells(table, name)
     hashes = pd.util.hash_array(np.array([*keys, ""], dtype=object), hash_key=f"{table.settings.seed:016d}")[codes]
     return np.where(codes < 0, pd.util.hash_array(hashes ^ table.positions.astype(np.uint64)), hashes)
+
+
+def _refuse_merged_cells(table: Table, name: str) -> None:
+    """Merged cells name each group once and leave the rest empty. A few gaps among repeated names draw a notice."""
+    column = table.columns[name_key(name)]  # whole, if the file was dealt out
+    if column.nunique() >= 0.9 * column.count() or column.count() < 0.8 * len(column):
+        raise BadInput(
+            f"The --group column {table.spelling(name)!r} has empty cells, as merged cells leave, so one group's rows "
+            "could be both learned from and scored. Add --set empty-group=above if such a row belongs to the group "
+            "above it, or --set empty-group=alone if it is a group of its own.",
+            f"{column.isna().sum()} of {len(column)} cells are empty.",
+        )
 
 
 def deviations_of(table: Table, key: str) -> Floats:
@@ -87,8 +139,8 @@ def deviations_of(table: Table, key: str) -> Floats:
         )
     deviations = np.nan_to_num(numbers_of(table, name))
     if len(negative := np.flatnonzero(deviations < 0)):
-        row = table.positions[negative[0]] + 1
-        raise BadInput(f"The column {name!r} holds a negative standard deviation. Correct it.", f"See row {row}.")
+        row = table.row_name(negative[0])
+        raise BadInput(f"The column {name!r} holds a negative standard deviation. Correct it.", f"See {row}.")
     return deviations
 
 

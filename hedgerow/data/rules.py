@@ -2,26 +2,30 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
 
 from hedgerow.data import cells
-from hedgerow.data.cells import Column, name_key, value_key
+from hedgerow.data.cells import Column, name_key, padding, value_key
+from hedgerow.data.notation import EITHER_WAY, Conventions, column_mark, parse_numbers
 from hedgerow.errors import BadInput
 
 EVERY_COLUMN = ""
-Rules = dict[str, dict[str, str]]
+Changes = dict[str, str]
+Rules = dict[str, Changes]
 
 # A backslash makes a separator part of a name or value, and the = of a value such as <=50K separates nothing.
 _EQUALS, _COLON, _COMMA = (
     re.compile(rf"(?<![{before}\\]){mark}") for before, mark in (("<>!", "="), ("", ":"), ("", ","))
 )
+_FIGURE = re.compile(r"[-+\u2212]?[\d.,' ]*\d[\d.,]*([eE][-+]?\d+)?")
+_PLAIN = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
 def parse_rules(missing: Iterable[str], recode: Iterable[str]) -> Rules:
-    """For each column's key, the new text of each old value's key. Empty text means missing.
+    """For each column's key, the new text of each old value as it was typed. Empty text means missing.
 
     >>> parse_rules(["chol=0", "-9"], ["num:2,3=1"])
     {'chol': {'0': ''}, '': {'-9': ''}, 'num': {'2': '1', '3': '1'}}
@@ -29,32 +33,106 @@ def parse_rules(missing: Iterable[str], recode: Iterable[str]) -> Rules:
     rules: Rules = defaultdict(dict)
     for rule in missing:
         *column, value = map(_unescaped, _EQUALS.split(rule, maxsplit=1))
-        rules[name_key("".join(column))][value_key(value)] = ""
+        rules[name_key("".join(column))][value] = ""
     for rule in recode:
         name, change, *_ = *_COLON.split(rule, maxsplit=1), ""
         if not name.strip() or len(sides := _EQUALS.split(change, maxsplit=1)) != 2:
-            raise BadInput(f"--recode {rule!r} is not of the form COL:OLD[,OLD]...=NEW.")
-        changes, new = rules[name_key(_unescaped(name))], _unescaped(sides[1]).strip()
+            raise BadInput(f"--recode {rule!r} is not of the form [SITE/]COL:OLD[,OLD]...=NEW.")
+        changes, new = rules[name_key(_unescaped(name))], _unescaped(sides[1])
         for old in map(_unescaped, _COMMA.split(sides[0])):
-            if value_key(changes.setdefault(value_key(old), new)) != value_key(new):
+            if value_key(changes.setdefault(old, new)) != value_key(new):
                 raise BadInput(f"--recode {rule!r} gives {old!r} a second meaning. Keep one rule for it.")
     return dict(rules)
 
 
 def _unescaped(text: str) -> str:
-    return re.sub(r"\\([=:,])", r"\1", text)
+    return re.sub(r"\\([=:,])", r"\1", text).strip()
 
 
-def apply_rules(column: Column, changes: dict[str, str]) -> Column:
-    """All changes at once, so that swapping two values works. A column that a rule names must be text."""
-    if column.dtype.kind == "f":
-        return column.mask(column.isin(cells.numbers(pd.Series(list(changes), dtype="str"))))
+def at_site(rules: Rules, site: str, columns: Collection[str] = ()) -> dict[str, str]:
+    """The column that each rule for `SITE/COL` means at this site. One of the `columns` that is really named so wins.
+
+    >>> at_site(parse_rules(["b/age=0", "c/age=1", "b/min=2"], []), "B", ["age", "b/min"])
+    {'b/age': 'age'}
+    """
+    prefix = f"{name_key(site)}/"
+    return {
+        key: key.removeprefix(prefix).strip() for key in rules if site and key.startswith(prefix) and key not in columns
+    }
+
+
+def needs_spelling(changes: Changes) -> bool:
+    """Whether some value, such as 007 or 5%, cannot be recognised once its column has been read as numbers."""
+    return any(
+        re.search(r"\d", old) and (not _PLAIN.fullmatch(old) or re.fullmatch(EITHER_WAY, old)) for old in changes
+    )
+
+
+def apply_rules(column: Column, changes: Changes, coded: bool, conventions: Conventions) -> Column:
+    """Make all changes at once, so that swapping two values works.
+
+    Parameters
+    ----------
+    column
+        Text, if any change needs its spelling or gives a new value.
+    changes
+        The new text for each old value.
+    coded
+        Whether the column is known to hold categories, among which 1.1 and 1.10 may differ.
+    conventions
+        How the column writes its numbers.
+    """
+    if column.dtype.kind in "iuf":
+        named = column.isin([float(old) for old in changes if _PLAIN.fullmatch(old)])
+        return column.mask(named) if named.any() else column
     text = cells.spellings(column).cat
-    keys = [value_key(level) for level in text.categories]
-    if "" not in changes and changes.keys().isdisjoint(keys):
+    levels = list(text.categories)
+    found = _matches(levels, changes, coded, conventions, str(column.name))
+    if not found and "" not in changes:
         return column
     blank = changes.get("", "")
-    changes = dict.fromkeys(cells.MISSING_MARKERS, blank) | changes
-    spellings = [changes.get(key, level) for key, level in zip(keys, text.categories, strict=True)]
+    spellings = [
+        found.get(level, blank if level.lower() in cells.MISSING_MARKERS and blank else level) for level in levels
+    ]
     lookup = np.array([*spellings, blank], dtype=object)
     return cells.spellings(pd.Series(lookup[text.codes], name=column.name, dtype="str"))
+
+
+def _matches(levels: list[str], changes: Changes, coded: bool, conventions: Conventions, column: str) -> Changes:
+    """The new text of each level that a rule names, letter for letter or as another spelling of the same value."""
+    worded = any(new and not _FIGURE.fullmatch(new) for new in changes.values())
+    values = {} if coded or worded else _values(levels, list(changes), conventions, column)
+    keys = {text: values[text] if text in values else value_key(text) for text in (*levels, *changes)}
+    named = defaultdict(list)
+    for old in changes:
+        named[keys[old]].append(old)
+    alike = [level for level in levels if keys[level] in named]
+    pads = {text: padding(text, coded=not values) for text in (*alike, *changes)}
+    unpadded = {keys[level] for level in alike if not pads[level]}
+    found = {}
+    for level in alike:
+        # 1 stands for 01 too, unless the column tells them apart. 01 stands only for itself.
+        olds = [old for old in named[keys[level]] if pads[old] == pads[level]]
+        if not olds and keys[level] not in unpadded:
+            olds = [old for old in named[keys[level]] if not pads[old]]
+        if len(news := {changes[old] for old in ([level] if level in changes else olds)}) == 1:
+            found[level] = news.pop()
+    return found
+
+
+def _values(levels: list[str], olds: list[str], conventions: Conventions, column: str) -> dict[str, float]:
+    """The number that each level and old value stands for, if the levels that no rule names are all numbers."""
+    figures = [old for old in olds if _FIGURE.fullmatch(old)]
+    if not figures:
+        return {}
+    named = set(map(value_key, olds)) - set(map(value_key, figures))
+    rest = [level for level in levels if level.lower() not in cells.MISSING_MARKERS and value_key(level) not in named]
+    others = pd.Series([level for level in rest if level not in olds], dtype="str", name=column)
+    if cells.retype(others, conventions).dtype.kind != "f":
+        return {}
+    settled = Conventions(column_mark(others, column, conventions) if others.str.contains("[.,]").any() else None)
+    if settled.decimal_mark is None:
+        settled = Conventions(conventions.decimal_mark or conventions.shown_mark or "point")
+    values = dict(zip(others, parse_numbers(others, column, settled), strict=True))
+    values |= {old: parse_numbers(pd.Series([old], dtype="str"), column, settled)[0] for old in figures}
+    return {text: float(value) for text, value in values.items() if not np.isnan(value)}

@@ -87,6 +87,8 @@ class Schema:
         The number of rows, with or without a label.
     left_out
         Why each column that no model reads was left out, by its name.
+    units
+        The unit of each column of numbers that was written with one. None in a model of release 0.1.0, which had none.
 
     Examples
     --------
@@ -104,6 +106,7 @@ class Schema:
     left_out: dict[str, str]
     floor: int = 1
     most_features: int | None = None
+    units: dict[str, str] | None = None
 
     @property
     def columns(self) -> list[str]:

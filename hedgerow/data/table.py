@@ -12,9 +12,9 @@ import pandas as pd
 
 from hedgerow.data import cells, read
 from hedgerow.data.cells import Column, name_key, value_key
+from hedgerow.data.harmonise import Remarks, SiteReading, harmonise, wanted_columns
 from hedgerow.data.notation import Conventions
-from hedgerow.data.rules import EVERY_COLUMN, apply_rules, parse_rules
-from hedgerow.data.schema import MOST_COLUMNS
+from hedgerow.data.totals import totals_row
 from hedgerow.errors import BadInput
 from hedgerow.settings import Settings
 from hedgerow.storage.records import AnyArray, Floats, Integers
@@ -41,6 +41,7 @@ class Table:
     conventions: Conventions
     rows_left_out: dict[str, int] = field(default_factory=dict)
     covariances: Covariances | None = None
+    remarks: Remarks = field(default_factory=Remarks)
     _keyed: dict[str, tuple[Column, AnyArray, AnyArray]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -59,11 +60,25 @@ class Table:
         """A column's name as this table spells it."""
         return str(self.columns[name_key(name)].name).strip()
 
+    def as_written(self, name: str) -> Column:
+        """A column with its units, zeros, short years and dots, if the file has any. The rules have been applied."""
+        return self.remarks.written.get(name_key(name), self.columns[name_key(name)]).take(self.positions)
+
+    def row_name(self, row: int) -> str:
+        """How the user finds a row: by the number that a spreadsheet shows, if the file opens in one."""
+        position = int(self.positions[row])
+        if not isinstance(self.source, pd.DataFrame):
+            number = read.sheet_row(Path(self.source), self.settings.columns, self.conventions, position)
+            if number is not None:
+                return f"row {number}"
+        return f"row {position + 1} of the data"
+
     def keys(self, name: str) -> tuple[Integers, list[str]]:
         """A column as categories: each row's place (-1 if missing) among the sorted value keys that it holds."""
         column = self.columns[name_key(name)]
         if self._keyed.get(name, (None,))[0] is not column:  # sites dealt from one file do this once between them
-            text = cells.words(column).cat
+            written = self.remarks.written.get(name_key(name), column)  # 3 months, where another site has 1 year too
+            text = cells.words(written if column.dtype.kind == "f" else column).cat
             keys, places = np.unique(np.array(list(map(value_key, text.categories)), object), return_inverse=True)
             self._keyed[name] = column, np.append(places, -1).astype(np.int32)[text.codes], keys
         _, codes, keys = self._keyed[name]
@@ -104,41 +119,49 @@ class Table:
 
 
 def load_table(
-    source: Source, settings: Settings, text: Collection[str] = (), covariances: Covariances | None = None
+    source: Source,
+    settings: Settings,
+    text: Collection[str] = (),
+    covariances: Covariances | None = None,
+    site: SiteReading | None = None,
 ) -> Table:
-    """Read a file or a DataFrame under the column settings. Columns in `text` keep their spelling."""
-    rules = parse_rules(settings.missing, settings.recode)
-    worded = set(map(name_key, [*text, *_without_values(settings), *settings.categorical]))
-    conventions = Conventions(settings.decimal_mark, settings.date_order, settings.sheet)
+    """Read a file or a DataFrame under the column settings.
+
+    Parameters
+    ----------
+    source
+        A path or a DataFrame.
+    settings
+        The run's settings.
+    text
+        Further columns that keep their spelling, and are never read as numbers or dates.
+    covariances
+        The uncertainty of each row, if any.
+    site
+        Whose table it is, and that site's own rules and conventions.
+    """
+    site = site or SiteReading()
+    wanted = wanted_columns(settings, site, [*text, *_without_values(settings), *settings.categorical])
+    conventions = site.conventions or Conventions.of(settings)
+
+    def table_of(raw: read.RawTable) -> Table:
+        columns, remarks = harmonise(raw, settings, site, wanted.words)
+        positions = np.arange(raw.rows)
+        return Table(source, settings, columns, positions, raw.conventions, raw.rows_left_out, covariances, remarks)
+
     if isinstance(source, pd.DataFrame):
-        frame = read.tidy(source, {*worded, *rules}, conventions)
-    else:
-        frame = read.read_table(source, settings.columns, {*worded, *rules}, conventions)
-    if frame.shape[1] > MOST_COLUMNS:
-        raise BadInput(f"The table has {frame.shape[1]} columns, and the limit is {MOST_COLUMNS}.")
-    conventions = frame.attrs["conventions"]
-    columns = {name_key(name): column for name, column in frame.items()}
-    targets = set(map(name_key, settings.target))
-    for key, column in columns.items():
-        changes = rules.get(EVERY_COLUMN, {}) | rules.get(key, {})
-        changed = apply_rules(column, changes) if changes else column
-        if key in targets:
-            _refuse_doubtful_na(changed)
-        if key in worded:
-            columns[key] = cells.words(changed)
-        elif changes:
-            columns[key] = cells.retype(changed, conventions)
-    left_out = dict(frame.attrs.get("rows_left_out", {}))
-    return Table(source, settings, columns, np.arange(len(frame)), conventions, left_out, covariances)
+        return table_of(read.read_frame(source, wanted, conventions))
+    raw = read.read_table(Path(source), settings.columns, wanted, conventions)
+    with read.naming(Path(source)):
+        _refuse_totals(table := table_of(raw))
+    return table
 
 
-def _refuse_doubtful_na(target: Column) -> None:
-    """Among codes such as EU and AS, NA may well be a class, whose labels would all be lost."""
-    codes = target.cat.categories
-    if "NA" in codes and len(codes) > 2 and codes.str.fullmatch("[A-Z]{2}").all():
+def _refuse_totals(table: Table) -> None:
+    if (row := totals_row(table.columns.values())) is not None:
+        which = "The first row" if row == 0 else "The last row" if row == len(table) - 1 else "One of the last rows"
         raise BadInput(
-            f"The classes of {target.name!r} are two-letter codes, so its NA may be one of them or a missing label. "
-            "Give that class another name with --recode COL:NA=NAME, or else add --missing COL=NA."
+            f"{which} holds the totals or means of the others. Delete that row.", f"It is {table.row_name(row)}."
         )
 
 

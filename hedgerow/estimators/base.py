@@ -21,6 +21,7 @@ from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import train
 from hedgerow.errors import BadInput, suggestion
 from hedgerow.estimators import inputs
+from hedgerow.models.input_warnings import table_warnings
 from hedgerow.models.model import log_warnings
 from hedgerow.models.predictions import side_by_side
 from hedgerow.outcomes.classes.tally import decide
@@ -165,7 +166,9 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 )
             features = features.set_axis(self._names, axis=1)
         table = self.model_.table(features, covariances=inputs.as_covariances(covariances, features))
-        return rows_of(self.model_.schema, table)
+        rows = rows_of(self.model_.schema, table)
+        log_warnings(table_warnings(self.model_.schema, table))
+        return rows
 
     def _probabilities(self, rows: Rows) -> list[Floats]:
         found, inspection = self.model_.inspected(rows)

@@ -7,8 +7,10 @@ from typing import Any, Literal
 
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
+from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check import Findings, review
+from hedgerow.jobs.check.readings import reading_warnings
 from hedgerow.jobs.cost import cost_of_run
 from hedgerow.jobs.schema import agree_schema
 from hedgerow.jobs.schema.agreement import Agreement, training_task
@@ -76,13 +78,16 @@ def _prepare(site: Site, inputs: Inputs) -> tuple[Agreement, Task, Split, dict[s
     agreement = site.shared(agree_schema, site, table, inputs.introductions, inputs.limits)
     cost = site.shared(cost_of_run, agreement.schema, table.settings, 1 + agreement.use.design.fits)
     survey = Survey(site, table, agreement.plan, inputs.limits)
-    return agreement, *site.cached("task", lambda: training_task(survey, agreement)), cost
+    try:
+        return agreement, *site.cached("task", lambda: training_task(survey, agreement)), cost
+    except BadInput as error:  # such as a unit in too few rows to have been named
+        raise error.about(f"Site {site.name!r}") from None
 
 
 def _train(site: Site, inputs: Inputs) -> JobResult:
     (agreement, task, split, _), settings = _prepare(site, inputs), inputs.table.settings
     (predictor, metrics), findings = site.together(
-        lambda: fit_and_score(site, task, settings, split), lambda: site.shared(review, site, task, settings)
+        lambda: fit_and_score(site, task, settings, split), lambda: site.shared(review, site, task, inputs.table)
     )
     metrics |= {"warnings": agreement.warnings, "validation": metrics["validation"] | {"notes": agreement.notes}}
     return JobResult(task.schema, metrics, findings, site.shared(Model.fitted, task.schema, predictor, settings))
@@ -90,7 +95,7 @@ def _train(site: Site, inputs: Inputs) -> JobResult:
 
 def _check(site: Site, inputs: Inputs) -> JobResult:
     agreement, task, _, cost = _prepare(site, inputs)
-    findings = site.shared(review, site, task, inputs.table.settings)
+    findings = site.shared(review, site, task, inputs.table)
     return JobResult(task.schema, {"forecast": cost, "warnings": agreement.warnings}, findings)
 
 
@@ -98,9 +103,12 @@ def _evaluate(site: Site, inputs: Inputs) -> JobResult:
     table, model = inputs.table, inputs.model
     assert model is not None
     task = site.cached("task", lambda: task_of(model.schema, table))
-    metrics = score_model(site, task, model.predictor, table.settings)
+    metrics, doubts = site.together(
+        lambda: score_model(site, task, model.predictor, table.settings),
+        lambda: site.shared(reading_warnings, site, model.schema, table),
+    )
     unnamed = [each for target in model.schema.targets for each in kind_of(model.schema).warnings(target)]
-    return JobResult(model.schema, metrics | {"model_id": model.model_id, "warnings": unnamed})
+    return JobResult(model.schema, metrics | {"model_id": model.model_id, "warnings": [*doubts, *unnamed]})
 
 
 JOBS = {

@@ -6,8 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import MISSING, OTHER, Rows
+from hedgerow.data.notices import sentence
+from hedgerow.data.rows import doubts
+from hedgerow.data.rules import parse_rules
 from hedgerow.data.schema import Numeric, Schema
+from hedgerow.data.table import Table
+from hedgerow.data.units import has_units
 from hedgerow.errors import listing
 from hedgerow.storage.records import Booleans, Floats
 
@@ -29,15 +35,14 @@ class Inspection:
     warnings: tuple[str, ...]
 
 
-def inspect(schema: Schema, rows: Rows) -> Inspection:
-    """Look for unseen categories, values far out of range and a jump in missing cells."""
+def inspect(schema: Schema, rows: Rows, table: Table | None = None) -> Inspection:
+    """Look for unseen categories, values far out of range and a jump in missing cells, and at how `table` was read."""
     flags = np.full(len(rows), "", dtype=object)
     counts: dict[str, dict[str, int]] = {kind: {} for kind in _WARNINGS}
     struck = {kind: np.zeros(len(rows), dtype=bool) for kind in _WARNINGS}
     for kind, column, found in _findings(schema, rows):
         if found.any():
-            flags[found & (flags != "")] += "; "
-            flags[found] += f"{kind}: {column}"
+            _flag(flags, found, f"{kind}: {column}")
             counts[kind][column] = int(found.sum())
             struck[kind] |= found
     warnings = [
@@ -45,7 +50,29 @@ def inspect(schema: Schema, rows: Rows) -> Inspection:
         for kind, columns in counts.items()
         if columns
     ]
+    if table is not None:
+        warnings += table_warnings(schema, table)
+        for column in [name for kind, name in doubts(schema, table) if kind == "new unit"]:
+            _flag(flags, has_units(table, column), f"new unit: {column}")
     return Inspection(flags, tuple(warnings))
+
+
+def table_warnings(schema: Schema, table: Table) -> list[str]:
+    """The doubts about how the model's columns were read, and the rules that are left unapplied."""
+    found = [sentence(kind, name) for kind, name in doubts(schema, table) if name in schema.columns]
+    endings = ("/", *(f"/{name_key(name)}" for name in schema.columns))
+    rules = parse_rules(table.settings.missing, table.settings.recode)
+    if limited := [rule for rule in rules if rule.endswith(endings) and rule not in table]:
+        found.append(
+            f"The model's rules for {listing(limited)} hold at one site, and were not applied. If these rows come "
+            "from there, repeat them without the site's name, in --missing or --recode."
+        )
+    return found
+
+
+def _flag(flags: NDArray[np.object_], found: Booleans, text: str) -> None:
+    flags[found & (flags != "")] += "; "
+    flags[found] += text
 
 
 def _findings(schema: Schema, rows: Rows) -> Iterator[tuple[str, str, Booleans]]:

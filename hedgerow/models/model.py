@@ -27,8 +27,11 @@ from hedgerow.settings import Settings, restore
 from hedgerow.storage.records import AnyArray, Floats, pack, record
 
 # The keys that say how to read and score a table, as against how to train.
-_READING_KEYS = ("target", "ignore", "missing", "recode", "sd-suffix", "columns", "date-order", "decimal-mark", "sheet")
-_SCORING_KEYS = ("method", "outcome", "seed", "group", "positive", "threshold", "min-category-count")
+_READING_KEYS = (
+    *("target", "ignore", "missing", "recode", "sd-suffix", "columns", "optional-columns"),
+    *("date-order", "decimal-mark", "sheet", "encoding"),
+)
+_SCORING_KEYS = ("method", "outcome", "seed", "group", "empty-group", "positive", "threshold", "min-category-count")
 
 
 @record(stored="Model")
@@ -164,15 +167,15 @@ class Model:
         numeric = {name_key(column.column) for column in self.schema.numeric}
         return load_table(source, settings, [name for name in header if name_key(name) not in numeric], covariances)
 
-    def inspected(self, rows: Rows) -> tuple[list[Floats], Inspection]:
-        """The rows' probabilities, and what is amiss with the rows."""
+    def inspected(self, rows: Rows, table: Table | None = None) -> tuple[list[Floats], Inspection]:
+        """The rows' probabilities, and what is amiss with the rows and with the `table` that they came from."""
         if not self.schema.targets:
             raise BadInput("This model was trained without a target, so it cannot predict. Use `hedgerow embed`.")
-        return self.predictor.predict(self.schema, rows), inspect(self.schema, rows)
+        return self.predictor.predict(self.schema, rows), inspect(self.schema, rows, table)
 
     def _guarded(self, source: Source | AnyArray) -> tuple[list[Floats], Inspection]:
         table = self.table(self._named(source) if isinstance(source, np.ndarray) else source)
-        found, inspection = self.inspected(rows_of(self.schema, table))
+        found, inspection = self.inspected(rows_of(self.schema, table), table)
         log_warnings(inspection.warnings)
         return found, inspection
 
@@ -187,7 +190,7 @@ class Model:
 
 def cells_of(path: str | PathLike[str], settings: Settings) -> Iterator[pd.DataFrame]:
     """A file's rows as they were typed, in parts."""
-    return read_cells(path, settings.columns, settings.target, Conventions(sheet=settings.sheet))
+    return read_cells(path, settings.columns, settings.target, Conventions.of(settings))
 
 
 def log_warnings(warnings: Iterable[str]) -> None:

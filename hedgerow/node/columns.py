@@ -27,7 +27,7 @@ def admit_columns(policy: Policy, table: Table, model: Model | None, identifiers
         return
     allowed, names = set(map(name_key, policy.columns)), _header(table, "columns")
     keys = dict.fromkeys([*table.features, *_read_by(table, model)])
-    outside = {key for key in table.columns if name_key(names[key]) not in allowed}
+    outside = {key for key in names if name_key(names[key]) not in allowed}
     if others := [names[key] for key in keys if key in outside]:
         way_out = "Leave such columns out with --ignore"
         if len(outside) < len(names):  # a row of data would hold none of the names that the site listed

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from hedgerow.errors import BadInput
 from hedgerow.node.policy import Policy
-from hedgerow.settings.common import Keys, Texts
+from hedgerow.settings.common import Encoding, Keys, Mark, Order, Texts
 
 _PATHS = ("data", "evaluation-data", "work", "identity", "peers", "root-certificates")
 
@@ -24,6 +24,12 @@ class SiteConfig(Keys):
     server: str | None = None
     root_certificates: Path | None = None
     identifiers: Texts = ()
+    missing: Texts = ()
+    recode: Texts = ()
+    encoding: Encoding | None = None
+    decimal_mark: Mark | None = None
+    date_order: Order | None = None
+    sheet: str | None = None
     policy: Policy = Policy()
 
     @property

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hedgerow.data.harmonise import SiteReading
+from hedgerow.data.notation import Conventions
 from hedgerow.data.table import Table, load_table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.protocol import Hello
@@ -36,9 +39,14 @@ class DeployedSite(LocalSite):
         if (path := getattr(self.config, self.job.reads.replace("-", "_"))) is None:
             raise BadInput(f"Its site.toml names no `{self.job.reads}`. Add the file that this job may read.")
         try:
-            return load_table(path, self.settings, text)
+            return load_table(path, self.settings, text, site=self._reading())
         except BadInput as error:  # a reader's message may quote any cell
             raise BadInput("Its data file cannot be read as a table. The site's ledger says why.", str(error)) from None
+
+    def _reading(self) -> SiteReading:
+        config = self.config
+        own = config.model_dump(include={"encoding", "decimal_mark", "date_order", "sheet"}, exclude_none=True)
+        return SiteReading(self.name, config.missing, config.recode, replace(Conventions.of(self.settings), **own))
 
 
 def plain_name(name: str) -> str:

@@ -34,7 +34,7 @@ from hedgerow.node.local import LocalSite
 from hedgerow.node.policy import refusal
 from hedgerow.storage.records import AnyArray, pack, unpack
 
-_GREETING = Release("name, versions, file fingerprint, public keys, column names and types", "names")
+_GREETING = Release("name, versions, file fingerprint, public keys, column names, types and units", "names")
 _ROWS_LEFT_OUT = Release("rows left out", "own figures")
 _RESULTS = Release("the network's results, which every site holds", "status")
 _FINISHED = Release("that it has finished", "status")

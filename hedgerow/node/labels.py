@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from hedgerow.data.read import read_cells
 from hedgerow.data.rows import rows_of
 from hedgerow.data.table import Table
 from hedgerow.data.writing import write_csv
-from hedgerow.models.model import Model, cells_of
+from hedgerow.models.model import Model
 from hedgerow.models.predictions import beside, beside_parts, prediction_columns
 from hedgerow.outcomes import kind_of
 
@@ -46,7 +47,8 @@ def _parts(model: Model, table: Table) -> Iterator[pd.DataFrame]:
         for chunk in chunks:
             yield beside(source.take(chunk.positions), _predictions(model, chunk))
     else:
-        yield from beside_parts(cells_of(source, settings), pd.concat(_predictions(model, chunk) for chunk in chunks))
+        cells = read_cells(source, settings.columns, settings.target, table.conventions)
+        yield from beside_parts(cells, pd.concat(_predictions(model, chunk) for chunk in chunks))
 
 
 def _predictions(model: Model, table: Table) -> pd.DataFrame:

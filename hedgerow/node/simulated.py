@@ -11,6 +11,7 @@ import numpy as np
 
 from hedgerow.data import demo
 from hedgerow.data.cells import name_key
+from hedgerow.data.harmonise import SiteReading
 from hedgerow.data.rows import groups_of, require_columns
 from hedgerow.data.splits import deal, hide_labels
 from hedgerow.data.table import Covariances, Source, Table, load_table
@@ -67,7 +68,7 @@ class Simulation:
         """A simulated site's table: its own file, or its share of the one file."""
         if position not in self._tables:
             name, source = list(self.sources.items())[position if len(self.sources) == count else 0]
-            whole = load_table(source, self.settings, text, self.covariances.get(name))
+            whole = load_table(source, self.settings, text, self.covariances.get(name), SiteReading(name))
             if len(self.sources) == count:
                 self._tables[position] = _hide_labels(whole)
             else:

@@ -1,9 +1,10 @@
 """The settings that every method shares."""
 
 import json
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 MOST_MASKED_SITES = 100
 TOPOLOGIES = ("ring", "complete", "star", "random")
@@ -16,7 +17,17 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _known_encoding(name: str) -> str:
+    with suppress(LookupError, ValueError):
+        if b"\n" in "\n".encode(name):  # Under any other line end, many rows would pass for one header.
+            return name
+    raise ValueError("Hedgerow knows no such encoding. Common ones are utf-8, cp1252, utf-16 and shift-jis")
+
+
 Texts = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+Mark = Literal["point", "comma"]
+Order = Literal["day-first", "month-first"]
 
 
 class Keys(BaseModel):
@@ -70,17 +81,19 @@ class Settings(Keys):
     outcome: str = Field("classes", description="What the targets are. The built-in methods predict `classes`.")
     ignore: Texts = Field((), description="Columns to leave out.")
     categorical: Texts = Field((), description="Columns whose numbers are codes.")
-    missing: Texts = Field((), description="`VALUE` or `COL=VALUE`: cells to read as missing.")
-    recode: Texts = Field((), description="`COL:OLD[,OLD]...=NEW`: values to replace.")
+    missing: Texts = Field((), description="`VALUE`, `COL=VALUE` or `SITE/COL=VALUE`: cells to read as missing.")
+    recode: Texts = Field((), description="`[SITE/]COL:OLD[,OLD]...=NEW`: values to replace.")
     sd_suffix: str | None = Field(None, description="Column `x` plus this suffix holds the standard deviation of `x`.")
     columns: Texts = Field((), description="The column names, for files without a header.")
-    date_order: Literal["day-first", "month-first"] | None = Field(
+    date_order: Order | None = Field(
         None, description="How to read a date such as 01/02/2024 when its column does not settle it."
     )
-    decimal_mark: Literal["point", "comma"] | None = Field(
-        None, description="How to read a number such as 1,234 when its file does not settle it."
+    decimal_mark: Mark | None = Field(
+        None, description="How to read a number such as 1,234 when its column does not settle it."
     )
     sheet: str | None = Field(None, description="The sheet to read from an Excel workbook that has several.")
+    encoding: Encoding | None = Field(None, description="The encoding of text files, such as `cp1252`. Unset: UTF-8.")
+    optional_columns: Texts = Field((), description="Columns that a file may lack. Their cells are then missing.")
     min_category_count: int = Field(
         3, ge=1, description="The floor: what fewer rows (or groups) of the network hold is merged or left out."
     )
@@ -94,6 +107,9 @@ class Settings(Keys):
     )
 
     group: str | None = Field(None, description="The column that ties together the rows of one patient or customer.")
+    empty_group: Literal["above", "alone"] | None = Field(
+        None, description="A row with an empty `group` cell belongs to the group `above` it, or stands `alone`."
+    )
     folds: int | None = Field(
         None, ge=0, le=20, description="Validation folds. 1 holds out a fifth of the labels, and 0 scores nothing."
     )

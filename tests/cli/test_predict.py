@@ -127,7 +127,7 @@ def test_formulas_stay_text_and_earlier_predictions_are_kept(predict):
     ("content", "options", "cause"),
     [
         ("dose,ward\n1,north\n", (), "new.csv: There is no column 'age'"),
-        ("dose,age,ward\n1,50,north\n1,old,north\n", (), "'old', in row 2"),
+        ("dose,age,ward\n1,50,north\n1,old,north\n", (), "'old', in row 3"),
         ("dose,age,ward\n", (), "no rows"),
         (None, ("--threshold", 0), "'threshold' cannot be 0"),
         (None, ("--set", "seed=1"), "saved model decides 'seed'"),

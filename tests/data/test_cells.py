@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hedgerow.data import cells
+from hedgerow.data import cells, dates
 from hedgerow.data.notation import Conventions
 from hedgerow.errors import BadInput
 
@@ -29,6 +29,10 @@ def retyped(*texts, **conventions):
         (["70 kg", "81.5kg", "64"], [70, 81.5, 64]),
         (["7%", "12.3 %", "0"], [0.07, 0.123, 0]),
         (["1", "NA", "n/a", "NaN", "null", "?", "#N/A", "#DIV/0!", " "], [1, *[np.nan] * 8]),
+        (["1", ".", ".a", ".Z", "._"], [1, *[np.nan] * 4]),
+        (["5.5mmol/L", "6 mmol/l"], [5.5, 6]),
+        (["1 day", "2 Days"], [1, 2]),
+        (["61 beats", "70 beats", "80"], [61, 70, 80]),
         (["", "NA"], [np.nan, np.nan]),
     ],
 )
@@ -40,6 +44,8 @@ def test_numbers_as_people_write_them(texts, values):
     "texts",
     [
         ["70 kg", "150 lb"],
+        ["0 No"],
+        ["1 Never", "2", "3"],
         ["5%", "5"],
         ["1.5", "2,5"],
         ["1", "inf"],
@@ -66,6 +72,8 @@ def test_what_is_not_plainly_a_number_or_date_stays_text(texts):
         ["31.01.24", "03.02.24"],
         ["31 Jan 2024", "3rd February 2024"],
         ["31-JAN-24", "03-FEB-24"],
+        ["31jan2024", "03feb2024 00:00:00"],
+        ["31JAN2024:00:00:00.000", "3FEB24:0:00"],
         ["Jan 31, 2024", "Saturday, February 3, 2024"],
         ["2024-01-31 00:00:00", "2024-02-03T01:00+01:00"],
         ["1/31/2024 12:00 AM", "2024-02-03"],
@@ -75,8 +83,23 @@ def test_dates_as_people_write_them(texts):
     assert retyped(*texts).tolist() == [pd.Timestamp(2024, 1, 31), pd.Timestamp(2024, 2, 3)]
 
 
-def test_two_digit_years_turn_at_69():
-    assert retyped("31/12/68", "31/12/69").dt.year.tolist() == [2068, 1969]
+@pytest.mark.parametrize(
+    ("name", "first", "last"),
+    [
+        ("seen", 1935, 1989),
+        ("seen", 1995, 2026),
+        ("seen", 1940, 2024),
+        ("seen", 1919, 1990),
+        ("due", 2022, 2031),
+        ("birth date", 1921, 1933),
+    ],
+)
+def test_two_digit_years_keep_their_order_and_put_no_birth_in_the_future(monkeypatch, name, first, last):
+    monkeypatch.setattr(dates, "this_year", lambda: 2026)
+    years = list(range(first, last + 1))
+    for form in ("13/01/{:02d}", "13JAN{:02d}", "13-Jan-{:02d} 08:30"):
+        column = pd.Series([form.format(year % 100) for year in years], name=name)
+        assert cells.retype(column).dt.year.tolist() == years
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,13 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from hedgerow.data.notation import Conventions
-from hedgerow.data.read import read_cells, read_table, tidy
+from hedgerow.data.read import read_cells
 from hedgerow.data.schema import MOST_COLUMNS
+from hedgerow.data.table import load_table
 from hedgerow.data.writing import write_csv
 from hedgerow.errors import BadInput
+from hedgerow.settings import resolve
+from tests.data.files import plain, read
 
 HEADER = "age,dose,ward,y\n"
 BODY = "61,1.5,east,yes\n47,,far west,no\n35,0.25,east,no\n58,12,east,yes\n70,3,far west,no\n"
@@ -21,20 +23,6 @@ EXPECTED = {
     "ward": ["east", "far west", "east", "east", "far west"],
     "y": ["yes", "no", "no", "yes", "no"],
 }
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="rows.csv"):
-        path = tmp_path / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
-
-
-def plain(frame):
-    return {name: [None if pd.isna(cell) else cell for cell in column] for name, column in frame.items()}
 
 
 FORMS = {
@@ -65,13 +53,13 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_clean_table(saved, form):
     path = saved(FORMS[form])
-    assert plain(read_table(path)) == EXPECTED
+    assert plain(read(path)) == EXPECTED
     assert pd.concat(read_cells(path))["age"].tolist() == ["61", "47", "35", "58", "70"]
 
 
 def test_rows_that_are_passed_over_are_counted(saved):
-    table = read_table(saved(CLEAN + CLEAN + "The end\n"))
-    assert table.attrs["rows_left_out"] == {"a repeated header": 1, "a note under the table": 1}
+    table = load_table(saved(CLEAN + CLEAN + "The end\n"), resolve({}))
+    assert table.rows_left_out == {"a repeated header": 1, "a note under the table": 1}
 
 
 @pytest.mark.parametrize(
@@ -84,7 +72,7 @@ def test_rows_that_are_passed_over_are_counted(saved):
         ("a,x\nb,x\na,z\na,z\nb,x\n", "rows.csv", "Row 1 looks like data"),
         (HEADER + "years,mg,,\n" + BODY, "rows.csv", "Rows 1 and 2 both look like headers"),
         (CLEAN + "Total,16.75,,\n", "rows.csv", "last row holds the totals"),
-        (CLEAN.replace("dose", " AGE"), "rows.csv", "Columns 1 and 2 are both called"),
+        (CLEAN.replace("dose", " AGE"), "rows.csv", "Columns 1 and 2 have the same name"),
         (CLEAN.replace("0.25", "0,25"), "rows.csv", "Line 4 has 5 cells"),
         (CLEAN + "44,2", "rows.csv", "Line 7 has 2 cells"),
         (CLEAN.replace(",no\n35", ',"no\n35'), "rows.csv", "quotation mark is never closed"),
@@ -96,65 +84,66 @@ def test_rows_that_are_passed_over_are_counted(saved):
         (CLEAN, "rows.xlsx", "damaged"),
         (CLEAN, "rows.parquet", "damaged"),
         (CLEAN, "rows.arff", "not valid ARFF"),
-        (CLEAN, "rows.xls", "Save the table as CSV"),
+        (CLEAN, "rows.xls", "if it holds text, rename it"),
+        (CLEAN, "rows.rds", "Save the table as CSV"),
+        (CLEAN, "rows.dta", "cannot be read as a .dta file"),
         (",".join(f"x{n}" for n in range(MOST_COLUMNS + 1)), "rows.csv", f"limit is {MOST_COLUMNS}"),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "bytes",
 )
 def test_a_refusal_names_the_file_and_the_cause(saved, content, name, message):
     with pytest.raises(BadInput, match=f"{name}.*{message}"):
-        read_table(saved(content, name))
+        read(saved(content, name))
 
 
 def test_a_missing_file_and_a_folder_are_refused(tmp_path):
     with pytest.raises(BadInput, match="There is no file"):
-        read_table(tmp_path / "absent.csv")
+        read(tmp_path / "absent.csv")
     with pytest.raises(BadInput, match="cannot be read"):
-        read_table(tmp_path)
+        read(tmp_path)
 
 
 @pytest.mark.parametrize("content", [BODY, "| a comment\n" + BODY, CLEAN, "A,B,C,D\n" + BODY])
 def test_given_names_serve_with_or_without_a_header(saved, content):
-    assert plain(read_table(saved(content), list(EXPECTED))) == EXPECTED
+    assert plain(read(saved(content), columns=list(EXPECTED))) == EXPECTED
 
 
 def test_given_names_must_fit(saved):
     with pytest.raises(BadInput, match=r"4 cells.*3 names"):
-        read_table(saved(BODY), ["a,b,c"])
+        read(saved(BODY), columns="a,b,c")
     assert list(next(read_cells(saved(BODY), ["a,b,y,c,d"], optional=["Y"]))) == ["a", "b", "c", "d"]
 
 
 @pytest.mark.parametrize("header", ["0,1,2", "2019,2021,y", "400.5,410.5,y"])
 def test_names_may_be_numbers(saved, header):
-    assert list(read_table(saved(f"{header}\n5,9,1\n3,4,0\n8,1,1\n"))) == header.split(",")
+    assert list(read(saved(f"{header}\n5,9,1\n3,4,0\n8,1,1\n"))) == header.split(",")
 
 
 def test_one_column_settles_the_decimal_mark_of_another(saved):
-    assert plain(read_table(saved("a;b;c\n0,5;1,234;1.234\n"))) == {"a": [0.5], "b": [1.234], "c": [1234]}
-    assert plain(read_table(saved('a,b\n0.5,"1,234"\n'))) == {"a": [0.5], "b": [1234]}
+    assert plain(read(saved("a;b;c\n0,5;1,234;1.234\n"))) == {"a": [0.5], "b": [1.234], "c": [1234]}
+    assert plain(read(saved('a,b\n0.5,"1,234"\n'))) == {"a": [0.5], "b": [1234]}
 
 
 def test_a_setting_made_for_another_site_does_not_change_what_a_file_shows(saved, tmp_path):
-    comma = Conventions(decimal_mark="comma")
-    assert read_table(saved("a,b\n0.5,1.234\n"), conventions=comma)["b"][0] == 1.234
+    assert read(saved("a,b\n0.5,1.234\n"), decimal_mark="comma")["b"][0] == 1.234
     pd.DataFrame({"a": [1], "b": [1.234]}).to_excel(path := tmp_path / "rows.xlsx", index=False)
-    assert read_table(path, conventions=comma)["b"][0] == 1.234
+    assert read(path, decimal_mark="comma")["b"][0] == 1.234
 
 
 def test_text_columns_keep_their_spelling_and_are_never_ambiguous(saved):
-    table = read_table(saved("Code,seen\n007,01/02/2024\nNA,03/04/2024\n"), text=["code", "SEEN"])
-    assert plain(table) == {"Code": ["007", "NA"], "seen": ["01/02/2024", "03/04/2024"]}
+    table = read(saved("Code,seen\n007,01/02/2024\nNA,03/04/2024\n"), text=["code", "SEEN"])
+    assert plain(table) == {"Code": ["007", None], "seen": ["01/02/2024", "03/04/2024"]}
 
 
 def test_a_word_or_an_irregular_row_far_down_changes_nothing_above(saved):
     rows = "".join(f"{n},007,{'x' * 100}\n" for n in range(25_000))
-    table = read_table(saved(f"n,code,pad\n{rows}  \n25000,B12,x\n"))
+    table = read(saved(f"n,code,pad\n{rows}  \n25000,B12,x\n"))
     np.testing.assert_array_equal(table["n"], np.arange(25_001))
     assert table["code"].value_counts().to_dict() == {"007": 25_000, "B12": 1}
 
 
 def test_notes_may_span_lines(saved):
-    assert plain(read_table(saved('a,note\n1,"tired, pale\nsent home"\n2,fine\n')))["a"] == [1, 2]
+    assert plain(read(saved('a,note\n1,"tired, pale\nsent home"\n2,fine\n')))["a"] == [1, 2]
 
 
 def test_a_workbook_with_a_cover_a_title_and_a_margin(tmp_path):
@@ -164,31 +153,31 @@ def test_a_workbook_with_a_cover_a_title_and_a_margin(tmp_path):
     for row in [["Doses"], [], list(EXPECTED), *zip(*EXPECTED.values(), strict=True)]:
         sheet.append([None, *row])
     book.save(path := tmp_path / "rows.XLSX")
-    assert plain(read_table(path)) == EXPECTED
+    assert plain(read(path)) == EXPECTED
     book.copy_worksheet(sheet).title = "Last year"
     book["Last year"]["B4"] = 60
     book.save(path)
     with pytest.raises(BadInput, match=r"'Data', 'Last year'.*--set sheet="):
-        read_table(path)
-    assert read_table(path, conventions=Conventions(sheet="last year"))["age"][0] == 60
+        read(path)
+    assert read(path, sheet="last year")["age"][0] == 60
 
 
 def test_dense_and_sparse_arff(saved):
     head = "% note\n@relation r\n@attribute 'a b' numeric\n@attribute c {x,'y z'}\n@data\n"
     for data in ("0,'y z'\n?,x\n", "{1 'y z'}\n{0 ?}\n"):
-        assert plain(read_table(saved(head + data, "rows.arff"))) == {"a b": [0, None], "c": ["y z", "x"]}
+        assert plain(read(saved(head + data, "rows.arff"))) == {"a b": [0, None], "c": ["y z", "x"]}
 
 
 def test_parquet_keeps_long_identifiers_and_drops_its_index(tmp_path):
     ids = pd.array([2**60 + 1, None, 2**60 + 2], dtype="Int64")
     pd.DataFrame({"id": ids, "x": [1, 2, 3]}, index=[9, 4, 7]).to_parquet(path := tmp_path / "rows.parquet")
-    assert plain(read_table(path, text=["id"])) == {"id": [str(2**60 + 1), None, str(2**60 + 2)], "x": [1, 2, 3]}
+    assert plain(read(path, text=["id"])) == {"id": [str(2**60 + 1), None, str(2**60 + 2)], "x": [1, 2, 3]}
 
 
-def test_tidy_keeps_every_row_and_leaves_the_frame_alone():
+def test_a_frame_keeps_every_row_and_is_left_alone():
     frame = pd.DataFrame({0: ["1,5", None], " b": pd.array([True, None]), "c": pd.array([3, None])}, index=[5, 5])
     before = frame.copy()
-    assert plain(tidy(frame)) == {"0": [1.5, None], "b": ["True", None], "c": [3, None]}
+    assert plain(read(frame)) == {"0": [1.5, None], "b": ["True", None], "c": [3, None]}
     pd.testing.assert_frame_equal(frame, before)
 
 

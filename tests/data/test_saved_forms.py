@@ -11,9 +11,10 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from hedgerow.data.read import read_cells, read_table
+from hedgerow.data.read import read_cells
 from hedgerow.data.writing import write_csv
 from hedgerow.engines.embedded import train
+from tests.data.files import read
 from tests.support import QUICK, patients, shares
 
 SMALL = QUICK | {"features": 16}
@@ -121,7 +122,7 @@ def test_what_is_written_is_read_back_exactly(tmp_path_factory, values, notes):
     write_csv(
         pd.DataFrame({"value": values, "note": notes}), path := tmp_path_factory.mktemp("written") / "rows.csv.gz"
     )
-    assert read_table(path)["value"].tolist() == values
+    assert read(path)["value"].tolist() == values
     assert pd.concat(read_cells(path))["note"].tolist() == notes
 
 

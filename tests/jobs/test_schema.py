@@ -170,7 +170,7 @@ def test_hiding_labels_keeps_a_share_of_each_class():
 def test_a_backslash_lets_a_rule_hold_its_own_separators():
     assert parse_rules([r"a\=b=0"], [r"w\:x:1\,5,12:30=c\=d"]) == {
         "a=b": {"0": ""},
-        "w:x": {"1.5": "c=d", "12:30": "c=d"},
+        "w:x": {"1,5": "c=d", "12:30": "c=d"},
     }
 
 

@@ -1,14 +1,13 @@
-"""Files and DataFrames in one form: columns of float64, of datetime64 or of categories of text."""
+"""Files and DataFrames in one form: named columns, of numbers where that is beyond doubt and otherwise of text."""
 
-import array
 import lzma
-import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 
@@ -19,39 +18,84 @@ import pyarrow.compute as pc
 
 from hedgerow.data import cells
 from hedgerow.data.cells import Column, name_key
-from hedgerow.data.notation import UNSTATED, Conventions, Mark, decimal_mark
+from hedgerow.data.notation import UNSTATED, Conventions, shared_mark
 from hedgerow.data.read import formats
 from hedgerow.data.read.delimited import delimited
 from hedgerow.data.read.formats import Batch, TextTable
-from hedgerow.data.read.header import nameless, unique_names
+from hedgerow.data.read.header import column_names, nameless, unique_names
+from hedgerow.data.read.plain_numbers import gather_columns
+from hedgerow.data.read.workbooks import WORKBOOKS, workbook
 from hedgerow.errors import BadInput
-from hedgerow.storage.records import Booleans, Floats
-
-Worded = Collection[str]
+from hedgerow.storage.records import Booleans
 
 _PARQUET = (".parquet", ".pq")
-_UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".json", ".jsonl", ".pkl", ".sav", ".dta")
+_UNREAD = (".numbers", ".zip", ".json", ".jsonl", ".pkl", ".rds", ".rdata", ".rda", ".sas7bcat")
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
-_TOTALS = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _SAMPLE_CELLS = 20_000
-_POINT_OR_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"
 
 
-def read_table(
-    path: str | PathLike[str], names: Sequence[str] = (), text: Worded = (), conventions: Conventions = UNSTATED
-) -> pd.DataFrame:
-    """Read a file without its blank rows. `names` serve if it has no header.
+@dataclass(frozen=True)
+class Wanted:
+    """How the caller wants the columns, by their names' keys.
 
-    Columns in `text` keep their spelling, so 007 stays 007 and NA stays NA. In the others the usual markers are
-    missing. The frame's `attrs` hold the `conventions` that the file showed, and `rows_left_out` by reason.
+    Attributes
+    ----------
+    words
+        Columns that are no numbers, whatever they look like. They keep their spelling: 007 stays 007.
+    spelled
+        Columns that keep their spelling too, but may turn out to be numbers.
+    all_spelled
+        Whether that goes for every column.
+    ignored
+        Names that the header may repeat.
     """
-    path = Path(path)
+
+    words: Collection[str] = ()
+    spelled: Collection[str] = ()
+    all_spelled: bool = False
+    ignored: Collection[str] = ()
+
+    def keeps(self, name: str) -> bool:
+        """Whether the column of this name keeps its spelling."""
+        return self.all_spelled or name_key(name) in self.words or name_key(name) in self.spelled
+
+
+@dataclass(frozen=True)
+class RawTable:
+    """A table before any rule has been applied, and before its text has been judged.
+
+    Attributes
+    ----------
+    columns
+        By name, each of numbers, of moments, or of categories of text in which only empty cells are missing.
+    rows
+        How many rows there are.
+    conventions
+        The caller's, with what the file itself shows.
+    stored
+        The columns whose numbers were stored as numbers, so that a point in them is decimal.
+    rows_left_out
+        How many rows were passed over, by reason.
+    """
+
+    columns: dict[str, Column]
+    rows: int
+    conventions: Conventions
+    stored: Collection[str] = ()
+    rows_left_out: dict[str, int] = field(default_factory=dict)
+
+
+def read_table(path: Path, names: Sequence[str], wanted: Wanted, conventions: Conventions) -> RawTable:
+    """Read a file without its blank rows. `names` serve if it has no header."""
     with naming(path):
-        if formats.format_suffix(path) in _PARQUET:
-            return _tidy_columns(formats.parquet(path), text, conventions)
-        frame = _gather(_open(path, names, (), conventions), text, conventions)
-        _refuse_totals(frame)
-        return frame
+        if _is_columnar(path):
+            return _from_columns(_columnar(path, conventions), wanted, conventions)
+        return _from_text(_open(path, names, (), conventions), wanted, conventions)
+
+
+def read_frame(frame: pd.DataFrame, wanted: Wanted, conventions: Conventions) -> RawTable:
+    """Bring any DataFrame into the form of `read_table`. Every row stays, in its place."""
+    return _from_columns([column for _, column in frame.reset_index(drop=True).items()], wanted, conventions)
 
 
 def read_cells(
@@ -66,19 +110,26 @@ def read_cells(
     """
     path = Path(path)
     with naming(path):
-        if formats.format_suffix(path) in _PARQUET:
-            yield pd.DataFrame(formats.parquet(path), copy=False)
+        if _is_columnar(path):
+            columns = _columnar(path, conventions)
+            yield pd.concat(columns, axis=1, keys=column_names([column.name for column in columns]))
             return
         table = _open(path, names, optional, conventions)
         header = ["" if name == nameless(place) else name for place, name in enumerate(table.names)]
         for batch in _data_batches(table, Counter()):
-            yield pa.table(batch, names=table.names).to_pandas().set_axis(header, axis=1)
+            yield pa.table(batch, names=list(map(str, range(len(batch))))).to_pandas().set_axis(header, axis=1)
 
 
-def tidy(frame: pd.DataFrame, text: Worded = (), conventions: Conventions = UNSTATED) -> pd.DataFrame:
-    """Bring any DataFrame into the form of `read_table`. Every row stays, in its place."""
-    columns = [column for _, column in frame.reset_index(drop=True).items()]
-    return _tidy_columns(dict(zip(unique_names(list(frame.columns)), columns, strict=True)), text, conventions)
+def sheet_row(path: Path, names: Sequence[str], conventions: Conventions, position: int) -> int | None:
+    """The number that a spreadsheet shows beside a row of `read_table`, if the format opens in one.
+
+    Only a refusal needs it, so the file is read again rather than a number kept for every row.
+    """
+    if _is_columnar(path) or (table := _open(path, names, (), conventions)).numbered is None:
+        return None
+    passed_over = ([""] * len(table.names), list(table.names))
+    numbers = (number for number, row in table.numbered() if [cell.strip() for cell in row] not in passed_over)
+    return next(islice(numbers, position, None), None)
 
 
 @contextmanager
@@ -88,8 +139,11 @@ def naming(path: Path) -> Iterator[None]:
         yield
     except BadInput as error:
         raise BadInput(f"{path}: {error.public}", error.private) from error
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8') or as .xlsx.") from error
+    except UnicodeError as error:
+        raise BadInput(
+            f"{path} is not UTF-8 text, or not in the encoding that was set. Name its encoding, as in --set "
+            "encoding=cp1252 or --set encoding=utf-16, or save it as UTF-8 (in Excel, 'CSV UTF-8') or as .xlsx."
+        ) from error
     except FileNotFoundError as error:
         raise BadInput(f"There is no file {path}.") from error
     except OSError as error:
@@ -98,17 +152,30 @@ def naming(path: Path) -> Iterator[None]:
         raise BadInput(f"{path} is damaged, or is not what its name says. Save it again.", f"({error})") from error
 
 
+def _is_columnar(path: Path) -> bool:
+    return formats.format_suffix(path) in (*_PARQUET, *formats.STATISTICAL)
+
+
+def _columnar(path: Path, conventions: Conventions) -> list[Column]:
+    is_parquet = formats.format_suffix(path) in _PARQUET
+    columns = formats.parquet(path) if is_parquet else formats.statistical(path, conventions.encoding)
+    blank = np.logical_and.reduce([column.isna() for column in columns])
+    if blank.all():
+        raise BadInput("The table has no rows.")
+    return [column[~blank].reset_index(drop=True) for column in columns] if blank.any() else columns
+
+
 def _open(path: Path, names: Sequence[str], optional: Sequence[str], conventions: Conventions) -> TextTable:
     suffix = formats.format_suffix(path)
     if suffix in _UNREAD:
         raise BadInput(f"Hedgerow does not read {suffix} files. Save the table as CSV, .xlsx or Parquet.")
     if suffix == ".arff":
-        return formats.arff(path)
+        return formats.arff(path, conventions.encoding)
     if len(names) == 1:
         names = names[0].split(",")
-    if suffix in (".xlsx", ".xlsm"):
-        return formats.excel(path, names, optional, conventions.sheet)
-    return delimited(path, names, optional)
+    if suffix in WORKBOOKS:
+        return workbook(path, names, optional, conventions.sheet)
+    return delimited(path, names, optional, conventions.encoding)
 
 
 def _data_batches(table: TextTable, left_out: Counter[str]) -> Iterator[Batch]:
@@ -125,7 +192,7 @@ def _data_batches(table: TextTable, left_out: Counter[str]) -> Iterator[Batch]:
         raise BadInput("The table has a header but no rows.")
 
 
-def _rows_equal_to(batch: Batch, row: Iterable[str]) -> Booleans:
+def _rows_equal_to(batch: Batch, row: Sequence[str]) -> Booleans:
     equal = np.ones(len(batch[0]), dtype=bool)
     for column, cell in zip(batch, row, strict=True):
         equal &= np.asarray(pc.equal(pc.utf8_trim_whitespace(column), cell))
@@ -134,120 +201,58 @@ def _rows_equal_to(batch: Batch, row: Iterable[str]) -> Booleans:
     return equal
 
 
-def _gather(table: TextTable, text: Worded, conventions: Conventions) -> pd.DataFrame:
-    worded = _text_columns(table.names, text)
-    first = next(_data_batches(table, Counter()))
-    parts = zip(table.names, first, strict=True)
-    sample = {name: part[: _sample_rows(len(first))].to_pandas() for name, part in parts if name not in worded}
-    conventions = _with_mark(conventions, list(sample.values()))
-    if table.separator == ";" and conventions.decimal_mark is None:
-        _refuse_doubtful_points(sample)
-    mark = conventions.decimal_mark if table.separator else "point"  # other formats store their numbers as numbers
+def _from_text(table: TextTable, wanted: Wanted, conventions: Conventions) -> RawTable:
+    names = unique_names(table.names, wanted.ignored)
+    stored = {names[place] for place in table.stored}
+    first = [part[: _sample_rows(len(names))] for part in next(_data_batches(table, Counter()))]
+    sample = [
+        part.filter(pc.match_substring(part, ",")) if name in stored else part  # Only a person types a comma there.
+        for name, typed, part in zip(names, table.names, first, strict=True)
+        if name_key(typed) not in wanted.words
+    ]
+    conventions = replace(_with_mark(conventions, sample), doubts_points=table.separator == ";")
+    if table.separator == "," and conventions.shown_mark == "point" and conventions.decimal_mark == "comma":
+        conventions = replace(conventions, decimal_mark=None)  # The setting is for another site's semicolons.
+    spelled = {name for name, typed in zip(names, table.names, strict=True) if wanted.keeps(typed)}
     columns = None
     while columns is None:
         left_out: Counter[str] = Counter()
-        columns = _read_columns(table.names, _data_batches(table, left_out), worded, mark)
-    frame = _typed(columns, text, conventions)
-    frame.attrs["rows_left_out"] = dict(left_out)
-    return frame
+        columns = gather_columns(names, _data_batches(table, left_out), spelled, stored, conventions)
+    rows = len(columns[names[0]])
+    return RawTable(_named(table.names, columns, wanted), rows, conventions, stored, dict(left_out))
 
 
-def _read_columns(
-    names: Sequence[str], batches: Iterator[Batch], worded: set[str], mark: Mark | None
-) -> dict[str, Column] | None:
-    """Parse plain numbers straight into growing buffers, so that their text is never held whole.
-
-    Other columns join `worded`. If one does so after its earlier spellings were let go, the result is None: read again.
-    """
-    figures = {name: array.array("d") for name in names if name not in worded}
-    parts: dict[str, list[pa.Array]] = {name: [] for name in names}
-    whole = True
-    for batch in batches:
-        for name, column in zip(names, batch, strict=True):
-            if name in figures and (values := _plain_numbers(column, mark)) is not None:
-                figures[name].frombytes(values.tobytes())
-                continue
-            whole &= not figures.pop(name, None)
-            worded.add(name)
-            parts[name].append(column.dictionary_encode())
-    if not whole:
-        return None
-    return {
-        name: pa.chunked_array(parts.pop(name)).to_pandas()
-        if name in worded
-        else pd.Series(np.frombuffer(figures[name]), copy=False)
-        for name in names
-    }
-
-
-def _plain_numbers(column: pa.Array, mark: Mark | None) -> Floats | None:
-    """The cells as doubles, or None if any needs more thought than Arrow's parser gives it."""
-    if mark == "comma":
-        if pc.any(pc.match_substring(column, ".")).as_py():
-            return None
-        column = pc.replace_substring(column, ",", ".")
-    try:
-        parsed = column.cast(pa.float64())
-    except pa.ArrowInvalid:
-        column = pc.utf8_trim_whitespace(column)
-        missing = pc.is_in(pc.ascii_lower(column), pa.array(cells.MISSING_MARKERS))
-        try:
-            parsed = pc.if_else(missing, None, column).cast(pa.float64())
-        except pa.ArrowInvalid:
-            return None
-    values: Floats = parsed.to_numpy(zero_copy_only=False)
-    return None if np.isinf(values).any() else values
+def _from_columns(columns: list[Column], wanted: Wanted, conventions: Conventions) -> RawTable:
+    header = column_names([column.name for column in columns])
+    named = dict(zip(unique_names(header, wanted.ignored), columns, strict=True))
+    heads = {name: column.head(_sample_rows(len(header))) for name, column in named.items() if column.dtype.kind == "O"}
+    texts = {name: head.dropna().tolist() for name, head in heads.items() if name_key(name) not in wanted.words}
+    typed = {name: head for name, head in texts.items() if not any(isinstance(cell, float) for cell in head)}
+    sample = [pa.array(list(map(str, head)), pa.string()) for head in typed.values()]
+    rows, stored = max(map(len, columns), default=0), named.keys() - typed.keys()
+    return RawTable(_named(header, named, wanted), rows, _with_mark(conventions, sample), stored)
 
 
 def _sample_rows(width: int) -> int:
     return max(20, _SAMPLE_CELLS // max(width, 1))
 
 
-def _with_mark(conventions: Conventions, sample: Sequence[Column]) -> Conventions:
+def _with_mark(conventions: Conventions, sample: Sequence[pa.Array]) -> Conventions:
     """One column's 12,5 tells how to read another's 1,234."""
-    shown = decimal_mark(pd.concat(sample).drop_duplicates().str.strip()) if sample else None
-    return replace(conventions, decimal_mark=shown or conventions.decimal_mark)
+    marked = [part for part in sample if pc.any(pc.match_substring_regex(part, r"[.,]\d")).as_py()]
+    present = [pc.utf8_trim_whitespace(part).unique() for part in marked]
+    return replace(
+        conventions, shown_mark=shared_mark([part.filter(pc.not_equal(part, "")).to_pandas() for part in present])
+    )
 
 
-def _refuse_doubtful_points(sample: dict[str, Column]) -> None:
-    """Semicolons come from countries that write a thousand as 1.000."""
-    for name, column in sample.items():
-        if len(doubtful := column[column.str.strip().str.fullmatch(_POINT_OR_THOUSANDS)]):
-            raise BadInput(
-                f"The column {name!r} holds numbers in which the point may mark thousands or decimals. Add "
-                "--set decimal-mark=comma if it marks thousands, or else --set decimal-mark=point.",
-                f"One is {doubtful.iloc[0]!r}.",
-            )
-
-
-def _text_columns(names: Sequence[str], text: Worded) -> set[str]:
-    keys = set(map(name_key, text))
-    return {name for name in names if name_key(name) in keys}
-
-
-def _tidy_columns(columns: dict[str, Column], text: Worded, conventions: Conventions) -> pd.DataFrame:
-    rows, worded = _sample_rows(len(columns)), _text_columns(list(columns), text)
-    texts = [column for name, column in columns.items() if column.dtype.kind == "O" and name not in worded]
-    sample = [column.head(rows).dropna().astype("str") for column in texts]
-    return _typed(columns, text, _with_mark(conventions, sample))
-
-
-def _typed(columns: dict[str, Column], text: Worded, conventions: Conventions) -> pd.DataFrame:
+def _named(header: Sequence[str], columns: dict[str, Column], wanted: Wanted) -> dict[str, Column]:
     """Nameless columns go if they are empty, as trailing separators make them, or first, as row numbers are."""
-    worded = _text_columns(list(columns), text)
-    typed = {}
-    for place, name in enumerate(list(columns)):
+    kept = {}
+    for place, (typed, name) in enumerate(zip(header, list(columns), strict=True)):
         column = columns.pop(name).rename(name)
-        if name != nameless(place) or (place > 0 and cells.words(column).count()):
-            typed[name] = cells.spellings(column) if name in worded else cells.retype(column, conventions)
-    frame = pd.DataFrame(typed, copy=False)
-    frame.attrs["conventions"] = conventions
-    return frame
-
-
-def _refuse_totals(frame: pd.DataFrame) -> None:
-    if not any(isinstance(cell, str) and _TOTALS.fullmatch(cell) for cell in frame.iloc[-1]):
-        return
-    for _, column in frame.select_dtypes("float64").items():
-        if len(frame) > 2 and column.iloc[-1] and np.isclose(column.iloc[:-1].sum(), column.iloc[-1], rtol=1e-3):
-            raise BadInput("The last row holds the totals of the rows above it. Delete that row.")
+        repeated = name != typed
+        if not repeated and (name != nameless(place) or (place > 0 and cells.words(column).count())):
+            as_text = wanted.keeps(name) or column.dtype.kind not in "iufM"
+            kept[name] = cells.spellings(column) if as_text else column
+    return kept

@@ -13,47 +13,74 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from hedgerow.data.read.formats import HEAD_ROWS, Batch, TextTable, batched, open_bytes, open_text
-from hedgerow.data.read.header import Layout, Row, find_layout, nameless
+from hedgerow.data.read.header import COMMENT, Layout, Row, check_width, find_layout, nameless
 from hedgerow.errors import BadInput
 
 _SEPARATORS = "\t;,| "
+_MOST_COMMENTS = 10_000
+_CHARACTERS_JUDGED = 1_000_000
 
 
-def delimited(path: Path, given: Sequence[str], optional: Sequence[str]) -> TextTable:
+def delimited(path: Path, given: Sequence[str], optional: Sequence[str], encoding: str | None) -> TextTable:
     """Find the separator and the header from the first lines, whatever the file is called."""
-    with open_text(path) as stream:
-        lines = list(islice(stream, HEAD_ROWS))
+    with open_text(path, encoding) as stream:
+        comments, lines = _head(stream)
     separator = max(_SEPARATORS, key=lambda candidate: _regularity(lines, candidate))
-    numbered = list(_split(lines, separator))
+    check_width(max((len(row) for _, row in _split(lines[:2], separator) if separator != " "), default=0))
+    numbered: list[tuple[int, Row]] = [(line + 1, []) for line in range(comments)]
+    numbered += _split(lines, separator, comments)
     layout = find_layout([row for _, row in numbered], given, optional)
     skipped = numbered[layout.start - 1][0] if layout.start else 0
     padded = separator == " " or any(f'{separator} "' in line for line in lines)
+
+    def rows(left_out: Counter[str]) -> Iterator[tuple[int, Row]]:
+        with open_text(path, encoding) as stream:
+            yield from _even_rows(_split(islice(stream, skipped, None), separator, skipped), layout, left_out)
 
     def batches(left_out: Counter[str]) -> Iterator[Batch]:
         """Arrow reads regular rows quickly. The csv module takes over at the first irregular one."""
         done = 0
         if not padded:
             with suppress(pa.ArrowInvalid):
-                for batch in _regular_batches(path, separator, skipped, len(layout.names)):
+                for batch in _regular_batches(path, separator, skipped, len(layout.names), encoding):
                     done += len(batch[0])
                     yield batch
                 return
-        with open_text(path) as stream:
-            rows = _even_rows(islice(_split(stream, separator), layout.start, None), layout, left_out)
-            yield from batched(islice(rows, done, None))
+        yield from batched(row for _, row in islice(rows(left_out), done, None))
 
-    return TextTable(layout.names, lambda left_out: _without_open_quotes(batches(left_out), separator), separator)
+    return TextTable(
+        layout.names,
+        lambda left_out: _without_open_quotes(batches(left_out), separator),
+        lambda: rows(Counter()),
+        separator,
+    )
 
 
-def _split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, Row]]:
+def _head(stream: Iterator[str]) -> tuple[int, list[str]]:
+    """How many lines are surely comments, and the first lines after them. Comments obey no rule of quoting."""
+    opening: list[str] = []
+    for line in stream:
+        opening.append(line)
+        if (line.strip() and not COMMENT.match(line)) or len(opening) > _MOST_COMMENTS:
+            break
+    lines = [*opening, *islice(stream, HEAD_ROWS)]
+    marked = [place for place, line in enumerate(opening) if COMMENT.match(line)]
+    later = lines[len(opening) :]
+    if not marked or 2 * sum(bool(COMMENT.match(line)) for line in later) >= len(later):
+        return 0, lines[:HEAD_ROWS]
+    comments = marked[-1] + lines[marked[-1]].count('"') % 2  # the last may be the header
+    return comments, lines[comments:]
+
+
+def _split(lines: Iterable[str], separator: str, skipped: int = 0) -> Iterator[tuple[int, Row]]:
     """Rows, each with the number of the line on which it ends."""
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    last = 0
+    last = skipped
     try:
         for row in reader:
-            yield (last := reader.line_num), row
+            yield (last := skipped + reader.line_num), row
     except csv.Error as error:
         raise BadInput(
             f"A cell from line {last + 1} on has over {csv.field_size_limit()} characters, the limit. Look there for "
@@ -78,7 +105,11 @@ def _without_open_quotes(batches: Iterator[Batch], separator: str) -> Iterator[B
 
 def _regularity(lines: Sequence[str], separator: str) -> tuple[float, float]:
     """How well a separator cuts the lines into rows of one width; then how clean the cells are."""
-    rows = [row for _, row in _split(lines[:50], separator) if any(row)]
+    count = min(50, 3 + _CHARACTERS_JUDGED // max(map(len, lines), default=1))
+    try:
+        rows = [row for _, row in _split(lines[:count], separator) if any(row)]
+    except BadInput:  # The wrong separator leaves a wide row as one huge cell.
+        return 0, 0
     widths = Counter(len(row) for row in rows if len(row) > 1)
     if not widths:
         return (0.3 if separator == "," else 0, 0)  # A table of one column.
@@ -89,12 +120,18 @@ def _regularity(lines: Sequence[str], separator: str) -> tuple[float, float]:
     return share * clean * (0.45 if separator == " " else 1), clean
 
 
-def _regular_batches(path: Path, separator: str, skipped: int, width: int) -> Iterator[Batch]:
+def _regular_batches(path: Path, separator: str, skipped: int, width: int, encoding: str | None) -> Iterator[Batch]:
     names = [str(place) for place in range(width)]
     with open_bytes(path) as stream:
         reader = pyarrow.csv.open_csv(
             stream,
-            pyarrow.csv.ReadOptions(column_names=names, skip_rows=skipped, use_threads=False, block_size=1 << 21),
+            pyarrow.csv.ReadOptions(
+                column_names=names,
+                skip_rows=skipped,
+                use_threads=False,
+                block_size=1 << 21,
+                encoding=encoding or "utf8",
+            ),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
@@ -102,12 +139,12 @@ def _regular_batches(path: Path, separator: str, skipped: int, width: int) -> It
             yield batch.columns
 
 
-def _even_rows(rows: Iterable[tuple[int, Row]], layout: Layout, left_out: Counter[str]) -> Iterator[Row]:
-    """Rows as wide as the header. Notes under the table are passed over; other misfits are refused."""
+def _even_rows(rows: Iterable[tuple[int, Row]], layout: Layout, left_out: Counter[str]) -> Iterator[tuple[int, Row]]:
+    """Rows as wide as the header, numbered as a spreadsheet would. Notes below are passed over, and misfits refused."""
     width = len(layout.names)
     needed = max(p + 1 for p, name in enumerate(layout.names) if name != nameless(p))
     note: tuple[int, Row] | None = None
-    for line, row in rows:
+    for number, (line, row) in enumerate(rows, start=layout.start + 1):
         if len(row) != width and not any(map(str.strip, row)):
             continue
         if len(row) == 1 < needed:
@@ -121,4 +158,4 @@ def _even_rows(rows: Iterable[tuple[int, Row]], layout: Layout, left_out: Counte
                 "there for a lost or stray separator or quotation mark; text that holds the "
                 "separator needs quotation marks around it."
             )
-        yield [*row[:width], *[""] * (width - len(row))]
+        yield number, [*row[:width], *[""] * (width - len(row))]

@@ -1,38 +1,62 @@
-"""The form in which text arrives from a file, and the formats other than delimited text: ARFF, Excel and Parquet."""
+"""The form in which text arrives from a file, and the self-describing formats: ARFF, Parquet, Stata, SPSS, SAS."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from hedgerow.data.cells import Column, name_key, spell
-from hedgerow.data.read.header import Row, find_layout, unique_names
+from hedgerow.data.cells import Column, spell
+from hedgerow.data.read.header import Row, check_width, column_names
 from hedgerow.errors import BadInput
 
 Batch = list[pa.Array]
 _DECOMPRESS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+STATISTICAL = {
+    ".dta": "read_dta",
+    ".sav": "read_sav",
+    ".zsav": "read_sav",
+    ".por": "read_por",
+    ".sas7bdat": "read_sas7bdat",
+    ".xpt": "read_xport",
+}
+_SCALE_STARTS, _SCALE_ENDS = (0, 1), (4, 5, 6, 7, 10, 100)  # 8, 9 and 99 more often mean no answer
 HEAD_ROWS = 200
 _BATCH_CELLS = 200_000
 
 
 @dataclass(frozen=True)
 class TextTable:
-    """A table that can be read more than once. `batches` counts the rows that it passes over, by reason."""
+    """A table that can be read more than once.
+
+    Attributes
+    ----------
+    names
+        A name for each cell of a row.
+    batches
+        Gives the rows, column by column, and counts those that it passes over, by reason.
+    numbered
+        Gives the same rows one by one, each with its number in a spreadsheet, if the format has such.
+    separator
+        What stands between the cells of a text file.
+    stored
+        The places of the columns in which the file holds numbers as numbers, so that a point is decimal.
+    """
 
     names: tuple[str, ...]
     batches: Callable[[Counter[str]], Iterator[Batch]]
+    numbered: Callable[[], Iterator[tuple[int, Row]]] | None = None
     separator: str = ""
+    stored: frozenset[int] = frozenset()
 
 
 def format_suffix(path: Path) -> str:
@@ -45,8 +69,9 @@ def open_bytes(path: Path) -> IO[bytes]:
     return stream
 
 
-def open_text(path: Path) -> IO[str]:
-    return io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig", newline="")
+def open_text(path: Path, encoding: str | None) -> IO[str]:
+    name = codecs.lookup(encoding or "utf-8").name
+    return io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig" if name == "utf-8" else name, newline="")
 
 
 def batched(rows: Iterator[Row]) -> Iterator[Batch]:
@@ -55,70 +80,75 @@ def batched(rows: Iterator[Row]) -> Iterator[Batch]:
         yield [pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)]
 
 
-def arff(path: Path) -> TextTable:
+def arff(path: Path, encoding: str | None) -> TextTable:
     """Weka's format, dense or sparse. Types follow from the cells, as they do in a CSV twin."""
     import arff as liac
 
-    with open_text(path) as stream:
+    with open_text(path, encoding) as stream:
         try:
             content = liac.load(stream)
+        except liac.BadDataFormat as error:
+            raise BadInput(
+                f"Line {error.line} does not have one value for each attribute. Look there for a lost or stray comma, "
+                "also at its end."
+            ) from error
         except liac.ArffException as error:
             raise BadInput("This is not valid ARFF.", str(error)) from error
     rows = [["" if cell is None else spell(cell) for cell in row] for row in content["data"]]
-    names = unique_names([name for name, _ in content["attributes"]])
-    return TextTable(names, lambda _: batched(iter(rows)))
+    names = column_names([name for name, _ in content["attributes"]])
+    return TextTable(names, lambda _: batched(iter(rows)), stored=frozenset(range(len(names))))
 
 
-def excel(path: Path, given: Sequence[str], optional: Sequence[str], sheet: str | None) -> TextTable:
-    """The workbook's one table, or the named sheet. A formula gives its last computed value."""
-    import openpyxl
-
-    with warnings.catch_warnings(), path.open("rb") as stream:
-        warnings.simplefilter("ignore", UserWarning)  # About styles and extensions that it skips.
-        try:
-            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-        except (KeyError, SyntaxError, ValueError) as error:
-            raise BadInput("This is not an Excel workbook, or it is damaged. Save it again.") from error
-        pages = {page.title: page for page in book.worksheets if page.sheet_state == "visible"}
-        heads = {title: list(islice(_sheet_rows(page), HEAD_ROWS)) for title, page in pages.items()}
-        rows = list(_sheet_rows(pages[_choose_sheet(heads, sheet)]))
-    width = max(map(len, rows), default=0)
-    rows = [[*row, *[""] * (width - len(row))] for row in rows]
-    layout = find_layout(rows[:HEAD_ROWS], given, optional)
-    return TextTable(layout.names, lambda _: batched(iter(rows[layout.start :])))
-
-
-def _sheet_rows(page: Any) -> Iterator[Row]:
-    page.reset_dimensions()  # Some programs write a wrong extent, which would cut the table short.
-    for row in page.iter_rows(values_only=True):
-        yield ["" if cell is None else spell(cell) for cell in row]
-
-
-def _choose_sheet(heads: dict[str, list[Row]], wanted: str | None) -> str:
-    for title in heads:
-        if wanted and name_key(title) == name_key(wanted):
-            return title
-    tables = [title for title, rows in heads.items() if sum(sum(map(bool, row)) > 1 for row in rows) > 1]
-    if len(tables) > 1:
-        raise BadInput(f"The sheets {', '.join(map(repr, tables))} all hold a table. Choose one with --set sheet=NAME.")
-    return tables[0] if tables else next(iter(heads))
-
-
-def parquet(path: Path) -> dict[str, Column]:
-    """The columns without blank rows, read one at a time so that the table is held once."""
+def parquet(path: Path) -> list[Column]:
+    """The named columns, read one at a time so that the table is held once."""
     from pyarrow.parquet import ParquetFile
 
     with path.open("rb") as stream:
         file = ParquetFile(stream)
         stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        names = unique_names(stored)
-        columns = [_as_column(file.read([name], use_threads=False).column(0)) for name in stored]
-    blank = np.logical_and.reduce([column.isna() for column in columns])
-    if blank.all():
-        raise BadInput("The table has no rows.")
-    if blank.any():
-        columns = [column[~blank].reset_index(drop=True) for column in columns]
-    return dict(zip(names, columns, strict=True))
+        check_width(len(stored))
+        return [_as_column(file.read([name], use_threads=False).column(0)).rename(name) for name in stored]
+
+
+def statistical(path: Path, encoding: str | None) -> list[Column]:
+    """The named columns of a Stata, SPSS or SAS file. Labels stand for their codes, and missing codes are missing."""
+    import pyreadstat
+
+    suffix = format_suffix(path)
+    options: dict[str, Any] = {"dates_as_pandas_datetime": True}
+    if encoding and suffix != ".por":
+        options["encoding"] = codecs.lookup(encoding).name
+    if suffix == ".sas7bdat":  # SAS keeps value labels in a file of their own.
+        catalogs = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
+        options["catalog_file"] = next(filter(Path.is_file, catalogs), None)
+    try:
+        with open_bytes(path) as stream:
+            frame, about = getattr(pyreadstat, STATISTICAL[suffix])(stream, **options)
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
+        raise BadInput(
+            f"This cannot be read as a {suffix} file. Save it again or, if its text is at fault, set the encoding.",
+            f"({error})",
+        ) from error
+    columns = []
+    for name, column in frame.items():
+        if about.readstat_variable_types[name] == "float" and column.dtype == float:
+            # Stata keeps 0.1 in single precision. Through its shortest spelling, it becomes the 0.1 of other formats.
+            column = column.astype("float32").astype("str").astype("float64")
+        columns.append(_labelled(column, about.variable_value_labels.get(name, {})))
+    return columns
+
+
+def _labelled(column: Column, labels: dict[Any, str]) -> Column:
+    """A label stands for its code, unless it only anchors a scale, as "never" and "always" do from 1 to 7."""
+    codes = [code for code in labels if not isinstance(code, str)]
+    if codes and column.dtype.kind in "iuf" and (bare := column[~column.isin(codes)]).nunique() > 1:
+        low = max((code for code in codes if code < bare.min()), default=None)
+        high = min((code for code in codes if code > bare.max()), default=None)
+        if low in _SCALE_STARTS and high in _SCALE_ENDS:
+            labels = {code: labels[code] for code in codes if not low <= code <= high}
+    if not column.isin(list(labels)).any():
+        return column
+    return column.astype(object).map(lambda cell: labels.get(cell, cell))
 
 
 def _as_column(values: pa.ChunkedArray) -> Column:

@@ -1,9 +1,9 @@
 """Where the table starts in a file and what its columns are called, judged from its first rows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from hedgerow.data.cells import MISSING_MARKERS, name_key
 from hedgerow.data.schema import MOST_COLUMNS
@@ -11,13 +11,16 @@ from hedgerow.errors import BadInput
 
 Row = Sequence[str]
 
+COMMENT = re.compile(r"\s*(#|//|%|\*)")
 _ROWS_JUDGED = 60
+_SURVEY_KEY = re.compile(r"""\{["']ImportId["']:""")  # Qualtrics puts these under the questions' texts
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|no|nr|number|row|index|name|patient|subject|case|record|year))$|[a-z]I[dD]$")
 _FIGURE = re.compile(r"[-+($€£\u2212]{0,2}[.,]?\d[-\d.,:/' \u00a0]*([eE][+-]?\d+)?[)%]?")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`names` has an entry for each cell of a row; `start` indexes the first row of data."""
+    """`names` has an entry for each cell of a row, and may repeat one; `start` indexes the first row of data."""
 
     names: tuple[str, ...]
     start: int
@@ -32,11 +35,13 @@ def find_layout(head: Sequence[Row], given: Sequence[str], optional: Sequence[st
     if not places:
         raise BadInput("The file is empty.")
     rows = [[cell.strip() for cell in head[place]] for place in places]
-    first = _first_of_table(rows)
+    comments = _comments(rows)
+    first = comments + _first_of_table(rows[comments:])
     top, place = rows[first], places[first]
-    if len(top) > MOST_COLUMNS:
-        raise BadInput(f"The table has {len(top)} columns, and the limit is {MOST_COLUMNS}.")
+    check_width(len(top))
     body = [row for row in rows[first + 1 :] if row != top]
+    if _is_one_short(top, body) and (not given or _shares_names(top, given)):
+        top = _with_row_names(top, body)
     if given and not _shares_names(top, given):
         names = _fit_names(top, given, optional)
         return Layout(names, place + _is_second_header(top, body))
@@ -46,12 +51,21 @@ def find_layout(head: Sequence[Row], given: Sequence[str], optional: Sequence[st
             "columns in order with --set columns=NAME,NAME,NAME and so on.",
             f"The row starts {', '.join(top[:3])!r}.",
         )
-    if body and _is_second_header(body[0], body[1:]):
+    for below, row in enumerate(rows[first + 1 : first + 3], start=first + 1):
+        if all(_SURVEY_KEY.match(cell) for cell in row if cell):
+            return Layout(column_names(top), places[below] + 1)
+    if body and (_is_second_header(body[0], body[1:]) or _is_wording(body[0], body[1:])):
         raise BadInput(
             f"Rows {place + 1} and {places[first + 1] + 1} both look like headers; the second may "
-            "hold units. Keep one row of column names."
+            "hold units or the texts of questions. Keep one row of column names."
         )
-    return Layout(unique_names(top), place + 1)
+    return Layout(column_names(top), place + 1)
+
+
+def check_width(columns: int) -> None:
+    """Refuse a table that is too wide, before any work is spent on its cells."""
+    if columns > MOST_COLUMNS:
+        raise BadInput(f"The table has {columns} columns, and the limit is {MOST_COLUMNS}.")
 
 
 def nameless(place: int) -> str:
@@ -59,19 +73,37 @@ def nameless(place: int) -> str:
     return f"(column {place + 1})"
 
 
-def unique_names(cells: Sequence[object]) -> tuple[str, ...]:
-    """Column names without stray spaces."""
-    names = [" ".join(str(cell).split()) for cell in cells]
-    names = [name or nameless(place) for place, name in enumerate(names)]
+def column_names(cells: Sequence[object]) -> tuple[str, ...]:
+    """A header's cells without stray spaces, and with a name for each empty one."""
+    check_width(len(cells))
+    return tuple(" ".join(str(cell).split()) or nameless(place) for place, cell in enumerate(cells))
+
+
+def unique_names(cells: Sequence[object], ignored: Collection[str] = ()) -> tuple[str, ...]:
+    """As `column_names`, but a name may come twice only if it is `ignored`. The later ones are then nameless."""
+    names, spare = list(column_names(cells)), set(map(name_key, ignored))
     seen: dict[str, int] = {}
     for place, name in enumerate(names):
         earlier = seen.setdefault(name_key(name), place)
-        if earlier != place:
+        if earlier != place and name_key(name) not in spare:
             raise BadInput(
-                f"Columns {earlier + 1} and {place + 1} are both called {name!r}, letter case and "
-                "spaces aside. Rename one of them."
+                f"Columns {earlier + 1} and {place + 1} have the same name, letter case and spaces aside. Rename one "
+                "of them, or leave both out with --ignore.",
+                f"The name is {name!r}.",
             )
+        names[place] = name if earlier == place else nameless(place)
     return tuple(names)
+
+
+def _comments(rows: Sequence[Row]) -> int:
+    """How many rows at the top are comments. The last such row may be the header itself, as NumPy writes it."""
+    count = len(list(takewhile(lambda row: COMMENT.match(row[0]), rows)))
+    if not count or len(rows) - count < 2:
+        return 0
+    last, following, *body = rows[count - 1 :]
+    if COMMENT.match(rows[-1][0]) and COMMENT.match(rows[-2][0]):  # the sign starts values too, as in #12
+        return 0
+    return count - (len(last) == len(following) and not _heads_figures(following, body) and _is_data(following, body))
 
 
 def _first_of_table(rows: Sequence[Row]) -> int:
@@ -82,9 +114,32 @@ def _first_of_table(rows: Sequence[Row]) -> int:
         if 2 * len(held & used) <= len(used):
             continue
         complete = used <= held | {0} and len({row[place] for place in held}) == len(held)
-        if complete or not (len(row) < len(following) or _heads_figures(following, rows[index + 2 :])):
+        narrower = len(row) < len(following) and not _is_one_short(row, rows[index + 1 :])
+        if complete or not (narrower or _heads_figures(following, rows[index + 2 :])):
             return index
     return len(rows) - 1 if len(rows[-1]) > len(rows[0]) else 0
+
+
+def _is_one_short(row: Row, body: Sequence[Row]) -> bool:
+    """Whether a row names all but one of the columns of the data under it."""
+    wider = [other for other in body if len(other) == len(row) + 1]
+    if len(wider) <= 0.9 * len(body) or not any(other[-1] for other in wider):
+        return False
+    return len(row) > 1 and all(row) and not _is_figure(row[-1]) and _is_data(body[0], body[1:])
+
+
+def _with_row_names(top: Row, body: Sequence[Row]) -> list[str]:
+    """R's write.table gives the row names no header cell. Unless they plainly come first, any name may be lost."""
+    firsts, seconds = zip(*(row[:2] for row in body if len(row) > 1), strict=True)
+    counted = all(map(str.isdecimal, firsts)) and all(int(a) < int(b) for a, b in pairwise(firsts))
+    worded = all(map(_is_word, firsts)) and len(set(firsts)) == len(firsts)
+    names_the_first = _ID_NAME.search(top[0]) and len(set(seconds)) < len(seconds)
+    if names_the_first or not (counted or worded):
+        raise BadInput(
+            f"The header has {len(top)} names, one fewer than the rows have cells. Add the lacking name. If the "
+            "first column holds R's row names, write the file with row.names = FALSE."
+        )
+    return ["", *top]
 
 
 def _is_figure(cell: str) -> bool:
@@ -118,6 +173,20 @@ def _is_second_header(row: Row, body: Sequence[Row]) -> bool:
     return len(set(filter(_is_word, tops))) > 1 and not any(map(_is_figure, tops)) and _heads_figures(row, body)
 
 
+def _is_wording(row: Row, body: Sequence[Row]) -> bool:
+    """Whether a row has words that no answer repeats over all the figures and the recurring answers below it."""
+    if any(map(_is_figure, row)):
+        return False
+    figures = _above_figures(row, body)
+    recurring = [(top, cells) for top, cells in _columns_below(row, body) if 5 * len(set(cells)) <= len(cells)]
+    telling = [(top, cells) for top, cells in (*figures, *(c for c in recurring if c not in figures)) if top]
+    if len(telling) < 2 or not all(_is_word(top) and top not in cells for top, cells in telling):
+        return False
+    # Two rare answers can meet in a first row by chance, but they are no longer than the others.
+    longer = sum(len(top) > max(map(len, cells)) + 3 for top, cells in telling)
+    return len(telling) > 3 or longer > 1
+
+
 def _is_data(row: Row, body: Sequence[Row]) -> bool:
     """Whether a row resembles those under it. Names may be numbers, such as years or 0, 1, 2."""
     figures = [cell for cell in row if _is_figure(cell)]
@@ -142,7 +211,7 @@ def _fit_names(row: Row, given: Sequence[str], optional: Sequence[str]) -> tuple
     spare = set(map(name_key, optional))
     for names in (given, [name for name in given if name_key(name) not in spare]):
         if len(row) >= len(names) and not any(row[len(names) :]):
-            return unique_names([*names, *row[len(names) :]])
+            return column_names([*names, *row[len(names) :]])
     raise BadInput(
         f"The rows have {len(row)} cells, but the setting columns gives {len(given)} names. "
         "Give one name for each column, in order."

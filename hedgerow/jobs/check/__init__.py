@@ -1,12 +1,13 @@
 """What to know about the sites' tables before training, found in at most two exchanges."""
 
+from hedgerow.data.table import Table
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check.leakage import count_changes, giveaways
+from hedgerow.jobs.check.readings import reading_warnings
 from hedgerow.jobs.check.site_differences import SiteSummary, count_values, flags, summarise
 from hedgerow.jobs.check.wording import schema_warnings, site_warnings
 from hedgerow.outcomes.task import Task
-from hedgerow.settings import Settings
 from hedgerow.storage.records import record
 
 
@@ -18,20 +19,23 @@ class Findings:
     sites: tuple[SiteSummary, ...]
 
 
-def review(site: Site, task: Task, settings: Settings) -> Findings:
+def review(site: Site, task: Task, table: Table) -> Findings:
     """Compare each site with the rest, and look for a column that gives a target away."""
+    settings = table.settings
     # Sites dealt from one file differ by design, and never in how they code a column.
     compare = site.count > 1 and settings.sites is None
     changes, totals = site.sum(
         Release("checkup counts", "counts"), lambda: (count_changes(task), count_values(task) if compare else None)
     )
     own = site.once(summarise, site.name, task, totals, site.floor)
-    flagged, gathered = site.together(
+    flagged, gathered, doubts = site.together(
         lambda: site.sum(Release("checkup flags", "counts"), lambda: flags(task.schema, own)),
         lambda: site.gather(Release("checkup", "own figures"), own),
+        lambda: site.shared(reading_warnings, site, task.schema, table),
     )
     shown = tuple(filter(None, gathered.values()))
     warnings = [
+        *doubts,
         *giveaways(task.schema, changes),
         *site_warnings(task.schema, flagged, shown),
         *schema_warnings(task.schema, settings),

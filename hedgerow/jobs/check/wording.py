@@ -16,7 +16,7 @@ from hedgerow.outcomes import kind_of
 from hedgerow.settings import Settings
 from hedgerow.storage.records import Integers
 
-_RECODE = "If so, bring the sites together with --recode {recode}."
+_RECODE = "If so, bring each such site into line with --recode {recode}."
 _UNITS = "If the units differ, convert them at the site."
 _SENTENCES = {
     "lacks classes": "The target {column!r} may be coded differently at {sites}. " + _RECODE,
@@ -41,7 +41,8 @@ def site_warnings(schema: Schema, flagged: Integers, shown: Sequence[SiteSummary
         for column in widest[:_MOST_OF_A_KIND]:
             details = {site.name: found[column] for site in shown if column in (found := site.oddities.get(kind, {}))}
             value = next(iter(details.values()), "always VALUE").removeprefix("always ").strip("'")
-            rules = {"recode": argument(f"{column}:OLD=NEW"), "missing": argument(f"{column}={value}")}
+            at = next(iter(details)) if len(details) == columns[column] == 1 else "SITE"
+            rules = {"recode": argument(f"{at}/{column}:OLD=NEW"), "missing": argument(f"{column}={value}")}
             warnings.append(_SENTENCES[kind].format(column=column, sites=_sites(details, columns[column]), **rules))
         if others := widest[_MOST_OF_A_KIND:]:
             warnings[-1] += f" The same holds at some sites for {listing(others)}."

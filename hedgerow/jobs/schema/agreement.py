@@ -72,7 +72,8 @@ def conclude(
         reasons = "".join(f" {name!r}: {reason}." for name, reason in list(left_out.items())[:5])
         raise BadInput(f"No column is left to learn from.{reasons}")
     columns = tuple(each.column for each in numeric), tuple(column for column, _ in categorical)
-    schema = Schema(*columns, targets, screening.rows, left_out, floor=floor, most_features=most_features)
+    units = {name: unit for name, unit in plan.units.items() if name in kept}
+    schema = Schema(*columns, targets, screening.rows, left_out, floor=floor, most_features=most_features, units=units)
     holders = [each.marks.holders for each in numeric] + [marks.holders for _, marks in categorical]
     classes = [
         own.holders[:, [FIRST_LEVEL + levels.spellings.index(name) for name in kind_of(schema).levels(target)]]

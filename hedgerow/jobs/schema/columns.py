@@ -1,5 +1,6 @@
 """Match the sites' columns by name, and give each a type."""
 
+import json
 import re
 from collections import Counter
 
@@ -7,10 +8,12 @@ import numpy as np
 
 from hedgerow.data import cells
 from hedgerow.data.cells import name_key
-from hedgerow.data.rows import deviations_of, numbers_of, require_columns
+from hedgerow.data.rows import deviations_of, groups_of, numbers_of, require_columns
 from hedgerow.data.rules import EVERY_COLUMN, parse_rules
 from hedgerow.data.table import Table
+from hedgerow.data.units import common_unit, refuse_mixed_units
 from hedgerow.errors import BadInput, listing, suggestion
+from hedgerow.formatting import argument
 from hedgerow.jobs.schema.identifiers import Identifiers, certain
 from hedgerow.outcomes import KINDS
 from hedgerow.settings import Settings
@@ -22,7 +25,7 @@ REPEATED_IDENTIFIER = "it is an identifier that repeats"
 
 @record
 class Introduction:
-    """All that a site says before any statistic: names and kinds, by the name's key.
+    """All that a site says before any statistic: names, kinds and units, by the name's key.
 
     A kind is one of empty, identifier, codes, numbers, dates and text.
     """
@@ -32,6 +35,7 @@ class Introduction:
     mentioned: tuple[str, ...]
     has_deviations: bool
     identifiers: Identifiers
+    units: dict[str, str]
 
 
 @record
@@ -43,15 +47,16 @@ class ColumnPlan:
     categories: tuple[str, ...]
     targets: tuple[str, ...]
     left_out: dict[str, str]
+    units: dict[str, str]
 
 
 def introduce(table: Table, identifiers: Identifiers) -> Introduction:
     """Describe a site's columns, and refuse what it can see by itself to be wrong."""
     settings = table.settings
     require_columns(table, settings.target, "which --target names (a site with no labels needs it empty)")
-    require_columns(table, [settings.group] if settings.group else [], "which --group names")
     private = certain(identifiers)
     _refuse_identifiers(table, private)
+    groups_of(table)
     for target in settings.target:
         KINDS[settings.outcome].check(table, target)
     for key in table.deviation_columns:
@@ -66,9 +71,10 @@ def introduce(table: Table, identifiers: Identifiers) -> Introduction:
     ]:
         raise BadInput(f"The column {listing(worded)} gives standard deviations for a column that is not numeric.")
     names = {key: table.spelling(key) for key in table.features}
-    mentioned = tuple(key for key in _mentioned(settings) if key in table)
+    mentioned = tuple(key for key in _mentioned(settings) if key in table or key in table.remarks.site_rules)
+    units = {key: unit for key in names if kinds[key] in ("numbers", "codes") and (unit := common_unit(table, key))}
     found = {key: finding for key, finding in identifiers.items() if key in names}
-    return Introduction(names, kinds, mentioned, bool(table.deviation_columns), found)
+    return Introduction(names, kinds, mentioned, bool(table.deviation_columns), found, units)
 
 
 def _refuse_identifiers(table: Table, identifiers: set[str]) -> None:
@@ -86,6 +92,7 @@ def _kind(table: Table, key: str) -> str:
         return "dates" if table[key].count() else "empty"
     _, held = table.keys(key)
     if sum(bool(re.search(r"\d", value)) for value in held) > _FEW_CODES:
+        refuse_mixed_units(table, key)
         _refuse_strays(table, key)
     return "text" if held else "empty"
 
@@ -138,13 +145,25 @@ def plan_columns(sites: dict[str, Introduction], settings: Settings) -> ColumnPl
             holder = next(other for other in sites if name_key(absent[0]) in sites[other].kinds)
             raise BadInput(
                 f"Site {site_name!r} has no column {listing(absent)}, which site {holder!r} has. Name the columns "
-                "alike at every site, or leave them out with --ignore."
+                "alike at every site, leave them out with --ignore, or let them count as missing where they are absent "
+                f"with --set {argument(f'optional-columns={absent[0] if len(absent) == 1 else json.dumps(absent)}')}."
             )
     types = {name: _type(name, {at: site.kinds[key] for at, site in sites.items()}) for key, name in names.items()}
     left_out = {name: "it is empty" for name, kind in types.items() if kind == "empty"} | identifiers
     left_out |= dict.fromkeys(settings.ignore, "--ignore names it")
     numbers, dates, text = (tuple(n for n, kind in types.items() if kind == k) for k in ("numbers", "dates", "text"))
-    return ColumnPlan(numbers, dates, text, tuple({name_key(t): t for t in settings.target}.values()), left_out)
+    targets = tuple({name_key(name): name for name in settings.target}.values())
+    units = {name: unit for name in numbers if (unit := _unit(name, sites))}
+    return ColumnPlan(numbers, dates, text, targets, left_out, units)
+
+
+def _unit(name: str, sites: dict[str, Introduction]) -> str:
+    key = name_key(name)
+    at = {site.units[key]: site_name for site_name, site in reversed(sites.items()) if key in site.units}
+    if len(at) > 1:
+        where = " and ".join(f"in {unit!r} at site {site!r}" for unit, site in sorted(at.items()))
+        raise BadInput(f"The column {name!r} is {where}. Convert it to one unit, spelled alike, or use --ignore.")
+    return next(iter(at), "")
 
 
 def _as_identifier(key: str, sites: dict[str, Introduction]) -> str:
@@ -159,7 +178,8 @@ def _check_options(sites: dict[str, Introduction], settings: Settings, names: di
     held = {key for site in sites.values() for key in site.mentioned}
     for key, option in _mentioned(settings).items():
         if key not in held:
-            raise BadInput(f"{option} names the column {key!r}, which no site has.{suggestion(key, names.values())}")
+            hint = f" In SITE/COL, the sites are {listing(sites)}." if "/" in key else suggestion(key, names.values())
+            raise BadInput(f"{option} names the column {key!r}, which no site has.{hint}")
     if settings.sd_suffix and not any(site.has_deviations for site in sites.values()):
         raise BadInput(f"--sd-suffix is {settings.sd_suffix!r}, but no column's name ends in it.")
 

@@ -57,7 +57,7 @@ def find_identifiers(table: Table, declared: Collection[str] = ()) -> Identifier
     columns = {key: _Values(column) for key, column in columns_without_rules(table).items()}
     found: Identifiers = {}
     for key, values in columns.items():
-        name = table.spelling(key) if header is None else header[key]
+        name = (header or {}).get(key, table.spelling(key))  # an optional column may not be in the header
         words = _words(name)
         named = "yes" if name_key(name) in listed else _by_name(words, values)
         measure = header is not None and _MEASURE.search(words)  # a name that the run gave excuses nothing

@@ -12,6 +12,7 @@ from hedgerow.data.schema import MOST_CLASSES, Target
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.site import Site
+from hedgerow.formatting import argument
 from hedgerow.outcomes.base import UNLABELLED, Levels
 from hedgerow.storage.records import Integers
 
@@ -69,7 +70,9 @@ def labels_of(target: Target, table: Table) -> Integers:
 def _check_targets(names: Sequence[str], classes: list[list[str]], positive: str | None) -> None:
     if classes and all(len(own) == 1 for own in classes):
         raise BadInput(
-            f"The target {names[0]!r} has only one class, {classes[0][0]!r}, at all sites. Label rows of another."
+            f"The target {names[0]!r} has only one class, {classes[0][0]!r}, at all sites. Label rows of another. "
+            "Cells such as NA, N/A, null and ? count as unlabelled, and 1.1 and 1.10 as one class. If that hides a "
+            f"class, give it a name of its own, as in --recode {argument(f'{names[0]}:NA=NAME')}."
         )
     if positive is not None and not any(value_key(positive) in map(value_key, own) for own in classes if len(own) == 2):
         found = "; ".join(f"{name!r} has {listing(own)}" for name, own in zip(names, classes, strict=True))

@@ -1,0 +1,125 @@
+"""Dates as people and statistics packages write them.
+
+Each function takes the distinct, stripped cells of one column and judges them together: a single `31/01/2024` settles
+how its neighbours are read.
+"""
+
+import math
+import re
+from datetime import date
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from hedgerow.data.notation import Conventions, Texts
+from hedgerow.errors import BadInput
+from hedgerow.settings.common import Order
+
+_TIME = r"(?:(?:T|,? +)\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])? ?(?:Z|UTC|[+-]\d\d:?\d\d)?)?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+_YEAR_FIRST = rf"^(\d{{4}})[-/.](\d{{1,2}})[-/.](\d{{1,2}})({_TIME})$"
+_YEAR_LAST = rf"^(\d{{1,2}})[-/.](\d{{1,2}})[-/.](\d{{4}})({_TIME})$"
+_NAMED_MONTH = rf"(?:[a-z]{{3,9}},? )?(?:{_DAY}[- /]{_MONTH}|{_MONTH} {_DAY}),?[- /]\d{{4}}{_TIME}"
+_SHORT_YEAR = rf"(?i)^(\d\d?[-/](?:\d\d?|{_MONTH})[-/]|\d\d\.\d\d\.|\d\d? {_MONTH} )(\d\d)({_TIME})$"
+_PACKED = rf"(?i)^(\d\d?)({_MONTH})(\d\d|\d{{4}})(?:[: ](\d\d?:.*))?$"  # 05mar2021 and 05MAR21:08:30:00
+_BIRTH = re.compile(r"birth|born|(^|[\W_])dob|geb|naiss|nacim|nasc", re.IGNORECASE)
+_YEARS_AHEAD = 10
+_BREAK = 3  # so many years without a date end a run of years
+
+
+def parse_dates(texts: Texts, column: str, conventions: Conventions) -> NDArray[np.datetime64]:
+    """Each cell's moment, or NaT. Times with a zone become UTC."""
+    texts = _with_centuries(_unpacked(texts), column, conventions.last_year)
+    year_last = texts.str.match(_YEAR_LAST)
+    dated = year_last | texts.str.match(_YEAR_FIRST) | texts.str.fullmatch(_NAMED_MONTH, case=False)
+    if dated.mean() < 0.5:
+        return np.full(len(texts), np.datetime64("NaT", "us"))
+    day_first = year_last.any() and _date_order(texts[year_last], column, conventions.date_order) == "day-first"
+    texts = texts.str.replace(_YEAR_LAST, r"\3-\2-\1\4" if day_first else r"\3-\1-\2\4", regex=True)
+    texts = texts.str.replace(_YEAR_FIRST, r"\1-\2-\3\4", regex=True).where(dated)
+    moments = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
+    # The slow parser would swap day and month to make 2024-13-01 fit.
+    worded = moments.isna() & dated & ~texts.str.match(r"\d{4}-(?:1[3-9]|[2-9]\d)")
+    rest = pd.to_datetime(texts[worded], format="mixed", errors="coerce", utc=True)
+    return moments.fillna(rest.dt.as_unit("us")).dt.tz_localize(None).to_numpy()
+
+
+def has_short_years(texts: Texts) -> bool:
+    """Whether any date leaves its century open."""
+    return bool(_unpacked(texts).str.match(_SHORT_YEAR).any())
+
+
+def this_year() -> int:
+    """The year that divides the past from the future."""
+    return date.today().year
+
+
+def last_year_around(column: str, first_day: float, last_day: float) -> int:
+    """The end of the hundred years that are centred on a model's dates, which count days from 1970.
+
+    They reach no further into the future than the model's dates do, or than `_last_year` would let them.
+    """
+    first, last = (1970 + math.floor(day / 365.25) for day in (first_day, last_day))
+    ahead = this_year() + (0 if _BIRTH.search(column) else _YEARS_AHEAD)
+    return max(last, min((first + last + 1) // 2 + 49, ahead))
+
+
+def _unpacked(texts: Texts) -> Texts:
+    return texts.str.replace(_PACKED, r"\1 \2 \3 \4", regex=True).str.strip()
+
+
+def _with_centuries(texts: Texts, column: str, last_year: int | None) -> Texts:
+    if not (short := texts.str.match(_SHORT_YEAR)).any():
+        return texts
+    before, digits, after = (texts[short].str.replace(_SHORT_YEAR, rf"\{part}", regex=True) for part in (1, 2, 3))
+    years = digits.astype(int)
+    last = last_year or _last_year(set(years), column)
+    return texts.mask(short, before + (last - (last - years) % 100).astype("str") + after)
+
+
+def _last_year(held: set[int], column: str) -> int:
+    """The end of the hundred years in which a column's two-digit years lie.
+
+    That is this year, unless it would cut an unbroken run of years in two. Such a run reaches a little into the
+    future, as due dates do, or else lies a century back, as the births of the very old do.
+    """
+
+    def end_of_run(step: int) -> int:
+        year = now + (step < 0)
+        while abs(year - now) < 100 and any((year + step * gap) % 100 in held for gap in range(1, _BREAK + 1)):
+            year += step
+        return year
+
+    now = this_year()
+    first, last = end_of_run(-1), end_of_run(1)
+    if first > now or last == now or last - first >= 100:
+        return now
+    return last if last <= now + _YEARS_AHEAD and not _BIRTH.search(column) else first - 1
+
+
+def _date_order(texts: Texts, column: str, stated: Order | None) -> Order:
+    first = texts.str.replace(_YEAR_LAST, r"\1", regex=True).astype(int)
+    second = texts.str.replace(_YEAR_LAST, r"\2", regex=True).astype(int)
+    day_first, month_first = (
+        texts[(first > 12) & (second <= 12)],
+        texts[(second > 12) & (first <= 12)],
+    )
+    if len(day_first) and len(month_first):
+        raise BadInput(
+            f"The column {column!r} has the day first in some dates and the month first in others. Write them in "
+            "one way, best as 2024-01-31.",
+            f"Two such are {day_first.iloc[0]!r} and {month_first.iloc[0]!r}.",
+        )
+    if len(month_first):
+        return "month-first"
+    if len(day_first) or (first == second).all():
+        return "day-first"
+    if stated:
+        return stated
+    raise BadInput(
+        f"No date in the column {column!r} shows whether the day or the month comes first. Add "
+        "--set date-order=day-first or --set date-order=month-first.",
+        f"One is {texts[first != second].iloc[0]!r}.",
+    )

@@ -1,0 +1,134 @@
+"""From a file's raw columns to typed ones: apply the rules, judge the text, and note what was in doubt."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from hedgerow.data import cells
+from hedgerow.data.cells import Column, name_key
+from hedgerow.data.dates import has_short_years
+from hedgerow.data.notation import Conventions, units_of
+from hedgerow.data.notices import notices_of
+from hedgerow.data.read import RawTable, Wanted
+from hedgerow.data.rules import EVERY_COLUMN, Rules, apply_rules, at_site, needs_spelling, parse_rules
+from hedgerow.errors import BadInput, listing
+from hedgerow.settings import Settings
+
+
+@dataclass(frozen=True)
+class SiteReading:
+    """What one site adds to the run's settings for reading its file.
+
+    Attributes
+    ----------
+    name
+        The site's name, which selects the run's rules for `SITE/COL`.
+    missing, recode
+        The site's own rules.
+    conventions
+        The site's own conventions, in place of the run's.
+    """
+
+    name: str = ""
+    missing: tuple[str, ...] = ()
+    recode: tuple[str, ...] = ()
+    conventions: Conventions | None = None
+
+
+@dataclass(frozen=True)
+class Remarks:
+    """What reading a table showed, besides its values. Columns go by their name's key.
+
+    Attributes
+    ----------
+    notices
+        A kind of doubt from `notices.py`, and its column.
+    written
+        The text of the columns that a model may read otherwise than the file alone suggests: those with
+        units, leading zeros, two-digit years or dots.
+    site_rules
+        The `SITE/COL` of each rule that found its column here.
+    absent
+        The optional columns that the file lacks, and that were added empty.
+    """
+
+    notices: list[tuple[str, str]] = field(default_factory=list)
+    written: dict[str, Column] = field(default_factory=dict)
+    site_rules: set[str] = field(default_factory=set)
+    absent: set[str] = field(default_factory=set)
+
+
+def wanted_columns(settings: Settings, site: SiteReading, words: Collection[str]) -> Wanted:
+    """Which columns the reader must leave as text: the `words`, and those that a rule looks at."""
+    steps = _steps(settings, site, ())
+    everywhere = any(needs_spelling(step.get(EVERY_COLUMN, {})) for step in steps)
+    return Wanted(set(map(name_key, words)), {key for step in steps for key in step}, everywhere, settings.ignore)
+
+
+def harmonise(
+    raw: RawTable, settings: Settings, site: SiteReading, words: Collection[str]
+) -> tuple[dict[str, Column], Remarks]:
+    """Each column by its name's key, as float64, datetime64 or categories. The keys in `words` become categories."""
+    names = {name_key(name): name for name in raw.columns}
+    own, *_, shared = steps = _steps(settings, site, names)
+    known = {*names, EVERY_COLUMN}
+    if unknown := own.keys() - known:
+        raise BadInput(f"The site's own rules name the column {listing(sorted(unknown))}, which its file lacks.")
+    remarks = Remarks(site_rules={rule for rule, key in at_site(shared, site.name, names).items() if key in known})
+    targets, ignored = set(map(name_key, settings.target)), set(map(name_key, settings.ignore))
+    columns = {}
+    for key, name in names.items():
+        column, conventions = raw.columns.pop(name), raw.conventions
+        if name in raw.stored:
+            conventions = replace(conventions, decimal_mark="point", shown_mark=None)
+        for step in steps:
+            if changes := step.get(EVERY_COLUMN, {}) | step.get(key, {}):
+                column = apply_rules(column, changes, key in words, conventions)
+        if key in targets:
+            _refuse_doubtful_na(column)
+        columns[key] = cells.words(column) if key in words else cells.retype(column, conventions)
+        if key not in ignored:
+            remarks.notices.extend((kind, key) for kind in notices_of(column, columns[key], conventions))
+            if _spelling_matters(column, columns[key]):
+                remarks.written[key] = column
+    for name in settings.optional_columns:
+        if name_key(name) not in columns:
+            remarks.absent.add(name_key(name))
+            empty = pd.Series(np.full(raw.rows, np.nan), name=name)
+            columns[name_key(name)] = cells.words(empty) if name_key(name) in words else empty
+    if settings.group and (group := name_key(settings.group)) in columns and columns[group].hasnans:
+        if settings.empty_group == "above":
+            columns[group] = columns[group].ffill()
+        elif settings.empty_group is None:
+            remarks.notices.append(("empty group", group))
+    return columns, remarks
+
+
+def _steps(settings: Settings, site: SiteReading, columns: Collection[str]) -> list[Rules]:
+    """A site's rules come first, because they bring its cells into the terms that the rules for all sites use."""
+    shared = parse_rules(settings.missing, settings.recode)
+    for_site = {key: shared[rule] for rule, key in at_site(shared, site.name, columns).items()}
+    return [parse_rules(site.missing, site.recode), for_site, shared]
+
+
+def _spelling_matters(written: Column, typed: Column) -> bool:
+    if written.dtype.kind != "O":
+        return False
+    texts = pd.Series(written.cat.categories, dtype="str")
+    if typed.dtype.kind == "O":
+        return bool(texts.str.lower().isin(cells.DOTS).any())
+    if typed.dtype.kind == "M":
+        return has_short_years(texts)
+    return bool(texts.str.match(r"0\d").any() or (units_of(texts) != "").any())
+
+
+def _refuse_doubtful_na(target: Column) -> None:
+    """Among codes such as EU and AS, NA may well be a class, whose labels would all be lost."""
+    codes = target.cat.categories
+    if "NA" in codes and len(codes) > 2 and codes.str.fullmatch("[A-Z]{2}").all():
+        raise BadInput(
+            f"The classes of {target.name!r} are two-letter codes, so its NA may be one of them or a missing label. "
+            "Give that class another name with --recode COL:NA=NAME, or else add --missing COL=NA."
+        )

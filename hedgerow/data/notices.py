@@ -1,0 +1,104 @@
+"""Readings of a column that may not be what its author meant.
+
+A notice is a kind and a column's name. It holds nothing from any cell, so that it may leave a site.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from hedgerow.data import cells
+from hedgerow.data.cells import Column, padding, value_key
+from hedgerow.data.dates import has_short_years, this_year
+from hedgerow.data.notation import Conventions, Texts, is_open, looks_like_lists
+
+_SENTENCES = {
+    "zeros": "holds codes that differ only in their zeros, as 007 and 7 or 1.1 and 1.10 do, and reads them as one. To "
+    "keep them apart, give each a name of its own with --recode.",
+    "case": "holds short codes that differ only in letter case, as Aa and AA do, and reads them as one. To keep them "
+    "apart, give each a name of its own with --recode.",
+    "century": "has two-digit years whose century is in doubt: some were read as in the future, or as over 90 years "
+    "ago. Save the dates with four-digit years to be sure.",
+    "serial dates": "may hold dates as a spreadsheet's serial numbers, and is read as plain numbers. If so, "
+    "format them as dates and save the file again.",
+    "decimal mark": "holds numbers such as 1,234 or 1.234, which were read as the setting decimal-mark says, although "
+    "other columns of the file use the other mark. Check the column's range.",
+    "lists": "is read as decimal numbers, but may list ticked boxes, as in 1,3. If so, use --categorical.",
+    "no unit": "mostly lacks the unit that the model has for it, and its bare numbers are taken to be in that unit. "
+    "Convert them if they are not.",
+    "new unit": "has a unit in some cells, but none in most of the training rows. Convert those cells if the bare "
+    "numbers are in another unit.",
+    "empty group": "has empty cells, and each such row counts as a group of its own. If they belong to the row above, "
+    "as merged cells do, add --set empty-group=above.",
+}
+KINDS = tuple(_SENTENCES)
+_DATE_NAME = re.compile(
+    r"(?<!up)(?<!i)date|datum|fecha|(^|[\W_])(dob|dod|dt|born|birthday|admitted|discharged|seen)($|[\W_])|_(at|on)$",
+    re.IGNORECASE,
+)
+_EVERYDAY_ANSWERS = ("no", "ok", "ja", "si")
+_EPOCH = 1900
+
+
+def sentence(kind: str, column: str, where: str = "") -> str:
+    """A notice in words. `where` names the sites that it concerns, with a leading space."""
+    return f"The column {column!r}{where} {_SENTENCES[kind]}"
+
+
+def notices_of(written: Column, read: Column, conventions: Conventions) -> Iterator[str]:
+    """The kinds of doubt about a column, given as the file has it after the rules, and as it was then read."""
+    if read.dtype.kind == "f" and _looks_like_serial_dates(read):
+        yield "serial dates"
+    if written.dtype.kind != "O":
+        return
+    texts = pd.Series(written.cat.categories, dtype="str")
+    texts = texts[~texts.str.lower().isin(cells.MISSING_MARKERS)]
+    if read.dtype.kind == "M":
+        now = this_year()
+        if has_short_years(texts) and not read.dropna().dt.year.between(now - 90, now).all():
+            yield "century"
+        return
+    yield from _merges(texts, coded=read.dtype.kind == "O")
+    if read.dtype.kind == "f":
+        stated, shown = conventions.decimal_mark, conventions.shown_mark
+        if stated and shown and stated != shown and is_open(texts):
+            yield "decimal mark"
+        if (stated or shown) != "comma" and not conventions.doubts_points and looks_like_lists(texts):
+            yield "lists"
+
+
+def _merges(texts: Texts, coded: bool) -> Iterator[str]:
+    padded = {
+        value_key(text) for text in texts[texts.str.match(r"[-+]?0\d|.*[.,]\d+0$|\d+[eE]\d")] if padding(text, coded)
+    }
+    if padded:
+        forms = defaultdict(set)
+        for text in texts[texts.str.fullmatch(r"[-+.,\deE]+")]:
+            forms[value_key(text)].add(padding(text.rstrip("."), coded))
+        if any(len(forms[key]) > 1 for key in padded):
+            yield "zeros"
+    pairs = texts[texts.str.fullmatch("[A-Za-z]{2}")].str.lower()
+    if (pairs.duplicated() & ~pairs.isin(_EVERYDAY_ANSWERS)).any():
+        yield "case"
+
+
+def _looks_like_serial_dates(column: Column) -> bool:
+    """Days since 1900. Without a telling name, they must be whole, varied and all within this century so far."""
+    values = column.to_numpy()
+    low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+    if not _serial(1925) <= high <= _serial(this_year() + 30):
+        return False
+    if _DATE_NAME.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", str(column.name))):
+        return bool(column.median() >= _serial(1925))
+    recent = _serial(2000) <= low and high <= _serial(this_year() + 2)
+    distinct = pd.unique(values[~np.isnan(values)])
+    # Consecutive numbers are more likely to count the rows, and round ones to be sums of money.
+    counted = len(distinct) == column.count() == high - low + 1
+    return bool(recent and len(distinct) > 12 and (distinct % 1 == 0).all() and (distinct % 10).any() and not counted)
+
+
+def _serial(year: int) -> float:
+    return (year - _EPOCH) * 365.25
