@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = ["BadInput", "RVFLClassifier", "RunFailed", "SMUDCClassifier", "TabFedSLClassifier", "load"]
 
 _HOMES = {"BadInput": "errors", "RunFailed": "errors", "load": "run_folder"}

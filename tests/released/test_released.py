@@ -27,8 +27,8 @@ def expected(request, tmp_path, monkeypatch):
     return json.loads(Path("expected.json").read_text())
 
 
-def test_this_version_has_an_archive():
-    assert hedgerow.__version__ in [archive.stem for archive in ARCHIVES]
+def test_a_released_version_has_an_archive():
+    assert ".dev" in hedgerow.__version__ or hedgerow.__version__ in [archive.stem for archive in ARCHIVES]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -44,7 +44,8 @@ def test_a_stopped_run_resumes_to_the_model_of_the_whole_one(expected, method, c
     caplog.set_level(logging.INFO, "hedgerow")
     embedded.run_as_deployed(sorted(Path().glob("*/site.toml")), then["config"] | {"out": out, "resume": True})
     assert "starts again from round 1" in caplog.text
-    np.testing.assert_allclose(hedgerow.load(out).predict_proba("new.csv"), then["probabilities"], atol=1e-3)
+    whole = embedded.run_as_deployed(sorted(Path().glob("*/site.toml")), then["config"] | {"baselines": False}).model
+    np.testing.assert_allclose(hedgerow.load(out).predict_proba("new.csv"), whole.predict_proba("new.csv"), atol=1e-6)
 
 
 def test_stored_keys_are_still_admitted_and_the_authority_still_signs(expected):
