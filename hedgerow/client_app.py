@@ -67,6 +67,8 @@ def _handle(message: Message, context: Context, handle: Callable[[MessageHandler
                 gate.note(f"stopped: {error}")
         if not isinstance(error, BadInput | RunFailed | OSError):
             logger.exception("This site failed.")
+        elif isinstance(error, OSError) and "site" in context.node_config:  # the coordinator is not told the path
+            logger.warning(f"This site failed: {error}")
         return error_reply(message, error, deployed="site" in context.node_config)
 
 

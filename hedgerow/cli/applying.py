@@ -12,6 +12,7 @@ import typer
 from hedgerow.cli.job import Job
 from hedgerow.cli.options import Engine, Many, Threshold, option, parse_keys, warn
 from hedgerow.errors import BadInput, listing
+from hedgerow.storage.files import writing
 
 if TYPE_CHECKING:
     from hedgerow.data.encoding import Rows
@@ -178,4 +179,7 @@ def evaluate(
     metrics = Job(files or [], config, engine is Engine.FLOWER, federation).run("evaluate").metrics
     metrics["warnings"] += cautions(metrics)
     warn(metrics["warnings"])
-    print(json.dumps({key: metrics[key] for key in _PRINTED if key in metrics}, indent=1, allow_nan=False))
+    with writing("standard output"):
+        print(
+            json.dumps({key: metrics[key] for key in _PRINTED if key in metrics}, indent=1, allow_nan=False), flush=True
+        )

@@ -17,6 +17,14 @@ site_app = typer.Typer(help="Join a federation as a site.", no_args_is_help=True
 SiteFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder.")]
 
 
+@app.callback()
+@site_app.callback()
+def _check_platform() -> None:
+    from hedgerow.engines.installation import require_services
+
+    require_services()
+
+
 @app.command()
 def create(
     folder: Folder,

@@ -28,6 +28,13 @@ class Job:
 
     def run(self, job: str) -> "JobResult":
         """Run `train`, `check` or `evaluate`."""
+        from hedgerow.engines.installation import require_ray, require_services
+
+        if self.federation is not None:  # before anything slow is imported
+            require_services()
+        elif self.flower:
+            require_ray()
+
         from hedgerow.settings import resolve_run
         from hedgerow.settings.common import TOPOLOGIES
 

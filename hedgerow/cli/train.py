@@ -24,7 +24,7 @@ Line = tuple[str, ...]
 
 def train(job: Job) -> None:
     """Train one model across the sites, score it on held-out rows, and write its run folder."""
-    from hedgerow.coordinator.checkpoint import can_resume
+    from hedgerow.run_folder.ownership import is_unfinished
 
     if not job.config.get("out"):
         raise BadInput("Name the run folder with --out.")
@@ -32,7 +32,7 @@ def train(job: Job) -> None:
     try:
         metrics = job.run("train").metrics
     except (RunFailed, OSError) as error:
-        hint = " Once that is put right, run the same command with --resume." if can_resume(out) else ""
+        hint = " Once that is put right, run the same command with --resume." if is_unfinished(out) else ""
         raise RunFailed(f"{str(error).rstrip('.')}.{hint}") from error
     for name, reason in list(metrics["left_out"].items())[:_MOST_LEFT_OUT_SHOWN]:
         print(f"Left out {name!r}: {reason}.", file=sys.stderr)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import secrets
-import shutil
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from importlib import import_module
@@ -12,13 +11,13 @@ from typing import Any
 
 from hedgerow.coordinator.roster import Roster
 from hedgerow.errors import BadInput, listing
-from hedgerow.run_folder import check_free, unfinished_folder
+from hedgerow.models.base import learner_of
+from hedgerow.run_folder.ownership import PROGRESS, check_free, check_unfinished, unfinished_folder
 from hedgerow.settings import Launch, Settings, method_named
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import pack, unpack
 
 FORMAT = 2
-_FILE = "progress"
 _FREE_TO_CHANGE = ("timeout", "checkpoint-seconds", "max-message-mb")
 
 
@@ -44,7 +43,7 @@ class ServerCheckpoint:
     seconds: float = 0.0
 
     def save(self, out: Path) -> None:
-        write_atomically(unfinished_folder(out) / _FILE, pack({"format": FORMAT} | asdict(self)))
+        write_atomically(unfinished_folder(out) / PROGRESS, pack({"format": FORMAT} | asdict(self)))
 
     def adopt(self, revision: str) -> bool:
         """Go on under this code. Returns whether the journals were another's, so that the run starts from round 1."""
@@ -74,7 +73,8 @@ def open_checkpoint(out: Path | None, launch: Launch, settings: Settings) -> Ser
     new = ServerCheckpoint(f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}", config, launch.overwrite)
     if out is None:
         return new
-    path = unfinished_folder(out) / _FILE
+    check_unfinished(out)
+    path = unfinished_folder(out) / PROGRESS
     if launch.resume:
         if not path.exists():
             raise BadInput(f"{out} has no unfinished run to resume. Train without --resume.")
@@ -91,20 +91,13 @@ def open_checkpoint(out: Path | None, launch: Launch, settings: Settings) -> Ser
 
 def journal_revision(settings: Settings) -> str:
     """A digest of the source of Hedgerow and of the method. A journal follows their functions' names and order."""
+    learner_of(settings.method)  # refuses a package that cannot be imported
     digest = hashlib.sha256()
     for package in sorted({"hedgerow", method_named(settings.method).module.partition(".")[0]}):
         folders = getattr(module := import_module(package), "__path__", ())
         for path in sorted({p for at in folders for p in Path(at).rglob("*.py")}) or [Path(str(module.__file__))]:
             digest.update(path.read_bytes())
     return digest.hexdigest()
-
-
-def discard(out: Path) -> None:
-    shutil.rmtree(unfinished_folder(out), ignore_errors=True)
-
-
-def can_resume(out: Path) -> bool:
-    return (unfinished_folder(out) / _FILE).exists()
 
 
 def _read(path: Path) -> ServerCheckpoint:

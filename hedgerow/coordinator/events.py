@@ -7,7 +7,7 @@ from typing import cast
 
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.jobs import JobResult
-from hedgerow.storage.files import write_atomically
+from hedgerow.storage.files import write_atomically, writing
 from hedgerow.storage.records import pack, unpack
 
 
@@ -43,5 +43,5 @@ class Events:
         return None
 
     def _append(self, event: dict[str, object]) -> None:
-        with self.path.open("a", encoding="utf-8") as file:
+        with writing(self.path), self.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(event) + "\n")

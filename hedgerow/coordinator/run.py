@@ -9,13 +9,15 @@ from flwr.serverapp import Grid
 
 from hedgerow import run_folder
 from hedgerow.coordinator import roster, rounds
-from hedgerow.coordinator.checkpoint import ServerCheckpoint, discard, journal_revision, open_checkpoint
+from hedgerow.coordinator.checkpoint import ServerCheckpoint, journal_revision, open_checkpoint
 from hedgerow.coordinator.metrics import summarise
 from hedgerow.coordinator.rounds import Say, Session
-from hedgerow.errors import BadInput
+from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.protocol import Hello
 from hedgerow.jobs import JOBS, JobResult
 from hedgerow.messages import Parts
+from hedgerow.run_folder.claims import occupied, reserved
+from hedgerow.run_folder.ownership import discard_unfinished, unfinished_folder
 from hedgerow.settings import Launch, Settings
 from hedgerow.storage.records import pack
 
@@ -24,9 +26,17 @@ def coordinate(
     grid: Grid, launch: Launch, settings: Settings, out: Path | None, embedded: bool, say: Say
 ) -> JobResult | None:
     """Run the job and, given `out`, save its model there. Sites that run a plain function leave no result."""
+    launched = launch.events and not embedded  # its launcher has reserved the folder
+    with reserved(None if launched else out), occupied(out):
+        return _coordinate(grid, launch, settings, out, embedded, say)
+
+
+def _coordinate(
+    grid: Grid, launch: Launch, settings: Settings, out: Path | None, embedded: bool, say: Say
+) -> JobResult | None:
     saved = open_checkpoint(out, launch, settings)
     if out is not None and not launch.resume:
-        discard(out)
+        discard_unfinished(out)
     try:
         if JOBS[launch.job].needs_model and launch.model is None:
             raise BadInput(f"The job {launch.job!r} needs the key 'model', a run folder.")
@@ -39,12 +49,20 @@ def coordinate(
         result = _run_session(grid, nodes, settings, saved, extras, out, say)
     except BadInput:
         if out is not None and not launch.resume:
-            discard(out)
+            discard_unfinished(out)
         raise
     if out is not None and result is not None and result.model is not None:
-        run_folder.save(result.model, result.metrics, out, saved.overwrite, run_folder.unfinished_folder(out) / "sites")
-        discard(out)
+        _save(result, out, saved.overwrite)
+        discard_unfinished(out)
     return result
+
+
+def _save(result: JobResult, out: Path, overwrite: bool) -> None:
+    assert result.model is not None
+    try:
+        run_folder.write_run(result.model, result.metrics, out, overwrite, unfinished_folder(out))
+    except BadInput as error:  # the training is not lost
+        raise RunFailed(str(error)) from None
 
 
 def _run_session(

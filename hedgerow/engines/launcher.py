@@ -19,50 +19,72 @@ import hedgerow
 from hedgerow.coordinator.checkpoint import open_checkpoint
 from hedgerow.coordinator.events import Events
 from hedgerow.engines.grid import count_sites, scalar_config
+from hedgerow.engines.installation import require_ray
 from hedgerow.engines.services import Service, flower_environment, free_port
 from hedgerow.engines.superlink import SuperLink, Unreachable
 from hedgerow.errors import RunFailed, listing
 from hedgerow.jobs import JOBS, JobResult
 from hedgerow.models.base import learner_of
+from hedgerow.run_folder.claims import occupied, reserved
 from hedgerow.settings import all_keys, resolve_run
+from hedgerow.storage.files import write_atomically, writing
 
 logger = logging.getLogger("hedgerow")
+_STOPPING_SECONDS = 120  # a ServerApp that is busy learns of its end only from its next heartbeat
 
 
 def simulate(files: Sequence[Path], config: Mapping[str, Any]) -> JobResult:
     """Run on Ray. No process outlives the call."""
+    require_ray()
     config = {**config, "files": [str(path.absolute()) for path in files]}
     sites = count_sites(len(files), resolve_run(config)[1])
-    _refuse_early(config)
-    with own_superlink() as link:
-        return _run(link, config, "--federation-config", f"num-supernodes={sites} client-resources-num-cpus=1")
+    with _admitted(config) as out:
+        _await_departure(out)
+        with own_superlink() as link:
+            return _run(link, config, "--federation-config", f"num-supernodes={sites} client-resources-num-cpus=1")
 
 
 def submit(link: SuperLink, members: Sequence[str], config: Mapping[str, Any]) -> JobResult:
     """Run on a federation whose SuperLink is on this machine."""
     config = {**config, "members": list(members)}
-    _refuse_early(config)
-    if absent := set(members) - link.online():
-        logger.info(f"Waiting for site {listing(sorted(absent))} to connect")
-    if out := config.get("out"):
-        link.stop_runs("out", out)  # one whose command was killed goes on, and two must not share a folder
-    return _run(link, config)
+    with _admitted(config) as out:
+        if absent := set(members) - link.online():
+            logger.info(f"Waiting for site {listing(sorted(absent))} to connect")
+        if out is not None:
+            link.stop_runs("out", str(config["out"]))  # one whose command was killed goes on
+            _await_departure(out, _STOPPING_SECONDS)
+        return _run(link, config)
 
 
 def stage_app(folder: Path) -> Path:
     """A Flower app folder, since an installed package has no `pyproject.toml`."""
-    shutil.copytree(Path(hedgerow.__file__).parent, folder / "hedgerow", ignore=shutil.ignore_patterns("__pycache__"))
+    with writing(folder):
+        shutil.copytree(
+            Path(hedgerow.__file__).parent, folder / "hedgerow", ignore=shutil.ignore_patterns("__pycache__")
+        )
     components = {"serverapp": "hedgerow.server_app:app", "clientapp": "hedgerow.client_app:app"}
     app = {"publisher": "hedgerow", "components": components, "config": dict.fromkeys(all_keys(), "")}
     project = {"name": "hedgerow", "version": hedgerow.__version__}
-    (folder / "pyproject.toml").write_text(tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}}))
+    write_atomically(
+        folder / "pyproject.toml", tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}}).encode()
+    )
     return folder
 
 
-def _refuse_early(config: Mapping[str, Any]) -> None:
+@contextmanager
+def _admitted(config: Mapping[str, Any]) -> Iterator[Path | None]:
+    """Reserve the run folder, if one is named, and refuse now what the ServerApp would refuse later."""
     launch, settings = resolve_run(config)
-    open_checkpoint(JOBS[launch.job].folder(launch, 0, embedded=True), launch, settings)
-    learner_of(settings.method)
+    with reserved(out := JOBS[launch.job].folder(launch, 0, embedded=True)):
+        open_checkpoint(out, launch, settings)
+        learner_of(settings.method)
+        yield out
+
+
+def _await_departure(out: Path | None, patience: float | None = None) -> None:
+    """The ServerApp of an earlier command may not have ended yet."""
+    with occupied(out, patience):
+        pass
 
 
 def _run(link: SuperLink, config: Mapping[str, Any], *options: str) -> JobResult:
@@ -71,7 +93,7 @@ def _run(link: SuperLink, config: Mapping[str, Any], *options: str) -> JobResult
         events = Events(scratch / "events.jsonl")
         events.path.touch()
         keys = scratch / "keys.toml"
-        keys.write_text(tomli_w.dumps(scalar_config({**config, "events": str(events.path)})), "utf-8")
+        write_atomically(keys, tomli_w.dumps(scalar_config({**config, "events": str(events.path)})).encode())
         try:
             return _follow(link, _flwr_run(link, stage_app(scratch / "app"), "-c", keys, *options), events)
         except Unreachable as error:
@@ -110,7 +132,7 @@ def own_superlink() -> Iterator[SuperLink]:
         link = SuperLink(Path(scratch, "flower"), free_port())
         link.write_connection()
         # Without this file in its home, Ray asks cloud metadata addresses where it is running.
-        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+        write_atomically(Path(scratch, "ray_bootstrap_config.yaml"), b"{}")
         environment = flower_environment(link.home) | {
             "HOME": scratch,
             "PYTHONUSERBASE": site.getuserbase(),

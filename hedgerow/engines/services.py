@@ -17,6 +17,8 @@ from urllib.request import getproxies_environment
 
 import psutil
 
+from hedgerow.engines.installation import search_path
+
 GRACE_SECONDS = 15
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # The SuperLink's errors 2003 and 2005 are its usual answers to `superlink.knock`.
@@ -105,7 +107,7 @@ def flower_environment(home: Path) -> dict[str, str]:
     keep_loopback_direct()
     return {
         **os.environ,
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
+        "PATH": search_path(),
         "PYTHONUNBUFFERED": "1",
         "FLWR_HOME": str(home),
         "FLWR_TELEMETRY_ENABLED": "0",

@@ -3,6 +3,7 @@
 import fcntl
 import getpass
 import os
+import site
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,7 +20,7 @@ After=network-online.target time-sync.target
 
 [Service]
 User={user}
-ExecStart=:{command}
+{environment}ExecStart=:{command}
 Restart=always
 RestartSec=30
 KillMode=mixed
@@ -63,7 +64,11 @@ def write_unit(role: str, folder: Path) -> None:
     """Write hedgerow-ROLE.service, which runs `hedgerow ROLE start FOLDER` as the present user."""
     # The colon before the command in the template turns off the expansion of $VARIABLES.
     command = f"{_quote(sys.executable)} -P -m hedgerow {role} start {_quote(str(folder))}"
-    text = _TEMPLATE.format(role=role, user=getpass.getuser().replace("%", "%%"), command=command)
+    # After `pip install --user`, Python needs the same folder, which the user's shell may have chosen.
+    user_base = f"Environment={_quote(f'PYTHONUSERBASE={site.getuserbase()}')}\n"
+    environment = user_base if site.getusersitepackages() in sys.path else ""
+    user = getpass.getuser().replace("%", "%%")
+    text = _TEMPLATE.format(role=role, user=user, environment=environment, command=command)
     write_atomically(folder / f"hedgerow-{role}.service", text.encode())
 
 

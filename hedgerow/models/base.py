@@ -9,6 +9,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.exchange.site import Site
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import method_named
+from hedgerow.settings.methods import loading
 from hedgerow.storage.records import Booleans, Floats
 
 Predict = Callable[[Rows], list[Floats]]
@@ -95,4 +96,6 @@ class Learner(Protocol):
 
 def learner_of(method: str) -> Learner:
     """Import a method. This also makes its records known, as they must be before its model is unpacked."""
-    return cast(Learner, import_module(method_named(method).module))
+    module = method_named(method).module
+    with loading(method, module):
+        return cast(Learner, import_module(module))

@@ -1,6 +1,6 @@
 """Where a site keeps its journal between messages: Flower's node state, and checkpoints on disk."""
 
-import shutil
+import re
 from collections.abc import MutableMapping
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,11 @@ from hedgerow.exchange.replay import Journal
 from hedgerow.messages import from_content, to_record
 from hedgerow.node.deployed import plain_name
 from hedgerow.node.local import LocalSite
+from hedgerow.storage import owned
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import pack, unpack
+
+_OF_A_RUN = rf"{owned.CHECKPOINT}|({owned.DRAFT})?(keys|finished)?"
 
 
 class CheckpointStore:
@@ -67,24 +70,29 @@ class CheckpointStore:
     def forget_earlier_keys(self) -> None:
         """A run that was killed could not delete its keys, so the next one does."""
         if self._deployed and self._folder is not None:
-            for path in self._folder.parent.glob("*/keys"):
-                path.unlink(missing_ok=True)
+            for run in _runs(self._folder.parent):
+                (run / "keys").unlink(missing_ok=True)
 
     def finish(self) -> None:
         """Forget the keys. The last checkpoint stays until the next run ends, in case the server missed the end."""
         self.forget_keys()
         self._state.clear()
         if self._deployed and self._folder is not None:
-            for marker in self._folder.parent.glob("*/finished"):
-                if marker.parent != self._folder:
-                    shutil.rmtree(marker.parent, ignore_errors=True)
+            for run in _runs(self._folder.parent):
+                if run != self._folder and (run / "finished").exists():
+                    owned.remove([*owned.named(owned.contents(run), run, _OF_A_RUN), run])
             write_atomically(self._folder / "finished", b"")
+
+
+def _runs(root: Path) -> list[Path]:
+    """The runs' folders of checkpoints. A work folder may be one in which a user keeps other things."""
+    return [path for path in root.glob("*") if re.fullmatch(owned.RUN, path.name) and owned.is_folder(path)]
 
 
 def _write_checkpoint(root: Path, saved: dict[str, bytes], turn: Turn) -> None:
     for older in root.glob("*/"):
         if older.name not in (turn.stamp, turn.after, turn.durable):
-            shutil.rmtree(older, ignore_errors=True)
+            owned.remove(owned.named([*owned.contents(older), older], root, owned.CHECKPOINT))
     folder, index = root / plain_name(turn.stamp), saved.pop("index")
     for name, buffer in saved.items():
         if not (folder / name).exists():

@@ -21,6 +21,7 @@ from hedgerow.node.gate import Gate
 from hedgerow.node.labels import write_labels
 from hedgerow.node.local import LocalSite
 from hedgerow.run_folder import write_model
+from hedgerow.run_folder.ownership import LABELS
 from hedgerow.storage.records import unpack
 
 
@@ -123,6 +124,6 @@ class MessageHandler:
         if result is not None and result.model is not None and site.results is not None:
             if site.config is not None:
                 write_model(result.model, site.results)
-            write_labels(result.model, table, site.results / "labels.csv")
+            write_labels(result.model, table, site.results / LABELS)
         self.gate.send_results((result, journal.traces), table.rows_left_out if site.owns_file else {}, self.turn)
         self.store.finish()

@@ -3,11 +3,13 @@
 import os
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from hedgerow.exchange.releases import Release
+from hedgerow.storage.files import writing
 from hedgerow.storage.records import split
 
 _MOST_SHAPES = 4
@@ -19,14 +21,16 @@ def note(ledger: Path | None, run: str, lines: Iterable[str]) -> None:
         return
     now = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S")
     entry = "".join(f"{now} UTC  run {run}  {' '.join(line.split())}\n" for line in lines)
-    ledger.parent.mkdir(parents=True, exist_ok=True)
-    length = ledger.stat().st_size if ledger.exists() else 0
-    try:
-        with ledger.open("a", encoding="utf-8") as file:
-            file.write(entry)
-    except OSError:
-        os.truncate(ledger, length)
-        raise
+    with writing(ledger):
+        ledger.parent.mkdir(parents=True, exist_ok=True)
+        length = ledger.stat().st_size if ledger.exists() else 0
+        try:
+            with ledger.open("a", encoding="utf-8") as file:
+                file.write(entry)
+        except OSError:
+            with suppress(OSError):
+                os.truncate(ledger, length)
+            raise
 
 
 def sent(serial: int, route: str, release: Release, payload: Any, size: int, masked: bool) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from hedgerow.jobs import JOBS, Job
 from hedgerow.jobs.schema.identifiers import Identifiers
 from hedgerow.node.local import LocalSite
 from hedgerow.outcomes import KINDS
-from hedgerow.run_folder import unfinished_folder
+from hedgerow.run_folder.ownership import CHECKPOINTS, LEDGER, site_folder, unfinished_folder
 from hedgerow.settings import Launch, Settings, resolve_run
 from hedgerow.storage.records import Integers
 
@@ -90,8 +89,8 @@ class SimulatedSite(LocalSite):
         self.owner = next(iter(simulation.sources)) if one_file else f"Site {self.name!r}"
         self.owns_file = not one_file or position == 0  # the first site speaks for a file that was dealt out
         if out is not None:
-            self.results = unfinished_folder(out) / "sites" / quote(self.name, safe=" ").replace(".", "%2E")
-            self.ledger, self.checkpoints = self.results / "ledger.txt", unfinished_folder(out) / "checkpoints"
+            self.results = site_folder(unfinished_folder(out), self.name)
+            self.ledger, self.checkpoints = self.results / LEDGER, unfinished_folder(out) / CHECKPOINTS
 
     def table(self, text: Sequence[str]) -> Table:
         return self._simulation.table(self.position, self._count, text)

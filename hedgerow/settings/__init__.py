@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from hedgerow.errors import BadInput, listing, suggestion
 from hedgerow.settings.common import Keys, Settings
 from hedgerow.settings.launch import Launch
-from hedgerow.settings.methods import method_named, method_paths
+from hedgerow.settings.methods import method_named, usable_methods
 
 __all__ = ["Launch", "Settings", "all_keys", "keys_of", "method_named", "resolve", "resolve_run", "restore"]
 
@@ -22,7 +22,7 @@ def keys_of(declared: type[Keys]) -> list[str]:
 
 def all_keys(methods: Iterable[str] = ()) -> list[str]:
     """Every key of the run config, for these methods or else for all that are installed."""
-    classes: list[type[Keys]] = [Launch, *(method_named(name).settings for name in methods or method_paths())]
+    classes: list[type[Keys]] = [Launch, *(method_named(name).settings for name in methods or usable_methods())]
     return list(dict.fromkeys(key for cls in classes for key in keys_of(cls)))
 
 
@@ -34,7 +34,7 @@ def resolve(config: Mapping[str, Any]) -> Settings:
     known = keys_of(declared)
     for key in given:
         if key not in known:
-            owners = [other for other in method_paths() if key in keys_of(method_named(other).settings)]
+            owners = [name for name, other in usable_methods().items() if key in keys_of(other.settings)]
             if owners:
                 raise BadInput(f"The key {key!r} belongs to the method {owners[0]}, and this run uses {method}.")
             raise BadInput(f"There is no key {key!r}.{suggestion(key, known)} docs/settings.md lists them all.")

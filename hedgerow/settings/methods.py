@@ -1,6 +1,7 @@
 """The methods that a run can choose: the built-in ones, and those of other installed packages."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
@@ -60,5 +61,32 @@ def method_named(name: str) -> Method:
     """A method's declaration. Reading it loads none of the method's mathematics."""
     if (path := BUILT_IN.get(name) or method_paths().get(name)) is None:
         raise BadInput(f"There is no method {name!r}. Choose one of {listing(method_paths())}, or install its package.")
-    method: Method = resolve_name(path)
+    with loading(name, path):
+        if not isinstance(method := resolve_name(path), Method):
+            raise TypeError("it is not a hedgerow.extend.Method")
+        if not issubclass(method.settings, Settings):
+            raise TypeError("its settings do not derive from hedgerow.extend.Settings")
     return method
+
+
+def usable_methods() -> dict[str, Method]:
+    """The methods whose declarations can be read. A broken package matters only to a run that chooses its method."""
+    methods = {}
+    for name in method_paths():
+        with suppress(BadInput):
+            methods[name] = method_named(name)
+    return methods
+
+
+@contextmanager
+def loading(name: str, path: str) -> Iterator[None]:
+    """Turn whatever another package does wrong on import into a refusal that names it."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if name in BUILT_IN:
+            raise
+        raise BadInput(
+            f"The method {name!r} cannot be loaded from {path} ({type(error).__name__}: {error}). "
+            "Repair or reinstall its package, or choose another method."
+        ) from error

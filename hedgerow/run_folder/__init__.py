@@ -3,7 +3,6 @@
 import hashlib
 import json
 import shutil
-import tempfile
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,24 @@ from safetensors import SafetensorError
 from hedgerow.errors import BadInput
 from hedgerow.models.base import learner_of
 from hedgerow.models.model import Model
+from hedgerow.run_folder.claims import occupied, reserved
+from hedgerow.run_folder.ownership import (
+    ARRAYS,
+    METRICS,
+    MODEL,
+    REPORT,
+    SETTINGS,
+    check_free,
+    is_unfinished,
+    site_files,
+    unfinished_folder,
+)
+from hedgerow.run_folder.replacing import drafted
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.migrations import FORMAT, migrated
 from hedgerow.storage.records import join, split
 
-MODEL, ARRAYS, METRICS = "model.json", "model.safetensors", "metrics.json"
-_OWN_FILES = (MODEL, ARRAYS, METRICS, "settings.json", "report.html", "sites")
+__all__ = ["check_free", "load", "save", "unfinished_folder", "write_model", "write_run"]
 
 
 def load(folder: str | PathLike[str]) -> Model:
@@ -43,6 +54,7 @@ def load(folder: str | PathLike[str]) -> Model:
 
     Examples
     --------
+    >>> import tempfile
     >>> import pandas as pd
     >>> from hedgerow.engines.embedded import train
     >>> frame = pd.DataFrame({"dose": range(20), "cured": ["no"] * 10 + ["yes"] * 10})
@@ -54,9 +66,7 @@ def load(folder: str | PathLike[str]) -> Model:
     """
     folder = Path(folder)
     if not (folder / MODEL).is_file():
-        way_out = (
-            "Complete its run with --resume." if unfinished_folder(folder).exists() else "Give the --out of a run."
-        )
+        way_out = "Complete its run with --resume." if is_unfinished(folder) else "Give the --out of a run."
         raise BadInput(f"{folder} is not a run folder: it has no {MODEL}. {way_out}")
     try:
         stored = json.loads((folder / MODEL).read_bytes())
@@ -86,46 +96,27 @@ def write_model(model: Model, folder: Path) -> None:
     write_atomically(folder / MODEL, json.dumps(stored | {"model": skeleton}).encode())
 
 
-def save(model: Model, metrics: dict[str, Any], out: Path, overwrite: bool, sites: Path | None = None) -> None:
-    """Write a whole run folder beside `out`, then move it there. `sites` holds what simulated sites wrote."""
+def save(model: Model, metrics: dict[str, Any], out: Path, overwrite: bool) -> None:
+    """Write a run folder, unless a run is writing it."""
+    with reserved(out), occupied(out):
+        write_run(model, metrics, out, overwrite)
+
+
+def write_run(model: Model, metrics: dict[str, Any], out: Path, overwrite: bool, sites: Path | None = None) -> None:
+    """Write the run folder that the caller occupies. `sites` is the unfinished folder of simulated sites."""
     from hedgerow.report import render
 
     check_free(out, overwrite)
-    out = out.resolve()
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as drafts:
-        new, old = Path(drafts, "new"), Path(drafts, "old")
+    report = render(metrics, model).encode()
+    with drafted(out) as new:
         write_model(model, new)
-        write_atomically(new / "settings.json", _json(model.config))
+        write_atomically(new / SETTINGS, _json(model.config))
         write_atomically(new / METRICS, _json(metrics))
-        write_atomically(new / "report.html", render(metrics, model).encode())
-        if sites is not None and sites.exists():
-            shutil.copytree(sites, new / "sites")
-        if out.exists():
-            # What the user added to the folder, such as predictions, is not ours to delete.
-            shutil.copytree(out, new, True, lambda at, _: _OWN_FILES if Path(at) == out else (), dirs_exist_ok=True)
-            out.rename(old)
-        try:
-            new.rename(out)
-        finally:
-            if old.exists() and not out.exists():
-                old.rename(out)
-
-
-def check_free(out: Path, overwrite: bool) -> None:
-    """Refuse an `out` that would lose something."""
-    if not out.exists():
-        return
-    if not overwrite:
-        raise BadInput(f"{out} already exists. Choose another --out, or pass --overwrite.")
-    if not out.is_dir() or (any(out.iterdir()) and not any((out / name).exists() for name in (MODEL, ARRAYS))):
-        raise BadInput(f"{out} exists and is not a run folder, so --overwrite leaves it alone. Choose another --out.")
-
-
-def unfinished_folder(out: Path) -> Path:
-    """Where a run keeps its checkpoints until it succeeds."""
-    out = out.resolve()
-    return out.with_name(f"{out.name}.unfinished")
+        write_atomically(new / REPORT, report)
+        if sites is not None:
+            for path in site_files(sites):
+                (copy := new / path.relative_to(sites)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, copy)
 
 
 def _checksum(skeleton: Any, arrays: bytes) -> str:

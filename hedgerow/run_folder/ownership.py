@@ -1,0 +1,124 @@
+"""Which files of a run folder, and of its unfinished folder, Hedgerow wrote. It deletes and replaces no others.
+
+A file must have both the name and the start that Hedgerow gives it. Every release has written the same ones.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import quote
+
+from hedgerow.errors import BadInput
+from hedgerow.storage import owned
+
+MODEL, ARRAYS, METRICS, SETTINGS = "model.json", "model.safetensors", "metrics.json", "settings.json"
+REPORT, SITES, LEDGER, LABELS = "report.html", "sites", "ledger.txt", "labels.csv"
+PROGRESS, CHECKPOINTS = "progress", "checkpoints"
+
+_SIGNATURES = {
+    MODEL: rb'\s*\{\s*"format":\s*\d+,\s*"method":\s*"[^"]+",\s*"sha256":\s*"[0-9a-f]{64}"',
+    ARRAYS: rb"",  # it belongs to model.json, even when it is damaged
+    METRICS: rb'\s*\{(?=.*?"model_id":)(?=.*?"settings":)',
+    SETTINGS: rb'\s*\{(?=.*"method":)(?=.*"min-category-count":)',
+    REPORT: rb"(?i)\s*<!doctype html>.*Hedgerow",
+}
+_LEDGER = rb"\Z|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC  run "  # a full disk leaves it empty
+_LABELS = rb".*?source_row"
+_PROGRESS = rb'.{8}\[\{"dict": \{"format": \d+, "run": "'
+_KNOWN_BY_NAME = (
+    rf"{owned.DRAFT}({PROGRESS})?|{CHECKPOINTS}/({owned.CHECKPOINT})?|{SITES}/([^/]+/(\.\d+\.{re.escape(LABELS)})?)?"
+)
+_WRITTEN_TO = rf"{PROGRESS}|{CHECKPOINTS}|{SITES}(/[^/]+/({re.escape(LEDGER)}|{re.escape(LABELS)}))?"
+
+
+def unfinished_folder(out: Path) -> Path:
+    """Where a run keeps its checkpoints until it succeeds."""
+    out = out.resolve()
+    return out.with_name(f"{out.name}.unfinished")
+
+
+def site_folder(root: Path, name: str) -> Path:
+    """Where a simulated site's ledger and labels go, in a run folder or an unfinished one."""
+    return root / SITES / quote(name, safe=" ").replace(".", "%2E")
+
+
+def check_free(out: Path, overwrite: bool) -> None:
+    """Refuse an `out` that would lose something."""
+    if not out.exists():
+        return
+    if not overwrite:
+        raise BadInput(f"{out} already exists. Choose another --out, or pass --overwrite.")
+    if not out.is_dir() or (any(out.iterdir()) and not owned.begins_with(out / MODEL, _SIGNATURES[MODEL])):
+        raise BadInput(f"{out} exists and is not a run folder, so --overwrite leaves it alone. Choose another --out.")
+    check_replaceable(out, map(Path, _SIGNATURES))
+
+
+def check_replaceable(out: Path, names: Iterable[Path]) -> None:
+    """Refuse to write these files in `out` if that would replace a user's file, or go through a link."""
+    own = set(own_files(out))
+    for name in names:
+        for folder in reversed(name.parents[:-1]):
+            if os.path.lexists(out / folder) and not owned.is_folder(out / folder):
+                raise _in_the_way(out / folder)
+        if os.path.lexists(out / name) and out / name not in own:
+            raise _in_the_way(out / name)
+
+
+def own_files(out: Path) -> list[Path]:
+    """What the last run wrote in a run folder."""
+    files = [out / name for name, signature in _SIGNATURES.items() if owned.begins_with(out / name, signature)]
+    try:
+        sites = {site_folder(out, site["name"]) for site in json.loads((out / METRICS).read_bytes())["sites"]}
+    except (OSError, ValueError, KeyError, TypeError):
+        return files + site_files(out)
+    return files + [path for path in site_files(out) if path.parent in sites]  # a user's copy of a site's folder stays
+
+
+def site_files(root: Path) -> list[Path]:
+    """The ledgers and labels that simulated sites wrote in a run folder or an unfinished one."""
+    files = []
+    for folder in filter(owned.is_folder, (root / SITES).iterdir() if owned.is_folder(root / SITES) else ()):
+        if owned.begins_with(folder / LEDGER, _LEDGER):
+            files.append(folder / LEDGER)
+            if owned.begins_with(folder / LABELS, _LABELS):
+                files.append(folder / LABELS)
+    return files
+
+
+def is_unfinished(out: Path) -> bool:
+    """Whether a run into `out` has left its progress."""
+    folder = unfinished_folder(out)
+    return owned.is_folder(folder) and owned.begins_with(folder / PROGRESS, _PROGRESS)
+
+
+def check_unfinished(out: Path) -> None:
+    """Refuse a folder that only has the name of an unfinished one, or a user's file where the run would write."""
+    folder = unfinished_folder(out)
+    if os.path.lexists(folder) and not owned.is_folder(folder):
+        raise _in_the_way(folder)
+    own, begun = set(_own_unfinished(folder)), is_unfinished(out)
+    for path in owned.contents(folder):
+        if path not in own:
+            links_a_site = path.parent == folder / SITES and path.is_symlink()
+            if not begun or links_a_site or re.fullmatch(_WRITTEN_TO, path.relative_to(folder).as_posix()):
+                raise BadInput(
+                    f"The run needs the folder {folder} for its checkpoints, but {path} is damaged or is not "
+                    "Hedgerow's. Move that away, or choose another --out."
+                )
+
+
+def discard_unfinished(out: Path) -> None:
+    """Delete an unfinished run. Its folder stays if a user has put anything else in it."""
+    if owned.is_folder(folder := unfinished_folder(out)):
+        owned.remove([*_own_unfinished(folder), folder])
+
+
+def _own_unfinished(folder: Path) -> list[Path]:
+    progress = [folder / PROGRESS] if owned.begins_with(folder / PROGRESS, _PROGRESS) else []
+    return progress + site_files(folder) + owned.named(owned.contents(folder), folder, _KNOWN_BY_NAME)
+
+
+def _in_the_way(path: Path) -> BadInput:
+    return BadInput(f"{path} is not Hedgerow's own, so it is not replaced. Move it away, or choose another --out.")
