@@ -124,6 +124,8 @@ def check(job: Job) -> None:
     _print_table(("Column", "Type", "Missing", "Values"), columns := list(_columns(schema, floor)))
     if any(HIDDEN in line for line in (*sites, *columns)):
         print(wording.hidden_note(metrics), end="\n\n")
+    if floor > 1:
+        print(f"A column's missing cells are not counted when they lie in {wording.under_floor(metrics)}.", end="\n\n")
     _print_table(("Target", "Labels", metrics["settings"]["outcome"].capitalize()), list(_targets(schema)))
     passed_over = [
         (f"{count:,} of the rows of {site}", reason)

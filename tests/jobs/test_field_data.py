@@ -69,7 +69,7 @@ def test_a_site_without_labels_takes_part_and_has_no_scores(method):
 
 @pytest.mark.parametrize("split", ["label-skew", "dirichlet"])
 def test_a_skewed_split_that_runs_out_of_a_class_is_valid_or_refused(split):
-    rows = patients(40).assign(y=["rare"] * 2 + ["usual"] * 38)
+    rows = patients(40).assign(y=["rare"] * 3 + ["usual"] * 37)
     result = run([rows], "rvfl", sites=12, split=split, dirichlet_alpha=0.01)
     assert sorted(np.concatenate([table.positions for table in result.tables.values()])) == list(range(40))
     assert min(map(len, result.tables.values())) >= 1

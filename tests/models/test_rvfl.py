@@ -120,9 +120,10 @@ def test_the_paper_preset_learns_by_consensus():
     assert accuracy(run.model, table(300, seed=1), "three") > 0.6
 
 
-def test_two_labels_are_enough():
+def test_two_labels_are_enough_without_a_floor():
     frame = pd.DataFrame({"x": np.r_[-3, 3, np.linspace(-4, 4, 20)], "y": ["low", "high", *[None] * 20]})
-    assert accuracy(fitted(frame, sites=2).model, frame[:2]) == 1
+    model = fitted(frame, sites=2, **{"min-category-count": 1}).model
+    assert accuracy(model, frame[:2]) == 1
 
 
 def test_a_large_table_of_few_different_rows_is_learned_with_confidence():

@@ -80,11 +80,11 @@ def test_the_run_folder_marks_what_it_leaves_out(tmp_path, classes):
     assert "* is left out because it counts fewer than 3 rows" in page
 
 
-def test_a_hold_out_of_two_rows_still_has_a_report(command):
+def test_a_hold_out_of_two_rows_gives_way_to_folds(command):
     patients(10).to_csv("rows.csv", index=False)
     status, output, _ = command("train", "rows.csv", "--target", "y", "--sites", 2, "--folds", 1, "--out", "run")
     assert status == 0
-    assert "rest on fewer than 3 rows" in output
+    assert "could not fill the usual folds to min-category-count=3, so the run had 3 folds" in output
 
 
 def test_a_warning_quotes_no_value_that_few_hold():
@@ -102,6 +102,7 @@ def test_check_prints_no_lone_gap_and_no_extreme(command):
     for name, own in zip("abc", shares(frame), strict=True):
         own.to_csv(f"{name}.csv", index=False)
     output = " ".join(command("check", "a.csv", "b.csv", "c.csv", "--target", "y")[1].split())
-    assert "a 60 60 *" in output
-    assert "dose number *" in output
+    assert "a 60 60 0" in output
+    assert "dose number 0" in output
+    assert "missing cells are not counted when they lie in fewer than 3 rows" in output
     assert "to 97" not in output
