@@ -1,9 +1,13 @@
 """How a ServerApp in another process tells its launcher of progress and of the end: JSON lines in a file."""
 
 import json
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
+
+import psutil
 
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.jobs import JobResult
@@ -15,9 +19,16 @@ class Events:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._result = path.with_suffix(".result")
+        self._launcher = path.with_suffix(".launcher")
         self._read_to = 0
 
+    def end_with_this_process(self) -> None:
+        """Have the run stop after its round if this launcher is killed, so that it lets go of the run folder."""
+        write_atomically(self._launcher, str(os.getpid()).encode())
+
     def progress(self, text: str) -> None:
+        if self._launcher.exists() and not _is_alive(int(self._launcher.read_bytes())):
+            raise RunFailed("The command that started this run has ended.")
         self._append({"progress": text})
 
     def finished(self, result: JobResult | None) -> None:
@@ -45,3 +56,9 @@ class Events:
     def _append(self, event: dict[str, object]) -> None:
         with writing(self.path), self.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(event) + "\n")
+
+
+def _is_alive(pid: int) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False

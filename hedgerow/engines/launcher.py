@@ -41,7 +41,8 @@ def simulate(files: Sequence[Path], config: Mapping[str, Any]) -> JobResult:
     with _admitted(config) as out:
         _await_departure(out)
         with own_superlink() as link:
-            return _run(link, config, "--federation-config", f"num-supernodes={sites} client-resources-num-cpus=1")
+            nodes = f"num-supernodes={sites} client-resources-num-cpus=1"
+            return _run(link, config, "--federation-config", nodes, may_outlive=False)
 
 
 def submit(link: SuperLink, members: Sequence[str], config: Mapping[str, Any]) -> JobResult:
@@ -87,11 +88,13 @@ def _await_departure(out: Path | None, patience: float | None = None) -> None:
         pass
 
 
-def _run(link: SuperLink, config: Mapping[str, Any], *options: str) -> JobResult:
+def _run(link: SuperLink, config: Mapping[str, Any], *options: str, may_outlive: bool = True) -> JobResult:
     with tempfile.TemporaryDirectory(prefix="hedgerow-", ignore_cleanup_errors=True) as name:
         scratch = Path(name)
         events = Events(scratch / "events.jsonl")
         events.path.touch()
+        if not may_outlive:
+            events.end_with_this_process()
         keys = scratch / "keys.toml"
         write_atomically(keys, tomli_w.dumps(scalar_config({**config, "events": str(events.path)})).encode())
         try:

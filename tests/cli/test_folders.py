@@ -13,8 +13,9 @@ from types import SimpleNamespace
 import pytest
 
 import hedgerow
+from hedgerow.coordinator.events import Events
 from hedgerow.engines import embedded, launcher
-from hedgerow.errors import BadInput
+from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.replay import Journal
 from hedgerow.node.checkpoints import CheckpointStore
 from hedgerow.run_folder import claims, replacing
@@ -188,6 +189,17 @@ def test_a_folder_is_held_until_its_writer_is_killed(run, monkeypatch):
         writer.wait()
     run.save("run", overwrite=True)
     assert not list(Path().glob(".*"))
+
+
+def test_a_simulation_stops_once_its_launcher_is_gone(tmp_path, monkeypatch):
+    events = Events(tmp_path / "events.jsonl")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as launcher, monkeypatch.context() as patch:
+        patch.setattr(os, "getpid", lambda: launcher.pid)
+        events.end_with_this_process()
+        patch.undo()
+        events.progress("Round 1")
+    with pytest.raises(RunFailed, match="has ended"):
+        events.progress("Round 2")
 
 
 def test_a_federation_stops_an_orphaned_run_and_waits_until_it_has_left(run, monkeypatch):
