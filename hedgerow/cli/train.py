@@ -13,7 +13,7 @@ from hedgerow.formatting import HIDDEN, counted
 
 if TYPE_CHECKING:
     from hedgerow.data.schema import Schema
-    from hedgerow.jobs.check.site_differences import SiteSummary
+    from hedgerow.jobs.check.summary import SiteSummary
 
 _MOST_LEFT_OUT_SHOWN = 10  # the report lists them all
 MOST_SITES = 12

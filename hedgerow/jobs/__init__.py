@@ -11,6 +11,7 @@ from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check import Findings, review
 from hedgerow.jobs.check.readings import reading_warnings
+from hedgerow.jobs.check.swapped_labels import worse_than_chance
 from hedgerow.jobs.cost import cost_of_run
 from hedgerow.jobs.schema import agree_schema
 from hedgerow.jobs.schema.agreement import Agreement, training_task
@@ -89,7 +90,8 @@ def _train(site: Site, inputs: Inputs) -> JobResult:
     (predictor, metrics), findings = site.together(
         lambda: fit_and_score(site, task, settings, split), lambda: site.shared(review, site, task, inputs.table)
     )
-    metrics |= {"warnings": agreement.warnings, "validation": metrics["validation"] | {"notes": agreement.notes}}
+    warnings = worse_than_chance(metrics) + agreement.warnings
+    metrics |= {"warnings": warnings, "validation": metrics["validation"] | {"notes": agreement.notes}}
     return JobResult(task.schema, metrics, findings, site.shared(Model.fitted, task.schema, predictor, settings))
 
 
@@ -108,7 +110,8 @@ def _evaluate(site: Site, inputs: Inputs) -> JobResult:
         lambda: site.shared(reading_warnings, site, model.schema, table),
     )
     unnamed = [each for target in model.schema.targets for each in kind_of(model.schema).warnings(target)]
-    return JobResult(model.schema, metrics | {"model_id": model.model_id, "warnings": [*doubts, *unnamed]})
+    warnings = [*doubts, *worse_than_chance(metrics), *unnamed]
+    return JobResult(model.schema, metrics | {"model_id": model.model_id, "warnings": warnings})
 
 
 JOBS = {

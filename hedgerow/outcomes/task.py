@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
+from hedgerow.data.copies import Copies
 from hedgerow.data.encoding import Rows
 from hedgerow.data.rows import groups_of, require_columns, rows_of
 from hedgerow.data.schema import Schema
@@ -37,6 +38,8 @@ class Task:
         The run's seed.
     fits, fold
         What `for_fit` returns, and which fold such a task leaves out, if any.
+    copies
+        Which rows are copies of each other, for the scores and the data check.
 
     Examples
     --------
@@ -54,6 +57,7 @@ class Task:
     seed: int = 0
     fits: tuple["Task", ...] = ()
     fold: "Fold | None" = None
+    copies: Copies | None = None
 
     @cached_property
     def strata(self) -> Integers:

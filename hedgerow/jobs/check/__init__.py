@@ -5,8 +5,10 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check.leakage import count_changes, giveaways
 from hedgerow.jobs.check.readings import reading_warnings
-from hedgerow.jobs.check.site_differences import SiteSummary, count_values, flags, summarise
-from hedgerow.jobs.check.wording import schema_warnings, site_warnings
+from hedgerow.jobs.check.site_differences import count_values
+from hedgerow.jobs.check.summary import SiteSummary, Totals, summarise
+from hedgerow.jobs.check.swapped_labels import count_votes
+from hedgerow.jobs.check.wording import copy_warnings, schema_warnings, site_warnings
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import record
 
@@ -24,12 +26,15 @@ def review(site: Site, task: Task, table: Table) -> Findings:
     settings = table.settings
     # Sites dealt from one file differ by design, and never in how they code a column.
     compare = site.count > 1 and settings.sites is None
-    changes, totals = site.sum(
-        Release("checkup counts", "counts"), lambda: (count_changes(task), count_values(task) if compare else None)
+    (changes, values), votes = site.together(
+        lambda: site.sum(
+            Release("checkup counts", "counts"), lambda: (count_changes(task), count_values(task) if compare else None)
+        ),
+        lambda: site.sum(Release("checkup votes", "moments"), lambda: count_votes(task, site.floor)) if compare else [],
     )
-    own = site.once(summarise, site.name, task, totals, site.floor)
+    own, flags = site.once(summarise, site.name, task, table, Totals(values, votes) if compare else None, site.floor)
     flagged, gathered, doubts = site.together(
-        lambda: site.sum(Release("checkup flags", "counts"), lambda: flags(task.schema, own)),
+        lambda: site.sum(Release("checkup flags", "counts"), flags),
         lambda: site.gather(Release("checkup", "own figures"), own),
         lambda: site.shared(reading_warnings, site, task.schema, table),
     )
@@ -37,6 +42,7 @@ def review(site: Site, task: Task, table: Table) -> Findings:
     warnings = [
         *doubts,
         *giveaways(task.schema, changes),
+        *copy_warnings(flagged.copies, shown, settings),
         *site_warnings(task.schema, flagged, shown),
         *schema_warnings(task.schema, settings),
     ]

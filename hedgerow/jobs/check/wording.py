@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-import numpy as np
-
 from hedgerow.data.cells import name_key
 from hedgerow.data.schema import Schema
 from hedgerow.errors import listing
 from hedgerow.formatting import argument
-from hedgerow.jobs.check.site_differences import KINDS, SiteSummary, compared_columns
+from hedgerow.jobs.check.camps import TESTS, sides_to_name
+from hedgerow.jobs.check.site_differences import compared_columns
+from hedgerow.jobs.check.summary import KINDS, Flags, SiteSummary
 from hedgerow.jobs.schema.columns import REPEATED_IDENTIFIER
 from hedgerow.outcomes import kind_of
 from hedgerow.settings import Settings
@@ -25,6 +25,15 @@ _SENTENCES = {
     "lower": "The column {column!r} is far lower at {sites} than elsewhere. " + _UNITS,
     "constant": "The column {column!r} is constant at {sites}. If that means 'not measured', add --missing {missing}.",
     "own categories": "The column {column!r} may be coded differently at {sites}. " + _RECODE,
+    "swapped": "The target {column!r} may have its classes swapped at {sites}: they go with the columns the opposite "
+    "way from elsewhere. Find out which coding is right, and swap the other with --recode {recode} for each class.",
+    "low values": "The column {column!r} is far lower at {sites} than at the other sites. " + _UNITS,
+    "high values": "The column {column!r} is far higher at {sites} than at the other sites. " + _UNITS,
+    "low codes": "The column {column!r} may be coded differently at {sites}. " + _RECODE,
+    "high codes": "The column {column!r} may be coded differently at {sites}. " + _RECODE,
+    "sentinel": "The column {column!r} holds what looks like a code and not a measurement at {sites}. If it means "
+    "'not measured', add --missing {missing}.",
+    "two scales": "The column {column!r} is on two scales within {sites}. " + _UNITS,
     "missing": "The column {column!r} is mostly missing at {sites}.",
 }
 _MOST_OF_A_KIND = 6
@@ -32,15 +41,16 @@ _MOST_SITES = 5
 _SHARE_LOST = 0.1
 
 
-def site_warnings(schema: Schema, flagged: Integers, shown: Sequence[SiteSummary]) -> list[str]:
+def site_warnings(schema: Schema, flagged: Flags, shown: Sequence[SiteSummary]) -> list[str]:
     """A sentence for each oddity of a column. `flagged` counts the sites that have it, shown or not."""
     warnings = []
-    for kind, counts in zip(KINDS, _minority(flagged), strict=True):
+    for kind, counts in _to_name(flagged).items():
         columns = {name: int(count) for name, count in zip(compared_columns(schema), counts, strict=True) if count}
         widest = sorted(columns, key=lambda name: -columns[name])
         for column in widest[:_MOST_OF_A_KIND]:
             details = {site.name: found[column] for site in shown if column in (found := site.oddities.get(kind, {}))}
             value = next(iter(details.values()), "always VALUE").removeprefix("always ").strip("'")
+            value = value.split(", ")[0] if kind == "sentinel" else value
             at = next(iter(details)) if len(details) == columns[column] == 1 else "SITE"
             rules = {"recode": argument(f"{at}/{column}:OLD=NEW"), "missing": argument(f"{column}={value}")}
             warnings.append(_SENTENCES[kind].format(column=column, sites=_sites(details, columns[column]), **rules))
@@ -49,11 +59,41 @@ def site_warnings(schema: Schema, flagged: Integers, shown: Sequence[SiteSummary
     return warnings
 
 
-def _minority(flagged: Integers) -> Integers:
-    """One site's own class is a class that all others lack, so only the smaller side is named."""
-    lacking, owning = flagged[:2]
+def _to_name(flagged: Flags) -> dict[str, Integers]:
+    """For each kind, the number of sites to name by column. One difference, seen from two sides, is told once."""
+    counts = dict(zip(KINDS, flagged.oddities.copy(), strict=True))
+    # One site's own class is a class that all others lack, so only the smaller side is named.
+    lacking, owning = counts["lacks classes"], counts["own classes"]
     fewer_own = (owning > 0) & ((owning < lacking) | (lacking == 0))
-    return np.vstack([np.where(fewer_own, 0, lacking), np.where(fewer_own, owning, 0), flagged[2:]])
+    lacking[fewer_own], owning[~fewer_own] = 0, 0
+    apart = counts["higher"] + counts["lower"] + counts["own categories"] + counts["constant"]
+    for test in ("codes", "values"):
+        low, high = counts[f"low {test}"], counts[f"high {test}"]
+        for place, sides in enumerate(flagged.sides[TESTS.index(test)].T.tolist()):
+            named = sides_to_name(sides, low[place], high[place]) if apart[place] < min(sides[:2]) else []
+            low[place], high[place] = low[place] * ("low" in named), high[place] * ("high" in named)
+            if named:
+                apart[place] = sum(sides)
+                for kind in ("higher", "lower", "own categories"):
+                    counts[kind][place] = 0
+    return counts
+
+
+def copy_warnings(sites: int, shown: Sequence[SiteSummary], settings: Settings) -> list[str]:
+    """A sentence on the copies of rows, which this many sites found."""
+    if not sites:
+        return []
+    where = _sites({site.name: f"{site.copies:,} of {site.rows:,} rows" for site in shown if site.copies}, sites)
+    if settings.group:
+        return [
+            f"Some rows are copies of rows in another group, at {where}. Folds follow --group, so held-out scores may "
+            "be too good. Remove the copies, or give them one group."
+        ]
+    return [
+        f"Some rows are copies of others in every feature, at {where}. Copies share a fold, so they do not flatter "
+        "the held-out scores. The model counts each as a further case and may be too sure of itself, so remove them "
+        "unless they are separate cases."
+    ]
 
 
 def _sites(details: dict[str, str], count: int) -> str:

@@ -129,7 +129,8 @@ def _categories_within(
 def training_task(survey: Survey, agreement: Agreement) -> tuple[Task, Split]:
     """A site's rows as they are summed, with the task of each fit, and their folds."""
     schema, merging = agreement.schema, agreement.merging
-    task = task_of(schema, survey.table)
+    copies = survey.copies(agreement.use)
+    task = replace(task_of(schema, survey.table), copies=copies)
     known = survey.known(agreement.use, list(task.strata.T))
     labelled, labels = np.asarray(known.any(axis=0)), kind_of(schema).hidden(task.labels, ~known.T)
     split = survey.split(agreement.use, labelled)
@@ -137,7 +138,7 @@ def training_task(survey: Survey, agreement: Agreement) -> tuple[Task, Split]:
     whole = replace(task, rows=merging.apply(schema, rows, merging.unlabelled, ~labelled), labels=labels)
     if not agreement.uses_unlabelled:
         groups = None if task.groups is None else task.groups[labelled]
-        whole = replace(task, rows=rows[labelled], labels=labels[labelled], groups=groups)
+        whole = replace(task, rows=rows[labelled], labels=labels[labelled], groups=groups, copies=copies[labelled])
         split = Split(split.design, *(Folds(each.of_rows[labelled], each.count) for each in (split.folds, split.local)))
         labelled = labelled[labelled]
     parts, count = split.parts(labelled), split.design.fits + 1

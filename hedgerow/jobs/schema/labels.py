@@ -6,10 +6,12 @@ not depend on which site holds them.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from pandas.util import hash_array
 
+from hedgerow.data.copies import Copies, Hashes, find_copies
 from hedgerow.data.floors import Groups, count_holders
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.table import Table
@@ -35,11 +37,23 @@ def count_labels(given: Booleans, groups: Groups) -> Integers:
 def lots_of(table: Table, variables: Sequence[Variable], categories: Sequence[str], groups: Groups) -> Integers:
     """A lot for each row or group. High ones are rare."""
     if groups is None:
-        keyed = map(table.keys, categories)
-        words = (hash_array(np.array([*keys, ""], dtype=object))[codes] for codes, keys in keyed)
+        words = (_words(table, name) for name in categories)
         groups = hash_columns((numbers_of(table, *each) for each in variables), words, len(table), table.settings.seed)
     chances = (hash_array(~groups) + 1.0) / 2.0**64
     return np.asarray(np.minimum(-4 * np.log2(chances), LOTS - 1), dtype=np.int64)
+
+
+def copies_of(table: Table, variables: Sequence[Variable], categories: Sequence[str]) -> Copies:
+    """Which rows are copies, by their features as the file has them."""
+    numbers = [partial(numbers_of, table, *each) for each in variables if each[1] in ("", "date")]
+    return find_copies(
+        [*numbers, *(partial(_words, table, name) for name in categories)], len(table), table.settings.seed
+    )
+
+
+def _words(table: Table, name: str) -> Hashes:
+    codes, keys = table.keys(name)
+    return np.asarray(hash_array(np.array([*keys, ""], dtype=object))[codes])
 
 
 def least_lot_set_aside(holders: Integers, floor: int) -> int:

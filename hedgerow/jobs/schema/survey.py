@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from hedgerow.data.cells import value_key
+from hedgerow.data.copies import Copies
 from hedgerow.data.encoding import MISSING, OTHER
 from hedgerow.data.floors import FIRST_LEVEL, NO_NUMBER, REMAINDER, Groups, Marks, count_holders
 from hedgerow.data.rows import DATE_PARTS, groups_of, numbers_of
@@ -28,6 +29,7 @@ from hedgerow.outcomes.base import Levels
 from hedgerow.storage.records import AnyArray, Booleans, Integers, record
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_LABELS_TO_HASH = 60  # fewer cannot spare the balance of stratified folds
 
 
 @record
@@ -35,11 +37,15 @@ class LabelUse:
     """How the labels are used. Each target's are set aside from its one of `least_lots` up.
 
     Where sites are left out, those with fewer labels than the floor are left out together with the site `host`.
+    Copies are rows that agree in the numbers and in `categories`. With `across_sites`, folds follow the rows' cells
+    even where a site sees no copy, since another site may hold one.
     """
 
     design: Design
     least_lots: list[int]
     host: int
+    categories: list[str]
+    across_sites: bool
 
 
 @record
@@ -130,7 +136,9 @@ class Survey:
             if unlabelled[place] < self.floor and unlabelled[place] + withheld[place]:
                 least_lots[place] = labels.least_lot_set_aside(holders, self.floor)
         _, holders, labelled = given.max(axis=0, initial=0).tolist()
-        use = LabelUse(Design.choose(labelled, settings, site.count, holders), least_lots, int(np.argmax([*hosts, 0])))
+        design, host = Design.choose(labelled, settings, site.count, holders), int(np.argmax([*hosts, 0]))
+        features = [name for name in categories if name not in identifiers]
+        use = LabelUse(design, least_lots, host, features, site.count > 1 and labelled >= _LABELS_TO_HASH)
         return Screening(np.frombuffer(secret, np.uint8), chosen, identifiers, use, rows, max_levels, max_features)
 
     def count(self, screening: Screening, usual: list[tuple[int, int]]) -> Counts:
@@ -156,10 +164,16 @@ class Survey:
             known &= self._lots() < np.array(use.least_lots)[:, None]
         return known
 
+    def copies(self, use: LabelUse) -> Copies:
+        return self.site.cached("copies", lambda: labels.copies_of(self.table, self.variables, use.categories))
+
     def split(self, use: LabelUse, labelled: Booleans) -> Split:
         """Deal the rows into folds, stratified by the targets' cells. Only `labelled` ones are scored."""
         keys = np.array([self.table.keys(name)[0] for name in self.plan.targets]).reshape(-1, len(labelled))
-        dealt = use.design.deal(self.site, keys.T, self.groups, self.table.settings.seed)
+        copies = self.copies(use)
+        if not use.across_sites or use.design.name == "leave-site-out":
+            copies = replace(copies, telling=copies.repeated)
+        dealt = use.design.deal(self.site, keys.T, self.groups, self.table.settings.seed, copies)
         local = Folds(np.where(labelled, dealt.of_rows, NOT_SCORED), dealt.count)
         if use.design.name != "leave-site-out":
             return Split(use.design, local, local)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from hedgerow.data.copies import Copies
 from hedgerow.data.encoding import Rows
 from hedgerow.data.floors import Groups
 from hedgerow.data.schema import Schema
@@ -85,11 +86,17 @@ class Design:
         """About how many rows the whole network scores."""
         return schema.labels / (USUAL_FOLDS if self.name == "hold-out" else 1)
 
-    def deal(self, site: Site, strata: Integers, groups: Groups, seed: int) -> Folds:
-        """The folds of a site's labelled rows. Where sites are left out, they are those of its own model alone."""
+    def deal(self, site: Site, strata: Integers, groups: Groups, seed: int, copies: Copies | None = None) -> Folds:
+        """The folds of a site's labelled rows. Where sites are left out, they are those of its own model alone.
+
+        Groups, or else the telling rows of `copies`, go by their hashes, which are the same at any site.
+        """
         scored = USUAL_FOLDS if self.name == "leave-site-out" else self.fits
         piles = USUAL_FOLDS if self.name == "hold-out" else max(scored, 1)
         labelled, dealt = np.flatnonzero((strata >= 0).any(axis=1)), np.full(len(strata), NOT_SCORED)
+        if groups is None and copies is not None:
+            hashed, labelled = labelled[copies.telling[labelled]], labelled[~copies.telling[labelled]]
+            dealt[hashed] = deal_groups(copies.hashes[hashed], "folds", piles)
         if groups is not None:
             dealt[labelled] = deal_groups(groups, "folds", piles)[labelled]
         elif len(labelled):

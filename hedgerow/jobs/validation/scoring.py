@@ -49,6 +49,10 @@ class ScoredRows:
         if task.groups is None:
             generator = generator_for(site, task.seed, "blocks")
             blocks = (generator.permutation(len(rows)) + generator.integers(BLOCKS)) % BLOCKS
+            if task.copies is not None:  # copies are one observation, at whichever sites they are
+                copies = task.copies[rows]
+                hashed = copies.telling if site.count > 1 and len(rows) >= BLOCKS else copies.repeated
+                blocks[hashed] = deal_groups(copies.hashes[hashed], "blocks", BLOCKS)
         else:
             blocks = deal_groups(task.groups, "blocks", BLOCKS)[rows]
         if settings.group is None:
@@ -122,6 +126,9 @@ def own_totals(scored: ScoredRows, model: PredictRows, baselines: Mapping[str, P
 
     totals = scored.total(count_part)
     groups = totals.rows if task.groups is None else len(np.unique(task.groups[scored.rows]))
+    if task.groups is None and task.copies is not None:
+        surplus = int(task.copies[scored.rows].surplus.sum())
+        groups -= 0 if is_small(surplus, task.schema.floor) else surplus
     units = [
         units_among(known, None if task.groups is None else task.groups[scored.rows])
         for known in task.known[scored.rows].T

@@ -1,0 +1,113 @@
+"""What one site's own values of a numeric column show: codes for "not measured", and two units side by side."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from hedgerow.data.cells import spell
+from hedgerow.storage.records import AnyArray, Floats
+
+FEW_CODES = 12
+_USUAL_CODE = re.compile(r"-[1-9]|-?(9+|9+[5-8]|77+|88+|99+\.9+)|9\.99+|-1(000+|1+)|8")
+# Pounds, inches, feet, kilopascals, months, hours, minutes, days, powers of ten, and the common laboratory units.
+_FACTORS = np.array([2.205, 2.54, 3.281, 30.48, 39.37, 7.5, 12, 24, 60, 365, 10, 100, 1e3, 1e6, 17.1, 18, 38.67, 88.4])
+_LEAST_OF_A_SCALE = 5
+
+
+class Scales(NamedTuple):
+    """Two clusters of values. `plain` says that they look like one quantity in two units, whatever other sites hold."""
+
+    cut: float
+    low: float
+    high: float
+    plain: bool
+
+
+def sentinels(values: Floats, least: int) -> list[float]:
+    """The values, held by `least` rows or more, that look like codes for a missing measurement.
+
+    >>> sentinels(np.r_[20:90, [999] * 5, [-9] * 5].astype(float), 3), sentinels(np.repeat([-1.0, 0, 1], 9), 3)
+    ([-9.0, 999.0], [])
+    """
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    if len(distinct) < 2:
+        return []
+    found = []
+    for sign in (1, -1):  # the top end, and then the bottom end as the top of the mirrored values
+        run = _codes_at_the_top(sign * distinct[::sign], counts[::sign], sign, max(least, 3))
+        ends = np.arange(len(distinct))[::-sign][:run]
+        found += distinct[ends[counts[ends] >= least]].tolist()
+        distinct, counts = np.delete(distinct, ends), np.delete(counts, ends)
+    if len(distinct) > FEW_CODES:  # a code within the range shows only as the one value that many rows share
+        second, first = np.argsort(np.where(distinct == 0, 0, counts))[-2:]
+        lone = counts[first] >= max(least, 10, 4 * counts[second], 0.03 * counts.sum())
+        found += [float(distinct[first])] * bool(lone and abs(distinct[first]) >= 9 and _is_usual(distinct[first]))
+    return sorted(found)
+
+
+def _is_usual(value: float) -> bool:
+    return _USUAL_CODE.fullmatch(spell(float(value))) is not None
+
+
+def _codes_at_the_top(distinct: Floats, counts: AnyArray, sign: int, least: int) -> int:
+    """How many of the highest values stand apart as codes. Surveys use several, such as 97, 98 and 99."""
+    for run in range(min(4, len(distinct) - 1), 0, -1):
+        codes, rest, rows = distinct[-run:], distinct[:-run], counts[-run:].max()
+        gap, span = codes[0] - rest[-1], rest[-1] - rest[0]
+        common = rows >= 0.02 * counts.sum()  # a few stray measurements are as likely to be -6 or 97 as anything else
+        if (
+            rows < least
+            or codes[0] <= 0
+            or not (common or gap > span or (run == 1 and rest[-1] <= 0 and codes[0] in (1, 9, 99)))
+        ):
+            continue
+        if not all(_is_usual(sign * code) for code in codes):
+            if run == 1 and len(rest) > 2 * FEW_CODES and gap > 20 * span and rows < counts.sum() / 2:
+                return run
+        elif len(rest) == 1:
+            if codes[0] >= 99:
+                return run
+        elif sign < 0 and rest[-1] <= 0:  # the only negative values
+            spike = len(rest) > FEW_CODES and rows >= 10 + 3 * counts[-run - 3 : -run].max()
+            if gap >= 2 * np.median(np.diff(rest[-6:])) or spike or (len(rest) > FEW_CODES and (rest % 1).any()):
+                return run
+        elif (gap > span and (codes[0] >= 77 or not (rest % 1).any())) or (
+            gap >= 3 * np.diff(rest[-6:]).max() and rows >= 2 * least and codes[-1] >= 9
+        ):
+            return run
+    return 0
+
+
+def best_cut(values: Floats, counts: AnyArray) -> int:
+    """How many of these increasing values are in the lower of two clusters, by the method of Otsu (1979)."""
+    scaled = np.log(values) if values[0] > 0 else values
+    scaled = (scaled - scaled[0]) / (np.ptp(scaled) or 1)
+    below = np.cumsum(counts)[:-1].astype(np.float64)
+    moment = np.cumsum(counts * (scaled - np.average(scaled, weights=counts)))[:-1]
+    return 1 + int(np.argmax(moment**2 / (below * (counts.sum() - below))))
+
+
+def two_scales(values: Floats) -> Scales | None:
+    """Two clusters of positive values with a valley between them, if there are such."""
+    values = values[np.isfinite(values) & (values != 0)]
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= FEW_CODES or distinct[0] < 0:
+        return None
+    cut = best_cut(distinct, counts)
+    sides = values[values < distinct[cut]], values[values >= distinct[cut]]
+    if min(cut, len(distinct) - cut) < _LEAST_OF_A_SCALE or min(map(len, sides)) < 0.02 * len(values):
+        return None
+    low, high = (float(np.median(side)) for side in sides)
+    spreads = np.array([np.log(side).std() for side in sides])
+    if high < 1.5 * low or not 0 < spreads.max() <= min(2.5 * spreads.min(), 1.5):
+        return None
+    apart = np.log(high / low) / np.sqrt(np.mean(spreads**2))
+    if apart < 3.5:
+        return None
+    error = 0.03 + min(3 * np.sqrt(np.sum(spreads**2 / list(map(len, sides)))), 0.25)
+    converts = np.abs(np.log(np.append(_FACTORS * low, 1.8 * low + 32) / high)).min() < error
+    if not converts and apart < 6:
+        return None
+    plain = apart >= 6 and converts and spreads.max() <= 2 * spreads.min()
+    return Scales(float(np.sqrt(distinct[cut - 1] * distinct[cut])), low, high, bool(plain))

@@ -1,0 +1,110 @@
+"""Find a site whose classes go with the columns the other way round, as when 1 means "alive" there.
+
+Each site votes on how far each class lies from its average row, column by column. A vote is rounded, and is zero
+unless the difference is clear. The site then scores its own rows by the other sites' votes.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from hedgerow.errors import listing
+from hedgerow.jobs.check.chance import BY_CHANCE
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.task import Task
+from hedgerow.storage.records import Floats, Integers
+
+_MOST_FEATURES, _MOST_CLASSES, _MOST_ROWS = 128, 12, 3000
+_LEAST_OF_A_CLASS = 5
+_FULL_VOTE, _ROWS_OF_A_FULL_VOTE = 10, 100
+_CLEAR = 2  # standard errors
+
+
+def count_votes(task: Task, floor: int) -> list[Integers]:
+    """This site's votes for each target, of shape (classes, features)."""
+    return [_votes(features, members) for _, features, members in _by_target(task, floor)]
+
+
+def swapped_classes(task: Task, totals: list[Integers], floor: int) -> Iterator[tuple[str, str]]:
+    """Each target that has two classes the other way round at this site, and their names."""
+    for (place, features, members), total in zip(_by_target(task, floor), totals, strict=True):
+        own, sizes = _votes(features, members), members.sum(axis=0)
+        if (held := np.flatnonzero(sizes)).size < 2:
+            continue
+        first, second = held[np.array(np.triu_indices(len(held), 1))]
+        mine, others = own[first] - own[second], (total - own)[first] - (total - own)[second]
+        scores = features @ others.T
+        lead = ((members[:, first] / sizes[first] - members[:, second] / sizes[second]) * scores).sum(axis=0)
+        error = scores.std(axis=0) * np.sqrt(1 / sizes[first] + 1 / sizes[second])
+        # Where the others' votes cancel, as those of a right and a wrong site do, what is left of them is noise.
+        outvoted = -(mine * others).sum(axis=1) >= 0.5 * (mine * mine).sum(axis=1)
+        opposed = outvoted & (lead < ndtri(BY_CHANCE / (len(first) * len(totals))) * error)
+        if opposed.any():
+            pair = np.where(opposed, lead / np.maximum(error, 1e-12), 0).argmin()
+            target = task.schema.targets[place]
+            names = np.array(kind_of(task.schema).levels(target))[_classes(target)[[first[pair], second[pair]]]]
+            yield target.name, " and ".join(listing([name]) for name in names)
+
+
+def worse_than_chance(metrics: dict[str, Any]) -> list[str]:
+    """A warning for each target whose held-out AUC is far under a half at a site that shows its scores."""
+    found: dict[str, list[str]] = {}
+    for site, own in metrics.get("site_scores", {}).items():
+        for target, scores in own["scores"].items() if own else ():
+            auc, interval = scores.get("auc"), scores.get("intervals", {}).get("auc")
+            # Twice the 95% interval, since held-out scores of mere noise tend to fall a little under a half.
+            if auc is not None and interval and auc < 0.35 and auc + 2 * (interval[1] - auc) < 0.5:
+                found.setdefault(target, []).append(f"{site!r} (AUC {auc:.2f})")
+    return [
+        f"The model ranks the target {target!r} far worse than chance at site {', '.join(sites[:5])}. Check whether "
+        "its classes are swapped there."
+        for target, sites in found.items()
+    ]
+
+
+def _classes(target: Any) -> Integers:
+    return np.sort(np.argsort(-target.counts, kind="stable")[:_MOST_CLASSES])
+
+
+def _by_target(task: Task, floor: int) -> Iterator[tuple[int, Floats, Floats]]:
+    """Each target's place, its labelled rows' standardised features, and indicators of the classes that may vote."""
+    if not kind_of(task.schema).has_levels:
+        return
+    labelled = np.flatnonzero(task.known.any(axis=1))
+    if task.groups is not None:  # one row of each group or set of copies, since the others are no further evidence
+        labelled = labelled[np.unique(task.groups[labelled], return_index=True)[1]]
+    elif task.copies is not None:
+        labelled = labelled[~task.copies[labelled].surplus]
+    rows = labelled[:: 1 + len(labelled) // _MOST_ROWS]
+    ranks = pd.DataFrame(_features(task, rows)).rank(pct=True).fillna(0.5).to_numpy()
+    for place, target in enumerate(task.schema.targets):
+        labels = task.strata[rows, place]
+        members = labels[labels >= 0, None] == _classes(target)
+        members &= members.sum(axis=0) >= max(floor, _LEAST_OF_A_CLASS)
+        features = ranks[labels >= 0]
+        if len(features):
+            varied = (features != np.median(features, axis=0)).sum(axis=0) >= floor
+            features = varied * (features - features.mean(axis=0)) / np.maximum(features.std(axis=0), 1e-9)
+        yield place, features, members.astype(np.float64)
+
+
+def _features(task: Task, rows: Integers) -> Floats:
+    """Numeric columns and the indicators of categories, evenly thinned to a number that is cheap to send."""
+    wanted = [(place, -1) for place in range(len(task.schema.numeric))]
+    for place, column in enumerate(task.schema.categorical):
+        wanted += [(place, level) for level in np.argsort(-column.counts, kind="stable")[:_MOST_CLASSES].tolist()]
+    columns = [
+        task.rows.numbers[rows, place] if level < 0 else task.rows.codes[rows, place] == level
+        for place, level in wanted[:: 1 + len(wanted) // _MOST_FEATURES]
+    ]
+    return np.array(columns, np.float64).reshape(len(columns), len(rows)).T
+
+
+def _votes(features: Floats, members: Floats) -> Integers:
+    rows, sizes = max(len(features), 1), np.maximum(members.sum(axis=0), 1)[:, None]
+    means = members.T @ features / sizes
+    clear = np.abs(means) > _CLEAR * np.sqrt(1 / sizes - 1 / rows) + 1e-9
+    return np.asarray(np.rint(clear * means * _FULL_VOTE * min(1, rows / _ROWS_OF_A_FULL_VOTE)), np.int64)

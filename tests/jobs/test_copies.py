@@ -1,0 +1,62 @@
+"""Copies of a row share a fold and count once in the intervals. Rows that agree by chance do neither."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from hedgerow.data.copies import find_copies
+from hedgerow.engines.embedded import run_job, train
+from tests.support import shares
+
+TRAIN = {"target": "y", "method": "glm", "folds": 2, "baselines": False}
+
+
+def noise(rows=100, columns=20):
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(rng.normal(size=(rows, columns))).add_prefix("x").assign(y=rng.integers(2, size=rows))
+
+
+def copies_in(frame):
+    return find_copies([frame[name].astype(float).to_numpy for name in frame], len(frame), 0)
+
+
+def test_noise_scores_as_noise_and_gives_one_model_wherever_its_copies_are():
+    rows = noise()
+    within = train([pd.concat([own] * 3) for own in shares(rows, 2)], TRAIN)
+    across = train([rows.sample(frac=1, random_state=seed) for seed in range(3)], TRAIN)
+    for run in (within, across):
+        low, high = run.metrics["scores"]["y"]["intervals"]["auc"]
+        assert low < 0.5 < high
+        assert high - low > 0.16  # 300 independent rows would give 0.13
+    assert "'site-1' (100 of 150 rows), 'site-2' (100 of 150 rows)" in within.metrics["warnings"][0]
+    assert within.model.probabilities(rows)["y"] == pytest.approx(across.model.probabilities(rows)["y"], abs=1e-3)
+
+
+def test_a_fresh_identifier_hides_no_copy_and_a_count_under_the_floor_stays_home():
+    first, second = shares(noise(columns=3), 2)
+    frames = [pd.concat([own, own[:count]]) for own, count in ((first, 20), (second, 2))]
+    frames = [own.assign(patient_id=np.arange(len(own))) for own in frames]
+    findings = run_job(frames, {"job": "check", "target": "y"}).findings
+    assert [site.copies for site in findings.sites] == [20, 0]
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+def test_copies_are_found_in_few_measurements(columns):
+    rows = noise(columns=columns).drop(columns="y")
+    assert copies_in(pd.concat([rows] * 3)).surplus.sum() == 200
+
+
+def test_a_few_patterns_keep_stratified_folds():
+    rows = pd.DataFrame(np.random.default_rng(0).random((1500, 5)) < [0.15, 0.9, 0.2, 0.25, 0.5])
+    copies = copies_in(rows)
+    assert not copies.found
+    assert copies.telling.mean() < 0.01
+
+
+def test_columns_that_follow_each_other_make_no_copies():
+    rng = np.random.default_rng(0)
+    rows = pd.get_dummies(pd.DataFrame(rng.integers(6, size=(600, 3))).astype(str)).assign(
+        age=rng.integers(60, size=600)
+    )
+    assert rows.duplicated().sum() > 5
+    assert not copies_in(rows).found

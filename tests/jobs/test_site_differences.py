@@ -1,0 +1,96 @@
+"""Camps of sites, codes among measurements, mixed units and swapped labels, and their harmless look-alikes."""
+
+import numpy as np
+import pytest
+
+from hedgerow.engines.embedded import run_as_deployed, run_job
+from hedgerow.jobs.check.odd_values import sentinels
+from tests.support import patients, shares, site_configs
+
+CHECK = {"job": "check", "target": "y", "method": "glm"}
+
+
+def sites(count, odd="", classes=2, **change):
+    """Sites that are alike, but for a change at those named in `odd`."""
+    rng, size = np.random.default_rng(1), 120 * count
+    rows = patients(size, classes=classes).assign(
+        weight=rng.normal(75, 11, size).round(1), stage=rng.integers(0, 4, size)
+    )
+    named = zip("abcdefgh", shares(rows, count), strict=False)
+    return {name: own.assign(**change) if name in odd else own for name, own in named}
+
+
+def warnings_for(frames):
+    return run_job(frames, CHECK).findings.warnings
+
+
+def in_some(column, change):
+    return {column: lambda rows: rows[column].mask(np.arange(len(rows)) % 4 == 0, change(rows[column]))}
+
+
+def swapped(first, second):
+    return {"y": lambda rows: rows["y"].replace({first: second, second: first})}
+
+
+@pytest.mark.parametrize(
+    ("count", "odd", "change", "warning"),
+    [
+        (5, "bd", {"weight": lambda rows: rows["weight"] * 2.2}, "'weight' is far higher at 2 sites: 'b' (about 1"),
+        (5, "bd", {"ward": lambda rows: rows["ward"].str[0]}, "'ward' may be coded differently at 2 sites: 'b' ('e',"),
+        (3, "c", {"stage": lambda rows: rows["stage"] + 1}, "'stage' may be coded differently at site 'c' (codes 1 to"),
+        (3, "b", in_some("stage", lambda _: 9), "at site 'b' (9). If it means 'not measured', add --missing stage=9."),
+        (1, "a", in_some("weight", lambda _: -1), "add --missing weight=-1."),
+        (3, "c", in_some("weight", lambda own: own * 2.2), "'weight' is on two scales within site 'c'"),
+        (1, "a", in_some("weight", lambda own: own * 1000), "'weight' is on two scales within site 'a'"),
+        (3, "a", swapped("yes", "no"), "'y' may have its classes swapped at site 'a' ('no' and 'yes')"),
+        (2, "a", swapped("yes", "no"), "'y' may have its classes swapped at 2 sites"),
+    ],
+)
+def test_a_difference_is_told_once(count, odd, change, warning):
+    (found,) = warnings_for(sites(count, odd, **change))
+    assert warning in found
+
+
+def test_two_swapped_classes_among_more_are_named():
+    (found,) = warnings_for(sites(3, "b", classes=3, **swapped("grade 0", "grade 1")))
+    assert "at site 'b' ('grade 0' and 'grade 1')" in found
+
+
+def test_a_held_out_auc_far_under_a_half_is_pointed_out():
+    config = {"target": "y", "method": "glm", "folds": 2, "baselines": False}
+    warnings = run_job(sites(3, "b", **swapped("yes", "no")), config).metrics["warnings"]
+    assert [each for each in warnings if "far worse than chance at site 'b' (AUC 0." in each]
+
+
+def test_sixty_classes_are_no_coding_difference():
+    rows = patients(360).assign(y=[f"class {n}" for n in np.random.default_rng(0).integers(60, size=360)])
+    assert not [each for each in warnings_for(shares(rows, 4)) if "site" in each]
+
+
+@pytest.mark.parametrize(
+    ("usual", "codes"),
+    [
+        (np.arange(20, 90), [99]),
+        (np.arange(20, 90), [-9, -8, 998, 999]),
+        (np.arange(-400, 400) / 10, [-999]),
+        (np.arange(3000), [999]),
+        (np.arange(100) / 7, [32767]),
+        (np.repeat([1, 2], 40), [-1]),
+        (np.repeat([-1, 1], 40), []),
+        (np.repeat(np.arange(-2, 10), 20), []),
+        (np.repeat(np.arange(100), 5), []),
+    ],
+)
+def test_codes_are_told_from_measurements(usual, codes):
+    assert sentinels(np.r_[usual, np.repeat(codes, 20 + len(usual) // 20)].astype(float), 3) == codes
+
+
+@pytest.mark.privacy
+def test_a_code_is_quoted_only_above_the_floor_of_a_site_that_shows_its_figures(tmp_path):
+    first, second, third, last = sites(4).values()
+    first = first.assign(**in_some("age", lambda _: 999))
+    third = third.assign(weight=third["weight"].mask(np.arange(120) < 6, 888))
+    configs = site_configs(tmp_path, [first, second, third, last], {0: {"show-own-figures": False}})
+    (found,) = run_as_deployed(configs, CHECK | {"min-category-count": 8}).findings.warnings
+    assert "'age' holds what looks like a code and not a measurement at 1 site." in found
+    assert "999" not in found
