@@ -9,27 +9,36 @@ from hedgerow.models.rvfl.backbone import MOST_DIRECT, Layer
 from hedgerow.models.rvfl.features import Features
 from hedgerow.models.rvfl.fit_rows import Problem
 from hedgerow.models.rvfl.rules import Trial, evaluate
+from hedgerow.numerics.leave_out import whole_groups
 from hedgerow.numerics.sums import add_up
 from hedgerow.outcomes.task import INNER_FOLDS
-from hedgerow.storage.records import Booleans, Floats, Integers, Singles
+from hedgerow.storage.records import Booleans, Floats, Integers
 
 
 def count_features(problem: Problem, features: Features) -> Integers:
     """The holders of each hinge, step and box, as (sets of rows, 2, features): where it is not 0, and where not 1.
 
     The sets are the fit's training rows and, for a fold's fit, the others and then each part. A hinge is "not 1" where
-    it is off, since it is linear elsewhere.
+    it is off, since it is linear elsewhere. A group holds what any of its rows does.
     """
     (training, others), fold = problem.counted(), problem.task.fold
     sets = np.array([training] if fold is None else [training, others, *(fold.parts == np.arange(fold.count)[:, None])])
 
-    def count(inputs: Singles, chosen: Integers) -> Floats:
+    def count(chosen: Integers) -> Floats:
+        inputs = problem.inputs.encode(problem.task.rows[chosen])
         on, truth = features.hinges(inputs) > 0, evaluate(np.vstack([features.steps, features.boxes]), inputs)
-        sides = np.array([np.vstack([on, truth > 0]), np.vstack([~on, truth < 1])], np.float32)
-        return np.asarray((sides @ sets[:, chosen].T.astype(np.float32)).transpose(2, 0, 1), np.float64)
+        sides = np.array([np.vstack([on, truth > 0]), np.vstack([~on, truth < 1])])
+        if groups is not None and len(chosen):
+            order = np.lexsort([training[chosen], groups[chosen]])
+            chosen = chosen[order]
+            firsts = np.flatnonzero(np.append(True, (np.diff(groups[chosen]) != 0) | np.diff(training[chosen])))
+            sides, chosen = np.logical_or.reduceat(sides[..., order], firsts, axis=2), chosen[firsts]
+        counts = sides.astype(np.float32) @ sets[:, chosen].T.astype(np.float32)
+        return np.asarray(counts.transpose(2, 0, 1), np.float64)
 
-    chunks = problem.inputs.chunks(problem.task.rows, np.flatnonzero(training | others))
-    return add_up(count(*chunk) for chunk in chunks).astype(np.int64)
+    rows, groups = np.flatnonzero(training | others), problem.task.groups
+    batches = whole_groups(len(rows), None if groups is None else groups[rows], problem.inputs.chunk_rows)
+    return add_up(count(rows[batch]) for batch in batches).astype(np.int64)
 
 
 def floored(problem: Problem, features: Features, counts: Integers) -> Features:
@@ -44,9 +53,12 @@ def floored(problem: Problem, features: Features, counts: Integers) -> Features:
 
 
 def count_splits(problem: Problem, trial: Trial) -> list[Floats]:
-    """The holders of a trial's rules in the sets of rows that its tally does not count."""
-    training, others = problem.counted()
-    sets = [training] * (problem.task.groups is not None) + [others] * (problem.task.fold is not None)
+    """The holders of a trial's rules in the sets of rows that its tally does not count.
+
+    Those are the rows that a fold's fit leaves out and, where there are groups, one row of each group in either set.
+    """
+    sets = list(problem.counted()[: 1 + (problem.task.fold is not None)])
+    sets = sets[1:] + ([] if problem.task.groups is None else list(map(problem.one_of_each_group, sets)))
     return [add_up(trial.holders(inputs) for inputs, _ in problem.chunks(rows)) for rows in sets]
 
 
@@ -54,7 +66,10 @@ def allowed_splits(problem: Problem, tally: Floats, counts: list[Floats]) -> Boo
     """Which (parent, condition) give two halves that both pass, from the sums of the tally and of `count_splits`."""
     sets = np.array([tally[0, :, :-1], *counts])
     halves = np.array([sets[..., :-1], sets[..., -1:] - sets[..., :-1]])
-    return np.asarray(~is_thin(halves, problem.task.schema.floor).any(axis=(0, 1)))
+    rows, holders = (halves, halves) if problem.task.groups is None else np.split(halves, 2, axis=1)
+    # A half may hold some rows, yet none of those that stand for their groups.
+    least = np.where(rows > 1e-5, np.maximum(holders, 0.5 * (problem.task.groups is not None)), 0)
+    return np.asarray(~is_thin(least, problem.task.schema.floor).any(axis=(0, 1)))
 
 
 def too_rare_to_sample(problem: Problem) -> list[int]:

@@ -41,15 +41,14 @@ class Problem:
         return self._sample(self.labelled(), self.plan.sample)
 
     def counted(self) -> tuple[Booleans, Booleans]:
-        """The sampled rows by which a feature's holders are counted: those that the fit trains on, and the others.
-
-        Of a group, one row stands for all.
-        """
+        """The sampled rows by which a feature's holders are counted: those that the fit trains on, and the others."""
         rows = self._sample(np.asarray(self.task.known[:, self.plan.targets].any(axis=1)), self.plan.sample)
-        if self.task.groups is not None:
-            order = np.flatnonzero(rows)[np.argsort(self.task.row_hashes[rows], kind="stable")]
-            rows = np.isin(np.arange(len(rows)), order[np.unique(self.task.groups[order], return_index=True)[1]])
         return rows & self.training, rows & ~self.training
+
+    def one_of_each_group(self, rows: Booleans) -> Booleans:
+        """Of these rows, the one with the least hash in each group."""
+        order = np.flatnonzero(rows)[np.argsort(self.task.row_hashes[rows], kind="stable")]
+        return np.isin(np.arange(len(rows)), order[np.unique(self.task.hashes[order], return_index=True)[1]])
 
     def unlabelled(self) -> Booleans:
         """The plan's share of the training rows that have no label for this head."""

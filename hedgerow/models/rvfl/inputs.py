@@ -46,9 +46,14 @@ class Inputs:
         encoded[self.numbers :] = FLAG_HEIGHT * (indicators(self.schema, rows) - self.shares).T
         return encoded
 
+    @property
+    def chunk_rows(self) -> int:
+        """How many rows to encode at a time."""
+        return min(CHUNK_ROWS, CHUNK_CELLS // len(self.names) + 1)
+
     def chunks(self, rows: Rows, chosen: Integers) -> Iterator[tuple[Singles, Integers]]:
         """The chosen rows, encoded a bounded number of cells at a time, with their places. None give one empty part."""
-        size = min(CHUNK_ROWS, CHUNK_CELLS // len(self.names) + 1)
+        size = self.chunk_rows
         for start in range(0, max(len(chosen), 1), size):
             yield self.encode(rows[chosen[start : start + size]]), chosen[start : start + size]
 
