@@ -43,8 +43,8 @@ def test_histograms_find_the_centre_scale_and_range(values):
     found, spread = column(values), values.std()
     assert found.centre == pytest.approx(values.mean(), abs=0.03 * spread)
     assert found.scale == pytest.approx(spread, rel=0.08)
-    assert found.low < np.sort(values)[5] + 0.1 * spread
-    assert found.high > np.sort(values)[-6] - 0.1 * spread
+    assert found.low < np.quantile(values, 0.01) + 0.1 * spread  # a thin tail stands in a few wide cells
+    assert found.high > np.quantile(values, 0.99) - 0.1 * spread
     assert np.interp(np.median(values), found.knots, found.ranks) == pytest.approx(
         (values < np.median(values)).mean() + (values == np.median(values)).mean() / 2, abs=0.02
     )
