@@ -1,7 +1,7 @@
 """The interface behind which lies everything that depends on what a target is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -175,6 +175,15 @@ class OutcomeKind(ABC):
         labels = labels.copy()
         labels[where] = np.nan if labels.dtype.kind == "f" else UNLABELLED
         return labels
+
+    def adapt(
+        self, values: Floats, inputs: Floats, truth: AnyArray, group_size: float
+    ) -> Callable[[Floats, Floats], Floats] | None:
+        """A stored record that corrects a model's values for one site, given them and the standardised inputs.
+
+        It is fitted to these rows of that site, all of which are labelled. None leaves the model as it is.
+        """
+        return None
 
     def details(self, predictions: list[Predictions], known: Booleans, blocks: Integers) -> Any:
         """Further sums that only the joint model's scores need. `known` has the shape (rows, targets)."""

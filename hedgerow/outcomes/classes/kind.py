@@ -11,7 +11,7 @@ from hedgerow.errors import listing
 from hedgerow.formatting import argument
 from hedgerow.numerics.intervals import BLOCKS, Estimate, Json, describe_difference, plain, ratio
 from hedgerow.outcomes.base import OutcomeKind, Predictions, ScoreTotals
-from hedgerow.outcomes.classes import agreement, report, roc, scores, tally
+from hedgerow.outcomes.classes import agreement, report, roc, scores, site_effects, tally
 from hedgerow.outcomes.classes.tally import Tally, choose_bins, decide
 from hedgerow.storage.records import AnyArray, Floats, Integers
 
@@ -40,6 +40,7 @@ class Classes(OutcomeKind):
     check = staticmethod(agreement.check_target)
     agree = staticmethod(agreement.agree_targets)
     encode = staticmethod(agreement.labels_of)
+    adapt = staticmethod(site_effects.fit)
     loss = staticmethod(tally.brier_scores)
     details = staticmethod(tally.count_details)
     curves = staticmethod(tally.count_curves)

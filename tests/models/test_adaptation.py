@@ -1,0 +1,59 @@
+"""A site's correction of the joint model, against scikit-learn and against studies with a known truth."""
+
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
+
+from hedgerow.outcomes.classes import site_effects
+
+COLUMNS = 6
+
+
+def pair(log_odds):
+    return np.column_stack([expit(-log_odds), expit(log_odds)])
+
+
+def excess_loss(truth, given):
+    return float((truth * np.log(truth / given)).sum(axis=1).mean())
+
+
+def study(rows, shift=0.0, sign=1.0, seed=0):
+    """The joint model's probabilities, the inputs, the site's true probabilities and its labels."""
+    generator = np.random.default_rng(seed)
+    inputs = generator.normal(size=(rows, COLUMNS))
+    joint = inputs @ np.linspace(-1, 1, COLUMNS)
+    truth = pair(sign * joint + shift)
+    return pair(joint), inputs, truth, (generator.random(rows) < truth[:, 1]).astype(int)
+
+
+def adapted_excess(rows, seed, **site):
+    joint, inputs, _, labels = study(rows, seed=seed, **site)
+    effects = site_effects.fit(joint, inputs, labels, 1.0)
+    joint, inputs, truth, _ = study(2000, seed=99, **site)
+    return excess_loss(truth, effects(joint, inputs))
+
+
+@pytest.mark.parametrize("rows", [1, 10, 300])
+def test_a_site_like_the_others_keeps_nearly_the_joint_model(rows):
+    assert np.mean([adapted_excess(rows, seed) for seed in range(8)]) < 0.02
+
+
+def test_a_site_with_more_events_gets_its_own_intercept():
+    joint, _, truth, _ = study(2000, shift=1.5)
+    assert excess_loss(truth, joint) > 0.15
+    assert np.mean([adapted_excess(200, seed, shift=1.5) for seed in range(5)]) < 0.02
+
+
+def test_a_site_where_the_joint_model_is_wrong_does_as_well_as_its_own_regression():
+    _, inputs, _, labels = study(400, sign=-1.0)
+    own = LogisticRegression().fit(inputs, labels)
+    _, inputs, truth, _ = study(2000, sign=-1.0, seed=99)
+    assert adapted_excess(400, 0, sign=-1.0) < excess_loss(truth, own.predict_proba(inputs)) + 0.01
+
+
+def test_a_site_learns_which_classes_it_holds_even_without_inputs():
+    generator = np.random.default_rng(0)
+    joint, inputs = softmax(generator.normal(size=(100, 5)), axis=1), np.empty((100, 0))
+    effects = site_effects.fit(joint, inputs, generator.integers(2, size=100), 1.0)
+    assert effects(joint, inputs)[:, :2].sum(axis=1).min() > 0.9
