@@ -154,6 +154,7 @@ def evaluate(
     files: Annotated[list[Path] | None, typer.Argument(help="Labelled tables, one for each site.")] = None,
     federation: Annotated[Path | None, option("DIR", "Score at this federation's sites, not on FILES.")] = None,
     engine: Annotated[Engine, option("NAME", "embedded, or flower for `flwr run`.")] = Engine.EMBEDDED,
+    site_column: Annotated[str | None, option("COL", "Split one file into a site for each value of COL.")] = None,
     threshold: Threshold = None,
     missing: Annotated[Many, option("[COL=]VALUE", "Also read this value as missing. Repeatable.")] = None,
     recode: Annotated[Many, option("COL:OLD,OLD=NEW", "Also replace these values. Repeatable.")] = None,
@@ -164,7 +165,7 @@ def evaluate(
     from hedgerow.run_folder import load
 
     model = load(folder)
-    flags: dict[str, Any] = {"threshold": threshold, "missing": missing, "recode": recode}
+    flags: dict[str, Any] = {"threshold": threshold, "missing": missing, "recode": recode, "site-column": site_column}
     given = {key: value for key, value in flags.items() if value is not None}
     config = model.evaluation_config | {"model": str(folder.absolute())} | given | parse_keys(keys or [], given)
     for key in ("missing", "recode"):
@@ -176,6 +177,8 @@ def evaluate(
         raise BadInput(f"The model in {folder} was trained without a target, so it has nothing to be scored on.")
     if config["threshold"] != model.config["threshold"] and not model.takes_threshold:
         raise BadInput("--threshold needs a target with two classes, and this model has none.")
+    if files and len(files) == 1 and "site-column" not in config:
+        config["site-column"] = _saved_site_column(model, files[0], config)
     metrics = Job(files or [], config, engine is Engine.FLOWER, federation).run("evaluate").metrics
     metrics["warnings"] += cautions(metrics)
     warn(metrics["warnings"])
@@ -183,3 +186,15 @@ def evaluate(
         print(
             json.dumps({key: metrics[key] for key in _PRINTED if key in metrics}, indent=1, allow_nan=False), flush=True
         )
+
+
+def _saved_site_column(model: "Model", file: Path, config: dict[str, Any]) -> str | None:
+    """The column that split the training file, if it can split this one too."""
+    from hedgerow.data.cells import name_key
+    from hedgerow.data.table import cells_in
+    from hedgerow.settings import resolve_run
+
+    column, settings = model.settings.site_column, resolve_run(config)[1]
+    if column is None or settings.sites:
+        return None
+    return column if name_key(column) in map(name_key, next(cells_in(file, settings)).columns) else None

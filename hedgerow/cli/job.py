@@ -44,6 +44,8 @@ class Job:
             raise BadInput("Name the column to predict with --target.")
         if launch.files or (self.files and self.federation):
             raise BadInput("Give the files as arguments, or give --federation, whose sites name their own files.")
+        if settings.site_column and self.federation:
+            raise BadInput("--site-column simulates sites from one file, and --federation has real ones. Keep one.")
         edge_file = None if settings.topology in TOPOLOGIES else settings.topology
         paths = {"out": launch.out, "model": launch.model, "topology": edge_file}
         config |= {key: str(Path(path).absolute()) for key, path in paths.items() if path}

@@ -16,11 +16,11 @@ OVERVIEW = """Options of check and train, which `hedgerow train --help` explains
 
 Run: --target --out --overwrite --resume --method --engine --federation --topology --seed --set
 
-Columns: --ignore --categorical --missing --recode --sd-suffix --columns
+Columns: --ignore --use --categorical --missing --recode --sd-suffix --columns
 
 Validation: --group --folds --leave-site-out --positive --threshold
 
-Experiments: --sites --split --labelled"""
+Experiments: --site-column --sites --split --labelled"""
 
 
 class Engine(StrEnum):
@@ -55,7 +55,8 @@ def job_command(act: Callable[[Job], None]) -> Callable[..., None]:
         topology: Annotated[Text, _run("NAME", "complete (the default), ring, star, random or an edge file.")] = None,
         seed: Annotated[int | None, _run("N", "Seeds every random choice.")] = None,
         keys: Annotated[Many, _run("KEY=VALUE", "Any setting, such as preset=paper. Repeatable.", "--set")] = None,
-        ignore: Annotated[Many, _columns("COL", "Leave a column out. Repeatable, as are the next three.")] = None,
+        ignore: Annotated[Many, _columns("COL", "Leave a column out. Repeatable, as are the next four.")] = None,
+        use: Annotated[Many, _columns("COL", "Read only the columns so named as features.")] = None,
         categorical: Annotated[Many, _columns("COL", "Read a column's numbers as codes.")] = None,
         missing: Annotated[Many, _columns("[COL=]VALUE", "Read a value as missing. COL may be SITE/COL.")] = None,
         recode: Annotated[Many, _columns("COL:OLD,OLD=NEW", "Replace values in a column, or in SITE/COL.")] = None,
@@ -66,6 +67,7 @@ def job_command(act: Callable[[Job], None]) -> Callable[..., None]:
         leave_site_out: Annotated[bool, _validation(None, "Score each site unseen.", "--leave-site-out")] = False,
         positive: Annotated[Text, _validation("CLASS", "The class that counts as the event.")] = None,
         threshold: Annotated[float | None, _validation("P", "Predict the event from this probability.")] = None,
+        site_column: Annotated[Text, _experiments("COL", "Split one file into a site for each value of COL.")] = None,
         sites: Annotated[int | None, _experiments("N", "Deal one file out to N simulated sites.")] = None,
         split: Annotated[Text, _experiments("NAME", "iid (the default), label-skew or dirichlet.")] = None,
         labelled: Annotated[float | None, _experiments("FRACTION", "Hide all but this share of the labels.")] = None,

@@ -85,7 +85,7 @@ def _warnings(session: Session, consensus: GossipStrategy | None) -> list[str]:
     prints = [member.fingerprint for member in session.roster.members]
     copies = Counter(prints)
     twins = [name for name, own in zip(session.names, prints, strict=True) if copies[own] > 1]
-    if twins and session.settings.sites is None and session.settings.target:
+    if twins and not session.settings.shares_one_file and session.settings.target:
         warnings.append(f"The sites {listing(twins)} hold copies of one file, so held-out scores are too good.")
     if session.masked and session.settings.uses_neighbours:
         warnings.append("Only the exact sums were masked: consensus and diffusion cannot be.")

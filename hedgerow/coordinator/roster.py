@@ -13,7 +13,7 @@ from flwr.serverapp import Grid
 
 from hedgerow.coordinator.transport import await_nodes, converse, succeeded
 from hedgerow.errors import BadInput, RunFailed, listing
-from hedgerow.exchange.protocol import Hello, Member, installed_versions
+from hedgerow.exchange.protocol import Hello, Member, installed_versions, wrong_node_count
 from hedgerow.exchange.withholding import withhold
 from hedgerow.messages import from_content, size_of, to_content
 from hedgerow.settings import Launch, Settings
@@ -60,10 +60,7 @@ def connect(grid: Grid, launch: Launch, settings: Settings, embedded: bool) -> l
     if not nodes:
         raise RunFailed(f"No node connected within {CONNECT_SECONDS} seconds.")
     if expected is not None and len(nodes) != expected:
-        raise BadInput(
-            f"The run has {expected} sites, but {len(nodes)} nodes are connected. In a simulation, pass "
-            f'--federation-config "num-supernodes={expected}" to `flwr run`.'
-        )
+        raise wrong_node_count(expected, len(nodes))
     return nodes
 
 

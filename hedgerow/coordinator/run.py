@@ -70,7 +70,7 @@ def _run_session(
 ) -> JobResult | None:
     """Greet these nodes, which then make new masking keys, and go on from the checkpoint to the end."""
     start, hello = time.monotonic(), Hello(saved.run, secrets.token_hex(6), len(nodes))
-    deployed = not settings.sites  # as far as is known before the sites answer
+    deployed = not settings.shares_one_file  # as far as is known before the sites answer
     try:
         members = roster.greet(grid, nodes, hello, extras, settings)
         deployed = members.deployed

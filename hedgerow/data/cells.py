@@ -52,6 +52,11 @@ def value_key(value: object) -> str:
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
+def natural(key: str) -> list[tuple[int, str]]:
+    """A sort key that puts x2 before x10."""
+    return [(len(part) if place % 2 else 0, part) for place, part in enumerate(re.split(r"(\d+)", key))]
+
+
 def padding(text: str, coded: bool) -> str:
     """The text itself if it has zeros or a stop that `value_key` drops and that may tell it from another; else nothing.
 

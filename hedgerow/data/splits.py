@@ -1,9 +1,83 @@
-"""Deal one table out to simulated sites, and hide labels, for experiments."""
+"""Split one table into simulated sites, by a column or by dealing its rows, and hide labels for experiments."""
+
+from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 
-from hedgerow.errors import BadInput
+from hedgerow.data import cells
+from hedgerow.data.cells import name_key, natural, value_key
+from hedgerow.data.rows import require_columns
+from hedgerow.data.rules import parse_rules
+from hedgerow.data.table import Source, Table, cells_in, load_table
+from hedgerow.errors import BadInput, listing, suggestion
+from hedgerow.settings import Settings
+from hedgerow.settings.common import MOST_SIMULATED_SITES
 from hedgerow.storage.records import AnyArray, Booleans, Integers
+
+
+def site_of_rows(table: Table, known: Iterable[str] = ()) -> pd.Categorical:
+    """Each row's site under `site-column`. The categories are the sites in their order, whatever the rows' order.
+
+    Values compare as categories do. A site takes its name from the `known` names, such as an earlier run's, or else
+    from its commonest spelling. The rows with no value come last, as the site `no COL`.
+
+    >>> table = load_table(pd.DataFrame({"ward": ["10", "B", None, "b", "9", "B"]}), Settings(site_column="ward"))
+    >>> site_of_rows(table).tolist(), site_of_rows(table, known=["b"]).categories.tolist()
+    (['10', 'B', 'no ward', 'B', '9', 'B'], ['9', '10', 'b', 'no ward'])
+    """
+    name = table.settings.site_column
+    assert name is not None
+    require_columns(table, [name], "which --site-column names")
+    codes, keys = table.keys(name)
+    rows = cells.words(table[name]).value_counts().to_dict()
+    spellings = sorted(map(str, rows), key=lambda text: (-rows[text], len(text), text), reverse=True)
+    names = {value_key(text): text for text in (*spellings, *known)}  # the last of each key wins
+    nameless = f"no {name.strip()}"
+    while value_key(nameless) in keys:
+        nameless = f"({nameless})"
+    sites = pd.Categorical.from_codes(codes % (len(keys) + 1), pd.Index([*map(names.get, keys), nameless]))
+    ordered = [*map(names.get, sorted(keys, key=natural)), nameless]
+    return sites.reorder_categories(ordered).remove_unused_categories()
+
+
+def split_by_column(source: Source, settings: Settings) -> dict[str, Integers]:
+    """The row numbers of each site that `site-column` names.
+
+    Only that column is judged, because the sites must be counted before a run can say how to read the others.
+    """
+    name = settings.site_column
+    assert name is not None
+    if name_key(name) in map(name_key, settings.target):
+        raise BadInput(f"{name!r} cannot be both the --site-column and a target.")
+    header, column = _typed_column(source, settings, name)
+    rules = parse_rules(settings.missing, settings.recode)
+    if limited := [rule for rule in rules if "/" in rule and rule not in map(name_key, header)]:
+        raise BadInput(
+            f"The rules for {listing(limited)} hold at one site, but --site-column reads the file once for all its "
+            "sites. Make them rules for every site, or give each site a file of its own."
+        )
+    sites = site_of_rows(load_table(column, settings))
+    if (count := len(sites.categories)) > MOST_SIMULATED_SITES:
+        raise BadInput(
+            f"The --site-column {name!r} gives {count:,} sites, and a simulation takes at most "
+            f"{MOST_SIMULATED_SITES:,}. Choose a column with fewer values."
+        )
+    return dict(zip(sites.categories, _rows_by_home(sites.codes), strict=True))
+
+
+def _typed_column(source: Source, settings: Settings, name: str) -> tuple[list[str], pd.DataFrame]:
+    """The header, and the site column alone with its cells as they were typed."""
+    kept = []
+    for part in cells_in(source, settings):
+        header = list(map(str, part.columns))
+        if not (places := [place for place, each in enumerate(header) if name_key(each) == name_key(name)]):
+            raise BadInput(
+                f"There is no column {name!r}, which --site-column names.",
+                f"{suggestion(name, header)} The columns are {listing(header)}.".strip(),
+            )
+        kept.append(part.iloc[:, places[:1]])
+    return header, pd.concat(kept)
 
 
 def deal(
@@ -30,7 +104,10 @@ def deal(
             homes[rows] = rng.choice(sites, len(rows), p=rng.dirichlet(np.full(sites, alpha)))
     for empty in np.flatnonzero(np.bincount(homes, minlength=sites) == 0):
         homes[np.argmax(homes == np.bincount(homes).argmax())] = empty
-    homes = homes[unit_of_row]
+    return _rows_by_home(homes[unit_of_row])
+
+
+def _rows_by_home(homes: AnyArray) -> list[Integers]:
     return np.split(np.argsort(homes, kind="stable"), np.cumsum(np.bincount(homes))[:-1])
 
 

@@ -1,7 +1,7 @@
 """A site's table: read, harmonised, and with each column's role known."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
@@ -115,7 +115,7 @@ class Table:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     def _roles(self) -> set[str]:
-        return set(map(name_key, _without_values(self.settings)))
+        return set(map(name_key, [*_without_values(self.settings), *_unused(self.columns, self.settings)]))
 
 
 def load_table(
@@ -141,11 +141,12 @@ def load_table(
         Whose table it is, and that site's own rules and conventions.
     """
     site = site or SiteReading()
-    wanted = wanted_columns(settings, site, [*text, *_without_values(settings), *settings.categorical])
+    reading = _ignoring_unused(source, settings)
+    wanted = wanted_columns(reading, site, [*text, *_without_values(reading), *settings.categorical])
     conventions = site.conventions or Conventions.of(settings)
 
     def table_of(raw: read.RawTable) -> Table:
-        columns, remarks = harmonise(raw, settings, site, wanted.words)
+        columns, remarks = harmonise(raw, reading, site, wanted.words)
         positions = np.arange(raw.rows)
         return Table(source, settings, columns, positions, raw.conventions, raw.rows_left_out, covariances, remarks)
 
@@ -155,6 +156,13 @@ def load_table(
     with read.naming(Path(source)):
         _refuse_totals(table := table_of(raw))
     return table
+
+
+def cells_in(source: Source, settings: Settings) -> Iterator[pd.DataFrame]:
+    """The rows of `load_table` in parts, as they were typed."""
+    if isinstance(source, pd.DataFrame):
+        return iter([source])
+    return read.read_cells(source, settings.columns, (), Conventions.of(settings))
 
 
 def _refuse_totals(table: Table) -> None:
@@ -167,4 +175,21 @@ def _refuse_totals(table: Table) -> None:
 
 def _without_values(settings: Settings) -> list[str]:
     """The columns that are no features."""
-    return [*settings.target, *settings.ignore, *([settings.group] if settings.group else [])]
+    return [*settings.target, *settings.ignore, *filter(None, [settings.group, settings.site_column])]
+
+
+def _unused(names: Iterable[str], settings: Settings) -> list[str]:
+    """The features among these columns that `use` leaves out. A column that is used keeps its deviations."""
+    if not settings.use:
+        return []
+    kept, ending = set(map(name_key, [*settings.use, *_without_values(settings)])), name_key(settings.sd_suffix or "")
+    used = set(map(name_key, settings.use))
+    return [n for n in names if name_key(n) not in kept and name_key(n).removesuffix(ending).strip() not in used]
+
+
+def _ignoring_unused(source: Source, settings: Settings) -> Settings:
+    """Nothing in a column that `use` leaves out may stop the reading, or draw a notice."""
+    if not settings.use:
+        return settings
+    header = map(str, next(cells_in(source, settings)).columns)
+    return settings.model_copy(update={"ignore": (*settings.ignore, *_unused(header, settings))})

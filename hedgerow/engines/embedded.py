@@ -15,7 +15,7 @@ from flwr.app import UserConfig
 
 from hedgerow import client_app, run_folder, server_app
 from hedgerow.data.table import Covariances, Source, Table
-from hedgerow.engines.grid import EmbeddedGrid, count_sites, scalar_config
+from hedgerow.engines.grid import EmbeddedGrid, scalar_config
 from hedgerow.exchange.site import Site
 from hedgerow.jobs import JOBS, Job, JobResult
 from hedgerow.messages import from_content
@@ -70,7 +70,8 @@ def train(sources: Sources, config: Mapping[str, Any], covariances: Mapping[str,
     Parameters
     ----------
     sources
-        Paths or DataFrames, one for each site, in a list or by the sites' names. `sites` deals out a single one.
+        Paths or DataFrames, one for each site, in a list or by the sites' names. `sites` or `site-column`
+        splits a single one.
     config
         The keys of docs/settings.md. With `out`, the run folder is written too.
     covariances
@@ -127,7 +128,8 @@ def _simulation(sources: Sources, config: Mapping[str, Any]) -> tuple[Simulation
         numbered = {f"site-{number}": source for number, source in enumerate(sources, start=1)}
         sources = name_files(paths) if len(paths) == len(sources) else numbered
     launch, settings = resolve_run(config)
-    return Simulation(launch, settings, dict(sources), JOBS[launch.job]), count_sites(len(sources), settings)
+    simulation = Simulation(launch, settings, dict(sources), JOBS[launch.job])
+    return simulation, simulation.count_sites()
 
 
 def _simulate(simulation: Simulation, count: int, config: Mapping[str, Any]) -> JobResult:

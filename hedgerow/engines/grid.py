@@ -1,4 +1,4 @@
-"""What Flower's apps run on: a run config of scalars, a number of nodes, and a `Grid` of nodes in this process."""
+"""What Flower's apps run on: a run config of scalars, and a `Grid` of nodes in this process."""
 
 import itertools
 import json
@@ -11,8 +11,7 @@ from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-from hedgerow.errors import BadInput
-from hedgerow.settings import Settings, resolve_run
+from hedgerow.settings import resolve_run
 
 SERVER_NODE = 1
 _RUN = 1
@@ -111,14 +110,3 @@ def scalar_config(config: Mapping[str, Any]) -> UserConfig:
         for key, value in (launch.as_config() | settings.as_config()).items()
         if key in given and value is not None
     }
-
-
-def count_sites(files: int, settings: Settings) -> int:
-    """How many sites a simulation has."""
-    if files == 0:
-        raise BadInput("Give at least one data file.")
-    if files > 1 and settings.sites not in (None, files):
-        raise BadInput(
-            f"--sites deals out one file, but {files} were given, each of which is a site. Leave --sites out."
-        )
-    return settings.sites or files

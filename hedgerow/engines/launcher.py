@@ -18,13 +18,14 @@ import tomli_w
 import hedgerow
 from hedgerow.coordinator.checkpoint import open_checkpoint
 from hedgerow.coordinator.events import Events
-from hedgerow.engines.grid import count_sites, scalar_config
+from hedgerow.engines.grid import scalar_config
 from hedgerow.engines.installation import require_ray
 from hedgerow.engines.services import Service, flower_environment, free_port
 from hedgerow.engines.superlink import SuperLink, Unreachable
 from hedgerow.errors import RunFailed, listing
 from hedgerow.jobs import JOBS, JobResult
 from hedgerow.models.base import learner_of
+from hedgerow.node.simulated import Simulation, name_files
 from hedgerow.run_folder.claims import occupied, reserved
 from hedgerow.settings import all_keys, resolve_run
 from hedgerow.storage.files import write_atomically, writing
@@ -37,7 +38,8 @@ def simulate(files: Sequence[Path], config: Mapping[str, Any]) -> JobResult:
     """Run on Ray. No process outlives the call."""
     require_ray()
     config = {**config, "files": [str(path.absolute()) for path in files]}
-    sites = count_sites(len(files), resolve_run(config)[1])
+    launch, settings = resolve_run(config)
+    sites = Simulation(launch, settings, name_files(files), JOBS[launch.job]).count_sites()
     with _admitted(config) as out:
         _await_departure(out)
         with own_superlink() as link:

@@ -35,6 +35,7 @@ _FOR_FILES_ONLY = (
     "target",
     "columns",
     "sheet",
+    "site_column",
     "timeout",
     "checkpoint_seconds",
 )

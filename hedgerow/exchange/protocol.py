@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hedgerow.errors import BadInput
 from hedgerow.exchange.fixed_point import Vector
 from hedgerow.exchange.withholding import Standing
 from hedgerow.storage.records import AnyArray, record
@@ -86,3 +87,11 @@ class Request:
 def weighted_update(vector: Vector, weights: AnyArray, rows: int, loss: float) -> dict[str, Any]:
     """Add a site's term of a masked FedAvg round."""
     return vector.add("weights", (weights.astype(np.float64) * rows, rows, loss * rows), _LARGEST_WEIGHTED_VALUE)
+
+
+def wrong_node_count(sites: int, nodes: int) -> BadInput:
+    """The refusal of a run that has not one node for each site."""
+    return BadInput(
+        f"The run has {sites} sites, but {nodes} nodes are connected. In a simulation, pass "
+        f'--federation-config "num-supernodes={sites}" to `flwr run`.'
+    )

@@ -28,7 +28,7 @@ from hedgerow.storage.records import AnyArray, Floats, pack, record
 
 # The keys that say how to read and score a table, as against how to train.
 _READING_KEYS = (
-    *("target", "ignore", "missing", "recode", "sd-suffix", "columns", "optional-columns"),
+    *("target", "ignore", "use", "missing", "recode", "sd-suffix", "columns", "optional-columns"),
     *("date-order", "decimal-mark", "sheet", "encoding"),
 )
 _SCORING_KEYS = ("method", "outcome", "seed", "group", "empty-group", "positive", "threshold", "min-category-count")
@@ -81,7 +81,10 @@ class Model:
     @property
     def evaluation_config(self) -> dict[str, Any]:
         """The saved keys that a run needs in order to score this model."""
-        return {key: self.config.get(key) for key in (*_READING_KEYS, *_SCORING_KEYS)}
+        config = {key: self.config.get(key) for key in (*_READING_KEYS, *_SCORING_KEYS)}
+        if column := self.settings.site_column:  # no feature, even where it does not split the rows
+            config["ignore"] = [*self.settings.ignore, column]
+        return config
 
     def predict(self, source: Source | AnyArray) -> AnyArray:
         """Each row's class. Rows unlike the training rows are reported to the `hedgerow` logger.

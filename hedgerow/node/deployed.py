@@ -34,8 +34,10 @@ class DeployedSite(LocalSite):
         self.memo, self.shared = {}, SharedResults()
 
     def table(self, text: Sequence[str]) -> Table:
-        if self._launch.files or self.settings.sites or self.settings.labelled < 1:
-            raise BadInput("A deployed site reads only its own file, and refuses the keys files, sites and labelled.")
+        if self._launch.files or self.settings.shares_one_file or self.settings.labelled < 1:
+            raise BadInput(
+                "A deployed site reads only its own file, and refuses the keys files, sites, site-column and labelled."
+            )
         if (path := getattr(self.config, self.job.reads.replace("-", "_"))) is None:
             raise BadInput(f"Its site.toml names no `{self.job.reads}`. Add the file that this job may read.")
         try:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ from hedgerow.data import demo
 from hedgerow.data.cells import name_key
 from hedgerow.data.harmonise import SiteReading
 from hedgerow.data.rows import groups_of, require_columns
-from hedgerow.data.splits import deal, hide_labels
+from hedgerow.data.splits import deal, hide_labels, split_by_column
 from hedgerow.data.table import Covariances, Source, Table, load_table
 from hedgerow.errors import BadInput
+from hedgerow.exchange.protocol import wrong_node_count
 from hedgerow.exchange.replay import SharedResults
 from hedgerow.jobs import JOBS, Job
 from hedgerow.jobs.schema.identifiers import Identifiers
@@ -55,7 +57,33 @@ class Simulation:
             SIMULATIONS[key] = cls(launch, settings, sources, JOBS[launch.job])
         return SIMULATIONS[key]
 
+    @cached_property
+    def natural_sites(self) -> dict[str, Integers]:
+        """The rows of each site that `site-column` names. Without that key there are none."""
+        if not self.settings.site_column:
+            return {}
+        if len(self.sources) > 1:
+            raise BadInput(
+                f"--site-column splits one file, but {len(self.sources)} were given, each of which is a site. "
+                "Leave --site-column out."
+            )
+        return split_by_column(next(iter(self.sources.values())), self.settings)
+
+    def count_sites(self) -> int:
+        """How many nodes the run needs."""
+        if not (files := len(self.sources)):
+            raise BadInput("Give at least one data file.")
+        if files > 1 and self.settings.sites not in (None, files):
+            raise BadInput(
+                f"--sites deals out one file, but {files} were given, each of which is a site. Leave --sites out."
+            )
+        return len(self.natural_sites) or self.settings.sites or files
+
     def site_name(self, position: int, count: int) -> str:
+        if natural := self.natural_sites:
+            if len(natural) != count:  # only a site reads the file, so the coordinator could not tell
+                raise wrong_node_count(len(natural), count)
+            return list(natural)[position]
         return list(self.sources)[position] if len(self.sources) == count else f"site-{position + 1}"
 
     def fingerprint(self, table: Table) -> str:
@@ -68,7 +96,9 @@ class Simulation:
         if position not in self._tables:
             name, source = list(self.sources.items())[position if len(self.sources) == count else 0]
             whole = load_table(source, self.settings, text, self.covariances.get(name), SiteReading(name))
-            if len(self.sources) == count:
+            if self.natural_sites:
+                self._tables = dict(enumerate(map(_hide_labels(whole).take, self.natural_sites.values())))
+            elif len(self.sources) == count:
                 self._tables[position] = _hide_labels(whole)
             else:
                 settings, strata = self.settings, _strata(whole)
@@ -86,7 +116,8 @@ class SimulatedSite(LocalSite):
         self.masked = self.settings.masks(False, count)
         self.memo, self.shared = simulation.memos[position], simulation.shared
         self.name, one_file = simulation.site_name(position, count), len(simulation.sources) == 1
-        self.owner = next(iter(simulation.sources)) if one_file else f"Site {self.name!r}"
+        dealt = one_file and not simulation.natural_sites
+        self.owner = next(iter(simulation.sources)) if dealt else f"Site {self.name!r}"
         self.owns_file = not one_file or position == 0  # the first site speaks for a file that was dealt out
         if out is not None:
             self.results = site_folder(unfinished_folder(out), self.name)

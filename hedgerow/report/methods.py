@@ -32,6 +32,8 @@ def _data(metrics: Json, model: Model) -> list[str]:
     kinds = f", {len(schema.categorical):,} of them categorical" if schema.categorical else ""
     if settings["sites"]:
         sentences = [f"One table of {rows} was dealt to {sites} in a simulation, by the {settings['split']} split."]
+    elif column := settings.get("site-column"):
+        sentences = [f"One table of {rows} was split by its column {column!r} into {sites} in a simulation."]
     else:
         sentences = [
             f"The data were {rows} at {sites}" + ("." if metrics["deployed"] else ", simulated on one machine.")
@@ -66,10 +68,12 @@ def _validation(metrics: Json, kind: OutcomeKind) -> list[str]:
         return ["The model was not validated."]
     by_group = f"keeping together the rows that share a value of {group!r}"
     dealt = by_group if group else "stratified by the labels at each site"
+    fits = validation["fits"]
     designs = {
-        "folds": f"Scores come from {validation['fits']}-fold cross-validation, {dealt}.",
+        "folds": f"Scores come from {fits}-fold cross-validation, {dealt}.",
         "hold-out": f"Scores come from a hold-out of about a fifth of the labelled rows, {dealt}.",
-        "leave-site-out": "Each site's rows were scored by a model fitted without any of that site's labels.",
+        "leave-site-out": "Each site's rows were scored by a model fitted without any of that site's labels."
+        + (f" The sites were left out in {fits} groups." if fits < len(metrics["sites"]) else ""),
     }
     scored = counted(validation["rows"], "row") + (f" in {counted(validation['groups'], 'group')}" if group else "")
     return [

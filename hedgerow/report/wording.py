@@ -28,7 +28,8 @@ def design(metrics: Json) -> str:
         "none": "not validated",
         "hold-out": "a fifth of the labels held out",
         "folds": f"{validation.get('fits')}-fold cross-validation",
-        "leave-site-out": "each site left out in turn",
+        "leave-site-out": f"each {'group of sites' if validation.get('fits', 0) < len(metrics['sites']) else 'site'} "
+        "left out in turn",
     }
     return names[validation["design"]] + (", by group" if validation.get("groups") else "")
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 MOST_MASKED_SITES = 100
+MOST_SIMULATED_SITES = 10_000
 TOPOLOGIES = ("ring", "complete", "star", "random")
 
 
@@ -80,6 +81,7 @@ class Settings(Keys):
     target: Texts = Field((), description="The columns to predict. An empty cell means unlabelled.")
     outcome: str = Field("classes", description="What the targets are. The built-in methods predict `classes`.")
     ignore: Texts = Field((), description="Columns to leave out.")
+    use: Texts = Field((), description="The only columns to read as features. Unset: all that have no other role.")
     categorical: Texts = Field((), description="Columns whose numbers are codes.")
     missing: Texts = Field((), description="`VALUE`, `COL=VALUE` or `SITE/COL=VALUE`: cells to read as missing.")
     recode: Texts = Field((), description="`[SITE/]COL:OLD[,OLD]...=NEW`: values to replace.")
@@ -138,7 +140,10 @@ class Settings(Keys):
         30, ge=0, description="Seconds between the checkpoints of a simulation. A deployment writes one every round."
     )
 
-    sites: int | None = Field(None, ge=1, le=10_000, description="Deal one file out to this many simulated sites.")
+    site_column: str | None = Field(None, description="The column of one file whose values are the simulated sites.")
+    sites: int | None = Field(
+        None, ge=1, le=MOST_SIMULATED_SITES, description="Deal one file out to this many simulated sites."
+    )
     split: Literal["iid", "label-skew", "dirichlet"] = Field("iid", description="How `sites` deals the rows.")
     dirichlet_alpha: float = Field(0.3, ge=0.001, description="The smaller, the more a `dirichlet` split is skewed.")
     labelled: float = Field(1.0, gt=0, le=1, description="Hide all but this share of the labels, before dealing.")
@@ -147,6 +152,11 @@ class Settings(Keys):
     def uses_neighbours(self) -> bool:
         """Whether the run needs `mix` or consensus, which cannot be masked."""
         return self.sum != "tree"
+
+    @property
+    def shares_one_file(self) -> bool:
+        """Whether the sites are simulated from the rows of one file."""
+        return bool(self.sites or self.site_column)
 
     def masks(self, deployed: bool, sites: int) -> bool:
         """Whether a run at this many sites masks its exact sums."""
@@ -160,6 +170,8 @@ class Settings(Keys):
             raise ValueError("masking=true cannot cover consensus or diffusion. Choose a solver that uses exact sums")
         if self.group is not None and self.group in self.target:
             raise ValueError(f"{self.group!r} cannot be both the group and a target")
+        if self.site_column and self.sites:
+            raise ValueError("--site-column and --sites both split one file into sites. Keep one of them")
         if both := set(self.target) & set(self.ignore):
             raise ValueError(f"{min(both)!r} cannot be both ignored and a target")
         return self

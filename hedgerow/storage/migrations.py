@@ -14,6 +14,7 @@ def _from_format_1(model: dict[str, Any]) -> None:
     model["fields"]["config"]["dict"] |= {"outcome": "classes", "min-labelled-rows": 1}
     model["fields"]["config"]["dict"] |= {"keep-rare-classes": True, "max-levels": None, "max-features-per-row": None}
     model["fields"]["config"]["dict"] |= {"encoding": None, "optional-columns": [], "empty-group": "alone"}
+    model["fields"]["config"]["dict"] |= {"site-column": None, "use": []}
     model["fields"]["schema"]["fields"]["units"] = None
 
 

@@ -52,6 +52,8 @@ def verdicts(metrics, view, target="y"):
         (5, 4, {}, ("none", 0)),
         (900, 4, {"folds": 0}, ("none", 0)),
         (900, 4, {"leave-site-out": True}, ("leave-site-out", 4)),
+        (900, 30, {"leave-site-out": True}, ("leave-site-out", 30)),
+        (900, 31, {"leave-site-out": True}, ("leave-site-out", 10)),
     ],
 )
 def test_the_design_follows_the_job(labels, sites, keys, expected):
@@ -59,10 +61,16 @@ def test_the_design_follows_the_job(labels, sites, keys, expected):
     assert (design.name, design.fits) == expected
 
 
-@pytest.mark.parametrize("sites", [1, 31])
-def test_leaving_a_site_out_needs_a_few_sites(sites):
-    with pytest.raises(BadInput, match="takes 2 to 30 sites"):
-        Design.choose(100, resolve({"target": "y", "leave-site-out": True}), sites)
+def test_leaving_a_site_out_needs_two_sites():
+    with pytest.raises(BadInput, match="takes 2 sites or more"):
+        Design.choose(100, resolve({"target": "y", "leave-site-out": True}), 1)
+
+
+def test_only_sites_that_reach_the_floor_get_a_fold_of_their_own():
+    assert Design("leave-site-out", 4).site_folds(np.array([False, True, False, True])).tolist() == [1, 1, 1, 3]
+    folds = Design("leave-site-out", 10).site_folds(np.arange(40) % 10 == 1)
+    assert folds[1::10].tolist() == [0, 1, 2, 3]
+    assert np.bincount(folds).tolist() == [37, 1, 1, 1]
 
 
 def test_folds_are_stratified_and_leave_unlabelled_rows_alone():

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 
 from hedgerow.data import cells
-from hedgerow.data.cells import name_key
+from hedgerow.data.cells import name_key, natural
 from hedgerow.data.rows import deviations_of, groups_of, numbers_of, require_columns
 from hedgerow.data.rules import EVERY_COLUMN, parse_rules
 from hedgerow.data.table import Table
@@ -54,6 +54,7 @@ def introduce(table: Table, identifiers: Identifiers) -> Introduction:
     """Describe a site's columns, and refuse what it can see by itself to be wrong."""
     settings = table.settings
     require_columns(table, settings.target, "which --target names (a site with no labels needs it empty)")
+    _check_used(table)
     private = certain(identifiers)
     _refuse_identifiers(table, private)
     groups_of(table)
@@ -75,6 +76,16 @@ def introduce(table: Table, identifiers: Identifiers) -> Introduction:
     units = {key: unit for key in names if kinds[key] in ("numbers", "codes") and (unit := common_unit(table, key))}
     found = {key: finding for key, finding in identifiers.items() if key in names}
     return Introduction(names, kinds, mentioned, bool(table.deviation_columns), found, units)
+
+
+def _check_used(table: Table) -> None:
+    require_columns(table, used := table.settings.use, "which --use names")
+    features = set(table.features)
+    if others := [name for name in used if name_key(name) not in features]:
+        raise BadInput(
+            f"--use names {listing(others)}, which is no feature: --target, --ignore, --group, --site-column or "
+            "--sd-suffix names it too. Keep one of the two."
+        )
 
 
 def _refuse_identifiers(table: Table, identifiers: set[str]) -> None:
@@ -195,8 +206,3 @@ def _type(name: str, kinds: dict[str, str]) -> str:
     at = {kind: site for site, kind in reversed(kinds.items()) if kind != "empty"}
     where = " and ".join(f"{kind} at site {site!r}" for kind, site in sorted(at.items()))
     raise BadInput(f"The column {name!r} holds {where}. Use --missing, --recode, --categorical or --ignore.")
-
-
-def natural(key: str) -> list[tuple[int, str]]:
-    """A sort key that puts x2 before x10."""
-    return [(len(part) if place % 2 else 0, part) for place, part in enumerate(re.split(r"(\d+)", key))]

@@ -36,14 +36,14 @@ _LABELS_TO_HASH = 60  # fewer cannot spare the balance of stratified folds
 class LabelUse:
     """How the labels are used. Each target's are set aside from its one of `least_lots` up.
 
-    Where sites are left out, those with fewer labels than the floor are left out together with the site `host`.
+    Where sites are left out, `site_folds` has the fold of each.
     Copies are rows that agree in the numbers and in `categories`. With `across_sites`, folds follow the rows' cells
     even where a site sees no copy, since another site may hold one.
     """
 
     design: Design
     least_lots: list[int]
-    host: int
+    site_folds: Integers
     categories: list[str]
     across_sites: bool
 
@@ -136,9 +136,10 @@ class Survey:
             if unlabelled[place] < self.floor and unlabelled[place] + withheld[place]:
                 least_lots[place] = labels.least_lot_set_aside(holders, self.floor)
         _, holders, labelled = given.max(axis=0, initial=0).tolist()
-        design, host = Design.choose(labelled, settings, site.count, holders), int(np.argmax([*hosts, 0]))
+        design = Design.choose(labelled, settings, site.count, holders)
+        site_folds = design.site_folds(hosts > 0)
         features = [name for name in categories if name not in identifiers]
-        use = LabelUse(design, least_lots, host, features, site.count > 1 and labelled >= _LABELS_TO_HASH)
+        use = LabelUse(design, least_lots, site_folds, features, site.count > 1 and labelled >= _LABELS_TO_HASH)
         return Screening(np.frombuffer(secret, np.uint8), chosen, identifiers, use, rows, max_levels, max_features)
 
     def count(self, screening: Screening, usual: list[tuple[int, int]]) -> Counts:
@@ -177,7 +178,7 @@ class Survey:
         local = Folds(np.where(labelled, dealt.of_rows, NOT_SCORED), dealt.count)
         if use.design.name != "leave-site-out":
             return Split(use.design, local, local)
-        fold = self.site.index if self._reaches_floor() else use.host
+        fold = use.site_folds[self.site.index]
         return Split(use.design, Folds(np.where(labelled, fold, NOT_SCORED), use.design.fits), local)
 
     def _census(self, secret: bytes) -> Census:

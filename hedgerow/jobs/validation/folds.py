@@ -23,6 +23,7 @@ USUAL_FOLDS = 5
 SMALL_LABELS = 5000
 SMALL_SITES = 50
 MOST_SITES_LEFT_OUT = 30
+GROUPS_OF_SITES = 10
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,9 @@ class Design:
         if not settings.target:
             return cls("none", 0)
         if settings.leave_site_out:
-            if not 2 <= sites <= MOST_SITES_LEFT_OUT:
-                raise BadInput(
-                    f"--leave-site-out fits one model for each site and takes 2 to {MOST_SITES_LEFT_OUT} sites, "
-                    f"but this run has {sites}. Use --folds instead."
-                )
-            return cls("leave-site-out", sites)
+            if sites < 2:
+                raise BadInput("--leave-site-out takes 2 sites or more, but this run has 1. Use --folds instead.")
+            return cls("leave-site-out", sites if sites <= MOST_SITES_LEFT_OUT else GROUPS_OF_SITES)
         if (folds := settings.folds) is None:
             folds = (
                 method_named(settings.method).default_folds if labels <= SMALL_LABELS and sites <= SMALL_SITES else 1
@@ -85,6 +83,16 @@ class Design:
     def scored_rows(self, schema: Schema) -> float:
         """About how many rows the whole network scores."""
         return schema.labels / (USUAL_FOLDS if self.name == "hold-out" else 1)
+
+    def site_folds(self, reach_floor: Booleans) -> Integers:
+        """The fold in which each site is left out, given which of them have as many labels as the floor.
+
+        Those that have not go with the first that has. Sites that outnumber the folds are dealt to them in turn.
+        """
+        if self.name != "leave-site-out":
+            return np.zeros(0, np.int64)
+        places = np.arange(self.fits) if len(reach_floor) == self.fits else (np.cumsum(reach_floor) - 1) % self.fits
+        return np.where(reach_floor, places, places[np.argmax(reach_floor)])
 
     def deal(self, site: Site, strata: Integers, groups: Groups, seed: int, copies: Copies | None = None) -> Folds:
         """The folds of a site's labelled rows. Where sites are left out, they are those of its own model alone.
