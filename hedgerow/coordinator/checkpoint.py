@@ -25,7 +25,8 @@ _FREE_TO_CHANGE = ("timeout", "checkpoint-seconds", "max-message-mb")
 class ServerCheckpoint:
     """`durable` stamps the journal that every site has on disk. `weights` are those of a FedAvg under way.
 
-    `revision` identifies the code that wrote those journals, which no other code can replay.
+    `revision` identifies the code that wrote those journals, which no other code can replay. `rounds_answered` seeds
+    the links' failures, and unlike `traffic` does not count the rounds that a resume repeats.
     """
 
     run: str
@@ -41,6 +42,7 @@ class ServerCheckpoint:
     weights: Any = None
     fedavg_rounds_done: int = 0
     seconds: float = 0.0
+    rounds_answered: int = 0
 
     def save(self, out: Path) -> None:
         write_atomically(unfinished_folder(out) / PROGRESS, pack({"format": FORMAT} | asdict(self)))
@@ -50,7 +52,7 @@ class ServerCheckpoint:
         outdated = bool(self.durable) and revision != self.revision
         if outdated:
             self.durable, self.sent, self.traffic, self.fedavg = "", [0] * len(self.sent), [], []
-            self.weights, self.fedavg_rounds_done, self.seconds = None, 0, 0.0
+            self.weights, self.fedavg_rounds_done, self.seconds, self.rounds_answered = None, 0, 0.0, 0
         self.revision = revision
         return outdated
 

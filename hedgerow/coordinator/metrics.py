@@ -78,9 +78,10 @@ def _withheld(session: Session, of_scores: dict[str, str]) -> dict[str, str]:
 def _warnings(session: Session, consensus: GossipStrategy | None) -> list[str]:
     warnings = []
     if isinstance(consensus, Consensus) and consensus.hops_needed > consensus.hops:
+        remedy = "raise 'max-hops'" if consensus.link_failure else "set sum=chebyshev"
         warnings.append(
             f"Consensus needs {consensus.hops_needed} hops on this graph, but 'max-hops' is {consensus.hops}, so the "
-            "sites agreed less closely than 'sum-tolerance' asks. Add links, or set sum=chebyshev."
+            f"sites agreed less closely than 'sum-tolerance' asks. Add links, or {remedy}."
         )
     prints = [member.fingerprint for member in session.roster.members]
     copies = Counter(prints)

@@ -20,7 +20,7 @@ from hedgerow.settings import Settings
 from hedgerow.storage.records import AnyArray, pack, unpack
 from hedgerow.strategies import Consensus, Gather, Mix, TreeSum
 from hedgerow.strategies.fedavg import CheckedFedAvg, CheckedFedProx
-from hedgerow.strategies.gossip import GossipStrategy
+from hedgerow.strategies.gossip import GossipStrategy, Options
 from hedgerow.strategies.graphs import Graph
 
 Say = Callable[[str], None]
@@ -82,11 +82,12 @@ class Session:
 def strategies_of(session: Session, graph: Graph) -> Strategies:
     """The strategy for each route that an exchange can take."""
     settings, names = session.settings, session.names
+    network = Options(names=names, link_failure=settings.link_failure, seed=settings.seed)
     strategies: Strategies = {
-        "sum": TreeSum(graph, names=names),
-        "secret": TreeSum(graph, names=names),
-        "gather": Gather(graph, names=names),
-        "mix": Mix(graph, names=names),
+        "sum": TreeSum(graph, **network),
+        "secret": TreeSum(graph, **network),
+        "gather": Gather(graph, **network),
+        "mix": Mix(graph, **network),
     }
     if settings.sum != "tree":
         strategies["consensus"] = Consensus(
@@ -94,7 +95,7 @@ def strategies_of(session: Session, graph: Graph) -> Strategies:
             chebyshev=settings.sum == "chebyshev",
             tolerance=settings.sum_tolerance,
             max_hops=settings.max_hops,
-            names=names,
+            **network,
         )
     return strategies
 
@@ -103,6 +104,8 @@ def serve(session: Session, strategies: Strategies, extras: Parts) -> list[Parts
     """Returns each site's last reply. `extras` go with every message."""
     answers = [session.roster.opening] * len(session.names)
     while True:
+        for strategy in strategies.values():
+            strategy.exchange = session.saved.rounds_answered + 1
         request, routes, kept = _round(session, strategies, [own | extras for own in answers])
         if request.done:
             return kept
@@ -114,6 +117,7 @@ def serve(session: Session, strategies: Strategies, extras: Parts) -> list[Parts
             packed = {key: pack(result) for key, result in {id(result): result for result in results}.items()}
             for own, result in zip(answers, results, strict=True):
                 own[route] = packed[id(result)]  # a total that all sites get is held once
+        session.saved.rounds_answered += 1
 
 
 def _round(session: Session, strategies: Strategies, answers: list[Parts]) -> tuple[Request, list[str], list[Parts]]:

@@ -129,6 +129,9 @@ class Settings(Keys):
     )
     sum_tolerance: float = Field(1e-3, gt=0, lt=1, description="The share of disagreement that consensus may leave.")
     max_hops: int = Field(500, ge=1, le=10**6, description="The most hops that one consensus may take.")
+    link_failure: float = Field(
+        0.0, ge=0, lt=1, description="For experiments: the chance that a link is down in a hop. FedAvg uses no links."
+    )
     masking: bool | None = Field(
         None, description="Mask every exact sum. Unset: on in a deployment of 3 to 100 sites, otherwise off."
     )
@@ -168,6 +171,8 @@ class Settings(Keys):
     def _check_common(self) -> Self:
         if self.masking and self.uses_neighbours:
             raise ValueError("masking=true cannot cover consensus or diffusion. Choose a solver that uses exact sums")
+        if self.link_failure and self.sum == "chebyshev":
+            raise ValueError("sum=chebyshev can diverge when links fail. With link-failure, set sum=dac or sum=tree")
         if self.group is not None and self.group in self.target:
             raise ValueError(f"{self.group!r} cannot be both the group and a target")
         if self.site_column and self.sites:

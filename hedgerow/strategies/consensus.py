@@ -4,12 +4,15 @@ Values have a row for each node, and a hop updates a row from its own and its ne
 """
 
 import math
-from collections.abc import Sequence
+from itertools import islice
+from typing import Unpack
 
 import numpy as np
 
+from hedgerow.errors import BadInput
 from hedgerow.storage.records import AnyArray, Floats
-from hedgerow.strategies.gossip import GossipStrategy
+from hedgerow.strategies.failures import contraction, weights_by_hop
+from hedgerow.strategies.gossip import GossipStrategy, Options
 from hedgerow.strategies.graphs import Graph
 
 
@@ -50,7 +53,13 @@ class Mix(GossipStrategy):
         return int(self.graph.size > 1)
 
     def _play(self) -> list[AnyArray]:
-        return list(mix(self.graph, self._stacked()))
+        return list(self._mix(self._stacked()))
+
+    def _mix(self, values: Floats) -> Floats:
+        """x_i <- sum_j w_ij x_j, `hops` times. The weights hold an entry only for a node itself and for its links."""
+        for weights in islice(weights_by_hop(self.graph, self.link_failure, self._rng()), self.hops):
+            values = np.asarray(weights @ values)
+        return values
 
     def _stacked(self) -> Floats:
         return np.stack([self._values[node] for node in range(self.graph.size)])
@@ -108,13 +117,14 @@ class Consensus(Mix):
         tolerance: float = 1e-3,
         max_hops: int = 500,
         average: bool = False,
-        node_ids: Sequence[int] = (),
-        names: Sequence[str] = (),
+        **options: Unpack[Options],
     ) -> None:
-        super().__init__(graph, node_ids=node_ids, names=names)
+        super().__init__(graph, **options)
+        if chebyshev and self.link_failure:
+            raise BadInput("Chebyshev consensus can diverge when links fail. With 'link_failure', use plain consensus.")
         self.chebyshev = chebyshev
         self.average = average
-        self.hops_needed = hops_needed(graph, tolerance, chebyshev)
+        self.hops_needed = hops_needed(graph, tolerance, chebyshev, self.link_failure)
         self.max_hops = max_hops
 
     @property
@@ -122,42 +132,30 @@ class Consensus(Mix):
         return min(self.hops_needed, self.max_hops)
 
     def _play(self) -> list[AnyArray]:
-        rule = chebyshev_consensus if self.chebyshev else plain_consensus
-        means = rule(self.graph, self._stacked(), self.hops)
+        values = self._stacked()
+        means = chebyshev_consensus(self.graph, values, self.hops) if self.chebyshev else self._mix(values)
         return list(means if self.average else means * self.graph.size)
-
-
-def mix(graph: Graph, values: Floats) -> Floats:
-    """x_i <- sum_j w_ij x_j. The sparse weights hold an entry only for a node itself and for its links."""
-    return np.asarray(graph.weights @ values)
-
-
-def plain_consensus(graph: Graph, values: Floats, hops: int) -> Floats:
-    """Decentralised average consensus (D-sdRVFL, eq. 7). Disagreement shrinks by `graph.contraction` a hop."""
-    for _ in range(hops):
-        values = mix(graph, values)
-    return values
 
 
 def chebyshev_consensus(graph: Graph, values: Floats, hops: int) -> Floats:
     """Consensus in which a node also recalls its previous value.
 
-    x(k+1) = s mix(x(k)) + (1 - s) x(k-1), with s <- 1 / (1 - c^2 s / 4) from s = 2, where c is the contraction.
+    x(k+1) = s W x(k) + (1 - s) x(k-1), with s <- 1 / (1 - c^2 s / 4) from s = 2, where c is the contraction.
     After k hops, at most 1 / T_k(1 / c) of the disagreement is left, T being the Chebyshev polynomial.
     """
     if hops == 0:
         return values
-    previous, values, stride = values, mix(graph, values), 2.0
+    previous, values, stride = values, np.asarray(graph.weights @ values), 2.0
     for _ in range(hops - 1):
         stride = 1 / (1 - graph.contraction**2 * stride / 4)
-        previous, values = values, stride * mix(graph, values) + (1 - stride) * previous
+        previous, values = values, stride * (graph.weights @ values) + (1 - stride) * previous
     return values
 
 
-def hops_needed(graph: Graph, tolerance: float, chebyshev: bool) -> int:
+def hops_needed(graph: Graph, tolerance: float, chebyshev: bool, link_failure: float = 0.0) -> int:
     """How many hops leave at most `tolerance` of any disagreement. It is known beforehand, so no node decides."""
-    if graph.contraction <= tolerance:
+    if (left := contraction(graph, link_failure)) <= tolerance:
         return int(graph.size > 1)
     if chebyshev:
-        return math.ceil(math.acosh(1 / tolerance) / math.acosh(1 / graph.contraction))
-    return math.ceil(math.log(tolerance) / math.log(graph.contraction))
+        return math.ceil(math.acosh(1 / tolerance) / math.acosh(1 / left))
+    return math.ceil(math.log(tolerance) / math.log(left))

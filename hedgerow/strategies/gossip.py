@@ -7,6 +7,7 @@ import logging
 import time
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from typing import TypedDict
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
@@ -20,6 +21,15 @@ from hedgerow.strategies.graphs import Graph
 CONNECT_SECONDS = 120
 
 
+class Options(TypedDict, total=False):
+    """The keyword arguments of `GossipStrategy`."""
+
+    node_ids: Sequence[int]
+    names: Sequence[str]
+    link_failure: float
+    seed: int
+
+
 class GossipStrategy(Strategy):
     """Each node is sent only what it would have ended with, had the values travelled along the graph's links.
 
@@ -27,10 +37,21 @@ class GossipStrategy(Strategy):
     `node_ids` places Flower's nodes on the graph (by default in increasing order), and `names` serve in errors.
     """
 
-    def __init__(self, graph: Graph, *, node_ids: Sequence[int] = (), names: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        *,
+        node_ids: Sequence[int] = (),
+        names: Sequence[str] = (),
+        link_failure: float = 0.0,
+        seed: int = 0,
+    ) -> None:
+        if not 0 <= link_failure < 1:
+            raise BadInput(f"'link_failure' is a chance from 0 to below 1, and cannot be {link_failure}.")
         if apart := graph.unreachable():
             raise BadInput(f"The graph is disconnected: no path leads to the nodes {listing(apart)}.")
         self.graph = graph
+        self.link_failure, self.seed, self.exchange = link_failure, seed, 1
         self.node_ids = list(node_ids)
         self.names = list(names)
         self.node_arrays: dict[int, ArrayRecord] = {}
@@ -61,6 +82,7 @@ class GossipStrategy(Strategy):
             raise RunFailed(f"No reply came from site {listing(silent)}.")
         results = self._play()
         self._taken, self._shape, self._values = set(), None, {}
+        self.exchange += 1
         return results
 
     def configure_train(
@@ -86,9 +108,10 @@ class GossipStrategy(Strategy):
             if own_shapes != (shapes := shapes or own_shapes):
                 raise RunFailed(f"Site {self._name(node)!r} sent the shapes {own_shapes} where others sent {shapes}.")
             self.take(node, np.concatenate([array.ravel() for array in arrays.values()], dtype=np.float64))
-        results = self.results()
+        self.exchange = server_round
+        hops, results = self.hops, self.results()
         self.node_arrays = {node_id: _record(results[node], shapes) for node, node_id in enumerate(self.node_ids)}
-        return self.node_arrays[self.node_ids[0]], MetricRecord({"hops": self.hops})
+        return self.node_arrays[self.node_ids[0]], MetricRecord({"hops": hops})
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -100,6 +123,10 @@ class GossipStrategy(Strategy):
 
     def summary(self) -> None:
         logging.getLogger("flwr").info("\t└──> %d nodes, %d hops an exchange", self.graph.size, self.hops)
+
+    def _rng(self) -> np.random.Generator:
+        """Decides which links fail in this exchange."""
+        return np.random.default_rng([self.seed, 5, self.exchange])
 
     def _check(self, node: int, values: AnyArray) -> None:
         check_values(self._name(node), values, self._shape)

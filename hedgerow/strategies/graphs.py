@@ -38,6 +38,8 @@ class Graph:
 
     def __init__(self, size: int, links: Iterable[tuple[int, int]] | Integers) -> None:
         ends = np.array(links if isinstance(links, np.ndarray) else list(links), dtype=np.int64).reshape(-1, 2)
+        if len(unknown := ends[(ends >= size) | (ends < -size)]):
+            raise BadInput(f"A graph of {size} nodes numbers them 0 to {size - 1}, but a link names {unknown[0]}.")
         self.size = size
         self.linked: Booleans = np.zeros((size, size), dtype=bool)
         self.linked[ends[:, 0], ends[:, 1]] = self.linked[ends[:, 1], ends[:, 0]] = True

@@ -1,11 +1,12 @@
 """Up and down a spanning tree: the exact sum, and every node's small record for every node."""
 
-from collections.abc import Sequence
+from typing import Unpack
 
 import numpy as np
 
 from hedgerow.storage.records import AnyArray
-from hedgerow.strategies.gossip import GossipStrategy, check_values
+from hedgerow.strategies.failures import tree_hops
+from hedgerow.strategies.gossip import GossipStrategy, Options, check_values
 from hedgerow.strategies.graphs import Graph
 
 
@@ -45,18 +46,16 @@ class TreeSum(GossipStrategy):
     [12.0, 12.0, 12.0, 12.0]
     """
 
-    def __init__(
-        self, graph: Graph, *, average: bool = False, node_ids: Sequence[int] = (), names: Sequence[str] = ()
-    ) -> None:
-        super().__init__(graph, node_ids=node_ids, names=names)
+    def __init__(self, graph: Graph, *, average: bool = False, **options: Unpack[Options]) -> None:
+        super().__init__(graph, **options)
         self.average = average
-        self._order, self._parents, self._depth = graph.tree
+        self._order, self._parents, _ = graph.tree
         self._folded = 0
         self._from_children: dict[int, AnyArray] = {}
 
     @property
     def hops(self) -> int:
-        return 2 * self._depth
+        return tree_hops(self.graph, self.link_failure, self._rng())
 
     def take(self, node: int, values: AnyArray) -> None:
         super().take(node, values)
@@ -110,7 +109,7 @@ class Gather(GossipStrategy):
 
     @property
     def hops(self) -> int:
-        return 2 * self.graph.tree[2]
+        return tree_hops(self.graph, self.link_failure, self._rng())
 
     def _check(self, node: int, values: AnyArray) -> None:
         check_values(self._name(node), values, None)

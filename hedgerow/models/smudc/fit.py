@@ -71,7 +71,7 @@ def fit_default(
     if settings.solver_for(site.masked) == "newton":
         solution = newton(site, objective, start, settings.steps, settings.tolerance)
     else:
-        solution = diffuse(site, objective, start, roots, settings.steps, settings.tolerance)
+        solution = diffuse(site, objective, start, roots, settings.steps, settings.tolerance, settings.link_failure)
 
     def held_out() -> Iterator[tuple[Floats, Integers]]:
         for batch in examples.batches():

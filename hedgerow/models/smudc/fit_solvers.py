@@ -15,6 +15,7 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.fit_objective import Objective
 from hedgerow.models.smudc.pairs import Pairs, couple
+from hedgerow.numerics.diffusion import correct_and_combine
 from hedgerow.numerics.newton import Newton, excess
 from hedgerow.numerics.sums import add_up
 from hedgerow.storage.records import Floats, Integers, record
@@ -90,6 +91,7 @@ class Diffusion:
     first_values: Floats
     lean: Floats
     tolerance: float
+    link_failure: float
 
     def adapt(self, state: DiffusionHop, step_sizes: Floats) -> tuple[Floats, Floats]:
         """A step down this site's own gradient, shortened if it is so long that the exponential loss would run away."""
@@ -99,12 +101,10 @@ class Diffusion:
         return state.weights - step_sizes * (velocity.T[:, None] @ self.roots)[:, 0].T, velocity
 
     def hop(self, step_sizes: Floats, state: DiffusionHop) -> DiffusionHop:
-        """The correction removes the bias of plain diffusion. Keeping half makes it stable on any graph."""
         adapted, velocity = self.site.once(self.adapt, state, step_sizes)
-        corrected = adapted + state.weights - state.adapted
-        return DiffusionHop(
-            (corrected + self.site.mix(Release("weights", "weights"), corrected)) / 2, adapted, velocity
-        )
+        mix = partial(self.site.mix, Release("weights", "weights"))
+        weights, adapted = correct_and_combine(adapted, state.weights, state.adapted, mix, self.link_failure)
+        return DiffusionHop(weights, adapted, velocity)
 
     def check(self, most_hops: int, state: DiffusionCheck) -> DiffusionCheck:
         """Some hops, then one sum. A pair that lost ground halves its step, and one that ran away starts again."""
@@ -133,7 +133,13 @@ class Diffusion:
 
 
 def diffuse(
-    site: Site, objective: Objective, start: Floats, roots: Floats, most_hops: int | None, tolerance: float
+    site: Site,
+    objective: Objective,
+    start: Floats,
+    roots: Floats,
+    most_hops: int | None,
+    tolerance: float,
+    link_failure: float = 0.0,
 ) -> Solution:
     """Hop until the sites' mean weights are within the tolerance."""
 
@@ -143,7 +149,8 @@ def diffuse(
         return values, own[1] - gradient / site.count
 
     values, lean = site.once(first_gradient)
-    diffusion, limit = Diffusion(site, objective, roots, start, values, lean, tolerance), most_hops or MOST_HOPS
+    diffusion = Diffusion(site, objective, roots, start, values, lean, tolerance, link_failure)
+    limit = most_hops or MOST_HOPS
     own = DiffusionHop(start, start, np.zeros_like(start))
     first = DiffusionCheck(own, start, np.full(len(values), STEP), np.full(len(values), np.inf))
     last = site.loop("diffusion", partial(diffusion.check, limit), first, math.ceil(limit / HOPS_PER_CHECK))
