@@ -84,7 +84,9 @@ def _by_target(task: Task, floor: int) -> Iterator[tuple[int, Floats, Floats]]:
         labels = task.strata[rows, place]
         members = labels[labels >= 0, None] == _classes(target)
         members &= members.sum(axis=0) >= max(floor, _LEAST_OF_A_CLASS)
-        features = ranks[labels >= 0]
+        features, voting = ranks[labels >= 0], members.any(axis=1)
+        if (~voting).sum() < floor:  # the others' distance from the average row would show these few
+            features, members = features[voting], members[voting]
         if len(features):
             varied = (features != np.median(features, axis=0)).sum(axis=0) >= floor
             features = varied * (features - features.mean(axis=0)) / np.maximum(features.std(axis=0), 1e-9)

@@ -23,13 +23,14 @@ from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.jobs.schema.limits import Limits, agree_caps
 from hedgerow.jobs.schema.merging import marks_of
 from hedgerow.jobs.schema.numbers import Variable
-from hedgerow.jobs.validation.folds import NOT_SCORED, Design, Folds, Split
+from hedgerow.jobs.validation.folds import NOT_SCORED, USUAL_FOLDS, Design, Folds, Split
 from hedgerow.outcomes import KINDS
 from hedgerow.outcomes.base import Levels
 from hedgerow.storage.records import AnyArray, Booleans, Integers, record
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _LABELS_TO_HASH = 60  # fewer cannot spare the balance of stratified folds
+_FLOORS_IN_A_HASHED_FOLD = 4  # on average; with fewer, chance leaves some fold a row or two, which its counts show
 
 
 @record
@@ -139,7 +140,9 @@ class Survey:
         design = Design.choose(labelled, settings, site.count, holders)
         site_folds = design.site_folds(hosts > 0)
         features = [name for name in categories if name not in identifiers]
-        use = LabelUse(design, least_lots, site_folds, features, site.count > 1 and labelled >= _LABELS_TO_HASH)
+        piles = USUAL_FOLDS if design.name == "hold-out" else design.fits
+        enough = labelled >= max(_LABELS_TO_HASH, _FLOORS_IN_A_HASHED_FOLD * self.floor * piles)
+        use = LabelUse(design, least_lots, site_folds, features, site.count > 1 and enough)
         return Screening(np.frombuffer(secret, np.uint8), chosen, identifiers, use, rows, max_levels, max_features)
 
     def count(self, screening: Screening, usual: list[tuple[int, int]]) -> Counts:

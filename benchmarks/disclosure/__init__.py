@@ -1,0 +1,1 @@
+"""How many rows the totals of a run give away, measured from what the sites summed."""
