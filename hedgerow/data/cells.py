@@ -79,23 +79,25 @@ def spell(value: object) -> str:
 
 def words(column: Column) -> Column:
     """Any column as categories of stripped text, in which the usual markers are missing."""
-    return _categories(column, MISSING_MARKERS)
+    return _categories(column, set(MISSING_MARKERS))
 
 
 def spellings(column: Column) -> Column:
     """As `words`, but only empty cells are missing, so that a rule can still give a marker a meaning."""
-    return _categories(column, ("",))
+    return _categories(column, {""})
 
 
-def _categories(column: Column, missing: tuple[str, ...]) -> Column:
+def _categories(column: Column, missing: set[str]) -> Column:
     if column.dtype == object:  # Cells may be unhashable, and 1 would be taken for True.
         column = column.map(spell, na_action="ignore")
     codes, values = pd.factorize(column)
-    if not isinstance(values.dtype, pd.StringDtype):
-        values = pd.Index([spell(value) for value in values], dtype="str")
-    texts = pd.Series(values, dtype="str").str.strip()
-    merged, levels = pd.factorize(texts.mask(texts.str.lower().isin(missing)))
-    categories = pd.Categorical.from_codes(np.append(merged, -1)[codes], levels)
+    # Plain Python, since most columns have few values, and each call of pandas' text methods costs a millisecond.
+    places: dict[str, int] = {}
+    texts = (
+        spell(value).strip() for value in (values.tolist() if isinstance(values.dtype, pd.StringDtype) else values)
+    )
+    merged = [-1 if text.lower() in missing else places.setdefault(text, len(places)) for text in texts]
+    categories = pd.Categorical.from_codes(np.array([*merged, -1])[codes], pd.Index(list(places), dtype="str"))
     return pd.Series(categories, index=column.index, name=column.name)
 
 
