@@ -1,8 +1,7 @@
-"""Can the validation be trusted? Its scores, intervals, groups, left-out sites and verdicts, each against a truth."""
+"""Can the validation be trusted? Its scores, intervals, groups and left-out sites, each against a truth."""
 
 import json
 import tempfile
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,6 @@ Table = tuple[list[str], list[list[Any]]]
 HEART = {"target": "num", "baselines": False}
 MEASURED = ("age", "trestbps", "chol", "thalach", "oldpeak")
 REFITS = 100
-VIEWS = ("all_sites", "own_rows", "all_rows")
 
 
 def evaluate(run: Run, frames: Frames) -> dict[str, Any]:
@@ -69,12 +67,6 @@ def shuffle_labels(frames: Frames, target: str, seed: int, within_sites: bool) -
         else np.split(generator.permutation(np.concatenate(labels)), ends)
     )
     return {name: frame.assign(**{target: each}) for (name, frame), each in zip(frames.items(), shuffled, strict=True)}
-
-
-def verdicts(run: Run, view: str) -> Counter[str]:
-    (joining,) = run.metrics["joining"].values()
-    entries = [joining[view]] if view == "all_sites" else [site[view] for site in joining["sites"].values()]
-    return Counter(entry["verdict"] for entry in entries)
 
 
 def agreement(folder: Path) -> Table:
@@ -132,31 +124,8 @@ def left_out(folder: Path) -> Table:
     return ["Site", "AUC, `--leave-site-out`", "Trained on the other three", "Absolute difference"], rows
 
 
-def joining(folder: Path) -> Table:
-    hospitals, segment = datasets.hospitals(folder), {"segment": datasets.read("segment", folder)}
-    heart, skewed = {"target": "num"}, {"target": "class", "sites": 5, "split": "label-skew"}
-    jobs = {
-        "hospitals": [(hospitals, heart)],
-        "hospitals, shuffled": [(shuffle_labels(hospitals, "num", seed, False), heart) for seed in range(4)],
-        "hospitals, shuffled within sites": [
-            (shuffle_labels(hospitals, "num", seed, True), heart) for seed in range(4)
-        ],
-        "segment, label skew": [(segment, skewed)],
-        "segment, label skew, masked": [(segment, skewed | {"masking": True})],
-        "segment, shuffled, label skew": [(shuffle_labels(segment, "class", 0, False), skewed)],
-    }
-    rows = []
-    for name, cases in jobs.items():
-        runs = [train(sources, config | {"seed": seed}) for seed, (sources, config) in enumerate(cases)]
-        counts = [sum((verdicts(run, view) for run in runs), Counter()) for view in VIEWS]
-        rows.append(
-            [name, len(runs), *(", ".join(f"{n} {verdict}" for verdict, n in each.most_common()) for each in counts)]
-        )
-    return ["Data", "Runs", "Sites together", "Each on its own rows", "Each on everyone's rows"], rows
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (agreement, coverage, refitted, groups, left_out, joining)}
+    parts = {part.__name__: part for part in (agreement, coverage, refitted, groups, left_out)}
     parser = datasets.parser(__doc__)
     parser.add_argument("--only", choices=parts, action="append", help="run these parts alone")
     arguments = parser.parse_args()

@@ -50,7 +50,7 @@ def train_and_pool(sources: Sources, config: Mapping[str, Any]) -> tuple[Run, li
     """A run, with each target's held-out labels and probabilities, overheard at the sites and pooled."""
     with patch.object(validation, "own_totals", wraps=validation.own_totals) as overheard:
         run = train(sources, config)
-    by_site = [scored.predictions(model) for (scored, model, _), _ in overheard.call_args_list]
+    by_site = [scored.predictions(model) for (scored, model, *_), _ in overheard.call_args_list]
     return run, [
         (np.concatenate([each.truth for each in target]), np.concatenate([each.values for each in target]))
         for target in zip(*by_site, strict=True)

@@ -69,7 +69,7 @@ def _one_target(metrics: dict[str, Any], target: str, headings: Mapping[str, str
     rows = [("All sites", scores)]
     if 1 < len(sites) <= MOST_SITES:
         rows += [(f"  {name}", site and site["scores"][target]) for name, site in sites.items()]
-    for name, baseline in metrics.get("baselines", {}).get(target, {}).items():
+    for name, baseline in wording.other_models(metrics, target).items():
         rows.append((wording.MODELS.get(name, name), baseline | {"rows": scores["rows"]}))
     lines = [f"Held-out scores for {target} ({wording.design(metrics)})", *_table(rows, headings)]
     lines += _withheld(metrics)

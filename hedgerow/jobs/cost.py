@@ -21,7 +21,7 @@ def cost_of_run(schema: Schema, settings: Settings, fits: int) -> dict[str, int]
     if fits > 1:
         baselines = joint_baselines(schema, settings).values()
         costs += [learner_of(each.method).cost(schema, each, fits - 1) for each in baselines]
-        divisors = [1, *[BASELINE_BIN_DIVISOR] * 2 * settings.baselines]
+        divisors = [1, *[BASELINE_BIN_DIVISOR] * 3 * settings.baselines]  # own, adapted and logistic
         others.append(_WORD * sum(kind_of(schema).tally_size(schema, divisor) for divisor in divisors))
     rounds, sent = max(cost.rounds for cost in costs), sum(cost.bytes_per_site for cost in costs)
     if (largest := max(*(cost.largest_message for cost in costs), *others)) > settings.max_message_mb * 1e6:

@@ -1,15 +1,17 @@
 """A joint model adapted to one site. The adaptation is fitted there, in no round, and is never sent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from hedgerow.data.encoding import Rows, input_names, standardise
 from hedgerow.data.schema import Schema
 from hedgerow.models.base import Predict, Predictor
+from hedgerow.numerics.components import Components
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
-from hedgerow.storage.records import Booleans, Floats, record
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
 MOST_SLOPES = 512
 FEWEST_ROWS, MOST_CELLS = 2000, 2_000_000
@@ -26,30 +28,70 @@ class Adaptation:
     @classmethod
     def fitted(cls, task: Task, joint: Predict, training: Booleans | bool = True) -> "Adaptation":
         """From the labels of the `training` rows. Of very many, it reads an even sample."""
-        schema, kind = task.schema, kind_of(task.schema)
-        widest = max((kind.blank(target, 1).size for target in schema.targets), default=0)
-        most = max(MOST_CELLS // (min(len(input_names(schema)), MOST_SLOPES) + 30 * widest + 1), FEWEST_ROWS)
-        labelled = [np.flatnonzero(known & training) for known in task.known.T]
-        samples = [rows[np.argsort(task.hashes[rows], kind="stable")[:most]] for rows in labelled]
-        if not any(map(len, samples)):
-            return cls((None,) * len(samples))
-        read = np.unique(np.concatenate(samples))
-        rows, effects = task.rows[read], []
-        inputs = _inputs(schema, rows)
-        for place, (sample, values) in enumerate(zip(samples, joint(rows), strict=True)):
-            at, labels = np.searchsorted(read, sample), task.labels[sample, place]
-            units = len(sample) if task.groups is None else len(np.unique(task.groups[sample]))
-            effects.append(kind.adapt(values[at], inputs[at], labels, len(sample) / units) if units else None)
-        return cls(tuple(effects))
+        lessons = Lessons.of(task, training)
+        return lessons.fit(joint(lessons.rows) if len(lessons.rows) else [])
 
     def predict(self, schema: Schema, joint: Predict, rows: Rows) -> list[Floats]:
         answers = [np.array(values, np.float64) for values in joint(rows)]
         for place, chunk in rows.chunks() if any(self.effects) else ():
-            inputs = _inputs(schema, chunk)
-            for effects, values in zip(self.effects, answers, strict=True):
-                if effects is not None:
-                    values[place] = effects(values[place], inputs)
+            corrected = self.correct([values[place] for values in answers], inputs_of(schema, chunk))
+            for values, new in zip(answers, corrected, strict=True):
+                values[place] = new
         return answers
+
+    def correct(self, answers: Sequence[Floats], inputs: Floats) -> list[Floats]:
+        """Each target's values, from the joint model's and from `inputs_of` the same rows."""
+        pairs = zip(self.effects, answers, strict=True)
+        return [values if effects is None else effects(values, inputs) for effects, values in pairs]
+
+
+@dataclass(frozen=True)
+class _Lesson:
+    """One target's labels, with their `places` among the rows that are read."""
+
+    places: Integers
+    inputs: Components
+    truth: AnyArray
+    group_size: float
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """The labelled rows that an adaptation reads. Several models can be adapted to them at little further cost."""
+
+    schema: Schema
+    rows: Rows
+    inputs: Floats
+    by_target: list[_Lesson | None]
+
+    @classmethod
+    def of(cls, task: Task, training: Booleans | bool) -> "Lessons":
+        schema, kind = task.schema, kind_of(task.schema)
+        samples = [np.flatnonzero(known & training) for known in task.known.T]
+        if max(map(len, samples), default=0) > FEWEST_ROWS:
+            widest = max(kind.blank(target, 1).size for target in schema.targets)
+            most = max(MOST_CELLS // (min(len(input_names(schema)), MOST_SLOPES) + 30 * widest + 1), FEWEST_ROWS)
+            samples = [np.sort(rows[np.argsort(task.hashes[rows], kind="stable")[:most]]) for rows in samples]
+        read = np.unique(np.concatenate([np.zeros(0, np.int64), *samples]))
+        every = Components(inputs_of(schema, rows := task.rows[read]))
+
+        def lesson(place: int, sample: Integers) -> _Lesson:
+            places = np.searchsorted(read, sample)
+            units = len(sample) if task.groups is None else len(np.unique(task.groups[sample]))
+            inputs = every if len(sample) == len(read) else Components(every.inputs[places])
+            return _Lesson(places, inputs, task.labels[sample, place], len(sample) / units)
+
+        return cls(schema, rows, every.inputs, [lesson(*each) if len(each[1]) else None for each in enumerate(samples)])
+
+    def fit(self, answers: Sequence[Floats]) -> Adaptation:
+        """Adapt a model that gives these values, for each target, on `rows`."""
+        adapt = kind_of(self.schema).adapt
+        return Adaptation(
+            tuple(
+                None if each is None else adapt(answers[place][each.places], each.inputs, each.truth, each.group_size)
+                for place, each in enumerate(self.by_target)
+            )
+        )
 
 
 @record(stored="AdaptedPredictor")
@@ -66,6 +108,6 @@ class AdaptedPredictor(Predictor):
         return f"{self.joint.describe()} It was then adapted to one site's labels."
 
 
-def _inputs(schema: Schema, rows: Rows) -> Floats:
-    """A very wide table gets no slopes, which few sites could estimate."""
+def inputs_of(schema: Schema, rows: Rows) -> Floats:
+    """What a site's slopes multiply. A very wide table gets none, since few sites could estimate them."""
     return standardise(schema, rows) if len(input_names(schema)) <= MOST_SLOPES else np.empty((len(rows), 0))

@@ -10,11 +10,12 @@ import numpy as np
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
+from hedgerow.numerics.components import Components
 from hedgerow.numerics.intervals import Estimate, Json, describe_difference, plain
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
 UNLABELLED = -1
-BASELINE_BIN_DIVISOR = 16  # a baseline's tally may be this much coarser than the model's
+BASELINE_BIN_DIVISOR = 256  # a baseline's tally may be this much coarser than the model's
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,14 @@ class Levels:
 class ScoreTotals:
     """Everything that a site adds to the scores. The lists run over the targets.
 
-    `units` are the scored rows that have each target's label or, with `--group`, their groups.
+    `units` are the scored rows that have each target's label or, with `--group`, their groups. `at_home` has the
+    tallies of the adapted model, and of the constants that it must beat.
     """
 
     tallies: list[Any]
     details: Any
     baselines: dict[str, list[Any]]
+    at_home: dict[str, list[Any]]
     within_site: list[Any]
     rows: int
     groups: int
@@ -73,8 +76,8 @@ class OutcomeKind(ABC):
     headings
         The terminal's heading for each score of `compared_by`. The first score is the headline.
     deciding
-        The scores that decide whether joining paid. Each has its title, and the smallest difference, joint minus own,
-        that counts as a gain. That is negative where lower is better.
+        The scores that decide whether joining paid. Each has its title, and the smallest difference, adapted minus
+        own, that counts as a gain. That is negative where lower is better. They should be proper scores.
     null_name, rise_name
         The names, in `metrics.json`, of the null model and of the rise in `loss` that measures a column's importance.
     has_levels
@@ -131,7 +134,7 @@ class OutcomeKind(ABC):
 
     @abstractmethod
     def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> Any:
-        """Sums by block, which add up over sites. They may be `divisor` times coarser. None marks the null model."""
+        """Sums by block, which add up over sites. They may be `divisor` times coarser. None asks for no ranking."""
 
     @abstractmethod
     def tally_size(self, schema: Schema, divisor: int) -> int:
@@ -147,10 +150,6 @@ class OutcomeKind(ABC):
 
         They go to third parties, so a table among them may hold no count above zero and under `floor`.
         """
-
-    @abstractmethod
-    def informative(self, totals: ScoreTotals, place: int) -> bool:
-        """Whether the model has learned anything about a target. If not, no gain from joining is claimed."""
 
     @abstractmethod
     def predicted(self, target: Any, values: Floats, threshold: float | None) -> AnyArray:
@@ -177,13 +176,17 @@ class OutcomeKind(ABC):
         return labels
 
     def adapt(
-        self, values: Floats, inputs: Floats, truth: AnyArray, group_size: float
+        self, values: Floats, inputs: Components, truth: AnyArray, group_size: float
     ) -> Callable[[Floats, Floats], Floats] | None:
         """A stored record that corrects a model's values for one site, given them and the standardised inputs.
 
         It is fitted to these rows of that site, all of which are labelled. None leaves the model as it is.
         """
         return None
+
+    def worth_more(self, values: Floats, inputs: Floats, truth: AnyArray) -> bool:
+        """Whether a richer model might beat a site's linear one, which gives these values on its labelled rows."""
+        return True
 
     def details(self, predictions: list[Predictions], known: Booleans, blocks: Integers) -> Any:
         """Further sums that only the joint model's scores need. `known` has the shape (rows, targets)."""
@@ -205,10 +208,6 @@ class OutcomeKind(ABC):
     def ceiling(self, tally: Any, held: list[int], group_size: float) -> Json:
         """How well a model that has seen only the `held` levels could do on everyone's rows, if that is known."""
         return {}
-
-    def curves(self, schema: Schema) -> int:
-        """How many scored curves one model has, which limits how many sites' own models are compared."""
-        return len(schema.targets)
 
     def warnings(self, target: Any) -> list[str]:
         """What the data check says about a target."""

@@ -100,11 +100,12 @@ def _baselines(metrics: Json, kind: OutcomeKind) -> list[str]:
         sentences.append("The table was too wide for the logistic baseline.")
     if "joining" in metrics:
         folds = ", in five local folds" if validation["design"] == "leave-site-out" else ""
-        scores = " and ".join(title for title, _ in kind.deciding.values())
+        scores = " and ".join(title.lower() for title, _ in kind.deciding.values())
         sentences.append(
-            f"Each site's own model is the default {method.local_baseline} on that site's rows alone{folds}, under "
-            f"the shared schema. A verdict rests on paired t-tests of {scores}, with the false discovery rate held at "
-            f"{percent(FALSE_DISCOVERY_RATE, 0)} over the sites, scores and targets (Benjamini-Hochberg). A gain also "
-            "needs the joint model to beat chance."
+            f"Each site adapted the joint model to its own training labels{folds}, and fitted a model of its own to "
+            f"them: a penalised linear one or, where that might not do, the better of that and the default "
+            f"{method.local_baseline} on the scored rows. A verdict rests on paired t-tests of their {scores}, with "
+            f"the false discovery rate held at {percent(FALSE_DISCOVERY_RATE, 0)} over the sites and targets "
+            "(Benjamini-Hochberg). A gain also needs the adapted model to beat each site's constant predictions."
         )
     return sentences

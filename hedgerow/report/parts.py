@@ -55,54 +55,29 @@ PARTS = """
 {% endfor %}
 {% endmacro %}
 
-{% macro joining_table(sites, view, together=None) %}
-{% set entries = sites.values()|map(attribute=view)|list + ([together] if together else []) %}
-{% set paired = entries|map(attribute="differences", default={})|select|list %}
-{% set reach = plots.reaches(paired, outcome.deciding) %}
-{% set head %}
-{{ heads("Site", "Rows") }}
-{% if paired %}
-{% for score, _ in outcome.deciding.values() %}
-<th>{{ score }}<br>alone → joint</th><th class="middle">worse · better</th><th>Change</th>
-{% endfor %}
-{% else %}<th colspan="6" class="words">Best that its own model could do</th>{% endif %}
-<th>Verdict</th>
-{% endset %}
-{% call(name) long_table(([None] if together else []) + metrics.site_scores|list, head, "joining") %}
-<tr class="{{ 'total' if name is none else '' }}"><th>{{ "All sites" if name is none else name }}</th>
-{% if name is not none and name not in sites %}<td colspan="8" class="quiet">
-{{ wording.withheld(metrics, name) }}</td>{% else %}
-{% set entry = together if name is none else sites[name][view] %}
-<td>{{ counted(entry.rows) }}</td>
-{% if entry.differences is defined %}{{ changes(entry, reach) }}
-{% elif sites[name].classes_lacking %}
-<td colspan="6" class="words">Accuracy {{ percent(entry.accuracy_ceiling) }} at most, as the site lacks
-{{ counted(sites[name].classes_lacking, "class") }}</td>
-{% else %}<td colspan="6" class="words quiet">No ceiling: the site holds every class</td>{% endif %}
-<td>{{ mark(entry.verdict) }}</td>
-{% endif %}
-</tr>
-{% endcall %}
-{% endmacro %}
-
 {% macro joining_of(target) %}
 {% set joining = metrics.joining[target] %}
 {% set headline, detail = wording.answer(joining) %}
-<div class="answer {{ wording.outcome(joining).split()[0] }}"><strong>{{ headline }}</strong>{{ detail }}</div>
-<h3>On each site's own rows</h3>
-{{ joining_table(joining.sites, "own_rows", joining.all_sites) }}
-{% if joining.sites %}
-{% set views = joining.sites.values()|map(attribute="all_rows")|list %}
-<h3>On everyone's rows</h3>
-{% if views|selectattr("differences", "undefined")|list %}
-<p class="note">A site's own model stays at home when sums are masked, or when the models are too many or too large
-to send round.{% if views|selectattr("accuracy_ceiling", "defined")|list %} It is then judged only by the classes that
-it has never seen, against the joint model's accuracy of {{ percent(metrics.scores[target].accuracy) }}.{% endif %}</p>
+<div class="answer {{ joining.verdict.split()[0] }}"><strong>{{ headline }}</strong>{{ detail }}</div>
+{% set entries = joining.sites.values()|map(attribute="own_rows")|list + [joining.all_sites] %}
+{% set reach = plots.reaches(entries|map(attribute="differences")|list, outcome.deciding) %}
+{% set head %}
+{{ heads("Site", "Rows") }}
+{% for score, _ in outcome.deciding.values() %}
+<th>{{ score }}<br>alone → adapted</th><th class="middle">worse · better</th><th>Change</th>
+{% endfor %}
+<th>Verdict</th>
+{% endset %}
+{% call(name) long_table([None] + metrics.site_scores|list, head, "joining") %}
+<tr class="{{ 'total' if name is none else '' }}"><th>{{ "All sites" if name is none else name }}</th>
+{% if name is not none and name not in joining.sites %}
+<td colspan="{{ 2 + 3 * outcome.deciding|length }}" class="quiet">{{ wording.withheld(metrics, name) }}</td>
+{% else %}
+{% set entry = joining.all_sites if name is none else joining.sites[name].own_rows %}
+<td>{{ counted(entry.rows) }}</td>{{ changes(entry, reach) }}<td>{{ mark(entry.verdict) }}</td>
 {% endif %}
-{% if views|rejectattr("verdict", "eq", "not measured")|list %}{{ joining_table(joining.sites, "all_rows") }}{% else %}
-<p class="note">That settles nothing here, so this view was not measured.</p>
-{% endif %}
-{% endif %}
+</tr>
+{% endcall %}
 {% endmacro %}
 
 """

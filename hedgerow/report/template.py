@@ -56,7 +56,8 @@ td small, .tiles small { display: block; font-size: 11.5px; }
 .chosen td, .chosen th { background: #e2f1ea; font-weight: 700; }
 .tight th, .tight td { padding: 1.5px 8px; }
 .tight tbody th { min-width: 0; }
-.joining thead th:first-child { width: 17%; }
+.joining { margin-top: 12px; }
+.joining thead th:first-child { width: 25%; }
 .joining thead th:nth-child(2) { width: 6%; }
 .joining thead th:last-child { width: 140px; }
 .joining td { padding-block: 3px; }
@@ -132,12 +133,10 @@ PAGE = """
 {% endcall %}
 {% endif %}
 {% call(target) each_target(targets) %}{{ joining_of(target) }}{% endcall %}
-<p class="note">“Alone” is the model that a site fits from its own rows. “Joint” is the network's
-{%- if metrics.validation.design == "leave-site-out" %}, fitted without the scored site's labels{% endif %}.
-A site's own rows show what it gains today. Everyone's rows show how its model would cope with cases like the
-other sites'. In each plot, better lies to the right. Changes are paired on the same held-out rows, with 95%
-intervals. Verdicts allow for the number of comparisons, so an interval can just miss zero without one. “No detectable
-gain” does not prove that there is none.</p>
+<p class="note">Each site is judged on its own held-out rows. “Alone” is what it fits from its own labels. “Adapted” is
+the network's model{% if metrics.validation.design == "leave-site-out" %}, fitted without that site's labels and then
+{%- endif %} adapted to the same labels. Changes are paired, with 95% intervals. Verdicts allow for the number of
+comparisons, so an interval can just miss zero without one. “No detectable gain” does not prove that there is none.</p>
 {% else %}
 <div class="answer"><strong>Not measured.</strong>{{ wording.unanswered(metrics) }}</div>
 {% endif %}

@@ -3,17 +3,26 @@
 from collections import Counter
 from typing import Any
 
+from hedgerow.errors import listing
 from hedgerow.formatting import HIDDEN, counted
 from hedgerow.numerics.intervals import BLOCKS, Json
 from hedgerow.outcomes import KINDS
 
 MODELS = {
     "model": "Joint model",
+    "adapted": "Adapted to each site",
     "own": "Each site's own model",
     "logistic": "Federated logistic regression",
     "majority": "Majority class",
 }
 MOST_WARNED_TARGETS = 3
+_VERDICTS = {
+    "gain": "a gain",
+    "mixed": "a mixed result",
+    "no detectable gain": "no detectable gain",
+    "loss": "a loss",
+    "not measured": "not measured",
+}
 _WITHHELD = {
     "policy": " by its policy",
     "few": ": too few rows, in all or of a class",
@@ -34,34 +43,36 @@ def design(metrics: Json) -> str:
     return names[validation["design"]] + (", by group" if validation.get("groups") else "")
 
 
-def outcome(joining: Json) -> str:
-    """`gain` if any site has one in either view, and otherwise the weightiest other verdict."""
-    found = {site[view]["verdict"] for site in joining["sites"].values() for view in ("own_rows", "all_rows")}
-    found.add(joining["all_sites"]["verdict"])
-    return next((each for each in ("gain", "mixed", "loss", "no detectable gain") if each in found), "not measured")
+def other_models(metrics: Json, target: str) -> Json:
+    """The scores that are shown beside the joint model's, by the names of MODELS."""
+    adapted = {"adapted": metrics["adapted"][target]} if "adapted" in metrics else {}
+    return adapted | dict(metrics.get("baselines", {}).get(target, {}))
 
 
 def answer(joining: Json) -> tuple[str, str]:
     """Whether joining was worth it for one target: a headline, and the sentences behind it."""
-    sites, result = joining["sites"].values(), outcome(joining)
-    if result == "not measured":
+    sites, together = joining["sites"], joining["all_sites"]["verdict"]
+    if joining["verdict"] == "not measured":
         return "Not measured.", "There were too few held-out rows for a comparison."
-    if not joining["informative"]:
-        return "No detectable gain.", "The joint model cannot be told apart from guessing, so no gain is claimed."
-    at_home, abroad = (sum(site[view]["verdict"] == "gain" for site in sites) for view in ("own_rows", "all_rows"))
-    if joining["all_sites"]["verdict"] == "gain":
-        singly = f", and for {at_home:,} of {len(sites):,} one by one" if at_home else ""
-        headline = f"Yes, for the sites taken together{singly}."
-    elif at_home:
-        headline = f"Yes, for {at_home:,} of {counted(len(sites), 'site')} on their own rows."
-    elif abroad:
-        headline = f"Yes, for {abroad:,} of {counted(len(sites), 'site')}, though only on other sites' rows."
+    verdicts = [site["own_rows"]["verdict"] for site in sites.values()]
+    gains, of_shown = verdicts.count("gain"), f"of {counted(len(sites), 'site')}"
+    if joining["verdict"] != "gain":
+        headline = {"mixed": "Mixed.", "loss": "No.", "no detectable gain": "No detectable gain."}[joining["verdict"]]
+    elif together == "gain":
+        headline = "Yes, for the sites taken together" + (f", and for {gains:,} {of_shown} singly." if gains else ".")
     else:
-        headline = "Mixed." if result == "mixed" else "No detectable gain."
-    if not sites:
-        return headline, "Every site's own scores are withheld."
-    own, everywhere = (_tally([site[view]["verdict"] for site in sites]) for view in ("own_rows", "all_rows"))
-    return headline, f"On a site's own rows: {own}. On everyone's rows: {everywhere}."
+        headline = f"Yes, for {gains:,} {of_shown}."
+    singly = f"One by one: {_tally(verdicts)}." if sites else "Every site's own scores are withheld."
+    sentences = [f"Together: {_VERDICTS[together]}.", singly]
+    if losers := [name for name, site in sites.items() if site["own_rows"]["verdict"] == "loss"]:
+        sentences.append(f"Alone does better at {listing(losers, most=4)}.")
+    if not joining["informative"]:
+        sentences.append(
+            "No gain is claimed, since within the sites the model does not detectably beat a constant guess."
+        )
+    if abroad := sum(site["all_rows"]["verdict"] == "gain" for site in sites.values()):
+        sentences.append(f"At {counted(abroad, 'site')}, the joint model adds classes that the site has never seen.")
+    return headline, " ".join(sentences)
 
 
 def unanswered(metrics: Json) -> str:
@@ -138,15 +149,10 @@ def setting(value: Any) -> str:
 
 
 def _tally(verdicts: list[str]) -> str:
-    phrases = {
-        "gain": "a gain at",
-        "mixed": "a mixed result at",
-        "no detectable gain": "no detectable gain at",
-        "loss": "a loss at",
-        "not measured": "not measured at",
-    }
     counts = Counter(verdicts)
-    return ", ".join(f"{phrase} {counted(counts[name], 'site')}" for name, phrase in phrases.items() if counts[name])
+    return ", ".join(
+        f"{phrase} at {counted(counts[name], 'site')}" for name, phrase in _VERDICTS.items() if counts[name]
+    )
 
 
 def _unscored(metrics: Json, target: str) -> str:

@@ -35,7 +35,7 @@ class Method:
         The methods that it is compared with, by their names in `metrics.json`. Each has the key `exchanges`, and a
         `BaselinePredictor`. One that does not take the run's outcome is left out.
     local_baseline
-        The method that each site fits by itself, to learn whether joining paid.
+        The method that a site fits by itself, where a linear model may not do, to learn whether joining paid.
 
     Examples
     --------

@@ -127,9 +127,10 @@ def test_a_scored_rows_label_reaches_no_model_that_scores_it(keys):
             train(frames, {"target": "y", "group": "patient", **keys})
         first = frames[0]["dose"].iloc[0]
         (call,) = (call for call in overheard.call_args_list if call.args[0].task.rows.numbers[0, 1] == first)
-        scored, model, baselines = call.args
-        if "leave-site-out" in keys:
-            del baselines["own"]  # it learns from the site's other local folds
+        scored, model, baselines, at_home = call.args
+        # The site alone may be chosen on the scored rows, and a left-out site is adapted to its other local folds.
+        baselines = {name: each for name, each in baselines.items() if name != "own"}
+        baselines |= {} if "leave-site-out" in keys else at_home
         return scored.rows, np.array([each(scored.rows)[0] for each in (model, *baselines.values())])
 
     scored, before = predictions_at_the_first_site()
@@ -164,27 +165,6 @@ def test_a_wide_table_tries_the_columns_that_logistic_regression_points_to(monke
     monkeypatch.setattr(importance, "MOST_COLUMNS", 2)
     ranked = train([patients()], {"target": "y", "folds": 1}).metrics["importance"]["y"]["columns"]
     assert {entry["column"] for entry in ranked} == {"dose", "ward"}
-
-
-@pytest.mark.parametrize("masking", [False, True])
-def test_sites_that_lack_classes_gain_on_everyones_rows(masking):
-    run = train(
-        [patients(450, classes=6)], {"target": "y", "sites": 3, "split": "label-skew", "folds": 1, "masking": masking}
-    )
-    assert verdicts(run.metrics, "all_rows") == ["gain"] * 3
-    assert "gain" not in verdicts(run.metrics, "own_rows")
-    assert any("own models" in entry["what"] for entry in run.metrics["traffic"]) != masking
-
-
-def test_recognising_the_site_is_no_gain():
-    generator = np.random.default_rng(0)
-    frames = [
-        patients(150, seed).assign(age=20 * seed, y=generator.random(150) < share)
-        for seed, share in enumerate((0.15, 0.5, 0.85))
-    ]
-    metrics = train(frames, {"target": "y", "folds": 2}).metrics
-    assert metrics["scores"]["y"]["auc"] > 0.7 > 0.6 > metrics["scores"]["y"]["auc_within_sites"]
-    assert not {"gain", "mixed"} & {*verdicts(metrics, "own_rows"), *verdicts(metrics, "all_rows")}
 
 
 def test_a_site_without_labels_has_no_scores_and_gains_a_model():
@@ -223,7 +203,7 @@ def test_leaving_a_site_out_foretells_the_next_site(shared_data):
 def test_shuffled_hospitals_gain_nothing(shared_data):
     shuffled = figures.shuffle_labels(datasets.hospitals(shared_data), "num", 0, within_sites=True)
     run = train(shuffled, {"target": "num", "folds": 2})
-    assert not any(figures.verdicts(run, view)["gain"] for view in figures.VIEWS)
+    assert run.metrics["joining"]["num"]["verdict"] not in ("gain", "mixed")
 
 
 def test_a_shuffled_reading_takes_its_uncertainty_with_it():

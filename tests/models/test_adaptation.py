@@ -5,6 +5,7 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
+from hedgerow.numerics.components import Components
 from hedgerow.outcomes.classes import site_effects
 
 COLUMNS = 6
@@ -29,14 +30,14 @@ def study(rows, shift=0.0, sign=1.0, seed=0):
 
 def adapted_excess(rows, seed, **site):
     joint, inputs, _, labels = study(rows, seed=seed, **site)
-    effects = site_effects.fit(joint, inputs, labels, 1.0)
+    effects = site_effects.fit(joint, Components(inputs), labels, 1.0)
     joint, inputs, truth, _ = study(2000, seed=99, **site)
     return excess_loss(truth, effects(joint, inputs))
 
 
 @pytest.mark.parametrize("rows", [1, 10, 300])
 def test_a_site_like_the_others_keeps_nearly_the_joint_model(rows):
-    assert np.mean([adapted_excess(rows, seed) for seed in range(8)]) < 0.02
+    assert np.mean([adapted_excess(rows, seed) for seed in range(50)]) < 0.02
 
 
 def test_a_site_with_more_events_gets_its_own_intercept():
@@ -55,5 +56,5 @@ def test_a_site_where_the_joint_model_is_wrong_does_as_well_as_its_own_regressio
 def test_a_site_learns_which_classes_it_holds_even_without_inputs():
     generator = np.random.default_rng(0)
     joint, inputs = softmax(generator.normal(size=(100, 5)), axis=1), np.empty((100, 0))
-    effects = site_effects.fit(joint, inputs, generator.integers(2, size=100), 1.0)
+    effects = site_effects.fit(joint, Components(inputs), generator.integers(2, size=100), 1.0)
     assert effects(joint, inputs)[:, :2].sum(axis=1).min() > 0.9

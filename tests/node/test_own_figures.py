@@ -9,7 +9,6 @@ import pytest
 from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.exchange.withholding import withhold
 from hedgerow.messages import from_content
-from hedgerow.models.base import learner_of
 from hedgerow.storage.records import split, unpack
 from tests.support import QUICK, patients, shares, site_configs
 
@@ -30,7 +29,6 @@ def replies(wire):
             )
         return reply
 
-    learner_of("rvfl")  # the sites' own models must be readable
     wire(tap)
     return log
 
@@ -88,11 +86,13 @@ def test_one_labelled_row_gives_away_neither_its_outcome_nor_its_risk(tmp_path, 
         assert "so that subtraction reveals no other site" in page
 
 
-def test_an_unmasked_site_with_one_event_sends_no_model_of_its_own(tmp_path, replies):
-    first, *others = shares(patients(180))
-    deploy(tmp_path, [with_labels(first, yes=1, no=20), *others], TRAIN | {"masking": False})
-    senders = [name for name, own in replies.items() if any(hasattr(each, "predictors") for each in gathered(own))]
-    assert senders == ["b"]
+def test_no_site_sends_a_model_of_its_own_or_its_adaptation(tmp_path, replies):
+    deploy(tmp_path, shares(patients(180)), TRAIN | {"masking": False})
+    for own in replies.values():
+        assert scores_sent(own)
+        assert not [each for each in gathered(own) if "GLMPredictor" in json.dumps(split(each)[0])]
+        sent = b"".join(bytes(buffer) for parts in own for buffer in parts.values())
+        assert not [name for name in (b"SiteEffects", b"Adaptation", b"RVFLPredictor") if name in sent]
 
 
 def test_sites_with_too_few_rows_send_no_figure_and_do_not_cover_for_each_other(tmp_path, replies):

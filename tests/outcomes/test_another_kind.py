@@ -47,7 +47,7 @@ def test_it_trains_beside_its_baselines_and_writes_a_run_folder(masking, tmp_pat
     baselines, joining = run.metrics["baselines"]["stay"], run.metrics["joining"]["stay"]
     assert run.metrics["scores"]["stay"]["mse"] < baselines["own"]["mse"] < baselines["mean"]["mse"]
     assert joining["all_sites"]["verdict"] == "gain"
-    assert {site["all_rows"]["verdict"] == "not measured" for site in joining["sites"].values()} == {masking}
+    assert {site["all_rows"]["verdict"] for site in joining["sites"].values()} == {"not measured"}
     assert [entry["column"] for entry in run.metrics["importance"]["stay"]["columns"][:2]] == ["x0", "x1"]
     run.save(tmp_path / "run")
     page = (tmp_path / "run/report.html").read_text().partition("<body>")[2]

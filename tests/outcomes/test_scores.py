@@ -182,19 +182,18 @@ def test_the_cutoff_is_benjamini_and_hochbergs():
 
 
 @pytest.mark.parametrize(
-    ("auc", "brier", "informative", "expected"),
+    ("change", "p_value", "informative", "expected"),
     [
-        ((0.05, 0.001), (-0.01, 0.4), True, "gain"),
-        ((0.05, 0.001), (-0.01, 0.001), False, "no detectable gain"),
-        ((0.05, 0.03), (-0.01, 0.03), True, "no detectable gain"),
-        ((0.0001, 0.001), (-0.0001, 0.001), True, "no detectable gain"),
-        ((0.05, 0.001), (0.01, 0.001), True, "mixed"),
-        ((None, None), (0.01, 0.001), True, "loss"),
-        ((None, None), (0.01, None), True, "not measured"),
+        (-0.05, 0.001, True, "gain"),
+        (-0.05, 0.001, False, "no detectable gain"),
+        (-0.05, 0.03, True, "no detectable gain"),
+        (-0.0001, 0.001, True, "no detectable gain"),
+        (0.01, 0.001, False, "loss"),
+        (0.01, None, True, "not measured"),
     ],
 )
-def test_verdicts(auc, brier, informative, expected):
-    differences = {name: {"value": v, "p_value": p} for name, (v, p) in {"auc": auc, "brier": brier}.items()}
+def test_verdicts(change, p_value, informative, expected):
+    differences = {"log_loss": {"value": change, "p_value": p_value}}
     assert site_gain.verdict({"differences": differences}, KINDS["classes"], 0.01, informative) == expected
 
 

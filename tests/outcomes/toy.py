@@ -92,9 +92,6 @@ class Numbers(OutcomeKind):
             )
         return {"scores": scores}
 
-    def informative(self, totals, place):
-        return bool(totals.tallies[place].squares.sum() < 0.9 * totals.baselines["mean"][place].squares.sum())
-
     def predicted(self, target, values, threshold):
         return values
 

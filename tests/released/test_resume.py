@@ -33,7 +33,6 @@ def stopped(tmp_path, monkeypatch):
 
 
 def test_the_same_code_goes_on_where_it_stopped_in_a_new_process(stopped):
-    """The journal holds the site's own model, whose method a new process must import before it can read it."""
     resumed = subprocess.run([sys.executable, "-c", RESUME], capture_output=True, text=True)
     assert resumed.returncode == 0, resumed.stderr[-2000:]
     assert "round 1," not in resumed.stderr

@@ -9,6 +9,7 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.own_figures import agree_withheld
 from hedgerow.jobs.validation import importance, site_gain
+from hedgerow.jobs.validation.at_home import fit_at_home, has_local_baseline
 from hedgerow.jobs.validation.baselines import Baselines, fit_baselines
 from hedgerow.jobs.validation.folds import NOT_SCORED, Design, Folds, Split
 from hedgerow.jobs.validation.scoring import ScoredRows, extent, generator_for, own_totals, pool_totals, shared_metrics
@@ -27,7 +28,7 @@ def fit_and_score(site: Site, task: Task, settings: Settings, split: Split) -> t
         return fit(site, task, settings, [everything])[0], {"scores": {}, "validation": {"design": design.name}}
     predictors, baselines, withheld = site.together(
         lambda: fit(site, task, settings, [everything, *folds.trainings]),
-        lambda: fit_baselines(site, task, settings, folds, local) if settings.baselines else None,
+        lambda: fit_baselines(site, task, settings, folds) if settings.baselines else None,
         lambda: site.shared(agree_withheld, site, task, folds.of_rows != NOT_SCORED, "scores"),
     )
     models: list[Predict] = [partial(predictor.predict, task.schema) for predictor in predictors[1:]]
@@ -37,7 +38,7 @@ def fit_and_score(site: Site, task: Task, settings: Settings, split: Split) -> t
 
 @dataclass(frozen=True)
 class _ScoringRound:
-    """One site's part in it. `folds` are those of the joint `models`, and `local` those of the site's own model."""
+    """One site's part in it. `folds` are those of the joint `models`, and `local` those of what it fits at home."""
 
     site: Site
     task: Task
@@ -53,20 +54,21 @@ class _ScoringRound:
         site, schema, baselines = self.site, self.task.schema, self.baselines
         floor, shown = self.settings.min_category_count, site.name not in self.withheld
         columns = importance.choose_columns(schema, baselines.joint.values()) if baselines else []
-        (total, metrics), (shuffles, local_scores), held = site.together(
+        (total, metrics), shuffles, held = site.together(
             lambda: pool_totals(site, schema, self._own_totals, floor, shown),
-            lambda: site.sum(
-                Release("importance and local models", "moments"),
-                lambda: (self._shuffle(columns), self._score_local_models()),
-            ),
+            lambda: site.sum(Release("importance", "moments"), lambda: self._shuffle(columns)),
             lambda: site.gather(Release("strata held", "own figures"), self._levels_held if shown else None),
         )
         metrics |= {"validation": self._describe(total), "withheld": self.withheld}
         if columns:
             metrics["importance"] = importance.rank_columns(schema, columns, shuffles, total.group_size, floor)
-        if baselines and baselines.own:
-            metrics["joining"] = site_gain.judge(schema, total, metrics, local_scores, held)
+        if self._has_verdict:
+            metrics["joining"] = site_gain.judge(schema, total, metrics, held)
         return dict(metrics)
+
+    @cached_property
+    def _has_verdict(self) -> bool:
+        return self.baselines is not None and has_local_baseline(self.site, self.settings)
 
     @cached_property
     def _scored(self) -> ScoredRows:
@@ -78,8 +80,15 @@ class _ScoringRound:
         return self._scored[generator.random(len(self._scored.rows)) < share]
 
     def _own_totals(self) -> ScoreTotals:
-        baselines = self.baselines.held_out(self.task, self.folds, self.local) if self.baselines else {}
-        return own_totals(self._scored, self.folds.held_out(self.task, self.models), baselines)
+        joint, at_home = self.folds.held_out(self.task, self.models), {}
+        baselines = self.baselines.held_out(self.task, self.folds) if self.baselines else {}
+        if self.baselines and self._has_verdict:
+            # The joint fit that scores each local fold. Where sites are left out, it is the same for all of them.
+            fits = [self.folds.of_rows[self.local.of_rows == fold].max(initial=0) for fold in range(self.local.count)]
+            models, nulls = [self.models[fit] for fit in fits], [self.baselines.nulls[fit] for fit in fits]
+            at_home = fit_at_home(self.site, self._scored, self.settings, self.local, models, nulls)
+            baselines = {"own": at_home.pop("own")} | baselines
+        return own_totals(self._scored, joint, baselines, at_home)
 
     def _shuffle(self, columns: list[str]) -> importance.Shuffles | None:
         if not columns:
@@ -88,16 +97,9 @@ class _ScoringRound:
         sample = self._sample(generator, min(importance.PREDICTIONS / (len(columns) + 1), 2000))
         return importance.shuffle_columns(sample, columns, self.folds, self.models, generator)
 
-    def _score_local_models(self) -> site_gain.SampleTallies | None:
-        if not (self.baselines and self.baselines.local_models):
-            return None
-        sample = self._sample(generator_for(self.site, self.task.seed, "visits"), site_gain.SAMPLE_ROWS)
-        joint = self.folds.held_out(self.task, self.models)
-        return site_gain.score_local_models(self.site, sample, joint, self.baselines, self.local)
-
     def _levels_held(self) -> list[list[int]] | None:
         held = [np.unique(strata[strata >= 0]).tolist() for strata in self.task.strata.T]
-        return held if self.baselines and self.baselines.own else None
+        return held if self._has_verdict else None
 
     def _describe(self, total: ScoreTotals) -> Json:
         described = {"design": self.design.name, "fits": self.design.fits, **extent(total, self.settings)}

@@ -111,18 +111,32 @@ def shared_metrics(site: Site, compute: Callable[[], Json]) -> Json:
     return dict(_parse(site.shared(lambda: np.frombuffer(json.dumps(compute()).encode(), np.uint8)).tobytes()))
 
 
-def own_totals(scored: ScoredRows, model: PredictRows, baselines: Mapping[str, PredictRows]) -> ScoreTotals:
+def constants_of(schema: Schema) -> list[str]:
+    """The names of the models that read no column."""
+    return ["frequencies", "average", kind_of(schema).null_name]
+
+
+def own_totals(
+    scored: ScoredRows,
+    model: PredictRows,
+    baselines: Mapping[str, PredictRows],
+    at_home: Mapping[str, PredictRows] | None = None,
+) -> ScoreTotals:
     """This site's term of the scores."""
     task, kind = scored.task, kind_of(scored.task.schema)
+    constants = constants_of(task.schema)
 
     def count_part(part: ScoredRows) -> ScoreTotals:
         answers = part.predictions(model)
-        others = {
-            name: part.tallies(part.predictions(baseline), None if name == kind.null_name else BASELINE_BIN_DIVISOR)
-            for name, baseline in baselines.items()
-        }
+        others, home = (
+            {
+                name: part.tallies(part.predictions(each), None if name in constants else BASELINE_BIN_DIVISOR)
+                for name, each in models.items()
+            }
+            for models in (baselines, at_home or {})
+        )
         details = kind.details(answers, task.known[part.rows], part.blocks)
-        return ScoreTotals(part.tallies(answers, 1), details, others, [], len(part.rows), 0, [])
+        return ScoreTotals(part.tallies(answers, 1), details, others, home, [], len(part.rows), 0, [])
 
     totals = scored.total(count_part)
     groups = totals.rows if task.groups is None else len(np.unique(task.groups[scored.rows]))
@@ -178,12 +192,20 @@ def _read(totals: ScoreTotals, schema: Schema, whole_network: bool, floor: int) 
     read = kind.scores(schema, totals, whole_network, floor)
     for place, target in enumerate(schema.targets if totals.baselines else ()):
         joint = kind.compared_by(totals.tallies[place], size)
+        others = {name: kind.compared_by(each[place], size) for name, each in totals.baselines.items()}
         read.setdefault("baselines", {})[target.name] = {
-            name: kind.compare(joint, kind.compared_by(each[place], size)) for name, each in totals.baselines.items()
+            name: kind.compare(joint, each) for name, each in others.items()
         }
+        if totals.at_home:
+            # The score of one site's class frequencies would give away its counts, small ones included.
+            rivals = ["own", *constants_of(schema) * whole_network]
+            home = {name: each for name, each in totals.at_home.items() if name in ("adapted", *rivals)}
+            others |= {name: kind.compared_by(each[place], size) for name, each in home.items()}
+            against = {name: kind.compare(others["adapted"], others[name]) for name in rivals}
+            read.setdefault("adapted", {})[target.name] = kind.compare(joint, others["adapted"]) | {"against": against}
     for target, units in zip(schema.targets, totals.units, strict=True):
         if is_small(units, floor):  # any score of so few rows is those rows' own outcome and risk
-            for key in read.keys() & {"scores", "baselines"}:
+            for key in read.keys() & {"scores", "baselines", "adapted"}:
                 read[key][target.name] = _blank(read[key][target.name])
             if "all_targets" in read:
                 read["all_targets"] = _blank(read["all_targets"])

@@ -10,14 +10,12 @@ from hedgerow.data.table import Table
 from hedgerow.errors import listing
 from hedgerow.formatting import argument
 from hedgerow.numerics.intervals import BLOCKS, Estimate, Json, describe_difference, plain, ratio
-from hedgerow.outcomes.base import OutcomeKind, Predictions, ScoreTotals
-from hedgerow.outcomes.classes import agreement, report, roc, scores, site_effects, tally
+from hedgerow.outcomes.base import OutcomeKind, Predictions
+from hedgerow.outcomes.classes import agreement, bends, report, roc, scores, site_effects, tally
+from hedgerow.outcomes.classes.miscalibration import miscalibrated
 from hedgerow.outcomes.classes.tally import Tally, choose_bins, decide
 from hedgerow.storage.records import AnyArray, Floats, Integers
 
-# Cross-validated AUCs vary more than their intervals say when the labels are noise, so this test is strict.
-SIGNAL_LEVEL = 0.002
-FEWEST_WITHIN_SITES = 20
 _FEW_LABELS = 2
 
 
@@ -31,7 +29,7 @@ class Classes(OutcomeKind):
         "brier": "Brier",
         "log_loss": "log-loss",
     }
-    deciding: Mapping[str, tuple[str, float]] = {"auc": ("AUC", 0.005), "brier": ("Brier score", -0.001)}
+    deciding: Mapping[str, tuple[str, float]] = {"log_loss": ("Log-loss", -0.002)}
     null_name, rise_name, report = "majority", "brier_rise", report.MACROS
     other_intervals = ", or Wilson's for shares and Wald's for calibration"
 
@@ -43,7 +41,7 @@ class Classes(OutcomeKind):
     adapt = staticmethod(site_effects.fit)
     loss = staticmethod(tally.brier_scores)
     details = staticmethod(tally.count_details)
-    curves = staticmethod(tally.count_curves)
+    worth_more = staticmethod(bends.worth_more)
     within_site = staticmethod(roc.weighted_auc)
     compared_by = staticmethod(scores.headline)
     scores = staticmethod(scores.read_totals)
@@ -69,23 +67,15 @@ class Classes(OutcomeKind):
         return tally.count(predictions, choose_bins(schema, divisor) if divisor else 1)
 
     def tally_size(self, schema: Schema, divisor: int) -> int:
-        return self.curves(schema) * 2 * choose_bins(schema, divisor) * (32 + BLOCKS) // 32
+        bins = choose_bins(schema, divisor)
+        return tally.count_curves(schema) * 2 * (bins + BLOCKS * tally.coarse_bins(bins))
 
     def differences(self, joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> dict[str, Estimate]:
         # Models that seldom disagree would get too narrow an interval, so the variance is at least one disagreement's.
         accuracy = joint["accuracy"] - baseline["accuracy"]
         unseen = max(max(accuracy.units, 1) ** -2 - accuracy.variance, 0)
-        return {"accuracy": replace(accuracy, unseen_variance=unseen)} | super().differences(joint, baseline)
-
-    def informative(self, totals: ScoreTotals, place: int) -> bool:
-        """Without this check, a model that says nothing would gain over one that had overfitted.
-
-        The AUC within sites decides, since the overall AUC rewards merely recognising the site, unless nearly every
-        site holds a single class.
-        """
-        within = scores.auc_within_sites(totals, place)
-        auc = within if within.units >= FEWEST_WITHIN_SITES else roc.auc(totals.tallies[place], totals.group_size)
-        return auc.value > 0.5 and auc.p_value(null=0.5) < SIGNAL_LEVEL / len(totals.tallies)
+        others = {name: joint[name] - baseline[name] for name in ("auc", "brier", "log_loss")}
+        return {"accuracy": replace(accuracy, unseen_variance=unseen)} | others
 
     def ceiling(self, tally: Tally, held: list[int], group_size: float) -> Json:
         """A model is wrong on every row of a class that it has never seen."""
@@ -135,7 +125,7 @@ class Classes(OutcomeKind):
 
     def cautions(self, metrics: Json) -> list[list[str]]:
         checks = report.few_events, report.site_effect, report.low_sensitivity, report.beaten
-        return [[check(metrics, target) for target in metrics["scores"]] for check in checks]
+        return [[check(metrics, target) for target in metrics["scores"]] for check in (*checks, miscalibrated)]
 
     def decision_rule(self, schema: Schema, threshold: float | None) -> list[str]:
         if not (binary := [target.classes[target.positive] for target in schema.targets if len(target.classes) == 2]):

@@ -25,22 +25,25 @@ MACROS = """
 </tr>
 {% endmacro %}
 
-{% macro baseline_table(target) %}
-<div class="scroll"><table><thead><tr>
-{{ heads("Model", "Accuracy", "Balanced accuracy", "AUC", "Brier score", "Log-loss") }}
-{{ heads("Joint minus this: accuracy", "AUC", "Brier score") }}
-</tr></thead><tbody>
-{% for name, scores in ({"model": metrics.scores[target]}.items()|list) + (metrics.baselines[target].items()|list) %}
-<tr class="{{ 'total' if loop.first else '' }}"><th>{{ wording.MODELS.get(name, name) }}</th>
+{% macro model_row(name, scores, kind="") %}
+<tr class="{{ kind }}"><th>{{ wording.MODELS.get(name, name) }}</th>
 {% for key in ("accuracy", "balanced_accuracy") %}<td>{{ percent(scores[key]) }}</td>{% endfor %}
 {% for key in ("auc", "brier", "log_loss") %}<td>{{ fixed(scores[key]) }}</td>{% endfor %}
-{% if loop.first %}<td colspan="3"></td>{% else %}
-{% for change in scores.differences.values() %}
-<td>{{ signed(change.value) }}{{ span(change.interval, signed) }}</td>
+{% if scores.differences is undefined %}<td colspan="3"></td>{% else %}
+{% for key in ("accuracy", "auc", "log_loss") %}
+<td>{{ signed(scores.differences[key].value) }}{{ span(scores.differences[key].interval, signed) }}</td>
 {% endfor %}
 {% endif %}
 </tr>
-{% endfor %}
+{% endmacro %}
+
+{% macro baseline_table(target) %}
+<div class="scroll"><table><thead><tr>
+{{ heads("Model", "Accuracy", "Balanced accuracy", "AUC", "Brier score", "Log-loss") }}
+{{ heads("Joint minus this: accuracy", "AUC", "Log-loss") }}
+</tr></thead><tbody>
+{{ model_row("model", metrics.scores[target], "total") }}
+{% for name, scores in wording.other_models(metrics, target).items() %}{{ model_row(name, scores) }}{% endfor %}
 </tbody></table></div>
 {% endmacro %}
 
@@ -82,7 +85,7 @@ MACROS = """
 {{ tile("Sensitivity", scores, "sensitivity", percent) }}{{ tile("Specificity", scores, "specificity", percent) }}
 {% else %}{{ tile("Balanced accuracy", scores, "balanced_accuracy", percent) }}{% endif %}
 </div>
-<h3>Overall and by site</h3>
+<h3>The joint model, overall and by site</h3>
 {% set head %}{{ heads("Site", "Rows", *(["Events"] if binary else [])) }}
 {{ heads("Accuracy", "Balanced accuracy", "AUC", "Brier score", "Log-loss") }}
 {{ heads("Calibration slope", "Calibration intercept") }}
@@ -98,7 +101,7 @@ MACROS = """
 AUC is the mean over the classes present, each against the rest. Calibration is that of the top class's probability.
 {% endif %}
 A slope below 1 means probabilities that are too extreme, and an intercept above 0 probabilities that are too low.</p>
-{% if metrics.baselines is defined %}<h3>Baselines on the same rows</h3>{{ baseline_table(target) }}{% endif %}
+{% if metrics.baselines is defined %}<h3>Other models on the same rows</h3>{{ baseline_table(target) }}{% endif %}
 <div class="figures">
 <figure><h3>ROC curve</h3>{{ plots.roc(details) }}<figcaption>
 {% for name in details.roc.sensitivities %}<i class="key {{ name }}"></i>{{ wording.MODELS.get(name, name) }}<br>
@@ -187,10 +190,10 @@ def low_sensitivity(metrics: Json, target: str) -> str:
 def beaten(metrics: Json, target: str) -> str:
     for name, title in (("majority", "majority class"), ("logistic", "federated logistic regression")):
         baseline = metrics.get("baselines", {}).get(target, {}).get(name)
-        if baseline and (interval := baseline["differences"]["brier"]["interval"]) and interval[0] > 0:
+        if baseline and (interval := baseline["differences"]["log_loss"]["interval"]) and interval[0] > 0:
             return (
                 f"For {target!r}, the baseline \N{LEFT DOUBLE QUOTATION MARK}{title}"
-                f"\N{RIGHT DOUBLE QUOTATION MARK} has the better Brier score: {fixed(baseline['brier'])} "
-                f"against {fixed(metrics['scores'][target]['brier'])}."
+                f"\N{RIGHT DOUBLE QUOTATION MARK} has the better log-loss: {fixed(baseline['log_loss'])} "
+                f"against {fixed(metrics['scores'][target]['log_loss'])}."
             )
     return ""

@@ -83,6 +83,7 @@ def target_scores(
         "rows": int(rows.sum()),
         "events": int(rows[target.positive]) if binary else None,
         "few_events": bool(len(present) < 2 or present.min() / group_size < FEW_EVENTS),
+        "mean_probability": plain(float(divide(expected.sum(), rows.sum()))),
         "calibration_error": plain(float(divide(np.abs(expected - observed).sum(), rows.sum()))),
         **intervals.with_intervals(scored),
     }

@@ -3,24 +3,25 @@
 The adapted scores are `trust * joint log-odds + intercepts + slopes . inputs`. The intercepts and the slopes have
 Gaussian priors about zero, and a `trust` under 1 blends the joint model with the site's own logistic regression. The
 trust and the two priors are averaged over small grids by their evidence, in Laplace's approximation, so a site with few
-labels, or one like the others, keeps nearly the joint model.
+labels, or one like the others, keeps nearly the joint model. MacKay, The Evidence Framework Applied to Classification
+Networks, 1992.
 """
 
-from itertools import product
-
 import numpy as np
-from scipy.special import softmax
 
+from hedgerow.numerics.components import Components
 from hedgerow.numerics.lbfgs import Descent
 from hedgerow.numerics.losses import Loss, log_probabilities, logistic, output_count
 from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
-TRUSTS = (1.0, 0.5, 0.0)
-INTERCEPT_DEVIATIONS = (0.1, 0.3, 1.0, 3.0)
-SLOPE_DEVIATIONS = np.array([0.01, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6])
-# What it costs, in log evidence, to move one place along any of these grids.
-PRICE = 0.7
-MOST_STEPS = 60
+TRUSTS = np.array([1.0, 0.5, 0.0])
+INTERCEPT_DEVIATIONS = np.array([0.1, 0.3, 1.0, 3.0, 10.0])
+SLOPE_DEVIATIONS = np.array([0.01, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2])
+# What it costs, in log evidence, to move one place along any of these grids. A constant is cheaper to leave.
+PRICE, PRICE_FROM_CONSTANT = 0.7, 0.3
+MOST_PASSES, MOST_STEPS = 4, 40
+SETTLED = 0.25  # a change of a log deviation that is not worth another pass
+CONVERGED = 0.05  # log-likelihood, over all the rows
 _SMALLEST = 1e-12
 
 
@@ -36,59 +37,67 @@ class SiteEffects:
         return np.asarray(np.exp(log_probabilities(scores)).T)
 
 
-def fit(values: Floats, inputs: Floats, truth: Integers, group_size: float) -> SiteEffects:
-    """The effects that suit these labelled rows. A group of rows counts as one observation."""
-    joint, centre, ones = _scores(values), inputs.mean(axis=0), np.ones((1, len(truth)))
-    left, lengths, axes = np.linalg.svd(inputs - centre, full_matrices=False)
-    components = (left * lengths).T
-    trusts = TRUSTS if np.ptp(joint, axis=1).any() else TRUSTS[:1]
-    trust, intercepts, slopes = _priors(joint, trusts, components, truth, group_size)
-    penalties = group_size / np.append(np.full(len(lengths), slopes), intercepts) ** 2
-    weights = _minimise(trust * joint[None], np.vstack([components, ones]), truth, penalties[None, None]).weights[0]
-    by_input = weights[:, :-1] @ axes
-    return SiteEffects(trust, np.column_stack([by_input, weights[:, -1] - by_input @ centre]))
+def fit(values: Floats, inputs: Components, truth: Integers, group_size: float) -> SiteEffects:
+    """The effects that suit these labelled rows. A group of rows counts as one observation.
 
+    Each trust has a regression of its own, which is fitted in turns with its priors.
+    """
+    joint = _scores(values)
+    constant = (joint == joint[:, :1]).all() and len(truth) > 1
+    trusts, price = (TRUSTS[:1], PRICE_FROM_CONSTANT) if constant else (TRUSTS, PRICE)
+    offsets = (trusts[:, None, None] * joint).astype(np.float32)
+    features = np.vstack([inputs.scores, np.ones(len(truth))]).astype(np.float32)
+    squares = features**2
 
-def _priors(
-    joint: Floats, trusts: tuple[float, ...], components: Floats, labels: Integers, group_size: float
-) -> tuple[float, float, float]:
-    """The trust, and the prior deviations of the intercepts and of the slopes."""
-    trust, deviation = np.array(list(product(trusts, INTERCEPT_DEVIATIONS))).T
-    offsets, penalties = trust[:, None, None] * joint, group_size / deviation[:, None, None] ** 2
-    fitted = _minimise(offsets, np.ones((1, len(labels))), labels, penalties)
-    evidence = -fitted.objective[:, 0, 0] / group_size
-    evidence -= np.log1p(fitted.curvature * len(labels) / penalties).sum(axis=(1, 2)) / 2
-    # The slopes are judged by one Newton step from there, along the inputs' principal components.
-    terms = logistic(offsets + fitted.weights, labels)
-    gradients, curvatures = (terms.gradient @ components.T, terms.curvature @ components.T**2)
-    gradients, curvatures = gradients / group_size, curvatures / group_size
-    gains = [
-        (gradients**2 / (curvatures + 1 / variance) - np.log1p(curvatures * variance)).sum(axis=(1, 2)) / 2
-        for variance in SLOPE_DEVIATIONS**2
-    ]
-    evidence = (evidence + gains).reshape(len(SLOPE_DEVIATIONS), len(trusts), len(INTERCEPT_DEVIATIONS))
-    shares = softmax(evidence - PRICE * np.indices(evidence.shape).sum(axis=0))
-    return (
-        float(shares.sum(axis=(0, 2)) @ trusts),
-        float(np.exp(shares.sum(axis=(0, 1)) @ np.log(INTERCEPT_DEVIATIONS))),
-        float(np.exp(shares.sum(axis=(1, 2)) @ np.log(SLOPE_DEVIATIONS))),
-    )
+    def loss_at(weights: Floats) -> Loss:
+        terms = logistic(offsets + weights.astype(np.float32) @ features, truth)
+        sums = terms.value.sum(axis=1, dtype=np.float64), terms.gradient @ features.T, terms.curvature @ squares.T
+        return Loss(*(np.divide(each, group_size, dtype=np.float64) for each in sums))
 
-
-def _minimise(offsets: Floats, features: Floats, labels: Integers, penalties: Floats) -> Descent:
-    """Ridge logistic regressions on orthogonal features, one for each problem's offsets."""
-    spectra = (features**2).sum(axis=1)
-    single: AnyArray = features.astype(np.float32)
-    descent = Descent.start(np.zeros((*offsets.shape[:2], len(features))))
-    for _ in range(MOST_STEPS):
-        terms = logistic((offsets + descent.trial @ features).astype(np.float32), labels)
-        total = Loss(terms.value.sum(axis=1, dtype=np.float64), terms.gradient @ single.T, terms.curvature.mean(axis=2))
-        if (descent := descent.step(total, penalties, spectra)).excess.max() < 0.01:
+    weights = np.zeros((*offsets.shape[:2], len(features)))
+    deviations, _ = _priors(weights, loss := loss_at(weights), price)
+    for _ in range(MOST_PASSES):
+        descent, spectra = Descent.start(weights), loss.curvature
+        for _ in range(MOST_STEPS):
+            descent = descent.step(Loss(loss.value, loss.gradient, np.ones((1, 1))), deviations**-2, spectra)
+            loss = loss_at(descent.trial)
+            if descent.excess.max() < CONVERGED:
+                break
+        weights, before = descent.trial, deviations
+        deviations, evidence = _priors(weights, loss, price)
+        shares, _ = _weigh(evidence[None], price)
+        if shares[0] @ np.abs(np.log(deviations / before)).max(axis=(1, 2)) < SETTLED:
             break
-    return descent
+    averaged = np.tensordot(shares[0], weights, 1)
+    slopes = averaged[:, :-1] @ inputs.axes
+    return SiteEffects(float(shares[0] @ trusts), np.column_stack([slopes, averaged[:, -1] - slopes @ inputs.centre]))
 
 
-def _scores(probabilities: Floats) -> Floats:
+def _priors(weights: Floats, loss: Loss, price: float) -> tuple[Floats, Floats]:
+    """Each weight's prior deviation and each regression's log evidence, with the loss taken as quadratic here."""
+    pull = loss.curvature * weights - loss.gradient
+    evidence = -loss.value - (weights * (pull - loss.gradient)).sum(axis=(1, 2)) / 2
+    deviations = np.empty((len(weights), 1, weights.shape[2]))
+    for part, grid in ((slice(-1), SLOPE_DEVIATIONS), (slice(-1, None), INTERCEPT_DEVIATIONS)):
+        variances, curvature = grid[:, None, None] ** 2, loss.curvature[:, None, :, part]
+        gains = pull[:, None, :, part] ** 2 / (curvature + 1 / variances) - np.log1p(curvature * variances)
+        shares, total = _weigh(gains.sum(axis=(2, 3)) / 2, price)
+        # A plain mean follows the grid's far end on little evidence, and a geometric one shrinks real effects.
+        deviations[:, 0, part] = (shares @ np.sqrt(grid))[:, None] ** 2
+        evidence += total
+    return deviations, evidence
+
+
+def _weigh(evidence: Floats, price: float) -> tuple[Floats, Floats]:
+    """For each row of log evidence along a grid: the shares of its places, and the log of their total."""
+    priced = evidence - price * np.arange(evidence.shape[1])
+    most = priced.max(axis=1)
+    odds = np.exp(priced - most[:, None])
+    total = odds.sum(axis=1)
+    return odds / total[:, None], most + np.log(total)
+
+
+def _scores(probabilities: Floats) -> AnyArray:
     """Log-odds as (scores, rows)."""
     logs = np.log(np.maximum(probabilities.T, _SMALLEST))
     return np.asarray(logs[1:] - logs[0] if output_count(len(logs)) == 1 else logs)

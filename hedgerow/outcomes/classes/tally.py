@@ -74,6 +74,10 @@ def choose_bins(schema: Schema, divisor: int = 1) -> int:
     return int(np.clip(2 ** int(np.log2(max(BIN_BUDGET / count_curves(schema) / divisor, 1))), 512, 4096))
 
 
+def coarse_bins(bins: int) -> int:
+    return min(bins, max(32, bins // 32))
+
+
 def brier_scores(values: Floats, truth: Integers) -> Floats:
     """Each row's squared error, summed over the classes and, as in scikit-learn, halved if there are two."""
     given = values[np.arange(len(truth)), truth]
@@ -95,7 +99,7 @@ def count(predictions: Predictions, bins: int) -> Tally:
     right = predicted == truth
     scores, events = curves_of(predictions, predicted)
     fine = _bin(scores, predictions.target, bins)
-    coarse_bins = min(bins, max(32, bins // 32))
+    coarse = coarse_bins(bins)
     curve, curves = np.arange(scores.shape[1]), scores.shape[1]
     return Tally(
         rows=_histogram((blocks, truth), (BLOCKS, classes)),
@@ -103,9 +107,7 @@ def count(predictions: Predictions, bins: int) -> Tally:
         brier=sum_by(blocks, brier_scores(predictions.values, truth), BLOCKS),
         log_loss=sum_by(blocks, -np.log(np.clip(given, SMALLEST, 1)), BLOCKS),
         fine=_histogram((curve, events, fine), (curves, 2, bins)),
-        coarse=_histogram(
-            (blocks[:, None], curve, events, fine // (bins // coarse_bins)), (BLOCKS, curves, 2, coarse_bins)
-        ),
+        coarse=_histogram((blocks[:, None], curve, events, fine // (bins // coarse)), (BLOCKS, curves, 2, coarse)),
     )
 
 

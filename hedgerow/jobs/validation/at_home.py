@@ -1,0 +1,135 @@
+"""The models between which a site chooses for its own rows: the joint one adapted to it, and what it could fit alone.
+
+They are fitted at the site, in no round. Only their tallies on its held-out rows leave it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from hedgerow.data.schema import Schema
+from hedgerow.exchange.site import Site
+from hedgerow.jobs.validation.baselines import count_labels, defaults_of, null_predictions
+from hedgerow.jobs.validation.folds import Folds
+from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows
+from hedgerow.models.adaptation import Adaptation, Lessons, inputs_of
+from hedgerow.models.base import Predict, learner_of
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.task import Task
+from hedgerow.settings import Settings, method_named
+from hedgerow.storage.records import AnyArray, Floats
+
+# A site with fewer labels than the first never fits the local baseline method, and one with the second always does.
+FEW_LABELS, MANY_LABELS = 40, 1000
+
+
+def has_local_baseline(site: Site, settings: Settings) -> bool:
+    return site.count > 1 and settings.outcome in method_named(method_named(settings.method).local_baseline).outcomes
+
+
+@dataclass(frozen=True)
+class _Fold:
+    """What the labels outside one fold give. `frequencies` and `average` are each target's constant prediction."""
+
+    adapted: Adaptation
+    linear: Adaptation
+    frequencies: list[Floats]
+    average: list[Floats]
+
+    @classmethod
+    def fitted(cls, lessons: Lessons, counts: list[AnyArray], joint: Predict, network: list[Floats]) -> "_Fold":
+        frequencies = list(map(kind_of(lessons.schema).null_model, counts))
+        if not len(lessons.rows):
+            return cls(unchanged := lessons.fit([]), unchanged, frequencies, network)
+        adapted = lessons.fit(values := joint(lessons.rows))
+        average = [each.mean(axis=0) for each in adapted.correct(values, lessons.inputs)]
+        return cls(adapted, lessons.fit(null_predictions(frequencies, lessons.rows)), frequencies, average)
+
+
+def fit_at_home(
+    site: Site,
+    scored: ScoredRows,
+    settings: Settings,
+    local: Folds,
+    models: Sequence[Predict],
+    networks: Sequence[list[Floats]],
+) -> dict[str, PredictRows]:
+    """Held-out predictions by name, from the joint model and the network's null prediction for each of the local folds.
+
+    `adapted` is the joint model with the site's effects, and `own` the site alone. `frequencies` and `average` read no
+    column: the first is the site's own null model, and the second the adapted model's mean prediction there.
+    """
+    task, schema = scored.task, scored.task.schema
+    used = np.unique(local.of_rows[scored.rows]).tolist()
+    folds = {
+        fold: _Fold.fitted(Lessons.of(task, rows), count_labels(task, rows), models[fold], networks[fold])
+        for fold, rows in enumerate(local.trainings)
+        if fold in used
+    }
+
+    def held_out(predictors: dict[int, Predict]) -> PredictRows:
+        return local.held_out(task, [predictors.get(fold, models[fold]) for fold in range(local.count)])
+
+    frequencies: dict[int, Predict] = {at: partial(null_predictions, each.frequencies) for at, each in folds.items()}
+    own = held_out({at: partial(each.linear.predict, schema, frequencies[at]) for at, each in folds.items()})
+    if folds and _deserves_method(task, folds[used[0]]):
+        own = _better_of(scored, own, held_out(_fit_method(site, task, settings, local, used)))
+    return {
+        "adapted": held_out({at: partial(each.adapted.predict, schema, models[at]) for at, each in folds.items()}),
+        "own": own,
+        "frequencies": held_out(frequencies),
+        "average": held_out({at: partial(null_predictions, each.average) for at, each in folds.items()}),
+    }
+
+
+def _deserves_method(task: Task, fold: _Fold) -> bool:
+    """Whether the local baseline method, which is costly, might do better here than the linear model."""
+    schema, labelled = task.schema, np.asarray(task.known.any(axis=1))
+    if not any(fold.linear.effects) or not len(inputs_of(schema, task.rows[:1]).T):  # it has no linear model
+        return bool(labelled.any())
+    if not FEW_LABELS <= labelled.sum() < MANY_LABELS:
+        return bool(labelled.sum() >= MANY_LABELS)
+    inputs = inputs_of(schema, rows := task.rows[labelled])
+    answers = fold.linear.correct(null_predictions(fold.frequencies, rows), inputs)
+    return any(
+        known.sum() >= FEW_LABELS and kind_of(schema).worth_more(values[known], inputs[known], truth[known])
+        for values, truth, known in zip(
+            answers, task.labels[labelled].swapaxes(0, 1), task.known[labelled].T, strict=True
+        )
+    )
+
+
+def _fit_method(site: Site, task: Task, settings: Settings, local: Folds, used: list[int]) -> dict[int, Predict]:
+    """The site's own counts keep the size of its model in proportion to its rows."""
+    method, trainings = method_named(settings.method).local_baseline, local.trainings
+    alone = replace(task, schema=_own_schema(task), fits=())
+    fitted = learner_of(method).fit(
+        Site.alone(site.name), alone, defaults_of(method, settings), [trainings[fold] for fold in used]
+    )
+    return {fold: partial(predictor.predict, alone.schema) for fold, predictor in zip(used, fitted, strict=True)}
+
+
+def _own_schema(task: Task) -> Schema:
+    counts = count_labels(task, np.ones(len(task.rows), dtype=bool))
+    targets = tuple(replace(target, counts=own) for target, own in zip(task.schema.targets, counts, strict=True))
+    return replace(task.schema, rows=len(task.rows), targets=targets, floor=1, most_features=None)
+
+
+def _better_of(scored: ScoredRows, *models: PredictRows) -> PredictRows:
+    """For each target, the model that does better on the scored rows. Hindsight can only favour the site alone."""
+    kind = kind_of(scored.task.schema)
+    score, (_, smallest_gain) = next(iter(kind.deciding.items()))
+
+    def merits(model: PredictRows) -> list[float]:
+        tallies = scored.total(lambda part: part.tallies(part.predictions(model), None))
+        return [kind.compared_by(tally, 1)[score].value / smallest_gain for tally in tallies]
+
+    best = np.nan_to_num(list(map(merits, models))).argmax(axis=0).tolist()
+
+    def predict(places: AnyArray) -> list[Floats]:
+        answers = {choice: models[choice](places) for choice in set(best)}
+        return [answers[choice][place] for place, choice in enumerate(best)]
+
+    return predict
