@@ -77,9 +77,9 @@ def spell(value: object) -> str:
     return str(value)
 
 
-def words(column: Column) -> Column:
+def words(column: Column, also_missing: tuple[str, ...] = ()) -> Column:
     """Any column as categories of stripped text, in which the usual markers are missing."""
-    return _categories(column, set(MISSING_MARKERS))
+    return _categories(column, {*MISSING_MARKERS, *also_missing})
 
 
 def spellings(column: Column) -> Column:

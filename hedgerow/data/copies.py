@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ LazyColumn = Callable[[], AnyArray]  # numbers, or hashes of words
 _SELDOM, _USUALLY_SELDOM = 0.02, 0.25  # the twins that chance gives one row, and the average row
 _COMMON_ROWS, _COMMON_SHARE = 10, 0.05
 _FEW_VALUES = 12
+_LEAST_PATTERNS = 30
+_NO_WORD = hash_array(np.array([""], dtype=object))[0]
 _COLUMNS_TRIED = 8
 _DROPPED_BITS = 10  # of a number's 52, so that its last digits may have been rounded in saving
 
@@ -65,9 +68,12 @@ def find_copies(columns: Sequence[LazyColumn], rows: int, seed: int) -> Copies:
         if twins.max(initial=0) < 1e-9:
             break
         twins *= _chance_of_values(values := column(), _cells(values, place), sizes)
-    telling = twins < (1 if twins.sum() < _USUALLY_SELDOM * rows else _SELDOM)
-    telling &= sizes <= max(_COMMON_ROWS, _COMMON_SHARE * rows)
     firsts = np.unique(patterns, return_index=True)[1]
+    if _is_multiplied(sizes[firsts], np.minimum(twins[firsts], 1)):
+        return Copies(hash_array(total), np.ones(rows, dtype=bool), found=True)
+    telling = twins < (1 if np.minimum(twins, 1).sum() < _USUALLY_SELDOM * rows else _SELDOM)
+    common = telling & (sizes > max(_COMMON_ROWS, _COMMON_SHARE * rows))
+    telling[common] = _hold_measurements(columns, common)
     judged, found = telling[firsts], False
     if repeats := int(np.count_nonzero(judged & (sizes[firsts] > 1))):
         by_chance = np.maximum(twins[firsts], _twins_by_near_misses(columns, total[firsts], firsts))
@@ -85,28 +91,66 @@ def _cells(values: AnyArray, place: int) -> Hashes:
 
 
 def _chance_of_values(values: AnyArray, cells: Hashes, sizes: Integers) -> Floats:
-    """How likely another row is to hold each row's value. `sizes` counts the rows that equal it in every column."""
+    """How likely another row is to hold each row's value. `sizes` counts the rows that equal it in every column.
+
+    Gaps are no evidence, since a row that lacks one value often lacks the others.
+    """
     codes = pd.factorize(cells)[0]
     counts = np.bincount(codes)[codes]
     fineness = 1.0
     if values.dtype.kind == "f" and len(gaps := np.diff(np.unique(values[np.isfinite(values)]))) >= _FEW_VALUES:
         fineness = gaps.min() / np.median(gaps)  # a measurement could have taken the values in between too
-    return np.asarray(counts / len(codes) * np.where((counts == sizes) & (values == values), fineness, 1))
+    gap = np.isnan(values) if values.dtype.kind == "f" else values == _NO_WORD
+    return np.where(gap, 1, counts / len(codes) * np.where(counts == sizes, fineness, 1))
+
+
+def _hold_measurements(columns: Sequence[LazyColumn], rows: Booleans) -> Booleans:
+    """Which of these rows hold two different measurements. A row that is common by nature is all zeros or one code."""
+    least, most = np.full((2, np.count_nonzero(rows)), np.nan)
+    for column in columns if rows.any() else ():
+        if (values := column()).dtype.kind == "f" and len(pd.unique(values)) > _FEW_VALUES:
+            held = np.where(values[rows] == 0, np.nan, values[rows])
+            least, most = np.fmin(least, held), np.fmax(most, held)
+    return np.asarray(least < most)
+
+
+def _is_multiplied(sizes: Integers, twins: Floats) -> bool:
+    """Whether every distinct row comes a multiple of some number of times, and most of them just that often.
+
+    Chance leaves some rows single. A designed experiment does not, but it holds all combinations of its values.
+    """
+    times = np.gcd.reduce(sizes)
+    return bool(len(sizes) >= _LEAST_PATTERNS and times > 1 and np.mean(sizes == times) > 0.5 and twins.mean() < 0.75)
 
 
 def _twins_by_near_misses(columns: Sequence[LazyColumn], patterns: Hashes, firsts: Integers) -> Floats:
     """The twins that chance gives each distinct row, however the columns depend on each other.
 
-    Where rows agree by chance, many more agree in all columns but one. Copies have no such neighbours.
+    Where rows agree by chance, many more agree in all columns but one. Copies have no such neighbours. Columns that
+    cannot change alone, such as the indicators of one variable or a code and its label, are tried in pairs.
     """
 
-    def agreement(place: int) -> float:
-        shares = np.bincount(pd.factorize(columns[place]()[firsts], use_na_sentinel=False)[0]) / len(firsts)
-        return float(shares @ shares)
+    def cells_at(place: int) -> Hashes:
+        return _cells(columns[place]()[firsts], place)
 
-    twins = np.zeros(len(firsts))
-    for alike, place in sorted((agreement(place), place) for place in range(len(columns)))[:_COLUMNS_TRIED]:
-        if alike < 0.9 and len(columns) > 1:
-            others = pd.factorize(patterns - _cells(columns[place]()[firsts], place))[0]
-            twins = np.maximum(twins, (np.bincount(others)[others] - 1) * alike / (1 - alike))
+    def twins_without(cells: Hashes) -> Floats:
+        if (alike := _agreement(cells)) >= 0.9:
+            return np.zeros(len(cells))
+        others = pd.factorize(patterns - cells)[0]
+        return np.asarray((np.bincount(others)[others] - 1) * alike / (1 - alike))
+
+    twins, bound = np.zeros(len(firsts)), []
+    if len(columns) > 1:
+        for place in sorted(range(len(columns)), key=lambda place: _agreement(cells_at(place)))[:_COLUMNS_TRIED]:
+            alone = twins_without(cells := cells_at(place))
+            twins = np.maximum(twins, alone)
+            bound += [] if alone.any() else [cells]
+    for first, second in combinations(bound, 2) if len(columns) > 2 else ():
+        twins = np.maximum(twins, twins_without(first + second))
     return twins
+
+
+def _agreement(cells: Hashes) -> float:
+    """The chance that two rows hold the same."""
+    shares = np.bincount(pd.factorize(cells)[0]) / len(cells)
+    return float(shares @ shares)

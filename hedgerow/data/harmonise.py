@@ -16,6 +16,9 @@ from hedgerow.data.rules import EVERY_COLUMN, Rules, apply_rules, at_site, needs
 from hedgerow.errors import BadInput, listing
 from hedgerow.settings import Settings
 
+_ANSWERS = ("YES", "TRUE", "POS", "HIGH", "GOOD", "DEAD", "PASS", "MALE")  # beside these, NA is no answer
+_NO_GROUP = ('"', "''", "\u3003", "ditto", "-", "--")  # typed where a merged cell would be empty
+
 
 @dataclass(frozen=True)
 class SiteReading:
@@ -86,8 +89,8 @@ def harmonise(
         for step in steps:
             if changes := step.get(EVERY_COLUMN, {}) | step.get(key, {}):
                 column = apply_rules(column, changes, key in words, conventions)
-        if key in targets:
-            _refuse_doubtful_na(column)
+        if key in targets and _na_may_be_a_class(column):
+            remarks.notices.append(("class NA", key))
         columns[key] = cells.words(column) if key in words else cells.retype(column, conventions)
         if key not in ignored:
             remarks.notices.extend((kind, key) for kind in notices_of(column, columns[key], conventions))
@@ -98,10 +101,11 @@ def harmonise(
             remarks.absent.add(name_key(name))
             empty = pd.Series(np.full(raw.rows, np.nan), name=name)
             columns[name_key(name)] = cells.words(empty) if name_key(name) in words else empty
-    if settings.group and (group := name_key(settings.group)) in columns and columns[group].hasnans:
+    if settings.group and (group := name_key(settings.group)) in columns:
+        columns[group] = cells.words(columns[group], also_missing=_NO_GROUP)
         if settings.empty_group == "above":
             columns[group] = columns[group].ffill()
-        elif settings.empty_group is None:
+        elif settings.empty_group is None and columns[group].hasnans:
             remarks.notices.append(("empty group", group))
     return columns, remarks
 
@@ -124,11 +128,14 @@ def _spelling_matters(written: Column, typed: Column) -> bool:
     return bool(texts.str.match(r"0\d").any() or (units_of(texts) != "").any())
 
 
-def _refuse_doubtful_na(target: Column) -> None:
-    """Among codes such as EU and AS, NA may well be a class, whose labels would all be lost."""
-    codes = target.cat.categories
-    if "NA" in codes and len(codes) > 2 and codes.str.fullmatch("[A-Z]{2}").all():
+def _na_may_be_a_class(target: Column) -> bool:
+    """Among codes such as EMEA and APAC it may, and all its labels would be lost. Among EU and AS it is refused."""
+    if "NA" not in target.cat.categories:
+        return False
+    codes = cells.words(target).cat.categories
+    if len(codes) > 1 and codes.str.fullmatch("[A-Z]{2}").all():
         raise BadInput(
             f"The classes of {target.name!r} are two-letter codes, so its NA may be one of them or a missing label. "
             "Give that class another name with --recode COL:NA=NAME, or else add --missing COL=NA."
         )
+    return len(codes) > 1 and bool(codes.str.fullmatch("[A-Z]{2,5}").all()) and not codes.isin(_ANSWERS).any()

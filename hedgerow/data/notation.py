@@ -4,6 +4,7 @@ Each function takes the distinct, stripped cells of one column and judges them t
 its neighbours are read.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self, TypeAlias
@@ -62,7 +63,7 @@ def _number_pattern(decimal: str, thousands: str) -> str:
 _WITH_POINT = _number_pattern(".", ",")
 _WITH_COMMA = _number_pattern(",", ".")
 _CURRENCY = "[$€£¥₹]"
-_SYMBOL = rf"%|{_CURRENCY}|°[CF]?|[kmc]?[gm]|lbs?|ml|(?i:kgs?|mmhg|bpm|[mμn]?(?:mol|g)/[dm]?l)"
+_SYMBOL = rf"%|{_CURRENCY}|°[CF]?|[kmc]?[gm]|ml|(?i:kgs?|lbs?|mmhg|bpm|[mμunp]?(?:mol|g)/[dm]?l)"
 _UNIT = rf" ?(?:{_SYMBOL})| [A-Za-zμ][A-Za-z/]{{0,13}}[23]?"
 _SURE_UNIT = rf"{_SYMBOL}|[a-zμ]+/(?:[dmμ]?l|min|[hs]|m[23]?|kg|day)|μg|min|hour|day|week|month|year|yr"
 
@@ -75,12 +76,12 @@ def _figures(texts: Texts) -> tuple[Texts, Texts]:
     texts = texts.str.replace(r"^\((.+)\)$", r"-\1", regex=True)
     texts = texts.str.replace(r"^(.*\d)-$", r"-\1", regex=True).str.removeprefix("+")
     texts = texts.str.replace(rf"^(-?)({_CURRENCY}) ?(.+)$", r"\1\3\2", regex=True)
-    shape = rf"^(.*\d)({_UNIT})$"
+    shape = rf"^(.*\d)({_UNIT})\.?$"
     if not (named := texts.str.match(shape)).any():
         return texts, texts.str.slice(0, 0)
     units = texts.str.replace(shape, r"\2", regex=True).where(named, "").str.strip().str.lower()
-    singular = units.str.replace(r"^([a-z]{2,})s$", r"\1", regex=True)
-    return texts.str.replace(shape, r"\1", regex=True), singular.replace({"°c": "°C", "°f": "°F"})
+    singular = units.str.replace(r"^([a-z]{2,})s$", r"\1", regex=True).str.replace(r"^u(mol|g)\b", r"μ\1", regex=True)
+    return texts.str.replace(shape, r"\1", regex=True), singular.replace({"°c": "°C", "°f": "°F", "inche": "inch"})
 
 
 def units_of(texts: Texts) -> Texts:
@@ -104,6 +105,15 @@ def true_units(texts: Texts) -> Texts:
         return units
     several = _figures(texts)[0].groupby(units).transform("nunique") > 1
     return units.where(several | units.str.fullmatch(_SURE_UNIT, case=False), "")
+
+
+def is_unit(text: str) -> bool:
+    """Whether a cell is a well-known unit and nothing else.
+
+    >>> is_unit("(years)"), is_unit("mg/dL"), is_unit("M"), is_unit("unknown")
+    (True, True, False, False)
+    """
+    return text not in ("M", "G") and re.fullmatch(rf"[(\[]?(?:{_SURE_UNIT})s?[)\]]?", text, re.IGNORECASE) is not None
 
 
 def _mark_shown(point: Flags, comma: Flags) -> Mark | None:

@@ -28,11 +28,15 @@ _SENTENCES = {
     "other columns of the file use the other mark. Check the column's range.",
     "lists": "is read as decimal numbers, but may list ticked boxes, as in 1,3. If so, use --categorical.",
     "no unit": "mostly lacks the unit that the model has for it, and its bare numbers are taken to be in that unit. "
-    "Convert them if they are not.",
+    "Convert them if they are not. Beside percentages they are taken as fractions, so that 0.05 is 5%.",
     "new unit": "has a unit in some cells, but none in most of the training rows. Convert those cells if the bare "
     "numbers are in another unit.",
     "empty group": "has empty cells, and each such row counts as a group of its own. If they belong to the row above, "
     "as merged cells do, add --set empty-group=above.",
+    "class NA": "has classes that are codes in capitals, and its cells NA are read as unlabelled. If NA is a class, "
+    "give it another name with --recode COL:NA=NAME. If not, --missing COL=NA says so.",
+    "digits": "holds numbers that agree in their first 13 digits, and digits after the 16th are lost. If those matter, "
+    "subtract a constant in the file, or use --categorical for codes.",
 }
 KINDS = tuple(_SENTENCES)
 _DATE_NAME = re.compile(
@@ -52,6 +56,8 @@ def notices_of(written: Column, read: Column, conventions: Conventions) -> Itera
     """The kinds of doubt about a column, given as the file has it after the rules, and as it was then read."""
     if read.dtype.kind == "f" and _looks_like_serial_dates(read):
         yield "serial dates"
+    if read.dtype.kind == "f" and 2**53 < abs(high := read.max()) > 1e13 * (float(high) - float(read.min())):
+        yield "digits"
     if written.dtype.kind != "O":
         return
     texts = pd.Series(written.cat.categories, dtype="str")
@@ -74,12 +80,13 @@ def _merges(texts: Texts, coded: bool) -> Iterator[str]:
     padded = {
         value_key(text) for text in texts[texts.str.match(r"[-+]?0\d|.*[.,]\d+0$|\d+[eE]\d")] if padding(text, coded)
     }
-    if padded:
-        forms = defaultdict(set)
-        for text in texts[texts.str.fullmatch(r"[-+.,\deE]+")]:
-            forms[value_key(text)].add(padding(text.rstrip("."), coded))
-        if any(len(forms[key]) > 1 for key in padded):
-            yield "zeros"
+    forms = defaultdict(set)
+    for text in texts[texts.str.fullmatch(r"[-+.,\deE]+")] if padded else ():
+        forms[value_key(text)].add(padding(text.rstrip("."), coded))
+    # A program writes 250 or 250.0, but never both 250.0 and 250.00, which are two diagnoses.
+    wholes = texts[texts.str.fullmatch(r"\d+\.0+")].str.rstrip("0")
+    if any(len(forms[key]) > 1 for key in padded) or (coded and wholes.duplicated().any()):
+        yield "zeros"
     pairs = texts[texts.str.fullmatch("[A-Za-z]{2}")].str.lower()
     if (pairs.duplicated() & ~pairs.isin(_EVERYDAY_ANSWERS)).any():
         yield "case"

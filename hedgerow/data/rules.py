@@ -21,6 +21,8 @@ _EQUALS, _COLON, _COMMA = (
     re.compile(rf"(?<![{before}\\]){mark}") for before, mark in (("<>!", "="), ("", ":"), ("", ","))
 )
 _FIGURE = re.compile(r"[-+\u2212]?[\d.,' ]*\d[\d.,]*([eE][-+]?\d+)?")
+_DECIMAL = re.compile(r"-?\d*[.,]\d+")
+_MIDNIGHT = re.compile(r"(?<=\d)[ t]00:00(:00)?$")
 _PLAIN = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
@@ -90,6 +92,8 @@ def apply_rules(column: Column, changes: Changes, coded: bool, conventions: Conv
     found = _matches(levels, changes, coded, conventions, str(column.name))
     if not found and "" not in changes:
         return column
+    if not coded:
+        found = _with_columns_mark(found, levels, conventions, str(column.name))
     blank = changes.get("", "")
     spellings = [
         found.get(level, blank if level.lower() in cells.MISSING_MARKERS and blank else level) for level in levels
@@ -98,11 +102,23 @@ def apply_rules(column: Column, changes: Changes, coded: bool, conventions: Conv
     return cells.spellings(pd.Series(lookup[text.codes], name=column.name, dtype="str"))
 
 
+def _with_columns_mark(found: Changes, levels: list[str], conventions: Conventions, column: str) -> Changes:
+    """Spell new decimals as the column does, since one rule serves sites that write 0.5 and sites that write 0,5."""
+    decimals = {new for new in found.values() if _DECIMAL.fullmatch(new) and not re.fullmatch(EITHER_WAY, new)}
+    kept = pd.Series([level for level in levels if level not in found], dtype="str", name=column)
+    if not decimals or not kept.str.contains(r"\d[.,]\d").any() or cells.retype(kept, conventions).dtype.kind != "f":
+        return found
+    mark = "," if column_mark(kept, column, conventions) == "comma" else "."
+    return {old: re.sub("[.,]", mark, new) if new in decimals else new for old, new in found.items()}
+
+
 def _matches(levels: list[str], changes: Changes, coded: bool, conventions: Conventions, column: str) -> Changes:
     """The new text of each level that a rule names, letter for letter or as another spelling of the same value."""
     worded = any(new and not _FIGURE.fullmatch(new) for new in changes.values())
     values = {} if coded or worded else _values(levels, list(changes), conventions, column)
-    keys = {text: values[text] if text in values else value_key(text) for text in (*levels, *changes)}
+    keys = {
+        text: values[text] if text in values else _MIDNIGHT.sub("", value_key(text)) for text in (*levels, *changes)
+    }
     named = defaultdict(list)
     for old in changes:
         named[keys[old]].append(old)

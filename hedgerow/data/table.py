@@ -167,7 +167,7 @@ def cells_in(source: Source, settings: Settings) -> Iterator[pd.DataFrame]:
 
 def _refuse_totals(table: Table) -> None:
     if (row := totals_row(table.columns.values())) is not None:
-        which = "The first row" if row == 0 else "The last row" if row == len(table) - 1 else "One of the last rows"
+        which = "The first row" if row == 0 else "The last row" if row == len(table) - 1 else "A row"
         raise BadInput(
             f"{which} holds the totals or means of the others. Delete that row.", f"It is {table.row_name(row)}."
         )

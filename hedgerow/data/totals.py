@@ -1,56 +1,134 @@
 """A spreadsheet's row of totals, which must not pass for a patient."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from hedgerow.data.cells import Column
 from hedgerow.storage.records import Floats
 
-_SUM = re.compile(r"(grand |overall )?(totals?|sum|summe|gesamt|totale):?", re.IGNORECASE)
-_MEAN = re.compile(r"(mean|average|avg|mittelwert|moyenne):?", re.IGNORECASE)
-_LAST_ROWS = 4  # a mean, a count or a note may follow the totals
+_SUM = re.compile(r"(grand |overall )?(totals?|sums?|summe|gesamt|totale)( ?\(.*\))?:?", re.IGNORECASE)
+_MEAN = re.compile(r"(grand |overall )?(means?|averages?|avg|mittelwert|moyenne)( ?\(.*\))?:?", re.IGNORECASE)
+_SUBTOTAL = r"(?i)(?:.* |sub-?|zwischen)?(?:totals?|summe):?"  # as a spreadsheet titles them: North Total
+_LAST_ROWS = 8  # counts, deviations, extremes or a note may stand with the totals
 _LEAST_TERMS = 8  # fewer numbers add up to another by chance
 
-Filled = list[tuple[float, Floats]]  # each of a row's numbers, with the rest of its column
+
+class _Cell(NamedTuple):
+    """One of a row's numbers, with the `terms` of its column that it may summarise, and their sum and count."""
+
+    value: float
+    terms: Floats
+    total: float
+    known: int
 
 
 def totals_row(columns: Collection[Column]) -> int | None:
-    """The position of a first or last row that sums or averages the other rows, if there is one."""
-    numbers = [column.to_numpy() for column in columns if column.dtype.kind == "f"]
-    texts = [column for column in columns if column.dtype.kind == "O"]
-    count = len(numbers[0]) if numbers else 0
-    if count < 3:
+    """The position of a first or last row that sums or averages the other rows, or else of the first subtotal."""
+    numbers = [values for column in columns if (values := _numbers(column)) is not None]
+    if not numbers or len(numbers[0]) < 3:
         return None
-    for row in (*range(max(2, count - _LAST_ROWS), count), 0):
-        others = slice(row) if row else slice(1, None)
-        words = [cell for column in texts if isinstance(cell := column.iloc[row], str)]
-        filled = [(values[row], values[others]) for values in numbers if abs(values[row]) > 0]
-        with np.errstate(over="ignore", invalid="ignore"):
-            if _sums(filled, words) or _averages(filled, words):
+    texts = [column for column in columns if column.dtype.kind == "O"]
+    complete = [column for column in columns if column.iloc[1:-_LAST_ROWS].count() == len(column) - 1 - _LAST_ROWS]
+    with np.errstate(over="ignore", invalid="ignore"):
+        for row, readings in _candidates(numbers):
+            words = dict(_words(texts, row))
+            titles = [word for word, recurs in words.items() if not recurs]  # "Average" may be a grade
+            says_sum, says_mean = any(map(_SUM.fullmatch, titles)), any(map(_MEAN.fullmatch, titles))
+            has_gap = any(pd.isna(column.iloc[row]) for column in complete)
+            for filled in readings:
+                if _sums(filled, says_sum) or (says_mean and _near_means(filled)):
+                    return row
+                if not any(words.values()) and _only_means(filled, has_gap):
+                    return row
+        return _first_subtotal(numbers, texts)
+
+
+def _first_subtotal(numbers: list[Floats], texts: list[Column]) -> int | None:
+    """Wherever it stands, it sums all the rows above it."""
+    for column in texts:
+        titled = np.append(column.cat.categories.astype("str").str.fullmatch(_SUBTOTAL), False)[column.cat.codes]
+        if (row := int(titled.argmax())) > 2:
+            filled = [values[: row + 1] for values in numbers if abs(values[row]) > 0]
+            sums = [values for values in filled if np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-3, atol=0)]
+            if 2 * sum(np.sum(abs(values) > 0) > 3 for values in sums) > len(filled):
                 return row
     return None
 
 
-def _sums(filled: Filled, words: list[str]) -> bool:
-    sums = [(cell, terms) for cell, terms in filled if abs(np.nansum(terms) - cell) <= 1e-3 * abs(cell)]
-    sizes = [(cell, abs(terms[abs(terms) > 0])) for cell, terms in sums]
-    if any(map(_SUM.fullmatch, words)):
-        return any(len(terms) > 1 for _, terms in sizes)
+def _numbers(column: Column) -> Floats | None:
+    """A column's numbers, also if they were kept as text, as a target's 0 and 1 are."""
+    if column.dtype.kind != "O":
+        return column.to_numpy() if column.dtype.kind == "f" else None
+    levels = np.asarray(column.cat.categories)
+    if np.sum(pd.notna(pd.to_numeric(levels[:5], errors="coerce"))) < 2:
+        return None
+    values = np.asarray(pd.to_numeric(levels, errors="coerce"), dtype=np.float64)
+    return np.append(values, np.nan)[column.cat.codes]
+
+
+def _words(texts: list[Column], row: int) -> Iterator[tuple[str, bool]]:
+    """Each of a row's cells that is no number, and whether its column holds it again."""
+    for column in texts:
+        if isinstance(cell := column.iloc[row], str) and not re.fullmatch(r"-?[\d.]+", cell):
+            yield cell, bool((column == cell).sum() > 1)
+
+
+def _candidates(numbers: list[Floats]) -> Iterator[tuple[int, list[list[_Cell]]]]:
+    """Each row that may be a summary, with its cells for each place at which the data may end."""
+    count = len(numbers[0])
+    start = max(2, count - _LAST_ROWS)
+    totals = [np.nancumsum([np.nansum(values[:start]), *values[start:]]) for values in numbers]
+    known = [np.cumsum([np.sum(~np.isnan(values[:start])), *~np.isnan(values[start:])]) for values in numbers]
+    columns = list(zip(numbers, totals, known, strict=True))
+    for row in range(start, count):
+        held = [(values, sums, counts) for values, sums, counts in columns if abs(values[row]) > 0]
+        readings = [
+            [_Cell(values[row], values[:end], sums[place], counts[place]) for values, sums, counts in held]
+            for place, end in enumerate(range(start, row + 1))
+        ]
+        yield row, readings
+    held = [column for column in columns if abs(column[0][0]) > 0]
+    yield 0, [[_Cell(values[0], values[1:], sums[-1] - values[0], counts[-1] - 1) for values, sums, counts in held]]
+
+
+def _sums(filled: list[_Cell], named: bool) -> bool:
+    sums = [cell for cell in filled if abs(cell.total - cell.value) <= 1e-3 * abs(cell.value)]
+    sizes = [(cell.value, abs(cell.terms[abs(cell.terms) > 0])) for cell in sums]
+    if named:  # Subtotals, or codes that a rule has blanked, spoil the sum but leave it outsized.
+        outsized = [cell.known >= _LEAST_TERMS and cell.value > 1.25 * np.nanmax(abs(cell.terms)) for cell in filled]
+        return any(len(terms) > 1 for _, terms in sizes) or bool(2 * sum(outsized) > len(filled))
     # Terms of both signs can add up to an ordinary value by chance, but hardly to an outsized one, or to two fractions.
     plain = any(abs(cell) > 2 * terms.max() for cell, terms in sizes) or sum(cell % 1 > 0 for cell, _ in sizes) > 1
-    return plain and 2 * len(sizes) > len(filled) and sum(len(terms) for _, terms in sizes) >= _LEAST_TERMS
+    if not plain or sum(len(terms) for _, terms in sizes) < _LEAST_TERMS:
+        return False
+    spoiled = [cell.known >= _LEAST_TERMS and abs(cell.value) > 3 * np.nanmax(abs(cell.terms)) for cell in filled]
+    return bool(2 * max(len(sizes), sum(spoiled)) > len(filled))
 
 
-def _averages(filled: Filled, words: list[str]) -> bool:
-    """Without the word, the row must hold nothing but exact means: a row whose gaps were filled with them has more."""
+def _is_mean(cell: _Cell, deviations: float) -> bool:
+    return cell.known > 2 and bool(abs(cell.total / cell.known - cell.value) < deviations * np.nanstd(cell.terms))
 
-    def is_mean(cell: float, terms: Floats, tolerance: float) -> bool:
-        known = terms[~np.isnan(terms)]
-        return len(known) > 2 and bool(abs(known.mean() - cell) < tolerance * known.std())
 
-    if any(map(_MEAN.fullmatch, words)):
-        return 2 * sum(is_mean(cell, terms, 0.05) for cell, terms in filled) > len(filled)
-    exact = (cell % 1 and is_mean(cell, terms, 1e-4) and cell not in terms for cell, terms in filled)
-    return not words and len(filled) > 1 and all(exact)
+def _near_means(filled: list[_Cell]) -> bool:
+    return 2 * sum(_is_mean(cell, 0.05) for cell in filled) > len(filled)
+
+
+def _only_means(filled: list[_Cell], has_gap: bool) -> bool:
+    """Whether a row holds nothing but means, rounded or not, and shows two signs that it is no ordinary row.
+
+    One is a gap in a column that has no other. Another is a value that is more precise than the rest of its column.
+    """
+    signs = int(has_gap)
+    for cell in filled:
+        places = len(np.format_float_positional(cell.value).partition(".")[2])
+        rounding = max(0.5 * 10.0**-places, 1e-6 * abs(cell.value))
+        if cell.known < 3 or abs(cell.total / cell.known - cell.value) > rounding or not _is_mean(cell, 0.05):
+            return False
+        if places and cell.value not in cell.terms:
+            finer = cell.known >= _LEAST_TERMS and np.nanmax(abs(cell.terms.round(places - 1) - cell.terms)) == 0
+            signs += finer or (places > 3 and _is_mean(cell, 1e-4))
+    return signs > 1

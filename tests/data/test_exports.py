@@ -31,6 +31,7 @@ EXPORTS = {
     "a comment with one quotation mark": '# screens of,"12 inches\n' + CLEAN,
     "hundreds of comments": "## key=a;b;c\n" * 300 + CLEAN,
     "comments and a blank line": "// a\n\n// b, c, d, e\n\n" + CLEAN,
+    "files joined with their byte order marks": f"\ufeff{CLEAN}\ufeff{HEADER}\n",
     "row numbers from R": numbered(range(3, 83, 2)),
     "row names from R": numbered(f"car {n}" for n in range(40)),
     "R's defaults": numbered(f'"{n}"' for n in range(1, 41)).replace(",", " "),
@@ -62,7 +63,12 @@ ANSWERS = ROWS[["ward", "y"]].to_csv(index=False, header=False)
         ("id,dose,age,ward\n" + numbered(range(40)).split("\n", 1)[1] * 2, "4 names, one fewer"),
         (f"{CLEAN}{SUMS},,\n", "last row holds the totals.*row 42"),
         (f"{CLEAN}\n,{ROWS.age.sum()},,\n", "last row holds the totals.*row 43"),
-        (f"{CLEAN}{SUMS},,\n,,Checked by,me\n", "One of the last rows holds the totals"),
+        (f"{CLEAN}{SUMS},,\n,,Checked by,me\n", "A row holds the totals.*row 42"),
+        (f"{CLEAN}{SUMS},East Total,\n{BODY}", "A row holds the totals.*row 42"),
+        (f"{CLEAN}{SUMS},Total,\n{BODY}{SUMS},Total,\n", "holds the totals"),
+        (f"{CLEAN}{ROWS.dose.mean():.2f},{ROWS.age.mean():.1f},,\n", "totals or means"),
+        (f"{HEADER}\n,years,,\n{BODY}", "Rows 1 and 2 both look like headers"),
+        ("id,q1,y\n,Response,Response\n" + "".join(f"{n},{row}\n" for n, row in enumerate(ANSWERS.split())), "both"),
         (f"{HEADER}\n{SUMS},All,\n{BODY}", "first row holds the totals"),
         (f"{CLEAN}{ROWS.dose.mean():.5f},{ROWS.age.mean():.2f},Average,\n", "totals or means"),
         (f"{CLEAN}{ROWS.dose.mean()},{ROWS.age.mean()},,\n", "totals or means"),
@@ -108,6 +114,18 @@ def test_the_encoding_setting(saved, encoding):
     assert plain(read(path, encoding=encoding)) == plain(ROWS.replace("east", "Zürich"))
     with pytest.raises(BadInput, match="--set encoding="):
         read(path)
+
+
+@pytest.mark.parametrize(("written", "stated"), [("utf-8", "cp1252"), ("utf-8-sig", "utf-16")])
+def test_an_encoding_for_another_sites_file_does_not_garble_utf8(saved, written, stated):
+    path = saved(CLEAN.replace("east", "Zürich").encode(written))
+    assert plain(read(path, encoding=stated)) == plain(ROWS.replace("east", "Zürich"))
+
+
+def test_spss_text_outlasts_another_sites_encoding_and_a_blank_label_keeps_its_code(tmp_path):
+    frame = pd.DataFrame({"town": ["Zürich", "Bern"], "arm": [1.0, 2]})
+    pyreadstat.write_sav(frame, path := tmp_path / "a.sav", variable_value_labels={"arm": {1: " ", 2: " "}})
+    assert plain(read(path, encoding="cp1252")) == plain(frame)
 
 
 def test_an_unknown_encoding_is_refused():
@@ -204,6 +222,11 @@ def test_a_workbooks_stored_numbers_and_its_text_each_keep_their_own_mark(tmp_pa
         ("code", ["01", "02", "10"], {"categorical": "code"}, None),
         ("code", ["1", "1.0", "2"], {"target": "code"}, None),
         ("dose", ["1.1", "1.10"], {}, None),
+        ("code", ["250.0", "250.00", "V45"], {}, "zeros"),
+        ("zone", ["NA", "EMEA", "APAC"], {"target": "zone"}, "class NA"),
+        ("ill", ["NA", "YES", "NO"], {"target": "ill"}, None),
+        ("x", [10**17, 10**17 + 5], {}, "digits"),
+        ("x", [10**17, 2 * 10**17], {}, None),
         ("well", ["2E1", "20", "B3"], {}, "zeros"),
         ("gene", ["AA", "Aa", "aa"], {}, "case"),
         ("ill", ["No", "no", "Yes", "YES"], {}, None),
@@ -222,6 +245,17 @@ def test_a_reading_that_may_not_be_meant_draws_a_notice(saved, name, cells, conf
     assert [found for found, _ in notices(path, **config)] == [kind] * bool(kind)
 
 
+def test_months_of_stata_and_sas_are_dates_and_other_codes_are_not(saved):
+    found = plain(read(saved('a,b,c,d\n1999m3,MAR1999,"Mar 01, 99",ABC1999\n1999m12,dec1999,"Dec 1, 99",XYZ1999\n')))
+    assert found["a"] == found["b"] == found["c"] == [pd.Timestamp(1999, 3, 1), pd.Timestamp(1999, 12, 1)]
+    assert found["d"] == ["ABC1999", "XYZ1999"]
+
+
+@pytest.mark.parametrize("cells", [("1 LBS", "2lb."), ("1 inch", "2 inches"), ("1 umol/L", "2 \u00b5mol/l")])
+def test_spellings_of_one_unit_are_one(cells):
+    assert plain(read(pd.DataFrame({"x": cells})))["x"] == [1, 2]
+
+
 def test_a_setting_that_other_columns_contradict_draws_a_notice(saved):
     assert notices(saved("dose;cost\n0,5;1,250\n"), decimal_mark="point") == [("decimal mark", "cost")]
 
@@ -234,6 +268,7 @@ def test_empty_group_cells_are_refused_until_a_setting_says_what_they_mean():
     with pytest.raises(BadInput, match="'g' has empty cells, as merged cells leave"):
         groups(merged)
     np.testing.assert_array_equal(groups(merged, empty_group="above"), groups([1, 1, 1, 2, 2, 3]))
+    np.testing.assert_array_equal(groups(["a", '"', "b", "Ditto"], empty_group="above"), groups(list("aabb")))
     assert len(set(groups(merged, empty_group="alone"))) == 6
     assert len(set(groups(gap := [1, 1, 1, None, 2, 2, 3, 3]))) == 4
     assert notices(pd.DataFrame({"g": gap}), group="g") == [("empty group", "g")]

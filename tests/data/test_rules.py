@@ -36,6 +36,8 @@ from tests.data.files import plain, read
         ("01 02", {"recode": "x:1=a"}, ["a", "02"]),
         ("1.0 2.0", {"recode": "x:1=a", "target": "x"}, ["a", "2.0"]),
         ("Yes yes. no", {"recode": "x:YES=1", "target": "x"}, ["1", "1", "no"]),
+        ("<1 2,5 3,5", {"recode": "x:<1=0.5"}, [0.5, 2.5, 3.5]),
+        ("1900-01-01T00:00 2024-01-31T00:00", {"missing": "x=1900-01-01"}, [None, pd.Timestamp(2024, 1, 31)]),
         (". a", {"recode": "x:.=none"}, ["none", "a"]),
     ],
 )

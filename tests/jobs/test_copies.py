@@ -60,3 +60,28 @@ def test_columns_that_follow_each_other_make_no_copies():
     )
     assert rows.duplicated().sum() > 5
     assert not copies_in(rows).found
+
+
+@pytest.mark.parametrize("spell_out", [pd.get_dummies, lambda codes: codes.join(codes.add_suffix(" again"))])
+def test_indicators_and_labels_of_a_few_codes_make_no_copies(spell_out):
+    codes = pd.DataFrame(np.random.default_rng(0).integers(6, size=(600, 3))).astype(str)
+    assert not copies_in(spell_out(codes)).found
+
+
+@pytest.mark.parametrize(("filler", "count"), [(np.nan, 4), (0, 30), (-1, 30)])
+def test_rows_without_measurements_are_no_copies(filler, count):
+    rows = noise().drop(columns="y")
+    rows[:count] = filler
+    assert not copies_in(rows).found
+
+
+def test_a_few_rows_copied_many_times_share_their_folds():
+    rows = noise()
+    assert copies_in(pd.concat([rows, *[rows[:4]] * 25])).surplus.sum() == 100
+
+
+def test_a_table_of_answers_that_is_there_three_times_is_copied_but_a_designed_experiment_is_not():
+    answers = pd.DataFrame(np.random.default_rng(0).integers(2, size=(100, 8)))
+    assert copies_in(pd.concat([answers] * 3)).repeated.all()
+    design = pd.MultiIndex.from_product([range(4)] * 3).to_frame(index=False)
+    assert not copies_in(pd.concat([design] * 3)).found

@@ -51,6 +51,25 @@ def test_a_difference_is_told_once(count, odd, change, warning):
     assert warning in found
 
 
+def test_a_shift_shows_although_the_last_code_is_under_the_floor():
+    frames = sites(3, "abc", stage=np.repeat(range(5), [50, 40, 20, 8, 2]))
+    (found,) = warnings_for(frames | {"b": frames["b"].assign(stage=frames["b"]["stage"] + 1)})
+    assert "'stage' may be coded differently at site 'b'" in found
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        (in_some("stage", lambda _: -1), "at site 'b' (-1). If it means 'not measured'"),
+        ({"stage": lambda rows: 2 * rows["stage"] - 1}, "'stage' may be coded differently at site 'b'"),
+    ],
+)
+def test_minus_one_beside_zero_and_one_shows_against_the_other_sites(change, warning):
+    frames = sites(3, "abc", stage=lambda rows: rows["stage"] % 2)
+    (found,) = warnings_for(frames | {"b": frames["b"].assign(**change)})
+    assert warning in found
+
+
 def test_two_swapped_classes_among_more_are_named():
     (found,) = warnings_for(sites(3, "b", classes=3, **swapped("grade 0", "grade 1")))
     assert "at site 'b' ('grade 0' and 'grade 1')" in found
@@ -76,6 +95,10 @@ def test_sixty_classes_are_no_coding_difference():
         (np.arange(3000), [999]),
         (np.arange(100) / 7, [32767]),
         (np.repeat([1, 2], 40), [-1]),
+        (np.repeat(range(6), [14, 27, 27, 18, 9, 4]), [-1]),
+        (np.arange(-400, 400) / 7 + 0.01, [-1]),
+        (np.repeat(range(-1, 6), [10, 50, 100, 100, 50, 10, 2]), []),
+        (np.repeat([-2, -1, 1, 2, 3, 4], [1, 3, 4, 5, 4, 3]), []),
         (np.repeat([-1, 1], 40), []),
         (np.repeat(np.arange(-2, 10), 20), []),
         (np.repeat(np.arange(100), 5), []),

@@ -32,6 +32,7 @@ _PARQUET = (".parquet", ".pq")
 _UNREAD = (".numbers", ".zip", ".json", ".jsonl", ".pkl", ".rds", ".rdata", ".rda", ".sas7bcat")
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _SAMPLE_CELLS = 20_000
+_MARK = "\ufeff"  # the byte order mark, which joining files leaves before each repeated header
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ def read_cells(
             yield pd.concat(columns, axis=1, keys=column_names([column.name for column in columns]))
             return
         table = _open(path, names, optional, conventions)
-        header = ["" if name == nameless(place) else name for place, name in enumerate(table.names)]
+        header = _header(table)
         for batch in _data_batches(table, Counter()):
             yield pa.table(batch, names=list(map(str, range(len(batch))))).to_pandas().set_axis(header, axis=1)
 
@@ -127,8 +128,9 @@ def sheet_row(path: Path, names: Sequence[str], conventions: Conventions, positi
     """
     if _is_columnar(path) or (table := _open(path, names, (), conventions)).numbered is None:
         return None
-    passed_over = ([""] * len(table.names), list(table.names))
-    numbers = (number for number, row in table.numbered() if [cell.strip() for cell in row] not in passed_over)
+    passed_over = ([""] * len(table.names), _header(table))
+    typed = ((number, [cell.strip().lstrip(_MARK) for cell in row]) for number, row in table.numbered())
+    numbers = (number for number, row in typed if row not in passed_over)
     return next(islice(numbers, position, None), None)
 
 
@@ -170,20 +172,25 @@ def _open(path: Path, names: Sequence[str], optional: Sequence[str], conventions
     if suffix in _UNREAD:
         raise BadInput(f"Hedgerow does not read {suffix} files. Save the table as CSV, .xlsx or Parquet.")
     if suffix == ".arff":
-        return formats.arff(path, conventions.encoding)
+        return formats.arff(path, formats.text_encoding(path, conventions.encoding))
     if len(names) == 1:
         names = names[0].split(",")
     if suffix in WORKBOOKS:
         return workbook(path, names, optional, conventions.sheet)
-    return delimited(path, names, optional, conventions.encoding)
+    return delimited(path, names, optional, formats.text_encoding(path, conventions.encoding))
+
+
+def _header(table: TextTable) -> list[str]:
+    """The names as the file has them, empty ones included."""
+    return ["" if name == nameless(place) else name for place, name in enumerate(table.names)]
 
 
 def _data_batches(table: TextTable, left_out: Counter[str]) -> Iterator[Batch]:
     """Batches without blank rows, or the repeated headers that joining files leaves."""
     rows = 0
     for batch in table.batches(left_out):
-        blank, header = _rows_equal_to(batch, [""] * len(batch)), _rows_equal_to(batch, table.names)
-        left_out += Counter({"a repeated header": int(header.sum())})
+        blank, header = _rows_equal_to(batch, [""] * len(batch)), _rows_equal_to(batch, _header(table))
+        left_out += Counter({"a repeated header": int((header & ~blank).sum())})
         kept = ~(blank | header)
         rows += int(kept.sum())
         if kept.any():
@@ -195,7 +202,7 @@ def _data_batches(table: TextTable, left_out: Counter[str]) -> Iterator[Batch]:
 def _rows_equal_to(batch: Batch, row: Sequence[str]) -> Booleans:
     equal = np.ones(len(batch[0]), dtype=bool)
     for column, cell in zip(batch, row, strict=True):
-        equal &= np.asarray(pc.equal(pc.utf8_trim_whitespace(column), cell))
+        equal &= np.asarray(pc.equal(pc.utf8_ltrim(pc.utf8_trim_whitespace(column), _MARK), cell))
         if not equal.any():
             break
     return equal

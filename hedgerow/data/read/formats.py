@@ -7,6 +7,7 @@ import io
 import lzma
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -30,6 +31,7 @@ STATISTICAL = {
     ".xpt": "read_xport",
 }
 _SCALE_STARTS, _SCALE_ENDS = (0, 1), (4, 5, 6, 7, 10, 100)  # 8, 9 and 99 more often mean no answer
+_WESTERN = ("cp1252", "iso8859-1", "iso8859-15")  # unlike other scripts, their accents never form UTF-8 by chance
 HEAD_ROWS = 200
 _BATCH_CELLS = 200_000
 
@@ -67,6 +69,21 @@ def format_suffix(path: Path) -> str:
 def open_bytes(path: Path) -> IO[bytes]:
     stream: IO[bytes] = _DECOMPRESS.get(path.suffix.lower(), open)(path, "rb")
     return stream
+
+
+def text_encoding(path: Path, stated: str | None) -> str | None:
+    """The `stated` encoding, which holds for all of a run's files, unless this one shows that it is UTF-8."""
+    if stated is None:
+        return None
+    with open_bytes(path) as stream:
+        if stream.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
+            return None
+    if codecs.lookup(stated).name in _WESTERN:
+        with suppress(UnicodeError), open_text(path, None) as text:
+            while text.read(1 << 20):
+                pass
+            return None
+    return stated
 
 
 def open_text(path: Path, encoding: str | None) -> IO[str]:
@@ -116,15 +133,25 @@ def statistical(path: Path, encoding: str | None) -> list[Column]:
 
     suffix = format_suffix(path)
     options: dict[str, Any] = {"dates_as_pandas_datetime": True}
-    if encoding and suffix != ".por":
-        options["encoding"] = codecs.lookup(encoding).name
     if suffix == ".sas7bdat":  # SAS keeps value labels in a file of their own.
         catalogs = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
         options["catalog_file"] = next(filter(Path.is_file, catalogs), None)
-    try:
+    failures = (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError)
+
+    def read(**more: str) -> Any:
         with open_bytes(path) as stream:
-            frame, about = getattr(pyreadstat, STATISTICAL[suffix])(stream, **options)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
+            return getattr(pyreadstat, STATISTICAL[suffix])(stream, **options, **more)
+
+    def decoded() -> Any:
+        if not encoding or suffix == ".por":
+            return read()
+        with suppress(UnicodeError, *failures):  # The setting may be meant for another site's file.
+            return read(encoding="utf-8")
+        return read(encoding=codecs.lookup(encoding).name)
+
+    try:
+        frame, about = decoded()
+    except failures as error:
         raise BadInput(
             f"This cannot be read as a {suffix} file. Save it again or, if its text is at fault, set the encoding.",
             f"({error})",
@@ -140,6 +167,7 @@ def statistical(path: Path, encoding: str | None) -> list[Column]:
 
 def _labelled(column: Column, labels: dict[Any, str]) -> Column:
     """A label stands for its code, unless it only anchors a scale, as "never" and "always" do from 1 to 7."""
+    labels = {code: label for code, label in labels.items() if label.strip()}
     codes = [code for code in labels if not isinstance(code, str)]
     if codes and column.dtype.kind in "iuf" and (bare := column[~column.isin(codes)]).nunique() > 1:
         low = max((code for code in codes if code < bare.min()), default=None)

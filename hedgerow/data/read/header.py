@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
 from hedgerow.data.cells import MISSING_MARKERS, name_key
+from hedgerow.data.notation import is_unit
 from hedgerow.data.schema import MOST_COLUMNS
 from hedgerow.errors import BadInput
 
@@ -14,6 +15,7 @@ Row = Sequence[str]
 COMMENT = re.compile(r"\s*(#|//|%|\*)")
 _ROWS_JUDGED = 60
 _SURVEY_KEY = re.compile(r"""\{["']ImportId["']:""")  # Qualtrics puts these under the questions' texts
+_SURVEY_WORDS = ("Response", "Open-Ended Response")  # and SurveyMonkey these
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|no|nr|number|row|index|name|patient|subject|case|record|year))$|[a-z]I[dD]$")
 _FIGURE = re.compile(r"[-+($€£\u2212]{0,2}[.,]?\d[-\d.,:/' \u00a0]*([eE][+-]?\d+)?[)%]?")
 
@@ -54,7 +56,9 @@ def find_layout(head: Sequence[Row], given: Sequence[str], optional: Sequence[st
     for below, row in enumerate(rows[first + 1 : first + 3], start=first + 1):
         if all(_SURVEY_KEY.match(cell) for cell in row if cell):
             return Layout(column_names(top), places[below] + 1)
-    if body and (_is_second_header(body[0], body[1:]) or _is_wording(body[0], body[1:])):
+    if body and (
+        _is_second_header(body[0], body[1:]) or _is_wording(body[0], body[1:]) or _is_subheading(top, body[0], body[1:])
+    ):
         raise BadInput(
             f"Rows {place + 1} and {places[first + 1] + 1} both look like headers; the second may "
             "hold units or the texts of questions. Keep one row of column names."
@@ -185,6 +189,18 @@ def _is_wording(row: Row, body: Sequence[Row]) -> bool:
     # Two rare answers can meet in a first row by chance, but they are no longer than the others.
     longer = sum(len(top) > max(map(len, cells)) + 3 for top, cells in telling)
     return len(telling) > 3 or longer > 1
+
+
+def _is_subheading(header: Row, row: Row, body: Sequence[Row]) -> bool:
+    """Whether a row gives units in place of numbers, or a survey's options in place of a respondent."""
+    if any(_is_figure(cell) and "/" not in cell for cell in row):  # 0/1 lists codes
+        return False
+    if any(is_unit(top) and top not in cells for top, cells in _above_figures(row, body)):
+        return True
+    if row[0] or len(body) < 5 or not all(other[0] for other in body):
+        return False
+    options = any(cell and not name for name, cell in zip(header, row, strict=False))
+    return options or any(top in _SURVEY_WORDS and top not in cells for top, cells in _columns_below(row, body))
 
 
 def _is_data(row: Row, body: Sequence[Row]) -> bool:

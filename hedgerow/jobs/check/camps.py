@@ -26,6 +26,7 @@ SIDES = ("low", "high", "both")
 _ONE_SIDED = 0.9
 _MOST_CODES = 24
 _SHARE_LACKED = 0.05
+_COMMON_CODE = 0.2
 
 
 class Side(NamedTuple):
@@ -93,11 +94,17 @@ def side_of_codes(knots: Floats, own: AnyArray, rest: AnyArray) -> Side | None:
     """Codes that start at 0 here and at 1 there leave no site with both the lowest and the highest."""
     if not 2 < len(knots) <= _MOST_CODES or np.abs(knots - np.rint(knots)).max() > 0.01 or np.count_nonzero(own) < 2:
         return None
-    if own[0] and own[-1]:
-        return Side("both")
-    if not own[0] and not own[-1]:
-        return None
-    return Side("low" if own[0] else "high", lacks(own, rest))
+    (low, high), (others_low, others_high) = own[[0, -1]] / own.sum(), rest[[0, -1]] / rest.sum()
+    if not (low and high):
+        if not (low or high) and (others_low < _COMMON_CODE) == (others_high < _COMMON_CODE):
+            return None
+        return Side("low" if low or (not high and others_high > others_low) else "high", lacks(own, rest))
+    if rest[own == 0].sum() >= _COMMON_CODE * rest.sum() and lacks(own, rest):  # -1 and 1 here, and 0 and 1 there
+        return Side("low" if low * others_high > high * others_low else "high", sure=True)
+    # A rare last code may be under the floor at the sites that have shifted it, and so is no sign of either side.
+    if min(low, high) < _SHARE_LACKED and max(low, high) >= _COMMON_CODE:
+        return Side("low" if low > high else "high")
+    return Side("both")
 
 
 def side_of_categories(own: AnyArray, rest: AnyArray) -> Side:

@@ -13,6 +13,7 @@ _USUAL_CODE = re.compile(r"-[1-9]|-?(9+|9+[5-8]|77+|88+|99+\.9+)|9\.99+|-1(000+|
 # Pounds, inches, feet, kilopascals, months, hours, minutes, days, powers of ten, and the common laboratory units.
 _FACTORS = np.array([2.205, 2.54, 3.281, 30.48, 39.37, 7.5, 12, 24, 60, 365, 10, 100, 1e3, 1e6, 17.1, 18, 38.67, 88.4])
 _LEAST_OF_A_SCALE = 5
+_LEAST_TO_BE_PLAIN = 40  # fewer values fall into two clusters by chance
 
 
 class Scales(NamedTuple):
@@ -42,8 +43,16 @@ def sentinels(values: Floats, least: int) -> list[float]:
     if len(distinct) > FEW_CODES:  # a code within the range shows only as the one value that many rows share
         second, first = np.argsort(np.where(distinct == 0, 0, counts))[-2:]
         lone = counts[first] >= max(least, 10, 4 * counts[second], 0.03 * counts.sum())
-        found += [float(distinct[first])] * bool(lone and abs(distinct[first]) >= 9 and _is_usual(distinct[first]))
+        telling = abs(distinct[first]) >= 9 or distinct[0] < distinct[first] < 0  # a scale may end at -1
+        found += [float(distinct[first])] * bool(lone and telling and _is_usual(distinct[first]))
     return sorted(found)
+
+
+def codes_at_the_ends(values: Floats) -> list[tuple[int, float]]:
+    """The least and the greatest value, each with -1 or 1 for its end, if it may be a code although it is not apart."""
+    distinct = np.unique(values[np.isfinite(values)])
+    ends = [(-1, distinct[0]), (1, distinct[-1])] if len(distinct) > 2 else []
+    return [(end, float(value)) for end, value in ends if (value == -1 or end * value >= 9) and _is_usual(value)]
 
 
 def _is_usual(value: float) -> bool:
@@ -70,7 +79,12 @@ def _codes_at_the_top(distinct: Floats, counts: AnyArray, sign: int, least: int)
                 return run
         elif sign < 0 and rest[-1] <= 0:  # the only negative values
             spike = len(rest) > FEW_CODES and rows >= 10 + 3 * counts[-run - 3 : -run].max()
-            if gap >= 2 * np.median(np.diff(rest[-6:])) or spike or (len(rest) > FEW_CODES and (rest % 1).any()):
+            fractional = len(rest) > FEW_CODES and (rest % 1).any()
+            # Counts may have -1 next to their 0. Values that merely thin out would be rarer there, or go on to -2.
+            under_counts = run == gap == codes[0] == 1 and span >= 3 and rows >= 10
+            abrupt = 2 * rows >= counts[-2] or counts[-2] == counts.max()
+            apart = gap >= (2 if rows >= 10 else 5) * np.median(np.diff(rest[-6:]))  # few rows skip a value by chance
+            if apart or spike or fractional or (under_counts and abrupt):
                 return run
         elif (gap > span and (codes[0] >= 77 or not (rest % 1).any())) or (
             gap >= 3 * np.diff(rest[-6:]).max() and rows >= 2 * least and codes[-1] >= 9
@@ -109,5 +123,7 @@ def two_scales(values: Floats) -> Scales | None:
     converts = np.abs(np.log(np.append(_FACTORS * low, 1.8 * low + 32) / high)).min() < error
     if not converts and apart < 6:
         return None
-    plain = apart >= 6 and converts and spreads.max() <= 2 * spreads.min()
+    between = np.count_nonzero(np.abs(np.log(values / np.sqrt(low * high))) < np.log(high / low) / 6)
+    clear = apart >= 6 and 6 * between < min(map(len, sides)) and len(values) >= _LEAST_TO_BE_PLAIN
+    plain = clear and converts and spreads.max() <= 2 * spreads.min()
     return Scales(float(np.sqrt(distinct[cut - 1] * distinct[cut])), low, high, bool(plain))

@@ -11,7 +11,7 @@ from hedgerow.data.schema import Numeric
 from hedgerow.data.table import Table
 from hedgerow.jobs.check import camps
 from hedgerow.jobs.check.chance import LEAST_ROWS, shares_differ
-from hedgerow.jobs.check.odd_values import Scales, sentinels, two_scales
+from hedgerow.jobs.check.odd_values import Scales, codes_at_the_ends, sentinels, two_scales
 from hedgerow.jobs.check.site_differences import (
     Oddity,
     against_the_rest,
@@ -117,14 +117,28 @@ def _in_own_values(task: Task, table: Table, totals: Totals | None, floor: int) 
             continue
         values = numbers_of(table, column.name)
         codes = sentinels(values, floor)
+        if counts is not None and not codes:
+            codes = list(_codes_of_this_site(column, values, *counts[at]))
         if quoted := [code for code in codes if units_among(values == code, groups) >= floor]:
             yield "sentinel", column.name, ", ".join(map(spell, quoted))
+        sparse = np.sum(values == 0) > np.sum(values > 0)  # its few other values may cluster by chance
         values = np.where(np.isin(values, codes) | (values == 0), np.nan, values)
         if scales := two_scales(values):
             sizes = np.array([units_among(side, groups) for side in (values < scales.cut, values > scales.cut)])
             alone = counts is not None and _one_scale_elsewhere(column, scales, sizes, counts[at][1])
-            if sizes.min() >= floor and (scales.plain or alone):
+            if sizes.min() >= floor and (alone or (scales.plain and not sparse)):
                 yield "two scales", column.name, f"about {rough(scales.low)} and about {rough(scales.high)}"
+
+
+def _codes_of_this_site(column: Numeric, values: Floats, own: Floats, rest: Floats) -> Iterator[float]:
+    """A value such as -1 or 99 that ends this site's range and is common here, while the others hardly reach it."""
+    for end, code in codes_at_the_ends(values) if min(own.sum(), rest.sum()) >= LEAST_ROWS else ():
+        place = np.searchsorted(column.knots[1:], code, side="right")
+        here = np.mean(values[~np.isnan(values)] == code)
+        elsewhere = rest[end * (np.arange(len(rest)) - place) >= 0].sum() / rest.sum()
+        shares = np.array([[here, 1 - here], [elsewhere, 1 - elsewhere]])
+        if elsewhere < here / 4 and shares_differ(own.sum() * shares[0], rest.sum() * shares[1]):
+            yield code
 
 
 def _one_scale_elsewhere(column: Numeric, scales: Scales, sizes: Integers, rest: Floats) -> bool:

@@ -67,6 +67,8 @@ def _to_name(flagged: Flags) -> dict[str, Integers]:
     fewer_own = (owning > 0) & ((owning < lacking) | (lacking == 0))
     lacking[fewer_own], owning[~fewer_own] = 0, 0
     apart = counts["higher"] + counts["lower"] + counts["own categories"] + counts["constant"]
+    for kind in ("low codes", "high codes"):  # the other sites lack one site's code for a missing value
+        counts[kind][counts["sentinel"] > 0] = 0
     for test in ("codes", "values"):
         low, high = counts[f"low {test}"], counts[f"high {test}"]
         for place, sides in enumerate(flagged.sides[TESTS.index(test)].T.tolist()):
