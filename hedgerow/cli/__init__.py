@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from hedgerow import __version__
-from hedgerow.cli import applying, federation, train
+from hedgerow.cli import adapt, applying, federation, train
 from hedgerow.cli.options import OVERVIEW, job_command
 from hedgerow.errors import BadInput, RunFailed
 
@@ -18,6 +18,7 @@ app.command("check")(job_command(train.check))
 app.command("train")(job_command(train.train))
 app.command()(applying.predict)
 app.command()(applying.evaluate)
+app.command()(adapt.adapt)
 app.command()(applying.embed)
 app.add_typer(federation.app, name="federation", rich_help_panel="Deployment")
 app.add_typer(federation.site_app, name="site", rich_help_panel="Deployment")

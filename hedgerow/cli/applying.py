@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from hedgerow.data.table import Table
     from hedgerow.models.model import Model
 
-_FILE_KEYS = ("date-order", "decimal-mark", "sheet", "encoding", "columns", "optional-columns")
+FILE_KEYS = ("date-order", "decimal-mark", "sheet", "encoding", "columns", "optional-columns")
 _option = partial(option, rich_help_panel="Columns, besides the model's own rules")
 
 Missing = Annotated[Many, _option("[COL=]VALUE", "Read a value as missing. Repeatable.")]
@@ -72,8 +72,8 @@ class InputFile:
     def _file_keys(self) -> dict[str, Any]:
         flags = {"columns": self.columns.split(",")} if self.columns else {}
         given = parse_keys(self.keys or [], flags)
-        if others := [key for key in given if key not in _FILE_KEYS]:
-            raise BadInput(f"The saved model decides {listing(others)}. Here, --set takes {listing(_FILE_KEYS)}.")
+        if others := [key for key in given if key not in FILE_KEYS]:
+            raise BadInput(f"The saved model decides {listing(others)}. Here, --set takes {listing(FILE_KEYS)}.")
         return {**given, **flags}
 
 
@@ -81,6 +81,7 @@ def predict(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run folder.")],
     file: Annotated[Path, typer.Argument(help="The rows to predict.")],
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="Where to write the rows with their predictions.")],
+    site: Annotated[str | None, option("NAME", "Use the model adapted to this site of the run.")] = None,
     threshold: Threshold = None,
     all_classes: Annotated[bool, typer.Option("--all-classes", help="Add every class's probability.")] = False,
     missing: Missing = None,
@@ -89,17 +90,25 @@ def predict(
     keys: FileKeys = None,
 ) -> None:
     """Write a file's rows with a predicted class and a confidence, and flag the rows unlike any seen in training."""
+    from hedgerow.cli.by_site import by_site_column, of_site
     from hedgerow.data.writing import write_csv
     from hedgerow.models.model import cells_of
     from hedgerow.models.predictions import FLAG, beside_parts, prediction_columns
     from hedgerow.run_folder import load
+    from hedgerow.run_folder.adaptations import StoredAdaptations
 
     source = InputFile(file, missing, recode, columns, keys)
     source.check_out(out)
     model = load(folder)
     if threshold is not None and not model.takes_threshold:
         raise BadInput("--threshold needs a target with two classes, and this model has none. Leave it out.")
+    stored = StoredAdaptations(folder, model)
+    if site is not None:
+        model, note = of_site(stored, site)
     table, rows = source.read(model, threshold)
+    if site is None:
+        predictor, note = by_site_column(stored, table)
+        model = replace(model, predictor=predictor)
     found, inspection = model.inspected(rows, table)
     added = prediction_columns(model.schema, found, table.settings.threshold, all_classes)
     write_csv(beside_parts(cells_of(file, table.settings), added.assign(**{FLAG: inspection.flags})), out)
@@ -107,6 +116,8 @@ def predict(
     warn(inspection.warnings)
     flagged = f" {count:,} are flagged in the column {FLAG}." if (count := (inspection.flags != "").sum()) else ""
     print(f"Model {model.model_id} predicted {len(rows):,} rows, now in {out}.{flagged}")
+    if note:
+        print(note)
 
 
 def embed(
@@ -131,7 +142,7 @@ def embed(
     source = InputFile(file, missing, recode, columns, keys)
     source.check_out(out)
     model = load(folder)
-    predictor = model.predictor
+    predictor = model.joint.predictor  # an adaptation leaves the encoder alone
     if not isinstance(predictor, TabFedSLPredictor):
         raise BadInput(f"The {model.settings.method} model in {folder} has no encoder. Train with --method tabfedsl.")
     table, rows = source.read(model)
@@ -175,6 +186,11 @@ def evaluate(
         raise BadInput(f"The saved model decides {listing(fixed)}. Leave that out of --set, or train another model.")
     if not model.schema.targets:
         raise BadInput(f"The model in {folder} was trained without a target, so it has nothing to be scored on.")
+    if model.is_adapted and federation is not None:
+        raise BadInput(
+            f"The model in {folder} is adapted to one site's labels, so it is not sent to other sites. Score it on "
+            "a FILE, or score the joint model at the federation."
+        )
     if config["threshold"] != model.config["threshold"] and not model.takes_threshold:
         raise BadInput("--threshold needs a target with two classes, and this model has none.")
     if files and len(files) == 1 and "site-column" not in config:

@@ -38,6 +38,9 @@ def train(job: Job) -> None:
         print(f"Left out {name!r}: {reason}.", file=sys.stderr)
     warn(metrics["warnings"])
     print_scores(metrics)
+    if len(metrics["sites"]) > 1 and metrics["settings"]["target"]:
+        where = f"its work folder, under runs/{metrics['run']}" if metrics["deployed"] else out / "sites"
+        print(f"Each site's adapted model, for predict --site, is in {where}. It is as private as the site's table.")
     print(f"Saved model {metrics['model_id']} in {out}. Its report is {out / 'report.html'}.")
 
 

@@ -55,12 +55,15 @@ class Remarks:
         The `SITE/COL` of each rule that found its column here.
     absent
         The optional columns that the file lacks, and that were added empty.
+    site
+        The name of the site whose rules were applied, if any.
     """
 
     notices: list[tuple[str, str]] = field(default_factory=list)
     written: dict[str, Column] = field(default_factory=dict)
     site_rules: set[str] = field(default_factory=set)
     absent: set[str] = field(default_factory=set)
+    site: str = ""
 
 
 def wanted_columns(settings: Settings, site: SiteReading, words: Collection[str]) -> Wanted:
@@ -79,7 +82,8 @@ def harmonise(
     known = {*names, EVERY_COLUMN}
     if unknown := own.keys() - known:
         raise BadInput(f"The site's own rules name the column {listing(sorted(unknown))}, which its file lacks.")
-    remarks = Remarks(site_rules={rule for rule, key in at_site(shared, site.name, names).items() if key in known})
+    site_rules = {rule for rule, key in at_site(shared, site.name, names).items() if key in known}
+    remarks = Remarks(site_rules=site_rules, site=site.name)
     targets, ignored = set(map(name_key, settings.target)), set(map(name_key, settings.ignore))
     columns = {}
     for key, name in names.items():

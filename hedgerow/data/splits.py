@@ -1,7 +1,5 @@
 """Split one table into simulated sites, by a column or by dealing its rows, and hide labels for experiments."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import pandas as pd
 
@@ -16,15 +14,15 @@ from hedgerow.settings.common import MOST_SIMULATED_SITES
 from hedgerow.storage.records import AnyArray, Booleans, Integers
 
 
-def site_of_rows(table: Table, known: Iterable[str] = ()) -> pd.Categorical:
+def site_of_rows(table: Table) -> pd.Categorical:
     """Each row's site under `site-column`. The categories are the sites in their order, whatever the rows' order.
 
-    Values compare as categories do. A site takes its name from the `known` names, such as an earlier run's, or else
-    from its commonest spelling. The rows with no value come last, as the site `no COL`.
+    Values compare as categories do. A site is named by its commonest spelling. The rows with no value come last, as
+    the site `no COL`.
 
     >>> table = load_table(pd.DataFrame({"ward": ["10", "B", None, "b", "9", "B"]}), Settings(site_column="ward"))
-    >>> site_of_rows(table).tolist(), site_of_rows(table, known=["b"]).categories.tolist()
-    (['10', 'B', 'no ward', 'B', '9', 'B'], ['9', '10', 'b', 'no ward'])
+    >>> site_of_rows(table).tolist(), site_of_rows(table).categories.tolist()
+    (['10', 'B', 'no ward', 'B', '9', 'B'], ['9', '10', 'B', 'no ward'])
     """
     name = table.settings.site_column
     assert name is not None
@@ -32,7 +30,7 @@ def site_of_rows(table: Table, known: Iterable[str] = ()) -> pd.Categorical:
     codes, keys = table.keys(name)
     rows = cells.words(table[name]).value_counts().to_dict()
     spellings = sorted(map(str, rows), key=lambda text: (-rows[text], len(text), text), reverse=True)
-    names = {value_key(text): text for text in (*spellings, *known)}  # the last of each key wins
+    names = {value_key(text): text for text in spellings}  # the last of each key wins
     nameless = f"no {name.strip()}"
     while value_key(nameless) in keys:
         nameless = f"({nameless})"

@@ -18,7 +18,9 @@ from hedgerow.data.table import Covariances, Source, Table
 from hedgerow.engines.grid import EmbeddedGrid, scalar_config
 from hedgerow.exchange.site import Site
 from hedgerow.jobs import JOBS, Job, JobResult
+from hedgerow.jobs.adapting import adapt_after_training
 from hedgerow.messages import from_content
+from hedgerow.models.adaptation import Adaptation
 from hedgerow.models.model import Model
 from hedgerow.node.labels import predicted_labels
 from hedgerow.node.simulated import SIMULATIONS, Simulation, name_files
@@ -36,7 +38,7 @@ class Run:
     Attributes
     ----------
     model
-        The model that was fitted on every label.
+        The joint model, which was fitted on every label.
     metrics
         What `metrics.json` holds. docs/metrics.md lists the keys.
     tables
@@ -55,13 +57,24 @@ class Run:
     tables: dict[str, Table] = field(repr=False)
 
     @cached_property
+    def adaptations(self) -> dict[str, Adaptation]:
+        """What each site fits to its own labels after training. A run of one site has none."""
+        found = {name: adapt_after_training(self.model, table, len(self.tables)) for name, table in self.tables.items()}
+        return {name: adaptation for name, adaptation in found.items() if adaptation is not None}
+
+    @cached_property
+    def site_models(self) -> dict[str, Model]:
+        """The model adapted to each site, as `hedgerow.load(out, site)` returns it."""
+        return {name: self.model.adapted(self.adaptations.get(name)).at_site(name) for name in self.tables}
+
+    @cached_property
     def labels(self) -> dict[str, pd.DataFrame]:
-        """Each site's unlabelled rows, with their predicted labels."""
-        return {name: predicted_labels(self.model, table) for name, table in self.tables.items()}
+        """Each site's unlabelled rows, with the labels that its adapted model predicts."""
+        return {name: predicted_labels(self.site_models[name], table) for name, table in self.tables.items()}
 
     def save(self, out: str | PathLike[str], overwrite: bool = False) -> None:
         """Write the run folder `out`. One that exists is refused with `BadInput`, unless `overwrite` is set."""
-        run_folder.save(self.model, self.metrics, Path(out), overwrite)
+        run_folder.save(self.model, self.metrics, Path(out), overwrite, self.adaptations)
 
 
 def train(sources: Sources, config: Mapping[str, Any], covariances: Mapping[str, Covariances] | None = None) -> Run:

@@ -47,7 +47,9 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     Attributes
     ----------
     model_
-        The fitted model, as `hedgerow.load` returns it.
+        The joint model, as `hedgerow.load` returns it. The estimator's own methods use it.
+    site_models_
+        The model adapted to each site, by the site's name, as `hedgerow.load(path, site)` returns it.
     metrics_
         What `metrics.json` holds. It has scores only if `folds` is set.
     classes_
@@ -100,7 +102,10 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return float(np.mean(accuracies))
 
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
-        """Write a run folder, which `hedgerow.load`, `hedgerow predict` and `hedgerow evaluate` read."""
+        """Write a run folder, which `hedgerow.load`, `hedgerow predict` and `hedgerow evaluate` read.
+
+        After a fit across several sites, its `sites/` holds their adaptations, which are as private as their rows.
+        """
         check_is_fitted(self)
         floor = self.model_.schema.floor
         log_warnings(
@@ -109,7 +114,7 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             for target in self.model_.schema.targets
             if target.counts.min() < floor
         )
-        run_folder.save(self.model_, self.metrics_, Path(path), overwrite)
+        run_folder.save(self.model_, self.metrics_, Path(path), overwrite, self._adaptations)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -134,6 +139,7 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             {name: replace(stated, matrices=stated.matrices[rows]) for name, rows in places.items() if stated},
         )
         self.model_, self.metrics_ = run.model, run.metrics
+        self.site_models_, self._adaptations = run.site_models, run.adaptations
         self._names = list(features.columns)
         self._classes = [inputs.given_classes(target, labels[target.name]) for target in run.model.schema.targets]
         classes = [np.sort(values) for values in self._classes]

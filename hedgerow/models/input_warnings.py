@@ -61,7 +61,7 @@ def table_warnings(schema: Schema, table: Table) -> list[str]:
     """The doubts about how the model's columns were read, and the rules that are left unapplied."""
     found = [sentence(kind, name) for kind, name in doubts(schema, table) if name in schema.columns]
     endings = ("/", *(f"/{name_key(name)}" for name in schema.columns))
-    rules = parse_rules(table.settings.missing, table.settings.recode)
+    rules = {} if table.remarks.site else parse_rules(table.settings.missing, table.settings.recode)
     if limited := [rule for rule in rules if rule.endswith(endings) and rule not in table]:
         found.append(
             f"The model's rules for {listing(limited)} hold at one site, and were not applied. If these rows come "

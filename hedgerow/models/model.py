@@ -2,7 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -12,12 +13,15 @@ import pandas as pd
 
 from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import Rows
+from hedgerow.data.harmonise import SiteReading
 from hedgerow.data.notation import Conventions
 from hedgerow.data.read import read_cells
 from hedgerow.data.rows import rows_of
+from hedgerow.data.rules import EVERY_COLUMN, parse_rules
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Covariances, Source, Table, load_table
 from hedgerow.errors import BadInput
+from hedgerow.models.adaptation import Adaptation, AdaptedPredictor
 from hedgerow.models.base import Predictor
 from hedgerow.models.input_warnings import Inspection, inspect
 from hedgerow.models.predictions import FLAG, prediction_columns, side_by_side
@@ -47,7 +51,8 @@ class Model:
     config
         Every setting of the run, by its key.
     model_id
-        A digest of what decides the predictions. The report and `hedgerow predict` show it.
+        A digest of what decides the predictions. The report and `hedgerow predict` show it. An adapted model's is its
+        joint model's, a dash, and a digest of the adaptation.
 
     Examples
     --------
@@ -73,6 +78,33 @@ class Model:
     def fitted(cls, schema: Schema, predictor: Predictor, settings: Settings) -> "Model":
         decisive = pack((schema, predictor, settings.missing, settings.recode, settings.threshold))
         return cls(schema, predictor, settings.as_config(), hashlib.sha256(decisive).hexdigest()[:16])
+
+    @property
+    def is_adapted(self) -> bool:
+        """Whether it is adapted to one site, and so as private as that site's table."""
+        return isinstance(self.predictor, AdaptedPredictor)
+
+    @property
+    def joint(self) -> "Model":
+        """The model that the sites trained together, without any adaptation."""
+        if not isinstance(self.predictor, AdaptedPredictor):
+            return self
+        return replace(self, predictor=self.predictor.joint, model_id=self.model_id.partition("-")[0])
+
+    def adapted(self, adaptation: Adaptation | None) -> "Model":
+        """The joint model under one site's adaptation. One that was fitted to no labels changes nothing."""
+        joint = self.joint
+        if adaptation is None or not any(adaptation.effects):
+            return joint
+        model_id = f"{joint.model_id}-{hashlib.sha256(pack(adaptation)).hexdigest()[:8]}"
+        return replace(joint, predictor=AdaptedPredictor(joint.predictor, adaptation), model_id=model_id)
+
+    def at_site(self, name: str, own: Mapping[str, Any] | None = None) -> "Model":
+        """The model as it reads one site's files: with the run's rules for `SITE/COL`, and the site's `own` keys."""
+        conventions = dict(own or {})
+        rules = {key: conventions.pop(key, ()) for key in ("missing", "recode")}
+        site = {"name": "" if self.settings.sites else name, **rules}  # rules name a file, and not what it is dealt to
+        return replace(self, config=self.config | conventions | {"site": site})
 
     @cached_property
     def settings(self) -> Settings:
@@ -168,13 +200,23 @@ class Model:
             if settings.columns:
                 settings = settings.model_copy(update={"columns": tuple(filter(None, header))})
         numeric = {name_key(column.column) for column in self.schema.numeric}
-        return load_table(source, settings, [name for name in header if name_key(name) not in numeric], covariances)
+        text = [name for name in header if name_key(name) not in numeric]
+        return load_table(source, settings, text, covariances, self._site_reading(header))
 
     def inspected(self, rows: Rows, table: Table | None = None) -> tuple[list[Floats], Inspection]:
         """The rows' probabilities, and what is amiss with the rows and with the `table` that they came from."""
         if not self.schema.targets:
             raise BadInput("This model was trained without a target, so it cannot predict. Use `hedgerow embed`.")
         return self.predictor.predict(self.schema, rows), inspect(self.schema, rows, table)
+
+    def _site_reading(self, header: list[str]) -> SiteReading | None:
+        """A site's own rules may name columns, such as the target, that a file to predict lacks."""
+        if (site := self.config.get("site")) is None:
+            return None
+        held = {EVERY_COLUMN, *map(name_key, header)}
+        missing = tuple(rule for rule in site["missing"] if parse_rules([rule], ()).keys() <= held)
+        recode = tuple(rule for rule in site["recode"] if parse_rules((), [rule]).keys() <= held)
+        return SiteReading(site["name"], missing, recode)
 
     def _guarded(self, source: Source | AnyArray) -> tuple[list[Floats], Inspection]:
         table = self.table(self._named(source) if isinstance(source, np.ndarray) else source)

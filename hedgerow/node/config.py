@@ -2,6 +2,7 @@
 
 import tomllib
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -10,6 +11,7 @@ from hedgerow.node.policy import Policy
 from hedgerow.settings.common import Encoding, Keys, Mark, Order, Texts
 
 _PATHS = ("data", "evaluation-data", "work", "identity", "peers", "root-certificates")
+_READING = ("missing", "recode", "encoding", "decimal-mark", "date-order", "sheet")
 
 
 class SiteConfig(Keys):
@@ -36,6 +38,11 @@ class SiteConfig(Keys):
     def whole_policy(self) -> Policy:
         """The policy, with the identifiers that are listed at the top of the file."""
         return self.policy.model_copy(update={"identifiers": (*self.policy.identifiers, *self.identifiers)})
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The keys that are set and that say how the site's files are read."""
+        return {key: value for key, value in self.as_config().items() if key in _READING and value}
 
     @classmethod
     def read(cls, path: Path) -> "SiteConfig":

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import cast
 
 from hedgerow.errors import RunFailed
@@ -12,6 +13,7 @@ from hedgerow.exchange.replay import Ask, Journal, ReplayedSite, Suspended
 from hedgerow.exchange.site import Site, Training, Weights
 from hedgerow.exchange.withholding import Standing
 from hedgerow.jobs import Inputs, JobResult
+from hedgerow.jobs.adapting import adapt_after_training
 from hedgerow.jobs.own_figures import standing_of_table
 from hedgerow.models.base import learner_of
 from hedgerow.models.model import Model
@@ -21,6 +23,7 @@ from hedgerow.node.gate import Gate
 from hedgerow.node.labels import write_labels
 from hedgerow.node.local import LocalSite
 from hedgerow.run_folder import write_model
+from hedgerow.run_folder.adaptations import SiteAdaptation, write_adaptation
 from hedgerow.run_folder.ownership import LABELS
 from hedgerow.storage.records import unpack
 
@@ -122,8 +125,16 @@ class MessageHandler:
     def _finish(self, result: JobResult | None, journal: Journal) -> None:
         site, table = self.site, self.inputs.table
         if result is not None and result.model is not None and site.results is not None:
-            if site.config is not None:
-                write_model(result.model, site.results)
-            write_labels(result.model, table, site.results / LABELS)
+            self._keep(result.model, site.results)
         self.gate.send_results((result, journal.traces), table.rows_left_out if site.owns_file else {}, self.turn)
         self.store.finish()
+
+    def _keep(self, joint: Model, folder: Path) -> None:
+        """Write what stays at the site. The adaptation is made outside the job, so it is in no journal and no reply."""
+        site, table = self.site, self.inputs.table
+        if site.config is not None:
+            write_model(joint, folder)
+        if (adaptation := adapt_after_training(joint, table, self.turn.hello.sites)) is not None:
+            reading = site.config.reading if site.config is not None else {}
+            write_adaptation(SiteAdaptation(site.name, joint.model_id, adaptation, reading), folder)
+        write_labels(joint.adapted(adaptation), table, folder / LABELS)

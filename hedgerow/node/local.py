@@ -20,7 +20,8 @@ class LocalSite(ABC):
     """A site's name, rules, table and folders.
 
     `config` is a deployed site's `site.toml`. `owner` names the site, or its file, in a refusal. `results` is the
-    folder for its predicted labels. `memo` and `shared` hold what `Site.cached` and `Site.shared` keep in this process.
+    folder for its adaptation and predicted labels. `memo` and `shared` hold what `Site.cached` and `Site.shared` keep
+    in this process.
     """
 
     name: str

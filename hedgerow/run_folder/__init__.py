@@ -1,19 +1,18 @@
 """The run folder: a model as JSON and arrays, with its settings, metrics and report."""
 
-import hashlib
 import json
 import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError
-
 from hedgerow.errors import BadInput
+from hedgerow.models.adaptation import Adaptation
 from hedgerow.models.base import learner_of
 from hedgerow.models.model import Model
+from hedgerow.run_folder.adaptations import SiteAdaptation, StoredAdaptations, write_adaptation
 from hedgerow.run_folder.claims import occupied, reserved
 from hedgerow.run_folder.ownership import (
     ARRAYS,
@@ -24,23 +23,27 @@ from hedgerow.run_folder.ownership import (
     check_free,
     is_unfinished,
     site_files,
+    site_folder,
     unfinished_folder,
 )
 from hedgerow.run_folder.replacing import drafted
+from hedgerow.run_folder.stored import decode, encode, undamaged
 from hedgerow.storage.files import write_atomically
-from hedgerow.storage.migrations import FORMAT, migrated
-from hedgerow.storage.records import join, split
+from hedgerow.storage.migrations import migrated
+from hedgerow.storage.records import join
 
-__all__ = ["check_free", "load", "save", "unfinished_folder", "write_model", "write_run"]
+__all__ = ["check_free", "load", "save", "save_adapted", "unfinished_folder", "write_model", "write_run"]
 
 
-def load(folder: str | PathLike[str]) -> Model:
+def load(folder: str | PathLike[str], site: str | int | None = None) -> Model:
     """Open the model in a run folder, of this release or an earlier one. Nothing in the folder is executed.
 
     Parameters
     ----------
     folder
-        The `--out` of a run, or what an estimator's `save` wrote.
+        The `--out` of `train` or `adapt`, what an estimator's `save` wrote, or a deployed site's copy of a model.
+    site
+        The name of a site of the run, for the model adapted to that site. Without it, a run gives its joint model.
 
     Returns
     -------
@@ -51,6 +54,7 @@ def load(folder: str | PathLike[str]) -> Model:
     ------
     BadInput
         If the folder is missing, damaged or from a later release, or if its method's package is not installed.
+        If it holds no adapted model for `site`.
 
     Examples
     --------
@@ -68,59 +72,69 @@ def load(folder: str | PathLike[str]) -> Model:
     if not (folder / MODEL).is_file():
         way_out = "Complete its run with --resume." if is_unfinished(folder) else "Give the --out of a run."
         raise BadInput(f"{folder} is not a run folder: it has no {MODEL}. {way_out}")
-    try:
-        stored = json.loads((folder / MODEL).read_bytes())
-        if stored["format"] > FORMAT:
-            raise BadInput(f"{folder} has format {stored['format']}, from a later Hedgerow. Upgrade to open it.")
-        content = (folder / ARRAYS).read_bytes()
-        if stored["sha256"] != _checksum(stored["model"], content):
-            raise ValueError(f"{MODEL} and {ARRAYS} do not match their checksum")
-        arrays = safetensors.numpy.load(content)
+    with undamaged(f"The run folder {folder}", "train again"):
+        stored, arrays = decode("model", folder / MODEL, folder / ARRAYS)
         learner_of(stored["method"])
-        skeleton = migrated(stored["model"], stored["format"])
-        model: Model = join(skeleton, [arrays[str(number)] for number in range(len(arrays))])
-    except BadInput:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
-        raise BadInput(
-            f"The run folder {folder} is damaged ({error}). Restore it from a copy, or train again."
-        ) from None
-    return model
+        model: Model = join(migrated(stored["model"], stored["format"]), arrays)
+    return model if site is None else StoredAdaptations(folder, model).model_of(str(site))[1]
 
 
 def write_model(model: Model, folder: Path) -> None:
-    skeleton, arrays = split(model, to_store=True)
-    content = safetensors.numpy.save({str(number): np.asarray(array, order="C") for number, array in enumerate(arrays)})
-    stored = {"format": FORMAT, "method": model.config["method"], "sha256": _checksum(skeleton, content)}
-    write_atomically(folder / ARRAYS, content)
-    write_atomically(folder / MODEL, json.dumps(stored | {"model": skeleton}).encode())
+    text, arrays = encode("model", model, method=model.config["method"])
+    write_atomically(folder / ARRAYS, arrays)
+    write_atomically(folder / MODEL, text)
 
 
-def save(model: Model, metrics: dict[str, Any], out: Path, overwrite: bool) -> None:
-    """Write a run folder, unless a run is writing it."""
-    with reserved(out), occupied(out):
-        write_run(model, metrics, out, overwrite)
+def save(
+    model: Model,
+    metrics: dict[str, Any],
+    out: Path,
+    overwrite: bool,
+    adaptations: Mapping[str, Adaptation] | None = None,
+) -> None:
+    """Write a run folder, with each site's adaptation by its name, unless a run is writing it."""
+    with _claimed_draft(out, overwrite) as new:
+        _write_files(model, metrics, new)
+        _write_report(model, metrics, new)
+        for site, adaptation in (adaptations or {}).items():
+            write_adaptation(SiteAdaptation(site, model.model_id, adaptation, {}), site_folder(new, site))
 
 
-def write_run(model: Model, metrics: dict[str, Any], out: Path, overwrite: bool, sites: Path | None = None) -> None:
+def save_adapted(model: Model, metrics: dict[str, Any], out: Path, overwrite: bool) -> None:
+    """Write the folder of an adapted model. No run lies behind it, so it has no report."""
+    with _claimed_draft(out, overwrite) as new:
+        _write_files(model, metrics, new)
+
+
+def write_run(model: Model, metrics: dict[str, Any], out: Path, overwrite: bool, sites: Path) -> None:
     """Write the run folder that the caller occupies. `sites` is the unfinished folder of simulated sites."""
+    check_free(out, overwrite)
+    with drafted(out) as new:
+        _write_files(model, metrics, new)
+        _write_report(model, metrics, new)
+        for path in site_files(sites):
+            (copy := new / path.relative_to(sites)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, copy)
+
+
+@contextmanager
+def _claimed_draft(out: Path, overwrite: bool) -> Iterator[Path]:
+    with reserved(out), occupied(out):
+        check_free(out, overwrite)
+        with drafted(out) as new:
+            yield new
+
+
+def _write_files(model: Model, metrics: dict[str, Any], folder: Path) -> None:
+    write_model(model, folder)
+    write_atomically(folder / SETTINGS, _json(model.config))
+    write_atomically(folder / METRICS, _json(metrics))
+
+
+def _write_report(model: Model, metrics: dict[str, Any], folder: Path) -> None:
     from hedgerow.report import render
 
-    check_free(out, overwrite)
-    report = render(metrics, model).encode()
-    with drafted(out) as new:
-        write_model(model, new)
-        write_atomically(new / SETTINGS, _json(model.config))
-        write_atomically(new / METRICS, _json(metrics))
-        write_atomically(new / REPORT, report)
-        if sites is not None:
-            for path in site_files(sites):
-                (copy := new / path.relative_to(sites)).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(path, copy)
-
-
-def _checksum(skeleton: Any, arrays: bytes) -> str:
-    return hashlib.sha256(json.dumps(skeleton).encode() + arrays).hexdigest()
+    write_atomically(folder / REPORT, render(metrics, model).encode())
 
 
 def _json(value: Any) -> bytes:

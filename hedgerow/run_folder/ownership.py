@@ -3,6 +3,7 @@
 A file must have both the name and the start that Hedgerow gives it. Every release has written the same ones.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from hedgerow.storage import owned
 
 MODEL, ARRAYS, METRICS, SETTINGS = "model.json", "model.safetensors", "metrics.json", "settings.json"
 REPORT, SITES, LEDGER, LABELS = "report.html", "sites", "ledger.txt", "labels.csv"
+ADAPTATION, ADAPTATION_ARRAYS = "adaptation.json", "adaptation.safetensors"
 PROGRESS, CHECKPOINTS = "progress", "checkpoints"
 
 _SIGNATURES = {
@@ -27,10 +29,15 @@ _SIGNATURES = {
 _LEDGER = rb"\Z|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC  run "  # a full disk leaves it empty
 _LABELS = rb".*?source_row"
 _PROGRESS = rb'.{8}\[\{"dict": \{"format": \d+, "run": "'
-_KNOWN_BY_NAME = (
-    rf"{owned.DRAFT}({PROGRESS})?|{CHECKPOINTS}/({owned.CHECKPOINT})?|{SITES}/([^/]+/(\.\d+\.{re.escape(LABELS)})?)?"
+_ADAPTATION = rb'\s*\{\s*"format":\s*\d+,\s*"sha256":\s*"[0-9a-f]{64}",\s*"adaptation":'
+_ADAPTATION_ARRAYS = rb'.{8}\{"__metadata__":\{"hedgerow":"adaptation"'
+_ADAPTATION_FILES = f"{re.escape(ADAPTATION)}|{re.escape(ADAPTATION_ARRAYS)}"
+_SITE_DRAFTS = rf"\.\d+\.{re.escape(LABELS)}|{owned.DRAFT}({_ADAPTATION_FILES})?"
+_KNOWN_BY_NAME = rf"{owned.DRAFT}({PROGRESS})?|{CHECKPOINTS}/({owned.CHECKPOINT})?|{SITES}/([^/]+/({_SITE_DRAFTS})?)?"
+_WRITTEN_TO = (
+    rf"{PROGRESS}|{CHECKPOINTS}|{SITES}(/[^/]+/({re.escape(LEDGER)}|{re.escape(LABELS)}|{_ADAPTATION_FILES}))?"
 )
-_WRITTEN_TO = rf"{PROGRESS}|{CHECKPOINTS}|{SITES}(/[^/]+/({re.escape(LEDGER)}|{re.escape(LABELS)}))?"
+_LONGEST_NAME = 255  # of a folder, on the usual file systems
 
 
 def unfinished_folder(out: Path) -> Path:
@@ -40,8 +47,11 @@ def unfinished_folder(out: Path) -> Path:
 
 
 def site_folder(root: Path, name: str) -> Path:
-    """Where a simulated site's ledger and labels go, in a run folder or an unfinished one."""
-    return root / SITES / quote(name, safe=" ").replace(".", "%2E")
+    """Where a simulated site's files go, in a run folder or an unfinished one."""
+    folder = quote(name, safe=" ").replace(".", "%2E")
+    if len(folder) > _LONGEST_NAME:
+        folder = f"{folder[:200]}-{hashlib.sha256(folder.encode()).hexdigest()[:16]}"
+    return root / SITES / folder
 
 
 def check_free(out: Path, overwrite: bool) -> None:
@@ -77,13 +87,17 @@ def own_files(out: Path) -> list[Path]:
 
 
 def site_files(root: Path) -> list[Path]:
-    """The ledgers and labels that simulated sites wrote in a run folder or an unfinished one."""
+    """The ledgers, labels and adaptations that simulated sites wrote in a run folder or an unfinished one."""
     files = []
     for folder in filter(owned.is_folder, (root / SITES).iterdir() if owned.is_folder(root / SITES) else ()):
         if owned.begins_with(folder / LEDGER, _LEDGER):
             files.append(folder / LEDGER)
             if owned.begins_with(folder / LABELS, _LABELS):
                 files.append(folder / LABELS)
+        if owned.begins_with(folder / ADAPTATION, _ADAPTATION):
+            files += filter(owned.is_file, [folder / ADAPTATION, folder / ADAPTATION_ARRAYS])  # even damaged ones
+        elif owned.begins_with(folder / ADAPTATION_ARRAYS, _ADAPTATION_ARRAYS):
+            files.append(folder / ADAPTATION_ARRAYS)
     return files
 
 

@@ -23,6 +23,7 @@ from tests.support import patients, shares
 
 KEYS = {"target": "y", "method": "glm", "folds": 0}
 TRAIN = ("train", "north.csv", "south.csv", "--target", "y", "--method", "glm", "--folds", "0", "--out", "run")
+ADAPTATION = ("adaptation.json", "adaptation.safetensors")
 RELEASED = Path(__file__).parents[1] / "released" / "0.1.0.zip"
 
 
@@ -87,7 +88,7 @@ def test_overwrite_replaces_the_last_run_and_leaves_a_users_files_where_they_are
     assert untouched(mine)
     assert hedgerow.load("run").model_id != run.model.model_id
     assert names("run/sites") == ["east", "north", "north-copy", "raw.csv", "site-1", "site-2"]
-    assert names("run/sites/north-copy") == ["labels.csv", "ledger.txt", "notes.txt"]
+    assert names("run/sites/north-copy") == [*ADAPTATION, "labels.csv", "ledger.txt", "notes.txt"]
     assert names("run/sites/north") == ["notes.txt"]
     assert names(".") == ["north.csv", "run", "south.csv"]
 
@@ -100,7 +101,7 @@ def test_save_refuses_a_users_file_under_one_of_its_own_names(run, name):
     assert untouched(mine)
 
 
-@pytest.mark.parametrize("name", ["run/sites/north/labels.csv", "run/sites"])
+@pytest.mark.parametrize("name", ["run/sites/north/labels.csv", "run/sites/north/adaptation.json", "run/sites"])
 def test_a_link_in_the_way_is_not_followed_and_the_run_can_be_resumed(command, run, name):
     Path(name).symlink_to(Path(name).rename("elsewhere").absolute())
     before = everything()
@@ -228,7 +229,7 @@ def test_a_failed_write_names_its_path(command, run, monkeypatch):
         run.save("saved")
 
 
-@pytest.mark.parametrize("moves", [3, 9])
+@pytest.mark.parametrize("moves", [3, 13])
 def test_a_replacement_that_fails_half_way_is_undone(run, monkeypatch, moves):
     before, steps = everything(), iter([replacing._move] * moves + [full_disk])
     monkeypatch.setattr(replacing, "_move", lambda *paths: next(steps)(*paths))

@@ -189,7 +189,8 @@ def test_each_site_gets_its_own_unlabelled_rows_back(command, tmp_path, deployed
         assert labels["case"].tolist() == share["case"][lacking].tolist()
         assert labels["source_row"].tolist() == (np.flatnonzero(lacking) + 1).tolist()
         assert (labels["y_predicted"] == truth["y"][share.index[lacking]].to_numpy()).mean() > 0.75
-        expected = load("run").predict_table(share[lacking])
+        site = file.parents[3].name if deployed else file.parent.name
+        expected = load(file.parent if deployed else "run", site).predict_table(share[lacking])
         np.testing.assert_allclose(labels["old_confidence"], expected["old_confidence"], atol=1e-6)
 
 

@@ -69,7 +69,9 @@ def test_the_default_method_predicts_as_embedded_and_labels_each_sites_rows(tria
         labels = pd.read_csv(results / "labels.csv")
         assert len(labels) == pd.read_csv(hospitals[name])["disease"].isna().sum()
         assert list(labels["disease_predicted"]) == list(expected.labels[name]["disease_predicted"])
-    assert not list((tmp_path / "run").rglob("labels.csv"))
+        adapted = probabilities(expected.site_models[name], hospitals)
+        np.testing.assert_allclose(probabilities(load(results, name), hospitals), adapted, atol=1e-3)
+    assert not (tmp_path / "run" / "sites").exists()
 
 
 @pytest.mark.extended

@@ -12,7 +12,6 @@ import pytest
 import hedgerow
 from hedgerow import run_folder
 from hedgerow.engines.embedded import train
-from hedgerow.models import adaptation  # noqa: F401
 from hedgerow.models.base import Predictor, learner_of
 from hedgerow.settings.methods import BUILT_IN
 from hedgerow.storage import migrations, records
