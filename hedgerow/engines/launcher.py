@@ -143,6 +143,8 @@ def own_superlink() -> Iterator[SuperLink]:
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_TMPDIR": scratch,
             "RAY_USAGE_STATS_ENABLED": "0",
+            # The sites reserve no GPU, so that a run starts without one. Ray would then hide any that there is.
+            "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
         command = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1", "--port", str(link.port)]
