@@ -104,6 +104,47 @@ def test_the_papers_diffusion_and_newton_steps_share_an_optimum():
     np.testing.assert_allclose(diffused.model.predictor.weights, stepped.model.predictor.weights, atol=1e-3)
 
 
+def papers_weights(**keys):
+    keys = {"preset": "paper", "tolerance": 1e-9, "centres": 5} | keys
+    return train([patients(90)], NEWTON | keys).model.predictor.weights
+
+
+def test_scaling_all_five_of_the_papers_weights_alike_changes_nothing():
+    keys = {"label-weight": 2, "confidence-weight": 0.5, "loss-weight": 1, "penalty": 0.02, "bias-penalty": 0.1}
+    tripled = {key: 3 * value for key, value in keys.items()}
+    np.testing.assert_allclose(papers_weights(**tripled), wanted := papers_weights(**keys), atol=1e-7)
+    for key in keys:
+        assert np.abs(papers_weights(**keys | {key: tripled[key]}) - wanted).max() > 1e-4, key
+
+
+def test_the_bias_penalty_holds_the_bias_alone():
+    weights = papers_weights(**{"bias-penalty": 1e4})
+    assert abs(weights[-1, 0]) < 1e-4 < 0.1 < np.abs(weights[:-1]).max()
+
+
+def test_the_papers_diffusion_finds_the_optimum_of_a_steep_loss():
+    keys = {"steepness": 3, "penalty": 1}
+    steep = papers_weights(**keys)
+    np.testing.assert_allclose(papers_weights(**keys, solver="diffusion", steps=200), steep, atol=0.003)
+    assert np.abs(papers_weights(penalty=1) - steep).max() > 0.01
+
+
+@pytest.mark.parametrize("key", ["label-weight", "loss-weight", "bias-penalty", "steepness"])
+def test_a_key_of_the_papers_objective_needs_its_preset(key):
+    with pytest.raises(BadInput, match=f"Set preset=paper, or leave {key} unset"):
+        resolve(BASE | {key: 1})
+
+
+@PRESETS
+def test_the_number_of_scales_is_saved_with_the_model(tmp_path, preset):
+    run = train([patients()], NEWTON | {"preset": preset, "scales": 2, "noise-level": 0.1})
+    run.save(tmp_path / "run")
+    model = load(tmp_path / "run")
+    assert model.predictor.feature_map.scales == 2
+    assert "at 2 scales" in model.predictor.describe()
+    assert (model.predict(patients(500, 1)) == patients(500, 1)["y"]).mean() > 0.8
+
+
 def test_a_masked_run_takes_newton_steps(pooled):
     run = train(shares(two_targets()), BASE | BOTH | {"masking": True, "noise-level": 0.1})
     assert run.metrics["masked"]

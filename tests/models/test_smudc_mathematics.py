@@ -10,15 +10,9 @@ import torch
 from scipy.stats import multivariate_normal
 
 from hedgerow.models.smudc import fit_objective, fit_paper
-from hedgerow.models.smudc.features import (
-    Codebook,
-    Features,
-    cell_sums,
-    kernel_variances,
-    log_expected_kernels,
-    memberships,
-)
+from hedgerow.models.smudc.features import Codebook, Features, cell_sums, kernel_bank, memberships
 from hedgerow.models.smudc.fit_objective import Batch
+from hedgerow.models.smudc.kernels import kernel_variances, log_expected_kernels
 from hedgerow.models.smudc.pairs import Pairs, coding, couple, pairs_of, votes
 from hedgerow.models.smudc.uncertainty import UNKNOWN, Population, Readings, population_sums
 from hedgerow.numerics.leave_out import leave_out_shift
@@ -89,6 +83,55 @@ def test_rows_with_different_noise_do_not_affect_each_other():
     readings = Readings(rng.normal(size=(30, 3)), rng.choice([0, 0.5], (30, 3)))
     alone = [log_expected_kernels(centres, widths, readings[one])[0] for one in np.eye(30, dtype=bool)]
     np.testing.assert_allclose(log_expected_kernels(centres, widths, readings), alone)
+
+
+def mixed_readings(rng, inputs, share, correlated):
+    """Rows that each have their own deviations in a `share` of their cells, ten that agree, and a certain one."""
+    deviations = np.exp(rng.uniform(-5, 2.3, (30, inputs))) * (rng.random((30, inputs)) < share)
+    deviations[5:15], deviations[-1] = deviations[5], 0
+    beside = 0.4 * correlated * deviations[:, :, None] * deviations[:, None] * (1 - np.eye(inputs))
+    beside[:, -1] = beside[:, :, -1] = 0  # the last input is no number
+    readings = Readings(rng.normal(size=(30, inputs)), deviations**2, beside[:, :-1, :-1] if correlated else None)
+    return readings, beside + deviations[:, None] ** 2 * np.eye(inputs)
+
+
+MIXED = pytest.mark.parametrize(
+    ("inputs", "share", "correlated"),
+    [(4, 1, False), (5, 0.5, False), (60, 0.6, False), (60, 1, False), (5, 0.6, True)],
+)
+
+
+@MIXED
+def test_each_rows_kernels_are_a_gaussian_density_whatever_its_pattern_of_noise(inputs, share, correlated):
+    rng = np.random.default_rng(11)
+    centres, widths = rng.normal(size=(2, inputs)), rng.uniform(0.5, 3, (2, inputs))
+    readings, noises = mixed_readings(rng, inputs, share, correlated)
+    wanted = [
+        [
+            multivariate_normal.logpdf(row, centre, np.diag(own) + noise)
+            for centre, own in zip(centres, widths, strict=True)
+        ]
+        for row, noise in zip(readings.values, noises, strict=True)
+    ]
+    found = log_expected_kernels(centres, widths, readings) - np.log(2 * np.pi * widths).sum(axis=1) / 2
+    np.testing.assert_allclose(found, wanted, rtol=1e-10)
+
+
+@MIXED
+def test_each_rows_posterior_is_the_textbook_one_whatever_its_pattern_of_noise(inputs, share, correlated):
+    rng = np.random.default_rng(12)
+    mean, covariance = rng.normal(size=inputs), np.cov(rng.normal(size=(inputs, 3 * inputs)))
+    readings, noises = mixed_readings(rng, inputs, share, correlated)
+    gains = covariance @ np.linalg.inv(covariance + noises)
+    found = Population(mean, np.linalg.inv(covariance)).posterior(readings)
+    np.testing.assert_allclose(found.values, mean + np.einsum("nij,nj->ni", gains, readings.values - mean))
+    np.testing.assert_allclose(found.variances, np.einsum("nii->ni", covariance - gains @ covariance), atol=1e-12)
+
+
+@pytest.mark.parametrize(("scales", "wanted"), [(4, [0.25, 0.5, 1, 2]), (2, [0.5, 1]), (1, [0.5**0.5])])
+def test_each_scale_is_twice_the_last(scales, wanted):
+    _, widths = kernel_bank(Codebook(np.zeros((1, 3)), np.ones((1, 3)), np.ones(1)), scales)
+    np.testing.assert_allclose(widths[:, 0] / 3, wanted)
 
 
 def test_the_papers_memberships_follow_each_cells_density():
@@ -220,11 +263,12 @@ def test_the_hessians_of_certain_rows_match_autograd(problem):
         np.testing.assert_allclose(symmetric(triangle), wanted[:, pair, :, pair])
 
 
-def test_the_papers_gradients_match_autograd(problem):
+@pytest.mark.parametrize("steepness", [1.0, 0.6])
+def test_the_papers_gradients_match_autograd(problem, steepness):
     pairs, batch, weights, penalties = problem
     rng = np.random.default_rng(9)
     shares, of_cells = rng.dirichlet(np.ones(3), 20), rng.uniform(-1, 1, (3, 4))
-    pulls = fit_paper.Confidences(lambda: shares, of_cells, np.array([2.0, 3, 3, 3]), 0.7, pairs.target)
+    pulls = fit_paper.Confidences(lambda: shares, of_cells, np.array([2.0, 3, 3, 3]), 0.7, pairs.target, steepness)
 
     def reference(confidences):
         """Eq 22, times the number of rows, with its gradients."""
@@ -232,13 +276,14 @@ def test_the_papers_gradients_match_autograd(problem):
         scores, variances = torch_scores(batch, variable, fit_paper.LEAST_VARIANCE)
         by_label = torch.tensor(pulls.label_weights * (batch.labels >= 0)[:, pairs.target])
         squares = by_label * (z - torch.tensor(batch.signs)) ** 2 + 0.7 * (z - torch.tensor(shares @ of_cells)) ** 2
-        losses = torch_two_sided(z - scores, variances, fit_paper.STEEPNESS)
+        losses = torch_two_sided(z - scores, variances, steepness)
         (value := (squares / 2 + losses).sum() + (torch.tensor(penalties) * variable**2).sum() / 4).backward()
-        return value.item(), z.grad.numpy(), variable.grad.numpy(), by_label.numpy() + 0.7 + losses.detach().numpy()
+        bound = by_label.numpy() + 0.7 + steepness**2 * losses.detach().numpy()
+        return value.item(), z.grad.numpy(), variable.grad.numpy(), bound
 
     confidences = np.zeros((20, 4))
     _, by_confidence, _, bound = reference(confidences)
-    bound += 0.8 / np.sqrt(batch.features.score_variances(weights) + fit_paper.LEAST_VARIANCE)
+    bound += 0.8 * steepness / np.sqrt(batch.features.score_variances(weights) + fit_paper.LEAST_VARIANCE)
     np.testing.assert_allclose(pulls.stepped(batch, weights, confidences), -by_confidence / bound)
 
     for _ in range(200):

@@ -1,4 +1,4 @@
-"""From uncertain rows to features (eq 15 and 20), by Gaussian kernels in closed form (eq 18 and 19, corrected).
+"""From uncertain rows to features (eq 15 and 20), by Gaussian kernels.
 
 The kernels sit on a codebook: vector quantisation from sums over cells (eq 1, 13 and 14). No row is ever a centre.
 """
@@ -10,12 +10,13 @@ from scipy.special import softmax
 
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
+from hedgerow.models.smudc.kernels import kernel_variances, log_expected_kernels
 from hedgerow.models.smudc.uncertainty import Population, Readings, read
 from hedgerow.storage.records import Floats, Integers, record
 
 LEAST_VARIANCE = 0.05  # of the mean variance within cells: an input may be constant in all of them
-SCALES = (0.25, 0.5, 1.0, 2.0)  # times the number of inputs, which is a typical squared distance within a cell
-SHARPNESS = 4.0  # the default's memberships are its narrowest kernels to this power
+MEMBERSHIP_SCALE = 0.25
+SHARPNESS = 4.0  # the default's memberships are the kernels of that scale to this power
 SQUEEZE = 1.5  # at which a standard normal input keeps a variance of about 1
 
 
@@ -70,45 +71,6 @@ class Codebook:
         return np.array(centres)
 
 
-def log_expected_kernels(centres: Floats, widths: Floats, readings: Readings) -> Floats:
-    """log E k for each row N(x, T) and each kernel k = exp(-(x - c)' S^-1 (x - c) / 2), with S = diag(widths).
-
-    E k = det(I + S^-1 T)^(-1/2) exp(-(x - c)' (S + T)^-1 (x - c) / 2)
-    """
-    precisions = 1 / widths
-    exponent = _distances(readings.values, centres, precisions)
-    for rows, inputs, variances in readings.patterns():
-        values, near, own = readings.values[np.ix_(rows, inputs)], centres[:, inputs], precisions[:, inputs]
-        if readings.covariances is None:
-            stretch = 1 + own * variances
-            exponent[rows] += _distances(values, near, own / stretch - own) + np.log(stretch).sum(axis=1)
-        else:
-            noise = readings.covariance(rows[0], inputs)
-            exponent[rows] += _correlated(values, near, own, noise) - _distances(values, near, own)
-    return -exponent / 2
-
-
-def kernel_variances(centres: Floats, widths: Floats, readings: Readings, means: Floats) -> Floats:
-    """Var k = E k^2 - (E k)^2, where k^2 is the kernel of half the widths."""
-    variances: Floats = np.maximum(np.exp(log_expected_kernels(centres, widths / 2, readings)) - means**2, 0)
-    return variances * readings.variances.any(axis=1, keepdims=True)
-
-
-def _distances(values: Floats, centres: Floats, precisions: Floats) -> Floats:
-    scaled = centres * precisions
-    return np.asarray(values**2 @ precisions.T - 2 * values @ scaled.T + np.einsum("kd,kd->k", centres, scaled))
-
-
-def _correlated(values: Floats, centres: Floats, precisions: Floats, noise: Floats) -> Floats:
-    """-2 log E k under a full covariance."""
-    exponents = []
-    for centre, root in zip(centres, np.sqrt(precisions), strict=True):
-        stretch = np.eye(len(root)) + noise * np.outer(root, root)
-        gaps = ((values - centre) * root).T
-        exponents.append((gaps * np.linalg.solve(stretch, gaps)).sum(axis=0) + np.linalg.slogdet(stretch)[1])
-    return np.column_stack(exponents)
-
-
 @dataclass(frozen=True)
 class Features:
     """Each row's expected features, and their variances unless every row is certain."""
@@ -152,16 +114,19 @@ def squeeze_tails(schema: Schema, readings: Readings) -> Readings:
     return Readings(values, variances)
 
 
-def kernel_bank(codebook: Codebook) -> tuple[Floats, Floats]:
-    """The centres and widths of every cell's kernel at every scale, the narrowest first."""
-    inputs = codebook.centres.shape[1]
-    widths = np.vstack([scale * inputs * codebook.variances for scale in SCALES])
-    return np.tile(codebook.centres, (len(SCALES), 1)), widths
+def kernel_bank(codebook: Codebook, scales: int) -> tuple[Floats, Floats]:
+    """The centres and widths of every cell's kernel at every scale, the narrowest first.
+
+    Each scale is twice the last, and four are 0.25, 0.5, 1 and 2. They multiply the number of inputs, which is a
+    typical squared distance within a cell.
+    """
+    factors = 2.0 ** (np.arange(scales) - scales / 2) * codebook.centres.shape[1]
+    return np.tile(codebook.centres, (scales, 1)), np.vstack([factor * codebook.variances for factor in factors])
 
 
-def raw_features(codebook: Codebook, readings: Readings) -> Floats:
+def raw_features(codebook: Codebook, scales: int, readings: Readings) -> Floats:
     """The expected kernels, then the inputs, then a one."""
-    kernels = np.exp(log_expected_kernels(*kernel_bank(codebook), readings))
+    kernels = np.exp(log_expected_kernels(*kernel_bank(codebook, scales), readings))
     return np.column_stack([kernels, readings.values, np.ones(len(kernels))])
 
 
@@ -171,7 +136,7 @@ def memberships(codebook: Codebook, readings: Readings, published: bool) -> Floa
         closeness = log_expected_kernels(codebook.centres, codebook.variances, readings)
         closeness -= np.log(codebook.variances).sum(axis=1) / 2
     else:
-        widths = SCALES[0] * codebook.centres.shape[1] * codebook.variances
+        widths = MEMBERSHIP_SCALE * codebook.centres.shape[1] * codebook.variances
         closeness = SHARPNESS * log_expected_kernels(codebook.centres, widths, readings)
     return np.asarray(softmax(closeness, axis=1))
 
@@ -184,11 +149,21 @@ class FeatureMap:
     codebook: Codebook
     basis: Floats
 
+    @property
+    def scales(self) -> int:
+        """How many kernels each cell has."""
+        cells, inputs = self.codebook.centres.shape
+        return int((len(self.basis) - inputs - 1) // cells)
+
+    def scores(self, readings: Readings, weights: Floats) -> Floats:
+        """Each row's expected score under each column of weights. It needs none of the features' variances."""
+        return raw_features(self.codebook, self.scales, readings) @ (self.basis @ weights)
+
     def features(self, readings: Readings) -> Features:
         """The features of rows about which `beliefs` has been asked. As in the paper, they count as independent."""
-        raw = raw_features(self.codebook, readings)
+        raw = raw_features(self.codebook, self.scales, readings)
         if not readings.variances.any():
             return Features(raw @ self.basis, None)
-        centres, widths = kernel_bank(self.codebook)
+        centres, widths = kernel_bank(self.codebook, self.scales)
         spread = kernel_variances(centres, widths, readings, raw[:, : len(centres)])
         return Features(raw @ self.basis, np.hstack([spread, readings.variances]) @ self.basis[:-1] ** 2)

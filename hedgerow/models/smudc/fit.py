@@ -44,8 +44,9 @@ def _describe(settings: SMUDCSettings, solver: str, space: Space, solution: Solu
     sentences = [
         "dSMUDC treated each row as a Gaussian, "
         + ("with its stated deviations." if paper else "inferred from its stated deviations and its other cells."),
-        f"A network-wide codebook of {len(space.feature_map.codebook.counts)} cells gave Gaussian features at four "
-        + ("scales." if paper else "scales, which were read beside the columns."),
+        f"A network-wide codebook of {len(space.feature_map.codebook.counts)} cells gave Gaussian features at "
+        + ("one scale" if settings.scales == 1 else f"{settings.scales} scales")
+        + ("." if paper else ", which were read beside the columns."),
         f"The one-vs-one classifiers ({solution.weights.shape[1]} in all) minimised an expected exponential loss, by "
         + (f"{solution.steps} Newton steps." if solver == "newton" else f"{solution.steps} hops of diffusion."),
         "Probabilities were calibrated on " + ("held-out labels." if paper else "approximate leave-one-out scores."),

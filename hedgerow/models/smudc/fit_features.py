@@ -12,7 +12,6 @@ from hedgerow.errors import BadInput, suggestion
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.features import (
-    SCALES,
     Beliefs,
     Codebook,
     FeatureMap,
@@ -55,7 +54,7 @@ def count_centres(schema: Schema, settings: SMUDCSettings) -> int:
     most, rows_each = (30, 10) if settings.preset == "paper" else (200, 6)
     centres = settings.centres or min(most, schema.rows // rows_each)
     if schema.most_features is not None:
-        centres = min(centres, (schema.most_features - len(input_names(schema)) - 1) // len(SCALES))
+        centres = min(centres, (schema.most_features - len(input_names(schema)) - 1) // settings.scales)
     return max(centres, 1)
 
 
@@ -147,7 +146,7 @@ def agree_space(site: Site, task: Task, settings: SMUDCSettings) -> Space:
     codebook = site.shared(agree_codebook, site, task, settings, beliefs)
 
     def moments(readings: Readings) -> tuple[Floats, Floats]:
-        raw = raw_features(codebook, readings)
+        raw = raw_features(codebook, settings.scales, readings)
         return gram_triangle(raw), memberships(codebook, readings, beliefs.published).T @ raw
 
     triangle, by_cell = site.sum(
@@ -155,14 +154,14 @@ def agree_space(site: Site, task: Task, settings: SMUDCSettings) -> Space:
         lambda: add_up(moments(part) for _, part in local_readings(site, task, beliefs)),
     )
     gram = symmetric(triangle)
-    rows, kernels = gram[-1, -1], len(SCALES) * len(codebook.counts)
+    rows, kernels = gram[-1, -1], settings.scales * len(codebook.counts)
     mean = gram[-1, :-1] / rows
     covariance = gram[:-1, :-1] / rows - np.outer(mean, mean)
     within = (gram - by_cell.T @ (by_cell / np.maximum(by_cell[:, -1:], 1e-6)))[:-1, :-1] / rows
     if beliefs.published:
         axes = np.eye(len(mean), kernels)
     else:
-        axes = _balanced_axes(covariance, kernels, most_features(task.schema))
+        axes = _balanced_axes(covariance, kernels, len(codebook.counts), most_features(task.schema))
         axes = _diagonalising(axes, within)
     basis = block_diag(axes, [1.0])
     basis[-1, :-1] = -mean @ axes
@@ -170,13 +169,13 @@ def agree_space(site: Site, task: Task, settings: SMUDCSettings) -> Space:
     return Space(FeatureMap(beliefs, codebook, basis), variances, within_cells)
 
 
-def _balanced_axes(covariance: Floats, kernels: int, most: int) -> Floats:
+def _balanced_axes(covariance: Floats, kernels: int, cells: int, most: int) -> Floats:
     """Give the kernels and the inputs equal variance, and keep the principal axes of the two together.
 
     A penalty on the weights of overlapping kernels squares the spectrum of a kernel machine, and so smooths too much.
     Dividing each of their axes by the fourth root of its variance undoes that.
     """
-    spectrum, kernel_axes = _principal(covariance[:kernels, :kernels], most_kernel_axes(kernels // len(SCALES)))
+    spectrum, kernel_axes = _principal(covariance[:kernels, :kernels], most_kernel_axes(cells))
     kernel_axes = kernel_axes / np.sqrt(np.sqrt(spectrum) * np.sqrt(spectrum).sum())
     inputs = covariance[kernels:, kernels:]
     axes: Floats = block_diag(kernel_axes, np.eye(len(inputs)) / np.sqrt(max(np.trace(inputs), 1e-6)))

@@ -36,6 +36,7 @@ class Confidences:
     label_weights: Floats
     cell_weight: float
     pair_targets: Integers
+    steepness: float = STEEPNESS
 
     def anchor(self, batch: Batch) -> tuple[Floats, Floats, Floats]:
         """The two squared terms as one: stiffness * (z - centre)^2 / 2 + rest."""
@@ -50,8 +51,8 @@ class Confidences:
         """One gradient step on z (eq 33), sized by a bound on its curvature."""
         stiffness, centre, _ = self.anchor(batch)
         scores, variances = _scores(batch, weights)
-        loss = two_sided(confidences - scores, variances, STEEPNESS)
-        bound = stiffness + STEEPNESS**2 * loss.value + 0.8 * STEEPNESS / np.sqrt(variances)
+        loss = two_sided(confidences - scores, variances, self.steepness)
+        bound = stiffness + self.steepness**2 * loss.value + 0.8 * self.steepness / np.sqrt(variances)
         return np.asarray(confidences - (stiffness * (confidences - centre) + loss.gradient) / bound)
 
     def settled_losses(self, batch: Batch, weights: Floats) -> RowLosses:
@@ -59,11 +60,11 @@ class Confidences:
         stiffness, centre, rest = self.anchor(batch)
         scores, variances = _scores(batch, weights)
         gap = np.zeros_like(scores)
-        loss = two_sided(gap, variances, STEEPNESS)
+        loss = two_sided(gap, variances, self.steepness)
         for _ in range(SETTLING_STEPS):
             gradient = stiffness * (gap + scores - centre) + loss.gradient
             gap = gap - np.clip(gradient / (stiffness + loss.curvature), -1, 1)
-            loss = two_sided(gap, variances, STEEPNESS)
+            loss = two_sided(gap, variances, self.steepness)
         value = loss.value + stiffness * (gap + scores - centre) ** 2 / 2 + rest
         curvature = stiffness * loss.curvature / (stiffness + loss.curvature)
         return RowLosses(value, -loss.gradient, curvature, loss.curvature / 2)
@@ -97,13 +98,21 @@ class PublishedFit:
         return Examples(self.site, self.task, self.feature_map, self.training)
 
     def run(self) -> tuple[Solution, Floats]:
-        """The weights, and each class's count of labelled rows."""
-        pairs, rows = self.examples.pairs, self.task.schema.rows
+        """The weights, and each class's count of labelled rows. Eq 22 is divided by the weight of its loss."""
+        pairs, settings, loss_weight = self.examples.pairs, self.settings, self.settings.loss_weight or 1.0
         cell_counts = self.site.sum(Release("cell labels", "counts", per_row=len(pairs.classes)), self._cell_counts)
-        confidences = self.site.shared(self._cell_confidences, cell_counts)
-        weight = 1.0 if self.settings.confidence_weight is None else self.settings.confidence_weight
-        pulls = Confidences(self._memberships, *confidences, weight, pairs.target)
-        penalties = np.full((self.examples.width, pairs.count), rows * (self.settings.penalty or PENALTY_PER_ROW))
+        of_cells, rows_per_label = self.site.shared(self._cell_confidences, cell_counts)
+        pulls = Confidences(
+            self._memberships,
+            of_cells,
+            (settings.label_weight or 1.0) / loss_weight * rows_per_label,
+            (1.0 if settings.confidence_weight is None else settings.confidence_weight) / loss_weight,
+            pairs.target,
+            settings.steepness or STEEPNESS,
+        )
+        penalties = np.full((self.examples.width, pairs.count), settings.penalty or PENALTY_PER_ROW)
+        penalties[-1] = settings.bias_penalty or penalties[0]
+        penalties *= self.task.schema.rows / loss_weight
         if self.settings.solver_for(self.site.masked) == "newton":
             objective = Objective(self.examples, pulls.settled_losses, penalties, self.site.count)
             start = np.zeros_like(penalties)
@@ -137,18 +146,22 @@ class PublishedFit:
 
         return self.site.cached(("smudc memberships", self.task.variant), compute)
 
-    def _step_size(self, penalties: Floats) -> float:
-        """From the largest eigenvalue of any site's Gram matrix, which the 8-norm over the sites bounds."""
+    def _step_size(self, penalties: Floats, steepness: float) -> float:
+        """From the largest eigenvalue of any site's Gram matrix, which the 8-norm over the sites bounds.
+
+        `STEP` suits the usual steepness. Another changes the loss's curvature, and the step in proportion.
+        """
+        own, usual = (two_sided(np.zeros(()), LEAST_VARIANCE, each).curvature for each in (steepness, STEEPNESS))
 
         def largest() -> float:
             gram = add_up(batch.features.means.T @ batch.features.means for batch in self.examples.batches())
-            return float((np.linalg.eigvalsh(gram)[-1] + penalties.max(initial=0) / self.site.count) ** 8)
+            return float((own / usual * np.linalg.eigvalsh(gram)[-1] + penalties.max(initial=0) / self.site.count) ** 8)
 
         return float(STEP / self.site.sum(Release("step size", "moments"), largest) ** (1 / 8))
 
     def _diffuse(self, pulls: Confidences, penalties: Floats) -> Solution:
         """Adapt, then combine (eq 33 to 37). A last sum gives every site the same model."""
-        site, step_size = self.site, self._step_size(penalties)
+        site, step_size = self.site, self._step_size(penalties, pulls.steepness)
 
         def adapt(state: PublishedHop) -> PublishedHop:
             confidences = state.confidences.copy()
@@ -156,7 +169,7 @@ class PublishedFit:
             def losses(batch: Batch, weights: Floats) -> RowLosses:
                 own = confidences[batch.place] = pulls.stepped(batch, weights, confidences[batch.place])
                 scores, variances = _scores(batch, weights)
-                loss = two_sided(own - scores, variances, STEEPNESS)
+                loss = two_sided(own - scores, variances, pulls.steepness)
                 return RowLosses(loss.value, -loss.gradient, loss.curvature, loss.curvature / 2)
 
             _, gradient = Objective(self.examples, losses, penalties, site.count).gradient(state.weights)

@@ -7,7 +7,6 @@ from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.models.base import Cost
 from hedgerow.models.smudc import fit_features, fit_paper, fit_solvers
-from hedgerow.models.smudc.features import SCALES
 from hedgerow.models.smudc.pairs import Pairs
 from hedgerow.models.smudc.settings import SMUDCSettings
 
@@ -42,12 +41,12 @@ def cost(schema: Schema, settings: SMUDCSettings, fits: int) -> Cost:
     check_limits(schema)
     fit_features.column_deviations(schema, settings)
     inputs, cells, pairs = len(input_names(schema)), fit_features.count_centres(schema, settings), Pairs.of(schema)
-    raw, solver = len(SCALES) * cells + inputs + 1, settings.solver_for(bool(settings.masking))
+    raw, solver = settings.scales * cells + inputs + 1, settings.solver_for(bool(settings.masking))
     lloyd = [cells, cells * (2 * inputs + 1)] * fit_features.LLOYD_STEPS
     messages = [4 * inputs**2, *lloyd, _triangle(raw) + cells * raw]
     steps = min(settings.steps or math.inf, USUAL_STEPS[solver])
     if settings.preset == "paper":
-        width, fits = len(SCALES) * cells + 1, 2 * fits
+        width, fits = settings.scales * cells + 1, 2 * fits
         each = [cells * sum(pairs.classes)]
         hops = [1, *[width * pairs.count] * ((settings.steps or fit_paper.HOPS) + 1)]
     else:

@@ -25,7 +25,7 @@ class SMUDCPredictor(Predictor):
         pairs = Pairs.of(schema)
         results = [np.empty((len(rows), classes)) for classes in pairs.classes]
         for place, part in rows.chunks():
-            scores = self.feature_map.features(self.feature_map.beliefs.about(schema, part)).means @ self.weights
+            scores = self.feature_map.scores(self.feature_map.beliefs.about(schema, part), self.weights)
             for result, own, classes in zip(results, pairs.of_target, pairs.classes, strict=True):
                 result[place] = couple(scores[:, own] * self.slopes[own] + self.offsets[own], classes)
                 if self.feature_map.beliefs.published:

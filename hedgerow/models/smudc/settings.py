@@ -1,9 +1,9 @@
 """The settings of dSMUDC."""
 
 import math
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from hedgerow.settings.common import Settings, Texts
 from hedgerow.settings.methods import Method
@@ -21,6 +21,7 @@ class SMUDCSettings(Settings):
     centres: int | None = Field(
         None, ge=1, le=500, description="The most cells in the codebook. Unset: 200 (paper: 30), fewer for few rows."
     )
+    scales: int = Field(4, ge=1, le=8, description="Kernels on each cell, each twice as wide as the last.")
     penalty: float | None = Field(
         None, ge=1e-6, le=1e6, description="The weights' penalty. Unset: chosen for each target (paper: 0.01 a row)."
     )
@@ -29,6 +30,18 @@ class SMUDCSettings(Settings):
         ge=0,
         le=1e6,
         description="How firmly a row follows its cell's label confidence. Unset: chosen for each target (paper: 1).",
+    )
+    label_weight: float | None = Field(
+        None, ge=1e-3, le=1e3, description="Paper only: how firmly a row's confidence follows its label. Unset: 1."
+    )
+    loss_weight: float | None = Field(
+        None, ge=1e-3, le=1e3, description="Paper only: the weight of the expected loss. Unset: 1."
+    )
+    bias_penalty: float | None = Field(
+        None, ge=1e-6, le=1e6, description="Paper only: the penalty on each pair's bias, a row. Unset: as `penalty`."
+    )
+    steepness: float | None = Field(
+        None, ge=0.05, le=5, description="Paper only: beta, the factor in the loss's exponent. Unset: 1."
     )
     solver: Literal["diffusion", "newton"] | None = Field(
         None, description="`newton` uses exact sums alone. Unset: `newton` when sums are masked, else `diffusion`."
@@ -59,6 +72,13 @@ class SMUDCSettings(Settings):
         for entry in entries:
             _deviation(entry)
         return entries
+
+    @model_validator(mode="after")
+    def _check_paper_keys(self) -> Self:
+        for key in ("label-weight", "loss-weight", "bias-penalty", "steepness"):
+            if self.preset != "paper" and getattr(self, key.replace("-", "_")) is not None:
+                raise ValueError(f"{key} is a term of the paper's objective. Set preset=paper, or leave {key} unset")
+        return self
 
 
 def _deviation(entry: str) -> tuple[str, float]:

@@ -15,6 +15,8 @@ FURTHEST = 5.0  # standard deviations from a column's centre
 LEAST_SIGNAL = 0.05  # of a column's observed variance, however much of it is said to be noise
 LEAST_EIGENVALUE = 0.05  # of the correlation matrix
 USELESS_VARIANCE = 100.0
+FEWEST_ALIKE = 8
+MOST_BATCH_NUMBERS = 2**18
 
 
 @dataclass(frozen=True)
@@ -30,26 +32,38 @@ class Readings:
             self.values[rows], self.variances[rows], None if self.covariances is None else self.covariances[rows]
         )
 
-    def patterns(self) -> Iterator[tuple[Integers, Integers, Floats]]:
-        """The uncertain rows, grouped by covariance: the rows, their uncertain inputs, and those inputs' variances.
+    def patterns(self) -> Iterator[tuple[Integers, Integers]]:
+        """The uncertain rows in groups, with their uncertain inputs as (patterns, inputs).
 
-        One noise level is then one pattern, and costs no more than a matrix product.
+        Rows that share a covariance are a group of one pattern, so one noise level costs no more than a matrix product.
+        The others are grouped by how many of their inputs are uncertain, and have a pattern each.
         """
-        alike = defaultdict(list)
-        for row in np.flatnonzero(self.variances.any(axis=1)).tolist():
+        alike, uncertain = defaultdict(list), self.variances > 0
+        apart: dict[int, list[int]] = defaultdict(list)
+        for row in np.flatnonzero(uncertain.any(axis=1)).tolist():
             beside = b"" if self.covariances is None else self.covariances[row].tobytes()
             alike[self.variances[row].tobytes() + beside].append(row)
+        counts = uncertain.sum(axis=1).tolist()
         for rows in alike.values():
-            inputs = np.flatnonzero(self.variances[rows[0]])
-            yield np.array(rows), inputs, self.variances[rows[0], inputs]
+            if len(rows) < FEWEST_ALIKE:
+                apart[counts[rows[0]]] += rows
+            else:
+                yield np.array(rows), np.flatnonzero(uncertain[rows[0]])[None]
+        for count, rows in apart.items():
+            batches = min(len(rows) * count**2 // MOST_BATCH_NUMBERS + 1, len(rows))
+            for part in np.array_split(np.array(rows), batches):
+                yield part, np.nonzero(uncertain[part])[1].reshape(len(part), count)
 
-    def covariance(self, row: int, inputs: Integers) -> Floats:
-        """One row's covariance matrix over some inputs, given in increasing order."""
-        matrix = np.diag(self.variances[row, inputs])
+    def noise(self, rows: Integers, inputs: Integers) -> Floats:
+        """The covariance matrix of each of a group's patterns, over its uncertain inputs."""
+        first = rows[: len(inputs), None]
+        matrices: Floats = self.variances[first, inputs][:, None] * np.eye(inputs.shape[1])
         if self.covariances is not None:
-            numeric = inputs[inputs < self.covariances.shape[1]]
-            matrix[: len(numeric), : len(numeric)] += self.covariances[row][np.ix_(numeric, numeric)]
-        return matrix
+            numeric = inputs < self.covariances.shape[1]
+            places = inputs * numeric
+            beside = self.covariances[first[..., None], places[..., None], places[:, None]]
+            matrices += beside * (numeric[..., None] & numeric[:, None])
+        return matrices
 
 
 def read(schema: Schema, rows: Rows, column_deviations: Floats) -> Readings:
@@ -125,11 +139,13 @@ class Population:
         """
         values, variances = readings.values.copy(), np.zeros(readings.variances.shape)
         surprise = (values - self.mean) @ self.precision if readings.variances.any() else values
-        for rows, inputs, _ in readings.patterns():
-            noise, cells = readings.covariance(rows[0], inputs), np.ix_(rows, inputs)
-            covariance = np.linalg.solve(np.eye(len(inputs)) + noise @ self.precision[np.ix_(inputs, inputs)], noise)
-            values[cells] -= surprise[cells] @ covariance.T
-            variances[cells] = np.maximum(np.diag(covariance), 0)
+        for rows, inputs in readings.patterns():
+            noise, cells = readings.noise(rows, inputs), (rows[:, None], inputs)
+            precision = self.precision[inputs[..., None], inputs[:, None]]
+            covariance = np.linalg.solve(np.eye(inputs.shape[1]) + noise @ precision, noise)
+            shifts = surprise[cells].reshape(len(inputs), -1, inputs.shape[1]) @ covariance.swapaxes(1, 2)
+            values[cells] -= shifts.reshape(len(rows), -1)
+            variances[cells] = np.maximum(np.diagonal(covariance, axis1=1, axis2=2), 0)
         return Readings(values, variances)
 
     def fill(self, readings: Readings) -> Readings:
