@@ -15,7 +15,7 @@ from hedgerow.models.tabfedsl import fit as tabfedsl
 from hedgerow.models.tabfedsl import fit_head, plan
 from hedgerow.models.tabfedsl import head as features
 from hedgerow.models.tabfedsl.autoencoder import Autoencoder, choose_hardware
-from hedgerow.models.tabfedsl.encoder import encoder_inputs, input_order, noisy_views
+from hedgerow.models.tabfedsl.encoder import BLANK, encoder_inputs, input_order, noisy_views
 from hedgerow.outcomes.task import Task, labels_of
 from hedgerow.settings import resolve
 from hedgerow.storage.records import pack
@@ -245,6 +245,25 @@ def test_numpy_embeds_as_torch_does(model, depth, in_place):
 def test_inputs_are_in_the_order_of_their_numbered_names(model):
     names = np.array(input_columns(model.schema))[input_order(model.schema)]
     assert list(dict.fromkeys(names)) == ["kind", "x1", "x2", "x3", "x10", "x11"]
+
+
+def test_the_papers_inputs_end_with_the_numbers_and_keep_a_constant_columns_place():
+    frame = table().rename(columns={"kind": "zone"}).assign(x4=7)
+    model = train([frame], config("two", preset="paper")).model
+    encoder, task = model.predictor.features.encoder, task_of(model, frame)
+    names = np.where(encoder.order == BLANK, "blank", np.array(input_columns(model.schema))[encoder.order])
+    assert list(dict.fromkeys(names)) == ["zone", "x1", "x2", "x3", "blank", "x10", "x11"]
+    inputs = encoder_inputs(task.schema, task.rows, encoder.scaling, encoder.order)
+    assert inputs.any(axis=0).tolist() == (names != "blank").tolist()
+    assert np.unique(encoder.subsets).tolist() == list(range(len(names)))
+    assert accuracy(model, table(1000, seed=1).rename(columns={"kind": "zone"}), "two") > 0.8
+
+
+def test_log_scaling_runs_from_0_to_1_and_keeps_the_sign():
+    frame = pd.DataFrame({"count": [-9, 0, 9, 99] * 10, "y": ["no", "yes"] * 20})
+    model = train([frame], QUICK | {"target": "y", "scaling": "log"}).model
+    inputs = encoder_inputs(model.schema, task_of(model, frame[:4]).rows, "log", input_order(model.schema))
+    np.testing.assert_allclose(inputs[:, 0], [0, 1 / 3, 2 / 3, 1], atol=0.01)  # the range comes from a histogram
 
 
 def test_the_order_and_letter_case_of_the_columns_change_nothing(model):

@@ -16,11 +16,24 @@ from hedgerow.models.tabfedsl.recipe import LEAK, Recipe
 from hedgerow.numerics.threads import matmul
 from hedgerow.storage.records import Floats, Integers, Singles, record
 
+BLANK = -1  # in an order of inputs, a place that always holds 0
 
-def input_order(schema: Schema) -> Integers:
-    """By column name, with `x2` before `x10`, so that numbered neighbours and a column's levels share a subset."""
-    keys = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name_key(name)) for name in input_columns(schema)]
-    return np.argsort(keys, kind="stable")
+
+def input_order(schema: Schema, published: bool = False) -> Integers:
+    """By column name, with `x2` before `x10`, so that numbered neighbours and a column's levels share a subset.
+
+    The `published` order is SubTab's. The numbers come last, and a constant column keeps its place as a blank. Subsets
+    share their weights, so without the blanks an image's subsets would no longer start at the same place in a line.
+    """
+    names = input_columns(schema)
+    blanks = [name for name, reason in schema.left_out.items() if published and reason.startswith("it is constant")]
+    first = {column.name for column in schema.categorical if published}
+    keys = [
+        (name not in first, re.sub(r"\d+", lambda digits: digits[0].zfill(20), name_key(name)))
+        for name in names + blanks
+    ]
+    order = np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
+    return np.where(order < len(names), order, BLANK)
 
 
 def quantile_scale(schema: Schema, rows: Rows) -> Floats:
@@ -34,13 +47,21 @@ def quantile_scale(schema: Schema, rows: Rows) -> Floats:
     return np.hstack([numbers, indicators(schema, rows)])
 
 
-SCALINGS = {"quantile": quantile_scale, "standard": standardise, "min-max": min_max}
+def log_scale(schema: Schema, rows: Rows) -> Floats:
+    """Each number's sign(x) log(1 + |x|), from 0 to 1 over its column's range, then the indicators. It suits counts."""
+    ends = np.array([(column.low, column.high) for column in schema.numeric]).reshape(-1, 2).T
+    (low, high), numbers = (np.sign(values) * np.log1p(np.abs(values)) for values in (ends, clipped(schema, rows)))
+    return np.hstack([(numbers - low) / np.where(high > low, high - low, 1), indicators(schema, rows)])
+
+
+SCALINGS = {"quantile": quantile_scale, "standard": standardise, "min-max": min_max, "log": log_scale}
 
 
 def encoder_inputs(schema: Schema, rows: Rows, scaling: str, order: Integers) -> Singles:
     inputs = np.empty((len(rows), len(order)), np.float32)
     for place, chunk in rows.chunks():
         inputs[place] = SCALINGS[scaling](schema, chunk)[:, order]
+    inputs[:, order == BLANK] = 0
     return inputs
 
 
@@ -62,7 +83,8 @@ class SubsetEncoder:
             layer = weights[start : start + (inputs + 1) * outputs].reshape(inputs + 1, outputs)
             layers.append((layer[:-1], layer[-1]))
             start += layer.size
-        return SubsetEncoder(recipe.scaling, input_order(schema), recipe.subset_columns, recipe.in_place, tuple(layers))
+        order = input_order(schema, recipe.published_order)
+        return SubsetEncoder(recipe.scaling, order, recipe.subset_columns, recipe.in_place, tuple(layers))
 
     @property
     def width(self) -> int:

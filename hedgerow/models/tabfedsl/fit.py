@@ -64,7 +64,8 @@ def _pieces(schema: Schema, settings: TabFedSLSettings) -> ColumnPieces | None:
 
 def pretrain(site: Site, task: Task, settings: TabFedSLSettings) -> SubsetEncoder:
     schema = task.schema
-    recipe, order = plan_encoder(schema, settings), input_order(schema)
+    recipe = plan_encoder(schema, settings)
+    order = input_order(schema, recipe.published_order)
 
     def inputs(batch: Integers) -> Singles:
         if schema.rows * recipe.inputs > MOST_KEPT_NUMBERS:

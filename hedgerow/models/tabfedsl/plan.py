@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, fields, replace
 
-from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
+from hedgerow.models.tabfedsl.encoder import input_order
 from hedgerow.models.tabfedsl.head import FittedHead
 from hedgerow.models.tabfedsl.recipe import Recipe, default_recipe, paper_recipe
 from hedgerow.models.tabfedsl.settings import MOST_HEAD_EXCHANGES, TabFedSLSettings
@@ -32,7 +32,7 @@ READS = {
 
 def plan_encoder(schema: Schema, settings: TabFedSLSettings) -> Recipe:
     """The preset's recipe for this table, with the keys that were set laid over it."""
-    inputs = len(input_names(schema))
+    inputs = len(input_order(schema, published=settings.preset == "paper"))
     if inputs > MOST_INPUTS:
         raise BadInput(
             f"The columns and their categories make {inputs} inputs, and tabfedsl takes at most {MOST_INPUTS}. "

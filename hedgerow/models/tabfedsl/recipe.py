@@ -19,6 +19,7 @@ class Recipe:
     """The settings of one run with nothing left to follow from the table."""
 
     inputs: int
+    published_order: bool
     scaling: str
     subsets: int
     overlap: float
@@ -79,9 +80,11 @@ class Recipe:
         return np.concatenate(layers, dtype=np.float32)
 
 
-# TabFedSL gives the rounds, learning rate, temperature and dropout. The rest is SubTab's.
+# TabFedSL gives the rounds, learning rate and temperature. The rest is from the configuration files of SubTab, which
+# hold the dropout rate that TabFedSL quotes, and switch it off.
 ADULT = Recipe(
     inputs=105,
+    published_order=True,
     scaling="standard",
     subsets=5,
     overlap=0.25,
@@ -90,9 +93,9 @@ ADULT = Recipe(
     depth=2,
     projection_width=1024,
     noise="gaussian",
-    noise_share=0.25,
+    noise_share=0.3,
     noise_sd=0.15,
-    dropout=0.2,
+    dropout=0.0,
     reconstruction_loss=True,
     contrastive_loss=False,
     distance_loss=True,
@@ -103,7 +106,7 @@ ADULT = Recipe(
     rounds=20,
 )
 # SubTab says min-max, under which long-tailed counts shrink far below the noise and its own control is out of reach.
-BLOG = replace(ADULT, inputs=280, scaling="quantile", subsets=7, overlap=0.75)
+BLOG = replace(ADULT, inputs=280, scaling="log", subsets=7, overlap=0.75)
 MNIST = replace(
     BLOG,
     inputs=784,
@@ -113,7 +116,7 @@ MNIST = replace(
     depth=1,
     projection_width=784,
     noise="swap",
-    noise_share=0.2,
+    noise_sd=0.1,
     contrastive_loss=True,
     batch_size=32,
 )
@@ -130,11 +133,13 @@ def default_recipe(inputs: int, rows: int) -> Recipe:
     return replace(
         MNIST,
         inputs=inputs,
+        published_order=False,
         scaling="quantile",
         in_place=True,
         width=min(max(2 ** ceil(log2(1.5 * inputs)), 128), 1024),
         projection_width=128,
-        dropout=0.0,
+        noise_share=0.2,
+        noise_sd=0.15,
         batch_size=128,
         learning_rate=0.003,
         local_epochs=min(ceil(100_000 / (rows * rounds)), 10),

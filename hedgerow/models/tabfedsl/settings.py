@@ -27,7 +27,7 @@ class TabFedSLSettings(Settings):
         "auto", description="Of the training products. `auto` takes bfloat16 where the hardware has it."
     )
 
-    scaling: Literal["quantile", "standard", "min-max"] | None = Field(
+    scaling: Literal["quantile", "standard", "min-max", "log"] | None = Field(
         None, description="How numbers are scaled for the encoder."
     )
     subsets: int | None = Field(None, ge=1, le=16, description="How many column subsets a row is cut into.")
