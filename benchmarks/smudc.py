@@ -58,7 +58,9 @@ def table(name: str, folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     return ("level " + features.astype(str) if name == "flare1" else features), targets.astype(str)
 
 
-def folds(name: str, folder: Path, seed: int, labelled: float, level: float, share: float) -> Iterator[Fold]:
+def folds(
+    name: str, folder: Path, seed: int, labelled: float, level: float, share: float, count: int = FOLDS
+) -> Iterator[Fold]:
     """Add noise of this `level` to a `share` of the numeric cells, and keep the labels of some training rows."""
     features, targets = table(name, folder)
     rng, numbers = np.random.default_rng(seed), features.select_dtypes("number")
@@ -66,7 +68,7 @@ def folds(name: str, folder: Path, seed: int, labelled: float, level: float, sha
     noisy = numbers + deviations * rng.standard_normal(numbers.shape)
     stated = [pd.DataFrame(deviations, columns=numbers.columns).add_suffix(SUFFIX)] if level else []
     frame = pd.concat([features.drop(columns=numbers.columns), noisy, *stated, targets], axis=1)
-    for inside, outside in KFold(FOLDS, shuffle=True, random_state=seed).split(frame):
+    for inside, outside in KFold(count, shuffle=True, random_state=seed).split(frame):
         training = frame.iloc[inside].copy()
         strata = training[targets.columns[0]].to_numpy() if targets.shape[1] == 1 else np.zeros(len(inside))
         training.loc[hide_labels(strata, labelled, seed), targets.columns] = None
@@ -116,7 +118,6 @@ EXPERIMENTS = {
         SEVEN,
         BASELINES | {"default": smudc(**NETWORK), "Newton": smudc(**NEWTON), "one site": smudc(solver="newton")},
     ),
-    "paper": Experiment(SEVEN, {"preset=paper": smudc(**NETWORK, preset="paper")}),
     "tenth": Experiment(
         SEVEN,
         BASELINES | {"default": smudc(**NETWORK), "labelled rows only": smudc(Fold.labelled_only, solver="newton")},

@@ -1,9 +1,9 @@
 """TabFedSL's test accuracy on MNIST, Adult and BlogFeedback, and its controls.
 
-    python -m benchmarks.tabfedsl [--data DIR] [--sets NAME...] [--cases default|paper|paper-skew|controls...]
+    python -m benchmarks.tabfedsl [--data DIR] [--sets NAME...] [--cases default|controls...]
 
-A case is one `train` with every label. Its model is kept under runs/tabfedsl/ and is not trained again: delete it
-to start afresh. The controls reuse the default case's encoder, which sees no label, and fit only the head anew.
+The default case is one `train` with every label. Its model is kept under runs/tabfedsl/ and is not trained again:
+delete it to start afresh. The controls reuse its encoder, which sees no label, and fit only the head anew.
 """
 
 import json
@@ -16,15 +16,14 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import datasets
+from benchmarks.papers.tabfedsl_runs import fit_head
 from hedgerow import run_folder
 from hedgerow.data.rows import rows_of
 from hedgerow.data.splits import deal, hide_labels
-from hedgerow.engines.embedded import run_at_sites, train
-from hedgerow.exchange.site import Site
+from hedgerow.engines.embedded import train
 from hedgerow.models.base import Predictor
 from hedgerow.models.model import Model
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder
-from hedgerow.models.tabfedsl.fit import fit_on_encoder
 from hedgerow.models.tabfedsl.plan import plan_encoder
 from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor
 from hedgerow.models.tabfedsl.settings import TabFedSLSettings
@@ -33,8 +32,8 @@ from hedgerow.outcomes.task import Task, labels_of
 
 RUNS = Path("runs/tabfedsl")
 SITES = 10
-SKEWED_SITES = {"mnist": 10, "adult": 2, "blogfeedback": 2}
-CASES = ("default", "controls", "paper", "paper-skew")
+SETS = ("mnist", "adult", "blogfeedback")
+CASES = ("default", "controls")
 # With 1% of the labels, which ones are kept matters, so several draws are averaged.
 DRAWS = {0.01: 3, 0.1: 1, 1.0: 1}
 
@@ -44,15 +43,11 @@ def read(name: str, part: str, folder: Path) -> pd.DataFrame:
     return frame.assign(comments=(frame["comments"] > 0).astype(int)) if name == "blogfeedback" else frame
 
 
-def trained(name: str, case: str, folder: Path) -> Model:
-    out = RUNS / f"{name}-{case}"
+def trained(name: str, folder: Path) -> Model:
+    out = RUNS / f"{name}-default"
     if not out.exists():
         frame = read(name, "train", folder)
         config = {"method": "tabfedsl", "target": frame.columns[-1], "sites": SITES, "folds": 0, "baselines": False}
-        if case != "default":
-            config |= {"preset": "paper"}
-        if case == "paper-skew":
-            config |= {"split": "label-skew", "sites": SKEWED_SITES[name]}
         start = time.process_time()
         run = train([frame], config)
         out.mkdir()
@@ -77,16 +72,11 @@ def refit(task: Task, settings: TabFedSLSettings, encoder: SubsetEncoder | None,
     target = replace(task.schema.targets[0], counts=np.bincount(labels[labels != UNLABELLED]))
     schema = replace(task.schema, targets=(target,))
     tasks = [Task(schema, task.rows[own], labels[own]) for own in deal(labels[:, 0], SITES, "iid", 0)]
-
-    def at_site(site: Site) -> Predictor:
-        own = tasks[site.index]
-        return fit_on_encoder(site, own, settings, [np.ones(len(own.rows), bool)], encoder)[0]
-
-    return run_at_sites(at_site, SITES, method="tabfedsl")[0]
+    return fit_head(tasks, settings, encoder)
 
 
 def controls(name: str, folder: Path) -> list[dict[str, Any]]:
-    model = trained(name, "default", folder)
+    model = trained(name, folder)
     settings, predictor = model.settings, model.predictor
     assert isinstance(settings, TabFedSLSettings) and isinstance(predictor, TabFedSLPredictor)
     task, test = (task_of(model, read(name, part, folder)) for part in ("train", "test"))
@@ -107,22 +97,22 @@ def controls(name: str, folder: Path) -> list[dict[str, Any]]:
     return results
 
 
-def headline(name: str, case: str, folder: Path) -> list[dict[str, Any]]:
-    model = trained(name, case, folder)
+def headline(name: str, folder: Path) -> list[dict[str, Any]]:
+    model = trained(name, folder)
     score = accuracy(model.predictor, task_of(model, read(name, "test", folder)))
-    return [{"set": name, "case": case, "labels": 1.0, "accuracies": [score]}]
+    return [{"set": name, "case": "default", "labels": 1.0, "accuracies": [score]}]
 
 
 def main() -> None:
     parser = datasets.parser(__doc__)
-    parser.add_argument("--sets", nargs="+", choices=list(SKEWED_SITES), default=list(SKEWED_SITES))
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     arguments = parser.parse_args()
     RUNS.mkdir(parents=True, exist_ok=True)
     print(datasets.markdown(["Set", "Case", "Labels", "Test accuracy, %", "Each draw"], []))
     for case in arguments.cases:
         for name in arguments.sets:
-            results = controls(name, arguments.data) if case == "controls" else headline(name, case, arguments.data)
+            results = controls(name, arguments.data) if case == "controls" else headline(name, arguments.data)
             (RUNS / f"{name}-{case}.json").write_text(json.dumps(results, indent=1))
             for result in results:
                 mean, each = np.mean(result["accuracies"]), ", ".join(f"{one:.2f}" for one in result["accuracies"])
