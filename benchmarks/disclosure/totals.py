@@ -21,7 +21,9 @@ from hedgerow.models.glm.logistic import design
 from hedgerow.models.rvfl import fit as rvfl
 from hedgerow.models.rvfl.backbone import Backbone, sigmoid
 from hedgerow.models.rvfl.features import Features
+from hedgerow.models.rvfl.fit_rows import Design
 from hedgerow.models.rvfl.inputs import Inputs
+from hedgerow.models.rvfl.likelihood import Working
 from hedgerow.models.rvfl.ridge import Sums
 from hedgerow.node import gate
 from hedgerow.numerics.sums import symmetric
@@ -33,7 +35,7 @@ NOT_MEASURED = {
     *("histograms", "fullest cells", "table sizes", "counts of hashed values", "labels by lot", "counts by fold"),
     *("names that reach the floor", "checkup counts", "checkup votes", "checkup flags", "reading flags"),
     *("label totals", "scores", "importance", "logistic regression step"),
-    *("holders of the random features", "calibration"),
+    *("holders of the steps", "losses of the blends", "calibration"),
 }
 
 
@@ -52,8 +54,8 @@ class _Term:
     """Chunks of one total's rows, and `check`, which compares all of them with the total that was recorded."""
 
     keys: list[Hashable]
-    check: Callable[[Floats, Any], tuple[Floats, Floats]]
-    chunks: list[tuple[Integers, Singles]] = field(default_factory=list)
+    check: Callable[[Floats, Floats, Any], tuple[Floats, Floats]]
+    chunks: list[tuple[Integers, Singles, Floats]] = field(default_factory=list)
 
 
 class Watch:
@@ -65,6 +67,7 @@ class Watch:
         self._sending = False
         self._chosen = np.empty(0, np.int64)
         self._keys: list[Hashable] = []
+        self._read: list[Hashable] = []
 
     def totals(self, schema: Schema) -> list[Total]:
         """Raises AssertionError if the rows that were caught do not give a recorded total, or if a sum was missed."""
@@ -74,18 +77,24 @@ class Watch:
         found = []
         for place, part in list(self._terms):
             term, summed = self._terms.pop((place, part)), self.recording.sums[place]
-            rows, values = (np.hstack(each) for each in zip(*term.chunks, strict=True))
-            expected, sent = term.check(values, summed.total)
+            rows, values, weights = (np.hstack(each) for each in zip(*term.chunks, strict=True))
+            expected, sent = term.check(values, weights, summed.total)
             np.testing.assert_allclose(expected, sent, atol=1e-5 * max(np.abs(sent).max(), 1), err_msg=summed.tag)
             order = np.argsort(rows)
             if len(rows):
                 found.append(_with_marks(schema, Total(summed.tag, rows[order], term.keys, values[:, order])))
         return found
 
-    def add(self, part: int, term: _Term, rows: Integers, values: Floats) -> None:
+    def add(self, part: int, term: _Term, rows: Integers, values: Floats, weights: Floats | None = None) -> None:
         serial, last = self.recording.place
         chunks = self._terms.setdefault(((serial, last + 1), part), term).chunks
-        chunks.append((self.recording.site * SITE + rows, values.astype(np.float32)))
+        chunks.append(
+            (
+                self.recording.site * SITE + rows,
+                values.astype(np.float32),
+                np.ones(len(rows)) if weights is None else weights,
+            )
+        )
 
     def evaluated(self, real: Any, payload: Any) -> Any:
         self._sending = True  # what a site sums for its own model stays there
@@ -100,30 +109,32 @@ class Watch:
             yield encoded, self._chosen
 
     def features(self, real: Any, features: Features, backbone: Backbone, inputs: Singles) -> Any:
-        units = (zip(layer.weights, layer.biases, strict=True) for layer in (features.hinges, features.waves))
         self._keys = [
             *self._keys[: backbone.link_size],
             *(("code", number) for number in range(backbone.code_size)),
             *(("kernel", number) for number in range(len(backbone.kernel or ()))),
-            *((kind, w.tobytes(), b) for kind, own in zip(("hinge", "wave"), units, strict=True) for w, b in own),
-            *(("rule", rule.tobytes()) for rule in (*features.steps, *features.boxes, *features.rules)),
+            *(("wave", w.tobytes(), b) for w, b in zip(features.waves.weights, features.waves.biases, strict=True)),
+            *(("rule", rule.tobytes()) for rule in (*features.steps, *features.rules)),
         ]
         return real(features, backbone, inputs)
 
-    def over(self, real: Any, chunks: Iterable[tuple[Floats, Floats]], size: int, classes: int) -> Any:
-        def watched() -> Iterator[tuple[Floats, Floats]]:
-            for values, labels in chunks:
-                keys = self._keys
-                if len(keys) != size:  # self-training sums the kernel's features and the fit's scores
-                    keys = [key for key in keys if isinstance(key, tuple) and key[0] == "kernel"]
-                    keys += [("score", self.recording.place, number) for number in range(classes)]
-                self.add(0, _Term(keys, _check_gram), self._chosen, values)
-                yield values, labels
+    def read(self, real: Any, design: Design, inputs: Singles) -> Any:
+        values = real(design, inputs)
+        self._read = [self._keys[place] for place in design.read]
+        return values
 
-        return real(watched() if self._sending else chunks, size, classes)
+    def over(self, real: Any, chunks: Iterable[tuple[Floats, Working]]) -> Any:
+        def watched() -> Iterator[tuple[Floats, Working]]:
+            for values, working in chunks:
+                # The landmarks' covariance has no responses, and reads the inputs themselves.
+                keys = self._read if len(working.responses) else self._keys
+                self.add(0, _Term(keys, _check_gram), self._chosen, values, working.weights)
+                yield values, working
+
+        return real(watched() if self._sending else chunks)
 
     def products(self, real: Any, rows: Any, inputs: Inputs, backbone: Backbone, random: Any) -> Any:
-        def check(values: Floats, total: Any) -> tuple[Floats, Floats]:
+        def check(values: Floats, _: Floats, total: Any) -> tuple[Floats, Floats]:
             return values[-len(random) :].astype(float) @ values[: -len(random)].T, total[1]
 
         if self._sending and not backbone.encoders:
@@ -137,11 +148,11 @@ class Watch:
         if self._is_start():
             names, numeric = input_names(task.schema), len(task.schema.numeric)
             keys = [*(("standardised", name) for name in names[:numeric]), *names[numeric:]]
-            every = _Term(keys, lambda values, total: _check_gram(values, Sums(total[0], np.empty(0))))
+            every = _Term(keys, lambda values, weights, total: _check_triangle(values, weights, total[0]))
             self.add(0, every, np.arange(len(task.rows)), design(task.schema, task.rows).T[:-1])
             for fit, training in enumerate(trainings):
                 rows = np.flatnonzero(training & task.known[:, 0])
-                term = _Term(keys, lambda v, total, fit=fit: (v.sum(1, float), total[1][fit][0].sum(axis=1)[:-1]))
+                term = _Term(keys, lambda v, _, total, fit=fit: (v.sum(1, float), total[1][fit][0].sum(axis=1)[:-1]))
                 self.add(1 + fit, term, rows, design(task.schema, task.for_fit(fit).rows[rows]).T[:-1])
         return real(task, trainings)
 
@@ -163,6 +174,7 @@ def watched() -> Iterator[Watch]:
             (gate, "evaluated", watch.evaluated),
             (Inputs, "chunks", watch.chunks),
             (Features, "__call__", watch.features),
+            (Design, "__call__", watch.read),
             (Sums, "over", watch.over),
             (rvfl, "_products", watch.products),
             (glm, "_chunks", watch.logistic),
@@ -171,12 +183,17 @@ def watched() -> Iterator[Watch]:
         yield watch
 
 
-def _check_gram(values: Floats, total: Any) -> tuple[Floats, Floats]:
+def _check_gram(values: Floats, weights: Floats, total: Any) -> tuple[Floats, Floats]:
+    sums = total[0] if isinstance(total, tuple) else getattr(total, "sums", total)
+    return _check_triangle(values, weights, sums.triangle)
+
+
+def _check_triangle(values: Floats, weights: Floats, triangle: Floats) -> tuple[Floats, Floats]:
     """One product with a random vector tests the whole matrix."""
-    gram = symmetric((total if isinstance(total, Sums) else total[0]).triangle)
+    gram = symmetric(triangle)
     probe = np.random.default_rng(0).normal(size=len(gram))
-    weights = np.einsum("f,fr->r", probe[:-1], values) + probe[-1]
-    return np.append(np.einsum("fr,r->f", values, weights), weights.sum()), gram @ probe
+    scores = weights * (np.einsum("f,fr->r", probe[:-1], values) + probe[-1])
+    return np.append(np.einsum("fr,r->f", values, scores), scores.sum()), gram @ probe
 
 
 def _with_marks(schema: Schema, total: Total) -> Total:

@@ -71,7 +71,8 @@ class ServerCheckpoint:
 
 def open_checkpoint(out: Path | None, launch: Launch, settings: Settings) -> ServerCheckpoint:
     """The run to resume, or a new one. It refuses what would lose a run folder or a checkpoint, and changes nothing."""
-    config = {key: value for key, value in settings.as_config().items() if key not in _FREE_TO_CHANGE}
+    free = (*_FREE_TO_CHANGE, *settings.retired)
+    config = {key: value for key, value in settings.as_config().items() if key not in free}
     new = ServerCheckpoint(f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}", config, launch.overwrite)
     if out is None:
         return new

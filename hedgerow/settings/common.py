@@ -58,6 +58,8 @@ class Settings(Keys):
     ----------
     paper
         The keys that `preset=paper` sets.
+    retired
+        The keys that an earlier release had. They are accepted with a notice, and change nothing.
     needs_target
         Whether the method refuses a run that has no target.
 
@@ -70,6 +72,7 @@ class Settings(Keys):
     """
 
     paper: ClassVar[dict[str, Any]] = {}
+    retired: ClassVar[tuple[str, ...]] = ()
     needs_target: ClassVar[bool] = True
 
     method: str = Field(

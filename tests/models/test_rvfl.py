@@ -131,12 +131,13 @@ def test_a_large_table_of_few_different_rows_is_learned_with_confidence():
     assert fitted(frame).model.probabilities(frame[:3])["y"].diagonal().min() > 0.99
 
 
-def test_many_targets_share_heads():
+def test_each_of_many_targets_gets_the_model_that_it_would_get_alone():
     frame = table(400).drop(columns=TARGETS)
     targets = {f"y{k}": (frame["abcd"[k % 4]] > k / 10).astype(int) for k in range(9)}
     masked = {name: labels.where(np.arange(400) % 9 != k) for k, (name, labels) in enumerate(targets.items())}
     model = fitted(frame.assign(**masked)[:250], list(targets), sites=2).model
-    assert len(model.predictor.heads) == 4
+    alone = fitted(frame.assign(y4=masked["y4"])[:250], "y4").model
+    assert np.abs(model.probabilities(frame)["y4"] - alone.probabilities(frame)["y4"]).mean() < 0.01
     assert min(accuracy(model, frame.assign(**targets)[250:], name) for name in targets) > 0.88
 
 

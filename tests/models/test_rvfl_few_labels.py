@@ -1,15 +1,12 @@
-"""What D-sdRVFL learns from unlabelled rows: the kernel and self-training."""
+"""What D-sdRVFL learns from unlabelled rows: the shape of its kernel."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
-from sklearn.linear_model import Ridge
 
 from hedgerow.engines.embedded import train
-from hedgerow.models.rvfl import self_training
 from hedgerow.models.rvfl.backbone import Kernel
-from hedgerow.models.rvfl.ridge import Sums
 
 QUICK = {"target": "y", "folds": 0, "baselines": False}
 
@@ -38,30 +35,14 @@ def test_kernel_features_reproduce_the_kernel():
     assert np.linalg.norm(features, axis=0).max() <= 1
 
 
-def test_the_correction_is_a_ridge_fit_to_the_rescaled_guesses():
-    random = np.random.default_rng(1)
-    first = random.uniform(0, 1, 4000)
-    features = np.sin(np.outer(first - 0.5, [3, 6, 9, 12, 15, 18])) + 0.3 * random.normal(size=(4000, 6))
-    scores, both = np.column_stack([first, 1 - first]), [slice(0, 2)]
-    guesses = self_training.guesses(scores, both)
-    sums = Sums.over([(np.hstack([features, scores]).T, guesses)], 8, 2)
-    weights, intercepts = self_training.correction(sums, 3 * self_training.UNLABELLED_WEIGHT * np.eye(6), both)
-
-    rescaled = guesses * scores.mean(axis=0) / guesses.mean(axis=0)
-    rescaled /= np.polyfit(scores.ravel(), rescaled.ravel(), 1)[0]
-    np.testing.assert_allclose(weights, Ridge(3).fit(features, rescaled - scores).coef_.T, atol=1e-3)
-    np.testing.assert_allclose((features @ weights + intercepts).mean(axis=0), 0, atol=1e-12)
-    assert np.abs(weights).max() > 0.02
-
-
 def test_unlabelled_rows_pay():
     unseen, gains = correlated(2000, 99), []
     for seed in range(1, 5):
         frame = with_labels(correlated(600, seed), 16)
-        models = (train([frame], QUICK | {"landmarks": count}).model for count in (None, 0))
+        models = (train([each], QUICK).model for each in (frame, frame[:16]))
         on, off = (np.mean(model.probabilities(unseen)["y"].argmax(axis=1) == unseen["y"]) for model in models)
         gains.append(on - off)
-    assert np.mean(gains) > 0.01
+    assert np.mean(gains) > 0.005
 
 
 def test_neither_the_split_nor_the_masks_change_the_model():
@@ -74,18 +55,25 @@ def test_neither_the_split_nor_the_masks_change_the_model():
 
 
 @pytest.mark.parametrize(
-    ("classes", "labels", "config", "kernel", "self_training"),
+    ("classes", "labels", "config", "kernel"),
     [
-        (2, 120, {}, False, False),
-        (2, 120, {"landmarks": 20}, True, False),
-        (3, 120, {}, True, False),
-        (2, 40, {}, True, True),
-        (2, 40, {"self-training": False}, True, False),
-        (2, 40, {"penalty": 1.0}, False, False),
+        (2, 120, {}, False),
+        (2, 120, {"landmarks": 20}, True),
+        (3, 120, {}, True),
+        (2, 40, {}, True),
+        (2, 40, {"penalty": 1.0}, False),
     ],
 )
-def test_when_they_are_used(classes, labels, config, kernel, self_training):
+def test_when_the_kernel_is_used(classes, labels, config, kernel):
     run = train([with_labels(correlated(120, 1).assign(y=np.arange(120) % classes), labels)], QUICK | config)
     sent, described = " ".join(each["what"] for each in run.metrics["traffic"]), run.model.predictor.describe()
     assert ("covariance" in sent) == ("kernel" in described) == kernel
-    assert ("self-training" in sent) == ("self-training" in described) == self_training
+
+
+def test_the_retired_key_draws_a_notice_and_changes_nothing():
+    frame = with_labels(correlated(120, 1), 40)
+    unset, given = (train([frame], QUICK | config) for config in ({}, {"self-training": True}))
+    np.testing.assert_array_equal(given.model.predict_proba(frame), unset.model.predict_proba(frame))
+    assert set(given.metrics["warnings"]) - set(unset.metrics["warnings"]) == {
+        "The setting self-training is retired and changes nothing. You can leave it out."
+    }

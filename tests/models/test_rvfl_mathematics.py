@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
-from sklearn.linear_model import BayesianRidge, Lasso, Ridge, RidgeCV
+from sklearn.linear_model import BayesianRidge, Lasso, LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 
 from hedgerow.engines.embedded import run_at_sites
 from hedgerow.models import calibration
-from hedgerow.models.rvfl import ridge, rules
+from hedgerow.models.rvfl import blending, likelihood, ridge, rules
 from hedgerow.models.rvfl.fit_admm import LocalSquares, minimise
 from hedgerow.models.rvfl.inputs import Draws
+from hedgerow.numerics.losses import log_probabilities, output_count
 
 
 def regression(rows=90, columns=8):
@@ -20,10 +21,8 @@ def regression(rows=90, columns=8):
     return design, design @ weights + random.normal(size=(rows, 3))
 
 
-def moments_of(design, labels, classes):
-    full = np.column_stack([design, np.ones(len(design))])
-    sums = ridge.Sums((full.T @ full)[np.tril_indices(full.shape[1])], full.T @ np.eye(classes)[labels])
-    return sums.centred([classes])
+def moments_of(design, working):
+    return ridge.Sums.over([(design.T.copy(), working)]).moments()
 
 
 @pytest.mark.parametrize("way", ["tree", "dac"])
@@ -45,25 +44,55 @@ def test_admm_reaches_the_pooled_solution(penalty, way):
 
 
 @pytest.mark.parametrize("shape", [(90, 8), (12, 30)])
-def test_ridge_path_and_its_left_out_scores_match_scikit_learn(shape):
+@pytest.mark.parametrize("group_size", [1, 3])
+def test_ridge_path_and_its_left_out_scores_match_refitting(shape, group_size):
     design, wanted = regression(*shape)
-    labels, penalties = wanted.argmax(axis=1), np.array([0.1, 10.0])
-    one_hot, prior = np.eye(3)[labels], np.linspace(0.5, 2, shape[1])
-    path, leverage = ridge.ridge_path(moments_of(design, labels, 3), prior, penalties)
-    scaled = design * np.sqrt(prior)
-    errors = RidgeCV(penalties, store_cv_results=True).fit(scaled, one_hot).cv_results_
-    for number, (scores, own) in enumerate(zip(path.scores(design.T), leverage(design.T), strict=True)):
-        np.testing.assert_allclose(scores, Ridge(penalties[number]).fit(scaled, one_hot).predict(scaled), atol=1e-8)
-        np.testing.assert_allclose(((one_hot - scores) / (1 - own[:, None])) ** 2, errors[..., number], atol=1e-6)
+    penalties, prior = np.array([0.1, 10.0]), np.linspace(0.5, 2, shape[1])
+    working = likelihood.Working(np.linspace(0.05, 0.25, len(design)), wanted.T, wanted.T)
+    path, leverage = ridge.ridge_path(moments_of(design, working), prior, penalties)
+    scaled, weights = design * np.sqrt(prior), working.weights / working.weights.mean()
+    groups = np.arange(len(design)) // group_size
+    unseen = ridge.left_out_scores(path, [leverage], design.T, working, groups if group_size > 1 else None)
+    for number, penalty in enumerate(penalties):
+        whole = Ridge(penalty).fit(scaled, wanted, weights)
+        np.testing.assert_allclose(path.scores(design.T)[number].T, whole.predict(scaled), atol=1e-7)
+        for out in (groups == 0, groups == 3):
+            without = Ridge(penalty).fit(scaled[~out], wanted[~out], weights[~out])
+            np.testing.assert_allclose(unseen[number].T[out], without.predict(scaled[out]), atol=1e-4)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_repeated_steps_reach_penalised_logistic_regression(classes):
+    random = np.random.default_rng(3)
+    design = random.normal(size=(300, 5))
+    labels = (design @ random.normal(size=(5, classes)) + random.gumbel(size=(300, classes))).argmax(axis=1)
+    scores = np.zeros((output_count(classes), 300))
+    for _ in range(150):
+        moments = moments_of(design, likelihood.linearise(scores, labels, 0.02))
+        path, _ = ridge.ridge_path(moments, np.ones(5), np.array([2 / moments.weight]))
+        scores = path.scores(design.T)[0]
+    expected = LogisticRegression(C=1 / 2, tol=1e-10, max_iter=1000).fit(design, labels).predict_proba(design)
+    np.testing.assert_allclose(np.exp(log_probabilities(scores)).T, expected, atol=1e-4)
 
 
 def test_evidence_finds_the_penalty_of_bayesian_ridge():
     random = np.random.default_rng(1)
     design = random.normal(size=(600, 40))
-    labels = (design @ random.normal(size=40) + 6 * random.normal(size=600) > 0).astype(int)
-    fit = ridge.maximise_evidence(moments_of(design, labels, 2), np.ones(40), [ridge.Grouping(np.zeros(40, int), 1e-6)])
-    expected = BayesianRidge().fit(design, labels)
+    wanted = design @ random.normal(size=40) + 8 * random.normal(size=600)
+    moments = moments_of(design, likelihood.unweighted(wanted[None]))
+    fit = ridge.maximise_evidence(moments, np.ones(40), [ridge.Grouping(np.zeros(40, int), 1e-6)])
+    expected = BayesianRidge().fit(design, wanted)
     assert fit.prior == pytest.approx(expected.alpha_ / expected.lambda_, rel=0.03)
+
+
+def test_the_blend_finds_the_true_mixture_and_its_intercept():
+    random = np.random.default_rng(4)
+    scores = 1.5 * random.normal(size=(2, 1, 20_000))
+    truth = 0.2 * scores[0, 0] + 0.8 * scores[1, 0] - 0.2
+    labels = (random.logistic(size=20_000) < truth).astype(int)
+    factors, costs = blending.grid(2, 1)
+    chosen, shift = blending.choose(blending.tally(scores, np.zeros(1), labels, factors), factors, costs, 1.0)
+    np.testing.assert_allclose([*chosen, *shift], [0.2, 0.8, -0.2], atol=0.04)
 
 
 def test_rules_are_products_of_ramps():

@@ -157,7 +157,7 @@ def glm_lines(recording, model, _):
 
 def rvfl_lines(recording, model, _):
     inputs = inputs_of(model.schema, "ranked")
-    lines = [symmetric(sums.triangle)[-1] for sums, _ in recording.totals("classifier")]
+    lines = [symmetric(sums.triangle)[-1] for sums in recording.totals("classifier")]
     shares = np.append(np.zeros(inputs.numbers), inputs.shares)
     return [np.append(line[: len(shares)] / FLAG_HEIGHT + shares * line[-1], line[-1]) for line in lines]
 
@@ -180,7 +180,7 @@ def tabfedsl_lines(recording, model, _):
 
 LINES = {
     "glm": (glm_lines, {}),
-    "rvfl": (rvfl_lines, SMALL),
+    "rvfl": (rvfl_lines, SMALL | {"penalty": 1.0}),  # unweighted, so that a line counts its rows
     "smudc": (smudc_lines, {"centres": 4, "solver": "newton"}),
     "tabfedsl": (tabfedsl_lines, {"head": "columns", "penalty": 1.0}),
 }

@@ -112,7 +112,13 @@ def schema_warnings(schema: Schema, settings: Settings) -> list[str]:
     """What the network-wide counts show by themselves."""
     labels = (warning for target in schema.targets for warning in kind_of(schema).warnings(target))
     kinds = (labels, _ungrouped(schema, settings), _nearly_numbers(schema, settings), _rows_lost(schema, settings))
-    return [warning for kind in kinds for warning in islice(kind, _MOST_OF_A_KIND)]
+    return [warning for kind in (*kinds, _retired(settings)) for warning in islice(kind, _MOST_OF_A_KIND)]
+
+
+def _retired(settings: Settings) -> Iterator[str]:
+    for key in settings.retired:
+        if settings.as_config()[key] is not None:
+            yield f"The setting {key} is retired and changes nothing. You can leave it out."
 
 
 def _ungrouped(schema: Schema, settings: Settings) -> Iterator[str]:

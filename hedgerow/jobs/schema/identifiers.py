@@ -56,13 +56,16 @@ def find_identifiers(table: Table, declared: Collection[str] = ()) -> Identifier
     header, listed = own_names(table), set(map(name_key, declared))
     columns = {key: _Values(column) for key, column in columns_without_rules(table).items()}
     found: Identifiers = {}
+    in_memory = isinstance(table.source, pd.DataFrame)
     for key, values in columns.items():
         name = (header or {}).get(key, table.spelling(key))  # an optional column may not be in the header
         words = _words(name)
         named = "yes" if name_key(name) in listed else _by_name(words, values)
         measure = header is not None and _MEASURE.search(words)  # a name that the run gave excuses nothing
+        # An estimator's matrix has no names, and its caller has already chosen its numbers as features.
+        in_matrix = in_memory and re.fullmatch(r"x\d+", name) and values.numbers is not None
         others = (other for other in columns.values() if other is not values)
-        if named == "yes" or (not measure and _by_values(values, others)):
+        if named == "yes" or (not (measure or in_matrix) and _by_values(values, others)):
             found[key] = "repeated" if values.rows > 1.02 * values.distinct else "identifier"
         elif named == "perhaps":
             found[key] = "suspects"

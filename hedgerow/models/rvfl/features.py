@@ -11,13 +11,7 @@ from hedgerow.models.rvfl.inputs import Draws, Inputs
 from hedgerow.storage.records import Floats, Integers, Singles, record
 
 MOST_STEP_BINS = 40
-BOX_BINS = 16
-BOX_DEPTH = 4
-BOX_SHARE = 0.3
-WAVE_SHARE = 0.35
-WAVE_FREQUENCY = 2.0
-MOST_STEPS = 384
-TILT = 0.5
+FREQUENCY, FREQUENCY_SPREAD = 1.8, 0.45
 
 
 class Kind(IntEnum):
@@ -26,16 +20,17 @@ class Kind(IntEnum):
     LINK = 0
     CODE = 1
     KERNEL = 2
-    HINGE = 3
-    WAVE = 4
-    STEP = 5
-    BOX = 6
-    RULE = 7
+    WAVE = 3
+    STEP = 4
+    RULE = 5
 
 
 @record(stored="Features")
 class Features:
-    """Hinges are ReLU units and waves cosine units. A step has one condition, a box random ones, a rule grown ones."""
+    """Waves are cosine units. A step has one condition, and a rule has grown ones.
+
+    Only models of release 0.1.0 have `hinges`, which are ReLU units, and `boxes`, which are random rules.
+    """
 
     hinges: Layer
     waves: Layer
@@ -43,62 +38,40 @@ class Features:
     boxes: Singles
     rules: Singles
 
+    @staticmethod
+    def of(waves: Layer, steps: Singles = logic.NO_RULES, rules: Singles = logic.NO_RULES) -> "Features":
+        return Features(Layer(waves.weights[:0], waves.biases[:0]), waves, steps, logic.NO_RULES, rules)
+
     def kinds(self, backbone: Backbone) -> Integers:
         """The kind of each feature."""
-        own = len(self.hinges), len(self.waves), len(self.steps), len(self.boxes), len(self.rules)
-        return np.repeat(
-            np.arange(len(Kind)), [backbone.link_size, backbone.code_size, len(backbone.kernel or ()), *own]
-        )
+        shared = backbone.link_size, backbone.code_size, len(backbone.kernel or ())
+        return np.repeat(np.arange(len(Kind)), [*shared, len(self.waves), len(self.steps), len(self.rules)])
 
     def __call__(self, backbone: Backbone, inputs: Singles) -> Floats:
         """A (features, rows) matrix."""
-        hinges = self.hinges(inputs)
-        return np.vstack(
-            [
-                backbone(inputs),
-                np.clip(hinges, 0, MOST_FEATURE, out=hinges),
-                np.cos(self.waves(inputs), dtype=np.float32),
-                *(logic.evaluate(rules, inputs) for rules in (self.steps, self.boxes, self.rules)),
-            ]
-        )
+        hinges = [np.clip(self.hinges(inputs), 0, MOST_FEATURE)] if len(self.hinges) else []
+        rules = (logic.evaluate(each, inputs) for each in (self.steps, self.boxes, self.rules) if len(each))
+        return np.vstack([backbone(inputs), *hinges, np.cos(self.waves(inputs), dtype=np.float32), *rules])
 
 
 @dataclass(frozen=True)
 class Focus:
-    """Where to spend random features: each column's `importance`, and rows that span the scores' `gradients`."""
+    """Where to spend random features: each column's `importance`, and a `tilt` towards the scores' `gradients`."""
 
     importance: Floats
     gradients: Floats
+    tilt: float
 
     @staticmethod
     def even(inputs: Inputs) -> "Focus":
         """Before any label is read."""
-        return Focus(np.ones(len(inputs.column_names)), np.zeros((0, len(inputs.names))))
-
-
-def draw_features(inputs: Inputs, count: int, focus: Focus, draws: Draws, *, waves: bool) -> Features:
-    """`count` random features, with steps in proportion, and no rules yet."""
-    box_count, wave_count = int(BOX_SHARE * count), int(WAVE_SHARE * count) * waves
-    depths = 2 + ((BOX_DEPTH - 1) * (draws / "depths").uniform(box_count)[:, 0]).astype(np.int64)
-    return Features(
-        _hinges(inputs, count - box_count - wave_count, focus, draws / "hinges"),
-        draw_waves(inputs, wave_count, focus, draws),
-        steps_of(inputs, count),
-        logic.random_rules(inputs, BOX_BINS, depths, focus.importance, draws / "boxes"),
-        logic.NO_RULES,
-    )
-
-
-def _hinges(inputs: Inputs, count: int, focus: Focus, draws: Draws) -> Layer:
-    weights = _directions(inputs, count, focus, draws)
-    centres = weights.sum(axis=1) / 2 if inputs.scaling == "min-max" else 0
-    return Layer.of(weights, (draws / "biases").normal(count)[:, 0] - centres)
+        return Focus(np.ones(len(inputs.column_names)), np.zeros((0, len(inputs.names))), 0.0)
 
 
 def draw_waves(inputs: Inputs, count: int, focus: Focus, draws: Draws) -> Layer:
     """Random Fourier features (Rahimi and Recht, 2007), over a spread of wavelengths. They cover every row."""
     draws /= "waves"
-    frequencies = WAVE_FREQUENCY * np.exp(0.4 * (draws / "frequencies").normal(count))
+    frequencies = FREQUENCY * np.exp(FREQUENCY_SPREAD * (draws / "frequencies").normal(count))
     phases = 2 * np.pi * (draws / "phases").uniform(count)[:, 0]
     return Layer.of(frequencies * _directions(inputs, count, focus, draws), phases)
 
@@ -113,7 +86,7 @@ def _directions(inputs: Inputs, count: int, focus: Focus, draws: Draws) -> Float
     scales = (chosen * np.sqrt(focus.importance))[:, inputs.column]
     weights = _unit_variance(inputs, (draws / "weights").normal(count, inputs.names) * scales)
     mixtures = (draws / "tilts").normal(count // 2, [str(number) for number in range(len(focus.gradients))])
-    weights[1::2] += TILT * _unit_variance(inputs, mixtures @ focus.gradients)
+    weights[1::2] += focus.tilt * _unit_variance(inputs, mixtures @ focus.gradients)
     return _unit_variance(inputs, weights)
 
 
@@ -122,8 +95,8 @@ def _unit_variance(inputs: Inputs, weights: Floats) -> Floats:
 
 
 def steps_of(inputs: Inputs, count: int) -> Singles:
-    """The piecewise-linear encoding of the numbers (Gorishniy et al., 2022), in as many bins as the budget allows."""
-    bins = min(MOST_STEP_BINS, min(count // 2, MOST_STEPS) // max(inputs.numbers, 1))
+    """The piecewise-linear encoding of the numbers (Gorishniy et al., 2022), in at most `count` steps."""
+    bins = min(MOST_STEP_BINS, count // max(inputs.numbers, 1))
     if bins < 2:
         return logic.NO_RULES
     conditions = logic.cuts_of(inputs, bins).conditions

@@ -13,13 +13,18 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
 from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone, Kernel, Layer, bare_backbone, link_names, sigmoid
+from hedgerow.models.rvfl.cost import batches, cost
+from hedgerow.models.rvfl.description import describe
+from hedgerow.models.rvfl.features import Features
 from hedgerow.models.rvfl.fit_admm import LocalSquares, minimise
 from hedgerow.models.rvfl.fit_head import fit_head
+from hedgerow.models.rvfl.fit_ridge import fit_ridge, fixed_features
 from hedgerow.models.rvfl.fit_rows import Problem
-from hedgerow.models.rvfl.fit_search import search
+from hedgerow.models.rvfl.fit_search import Search, search
 from hedgerow.models.rvfl.inputs import Draws, Inputs, inputs_of
-from hedgerow.models.rvfl.plan import cost, describe, plans, within_cap
-from hedgerow.models.rvfl.predictor import RVFLPredictor
+from hedgerow.models.rvfl.likelihood import unweighted
+from hedgerow.models.rvfl.plan import within_cap
+from hedgerow.models.rvfl.predictor import Head, RVFLPredictor
 from hedgerow.models.rvfl.ridge import Sums
 from hedgerow.models.rvfl.settings import RVFLSettings
 from hedgerow.outcomes.task import Task
@@ -31,24 +36,45 @@ __all__ = ["cost", "fit"]
 def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans]) -> list[Predictor]:
     """One predictor for each mask. They share the backbone, which reads no label."""
     inputs, draws = inputs_of(task.schema, settings.inputs), Draws(str(settings.seed))
-    budgets, settings = plans(task.schema, settings), within_cap(task.schema, settings)
-    problems = [
-        Problem(site, task.for_fit(number), inputs, plan, training, draws)
-        for number, training in enumerate(trainings)
-        for plan in budgets
-    ]
+    in_turn = batches(task.schema, settings, len(trainings))
+    plans, settings = [plan for batch in in_turn for plan in batch], within_cap(task.schema, settings)
     bare = site.shared(bare_backbone, inputs, draws, settings.connections == "dense")
-    landmarks = max(plan.landmarks for plan in budgets)
-    stacked, kernel, *found = site.together(
-        partial(site.shared, stack, site, task.rows, inputs, bare, settings, draws / "autoencoders"),
-        partial(site.shared, place_landmarks, site, task.rows, inputs, bare, landmarks, draws / "landmarks"),
-        *(partial(site.shared, search, problem, bare) for problem in problems),
-    )
-    backbone = replace(stacked, kernel=kernel)
-    pairs = zip(problems, found, strict=True)
-    heads = site.together(*(partial(site.shared, fit_head, each, backbone, own, settings) for each, own in pairs))
-    by_fit = [tuple(heads[start : start + len(budgets)]) for start in range(0, len(heads), len(budgets))]
-    return [RVFLPredictor(settings.inputs, backbone, own, describe(settings, budgets, own)) for own in by_fit]
+    landmarks = max(plan.landmarks.most for plan in plans)
+
+    def label_free() -> Backbone:
+        stacked, kernel = site.together(
+            partial(site.shared, stack, site, task.rows, inputs, bare, settings, draws / "autoencoders"),
+            partial(site.shared, place_landmarks, site, task.rows, inputs, bare, landmarks, draws / "landmarks"),
+        )
+        return replace(bare, encoders=stacked.encoders, kernel=kernel)
+
+    def features(problem: Problem) -> Search | Features:
+        return search(problem, bare) if settings.uses_likelihood else fixed_features(problem)
+
+    def head(problem: Problem, backbone: Backbone, found: Search | Features) -> Head:
+        if isinstance(found, Search):
+            return fit_head(problem, bare, backbone, found)
+        return fit_ridge(problem, backbone, found, settings)
+
+    def trained(earlier: Backbone | None) -> Backbone:
+        return earlier or site.shared(label_free)
+
+    backbone, heads = None, []
+    for batch in in_turn:
+        problems = [
+            Problem(site, task.for_fit(number), inputs, plan, training, draws)
+            for plan in batch
+            for number, training in enumerate(trainings)
+        ]
+        backbone, *found = site.together(
+            partial(trained, backbone),
+            *(partial(site.shared, features, problem) for problem in problems),
+        )
+        pairs = zip(problems, found, strict=True)
+        heads += site.together(*(partial(site.shared, head, problem, backbone, own) for problem, own in pairs))
+    assert backbone is not None
+    by_fit = [tuple(heads[number :: len(trainings)]) for number in range(len(trainings))]
+    return [RVFLPredictor(settings.inputs, backbone, own, describe(settings, plans, backbone, own)) for own in by_fit]
 
 
 def stack(site: Site, rows: Rows, inputs: Inputs, bare: Backbone, settings: RVFLSettings, draws: Draws) -> Backbone:
@@ -100,8 +126,8 @@ def place_landmarks(site: Site, rows: Rows, inputs: Inputs, bare: Backbone, coun
 
     def own_term() -> Sums:
         links = (bare.link(encoded) for encoded, _ in inputs.chunks(rows, np.arange(len(rows))))
-        return Sums.over(((link, np.zeros((link.shape[1], 0))) for link in links), bare.link_size, 0)
+        return Sums.over((link, unweighted(np.zeros((0, link.shape[1])))) for link in links)
 
     release = Release("covariance", "moments", bound=inputs.schema.rows * MOST_FEATURE**2)
-    gram, means, total = site.sum(release, own_term).about_mean()
-    return Kernel.drawn(means, gram / total, draws.normal(count, link_names(inputs)))
+    moments = site.sum(release, own_term).moments()
+    return Kernel.drawn(moments.means, moments.gram / moments.rows, draws.normal(count, link_names(inputs)))

@@ -1,33 +1,47 @@
-"""Keep every feature that a sum reads to the floor. Its holders are counted one exchange before it is first summed."""
-
-from dataclasses import replace
+"""Keep every feature that a sum reads to the floor. Its holders are counted an exchange before it is first summed."""
 
 import numpy as np
 
 from hedgerow.data.floors import is_thin, kept_by_folds
-from hedgerow.models.rvfl.backbone import MOST_DIRECT, Layer
-from hedgerow.models.rvfl.features import Features
+from hedgerow.exchange.releases import Release
+from hedgerow.models.rvfl.backbone import MOST_DIRECT
+from hedgerow.models.rvfl.features import steps_of
 from hedgerow.models.rvfl.fit_rows import Problem
 from hedgerow.models.rvfl.rules import Trial, evaluate
 from hedgerow.numerics.leave_out import whole_groups
 from hedgerow.numerics.sums import add_up
 from hedgerow.outcomes.task import INNER_FOLDS
-from hedgerow.storage.records import Booleans, Floats, Integers
+from hedgerow.storage.records import Booleans, Floats, Integers, Singles
+
+LEAST_SEARCHED_SHARE = 0.02
 
 
-def count_features(problem: Problem, features: Features) -> Integers:
-    """The holders of each hinge, step and box, as (sets of rows, 2, features): where it is not 0, and where not 1.
+def floored_steps(problem: Problem, *counts: int) -> list[Singles]:
+    """For each count, those of that many steps that pass the floor."""
+    parts = [steps_of(problem.inputs, count) for count in counts]
+    if not len(steps := np.vstack(parts)):
+        return parts
+    holders = problem.site.sum(Release("holders of the steps", "counts"), lambda: _count_holders(problem, steps))
+    floor, fold = problem.task.schema.floor, problem.task.fold
+    kept = ~is_thin(holders[:2], floor).any(axis=(0, 1)) & (holders[0, 0] > 0)
+    if fold is not None:
+        kept &= np.all([kept_by_folds(side, floor)[fold.number] for side in holders[2:].swapaxes(0, 1)], axis=0)
+    ends = np.cumsum([len(part) for part in parts])
+    return [part[own] for part, own in zip(parts, np.split(kept, ends[:-1]), strict=True)]
 
-    The sets are the fit's training rows and, for a fold's fit, the others and then each part. A hinge is "not 1" where
-    it is off, since it is linear elsewhere. A group holds what any of its rows does.
+
+def _count_holders(problem: Problem, steps: Singles) -> Integers:
+    """As (sets of rows, 2, steps): where each step is not 0, and where it is not 1.
+
+    The sets are the fit's training rows and, for a fold's fit, the others and then each part. A group holds what any of
+    its rows does.
     """
     (training, others), fold = problem.counted(), problem.task.fold
     sets = np.array([training] if fold is None else [training, others, *(fold.parts == np.arange(fold.count)[:, None])])
 
     def count(chosen: Integers) -> Floats:
-        inputs = problem.inputs.encode(problem.task.rows[chosen])
-        on, truth = features.hinges(inputs) > 0, evaluate(np.vstack([features.steps, features.boxes]), inputs)
-        sides = np.array([np.vstack([on, truth > 0]), np.vstack([~on, truth < 1])])
+        truth = evaluate(steps, problem.inputs.encode(problem.task.rows[chosen]))
+        sides = np.array([truth > 0, truth < 1])
         if groups is not None and len(chosen):
             order = np.lexsort([training[chosen], groups[chosen]])
             chosen = chosen[order]
@@ -41,18 +55,7 @@ def count_features(problem: Problem, features: Features) -> Integers:
     return add_up(count(rows[batch]) for batch in batches).astype(np.int64)
 
 
-def floored(problem: Problem, features: Features, counts: Integers) -> Features:
-    """The features that pass, from the sum of `count_features`."""
-    floor, fold = problem.task.schema.floor, problem.task.fold
-    kept = ~is_thin(counts[:2], floor).any(axis=(0, 1)) & (counts[0, 0] > 0)
-    if fold is not None:
-        kept &= np.all([kept_by_folds(side, floor)[fold.number] for side in counts[2:].swapaxes(0, 1)], axis=0)
-    hinges, steps, boxes = np.split(kept, np.cumsum([len(features.hinges), len(features.steps)]))
-    layer = Layer(features.hinges.weights[hinges], features.hinges.biases[hinges])
-    return replace(features, hinges=layer, steps=features.steps[steps], boxes=features.boxes[boxes])
-
-
-def count_splits(problem: Problem, trial: Trial) -> list[Floats]:
+def split_holders(problem: Problem, trial: Trial) -> list[Floats]:
     """The holders of a trial's rules in the sets of rows that its tally does not count.
 
     Those are the rows that a fold's fit leaves out and, where there are groups, one row of each group in either set.
@@ -63,25 +66,32 @@ def count_splits(problem: Problem, trial: Trial) -> list[Floats]:
 
 
 def allowed_splits(problem: Problem, tally: Floats, counts: list[Floats]) -> Booleans:
-    """Which (parent, condition) give two halves that both pass, from the sums of the tally and of `count_splits`."""
+    """Which (parent, condition) give two halves that both pass, from the sums of the tally and of `split_holders`."""
     sets = np.array([tally[0, :, :-1], *counts])
     halves = np.array([sets[..., :-1], sets[..., -1:] - sets[..., :-1]])
     rows, holders = (halves, halves) if problem.task.groups is None else np.split(halves, 2, axis=1)
     # A half may hold some rows, yet none of those that stand for their groups.
     least = np.where(rows > 1e-5, np.maximum(holders, 0.5 * (problem.task.groups is not None)), 0)
-    return np.asarray(~is_thin(least, problem.task.schema.floor).any(axis=(0, 1)))
+    floor, altered = problem.task.schema.floor, problem.task.variant != 0
+    failing = is_thin(least, floor)
+    if floor > 1 and (problem.plan.sample < 1 or altered):
+        # A half that a sample lacks may have a row or two outside it, and a fold's merges move a few rows in or out.
+        held_out = np.arange(least.shape[1])[:, None, None] == 1
+        failing = least < np.where(held_out & altered, 2 * floor, floor) - 1e-5
+    return np.asarray(~failing.any(axis=(0, 1)))
 
 
-def too_rare_to_sample(problem: Problem) -> list[int]:
-    """The inputs that the search's sums leave out, because a sample of a large table might hold too few of them.
+def common_inputs(problem: Problem, features: int) -> Integers:
+    """Which of its features a small fit reads: all but the rare inputs, which cost many bytes and say little.
 
-    An input stays if a fold of the sample should hold so many that fewer than the floor is all but impossible.
+    In a sample, an input also needs so many rows in a fold that fewer than the floor is all but impossible.
     """
     schema, inputs, plan = problem.task.schema, problem.inputs, problem.plan
-    if plan.sample >= 1 or schema.floor == 1 or len(inputs.names) > MOST_DIRECT:
-        return []
-    labels = min(schema.targets[target].labelled for target in plan.targets)
-    least = (4 * schema.floor + 10) / (labels * plan.sample / INNER_FOLDS)  # as a share of the rows
+    if len(inputs.names) > MOST_DIRECT:
+        return np.arange(features)
+    least = LEAST_SEARCHED_SHARE
+    if plan.sample < 1 and schema.floor > 1:
+        least = max(least, (4 * schema.floor + 10) / (schema.targets[plan.target].labelled * plan.sample / INNER_FOLDS))
     # No value is commoner than the gap between the ranks on either side of it.
     gaps = [np.concatenate([[0], column.ranks, [1]]) for column in schema.numeric]
     unusual = [
@@ -95,4 +105,4 @@ def too_rare_to_sample(problem: Problem) -> list[int]:
         own = np.arange(start, start := start + len(column.levels) + (column.missing > 0))
         for place in own[np.argsort(shares[own], kind="stable")]:
             hidden[place] |= 1e-9 < 1 - shares[own] @ ~hidden[own] < least
-    return np.flatnonzero(hidden).tolist()
+    return np.delete(np.arange(features), np.flatnonzero(hidden))

@@ -1,6 +1,6 @@
-"""One head's rows at one site, and the sums over them."""
+"""One target's rows at one site, and the sums over them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +10,41 @@ from hedgerow.exchange.site import Site
 from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone
 from hedgerow.models.rvfl.features import Features
 from hedgerow.models.rvfl.inputs import Draws, Inputs
+from hedgerow.models.rvfl.likelihood import Working
 from hedgerow.models.rvfl.plan import Plan
-from hedgerow.models.rvfl.ridge import Sums
-from hedgerow.outcomes.base import UNLABELLED
+from hedgerow.models.rvfl.ridge import Leverage, RidgePath, Sums, left_out_scores
+from hedgerow.numerics.leave_out import whole_groups
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Floats, Integers, Singles
+
+Linearise = Callable[[Singles, Integers], Working]  # from encoded inputs and their labels
+
+
+@dataclass(frozen=True)
+class Design:
+    """The features that one sum reads."""
+
+    backbone: Backbone
+    features: Features
+    read: Integers
+
+    @staticmethod
+    def whole(backbone: Backbone, features: Features) -> "Design":
+        return Design(backbone, features, np.arange(len(features.kinds(backbone))))
+
+    @property
+    def kinds(self) -> Integers:
+        return np.asarray(self.features.kinds(self.backbone)[self.read])
+
+    def __call__(self, inputs: Singles) -> Floats:
+        values = self.features(self.backbone, inputs)
+        return values if len(values) == len(self.read) else values[self.read]
+
+    def widened(self, weights: Floats) -> Floats:
+        """Weights for all the features, with zeros for those that are not read."""
+        every = np.zeros((len(self.features.kinds(self.backbone)), weights.shape[1]))
+        every[self.read] = weights
+        return every
 
 
 @dataclass(frozen=True)
@@ -29,20 +59,20 @@ class Problem:
     draws: Draws
 
     def moments(self, tag: str) -> Release:
-        """Declare a sum of products of features. Sampling and folds only lower it from its bound."""
+        """Declare a sum of products of features. Weights, sampling and folds only lower it from its bound."""
         return Release(tag, "moments", bound=self.task.schema.rows * MOST_FEATURE**2)
 
     def labelled(self) -> Booleans:
         """The rows that have a label to learn from."""
-        return np.asarray(self.training & (self.task.labels[:, self.plan.targets] != UNLABELLED).any(axis=1))
+        return np.asarray(self.training & self.task.known[:, self.plan.target])
 
     def sampled(self) -> Booleans:
-        """The plan's share of those rows."""
-        return self._sample(self.labelled(), self.plan.sample)
+        """The plan's share of those rows, which the search reads."""
+        return self._sample(self.labelled())
 
     def counted(self) -> tuple[Booleans, Booleans]:
         """The sampled rows by which a feature's holders are counted: those that the fit trains on, and the others."""
-        rows = self._sample(np.asarray(self.task.known[:, self.plan.targets].any(axis=1)), self.plan.sample)
+        rows = self._sample(self.task.known[:, self.plan.target])
         return rows & self.training, rows & ~self.training
 
     def one_of_each_group(self, rows: Booleans) -> Booleans:
@@ -50,47 +80,38 @@ class Problem:
         order = np.flatnonzero(rows)[np.argsort(self.task.row_hashes[rows], kind="stable")]
         return np.isin(np.arange(len(rows)), order[np.unique(self.task.hashes[order], return_index=True)[1]])
 
-    def unlabelled(self) -> Booleans:
-        """The plan's share of the training rows that have no label for this head."""
-        return self._sample(self.training & ~self.labelled(), self.plan.unlabelled_sample)
-
-    def _sample(self, rows: Booleans, share: float) -> Booleans:
+    def _sample(self, rows: Booleans) -> Booleans:
         """Chosen by their values, so that the split does not matter."""
-        if share >= 1:
+        if self.plan.sample >= 1:
             return rows
-        return np.asarray(rows & (self.task.row_hashes < share * 2.0**64))
+        return np.asarray(rows & (self.task.row_hashes < self.plan.sample * 2.0**64))
 
     def count_groups(self, rows: Booleans) -> int:
         """How many independent observations these rows are."""
         return int(rows.sum()) if self.task.groups is None else len(np.unique(self.task.groups[rows]))
 
     def chunks(self, rows: Booleans) -> Iterator[tuple[Singles, Integers]]:
-        """Encoded inputs, with their (rows, targets) labels."""
+        """Encoded inputs, with their labels."""
         for inputs, chosen in self.inputs.chunks(self.task.rows, np.flatnonzero(rows)):
-            yield inputs, self.task.labels[chosen][:, self.plan.targets]
+            yield inputs, self.task.labels[chosen, self.plan.target]
 
-    def one_hot(self, labels: Integers) -> Floats:
-        """The targets' classes side by side. A missing label is all zeros."""
-        blocks = [own[:, None] == np.arange(count) for own, count in zip(labels.T, self.plan.classes, strict=True)]
-        return np.hstack(blocks, dtype=np.float64)
+    def sums(self, design: Design, linearise: Linearise, rows: Booleans) -> Sums:
+        """This site's term of the moments."""
+        return Sums.over((design(inputs), linearise(inputs, labels)) for inputs, labels in self.chunks(rows))
 
-    def wanted(self, labels: Integers, fill: Floats) -> Floats:
-        """What the scores are fitted to: the one-hot labels, and `fill` where a label is missing."""
-        return np.where(np.repeat(labels == UNLABELLED, self.plan.classes, axis=1), fill, self.one_hot(labels))
+    def unseen_scores(
+        self, design: Design, linearise: Linearise, path: RidgePath, leverages: list[Leverage]
+    ) -> Iterator[tuple[Floats, Integers]]:
+        """Chunks of (solutions, outputs, rows) scores, each as if fitted without the row's group, with the labels.
 
-    def count_classes(self) -> Floats:
-        """This site's training labels of each class."""
-        labels = self.task.labels[self.training][:, self.plan.targets]
-        counts = [np.bincount(own[own >= 0], minlength=n) for own, n in zip(labels.T, self.plan.classes, strict=True)]
-        return np.concatenate(counts, dtype=np.float64)
-
-    def sums(self, backbone: Backbone, features: Features, rows: Booleans, hidden: Sequence[int] = ()) -> Sums:
-        """This site's term of the moments. The `hidden` features count as zero."""
-
-        def shown(inputs: Singles) -> Floats:
-            values = features(backbone, inputs)
-            values[list(hidden)] = 0
-            return values
-
-        chunks = ((shown(inputs), self.one_hot(labels)) for inputs, labels in self.chunks(rows))
-        return Sums.over(chunks, len(features.kinds(backbone)), sum(self.plan.classes))
+        Where the search read a sample, these are as many other rows.
+        """
+        task = self.task
+        rows = np.flatnonzero(self.labelled() & (task.hashes >= (1 - self.plan.sample) * 2.0**64))
+        for batch in whole_groups(
+            len(rows), None if task.groups is None else task.groups[rows], self.inputs.chunk_rows
+        ):
+            chosen = rows[batch]
+            inputs, labels = self.inputs.encode(task.rows[chosen]), task.labels[chosen, self.plan.target]
+            groups = None if task.groups is None else task.groups[chosen]
+            yield left_out_scores(path, leverages, design(inputs), linearise(inputs, labels), groups), labels

@@ -1,118 +1,160 @@
-"""The search for features: small fits, one exchange each, that learn which columns matter and grow rules."""
+"""The search: small fits, one exchange each, that size the model, weight the columns and grow rules.
 
-from dataclasses import replace
+The first is linear. Each later one is a Newton step from the one before, on features drawn afresh.
+"""
+
 from functools import partial
 
 import numpy as np
 
-from hedgerow.exchange.releases import Release
+from hedgerow.models.rvfl import likelihood
 from hedgerow.models.rvfl.backbone import Backbone, Layer
-from hedgerow.models.rvfl.features import Features, Focus, draw_features, draw_waves
-from hedgerow.models.rvfl.fit_floors import allowed_splits, count_features, count_splits, floored, too_rare_to_sample
-from hedgerow.models.rvfl.fit_rows import Problem
-from hedgerow.models.rvfl.relevance import focus_of, judge
+from hedgerow.models.rvfl.features import Features, Focus, draw_waves
+from hedgerow.models.rvfl.fit_floors import allowed_splits, common_inputs, floored_steps, split_holders
+from hedgerow.models.rvfl.fit_rows import Design, Problem
+from hedgerow.models.rvfl.likelihood import Working
+from hedgerow.models.rvfl.plan import CANDIDATES, PARENTS, rounds_for
+from hedgerow.models.rvfl.relevance import additive_error, focus_of, judge
 from hedgerow.models.rvfl.ridge import Sums
-from hedgerow.models.rvfl.rules import Trial, next_generation, plan_trial
+from hedgerow.models.rvfl.rules import NO_RULES, Trial, next_generation, plan_trial
+from hedgerow.numerics.losses import output_count
 from hedgerow.numerics.sums import add_up
 from hedgerow.storage.records import Floats, Integers, Singles, record
 
 # A kept rule's promise rises by this many times the mean.
 KEPT_BONUS = 5
+FIRST_GROWTH = 0.25
+# The model grows to its most if interactions remove this share of the error, in a fit that explains half the variance.
+FULL_GAIN = 0.12
+# A fit has learned some of its rows' noise, so the next step starts from it only by a share that grows with the labels.
+LEAST_TRUST, HALF_TRUST_LABELS = 0.2, 100
+FIRST_REACH = 3.0
+LEAST_WEIGHT = 0.25  # of the mean
 
 
 @record
 class Guess:
-    """The latest small fit, whose residuals the rules are grown on."""
+    """The latest small fit, at whose scores the next is linearised. It moves them from `null` by at most `reach`."""
 
     features: Features
     scores: Layer
+    null: Floats
+    trust: float
+    reach: float | None
+    least_weight: float
+
+    def linearise(self, bare: Backbone, inputs: Singles, labels: Integers) -> Working:
+        moves = self.scores(self.features(bare, inputs)) - self.null[:, None]
+        if self.reach is not None:
+            moves = self.reach * np.tanh(moves / self.reach)
+        return likelihood.linearise(self.null[:, None] + self.trust * moves, labels, self.least_weight)
 
 
 @record
 class Search:
-    """What the next round tries. It sums `features`, and counts the holders of those that are `coming`.
+    """What the next round sums. `growth`, from 0 to 1, is how far features have paid.
 
-    After the last round, `features` are the classifier's own.
+    Once it is `done`, `features` are the full model's.
     """
 
     round: int
     features: Features
-    coming: Features | None
     trial: Trial | None
     guess: Guess | None
+    growth: float
+    steps: tuple[Singles, Singles]
+    done: bool
 
 
-def search(problem: Problem, backbone: Backbone) -> Features:
-    """The classifier's features."""
-    site, plan, even = problem.site, problem.plan, Focus.even(problem.inputs)
-    if not plan.search_rounds:
-        drawn = site.shared(_draw, problem, 0, even)
-        if not plan.features:
-            return drawn
-        release = Release("holders of the random features", "counts")
-        return floored(problem, drawn, site.sum(release, lambda: count_features(problem, drawn)))
+@record
+class _Totals:
+    """The small fit's sums, the trial's tally, and the holders that the tally does not count."""
+
+    sums: Sums
+    tally: Floats
+    holders: list[Floats]
+    groups: int
+
+
+def search(problem: Problem, bare: Backbone) -> Search:
+    site, plan = problem.site, problem.plan
 
     def start() -> Search:
-        nothing = draw_features(problem.inputs, 0, even, problem.draws, waves=False)
-        return _propose(problem, 0, even, nothing, np.zeros(0), None)
+        even = Focus.even(problem.inputs)
+        linear = Features.of(draw_waves(problem.inputs, 0, even, problem.draws))
+        trial = _plan_trial(problem, 0, NO_RULES, np.zeros(0), even, FIRST_GROWTH)
+        return Search(0, linear, trial, None, FIRST_GROWTH, (NO_RULES, NO_RULES), False)
 
-    step = partial(_step, problem, backbone)
-    return site.loop("feature search", step, site.shared(start), plan.search_rounds, shared=True).features
-
-
-def _draw(problem: Problem, number: int, focus: Focus) -> Features:
-    last = number == problem.plan.search_rounds
-    count = problem.plan.features if last else problem.plan.search_features
-    return draw_features(problem.inputs, count, focus, problem.draws / number, waves=last)
+    step = partial(_step, problem, bare)
+    return site.loop("feature search", step, site.shared(start), max(plan.search_rounds.most, 1), shared=True)
 
 
-def _propose(
-    problem: Problem, number: int, focus: Focus, features: Features, promise: Floats, guess: Guess | None
-) -> Search:
-    inputs, plan, draws = problem.inputs, problem.plan, problem.draws / number
-    if number == plan.search_rounds:  # waves need no count, so they can follow the latest focus
-        return Search(
-            number, replace(features, waves=draw_waves(inputs, len(features.waves), focus, draws)), None, None, None
-        )
-    trial = plan_trial(inputs, features.rules, promise, focus.importance, sum(plan.classes), draws / "trial")
-    return Search(number, features, _draw(problem, number + 1, focus), trial, guess)
+def _plan_trial(
+    problem: Problem, number: int, rules: Singles, promise: Floats, focus: Focus, growth: float
+) -> Trial | None:
+    if not problem.plan.rules.most:
+        return None
+    size, outputs = (PARENTS.at(growth), CANDIDATES.at(growth)), output_count(problem.plan.classes)
+    return plan_trial(problem.inputs, rules, promise, focus.importance, size, outputs, problem.draws / number / "trial")
 
 
-def _step(problem: Problem, backbone: Backbone, state: Search) -> Search:
-    features, coming, trial, plan = state.features, state.coming, state.trial, problem.plan
-    assert coming is not None and trial is not None
-    (sums, tally, groups, splits), holders = problem.site.together(
-        lambda: problem.site.sum(
-            problem.moments("feature search"), partial(_own_term, problem, backbone, state, trial)
-        ),
-        lambda: problem.site.sum(Release("feature search", "counts"), lambda: count_features(problem, coming)),
+def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
+    site, plan, inputs, draws = problem.site, problem.plan, problem.inputs, problem.draws / state.round
+    design = Design(bare, state.features, common_inputs(problem, len(state.features.kinds(bare))))
+    totals, steps = site.together(
+        lambda: site.sum(problem.moments("feature search"), partial(_own_term, problem, design, state)),
+        lambda: state.steps if state.round else floored_steps(problem, plan.search_steps, plan.steps),
     )
-    moments, draws = sums.centred(plan.classes), problem.draws / state.round
-    judgement = judge(problem.inputs, backbone, features, moments, moments.rows / max(groups, 1), draws)
+    moments = totals.sums.moments()
+    if state.guess is None:  # the indicators, over the null model's curvature, are its Newton step
+        null, weight = likelihood.null_model(totals.sums.cross[-1], totals.sums.rows)
+        moments = moments.rescaled(null, weight)
+    else:
+        null = state.guess.null
+    group_size = moments.rows / max(totals.groups, 1)
+    judgement = judge(inputs, design, moments, group_size, state.growth, draws)
     weights = np.zeros_like(moments.cross)
     weights[judgement.kept] = judgement.fit.weights
-    promise = judgement.promise.copy()
-    promise[judgement.kept_rules] += KEPT_BONUS * promise.sum() / max(len(promise), 1)
-    pool = plan.final_pool if state.round + 1 == plan.search_rounds else plan.pool
-    children = trial.children(tally, allowed_splits(problem, tally, splits), moments.rows, draws / "children")
-    rules, promise = next_generation(features.rules, promise, *children, pool, draws / "pool")
-    guess = Guess(features, Layer.of(weights.T, moments.shares - moments.means @ weights))
-    focus = focus_of(problem.inputs, backbone, features, moments, weights)
-    return _propose(
-        problem, state.round + 1, focus, replace(floored(problem, coming, holders), rules=rules), promise, guess
-    )
+
+    # Counted in this fit's own rows, since the schema's counts include those that a fold holds out.
+    minority_rows = likelihood.minority_share(null) * moments.rows / plan.sample
+    growth, minority = state.growth, minority_rows / max(group_size, 1)
+    if state.guess is not None:
+        gain = max(1 - judgement.error / additive_error(inputs, design, moments), 0)
+        explained = 1 - totals.sums.residuals / (moments.rows * likelihood.null_variance(null))
+        growth = min(gain / FULL_GAIN * (2 * max(explained, gain, 0.25 * (state.round == 1))) ** 2, 1)
+    trust = LEAST_TRUST + (1 - LEAST_TRUST) * minority / (minority + HALF_TRUST_LABELS)
+    scores = Layer.of(design.widened(weights).T, moments.centre - moments.means @ weights)
+    reach = FIRST_REACH if state.guess is None else None
+    guess = Guess(state.features, scores, null, trust, reach, LEAST_WEIGHT * moments.weight)
+
+    focus, rules, promise = Focus.even(inputs), NO_RULES, judgement.promise.copy()
+    if plan.search_rounds.most:
+        focus = focus_of(inputs, design, moments, weights, minority / (minority + HALF_TRUST_LABELS))
+    if state.trial is not None:
+        promise[judgement.kept_rules] += KEPT_BONUS * promise.sum() / max(len(promise), 1)
+        allowed = allowed_splits(problem, totals.tally, totals.holders)
+        children = state.trial.children(totals.tally, allowed, moments.rows, draws / "children")
+        rules, promise = next_generation(
+            state.features.rules, promise, *children, plan.rules.at(growth), draws / "pool"
+        )
+    number = state.round + 1
+    last = number >= min(max(rounds_for(minority_rows), plan.search_rounds.least), plan.search_rounds.most)
+    waves = draw_waves(inputs, (plan.waves if last else plan.search_waves).at(growth), focus, problem.draws / number)
+    trial = None if last else _plan_trial(problem, number, rules, promise, focus, growth)
+    return Search(number, Features.of(waves, steps[last], rules), trial, guess, growth, tuple(steps), last)
 
 
-def _own_term(
-    problem: Problem, backbone: Backbone, state: Search, trial: Trial
-) -> tuple[Sums, Floats, int, list[Floats]]:
-    def residuals(inputs: Singles, labels: Integers) -> Floats:
-        if (guess := state.guess) is None:
-            return problem.one_hot(labels)
-        scores = guess.scores(guess.features(backbone, inputs)).T
-        return problem.wanted(labels, scores) - scores
+def _own_term(problem: Problem, design: Design, state: Search) -> _Totals:
+    def term(inputs: Singles, labels: Integers) -> tuple[Sums, Floats]:
+        if state.guess is None:
+            working = likelihood.unweighted(likelihood.indicators(labels, problem.plan.classes))
+        else:
+            working = state.guess.linearise(design.backbone, inputs, labels)
+        tally = np.zeros(0) if state.trial is None else state.trial.tally(inputs, working.residuals)
+        return Sums.over([(design(inputs), working)]), tally
 
     rows = problem.sampled()
-    tally = add_up(trial.tally(inputs, residuals(inputs, labels)) for inputs, labels in problem.chunks(rows))
-    sums = problem.sums(backbone, state.features, rows, too_rare_to_sample(problem))
-    return sums, tally, problem.count_groups(rows), count_splits(problem, trial)
+    sums, tally = add_up(term(*chunk) for chunk in problem.chunks(rows))
+    holders = [] if state.trial is None else split_holders(problem, state.trial)
+    return _Totals(sums, tally, holders, problem.count_groups(rows))

@@ -4,77 +4,90 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hedgerow.models.rvfl.backbone import Backbone, sigmoid
-from hedgerow.models.rvfl.features import Features, Focus, Kind
+from hedgerow.models.rvfl.features import Focus, Kind
+from hedgerow.models.rvfl.fit_rows import Design
 from hedgerow.models.rvfl.inputs import Draws, Inputs
 from hedgerow.models.rvfl.ridge import Fit, Grouping, Moments, maximise_evidence, unexplained
 from hedgerow.models.rvfl.rules import depths_of
 from hedgerow.storage.records import Floats, Integers, Singles
 
 MOST_KEPT_RULES = 100
-# The squared error that each of a rule's conditions must remove. With few rows, chance and the search remove more.
-FEW_ROWS, HIGHEST_PRICE, LOWEST_PRICE = 300, 2.2, 0.5
+# The deviance that each of a rule's conditions must remove, since the same rows chose it from thousands. It is highest
+# with few rows, and half as high again where features that no label chose have not paid.
+FEW_ROWS, HIGHEST_PRICE, LOWEST_PRICE = 300, 10.0, 5.0
 # Each kind's first share of the variance, in the order of `Kind`.
-KIND_SHARES = np.array([3.0, 3, 3, 1, 1, 1, 1, 2])
-KIND_STIFFNESS, COLUMN_STIFFNESS, RULE_STIFFNESS = 1.0, 2.0, 1.0
-IMPORTANCE_FLOOR, IMPORTANCE_POWER = 0.08, 0.65
+KIND_SHARES = np.array([3.0, 1, 3, 2, 1, 2])
+KIND_STIFFNESS, COLUMN_STIFFNESS, RULE_STIFFNESS = 1.0, 3.0, 1.0
+IMPORTANCE_FLOOR, IMPORTANCE_POWER, TILT = 0.08, 0.65, 0.5
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """A fit on the `kept` features. `promise` scores every rule, kept or not, as a parent for longer ones."""
+    """A fit on the `kept` features, whose `error` includes its rules' prices.
+
+    `promise` scores every rule, kept or not, as a parent for longer ones.
+    """
 
     kept: Integers
     fit: Fit
+    error: float
     kept_rules: Integers
     promise: Floats
 
 
 def judge(
-    inputs: Inputs, backbone: Backbone, features: Features, moments: Moments, repeats: float, draws: Draws
+    inputs: Inputs, design: Design, moments: Moments, group_size: float, growth: float, draws: Draws
 ) -> Judgement:
-    """Fit without the rules, add those that pay their price, and fit again. `repeats` is the rows per group."""
-    kinds = features.kinds(backbone)
+    """Fit without the rules, add those that pay their price, and fit again."""
+    kinds = design.kinds
     base, rules = np.flatnonzero(kinds != Kind.RULE), np.flatnonzero(kinds == Kind.RULE)
-    columns = _sole_columns(inputs, features, kinds)
-    fit = _fit(moments.of(base), kinds[base], columns[base])
+    fit = _fit(inputs, design, moments, base)
     if not len(rules):
-        return Judgement(base, fit, rules, np.zeros(0))
-    price = np.clip(HIGHEST_PRICE * np.sqrt(FEW_ROWS * repeats / moments.rows), LOWEST_PRICE, HIGHEST_PRICE)
-    prices = repeats * price * depths_of(features.rules) * draws.jitter(len(rules))
+        return Judgement(base, fit, fit.error, rules, np.zeros(0))
+    price = np.clip(HIGHEST_PRICE * np.sqrt(FEW_ROWS * group_size / moments.rows), LOWEST_PRICE, HIGHEST_PRICE)
+    price *= group_size * (1.5 - growth / 2) / moments.weight
+    prices = price * depths_of(design.features.rules) * draws.jitter(len(rules))
     chosen, promise = _choose(*unexplained(moments, base, fit.prior, rules), prices, moments.dimensions * fit.noise)
-    kept = np.concatenate([base, rules[chosen]])
+    kept, error = np.concatenate([base, rules[chosen]]), fit.error
     if len(chosen):
-        fit = _fit(moments.of(kept), kinds[kept], columns[kept])
-    return Judgement(kept, fit, chosen, promise)
+        fit = _fit(inputs, design, moments, kept)
+        error = min(error, fit.error + prices[chosen].sum())
+    return Judgement(kept, fit, error, chosen, promise)
 
 
-def kernel_prior(moments: Moments, kernel: slice) -> Floats:
-    """The prior variances of a second, plainer fit, which reads the kernel's features alone and trusts them equally."""
-    prior = np.zeros(len(moments.gram))
-    read = np.arange(len(prior))[kernel]
-    together = Grouping(np.zeros(len(read), np.int64), KIND_STIFFNESS)
-    prior[read] = maximise_evidence(moments.of(read), np.ones(len(read)), [together]).prior
+def additive_error(inputs: Inputs, design: Design, moments: Moments) -> float:
+    """The error of a fit in which no two columns interact."""
+    return _fit(inputs, design, moments, np.flatnonzero(np.isin(design.kinds, [Kind.LINK, Kind.STEP]))).error
+
+
+def prior_of_kind(inputs: Inputs, design: Design, moments: Moments, kind: Kind) -> Floats:
+    """The prior variances of a plainer fit, which reads one kind of feature."""
+    prior, read = np.zeros(len(moments.gram)), np.flatnonzero(design.kinds == kind)
+    prior[read] = _fit(inputs, design, moments, read).prior
     return prior
 
 
-def _sole_columns(inputs: Inputs, features: Features, kinds: Integers) -> Integers:
+def _sole_columns(inputs: Inputs, design: Design) -> Integers:
     """The column that each feature reads, if it reads only one, and otherwise a number that its kind shares."""
+    kinds = design.features.kinds(design.backbone)
     columns = len(inputs.column_names) + kinds
     if np.count_nonzero(kinds == Kind.LINK) == len(inputs.names):
         columns[kinds == Kind.LINK] = inputs.column
-    columns[kinds == Kind.STEP] = inputs.column[features.steps[:, 0, 0].astype(np.int64)]
-    return columns
+    columns[kinds == Kind.STEP] = inputs.column[design.features.steps[:, 0, 0].astype(np.int64)]
+    return np.asarray(columns[design.read])
 
 
-def _fit(moments: Moments, kinds: Integers, columns: Integers) -> Fit:
+def _fit(inputs: Inputs, design: Design, moments: Moments, read: Integers) -> Fit:
     """The evidence moves the prior variance of each kind, of each column's own features, and of single rules."""
+    moments, kinds = moments.of(read), design.kinds[read]
+    if not len(read):
+        return Fit(np.zeros(0), moments.spread / moments.rows, moments.cross, moments.spread)
     is_rule = kinds == Kind.RULE
     shares = KIND_SHARES[kinds] * np.where(is_rule, min(is_rule.sum() / 10, 1), 1)
     shape = shares / (np.bincount(kinds, moments.variances)[kinds] + 0.01)
     groupings = [
         Grouping(kinds, KIND_STIFFNESS),
-        Grouping(columns, COLUMN_STIFFNESS),
+        Grouping(_sole_columns(inputs, design)[read], COLUMN_STIFFNESS),
         Grouping(np.where(is_rule, len(Kind) + np.arange(len(kinds)), kinds), RULE_STIFFNESS),
     ]
     return maximise_evidence(moments, shape, groupings)
@@ -100,35 +113,37 @@ def _choose(gram: Floats, cross: Floats, prices: Floats, by_chance: float) -> tu
     return np.array(chosen, dtype=np.int64), alone
 
 
-def _gradients(backbone: Backbone, features: Features, moments: Moments, weights: Floats) -> Floats:
-    """A matrix `R` such that `R'R` is near the mean outer product of the gradients of the link's and hinges' scores.
+def _gradients(design: Design, moments: Moments, weights: Floats) -> Floats:
+    """A matrix `R` such that `R'R` is near the mean outer product of the gradients of the link's and waves' scores.
 
-    That is what a recursive feature machine learns (Radhakrishnan et al., 2024). It needs no row here, because hinges
-    switch on together about as much as their outputs correlate, and as often as their biases say.
+    That is what a recursive feature machine learns (Radhakrishnan et al., 2024). It needs no row here, because the
+    waves' slopes vary together about as their values do.
     """
-    hinge = features.kinds(backbone) == Kind.HINGE
-    directions = features.hinges.weights.astype(np.float64)
-    active = sigmoid(1.7 * features.hinges.biases.astype(np.float64))
-    mean = weights[backbone.buckets] * backbone.signs[:, None] + directions.T @ (weights[hinge] * active[:, None])
-    scale = np.sqrt(0.8 * active * (1 - active) / moments.variances[hinge] / moments.rows)
-    coupling = moments.gram[hinge][:, hinge] * np.outer(scale, scale) * (weights[hinge] @ weights[hinge].T)
-    coupling.flat[:: len(scale) + 1] += 1e-10
+    wave, waves, backbone = design.kinds == Kind.WAVE, design.features.waves, design.backbone
+    directions = waves.weights.astype(np.float64)
+    # The less a wave's phase varies over the rows, the more of its slope at the centre is left in its mean slope.
+    steady = np.minimum(np.abs(moments.means[wave]) / np.maximum(np.abs(np.cos(waves.biases)), 0.45), 1)
+    mean = design.widened(weights)[backbone.buckets] * backbone.signs[:, None]
+    mean -= directions.T @ (weights[wave] * (steady * np.sin(waves.biases))[:, None])
+    coupling = moments.gram[wave][:, wave] / moments.rows * (weights[wave] @ weights[wave].T)
+    coupling.flat[:: len(coupling) + 1] += 1e-9 * (1 + coupling.trace())
     return np.vstack([mean.T, np.linalg.cholesky(coupling).T @ directions])
 
 
-def focus_of(inputs: Inputs, backbone: Backbone, features: Features, moments: Moments, weights: Floats) -> Focus:
-    """A column's importance is its part of the scores' variation, softened, and one on average."""
-    kinds, count = features.kinds(backbone), len(inputs.column_names)
-    gradients = _gradients(backbone, features, moments, weights)
+def focus_of(inputs: Inputs, design: Design, moments: Moments, weights: Floats, strength: float) -> Focus:
+    """A column's importance is its part of the scores' variation, softened unless `strength` is 1."""
+    kinds, count = design.kinds, len(inputs.column_names)
+    weights = weights / np.sqrt(moments.spread / moments.rows)
+    gradients = _gradients(design, moments, weights)
     total = np.bincount(inputs.column, (gradients**2).sum(axis=0) * inputs.variances, count).astype(np.float64)
     step = kinds == Kind.STEP
-    column = _sole_columns(inputs, features, kinds)[step]
+    column = _sole_columns(inputs, design)[step]
     within = moments.gram[step][:, step] * (column == column[:, None]) / moments.rows
     total += np.bincount(column, (weights[step] * (within @ weights[step])).sum(axis=1), count)
     masses = (weights**2).sum(axis=1) * moments.variances
-    total += _spread_over_columns(inputs, np.vstack([features.boxes, features.rules]), masses[kinds >= Kind.BOX])
-    importance = (total / (total.mean() + 1e-12) + IMPORTANCE_FLOOR) ** IMPORTANCE_POWER
-    return Focus(importance / importance.mean(), gradients)
+    total += _spread_over_columns(inputs, design.features.rules, masses[kinds == Kind.RULE])
+    importance = (total / (total.mean() + 1e-12) + IMPORTANCE_FLOOR) ** (IMPORTANCE_POWER * strength)
+    return Focus(importance / importance.mean(), gradients, TILT * strength)
 
 
 def _spread_over_columns(inputs: Inputs, rules: Singles, masses: Floats) -> Floats:

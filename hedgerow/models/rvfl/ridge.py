@@ -1,34 +1,43 @@
-"""Ridge regression on one-hot labels from summed moments, with a prior variance for each feature.
+"""Weighted ridge regression from summed moments, with a prior variance for each feature.
 
-The weights minimise `|F'w - Y|^2 + sum(w^2 / prior)`, with a free intercept. Nothing here needs a row.
+The weights minimise `|F'w - Y|^2 + sum(w^2 / prior)`, with a free intercept, where the rows' weights average one.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
+from hedgerow.models.rvfl.likelihood import Working
+from hedgerow.numerics.leave_out import leave_out_shift
 from hedgerow.numerics.sums import symmetric, triangle_of
 from hedgerow.numerics.threads import matmul
-from hedgerow.storage.records import Floats, Integers, record
+from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
 EVIDENCE_STEPS = 3
 NOISE_PSEUDO_ROWS = 2.0
+PAPER_PENALTIES = np.array([0.01, 0.1, 1, 10, 100])
+# Multiples of the evidence's penalty. The evidence takes a group's rows as independent, and so chooses too little.
+MULTIPLES = np.array([0.3, 1, 3])
+GROUPED_MULTIPLES = np.array([0.3, 1, 3, 15, 100, 1000])
 
 
 @dataclass(frozen=True)
 class Moments:
-    """The centred products `FF'` and `FY`, the means, each class's count, and `spread`, the sum of squares of `Y`."""
+    """The centred products `FF'` and `FY`, the features' `means`, and the `centre` and the sum of squares of `Y`.
+
+    All are weighted, by the rows' weights over their mean, which is `weight`.
+    """
 
     gram: Floats
     cross: Floats
     means: Floats
-    counts: Floats
-    shares: Floats
-    rows: float
+    centre: Floats
     spread: float
-    dimensions: int
+    rows: float
+    weight: float
 
     def of(self, kept: Integers) -> "Moments":
         """The moments of some of the features."""
@@ -36,60 +45,76 @@ class Moments:
             return self
         return replace(self, gram=self.gram[np.ix_(kept, kept)], cross=self.cross[kept], means=self.means[kept])
 
+    def rescaled(self, centre: Floats, weight: float) -> "Moments":
+        """As if every row had this weight, and its response were `centre` plus its departure over the weight."""
+        return replace(self, cross=self.cross / weight, centre=centre, spread=self.spread / weight**2, weight=weight)
+
     @property
     def variances(self) -> Floats:
         return np.asarray(np.diag(self.gram) / self.rows + 1e-4)
 
+    @property
+    def dimensions(self) -> int:
+        """Several scores add up to a constant."""
+        return max(len(self.centre) - 1, 1)
+
 
 @record
 class Sums:
-    """What adds up over rows and sites: a triangle of `GG'`, and `GY`, where `G` is the features and a row of ones."""
+    """What adds up over rows and sites: a triangle of `GWG'`, and `GWY`, where `G` is the features and a row of ones.
+
+    `squares` has each output's sum of weighted squared responses, and `residuals` sums the squared residuals.
+    """
 
     triangle: Floats
     cross: Floats
+    squares: Floats
+    residuals: float
+    rows: float
 
     @staticmethod
-    def over(chunks: Iterable[tuple[Floats, Floats]], features: int, classes: int) -> "Sums":
-        """The sums of (features, rows) matrices and their (rows, classes) labels."""
-        gram, cross = np.zeros((features + 1,) * 2), np.zeros((features + 1, classes))
-        for values, labels in chunks:
-            gram[:-1, :-1] += matmul(values, values.T)
-            gram[-1] += np.append(values.sum(axis=1), len(labels))
-            cross += np.vstack([values @ labels, labels.sum(axis=0)])
-        return Sums(triangle_of(gram), cross)
+    def over(chunks: Iterable[tuple[Floats, Working]]) -> "Sums":
+        """The sums of one or more (features, rows) matrices, which are overwritten, and their rows' responses."""
+        total: list[Any] = []
+        for values, working in chunks:
+            roots = np.sqrt(working.weights)
+            sides = np.vstack([working.responses * roots, roots])
+            values *= roots
+            parts: list[Any] = [
+                matmul(values, values.T),
+                np.vstack([values @ sides.T, roots @ sides.T]),
+                (sides[:-1] ** 2).sum(axis=1),
+                float((working.residuals**2).sum()),
+                float(len(roots)),
+            ]
+            for place, earlier in enumerate(total):
+                parts[place] += earlier
+            total = parts
+        gram, edges, *rest = total
+        return Sums(np.concatenate([triangle_of(gram), edges[:, -1]]), edges[:, :-1], *rest)
 
-    def about_mean(self) -> tuple[Floats, Floats, float]:
-        """The centred `FF'`, the features' means, and the number of rows, taken as at least one."""
-        gram = symmetric(self.triangle)
-        rows = max(gram[-1, -1], 1.0)
-        means = gram[-1, :-1] / rows
-        return gram[:-1, :-1] - np.outer(rows * means, means), means, rows
-
-    def centred(self, classes: list[int]) -> Moments:
-        """The moments, for targets with these numbers of classes. A label that a row lacks counts as the mean."""
-        (gram, means, rows), counts = self.about_mean(), self.cross[-1].round()
-        shares = shares_of(counts, classes)
-        cross = self.cross[:-1] - _target_totals(self.cross[:-1], classes) * shares
-        dimensions = max(int(np.count_nonzero(counts)) - len(classes), 1)
-        return Moments(gram, cross, means, counts, shares, rows, max(counts @ (1 - shares), 0.5), dimensions)
-
-
-def shares_of(counts: Floats, classes: list[int]) -> Floats:
-    """Each class's share of its target's labels."""
-    return np.asarray(counts / np.maximum(_target_totals(counts, classes), 1))
-
-
-def _target_totals(values: Floats, classes: list[int]) -> Floats:
-    return np.repeat(np.add.reduceat(values, np.cumsum([0, *classes[:-1]]), axis=-1), classes, axis=-1)
+    def moments(self) -> Moments:
+        gram, rows = symmetric(self.triangle), max(round(self.rows), 1)
+        total = gram[-1, -1] if self.rows > 0.5 else 1.0
+        means, centre, weight = gram[-1, :-1] / total, self.cross[-1] / total, total / rows
+        cross = (self.cross[:-1] - np.outer(total * means, centre)) / weight
+        spread = max((self.squares.sum() - total * centre @ centre) / weight, 0.25)
+        gram = gram[:-1, :-1] - np.outer(total * means, means)
+        gram /= weight
+        return Moments(gram, cross, means, centre, spread, rows, weight)
 
 
 @dataclass(frozen=True)
 class Fit:
-    """`noise` is the residual variance in each dimension of the labels. Prior variances are multiples of it."""
+    """`noise` is the residual variance in each dimension of the response. Prior variances are multiples of it.
+
+    `error` estimates the squared error on rows that were left out, by generalised cross-validation.
+    """
 
     prior: Floats
     noise: float
     weights: Floats
+    error: float
 
 
 @dataclass(frozen=True)
@@ -103,26 +128,29 @@ class Grouping:
 def maximise_evidence(moments: Moments, shape: Floats, groupings: list[Grouping]) -> Fit:
     """Scale the prior `shape` by MacKay's (1992) rule: a group's variance is its squared weights per degree of freedom.
 
-    It starts from a prior that explains 70% of the labels' variance. A few steps only, since the limit overfits.
+    It starts from a prior that explains 70% of the response's variance. A few steps only, since the limit overfits.
     """
     variance = moments.spread / moments.dimensions / moments.rows
     start, noise = 0.7 * variance * shape / (shape @ moments.variances), 0.3 * variance
     factors = np.ones((len(groupings), len(shape)))
-    for _ in range(EVIDENCE_STEPS):
+    for step in range(EVIDENCE_STEPS + 1):
         prior = start * factors.prod(axis=0)
         weights, freedom = _solve(moments, prior / noise)
         error = moments.spread - (weights * (2 * moments.cross - moments.gram @ weights)).sum()
-        spare_rows = max(moments.rows - 1 - freedom.sum(), 0) + NOISE_PSEUDO_ROWS
-        noise = max((error / moments.dimensions + NOISE_PSEUDO_ROWS * variance) / spare_rows, 1e-3 * variance)
+        spare_rows = max(moments.rows - 1 - freedom.sum(), 0)
+        if step == EVIDENCE_STEPS:
+            break
+        noise = (error / moments.dimensions + NOISE_PSEUDO_ROWS * variance) / (spare_rows + NOISE_PSEUDO_ROWS)
+        noise = max(noise, 1e-3 * variance)
         surprise = (weights**2).sum(axis=1) / moments.dimensions / prior
+        overall = (surprise.sum() + 0.5) / (freedom.sum() + 0.5)
+        start, surprise = start * overall, surprise / overall
         for factor, group in zip(factors, groupings, strict=True):
             observed, expected = (np.bincount(group.labels, each)[group.labels] for each in (surprise, freedom))
             updated = (observed * factor + group.stiffness) / (expected + group.stiffness)
             surprise *= factor / updated
             factor[:] = updated
-    prior = start * factors.prod(axis=0) / noise
-    scale = np.sqrt(prior)[:, None]
-    return Fit(prior, noise, scale * lapack.dpotrs(_factor(moments, prior), scale * moments.cross, lower=1)[0])
+    return Fit(prior / noise, noise, weights, max(error, 1e-9) / max(spare_rows / moments.rows, 0.02) ** 2)
 
 
 def _solve(moments: Moments, prior: Floats) -> tuple[Floats, Floats]:
@@ -157,25 +185,28 @@ def _factor(moments: Moments, prior: Floats) -> Floats:
 
 @record
 class RidgePath:
-    """The solutions for several multiples of the penalty: `weights` is (penalties, features, classes)."""
+    """The solutions for several multiples of the penalty: `weights` is (penalties, features, outputs)."""
 
     weights: Floats
     intercepts: Floats
 
     def scores(self, features: Floats) -> Floats:
-        """A (penalties, rows, classes) array."""
-        return np.asarray(features.T @ self.weights + self.intercepts[:, None])
+        """A (penalties, outputs, rows) array."""
+        return np.asarray(self.weights.transpose(0, 2, 1) @ features + self.intercepts[..., None])
 
 
 @record
 class Leverage:
-    """How much a training row's own label moves its score: `1/n + sum((basis f)^2 / (eigenvalue + penalty))`."""
+    """How much a training row's own response moves its score, at the mean `weight`:
+
+    `1/n + sum((basis f)^2 / (eigenvalue + penalty))`."""
 
     read: Integers
     basis: Floats
     inverses: Floats
     means: Floats
     rows: float
+    weight: float
 
     def __call__(self, features: Floats) -> Floats:
         """A (penalties, rows) matrix."""
@@ -201,5 +232,19 @@ def ridge_path(moments: Moments, prior: Floats, penalties: Floats) -> tuple[Ridg
     inverses = 1 / (eigenvalues[spanned] + penalties[:, None])
     weights = np.zeros((len(penalties), *moments.cross.shape))
     weights[:, read] = basis.T @ (inverses[..., None] * (basis @ own.cross))
-    path = RidgePath(weights, moments.shares - moments.means @ weights)
-    return path, Leverage(read, basis, inverses, own.means, moments.rows)
+    path = RidgePath(weights, moments.centre - moments.means @ weights)
+    return path, Leverage(read, basis, inverses, own.means, moments.rows, moments.weight)
+
+
+def left_out_scores(
+    path: RidgePath, leverages: list[Leverage], features: Floats, working: Working, groups: AnyArray | None
+) -> Floats:
+    """The (solutions, outputs, rows) scores of training rows, had each row or its whole group been left out."""
+    scores, weights = path.scores(features), working.weights / leverages[0].weight
+    if groups is None:
+        own = np.minimum(np.vstack([each(features) for each in leverages]) * weights, 1 - 1e-6)[:, None]
+        return np.asarray((scores - own * working.responses) / (1 - own))
+    roots = np.sqrt(weights)
+    whitened = (each * roots[:, None] for leverage in leverages for each in leverage.whitened(features))
+    pulls = zip(whitened, (working.responses - scores) * roots, strict=True)
+    return np.asarray(scores - np.array([leave_out_shift(each, pull.T, groups).T for each, pull in pulls]) / roots)

@@ -16,8 +16,6 @@ from hedgerow.storage.records import Booleans, Floats, Integers, Singles, record
 DEPTH = 6
 NO_RULES = np.zeros((0, DEPTH, 3), np.float32)
 FINE_BINS = 64
-PARENTS = 96
-CANDIDATES = 384
 RANDOM_PARENTS = 0.25
 LEAST_SURPRISE = 6.0
 SHORTENED, FLIPPED = 0.25, 0.2
@@ -123,7 +121,7 @@ class Trial:
     def tally(self, inputs: Singles, residuals: Floats) -> Floats:
         """Sums of rows and of residuals in each parent: under each condition, then in all. Last come their squares."""
         inside = evaluate(self.parents, inputs).astype(np.float64)
-        contrasted = self.contrasts @ residuals.T
+        contrasted = self.contrasts @ residuals
         weighted = inside * contrasted
         sides = np.vstack([holds(self.conditions, inputs), np.ones(inputs.shape[1])])
         squares = np.stack([(contrasted**2).sum(axis=1), (weighted * contrasted).sum(axis=1)])
@@ -151,16 +149,26 @@ class Trial:
 
 
 def plan_trial(
-    inputs: Inputs, rules: Singles, promise: Floats, importance: Floats, classes: int, draws: Draws
+    inputs: Inputs,
+    rules: Singles,
+    promise: Floats,
+    importance: Floats,
+    size: tuple[int, int],
+    outputs: int,
+    draws: Draws,
 ) -> Trial:
-    """Parents are promising rules, some with a condition dropped or negated, and some short random ones."""
-    heirs = int(PARENTS * (1 - RANDOM_PARENTS)) if len(rules) else 0
-    depths = np.arange(PARENTS - heirs) % 2 + 1
+    """Parents are promising rules, some with a condition dropped or negated, and some short random ones.
+
+    `size` is the number of parents, and of conditions.
+    """
+    count, candidates = size
+    heirs = int(count * (1 - RANDOM_PARENTS)) if len(rules) else 0
+    depths = np.arange(count - heirs) % 2 + 1
     depths[:4] = 0
     fresh = random_rules(inputs, FINE_BINS, depths, importance, draws / "fresh")
     parents = np.concatenate([_varied(rules, promise, heirs, draws / "heirs"), fresh])
-    contrasts = (draws / "contrasts").normal(PARENTS, [str(number) for number in range(classes)])
-    conditions = random_conditions(inputs, FINE_BINS, CANDIDATES, importance, draws / "conditions")
+    contrasts = (draws / "contrasts").normal(count, [str(number) for number in range(outputs)])
+    conditions = random_conditions(inputs, FINE_BINS, candidates, importance, draws / "conditions")
     rising = np.column_stack([conditions[:, 0], np.sort(conditions[:, 1:], axis=1)])
     conditions = np.unique(rising[rising[:, 1] < rising[:, 2]], axis=0)
     return Trial(parents, contrasts / np.linalg.norm(contrasts, axis=1, keepdims=True), conditions)

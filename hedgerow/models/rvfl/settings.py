@@ -14,11 +14,14 @@ class RVFLSettings(Settings):
     paper: ClassVar[dict[str, Any]] = {
         "inputs": "min-max",
         "layers": 3,
+        "width": 32,
         "sparsity": 1e-5,
         "features": 0,
         "solver": "admm",
         "sum": "dac",
     }
+
+    retired = ("self-training",)
 
     inputs: Literal["ranked", "min-max"] = Field(
         "ranked", description="How numbers are scaled: halfway between their z-score and their rank, or from 0 to 1."
@@ -30,22 +33,20 @@ class RVFLSettings(Settings):
     )
     sparsity: float = Field(0.01, gt=0, le=10, description="The L1 penalty on an autoencoder's decoder, per row.")
     features: int | None = Field(
-        None, ge=0, le=4096, description="Random units and rules for the classifier. Unset: more with more labels."
+        None, ge=0, le=4096, description="Random units for the classifier. Unset: as many as pay, from 64 to 1,000."
     )
     search_rounds: int | None = Field(
         None,
         ge=0,
         le=32,
-        description="Small fits that weight the columns and grow rules. Unset: up to 4, by the labels.",
+        description="Small fits that size the model, weight the columns and grow rules. Unset: up to 4, by the labels.",
     )
     landmarks: int | None = Field(
-        None, ge=0, le=1024, description="The kernel's features. Unset: up to 320 where labels are few, else none."
+        None, ge=0, le=1024, description="The kernel's features. Unset: up to 200 with few labels or many classes."
     )
-    self_training: bool = Field(
-        True, description="With a kernel, adjust the scores by the labels that they give the unlabelled rows."
-    )
+    self_training: bool | None = Field(None, description="Retired: it is accepted, and changes nothing.")
     penalty: float | None = Field(
-        None, ge=1e-6, le=1e9, description="The classifier's ridge penalty. Unset: chosen from the data."
+        None, ge=1e-6, le=1e9, description="A fixed penalty, for plain ridge regression on one-hot labels."
     )
     solver: Literal["exact", "admm"] = Field(
         "exact", description="Solve from Gram matrices summed once, or by ADMM, which exchanges only weights."
@@ -54,9 +55,14 @@ class RVFLSettings(Settings):
     admm_tolerance: float = Field(1e-3, gt=0, lt=1, description="The relative residual at which ADMM stops.")
 
     @property
+    def uses_likelihood(self) -> bool:
+        """Otherwise the classifier is the paper's ridge regression on one-hot labels."""
+        return self.solver == "exact" and self.penalty is None and (self.preset != "paper" or self.features != 0)
+
+    @property
     def can_search(self) -> bool:
         """The search reads summed Gram matrices, and chooses penalties of its own."""
-        return self.solver == "exact" and self.penalty is None and self.features != 0
+        return self.uses_likelihood and self.features != 0
 
     @model_validator(mode="after")
     def _check_solver(self) -> Self:

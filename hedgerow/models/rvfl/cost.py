@@ -1,0 +1,72 @@
+"""The most that a fit can send. The search decides how much of it is needed."""
+
+from hedgerow.data.schema import Schema
+from hedgerow.models.base import Cost
+from hedgerow.models.calibration import EDGES
+from hedgerow.models.rvfl import blending
+from hedgerow.models.rvfl.backbone import MOST_DIRECT
+from hedgerow.models.rvfl.features import steps_of
+from hedgerow.models.rvfl.inputs import Inputs, inputs_of
+from hedgerow.models.rvfl.plan import CANDIDATES, PARENTS, Plan, code_count, plans, within_cap
+from hedgerow.models.rvfl.ridge import GROUPED_MULTIPLES, MULTIPLES, PAPER_PENALTIES
+from hedgerow.models.rvfl.rules import FINE_BINS, cuts_of
+from hedgerow.models.rvfl.settings import RVFLSettings
+
+NUMBER_BYTES = 8
+# Targets share their exchanges until one could pass this.
+MOST_BATCH_BYTES = 400e6
+
+
+def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
+    """An upper estimate: features may not pay, and ADMM may stop early."""
+    inputs, in_turn = inputs_of(schema, settings.inputs), batches(schema, settings, fits)
+    settings, link = within_cap(schema, settings), min(len(inputs.names), MOST_DIRECT)
+    layer = settings.width * (link + code_count(settings) + settings.width)
+    covariance = _triangle(link) * any(plan.landmarks.most for batch in in_turn for plan in batch)
+    steps = 1 if settings.solver == "exact" else settings.admm_steps + 1
+    rounds, total, largest = 0, steps * settings.layers * layer + covariance, 0
+    for number, batch in enumerate(in_turn):
+        sizes = [_numbers(inputs, settings, plan, fits) for plan in batch]
+        searching, solving, finishing = map(sum, zip(*sizes, strict=True))
+        searches = [max(plan.search_rounds.most, plan.steps > 0, settings.uses_likelihood) for plan in batch]
+        rounds += max(settings.layers * steps * (number == 0), *searches) + steps + 1
+        total += sum(each * size[0] for each, size in zip(searches, sizes, strict=True)) + steps * solving + finishing
+        largest = max(largest, layer + covariance + searching, solving, finishing)
+    return Cost(rounds, NUMBER_BYTES * total, NUMBER_BYTES * largest)
+
+
+def batches(schema: Schema, settings: RVFLSettings, fits: int) -> list[list[Plan]]:
+    """The targets that are fitted side by side. That is all of them, unless they are very many."""
+    inputs, found, size = inputs_of(schema, settings.inputs), [], MOST_BATCH_BYTES
+    for plan in plans(schema, settings):
+        own = NUMBER_BYTES * max(_numbers(inputs, settings, plan, fits))
+        if size + own > MOST_BATCH_BYTES:
+            found.append([plan])
+            size = own
+        else:
+            found[-1].append(plan)
+            size += own
+    return found
+
+
+def _numbers(inputs: Inputs, settings: RVFLSettings, plan: Plan, fits: int) -> tuple[int, int, int]:
+    """What all of one target's fits send in a round of the search, in one of the solver, and in the last."""
+    link = min(len(inputs.names), MOST_DIRECT)
+    search_steps, steps = (len(steps_of(inputs, count)) for count in (plan.search_steps, plan.steps))
+    size = link + (plan.search_waves.most + search_steps + plan.rules.most) * (plan.search_rounds.most > 1)
+    cuts = min(CANDIDATES.most, len(cuts_of(inputs, FINE_BINS).column)) + 2
+    trial = (2 + (fits > 1)) * PARENTS.most * cuts * (plan.search_rounds.most > 0)
+    searching = (_triangle(size) + size * plan.classes) * settings.uses_likelihood + trial + 2 * fits * steps
+    size = link + code_count(settings) + plan.landmarks.most + plan.waves.most + steps + plan.rules.most
+    solving = _triangle(size) + size * plan.classes
+    if settings.solver == "admm":
+        solving = 2 * len(PAPER_PENALTIES) * plan.classes * (size + 1)
+    finishing = len(PAPER_PENALTIES) * 2 * len(EDGES)
+    if settings.uses_likelihood:
+        multiples = MULTIPLES if settings.group is None else GROUPED_MULTIPLES
+        finishing = 2 * plan.classes * len(blending.grid(2 + (plan.landmarks.most > 0), len(multiples))[0])
+    return fits * searching, fits * solving, fits * finishing
+
+
+def _triangle(features: int) -> int:
+    return (features + 1) * (features + 2) // 2

@@ -1,0 +1,40 @@
+"""What was fitted, in sentences for the report's methods paragraph."""
+
+from hedgerow.models.rvfl.backbone import Backbone
+from hedgerow.models.rvfl.plan import Plan
+from hedgerow.models.rvfl.predictor import Head
+from hedgerow.models.rvfl.settings import RVFLSettings
+
+
+def describe(settings: RVFLSettings, plans: list[Plan], backbone: Backbone, heads: tuple[Head, ...]) -> str:
+    read = ["the inputs, " + ("min-max scaled" if settings.inputs == "min-max" else "scaled by z-score and rank")]
+    if settings.layers:
+        layers = f"{settings.layers} sparse autoencoder layer{'s' * (settings.layers > 1)}"
+        read.append(f"the codes of {layers} of {settings.width} units, with {settings.connections} connections")
+    if backbone.kernel:
+        read.append(f"a kernel on up to {len(backbone.kernel)} random landmarks, shaped by the covariance of all rows")
+    if any(len(head.features.steps) for head in heads):
+        read.append("a piecewise-linear encoding of the numbers")
+    if waves := sorted({len(head.features.waves) for head in heads} - {0}):
+        read.append(f"{'up to ' * (len(waves) > 1)}{waves[-1]} random features")
+    model = "a penalised logistic regression" if settings.uses_likelihood else "a ridge regression on one-hot labels"
+    sentences = [f"The classifier was D-sdRVFL, {model}, which read {'; '.join(read)}."]
+    if rounds := max(plan.search_rounds.most for plan in plans):
+        kept = sum(len(head.features.rules) for head in heads)
+        sentences.append(
+            f"A search of {f'up to {rounds} rounds' if rounds > 1 else '1 round'} on the training labels sized the "
+            f"model and weighted the columns; grown rules kept: {kept}."
+        )
+    if settings.solver == "admm":
+        solved = f"found by ADMM over {settings.sum} sums, in at most {settings.admm_steps} steps a solve"
+    else:
+        solved = f"{'damped Newton steps, ' * settings.uses_likelihood}solved from Gram matrices summed over the sites"
+    unit = "one" if settings.group is None else "group"
+    unseen = f"leave-{unit}-out scores" if settings.solver == "exact" else "a held-out inner fold"
+    if settings.uses_likelihood:
+        chosen = "The model was blended with the linear one. The shares, the penalty and the calibration were"
+    elif settings.penalty is None:
+        chosen = "The penalty and the calibration were"
+    else:
+        chosen = f"The penalty was {settings.penalty:g}, and the calibration was"
+    return " ".join([*sentences, f"The weights were {solved}.", f"{chosen} chosen by log-loss on {unseen}."])
