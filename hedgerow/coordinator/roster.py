@@ -19,8 +19,8 @@ from hedgerow.messages import from_content, size_of, to_content
 from hedgerow.settings import Launch, Settings
 from hedgerow.settings.common import MOST_MASKED_SITES, TOPOLOGIES
 from hedgerow.storage.records import pack, unpack
-from hedgerow.strategies.gossip import CONNECT_SECONDS
 from hedgerow.strategies.graphs import Graph
+from hedgerow.strategies.places import CONNECT_SECONDS
 
 _CLOSING_SECONDS = 20
 

@@ -9,7 +9,7 @@ from flwr.serverapp import Grid
 
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.protocol import BAD_INPUT, RUN_FAILED
-from hedgerow.strategies.gossip import CONNECT_SECONDS
+from hedgerow.strategies.places import CONNECT_SECONDS
 
 _SETTLE_SECONDS = 3
 _PULLED_AT_ONCE = 16

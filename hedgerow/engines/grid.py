@@ -5,22 +5,25 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from flwr.app import Context, Message, RecordDict, UserConfig
+from flwr.app import Context, Error, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
 from hedgerow.settings import resolve_run
+from hedgerow.strategies.replies import NO_EVALUATE
 
 SERVER_NODE = 1
 _RUN = 1
+_CLIENT_APP_RAISED = 2  # Flower's error code
 
 
 class EmbeddedGrid(Grid):
     """Runs any ClientApp in this process. Use it in a `with` block.
 
-    A node handles its message when the reply is pulled, so replies never pile up.
+    A node handles its message when the reply is pulled, so replies never pile up. An exception in a node reaches the
+    caller. Only a request to evaluate, where the app has no such function, gets an error as its reply, as in Flower.
 
     Parameters
     ----------
@@ -95,7 +98,15 @@ class EmbeddedGrid(Grid):
     def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
         for message_id in list(message_ids):
             if message := self._waiting.pop(message_id, None):
-                yield self.client_app(message, self.contexts[message.metadata.dst_node_id])
+                yield self._reply(message)
+
+    def _reply(self, message: Message) -> Message:
+        try:
+            return self.client_app(message, self.contexts[message.metadata.dst_node_id])
+        except ValueError as error:
+            if not str(error).startswith(NO_EVALUATE):
+                raise
+            return Message(Error(_CLIENT_APP_RAISED, str(error)), reply_to=message)
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
         return list(self.pull_messages(self.push_messages(messages)))

@@ -21,25 +21,41 @@ class Mix(GossipStrategy):
 
     That is one hop of `x_i <- sum_j w_ij x_j`, with the weights of `Graph.weights`. It keeps the network's mean.
 
+    It stands in for Flower's `FedAvg`, with the same ClientApp. The arrays keep their order and their types, except
+    that integers come back as float64, as they do there. Each node trains and evaluates a model of its own, and every
+    node counts equally, whatever its number of rows.
+
     Parameters
     ----------
     graph
         The links. It must be connected.
     node_ids
-        Flower's id for each node of the graph. By default, the connected nodes in increasing order.
+        Flower's id for each node of the graph. Without it, the nodes are placed by name or by `partition-id`, which
+        `place_mod` reports, and failing that in increasing order of id.
     names
-        What errors call the nodes.
+        The name of each node of the graph. Errors use it, and a Flower node that has one of them takes that place.
+    link_failure
+        The chance that a link is down in a hop. Both its ends then keep its weight for themselves.
+    seed
+        Decides which links fail, and which nodes evaluate.
+    accept_failures
+        Whether a round goes on, as FedAvg's does, when some nodes fail or stay silent. They then add nothing, and the
+        result is that of the others. By default the run stops with `RunFailed`, which names the node.
+    fraction_evaluate, weighted_by_key, arrayrecord_key, configrecord_key
+        As in Flower's `FedAvg`, except that `weighted_by_key` weights only the metrics.
+    train_metrics_aggr_fn, evaluate_metrics_aggr_fn
+        As in Flower's `FedAvg`.
 
     Attributes
     ----------
     node_arrays
-        Each node's result of the last round, by its Flower id.
+        Each node's result of the last round, by its Flower id, in the graph's order. `start` returns the first.
     hops
         The neighbour-to-neighbour steps in one exchange.
 
     Examples
     --------
-    `start` runs it on a Flower grid, as docs/extending.md shows. Here is one exchange by hand:
+    `start` runs it on a Flower grid, as docs/strategies.md shows. Here is one exchange by hand:
 
     >>> strategy = Mix(Graph.ring(4))
     >>> for node, value in enumerate([0.0, 3.0, 6.0, 3.0]):
@@ -47,6 +63,8 @@ class Mix(GossipStrategy):
     >>> np.concatenate(strategy.results()).round(1).tolist()
     [2.0, 3.0, 4.0, 3.0]
     """
+
+    average = True
 
     @property
     def hops(self) -> int:
@@ -77,22 +95,21 @@ class Consensus(Mix):
     graph
         The links. It must be connected.
     chebyshev
-        Whether a node also recalls its previous value, which takes fewer hops on a sparse graph.
+        Whether a node also recalls its previous value, which takes fewer hops on a sparse graph. It is refused
+        if links fail, because it can then diverge.
     tolerance
         The share of the nodes' first disagreement that may be left.
     max_hops
         The most hops to take, even if `hops_needed` is more.
     average
         Whether nodes get the mean and not the sum.
-    node_ids
-        Flower's id for each node of the graph. By default, the connected nodes in increasing order.
-    names
-        What errors call the nodes.
+    **options
+        As for `Mix`. Links that fail take more hops, and `tolerance` then holds as a root mean square.
 
     Attributes
     ----------
     node_arrays
-        Each node's result of the last round, by its Flower id.
+        Each node's result of the last round, by its Flower id, in the graph's order. `start` returns the first.
     hops
         The neighbour-to-neighbour steps in one exchange.
     hops_needed
@@ -100,7 +117,7 @@ class Consensus(Mix):
 
     Examples
     --------
-    `start` runs it on a Flower grid, as docs/extending.md shows. Here is one exchange by hand:
+    `start` runs it on a Flower grid, as docs/strategies.md shows. Here is one exchange by hand:
 
     >>> strategy = Consensus(Graph.ring(4), average=True)
     >>> for node, value in enumerate([0.0, 3.0, 6.0, 3.0]):
@@ -120,6 +137,8 @@ class Consensus(Mix):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(graph, **options)
+        if not (tolerance > 0 and max_hops >= 0):
+            raise BadInput(f"Consensus cannot reach a 'tolerance' of {tolerance} in {max_hops} hops.")
         if chebyshev and self.link_failure:
             raise BadInput("Chebyshev consensus can diverge when links fail. With 'link_failure', use plain consensus.")
         self.chebyshev = chebyshev

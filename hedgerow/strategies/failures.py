@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array, triu
+from scipy.sparse import csr_array
 
 from hedgerow.strategies.graphs import Graph
 
@@ -12,12 +12,15 @@ def weights_by_hop(graph: Graph, link_failure: float, rng: np.random.Generator) 
     """Each hop's weights. Both ends of a failed link keep its weight for themselves, so the mean is still kept."""
     while not link_failure:
         yield graph.weights
-    links = triu(graph.weights, 1, format="coo")
+    entries = graph.weights.tocoo()
+    rows, columns = entries.coords
+    pairs, link_of = np.unique(np.sort([rows, columns], axis=0), axis=1, return_inverse=True)
     while True:
-        up = links.copy()
-        up.data[rng.random(links.nnz) < link_failure] = 0
-        both_ways = up + up.T
-        yield csr_array(both_ways + diags_array(1 - both_ways.sum(axis=1)))
+        down = (rng.random(pairs.shape[1]) < link_failure)[link_of.ravel()]
+        weights = graph.weights.copy()
+        weights.data[down] = 0
+        weights.data[rows == columns] += np.bincount(rows, entries.data * down)
+        yield weights
 
 
 def contraction(graph: Graph, link_failure: float) -> float:

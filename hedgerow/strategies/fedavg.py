@@ -12,7 +12,7 @@ from hedgerow.errors import RunFailed
 from hedgerow.exchange.fixed_point import Vector, read_total
 from hedgerow.exchange.protocol import weighted_update
 from hedgerow.storage.records import AnyArray
-from hedgerow.strategies.gossip import check_succeeded, check_values
+from hedgerow.strategies.replies import check_succeeded, check_values
 
 LEAST_MASKED_SAMPLE = 3
 

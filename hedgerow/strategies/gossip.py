@@ -1,41 +1,57 @@
-"""What the strategies share: checks on replies, and one Flower round that plays out every hop of one exchange.
+"""What the gossip strategies share: one Flower round that plays out every hop of one exchange."""
 
-Flower's stock strategies let failed, misshapen and non-finite replies through.
-"""
-
-import logging
-import time
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar, TypedDict
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from hedgerow.errors import BadInput, RunFailed, listing
-from hedgerow.storage.records import AnyArray
+from hedgerow.storage.records import AnyArray, Floats
 from hedgerow.strategies.graphs import Graph
+from hedgerow.strategies.layout import Layout
+from hedgerow.strategies.places import Places
+from hedgerow.strategies.replies import (
+    NO_EVALUATE,
+    AggregateMetrics,
+    arrays_in,
+    check_succeeded,
+    check_values,
+    log,
+    mean_metrics,
+)
 
-CONNECT_SECONDS = 120
+LEAST_EVALUATING = 2  # as in FedAvg
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments of `GossipStrategy`."""
+    """The keyword arguments of `GossipStrategy`, which `Mix` describes."""
 
     node_ids: Sequence[int]
     names: Sequence[str]
     link_failure: float
     seed: int
+    accept_failures: bool
+    fraction_evaluate: float
+    weighted_by_key: str
+    arrayrecord_key: str
+    configrecord_key: str
+    train_metrics_aggr_fn: AggregateMetrics | None
+    evaluate_metrics_aggr_fn: AggregateMetrics | None
 
 
 class GossipStrategy(Strategy):
     """Each node is sent only what it would have ended with, had the values travelled along the graph's links.
 
-    A node replies to a train message with an `ArrayRecord` under "arrays". The next round brings it its own result.
-    `node_ids` places Flower's nodes on the graph (by default in increasing order), and `names` serve in errors.
+    A node replies to a train message with an `ArrayRecord`, and evaluates and next trains on its own result. Without
+    Flower's messages, `take` and `results` make one exchange. `exchange` numbers it, and so decides which links fail.
     """
+
+    average = False
+    needs_every_node: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -45,16 +61,34 @@ class GossipStrategy(Strategy):
         names: Sequence[str] = (),
         link_failure: float = 0.0,
         seed: int = 0,
+        accept_failures: bool = False,
+        fraction_evaluate: float = 1.0,
+        weighted_by_key: str = "num-examples",
+        arrayrecord_key: str = "arrays",
+        configrecord_key: str = "config",
+        train_metrics_aggr_fn: AggregateMetrics | None = None,
+        evaluate_metrics_aggr_fn: AggregateMetrics | None = None,
     ) -> None:
-        if not 0 <= link_failure < 1:
-            raise BadInput(f"'link_failure' is a chance from 0 to below 1, and cannot be {link_failure}.")
+        self.graph, self.node_ids, self.names = graph, list(node_ids), list(names)
         if apart := graph.unreachable():
             raise BadInput(f"The graph is disconnected: no path leads to the nodes {listing(apart)}.")
-        self.graph = graph
-        self.link_failure, self.seed, self.exchange = link_failure, seed, 1
-        self.node_ids = list(node_ids)
-        self.names = list(names)
+        for argument, given in (("node_ids", self.node_ids), ("names", self.names)):
+            if 0 < len(given) < graph.size:
+                raise BadInput(f"The graph has {graph.size} nodes, but {argument!r} has only {len(given)}.")
+        if not 0 <= link_failure < 1:
+            raise BadInput(f"'link_failure' is a chance from 0 to below 1, and cannot be {link_failure}.")
+        if accept_failures and self.needs_every_node:
+            raise BadInput(f"{type(self).__name__} needs every node in every round, so it cannot accept failures.")
+        self.link_failure, self.seed, self.accept_failures = link_failure, seed, accept_failures
+        self.fraction_evaluate, self.weighted_by_key = fraction_evaluate, weighted_by_key
+        self.arrayrecord_key, self.configrecord_key = arrayrecord_key, configrecord_key
+        self.train_metrics_aggr_fn = train_metrics_aggr_fn or mean_metrics
+        self.evaluate_metrics_aggr_fn = evaluate_metrics_aggr_fn or mean_metrics
         self.node_arrays: dict[int, ArrayRecord] = {}
+        self.exchange = 1
+        self._places: Places | None = None
+        self._layout: Layout | None = None  # a strategy that keeps vectors between rounds fixes it
+        self._nodes_evaluate = True
         self._taken: set[int] = set()
         self._shape: tuple[int, ...] | None = None
         self._values: dict[int, AnyArray] = {}
@@ -78,8 +112,7 @@ class GossipStrategy(Strategy):
 
     def results(self) -> list[AnyArray]:
         """End the exchange, and give each node's result."""
-        if silent := [self._name(node) for node in range(self.graph.size) if node not in self._taken]:
-            raise RunFailed(f"No reply came from site {listing(silent)}.")
+        self._require(self._taken)
         results = self._play()
         self._taken, self._shape, self._values = set(), None, {}
         self.exchange += 1
@@ -88,41 +121,129 @@ class GossipStrategy(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self.node_ids = self.node_ids or self._await_nodes(grid)
+        """All nodes start from `arrays`. After the first round each goes on from its own, in `node_arrays`."""
+        if server_round == 1 or not self.node_arrays:
+            if self._places or not self.node_ids:
+                self._places = Places(grid, self.graph.size, self.names)
+                self.node_ids = self._places.order({})
+            self.node_arrays, self._nodes_evaluate = dict.fromkeys(self.node_ids, arrays), True
+            self._begin(arrays)
         config["server-round"] = server_round
-        latest = self.node_arrays if server_round > 1 else {}
-        return [
-            Message(RecordDict({"arrays": latest.get(node_id, arrays), "config": config}), node_id, MessageType.TRAIN)
-            for node_id in self.node_ids
-        ]
+        return self._messages(self._to_train(config), config, MessageType.TRAIN, grid)
 
-    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[ArrayRecord, MetricRecord]:
-        """Returns the first node's result. `node_arrays` has every node's."""
-        # The reply for a lost node comes from the SuperLink, so that node counts as silent.
-        by_node = {self.node_ids.index(s): r for r in replies if (s := r.metadata.src_node_id) in self.node_ids}
-        shapes: dict[str, tuple[int, ...]] = {}
-        for node, reply in sorted(by_node.items()):
-            check_succeeded(self._name(node), reply)
-            arrays = {key: array.numpy() for key, array in sorted(reply.content.array_records["arrays"].items())}
-            own_shapes = {key: array.shape for key, array in arrays.items()}
-            if own_shapes != (shapes := shapes or own_shapes):
-                raise RunFailed(f"Site {self._name(node)!r} sent the shapes {own_shapes} where others sent {shapes}.")
-            self.take(node, np.concatenate([array.ravel() for array in arrays.values()], dtype=np.float64))
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """Returns the first node's result, and the nodes' metrics beside "hops". `node_arrays` has every result."""
+        if not (contents := self._trained(server_round, replies)):
+            return None, None
+        sent = {node: arrays_in(self._name(node), content, self.arrayrecord_key) for node, content in contents.items()}
+        layout = self._layout or Layout.of(*sent.values())
+        vectors = {node: layout.flatten(self._name(node), sent.pop(node)) for node in contents}
         self.exchange = server_round
-        hops, results = self.hops, self.results()
-        self.node_arrays = {node_id: _record(results[node], shapes) for node, node_id in enumerate(self.node_ids)}
-        return self.node_arrays[self.node_ids[0]], MetricRecord({"hops": hops})
+        metrics = self.train_metrics_aggr_fn(list(contents.values()), self.weighted_by_key)
+        metrics["hops"] = self.hops
+        results = self._combine(vectors, metrics)
+        records = {id(result): result for result in results.values()}  # a total that all nodes get is held once
+        records_of = {key: layout.record(result) for key, result in records.items()}
+        self.node_arrays = {
+            node_id: records_of[id(results[node])] if node in results else self.node_arrays[node_id]
+            for node, node_id in enumerate(self.node_ids)
+        }
+        return self.node_arrays[self.node_ids[0]], metrics
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        return []
+        """A seeded sample of the nodes evaluates, each its own result."""
+        if not (self.fraction_evaluate and self._nodes_evaluate and self.node_arrays):
+            return []
+        size = max(int(self.graph.size * self.fraction_evaluate), LEAST_EVALUATING)
+        sample = sorted(np.random.default_rng([self.seed, 6, server_round]).permutation(self.graph.size)[:size])
+        config["server-round"] = server_round
+        own = {self.node_ids[node]: self.node_arrays[self.node_ids[node]] for node in sample}
+        return self._messages(own, config, MessageType.EVALUATE, grid)
 
-    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> None:
-        return None
+    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
+        """The metrics of the nodes that could evaluate. If the ClientApp has no such function, it is asked no more."""
+        by_node = self._by_node(replies)
+        if by_node and all(r.has_error() and NO_EVALUATE in (r.error.reason or "") for r in by_node.values()):
+            log.info("The ClientApp has no evaluate function, so the nodes do not evaluate.")
+            self._nodes_evaluate = False
+            return None
+        contents = list(self._succeeded(by_node).values())
+        return self.evaluate_metrics_aggr_fn(contents, self.weighted_by_key) if contents else None
 
     def summary(self) -> None:
-        logging.getLogger("flwr").info("\t└──> %d nodes, %d hops an exchange", self.graph.size, self.hops)
+        log.info("\t├──> Graph: %d nodes, %d links", self.graph.size, len(self.graph.links))
+        log.info("\t└──> Hops in an exchange: %d | link failure: %.2f", self.hops, self.link_failure)
+
+    def _begin(self, arrays: ArrayRecord) -> None:
+        """Start a run from these arrays."""
+
+    def _to_train(self, config: ConfigRecord) -> Mapping[int, ArrayRecord]:
+        """What each node trains from, by its id. It may add to the config."""
+        return self.node_arrays
+
+    def _combine(self, vectors: dict[int, Floats], metrics: MetricRecord) -> dict[int, Floats]:
+        """Each node's result. A node that failed passes values on and adds none, and may be left without a result."""
+        nodes = range(self.graph.size)
+        if len(vectors) == self.graph.size:
+            return dict(enumerate(self._exchange([vectors[node] for node in nodes])))
+        # A last entry counts the nodes that are behind each result.
+        nothing = np.zeros(len(next(iter(vectors.values()))) + 1)
+        results = self._exchange([np.append(vectors[node], 1) if node in vectors else nothing for node in nodes])
+        return {node: own[:-1] / (own[-1] if self.average else 1) for node, own in enumerate(results) if own[-1] > 0}
+
+    def _exchange(self, vectors: Iterable[Floats]) -> list[Floats]:
+        for node, vector in enumerate(vectors):
+            self.take(node, vector)
+        return self.results()
+
+    def _messages(
+        self, arrays: Mapping[int, ArrayRecord], config: ConfigRecord, kind: str, grid: Grid
+    ) -> list[Message]:
+        connected = set(grid.get_node_ids()) if self._places else set(arrays)
+        return [
+            Message(RecordDict({self.arrayrecord_key: own, self.configrecord_key: config}), node_id, kind)
+            for node_id, own in arrays.items()
+            if node_id in connected
+        ]
+
+    def _trained(self, server_round: int, replies: Iterable[Message]) -> dict[int, RecordDict]:
+        """The replies' contents by the graph's nodes, once the nodes have taken the places that they claim."""
+        replies = list(replies)
+        if self._places:
+            by_id = {self.node_ids[node]: reply for node, reply in self._by_node(replies).items()}
+            self.node_ids = self._places.order(by_id)
+            if server_round == 1 and self.graph.linked.sum() < self.graph.size * (self.graph.size - 1):
+                self._places.warn_of_unplaced(by_id)
+        by_node = self._by_node(replies)
+        if not self.accept_failures:
+            for node, reply in by_node.items():
+                check_succeeded(self._name(node), reply)
+            self._require(by_node)
+        elif silent := self._silent(by_node):
+            log.warning("No reply came from site %s.", listing(silent))
+        return self._succeeded(by_node)
+
+    def _by_node(self, replies: Iterable[Message]) -> dict[int, Message]:
+        """In the graph's order. The reply for a lost node comes from the SuperLink, so that node counts as silent."""
+        by_id = {reply.metadata.src_node_id: reply for reply in replies}
+        return {node: by_id[node_id] for node, node_id in enumerate(self.node_ids) if node_id in by_id}
+
+    def _succeeded(self, replies: Mapping[int, Message]) -> dict[int, RecordDict]:
+        for node, reply in replies.items():
+            if reply.has_error():
+                log.warning("Site %r failed: %s", self._name(node), reply.error.reason)
+        return {node: reply.content for node, reply in replies.items() if not reply.has_error()}
+
+    def _silent(self, answered: Iterable[int]) -> list[str]:
+        return [self._name(node) for node in sorted(set(range(self.graph.size)).difference(answered))]
+
+    def _require(self, answered: Iterable[int]) -> None:
+        if silent := self._silent(answered):
+            raise RunFailed(f"No reply came from site {listing(silent)}.")
 
     def _rng(self) -> np.random.Generator:
         """Decides which links fail in this exchange."""
@@ -134,31 +255,3 @@ class GossipStrategy(Strategy):
 
     def _name(self, node: int) -> str:
         return str((self.names or self.node_ids or range(self.graph.size))[node])
-
-    def _await_nodes(self, grid: Grid) -> list[int]:
-        deadline = time.monotonic() + CONNECT_SECONDS
-        while len(node_ids := sorted(grid.get_node_ids())) < self.graph.size and time.monotonic() < deadline:
-            time.sleep(0.2)
-        if len(node_ids) != self.graph.size:
-            raise RunFailed(f"The graph has {self.graph.size} nodes, but {len(node_ids)} are connected.")
-        return node_ids
-
-
-def _record(values: AnyArray, shapes: dict[str, tuple[int, ...]]) -> ArrayRecord:
-    """Cut the last axis back into named arrays."""
-    parts = np.split(values, np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()])[:-1], axis=-1)
-    named = zip(shapes.items(), parts, strict=True)
-    return ArrayRecord({key: Array(part.reshape(values.shape[:-1] + shape)) for (key, shape), part in named})
-
-
-def check_values(site: str, values: AnyArray, shape: tuple[int, ...] | None) -> None:
-    """Stop the run unless a site's values are finite and, where a shape is expected, have it."""
-    if shape is not None and values.shape != shape:
-        raise RunFailed(f"Site {site!r} sent values of shape {values.shape} where {shape} was expected.")
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
-        raise RunFailed(f"Site {site!r} sent NaN or infinite values.")
-
-
-def check_succeeded(site: str, reply: Message) -> None:
-    if reply.has_error():
-        raise RunFailed(f"Site {site!r} failed: {reply.error.reason}")

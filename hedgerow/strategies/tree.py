@@ -6,8 +6,9 @@ import numpy as np
 
 from hedgerow.storage.records import AnyArray
 from hedgerow.strategies.failures import tree_hops
-from hedgerow.strategies.gossip import GossipStrategy, Options, check_values
+from hedgerow.strategies.gossip import GossipStrategy, Options
 from hedgerow.strategies.graphs import Graph
+from hedgerow.strategies.replies import check_values
 
 
 class TreeSum(GossipStrategy):
@@ -22,10 +23,8 @@ class TreeSum(GossipStrategy):
         The links. It must be connected.
     average
         Whether nodes get the mean and not the sum.
-    node_ids
-        Flower's id for each node of the graph. By default, the connected nodes in increasing order.
-    names
-        What errors call the nodes.
+    **options
+        As for `Mix`. A node repeats its message over a link that is down, which changes only the number of hops.
 
     Attributes
     ----------
@@ -36,7 +35,7 @@ class TreeSum(GossipStrategy):
 
     Examples
     --------
-    `start` runs it on a Flower grid, as docs/extending.md shows. Here is one exchange by hand:
+    `start` runs it on a Flower grid, as docs/strategies.md shows. Here is one exchange by hand:
 
     >>> import numpy as np
     >>> strategy = TreeSum(Graph.ring(4))
@@ -83,10 +82,8 @@ class Gather(GossipStrategy):
     ----------
     graph
         The links. It must be connected.
-    node_ids
-        Flower's id for each node of the graph. By default, the connected nodes in increasing order.
-    names
-        What errors call the nodes.
+    **options
+        As for `Mix`, except `accept_failures`.
 
     Attributes
     ----------
@@ -97,7 +94,7 @@ class Gather(GossipStrategy):
 
     Examples
     --------
-    `start` runs it on a Flower grid, as docs/extending.md shows. Here is one exchange by hand:
+    `start` runs it on a Flower grid, as docs/strategies.md shows. Here is one exchange by hand:
 
     >>> from hedgerow.strategies import Graph
     >>> strategy = Gather(Graph.ring(4))
@@ -106,6 +103,8 @@ class Gather(GossipStrategy):
     >>> strategy.results()[0].tolist()
     [[0.0], [3.0], [6.0], [3.0]]
     """
+
+    needs_every_node = True
 
     @property
     def hops(self) -> int:

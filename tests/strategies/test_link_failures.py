@@ -1,6 +1,7 @@
 """Links that fail at random in each hop."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hedgerow.engines.embedded import run_at_sites, train
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.releases import Release
 from hedgerow.models.rvfl.fit_admm import LocalSquares, minimise
+from hedgerow.numerics.diffusion import correct_and_combine
 from hedgerow.settings import resolve
 from hedgerow.strategies import Consensus, Gather, Graph, Mix, TreeSum
 from hedgerow.strategies.failures import contraction
@@ -67,6 +69,19 @@ def test_the_tree_waits_for_its_links_and_changes_no_bit(kind):
     hops = [kind(Graph.ring(2), link_failure=0.75, seed=seed).hops for seed in range(400)]
     assert min(hops) == 2
     assert np.mean(hops) == pytest.approx(2 * 4, rel=0.1)
+
+
+def test_exact_diffusion_converges_over_seldom_links_because_it_slows_its_correction():
+    def error(assumed_failure):
+        strategy, weights = Mix(Graph.complete(2), link_failure=0.9), np.zeros((2, 3))
+        previous = weights
+        for _ in range(400):
+            adapted = weights - 0.05 * (weights - VALUES[:2])
+            mix = partial(exchange, strategy)
+            weights, previous = correct_and_combine(adapted, weights, previous, mix, assumed_failure)
+        return np.abs(weights - VALUES[:2].mean(axis=0)).max()
+
+    assert error(0.9) < 1e-3 < 1 < error(0.0)
 
 
 def test_what_cannot_converge_is_refused():

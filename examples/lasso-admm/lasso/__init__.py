@@ -1,0 +1,1 @@
+"""A Lasso, solved by consensus ADMM on a ring."""

@@ -1,0 +1,1 @@
+"""A PyTorch model, trained by gossip on a ring."""
