@@ -57,7 +57,7 @@ def test_the_examples_run(page, tmp_path, shared_data):
 
 
 def test_the_example_method_imports_only_what_is_promised():
-    files = [code for _, code in blocks(ROOT / "docs/extending.md", "python") if FILE.match(code)]
+    files = [code for _, code in blocks(ROOT / "docs/extending.md", "python") if code.startswith("# centroids/")]
     assert set(re.findall(r"^(?:from|import) (hedgerow\b\S*)", "".join(files), re.MULTILINE)) == {"hedgerow.extend"}
 
 

@@ -1,13 +1,11 @@
 """The app under a real `flwr run`, on Ray."""
 
-import ctypes
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,32 +16,19 @@ from sklearn.datasets import load_breast_cancer, load_wine
 
 from hedgerow import load
 from hedgerow.engines import embedded
-from hedgerow.engines.services import flower_environment, free_port
+from tests.engines.processes import adopted_processes, stock_environment
 
 pytestmark = pytest.mark.flower
 
 PATIENCE = 600
 REPOSITORY = Path(__file__).resolve().parents[2]
 HEDGEROW = (sys.executable, "-m", "hedgerow")
-PR_SET_CHILD_SUBREAPER = 36
 
 
 @pytest.fixture
 def leftovers():
-    """Lists the processes that a test's commands left behind, which this process adopts, and ends them afterwards."""
-    prctl, me = ctypes.CDLL(None).prctl, psutil.Process()
-    before = set(me.children(recursive=True))
-
-    def find(patience=30):
-        return psutil.wait_procs(set(me.children(recursive=True)) - before, patience)[1]
-
-    prctl(PR_SET_CHILD_SUBREAPER, 1)
-    yield find
-    while processes := find(0.2):
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-    prctl(PR_SET_CHILD_SUBREAPER, 0)
+    with adopted_processes() as find:
+        yield find
 
 
 @pytest.fixture
@@ -170,13 +155,7 @@ def test_a_run_whose_superlink_is_killed_fails_and_leaves_no_process(tables, lef
 
 @pytest.mark.usefixtures("leftovers")  # stock Flower leaves its SuperLink running
 def test_stock_flwr_run_with_no_keys_runs_the_demo(tmp_path, checkout):
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks cloud metadata addresses where it is
-    environment = flower_environment(tmp_path / "flower") | {
-        "HOME": str(tmp_path),
-        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(free_port()),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    }
-    output = run("flwr", "run", ".", "--stream", cwd=checkout, env=environment).stdout
+    output = run("flwr", "run", ".", "--stream", cwd=checkout, env=stock_environment(tmp_path)).stdout
     assert "Accuracy for diagnosis" in output
     (metrics,) = checkout.glob("runs/*/metrics.json")
     assert json.loads(metrics.read_bytes())["scores"]["diagnosis"]["accuracy"] > 0.9

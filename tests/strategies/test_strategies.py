@@ -9,6 +9,7 @@ from hedgerow.engines.grid import EmbeddedGrid
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.strategies import Consensus, Gather, Graph, Mix, TreeSum
 from hedgerow.strategies.fedavg import CheckedFedAvg, CheckedFedProx
+from hedgerow.strategies.replies import mean_metrics
 
 NAMES = list("abcdefgh")
 VALUES = np.random.default_rng(0).normal(size=(8, 3, 2))
@@ -90,7 +91,13 @@ def test_a_value_moves_one_link_a_hop(hops):
 
 @pytest.mark.parametrize("kind", EVERY_STRATEGY)
 @pytest.mark.parametrize(
-    ("bad", "cause"), [(np.full((3, 2), np.nan), "NaN"), (np.zeros((2, 3)), "shape"), (None, "out of memory")]
+    ("bad", "cause"),
+    [
+        (np.full((3, 2), np.nan), "NaN"),
+        (np.full((3, 2), np.inf), "infinite"),
+        (np.zeros((2, 3)), "shape"),
+        (None, "out of memory"),
+    ],
 )
 def test_a_bad_reply_stops_the_run_and_names_the_site(kind, bad, cause):
     with pytest.raises(RunFailed, match=f"'f'.*{cause}"):
@@ -114,6 +121,41 @@ def test_the_order_of_replies_changes_no_bit(kind):
             strategy.take(node, VALUES[node].ravel() * 10.0**node)
         results.append(np.array(strategy.results()).tobytes())
     assert len(set(results)) == 1
+
+
+def test_a_sum_that_accepts_failures_is_that_of_the_other_nodes():
+    found = play(TreeSum(Graph.ring(8), accept_failures=True), [*VALUES[:7], None])
+    np.testing.assert_allclose(found, [VALUES[:7].sum(axis=0)] * 8)
+
+
+def test_a_failed_node_gets_its_neighbours_mean_or_else_keeps_its_arrays():
+    strategy = Mix(Graph.ring(8), accept_failures=True)
+    with own_values([*VALUES[:5], None, None, None]) as grid:
+        strategy.start(grid, ArrayRecord(), num_rounds=1)
+    *_, beside, between, _ = strategy.node_arrays.values()
+    np.testing.assert_allclose(beside["x"].numpy(), VALUES[4])
+    assert not between
+
+
+def test_a_node_that_has_left_is_not_waited_for():
+    strategy = TreeSum(Graph.ring(8), accept_failures=True)
+    with own_values(VALUES) as grid:
+        strategy.configure_train(1, ArrayRecord(), ConfigRecord(), grid)
+        del grid.contexts[2]
+        replies = grid.send_and_receive(strategy.configure_train(2, ArrayRecord(), ConfigRecord(), grid))
+    np.testing.assert_allclose(strategy.aggregate_train(2, replies)[0]["x"].numpy(), VALUES[1:].sum(axis=0))
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        [{"loss": 1.0}, {"loss": 3.0}],
+        [{"loss": 1.0, "num-examples": 0}, {"loss": 3.0, "num-examples": 0}],
+        [{"loss": 1.0, "by-batch": [1.0], "odd": 1}, {"loss": 3.0, "by-batch": [1.0, 2.0]}],
+    ],
+)
+def test_metrics_that_fedavg_would_refuse_do_not_stop_a_run(sent):
+    assert dict(mean_metrics([RecordDict({"m": MetricRecord(own)}) for own in sent], "num-examples")) == {"loss": 2}
 
 
 def test_a_disconnected_graph_is_refused():
