@@ -22,12 +22,12 @@ CONTENDERS = {
 }
 
 
-def accuracy(keys: dict) -> float:
+def accuracy(keys: dict, nodes: int = 5) -> float:
     """What the example prints, in per cent, when it runs in this process with these keys."""
     config = tomllib.loads((EXAMPLE / "pyproject.toml").read_text("utf-8"))["tool"]["flwr"]["app"]["config"] | keys
     client, server = (import_module(f"digits.{side}_app").app for side in ("client", "server"))
-    nodes = [{"partition-id": node} for node in range(config["nodes"])]
-    with EmbeddedGrid(client, nodes, config) as grid, redirect_stdout(io.StringIO()) as printed:
+    node_configs = [{"partition-id": node, "num-partitions": nodes} for node in range(nodes)]
+    with EmbeddedGrid(client, node_configs, config) as grid, redirect_stdout(io.StringIO()) as printed:
         server(grid, grid.server_context)
     return float(printed.getvalue().split()[-1].rstrip("%"))
 

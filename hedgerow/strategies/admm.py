@@ -124,12 +124,13 @@ class ADMM(Consensus):
         proposals = np.stack([state.proposal(own[node])[:, 0] for node, state in enumerate(self._states)])
         # A node starts where the last consensus moved it. Those shifts sum to zero, so the mean is unchanged.
         means = np.stack(self._exchange(proposals + self._shifts))
-        self._shifts = means - proposals
-        l1, l2 = self.l1 * self._penalised, self.l2 * self._penalised
+        l1, l2, rho = self.l1 * self._penalised, self.l2 * self._penalised, self._states[0].rho
         self._states = [
             state.step(own[node], sites * means[node][:, None], squares, sites=sites, l1=l1, l2=l2)
             for node, state in enumerate(self._states)
         ]
+        # The shifts come to offset the duals, so they follow them when rho changes.
+        self._shifts = (means - proposals) * (rho / self._states[0].rho)
         metrics["residual"] = residual(np.sum([state.squares for state in self._states], axis=0))
         metrics["rho"] = self._states[0].rho.item()
         return {node: state.agreed[:, 0] for node, state in enumerate(self._states)}

@@ -16,7 +16,7 @@ def weights_by_hop(graph: Graph, link_failure: float, rng: np.random.Generator) 
     rows, columns = entries.coords
     pairs, link_of = np.unique(np.sort([rows, columns], axis=0), axis=1, return_inverse=True)
     while True:
-        down = (rng.random(pairs.shape[1]) < link_failure)[link_of.ravel()]
+        down = rng.random((pairs.shape[1],))[link_of.ravel()] < link_failure
         weights = graph.weights.copy()
         weights.data[down] = 0
         weights.data[rows == columns] += np.bincount(rows, entries.data * down)

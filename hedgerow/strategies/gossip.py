@@ -88,7 +88,7 @@ class GossipStrategy(Strategy):
         self.exchange = 1
         self._places: Places | None = None
         self._layout: Layout | None = None  # a strategy that keeps vectors between rounds fixes it
-        self._nodes_evaluate = True
+        self._nodes_evaluate, self._warned = True, False
         self._taken: set[int] = set()
         self._shape: tuple[int, ...] | None = None
         self._values: dict[int, AnyArray] = {}
@@ -124,10 +124,16 @@ class GossipStrategy(Strategy):
         """All nodes start from `arrays`. After the first round each goes on from its own, in `node_arrays`."""
         if server_round == 1 or not self.node_arrays:
             if self._places or not self.node_ids:
-                self._places = Places(grid, self.graph.size, self.names)
+                self._places = Places(grid, self.graph.size, self.names[: self.graph.size])
                 self.node_ids = self._places.order({})
             self.node_arrays, self._nodes_evaluate = dict.fromkeys(self.node_ids, arrays), True
             self._begin(arrays)
+        elif not self._warned and all(arrays is not own for own in self.node_arrays.values()):
+            self._warned = True
+            log.warning(
+                "The arrays were replaced after aggregate_train, as Flower's wrappers for differential privacy do. "
+                "That does not reach the nodes, which go on from their own results in `node_arrays`."
+            )
         config["server-round"] = server_round
         return self._messages(self._to_train(config), config, MessageType.TRAIN, grid)
 

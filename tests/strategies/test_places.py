@@ -89,6 +89,11 @@ def test_nodes_that_do_not_fit_the_graph_stop_the_run(configs, cause):
         Mix(PATH, names=NAMES).start(grid, ArrayRecord(), num_rounds=1)
 
 
+def test_a_name_beyond_the_graph_has_no_place():
+    with grid_of([{"name": name} for name in NAMES[1:]]) as grid, pytest.raises(RunFailed, match="named 'west'"):
+        Mix(Graph.ring(3), names=NAMES).start(grid, ArrayRecord(), num_rounds=1)
+
+
 def test_too_few_names_and_a_link_to_no_node_are_refused():
     with pytest.raises(BadInput, match="'names' has only 3"):
         Mix(PATH, names=NAMES[:3])

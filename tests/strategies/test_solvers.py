@@ -96,6 +96,15 @@ def test_admm_finds_the_pooled_lasso_with_its_zeros(graph, options, rounds):
     assert result.train_metrics_clientapp[rounds]["residual"] < 1e-3 < result.train_metrics_clientapp[2]["residual"]
 
 
+def test_a_change_of_rho_does_not_unsettle_admm_that_has_converged():
+    """A consensus that is cut short leaves a share of any disturbance. Rho changes in round 50."""
+    strategy = ADMM(Graph.ring(5), l1=25, unpenalised=["intercept"], rho=10, max_hops=4)
+    found, result = fit(strategy, least_squares, 51)
+    assert result.train_metrics_clientapp[50]["rho"] != pytest.approx(result.train_metrics_clientapp[49]["rho"], 0.05)
+    np.testing.assert_allclose(found, [elastic_net(25, 0)] * 5, atol=1e-5)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("rho", [0.01, 1000])
 def test_admm_recovers_from_a_poor_rho(rho):
     def error(adaptive):

@@ -158,6 +158,17 @@ def test_metrics_that_fedavg_would_refuse_do_not_stop_a_run(sent):
     assert dict(mean_metrics([RecordDict({"m": MetricRecord(own)}) for own in sent], "num-examples")) == {"loss": 2}
 
 
+def test_arrays_that_a_wrapper_replaces_are_not_dropped_in_silence(caplog):
+    class Replacing(Mix):
+        def aggregate_train(self, server_round, replies):
+            return ArrayRecord([np.zeros(1)]), super().aggregate_train(server_round, replies)[1]
+
+    plain = play(Mix(Graph.ring(8)), rounds=3)
+    assert "replaced" not in caplog.text
+    assert np.array_equal(play(Replacing(Graph.ring(8)), rounds=3), plain)
+    assert caplog.text.count("were replaced") == 1
+
+
 def test_a_disconnected_graph_is_refused():
     with pytest.raises(BadInput, match="disconnected"):
         Mix(Graph(3, [(0, 1)]))

@@ -14,7 +14,7 @@ def own_rows(context):
     """The nodes get different age groups. The columns have unit variance, and the last is for the intercept."""
     columns, progression = load_diabetes(return_X_y=True)
     design = np.column_stack([columns * len(columns) ** 0.5, np.ones(len(columns))])
-    by_age = np.array_split(columns[:, 0].argsort(stable=True), context.run_config["nodes"])
+    by_age = np.array_split(columns[:, 0].argsort(stable=True), context.node_config["num-partitions"])
     own = by_age[context.node_config["partition-id"]]
     return design[own], progression[own]
 

@@ -13,7 +13,7 @@ app = ClientApp(mods=[place_mod])
 @app.train()
 def train(message, context):
     node, run = context.node_config["partition-id"], context.run_config
-    pixels, labels = share(*images(run["seed"])[0], node, run["nodes"], run["split"])
+    pixels, labels = share(*images(run["seed"])[0], node, context.node_config["num-partitions"], run["split"])
     model = network(message.content["arrays"])
     torch.manual_seed(hash((run["seed"], node, message.content["config"]["server-round"])))
     metrics = MetricRecord({"loss": train_epoch(model, pixels, labels), "num-examples": len(labels)})
