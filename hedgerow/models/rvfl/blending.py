@@ -19,7 +19,7 @@ KERNEL_SHARES = (0.0, 0.5)
 SLOPES = 2.0 ** np.array([-3, -1.6, -0.8, -0.4, -0.2, 0, 0.2, 0.4, 0.7, 1, 1.3, 1.6, 2, 2.5])
 USUAL_LINEAR_SHARE, LINEAR_SHARE_DEVIATION = 0.35, 0.3
 # Of the slope's logarithm. A few Newton steps more often leave the scores too timid than too bold.
-DEVIATION_DOWN, DEVIATION_UP = 0.4, 0.7
+DEVIATION_DOWN, DEVIATION_UP = 0.4, 0.5
 LONGEST_SHIFT = 0.5
 MOST_CELLS = 2**17
 

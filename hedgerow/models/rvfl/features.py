@@ -11,7 +11,7 @@ from hedgerow.models.rvfl.inputs import Draws, Inputs
 from hedgerow.storage.records import Floats, Integers, Singles, record
 
 MOST_STEP_BINS = 40
-FREQUENCY, FREQUENCY_SPREAD = 1.8, 0.45
+FREQUENCY, FREQUENCY_SPREAD = 1.6, 0.55
 
 
 class Kind(IntEnum):

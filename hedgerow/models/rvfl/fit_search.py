@@ -23,13 +23,16 @@ from hedgerow.storage.records import Floats, Integers, Singles, record
 
 # A kept rule's promise rises by this many times the mean.
 KEPT_BONUS = 5
-FIRST_GROWTH = 0.25
+FIRST_GROWTH = 0.6
 # The model grows to its most if interactions remove this share of the error, in a fit that explains half the variance.
-FULL_GAIN = 0.12
+FULL_GAIN = 0.09
 # A fit has learned some of its rows' noise, so the next step starts from it only by a share that grows with the labels.
-LEAST_TRUST, HALF_TRUST_LABELS = 0.2, 100
+LEAST_TRUST, HALF_TRUST_LABELS = 0.2, 60
+# The search ends early below this growth, unless a rule was kept or a candidate's chi-squared statistic is clear.
+STALLED_GROWTH, DOUBLING_LABELS, CLEAR_SURPRISE = 0.3, 500, 25.0
+FULL_TRIAL_LABELS = 5000
 FIRST_REACH = 3.0
-LEAST_WEIGHT = 0.25  # of the mean
+LEAST_WEIGHT = 0.1  # of the mean
 
 
 @record
@@ -94,6 +97,8 @@ def _plan_trial(
 ) -> Trial | None:
     if not problem.plan.rules.most:
         return None
+    if number < 2:  # planned before any gain is known
+        growth *= min(problem.task.schema.targets[problem.plan.target].labelled / FULL_TRIAL_LABELS, 1)
     size, outputs = (PARENTS.at(growth), CANDIDATES.at(growth)), output_count(problem.plan.classes)
     return plan_trial(problem.inputs, rules, promise, focus.importance, size, outputs, problem.draws / number / "trial")
 
@@ -129,17 +134,22 @@ def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
     guess = Guess(state.features, scores, null, trust, reach, LEAST_WEIGHT * moments.weight)
 
     focus, rules, promise = Focus.even(inputs), NO_RULES, judgement.promise.copy()
+    found_rule = len(judgement.kept_rules) > 0
     if plan.search_rounds.most:
         focus = focus_of(inputs, design, moments, weights, minority / (minority + HALF_TRUST_LABELS))
     if state.trial is not None:
         promise[judgement.kept_rules] += KEPT_BONUS * promise.sum() / max(len(promise), 1)
         allowed = allowed_splits(problem, totals.tally, totals.holders)
         children = state.trial.children(totals.tally, allowed, moments.rows, draws / "children")
+        found_rule |= bool(children[1].max(initial=0) > CLEAR_SURPRISE * group_size)
         rules, promise = next_generation(
             state.features.rules, promise, *children, plan.rules.at(growth), draws / "pool"
         )
     number = state.round + 1
     last = number >= min(max(rounds_for(minority_rows), plan.search_rounds.least), plan.search_rounds.most)
+    # More labels can show a smaller gain.
+    stalled = growth * (1 + minority / DOUBLING_LABELS) < STALLED_GROWTH and not found_rule
+    last |= bool(stalled) and number >= max(2, plan.search_rounds.least)
     waves = draw_waves(inputs, (plan.waves if last else plan.search_waves).at(growth), focus, problem.draws / number)
     trial = None if last else _plan_trial(problem, number, rules, promise, focus, growth)
     return Search(number, Features.of(waves, steps[last], rules), trial, guess, growth, tuple(steps), last)

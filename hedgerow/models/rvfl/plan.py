@@ -7,7 +7,7 @@ from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
 from hedgerow.models.rvfl.settings import RVFLSettings
 
-FEWEST_WAVES, MOST_WAVES = 64, 1000
+FEWEST_WAVES, USUAL_WAVES, MOST_WAVES = 64, 192, 1000
 MOST_STEPS, MOST_SEARCH_STEPS, MINORITY_PER_STEP = 384, 128, 5
 # The most products in the full model's Gram matrix, which limits the features of a very long table.
 MOST_PRODUCTS = 2e11
@@ -66,8 +66,9 @@ def _plan(schema: Schema, settings: RVFLSettings, target: int) -> Plan:
         # More labels can feed more features, but a table with few columns and classes has no use for them.
         useful = max(384, 16 * (len(schema.numeric) + len(schema.categorical)) * classes)
         most = int(min(56 * labels**0.4, useful, room / 2, MOST_WAVES, 2 * MOST_WAVES / len(schema.targets) ** 0.5))
+        least = min(max(minority // 2, FEWEST_WAVES), USUAL_WAVES)
         # Few labels cannot show how far features pay, and a model for them costs little.
-        waves = Range(most // 2 if few or not settings.can_search else FEWEST_WAVES, most)
+        waves = Range(most // 2 if few or not settings.can_search else least, most)
     else:
         waves = Range(settings.features, settings.features)
     steps = min(max(minority // MINORITY_PER_STEP, 32), MOST_STEPS, room // 3) if waves.most else 0

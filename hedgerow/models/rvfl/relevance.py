@@ -18,7 +18,7 @@ FEW_ROWS, HIGHEST_PRICE, LOWEST_PRICE = 300, 10.0, 5.0
 # Each kind's first share of the variance, in the order of `Kind`.
 KIND_SHARES = np.array([3.0, 1, 3, 2, 1, 2])
 KIND_STIFFNESS, COLUMN_STIFFNESS, RULE_STIFFNESS = 1.0, 3.0, 1.0
-IMPORTANCE_FLOOR, IMPORTANCE_POWER, TILT = 0.08, 0.65, 0.5
+IMPORTANCE_FLOOR, IMPORTANCE_POWER, TILT = 0.04, 0.85, 0.3
 
 
 @dataclass(frozen=True)

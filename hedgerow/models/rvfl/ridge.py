@@ -20,7 +20,7 @@ EVIDENCE_STEPS = 3
 NOISE_PSEUDO_ROWS = 2.0
 PAPER_PENALTIES = np.array([0.01, 0.1, 1, 10, 100])
 # Multiples of the evidence's penalty. The evidence takes a group's rows as independent, and so chooses too little.
-MULTIPLES = np.array([0.3, 1, 3])
+MULTIPLES = np.array([0.4, 1.3, 4, 12])
 GROUPED_MULTIPLES = np.array([0.3, 1, 3, 15, 100, 1000])
 
 
