@@ -41,7 +41,7 @@ def joint_baselines(schema: Schema, settings: Settings) -> dict[str, Settings]:
     method, found = method_named(settings.method), {}
     for name, other in method.baselines.items() if settings.baselines else ():
         with suppress(BadInput):
-            own = defaults_of(other, settings, exchanges=method.exchanges)
+            own = defaults_of(other, settings, exchanges=method.exchanges, frugal=True)
             learner_of(other).cost(schema, own, 1)
             found[name] = own
     return found
@@ -63,7 +63,8 @@ def fit_baselines(site: Site, task: Task, settings: Settings, folds: Folds) -> B
 
 
 def defaults_of(method: str, settings: Settings, **keys: int) -> Settings:
-    """Another method's default settings, for this run's targets."""
+    """Another method's default settings, for this run's targets, with those of the `keys` that it has."""
+    keys = {key: value for key, value in keys.items() if key in method_named(method).settings.model_fields}
     return resolve(settings.model_dump(include={"target", "outcome", "seed", "group"}) | {"method": method, **keys})
 
 

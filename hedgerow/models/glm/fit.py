@@ -26,6 +26,9 @@ FINISHED = 1e-4  # log-loss per row that is not worth another sum
 # Newton's method is used while its Hessians stay within these, for each sum.
 MOST_HESSIAN_ENTRIES = 200_000
 MOST_HESSIAN_PRODUCTS = 10**10
+# A frugal fit sends more entries than this only if its first step promises to remove this share of the loss. The
+# rows' curvatures then differ so much that the Gram matrix is a poor guide.
+FEW_HESSIAN_ENTRIES, NEARLY_SEPARABLE = 12_000, 0.55
 
 
 @record
@@ -39,6 +42,10 @@ class LogisticFits:
     def done(self) -> bool:
         return all(search.promised <= FINISHED * search.rows for fold in self.searches for search in fold)
 
+    @property
+    def nearly_separable(self) -> bool:
+        return any(search.promised > NEARLY_SEPARABLE * search.loss for fold in self.searches for search in fold)
+
 
 def cost(schema: Schema, settings: GLMSettings, fits: int) -> Cost:
     """An upper estimate of the rounds, and the bytes of a usual run."""
@@ -48,8 +55,10 @@ def cost(schema: Schema, settings: GLMSettings, fits: int) -> Cost:
             "Leave some out with --ignore, or use another method."
         )
     weights = fits * width * sum(output_count(len(target.classes)) for target in schema.targets)
-    start, step = 4 * width * (width + 1), 8 * (len(logistic.LENGTHS) * weights + _hessian_entries(schema, fits))
-    return Cost(settings.exchanges, start + step * min(settings.exchanges - 1, USUAL_STEPS), max(start, step))
+    start, step, hessians = 4 * width * (width + 1), 8 * len(logistic.LENGTHS) * weights, _hessian_entries(schema, fits)
+    usual = step + 8 * hessians * (not settings.frugal or hessians <= FEW_HESSIAN_ENTRIES)
+    sent = start + usual * min(settings.exchanges - 1, USUAL_STEPS)
+    return Cost(settings.exchanges, sent, max(start, step + 8 * hessians))
 
 
 def _hessian_entries(schema: Schema, fits: int) -> int:
@@ -62,7 +71,7 @@ def _hessian_entries(schema: Schema, fits: int) -> int:
 def fit(site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans]) -> list[Predictor]:
     """One predictor for each mask. They step together, until all have converged."""
     schema = task.schema
-    exact = site.cached(("glm Newton", len(trainings)), lambda: _hessian_entries(schema, len(trainings)) > 0)
+    entries = site.cached(("glm Hessians", len(trainings)), lambda: _hessian_entries(schema, len(trainings)))
 
     def moments() -> tuple[Floats, list[list[Floats]]]:
         parts = (
@@ -93,6 +102,7 @@ def fit(site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans]
         return LogisticFits(searches, fits.sums + 1)
 
     spectrum, first = site.shared(begin)
+    exact = entries > 0 and (not settings.frugal or entries <= FEW_HESSIAN_ENTRIES or first.nearly_separable)
     last = site.loop("logistic regression", step, first, settings.exchanges - 1, shared=True)
     return [
         GLMPredictor(tuple(search.best for search in fold), last.sums, all(search.settled for search in fold))

@@ -12,6 +12,9 @@ class GLMSettings(Settings):
     exchanges: int = Field(
         20, ge=2, le=1000, description="The most sums that the fit may take. It stops once converged."
     )
+    frugal: bool = Field(
+        False, description="Send large Hessians only where the classes are nearly separable, as the baseline does."
+    )
 
 
 METHOD = Method(GLMSettings, "hedgerow.models.glm.fit", default_folds=5, baselines={})

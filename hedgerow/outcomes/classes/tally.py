@@ -17,7 +17,7 @@ SMALLEST = float(np.finfo(np.float64).eps)  # where scikit-learn clips the log-l
 # prior, where a weak model crowds its scores, yet out to probabilities of SMALLEST.
 KNEE = 0.25
 REACH = 6.0
-BIN_BUDGET = 2**18
+TARGET_BINS, ALL_BINS = 2**13, 2**18  # for the curves of one target, and of all
 
 
 @record
@@ -66,12 +66,17 @@ def curves_of(predictions: Predictions, predicted: Integers) -> tuple[Floats, Bo
 
 
 def count_curves(schema: Schema) -> int:
-    return sum(1 if len(target.classes) == 2 else len(target.classes) + 1 for target in schema.targets)
+    return sum(map(_count_curves, schema.targets))
+
+
+def _count_curves(target: Target) -> int:
+    return 1 if len(target.classes) == 2 else len(target.classes) + 1
 
 
 def choose_bins(schema: Schema, divisor: int = 1) -> int:
     """A power of two that keeps the message small. Binning errors average out over many classes."""
-    return int(np.clip(2 ** int(np.log2(max(BIN_BUDGET / count_curves(schema) / divisor, 1))), 512, 4096))
+    bins = min(TARGET_BINS / max(map(_count_curves, schema.targets)), ALL_BINS / count_curves(schema))
+    return int(np.clip(2 ** int(np.log2(max(bins / divisor, 1))), 512, 4096))
 
 
 def coarse_bins(bins: int) -> int:
