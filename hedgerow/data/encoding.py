@@ -64,19 +64,31 @@ class Rows:
 def clipped(schema: Schema, rows: Rows) -> Floats:
     """The numbers within their agreed range, with missing cells at the centre."""
     low, high, centre = np.array([(c.low, c.high, c.centre) for c in schema.numeric]).reshape(-1, 3).T
-    return np.where(np.isnan(rows.numbers), centre, np.clip(rows.numbers, low, high))
+    numbers: Floats = np.maximum(rows.numbers, low)
+    np.minimum(numbers, high, out=numbers)
+    np.copyto(numbers, centre, where=np.isnan(numbers))
+    return numbers
 
 
 def indicators(schema: Schema, rows: Rows) -> Floats:
     """A flag for each numeric column that has missing cells, then each categorical column's one-hot levels."""
-    blocks = [np.isnan(rows.numbers[:, [column.missing > 0 for column in schema.numeric]])]
-    for codes, column in zip(rows.codes.T, schema.categorical, strict=True):
-        flagged = [*range(len(column.levels)), *[MISSING] * (column.missing > 0)]
-        blocks.append(codes[:, None] == np.array(flagged))
-    return np.hstack(blocks).astype(np.float64)
+    return _with_indicators(schema, rows, np.empty((len(rows), 0)))
 
 
-def standardise(schema: Schema, rows: Rows) -> Floats:
+def _with_indicators(schema: Schema, rows: Rows, numbers: Floats, ones: int = 0) -> Floats:
+    """The numbers, the indicators and some columns of ones, written once into one matrix."""
+    gaps = np.isnan(rows.numbers[:, [column.missing > 0 for column in schema.numeric]])
+    levels, flags = np.array([(len(c.levels), c.missing > 0) for c in schema.categorical], np.int64).reshape(-1, 2).T
+    starts = np.cumsum([numbers.shape[1], gaps.shape[1], *(levels + flags)])
+    matrix = np.zeros((len(rows), starts[-1] + ones))
+    matrix[:, : starts[0]], matrix[:, starts[0] : starts[1]], matrix[:, starts[-1] :] = numbers, gaps, 1
+    codes = np.where(rows.codes == MISSING, levels, rows.codes).astype(np.int64)
+    cells = np.arange(len(rows))[:, None] * matrix.shape[1] + starts[1:-1] + codes
+    matrix.ravel()[cells[(codes >= 0) & (codes < levels + flags)]] = 1
+    return matrix
+
+
+def standardise(schema: Schema, rows: Rows, intercept: bool = False) -> Floats:
     """The rows as a matrix of numbers, with the same inputs at every site.
 
     First come the numeric columns, clipped to their agreed range and scaled to a network-wide mean of 0 and variance of
@@ -88,6 +100,8 @@ def standardise(schema: Schema, rows: Rows) -> Floats:
         The agreed columns.
     rows
         Rows under that schema.
+    intercept
+        Whether to add a last column of ones.
 
     Returns
     -------
@@ -104,13 +118,16 @@ def standardise(schema: Schema, rows: Rows) -> Floats:
     [[1.0, 0.0, 0.0, 1.0], [0.0, 1.0, 1.0, 0.0]]
     """
     centre, scale = np.array([(c.centre, c.scale) for c in schema.numeric]).reshape(-1, 2).T
-    return np.hstack([(clipped(schema, rows) - centre) / scale, indicators(schema, rows)])
+    numbers = clipped(schema, rows)
+    numbers -= centre
+    numbers /= scale
+    return _with_indicators(schema, rows, numbers, ones=intercept)
 
 
 def min_max(schema: Schema, rows: Rows) -> Floats:
     """Numbers from 0 to 1, then the indicators."""
     low, span = np.array([(c.low, c.high - c.low or 1.0) for c in schema.numeric]).reshape(-1, 2).T
-    return np.hstack([(clipped(schema, rows) - low) / span, indicators(schema, rows)])
+    return _with_indicators(schema, rows, (clipped(schema, rows) - low) / span)
 
 
 def input_names(schema: Schema) -> list[str]:

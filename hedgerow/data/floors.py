@@ -9,6 +9,7 @@ Counts here are of rows or, where rows come in groups, of groups.
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from hedgerow.storage.records import AnyArray, Booleans, Integers, record
@@ -37,7 +38,7 @@ class Marks:
 def count_holders(codes: AnyArray, size: int, groups: Groups) -> Integers:
     """How many rows, or groups, hold each code from 0 up. Negative codes are not counted."""
     if groups is not None:
-        codes = np.unique(np.column_stack([codes.astype(np.int64), groups.view(np.int64)]), axis=0)[:, 0]
+        codes = pd.unique((pd.factorize(groups)[0] * size + codes)[codes >= 0]) % max(size, 1)
     return np.bincount(codes[codes >= 0], minlength=size)
 
 

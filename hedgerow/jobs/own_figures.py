@@ -1,8 +1,8 @@
 """Whether a site has enough rows for figures of its own. With `--group`, groups are counted and not rows."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from hedgerow.data.floors import Groups, count_holders
 from hedgerow.data.rows import groups_of
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
@@ -11,16 +11,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.exchange.withholding import Standing, standing_of, withhold
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task, labels_of, strata_of
-from hedgerow.storage.records import AnyArray, Booleans, Integers
-
-Groups = NDArray[np.uint64] | None
-
-
-def count_units(codes: AnyArray, groups: Groups, size: int) -> Integers:
-    """How many rows, or distinct groups, hold each code from 0 to `size`. Negative codes are passed over."""
-    if groups is not None:
-        codes = np.unique(np.column_stack([codes, groups.view(np.int64)]), axis=0)[:, 0]
-    return np.bincount(codes[codes >= 0], minlength=size)
+from hedgerow.storage.records import Booleans, Integers
 
 
 def units_among(rows: Booleans, groups: Groups) -> int:
@@ -56,5 +47,5 @@ def agree_withheld(site: Site, task: Task, rows: Booleans, figures: str) -> dict
 
 def _standing_of_strata(schema: Schema, strata: Integers, groups: Groups, floor: int) -> Standing:
     sizes = [len(kind_of(schema).levels(target)) for target in schema.targets]
-    counts = [count_units(own, groups, size) for own, size in zip(strata.T, sizes, strict=True)]
+    counts = [count_holders(own, size, groups) for own, size in zip(strata.T, sizes, strict=True)]
     return standing_of([count for each in counts for count in each.tolist()], floor)

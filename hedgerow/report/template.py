@@ -216,7 +216,9 @@ show.</p></figure>
 
 @cache
 def page(macros: str) -> Template:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, optimized=False
+    )  # it renders once
     environment.globals |= {
         "fixed": formatting.fixed,
         "rough": partial(formatting.fixed, places=2),

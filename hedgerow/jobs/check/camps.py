@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 
 from hedgerow.data.cells import spell
+from hedgerow.data.floors import count_holders
 from hedgerow.errors import listing
 from hedgerow.jobs.check.chance import LEAST_ROWS, lacks, shares_differ
 from hedgerow.jobs.check.odd_values import best_cut
 from hedgerow.jobs.check.site_differences import Oddity, against_the_rest, compared_columns, rough, whole_numeric
-from hedgerow.jobs.own_figures import count_units, units_among
+from hedgerow.jobs.own_figures import units_among
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import AnyArray, Floats, Integers
 
@@ -67,12 +68,12 @@ def _usual(task: Task, values: Floats, floor: int) -> str:
 
 def _codes(task: Task, values: Floats, floor: int) -> str:
     codes, distinct = pd.factorize(values, sort=True)
-    common = distinct[count_units(codes, task.groups, len(distinct)) >= floor]
+    common = distinct[count_holders(codes, len(distinct), task.groups) >= floor]
     return f"codes {spell(common[0])} to {spell(common[-1])}" if len(common) else "rare values"
 
 
 def _levels(task: Task, codes: Integers, levels: tuple[str, ...], floor: int) -> str:
-    return listing(np.array(levels)[count_units(codes, task.groups, len(levels)) >= floor], most=4) or "rare values"
+    return listing(np.array(levels)[count_holders(codes, len(levels), task.groups) >= floor], most=4) or "rare values"
 
 
 def side_of_values(knots: Floats, own: AnyArray, rest: AnyArray) -> Side | None:

@@ -6,10 +6,11 @@ import numpy as np
 
 from hedgerow.data.cells import spell
 from hedgerow.data.encoding import MISSING
+from hedgerow.data.floors import count_holders
 from hedgerow.data.schema import Numeric, Schema
 from hedgerow.errors import listing
 from hedgerow.jobs.check.chance import LEAST_ROWS, lacks
-from hedgerow.jobs.own_figures import count_units, units_among
+from hedgerow.jobs.own_figures import units_among
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
@@ -65,11 +66,11 @@ def compare(task: Task, totals: list[Integers], floor: int) -> list[Oddity]:
                 found += [(kind, numeric.name, detail)] * (units_among(behind, task.groups) >= floor)
     for categorical, codes, (own, rest) in zip(task.schema.categorical, task.rows.codes.T, counts, strict=False):
         if min(own.sum(), rest.sum()) >= LEAST_ROWS:
-            common = count_units(codes, task.groups, len(own)) >= floor
+            common = count_holders(codes, len(own), task.groups) >= floor
             oddities = _of_categories(np.array(categorical.levels), own, rest, common)
             found += [(kind, categorical.name, detail) for kind, detail in oddities.items()]
     for target, strata, (own, rest) in zip(task.schema.targets, task.strata.T, counts, strict=True):
-        if rest.any() and (common := count_units(strata, task.groups, len(own)) >= floor).any():
+        if rest.any() and (common := count_holders(strata, len(own), task.groups) >= floor).any():
             oddities = _of_classes(np.array(kind_of(task.schema).levels(target)), own, rest, common)
             found += [(kind, target.name, detail) for kind, detail in oddities.items()]
     return found

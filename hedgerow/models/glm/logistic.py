@@ -55,7 +55,7 @@ class LogisticSpectrum:
 
 
 def design(schema: Schema, rows: Rows) -> Floats:
-    return np.column_stack([standardise(schema, rows), np.ones(len(rows))])
+    return standardise(schema, rows, intercept=True)
 
 
 def spectrum(gram: Floats, rows: int) -> LogisticSpectrum:
