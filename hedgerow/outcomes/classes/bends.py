@@ -16,19 +16,22 @@ def worth_more(values: Floats, inputs: Floats, truth: Integers) -> bool:
     The latter are score tests, under Bonferroni's rule. A table too large for them is given the benefit of the doubt.
     """
     events = truth[:, None] == np.arange(values.shape[1])
-    errors = (events - values)[:, events.any(axis=0)]
+    errors, variances = (each[:, events.any(axis=0)] for each in (events - values, values * (1 - values)))
     if errors.shape[1] < 2:
         return False
     if (errors**2).sum() < NEARLY_CERTAIN * events.var(axis=0).sum() * len(truth):
         return True
     inputs = inputs[:, (inputs != inputs[0]).any(axis=0)]
     centred = (inputs - inputs.mean(axis=0)).astype(np.float32)
-    errors = (errors - errors.mean(axis=0))[:, int(errors.shape[1] == 2) :].astype(np.float32)
-    if not centred.size or errors.size * centred.shape[1] ** 2 > MOST_PRODUCTS:
+    free = slice(int(errors.shape[1] == 2), None)  # of two classes, one says it all
+    if not centred.size or errors[:, free].size * centred.shape[1] ** 2 > MOST_PRODUCTS:
         return bool(centred.size)
-    bands = _bands(centred)
-    tests = [_tests(each[None], bands, np.ones((len(each), 1), np.float32)).ravel() for each in errors.T]
-    tests += [_tests(each[None], centred, centred)[np.tri(centred.shape[1], dtype=bool)] for each in errors.T]
+    # With rare events, either the squared errors or the model's variances alone would make many false alarms.
+    halves = errors - errors.mean(axis=0), (errors**2 + variances) / 2
+    terms = list(zip(*(each.T[free].astype(np.float32) for each in halves), strict=True))
+    bands, pairs = _bands(centred), np.tri(centred.shape[1], dtype=bool)
+    tests = [_tests(own, spread, bands, np.ones((len(truth), 1), np.float32)).ravel() for own, spread in terms]
+    tests += [_tests(own, spread, centred, centred)[pairs] for own, spread in terms]
     return bool((scores := np.concatenate(tests)).max() > -ndtri(LEVEL / 2 / len(scores)))
 
 
@@ -40,7 +43,6 @@ def _bands(centred: Floats) -> Floats:
     return np.hstack(list(within - within.mean(axis=1, keepdims=True) - slopes * centred))
 
 
-def _tests(errors: Floats, left: Floats, right: Floats) -> Floats:
+def _tests(errors: Floats, variances: Floats, left: Floats, right: Floats) -> Floats:
     """For each product of a left and a right column, its sum with the errors, in standard errors."""
-    weighted = left.T * errors
-    return np.asarray(np.abs(weighted @ right) / np.sqrt(weighted**2 @ right**2 + 1e-6))
+    return np.asarray(np.abs((left.T * errors) @ right) / np.sqrt((left.T**2 * variances) @ right**2 + 1e-6))
