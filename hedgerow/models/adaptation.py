@@ -10,6 +10,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.models.base import Predict, Predictor
 from hedgerow.numerics.components import Components
 from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.base import Network
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
@@ -29,7 +30,8 @@ class Adaptation:
     def fitted(cls, task: Task, joint: Predict, training: Booleans | bool = True) -> "Adaptation":
         """From the labels of the `training` rows. Of very many, it reads an even sample."""
         lessons = Lessons.of(task, training)
-        return lessons.fit(joint(lessons.rows) if len(lessons.rows) else [])
+        nulls = [kind_of(task.schema).null_model(target.counts) for target in task.schema.targets]
+        return lessons.fit(joint(lessons.rows) if len(lessons.rows) else [], nulls)
 
     def predict(self, schema: Schema, joint: Predict, rows: Rows) -> list[Floats]:
         answers = [np.array(values, np.float64) for values in joint(rows)]
@@ -83,15 +85,18 @@ class Lessons:
 
         return cls(schema, rows, every.inputs, [lesson(*each) if len(each[1]) else None for each in enumerate(samples)])
 
-    def fit(self, answers: Sequence[Floats]) -> Adaptation:
-        """Adapt a model that gives these values, for each target, on `rows`."""
-        adapt = kind_of(self.schema).adapt
-        return Adaptation(
-            tuple(
-                None if each is None else adapt(answers[place][each.places], each.inputs, each.truth, each.group_size)
-                for place, each in enumerate(self.by_target)
-            )
-        )
+    def fit(self, answers: Sequence[Floats], nulls: Sequence[Floats] = ()) -> Adaptation:
+        """Adapt a model that gives these values, for each target, on `rows`. A joint one has the network's `nulls`."""
+        kind = kind_of(self.schema)
+
+        def effects(place: int, each: _Lesson | None) -> Effects | None:
+            if each is None:
+                return None
+            lesson = answers[place][each.places], each.inputs, each.truth, each.group_size
+            share = min(len(each.truth) / max(self.schema.targets[place].labelled, 1), 1)
+            return kind.adapt_within(Network(nulls[place], share), *lesson) if nulls else kind.adapt(*lesson)
+
+        return Adaptation(tuple(effects(place, each) for place, each in enumerate(self.by_target)))
 
 
 @record(stored="AdaptedPredictor")

@@ -33,6 +33,14 @@ class Predictions:
     shares: Floats | None = None
 
 
+@dataclass(frozen=True)
+class Network:
+    """The labels behind a joint model: their `null` model, and about what `share` of them a site is adapting it to."""
+
+    null: Floats
+    share: float
+
+
 @record
 class Levels:
     """A column's named values in sorted order, with their rows. `has_unnamed` says that it holds further ones."""
@@ -183,6 +191,12 @@ class OutcomeKind(ABC):
         It is fitted to these rows of that site, all of which are labelled. None leaves the model as it is.
         """
         return None
+
+    def adapt_within(
+        self, network: Network, values: Floats, inputs: Components, truth: AnyArray, group_size: float
+    ) -> Callable[[Floats, Floats], Floats] | None:
+        """`adapt`, for a joint model, where a kind can use what is known of the labels that it was fitted on."""
+        return self.adapt(values, inputs, truth, group_size)
 
     def worth_more(self, values: Floats, inputs: Floats, truth: AnyArray) -> bool:
         """Whether a richer model might beat a site's linear one, which gives these values on its labelled rows."""

@@ -6,6 +6,7 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 from hedgerow.numerics.components import Components
+from hedgerow.outcomes.base import Network
 from hedgerow.outcomes.classes import site_effects
 
 COLUMNS = 6
@@ -58,3 +59,30 @@ def test_a_site_learns_which_classes_it_holds_even_without_inputs():
     joint, inputs = softmax(generator.normal(size=(100, 5)), axis=1), np.empty((100, 0))
     effects = site_effects.fit(joint, Components(inputs), generator.integers(2, size=100), 1.0)
     assert effects(joint, inputs)[:, :2].sum(axis=1).min() > 0.9
+
+
+def test_a_few_labels_do_not_raise_the_risk_of_a_rare_event():
+    inputs = np.random.default_rng(0).normal(size=(5, COLUMNS))
+    joint = pair(np.linspace(-4.5, -3.5, 5))
+    effects = site_effects.fit(joint, Components(inputs), np.zeros(5, int), 1.0)
+    assert effects(joint, inputs)[:, 1].mean() <= joint[:, 1].mean()
+
+
+@pytest.mark.parametrize(("rate", "chosen"), [(1 / 3, 1), (0.005, 2)])
+def test_an_absent_class_is_ruled_out_only_if_it_is_common_elsewhere(rate, chosen):
+    labels, inputs = np.arange(300) % 2, np.empty((300, 0))
+    learned_by_heart = softmax(12.0 * np.eye(3)[labels], axis=1)
+    network = Network(np.array([1 - rate, 1 - rate, 2 * rate]) / 2, share=0.3)
+    effects = site_effects.fit_within(network, learned_by_heart, Components(inputs), labels, 1.0)
+    assert effects(np.array([[0.001, 0.009, 0.99]]), inputs[:1]).argmax() == chosen
+
+
+def test_a_model_that_owes_its_fit_to_these_very_rows_is_trusted_less():
+    generator = np.random.default_rng(0)
+    inputs, labels = generator.normal(size=(300, 30)), generator.integers(2, size=300)
+    overfitted = LogisticRegression().fit(inputs, labels).predict_proba(inputs)
+    elsewhere, here = (
+        site_effects.fit_within(Network(np.full(2, 0.5), share), overfitted, Components(inputs), labels, 1.0).trust
+        for share in (0.0, 1.0)
+    )
+    assert here < 0.3 < 0.7 < elsewhere

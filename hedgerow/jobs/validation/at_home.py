@@ -43,7 +43,7 @@ class _Fold:
         frequencies = list(map(kind_of(lessons.schema).null_model, counts))
         if not len(lessons.rows):
             return cls(unchanged := lessons.fit([]), unchanged, frequencies, network)
-        adapted = lessons.fit(values := joint(lessons.rows))
+        adapted = lessons.fit(values := joint(lessons.rows), network)
         average = [each.mean(axis=0) for each in adapted.correct(values, lessons.inputs)]
         return cls(adapted, lessons.fit(null_predictions(frequencies, lessons.rows)), frequencies, average)
 
@@ -87,8 +87,11 @@ def fit_at_home(
 def _deserves_method(task: Task, fold: _Fold) -> bool:
     """Whether the local baseline method, which is costly, might do better here than the linear model."""
     schema, labelled = task.schema, np.asarray(task.known.any(axis=1))
+    given = [truth[known] for truth, known in zip(task.labels.swapaxes(0, 1), task.known.T, strict=True)]
+    if all((truth == truth[:1]).all() for truth in given):
+        return False
     if not any(fold.linear.effects) or not len(inputs_of(schema, task.rows[:1]).T):  # it has no linear model
-        return bool(labelled.any())
+        return True
     if not FEW_LABELS <= labelled.sum() < MANY_LABELS:
         return bool(labelled.sum() >= MANY_LABELS)
     inputs = inputs_of(schema, rows := task.rows[labelled])

@@ -39,6 +39,7 @@ class Classes(OutcomeKind):
     agree = staticmethod(agreement.agree_targets)
     encode = staticmethod(agreement.labels_of)
     adapt = staticmethod(site_effects.fit)
+    adapt_within = staticmethod(site_effects.fit_within)
     loss = staticmethod(tally.brier_scores)
     details = staticmethod(tally.count_details)
     worth_more = staticmethod(bends.worth_more)
