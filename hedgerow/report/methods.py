@@ -67,7 +67,7 @@ def _validation(metrics: Json, kind: OutcomeKind) -> list[str]:
     if validation["design"] == "none":
         return ["The model was not validated."]
     by_group = f"keeping together the rows that share a value of {group!r}"
-    dealt = by_group if group else "stratified by the labels at each site"
+    dealt = by_group if group else "dealt at each site, with the copies of a row kept together"
     fits = validation["fits"]
     designs = {
         "folds": f"Scores come from {fits}-fold cross-validation, {dealt}.",
