@@ -1,5 +1,6 @@
 """Run a job on the engine that the user chose, and show its progress."""
 
+import gc
 import logging
 import sys
 import time
@@ -61,9 +62,21 @@ class Job:
             from hedgerow.engines.launcher import simulate
 
             return simulate(self.files, config)
-        from hedgerow.engines.embedded import run_job
+        with _loading():
+            from hedgerow.engines.embedded import run_job
 
         return run_job(self.files, config)
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """The libraries' objects live to the end, and searching them for cycles would take a tenth of a short run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class _Progress(logging.Handler):

@@ -15,7 +15,8 @@ from flwr.app import UserConfig
 
 from hedgerow import client_app, run_folder, server_app
 from hedgerow.data.table import Covariances, Source, Table
-from hedgerow.engines.grid import EmbeddedGrid, scalar_config
+from hedgerow.engines.grid import scalar_config
+from hedgerow.engines.threaded import ThreadedGrid
 from hedgerow.exchange.site import Site
 from hedgerow.jobs import JOBS, Job, JobResult
 from hedgerow.jobs.adapting import adapt_after_training
@@ -148,13 +149,14 @@ def _simulation(sources: Sources, config: Mapping[str, Any]) -> tuple[Simulation
 def _simulate(simulation: Simulation, count: int, config: Mapping[str, Any]) -> JobResult:
     SIMULATIONS[key := uuid.uuid4().hex] = simulation
     try:
-        return _run([{"partition-id": position, "simulation": key} for position in range(count)], config)
+        return _run([{"partition-id": position, "simulation": key} for position in range(count)], config, simulation)
     finally:
         del SIMULATIONS[key]
 
 
-def _run(nodes: Sequence[UserConfig], config: Mapping[str, Any]) -> JobResult:
-    with _quiet_flower(), EmbeddedGrid(client_app.app, nodes, scalar_config(config)) as grid:
+def _run(nodes: Sequence[UserConfig], config: Mapping[str, Any], simulation: Simulation | None = None) -> JobResult:
+    with _quiet_flower(), ThreadedGrid(client_app.app, nodes, scalar_config(config)) as grid:
+        grid.simulation = simulation
         server_app.app(grid, grid.server_context)
     return cast(JobResult, unpack(from_content(grid.server_context.state, "result")["result"]))
 

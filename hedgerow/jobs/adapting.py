@@ -11,7 +11,7 @@ from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows
 from hedgerow.models.adaptation import Adaptation
 from hedgerow.models.model import Model
 from hedgerow.numerics.intervals import Estimate, Json, describe_difference, plain
-from hedgerow.numerics.threads import one_thread
+from hedgerow.numerics.threads import aside, one_thread
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import INNER_FOLDS, Task, labels_of, strata_of, task_of
 
@@ -23,7 +23,7 @@ def labelled_task(model: Model, table: Table) -> Task:
 
 
 def adapt(joint: Model, task: Task) -> Adaptation:
-    with one_thread():  # as at a site, so that the same rows give the same id wherever they are adapted to
+    with one_thread(), aside():  # as at a site, so that the same rows give the same id wherever they are adapted to
         return Adaptation.fitted(task, partial(joint.predictor.predict, joint.schema))
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from hedgerow.node.checkpoints import CheckpointStore
 from hedgerow.node.keyring import Keyring
 from hedgerow.node.local import LocalSite
 from hedgerow.node.policy import refusal
+from hedgerow.numerics.threads import aside
 from hedgerow.storage.records import AnyArray, pack, unpack
 
 _GREETING = Release("name, versions, file fingerprint, public keys, column names, types and units", "names")
@@ -168,7 +170,10 @@ class Gate:
             policy.admit_sum(len(turn.participants))
             if policy.require_masking and ask.route in _BY_NEIGHBOURS:
                 raise refusal("require-masking", "consensus and diffusion cannot be masked")
-        return None if release.kind == "own figures" and self.withheld(turn) else evaluated(ask.payload)
+        if release.kind == "own figures" and self.withheld(turn):
+            return None
+        with aside() if release.kind == "moments" else nullcontext():  # counting reads the table, which may be shared
+            return evaluated(ask.payload)
 
     def _masks(self, route: str) -> bool:
         return self._site.masked and route in ("sum", "fedavg")

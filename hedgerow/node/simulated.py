@@ -69,6 +69,11 @@ class Simulation:
             )
         return split_by_column(next(iter(self.sources.values())), self.settings)
 
+    @property
+    def cells_read(self) -> int:
+        """The size of the sites' tables, once they have been read."""
+        return sum(len(table) * len(table.columns) for table in self._tables.values())
+
     def count_sites(self) -> int:
         """How many nodes the run needs."""
         if not (files := len(self.sources)):
