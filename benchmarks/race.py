@@ -1,7 +1,7 @@
-"""Adult at ten sites against the clock.
+"""A whole `hedgerow train` against the clock.
 
-embedded: `hedgerow train` against a script that reads the file and fits pooled boosting.
-flower: `hedgerow train --engine flower` against each federated peer's time to its best accuracy under `flwr run`.
+embedded: on four tables, against a script that reads the files and fits pooled boosting.
+flower: on Adult at ten sites, against each federated peer's time to its best accuracy under `flwr run`.
 """
 
 import json
@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -20,44 +21,69 @@ from benchmarks import datasets
 from benchmarks.peers import cases, results
 from benchmarks.peers.contenders import FEDERATED
 from benchmarks.peers.learner import Learner
+from benchmarks.scale import write_table
 from benchmarks.timing import Cost, run_python, run_train
 from hedgerow.engines.launcher import own_superlink
 from hedgerow.engines.services import flower_environment
 
 CELL = cases.Cell("adult", "iid", 1.0, seed=0, sites=10)
 FOLDER = Path("runs/race").absolute()
-REPEATS = 5
+TABLES = ["adult", "hospitals", "eicu-demo", "million"]
 NEARLY = 0.002
 POOLED_SCRIPT = """
 import sys
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
-table = pd.read_csv(sys.argv[1])
-labels = table.pop("income")
-HistGradientBoostingClassifier().fit(table.astype(dict.fromkeys(table.select_dtypes("str"), "category")), labels)
+target, others, seed, *files = sys.argv[1:]
+table = pd.concat(map(pd.read_csv, files)).drop(columns=others.split(",") if others else []).dropna(subset=target)
+labels = table.pop(target)
+for name in table.select_dtypes("str"):  # boosting takes at most 255 categories
+    table[name] = table[name].where(table[name].isin(table[name].value_counts().index[:255])).astype("category")
+HistGradientBoostingClassifier(random_state=int(seed)).fit(table, labels)
 """
 
 
-def run_hedgerow(data: Path, engine: str, *more: str) -> tuple[Cost, int]:
-    options = ("--sites", CELL.sites, "--seed", CELL.seed, "--engine", engine, *more)
+def run_hedgerow(data: Path, engine: str) -> tuple[Cost, int]:
+    options = ("--sites", CELL.sites, "--seed", CELL.seed, "--engine", engine)
     cost, metrics = run_train(data / "adult-train.csv.gz", "income", FOLDER / engine, *options)
     return cost, metrics["rounds"]
 
 
-def race_embedded(data: Path) -> str:
-    """They take turns, so that a change in the machine's load falls on all."""
-    runners = {
-        "Pooled boosting script": lambda: run_python("-c", POOLED_SCRIPT, data / "adult-train.csv.gz"),
-        "`hedgerow train`": lambda: run_hedgerow(data, "embedded")[0],
-        "The same with `baselines=false`": lambda: run_hedgerow(data, "embedded", "--set", "baselines=false")[0],
+def tables(data: Path, scratch: Path, names: list[str]) -> Iterator[tuple[str, list[Path], str, str, list[str]]]:
+    """Each table's name, files, target, the columns that are no features, and Hedgerow's further options."""
+    hospitals = [data / f"{name}.csv.gz" for name in datasets.HOSPITALS]
+    untidy = ["--site-column", "region", "--group", "uniquepid", "--ignore", "hospitalid", "--ignore", "icu_days"]
+    untidy += ["--recode", "age:> 89=90", "--missing", "-1"]
+    eicu = [data / "multicentre" / "eicu-demo.csv.gz"], "hospital_death", "region,uniquepid,hospitalid,icu_days", untidy
+    found = {
+        "adult": ([data / "adult-train.csv.gz"], "income", "", ["--sites", str(CELL.sites)]),
+        "hospitals": (hospitals, "num", "", []),
+        "eicu-demo": eicu,
+        "million": ([scratch / "million.csv"], "y", "", ["--sites", "5"]),
     }
-    turns = [[run() for run in runners.values()] for _ in range(REPEATS)]
-    medians = np.median([[(cost.seconds, cost.cpu_seconds) for cost in turn] for turn in turns], axis=0)
-    rows = [
-        [name, *(f"{figure:.2f}" for pair in zip(own, own / medians[0], strict=True) for figure in pair)]
-        for name, own in zip(runners, medians, strict=True)
-    ]
-    return datasets.markdown([f"Median of {REPEATS}", "Seconds", "Ratio", "CPU seconds", "Ratio"], rows)
+    for name in names:
+        if name == "million":
+            write_table(scratch / "million.csv", 1_000_000)
+        yield name, *found[name]
+
+
+def race_embedded(data: Path, names: list[str], seeds: int) -> str:
+    """The two take turns, so that a change in the machine's load falls on both."""
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, files, target, others, options in tables(data, Path(scratch), names):
+            turns = []
+            for seed in range(seeds):
+                script = run_python("-c", POOLED_SCRIPT, target, others, seed, *files)
+                cost, metrics = run_train(files[0], target, FOLDER / name, *files[1:], *options, "--seed", seed)
+                pairs = (script.seconds, cost.seconds), (script.cpu_seconds, cost.cpu_seconds)
+                times = [figure for theirs, ours in pairs for figure in (theirs, ours, ours / theirs)]
+                turns.append([*times, metrics["bytes_per_site"] / 1e6, metrics["rounds"]])
+            *_, sent, rounds = np.max(turns, axis=0)
+            medians = (f"{figure:.1f}" for figure in np.median(turns, axis=0)[:-2])
+            rows.append([f"`{name}`", *medians, f"{sent:.1f}", int(rounds)])
+    header = ["Script, seconds", "`train`", "Ratio", "Script, CPU seconds", "`train`", "Ratio", "MB sent", "Rounds"]
+    return datasets.markdown(["Table", *header], rows)
 
 
 def stage(folder: Path, learner: Learner, case: cases.Case) -> Path:
@@ -118,10 +144,14 @@ def main() -> None:
     parser = datasets.parser(__doc__)
     parser.add_argument("engine", choices=["embedded", "flower"])
     parser.add_argument("--peers", nargs="*", choices=FEDERATED, default=list(FEDERATED))
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     FOLDER.mkdir(parents=True, exist_ok=True)
-    embedded = arguments.engine == "embedded"
-    table = race_embedded(arguments.data) if embedded else race_flower(arguments.data, arguments.peers)
+    if arguments.engine == "embedded":
+        table = race_embedded(arguments.data, arguments.tables, arguments.seeds)
+    else:
+        table = race_flower(arguments.data, arguments.peers)
     (FOLDER / f"{arguments.engine}.md").write_text(table)
     print(table)
 
