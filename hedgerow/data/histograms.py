@@ -81,6 +81,12 @@ def cell_of(values: Floats, cells: Cells) -> Integers:
     return np.where(np.isnan(values), -1, places)
 
 
+def count_rows(values: Floats, cells: Cells) -> Integers:
+    """The rows in each cell. Sorting them is many times quicker than looking each one up."""
+    keys = np.sort(_keys(values[~np.isnan(values)]))
+    return np.diff(np.searchsorted(keys, cells.starts), append=len(keys))
+
+
 def is_within(values: Floats, keys: tuple[int, int]) -> Booleans:
     """Which values lie in a run of keys."""
     found = _keys(np.nan_to_num(values))

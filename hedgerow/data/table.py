@@ -82,8 +82,9 @@ class Table:
             keys, places = np.unique(np.array(list(map(value_key, text.categories)), object), return_inverse=True)
             self._keyed[name] = column, np.append(places, -1).astype(np.int32)[text.codes], keys
         _, codes, keys = self._keyed[name]
-        held, places = np.unique(np.append(codes[self.positions], -1), return_inverse=True)
-        return places[:-1] - 1, keys[held[1:]].tolist()
+        held = np.zeros(len(keys) + 1, dtype=bool)  # the last is for missing cells
+        held[own := codes[self.positions]] = True
+        return np.append(np.cumsum(held[:-1]) - 1, -1)[own], keys[held[:-1]].tolist()
 
     def floats(self, name: str) -> Floats | None:
         """A column's values, if it was read as numbers."""

@@ -13,6 +13,8 @@ from hedgerow.data.notation import EITHER_WAY, UNSTATED, Conventions
 from hedgerow.data.read.formats import Batch
 from hedgerow.storage.records import Floats
 
+_TRIED_FIRST = 32
+
 
 def gather_columns(
     names: Sequence[str], batches: Iterator[Batch], spelled: set[str], stored: Collection[str], conventions: Conventions
@@ -45,6 +47,8 @@ def gather_columns(
 
 def _plain(column: pa.Array, conventions: Conventions) -> Floats | None:
     """The cells as doubles, or None if any needs more thought than Arrow's parser gives it."""
+    if len(column) > _TRIED_FIRST and _parsed(pc.replace_substring(column[:_TRIED_FIRST], ",", ".")) is None:
+        return None  # Arrow words an error for every cell that it cannot parse
     marks = (conventions.decimal_mark, conventions.shown_mark)
     if "comma" in marks or conventions.doubts_points:
         marked = column.filter(pc.match_substring_regex(column, r"[.,]\d"))
@@ -54,6 +58,10 @@ def _plain(column: pa.Array, conventions: Conventions) -> Floats | None:
         if pc.any(pc.match_substring(column, ".")).as_py():
             return None
         column = pc.replace_substring(column, ",", ".")
+    return _parsed(column)
+
+
+def _parsed(column: pa.Array) -> Floats | None:
     try:
         parsed = column.cast(pa.float64())
     except pa.ArrowInvalid:

@@ -45,16 +45,18 @@ def first_histograms(site: Site, table: Table, variables: list[Variable], groups
 
 def count_cells(site: Site, table: Table, variables: list[Variable], groups: Groups, grids: list[Cells]) -> list[Cells]:
     """Each variable's occupied cells, in one exchange."""
-    units = [None] if groups is None else [None, groups]
+    units = 1 if groups is None else 2  # rows, and groups
 
     def own_counts() -> Integers:
-        counts = [np.empty((len(units), 0), np.int64)]
+        counts = [np.empty((units, 0), np.int64)]
         for variable, grid in zip(variables, grids, strict=True):
-            cells = histograms.cell_of(numbers_of(table, *variable), grid)
-            counts.append(np.array([count_holders(cells, len(grid.starts), each) for each in units]))
+            own = [histograms.count_rows(values := numbers_of(table, *variable), grid)]
+            if groups is not None:
+                own.append(count_holders(histograms.cell_of(values, grid), len(grid.starts), groups))
+            counts.append(np.array(own))
         return np.hstack(counts)
 
-    total = site.sum(Release("histograms", "counts", per_row=len(units) * len(variables)), own_counts)
+    total = site.sum(Release("histograms", "counts", per_row=units * len(variables)), own_counts)
     parts = np.hsplit(total, np.cumsum([len(grid.starts) for grid in grids], dtype=int))
     return [histograms.occupied(grid, part[0], part[-1]) for grid, part in zip(grids, parts, strict=False)]
 
