@@ -196,6 +196,7 @@ def evaluate(
     if files and len(files) == 1 and "site-column" not in config:
         config["site-column"] = _saved_site_column(model, files[0], config)
     metrics = Job(files or [], config, engine is Engine.FLOWER, federation).run("evaluate").metrics
+    metrics["validation"]["adapted"] = model.is_adapted
     metrics["warnings"] += cautions(metrics)
     warn(metrics["warnings"])
     with writing("standard output"):

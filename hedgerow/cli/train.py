@@ -88,7 +88,10 @@ def _withheld(metrics: dict[str, Any]) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for name in metrics["withheld"]:
         by_reason.setdefault(wording.withheld(metrics, name), []).append(name)
-    return [f"Site {listing(names)} is {reason}." for reason, names in by_reason.items()]
+    return [
+        f"Site {listing(names)} is {reason}." if len(names) == 1 else f"Sites {listing(names)} are {reason}."
+        for reason, names in by_reason.items()
+    ]
 
 
 def _figure(value: float | None) -> str:

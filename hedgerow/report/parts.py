@@ -68,7 +68,7 @@ PARTS = """
 {% endfor %}
 <th>Verdict</th>
 {% endset %}
-{% call(name) long_table([None] + metrics.site_scores|list, head, "joining") %}
+{% call(name) long_table([None] + wording.by_verdict(metrics, target), head, "joining") %}
 <tr class="{{ 'total' if name is none else '' }}"><th>{{ "All sites" if name is none else name }}</th>
 {% if name is not none and name not in joining.sites %}
 <td colspan="{{ 2 + 3 * outcome.deciding|length }}" class="quiet">{{ wording.withheld(metrics, name) }}</td>

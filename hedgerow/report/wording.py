@@ -75,6 +75,14 @@ def answer(joining: Json) -> tuple[str, str]:
     return headline, " ".join(sentences)
 
 
+def by_verdict(metrics: Json, target: str) -> list[str]:
+    """The sites with a loss first and the withheld ones last, so that a long table folds no finding away."""
+    ranks = {"loss": 0, "mixed": 0, "gain": 1}
+    shown = metrics["joining"][target]["sites"]
+    order = {name: ranks.get(site["own_rows"]["verdict"], 2) for name, site in shown.items()}
+    return sorted(metrics["site_scores"], key=lambda name: order.get(name, 3))
+
+
 def unanswered(metrics: Json) -> str:
     """Why there is no verdict."""
     if metrics["validation"]["design"] == "none":

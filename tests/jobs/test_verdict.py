@@ -12,6 +12,7 @@ from benchmarks.studies import ALIKE, FUTILE, USEFUL, Study, shared_slopes
 from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.jobs.validation import site_gain
 from hedgerow.outcomes.classes import bends
+from hedgerow.outcomes.classes.miscalibration import miscalibrated
 from hedgerow.report import wording
 from tests.support import patients, site_configs
 
@@ -120,3 +121,33 @@ def test_a_miscalibrated_site_is_named_with_the_remedy():
     assert "predict --site" in warning
     assert metrics["site_scores"]["site-03"]["adapted"]["y"]["log_loss"] < scores["log_loss"] - 0.04
     assert not [each for each in wording.cautions(useful()) if "miscalibrated" in each]
+
+
+def test_a_long_table_of_sites_starts_with_its_findings():
+    metrics = copy.deepcopy(useful())
+    sites = metrics["joining"]["y"]["sites"]
+    for site, verdict in zip(
+        sites.values(), ["gain", "no detectable gain", "gain", "not measured", "loss"], strict=True
+    ):
+        site["own_rows"]["verdict"] = verdict
+    del sites["site-00"]
+    assert wording.by_verdict(metrics, "y") == ["site-04", "site-02", "site-01", "site-03", "site-00"]
+
+
+def test_a_miscalibrated_model_that_is_already_adapted_gets_another_remedy(command):
+    frames = Study((150, 150, 300), 2, lambda numbers, place, _: numbers[:, 0] + 2 * (place == 2)).draw(0)
+    for name, frame in frames.items():
+        frame.to_csv(f"{name}.csv", index=False)
+    train(["site-00.csv"], KEYS | {"folds": 0, "out": "joint"})
+    assert command("adapt", "joint", "site-01.csv", "--out", "adapted")[0] == 0
+    assert "with `hedgerow adapt`" in command("evaluate", "joint", "site-02.csv")[2]
+    assert "already adapted to one site" in command("evaluate", "adapted", "site-02.csv")[2]
+
+
+def test_a_model_that_ranks_nothing_is_not_faulted_for_its_slope():
+    metrics = copy.deepcopy(useful())
+    scores = metrics["site_scores"]["site-00"]["scores"]["y"]
+    scores["calibration_slope"], scores["intervals"]["calibration_slope"] = -2.0, [-2.5, -1.5]
+    assert "'site-00' (too extreme" in miscalibrated(metrics, "y")
+    metrics["scores"]["y"]["intervals"]["auc_within_sites"] = [0.44, 0.52]
+    assert not miscalibrated(metrics, "y")

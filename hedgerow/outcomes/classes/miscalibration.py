@@ -17,10 +17,14 @@ def miscalibrated(metrics: Json, target: str) -> str:
     sites = {name: site["scores"][target] for name, site in metrics["site_scores"].items() if site}
     if len(metrics["site_scores"]) == 1 and metrics["validation"]["design"] != "saved model":
         return ""  # the model was calibrated on this very site
+    # Where the labels are noise, the folds' models differ mostly by what they left out, which gives a negative slope.
+    ranking = metrics["scores"][target]["intervals"]["auc_within_sites"]
+    has_slope = metrics["validation"]["design"] == "saved model" or (ranking and ranking[0] > 0.5)
     tests = [
         (abs(scores[key] - ideal) * 2 * NORMAL_QUANTILE / (interval[1] - interval[0]), name, key)
         for name, scores in sites.items()
         for key, (ideal, least) in IDEAL.items()
+        if has_slope or key != "calibration_slope"
         if (interval := scores["intervals"][key]) and abs(scores[key] - ideal) >= least
     ]
     critical = -ndtri(FALSE_ALARM_RATE / 2 / len(IDEAL) / max(len(sites), 1) / len(metrics["scores"]))
@@ -33,11 +37,14 @@ def miscalibrated(metrics: Json, target: str) -> str:
     described = [f"{name!r} ({_fault(sites[name], key)})" for name, key in faults.items()][:MOST_DESCRIBED]
     if others := list(faults)[MOST_DESCRIBED:]:
         described.append(listing(others, most=4))
-    remedy = "`hedgerow adapt`" if metrics["validation"]["design"] == "saved model" else "`predict --site`"
-    return (
-        f"The model is miscalibrated for {target!r} at {', '.join(described)}. "
-        f"Use the model that is adapted to the site, with {remedy}."
-    )
+    return f"The model is miscalibrated for {target!r} at {', '.join(described)}. {_remedy(metrics['validation'])}"
+
+
+def _remedy(validation: Json) -> str:
+    if validation.get("adapted"):
+        return "It is already adapted to one site. Run `hedgerow adapt` again, on more of this site's labels."
+    command = "hedgerow adapt" if validation["design"] == "saved model" else "predict --site"
+    return f"Use the model that is adapted to the site, with `{command}`."
 
 
 def _fault(scores: Json, key: str) -> str:
