@@ -1,8 +1,10 @@
 """What adapting to a site is worth, and how often the verdict on joining and the calibration warning are right."""
 
+import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,11 @@ def natural_tables(folder: Path) -> Iterator[Case]:
         return f"`{name}`", frames, {"target": target, **keys}
 
     yield "Hospitals", datasets.hospitals(folder), {"target": "num"}
+    yield (
+        "Hospitals, five classes",
+        {name: datasets.read(name, folder) for name in datasets.HOSPITALS},
+        {"target": "num"},
+    )
     yield case("ist", "COUNTRY", "dead_or_dependent6m", "HOSPNUM", "dead14", "outcome6m", "days", "died")
     untidy = {"recode": ["age:> 89=90"], "missing": ["-1"], "group": "uniquepid"}
     yield case("eicu-demo", "region", "hospital_death", "hospitalid", "icu_days", **untidy)
@@ -36,9 +43,10 @@ def natural_tables(folder: Path) -> Iterator[Case]:
 
 
 def skewed_tables(folder: Path) -> Iterator[Case]:
-    for name in ("segment", "waveform", "credit-approval"):
+    for split, name in product(("label-skew", "dirichlet"), ("credit-approval", "glass", "segment")):
         frame = datasets.read(name, folder)
-        yield name, {name: frame}, {"target": frame.columns[-1], "sites": 5, "split": "label-skew"}
+        keys = {"target": frame.columns[-1], "sites": 5, "split": split, "min-category-count": 1}  # to show every site
+        yield f"`{name}`, {split}", {name: frame}, keys
 
 
 def _runs(case: Case, arguments: Namespace) -> tuple[list[dict[str, Any]], str]:
@@ -113,6 +121,7 @@ def simulated(arguments: Namespace) -> str:
             ", ".join(map(str, study.sizes)) if len(set(study.sizes)) > 1 else f"{len(study.sizes)} of {study.sizes[0]}"
         )
         rows.append([name, sizes, cut, *(f"{sum(each)} of {len(each)}" for each in shares)])
+        print(*rows[-1], sep=", ", file=sys.stderr, flush=True)
     header = ["Study", "Sites' rows", "True cut", "Yes", "A gain at one site", "No or Mixed", "Calibration warning"]
     return datasets.markdown(header, rows)
 
