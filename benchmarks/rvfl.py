@@ -17,6 +17,7 @@ from hedgerow.storage.records import Floats
 Table = list[list[object]]
 Learner = Callable[[pd.DataFrame, pd.DataFrame], pd.DataFrame]
 CALIBRATION_BINS = 15
+SEVERAL_TARGETS = {"emotions": 6, "water-quality": 14}
 
 
 def federated(**config: Any) -> Learner:
@@ -108,8 +109,31 @@ def splits(folder: Path) -> Table:
     return table
 
 
+def targets(folder: Path) -> Table:
+    """Means over the targets, on a held-out third for each of three seeds."""
+
+    def scores(training: pd.DataFrame, test: pd.DataFrame, names: list[str], seed: int) -> Iterator[list[float]]:
+        model = train([training], {"target": names, "sites": 5, "folds": 0, "baselines": False, "seed": seed}).model
+        for target, found in zip(model.schema.targets, model.probabilities(test).values(), strict=True):
+            truth = test[target.name].astype(str).to_numpy()[:, None] == np.array(target.classes)
+            yield [100 * truth[np.arange(len(test)), found.argmax(axis=1)].mean(), -np.log(found[truth]).mean()]
+
+    table: Table = [["Set", "Accuracy together, %", "One model each", "Log-loss together", "One model each"]]
+    for name, count in SEVERAL_TARGETS.items():
+        frame, together, apart = read(name, folder), [], []
+        names = list(frame.columns[-count:])
+        for seed in range(3):
+            training, test = train_test_split(frame, test_size=1 / 3, random_state=seed)
+            together += scores(training, test, names, seed)
+            for each in names:
+                apart += scores(training.drop(columns=list(set(names) - {each})), test, [each], seed)
+        accuracies, losses = np.mean([together, apart], axis=1).T
+        table.append([name, *(f"{each:.2f}" for each in accuracies), *(f"{each:.4f}" for each in losses)])
+    return table
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (default, paper, adult, splits)}
+    parts = {part.__name__: part for part in (default, paper, adult, splits, targets)}
     arguments = parser(__doc__)
     arguments.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     options = arguments.parse_args()
