@@ -10,7 +10,7 @@ from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone, Layer
 from hedgerow.models.rvfl.inputs import Draws, Inputs
 from hedgerow.storage.records import Floats, Integers, Singles, record
 
-MOST_STEP_BINS = 40
+MOST_STEP_BINS = 64
 FREQUENCY, FREQUENCY_SPREAD = 1.6, 0.55
 
 

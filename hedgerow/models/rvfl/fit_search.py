@@ -28,8 +28,9 @@ FIRST_GROWTH = 0.6
 FULL_GAIN = 0.09
 # A fit has learned some of its rows' noise, so the next step starts from it only by a share that grows with the labels.
 LEAST_TRUST, HALF_TRUST_LABELS = 0.2, 60
-# The search ends early below this growth, unless a rule was kept or a candidate's chi-squared statistic is clear.
-STALLED_GROWTH, DOUBLING_LABELS, CLEAR_SURPRISE = 0.3, 500, 25.0
+# With few labels for each class, the search ends early below this growth, unless it has kept a rule or found a
+# candidate with a clear chi-squared statistic.
+STALLED_LABELS, STALLED_GROWTH, CLEAR_SURPRISE = 250, 0.3, 25.0
 FULL_TRIAL_LABELS = 5000
 FIRST_REACH = 3.0
 LEAST_WEIGHT = 0.1  # of the mean
@@ -147,8 +148,7 @@ def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
         )
     number = state.round + 1
     last = number >= min(max(rounds_for(minority_rows), plan.search_rounds.least), plan.search_rounds.most)
-    # More labels can show a smaller gain.
-    stalled = growth * (1 + minority / DOUBLING_LABELS) < STALLED_GROWTH and not found_rule
+    stalled = minority < STALLED_LABELS * (plan.classes - 1) and growth < STALLED_GROWTH and not found_rule
     last |= bool(stalled) and number >= max(2, plan.search_rounds.least)
     waves = draw_waves(inputs, (plan.waves if last else plan.search_waves).at(growth), focus, problem.draws / number)
     trial = None if last else _plan_trial(problem, number, rules, promise, focus, growth)
