@@ -225,3 +225,14 @@ def test_the_saved_model_holds_no_extreme_or_lone_value(tmp_path, method, floore
     assert (
         frame["dose"].min() < dose.low < dose.high < frame["dose"].max() and 1.25 < stay.low < stay.high < 48
     ) == floored
+
+
+@pytest.mark.slow
+def test_the_searchs_sample_holds_no_class_under_the_floor(tmp_path):
+    frame = patients(9000)
+    frame.loc[:11, "y"] = "kuru"
+    recording, _ = run(tmp_path, shares(frame), {"target": "y", **SMALL, "folds": 3, "baselines": False})
+    saved, *folds = (each.sums.cross[-1] for each in recording.totals("feature search"))
+    counts = np.array([saved, *folds, *(saved - fold for fold in folds)]).round(3)
+    assert counts.shape == (7, 3)
+    assert not ((counts > 0) & (counts < 3)).any()

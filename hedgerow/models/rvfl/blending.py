@@ -20,6 +20,7 @@ SLOPES = 2.0 ** np.array([-3, -1.6, -0.8, -0.4, -0.2, 0, 0.2, 0.4, 0.7, 1, 1.3, 
 USUAL_LINEAR_SHARE, LINEAR_SHARE_DEVIATION = 0.35, 0.3
 # Of the slope's logarithm. A few Newton steps more often leave the scores too timid than too bold.
 DEVIATION_DOWN, DEVIATION_UP = 0.4, 0.5
+MOST_DESIGN_EFFECT = 2.0
 LONGEST_SHIFT = 0.5
 MOST_CELLS = 2**17
 
@@ -50,9 +51,9 @@ def tally(scores: Floats, centre: Floats, labels: Integers, factors: Floats) -> 
 
 
 def choose(total: Loss, factors: Floats, costs: Floats, group_size: float) -> tuple[Floats, Floats]:
-    """The candidates' factors, and what to add to the intercepts. A group of rows counts as one observation."""
+    """The candidates' factors, and what to add to the intercepts. The losses of a group's rows vary together."""
     damping = 1 if total.gradient.shape[1] == 1 else 2  # the classes' intercepts pull against each other
     shifts = np.clip(-total.gradient / (total.curvature + 1) / damping, -LONGEST_SHIFT, LONGEST_SHIFT)
     losses = total.value + (total.gradient * shifts).sum(axis=1) / 2
-    posterior = softmax(-losses / group_size - costs)
+    posterior = softmax(-losses / min(group_size, MOST_DESIGN_EFFECT) - costs)
     return posterior @ factors, posterior @ shifts

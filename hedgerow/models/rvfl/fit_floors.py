@@ -10,10 +10,7 @@ from hedgerow.models.rvfl.fit_rows import Problem
 from hedgerow.models.rvfl.rules import Trial, evaluate
 from hedgerow.numerics.leave_out import whole_groups
 from hedgerow.numerics.sums import add_up
-from hedgerow.outcomes.task import INNER_FOLDS
 from hedgerow.storage.records import Booleans, Floats, Integers, Singles
-
-LEAST_SEARCHED_SHARE = 0.02
 
 
 def floored_steps(problem: Problem, *counts: int) -> list[Singles]:
@@ -82,16 +79,10 @@ def allowed_splits(problem: Problem, tally: Floats, counts: list[Floats]) -> Boo
 
 
 def common_inputs(problem: Problem, features: int) -> Integers:
-    """Which of its features a small fit reads: all but the rare inputs, which cost many bytes and say little.
-
-    In a sample, an input also needs so many rows in a fold that fewer than the floor is all but impossible.
-    """
-    schema, inputs, plan = problem.task.schema, problem.inputs, problem.plan
+    """Which of its features a small fit reads: all but the rare inputs, which cost many bytes and say little."""
+    schema, inputs, least = problem.task.schema, problem.inputs, problem.plan.least_share
     if len(inputs.names) > MOST_DIRECT:
         return np.arange(features)
-    least = LEAST_SEARCHED_SHARE
-    if plan.sample < 1 and schema.floor > 1:
-        least = max(least, (4 * schema.floor + 10) / (schema.targets[plan.target].labelled * plan.sample / INNER_FOLDS))
     # No value is commoner than the gap between the ranks on either side of it.
     gaps = [np.concatenate([[0], column.ranks, [1]]) for column in schema.numeric]
     unusual = [

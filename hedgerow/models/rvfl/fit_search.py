@@ -23,15 +23,14 @@ from hedgerow.storage.records import Floats, Integers, Singles, record
 
 # A kept rule's promise rises by this many times the mean.
 KEPT_BONUS = 5
-FIRST_GROWTH = 0.6
+FIRST_GROWTH, FIRST_SCARCE_GROWTH = 0.6, 0.1
 # The model grows to its most if interactions remove this share of the error, in a fit that explains half the variance.
 FULL_GAIN = 0.09
 # A fit has learned some of its rows' noise, so the next step starts from it only by a share that grows with the labels.
 LEAST_TRUST, HALF_TRUST_LABELS = 0.2, 60
-# With few labels for each class, the search ends early below this growth, unless it has kept a rule or found a
-# candidate with a clear chi-squared statistic.
-STALLED_LABELS, STALLED_GROWTH, CLEAR_SURPRISE = 250, 0.3, 25.0
-FULL_TRIAL_LABELS = 5000
+# With scarce labels, the search ends early below this growth, unless it has kept a rule or found a candidate with a
+# clear chi-squared statistic.
+STALLED_GROWTH, CLEAR_SURPRISE = 0.3, 25.0
 FIRST_REACH = 3.0
 LEAST_WEIGHT = 0.1  # of the mean
 
@@ -51,7 +50,8 @@ class Guess:
         moves = self.scores(self.features(bare, inputs)) - self.null[:, None]
         if self.reach is not None:
             moves = self.reach * np.tanh(moves / self.reach)
-        return likelihood.linearise(self.null[:, None] + self.trust * moves, labels, self.least_weight)
+        scores = self.null[:, None] + self.trust * moves
+        return likelihood.linearise(scores, labels, self.least_weight, likelihood.step_lengths(self.null))
 
 
 @record
@@ -84,10 +84,10 @@ def search(problem: Problem, bare: Backbone) -> Search:
     site, plan = problem.site, problem.plan
 
     def start() -> Search:
-        even = Focus.even(problem.inputs)
+        even, growth = Focus.even(problem.inputs), FIRST_SCARCE_GROWTH if plan.scarce else FIRST_GROWTH
         linear = Features.of(draw_waves(problem.inputs, 0, even, problem.draws))
-        trial = _plan_trial(problem, 0, NO_RULES, np.zeros(0), even, FIRST_GROWTH)
-        return Search(0, linear, trial, None, FIRST_GROWTH, (NO_RULES, NO_RULES), False)
+        trial = _plan_trial(problem, 0, NO_RULES, np.zeros(0), even, growth)
+        return Search(0, linear, trial, None, growth, (NO_RULES, NO_RULES), False)
 
     step = partial(_step, problem, bare)
     return site.loop("feature search", step, site.shared(start), max(plan.search_rounds.most, 1), shared=True)
@@ -98,8 +98,6 @@ def _plan_trial(
 ) -> Trial | None:
     if not problem.plan.rules.most:
         return None
-    if number < 2:  # planned before any gain is known
-        growth *= min(problem.task.schema.targets[problem.plan.target].labelled / FULL_TRIAL_LABELS, 1)
     size, outputs = (PARENTS.at(growth), CANDIDATES.at(growth)), output_count(problem.plan.classes)
     return plan_trial(problem.inputs, rules, promise, focus.importance, size, outputs, problem.draws / number / "trial")
 
@@ -148,8 +146,8 @@ def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
         )
     number = state.round + 1
     last = number >= min(max(rounds_for(minority_rows), plan.search_rounds.least), plan.search_rounds.most)
-    stalled = minority < STALLED_LABELS * (plan.classes - 1) and growth < STALLED_GROWTH and not found_rule
-    last |= bool(stalled) and number >= max(2, plan.search_rounds.least)
+    if plan.scarce and number >= max(2, plan.search_rounds.least) and growth < STALLED_GROWTH and not found_rule:
+        last, growth = True, 0.0
     waves = draw_waves(inputs, (plan.waves if last else plan.search_waves).at(growth), focus, problem.draws / number)
     trial = None if last else _plan_trial(problem, number, rules, promise, focus, growth)
     return Search(number, Features.of(waves, steps[last], rules), trial, guess, growth, tuple(steps), last)

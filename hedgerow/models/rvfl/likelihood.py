@@ -14,6 +14,7 @@ from hedgerow.storage.records import Floats, Integers
 LARGEST_SCORE = 16.0
 # A misjudged row asks for its score to move past zero by no more than this.
 LONGEST_STEP = 4.0
+COMMONEST_LENGTH, RARITY_POWER, MOST_LENGTH = 1.3, 0.4, 3.0
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def unweighted(responses: Floats) -> Working:
     return Working(np.ones(responses.shape[1]), responses, responses)
 
 
-def linearise(scores: Floats, labels: Integers, least_weight: float) -> Working:
+def linearise(scores: Floats, labels: Integers, least_weight: float, lengths: Floats | float = 1.0) -> Working:
     """At (outputs, rows) scores. Without a least weight, a step could swing the rows that it is sure of."""
     scores = np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE)
     chances = np.exp(log_probabilities(scores))
@@ -43,7 +44,14 @@ def linearise(scores: Floats, labels: Integers, least_weight: float) -> Working:
     size = np.abs(scores[0]) if len(scores) == 1 else np.ptp(scores, axis=0) / 2
     weights = np.maximum(curvature(chances), np.abs(residuals).max(axis=0) / (LONGEST_STEP + size))
     weights = np.maximum(weights, least_weight)
-    return Working(weights, scores + residuals / weights, residuals)
+    return Working(weights, scores + lengths * residuals / weights, residuals)
+
+
+def step_lengths(null: Floats) -> Floats | float:
+    """A row's one weight overstates the curvature of most of its classes, and of a rare class by far."""
+    if len(null) == 1:
+        return 1.0
+    return np.asarray(np.minimum(COMMONEST_LENGTH * np.exp(RARITY_POWER * (null.max() - null)), MOST_LENGTH)[:, None])
 
 
 def curvature(chances: Floats) -> Floats:

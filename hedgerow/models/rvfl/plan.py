@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
 from hedgerow.models.rvfl.settings import RVFLSettings
+from hedgerow.outcomes.task import INNER_FOLDS
 
 FEWEST_WAVES, USUAL_WAVES, MOST_WAVES = 64, 192, 1000
 MOST_STEPS, MOST_SEARCH_STEPS, MINORITY_PER_STEP = 384, 128, 5
 # The most products in the full model's Gram matrix, which limits the features of a very long table.
 MOST_PRODUCTS = 2e11
+SCARCE_LABELS = 250  # for each class but the commonest
 MINORITY_FOR_SEARCH_ROUNDS = (0, 36, 72, 108)
 SAMPLE_ROWS, MOST_SAMPLE_ROWS, SAMPLE_MINORITY = 4000, 20_000, 300
 LEAST_THINNING = 1.5  # a sample of nearly all the rows would differ from them by too few
+LEAST_SEARCHED_SHARE = 0.02
 LANDMARKS = 200
 FEW_LABELS, FEWEST_UNLABELLED = 5000, 30
 
@@ -36,12 +39,15 @@ PARENTS, CANDIDATES = Range(24, 96), Range(64, 384)
 class Plan:
     """One target's budget.
 
-    `sample` is the share of the labelled rows that the search reads, and the blend too. `rules` are those that a small
-    fit or the full one may choose from.
+    With `scarce` labels the model starts small. `sample` is the share of the labelled rows that the search reads, and
+    the blend too. The search leaves out inputs that mark under `least_share` of the rows. `rules` are those that a
+    small fit or the full one may choose from.
     """
 
     target: int
     classes: int
+    scarce: bool
+    least_share: float
     sample: float
     search_rounds: Range
     search_waves: Range
@@ -61,12 +67,13 @@ def _plan(schema: Schema, settings: RVFLSettings, target: int) -> Plan:
     labels, classes = max(int(counts.sum()), 1), len(counts)
     minority = max(labels - int(counts.max()), 1)  # the labels outside the commonest class
     few = labels <= FEW_LABELS and schema.rows - labels >= max(FEWEST_UNLABELLED, labels / 2)
+    scarce = minority < SCARCE_LABELS * (classes - 1)
     room = int(math.sqrt(MOST_PRODUCTS / labels))
     if settings.features is None:
         # More labels can feed more features, but a table with few columns and classes has no use for them.
         useful = max(384, 16 * (len(schema.numeric) + len(schema.categorical)) * classes)
         most = int(min(56 * labels**0.4, useful, room / 2, MOST_WAVES, 2 * MOST_WAVES / len(schema.targets) ** 0.5))
-        least = min(max(minority // 2, FEWEST_WAVES), USUAL_WAVES)
+        least = FEWEST_WAVES if scarce else max(min(USUAL_WAVES, room // 24), FEWEST_WAVES)
         # Few labels cannot show how far features pay, and a model for them costs little.
         waves = Range(most // 2 if few or not settings.can_search else least, most)
     else:
@@ -80,6 +87,9 @@ def _plan(schema: Schema, settings: RVFLSettings, target: int) -> Plan:
         rounds = Range(1, rounds_for(labels * (1 - 1 / max(classes, 2))))
     rules = Range(20, 128 if rounds.most else 0)
     rows = max(SAMPLE_ROWS, min(labels / 20, MOST_SAMPLE_ROWS), SAMPLE_MINORITY * (classes - 1) * labels / minority)
+    # So many sampled rows are expected in a fold that fewer than the floor is all but impossible.
+    enough = (4 * schema.floor + 10) * max(settings.folds or 0, INNER_FOLDS) * (schema.floor > 1)
+    rows = max(rows, enough * labels / counts[counts > 0].min(initial=labels))
     sample = rows / labels if labels > LEAST_THINNING * rows and _is_varied(schema) else 1.0
     if schema.most_features is not None:
         spare = _spare_features(schema) - code_count(within_cap(schema, settings))
@@ -87,8 +97,9 @@ def _plan(schema: Schema, settings: RVFLSettings, target: int) -> Plan:
         spare -= landmarks.most + rules.most
         steps = min(steps, spare // 2)
         waves, sample = Range(waves.least, min(waves.most, spare - steps)), 1.0
+    least_share = max(LEAST_SEARCHED_SHARE, enough / rows if sample < 1 else 0)
     searched = Range(32, min(waves.most // 2, 160)), min(steps, max(steps // 2, 32), MOST_SEARCH_STEPS)
-    return Plan(target, classes, sample, rounds, *searched, rules, waves, steps, landmarks)
+    return Plan(target, classes, scarce, least_share, sample, rounds, *searched, rules, waves, steps, landmarks)
 
 
 def rounds_for(minority: float) -> int:
