@@ -55,19 +55,19 @@ def test_neither_the_split_nor_the_masks_change_the_model():
 
 
 @pytest.mark.parametrize(
-    ("classes", "labels", "config", "kernel"),
+    ("classes", "labels", "config", "drawn", "read"),
     [
-        (2, 120, {}, False),
-        (2, 120, {"landmarks": 20}, True),
-        (3, 120, {}, True),
-        (2, 40, {}, True),
-        (2, 40, {"penalty": 1.0}, False),
+        (2, 120, {}, False, False),
+        (2, 120, {"landmarks": 20}, True, True),
+        (3, 120, {}, True, False),  # these labels are noise, so no feature pays
+        (2, 40, {}, True, True),
+        (2, 40, {"penalty": 1.0}, False, False),
     ],
 )
-def test_when_the_kernel_is_used(classes, labels, config, kernel):
+def test_when_the_kernel_is_used(classes, labels, config, drawn, read):
     run = train([with_labels(correlated(120, 1).assign(y=np.arange(120) % classes), labels)], QUICK | config)
     sent, described = " ".join(each["what"] for each in run.metrics["traffic"]), run.model.predictor.describe()
-    assert ("covariance" in sent) == ("kernel" in described) == kernel
+    assert ("covariance" in sent, "kernel" in described) == (drawn, read)
 
 
 def test_the_retired_key_draws_a_notice_and_changes_nothing():

@@ -8,11 +8,14 @@ import pandas as pd
 import pytest
 
 from benchmarks import datasets
+from benchmarks.disclosure.measures import covered
+from benchmarks.disclosure.totals import watched
 from benchmarks.disclosure.wire import recorded
 from hedgerow import load
 from hedgerow.data.encoding import input_columns, input_names
+from hedgerow.data.floors import is_thin
 from hedgerow.data.rows import rows_of
-from hedgerow.engines.embedded import run_as_deployed
+from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.errors import BadInput
 from hedgerow.models.glm.logistic import design
 from hedgerow.models.rvfl.inputs import FLAG_HEIGHT, inputs_of
@@ -228,11 +231,15 @@ def test_the_saved_model_holds_no_extreme_or_lone_value(tmp_path, method, floore
 
 
 @pytest.mark.slow
-def test_the_searchs_sample_holds_no_class_under_the_floor(tmp_path):
-    frame = patients(9000)
-    frame.loc[:11, "y"] = "kuru"
-    recording, _ = run(tmp_path, shares(frame), {"target": "y", **SMALL, "folds": 3, "baselines": False})
-    saved, *folds = (each.sums.cross[-1] for each in recording.totals("feature search"))
-    counts = np.array([saved, *folds, *(saved - fold for fold in folds)]).round(3)
-    assert counts.shape == (7, 3)
-    assert not ((counts > 0) & (counts < 3)).any()
+@pytest.mark.parametrize("rare", ["class", "labelled category"])
+def test_the_searchs_sample_holds_nothing_under_the_floor(rare):
+    frame = patients(16_000)
+    frame.loc[12_000:, ["ward", "y"]] = "west", None
+    frame.loc[:4, "y" if rare == "class" else "ward"] = "kuru" if rare == "class" else "west"
+    config = {"target": "y", "features": 8, "search-rounds": 2, "folds": 0, "baselines": False}
+    with watched() as watch:
+        schema = train(shares(frame), config).model.schema
+    searched = [total for total in watch.totals(schema) if total.tag == "feature search"]
+    assert [len(total.rows) < 6000 for total in searched] == [False, rare != "class"]
+    assert ["ward=west" in total.keys for total in searched] == [True, False] or rare == "class"
+    assert not is_thin(np.concatenate([covered(total.values) for total in searched]), 3).any()

@@ -1,6 +1,7 @@
 """What was fitted, in sentences for the report's methods paragraph."""
 
 from hedgerow.models.rvfl.backbone import Backbone
+from hedgerow.models.rvfl.features import Kind
 from hedgerow.models.rvfl.plan import Plan
 from hedgerow.models.rvfl.predictor import Head
 from hedgerow.models.rvfl.settings import RVFLSettings
@@ -11,7 +12,7 @@ def describe(settings: RVFLSettings, plans: list[Plan], backbone: Backbone, head
     if settings.layers:
         layers = f"{settings.layers} sparse autoencoder layer{'s' * (settings.layers > 1)}"
         read.append(f"the codes of {layers} of {settings.width} units, with {settings.connections} connections")
-    if backbone.kernel:
+    if backbone.kernel and any(_reads_kernel(backbone, head) for head in heads):
         read.append(f"a kernel on up to {len(backbone.kernel)} random landmarks, shaped by the covariance of all rows")
     if any(len(head.features.steps) for head in heads):
         read.append("a piecewise-linear encoding of the numbers")
@@ -38,3 +39,7 @@ def describe(settings: RVFLSettings, plans: list[Plan], backbone: Backbone, head
     else:
         chosen = f"The penalty was {settings.penalty:g}, and the calibration was"
     return " ".join([*sentences, f"The weights were {solved}.", f"{chosen} chosen by log-loss on {unseen}."])
+
+
+def _reads_kernel(backbone: Backbone, head: Head) -> bool:
+    return bool(head.scores[0].weights[:, head.features.kinds(backbone) == Kind.KERNEL].any())

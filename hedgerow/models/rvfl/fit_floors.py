@@ -7,9 +7,11 @@ from hedgerow.exchange.releases import Release
 from hedgerow.models.rvfl.backbone import MOST_DIRECT
 from hedgerow.models.rvfl.features import steps_of
 from hedgerow.models.rvfl.fit_rows import Problem
+from hedgerow.models.rvfl.ridge import Moments
 from hedgerow.models.rvfl.rules import Trial, evaluate
 from hedgerow.numerics.leave_out import whole_groups
 from hedgerow.numerics.sums import add_up
+from hedgerow.outcomes.task import INNER_FOLDS
 from hedgerow.storage.records import Booleans, Floats, Integers, Singles
 
 
@@ -78,22 +80,38 @@ def allowed_splits(problem: Problem, tally: Floats, counts: list[Floats]) -> Boo
     return np.asarray(~failing.any(axis=(0, 1)))
 
 
-def common_inputs(problem: Problem, features: int) -> Integers:
-    """Which of its features a small fit reads: all but the rare inputs, which cost many bytes and say little."""
-    schema, inputs, least = problem.task.schema, problem.inputs, problem.plan.least_share
+def rare_inputs(problem: Problem) -> Booleans:
+    """The inputs that a small fit leaves out, since they cost many bytes and say little."""
+    schema, inputs = problem.task.schema, problem.inputs
     if len(inputs.names) > MOST_DIRECT:
-        return np.arange(features)
+        return np.zeros(len(inputs.names), dtype=bool)
     # No value is commoner than the gap between the ranks on either side of it.
     gaps = [np.concatenate([[0], column.ranks, [1]]) for column in schema.numeric]
     unusual = [
         (1 - (gap[2:] - gap[:-2]).max()) * (1 - c.missing / schema.rows)
         for gap, c in zip(gaps, schema.numeric, strict=True)
     ]
-    shares = np.concatenate([unusual, inputs.shares])
-    hidden = np.minimum(shares, 1 - shares) < least
-    start = inputs.numbers + sum(column.missing > 0 for column in schema.numeric)
-    for column in schema.categorical:  # what is hidden joins the remainder, which must pass too
+    return _with_flags(problem, np.array(unusual) < problem.plan.least_share, inputs.shares)
+
+
+def thin_in_sample(problem: Problem, rare: Booleans, moments: Moments) -> Booleans:
+    """Those, and the inputs of which the sample might hold too few, from the others' moments over a fit's own rows."""
+    inputs, (means, variances) = problem.inputs, np.zeros((2, len(rare)))
+    means[~rare], variances[~rare] = moments.means, np.diag(moments.gram) / moments.rows
+    low, high = np.array([inputs.knots(place)[0][[0, -1]] for place in range(len(rare))]).T
+    span = np.maximum(high - low, 1e-9)
+    # At least this share of the rows differ from a number's usual value.
+    seldom = (variances / span**2 < problem.plan.least_share / INNER_FOLDS)[: inputs.numbers]
+    return _with_flags(problem, seldom, np.where(rare, 0, (means - low) / span)[inputs.numbers :])
+
+
+def _with_flags(problem: Problem, numbers: Booleans, shares: Floats) -> Booleans:
+    """Add the flags that are rare at these shares. They join their column's remainder, which must pass too."""
+    schema, least = problem.task.schema, problem.plan.least_share
+    rare = np.minimum(shares, 1 - shares) < least
+    start = sum(column.missing > 0 for column in schema.numeric)
+    for column in schema.categorical:
         own = np.arange(start, start := start + len(column.levels) + (column.missing > 0))
         for place in own[np.argsort(shares[own], kind="stable")]:
-            hidden[place] |= 1e-9 < 1 - shares[own] @ ~hidden[own] < least
-    return np.delete(np.arange(features), np.flatnonzero(hidden))
+            rare[place] |= 1e-6 < 1 - shares[own] @ ~rare[own] < least
+    return np.concatenate([numbers, rare])

@@ -3,6 +3,7 @@
 The first is linear. Each later one is a Newton step from the one before, on features drawn afresh.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from hedgerow.models.rvfl import likelihood
 from hedgerow.models.rvfl.backbone import Backbone, Layer
 from hedgerow.models.rvfl.features import Features, Focus, draw_waves
-from hedgerow.models.rvfl.fit_floors import allowed_splits, common_inputs, floored_steps, split_holders
+from hedgerow.models.rvfl.fit_floors import allowed_splits, floored_steps, rare_inputs, split_holders, thin_in_sample
 from hedgerow.models.rvfl.fit_rows import Design, Problem
 from hedgerow.models.rvfl.likelihood import Working
 from hedgerow.models.rvfl.plan import CANDIDATES, PARENTS, rounds_for
@@ -58,7 +59,7 @@ class Guess:
 class Search:
     """What the next round sums. `growth`, from 0 to 1, is how far features have paid.
 
-    Once it is `done`, `features` are the full model's.
+    Once it is `done`, `features` are the full model's. The small fits leave out the `rare` inputs.
     """
 
     round: int
@@ -68,6 +69,7 @@ class Search:
     growth: float
     steps: tuple[Singles, Singles]
     done: bool
+    rare: Integers
 
 
 @record
@@ -87,7 +89,7 @@ def search(problem: Problem, bare: Backbone) -> Search:
         even, growth = Focus.even(problem.inputs), FIRST_SCARCE_GROWTH if plan.scarce else FIRST_GROWTH
         linear = Features.of(draw_waves(problem.inputs, 0, even, problem.draws))
         trial = _plan_trial(problem, 0, NO_RULES, np.zeros(0), even, growth)
-        return Search(0, linear, trial, None, growth, (NO_RULES, NO_RULES), False)
+        return Search(0, linear, trial, None, growth, (NO_RULES, NO_RULES), False, np.flatnonzero(rare_inputs(problem)))
 
     step = partial(_step, problem, bare)
     return site.loop("feature search", step, site.shared(start), max(plan.search_rounds.most, 1), shared=True)
@@ -104,11 +106,15 @@ def _plan_trial(
 
 def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
     site, plan, inputs, draws = problem.site, problem.plan, problem.inputs, problem.draws / state.round
-    design = Design(bare, state.features, common_inputs(problem, len(state.features.kinds(bare))))
+    design = Design(bare, state.features, np.delete(np.arange(len(state.features.kinds(bare))), state.rare))
     totals, steps = site.together(
         lambda: site.sum(problem.moments("feature search"), partial(_own_term, problem, design, state)),
         lambda: state.steps if state.round else floored_steps(problem, plan.search_steps, plan.steps),
     )
+    rare = state.rare
+    if state.guess is None and plan.sample < 1:
+        totals = replace(totals, sums=totals.sums.scaled(plan.sample))
+        rare = np.flatnonzero(thin_in_sample(problem, rare_inputs(problem), totals.sums.moments()))
     moments = totals.sums.moments()
     if state.guess is None:  # the indicators, over the null model's curvature, are its Newton step
         null, weight = likelihood.null_model(totals.sums.cross[-1], totals.sums.rows)
@@ -150,19 +156,23 @@ def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
         last, growth = True, 0.0
     waves = draw_waves(inputs, (plan.waves if last else plan.search_waves).at(growth), focus, problem.draws / number)
     trial = None if last else _plan_trial(problem, number, rules, promise, focus, growth)
-    return Search(number, Features.of(waves, steps[last], rules), trial, guess, growth, tuple(steps), last)
+    return Search(number, Features.of(waves, steps[last], rules), trial, guess, growth, tuple(steps), last, rare)
 
 
 def _own_term(problem: Problem, design: Design, state: Search) -> _Totals:
-    def term(inputs: Singles, labels: Integers) -> tuple[Sums, Floats]:
+    def linearise(inputs: Singles, labels: Integers) -> Working:
         if state.guess is None:
-            working = likelihood.unweighted(likelihood.indicators(labels, problem.plan.classes))
-        else:
-            working = state.guess.linearise(design.backbone, inputs, labels)
-        tally = np.zeros(0) if state.trial is None else state.trial.tally(inputs, working.residuals)
-        return Sums.over([(design(inputs), working)]), tally
+            return likelihood.unweighted(likelihood.indicators(labels, problem.plan.classes))
+        return state.guess.linearise(design.backbone, inputs, labels)
 
-    rows = problem.sampled()
+    def term(inputs: Singles, labels: Integers) -> tuple[list[Sums], Floats]:
+        working = linearise(inputs, labels)
+        tally = np.zeros(0) if state.trial is None else state.trial.tally(inputs, working.residuals)
+        return [] if whole else [Sums.over([(design(inputs), working)])], tally
+
+    # The first fit reads every row, since only the whole is known to keep the floor. It shows what a sample can.
+    rows, whole = problem.sampled(), state.guess is None and problem.plan.sample < 1
     sums, tally = add_up(term(*chunk) for chunk in problem.chunks(rows))
     holders = [] if state.trial is None else split_holders(problem, state.trial)
-    return _Totals(sums, tally, holders, problem.count_groups(rows))
+    total = problem.sums(design, linearise, problem.labelled()) if whole else sums[0]
+    return _Totals(total, tally, holders, problem.count_groups(rows))

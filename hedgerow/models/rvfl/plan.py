@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
+from hedgerow.models.rvfl.backbone import MOST_DIRECT
 from hedgerow.models.rvfl.settings import RVFLSettings
 from hedgerow.outcomes.task import INNER_FOLDS
 
@@ -39,9 +40,9 @@ PARENTS, CANDIDATES = Range(24, 96), Range(64, 384)
 class Plan:
     """One target's budget.
 
-    With `scarce` labels the model starts small. `sample` is the share of the labelled rows that the search reads, and
-    the blend too. The search leaves out inputs that mark under `least_share` of the rows. `rules` are those that a
-    small fit or the full one may choose from.
+    With `scarce` labels, and few unlabelled rows, the model starts small. `sample` is the share of the labelled rows
+    that the search reads, and the blend too. The search leaves out inputs that mark under `least_share` of the rows.
+    `rules` are those that a small fit or the full one may choose from.
     """
 
     target: int
@@ -67,7 +68,7 @@ def _plan(schema: Schema, settings: RVFLSettings, target: int) -> Plan:
     labels, classes = max(int(counts.sum()), 1), len(counts)
     minority = max(labels - int(counts.max()), 1)  # the labels outside the commonest class
     few = labels <= FEW_LABELS and schema.rows - labels >= max(FEWEST_UNLABELLED, labels / 2)
-    scarce = minority < SCARCE_LABELS * (classes - 1)
+    scarce = minority < SCARCE_LABELS * (classes - 1) and not few
     room = int(math.sqrt(MOST_PRODUCTS / labels))
     if settings.features is None:
         # More labels can feed more features, but a table with few columns and classes has no use for them.
@@ -90,7 +91,7 @@ def _plan(schema: Schema, settings: RVFLSettings, target: int) -> Plan:
     # So many sampled rows are expected in a fold that fewer than the floor is all but impossible.
     enough = (4 * schema.floor + 10) * max(settings.folds or 0, INNER_FOLDS) * (schema.floor > 1)
     rows = max(rows, enough * labels / counts[counts > 0].min(initial=labels))
-    sample = rows / labels if labels > LEAST_THINNING * rows and _is_varied(schema) else 1.0
+    sample = rows / labels if labels > LEAST_THINNING * rows and _can_sample(schema) else 1.0
     if schema.most_features is not None:
         spare = _spare_features(schema) - code_count(within_cap(schema, settings))
         landmarks, rules = (Range(each.least, min(each.most, spare // 4)) for each in (landmarks, rules))
@@ -124,7 +125,10 @@ def _spare_features(schema: Schema) -> int:
     return (schema.most_features or 0) - len(input_names(schema)) - 1
 
 
-def _is_varied(schema: Schema) -> bool:
-    """Equal rows are sampled together, so a table that can hold only a few different rows must be read whole."""
+def _can_sample(schema: Schema) -> bool:
+    """Equal rows are sampled together, so a table that can hold only a few different rows must be read whole.
+
+    So must one whose inputs are folded together, since a rare one cannot be left out.
+    """
     values = [len(c.knots) + 1 for c in schema.numeric] + [len(c.levels) + 1 for c in schema.categorical]
-    return math.prod(values) > 10 * SAMPLE_ROWS
+    return math.prod(values) > 10 * SAMPLE_ROWS and len(input_names(schema)) <= MOST_DIRECT

@@ -93,6 +93,10 @@ class Sums:
         gram, edges, *rest = total
         return Sums(np.concatenate([triangle_of(gram), edges[:, -1]]), edges[:, :-1], *rest)
 
+    def scaled(self, share: float) -> "Sums":
+        """What a sample of the rows would sum to, on average."""
+        return Sums(*(share * each for each in vars(self).values()))
+
     def moments(self) -> Moments:
         gram, rows = symmetric(self.triangle), max(round(self.rows), 1)
         total = gram[-1, -1] if self.rows > 0.5 else 1.0
