@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -16,6 +17,7 @@ import numpy as np
 from benchmarks.disclosure.wire import Recording, recorded
 from hedgerow.data.encoding import input_columns, input_names
 from hedgerow.data.schema import Schema
+from hedgerow.exchange import site
 from hedgerow.models.glm import fit as glm
 from hedgerow.models.glm.logistic import design
 from hedgerow.models.rvfl import fit as rvfl
@@ -96,12 +98,13 @@ class Watch:
             )
         )
 
-    def evaluated(self, real: Any, payload: Any) -> Any:
-        self._sending = True  # what a site sums for its own model stays there
+    def evaluated(self, sending: bool, real: Any, payload: Any) -> Any:
+        """What a site sums for its own model stays there, even if it does so while it builds a term."""
+        before, self._sending = self._sending, sending
         try:
             return real(payload)
         finally:
-            self._sending = False
+            self._sending = before
 
     def chunks(self, real: Any, inputs: Inputs, *arguments: Any) -> Iterator[Any]:
         self._keys = [*inputs.names]
@@ -171,7 +174,8 @@ def watched() -> Iterator[Watch]:
     with recorded() as recording, ExitStack() as stack:
         watch = Watch(recording)
         for owner, name, stand_in in (
-            (gate, "evaluated", watch.evaluated),
+            (gate, "evaluated", partial(watch.evaluated, True)),
+            (site, "evaluated", partial(watch.evaluated, False)),
             (Inputs, "chunks", watch.chunks),
             (Features, "__call__", watch.features),
             (Design, "__call__", watch.read),

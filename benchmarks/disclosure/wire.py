@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
 
+from threadpoolctl import threadpool_limits
+
 from hedgerow import client_app
 from hedgerow.exchange.fixed_point import Vector, read_total
 from hedgerow.messages import from_content
@@ -62,7 +64,8 @@ def recorded() -> Iterator[Recording]:
             recording.sums[recording.place] = Sum(tag, layout)
         return layout
 
-    with patch.object(client_app, "app", tap), patch.object(Vector, "add", note), _reading_once():
+    # On one thread, the sites take turns.
+    with threadpool_limits(1), patch.object(client_app, "app", tap), patch.object(Vector, "add", note), _reading_once():
         yield recording
 
 

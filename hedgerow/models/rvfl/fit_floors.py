@@ -1,5 +1,7 @@
 """Keep every feature that a sum reads to the floor. Its holders are counted an exchange before it is first summed."""
 
+from functools import partial
+
 import numpy as np
 
 from hedgerow.data.floors import is_thin, kept_by_folds
@@ -15,27 +17,26 @@ from hedgerow.outcomes.task import INNER_FOLDS
 from hedgerow.storage.records import Booleans, Floats, Integers, Singles
 
 
-def floored_steps(problem: Problem, *counts: int) -> list[Singles]:
-    """For each count, those of that many steps that pass the floor."""
-    parts = [steps_of(problem.inputs, count) for count in counts]
-    if not len(steps := np.vstack(parts)):
-        return parts
-    holders = problem.site.sum(Release("holders of the steps", "counts"), lambda: _count_holders(problem, steps))
+def floored_steps(problem: Problem, count: int, sampled: bool = False) -> Singles:
+    """Those of this many steps that pass the floor, in the labelled rows or in the search's sample of them."""
+    if not len(steps := steps_of(problem.inputs, count)):
+        return steps
+    own_term = partial(_count_holders, problem, steps, sampled)
+    holders = problem.site.sum(Release("holders of the steps", "counts"), own_term)
     floor, fold = problem.task.schema.floor, problem.task.fold
     kept = ~is_thin(holders[:2], floor).any(axis=(0, 1)) & (holders[0, 0] > 0)
     if fold is not None:
         kept &= np.all([kept_by_folds(side, floor)[fold.number] for side in holders[2:].swapaxes(0, 1)], axis=0)
-    ends = np.cumsum([len(part) for part in parts])
-    return [part[own] for part, own in zip(parts, np.split(kept, ends[:-1]), strict=True)]
+    return np.asarray(steps[kept])
 
 
-def _count_holders(problem: Problem, steps: Singles) -> Integers:
+def _count_holders(problem: Problem, steps: Singles, sampled: bool) -> Integers:
     """As (sets of rows, 2, steps): where each step is not 0, and where it is not 1.
 
     The sets are the fit's training rows and, for a fold's fit, the others and then each part. A group holds what any of
     its rows does.
     """
-    (training, others), fold = problem.counted(), problem.task.fold
+    (training, others), fold = problem.counted(sampled), problem.task.fold
     sets = np.array([training] if fold is None else [training, others, *(fold.parts == np.arange(fold.count)[:, None])])
 
     def count(chosen: Integers) -> Floats:
@@ -59,7 +60,7 @@ def split_holders(problem: Problem, trial: Trial) -> list[Floats]:
 
     Those are the rows that a fold's fit leaves out and, where there are groups, one row of each group in either set.
     """
-    sets = list(problem.counted()[: 1 + (problem.task.fold is not None)])
+    sets = list(problem.counted(sampled=True)[: 1 + (problem.task.fold is not None)])
     sets = sets[1:] + ([] if problem.task.groups is None else list(map(problem.one_of_each_group, sets)))
     return [add_up(trial.holders(inputs) for inputs, _ in problem.chunks(rows)) for rows in sets]
 

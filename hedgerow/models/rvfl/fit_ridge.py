@@ -33,7 +33,7 @@ class Solutions:
 def fixed_features(problem: Problem) -> Features:
     """Drawn without reading a label."""
     waves = draw_waves(problem.inputs, problem.plan.waves.least, Focus.even(problem.inputs), problem.draws / 0)
-    return Features.of(waves, *floored_steps(problem, problem.plan.steps))
+    return Features.of(waves, floored_steps(problem, problem.plan.steps))
 
 
 def fit_ridge(problem: Problem, backbone: Backbone, features: Features, settings: RVFLSettings) -> Head:

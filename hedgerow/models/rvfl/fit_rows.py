@@ -70,9 +70,10 @@ class Problem:
         """The plan's share of those rows, which the search reads."""
         return self._sample(self.labelled())
 
-    def counted(self) -> tuple[Booleans, Booleans]:
-        """The sampled rows by which a feature's holders are counted: those that the fit trains on, and the others."""
-        rows = self._sample(self.task.known[:, self.plan.target])
+    def counted(self, sampled: bool) -> tuple[Booleans, Booleans]:
+        """The rows by which a feature's holders are counted: those that the fit trains on, and the others."""
+        rows = self.task.known[:, self.plan.target]
+        rows = self._sample(rows) if sampled else rows
         return rows & self.training, rows & ~self.training
 
     def one_of_each_group(self, rows: Booleans) -> Booleans:

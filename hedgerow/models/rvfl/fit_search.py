@@ -107,9 +107,10 @@ def _plan_trial(
 def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
     site, plan, inputs, draws = problem.site, problem.plan, problem.inputs, problem.draws / state.round
     design = Design(bare, state.features, np.delete(np.arange(len(state.features.kinds(bare))), state.rare))
-    totals, steps = site.together(
+    totals, *steps = site.together(
         lambda: site.sum(problem.moments("feature search"), partial(_own_term, problem, design, state)),
-        lambda: state.steps if state.round else floored_steps(problem, plan.search_steps, plan.steps),
+        lambda: state.steps[0] if state.round else floored_steps(problem, plan.search_steps, sampled=True),
+        lambda: state.steps[1] if state.round else floored_steps(problem, plan.steps),
     )
     rare = state.rare
     if state.guess is None and plan.sample < 1:
