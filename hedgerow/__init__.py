@@ -1,10 +1,19 @@
-"""One classifier from tables that cannot be pooled."""
+"""One model from tables that cannot be pooled."""
 
 from importlib import import_module
 from typing import Any
 
 __version__ = "0.2.0.dev0"
-__all__ = ["BadInput", "RVFLClassifier", "RunFailed", "SMUDCClassifier", "TabFedSLClassifier", "load"]
+__all__ = [
+    "BadInput",
+    "RVFLClassifier",
+    "RVFLRegressor",
+    "RVFLSurvival",
+    "RunFailed",
+    "SMUDCClassifier",
+    "TabFedSLClassifier",
+    "load",
+]
 
 _HOMES = {"BadInput": "errors", "RunFailed": "errors", "load": "run_folder"}
 

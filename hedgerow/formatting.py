@@ -10,6 +10,19 @@ def fixed(value: float | None, places: int = 3) -> str:
     return ABSENT if value is None else f"{value:z.{places}f}".replace("-", "\N{MINUS SIGN}")
 
 
+def significant(value: float | None) -> str:
+    """For a figure in the user's own unit, whose size is not known beforehand.
+
+    >>> significant(0.0123456), significant(3.14159), significant(123456.7)
+    ('0.0123', '3.142', '123,457')
+    """
+    if value is None:
+        return ABSENT
+    return (f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:z.{3 + (abs(value) >= 1)}g}").replace(
+        "-", "\N{MINUS SIGN}"
+    )
+
+
 def signed(value: float | None) -> str:
     return ABSENT if value is None else f"{value:+z.3f}".replace("-", "\N{MINUS SIGN}")
 

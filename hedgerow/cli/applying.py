@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hedgerow.cli.job import Job
-from hedgerow.cli.options import Engine, Many, Threshold, option, parse_keys, warn
+from hedgerow.cli.options import Engine, Horizon, Many, Threshold, option, parse_keys, warn
 from hedgerow.errors import BadInput, listing
 from hedgerow.storage.files import writing
 
@@ -32,7 +32,7 @@ _PRINTED = (
     *("scores", "model_id", "all_targets", "site_scores", "withheld", "details", "validation"),
     *("warnings", "sites", "rows_left_out", "versions", "masked", "rounds"),
 )
-_FIXED_BY_THE_MODEL = ("method", "outcome", "target", "positive", "job", "model")
+_FIXED_BY_THE_MODEL = ("method", "outcome", "target", "event", "positive", "job", "model")
 
 
 @dataclass(frozen=True)
@@ -83,17 +83,19 @@ def predict(
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="Where to write the rows with their predictions.")],
     site: Annotated[str | None, option("NAME", "Use the model adapted to this site of the run.")] = None,
     threshold: Threshold = None,
+    horizon: Horizon = None,
     all_classes: Annotated[bool, typer.Option("--all-classes", help="Add every class's probability.")] = False,
     missing: Missing = None,
     recode: Recode = None,
     columns: Columns = None,
     keys: FileKeys = None,
 ) -> None:
-    """Write a file's rows with a predicted class and a confidence, and flag the rows unlike any seen in training."""
+    """Write a file's rows with their predictions, and flag the rows unlike any seen in training."""
     from hedgerow.cli.by_site import by_site_column, of_site
     from hedgerow.data.writing import write_csv
     from hedgerow.models.model import cells_of
     from hedgerow.models.predictions import FLAG, beside_parts, prediction_columns
+    from hedgerow.outcomes.regression import targets_of
     from hedgerow.run_folder import load
     from hedgerow.run_folder.adaptations import StoredAdaptations
 
@@ -105,6 +107,7 @@ def predict(
     stored = StoredAdaptations(folder, model)
     if site is not None:
         model, note = of_site(stored, site)
+    model = model.at_horizon(horizon)
     table, rows = source.read(model, threshold)
     if site is None:
         predictor, note = by_site_column(stored, table)
@@ -116,6 +119,8 @@ def predict(
     warn(inspection.warnings)
     flagged = f" {count:,} are flagged in the column {FLAG}." if (count := (inspection.flags != "").sum()) else ""
     print(f"Model {model.model_id} predicted {len(rows):,} rows, now in {out}.{flagged}")
+    for target in targets_of(model.schema) if model.settings.event else ():
+        print(f"{target.name}_risk is the probability of the event by {target.horizon:g}.")
     if note:
         print(note)
 
@@ -167,6 +172,7 @@ def evaluate(
     engine: Annotated[Engine, option("NAME", "embedded, or flower for `flwr run`.")] = Engine.EMBEDDED,
     site_column: Annotated[str | None, option("COL", "Split one file into a site for each value of COL.")] = None,
     threshold: Threshold = None,
+    horizon: Horizon = None,
     missing: Annotated[Many, option("[COL=]VALUE", "Also read this value as missing. Repeatable.")] = None,
     recode: Annotated[Many, option("COL:OLD,OLD=NEW", "Also replace these values. Repeatable.")] = None,
     keys: Annotated[Many, option("KEY=VALUE", "Any setting, such as masking=true.", "--set")] = None,
@@ -177,6 +183,8 @@ def evaluate(
 
     model = load(folder)
     flags: dict[str, Any] = {"threshold": threshold, "missing": missing, "recode": recode, "site-column": site_column}
+    flags["horizon"] = horizon
+    model.at_horizon(horizon)  # refused here, before any site is asked
     given = {key: value for key, value in flags.items() if value is not None}
     config = model.evaluation_config | {"model": str(folder.absolute())} | given | parse_keys(keys or [], given)
     for key in ("missing", "recode"):

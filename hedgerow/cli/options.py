@@ -16,6 +16,8 @@ OVERVIEW = """Options of check and train, which `hedgerow train --help` explains
 
 Run: --target --out --overwrite --resume --method --engine --federation --topology --seed --set
 
+Outcome: --outcome --event --horizon
+
 Columns: --ignore --use --categorical --missing --recode --sd-suffix --columns
 
 Validation: --group --folds --leave-site-out --positive --threshold
@@ -37,6 +39,7 @@ _run, _columns, _validation, _experiments = (partial(option, rich_help_panel=p, 
 Many = list[str] | None
 Text = str | None
 Threshold = Annotated[float | None, option("P", "Predict the event from this probability, not the saved one.")]
+Horizon = Annotated[float | None, option("T", "Give the risk of the event by this time, not the saved one.")]
 
 
 def job_command(act: Callable[[Job], None]) -> Callable[..., None]:
@@ -46,6 +49,11 @@ def job_command(act: Callable[[Job], None]) -> Callable[..., None]:
         context: typer.Context,
         files: Annotated[list[Path] | None, typer.Argument(help="The tables, one for each site.")] = None,
         target: Annotated[Many, _run("COL", "A column to predict. Repeat it for several.")] = None,
+        outcome: Annotated[Text, _run("KIND", "What every target is: classes (the default), number or count.")] = None,
+        event: Annotated[
+            Many, _run("COL", "The target is a follow-up time, and COL says if the event ended it.")
+        ] = None,
+        horizon: Annotated[float | None, _run("T", "With --event, predict the risk by this time.")] = None,
         out: Annotated[Path | None, _run("DIR", "The run folder to write.")] = None,
         overwrite: Annotated[bool, _run(None, "Replace DIR once the run has succeeded.", "--overwrite")] = False,
         resume: Annotated[bool, _run(None, "Complete DIR's unfinished run.", "--resume")] = False,

@@ -94,14 +94,17 @@ def _withheld(metrics: dict[str, Any]) -> list[str]:
     ]
 
 
-def _figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
+def _figure(value: float | None, key: str = "") -> str:
+    """A score in the target's own unit may be of any size."""
+    if value is None:
+        return "-"
+    return f"{value:.3g}" if key in ("rmse", "mae") and not 0.1 <= value < 1e9 else f"{value:z.3f}"
 
 
 def _table(named: Sequence[tuple[str, dict[str, Any] | None]], headings: Mapping[str, str]) -> list[str]:
     rows = [["", "rows", *headings.values()]]
     for name, scores in named:
-        cells = [counted(scores["rows"]), *(_figure(scores[key]) for key in headings)] if scores else ["withheld"]
+        cells = [counted(scores["rows"]), *(_figure(scores[key], key) for key in headings)] if scores else ["withheld"]
         rows.append([_printable(name), *cells, *[""] * (len(rows[0]) - len(cells) - 1)])
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in rows]

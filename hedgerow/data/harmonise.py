@@ -93,7 +93,7 @@ def harmonise(
         for step in steps:
             if changes := step.get(EVERY_COLUMN, {}) | step.get(key, {}):
                 column = apply_rules(column, changes, key in words, conventions)
-        if key in targets and _na_may_be_a_class(column):
+        if key in targets and key in words and _na_may_be_a_class(column):
             remarks.notices.append(("class NA", key))
         columns[key] = cells.words(column) if key in words else cells.retype(column, conventions)
         if key not in ignored:

@@ -38,7 +38,9 @@ def columns_without_rules(table: Table) -> dict[str, Column]:
     if not settings.missing and not settings.recode:
         return table.columns
     reading = {key: value for key, value in vars(table.conventions).items() if key in type(settings).model_fields}
-    plain = settings.model_copy(update=reading | {"missing": (), "recode": (), "target": (), "group": None})
+    plain = settings.model_copy(
+        update=reading | {"missing": (), "recode": (), "target": (), "event": (), "group": None}
+    )
     try:
         text = [key for key, column in table.columns.items() if column.dtype.kind == "O"]
         return load_table(table.source, plain, text).columns

@@ -46,7 +46,7 @@ def split_by_column(source: Source, settings: Settings) -> dict[str, Integers]:
     """
     name = settings.site_column
     assert name is not None
-    if name_key(name) in map(name_key, settings.target):
+    if name_key(name) in map(name_key, settings.label_columns):
         raise BadInput(f"{name!r} cannot be both the --site-column and a target.")
     header, column = _typed_column(source, settings, name)
     rules = parse_rules(settings.missing, settings.recode)

@@ -17,7 +17,8 @@ from hedgerow.data.notation import Conventions
 from hedgerow.data.totals import totals_row
 from hedgerow.errors import BadInput
 from hedgerow.settings import Settings
-from hedgerow.storage.records import AnyArray, Floats, Integers
+from hedgerow.settings.common import REGRESSION_OUTCOMES
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 Source = str | PathLike[str] | pd.DataFrame
 
@@ -86,6 +87,10 @@ class Table:
         held[own := codes[self.positions]] = True
         return np.append(np.cumsum(held[:-1]) - 1, -1)[own], keys[held[:-1]].tolist()
 
+    def filled(self, name: str) -> Booleans:
+        """Which of a column's cells are not missing."""
+        return self.keys(name)[0] >= 0 if (values := self.floats(name)) is None else ~np.isnan(values)
+
     def floats(self, name: str) -> Floats | None:
         """A column's values, if it was read as numbers."""
         column = self.columns[name_key(name)]
@@ -143,7 +148,9 @@ def load_table(
     """
     site = site or SiteReading()
     reading = _ignoring_unused(source, settings)
-    wanted = wanted_columns(reading, site, [*text, *_without_values(reading), *settings.categorical])
+    measured = settings.target if settings.outcome in REGRESSION_OUTCOMES else ()
+    roles = [name for name in _without_values(reading) if name not in measured]
+    wanted = wanted_columns(reading, site, [*text, *roles, *settings.categorical])
     conventions = site.conventions or Conventions.of(settings)
 
     def table_of(raw: read.RawTable) -> Table:
@@ -176,7 +183,7 @@ def _refuse_totals(table: Table) -> None:
 
 def _without_values(settings: Settings) -> list[str]:
     """The columns that are no features."""
-    return [*settings.target, *settings.ignore, *filter(None, [settings.group, settings.site_column])]
+    return [*settings.label_columns, *settings.ignore, *filter(None, [settings.group, settings.site_column])]
 
 
 def _unused(names: Iterable[str], settings: Settings) -> list[str]:

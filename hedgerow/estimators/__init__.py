@@ -7,7 +7,10 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from hedgerow.estimators.base import FederatedClassifier, with_settings_of
+from hedgerow.estimators.regression import RVFLRegressor, RVFLSurvival
 from hedgerow.storage.records import AnyArray, Floats
+
+__all__ = ["RVFLClassifier", "RVFLRegressor", "RVFLSurvival", "SMUDCClassifier", "TabFedSLClassifier"]
 
 
 @with_settings_of("rvfl")

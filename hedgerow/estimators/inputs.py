@@ -64,9 +64,15 @@ def training_labels(y: Any, features: pd.DataFrame) -> pd.DataFrame:
             names = [f"target_{name}" for name in names]
         labels = labels.set_axis(names, axis=1)
     labels = labels.set_axis(unique_names(list(labels.columns)), axis=1)
-    for name, column in labels.items():
+    for name in labels.columns:
         if name_key(name) in taken:
             raise BadInput(f"X holds the target {name!r} too. Drop that column from X, or rename y.")
+    return labels
+
+
+def as_classes(labels: pd.DataFrame) -> pd.DataFrame:
+    """The labels, unless they are measurements."""
+    for name, column in labels.items():
         if column.dtype.kind in "if":
             _check_numeric_labels(str(name), column.dropna().to_numpy(np.float64))
     return labels
@@ -74,7 +80,7 @@ def training_labels(y: Any, features: pd.DataFrame) -> pd.DataFrame:
 
 def _check_numeric_labels(name: str, values: AnyArray) -> None:
     if np.isinf(values).any() or (values != np.rint(values)).any():
-        raise BadInput(f"Unknown label type: {name!r} is continuous. Give whole numbers or text as classes.")
+        raise BadInput(f"Unknown label type: {name!r} is continuous. Give classes, or use RVFLRegressor.")
     if len(np.unique(values)) > 2 and values.min() == -1:
         log_warnings([f"-1 is a class of {name!r} like any other. If it means unlabelled, replace it with NaN."])
 

@@ -102,8 +102,8 @@ def _check(site: Site, inputs: Inputs) -> JobResult:
 
 
 def _evaluate(site: Site, inputs: Inputs) -> JobResult:
-    table, model = inputs.table, inputs.model
-    assert model is not None
+    assert inputs.model is not None
+    table, model = inputs.table, inputs.model.at_horizon(inputs.table.settings.horizon)
     task = site.cached("task", lambda: task_of(model.schema, table))
     metrics, doubts = site.together(
         lambda: score_model(site, task, model.predictor, table.settings),

@@ -32,7 +32,7 @@ from hedgerow.storage.records import AnyArray, Floats, pack, record
 
 # The keys that say how to read and score a table, as against how to train.
 _READING_KEYS = (
-    *("target", "ignore", "use", "missing", "recode", "sd-suffix", "columns", "optional-columns"),
+    *("target", "event", "ignore", "use", "missing", "recode", "sd-suffix", "columns", "optional-columns"),
     *("date-order", "decimal-mark", "sheet", "encoding"),
 )
 _SCORING_KEYS = ("method", "outcome", "seed", "group", "empty-group", "positive", "threshold", "min-category-count")
@@ -99,6 +99,13 @@ class Model:
         model_id = f"{joint.model_id}-{hashlib.sha256(pack(adaptation)).hexdigest()[:8]}"
         return replace(joint, predictor=AdaptedPredictor(joint.predictor, adaptation), model_id=model_id)
 
+    def at_horizon(self, horizon: float | None) -> "Model":
+        """A model of a follow-up time that gives the risk by another time within follow-up. None changes nothing."""
+        if horizon is None:
+            return self
+        targets = tuple(kind_of(self.schema).at_horizon(target, horizon) for target in self.schema.targets)
+        return replace(self, schema=replace(self.schema, targets=targets))
+
     def at_site(self, name: str, own: Mapping[str, Any] | None = None) -> "Model":
         """The model as it reads one site's files: with the run's rules for `SITE/COL`, and the site's `own` keys."""
         conventions = dict(own or {})
@@ -119,7 +126,7 @@ class Model:
         return config
 
     def predict(self, source: Source | AnyArray) -> AnyArray:
-        """Each row's class. Rows unlike the training rows are reported to the `hedgerow` logger.
+        """Each row's class, mean or risk. Rows unlike the training rows are reported to the `hedgerow` logger.
 
         Parameters
         ----------
@@ -129,7 +136,7 @@ class Model:
         Returns
         -------
         ndarray of shape (rows,), or (rows, targets) for several targets
-            Whole numbers or booleans if the classes were spelled so, and else text.
+            Classes are whole numbers or booleans if they were spelled so, and else text.
 
         Raises
         ------
@@ -151,6 +158,7 @@ class Model:
         -------
         ndarray of shape (rows, classes), or a list of them for several targets
         """
+        self._require_classes()
         found = self._guarded(source)[0]
         return found[0] if len(found) == 1 else found
 
@@ -168,7 +176,8 @@ class Model:
         -------
         DataFrame
             Each target's `TARGET_predicted`, `TARGET_confidence` and, of two classes, `TARGET_probability`, and then
-            `input_warning`. It has the index of `source`, if that is a DataFrame.
+            `input_warning`. A number or a count has `TARGET_predicted`, `TARGET_lower` and `TARGET_upper`, and a
+            follow-up time `TARGET_risk`. It has the index of `source`, if that is a DataFrame.
         """
         found, inspection = self._guarded(source)
         added = prediction_columns(self.schema, found, self.settings.threshold, all_classes)
@@ -178,6 +187,7 @@ class Model:
     @property
     def classes(self) -> dict[str, AnyArray]:
         """Each target's classes by its name, in the order of the columns of `predict_proba`."""
+        self._require_classes()
         return {target.name: class_values(target) for target in self.schema.targets}
 
     @property
@@ -187,6 +197,7 @@ class Model:
 
     def probabilities(self, source: Source) -> dict[str, Floats]:
         """For each target, a row of class probabilities for each row. Nothing is inspected."""
+        self._require_classes()
         found = self.predictor.predict(self.schema, rows_of(self.schema, self.table(source)))
         return {target.name: values for target, values in zip(self.schema.targets, found, strict=True)}
 
@@ -209,6 +220,12 @@ class Model:
             raise BadInput("This model was trained without a target, so it cannot predict. Use `hedgerow embed`.")
         return self.predictor.predict(self.schema, rows), inspect(self.schema, rows, table)
 
+    def _require_classes(self) -> None:
+        if not kind_of(self.schema).has_levels:
+            raise BadInput(
+                f"This model's outcome is {self.settings.outcome!r}, not classes. Use predict or predict_table."
+            )
+
     def _site_reading(self, header: list[str]) -> SiteReading | None:
         """A site's own rules may name columns, such as the target, that a file to predict lacks."""
         if (site := self.config.get("site")) is None:
@@ -225,7 +242,7 @@ class Model:
         return found, inspection
 
     def _named(self, array: AnyArray) -> pd.DataFrame:
-        targets = set(map(name_key, self.settings.target))
+        targets = set(map(name_key, self.settings.label_columns))
         names = [name for name in self.settings.columns if name_key(name) not in targets]
         if array.shape[1:] != (len(names),):
             way_out = f"or an array of {len(names)} columns" if names else "since this model finds its columns by name"

@@ -55,7 +55,7 @@ def refuse_model(table: Table, model: Model, identifiers: Identifiers) -> None:
 
 def _read_by(table: Table, model: Model | None) -> list[str]:
     """A model reads its own columns, even those that the run ignores."""
-    names = [*table.settings.target, *table.deviation_columns.values()]
+    names = [*table.settings.label_columns, *table.deviation_columns.values()]
     if model is not None:
         names += [*model.schema.columns, *(name for target in model.schema.targets for name in target.columns)]
     return list(dict.fromkeys(map(name_key, names)))

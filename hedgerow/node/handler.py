@@ -62,7 +62,9 @@ class MessageHandler:
         """Answer the first message of a session."""
         site, settings = self.site, self.site.settings
         sites = unpack(self.parts["hello"]).sites
-        self.gate.note(f"asked to {site.job.name} with {settings.method} at {sites} sites, targets {settings.target}")
+        self.gate.note(
+            f"asked to {site.job.name} with {settings.method} at {sites} sites, targets {settings.label_columns}"
+        )
         self.gate.note(f"settings: {json.dumps(settings.as_config(), ensure_ascii=False)}")
         self.store.forget_earlier_keys()
         inputs = self.inputs

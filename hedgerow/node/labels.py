@@ -30,7 +30,7 @@ def write_labels(model: Model, table: Table, path: Path) -> None:
 
 
 def _unlabelled(model: Model, table: Table) -> Table:
-    empty = [table.keys(name)[0] < 0 for target in model.schema.targets for name in target.columns]
+    empty = [~table.filled(name) for target in model.schema.targets for name in target.columns]
     rows = np.flatnonzero(np.any(empty, axis=0))
     return table.take(rows[np.argsort(table.positions[rows])])
 

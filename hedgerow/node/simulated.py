@@ -162,5 +162,5 @@ def _hide_labels(table: Table) -> Table:
     if settings.labelled == 1:
         return table
     hidden = hide_labels(_strata(table), settings.labelled, settings.seed)
-    blanked = {key: table.columns[key].mask(hidden) for key in map(name_key, settings.target)}
+    blanked = {key: table.columns[key].mask(hidden) for key in map(name_key, settings.label_columns)}
     return replace(table, columns=table.columns | blanked)

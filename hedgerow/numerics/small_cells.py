@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from hedgerow.storage.records import AnyArray, Booleans
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 _ROUNDING = 1e-7  # sums of fractions are not exact
 
@@ -55,3 +55,45 @@ def safe_cuts(counts: AnyArray, floor: float, candidates: Iterable[int]) -> list
         if safe(cuts[place - 1], cut) and safe(cut, cuts[place]):
             cuts.insert(place, cut)
     return cuts
+
+
+def even_cuts(counts: AnyArray, floor: float, groups: int, *parts: AnyArray) -> list[int]:
+    """`safe_cuts` of a histogram into up to that many stretches of about equal counts. Its `parts` must pass too.
+
+    >>> even_cuts(np.array([4, 0, 4, 1, 3]), 3, 3)
+    [0, 1, 3, 5]
+    """
+    below = np.cumsum(counts)
+    if below[-1] < _ROUNDING:
+        return []
+    wanted = below[-1] * np.arange(1, groups) / groups
+    nearest = np.unique(np.abs(below - wanted[:, None]).round(6).argmin(axis=1))
+    inner = [int(last) + 1 for last in nearest if _ROUNDING < below[last] < below[-1] - _ROUNDING]
+    return safe_cuts(np.array([counts, *parts]), floor, inner)
+
+
+def join_thin(cells: Integers, shares: Floats | None, floor: float, home: int) -> Integers:
+    """Each row's cell, once one site has joined its neighbouring cells until none is small.
+
+    A site with fewer rows than the floor cannot do that. So every site puts some rows in the cell `home`, where the
+    others cover it.
+
+    >>> join_thin(np.array([1, 1, 2, 5, 7, 7, 8]), None, 3, home=0).tolist()
+    [0, 0, 0, 7, 7, 7, 7]
+    """
+    if floor <= 1 or not len(cells):
+        return cells
+    held = np.bincount(cells, shares)
+    runs: list[list[int]] = [[]]
+    waiting = 0.0
+    for cell in np.flatnonzero(held).tolist():
+        runs[-1].append(cell)
+        if (waiting := waiting + held[cell]) >= floor - _ROUNDING:
+            runs.append([])
+            waiting = 0
+    runs[-2:] = [[cell for run in runs[-2:] for cell in run]]
+    becomes = np.arange(len(held))
+    for run in runs:
+        becomes[run] = run[len(run) // 2]
+    becomes[min(runs, key=lambda run: min(abs(cell - home) for cell in run))] = home
+    return np.asarray(becomes[cells])

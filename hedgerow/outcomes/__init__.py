@@ -3,10 +3,20 @@
 from hedgerow.data.schema import Schema
 from hedgerow.outcomes.base import OutcomeKind
 from hedgerow.outcomes.classes.kind import Classes
+from hedgerow.outcomes.likelihoods import Likelihood
+from hedgerow.outcomes.quantities.kind import Counts, Numbers
+from hedgerow.outcomes.regression import RegressionKind
+from hedgerow.outcomes.survival.kind import Survival
 
-KINDS: dict[str, OutcomeKind] = {"classes": Classes()}
+KINDS: dict[str, OutcomeKind] = {"classes": Classes(), "number": Numbers(), "count": Counts(), "survival": Survival()}
 
 
 def kind_of(schema: Schema) -> OutcomeKind:
     """The kind of a schema's targets."""
     return KINDS[schema.targets[0].kind if schema.targets else "classes"]
+
+
+def likelihoods_of(schema: Schema) -> list[Likelihood]:
+    """Each target's likelihood under the null model, or none at all if the targets are classes."""
+    kind = kind_of(schema)
+    return [kind.likelihood(target) for target in schema.targets] if isinstance(kind, RegressionKind) else []

@@ -9,6 +9,7 @@ import numpy as np
 
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
+from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.numerics.components import Components
 from hedgerow.numerics.intervals import Estimate, Json, describe_difference, plain
@@ -22,7 +23,7 @@ BASELINE_BIN_DIVISOR = 256  # a baseline's tally may be this much coarser than t
 class Predictions:
     """One model's `values` for the rows that have a target's label, with that label and each row's jackknife block.
 
-    With `--group`, `shares` has what each row counts towards the floor: one over the scored rows of its group.
+    With `--group`, `shares` has what each row counts towards the `floor`: one over the scored rows of its group.
     """
 
     target: Any
@@ -31,6 +32,7 @@ class Predictions:
     blocks: Integers
     threshold: float | None = None
     shares: Floats | None = None
+    floor: int = 1
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,8 @@ class OutcomeKind(ABC):
         own, that counts as a gain. That is negative where lower is better. They should be proper scores.
     null_name, rise_name
         The names, in `metrics.json`, of the null model and of the rise in `loss` that measures a column's importance.
+    linear_name
+        The name there of the baseline that classes call `logistic`.
     has_levels
         Whether its values are names, which are counted before any is sent and must reach the floor.
     report
@@ -101,6 +105,7 @@ class OutcomeKind(ABC):
     null_name: str
     rise_name: str
     report: str
+    linear_name = "logistic"
     has_levels = False
     other_intervals = ""
 
@@ -112,8 +117,8 @@ class OutcomeKind(ABC):
     def agree(self, site: Site, table: Table, names: Sequence[str], levels: list[Levels]) -> tuple[Any, ...]:
         """The targets' records, the same at every site.
 
-        A kind that `has_levels` is given each target's values that reach the floor. Any other can make one exchange of
-        its own without adding a round.
+        A kind that `has_levels` is given each target's values that reach the floor. Any other can make three exchanges
+        of its own without adding a round.
         """
 
     @abstractmethod
@@ -174,8 +179,23 @@ class OutcomeKind(ABC):
         """The target's line in `hedgerow check`."""
 
     def strata_to_deal(self, table: Table, name: str) -> Integers:
-        """The strata by which `--split` deals rows and `--labelled` hides labels, before any target is agreed."""
+        """The strata that balance the folds, `--split` and `--labelled`, before any target is agreed."""
         return np.where(table[name].isna(), UNLABELLED, 0)
+
+    def marks(self, table: Table, name: str) -> Integers:
+        """Of a kind without levels: 0 for the rows that a sum of labels picks out, if any, and else UNLABELLED.
+
+        Where a fold holds too few of them, its fit leaves out further ones, as it does for a rare class.
+        """
+        return np.full(len(table), UNLABELLED)
+
+    def halves(self, target: Any, labels: AnyArray) -> Integers:
+        """The strata that a column would have to tell apart in order to give the target away."""
+        return self.strata(target, labels)
+
+    def ladders(self, target: Any, labels: AnyArray) -> list[Integers]:
+        """Counts of these labels, all known, in wide and ordered cells, by which a site is compared with the rest."""
+        return []
 
     def hidden(self, labels: AnyArray, where: Booleans) -> AnyArray:
         """A copy of the labels in which those at `where`, of shape (rows, targets), are missing."""
@@ -234,6 +254,14 @@ class OutcomeKind(ABC):
     def decision_rule(self, schema: Schema, threshold: float | None) -> list[str]:
         """How a prediction follows from the model, for the report's methods paragraph."""
         return []
+
+    def definitions(self, schema: Schema) -> list[str]:
+        """What that paragraph should say besides, about what is predicted."""
+        return []
+
+    def at_horizon(self, target: Any, horizon: float) -> Any:
+        """The target, as it is predicted and scored by another time."""
+        raise BadInput("--horizon needs a model of a follow-up time, trained with --event. Leave it out.")
 
     def blank(self, target: Any, rows: int) -> Floats:
         """Room for the predictions of that many rows."""

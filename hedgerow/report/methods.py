@@ -18,6 +18,7 @@ def methods_paragraphs(metrics: Json, model: Model) -> dict[str, str]:
         "Model": [
             model.predictor.describe(),
             *kind.decision_rule(model.schema, metrics["settings"]["threshold"]),
+            *kind.definitions(model.schema),
             *_network(metrics),
         ],
         "Validation": _validation(metrics, kind),
@@ -96,8 +97,13 @@ def _baselines(metrics: Json, kind: OutcomeKind) -> list[str]:
             f"Ridge logistic regression on the standardised columns was fitted across the sites in "
             f"{counted(logistic['sums'], 'exchange')}, with a fixed penalty."
         )
+    elif linear := validation.get(kind.linear_name):
+        sentences.append(
+            f"A linear model of the standardised columns was fitted under the same likelihood across the sites, in "
+            f"{counted(linear['sums'], 'exchange')}, with the ridge penalty that the evidence supports."
+        )
     elif (other := method.baselines.get("logistic")) and metrics["settings"]["outcome"] in method_named(other).outcomes:
-        sentences.append("The table was too wide for the logistic baseline.")
+        sentences.append(f"The table was too wide for the {kind.linear_name} baseline.")
     if "joining" in metrics:
         folds = ", in five local folds" if validation["design"] == "leave-site-out" else ""
         scores = " and ".join(title.lower() for title, _ in kind.deciding.values())

@@ -44,6 +44,68 @@ PARTS = """
 {% endif %}
 {% endmacro %}
 
+{% macro if_scored(scores) %}
+{% if scores.rows is none %}<p>{{ wording.under_floor(metrics)|capitalize }} were scored, too few to show.</p>
+{% elif not scores.rows %}<p>No scored row has this label.</p>{% else %}{{ caller() }}{% endif %}
+{% endmacro %}
+
+{# The next three show the scores `keys`, each under its one of `titles` and written by its one of `forms`. #}
+{% macro site_table(target, keys, titles, forms) %}
+<h3>The joint model, overall and by site</h3>
+{% set head %}{{ heads("Site", "Rows") }}{% for key in keys %}{{ heads(titles[key]) }}{% endfor %}{% endset %}
+{% call(name) long_table([None] + (metrics.site_scores|list if metrics.sites|length > 1 else []), head) %}
+{% set own = metrics if name is none else metrics.site_scores[name] %}
+<tr class="{{ 'total' if name is none else '' }}"><th>{{ "All sites" if name is none else name }}</th>
+{% if own and own.scores[target].rows %}
+<td>{{ counted(own.scores[target].rows) }}</td>
+{% for key in keys %}{{ score(own.scores[target], key, forms[key]) }}{% endfor %}
+{% else %}
+<td colspan="{{ 1 + keys|length }}" class="quiet">
+{{ "no scored rows" if own else wording.withheld(metrics, name) }}</td>
+{% endif %}
+</tr>
+{% endcall %}
+{% endmacro %}
+
+{% macro model_table(target, keys, compared, titles, forms) %}
+{% if metrics.baselines is defined %}
+<h3>Other models on the same rows</h3>
+<div class="scroll"><table><thead><tr>{{ heads("Model") }}{% for key in keys %}{{ heads(titles[key]) }}{% endfor %}
+{% for key in compared %}{{ heads("Joint minus this: " * loop.first ~ titles[key]) }}{% endfor %}</tr></thead><tbody>
+{% for name, scores in dict(model=metrics.scores[target], **wording.other_models(metrics, target)).items() %}
+<tr class="{{ 'total' if loop.first else '' }}"><th>{{ wording.MODELS.get(name, name) }}</th>
+{% for key in keys %}<td>{{ forms[key](scores[key]) }}</td>{% endfor %}
+{% for key in compared %}
+<td>{% if name != "model" %}{{ forms[key](scores.differences[key].value) }}
+{{- span(scores.differences[key].interval, forms[key]) }}{% endif %}</td>
+{% endfor %}</tr>
+{% endfor %}
+</tbody></table></div>
+{% endif %}
+{% endmacro %}
+
+{% macro target_table(targets, keys, titles, forms) %}
+{% set head %}{{ heads("Target", "Rows") }}{% for key in keys %}{{ heads(titles[key]) }}{% endfor %}{% endset %}
+{% call(target) long_table(targets, head, noun="target") %}
+<tr><th>{{ target }}</th><td>{{ counted(metrics.scores[target].rows) }}</td>
+{% for key in keys %}{{ score(metrics.scores[target], key, forms[key]) }}{% endfor %}</tr>
+{% endcall %}
+{% endmacro %}
+
+{% macro importance_of(target, loss=None) %}
+{% if metrics.importance is defined and metrics.importance[target].columns %}
+{% set ranked = metrics.importance[target] %}
+{% set loss = loss or (outcome.deciding.values()|first)[0]|lower %}
+<figure><h3>Which columns matter</h3>{{ plots.importance(ranked.columns[:15], outcome.rise_name, loss) }}
+<figcaption>Each column was shuffled within its site, on {{ counted(ranked.rows, "held-out row") }}.
+{% if ranked.columns|length < schema.columns|length %}Only the {{ ranked.columns|length }} of
+{{ counted(schema.columns|length, "column") }} with the largest {{ outcome.linear_name }} coefficients were tried.
+{% endif %}
+This shows what the model relies on, not what causes the outcome, and columns that say the same thing share the
+credit.</figcaption></figure>
+{% endif %}
+{% endmacro %}
+
 {% macro changes(entry, reach) %}
 {% for key, (_, least) in outcome.deciding.items() %}
 {% set change = entry.differences[key] %}

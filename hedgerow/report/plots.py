@@ -163,20 +163,20 @@ def confusion(details: Json) -> Markup:
     return picture("Confusion matrix", 320, 300, *marks)
 
 
-def importance(columns: Sequence[Json]) -> Markup:
-    ends = [end for column in columns for end in column["interval"] or [column["brier_rise"]]]
+def importance(columns: Sequence[Json], rise: str = "brier_rise", loss: str = "Brier score") -> Markup:
+    ends = [end for column in columns for end in column["interval"] or [column[rise]]]
     least, most = min(0, *ends), max(0.001, *ends)
     height = 22 * len(columns)
 
     def x(value: float) -> float:
         return 150 + 310 * (value - least) / (most - least)
 
-    marks = [text("Rise in Brier score when the column is shuffled", 305, height + 36)]
+    marks = [text(f"Rise in {loss} when the column is shuffled", 305, height + 36)]
     for tick in (tick for tick in round_ticks(least, most) if least <= tick <= most):
         marks.append(element("line", x1=x(tick), x2=x(tick), y1=0, y2=height, class_="grid"))
         marks.append(text(f"{tick:.3g}", x(tick), height + 15))
     for place, column in enumerate(columns):
-        y, (start, end) = 22 * place + 11, sorted([x(0), x(column["brier_rise"])])
+        y, (start, end) = 22 * place + 11, sorted([x(0), x(column[rise])])
         low, high = column["interval"] or (0, 0)
         marks.append(text(shortened(column["column"], 20), 142, y + 4, "end", class_="on-light"))
         marks.append(element("rect", x=start, y=y - 7, width=end - start, height=14, class_="bar", opacity=0.45))

@@ -6,7 +6,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
 from hedgerow import formatting
-from hedgerow.report import plots, wording
+from hedgerow.report import outcome_plots, plots, wording
 from hedgerow.report.parts import PARTS
 
 # Past these, the page points to metrics.json.
@@ -77,7 +77,7 @@ details[open] > summary { margin-bottom: 8px; }
 details.target { padding: 8px 0; margin: 0; border-bottom: 1px solid var(--rule); }
 .settings { columns: 240px; padding: 0; list-style: none; }
 .settings li { margin: 0; }
-.plot { display: block; width: 100%; }
+.plot { display: block; width: 100%; overflow: visible; }
 .inline { width: 100px; height: 28px; vertical-align: middle; }
 svg text { fill: var(--quiet); font-size: 11.5px; }
 svg .small { font-size: 9px; }
@@ -228,6 +228,8 @@ def page(macros: str) -> Template:
         "size": formatting.size,
         "hidden": formatting.HIDDEN,
         "plots": plots,
+        "outcome_plots": outcome_plots,
+        "significant": formatting.significant,
         "wording": wording,
         "style": STYLE,
         "most_rows": MOST_ROWS,

@@ -14,6 +14,9 @@ MODELS = {
     "own": "Each site's own model",
     "logistic": "Federated logistic regression",
     "majority": "Majority class",
+    "linear": "Federated linear model",
+    "mean": "Mean of the labels",
+    "overall": "Overall survival curve",
 }
 MOST_WARNED_TARGETS = 3
 _VERDICTS = {
@@ -25,7 +28,7 @@ _VERDICTS = {
 }
 _WITHHELD = {
     "policy": " by its policy",
-    "few": ": too few rows, in all or of a class",
+    "few": ": too few rows",
     "cover": ", so that subtraction reveals no other site",
 }
 
@@ -120,10 +123,11 @@ def cautions(metrics: Json) -> list[str]:
         )
     elif groups and groups < BLOCKS:
         found.append(f"The scored rows fall in only {counted(groups, 'group')}, so the scores are rough.")
-    if (logistic := validation.get("logistic")) and not logistic["converged"]:
+    name = KINDS[metrics["settings"]["outcome"]].linear_name
+    if (linear := validation.get(name)) and not linear["converged"]:
         found.append(
-            f"The logistic baseline had not converged within its {logistic['sums']} exchanges, "
-            "so logistic regression may do somewhat better than shown."
+            f"The {name} baseline had not converged within its {linear['sums']} exchanges, "
+            f"so {'logistic regression' if name == 'logistic' else 'that model'} may do somewhat better than shown."
         )
     return found
 
@@ -136,7 +140,9 @@ def under_floor(metrics: Json) -> str:
 
 def withheld(metrics: Json, site: str) -> str:
     """What stands in place of a site's own figures."""
-    return f"withheld{_WITHHELD.get(metrics.get('withheld', {}).get(site), '')}"
+    reason = _WITHHELD.get(metrics.get("withheld", {}).get(site), "")
+    parts = {"classes": ", in all or of a class", "survival": ", in all or with or without the event"}
+    return f"withheld{reason}" + parts.get(metrics["settings"]["outcome"], "") * (reason == _WITHHELD["few"])
 
 
 def hidden_note(metrics: Json) -> str:

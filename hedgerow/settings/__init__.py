@@ -39,12 +39,12 @@ def resolve(config: Mapping[str, Any]) -> Settings:
                 raise BadInput(f"The key {key!r} belongs to the method {owners[0]}, and this run uses {method}.")
             raise BadInput(f"There is no key {key!r}.{suggestion(key, known)} docs/settings.md lists them all.")
     preset = _given(declared.paper) if given.get("preset") == "paper" else {}
-    settings = _validate(declared, preset | given)
-    if settings.outcome not in (outcomes := method_named(method).outcomes):
-        raise BadInput(
-            f"The method {method} predicts {listing(outcomes)}, and the key 'outcome' is {settings.outcome!r}."
-        )
-    return settings
+    outcome = given.setdefault("outcome", "survival" if given.get("event") not in (None, [], (), "[]") else "classes")
+    if outcome not in (outcomes := method_named(method).outcomes):
+        able = [name for name, other in usable_methods().items() if outcome in other.outcomes]
+        way_out = f" Use --method {' or '.join(able)}." if able else ""
+        raise BadInput(f"The method {method} predicts {listing(outcomes)}, and the outcome is {outcome!r}.{way_out}")
+    return _validate(declared, preset | given)
 
 
 def restore(config: Mapping[str, Any]) -> Settings:

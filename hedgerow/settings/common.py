@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 MOST_MASKED_SITES = 100
 MOST_SIMULATED_SITES = 10_000
+REGRESSION_OUTCOMES = ("number", "count", "survival")
 TOPOLOGIES = ("ring", "complete", "star", "random")
 
 
@@ -82,7 +83,18 @@ class Settings(Keys):
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds every random choice except the masking keys.")
 
     target: Texts = Field((), description="The columns to predict. An empty cell means unlabelled.")
-    outcome: str = Field("classes", description="What the targets are. The built-in methods predict `classes`.")
+    outcome: str = Field(
+        "classes", description="What every target is: `classes`, a `number` or a `count`. `event` makes it `survival`."
+    )
+    event: Texts = Field(
+        (), description="For each target, a follow-up time: the column that says if the event ended it."
+    )
+    horizon: float | None = Field(
+        None,
+        ge=1e-3,
+        le=1e14,
+        description="The time by which the risk is predicted. Unset: about the median follow-up.",
+    )
     ignore: Texts = Field((), description="Columns to leave out.")
     use: Texts = Field((), description="The only columns to read as features. Unset: all that have no other role.")
     categorical: Texts = Field((), description="Columns whose numbers are codes.")
@@ -160,6 +172,11 @@ class Settings(Keys):
         return self.sum != "tree"
 
     @property
+    def label_columns(self) -> tuple[str, ...]:
+        """The columns that the labels are read from."""
+        return *self.target, *self.event
+
+    @property
     def shares_one_file(self) -> bool:
         """Whether the sites are simulated from the rows of one file."""
         return bool(self.sites or self.site_column)
@@ -176,10 +193,23 @@ class Settings(Keys):
             raise ValueError("masking=true cannot cover consensus or diffusion. Choose a solver that uses exact sums")
         if self.link_failure and self.sum == "chebyshev":
             raise ValueError("sum=chebyshev can diverge when links fail. With link-failure, set sum=dac or sum=tree")
-        if self.group is not None and self.group in self.target:
+        self._check_outcome()
+        if self.group is not None and self.group in self.label_columns:
             raise ValueError(f"{self.group!r} cannot be both the group and a target")
         if self.site_column and self.sites:
             raise ValueError("--site-column and --sites both split one file into sites. Keep one of them")
-        if both := set(self.target) & set(self.ignore):
+        if both := set(self.label_columns) & set(self.ignore):
             raise ValueError(f"{min(both)!r} cannot be both ignored and a target")
         return self
+
+    def _check_outcome(self) -> None:
+        if self.event and self.outcome != "survival":
+            raise ValueError(f"--event makes the target a follow-up time, so leave out --outcome {self.outcome}")
+        if self.outcome == "survival" and len(self.event) != max(len(self.target), 1):
+            raise ValueError("Each follow-up time in --target needs one --event column, in the same order")
+        if both := {name.casefold() for name in self.target} & {name.casefold() for name in self.event}:
+            raise ValueError(f"{min(both)!r} cannot be both the time and the event. --target names the time")
+        if self.horizon is not None and not self.event:
+            raise ValueError("--horizon needs a follow-up time. Name the column of its events with --event")
+        if self.outcome in REGRESSION_OUTCOMES and (self.positive is not None or self.threshold is not None):
+            raise ValueError("--positive and --threshold choose between two classes. Leave them out for this outcome")

@@ -17,6 +17,7 @@ from sklearn.datasets import load_breast_cancer, load_wine
 from hedgerow import load
 from hedgerow.engines import embedded
 from tests.engines.processes import adopted_processes, stock_environment
+from tests.outcomes.tables import FLAGS, KEYS, table
 
 pytestmark = pytest.mark.flower
 
@@ -159,3 +160,27 @@ def test_stock_flwr_run_with_no_keys_runs_the_demo(tmp_path, checkout):
     assert "Accuracy for diagnosis" in output
     (metrics,) = checkout.glob("runs/*/metrics.json")
     assert json.loads(metrics.read_bytes())["scores"]["diagnosis"]["accuracy"] > 0.9
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("kind", KEYS)
+def test_the_other_outcomes_train_the_same_model_on_both_engines(kind, tmp_path, leftovers):
+    table(kind).to_csv(file := tmp_path / "rows.csv", index=False)
+    run(
+        *HEDGEROW,
+        "train",
+        file,
+        *FLAGS[kind],
+        "--sites",
+        2,
+        "--folds",
+        2,
+        "--engine",
+        "flower",
+        "--out",
+        tmp_path / "run",
+    )
+    assert (
+        load(tmp_path / "run").model_id == embedded.train([file], KEYS[kind] | {"sites": 2, "folds": 2}).model.model_id
+    )
+    assert not leftovers()

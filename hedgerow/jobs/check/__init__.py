@@ -5,7 +5,7 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check.leakage import count_changes, giveaways
 from hedgerow.jobs.check.readings import reading_warnings
-from hedgerow.jobs.check.site_differences import count_values
+from hedgerow.jobs.check.site_differences import count_ladders, count_values
 from hedgerow.jobs.check.summary import SiteSummary, Totals, summarise
 from hedgerow.jobs.check.swapped_labels import count_votes
 from hedgerow.jobs.check.wording import copy_warnings, schema_warnings, site_warnings
@@ -26,13 +26,16 @@ def review(site: Site, task: Task, table: Table) -> Findings:
     settings = table.settings
     # Sites dealt from one file differ by design, and never in how they code a column.
     compare = site.count > 1 and settings.sites is None
-    (changes, values), votes = site.together(
+    (changes, values, ladders), votes = site.together(
         lambda: site.sum(
-            Release("checkup counts", "counts"), lambda: (count_changes(task), count_values(task) if compare else None)
+            Release("checkup counts", "counts"),
+            lambda: (count_changes(task), *((count_values(task), count_ladders(task)) if compare else (None, None))),
         ),
         lambda: site.sum(Release("checkup votes", "moments"), lambda: count_votes(task, site.floor)) if compare else [],
     )
-    own, flags = site.once(summarise, site.name, task, table, Totals(values, votes) if compare else None, site.floor)
+    own, flags = site.once(
+        summarise, site.name, task, table, Totals(values, votes, ladders) if compare else None, site.floor
+    )
     flagged, gathered, doubts = site.together(
         lambda: site.sum(Release("checkup flags", "counts"), flags),
         lambda: site.gather(Release("checkup", "own figures"), own),

@@ -9,6 +9,7 @@ import numpy as np
 
 from hedgerow.data.schema import Schema
 from hedgerow.errors import listing
+from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import AnyArray, Floats, Integers
 
@@ -24,7 +25,8 @@ def count_changes(task: Task) -> Floats:
     distinct = np.unique(task.hashes, return_index=True)[1]
     most = max(1000, _CELLS_SORTED // max(len(columns) * task.strata.shape[1], 1))
     counts = np.zeros((task.strata.shape[1], len(columns), 2))
-    for target, labels in enumerate(task.strata.T):
+    for target, described in enumerate(task.schema.targets):
+        labels = kind_of(task.schema).halves(described, task.labels[:, target])
         rows = distinct[labels[distinct] >= 0][:most]
         sizes = np.bincount(labels[rows])
         if (classes := np.count_nonzero(sizes)) > 1:

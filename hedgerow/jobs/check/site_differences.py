@@ -76,6 +76,30 @@ def compare(task: Task, totals: list[Integers], floor: int) -> list[Oddity]:
     return found
 
 
+def count_ladders(task: Task) -> list[list[Integers]]:
+    """For each target whose values have an order, a site's labels in wide cells."""
+    targets = zip(task.schema.targets, task.labels.swapaxes(0, 1), task.known.T, strict=True)
+    return [kind_of(task.schema).ladders(target, labels[known]) for target, labels, known in targets]
+
+
+def labels_apart(task: Task, totals: list[list[Integers]], floor: int) -> Iterator[Oddity]:
+    """The targets whose labels here lie nearly all above the others', or all below, as they would in another unit."""
+    for target, known, own, total in zip(task.schema.targets, task.known.T, count_ladders(task), totals, strict=True):
+        if not own or min(units_among(known, task.groups), (total[0] - own[0]).sum()) < max(LEAST_ROWS, floor):
+            continue
+        above = max(
+            (_share_above(here, every - here) for here, every in zip(own, total, strict=True)),
+            key=lambda share: abs(share - 0.5),
+        )
+        if not 1 - _APART < above < _APART:
+            yield "higher" if above > 0.5 else "lower", target.name, "nearly every label"
+
+
+def _share_above(own: AnyArray, rest: AnyArray) -> float:
+    """The Mann-Whitney statistic of two histograms."""
+    return float(own @ (np.cumsum(rest) - rest / 2) / (own.sum() * rest.sum()))
+
+
 def _of_numbers(column: Numeric, values: Floats, own: Floats, rest: Floats) -> dict[str, str]:
     if (only := np.nanmin(values)) == np.nanmax(values):
         usual = rest[own > 0].sum() > 0.8 * rest.sum()
@@ -84,7 +108,7 @@ def _of_numbers(column: Numeric, values: Floats, own: Floats, rest: Floats) -> d
     own, rest = (np.where(column.knots == 0, 0, counts) for counts in (own, rest))
     if min(own.sum(), rest.sum()) < LEAST_ROWS:
         return {}
-    above = own @ (np.cumsum(rest) - rest / 2) / (own.sum() * rest.sum())  # the Mann-Whitney statistic
+    above = _share_above(own, rest)
     if 1 - _APART < above < _APART:
         return {}
     here = np.nanmedian(values[values != 0])

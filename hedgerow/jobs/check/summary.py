@@ -17,6 +17,7 @@ from hedgerow.jobs.check.site_differences import (
     against_the_rest,
     compare,
     compared_columns,
+    labels_apart,
     rough,
     whole_numeric,
 )
@@ -48,10 +49,11 @@ class SiteSummary:
 
 @record
 class Totals:
-    """What sites are compared by: the results of `count_values` and `count_votes`."""
+    """What sites are compared by: the results of `count_values`, `count_votes` and `count_ladders`."""
 
     values: list[Integers]
     votes: list[Integers]
+    ladders: list[list[Integers]]
 
 
 @record
@@ -81,7 +83,7 @@ def summarise(name: str, task: Task, table: Table, totals: Totals | None, floor:
         found += _in_own_values(task, table, totals, floor)
         if totals is not None:
             sides, in_camps = camps.take_sides(task, totals.values, floor)
-            found += [*compare(task, totals.values, floor), *in_camps]
+            found += [*compare(task, totals.values, floor), *in_camps, *labels_apart(task, totals.ladders, floor)]
             found += [("swapped", *each) for each in swapped_classes(task, totals.votes, floor)]
             found += [
                 ("missing", column, "over half" if few(gaps) or few(~gaps) else f"{gaps.mean():.0%}")

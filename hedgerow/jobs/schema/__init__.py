@@ -2,18 +2,19 @@
 
 Each round sums a finer histogram of every numeric column. Beside those, the first round shares a secret and the sites'
 caps, the second counts the hashed categories and classes, and the third names those that passed and counts by fold.
+Targets that are not classes are agreed in the same three rounds, by their kind.
 """
 
 from collections.abc import Callable
-from typing import Any
 
+from hedgerow.data.histograms import Cells
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.agreement import Agreement, conclude
 from hedgerow.jobs.schema.columns import Introduction, plan_columns
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.jobs.schema.numbers import count_cells, first_histograms
-from hedgerow.jobs.schema.survey import Counts, Survey
+from hedgerow.jobs.schema.survey import Counts, Screening, Survey
 from hedgerow.outcomes import KINDS
 
 
@@ -23,21 +24,21 @@ def agree_schema(
     """`introductions` gives every site's, by its name, and `limits` are this site's own."""
     plan = site.shared(lambda: plan_columns(introductions(), table.settings))
     survey, kind = Survey(site, table, plan, limits), KINDS[table.settings.outcome]
-    histograms, screening = site.together(
-        lambda: site.shared(first_histograms, site, table, survey.variables, survey.groups),
-        lambda: site.shared(survey.screen),
-    )
 
-    def count() -> Counts:
-        return site.shared(survey.count, screening, histograms.usual)
+    def columns() -> tuple[Screening, list[tuple[tuple[int, int], Cells]], Counts]:
+        histograms, screening = site.together(
+            lambda: site.shared(first_histograms, site, table, survey.variables, survey.groups),
+            lambda: site.shared(survey.screen),
+        )
+        cells, counts = site.together(
+            lambda: site.shared(count_cells, site, table, survey.variables, survey.groups, histograms.grids),
+            lambda: site.shared(survey.count, screening, histograms.usual),
+        )
+        return screening, list(zip(histograms.usual, cells, strict=True)), counts
 
-    def count_and_agree_targets() -> list[Any]:
-        if kind.has_levels:
-            return [counts := count(), kind.agree(site, table, plan.targets, counts.targets)]
-        return site.together(count, lambda: kind.agree(site, table, plan.targets, []))
-
-    cells, (counts, targets) = site.together(
-        lambda: site.shared(count_cells, site, table, survey.variables, survey.groups, histograms.grids),
-        count_and_agree_targets,
-    )
-    return conclude(survey, screening, list(zip(histograms.usual, cells, strict=True)), counts, targets)
+    if kind.has_levels:
+        screening, cells, counts = columns()
+        targets = kind.agree(site, table, plan.targets, counts.targets)
+    else:
+        (screening, cells, counts), targets = site.together(columns, lambda: kind.agree(site, table, plan.targets, []))
+    return conclude(survey, screening, cells, counts, targets)

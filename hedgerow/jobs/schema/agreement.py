@@ -79,6 +79,7 @@ def conclude(
         own.holders[:, [FIRST_LEVEL + levels.spellings.index(name) for name in kind_of(schema).levels(target)]]
         for target, levels, own in zip(targets, counts.targets, counts.classes, strict=False)
     ]
+    classes += [own.holders[:, 1:] for own in counts.classes[len(classes) :]]
     merging = plan_merging(schema, [each.usual for each in numeric], holders, classes)
     wanted = Design.choose(schema.labels, survey.table.settings, survey.site.count) if targets else use.design
     warnings = model_warnings(schema, merging, use.least_lots, uses_unlabelled)
@@ -133,18 +134,19 @@ def training_task(survey: Survey, agreement: Agreement) -> tuple[Task, Split]:
     task = replace(task_of(schema, survey.table), copies=copies)
     known = survey.known(agreement.use, list(task.strata.T))
     labelled, labels = np.asarray(known.any(axis=0)), kind_of(schema).hidden(task.labels, ~known.T)
-    split = survey.split(agreement.use, labelled)
+    split, marks = survey.split(agreement.use, labelled), survey.marks(known)
     rows = merging.apply(schema, task.rows, merging.labelled, labelled)
     whole = replace(task, rows=merging.apply(schema, rows, merging.unlabelled, ~labelled), labels=labels)
     if not agreement.uses_unlabelled:
         groups = None if task.groups is None else task.groups[labelled]
         whole = replace(task, rows=rows[labelled], labels=labels[labelled], groups=groups, copies=copies[labelled])
         split = Split(split.design, *(Folds(each.of_rows[labelled], each.count) for each in (split.folds, split.local)))
-        labelled = labelled[labelled]
+        marks, labelled = [own[labelled] for own in marks], labelled[labelled]
     parts, count = split.parts(labelled), split.design.fits + 1
     fits = [
         replace(whole, rows=merging.apply(schema, whole.rows, merges, labelled), fold=Fold(fold, parts, count, whole))
         for fold, merges in enumerate(merging.folds)
     ]
-    omitted = {fold: merging.omitted(whole.strata, parts, fold) for fold in range(len(fits))}
+    strata = np.transpose(marks) if marks else whole.strata
+    omitted = {fold: merging.omitted(strata, parts, fold) for fold in range(len(fits))}
     return replace(whole, fits=(whole, *fits)), replace(split, folds=replace(split.folds, omitted=omitted))

@@ -25,11 +25,13 @@ def check_classes(name: str, counts: ValueCounts, numeric: bool, settings: Setti
     """Refuse a target whose classes would each stand for a person or two."""
     values, holders = counts.extent
     if len(counts.holders) > MOST_CLASSES:
-        raise BadInput(f"The target {name!r} has {len(counts.holders)} classes, and the limit is {MOST_CLASSES}.")
+        hint = " If it is a measurement, add --outcome number." * numeric
+        raise BadInput(f"The target {name!r} has {len(counts.holders)} classes, and the limit is {MOST_CLASSES}.{hint}")
     if numeric and values > _FEW_VALUES and 2 * np.count_nonzero(counts.holders >= _RARE) < values:
         raise BadInput(
             f"The target {name!r} holds numbers, most of whose values are too rare to be classes. It looks like a "
-            "measurement, and a model of its classes would give single rows' values back. Group its values first."
+            "measurement, and a model of its classes would give single rows' values back. Add --outcome number, "
+            "or group its values first."
         )
     if not settings.keep_rare_classes and looks_like_identifiers(counts) and holders < (_RARE + 1) * values:
         raise BadInput(

@@ -74,6 +74,8 @@ def introduce(table: Table, identifiers: Identifiers) -> Introduction:
     names = {key: table.spelling(key) for key in table.features}
     mentioned = tuple(key for key in _mentioned(settings) if key in table or key in table.remarks.site_rules)
     units = {key: unit for key in names if kinds[key] in ("numbers", "codes") and (unit := common_unit(table, key))}
+    measured = [] if KINDS[settings.outcome].has_levels else map(name_key, settings.target)
+    units |= {key: unit for key in measured if (unit := common_unit(table, key))}
     found = {key: finding for key, finding in identifiers.items() if key in names}
     return Introduction(names, kinds, mentioned, bool(table.deviation_columns), found, units)
 
@@ -83,15 +85,19 @@ def _check_used(table: Table) -> None:
     features = set(table.features)
     if others := [name for name in used if name_key(name) not in features]:
         raise BadInput(
-            f"--use names {listing(others)}, which is no feature: --target, --ignore, --group, --site-column or "
-            "--sd-suffix names it too. Keep one of the two."
+            f"--use names {listing(others)}, which is no feature: --target, --event, --ignore, --group, "
+            "--site-column or --sd-suffix names it too. Keep one of the two."
         )
 
 
 def _refuse_identifiers(table: Table, identifiers: set[str]) -> None:
     """An identifier among the features is left out. In any other role, the run cannot do without it."""
-    if targets := [name for name in table.settings.target if name_key(name) in identifiers]:
-        raise BadInput(f"The target {targets[0]!r} is an identifier, whose values never leave a site. Choose another.")
+    if targets := [name for name in table.settings.label_columns if name_key(name) in identifiers]:
+        rename = " If it is a measurement, give it a name that says so, with a word such as value, cost or time."
+        raise BadInput(
+            f"The target {targets[0]!r} is an identifier, whose values never leave a site. Choose another."
+            + rename * (table.settings.outcome != "classes")
+        )
     if deviations := [table.spelling(key) for key in table.deviation_columns.values() if key in identifiers]:
         raise BadInput(f"The column {deviations[0]!r} ends in the --sd-suffix, but is an identifier. Use --ignore.")
 
@@ -165,6 +171,8 @@ def plan_columns(sites: dict[str, Introduction], settings: Settings) -> ColumnPl
     numbers, dates, text = (tuple(n for n, kind in types.items() if kind == k) for k in ("numbers", "dates", "text"))
     targets = tuple({name_key(name): name for name in settings.target}.values())
     units = {name: unit for name in numbers if (unit := _unit(name, sites))}
+    for name in targets:
+        _unit(name, sites)
     return ColumnPlan(numbers, dates, text, targets, left_out, units)
 
 

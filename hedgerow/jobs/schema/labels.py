@@ -24,7 +24,7 @@ LOTS = 128  # the chance of a lot halves with every fourth
 
 def given_labels(table: Table, targets: Sequence[str]) -> Booleans:
     """Which target cells are filled, as (targets, rows)."""
-    return np.array([table.keys(name)[0] >= 0 for name in targets], bool).reshape(len(targets), len(table))
+    return np.array([table.filled(name) for name in targets], bool).reshape(len(targets), len(table))
 
 
 def count_labels(given: Booleans, groups: Groups) -> Integers:

@@ -25,7 +25,7 @@ from hedgerow.jobs.schema.merging import marks_of
 from hedgerow.jobs.schema.numbers import Variable
 from hedgerow.jobs.validation.folds import NOT_SCORED, USUAL_FOLDS, Design, Folds, Split
 from hedgerow.outcomes import KINDS
-from hedgerow.outcomes.base import Levels
+from hedgerow.outcomes.base import Levels, OutcomeKind
 from hedgerow.storage.records import AnyArray, Booleans, Integers, record
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
@@ -64,7 +64,10 @@ class Screening:
 
 @record
 class Counts:
-    """What the last round counts. The levels of `categories` and `targets` are in the order of their marks."""
+    """What the last round counts. The levels of `categories` and `targets` are in the order of their marks.
+
+    Of targets that have no levels, `classes` has the one mark that their kind gives.
+    """
 
     numbers: list[Marks]
     categories: list[tuple[list[str], Marks]]
@@ -100,9 +103,13 @@ class Survey:
         return 1 if self.table.settings.keep_rare_classes else self.floor
 
     @property
+    def kind(self) -> OutcomeKind:
+        return KINDS[self.table.settings.outcome]
+
+    @property
     def classed(self) -> tuple[str, ...]:
         """The targets whose values are names."""
-        return self.plan.targets if KINDS[self.table.settings.outcome].has_levels else ()
+        return self.plan.targets if self.kind.has_levels else ()
 
     def screen(self) -> Screening:
         """Two exchanges, in which no name leaves the site."""
@@ -157,7 +164,9 @@ class Survey:
         categories = [by_name(*own, self.floor, min(most, MOST_LEVELS)) for own in named[:first]]
         classes = [by_name(*own, self.class_floor, most) for own in named[first:]]
         targets = [_levels(*own, spellings) for own, spellings in zip(classes, names[len(named) :], strict=True)]
-        return Counts(numbers, categories, targets, [counted for _, counted in classes], part_rows)
+        return Counts(
+            numbers, categories, targets, [counted for _, counted in classes] + marks[len(named) :], part_rows
+        )
 
     def known(self, use: LabelUse, classes: list[Integers]) -> Booleans:
         """Which labels are used, as (targets, rows). `classes` are negative where a label is no agreed class."""
@@ -168,12 +177,18 @@ class Survey:
             known &= self._lots() < np.array(use.least_lots)[:, None]
         return known
 
+    def marks(self, known: Booleans) -> list[Integers]:
+        """The marks of the labels that are used, for each target that has no levels."""
+        names = () if self.classed else self.plan.targets
+        return [np.where(used, self.kind.marks(self.table, name), -1) for name, used in zip(names, known, strict=False)]
+
     def copies(self, use: LabelUse) -> Copies:
         return self.site.cached("copies", lambda: labels.copies_of(self.table, self.variables, use.categories))
 
     def split(self, use: LabelUse, labelled: Booleans) -> Split:
         """Deal the rows into folds, stratified by the targets' cells. Only `labelled` ones are scored."""
-        keys = np.array([self.table.keys(name)[0] for name in self.plan.targets]).reshape(-1, len(labelled))
+        strata = (self.kind.strata_to_deal(self.table, name) for name in self.plan.targets)
+        keys = self.site.cached("strata", lambda: np.array(list(strata)).reshape(-1, len(labelled)))
         copies = self.copies(use)
         if not use.across_sites or use.design.name == "leave-site-out":
             copies = replace(copies, telling=copies.repeated)
@@ -212,6 +227,7 @@ class Survey:
             Marks.of(own - OTHER, FIRST_LEVEL + len(chosen), parts, count, self.groups)
             for own, chosen in zip(codes, screening.chosen, strict=False)
         ]
+        levels += [Marks.of(own + 1, 2, parts, count, self.groups) for own in self.marks(known)]
         return numbers, levels, np.bincount(parts, minlength=count)
 
     def _given(self) -> Integers:

@@ -7,6 +7,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.errors import listing
 from hedgerow.jobs.schema.labels import LOTS
 from hedgerow.jobs.schema.merging import Merges, Merging
+from hedgerow.outcomes import kind_of
 
 
 def model_warnings(schema: Schema, merging: Merging, least_lots: list[int], uses_unlabelled: bool) -> list[str]:
@@ -40,7 +41,13 @@ def fold_notes(schema: Schema, merging: Merging, wanted_fits: int) -> list[str]:
     if columns := _columns(schema, *merging.folds):
         notes.append(f"Where a fold held fewer rows of a value than {rule}, that fold's fit merged it, in {columns}.")
     joined = [(blocks != np.arange(len(blocks))[:, None]).any() for blocks in merging.blocks]
-    if names := [target.name for target, own in zip(schema.targets, joined, strict=False) if own]:
+    names = [target.name for target, own in zip(schema.targets, joined, strict=False) if own]
+    if names and not kind_of(schema).has_levels:
+        notes.append(
+            f"Where a fold held fewer events, or labels other than 0, in {listing(names)} than {rule}, its fit left "
+            "out further such rows. The saved model uses them, and may do better than the scores show."
+        )
+    elif names:
         notes.append(
             f"Where a fold held fewer rows of a class of {listing(names)} than {rule}, its fit left out further rows "
             "of that class. The saved model uses them, and may do better on rare classes than the scores show."

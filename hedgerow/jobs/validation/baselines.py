@@ -43,7 +43,7 @@ def joint_baselines(schema: Schema, settings: Settings) -> dict[str, Settings]:
         with suppress(BadInput):
             own = defaults_of(other, settings, exchanges=method.exchanges, frugal=True)
             learner_of(other).cost(schema, own, 1)
-            found[name] = own
+            found[kind_of(schema).linear_name if name == "logistic" else name] = own
     return found
 
 
@@ -65,7 +65,9 @@ def fit_baselines(site: Site, task: Task, settings: Settings, folds: Folds) -> B
 def defaults_of(method: str, settings: Settings, **keys: int) -> Settings:
     """Another method's default settings, for this run's targets, with those of the `keys` that it has."""
     keys = {key: value for key, value in keys.items() if key in method_named(method).settings.model_fields}
-    return resolve(settings.model_dump(include={"target", "outcome", "seed", "group"}) | {"method": method, **keys})
+    return resolve(
+        settings.model_dump(include={"target", "outcome", "event", "seed", "group"}) | {"method": method, **keys}
+    )
 
 
 def count_labels(task: Task, training: Booleans) -> list[AnyArray]:

@@ -43,6 +43,7 @@ class ScoredRows:
     rows: Integers
     blocks: Integers
     shares: Floats | None = None
+    floor: int = 1
 
     @classmethod
     def of(cls, site: Site, task: Task, settings: Settings, rows: Integers) -> "ScoredRows":
@@ -56,11 +57,11 @@ class ScoredRows:
         else:
             blocks = deal_groups(task.groups, "blocks", BLOCKS)[rows]
         if settings.group is None:
-            return cls(task, settings.threshold, rows, blocks)
+            return cls(task, settings.threshold, rows, blocks, None, site.floor)
         _, group, sizes = np.unique(
             rows if task.groups is None else task.groups[rows], return_inverse=True, return_counts=True
         )
-        return cls(task, settings.threshold, rows, blocks, 1 / sizes[group])
+        return cls(task, settings.threshold, rows, blocks, 1 / sizes[group], site.floor)
 
     def __getitem__(self, index: Any) -> "ScoredRows":
         shares = None if self.shares is None else self.shares[index]
@@ -72,11 +73,9 @@ class ScoredRows:
         labels = task.labels[self.rows].swapaxes(0, 1)
         targets = zip(task.schema.targets, model(self.rows), labels, task.known[self.rows].T, strict=True)
         return [
-            Predictions(
-                target, np.asarray(given[known], np.float64), truth[known], own.blocks, self.threshold, own.shares
-            )
+            Predictions(target, values, truth[known], own.blocks, self.threshold, own.shares, self.floor)
             for target, given, truth, known in targets
-            for own in [self[known]]
+            for own, values in [(self[known], np.asarray(given[known], np.float64))]
         ]
 
     def tallies(self, predictions: list[Predictions], divisor: int | None) -> list[Any]:

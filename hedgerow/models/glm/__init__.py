@@ -1,1 +1,1 @@
-"""Generalised linear models: ridge logistic regression, which is also the baseline of the other methods."""
+"""Generalised linear models: a ridge regression for each kind of outcome, and the baseline of the other methods."""

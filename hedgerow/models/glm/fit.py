@@ -1,10 +1,11 @@
-"""Logistic regression from summed gradients. As a baseline, it rides on the rounds that another method spends."""
+"""A linear model from summed gradients. As a baseline, it rides on the rounds that another method spends."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from hedgerow.data.encoding import input_names
+from hedgerow.data.encoding import input_names, standardise
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
@@ -12,10 +13,12 @@ from hedgerow.exchange.site import Site
 from hedgerow.models.base import Cost, Predictor
 from hedgerow.models.glm import logistic
 from hedgerow.models.glm.logistic import LogisticSearch, LogisticSpectrum
-from hedgerow.models.glm.predictor import GLMPredictor
+from hedgerow.models.glm.predictor import GLMPredictor, LinearPredictor
 from hedgerow.models.glm.settings import GLMSettings
+from hedgerow.models.regression import fit as regression
 from hedgerow.numerics.losses import Loss, output_count
 from hedgerow.numerics.sums import add_up, symmetric, triangle_of
+from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import UNLABELLED
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Floats, Integers, record
@@ -54,6 +57,8 @@ def cost(schema: Schema, settings: GLMSettings, fits: int) -> Cost:
             f"The columns and their categories make {width:,} inputs, and glm takes at most {MOST_INPUTS:,}. "
             "Leave some out with --ignore, or use another method."
         )
+    if not kind_of(schema).has_levels:
+        return regression.cost(schema, width - 1, fits, settings.exchanges)
     weights = fits * width * sum(output_count(len(target.classes)) for target in schema.targets)
     start, step, hessians = 4 * width * (width + 1), 8 * len(logistic.LENGTHS) * weights, _hessian_entries(schema, fits)
     usual = step + 8 * hessians * (not settings.frugal or hessians <= FEW_HESSIAN_ENTRIES)
@@ -71,6 +76,11 @@ def _hessian_entries(schema: Schema, fits: int) -> int:
 def fit(site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans]) -> list[Predictor]:
     """One predictor for each mask. They step together, until all have converged."""
     schema = task.schema
+    if not kind_of(schema).has_levels:
+        fits = regression.fit_scores(
+            site, task, trainings, partial(standardise, schema), settings.exchanges, intervals=not settings.frugal
+        )
+        return [LinearPredictor(own, max(s.sums for s in own), all(s.converged for s in own)) for own in fits]
     entries = site.cached(("glm Hessians", len(trainings)), lambda: _hessian_entries(schema, len(trainings)))
 
     def moments() -> tuple[Floats, list[list[Floats]]]:

@@ -2,19 +2,22 @@
 
 from pydantic import Field
 
-from hedgerow.settings.common import Settings
+from hedgerow.settings.common import REGRESSION_OUTCOMES, Settings
 from hedgerow.settings.methods import Method
 
 
 class GLMSettings(Settings):
-    """Ridge logistic regression on the standardised columns, from summed gradients."""
+    """Ridge regression on the standardised columns under the outcome's likelihood, from summed gradients."""
 
     exchanges: int = Field(
         20, ge=2, le=1000, description="The most sums that the fit may take. It stops once converged."
     )
     frugal: bool = Field(
-        False, description="Send large Hessians only where the classes are nearly separable, as the baseline does."
+        False,
+        description="As the baseline: send large Hessians only for nearly separable classes, and fit no intervals.",
     )
 
 
-METHOD = Method(GLMSettings, "hedgerow.models.glm.fit", default_folds=5, baselines={})
+METHOD = Method(
+    GLMSettings, "hedgerow.models.glm.fit", ("classes", *REGRESSION_OUTCOMES), default_folds=5, baselines={}
+)

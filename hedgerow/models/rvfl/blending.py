@@ -18,6 +18,8 @@ LINEAR_SHARES = (0.0, 0.2, 0.5, 0.85)
 KERNEL_SHARES = (0.0, 0.5)
 SLOPES = 2.0 ** np.array([-3, -1.6, -0.8, -0.4, -0.2, 0, 0.2, 0.4, 0.7, 1, 1.3, 1.6, 2, 2.5])
 USUAL_LINEAR_SHARE, LINEAR_SHARE_DEVIATION = 0.35, 0.3
+# Where the search found that features do not pay, a score is expected to be nearly linear.
+PLAIN_LINEAR_SHARE = 0.85
 # Of the slope's logarithm. A few Newton steps more often leave the scores too timid than too bold.
 DEVIATION_DOWN, DEVIATION_UP = 0.4, 0.5
 MOST_DESIGN_EFFECT = 2.0
@@ -26,8 +28,11 @@ MOST_CELLS = 2**17
 
 
 @lru_cache
-def grid(models: int, penalties: int) -> tuple[Floats, Floats]:
-    """Each blend's factors for the candidates, model by model, and minus the log of its prior."""
+def grid(models: int, penalties: int, usual: float = USUAL_LINEAR_SHARE) -> tuple[Floats, Floats]:
+    """Each blend's factors for the candidates, model by model, and minus the log of its prior.
+
+    That prior expects the linear model to have the `usual` share.
+    """
     factors, costs = [], []
     for linear, kernel, penalty, slope in product(
         LINEAR_SHARES, KERNEL_SHARES[: models - 1], np.eye(penalties), SLOPES
@@ -35,7 +40,7 @@ def grid(models: int, penalties: int) -> tuple[Floats, Floats]:
         shares = [linear, (1 - linear) * (1 - kernel), (1 - linear) * kernel][:models]
         factors.append(slope * np.kron(shares, penalty))
         stretch = min(np.log(slope) / (DEVIATION_UP if slope > 1 else DEVIATION_DOWN), 3, key=abs)
-        costs.append((((linear - USUAL_LINEAR_SHARE) / LINEAR_SHARE_DEVIATION) ** 2 + stretch**2) / 2)
+        costs.append((((linear - usual) / LINEAR_SHARE_DEVIATION) ** 2 + stretch**2) / 2)
     return np.array(factors), np.array(costs)
 
 

@@ -3,6 +3,7 @@
 from hedgerow.data.schema import Schema
 from hedgerow.models.base import Cost
 from hedgerow.models.calibration import EDGES
+from hedgerow.models.regression.intervals import numbers_sent
 from hedgerow.models.rvfl import blending
 from hedgerow.models.rvfl.backbone import MOST_DIRECT
 from hedgerow.models.rvfl.features import steps_of
@@ -11,6 +12,8 @@ from hedgerow.models.rvfl.plan import CANDIDATES, PARENTS, Plan, code_count, pla
 from hedgerow.models.rvfl.ridge import GROUPED_MULTIPLES, MULTIPLES, PAPER_PENALTIES
 from hedgerow.models.rvfl.rules import FINE_BINS, cuts_of
 from hedgerow.models.rvfl.settings import RVFLSettings
+from hedgerow.outcomes import likelihoods_of
+from hedgerow.outcomes.likelihoods import Hazards
 
 NUMBER_BYTES = 8
 # Targets share their exchanges until one could pass this.
@@ -65,6 +68,11 @@ def _numbers(inputs: Inputs, settings: RVFLSettings, plan: Plan, fits: int) -> t
     if settings.uses_likelihood:
         multiples = MULTIPLES if settings.group is None else GROUPED_MULTIPLES
         finishing = 2 * plan.classes * len(blending.grid(2 + (plan.landmarks.most > 0), len(multiples))[0])
+    for likelihood in likelihoods_of(inputs.schema)[plan.target : plan.target + 1]:
+        if isinstance(likelihood, Hazards):  # each blend has the events and the exposure of each interval
+            finishing = finishing * len(likelihood.hazards) // 2
+        else:
+            solving, finishing = map(sum, zip((solving, finishing), numbers_sent(inputs.schema), strict=True))
     return fits * searching, fits * solving, fits * finishing
 
 

@@ -3,11 +3,11 @@
 from hedgerow.models.rvfl.backbone import Backbone
 from hedgerow.models.rvfl.features import Kind
 from hedgerow.models.rvfl.plan import Plan
-from hedgerow.models.rvfl.predictor import Head
+from hedgerow.models.rvfl.predictor import Head, ScoreHead
 from hedgerow.models.rvfl.settings import RVFLSettings
 
 
-def describe(settings: RVFLSettings, plans: list[Plan], backbone: Backbone, heads: tuple[Head, ...]) -> str:
+def describe(settings: RVFLSettings, plans: list[Plan], backbone: Backbone, heads: tuple[Head | ScoreHead, ...]) -> str:
     read = ["the inputs, " + ("min-max scaled" if settings.inputs == "min-max" else "scaled by z-score and rank")]
     if settings.layers:
         layers = f"{settings.layers} sparse autoencoder layer{'s' * (settings.layers > 1)}"
@@ -19,7 +19,10 @@ def describe(settings: RVFLSettings, plans: list[Plan], backbone: Backbone, head
     if waves := sorted({len(head.features.waves) for head in heads} - {0}):
         read.append(f"{'up to ' * (len(waves) > 1)}{waves[-1]} random features")
     model = "a penalised logistic regression" if settings.uses_likelihood else "a ridge regression on one-hot labels"
-    sentences = [f"The classifier was D-sdRVFL, {model}, which read {'; '.join(read)}."]
+    noun, loss = "classifier", "log-loss"
+    if isinstance(heads[0], ScoreHead):
+        noun, model, loss = "model", f"a penalised {heads[0].readout.likelihood.title}", "the likelihood"
+    sentences = [f"The {noun} was D-sdRVFL, {model}, which read {'; '.join(read)}."]
     if rounds := max(plan.search_rounds.most for plan in plans):
         kept = sum(len(head.features.rules) for head in heads)
         sentences.append(
@@ -38,8 +41,9 @@ def describe(settings: RVFLSettings, plans: list[Plan], backbone: Backbone, head
         chosen = "The penalty and the calibration were"
     else:
         chosen = f"The penalty was {settings.penalty:g}, and the calibration was"
-    return " ".join([*sentences, f"The weights were {solved}.", f"{chosen} chosen by log-loss on {unseen}."])
+    return " ".join([*sentences, f"The weights were {solved}.", f"{chosen} chosen by {loss} on {unseen}."])
 
 
-def _reads_kernel(backbone: Backbone, head: Head) -> bool:
-    return bool(head.scores[0].weights[:, head.features.kinds(backbone) == Kind.KERNEL].any())
+def _reads_kernel(backbone: Backbone, head: Head | ScoreHead) -> bool:
+    scores = head.scores if isinstance(head, ScoreHead) else head.scores[0]
+    return bool(scores.weights[:, head.features.kinds(backbone) == Kind.KERNEL].any())

@@ -84,9 +84,13 @@ def _directions(inputs: Inputs, count: int, focus: Focus, draws: Draws) -> Float
     arrivals = (draws / "columns").race(count, inputs.column_names, focus.importance)
     chosen = arrivals <= np.take_along_axis(np.sort(arrivals, axis=1), reads - 1, axis=1)
     scales = (chosen * np.sqrt(focus.importance))[:, inputs.column]
+    scales[:, inputs.first_line :] = 0
     weights = _unit_variance(inputs, (draws / "weights").normal(count, inputs.names) * scales)
     mixtures = (draws / "tilts").normal(count // 2, [str(number) for number in range(len(focus.gradients))])
-    weights[1::2] += focus.tilt * _unit_variance(inputs, mixtures @ focus.gradients)
+    tilts = mixtures @ focus.gradients
+    tilts[:, inputs.lines] += tilts[:, inputs.first_line :]
+    tilts[:, inputs.first_line :] = 0
+    weights[1::2] += focus.tilt * _unit_variance(inputs, tilts)
     return _unit_variance(inputs, weights)
 
 

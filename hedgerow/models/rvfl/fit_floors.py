@@ -9,7 +9,6 @@ from hedgerow.exchange.releases import Release
 from hedgerow.models.rvfl.backbone import MOST_DIRECT
 from hedgerow.models.rvfl.features import steps_of
 from hedgerow.models.rvfl.fit_rows import Problem
-from hedgerow.models.rvfl.ridge import Moments
 from hedgerow.models.rvfl.rules import Trial, evaluate
 from hedgerow.numerics.leave_out import whole_groups
 from hedgerow.numerics.sums import add_up
@@ -95,10 +94,14 @@ def rare_inputs(problem: Problem) -> Booleans:
     return _with_flags(problem, np.array(unusual) < problem.plan.least_share, inputs.shares)
 
 
-def thin_in_sample(problem: Problem, rare: Booleans, moments: Moments) -> Booleans:
-    """Those, and the inputs of which the sample might hold too few, from the others' moments over a fit's own rows."""
+def thin_in_sample(problem: Problem, rare: Booleans, moments: Floats) -> Booleans:
+    """Those, and the inputs of which the sample might hold too few, from the others' moments over a fit's own rows.
+
+    The `moments` are the mean and the mean square of each, unweighted.
+    """
     inputs, (means, variances) = problem.inputs, np.zeros((2, len(rare)))
-    means[~rare], variances[~rare] = moments.means, np.diag(moments.gram) / moments.rows
+    means[~rare], variances[~rare] = moments[0], moments[1] - moments[0] ** 2
+    means, variances, rare = means[: inputs.first_line], variances[: inputs.first_line], rare[: inputs.first_line]
     low, high = np.array([inputs.knots(place)[0][[0, -1]] for place in range(len(rare))]).T
     span = np.maximum(high - low, 1e-9)
     # At least this share of the rows differ from a number's usual value.
@@ -115,4 +118,4 @@ def _with_flags(problem: Problem, numbers: Booleans, shares: Floats) -> Booleans
         own = np.arange(start, start := start + len(column.levels) + (column.missing > 0))
         for place in own[np.argsort(shares[own], kind="stable")]:
             rare[place] |= 1e-6 < 1 - shares[own] @ ~rare[own] < least
-    return np.concatenate([numbers, rare])
+    return np.concatenate([numbers, rare, numbers[problem.inputs.lines]])

@@ -93,6 +93,7 @@ def _solve_by_admm(settings: RVFLSettings, problem: Problem, design: Design, pen
 
 def _unseen_scores(problem: Problem, design: Design, solutions: Solutions) -> Iterator[tuple[Floats, Integers]]:
     if (without := solutions.without) is None:
-        return problem.unseen_scores(design, partial(_one_hot, problem), solutions.path, solutions.leverages)
+        unseen = problem.unseen_scores(design, partial(_one_hot, problem), solutions.path, solutions.leverages)
+        return ((scores, labels) for scores, labels, _ in unseen)
     chunks = problem.chunks(problem.labelled() & (problem.task.inner_folds == 0))
     return ((without.scores(design(inputs)), labels) for inputs, labels in chunks)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from hedgerow.models.rvfl.likelihood import Working
 from hedgerow.models.rvfl.plan import Plan
 from hedgerow.models.rvfl.ridge import Leverage, RidgePath, Sums, left_out_scores
 from hedgerow.numerics.leave_out import whole_groups
+from hedgerow.outcomes import likelihoods_of
+from hedgerow.outcomes.likelihoods import MOST_WEIGHT, Likelihood
 from hedgerow.outcomes.task import Task
-from hedgerow.storage.records import Booleans, Floats, Integers, Singles
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, Singles
 
-Linearise = Callable[[Singles, Integers], Working]  # from encoded inputs and their labels
+Linearise = Callable[[Singles, AnyArray], Working]  # from encoded inputs and their labels
 
 
 @dataclass(frozen=True)
@@ -58,9 +61,16 @@ class Problem:
     training: Booleans
     draws: Draws
 
+    @cached_property
+    def likelihood(self) -> Likelihood | None:
+        """The target's under the null model, unless it is classes."""
+        found = likelihoods_of(self.task.schema)
+        return found[self.plan.target] if found else None
+
     def moments(self, tag: str) -> Release:
         """Declare a sum of products of features. Weights, sampling and folds only lower it from its bound."""
-        return Release(tag, "moments", bound=self.task.schema.rows * MOST_FEATURE**2)
+        heaviest = 1 if self.likelihood is None else MOST_WEIGHT
+        return Release(tag, "moments", bound=self.task.schema.rows * MOST_FEATURE**2 * heaviest)
 
     def labelled(self) -> Booleans:
         """The rows that have a label to learn from."""
@@ -91,7 +101,7 @@ class Problem:
         """How many independent observations these rows are."""
         return int(rows.sum()) if self.task.groups is None else len(np.unique(self.task.groups[rows]))
 
-    def chunks(self, rows: Booleans) -> Iterator[tuple[Singles, Integers]]:
+    def chunks(self, rows: Booleans) -> Iterator[tuple[Singles, AnyArray]]:
         """Encoded inputs, with their labels."""
         for inputs, chosen in self.inputs.chunks(self.task.rows, np.flatnonzero(rows)):
             yield inputs, self.task.labels[chosen, self.plan.target]
@@ -102,10 +112,10 @@ class Problem:
 
     def unseen_scores(
         self, design: Design, linearise: Linearise, path: RidgePath, leverages: list[Leverage]
-    ) -> Iterator[tuple[Floats, Integers]]:
-        """Chunks of (solutions, outputs, rows) scores, each as if fitted without the row's group, with the labels.
+    ) -> Iterator[tuple[Floats, AnyArray, Singles]]:
+        """Chunks of (solutions, outputs, rows) scores, each as if fitted without the row's group.
 
-        Where the search read a sample, these are as many other rows.
+        The labels and the inputs come with them. Where the search read a sample, these are as many other rows.
         """
         task = self.task
         rows = np.flatnonzero(self.labelled() & (task.hashes >= (1 - self.plan.sample) * 2.0**64))
@@ -115,4 +125,4 @@ class Problem:
             chosen = rows[batch]
             inputs, labels = self.inputs.encode(task.rows[chosen]), task.labels[chosen, self.plan.target]
             groups = None if task.groups is None else task.groups[chosen]
-            yield left_out_scores(path, leverages, design(inputs), linearise(inputs, labels), groups), labels
+            yield left_out_scores(path, leverages, design(inputs), linearise(inputs, labels), groups), labels, inputs

@@ -3,6 +3,7 @@
 The first is linear. Each later one is a Newton step from the one before, on features drawn afresh.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -14,13 +15,15 @@ from hedgerow.models.rvfl.features import Features, Focus, draw_waves
 from hedgerow.models.rvfl.fit_floors import allowed_splits, floored_steps, rare_inputs, split_holders, thin_in_sample
 from hedgerow.models.rvfl.fit_rows import Design, Problem
 from hedgerow.models.rvfl.likelihood import Working
-from hedgerow.models.rvfl.plan import CANDIDATES, PARENTS, rounds_for
+from hedgerow.models.rvfl.plan import CANDIDATES, PARENTS, classes_and_minority, rounds_for
 from hedgerow.models.rvfl.relevance import additive_error, focus_of, judge
-from hedgerow.models.rvfl.ridge import Sums
+from hedgerow.models.rvfl.ridge import Moments, Sums
 from hedgerow.models.rvfl.rules import NO_RULES, Trial, next_generation, plan_trial
+from hedgerow.numerics.evidence import KNOWN_NOISE
 from hedgerow.numerics.losses import output_count
 from hedgerow.numerics.sums import add_up
-from hedgerow.storage.records import Floats, Integers, Singles, record
+from hedgerow.outcomes.likelihoods import Likelihood
+from hedgerow.storage.records import AnyArray, Floats, Integers, Singles, record
 
 # A kept rule's promise rises by this many times the mean.
 KEPT_BONUS = 5
@@ -38,7 +41,10 @@ LEAST_WEIGHT = 0.1  # of the mean
 
 @record
 class Guess:
-    """The latest small fit, at whose scores the next is linearised. It moves them from `null` by at most `reach`."""
+    """The latest small fit, at whose scores the next is linearised. It moves them from `null` by at most `reach`.
+
+    `variance` is the mean of a row's squared residuals at `null`. Classes have no `likelihood`.
+    """
 
     features: Features
     scores: Layer
@@ -46,13 +52,22 @@ class Guess:
     trust: float
     reach: float | None
     least_weight: float
+    variance: float
+    likelihood: Likelihood | None
 
-    def linearise(self, bare: Backbone, inputs: Singles, labels: Integers) -> Working:
+    def __call__(self, bare: Backbone, inputs: Singles) -> Floats:
         moves = self.scores(self.features(bare, inputs)) - self.null[:, None]
         if self.reach is not None:
             moves = self.reach * np.tanh(moves / self.reach)
-        scores = self.null[:, None] + self.trust * moves
-        return likelihood.linearise(scores, labels, self.least_weight, likelihood.step_lengths(self.null))
+        return np.asarray(self.null[:, None] + self.trust * moves)
+
+    def working(self, scores: Floats, labels: AnyArray) -> Working:
+        if self.likelihood is None:
+            return likelihood.linearise(scores, labels, self.least_weight, likelihood.step_lengths(self.null))
+        return likelihood.under(self.likelihood, scores, labels, self.least_weight)
+
+    def linearise(self, bare: Backbone, inputs: Singles, labels: AnyArray) -> Working:
+        return self.working(self(bare, inputs), labels)
 
 
 @record
@@ -74,12 +89,14 @@ class Search:
 
 @record
 class _Totals:
-    """The small fit's sums, the trial's tally, and the holders that the tally does not count."""
+    """The small fit's sums, the trial's tally, the holders that it does not count, and the likelihood's tally."""
 
     sums: Sums
     tally: Floats
     holders: list[Floats]
     groups: int
+    rest: Floats
+    inputs: Floats  # where the search samples, its first round has each input's unweighted sum and sum of squares
 
 
 def search(problem: Problem, bare: Backbone) -> Search:
@@ -114,30 +131,36 @@ def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
     )
     rare = state.rare
     if state.guess is None and plan.sample < 1:
+        rare = np.flatnonzero(thin_in_sample(problem, rare_inputs(problem), totals.inputs / max(totals.sums.rows, 1)))
         totals = replace(totals, sums=totals.sums.scaled(plan.sample))
-        rare = np.flatnonzero(thin_in_sample(problem, rare_inputs(problem), totals.sums.moments()))
-    moments = totals.sums.moments()
-    if state.guess is None:  # the indicators, over the null model's curvature, are its Newton step
+    moments, own = moments_of(problem, totals.sums), (state.guess or problem).likelihood
+    if state.guess is not None:
+        null, variance = state.guess.null, state.guess.variance
+    elif own is not None:
+        null, variance = np.zeros(1), max(totals.sums.residuals / moments.rows, 1e-9)
+    else:  # the indicators, over the null model's curvature, are its Newton step
         null, weight = likelihood.null_model(totals.sums.cross[-1], totals.sums.rows)
-        moments = moments.rescaled(null, weight)
-    else:
-        null = state.guess.null
+        moments, variance = moments.rescaled(null, weight), likelihood.null_variance(null)
     group_size = moments.rows / max(totals.groups, 1)
     judgement = judge(inputs, design, moments, group_size, state.growth, draws)
     weights = np.zeros_like(moments.cross)
     weights[judgement.kept] = judgement.fit.weights
 
-    # Counted in this fit's own rows, since the schema's counts include those that a fold holds out.
-    minority_rows = likelihood.minority_share(null) * moments.rows / plan.sample
+    minority_rows = _minority_share(problem, null) * moments.rows / plan.sample
     growth, minority = state.growth, minority_rows / max(group_size, 1)
     if state.guess is not None:
         gain = max(1 - judgement.error / additive_error(inputs, design, moments), 0)
-        explained = 1 - totals.sums.residuals / (moments.rows * likelihood.null_variance(null))
+        explained = 1 - totals.sums.residuals / (moments.rows * variance)
+        if own is not None and own.is_linear:  # what it would explain of the two halves of a normal label
+            explained = float(np.arcsin(max(explained, 0)) / (np.pi / 2))
         growth = min(gain / FULL_GAIN * (2 * max(explained, gain, 0.25 * (state.round == 1))) ** 2, 1)
     trust = LEAST_TRUST + (1 - LEAST_TRUST) * minority / (minority + HALF_TRUST_LABELS)
     scores = Layer.of(design.widened(weights).T, moments.centre - moments.means @ weights)
     reach = FIRST_REACH if state.guess is None else None
-    guess = Guess(state.features, scores, null, trust, reach, LEAST_WEIGHT * moments.weight)
+    own = own and own.advanced(totals.rest[0], judgement.fit.noise)
+    guess = Guess(state.features, scores, null, trust, reach, LEAST_WEIGHT * moments.weight, variance, own)
+    if own is not None and own.is_linear:  # its steps are exact, and cannot overshoot
+        guess = replace(guess, trust=1.0, reach=None, least_weight=0.0)
 
     focus, rules, promise = Focus.even(inputs), NO_RULES, judgement.promise.copy()
     found_rule = len(judgement.kept_rules) > 0
@@ -160,20 +183,46 @@ def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
     return Search(number, Features.of(waves, steps[last], rules), trial, guess, growth, tuple(steps), last, rare)
 
 
-def _own_term(problem: Problem, design: Design, state: Search) -> _Totals:
-    def linearise(inputs: Singles, labels: Integers) -> Working:
-        if state.guess is None:
-            return likelihood.unweighted(likelihood.indicators(labels, problem.plan.classes))
-        return state.guess.linearise(design.backbone, inputs, labels)
+def moments_of(problem: Problem, sums: Sums) -> Moments:
+    """A number's or a count's responses have a noise of their own, which each fit estimates."""
+    return replace(sums.moments(), known_noise=problem.likelihood is None or problem.likelihood.noise is KNOWN_NOISE)
 
-    def term(inputs: Singles, labels: Integers) -> tuple[list[Sums], Floats]:
-        working = linearise(inputs, labels)
+
+def _minority_share(problem: Problem, null: Floats) -> float:
+    """Classes are counted in this fit's own rows, since the schema's counts include those that a fold holds out."""
+    if problem.likelihood is None:
+        return likelihood.minority_share(null)
+    schema, target = problem.task.schema, problem.plan.target
+    return classes_and_minority(schema, target)[1] / max(schema.targets[target].labelled, 1)
+
+
+def _own_term(problem: Problem, design: Design, state: Search) -> _Totals:
+    own = (state.guess or problem).likelihood
+
+    def linearise(inputs: Singles, labels: AnyArray) -> tuple[Floats, Working]:
+        if state.guess is not None:
+            return (scores := state.guess(design.backbone, inputs)), state.guess.working(scores, labels)
+        scores = np.zeros((1, len(labels)))
+        if own is not None:
+            return scores, likelihood.under(own, scores, labels, 0.0)
+        return scores, likelihood.unweighted(likelihood.indicators(labels, problem.plan.classes))
+
+    def term(inputs: Singles, labels: AnyArray) -> tuple[list[Sums], Floats, Floats]:
+        scores, working = linearise(inputs, labels)
         tally = np.zeros(0) if state.trial is None else state.trial.tally(inputs, working.residuals)
-        return [] if whole else [Sums.over([(design(inputs), working)])], tally
+        rest = np.zeros(0) if own is None else own.tally(scores, labels)
+        return [] if whole else [Sums.over([(design(inputs), working)])], tally, rest
+
+    def every_row() -> Iterator[tuple[Floats, Working]]:
+        for inputs, labels in problem.chunks(problem.labelled()):
+            values = design(inputs)
+            plain[:] += values.sum(axis=1), np.einsum("ij,ij->i", values, values)
+            yield values, linearise(inputs, labels)[1]
 
     # The first fit reads every row, since only the whole is known to keep the floor. It shows what a sample can.
     rows, whole = problem.sampled(), state.guess is None and problem.plan.sample < 1
-    sums, tally = add_up(term(*chunk) for chunk in problem.chunks(rows))
+    sums, tally, rest = add_up(term(*chunk) for chunk in problem.chunks(rows))
     holders = [] if state.trial is None else split_holders(problem, state.trial)
-    total = problem.sums(design, linearise, problem.labelled()) if whole else sums[0]
-    return _Totals(total, tally, holders, problem.count_groups(rows))
+    plain = np.zeros((2, len(design.read) * whole))
+    total = Sums.over(every_row()) if whole else sums[0]
+    return _Totals(total, tally, holders, problem.count_groups(rows), rest, plain)

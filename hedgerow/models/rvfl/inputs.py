@@ -11,6 +11,7 @@ from pandas.util import hash_array
 from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import Rows, clipped, indicators, input_columns, input_names, min_max
 from hedgerow.data.schema import Numeric, Schema
+from hedgerow.outcomes import kind_of
 from hedgerow.storage.records import Floats, Integers, Singles
 
 CHUNK_ROWS = 1024
@@ -18,11 +19,15 @@ CHUNK_CELLS = 2**22
 # Two rows that differ in one category lie as far apart as two that differ by two deviations in one number.
 FLAG_HEIGHT = 1.4
 MOST_DEVIATIONS = 5.0
+MOST_LINED_INPUTS, LONGEST_LINE = 256, 16.0
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """The numbers, then the flags of `encoding.indicators`. `column` numbers the table column behind each input."""
+    """The numbers, the flags of `encoding.indicators`, and the `lines`. `column` numbers the column behind each.
+
+    A line is a number again, as its plain z-score, so that a linear outcome is fitted exactly. Classes have none.
+    """
 
     schema: Schema
     scaling: str
@@ -30,11 +35,17 @@ class Inputs:
     column_names: list[str]
     column: Integers
     shares: Floats
+    lines: Integers
 
     @property
     def numbers(self) -> int:
         """How many of the inputs are numbers."""
         return len(self.schema.numeric)
+
+    @property
+    def first_line(self) -> int:
+        """The place of the first line. Only the link reads those."""
+        return len(self.names) - len(self.lines)
 
     def encode(self, rows: Rows) -> Singles:
         """An (inputs, rows) matrix."""
@@ -43,8 +54,18 @@ class Inputs:
         encoded = np.empty((len(self.names), len(rows)), np.float32)
         for place, values in enumerate(clipped(self.schema, rows).T):
             encoded[place] = _ranked(self.schema.numeric[place], values)
-        encoded[self.numbers :] = FLAG_HEIGHT * (indicators(self.schema, rows) - self.shares).T
+        encoded[self.numbers : self.first_line] = FLAG_HEIGHT * (indicators(self.schema, rows) - self.shares).T
+        if len(self.lines):
+            centre, scale, low, high = self._line_scales
+            z_scores = (rows.numbers[:, self.lines].clip(low, high) - centre) / scale
+            encoded[self.first_line :] = np.where(np.isnan(z_scores), 0, z_scores.clip(-LONGEST_LINE, LONGEST_LINE)).T
         return encoded
+
+    @cached_property
+    def _line_scales(self) -> Floats:
+        """Each line's centre, scale and ends. It goes on past the agreed range, by half its width."""
+        columns = (self.schema.numeric[place] for place in self.lines)
+        return np.array([(c.centre, c.scale, (3 * c.low - c.high) / 2, (3 * c.high - c.low) / 2) for c in columns]).T
 
     @property
     def chunk_rows(self) -> int:
@@ -77,7 +98,7 @@ class Inputs:
         flags = self.shares * (1 - self.shares) + 1e-6
         if self.scaling == "min-max":
             return np.concatenate([[(c.scale / (c.high - c.low or c.scale)) ** 2 for c in self.schema.numeric], flags])
-        return np.concatenate([np.ones(self.numbers), FLAG_HEIGHT**2 * flags])
+        return np.concatenate([np.ones(self.numbers), FLAG_HEIGHT**2 * flags, np.ones(len(self.lines))])
 
 
 @lru_cache(maxsize=8)
@@ -89,7 +110,12 @@ def inputs_of(schema: Schema, scaling: str) -> Inputs:
     column_names, column_of = np.unique([name_key(name) for name in input_columns(schema)], return_inverse=True)
     # A site that trains alone counts fewer rows than the agreed columns do.
     rows = max([schema.rows, 1, *counts, *(c.counts.sum() + c.missing + c.other for c in schema.categorical)])
-    return Inputs(schema, scaling, input_names(schema), column_names.tolist(), column_of, np.array(counts) / rows)
+    names, lines = input_names(schema), [place for place, column in enumerate(schema.numeric) if len(column.knots) > 2]
+    if kind_of(schema).has_levels or scaling == "min-max" or schema.most_features or len(names) > MOST_LINED_INPUTS:
+        lines = []
+    names, column_of = names + [f"{names[place]} (line)" for place in lines], np.append(column_of, column_of[lines])
+    shares = np.array(counts) / rows
+    return Inputs(schema, scaling, names, column_names.tolist(), column_of, shares, np.array(lines, np.int64))
 
 
 def _ranked(column: Numeric, values: Floats) -> Floats:

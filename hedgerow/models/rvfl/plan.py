@@ -3,10 +3,14 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
 from hedgerow.models.rvfl.backbone import MOST_DIRECT
 from hedgerow.models.rvfl.settings import RVFLSettings
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.regression import RegressionKind
 from hedgerow.outcomes.task import INNER_FOLDS
 
 FEWEST_WAVES, USUAL_WAVES, MOST_WAVES = 64, 192, 1000
@@ -64,9 +68,7 @@ def plans(schema: Schema, settings: RVFLSettings) -> list[Plan]:
 
 
 def _plan(schema: Schema, settings: RVFLSettings, target: int) -> Plan:
-    counts = schema.targets[target].counts
-    labels, classes = max(int(counts.sum()), 1), len(counts)
-    minority = max(labels - int(counts.max()), 1)  # the labels outside the commonest class
+    labels, (classes, minority) = max(schema.targets[target].labelled, 1), classes_and_minority(schema, target)
     few = labels <= FEW_LABELS and schema.rows - labels >= max(FEWEST_UNLABELLED, labels / 2)
     scarce = minority < SCARCE_LABELS * (classes - 1) and not few
     room = int(math.sqrt(MOST_PRODUCTS / labels))
@@ -90,6 +92,7 @@ def _plan(schema: Schema, settings: RVFLSettings, target: int) -> Plan:
     rows = max(SAMPLE_ROWS, min(labels / 20, MOST_SAMPLE_ROWS), SAMPLE_MINORITY * (classes - 1) * labels / minority)
     # So many sampled rows are expected in a fold that fewer than the floor is all but impossible.
     enough = (4 * schema.floor + 10) * max(settings.folds or 0, INNER_FOLDS) * (schema.floor > 1)
+    counts = schema.targets[target].counts if kind_of(schema).has_levels else np.array([minority])
     rows = max(rows, enough * labels / counts[counts > 0].min(initial=labels))
     sample = rows / labels if labels > LEAST_THINNING * rows and _can_sample(schema) else 1.0
     if schema.most_features is not None:
@@ -101,6 +104,14 @@ def _plan(schema: Schema, settings: RVFLSettings, target: int) -> Plan:
     least_share = max(LEAST_SEARCHED_SHARE, enough / rows if sample < 1 else 0)
     searched = Range(32, min(waves.most // 2, 160)), min(steps, max(steps // 2, 32), MOST_SEARCH_STEPS)
     return Plan(target, classes, scarce, least_share, sample, rounds, *searched, rules, waves, steps, landmarks)
+
+
+def classes_and_minority(schema: Schema, target: int) -> tuple[int, int]:
+    """The classes, and the labels outside the commonest. Any other outcome has one score, as two classes do."""
+    kind, described = kind_of(schema), schema.targets[target]
+    if isinstance(kind, RegressionKind):
+        return 2, max(kind.informative(described), 1)
+    return len(described.counts), max(described.labelled - int(described.counts.max()), 1)
 
 
 def rounds_for(minority: float) -> int:

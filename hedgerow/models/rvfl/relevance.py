@@ -45,7 +45,7 @@ def judge(
     if not len(rules):
         return Judgement(base, fit, fit.error, rules, np.zeros(0))
     price = np.clip(HIGHEST_PRICE * np.sqrt(FEW_ROWS * group_size / moments.rows), LOWEST_PRICE, HIGHEST_PRICE)
-    price *= group_size * (1.5 - growth / 2) / moments.weight
+    price *= group_size * (1.5 - growth / 2) / (moments.weight if moments.known_noise else 1 / fit.noise)
     prices = price * depths_of(design.features.rules) * draws.jitter(len(rules))
     chosen, promise = _choose(*unexplained(moments, base, fit.prior, rules), prices, moments.dimensions * fit.noise)
     kept, error = np.concatenate([base, rules[chosen]]), fit.error
@@ -84,7 +84,10 @@ def _fit(inputs: Inputs, design: Design, moments: Moments, read: Integers) -> Fi
         return Fit(np.zeros(0), moments.spread / moments.rows, moments.cross, moments.spread)
     is_rule = kinds == Kind.RULE
     shares = KIND_SHARES[kinds] * np.where(is_rule, min(is_rule.sum() / 10, 1), 1)
-    shape = shares / (np.bincount(kinds, moments.variances)[kinds] + 0.01)
+    # A number and its line share one input's prior.
+    twins = np.append(inputs.lines, np.arange(inputs.first_line, len(inputs.names)))
+    parts = np.where((kinds == Kind.LINK) & np.isin(design.read[read], twins), 0.5, 1)
+    shape = shares * parts / (np.bincount(kinds, moments.variances * parts)[kinds] + 0.01)
     groupings = [
         Grouping(kinds, KIND_STIFFNESS),
         Grouping(_sole_columns(inputs, design)[read], COLUMN_STIFFNESS),

@@ -21,6 +21,8 @@ NOISE_PSEUDO_ROWS = 2.0
 PAPER_PENALTIES = np.array([0.01, 0.1, 1, 10, 100])
 # Multiples of the evidence's penalty. The evidence takes a group's rows as independent, and so chooses too little.
 MULTIPLES = np.array([0.4, 1.3, 4, 12])
+# Damping the events' steps hides some of their noise from the evidence, which then chooses too little.
+HAZARD_MULTIPLES = np.array([1.0, 3, 10, 30])
 GROUPED_MULTIPLES = np.array([0.3, 1, 3, 15, 100, 1000])
 
 
@@ -28,7 +30,8 @@ GROUPED_MULTIPLES = np.array([0.3, 1, 3, 15, 100, 1000])
 class Moments:
     """The centred products `FF'` and `FY`, the features' `means`, and the `centre` and the sum of squares of `Y`.
 
-    All are weighted, by the rows' weights over their mean, which is `weight`.
+    All are weighted, by the rows' weights over their mean, which is `weight`. Under `known_noise`, a response's
+    variance is one over its row's weight, and otherwise some multiple of that.
     """
 
     gram: Floats
@@ -38,6 +41,7 @@ class Moments:
     spread: float
     rows: float
     weight: float
+    known_noise: bool = True
 
     def of(self, kept: Integers) -> "Moments":
         """The moments of some of the features."""

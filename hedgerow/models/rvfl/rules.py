@@ -34,7 +34,7 @@ class Cuts:
 def cuts_of(inputs: Inputs, bins: int) -> Cuts:
     """One condition for each flag, and one across each of up to `bins` quantile bins of each number."""
     conditions, evenness = [], []
-    for place in range(len(inputs.names)):
+    for place in range(inputs.first_line):
         values, ranks = inputs.knots(place)
         edges = np.unique(np.linspace(0, len(values) - 1, bins + 1).round().astype(np.int64))
         below = (ranks[edges[1:]] + ranks[edges[:-1]]) / 2

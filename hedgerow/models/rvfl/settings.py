@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hedgerow.settings.common import Settings
+from hedgerow.settings.common import REGRESSION_OUTCOMES, Settings
 from hedgerow.settings.methods import Method
 
 
@@ -68,6 +68,10 @@ class RVFLSettings(Settings):
     def _check_solver(self) -> Self:
         if self.solver == "exact" and self.sum != "tree":
             raise ValueError(f"solver=exact needs exact sums, and sum={self.sum} is not. Set sum=tree or solver=admm")
+        if self.outcome != "classes" and not self.uses_likelihood:
+            raise ValueError(
+                "preset=paper, solver=admm and a fixed penalty fit classes only. Leave them unset for this outcome"
+            )
         for key, value in (("search-rounds", self.search_rounds), ("landmarks", self.landmarks)):
             if value and not self.can_search:
                 raise ValueError(f"{key} needs solver=exact, some features and no fixed penalty")
@@ -76,4 +80,6 @@ class RVFLSettings(Settings):
         return self
 
 
-METHOD = Method(RVFLSettings, "hedgerow.models.rvfl.fit", default_folds=5, exchanges=6)
+METHOD = Method(
+    RVFLSettings, "hedgerow.models.rvfl.fit", ("classes", *REGRESSION_OUTCOMES), default_folds=5, exchanges=6
+)

@@ -1,6 +1,7 @@
 """TabFedSL at one site: pre-train the encoder on all rows by FedAvg, then fit the head on the labelled ones."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -9,14 +10,17 @@ from hedgerow.errors import RunFailed
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Cost, Predictor
+from hedgerow.models.regression import fit as regression
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder, encoder_inputs, input_order
 from hedgerow.models.tabfedsl.fit_head import LabelledRows, fit_heads
 from hedgerow.models.tabfedsl.head import SHARPENINGS, ColumnPieces, HeadFeatures
 from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, describe, head_size, plan_encoder, plan_head
-from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor
+from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor, TabFedSLScorePredictor
 from hedgerow.models.tabfedsl.settings import TabFedSLSettings
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Integers, Singles
+
+NUMBER_EXCHANGES = 3
 
 
 def fit(site: Site, task: Task, settings: TabFedSLSettings, trainings: list[Booleans]) -> list[Predictor]:
@@ -33,6 +37,10 @@ def fit_on_encoder(
     if not schema.targets:
         return [TabFedSLPredictor(HeadFeatures(encoder, None), (), describe(recipe, settings, []))] * len(trainings)
     features = HeadFeatures(encoder, site.shared(_pieces, schema, settings))
+    if settings.outcome == "number":
+        blocks = tuple(filter(None, [features.embedding_width, features.width - 1 - features.embedding_width]))
+        fits = regression.fit_scores(site, task, trainings, partial(features.varying, schema), NUMBER_EXCHANGES, blocks)
+        return [TabFedSLScorePredictor(features, (), describe(recipe, settings, []), own) for own in fits]
     plan = plan_head(schema, settings, features.width)
     heads = site.shared(fit_heads, LabelledRows(site, task, features, trainings), plan)
     return [
@@ -48,6 +56,10 @@ def cost(schema: Schema, settings: TabFedSLSettings, fits: int) -> Cost:
     if schema.targets:
         pieces = _pieces(schema, settings)
         width = recipe.width * pretrains + (pieces.width if pieces else 0) + 1
+        if settings.outcome == "number":
+            head = regression.cost(schema, width - 1, fits, NUMBER_EXCHANGES)
+            sent, largest = sum(messages) + head.bytes_per_site, max([*messages, head.largest_message])
+            return Cost(len(messages) + head.rounds, sent, largest)
         plan = plan_head(schema, settings, width)
         # Each output's weights travel with a curvature and at most one loss.
         final = 8 * fits * head_size(schema, width + 2)

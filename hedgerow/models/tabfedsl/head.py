@@ -87,6 +87,10 @@ class HeadFeatures:
             features[:, self.embedding_width : -1] = self.pieces.encode(schema, rows)
         return features
 
+    def varying(self, schema: Schema, rows: Rows) -> Floats:
+        """Without the constant, and in double precision."""
+        return self.of(schema, rows)[:, :-1].astype(np.float64)
+
 
 @record
 class HeadBasis:

@@ -113,6 +113,9 @@ def head_size(schema: Schema, width: int) -> int:
 
 def describe(recipe: Recipe, settings: TabFedSLSettings, heads: list[FittedHead]) -> str:
     sentences = [] if settings.head == "columns" else [_encoder(recipe), _training(recipe, settings)]
+    if settings.outcome == "number" and settings.target:
+        ridge = f"Ridge regression read {READS[settings.head]}. Its penalty was the one that the evidence supports."
+        return " ".join([*sentences, ridge])
     return " ".join([*sentences, _head(settings, heads) if heads else "There was no target, so no head was fitted."])
 
 

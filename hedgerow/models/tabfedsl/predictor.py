@@ -1,11 +1,15 @@
 """The fitted model."""
 
+from functools import partial
+
 import numpy as np
 
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.models.base import Predictor
+from hedgerow.models.regression import linear
+from hedgerow.models.regression.linear import LinearScore
 from hedgerow.models.tabfedsl.head import HeadFeatures, scores_of
 from hedgerow.numerics.losses import log_probabilities
 from hedgerow.storage.records import Floats, Singles, record
@@ -33,3 +37,13 @@ class TabFedSLPredictor(Predictor):
         if self.features.encoder is None:
             raise BadInput("This model was trained with head=columns, so it has no encoder. Train without that key.")
         return self.features.encoder.embed(schema, rows)
+
+
+@record(stored="TabFedSLScorePredictor")
+class TabFedSLScorePredictor(TabFedSLPredictor):
+    """A model of numbers. It has each target's `scores` in place of `heads`."""
+
+    scores: tuple[LinearScore, ...]
+
+    def predict(self, schema: Schema, rows: Rows) -> list[Floats]:
+        return linear.predict(schema, rows, self.scores, partial(self.features.varying, schema))

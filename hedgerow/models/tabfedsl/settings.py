@@ -11,7 +11,7 @@ MOST_HEAD_EXCHANGES = 30
 
 
 class TabFedSLSettings(Settings):
-    """A subset autoencoder trained by FedAvg, then a logistic head."""
+    """A subset autoencoder trained by FedAvg, then a logistic head, or a linear one for numbers."""
 
     paper: ClassVar[dict[str, Any]] = {"head": "embedding"}
     needs_target: ClassVar[bool] = False
@@ -51,7 +51,7 @@ class TabFedSLSettings(Settings):
     temperature: float | None = Field(None, ge=0.02, le=100, description="The contrastive loss's temperature.")
 
     head: Literal["both", "embedding", "columns"] = Field(
-        "both", description="What the logistic head reads. `columns` trains no encoder."
+        "both", description="What the head reads. `columns` trains no encoder."
     )
     penalty: float | None = Field(
         None, ge=1e-6, le=1e6, description="The head's L2 penalty. Unset: chosen on validation rows."
@@ -64,9 +64,11 @@ class TabFedSLSettings(Settings):
     def _check_tabfedsl(self) -> Self:
         if self.sum != "tree":
             raise ValueError(f"tabfedsl uses only FedAvg and exact sums, so sum={self.sum} has no use. Leave it unset")
+        if self.outcome == "number" and (self.penalty or self.head_exchanges):
+            raise ValueError("A number's head takes three exchanges and finds its own penalty. Leave those keys unset")
         if self.head == "columns" and not self.target:
             raise ValueError("head=columns trains no encoder, so it needs a target. Give --target, or leave head unset")
         return self
 
 
-METHOD = Method(TabFedSLSettings, "hedgerow.models.tabfedsl.fit")
+METHOD = Method(TabFedSLSettings, "hedgerow.models.tabfedsl.fit", ("classes", "number"))

@@ -24,12 +24,20 @@ _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 def check_target(table: Table, name: str) -> None:
     """Classes are named to the other sites, so a column of measurements or identifiers must not pass for them."""
     codes, keys = table.keys(name)
+    numeric = all(map(_NUMBER.fullmatch, keys))
+    way_out = "Add --outcome number, or group its values first." if numeric else "Group its values first."
     if len(keys) > MOST_CLASSES:
-        raise BadInput(f"The target {name!r} has over {MOST_CLASSES} classes, the limit. Group its values first.")
+        raise BadInput(f"The target {name!r} has over {MOST_CLASSES} classes, the limit. {way_out}")
     if sum(bool(re.fullmatch(r"-?\d+\.\d+", key)) for key in keys) > _MOST_DECIMAL_CLASSES:
-        raise BadInput(f"The target {name!r} holds continuous measurements, not classes. Group its values first.")
+        raise BadInput(
+            f"The target {name!r} holds continuous measurements, not classes. Add --outcome number, or group its "
+            "values first."
+        )
     if len(keys) == (codes >= 0).sum() > _MOST_SINGLE_ROW_CLASSES:
-        raise BadInput(f"The target {name!r} has another value in every row, as an identifier does. Choose another.")
+        raise BadInput(
+            f"The target {name!r} has another value in every row, as an identifier does. Choose another."
+            + " If it is a measurement, add --outcome number." * numeric
+        )
 
 
 def agree_targets(site: Site, table: Table, names: Sequence[str], levels: list[Levels]) -> tuple[Target, ...]:

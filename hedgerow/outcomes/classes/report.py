@@ -120,15 +120,7 @@ The scored rows hold too few of a second class.
 {{ details.classes|length }} classes.{% endif %}</figcaption></figure>
 </div>
 <div class="pair">
-{% if metrics.importance is defined and metrics.importance[target].columns %}
-{% set ranked = metrics.importance[target] %}
-<figure><h3>Which columns matter</h3>{{ plots.importance(ranked.columns[:15]) }}
-<figcaption>Each column was shuffled within its site, on {{ counted(ranked.rows, "held-out row") }}.
-{% if ranked.columns|length < schema.columns|length %}Only the {{ ranked.columns|length }} of
-{{ counted(schema.columns|length, "column") }} with the largest logistic coefficients were tried.{% endif %}
-This shows what the model relies on, not what causes the outcome, and columns that say the same thing share the
-credit.</figcaption></figure>
-{% endif %}
+{{ importance_of(target, "Brier score") }}
 <figure>{{ decision_table(details) }}</figure>
 </div>
 <p class="note">{{ wording.hidden_note(metrics) }}</p>

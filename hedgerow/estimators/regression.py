@@ -1,0 +1,142 @@
+"""The default method for numbers, counts and follow-up times, as scikit-learn estimators."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags, check_consistent_length
+
+from hedgerow.data.table import load_table
+from hedgerow.errors import BadInput
+from hedgerow.estimators import inputs
+from hedgerow.estimators.base import FederatedEstimator, with_settings_of
+from hedgerow.models.predictions import side_by_side
+from hedgerow.outcomes.quantities.tally import published
+from hedgerow.outcomes.regression import read_numbers, targets_of
+from hedgerow.outcomes.survival.grid import read_follow_up
+from hedgerow.outcomes.survival.tally import risks_of
+from hedgerow.storage.records import Floats
+
+_FOR_CLASSES = ("positive", "threshold", "penalty", "solver", "admm_steps", "admm_tolerance", "self_training")
+
+
+@with_settings_of("rvfl", ("horizon", *_FOR_CLASSES), outcome=("number", "`number`, or `count` for a log link."))
+class RVFLRegressor(RegressorMixin, FederatedEstimator):  # type: ignore[misc]
+    """The default method for measurements and counts, with prediction intervals. NaN in `y` means unlabelled.
+
+    docs/outcomes.md says how it is fitted.
+
+    Examples
+    --------
+    >>> X = np.arange(40.0).reshape(-1, 1)
+    >>> RVFLRegressor().fit(X, 0.5 * X[:, 0] + 1, sites=2).predict([[10], [30]]).round().tolist()
+    [6.0, 16.0]
+    """
+
+    def predict(self, X: Any) -> Floats:
+        """Each row's mean, with a column for each target if there are several."""
+        return side_by_side([each[:, 0] for each in self._published(X)])
+
+    def predict_interval(self, X: Any) -> Floats:
+        """The lower and upper end of each row's 90% prediction interval, as (rows, 2) or (rows, targets, 2)."""
+        return side_by_side([each[:, 1:] for each in self._published(X)])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R squared on the labelled rows, averaged over the targets."""
+        check_consistent_length(X, y, sample_weight)
+        found, names = self._published(X), [target.name for target in self.model_.schema.targets]
+        table = load_table(inputs.as_labels(y, names), self.model_.settings)
+        weights, scores = np.ones(len(table)) if sample_weight is None else np.asarray(sample_weight), []
+        for name, values in zip(names, found, strict=True):
+            if (known := ~np.isnan(truth := read_numbers(table, name))).any():
+                scores.append(r2_score(truth[known], values[known, 0], sample_weight=weights[known]))
+        if not scores:
+            raise BadInput("y holds no label to score.")
+        return float(np.mean(scores))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _label_keys(self, labels: pd.DataFrame) -> dict[str, Any]:
+        if self.outcome not in ("number", "count"):
+            raise BadInput(f"outcome is 'number' or 'count', not {self.outcome!r}.")
+        return super()._label_keys(labels)
+
+    def _published(self, X: Any) -> list[Floats]:
+        values = self._values(self._rows(X))
+        return [published(*each) for each in zip(targets_of(self.model_.schema), values, strict=True)]
+
+
+@with_settings_of("rvfl", _FOR_CLASSES)
+class RVFLSurvival(FederatedEstimator):
+    """The default method for a time to an event that is censored on the right, under proportional hazards.
+
+    `y` is a structured array, as scikit-survival's `Surv.from_arrays` makes: its first field says whether the event
+    happened, and its second is the time. A time of NaN means unlabelled. docs/outcomes.md says how it is fitted.
+
+    Examples
+    --------
+    >>> X = np.arange(60.0).reshape(-1, 1)
+    >>> y = np.array([(age % 4 > 0, 100 - age - age % 7) for age in range(60)], [("died", bool), ("months", float)])
+    >>> young, old = RVFLSurvival(horizon=72).fit(X, y, sites=2).predict([[5], [55]])
+    >>> bool(young < 0.5 < old)
+    True
+    """
+
+    def predict(self, X: Any, horizon: float | None = None) -> Floats:
+        """Each row's probability of the event by a time within follow-up, by default the fitted `horizon_`."""
+        (hazards,) = self._values(self._rows(X))
+        return risks_of(targets_of(self.model_.at_horizon(horizon).schema)[0], hazards)
+
+    def predict_survival(self, X: Any, times: Any) -> Floats:
+        """Each row's probability of no event by each of the times, as (rows, times)."""
+        (hazards,) = self._values(self._rows(X))
+        (target,), listed = targets_of(self.model_.schema), np.ravel(times).tolist()
+        risks = [risks_of(target.at(time), hazards) if time else np.zeros(len(hazards)) for time in listed]
+        return 1 - np.column_stack(risks)
+
+    def score(self, X: Any, y: Any) -> float:
+        """Harrell's C-index on the labelled rows, from their exact times."""
+        check_consistent_length(X, y)
+        (hazards,), names = self._values(self._rows(X)), self.model_.schema.targets[0].columns
+        times, events = read_follow_up(load_table(_columns(y).set_axis(names, axis=1), self.model_.settings), *names)
+        known = ~np.isnan(times)
+        return _c_index(times[known], events[known] > 0, hazards[known, 0])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def _labels(self, y: Any, features: pd.DataFrame) -> pd.DataFrame:
+        return super()._labels(_columns(y), features)
+
+    def _label_keys(self, labels: pd.DataFrame) -> dict[str, Any]:
+        return dict(zip(("target", "event"), ([name] for name in labels.columns), strict=True))
+
+    def _note_labels(self, labels: pd.DataFrame) -> None:
+        self.horizon_ = targets_of(self.model_.schema)[0].horizon
+
+
+def _columns(y: Any) -> pd.DataFrame:
+    """The time, and then the event."""
+    if len(names := getattr(getattr(y, "dtype", None), "names", None) or ()) != 2:
+        raise BadInput(
+            "y must be a structured array whose first field is the event and whose second is the time, such as "
+            "np.array(list(zip(events, times)), [('event', bool), ('time', float)])."
+        )
+    return pd.DataFrame({name: y[name] for name in reversed(names)})
+
+
+def _c_index(times: Floats, events: Any, risks: Floats) -> float:
+    concordant = comparable = 0.0
+    for time, risk in zip(times[events], risks[events], strict=True):
+        later = risks[(times > time) | ((times == time) & ~events)]
+        concordant, comparable = concordant + (later < risk).sum() + (later == risk).sum() / 2, comparable + len(later)
+    if not comparable:
+        raise BadInput("y holds no event that another row outlives, so there is no C-index.")
+    return float(concordant / comparable)

@@ -1,0 +1,203 @@
+"""Numbers and counts behind the `OutcomeKind` interface. A prediction is a row of three: the mean and the two ends."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from hedgerow.data.schema import Schema
+from hedgerow.data.table import Table
+from hedgerow.exchange.site import Site
+from hedgerow.formatting import significant
+from hedgerow.numerics.components import Components
+from hedgerow.numerics.evidence import Noise
+from hedgerow.numerics.intervals import BLOCKS, Estimate, Json
+from hedgerow.outcomes import corrections
+from hedgerow.outcomes.base import UNLABELLED, Levels, Predictions
+from hedgerow.outcomes.corrections import Correction
+from hedgerow.outcomes.likelihoods import Normal, Poisson
+from hedgerow.outcomes.quantities import agreement, report, scores, tally
+from hedgerow.outcomes.quantities.agreement import Quantity
+from hedgerow.outcomes.quantities.tally import SMALLEST_MEAN, Detail, Errors
+from hedgerow.outcomes.regression import RegressionKind, read_numbers
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
+
+NORMAL_END = 1.645  # of a 90% interval, in standard deviations
+DEALT_STRATA = 10
+MOST_TEMPERING = 0.3  # any more would neglect the large counts, which decide the deviance
+NOISE_ROWS = 8.0  # what the width of the joint model's intervals is worth, against a site's own residuals
+FARTHEST = 6.0  # deviations from its prediction, beyond which a label pulls no harder on its site's correction
+
+
+class Quantities(RegressionKind):
+    """What the two share."""
+
+    name: str
+    null_name, report = "mean", report.MACROS
+    other_intervals = ", or Wilson's for coverage"
+
+    scores = staticmethod(scores.read_totals)
+
+    def read(self, table: Table, name: str) -> Floats:
+        return read_numbers(table, name)
+
+    def check(self, table: Table, name: str) -> None:
+        self.read(table, name)
+
+    def agree(self, site: Site, table: Table, names: Sequence[str], levels: list[Levels]) -> tuple[Quantity, ...]:
+        return agreement.agree_quantities(site, table, names, self.name)
+
+    def encode(self, target: Quantity, table: Table) -> Floats:
+        return target.to_labels(self.read(table, target.name))
+
+    def levels(self, target: Quantity) -> Sequence[str]:
+        return ["any value"]
+
+    def strata(self, target: Quantity, labels: Floats) -> Integers:
+        return np.where(np.isnan(labels), UNLABELLED, 0)
+
+    def strata_to_deal(self, table: Table, name: str) -> Integers:
+        """The tenths of the table's own labels."""
+        ranks = pd.Series(self.read(table, name)).rank(pct=True, method="max").to_numpy()
+        return np.where(np.isnan(ranks), UNLABELLED, np.ceil(np.nan_to_num(ranks) * DEALT_STRATA) - 1).astype(np.int64)
+
+    def marks(self, table: Table, name: str) -> Integers:
+        """Where nearly every label is 0, a sum of labels times features picks out the other rows."""
+        return np.where(np.abs(self.read(table, name)) > 0, 0, UNLABELLED)
+
+    def halves(self, target: Quantity, labels: Floats) -> Integers:
+        return np.where(np.isnan(labels), UNLABELLED, target.to_values(labels) > target.centre)
+
+    def ladders(self, target: Quantity, labels: Floats) -> list[Integers]:
+        """By magnitude, which shows another unit, and about the mean, which shows another zero."""
+        powers, values = agreement.MAGNITUDES, target.to_values(labels)
+        cells = np.append(-powers[::-1], powers), np.array([target.centre])
+        slack = 1e-9 * target.scale  # a 0 that was standardised comes back only nearly
+        values = np.where(np.abs(values) < slack, 0, values)
+        return [np.bincount(np.searchsorted(edges, values * (1 + 1e-12)), minlength=len(edges) + 1) for edges in cells]
+
+    def count(self, target: Quantity, labels: Floats) -> Floats:
+        bounded = labels.clip(*target.bounds)
+        nonzero = np.count_nonzero(labels != target.to_labels(np.zeros(1)))
+        return np.array([len(labels), bounded.sum(), bounded @ bounded, nonzero], np.float64)
+
+    def informative(self, target: Quantity) -> int:
+        return round(min(target.counts[3], target.labelled / 2))
+
+    def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> Errors:
+        return tally.count(predictions, divisor != 1)
+
+    def tally_size(self, schema: Schema, divisor: int) -> int:
+        return 9 * BLOCKS * len(schema.targets)
+
+    def details(self, predictions: list[Predictions], known: Booleans, blocks: Integers) -> list[Detail]:
+        return list(map(tally.detail, predictions))
+
+    def compared_by(self, tally: Errors, group_size: float) -> dict[str, Estimate]:
+        found = scores.estimates(tally, group_size)
+        return {name: found[name] for name in (*self.headings, *self.deciding)}
+
+    def differences(self, joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> dict[str, Estimate]:
+        return {name: joint[name] - baseline[name] for name in joint if name != "mae"}
+
+    def predicted(self, target: Quantity, values: Floats, threshold: float | None) -> Floats:
+        return tally.published(target, values)[:, 0]
+
+    def prediction_columns(
+        self, target: Quantity, values: Floats, threshold: float | None, in_full: bool
+    ) -> dict[str, AnyArray]:
+        means, lower, upper = tally.published(target, values).T
+        ends = [each.astype(np.int64) if self.name == "count" else each for each in (lower, upper)]
+        return {
+            f"{target.name}_{end}": own
+            for end, own in zip(("predicted", "lower", "upper"), (means, *ends), strict=True)
+        }
+
+    def describe(self, target: Quantity) -> str:
+        return f"mean {significant(target.centre)}, standard deviation {significant(target.scale)}"
+
+    def cautions(self, metrics: Json) -> list[list[str]]:
+        checks = report.poor_coverage, report.beaten
+        return [[check(metrics, target) for target in metrics["scores"]] for check in checks]
+
+    def definitions(self, schema: Schema) -> list[str]:
+        return [
+            "The prediction is the mean. Its 90% interval comes from the residuals of rows that were left out of the "
+            "fit, scaled by a model of their size. Labels far beyond all but a few others were drawn in for "
+            "training, and scored as they are."
+        ]
+
+
+class Numbers(Quantities):
+    """A measurement. Methods see it standardised."""
+
+    name = "number"
+    headings: Mapping[str, str] = {"rmse": "RMSE", "mae": "MAE", "r2": "R squared"}
+    deciding: Mapping[str, tuple[str, float]] = {"relative_error": ("Relative squared error", -0.001)}
+    rise_name = "relative_error_rise"
+
+    def likelihood(self, target: Quantity) -> Normal:
+        return Normal(*target.bounds)
+
+    def null_model(self, counts: Floats) -> Floats:
+        """Two rows of the network's variance are added, so that a site with one label has an interval."""
+        rows, total, squares, _ = counts
+        mean = total / max(rows, 1)
+        return np.asarray(mean + np.array([0, -1, 1]) * NORMAL_END * np.sqrt((squares - total * mean + 2) / (rows + 2)))
+
+    def loss(self, values: Floats, truth: Floats) -> Floats:
+        return np.asarray((values[:, 0] - truth) ** 2)
+
+    def departures(self, values: Floats, truth: Floats) -> tuple[Floats, Floats, Floats]:
+        return values[:, 0], np.ones(len(truth)), truth - values[:, 0]
+
+    def adapt(self, values: Floats, inputs: Components, truth: Floats, group_size: float) -> Correction:
+        errors, noise = truth - values[:, 0], float(_variances(values).mean()) + 1e-12
+        middle = np.median(errors)
+        reach = FARTHEST * max(noise**0.5, float(np.quantile(np.abs(errors - middle), 0.9, method="lower")))
+        return corrections.shift(
+            errors.clip(middle - reach, middle + reach), inputs, Noise(noise, NOISE_ROWS), group_size
+        )
+
+
+class Counts(Quantities):
+    """A whole number from 0 up, with a log link."""
+
+    name = "count"
+    headings: Mapping[str, str] = {"deviance": "deviance", **Numbers.headings}
+    deciding: Mapping[str, tuple[str, float]] = {"deviance": ("Deviance", -0.002)}
+    rise_name = "deviance_rise"
+
+    def read(self, table: Table, name: str) -> Floats:
+        return agreement.read_counts(table, name)
+
+    def likelihood(self, target: Quantity) -> Poisson:
+        excess = min(max(target.scale**2 / target.centre - 1, 0), MOST_TEMPERING)
+        return Poisson(float(self.null_model(target.counts)[0]), target.bounds[1], excess)
+
+    def informative(self, target: Quantity) -> int:
+        """A few large counts may carry most of the weight. This is Kish's effective number of rows."""
+        return min(super().informative(target), round(float(target.counts[1] ** 2 / max(target.counts[2], 1))))
+
+    def null_model(self, counts: Floats) -> Floats:
+        """Half a count is added, so that a site with none has a finite deviance."""
+        rows, total, squares, _ = counts
+        mean = (total + 0.5) / max(rows, 1)
+        reach = NORMAL_END * np.sqrt(max(squares / max(rows, 1) - mean**2, mean))
+        return np.array([mean, max(mean - reach, 0), mean + reach])
+
+    def loss(self, values: Floats, truth: Floats) -> Floats:
+        return tally.deviances(values[:, 0], truth)
+
+    def departures(self, values: Floats, truth: Floats) -> tuple[Floats, Floats, Floats]:
+        means = np.maximum(values[:, 0], SMALLEST_MEAN)
+        return np.log(means), means, truth - means
+
+    def adapt(self, values: Floats, inputs: Components, truth: Floats, group_size: float) -> Correction:
+        dispersion = max(float(_variances(values).sum() / values[:, 0].sum()), 1.0)
+        return corrections.factor(truth, values[:, 0], inputs, Noise(dispersion, NOISE_ROWS), group_size)
+
+
+def _variances(values: Floats) -> Floats:
+    """What the intervals would mean if the labels were normal."""
+    return np.asarray(((values[:, 2] - values[:, 1]) / (2 * NORMAL_END)) ** 2)

@@ -1,0 +1,96 @@
+"""What a site sums about one model's predictions of a number or a count.
+
+A sum over one row would be that row's label. So a site first joins its blocks and bins until each holds the floor.
+"""
+
+import numpy as np
+from scipy.special import xlogy
+
+from hedgerow.numerics.intervals import BLOCKS
+from hedgerow.numerics.small_cells import join_thin
+from hedgerow.numerics.sums import sum_by
+from hedgerow.outcomes.base import Predictions
+from hedgerow.outcomes.quantities.agreement import Quantity
+from hedgerow.storage.records import Floats, Integers, record
+
+# In standard deviations of the target: fine near zero, where a good model's residuals and a skewed target's means lie.
+RESIDUAL_EDGES = 0.02 * np.sinh(np.linspace(-7.5, 7.5, 121))
+PREDICTED_EDGES = 0.2 * np.sinh(np.linspace(-4.5, 4.5, 55))
+SMALLEST_MEAN = 1e-9
+_SLACK = 0.25  # an interval takes in a whole number that it misses by less than this
+
+
+@record
+class Errors:
+    """Sums by block, in standard deviations of the target and about its centre. `deviance` is 0 for a number.
+
+    `scale` is that deviation. It is written as text, which a sum leaves alone.
+    """
+
+    scale: str
+    rows: Integers
+    covered: Integers
+    squares: Floats
+    absolutes: Floats
+    errors: Floats
+    labels: Floats
+    label_squares: Floats
+    deviance: Floats
+    widths: Floats
+
+
+@record
+class Detail:
+    """What the plots need. `units` are rows or, with `--group`, shares of groups."""
+
+    by_prediction: Floats  # (units, rows, predictions, labels, squared residuals) by bin
+    residuals: Floats  # (units, rows) by bin
+
+
+def deviances(means: Floats, counts: Floats) -> Floats:
+    """Each row's Poisson deviance."""
+    means = np.maximum(means, SMALLEST_MEAN)
+    return np.asarray(2 * (xlogy(counts, counts / means) - counts + means))
+
+
+def published(target: Quantity, values: Floats) -> Floats:
+    """Means and ends as the user sees them. A count's ends are whole, and no end is negative unless a label was."""
+    shown = target.to_values(values)
+    shown = shown if target.signed else np.maximum(shown, 0)
+    if target.kind == "count":
+        means, lower, upper = shown.T
+        ends = (
+            np.minimum(np.ceil(lower - _SLACK), np.floor(means)),
+            np.maximum(np.floor(upper + _SLACK), np.ceil(means)),
+        )
+        shown = np.column_stack([means, *ends])
+    return shown
+
+
+def count(predictions: Predictions, is_baseline: bool) -> Errors:
+    """A baseline's absolute errors are summed whole. By block, those of a constant would single out rows."""
+    target = predictions.target
+    (means, lower, upper), truth = published(target, predictions.values).T, target.to_values(predictions.truth)
+    blocks = join_thin(predictions.blocks, predictions.shares, predictions.floor, home=0)
+    errors, labels = (truth - means) / target.scale, (truth - target.centre) / target.scale
+    deviance = deviances(means, truth) if target.kind == "count" else np.zeros(len(truth))
+    slack = 1e-9 * target.scale  # a label on an end is covered, whatever rounding did to it
+    covered = np.bincount(blocks[(lower - slack <= truth) & (truth <= upper + slack)], minlength=BLOCKS)
+    terms = errors**2, np.abs(errors), errors, labels, labels**2, deviance, (upper - lower) / target.scale
+    sums = [sum_by(blocks, each, BLOCKS) for each in terms]
+    sums[1] = sum_by(0 * blocks, np.abs(errors), BLOCKS) if is_baseline else sums[1]
+    return Errors(repr(target.scale), np.bincount(blocks, minlength=BLOCKS), covered, *sums)
+
+
+def detail(predictions: Predictions) -> Detail:
+    target, size = predictions.target, len(PREDICTED_EDGES) + 1
+    means = (published(target, predictions.values)[:, 0] - target.centre) / target.scale
+    labels = (target.to_values(predictions.truth) - target.centre) / target.scale
+    ones = np.ones(len(means))
+    units = ones if predictions.shares is None else predictions.shares
+    bins = join_thin(np.searchsorted(PREDICTED_EDGES, means), predictions.shares, predictions.floor, home=size // 2)
+    cells = np.searchsorted(RESIDUAL_EDGES[1:-1], labels - means)
+    return Detail(
+        np.array([sum_by(bins, each, size) for each in (units, ones, means, labels, (labels - means) ** 2)]),
+        np.array([sum_by(cells, each, len(RESIDUAL_EDGES) - 1) for each in (units, ones)]),
+    )

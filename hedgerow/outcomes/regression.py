@@ -1,0 +1,95 @@
+"""What numbers, counts and follow-up times share: a model predicts each through one score for each row."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from hedgerow.data.cells import spell
+from hedgerow.data.floors import Groups
+from hedgerow.data.rows import numbers_of
+from hedgerow.data.schema import Schema
+from hedgerow.data.table import Table
+from hedgerow.data.units import has_units, row_units
+from hedgerow.errors import BadInput, listing
+from hedgerow.outcomes.base import OutcomeKind
+from hedgerow.outcomes.likelihoods import Likelihood
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
+
+
+class RegressionKind(OutcomeKind):
+    """A kind of target that methods fit through its `likelihood`."""
+
+    linear_name = "linear"
+
+    @abstractmethod
+    def likelihood(self, target: Any) -> Likelihood:
+        """The target's likelihood under the null model."""
+
+    @abstractmethod
+    def informative(self, target: Any) -> int:
+        """The labels that a model's size should follow, as it does those outside the commonest class."""
+
+    def worth_more(self, values: Floats, inputs: Floats, truth: AnyArray) -> bool:
+        """Whether a linear model's residuals follow a curve or a product of its score and an input."""
+        scores, weights, residuals = self.departures(values, truth)
+        centred = scores - scores.mean()
+        bends = np.column_stack([centred**2, centred**3, inputs**2, inputs * centred[:, None]])
+        lines, roots = np.column_stack([np.ones(len(scores)), inputs]), np.sqrt(weights)[:, None]
+        if 2 * lines.shape[1] > len(scores):
+            return False
+        bends = roots * (bends - lines @ np.linalg.lstsq(roots * lines, roots * bends)[0])
+        errors = residuals / roots[:, 0]
+        sizes = np.maximum((bends**2).mean(axis=0) * (errors @ errors), errors**2 @ bends**2) + 1e-6
+        return bool(((errors @ bends) ** 2 / sizes).max() > 2 * np.log(bends.shape[1]) + 3)
+
+    @abstractmethod
+    def departures(self, values: Floats, truth: AnyArray) -> tuple[Floats, Floats, Floats]:
+        """Each row's score, its weight and its residual."""
+
+
+def targets_of(schema: Schema) -> tuple[Any, ...]:
+    """The targets as their own kind's records. The schema's annotation knows only classes."""
+    return schema.targets
+
+
+def read_numbers(table: Table, name: str) -> Floats:
+    """A target's values, with NaN where it has none."""
+    if has_units(table, name).any() and len(units := row_units(table, name).categories) > 1:
+        raise BadInput(
+            f"The target {table.spelling(name)!r} holds numbers in more than one unit. Convert them to one.",
+            f"The units are {listing(units)}.",
+        )
+    return numbers_of(table, name)
+
+
+def refuse_rows(table: Table, name: str, faulty: Booleans, message: str) -> None:
+    """Refuse a table that has such rows. Which they are, and what they hold in this column, stays at the site."""
+    if len(rows := np.flatnonzero(faulty)):
+        cell = table[name].iloc[rows[:1]].dropna().tolist()
+        raise BadInput(message, f"The first is {f'{spell(cell[0])!r}, ' if cell else ''}in {table.row_name(rows[0])}.")
+
+
+def furthest(cells: Integers, size: int, groups: Groups) -> Integers:
+    """How many rows, or groups, have each cell as their highest. So no group is counted in two cells."""
+    if groups is not None:
+        order = np.argsort(-cells, kind="stable")
+        cells = cells[order][np.unique(groups[order], return_index=True)[1]]
+    return np.bincount(cells[cells >= 0], minlength=size)
+
+
+def last_reached(holders: Integers, floor: int) -> int:
+    """The highest cell that, with those above it, holds the floor. It is 0 if none does."""
+    return max(int(np.count_nonzero(np.cumsum(holders[::-1]) >= floor)) - 1, 0)
+
+
+def require_labels(name: str, holders: int, floor: int) -> None:
+    if not holders:
+        raise BadInput(f"No site has a label in the target {name!r}. Label some rows first.")
+    if holders < floor:
+        raise BadInput(f"The target {name!r} has fewer labels than min-category-count={floor}. Label more rows.")
+
+
+def label_floor(table: Table) -> int:
+    """The floor under which a target is refused. The estimators refuse none, as they keep every class."""
+    return 1 if table.settings.keep_rare_classes else table.settings.min_category_count

@@ -1,0 +1,223 @@
+"""Agree the grid on which follow-up times are counted, in three exchanges. Nothing else reads a time.
+
+The *cells* lie on a fixed scale. The sites first count their rows by octave, and then cut each octave into at most
+eight cells, no more than its rows could fill to twice the floor. Where all times are whole numbers, every cell spans
+two of them or more. The model's *intervals* join cells until each holds at least the floor in events.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from hedgerow.data.cells import name_key
+from hedgerow.data.floors import Groups
+from hedgerow.data.rows import codes_of, groups_of, require_columns
+from hedgerow.data.table import Table
+from hedgerow.errors import BadInput
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
+from hedgerow.formatting import argument
+from hedgerow.outcomes.likelihoods import events_by_interval, exposures
+from hedgerow.outcomes.regression import furthest, label_floor, last_reached, read_numbers, refuse_rows, require_labels
+from hedgerow.storage.records import AnyArray, Floats, Integers, record
+
+OCTAVES = np.exp2(np.arange(-12, 49)).astype(np.float64)
+MOST_PIECES = 8
+MOST_INTERVALS, FEWEST_EVENTS = 24, 5
+BEFORE_ONSET = 0.1  # of the first interval's hazard, at most
+NO, YES = ("0", "no", "n", "false", "f"), ("1", "yes", "y", "true", "t")
+
+
+@record(stored="FollowUp")
+class FollowUp:
+    """A column of times, and the column `event` that says whether the event ended each.
+
+    `cells` and `edges` run from 0 to the end of follow-up, and bound the cells and the intervals. The `horizon` is a
+    bound of the cells. `counts` has the labels, and then the events and the exposure in each interval. Fewer rows than
+    the floor end before the `onset`.
+    """
+
+    name: str
+    event: str
+    counts: Floats
+    cells: Floats
+    edges: Floats
+    horizon: float
+    whole: bool
+    onset: float
+    kind: ClassVar[str] = "survival"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.name, self.event
+
+    @property
+    def labelled(self) -> int:
+        return round(float(self.counts[0]))
+
+    @property
+    def intervals(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def events(self) -> int:
+        return round(float(self.counts[1 : 1 + self.intervals].sum()))
+
+    def position(self, times: Floats | float) -> Floats:
+        """Times in intervals, from 0 to their number."""
+        early = min(
+            self.onset / self.edges[1], BEFORE_ONSET
+        )  # or ages at death would spread their first hazard from birth
+        places = np.insert(np.arange(len(self.edges), dtype=np.float64), 1, early)
+        return np.asarray(np.interp(times, np.insert(self.edges, 1, self.onset), places))
+
+    def labels(self, times: Floats, events: Floats) -> Floats:
+        """As (rows, 3): the position of the middle of the row's cell, its event, and whether it passed the horizon."""
+        cells = cell_of(times, events, self.cells[1:-1])
+        middles = self.position((self.cells[1:] + self.cells[:-1]) / 2)[cells]
+        labels = np.column_stack([middles, events, cell_of(times, events, np.array([self.horizon]))])
+        return np.where(np.isnan(times)[:, None], np.nan, labels)
+
+    def at(self, horizon: float) -> "FollowUp":
+        """The same target with another horizon."""
+        if not horizon > 0:
+            raise BadInput(f"--horizon must be a time above 0, not {horizon:g}.")
+        if horizon > (end := self.cells[-1]):
+            raise BadInput(
+                f"--horizon {horizon:g} lies past the follow-up in {self.name!r}, which the model knows up to "
+                f"{end:g}. Choose an earlier one, in that column's unit."
+            )
+        inner = with_edge(self.cells[1:-1], horizon, self.whole)
+        return replace(self, cells=np.unique([0, *inner, end]), horizon=float(horizon))
+
+
+def event_column(table: Table, name: str) -> str:
+    settings = table.settings
+    return settings.event[list(map(name_key, settings.target)).index(name_key(name))]
+
+
+def read_follow_up(table: Table, name: str, event: str) -> tuple[Floats, Floats]:
+    """Each row's time, or NaN if it is unlabelled, and 1 if the event ended it."""
+    require_columns(table, [event], "which --event names")
+    times, codes = read_numbers(table, name), codes_of(table, event, NO + YES)
+    name, event, given = table.spelling(name), table.spelling(event), table.filled(event)
+    negative = f"The time {name!r} is negative in some rows. Correct them, or name a code with --missing."
+    refuse_rows(table, name, times < 0, negative)
+    neither = (
+        f"The --event column {event!r} must say yes or no (1 or 0, true or false), and some rows hold something else. "
+        f"Map its values, as in --recode {argument(f'{event}:OLD=1')}."
+    )
+    refuse_rows(table, event, given & (codes < 0), neither)
+    alone = f"Some rows have a time in {name!r} but nothing in the --event column {event!r}. Fill in both, or neither."
+    refuse_rows(table, event, ~given & ~np.isnan(times), alone)
+    return times, (codes >= len(NO)).astype(np.float64)
+
+
+def cell_of(times: Floats, events: Floats, inner: Floats) -> Integers:
+    """An event on an edge happened by then, and a row that was censored on it has lived through the cell before."""
+    return np.where(events > 0, np.searchsorted(inner, times), np.searchsorted(inner, times, side="right"))
+
+
+def with_edge(edges: Floats, horizon: float | None, whole: bool) -> Floats:
+    """The horizon takes the place of any edge so near that the cell between them would be narrow."""
+    if horizon is None:
+        return edges
+    apart = np.abs(edges - horizon) >= max(2 * whole, horizon / 2 / MOST_PIECES)
+    return np.sort(np.append(edges[apart], horizon))
+
+
+def count(labels: Floats, intervals: int) -> Floats:
+    return np.concatenate(
+        [[len(labels)], events_by_interval(labels, intervals), exposures(labels, intervals).sum(axis=0)]
+    )
+
+
+def agree_grids(site: Site, table: Table, names: Sequence[str]) -> tuple[FollowUp, ...]:
+    return tuple(site.together(*(partial(site.shared, _agree, site, table, name) for name in names)))
+
+
+def _agree(site: Site, table: Table, name: str) -> FollowUp:
+    event, horizon, floor = event_column(table, name), table.settings.horizon, table.settings.min_category_count
+
+    def labels() -> tuple[Floats, Floats, Groups]:
+        (times, events), groups = read_follow_up(table, name, event), groups_of(table)
+        return times[known := ~np.isnan(times)], events[known], None if groups is None else groups[known]
+
+    own = partial(site.cached, ("labels", name), labels)
+
+    def sizes() -> tuple[Integers, bool]:
+        times, events, groups = own()
+        return furthest(events.astype(np.int64), 2, groups), bool((times % 1).any())
+
+    def by_cell(inner: Floats) -> Integers:
+        """The holders of any label and of an event, and then the censored rows and the events."""
+        times, events, groups = own()
+        cells, size = cell_of(times, events, inner), len(inner) + 1
+        holders = [furthest(each, size, groups) for each in (cells, np.where(events > 0, cells, -1))]
+        return np.array([*holders, *(np.bincount(cells[events == each], minlength=size) for each in (0, 1))])
+
+    holders, fractional = site.sum(Release("events", "counts"), sizes)
+    require_labels(name, int(holders.sum()), label_floor(table))
+    if holders[1] < label_floor(table):
+        some = "no event" if floor == 1 or not holders[1] else f"fewer events than min-category-count={floor}"
+        where = f"at site {site.name!r}" if site.count == 1 else f"at all {site.count} sites together"
+        raise BadInput(f"The --event column {event!r} has {some} {where}. Check that 1 or yes marks the event.")
+    whole, floor = not fractional, min(floor, int(holders[1]))
+    octaves = with_edge(OCTAVES[2 * whole <= OCTAVES], horizon, whole)
+    reached = site.sum(Release("follow-up by octave", "counts"), lambda: by_cell(octaves)[0])
+    if horizon is not None and reached[np.searchsorted(octaves, horizon) + 1 :].sum() < floor:
+        raise BadInput(
+            f"--horizon {horizon:g} lies past the follow-up in {name!r}: fewer than min-category-count={floor} are "
+            "followed that long, at all the sites together. Choose an earlier one, in that column's unit."
+        )
+    inner = _cut(octaves, reached, floor, whole)
+    counts = site.sum(Release("follow-up by cell", "counts"), lambda: by_cell(inner))
+    return _follow_up(name, event, inner, counts, horizon, whole, floor)
+
+
+def _cut(octaves: Floats, holders: Integers, floor: int, whole: bool) -> Floats:
+    edges = [octaves[:1]]
+    for low, high, held in zip(octaves, octaves[1:], holders[1:], strict=False):
+        # A horizon may have made an octave short, and its cells are to be no narrower than a whole one's.
+        most = min(MOST_PIECES, held / (2 * floor), (high - low) / max(2 * whole, high / 2 / MOST_PIECES))
+        cuts = np.linspace(low, high, 1 + 2 ** int(np.log2(max(most, 1))))[1:]
+        edges.append(np.append(np.floor(cuts[:-1]) if whole else cuts[:-1], high))
+    return np.concatenate(edges)
+
+
+def _follow_up(
+    name: str, event: str, inner: Floats, counts: Integers, horizon: float | None, whole: bool, floor: int
+) -> FollowUp:
+    holders, event_holders, *rows = counts
+    # Fewer rows than the floor lie beyond either end, and they join the cell at that end.
+    first, last = len(inner) - last_reached(holders[::-1], floor), min(last_reached(holders, floor), len(inner) - 1)
+    bounds = np.unique([0, *inner[max(min(first, last) - 1, 0) : last + 1], *([] if horizon is None else [horizon])])
+    if len(bounds) > 2 and bounds[-1] != horizon:  # the last cell may be a whole octave, with its few rows at its start
+        bounds[-1] = min(bounds[-1], bounds[-2] + max(2 * whole, bounds[-2] / MOST_PIECES))
+    places = np.searchsorted(bounds[1:-1], np.append(inner, np.inf))
+    event_holders, censored, events = (np.bincount(places, each, len(bounds) - 1) for each in (event_holders, *rows))
+    if horizon is None:
+        below = np.append(0, np.cumsum(censored + events))
+        median, candidates = np.interp(below[-1] / 2, below, bounds), bounds[1 : max(len(bounds) - 1, 2)]
+        horizon = float(candidates[np.abs(candidates - median).argmin()])
+    edges = bounds[_joined(event_holders, max(floor, FEWEST_EVENTS, event_holders.sum() / MOST_INTERVALS))]
+    onset = float(inner[start - 1]) if (start := min(first, last)) and inner[start - 1] < edges[1] else 0.0
+    target = FollowUp(name, event, np.zeros(0), bounds, edges, horizon, whole, onset)
+    middles = target.position((bounds[1:] + bounds[:-1]) / 2)
+    exposure = (censored + events) @ exposures(middles[:, None], target.intervals)
+    rough = [float(f"{each:.2g}") for each in exposure]  # or it would tell how few were censored in an interval
+    by_interval = np.bincount(middles.astype(np.int64), events, target.intervals)
+    return replace(target, counts=np.concatenate([[censored.sum() + events.sum()], by_interval, rough]))
+
+
+def _joined(events: AnyArray, least: float) -> list[int]:
+    """Which bounds to keep, so that each interval has that many events. What is left over joins the last."""
+    kept, waiting = [0], 0.0
+    for cell, held in enumerate(events.tolist()):
+        if (waiting := waiting + held) >= least:
+            kept.append(cell + 1)
+            waiting = 0
+    return [*(kept[:-1] or [0]), len(events)]

@@ -1,0 +1,119 @@
+"""Follow-up times behind the `OutcomeKind` interface. `FollowUp.labels` says what a label is."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from hedgerow.data.schema import Schema
+from hedgerow.data.table import Table
+from hedgerow.exchange.site import Site
+from hedgerow.formatting import counted
+from hedgerow.numerics.components import Components
+from hedgerow.numerics.evidence import KNOWN_NOISE
+from hedgerow.numerics.intervals import BLOCKS, Estimate, Json
+from hedgerow.outcomes import corrections
+from hedgerow.outcomes.base import UNLABELLED, Levels, Predictions
+from hedgerow.outcomes.corrections import Correction
+from hedgerow.outcomes.likelihoods import SMALLEST, Hazards
+from hedgerow.outcomes.regression import RegressionKind, targets_of
+from hedgerow.outcomes.survival import grid, report, scores, tally
+from hedgerow.outcomes.survival.grid import FollowUp
+from hedgerow.outcomes.survival.tally import Detail, Outcomes
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
+
+
+class Survival(RegressionKind):
+    """A time, and whether the event or the end of observation came at it."""
+
+    headings: Mapping[str, str] = {"c_index": "C-index", "brier": "Brier", "log_loss": "log-loss"}
+    deciding: Mapping[str, tuple[str, float]] = {"log_loss": ("Log-loss", -0.002)}
+    null_name, rise_name, report = "overall", "log_loss_rise", report.MACROS
+
+    loss = staticmethod(tally.log_losses)
+    null_model = staticmethod(tally.null_hazards)
+    compared_by = staticmethod(scores.headline)
+    scores = staticmethod(scores.read_totals)
+
+    def check(self, table: Table, name: str) -> None:
+        self.marks(table, name)
+
+    def agree(self, site: Site, table: Table, names: Sequence[str], levels: list[Levels]) -> tuple[FollowUp, ...]:
+        return grid.agree_grids(site, table, names)
+
+    def encode(self, target: FollowUp, table: Table) -> Floats:
+        return target.labels(*grid.read_follow_up(table, *target.columns))
+
+    def levels(self, target: FollowUp) -> Sequence[str]:
+        return "censored", "event"
+
+    def strata(self, target: FollowUp, labels: Floats) -> Integers:
+        return np.nan_to_num(labels[:, 1], nan=UNLABELLED).astype(np.int64)
+
+    def strata_to_deal(self, table: Table, name: str) -> Integers:
+        times, events = grid.read_follow_up(table, name, grid.event_column(table, name))
+        return np.where(np.isnan(times), UNLABELLED, events).astype(np.int64)
+
+    def marks(self, table: Table, name: str) -> Integers:
+        """A sum of events times features picks out the rows with an event."""
+        return np.where(self.strata_to_deal(table, name) == 1, 0, UNLABELLED)
+
+    def ladders(self, target: FollowUp, labels: Floats) -> list[Integers]:
+        return [np.bincount(labels[:, 0].astype(np.int64), minlength=target.intervals)]
+
+    def count(self, target: FollowUp, labels: Floats) -> Floats:
+        return grid.count(labels, target.intervals)
+
+    def likelihood(self, target: FollowUp) -> Hazards:
+        return Hazards(tally.null_hazards(target.counts))
+
+    def informative(self, target: FollowUp) -> int:
+        return min(target.events, target.labelled // 2)
+
+    def departures(self, values: Floats, truth: Floats) -> tuple[Floats, Floats, Floats]:
+        expected = np.maximum(tally.cumulative(values, truth), SMALLEST)
+        return np.log(values[:, 0]), expected, truth[:, 1] - expected
+
+    def adapt(self, values: Floats, inputs: Components, truth: Floats, group_size: float) -> Correction:
+        return corrections.factor(truth[:, 1], tally.cumulative(values, truth), inputs, KNOWN_NOISE, group_size)
+
+    def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> Outcomes:
+        return tally.count(predictions, {None: 1, 1: tally.BINS}.get(divisor, tally.BASELINE_BINS))
+
+    def tally_size(self, schema: Schema, divisor: int) -> int:
+        fine = (tally.BINS if divisor == 1 else tally.BASELINE_BINS) * 2 + 2 * BLOCKS
+        coarse = BLOCKS * tally.COARSE_STRETCHES * 2 * tally.COARSE_BINS
+        return sum(len(target.edges) * fine + coarse for target in targets_of(schema))
+
+    def details(self, predictions: list[Predictions], known: Booleans, blocks: Integers) -> list[Detail]:
+        return list(map(tally.detail, predictions))
+
+    def differences(self, joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> dict[str, Estimate]:
+        return {name: joint[name] - baseline[name] for name in joint}
+
+    def predicted(self, target: FollowUp, values: Floats, threshold: float | None) -> Floats:
+        return tally.risks_of(target, values)
+
+    def prediction_columns(
+        self, target: FollowUp, values: Floats, threshold: float | None, in_full: bool
+    ) -> dict[str, AnyArray]:
+        return {f"{target.name}_risk": tally.risks_of(target, values)}
+
+    def at_horizon(self, target: FollowUp, horizon: float) -> FollowUp:
+        return target.at(horizon)
+
+    def describe(self, target: FollowUp) -> str:
+        return (
+            f"event {target.event!r}, {counted(target.intervals, 'interval')} up to {target.edges[-1]:g}, "
+            f"horizon {target.horizon:g}"
+        )
+
+    def cautions(self, metrics: Json) -> list[list[str]]:
+        checks = report.few_events, report.miscalibrated, report.beaten
+        return [[check(metrics, target) for target in metrics["scores"]] for check in checks]
+
+    def definitions(self, schema: Schema) -> list[str]:
+        grids = "; ".join(f"{target.name!r} with {self.describe(target)}" for target in targets_of(schema)[:3])
+        return [
+            f"Follow-up was counted on a grid ({grids}), within whose intervals the hazards were taken as constant and "
+            "proportional. Censoring was taken to be independent of the risk."
+        ]

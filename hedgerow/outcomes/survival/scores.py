@@ -1,0 +1,133 @@
+"""From tallies to the plain numbers of metrics.json. docs/metrics.md defines every key."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from hedgerow.data.schema import Schema
+from hedgerow.numerics import intervals
+from hedgerow.numerics.intervals import Estimate, Json, Scored, divide, leave_out, plain, ratio
+from hedgerow.numerics.small_cells import even_cuts, is_small, safe_cuts
+from hedgerow.outcomes.base import ScoreTotals
+from hedgerow.outcomes.regression import targets_of
+from hedgerow.outcomes.survival.grid import FollowUp
+from hedgerow.outcomes.survival.tally import Detail, Outcomes, before_horizon, stretch_ends
+from hedgerow.storage.records import AnyArray, Floats
+
+FEW_EVENTS = 10
+CURVES, CALIBRATION_GROUPS = 3, 8
+
+
+def concordance(histogram: AnyArray) -> tuple[Floats, Floats]:
+    """Harrell's concordant and comparable pairs, from counts of shape (..., stretches, 2, bins).
+
+    The order within a stretch is not known. So two events in one are as often concordant as not, and an event and a
+    censored row are comparable half the time. Two rows in one bin of risk count a half.
+    """
+    counts = histogram.astype(np.float64)
+    events, rows = counts[..., 1, :], counts.sum(axis=-2)
+    others = np.cumsum(rows[..., ::-1, :], axis=-2)[..., ::-1, :] - rows / 2
+    lower, itself = np.cumsum(others, axis=-1) - others / 2, events.sum(axis=(-1, -2)) / 2
+    comparable = (events.sum(axis=-1) * others.sum(axis=-1)).sum(axis=-1) - itself
+    return (events * lower).sum(axis=(-1, -2)) - itself / 2, comparable
+
+
+def c_index(tally: Outcomes, group_size: float) -> Estimate:
+    units = int(tally.fine[:, 1].sum()) / group_size
+    rough = intervals.macro_average(divide(*concordance(leave_out(tally.coarse)))[:, None], _blocks(tally), units)
+    return replace(rough, value=float(divide(*concordance(tally.fine))))
+
+
+def at_horizon(tally: Outcomes, group_size: float) -> dict[str, Estimate]:
+    """Each row whose fate by the horizon is known is weighted by one over its chance of being followed that long."""
+    rows, (censored, events) = leave_out(tally.rows), np.moveaxis(leave_out(tally.ends), -1, 0)
+    at_risk = rows[:, None] - np.cumsum(censored + events, axis=1) + censored + events
+    lost = np.nan_to_num(divide(censored, at_risk - events / 2))
+    followed = np.cumprod(np.column_stack([np.ones(len(rows)), 1 - lost]), axis=1)
+    weights = np.nan_to_num(divide(np.ones(1), np.column_stack([followed[:, :-1] * (1 - lost / 2), followed[:, -1]])))
+    observed, expected = (events * weights[:, :-1]).sum(axis=1), leave_out(tally.risks)
+    if censored.any() and rows[0] - (censored + events)[0].sum() < intervals.FEWEST_UNITS * group_size:
+        rows = 0 * rows  # the few that are followed to the horizon would stand for all the others
+    found = {
+        "brier": divide((leave_out(tally.squares) * weights).sum(axis=1), rows),
+        "observed_risk": divide(observed, rows),
+        "calibration_ratio": divide(observed, expected * (rows > 0)),
+    }
+    units = int(tally.rows.sum()) / group_size
+    return {name: intervals.macro_average(each[:, None], _blocks(tally), units) for name, each in found.items()}
+
+
+def headline(tally: Outcomes, group_size: float) -> dict[str, Estimate]:
+    """The scores on which models are compared."""
+    return {
+        "c_index": c_index(tally, group_size),
+        "brier": at_horizon(tally, group_size)["brier"],
+        "log_loss": ratio(tally.log_loss, tally.rows, group_size),
+    }
+
+
+def read_totals(schema: Schema, totals: ScoreTotals, whole_network: bool, floor: int) -> Json:
+    """The scores of a site's totals or, with the curves, of the network's."""
+    read: Json = {"scores": {}} | ({"details": {}} if whole_network else {})
+    for target, tally, detail in zip(targets_of(schema), totals.tallies, totals.details, strict=True):
+        read["scores"][target.name] = _scores(target, tally, totals.group_size, floor)
+        if whole_network:
+            read["details"][target.name] = _details(target, tally, detail, floor)
+    return read
+
+
+def _blocks(tally: Outcomes) -> int:
+    return int(np.count_nonzero(tally.rows))
+
+
+def _scores(target: FollowUp, tally: Outcomes, group_size: float, floor: int) -> Json:
+    found = headline(tally, group_size) | at_horizon(tally, group_size)
+    forms = {"calibration_ratio": intervals.loss_interval, "log_loss": intervals.symmetric_interval}
+    scored: Scored = {
+        name: (each.value, forms.get(name, intervals.share_interval)(each)) for name, each in found.items()
+    }
+    (censored, events), early = tally.fine.sum(axis=(0, 2)).tolist(), int(tally.ends[..., 1].sum())
+    if any(is_small(each / group_size, floor) for each in (early, events - early, censored + events - early)):
+        scored |= dict.fromkeys(("observed_risk", "calibration_ratio"), (np.nan, None))
+    return {
+        "rows": censored + events,
+        "events": None if is_small(min(censored or events, events or censored) / group_size, floor) else events,
+        "few_events": events / group_size < FEW_EVENTS,
+        "horizon": target.horizon,
+        "mean_risk": plain(float(divide(tally.risks.sum(), tally.rows.sum()))),
+        **intervals.with_intervals(scored),
+    }
+
+
+def _details(target: FollowUp, tally: Outcomes, detail: Detail, floor: int) -> Json:
+    """No group of rows, and no step of a curve, rests on fewer events than the floor."""
+    units, before = tally.fine if detail.units is None else detail.units, before_horizon(target)
+    rows, ends = units.sum(axis=(0, 1)), stretch_ends(target)
+    curves, calibration = [], []
+    for start, end in pairwise(even_cuts(rows, floor, CURVES, units[:, 1].sum(axis=0))):
+        own, held = tally.fine[..., start:end].sum(axis=2), units[..., start:end].sum(axis=2)
+        survival, at_risk = _survival(own)[0], np.cumsum(held.sum(axis=1)[::-1])[::-1]
+        cuts = safe_cuts(held[None, :, 1], floor, range(1, len(held)))
+        steps = [cut - 1 for cut in cuts[1:-1] if at_risk[cut] >= floor]  # the last stretch has no known end
+        points = [[0.0, 1.0], *([float(ends[step]), plain(survival[step])] for step in steps)]
+        curves.append(
+            {"rows": int(own.sum()), "risk": plain(detail.risks[start:end].sum() / own.sum()), "survival": points}
+        )
+    early = units[:before, 1].sum(axis=0)
+    for start, end in pairwise(even_cuts(rows, floor, CALIBRATION_GROUPS, early, rows - early)):
+        own = tally.fine[..., start:end].sum(axis=2)
+        survival, error = (each[before - 1] for each in _survival(own))
+        predicted = plain(detail.risks[start:end].sum() / own.sum())
+        calibration.append(
+            {"rows": int(own.sum()), "predicted": predicted, "observed": plain(1 - survival), "error": plain(error)}
+        )
+    return {"curves": curves, "calibration": calibration}
+
+
+def _survival(counts: AnyArray) -> tuple[Floats, Floats]:
+    """The life-table estimate at each stretch's end, and Greenwood's standard error, from (stretches, 2) counts."""
+    censored, events = counts.T
+    at_risk = np.cumsum((censored + events)[::-1])[::-1] - censored / 2
+    survival: AnyArray = np.cumprod(1 - np.nan_to_num(divide(events, at_risk)))
+    return survival, survival * np.sqrt(np.cumsum(np.nan_to_num(divide(events, at_risk * (at_risk - events)))))

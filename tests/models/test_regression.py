@@ -1,0 +1,160 @@
+"""What the methods learn of numbers, counts and follow-up times."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import PoissonRegressor, Ridge
+from sksurv.linear_model import CoxPHSurvivalAnalysis
+from sksurv.util import Surv
+
+from hedgerow.engines.embedded import train
+from hedgerow.numerics import evidence
+from hedgerow.numerics.evidence import Noise, NormalEquations
+from hedgerow.numerics.leave_out import leave_out_shift
+from hedgerow.outcomes.likelihoods import Hazards, Normal, Poisson
+from tests.outcomes.tables import KEYS, score_of, table, true_risk
+from tests.support import QUICK
+
+every_kind = pytest.mark.parametrize("kind", KEYS)
+
+
+def fitted(frame, kind="number", **keys):
+    return train([frame], KEYS[kind] | QUICK | keys).model
+
+
+def rms(values):
+    return np.sqrt(np.mean(np.square(values)))
+
+
+def test_the_evidences_ridge_is_scikit_learns_at_its_penalty_and_leaves_rows_out_exactly():
+    rng = np.random.default_rng(0)
+    inputs, weights = rng.normal(size=(60, 8)), rng.uniform(0.5, 2, 60)
+    responses = 3 + inputs[:, 0] + rng.normal(size=60) / np.sqrt(weights)
+    ridge = evidence.solve(NormalEquations.of(inputs.T, weights, responses), Noise(1, 0.01))
+    errors = responses - ridge(inputs.T)
+    penalty = (weights * errors) @ inputs[:, 0] / ridge.weights[0]
+    assert 2 < penalty < 30  # the truth is the noise over the mean squared weight, 8
+    np.testing.assert_allclose(ridge.weights, Ridge(penalty).fit(inputs, responses, weights).coef_)
+    roots = np.sqrt(weights)[:, None]
+    shifts = leave_out_shift(ridge.whitened(inputs.T) * roots, errors[:, None] * roots, None) / roots
+    without = Ridge(penalty).fit(inputs[1:], responses[1:], weights[1:]).predict(inputs[:1])
+    assert ridge(inputs.T)[0] - shifts[0, 0] == pytest.approx(without[0])
+
+
+@pytest.mark.parametrize("likelihood", [Normal(-9, 9), Poisson(2.0, 99), Hazards(np.array([0.2, 0.5, 0.3]))])
+def test_a_likelihoods_residuals_point_down_its_own_loss(likelihood):
+    rng = np.random.default_rng(0)
+    scores, labels = rng.normal(size=50) / 2, rng.poisson(2, 50).astype(float)
+    if isinstance(likelihood, Hazards):
+        labels = np.column_stack([rng.uniform(0, 3, 50), labels > 1])
+    likelihood = likelihood.fitted(likelihood.tally(scores[None], labels)[0])
+    nudged = likelihood.losses(likelihood.tally(scores + 1e-5 * np.vstack([np.zeros(50), np.eye(50)]), labels))
+    residuals = likelihood.working(scores, labels)[1]
+    assert np.corrcoef(nudged[0] - nudged[1:], residuals)[0, 1] > 0.9999
+
+
+@every_kind
+def test_glm_is_the_textbook_regression(kind):
+    frame = table(kind, 2000)
+    inputs = pd.get_dummies(frame[["dose", "age", "ward"]], drop_first=True).astype(float)
+    model = fitted(frame, kind, method="glm", sites=2)
+    assert model.predictor.converged
+    if kind == "survival":
+        cox = CoxPHSurvivalAnalysis().fit(inputs, Surv.from_arrays(frame["died"] == 1, frame["y"]))
+        expected = [1 - curve(model.schema.targets[0].horizon) for curve in cox.predict_survival_function(inputs[:99])]
+    else:
+        peer = Ridge(0) if kind == "number" else PoissonRegressor(alpha=0, solver="newton-cholesky")
+        expected = peer.fit(inputs, frame["y"]).predict(inputs[:99])
+    assert rms(model.predict(frame[:99]) - expected) < 0.04 * np.std(expected)
+
+
+@every_kind
+@pytest.mark.parametrize("method", ["glm", pytest.param("rvfl", marks=pytest.mark.slow)])
+def test_federated_equals_pooled(kind, method):
+    frame = table(kind).sort_values("y")
+    run = train([frame[:2], frame[2:90], frame[90:]], KEYS[kind] | QUICK | {"method": method, "masking": True})
+    pooled = fitted(frame, kind, method=method)
+    pd.testing.assert_frame_equal(run.model.predict_table(frame), pooled.predict_table(frame), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(1.7e12, 1.0), (0.0, -1e-9)])
+def test_the_unit_of_a_number_does_not_matter(origin, unit):
+    frame = table("number")
+    moved = fitted(frame.assign(y=origin + unit * frame["y"]), method="glm", sites=2, masking=True)
+    np.testing.assert_allclose(
+        (moved.predict(frame) - origin) / unit, fitted(frame, method="glm").predict(frame), atol=0.05
+    )
+
+
+def test_heavy_tails_and_a_wild_label_do_not_spoil_the_fit():
+    frame, rng = table("number", 600), np.random.default_rng(1)
+    labels = 3 * score_of(frame) + rng.standard_t(1.5, 600)
+    labels[0] = 1e30
+    assert rms(fitted(frame.assign(y=labels)).predict(frame) - 3 * score_of(frame)) < 0.8
+
+
+def test_intervals_cover_nine_in_ten_and_widen_where_the_noise_does():
+    def noisy(seed):
+        frame = table("number", 1500, seed)
+        noise = np.where(frame["age"] > 55, 3, 1) * (np.random.default_rng(seed + 9).exponential(size=1500) - 1)
+        return frame.assign(y=np.sin(2 * frame["dose"]) + noise)
+
+    found, new = fitted(noisy(0)).predict_table(new := noisy(1)), new
+    above, below = found["y_upper"] - found["y_predicted"], found["y_predicted"] - found["y_lower"]
+    assert 0.87 < new["y"].between(found["y_lower"], found["y_upper"]).mean() < 0.93
+    assert above[new["age"] > 70].mean() > 2 * above[new["age"] < 40].mean()
+    assert above.mean() > 1.4 * below.mean()
+    assert rms(found["y_predicted"] - np.sin(2 * new["dose"])) < 0.4  # a line would leave 0.65
+
+
+def test_a_counts_interval_allows_for_overdispersion():
+    new = table("count", 1500, seed=1)
+    found = fitted(table("count", 1000), "count").predict_table(new)
+    assert 0.89 < new["y"].between(found["y_lower"], found["y_upper"]).mean() < 0.97
+    assert rms(np.log(found["y_predicted"] / 3) - score_of(new)) < 0.12
+    large = found[found["y_predicted"] > 10]
+    assert ((large["y_upper"] - large["y_lower"]) / (3.3 * np.sqrt(large["y_predicted"]))).mean() > 1.5
+    assert found["y_lower"].min() == 0
+    assert found["y_upper"].dtype.kind == "i"
+
+
+def test_the_risk_is_right_by_any_horizon():
+    model, new = fitted(frame := table("survival", 1500), "survival"), table("survival", seed=1)
+    assert model.schema.targets[0].horizon == pytest.approx(frame["y"].median(), rel=0.07)
+    for horizon in (20, 137.5, 600):
+        assert rms(model.at_horizon(horizon).predict(new) - true_risk(new, horizon)) < 0.04
+
+
+def test_rows_that_are_censored_on_the_horizon_have_reached_it():
+    frame = table("survival", 600)
+    frame = frame.assign(y=frame["y"].clip(upper=90).round(), died=frame["died"] * (frame["y"] <= 90))
+    run = train([frame], KEYS["survival"] | {"method": "glm", "horizon": 90, "baselines": False})
+    assert run.metrics["scores"]["y"]["observed_risk"] == pytest.approx(frame["died"].mean())
+    assert run.model.predict(frame).mean() == pytest.approx(frame["died"].mean(), abs=0.015)
+
+
+@every_kind
+def test_a_site_adapts_to_its_own_level_and_a_usual_site_keeps_the_model(kind):
+    sites = {"usual": table(kind, 900), "high": table(kind, 150, seed=1, shift=1.0)}
+    run, new = train(sites, KEYS[kind] | QUICK | {"method": "glm"}), table(kind, seed=2)
+    link = {"number": lambda y: y / 10, "count": np.log, "survival": lambda risk: np.log(-np.log1p(-risk))}[kind]
+    usual, high = (link(run.site_models[name].predict(new)) for name in sites)
+    assert np.mean(high - usual) == pytest.approx(1, abs=0.3)
+    assert rms(usual - link(run.model.predict(new))) < 0.3
+
+
+@pytest.mark.slow
+def test_tabfedsl_predicts_a_number_from_its_embedding(tmp_path):
+    keys = {"method": "tabfedsl", "head": "embedding", "rounds": 1, "local-epochs": 1, "width": 32, "sites": 2}
+    run = train([table("number", 500)], KEYS["number"] | keys | {"out": str(tmp_path / "run")})
+    assert run.metrics["scores"]["y"]["r2"] > 0.6
+    assert 0.8 < run.metrics["scores"]["y"]["coverage"] < 0.98
+    assert "Ridge regression read" in (tmp_path / "run/report.html").read_text()
+
+
+@pytest.mark.slow
+@every_kind
+def test_a_table_so_long_that_the_search_reads_a_sample(kind):
+    frame = table(kind, 7000).assign(rare=lambda own: np.where(own.index % 400 == 0, "yes", "no"))
+    link = {"number": lambda y: y / 10, "count": np.log, "survival": lambda risk: np.log(-np.log1p(-risk))}[kind]
+    assert np.std(link(fitted(frame, kind).predict(frame)) - score_of(frame)) < 0.06

@@ -1,0 +1,116 @@
+"""What leaves a site of a number, a count or a follow-up time, held against the recorded messages."""
+
+import json
+
+import numpy as np
+import pytest
+
+from benchmarks.disclosure.wire import recorded
+from hedgerow.engines.embedded import run_job, train
+from hedgerow.outcomes.survival import grid
+from hedgerow.storage.records import split
+from tests.outcomes.tables import KEYS, table
+from tests.support import QUICK, shares
+
+pytestmark = pytest.mark.privacy
+
+
+def sent(frames, keys):
+    """A run, and every number of every total in it."""
+    with recorded() as messages:
+        run = train(frames, keys)
+    arrays = [array for each in messages.sums.values() for array in split(each.total, numbers_too=True)[1]]
+    return run, messages, np.concatenate([array.ravel() for array in arrays])
+
+
+def published(run):
+    """Every number of the saved model and of the metrics, from which the report is drawn."""
+    parts = [run.model.schema.targets, run.model.predictor, json.loads(json.dumps(run.metrics))]
+    return np.concatenate([array.ravel() for array in split(parts, numbers_too=True)[1]])
+
+
+@pytest.mark.slow
+def test_nothing_that_leaves_depends_on_where_in_its_cell_a_time_lies():
+    frame, keys = table("survival", 180), KEYS["survival"] | {"folds": 2, "horizon": 300}
+    run, _, totals = sent(shares(frame, 2), keys)
+    (target,) = run.model.schema.targets
+    # The first and the last cell of the saved grid join several of those that were counted.
+    cell, inside = np.searchsorted(target.cells, frame["y"]), frame["y"].between(*target.cells[[1, -2]])
+    moved = frame.assign(
+        y=frame["y"].mask(inside, (frame["y"] + target.cells[cell.clip(max=len(target.cells) - 1)]) / 2)
+    )
+    assert (moved["y"] != frame["y"]).mean() > 0.9
+    other, _, again = sent(shares(moved, 2), keys)
+    np.testing.assert_array_equal(totals, again)
+    assert other.model.model_id == run.model.model_id
+    assert [other.metrics[key] == run.metrics[key] for key in ("scores", "details", "site_scores")] == [True] * 3
+    assert not np.isin(frame["y"], np.concatenate([totals, published(run)])).any()
+
+
+@pytest.mark.parametrize("horizon", [None, 5, 31, 100.5])
+def test_no_cell_holds_a_single_whole_time_and_every_interval_reaches_the_floor(horizon, monkeypatch):
+    counted, cell_of = [], grid.cell_of
+    monkeypatch.setattr(grid, "cell_of", lambda *given: counted.append(given[2]) or cell_of(*given))
+    frame = table("survival", 3000).assign(y=lambda own: (own["y"] / 5).round())
+    keys = KEYS["survival"] | QUICK | {"job": "check", "horizon": horizon, "min-category-count": 150}
+    (target,) = run_job([frame], keys).schema.targets
+    assert max(map(len, counted)) > 40
+    for edges in counted:
+        assert (np.diff(np.floor(edges)) >= 2).all()
+        assert (np.diff(edges) >= edges[1:] / 20).all()
+    events = np.histogram(frame["y"][frame["died"] == 1] - 0.25, [-1, *target.edges[1:-1], np.inf])[0]
+    assert events.min() >= 150
+
+
+@pytest.mark.parametrize("kind", ["number", "count"])
+def test_no_total_and_no_published_figure_is_a_lone_label(kind):
+    frame = table("number", 45).assign(y=lambda own: own["y"] if kind == "number" else (own["y"] * 977).round())
+    frame.loc[0, ["dose", "y"]] = 6, (987.6543 if kind == "number" else 987_653)
+    run, messages, totals = sent([frame[:1], frame[1:3], frame[3:]], KEYS[kind] | {"method": "glm", "folds": 3})
+    (target,), labels = run.model.schema.targets, frame["y"].to_numpy()
+    scaled = (labels - target.centre) / target.scale
+    for form in (labels, labels**2, scaled, scaled**2):
+        assert not np.isclose(np.concatenate([totals, published(run)])[:, None], form, rtol=1e-8, atol=0).any()
+    assert target.high < labels.max() / 2
+
+    (scores,) = messages.totals("scores")
+    tallies = [*scores.tallies, *(each for models in (scores.baselines, scores.at_home) for (each,) in models.values())]
+    rows = np.concatenate([*(each.rows for each in tallies), scores.details[0].by_prediction[1]])
+    assert rows[rows > 0].min() >= 3
+    details = run.metrics["details"]["y"]
+    assert min(each["rows"] for each in details["by_prediction"] + details["residuals"]) >= 3
+    assert details["residuals"][-1]["to"] < labels.max() / 2
+
+
+def test_the_agreed_scale_of_a_number_does_not_follow_its_largest_value():
+    def agreed(largest):
+        frame = table("number", 60)
+        frame.loc[0, "y"] = largest
+        with recorded() as messages:
+            run_job(shares(frame, 2), KEYS["number"] | QUICK | {"job": "check"})
+        return [np.array(messages.totals(f"{what} of the labels")).tolist() for what in ("moments", "range")]
+
+    assert agreed(1100.0) == agreed(4000.0)
+
+
+@pytest.mark.parametrize("kind", ["count", "survival"])
+def test_no_two_fits_differ_by_fewer_events_than_the_floor(kind):
+    frame, rare = table(kind, 150), (np.arange(150) % 20 == 0).astype(int)
+    frame = frame.assign(**{"died" if kind == "survival" else "y": rare})
+    with recorded() as messages:
+        run = train(shares(frame, 2), KEYS[kind] | {"method": "glm", "exchanges": 2, "folds": 5})
+    (folds,) = messages.totals("label totals")
+    events = [own[1 : 1 + len(own) // 2].sum() if kind == "survival" else own[1] for (own,) in folds]
+    assert all(8 - each >= 3 for each in events if each != 8)
+    assert min(events) < 8
+    assert any("fewer events" in note for note in run.metrics["validation"]["notes"])
+
+
+def test_a_curve_steps_by_the_floor_in_events():
+    frame = table("survival", 120).assign(died=1)
+    run = train([frame], KEYS["survival"] | {"method": "glm", "baselines": False, "min-category-count": 6})
+    curves = run.metrics["details"]["y"]["curves"]
+    assert len(curves) == 3
+    for curve in curves:
+        steps = -np.diff([share for _, share in curve["survival"]]) * curve["rows"]
+        assert steps[steps > 0].min() > 5.99
