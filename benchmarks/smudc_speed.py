@@ -7,19 +7,21 @@ The table is generated: 22 correlated columns, a different deviation in every ce
 
 import argparse
 import contextlib
-import json
 import os
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import log_loss
 
 from benchmarks.datasets import markdown
 from benchmarks.timing import run_python
+from hedgerow.run_folder import load
 
 COLUMNS = 22
 FACTORS = 6
+TEST_ROWS = 2000
 CLASSES = {"first": 2, "second": 3, "third": 4}
 
 
@@ -39,14 +41,14 @@ def uncertain_table(rows: int) -> pd.DataFrame:
     )
 
 
-def measure(checkout: Path, file: Path, sites: int) -> tuple[float, list[float]]:
-    """The CPU seconds, and each target's held-out log-loss."""
+def measure(checkout: Path, file: Path, sites: int, test: pd.DataFrame) -> tuple[float, list[float]]:
+    """The CPU seconds, and each target's log-loss on `test`, since two checkouts may hold out different rows."""
     targets = [part for name in CLASSES for part in ("--target", name)]
     options = ["--method", "smudc", "--sd-suffix", "_sd", "--sites", sites, "--overwrite", "--out", file.parent / "run"]
     with contextlib.chdir(checkout):  # `python -m` imports from the working folder first
         cost = run_python("-m", "hedgerow", "train", file, *targets, *options)
-    scores = json.loads((file.parent / "run" / "metrics.json").read_text())["scores"]
-    return cost.cpu_seconds, [scores[name]["overall"]["log_loss"] for name in CLASSES]
+    found = load(file.parent / "run").probabilities(test)
+    return cost.cpu_seconds, [log_loss(test[name], found[name]) for name in CLASSES]
 
 
 def main() -> None:
@@ -57,10 +59,12 @@ def main() -> None:
     arguments = parser.parse_args()
     os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "table.csv")
-        uncertain_table(arguments.rows).to_csv(file, index=False, float_format="%.4f")
+        file, table = Path(folder, "table.csv"), uncertain_table(arguments.rows + TEST_ROWS)
+        table[TEST_ROWS:].to_csv(file, index=False, float_format="%.4f")
         checkouts = {"This checkout": Path(__file__).parents[1], "The other": arguments.against}
-        found = {name: measure(checkout, file, arguments.sites) for name, checkout in checkouts.items()}
+        found = {
+            name: measure(checkout, file, arguments.sites, table[:TEST_ROWS]) for name, checkout in checkouts.items()
+        }
     rows = [[name, f"{seconds:.1f}", *(f"{loss:.4f}" for loss in losses)] for name, (seconds, losses) in found.items()]
     print(markdown(["", "CPU seconds", *(f"Log-loss, {classes} classes" for classes in CLASSES.values())], rows))
     print(f"\nRatio of the times: {found['This checkout'][0] / found['The other'][0]:.3f}")
