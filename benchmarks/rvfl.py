@@ -75,13 +75,6 @@ def default(folder: Path) -> Table:
     return on_six_sets({"Default": federated(sites=5), **BOOSTING, **FOREST}, folder)
 
 
-def paper(folder: Path) -> Table:
-    presets = {
-        f"Paper preset, {way}": federated(sites=5, preset="paper", connections=way) for way in ("direct", "dense")
-    }
-    return on_six_sets(presets, folder)
-
-
 def adult(folder: Path) -> Table:
     training, test = read("adult-train", folder), read("adult-test", folder)
     kept, _ = train_test_split(training.index, train_size=0.01, stratify=training["income"], random_state=0)
@@ -133,7 +126,7 @@ def targets(folder: Path) -> Table:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (default, paper, adult, splits, targets)}
+    parts = {part.__name__: part for part in (default, adult, splits, targets)}
     arguments = parser(__doc__)
     arguments.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     options = arguments.parse_args()

@@ -88,7 +88,7 @@ def draw_convergence(design: Design, out: Path) -> None:
             if (limit := design.mean("hamming", name, "centralised")) is not None:
                 loss.axhline(limit, color=plots.COLOURS[0], linestyle="--", label="Centralised")
             loss.set(title=name, xscale="log", xlim=(0.8, 400))
-            apart.set(xlabel="Hops", ylim=(0, 1))
+            apart.set(xlabel="Hops", ylim=(0, None))
         grid[0, 0].set(ylabel=SCORES["hamming"])
         grid[1, 0].set(ylabel="Distance from the sites' mean,\nas a share of the weights")
 

@@ -26,10 +26,11 @@ def of_every_method(tmp_path_factory):
 @pytest.mark.parametrize(
     ("keys", "between_neighbours"),
     [
+        ({"method": "rvfl", "admm-steps": 2}, {"autoencoder N", "classifier", "classifier without a fold"}),
         ({"method": "smudc", "steps": 2}, {"weights"}),
         ({"method": "tabfedsl", "rounds": 1, "width": 4, "projection-width": 4}, set()),
     ],
-    ids=["smudc", "tabfedsl"],
+    ids=["rvfl", "smudc", "tabfedsl"],
 )
 def test_the_page_lists_what_the_ledger_holds(keys, between_neighbours, of_every_method, tmp_path):
     found = routes(tmp_path / "run", keys | {"preset": "paper"})
