@@ -95,7 +95,14 @@ def builds_a_reply(node):
 
 def test_only_the_gate_builds_a_reply():
     trees = {path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_bytes()) for path in PACKAGE.rglob("*.py")}
-    assert [name for name, tree in trees.items() if any(map(builds_a_reply, ast.walk(tree)))] == ["node/gate.py"]
+    builders = {name for name, tree in trees.items() if any(map(builds_a_reply, ast.walk(tree)))}
+    # These two reply for other people's ClientApps, and a Hedgerow site may import neither.
+    assert builders - {"engines/grid.py", "strategies/steps.py"} == {"node/gate.py"}
+    at_sites = [name for name in trees if name.startswith(("client_app", "node/", "jobs/", "models/", "outcomes/"))]
+    imports = [
+        node for name in at_sites for node in ast.walk(trees[name]) if isinstance(node, ast.Import | ast.ImportFrom)
+    ]
+    assert [line for line in map(ast.unparse, imports) if re.search(r"hedgerow\.(engines|strategies)", line)] == []
 
 
 def test_jobs_sites_and_the_coordinator_name_no_method():
