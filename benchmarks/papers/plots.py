@@ -1,4 +1,4 @@
-"""The plots' common look. A published figure is a hollow mark, Hedgerow's is a filled one, and one not run is a gap."""
+"""The plots' look. A published figure is a hollow mark, Hedgerow's is a filled one, and one not run has none."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -33,7 +33,9 @@ def figure(path: Path, rows: int, columns: int, **sharing: Any) -> Iterator[Any]
 
 
 def curve(axes: Axes, places: Sequence[float], values: Values, colour: str, label: str) -> None:
-    axes.plot(places, np.array(values, float), color=colour, marker="o", markersize=4, label=label)
+    heights = np.array(values, float)
+    run = ~np.isnan(heights)
+    axes.plot(np.array(places)[run], heights[run], color=colour, marker="o", markersize=4, label=label)
 
 
 def published(axes: Axes, xs: Any, ys: Any, colour: str) -> None:
