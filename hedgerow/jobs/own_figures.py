@@ -48,4 +48,5 @@ def agree_withheld(site: Site, task: Task, rows: Booleans, figures: str) -> dict
 def _standing_of_strata(schema: Schema, strata: Integers, groups: Groups, floor: int) -> Standing:
     sizes = [len(kind_of(schema).levels(target)) for target in schema.targets]
     counts = [count_holders(own, size, groups) for own, size in zip(strata.T, sizes, strict=True)]
+    floor *= kind_of(schema).floor_multiple if floor > 1 else 1
     return standing_of([count for each in counts for count in each.tolist()], floor)

@@ -94,6 +94,8 @@ class OutcomeKind(ABC):
         The name there of the baseline that classes call `logistic`.
     has_levels
         Whether its values are names, which are counted before any is sent and must reach the floor.
+    floor_multiple
+        How many times the floor a site needs in scored rows before it shows scores of its own.
     report
         Jinja source that defines the macros `scores_of(target)` and `scores_of_all(targets)`.
     other_intervals
@@ -107,6 +109,7 @@ class OutcomeKind(ABC):
     report: str
     linear_name = "logistic"
     has_levels = False
+    floor_multiple = 1
     other_intervals = ""
 
     @abstractmethod

@@ -68,6 +68,10 @@ class Likelihood(ABC):
     def expected(self, scores: Floats) -> Floats:
         """Each row's prediction."""
 
+    def start(self, labels: Floats) -> Floats:
+        """The scores from which to take the first step."""
+        return np.zeros(len(labels))
+
     def plain(self) -> Self:
         """The textbook form, for a model whose mean is not corrected afterwards."""
         return self
@@ -140,6 +144,11 @@ class Poisson(Scatter):
 
     def plain(self) -> Self:
         return replace(self, tempering=0.0)
+
+    def start(self, labels: Floats) -> Floats:
+        """Near each row's own count, since a step lowers a score by at most 1 and the means may span many."""
+        prior = min(self.rate, 1) / 2 + 0.03 * self.rate
+        return np.asarray(np.log((np.minimum(labels, self.high) + prior) / (self.rate + prior)))
 
     def tally(self, scores: Floats, labels: Floats) -> Floats:
         means, labels = self.expected(scores) / self.rate, np.minimum(labels, self.high) / self.rate

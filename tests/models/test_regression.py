@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import PoissonRegressor, Ridge
+from sklearn.metrics import mean_poisson_deviance
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.util import Surv
 
@@ -158,3 +159,28 @@ def test_a_table_so_long_that_the_search_reads_a_sample(kind):
     frame = table(kind, 7000).assign(rare=lambda own: np.where(own.index % 400 == 0, "yes", "no"))
     link = {"number": lambda y: y / 10, "count": np.log, "survival": lambda risk: np.log(-np.log1p(-risk))}[kind]
     assert np.std(link(fitted(frame, kind).predict(frame)) - score_of(frame)) < 0.06
+
+
+def test_times_that_crowd_together_keep_their_risks():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"dose": random.normal(size=1000), "died": 1})
+    frame["y"] = (51 - frame["dose"] + 3 * random.normal(size=1000)).round(1)
+    keys = {"target": "y", "event": "died", "horizon": 47, "method": "glm", "folds": 0, "baselines": False}
+    run = train([frame], keys)
+    assert run.model.predict_table(frame)["y_risk"].mean() == pytest.approx((frame["y"] <= 47).mean(), abs=0.02)
+    assert any("an event in every row" in warning for warning in run.metrics["warnings"])
+
+
+def test_counts_whose_means_span_thousands_are_fitted_as_closely_as_chance_allows():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(2000, 4))).add_prefix("v")
+    frame["y"] = random.poisson(5 * np.exp(2 * frame["v0"]))
+    model = train([frame[:1500]], {"target": "y", "outcome": "count", "folds": 0, "baselines": False}).model
+    unseen = frame[1500:].query("-2.5 < v0 < 2.5")
+    assert mean_poisson_deviance(unseen["y"], model.predict_table(unseen)["y_predicted"]) < 1.5
+
+
+def test_a_time_of_a_few_whole_values_draws_a_warning():
+    frame = table("survival", 200).assign(y=lambda own: np.ceil(own["y"] / 150).clip(1, 5))
+    warnings = train([frame], KEYS["survival"] | QUICK | {"method": "glm"}).metrics["warnings"]
+    assert any("only a few whole values" in warning for warning in warnings)

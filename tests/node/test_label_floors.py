@@ -82,6 +82,31 @@ def test_no_total_and_no_published_figure_is_a_lone_label(kind):
     assert details["residuals"][-1]["to"] < labels.max() / 2
 
 
+def test_a_candidate_rule_over_one_row_gives_its_label_only_to_a_power_of_two():
+    random = np.random.default_rng(0)
+    frame = table("number", 80).assign(**{name: random.choice(list("vwxyz"), 80) for name in "abcdef"})
+    with recorded() as messages:
+        train(shares(frame.drop(columns=["dose", "age"]), 2), KEYS["number"] | QUICK)
+    rows, sums = messages.totals("feature search")[0].tally[..., :-1]
+    powers = np.log2(np.abs(sums[np.isclose(rows, 1)]))
+    assert len(powers) > 3
+    np.testing.assert_allclose(powers, powers.round(), atol=0.02)
+
+
+def test_a_site_with_a_handful_of_numbers_shows_no_scores_and_is_not_left_over():
+    frame = table("number", 200)
+    run = train([frame[:5], frame[5:100], frame[100:]], KEYS["number"] | {"method": "glm", "folds": 3})
+    assert sorted(run.metrics["withheld"].values()) == ["cover", "few"]
+    assert run.metrics["site_scores"]["site-1"] is None
+
+
+def test_half_a_day_leaves_the_cells_two_days_wide():
+    frame = table("survival", 1500).assign(y=lambda own: (own["y"] / 30).round().replace(0, 0.5))
+    (target,) = run_job([frame], KEYS["survival"] | QUICK | {"job": "check"}).schema.targets
+    assert (frame["y"] == 0.5).any()
+    assert np.diff(target.cells).min() >= 2
+
+
 def test_the_agreed_scale_of_a_number_does_not_follow_its_largest_value():
     def agreed(largest):
         frame = table("number", 60)

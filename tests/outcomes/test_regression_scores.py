@@ -26,7 +26,7 @@ def evaluated(run, frames, folder, **keys):
 def test_errors_equal_scikit_learns_on_the_pooled_predictions(kind, tmp_path):
     run, new = train([table(kind)], KEYS[kind] | QUICK | {"method": "glm"}), table(kind, 150, seed=1)
     new.loc[0, "y"] = 900  # far beyond the range that training saw
-    metrics = evaluated(run, [new[:100], new[100:140], new[140:]], tmp_path, masking=True)
+    metrics = evaluated(run, [new[:100], new[100:130], new[130:]], tmp_path, masking=True)
     found, scores = run.model.predict_table(new), metrics["scores"]["y"]
     functions = {"rmse": root_mean_squared_error, "mae": mean_absolute_error, "r2": r2_score}
     for name, function in (functions | ({"deviance": mean_poisson_deviance} if kind == "count" else {})).items():
@@ -35,7 +35,7 @@ def test_errors_equal_scikit_learns_on_the_pooled_predictions(kind, tmp_path):
     assert scores["coverage"] == pytest.approx(new["y"].between(found["y_lower"], found["y_upper"]).mean())
     assert scores["interval_width"] == pytest.approx((found["y_upper"] - found["y_lower"]).mean())
     own = metrics["site_scores"]["site-3"]["scores"]["y"]
-    assert own["mae"] == pytest.approx(mean_absolute_error(new["y"][140:], found["y_predicted"][140:]))
+    assert own["mae"] == pytest.approx(mean_absolute_error(new["y"][130:], found["y_predicted"][130:]))
     groups = pd.DataFrame(metrics["details"]["y"]["by_prediction"])
     assert groups["rows"] @ groups["observed"] == pytest.approx(new["y"].sum())
     assert sum(bar["rows"] for bar in metrics["details"]["y"]["residuals"]) == 150

@@ -43,7 +43,7 @@ _SHARE_LOST = 0.1
 
 def site_warnings(schema: Schema, flagged: Flags, shown: Sequence[SiteSummary]) -> list[str]:
     """A sentence for each oddity of a column. `flagged` counts the sites that have it, shown or not."""
-    warnings = []
+    warnings, coded = [], {target.name: target.columns[-1] for target in schema.targets}  # a time's event column
     for kind, counts in _to_name(flagged).items():
         columns = {name: int(count) for name, count in zip(compared_columns(schema), counts, strict=True) if count}
         widest = sorted(columns, key=lambda name: -columns[name])
@@ -52,7 +52,10 @@ def site_warnings(schema: Schema, flagged: Flags, shown: Sequence[SiteSummary]) 
             value = next(iter(details.values()), "always VALUE").removeprefix("always ").strip("'")
             value = value.split(", ")[0] if kind == "sentinel" else value
             at = next(iter(details)) if len(details) == columns[column] == 1 else "SITE"
-            rules = {"recode": argument(f"{at}/{column}:OLD=NEW"), "missing": argument(f"{column}={value}")}
+            rules = {
+                "recode": argument(f"{at}/{coded.get(column, column)}:OLD=NEW"),
+                "missing": argument(f"{column}={value}"),
+            }
             warnings.append(_SENTENCES[kind].format(column=column, sites=_sites(details, columns[column]), **rules))
         if others := widest[_MOST_OF_A_KIND:]:
             warnings[-1] += f" The same holds at some sites for {listing(others)}."

@@ -22,7 +22,7 @@ from hedgerow.models.rvfl.rules import NO_RULES, Trial, next_generation, plan_tr
 from hedgerow.numerics.evidence import KNOWN_NOISE
 from hedgerow.numerics.losses import output_count
 from hedgerow.numerics.sums import add_up
-from hedgerow.outcomes.likelihoods import Likelihood
+from hedgerow.outcomes.likelihoods import Likelihood, Scatter
 from hedgerow.storage.records import AnyArray, Floats, Integers, Singles, record
 
 # A kept rule's promise rises by this many times the mean.
@@ -60,6 +60,11 @@ class Guess:
         if self.reach is not None:
             moves = self.reach * np.tanh(moves / self.reach)
         return np.asarray(self.null[:, None] + self.trust * moves)
+
+    def bolder(self, share: float) -> "Guess":
+        """With this share of its caution dropped."""
+        trust, reach = self.trust + share * (1 - self.trust), self.reach and self.reach * (1 + 2 * share)
+        return replace(self, trust=trust, reach=reach, least_weight=(1 - share) * self.least_weight)
 
     def working(self, scores: Floats, labels: AnyArray) -> Working:
         if self.likelihood is None:
@@ -161,6 +166,8 @@ def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
     guess = Guess(state.features, scores, null, trust, reach, LEAST_WEIGHT * moments.weight, variance, own)
     if own is not None and own.is_linear:  # its steps are exact, and cannot overshoot
         guess = replace(guess, trust=1.0, reach=None, least_weight=0.0)
+    elif own is not None:  # nor can a fit that leaves next to no noise have learned much of it
+        guess = guess.bolder(max(1 - judgement.error / moments.spread, 0) ** 4)
 
     focus, rules, promise = Focus.even(inputs), NO_RULES, judgement.promise.copy()
     found_rule = len(judgement.kept_rules) > 0
@@ -204,12 +211,14 @@ def _own_term(problem: Problem, design: Design, state: Search) -> _Totals:
             return (scores := state.guess(design.backbone, inputs)), state.guess.working(scores, labels)
         scores = np.zeros((1, len(labels)))
         if own is not None:
-            return scores, likelihood.under(own, scores, labels, 0.0)
+            residuals = likelihood.under(own, scores, labels, 0.0).residuals
+            return scores, replace(likelihood.under(own, own.start(labels)[None], labels, 0.0), residuals=residuals)
         return scores, likelihood.unweighted(likelihood.indicators(labels, problem.plan.classes))
 
     def term(inputs: Singles, labels: AnyArray) -> tuple[list[Sums], Floats, Floats]:
         scores, working = linearise(inputs, labels)
-        tally = np.zeros(0) if state.trial is None else state.trial.tally(inputs, working.residuals)
+        residuals = _coarse(working.residuals) if isinstance(own, Scatter) else working.residuals
+        tally = np.zeros(0) if state.trial is None else state.trial.tally(inputs, residuals)
         rest = np.zeros(0) if own is None else own.tally(scores, labels)
         return [] if whole else [Sums.over([(design(inputs), working)])], tally, rest
 
@@ -226,3 +235,8 @@ def _own_term(problem: Problem, design: Design, state: Search) -> _Totals:
     plain = np.zeros((2, len(design.read) * whole))
     total = Sums.over(every_row()) if whole else sums[0]
     return _Totals(total, tally, holders, problem.count_groups(rows), rest, plain)
+
+
+def _coarse(residuals: Floats) -> Floats:
+    """To the nearest power of two. A candidate rule may cover one row, whose residual would give its label."""
+    return np.asarray(np.sign(residuals) * np.exp2(np.round(np.log2(np.abs(residuals) + 1e-30))))

@@ -34,6 +34,7 @@ class Quantities(RegressionKind):
 
     name: str
     null_name, report = "mean", report.MACROS
+    floor_multiple = 4  # three scores of three rows can be solved for their labels
     other_intervals = ", or Wilson's for coverage"
 
     scores = staticmethod(scores.read_totals)

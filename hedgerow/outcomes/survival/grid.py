@@ -1,8 +1,8 @@
 """Agree the grid on which follow-up times are counted, in three exchanges. Nothing else reads a time.
 
 The *cells* lie on a fixed scale. The sites first count their rows by octave, and then cut each octave into at most
-eight cells, no more than its rows could fill to twice the floor. Where all times are whole numbers, every cell spans
-two of them or more. The model's *intervals* join cells until each holds at least the floor in events.
+eight cells, or 64 if it is crowded, and no more than its rows could fill to twice the floor. Where most times are whole
+numbers, every cell spans two of them or more. The model's *intervals* join cells until each holds the floor in events.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,8 @@ from hedgerow.outcomes.regression import furthest, label_floor, last_reached, re
 from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
 OCTAVES = np.exp2(np.arange(-12, 49)).astype(np.float64)
-MOST_PIECES = 8
+MOST_PIECES, MOST_CROWDED_PIECES, CROWDED_SHARE = 8, 64, 0.4
+FRACTIONAL_SHARE = 0.25  # up to this, times count as whole: a 0.5 often stands for day 0
 MOST_INTERVALS, FEWEST_EVENTS = 24, 5
 BEFORE_ONSET = 0.1  # of the first interval's hazard, at most
 NO, YES = ("0", "no", "n", "false", "f"), ("1", "yes", "y", "true", "t")
@@ -108,7 +109,7 @@ def read_follow_up(table: Table, name: str, event: str) -> tuple[Floats, Floats]
     refuse_rows(table, name, times < 0, negative)
     neither = (
         f"The --event column {event!r} must say yes or no (1 or 0, true or false), and some rows hold something else. "
-        f"Map its values, as in --recode {argument(f'{event}:OLD=1')}."
+        f"Map both its values, as in --recode {argument(f'{event}:1=0')} --recode {argument(f'{event}:2=1')}."
     )
     refuse_rows(table, event, given & (codes < 0), neither)
     alone = f"Some rows have a time in {name!r} but nothing in the --event column {event!r}. Fill in both, or neither."
@@ -125,7 +126,8 @@ def with_edge(edges: Floats, horizon: float | None, whole: bool) -> Floats:
     """The horizon takes the place of any edge so near that the cell between them would be narrow."""
     if horizon is None:
         return edges
-    apart = np.abs(edges - horizon) >= max(2 * whole, horizon / 2 / MOST_PIECES)
+    cell = np.diff([0, *edges, np.inf])[np.searchsorted(edges, horizon)]
+    apart = np.abs(edges - horizon) >= max(2 * whole, min(horizon / 2 / MOST_PIECES, cell))
     return np.sort(np.append(edges[apart], horizon))
 
 
@@ -148,9 +150,10 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
 
     own = partial(site.cached, ("labels", name), labels)
 
-    def sizes() -> tuple[Integers, bool]:
+    def sizes() -> tuple[Integers, Integers, bool]:
         times, events, groups = own()
-        return furthest(events.astype(np.int64), 2, groups), bool((times % 1).any())
+        by_fraction = np.bincount(times % 1 > 0, minlength=2)
+        return furthest(events.astype(np.int64), 2, groups), by_fraction, bool(times.any())
 
     def by_cell(inner: Floats) -> Integers:
         """The holders of any label and of an event, and then the censored rows and the events."""
@@ -159,13 +162,15 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
         holders = [furthest(each, size, groups) for each in (cells, np.where(events > 0, cells, -1))]
         return np.array([*holders, *(np.bincount(cells[events == each], minlength=size) for each in (0, 1))])
 
-    holders, fractional = site.sum(Release("events", "counts"), sizes)
+    holders, by_fraction, positive = site.sum(Release("events", "counts"), sizes)
     require_labels(name, int(holders.sum()), label_floor(table))
+    if not positive:
+        raise BadInput(f"The time {name!r} is 0 in every row. Name the column that holds the length of follow-up.")
     if holders[1] < label_floor(table):
         some = "no event" if floor == 1 or not holders[1] else f"fewer events than min-category-count={floor}"
         where = f"at site {site.name!r}" if site.count == 1 else f"at all {site.count} sites together"
         raise BadInput(f"The --event column {event!r} has {some} {where}. Check that 1 or yes marks the event.")
-    whole, floor = not fractional, min(floor, int(holders[1]))
+    whole, floor = bool(by_fraction[1] <= FRACTIONAL_SHARE * by_fraction.sum()), min(floor, int(holders[1]))
     octaves = with_edge(OCTAVES[2 * whole <= OCTAVES], horizon, whole)
     reached = site.sum(Release("follow-up by octave", "counts"), lambda: by_cell(octaves)[0])
     if horizon is not None and reached[np.searchsorted(octaves, horizon) + 1 :].sum() < floor:
@@ -182,7 +187,8 @@ def _cut(octaves: Floats, holders: Integers, floor: int, whole: bool) -> Floats:
     edges = [octaves[:1]]
     for low, high, held in zip(octaves, octaves[1:], holders[1:], strict=False):
         # A horizon may have made an octave short, and its cells are to be no narrower than a whole one's.
-        most = min(MOST_PIECES, held / (2 * floor), (high - low) / max(2 * whole, high / 2 / MOST_PIECES))
+        pieces = MOST_CROWDED_PIECES if held > CROWDED_SHARE * np.log2(high / low) * holders.sum() else MOST_PIECES
+        most = min(pieces, held / (2 * floor), (high - low) / max(2 * whole, high / 2 / pieces))
         cuts = np.linspace(low, high, 1 + 2 ** int(np.log2(max(most, 1))))[1:]
         edges.append(np.append(np.floor(cuts[:-1]) if whole else cuts[:-1], high))
     return np.concatenate(edges)

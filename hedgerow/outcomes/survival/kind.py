@@ -21,6 +21,8 @@ from hedgerow.outcomes.survival.grid import FollowUp
 from hedgerow.outcomes.survival.tally import Detail, Outcomes
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
+FEW_TIMES = 12
+
 
 class Survival(RegressionKind):
     """A time, and whether the event or the end of observation came at it."""
@@ -106,6 +108,15 @@ class Survival(RegressionKind):
             f"event {target.event!r}, {counted(target.intervals, 'interval')} up to {target.edges[-1]:g}, "
             f"horizon {target.horizon:g}"
         )
+
+    def warnings(self, target: FollowUp) -> list[str]:
+        uncensored = f"The --event column {target.event!r} marks an event in every row. A censored row needs 0 or no."
+        coarse = (
+            f"The time {target.name!r} takes only a few whole values, and the grid joins them in pairs, so the risks "
+            "are rough. Give a finer time, or predict a yes or no by one visit."
+        )
+        few_values = target.whole and target.cells[-1] <= FEW_TIMES
+        return [uncensored] * (target.events >= target.labelled) + [coarse] * bool(few_values)
 
     def cautions(self, metrics: Json) -> list[list[str]]:
         checks = report.few_events, report.miscalibrated, report.beaten
