@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ def _study(outcome: str, path: str, names: dict[str, str], *unused: str) -> Call
         frame = datasets.read(path, folder).drop(columns=list(unused)).rename(columns=names).dropna(subset="y")
         if "site" not in frame:
             return Study(outcome, frame, {"sites": 5})
-        frame = frame.assign(site=frame["site"].fillna(0).astype(str))
+        frame = frame.assign(site=frame["site"].astype("str").fillna("none"))
         if "person" in frame:
             frame = frame.assign(age=pd.to_numeric(frame["age"].replace("> 89", "90"))).replace(-1, np.nan)
         if "type" in frame:
@@ -57,7 +58,9 @@ def _study(outcome: str, path: str, names: dict[str, str], *unused: str) -> Call
 
 
 def _blog(folder: Path) -> Study:
-    parts = [datasets.read(f"blogfeedback-{part}", folder).assign(test=part == "test") for part in ("train", "test")]
+    parts = [
+        datasets.read(f"blogfeedback-{part}", folder).copy().assign(test=part == "test") for part in ("train", "test")
+    ]
     return Study("count", pd.concat(parts, ignore_index=True).rename(columns={"comments": "y"}), {"sites": 5})
 
 
@@ -159,18 +162,20 @@ def peers(name: str, study: Study, training: Frame, test: Frame, seed: int) -> I
 
 
 def accuracy(name: str, study: Study) -> tuple[list[str], float]:
-    by_seed = np.array(
-        [
-            np.mean(
-                [
-                    [*default(study, *pair, seed), *peers(name, study, *pair, seed)]
-                    for pair in splits(study.frame, seed)
-                ],
-                axis=0,
-            )
-            for seed in SEEDS
-        ]
-    )
+    @cache
+    def of_peers(seed: int) -> Floats:
+        return np.asarray(
+            np.mean([list(peers(name, study, *pair, seed)) for pair in splits(study.frame, seed)], axis=0)
+        )
+
+    def of_seed(seed: int) -> list[float]:
+        own = np.mean([default(study, *pair, seed) for pair in splits(study.frame, seed)], axis=0)
+        return [
+            *own,
+            *of_peers(0 if name == "blogfeedback" else seed),
+        ]  # its split is fixed, and boosting is slow on it
+
+    by_seed = np.array(list(map(of_seed, SEEDS)))
     ours, covered, *others = means = by_seed.mean(axis=0)
     best = 2 + int(np.nanargmin(others))
     if study.outcome == "survival":

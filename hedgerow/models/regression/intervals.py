@@ -18,7 +18,8 @@ from hedgerow.numerics.evidence import Noise, NormalEquations
 from hedgerow.outcomes.likelihoods import Likelihood, Scatter
 from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
-TAIL = 0.05
+# The left-out rows helped to choose the features, so their residuals run a little small, and more so when they are few.
+TAIL, TAIL_ROWS = 0.048, 1.5
 MOST_INPUTS = 128  # of a wider table, the size follows the score alone
 SCORE_EDGES = np.array([-3, -2, -1.4, -0.9, -0.5, -0.2, 0.1, 0.5, 1, 1.6, 2.5])
 SCORES = np.convolve([-4, *SCORE_EDGES, 3.5], [0.5, 0.5], "valid")
@@ -74,9 +75,9 @@ class Intervals:
         for distances in apart:
             reach = next((n for n in range(len(SCORES)) if counts[distances <= n].sum() >= ROWS_OF_A_QUANTILE), np.inf)
             near = counts[distances <= reach].sum(axis=0)
-            # A few rows of a wide distribution decide where there are no others. A new row has n + 1 places among n.
+            # A few rows of a wide distribution decide where there are no others.
             below = np.append(0, np.cumsum(near)) + PRIOR_ROWS * expit(RESIDUAL_EDGES / 1.5)
-            tail = max(TAIL * (below[-1] + 1) - 0.5, TAIL * below[-1] / 2)
+            tail = max(TAIL * below[-1] - TAIL_ROWS, TAIL * below[-1] / 2)
             ends.append(np.interp([tail, below[-1] - tail], below, RESIDUAL_EDGES))
         return Intervals(spread, np.transpose(ends))
 
