@@ -108,6 +108,7 @@ def test_a_run_within_a_strict_policy_is_masked_and_accounted_for(tmp_path, wire
     assert not list(tmp_path.glob("*/work/checkpoints/*/keys"))
 
 
+@pytest.mark.slow
 def test_withheld_figures_cannot_be_found_by_subtraction(tmp_path, wire):
     log = recording(wire)
     sites = site_configs(tmp_path, shares(patients(), 4), {0: {"show-own-figures": False}})

@@ -38,6 +38,7 @@ def test_a_stored_model_predicts_what_it_did(expected, method):
     np.testing.assert_allclose(model.predict_proba("new.csv"), then["probabilities"], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_a_stopped_run_resumes_to_the_model_of_the_whole_one(expected, method, caplog):
     then, out = expected["runs"][method], f"stopped-{method}"
