@@ -28,7 +28,7 @@ class Job:
     federation: Path | None = None
 
     def run(self, job: str) -> "JobResult":
-        """Run `train`, `check` or `evaluate`."""
+        """Run one of `JOBS`."""
         from hedgerow.engines.installation import require_ray, require_services
 
         if self.federation is not None:  # before anything slow is imported
@@ -41,7 +41,7 @@ class Job:
 
         config = self.config | {"job": job}
         launch, settings = resolve_run(config)
-        if settings.needs_target and not settings.target:
+        if settings.needs_target and not settings.target and job != "describe":
             raise BadInput("Name the column to predict with --target.")
         if launch.files or (self.files and self.federation):
             raise BadInput("Give the files as arguments, or give --federation, whose sites name their own files.")
