@@ -31,6 +31,10 @@ def percent(value: float | None, places: int = 1) -> str:
     return ABSENT if value is None else f"{value:.{places}%}"
 
 
+def p_value(value: float | None) -> str:
+    return ABSENT if value is None else "<0.001" if value < 0.001 else f"{value:.{2 if value >= 0.1 else 3}f}"
+
+
 def counted(number: int | None, noun: str = "") -> str:
     """
     >>> counted(1, "site"), counted(1200, "row"), counted(3, "class"), counted(12)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hedgerow.cli.job import Job
-from hedgerow.cli.options import Engine, Horizon, Many, Threshold, option, parse_keys, warn
+from hedgerow.cli.options import BY, WHERE, Engine, Horizon, Many, Threshold, option, parse_keys, warn
 from hedgerow.errors import BadInput, listing
 from hedgerow.storage.files import writing
 
@@ -29,8 +29,8 @@ FileKeys = Annotated[
     Many, _option("KEY=VALUE", "date-order, decimal-mark, sheet, encoding or optional-columns.", "--set")
 ]
 _PRINTED = (
-    *("scores", "model_id", "all_targets", "site_scores", "withheld", "details", "validation"),
-    *("warnings", "sites", "rows_left_out", "versions", "masked", "rounds"),
+    *("scores", "model_id", "all_targets", "site_scores", "withheld", "details", "validation", "subgroups"),
+    *("inclusion", "warnings", "sites", "rows_left_out", "versions", "masked", "rounds"),
 )
 _FIXED_BY_THE_MODEL = ("method", "outcome", "target", "event", "positive", "job", "model")
 
@@ -171,6 +171,8 @@ def evaluate(
     federation: Annotated[Path | None, option("DIR", "Score at this federation's sites, not on FILES.")] = None,
     engine: Annotated[Engine, option("NAME", "embedded, or flower for `flwr run`.")] = Engine.EMBEDDED,
     site_column: Annotated[str | None, option("COL", "Split one file into a site for each value of COL.")] = None,
+    where: Annotated[Many, option("'COL>=18'", WHERE)] = None,
+    by: Annotated[Many, option("COL", BY)] = None,
     threshold: Threshold = None,
     horizon: Horizon = None,
     missing: Annotated[Many, option("[COL=]VALUE", "Also read this value as missing. Repeatable.")] = None,
@@ -183,7 +185,7 @@ def evaluate(
 
     model = load(folder)
     flags: dict[str, Any] = {"threshold": threshold, "missing": missing, "recode": recode, "site-column": site_column}
-    flags["horizon"] = horizon
+    flags |= {"horizon": horizon, "where": where, "by": by}
     model.at_horizon(horizon)  # refused here, before any site is asked
     given = {key: value for key, value in flags.items() if value is not None}
     config = model.evaluation_config | {"model": str(folder.absolute())} | given | parse_keys(keys or [], given)
@@ -206,6 +208,11 @@ def evaluate(
     metrics = Job(files or [], config, engine is Engine.FLOWER, federation).run("evaluate").metrics
     metrics["validation"]["adapted"] = model.is_adapted
     metrics["warnings"] += cautions(metrics)
+    if model.settings.where and not metrics["settings"]["where"]:
+        metrics["warnings"].append(
+            f"The model was trained where {listing(model.settings.where)}, and every row was scored. Give the same "
+            "--where to score only such rows."
+        )
     warn(metrics["warnings"])
     with writing("standard output"):
         print(

@@ -1,9 +1,10 @@
 """What the commands share. Each option of `train` and `check` stands for the run-config key of the same name."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from enum import StrEnum
 from functools import partial
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,8 @@ OVERVIEW = """Options of check and train, which `hedgerow train --help` explains
 Run: --target --out --overwrite --resume --method --engine --federation --topology --seed --set
 
 Outcome: --outcome --event --horizon
+
+Study: --where --by
 
 Columns: --ignore --use --categorical --missing --recode --sd-suffix --columns
 
@@ -34,16 +37,19 @@ def option(metavar: str | None, text: str, *flags: str, **style: Any) -> Any:
     return typer.Option(*flags, metavar=metavar, help=text, **style)
 
 
-_PANELS = ("Run", "Columns", "Validation", "Experiments")
-_run, _columns, _validation, _experiments = (partial(option, rich_help_panel=p, show_default=False) for p in _PANELS)
+_run, _study, _columns, _validation, _experiments = (
+    partial(option, rich_help_panel=panel, show_default=False)
+    for panel in ("Run", "Study", "Columns", "Validation", "Experiments")
+)
+WHERE, BY = "Use only the rows that meet this comparison. Repeatable.", "Also report each value of COL. Repeatable."
 Many = list[str] | None
 Text = str | None
 Threshold = Annotated[float | None, option("P", "Predict the event from this probability, not the saved one.")]
 Horizon = Annotated[float | None, option("T", "Give the risk of the event by this time, not the saved one.")]
 
 
-def job_command(act: Callable[[Job], None]) -> Callable[..., None]:
-    """A command that takes these options and hands the job to `act`."""
+def job_command(act: Callable[[Job], None], without: Collection[str] = ()) -> Callable[..., None]:
+    """A command that takes these options, but for those it does `without`, and hands the job to `act`."""
 
     def command(
         context: typer.Context,
@@ -63,6 +69,8 @@ def job_command(act: Callable[[Job], None]) -> Callable[..., None]:
         topology: Annotated[Text, _run("NAME", "complete (the default), ring, star, random or an edge file.")] = None,
         seed: Annotated[int | None, _run("N", "Seeds every random choice.")] = None,
         keys: Annotated[Many, _run("KEY=VALUE", "Any setting, such as preset=paper. Repeatable.", "--set")] = None,
+        where: Annotated[Many, _study("'COL>=18'", WHERE)] = None,
+        by: Annotated[Many, _study("COL", BY)] = None,
         ignore: Annotated[Many, _columns("COL", "Leave a column out. Repeatable, as are the next four.")] = None,
         use: Annotated[Many, _columns("COL", "Read only the columns so named as features.")] = None,
         categorical: Annotated[Many, _columns("COL", "Read a column's numbers as codes.")] = None,
@@ -89,6 +97,8 @@ def job_command(act: Callable[[Job], None]) -> Callable[..., None]:
         act(Job(files or [], config | parse_keys(keys or [], config), engine is Engine.FLOWER, federation))
 
     command.__doc__ = act.__doc__
+    taken = [parameter for name, parameter in signature(command).parameters.items() if name not in without]
+    vars(command)["__signature__"] = Signature(taken)
     return command
 
 

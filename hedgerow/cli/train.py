@@ -1,13 +1,13 @@
 """`hedgerow train` and `hedgerow check`, its dry run. They take the same options, and each ends with its tables."""
 
 import math
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hedgerow.cli.job import Job
 from hedgerow.cli.options import warn
+from hedgerow.cli.printing import Line, print_left_out, print_table
 from hedgerow.errors import BadInput, RunFailed, listing
 from hedgerow.formatting import HIDDEN, counted
 
@@ -15,11 +15,9 @@ if TYPE_CHECKING:
     from hedgerow.data.schema import Schema
     from hedgerow.jobs.check.summary import SiteSummary
 
-_MOST_LEFT_OUT_SHOWN = 10  # the report lists them all
 MOST_SITES = 12
 MOST_DETAILED_TARGETS = 3
 _MOST_CHECKED_SITES = 100
-Line = tuple[str, ...]
 
 
 def train(job: Job) -> None:
@@ -34,14 +32,21 @@ def train(job: Job) -> None:
     except (RunFailed, OSError) as error:
         hint = " Once that is put right, run the same command with --resume." if is_unfinished(out) else ""
         raise RunFailed(f"{str(error).rstrip('.')}.{hint}") from error
-    for name, reason in list(metrics["left_out"].items())[:_MOST_LEFT_OUT_SHOWN]:
-        print(f"Left out {name!r}: {reason}.", file=sys.stderr)
+    print_left_out(metrics)
     warn(metrics["warnings"])
+    _print_inclusion(metrics)
     print_scores(metrics)
     if len(metrics["sites"]) > 1 and metrics["settings"]["target"]:
         where = f"its work folder, under runs/{metrics['run']}" if metrics["deployed"] else out / "sites"
         print(f"Each site's adapted model, for predict --site, is in {where}. It is as private as the site's table.")
     print(f"Saved model {metrics['model_id']} in {out}. Its report is {out / 'report.html'}.")
+
+
+def _print_inclusion(metrics: dict[str, Any]) -> None:
+    from hedgerow.report import wording
+
+    if sentence := wording.inclusion(metrics):
+        print(sentence, end="\n\n")
 
 
 def print_scores(metrics: dict[str, Any]) -> None:
@@ -72,6 +77,9 @@ def _one_target(metrics: dict[str, Any], target: str, headings: Mapping[str, str
     rows = [("All sites", scores)]
     if 1 < len(sites) <= MOST_SITES:
         rows += [(f"  {name}", site and site["scores"][target]) for name, site in sites.items()]
+    for column, groups in metrics.get("subgroups", {}).items():
+        if len(groups) <= MOST_SITES:
+            rows += [(f"  {column}={name}", own and own["scores"][target]) for name, own in groups.items()]
     for name, baseline in wording.other_models(metrics, target).items():
         rows.append((wording.MODELS.get(name, name), baseline | {"rows": scores["rows"]}))
     lines = [f"Held-out scores for {target} ({wording.design(metrics)})", *_table(rows, headings)]
@@ -124,24 +132,25 @@ def check(job: Job) -> None:
     schema, metrics = result.schema, result.metrics
     assert result.findings is not None
     floor = metrics["settings"]["min-category-count"]
+    _print_inclusion(metrics)
     sites = list(_sites(schema, result.findings.sites, len(metrics["sites"]), floor))
-    _print_table(("Site", "Rows", "Labels", "Missing cells"), sites)
-    _print_table(
+    print_table(("Site", "Rows", "Labels", "Missing cells"), sites)
+    print_table(
         ("Site", "Own figures"),
         [(name, wording.withheld(metrics, name)) for name in metrics["withheld"]][:_MOST_CHECKED_SITES],
     )
-    _print_table(("Column", "Type", "Missing", "Values"), columns := list(_columns(schema, floor)))
+    print_table(("Column", "Type", "Missing", "Values"), columns := list(_columns(schema, floor)))
     if any(HIDDEN in line for line in (*sites, *columns)):
         print(wording.hidden_note(metrics), end="\n\n")
     if floor > 1:
         print(f"A column's missing cells are not counted when they lie in {wording.under_floor(metrics)}.", end="\n\n")
-    _print_table(("Target", "Labels", metrics["settings"]["outcome"].capitalize()), list(_targets(schema)))
+    print_table(("Target", "Labels", metrics["settings"]["outcome"].capitalize()), list(_targets(schema)))
     passed_over = [
         (f"{count:,} of the rows of {site}", reason)
         for site, counts in metrics["rows_left_out"].items()
         for reason, count in counts.items()
     ]
-    _print_table(("Left out", "Why"), [*schema.left_out.items(), *passed_over])
+    print_table(("Left out", "Why"), [*schema.left_out.items(), *passed_over])
     for warning in metrics["warnings"]:
         print(f"Warning: {warning}")
     if not metrics["warnings"]:
@@ -220,14 +229,3 @@ def _share(part: int | None, whole: int, floor: int) -> str:
     if part is None or 0 < part < floor:
         return HIDDEN
     return f"{part:,} ({part / whole:.0%})" if part else "0"
-
-
-def _print_table(header: Line, lines: Sequence[Line]) -> None:
-    """Plain text that never wraps, with any control character in a user's name spelled out."""
-    if not lines:
-        return
-    cells = [[cell if cell.isprintable() else repr(cell) for cell in line] for line in (header, *lines)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for line in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
-    print()

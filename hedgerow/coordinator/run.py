@@ -51,16 +51,15 @@ def _coordinate(
         if out is not None and not launch.resume:
             discard_unfinished(out)
         raise
-    if out is not None and result is not None and result.model is not None:
+    if out is not None and result is not None:
         _save(result, out, saved.overwrite)
         discard_unfinished(out)
     return result
 
 
 def _save(result: JobResult, out: Path, overwrite: bool) -> None:
-    assert result.model is not None
     try:
-        run_folder.write_run(result.model, result.metrics, out, overwrite, unfinished_folder(out))
+        run_folder.write_run(result, out, overwrite, unfinished_folder(out))
     except BadInput as error:  # the training is not lost
         raise RunFailed(str(error)) from None
 

@@ -47,7 +47,8 @@ def _keys(values: Floats) -> Integers:
     return np.where(magnitudes < _SMALLEST, 0, magnitudes.view(np.int64)) * np.sign(values).astype(np.int64)
 
 
-def _values(keys: Integers) -> Floats:
+def values_of(keys: Integers) -> Floats:
+    """The numbers that these keys stand for."""
     values: Floats = np.abs(keys).view(np.float64) * np.sign(keys)
     return values
 
@@ -94,7 +95,7 @@ def is_within(values: Floats, keys: tuple[int, int]) -> Booleans:
 
 
 def value_of(key: int) -> float:
-    return float(_values(np.array([key]))[0])
+    return float(values_of(np.array([key]))[0])
 
 
 def occupied(cells: Cells, counts: Integers, holders: Integers) -> Cells:
@@ -145,7 +146,7 @@ def describe(name: str, cells: Cells, missing: int, floor: int, source: str = ""
     A cell that reaches it stands at its start, which is exact for whole numbers. Thinner ones stand at their mean. So
     neither a knot nor an end of the range is the value of one row.
     """
-    values = _values(cells.starts)
+    values = values_of(cells.starts)
     if floor > 1:  # the lowest cell's start may be one row's value
         values[0] = value_of(int(cells.starts[0]) + int(_INSIDE * 2 ** int(cells.shifts[0])))
     tame = values[_within_fence(values, cells.counts)]
@@ -155,7 +156,7 @@ def describe(name: str, cells: Cells, missing: int, floor: int, source: str = ""
     ranks, knots = (np.cumsum(counts) - counts / 2) / counts.sum(), _knots(counts)
     low, high = values[[0, -1]].tolist()
     if floor == 1 and low < high:  # with no floor, the range holds every value that is not wild
-        high = value_of(int((cells.starts + (1 << cells.shifts))[np.searchsorted(_values(cells.starts), high)]) - 1)
+        high = value_of(int((cells.starts + (1 << cells.shifts))[np.searchsorted(values_of(cells.starts), high)]) - 1)
     return Numeric(
         name, float(centre), float(scale) or 1.0, low, high, values[knots], ranks[knots], missing, source, part
     )

@@ -33,7 +33,10 @@ class Covariances:
 
 @dataclass(frozen=True)
 class Table:
-    """Columns by their name's key. Simulated sites share one set of columns and differ in `positions`."""
+    """Columns by their name's key. Simulated sites share one set of columns and differ in `positions`.
+
+    `excluded` has the positions that each criterion of `--where` left out, once they have been applied.
+    """
 
     source: Source
     settings: Settings
@@ -43,6 +46,7 @@ class Table:
     rows_left_out: dict[str, int] = field(default_factory=dict)
     covariances: Covariances | None = None
     remarks: Remarks = field(default_factory=Remarks)
+    excluded: tuple[Integers, ...] = ()
     _keyed: dict[str, tuple[Column, AnyArray, AnyArray]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:

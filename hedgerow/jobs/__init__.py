@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from hedgerow.data.criteria import included, side_columns
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
@@ -13,15 +14,22 @@ from hedgerow.jobs.check import Findings, review
 from hedgerow.jobs.check.readings import reading_warnings
 from hedgerow.jobs.check.swapped_labels import worse_than_chance
 from hedgerow.jobs.cost import cost_of_run
+from hedgerow.jobs.describe import describe_cohort
+from hedgerow.jobs.describe.cohort import Cohort
+from hedgerow.jobs.describe.counting import Counter
+from hedgerow.jobs.describe.variables import described_table
+from hedgerow.jobs.inclusion import check_side_columns, count_included
 from hedgerow.jobs.schema import agree_schema
 from hedgerow.jobs.schema.agreement import Agreement, training_task
-from hedgerow.jobs.schema.columns import Introduction, introduce
+from hedgerow.jobs.schema.columns import ColumnPlan, Introduction, introduce, plan_columns
 from hedgerow.jobs.schema.identifiers import Identifiers
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.jobs.schema.survey import Survey
+from hedgerow.jobs.subgroups import refuse_own_subgroup
 from hedgerow.jobs.validation import fit_and_score
+from hedgerow.jobs.validation.by_subgroup import subgroup_warnings
 from hedgerow.jobs.validation.folds import Split
-from hedgerow.jobs.validation.scoring import score_model
+from hedgerow.jobs.validation.saved_model import score_model
 from hedgerow.models.model import Model
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task, task_of
@@ -31,12 +39,15 @@ from hedgerow.storage.records import record
 
 @dataclass(frozen=True)
 class Inputs:
-    """What a job reads at one site. `introductions` gives every site's, by its name."""
+    """What a job reads at one site: the rows that meet `--where`. `introductions` gives every site's, by its name."""
 
     table: Table
     model: Model | None
     introductions: Callable[[], dict[str, Introduction]]
     limits: Limits
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "table", included(self.table))
 
 
 @record
@@ -47,22 +58,29 @@ class JobResult:
     metrics: dict[str, Any]
     findings: Findings | None = None
     model: Model | None = None
+    cohort: Cohort | None = None
 
 
 @dataclass(frozen=True)
 class Job:
-    """`reads` is the key of `site.toml` that names its file. With `needs_model`, it gets the run's `model`."""
+    """`reads` is the key of `site.toml` that names its file. With `needs_model`, it gets the run's `model`.
+
+    `roles` gives the table as the job sees it.
+    """
 
     name: str
     run: Callable[[Site, Inputs], JobResult | None]
     reads: Literal["data", "evaluation-data"] = "data"
     needs_model: bool = False
     writes_folder: bool = False
+    roles: Callable[[Table], Table] = lambda table: table
 
     def introduce(self, inputs: Inputs, identifiers: Callable[[Table], Identifiers]) -> Introduction | None:
         """What a site says in the first round. A wrong file is refused here, before any site has sent a statistic."""
+        if side_columns(inputs.table):
+            check_side_columns(inputs.table, identifiers(inputs.table))
         if inputs.model is None:
-            return introduce(inputs.table, identifiers(inputs.table))
+            return introduce(self.roles(inputs.table), identifiers(inputs.table))
         task_of(inputs.model.schema, inputs.table)
         return None
 
@@ -73,10 +91,17 @@ class Job:
         return Path(launch.out or f"runs/flower-{run_id}")
 
 
-def _prepare(site: Site, inputs: Inputs) -> tuple[Agreement, Task, Split, dict[str, int]]:
+def _plan(site: Site, inputs: Inputs, table: Table) -> ColumnPlan:
+    """It comes before any exchange, since the introductions arrive with one message only."""
+    refuse_own_subgroup(site, table)
+    return site.shared(lambda: plan_columns(inputs.introductions(), table.settings))
+
+
+def _prepare(
+    site: Site, inputs: Inputs, table: Table, plan: ColumnPlan
+) -> tuple[Agreement, Task, Split, dict[str, int]]:
     """Agree the schema, and refuse a run that would cost too much."""
-    table = inputs.table
-    agreement = site.shared(agree_schema, site, table, inputs.introductions, inputs.limits)
+    agreement = site.shared(agree_schema, site, table, plan, inputs.limits)
     cost = site.shared(cost_of_run, agreement.schema, table.settings, 1 + agreement.use.design.fits)
     survey = Survey(site, table, agreement.plan, inputs.limits)
     try:
@@ -86,36 +111,51 @@ def _prepare(site: Site, inputs: Inputs) -> tuple[Agreement, Task, Split, dict[s
 
 
 def _train(site: Site, inputs: Inputs) -> JobResult:
-    (agreement, task, split, _), settings = _prepare(site, inputs), inputs.table.settings
+    plan = _plan(site, inputs, inputs.table)
+    inclusion = site.shared(count_included, site, inputs.table)
+    (agreement, task, split, _), settings = _prepare(site, inputs, inputs.table, plan), inputs.table.settings
     (predictor, metrics), findings = site.together(
-        lambda: fit_and_score(site, task, settings, split), lambda: site.shared(review, site, task, inputs.table)
+        lambda: fit_and_score(site, task, settings, split, inputs.limits),
+        lambda: site.shared(review, site, task, inputs.table),
     )
-    warnings = worse_than_chance(metrics) + agreement.warnings
-    metrics |= {"warnings": warnings, "validation": metrics["validation"] | {"notes": agreement.notes}}
+    warnings = worse_than_chance(metrics) + agreement.warnings + subgroup_warnings(metrics, settings)
+    metrics |= inclusion | {"warnings": warnings, "validation": metrics["validation"] | {"notes": agreement.notes}}
     return JobResult(task.schema, metrics, findings, site.shared(Model.fitted, task.schema, predictor, settings))
 
 
 def _check(site: Site, inputs: Inputs) -> JobResult:
-    agreement, task, _, cost = _prepare(site, inputs)
+    plan = _plan(site, inputs, inputs.table)
+    inclusion = site.shared(count_included, site, inputs.table)
+    agreement, task, _, cost = _prepare(site, inputs, inputs.table, plan)
     findings = site.shared(review, site, task, inputs.table)
-    return JobResult(task.schema, {"forecast": cost, "warnings": agreement.warnings}, findings)
+    return JobResult(task.schema, {"forecast": cost, **inclusion, "warnings": agreement.warnings}, findings)
 
 
 def _evaluate(site: Site, inputs: Inputs) -> JobResult:
     assert inputs.model is not None
     table, model = inputs.table, inputs.model.at_horizon(inputs.table.settings.horizon)
+    refuse_own_subgroup(site, table)
+    inclusion = site.shared(count_included, site, table)
     task = site.cached("task", lambda: task_of(model.schema, table))
     metrics, doubts = site.together(
-        lambda: score_model(site, task, model.predictor, table.settings),
+        lambda: score_model(site, task, model.predictor, table.settings, inputs.limits),
         lambda: site.shared(reading_warnings, site, model.schema, table),
     )
     unnamed = [each for target in model.schema.targets for each in kind_of(model.schema).warnings(target)]
-    warnings = [*doubts, *worse_than_chance(metrics), *unnamed]
-    return JobResult(model.schema, metrics | {"model_id": model.model_id, "warnings": warnings})
+    warnings = [*doubts, *worse_than_chance(metrics), *unnamed, *subgroup_warnings(metrics, table.settings)]
+    return JobResult(model.schema, metrics | inclusion | {"model_id": model.model_id, "warnings": warnings})
+
+
+def _describe(site: Site, inputs: Inputs) -> JobResult:
+    table = site.cached("described", lambda: described_table(inputs.table))
+    cohort, metrics = describe_cohort(Counter(site, table, _plan(site, inputs, table), inputs.limits))
+    schema = Schema((), (), (), cohort.everyone.rows or 0, metrics["left_out"], table.settings.min_category_count)
+    return JobResult(schema, metrics, cohort=cohort)
 
 
 JOBS = {
     "train": Job("train", _train, writes_folder=True),
     "check": Job("check", _check),
     "evaluate": Job("evaluate", _evaluate, reads="evaluation-data", needs_model=True),
+    "describe": Job("describe", _describe, writes_folder=True, roles=described_table),
 }

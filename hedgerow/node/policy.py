@@ -25,6 +25,7 @@ class Policy(Keys):
     max_features_per_row: float | None = Field(default=None, gt=0)
     show_own_figures: bool = True
     allow_leave_site_out: bool = True
+    allow_where: bool = True
 
     @property
     def limits(self) -> Limits:
@@ -49,6 +50,8 @@ class Policy(Keys):
             raise refusal("min-category-count", "keep-rare-classes would name classes that fewer rows hold")
         if settings.leave_site_out and not self.allow_leave_site_out:
             raise refusal("allow-leave-site-out", "it does not allow --leave-site-out")
+        if settings.where and not self.allow_where:
+            raise refusal("allow-where", "it does not allow --where")
 
     def admit_labels(self, table: Table, targets: Iterable[str]) -> None:
         """Refuse a target with a few labels, which the site's scores would give away. With none, there is no risk."""

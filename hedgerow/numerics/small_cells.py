@@ -19,13 +19,13 @@ def is_small(count: float, floor: float) -> bool:
     return floor > 1 and _ROUNDING < count < floor - _ROUNDING
 
 
-def hidden_cells(counts: AnyArray, floor: float) -> Booleans:
+def hidden_cells(counts: AnyArray, floor: float, already: Booleans | bool = False) -> Booleans:
     """Of counts whose total is known: the small ones, and the next smallest until subtraction gives none back.
 
     >>> hidden_cells(np.array([50, 1, 0, 7]), 3).tolist()
     [False, True, False, True]
     """
-    hidden = np.array([is_small(count, floor) for count in counts.tolist()], dtype=bool)
+    hidden = _small(counts, floor) | already
     while hidden.any() and (hidden.sum() < 2 or is_small(counts[hidden].sum(), floor)):
         if not len(others := np.flatnonzero(~hidden & (counts > _ROUNDING))):
             return np.ones_like(hidden)
@@ -97,3 +97,61 @@ def join_thin(cells: Integers, shares: Floats | None, floor: float, home: int) -
         becomes[run] = run[len(run) // 2]
     becomes[min(runs, key=lambda run: min(abs(cell - home) for cell in run))] = home
     return np.asarray(becomes[cells])
+
+
+def shown_rows(counts: AnyArray, floor: float) -> Booleans:
+    """Which rows of a table of shape (rows, kinds) may be given whole, when its totals are known.
+
+    The last row is a rest that is never given, and the others join it until it has no small count.
+
+    >>> shown_rows(np.array([[40, 9], [20, 5], [30, 1], [0, 0]]), 3).tolist()
+    [True, False, False]
+    """
+    shown = np.append(~_small(counts[:-1], floor).any(axis=1), False)
+    while (lacking := _small(counts[~shown].sum(axis=0), floor)).any():
+        if not len(able := np.flatnonzero(shown & (counts[:, lacking] > _ROUNDING).any(axis=1))):
+            break
+        shown[able[counts[able].sum(axis=1).argmin()]] = False
+    return np.asarray(shown[:-1])
+
+
+def hidden_table(counts: AnyArray, floor: float, untotalled: Booleans, worth: AnyArray) -> Booleans:
+    """Which cells of a two-way table to hide, when the totals of its rows and columns are known.
+
+    A small cell is hidden as a corner of a rectangle, round which a count could move without changing any total, and
+    no line's hidden cells are small together. The `untotalled` columns, whose totals are hidden, are hidden whole. The
+    cells of the least `worth` are given up first.
+
+    >>> counts = np.array([[50, 1, 9], [40, 6, 8]])
+    >>> hidden_table(counts, 3, np.zeros(3, bool), counts).astype(int).tolist()
+    [[0, 1, 1], [0, 1, 1]]
+    """
+    hidden, held = _small(counts, floor) | untotalled, counts > _ROUNDING
+    waiting = np.argwhere(_small(counts, floor)).tolist()
+    while True:
+        for row, column in waiting:
+            _hide_rectangle(hidden, held, worth, row, column)
+        waiting = []
+        for axis in (0, 1):
+            for line in np.flatnonzero(_small((counts * hidden).sum(axis=axis), floor)).tolist():
+                costs = np.where(held & ~hidden, worth, np.inf).take(line, 1 - axis)
+                if np.isfinite(costs).any():
+                    waiting.append([line, int(costs.argmin())][:: 1 if axis else -1])
+                    hidden[tuple(waiting[-1])] = True
+        if not waiting:
+            return np.asarray(hidden)
+
+
+def _hide_rectangle(hidden: Booleans, held: Booleans, worth: AnyArray, row: int, column: int) -> None:
+    """The cell can fall if the opposite corner is above zero, and rise if both the others are."""
+    prices = np.where(hidden, 0, worth + 1.0)
+    possible = held | (held[row] & held[:, [column]])
+    possible[row] = possible[:, column] = False
+    costs = np.where(possible, prices + prices[row] + prices[:, [column]], np.inf)
+    if possible.any():
+        other_row, other_column = np.unravel_index(costs.argmin(), costs.shape)
+        hidden[np.ix_([row, int(other_row)], [column, int(other_column)])] = True
+
+
+def _small(counts: AnyArray, floor: float) -> Booleans:
+    return np.asarray((floor > 1) & (counts > _ROUNDING) & (counts < floor - _ROUNDING))

@@ -85,6 +85,8 @@ class OutcomeKind(ABC):
     ----------
     headings
         The terminal's heading for each score of `compared_by`. The first score is the headline.
+    subgroup_scores
+        The title of each score that the report gives for a subgroup, if they are not the `headings`.
     deciding
         The scores that decide whether joining paid. Each has its title, and the smallest difference, adapted minus
         own, that counts as a gain. That is negative where lower is better. They should be proper scores.
@@ -107,6 +109,7 @@ class OutcomeKind(ABC):
     null_name: str
     rise_name: str
     report: str
+    subgroup_scores: Mapping[str, str] = {}
     linear_name = "logistic"
     has_levels = False
     floor_multiple = 1

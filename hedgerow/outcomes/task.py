@@ -40,6 +40,8 @@ class Task:
         What `for_fit` returns, and which fold such a task leaves out, if any.
     copies
         Which rows are copies of each other, for the scores and the data check.
+    table
+        The same rows as the file has them.
 
     Examples
     --------
@@ -58,6 +60,7 @@ class Task:
     fits: tuple["Task", ...] = ()
     fold: "Fold | None" = None
     copies: Copies | None = None
+    table: Table | None = None
 
     @cached_property
     def strata(self) -> Integers:
@@ -121,7 +124,7 @@ def hash_columns(numbers: Iterable[Floats], codes: Iterable[AnyArray], rows: int
 def task_of(schema: Schema, table: Table) -> Task:
     # Rows to evaluate need not carry the group column. Their scores then warn that they were taken as independent.
     groups = groups_of(table) if table.settings.group and table.settings.group in table else None
-    return Task(schema, rows_of(schema, table), labels_of(schema, table), groups, table.settings.seed)
+    return Task(schema, rows_of(schema, table), labels_of(schema, table), groups, table.settings.seed, table=table)
 
 
 def labels_of(schema: Schema, table: Table) -> AnyArray:

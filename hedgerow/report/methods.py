@@ -7,6 +7,7 @@ from hedgerow.models.model import Model
 from hedgerow.numerics.intervals import BLOCKS, Json
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import OutcomeKind
+from hedgerow.report import wording
 from hedgerow.settings import method_named
 
 
@@ -27,10 +28,30 @@ def methods_paragraphs(metrics: Json, model: Model) -> dict[str, str]:
     return {heading: " ".join(sentences) for heading, sentences in paragraphs.items() if sentences}
 
 
-def _data(metrics: Json, model: Model) -> list[str]:
-    schema, settings = model.schema, metrics["settings"]
-    sites, rows = counted(len(metrics["sites"]), "site"), counted(schema.rows, "row")
-    kinds = f", {len(schema.categorical):,} of them categorical" if schema.categorical else ""
+def cohort_paragraph(metrics: Json) -> str:
+    """How `describe` made its table and curves."""
+    sentences = [
+        *_source(metrics, metrics["cohort"]["rows"]),
+        *_rules(metrics["settings"]),
+        "No rows were pooled. Counts, means and standard deviations were computed exactly from sums over the sites, "
+        "and medians and quartiles from summed histograms.",
+    ]
+    if metrics["settings"]["min-category-count"] > 1:
+        sentences.append(
+            f"Cells of {wording.under_floor(metrics)} were suppressed, with those that would give them by subtraction."
+        )
+    if "survival" in metrics:
+        sentences.append(
+            "Survival was estimated by the Kaplan-Meier method, with each time rounded up to a common grid, and "
+            "Greenwood's 95% intervals on the log-log scale."
+            + " Groups were compared by the log-rank test on the same grid."
+            * bool(metrics["cohort"]["by"])
+        )
+    return " ".join([*sentences, *_network(metrics)])
+
+
+def _source(metrics: Json, count: int) -> list[str]:
+    settings, sites, rows = metrics["settings"], counted(len(metrics["sites"]), "site"), counted(count, "row")
     if settings["sites"]:
         sentences = [f"One table of {rows} was dealt to {sites} in a simulation, by the {settings['split']} split."]
     elif column := settings.get("site-column"):
@@ -39,6 +60,18 @@ def _data(metrics: Json, model: Model) -> list[str]:
         sentences = [
             f"The data were {rows} at {sites}" + ("." if metrics["deployed"] else ", simulated on one machine.")
         ]
+    return [*sentences, *filter(None, [wording.inclusion(metrics)])]
+
+
+def _rules(settings: Json) -> list[str]:
+    verbs = {"recode": "recoded", "missing": "read as missing"}
+    return [f"Values were {verb} by {listing(settings[key])}." for key, verb in verbs.items() if settings[key]]
+
+
+def _data(metrics: Json, model: Model) -> list[str]:
+    schema, settings = model.schema, metrics["settings"]
+    kinds = f", {len(schema.categorical):,} of them categorical" if schema.categorical else ""
+    sentences = _source(metrics, schema.rows)
     sentences.append(f"The model reads {counted(len(schema.columns), 'column')}{kinds}.")
     if settings["labelled"] < 1:
         sentences.append(f"All but {settings['labelled'] * 100:g}% of the labels were hidden first.")
@@ -48,10 +81,7 @@ def _data(metrics: Json, model: Model) -> list[str]:
         names = listing(target.name for target in schema.targets)
         one = len(schema.targets) == 1
         sentences.append(f"The target {names} had {labels}." if one else f"The targets {names} had {labels} each.")
-    for key, verb in (("recode", "recoded"), ("missing", "read as missing")):
-        if settings[key]:
-            sentences.append(f"Values were {verb} by {listing(settings[key])}.")
-    return sentences
+    return sentences + _rules(settings)
 
 
 def _network(metrics: Json) -> list[str]:

@@ -1,6 +1,47 @@
 """The tables that the report has for any kind of outcome, as Jinja macros."""
 
 PARTS = """
+{% macro page_of(title) %}
+<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{{ title }}: Hedgerow report</title><style>{{ style }}</style></head>
+<body><main>
+{{ caller() }}
+</main></body></html>
+{% endmacro %}
+
+{% macro audit_trail() %}
+<section id="audit"><h2>Audit trail</h2>
+<p>{% if metrics.model_id is defined %}Model <code>{{ metrics.model_id }}</code>, from run{% else %}Run{% endif %}
+ <code>{{ metrics.run }}</code>, with
+{% for name, version in metrics.versions.items() %}{{ name }} {{ version }}{{ "." if loop.last else ", " }}{% endfor %}
+</p>
+{% set head %}
+<th>Site</th><th class="words">SHA-256 of its data</th><th class="words">Rows left out</th><th>Sent</th>
+{% endset %}
+{% call(site) long_table(metrics.sites, head) %}
+<tr><th>{{ site.name }}</th><td class="words"><code>{{ site.fingerprint }}</code></td><td class="words">
+{% for reason, count in metrics.rows_left_out.get(site.name, {}).items() %}{{ counted(count) }}: {{ reason }}<br>
+{% else %}
+{{ "withheld" if site.bytes is none else "none reported" }}
+{% endfor %}
+</td><td>{{ "withheld" if site.bytes is none else size(site.bytes) }}</td></tr>
+{% endcall %}
+{% if metrics.left_out %}
+<h3>Columns left out</h3>
+{% call(column) long_table(metrics.left_out|list, heads("Column") + '<th class="words">Why</th>'|safe, noun="column") %}
+<tr><th>{{ column }}</th><td class="words">{{ metrics.left_out[column] }}</td></tr>
+{% endcall %}
+{% endif %}
+<details><summary>Settings</summary><ul class="settings">
+{% for key, value in metrics.settings.items() if value is not none and value != [] %}
+<li><code>{{ key }} = {{ wording.setting(value) }}</code></li>
+{% endfor %}
+</ul></details></section>
+{% endmacro %}
+
 {% macro span(interval, form) %}
 {% if interval %}<small>{{ form(interval[0]) }} to {{ form(interval[1]) }}</small>{% endif %}
 {% endmacro %}
@@ -62,6 +103,27 @@ PARTS = """
 {% else %}
 <td colspan="{{ 1 + keys|length }}" class="quiet">
 {{ "no scored rows" if own else wording.withheld(metrics, name) }}</td>
+{% endif %}
+</tr>
+{% endcall %}
+{% endmacro %}
+
+{% macro subgroup_table(target, column) %}
+{% set groups, shown = metrics.subgroups[column], outcome.subgroup_scores or outcome.headings %}
+{% set keys = shown|select("in", metrics.scores[target])|list %}
+{% set head %}{{ heads(column, "Rows") }}{% for key in keys %}{{ heads(shown[key]) }}{% endfor %}{% endset %}
+{% call(name) long_table([None] + groups|list, head, "subgroups", "subgroup") %}
+{% set own = metrics if name is none else groups[name] %}
+<tr class="{{ 'total' if name is none else '' }}"><th>{{ "All" if name is none else name }}
+{% if own and own.scores[target].get("few_events") %}<span class="mark few">few events</span>{% endif %}</th>
+{% if own and own.scores[target].rows %}
+<td>{{ counted(own.scores[target].rows) }}</td>
+{% for key in keys %}
+{% set form = significant if key in ("rmse", "mae", "mean_error") else fixed %}
+<td>{{ form(own.scores[target][key]) }}{{ span(own.scores[target].intervals.get(key), form) }}</td>
+{% endfor %}
+{% else %}
+<td colspan="{{ 1 + keys|length }}" class="quiet">{{ "no scored rows" if own else "not shown" }}</td>
 {% endif %}
 </tr>
 {% endcall %}

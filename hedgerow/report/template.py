@@ -6,7 +6,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
 from hedgerow import formatting
-from hedgerow.report import outcome_plots, plots, wording
+from hedgerow.report import cohort_table, outcome_plots, plots, study_plots, wording
 from hedgerow.report.parts import PARTS
 
 # Past these, the page points to metrics.json.
@@ -56,6 +56,13 @@ td small, .tiles small { display: block; font-size: 11.5px; }
 .chosen td, .chosen th { background: #e2f1ea; font-weight: 700; }
 .tight th, .tight td { padding: 1.5px 8px; }
 .tight tbody th { min-width: 0; }
+.cohort { width: auto; min-width: min(560px, 100%); border-block: 1.5px solid var(--ink); margin-bottom: 8px; }
+.cohort td { padding: 2px 12px; border: 0; }
+.cohort thead th { padding: 5px 12px; color: var(--ink); }
+.cohort td:first-child { min-width: 11em; max-width: 24em; text-align: left; white-space: normal;
+  overflow-wrap: anywhere; }
+.cohort .column td { padding-top: 5px; border-top: 1px solid var(--rule); }
+.subgroups { margin-bottom: 18px; }
 .joining { margin-top: 12px; }
 .joining thead th:first-child { width: 25%; }
 .joining thead th:nth-child(2) { width: 6%; }
@@ -71,6 +78,7 @@ td small, .tiles small { display: block; font-size: 11.5px; }
 .figures { grid-template-columns: repeat(auto-fill, minmax(min(280px, 100%), 1fr)); }
 .pair { grid-template-columns: repeat(auto-fill, minmax(min(400px, 100%), 1fr)); }
 figure { min-width: 0; margin: 0; break-inside: avoid; }
+.narrow .plot { max-width: 360px; }
 details { margin: 10px 0; }
 summary { color: var(--green); font-weight: 600; cursor: pointer; }
 details[open] > summary { margin-bottom: 8px; }
@@ -90,6 +98,9 @@ svg .on-light { fill: var(--ink); }
 .dot, .bar { fill: var(--green); }
 .curve { fill: none; stroke: currentColor; stroke-width: 1.3; stroke-linejoin: round; }
 .curve.model { stroke-width: 2.4; }
+.curve.thick { stroke-width: 2; }
+.point { fill: currentColor; }
+.band { fill: currentColor; opacity: .12; }
 .curve.logistic { stroke-dasharray: 5 3; }
 .model { color: var(--green); }
 .own { color: var(--amber); }
@@ -111,17 +122,14 @@ PAGE = """
 {%- elif schema.targets %}Predicting {{ schema.targets|join(", ", attribute="name") }}
 {%- else %}Learning without a target{% endif %} at {{ counted(metrics.sites|length, "site") }}
 {%- endset %}
-<!doctype html>
-<html lang="en"><head><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{{ title }}: Hedgerow report</title><style>{{ style }}</style></head>
-<body><main>
+{% call page_of(title) %}
 <header><p class="kicker">Hedgerow validation report</p><h1>{{ title }}</h1>
 <p class="quiet">{{ counted(schema.rows, "row") }} · {{ counted(schema.columns|length, "column") }} ·
 {{ metrics.settings.method }} · {{ wording.design(metrics) }} · model <code>{{ metrics.model_id }}</code></p>
+{% if metrics.inclusion is defined %}<p>{{ wording.inclusion(metrics) }}</p>{% endif %}
 <nav><a href="#joining">Was joining worth it?</a><a href="#warnings">Warnings</a>
 {% if targets %}<a href="#scores">Scores</a>{% endif %}
+{% if metrics.subgroups is defined %}<a href="#subgroups">Subgroups</a>{% endif %}
 <a href="#network">Network and traffic</a><a href="#methods">Methods</a><a href="#audit">Audit trail</a></nav></header>
 
 <section id="joining"><h2>Was joining worth it?</h2>
@@ -158,6 +166,16 @@ comparisons, so an interval can just miss zero without one. “No detectable gai
 </section>
 {% endif %}
 
+{% if metrics.subgroups is defined %}
+<section id="subgroups"><h2>Scores by subgroup</h2>
+{% call(target) each_target(targets) %}
+{% for column in metrics.subgroups %}{{ subgroup_table(target, column) }}{% endfor %}
+{% endcall %}
+<p class="note">The joint model on held-out rows, with 95% intervals. A subgroup with few rows or events is not shown,
+and nor is another that would give it away by subtraction.</p>
+</section>
+{% endif %}
+
 <section id="network"><h2>Network and traffic</h2>
 <div class="tiles"><div>Flower rounds<b>{{ counted(metrics.rounds) }}</b></div>
 <div>Neighbour hops<b>{{ counted(metrics.hops) }}</b></div>
@@ -184,38 +202,14 @@ show.</p></figure>
 {% for heading, paragraph in methods.items() %}<p><b>{{ heading }}.</b> {{ paragraph }}</p>{% endfor %}
 </section>
 
-<section id="audit"><h2>Audit trail</h2>
-<p>Model <code>{{ metrics.model_id }}</code>, from run <code>{{ metrics.run }}</code>, with
-{% for name, version in metrics.versions.items() %}{{ name }} {{ version }}{{ "." if loop.last else ", " }}{% endfor %}
-</p>
-{% set head %}
-<th>Site</th><th class="words">SHA-256 of its data</th><th class="words">Rows left out</th><th>Sent</th>
-{% endset %}
-{% call(site) long_table(metrics.sites, head) %}
-<tr><th>{{ site.name }}</th><td class="words"><code>{{ site.fingerprint }}</code></td><td class="words">
-{% for reason, count in metrics.rows_left_out.get(site.name, {}).items() %}{{ counted(count) }}: {{ reason }}<br>
-{% else %}
-{{ "withheld" if site.bytes is none else "none reported" }}
-{% endfor %}
-</td><td>{{ "withheld" if site.bytes is none else size(site.bytes) }}</td></tr>
+{{ audit_trail() }}
 {% endcall %}
-{% if metrics.left_out %}
-<h3>Columns left out</h3>
-{% call(column) long_table(metrics.left_out|list, heads("Column") + '<th class="words">Why</th>'|safe, noun="column") %}
-<tr><th>{{ column }}</th><td class="words">{{ metrics.left_out[column] }}</td></tr>
-{% endcall %}
-{% endif %}
-<details><summary>Settings</summary><ul class="settings">
-{% for key, value in metrics.settings.items() if value is not none and value != [] %}
-<li><code>{{ key }} = {{ wording.setting(value) }}</code></li>
-{% endfor %}
-</ul></details></section>
-</main></body></html>
 """
 
 
 @cache
-def page(macros: str) -> Template:
+def page(source: str) -> Template:
+    """A page, or some macros and then a page, that may use the macros of PARTS."""
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, optimized=False
     )  # it renders once
@@ -229,10 +223,12 @@ def page(macros: str) -> Template:
         "hidden": formatting.HIDDEN,
         "plots": plots,
         "outcome_plots": outcome_plots,
+        "study_plots": study_plots,
+        "table": cohort_table,
         "significant": formatting.significant,
         "wording": wording,
         "style": STYLE,
         "most_rows": MOST_ROWS,
         "most_targets": MOST_TARGETS,
     }
-    return environment.from_string(PARTS + macros + PAGE)
+    return environment.from_string(PARTS + source)

@@ -1,10 +1,13 @@
 """The sentences that the report and the terminal draw from the metrics."""
 
+import math
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from hedgerow.errors import listing
-from hedgerow.formatting import HIDDEN, counted
+from hedgerow.formatting import HIDDEN, counted, p_value
+from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.numerics.intervals import BLOCKS, Json
 from hedgerow.outcomes import KINDS
 
@@ -153,6 +156,57 @@ def hidden_note(metrics: Json) -> str:
         f"{HIDDEN} is left out because it counts {under_floor(metrics)} (min-category-count), or would give such a "
         "count away by subtraction within its table."
     )
+
+
+def inclusion(metrics: Json) -> str:
+    """Whom `--where` left out. Each criterion counts among the rows that those before it kept."""
+    if not (found := metrics.get("inclusion")):
+        return ""
+    steps = [
+        f"{'some' if step['excluded'] is None else counted(step['excluded'])} by {step['where']!r}"
+        for step in found["criteria"]
+    ]
+    return (
+        f"Of {counted(found['rows'], 'row')}, the inclusion criteria kept {found['kept']:,} and excluded "
+        + (steps[0] if len(steps) == 1 else f"{found['excluded']:,}: {', then '.join(steps)}")
+        + "."
+    )
+
+
+def quantile_note(errors: Mapping[str, float]) -> str:
+    """How near the medians and quartiles are."""
+    rough = [f"{_rounded_up(error):g} for {name}" for name, error in errors.items() if error]
+    if not rough:
+        return "Medians and quartiles are exact." if errors else ""
+    others = ", and the others are exact" * (len(rough) < len(errors))
+    return f"Medians and quartiles come from histograms. They are within {', '.join(rough)}{others}."
+
+
+def log_rank(test: Json | None) -> str:
+    if test is None:
+        return "There are too few groups or events for a log-rank test."
+    freedom = counted(test["degrees_of_freedom"], "degree")
+    return f"Log-rank test: chi-squared {test['chi_squared']:.2f} on {freedom} of freedom, {p_is(test['p_value'])}."
+
+
+def p_is(value: float) -> str:
+    """
+    >>> p_is(0.0321), p_is(1e-9)
+    ('p = 0.032', 'p < 0.001')
+    """
+    written = p_value(value)
+    return f"p < {written[1:]}" if written.startswith("<") else f"p = {written}"
+
+
+def curve_titles(cohort: Cohort, entry: Json, column: str) -> dict[str, str]:
+    """The title of each curve of a `--by` column, or of all the rows, by its group."""
+    groups = cohort.by[column] if column else [cohort.everyone]
+    return {group.name: group.title for group in groups if group.name in entry["curves"]}
+
+
+def _rounded_up(value: float) -> float:
+    step = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return math.ceil(value / step) * step
 
 
 def setting(value: Any) -> str:

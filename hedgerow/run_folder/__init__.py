@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from hedgerow.errors import BadInput
+from hedgerow.jobs import JobResult
+from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.models.adaptation import Adaptation
 from hedgerow.models.base import learner_of
 from hedgerow.models.model import Model
@@ -21,6 +23,7 @@ from hedgerow.run_folder.ownership import (
     REPORT,
     SETTINGS,
     check_free,
+    is_description,
     is_unfinished,
     site_files,
     site_folder,
@@ -28,6 +31,7 @@ from hedgerow.run_folder.ownership import (
 )
 from hedgerow.run_folder.replacing import drafted
 from hedgerow.run_folder.stored import decode, encode, undamaged
+from hedgerow.run_folder.tables import write_cohort
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.migrations import migrated
 from hedgerow.storage.records import join
@@ -71,6 +75,8 @@ def load(folder: str | PathLike[str], site: str | int | None = None) -> Model:
     folder = Path(folder)
     if not (folder / MODEL).is_file():
         way_out = "Complete its run with --resume." if is_unfinished(folder) else "Give the --out of a run."
+        if is_description(folder):
+            way_out = "`hedgerow describe` wrote it. Give the --out of `hedgerow train`."
         raise BadInput(f"{folder} is not a run folder: it has no {MODEL}. {way_out}")
     with undamaged(f"The run folder {folder}", "train again"):
         stored, arrays = decode("model", folder / MODEL, folder / ARRAYS)
@@ -106,12 +112,16 @@ def save_adapted(model: Model, metrics: dict[str, Any], out: Path, overwrite: bo
         _write_files(model, metrics, new)
 
 
-def write_run(model: Model, metrics: dict[str, Any], out: Path, overwrite: bool, sites: Path) -> None:
+def write_run(result: JobResult, out: Path, overwrite: bool, sites: Path) -> None:
     """Write the run folder that the caller occupies. `sites` is the unfinished folder of simulated sites."""
+    model, metrics = result.model, result.metrics
     check_free(out, overwrite)
     with drafted(out) as new:
-        _write_files(model, metrics, new)
-        _write_report(model, metrics, new)
+        if model is not None:
+            _write_files(model, metrics, new)
+            _write_report(model, metrics, new)
+        if result.cohort is not None:
+            _write_description(result.cohort, metrics, new)
         for path in site_files(sites):
             (copy := new / path.relative_to(sites)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, copy)
@@ -135,6 +145,15 @@ def _write_report(model: Model, metrics: dict[str, Any], folder: Path) -> None:
     from hedgerow.report import render
 
     write_atomically(folder / REPORT, render(metrics, model).encode())
+
+
+def _write_description(cohort: Cohort, metrics: dict[str, Any], folder: Path) -> None:
+    from hedgerow.report import render_cohort
+
+    write_atomically(folder / METRICS, _json({"cohort": metrics["cohort"]} | metrics))
+    write_atomically(folder / SETTINGS, _json(metrics["settings"]))
+    write_atomically(folder / REPORT, render_cohort(metrics, cohort).encode())
+    write_cohort(cohort, metrics, folder)
 
 
 def _json(value: Any) -> bytes:

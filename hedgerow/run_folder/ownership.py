@@ -17,15 +17,23 @@ from hedgerow.storage import owned
 MODEL, ARRAYS, METRICS, SETTINGS = "model.json", "model.safetensors", "metrics.json", "settings.json"
 REPORT, SITES, LEDGER, LABELS = "report.html", "sites", "ledger.txt", "labels.csv"
 ADAPTATION, ADAPTATION_ARRAYS = "adaptation.json", "adaptation.safetensors"
+COEFFICIENTS, COHORT, SITE_COHORTS, SURVIVAL = "coefficients.csv", "cohort.csv", "cohort-by-site.csv", "survival.csv"
 PROGRESS, CHECKPOINTS = "progress", "checkpoints"
 
 _SIGNATURES = {
     MODEL: rb'\s*\{\s*"format":\s*\d+,\s*"method":\s*"[^"]+",\s*"sha256":\s*"[0-9a-f]{64}"',
     ARRAYS: rb"",  # it belongs to model.json, even when it is damaged
-    METRICS: rb'\s*\{(?=.*?"model_id":)(?=.*?"settings":)',
+    METRICS: rb'\s*\{(?=.*?"(model_id|cohort)":)(?=.*?"settings":)',
     SETTINGS: rb'\s*\{(?=.*"method":)(?=.*"min-category-count":)',
     REPORT: rb"(?i)\s*<!doctype html>.*Hedgerow",
 }
+_TABLES = {
+    COEFFICIENTS: rb"target,term,estimate,std_error,",
+    COHORT: rb"group,column,level,statistic,value\n",
+    SITE_COHORTS: rb"site,column,level,statistic,value\n",
+    SURVIVAL: rb"target,group,time,at_risk,",
+}
+_DESCRIPTION = rb'\s*\{\s*"cohort":(?=.*?"settings":)'  # the metrics of `describe`, which saves no model
 _LEDGER = rb"\Z|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC  run "  # a full disk leaves it empty
 _LABELS = rb".*?source_row"
 _PROGRESS = rb'.{8}\[\{"dict": \{"format": \d+, "run": "'
@@ -60,9 +68,15 @@ def check_free(out: Path, overwrite: bool) -> None:
         return
     if not overwrite:
         raise BadInput(f"{out} already exists. Choose another --out, or pass --overwrite.")
-    if not out.is_dir() or (any(out.iterdir()) and not owned.begins_with(out / MODEL, _SIGNATURES[MODEL])):
+    ours = owned.begins_with(out / MODEL, _SIGNATURES[MODEL]) or is_description(out)
+    if not out.is_dir() or (any(out.iterdir()) and not ours):
         raise BadInput(f"{out} exists and is not a run folder, so --overwrite leaves it alone. Choose another --out.")
     check_replaceable(out, map(Path, _SIGNATURES))
+
+
+def is_description(out: Path) -> bool:
+    """Whether `describe` wrote this folder."""
+    return owned.begins_with(out / METRICS, _DESCRIPTION)
 
 
 def check_replaceable(out: Path, names: Iterable[Path]) -> None:
@@ -78,7 +92,9 @@ def check_replaceable(out: Path, names: Iterable[Path]) -> None:
 
 def own_files(out: Path) -> list[Path]:
     """What the last run wrote in a run folder."""
-    files = [out / name for name, signature in _SIGNATURES.items() if owned.begins_with(out / name, signature)]
+    files = [
+        out / name for name, signature in (_SIGNATURES | _TABLES).items() if owned.begins_with(out / name, signature)
+    ]
     try:
         sites = {site_folder(out, site["name"]) for site in json.loads((out / METRICS).read_bytes())["sites"]}
     except (OSError, ValueError, KeyError, TypeError):

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from hedgerow.run_folder.ownership import MODEL, SITES, check_replaceable, own_files
+from hedgerow.run_folder.ownership import METRICS, MODEL, SITES, check_replaceable, own_files
 from hedgerow.storage import owned
 from hedgerow.storage.files import writing
 
@@ -29,10 +29,10 @@ def _exchange(out: Path, new: Path, old: Path) -> None:
     check_replaceable(out, arriving)
     leaving = [path.relative_to(out) for path in own_files(out)]
     with ExitStack() as undo:
-        # model.json proves whose folder this is, so it is never missing while the other files are there.
-        for name in sorted(leaving, key=lambda name: name == Path(MODEL)):
+        # model.json, or else metrics.json, proves whose folder this is, so it is there while any other file is.
+        for name in sorted(leaving, key=lambda name: (name == Path(MODEL), name == Path(METRICS))):
             undo.callback(_move(out / name, old / name).replace, out / name)
-        for name in sorted(arriving, key=lambda name: name != Path(MODEL)):
+        for name in sorted(arriving, key=lambda name: (name != Path(MODEL), name != Path(METRICS))):
             undo.callback(_move(new / name, out / name).unlink)
         undo.pop_all()
     owned.remove({out / folder for name in leaving if name.parts[0] == SITES for folder in name.parents[:-1]})

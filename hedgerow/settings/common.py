@@ -97,6 +97,7 @@ class Settings(Keys):
     )
     ignore: Texts = Field((), description="Columns to leave out.")
     use: Texts = Field((), description="The only columns to read as features. Unset: all that have no other role.")
+    where: Texts = Field((), description="Inclusion criteria, such as `age>=18`. A row must meet them all.")
     categorical: Texts = Field((), description="Columns whose numbers are codes.")
     missing: Texts = Field((), description="`VALUE`, `COL=VALUE` or `SITE/COL=VALUE`: cells to read as missing.")
     recode: Texts = Field((), description="`[SITE/]COL:OLD[,OLD]...=NEW`: values to replace.")
@@ -135,6 +136,7 @@ class Settings(Keys):
     threshold: float | None = Field(
         None, gt=0, lt=1, description="The probability from which the positive class is predicted. Unset: 0.5."
     )
+    by: Texts = Field((), description="Columns whose values are subgroups, each to be described or scored too.")
     baselines: bool = Field(True, description="Also score the baselines and measure which columns matter.")
 
     topology: str = Field("complete", description="`ring`, `complete`, `star`, `random` or the path of an edge file.")

@@ -10,7 +10,7 @@ from hedgerow.settings.common import Keys, Texts
 class Launch(Keys):
     """The command line sets these from its arguments. Under a stock `flwr run`, give absolute paths."""
 
-    job: Literal["train", "check", "evaluate"] = Field("train", description="What the sites do.")
+    job: Literal["train", "check", "evaluate", "describe"] = Field("train", description="What the sites do.")
     files: Texts = Field((), description="A simulation's data files. A deployed site refuses a run that names any.")
     out: str | None = Field(None, description="The run folder. Unset: `runs/flower-<run id>`.")
     overwrite: bool = Field(False, description="Replace the run folder once the run has succeeded.")

@@ -15,7 +15,7 @@ from hedgerow.data.schema import Schema, Target
 from hedgerow.engines.embedded import run_at_sites
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.validation import scoring, site_gain
+from hedgerow.jobs.validation import saved_model, scoring, site_gain
 from hedgerow.models.base import Predictor
 from hedgerow.numerics import intervals as estimates
 from hedgerow.outcomes import KINDS
@@ -56,7 +56,7 @@ def score(*targets, sites=1, positive=1, groups=None, **config):
         own = parts[site.index]
         rows = Rows(numbers[own], np.empty((len(own), 0), np.int32))
         task = Task(schema, rows, labels[own], None if groups is None else groups[own].astype(np.uint64))
-        return scoring.score_model(site, task, Recorded(), Settings(**config))
+        return saved_model.score_model(site, task, Recorded(), Settings(**config))
 
     metrics = at(Site.alone("alone")) if sites == 1 else run_at_sites(at, sites, **config)[0]
     return json.loads(json.dumps(metrics, allow_nan=False))

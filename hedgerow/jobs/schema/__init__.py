@@ -5,24 +5,19 @@ caps, the second counts the hashed categories and classes, and the third names t
 Targets that are not classes are agreed in the same three rounds, by their kind.
 """
 
-from collections.abc import Callable
-
 from hedgerow.data.histograms import Cells
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.agreement import Agreement, conclude
-from hedgerow.jobs.schema.columns import Introduction, plan_columns
+from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.jobs.schema.numbers import count_cells, first_histograms
 from hedgerow.jobs.schema.survey import Counts, Screening, Survey
 from hedgerow.outcomes import KINDS
 
 
-def agree_schema(
-    site: Site, table: Table, introductions: Callable[[], dict[str, Introduction]], limits: Limits
-) -> Agreement:
-    """`introductions` gives every site's, by its name, and `limits` are this site's own."""
-    plan = site.shared(lambda: plan_columns(introductions(), table.settings))
+def agree_schema(site: Site, table: Table, plan: ColumnPlan, limits: Limits) -> Agreement:
+    """The `plan` follows from the sites' introductions, and `limits` are this site's own."""
     survey, kind = Survey(site, table, plan, limits), KINDS[table.settings.outcome]
 
     def columns() -> tuple[Screening, list[tuple[tuple[int, int], Cells]], Counts]:

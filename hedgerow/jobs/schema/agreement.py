@@ -140,6 +140,7 @@ def training_task(survey: Survey, agreement: Agreement) -> tuple[Task, Split]:
     if not agreement.uses_unlabelled:
         groups = None if task.groups is None else task.groups[labelled]
         whole = replace(task, rows=rows[labelled], labels=labels[labelled], groups=groups, copies=copies[labelled])
+        whole = replace(whole, table=survey.table.take(np.flatnonzero(labelled)))
         split = Split(split.design, *(Folds(each.of_rows[labelled], each.count) for each in (split.folds, split.local)))
         marks, labelled = [own[labelled] for own in marks], labelled[labelled]
     parts, count = split.parts(labelled), split.design.fits + 1

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from hedgerow.data.cells import words
 from hedgerow.data.floors import Groups, count_holders
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
@@ -125,9 +126,14 @@ class Census:
     def _own(self, place: int) -> tuple[Integers, list[bytes], Integers, Booleans]:
         """Each row's code, and each code's text, its holders here, and whether this site lets it be counted."""
         question = self.questions[place]
-        codes, values = pd.factorize(self.table[question.name]) if question.spelled else self.table.keys(question.name)
+        codes, values = self._spellings(question.name) if question.spelled else self.table.keys(question.name)
         texts = [str(value).encode("utf-8", "surrogatepass") for value in values]
         holders = count_holders(codes, len(texts), self.groups)
         offered = (holders >= self.own_floor) & (np.array(list(map(len, texts))) <= sketch.LONGEST_TEXT)
         offered[np.argsort(-holders, kind="stable")[_MOST_COUNTED:]] = False
         return codes, texts, holders, offered
+
+    def _spellings(self, name: str) -> tuple[Integers, list[str]]:
+        column = self.table[name]
+        codes, values = pd.factorize(column if column.dtype.kind == "O" else words(self.table.as_written(name)))
+        return codes, list(values)

@@ -17,6 +17,9 @@ class Limits:
     max_features_per_row: float | None = None
 
 
+NO_LIMITS = Limits()
+
+
 def agree_caps(site: Site, own: Limits, settings: Settings) -> tuple[int, float | None]:
     """The strictest `max-levels` and `max-features-per-row` of the run and of all the sites."""
     mine = own.max_levels, own.max_features_per_row

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from hedgerow.data.cells import value_key
 from hedgerow.data.copies import Copies
 from hedgerow.data.encoding import MISSING, OTHER
 from hedgerow.data.floors import FIRST_LEVEL, NO_NUMBER, REMAINDER, Groups, Marks, count_holders
@@ -22,6 +21,7 @@ from hedgerow.jobs.schema.census import Census, Question, ValueCounts
 from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.jobs.schema.limits import Limits, agree_caps
 from hedgerow.jobs.schema.merging import marks_of
+from hedgerow.jobs.schema.naming import spelled
 from hedgerow.jobs.schema.numbers import Variable
 from hedgerow.jobs.validation.folds import NOT_SCORED, USUAL_FOLDS, Design, Folds, Split
 from hedgerow.outcomes import KINDS
@@ -247,7 +247,5 @@ class Survey:
 
 def _levels(keys: list[str], marks: Marks, spellings: Counter[str]) -> Levels:
     """A class whose every spelling is under the floor is spelled as its key."""
-    by_rows = sorted(spellings, key=lambda each: (spellings[each], -len(each), each))
-    spelled = {value_key(each): each for each in by_rows}
-    spelt = tuple(spelled.get(key, key) for key in keys)
+    spelt = tuple(spelled(keys, spellings))
     return Levels(tuple(keys), spelt, marks.rows[FIRST_LEVEL:], bool(marks.rows[REMAINDER]))

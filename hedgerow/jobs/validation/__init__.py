@@ -8,9 +8,11 @@ import numpy as np
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.own_figures import agree_withheld
+from hedgerow.jobs.schema.limits import NO_LIMITS, Limits
 from hedgerow.jobs.validation import importance, site_gain
 from hedgerow.jobs.validation.at_home import fit_at_home, has_local_baseline
 from hedgerow.jobs.validation.baselines import Baselines, fit_baselines
+from hedgerow.jobs.validation.by_subgroup import Subgroups, SubgroupScorer
 from hedgerow.jobs.validation.folds import NOT_SCORED, Design, Folds, Split
 from hedgerow.jobs.validation.scoring import ScoredRows, extent, generator_for, own_totals, pool_totals, shared_metrics
 from hedgerow.models.base import Predict, Predictor, learner_of
@@ -20,19 +22,27 @@ from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
 
 
-def fit_and_score(site: Site, task: Task, settings: Settings, split: Split) -> tuple[Predictor, Json]:
+def fit_and_score(
+    site: Site, task: Task, settings: Settings, split: Split, limits: Limits = NO_LIMITS
+) -> tuple[Predictor, Json]:
     """The predictor fitted on every label, and the metrics of the fits that held labels out."""
     design, folds, local = split.design, split.folds, split.local
     everything, fit = np.ones(len(task.rows), dtype=bool), learner_of(settings.method).fit
     if not design.fits:
         return fit(site, task, settings, [everything])[0], {"scores": {}, "validation": {"design": design.name}}
-    predictors, baselines, withheld = site.together(
+    scorer, scored = SubgroupScorer(site, task, limits), folds.of_rows != NOT_SCORED
+
+    def who_is_shown() -> tuple[dict[str, str], Subgroups | None]:
+        withheld = site.shared(agree_withheld, site, task, scored, "scores")
+        return withheld, site.shared(scorer.agree, scored, site.name in withheld) if settings.by else None
+
+    predictors, baselines, (withheld, subgroups) = site.together(
         lambda: fit(site, task, settings, [everything, *folds.trainings]),
         lambda: fit_baselines(site, task, settings, folds) if settings.baselines else None,
-        lambda: site.shared(agree_withheld, site, task, folds.of_rows != NOT_SCORED, "scores"),
+        who_is_shown,
     )
     models: list[Predict] = [partial(predictor.predict, task.schema) for predictor in predictors[1:]]
-    scoring = _ScoringRound(site, task, settings, design, folds, local, models, baselines, withheld)
+    scoring = _ScoringRound(site, task, settings, design, folds, local, models, baselines, withheld, scorer, subgroups)
     return predictors[0], shared_metrics(site, scoring.metrics)
 
 
@@ -49,17 +59,20 @@ class _ScoringRound:
     models: list[Predict]
     baselines: Baselines | None
     withheld: dict[str, str]
+    scorer: SubgroupScorer
+    subgroups: Subgroups | None
 
     def metrics(self) -> Json:
         site, schema, baselines = self.site, self.task.schema, self.baselines
         floor, shown = self.settings.min_category_count, site.name not in self.withheld
         columns = importance.choose_columns(schema, baselines.joint.values()) if baselines else []
-        (total, metrics), shuffles, held = site.together(
+        (total, metrics), shuffles, held, by = site.together(
             lambda: pool_totals(site, schema, self._own_totals, floor, shown),
             lambda: site.sum(Release("importance", "moments"), lambda: self._shuffle(columns)),
             lambda: site.gather(Release("strata held", "own figures"), self._levels_held if shown else None),
+            self._by_subgroup,
         )
-        metrics |= {"validation": self._describe(total), "withheld": self.withheld}
+        metrics |= by | {"validation": self._describe(total), "withheld": self.withheld}
         if columns:
             metrics["importance"] = importance.rank_columns(schema, columns, shuffles, total.group_size, floor)
         if self._has_verdict:
@@ -89,6 +102,13 @@ class _ScoringRound:
             at_home = fit_at_home(self.site, self._scored, self.settings, self.local, models, nulls)
             baselines = {"own": at_home.pop("own")} | baselines
         return own_totals(self._scored, joint, baselines, at_home)
+
+    def _by_subgroup(self) -> Json:
+        if self.subgroups is None:
+            return {}
+        return {
+            "subgroups": self.scorer.score(self.subgroups, self._scored, self.folds.held_out(self.task, self.models))
+        }
 
     def _shuffle(self, columns: list[str]) -> importance.Shuffles | None:
         if not columns:

@@ -14,11 +14,9 @@ import numpy as np
 from pandas.util import hash_array
 
 from hedgerow.data.schema import Schema
-from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.own_figures import units_among
-from hedgerow.models.base import Predictor
 from hedgerow.numerics.intervals import BLOCKS, Json
 from hedgerow.numerics.small_cells import is_small
 from hedgerow.numerics.sums import add_up
@@ -88,23 +86,6 @@ class ScoredRows:
         return add_up(counter(self[start : start + size]) for start in range(0, max(len(self.rows), 1), size))
 
 
-def score_model(site: Site, task: Task, predictor: Predictor, settings: Settings) -> Json:
-    """The scores of a saved model on every labelled row."""
-
-    def count() -> ScoreTotals:
-        scored = ScoredRows.of(site, task, settings, np.flatnonzero(task.known.any(axis=1)))
-        return own_totals(scored, lambda rows: predictor.predict(task.schema, task.rows[rows]), {})
-
-    def scores() -> Json:
-        total, metrics = pool_totals(site, task.schema, count, settings.min_category_count)
-        if not total.rows:
-            names = listing(target.name for target in task.schema.targets)
-            raise BadInput(f"No row has a label in {names}, so there is nothing to score. `predict` needs no labels.")
-        return metrics | {"validation": {"design": "saved model", **extent(total, settings)}}
-
-    return shared_metrics(site, scores)
-
-
 def shared_metrics(site: Site, compute: Callable[[], Json]) -> Json:
     """`site.shared`, for metrics. They grow with the sites, so those in one process also share one parse of them."""
     return dict(_parse(site.shared(lambda: np.frombuffer(json.dumps(compute()).encode(), np.uint8)).tobytes()))
@@ -157,10 +138,11 @@ def pool_totals(
     total, sites = site.together(
         lambda: site.sum(Release("scores", "moments"), own),
         lambda: site.gather(
-            Release("site scores", "own figures"), lambda: _read(own(), schema, False, site.floor) if shown else None
+            Release("site scores", "own figures"),
+            lambda: read_totals(own(), schema, False, site.floor) if shown else None,
         ),
     )
-    return total, _read(total, schema, True, floor) | {"site_scores": sites}
+    return total, read_totals(total, schema, True, floor) | {"site_scores": sites}
 
 
 def extent(totals: ScoreTotals, settings: Settings) -> Json:
@@ -186,7 +168,8 @@ def _parse(text: bytes) -> Json:
     return dict(json.loads(text))
 
 
-def _read(totals: ScoreTotals, schema: Schema, whole_network: bool, floor: int) -> Json:
+def read_totals(totals: ScoreTotals, schema: Schema, whole_network: bool, floor: int) -> Json:
+    """The scores of some totals. Those of the whole network come with their curves and tables."""
     kind, size = kind_of(schema), totals.group_size
     read = kind.scores(schema, totals, whole_network, floor)
     for place, target in enumerate(schema.targets if totals.baselines else ()):

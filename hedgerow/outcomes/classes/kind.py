@@ -29,6 +29,15 @@ class Classes(OutcomeKind):
         "brier": "Brier",
         "log_loss": "log-loss",
     }
+    subgroup_scores: Mapping[str, str] = {
+        "auc": "AUC",
+        "accuracy": "Accuracy",
+        "sensitivity": "Sensitivity",
+        "specificity": "Specificity",
+        "brier": "Brier score",
+        "calibration_slope": "Calibration slope",
+        "calibration_intercept": "Calibration intercept",
+    }
     deciding: Mapping[str, tuple[str, float]] = {"log_loss": ("Log-loss", -0.002)}
     null_name, rise_name, report = "majority", "brier_rise", report.MACROS
     other_intervals = ", or Wilson's for shares and Wald's for calibration"

@@ -121,6 +121,12 @@ The scored rows hold too few of a second class.
 </div>
 <div class="pair">
 {{ importance_of(target, "Brier score") }}
+{% if details.decision_curve is defined and details.decision_curve %}
+<figure class="narrow"><h3>Decision curve</h3>{{ study_plots.decision_curve(details.decision_curve) }}<figcaption>
+<i class="key model"></i>Act on the model<br><i class="key own"></i>Act on everyone<br>
+The model is of use at the thresholds where it lies above that line and above zero, which is acting on nobody.
+</figcaption></figure>
+{% endif %}
 <figure>{{ decision_table(details) }}</figure>
 </div>
 <p class="note">{{ wording.hidden_note(metrics) }}</p>

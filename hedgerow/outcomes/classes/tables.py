@@ -30,6 +30,7 @@ def details(tally: Tally, detail: Detail, target: Target, curves: dict[str, Floa
         },
         "reliability": _reliability(detail, floor),
         "by_threshold": _by_threshold(detail, floor) if binary else [],
+        "decision_curve": _decision_curve(detail, floor) if binary else [],
         "by_class": [] if binary else _by_class(tally, detail, target, hidden, floor),
     }
 
@@ -69,6 +70,19 @@ def _by_threshold(detail: Detail, floor: int) -> list[Json]:
     return [
         {"threshold": plain(threshold)} | {key: plain(v[i]) if i + 1 in cuts else None for key, v in columns.items()}
         for i, threshold in enumerate(THRESHOLDS)
+    ]
+
+
+def _decision_curve(detail: Detail, floor: int) -> list[Json]:
+    """Net benefit (Vickers and Elkin, 2006) at 0, and at the thresholds that the table by threshold shows."""
+    (others, events), rows = np.cumsum(detail.cleared[:, ::-1], axis=1)[:, ::-1], detail.cleared.sum()
+    thresholds = np.append(0, THRESHOLDS)
+    odds = thresholds / (1 - thresholds)
+    benefits = {"model": divide(events - others * odds, rows), "treat_all": divide(events[0] - others[0] * odds, rows)}
+    return [
+        {"threshold": plain(thresholds[cut])} | {name: plain(values[cut]) for name, values in benefits.items()}
+        for cut in safe_cuts(detail.units.cleared, floor, _TWENTIETHS)[:-1]
+        if rows
     ]
 
 

@@ -34,6 +34,14 @@ class Quantities(RegressionKind):
 
     name: str
     null_name, report = "mean", report.MACROS
+    subgroup_scores: Mapping[str, str] = {
+        "deviance": "Deviance",
+        "rmse": "RMSE",
+        "mae": "MAE",
+        "r2": "R squared",
+        "mean_error": "Mean error",
+        "coverage": "Coverage of the 90% interval",
+    }
     floor_multiple = 4  # three scores of three rows can be solved for their labels
     other_intervals = ", or Wilson's for coverage"
 

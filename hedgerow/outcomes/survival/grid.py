@@ -178,12 +178,13 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
             f"--horizon {horizon:g} lies past the follow-up in {name!r}: fewer than min-category-count={floor} are "
             "followed that long, at all the sites together. Choose an earlier one, in that column's unit."
         )
-    inner = _cut(octaves, reached, floor, whole)
+    inner = cut_octaves(octaves, reached, floor, whole)
     counts = site.sum(Release("follow-up by cell", "counts"), lambda: by_cell(inner))
     return _follow_up(name, event, inner, counts, horizon, whole, floor)
 
 
-def _cut(octaves: Floats, holders: Integers, floor: int, whole: bool) -> Floats:
+def cut_octaves(octaves: Floats, holders: Integers, floor: int, whole: bool) -> Floats:
+    """The inner edges of the cells, from the holders below each of the `octaves` and above the last."""
     edges = [octaves[:1]]
     for low, high, held in zip(octaves, octaves[1:], holders[1:], strict=False):
         # A horizon may have made an octave short, and its cells are to be no narrower than a whole one's.

@@ -28,6 +28,13 @@ class Survival(RegressionKind):
     """A time, and whether the event or the end of observation came at it."""
 
     headings: Mapping[str, str] = {"c_index": "C-index", "brier": "Brier", "log_loss": "log-loss"}
+    subgroup_scores: Mapping[str, str] = {
+        "c_index": "C-index",
+        "brier": "Brier score",
+        "mean_risk": "Mean risk",
+        "observed_risk": "Observed risk",
+        "calibration_ratio": "Observed over expected",
+    }
     deciding: Mapping[str, tuple[str, float]] = {"log_loss": ("Log-loss", -0.002)}
     null_name, rise_name, report = "overall", "log_loss_rise", report.MACROS
 

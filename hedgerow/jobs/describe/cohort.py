@@ -1,0 +1,116 @@
+"""The cohort table as plain cells, apart from how they were computed. `cohort.csv` and its page read only these."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from hedgerow.numerics.intervals import Json
+from hedgerow.storage.records import record
+
+EVERYONE = "all"
+QUANTILES = {"median": 0.5, "q1": 0.25, "q3": 0.75}
+Figures = dict[tuple[str, str], float | None]  # by level and statistic
+
+
+@record
+class Cell:
+    """One figure. `level` is empty where it describes the whole column, and `value` is None where it is suppressed."""
+
+    group: str
+    column: str
+    level: str
+    statistic: str
+    value: float | None
+
+
+@record
+class Group:
+    """Some of the rows. `name` is the `group` of their cells, and `title` their heading on the page."""
+
+    name: str
+    title: str
+    rows: int | None
+
+
+@record
+class Cohort:
+    """What `describe` found.
+
+    Attributes
+    ----------
+    everyone
+        All the rows.
+    by
+        The groups of each `--by` column.
+    cells
+        The figures of all those groups.
+    sites, site_cells
+        Each site as a group, and the figures that the sites show.
+    quantile_errors
+        For each column of numbers, the most that one of its medians or quartiles can differ from the exact one.
+    """
+
+    everyone: Group
+    by: dict[str, list[Group]]
+    cells: list[Cell]
+    sites: list[Group]
+    site_cells: list[Cell]
+    quantile_errors: dict[str, float]
+
+    def summary(self) -> Json:
+        """What `metrics.json` adds to the cells."""
+        figures = by_column(self.cells)
+
+        def division(groups: list[Group]) -> Json:
+            shown = [group.name for group in groups if group.rows is not None]
+            differences = {
+                column: standardised_difference([own[name] for name in shown if name in own])
+                for column, own in figures.items()
+                if any(group.name in own for group in groups)
+            }
+            return {"rows": {group.name: group.rows for group in groups}, "standardised_differences": differences}
+
+        return {
+            "rows": self.everyone.rows,
+            "by": {column: division(groups) for column, groups in self.by.items()},
+            "sites": {site.name: site.rows for site in self.sites},
+            "quantile_errors": self.quantile_errors,
+        }
+
+
+def by_column(cells: Iterable[Cell]) -> dict[str, dict[str, Figures]]:
+    """The figures by column, and then by group."""
+    found: dict[str, dict[str, Figures]] = {}
+    for cell in cells:
+        found.setdefault(cell.column, {}).setdefault(cell.group, {})[cell.level, cell.statistic] = cell.value
+    return found
+
+
+def standardised_difference(groups: Sequence[Figures]) -> float | None:
+    """The mean over all pairs of groups. It reads only published figures, so it cannot give a suppressed one back.
+
+    For numbers it is the difference of the means over the root of their mean variance. For categories it is the same
+    distance between the vectors of shares (Yang and Dalton, 2012).
+
+    >>> standardised_difference([{("", "mean"): mean, ("", "sd"): 2.0} for mean in (5.0, 6.0)])
+    0.5
+    """
+    pairs = [_difference(*pair) for pair in combinations(groups, 2)]
+    mean = sum(pairs) / len(pairs) if pairs else math.nan
+    return mean if math.isfinite(mean) else None
+
+
+def _difference(*pair: Figures) -> float:
+    if levels := [key for key in pair[0] if key[1] == "percent"]:
+        shares = np.array([[group[key] for key in levels] for group in pair], np.float64) / 100
+        gap, spread = shares[0] - shares[1], (np.diag(shares.sum(axis=0)) - shares.T @ shares) / 2
+    else:
+        figures = np.array([[group.get(("", name)) for name in ("mean", "sd")] for group in pair], np.float64)
+        gap, spread = figures[0, :1] - figures[1, :1], np.array([[np.mean(figures[:, 1] ** 2)]])
+    if np.isnan(spread).any():
+        return math.nan
+    solved = np.linalg.pinv(spread, 1e-12, hermitian=True) @ gap
+    # Groups that share no value are infinitely far apart.
+    return math.sqrt(max(gap @ solved, 0)) if np.allclose(spread @ solved, gap, 1e-6, 1e-9) else math.inf

@@ -1,0 +1,82 @@
+"""Hold `--where` to the floor, in an exchange that comes before any sum of the rows that it keeps.
+
+A run with the criteria and a run without them differ by the rows left out, so those must reach the floor too.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from hedgerow.data.cells import name_key
+from hedgerow.data.criteria import side_columns
+from hedgerow.data.floors import count_holders, is_thin
+from hedgerow.data.rows import groups_of, require_columns
+from hedgerow.data.table import Table
+from hedgerow.errors import BadInput, listing
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
+from hedgerow.jobs.schema.identifiers import Identifiers, certain
+from hedgerow.numerics.intervals import Json
+from hedgerow.numerics.small_cells import hidden_cells
+from hedgerow.storage.records import Booleans, Integers
+
+
+def check_side_columns(table: Table, identifiers: Identifiers) -> None:
+    """An identifier would pick out, or name, single people."""
+    require_columns(table, table.settings.by, "which --by names")
+    private = certain(identifiers) | {name_key(table.settings.group or "")}
+    if named := [name for name in side_columns(table) if name_key(name) in private]:
+        raise BadInput(
+            f"--where and --by cannot use {listing(named)}, which is an identifier or the --group. Choose another."
+        )
+
+
+def before_criteria(table: Table) -> Table:
+    """The table with the rows that `--where` left out, after the others."""
+    return replace(table, positions=np.concatenate([table.positions, *table.excluded]), excluded=())
+
+
+def labelled_rows(table: Table) -> Booleans:
+    """The rows that have any label or, in a run without a target, all of them."""
+    filled = [table.filled(name) for name in table.settings.target if name in table]
+    return np.asarray(np.any(filled, axis=0)) if filled else np.ones(len(table), dtype=bool)
+
+
+def count_included(site: Site, table: Table, used: Callable[[Table], Booleans] = labelled_rows) -> Json:
+    """The key `inclusion` of the metrics, or nothing if the run has no criteria.
+
+    The floor holds among all the rows, and also among those that are `used`, since some sums are over those alone.
+    """
+    if not (criteria := table.settings.where):
+        return {}
+    floor, unit = table.settings.min_category_count, "groups" if table.settings.group else "rows"
+    unit += " that the run can use" * bool(table.settings.target)
+
+    def own_counts() -> tuple[Integers, Integers, Integers]:
+        whole, rows = before_criteria(table), np.array([len(table), *map(len, table.excluded)])
+        groups = groups_of(whole) if table.settings.group and table.settings.group in table else None
+        fates = np.repeat(np.arange(len(rows)), rows)
+        sides = [count_holders(np.where(own, fates > 0, -1), 2, groups) for own in (np.True_, used(whole))]
+        return rows, count_holders(fates, len(rows), groups), np.transpose(sides)
+
+    rows, holders, (kept, left_out) = site.sum(Release("rows that meet the criteria", "counts"), own_counts)
+    if kept[0] < floor or is_thin(kept, floor).any():
+        raise BadInput(
+            f"--where keeps {'no rows' if floor == 1 else f'fewer {unit} than min-category-count={floor}'}, at all the "
+            f"sites together. Widen {listing(criteria)}, and check the spelling of its values."
+        )
+    if is_thin(left_out, floor).any():
+        raise BadInput(
+            f"--where leaves out fewer {unit} than min-category-count={floor}, at all the sites together, and "
+            f"subtraction from a run without it would give them away. Change {listing(criteria)}, or drop it."
+        )
+    steps = zip(criteria, rows[1:].tolist(), hidden_cells(holders[1:], floor), strict=True)
+    return {
+        "inclusion": {
+            "rows": int(rows.sum()),
+            "kept": int(rows[0]),
+            "excluded": int(rows[1:].sum()),
+            "criteria": [{"where": text, "excluded": None if gap else count} for text, count, gap in steps],
+        }
+    }

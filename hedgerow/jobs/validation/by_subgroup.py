@@ -1,0 +1,114 @@
+"""The scores of each subgroup of `--by`. Three exchanges settle which may be shown, and only those are tallied."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from hedgerow.data.floors import count_holders
+from hedgerow.data.schema import MOST_LEVELS
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
+from hedgerow.jobs.schema.limits import Limits, agree_caps
+from hedgerow.jobs.schema.naming import Chosen, Naming, in_order
+from hedgerow.jobs.subgroups import by_columns, check_subgroups, pooled_note
+from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows, own_totals, read_totals
+from hedgerow.numerics.intervals import Json
+from hedgerow.numerics.small_cells import shown_rows
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.base import ScoreTotals
+from hedgerow.outcomes.task import Task
+from hedgerow.settings import Settings
+from hedgerow.storage.records import AnyArray, Booleans, Integers, record
+
+
+@record
+class Subgroups:
+    """For each `--by` column: its values, and by name the place among them of each that is scored, or else None."""
+
+    secret: AnyArray
+    chosen: list[Chosen]
+    places: list[dict[str, int | None]]
+
+
+@dataclass(frozen=True)
+class SubgroupScorer:
+    """One site's part."""
+
+    site: Site
+    task: Task
+    limits: Limits
+
+    def agree(self, scored: Booleans, withheld: bool) -> Subgroups:
+        """A subgroup needs as many scored rows of each stratum as a site does, and so do the others together."""
+        site, unkeyed = self.site, self._naming(b"")
+        table, columns = unkeyed.table, unkeyed.columns
+        secret, (most, _), (extent, varies) = site.together(
+            site.secret,
+            lambda: agree_caps(site, self.limits, table.settings),
+            lambda: site.sum(
+                Release("subgroup sizes", "counts"),
+                lambda: (unkeyed.extent(), np.array([len(table.keys(name)[1]) > 1 for name in columns])),
+            ),
+        )
+        naming, floor = self._naming(secret), table.settings.min_category_count
+        chosen = naming.choose(extent, min(most, MOST_LEVELS))
+        for name, own in zip(columns, chosen, strict=True):
+            check_subgroups(name, own, floor)
+
+        def own_counts() -> Iterator[Integers]:
+            for place, own in enumerate(chosen):
+                counts = self._strata(naming.codes(place, own), len(own.holders), scored)
+                # Subgroups made of whole sites, less the sites that show their scores, leave the withheld ones.
+                yield counts if varies[place] else np.hstack([counts, counts * withheld])
+
+        names, counts = site.together(
+            lambda: naming.names(chosen),
+            lambda: site.sum(Release("labels by subgroup", "counts"), lambda: list(own_counts())),
+        )
+        least, places = floor * (kind_of(self.task.schema).floor_multiple if floor > 1 else 1), []
+        for own_names, held in zip(names, counts, strict=True):
+            order = in_order(own_names)
+            shown = zip(order, shown_rows(held[[*order, -1]], least), strict=True)
+            places.append({own_names[at]: at if on else None for at, on in shown if held[at].any()})
+        return Subgroups(np.frombuffer(secret, np.uint8), chosen, places)
+
+    def score(self, agreed: Subgroups, scored: ScoredRows, model: PredictRows) -> Json:
+        """One exchange, which gives the key `subgroups` of the metrics."""
+        naming, schema = self._naming(agreed.secret.tobytes()), self.task.schema
+
+        def own_tallies(column: int) -> list[ScoreTotals | None]:
+            codes = naming.codes(column, agreed.chosen[column])[scored.rows]
+            places = agreed.places[column].values()
+            return [None if place is None else own_totals(scored[codes == place], model, {}) for place in places]
+
+        release, columns = Release("subgroup scores", "moments"), range(len(naming.columns))
+        totals = self.site.sum(release, lambda: list(map(own_tallies, columns)))
+        read = partial(read_totals, schema=schema, whole_network=False, floor=naming.table.settings.min_category_count)
+        return {
+            column: {name: total and {"scores": read(total)["scores"]} for name, total in zip(names, own, strict=True)}
+            for column, names, own in zip(naming.columns, agreed.places, totals, strict=True)
+        }
+
+    def _naming(self, secret: bytes) -> Naming:
+        table = self.task.table
+        assert table is not None
+        return Naming(self.site, table, self.task.groups, by_columns(table), self.limits.own_floor, secret)
+
+    def _strata(self, codes: Integers, count: int, scored: Booleans) -> Integers:
+        """The holders of each target's strata, in each subgroup and last in the rest."""
+        task, places, found = self.task, np.where(codes < 0, count, codes), []
+        for target, strata in zip(task.schema.targets, task.strata.T, strict=True):
+            size = len(kind_of(task.schema).levels(target))
+            cells = np.where(scored & (strata >= 0), places * size + strata, -1)
+            found.append(count_holders(cells, (count + 1) * size, task.groups).reshape(-1, size))
+        return np.hstack(found)
+
+
+def subgroup_warnings(metrics: Json, settings: Settings) -> list[str]:
+    """Which subgroups have no scores."""
+    if settings.by and "subgroups" not in metrics:
+        return ["Nothing was scored, so --by has no effect. Use --folds 5, or `hedgerow describe --by`."]
+    hidden = {by: [name for name, own in each.items() if not own] for by, each in metrics.get("subgroups", {}).items()}
+    return [pooled_note(column, names, settings.min_category_count) for column, names in hidden.items() if names]

@@ -1,0 +1,129 @@
+"""Inclusion criteria choose the rows of any job, and keep the floor."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.disclosure.wire import recorded
+from hedgerow.data.criteria import included
+from hedgerow.data.table import load_table
+from hedgerow.engines.embedded import run_as_deployed, run_job, train
+from hedgerow.errors import BadInput
+from hedgerow.settings import Settings
+from tests.node.recording import only_greeted, recording
+from tests.support import QUICK, patients, shares, site_configs
+
+ROWS = pd.DataFrame(
+    {
+        "Age": [17, 18, 40.5, None],
+        "ward": ["North", "a, b and c", None, "south"],
+        "seen": ["2020-01-01 09:30", "2020-06-01 00:00", "2021-01-01 12:00", None],
+        "grade": ["01", "2", "10", "2"],
+    }
+)
+
+
+def kept(*where, **keys):
+    return included(load_table(ROWS, Settings(where=where, **keys))).positions.tolist()
+
+
+@pytest.mark.parametrize(
+    ("where", "rows"),
+    [
+        ("age>=18", [1, 2]),
+        (" AGE < 18 ", [0]),
+        ("age!=18", [0, 2]),
+        ("age==4.05e1", [2]),
+        ("ward=north", [0]),
+        ("ward != 'South'", [0, 1]),
+        ("ward=a, b and c", [1]),
+        ("seen<=2020-01-01", [0]),
+        ("seen>2020-01-01 10:00", [1, 2]),
+        ("grade=1", [0]),
+        ("grade>2", [2]),
+    ],
+)
+def test_a_comparison_keeps_the_rows_that_meet_it_whatever_the_columns_role(where, rows):
+    assert kept(where) == kept(where, ignore=list(ROWS)) == kept(where, categorical=["grade", "age"]) == rows
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("age", "not a comparison"),
+        ("age>", "not a comparison"),
+        ("agee>3", "no column 'agee'"),
+        ("age>old", "needs a number"),
+        ("ward>north", "text takes only = and !="),
+        ("ward>3", "cannot be applied"),
+        ("seen>2020", "needs a date"),
+        ("ward=north or ward=south", "more than one comparison"),
+        ("ward!=NA", "missing cell"),
+        ("age>open('made','w')", "needs a number"),
+        ("open('made','w')>1", "no column"),
+    ],
+)
+def test_anything_else_is_refused_and_never_run(where, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(BadInput, match=message):
+        kept(where)
+    assert not Path("made").exists()
+
+
+def test_training_and_scoring_use_only_the_rows_kept_and_prediction_all(command):
+    frame = patients(150)
+    frame.to_csv("rows.csv", index=False)
+    where = "--where", "age>=40", "--where", "ward!=east"
+    chosen, young = frame[(frame["age"] >= 40) & (frame["ward"] != "east")], (frame["age"] < 40).sum()
+    arguments = "--target", "y", "--method", "glm", "--folds", 0, "--sites", 2
+    status, output, _ = command("train", "rows.csv", *arguments, *where, "--out", "run")
+    sentence = f"kept {len(chosen)} and excluded {150 - len(chosen)}: {young} by "
+    assert status == 0 and sentence in output and sentence in Path("run/report.html").read_text("utf-8")
+    assert command("predict", "run", "rows.csv", "--out", "out.csv")[0] == 0
+    alone = train([chosen], QUICK | {"target": "y", "method": "glm"}).model
+    np.testing.assert_allclose(pd.read_csv("out.csv")["y_probability"], alone.predict_proba(frame)[:, 1], atol=1e-6)
+    scored = json.loads(command("evaluate", "run", "rows.csv", *where)[1])
+    assert scored["scores"]["y"]["rows"] == scored["inclusion"]["kept"] == len(chosen)
+    assert "Give the same --where" in command("evaluate", "run", "rows.csv")[2]
+
+
+@pytest.mark.privacy
+@pytest.mark.parametrize("job", ["train", "check", "describe"])
+@pytest.mark.parametrize(("where", "message"), [("age<100", "leaves out fewer rows"), ("age>100", "keeps fewer rows")])
+def test_too_few_rows_on_either_side_stop_the_run_before_any_sum_of_them(job, where, message):
+    frame = patients(60)
+    frame.loc[:1, "age"] = 104
+    if job == "train":  # more rows, which have no label
+        frame.loc[2:9, ["age", "y"]] = 104, None
+    with recorded() as messages, pytest.raises(BadInput, match=message):
+        run_job(shares(frame), {"job": job, "target": "y", "method": "glm", "where": where, "masking": True})
+    assert {each.tag for each in messages.sums.values()} <= {"rows that meet the criteria", "table sizes"}
+
+
+@pytest.mark.privacy
+def test_with_groups_the_floor_counts_people_and_a_small_step_is_not_printed():
+    frame = patients(80).assign(visitor=np.arange(80) // 4)
+    frame.loc[:7, "age"], frame.loc[8, "dose"] = 104, 50
+    keys = {"job": "describe", "where": "age<100"}
+    with pytest.raises(BadInput, match="leaves out fewer groups"):
+        run_job([frame], keys | {"group": "visitor"})
+    inclusion = run_job([frame], keys | {"where": ["age<100", "dose<9"]}).metrics["inclusion"]
+    assert [inclusion["excluded"], *(each["excluded"] for each in inclusion["criteria"])] == [9, None, None]
+
+
+@pytest.mark.privacy
+@pytest.mark.parametrize(
+    ("policy", "keys", "message"),
+    [
+        ({"allow-where": False}, {"where": "age>50"}, "allow-where"),
+        ({"identifiers": ["age"]}, {"where": "age>50"}, "identifier"),
+    ],
+)
+def test_a_policy_refuses_at_the_greeting(tmp_path, wire, policy, keys, message):
+    log = recording(wire)
+    with pytest.raises(BadInput, match=message):
+        run_as_deployed(site_configs(tmp_path, shares(patients(90)), {1: policy}), {"job": "describe"} | keys)
+    assert only_greeted(log)
