@@ -14,6 +14,7 @@ import pandas as pd
 from flwr.app import UserConfig
 
 from hedgerow import client_app, run_folder, server_app
+from hedgerow.data.criteria import included
 from hedgerow.data.table import Covariances, Source, Table
 from hedgerow.engines.grid import scalar_config
 from hedgerow.engines.threaded import ThreadedGrid
@@ -114,7 +115,9 @@ def train(sources: Sources, config: Mapping[str, Any], covariances: Mapping[str,
     simulation.covariances = covariances or {}
     result = _simulate(simulation, count, config)
     assert result.model is not None
-    tables = {simulation.site_name(position, count): simulation.table(position, count) for position in range(count)}
+    tables = {
+        simulation.site_name(position, count): included(simulation.table(position, count)) for position in range(count)
+    }
     return Run(result.model, result.metrics, tables)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from hedgerow.data.criteria import included, side_columns
+from hedgerow.data.criteria import side_columns
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
@@ -45,9 +45,6 @@ class Inputs:
     model: Model | None
     introductions: Callable[[], dict[str, Introduction]]
     limits: Limits
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "table", included(self.table))
 
 
 @record

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from hedgerow.data.cells import name_key
+from hedgerow.data.criteria import side_columns
 from hedgerow.data.original import columns_without_rules, header_is_a_row, own_names
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
@@ -55,7 +56,7 @@ def refuse_model(table: Table, model: Model, identifiers: Identifiers) -> None:
 
 def _read_by(table: Table, model: Model | None) -> list[str]:
     """A model reads its own columns, even those that the run ignores."""
-    names = [*table.settings.label_columns, *table.deviation_columns.values()]
+    names = [*table.settings.label_columns, *table.deviation_columns.values(), *side_columns(table)]
     if model is not None:
         names += [*model.schema.columns, *(name for target in model.schema.targets for name in target.columns)]
     return list(dict.fromkeys(map(name_key, names)))

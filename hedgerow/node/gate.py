@@ -60,6 +60,8 @@ class Gate:
         """Refuse a run that the site's policy does not allow."""
         site = self._site
         site.policy.admit(table, self._hello.sites, site.masked, names_categories=not site.job.needs_model)
+        if site.job.name != "describe":  # which fits no model
+            site.policy.admit_method(site.settings.method)
         columns.admit_columns(site.policy, table, model, lambda: site.identifiers(table))
         columns.require_declared(site.policy, table, every_one=site.job.reads == "data")
         scored = [name for target in model.schema.targets for name in target.columns] if model else []

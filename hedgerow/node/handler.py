@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import cast
 
+from hedgerow.data.criteria import included
 from hedgerow.errors import RunFailed
 from hedgerow.exchange.protocol import Turn
 from hedgerow.exchange.replay import Ask, Journal, ReplayedSite, Suspended
@@ -50,7 +51,9 @@ class MessageHandler:
             table = self.site.table([column.name for column in model.schema.categorical] if model else ())
             if self.site.config is not None and "hello" in self.parts:  # before any refusal can name a column
                 refuse_row_as_header(table)
-            self.gate.admit(table, model)
+            self.gate.admit(table, model)  # before a criterion can fail on a column that the policy forbids
+            if table.settings.where:
+                self.gate.admit(table := included(table), model)
         return Inputs(
             table,
             model,

@@ -42,8 +42,6 @@ class Policy(Keys):
         self.admit_sum(sites)
         if len(table) < self.min_rows:
             raise refusal("min-rows", f"it takes part only with at least {self.min_rows} rows")
-        if self.methods is not None and settings.method not in self.methods:
-            raise refusal("methods", f"it allows {listing(self.methods)}, and this run uses {settings.method!r}")
         if names_categories and settings.min_category_count < self.min_category_count:
             raise refusal("min-category-count", f"set min-category-count={self.min_category_count} or more")
         if settings.keep_rare_classes and self.min_category_count > 1:
@@ -52,6 +50,11 @@ class Policy(Keys):
             raise refusal("allow-leave-site-out", "it does not allow --leave-site-out")
         if settings.where and not self.allow_where:
             raise refusal("allow-where", "it does not allow --where")
+
+    def admit_method(self, method: str) -> None:
+        """Refuse a method that is not listed."""
+        if self.methods is not None and method not in self.methods:
+            raise refusal("methods", f"it allows {listing(self.methods)}, and this run uses {method!r}")
 
     def admit_labels(self, table: Table, targets: Iterable[str]) -> None:
         """Refuse a target with a few labels, which the site's scores would give away. With none, there is no risk."""
