@@ -40,7 +40,7 @@ class Policy(Keys):
         if self.require_masking and not masked:
             raise refusal("require-masking", "this run is not masked. Set masking=true, with two sites or more")
         self.admit_sum(sites)
-        if len(table) < self.min_rows:
+        if self.min_rows > max(len(table), 1):  # `--where` may leave a site no row
             raise refusal("min-rows", f"it takes part only with at least {self.min_rows} rows")
         if names_categories and settings.min_category_count < self.min_category_count:
             raise refusal("min-category-count", f"set min-category-count={self.min_category_count} or more")
