@@ -5,6 +5,7 @@ from typing import Any
 
 __version__ = "0.2.0.dev0"
 __all__ = [
+    "GLM",
     "BadInput",
     "RVFLClassifier",
     "RVFLRegressor",

@@ -35,6 +35,15 @@ def p_value(value: float | None) -> str:
     return ABSENT if value is None else "<0.001" if value < 0.001 else f"{value:.{2 if value >= 0.1 else 3}f}"
 
 
+def p_is(value: float) -> str:
+    """
+    >>> p_is(0.0321), p_is(1e-9)
+    ('p = 0.032', 'p < 0.001')
+    """
+    written = p_value(value)
+    return f"p < {written[1:]}" if written.startswith("<") else f"p = {written}"
+
+
 def counted(number: int | None, noun: str = "") -> str:
     """
     >>> counted(1, "site"), counted(1200, "row"), counted(3, "class"), counted(12)

@@ -12,7 +12,19 @@ if TYPE_CHECKING:
     from hedgerow.jobs.describe.cohort import Cohort
 
 _MOST_GROUPS = 4
-UNUSED_OPTIONS = ("outcome", "method", "folds", "leave_site_out", "positive", "threshold", "labelled")
+UNUSED_OPTIONS = (
+    "outcome",
+    "method",
+    "folds",
+    "leave_site_out",
+    "positive",
+    "threshold",
+    "labelled",
+    "reference",
+    "interaction",
+    "exposure",
+    "term",
+)
 
 
 def describe(job: Job) -> None:

@@ -19,7 +19,7 @@ Run: --target --out --overwrite --resume --method --engine --federation --topolo
 
 Outcome: --outcome --event --horizon
 
-Study: --where --by
+Study: --where --by --reference --interaction --exposure --term
 
 Columns: --ignore --use --categorical --missing --recode --sd-suffix --columns
 
@@ -71,6 +71,12 @@ def job_command(act: Callable[[Job], None], without: Collection[str] = ()) -> Ca
         keys: Annotated[Many, _run("KEY=VALUE", "Any setting, such as preset=paper. Repeatable.", "--set")] = None,
         where: Annotated[Many, _study("'COL>=18'", WHERE)] = None,
         by: Annotated[Many, _study("COL", BY)] = None,
+        reference: Annotated[
+            Many, _study("COL=LEVEL", "glm: compare COL's other levels with this. Repeatable.")
+        ] = None,
+        interaction: Annotated[Many, _study("A:B", "glm: add the product of two columns. Repeatable.")] = None,
+        exposure: Annotated[Text, _study("COL", "glm: the time or size at risk, which makes a count a rate.")] = None,
+        term: Annotated[Text, _study("TERM", "glm: also show each consenting site's own estimate of TERM.")] = None,
         ignore: Annotated[Many, _columns("COL", "Leave a column out. Repeatable, as are the next four.")] = None,
         use: Annotated[Many, _columns("COL", "Read only the columns so named as features.")] = None,
         categorical: Annotated[Many, _columns("COL", "Read a column's numbers as codes.")] = None,

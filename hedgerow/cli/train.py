@@ -35,7 +35,9 @@ def train(job: Job) -> None:
     print_left_out(metrics)
     warn(metrics["warnings"])
     _print_inclusion(metrics)
-    print_scores(metrics)
+    _print_coefficients(metrics, out)
+    if metrics["scores"] or "coefficients" not in metrics:
+        print_scores(metrics)
     if len(metrics["sites"]) > 1 and metrics["settings"]["target"]:
         where = f"its work folder, under runs/{metrics['run']}" if metrics["deployed"] else out / "sites"
         print(f"Each site's adapted model, for predict --site, is in {where}. It is as private as the site's table.")
@@ -47,6 +49,26 @@ def _print_inclusion(metrics: dict[str, Any]) -> None:
 
     if sentence := wording.inclusion(metrics):
         print(sentence, end="\n\n")
+
+
+def _print_coefficients(metrics: dict[str, Any], out: Path) -> None:
+    from hedgerow.report import effects
+
+    for target, entry in list(metrics.get("coefficients", {}).items())[:MOST_DETAILED_TARGETS]:
+        print(_printable(effects.headline(metrics, target)))
+        header = "Term", f"{effects.measure(entry)} (95% interval)", "p"
+        lines = effects.forest_lines(entry, [term for term in entry["terms"] if term["column"]])
+        print_table(header, [(line["label"], line["text"], line["p"]) for line in lines])
+        for sentence in effects.checks(entry):
+            print(sentence)
+        if by_site := entry.get("by_site"):
+            sites = [(line["label"], line["text"], line["p"]) for line in effects.site_lines(entry)]
+            print_table((f"{by_site['term']} at", *header[1:]), sites)
+            print(effects.heterogeneity(by_site))
+    if "coefficients" in metrics:
+        print(f"The coefficients are in {out / 'coefficients.csv'}.", end="\n\n")
+    elif "complete_rows" in metrics:
+        print(effects.dropped(metrics), end="\n\n")
 
 
 def print_scores(metrics: dict[str, Any]) -> None:

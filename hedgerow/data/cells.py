@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from decimal import Decimal
 from string import ascii_lowercase
 from typing import Any, TypeAlias
@@ -55,6 +56,18 @@ def value_key(value: object) -> str:
 def natural(key: str) -> list[tuple[int, str]]:
     """A sort key that puts x2 before x10."""
     return [(len(part) if place % 2 else 0, part) for place, part in enumerate(re.split(r"(\d+)", key))]
+
+
+def in_order(values: Sequence[str]) -> list[int]:
+    """The places of some values, in numeric order if all are numbers, and else in alphabetical order.
+
+    >>> in_order(["10", "-1", "2.5"]), in_order(["Ward 10", "ward 9"])
+    ([1, 2, 0], [1, 0])
+    """
+    keys = list(map(value_key, values))
+    if all(map(_PLAIN_NUMBER.fullmatch, keys)):
+        return sorted(range(len(keys)), key=lambda place: float(keys[place]))
+    return sorted(range(len(keys)), key=lambda place: natural(keys[place]))
 
 
 def padding(text: str, coded: bool) -> str:

@@ -11,7 +11,7 @@ from hedgerow.data.cells import Column, name_key
 from hedgerow.data.read import read_cells
 from hedgerow.data.table import Table, load_table
 from hedgerow.errors import BadInput
-from hedgerow.storage.records import AnyArray, Floats
+from hedgerow.storage.records import Floats
 
 _ROWS_JUDGED = 2000
 
@@ -48,7 +48,7 @@ def columns_without_rules(table: Table) -> dict[str, Column]:
         return load_table(table.source, plain, list(table.columns)).columns
 
 
-def plain_numbers(values: "pd.Index[Any] | Column | AnyArray") -> Floats:
+def plain_numbers(values: "pd.Index[Any] | Column") -> Floats:
     """Each value as a number, or NaN, whether it was read as one or as text."""
     return np.asarray(pd.to_numeric(np.asarray(values), errors="coerce"), dtype=np.float64)
 

@@ -194,7 +194,10 @@ def _unused(names: Iterable[str], settings: Settings) -> list[str]:
     """The features among these columns that `use` leaves out. A column that is used keeps its deviations."""
     if not settings.use:
         return []
-    kept, ending = set(map(name_key, [*settings.use, *_without_values(settings)])), name_key(settings.sd_suffix or "")
+    kept, ending = (
+        set(map(name_key, [*settings.use, *settings.offsets, *_without_values(settings)])),
+        name_key(settings.sd_suffix or ""),
+    )
     used = set(map(name_key, settings.use))
     return [n for n in names if name_key(n) not in kept and name_key(n).removesuffix(ending).strip() not in used]
 

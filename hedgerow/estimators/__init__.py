@@ -1,4 +1,4 @@
-"""The three methods as scikit-learn estimators. They run the embedded engine, as `hedgerow train` does."""
+"""The methods as scikit-learn estimators. They run the embedded engine, as `hedgerow train` does."""
 
 from typing import Any, Self
 
@@ -7,10 +7,11 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from hedgerow.estimators.base import FederatedClassifier, with_settings_of
+from hedgerow.estimators.glm import GLM
 from hedgerow.estimators.regression import RVFLRegressor, RVFLSurvival
 from hedgerow.storage.records import AnyArray, Floats
 
-__all__ = ["RVFLClassifier", "RVFLRegressor", "RVFLSurvival", "SMUDCClassifier", "TabFedSLClassifier"]
+__all__ = ["GLM", "RVFLClassifier", "RVFLRegressor", "RVFLSurvival", "SMUDCClassifier", "TabFedSLClassifier"]
 
 
 @with_settings_of("rvfl")

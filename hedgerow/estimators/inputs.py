@@ -20,7 +20,9 @@ SiteRows = Integers | slice
 
 
 def plain(value: Any) -> Any:
-    """A parameter without numpy's types, in which a search's grid often comes."""
+    """A parameter without numpy's types, in which a search's grid often comes. A dict is a list of `KEY=VALUE`."""
+    if isinstance(value, dict):
+        return [f"{key}={spell(each)}" for key, each in value.items()]
     return value.tolist() if isinstance(value, np.generic | np.ndarray | pd.Index) else value
 
 

@@ -1,9 +1,12 @@
 """What a site can be asked to do, from start to end. Each job is declared once, in `JOBS`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
+
+import numpy as np
 
 from hedgerow.data.criteria import side_columns
 from hedgerow.data.schema import Schema
@@ -13,6 +16,14 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs.check import Findings, review
 from hedgerow.jobs.check.readings import reading_warnings
 from hedgerow.jobs.check.swapped_labels import worse_than_chance
+from hedgerow.jobs.complete_rows import (
+    NO_EFFECTS,
+    check_offsets,
+    count_complete,
+    dropped_warnings,
+    is_complete,
+    refuse_merged_terms,
+)
 from hedgerow.jobs.cost import cost_of_run
 from hedgerow.jobs.describe import describe_cohort
 from hedgerow.jobs.describe.cohort import Cohort
@@ -30,6 +41,7 @@ from hedgerow.jobs.validation import fit_and_score
 from hedgerow.jobs.validation.by_subgroup import subgroup_warnings
 from hedgerow.jobs.validation.folds import Split
 from hedgerow.jobs.validation.saved_model import score_model
+from hedgerow.models.base import has_effects
 from hedgerow.models.model import Model
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task, task_of
@@ -77,6 +89,7 @@ class Job:
         if side_columns(inputs.table):
             check_side_columns(inputs.table, identifiers(inputs.table))
         if inputs.model is None:
+            check_offsets(inputs.table)
             return introduce(self.roles(inputs.table), identifiers(inputs.table))
         task_of(inputs.model.schema, inputs.table)
         return None
@@ -94,37 +107,55 @@ def _plan(site: Site, inputs: Inputs, table: Table) -> ColumnPlan:
     return site.shared(lambda: plan_columns(inputs.introductions(), table.settings))
 
 
-def _prepare(
-    site: Site, inputs: Inputs, table: Table, plan: ColumnPlan
-) -> tuple[Agreement, Task, Split, dict[str, int]]:
-    """Agree the schema, and refuse a run that would cost too much."""
-    agreement = site.shared(agree_schema, site, table, plan, inputs.limits)
+def _prepare(site: Site, table: Table, agreement: Agreement, limits: Limits) -> tuple[Task, Split, dict[str, int]]:
+    """Refuse a run that would cost too much, and bring the site's rows under the schema."""
     cost = site.shared(cost_of_run, agreement.schema, table.settings, 1 + agreement.use.design.fits)
-    survey = Survey(site, table, agreement.plan, inputs.limits)
+    survey = Survey(site, table, agreement.plan, limits)
     try:
-        return agreement, *site.cached("task", lambda: training_task(survey, agreement)), cost
+        return *site.cached("task", lambda: training_task(survey, agreement)), cost
     except BadInput as error:  # such as a unit in too few rows to have been named
         raise error.about(f"Site {site.name!r}") from None
 
 
+def _agree_training(site: Site, inputs: Inputs) -> tuple[Table, Agreement, dict[str, Any]]:
+    """The rows that training reads, their schema, and the metrics that count the others."""
+    table, plan = inputs.table, _plan(site, inputs, inputs.table)
+    if not table.settings.estimates_effects:
+        inclusion = site.shared(count_included, site, table)
+        return table, site.shared(agree_schema, site, table, plan, inputs.limits), inclusion | {"warnings": []}
+    inclusion = site.shared(count_included, site, table, partial(is_complete, plan=plan))
+    rows = site.cached("complete rows", lambda: table.take(np.flatnonzero(is_complete(table, plan))))
+    complete, agreement = site.together(
+        lambda: site.shared(count_complete, site, table, plan),
+        lambda: site.shared(agree_schema, site, rows, plan, inputs.limits),
+    )
+    if effects := has_effects(agreement.schema, table.settings):
+        refuse_merged_terms(agreement, rows, complete)
+    warnings = dropped_warnings(complete) + [NO_EFFECTS] * (not effects)
+    return rows, agreement, inclusion | {"complete_rows": complete, "warnings": warnings}
+
+
 def _train(site: Site, inputs: Inputs) -> JobResult:
-    plan = _plan(site, inputs, inputs.table)
-    inclusion = site.shared(count_included, site, inputs.table)
-    (agreement, task, split, _), settings = _prepare(site, inputs, inputs.table, plan), inputs.table.settings
+    (table, agreement, counts), settings = _agree_training(site, inputs), inputs.table.settings
+    task, split, _ = _prepare(site, table, agreement, inputs.limits)
     (predictor, metrics), findings = site.together(
         lambda: fit_and_score(site, task, settings, split, inputs.limits),
-        lambda: site.shared(review, site, task, inputs.table),
+        lambda: site.shared(review, site, task, table),
     )
-    warnings = worse_than_chance(metrics) + agreement.warnings + subgroup_warnings(metrics, settings)
-    metrics |= inclusion | {"warnings": warnings, "validation": metrics["validation"] | {"notes": agreement.notes}}
+    warnings = [*metrics.get("warnings", []), *counts["warnings"], *worse_than_chance(metrics), *agreement.warnings]
+    warnings += subgroup_warnings(metrics, settings)
+    if "coefficients" in metrics:  # the faults of the estimates come before the data check's findings
+        warnings, findings = [*warnings, *findings.warnings], replace(findings, warnings=())
+    metrics |= counts | {"warnings": warnings, "validation": metrics["validation"] | {"notes": agreement.notes}}
     return JobResult(task.schema, metrics, findings, site.shared(Model.fitted, task.schema, predictor, settings))
 
 
 def _check(site: Site, inputs: Inputs) -> JobResult:
-    plan = _plan(site, inputs, inputs.table)
-    inclusion = site.shared(count_included, site, inputs.table)
-    agreement, task, _, cost = _prepare(site, inputs, inputs.table, plan)
-    findings = site.shared(review, site, task, inputs.table)
+    table, plan = inputs.table, _plan(site, inputs, inputs.table)
+    inclusion = site.shared(count_included, site, table)
+    agreement = site.shared(agree_schema, site, table, plan, inputs.limits)
+    task, _, cost = _prepare(site, table, agreement, inputs.limits)
+    findings = site.shared(review, site, task, table)
     return JobResult(task.schema, {"forecast": cost, **inclusion, "warnings": agreement.warnings}, findings)
 
 

@@ -1,7 +1,7 @@
 """What a method is given at one site."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -42,6 +42,8 @@ class Task:
         Which rows are copies of each other, for the scores and the data check.
     table
         The same rows as the file has them.
+    spellings
+        For a method that names its terms: how the files spell each level, by its column and its key.
 
     Examples
     --------
@@ -61,6 +63,7 @@ class Task:
     fold: "Fold | None" = None
     copies: Copies | None = None
     table: Table | None = None
+    spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @cached_property
     def strata(self) -> Integers:

@@ -7,7 +7,7 @@ from hedgerow.models.model import Model
 from hedgerow.numerics.intervals import BLOCKS, Json
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import OutcomeKind
-from hedgerow.report import wording
+from hedgerow.report import effects, wording
 from hedgerow.settings import method_named
 
 
@@ -19,7 +19,7 @@ def methods_paragraphs(metrics: Json, model: Model) -> dict[str, str]:
         "Model": [
             model.predictor.describe(),
             *kind.decision_rule(model.schema, metrics["settings"]["threshold"]),
-            *kind.definitions(model.schema),
+            *([] if "coefficients" in metrics else kind.definitions(model.schema)),
             *_network(metrics),
         ],
         "Validation": _validation(metrics, kind),
@@ -72,6 +72,8 @@ def _data(metrics: Json, model: Model) -> list[str]:
     schema, settings = model.schema, metrics["settings"]
     kinds = f", {len(schema.categorical):,} of them categorical" if schema.categorical else ""
     sentences = _source(metrics, schema.rows)
+    if "complete_rows" in metrics:
+        sentences.append(f"Only complete rows were used. {effects.dropped(metrics)}")
     sentences.append(f"The model reads {counted(len(schema.columns), 'column')}{kinds}.")
     if settings["labelled"] < 1:
         sentences.append(f"All but {settings['labelled'] * 100:g}% of the labels were hidden first.")

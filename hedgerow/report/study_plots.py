@@ -1,5 +1,6 @@
 """The plots of a study: Kaplan-Meier curves, the forest plot and the decision curve."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,8 @@ from hedgerow.report.plots import Axes, element, picture, round_ticks, shortened
 MOST_CURVES, MOST_BANDS = 8, 3
 _COLOURS = ("#1f6f54", "#a85f00", "#3d6bb3", "#a8322d", "#7a4fa3", "#00838f", "#6b6b00", "#555555")
 _DASHES = ("none", "7 3", "2 3", "9 3 2 3")
-_LINE = 17
+MOST_TERMS = 80
+_LINE, _FOREST_LINE = 17, 22
 
 
 @dataclass(frozen=True)
@@ -83,3 +85,50 @@ def decision_curve(points: Sequence[Json]) -> Markup:
         *(element("circle", cx=axes.x(x), cy=axes.y(y), r=2.5, class_="dot") for x, y in model),
     ]
     return axes.draw("Decision curve", "Threshold probability", "Net benefit", *marks)
+
+
+def forest(lines: Sequence[Json], ratio: str | None, measure: str) -> Markup:
+    """A mark and an interval for each line, between its label and its figures. An arrow marks an interval cut short."""
+    lines, left, right = lines[:MOST_TERMS], 300, 620
+    low, high, ticks = _forest_scale([each for each in lines if each["estimate"] is not None], bool(ratio))
+    bottom = 26 + _FOREST_LINE * len(lines)
+
+    def x(value: float) -> float:
+        return left + (right - left) * min(max((value - low) / (high - low), 0), 1)
+
+    marks = [text(f"{measure} (95% interval)", 840, 14, "end"), text("p", 900, 14, "end")]
+    for value, label in ticks:
+        marks.append(
+            element("line", x1=x(value), x2=x(value), y1=22, y2=bottom, class_="grid" if value else "reference")
+        )
+        marks.append(text(label, x(value), bottom + 15))
+    for place, line in enumerate(lines):
+        y, tone = 26 + _FOREST_LINE * (place + 0.5), "term" + " strong" * line.get("total", False)
+        marks.append(
+            element("text", element("title", line["label"]), shortened(line["label"], 40), x=0, y=y + 4, class_=tone)
+        )
+        marks += [text(line["text"], 840, y + 4, "end", class_=tone), text(line["p"], 900, y + 4, "end", class_=tone)]
+        if line["lower"] is not None:
+            marks.append(element("line", x1=x(line["lower"]), x2=x(line["upper"]), y1=y, y2=y, class_="whisker"))
+            cut = [(left, 7)] * (line["lower"] < low) + [(right, -7)] * (line["upper"] > high)
+            marks += [element("path", d=f"M{at} {y}l{back} -4v8z", class_="dot") for at, back in cut]
+        if line["estimate"] is not None and low <= line["estimate"] <= high:
+            marks.append(element("rect", x=x(line["estimate"]) - 3.5, y=y - 3.5, width=7, height=7, class_="dot"))
+    return picture("Forest plot", 900, bottom + 22, *marks, kind="plot forest")
+
+
+def _forest_scale(lines: Sequence[Json], logarithmic: bool) -> tuple[float, float, list[tuple[float, str]]]:
+    """The ends, which span no effect, and the ticks. No ratio beyond 100 squeezes the rest."""
+    ends = [0.0, *(line[key] for line in lines for key in ("estimate", "lower", "upper") if line[key] is not None)]
+    low, high = (
+        (max(min(ends), -math.log(100)), min(max(ends), math.log(100))) if logarithmic else (min(ends), max(ends))
+    )
+    margin = 0.08 * (high - low) or 1.0
+    low, high = low - margin, high + margin
+    if not logarithmic:
+        return low, high, [(tick, f"{tick:.4g}") for tick in round_ticks(low, high) if low <= tick <= high]
+    ratios = round_ticks(math.exp(low), math.exp(high))
+    if high - low > 1.6:
+        ratios = [factor * 10.0**power for power in range(-2, 3) for factor in ((1, 2, 5) if high - low < 6 else (1,))]
+    ticks = [(round(math.log(each), 14), f"{each:.10g}") for each in ratios if each > 0]
+    return low, high, [tick for tick in ticks if low <= tick[0] <= high]

@@ -6,7 +6,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
 from hedgerow import formatting
-from hedgerow.report import cohort_table, outcome_plots, plots, study_plots, wording
+from hedgerow.report import cohort_table, effects, outcome_plots, plots, study_plots, wording
 from hedgerow.report.parts import PARTS
 
 # Past these, the page points to metrics.json.
@@ -88,6 +88,9 @@ details.target { padding: 8px 0; margin: 0; border-bottom: 1px solid var(--rule)
 .plot { display: block; width: 100%; overflow: visible; }
 .inline { width: 100px; height: 28px; vertical-align: middle; }
 svg text { fill: var(--quiet); font-size: 11.5px; }
+.forest { min-width: 640px; max-width: 960px; }
+svg .term { fill: var(--ink); font-size: 13px; }
+svg .strong { font-weight: 700; }
 svg .small { font-size: 9px; }
 svg .on-dark { fill: #fff; }
 svg .on-light { fill: var(--ink); }
@@ -116,21 +119,50 @@ svg .on-light { fill: var(--ink); }
 """)
 
 PAGE = """
+{% macro warnings_section() %}
+<section id="warnings"><h2>Warnings</h2>
+{% set warnings = metrics.warnings + wording.cautions(metrics) %}
+{% if warnings %}<ul class="warnings">{% for warning in warnings %}<li>{{ warning }}</li>{% endfor %}</ul>{% else %}
+<p>The checks on the data and the scores raised none.</p>
+{% endif %}
+</section>
+{% endmacro %}
+
+{% macro methods_section() %}
+<section id="methods"><h2>Methods</h2>
+{% for heading, paragraph in methods.items() %}<p><b>{{ heading }}.</b> {{ paragraph }}</p>{% endfor %}
+</section>
+{% endmacro %}
+
 {% set targets = metrics.scores|list %}
+{% set study = metrics.coefficients is defined %}
+{% set verb = "Regression of" if study else "Predicting" %}
 {% set title %}
-{% if schema.targets|length > 3 %}Predicting {{ schema.targets|length }} targets
-{%- elif schema.targets %}Predicting {{ schema.targets|join(", ", attribute="name") }}
+{% if schema.targets|length > 3 %}{{ verb }} {{ schema.targets|length }} targets
+{%- elif schema.targets %}{{ verb }} {{ schema.targets|join(", ", attribute="name") }}
 {%- else %}Learning without a target{% endif %} at {{ counted(metrics.sites|length, "site") }}
 {%- endset %}
 {% call page_of(title) %}
-<header><p class="kicker">Hedgerow validation report</p><h1>{{ title }}</h1>
+<header><p class="kicker">Hedgerow {{ "study" if study else "validation" }} report</p><h1>{{ title }}</h1>
 <p class="quiet">{{ counted(schema.rows, "row") }} · {{ counted(schema.columns|length, "column") }} ·
 {{ metrics.settings.method }} · {{ wording.design(metrics) }} · model <code>{{ metrics.model_id }}</code></p>
 {% if metrics.inclusion is defined %}<p>{{ wording.inclusion(metrics) }}</p>{% endif %}
-<nav><a href="#joining">Was joining worth it?</a><a href="#warnings">Warnings</a>
+<nav>
+{% if study %}<a href="#estimates">Estimates</a><a href="#warnings">Warnings</a>
+<a href="#methods">Methods</a>{% endif %}
+<a href="#joining">Was joining worth it?</a>{% if not study %}<a href="#warnings">Warnings</a>{% endif %}
 {% if targets %}<a href="#scores">Scores</a>{% endif %}
 {% if metrics.subgroups is defined %}<a href="#subgroups">Subgroups</a>{% endif %}
-<a href="#network">Network and traffic</a><a href="#methods">Methods</a><a href="#audit">Audit trail</a></nav></header>
+<a href="#network">Network and traffic</a>{% if not study %}<a href="#methods">Methods</a>{% endif %}
+<a href="#audit">Audit trail</a></nav></header>
+
+{% if study %}
+<section id="estimates"><h2>Estimates</h2>
+{% call(target) each_target(metrics.coefficients|list) %}{{ estimates_of(target) }}{% endcall %}
+</section>
+{{ warnings_section() }}
+{{ methods_section() }}
+{% endif %}
 
 <section id="joining"><h2>Was joining worth it?</h2>
 {% if metrics.joining is defined %}
@@ -150,12 +182,7 @@ comparisons, so an interval can just miss zero without one. “No detectable gai
 {% endif %}
 </section>
 
-<section id="warnings"><h2>Warnings</h2>
-{% set warnings = metrics.warnings + wording.cautions(metrics) %}
-{% if warnings %}<ul class="warnings">{% for warning in warnings %}<li>{{ warning }}</li>{% endfor %}</ul>{% else %}
-<p>The checks on the data and the scores raised none.</p>
-{% endif %}
-</section>
+{% if not study %}{{ warnings_section() }}{% endif %}
 
 {% if targets %}
 <section id="scores"><h2>Held-out scores</h2>
@@ -198,9 +225,7 @@ show.</p></figure>
 {% endfor %}
 </div></section>
 
-<section id="methods"><h2>Methods</h2>
-{% for heading, paragraph in methods.items() %}<p><b>{{ heading }}.</b> {{ paragraph }}</p>{% endfor %}
-</section>
+{% if not study %}{{ methods_section() }}{% endif %}
 
 {{ audit_trail() }}
 {% endcall %}
@@ -225,10 +250,11 @@ def page(source: str) -> Template:
         "outcome_plots": outcome_plots,
         "study_plots": study_plots,
         "table": cohort_table,
+        "effects": effects,
         "significant": formatting.significant,
         "wording": wording,
         "style": STYLE,
         "most_rows": MOST_ROWS,
         "most_targets": MOST_TARGETS,
     }
-    return environment.from_string(PARTS + source)
+    return environment.from_string(PARTS + effects.MACROS + source)

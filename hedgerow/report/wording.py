@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hedgerow.errors import listing
-from hedgerow.formatting import HIDDEN, counted, p_value
+from hedgerow.formatting import HIDDEN, counted, p_is
 from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.numerics.intervals import BLOCKS, Json
 from hedgerow.outcomes import KINDS
@@ -187,15 +187,6 @@ def log_rank(test: Json | None) -> str:
         return "There are too few groups or events for a log-rank test."
     freedom = counted(test["degrees_of_freedom"], "degree")
     return f"Log-rank test: chi-squared {test['chi_squared']:.2f} on {freedom} of freedom, {p_is(test['p_value'])}."
-
-
-def p_is(value: float) -> str:
-    """
-    >>> p_is(0.0321), p_is(1e-9)
-    ('p = 0.032', 'p < 0.001')
-    """
-    written = p_value(value)
-    return f"p < {written[1:]}" if written.startswith("<") else f"p = {written}"
 
 
 def curve_titles(cohort: Cohort, entry: Json, column: str) -> dict[str, str]:

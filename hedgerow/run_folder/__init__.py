@@ -31,7 +31,7 @@ from hedgerow.run_folder.ownership import (
 )
 from hedgerow.run_folder.replacing import drafted
 from hedgerow.run_folder.stored import decode, encode, undamaged
-from hedgerow.run_folder.tables import write_cohort
+from hedgerow.run_folder.tables import write_coefficients, write_cohort
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.migrations import migrated
 from hedgerow.storage.records import join
@@ -145,6 +145,7 @@ def _write_report(model: Model, metrics: dict[str, Any], folder: Path) -> None:
     from hedgerow.report import render
 
     write_atomically(folder / REPORT, render(metrics, model).encode())
+    write_coefficients(metrics, folder)
 
 
 def _write_description(cohort: Cohort, metrics: dict[str, Any], folder: Path) -> None:

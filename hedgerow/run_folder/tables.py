@@ -7,7 +7,21 @@ import pandas as pd
 
 from hedgerow.data.writing import write_csv
 from hedgerow.jobs.describe.cohort import Cell, Cohort
-from hedgerow.run_folder.ownership import COHORT, SITE_COHORTS, SURVIVAL
+from hedgerow.run_folder.ownership import COEFFICIENTS, COHORT, SITE_COHORTS, SURVIVAL
+
+_FIGURES = ["estimate", "std_error", "lower", "upper", "p_value", "ratio", "ratio_lower", "ratio_upper"]
+
+
+def coefficient_table(metrics: dict[str, Any]) -> pd.DataFrame:
+    """The content of `coefficients.csv`."""
+    entries = metrics.get("coefficients", {})
+    rows = [{"target": target} | term for target, entry in entries.items() for term in entry["terms"]]
+    return pd.DataFrame(rows, columns=["target", "term", *_FIGURES]).astype(dict.fromkeys(_FIGURES, float))
+
+
+def write_coefficients(metrics: dict[str, Any], folder: Path) -> None:
+    if "coefficients" in metrics:
+        write_csv(coefficient_table(metrics), folder / COEFFICIENTS)
 
 
 def write_cohort(cohort: Cohort, metrics: dict[str, Any], folder: Path) -> None:

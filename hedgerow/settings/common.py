@@ -174,6 +174,16 @@ class Settings(Keys):
         return self.sum != "tree"
 
     @property
+    def estimates_effects(self) -> bool:
+        """Whether the method reports coefficients, and so takes only complete rows and merges no term."""
+        return False
+
+    @property
+    def offsets(self) -> tuple[str, ...]:
+        """The columns that the method reads even if `use` does not name them, or if they are constant."""
+        return ()
+
+    @property
     def label_columns(self) -> tuple[str, ...]:
         """The columns that the labels are read from."""
         return *self.target, *self.event

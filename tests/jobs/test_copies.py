@@ -8,7 +8,7 @@ from hedgerow.data.copies import find_copies
 from hedgerow.engines.embedded import run_job, train
 from tests.support import shares
 
-TRAIN = {"target": "y", "method": "glm", "folds": 2, "baselines": False}
+TRAIN = {"target": "y", "method": "glm", "coefficients": False, "folds": 2, "baselines": False}
 
 
 def noise(rows=100, columns=20):

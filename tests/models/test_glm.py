@@ -1,4 +1,4 @@
-"""Logistic regression across sites is scikit-learn's on the pooled rows."""
+"""Ridge logistic regression across sites is scikit-learn's on the pooled rows."""
 
 import json
 from pathlib import Path
@@ -13,6 +13,7 @@ from hedgerow.data.rows import rows_of
 from hedgerow.engines.embedded import train
 from tests.support import QUICK, patients
 
+RIDGE = {"target": "y", "method": "glm", "coefficients": False}
 SPLITS = [{}, {"sites": 4, "split": "label-skew"}, {"sites": 3, "split": "dirichlet", "masking": True}]
 
 
@@ -20,7 +21,7 @@ SPLITS = [{}, {"sites": 4, "split": "label-skew"}, {"sites": 3, "split": "dirich
 def test_it_equals_scikit_learn_however_the_rows_are_split(classes):
     frame = patients(classes=classes)
     frame.loc[::7, "age"], frame.loc[::5, "y"] = np.nan, None
-    first, *others = (train([frame], QUICK | {"target": "y", "method": "glm"} | split).model for split in SPLITS)
+    first, *others = (train([frame], QUICK | RIDGE | split).model for split in SPLITS)
     inputs, known = standardise(first.schema, rows_of(first.schema, first.table(frame))), frame["y"].notna()
     pooled = LogisticRegression(tol=1e-10, max_iter=1000).fit(inputs[known], frame["y"][known])
     assert first.predictor.converged
@@ -31,7 +32,8 @@ def test_it_equals_scikit_learn_however_the_rows_are_split(classes):
 
 def test_the_command_trains_saves_and_predicts(command):
     patients(120).to_csv("rows.csv", index=False)
-    assert command("train", "rows.csv", "--target", "y", "--sites", 2, "--method", "glm", "--out", "run")[0] == 0
+    ridge = "--method", "glm", "--set", "coefficients=false"
+    assert command("train", "rows.csv", "--target", "y", "--sites", 2, *ridge, "--out", "run")[0] == 0
     metrics = json.loads(Path("run/metrics.json").read_bytes())
     assert list(metrics["baselines"]["y"]) == ["own", "majority"]
     assert "logistic regression on the standardised columns" in Path("run/report.html").read_text()

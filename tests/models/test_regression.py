@@ -73,8 +73,9 @@ def test_glm_is_the_textbook_regression(kind):
 @pytest.mark.parametrize("method", ["glm", pytest.param("rvfl", marks=pytest.mark.slow)])
 def test_federated_equals_pooled(kind, method):
     frame = table(kind).sort_values("y")
-    run = train([frame[:2], frame[2:90], frame[90:]], KEYS[kind] | QUICK | {"method": method, "masking": True})
-    pooled = fitted(frame, kind, method=method)
+    keys = {"method": method} | ({"coefficients": False} if method == "glm" else {})  # Cox's would be stratified
+    run = train([frame[:2], frame[2:90], frame[90:]], KEYS[kind] | QUICK | keys | {"masking": True})
+    pooled = fitted(frame, kind, **keys)
     pd.testing.assert_frame_equal(run.model.predict_table(frame), pooled.predict_table(frame), rtol=1e-4)
 
 

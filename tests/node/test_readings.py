@@ -182,7 +182,7 @@ def tabfedsl_lines(recording, model, _):
 
 
 LINES = {
-    "glm": (glm_lines, {}),
+    "glm": (glm_lines, {"coefficients": False}),
     "rvfl": (rvfl_lines, SMALL | {"penalty": 1.0}),  # unweighted, so that a line counts its rows
     "smudc": (smudc_lines, {"centres": 4, "solver": "newton"}),
     "tabfedsl": (tabfedsl_lines, {"head": "columns", "penalty": 1.0}),

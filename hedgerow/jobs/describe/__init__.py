@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from hedgerow.data.cells import value_key
+from hedgerow.data.cells import in_order, value_key
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.jobs.describe import figures
@@ -16,7 +16,6 @@ from hedgerow.jobs.describe.counting import Counter, Grid, Layout
 from hedgerow.jobs.describe.curves import draw_curves
 from hedgerow.jobs.describe.figures import Spread
 from hedgerow.jobs.describe.variables import OTHERS, Variable
-from hedgerow.jobs.schema.naming import in_order
 from hedgerow.jobs.subgroups import pooled_note
 from hedgerow.numerics.intervals import Json
 from hedgerow.numerics.small_cells import shown_rows

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hedgerow.data.cells import name_key
 from hedgerow.data.floors import FIRST_LEVEL, NO_NUMBER, Marks
 from hedgerow.data.histograms import Cells
 from hedgerow.data.schema import Categorical, Numeric, Schema
@@ -20,7 +21,7 @@ from hedgerow.outcomes.task import Fold, Task, task_of
 from hedgerow.storage.records import Integers, record
 
 _FEWEST_FEATURES = 4
-_NO_ROOM = "max-features-per-row leaves no room for it"
+NO_ROOM = "max-features-per-row leaves no room for it"
 
 
 @record
@@ -37,6 +38,7 @@ class Agreement:
     uses_unlabelled: bool
     warnings: list[str]
     notes: list[str]
+    spellings: dict[str, dict[str, str]]
 
 
 class _Number(NamedTuple):
@@ -56,10 +58,10 @@ def conclude(
     plan, floor, use = survey.plan, survey.floor, screening.use
     most_features, uses_unlabelled = _most_features(counts.part_rows, screening.max_features_per_row)
     left_out = plan.left_out | dict.fromkeys(screening.identifiers, "its values are identifiers or free text")
-    numeric = []
+    numeric, offsets = [], set(map(name_key, survey.table.settings.offsets))
     for variable, (usual, own), marks in zip(survey.variables, cells, counts.numbers, strict=True):
         missing = int(marks.rows[NO_NUMBER]) * int(marks.holders[:, NO_NUMBER].sum() >= floor)
-        if isinstance(column := numbers.describe(variable, own, missing, floor), str):
+        if isinstance(column := numbers.describe(variable, own, missing, floor, name_key(variable[0]) in offsets), str):
             left_out.setdefault(variable[0], column)
         else:
             numeric.append(_Number(column, usual, marks))
@@ -83,7 +85,8 @@ def conclude(
     merging = plan_merging(schema, [each.usual for each in numeric], holders, classes)
     wanted = Design.choose(schema.labels, survey.table.settings, survey.site.count) if targets else use.design
     warnings = model_warnings(schema, merging, use.least_lots, uses_unlabelled)
-    return Agreement(plan, schema, merging, use, uses_unlabelled, warnings, fold_notes(schema, merging, wanted.fits))
+    notes = fold_notes(schema, merging, wanted.fits)
+    return Agreement(plan, schema, merging, use, uses_unlabelled, warnings, notes, counts.spellings)
 
 
 def _most_features(part_rows: Integers, per_row: float | None) -> tuple[int | None, bool]:
@@ -105,7 +108,7 @@ def _numbers_within(room: float, numeric: list[_Number], left_out: dict[str, str
     missing = np.array([each.column.missing for each in numeric], np.int64)
     widths, fullest = 1 + (missing > 0), np.argsort(missing, kind="stable")
     fits = np.isin(np.arange(len(numeric)), fullest[np.cumsum(widths[fullest]) <= room])
-    left_out |= {each.column.column: _NO_ROOM for each, fit in zip(numeric, fits, strict=True) if not fit}
+    left_out |= {each.column.column: NO_ROOM for each, fit in zip(numeric, fits, strict=True) if not fit}
     return [each for each, fit in zip(numeric, fits, strict=True) if fit], room - int(widths @ fits)
 
 
@@ -123,7 +126,7 @@ def _categories_within(
         least = 1 + min(int(marks.holders.sum(axis=0)[FIRST_LEVEL:].min()) for _, marks in kept)
     for name, column in described.items():
         if isinstance(column, str):
-            left_out.setdefault(name, column if found[name][0] == named[name][0] else _NO_ROOM)
+            left_out.setdefault(name, column if found[name][0] == named[name][0] else NO_ROOM)
     return kept
 
 
@@ -131,7 +134,7 @@ def training_task(survey: Survey, agreement: Agreement) -> tuple[Task, Split]:
     """A site's rows as they are summed, with the task of each fit, and their folds."""
     schema, merging = agreement.schema, agreement.merging
     copies = survey.copies(agreement.use)
-    task = replace(task_of(schema, survey.table), copies=copies)
+    task = replace(task_of(schema, survey.table), copies=copies, spellings=agreement.spellings)
     known = survey.known(agreement.use, list(task.strata.T))
     labelled, labels = np.asarray(known.any(axis=0)), kind_of(schema).hidden(task.labels, ~known.T)
     split, marks = survey.split(agreement.use, labelled), survey.marks(known)

@@ -4,11 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from hedgerow.data.cells import natural, value_key
+from hedgerow.data.cells import value_key
 from hedgerow.data.floors import Groups
-from hedgerow.data.original import plain_numbers
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.categories import looks_like_identifiers
@@ -84,16 +81,3 @@ def spelled(keys: Sequence[str], spellings: Counter[str]) -> list[str]:
     by_rows = sorted(spellings, key=lambda each: (spellings[each], -len(each), each))
     commonest = {value_key(each): each for each in by_rows}
     return [commonest.get(key, key) for key in keys]
-
-
-def in_order(names: Sequence[str]) -> list[int]:
-    """The places of some values, in numeric order if all are numbers, and else in alphabetical order.
-
-    >>> in_order(["10", "-1", "2.5"]), in_order(["Ward 10", "ward 9"])
-    ([1, 2, 0], [1, 0])
-    """
-    keys = list(map(value_key, names))
-    numbers = plain_numbers(np.array(keys, dtype=object))
-    if np.isnan(numbers).any():
-        return sorted(range(len(keys)), key=lambda place: natural(keys[place]))
-    return sorted(range(len(keys)), key=numbers.tolist().__getitem__)

@@ -13,6 +13,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.storage.records import Integers, record
 
 Variable = tuple[str, str]  # a column and, for a date, which part of it
+_FEW_CELLS = 256  # a regression with coefficients reads only a rough centre and scale
 
 
 @record
@@ -25,6 +26,7 @@ class Histograms:
 
 def first_histograms(site: Site, table: Table, variables: list[Variable], groups: Groups) -> Histograms:
     floor, budget = table.settings.min_category_count, histograms.cell_budget(len(variables))
+    budget = _FEW_CELLS if table.settings.estimates_effects else budget
     coarse = site.shared(count_cells, site, table, variables, groups, [histograms.coarse_grid()] * len(variables))
 
     def own_moments() -> list[Integers]:
@@ -61,14 +63,17 @@ def count_cells(site: Site, table: Table, variables: list[Variable], groups: Gro
     return [histograms.occupied(grid, part[0], part[-1]) for grid, part in zip(grids, parts, strict=False)]
 
 
-def describe(variable: Variable, cells: Cells, missing: int, floor: int) -> Numeric | str:
-    """The column, or why it is left out. `missing` is 0 unless the missing cells reach the floor."""
+def describe(variable: Variable, cells: Cells, missing: int, floor: int, needed: bool = False) -> Numeric | str:
+    """The column, or why it is left out. `missing` is 0 unless the missing cells reach the floor.
+
+    A column that is `needed` stays even if it is constant.
+    """
     name, part = variable
     if cells.holders.sum() < floor:
         return f"it has fewer values than min-category-count={floor}"
     whole = part in ("", "date")
     column = histograms.describe(name if whole else f"{name} ({part})", cells, missing, floor, name * bool(part), part)
-    if len(column.knots) > 1 or (missing and whole):
+    if len(column.knots) > 1 or (missing and whole) or needed:
         return column
     if len(cells.counts) > 1:
         return f"it is constant, but for fewer rows than min-category-count={floor}"

@@ -74,11 +74,12 @@ class Counts:
     targets: list[Levels]
     classes: list[Marks]
     part_rows: Integers
+    spellings: dict[str, dict[str, str]]
 
 
 @dataclass(frozen=True)
 class Survey:
-    """The questions of its census are the categorical columns, then the targets' keys, then their spellings."""
+    """The questions of its census are the categorical columns, then the targets' keys, then the `spelled` columns."""
 
     site: Site
     table: Table
@@ -111,6 +112,11 @@ class Survey:
         """The targets whose values are names."""
         return self.plan.targets if self.kind.has_levels else ()
 
+    @property
+    def spelled(self) -> tuple[str, ...]:
+        """The columns whose spellings are asked for: the targets, and the categories if terms take their names."""
+        return self.classed + self.plan.categories * self.table.settings.estimates_effects
+
     def screen(self) -> Screening:
         """Two exchanges, in which no name leaves the site."""
         site, settings, categories = self.site, self.table.settings, self.plan.categories
@@ -136,9 +142,15 @@ class Survey:
             chosen.append(own.commonest(self.class_floor, max_levels))
             unlabelled[place] += own.holders[len(chosen[-1]) :].sum()
             withheld[place] = own.withheld[1]
-        for keys, spellings in zip(classes[: len(self.classed)], classes[len(self.classed) :], strict=True):
-            least = keys.holders[max_levels - 1] if len(keys.holders) > max_levels else 0  # no spelling of a cut class
-            chosen.append(spellings.commonest(max(self.class_floor, least), 4 * max_levels))
+        keyed = dict(zip(categories + self.classed, counts, strict=False))
+        for name, spellings in zip(self.spelled, classes[len(self.classed) :], strict=True):
+            most, floor = (
+                (max_levels, self.class_floor) if name in self.classed else (min(max_levels, MOST_LEVELS), self.floor)
+            )
+            least = (
+                keyed[name].holders[most - 1] if len(keyed[name].holders) > most else 0
+            )  # none of a value that is cut
+            chosen.append(spellings.commonest(max(floor, least), 4 * most)[: 0 if name in identifiers else None])
         least_lots = [labels.LOTS] * len(given)
         for place, holders in zip(may_be_thin.tolist(), lots, strict=True):
             if unlabelled[place] < self.floor and unlabelled[place] + withheld[place]:
@@ -160,13 +172,19 @@ class Survey:
             lambda: census.names(screening.chosen),
             lambda: self.site.sum(release, lambda: self._own_marks(census, screening, usual)),
         )
-        named, most = [(list(own), counted) for own, counted in zip(names, marks, strict=False)], screening.max_levels
+        keyed, most = names[: first + len(self.classed)], screening.max_levels
+        named = [(list(own), counted) for own, counted in zip(keyed, marks, strict=False)]
         categories = [by_name(*own, self.floor, min(most, MOST_LEVELS)) for own in named[:first]]
         classes = [by_name(*own, self.class_floor, most) for own in named[first:]]
-        targets = [_levels(*own, spellings) for own, spellings in zip(classes, names[len(named) :], strict=True)]
-        return Counts(
-            numbers, categories, targets, [counted for _, counted in classes] + marks[len(named) :], part_rows
-        )
+        written = dict(zip(self.spelled, names[len(named) :], strict=True))
+        targets = [_levels(*own, written[name]) for name, own in zip(self.classed, classes, strict=True)]
+        spellings = {
+            name: dict(zip(keys, spelled(keys, written[name]), strict=True))
+            for name, (keys, _) in zip(self.plan.categories, categories, strict=True)
+            if name in written
+        }
+        by_class = [counted for _, counted in classes] + marks[len(named) :]
+        return Counts(numbers, categories, targets, by_class, part_rows, spellings)
 
     def known(self, use: LabelUse, classes: list[Integers]) -> Booleans:
         """Which labels are used, as (targets, rows). `classes` are negative where a label is no agreed class."""
@@ -188,7 +206,7 @@ class Survey:
     def split(self, use: LabelUse, labelled: Booleans) -> Split:
         """Deal the rows into folds, stratified by the targets' cells. Only `labelled` ones are scored."""
         strata = (self.kind.strata_to_deal(self.table, name) for name in self.plan.targets)
-        keys = self.site.cached("strata", lambda: np.array(list(strata)).reshape(-1, len(labelled)))
+        keys = self.site.cached("strata", lambda: np.array(list(strata)).reshape(len(self.plan.targets), len(labelled)))
         copies = self.copies(use)
         if not use.across_sites or use.design.name == "leave-site-out":
             copies = replace(copies, telling=copies.repeated)
@@ -200,7 +218,7 @@ class Survey:
         return Split(use.design, Folds(np.where(labelled, fold, NOT_SCORED), use.design.fits), local)
 
     def _census(self, secret: bytes) -> Census:
-        spellings = [Question(name, spelled=True) for name in self.classed]
+        spellings = [Question(name, spelled=True) for name in self.spelled]
         questions = [*map(Question, self.plan.categories + self.classed), *spellings]
         return Census(self.site, self.table, self.groups, questions, self.limits.own_floor, secret)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 
@@ -15,11 +16,12 @@ from hedgerow.jobs.validation.baselines import Baselines, fit_baselines
 from hedgerow.jobs.validation.by_subgroup import Subgroups, SubgroupScorer
 from hedgerow.jobs.validation.folds import NOT_SCORED, Design, Folds, Split
 from hedgerow.jobs.validation.scoring import ScoredRows, extent, generator_for, own_totals, pool_totals, shared_metrics
-from hedgerow.models.base import Predict, Predictor, learner_of
+from hedgerow.models.base import Estimation, Estimator, Predict, Predictor, has_effects, learner_of
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
+from hedgerow.storage.records import Booleans
 
 
 def fit_and_score(
@@ -27,23 +29,33 @@ def fit_and_score(
 ) -> tuple[Predictor, Json]:
     """The predictor fitted on every label, and the metrics of the fits that held labels out."""
     design, folds, local = split.design, split.folds, split.local
-    everything, fit = np.ones(len(task.rows), dtype=bool), learner_of(settings.method).fit
+    everything = np.ones(len(task.rows), dtype=bool)
     if not design.fits:
-        return fit(site, task, settings, [everything])[0], {"scores": {}, "validation": {"design": design.name}}
+        predictor, effects = _fit(site, task, settings, [everything]).finish()
+        return predictor, effects | {"scores": {}, "validation": {"design": design.name}}
     scorer, scored = SubgroupScorer(site, task, limits), folds.of_rows != NOT_SCORED
 
     def who_is_shown() -> tuple[dict[str, str], Subgroups | None]:
         withheld = site.shared(agree_withheld, site, task, scored, "scores")
         return withheld, site.shared(scorer.agree, scored, site.name in withheld) if settings.by else None
 
-    predictors, baselines, (withheld, subgroups) = site.together(
-        lambda: fit(site, task, settings, [everything, *folds.trainings]),
+    (predictors, finish), baselines, (withheld, subgroups) = site.together(
+        lambda: _fit(site, task, settings, [everything, *folds.trainings]),
         lambda: fit_baselines(site, task, settings, folds) if settings.baselines else None,
         who_is_shown,
     )
     models: list[Predict] = [partial(predictor.predict, task.schema) for predictor in predictors[1:]]
     scoring = _ScoringRound(site, task, settings, design, folds, local, models, baselines, withheld, scorer, subgroups)
-    return predictors[0], shared_metrics(site, scoring.metrics)
+    (predictor, effects), metrics = site.together(finish, lambda: shared_metrics(site, scoring.metrics))
+    return predictor, effects | metrics
+
+
+def _fit(site: Site, task: Task, settings: Settings, trainings: list[Booleans]) -> Estimation:
+    learner = learner_of(settings.method)
+    if has_effects(task.schema, settings):
+        return cast(Estimator, learner).estimate(site, task, settings, trainings)
+    predictors = learner.fit(site, task, settings, trainings)
+    return Estimation(predictors, lambda: (predictors[0], {}))
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from hedgerow.data.cells import in_order
 from hedgerow.data.floors import count_holders
 from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.limits import Limits, agree_caps
-from hedgerow.jobs.schema.naming import Chosen, Naming, in_order
+from hedgerow.jobs.schema.naming import Chosen, Naming
 from hedgerow.jobs.subgroups import by_columns, check_subgroups, pooled_note
 from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows, own_totals, read_totals
 from hedgerow.numerics.intervals import Json

@@ -1,1 +1,1 @@
-"""Generalised linear models: a ridge regression for each kind of outcome, and the baseline of the other methods."""
+"""Generalised linear models: regression with coefficients, and the ridge regression that is the methods' baseline."""

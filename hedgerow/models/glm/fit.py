@@ -1,4 +1,7 @@
-"""A linear model from summed gradients. As a baseline, it rides on the rounds that another method spends."""
+"""A ridge regression from summed gradients. As a baseline, it rides on the rounds that another method spends.
+
+A run that reports coefficients is fitted by `estimate` instead.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -10,11 +13,13 @@ from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.base import Cost, Predictor
+from hedgerow.models.base import Cost, Predictor, has_effects
 from hedgerow.models.glm import logistic
+from hedgerow.models.glm.fit_solvers import estimate
 from hedgerow.models.glm.logistic import LogisticSearch, LogisticSpectrum
 from hedgerow.models.glm.predictor import GLMPredictor, LinearPredictor
 from hedgerow.models.glm.settings import GLMSettings
+from hedgerow.models.glm.terms import Formula
 from hedgerow.models.regression import fit as regression
 from hedgerow.numerics.losses import Loss, output_count
 from hedgerow.numerics.sums import add_up, symmetric, triangle_of
@@ -22,6 +27,8 @@ from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import UNLABELLED
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Floats, Integers, record
+
+__all__ = ["cost", "estimate", "fit"]
 
 MOST_INPUTS = 2048
 USUAL_STEPS = 4
@@ -57,6 +64,13 @@ def cost(schema: Schema, settings: GLMSettings, fits: int) -> Cost:
             f"The columns and their categories make {width:,} inputs, and glm takes at most {MOST_INPUTS:,}. "
             "Leave some out with --ignore, or use another method."
         )
+    if has_effects(schema, settings):
+        return _cost_of_effects(Formula(schema, settings, {}), fits)
+    if settings.effect_keys:
+        raise BadInput(
+            f"{settings.effect_keys[0]!r} shapes the coefficients, and only a target of two classes has any. Join its "
+            "classes with --recode, or leave that out."
+        )
     if not kind_of(schema).has_levels:
         return regression.cost(schema, width - 1, fits, settings.exchanges)
     weights = fits * width * sum(output_count(len(target.classes)) for target in schema.targets)
@@ -64,6 +78,16 @@ def cost(schema: Schema, settings: GLMSettings, fits: int) -> Cost:
     usual = step + 8 * hessians * (not settings.frugal or hessians <= FEW_HESSIAN_ENTRIES)
     sent = start + usual * min(settings.exchanges - 1, USUAL_STEPS)
     return Cost(settings.exchanges, sent, max(start, step + 8 * hessians))
+
+
+def _cost_of_effects(formula: Formula, fits: int) -> Cost:
+    """An exact fit sends up to ten trials at twice the size, and each rough one up to two."""
+    terms, most = len(formula.terms), min(formula.schema.most_features or MOST_INPUTS, MOST_INPUTS)
+    if terms > most:
+        limit = "glm" if most == MOST_INPUTS else "max-features-per-row"
+        raise BadInput(f"The model has {terms:,} terms, and {limit} allows {most:,}. Drop an interaction or a column.")
+    trial = 4 * (terms + 1) * (terms + 2) * len(formula.schema.targets)
+    return Cost(min(formula.settings.exchanges, USUAL_STEPS + 2), trial * (30 + 7 * fits), trial * (20 + 2 * fits))
 
 
 def _hessian_entries(schema: Schema, fits: int) -> int:

@@ -1,21 +1,68 @@
 """The settings of the generalised linear model."""
 
-from pydantic import Field
+from typing import Literal, Self
 
-from hedgerow.settings.common import REGRESSION_OUTCOMES, Settings
+from pydantic import Field, model_validator
+
+from hedgerow.settings.common import REGRESSION_OUTCOMES, Settings, Texts
 from hedgerow.settings.methods import Method
 
 
 class GLMSettings(Settings):
-    """Ridge regression on the standardised columns under the outcome's likelihood, from summed gradients."""
+    """Logistic, linear, Poisson or Cox regression, from summed gradients."""
 
+    coefficients: bool = Field(
+        True,
+        description="Estimate effects, on complete rows. If false, only predict, by ridge regression on every row.",
+    )
+    reference: Texts = Field(
+        (), description="`COL=LEVEL`: the level that the others are compared with. Unset: the first."
+    )
+    interaction: Texts = Field((), description="`A:B`: add the products of two columns' terms.")
+    exposure: str | None = Field(None, description="For a count: the column of time or size at risk, for rates.")
+    site_effects: Literal["none", "fixed"] = Field(
+        "none", description="`fixed` gives each site its own intercept. Cox regression is always stratified by site."
+    )
+    errors: Literal["model", "robust"] = Field(
+        "model", description="`robust` gives sandwich standard errors. With `group` they are always cluster-robust."
+    )
+    penalty: float = Field(0.0, ge=0, le=1e9, description="A ridge penalty on the standardised terms' coefficients.")
+    term: str | None = Field(None, description="A term whose estimate at each consenting site is reported too.")
     exchanges: int = Field(
         20, ge=2, le=1000, description="The most sums that the fit may take. It stops once converged."
     )
     frugal: bool = Field(
         False,
-        description="As the baseline: send large Hessians only for nearly separable classes, and fit no intervals.",
+        description="As the baseline: only predict, send large Hessians only for nearly separable classes, and fit no "
+        "intervals.",
     )
+
+    @property
+    def estimates_effects(self) -> bool:
+        return self.coefficients and not self.frugal
+
+    @property
+    def offsets(self) -> tuple[str, ...]:
+        return (self.exposure,) if self.exposure else ()
+
+    @property
+    def effect_keys(self) -> list[str]:
+        """The keys that were given and that only a fit with coefficients reads."""
+        names = "reference", "interaction", "exposure", "site_effects", "errors", "penalty", "term"
+        return [
+            name.replace("_", "-") for name in names if getattr(self, name) != GLMSettings.model_fields[name].default
+        ]
+
+    @model_validator(mode="after")
+    def _check_effects(self) -> Self:
+        if not self.estimates_effects and self.effect_keys:
+            raise ValueError(f"{self.effect_keys[0]!r} shapes the coefficients, which this run turns off. Keep one")
+        if self.exposure and self.outcome != "count":
+            raise ValueError("--exposure turns a count into a rate. Add --outcome count, or leave it out")
+        others = [*self.label_columns, *self.ignore, self.group or "", self.site_column or ""]
+        if self.exposure and self.exposure.casefold() in map(str.casefold, others):
+            raise ValueError(f"{self.exposure!r} cannot be the --exposure and have another role too")
+        return self
 
 
 METHOD = Method(

@@ -1,0 +1,49 @@
+"""The regressions and cohort tables of five multi-centre studies."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from benchmarks.study.regression import Keys
+
+SITE_COLUMNS = {"indo-rct": "site", "ist": "COUNTRY", "opt": "Clinic", "medpar": "provnum", "ncctg-lung": "inst"}
+_STROKE = ["RXASP", "RXHEP", "AGE", "SEX", "RCONSC", "RSBP", "STYPE", "RDELAY", "RSLEEP", "RATRIAL", "RCT", "RVISINF"]
+_BIRTH = ["Group", "Age", "BMI", "Education", "Use.Tob", "Hypertension"]
+_STAY = {"use": ["hmo", "white", "age80", "type"], "categorical": "type"}
+REGRESSIONS: dict[str, list[dict[str, Any]]] = {
+    "indo-rct": [{"target": "outcome", "use": ["rx", "age", "risk", "gender", "pep", "type"], "interaction": "rx:age"}],
+    "ist": [{"target": "dead14", "use": _STROKE}, {"target": "days", "event": "died", "use": _STROKE}],
+    "opt": [
+        {"target": "Birthweight", "outcome": "number", "use": _BIRTH, "interaction": "Group:Use.Tob"},
+        {"target": "BL.Cig.Day", "outcome": "count", "use": ["Group", "BMI"], "exposure": "Age"},
+    ],
+    "medpar": [
+        {"target": "died", **_STAY},
+        *({"target": "los", "outcome": kind, **_STAY} for kind in ("count", "number")),
+    ],
+    "ncctg-lung": [{"target": "time", "event": "status", "use": ["age", "sex", "ph.ecog", "ph.karno", "wt.loss"]}],
+}
+COHORTS: dict[str, dict[str, str]] = {
+    "indo-rct": {"by": "rx"},
+    "ist": {"by": "RXASP", "target": "days", "event": "died"},
+    "opt": {"by": "Group"},
+    "medpar": {"by": "type"},
+    "ncctg-lung": {"by": "sex", "target": "time", "event": "status"},
+}
+
+
+def read(data: Path, name: str) -> pd.DataFrame:
+    """A study with a column `cluster`: the stroke trial's hospitals, and elsewhere a site's rows in threes."""
+    frame = pd.read_csv(data / "multicentre" / f"{name}.csv.gz")
+    in_turn = frame.groupby(SITE_COLUMNS[name], dropna=False).cumcount() // 3
+    return frame.assign(cluster=frame.get("HOSPNUM", in_turn))
+
+
+def regressions(name: str) -> Iterator[Keys]:
+    """Each model of a study, with and without site effects and groups."""
+    for model in REGRESSIONS[name]:
+        for effects in ["none"] if "event" in model else ["none", "fixed"]:
+            for group in (None, "cluster"):
+                yield model | {"site-column": SITE_COLUMNS[name], "site-effects": effects, "group": group}

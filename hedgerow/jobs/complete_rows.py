@@ -1,0 +1,128 @@
+"""A method that estimates effects uses complete rows, and refuses a term that the floor would merge.
+
+The other rows are set aside before the schema is agreed. So no total holds them, and no difference of two totals can.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hedgerow.data.cells import name_key
+from hedgerow.data.rows import numbers_of, require_columns
+from hedgerow.data.table import Table
+from hedgerow.errors import BadInput, listing
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
+from hedgerow.formatting import argument, counted
+from hedgerow.jobs.inclusion import labelled_rows
+from hedgerow.jobs.schema.agreement import NO_ROOM, Agreement
+from hedgerow.jobs.schema.columns import ColumnPlan
+from hedgerow.numerics.intervals import Json
+from hedgerow.numerics.small_cells import is_small
+from hedgerow.outcomes.regression import refuse_rows
+from hedgerow.storage.records import Booleans, Integers
+
+_ONLY_PREDICT = "A model that only predicts needs none of this: add --set coefficients=false."
+_MANY_DROPPED = 0.1
+NO_EFFECTS = (
+    "Only a target of two classes has odds ratios, so this run fitted a ridge regression that only predicts, and wrote "
+    "no coefficients.csv. Join the classes into two with --recode, or add --outcome number or count."
+)
+
+
+def is_complete(table: Table, plan: ColumnPlan) -> Booleans:
+    """The rows that have a label, and a value in every column of the plan."""
+    return np.asarray(np.all([labelled_rows(table), *map(table.filled, _columns(plan))], axis=0))
+
+
+def check_offsets(table: Table) -> None:
+    """An offset is a logarithm."""
+    require_columns(table, table.settings.offsets, "which --exposure names")
+    for name in table.settings.offsets:
+        way_out = f"Correct them, or leave them out with --where {argument(f'{name}>0')}."
+        faulty = labelled_rows(table) & (numbers_of(table, name) <= 0)
+        refuse_rows(table, name, faulty, f"The --exposure {name!r} is zero or negative in some rows. {way_out}")
+
+
+def count_complete(site: Site, table: Table, plan: ColumnPlan) -> Json:
+    """The key `complete_rows` of the metrics, in one exchange. A count under the floor is None."""
+    names, floor = _columns(plan), table.settings.min_category_count
+
+    def own_counts() -> tuple[int, int, int, Integers]:
+        labelled = labelled_rows(table)
+        gaps = np.array([(labelled & ~table.filled(name)).sum() for name in names], np.int64)
+        return len(table), int(labelled.sum()), int(is_complete(table, plan).sum()), gaps
+
+    rows, labelled, complete, gaps = site.sum(Release("complete rows", "counts"), own_counts)
+    missing = {names[place]: int(gaps[place]) for place in np.argsort(-gaps, kind="stable") if gaps[place]}
+    if complete < min(floor, labelled):
+        raise BadInput(
+            f"Estimates use complete rows, and {'none is' if floor == 1 else f'fewer than {floor} are'} complete. The "
+            f"most cells are missing in {listing(missing, 4)}. Choose columns with --use or --ignore. {_ONLY_PREDICT}"
+        )
+
+    def shown(count: int) -> int | None:
+        return None if is_small(count, floor) else count
+
+    return {
+        "rows": complete,
+        "dropped": shown(rows - complete),
+        "unlabelled": None if is_small(labelled - complete, floor) else shown(rows - labelled),
+        "missing": {name: shown(count) for name, count in missing.items()},
+    }
+
+
+def dropped_warnings(complete: Json) -> list[str]:
+    """If the missing cells, as against the missing labels, cost many rows."""
+    most = max(filter(None, complete["missing"].values()), default=0)
+    lost = max(most, (complete["dropped"] or 0) - (complete["unlabelled"] or 0))
+    if not most or lost < _MANY_DROPPED * (lost + complete["rows"]):
+        return []
+    return [
+        f"Missing cells leave only {counted(complete['rows'], 'complete row')}, which may be unlike the others. The "
+        f"most are in {listing(complete['missing'], 3)}. Leave such columns out with --ignore. {_ONLY_PREDICT}"
+    ]
+
+
+def refuse_merged_terms(agreement: Agreement, table: Table, complete: Json) -> None:
+    """A merged or capped term would change what the others mean, unnoticed."""
+    schema, floor = agreement.schema, agreement.schema.floor
+    later = {name: reason for name, reason in schema.left_out.items() if name not in agreement.plan.left_out}
+    if capped := [name for name, reason in later.items() if reason == NO_ROOM]:
+        raise BadInput(f"max-features-per-row leaves no room for {listing(capped)}. Choose fewer columns with --use.")
+    if text := [name for name, reason in later.items() if "identifiers" in reason and name in complete["missing"]]:
+        raise BadInput(
+            f"The column {listing(text)} holds identifiers or free text, so it has no term, but its missing cells "
+            "would drop rows. Leave it out with --ignore."
+        )
+    names = [*(column.name for column in schema.numeric), *(column.name for column in schema.categorical)]
+    merged = [names[place] for place, _ in agreement.merging.labelled]
+    rare = [name for name in merged if name in schema.columns]  # a date's month, weekday and hour are no terms
+    rare += [column.name for column in schema.categorical if column.other]
+    rare += [name for name, reason in later.items() if "min-category-count" in reason]
+    if rare := list(dict.fromkeys(rare)):
+        unit = "groups" if table.settings.group else "complete rows"
+        raise BadInput(
+            f"A term of {listing(rare, 20)} is under the floor: a level, or the values unlike the usual one, occur in "
+            f"fewer {unit} than min-category-count={floor}, or a site's policy keeps it unnamed. Join it to another "
+            f"with --recode COL:OLD=NEW, or leave the column out with --ignore. {_ONLY_PREDICT}",
+            _rare_levels(agreement, table, rare),
+        )
+
+
+def _rare_levels(agreement: Agreement, table: Table, rare: list[str]) -> str:
+    """Those that this site's own file holds. Like any quoted cell, they stay at a deployed site."""
+    whole = replace(table, positions=np.arange(len(next(iter(table.columns.values())))))
+    whole = whole.take(np.flatnonzero(is_complete(whole, agreement.plan)))
+    terms = [
+        f"{column.name}={key}"
+        for column in agreement.schema.categorical
+        if column.name in rare
+        for key in whole.keys(name_key(column.name))[1]
+        if key not in column.levels
+    ]
+    return f"The rare levels include {listing(terms)}." if terms else ""
+
+
+def _columns(plan: ColumnPlan) -> list[str]:
+    return [*plan.numbers, *plan.dates, *plan.categories]

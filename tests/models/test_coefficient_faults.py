@@ -1,0 +1,291 @@
+"""A regression that cannot be trusted says so, by the column and with the way out."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.disclosure.wire import recorded
+from benchmarks.study.regression import federated, pooled
+from hedgerow import GLM, load
+from hedgerow.engines.embedded import run_as_deployed, train
+from hedgerow.errors import BadInput
+from hedgerow.storage.records import split
+from tests.models.studies import FAMILIES, fit, keys_of, study
+from tests.node.recording import outside, recording
+from tests.support import patients, site_configs
+
+slow, privacy = pytest.mark.slow, pytest.mark.privacy
+LOGISTIC = keys_of("classes")
+
+
+@pytest.mark.parametrize("family", ["classes", *(pytest.param(each, marks=slow) for each in ("count", "survival"))])
+def test_a_level_without_events_has_no_estimate_and_the_others_keep_theirs(family):
+    frame, keys = study(family), keys_of(family)
+    frame.loc[20:31, ["ward", "died" if family == "survival" else "y"]] = "West", 0
+    found = fit(frame, keys)
+    assert "separation by 'ward'" in found.attrs["warnings"] and "penalty=1" in found.attrs["warnings"]
+    assert found.loc["ward=West"].drop("target").isna().all() and found.attrs["rounds"] <= 14
+    others = found.drop("ward=West")[["estimate", "std_error"]]
+    np.testing.assert_allclose(others, pooled(frame[frame["ward"] != "West"], keys, list(others.index)), atol=1e-4)
+    penalised = fit(frame, keys | {"penalty": 1})
+    assert -4 < penalised.loc["ward=West", "estimate"] < -1 and "separation" not in penalised.attrs["warnings"]
+
+
+@pytest.mark.parametrize("effects", ["none", pytest.param("fixed", marks=slow)])
+def test_complete_separation_leaves_no_estimate_and_a_model_that_predicts(effects):
+    frame = study("classes").assign(y=lambda own: own["dose"] > 0.2)
+    run = train([frame], LOGISTIC | {"method": "glm", "site-effects": effects})
+    assert all(term["estimate"] is None for term in run.metrics["coefficients"]["y"]["terms"])
+    assert "separation by 'dose'" in run.metrics["warnings"][0] and run.metrics["rounds"] <= 14
+    assert (run.model.predict(frame) == frame["y"]).mean() > 0.93
+
+
+def test_collinear_columns_are_named():
+    frame = study("number").assign(months=lambda own: 12 * own["age"] + 6, big=lambda own: (own["site"] == "a") * 1)
+    frame["near"] = frame["dose"] + np.resize([0.01, 0, -0.01], len(frame))
+    found = fit(frame, keys_of("number") | {"use": ["age", "months", "big", "dose", "near"], "site-effects": "fixed"})
+    assert found["estimate"].isna().tolist() == [False, True, True, False, False]
+    for sentence in (
+        "'months', which is collinear with 'age'",
+        "'big', which is constant within each site",
+        "--ignore",
+    ):
+        assert sentence in found.attrs["warnings"]
+    assert {"'dose'", "'near'"} <= set(
+        found.attrs["warnings"].partition("nearly collinear in")[2].replace(",", "").split()[:2]
+    )
+
+
+@slow
+@pytest.mark.parametrize(
+    ("family", "change", "keys", "sentence"),
+    [
+        ("classes", lambda own: own[:70], {}, "too few events for the model's 4 terms: under 10 for each"),
+        ("count", lambda own: own.assign(y=own["y"] * 4), {}, "overdispersion: they vary"),
+        ("count", lambda own: own, {"exchanges": 2}, "did not converge in 2 sums, so it has no estimates"),
+        (
+            "survival",
+            lambda own: own.assign(y=own["y"].mask(own["ward"] == "East", 14 + own["y"] / 9)),
+            {},
+            "hazards of 'ward'",
+        ),
+        ("number", lambda own: own.assign(pair=own["pair"] // 27), {"group": "pair"}, "'pair' has under 30 groups"),
+    ],
+)
+def test_each_fault_is_warned_of_and_a_sound_study_is_not(family, change, keys, sentence):
+    frame, common = study(family).query("site in ['a', 'b', 'c']"), keys_of(family) | {"site-effects": "fixed"}
+    assert sentence in fit(change(frame), common | keys).attrs["warnings"]
+    assert "For 'y'" not in fit(frame, common).attrs["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"reference": "ward=West"}, "names no level.*'east', 'north', 'south'"),
+        ({"reference": "age=20"}, "'age' holds numbers.*--categorical"),
+        ({"interaction": "dose:pair"}, "'pair' is not a column of the model"),
+        ({"term": "ward"}, "not one term of the model"),
+        ({"exposure": "age"}, "Add --outcome count"),
+        ({"exposure": "dose", "outcome": "count"}, "'dose' is zero or negative"),
+        ({"coefficients": False, "penalty": 2}, "'penalty' shapes the coefficients"),
+        ({"target": "ward", "use": "dose", "site-effects": "fixed"}, "only a target of two classes"),
+        ({"use": ["dose", "left", "right"]}, "fewer than 3 are complete.*'left', 'right'.*coefficients=false"),
+        ({"use": "wild"}, "'wild' holds a value over"),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused(keys, message):
+    frame = study("classes", 60).assign(left=lambda own: own["age"][:30], right=lambda own: own["age"][30:])
+    frame["wild"] = frame["dose"].mask(frame.index == 9, 1e15)
+    with pytest.raises(BadInput, match=message):
+        federated(frame, LOGISTIC | {"site-column": None} | keys)
+
+
+def rare(kind):
+    frame = study("classes", 120).assign(flag=np.resize([0, 1], 120))
+    if kind == "level":
+        frame.loc[20:21, "ward"] = "Kuru"
+    elif kind == "flag":
+        frame["flag"] = frame.index.isin([20, 21]) * 1
+    elif kind == "level of complete rows":
+        frame.loc[20:29, "ward"], frame.loc[22:29, "age"] = "Kuru", np.nan
+    elif kind == "level where it counts":
+        frame.loc[[1, 2, 3, 20], "ward"] = "Kuru"
+    else:
+        frame.loc[frame["ward"] == "East", "flag"] = 1 * (np.arange((frame["ward"] == "East").sum()) < 2)
+    return frame
+
+
+@privacy
+@pytest.mark.parametrize(
+    ("kind", "keys", "name"),
+    [
+        ("level", {}, "'ward' is under the floor.*'ward=kuru'"),
+        ("flag", {}, "'flag' is under the floor"),
+        ("level of complete rows", {}, "'ward' is under the floor"),
+        ("level where it counts", {"site-effects": "fixed"}, "'ward=Kuru' rests on fewer rows"),
+        ("cell", {"interaction": "ward:flag"}, "'ward=East:flag' rests on fewer rows"),
+    ],
+)
+def test_a_term_under_the_floor_is_refused_by_name_before_any_sum_of_it(kind, keys, name):
+    frame = rare(kind)
+    with recorded() as messages, pytest.raises(BadInput, match=name):
+        federated(frame, LOGISTIC | {"use": ["age", "ward", "flag"], "masking": False} | keys)
+    assert messages.totals("counts by fold") and not messages.totals("regression step")
+
+
+@slow
+@privacy
+def test_a_deployed_site_keeps_the_rare_level_to_itself(tmp_path, wire):
+    log, frames = recording(wire), [own.drop(columns="site") for _, own in rare("level")[9:].groupby("site")]
+    with pytest.raises(BadInput, match="'ward' is under the floor") as refusal:
+        run_as_deployed(site_configs(tmp_path, frames), LOGISTIC | {"method": "glm", "site-column": None})
+    assert b"kuru" not in outside(log, tmp_path / "run").lower() and "kuru" not in str(refusal.value).lower()
+
+
+def totals(frame, keys, *tags):
+    with recorded() as messages:
+        federated(frame, keys)
+    sums = [each.total for each in messages.sums.values() if not tags or each.tag in tags]
+    return np.concatenate([array.ravel() for array in split(sums, numbers_too=True)[1]])
+
+
+@slow
+@privacy
+def test_no_total_holds_a_dropped_row():
+    frame, keys = study("classes", 150), LOGISTIC | {"folds": 2, "masking": False}
+    frame.loc[30, "age"] = np.nan
+    changed = frame.copy()
+    changed.loc[30, ["dose", "ward", "y"]] = 123.0, "Kuru", 1 - frame.loc[30, "y"]
+    np.testing.assert_array_equal(totals(frame, keys), totals(changed, keys))
+
+
+@slow
+@privacy
+def test_a_sites_intercept_and_its_times_are_in_no_sum_of_the_fit():
+    frame, keys = study("number", 150), keys_of("number") | {"site-effects": "fixed", "use": "dose"}
+    shifts = (
+        frame["site"].map({"a": 1 / (frame["site"] == "a").sum(), "b": -1 / (frame["site"] == "b").sum()}).fillna(0)
+    )
+    sent = [
+        totals(own, keys, "regression step", "regression errors")
+        for own in (frame, frame.assign(y=frame["y"] + shifts))
+    ]
+    np.testing.assert_allclose(*sent, rtol=1e-7, atol=1e-9)
+
+    frame, keys = study("survival", 150), keys_of("survival") | {"masking": False}
+    nudged = frame.assign(y=frame["y"] + 0.25)
+    sent = [totals(own.assign(y=own["y"] + shift), keys) for own, shift in ((nudged, 0), (nudged, 1e-4))]
+    np.testing.assert_array_equal(*sent)
+
+
+@slow
+@privacy
+def test_a_fold_with_a_thin_cell_does_without_the_interaction():
+    frame = study("classes").assign(flag=np.resize([0, 1], 300))
+    frame.loc[frame["ward"] == "South", "flag"] = 1 * (np.arange((frame["ward"] == "South").sum()) % 20 == 5)
+    keys = LOGISTIC | {"use": ["ward", "flag"], "interaction": "ward:flag", "folds": 5, "baselines": False}
+    with recorded() as messages:
+        metrics = federated(frame, keys)
+    _, whole, *folds = messages.totals("regression step")[0]
+    assert whole[0][0].gradient[-2:].all() and not any(fold[0][0].gradient[-2:].any() for fold in folds)
+    assert any("without that interaction" in warning for warning in metrics["warnings"])
+
+
+@slow
+@privacy
+def test_a_site_that_withholds_its_figures_sends_no_estimate_and_is_not_named(tmp_path, wire):
+    frames = [study("classes", 200, seed)[9:].drop(columns="site") for seed in range(5)]
+    frames[1], log = frames[1].assign(y=0.0), recording(wire)
+    keys = LOGISTIC | {"method": "glm", "site-column": None, "site-effects": "fixed", "term": "dose"}
+    policies = {place: {"show-own-figures": False} for place in (0, 1)}
+    entry = run_as_deployed(site_configs(tmp_path, frames, policies), keys).metrics["coefficients"]["y"]
+    assert [name for name, own in entry["by_site"]["sites"].items() if own] == ["c", "d"]
+    assert entry["sites_adding_nothing"] == {"count": 1, "named": []}
+    everything = outside(log, tmp_path / "run")
+    alone = [
+        f"{fit(own, LOGISTIC | {'site-column': None}).loc['dose', 'estimate']:.9f}"[:7].encode() for own in frames[::2]
+    ]
+    assert [each in everything for each in alone] == [False, True, False]
+
+
+def test_many_classes_or_no_coefficients_still_give_a_model():
+    frame = patients(120, classes=3)
+    frame.loc[:1, "ward"], frame.loc[::9, "age"] = "west", np.nan
+    run = train([frame], {"target": "y", "method": "glm", "folds": 0})
+    assert "coefficients" not in run.metrics and any("no coefficients.csv" in each for each in run.metrics["warnings"])
+    both = train(
+        [frame.assign(y=frame["y"] > "grade 0")], {"target": "y", "method": "glm", "folds": 0, "coefficients": False}
+    )
+    assert (run.model.schema.rows, both.model.schema.rows) == (106, 120)
+
+
+@slow
+def test_the_command_writes_the_table_the_plot_and_a_model_that_predicts(command):
+    frame = study("count").assign(other=lambda own: own["y"][::-1].to_numpy(), days=lambda own: 1 + own["pair"] % 4)
+    frame = frame.rename(columns={"dose": "=dose<i>"}).assign(ward=lambda own: own["ward"].replace("North", "<u>N"))
+    frame.to_csv("rows.csv", index=False)
+    columns = (
+        "--use",
+        "=dose<i>",
+        "--use",
+        "ward",
+        "--reference",
+        "ward=South",
+        "--exposure",
+        "days",
+        "--term",
+        "=dose<i>",
+    )
+    targets = "--target", "y", "--target", "other", "--outcome", "count"
+    status, output, _ = command(
+        "train",
+        "rows.csv",
+        "--site-column",
+        "site",
+        *targets,
+        *columns,
+        "--method",
+        "glm",
+        "--folds",
+        2,
+        "--out",
+        "run",
+    )
+    assert status == 0 and "Rate ratio (95% interval)" in output
+    table, page = pd.read_csv("run/coefficients.csv"), Path("run/report.html").read_text("utf-8")
+    assert " ".join(table) == "target term estimate std_error lower upper p_value ratio ratio_lower ratio_upper"
+    assert table["term"].tolist() == ["intercept", "'=dose<i>", "ward=<u>N", "ward=East"] * 2
+    assert "<u>N" not in page and "dose<i>" not in page and "We fitted Poisson regression" in page
+    assert page.index("Forest plot") < page.index("at each site") < page.index('id="scores"')
+    frame.loc[0, "ward"], frame.loc[1, "=dose<i>"] = "new", np.nan
+    twice = load("run").predict(frame.assign(days=2 * frame["days"]))
+    np.testing.assert_allclose(twice, 2 * load("run").predict(frame))
+    assert json.loads(command("evaluate", "run", "rows.csv")[1])["scores"]["y"]["rows"] == 300
+    assert (
+        command(
+            "train", "rows.csv", "--target", "ward", "--method", "glm", "--folds", 0, "--out", "run", "--overwrite"
+        )[0]
+        == 0
+    )
+    assert not Path("run/coefficients.csv").exists()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_estimator_gives_the_commands_table(family, tmp_path):
+    frame = study(family, 120).query("site in ['a', 'b']")
+    X, y = frame[["dose", "ward"]], frame["y"]
+    if family == "survival":
+        y = np.array(list(zip(frame["died"], y, strict=True)), [("died", bool), ("y", float)])
+    model = GLM(outcome="count" if family == "count" else None, reference={"ward": "South"}).fit(
+        X, y, sites=frame["site"]
+    )
+    expected = pooled(frame, keys_of(family), list(model.coefficients_["term"]))["estimate"]
+    np.testing.assert_allclose(model.coef_, expected[["dose", "ward=East", "ward=North"]], atol=1e-5)
+    assert model.intercept_ == pytest.approx(expected.get("intercept")) and model.outcome_ == family
+    assert hasattr(model, "predict_proba") == (family == "classes") and model.score(X, y) > 0.3
+    model.save(tmp_path / "run")
+    np.testing.assert_allclose(load(tmp_path / "run").predict(X), model.predict(X))
+    assert (tmp_path / "run/coefficients.csv").exists()

@@ -1,0 +1,161 @@
+"""The coefficients and their errors are statsmodels' on the pooled rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+from benchmarks.study import cases
+from benchmarks.study.regression import federated, pooled, worst_errors
+from hedgerow.engines.embedded import train
+from hedgerow.run_folder.tables import coefficient_table
+from tests.models.studies import FAMILIES, fit, keys_of, study
+
+slow = pytest.mark.slow
+every_family = pytest.mark.parametrize("family", FAMILIES)
+
+
+@every_family
+@pytest.mark.parametrize("plain", [pytest.param(True, marks=slow), False])
+def test_they_are_those_of_the_pooled_rows(family, plain):
+    frame = study(family).replace({"site": {"c": "z"}})  # the last site is withheld with the lone one
+    frame.loc[10::17, "age"], frame.loc[5::40, "y"] = np.nan, np.nan
+    more = {
+        "site-effects": "fixed",
+        "group": "pair",
+        "interaction": ["dose:ward", "age:age"],
+        "reference": "WARD=south",
+    }
+    keys = keys_of(family) | ({} if plain else more)
+    metrics = federated(frame, keys)
+    assert max(worst_errors(frame, keys, metrics)) < 1e-3
+    terms = [term["term"] for term in metrics["coefficients"]["y"]["terms"]]
+    levels = ["ward=North", "ward=South"] if plain else ["ward=East", "ward=North"]
+    crossed = [] if plain else [*(f"dose:{level}" for level in levels), "age:age"]
+    assert terms == [*["intercept"] * (plain and family != "survival"), "dose", "age", *levels, *crossed]
+    complete = metrics["complete_rows"]
+    assert (complete["rows"], complete["dropped"]) == (len(frame.dropna()), len(frame) - len(frame.dropna()))
+    if not plain and family != "number":
+        assert metrics["coefficients"]["y"]["sites_adding_nothing"]["named"] == ["quiet"]
+        assert any("nothing to the estimates: 'quiet' and 1 site" in warning for warning in metrics["warnings"])
+
+
+@slow
+@pytest.mark.parametrize("family", ["classes", "number", "count"])
+def test_intervals_tests_and_predictions_are_statsmodels(family):
+    frame = study(family).assign(years=lambda own: 10 ** np.linspace(-1, 1, len(own)))
+    keys = {"use": "dose", "site-column": "site"} | ({"exposure": "years"} if family == "count" else {})
+    run, inputs = train([frame], keys_of(family) | keys | {"method": "glm"}), sm.add_constant(frame["dose"])
+    peers = {
+        "classes": lambda: sm.Logit(frame["y"], inputs).fit(disp=0),
+        "number": lambda: sm.OLS(frame["y"], inputs).fit(),
+        "count": lambda: sm.Poisson(frame["y"], inputs, exposure=frame["years"]).fit(disp=0),
+    }
+    peer, found = peers[family](), coefficient_table(run.metrics)
+    np.testing.assert_allclose(found[["lower", "upper"]], peer.conf_int(), rtol=1e-4)
+    np.testing.assert_allclose(np.log(found["p_value"] + 1e-99), np.log(peer.pvalues + 1e-99), rtol=1e-3)
+    np.testing.assert_allclose(found["ratio_upper"], np.nan if family == "number" else np.exp(found["upper"]))
+    predicted = run.model.predict_proba(frame)[:, 1] if family == "classes" else run.model.predict(frame)
+    np.testing.assert_allclose(predicted, peer.predict(), rtol=1e-4)
+
+
+@slow
+@pytest.mark.parametrize("family", ["classes", "number", "count"])
+def test_with_site_effects_the_joint_model_predicts_the_mean_label(family):
+    frame = study(family)
+    model = train([frame], keys_of(family) | {"method": "glm", "site-effects": "fixed"}).model
+    predicted = model.predict_proba(frame)[:, 1] if family == "classes" else model.predict(frame)
+    assert predicted.mean() == pytest.approx(frame["y"].mean(), rel=0.01)
+
+
+@slow
+@every_family
+def test_timestamps_and_tiny_units_change_only_the_units(family):
+    frame, keys = study(family), keys_of(family) | {"errors": "robust"}
+    moved = frame.assign(
+        age=1.7e12 + frame["age"], dose=1e-9 * frame["dose"], y=frame["y"] + 4e9 * (family == "number")
+    )
+    moved = moved.rename(columns={"age": "time"})
+    before, after = fit(frame, keys), fit(moved, keys | {"use": ["dose", "time", "ward"]})
+    for term, name, unit in (("dose", "dose", 1e-9), ("age", "time", 1), ("ward=North", "ward=North", 1)):
+        gaps = after.loc[name, ["estimate", "std_error"]] * unit - before.loc[term, ["estimate", "std_error"]]
+        assert gaps.abs().max() < 1e-3 * before.loc[term, "std_error"]
+
+
+@slow
+@every_family
+@pytest.mark.parametrize("wild", [-99999, 300, 99999])
+def test_a_wild_value_is_not_clipped(family, wild):
+    frame, keys = study(family), keys_of(family) | {"folds": 2, "baselines": False}
+    frame.loc[40, "dose"] = wild
+    metrics = federated(frame, keys)
+    found = coefficient_table(metrics).set_index("term")
+    if family in ("classes", "number"):
+        assert max(worst_errors(frame, keys, metrics)) < 1e-3
+    else:  # statsmodels overflows on its way, so it only checks that the gradient is zero here
+        inputs = pd.get_dummies(frame[["dose", "age", "ward"]], drop_first=True, dtype=float)
+        if family == "count":
+            model = sm.Poisson(frame["y"], sm.add_constant(inputs))
+        else:
+            kept = np.abs(found.loc["dose", "estimate"] * frame["dose"]) < 100
+            model = sm.PHReg(
+                frame["y"][kept], inputs[kept], frame["died"][kept], strata=frame["site"][kept], ties="efron"
+            )
+        covariance = np.linalg.inv(-model.hessian(weights := found["estimate"].to_numpy()))
+        np.testing.assert_allclose(np.sqrt(np.diag(covariance)), found["std_error"], rtol=1e-3)
+        assert np.abs(covariance @ model.score(weights) / found["std_error"]).max() < 1e-3
+    assert metrics["rounds"] <= 18
+
+
+@slow
+def test_a_site_that_may_gives_its_own_estimate_and_the_small_one_is_covered():
+    frame, keys = study("classes", 900), keys_of("classes")
+    by_site = federated(frame, keys | {"term": "ward=north"})["coefficients"]["y"]["by_site"]
+    shown = {name: own for name, own in by_site["sites"].items() if own}
+    assert by_site["term"] == "ward=North" and len(shown) == 2 and set(shown) < {"a", "b", "c"}
+    for name, own in shown.items():
+        expected = pooled(frame[frame["site"] == name], keys, ["intercept", "dose", "age", "ward=North", "ward=South"])
+        assert [own["estimate"], own["std_error"]] == pytest.approx(expected.loc["ward=North"].tolist(), abs=1e-4)
+    (first, one), (second, other) = ((own["estimate"], own["std_error"]) for own in shown.values())
+    assert by_site["heterogeneity"]["q"] == pytest.approx((first - second) ** 2 / (one**2 + other**2))
+
+
+def test_the_test_of_proportional_hazards_is_the_score_test_of_a_trend():
+    """A row is split at each event's time, so that statsmodels can fit a term that changes with time."""
+    frame = study("survival", 90).query("site in ['a', 'b']").reset_index(drop=True)
+    frame["y"] += np.linspace(0, 0.5, len(frame))
+    run = train([frame], keys_of("survival") | {"method": "glm", "use": "dose"})
+    (target,), (entry,) = run.model.schema.targets, run.metrics["coefficients"].values()
+    events = frame[frame["died"] == 1]
+    positions = target.labels(events["y"].to_numpy(), np.ones(len(events)))[:, 0]
+    before = np.cumsum([0, *target.counts[1 : 1 + target.intervals]])
+    pieces = pd.concat(
+        frame[(frame["site"] == row.site) & (frame["y"] >= row.y)].assign(
+            risk_set=row.Index,
+            died=lambda own, row=row: own.index == row.Index,
+            trend=lambda own, rank=rank: own["dose"] * rank,
+        )
+        for row, rank in zip(events.itertuples(), np.interp(positions, np.arange(len(before)), before), strict=True)
+    ).reset_index()
+    model = sm.PHReg(np.ones(len(pieces)), pieces[["dose", "trend"]], pieces["died"], strata=pieces["risk_set"])
+    score = model.score(weights := np.array([entry["terms"][0]["estimate"], 0]))
+    expected = score @ np.linalg.solve(-model.hessian(weights), score)
+    assert entry["proportional_hazards"]["all"]["chi_squared"] == pytest.approx(expected, rel=1e-3)
+
+
+@slow
+@every_family
+def test_twenty_terms_take_few_rounds_and_bytes(family):
+    random, frame = np.random.default_rng(0), study(family, 3000)
+    frame = frame.assign(**{f"x{at}": random.normal(size=len(frame)) for at in range(15)})
+    keys = {"use": None, "ignore": "pair", "folds": None, "interaction": "dose:age", "where": "age>22"}
+    metrics = federated(frame, keys_of(family) | keys | {"site-effects": "fixed"})
+    assert len(metrics["coefficients"]["y"]["terms"]) == 20 and metrics["validation"]["fits"] == 5
+    assert metrics["rounds"] <= 14 and metrics["bytes_per_site"] < 1e6
+
+
+@slow
+@pytest.mark.parametrize("name", ["indo-rct", "ncctg-lung"])
+def test_real_studies(shared_data, name):
+    frame, keys = cases.read(shared_data, name), list(cases.regressions(name))[-1] | {"folds": 0}
+    assert max(worst_errors(frame, keys, federated(frame, keys))) < 1e-3
