@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
-from flwr.app import Array, ArrayRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 Parts = dict[str, bytes]
 _KEY = "hedgerow"
+_SMALL = "-small"
+_MOST_SMALL_BYTES = 2**20
 
 
 def to_record(buffers: Mapping[str, bytes]) -> ArrayRecord:
@@ -14,15 +16,23 @@ def to_record(buffers: Mapping[str, bytes]) -> ArrayRecord:
 
 
 def to_content(buffers: Mapping[str, bytes]) -> RecordDict:
-    return RecordDict({_KEY: to_record(buffers)})
+    """Every array costs two calls to the SuperLink at each end, so the small buffers travel together, as one record."""
+    small = ConfigRecord({name: data for name, data in buffers.items() if len(data) <= _MOST_SMALL_BYTES})
+    large = to_record({name: data for name, data in buffers.items() if name not in small})
+    return RecordDict({key: record for key, record in ((_KEY + _SMALL, small), (_KEY, large)) if len(record)})
 
 
 def from_content(content: Mapping[str, object], key: str = _KEY) -> Parts:
     """The buffers under a key, or none."""
-    found = content.get(key)
-    return {name: array.data for name, array in found.items()} if isinstance(found, ArrayRecord) else {}
+    small, large = content.get(key + _SMALL), content.get(key)
+    found = {name: array.data for name, array in large.items()} if isinstance(large, ArrayRecord) else {}
+    if isinstance(small, ConfigRecord):
+        found |= {name: data for name, data in small.items() if isinstance(data, bytes)}
+    return found
 
 
 def size_of(content: RecordDict) -> int:
-    """The bytes that a message's arrays take."""
-    return sum(len(array.data) for arrays in content.array_records.values() for array in arrays.values())
+    """The bytes that a message's arrays and buffers take."""
+    small = (data for record in content.config_records.values() for data in record.values() if isinstance(data, bytes))
+    arrays = (array.data for record in content.array_records.values() for array in record.values())
+    return sum(map(len, (*small, *arrays)))

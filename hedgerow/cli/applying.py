@@ -10,7 +10,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hedgerow.cli.job import Job
-from hedgerow.cli.options import BY, WHERE, Engine, Horizon, Many, Threshold, option, parse_keys, warn
+from hedgerow.cli.options import (
+    BY,
+    WHERE,
+    Engine,
+    Horizon,
+    Many,
+    Only,
+    Quorum,
+    Threshold,
+    Wait,
+    option,
+    parse_keys,
+    warn,
+)
 from hedgerow.errors import BadInput, listing
 from hedgerow.storage.files import writing
 
@@ -178,6 +191,9 @@ def evaluate(
     missing: Annotated[Many, option("[COL=]VALUE", "Also read this value as missing. Repeatable.")] = None,
     recode: Annotated[Many, option("COL:OLD,OLD=NEW", "Also replace these values. Repeatable.")] = None,
     keys: Annotated[Many, option("KEY=VALUE", "Any setting, such as masking=true.", "--set")] = None,
+    wait: Wait = None,
+    only: Only = None,
+    quorum: Quorum = None,
 ) -> None:
     """Score a saved model on labelled rows, overall and by site, as JSON on standard output."""
     from hedgerow.report.wording import cautions
@@ -185,7 +201,7 @@ def evaluate(
 
     model = load(folder)
     flags: dict[str, Any] = {"threshold": threshold, "missing": missing, "recode": recode, "site-column": site_column}
-    flags |= {"horizon": horizon, "where": where, "by": by}
+    flags |= {"horizon": horizon, "where": where, "by": by, "wait": wait, "only": only, "quorum": quorum}
     model.at_horizon(horizon)  # refused here, before any site is asked
     given = {key: value for key, value in flags.items() if value is not None}
     config = model.evaluation_config | {"model": str(folder.absolute())} | given | parse_keys(keys or [], given)

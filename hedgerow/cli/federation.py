@@ -1,11 +1,13 @@
 """The commands of a deployment: `hedgerow federation` for its coordinator, and `hedgerow site` for a site."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from hedgerow.cli.options import option
+from hedgerow.errors import printable
 
 app = typer.Typer(help="Set up and run a federation's coordinator.", no_args_is_help=True)
 
@@ -15,6 +17,9 @@ NewAddress = Annotated[str | None, option("HOST[:PORT]", "A new address, if it c
 site_app = typer.Typer(help="Join a federation as a site.", no_args_is_help=True)
 
 SiteFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder.")]
+RequestName = Annotated[
+    str | None, typer.Argument(metavar="[REQUEST]", help="A request's id, or its run. Needed if several are pending.")
+]
 
 
 @app.callback()
@@ -99,6 +104,27 @@ def start(folder: Folder) -> None:
         coordinator.serve(Federation.open(folder))
 
 
+@app.command()
+def runs(folder: Folder) -> None:
+    """List the runs since the federation was started, and what each is doing."""
+    from hedgerow.federation.folder import Federation
+    from hedgerow.federation.views import runs_text
+
+    _show(runs_text(Federation.open(folder).runs()))
+
+
+@app.command()
+def stop(
+    folder: Folder,
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Needed if several are under way.")] = None,
+    every: Annotated[bool, option(None, "Stop every run.", "--all")] = False,
+) -> None:
+    """Stop a run. The federation stays up, and a training run can be completed with --resume."""
+    from hedgerow.federation.folder import Federation
+
+    _show([f"Stopped run {name}" for name in Federation.open(folder).stop(run, every)] or ["No run is under way."])
+
+
 @app.command("try")
 def try_out(
     folder: Folder,
@@ -122,6 +148,9 @@ def join(
     server: Annotated[str, option("HOST[:PORT]", "The coordinator's address.")],
     ca: Annotated[Path, option("FILE", "The coordinator's ca.crt.")],
     evaluation_data: Annotated[Path | None, option("FILE", "The table on which saved models are evaluated.")] = None,
+    strict: Annotated[
+        bool, option(None, "Require masking, floors, caps, installed code and approval of each run.", "--strict")
+    ] = False,
 ) -> None:
     """Make a site's key and its site.toml."""
     from hedgerow.federation import certificates
@@ -129,10 +158,14 @@ def join(
     from hedgerow.federation.keys import SiteKey
     from hedgerow.federation.site import create_site
 
-    public = create_site(folder, name, data, Address.parse(server), ca, evaluation_data)
+    public = create_site(folder, name, data, Address.parse(server), ca, evaluation_data, strict)
     print(f"Created the site. Send {public} to the coordinator, and compare these with them by phone:")
     print(f"Fingerprint of the certificate: {certificates.fingerprint(ca)}")
     print(f"Fingerprint of the site's key: {SiteKey.read(public).fingerprint}")
+    if strict:
+        print(f"Its policy is in {folder / 'site.toml'}. Each run waits until you answer `hedgerow site pending`.")
+    else:
+        print(f"It allows any run, and runs the coordinator's code. {folder / 'site.toml'} shows how to limit that.")
 
 
 @site_app.command("start")
@@ -143,3 +176,62 @@ def start_site(folder: SiteFolder) -> None:
 
     with until_stopped():
         supernode.serve(folder)
+
+
+@site_app.command()
+def status(folder: SiteFolder) -> None:
+    """Show whether the site is connected, what it allows, what is running and how much has left."""
+    from hedgerow.federation.views import status_text
+
+    _show(status_text(folder))
+
+
+@site_app.command()
+def pending(folder: SiteFolder) -> None:
+    """Show the runs that wait for this site's approval."""
+    from hedgerow.federation.pending import pending_text
+
+    _show(pending_text(folder))
+
+
+@site_app.command()
+def approve(
+    folder: SiteFolder,
+    request: RequestName = None,
+    standing: Annotated[
+        bool, option(None, "Also approve every later run with these very settings, columns and sites.", "--standing")
+    ] = False,
+) -> None:
+    """Let a run that waits go ahead."""
+    from hedgerow.federation.pending import answer
+
+    _show(answer(folder, request, approved=True, standing=standing))
+
+
+@site_app.command()
+def reject(
+    folder: SiteFolder,
+    request: RequestName = None,
+    reason: Annotated[str, option("TEXT", "A sentence for the coordinator.", show_default=False)] = "",
+) -> None:
+    """Refuse a run that waits, or withdraw an approval, standing or not."""
+    from hedgerow.federation.pending import answer
+
+    _show(answer(folder, request, approved=False, reason=reason))
+
+
+@site_app.command()
+def ledger(
+    folder: SiteFolder,
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Show every line of this run.")] = None,
+) -> None:
+    """Show what has left the site, by run and by kind, with totals."""
+    from hedgerow.federation.views import ledger_text
+
+    _show(ledger_text(folder, run))
+
+
+def _show(lines: Iterable[str]) -> None:
+    """Much of this text is the coordinator's, or a file's, so none of it may act on the terminal."""
+    for line in lines:
+        print(printable(line))

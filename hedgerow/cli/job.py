@@ -33,8 +33,10 @@ class Job:
 
         if self.federation is not None:  # before anything slow is imported
             require_services()
+            print(f"Asking the sites of {self.federation} to {job}", file=sys.stderr, flush=True)
         elif self.flower:
             require_ray()
+            print("Starting Flower's simulation", file=sys.stderr, flush=True)
 
         from hedgerow.settings import resolve_run
         from hedgerow.settings.common import TOPOLOGIES
@@ -47,6 +49,8 @@ class Job:
             raise BadInput("Give the files as arguments, or give --federation, whose sites name their own files.")
         if settings.site_column and self.federation:
             raise BadInput("--site-column simulates sites from one file, and --federation has real ones. Keep one.")
+        if not self.federation and (given := [key for key in ("wait", "only", "quorum") if getattr(launch, key)]):
+            raise BadInput(f"--{given[0]} is for real sites, which may be absent. Give --federation, or leave it out.")
         edge_file = None if settings.topology in TOPOLOGIES else settings.topology
         paths = {"out": launch.out, "model": launch.model, "topology": edge_file}
         config |= {key: str(Path(path).absolute()) for key, path in paths.items() if path}
@@ -80,15 +84,16 @@ def _loading() -> Iterator[None]:
 
 
 class _Progress(logging.Handler):
-    """Every line of a short run, and a line a second of a long one."""
+    """Every round of a short run, a round a second of a long one, and whatever else is said."""
 
     def __init__(self) -> None:
         super().__init__()
         self._lines, self._last = 0, 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._lines += 1
-        if self._lines <= _ROUNDS_ALWAYS_SHOWN or time.monotonic() - self._last >= 1:
+        is_round = record.getMessage().startswith("Round ")
+        self._lines += is_round
+        if not is_round or self._lines <= _ROUNDS_ALWAYS_SHOWN or time.monotonic() - self._last >= 1:
             self._last = time.monotonic()
             print(record.getMessage(), file=sys.stderr, flush=True)
 

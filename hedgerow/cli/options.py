@@ -25,7 +25,9 @@ Columns: --ignore --use --categorical --missing --recode --sd-suffix --columns
 
 Validation: --group --folds --leave-site-out --positive --threshold
 
-Experiments: --site-column --sites --split --labelled"""
+Experiments: --site-column --sites --split --labelled
+
+With --federation: --wait --only --quorum"""
 
 
 class Engine(StrEnum):
@@ -41,11 +43,15 @@ _run, _study, _columns, _validation, _experiments = (
     partial(option, rich_help_panel=panel, show_default=False)
     for panel in ("Run", "Study", "Columns", "Validation", "Experiments")
 )
+_deployment = partial(option, rich_help_panel="With --federation", show_default=False)
 WHERE, BY = "Use only the rows that meet this comparison. Repeatable.", "Also report each value of COL. Repeatable."
 Many = list[str] | None
 Text = str | None
 Threshold = Annotated[float | None, option("P", "Predict the event from this probability, not the saved one.")]
 Horizon = Annotated[float | None, option("T", "Give the risk of the event by this time, not the saved one.")]
+Wait = Annotated[float | None, _deployment("SECONDS", "Wait this long for a lost site or coordinator.")]
+Only = Annotated[Many, _deployment("SITE", "Run only at the sites so named. Repeatable.")]
+Quorum = Annotated[int | None, _deployment("N", "Start with the sites that are there, if at least N.")]
 
 
 def job_command(act: Callable[[Job], None], without: Collection[str] = ()) -> Callable[..., None]:
@@ -93,6 +99,9 @@ def job_command(act: Callable[[Job], None], without: Collection[str] = ()) -> Ca
         sites: Annotated[int | None, _experiments("N", "Deal one file out to N simulated sites.")] = None,
         split: Annotated[Text, _experiments("NAME", "iid (the default), label-skew or dirichlet.")] = None,
         labelled: Annotated[float | None, _experiments("FRACTION", "Hide all but this share of the labels.")] = None,
+        wait: Wait = None,
+        only: Only = None,
+        quorum: Quorum = None,
     ) -> None:
         if overwrite and resume:
             raise BadInput("Choose one of --overwrite, which starts again, and --resume, which goes on.")

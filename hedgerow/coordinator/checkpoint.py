@@ -3,6 +3,7 @@
 import hashlib
 import json
 import secrets
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from importlib import import_module
@@ -26,7 +27,8 @@ class ServerCheckpoint:
     """`durable` stamps the journal that every site has on disk. `weights` are those of a FedAvg under way.
 
     `revision` identifies the code that wrote those journals, which no other code can replay. `rounds_answered` seeds
-    the links' failures, and unlike `traffic` does not count the rounds that a resume repeats.
+    the links' failures, and unlike `traffic` does not count the rounds that a resume repeats. `consenting` has the
+    sites whose policy lets the run go on without them.
     """
 
     run: str
@@ -43,6 +45,7 @@ class ServerCheckpoint:
     fedavg_rounds_done: int = 0
     seconds: float = 0.0
     rounds_answered: int = 0
+    consenting: list[str] = field(default_factory=list)
 
     def save(self, out: Path) -> None:
         write_atomically(unfinished_folder(out) / PROGRESS, pack({"format": FORMAT} | asdict(self)))
@@ -51,29 +54,41 @@ class ServerCheckpoint:
         """Go on under this code. Returns whether the journals were another's, so that the run starts from round 1."""
         outdated = bool(self.durable) and revision != self.revision
         if outdated:
-            self.durable, self.sent, self.traffic, self.fedavg = "", [0] * len(self.sent), [], []
-            self.weights, self.fedavg_rounds_done, self.seconds, self.rounds_answered = None, 0, 0.0, 0
+            self.start_again()
         self.revision = revision
         return outdated
+
+    def start_again(self) -> None:
+        """Go back to round 1, with the same sites and data."""
+        self.durable, self.sent, self.traffic, self.fedavg = "", [0] * len(self.fingerprints), [], []
+        self.weights, self.fedavg_rounds_done, self.seconds, self.rounds_answered = None, 0, 0.0, 0
+
+    def start_again_without(self, sites: Collection[str]) -> None:
+        """Every total so far holds these sites' terms, so none is of any use."""
+        self.fingerprints = {name: own for name, own in self.fingerprints.items() if name not in sites}
+        self.links = ""
+        self.start_again()
 
     def admit(self, roster: Roster, links: str) -> None:
         """Note the sites or, on a resume, refuse any but the same ones with the same data."""
         found = {member.name: member.fingerprint for member in roster.members}
         if not self.fingerprints:
-            self.fingerprints, self.links, self.sent = found, links, [0] * len(found)
+            self.fingerprints, self.sent = found, [0] * len(found)
         elif list(found) != list(self.fingerprints):
             raise _cannot_resume(f"the sites were {listing(self.fingerprints)}, and now are {listing(found)}")
         elif changed := [name for name in found if found[name] != self.fingerprints[name]]:
             raise _cannot_resume(f"the data of site {listing(changed)} has changed")
-        elif links != self.links:
+        elif self.links not in (links, ""):
             raise _cannot_resume("the links between the sites have changed")
+        self.links, self.consenting = links, [member.name for member in roster.members if member.consent]
 
 
 def open_checkpoint(out: Path | None, launch: Launch, settings: Settings) -> ServerCheckpoint:
     """The run to resume, or a new one. It refuses what would lose a run folder or a checkpoint, and changes nothing."""
     free = (*_FREE_TO_CHANGE, *settings.retired)
     config = {key: value for key, value in settings.as_config().items() if key not in free}
-    new = ServerCheckpoint(f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}", config, launch.overwrite)
+    name = launch.run or f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    new = ServerCheckpoint(name, config, launch.overwrite)
     if out is None:
         return new
     check_unfinished(out)
@@ -90,6 +105,14 @@ def open_checkpoint(out: Path | None, launch: Launch, settings: Settings) -> Ser
     if path.exists() and not launch.overwrite and _read(path).durable:
         raise BadInput(f"{out} has an unfinished run. Complete it with --resume, or start again with --overwrite.")
     return new
+
+
+def last_saved(saved: ServerCheckpoint, out: Path | None) -> ServerCheckpoint:
+    """What a run that has lost a site goes on from. It is what `--resume` would read, or with no folder, the start."""
+    if out is not None:
+        return _read(unfinished_folder(out) / PROGRESS)
+    saved.start_again()
+    return saved
 
 
 def journal_revision(settings: Settings) -> str:

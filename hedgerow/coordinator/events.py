@@ -53,6 +53,13 @@ class Events:
                 return cast(JobResult, unpack(self._result.read_bytes()))
         return None
 
+    def latest(self) -> str:
+        """The last line of progress, if the file is still there."""
+        with suppress(OSError, ValueError):
+            lines = [json.loads(line) for line in self.path.read_bytes().splitlines()]
+            return str(next((line["progress"] for line in reversed(lines) if "progress" in line), ""))
+        return ""
+
     def _append(self, event: dict[str, object]) -> None:
         with writing(self.path), self.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(event) + "\n")

@@ -1,8 +1,9 @@
 """The first round: who is here, whether they can work together, and the graph that links them."""
 
 import re
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,28 +12,34 @@ import numpy as np
 from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
-from hedgerow.coordinator.transport import await_nodes, converse, succeeded
+from hedgerow.coordinator.transport import Missing, Unapproved, converse, names_of, succeeded
 from hedgerow.errors import BadInput, RunFailed, listing
-from hedgerow.exchange.protocol import Hello, Member, installed_versions, wrong_node_count
+from hedgerow.exchange.protocol import AWAITING_APPROVAL, Hello, Member, installed_versions
 from hedgerow.exchange.withholding import withhold
-from hedgerow.messages import from_content, size_of, to_content
-from hedgerow.settings import Launch, Settings
+from hedgerow.messages import Parts, from_content, size_of, to_content
+from hedgerow.settings import Settings
 from hedgerow.settings.common import MOST_MASKED_SITES, TOPOLOGIES
 from hedgerow.storage.records import pack, unpack
 from hedgerow.strategies.graphs import Graph
-from hedgerow.strategies.places import CONNECT_SECONDS
 
+APPROVAL_SECONDS = 1  # between the first few times that a site is asked
 _CLOSING_SECONDS = 20
+_KEYS_SECONDS = 6 * 3600  # the sites that have answered are asked for new keys, well before they would delete theirs
+Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class Roster:
-    """The sites in their order: by partition in a simulation, and by name in a deployment."""
+    """The sites in their order: by partition in a simulation, and by name in a deployment.
+
+    `waited` has the seconds that went by before the last approval.
+    """
 
     nodes: list[int]
     members: list[Member]
     sent: list[int]
     opening: dict[str, bytes]
+    waited: float = 0.0
 
     @property
     def names(self) -> list[str]:
@@ -49,29 +56,32 @@ class Roster:
         return {self.members[place].name: reason for place, reason in reasons.items()}
 
 
-def connect(grid: Grid, launch: Launch, settings: Settings, embedded: bool) -> list[int]:
-    """Wait for the run's nodes."""
-    if embedded:
-        return list(grid.get_node_ids())
-    expected = len(launch.members) or settings.sites or (len(launch.files) if len(launch.files) > 1 else None)
-    nodes = await_nodes(grid, expected, patient=bool(launch.members))
-    if launch.members and (absent := set(launch.members) - {node.name for node in grid.get_nodes()}):
-        raise RunFailed(f"Site {listing(sorted(absent))} did not connect within {CONNECT_SECONDS} seconds.")
-    if not nodes:
-        raise RunFailed(f"No node connected within {CONNECT_SECONDS} seconds.")
-    if expected is not None and len(nodes) != expected:
-        raise wrong_node_count(expected, len(nodes))
-    return nodes
-
-
-def greet(grid: Grid, nodes: list[int], hello: Hello, extras: dict[str, bytes], settings: Settings) -> Roster:
-    """Ask each node who it is."""
+def greet(
+    grid: Grid, nodes: list[int], hello: Hello, extras: Parts, settings: Settings, wait: float, say: Say
+) -> Roster:
+    """Ask each node who it is. A site that needs approval tells nothing until it has it, and is asked again."""
     if settings.masking and len(nodes) > MOST_MASKED_SITES:
         raise BadInput(f"Masking is limited to {MOST_MASKED_SITES} sites, and this run has {len(nodes)}.")
-    content = to_content({"hello": pack(hello)} | extras)
-    replies = dict(converse(grid, [Message(content, node, MessageType.QUERY) for node in nodes], settings.timeout))
-    registered = {node.node_id: node.name for node in grid.get_nodes()}
-    accepted = _all_succeeded({node: (registered.get(node) or f"node {node}", replies[node]) for node in nodes})
+    content, registered = to_content({"hello": pack(hello)} | extras), names_of(grid)
+    names = {node: registered.get(node) or f"node {node}" for node in nodes}
+    accepted: dict[int, Message] = {}
+    start = asked = time.monotonic()
+    waited, said, patience = 0.0, "", max(settings.timeout, wait)
+    while True:
+        messages = [Message(content, node, MessageType.QUERY) for node in nodes if node not in accepted]
+        replies = dict(converse(grid, messages, settings.timeout))
+        answers = {node: (names[node], reply) for node, reply in replies.items() if not _awaits_approval(reply)}
+        accepted |= _all_succeeded({node: answers[node] for node in nodes if node in answers})
+        if not (waiting := sorted(names[node] for node in nodes if node not in accepted)):
+            break
+        if said != (said := f"Waiting for site {listing(waiting, most=20)} to approve run {hello.run}"):
+            say(said)
+        if time.monotonic() - start > patience:
+            raise Unapproved(f"Site {listing(waiting)} did not approve the run within {patience:g} seconds.", waiting)
+        time.sleep(min(APPROVAL_SECONDS + waited / 30, 10))
+        if time.monotonic() - asked > _KEYS_SECONDS:
+            accepted, asked = {}, time.monotonic()
+        waited = time.monotonic() - start
     parts = {node: from_content(reply.content) for node, reply in accepted.items()}
     members: dict[int, Member] = {node: unpack(own["member"]) for node, own in parts.items()}
     expected = installed_versions()
@@ -87,18 +97,24 @@ def greet(grid: Grid, nodes: list[int], hello: Hello, extras: dict[str, bytes], 
     introductions = {members[node].name: np.frombuffer(parts[node]["introduction"], np.uint8) for node in nodes}
     ordered = [members[node] for node in nodes]
     opening = {"members": pack(ordered), "introductions": pack(introductions)}
-    return Roster(nodes, ordered, [size_of(accepted[node].content) for node in nodes], opening)
+    return Roster(nodes, ordered, [size_of(accepted[node].content) for node in nodes], opening, waited)
 
 
-def dismiss(grid: Grid, nodes: list[int], hello: Hello, settings: Settings) -> None:
-    """Tell the sites that are still connected that the run has failed, so that they delete their masking keys.
+def dismiss(grid: Grid, nodes: list[int], hello: Hello, settings: Settings, final: bool) -> None:
+    """Tell the sites that are still connected that the session is over, so that they delete their masking keys.
 
-    Flower drops the messages of a run that has ended, hence the short wait. Nothing here may hide the failure itself.
+    If that is `final`, the run will never be resumed, and they delete its checkpoints too. Flower drops the messages
+    of a run that has ended, hence the short wait. Nothing here may hide how the run itself has ended.
     """
     with suppress(Exception):
-        content, online = to_content({"hello": pack(hello)}), set(grid.get_node_ids())
+        content = to_content({"hello": pack(hello)} | ({"final": b"yes"} if final else {}))
+        online = set(grid.get_node_ids())
         messages = [Message(content, node, f"{MessageType.QUERY}.close") for node in nodes if node in online]
         list(converse(grid, messages, min(settings.timeout, _CLOSING_SECONDS)))
+
+
+def _awaits_approval(reply: Message | None) -> bool:
+    return reply is not None and reply.has_error() and reply.error.code == AWAITING_APPROVAL
 
 
 def _all_succeeded(replies: dict[int, tuple[str, Message | None]]) -> dict[int, Message]:
@@ -109,7 +125,11 @@ def _all_succeeded(replies: dict[int, tuple[str, Message | None]]) -> dict[int, 
             accepted[node] = succeeded(name, reply)
         except (BadInput, RunFailed) as error:
             errors.append(error)
-    if errors:
+    if errors := [error for error in errors if not isinstance(error, Missing)] or errors:
+        if isinstance(first := errors[0], Missing):
+            alike = [error for error in errors if isinstance(error, Missing) and type(error) is type(first)]
+            kind: type[Missing] = type(first)
+            raise kind(" ".join(map(str, alike[:3])), [site for error in alike for site in error.sites])
         by_cause = {str(error).partition(": ")[2] or str(error): str(error) for error in reversed(errors)}
         raise type(errors[0])("\n".join(sorted(by_cause.values())[:3]))
     return accepted

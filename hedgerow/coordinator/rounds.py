@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,8 +11,8 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, Rec
 from flwr.serverapp import Grid
 
 from hedgerow.coordinator.checkpoint import ServerCheckpoint
-from hedgerow.coordinator.roster import Roster
-from hedgerow.coordinator.transport import converse, is_lost, succeeded
+from hedgerow.coordinator.roster import Roster, Say
+from hedgerow.coordinator.transport import SiteLost, converse, is_lost, succeeded
 from hedgerow.errors import RunFailed, listing
 from hedgerow.exchange.protocol import Hello, Request, Turn
 from hedgerow.messages import Parts, from_content, size_of, to_content
@@ -23,7 +23,6 @@ from hedgerow.strategies.fedavg import CheckedFedAvg, CheckedFedProx
 from hedgerow.strategies.gossip import GossipStrategy, Options
 from hedgerow.strategies.graphs import Graph
 
-Say = Callable[[str], None]
 Strategies = dict[str, GossipStrategy]
 
 
@@ -31,7 +30,8 @@ Strategies = dict[str, GossipStrategy]
 class Session:
     """One stretch of a run, from its start or a resume: the messages that it sends, and their account.
 
-    `serial` counts this session's messages, and `after` stamps the journal that the sites hold.
+    `serial` counts this session's messages, and `after` stamps the journal that the sites hold. A `patient`
+    session waits for a lost site where it could go on without it.
     """
 
     grid: Grid
@@ -42,6 +42,7 @@ class Session:
     out: Path | None
     say: Say
     clock: float
+    patient: bool = False
     serial: int = 1
     after: str = ""
     _saved_at: float = field(default_factory=time.monotonic)
@@ -204,6 +205,6 @@ def _train(session: Session, messages: list[Message]) -> tuple[dict[int, Message
         if session.masked or not is_lost(reply):
             replies[session.index_of[node]] = succeeded(session.names[session.index_of[node]], reply)
     lost = [session.names[index] for index in sampled if index not in replies]
-    if lost and (session.masked or len(lost) > len(replies)):
-        raise RunFailed(f"Site {listing(lost)} was lost, and this FedAvg round cannot go on without it.")
+    if lost and (session.masked or session.patient or len(lost) > len(replies)):
+        raise SiteLost(f"Site {listing(lost)} was lost, and this FedAvg round cannot go on without it.", lost)
     return replies, lost

@@ -9,11 +9,14 @@ from flwr.serverapp import Grid
 
 from hedgerow import run_folder
 from hedgerow.coordinator import roster, rounds
-from hedgerow.coordinator.checkpoint import ServerCheckpoint, journal_revision, open_checkpoint
+from hedgerow.coordinator.attendance import Attendance
+from hedgerow.coordinator.checkpoint import journal_revision, last_saved, open_checkpoint
 from hedgerow.coordinator.metrics import summarise
-from hedgerow.coordinator.rounds import Say, Session
-from hedgerow.errors import BadInput, RunFailed
-from hedgerow.exchange.protocol import Hello
+from hedgerow.coordinator.roster import Say
+from hedgerow.coordinator.rounds import Session
+from hedgerow.coordinator.transport import Missing
+from hedgerow.errors import BadInput, RunFailed, listing
+from hedgerow.exchange.protocol import Hello, digest_of
 from hedgerow.jobs import JOBS, JobResult
 from hedgerow.messages import Parts
 from hedgerow.run_folder.claims import occupied, reserved
@@ -28,33 +31,90 @@ def coordinate(
     """Run the job and, given `out`, save its model there. Sites that run a plain function leave no result."""
     launched = launch.events and not embedded  # its launcher has reserved the folder
     with reserved(None if launched else out), occupied(out):
-        return _coordinate(grid, launch, settings, out, embedded, say)
+        return _Run(grid, launch, settings, out, embedded, say).complete()
 
 
-def _coordinate(
-    grid: Grid, launch: Launch, settings: Settings, out: Path | None, embedded: bool, say: Say
-) -> JobResult | None:
-    saved = open_checkpoint(out, launch, settings)
-    if out is not None and not launch.resume:
-        discard_unfinished(out)
-    try:
-        if JOBS[launch.job].needs_model and launch.model is None:
-            raise BadInput(f"The job {launch.job!r} needs the key 'model', a run folder.")
-        extras = {"model": pack(run_folder.load(str(launch.model)))} if JOBS[launch.job].needs_model else {}
-        if out is not None:
-            if saved.adopt(journal_revision(settings)):
-                say("Another version of the code began this run, so it starts again from round 1, with its settings.")
-            saved.save(out)
-        nodes = roster.connect(grid, launch, settings, embedded)
-        result = _run_session(grid, nodes, settings, saved, extras, out, say)
-    except BadInput:
-        if out is not None and not launch.resume:
+class _Run:
+    """A run's sessions. `resumed` says whether there is anything from an earlier one to lose."""
+
+    def __init__(
+        self, grid: Grid, launch: Launch, settings: Settings, out: Path | None, embedded: bool, say: Say
+    ) -> None:
+        self.grid, self.launch, self.settings, self.out, self.say = grid, launch, settings, out, say
+        self.saved = open_checkpoint(out, launch, settings)
+        self.attendance = Attendance(grid, launch, settings, embedded, say)
+        self.resumed = launch.resume
+        self.deployed = not settings.shares_one_file  # as far as is known before the sites answer
+        self.hello: Hello | None = None
+        self.greeted: set[int] = set()
+
+    def complete(self) -> JobResult | None:
+        out = self.out
+        if out is not None and not self.resumed:
             discard_unfinished(out)
-        raise
-    if out is not None and result is not None:
-        _save(result, out, saved.overwrite)
-        discard_unfinished(out)
-    return result
+        try:
+            result = self._sessions(self._prepare())
+            if out is not None and result is not None:
+                _save(result, out, self.saved.overwrite)
+                discard_unfinished(out)
+        except Exception as error:
+            if (refused := isinstance(error, BadInput) and not self.resumed) and out is not None:
+                discard_unfinished(out)
+            self._dismiss(final=refused or out is None)
+            raise
+        self._dismiss(final=True)
+        return result
+
+    def _prepare(self) -> Parts:
+        """Save the run's start. Returns what goes with every message."""
+        launch, job = self.launch, JOBS[self.launch.job]
+        if job.needs_model and launch.model is None:
+            raise BadInput(f"The job {launch.job!r} needs the key 'model', a run folder.")
+        extras = {"model": pack(run_folder.load(str(launch.model)))} if job.needs_model else {}
+        if self.out is not None:
+            if self.saved.adopt(journal_revision(self.settings)):
+                self.say(
+                    "Another version of the code began this run, so it starts again from round 1, with its settings."
+                )
+            self.saved.save(self.out)
+        return extras
+
+    def _sessions(self, extras: Parts) -> JobResult | None:
+        while True:
+            nodes = self.attendance.nodes(self.saved)
+            try:
+                return self._session(nodes, extras)
+            except Missing as missing:
+                reached = self.saved.rounds_answered, self.saved.fedavg_rounds_done
+                self.saved = last_saved(self.saved, self.out)
+                self.attendance.recover(missing, self.saved, reached)
+                self.resumed |= bool(self.saved.durable)
+
+    def _session(self, nodes: list[int], extras: Parts) -> JobResult | None:
+        """Greet these nodes, which then make new masking keys, and go on from the checkpoint to the end."""
+        grid, settings, saved, start = self.grid, self.settings, self.saved, time.monotonic()
+        sites, wait = self.attendance.sites, self.launch.wait
+        if self.out is not None and self.launch.quorum is not None:
+            saved.save(self.out)  # it may have left a site out
+        self.hello = Hello(saved.run, secrets.token_hex(6), len(nodes), tuple(sites), digest_of(settings.as_config()))
+        self.greeted.update(nodes)
+        members = roster.greet(grid, nodes, self.hello, extras, settings, wait, self.say)
+        self.deployed = members.deployed
+        graph = roster.graph_of(settings, members.names)
+        saved.admit(members, hashlib.sha256(graph.linked.tobytes()).hexdigest())
+        session = Session(grid, settings, self.hello, members, saved, self.out, self.say, start + members.waited)
+        session.patient = wait > 0
+        strategies = rounds.strategies_of(session, graph)
+        session.account("introductions", dict(enumerate(members.sent)), strategies["gather"].hops)
+        session.checkpoint()
+        result = summarise(session, strategies, rounds.serve(session, strategies, extras))
+        if result is not None and (absent := [name for name in self.attendance.invited if name not in sites]):
+            result.metrics["warnings"].append(f"The run went without site {listing(absent)}, as --quorum allowed.")
+        return result
+
+    def _dismiss(self, final: bool) -> None:
+        if self.deployed and self.hello is not None:  # only a deployed site keeps keys on disk
+            roster.dismiss(self.grid, sorted(self.greeted), self.hello, self.settings, final)
 
 
 def _save(result: JobResult, out: Path, overwrite: bool) -> None:
@@ -62,25 +122,3 @@ def _save(result: JobResult, out: Path, overwrite: bool) -> None:
         run_folder.write_run(result, out, overwrite, unfinished_folder(out))
     except BadInput as error:  # the training is not lost
         raise RunFailed(str(error)) from None
-
-
-def _run_session(
-    grid: Grid, nodes: list[int], settings: Settings, saved: ServerCheckpoint, extras: Parts, out: Path | None, say: Say
-) -> JobResult | None:
-    """Greet these nodes, which then make new masking keys, and go on from the checkpoint to the end."""
-    start, hello = time.monotonic(), Hello(saved.run, secrets.token_hex(6), len(nodes))
-    deployed = not settings.shares_one_file  # as far as is known before the sites answer
-    try:
-        members = roster.greet(grid, nodes, hello, extras, settings)
-        deployed = members.deployed
-        graph = roster.graph_of(settings, members.names)
-        saved.admit(members, hashlib.sha256(graph.linked.tobytes()).hexdigest())
-        session = Session(grid, settings, hello, members, saved, out, say, start)
-        strategies = rounds.strategies_of(session, graph)
-        session.account("introductions", dict(enumerate(members.sent)), strategies["gather"].hops)
-        session.checkpoint()
-        return summarise(session, strategies, rounds.serve(session, strategies, extras))
-    except Exception:
-        if deployed:  # only a deployed site keeps keys on disk
-            roster.dismiss(grid, nodes, hello, settings)
-        raise

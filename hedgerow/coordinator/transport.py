@@ -3,28 +3,59 @@
 import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import Self
 
-from flwr.app import Message
+from flwr.app import Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
-from hedgerow.errors import BadInput, RunFailed
-from hedgerow.exchange.protocol import BAD_INPUT, RUN_FAILED
+from hedgerow.errors import BadInput, RunFailed, printable
+from hedgerow.exchange.protocol import AWAITING_APPROVAL, BAD_INPUT, REJECTED, RUN_FAILED, SLOW_LINK
 from hedgerow.strategies.places import CONNECT_SECONDS
 
-_SETTLE_SECONDS = 3
+SETTLE_SECONDS = 3
+PROBE_SECONDS = 45
 _PULLED_AT_ONCE = 16
-_NODE_UNAVAILABLE = 5  # Flower's error code
+_MESSAGE_UNAVAILABLE, _NODE_UNAVAILABLE = 3, 5  # Flower's error codes
 
 
-def await_nodes(grid: Grid, expected: int | None, patient: bool) -> list[int]:
-    """The connected nodes, once there are enough or, unless `patient`, once no more have come for a while."""
+class Missing(Exception):
+    """These sites are not taking part, through no fault in the run. It may wait for them, or go on without them."""
+
+    def __init__(self, message: str, sites: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.sites = sites
+
+    def further(self, sentence: str) -> Self:
+        """The same error, saying more."""
+        return type(self)(f"{self} {sentence}", self.sites)
+
+
+class SiteLost(Missing, RunFailed):
+    """Sites have gone silent."""
+
+
+class Unapproved(Missing, RunFailed):
+    """Nobody at these sites has answered the request for approval."""
+
+
+class Declined(Missing, BadInput):
+    """These sites have rejected the run."""
+
+
+def names_of(grid: Grid) -> dict[int, str]:
+    """The connected nodes, with the names under which they were admitted. A simulation's have none."""
+    return {node.node_id: node.name for node in grid.get_nodes()}
+
+
+def await_nodes(grid: Grid, expected: int | None) -> list[int]:
+    """The connected nodes, once there are enough or no more have come for a while."""
     start = changed = time.monotonic()
     nodes: list[int] = []
     while True:
         now = time.monotonic()
         if (found := sorted(grid.get_node_ids())) != nodes:
             nodes, changed = found, now
-        settled = nodes and not patient and now - changed > _SETTLE_SECONDS
+        settled = nodes and now - changed > SETTLE_SECONDS
         if (expected is not None and len(nodes) >= expected) or settled or now - start > CONNECT_SECONDS:
             return nodes
         time.sleep(0.1)
@@ -40,7 +71,8 @@ def converse(grid: Grid, messages: Sequence[Message], timeout: float) -> Iterato
     if len(pushed) != len(messages) or not all(pushed):
         raise RunFailed("The SuperLink did not take every message: a site has left the federation.")
     waiting = {key: message.metadata.dst_node_id for key, message in zip(pushed, messages, strict=True)}
-    start = time.monotonic()
+    start = probed = time.monotonic()
+    probes: dict[str, str] = {}
     while waiting:
         before = len(waiting)
         for reply in grid.pull_messages(list(islice(waiting, _PULLED_AT_ONCE))):
@@ -49,12 +81,39 @@ def converse(grid: Grid, messages: Sequence[Message], timeout: float) -> Iterato
             if (waited := time.monotonic() - start) > timeout:
                 yield from ((node, None) for node in waiting.values())
                 return
-            time.sleep(min(0.01 + waited / 20, 0.25))
+            if time.monotonic() - probed > PROBE_SECONDS:
+                probed = time.monotonic()
+                probes |= _probe(grid, {key: node for key, node in waiting.items() if key not in probes.values()})
+            yield from _overtaken(grid, probes, waiting)
+            time.sleep(min(0.04 + waited / 12, 0.25))
+
+
+def _probe(grid: Grid, waiting: dict[str, int]) -> dict[str, str]:
+    """Send an empty message after each of these. Returns the key of each, with that of the message before it.
+
+    Flower delivers a message once, even into a link that has just been cut, and a site that reconnects soon enough is
+    never seen to be gone. But a SuperNode answers in order, so a reply to the probe shows that the message was lost.
+    """
+    names = names_of(grid)
+    asked = {key: node for key, node in waiting.items() if names.get(node)}
+    probes = [Message(RecordDict(), node, f"{MessageType.QUERY}.probe") for node in asked.values()]
+    return {probe: key for probe, key in zip(grid.push_messages(probes), asked, strict=False) if probe}
+
+
+def _overtaken(grid: Grid, probes: dict[str, str], waiting: dict[str, int]) -> Iterator[tuple[int, Message]]:
+    for answered in list(grid.pull_messages(list(probes))) if probes else ():
+        if (key := probes.pop(answered.metadata.reply_to_message_id)) in waiting:
+            node = waiting.pop(key)
+            if (reply := next(iter(grid.pull_messages([key])), None)) is None:
+                name = names_of(grid).get(node) or f"node {node}"
+                raise SiteLost(f"Site {name!r} was lost for a while, and a message with it.", [name])
+            yield node, reply
 
 
 def is_lost(reply: Message | None) -> bool:
     """Whether a site went silent, as against reporting a fault of its own."""
-    return reply is None or (reply.has_error() and reply.error.code not in (BAD_INPUT, RUN_FAILED))
+    own = (BAD_INPUT, RUN_FAILED, AWAITING_APPROVAL, REJECTED)
+    return reply is None or (reply.has_error() and reply.error.code not in own)
 
 
 def succeeded(site: str, reply: Message | None) -> Message:
@@ -63,11 +122,17 @@ def succeeded(site: str, reply: Message | None) -> Message:
         raise RunFailed(f"Site {site!r} did not answer in time. If it is only slow, raise 'timeout'.")
     if not reply.has_error():
         return reply
-    reason = (reply.error.reason or "").strip()
-    if reply.error.code == BAD_INPUT:
+    code, lines = reply.error.code, list(map(printable, (reply.error.reason or "").strip().splitlines()))
+    reason = "\n".join(lines)
+    if code == BAD_INPUT:
         raise BadInput(reason)
-    if reply.error.code == _NODE_UNAVAILABLE:
-        raise RunFailed(f"Site {site!r} was lost: it has stopped, or its link is down.")
+    if code == REJECTED:
+        raise Declined(reason if reason.endswith(".") else f"{reason}.", [site])
+    if code == _NODE_UNAVAILABLE:
+        raise SiteLost(f"Site {site!r} was lost: it has stopped, or its link is down.", [site])
+    if code == _MESSAGE_UNAVAILABLE and "upload" in reason:
+        cause = f"Unless it was stopped or cut off just then, its link {SLOW_LINK}"
+        raise SiteLost(f"Site {site!r} was lost while it sent its reply. {cause}", [site])
     if is_lost(reply):
-        raise RunFailed(f"Site {site!r} was lost ({reason.splitlines()[-1] if reason else 'no reason given'}).")
+        raise SiteLost(f"Site {site!r} was lost ({lines[-1] if lines else 'no reason given'}).", [site])
     raise RunFailed(f"Site {site!r} failed: {reason}")

@@ -3,7 +3,7 @@
 import logging
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
@@ -18,12 +18,14 @@ from hedgerow.data.criteria import included
 from hedgerow.data.table import Covariances, Source, Table
 from hedgerow.engines.grid import scalar_config
 from hedgerow.engines.threaded import ThreadedGrid
+from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.jobs import JOBS, Job, JobResult
 from hedgerow.jobs.adapting import adapt_after_training
 from hedgerow.messages import from_content
 from hedgerow.models.adaptation import Adaptation
 from hedgerow.models.model import Model
+from hedgerow.node.config import SiteConfig
 from hedgerow.node.labels import predicted_labels
 from hedgerow.node.simulated import SIMULATIONS, Simulation, name_files
 from hedgerow.settings import resolve_run
@@ -128,7 +130,14 @@ def run_job(sources: Sources, config: Mapping[str, Any]) -> JobResult:
 
 def run_as_deployed(site_configs: Sequence[Path], config: Mapping[str, Any]) -> JobResult:
     """Run sites from their own `site.toml` files, with their policies, keys and work folders, but with no network."""
-    return _run([{"site": str(path)} for path in site_configs], config)
+    return _run([{"site": str(path), "installed": True, "name": _name_in(path)} for path in site_configs], config)
+
+
+def _name_in(site_config: Path) -> str:
+    """What a federation would have admitted the site as. A faulty file is for the site itself to report."""
+    with suppress(BadInput):
+        return SiteConfig.read(site_config).name
+    return ""
 
 
 def run_at_sites(function: Callable[[Site], T], count: int, **config: Any) -> list[T]:

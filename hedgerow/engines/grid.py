@@ -8,9 +8,8 @@ from typing import Any, Self
 from flwr.app import Context, Error, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
-from flwr.supercore.run import Run
-from flwr.supercore.task_identity import TaskIdentity
 
+from hedgerow.engines.flower_private import NodeInfo, Run, TaskIdentity, set_message_id
 from hedgerow.settings import resolve_run
 from hedgerow.strategies.replies import NO_EVALUATE
 
@@ -88,10 +87,16 @@ class EmbeddedGrid(Grid):
     def get_node_ids(self) -> list[int]:
         return list(self.contexts)
 
+    def get_nodes(self) -> list[NodeInfo]:
+        return [
+            NodeInfo(node_id=node, name=str(self.contexts[node].node_config.get("name", "")))
+            for node in self.get_node_ids()
+        ]
+
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         pushed = {str(next(self._serials)): message for message in messages}
         for message_id, message in pushed.items():
-            message.metadata.__dict__["_message_id"] = message_id  # as Flower's own grids do
+            set_message_id(message, message_id)
         self._waiting |= pushed
         return list(pushed)
 

@@ -1,13 +1,14 @@
-"""Run the two apps through `flwr run`: on Ray under a SuperLink of our own, or on a federation."""
+"""Run the two apps under a SuperLink: through `flwr run` on Ray, with a SuperLink of our own, or on a federation."""
 
+import itertools
 import json
 import logging
-import shutil
 import site
 import subprocess
 import tempfile
+import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,23 +16,30 @@ from typing import Any
 import psutil
 import tomli_w
 
-import hedgerow
+from hedgerow.coordinator.attendance import MOST_FRUITLESS
 from hedgerow.coordinator.checkpoint import open_checkpoint
 from hedgerow.coordinator.events import Events
+from hedgerow.engines.bundles import stage_app
 from hedgerow.engines.grid import scalar_config
 from hedgerow.engines.installation import require_ray
 from hedgerow.engines.services import Service, flower_environment, free_port
-from hedgerow.engines.superlink import SuperLink, Unreachable
-from hedgerow.errors import RunFailed, listing
+from hedgerow.engines.superlink import STOPPED, SuperLink, Unreachable
+from hedgerow.errors import BadInput, RunFailed
 from hedgerow.jobs import JOBS, JobResult
 from hedgerow.models.base import learner_of
 from hedgerow.node.simulated import Simulation, name_files
 from hedgerow.run_folder.claims import occupied, reserved
-from hedgerow.settings import all_keys, resolve_run
-from hedgerow.storage.files import write_atomically, writing
+from hedgerow.run_folder.ownership import is_unfinished
+from hedgerow.settings import resolve_run
+from hedgerow.storage.files import write_atomically
 
 logger = logging.getLogger("hedgerow")
 _STOPPING_SECONDS = 120  # a ServerApp that is busy learns of its end only from its next heartbeat
+_ROUNDS_TO_GAIN_ONE = 3  # a resume greets the sites and repeats the last exchange
+
+
+class _CoordinatorLost(RunFailed):
+    """The SuperLink or the ServerApp has gone, and the run did not say why."""
 
 
 def simulate(files: Sequence[Path], config: Mapping[str, Any]) -> JobResult:
@@ -40,48 +48,32 @@ def simulate(files: Sequence[Path], config: Mapping[str, Any]) -> JobResult:
     config = {**config, "files": [str(path.absolute()) for path in files]}
     launch, settings = resolve_run(config)
     sites = Simulation(launch, settings, name_files(files), JOBS[launch.job]).count_sites()
-    with _admitted(config) as out:
+    with _admitted(config) as (out, _):
         _await_departure(out)
         with own_superlink() as link:
             nodes = f"num-supernodes={sites} client-resources-num-cpus=1"
-            return _run(link, config, "--federation-config", nodes, may_outlive=False)
+            return _simulated_run(link, config, "--federation-config", nodes)
 
 
 def submit(link: SuperLink, members: Sequence[str], config: Mapping[str, Any]) -> JobResult:
     """Run on a federation whose SuperLink is on this machine."""
     config = {**config, "members": list(members)}
-    with _admitted(config) as out:
-        if absent := set(members) - link.online():
-            logger.info(f"Waiting for site {listing(sorted(absent))} to connect")
+    with _admitted(config) as (out, name):
+        _await_superlink(link, resolve_run(config)[0].wait)
         if out is not None:
             link.stop_runs("out", str(config["out"]))  # one whose command was killed goes on
             _await_departure(out, _STOPPING_SECONDS)
-        return _run(link, config)
-
-
-def stage_app(folder: Path) -> Path:
-    """A Flower app folder, since an installed package has no `pyproject.toml`."""
-    with writing(folder):
-        shutil.copytree(
-            Path(hedgerow.__file__).parent, folder / "hedgerow", ignore=shutil.ignore_patterns("__pycache__")
-        )
-    components = {"serverapp": "hedgerow.server_app:app", "clientapp": "hedgerow.client_app:app"}
-    app = {"publisher": "hedgerow", "components": components, "config": dict.fromkeys(all_keys(), "")}
-    project = {"name": "hedgerow", "version": hedgerow.__version__}
-    write_atomically(
-        folder / "pyproject.toml", tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}}).encode()
-    )
-    return folder
+        return _run(link, {**config, "run": name})
 
 
 @contextmanager
-def _admitted(config: Mapping[str, Any]) -> Iterator[Path | None]:
-    """Reserve the run folder, if one is named, and refuse now what the ServerApp would refuse later."""
+def _admitted(config: Mapping[str, Any]) -> Iterator[tuple[Path | None, str]]:
+    """Reserve the run folder, if one is named, and refuse now what the ServerApp would. Gives it and the run's name."""
     launch, settings = resolve_run(config)
     with reserved(out := JOBS[launch.job].folder(launch, 0, embedded=True)):
-        open_checkpoint(out, launch, settings)
+        name = open_checkpoint(out, launch, settings).run
         learner_of(settings.method)
-        yield out
+        yield out, name
 
 
 def _await_departure(out: Path | None, patience: float | None = None) -> None:
@@ -90,23 +82,88 @@ def _await_departure(out: Path | None, patience: float | None = None) -> None:
         pass
 
 
-def _run(link: SuperLink, config: Mapping[str, Any], *options: str, may_outlive: bool = True) -> JobResult:
-    with tempfile.TemporaryDirectory(prefix="hedgerow-", ignore_cleanup_errors=True) as name:
-        scratch = Path(name)
-        events = Events(scratch / "events.jsonl")
-        events.path.touch()
-        if not may_outlive:
-            events.end_with_this_process()
+def _simulated_run(link: SuperLink, config: Mapping[str, Any], *options: str) -> JobResult:
+    with _scratch() as scratch:
+        (events := _new_events(scratch / "events.jsonl")).end_with_this_process()
         keys = scratch / "keys.toml"
         write_atomically(keys, tomli_w.dumps(scalar_config({**config, "events": str(events.path)})).encode())
+        with _watching(link, events):
+            return _follow(link, _flwr_run(link, stage_app(scratch / "app"), "-c", keys, *options), events, logger.info)
+
+
+def _run(link: SuperLink, config: Mapping[str, Any]) -> JobResult:
+    """Submit the run and, with `wait`, submit it again whenever the coordinator has been lost and is back."""
+    launch, fruitless, rounds = resolve_run(config)[0], 0, 0
+    out = JOBS[launch.job].folder(launch, 0, embedded=True)
+
+    def say(line: str) -> None:
+        nonlocal rounds
+        rounds += line.startswith("Round ")
+        logger.info(line)
+
+    with _scratch() as scratch:
+        app, attempts = stage_app(scratch / "app"), itertools.count()
+        while True:
+            events, rounds = _new_events(scratch / f"events-{next(attempts)}.jsonl"), 0
+            try:
+                with _watching(link, events):
+                    run = link.start_run(app, scalar_config({**config, "events": str(events.path)}))
+                    return _follow(link, run, events, say)
+            except _CoordinatorLost as lost:
+                fruitless = 1 if rounds >= _ROUNDS_TO_GAIN_ONE else fruitless + 1
+                if not launch.wait or fruitless >= MOST_FRUITLESS:
+                    raise
+                logger.info(f"{lost} The run waits up to {launch.wait:g} seconds, and then resumes by itself.")
+                try:
+                    _await_superlink(link, launch.wait, quietly=True)
+                    link.stop_runs("events", str(events.path))
+                except Unreachable:
+                    raise RunFailed(f"{lost} It did not come back within {launch.wait:g} seconds.") from None
+            _await_departure(out, _STOPPING_SECONDS)
+            with suppress(BadInput, RunFailed):
+                if result := events.follow(say):  # it was lost after the last reply
+                    return result
+            config = {**config, "resume": out is not None and is_unfinished(out)}
+
+
+def _await_superlink(link: SuperLink, seconds: float, quietly: bool = False) -> None:
+    """Raises `Unreachable` if it does not answer within this time."""
+    deadline = time.monotonic() + seconds
+    while True:
         try:
-            return _follow(link, _flwr_run(link, stage_app(scratch / "app"), "-c", keys, *options), events)
-        except Unreachable as error:
-            raise RunFailed(f"The SuperLink was lost during the run ({error}).") from None
-        except KeyboardInterrupt:
-            with suppress(Unreachable):
-                link.stop_runs("events", str(events.path))
-            raise
+            link.online()
+            return
+        except Unreachable:
+            if time.monotonic() >= deadline:
+                raise
+        if not quietly:
+            logger.info(f"The federation is not running. Waiting up to {seconds:g} seconds for it")
+            quietly = True
+        time.sleep(1)
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="hedgerow-", ignore_cleanup_errors=True) as name:
+        yield Path(name)
+
+
+def _new_events(path: Path) -> Events:
+    path.touch()
+    return Events(path)
+
+
+@contextmanager
+def _watching(link: SuperLink, events: Events) -> Iterator[None]:
+    """Name the loss of the SuperLink, and stop the run on Ctrl-C."""
+    try:
+        yield
+    except Unreachable as error:
+        raise _CoordinatorLost(f"The SuperLink was lost during the run ({error}).") from None
+    except KeyboardInterrupt:
+        with suppress(Unreachable):
+            link.stop_runs("events", str(events.path))
+        raise
 
 
 def _flwr_run(link: SuperLink, *arguments: str | Path) -> int:
@@ -119,14 +176,16 @@ def _flwr_run(link: SuperLink, *arguments: str | Path) -> int:
         raise RunFailed(f"Flower did not start the run:\n{done.stdout}{done.stderr}".strip()) from None
 
 
-def _follow(link: SuperLink, run: int, events: Events) -> JobResult:
+def _follow(link: SuperLink, run: int, events: Events, say: Callable[[str], None]) -> JobResult:
     """Pass on the run's progress until it says that it has ended, or the SuperLink does."""
     for ending in link.watch(run):
-        if result := events.follow(logger.info):
+        if result := events.follow(say):
             return result
         if ending:
             break
-    raise RunFailed(f"Flower ended the run ({ending}).")
+    if ending == STOPPED:
+        raise RunFailed("The run was stopped, by `hedgerow federation stop` or through Flower.")
+    raise _CoordinatorLost(f"Flower ended the run ({ending}).")
 
 
 @contextmanager

@@ -20,9 +20,14 @@ import psutil
 from hedgerow.engines.installation import search_path
 
 GRACE_SECONDS = 15
+# How a site's SuperNode marks, among Flower's lines, what is for the site's log and that it has lost its SuperLink.
+NOTICE = "Hedgerow: "
+LINK_LOST = "Hedgerow has lost the SuperLink."
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # The SuperLink's errors 2003 and 2005 are its usual answers to `superlink.knock`.
-_ROUTINE = re.compile(r"^(\S+Z )?INFO[ :]|^Successfully installed|EXPERIMENTAL: |\[ApiError:200[35]\]")
+_ROUTINE = re.compile(
+    r"^(\S+Z )?INFO[ :]|^Successfully installed|EXPERIMENTAL: |\[ApiError:200[35]\]|Connection attempt failed, retrying"
+)
 _LOOPBACK = "127.0.0.1,localhost"
 _PR_SET_PDEATHSIG = 1
 OnLine = Callable[[str], None]
@@ -44,7 +49,7 @@ class Service:
             encoding="utf-8",
             errors="replace",
             start_new_session=True,
-            preexec_fn=_ending_with_parent(),
+            preexec_fn=ending_with_parent(signal.SIGTERM),
         )
         self._stopped = False
         self._reader = threading.Thread(target=_relay, args=(self.process.stdout, on_line), daemon=True)
@@ -143,8 +148,9 @@ def _relay(output: IO[str], on_line: OnLine) -> None:
             on_line(_COLOUR.sub("", line).rstrip())
 
 
-def _ending_with_parent() -> Callable[[], object] | None:
+def ending_with_parent(number: int) -> Callable[[], object] | None:
+    """What a child calls in order to get this signal when its parent ends, on a system that can do that."""
     if sys.platform != "linux":
         return None
     prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    return lambda: prctl(_PR_SET_PDEATHSIG, number)

@@ -1,6 +1,7 @@
 """Calls to a SuperLink, through Flower's own HTTP clients."""
 
 import enum
+import hashlib
 import ssl
 import time
 from collections.abc import Iterator
@@ -11,22 +12,31 @@ from pathlib import Path
 import httpx
 import tomli_w
 from cryptography.hazmat.primitives.asymmetric import ec
-from flwr.proto import control_pb2, fleet_pb2
-from flwr.proto.node_pb2 import NodeInfo
-from flwr.supercore.control import ControlHttpClient
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes
-from flwr.supernode.fleet_http_client import FleetHttpClient
-from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+from flwr.app import UserConfig
 
+from hedgerow.engines import flower_private as flower
 from hedgerow.engines.services import Service, keep_loopback_direct
 from hedgerow.storage.files import write_atomically
 
 START_SECONDS = 180
+STOPPED = "stopped"
 _FAILED_LOOKS = 3
 
 
 class Unreachable(Exception):
     """The SuperLink does not answer."""
+
+
+@dataclass(frozen=True)
+class Submitted:
+    """A run that a SuperLink knows. `state` is Flower's word for where it stands, or for how it has ended."""
+
+    number: int
+    app: str
+    at: str
+    state: str
+    ended: bool
+    config: UserConfig
 
 
 @dataclass(frozen=True)
@@ -55,13 +65,13 @@ class SuperLink:
 
     def enrol(self, keys: dict[str, ec.EllipticCurvePublicKey]) -> None:
         """Make the registered nodes those with these keys, each under its site's name."""
-        wanted = {public_key_to_bytes(key): name for name, key in keys.items()}
+        wanted = {flower.public_key_to_bytes(key): name for name, key in keys.items()}
         with self._client() as client:
             for node in self._nodes():
                 if wanted.pop(node.public_key, None) is None and node.status != "unregistered":
-                    client.UnregisterNode(control_pb2.UnregisterNodeRequest(node_id=node.node_id))
+                    client.UnregisterNode(flower.control_pb2.UnregisterNodeRequest(node_id=node.node_id))
             for key, name in wanted.items():
-                client.RegisterNode(control_pb2.RegisterNodeRequest(public_key=key, name=name))
+                client.RegisterNode(flower.control_pb2.RegisterNodeRequest(public_key=key, name=name))
 
     def online(self) -> set[str]:
         """The names of the sites that are connected."""
@@ -69,42 +79,72 @@ class SuperLink:
 
     def has_removed(self, key: ec.EllipticCurvePublicKey) -> bool:
         """Whether the key was unregistered, after which this SuperLink never takes it back."""
-        return public_key_to_bytes(key) in {node.public_key for node in self._nodes() if node.status == "unregistered"}
+        return flower.public_key_to_bytes(key) in {
+            node.public_key for node in self._nodes() if node.status == "unregistered"
+        }
 
     def watch(self, run: int) -> Iterator[str]:
         """Twice a second: how the run ended, or an empty string while it goes on."""
-        failures = 0
+        failures, request = 0, flower.control_pb2.ListRunsRequest(run_id=run)
         while True:
             try:
                 with self._client() as client:
-                    status = client.ListRuns(control_pb2.ListRunsRequest(run_id=run)).run_dict[run].status
+                    while True:
+                        status, failures = client.ListRuns(request).run_dict[run].status, 0
+                        ending = STOPPED if status.sub_status == STOPPED else status.details or status.sub_status
+                        yield ending if status.status == "finished" else ""
+                        time.sleep(0.5)
             except Unreachable:
                 if (failures := failures + 1) == _FAILED_LOOKS:
                     raise
-                yield ""
-            else:
-                failures = 0
-                yield (status.details or status.sub_status) if status.status == "finished" else ""
+            yield ""
             time.sleep(0.5)
+
+    def start_run(self, app: Path, config: UserConfig) -> int:
+        """Submit an app as `flwr run` would, and return the run's number."""
+        bundle = flower.build_fab_from_disk(app)
+        fab = flower.fab_pb2.Fab(hash_str=hashlib.sha256(bundle).hexdigest(), content=bundle)
+        request = flower.control_pb2.StartRunRequest(fab=fab, override_config=flower.user_config_to_proto(config))
+        with self._client() as client:
+            return int(client.StartRun(request).run_id)
+
+    def runs(self) -> list[Submitted]:
+        """The runs since this SuperLink was started, oldest first."""
+        with self._client() as client:
+            listed = client.ListRuns(flower.control_pb2.ListRunsRequest()).run_dict.values()
+        return [
+            Submitted(
+                run.run_id,
+                run.fab_id,
+                run.pending_at,
+                run.status.sub_status or run.status.status,
+                run.status.status == "finished",
+                flower.user_config_from_proto(run.override_config),
+            )
+            for run in sorted(listed, key=lambda run: run.pending_at)
+        ]
+
+    def stop(self, run: Submitted) -> None:
+        """End a run. Its checkpoint stays."""
+        with self._client() as client, suppress(httpx.HTTPStatusError):  # it has finished since
+            client.StopRun(flower.control_pb2.StopRunRequest(run_id=run.number))
 
     def stop_runs(self, key: str, value: str) -> None:
         """Stop the unfinished runs whose run config gives the key this value."""
-        with self._client() as client:
-            for run in client.ListRuns(control_pb2.ListRunsRequest()).run_dict.values():
-                if run.status.status != "finished" and run.override_config[key].string == value:
-                    with suppress(httpx.HTTPStatusError):  # it has finished since
-                        client.StopRun(control_pb2.StopRunRequest(run_id=run.run_id))
+        for run in self.runs():
+            if not run.ended and run.config.get(key) == value:
+                self.stop(run)
 
-    def _nodes(self) -> list[NodeInfo]:
+    def _nodes(self) -> list["flower.NodeInfo"]:
         with self._client() as client:
-            return list(client.ListNodes(control_pb2.ListNodesRequest()).nodes_info)
+            return list(client.ListNodes(flower.control_pb2.ListNodesRequest()).nodes_info)
 
     @contextmanager
-    def _client(self) -> Iterator[ControlHttpClient]:
+    def _client(self) -> Iterator["flower.ControlHttpClient"]:
         keep_loopback_direct()
         url = f"{'https' if self.authority else 'http'}://127.0.0.1:{self.port}"
         try:
-            with ControlHttpClient(url, verify=_trusting(self.authority)) as client:
+            with flower.ControlHttpClient(url, verify=_trusting(self.authority)) as client:
                 yield client
         except httpx.HTTPStatusError as error:  # as from a restarted SuperLink, which knows no earlier run
             raise Unreachable(f"HTTP status {error.response.status_code}") from error
@@ -127,16 +167,18 @@ def knock(address: str, authority: Path, key: ec.EllipticCurvePrivateKey, earlie
     `earlier_node` is ended first. Raises `ssl.SSLCertVerificationError` for a foreign server.
     """
     keep_loopback_direct()
-    signing = [NodeAuthHttpInterceptor(key, key.public_key())]
+    signing = [flower.NodeAuthHttpInterceptor(key, key.public_key())]
     # The key is looked up before the heartbeat is judged, so an impossible one changes nothing.
-    request = fleet_pb2.ActivateNodeRequest(public_key=public_key_to_bytes(key.public_key()), heartbeat_interval=0)
+    request = flower.fleet_pb2.ActivateNodeRequest(
+        public_key=flower.public_key_to_bytes(key.public_key()), heartbeat_interval=0
+    )
     answers = {400: Answer.WELCOME, 401: Answer.WRONG_CLOCK, 412: Answer.UNKNOWN_KEY}
     url = f"https://{address}"
     try:
-        with FleetHttpClient(url, interceptors=signing, verify=_trusting(authority)) as client:
+        with flower.FleetHttpClient(url, interceptors=signing, verify=_trusting(authority)) as client:
             if earlier_node is not None:
                 with suppress(httpx.HTTPStatusError):
-                    client.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=earlier_node))
+                    client.DeactivateNode(flower.fleet_pb2.DeactivateNodeRequest(node_id=earlier_node))
             client.ActivateNode(request)
     except httpx.HTTPStatusError as error:
         if error.response.status_code in answers:

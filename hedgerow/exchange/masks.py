@@ -4,6 +4,7 @@ Two sites agree a secret by X25519, stretch it by HKDF into an AES-256 key, and 
 The earlier site adds it and the later one subtracts it.
 """
 
+import secrets
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -18,8 +19,8 @@ _BLOCK_WORDS = 1 << 14  # small enough to stay in the processor's cache while ev
 
 
 def new_secret() -> bytes:
-    """A private key from the operating system's randomness."""
-    return X25519PrivateKey.generate().private_bytes_raw()
+    """A private key straight from the operating system, since a library's generator is copied into forked workers."""
+    return secrets.token_bytes(32)
 
 
 def public_key(secret: bytes) -> bytes:

@@ -1,5 +1,7 @@
 """What the server and the sites say to each other. A message is a few named buffers, each a packed record."""
 
+import hashlib
+import json
 from importlib.metadata import version
 from typing import Any
 
@@ -13,8 +15,33 @@ from hedgerow.storage.records import AnyArray, record
 # Flower's own error codes are below 100.
 BAD_INPUT = 102
 RUN_FAILED = 101
+AWAITING_APPROVAL = 103
+REJECTED = 104
+WORKER_DIED = 8  # Flower's own
+
+UPLOAD_SECONDS = 180  # Flower's limit
+SLOW_LINK = (
+    f"is too slow: Flower drops an upload when {UPLOAD_SECONDS} seconds pass without a finished piece of 5 MB, which "
+    "takes about 0.5 Mbit/s. Use a faster link, or make the messages smaller with fewer folds, columns or features."
+)
 
 _LARGEST_WEIGHTED_VALUE = 2.0**36
+
+
+class AwaitingApproval(Exception):
+    """A site's people have not yet answered whether it takes part in the run."""
+
+
+class Rejected(BadInput):
+    """A site's people have said no to the run."""
+
+    def about(self, owner: str) -> "Rejected":
+        return self
+
+
+def digest_of(value: Any) -> str:
+    """The SHA-256 of plain values, whatever the order of their keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def installed_versions() -> dict[str, str]:
@@ -24,16 +51,24 @@ def installed_versions() -> dict[str, str]:
 
 @record
 class Hello:
-    """Opens a session. A resumed run keeps its `run` and gets a new `session`."""
+    """Opens a session. A resumed run keeps its `run` and gets a new `session`.
+
+    In a deployment, `names` are the sites that are asked. `settings` is the digest of the coordinator's settings.
+    """
 
     run: str
     session: str
     sites: int
+    names: tuple[str, ...] = ()
+    settings: str = ""
 
 
 @record
 class Member:
-    """A site's answer to `Hello`. The keys and the signature are hexadecimal, and empty where they do not apply."""
+    """A site's answer to `Hello`. The keys and signatures are hexadecimal, and empty where they do not apply.
+
+    `signature` vouches for the masking key, and `consent` says that the run may go on without this site.
+    """
 
     name: str
     position: int
@@ -43,6 +78,7 @@ class Member:
     mask_key: str
     identity: str
     signature: str
+    consent: str = ""
 
 
 @record

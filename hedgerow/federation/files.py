@@ -22,7 +22,7 @@ After=network-online.target time-sync.target
 User={user}
 {environment}ExecStart=:{command}
 Restart=always
-RestartSec=30
+RestartSec=10
 KillMode=mixed
 NoNewPrivileges=yes
 

@@ -2,8 +2,8 @@
 
 import time
 import tomllib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import tomli_w
 
-from hedgerow.engines.superlink import SuperLink, Unreachable
-from hedgerow.errors import BadInput, RunFailed
+from hedgerow.engines.superlink import Submitted, SuperLink, Unreachable
+from hedgerow.errors import BadInput, RunFailed, listing
 from hedgerow.federation import certificates, files, proxy
 from hedgerow.federation.address import Address
 from hedgerow.federation.keys import SiteKey
+from hedgerow.formatting import counted
 from hedgerow.storage.files import write_atomically
 
 if TYPE_CHECKING:
@@ -146,14 +147,44 @@ class Federation:
         self.link.write_connection()
 
     def run(self, config: Mapping[str, Any]) -> "JobResult":
-        """Run a job at every admitted site."""
+        """Run a job at every admitted site, or at those that the key `only` names."""
         from hedgerow.engines import launcher
+        from hedgerow.settings import resolve_run
 
         if not (members := [site.name for site in self.sites()]):
             raise BadInput(f"{self.folder} has no sites yet. Let them in with `hedgerow federation admit`.")
+        launch = resolve_run(config)[0]
+        if only := list(dict.fromkeys(_admitted_as(name, members) for name in launch.only)):
+            config, members = {**config, "only": only}, only
+        if launch.quorum is not None and launch.quorum > len(members):
+            raise BadInput(f"--quorum is {launch.quorum}, but the run has only {counted(len(members), 'site')}.")
         self.enrol()
-        try:
+        with self._running():
             return launcher.submit(self.link, members, config)
+
+    def runs(self) -> list[Submitted]:
+        """The runs since the federation was started, oldest first."""
+        with self._running():
+            return self.link.runs()
+
+    def stop(self, name: str | None, every: bool = False) -> list[str]:
+        """Stop the run with this name, or `every` run, or else the only one. Returns the names of those stopped."""
+        going = [run for run in self.runs() if not run.ended]
+        chosen = [run for run in going if name in (None, name_of(run), str(run.number))]
+        if not chosen and not every:
+            which = "No run" if name is None else f"No run called {name!r}"
+            raise BadInput(f"{which} is under way. `hedgerow federation runs` lists the runs.")
+        if name is None and len(chosen) > 1 and not every:
+            raise BadInput(f"The runs {listing(map(name_of, going))} are under way. Name one, or give --all.")
+        with self._running():
+            for run in chosen:
+                self.link.stop(run)
+        return list(map(name_of, chosen))
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            yield
         except Unreachable as error:
             raise RunFailed(
                 f"The federation in {self.folder} is not running ({error}). Start it with `hedgerow federation start`."
@@ -169,6 +200,17 @@ class Federation:
                 f"The local port cannot be {self.local_port}. "
                 f"Choose one from 1 to 65535 other than the public port, {self.address.port}."
             )
+
+
+def name_of(run: Submitted) -> str:
+    """The name that the sites' logs and `metrics.json` have, or Flower's number for a run that `flwr run` started."""
+    return str(run.config.get("run") or run.number)
+
+
+def _admitted_as(name: str, members: list[str]) -> str:
+    if found := [member for member in members if _same(member, name)]:
+        return found[0]
+    raise BadInput(f"--only names {name!r}, which is not an admitted site. Those are {listing(members, most=20)}.")
 
 
 def _same(name: str, other: str) -> bool:

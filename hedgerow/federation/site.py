@@ -10,15 +10,23 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from hedgerow.errors import BadInput
 from hedgerow.federation import certificates, files, keys
 from hedgerow.federation.address import Address
+from hedgerow.federation.policy_text import policy_text
 from hedgerow.node.config import SiteConfig
 from hedgerow.storage.files import write_atomically
 
 CONFIG = "site.toml"
 IDENTITY = "site.key"
+HOME, STATE = "flower", "state"  # the running service's folder, and what it last said of its connection
 
 
 def create_site(
-    folder: Path, name: str, data: Path, server: Address, authority: Path, evaluation_data: Path | None = None
+    folder: Path,
+    name: str,
+    data: Path,
+    server: Address,
+    authority: Path,
+    evaluation_data: Path | None = None,
+    strict: bool = False,
 ) -> Path:
     """Fill a new folder, and return the public key file that the coordinator needs."""
     name = keys.check_name(name)
@@ -38,9 +46,16 @@ def create_site(
     files.make_private_folder(folder)
     (folder / "work").mkdir()
     write_atomically(folder / certificates.AUTHORITY, trusted)
-    write_atomically(folder / CONFIG, tomli_w.dumps(config).encode())
+    write_atomically(folder / CONFIG, (tomli_w.dumps(config) + policy_text(strict)).encode())
     files.write_unit("site", folder.resolve())
     return keys.SiteKey(name, keys.generate(folder / IDENTITY)).write(folder)
+
+
+def read_config(folder: Path) -> SiteConfig:
+    """The site.toml in this folder."""
+    if not (path := folder.resolve() / CONFIG).is_file():
+        raise BadInput(f"{folder} is not a site: it has no {CONFIG}. Make one with `hedgerow site create`.")
+    return SiteConfig.read(path)
 
 
 @dataclass(frozen=True)
@@ -53,14 +68,13 @@ class Membership:
     authority: Path
     identity: Path
     key: ec.EllipticCurvePrivateKey
+    ledger: Path
+    checkpoints: Path
 
     @classmethod
     def read(cls, folder: Path) -> "Membership":
         """Read site.toml, and refuse now what would otherwise fail in the middle of someone's run."""
-        path = folder.resolve() / CONFIG
-        if not path.is_file():
-            raise BadInput(f"{folder} is not a site: it has no {CONFIG}. Make one with `hedgerow site create`.")
-        config = SiteConfig.read(path)
+        path, config = folder.resolve() / CONFIG, read_config(folder)
         if config.server is None or config.root_certificates is None:
             raise BadInput(f"{path} needs the keys server and root-certificates, which `site create` writes.")
         for needed in (config.data, config.evaluation_data, config.peers, config.identity, config.root_certificates):
@@ -71,4 +85,6 @@ class Membership:
             raise BadInput(f"{path} names the work folder {config.work}, in which this user may not write.")
         certificates.read(config.root_certificates)
         server, key = Address.parse(config.server), keys.read_private(config.identity)
-        return cls(path, config.name, server, config.root_certificates, config.identity, key)
+        return cls(
+            path, config.name, server, config.root_certificates, config.identity, key, config.ledger, config.checkpoints
+        )

@@ -1,4 +1,4 @@
-"""Running a site: Flower's SuperNode, started again whenever it loses its footing.
+"""Running a site: Flower's SuperNode with quick workers, started again whenever it loses its footing.
 
 Left alone, a SuperNode ends when the coordinator restarts, stays up but deaf after some
 network errors, and waits for ever for a ClientApp that died before it read its message.
@@ -8,8 +8,9 @@ import re
 import secrets
 import shutil
 import ssl
+import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -17,15 +18,22 @@ from typing import NoReturn
 import psutil
 import tomli_w
 
+import hedgerow
 from hedgerow.engines import superlink
-from hedgerow.engines.services import Service, flower_environment, free_port, say, say_unless_routine
-from hedgerow.errors import BadInput
+from hedgerow.engines.services import LINK_LOST, NOTICE, Service, flower_environment, free_port, say, say_unless_routine
+from hedgerow.errors import BadInput, printable
 from hedgerow.federation import files
-from hedgerow.federation.site import Membership
+from hedgerow.federation.site import HOME, STATE, Membership
+from hedgerow.node.checkpoints import forget_stale_keys
+from hedgerow.node.history import Follower
 from hedgerow.storage.files import write_atomically
 
 RETRY_SECONDS = 3
 ABANDONED_SECONDS = 15
+EXPLAIN_SECONDS = 120
+_SWEEP_SECONDS = 600
+# The imports' objects live to the end, so searching them for cycles would only slow the start.
+_QUICK_NODE = "import gc; gc.disable(); from hedgerow.engines import quick_node; gc.enable(); quick_node.main()"
 # The errors that a sound SuperNode logs over the last message of a run that has ended meanwhile.
 _HARMLESS = re.compile(r"Failed to (store object|finish task|receive message \w+:$)|Cannot record end time")
 
@@ -33,17 +41,17 @@ _HARMLESS = re.compile(r"Failed to (store object|finish task|receive message \w+
 def serve(folder: Path) -> NoReturn:
     """Keep the site connected until it is interrupted or the coordinator refuses it."""
     site = Membership.read(folder)
-    home = site.config.parent / "flower"
+    home = site.config.parent / HOME
     with files.running_alone(site.config.parent):
+        log = _SiteLog(site, home)
         while True:
-            _wait_for_welcome(site, home)
-            _run_supernode(site, home)
-            say(f"Site {site.name!r} lost its connection, and will make a new one.")
-            time.sleep(RETRY_SECONDS)
+            _wait_for_welcome(site, home, log)
+            _run_supernode(site, home, log)
+            log.lost()
+            time.sleep(1)
 
 
-def _wait_for_welcome(site: Membership, home: Path) -> None:
-    said = ""
+def _wait_for_welcome(site: Membership, home: Path, log: "_SiteLog") -> None:
     while True:
         try:
             answer = superlink.knock(str(site.server), site.authority, site.key, _earlier_node(home))
@@ -55,9 +63,7 @@ def _wait_for_welcome(site: Membership, home: Path) -> None:
                 f"and the server in {site.config} are theirs."
             ) from None
         except superlink.Unreachable as error:
-            if said != str(error):
-                said = str(error)
-                say(f"Site {site.name!r} cannot reach {site.server} ({said}), and keeps trying.")
+            log.unreachable(str(error))
             time.sleep(RETRY_SECONDS)
     if answer is superlink.Answer.UNKNOWN_KEY:
         raise BadInput(
@@ -77,8 +83,8 @@ def _earlier_node(home: Path) -> int | None:
     return None
 
 
-def _run_supernode(site: Membership, home: Path) -> None:
-    """Run a SuperNode, and the SuperExec that starts its ClientApps, for as long as both are sound."""
+def _run_supernode(site: Membership, home: Path, site_log: "_SiteLog") -> None:
+    """Run a SuperNode and, once a run needs it, the SuperExec that runs a bundle's code, while both are sound."""
     shutil.rmtree(home / "apps", ignore_errors=True)
     # The node config goes in a file, because Flower's KEY=VALUE form cannot hold every path.
     write_atomically(home / "node.toml", tomli_w.dumps({"site": str(site.config)}).encode())
@@ -86,7 +92,7 @@ def _run_supernode(site: Membership, home: Path) -> None:
     write_atomically(home / "secret", secrets.token_bytes(32), private=True)
     port, secret = free_port(), ("--superexec-auth-secret-file", "secret")
     supernode: list[str | Path] = [
-        "flower-supernode",
+        *(sys.executable, "-P", "-c", _QUICK_NODE, site.config),
         *("--superlink", str(site.server), "--root-certificates", site.authority),
         *("--auth-supernode-private-key", site.identity, "--node-config", "node.toml"),
         *("--host", "127.0.0.1", "--port", str(port), "--isolation", "process", *secret),
@@ -94,19 +100,37 @@ def _run_supernode(site: Membership, home: Path) -> None:
     superexec = ["flower-superexec", "--insecure", "--runtime-api-address", f"127.0.0.1:{port}", *secret]
     # Without bytecode, which many containers turn off, the app would be compiled again for every message.
     environment = flower_environment(home) | {"FLWR_LOG_LEVEL": "INFO", "PYTHONDONTWRITEBYTECODE": ""}
-    log = _NodeLog(site, home)
-    with Service(supernode, home, environment, log.read) as node:
-        while node.running and not (log.connected or log.failed):
-            time.sleep(0.1)
-        with Service(superexec, home, environment, log.read_executor) as executor:
-            last_sign = time.monotonic()
-            while node.running and executor.running and not log.failed:
-                if not (log.executor_ready and log.owes_reply) or _has_children(executor):
-                    last_sign = time.monotonic()
-                elif time.monotonic() - last_sign > ABANDONED_SECONDS:
-                    say(f"The process that was answering for site {site.name!r} has died.")
-                    return
-                time.sleep(0.5)
+    # Arrow's allocator would start a thread, and the SuperNode must have none when it forks.
+    environment["JE_ARROW_MALLOC_CONF"] = "background_thread:false"
+    log, installed, next_sweep = _NodeLog(site_log, home), _installation(), 0.0
+    executor: Service | None = None
+    with ExitStack() as stack:
+        stack.callback(site_log.follow)
+        node, last_sign = stack.enter_context(Service(supernode, home, environment, log.read)), time.monotonic()
+        while node.running and (executor is None or executor.running) and not log.failed:
+            if executor is None and log.owes_reply:
+                executor = stack.enter_context(Service(superexec, home, environment, log.read_executor))
+            if executor is None or not (log.executor_ready and log.owes_reply) or _has_children(executor):
+                last_sign = time.monotonic()
+            elif time.monotonic() - last_sign > ABANDONED_SECONDS:
+                say(f"The process that was answering for site {site.name!r} has died.")
+                return
+            if _installation() not in (installed, None):
+                site_log.lost("has had another Hedgerow installed, and starts again with that")
+                return
+            if time.monotonic() > next_sweep:
+                next_sweep = time.monotonic() + _SWEEP_SECONDS
+                with suppress(OSError):
+                    forget_stale_keys(site.checkpoints)
+            site_log.follow()
+            time.sleep(0.25)
+
+
+def _installation() -> float | None:
+    """It changes when Hedgerow is installed anew, whose modules the workers must not mix with those they have."""
+    with suppress(OSError):
+        return Path(hedgerow.__file__).stat().st_mtime
+    return None
 
 
 def _has_children(service: Service) -> bool:
@@ -116,33 +140,83 @@ def _has_children(service: Service) -> bool:
     return False
 
 
+class _SiteLog:
+    """The service's own lines. It says once that the connection is lost, and why only if that lasts."""
+
+    def __init__(self, site: Membership, home: Path) -> None:
+        self._site, self._home, self._ledger = site, home, Follower(site.ledger)
+        self._lost_at: float | None = None
+        self._reason = ""
+        self.is_connected = False
+        self._record("is starting")
+
+    def follow(self) -> None:
+        with suppress(OSError):
+            for line in self._ledger.news():
+                say(line)
+        if (lost_at := self._lost_at) is not None and time.monotonic() - lost_at > EXPLAIN_SECONDS:
+            self._lost_at = None
+            self._say(f"still cannot reach {self._site.server}, and keeps trying")
+
+    def connected(self) -> None:
+        if not self.is_connected:
+            self.is_connected, self._lost_at, self._reason = True, None, ""
+            self._say(f"is connected to {self._site.server}")
+
+    def lost(self, how: str = "") -> None:
+        if self.is_connected:
+            self.is_connected, self._lost_at = False, time.monotonic()
+            self._say(how or f"has lost its connection to {self._site.server}, and will make a new one")
+
+    def unreachable(self, reason: str) -> None:
+        if reason != self._reason and (self._lost_at is None or time.monotonic() - self._lost_at > EXPLAIN_SECONDS):
+            self._reason, self._lost_at = reason, None
+            self._say(f"cannot reach {self._site.server} ({printable(reason)}), and keeps trying")
+
+    def _say(self, state: str) -> None:
+        self._record(state)
+        say(f"Site {self._site.name!r} {state}.")
+
+    def _record(self, state: str) -> None:
+        with suppress(OSError):  # only `site status` reads it
+            write_atomically(self._home / STATE, state.encode())
+
+
 @dataclass
 class _NodeLog:
     """What the logs of a SuperNode and its SuperExec tell of their state, of which Flower offers no other view."""
 
-    site: Membership
+    site: _SiteLog
     home: Path
-    connected: bool = False
     executor_ready: bool = False
     owes_reply: bool = False
     failed: bool = False
+    leaving: bool = False
 
     def read(self, line: str) -> None:
-        say_unless_routine(line)
+        if line.startswith(NOTICE):
+            say(printable(line.removeprefix(NOTICE)))
+        elif line == LINK_LOST or "Connection attempt failed, retrying" in line:
+            self.leaving |= line == LINK_LOST
+            self.site.lost()
+        elif "Connection successful after" in line:
+            self.site.connected()
+        elif not self.leaving:
+            say_unless_routine(printable(line))
         if line.startswith("ERROR") and not _HARMLESS.search(line):
             self.failed = True
         elif "Received successfully" in line:
             self.owes_reply = True
         elif "Sending: " in line:
             self.owes_reply = False
-        elif match := re.search(r"SuperNode ID: (\d+)", line):
-            self.connected = True
-            say(f"Site {self.site.name!r} is connected to {self.site.server}.")
+        elif match := re.search(r"SuperNode ID: (\d{1,20})$", line):
             with suppress(OSError):  # without the file, a restart only takes longer
                 write_atomically(self.home / "node-id", match[1].encode())
+            self.site.connected()
 
     def read_executor(self, line: str) -> None:
-        say_unless_routine(line)
+        if not self.leaving:
+            say_unless_routine(printable(line))
         self.executor_ready |= "Starting Flower SuperExec" in line
         if "ClientApp raised an exception" in line:  # Flower would go on using an app that a full disk cut short
             shutil.rmtree(self.home / "apps", ignore_errors=True)

@@ -1,7 +1,9 @@
 """Where a site keeps its journal between messages: Flower's node state, and checkpoints on disk."""
 
 import re
+import time
 from collections.abc import MutableMapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,8 @@ from hedgerow.storage import owned
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import pack, unpack
 
-_OF_A_RUN = rf"{owned.CHECKPOINT}|({owned.DRAFT})?(keys|finished)?"
+_OF_A_RUN = rf"{owned.CHECKPOINT}|({owned.DRAFT})?(keys|finished|company|own-scores|own-checkup)?"
+_KEYS_SECONDS = 24 * 3600  # twice the longest that a run waits for a round
 
 
 class CheckpointStore:
@@ -68,20 +71,41 @@ class CheckpointStore:
             (self._folder / "keys").unlink(missing_ok=True)
 
     def forget_earlier_keys(self) -> None:
-        """A run that was killed could not delete its keys, so the next one does."""
+        """Those of a run that was killed, and none of another that may be under way."""
         if self._deployed and self._folder is not None:
-            for run in _runs(self._folder.parent):
-                (run / "keys").unlink(missing_ok=True)
+            forget_stale_keys(self._folder.parent)
+
+    @property
+    def finished(self) -> bool:
+        """Whether a deployed site has sent its last reply of the run."""
+        return self._folder is not None and (self._folder / "finished").exists()
 
     def finish(self) -> None:
-        """Forget the keys. The last checkpoint stays until the next run ends, in case the server missed the end."""
+        """Forget the keys. The last checkpoint stays until the server has confirmed the end, or the next run ends."""
         self.forget_keys()
         self._state.clear()
         if self._deployed and self._folder is not None:
             for run in _runs(self._folder.parent):
-                if run != self._folder and (run / "finished").exists():
-                    owned.remove([*owned.named(owned.contents(run), run, _OF_A_RUN), run])
+                if run != self._folder and (run / "finished").exists() and not (run / "keys").exists():
+                    _remove(run)
             write_atomically(self._folder / "finished", b"")
+
+    def discard(self) -> None:
+        """Delete all that a deployed site has kept in order to resume the run."""
+        if self._deployed and self._folder is not None and owned.is_folder(self._folder):
+            _remove(self._folder)
+
+
+def forget_stale_keys(checkpoints: Path) -> None:
+    """Delete the masking keys of the runs that have been silent for longer than any run waits."""
+    for run in _runs(checkpoints):
+        with suppress(FileNotFoundError):
+            if time.time() - max(run.stat().st_mtime, (run / "keys").stat().st_mtime) > _KEYS_SECONDS:
+                (run / "keys").unlink()
+
+
+def _remove(run: Path) -> None:
+    owned.remove([*owned.named(owned.contents(run), run, _OF_A_RUN), run])
 
 
 def _runs(root: Path) -> list[Path]:

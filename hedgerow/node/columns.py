@@ -27,7 +27,7 @@ def admit_columns(policy: Policy, table: Table, model: Model | None, identifiers
     if policy.columns is None:
         return
     allowed, names = set(map(name_key, policy.columns)), _header(table, "columns")
-    keys = dict.fromkeys([*table.features, *_read_by(table, model)])
+    keys = dict.fromkeys([*table.features, *read_by(table, model)])
     outside = {key for key in names if name_key(names[key]) not in allowed}
     if others := [names[key] for key in keys if key in outside]:
         way_out = "Leave such columns out with --ignore"
@@ -50,11 +50,11 @@ def require_declared(policy: Policy, table: Table, every_one: bool) -> None:
 
 def refuse_model(table: Table, model: Model, identifiers: Identifiers) -> None:
     """A model's scores and warnings would tell of the identifiers that it reads."""
-    if read := [key for key in _read_by(table, model) if key in certain(identifiers)]:
+    if read := [key for key in read_by(table, model) if key in certain(identifiers)]:
         raise BadInput(f"The model reads {listing(read)}, which is an identifier there. Train again without it.")
 
 
-def _read_by(table: Table, model: Model | None) -> list[str]:
+def read_by(table: Table, model: Model | None) -> list[str]:
     """A model reads its own columns, even those that the run ignores."""
     names = [*table.settings.label_columns, *table.deviation_columns.values(), *side_columns(table)]
     if model is not None:

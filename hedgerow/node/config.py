@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from hedgerow.errors import BadInput
 from hedgerow.node.policy import Policy
+from hedgerow.settings import keys_of
 from hedgerow.settings.common import Encoding, Keys, Mark, Order, Texts
 
 _PATHS = ("data", "evaluation-data", "work", "identity", "peers", "root-certificates")
@@ -40,6 +41,16 @@ class SiteConfig(Keys):
         return self.policy.model_copy(update={"identifiers": (*self.policy.identifiers, *self.identifiers)})
 
     @property
+    def ledger(self) -> Path:
+        """The list of all that the site has sent."""
+        return self.work / "ledger.txt"
+
+    @property
+    def checkpoints(self) -> Path:
+        """The folder of each unfinished run's journal and keys."""
+        return self.work / "checkpoints"
+
+    @property
     def reading(self) -> dict[str, Any]:
         """The keys that are set and that say how the site's files are read."""
         return {key: value for key, value in self.as_config().items() if key in _READING and value}
@@ -51,6 +62,8 @@ class SiteConfig(Keys):
             return cls.model_validate(given | {key: path.parent / str(given[key]) for key in _PATHS if key in given})
         except ValidationError as error:
             first = error.errors()[0]
+            if first["type"] == "extra_forbidden" and (key := first["loc"][0]) in keys_of(Policy):
+                raise BadInput(f"{path.name}, key {key!r}: a rule must stand below the line [policy].") from None
             raise BadInput(f"{path.name}, key {'.'.join(map(str, first['loc']))!r}: {first['msg']}.") from None
         except (OSError, ValueError) as error:
             raise BadInput(f"{path.name} cannot be read.", str(error)) from None

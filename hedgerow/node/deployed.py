@@ -22,18 +22,27 @@ class DeployedSite(LocalSite):
     """The site that a `site.toml` describes."""
 
     config: SiteConfig
+    ledger: Path
+    results: Path
+    checkpoints: Path
 
     def __init__(self, path: Path, run_config: Mapping[str, Any], hello: Hello) -> None:
         self._launch, self.settings = resolve_run(run_config)
         self.job, self.masked = JOBS[self._launch.job], self.settings.masks(True, hello.sites)
         self.config = config = SiteConfig.read(path)
         self.name, self.owner, self.policy = config.name, f"Site {config.name!r}", config.whole_policy
-        self.ledger = config.work / "ledger.txt"
+        self.ledger = config.ledger
         self.results = config.work / "runs" / plain_name(hello.run)
-        self.checkpoints = config.work / "checkpoints" / plain_name(hello.run)
+        self.checkpoints = config.checkpoints / plain_name(hello.run)
         self.memo, self.shared = {}, SharedResults()
+        self._tables: dict[tuple[str, ...], Table] = {}
 
     def table(self, text: Sequence[str]) -> Table:
+        if tuple(text) not in self._tables:  # the table that was approved is the very one that the job gets
+            self._tables[tuple(text)] = self._read(text)
+        return self._tables[tuple(text)]
+
+    def _read(self, text: Sequence[str]) -> Table:
         if self._launch.files or self.settings.shares_one_file or self.settings.labelled < 1:
             raise BadInput(
                 "A deployed site reads only its own file, and refuses the keys files, sites, site-column and labelled."

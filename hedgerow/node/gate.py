@@ -4,6 +4,8 @@ import hashlib
 import json
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,15 @@ from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.fixed_point import Vector
 from hedgerow.exchange.protocol import (
+    AWAITING_APPROVAL,
     BAD_INPUT,
+    REJECTED,
     RUN_FAILED,
+    WORKER_DIED,
+    AwaitingApproval,
     Hello,
     Member,
+    Rejected,
     Request,
     Turn,
     installed_versions,
@@ -28,11 +35,13 @@ from hedgerow.exchange.site import Weights, evaluated
 from hedgerow.exchange.withholding import COVER, Standing
 from hedgerow.messages import to_content
 from hedgerow.models.model import Model
-from hedgerow.node import columns, ledger
+from hedgerow.node import columns, company, ledger
 from hedgerow.node.checkpoints import CheckpointStore
+from hedgerow.node.deployed import DeployedSite
 from hedgerow.node.keyring import Keyring
 from hedgerow.node.local import LocalSite
 from hedgerow.node.policy import refusal
+from hedgerow.node.requests import require_approval
 from hedgerow.numerics.threads import aside
 from hedgerow.storage.records import AnyArray, pack, unpack
 
@@ -55,6 +64,14 @@ class Gate:
         self._message, self._site, self._hello = message, site, hello
         self._keyring = Keyring(site, store)
         self._has_keys = site.masked or site.config is not None
+        self._approved = not site.policy.require_approval
+
+    def authorise(self, parts: dict[str, bytes]) -> None:
+        """Where the policy asks for approval, nothing leaves until this has found it for the message's very run."""
+        if not self._approved and isinstance(site := self._site, DeployedSite):
+            with site.naming():
+                require_approval(site, self._hello, parts, self.admit, self.note)
+            self._approved = True
 
     def admit(self, table: Table, model: Model | None) -> None:
         """Refuse a run that the site's policy does not allow."""
@@ -71,6 +88,8 @@ class Gate:
         """Take the other sites' masking keys."""
         if self._has_keys:
             self._keyring.accept(members, turn)
+        if isinstance(self._site, DeployedSite):
+            company.keep_company(self._site.checkpoints, members, turn.hello)
 
     def opened(self, answers: dict[str, bytes], turn: Turn) -> dict[str, bytes]:
         """The answers to the last reply, with the sites' common secret unsealed."""
@@ -83,6 +102,7 @@ class Gate:
         """Say who this site is and what columns it has."""
         site, keys = self._site, self._keyring.offer(self._hello) if self._has_keys else ("", "", "")
         member = Member(site.name, site.position, site.config is not None, fingerprint, self.standing, *keys)
+        member = replace(member, consent=company.consent(site.config, self._hello))
         buffers = {"versions": pack(installed_versions()), "member": pack(member), "introduction": pack(introduction)}
         self._send(to_content(buffers), 1, [("gather", _GREETING, None, sum(map(len, buffers.values())))])
 
@@ -153,8 +173,7 @@ class Gate:
         self._keyring.forget(self._hello)
 
     def send_closed(self) -> None:
-        """Answer the news that the run has failed, with nothing."""
-        self.note("closed: the run failed, and its masking keys are deleted")
+        """Answer the news that the session is over, with nothing."""
         self._send(RecordDict(), 0, [])
 
     def note(self, line: str) -> None:
@@ -182,6 +201,8 @@ class Gate:
 
     def _send(self, content: RecordDict, serial: int, sent: Sequence[tuple[str, Release, Any, int]]) -> None:
         """`sent` has the route, the declaration, the payload and the size of each thing in the content."""
+        if content and not self._approved:
+            raise RunFailed("It was about to answer a run that it has not approved.")
         size = sum(size for route, *_, size in sent if route != "result")
         if size > (limit := self._site.settings.max_message_mb) * 1e6:
             raise BadInput(f"A message of {size / 1e6:.3g} MB passes 'max-message-mb', {limit:g}. Raise that limit.")
@@ -192,10 +213,28 @@ class Gate:
 
 def error_reply(message: Message, error: Exception, deployed: bool) -> Message:
     """Any message but our own might quote a cell, so a deployed site keeps it in its ledger."""
+    if isinstance(error, AwaitingApproval):
+        return Message(Error(AWAITING_APPROVAL, "It is waiting for approval."), reply_to=message)
     if isinstance(error, BadInput | RunFailed):
         reason = error.public if deployed and isinstance(error, BadInput) else str(error)
     elif isinstance(error, OSError) and error.strerror:
         reason = f"{error.strerror}." if deployed else f"{error}."
     else:
         reason = f"{type(error).__name__}: {'its ledger has the details.' if deployed else error}"
-    return Message(Error(BAD_INPUT if isinstance(error, BadInput) else RUN_FAILED, reason), reply_to=message)
+    code = REJECTED if isinstance(error, Rejected) else BAD_INPUT if isinstance(error, BadInput) else RUN_FAILED
+    return Message(Error(code, reason), reply_to=message)
+
+
+def empty_reply(message: Message) -> Message:
+    """It says only that the site is there."""
+    return Message(RecordDict(), reply_to=message)
+
+
+def crash_reply(message: Message) -> Message:
+    """For a site's SuperNode to send when the process that had the message has ended without a reply."""
+    return Message(Error(WORKER_DIED, "the process that was answering has died"), reply_to=message)
+
+
+def note_refusal(path: Path, run: str, error: Exception) -> None:
+    """Write in a site's ledger why it refused a run whose messages it did not even read."""
+    ledger.note(path, run, [f"stopped: {error}"])

@@ -18,11 +18,14 @@ from hedgerow.jobs.adapting import adapt_after_training
 from hedgerow.jobs.own_figures import standing_of_table
 from hedgerow.models.base import learner_of
 from hedgerow.models.model import Model
+from hedgerow.node.approvals import Approvals
 from hedgerow.node.checkpoints import CheckpointStore
 from hedgerow.node.columns import refuse_model, refuse_row_as_header
+from hedgerow.node.deployed import DeployedSite
 from hedgerow.node.gate import Gate
 from hedgerow.node.labels import write_labels
 from hedgerow.node.local import LocalSite
+from hedgerow.node.own_report import REPORT, keep_own_terms, write_report
 from hedgerow.run_folder import write_model
 from hedgerow.run_folder.adaptations import SiteAdaptation, write_adaptation
 from hedgerow.run_folder.ownership import LABELS
@@ -79,8 +82,13 @@ class MessageHandler:
         self.gate.send_greeting(introduction, site.fingerprint(self.inputs.table))
 
     def close(self) -> None:
-        """Learn that the run has failed elsewhere."""
+        """Learn that the session is over and, if the message says `final`, that the run will never be resumed."""
         self.gate.forget_keys()
+        if not self.store.finished:
+            self.gate.note("closed: the run ended unfinished, and its masking keys are deleted")
+        if "final" in self.parts and self.site.config is not None:
+            self.store.discard()
+            Approvals(self.site.config.work).end(unpack(self.parts["hello"]).run)
         self.gate.send_closed()
 
     def advance(self) -> None:
@@ -95,6 +103,8 @@ class MessageHandler:
             return self._finish(result, journal)
         asks = [ask for ask in asks if ask.route != "fedavg"] or asks[:1]  # FedAvg waits until nothing else is asked
         self.gate.send_exchanges(asks, journal, turn)
+        if isinstance(self.site, DeployedSite):
+            keep_own_terms(self.site, asks)
         return self.store.keep(journal, turn, turn.checkpoint or asks[0].route == "fedavg")
 
     def train(self, weights: Weights | None, number: int, proximal_mu: float) -> None:
@@ -132,6 +142,9 @@ class MessageHandler:
         if result is not None and result.model is not None and site.results is not None:
             self._keep(result.model, site.results)
         self.gate.send_results((result, journal.traces), table.rows_left_out if site.owns_file else {}, self.turn)
+        if result is not None and isinstance(site, DeployedSite):
+            write_report(site, table, result, self.turn.hello.names, bool(self.gate.withheld(self.turn)))
+            self.gate.note(f"finished: its report is {(site.results / REPORT).relative_to(site.config.work.parent)}")
         self.store.finish()
 
     def _keep(self, joint: Model, folder: Path) -> None:

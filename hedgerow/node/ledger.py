@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from hedgerow.errors import printable
 from hedgerow.exchange.releases import Release
 from hedgerow.storage.files import writing
 from hedgerow.storage.records import split
@@ -20,7 +21,7 @@ def note(ledger: Path | None, run: str, lines: Iterable[str]) -> None:
     if ledger is None:
         return
     now = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S")
-    entry = "".join(f"{now} UTC  run {run}  {' '.join(line.split())}\n" for line in lines)
+    entry = "".join(f"{now} UTC  run {run}  {printable(' '.join(line.split()))}\n" for line in lines)
     with writing(ledger):
         ledger.parent.mkdir(parents=True, exist_ok=True)
         length = ledger.stat().st_size if ledger.exists() else 0

@@ -7,7 +7,7 @@ from pydantic import Field
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.jobs.schema.limits import Limits
-from hedgerow.settings.common import Keys, Texts
+from hedgerow.settings.common import Keys, Settings, Texts
 
 
 class Policy(Keys):
@@ -26,6 +26,9 @@ class Policy(Keys):
     show_own_figures: bool = True
     allow_leave_site_out: bool = True
     allow_where: bool = True
+    allow_going_on_without: bool = False
+    installed_code_only: bool = False
+    require_approval: bool = False
 
     @property
     def limits(self) -> Limits:
@@ -34,14 +37,17 @@ class Policy(Keys):
 
     def admit(self, table: Table, sites: int, masked: bool, names_categories: bool) -> None:
         """Refuse a run that breaks a rule."""
-        settings = table.settings
+        self.admit_settings(table.settings, sites, masked, names_categories)
+        if self.min_rows > max(len(table), 1):  # `--where` may leave a site no row
+            raise refusal("min-rows", f"it takes part only with at least {self.min_rows} rows")
+
+    def admit_settings(self, settings: Settings, sites: int, masked: bool, names_categories: bool) -> None:
+        """The rules that can be judged without the site's table, and whose refusal therefore tells nothing of it."""
         if self.require_masking and settings.uses_neighbours:
             raise refusal("require-masking", "consensus and diffusion cannot be masked. Use a solver with exact sums")
         if self.require_masking and not masked:
             raise refusal("require-masking", "this run is not masked. Set masking=true, with two sites or more")
         self.admit_sum(sites)
-        if self.min_rows > max(len(table), 1):  # `--where` may leave a site no row
-            raise refusal("min-rows", f"it takes part only with at least {self.min_rows} rows")
         if names_categories and settings.min_category_count < self.min_category_count:
             raise refusal("min-category-count", f"set min-category-count={self.min_category_count} or more")
         if settings.keep_rare_classes and self.min_category_count > 1:

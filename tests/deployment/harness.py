@@ -34,6 +34,12 @@ def has_ended(process):
     return True
 
 
+def named(process, name):
+    with suppress(psutil.NoSuchProcess):
+        return process.name() == name
+    return False
+
+
 def documented(language):
     """The blocks of the deployment page in this language."""
     return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / "docs/deployment.md").read_text("utf-8"), re.DOTALL)
@@ -86,6 +92,20 @@ class Command(Service):
                 if (words := process.cmdline()) and program in " ".join(words):
                     found.append(process)
         return found
+
+    def held_worker(self):
+        """The next of this site's workers, suspended before it has answered."""
+        (template,) = [process for process in self.descendants() if named(process, "hedgerow-forks")]
+        earlier, deadline = set(template.children()), time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
+            for worker in set(template.children()) - earlier:
+                with suppress(psutil.NoSuchProcess):
+                    worker.suspend()
+                    if named(worker, "hedgerow-worker") and not has_ended(worker):
+                        return worker
+                    worker.resume()
+            time.sleep(0.01)
+        raise AssertionError("no worker started")
 
     def crash(self):
         """End the command and all below it as a power cut would."""

@@ -2,15 +2,19 @@
 
 import json
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
+import tomli_w
 
 from hedgerow import load
 from hedgerow.engines import embedded
-from hedgerow.engines.launcher import stage_app
+from hedgerow.engines.bundles import stage_app
+from hedgerow.federation.site import read_config
 from tests.deployment.harness import Machine, has_ended, wait_for
 from tests.support import QUICK
 
@@ -23,7 +27,7 @@ def trial(hospitals, tmp_path_factory):
     hub = folder / 'St Mary\'s "hub" $x; {é}'
     with Machine(folder) as machine:
         services = machine.hedgerow("federation", "try", hub, *hospitals.values()).says("All sites are connected")
-        yield SimpleNamespace(machine=machine, hub=hub, sites=hub / "trial", services=services)
+        yield SimpleNamespace(machine=machine, hub=hub, sites=hub / "trial", services=services, restarted={})
         started = services.descendants()
         services.process.terminate()
         services.ends(0)
@@ -71,37 +75,104 @@ def test_the_default_method_predicts_as_embedded_and_labels_each_sites_rows(tria
         assert list(labels["disease_predicted"]) == list(expected.labels[name]["disease_predicted"])
         adapted = probabilities(expected.site_models[name], hospitals)
         np.testing.assert_allclose(probabilities(load(results, name), hospitals), adapted, atol=1e-3)
+        assert (results / "report.html").is_file()
+        assert not (trial.sites / name / "work" / "checkpoints" / metrics["run"]).exists()
     assert not (tmp_path / "run" / "sites").exists()
 
 
-@pytest.mark.extended
-def test_smudc_predicts_as_embedded(trial, hospitals, tmp_path):
-    keys = QUICK | {"method": "smudc", "centres": 8, "penalty": 1, "confidence-weight": 1, "steps": 2}
-    train(trial, tmp_path / "run", keys).ends(0)
+SMALL = {
+    "rvfl": QUICK | {"search-rounds": 0},
+    "smudc": QUICK | {"method": "smudc", "centres": 8, "penalty": 1, "confidence-weight": 1, "steps": 2},
+    "tabfedsl": QUICK | {"method": "tabfedsl", "rounds": 3, "width": 8, "penalty": 1, "head-exchanges": 8},
+}
+
+
+def assert_as_embedded(trial, hospitals, out, keys):
+    train(trial, out, keys).ends(0)
     expected = embedded.train(hospitals, keys | {"target": ["disease"], "masking": True})
-    found = probabilities(load(tmp_path / "run"), hospitals)
+    found, metrics = probabilities(load(out), hospitals), metrics_of(out)
     np.testing.assert_allclose(found, probabilities(expected.model, hospitals), atol=1e-9)
+    assert (metrics["masked"], len(metrics["fedavg"])) == (True, keys.get("rounds", 0))
+
+
+@pytest.mark.parametrize("method", [pytest.param("smudc", marks=pytest.mark.extended), "tabfedsl"])
+def test_the_other_methods_predict_as_embedded(trial, hospitals, tmp_path, method):
+    assert_as_embedded(trial, hospitals, tmp_path / "run", SMALL[method])
+    assert not list(trial.sites.glob("*/flower/apps"))  # the quick workers answered
+
+
+@pytest.mark.extended
+def test_a_number_is_predicted_as_embedded(trial, hospitals, tmp_path):
+    words = ["--federation", trial.hub, "--target", "thalach", "--outcome", "number", "--out", tmp_path / "run"]
+    trial.machine.hedgerow("train", *words).ends(0)
+    expected = embedded.train(hospitals, {"target": "thalach", "outcome": "number", "masking": True})
+    assert load(tmp_path / "run").model_id == expected.model.model_id
+    results = trial.sites / "va/work/runs" / metrics_of(tmp_path / "run")["run"]
+    assert "RMSE" in (results / "report.html").read_text("utf-8")
+
+
+@contextmanager
+def absent(trial, name):
+    """Stop a site's service, and start it again afterwards."""
+    services = [*trial.services.descendants(f"site start {trial.sites / name}"), *trial.restarted.pop(name, ())]
+    for service in services:
+        service.terminate()
+        wait_for(partial(has_ended, service), "the site to stop")
+    yield
+    service = trial.machine.hedgerow("site", "start", trial.sites / name).says("is connected")
+    trial.restarted[name] = [psutil.Process(service.process.pid)]
+
+
+@contextmanager
+def stock_supernode(trial, name):
+    """Flower's own command in place of a site's service."""
+    folder = trial.sites / name
+    (folder / "node.toml").write_text(tomli_w.dumps({"site": str(folder / "site.toml")}), "utf-8")
+    words = ["--superlink", read_config(folder).server, "--root-certificates", folder / "ca.crt", "--port", "9094"]
+    words += ["--auth-supernode-private-key", folder / "site.key", "--node-config", folder / "node.toml"]
+    with absent(trial, name), trial.machine.start("flower-supernode", *words) as node:
+        yield node.says("SuperNode ID")
+
+
+@pytest.mark.extended
+def test_a_cohort_is_described_and_a_glm_fitted_as_embedded(trial, hospitals, tmp_path):
+    trial.machine.hedgerow("describe", "--federation", trial.hub, "--by", "sex", "--out", tmp_path / "live").ends(0)
+    embedded.run_job(hospitals, {"job": "describe", "by": "sex", "masking": True, "out": str(tmp_path / "here")})
+    assert (tmp_path / "live/cohort.csv").read_bytes() == (tmp_path / "here/cohort.csv").read_bytes()
+    assert_as_embedded(trial, hospitals, tmp_path / "glm", {"method": "glm"})
+
+
+@pytest.mark.extended
+def test_every_method_predicts_as_embedded_with_a_stock_supernode_among_the_sites(trial, hospitals, tmp_path):
+    with stock_supernode(trial, "va"):
+        for method, keys in SMALL.items():
+            assert_as_embedded(trial, hospitals, tmp_path / method, keys)
+
+
+def test_a_run_starts_with_named_sites_or_a_quorum(trial):
+    check = partial(trial.machine.hedgerow, "check", "--federation", trial.hub, "--target", "disease")
+    assert "hungarian" not in check("--only", "VA", "--only", "cleveland").ends(0, "All 2 sites").output
+    check("--only", "zurich").ends(2, "not an admitted site")
+    with absent(trial, "va"):
+        check("--quorum", "2").ends(0, "(?s)'va' is not connected.*unmasked.*All 2 sites.*went without site 'va'")
 
 
 @pytest.mark.extended
 def test_tabfedsl_trains_and_its_fedavg_goes_on_without_a_lost_site(trial, hospitals, tmp_path):
-    keys = QUICK | {"method": "tabfedsl", "masking": False, "rounds": 2, "width": 8, "penalty": 1, "head-exchanges": 8}
-    run = train(trial, tmp_path / "run", keys).says("1 of 2")
-    (site,) = trial.services.descendants(f"site start {trial.sites / 'va'}")
-    site.terminate()
-    run.says("2 of 2.*without 'va'").ends(1, "Site 'va' was lost")
-    wait_for(lambda: has_ended(site), "the site to stop")
-    trial.machine.hedgerow("site", "start", trial.sites / "va").says("is connected")
+    keys = QUICK | {"method": "tabfedsl", "masking": False, "rounds": 12, "width": 8, "penalty": 1, "head-exchanges": 8}
+    run = train(trial, tmp_path / "run", keys).says(" 1 of 12")
+    with absent(trial, "va"):
+        run.says("12 of 12.*without 'va'").ends(1, "Site 'va' was lost")
     train(trial, tmp_path / "run", keys, "--resume").ends(0)
 
     took_part = [entry["sites"] for entry in metrics_of(tmp_path / "run")["fedavg"]]
-    assert took_part == [list(hospitals), ["cleveland", "hungarian"]]
+    assert (took_part[0], took_part[-1]) == (list(hospitals), ["cleveland", "hungarian"])
     truth = pd.concat(map(pd.read_csv, hospitals.values()))["disease"].to_numpy()
     predicted = np.where(probabilities(load(tmp_path / "run"), hospitals)[:, 1] > 0.5, "yes", "no")
     assert (predicted == truth)[pd.notna(truth)].mean() > 0.75  # the commoner class is about half
 
 
-def test_a_model_is_evaluated_on_each_sites_own_file_at_sites_that_never_trained_it(trial, hospitals, tmp_path):
+def test_a_model_is_evaluated_at_sites_that_never_trained_it_and_one_is_a_stock_supernode(trial, hospitals, tmp_path):
     model = tmp_path / "model"
     embedded.train([hospitals["cleveland"]], QUICK | {"target": ["disease"], "sites": 2}).save(model)
     quarters = [tmp_path / f"{name}.csv" for name in hospitals]
@@ -109,10 +180,12 @@ def test_a_model_is_evaluated_on_each_sites_own_file_at_sites_that_never_trained
         for (name, path), quarter in zip(hospitals.items(), quarters, strict=True):
             pd.read_csv(path).tail(50).to_csv(quarter, index=False)
             stack.enter_context(configured(trial.sites / name, top=f"evaluation-data = '{quarter}'"))
+        node = stack.enter_context(stock_supernode(trial, "va"))
         output = trial.machine.hedgerow("evaluate", model, "--federation", trial.hub).ends(0).output
+        assert node.output.count("Sent successfully") >= 3
     rows = pd.concat(map(pd.read_csv, quarters)).dropna(subset="disease")
     predicted = np.where(load(model).probabilities(rows)["disease"][:, 1] > 0.5, "yes", "no")
-    scores = json.JSONDecoder().raw_decode(output, output.index("{"))[0]["scores"]
+    scores = json.JSONDecoder().raw_decode(output, output.index("\n{") + 1)[0]["scores"]
     assert scores["disease"]["accuracy"] == pytest.approx((predicted == rows["disease"]).mean())
 
 

@@ -8,84 +8,28 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
-import numpy as np
-import pandas as pd
 import pytest
 
-from hedgerow import load
-from hedgerow.engines import embedded
-from hedgerow.engines.launcher import stage_app
+from hedgerow.engines.bundles import stage_app
 from hedgerow.federation import proxy
 from hedgerow.federation.address import Address
 from hedgerow.federation.folder import Federation
 from hedgerow.storage.records import unpack
-from tests.deployment.harness import Machine, documented, wait_for
+from tests.deployment.harness import Machine, wait_for
+from tests.deployment.network import HUB, Network, assert_as_unbroken
 from tests.support import QUICK
 
 pytestmark = pytest.mark.deployment
 
-HUB = "198.51.100.1"
-SITES = {"cleveland": "198.51.100.11", "hungarian": "198.51.100.12"}
+SITES = ("cleveland", "hungarian")
 HEARTBEAT_LIMIT = 60  # seconds of silence after which Flower gives a node up
 OTHER_USER = ("setpriv", "--reuid=daemon", "--regid=daemon", "--clear-groups")
-
-
-class Network:
-    """The page's steps 1 to 4. Each site's work folder is a small disk of its own."""
-
-    def __init__(self, stack, folder, hospitals):
-        self.folder, self.files = folder, {name: hospitals[name] for name in SITES}
-        self.hub = stack.enter_context(Machine(folder))
-        self.machines = {name: stack.enter_context(Machine(folder)) for name in SITES}
-        self.hub.shell("ip link add name switch type bridge; ip link set switch up")
-        self.hub.shell(f"ip address add {HUB}/24 dev switch")
-        self.hub.hedgerow("federation", "create", "hub", "--address", HUB).ends(0)
-        for name, machine in self.machines.items():
-            self.hub.shell(f"ip link add name {name} type veth peer name uplink netns {machine.pid}")
-            self.hub.shell(f"ip link set dev {name} master switch up")
-            machine.shell(f"ip address add {SITES[name]}/24 dev uplink; ip link set uplink up")
-            self.hub.hedgerow("federation", "admit", "hub", self.create_site(name, name)).ends(0)
-            machine.shell(f"mount -t tmpfs -o size=32m work {name}/work")
-        operator = '{ "root", "nobody" }'  # started by root, nginx works as nobody
-        coordinator_rules, site_rules = (rules.replace('"hedgerow"', operator) for rules in documented("nft"))
-        self.hub.shell(f"nft -f - <<'END'\n{coordinator_rules}END")
-        for machine in self.machines.values():
-            machine.shell(f"nft -f - <<'END'\n{site_rules}END")
-        for machine in (self.hub, *self.machines.values()):
-            machine.check_isolation()
-        self.sites = {name: self.start_site(name) for name in SITES}
-        self.start_coordinator()
-
-    def create_site(self, name, machine="cleveland", authority="hub/ca.crt"):
-        options = ["--name", name, "--data", self.files[machine], "--server", HUB, "--ca", authority]
-        self.machines[machine].hedgerow("site", "create", name, *options).ends(0)
-        return f"{name}/{name}.pub"
-
-    def start_site(self, name, **environment):
-        return self.machines.get(name, self.machines["cleveland"]).hedgerow("site", "start", name, **environment)
-
-    def restart_site(self, name, **environment):
-        self.sites[name].stop()
-        self.sites[name] = self.start_site(name, **environment).says("is connected")
-
-    def start_coordinator(self):
-        self.coordinator = self.hub.hedgerow("federation", "start", "hub").says("is open")
-
-    def listing(self):
-        return self.hub.hedgerow("federation", "list", "hub").ends(0).lines
-
-    def train(self, *options, out="run"):
-        words = ["--federation", "hub", "--target", "disease", "--set", "masking=true", "--out", out, *options]
-        return self.hub.hedgerow("train", *words)
-
-    def work(self, name):
-        return self.machines[name].sees(self.folder / name / "work")
 
 
 @pytest.fixture(scope="module")
 def network(hospitals, tmp_path_factory):
     with ExitStack() as stack:
-        network = Network(stack, tmp_path_factory.mktemp("machines"), hospitals)
+        network = Network(stack, tmp_path_factory.mktemp("machines"), {name: hospitals[name] for name in SITES})
         for site in network.sites.values():
             site.says("is connected")
         yield network
@@ -195,7 +139,7 @@ def test_a_run_resumes_after_a_site_crashes_and_ends_with_the_model_of_an_unbrok
     keys = QUICK | {"search-rounds": 0}
     train = partial(network.train, *(f"--set={key}={value}" for key, value in keys.items()), out="short")
     run = train().says("Round 2")
-    network.sites["cleveland"].crash()
+    network.crash_site("cleveland")
     network.restart_site("cleveland")
     run.ends(1, "(?s)'cleveland' was lost.*--resume")
     assert not (network.folder / "short").exists()
@@ -216,26 +160,14 @@ def test_a_run_resumes_after_a_site_crashes_and_ends_with_the_model_of_an_unbrok
 def test_one_run_survives_every_other_fault_and_ends_with_the_model_of_an_unbroken_run(network):
     run = network.train().says("Round 2")
     faults = (fill_a_disk, kill_the_superlink, kill_a_worker, cut_a_link, interrupt, kill_the_command)
-    for number, fault in enumerate(faults):
+    for fault in faults:
         print(f"--- {fault.__name__}")
         fault(network, run)
         assert not (network.folder / "run").exists()
-        # A resume greets the sites and repeats the last exchange, so its third round is the first new one.
-        run = network.train("--resume").says("Round", times=3 if number < 2 else 1)
+        run = network.train("--resume").says("Round")
     hold_a_site_past_its_heartbeat_limit(network, run)
     run.ends(0)
     assert_as_unbroken(network, "run", {})
-
-
-def assert_as_unbroken(network, out, keys):
-    """The coordinator and every site hold the model that the embedded engine gives."""
-    expected = embedded.train(network.files, keys | {"target": ["disease"], "masking": True}).model
-    rows = pd.read_csv(network.files["cleveland"])
-    run_name = json.loads((network.folder / out / "metrics.json").read_text("utf-8"))["run"]
-    for folder in (network.folder / out, *(network.work(name) / "runs" / run_name for name in SITES)):
-        found = load(folder).probabilities(rows)["disease"]
-        np.testing.assert_allclose(found, expected.probabilities(rows)["disease"], atol=1e-9)
-    assert not (network.folder / f"{out}.unfinished").exists()
 
 
 def fill_a_disk(network, run):
@@ -258,14 +190,14 @@ def kill_the_superlink(network, run):
 
 
 def kill_a_worker(network, run):
-    site = network.sites["hungarian"]
-    earlier = set(site.descendants("flwr-clientapp"))
-    wait_for(lambda: set(site.descendants("flwr-clientapp")) - earlier, "a new worker").pop().kill()
+    network.sites["hungarian"].held_worker().kill()
     run.ends(1, "(?s)'hungarian' was lost.*--resume")
 
 
 def cut_a_link(network, run):
+    worker = network.sites["cleveland"].held_worker()
     network.hub.shell("ip link set dev cleveland nomaster")
+    worker.resume()
     run.ends(1, "(?s)'cleveland' was lost.*--resume")
     network.hub.shell("ip link set dev cleveland master switch")
 
@@ -282,12 +214,8 @@ def kill_the_command(network, run):
 
 
 def hold_a_site_past_its_heartbeat_limit(network, run):
-    """Slow is not dead. The ledger becomes a pipe, on which the site's next answer blocks until it is read."""
-    ledger = network.work("cleveland") / "ledger.txt"
-    kept = ledger.rename(ledger.with_suffix(".kept"))
-    os.mkfifo(ledger)
+    """Slow is not dead, and the coordinator's probe must not take it for a lost message."""
+    worker = network.sites["cleveland"].held_worker()
     time.sleep(HEARTBEAT_LIMIT + 10)
     assert run.running
-    with ledger.open("rb") as pipe:
-        kept.replace(ledger)
-        assert b"sent" in pipe.read()
+    worker.resume()

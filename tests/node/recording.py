@@ -18,7 +18,9 @@ def raw(message):
         return message.error.reason.encode()
     content = message.content
     arrays = b"".join(array.data for record in content.array_records.values() for array in record.values())
-    return arrays + repr([content.config_records, content.metric_records]).encode()
+    values = [value for record in content.config_records.values() for value in record.values()]
+    buffers = b"".join(value if isinstance(value, bytes) else repr(value).encode() for value in values)
+    return arrays + buffers + repr(content.metric_records).encode()
 
 
 def outside(log, run):

@@ -1,6 +1,8 @@
 """The policy judges the file's own columns, its refusals quote no row, and a failed run leaves no keys."""
 
 import json
+import os
+import time
 
 import pytest
 from flwr.app import Error, Message
@@ -115,7 +117,7 @@ def test_keys_go_when_the_site_itself_fails_and_hears_no_more(tmp_path, wire):
     assert with_keys(tmp_path) == ["a", "c"]
 
 
-def test_a_lost_site_is_not_awaited_and_its_keys_go_at_the_next_run(tmp_path, wire, monkeypatch):
+def test_a_lost_site_is_not_awaited_and_its_keys_go_once_no_run_could_need_them(tmp_path, wire, monkeypatch):
     unanswered = []
 
     def tap(message, context, answer):
@@ -131,5 +133,23 @@ def test_a_lost_site_is_not_awaited_and_its_keys_go_at_the_next_run(tmp_path, wi
         embedded.run_as_deployed(sites, CHECK)
     assert (with_keys(tmp_path), len(unanswered)) == (["c"], 1)
     monkeypatch.undo()
+    (keys,) = tmp_path.glob("c/work/checkpoints/*/keys")
+    for path in (keys, keys.parent):
+        os.utime(path, (time.time() - 25 * 3600,) * 2)
     embedded.run_as_deployed(sites, CHECK)
     assert not with_keys(tmp_path)
+
+
+def test_a_second_run_leaves_the_first_its_keys_and_both_remove_their_checkpoints(tmp_path, wire):
+    sites, second = site_configs(tmp_path, shares(patients(60))), []
+
+    def tap(message, context, answer):
+        if "members" in from_content(message.content) and not second:
+            second.append(None)
+            second[0] = embedded.run_as_deployed(sites, CHECK | {"ignore": "age"})
+        return answer(message, context)
+
+    wire(tap)
+    first = embedded.run_as_deployed(sites, CHECK)
+    assert (first.metrics["masked"], len(first.schema.columns), len(second[0].schema.columns)) == (True, 3, 2)
+    assert not list(tmp_path.glob("*/work/checkpoints/*"))

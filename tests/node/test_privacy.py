@@ -113,7 +113,7 @@ def test_withheld_figures_cannot_be_found_by_subtraction(tmp_path, wire):
     log = recording(wire)
     sites = site_configs(tmp_path, shares(patients(), 4), {0: {"show-own-figures": False}})
     metrics = embedded.run_as_deployed(sites, {"target": "y", "folds": 2}).metrics
-    turns = [unpack(from_content(message.content)["turn"]) for _, message, _ in log[-4:]]
+    turns = [unpack(parts["turn"]) for _, message, _ in log if "turn" in (parts := from_content(message.content))][-4:]
     assert {turn.index: turn.shown for turn in turns} == {0: False, 1: True, 2: True, 3: False}
     assert metrics["scores"]["y"]["rows"] == 240
 

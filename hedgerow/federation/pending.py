@@ -1,0 +1,142 @@
+"""A request for approval in plain words, and the answer to it. The command spells out control characters."""
+
+import json
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hedgerow.errors import BadInput, printable
+from hedgerow.federation.site import read_config
+from hedgerow.formatting import argument, counted, size
+from hedgerow.node.approvals import Approvals, Request
+from hedgerow.node.config import SiteConfig
+from hedgerow.settings import method_named
+
+_WIDTH, _INDENT = 110, 14
+_JOBS = {
+    "train": "Train a model that predicts {targets}, with the method {method}, and score it. The coordinator and "
+    "every site get the model.",
+    "check": "Compare the sites' tables, as a dry run for predicting {targets}. No model is trained.",
+    "evaluate": "Score the coordinator's model {model} on this site's labels of {targets}.",
+    "describe": "Describe the sites' rows taken together, column by column. No model is trained.",
+}
+
+
+def pending_text(folder: Path) -> Iterator[str]:
+    """Every request that needs an answer."""
+    config = read_config(folder)
+    approvals = Approvals(config.work)
+    if not (pending := approvals.pending()):
+        needed = config.policy.require_approval
+        yield "No run is waiting for approval." + ("" if needed else " The policy does not set require-approval.")
+    approved = [each for each in approvals.requests() if (given := approvals.answer_to(each)) and given.approved]
+    for place, request in enumerate(pending):
+        yield from [""] * bool(place)
+        yield f"Request {request.id}, for run {request.run}, came on {request.asked} UTC."
+        if approvals.is_silent(request):
+            yield "The coordinator has stopped asking. An answer would hold if it resumed the run."
+        for title, text in _parts(request, config, approved[-1] if approved else None):
+            yield from _paragraph(title, text)
+        command = f"{argument(str(folder))} {request.id}"
+        yield f"  Answer with `hedgerow site approve {command}` or `hedgerow site reject {command}`."
+        approvals.mark_shown(request)
+
+
+def answer(folder: Path, name: str | None, approved: bool, standing: bool = False, reason: str = "") -> Iterator[str]:
+    """Answer a request, and say what was answered."""
+    approvals = Approvals(read_config(folder).work)
+    request = approvals.find(name)
+    approvals.answer(request, approved, standing, reason)
+    terms = request.terms
+    what = f"request {request.id}: {terms.job} at {counted(len(terms.sites), 'site')}, in run {request.run}"
+    yield f"{'Approved' if approved else 'Rejected'} {what}."
+    if standing:
+        yield "Every later run with these very settings, columns and sites goes ahead unasked, on the rows of its day."
+        yield f"`hedgerow site reject {argument(str(folder))} {request.id}` ends that."
+
+
+def _parts(request: Request, config: SiteConfig, last: Request | None) -> Iterator[tuple[str, str]]:
+    terms, settings = request.terms, request.terms.settings
+    words = {"targets": _names(settings["target"]) or "nothing", "method": settings["method"]}
+    yield "Job", _JOBS.get(terms.job, terms.job).format(model=request.model_id or terms.model[:12], **words)
+    if settings.get("where"):
+        yield "Rows", f"Only those with {_names(settings['where'])}."
+    if request.problem:
+        yield "Problem", f"The run would fail here, and the coordinator would then be told why. {request.problem}"
+    if request.file:
+        yield "File", request.file
+    if terms.columns:
+        yield "Columns", _names(name for name in terms.columns if name not in request.identifiers)
+    if kept := [name for name in terms.columns if name in request.identifiers]:
+        yield "Identifiers", f"{_names(kept)}. The names of these columns may leave, and their values do not."
+    unchecked = " These names are the coordinator's word, since site.toml sets no `peers`." * (config.peers is None)
+    yield "Other sites", (_names(name for name in terms.sites if name != config.name) or "None") + f".{unchecked}"
+    yield "Sends", _sends(request, config)
+    if last is not None:
+        yield "Changes", _changes(request, last)
+    defaults = _defaults(settings["method"])
+    chosen = {key: value for key, value in settings.items() if key not in defaults or defaults[key] != value}
+    usual = {key: value for key, value in settings.items() if key not in chosen}
+    yield "Settings", _settings(chosen) or "None is changed."
+    yield "At default", _settings({key: value for key, value in usual.items() if value not in (None, [])})
+    yield "Unset", ", ".join(key for key, value in usual.items() if value in (None, []))
+
+
+def _sends(request: Request, config: SiteConfig) -> str:
+    amount = "An amount that this site's table alone cannot forecast"
+    if request.forecast is not None:
+        about = "Up to about" if request.terms.job == "train" else "About"
+        amount = f"{about} {size(float(f'{request.forecast:.1g}'))}, as forecast from this site's table alone"
+    sums = (
+        "Its sums are masked, so that the others learn only the totals."
+        if request.masked
+        else "ITS SUMS ARE NOT MASKED: the coordinator reads this site's own."
+    )
+    shown = "shown to all, as far as the floor allows" if config.policy.show_own_figures else "withheld"
+    return f"{amount}. {sums} Its column names are shown to all. Its own counts and scores are {shown}."
+
+
+def _changes(request: Request, last: Request) -> str:
+    """Two runs that differ a little are the ones to look at, since their totals can be subtracted."""
+    new, old = request.terms, last.terms
+    found = [f"the job was {old.job}"] * (new.job != old.job)
+    for noun, before, now in (("site", old.sites, new.sites), ("column", old.columns, new.columns)):
+        for verb, names in (("without", set(before) - set(now)), ("with", set(now) - set(before))):
+            found += [f"it is now {verb} the {noun} {_names(sorted(names))}"] * bool(names)
+    found += [
+        f"{key} was {_value(old.settings[key])} and is {_value(value)}"
+        for key, value in new.settings.items()
+        if old.settings.get(key, value) != value
+    ]
+    found += ["the model is another"] * (new.model != old.model and bool(old.model))
+    found += ["this site's file has changed"] * (request.data != last.data and request.file == last.file)
+    caution = " The two runs' totals could be subtracted, which would give that site's sums away."
+    by_sites = len(set(new.sites) ^ set(old.sites)) == 1
+    return f"Since run {last.run}, the last approved: {'; '.join(found) or 'nothing'}.{caution * by_sites}"
+
+
+def _defaults(method: str) -> dict[str, Any]:
+    with suppress(BadInput):
+        return method_named(method).settings.model_construct().as_config()
+    return {}
+
+
+def _settings(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={_value(value)}" for key, value in settings.items())
+
+
+def _value(value: Any) -> str:
+    return "unset" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _names(names: Iterable[str]) -> str:
+    """Every one, in quotes, so that no name can pass for two or for the end of the list."""
+    return ", ".join(map(repr, names))
+
+
+def _paragraph(title: str, text: str) -> list[str]:
+    """Indented, so that no text of the coordinator's can pass for a title."""
+    head, rest = f"  {title}".ljust(_INDENT), " " * _INDENT
+    return textwrap.wrap(printable(text), _WIDTH, initial_indent=head, subsequent_indent=rest, break_on_hyphens=False)

@@ -1,0 +1,51 @@
+"""About how much a run will make a site send, worked out at the site from its own table, before it has agreed."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hedgerow.exchange.fixed_point import Vector
+from hedgerow.exchange.protocol import Hello
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site, evaluated
+from hedgerow.jobs import Inputs
+from hedgerow.jobs.cost import cost_of_run
+from hedgerow.jobs.schema import agree_schema
+from hedgerow.jobs.schema.columns import plan_columns
+from hedgerow.node.local import LocalSite
+from hedgerow.storage.records import pack
+
+
+@dataclass(eq=False)
+class _Rehearsal(Site):
+    """A network of one, which adds up the sizes that its payloads would have among `masked_sites`."""
+
+    masked_sites: int = 0
+    sent: int = 0
+
+    def _exchange(self, route: str, release: Release, payload: Any) -> Any:
+        payload = evaluated(payload)
+        if route == "sum":
+            (vector := Vector(self.masked_sites)).add(release.tag, payload, release.bound)
+            self.sent += 8 * len(vector)
+        elif route != "fedavg":
+            self.sent += len(pack(payload))
+        return super()._exchange(route, release, payload)
+
+
+def expected_bytes(site: LocalSite, inputs: Inputs, hello: Hello) -> int:
+    """Training is forecast as if every site had as many rows as this one. Other jobs are cheap to rehearse."""
+    rehearsal = _Rehearsal(site.name, floor=site.floor, masked_sites=hello.sites * site.masked)
+    if site.job.name != "train":
+        site.job.run(rehearsal, inputs)
+        return rehearsal.sent
+    plan = plan_columns(inputs.introductions(), site.settings)
+    agreement = agree_schema(rehearsal, inputs.table, plan, inputs.limits)
+    own, times = agreement.schema, hello.sites
+    network = replace(
+        own,
+        rows=own.rows * times,
+        targets=tuple(replace(target, counts=target.counts * times) for target in own.targets),
+        most_features=own.most_features and own.most_features * times,
+    )
+    unmasked = cost_of_run(network, site.settings, 1 + agreement.use.design.fits)["bytes_per_site"]
+    return unmasked + (unmasked - min(rehearsal.sent, unmasked)) * site.masked  # a masked float takes two words

@@ -1,0 +1,154 @@
+"""Three sites made with `site create --strict`, each on a machine of its own."""
+
+import json
+import re
+import time
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from hedgerow.engines.bundles import stage_app
+from hedgerow.node.approvals import Approvals
+from tests.deployment.harness import wait_for
+from tests.deployment.network import Network, assert_as_unbroken
+
+pytestmark = pytest.mark.deployment
+
+CAPS = {"max-levels": 40, "max-features-per-row": 0.33}  # a simulation rehearses the strict policy through these
+MARKER = "\nimport os, pathlib\npathlib.Path(os.environ['FLWR_HOME'], 'marker').touch()\n"
+
+
+@pytest.fixture(scope="module")
+def network(hospitals, tmp_path_factory):
+    with ExitStack() as stack:
+        network = Network(stack, tmp_path_factory.mktemp("strict"), hospitals, "--strict")
+        for site in network.sites.values():
+            site.says("is connected")
+        yield network
+
+
+def approve(network, *names):
+    """As `site approve` would, without a new Python for each site."""
+    for name in names or network.sites:
+        approvals = Approvals(network.work(name))
+        approvals.answer(wait_for(approvals.pending, f"a request at {name}")[-1], approved=True)
+
+
+@contextmanager
+def rules_changed(network, names, old, new):
+    paths = {(path := network.folder / name / "site.toml"): path.read_text("utf-8") for name in names}
+    for path, text in paths.items():
+        path.write_text(text.replace(old, new), "utf-8")
+    try:
+        yield
+    finally:
+        for path, text in paths.items():
+            path.write_text(text, "utf-8")
+
+
+def unasked(network):
+    return rules_changed(network, network.sites, "require-approval = true", "")
+
+
+def check(network, *options):
+    return network.hub.hedgerow("check", "--federation", "hub", "--target", "disease", *options)
+
+
+def test_a_run_waits_for_each_sites_answer_and_a_changed_setting_for_a_new_one(network):
+    run = check(network).says("Waiting for site 'cleveland', 'hungarian', 'va' to approve")
+    assert re.search(r"(?s)Compare the sites.*'chol'.*'cleveland', 'hungarian'.*About", network.site("pending", "va"))
+    approve(network, "cleveland", "hungarian")
+    run.says("Waiting for site 'va' to approve")
+    assert "Waiting for site 'va'" in network.hub.hedgerow("federation", "runs", "hub").ends(0).output
+    assert not any("round 2" in (network.work(name) / "ledger.txt").read_text() for name in network.sites)
+    network.site("approve", "va", "--standing")
+    run.ends(0, "All 3 sites")
+    network.sites["va"].says(r"(?s)waiting for approval.*approved by.*asked to check.*round 6, sent.*finished")
+
+    run = check(network, "--seed", "1").says("Waiting for site 'cleveland', 'hungarian', 'va' to approve")
+    name = re.search(r"approve run (\S+)", run.output)[1]
+    network.site("reject", "va", "--reason", "Ask the ethics board")
+    run.ends(2, "Site 'va' has rejected the run: Ask the ethics board.")
+    assert re.search(r"(?s)rejected by.*Nothing has left", network.site("ledger", "va", name))
+    assert re.search(r"(?s)is connected.*Standing approval.*No run is under way", network.site("status", "va"))
+
+
+def test_a_stopped_run_is_not_resumed_and_the_sites_delete_its_keys(network):
+    run = network.train("--wait", "600", out="stopped").says("to approve")
+    approve(network, "cleveland")
+    run.says("Waiting for site 'hungarian', 'va' to approve")
+    (keys,) = network.work("cleveland").glob("checkpoints/*/keys")
+    network.hub.hedgerow("federation", "stop", "hub").ends(0, f"Stopped run {keys.parent.name}")
+    run.ends(1, "The run was stopped.*--resume")
+    network.sites["cleveland"].says(f"{keys.parent.name}: closed")
+    assert not keys.exists()
+    for name in network.sites:
+        Approvals(network.work(name)).end(keys.parent.name)
+
+
+def test_an_altered_bundle_writes_its_marker_only_at_the_site_that_allows_it(network, tmp_path):
+    app = stage_app(tmp_path / "app")
+    with (app / "hedgerow/__init__.py").open("a") as module:
+        module.write(MARKER)
+    keys = f"job='check' target='disease' members='{json.dumps(list(network.sites))}'"
+    with unasked(network), rules_changed(network, ["va"], "installed-code-only = true", ""):
+        network.hub.start("flwr", "run", app, "--stream", "-c", keys, FLWR_HOME="hub/flower").ends(0, "results")
+    for left in ("marker", "apps"):
+        assert {path.parts[-3] for path in network.folder.glob(f"*/flower/{left}")} == {"hub", "va"}
+
+
+def test_a_strict_site_refuses_another_version_by_name(network, tmp_path):
+    project = stage_app(tmp_path / "app") / "pyproject.toml"
+    project.write_text(re.sub(r'(?m)^version = ".*"', 'version = "9.9.9"', project.read_text()))
+    keys = f"job='check' target='disease' members='{json.dumps(list(network.sites))}'"
+    run = network.hub.start("flwr", "run", project.parent, "--stream", "-c", keys, FLWR_HOME="hub/flower")
+    run.says(r"Site 'cleveland'.*it has hedgerow \S+, and the coordinator runs '9.9.9'").stop()
+
+
+def test_with_wait_a_run_outlives_a_site_and_its_coordinator(network):
+    run_through_faults(network, "outlived", cut_seconds=0)
+
+
+@pytest.mark.extended
+def test_with_wait_a_run_also_outlives_a_link_that_is_cut_for_a_minute(network):
+    run_through_faults(network, "cut", cut_seconds=65)
+
+
+def run_through_faults(network, out, cut_seconds):
+    """The test starts the killed services again, as systemd would. Nobody gives the run a further command."""
+    run = network.train("--wait", "600", out=out)
+    approve(network)
+    run.says("Round 3")
+    network.crash_site("cleveland")
+    network.restart_site("cleveland")
+    run.says(r"(?s)'cleveland' was lost.*resumes by itself.*introductions(.*Round){2}")
+
+    witness, before = network.sites["hungarian"], len(network.sites["hungarian"].lines)
+    network.coordinator.crash()
+    run.says("SuperLink was lost.*resumes by itself")
+    network.start_coordinator()
+    run.says("introductions", times=3)
+    news = [line for line in witness.lines[before:] if not line.startswith("Run ")]
+    assert [re.sub(r"Site \S+ | to 198.*", "", line) for line in news] == ["has lost its connection", "is connected"]
+
+    if cut_seconds:
+        worker = network.sites["va"].held_worker()
+        network.hub.shell("ip link set dev va nomaster")
+        worker.resume()
+        time.sleep(cut_seconds)
+        network.hub.shell("ip link set dev va master switch")
+    run.ends(0, "'va' was lost" if cut_seconds else "")
+    assert_as_unbroken(network, out, CAPS)
+
+
+@pytest.mark.extended
+def test_a_link_too_slow_for_flowers_upload_limit_is_named(network):
+    keys = {"method": "tabfedsl", "width": 1024, "rounds": 1, "folds": 0, "baselines": False}
+    with unasked(network):
+        run = network.train(*(f"--set={key}={value}" for key, value in keys.items()), out="slow").says("Round 3")
+        network.machines["va"].shell("tc qdisc add dev uplink root tbf rate 200kbit burst 8kb latency 300ms")
+        try:
+            run.ends(1, "'va'.*its link is too slow")
+            network.sites["va"].says("The link is too slow")
+        finally:
+            network.machines["va"].shell("tc qdisc del dev uplink root")

@@ -1,0 +1,141 @@
+"""What a site's people see: its policy file, status, ledger, log and own report."""
+
+import json
+import re
+import shutil
+import subprocess
+import tomllib
+
+import pytest
+
+from hedgerow.engines import embedded
+from hedgerow.errors import BadInput
+from hedgerow.federation.address import Address
+from hedgerow.federation.folder import Federation
+from hedgerow.federation.policy_text import RULES
+from hedgerow.federation.site import create_site, read_config
+from hedgerow.messages import size_of
+from hedgerow.node.history import Follower
+from hedgerow.node.policy import Policy
+from hedgerow.settings import keys_of
+from tests.node.recording import raw, recording
+from tests.support import QUICK, patients, shares, site_configs
+
+CHECK = {"job": "check", "target": "y", "method": "glm"}
+
+
+@pytest.fixture
+def create(tmp_path):
+    federation = Federation.create(tmp_path / "St Mary's hub 100%", Address("hub.example.org", 8443))
+
+    def make(name, frame, strict):
+        frame.to_csv(table := tmp_path / f"{name}.csv", index=False)
+        return create_site(tmp_path / name, name, table, federation.address, federation.authority, strict=strict).parent
+
+    return make
+
+
+def test_a_strict_site_has_masking_floors_caps_installed_code_and_approval(create):
+    policy = read_config(create("north", patients(5), strict=True)).policy
+    assert (policy.require_masking, policy.installed_code_only, policy.require_approval) == (True, True, True)
+    assert min(policy.min_sites, policy.min_category_count, policy.min_labelled_rows) >= 3
+    assert None not in (policy.max_levels, policy.max_features_per_row)
+    assert (policy.allow_leave_site_out, policy.allow_going_on_without) == (False, False)
+
+
+def test_any_other_site_has_no_rule_and_shows_each_as_a_comment(create):
+    path = (folder := create("north", patients(5), strict=False)) / "site.toml"
+    text = path.read_text("utf-8")
+    assert read_config(folder).policy == Policy()
+    assert "policy" not in tomllib.loads(text)  # so a script can still append the table, or a key
+    assert {rule.key for rule in RULES} == set(keys_of(Policy))
+    path.write_text(re.sub(r"^# (?=[\w-]+ = |\[policy\]$)", "", text, flags=re.MULTILINE))
+    assert read_config(folder).policy.model_fields_set == set(Policy.model_fields)
+    path.write_text(text.replace("# min-sites", "min-sites"))
+    with pytest.raises(BadInput, match=r"'min-sites': a rule must stand below the line \[policy\]"):
+        read_config(folder)
+
+
+@pytest.mark.deployment
+def test_systemd_accepts_the_units(create, tmp_path):
+    if shutil.which("systemd-analyze") is None:
+        pytest.skip("needs systemd")
+    create("north", patients(5), strict=True)
+    # It takes a colon or a space in a path for a separator.
+    units = [shutil.copy(unit, tmp_path) for unit in tmp_path.glob("*/*.service")]
+    verified = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
+    assert (len(units), verified.returncode) == (2, 0)
+    assert "hedgerow-" not in verified.stdout + verified.stderr
+
+
+def test_status_ledger_and_log_tell_of_each_run_and_their_totals_are_those_on_the_wire(tmp_path, wire, command):
+    log, sites = recording(wire), site_configs(tmp_path, shares(patients(60)), {1: {"min-sites": 3}})
+    follower, folder = Follower(tmp_path / "b/work/ledger.txt"), tmp_path / "b"
+    assert "Nothing has left" in command("site", "ledger", folder)[1]
+    metrics = embedded.run_as_deployed(sites, CHECK).metrics
+    news = list(follower.news())
+    assert "asked to check" in news[0]
+    assert "finished" in news[-1]
+    assert [int(re.search(r"round (\d+), sent", line)[1]) for line in news[1:-1]] == [*range(1, metrics["rounds"] + 1)]
+    with pytest.raises(BadInput):
+        embedded.run_as_deployed(sites[:2], CHECK)
+
+    status, ledger = (command("site", what, folder)[1] for what in ("status", "ledger"))
+    assert re.search(r"(?s)'b' is not running.*min-sites=3.*finished.*stopped: .*'min-sites'", status)
+    total = int(re.search(r"In 2 runs, the site has sent ([\d,]+) bytes", ledger)[1].replace(",", ""))
+    on_wire = sum(size_of(reply.content) for node, _, reply in log if node == 3 and reply.has_content())
+    assert 0 < on_wire - total < 500 * metrics["rounds"]  # a reply's heading names what it holds
+    assert ledger.splitlines()[-2] == status.splitlines()[-1]
+    assert "round 2: sent counts 'histograms'" in command("site", "ledger", folder, metrics["run"])[1]
+    assert command("site", "ledger", folder, "another")[0] == command("site", "approve", folder)[0] == 2
+
+
+def figures_of(folder):
+    (path,) = folder.glob("work/runs/*/figures.json")
+    return json.loads(path.read_bytes()), path.with_name("report.html").read_text("utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.privacy
+def test_a_withheld_site_sees_the_scores_and_verdict_that_it_would_have_shown_and_they_stay_there(tmp_path, wire):
+    frames, config = shares(patients(480), 4), {"target": "y", "method": "glm", "folds": 2}
+    frames = [frame.rename(columns={"age": "<b>age"}) for frame in frames]
+    frames[1].iloc[0, 1] = None
+    for name in ("open", "closed"):
+        (tmp_path / name).mkdir()
+    shown = embedded.run_as_deployed(site_configs(tmp_path / "open", frames), config).metrics
+    log, sites = recording(wire), site_configs(tmp_path / "closed", frames, {1: {"show-own-figures": False}})
+    metrics = embedded.run_as_deployed(sites, config).metrics
+    assert (metrics["site_scores"]["b"], "b" in metrics["joining"]["y"]["sites"]) == (None, False)
+
+    figures, page = figures_of(tmp_path / "closed/b")
+    scores, expected = figures["scores"]["y"], shown["site_scores"]["b"]["scores"]["y"]
+    assert [scores[key] for key in ("rows", "accuracy", "brier")] == [
+        expected[k] for k in ("rows", "accuracy", "brier")
+    ]
+    assert figures["joining"]["y"] == shown["joining"]["y"]["sites"]["b"]["own_rows"]
+    assert (figures["withheld"], figures["rows"], figures["missing"]["<b>age"]) == (True, 120, 1)
+    assert all(text in page for text in (f"{scores['brier']:.3f}", "Was joining worth it", "&lt;b&gt;age", "withheld"))
+
+    on_wire = b"".join(raw(reply) for *_, reply in log)
+    assert repr(scores["brier"]).encode() not in on_wire
+    assert repr(figures_of(tmp_path / "closed/a")[0]["scores"]["y"]["brier"]).encode() in on_wire  # a shown site's
+    assert not list(tmp_path.glob("*/*/work/checkpoints/*"))
+
+
+def test_a_run_that_held_nothing_out_says_so_in_a_sites_report(tmp_path):
+    config = QUICK | CHECK | {"job": "train"}
+    embedded.run_as_deployed(site_configs(tmp_path, shares(patients(60), 2)), config)
+    figures, page = figures_of(tmp_path / "a")
+    assert (figures["held_out"], figures["scores"]["y"]["rows"], figures["joining"]) == (False, 30, {})
+    assert "new rows will score worse" in page
+
+
+@pytest.mark.slow
+def test_a_withheld_site_sees_its_own_column_of_the_cohort_table(tmp_path):
+    frames = shares(patients(90))
+    embedded.run_as_deployed(site_configs(tmp_path, frames, {0: {"show-own-figures": False}}), {"job": "describe"})
+    figures, page = figures_of(tmp_path / "a")
+    own = f"{frames[0]['age'].mean():.1f} ({frames[0]['age'].std():.1f})"
+    assert (dict(figures["cohort"]["own"])["age, mean (SD)"], own in page) == (own, True)
+    assert dict(figures["cohort"]["network"])["age, mean (SD)"].startswith(f"{patients(90)['age'].mean():.1f}")
