@@ -6,8 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks.study.regression import Keys
-
 SITE_COLUMNS = {"indo-rct": "site", "ist": "COUNTRY", "opt": "Clinic", "medpar": "provnum", "ncctg-lung": "inst"}
 _STROKE = ["RXASP", "RXHEP", "AGE", "SEX", "RCONSC", "RSBP", "STYPE", "RDELAY", "RSLEEP", "RATRIAL", "RCT", "RVISINF"]
 _BIRTH = ["Group", "Age", "BMI", "Education", "Use.Tob", "Hypertension"]
@@ -41,9 +39,8 @@ def read(data: Path, name: str) -> pd.DataFrame:
     return frame.assign(cluster=frame.get("HOSPNUM", in_turn))
 
 
-def regressions(name: str) -> Iterator[Keys]:
-    """Each model of a study, with and without site effects and groups."""
-    for model in REGRESSIONS[name]:
-        for effects in ["none"] if "event" in model else ["none", "fixed"]:
-            for group in (None, "cluster"):
-                yield model | {"site-column": SITE_COLUMNS[name], "site-effects": effects, "group": group}
+def variants(name: str, model: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """One of a study's models, with and without site effects and groups."""
+    for effects in ["none"] if "event" in model else ["none", "fixed"]:
+        for group in (None, "cluster"):
+            yield model | {"site-column": SITE_COLUMNS[name], "site-effects": effects, "group": group}

@@ -157,5 +157,5 @@ def test_twenty_terms_take_few_rounds_and_bytes(family):
 @slow
 @pytest.mark.parametrize("name", ["indo-rct", "ncctg-lung"])
 def test_real_studies(shared_data, name):
-    frame, keys = cases.read(shared_data, name), list(cases.regressions(name))[-1] | {"folds": 0}
+    frame, (*_, keys) = cases.read(shared_data, name), cases.variants(name, cases.REGRESSIONS[name][0] | {"folds": 0})
     assert max(worst_errors(frame, keys, federated(frame, keys))) < 1e-3

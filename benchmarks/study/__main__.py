@@ -1,0 +1,83 @@
+"""Print the tables of docs/benchmarks/study.md."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmarks import datasets
+from benchmarks.study import cases, coverage
+from benchmarks.study.cohort import cell_errors, curve_errors
+from benchmarks.study.regression import federated, worst_errors
+from hedgerow.engines.embedded import run_job
+
+Lines = Iterator[list[object]]
+STUDIES = 1000
+
+
+def coefficients(data: Path) -> Lines:
+    yield ["Table", "Sites", "Regression", "Terms", "Fits", "Estimates", "Standard errors", "Rounds"]
+    for name, models in cases.REGRESSIONS.items():
+        frame = cases.read(data, name)
+        for model in models:
+            runs = [(keys, federated(frame, keys | {"folds": 0})) for keys in cases.variants(name, model)]
+            errors = np.max([worst_errors(frame, *run) for run in runs], axis=0)
+            entry, rounds = runs[0][1]["coefficients"][model["target"]], max(each["rounds"] for _, each in runs)
+            sizes = len(runs[0][1]["sites"]), f"{entry['family']} of `{model['target']}`", len(entry["terms"])
+            yield [f"`{name}`", *sizes, len(runs), *(f"{each:.0e}" for each in errors), rounds]
+
+
+def intervals(_: Path) -> Lines:
+    yield ["Regression", *(f"`{term}`" for term in coverage.TRUTH)]
+    for scenario in coverage.SCENARIOS:
+        yield [scenario.title, *(f"{share:.1%}" for share in scenario.coverage(STUDIES))]
+
+
+def cohorts(data: Path) -> Lines:
+    yield [
+        *("Table", "Cells shown", "Suppressed", "Exact cells", "Quantiles, of the stated error"),
+        *("Quantiles, in deviations", "Times", "Curves", "Log-rank", "On exact times", "Rounds"),
+    ]
+    for name, keys in cases.COHORTS.items():
+        frame = cases.read(data, name).drop(columns="cluster")
+        result = run_job([frame], {"job": "describe", "site-column": cases.SITE_COLUMNS[name], "masking": True, **keys})
+        assert result.cohort is not None
+        cells = cell_errors(frame, keys["by"], result.cohort.cells, result.cohort.quantile_errors)
+        line = [f"`{name}`", cells["shown"], cells["suppressed"], f"{cells['exact']:.0e}"]
+        line += [f"{cells['of_stated']:.2f}", f"{cells['in_deviations']:.3f}"]
+        if "event" in keys:
+            own = curve_errors(frame, keys["target"], keys["by"], result.metrics["survival"][keys["target"]])
+            line += [own["times"], f"{max(own['curves'], own['log_rank']):.0e}"]
+            line += [f"{own['found']:.2f}", f"{own['exact']:.2f}"]
+        yield [*line, *[""] * (10 - len(line)), result.metrics["rounds"]]
+
+
+def costs(_: Path) -> Lines:
+    yield ["Regression", "Rounds", "kB from a site", "With `--folds 0`: rounds", "kB from a site"]
+    for scenario in coverage.SCENARIOS[:4]:
+        random = np.random.default_rng(0)
+        rows = scenario.columns(random).drop(columns="group")
+        rows = rows.assign(**scenario.labels(rows.assign(group=rows.index), "y", random))
+        rows = rows.assign(**{f"x{at}": random.normal(size=len(rows)) for at in range(20 - len(coverage.TRUTH))})
+        keys = {"target": "y", "site-column": "site", "site-effects": "fixed"}
+        keys |= {"event": "y ended"} if scenario.outcome == "survival" else {"outcome": scenario.outcome}
+        runs = federated(rows, keys), federated(rows, keys | {"folds": 0})
+        yield [scenario.title, *(each for run in runs for each in (run["rounds"], round(run["bytes_per_site"] / 1e3)))]
+
+
+TABLES = {table.__name__: table for table in (coefficients, intervals, cohorts, costs)}
+
+
+def main() -> None:
+    parser = datasets.parser(__doc__)
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
+    arguments = parser.parse_args()
+    with threadpool_limits(1):
+        for name in arguments.only:
+            header, *lines = TABLES[name](arguments.data)
+            print(datasets.markdown(header, lines), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
