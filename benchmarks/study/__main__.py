@@ -48,7 +48,7 @@ def cohorts(data: Path) -> Lines:
         line += [f"{cells['of_stated']:.2f}", f"{cells['in_deviations']:.3f}"]
         if "event" in keys:
             own = curve_errors(frame, keys["target"], keys["by"], result.metrics["survival"][keys["target"]])
-            line += [own["times"], f"{max(own['curves'], own['log_rank']):.0e}"]
+            line += [own["times"], f"{own['curves']:.0e}"]
             line += [f"{own['found']:.2f}", f"{own['exact']:.2f}"]
         yield [*line, *[""] * (10 - len(line)), result.metrics["rounds"]]
 

@@ -46,7 +46,7 @@ def cell_errors(frame: pd.DataFrame, by: str | None, cells: Iterable[Cell], stat
 
 
 def curve_errors(frame: pd.DataFrame, time: str, by: str, entry: dict[str, Any]) -> dict[str, float]:
-    """The worst errors of the curves and of the log-rank statistic, once each time is rounded up to the grid."""
+    """The curves' worst error once each time is rounded up to the grid, and the log-rank statistic of exact times."""
     from lifelines import KaplanMeierFitter
     from lifelines.statistics import multivariate_logrank_test
 
@@ -63,15 +63,6 @@ def curve_errors(frame: pd.DataFrame, time: str, by: str, entry: dict[str, Any])
         errors += [np.abs(steps[["survival", "lower", "upper"]] - expected).max(axis=None)]
         errors += [np.abs(steps["at_risk"] - at_risk).max()]
     compared = frame[frame["group"].isin(entry["by"][by]["groups"])]
-    on_grid, exact = (
-        multivariate_logrank_test(compared[times], compared["group"], compared[event]).test_statistic
-        for times in ("rounded", time)
-    )
+    exact = multivariate_logrank_test(compared[time], compared["group"], compared[event]).test_statistic
     found = entry["by"][by]["log_rank"]["chi_squared"]
-    return {
-        "times": len(grid),
-        "curves": np.max(errors),
-        "log_rank": abs(found - on_grid),
-        "found": found,
-        "exact": exact,
-    }
+    return {"times": len(grid), "curves": np.max(errors), "found": found, "exact": exact}

@@ -56,7 +56,9 @@ class Scenario:
         labels = pd.DataFrame({key: own for name in names for key, own in self.labels(rows, name, random).items()})
         keys = {"target": names, "use": list(TRUTH), "site-column": "site", "folds": 0, "baselines": False}
         keys |= {"site-effects": self.site_effects, "group": "group" if self.grouped else None}
-        keys |= {"event": [f"{name} ended" for name in names]} if self.outcome == "survival" else {"outcome": self.outcome}
+        keys |= (
+            {"event": [f"{name} ended" for name in names]} if self.outcome == "survival" else {"outcome": self.outcome}
+        )
         table = coefficient_table(federated(rows.join(labels), keys)).query("term != 'intercept'")
         holds = table["term"].map(TRUTH).between(table["lower"], table["upper"])
         return table.assign(holds=holds).pivot(index="target", columns="term", values="holds")[list(TRUTH)]

@@ -76,6 +76,7 @@ class Ask:
     route: str
     release: Release
     payload: Any
+    withheld: bool = False  # the job keeps this site's own figures back, even if the gate would not
 
 
 class SharedResults:
@@ -146,7 +147,8 @@ class ReplayedSite(Site):
         place = self._next_place()
         entry = self.journal.find(place, release.tag)
         if entry is None:
-            self.asks.append(Ask(place, "sum" if route == "consensus" and self._exact else route, release, payload))
+            route = "sum" if route == "consensus" and self._exact else route
+            self.asks.append(Ask(place, route, release, payload, bool(self.withheld)))
             raise Suspended
         answer = self.journal.read(entry)
         if route == "gather":

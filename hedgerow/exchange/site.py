@@ -51,7 +51,8 @@ class Site:
     floor
         The fewest rows, or groups, behind a figure of this site's own: the run's floor, or its policy's if higher.
     withheld
-        Why the gate keeps back all of this site's own figures, or empty if it does not.
+        Why all of this site's own figures are kept back, or empty if they are not. A job that reads only some of the
+        rows can set it. Clearing it shows nothing that the gate withholds.
 
     Examples
     --------

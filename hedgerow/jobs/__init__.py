@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-
 from hedgerow.data.criteria import side_columns
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
@@ -18,6 +16,7 @@ from hedgerow.jobs.check.readings import reading_warnings
 from hedgerow.jobs.check.swapped_labels import worse_than_chance
 from hedgerow.jobs.complete_rows import (
     NO_EFFECTS,
+    admitted_rows,
     check_offsets,
     count_complete,
     dropped_warnings,
@@ -30,6 +29,7 @@ from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.jobs.describe.counting import Counter
 from hedgerow.jobs.describe.variables import described_table
 from hedgerow.jobs.inclusion import check_side_columns, count_included
+from hedgerow.jobs.own_figures import agree_withheld_among
 from hedgerow.jobs.schema import agree_schema
 from hedgerow.jobs.schema.agreement import Agreement, training_task
 from hedgerow.jobs.schema.columns import ColumnPlan, Introduction, introduce, plan_columns
@@ -51,12 +51,16 @@ from hedgerow.storage.records import record
 
 @dataclass(frozen=True)
 class Inputs:
-    """What a job reads at one site: the rows that meet `--where`. `introductions` gives every site's, by its name."""
+    """What a job reads at one site: the rows that meet `--where`. `introductions` gives every site's, by its name.
+
+    A job that reads fewer rows puts them to `admit`, which refuses what the site's policy does not allow.
+    """
 
     table: Table
     model: Model | None
     introductions: Callable[[], dict[str, Introduction]]
     limits: Limits
+    admit: Callable[[Table], None]
 
 
 @record
@@ -123,12 +127,14 @@ def _agree_training(site: Site, inputs: Inputs) -> tuple[Table, Agreement, dict[
     if not table.settings.estimates_effects:
         inclusion = site.shared(count_included, site, table)
         return table, site.shared(agree_schema, site, table, plan, inputs.limits), inclusion | {"warnings": []}
+    rows = site.cached("complete rows", lambda: admitted_rows(site, table, plan, inputs.admit))
     inclusion = site.shared(count_included, site, table, partial(is_complete, plan=plan))
-    rows = site.cached("complete rows", lambda: table.take(np.flatnonzero(is_complete(table, plan))))
-    complete, agreement = site.together(
+    complete, agreement, withheld = site.together(
         lambda: site.shared(count_complete, site, table, plan),
         lambda: site.shared(agree_schema, site, rows, plan, inputs.limits),
+        lambda: site.shared(agree_withheld_among, site, rows, "complete rows"),
     )
+    site.withheld = site.withheld or withheld.get(site.name, "")
     if effects := has_effects(agreement.schema, table.settings):
         refuse_merged_terms(agreement, rows, complete)
     warnings = dropped_warnings(complete) + [NO_EFFECTS] * (not effects)

@@ -3,11 +3,12 @@
 The other rows are set aside before the schema is agreed. So no total holds them, and no difference of two totals can.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from hedgerow.data.cells import name_key
+from hedgerow.data.cells import name_key, spell
 from hedgerow.data.rows import numbers_of, require_columns
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
@@ -26,13 +27,25 @@ _ONLY_PREDICT = "A model that only predicts needs none of this: add --set coeffi
 _MANY_DROPPED = 0.1
 NO_EFFECTS = (
     "Only a target of two classes has odds ratios, so this run fitted a ridge regression that only predicts, and wrote "
-    "no coefficients.csv. Join the classes into two with --recode, or add --outcome number or count."
+    "no coefficients.csv. Join the classes into two with --recode, or add --outcome number or count. To predict from "
+    "the incomplete rows too, add --set coefficients=false."
 )
 
 
 def is_complete(table: Table, plan: ColumnPlan) -> Booleans:
     """The rows that have a label, and a value in every column of the plan."""
     return np.asarray(np.all([labelled_rows(table), *map(table.filled, _columns(plan))], axis=0))
+
+
+def admitted_rows(site: Site, table: Table, plan: ColumnPlan, admit: Callable[[Table], None]) -> Table:
+    """The complete rows, to which the site's policy applies as it does to its whole table."""
+    rows = table.take(np.flatnonzero(is_complete(table, plan)))
+    try:
+        admit(rows)
+    except BadInput as error:
+        way_out = "Estimates use only complete rows, so leave out the columns that are often missing there."
+        raise BadInput(f"{error.public} {way_out}", error.private).about(f"Site {site.name!r}") from None
+    return rows
 
 
 def check_offsets(table: Table) -> None:
@@ -48,12 +61,12 @@ def count_complete(site: Site, table: Table, plan: ColumnPlan) -> Json:
     """The key `complete_rows` of the metrics, in one exchange. A count under the floor is None."""
     names, floor = _columns(plan), table.settings.min_category_count
 
-    def own_counts() -> tuple[int, int, int, Integers]:
-        labelled = labelled_rows(table)
+    def own_counts() -> tuple[int, int, int, Integers, int]:
+        labelled, complete = labelled_rows(table), is_complete(table, plan)
         gaps = np.array([(labelled & ~table.filled(name)).sum() for name in names], np.int64)
-        return len(table), int(labelled.sum()), int(is_complete(table, plan).sum()), gaps
+        return len(table), int(labelled.sum()), int(complete.sum()), gaps, int(labelled.any() and not complete.any())
 
-    rows, labelled, complete, gaps = site.sum(Release("complete rows", "counts"), own_counts)
+    rows, labelled, complete, gaps, emptied = site.sum(Release("complete rows", "counts"), own_counts)
     missing = {names[place]: int(gaps[place]) for place in np.argsort(-gaps, kind="stable") if gaps[place]}
     if complete < min(floor, labelled):
         raise BadInput(
@@ -69,18 +82,21 @@ def count_complete(site: Site, table: Table, plan: ColumnPlan) -> Json:
         "dropped": shown(rows - complete),
         "unlabelled": None if is_small(labelled - complete, floor) else shown(rows - labelled),
         "missing": {name: shown(count) for name, count in missing.items()},
+        "sites_without_any": emptied,
     }
 
 
 def dropped_warnings(complete: Json) -> list[str]:
-    """If the missing cells, as against the missing labels, cost many rows."""
-    most = max(filter(None, complete["missing"].values()), default=0)
+    """If the missing cells, as against the missing labels, cost many rows or a whole site."""
+    most, emptied = max(filter(None, complete["missing"].values()), default=0), complete["sites_without_any"]
     lost = max(most, (complete["dropped"] or 0) - (complete["unlabelled"] or 0))
-    if not most or lost < _MANY_DROPPED * (lost + complete["rows"]):
+    if not most or (lost < _MANY_DROPPED * (lost + complete["rows"]) and not emptied):
         return []
+    nowhere = f" {counted(emptied, 'site')} {'has' if emptied == 1 else 'have'} none." * bool(emptied)
     return [
-        f"Missing cells leave only {counted(complete['rows'], 'complete row')}, which may be unlike the others. The "
-        f"most are in {listing(complete['missing'], 3)}. Leave such columns out with --ignore. {_ONLY_PREDICT}"
+        f"Missing cells leave only {counted(complete['rows'], 'complete row')}, which may be unlike the others."
+        f"{nowhere} The most cells are missing in {listing(complete['missing'], 3)}. Leave such columns out with "
+        f"--ignore. {_ONLY_PREDICT}"
     ]
 
 
@@ -114,13 +130,17 @@ def _rare_levels(agreement: Agreement, table: Table, rare: list[str]) -> str:
     """Those that this site's own file holds. Like any quoted cell, they stay at a deployed site."""
     whole = replace(table, positions=np.arange(len(next(iter(table.columns.values())))))
     whole = whole.take(np.flatnonzero(is_complete(whole, agreement.plan)))
-    terms = [
-        f"{column.name}={key}"
-        for column in agreement.schema.categorical
-        if column.name in rare
-        for key in whole.keys(name_key(column.name))[1]
-        if key not in column.levels
-    ]
+    levels, terms = {column.name: column.levels for column in agreement.schema.categorical}, []
+    for name in (name for name in agreement.plan.categories if name in rare):
+        (codes, keys), written = whole.keys(name_key(name)), whole.as_written(name)
+        # A column with one level that reaches the floor is not in the schema.
+        named = levels.get(name, [keys[np.bincount(codes).argmax()]] if keys else [])
+        firsts = np.unique(codes, return_index=True)[1]
+        terms += [
+            f"{name}={spell(written.iloc[at]).strip()}"
+            for at, key in zip(firsts, keys, strict=True)
+            if key not in named
+        ]
     return f"The rare levels include {listing(terms)}." if terms else ""
 
 

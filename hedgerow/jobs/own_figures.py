@@ -1,5 +1,7 @@
 """Whether a site has enough rows for figures of its own. With `--group`, groups are counted and not rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from hedgerow.data.floors import Groups, count_holders
@@ -33,11 +35,20 @@ def standing_of_table(table: Table, schema: Schema | None, floor: int) -> Standi
 def agree_withheld(site: Site, task: Task, rows: Booleans, figures: str) -> dict[str, str]:
     """The sites that keep back some `figures` about these rows, by name, each with its reason. One small exchange."""
 
+    def standing() -> Standing:
+        return _standing_of_strata(task.schema, np.where(rows[:, None], task.strata, -1), task.groups, site.floor)
+
+    return _agree(site, standing, figures)
+
+
+def agree_withheld_among(site: Site, table: Table, figures: str) -> dict[str, str]:
+    """The same by the greeting's rule, for a job that reads only these of a site's rows."""
+    return _agree(site, lambda: standing_of_table(table, None, site.floor), figures)
+
+
+def _agree(site: Site, standing: Callable[[], Standing], figures: str) -> dict[str, str]:
     def own() -> tuple[Standing, bool]:
-        if site.withheld == "policy":
-            return "policy", True
-        strata = np.where(rows[:, None], task.strata, -1)
-        return _standing_of_strata(task.schema, strata, task.groups, site.floor), bool(site.withheld)
+        return "policy" if site.withheld == "policy" else standing(), bool(site.withheld)
 
     said = site.gather(Release(f"who shows {figures}", "status"), own)
     names, answers = list(said), list(filter(None, said.values()))

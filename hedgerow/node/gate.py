@@ -191,7 +191,7 @@ class Gate:
             policy.admit_sum(len(turn.participants))
             if policy.require_masking and ask.route in _BY_NEIGHBOURS:
                 raise refusal("require-masking", "consensus and diffusion cannot be masked")
-        if release.kind == "own figures" and self.withheld(turn):
+        if release.kind == "own figures" and (ask.withheld or self.withheld(turn)):
             return None
         with aside() if release.kind == "moments" else nullcontext():  # counting reads the table, which may be shared
             return evaluated(ask.payload)

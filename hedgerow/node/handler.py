@@ -62,6 +62,7 @@ class MessageHandler:
             model,
             lambda: {name: unpack(row.tobytes()) for name, row in unpack(self.parts["introductions"]).items()},
             self.site.policy.limits,
+            lambda rows: self.gate.admit(rows, model),
         )
 
     def greet(self) -> None:

@@ -118,7 +118,8 @@ def _own_cohort(site: DeployedSite, table: Table) -> list[list[str]]:
     """The same description of this site's rows alone, in which nothing is hidden."""
     table = replace(table, settings=table.settings.model_copy(update={"min_category_count": 1, "by": ()}))
     with suppress(BadInput):  # such as a site that has no row
-        introduction = site.job.introduce(inputs := Inputs(table, None, dict, NO_LIMITS), site.identifiers)
+        inputs = Inputs(table, None, dict, NO_LIMITS, admit=lambda _: None)  # nothing of this leaves
+        introduction = site.job.introduce(inputs, site.identifiers)
         alone = {site.name: cast(Introduction, introduction)}
         result = site.job.run(Site.alone(site.name), replace(inputs, introductions=lambda: alone))
         return _lines(result.cohort) if result and result.cohort else []

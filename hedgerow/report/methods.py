@@ -44,7 +44,7 @@ def cohort_paragraph(metrics: Json) -> str:
         sentences.append(
             "Survival was estimated by the Kaplan-Meier method, with each time rounded up to a common grid, and "
             "Greenwood's 95% intervals on the log-log scale."
-            + " Groups were compared by the log-rank test on the same grid."
+            + " Groups were compared by the log-rank test, on a finer grid."
             * bool(metrics["cohort"]["by"])
         )
     return " ".join([*sentences, *_network(metrics)])

@@ -184,3 +184,22 @@ def test_the_other_outcomes_train_the_same_model_on_both_engines(kind, tmp_path,
         load(tmp_path / "run").model_id == embedded.train([file], KEYS[kind] | {"sites": 2, "folds": 2}).model.model_id
     )
     assert not leftovers()
+
+
+@pytest.mark.parametrize(
+    ("words", "tables"),
+    [
+        (["train", "--method", "glm", "--folds", 2, "--term", "dose"], ["coefficients.csv"]),
+        pytest.param(["describe"], ["cohort.csv", "cohort-by-site.csv", "survival.csv"], marks=pytest.mark.extended),
+    ],
+)
+def test_a_study_gives_the_same_tables_on_both_engines(words, tables, command, leftovers):
+    table("survival").to_csv("rows.csv", index=False)
+    words = [*words, "rows.csv", *FLAGS["survival"], "--sites", 2, "--by", "ward", "--where", "dose>-1"]
+    assert command(*words, "--out", "embedded")[0] == 0
+    run(*HEDGEROW, *words, "--set", "masking=true", "--engine", "flower", "--out", "flower")
+    for name in tables:
+        pd.testing.assert_frame_equal(*(pd.read_csv(Path(out, name)) for out in ("flower", "embedded")), rtol=1e-6)
+    flower, reference = (json.loads(Path(out, "metrics.json").read_bytes()) for out in ("flower", "embedded"))
+    assert flower["masked"] and all(flower[key] == reference[key] for key in ("rounds", "inclusion", "warnings"))
+    assert not leftovers()

@@ -55,9 +55,18 @@ def test_the_curves_are_those_of_lifelines_on_the_same_grid():
     entry = result.metrics["survival"]["y"]
     errors = curve_errors(frame, "y", "ward", entry)
     assert list(entry["curves"]) == ["all", "east", "north", "south"]
-    assert errors["times"] > 8 and errors["curves"] < 1e-9 and errors["log_rank"] < 1e-9
-    assert errors["found"] == pytest.approx(errors["exact"], rel=0.15)
+    assert errors["times"] > 8 and errors["curves"] < 1e-9
+    assert errors["found"] == pytest.approx(errors["exact"], rel=0.05)
     assert result.metrics["rounds"] == 6
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::pandas.errors.Pandas4Warning")
+def test_the_log_rank_test_is_exact_where_each_time_has_a_cell_even_if_the_curves_join_them():
+    frame = table("survival", 150).assign(y=lambda own: 2 ** pd.qcut(own["y"], 12, labels=False) * 3)
+    entry = described(shares(frame), by="ward", **KEYS["survival"]).metrics["survival"]["y"]
+    errors = curve_errors(frame, "y", "ward", entry)
+    assert errors["times"] < 12 and errors["found"] == pytest.approx(errors["exact"], rel=1e-9)
 
 
 @pytest.mark.slow

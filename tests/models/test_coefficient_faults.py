@@ -1,6 +1,7 @@
 """A regression that cannot be trusted says so, by the column and with the way out."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from benchmarks.study.regression import federated, pooled
 from hedgerow import GLM, load
 from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.errors import BadInput
+from hedgerow.numerics.sums import symmetric
 from hedgerow.storage.records import split
 from tests.models.studies import FAMILIES, fit, keys_of, study
 from tests.node.recording import outside, recording
@@ -107,6 +109,8 @@ def rare(kind):
     frame = study("classes", 120).assign(flag=np.resize([0, 1], 120))
     if kind == "level":
         frame.loc[20:21, "ward"] = "Kuru"
+    elif kind == "second level":
+        frame["ward"] = np.where(frame.index.isin([20, 21]), "Kuru", "North")
     elif kind == "flag":
         frame["flag"] = frame.index.isin([20, 21]) * 1
     elif kind == "level of complete rows":
@@ -122,7 +126,8 @@ def rare(kind):
 @pytest.mark.parametrize(
     ("kind", "keys", "name"),
     [
-        ("level", {}, "'ward' is under the floor.*'ward=kuru'"),
+        ("level", {}, "'ward' is under the floor.*'ward=Kuru'"),
+        ("second level", {}, "'ward' is under the floor.*include 'ward=Kuru'\\.$"),
         ("flag", {}, "'flag' is under the floor"),
         ("level of complete rows", {}, "'ward' is under the floor"),
         ("level where it counts", {"site-effects": "fixed"}, "'ward=Kuru' rests on fewer rows"),
@@ -209,6 +214,59 @@ def test_a_site_that_withholds_its_figures_sends_no_estimate_and_is_not_named(tm
         f"{fit(own, LOGISTIC | {'site-column': None}).loc['dose', 'estimate']:.9f}"[:7].encode() for own in frames[::2]
     ]
     assert [each in everything for each in alone] == [False, True, False]
+
+
+def mostly_incomplete(complete):
+    frames = [study("classes", 100, seed)[9:].drop(columns="site") for seed in range(4)]
+    frames[1] = frames[1].assign(age=frames[1]["age"][:complete])
+    return frames, LOGISTIC | {"method": "glm", "site-column": None}
+
+
+@slow
+@privacy
+@pytest.mark.parametrize("rule", ["min-rows", "min-labelled-rows"])
+def test_a_policy_counts_the_complete_rows(tmp_path, rule):
+    frames, keys = mostly_incomplete(5)
+    sites = site_configs(tmp_path, frames, {1: {rule: 20}})
+    with recorded() as messages, pytest.raises(BadInput, match=f"Site 'b'.*'{rule}'.*only complete rows"):
+        run_as_deployed(sites, keys)
+    assert all(each.total is None for each in messages.sums.values())
+    assert run_as_deployed(sites, keys | {"use": "dose"}).metrics["complete_rows"]["rows"] == 4 * 91
+
+
+@slow
+@privacy
+def test_a_site_with_few_complete_rows_sends_no_figure_of_its_own_and_nor_does_its_cover(tmp_path):
+    frames, keys = mostly_incomplete(2)
+    keys |= {"folds": 2, "site-effects": "fixed", "term": "dose"}
+    result = run_as_deployed(site_configs(tmp_path, frames), keys)
+    assert [site.name for site in result.findings.sites] == ["a", "c"]
+    assert result.metrics["withheld"] == {"b": "few", "d": "cover"}
+    ledgers = [(tmp_path / name / "work/ledger.txt").read_text("utf-8") for name in "abcd"]
+    sent = [set(re.findall("sent own figures '(.*?)'", ledger)) for ledger in ledgers]
+    assert sent[1] == sent[3] == {"rows left out"}  # the lines of the file that were no rows
+    assert sent[0] == sent[2] >= {"checkup", "site estimates", "site scores"}
+
+
+def test_a_site_that_lacks_a_column_is_not_dropped_unnoticed():
+    frame = study("number")
+    frame.loc[frame["site"] == "quiet", "age"] = np.nan
+    assert "1 site has none. The most cells are missing in 'age'" in fit(frame, keys_of("number")).attrs["warnings"]
+
+
+@slow
+@privacy
+@pytest.mark.parametrize("floor", [1, 3])
+def test_no_level_of_a_fold_or_of_its_difference_is_under_the_floor(floor):
+    """At weights of zero every row has one curvature, so the Hessian's diagonal counts each level's rows."""
+    frame = study("classes")
+    frame.loc[20:23, "ward"], frame.loc[30:36, "ward"] = "West", "Wing"
+    with recorded() as messages:
+        federated(frame, LOGISTIC | {"use": "ward", "folds": 3, "baselines": False, "min-category-count": floor})
+    whole, *folds = (np.diag(symmetric(fit[0][0].triangle))[-2:] for fit in messages.totals("regression step")[0][1:])
+    counts = (np.array([*folds, *(whole - fold for fold in folds)]) * 4 / whole[0]).round(3)
+    assert len(folds) == 3 and whole[1] / whole[0] == pytest.approx(7 / 4)
+    assert ((counts > 0) & (counts < 3)).any() == (floor == 1)
 
 
 def test_many_classes_or_no_coefficients_still_give_a_model():

@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 
 from benchmarks.study import cases
+from benchmarks.study.coverage import Scenario
 from benchmarks.study.regression import federated, pooled, worst_errors
 from hedgerow.engines.embedded import train
 from hedgerow.run_folder.tables import coefficient_table
@@ -159,3 +160,23 @@ def test_twenty_terms_take_few_rounds_and_bytes(family):
 def test_real_studies(shared_data, name):
     frame, (*_, keys) = cases.read(shared_data, name), cases.variants(name, cases.REGRESSIONS[name][0] | {"folds": 0})
     assert max(worst_errors(frame, keys, federated(frame, keys))) < 1e-3
+
+
+@pytest.mark.extended
+def test_intervals_cover_where_sites_differ_only_with_site_effects():
+    fixed, ignored = (Scenario("", "count", effects).coverage(100) for effects in ("fixed", "none"))
+    assert fixed.between(0.88, 1).all() and 0.92 < fixed.mean() < 0.98 and ignored.mean() < 0.8
+
+
+@slow
+def test_the_trials_odds_ratio_from_one_file_a_site_in_one_command(shared_data, command):
+    files = []
+    for site, rows in cases.read(shared_data, "indo-rct").groupby("site"):
+        rows.drop(columns=["site", "cluster"]).to_csv(file := f"{site}.csv", index=False)
+        files.append(file)
+    status, output, _ = command(
+        "train", *files, "--target", "outcome", "--method", "glm", "--use", "rx", "--out", "run"
+    )
+    assert status == 0 and "0.49 (0.30 to 0.81)" in output
+    ratio = pd.read_csv("run/coefficients.csv").set_index("term").loc["rx=1_indomethacin", "ratio"]
+    assert ratio == pytest.approx(27 * 255 / (268 * 52), rel=1e-6)

@@ -101,14 +101,14 @@ def draw_curves(
 
     entry: Json = {"curves": {EVERYONE: _curve(times, joined(rows[0]))}, "by": {}}
     for (column, groups), (own, _), on in zip(by.items(), divided, shown, strict=True):
-        drawn = {group.name: joined(own[place]) for place, group in groups.items() if on[place] and own[place].any()}
-        entry["curves"] |= {name: _curve(times, each) for name, each in drawn.items()}
+        drawn = {group.name: own[place] for place, group in groups.items() if on[place] and own[place].any()}
+        entry["curves"] |= {name: _curve(times, joined(each)) for name, each in drawn.items()}
         entry["by"][column] = {"groups": list(drawn), "log_rank": log_rank(np.array(list(drawn.values())))}
     return entry
 
 
-def log_rank(counts: Integers) -> Json | None:
-    """From counts of shape (groups, censored and events, times). It reads no more than the curves show."""
+def log_rank(counts: AnyArray) -> Json | None:
+    """From counts of shape (groups, censored and events, cells). Joined cells would make ties of distant times."""
     if len(counts) < 2:
         return None
     events, at_risk = counts[:, 1], _at_risk(counts)

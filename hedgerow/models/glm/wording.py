@@ -158,9 +158,8 @@ def description(formula: Formula, family: Family, entries: Sequence[Json]) -> st
         sentences[0] += ", with a fixed intercept for each site"
     sentences[0] += "."
     if references := entries[0]["references"]:
-        sentences.append(
-            f"The reference levels were {listing((f'{c}={level}' for c, level in references.items()), 40)}."
-        )
+        levels = listing((f"{column}={level}" for column, level in references.items()), 40)
+        sentences.append(f"The reference {'level was' if len(references) == 1 else 'levels were'} {levels}.")
     sentences.append(
         (
             f"The likelihood had a ridge penalty of {settings.penalty:g} on the standardised terms, which draws the "
