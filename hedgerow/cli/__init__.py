@@ -9,14 +9,15 @@ from typing import Annotated, NoReturn
 import typer
 
 from hedgerow import __version__
-from hedgerow.cli import adapt, applying, describe, federation, train
+from hedgerow.cli import adapt, applying, describe, federation, private, train
 from hedgerow.cli.options import OVERVIEW, job_command
 from hedgerow.errors import BadInput, RunFailed
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, epilog=OVERVIEW)
 app.command("check")(job_command(train.check))
 app.command("describe")(job_command(describe.describe, describe.UNUSED_OPTIONS))
-app.command("train")(job_command(train.train))
+app.command("train")(job_command(train.train, ["rows"]))
+app.command("codebook", rich_help_panel="Differential privacy")(job_command(private.codebook, private.UNUSED_OPTIONS))
 app.command()(applying.predict)
 app.command()(applying.evaluate)
 app.command()(adapt.adapt)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hedgerow.cli import private
 from hedgerow.cli.job import Job
 from hedgerow.cli.options import warn
 from hedgerow.cli.printing import print_left_out, print_table
@@ -13,17 +14,8 @@ if TYPE_CHECKING:
 
 _MOST_GROUPS = 4
 UNUSED_OPTIONS = (
-    "outcome",
-    "method",
-    "folds",
-    "leave_site_out",
-    "positive",
-    "threshold",
-    "labelled",
-    "reference",
-    "interaction",
-    "exposure",
-    "term",
+    *("outcome", "method", "folds", "leave_site_out", "positive", "threshold", "labelled", "rows"),
+    *("reference", "interaction", "exposure", "term"),
 )
 
 
@@ -47,6 +39,8 @@ def describe(job: Job) -> None:
             print(f"{name!r} by {column!r}. {wording.log_rank(division['log_rank'])}")
     if inclusion := wording.inclusion(metrics):
         print(inclusion)
+    if "privacy" in metrics:
+        private.print_guarantee(metrics)
     print(f"The table is in {out / 'cohort.csv'}, and its page is {out / 'report.html'}.")
 
 
@@ -64,5 +58,5 @@ def _print_cohort(cohort: "Cohort", metrics: dict[str, Any]) -> None:
         for line in cohort_table.lines(cohort.cells, groups, differences)
     ]
     print_table((title, *cohort_table.headings(groups), "SMD" * bool(differences)), lines)
-    if any(HIDDEN in line for line in lines):
+    if "privacy" in metrics or any(HIDDEN in line for line in lines):
         print(wording.hidden_note(metrics))

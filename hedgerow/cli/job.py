@@ -51,6 +51,10 @@ class Job:
             raise BadInput("--site-column simulates sites from one file, and --federation has real ones. Keep one.")
         if not self.federation and (given := [key for key in ("wait", "only", "quorum") if getattr(launch, key)]):
             raise BadInput(f"--{given[0]} is for real sites, which may be absent. Give --federation, or leave it out.")
+        if settings.epsilon is not None:
+            from hedgerow.private.reading import prepared
+
+            config = prepared(config)
         edge_file = None if settings.topology in TOPOLOGIES else settings.topology
         paths = {"out": launch.out, "model": launch.model, "topology": edge_file}
         config |= {key: str(Path(path).absolute()) for key, path in paths.items() if path}

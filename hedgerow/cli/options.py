@@ -25,6 +25,8 @@ Columns: --ignore --use --categorical --missing --recode --sd-suffix --columns
 
 Validation: --group --folds --leave-site-out --positive --threshold
 
+Differential privacy: --epsilon --codebook --rows
+
 Experiments: --site-column --sites --split --labelled
 
 With --federation: --wait --only --quorum"""
@@ -45,6 +47,7 @@ _run, _study, _columns, _validation, _experiments = (
 )
 _deployment = partial(option, rich_help_panel="With --federation", show_default=False)
 WHERE, BY = "Use only the rows that meet this comparison. Repeatable.", "Also report each value of COL. Repeatable."
+_privacy = partial(option, rich_help_panel="Differential privacy", show_default=False)
 Many = list[str] | None
 Text = str | None
 Threshold = Annotated[float | None, option("P", "Predict the event from this probability, not the saved one.")]
@@ -95,6 +98,9 @@ def job_command(act: Callable[[Job], None], without: Collection[str] = ()) -> Ca
         leave_site_out: Annotated[bool, _validation(None, "Score each site unseen.", "--leave-site-out")] = False,
         positive: Annotated[Text, _validation("CLASS", "The class that counts as the event.")] = None,
         threshold: Annotated[float | None, _validation("P", "Predict the event from this probability.")] = None,
+        epsilon: Annotated[float | None, _privacy("E", "Make all that leaves a site differentially private.")] = None,
+        codebook: Annotated[Text, _privacy("FILE", "The columns, ranges and categories that --epsilon needs.")] = None,
+        rows: Annotated[int | None, _privacy("N", "Forecast whether this many labelled rows are enough.")] = None,
         site_column: Annotated[Text, _experiments("COL", "Split one file into a site for each value of COL.")] = None,
         sites: Annotated[int | None, _experiments("N", "Deal one file out to N simulated sites.")] = None,
         split: Annotated[Text, _experiments("NAME", "iid (the default), label-skew or dirichlet.")] = None,
@@ -107,7 +113,7 @@ def job_command(act: Callable[[Job], None], without: Collection[str] = ()) -> Ca
             raise BadInput("Choose one of --overwrite, which starts again, and --resume, which goes on.")
         flags = context.params | {"out": out and str(out), "columns": columns and columns.split(",")}
         for own in ("files", "engine", "federation", "keys"):
-            del flags[own]
+            flags.pop(own, None)
         config = {key.replace("_", "-"): value for key, value in flags.items() if _is_given(value)}
         act(Job(files or [], config | parse_keys(keys or [], config), engine is Engine.FLOWER, federation))
 

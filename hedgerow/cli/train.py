@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hedgerow.cli import private
 from hedgerow.cli.job import Job
 from hedgerow.cli.options import warn
 from hedgerow.cli.printing import Line, print_left_out, print_table
@@ -36,7 +37,9 @@ def train(job: Job) -> None:
     warn(metrics["warnings"])
     _print_inclusion(metrics)
     _print_coefficients(metrics, out)
-    if metrics["scores"] or "coefficients" not in metrics:
+    if "privacy" in metrics:
+        private.print_scores(metrics)
+    elif metrics["scores"] or "coefficients" not in metrics:
         print_scores(metrics)
     if len(metrics["sites"]) > 1 and metrics["settings"]["target"]:
         where = f"its work folder, under runs/{metrics['run']}" if metrics["deployed"] else out / "sites"
@@ -150,6 +153,11 @@ def check(job: Job) -> None:
     from hedgerow.formatting import size
     from hedgerow.report import wording
 
+    if "epsilon" in job.config:
+        private.forecast(job)
+        return
+    if "rows" in job.config:
+        raise BadInput("--rows is for a forecast under differential privacy. Add --epsilon and --codebook.")
     result = job.run("check")
     schema, metrics = result.schema, result.metrics
     assert result.findings is not None

@@ -107,6 +107,8 @@ class Attendance:
         self.sites, self._fruitless, self._reached = left, 0, (-1, 0)
 
     def _require_consent(self, missing: Missing, consenting: Sequence[str], unmasks: bool) -> None:
+        if self._settings.epsilon is not None:
+            raise missing.further("With other sites, a private run costs its epsilon again. Start anew with --only.")
         if unwilling := [name for name in missing.sites if name not in consenting]:
             raise missing.further(
                 f"Site {listing(unwilling)} has contributed to the run, so totals without it would give its own sums "

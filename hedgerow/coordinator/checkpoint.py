@@ -15,11 +15,11 @@ from hedgerow.errors import BadInput, listing
 from hedgerow.models.base import learner_of
 from hedgerow.run_folder.ownership import PROGRESS, check_free, check_unfinished, unfinished_folder
 from hedgerow.settings import Launch, Settings, method_named
+from hedgerow.settings.common import FREE_TO_CHANGE
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import pack, unpack
 
 FORMAT = 2
-_FREE_TO_CHANGE = ("timeout", "checkpoint-seconds", "max-message-mb")
 
 
 @dataclass
@@ -85,7 +85,7 @@ class ServerCheckpoint:
 
 def open_checkpoint(out: Path | None, launch: Launch, settings: Settings) -> ServerCheckpoint:
     """The run to resume, or a new one. It refuses what would lose a run folder or a checkpoint, and changes nothing."""
-    free = (*_FREE_TO_CHANGE, *settings.retired)
+    free = (*FREE_TO_CHANGE, *settings.retired)
     config = {key: value for key, value in settings.as_config().items() if key not in free}
     name = launch.run or f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     new = ServerCheckpoint(name, config, launch.overwrite)

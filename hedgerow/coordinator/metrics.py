@@ -85,12 +85,12 @@ def _warnings(session: Session, consensus: GossipStrategy | None) -> list[str]:
         )
     prints = [member.fingerprint for member in session.roster.members]
     copies = Counter(prints)
-    twins = [name for name, own in zip(session.names, prints, strict=True) if copies[own] > 1]
+    twins = [name for name, own in zip(session.names, prints, strict=True) if own and copies[own] > 1]
     if twins and not session.settings.shares_one_file and session.settings.target:
         warnings.append(f"The sites {listing(twins)} hold copies of one file, so held-out scores are too good.")
     if session.masked and session.settings.uses_neighbours:
         warnings.append("Only the exact sums were masked: consensus and diffusion cannot be.")
-    if session.masked and len(session.names) == 2:
+    if session.masked and len(session.names) == 2 and session.settings.epsilon is None:
         warnings.append("With two sites, masks hide a site's sums from the server, but not from the other site.")
     if lost := sorted({name for entry in session.saved.fedavg for name in entry["lost"]}):
         warnings.append(f"Some FedAvg rounds went on without site {listing(lost)}, which was lost at the time.")

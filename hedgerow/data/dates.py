@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hedgerow.data.notation import Conventions, Texts
+from hedgerow.data.notation import Conventions, Flags, Texts
 from hedgerow.errors import BadInput
 from hedgerow.settings.common import Order
 
@@ -34,10 +34,33 @@ def parse_dates(texts: Texts, column: str, conventions: Conventions) -> NDArray[
     """Each cell's moment, or NaT. Times with a zone become UTC."""
     texts = _with_centuries(_unpacked(texts), column, conventions.last_year)
     year_last = texts.str.match(_YEAR_LAST)
-    dated = year_last | texts.str.match(_YEAR_FIRST) | texts.str.fullmatch(_NAMED_MONTH, case=False)
-    if dated.mean() < 0.5:
+    if (dated := _dated(texts)).mean() < 0.5:
         return np.full(len(texts), np.datetime64("NaT", "us"))
     day_first = year_last.any() and _date_order(texts[year_last], column, conventions.date_order) == "day-first"
+    return _moments(texts, dated, bool(day_first))
+
+
+def parse_each_date(texts: Texts, order: Order | None, last_day: float) -> NDArray[np.float64]:
+    """Each cell's day from 1970, or NaN, judged by itself. Without an `order`, 01/02/2024 is none.
+
+    >>> parse_each_date(pd.Series(["1970-01-03 08:00", "13/01/70", "01/02/1970", "soon"]), None, 365).tolist()
+    [2.0, 12.0, nan, nan]
+    """
+    last_year = min(max(1970 + math.floor(last_day / 365.25) + _YEARS_AHEAD, 1100), 9999)
+    texts = _with_centuries(_unpacked(texts), "", last_year).str.replace(rf"{_TIME}$", "", regex=True)
+    by_day, by_month = (
+        (_moments(texts, _dated(texts), day_first) - np.datetime64(0, "D")) / np.timedelta64(1, "D")
+        for day_first in (True, False)
+    )
+    settled = {"day-first": by_day, "month-first": by_month, None: np.where(by_day == by_month, by_day, np.nan)}[order]
+    return np.where(np.isnan(by_day), by_month, np.where(np.isnan(by_month), by_day, settled))
+
+
+def _dated(texts: Texts) -> Flags:
+    return texts.str.match(_YEAR_LAST) | texts.str.match(_YEAR_FIRST) | texts.str.fullmatch(_NAMED_MONTH, case=False)
+
+
+def _moments(texts: Texts, dated: Flags, day_first: bool) -> NDArray[np.datetime64]:
     texts = texts.str.replace(_YEAR_LAST, r"\3-\2-\1\4" if day_first else r"\3-\1-\2\4", regex=True)
     texts = texts.str.replace(_YEAR_FIRST, r"\1-\2-\3\4", regex=True).where(dated)
     moments = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")

@@ -17,7 +17,7 @@ from hedgerow.errors import BadInput, listing
 from hedgerow.settings import Settings
 
 _ANSWERS = ("YES", "TRUE", "POS", "HIGH", "GOOD", "DEAD", "PASS", "MALE")  # beside these, NA is no answer
-_NO_GROUP = ('"', "''", "\u3003", "ditto", "-", "--")  # typed where a merged cell would be empty
+NO_GROUP = ('"', "''", "\u3003", "ditto", "-", "--")  # typed where a merged cell would be empty
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Remarks:
 
 def wanted_columns(settings: Settings, site: SiteReading, words: Collection[str]) -> Wanted:
     """Which columns the reader must leave as text: the `words`, and those that a rule looks at."""
-    steps = _steps(settings, site, ())
+    steps = rule_steps(settings, site, ())
     everywhere = any(needs_spelling(step.get(EVERY_COLUMN, {})) for step in steps)
     return Wanted(set(map(name_key, words)), {key for step in steps for key in step}, everywhere, settings.ignore)
 
@@ -78,7 +78,7 @@ def harmonise(
 ) -> tuple[dict[str, Column], Remarks]:
     """Each column by its name's key, as float64, datetime64 or categories. The keys in `words` become categories."""
     names = {name_key(name): name for name in raw.columns}
-    own, *_, shared = steps = _steps(settings, site, names)
+    own, *_, shared = steps = rule_steps(settings, site, names)
     known = {*names, EVERY_COLUMN}
     if unknown := own.keys() - known:
         raise BadInput(f"The site's own rules name the column {listing(sorted(unknown))}, which its file lacks.")
@@ -106,7 +106,7 @@ def harmonise(
             empty = pd.Series(np.full(raw.rows, np.nan), name=name)
             columns[name_key(name)] = cells.words(empty) if name_key(name) in words else empty
     if settings.group and (group := name_key(settings.group)) in columns:
-        columns[group] = cells.words(columns[group], also_missing=_NO_GROUP)
+        columns[group] = cells.words(columns[group], also_missing=NO_GROUP)
         if settings.empty_group == "above":
             columns[group] = columns[group].ffill()
         elif settings.empty_group is None and columns[group].hasnans:
@@ -114,7 +114,7 @@ def harmonise(
     return columns, remarks
 
 
-def _steps(settings: Settings, site: SiteReading, columns: Collection[str]) -> list[Rules]:
+def rule_steps(settings: Settings, site: SiteReading, columns: Collection[str]) -> list[Rules]:
     """A site's rules come first, because they bring its cells into the terms that the rules for all sites use."""
     shared = parse_rules(settings.missing, settings.recode)
     for_site = {key: shared[rule] for rule, key in at_site(shared, site.name, columns).items()}

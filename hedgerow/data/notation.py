@@ -35,6 +35,8 @@ class Conventions:
         Whether the file comes from where a thousand is written 1.000, as semicolons suggest.
     last_year
         The end of the hundred years in which two-digit years lie, once a model knows it.
+    by_cell
+        Whether each cell is judged by itself, as differential privacy needs. All under the header is then data.
     """
 
     decimal_mark: Mark | None = None
@@ -44,6 +46,7 @@ class Conventions:
     shown_mark: Mark | None = None
     doubts_points: bool = False
     last_year: int | None = None
+    by_cell: bool = False
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -187,13 +190,38 @@ def _sizes_object(figures: Texts, as_decimals: bool) -> bool:
 
 def parse_numbers(texts: Texts, column: str, conventions: Conventions) -> NDArray[np.float64]:
     """Each cell's value, or NaN. A unit is dropped if it is the column's usual one; 5% is 0.05."""
+    return _values(*_figures(texts), column_mark(texts, column, conventions), None)
+
+
+def parse_each_number(
+    texts: Texts, unit: str, conventions: Conventions, expected: tuple[float, float]
+) -> NDArray[np.float64]:
+    """As `parse_numbers`, but each cell by itself. Where no setting settles 1,234, the `expected` range may.
+
+    >>> parse_each_number(pd.Series(["1,234", "12,5", "7 kg", "7 lb"]), "kg", UNSTATED, (0, 20)).tolist()
+    [1.234, 12.5, 7.0, nan]
+    """
     figures, units = _figures(texts)
-    pattern, ignored = (_WITH_POINT, "[, ']")
-    if column_mark(texts, column, conventions) == "comma":
-        pattern, ignored = (_WITH_COMMA, "[. ']")
+    unit = _figures(pd.Series([f"1 {unit}"]))[1][0]
+    point = _values(figures, units, "point", unit)
+    doubtful = figures.str.contains("[.,]" if conventions.doubts_points or conventions.decimal_mark == "comma" else ",")
+    if not doubtful.any():
+        return point
+    comma = np.where(doubtful, _values(figures, units, "comma", unit), np.nan)
+    point_fits, comma_fits = ((expected[0] <= values) & (values <= expected[1]) for values in (point, comma))
+    usual = figures.str.contains(",") & conventions.doubts_points
+    by_comma = np.where(point_fits == comma_fits, usual, comma_fits)
+    if conventions.decimal_mark:
+        by_comma[:] = conventions.decimal_mark == "comma"
+    return np.where(np.isnan(point) | (by_comma & ~np.isnan(comma)), comma, point)
+
+
+def _values(figures: Texts, units: Texts, mark: Mark, usual: str | None) -> NDArray[np.float64]:
+    pattern, ignored = (_WITH_COMMA, "[. ']") if mark == "comma" else (_WITH_POINT, "[, ']")
     valid = figures.str.fullmatch(pattern)
-    named = units[valid & (units != "")]
-    usual = named.mode().iloc[0] if len(named) else ""
+    if usual is None:
+        named = units[valid & (units != "")]
+        usual = named.mode().iloc[0] if len(named) else ""
     # Among percentages, a bare 5 could be 5% or 500%.
     valid &= (units == usual) | ((units == "") & ((usual != "%") | (figures == "0")))
     plain = figures.str.replace(ignored, "", regex=True).str.replace(",", ".")

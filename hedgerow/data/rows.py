@@ -112,7 +112,7 @@ def groups_of(table: Table) -> NDArray[np.uint64] | None:
         return None
     require_columns(table, [name], "which --group names")
     codes, keys = table.keys(name)
-    if table.settings.empty_group is None and (codes < 0).any():
+    if table.settings.empty_group is None and not table.conventions.by_cell and (codes < 0).any():
         _refuse_merged_cells(table, name)
     hashes = pd.util.hash_array(np.array([*keys, ""], dtype=object), hash_key=f"{table.settings.seed:016d}")[codes]
     return np.where(codes < 0, pd.util.hash_array(hashes ^ table.positions.astype(np.uint64)), hashes)

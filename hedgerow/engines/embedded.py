@@ -28,6 +28,7 @@ from hedgerow.models.model import Model
 from hedgerow.node.config import SiteConfig
 from hedgerow.node.labels import predicted_labels
 from hedgerow.node.simulated import SIMULATIONS, Simulation, name_files
+from hedgerow.private.reading import prepared
 from hedgerow.settings import resolve_run
 from hedgerow.storage.records import unpack
 
@@ -113,7 +114,7 @@ def train(sources: Sources, config: Mapping[str, Any], covariances: Mapping[str,
     >>> [site["name"] for site in run.metrics["sites"]], run.model.schema.rows
     (['north', 'south'], 20)
     """
-    simulation, count = _simulation(sources, config)
+    simulation, count = _simulation(sources, config := prepared(config))
     simulation.covariances = covariances or {}
     result = _simulate(simulation, count, config)
     assert result.model is not None
@@ -125,12 +126,14 @@ def train(sources: Sources, config: Mapping[str, Any], covariances: Mapping[str,
 
 def run_job(sources: Sources, config: Mapping[str, Any]) -> JobResult:
     """Run the job that `config` names."""
+    config = prepared(config)
     return _simulate(*_simulation(sources, config), config)
 
 
 def run_as_deployed(site_configs: Sequence[Path], config: Mapping[str, Any]) -> JobResult:
     """Run sites from their own `site.toml` files, with their policies, keys and work folders, but with no network."""
-    return _run([{"site": str(path), "installed": True, "name": _name_in(path)} for path in site_configs], config)
+    nodes: list[UserConfig] = [{"site": str(path), "installed": True, "name": _name_in(path)} for path in site_configs]
+    return _run(nodes, prepared(config))
 
 
 def _name_in(site_config: Path) -> str:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from hedgerow import run_folder
 from hedgerow.data.cells import value_key
+from hedgerow.data.codebook import inlined
 from hedgerow.data.encoding import MISSING, Rows
 from hedgerow.data.rows import codes_of, rows_of
 from hedgerow.data.table import load_table
@@ -98,6 +99,8 @@ class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
         features = inputs.as_frame(X, least_rows=2)
         validate_data(self, X if isinstance(X, pd.DataFrame) else features.to_numpy(), skip_check_array=True)
         labels = features[[]] if y is None else self._labels(y, features)
+        if codebook := self.get_params().get("codebook"):
+            labels = inputs.named_by_codebook(labels, codebook)
         config = self._config(features, labels)
         if isinstance(sites, int | np.integer):
             config["sites"], sites = int(sites), None
@@ -125,7 +128,7 @@ class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
         """Keep what the fitted estimator needs of the labels as they were given."""
 
     def _config(self, features: pd.DataFrame, labels: pd.DataFrame) -> dict[str, Any]:
-        config = {key: inputs.plain(value) for key, value in self.get_params().items()}
+        config = {key: inputs.plain(value) for key, value in inlined(self.get_params()).items()}
         if (state := config.pop("random_state")) is not None:
             if config["seed"] is not None:
                 raise BadInput("random_state is another name for seed. Set one of them.")
@@ -134,7 +137,8 @@ class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
             config["positive"] = str(config["positive"])
         config |= {"method": self._method, "keep-rare-classes": True, **self._label_keys(labels)}
         declared = [name for name, column in features.items() if isinstance(column.dtype, pd.CategoricalDtype)]
-        config["categorical"] = [*resolve(config).categorical, *declared]
+        settings = resolve(config)
+        config["categorical"] = [*settings.categorical, *(() if settings.codebook else declared)]
         if not hasattr(self, "feature_names_in_"):  # so that the saved model reads arrays too
             config["columns"] = [*features.columns, *labels.columns]
         return config

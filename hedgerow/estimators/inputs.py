@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.utils import check_array, check_consistent_length
 
 from hedgerow.data.cells import Column, name_key, spell, value_key
+from hedgerow.data.codebook import inlined, read_codebook
 from hedgerow.data.read.header import unique_names
 from hedgerow.data.schema import Target
 from hedgerow.data.table import Covariances
@@ -70,6 +71,13 @@ def training_labels(y: Any, features: pd.DataFrame) -> pd.DataFrame:
         if name_key(name) in taken:
             raise BadInput(f"X holds the target {name!r} too. Drop that column from X, or rename y.")
     return labels
+
+
+def named_by_codebook(labels: pd.DataFrame, given: Any) -> pd.DataFrame:
+    """A y without a name of its own is the codebook's one target."""
+    codebook = read_codebook(inlined({"codebook": given})["codebook"])
+    unnamed = list(labels.columns) == ["y"] and "y" not in map(name_key, [*codebook.columns, *codebook.targets])
+    return labels.set_axis(list(codebook.targets), axis=1) if unnamed and len(codebook.targets) == 1 else labels
 
 
 def as_classes(labels: pd.DataFrame) -> pd.DataFrame:

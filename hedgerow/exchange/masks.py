@@ -39,16 +39,23 @@ def _stream(secret: bytes, key: bytes, purpose: bytes, serial: int) -> CipherCon
 
 
 def add_masks(
-    words: Words, wide: Iterable[slice], secret: bytes, own: int, keys: Mapping[int, bytes], serial: int
+    words: Words,
+    wide: Iterable[slice],
+    secret: bytes,
+    own: int,
+    keys: Mapping[int, bytes],
+    serial: int,
+    terms: bytes = b"",
 ) -> None:
     """Mask in place, for a sum over the sites in `keys`. A serial must never be used twice with one secret.
 
-    Words count modulo 2^64, except that the pairs of limbs in `wide` count modulo 2^112.
+    Words count modulo 2^64, except that the pairs of limbs in `wide` count modulo 2^112. The masks cancel only
+    among sites that give the same `terms`.
     """
     streams = []
     for peer, key in keys.items():
         if peer != own:
-            stream = _stream(secret, key, b"hedgerow pairwise mask", serial)
+            stream = _stream(secret, key, b"hedgerow pairwise mask" + terms, serial)
             streams.append((np.add if own < peer else np.subtract, stream))
     signed = words.view(np.int64)
     kept_bits = np.full(len(words), -1, dtype=np.int64)

@@ -79,6 +79,7 @@ class Member:
     identity: str
     signature: str
     consent: str = ""
+    colluding: int = 0  # in a private run: as `node.privacy.Privacy` has it
 
 
 @record

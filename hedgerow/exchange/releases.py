@@ -23,6 +23,9 @@ class Release:
     bound
         A promise, the same at every site, that no entry of a site's term is larger. It halves the cost of masking
         floats.
+    sensitivity, budget_share
+        Under differential privacy: the Euclidean length to which the gate clips what one row adds, and the share of the
+        run's privacy loss that this sum spends. The gate then sends nothing that lacks them.
 
     Examples
     --------
@@ -35,3 +38,5 @@ class Release:
     kind: Kind
     per_row: float | None = None
     bound: float | None = None
+    sensitivity: float | None = None
+    budget_share: float | None = None

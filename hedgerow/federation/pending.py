@@ -11,6 +11,7 @@ from hedgerow.errors import BadInput, printable
 from hedgerow.federation.site import read_config
 from hedgerow.formatting import argument, counted, size
 from hedgerow.node.approvals import Approvals, Request
+from hedgerow.node.budget import Budget
 from hedgerow.node.config import SiteConfig
 from hedgerow.settings import method_named
 
@@ -94,6 +95,12 @@ def _sends(request: Request, config: SiteConfig) -> str:
         if request.masked
         else "ITS SUMS ARE NOT MASKED: the coordinator reads this site's own."
     )
+    if (epsilon := request.terms.settings.get("epsilon")) is not None:
+        return (
+            f"{amount}. All of it is differentially private, with epsilon {epsilon:g} and delta "
+            f"{request.terms.settings['delta']:g}. The site's budget so far: "
+            f"{Budget(config.work, config.policy).summary() or 'nothing spent, and no limit.'}"
+        )
     shown = "shown to all, as far as the floor allows" if config.policy.show_own_figures else "withheld"
     return f"{amount}. {sums} Its column names are shown to all. Its own counts and scores are {shown}."
 
@@ -113,8 +120,8 @@ def _changes(request: Request, last: Request) -> str:
     found += ["the model is another"] * (new.model != old.model and bool(old.model))
     found += ["this site's file has changed"] * (request.data != last.data and request.file == last.file)
     caution = " The two runs' totals could be subtracted, which would give that site's sums away."
-    by_sites = len(set(new.sites) ^ set(old.sites)) == 1
-    return f"Since run {last.run}, the last approved: {'; '.join(found) or 'nothing'}.{caution * by_sites}"
+    subtractable = len(set(new.sites) ^ set(old.sites)) == 1 and new.settings.get("epsilon") is None
+    return f"Since run {last.run}, the last approved: {'; '.join(found) or 'nothing'}.{caution * subtractable}"
 
 
 def _defaults(method: str) -> dict[str, Any]:

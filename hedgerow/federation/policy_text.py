@@ -39,6 +39,15 @@ RULES = (
         "Let a run that has lost this site start again without it. The two totals then give this site's sums away.",
         strict=False,
     ),
+    Rule(
+        "require-differential-privacy", True, "Take part only in runs with --epsilon. Set a budget too.", strict=False
+    ),
+    Rule("epsilon-budget", 4, "The most epsilon that all private runs on this table may cost together.", strict=False),
+    Rule("budget-delta", 1e-6, "The delta at which that budget is stated. It is 1e-5 unless set.", strict=False),
+    Rule(
+        "colluding-sites", 2, "Add enough noise to hold against so many other sites. It is 1 unless set.", strict=False
+    ),
+    Rule("privacy-unit", "patient", "Refuse a private run without this column as --group.", strict=False),
 )
 
 _PEERS = """

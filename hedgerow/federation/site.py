@@ -11,7 +11,9 @@ from hedgerow.errors import BadInput
 from hedgerow.federation import certificates, files, keys
 from hedgerow.federation.address import Address
 from hedgerow.federation.policy_text import policy_text
+from hedgerow.formatting import counted
 from hedgerow.node.config import SiteConfig
+from hedgerow.numerics.noise import require_opendp
 from hedgerow.storage.files import write_atomically
 
 CONFIG = "site.toml"
@@ -58,6 +60,20 @@ def read_config(folder: Path) -> SiteConfig:
     return SiteConfig.read(path)
 
 
+def fault_of_table(config: SiteConfig) -> str:
+    """Why the site would refuse any private run, if it would. It is better to find that at home than to say it."""
+    from hedgerow.data.coded import load_coded
+    from hedgerow.node.deployed import reading_of
+    from hedgerow.settings import resolve
+
+    try:
+        rows = len(load_coded(config.data, settings := resolve({}), {}, reading_of(config, settings)))
+    except BadInput as error:
+        return str(error)
+    least = config.policy.min_rows
+    return f"The table has {counted(rows, 'row')}, and the policy's min-rows is {least}." * (rows < least)
+
+
 @dataclass(frozen=True)
 class Membership:
     """What a site needs in order to connect."""
@@ -83,6 +99,10 @@ class Membership:
         config.work.mkdir(parents=True, exist_ok=True)
         if not os.access(config.work, os.W_OK):
             raise BadInput(f"{path} names the work folder {config.work}, in which this user may not write.")
+        if config.policy.require_differential_privacy:
+            require_opendp()
+            if fault := fault_of_table(config):
+                raise BadInput(fault)
         certificates.read(config.root_certificates)
         server, key = Address.parse(config.server), keys.read_private(config.identity)
         return cls(

@@ -11,10 +11,11 @@ from hedgerow.engines.superlink import Submitted
 from hedgerow.errors import BadInput, printable
 from hedgerow.federation import files
 from hedgerow.federation.folder import name_of
-from hedgerow.federation.site import HOME, STATE, read_config
+from hedgerow.federation.site import HOME, STATE, fault_of_table, read_config
 from hedgerow.formatting import argument, counted, size
 from hedgerow.node import history
 from hedgerow.node.approvals import Approvals
+from hedgerow.node.budget import Budget
 from hedgerow.node.history import RunAccount
 
 _RECENT_RUNS = 5
@@ -44,6 +45,10 @@ def status_text(folder: Path) -> Iterator[str]:
     yield f"Policy: {', '.join(spelled) or 'no rules'}"
     if not config.policy.installed_code_only:
         yield "The site runs whatever code the coordinator sends."
+    if spent := Budget(config.work, config.policy).summary():
+        yield f"Privacy budget: {spent}"
+    if config.policy.epsilon_budget is not None and (fault := fault_of_table(config)):
+        yield f"A private run would be refused, and the coordinator would learn that. {fault}"
     approvals = Approvals(config.work)
     if waiting := approvals.pending():
         yield f"To answer: {counted(len(waiting), 'request')}. See `hedgerow site pending {argument(str(folder))}`."

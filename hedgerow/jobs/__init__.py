@@ -27,6 +27,7 @@ from hedgerow.jobs.cost import cost_of_run
 from hedgerow.jobs.describe import describe_cohort
 from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.jobs.describe.counting import Counter
+from hedgerow.jobs.describe.private import describe_privately
 from hedgerow.jobs.describe.variables import described_table
 from hedgerow.jobs.inclusion import check_side_columns, count_included
 from hedgerow.jobs.own_figures import agree_withheld_among
@@ -45,6 +46,7 @@ from hedgerow.models.base import has_effects
 from hedgerow.models.model import Model
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task, task_of
+from hedgerow.private import training
 from hedgerow.settings import Launch
 from hedgerow.storage.records import record
 
@@ -142,6 +144,9 @@ def _agree_training(site: Site, inputs: Inputs) -> tuple[Table, Agreement, dict[
 
 
 def _train(site: Site, inputs: Inputs) -> JobResult:
+    if inputs.table.settings.epsilon is not None:
+        model, metrics = training.train(site, inputs.table)
+        return JobResult(model.schema, metrics, model=model)
     (table, agreement, counts), settings = _agree_training(site, inputs), inputs.table.settings
     task, split, _ = _prepare(site, table, agreement, inputs.limits)
     (predictor, metrics), findings = site.together(
@@ -181,6 +186,9 @@ def _evaluate(site: Site, inputs: Inputs) -> JobResult:
 
 
 def _describe(site: Site, inputs: Inputs) -> JobResult:
+    if inputs.table.settings.epsilon is not None:
+        cohort, metrics = describe_privately(site, inputs.table)
+        return JobResult(Schema((), (), (), cohort.everyone.rows or 0, metrics["left_out"]), metrics, cohort=cohort)
     table = site.cached("described", lambda: described_table(inputs.table))
     cohort, metrics = describe_cohort(Counter(site, table, _plan(site, inputs, table), inputs.limits))
     schema = Schema((), (), (), cohort.everyone.rows or 0, metrics["left_out"], table.settings.min_category_count)

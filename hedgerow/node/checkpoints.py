@@ -65,6 +65,13 @@ class CheckpointStore:
         else:
             self._state["keys"] = to_record({"keys": keys})
 
+    def privacy_spent(self) -> float:
+        """The rho that a simulated site has spent in this session. A deployed site has its `Budget`."""
+        return float(from_content(self._state, "privacy").get("rho", 0))
+
+    def keep_privacy_spent(self, rho: float) -> None:
+        self._state["privacy"] = to_record({"rho": repr(rho).encode()})
+
     def forget_keys(self) -> None:
         self._state.pop("keys", None)
         if self._deployed and self._folder is not None:

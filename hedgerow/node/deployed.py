@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hedgerow.data.codebook import Entry, is_inline
+from hedgerow.data.coded import LacksColumn, load_coded
 from hedgerow.data.harmonise import SiteReading
 from hedgerow.data.notation import Conventions
 from hedgerow.data.table import Table, load_table
@@ -15,7 +17,8 @@ from hedgerow.exchange.replay import SharedResults
 from hedgerow.jobs import JOBS
 from hedgerow.node.config import SiteConfig
 from hedgerow.node.local import LocalSite
-from hedgerow.settings import resolve_run
+from hedgerow.private.reading import columns_read
+from hedgerow.settings import Settings, resolve_run
 
 
 class DeployedSite(LocalSite):
@@ -49,15 +52,33 @@ class DeployedSite(LocalSite):
             )
         if (path := getattr(self.config, self.job.reads.replace("-", "_"))) is None:
             raise BadInput(f"Its site.toml names no `{self.job.reads}`. Add the file that this job may read.")
+        columns = None if self.settings.epsilon is None else self._coded_columns()
         try:
-            return load_table(path, self.settings, text, site=self._reading())
+            if columns is not None:
+                return load_coded(path, self.settings, columns, reading_of(self.config, self.settings))
+            return load_table(path, self.settings, text, site=reading_of(self.config, self.settings))
+        except LacksColumn:
+            raise
         except BadInput as error:  # a reader's message may quote any cell
             raise BadInput("Its data file cannot be read as a table. The site's ledger says why.", str(error)) from None
 
-    def _reading(self) -> SiteReading:
-        config = self.config
-        own = config.model_dump(include={"encoding", "decimal_mark", "date_order", "sheet"}, exclude_none=True)
-        return SiteReading(self.name, config.missing, config.recode, replace(Conventions.of(self.settings), **own))
+    def _coded_columns(self) -> dict[str, Entry]:
+        """Whether the file can be read must not depend on the run, which could otherwise learn of it for free."""
+        settings = self.settings
+        if not is_inline(settings.codebook or ""):
+            raise BadInput("A deployed site opens no path from a run. Use `hedgerow train --codebook`, which sends it.")
+        if settings.columns or (settings.encoding and not self.config.encoding):
+            raise BadInput(
+                "In a private run, a site refuses the keys columns and encoding. Its file needs a header, and its "
+                "site.toml can name the encoding."
+            )
+        return columns_read(settings, self.job.name)
+
+
+def reading_of(config: SiteConfig, settings: Settings) -> SiteReading:
+    """How the site reads its file: by its own rules, and by the run's where it has none."""
+    own = config.model_dump(include={"encoding", "decimal_mark", "date_order", "sheet"}, exclude_none=True)
+    return SiteReading(config.name, config.missing, config.recode, replace(Conventions.of(settings), **own))
 
 
 def plain_name(name: str) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hedgerow.data.coded import CodedTable
 from hedgerow.exchange.fixed_point import Vector
 from hedgerow.exchange.protocol import Hello
 from hedgerow.exchange.releases import Release
@@ -12,6 +13,8 @@ from hedgerow.jobs.cost import cost_of_run
 from hedgerow.jobs.schema import agree_schema
 from hedgerow.jobs.schema.columns import plan_columns
 from hedgerow.node.local import LocalSite
+from hedgerow.numerics.noise import rho_of
+from hedgerow.private.rehearsal import Rehearsal
 from hedgerow.storage.records import pack
 
 
@@ -34,6 +37,11 @@ class _Rehearsal(Site):
 
 def expected_bytes(site: LocalSite, inputs: Inputs, hello: Hello) -> int:
     """Training is forecast as if every site had as many rows as this one. Other jobs are cheap to rehearse."""
+    if (epsilon := site.settings.epsilon) is not None:
+        assert isinstance(inputs.table, CodedTable)
+        noisy = Rehearsal(inputs.table.person_weights(), rho_of(epsilon, site.settings.delta), 0, hello.sites)
+        site.job.run(noisy, inputs)
+        return 8 * noisy.entries
     rehearsal = _Rehearsal(site.name, floor=site.floor, masked_sites=hello.sites * site.masked)
     if site.job.name != "train":
         site.job.run(rehearsal, inputs)

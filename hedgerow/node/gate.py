@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDict
 
+from hedgerow.data.coded import CodedTable
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.fixed_point import Vector
@@ -41,11 +42,13 @@ from hedgerow.node.deployed import DeployedSite
 from hedgerow.node.keyring import Keyring
 from hedgerow.node.local import LocalSite
 from hedgerow.node.policy import refusal
+from hedgerow.node.privacy import Privacy
 from hedgerow.node.requests import require_approval
 from hedgerow.numerics.threads import aside
 from hedgerow.storage.records import AnyArray, pack, unpack
 
 _GREETING = Release("name, versions, file fingerprint, public keys, column names, types and units", "names")
+_PRIVATE_GREETING = Release("name, versions, public keys and how many sites may collude", "status")
 _ROWS_LEFT_OUT = Release("rows left out", "own figures")
 _RESULTS = Release("the network's results, which every site holds", "status")
 _FINISHED = Release("that it has finished", "status")
@@ -58,12 +61,14 @@ class Gate:
     """Builds the reply to one message. Each of the methods that send leaves it in `reply`."""
 
     reply: Message
+    _privacy: Privacy  # of a private run, once it is admitted
     standing: Standing = "policy"  # no own figure leaves until the site has counted its rows
 
     def __init__(self, message: Message, site: LocalSite, store: CheckpointStore, hello: Hello) -> None:
         self._message, self._site, self._hello = message, site, hello
         self._keyring = Keyring(site, store)
         self._has_keys = site.masked or site.config is not None
+        self._store, self._private = store, site.settings.epsilon is not None
         self._approved = not site.policy.require_approval
 
     def authorise(self, parts: dict[str, bytes]) -> None:
@@ -79,6 +84,11 @@ class Gate:
         site.policy.admit(table, self._hello.sites, site.masked, names_categories=not site.job.needs_model)
         if site.job.name != "describe":  # which fits no model
             site.policy.admit_method(site.settings.method)
+        if self._private:
+            assert isinstance(table, CodedTable)
+            self._privacy = Privacy(site, self._store, table, self._hello.run)
+            self._privacy.admit()
+            return
         columns.admit_columns(site.policy, table, model, lambda: site.identifiers(table))
         columns.require_declared(site.policy, table, every_one=site.job.reads == "data")
         scored = [name for target in model.schema.targets for name in target.columns] if model else []
@@ -102,9 +112,13 @@ class Gate:
         """Say who this site is and what columns it has."""
         site, keys = self._site, self._keyring.offer(self._hello) if self._has_keys else ("", "", "")
         member = Member(site.name, site.position, site.config is not None, fingerprint, self.standing, *keys)
-        member = replace(member, consent=company.consent(site.config, self._hello))
+        if self._private:  # it gives no consent to be left out, after which the others would pay again unreported
+            member = replace(member, fingerprint="", standing="policy", colluding=self._privacy.colluding)
+            introduction, release = None, _PRIVATE_GREETING
+        else:
+            member, release = replace(member, consent=company.consent(site.config, self._hello)), _GREETING
         buffers = {"versions": pack(installed_versions()), "member": pack(member), "introduction": pack(introduction)}
-        self._send(to_content(buffers), 1, [("gather", _GREETING, None, sum(map(len, buffers.values())))])
+        self._send(to_content(buffers), 1, [("gather", release, None, sum(map(len, buffers.values())))])
 
     def send_exchanges(self, asks: list[Ask], journal: Journal, turn: Turn) -> None:
         """Send a buffer for each route, and note in the journal where the answers will be."""
@@ -134,9 +148,10 @@ class Gate:
                 entry["layout"] = vector.add(release.tag, payload, release.bound)
                 sent.append((route, release, payload, 8 * (len(vector) - before)))
         buffers |= {"gather": pack((self._site.name, gathered))} if gathered else {}
+        terms = self._privacy.terms if self._private else b""
         for route in vectors.keys() & {ask.route for ask in asks}:
             buffers[route] = pack(
-                self._keyring.mask(vectors[route], turn) if self._masks(route) else vectors[route].values()
+                self._keyring.mask(vectors[route], turn, terms) if self._masks(route) else vectors[route].values()
             )
         outline = [(ask.place, ask.route, ask.release.tag, journal.entries[ask.place].get("layout")) for ask in asks]
         signature = hashlib.sha256(json.dumps([outline, plan]).encode()).hexdigest()
@@ -166,6 +181,8 @@ class Gate:
 
     def withheld(self, turn: Turn) -> str:
         """Why this site's own figures stay here, or empty. The server can withhold a site, but never show one."""
+        if self._private:
+            return "policy"
         return self.standing if self.standing in ("policy", "few") else "" if turn.shown else COVER
 
     def forget_keys(self) -> None:
@@ -191,6 +208,10 @@ class Gate:
             policy.admit_sum(len(turn.participants))
             if policy.require_masking and ask.route in _BY_NEIGHBOURS:
                 raise refusal("require-masking", "consensus and diffusion cannot be masked")
+            if self._private:
+                term, line = self._privacy.release(ask, turn, self._keyring.roster(turn) if self._has_keys else ())
+                self.note(f"round {turn.serial}: {line}")
+                return term
         if release.kind == "own figures" and (ask.withheld or self.withheld(turn)):
             return None
         with aside() if release.kind == "moments" else nullcontext():  # counting reads the table, which may be shared

@@ -1,12 +1,14 @@
 """What a site does with one message: admit the run, replay its job, and hand what follows to the gate."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import cast
 
+from hedgerow.data.coded import CodedTable
 from hedgerow.data.criteria import included
 from hedgerow.errors import RunFailed
 from hedgerow.exchange.protocol import Turn
@@ -41,6 +43,10 @@ class MessageHandler:
     gate: Gate
     parts: dict[str, bytes]
 
+    @property
+    def _private(self) -> bool:
+        return self.site.settings.epsilon is not None
+
     @cached_property
     def turn(self) -> Turn:
         return cast(Turn, unpack(self.parts["turn"]))
@@ -52,11 +58,12 @@ class MessageHandler:
         model: Model | None = unpack(self.parts["model"]) if self.site.job.needs_model else None
         with self.site.naming():
             table = self.site.table([column.name for column in model.schema.categorical] if model else ())
-            if self.site.config is not None and "hello" in self.parts:  # before any refusal can name a column
-                refuse_row_as_header(table)
+            if self.site.config is not None and "hello" in self.parts and not self._private:
+                refuse_row_as_header(table)  # before a refusal names a column
             self.gate.admit(table, model)  # before a criterion can fail on a column that the policy forbids
-            if table.settings.where:
-                self.gate.admit(table := included(table), model)
+            table = included(table)
+            if table.settings.where and not self._private:  # where a refusal would count the rows for free
+                self.gate.admit(table, model)
         return Inputs(
             table,
             model,
@@ -75,6 +82,11 @@ class MessageHandler:
         self.gate.note(f"settings: {json.dumps(settings.as_config(), ensure_ascii=False)}")
         self.store.forget_earlier_keys()
         inputs = self.inputs
+        if isinstance(inputs.table, CodedTable):
+            for line in inputs.table.notes():
+                self.gate.note(f"kept here: {line}")
+            self.gate.send_greeting(None, "")
+            return
         with site.naming():
             if inputs.model is not None and site.config is not None:
                 refuse_model(inputs.table, inputs.model, site.identifiers(inputs.table))
@@ -119,7 +131,7 @@ class MessageHandler:
 
     def _standing(self) -> Standing:
         site, table, model = self.site, self.inputs.table, self.inputs.model
-        if not site.policy.show_own_figures:
+        if self._private or not site.policy.show_own_figures:
             return "policy"
         if "standing" not in site.memo:
             site.memo["standing"] = standing_of_table(table, model.schema if model else None, site.floor)
@@ -127,7 +139,7 @@ class MessageHandler:
 
     def _replay(self, journal: Journal) -> tuple[list[Ask], JobResult | None]:
         local, turn = self.site, self.turn
-        if local.config is not None and local.fingerprint(self.inputs.table) != turn.fingerprint:
+        if local.config is not None and not self._private and local.fingerprint(self.inputs.table) != turn.fingerprint:
             raise RunFailed("Its data file changed during the run.")
         self.gate.standing = self._standing()
         plain = Site(
@@ -141,12 +153,24 @@ class MessageHandler:
     def _finish(self, result: JobResult | None, journal: Journal) -> None:
         site, table = self.site, self.inputs.table
         if result is not None and result.model is not None and site.results is not None:
-            self._keep(result.model, site.results)
+            with self._at_home():
+                self._keep(result.model, site.results)
         self.gate.send_results((result, journal.traces), table.rows_left_out if site.owns_file else {}, self.turn)
         if result is not None and isinstance(site, DeployedSite):
-            write_report(site, table, result, self.turn.hello.names, bool(self.gate.withheld(self.turn)))
+            with self._at_home():
+                write_report(site, table, result, self.turn.hello.names, bool(self.gate.withheld(self.turn)))
             self.gate.note(f"finished: its report is {(site.results / REPORT).relative_to(site.config.work.parent)}")
         self.store.finish()
+
+    @contextmanager
+    def _at_home(self) -> Iterator[None]:
+        """In a private run, work on the rows that fails must not show in the reply."""
+        try:
+            yield
+        except Exception as error:
+            if not self._private or self.site.config is None:
+                raise
+            self.gate.note(f"kept here: its own files of this run could not all be written: {error}")
 
     def _keep(self, joint: Model, folder: Path) -> None:
         """Write what stays at the site. The adaptation is made outside the job, so it is in no journal and no reply."""

@@ -23,12 +23,16 @@ _ECDSA = ec.ECDSA(hashes.SHA384())
 
 @record
 class SessionKeys:
-    """`peers` has every site's public key, in the sites' order, and `spent` is the last serial that was masked."""
+    """`peers` has every site's public key, in the sites' order, and `spent` is the last serial that was masked.
+
+    `roster` has each site's name and identity, and how many sites it allows to collude under differential privacy.
+    """
 
     session: str
     secret: str
     peers: tuple[str, ...] = ()
     spent: int = -1
+    roster: tuple[tuple[str, str, int], ...] = ()
 
 
 class Keyring:
@@ -53,7 +57,7 @@ class Keyring:
         """Take the other sites' keys, if each is signed by a site of its own."""
         keys, peers = self._keys(turn), tuple(member.mask_key for member in members)
         own = masks.public_key(bytes.fromhex(keys.secret)).hex()
-        if len(set(peers)) != turn.hello.sites or peers[turn.index] != own:
+        if not len(peers) == len(set(peers)) == turn.hello.sites or peers[turn.index] != own:
             raise RunFailed("The masking keys that it was sent are not one for each site.")
         if (config := self._site.config) is not None:
             pinned = None if config.peers is None else _pinned(config.peers) | {members[turn.index].identity}
@@ -61,16 +65,27 @@ class Keyring:
                 _verify(member, turn.hello, pinned)
             if len({member.identity for member in members}) != len(members):
                 raise RunFailed("Two masking keys are signed by one identity.")
-        self._store.keep_keys(pack(replace(keys, peers=peers)))
+        roster = tuple((member.name, member.identity, int(member.colluding)) for member in members)
+        self._store.keep_keys(pack(replace(keys, peers=peers, roster=roster)))
 
-    def mask(self, vector: Vector, turn: Turn) -> Words:
-        """The vector's words, masked for a sum over the turn's participants."""
+    def roster(self, turn: Turn) -> tuple[tuple[str, str, int], ...]:
+        """The sites whose keys this one has taken."""
+        keys = self._keys(turn)
+        if (
+            len(keys.roster) != turn.hello.sites
+            or keys.peers[turn.index] != masks.public_key(bytes.fromhex(keys.secret)).hex()
+        ):
+            raise RunFailed("This round is not among the sites whose keys it has taken.")
+        return keys.roster
+
+    def mask(self, vector: Vector, turn: Turn, terms: bytes = b"") -> Words:
+        """The vector's words, masked for a sum over the turn's participants that give the same `terms`."""
         keys = self._keys(turn)
         if turn.serial <= keys.spent:
             raise RunFailed("It was asked to use a mask twice.")
         self._store.keep_keys(pack(replace(keys, spent=turn.serial)))
         words, peers = vector.values(), {site: bytes.fromhex(keys.peers[site]) for site in turn.participants}
-        masks.add_masks(words, vector.wide, bytes.fromhex(keys.secret), turn.index, peers, turn.serial)
+        masks.add_masks(words, vector.wide, bytes.fromhex(keys.secret), turn.index, peers, turn.serial, terms)
         return words
 
     def draw_secret(self, turn: Turn) -> bytes:

@@ -12,6 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from hedgerow.data.coded import CodedTable
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
@@ -80,6 +81,8 @@ def own_figures(site: DeployedSite, table: Table, result: JobResult) -> Json:
         "joining": _verdicts(site.name, schema, own, metrics),
         "network": {"rows": schema.rows, "scores": metrics.get("scores", {})},
         "warnings": found + metrics.get("warnings", []),
+        "privacy": metrics.get("privacy"),
+        "outside_codebook": table.notes() if isinstance(table, CodedTable) else [],
         "sent": {"masked": account.total(True), "not_masked": account.total(False)} if account else {},
         "settings": site.settings.as_config(),
     }
@@ -116,7 +119,8 @@ def _verdicts(name: str, schema: Schema, own: Json, metrics: Json) -> Json:
 
 def _own_cohort(site: DeployedSite, table: Table) -> list[list[str]]:
     """The same description of this site's rows alone, in which nothing is hidden."""
-    table = replace(table, settings=table.settings.model_copy(update={"min_category_count": 1, "by": ()}))
+    whole = {"min_category_count": 1, "by": (), "epsilon": None}
+    table = replace(table, settings=table.settings.model_copy(update=whole))
     with suppress(BadInput):  # such as a site that has no row
         inputs = Inputs(table, None, dict, NO_LIMITS, admit=lambda _: None)  # nothing of this leaves
         introduction = site.job.introduce(inputs, site.identifiers)

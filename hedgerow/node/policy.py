@@ -1,8 +1,9 @@
 """What a site allows. It is checked on every message, before anything is computed."""
 
 from collections.abc import Iterable
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
@@ -29,6 +30,17 @@ class Policy(Keys):
     allow_going_on_without: bool = False
     installed_code_only: bool = False
     require_approval: bool = False
+    require_differential_privacy: bool = False
+    epsilon_budget: float | None = Field(default=None, ge=0.01, le=1e6)
+    budget_delta: float = Field(default=1e-5, ge=1e-12, le=1e-3)
+    colluding_sites: int = Field(default=1, ge=1, le=10_000)
+    privacy_unit: str | None = None
+
+    @model_validator(mode="after")
+    def _check_budget(self) -> Self:
+        if self.require_differential_privacy and self.epsilon_budget is None:
+            raise ValueError("require-differential-privacy needs an epsilon-budget, or a run could choose any epsilon")
+        return self
 
     @property
     def limits(self) -> Limits:
@@ -43,12 +55,15 @@ class Policy(Keys):
 
     def admit_settings(self, settings: Settings, sites: int, masked: bool, names_categories: bool) -> None:
         """The rules that can be judged without the site's table, and whose refusal therefore tells nothing of it."""
+        private = settings.epsilon is not None
+        if self.require_differential_privacy and not private:
+            raise refusal("require-differential-privacy", "it takes part only in train or describe with --epsilon")
         if self.require_masking and settings.uses_neighbours:
             raise refusal("require-masking", "consensus and diffusion cannot be masked. Use a solver with exact sums")
         if self.require_masking and not masked:
             raise refusal("require-masking", "this run is not masked. Set masking=true, with two sites or more")
         self.admit_sum(sites)
-        if names_categories and settings.min_category_count < self.min_category_count:
+        if names_categories and not private and settings.min_category_count < self.min_category_count:
             raise refusal("min-category-count", f"set min-category-count={self.min_category_count} or more")
         if settings.keep_rare_classes and self.min_category_count > 1:
             raise refusal("min-category-count", "keep-rare-classes would name classes that fewer rows hold")
@@ -66,13 +81,18 @@ class Policy(Keys):
         """Refuse a target with a few labels, which the site's scores would give away. With none, there is no risk."""
         least = max(self.min_labelled_rows, table.settings.min_labelled_rows)
         for name in targets if least > 1 else ():
-            if name in table and 0 < table[name].count() < least:
-                raise refusal("min-labelled-rows", f"it takes part only with at least {least} labels in {name!r}")
+            if name in table:
+                admit_label_count(name, table[name].count(), least)
 
     def admit_sum(self, sites: int) -> None:
         """Refuse a sum, or a FedAvg round, among too few sites."""
         if sites < self.min_sites:
             raise refusal("min-sites", f"it needs {self.min_sites} sites in every sum, and this run has {sites}")
+
+
+def admit_label_count(name: str, labels: int, least: int) -> None:
+    if 0 < labels < least:
+        raise refusal("min-labelled-rows", f"it takes part only with at least {least} labels in {name!r}")
 
 
 def refusal(rule: str, reason: str, private: str = "") -> BadInput:

@@ -11,6 +11,7 @@ import numpy as np
 
 from hedgerow.data import demo
 from hedgerow.data.cells import name_key
+from hedgerow.data.coded import load_coded
 from hedgerow.data.harmonise import SiteReading
 from hedgerow.data.rows import groups_of, require_columns
 from hedgerow.data.splits import deal, hide_labels, split_by_column
@@ -22,6 +23,7 @@ from hedgerow.jobs import JOBS, Job
 from hedgerow.jobs.schema.identifiers import Identifiers
 from hedgerow.node.local import LocalSite
 from hedgerow.outcomes import KINDS
+from hedgerow.private.reading import columns_read
 from hedgerow.run_folder.ownership import CHECKPOINTS, LEDGER, site_folder, unfinished_folder
 from hedgerow.settings import Launch, Settings, resolve_run
 from hedgerow.storage.records import Integers
@@ -100,7 +102,10 @@ class Simulation:
         """A simulated site's table: its own file, or its share of the one file."""
         if position not in self._tables:
             name, source = list(self.sources.items())[position if len(self.sources) == count else 0]
-            whole = load_table(source, self.settings, text, self.covariances.get(name), SiteReading(name))
+            if self.settings.epsilon is None:
+                whole = load_table(source, self.settings, text, self.covariances.get(name), SiteReading(name))
+            else:
+                whole = load_coded(source, self.settings, columns_read(self.settings, self.job.name), SiteReading(name))
             if self.natural_sites:
                 self._tables = dict(enumerate(map(_hide_labels(whole).take, self.natural_sites.values())))
             elif len(self.sources) == count:

@@ -5,6 +5,7 @@ from typing import Any
 from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.models.model import Model
 from hedgerow.outcomes import kind_of
+from hedgerow.report import private
 
 
 def render(metrics: dict[str, Any], model: Model) -> str:
@@ -12,6 +13,13 @@ def render(metrics: dict[str, Any], model: Model) -> str:
     from hedgerow.report.methods import methods_paragraphs
     from hedgerow.report.template import PAGE, page
 
+    if "privacy" in metrics:
+        described = {
+            "schema": model.schema,
+            "outcome": kind_of(model.schema),
+            "description": model.predictor.describe(),
+        }
+        return page(private.PAGE).render(metrics=metrics, **described).lstrip()
     outcome, methods = kind_of(model.schema), methods_paragraphs(metrics, model)
     template = page(outcome.report + PAGE)
     return template.render(metrics=metrics, schema=model.schema, outcome=outcome, methods=methods).lstrip()

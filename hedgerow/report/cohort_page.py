@@ -37,6 +37,7 @@ The estimates hold at the times of the grid, which the lines join. survival.csv 
 {% if metrics.warnings %}
 <ul class="warnings">{% for warning in metrics.warnings %}<li>{{ warning }}</li>{% endfor %}</ul>
 {% endif %}
+{{ guarantee(metrics.privacy) if metrics.privacy is defined else "" }}
 
 <section id="cohort"><h2>Cohort</h2>
 {% for column, groups in cohort.by.items() if metrics.cohort.by[column].standardised_differences %}
@@ -45,7 +46,8 @@ The estimates hold at the times of the grid, which the lines join. survival.csv 
 {% else %}
 {{ cohort_table(cohort.cells, [cohort.everyone]) }}
 {% endfor %}
-<p class="note">Percentages are of the rows that have a value. Values too rare to name have no line.
+<p class="note">Percentages are of the rows that have a value.
+{{ "" if metrics.privacy is defined else "Values too rare to name have no line." }}
 {% if cohort.by %}SMD is the standardised mean difference, averaged over the pairs of groups shown. {% endif %}
 {{ wording.hidden_note(metrics) }} {{ wording.quantile_note(cohort.quantile_errors) }}</p>
 </section>

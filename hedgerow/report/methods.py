@@ -7,7 +7,7 @@ from hedgerow.models.model import Model
 from hedgerow.numerics.intervals import BLOCKS, Json
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import OutcomeKind
-from hedgerow.report import effects, wording
+from hedgerow.report import effects, private, wording
 from hedgerow.settings import method_named
 
 
@@ -30,6 +30,8 @@ def methods_paragraphs(metrics: Json, model: Model) -> dict[str, str]:
 
 def cohort_paragraph(metrics: Json) -> str:
     """How `describe` made its table and curves."""
+    if "privacy" in metrics:
+        return " ".join([*_rules(metrics["settings"]), private.COHORT_METHODS])
     sentences = [
         *_source(metrics, metrics["cohort"]["rows"]),
         *_rules(metrics["settings"]),

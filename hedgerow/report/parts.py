@@ -18,6 +18,9 @@ PARTS = """
  <code>{{ metrics.run }}</code>, with
 {% for name, version in metrics.versions.items() %}{{ name }} {{ version }}{{ "." if loop.last else ", " }}{% endfor %}
 </p>
+{% if metrics.privacy is defined %}
+<p>The sites were {{ metrics.sites|join(", ", attribute="name") }}.</p>
+{% else %}
 {% set head %}
 <th>Site</th><th class="words">SHA-256 of its data</th><th class="words">Rows left out</th><th>Sent</th>
 {% endset %}
@@ -29,6 +32,7 @@ PARTS = """
 {% endfor %}
 </td><td>{{ "withheld" if site.bytes is none else size(site.bytes) }}</td></tr>
 {% endcall %}
+{% endif %}
 {% if metrics.left_out %}
 <h3>Columns left out</h3>
 {% call(column) long_table(metrics.left_out|list, heads("Column") + '<th class="words">Why</th>'|safe, noun="column") %}

@@ -58,6 +58,11 @@ site's table. {{ "The site's own figures were withheld from the coordinator and 
 "The site did not withhold its own figures, so the coordinator's report has those that reach the floor." }}
 </p></header>
 
+{% if privacy %}
+<section id="privacy"><h2>Privacy guarantee</h2><p>{{ privacy.statement }}</p>
+<p class="note">The network's figures on this page have noise, and this site's own have none.</p></section>
+{% endif %}
+
 {% if joining %}
 <section id="joining"><h2>Was joining worth it for this site?</h2>
 {% for target, entry in joining.items() %}
@@ -113,7 +118,8 @@ here, so new rows will score worse.</p>{% endif %}
 <div>Labels of {{ target }}<b>{{ counted(count) }}</b></div>{% endfor %}
 {% if sent %}<div>Sent under masks<b>{{ size(sent.masked) }}</b></div>
 <div>Sent without masks<b>{{ size(sent.not_masked) }}</b></div>{% endif %}</div>
-{% if findings or rows_left_out %}<ul class="warnings">
+{% if findings or rows_left_out or outside_codebook %}<ul class="warnings">
+{% for note in outside_codebook %}<li>{{ note }}</li>{% endfor %}
 {% for kind, found in findings.items() %}{% for column, detail in found.items() %}
 <li>At this site, {{ column }} {{ phrases.get(kind, kind) }} ({{ detail }}).</li>
 {% endfor %}{% endfor %}

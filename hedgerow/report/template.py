@@ -6,7 +6,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
 from hedgerow import formatting
-from hedgerow.report import cohort_table, effects, outcome_plots, plots, study_plots, wording
+from hedgerow.report import cohort_table, effects, outcome_plots, plots, private, study_plots, wording
 from hedgerow.report.parts import PARTS
 
 # Past these, the page points to metrics.json.
@@ -253,8 +253,9 @@ def page(source: str) -> Template:
         "effects": effects,
         "significant": formatting.significant,
         "wording": wording,
+        "private": private,
         "style": STYLE,
         "most_rows": MOST_ROWS,
         "most_targets": MOST_TARGETS,
     }
-    return environment.from_string(PARTS + effects.MACROS + source)
+    return environment.from_string(PARTS + effects.MACROS + private.GUARANTEE + source)

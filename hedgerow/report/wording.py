@@ -10,6 +10,7 @@ from hedgerow.formatting import HIDDEN, counted, p_is
 from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.numerics.intervals import BLOCKS, Json
 from hedgerow.outcomes import KINDS
+from hedgerow.report import private
 
 MODELS = {
     "model": "Joint model",
@@ -150,6 +151,8 @@ def withheld(metrics: Json, site: str) -> str:
 
 def hidden_note(metrics: Json) -> str:
     """What the mark in a table means."""
+    if "privacy" in metrics:
+        return private.about_cohort(metrics["cohort"]["margins"])
     if metrics["settings"]["min-category-count"] == 1:
         return ""
     return (

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from hedgerow.errors import BadInput, listing, suggestion
 from hedgerow.settings.common import Keys, Settings
 from hedgerow.settings.launch import Launch
-from hedgerow.settings.methods import method_named, usable_methods
+from hedgerow.settings.methods import PRIVATE, method_named, usable_methods
 
 __all__ = ["Launch", "Settings", "all_keys", "keys_of", "method_named", "resolve", "resolve_run", "restore"]
 
@@ -29,7 +29,7 @@ def all_keys(methods: Iterable[str] = ()) -> list[str]:
 def resolve(config: Mapping[str, Any]) -> Settings:
     """Check the given keys, and fill in the rest from the preset and the defaults."""
     given = _given(config)
-    method = str(given.get("method", "rvfl"))
+    method = given["method"] = _method_of(given)
     declared = method_named(method).settings
     known = keys_of(declared)
     for key in given:
@@ -47,6 +47,20 @@ def resolve(config: Mapping[str, Any]) -> Settings:
     return _validate(declared, preset | given)
 
 
+def _method_of(given: dict[str, Any]) -> str:
+    """With `epsilon`, the private model stands in for the default method."""
+    method = str(given.get("method", "rvfl"))
+    if "epsilon" not in given:
+        return method
+    if method not in ("rvfl", PRIVATE):
+        raise BadInput(f"Differential privacy does not cover the method {method!r}. Leave out --method or --epsilon.")
+    if "event" in given and given["event"] not in ([], (), "[]"):
+        raise BadInput("Differential privacy does not cover --event. It covers classes and --outcome number.")
+    if given.get("outcome", "classes") not in method_named(PRIVATE).outcomes:
+        raise BadInput(f"Differential privacy does not cover --outcome {given['outcome']}. Use classes or number.")
+    return PRIVATE
+
+
 def restore(config: Mapping[str, Any]) -> Settings:
     """The settings that a model was saved with. They are not checked again, so a later limit cannot refuse them."""
     saved: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in config.items()}
@@ -57,7 +71,14 @@ def resolve_run(run_config: Mapping[str, Any]) -> tuple[Launch, Settings]:
     """Read a Flower run config."""
     given = _given(run_config)
     launch = {key: given.pop(key) for key in keys_of(Launch) if key in given}
-    return _validate(Launch, launch), resolve(given)
+    launched, settings = _validate(Launch, launch), resolve(given)
+    if settings.epsilon is not None and launched.job not in ("train", "describe"):
+        raise BadInput(
+            f"Differential privacy covers train and describe, and not a run of {launched.job!r} at the sites."
+        )
+    if settings.epsilon is None and settings.method == PRIVATE and not launched.model:
+        raise BadInput(f"The method {PRIVATE!r} needs --epsilon and --codebook.")
+    return launched, settings
 
 
 def _given(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 MOST_MASKED_SITES = 100
 MOST_SIMULATED_SITES = 10_000
 REGRESSION_OUTCOMES = ("number", "count", "survival")
+FREE_TO_CHANGE = ("timeout", "checkpoint-seconds", "max-message-mb")  # when a run is resumed
 TOPOLOGIES = ("ring", "complete", "star", "random")
 
 
@@ -139,6 +140,12 @@ class Settings(Keys):
     by: Texts = Field((), description="Columns whose values are subgroups, each to be described or scored too.")
     baselines: bool = Field(True, description="Also score the baselines and measure which columns matter.")
 
+    epsilon: float | None = Field(
+        None, ge=0.01, le=1e6, description="Make all that leaves a site differentially private, with this epsilon."
+    )
+    delta: float = Field(1e-5, ge=1e-12, le=1e-3, description="The delta that goes with `epsilon`.")
+    codebook: str | None = Field(None, description="With `epsilon`: the path of the codebook, or its content as JSON.")
+
     topology: str = Field("complete", description="`ring`, `complete`, `star`, `random` or the path of an edge file.")
     links: int | None = Field(None, ge=0, description="Links in a `random` topology. Unset: 2.3 for each site.")
     sum: Literal["tree", "dac", "chebyshev"] = Field(
@@ -150,7 +157,7 @@ class Settings(Keys):
         0.0, ge=0, lt=1, description="For experiments: the chance that a link is down in a hop. FedAvg uses no links."
     )
     masking: bool | None = Field(
-        None, description="Mask every exact sum. Unset: on in a deployment of 3 to 100 sites, otherwise off."
+        None, description="Mask every exact sum. Unset: on for 3 to 100 sites, if deployed or with `epsilon`."
     )
     timeout: float = Field(
         6 * 3600, gt=0, le=12 * 3600, description="Seconds that a live site may take to answer one message."
@@ -196,7 +203,7 @@ class Settings(Keys):
     def masks(self, deployed: bool, sites: int) -> bool:
         """Whether a run at this many sites masks its exact sums."""
         if self.masking is None:
-            return deployed and 3 <= sites <= MOST_MASKED_SITES
+            return (deployed or self.epsilon is not None) and 3 <= sites <= MOST_MASKED_SITES
         return self.masking and sites > 1
 
     @model_validator(mode="after")
@@ -205,6 +212,8 @@ class Settings(Keys):
             raise ValueError("masking=true cannot cover consensus or diffusion. Choose a solver that uses exact sums")
         if self.link_failure and self.sum == "chebyshev":
             raise ValueError("sum=chebyshev can diverge when links fail. With link-failure, set sum=dac or sum=tree")
+        if (self.epsilon is None) != (self.codebook is None):
+            raise ValueError("--epsilon and --codebook go together. `hedgerow codebook` drafts a codebook")
         self._check_outcome()
         if self.group is not None and self.group in self.label_columns:
             raise ValueError(f"{self.group!r} cannot be both the group and a target")

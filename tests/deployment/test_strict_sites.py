@@ -105,6 +105,25 @@ def test_a_strict_site_refuses_another_version_by_name(network, tmp_path):
     run.says(r"Site 'cleveland'.*it has hedgerow \S+, and the coordinator runs '9.9.9'").stop()
 
 
+def test_a_private_run_outlives_a_killed_site_and_is_paid_for_once(network):
+    codebook = "[targets.disease]\nclasses = [0, 1]\n[columns.age]\nrange = [25, 80]\n[columns.oldpeak]\nrange = [0, 5]"
+    (network.folder / "codebook.toml").write_text(codebook)
+    options = "--epsilon", "4", "--codebook", "codebook.toml", "--wait", "120"
+    with rules_changed(network, network.sites, "# epsilon-budget", "epsilon-budget"):
+        run = network.train(*options, out="private").says("to approve")
+        approve(network, "cleveland", "hungarian")
+        wait_for(Approvals(network.work("va")).pending, "a request")
+        assert "differentially private, with epsilon 4" in " ".join(network.site("pending", "va").split())
+        approve(network, "va")
+        run.says("Gram matrix")
+        network.crash_site("va")
+        network.sites["va"] = network.start_site("va")
+        run.ends(0, "differentially private with epsilon 4")
+        assert "Privacy budget: epsilon 4 spent of 4" in network.site("status", "va")
+        with unasked(network):
+            network.train(*options, out="again").ends(2, "'epsilon-budget'")
+
+
 def test_with_wait_a_run_outlives_a_site_and_its_coordinator(network):
     run_through_faults(network, "outlived", cut_seconds=0)
 

@@ -160,7 +160,8 @@ def _is_columnar(path: Path) -> bool:
 
 def _columnar(path: Path, conventions: Conventions) -> list[Column]:
     is_parquet = formats.format_suffix(path) in _PARQUET
-    columns = formats.parquet(path) if is_parquet else formats.statistical(path, conventions.encoding)
+    scales = not conventions.by_cell  # to find one is to judge a column as a whole
+    columns = formats.parquet(path) if is_parquet else formats.statistical(path, conventions.encoding, scales)
     blank = np.logical_and.reduce([column.isna() for column in columns])
     if blank.all():
         raise BadInput("The table has no rows.")
@@ -176,8 +177,8 @@ def _open(path: Path, names: Sequence[str], optional: Sequence[str], conventions
     if len(names) == 1:
         names = names[0].split(",")
     if suffix in WORKBOOKS:
-        return workbook(path, names, optional, conventions.sheet)
-    return delimited(path, names, optional, formats.text_encoding(path, conventions.encoding))
+        return workbook(path, names, optional, conventions.sheet, conventions.by_cell)
+    return delimited(path, names, optional, formats.text_encoding(path, conventions.encoding), conventions.by_cell)
 
 
 def _header(table: TextTable) -> list[str]:
@@ -218,7 +219,8 @@ def _from_text(table: TextTable, wanted: Wanted, conventions: Conventions) -> Ra
         if name_key(typed) not in wanted.words
     ]
     conventions = replace(_with_mark(conventions, sample), doubts_points=table.separator == ";")
-    if table.separator == "," and conventions.shown_mark == "point" and conventions.decimal_mark == "comma":
+    shows_point = table.separator == "," and conventions.shown_mark == "point"
+    if conventions.decimal_mark == "comma" and (table.separator in (",", "") if conventions.by_cell else shows_point):
         conventions = replace(conventions, decimal_mark=None)  # The setting is for another site's semicolons.
     spelled = {name for name, typed in zip(names, table.names, strict=True) if wanted.keeps(typed)}
     columns = None
@@ -237,6 +239,8 @@ def _from_columns(columns: list[Column], wanted: Wanted, conventions: Convention
     typed = {name: head for name, head in texts.items() if not any(isinstance(cell, float) for cell in head)}
     sample = [pa.array(list(map(str, head)), pa.string()) for head in typed.values()]
     rows, stored = max(map(len, columns), default=0), named.keys() - typed.keys()
+    if conventions.by_cell:  # each cell is judged by itself, and a stored number is spelled with a point
+        conventions = replace(conventions, decimal_mark=None)
     return RawTable(_named(header, named, wanted), rows, _with_mark(conventions, sample), stored)
 
 

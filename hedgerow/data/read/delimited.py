@@ -21,7 +21,9 @@ _MOST_COMMENTS = 10_000
 _CHARACTERS_JUDGED = 1_000_000
 
 
-def delimited(path: Path, given: Sequence[str], optional: Sequence[str], encoding: str | None) -> TextTable:
+def delimited(
+    path: Path, given: Sequence[str], optional: Sequence[str], encoding: str | None, by_cell: bool
+) -> TextTable:
     """Find the separator and the header from the first lines, whatever the file is called."""
     with open_text(path, encoding) as stream:
         comments, lines = _head(stream)
@@ -29,9 +31,9 @@ def delimited(path: Path, given: Sequence[str], optional: Sequence[str], encodin
     check_width(max((len(row) for _, row in _split(lines[:2], separator) if separator != " "), default=0))
     numbered: list[tuple[int, Row]] = [(line + 1, []) for line in range(comments)]
     numbered += _split(lines, separator, comments)
-    layout = find_layout([row for _, row in numbered], given, optional)
+    layout = find_layout([row for _, row in numbered], given, optional, by_cell)
     skipped = numbered[layout.start - 1][0] if layout.start else 0
-    padded = separator == " " or any(f'{separator} "' in line for line in lines)
+    padded = by_cell or separator == " " or any(f'{separator} "' in line for line in lines)
 
     def rows(left_out: Counter[str]) -> Iterator[tuple[int, Row]]:
         with open_text(path, encoding) as stream:

@@ -127,7 +127,7 @@ def parquet(path: Path) -> list[Column]:
         return [_as_column(file.read([name], use_threads=False).column(0)).rename(name) for name in stored]
 
 
-def statistical(path: Path, encoding: str | None) -> list[Column]:
+def statistical(path: Path, encoding: str | None, scales: bool) -> list[Column]:
     """The named columns of a Stata, SPSS or SAS file. Labels stand for their codes, and missing codes are missing."""
     import pyreadstat
 
@@ -161,15 +161,15 @@ def statistical(path: Path, encoding: str | None) -> list[Column]:
         if about.readstat_variable_types[name] == "float" and column.dtype == float:
             # Stata keeps 0.1 in single precision. Through its shortest spelling, it becomes the 0.1 of other formats.
             column = column.astype("float32").astype("str").astype("float64")
-        columns.append(_labelled(column, about.variable_value_labels.get(name, {})))
+        columns.append(_labelled(column, about.variable_value_labels.get(name, {}), scales))
     return columns
 
 
-def _labelled(column: Column, labels: dict[Any, str]) -> Column:
+def _labelled(column: Column, labels: dict[Any, str], scales: bool) -> Column:
     """A label stands for its code, unless it only anchors a scale, as "never" and "always" do from 1 to 7."""
     labels = {code: label for code, label in labels.items() if label.strip()}
     codes = [code for code in labels if not isinstance(code, str)]
-    if codes and column.dtype.kind in "iuf" and (bare := column[~column.isin(codes)]).nunique() > 1:
+    if scales and codes and column.dtype.kind in "iuf" and (bare := column[~column.isin(codes)]).nunique() > 1:
         low = max((code for code in codes if code < bare.min()), default=None)
         high = min((code for code in codes if code > bare.max()), default=None)
         if low in _SCALE_STARTS and high in _SCALE_ENDS:

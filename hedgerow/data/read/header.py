@@ -28,10 +28,13 @@ class Layout:
     start: int
 
 
-def find_layout(head: Sequence[Row], given: Sequence[str], optional: Sequence[str] = ()) -> Layout:
+def find_layout(
+    head: Sequence[Row], given: Sequence[str], optional: Sequence[str] = (), by_cell: bool = False
+) -> Layout:
     """Pass over titles and notes to the header, or to the data if the names are `given`.
 
-    A file without a header may lack all of the `optional` names, as one to predict lacks targets.
+    A file without a header may lack all of the `optional` names, as one to predict lacks targets. With `by_cell`,
+    no row of odd cells is taken for a second header.
     """
     places = [place for place, row in enumerate(head) if any(map(str.strip, row))][:_ROWS_JUDGED]
     if not places:
@@ -53,6 +56,8 @@ def find_layout(head: Sequence[Row], given: Sequence[str], optional: Sequence[st
             "columns in order with --set columns=NAME,NAME,NAME and so on.",
             f"The row starts {', '.join(top[:3])!r}.",
         )
+    if by_cell:
+        return Layout(column_names(top), place + 1)
     for below, row in enumerate(rows[first + 1 : first + 3], start=first + 1):
         if all(_SURVEY_KEY.match(cell) for cell in row if cell):
             return Layout(column_names(top), places[below] + 1)

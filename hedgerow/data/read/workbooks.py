@@ -15,12 +15,12 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 Cells = Sequence[Any]
 
 
-def workbook(path: Path, given: Sequence[str], optional: Sequence[str], sheet: str | None) -> TextTable:
+def workbook(path: Path, given: Sequence[str], optional: Sequence[str], sheet: str | None, by_cell: bool) -> TextTable:
     """The workbook's one table, or the named sheet. A formula gives its last computed value."""
     cells = (_modern if format_suffix(path) in (".xlsx", ".xlsm") else _other)(path, sheet)
     width = max(map(len, cells), default=0)
     rows = [["" if cell is None else spell(cell) for cell in row] + [""] * (width - len(row)) for row in cells]
-    layout = find_layout(rows[:HEAD_ROWS], given, optional)
+    layout = find_layout(rows[:HEAD_ROWS], given, optional, by_cell)
     body = rows[layout.start :]
     stored = {place for row in cells[layout.start :] for place, cell in enumerate(row) if _is_fraction(cell)}
     return TextTable(

@@ -1,0 +1,169 @@
+"""The codebook: all that a differentially private run knows of the columns without looking at a row."""
+
+import tomllib
+from collections import Counter
+from collections.abc import Mapping
+from datetime import date
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
+
+from hedgerow.data.cells import MISSING_MARKERS, name_key, value_key
+from hedgerow.data.schema import MOST_CLASSES, MOST_COLUMNS, MOST_LEVELS
+from hedgerow.errors import BadInput, listing, suggestion
+from hedgerow.settings import Settings
+from hedgerow.settings.common import Keys
+
+EPOCH = date(1970, 1, 1)
+_FIRST_DAY, _LAST_DAY = (date.min - EPOCH).days, (date.max - EPOCH).days
+LARGEST = 1e18
+MOST_BYTES = 2_000_000
+Level = Annotated[str, BeforeValidator(lambda value: str(value).strip() if isinstance(value, str | int) else value)]
+
+
+class Entry(Keys):
+    """One column. A range of dates is kept in days from 1970. A target's `classes` are its categories."""
+
+    type: Literal["number", "date", "category"]
+    range: tuple[float, float] | None = None
+    unit: str = ""
+    categories: tuple[Level, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        given = {"categories" if key.lower() == "classes" else key.lower(): value for key, value in given.items()}
+        ends = given.get("range")
+        dated = isinstance(ends, list) and bool(ends) and all(isinstance(end, date) for end in ends)
+        if dated:
+            given["range"] = [end.toordinal() - EPOCH.toordinal() for end in given["range"]]
+        usual = "category" if "categories" in given else "date" if dated else "number"
+        return given | {"type": str(given.get("type", usual)).lower()}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.type == "category") != bool(self.categories) or (self.categories and (self.range or self.unit)):
+            raise ValueError("a category needs `categories` and takes no range or unit, and no other type takes them")
+        if self.type == "date" and not (self.range and all(_FIRST_DAY <= end <= _LAST_DAY for end in self.range)):
+            raise ValueError("a date needs a range, as in range = [2020-01-01, 2024-12-31]")
+        if self.range and not -LARGEST <= self.range[0] < self.range[1] <= LARGEST:
+            raise ValueError(f"a range is the least value and then a greater one, each within {LARGEST:g} of zero")
+        if self.range and self.range[1] - self.range[0] < 1e-9 * max(*map(abs, self.range), 1e-9):
+            raise ValueError("its range is too narrow for the size of its values")
+        if twice := [key for key, times in Counter(self.keys).items() if times > 1]:
+            raise ValueError(f"{twice[0]!r} is listed twice, letter case and spelling of numbers aside")
+        if blank := [level for level in self.categories if level.lower() in MISSING_MARKERS]:
+            raise ValueError(f"{blank[0]!r} means a missing cell. Give it another name, here and with --recode")
+        return self
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The categories in the form in which cells compare."""
+        return tuple(map(value_key, self.categories))
+
+
+class Codebook(Keys):
+    """The columns that a model may read, and those that it may predict, by name."""
+
+    columns: dict[str, Entry] = Field(default_factory=dict)
+    targets: dict[str, Entry] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        names = [*self.columns, *self.targets]
+        if not 0 < len(names) <= MOST_COLUMNS:
+            raise ValueError(f"it must list from 1 to {MOST_COLUMNS:,} columns, each as [columns.NAME]")
+        if twice := [key for key, times in Counter(map(name_key, names)).items() if times > 1]:
+            raise ValueError(f"the column {twice[0]!r} is listed twice, letter case and spaces aside")
+        for entries, most in ((self.columns, MOST_LEVELS), (self.targets, MOST_CLASSES)):
+            if long := [name for name, entry in entries.items() if len(entry.categories) > most]:
+                raise ValueError(f"{long[0]!r} has over {most} categories, the limit")
+        return self
+
+    def entry(self, name: str, role: str) -> Entry:
+        """The column of this name, in any letter case. `role` says what needs it."""
+        entries = self.columns | self.targets
+        for spelled, entry in entries.items():
+            if name_key(spelled) == name_key(name):
+                return entry
+        raise BadInput(f"The codebook has no column {name!r}, {role}.{suggestion(name, entries)}")
+
+    def features(self, settings: Settings, with_targets: bool = False) -> dict[str, Entry]:
+        """The columns that a run reads and that have no other role in it, in the codebook's order."""
+        for name in settings.use:
+            self.entry(name, "which --use names")
+        others = [*settings.target, *settings.ignore, settings.group or "", settings.site_column or ""]
+        used, taken = set(map(name_key, settings.use)), set(map(name_key, others))
+        listed = self.columns | self.targets if with_targets or used else self.columns
+        return {
+            n: entry for n, entry in listed.items() if name_key(n) not in taken and (not used or name_key(n) in used)
+        }
+
+    def target(self, settings: Settings) -> Entry:
+        """The entry of a run's one target, as its outcome needs it."""
+        entry = self.entry(name := settings.target[0], "which --target names")
+        if settings.outcome == "classes":
+            if len(entry.categories) < 2:
+                way_out = "Add --outcome number, or list" if entry.type == "number" else "List"
+                raise BadInput(f"The codebook gives {name!r} fewer than two classes. {way_out} its `classes` there.")
+            if settings.positive is not None and (
+                len(entry.keys) > 2 or value_key(settings.positive) not in entry.keys
+            ):
+                raise BadInput(f"--positive must be one of two classes, and {name!r} has {listing(entry.categories)}.")
+            return entry
+        try:
+            values = list(map(float, entry.keys))
+            return entry if entry.type == "number" else Entry(type="number", range=(min(values), max(values)))
+        except ValueError:
+            raise BadInput(f"The codebook's {name!r} is no number. Give it a range, or leave out --outcome.") from None
+
+
+def is_inline(setting: str) -> bool:
+    """Whether the key `codebook` holds the codebook itself, as JSON, and not a path."""
+    return setting.startswith("{")
+
+
+def inlined(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A run config with its codebook's content in place of the path, so that it reaches the sites with the settings."""
+    if (given := config.get("codebook")) in (None, ""):
+        return dict(config)
+    codebook = _checked(given, "The codebook") if isinstance(given, dict) else read_codebook(str(given))
+    return {**config, "codebook": codebook.model_dump_json(exclude_defaults=True)}
+
+
+def read_codebook(setting: str | None) -> Codebook:
+    """The codebook that the key `codebook` holds or names."""
+    assert setting is not None
+    if is_inline(setting):
+        return _from_json(setting)
+    try:
+        with Path(setting).open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+        if len(content) > MOST_BYTES:
+            raise BadInput(f"The codebook {setting} has over {MOST_BYTES:,} bytes, the limit. Is it a table?")
+        given = tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"The codebook {setting} cannot be read: {error.strerror}.") from None
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise BadInput(
+            f"The codebook {setting} is not TOML in UTF-8: {error}. `hedgerow codebook` drafts one."
+        ) from None
+    return _checked(given, f"The codebook {setting}")
+
+
+@lru_cache(maxsize=4)
+def _from_json(text: str) -> Codebook:
+    return _checked(text, "The codebook")
+
+
+def _checked(given: str | dict[str, Any], subject: str) -> Codebook:
+    try:
+        return Codebook.model_validate_json(given) if isinstance(given, str) else Codebook.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = f", at {'.'.join(map(str, first['loc']))!r}" if first["loc"] else ""
+        raise BadInput(f"{subject}{place}: {first['msg'].removeprefix('Value error, ')}.") from None

@@ -1,0 +1,127 @@
+"""Read a table under a codebook, so that no row's reading depends on another row and no cell can stop the run.
+
+The usual reader judges a column as a whole, and refuses what it cannot settle. Either would let one row show.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from hedgerow.data import cells, read
+from hedgerow.data.cells import Column, name_key, value_key
+from hedgerow.data.codebook import Entry
+from hedgerow.data.dates import parse_each_date
+from hedgerow.data.harmonise import NO_GROUP, Remarks, SiteReading, rule_steps
+from hedgerow.data.notation import Conventions, Texts, parse_each_number
+from hedgerow.data.original import header_is_a_row
+from hedgerow.data.rules import EVERY_COLUMN, Changes
+from hedgerow.data.table import Source, Table
+from hedgerow.errors import BadInput, listing
+from hedgerow.settings import Settings
+from hedgerow.storage.records import Booleans, Floats
+
+_DATE_HINT = " A date such as 03/04/2021 needs date-order, and a spreadsheet's day number is no date."
+
+
+class LacksColumn(BadInput):
+    """A refusal that rests on the header alone."""
+
+
+@dataclass(frozen=True)
+class CodedTable(Table):
+    """Only the columns that the run reads, with every cell within the codebook or missing.
+
+    By a column's key, `typed` marks the source's rows that hold anything there, before any rule. `outside` marks those
+    that were clipped, or counted as missing. Both are for the site's own eyes.
+    """
+
+    typed: dict[str, Booleans] = field(default_factory=dict)
+    outside: dict[str, Booleans] = field(default_factory=dict)
+
+    def person_weights(self) -> Floats:
+        """Each row's weight. A group's rows share a weight of 1, so that a person adds no more than one row can."""
+        if (name := self.settings.group) is None:
+            return np.ones(len(self))
+        codes = self.keys(name)[0]
+        weights = 1 / np.bincount(codes + 1)[codes + 1]
+        return np.where(codes < 0, float(self.settings.empty_group == "alone"), weights)
+
+    def notes(self) -> list[str]:
+        """What the site should know of its own cells. These sentences must not leave it."""
+        found = [
+            f"{count:,} of {len(self):,} cells of {self.spelling(key)!r} are outside the codebook, so clipped or read "
+            f"as missing.{_DATE_HINT * (self.columns[key].dtype.kind == 'M')}"
+            for key, marks in self.outside.items()
+            if (count := int(marks[self.positions].sum()))
+        ]
+        if idle := int((self.person_weights() == 0).sum()):
+            found.append(f"{idle:,} rows have no {self.settings.group!r}, and were left out (see empty-group).")
+        return found
+
+
+def load_coded(source: Source, settings: Settings, entries: Mapping[str, Entry], site: SiteReading) -> CodedTable:
+    """The columns of `entries`, and the one that names the groups, to which no rule applies."""
+    names = [*entries, *filter(None, [settings.group])]
+    conventions = replace(site.conventions or Conventions.of(settings), by_cell=True)
+    wanted = read.Wanted(set(map(name_key, names)), all_spelled=True, ignored=settings.ignore)
+    if isinstance(source, pd.DataFrame):
+        raw = read.read_frame(source, wanted, conventions)
+    else:
+        raw = read.read_table(Path(source), settings.columns, wanted, conventions)
+        # A run could otherwise test guesses at that row, as column names.
+        if not settings.columns and header_is_a_row(list(raw.columns.values())):
+            raise BadInput("The first row of the file looks like data and not like column names. Add a header row.")
+    held = {name_key(name): column for name, column in raw.columns.items()}
+    for name in settings.optional_columns:
+        held.setdefault(name_key(name), cells.spellings(pd.Series(np.full(raw.rows, np.nan))))
+    if absent := [name for name in names if name_key(name) not in held]:
+        raise LacksColumn(
+            f"There is no column {listing(absent)}, which the run reads. Correct the codebook, or add --ignore or "
+            "--set optional-columns."
+        )
+    steps, positions = rule_steps(settings, site, list(map(name_key, names))), np.arange(raw.rows)
+    table = CodedTable(source, settings, {}, positions, raw.conventions, remarks=Remarks(site=site.name))
+    for name, entry in entries.items():
+        written = held[key := name_key(name)].cat
+        texts, codes = [*written.categories, ""], written.codes.to_numpy()
+        table.typed[key] = ~_blank(texts)[codes]
+        for step in steps:
+            texts = _changed(texts, step.get(EVERY_COLUMN, {}) | step.get(key, {}))
+        values, inside = _read(pd.Series(texts, dtype="str"), entry, raw.conventions)
+        table.columns[key] = values.take(codes).reset_index(drop=True).rename(name)
+        table.outside[key] = (~inside & ~_blank(texts))[codes]
+    if group := name_key(settings.group or ""):
+        table.columns[group] = cells.words(held[group], also_missing=NO_GROUP)
+    return table
+
+
+def _blank(texts: list[str]) -> Booleans:
+    return np.array([text.lower() in cells.MISSING_MARKERS for text in texts])
+
+
+def _changed(texts: list[str], changes: Changes) -> list[str]:
+    """A rule that spells a cell letter for letter comes before one that names its value."""
+    if not changes:
+        return texts
+    by_value = {value_key(old): new for old, new in changes.items()}
+    unnamed = np.where(_blank(texts), changes.get("", ""), np.array(texts, dtype=object))
+    return [changes.get(text, by_value.get(value_key(text), rest)) for text, rest in zip(texts, unnamed, strict=True)]
+
+
+def _read(texts: Texts, entry: Entry, conventions: Conventions) -> tuple[Column, Booleans]:
+    """Each distinct cell's value, and whether the codebook holds it as it is."""
+    if entry.type == "category":
+        places = {key: place for place, key in enumerate(entry.keys)}
+        codes = np.array([places.get(value_key(text), -1) for text in texts])
+        return pd.Series(pd.Categorical.from_codes(codes, pd.Index(entry.categories, dtype="str"))), codes >= 0
+    low, high = entry.range or (-np.inf, np.inf)
+    if entry.type == "date":
+        values = parse_each_date(texts, conventions.date_order, high)
+    else:
+        values = parse_each_number(texts, entry.unit, conventions, (low, high))
+    clipped = pd.Series(values.clip(low, high))
+    inside = (values >= low) & (values <= high)
+    return (clipped * 86_400).round().astype("M8[s]") if entry.type == "date" else clipped, inside

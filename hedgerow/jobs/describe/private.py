@@ -1,0 +1,186 @@
+"""The cohort table under differential privacy, from noisy counts, moments and histograms in one round."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from hedgerow.data.cells import name_key, value_key
+from hedgerow.data.table import Table
+from hedgerow.errors import BadInput
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.row_terms import Noisy, RowTerms, noisy_sum
+from hedgerow.exchange.site import Site
+from hedgerow.jobs.describe.cohort import EVERYONE, QUANTILES, Cell, Cohort, Figures, Group
+from hedgerow.numerics.intervals import Json
+from hedgerow.private import histograms
+from hedgerow.private.guarantee import guarantee
+from hedgerow.private.histograms import CELLS, Cells
+from hedgerow.private.reading import described_columns
+from hedgerow.storage.records import Floats, Integers
+
+SHARES = {"counts by subgroup": 0.4, "moments by subgroup": 0.3, "histograms by subgroup": 0.3}
+MOST_ENTRIES = 500_000
+# A figure is shown if its rows pass so many deviations of the noise that it rests on.
+ROWS_FOR_PERCENT, ROWS_FOR_MEAN, ROWS_FOR_QUANTILES = 4, 10, 30
+MARGIN = 1.96
+
+
+def describe_privately(site: Site, table: Table) -> tuple[Cohort, Json]:
+    """The cohort table, and the metrics that go with it."""
+    columns, left_out, ranges_share = histograms.with_ranges(site, table, described_columns(table.settings))
+    if not columns:
+        raise BadInput(f"No column is left to describe: {histograms.NO_RANGE}.")
+    sums = _Sums(table, columns)
+    shares = SHARES if sums.numbers else {"counts by subgroup": 1.0}
+    shares = {tag: share * (1 - ranges_share) for tag, share in shares.items()}
+    asks = zip(shares.items(), (sums.counts, sums.moments, sums.histograms), strict=False)
+    totals = site.together(*(partial(ask, site, *each) for each, ask in asks))
+    cohort, margins = _Totals(sums, *totals).cohort()
+    privacy = guarantee(table.settings, site.count, totals[0].honest_sites, {"magnitudes": ranges_share} | shares)
+    return cohort, {"cohort": cohort.summary() | {"margins": margins}, "privacy": privacy, "left_out": left_out}
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """A row adds to the sums of everyone, and to those of its subgroup of each `--by` column. Each is a *block*."""
+
+    table: Table
+    columns: list[Cells]
+
+    @cached_property
+    def numbers(self) -> list[Cells]:
+        return [column for column in self.columns if column.entry.type == "number"]
+
+    @cached_property
+    def by(self) -> list[Cells]:
+        return self.columns[: len(set(map(name_key, self.table.settings.by)))]
+
+    @cached_property
+    def slots(self) -> Integers:
+        """Where each column's counts start: its categories or else its values, and its missing cells. 0 counts rows."""
+        return np.cumsum([1, *(max(len(column.entry.categories), 1) + 1 for column in self.columns)])
+
+    def counts(self, site: Site, tag: str, share: float) -> Noisy:
+        def cells(rows: Table) -> tuple[Integers, Floats]:
+            places = [c.places(rows) if c.entry.categories else c.places(rows) == c.size - 1 for c in self.columns]
+            every = np.column_stack([np.zeros(len(rows), np.int64), np.column_stack(places) + self.slots[:-1]])
+            return every, np.ones(every.shape)
+
+        release = Release(tag, "counts", sensitivity=self._length(1 + len(self.columns)), budget_share=share)
+        return self._by_block(site, release, cells, int(self.slots[-1]))
+
+    def moments(self, site: Site, tag: str, share: float) -> Noisy:
+        """With z a number on a scale of -1 to 1, the sums of z and of z squared less a half."""
+
+        def cells(rows: Table) -> tuple[Integers, Floats]:
+            values = [histograms.values_of(rows, column.name, column.entry) for column in self.numbers]
+            scaled = np.column_stack(
+                [np.interp(v, c.edges[[0, -1]], [-1, 1]) for v, c in zip(values, self.numbers, strict=True)]
+            )
+            terms = np.nan_to_num(np.hstack([scaled, scaled**2 - 0.5]))
+            return np.broadcast_to(np.arange(terms.shape[1]), terms.shape), terms
+
+        release = Release(tag, "moments", sensitivity=self._length(1.25 * len(self.numbers)), budget_share=share)
+        return self._by_block(site, release, cells, 2 * len(self.numbers))
+
+    def histograms(self, site: Site, tag: str, share: float) -> Noisy:
+        def cells(rows: Table) -> tuple[Integers, Floats]:
+            places = np.column_stack([column.places(rows) for column in self.numbers])
+            return places + (CELLS + 2) * np.arange(len(self.numbers)), np.ones(places.shape)
+
+        release = Release(tag, "counts", sensitivity=self._length(len(self.numbers)), budget_share=share)
+        return self._by_block(site, release, cells, (CELLS + 2) * len(self.numbers))
+
+    def _length(self, square_in_a_block: float) -> float:
+        return math.sqrt(square_in_a_block * (1 + len(self.by)))
+
+    def _by_block(
+        self, site: Site, release: Release, cells: Callable[[Table], tuple[Integers, Floats]], size: int
+    ) -> Noisy:
+        starts = np.cumsum([1, *(column.size for column in self.by)])
+        if starts[-1] * size > MOST_ENTRIES:
+            raise BadInput(
+                f"The table needs over {MOST_ENTRIES:,} noisy sums. Choose fewer columns, with --use or --by."
+            )
+
+        def in_blocks(place: slice) -> tuple[Integers, Floats]:
+            places, values = cells(rows := self.table.take(np.arange(len(self.table))[place]))
+            blocks = [
+                np.zeros(len(rows), np.int64),
+                *(c.places(rows) + s for c, s in zip(self.by, starts, strict=False)),
+            ]
+            return np.hstack([places + size * block[:, None] for block in blocks]), np.tile(values, len(blocks))
+
+        noisy = noisy_sum(site, release, RowTerms.of_cells(in_blocks, int(starts[-1]) * size))
+        return Noisy(noisy.values.reshape(-1, size), noisy.sd, noisy.honest_sites)
+
+
+@dataclass(frozen=True)
+class _Totals:
+    """Each total has a row for each block."""
+
+    sums: _Sums
+    counts: Noisy
+    moments: Noisy | None = None
+    histograms: Noisy | None = None
+
+    def cohort(self) -> tuple[Cohort, Json]:
+        """Also the 95% margins that the noise gives a count, and each group's means."""
+        by, blocks = self.sums.by, {0: Group(EVERYONE, "All", self._rows(0))}
+        groups: dict[str, list[Group]] = {}
+        for column, start in zip(by, np.cumsum([1, *(column.size for column in by)]).tolist(), strict=False):
+            plain = len(by) == 1 and EVERYONE not in map(value_key, column.entry.categories)
+            own = {
+                block: Group(name if plain else f"{column.name}={name}", name, self._rows(block))
+                for block, name in enumerate(column.entry.categories, start)
+            }
+            groups[column.name], blocks = list(own.values()), blocks | own
+        cells: list[Cell] = []
+        margins: dict[str, dict[str, float]] = {}
+        for block, group in blocks.items():
+            for column, figures, margin in self._columns(block):
+                if not any(each.name == column.name and group in groups[each.name] for each in by):
+                    cells += [Cell(group.name, column.name, *key, value) for key, value in figures.items()]
+                if margin is not None:
+                    margins.setdefault(column.name, {})[group.name] = margin
+        return Cohort(blocks[0], groups, cells, [], [], {}), {"count": MARGIN * self.counts.sd, "mean": margins}
+
+    def _rows(self, block: int) -> int:
+        """From the count of rows, and from each column's counts, which add up to it too."""
+        parts = np.split(self.counts.values[block], self.sums.slots[:-1])
+        return max(round(np.average([part.sum() for part in parts], weights=[1 / len(part) for part in parts])), 0)
+
+    def _columns(self, block: int) -> Iterator[tuple[Cells, Figures, float | None]]:
+        rows, sd = self._rows(block), self.counts.sd
+        parts = np.split(self.counts.values[block], self.sums.slots[:-1])[1:]
+        for column, counts in zip(self.sums.columns, parts, strict=True):
+            *held, missing = np.rint(histograms.nearest_counts(counts, rows)).astype(int).tolist()
+            known, margin = sum(held), None
+            figures: Figures = {("", "count"): known, ("", "missing"): missing}
+            for level, count in zip(column.entry.categories, held, strict=False):
+                percent = 100 * count / known if known > ROWS_FOR_PERCENT * sd else None
+                figures |= {(level, "count"): count, (level, "percent"): percent}
+            if column.entry.type == "number":
+                statistics, margin = self._statistics(block, column, known)
+                figures |= {("", name): statistics.get(name) for name in ("mean", "sd", *QUANTILES)}
+            yield column, figures, margin
+
+    def _statistics(self, block: int, column: Cells, known: int) -> tuple[dict[str, float], float | None]:
+        assert self.moments is not None and self.histograms is not None
+        place, found, margin = self.sums.numbers.index(column), {}, None
+        low, half = column.edges[0], (column.edges[-1] - column.edges[0]) / 2
+        if known > ROWS_FOR_MEAN * max(self.moments.sd, self.counts.sd):
+            mean, square = self.moments.values[block].reshape(2, -1)[:, place] / known + [0, 0.5]
+            variance, error = square - mean**2, math.hypot(self.moments.sd, mean * self.counts.sd) / known
+            found["mean"], margin = float(low + half * (1 + np.clip(mean, -1, 1))), float(MARGIN * half * error)
+            if variance > 3 * math.hypot(self.moments.sd / known, 2 * mean * error):
+                found["sd"] = float(half * math.sqrt(min(variance, 1) * known / max(known - 1, 1)))
+        if known > ROWS_FOR_QUANTILES * self.histograms.sd:
+            counts = self.histograms.values[block].reshape(-1, CELLS + 2)[place]
+            cleaned = histograms.denoised(np.append(counts[:-1], 0), self.histograms.sd, known, ordered=True).counts
+            ends = histograms.quantiles(column, cleaned, np.array(list(QUANTILES.values())))
+            found |= dict(zip(QUANTILES, ends.tolist(), strict=True))
+        return found, margin

@@ -1,0 +1,1 @@
+"""Training and describing under differential privacy: from a codebook and noisy sums alone."""

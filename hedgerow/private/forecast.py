@@ -1,0 +1,121 @@
+"""Whether a table is large enough for an epsilon, by training on made-up rows with the codebook's columns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+from scipy.stats import rankdata
+
+from hedgerow.data.cells import Column, name_key
+from hedgerow.data.codebook import Entry
+from hedgerow.data.notation import UNSTATED
+from hedgerow.data.rows import rows_of
+from hedgerow.data.table import Table
+from hedgerow.errors import BadInput
+from hedgerow.numerics.noise import rho_of
+from hedgerow.outcomes.regression import targets_of
+from hedgerow.private.reading import training_columns
+from hedgerow.private.rehearsal import Rehearsal
+from hedgerow.private.training import train
+from hedgerow.settings import Settings
+from hedgerow.storage.records import AnyArray, Floats
+
+MOST_ROWS, TEST_ROWS = 12_000, 4000  # beyond the first, each made-up row stands for several
+STRENGTH = 1.8  # the deviation of the true scores, which gives two classes an AUC of about 0.85
+SECOND_CLASS = -1.6  # its log-odds at the average row, which makes it about a quarter of the rows
+COMMON = 0.3  # the share of a column's variance that comes from the factors
+SMALL_LOSS, LARGE_LOSS = 0.02, 0.06
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The noise is that of `sites` which share it, or which each add all of it."""
+
+    settings: Settings
+    sites: int
+    shared: bool
+
+    @cached_property
+    def score_name(self) -> str:
+        classes = len(self._target.categories)
+        return "R squared" if not classes else "AUC" if classes == 2 else "accuracy"
+
+    def scores(self, rows: int) -> tuple[float, float]:
+        """The expected score of the private model, and that of the same rows with a tenth of the noise."""
+        assert self.settings.epsilon is not None
+        variance = self.sites / max(self.sites - 1, 1) if self.shared else self.sites
+        rho = rho_of(self.settings.epsilon, self.settings.delta) / variance
+        private = self._expected(rows, rho)
+        return private, max(private, self._expected(rows, 100 * rho))
+
+    def _expected(self, rows: int, rho: float) -> float:
+        table, size, scores = self._made_up[0], min(rows, MOST_ROWS), []
+        for seed in range(int(np.clip(MOST_ROWS // size, 1, 8))):
+            site = Rehearsal(np.ones(size), rho, seed, rows / size)
+            try:
+                model = train(site, table.take(seed * size + np.arange(size)))[0]
+            except BadInput:  # the noise hid the ranges that the codebook lacks
+                return 0.5 if self.score_name == "AUC" else 0.0
+            test = rows_of(model.schema, table.take(np.arange(MOST_ROWS, len(table))))
+            values, target = model.predictor.predict(model.schema, test)[0], targets_of(model.schema)[0]
+            scores.append(self._score(values if self._target.categories else target.to_values(values)))
+        return float(np.mean(scores))
+
+    def rows_needed(self, rows: int) -> int | None:
+        """About the fewest rows, above these, that keep the loss small. None if a thousand times as many do not."""
+        sizes = [int(float(f"{rows * factor:.1g}")) for factor in (2, 4, 8, 16, 64, 1000)]
+        return next((size for size in sizes if -np.subtract(*self.scores(size)) <= SMALL_LOSS), None)
+
+    @property
+    def _target(self) -> Entry:
+        return training_columns(self.settings)[self.settings.target[0]]
+
+    @cached_property
+    def _made_up(self) -> tuple[Table, AnyArray]:
+        """The table and its test labels. The columns share a few factors, as real ones do, and some matter most."""
+        generator, count = np.random.default_rng(0), MOST_ROWS + TEST_ROWS
+        *features, (name, target) = training_columns(self.settings).items()
+        outputs, columns = max(len(target.categories), 1), {}
+        factors = generator.normal(size=(count, min(max(outputs - 1, 2), 8)))
+        aims, scores = generator.normal(size=(factors.shape[1], outputs)), np.zeros((count, outputs))
+        for rank, (column, entry) in enumerate(features):
+            loadings = generator.normal(size=factors.shape[1])
+            loadings *= COMMON**0.5 / np.linalg.norm(loadings)
+            values: AnyArray = factors @ loadings + (1 - COMMON) ** 0.5 * generator.normal(size=count)
+            if entry.categories:
+                chances = np.cumsum(1 / np.arange(1, len(entry.categories) + 1))
+                values = np.searchsorted(ndtri(chances[:-1] / chances[-1]), values)
+            effects = (loadings @ aims + 0.3 * generator.normal(size=outputs)) / (1 + rank) ** 0.5
+            scores += np.outer((values - values.mean()) / (values.std() + 1e-9), effects)
+            columns[name_key(column)] = _column(entry, values).rename(column)
+        scores *= STRENGTH / (scores.std(axis=0) + 1e-9)
+        if outputs == 2:
+            scores = scores * [0, 1] + [0, SECOND_CLASS]
+        if outputs == 1:
+            labels = _column(target, (scores[:, 0] / STRENGTH + generator.normal(size=count)) / 2**0.5)
+            truth = labels.to_numpy()
+        else:
+            labels = _column(target, truth := (scores + generator.gumbel(size=scores.shape)).argmax(axis=1))
+        columns[name_key(name)] = labels.rename(name)
+        settings = self.settings.model_copy(update={"group": None})
+        return Table(pd.DataFrame(), settings, columns, np.arange(count), UNSTATED), truth[-TEST_ROWS:]
+
+    def _score(self, values: Floats) -> float:
+        truth = self._made_up[1]
+        if self.score_name == "R squared":
+            return float(1 - np.mean((values[:, 0] - truth) ** 2) / truth.var())
+        if self.score_name == "accuracy":
+            return float(np.mean(values.argmax(axis=1) == truth))
+        ranks = rankdata(values[:, 1])
+        return float((ranks[truth == 1].mean() - (truth.sum() + 1) / 2) / (truth == 0).sum())
+
+
+def _column(entry: Entry, values: AnyArray) -> Column:
+    """From codes, or from standard normal values, of which the range spans eight deviations."""
+    if entry.categories:
+        return pd.Series(pd.Categorical.from_codes(values, pd.Index(entry.categories)))
+    low, high = entry.range or (0, 100)
+    numbers = pd.Series(low + (high - low) * (0.5 + values / 8).clip(0, 1))
+    return (numbers * 86_400).round().astype("M8[s]") if entry.type == "date" else numbers

@@ -1,0 +1,92 @@
+"""Which of the codebook's columns a private run reads. All of it is settled before a row is seen."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hedgerow.data.cells import name_key
+from hedgerow.data.codebook import Entry, inlined, read_codebook
+from hedgerow.data.coded import load_coded
+from hedgerow.data.criteria import criteria_of
+from hedgerow.data.harmonise import SiteReading
+from hedgerow.errors import BadInput
+from hedgerow.numerics.noise import require_opendp
+from hedgerow.private.basis import MOST_FEATURES
+from hedgerow.settings import Settings, resolve, resolve_run
+
+
+def prepared(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A run config as the sites get it. What is wrong with a private one is refused here, before any site is asked."""
+    launch, settings = resolve_run(config := inlined(config))
+    if settings.epsilon is not None:
+        require_opendp()
+        columns_read(settings, launch.job)
+    return config
+
+
+def columns_read(settings: Settings, job: str) -> dict[str, Entry]:
+    """The job's own columns, and those that `--where` compares."""
+    columns = described_columns(settings) if job == "describe" else training_columns(settings)
+    held = set(map(name_key, columns))
+    columns |= {name: entry for name, entry in _compared(settings).items() if name_key(name) not in held}
+    if name_key(settings.group or "") in map(name_key, columns):
+        raise BadInput(f"{settings.group!r} names the people to protect, so a private run cannot read it otherwise.")
+    forced = set(map(name_key, settings.categorical))
+    if numbers := [name for name, entry in columns.items() if name_key(name) in forced and not entry.categories]:
+        raise BadInput(f"The codebook decides the types, and {numbers[0]!r} is no category there. List its categories.")
+    return columns
+
+
+def training_columns(settings: Settings) -> dict[str, Entry]:
+    """The features by name, and then the target."""
+    if settings.by:
+        raise BadInput("Differential privacy covers --by in describe, and not in train. Leave it out, or use --where.")
+    if len(settings.target) != 1:
+        raise BadInput(
+            "A private run trains a model of one --target. Name one, and train another for each further one."
+        )
+    codebook = read_codebook(settings.codebook)
+    target, features = codebook.target(settings), codebook.features(settings)
+    if not 0 < len(features) < MOST_FEATURES:
+        raise BadInput(
+            f"The run would read {len(features):,} of the codebook's columns, and needs from 1 to {MOST_FEATURES - 1}. "
+            "Choose them with --use."
+        )
+    return dict(sorted(features.items(), key=lambda each: name_key(each[0]))) | {settings.target[0]: target}
+
+
+def described_columns(settings: Settings) -> dict[str, Entry]:
+    """The columns of the cohort table, with those of `--by` first."""
+    codebook = read_codebook(settings.codebook)
+    named = {name: codebook.entry(name, "which --by or --target names") for name in (*settings.by, *settings.target)}
+    if numbers := [name for name in settings.by if not named[name].categories]:
+        raise BadInput(f"--by needs a column of categories, and the codebook lists none for {numbers[0]!r}.")
+    columns: dict[str, tuple[str, Entry]] = {}
+    for name, entry in (named | codebook.features(settings, with_targets=True)).items():
+        columns.setdefault(name_key(name), (name, entry))
+    if not columns:
+        raise BadInput("No column of the codebook is left to describe.")
+    return dict(columns.values())
+
+
+def _compared(settings: Settings) -> dict[str, Entry]:
+    """Each criterion is tried on every category, or on a made-up value, so that no real cell can make it fail."""
+    if not settings.where:
+        return {}
+    codebook = read_codebook(settings.codebook)
+    entries, bare = codebook.columns | codebook.targets, resolve({"where": settings.where})
+    count = max(1, *(len(entry.categories) for entry in entries.values()))
+    examples = {
+        name: np.resize(entry.categories or ["2000-01-01" if entry.type == "date" else f"0 {entry.unit}"], count)
+        for name, entry in entries.items()
+    }
+    table = load_coded(pd.DataFrame(examples), bare, entries, SiteReading())
+    try:
+        criteria = criteria_of(table)
+    except BadInput as error:
+        raise BadInput(f"{error.public} A private run can compare only the codebook's columns.") from None
+    for criterion in criteria:
+        criterion.met(table)
+    return {criterion.column: codebook.entry(criterion.column, "") for criterion in criteria}

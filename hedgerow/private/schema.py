@@ -1,0 +1,93 @@
+"""What the sites of a private run agree: a schema and a basis of features, from the codebook and noisy counts."""
+
+import numpy as np
+
+from hedgerow.data.cells import value_key
+from hedgerow.data.schema import Categorical, Numeric, Schema, Target
+from hedgerow.data.table import Table
+from hedgerow.errors import BadInput
+from hedgerow.exchange.site import Site
+from hedgerow.outcomes.quantities.agreement import Quantity
+from hedgerow.private import histograms
+from hedgerow.private.basis import Basis
+from hedgerow.private.histograms import Cells, Histogram
+from hedgerow.private.reading import training_columns
+from hedgerow.storage.records import record
+
+COUNTS_SHARE = 0.1
+TARGET_EMPHASIS = 0.25  # the target's share of the counts' budget
+RANKS = np.linspace(0, 1, 33)
+
+
+@record
+class Agreed:
+    """`ranges_share` is the share of the budget that finding ranges took. The next two are as in `Counted`."""
+
+    schema: Schema
+    basis: Basis
+    ranges_share: float
+    noise: float
+    honest_sites: int
+    warnings: list[str]
+
+
+def agree(site: Site, table: Table) -> Agreed:
+    settings = table.settings
+    name = settings.target[0]
+    columns, left_out, ranges_share = histograms.with_ranges(site, table, training_columns(settings))
+    if name in left_out or len(columns) < 2:
+        raise BadInput(
+            f"The run cannot use {next(reversed(left_out))!r}: {histograms.NO_RANGE}. Give it a range there."
+        )
+    emphasis = {name: max((len(columns) - 1) * TARGET_EMPHASIS / (1 - TARGET_EMPHASIS), 1) ** 0.5}
+    counted = histograms.count_cells(site, table, columns, emphasis, COUNTS_SHARE)
+    rows, pairs = counted.rows, list(zip(columns, counted.histograms, strict=True))
+    *features, target = pairs
+    numbers = [pair for pair in features if not pair[0].entry.categories]
+    categories = [pair for pair in features if pair[0].entry.categories]
+    schema = Schema(
+        tuple(_numeric(*pair) for pair in numbers),
+        tuple(_categorical(*pair) for pair in categories),
+        (_classes(*target, settings.positive) if settings.outcome == "classes" else _quantity(*target),),  # type: ignore[arg-type]
+        round(rows),
+        left_out,
+        units={column.name: column.entry.unit for column, _ in numbers if column.entry.unit},
+    )
+    warnings = [
+        f"Nearly all cells of {column.name!r} are missing or outside the codebook. Check its entry, and any --recode."
+        for column, own in pairs
+        if own.missing - 2 * own.sd > (0.98 if column is target[0] else 0.9) * rows
+    ]
+    basis = Basis.of(numbers, [own for _, own in categories], rows, schema.labels)
+    return Agreed(schema, basis, ranges_share, counted.noise, counted.honest_sites, warnings)
+
+
+def _missing(own: Histogram) -> int:
+    """Never 0, which would tell `predict` that no cell was missing."""
+    return max(round(own.missing), 1)
+
+
+def _numeric(column: Cells, own: Histogram) -> Numeric:
+    knots, places = np.unique(histograms.quantiles(column, own.counts, RANKS), return_index=True)
+    low, high = column.edges[[0, -1]].tolist()
+    date = (column.name, "date") if column.entry.type == "date" else ()
+    spread = histograms.centre_and_scale(column, own.counts)
+    return Numeric(column.name, *spread, low, high, knots, RANKS[places], _missing(own), *date)
+
+
+def _categorical(column: Cells, own: Histogram) -> Categorical:
+    return Categorical(column.name, column.entry.keys, np.rint(own.counts).astype(np.int64), _missing(own), 0)
+
+
+def _classes(column: Cells, own: Histogram, positive: str | None) -> Target:
+    """No class is taken to be rarer than the noise can show."""
+    keys, counts = column.entry.keys, np.maximum(np.rint(own.counts), max(round(own.sd / 2), 1)).astype(np.int64)
+    return Target(column.name, column.entry.categories, counts, keys.index(value_key(positive or keys[-1])))
+
+
+def _quantity(column: Cells, own: Histogram) -> Quantity:
+    low, high = column.edges[[0, -1]].tolist()
+    centre, scale = histograms.centre_and_scale(column, own.counts)
+    rows = max(float(own.counts.sum()), 1.0)
+    scale = max(scale, (high - low) / histograms.CELLS)
+    return Quantity(column.name, "number", np.array([rows, 0, rows, rows / 2]), centre, scale, low, high, low < 0)

@@ -1,0 +1,46 @@
+"""A private training run at one site, from the first noisy count to the scores."""
+
+from hedgerow.data.table import Table
+from hedgerow.exchange.site import Site
+from hedgerow.models.model import Model
+from hedgerow.numerics.intervals import Json
+from hedgerow.outcomes.task import task_of
+from hedgerow.private import fit, scores
+from hedgerow.private.guarantee import guarantee
+from hedgerow.private.schema import COUNTS_SHARE, agree
+
+DESIGN = "training rows"
+
+
+def train(site: Site, table: Table) -> tuple[Model, Json]:
+    """The model and its metrics. Both follow from the noisy totals and the settings alone."""
+    settings, agreed = table.settings, site.shared(agree, site, table)
+    schema, task = agreed.schema, site.cached("task", lambda: task_of(agreed.schema, table))
+    fitting = 1 - COUNTS_SHARE - agreed.ranges_share - scores.SHARE
+    most_steps = fit.MOST_STEPS - bool(agreed.ranges_share)
+    predictor, spread = site.shared(fit.fit, site, task, agreed.basis, fitting, most_steps)
+    predictor, found = site.shared(
+        scores.calibrate_and_score, site, task, predictor, spread, agreed.noise, settings.threshold
+    )
+    shares = {
+        "magnitudes": agreed.ranges_share,
+        "histograms": COUNTS_SHARE,
+        "Gram matrix": fit.GRAM_SHARE,
+        "gradients": fitting - fit.GRAM_SHARE,
+        "scores": scores.SHARE,
+    }
+    metrics = {
+        "scores": {schema.targets[0].name: found},
+        "validation": {"design": DESIGN},
+        "privacy": guarantee(settings, site.count, agreed.honest_sites, shares),
+        "warnings": agreed.warnings + _drowned(found),
+    }
+    return site.shared(Model.fitted, schema, predictor, settings), metrics
+
+
+def _drowned(found: Json) -> list[str]:
+    low, high = next(found["intervals"][key] for key in ("auc", "r2", "accuracy") if key in found)
+    return [
+        "The noise leaves it unclear how good the model is. `hedgerow check` forecasts how many rows this epsilon "
+        "needs, and `hedgerow evaluate` scores the model exactly on rows that need no protection."
+    ] * (high - low > (0.5 if "r2" in found else 0.25))
