@@ -42,8 +42,8 @@ def cells(part: str, name: str) -> Iterator[Cell]:
         yield from ({"training": "federated", "noise": noise} for noise in (best_noise(name), "none"))
     elif part == "noises":
         yield from ({"training": training, "noise": noise} for training, noise in product(TRAININGS, NOISES))
-    elif part == "skew":  # the paper's Table 3 repeats the centralised figures that have no noise
-        yield {"training": "label-skew", "noise": "none"}
+    elif part == "skew":  # the paper's Table 3 does not name its noise
+        yield from ({"training": "label-skew", "noise": noise} for noise in (best_noise(name), "none"))
         yield from ({"training": "alone", "noise": "none", "site": site} for site in range(SKEWED_SITES[name]))
     else:
         yield {"training": "untrained"}
@@ -83,11 +83,10 @@ def draw(results: Results, size: str, out: Path) -> None:
             }
             plots.beside(noises, [f"Noise: {noise}" for noise in NOISES], series)
             alone = [found(**cell) for cell in cells("skew", name) if "site" in cell]
-            ours = [found(training="label-skew", noise="none"), None]
-            plots.beside(
-                skew, ["Label skew", "Each site alone"], {"Federated": ([PUBLISHED_SKEW[name], None], ours)}, 1
-            )
-            plots.marks(skew, alone, [1] * len(alone), plots.COLOURS[2], "One site's encoder")
+            ours = [*(found(training="label-skew", noise=noise) for noise in (best_noise(name), "none")), None]
+            labels = [f"Label skew, {best_noise(name)}", "Label skew, no noise", "Each site alone"]
+            plots.beside(skew, labels, {"Federated": ([*[PUBLISHED_SKEW[name]] * 2, None], ours)}, 1)
+            plots.marks(skew, alone, [2] * len(alone), plots.COLOURS[2], "One site's encoder")
             for axes in (noises, skew) if (untrained := found(training="untrained")) else ():
                 axes.axvline(untrained, color="0.4", linestyle=":", label="Untrained encoder")
             noises.set(title=name if size == "full" else f"{name}, {size}")
