@@ -37,7 +37,7 @@ def about_cohort(margins: Json) -> str:
         f"Every figure has noise. 19 times in 20, a count is within {math.ceil(margins['count']):,} of the truth"
         + (f", and a mean of all rows within {', '.join(means)}" if means else "")
         + f". A subgroup's means are rougher, and metrics.json has their margins. {HIDDEN} marks a figure that the "
-        "noise would drown."
+        "noise would drown. Missing cells have a line only if they are more than a count's margin."
     )
 
 

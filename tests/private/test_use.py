@@ -73,6 +73,9 @@ def test_the_cohort_table_is_within_its_margins(command, files, seeded):
         for ward, count in rows.ward.value_counts().items():
             assert abs(cells.value[group, "ward", ward, "count"] - count) < 2 * margins["count"] < 200
         assert abs(cells.value[group, "age", "", "mean"] - rows.age.mean()) < 2 * margins["mean"]["age"][group] < 3
+    differences = json.loads((files / "run/metrics.json").read_text())["cohort"]["by"]["y"]["standardised_differences"]
+    assert (differences["ward"], differences["age"] > 0) == (None, True)
+    assert ("all", "ward", "", "missing") not in cells.index
     assert "Privacy guarantee" in (files / "run/report.html").read_text()
 
 

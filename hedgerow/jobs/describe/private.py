@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -40,7 +40,11 @@ def describe_privately(site: Site, table: Table) -> tuple[Cohort, Json]:
     totals = site.together(*(partial(ask, site, *each) for each, ask in asks))
     cohort, margins = _Totals(sums, *totals).cohort()
     privacy = guarantee(table.settings, site.count, totals[0].honest_sites, {"magnitudes": ranges_share} | shares)
-    return cohort, {"cohort": cohort.summary() | {"margins": margins}, "privacy": privacy, "left_out": left_out}
+    summary, numbers = cohort.summary(), {column.name for column in sums.numbers}
+    for division in summary["by"].values():  # the noise in a rare category would pass for an imbalance
+        differences = division["standardised_differences"]
+        differences |= dict.fromkeys(differences.keys() - numbers)
+    return cohort, {"cohort": summary | {"margins": margins}, "privacy": privacy, "left_out": left_out}
 
 
 @dataclass(frozen=True)
@@ -115,7 +119,18 @@ class _Sums:
             return np.hstack([places + size * block[:, None] for block in blocks]), np.tile(values, len(blocks))
 
         noisy = noisy_sum(site, release, RowTerms.of_cells(in_blocks, int(starts[-1]) * size))
-        return Noisy(noisy.values.reshape(-1, size), noisy.sd, noisy.honest_sites)
+        return replace(noisy, values=reconciled(noisy.values.reshape(-1, size), starts))
+
+
+def reconciled(blocks: Floats, starts: Integers) -> Floats:
+    """The nearest sums in which each column's subgroups add up to the first block. That also lessens the noise.
+
+    >>> reconciled(np.array([[10.0], [3.0], [4.0]]), np.array([1, 3])).ravel().tolist()
+    [9.0, 4.0, 5.0]
+    """
+    parts = np.split(blocks, starts[:-1])
+    whole = np.average([part.sum(axis=0) for part in parts], axis=0, weights=[1 / len(part) for part in parts])
+    return np.vstack([part + (whole - part.sum(axis=0)) / len(part) for part in parts])
 
 
 @dataclass(frozen=True)
@@ -140,8 +155,11 @@ class _Totals:
             groups[column.name], blocks = list(own.values()), blocks | own
         cells: list[Cell] = []
         margins: dict[str, dict[str, float]] = {}
+        gaps = {column.name: figures["", "missing"] or 0 for column, figures, _ in self._columns(0)}
         for block, group in blocks.items():
             for column, figures, margin in self._columns(block):
+                if gaps[column.name] <= MARGIN * self.counts.sd:
+                    del figures["", "missing"]
                 if not any(each.name == column.name and group in groups[each.name] for each in by):
                     cells += [Cell(group.name, column.name, *key, value) for key, value in figures.items()]
                 if margin is not None:
