@@ -1,16 +1,17 @@
 """A coordinator and its sites, each in its own network namespace, under the documented firewall rules."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
+import tomli_w
 
 from hedgerow import load
 from hedgerow.engines import embedded
 from tests.deployment.harness import Machine, documented
 
 HUB = "198.51.100.1"
-ADDRESSES = {"cleveland": "198.51.100.11", "hungarian": "198.51.100.12", "va": "198.51.100.13"}
 
 
 class Network:
@@ -23,14 +24,17 @@ class Network:
         self.hub.shell("ip link add name switch type bridge; ip link set switch up")
         self.hub.shell(f"ip address add {HUB}/24 dev switch")
         self.hub.hedgerow("federation", "create", "hub", "--address", HUB).ends(0)
+        addresses = {name: f"198.51.100.{11 + place}" for place, name in enumerate(files)}
         for name, machine in self.machines.items():
             self.hub.shell(f"ip link add name {name} type veth peer name uplink netns {machine.pid}")
             self.hub.shell(f"ip link set dev {name} master switch up")
-            machine.shell(f"ip address add {ADDRESSES[name]}/24 dev uplink; ip link set uplink up")
-            self.hub.hedgerow("federation", "admit", "hub", self.create_site(name, name)).ends(0)
+            machine.shell(f"ip address add {addresses[name]}/24 dev uplink; ip link set uplink up")
+            self.create_site(name, name)
             machine.shell(f"mount -t tmpfs -o size=32m work {name}/work")
+        self.hub.hedgerow("federation", "admit", "hub", *(f"{name}/{name}.pub" for name in files)).ends(0)
         operator = '{ "root", "nobody" }'  # started by root, nginx works as nobody
         coordinator_rules, site_rules = (rules.replace('"hedgerow"', operator) for rules in documented("nft"))
+        coordinator_rules = re.sub("(?<=define sites = { )[^}]*", ", ".join(addresses.values()), coordinator_rules)
         self.hub.shell(f"nft -f - <<'END'\n{coordinator_rules}END")
         for machine in self.machines.values():
             machine.shell(f"nft -f - <<'END'\n{site_rules}END")
@@ -45,7 +49,15 @@ class Network:
         return f"{name}/{name}.pub"
 
     def start_site(self, name, **environment):
-        return self.machines.get(name, self.machines["cleveland"]).hedgerow("site", "start", name, **environment)
+        return (self.machines.get(name) or self.machines["cleveland"]).hedgerow("site", "start", name, **environment)
+
+    def start_stock_supernode(self, name):
+        """Flower's own command, in place of a site's service that has been stopped."""
+        node = self.folder / name / "node.toml"
+        node.write_text(tomli_w.dumps({"site": str(node.with_name("site.toml"))}), "utf-8")
+        words = ["--superlink", f"{HUB}:8443", "--root-certificates", f"{name}/ca.crt", "--node-config", node]
+        words += ["--auth-supernode-private-key", f"{name}/site.key"]
+        return self.machines[name].start("flower-supernode", *words, FLWR_HOME=str(node.with_name("stock")))
 
     def restart_site(self, name, **environment):
         self.sites[name].stop()

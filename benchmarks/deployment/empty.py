@@ -25,4 +25,4 @@ def main(grid: Grid, context: Context) -> None:
         messages = [Message(RecordDict(), node, "query") for node in grid.get_node_ids()]
         for node, reply in converse(grid, messages, timeout=600):
             succeeded(str(node), reply)
-        print(f"empty round: {time.monotonic() - start}")
+        print(f"empty round at {len(messages)} sites: {time.monotonic() - start}")

@@ -1,0 +1,1 @@
+"""What a deployed run costs, with the real services in network namespaces."""

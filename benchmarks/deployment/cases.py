@@ -1,0 +1,172 @@
+"""Each case brings up a federation, checks that its model is the embedded engine's, and returns a table's rows."""
+
+import json
+import os
+import re
+import shutil
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import psutil
+import tomli_w
+
+from benchmarks import datasets
+from hedgerow import load
+from hedgerow.engines import embedded
+from tests.deployment.harness import Command, wait_for
+from tests.deployment.network import Network
+
+Row = dict[str, Any]
+EMPTY_ROUNDS = 7
+JOBS = 3
+FEDAVG_ROUNDS = 220
+_WINDOW = 20
+_OTHER_OUTCOMES = ["HOSPNUM", "dead14", "outcome6m", "days", "died"]
+
+
+def hospitals(data: Path, scratch: Path) -> list[Row]:
+    """The default job with the quick workers, against empty rounds of stock SuperNodes in the same federation."""
+    tables = {name.removeprefix("heart-"): frame for name, frame in datasets.hospitals(data).items()}
+    with _federation(tables, scratch) as network:
+        jobs = [_timed_job(network, "num", f"run-{number}") for number in range(JOBS)]
+        _check_model(network, "run-0", {"target": "num"})
+        empty = _stock_empty_rounds(network)
+    unit = statistics.median(empty)
+    rows = [{"": f"A stock empty round ({min(empty):.1f} to {max(empty):.1f})", "Seconds": round(unit, 1)}]
+    for number, job in enumerate(jobs, start=1):
+        ratios = {
+            "Empty rounds": round(job["Seconds"] / unit, 1),
+            "Command, in empty rounds": round(job["Command, seconds"] / unit, 1),
+        }
+        rows.append({"": f"Run {number}"} | job | ratios)
+    return rows
+
+
+def twenty_sites(data: Path, scratch: Path) -> list[Row]:
+    """The default job at the 20 countries with the most patients in the International Stroke Trial."""
+    trial = datasets.read("multicentre/ist", data).drop(columns=_OTHER_OUTCOMES)
+    countries = trial.pop("COUNTRY")
+    tables = {f"site-{country}": trial[countries == country] for country in countries.value_counts().index[:20]}
+    with _federation(tables, scratch) as network:
+        job = _timed_job(network, "dead_or_dependent6m", "run")
+        _check_model(network, "run", {"target": "dead_or_dependent6m"})
+    return [{"Sites": len(tables), "Rows": sum(map(len, tables.values()))} | job]
+
+
+def memory(data: Path, scratch: Path) -> list[Row]:
+    """The resident megabytes of each site's processes, early and late in a long masked FedAvg."""
+    tables = {name.removeprefix("heart-"): frame for name, frame in list(datasets.hospitals(data).items())[:3]}
+    keys = {"method": "tabfedsl", "rounds": FEDAVG_ROUNDS, "width": 64, "penalty": 1, "head-exchanges": 8}
+    keys |= {"folds": 0, "baselines": False}
+    peaks: dict[tuple[str, str], dict[int, int]] = defaultdict(dict)
+    with _federation(tables, scratch) as network:
+        processes = {name: _lasting_processes(site) for name, site in network.sites.items()}
+        run = _train(network, "num", "run", *(f"--set={key}={value}" for key, value in keys.items()))
+        while run.running:
+            done = re.search(rf"(\d+) of {FEDAVG_ROUNDS}", run.lines[-1]) if run.lines else None
+            for site, own in processes.items() if done else ():
+                for role, resident in _resident(own):
+                    seen = peaks[role, site]
+                    seen[int(done[1])] = max(seen.get(int(done[1]), 0), resident)
+            time.sleep(0.03)
+        run.ends(0)
+        _check_model(network, "run", keys | {"target": "num"})
+    rows = []
+    for (role, site), seen in sorted(peaks.items()):
+        row: Row = {"Process": role, "Site": site}
+        for first in (1, FEDAVG_ROUNDS // 2 - _WINDOW // 2 + 1, FEDAVG_ROUNDS - _WINDOW):
+            peak = max(seen.get(number, 0) for number in range(first, first + _WINDOW))
+            row[f"Rounds {first} to {first + _WINDOW - 1}"] = round(peak / 1e6, 1)
+        rows.append(row)
+    return rows
+
+
+@contextmanager
+def _federation(tables: Mapping[str, pd.DataFrame], scratch: Path) -> Iterator[Network]:
+    files = {name: scratch / f"{name}.csv" for name in tables}
+    for name, path in files.items():
+        tables[name].to_csv(path, index=False)
+    with ExitStack() as stack:
+        network = Network(stack, scratch, files)
+        for site in network.sites.values():
+            site.says("is connected")
+        yield network
+
+
+def _train(network: Network, target: str, out: str, *options: str) -> Command:
+    return network.hub.hedgerow("train", "--federation", "hub", "--target", target, "--out", out, *options)
+
+
+def _timed_job(network: Network, target: str, out: str) -> Row:
+    """`Seconds` run from the first message to the last reply."""
+    start, before = time.monotonic(), [_cpu_seconds(site) for site in network.sites.values()]
+    run = _train(network, target, out)
+    wait_for(lambda: run.lines, "the first line")
+    first_line = time.monotonic() - start
+    run.ends(0)
+    command, after = time.monotonic() - start, [_cpu_seconds(site) for site in network.sites.values()]
+    metrics = json.loads((network.folder / out / "metrics.json").read_bytes())
+    return {
+        "Seconds": round(metrics["seconds"], 1),
+        "Rounds": metrics["rounds"],
+        "Command, seconds": round(command, 1),
+        "First line, seconds": round(first_line, 1),
+        "CPU seconds a site": round((sum(after) - sum(before)) / len(after), 1),
+        "Load": round(os.getloadavg()[0], 1),
+    }
+
+
+def _cpu_seconds(service: Command) -> float:
+    """Of a service's processes, and of the workers that have ended."""
+    total = 0.0
+    for process in (psutil.Process(service.process.pid), *service.descendants()):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def _check_model(network: Network, out: str, keys: dict[str, Any]) -> None:
+    """A model's id is a checksum of all that it holds."""
+    assert json.loads((network.folder / out / "metrics.json").read_bytes())["masked"]
+    expected = embedded.train(dict(sorted(network.files.items())), keys | {"masking": True}).model
+    assert load(network.folder / out).model_id == expected.model_id
+
+
+def _stock_empty_rounds(network: Network) -> list[float]:
+    """The seconds of each empty round but the first, in which the sites also fetch the app."""
+    for site in network.sites.values():
+        site.stop()
+    for node in [network.start_stock_supernode(name) for name in network.sites]:
+        node.says("SuperNode ID")
+    (app := network.folder / "empty").mkdir()
+    shutil.copy(Path(__file__).with_name("empty.py"), app)
+    components = {"serverapp": "empty:server", "clientapp": "empty:client"}
+    flower = {"publisher": "hedgerow", "components": components, "config": {"rounds": EMPTY_ROUNDS + 1}}
+    project = {"project": {"name": "empty", "version": "1.0.0"}, "tool": {"flwr": {"app": flower}}}
+    (app / "pyproject.toml").write_text(tomli_w.dumps(project))
+    run = network.hub.start("flwr", "run", app, "--stream", FLWR_HOME="hub/flower").ends(0)
+    rounds = re.findall(r"empty round at (\d+) sites: (\S+)", run.output)[1:]
+    assert [int(sites) for sites, _ in rounds] == [len(network.sites)] * EMPTY_ROUNDS
+    return [float(seconds) for _, seconds in rounds]
+
+
+def _lasting_processes(site: Command) -> dict[str, psutil.Process]:
+    (node,) = (service := psutil.Process(site.process.pid)).children()
+    (template,) = node.children()
+    return {"hedgerow site start": service, "SuperNode": node, "hedgerow-forks": template}
+
+
+def _resident(processes: dict[str, psutil.Process]) -> Iterator[tuple[str, int]]:
+    """A worker lives for one message, and is caught only if it is there just now."""
+    for role, process in processes.items():
+        yield role, process.memory_info().rss
+    template = processes["hedgerow-forks"].pid
+    for worker in Path(f"/proc/{template}/task/{template}/children").read_text().split():
+        with suppress(psutil.NoSuchProcess):
+            yield "hedgerow-worker", psutil.Process(int(worker)).memory_info().rss
