@@ -24,11 +24,11 @@ def describe(job: Job) -> None:
 
     With --target TIME --event COL, it also draws Kaplan-Meier curves.
     """
-    from hedgerow.report import wording
-
     if not job.config.get("out"):
         raise BadInput("Name the folder to write with --out.")
     out, result = Path(job.config["out"]), job.run("describe")
+    from hedgerow.report import wording  # slow to import, so only once the job has said that it has begun
+
     metrics = result.metrics
     assert result.cohort is not None
     print_left_out(metrics)

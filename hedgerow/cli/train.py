@@ -23,14 +23,14 @@ _MOST_CHECKED_SITES = 100
 
 def train(job: Job) -> None:
     """Train one model across the sites, score it on held-out rows, and write its run folder."""
-    from hedgerow.run_folder.ownership import is_unfinished
-
     if not job.config.get("out"):
         raise BadInput("Name the run folder with --out.")
     out = Path(job.config["out"])
     try:
         metrics = job.run("train").metrics
     except (RunFailed, OSError) as error:
+        from hedgerow.run_folder.ownership import is_unfinished
+
         hint = " Once that is put right, run the same command with --resume." if is_unfinished(out) else ""
         raise RunFailed(f"{str(error).rstrip('.')}.{hint}") from error
     print_left_out(metrics)

@@ -24,9 +24,10 @@ GRACE_SECONDS = 15
 NOTICE = "Hedgerow: "
 LINK_LOST = "Hedgerow has lost the SuperLink."
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-# The SuperLink's errors 2003 and 2005 are its usual answers to `superlink.knock`.
+# The SuperLink's errors 2003 and 2005 are its usual answers to `superlink.knock`, and 2007 tells a site of a run's end.
 _ROUTINE = re.compile(
-    r"^(\S+Z )?INFO[ :]|^Successfully installed|EXPERIMENTAL: |\[ApiError:200[35]\]|Connection attempt failed, retrying"
+    r"^(\S+Z )?INFO[ :]|^Successfully installed|EXPERIMENTAL: |\[ApiError:200[357]\]"
+    r"|Connection attempt failed, retrying"
 )
 _LOOPBACK = "127.0.0.1,localhost"
 _PR_SET_PDEATHSIG = 1

@@ -64,6 +64,12 @@ def _parts(request: Request, config: SiteConfig, last: Request | None) -> Iterat
     yield "Job", _JOBS.get(terms.job, terms.job).format(model=request.model_id or terms.model[:12], **words)
     if settings.get("where"):
         yield "Rows", f"Only those with {_names(settings['where'])}."
+    if settings.get("event"):
+        followed = f"{_names(settings['target'])} is a follow-up time, and {_names(settings['event'])} says"
+        curves = " Survival curves are drawn." * (terms.job == "describe")
+        yield "Survival", f"{followed} whether the event ended it.{curves}"
+    if settings.get("by"):
+        yield "Subgroups", f"Figures are also given for each value of {_names(settings['by'])}."
     if request.problem:
         yield "Problem", f"The run would fail here, and the coordinator would then be told why. {request.problem}"
     if request.file:
@@ -109,7 +115,9 @@ def _changes(request: Request, last: Request) -> str:
     """Two runs that differ a little are the ones to look at, since their totals can be subtracted."""
     new, old = request.terms, last.terms
     found = [f"the job was {old.job}"] * (new.job != old.job)
-    for noun, before, now in (("site", old.sites, new.sites), ("column", old.columns, new.columns)):
+    # A request has no columns if the site's file could not be read.
+    columns = [("column", old.columns, new.columns)] if old.columns and new.columns else []
+    for noun, before, now in (("site", old.sites, new.sites), *columns):
         for verb, names in (("without", set(before) - set(now)), ("with", set(now) - set(before))):
             found += [f"it is now {verb} the {noun} {_names(sorted(names))}"] * bool(names)
     found += [

@@ -40,6 +40,11 @@ class DeployedSite(LocalSite):
         self.memo, self.shared = {}, SharedResults()
         self._tables: dict[tuple[str, ...], Table] = {}
 
+    @property
+    def resumable(self) -> bool:
+        """Whether the run could come back: by `--resume`, which needs a run folder, or by `--wait`."""
+        return self.job.writes_folder or self._launch.wait > 0
+
     def table(self, text: Sequence[str]) -> Table:
         if tuple(text) not in self._tables:  # the table that was approved is the very one that the job gets
             self._tables[tuple(text)] = self._read(text)

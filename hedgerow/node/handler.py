@@ -10,11 +10,12 @@ from typing import cast
 
 from hedgerow.data.coded import CodedTable
 from hedgerow.data.criteria import included
-from hedgerow.errors import RunFailed
+from hedgerow.errors import RunFailed, listing
 from hedgerow.exchange.protocol import Turn
 from hedgerow.exchange.replay import Ask, Journal, ReplayedSite, Suspended
 from hedgerow.exchange.site import Site, Training, Weights
 from hedgerow.exchange.withholding import Standing
+from hedgerow.formatting import counted
 from hedgerow.jobs import Inputs, JobResult
 from hedgerow.jobs.adapting import adapt_after_training
 from hedgerow.jobs.own_figures import standing_of_table
@@ -76,9 +77,9 @@ class MessageHandler:
         """Answer the first message of a session."""
         site, settings = self.site, self.site.settings
         sites = unpack(self.parts["hello"]).sites
-        self.gate.note(
-            f"asked to {site.job.name} with {settings.method} at {sites} sites, targets {settings.label_columns}"
-        )
+        method = f" with {settings.method}" * (site.job.name != "describe")
+        targets = f", for {listing(settings.label_columns, most=20)}" * bool(settings.label_columns)
+        self.gate.note(f"asked to {site.job.name}{method} at {counted(sites, 'site')}{targets}")
         self.gate.note(f"settings: {json.dumps(settings.as_config(), ensure_ascii=False)}")
         self.store.forget_earlier_keys()
         inputs = self.inputs
@@ -95,11 +96,11 @@ class MessageHandler:
         self.gate.send_greeting(introduction, site.fingerprint(self.inputs.table))
 
     def close(self) -> None:
-        """Learn that the session is over and, if the message says `final`, that the run will never be resumed."""
+        """Learn that the session is over. If the message says `final`, the run will never be resumed."""
         self.gate.forget_keys()
         if not self.store.finished:
             self.gate.note("closed: the run ended unfinished, and its masking keys are deleted")
-        if "final" in self.parts and self.site.config is not None:
+        if isinstance(self.site, DeployedSite) and ("final" in self.parts or not self.site.resumable):
             self.store.discard()
             Approvals(self.site.config.work).end(unpack(self.parts["hello"]).run)
         self.gate.send_closed()

@@ -32,6 +32,7 @@ from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.report import cohort_table
+from hedgerow.run_folder.tables import write_coefficients
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import pack, unpack
 
@@ -49,13 +50,14 @@ def keep_own_terms(site: DeployedSite, asks: Sequence[Ask]) -> None:
 
 
 def write_report(site: DeployedSite, table: Table, result: JobResult, sites: Sequence[str], withheld: bool) -> None:
-    """Write `report.html`, and its numbers as `figures.json`, in the run's folder at the site."""
+    """Write `report.html`, and its numbers as `figures.json`, in the site's run folder, with any coefficients."""
     from hedgerow.report.site_page import render_site
 
     figures = own_figures(site, table, result) | {"sites": list(sites)}
     figures["withheld"] = withheld or site.name in result.metrics.get("withheld", {})
     write_atomically(site.results / FIGURES, json.dumps(figures, indent=1, ensure_ascii=False).encode(), private=True)
     write_atomically(site.results / REPORT, render_site(figures, kind_of(result.schema)).encode(), private=True)
+    write_coefficients(result.metrics, site.results)
 
 
 def own_figures(site: DeployedSite, table: Table, result: JobResult) -> Json:
@@ -80,6 +82,7 @@ def own_figures(site: DeployedSite, table: Table, result: JobResult) -> Json:
         **{key: own.get(key, {}) for key in ("scores", "baselines", "adapted")},
         "joining": _verdicts(site.name, schema, own, metrics),
         "network": {"rows": schema.rows, "scores": metrics.get("scores", {})},
+        "coefficients": metrics.get("coefficients", {}),
         "warnings": found + metrics.get("warnings", []),
         "privacy": metrics.get("privacy"),
         "outside_codebook": table.notes() if isinstance(table, CodedTable) else [],

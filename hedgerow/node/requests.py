@@ -95,7 +95,8 @@ def _explained(
 ) -> Request:
     """The request, with what a person needs in order to answer it."""
     path = getattr(site.config, site.job.reads.replace("-", "_"))
-    explain = partial(replace, request, asked=now(), file=str(path or ""), masked=site.masked)
+    model_id = model.model_id if model else ""
+    explain = partial(replace, request, asked=now(), file=str(path or ""), masked=site.masked, model_id=model_id)
     if table is None:
         return explain()
     identifiers: tuple[str, ...] = ()
@@ -112,6 +113,4 @@ def _explained(
             forecast = expected_bytes(site, replace(inputs, introductions=lambda: alone), hello)
     except Exception as error:
         problem = str(error) if isinstance(error, BadInput) else ""
-    return explain(
-        identifiers=identifiers, forecast=forecast, problem=problem, model_id=model.model_id if model else ""
-    )
+    return explain(identifiers=identifiers, forecast=forecast, problem=problem)

@@ -7,7 +7,7 @@ from jinja2 import Environment, StrictUndefined, Template
 
 from hedgerow import formatting
 from hedgerow.outcomes.base import OutcomeKind
-from hedgerow.report import wording
+from hedgerow.report import effects, wording
 from hedgerow.report.template import MOST_ROWS, STYLE
 
 _ANSWERS = {
@@ -62,6 +62,16 @@ site's table. {{ "The site's own figures were withheld from the coordinator and 
 <section id="privacy"><h2>Privacy guarantee</h2><p>{{ privacy.statement }}</p>
 <p class="note">The network's figures on this page have noise, and this site's own have none.</p></section>
 {% endif %}
+
+{% for target, entry in coefficients.items() %}
+<section><h2>The network's estimates for {{ target }}</h2>
+<table class="tight"><thead><tr><th>Term</th><th>{{ effects.measure(entry) }} (95% interval)</th><th>p</th></tr></thead>
+<tbody>{% for term in effects.forest_lines(entry, (entry.terms|selectattr("column")|list)[:most_rows]) %}
+<tr><th>{{ term.label }}</th><td>{{ term.text }}</td><td>{{ term.p }}</td></tr>
+{% endfor %}</tbody></table>
+<p class="note">A number's effect is for one more of its own unit.{{ effects.references(entry) }}
+coefficients.csv, beside this page, has every term.</p></section>
+{% endfor %}
 
 {% if joining %}
 <section id="joining"><h2>Was joining worth it for this site?</h2>
@@ -159,7 +169,7 @@ def _page() -> Template:
     environment.filters["signed"] = formatting.signed
     helpers = {name: getattr(formatting, name) for name in ("counted", "fixed", "percent", "size")}
     words = {"answers": _ANSWERS, "phrases": _FINDINGS, "models": wording.MODELS, "setting": wording.setting}
-    return environment.from_string(_PAGE, helpers | words)
+    return environment.from_string(_PAGE, helpers | words | {"effects": effects})
 
 
 def _number(value: float | None) -> str:

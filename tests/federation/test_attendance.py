@@ -1,5 +1,7 @@
 """`wait`, `only` and `quorum`, at deployed sites in one process, on a clock that the tests turn."""
 
+import subprocess
+import sys
 from dataclasses import replace
 from itertools import product
 from types import SimpleNamespace
@@ -149,6 +151,14 @@ def test_the_other_sites_enforce_it_against_the_coordinator(network, monkeypatch
     with pytest.raises(BadInput, match="will not go on without site 'd'"):
         network.run({"quorum": 3})
     assert network.sums_among() == {4}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("job", ["train", "describe"])
+def test_a_job_says_what_it_is_doing_before_it_imports_anything_slow(job, tmp_path):
+    words = [sys.executable, "-X", "importtime", "-m", "hedgerow", job, "--federation", "hub", "--out", "run"]
+    before, said, _ = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True).stderr.partition("Asking")
+    assert (bool(said), "typer" in before, "numpy" in before) == (True, True, False)
 
 
 @pytest.mark.slow

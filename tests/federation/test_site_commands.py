@@ -17,6 +17,7 @@ from hedgerow.federation.site import create_site, read_config
 from hedgerow.messages import size_of
 from hedgerow.node.history import Follower
 from hedgerow.node.policy import Policy
+from hedgerow.report.effects import written
 from hedgerow.settings import keys_of
 from tests.node.recording import raw, recording
 from tests.support import QUICK, patients, shares, site_configs
@@ -74,7 +75,7 @@ def test_status_ledger_and_log_tell_of_each_run_and_their_totals_are_those_on_th
     assert "Nothing has left" in command("site", "ledger", folder)[1]
     metrics = embedded.run_as_deployed(sites, CHECK).metrics
     news = list(follower.news())
-    assert "asked to check" in news[0]
+    assert news[0].endswith("asked to check with glm at 3 sites, for 'y'")
     assert "finished" in news[-1]
     assert [int(re.search(r"round (\d+), sent", line)[1]) for line in news[1:-1]] == [*range(1, metrics["rounds"] + 1)]
     with pytest.raises(BadInput):
@@ -132,10 +133,23 @@ def test_a_run_that_held_nothing_out_says_so_in_a_sites_report(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_site_gets_the_coefficients_that_the_coordinator_has(tmp_path):
+    frames = [frame.rename(columns={"age": "<b>age"}) for frame in shares(patients(240))]
+    config = QUICK | {"target": "y", "method": "glm", "out": str(tmp_path / "run")}
+    metrics = embedded.run_as_deployed(site_configs(tmp_path, frames), config).metrics
+    (own,) = tmp_path.glob("b/work/runs/*/coefficients.csv")
+    assert own.read_bytes() == (tmp_path / "run/coefficients.csv").read_bytes()
+    (dose,) = [term for term in metrics["coefficients"]["y"]["terms"] if term["term"] == "dose"]
+    page = figures_of(tmp_path / "b")[1]
+    assert all(text in page for text in ("Odds ratio", written(dose, True), "<th>&lt;b&gt;age</th>"))
+
+
+@pytest.mark.slow
 def test_a_withheld_site_sees_its_own_column_of_the_cohort_table(tmp_path):
     frames = shares(patients(90))
     embedded.run_as_deployed(site_configs(tmp_path, frames, {0: {"show-own-figures": False}}), {"job": "describe"})
     figures, page = figures_of(tmp_path / "a")
     own = f"{frames[0]['age'].mean():.1f} ({frames[0]['age'].std():.1f})"
+    assert "asked to describe at 3 sites\n" in (tmp_path / "a/work/ledger.txt").read_text("utf-8")
     assert (dict(figures["cohort"]["own"])["age, mean (SD)"], own in page) == (own, True)
     assert dict(figures["cohort"]["network"])["age, mean (SD)"].startswith(f"{patients(90)['age'].mean():.1f}")

@@ -246,6 +246,35 @@ def test_the_request_is_in_plain_words_and_the_coordinators_text_stays_text(site
     assert (site.folder / "work/ledger.txt").read_text("utf-8").replace("\n", "").isprintable()
 
 
+def test_a_request_spells_out_subgroups_and_survival(site):
+    with pytest.raises(Unanswered):
+        site.run({"job": "describe", "target": "age", "event": "y", "by": "ward"})
+    shown = " ".join(" ".join(pending_text(site.folder)).split())
+    assert "'age' is a follow-up time, and 'y' says whether the event ended it. Survival curves are drawn." in shown
+    assert "for each value of 'ward'" in shown
+
+
+@pytest.mark.slow
+def test_a_request_whose_file_is_missing_names_the_model_and_no_change_of_columns(site, tmp_path):
+    model = site.run(QUICK | CHECK | {"job": "train", "out": str(tmp_path / "model")}, site.approve).model
+    (site.folder / "data.csv").unlink()
+    with pytest.raises(Unanswered):
+        site.run(CHECK | {"job": "evaluate", "model": str(tmp_path / "model")})
+    shown = " ".join(" ".join(pending_text(site.folder)).split())
+    assert (model.model_id in shown, "Problem" in shown, "without the column" in shown) == (True, True, False)
+
+
+@pytest.mark.parametrize(("config", "stays"), [({}, False), ({"wait": 60}, True), ({"job": "train"}, True)], ids=str)
+def test_a_stopped_runs_request_stays_only_if_the_run_can_come_back(site, config, stays):
+    seen = []
+    site.alter = lambda message, context: seen.append((message, context))
+    with pytest.raises(Unanswered):
+        site.run(CHECK | config)
+    greeting, context = seen[0]
+    client_app.app(Message(greeting.content, STRICT, "query.close"), context)  # as a site's service does by itself
+    assert len(site.approvals.pending()) == stays
+
+
 def test_an_unnamed_answer_never_goes_to_a_request_that_replaced_the_one_shown(site):
     with pytest.raises(Unanswered):
         site.run()
