@@ -37,7 +37,8 @@ def intervals(_: Path) -> Lines:
 def cohorts(data: Path) -> Lines:
     yield [
         *("Table", "Cells shown", "Suppressed", "Exact cells", "Quantiles, of the stated error"),
-        *("Quantiles, in deviations", "Times", "Curves", "Log-rank", "On exact times", "Rounds"),
+        *("Quantiles, in deviations", "Times", "Curves", "Rounding", "With the tail"),
+        *("Log-rank", "On exact times", "Rounds"),
     ]
     for name, keys in cases.COHORTS.items():
         frame = cases.read(data, name).drop(columns="cluster")
@@ -48,9 +49,9 @@ def cohorts(data: Path) -> Lines:
         line += [f"{cells['of_stated']:.2f}", f"{cells['in_deviations']:.3f}"]
         if "event" in keys:
             own = curve_errors(frame, keys["target"], keys["by"], result.metrics["survival"][keys["target"]])
-            line += [own["times"], f"{own['curves']:.0e}"]
+            line += [own["times"], f"{own['curves']:.0e}", f"{own['body']:.3f}", f"{own['tail']:.3f}"]
             line += [f"{own['found']:.2f}", f"{own['exact']:.2f}"]
-        yield [*line, *[""] * (10 - len(line)), result.metrics["rounds"]]
+        yield [*line, *[""] * (12 - len(line)), result.metrics["rounds"]]
 
 
 def costs(_: Path) -> Lines:

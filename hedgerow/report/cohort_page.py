@@ -20,7 +20,8 @@ COHORT_PAGE = """
 <figcaption>{% if column %}{{ wording.log_rank(entry.by[column].log_rank) }} {% endif %}
 {% if titles|length > study_plots.MOST_CURVES %}The {{ study_plots.MOST_CURVES }} largest groups are drawn. {% endif %}
 {% if titles|length <= study_plots.MOST_BANDS %}Shading is the 95% interval. {% endif %}
-The estimates hold at the times of the grid, which the lines join. survival.csv has them all.</figcaption>
+Each time is rounded up to a grid, whose points the lines join. That overstates survival after a wide interval in which
+many rows were censored. survival.csv has every figure.</figcaption>
 {% call(group) long_table(titles|list, heads("Group", "Rows", "Events", "Median time"), "tight", "group") %}
 {% set curve = entry.curves[group] %}
 <tr><th>{{ titles[group] }}</th><td>{{ counted(curve.rows) }}</td><td>{{ counted(curve.events) }}</td>

@@ -53,16 +53,22 @@ def cohort_paragraph(metrics: Json) -> str:
 
 
 def _source(metrics: Json, count: int) -> list[str]:
+    """Where the rows came from, and which were set aside. `count` is of those that were used."""
     settings, sites, rows = metrics["settings"], counted(len(metrics["sites"]), "site"), counted(count, "row")
+    dropped = "complete_rows" in metrics and metrics["complete_rows"]["dropped"] != 0
+    whole = not dropped and "inclusion" not in metrics
+    table = f"One table of {rows}" if whole else "One table"
     if settings["sites"]:
-        sentences = [f"One table of {rows} was dealt to {sites} in a simulation, by the {settings['split']} split."]
+        source = f"{table} was dealt to {sites} in a simulation, by the {settings['split']} split."
     elif column := settings.get("site-column"):
-        sentences = [f"One table of {rows} was split by its column {column!r} into {sites} in a simulation."]
+        source = f"{table} was split by its column {column!r} into {sites} in a simulation."
     else:
-        sentences = [
-            f"The data were {rows} at {sites}" + ("." if metrics["deployed"] else ", simulated on one machine.")
-        ]
-    return [*sentences, *filter(None, [wording.inclusion(metrics)])]
+        where = "" if metrics["deployed"] else ", simulated on one machine"
+        source = f"The data were {rows if whole else 'held'} at {sites}{where}."
+    sentences = [source, *filter(None, [wording.inclusion(metrics)])]
+    if "complete_rows" in metrics:
+        sentences += [effects.dropped(metrics), *[f"That left {counted(count, 'complete row')}."] * dropped]
+    return sentences
 
 
 def _rules(settings: Json) -> list[str]:
@@ -74,8 +80,6 @@ def _data(metrics: Json, model: Model) -> list[str]:
     schema, settings = model.schema, metrics["settings"]
     kinds = f", {len(schema.categorical):,} of them categorical" if schema.categorical else ""
     sentences = _source(metrics, schema.rows)
-    if "complete_rows" in metrics:
-        sentences.append(f"Only complete rows were used. {effects.dropped(metrics)}")
     sentences.append(f"The model reads {counted(len(schema.columns), 'column')}{kinds}.")
     if settings["labelled"] < 1:
         sentences.append(f"All but {settings['labelled'] * 100:g}% of the labels were hidden first.")

@@ -165,6 +165,8 @@ PAGE = """
 {% endif %}
 
 <section id="joining"><h2>Was joining worth it?</h2>
+{% if study %}<p>This and the scores judge the model's predictions. They have no bearing on its estimates.</p>
+{% endif %}
 {% if metrics.joining is defined %}
 {% if targets|length > 1 %}
 {% call(target) long_table(targets, heads("Target") + '<th class="words">Answer</th><th></th>'|safe, noun="target") %}

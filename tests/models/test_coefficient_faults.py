@@ -13,6 +13,7 @@ from benchmarks.study.regression import federated, pooled
 from hedgerow import GLM, load
 from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.errors import BadInput
+from hedgerow.models.glm.wording import unproportional
 from hedgerow.numerics.sums import symmetric
 from hedgerow.storage.records import split
 from tests.models.studies import FAMILIES, fit, keys_of, study
@@ -81,6 +82,13 @@ def test_each_fault_is_warned_of_and_a_sound_study_is_not(family, change, keys, 
     frame, common = study(family).query("site in ['a', 'b', 'c']"), keys_of(family) | {"site-effects": "fixed"}
     assert sentence in fit(change(frame), common | keys).attrs["warnings"]
     assert "For 'y'" not in fit(frame, common).attrs["warnings"]
+
+
+@pytest.mark.parametrize(("overall", "named"), [(0.004, ["age"]), (0.2, [])])
+def test_hazards_that_fail_only_together_are_warned_of_by_the_worst_column(overall, named):
+    columns = {"dose": {"p_value": 0.06}, "age": {"p_value": 0.03}, "ward": None}
+    warnings = " ".join(unproportional({"all": {"p_value": overall}, "columns": columns}))
+    assert re.findall("hazards of '(.*?)'", warnings) == named
 
 
 @pytest.mark.parametrize(

@@ -121,6 +121,11 @@ def test_a_site_that_may_gives_its_own_estimate_and_the_small_one_is_covered():
     assert by_site["heterogeneity"]["q"] == pytest.approx((first - second) ** 2 / (one**2 + other**2))
 
 
+def test_without_a_floor_every_site_that_has_an_estimate_shows_it():
+    metrics = federated(study("classes"), keys_of("classes") | {"use": "dose", "term": "dose", "min-category-count": 1})
+    assert [name for name, own in metrics["coefficients"]["y"]["by_site"]["sites"].items() if own] == ["a", "b", "c"]
+
+
 def test_the_test_of_proportional_hazards_is_the_score_test_of_a_trend():
     """A row is split at each event's time, so that statsmodels can fit a term that changes with time."""
     frame = study("survival", 90).query("site in ['a', 'b']").reset_index(drop=True)

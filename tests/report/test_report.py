@@ -27,6 +27,13 @@ def awkward():
     return dict(zip((f"a{MARKUP}", LONG, "c\x1b[2J"), shares(frame), strict=True)), {"target": f"y{MARKUP}"}
 
 
+def study():
+    frame = patients(300).rename(columns={"age": LONG})
+    frame.loc[::10, LONG] = np.nan
+    keys = {"target": "y", "method": "glm", "penalty": 0, "by": "ward", "term": "dose", "where": "dose>-1"}
+    return [frame], keys | {"sites": 2}
+
+
 CASES = {
     "binary": lambda: (shares(patients()), {"target": "y", "folds": 2}),
     "many classes": lambda: ([patients(300, classes=25)], {"target": "y", "sites": 2, "masking": True}),
@@ -36,6 +43,7 @@ CASES = {
     "no baselines": lambda: (shares(patients()), {"target": "y", "baselines": False, "leave-site-out": True}),
     "not validated": lambda: (shares(patients()), {"target": "y", "folds": 0}),
     "awkward text": awkward,
+    "study": study,
 }
 
 
@@ -85,6 +93,21 @@ def test_the_page_says_what_was_run(case, phrases, capsys):
 def test_the_answer_comes_first():
     sections = re.findall('<section id="(.*?)"', page_of("binary"))
     assert sections == ["joining", "warnings", "scores", "network", "methods", "audit"]
+
+
+@pytest.mark.slow
+def test_a_study_opens_with_its_estimates_and_accounts_for_every_row():
+    page, (frame,) = page_of("study"), study()[0]
+    assert re.findall('<section id="(.*?)"', page)[:3] == ["estimates", "warnings", "methods"]
+    kept = frame[frame["dose"] > -1]
+    steps = (
+        "One table was dealt",
+        f"Of 300 rows, the inclusion criteria kept {len(kept)}",
+        f"{kept[LONG].isna().sum()} rows were dropped",
+        f"That left {kept[LONG].count()} complete rows",
+        "compared by Cochran's Q",
+    )
+    assert re.search(".*".join(steps), text_of(page))
 
 
 def test_users_text_stays_text(capsys):

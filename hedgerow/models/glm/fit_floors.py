@@ -117,13 +117,14 @@ def own_estimate(site: Site, problem: Problem) -> OwnEstimate:
     assert place is not None
     if site.withheld or not len(sample.labels):
         return OwnEstimate("few" if site.withheld else "nothing")
+    absent = OwnEstimate("few" if site.floor > 1 else "nothing")  # without a floor, it needs no other site's cover
     table = _Cells(formula, tuple(factor.column(formula.schema) for factor in formula.terms[place]))
     cells, outcomes = table.of(problem.task.rows[problem.used]), problem.family.outcomes(sample)
     counts = count_holders(np.where(cells < 0, -1, 2 * cells + outcomes), 2 * len(table.names), sample.groups)
     units = int(count_holders(np.zeros(len(cells), np.int64), 1, sample.groups)[0])
     enough = max(FLOORS_OF_A_SITE * site.floor * (site.floor > 1), ROWS_PER_TERM * len(formula.terms))
     if units < enough or standing_of(counts.tolist(), site.floor) == "few" or not problem.family.informs(sample):
-        return OwnEstimate("few")
+        return absent
     effects = Effects(problem, *problem.solve_alone())
     # A site that lacks a reference level would be estimating another contrast.
     if (
@@ -131,7 +132,7 @@ def own_estimate(site: Site, problem: Problem) -> OwnEstimate:
         or not effects.errors[place] > 0
         or any(own[place] for own in effects.aliases().values())
     ):
-        return OwnEstimate("few")
+        return absent
     full = counts[1::2].all() and (counts.all() or isinstance(problem.family, Linear) or not counts[::2].any())
     return OwnEstimate("every" if full else "some", float(effects.estimates[place]), float(effects.errors[place]))
 

@@ -110,10 +110,12 @@ def _too_few(effects: Effects) -> Iterator[str]:
     if round(events) < EVENTS_PER_TERM * columns.total():
         what = "rows" if isinstance(family, Linear) else "events"
         way_out = "Choose fewer columns with --use, join levels with --recode" if columns.total() > 1 else "Add rows"
+        many = [name for name, count in columns.most_common(3) if count > 1]
+        source = f"The most terms come from {listing(many)}" if many else f"The terms are those of {listing(columns)}"
         yield (
             f"there are too few {what} for the model's {counted(columns.total(), 'term')}: under {EVENTS_PER_TERM} for "
-            f"each, so the estimates may be too large and their intervals wrong. The most terms come from "
-            f"{listing([name for name, _ in columns.most_common(3)])}. {way_out}, or add --set penalty=1."
+            f"each, so the estimates may be too large and their intervals wrong. {source}. {way_out}, or add "
+            "--set penalty=1."
         )
     if (group := formula.settings.group) and closing.units < FEW_GROUPS:
         yield f"{group!r} has under {FEW_GROUPS} groups, so the cluster-robust intervals are too narrow. Add groups."
@@ -125,7 +127,7 @@ def _too_few(effects: Effects) -> Iterator[str]:
 
 
 def _unmet(effects: Effects) -> Iterator[str]:
-    dispersion, hazards = effects.dispersion(), effects.proportional_hazards()
+    dispersion = effects.dispersion()
     if dispersion and dispersion["value"] > OVERDISPERSED and dispersion["p_value"] < SIGNIFICANT:
         consequence = (
             "The robust standard errors allow for that."
@@ -134,14 +136,23 @@ def _unmet(effects: Effects) -> Iterator[str]:
         )
         times = f"{dispersion['value']:.1f} times"
         yield f"the counts show overdispersion: they vary {times} as much as Poisson counts would. {consequence}"
-    tests = {name: test["p_value"] for name, test in hazards["columns"].items() if test} if hazards else {}
-    for name, p_value in tests.items():
-        if p_value < SIGNIFICANT / len(tests):
-            yield (
-                f"the hazards of {name!r} may not be proportional ({p_is(p_value)}), so its ratio is an average over "
-                f"follow-up. Look at its curves with `hedgerow describe --by {argument(name)}`, or fit its levels "
-                "apart with --where."
-            )
+    if hazards := effects.proportional_hazards():
+        yield from unproportional(hazards)
+
+
+def unproportional(hazards: Json) -> Iterator[str]:
+    """The columns that fail Bonferroni's bound or, if only the test of all the terms fails, the one nearest to it."""
+    tests = {name: test["p_value"] for name, test in hazards["columns"].items() if test}
+    failed = {name: p_is(p_value) for name, p_value in tests.items() if p_value < SIGNIFICANT / len(tests)}
+    if tests and not failed and (overall := hazards["all"]["p_value"]) < SIGNIFICANT:
+        worst = min(tests, key=tests.__getitem__)
+        failed = {worst: f"{p_is(tests[worst])}, and for all the terms together {p_is(overall)}"}
+    for name, evidence in failed.items():
+        yield (
+            f"the hazards of {name!r} may not be proportional ({evidence}), so its ratio is an average over "
+            f"follow-up. Look at its curves with `hedgerow describe --by {argument(name)}`, or fit its levels "
+            "apart with --where."
+        )
 
 
 def description(formula: Formula, family: Family, entries: Sequence[Json]) -> str:
@@ -149,7 +160,8 @@ def description(formula: Formula, family: Family, entries: Sequence[Json]) -> st
     settings, schema = formula.settings, formula.schema
     sentences = [f"We fitted {family.title} on {listing(formula.factors, 40) or 'an intercept'}"]
     if formula.interactions:
-        sentences[0] += f", with the interactions {listing(map(':'.join, formula.interactions), 40)}"
+        pairs = listing(map(":".join, formula.interactions), 40)
+        sentences[0] += f", with the interaction{'s' * (len(formula.interactions) > 1)} {pairs}"
     if settings.exposure:
         sentences[0] += f", with the logarithm of {settings.exposure!r} as an offset"
     if isinstance(family, Cox):
@@ -189,7 +201,7 @@ def description(formula: Formula, family: Family, entries: Sequence[Json]) -> st
         sentences.append("The joint model predicts with one intercept, at which the mean prediction is the mean label.")
     if family.target.kind in ("number", "count"):
         sentences.append("A prediction's 90% interval comes from the residuals of rows left out of the fit.")
-    if settings.term:
+    if any(entry.get("by_site", {}).get("heterogeneity") for entry in entries):
         sentences.append(
             f"Each consenting site also fitted the model alone, and their estimates for {settings.term!r} were "
             "compared by Cochran's Q."

@@ -1,0 +1,82 @@
+"""The privacy page's section on studies, held against the recorded messages."""
+
+import re
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from benchmarks.disclosure.wire import recorded
+from benchmarks.study.regression import federated
+from hedgerow.engines.embedded import run_as_deployed
+from hedgerow.messages import from_content
+from hedgerow.numerics.sums import narrowed, symmetric
+from hedgerow.storage.records import unpack
+from tests.jobs.cohorts import described, figures, visits
+from tests.models.studies import keys_of, study
+from tests.node.recording import recording
+from tests.node.test_what_leaves import NOT_MASKED
+from tests.outcomes.tables import KEYS, table
+from tests.support import shares, site_configs
+
+pytestmark = pytest.mark.privacy
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("keys", "unmasked"),
+    [
+        ({"job": "describe"}, {"who shows which columns", "cohort table"}),
+        ({"method": "glm", "folds": 2, "term": "dose"}, {"who shows estimates", "site estimates"}),
+    ],
+)
+def test_every_sum_of_a_study_is_masked_and_little_else_leaves(tmp_path, wire, keys, unmasked):
+    log, keys = recording(wire), KEYS["survival"] | {"by": "ward", "where": "dose>-1"} | keys
+    run_as_deployed(site_configs(tmp_path, shares(table("survival", 300))), keys)
+    replies = [from_content(reply.content) for _, _, reply in log]
+    words = np.concatenate([unpack(parts["sum"]) for parts in replies if "sum" in parts])
+    assert len(np.unique(words)) == len(words) > 1000  # bare counts would be mostly zeros
+    ledger = (tmp_path / "a/work/ledger.txt").read_text("utf-8")
+    tags = {tag for _, tag in re.findall(r"""(['"])(.*)\1 \(.* NOT masked""", ledger)}
+    assert tags - NOT_MASKED["train"] == unmasked
+
+
+def test_the_totals_hold_the_small_cells_that_the_table_suppresses_as_the_page_admits():
+    frame = visits(120)[["arm"]].assign(ward=np.resize(["North", "South"], 120))
+    frame.loc[:4, "ward"], frame.loc[:4, "arm"] = "West", ["Active", *["Placebo"] * 4]
+    with recorded() as messages:
+        cells = described(shares(frame), by="arm", masking=True).cohort.cells
+    assert figures(cells)["Active", "ward", "West", "count"] is None
+    ((*_, (_, (by_arm, _))),) = messages.totals("counts by subgroup")
+    assert sorted(by_arm[(by_arm > 0) & (by_arm < 5)]) == [1, 4]
+
+
+def test_a_curves_totals_hold_a_lone_events_cell_and_no_exact_time():
+    frame = table("survival", 120)[["y", "died"]].assign(y=lambda own: own["y"].round() + 0.3)
+
+    def counted(shift):
+        with recorded() as messages:
+            described([frame.assign(y=frame["y"] + shift)], **KEYS["survival"])
+        return messages.totals("follow-up by cell")[0][0]
+
+    counts = counted(0)
+    assert (counts[0, 0, 1] == 1).any()
+    np.testing.assert_array_equal(counts, counted(1e-4))
+
+
+def test_a_regression_gives_away_a_small_cell_of_two_columns_as_the_page_admits():
+    """Twelve rows of a level, of which one has the event and one is flagged. One further row is incomplete."""
+    frame = study("classes", 120).assign(rare=0, flag=np.resize([0, 1.0], 120))
+    frame.loc[20:31, ["rare", "y", "flag"]] = 1, 0, 0
+    frame.loc[20, "y"], frame.loc[21, "flag"], frame.loc[50, "age"] = 1, 1, np.nan
+    frame[["rare", "flag"]] = frame[["rare", "flag"]].astype(int).replace({0: "a", 1: "b"})
+    keys = keys_of("classes") | {"site-column": None}
+    with recorded() as messages:
+        metrics = federated(frame, keys | {"use": ["rare", "flag", "age"]})
+    ((_, labelled, complete, *_),) = messages.totals("complete rows")
+    assert labelled - complete == 1 and metrics["complete_rows"]["dropped"] is None
+    hessian = symmetric(narrowed(messages.totals("regression step")[0][0])[0][0].triangle)
+    assert hessian[1, 2] / hessian[0, 0] * complete == pytest.approx(1)
+    terms = federated(frame, keys | {"use": "rare"})["coefficients"]["y"]["terms"]
+    risk = expit(terms[0]["estimate"] + terms[1]["estimate"])
+    assert 1 / (terms[1]["std_error"] ** 2 - terms[0]["std_error"] ** 2) / (1 - risk) == pytest.approx(1, rel=1e-3)
