@@ -207,7 +207,8 @@ def _warm_up(site: Path) -> None:
     """Do once what every worker would otherwise do again."""
     for method in BUILT_IN:
         learner_of(method)
-        resolve_run({"method": method})
+        with suppress(BadInput):  # a method may need further settings
+            resolve_run({"method": method})
     with suppress(BadInput):
         SiteConfig.read(site)
     allowed_threads()

@@ -32,6 +32,7 @@ RETRY_SECONDS = 3
 ABANDONED_SECONDS = 15
 EXPLAIN_SECONDS = 120
 _SWEEP_SECONDS = 600
+_LONGEST_PAUSE = 30
 # The imports' objects live to the end, so searching them for cycles would only slow the start.
 _QUICK_NODE = "import gc; gc.disable(); from hedgerow.engines import quick_node; gc.enable(); quick_node.main()"
 # The errors that a sound SuperNode logs over the last message of a run that has ended meanwhile.
@@ -43,12 +44,17 @@ def serve(folder: Path) -> NoReturn:
     site = Membership.read(folder)
     home = site.config.parent / HOME
     with files.running_alone(site.config.parent):
-        log = _SiteLog(site, home)
+        log, pause = _SiteLog(site, home), 1
         while True:
             _wait_for_welcome(site, home, log)
+            before = log.connections
             _run_supernode(site, home, log)
             log.lost()
-            time.sleep(1)
+            # A SuperNode that cannot start must not keep a processor busy with its imports.
+            pause = 1 if log.connections > before else min(2 * pause, _LONGEST_PAUSE)
+            if pause == _LONGEST_PAUSE:
+                log.failing()
+            time.sleep(pause)
 
 
 def _wait_for_welcome(site: Membership, home: Path, log: "_SiteLog") -> None:
@@ -147,7 +153,7 @@ class _SiteLog:
         self._site, self._home, self._ledger = site, home, Follower(site.ledger)
         self._lost_at: float | None = None
         self._reason = ""
-        self.is_connected = False
+        self.is_connected, self.connections = False, 0
         self._record("is starting")
 
     def follow(self) -> None:
@@ -161,12 +167,16 @@ class _SiteLog:
     def connected(self) -> None:
         if not self.is_connected:
             self.is_connected, self._lost_at, self._reason = True, None, ""
+            self.connections += 1
             self._say(f"is connected to {self._site.server}")
 
     def lost(self, how: str = "") -> None:
         if self.is_connected:
             self.is_connected, self._lost_at = False, time.monotonic()
             self._say(how or f"has lost its connection to {self._site.server}, and will make a new one")
+
+    def failing(self) -> None:
+        self._say("cannot start its SuperNode, and keeps trying. The service's log says why")
 
     def unreachable(self, reason: str) -> None:
         if reason != self._reason and (self._lost_at is None or time.monotonic() - self._lost_at > EXPLAIN_SECONDS):

@@ -29,8 +29,9 @@ class Network:
             self.hub.shell(f"ip link add name {name} type veth peer name uplink netns {machine.pid}")
             self.hub.shell(f"ip link set dev {name} master switch up")
             machine.shell(f"ip address add {addresses[name]}/24 dev uplink; ip link set uplink up")
-            self.create_site(name, name)
-            machine.shell(f"mount -t tmpfs -o size=32m work {name}/work")
+        for name, creation in {name: self._creation(name, name) for name in files}.items():
+            creation.ends(0)
+            self.machines[name].shell(f"mount -t tmpfs -o size=32m work {name}/work")
         self.hub.hedgerow("federation", "admit", "hub", *(f"{name}/{name}.pub" for name in files)).ends(0)
         operator = '{ "root", "nobody" }'  # started by root, nginx works as nobody
         coordinator_rules, site_rules = (rules.replace('"hedgerow"', operator) for rules in documented("nft"))
@@ -44,9 +45,12 @@ class Network:
         self.start_coordinator()
 
     def create_site(self, name, machine="cleveland", authority="hub/ca.crt"):
-        options = ["--name", name, "--data", self.files[machine], "--server", HUB, "--ca", authority]
-        self.machines[machine].hedgerow("site", "create", name, *options, *self.site_options).ends(0)
+        self._creation(name, machine, authority).ends(0)
         return f"{name}/{name}.pub"
+
+    def _creation(self, name, machine, authority="hub/ca.crt"):
+        options = ["--name", name, "--data", self.files[machine], "--server", HUB, "--ca", authority]
+        return self.machines[machine].hedgerow("site", "create", name, *options, *self.site_options)
 
     def start_site(self, name, **environment):
         return (self.machines.get(name) or self.machines["cleveland"]).hedgerow("site", "start", name, **environment)

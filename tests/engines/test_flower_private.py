@@ -4,12 +4,13 @@ import ast
 import inspect
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import hedgerow
 from hedgerow.engines import bundles, flower_private
-from hedgerow.engines.quick_node import Fleet
+from hedgerow.engines.quick_node import Fleet, _warm_up
 from hedgerow.exchange import protocol
 
 PUBLIC = ("flwr.app", "flwr.clientapp", "flwr.serverapp", "flwr.serverapp.strategy")
@@ -87,3 +88,10 @@ def test_only_a_bundle_with_the_installed_code_and_no_other_takes_the_short_cut(
     (app / "numpy.py").touch()
     assert defaults() is None
     assert bundles.defaults_if_same(b"no archive", source) is None
+
+
+def test_a_site_warms_up_with_every_built_in_method(tmp_path, monkeypatch):
+    identity = SimpleNamespace()
+    monkeypatch.setattr(flower_private, "TaskIdentity", identity)
+    _warm_up(tmp_path / "site.toml")
+    assert identity.task_id == 1

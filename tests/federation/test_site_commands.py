@@ -4,12 +4,15 @@ import json
 import re
 import shutil
 import subprocess
+import time
 import tomllib
+from types import SimpleNamespace
 
 import pytest
 
 from hedgerow.engines import embedded
 from hedgerow.errors import BadInput
+from hedgerow.federation import supernode
 from hedgerow.federation.address import Address
 from hedgerow.federation.folder import Federation
 from hedgerow.federation.policy_text import RULES
@@ -153,3 +156,23 @@ def test_a_withheld_site_sees_its_own_column_of_the_cohort_table(tmp_path):
     assert "asked to describe at 3 sites\n" in (tmp_path / "a/work/ledger.txt").read_text("utf-8")
     assert (dict(figures["cohort"]["own"])["age, mean (SD)"], own in page) == (own, True)
     assert dict(figures["cohort"]["network"])["age, mean (SD)"].startswith(f"{patients(90)['age'].mean():.1f}")
+
+
+def test_a_supernode_that_cannot_start_is_tried_less_and_less_often(create, tmp_path, monkeypatch, capsys):
+    create("north", patients(5), strict=False)
+    pauses = []
+
+    def run(site, home, log):
+        if len(pauses) == 6:
+            log.connected()
+        elif len(pauses) == 7:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(supernode, "_wait_for_welcome", lambda *_: None)
+    monkeypatch.setattr(supernode, "_run_supernode", run)
+    monkeypatch.setattr(supernode, "time", SimpleNamespace(sleep=pauses.append, monotonic=time.monotonic))
+    (config,) = tmp_path.glob("*/site.toml")
+    with pytest.raises(KeyboardInterrupt):
+        supernode.serve(config.parent)
+    assert pauses == [2, 4, 8, 16, 30, 30, 1]
+    assert "cannot start its SuperNode" in capsys.readouterr().err
