@@ -135,6 +135,18 @@ def test_a_site_with_another_version_is_refused(network, tmp_path):
         network.restart_site("hungarian")
 
 
+@pytest.mark.extended
+def test_a_site_loads_an_upgrade_by_itself(network, tmp_path):
+    package = stage_app(tmp_path / "installed") / "hedgerow"
+    network.restart_site("hungarian", PYTHONPATH=os.pathsep.join([str(package.parent), *filter(None, sys.path)]))
+    try:
+        with (package / "__init__.py").open("a") as module:
+            module.write("print('the upgrade is loaded')\n")
+        network.sites["hungarian"].says("(?s)another Hedgerow installed.*the upgrade is loaded.*is connected")
+    finally:
+        network.restart_site("hungarian")
+
+
 def test_a_run_resumes_after_a_site_crashes_and_ends_with_the_model_of_an_unbroken_run(network):
     keys = QUICK | {"search-rounds": 0}
     train = partial(network.train, *(f"--set={key}={value}" for key, value in keys.items()), out="short")
