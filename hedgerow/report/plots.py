@@ -196,7 +196,7 @@ def network(names: Sequence[str], links: Sequence[Sequence[int]]) -> Markup:
     for name, x, y, outward, downward in zip(names, xs, ys, across, down, strict=True):
         marks.append(element("circle", cx=x, cy=y, r=min(6, max(1, 150 / len(names))), class_="dot"))
         if named:
-            room = int((160 - abs(x - 160) - 10) / 5.6)
+            room = int((160 - abs(x - 160) - 10) / 6.4)  # letters of DejaVu Sans, the widest likely font
             anchor = "start" if outward > 0.1 else "end" if outward < -0.1 else "middle"
             marks.append(text(shortened(name, room), x + 11 * outward, y + 4 + 14 * downward, anchor))
     return picture("The sites and their links", 320, 220, *marks)

@@ -190,14 +190,15 @@ def test_the_other_outcomes_train_the_same_model_on_both_engines(kind, tmp_path,
     ("words", "tables"),
     [
         (["train", "--method", "glm", "--folds", 2, "--term", "dose"], ["coefficients.csv"]),
-        pytest.param(["describe"], ["cohort.csv", "cohort-by-site.csv", "survival.csv"], marks=pytest.mark.extended),
+        (["describe"], ["cohort.csv", "cohort-by-site.csv", "survival.csv"]),
     ],
 )
 def test_a_study_gives_the_same_tables_on_both_engines(words, tables, command, leftovers):
     table("survival").to_csv("rows.csv", index=False)
     words = [*words, "rows.csv", *FLAGS["survival"], "--sites", 2, "--by", "ward", "--where", "dose>-1"]
+    words += ["--set", "masking=true"]
     assert command(*words, "--out", "embedded")[0] == 0
-    run(*HEDGEROW, *words, "--set", "masking=true", "--engine", "flower", "--out", "flower")
+    run(*HEDGEROW, *words, "--engine", "flower", "--out", "flower")
     for name in tables:
         pd.testing.assert_frame_equal(*(pd.read_csv(Path(out, name)) for out in ("flower", "embedded")), rtol=1e-6)
     flower, reference = (json.loads(Path(out, "metrics.json").read_bytes()) for out in ("flower", "embedded"))
