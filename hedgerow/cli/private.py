@@ -62,7 +62,7 @@ def forecast(job: Job) -> None:
     print(f"A table of {people} at {counted(sites, 'site')}{noise} is {verdict} for epsilon {settings.epsilon:g}.")
     print(
         f"On made-up rows with the codebook's {counted(len(columns) - 1, 'column')}, the private model's "
-        f"{expected.score_name} was {private:.3f}, and {nearly_exact:.3f} with a tenth of the noise."
+        f"{expected.score_name} was {private:.3f}. It was {nearly_exact:.3f} with ample rows and next to no noise."
     )
     if loss > SMALL_LOSS:
         needed = expected.rows_needed(rows)
@@ -98,15 +98,16 @@ def _count_rows(job: Job, settings: "Settings") -> tuple[int, int]:
 
 
 def print_scores(metrics: dict[str, Any]) -> None:
-    from hedgerow.report.private import ABOUT_SCORES, TITLES
+    from hedgerow.report.private import TITLES, about_scores, is_drowned
 
     for target, scores in metrics["scores"].items():
+        shown = {key: significant(None if is_drowned(scores, key) else scores[key]) for key in scores["intervals"]}
         lines = [
-            (TITLES[key], significant(scores[key]), f"{significant(low)} to {significant(high)}")
+            (TITLES[key], shown[key], f"{significant(low)} to {significant(high)}")
             for key, (low, high) in scores["intervals"].items()
         ]
         print_table((f"Scores for {target}", "Estimate", "95% interval"), lines)
-    print(ABOUT_SCORES, end="\n\n")
+        print(about_scores(scores), end="\n\n")
     print_guarantee(metrics)
 
 

@@ -20,6 +20,7 @@ EPOCH = date(1970, 1, 1)
 _FIRST_DAY, _LAST_DAY = (date.min - EPOCH).days, (date.max - EPOCH).days
 LARGEST = 1e18
 MOST_BYTES = 2_000_000
+_KEYS = "the keys of each [columns.NAME] and [targets.NAME] are type, range, unit, categories and classes"
 Level = Annotated[str, BeforeValidator(lambda value: str(value).strip() if isinstance(value, str | int) else value)]
 
 
@@ -166,4 +167,5 @@ def _checked(given: str | dict[str, Any], subject: str) -> Codebook:
     except ValidationError as error:
         first = error.errors()[0]
         place = f", at {'.'.join(map(str, first['loc']))!r}" if first["loc"] else ""
-        raise BadInput(f"{subject}{place}: {first['msg'].removeprefix('Value error, ')}.") from None
+        reason = _KEYS if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
+        raise BadInput(f"{subject}{place}: {reason}.") from None

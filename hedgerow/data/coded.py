@@ -3,8 +3,9 @@
 The usual reader judges a column as a whole, and refuses what it cannot settle. Either would let one row show.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
@@ -17,17 +18,18 @@ from hedgerow.data.dates import parse_each_date
 from hedgerow.data.harmonise import NO_GROUP, Remarks, SiteReading, rule_steps
 from hedgerow.data.notation import Conventions, Texts, parse_each_number
 from hedgerow.data.original import header_is_a_row
-from hedgerow.data.rules import EVERY_COLUMN, Changes
+from hedgerow.data.rules import EVERY_COLUMN, Changes, parse_rules
 from hedgerow.data.table import Source, Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.settings import Settings
 from hedgerow.storage.records import Booleans, Floats
 
+LONGEST_RULE = 200  # characters in a new value, so that the time to read does not show whether a rule applied
 _DATE_HINT = " A date such as 03/04/2021 needs date-order, and a spreadsheet's day number is no date."
 
 
-class LacksColumn(BadInput):
-    """A refusal that rests on the header alone."""
+class PublicRefusal(BadInput):
+    """A refusal that rests on the header and the settings alone."""
 
 
 @dataclass(frozen=True)
@@ -35,17 +37,21 @@ class CodedTable(Table):
     """Only the columns that the run reads, with every cell within the codebook or missing.
 
     By a column's key, `typed` marks the source's rows that hold anything there, before any rule. `outside` marks those
-    that were clipped, or counted as missing. Both are for the site's own eyes.
+    that were clipped, or counted as missing. Both are for the site's own eyes. `unclipped` is for `--where`.
     """
 
     typed: dict[str, Booleans] = field(default_factory=dict)
     outside: dict[str, Booleans] = field(default_factory=dict)
+    unclipped: dict[str, Column] = field(default_factory=dict)
+
+    def as_compared(self) -> Table:
+        return replace(self, columns=self.columns | self.unclipped)
 
     def person_weights(self) -> Floats:
         """Each row's weight. A group's rows share a weight of 1, so that a person adds no more than one row can."""
         if (name := self.settings.group) is None:
             return np.ones(len(self))
-        codes = self.keys(name)[0]
+        codes = self[name].cat.codes.to_numpy(np.int64)  # letter for letter: 1.1 and 1.10 are two people
         weights = 1 / np.bincount(codes + 1)[codes + 1]
         return np.where(codes < 0, float(self.settings.empty_group == "alone"), weights)
 
@@ -78,24 +84,42 @@ def load_coded(source: Source, settings: Settings, entries: Mapping[str, Entry],
     for name in settings.optional_columns:
         held.setdefault(name_key(name), cells.spellings(pd.Series(np.full(raw.rows, np.nan))))
     if absent := [name for name in names if name_key(name) not in held]:
-        raise LacksColumn(
+        raise PublicRefusal(
             f"There is no column {listing(absent)}, which the run reads. Correct the codebook, or add --ignore or "
             "--set optional-columns."
         )
+    _refuse_misspelt(settings, entries, held)
     steps, positions = rule_steps(settings, site, list(map(name_key, names))), np.arange(raw.rows)
     table = CodedTable(source, settings, {}, positions, raw.conventions, remarks=Remarks(site=site.name))
     for name, entry in entries.items():
         written = held[key := name_key(name)].cat
         texts, codes = [*written.categories, ""], written.codes.to_numpy()
         table.typed[key] = ~_blank(texts)[codes]
-        for step in steps:
-            texts = _changed(texts, step.get(EVERY_COLUMN, {}) | step.get(key, {}))
-        values, inside = _read(pd.Series(texts, dtype="str"), entry, raw.conventions)
-        table.columns[key] = values.take(codes).reset_index(drop=True).rename(name)
-        table.outside[key] = (~inside & ~_blank(texts))[codes]
+        changes = [step.get(EVERY_COLUMN, {}) | step.get(key, {}) for step in steps]
+        # Each new value is read whether or not a cell takes it, so that no fault can show that one does.
+        news = [new for each in changes for new in each.values()]
+        for each in changes:
+            texts = _changed(texts, each)
+        read_as = _read(pd.Series([*news, *texts], dtype="str"), entry, raw.conventions)
+        clipped, whole, inside = (each[len(news) :].take(codes).reset_index(drop=True).rename(name) for each in read_as)
+        table.columns[key], table.outside[key] = clipped, ~inside.to_numpy() & ~_blank(texts)[codes]
+        if settings.where:
+            table.unclipped[key] = whole
     if group := name_key(settings.group or ""):
         table.columns[group] = cells.words(held[group], also_missing=NO_GROUP)
     return table
+
+
+def _refuse_misspelt(settings: Settings, entries: Mapping[str, Entry], held: Collection[str]) -> None:
+    """An option that misses its column by a slip would cost the whole budget. A rule for `SITE/COL` is let be."""
+    rules, spelled = parse_rules(settings.missing, settings.recode), {name_key(name): name for name in entries}
+    if any(len(new) > LONGEST_RULE for changes in rules.values() for new in changes.values()):
+        raise PublicRefusal(f"In a private run, a new value of --recode has at most {LONGEST_RULE} characters.")
+    for key in {*map(name_key, settings.ignore), *rules} - {EVERY_COLUMN, *held}:
+        if "/" not in key and (near := get_close_matches(key, spelled, n=1, cutoff=0.75)):
+            raise PublicRefusal(
+                f"There is no column {key!r}, which an option names. Did you mean {spelled[near[0]]!r}?"
+            )
 
 
 def _blank(texts: list[str]) -> Booleans:
@@ -111,17 +135,17 @@ def _changed(texts: list[str], changes: Changes) -> list[str]:
     return [changes.get(text, by_value.get(value_key(text), rest)) for text, rest in zip(texts, unnamed, strict=True)]
 
 
-def _read(texts: Texts, entry: Entry, conventions: Conventions) -> tuple[Column, Booleans]:
-    """Each distinct cell's value, and whether the codebook holds it as it is."""
+def _read(texts: Texts, entry: Entry, conventions: Conventions) -> tuple[Column, Column, Column]:
+    """Each distinct cell's value, with and without clipping, and whether the codebook holds it as it is."""
     if entry.type == "category":
         places = {key: place for place, key in enumerate(entry.keys)}
         codes = np.array([places.get(value_key(text), -1) for text in texts])
-        return pd.Series(pd.Categorical.from_codes(codes, pd.Index(entry.categories, dtype="str"))), codes >= 0
+        column = pd.Series(pd.Categorical.from_codes(codes, pd.Index(entry.categories, dtype="str")))
+        return column, column, pd.Series(codes >= 0)
     low, high = entry.range or (-np.inf, np.inf)
-    if entry.type == "date":
-        values = parse_each_date(texts, conventions.date_order, high)
-    else:
-        values = parse_each_number(texts, entry.unit, conventions, (low, high))
-    clipped = pd.Series(values.clip(low, high))
-    inside = (values >= low) & (values <= high)
-    return (clipped * 86_400).round().astype("M8[s]") if entry.type == "date" else clipped, inside
+    if entry.type == "number":
+        numbers = pd.Series(parse_each_number(texts, entry.unit, conventions, (low, high)))
+        return numbers.clip(low, high), numbers, numbers.between(low, high)
+    days = pd.Series(parse_each_date(texts, conventions.date_order, high))
+    clipped, whole = ((each * 86_400).round().astype("M8[s]") for each in (days.clip(low, high), days))
+    return clipped, whole, days.between(low, high)

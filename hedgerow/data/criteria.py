@@ -84,7 +84,7 @@ def included(table: Table) -> Table:
         return table
     kept, excluded = np.ones(len(table), dtype=bool), []
     for criterion in criteria_of(table):
-        met = criterion.met(table)
+        met = criterion.met(table.as_compared())
         excluded.append(table.positions[kept & ~met])
         kept &= met
     return replace(table, positions=table.positions[kept], excluded=tuple(excluded)) if excluded else table
@@ -118,4 +118,4 @@ def _parse(text: str, table: Table) -> Criterion:
 
 def _days(text: str) -> float | None:
     moment = pd.to_datetime(text, errors="coerce") if _DATE.fullmatch(text) else pd.NaT
-    return None if pd.isna(moment) else float((moment - pd.Timestamp(0)) / pd.Timedelta(days=1))
+    return None if pd.isna(moment) else float((moment - pd.Timestamp(0, unit="s")) / pd.Timedelta(days=1))

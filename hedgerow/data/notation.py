@@ -218,7 +218,7 @@ def parse_each_number(
 
 def _values(figures: Texts, units: Texts, mark: Mark, usual: str | None) -> NDArray[np.float64]:
     pattern, ignored = (_WITH_COMMA, "[. ']") if mark == "comma" else (_WITH_POINT, "[, ']")
-    valid = figures.str.fullmatch(pattern)
+    valid = figures.str.fullmatch(pattern) & figures.str.isascii()  # other scripts have digits too
     if usual is None:
         named = units[valid & (units != "")]
         usual = named.mode().iloc[0] if len(named) else ""

@@ -16,6 +16,7 @@ from hedgerow.data.table import Table
 from hedgerow.data.units import require_unit, unit_doubt
 from hedgerow.errors import BadInput, listing, suggestion
 from hedgerow.settings import Settings
+from hedgerow.settings.methods import PRIVATE
 from hedgerow.storage.records import Floats, Integers
 
 DATE_PARTS = ("date", "month", "weekday", "hour")
@@ -34,7 +35,8 @@ def require_columns(table: Table, names: Sequence[str], role: str) -> None:
 def numbers_of(table: Table, name: str, part: str = "", last_year: int | None = None) -> Floats:
     """A numeric column, or a part of a date column. A cell that is neither missing nor readable is refused.
 
-    Two-digit years lie in the hundred years up to `last_year`, if that is given.
+    A private model was trained with such cells as missing, and so takes a minority of them. Two-digit years lie
+    in the hundred years up to `last_year`, if that is given.
     """
     if not part and (plain := table.floats(name)) is not None:
         return plain
@@ -44,12 +46,13 @@ def numbers_of(table: Table, name: str, part: str = "", last_year: int | None = 
         moments = pd.DatetimeIndex(cells.dates(column, conventions))
         if last_year and name_key(name) in table.remarks.written:  # The whole column settles its order of days.
             moments = pd.DatetimeIndex(cells.dates(table.remarks.written[name_key(name)], conventions)[table.positions])
-        days = (moments - pd.Timestamp(0)) / pd.Timedelta(days=1)
+        days = (moments - pd.Timestamp(0, unit="s")) / pd.Timedelta(days=1)
         parts = (days, moments.month, moments.day_of_week, moments.hour)
         values = np.asarray(parts[DATE_PARTS.index(part)], dtype=np.float64)
     else:
         values = cells.numbers(column, table.conventions)
-    if len(strays := np.flatnonzero(np.isnan(values) & column.notna().to_numpy())):
+    strays = np.flatnonzero(np.isnan(values) & column.notna().to_numpy())
+    if len(strays) > (column.count() // 2 if table.settings.method == PRIVATE else 0):
         way_out = "Correct them, or name them with --missing COL=VALUE."
         if part and column.dtype.kind == "f":
             way_out = "If they are a spreadsheet's serial numbers, format them as dates and save the file again."

@@ -61,6 +61,10 @@ class Table:
     def take(self, rows: Integers) -> "Table":
         return replace(self, positions=self.positions[rows])
 
+    def as_compared(self) -> "Table":
+        """The table that `--where` reads."""
+        return self
+
     def spelling(self, name: str) -> str:
         """A column's name as this table spells it."""
         return str(self.columns[name_key(name)].name).strip()

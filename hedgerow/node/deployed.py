@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hedgerow.data.codebook import Entry, is_inline
-from hedgerow.data.coded import LacksColumn, load_coded
+from hedgerow.data.coded import PublicRefusal, load_coded
 from hedgerow.data.harmonise import SiteReading
 from hedgerow.data.notation import Conventions
 from hedgerow.data.table import Table, load_table
@@ -62,7 +62,7 @@ class DeployedSite(LocalSite):
             if columns is not None:
                 return load_coded(path, self.settings, columns, reading_of(self.config, self.settings))
             return load_table(path, self.settings, text, site=reading_of(self.config, self.settings))
-        except LacksColumn:
+        except PublicRefusal:
             raise
         except BadInput as error:  # a reader's message may quote any cell
             raise BadInput("Its data file cannot be read as a table. The site's ledger says why.", str(error)) from None

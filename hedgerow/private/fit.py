@@ -16,7 +16,7 @@ from hedgerow.private.predictor import PrivatePredictor
 from hedgerow.storage.records import Floats, record
 
 GRAM_SHARE = 0.15
-MOST_STEPS, FEW_STEPS = 7, 3
+MOST_STEPS = 7
 NOISY = 0.1  # the noise over all whitened coordinates, relative to the signal, from which few steps do better
 MOST_KEPT_NUMBERS = 2**24
 
@@ -29,11 +29,12 @@ class Descent:
     momentum: float
     clip: float
     ridge: float
+    few_steps: int = 3
 
 
 TWO_CLASSES = Descent(2.8, 0.65, 0.5, 3.0)
 MORE_CLASSES = Descent(6.0, 0.65, 0.6, 1.2)
-NUMBER = Descent(1.7, 0.4, 0.75, 1.2)
+NUMBER = Descent(1.7, 0.4, 0.75, 1.2, few_steps=6)  # clipped steps are slow to reach a long tail
 
 
 @record
@@ -58,7 +59,7 @@ def fit(site: Site, task: Task, basis: Basis, share: float, most_steps: int) -> 
     noise = gram.sd / basis.mean_square * basis.width / target.labelled
     clip = descent.clip * float(np.clip((NOISY / noise) ** 0.2, 0.5, 2))  # harder, the more noise there is
     whitening = site.shared(_whiten, gram, target.labelled, descent.ridge)
-    steps = FEW_STEPS if noise > NOISY else most_steps
+    steps, averaged = (descent.few_steps, 1) if noise > NOISY else (most_steps, 3)
 
     def whitened(rows: slice) -> Floats:
         if task.schema.rows * basis.width > MOST_KEPT_NUMBERS:
@@ -81,7 +82,7 @@ def fit(site: Site, task: Task, basis: Basis, share: float, most_steps: int) -> 
         gradient = noisy_sum(site, release, RowTerms(partial(gradient_terms, path[-1])))
         velocity = descent.momentum * velocity + rates * gradient.values
         path.append(path[-1] + velocity)
-    weights = whitening.matrix @ np.mean(path[-1:] if steps == FEW_STEPS else path[-3:], axis=0)
+    weights = whitening.matrix @ np.mean(path[-averaged:], axis=0)
     weights[-1] += start / INTERCEPT
     slopes = weights[:-1] - (weights[:-1].mean(axis=1, keepdims=True) if outputs > 1 else 0)
     squares = np.sum(slopes * (gram.values[:-1, :-1] @ slopes)) / outputs / target.labelled

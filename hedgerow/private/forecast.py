@@ -26,6 +26,7 @@ MOST_ROWS, TEST_ROWS = 12_000, 4000  # beyond the first, each made-up row stands
 STRENGTH = 1.8  # the deviation of the true scores, which gives two classes an AUC of about 0.85
 SECOND_CLASS = -1.6  # its log-odds at the average row, which makes it about a quarter of the rows
 COMMON = 0.3  # the share of a column's variance that comes from the factors
+AMPLE_ROWS, AMPLE_RHO = 1000, 10.0
 SMALL_LOSS, LARGE_LOSS = 0.02, 0.06
 
 
@@ -43,12 +44,12 @@ class Forecast:
         return "R squared" if not classes else "AUC" if classes == 2 else "accuracy"
 
     def scores(self, rows: int) -> tuple[float, float]:
-        """The expected score of the private model, and that of the same rows with a tenth of the noise."""
+        """The expected score of the private model, and that of ample rows with next to no noise."""
         assert self.settings.epsilon is not None
         variance = self.sites / max(self.sites - 1, 1) if self.shared else self.sites
         rho = rho_of(self.settings.epsilon, self.settings.delta) / variance
         private = self._expected(rows, rho)
-        return private, max(private, self._expected(rows, 100 * rho))
+        return private, max(private, self._expected(max(rows, AMPLE_ROWS), max(100 * rho, AMPLE_RHO)))
 
     def _expected(self, rows: int, rho: float) -> float:
         table, size, scores = self._made_up[0], min(rows, MOST_ROWS), []

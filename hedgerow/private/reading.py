@@ -11,7 +11,7 @@ from hedgerow.data.codebook import Entry, inlined, read_codebook
 from hedgerow.data.coded import load_coded
 from hedgerow.data.criteria import criteria_of
 from hedgerow.data.harmonise import SiteReading
-from hedgerow.errors import BadInput
+from hedgerow.errors import BadInput, listing
 from hedgerow.numerics.noise import require_opendp
 from hedgerow.private.basis import MOST_FEATURES
 from hedgerow.settings import Settings, resolve, resolve_run
@@ -88,5 +88,6 @@ def _compared(settings: Settings) -> dict[str, Entry]:
     except BadInput as error:
         raise BadInput(f"{error.public} A private run can compare only the codebook's columns.") from None
     for criterion in criteria:
-        criterion.met(table)
+        if not criterion.met(table).any() and (listed := codebook.entry(criterion.column, "").categories):
+            raise BadInput(f"No category meets --where {criterion.text!r}. The codebook lists {listing(listed)}.")
     return {criterion.column: codebook.entry(criterion.column, "") for criterion in criteria}

@@ -56,10 +56,15 @@ def agree(site: Site, table: Table) -> Agreed:
     warnings = [
         f"Nearly all cells of {column.name!r} are missing or outside the codebook. Check its entry, and any --recode."
         for column, own in pairs
-        if own.missing - 2 * own.sd > (0.98 if column is target[0] else 0.9) * rows
+        if _nearly_empty(own, rows, 0.02 if column is target[0] else 0.1)
     ]
     basis = Basis.of(numbers, [own for _, own in categories], rows, schema.labels)
     return Agreed(schema, basis, ranges_share, counted.noise, counted.honest_sites, warnings)
+
+
+def _nearly_empty(own: Histogram, rows: float, least_share: float) -> bool:
+    """Whether the missing cells stand out from the noise, and the others do not or are very few."""
+    return own.missing > max(0.75 * rows, 4 * own.sd) and rows - own.missing < max(least_share * rows, 5 * own.sd)
 
 
 def _missing(own: Histogram) -> int:

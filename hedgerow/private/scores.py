@@ -138,7 +138,9 @@ def _number(site: Site, task: Task, predictor: PrivatePredictor, target: Quantit
         return scores
 
     found = _estimates(scores_up_to(0), totals, noise, target, (-1, np.inf))
-    for beyond in range(1, 4 if ratio < 2 else 2):  # but the intervals allow for larger errors that the noise hides
+    farthest = np.searchsorted(edges, max(target.high - target.centre, target.centre - target.low) / target.scale)
+    # But the intervals allow for larger errors that the noise hides, as far out as the target's range.
+    for beyond in range(1, max(farthest - last.min(), 3 if ratio < 2 else 1) + 1):
         wider = _estimates(scores_up_to(beyond), totals, noise, target, (-1, np.inf))["intervals"]
         found["intervals"] = {
             key: [min(own[0], wider[key][0]), max(own[1], wider[key][1])] for key, own in found["intervals"].items()

@@ -13,7 +13,7 @@ _COVERED = {
     *("ignore", "use", "categorical", "missing", "recode", "columns", "optional_columns", "group", "where"),
     *("date_order", "decimal_mark", "sheet", "encoding", "keep_rare_classes", "baselines"),
     *("topology", "links", "masking", "timeout", "max_message_mb", "checkpoint_seconds"),
-    *("site_column", "sites", "split", "dirichlet_alpha", "labelled"),
+    *("site_column", "sites", "split", "dirichlet_alpha"),
 }
 _ALSO_COVERED = {"folds": 0, "empty_group": "alone"}
 

@@ -34,7 +34,9 @@ many rows were censored. survival.csv has every figure.</figcaption>
 {% set shown_sites = cohort.sites|selectattr("rows", "ne", None)|list %}
 {% call page_of(title) %}
 <header><p class="kicker">Hedgerow cohort table</p><h1>{{ title }}</h1>
-<p class="quiet">{{ wording.inclusion(metrics) or counted(cohort.everyone.rows, "row") }}</p></header>
+<p class="quiet">{% if metrics.privacy is defined %}
+About {{ counted(cohort.everyone.rows, "person" if metrics.settings.group else "row") }}
+{% else %}{{ wording.inclusion(metrics) or counted(cohort.everyone.rows, "row") }}{% endif %}</p></header>
 {% if metrics.warnings %}
 <ul class="warnings">{% for warning in metrics.warnings %}<li>{{ warning }}</li>{% endfor %}</ul>
 {% endif %}

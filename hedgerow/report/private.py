@@ -15,10 +15,6 @@ TITLES = {
     "mae": "MAE",
     "r2": "R squared",
 }
-ABOUT_SCORES = (
-    "The scores come from noisy counts of the training rows, so they may be a little too good. Their 95% intervals "
-    "include the noise."
-)
 ABOUT_SIMULATION = (
     "This run was a simulation. The guarantee does not cover its sites/ folder, which is as private as the rows."
 )
@@ -28,6 +24,23 @@ COHORT_METHODS = (
     "numbers to its ranges. They added discrete Gaussian noise from OpenDP to their counts, to their sums of values "
     "and squares, and to the histograms of 64 cells that give the medians and quartiles."
 )
+
+
+def is_drowned(scores: Json, key: str) -> bool:
+    """Whether a score's interval is so wide that its estimate would only mislead."""
+    low, high = scores["intervals"][key]
+    return bool(high > 3 * low if key in ("rmse", "mae") else high - low > (1 if key == "r2" else 0.6))
+
+
+def about_scores(scores: Json) -> str:
+    """What to bear in mind about a private run's scores."""
+    drowned = any(is_drowned(scores, key) for key in scores["intervals"])
+    return (
+        "The scores come from noisy counts of the training rows, so they may be a little too good. Their 95% intervals "
+        "include the noise."
+        + " It can hide a few large errors, so the true RMSE may lie well above the estimate." * ("rmse" in scores)
+        + " An estimate that it drowns is left out." * drowned
+    )
 
 
 def about_cohort(margins: Json) -> str:
@@ -66,9 +79,11 @@ PAGE = """
 
 <section id="scores"><h2>Scores</h2>
 <div class="tiles">{% for key in scores.intervals %}
-{{ tile(private.TITLES[key], scores, key, significant if key in ("rmse", "mae") else fixed) }}
+{{ tile(private.TITLES[key], dict(scores, **{key: None}) if private.is_drowned(scores, key) else scores, key,
+ significant if key in ("rmse", "mae") else fixed) }}
 {% endfor %}</div>
-<p class="note">{{ private.ABOUT_SCORES }} {{ outcome.decision_rule(schema, metrics.settings.threshold)|join(" ") }}
+<p class="note">{{ private.about_scores(scores) }}
+{{ outcome.decision_rule(schema, metrics.settings.threshold)|join(" ") }}
 A private run has no folds, no baselines and no figures of single sites.</p>
 {% if metrics.warnings %}
 <ul class="warnings">{% for warning in metrics.warnings %}<li>{{ warning }}</li>{% endfor %}</ul>

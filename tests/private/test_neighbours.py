@@ -27,7 +27,16 @@ EXTREME = [
     *("", " ", "NA", ".", "nan", "inf", "-inf", "1e308", "-1e308", "1e-320", "9" * 400, "0", "-0", "1,5", "1.234,5"),
     *("1,234", "12 kg", "50%", "<3", "> 89", "TRUE", "yes", "NO", "north", "Total", "dose", "=1+1", "été", "a;b;c;d;e"),
     *("13/01/2021", "01/13/2021", "0001-01-01", "9999-12-31", "2021-02-30", "44197", "20210101", "3", "-3", "90"),
-    *("2021-01-01T10:00:00+14:00", 'say "x"', "two\nlines", "#", "\t"),
+    *(
+        "2021-01-01T10:00:00+14:00",
+        'say "x"',
+        "two\nlines",
+        "#",
+        "\t",
+        "\u0663",
+        "\u096a\u096b kg",
+        "\u0661\u0663/01/2021",
+    ),
 ]
 COLUMNS = CODEBOOK["columns"] | {
     "seen": {"type": "date", "range": [18262, 19357]},
@@ -38,7 +47,7 @@ JOBS = {
     "two classes": {},
     "more classes": {"target": "grade"},
     "number": {"target": "age", "outcome": "number"},
-    "people": {"group": "person", "where": "age>30"},
+    "people": {"group": "person", "where": ["age>30", "seen>=2020-02-01"]},
     "describe": {"job": "describe", "by": ["y", "ward"]},
     "describe people": {"job": "describe", "group": "person", "empty-group": "alone", "recode": "ward:east=north"},
 }
@@ -128,3 +137,30 @@ def test_apart_from_noisy_sums_a_site_says_the_same_whatever_its_rows(tmp_path, 
         others = sorted({name for parts in rounds for name in parts})
         said.append((member.name, member.fingerprint, member.standing, unpack(greeting["introduction"]), others))
     assert said == [("b", "", "policy", None, ["request", "sum"])] * 3
+
+
+def coded(frame, **keys):
+    settings = resolve_run(prepared(CONFIG | keys))[1]
+    return included(load_coded(frame, settings, columns_read(settings, "train"), SiteReading()))
+
+
+@pytest.mark.parametrize("column", ["age", "ward"])
+@pytest.mark.parametrize("new", ["\u0663", "\ud800", "9" * 201], ids=["digit", "surrogate", "long"])
+def test_a_rule_cannot_show_whether_a_cell_holds_its_value(column, new):
+    def outcome(old):
+        try:
+            return len(coded(patients(9).assign(**{column: "101"}), recode=[f"{column}:{old}={new}"]))
+        except Exception as error:
+            return repr(error)
+
+    assert outcome(101) == outcome(102)
+
+
+def test_people_whose_ids_are_alike_do_not_share_a_weight():
+    frame = patients(5).assign(person=["1.1", "1.10", "aB", "Ab", "Ab"])
+    assert coded(frame, group="person").person_weights().tolist() == [1, 1, 1, 0.5, 0.5]
+
+
+def test_a_criterion_compares_a_number_before_it_is_clipped():
+    table = coded(patients(4).assign(age=[2, 19, 20, 120]), where="age>=20")
+    assert table["age"].tolist() == [20, 90]

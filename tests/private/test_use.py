@@ -1,6 +1,7 @@
 """Private runs as people make them: the commands, the estimators, and what they refuse."""
 
 import json
+import re
 import tomllib
 
 import numpy as np
@@ -198,3 +199,44 @@ def test_a_faulty_codebook_is_refused_with_its_cause(tmp_path, text, message):
     (tmp_path / "codebook.toml").write_text(text)
     with pytest.raises(BadInput, match=message):
         run_job([patients(20)], CONFIG | {"codebook": str(tmp_path / "codebook.toml")})
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"where": "ward=nroth"}, "No category meets"),
+        ({"ignore": "agee"}, "no column 'agee'.*Did you mean 'age'"),
+        ({"missing": "agee=0"}, "no column 'agee'"),
+        ({"labelled": 0.5}, "does not cover 'labelled'"),
+        ({"codebook": {"columns": {"age": {"min": 20}}}}, "type, range, unit"),
+    ],
+)
+def test_a_slip_is_refused_before_anything_is_spent(monkeypatch, keys, cause):
+    monkeypatch.delattr(noise, "discrete_gaussian")
+    with pytest.raises(BadInput, match=cause):
+        train([patients(20)], CONFIG | keys)
+
+
+@pytest.mark.slow
+def test_classes_that_no_row_holds_draw_a_warning_and_no_estimate(command, files, seeded):
+    (files / "codebook.toml").write_text(TOML.replace('"no", "yes"', '"0", "1"'))
+    _, out, err = command("train", "rows.csv", *PRIVATE, "--out", "run")
+    assert "Nearly all cells of 'y'" in out + err
+    assert re.search("AUC +\N{EN DASH} ", out)
+
+
+@pytest.mark.slow
+def test_a_model_predicts_the_rows_that_it_was_trained_on_whatever_their_cells(seeded):
+    frame = patients(300).astype({"age": object})
+    model = train([odd := frame.assign(age=frame.age.mask(frame.age > 85, "> 85"))], CONFIG).model
+    blank = frame.assign(age=frame.age.mask(frame.age > 85))
+    np.testing.assert_array_equal(model.predict_proba(odd), model.predict_proba(blank))
+    with pytest.raises(BadInput, match="read as numbers"):
+        model.predict(frame.assign(age="old"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "epsilon"), [(10, 0.01), (30, 0.3)])
+def test_check_calls_a_hopeless_table_too_small(command, files, rows, epsilon):
+    out = command("check", "--target", "y", "--codebook", "codebook.toml", "--rows", rows, "--epsilon", epsilon)[1]
+    assert "is too small" in out
