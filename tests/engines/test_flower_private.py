@@ -66,6 +66,12 @@ def test_the_limits_and_codes_are_flowers():
     constants, codes = import_module("flwr.supercore.constant"), import_module("flwr.common.constant").ErrorCode
     assert constants.OBJECT_PUSH_SESSION_TTL_SECONDS == protocol.UPLOAD_SECONDS
     assert (codes.MESSAGE_UNAVAILABLE, codes.NODE_UNAVAILABLE, codes.CLIENT_APP_CRASHED) == (3, 5, protocol.WORKER_DIED)
+    routine = [import_module("flwr.supercore.error.base").ApiErrorCode(code).name for code in (2003, 2005, 2007)]
+    assert routine == [
+        "FLEET_INVALID_HEARTBEAT_INTERVAL",
+        "FLEET_NODE_DEACTIVATION_FAILED",
+        "FLEET_RUN_STATUS_NOT_ALLOWED",
+    ]
     assert "completed the upload" in inspect.getsource(import_module("flwr.superlink.grid.http_grid"))
 
 
