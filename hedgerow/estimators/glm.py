@@ -9,6 +9,7 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from hedgerow.data.cells import name_key
 from hedgerow.errors import BadInput
 from hedgerow.estimators.base import FederatedClassifier, FederatedEstimator, with_settings_of
 from hedgerow.estimators.regression import RVFLRegressor, RVFLSurvival
@@ -39,7 +40,8 @@ class GLM(FederatedEstimator):
 
     Two values in `y` make it logistic, more numbers make it linear, and a structured array of the event and the time
     makes it Cox's. `coefficients_` is the table of `coefficients.csv`, and `coef_` and `intercept_` are its estimates.
-    `reference` may be a dict of levels by column. docs/regression.md says how it is fitted.
+    Their terms follow the columns of X. `reference` may be a dict of levels by column. docs/regression.md says how it
+    is fitted.
 
     Examples
     --------
@@ -100,6 +102,11 @@ class GLM(FederatedEstimator):
     def _note_labels(self, labels: pd.DataFrame) -> None:
         (reader := self._as_reader())._note_labels(labels)
         self.__dict__.update({name: value for name, value in vars(reader).items() if name != "outcome"})
+        # A run orders its columns by name, and scikit-learn's callers pair `coef_` with the columns of X.
+        order = dict.fromkeys(map(name_key, ["", *self.model_.settings.use, *map(str, self._names)]))
+        places = {key: place for place, key in enumerate(order)}
+        for entry in self.metrics_.get("coefficients", {}).values():
+            entry["terms"].sort(key=lambda term: places.get(name_key(term["column"] or ""), len(places)))
         table = self.coefficients_ = coefficient_table(self.metrics_)
         targets, fixed = max(table["target"].nunique(), 1), table["term"] == "intercept"
         self.coef_ = table["estimate"][~fixed].to_numpy().reshape(targets, -1).squeeze(0 if targets == 1 else ())

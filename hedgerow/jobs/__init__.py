@@ -17,9 +17,9 @@ from hedgerow.jobs.check.swapped_labels import worse_than_chance
 from hedgerow.jobs.complete_rows import (
     NO_EFFECTS,
     admitted_rows,
+    beside_complete,
     check_offsets,
     count_complete,
-    dropped_warnings,
     is_complete,
     refuse_merged_terms,
 )
@@ -131,7 +131,7 @@ def _agree_training(site: Site, inputs: Inputs) -> tuple[Table, Agreement, dict[
         return table, site.shared(agree_schema, site, table, plan, inputs.limits), inclusion | {"warnings": []}
     rows = site.cached("complete rows", lambda: admitted_rows(site, table, plan, inputs.admit))
     inclusion = site.shared(count_included, site, table, partial(is_complete, plan=plan))
-    complete, agreement, withheld = site.together(
+    (complete, dropped), agreement, withheld = site.together(
         lambda: site.shared(count_complete, site, table, plan),
         lambda: site.shared(agree_schema, site, rows, plan, inputs.limits),
         lambda: site.shared(agree_withheld_among, site, rows, "complete rows"),
@@ -139,8 +139,8 @@ def _agree_training(site: Site, inputs: Inputs) -> tuple[Table, Agreement, dict[
     site.withheld = site.withheld or withheld.get(site.name, "")
     if effects := has_effects(agreement.schema, table.settings):
         refuse_merged_terms(agreement, rows, complete)
-    warnings = dropped_warnings(complete) + [NO_EFFECTS] * (not effects)
-    return rows, agreement, inclusion | {"complete_rows": complete, "warnings": warnings}
+    warnings = dropped + [NO_EFFECTS] * (not effects)
+    return rows, agreement, beside_complete(inclusion, complete) | {"complete_rows": complete, "warnings": warnings}
 
 
 def _train(site: Site, inputs: Inputs) -> JobResult:

@@ -16,10 +16,10 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument, counted
 from hedgerow.jobs.inclusion import labelled_rows
-from hedgerow.jobs.schema.agreement import NO_ROOM, Agreement
+from hedgerow.jobs.schema.agreement import Agreement
 from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.numerics.intervals import Json
-from hedgerow.numerics.small_cells import is_small
+from hedgerow.numerics.small_cells import hidden_cells, is_small
 from hedgerow.outcomes.regression import refuse_rows
 from hedgerow.storage.records import Booleans, Integers
 
@@ -57,8 +57,11 @@ def check_offsets(table: Table) -> None:
         refuse_rows(table, name, faulty, f"The --exposure {name!r} is zero or negative in some rows. {way_out}")
 
 
-def count_complete(site: Site, table: Table, plan: ColumnPlan) -> Json:
-    """The key `complete_rows` of the metrics, in one exchange. A count under the floor is None."""
+def count_complete(site: Site, table: Table, plan: ColumnPlan) -> tuple[Json, list[str]]:
+    """The key `complete_rows` of the metrics, and its warnings, in one exchange.
+
+    A count under the floor is None, and so is one that would give it back by subtraction from the rows dropped.
+    """
     names, floor = _columns(plan), table.settings.min_category_count
 
     def own_counts() -> tuple[int, int, int, Integers, int]:
@@ -74,23 +77,31 @@ def count_complete(site: Site, table: Table, plan: ColumnPlan) -> Json:
             f"most cells are missing in {listing(missing, 4)}. Choose columns with --use or --ignore. {_ONLY_PREDICT}"
         )
 
-    def shown(count: int) -> int | None:
-        return None if is_small(count, floor) else count
-
-    return {
+    causes = [rows - labelled, *missing.values()]
+    unlabelled, *by_column = (
+        None if hidden else count for count, hidden in zip(causes, hidden_cells(np.array(causes), floor), strict=True)
+    )
+    counts = {
         "rows": complete,
-        "dropped": shown(rows - complete),
-        "unlabelled": None if is_small(labelled - complete, floor) else shown(rows - labelled),
-        "missing": {name: shown(count) for name, count in missing.items()},
+        "dropped": None if is_small(rows - complete, floor) else rows - complete,
+        "unlabelled": None if is_small(labelled - complete, floor) else unlabelled,
+        "missing": dict(zip(missing, by_column, strict=True)),
         "sites_without_any": emptied,
     }
+    return counts, _dropped_warnings(counts, labelled - complete) if max(missing.values(), default=0) >= floor else []
 
 
-def dropped_warnings(complete: Json) -> list[str]:
-    """If the missing cells, as against the missing labels, cost many rows or a whole site."""
-    most, emptied = max(filter(None, complete["missing"].values()), default=0), complete["sites_without_any"]
-    lost = max(most, (complete["dropped"] or 0) - (complete["unlabelled"] or 0))
-    if not most or (lost < _MANY_DROPPED * (lost + complete["rows"]) and not emptied):
+def beside_complete(inclusion: Json, complete: Json) -> Json:
+    """The metrics of `--where`, without the totals from which the complete rows would leave a suppressed count."""
+    if not inclusion or complete["dropped"] is not None:
+        return inclusion
+    return {"inclusion": inclusion["inclusion"] | {"rows": None, "kept": None}}
+
+
+def _dropped_warnings(complete: Json, lost: int) -> list[str]:
+    """If the rows `lost` to missing cells, as against missing labels, are many or a whole site's."""
+    emptied = complete["sites_without_any"]
+    if lost < _MANY_DROPPED * (lost + complete["rows"]) and not emptied:
         return []
     nowhere = f" {counted(emptied, 'site')} {'has' if emptied == 1 else 'have'} none." * bool(emptied)
     return [
@@ -104,8 +115,12 @@ def refuse_merged_terms(agreement: Agreement, table: Table, complete: Json) -> N
     """A merged or capped term would change what the others mean, unnoticed."""
     schema, floor = agreement.schema, agreement.schema.floor
     later = {name: reason for name, reason in schema.left_out.items() if name not in agreement.plan.left_out}
-    if capped := [name for name, reason in later.items() if reason == NO_ROOM]:
-        raise BadInput(f"max-features-per-row leaves no room for {listing(capped)}. Choose fewer columns with --use.")
+    terms = {column.name for column in schema.numeric}  # a date needs no room for its month, weekday and hour
+    if capped := [name for name in agreement.capped if name not in terms]:
+        raise BadInput(
+            f"max-features-per-row leaves no room for all the terms of {listing(capped)}. Choose fewer columns with "
+            "--use, or join levels with --recode. --folds 0 makes more room."
+        )
     if text := [name for name, reason in later.items() if "identifiers" in reason and name in complete["missing"]]:
         raise BadInput(
             f"The column {listing(text)} holds identifiers or free text, so it has no term, but its missing cells "

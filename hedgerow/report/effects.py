@@ -49,7 +49,9 @@ def dropped(metrics: Json) -> str:
     few = under_floor(metrics).replace("groups", "rows")
     rows = f"{few.capitalize()} were" if complete["dropped"] is None else counted(complete["dropped"], "row")
     verb = "" if complete["dropped"] is None else " was" if complete["dropped"] == 1 else " were"
-    counts = {"the target": complete["unlabelled"]} if complete["unlabelled"] else {}
+    # Beside a shown total, a hidden count of unlabelled rows is above zero.
+    unlabelled = complete["unlabelled"] or (complete["unlabelled"] is None and complete["dropped"])
+    counts = {"the target": complete["unlabelled"]} if unlabelled else {}
     counts |= {repr(name): count for name, count in complete["missing"].items()}
     parts = [name if count is None else f"{name} ({count:,})" for name, count in counts.items()]
     where = f", in {', '.join(parts[:5])}" + f" and {len(parts) - 5} more" * (len(parts) > 5) if parts else ""

@@ -169,11 +169,10 @@ def inclusion(metrics: Json) -> str:
         f"{'some' if step['excluded'] is None else counted(step['excluded'])} by {step['where']!r}"
         for step in found["criteria"]
     ]
-    return (
-        f"Of {counted(found['rows'], 'row')}, the inclusion criteria kept {found['kept']:,} and excluded "
-        + (steps[0] if len(steps) == 1 else f"{found['excluded']:,}: {', then '.join(steps)}")
-        + "."
-    )
+    excluded = steps[0] if len(steps) == 1 else f"{found['excluded']:,}: {', then '.join(steps)}"
+    if found["kept"] is None:
+        return f"Of the rows, the inclusion criteria excluded {excluded}."
+    return f"Of {counted(found['rows'], 'row')}, the inclusion criteria kept {found['kept']:,} and excluded {excluded}."
 
 
 def quantile_note(errors: Mapping[str, float]) -> str:

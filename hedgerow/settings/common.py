@@ -186,6 +186,11 @@ class Settings(Keys):
         return False
 
     @property
+    def derives_features(self) -> bool:
+        """Whether the method makes features of its own, so that a cap can bind even if every column fits."""
+        return True
+
+    @property
     def offsets(self) -> tuple[str, ...]:
         """The columns that the method reads even if `use` does not name them, or if they are constant."""
         return ()

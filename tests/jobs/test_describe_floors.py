@@ -118,3 +118,12 @@ def test_a_subgroup_may_not_stand_for_a_site_that_withholds_its_figures(tmp_path
         run_as_deployed(
             site_configs(tmp_path, frames, {1: {"show-own-figures": False}}), {"job": "describe", "by": "home"}
         )
+
+
+def test_a_subgroup_whose_size_is_suppressed_has_no_curve_to_give_it():
+    frame = table("survival", 120)
+    frame["ward"] = ["north"] * 60 + ["south"] * 44 + ["cover"] * 6 + ["rare"] + [None] * 9
+    frame["died"] = np.arange(120) % 2
+    metrics = described([frame], by="ward", **KEYS["survival"]).metrics
+    assert metrics["cohort"]["by"]["ward"]["rows"] == {"cover": None, "north": 60, "south": 44}
+    assert list(metrics["survival"]["y"]["curves"]) == ["all", "north", "south"]

@@ -80,3 +80,14 @@ def test_a_regression_gives_away_a_small_cell_of_two_columns_as_the_page_admits(
     terms = federated(frame, keys | {"use": "rare"})["coefficients"]["y"]["terms"]
     risk = expit(terms[0]["estimate"] + terms[1]["estimate"])
     assert 1 / (terms[1]["std_error"] ** 2 - terms[0]["std_error"] ** 2) / (1 - risk) == pytest.approx(1, rel=1e-3)
+
+
+def test_an_exact_mean_and_a_curve_give_a_suppressed_count_as_the_page_admits():
+    frame = table("survival", 120).assign(age=np.arange(120.0) ** 2 % 61)
+    frame.loc[0, "age"], frame.loc[1, "y"] = np.nan, np.nan
+    result = described([frame], **KEYS["survival"])
+    cells = figures(result.cohort.cells)
+    totals = {missing: cells["all", "age", "", "mean"] * (120 - missing) for missing in (1, 2)}
+    assert cells["all", "age", "", "missing"] is None
+    assert [missing for missing, total in totals.items() if abs(total - round(total)) < 1e-6] == [1]
+    assert result.cohort.everyone.rows - result.metrics["survival"]["y"]["curves"]["all"]["rows"] == 1

@@ -355,3 +355,88 @@ def test_the_estimator_gives_the_commands_table(family, tmp_path):
     model.save(tmp_path / "run")
     np.testing.assert_allclose(load(tmp_path / "run").predict(X), model.predict(X))
     assert (tmp_path / "run/coefficients.csv").exists()
+
+
+@slow
+@pytest.mark.parametrize("effects", ["none", "fixed"])
+@pytest.mark.parametrize("copied", ["age", "ward"])
+def test_a_dropped_copy_in_an_interaction_changes_no_estimate(copied, effects):
+    frame, keys = study("number"), keys_of("number") | {"site-effects": effects}
+    frame["dose"] += 5
+    frame["twin"] = frame[copied]
+    expected = fit(frame, keys | {"interaction": f"{copied}:dose"})
+    found = fit(frame, keys | {"use": [*keys["use"], "twin"], "interaction": "twin:dose"}).dropna(subset="estimate")
+    np.testing.assert_allclose(found[["estimate", "std_error"]], expected[["estimate", "std_error"]], rtol=1e-5)
+
+
+@slow
+def test_separation_by_an_interaction_says_to_drop_it():
+    frame = study("classes").assign(arm=lambda own: np.where(own["dose"] > 0, "drug", "none"))
+    frame.loc[(frame["arm"] == "none") & (frame["ward"] == "South"), "y"] = 0
+    warnings = fit(frame, LOGISTIC | {"use": ["arm", "ward"], "interaction": "arm:ward"}).attrs["warnings"]
+    assert re.search("separation by 'arm:ward'[^.]*\\. [^.]*drop the interaction", warnings)
+
+
+def test_only_a_column_with_levels_is_sent_to_describe_by():
+    columns = {"age": {"p_value": 0.001}, "ward": {"p_value": 0.001}}
+    number, category = unproportional({"all": {"p_value": 0.001}, "columns": columns}, ["ward"])
+    assert "--by" not in number and "--where" in number and "describe --by ward" in category
+
+
+@slow
+@pytest.mark.parametrize(("step", "warned"), [(1, False), (30, True)])
+def test_robust_hazard_ratios_warn_of_the_ties_that_shrink_their_errors(step, warned):
+    frame = study("survival", 900).assign(y=lambda own: step * np.ceil(own["y"] / step))
+    model, robust = (fit(frame, keys_of("survival") | {"errors": errors}) for errors in ("model", "robust"))
+    assert ((robust["std_error"] / model["std_error"]).mean() < 0.9) == warned
+    assert ("events are tied" in robust.attrs["warnings"]) == warned and "tied" not in model.attrs["warnings"]
+
+
+def test_the_estimators_coefficients_follow_the_columns_of_x():
+    frame = study("number", 60)
+    X = frame[["dose", "age"]]
+    model = GLM().fit(X, frame["y"])
+    assert model.coefficients_["term"].tolist() == ["intercept", "dose", "age"]
+    np.testing.assert_allclose(X @ model.coef_ + model.intercept_, model.predict(X))
+
+
+@slow
+def test_a_cap_on_the_features_is_named_only_if_it_binds():
+    frame = study("classes")
+    assert "max-features-per-row" not in fit(frame, LOGISTIC | {"max-features-per-row": 0.33}).attrs["warnings"]
+    frame["bed"] = np.resize(list("aabbccddeefg"), len(frame))
+    keys = LOGISTIC | {"use": "bed", "max-features-per-row": 0.025}
+    with pytest.raises(BadInput, match="max-features-per-row leaves no room for all the terms of 'bed'"):
+        fit(frame, keys)
+    only_predicts = train([frame], keys | {"method": "glm", "coefficients": False})
+    assert any("held the model to 7 features" in warning for warning in only_predicts.metrics["warnings"])
+
+
+@slow
+@privacy
+@pytest.mark.parametrize(("unlabelled", "incomplete"), [(0, 1), (1, 40), (40, 1)])
+def test_the_counts_of_the_rows_left_out_give_no_small_one_back(unlabelled, incomplete, command):
+    frame = study("classes").assign(adult=lambda own: own.index < 280)
+    frame.loc[frame.index[20 : 20 + unlabelled], "y"] = np.nan
+    frame.loc[frame.index[100 : 100 + incomplete], "dose"] = np.nan
+    frame.to_csv("rows.csv", index=False)
+    options = "--target", "y", "--method", "glm", "--use", "dose", "--where", "adult=true", "--folds", 0
+    assert command("train", "rows.csv", *options, "--out", "run")[0] == 0
+    metrics, page = json.loads(Path("run/metrics.json").read_bytes()), Path("run/report.html").read_text()
+    complete, inclusion = metrics["complete_rows"], metrics["inclusion"]
+    assert complete["unlabelled"] is None and complete["missing"] == {"dose": None}
+    expected = (300, 280, 41) if unlabelled else (None, None, None)
+    assert (inclusion["rows"], inclusion["kept"], complete["dropped"]) == expected
+    assert "excluded 20 by" in page and ("kept 280" in page) == bool(unlabelled)
+    assert ("for a missing cell, in the target" in page) == bool(unlabelled)
+    assert ("Missing cells leave only" in page) == (incomplete == 40)
+
+
+@slow
+def test_a_column_that_the_sites_intercepts_take_up_can_still_modify_an_effect():
+    frame = study("number").assign(beds=lambda own: own["site"].map({"a": 100, "b": 250}).fillna(400))
+    keys = keys_of("number") | {"site-effects": "fixed", "use": ["dose", "beds"], "interaction": "dose:beds"}
+    found = fit(frame, keys).drop("beds")[["estimate", "std_error"]]
+    by_hand = frame.assign(product=frame["dose"] * frame["beds"])
+    expected = fit(by_hand, keys | {"use": ["dose", "product"], "interaction": []})[["estimate", "std_error"]]
+    np.testing.assert_allclose(found, expected, rtol=1e-5)

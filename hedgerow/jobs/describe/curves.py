@@ -85,7 +85,7 @@ def draw_curves(
 ) -> Json:
     """One target's entry in the metrics. `counts` has the division of no column first, and then those of `by`."""
     (rows, units), *divided = counts
-    shown = [shown_rows(own[1].sum(axis=2), floor) for own in divided]
+    shown = [_drawn(own[1].sum(axis=2), groups, floor) for own, groups in zip(divided, by.values(), strict=True)]
     parts = [units[0]]
     for (_, own), on in zip(divided, shown, strict=True):
         parts += [*own[:-1][on], own[~np.append(on, False)].sum(axis=0)]
@@ -105,6 +105,14 @@ def draw_curves(
         entry["curves"] |= {name: _curve(times, joined(each)) for name, each in drawn.items()}
         entry["by"][column] = {"groups": list(drawn), "log_rank": log_rank(np.array(list(drawn.values())))}
     return entry
+
+
+def _drawn(units: Floats, groups: dict[int, Group], floor: int) -> Booleans:
+    """Which subgroups get a curve. A curve starts from its size, so one whose size is suppressed joins the rest."""
+    sized = np.isin(np.arange(len(units)), [place for place, group in groups.items() if group.rows is not None])
+    drawn = np.zeros(len(units) - 1, dtype=bool)
+    drawn[sized[:-1]] = shown_rows(np.vstack([units[sized], units[~sized].sum(axis=0)]), floor)
+    return drawn
 
 
 def log_rank(counts: AnyArray) -> Json | None:

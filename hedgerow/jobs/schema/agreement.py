@@ -29,6 +29,7 @@ class Agreement:
     """The schema, and what else every site needs in order to train under it.
 
     `warnings` say how the floor and the caps changed the saved model's rows, and `notes` how they changed the folds'.
+    `capped` has the columns that `max-features-per-row` left out, or cost a level.
     """
 
     plan: ColumnPlan
@@ -39,6 +40,7 @@ class Agreement:
     warnings: list[str]
     notes: list[str]
     spellings: dict[str, dict[str, str]]
+    capped: list[str]
 
 
 class _Number(NamedTuple):
@@ -67,7 +69,9 @@ def conclude(
             numeric.append(_Number(column, usual, marks))
     room = np.inf if most_features is None else most_features - 2  # the intercept, and one feature of the method's
     numeric, room = _numbers_within(room, numeric, left_out)
-    categorical = _categories_within(room, dict(zip(plan.categories, counts.categories, strict=True)), floor, left_out)
+    named = dict(zip(plan.categories, counts.categories, strict=True))
+    categorical, shortened = _categories_within(room, named, floor, left_out)
+    capped = list(dict.fromkeys([*(name for name, reason in left_out.items() if reason == NO_ROOM), *shortened]))
     kept = {each.column.column for each in numeric}  # a date is left out only if all its parts are
     left_out = {name: reason for name, reason in sorted(left_out.items()) if name not in kept}
     if not numeric and not categorical:
@@ -84,9 +88,10 @@ def conclude(
     classes += [own.holders[:, 1:] for own in counts.classes[len(classes) :]]
     merging = plan_merging(schema, [each.usual for each in numeric], holders, classes)
     wanted = Design.choose(schema.labels, survey.table.settings, survey.site.count) if targets else use.design
-    warnings = model_warnings(schema, merging, use.least_lots, uses_unlabelled)
+    cap_matters = bool(capped) or survey.table.settings.derives_features
+    warnings = model_warnings(schema, merging, use.least_lots, uses_unlabelled, cap_matters)
     notes = fold_notes(schema, merging, wanted.fits)
-    return Agreement(plan, schema, merging, use, uses_unlabelled, warnings, notes, counts.spellings)
+    return Agreement(plan, schema, merging, use, uses_unlabelled, warnings, notes, counts.spellings, capped)
 
 
 def _most_features(part_rows: Integers, per_row: float | None) -> tuple[int | None, bool]:
@@ -114,8 +119,8 @@ def _numbers_within(room: float, numeric: list[_Number], left_out: dict[str, str
 
 def _categories_within(
     room: float, named: dict[str, tuple[list[str], Marks]], floor: int, left_out: dict[str, str]
-) -> list[tuple[Categorical, Marks]]:
-    """The columns, less their rarest levels if they would not fit."""
+) -> tuple[list[tuple[Categorical, Marks]], list[str]]:
+    """The columns, less their rarest levels if they would not fit, and the names of those that lost one."""
     least = floor
     while True:
         found = {name: categories.by_name(*own, least, len(own[0])) for name, own in named.items()}
@@ -127,7 +132,8 @@ def _categories_within(
     for name, column in described.items():
         if isinstance(column, str):
             left_out.setdefault(name, column if found[name][0] == named[name][0] else NO_ROOM)
-    return kept
+    whole = {name: categories.by_name(*own, floor, len(own[0]))[0] for name, own in named.items()}
+    return kept, [name for name, (levels, _) in found.items() if levels != whole[name]]
 
 
 def training_task(survey: Survey, agreement: Agreement) -> tuple[Task, Split]:

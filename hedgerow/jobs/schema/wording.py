@@ -10,8 +10,10 @@ from hedgerow.jobs.schema.merging import Merges, Merging
 from hedgerow.outcomes import kind_of
 
 
-def model_warnings(schema: Schema, merging: Merging, least_lots: list[int], uses_unlabelled: bool) -> list[str]:
-    """How the saved model's rows differ from the files'."""
+def model_warnings(
+    schema: Schema, merging: Merging, least_lots: list[int], uses_unlabelled: bool, cap_matters: bool
+) -> list[str]:
+    """How the saved model's rows differ from the files'. A cap that could change nothing is not mentioned."""
     rule, warnings = f"min-category-count={schema.floor}", []
     if columns := _columns(schema, merging.labelled):
         warnings.append(
@@ -23,7 +25,7 @@ def model_warnings(schema: Schema, merging: Merging, least_lots: list[int], uses
             f"Fewer rows than {rule} may lack a usable label in {listing(padded)}. So that no difference of sums shows "
             "them, a few labelled rows were treated as unlabelled too."
         )
-    if schema.most_features is not None:
+    if schema.most_features is not None and (cap_matters or not uses_unlabelled):
         warnings.append(
             f"The rule max-features-per-row held the model to {schema.most_features:,} features, of which the columns "
             f"and their commonest categories take {len(input_names(schema)):,}."

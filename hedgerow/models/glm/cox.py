@@ -86,6 +86,11 @@ class RiskSets:
         loss = emphasis @ (np.log(totals) - self.scores[self.died])
         return Sums(float(loss), emphasis @ (means - self.inputs[self.died]), triangle_of(hessian))
 
+    def tied_shares(self) -> Floats:
+        """For each event, the share of its risk set that other events at its time make up."""
+        ties = self.ties[self.died]
+        return np.asarray((np.bincount(ties)[ties] - 1) / np.cumsum(np.bincount(self.ties))[ties])
+
     def score_residuals(self) -> Floats:
         """Lin and Wei's (1989), which take tied events together."""
         totals, means = self.at_events(np.zeros(self.died.sum()))
@@ -122,10 +127,14 @@ class Cox(Family):
         return self._null.fitted(tally).hazards
 
     def checks(self, sample: Sample, weights: Floats) -> Floats:
-        """What the score test of a trend in each coefficient needs: the sums under `trend`, and under its square."""
+        """What the score test of a trend in each coefficient needs: the sums under `trend`, and under its square.
+
+        The last number is the sum of the events' `tied_shares`.
+        """
         parts = [(part, self.trend(sample.coded[part.rows[part.died]])) for part in RiskSets.of(sample, weights)]
         once, twice = (add_up(part.sums(trend**power) for part, trend in parts) for power in (1, 2))
-        return np.concatenate([once.gradient, once.triangle, twice.triangle])
+        tied = sum(part.tied_shares().sum() for part, _ in parts)
+        return np.concatenate([once.gradient, once.triangle, twice.triangle, [tied]])
 
     def trend(self, coded: Floats) -> Floats:
         """The share of the network's events that come before a time's cell, less a half. It is like the time's rank."""

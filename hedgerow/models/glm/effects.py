@@ -51,9 +51,22 @@ class Effects:
         return np.asarray(self.search.free & ((fitted > SEPARATED * null) | self.perfect))
 
     @cached_property
+    def units(self) -> Floats:
+        """The formula's `to_file_units`, with what falls to a dropped term passed on to the terms that determine it.
+
+        An interaction multiplies out into its columns' own terms, and one of those may have been dropped.
+        """
+        units, dropped = self.problem.formula.to_file_units, ~self.search.free
+        if not units[np.ix_(dropped, ~dropped)].any():
+            return units
+        # Each column is a change of the weights that leaves every row's score as it is.
+        idle = units @ (np.eye(len(units)) - self.search.covariance(None) @ self.search.null)[:, dropped]
+        return np.asarray(units - idle @ np.linalg.solve(idle[dropped], units[dropped]))
+
+    @cached_property
     def estimates(self) -> Floats:
         formula, family = self.problem.formula, self.problem.family
-        estimates = family.unit * (formula.to_file_units @ self.search.estimate)
+        estimates = family.unit * (self.units @ self.search.estimate)
         if not formula.stratified:
             mean_exposure = 1 if formula.exposure is None else formula.schema.numeric[formula.exposure].centre
             estimates[0] += family.origin - math.log(mean_exposure)
@@ -103,12 +116,19 @@ class Effects:
         statistic = float(self.closing.checks[0])
         return {"value": statistic / self.freedom, "p_value": float(chdtrc(self.freedom, statistic))}
 
+    @property
+    def tied_share(self) -> float:
+        """In Cox regression, the mean share of an event's risk set that has the event at the same time."""
+        is_cox = isinstance(self.problem.family, Cox)
+        return float(self.closing.checks[-1] / max(self.closing.events, 1)) if is_cox else 0.0
+
     def proportional_hazards(self) -> Json | None:
         """Score tests of a trend over time in each column's coefficients, and in all (Grambsch and Therneau, 1994)."""
         if not isinstance(self.problem.family, Cox) or not self.known.any():
             return None
         formula, width = self.problem.formula, len(self.known)
-        gradient, (once, twice) = self.closing.checks[:width], map(symmetric, np.split(self.closing.checks[width:], 2))
+        gradient, triangles = np.split(self.closing.checks[:-1], [width])
+        once, twice = map(symmetric, np.split(triangles, 2))
         covariance = self.search.covariance(self.closing.sums)
         gradient = gradient - once @ covariance @ self.closing.sums.gradient
         variance, scales = twice - once @ covariance @ once, np.sqrt(np.maximum(np.diag(twice), 1e-30))
@@ -133,8 +153,7 @@ class Effects:
         return isinstance(self.problem.family, Linear)
 
     def _variances(self, covariance: Floats) -> Floats:
-        units = self.problem.formula.to_file_units
-        return np.asarray(((units @ covariance) * units).sum(axis=1))
+        return np.asarray(((self.units @ covariance) * self.units).sum(axis=1))
 
 
 def wald(estimate: float, error: float, has_ratio: bool, freedom: float | None = None) -> Json:

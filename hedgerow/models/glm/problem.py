@@ -97,7 +97,7 @@ class Problem:
     def close(self, search: Search) -> Closing:
         sample, family, weights = self.sample(), self.family, search.estimate
         zeros, informs = Sums.zeros(len(weights)), family.informs(sample)
-        sizes = {Cox: len(weights) + 2 * len(zeros.triangle), Rates: 1}
+        sizes = {Cox: len(weights) + 2 * len(zeros.triangle) + 1, Rates: 1}
         with np.errstate(all="ignore"):
             tally, meat = family.tally(sample, weights) if family.stratified else np.zeros(0), np.zeros(0)
             if not informs:

@@ -42,6 +42,10 @@ class GLMSettings(Settings):
         return self.coefficients and not self.frugal
 
     @property
+    def derives_features(self) -> bool:
+        return False
+
+    @property
     def offsets(self) -> tuple[str, ...]:
         return (self.exposure,) if self.exposure else ()
 

@@ -1,7 +1,7 @@
 """What a regression's reader must be told: its faults, each with the way out, and its Methods paragraph."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -18,6 +18,7 @@ EVENTS_PER_TERM = 10
 FEW_GROUPS = 30
 INFLATED = 100  # times the variance that a number's coefficient would have if it were unrelated to the other columns
 OVERDISPERSED, SIGNIFICANT = 1.2, 0.05
+HEAVY_TIES = 0.1  # the sandwich's variance falls short by about the tied share
 
 
 def warnings_of(effects: Effects, steps: int) -> list[str]:
@@ -69,10 +70,12 @@ def _separated(effects: Effects) -> Iterator[str]:
     if columns := _columns(effects, effects.separated, 0.2):
         formula = effects.problem.formula
         terms = [formula.name(term) for term, gone in zip(formula.terms, effects.separated, strict=True) if gone]
+        crossed = any(len(term) > 1 for term, gone in zip(formula.terms, effects.separated, strict=True) if gone)
         yield (
             f"there is separation by {listing(columns, 3)}: among some rows the outcome is predicted perfectly, so "
-            f"there is no finite estimate for {listing(terms)}. Join levels with --recode, leave the column out with "
-            "--ignore, or add --set penalty=1. The saved model predicts with a slight penalty."
+            f"there is no finite estimate for {listing(terms)}. Join levels with --recode, "
+            f"{'drop the interaction, ' * crossed}leave the column out with --ignore, or add --set penalty=1. The "
+            "saved model predicts with a slight penalty."
         )
 
 
@@ -137,21 +140,33 @@ def _unmet(effects: Effects) -> Iterator[str]:
         times = f"{dispersion['value']:.1f} times"
         yield f"the counts show overdispersion: they vary {times} as much as Poisson counts would. {consequence}"
     if hazards := effects.proportional_hazards():
-        yield from unproportional(hazards)
+        schema = effects.problem.schema
+        two_valued = [column.name for column in schema.numeric if len(column.knots) == 2]
+        yield from unproportional(hazards, [*two_valued, *(column.name for column in schema.categorical)])
+    if effects.problem.robust and effects.tied_share > HEAVY_TIES:
+        way_out = "" if effects.problem.formula.settings.group else ", or set errors=model"
+        yield f"so many events are tied that the robust intervals are too narrow. Give the times more finely{way_out}."
 
 
-def unproportional(hazards: Json) -> Iterator[str]:
-    """The columns that fail Bonferroni's bound or, if only the test of all the terms fails, the one nearest to it."""
+def unproportional(hazards: Json, with_levels: Collection[str] = ()) -> Iterator[str]:
+    """The columns that fail Bonferroni's bound or, if only the test of all the terms fails, the one nearest to it.
+
+    Only those `with_levels` can make the subgroups of `--by`.
+    """
     tests = {name: test["p_value"] for name, test in hazards["columns"].items() if test}
     failed = {name: p_is(p_value) for name, p_value in tests.items() if p_value < SIGNIFICANT / len(tests)}
     if tests and not failed and (overall := hazards["all"]["p_value"]) < SIGNIFICANT:
         worst = min(tests, key=tests.__getitem__)
         failed = {worst: f"{p_is(tests[worst])}, and for all the terms together {p_is(overall)}"}
     for name, evidence in failed.items():
+        way_out = (
+            f"Look at its curves with `hedgerow describe --by {argument(name)}`, or fit its levels apart with --where."
+            if name in with_levels
+            else "Choose ranges of its values with --where, and draw their curves with `hedgerow describe`."
+        )
         yield (
             f"the hazards of {name!r} may not be proportional ({evidence}), so its ratio is an average over "
-            f"follow-up. Look at its curves with `hedgerow describe --by {argument(name)}`, or fit its levels "
-            "apart with --where."
+            f"follow-up. {way_out}"
         )
 
 
