@@ -26,6 +26,7 @@ SLOW_LINK = (
 )
 
 _LARGEST_WEIGHTED_VALUE = 2.0**36
+_LEAST_MASKED_SAMPLE = 3
 
 
 class AwaitingApproval(Exception):
@@ -119,6 +120,11 @@ class Request:
     tags: tuple[str, ...]
     fedavg: dict[str, float] | None = None
     done: bool = False
+
+
+def sample_size(fraction: float, sites: int, masked: bool) -> int:
+    """How many of the sites a FedAvg round asks."""
+    return min(max(round(fraction * sites), _LEAST_MASKED_SAMPLE if masked else 1), sites)
 
 
 def weighted_update(vector: Vector, weights: AnyArray, rows: int, loss: float) -> dict[str, Any]:

@@ -171,7 +171,7 @@ class Federation:
         """Stop the run with this name, or `every` run, or else the only one. Returns the names of those stopped."""
         going = [run for run in self.runs() if not run.ended]
         chosen = [run for run in going if name in (None, name_of(run), str(run.number))]
-        if not chosen and not every:
+        if not chosen and (name is not None or not every):
             which = "No run" if name is None else f"No run called {name!r}"
             raise BadInput(f"{which} is under way. `hedgerow federation runs` lists the runs.")
         if name is None and len(chosen) > 1 and not every:

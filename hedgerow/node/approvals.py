@@ -82,9 +82,10 @@ class Approvals:
         self._folder = work / "approvals"
 
     def verdict(self, request: Request) -> Answer | None:
-        """The answer that applies now. One to this very request comes before a standing approval."""
-        own = self.answer_to(request)
-        if own is not None and not (own.approved and self.has_ended(request)):
+        """The answer that applies now. A rejection holds for its whole run, and comes before any approval."""
+        if (rejection := next((answer for _, answer in self._rejections(request.run)), None)) is not None:
+            return rejection
+        if (own := self.answer_to(request)) is not None and not (own.approved and self.has_ended(request)):
             return own
         return next((answer for _, answer in self.standing() if answer.terms == request.terms.digest), None)
 
@@ -96,8 +97,12 @@ class Approvals:
         self._path(request, "request").touch()
 
     def file(self, request: Request) -> None:
-        """Keep a new request. The oldest unanswered ones make room, so that a coordinator cannot fill the disk."""
-        for old in [each for each in self.requests() if self.answer_to(each) is None][: 1 - MOST_UNANSWERED]:
+        """Keep a new request. The oldest unanswered ones make room, so that a coordinator cannot fill the disk.
+
+        One that a person has just read stays, or their answer could go to another that had taken its place.
+        """
+        unread = [each for each in self.requests() if self.answer_to(each) is None and not self._was_shown(each)]
+        for old in unread[: 1 - MOST_UNANSWERED]:
             for kind in ("request", "shown", "ended"):
                 self._path(old, kind).unlink(missing_ok=True)
         write_atomically(self._path(request, "request"), _json(request), private=True)
@@ -110,11 +115,7 @@ class Approvals:
 
     def requests(self) -> list[Request]:
         """Every request, oldest first."""
-        found = []
-        for path in self._folder.glob("*.request"):
-            with suppress(OSError, ValueError, TypeError, KeyError):
-                stored = json.loads(path.read_bytes())
-                found.append(Request(**stored | {"terms": Terms(**stored["terms"])}))
+        found = filter(None, map(_read_request, self._folder.glob("*.request")))
         return sorted(found, key=lambda request: request.asked)
 
     def pending(self) -> list[Request]:
@@ -170,9 +171,18 @@ class Approvals:
         # Another user, such as root under sudo, must leave a file that the service can read.
         write_atomically(path := self._path(request, "answer"), _json(answer))
         path.chmod(0o644)
+        for rejected, _ in list(self._rejections(request.run)) if approved else ():
+            rejected.unlink()
         for name, other in list(self.standing()) if not approved else ():
             if other.terms == answer.terms:  # or the next run on these terms would pass under it
                 (self._folder / f"{name}.answer").unlink()
+
+    def _rejections(self, run: str) -> Iterator[tuple[Path, Answer]]:
+        for path in sorted(self._folder.glob("*.answer")):
+            if (answer := _read_answer(path)) and not answer.approved:
+                request = _read_request(path.with_suffix(".request"))
+                if request is not None and request.run == run:
+                    yield path, answer
 
     def _was_shown(self, request: Request) -> bool:
         with suppress(FileNotFoundError):
@@ -190,6 +200,13 @@ class Approvals:
 def now() -> str:
     """The time, as the ledger writes it."""
     return datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def _read_request(path: Path) -> Request | None:
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        stored = json.loads(path.read_bytes())
+        return Request(**stored | {"terms": Terms(**stored["terms"])})
+    return None
 
 
 def _read_answer(path: Path) -> Answer | None:

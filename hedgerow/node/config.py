@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from hedgerow.errors import BadInput
+from hedgerow.errors import BadInput, suggestion
 from hedgerow.node.policy import Policy
 from hedgerow.settings import keys_of
 from hedgerow.settings.common import Encoding, Keys, Mark, Order, Texts
@@ -62,8 +62,19 @@ class SiteConfig(Keys):
             return cls.model_validate(given | {key: path.parent / str(given[key]) for key in _PATHS if key in given})
         except ValidationError as error:
             first = error.errors()[0]
-            if first["type"] == "extra_forbidden" and (key := first["loc"][0]) in keys_of(Policy):
-                raise BadInput(f"{path.name}, key {key!r}: a rule must stand below the line [policy].") from None
-            raise BadInput(f"{path.name}, key {'.'.join(map(str, first['loc']))!r}: {first['msg']}.") from None
+            place, reason = list(map(str, first["loc"])), first["msg"].removeprefix("Value error, ") + "."
+            if first["type"] == "extra_forbidden":
+                reason = _why_unknown(place[-1], below_policy=len(place) > 1)
+            raise BadInput(f"{path.name}, key {'.'.join(place)!r}: {reason}") from None
         except (OSError, ValueError) as error:
             raise BadInput(f"{path.name} cannot be read.", str(error)) from None
+
+
+def _why_unknown(key: str, below_policy: bool) -> str:
+    """A line that is added at the end of a strict site's file lands in its policy."""
+    own, rules = keys_of(SiteConfig), keys_of(Policy)
+    if below_policy and key in own:
+        return "it is no rule, so it must stand above the line [policy]."
+    if not below_policy and key in rules:
+        return "a rule must stand below the line [policy]."
+    return f"there is no such {'rule' if below_policy else 'key'}.{suggestion(key, [*own, *rules])}"

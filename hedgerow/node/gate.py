@@ -27,7 +27,9 @@ from hedgerow.exchange.protocol import (
     Rejected,
     Request,
     Turn,
+    digest_of,
     installed_versions,
+    sample_size,
     weighted_update,
 )
 from hedgerow.exchange.releases import Release
@@ -94,6 +96,21 @@ class Gate:
         scored = [name for target in model.schema.targets for name in target.columns] if model else []
         site.policy.admit_labels(table, [*site.settings.target, *scored])
 
+    def hold_to_greeting(self, parts: dict[str, bytes], turn: Turn) -> None:
+        """Some checks are made once, on the greeting, and the identifiers are marked only in the introductions.
+
+        Both come back through the coordinator, so a deployed site makes sure that neither has changed on the way.
+        """
+        if self._site.config is None:
+            return
+        asked, said = self._keyring.greeting(turn)
+        if asked != self._asked(parts):
+            raise RunFailed("It was sent a round with other sites, settings or model than its session began with.")
+        if "introductions" in parts:
+            own = unpack(parts["introductions"]).get(self._site.name)
+            if own is None or hashlib.sha256(own.tobytes()).hexdigest() != said:
+                raise RunFailed("The introduction that came back to it is not what it said of its columns.")
+
     def accept_keys(self, members: list[Member], turn: Turn) -> None:
         """Take the other sites' masking keys."""
         if self._has_keys:
@@ -108,16 +125,18 @@ class Gate:
         secret = self._keyring.open_secret(unpack(answers["secret"]).tobytes(), turn)
         return answers | {"secret": pack(np.frombuffer(secret, np.uint8))}
 
-    def send_greeting(self, introduction: object, fingerprint: str) -> None:
-        """Say who this site is and what columns it has."""
-        site, keys = self._site, self._keyring.offer(self._hello) if self._has_keys else ("", "", "")
+    def send_greeting(self, parts: dict[str, bytes], introduction: object, fingerprint: str) -> None:
+        """Answer the greeting in `parts`: say who this site is and what columns it has."""
+        site, said, keys = self._site, pack(None if self._private else introduction), ("", "", "")
+        if self._has_keys:
+            keys = self._keyring.offer(self._hello, self._asked(parts), hashlib.sha256(said).hexdigest())
         member = Member(site.name, site.position, site.config is not None, fingerprint, self.standing, *keys)
         if self._private:  # it gives no consent to be left out, after which the others would pay again unreported
             member = replace(member, fingerprint="", standing="policy", colluding=self._privacy.colluding)
-            introduction, release = None, _PRIVATE_GREETING
+            release = _PRIVATE_GREETING
         else:
             member, release = replace(member, consent=company.consent(site.config, self._hello)), _GREETING
-        buffers = {"versions": pack(installed_versions()), "member": pack(member), "introduction": pack(introduction)}
+        buffers = {"versions": pack(installed_versions()), "member": pack(member), "introduction": said}
         self._send(to_content(buffers), 1, [("gather", release, None, sum(map(len, buffers.values())))])
 
     def send_exchanges(self, asks: list[Ask], journal: Journal, turn: Turn) -> None:
@@ -160,7 +179,12 @@ class Gate:
 
     def send_weights(self, ask: Ask, weights: Weights, loss: float, turn: Turn) -> None:
         """Send this site's part of a FedAvg round."""
-        rows = self._allowed(ask, turn).rows
+        training = self._allowed(ask, turn)
+        rows, needed = training.rows, sample_size(training.plan["fraction"], turn.hello.sites, self._site.masked)
+        if (among := len(turn.participants)) < needed:  # beside a whole round, it would give the others' weights away
+            raise RunFailed(
+                f"It was asked for a FedAvg round among {among} sites, and the run's settings need {needed}."
+            )
         values: AnyArray = weights
         metrics = MetricRecord({"num-examples": int(rows), "loss": float(loss)})
         if self._site.masked:
@@ -196,6 +220,10 @@ class Gate:
     def note(self, line: str) -> None:
         """Write a line in the ledger."""
         ledger.note(self._site.ledger, self._hello.run, [line])
+
+    def _asked(self, parts: dict[str, bytes]) -> str:
+        site, hello, model = self._site, self._hello, hashlib.sha256(parts.get("model", b"")).hexdigest()
+        return digest_of([site.job.name, site.settings.as_config(), hello.sites, hello.names, model])
 
     def _allowed(self, ask: Ask, turn: Turn) -> Any:
         """The payload, as far as its kind and the site's policy let it leave."""

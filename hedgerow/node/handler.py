@@ -86,14 +86,14 @@ class MessageHandler:
         if isinstance(inputs.table, CodedTable):
             for line in inputs.table.notes():
                 self.gate.note(f"kept here: {line}")
-            self.gate.send_greeting(None, "")
+            self.gate.send_greeting(self.parts, None, "")
             return
         with site.naming():
             if inputs.model is not None and site.config is not None:
                 refuse_model(inputs.table, inputs.model, site.identifiers(inputs.table))
             introduction = site.job.introduce(inputs, site.identifiers)
         self.gate.standing = self._standing()
-        self.gate.send_greeting(introduction, site.fingerprint(self.inputs.table))
+        self.gate.send_greeting(self.parts, introduction, site.fingerprint(self.inputs.table))
 
     def close(self) -> None:
         """Learn that the session is over. If the message says `final`, the run will never be resumed."""
@@ -108,6 +108,7 @@ class MessageHandler:
     def advance(self) -> None:
         """Take the last exchange's answers, and run on to the next one or to the end."""
         turn, journal = self.turn, self.store.journal(self.turn)
+        self.gate.hold_to_greeting(self.parts, turn)
         journal.file(self.gate.opened(self.parts, turn))
         if "members" in self.parts:
             with self.site.naming():
@@ -123,6 +124,7 @@ class MessageHandler:
 
     def train(self, weights: Weights | None, number: int, proximal_mu: float) -> None:
         """One round of the FedAvg that the job awaits, from its seeded weights if none came. The journal stays."""
+        self.gate.hold_to_greeting(self.parts, self.turn)
         asks = self._replay(self.store.journal(self.turn))[0]
         if not asks or asks[0].route != "fedavg":
             raise RunFailed("It was told to train, but its method does not await FedAvg.")

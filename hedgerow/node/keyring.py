@@ -26,6 +26,7 @@ class SessionKeys:
     """`peers` has every site's public key, in the sites' order, and `spent` is the last serial that was masked.
 
     `roster` has each site's name and identity, and how many sites it allows to collude under differential privacy.
+    `asked` and `said` are digests of what the site was greeted with, and of the introduction that it gave.
     """
 
     session: str
@@ -33,6 +34,8 @@ class SessionKeys:
     peers: tuple[str, ...] = ()
     spent: int = -1
     roster: tuple[tuple[str, str, int], ...] = ()
+    asked: str = ""
+    said: str = ""
 
 
 class Keyring:
@@ -40,10 +43,10 @@ class Keyring:
         self._site = site
         self._store = store
 
-    def offer(self, hello: Hello) -> tuple[str, str, str]:
+    def offer(self, hello: Hello, asked: str, said: str) -> tuple[str, str, str]:
         """Make this session's key. Returns its public half and, in a deployment, the identity and its signature."""
         secret = masks.new_secret()
-        self._store.keep_keys(pack(SessionKeys(hello.session, secret.hex())))
+        self._store.keep_keys(pack(SessionKeys(hello.session, secret.hex(), asked=asked, said=said)))
         key = masks.public_key(secret).hex()
         if self._site.config is None:
             return key, "", ""
@@ -67,6 +70,11 @@ class Keyring:
                 raise RunFailed("Two masking keys are signed by one identity.")
         roster = tuple((member.name, member.identity, int(member.colluding)) for member in members)
         self._store.keep_keys(pack(replace(keys, peers=peers, roster=roster)))
+
+    def greeting(self, turn: Turn) -> tuple[str, str]:
+        """The digests with which this session's key was offered."""
+        keys = self._keys(turn)
+        return keys.asked, keys.said
 
     def roster(self, turn: Turn) -> tuple[tuple[str, str, int], ...]:
         """The sites whose keys this one has taken."""

@@ -103,6 +103,9 @@ def _explained(
     forecast, problem = None, ""
     try:
         admit(table, model)
+        if site.settings.epsilon is not None:  # it reads all that the codebook lists, and looks for no identifier
+            inputs = Inputs(included(table), model, dict, site.policy.limits, admit=lambda _: None)
+            return explain(forecast=expected_bytes(site, inputs, hello))
         names = own_names(table) or {}
         identifiers = tuple(names.get(key, key) for key in sorted(certain(site.identifiers(table))))
         if site.settings.where:

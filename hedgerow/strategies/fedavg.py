@@ -10,11 +10,9 @@ from flwr.serverapp.strategy import FedAvg, FedProx
 
 from hedgerow.errors import RunFailed
 from hedgerow.exchange.fixed_point import Vector, read_total
-from hedgerow.exchange.protocol import weighted_update
+from hedgerow.exchange.protocol import sample_size, weighted_update
 from hedgerow.storage.records import AnyArray
 from hedgerow.strategies.replies import check_succeeded, check_values
-
-LEAST_MASKED_SAMPLE = 3
 
 
 class CheckedFedAvg(FedAvg):
@@ -31,7 +29,7 @@ class CheckedFedAvg(FedAvg):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         node_ids = list(self.names)
-        size = max(round(self.fraction_train * len(node_ids)), LEAST_MASKED_SAMPLE if self.masked else 1)
+        size = sample_size(self.fraction_train, len(node_ids), self.masked)
         sample = sorted(np.random.default_rng([self.seed, 4, server_round]).permutation(len(node_ids))[:size].tolist())
         config["server-round"] = server_round
         content = RecordDict({self.arrayrecord_key: arrays, self.configrecord_key: config})

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from hedgerow.engines import embedded
+from hedgerow.engines.superlink import Submitted
 from hedgerow.errors import BadInput
 from hedgerow.federation import supernode
 from hedgerow.federation.address import Address
@@ -58,6 +59,29 @@ def test_any_other_site_has_no_rule_and_shows_each_as_a_comment(create):
     path.write_text(text.replace("# min-sites", "min-sites"))
     with pytest.raises(BadInput, match=r"'min-sites': a rule must stand below the line \[policy\]"):
         read_config(folder)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('evaluation-data = "new.csv"', r"'policy.evaluation-data': it is no rule, so it must stand above the line"),
+        ("allow-were = false", r"'policy.allow-were': there is no such rule. Did you mean 'allow-where'\?"),
+        ("require-differential-privacy = true", "'policy': require-differential-privacy needs an epsilon-budget"),
+    ],
+)
+def test_a_faulty_line_at_the_end_of_a_strict_file_is_explained(create, line, message):
+    with ((folder := create("north", patients(5), strict=True)) / "site.toml").open("a") as file:
+        file.write(line)
+    with pytest.raises(BadInput, match=message):
+        read_config(folder)
+
+
+def test_stopping_all_runs_by_a_wrong_name_does_not_say_that_none_is_under_way(tmp_path, monkeypatch, command):
+    Federation.create(tmp_path / "centre", Address.parse("127.0.0.1:8443"))
+    going = Submitted(1, "hedgerow/hedgerow", "", "running", ended=False, config={"run": "first"})
+    monkeypatch.setattr(Federation, "runs", lambda _: [going])
+    status, _, errors = command("federation", "stop", tmp_path / "centre", "frist", "--all")
+    assert (status, "No run called 'frist'" in errors) == (2, True)
 
 
 @pytest.mark.deployment

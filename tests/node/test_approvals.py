@@ -1,5 +1,6 @@
 """A site that requires approval sends nothing until it has it, and then only for the very run that was approved."""
 
+import json
 import time
 from dataclasses import replace
 from types import SimpleNamespace
@@ -109,6 +110,51 @@ def relaxed(site):
     path = site.folder / "site.toml"
     path.write_text(path.read_text().replace("require-masking = true", ""))
     return CHECK
+
+
+def test_a_rejection_holds_for_the_run_whatever_becomes_of_its_file_or_settings(site):
+    config = CHECK | {"run": "20260101-000000-abcdef"}
+    with pytest.raises(Unanswered):
+        site.run(config)
+    (first,) = site.approvals.pending()
+    site.approve()
+    with pytest.raises(Unanswered):
+        site.run(config | {"timeout": 60})
+    list(answer(site.folder, None, approved=False))
+    with pytest.raises(BadInput, match="has rejected the run"):
+        site.run(config)
+    (site.folder / "data.csv").unlink()
+    with pytest.raises(BadInput, match="has rejected the run"):
+        site.run(config)
+    assert not site.approvals.pending()
+    list(answer(site.folder, first.id, approved=True, standing=True))  # a change of mind
+    assert site.approvals.verdict(first).approved
+
+
+def private(**config):
+    columns = {"dose": {"type": "number", "range": [-4, 4]}, "y": {"type": "category", "categories": ["no", "yes"]}}
+    columns["patient_id"] = {"type": "number", "range": [0, 100]}
+    return {"target": "y", "epsilon": 1, "codebook": json.dumps({"columns": columns}), **config}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("config", [{"job": "train"}, {"job": "describe"}, {"where": "patient_id>3"}], ids=str)
+def test_a_private_run_is_asked_about_every_column_that_it_reads_and_tells_nothing_of_the_file(site, config):
+    for path in site.configs:
+        patients(40).assign(patient_id=range(40)).to_csv(path.with_name("data.csv"), index=False)
+    shown = []
+
+    def look():
+        shown.extend(pending_text(site.folder))
+        assert site.said() == [WAITING]
+        assert not (site.folder / "work/privacy-budget.sqlite").exists()
+        assert site.approvals.pending()[0].forecast > 0
+        site.approve()
+
+    site.run(private(**config), look)
+    titles = {line[:14].strip(): line for line in shown}
+    assert ("'patient_id'" in titles["Columns"], titles.keys() & {"Identifiers", "Problem"}) == (True, set())
+    assert site.approvals.requests()[0].data.encode() not in b"".join(site.said())
 
 
 def test_a_run_that_the_policy_refuses_anyway_troubles_nobody(site):
@@ -295,6 +341,21 @@ def test_a_coordinator_cannot_fill_the_disk_with_requests(site, monkeypatch):
         with pytest.raises(Unanswered):
             site.run(CHECK | {"seed": seed})
     assert len(site.approvals.requests()) == 2
+
+
+def test_a_request_that_was_shown_is_never_pushed_out(site, monkeypatch):
+    monkeypatch.setattr(approvals, "MOST_UNANSWERED", 2)
+    with pytest.raises(Unanswered):
+        site.run()
+    list(pending_text(site.folder))
+    (read,) = site.approvals.pending()
+    for seed in (1, 2, 3):
+        site.approvals.file(replace(read, run=f"other-{seed}", asked=f"9999-{seed}"))
+    for seed in (1, 2):
+        site.approvals.end(f"other-{seed}")
+    site.approvals.end(read.run)
+    with pytest.raises(BadInput, match="has given way to another"):
+        site.approve()
 
 
 @pytest.mark.parametrize(
