@@ -2,6 +2,7 @@
 
 import logging
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -73,7 +74,7 @@ def test_a_policy_binds_what_its_own_site_names(tmp_path):
 @pytest.mark.parametrize("masking", [False, True])
 def test_the_coordinator_never_sees_the_key_of_the_hashes(tmp_path, wire, monkeypatch, masking):
     key, sealed = bytes(range(100, 132)), []
-    monkeypatch.setattr("hedgerow.node.keyring.secrets.token_bytes", lambda size: key[:size])
+    monkeypatch.setattr("hedgerow.node.keyring.secrets", SimpleNamespace(token_bytes=lambda size: key[:size]))
 
     def tap(message, context, answer):
         reply = answer(message, context)
