@@ -58,9 +58,10 @@ class _Run:
                 _save(result, out, self.saved.overwrite)
                 discard_unfinished(out)
         except Exception as error:
-            if (refused := isinstance(error, BadInput) and not self.resumed) and out is not None:
+            refused = isinstance(error, BadInput) and not self.resumed
+            self._dismiss(final=refused or out is None)  # first, since a simulated site's ledger lies in the folder
+            if refused and out is not None:
                 discard_unfinished(out)
-            self._dismiss(final=refused or out is None)
             raise
         self._dismiss(final=True)
         return result

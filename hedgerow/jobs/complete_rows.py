@@ -38,14 +38,14 @@ def is_complete(table: Table, plan: ColumnPlan) -> Booleans:
 
 
 def admitted_rows(site: Site, table: Table, plan: ColumnPlan, admit: Callable[[Table], None]) -> Table:
-    """The complete rows, to which the site's policy applies as it does to its whole table."""
-    rows = table.take(np.flatnonzero(is_complete(table, plan)))
+    """The complete rows. The policy applies anew without the rows that lack a value, as they are never used."""
+    rows = table.take(np.flatnonzero(np.all([np.ones(len(table), bool), *map(table.filled, _columns(plan))], axis=0)))
     try:
         admit(rows)
     except BadInput as error:
         way_out = "Estimates use only complete rows, so leave out the columns that are often missing there."
         raise BadInput(f"{error.public} {way_out}", error.private).about(f"Site {site.name!r}") from None
-    return rows
+    return rows.take(np.flatnonzero(labelled_rows(rows)))
 
 
 def check_offsets(table: Table) -> None:

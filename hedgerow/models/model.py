@@ -58,9 +58,9 @@ class Model:
     --------
     >>> import pandas as pd
     >>> from hedgerow.engines.embedded import train
-    >>> frame = pd.DataFrame({"dose": range(20), "cured": ["no"] * 10 + ["yes"] * 10})
+    >>> frame = pd.DataFrame({"dose": range(20), "cured": ["no"] * 7 + ["yes", "no"] * 3 + ["yes"] * 7})
     >>> model = train([frame], {"target": "cured", "method": "glm", "folds": 0}).model
-    >>> new = pd.DataFrame({"dose": [2, 17]})
+    >>> new = pd.DataFrame({"dose": [6, 13]})
     >>> model.predict(new).tolist()
     ['no', 'yes']
     >>> model.classes["cured"].tolist(), model.predict_proba(new).round(1).tolist()

@@ -73,8 +73,7 @@ def test_one_labelled_row_gives_away_neither_its_outcome_nor_its_risk(tmp_path, 
     first, second, third, last = shares(patients(240), 4)
     # The last site has no event, so withholding it too would hide nothing.
     frames = [with_labels(first, yes=1, no=others), second, third, with_labels(last, yes=0, no=20)]
-    policy = {"min-rows": 50} if job == "evaluate" else {}  # for glm's training, that rule counts only complete rows
-    metrics = deploy(tmp_path, frames, TRAIN if job == "train" else saved, {0: policy}).metrics
+    metrics = deploy(tmp_path, frames, TRAIN if job == "train" else saved, {0: {"min-rows": 50}}).metrics
     assert scores_sent(replies["a"]) == []
     sent = [scores for site in replies.values() for scores in scores_sent(site)]
     assert sent
