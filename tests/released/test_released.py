@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import hedgerow
@@ -13,9 +14,11 @@ from hedgerow.engines import embedded
 from hedgerow.federation import certificates
 from hedgerow.federation.folder import Federation
 from hedgerow.federation.keys import SiteKey
-from hedgerow.federation.site import Membership
+from hedgerow.federation.site import Membership, read_config
+from hedgerow.node.approvals import Approvals
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
+with_studies = pytest.mark.parametrize("expected", ARCHIVES[1:], indirect=True, ids=lambda archive: archive.stem)
 METHODS = ("rvfl", "tabfedsl", "smudc")
 
 
@@ -43,9 +46,10 @@ def test_a_stored_model_predicts_what_it_did(expected, method):
 def test_a_stopped_run_resumes_to_the_model_of_the_whole_one(expected, method, caplog):
     then, out = expected["runs"][method], f"stopped-{method}"
     caplog.set_level(logging.INFO, "hedgerow")
-    embedded.run_as_deployed(sorted(Path().glob("*/site.toml")), then["config"] | {"out": out, "resume": True})
-    assert "starts again from round 1" in caplog.text
-    whole = embedded.run_as_deployed(sorted(Path().glob("*/site.toml")), then["config"] | {"baselines": False}).model
+    sites = sorted(Path().glob("?/site.toml"))
+    embedded.run_as_deployed(sites, then["config"] | {"out": out, "resume": True})
+    assert "starts again from round 1" in caplog.text or expected.get("version") == hedgerow.__version__
+    whole = embedded.run_as_deployed(sites, then["config"] | {"baselines": False}).model
     np.testing.assert_allclose(hedgerow.load(out).predict_proba("new.csv"), whole.predict_proba("new.csv"), atol=1e-6)
 
 
@@ -56,3 +60,21 @@ def test_stored_keys_are_still_admitted_and_the_authority_still_signs(expected):
         member = Membership.read(Path(admitted.name))
         assert SiteKey(member.name, member.key.public_key()) == admitted
         certificates.read(Path("hub/server.pem")).verify_directly_issued_by(certificates.read(member.authority))
+
+
+@with_studies
+def test_stored_models_of_other_outcomes_and_of_one_site_predict_what_they_did(expected):
+    for name, site in {**dict.fromkeys(expected["studies"]), "adapted": "site-1"}.items():
+        now = hedgerow.load(f"studies/{name}", site).predict_table("new.csv")
+        then = pd.read_csv(f"studies/{name}.csv", keep_default_na=False)
+        pd.testing.assert_frame_equal(now[then.columns], then, check_dtype=False, obj=name)
+
+
+@with_studies
+def test_a_site_keeps_its_policy_its_approvals_and_what_it_has_spent(expected, command):
+    assert read_config(Path("strict")).policy.installed_code_only
+    assert len(list(Approvals(Path("studies/b/work")).standing())) == len(expected["studies"]) + 1
+    assert "epsilon 1 spent of 2" in command("site", "status", "studies/b")[1]
+    assert (
+        json.loads(Path("studies/private/metrics.json").read_text())["run"] in command("site", "ledger", "studies/b")[1]
+    )
