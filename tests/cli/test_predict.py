@@ -160,6 +160,7 @@ def test_python_gives_what_the_command_writes(predict, models):
 
 
 @pytest.mark.parametrize("deployed", [False, True])
+@pytest.mark.slow
 def test_each_site_gets_its_own_unlabelled_rows_back(command, tmp_path, deployed):
     truth = patients(300).assign(case=[f"{number:05d}" for number in range(300)], old=lambda rows: rows["age"] > 50)
     rows = truth.assign(y=truth["y"].mask(truth.index % 4 == 0), old=truth["old"].mask(truth.index % 5 == 0))

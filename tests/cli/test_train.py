@@ -138,6 +138,7 @@ def test_a_damaged_run_folder_is_refused(command, table, name, damage, cause):
     ("extra", "lost_after"),
     [((), 0), ((), 1), ((), 6), (("--set", "masking=true"), 5), ((*TINY_ENCODER, "--set", "masking=true"), 9)],
 )
+@pytest.mark.slow
 def test_resume_completes_a_stopped_run_to_the_same_model(command, table, wire, extra, lost_after):
     arguments = (*FAST, *extra, "--set", "checkpoint-seconds=0")
     whole = losing_a_site(wire, None)

@@ -96,6 +96,7 @@ def probabilities(model, source):
 
 @examples(15)
 @given(form=forms)
+@pytest.mark.slow
 def test_the_form_of_the_file_to_predict_changes_nothing(tmp_path_factory, form):
     model, path = clean_model("multi-target"), save(ROWS, form, tmp_path_factory.mktemp("form") / "new")
     np.testing.assert_array_equal(probabilities(model, path), probabilities(model, ROWS))

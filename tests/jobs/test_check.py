@@ -153,6 +153,7 @@ def test_an_ascii_terminal_shows_accents_as_escapes(tmp_path):
     assert rb"'c\xf4te'" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
 
 
+@pytest.mark.slow
 def test_the_four_hospitals(command, shared_data):
     files = sorted(shared_data.glob("heart-*.csv.gz"))
     output = command("check", *files, "--target", "num")[1]

@@ -62,6 +62,7 @@ def test_federated_equals_pooled_and_folds_leave_the_saved_model_alone(method):
     assert any("that fold's fit merged it" in note for note in run.metrics["validation"]["notes"])
 
 
+@pytest.mark.slow
 def test_a_policy_binds_what_its_own_site_names(tmp_path):
     frames = shares(patients().assign(ward=lambda own: own["ward"].mask(own.index < 9, "west")))
     config = {"job": "check", "target": "y", "min-category-count": 5}
@@ -105,6 +106,7 @@ def test_neither_an_extreme_nor_a_lone_value_describes_a_column():
 @pytest.mark.parametrize(
     "method", ["rvfl", *(pytest.param(each, marks=pytest.mark.slow) for each in ("tabfedsl", "smudc"))]
 )
+@pytest.mark.slow
 def test_a_run_shrinks_to_the_strictest_cap_and_a_simulation_rehearses_it(tmp_path, method):
     frames = shares(patients(300).assign(unit=np.resize([f"u{n}" for n in range(20) for _ in range(n + 1)], 300)))
     config = {"target": "y", "method": method, "masking": True, "folds": 2, "baselines": False}

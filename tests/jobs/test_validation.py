@@ -178,6 +178,7 @@ def test_a_site_without_labels_has_no_scores_and_gains_a_model():
     json.dumps(metrics, allow_nan=False)
 
 
+@pytest.mark.slow
 def test_a_site_that_withholds_its_figures_counts_only_in_the_total(tmp_path):
     configs = site_configs(tmp_path, shares(patients()), {place: {"show-own-figures": False} for place in (1, 2)})
     metrics = run_as_deployed(configs, {"target": "y", "folds": 1, "masking": False}).metrics

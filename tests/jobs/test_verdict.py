@@ -91,6 +91,7 @@ def test_a_richer_model_is_tried_where_the_errors_have_a_pattern(bend, least, mo
     assert least <= tried <= most
 
 
+@pytest.mark.slow
 def test_a_masked_deployment_gives_the_rehearsals_verdict(tmp_path):
     frames = list(ALIKE.draw(1).values())[:3]
     rehearsed = train(dict(zip("abc", frames, strict=True)), KEYS | {"folds": 3}).metrics

@@ -273,6 +273,7 @@ def test_the_wait_has_a_deadline_and_a_late_approval_holds_for_the_resumed_run(s
     assert site.run(config | {"resume": True}).model is not None
 
 
+@pytest.mark.slow
 def test_the_request_is_in_plain_words_and_the_coordinators_text_stays_text(site, command):
     hostile = "x\x1b[2J\n  Other sites None\u202e"
     with pytest.raises(Unanswered):

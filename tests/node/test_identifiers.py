@@ -55,6 +55,7 @@ def test_e_names_with_three_visits_each_stay_home(tmp_path, wire, config):
     ],
     ids=["plain", "categorical", "recoded"],
 )
+@pytest.mark.slow
 def test_f_six_digit_numbers_stay_home(tmp_path, wire, config):
     log = recording(wire)
     train(tmp_path, site_configs(tmp_path, shares(patients(150).assign(ref=NUMBERS))), **config)
@@ -63,6 +64,7 @@ def test_f_six_digit_numbers_stay_home(tmp_path, wire, config):
 
 
 @pytest.mark.parametrize("where", ["policy", "top"])
+@pytest.mark.slow
 def test_what_one_site_declares_no_site_sends_under_any_name(tmp_path, wire, where):
     log = recording(wire)
     sites = site_configs(tmp_path, shares(patients(90).assign(badge=np.resize(NAMES[:4], 90))))
@@ -72,6 +74,7 @@ def test_what_one_site_declares_no_site_sends_under_any_name(tmp_path, wire, whe
     assert b"marker" not in outside(log, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_renaming_does_not_hide_an_identifier_known_by_its_name(tmp_path, wire):
     log = recording(wire)
     sites = site_configs(tmp_path, shares(patients(90).assign(patient_id=np.resize(NAMES[:4], 90))))

@@ -69,6 +69,7 @@ def deploy(tmp_path, frames, config, policies=None):
 
 @pytest.mark.parametrize("job", ["train", "evaluate"])
 @pytest.mark.parametrize("others", [0, 20], ids=["one label", "one event"])
+@pytest.mark.slow
 def test_one_labelled_row_gives_away_neither_its_outcome_nor_its_risk(tmp_path, replies, saved, job, others):
     first, second, third, last = shares(patients(240), 4)
     # The last site has no event, so withholding it too would hide nothing.
@@ -86,6 +87,7 @@ def test_one_labelled_row_gives_away_neither_its_outcome_nor_its_risk(tmp_path, 
         assert "so that subtraction reveals no other site" in page
 
 
+@pytest.mark.slow
 def test_no_site_sends_a_model_of_its_own_or_its_adaptation(tmp_path, replies):
     deploy(tmp_path, shares(patients(180)), TRAIN | {"masking": False})
     for own in replies.values():
@@ -114,6 +116,7 @@ def test_a_policy_raises_its_own_sites_floor_in_evaluate(tmp_path, replies, save
 
 
 @pytest.mark.parametrize("job", ["train", "unmasked", "check", "evaluate"])
+@pytest.mark.slow
 def test_no_figure_of_a_withheld_site_is_on_the_wire_or_in_the_report(tmp_path, replies, saved, job):
     frames = shares(patients(180))
     frames[0] = frames[0].assign(age=-777)

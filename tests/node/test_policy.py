@@ -140,6 +140,7 @@ def test_a_lost_site_is_not_awaited_and_its_keys_go_once_no_run_could_need_them(
     assert not with_keys(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_second_run_leaves_the_first_its_keys_and_both_remove_their_checkpoints(tmp_path, wire):
     sites, second = site_configs(tmp_path, shares(patients(60))), []
 

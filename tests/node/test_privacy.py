@@ -95,6 +95,7 @@ def test_each_rule_refuses_by_name_before_any_statistic_is_sent(tmp_path, wire, 
     assert all(reply.has_error() or size_of(reply.content) < 2000 for _, _, reply in log)
 
 
+@pytest.mark.slow
 def test_a_run_within_a_strict_policy_is_masked_and_accounted_for(tmp_path, wire):
     strict = {"require-masking": True, "min-sites": 3, "columns": ["dose", "ward", "y"], "min-category-count": 5}
     log = recording(wire)
@@ -124,6 +125,7 @@ def test_a_deployed_site_reads_no_file_but_its_own(tmp_path, config):
         embedded.run_as_deployed(site_configs(tmp_path, shares(patients())), {"target": "y", **config})
 
 
+@pytest.mark.slow
 def test_keys_are_fresh_for_every_session_whatever_the_seed(tmp_path, wire):
     keys, failing = [], [True]
 
@@ -167,6 +169,7 @@ def test_a_key_that_the_server_swapped_is_refused(tmp_path, wire):
         embedded.run_as_deployed(site_configs(tmp_path, shares(patients())), {"target": "y", **QUICK})
 
 
+@pytest.mark.slow
 def test_a_site_that_pins_its_peers_refuses_a_stranger(tmp_path):
     (tmp_path / "peers").mkdir()
     sites = site_configs(tmp_path, shares(patients()), peers="../peers")

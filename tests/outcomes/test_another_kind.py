@@ -68,6 +68,7 @@ def test_held_out_scores_equal_numpys():
     assert metrics["baselines"]["stay"]["mean"]["mse"] == pytest.approx(np.mean(null_errors))
 
 
+@pytest.mark.slow
 def test_groups_two_targets_and_a_site_without_labels(tmp_path):
     frame = stays().assign(patient=np.arange(120) // 3, cost=lambda own: (2 * own["x2"]).where(own.index % 2 == 0))
     sites = [frame[:51], frame[51:102], frame[102:].assign(stay=np.nan, cost=np.nan)]

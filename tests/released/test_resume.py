@@ -32,6 +32,7 @@ def stopped(tmp_path, monkeypatch):
     return sites
 
 
+@pytest.mark.slow
 def test_the_same_code_goes_on_where_it_stopped_in_a_new_process(stopped):
     resumed = subprocess.run([sys.executable, "-c", RESUME], capture_output=True, text=True)
     assert resumed.returncode == 0, resumed.stderr[-2000:]
