@@ -162,7 +162,7 @@ def run_through_faults(network, out, cut_seconds):
 
 @pytest.mark.extended
 def test_a_link_too_slow_for_flowers_upload_limit_is_named(network):
-    keys = {"method": "tabfedsl", "width": 1024, "rounds": 1, "folds": 0, "baselines": False}
+    keys = {"method": "tabfedsl", "projection-width": 1024, "distance-loss": True, "rounds": 1, "folds": 0}
     with unasked(network):
         run = network.train(*(f"--set={key}={value}" for key, value in keys.items()), out="slow").says("Round 3")
         network.machines["va"].shell("tc qdisc add dev uplink root tbf rate 200kbit burst 8kb latency 300ms")
