@@ -20,6 +20,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, cast
 
 import httpx
@@ -147,14 +148,18 @@ class ShortCut:
         message = flower.message_from_proto(flower.message_pb2.Message.FromString(header))
         wanted, session = self._fleet.send(message, flower.message_pb2.ObjectTree.FromString(tree), seconds)
         parts = [(name, content) for name, content in zip(json.loads(names), contents, strict=True) if name in wanted]
-        start = time.monotonic()
+        pushed: SimpleQueue[bool] = SimpleQueue()
+
+        def push(name: str, content: bytes) -> None:
+            self._fleet.push_object(run_id, session, name, content)
+            pushed.put(True)
+
+        threading.Thread(target=_leave_if_stalled, args=[pushed], daemon=True).start()
         try:
-            flower.inflatable_utils.push_object_contents_from_iterable(
-                parts, partial(self._fleet.push_object, run_id, session)
-            )
-        except flower.inflatable_utils.ObjectPushError:
-            if time.monotonic() - start >= UPLOAD_SECONDS:
-                say(f"{NOTICE}The coordinator dropped a reply. The link {SLOW_LINK}")
+            with suppress(flower.inflatable_utils.ObjectPushError):
+                flower.inflatable_utils.push_object_contents_from_iterable(parts, push)
+        finally:
+            pushed.put(False)
 
     def _close_ended_runs(self) -> None:
         """A run that was stopped or killed says no goodbye, so the site closes its session and deletes its keys."""
@@ -174,6 +179,16 @@ class ShortCut:
         except flower.RunNotRunningException:
             return True
         return False
+
+
+def _leave_if_stalled(pushed: SimpleQueue[bool]) -> None:
+    """Flower would retry for ever an upload that the SuperLink has dropped. The service starts the SuperNode again."""
+    try:
+        while pushed.get(timeout=UPLOAD_SECONDS):
+            pass
+    except Empty:
+        say(f"{NOTICE}The coordinator dropped a reply. Unless it was cut, the link {SLOW_LINK}")
+        os._exit(1)
 
 
 def _handle(request: Frames) -> Frames:

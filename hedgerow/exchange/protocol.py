@@ -22,7 +22,7 @@ WORKER_DIED = 8  # Flower's own
 UPLOAD_SECONDS = 180  # Flower's limit
 SLOW_LINK = (
     f"is too slow: Flower drops an upload when {UPLOAD_SECONDS} seconds pass without a finished piece of 5 MB, which "
-    "takes about 0.5 Mbit/s. Use a faster link, or make the messages smaller with fewer folds, columns or features."
+    "takes at least 0.5 Mbit/s. Use a faster link, or make the messages smaller with fewer folds, columns or features."
 )
 
 _LARGEST_WEIGHTED_VALUE = 2.0**36

@@ -168,6 +168,6 @@ def test_a_link_too_slow_for_flowers_upload_limit_is_named(network):
         network.machines["va"].shell("tc qdisc add dev uplink root tbf rate 200kbit burst 8kb latency 300ms")
         try:
             run.ends(1, "'va'.*its link is too slow")
-            network.sites["va"].says("The link is too slow")
+            network.sites["va"].says("the link is too slow")
         finally:
             network.machines["va"].shell("tc qdisc del dev uplink root")
