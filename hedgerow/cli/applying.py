@@ -75,7 +75,7 @@ class InputFile:
         missing, recode, saved = self.missing or [], self.recode or [], model.settings
         rules = {"missing": [*saved.missing, *missing], "recode": [*saved.recode, *recode]}
         given = resolve(self._file_keys() | rules | {"threshold": threshold})  # the saved keys are not checked again
-        settings = saved.model_copy(update=given.model_dump(exclude_unset=True))
+        settings = saved.model_copy(update=given.model_dump(exclude={"method"}, exclude_unset=True))
         table = model.table(self.path, settings)
         with naming(self.path):
             named = list(filter(None, parse_rules(missing, recode)))

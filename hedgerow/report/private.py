@@ -27,9 +27,16 @@ COHORT_METHODS = (
 
 
 def is_drowned(scores: Json, key: str) -> bool:
-    """Whether a score's interval is so wide that its estimate would only mislead."""
+    """Whether a score's interval is so wide that its estimate would only mislead.
+
+    >>> [is_drowned({"auc": auc, "intervals": {"auc": [0.8, 1.0]}}, "auc") for auc in (0.9, 1.0)]
+    [False, True]
+    """
     low, high = scores["intervals"][key]
-    return bool(high > 3 * low if key in ("rmse", "mae") else high - low > (1 if key == "r2" else 0.6))
+    if key in ("rmse", "mae"):
+        return bool(high > 3 * low)
+    widest = 0.1 if scores[key] == 1 else 1 if key == "r2" else 0.6  # noise can push an estimate to its limit
+    return bool(high - low > widest)
 
 
 def about_scores(scores: Json) -> str:

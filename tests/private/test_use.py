@@ -226,9 +226,13 @@ def test_classes_that_no_row_holds_draw_a_warning_and_no_estimate(command, files
 
 
 @pytest.mark.slow
-def test_a_model_predicts_the_rows_that_it_was_trained_on_whatever_their_cells(seeded):
+def test_a_model_predicts_the_rows_that_it_was_trained_on_whatever_their_cells(command, files, seeded):
     frame = patients(300).astype({"age": object})
-    model = train([odd := frame.assign(age=frame.age.mask(frame.age > 85, "> 85"))], CONFIG).model
+    (odd := frame.assign(age=frame.age.mask(frame.age > 85, "> 85"))).to_csv(files / "odd.csv", index=False)
+    assert command("train", "odd.csv", *PRIVATE, "--out", "run")[0] == 0
+    assert command("predict", "run", "odd.csv", "--out", "labels.csv")[0] == 0
+    assert command("evaluate", "run", "odd.csv")[0] == 0
+    model = hedgerow.load(files / "run")
     blank = frame.assign(age=frame.age.mask(frame.age > 85))
     np.testing.assert_array_equal(model.predict_proba(odd), model.predict_proba(blank))
     with pytest.raises(BadInput, match="read as numbers"):
