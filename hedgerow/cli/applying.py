@@ -45,7 +45,7 @@ _PRINTED = (
     *("scores", "model_id", "all_targets", "site_scores", "withheld", "details", "validation", "subgroups"),
     *("inclusion", "warnings", "sites", "rows_left_out", "versions", "masked", "rounds"),
 )
-_FIXED_BY_THE_MODEL = ("method", "outcome", "target", "event", "positive", "job", "model")
+_FIXED_BY_THE_MODEL = ("method", "outcome", "target", "event", "censored", "positive", "job", "model")
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def predict(
     warn(inspection.warnings)
     flagged = f" {count:,} are flagged in the column {FLAG}." if (count := (inspection.flags != "").sum()) else ""
     print(f"Model {model.model_id} predicted {len(rows):,} rows, now in {out}.{flagged}")
-    for target in targets_of(model.schema) if model.settings.event else ():
+    for target in targets_of(model.schema) if model.settings.status_columns else ():
         print(f"{target.name}_risk is the probability of the event by {target.horizon:g}.")
     if note:
         print(note)

@@ -17,11 +17,11 @@ OVERVIEW = """Options of check and train, which `hedgerow train --help` explains
 
 Run: --target --out --overwrite --resume --method --engine --federation --topology --seed --set
 
-Outcome: --outcome --event --horizon
+Outcome: --outcome --event --censored --horizon
 
 Study: --where --by --reference --interaction --exposure --term
 
-Columns: --ignore --use --categorical --missing --recode --sd-suffix --columns
+Columns: --ignore --use --categorical --missing --recode --real --sd-suffix --columns
 
 Validation: --group --folds --leave-site-out --positive --threshold
 
@@ -68,7 +68,8 @@ def job_command(act: Callable[[Job], None], without: Collection[str] = ()) -> Ca
         event: Annotated[
             Many, _run("COL", "The target is a follow-up time, and COL says if the event ended it.")
         ] = None,
-        horizon: Annotated[float | None, _run("T", "With --event, predict the risk by this time.")] = None,
+        censored: Annotated[Many, _run("COL", "In place of --event: COL says that the row was censored.")] = None,
+        horizon: Annotated[float | None, _run("T", "For a follow-up time, give the risk by this time.")] = None,
         out: Annotated[Path | None, _run("DIR", "The run folder to write.")] = None,
         overwrite: Annotated[bool, _run(None, "Replace DIR once the run has succeeded.", "--overwrite")] = False,
         resume: Annotated[bool, _run(None, "Complete DIR's unfinished run.", "--resume")] = False,
@@ -86,11 +87,12 @@ def job_command(act: Callable[[Job], None], without: Collection[str] = ()) -> Ca
         interaction: Annotated[Many, _study("A:B", "glm: add the product of two columns. Repeatable.")] = None,
         exposure: Annotated[Text, _study("COL", "glm: the time or size at risk, which makes a count a rate.")] = None,
         term: Annotated[Text, _study("TERM", "glm: also show each consenting site's own estimate of TERM.")] = None,
-        ignore: Annotated[Many, _columns("COL", "Leave a column out. Repeatable, as are the next four.")] = None,
+        ignore: Annotated[Many, _columns("COL", "Leave a column out. Repeatable, as are the next five.")] = None,
         use: Annotated[Many, _columns("COL", "Read only the columns so named as features.")] = None,
         categorical: Annotated[Many, _columns("COL", "Read a column's numbers as codes.")] = None,
         missing: Annotated[Many, _columns("[COL=]VALUE", "Read a value as missing. COL may be SITE/COL.")] = None,
         recode: Annotated[Many, _columns("COL:OLD,OLD=NEW", "Replace values in a column, or in SITE/COL.")] = None,
+        real: Annotated[Many, _columns("COL[=VALUE]", "Accept what the check doubts. COL may be SITE/COL.")] = None,
         sd_suffix: Annotated[Text, _columns("SUFFIX", "Column x+SUFFIX holds the standard deviation of x.")] = None,
         columns: Annotated[Text, _columns("A,B,C", "The column names, for files without a header.")] = None,
         group: Annotated[Text, _validation("COL", "Ties a patient's rows. Never sent, modelled or split.")] = None,

@@ -33,6 +33,7 @@ _FOR_FILES_ONLY = (
     "method",
     "outcome",
     "event",
+    "censored",
     "keep_rare_classes",
     "target",
     "columns",

@@ -32,8 +32,8 @@ from hedgerow.storage.records import AnyArray, Floats, pack, record
 
 # The keys that say how to read and score a table, as against how to train.
 _READING_KEYS = (
-    *("target", "event", "ignore", "use", "missing", "recode", "sd-suffix", "columns", "optional-columns"),
-    *("date-order", "decimal-mark", "sheet", "encoding"),
+    *("target", "event", "censored", "ignore", "use", "missing", "recode", "real", "sd-suffix", "columns"),
+    *("optional-columns", "date-order", "decimal-mark", "sheet", "encoding"),
 )
 _SCORING_KEYS = ("method", "outcome", "seed", "group", "empty-group", "positive", "threshold", "min-category-count")
 

@@ -39,12 +39,16 @@ def resolve(config: Mapping[str, Any]) -> Settings:
                 raise BadInput(f"The key {key!r} belongs to the method {owners[0]}, and this run uses {method}.")
             raise BadInput(f"There is no key {key!r}.{suggestion(key, known)} docs/settings.md lists them all.")
     preset = _given(declared.paper) if given.get("preset") == "paper" else {}
-    outcome = given.setdefault("outcome", "survival" if given.get("event") not in (None, [], (), "[]") else "classes")
+    outcome = given.setdefault("outcome", "survival" if _names_a_status(given) else "classes")
     if outcome not in (outcomes := method_named(method).outcomes):
         able = [name for name, other in usable_methods().items() if outcome in other.outcomes]
         way_out = f" Use --method {' or '.join(able)}." if able else ""
         raise BadInput(f"The method {method} predicts {listing(outcomes)}, and the outcome is {outcome!r}.{way_out}")
     return _validate(declared, preset | given)
+
+
+def _names_a_status(given: dict[str, Any]) -> bool:
+    return any(given.get(key) not in (None, [], (), "[]") for key in ("event", "censored"))
 
 
 def _method_of(given: dict[str, Any]) -> str:
@@ -54,8 +58,10 @@ def _method_of(given: dict[str, Any]) -> str:
         return method
     if method not in ("rvfl", PRIVATE):
         raise BadInput(f"Differential privacy does not cover the method {method!r}. Leave out --method or --epsilon.")
-    if "event" in given and given["event"] not in ([], (), "[]"):
-        raise BadInput("Differential privacy does not cover --event. It covers classes and --outcome number.")
+    if _names_a_status(given):
+        raise BadInput(
+            "Differential privacy does not cover --event or --censored. It covers classes and --outcome number."
+        )
     if given.get("outcome", "classes") not in method_named(PRIVATE).outcomes:
         raise BadInput(f"Differential privacy does not cover --outcome {given['outcome']}. Use classes or number.")
     return PRIVATE

@@ -85,11 +85,13 @@ class Settings(Keys):
 
     target: Texts = Field((), description="The columns to predict. An empty cell means unlabelled.")
     outcome: str = Field(
-        "classes", description="What every target is: `classes`, a `number` or a `count`. `event` makes it `survival`."
+        "classes",
+        description="Every target's kind: `classes`, a `number` or a `count`. With a status column, it is `survival`.",
     )
     event: Texts = Field(
         (), description="For each target, a follow-up time: the column that says if the event ended it."
     )
+    censored: Texts = Field((), description="In place of `event`: the column that says if the row was censored.")
     horizon: float | None = Field(
         None,
         ge=1e-3,
@@ -102,6 +104,9 @@ class Settings(Keys):
     categorical: Texts = Field((), description="Columns whose numbers are codes.")
     missing: Texts = Field((), description="`VALUE`, `COL=VALUE` or `SITE/COL=VALUE`: cells to read as missing.")
     recode: Texts = Field((), description="`[SITE/]COL:OLD[,OLD]...=NEW`: values to replace.")
+    real: Texts = Field(
+        (), description="`[SITE/]COL[=VALUE]`: a column or value that the data check doubts is real as it stands."
+    )
     sd_suffix: str | None = Field(None, description="Column `x` plus this suffix holds the standard deviation of `x`.")
     columns: Texts = Field((), description="The column names, for files without a header.")
     date_order: Order | None = Field(
@@ -119,7 +124,10 @@ class Settings(Keys):
     keep_rare_classes: bool = Field(False, description="Keep the classes under the floor, as the estimators do.")
     max_levels: int | None = Field(None, ge=2, description="Keep only this many of a column's categories or classes.")
     max_features_per_row: float | None = Field(
-        None, gt=0, description="Shrink the model to this many features for each row of the smallest fold."
+        None,
+        gt=0,
+        description="Limit the features that a method adds, so that the model has this many for each row of the "
+        "smallest fold. A run whose own columns do not fit is refused.",
     )
     min_labelled_rows: int = Field(
         1, ge=1, description="A site with some labels of a target, but fewer than this, refuses the run."
@@ -157,7 +165,9 @@ class Settings(Keys):
         0.0, ge=0, lt=1, description="For experiments: the chance that a link is down in a hop. FedAvg uses no links."
     )
     masking: bool | None = Field(
-        None, description="Mask every exact sum. Unset: on for 3 to 100 sites, if deployed or with `epsilon`."
+        None,
+        description="Mask every exact sum. Unset: on from 2 sites if deployed, and for 2 to 100 simulated sites with "
+        "`epsilon`.",
     )
     timeout: float = Field(
         6 * 3600, gt=0, le=12 * 3600, description="Seconds that a live site may take to answer one message."
@@ -196,9 +206,24 @@ class Settings(Keys):
         return ()
 
     @property
+    def status_columns(self) -> tuple[str, ...]:
+        """For each target, the column that says how its follow-up ended. Empty unless the targets are times."""
+        return self.event or self.censored
+
+    @property
+    def status_marks_censoring(self) -> bool:
+        """Whether a yes in the status columns means that the row was censored, and not that the event happened."""
+        return bool(self.censored)
+
+    @property
+    def status_option(self) -> str:
+        """The option that named the status columns, for messages."""
+        return "--censored" if self.censored else "--event"
+
+    @property
     def label_columns(self) -> tuple[str, ...]:
         """The columns that the labels are read from."""
-        return *self.target, *self.event
+        return *self.target, *self.status_columns
 
     @property
     def shares_one_file(self) -> bool:
@@ -207,9 +232,11 @@ class Settings(Keys):
 
     def masks(self, deployed: bool, sites: int) -> bool:
         """Whether a run at this many sites masks its exact sums."""
-        if self.masking is None:
-            return (deployed or self.epsilon is not None) and 3 <= sites <= MOST_MASKED_SITES
-        return self.masking and sites > 1
+        if sites < 2:
+            return False
+        if self.masking is not None:
+            return self.masking
+        return deployed or (self.epsilon is not None and sites <= MOST_MASKED_SITES)
 
     @model_validator(mode="after")
     def _check_common(self) -> Self:
@@ -229,13 +256,16 @@ class Settings(Keys):
         return self
 
     def _check_outcome(self) -> None:
-        if self.event and self.outcome != "survival":
-            raise ValueError(f"--event makes the target a follow-up time, so leave out --outcome {self.outcome}")
-        if self.outcome == "survival" and len(self.event) != max(len(self.target), 1):
-            raise ValueError("Each follow-up time in --target needs one --event column, in the same order")
-        if both := {name.casefold() for name in self.target} & {name.casefold() for name in self.event}:
+        if self.event and self.censored:
+            raise ValueError("--censored takes the place of --event. Keep the one that says what a 1 or a yes means")
+        statuses, option = self.status_columns, self.status_option
+        if statuses and self.outcome != "survival":
+            raise ValueError(f"{option} makes the target a follow-up time, so leave out --outcome {self.outcome}")
+        if self.outcome == "survival" and len(statuses) != max(len(self.target), 1):
+            raise ValueError(f"Each follow-up time in --target needs one {option} column, in the same order")
+        if both := {name.casefold() for name in self.target} & {name.casefold() for name in statuses}:
             raise ValueError(f"{min(both)!r} cannot be both the time and the event. --target names the time")
-        if self.horizon is not None and not self.event:
+        if self.horizon is not None and not statuses:
             raise ValueError("--horizon needs a follow-up time. Name the column of its events with --event")
         if self.outcome in REGRESSION_OUTCOMES and (self.positive is not None or self.threshold is not None):
             raise ValueError("--positive and --threshold choose between two classes. Leave them out for this outcome")

@@ -66,7 +66,8 @@ def defaults_of(method: str, settings: Settings, **keys: int) -> Settings:
     """Another method's default settings, for this run's targets, with those of the `keys` that it has."""
     keys = {key: value for key, value in keys.items() if key in method_named(method).settings.model_fields}
     return resolve(
-        settings.model_dump(include={"target", "outcome", "event", "seed", "group"}) | {"method": method, **keys}
+        settings.model_dump(include={"target", "outcome", "event", "censored", "seed", "group"})
+        | {"method": method, **keys}
     )
 
 

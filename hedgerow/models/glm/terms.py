@@ -80,7 +80,7 @@ class Formula:
     @property
     def stratified(self) -> bool:
         """Whether each site has its own intercept, or baseline hazard."""
-        return self.settings.site_effects == "fixed" or bool(self.settings.event)
+        return self.settings.site_effects == "fixed" or bool(self.settings.status_columns)
 
     @cached_property
     def exposure(self) -> int | None:
