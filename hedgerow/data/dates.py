@@ -25,6 +25,7 @@ _NAMED_MONTH = rf"(?:[a-z]{{3,9}},? )?(?:{_DAY}[- /]{_MONTH}|{_MONTH} {_DAY}),?[
 _SHORT_YEAR = rf"(?i)^(\d\d?[-/](?:\d\d?|{_MONTH})[-/]|\d\d\.\d\d\.|\d\d? {_MONTH} |{_MONTH} \d\d?, )(\d\d)({_TIME})$"
 _PACKED = rf"(?i)^(\d\d?)({_MONTH})(\d\d|\d{{4}})(?:[: ](\d\d?:.*))?$"  # 05mar2021 and 05MAR21:08:30:00
 _STATA_MONTH, _SAS_MONTH = r"^((?:19|20)\d\d)m(0?[1-9]|1[0-2])$", r"^([A-Za-z]{3})((?:19|20)\d\d)$"  # 2021m3, MAR2021
+_COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)$"  # 20240131
 _BIRTH = re.compile(r"birth|born|(^|[\W_])dob|geb|naiss|nacim|nasc", re.IGNORECASE)
 _YEARS_AHEAD = 10
 _BREAK = 3  # so many years without a date end a run of years
@@ -92,6 +93,7 @@ def last_year_around(column: str, first_day: float, last_day: float) -> int:
 
 def _unpacked(texts: Texts) -> Texts:
     texts = texts.str.replace(_STATA_MONTH, r"\1-\2-1", regex=True).str.replace(_SAS_MONTH, r"1 \1 \2", regex=True)
+    texts = texts.str.replace(_COMPACT, r"\1-\2-\3", regex=True)
     return texts.str.replace(_PACKED, r"\1 \2 \3 \4", regex=True).str.strip()
 
 

@@ -162,6 +162,21 @@ def test_a_workbook_with_a_cover_a_title_and_a_margin(tmp_path):
     assert read(path, sheet="last year")["age"][0] == 60
 
 
+def test_eight_digits_in_a_date_cell_are_a_date_among_dates_and_never_missing(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["mixed", "typed", "ratio"])
+    for row in [[20240131, 20240131, "#N/A"], [45292, 20240201, 2]]:
+        book.active.append(row)
+    for cell in ("A2", "A3", "B2", "B3"):
+        book.active[cell].number_format = "yyyy-mm-dd"
+    book.save(path := tmp_path / "rows.xlsx")
+    assert plain(read(path, recode="ratio:#N/A=0")) == {
+        "mixed": [pd.Timestamp(2024, 1, 31), pd.Timestamp(2024, 1, 1)],
+        "typed": [20240131, 20240201],
+        "ratio": [0, 2],
+    }
+
+
 def test_dense_and_sparse_arff(saved):
     head = "% note\n@relation r\n@attribute 'a b' numeric\n@attribute c {x,'y z'}\n@data\n"
     for data in ("0,'y z'\n?,x\n", "{1 'y z'}\n{0 ?}\n"):
