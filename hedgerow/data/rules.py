@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ Rules = dict[str, Changes]
 _EQUALS, _COLON, _COMMA = (
     re.compile(rf"(?<![{before}\\]){mark}") for before, mark in (("<>!", "="), ("", ":"), ("", ","))
 )
+_BRACKETED = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
 _FIGURE = re.compile(r"[-+\u2212]?[\d.,' ]*\d[\d.,]*([eE][-+]?\d+)?")
 _DECIMAL = re.compile(r"-?\d*[.,]\d+")
 _MIDNIGHT = re.compile(r"(?<=\d)[ t]00:00(:00)?$")
@@ -31,20 +33,29 @@ def parse_rules(missing: Iterable[str], recode: Iterable[str]) -> Rules:
 
     >>> parse_rules(["chol=0", "-9"], ["num:2,3=1"])
     {'chol': {'0': ''}, '': {'-9': ''}, 'num': {'2': '1', '3': '1'}}
+    >>> parse_rules(["Drugs (choice=Aspirin)=Skipped"], [])
+    {'drugs (choice=aspirin)': {'Skipped': ''}}
     """
     rules: Rules = defaultdict(dict)
     for rule in missing:
-        *column, value = map(_unescaped, _EQUALS.split(rule, maxsplit=1))
+        *column, value = map(_unescaped, _split(rule, _EQUALS, most=1))
         rules[name_key("".join(column))][value] = ""
     for rule in recode:
-        name, change, *_ = *_COLON.split(rule, maxsplit=1), ""
-        if not name.strip() or len(sides := _EQUALS.split(change, maxsplit=1)) != 2:
+        name, change, *_ = *_split(rule, _COLON, most=1), ""
+        if not name.strip() or len(sides := _split(change, _EQUALS, most=1)) != 2:
             raise BadInput(f"--recode {rule!r} is not of the form [SITE/]COL:OLD[,OLD]...=NEW.")
         changes, new = rules[name_key(_unescaped(name))], _unescaped(sides[1])
-        for old in map(_unescaped, _COMMA.split(sides[0])):
+        for old in map(_unescaped, _split(sides[0], _COMMA)):
             if value_key(changes.setdefault(old, new)) != value_key(new):
                 raise BadInput(f"--recode {rule!r} gives {old!r} a second meaning. Keep one rule for it.")
     return dict(rules)
+
+
+def _split(text: str, separator: re.Pattern[str], most: int | None = None) -> list[str]:
+    """Split at the first `most` separators. Those in brackets belong to a name, as in `Sex (1=male, 2=female)`."""
+    blanked = _BRACKETED.sub(lambda bracketed: "_" * len(bracketed[0]), text)
+    cuts = [found.start() for found in separator.finditer(blanked)][:most]
+    return [text[start + 1 : end] for start, end in pairwise([-1, *cuts, len(text)])]
 
 
 def _unescaped(text: str) -> str:
@@ -89,7 +100,8 @@ def apply_rules(column: Column, changes: Changes, coded: bool, conventions: Conv
         return column.mask(named) if named.any() else column
     text = cells.spellings(column).cat
     levels = list(text.categories)
-    found = _matches(levels, changes, coded, conventions, str(column.name))
+    matches = _matches(levels, changes, coded, conventions, str(column.name))
+    found = {level: changes[olds[0]] for level, olds in matches.items()}
     if not found and "" not in changes:
         return column
     if not coded:
@@ -102,6 +114,23 @@ def apply_rules(column: Column, changes: Changes, coded: bool, conventions: Conv
     return cells.spellings(pd.Series(lookup[text.codes], name=column.name, dtype="str"))
 
 
+def values_held(column: Column, changes: Changes, coded: bool, conventions: Conventions) -> set[str]:
+    """The old values among the `changes` that name at least one cell. It takes the arguments of `apply_rules`.
+
+    >>> values_held(pd.Series(["Yes", "no"]), {"yes": "1", "y": "1", "": "0"}, True, Conventions())
+    {'yes'}
+    """
+    if column.dtype.kind in "iuf":
+        held = {old for old in changes if _PLAIN.fullmatch(old) and (column == float(old)).any()}
+        has_blanks = column.hasnans
+    else:
+        text = cells.spellings(column)
+        levels = list(text.cat.categories)
+        held = set().union(*_matches(levels, changes, coded, conventions, str(column.name)).values())
+        has_blanks = text.hasnans or any(level.lower() in cells.MISSING_MARKERS for level in levels)
+    return held | {""} if has_blanks and "" in changes else held
+
+
 def _with_columns_mark(found: Changes, levels: list[str], conventions: Conventions, column: str) -> Changes:
     """Spell new decimals as the column does, since one rule serves sites that write 0.5 and sites that write 0,5."""
     decimals = {new for new in found.values() if _DECIMAL.fullmatch(new) and not re.fullmatch(EITHER_WAY, new)}
@@ -112,8 +141,10 @@ def _with_columns_mark(found: Changes, levels: list[str], conventions: Conventio
     return {old: re.sub("[.,]", mark, new) if new in decimals else new for old, new in found.items()}
 
 
-def _matches(levels: list[str], changes: Changes, coded: bool, conventions: Conventions, column: str) -> Changes:
-    """The new text of each level that a rule names, letter for letter or as another spelling of the same value."""
+def _matches(
+    levels: list[str], changes: Changes, coded: bool, conventions: Conventions, column: str
+) -> dict[str, list[str]]:
+    """The old values that name each level, letter for letter or as another spelling. They agree on its new text."""
     worded = any(new and not _FIGURE.fullmatch(new) for new in changes.values())
     values = {} if coded or worded else _values(levels, list(changes), conventions, column)
     keys = {
@@ -131,8 +162,10 @@ def _matches(levels: list[str], changes: Changes, coded: bool, conventions: Conv
         olds = [old for old in named[keys[level]] if pads[old] == pads[level]]
         if not olds and keys[level] not in unpadded:
             olds = [old for old in named[keys[level]] if not pads[old]]
-        if len(news := {changes[old] for old in ([level] if level in changes else olds)}) == 1:
-            found[level] = news.pop()
+        if level in changes:
+            olds = [level, *(old for old in olds if changes[old] == changes[level])]
+        if len({changes[old] for old in olds}) == 1:
+            found[level] = olds
     return found
 
 

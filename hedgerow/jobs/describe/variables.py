@@ -82,14 +82,14 @@ def described_table(table: Table) -> Table:
     """
     settings, by = table.settings, set(map(name_key, table.settings.by))
     require_columns(table, settings.target, "which --target names")
-    if settings.event and not settings.target:
-        raise BadInput("--event needs the follow-up time too. Name its column with --target.")
-    plain = () if settings.event else settings.target
+    if settings.status_columns and not settings.target:
+        raise BadInput(f"{settings.status_option} needs the follow-up time too. Name its column with --target.")
+    plain = () if settings.status_columns else settings.target
     ignored = [name for name in settings.ignore if name_key(name) not in by]
-    if both := [name for name in settings.label_columns if settings.event and name_key(name) in by]:
+    if both := [name for name in settings.label_columns if settings.status_columns and name_key(name) in by]:
         raise BadInput(f"{both[0]!r} cannot be both --by and the follow-up. Choose another column for --by.")
     keys = {
-        "target": settings.target if settings.event else (),
+        "target": settings.target if settings.status_columns else (),
         "use": settings.use and (*settings.use, *plain, *settings.by),
         "ignore": tuple(ignored),
         "categorical": (*settings.categorical, *settings.by),
