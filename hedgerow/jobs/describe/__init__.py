@@ -120,7 +120,9 @@ class _Table:
             [cell for own in shown.values() if own for cell in own.cells],
             errors,
         )
-        drawn = zip(self.counter.plan.targets, settings.event, layout.edges, self.counts.follow_ups, strict=True)
+        drawn = zip(
+            self.counter.plan.targets, settings.status_columns, layout.edges, self.counts.follow_ups, strict=True
+        )
         survival = {
             name: {"event": event} | draw_curves(edges, counts, self.by, self.counter.floor, settings.horizon)
             for name, event, edges, counts in drawn

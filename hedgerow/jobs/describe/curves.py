@@ -22,7 +22,7 @@ from hedgerow.numerics.intervals import NORMAL_QUANTILE, Json, divide, plain
 from hedgerow.numerics.small_cells import safe_cuts, shown_rows
 from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes.regression import furthest, require_labels
-from hedgerow.outcomes.survival import grid
+from hedgerow.outcomes.survival import grid, reading
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 
@@ -37,7 +37,7 @@ class FollowUpCounter:
 
     @cached_property
     def _labels(self) -> tuple[Booleans, Floats, Integers]:
-        times, events = grid.read_follow_up(self.table, self.name, grid.event_column(self.table, self.name))
+        times, events = reading.read_follow_up(self.table, self.name, reading.status_column(self.table, self.name))
         return (known := ~np.isnan(times)), times[known], events[known].astype(np.int64)
 
     def agree_edges(self) -> Floats:

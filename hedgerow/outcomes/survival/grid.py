@@ -12,16 +12,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from hedgerow.data.cells import name_key
 from hedgerow.data.floors import Groups
-from hedgerow.data.rows import codes_of, groups_of, require_columns
+from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.formatting import argument
 from hedgerow.outcomes.likelihoods import events_by_interval, exposures
-from hedgerow.outcomes.regression import furthest, label_floor, last_reached, read_numbers, refuse_rows, require_labels
+from hedgerow.outcomes.regression import furthest, label_floor, last_reached, require_labels
+from hedgerow.outcomes.survival.reading import count_statuses, read_follow_up, require_times, status_column
 from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
 OCTAVES = np.exp2(np.arange(-12, 49)).astype(np.float64)
@@ -29,7 +28,6 @@ MOST_PIECES, MOST_CROWDED_PIECES, CROWDED_SHARE = 8, 64, 0.4
 FRACTIONAL_SHARE = 0.25  # up to this, times count as whole: a 0.5 often stands for day 0
 MOST_INTERVALS, FEWEST_EVENTS = 24, 5
 BEFORE_ONSET = 0.1  # of the first interval's hazard, at most
-NO, YES = ("0", "no", "n", "false", "f"), ("1", "yes", "y", "true", "t")
 
 
 @record(stored="FollowUp")
@@ -95,28 +93,6 @@ class FollowUp:
         return replace(self, cells=np.unique([0, *inner, end]), horizon=float(horizon))
 
 
-def event_column(table: Table, name: str) -> str:
-    settings = table.settings
-    return settings.event[list(map(name_key, settings.target)).index(name_key(name))]
-
-
-def read_follow_up(table: Table, name: str, event: str) -> tuple[Floats, Floats]:
-    """Each row's time, or NaN if it is unlabelled, and 1 if the event ended it."""
-    require_columns(table, [event], "which --event names")
-    times, codes = read_numbers(table, name), codes_of(table, event, NO + YES)
-    name, event, given = table.spelling(name), table.spelling(event), table.filled(event)
-    negative = f"The time {name!r} is negative in some rows. Correct them, or name a code with --missing."
-    refuse_rows(table, name, times < 0, negative)
-    neither = (
-        f"The --event column {event!r} must say yes or no (1 or 0, true or false), and some rows hold something else. "
-        f"Map both its values, as in --recode {argument(f'{event}:1=0')} --recode {argument(f'{event}:2=1')}."
-    )
-    refuse_rows(table, event, given & (codes < 0), neither)
-    alone = f"Some rows have a time in {name!r} but nothing in the --event column {event!r}. Fill in both, or neither."
-    refuse_rows(table, event, ~given & ~np.isnan(times), alone)
-    return times, (codes >= len(NO)).astype(np.float64)
-
-
 def cell_of(times: Floats, events: Floats, inner: Floats) -> Integers:
     """An event on an edge happened by then, and a row that was censored on it has lived through the cell before."""
     return np.where(events > 0, np.searchsorted(inner, times), np.searchsorted(inner, times, side="right"))
@@ -142,7 +118,7 @@ def agree_grids(site: Site, table: Table, names: Sequence[str]) -> tuple[FollowU
 
 
 def _agree(site: Site, table: Table, name: str) -> FollowUp:
-    event, horizon, floor = event_column(table, name), table.settings.horizon, table.settings.min_category_count
+    event, horizon, floor = status_column(table, name), table.settings.horizon, table.settings.min_category_count
 
     def labels() -> tuple[Floats, Floats, Groups]:
         (times, events), groups = read_follow_up(table, name, event), groups_of(table)
@@ -150,10 +126,15 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
 
     own = partial(site.cached, ("labels", name), labels)
 
-    def sizes() -> tuple[Integers, Integers, bool]:
+    def sizes() -> tuple[Integers, Integers, bool, Integers]:
         times, events, groups = own()
         by_fraction = np.bincount(times % 1 > 0, minlength=2)
-        return furthest(events.astype(np.int64), 2, groups), by_fraction, bool(times.any())
+        return (
+            furthest(events.astype(np.int64), 2, groups),
+            by_fraction,
+            bool(times.any()),
+            count_statuses(table, name, event),
+        )
 
     def by_cell(inner: Floats) -> Integers:
         """The holders of any label and of an event, and then the censored rows and the events."""
@@ -162,14 +143,16 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
         holders = [furthest(each, size, groups) for each in (cells, np.where(events > 0, cells, -1))]
         return np.array([*holders, *(np.bincount(cells[events == each], minlength=size) for each in (0, 1))])
 
-    holders, by_fraction, positive = site.sum(Release("events", "counts"), sizes)
+    holders, by_fraction, positive, statuses = site.sum(Release("events", "counts"), sizes)
+    require_times(table, name, event, statuses)
     require_labels(name, int(holders.sum()), label_floor(table))
     if not positive:
         raise BadInput(f"The time {name!r} is 0 in every row. Name the column that holds the length of follow-up.")
     if holders[1] < label_floor(table):
         some = "no event" if floor == 1 or not holders[1] else f"fewer events than min-category-count={floor}"
         where = f"at site {site.name!r}" if site.count == 1 else f"at all {site.count} sites together"
-        raise BadInput(f"The --event column {event!r} has {some} {where}. Check that 1 or yes marks the event.")
+        marked = "a censored row" if table.settings.status_marks_censoring else "the event"
+        raise BadInput(f"The column {event!r} has {some} {where}. Check that 1 or yes marks {marked}.")
     whole, floor = bool(by_fraction[1] <= FRACTIONAL_SHARE * by_fraction.sum()), min(floor, int(holders[1]))
     octaves = with_edge(OCTAVES[2 * whole <= OCTAVES], horizon, whole)
     reached = site.sum(Release("follow-up by octave", "counts"), lambda: by_cell(octaves)[0])

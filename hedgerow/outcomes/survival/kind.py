@@ -16,7 +16,7 @@ from hedgerow.outcomes.base import UNLABELLED, Levels, Predictions
 from hedgerow.outcomes.corrections import Correction
 from hedgerow.outcomes.likelihoods import SMALLEST, Hazards
 from hedgerow.outcomes.regression import RegressionKind, targets_of
-from hedgerow.outcomes.survival import grid, report, scores, tally
+from hedgerow.outcomes.survival import grid, reading, report, scores, tally
 from hedgerow.outcomes.survival.grid import FollowUp
 from hedgerow.outcomes.survival.tally import Detail, Outcomes
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
@@ -44,13 +44,13 @@ class Survival(RegressionKind):
     scores = staticmethod(scores.read_totals)
 
     def check(self, table: Table, name: str) -> None:
-        self.marks(table, name)
+        reading.check_columns(table, name, reading.status_column(table, name))
 
     def agree(self, site: Site, table: Table, names: Sequence[str], levels: list[Levels]) -> tuple[FollowUp, ...]:
         return grid.agree_grids(site, table, names)
 
     def encode(self, target: FollowUp, table: Table) -> Floats:
-        return target.labels(*grid.read_follow_up(table, *target.columns))
+        return target.labels(*reading.read_follow_up(table, *target.columns))
 
     def levels(self, target: FollowUp) -> Sequence[str]:
         return "censored", "event"
@@ -59,7 +59,7 @@ class Survival(RegressionKind):
         return np.nan_to_num(labels[:, 1], nan=UNLABELLED).astype(np.int64)
 
     def strata_to_deal(self, table: Table, name: str) -> Integers:
-        times, events = grid.read_follow_up(table, name, grid.event_column(table, name))
+        times, events = reading.read_follow_up(table, name, reading.status_column(table, name))
         return np.where(np.isnan(times), UNLABELLED, events).astype(np.int64)
 
     def marks(self, table: Table, name: str) -> Integers:
@@ -112,12 +112,12 @@ class Survival(RegressionKind):
 
     def describe(self, target: FollowUp) -> str:
         return (
-            f"event {target.event!r}, {counted(target.intervals, 'interval')} up to {target.edges[-1]:g}, "
+            f"status {target.event!r}, {counted(target.intervals, 'interval')} up to {target.edges[-1]:g}, "
             f"horizon {target.horizon:g}"
         )
 
     def warnings(self, target: FollowUp) -> list[str]:
-        uncensored = f"The --event column {target.event!r} marks an event in every row. A censored row needs 0 or no."
+        uncensored = f"The column {target.event!r} marks an event in every row, so no row is censored."
         coarse = (
             f"The time {target.name!r} takes only a few whole values, and the grid joins them in pairs, so the risks "
             "are rough. Give a finer time, or predict a yes or no by one visit."

@@ -1,0 +1,150 @@
+"""How a time and its status are read, and that the advice of each refusal gives the right events."""
+
+import json
+import re
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import fisher_exact
+
+from hedgerow.data.harmonise import SiteReading
+from hedgerow.data.table import load_table
+from hedgerow.engines.embedded import run_job, train
+from hedgerow.errors import BadInput
+from hedgerow.outcomes.survival import reading
+from hedgerow.settings import resolve
+from tests.outcomes.tables import table
+
+DIED = np.arange(60) % 3 == 0
+DAYS = np.arange(60.0) + 1
+
+
+def events_of(values, name="status", option="event", site="north", days=DAYS, time="days", **keys):
+    frame = pd.DataFrame({time: days, name: values, "centre": np.arange(60) // 30})
+    own = load_table(frame, resolve({"target": time, option: name} | keys), site=SiteReading(site))
+    reading.check_columns(own, time, name)
+    times, events = reading.read_follow_up(own, time, name)
+    return events[~np.isnan(times)] > 0
+
+
+def advised(values, flag="--recode", **keys):
+    with pytest.raises(BadInput) as refusal:
+        events_of(values, **keys)
+    found = re.findall(rf"{flag} ('[^']*=[^']*'|[^\s']*=[^\s.]*)", str(refusal.value))
+    return [shlex.split(each)[0] for each in found], refusal.value
+
+
+@pytest.mark.parametrize(
+    ("option", "event", "censored"),
+    [
+        ("event", 1, 0),
+        ("censored", 0, 1),
+        ("censored", "N", "Y"),
+        ("event", "Deceased", "Alive"),
+        ("censored", "Event", "Censored"),
+        ("event", "1:DECEASED", "0:LIVING"),
+    ],
+)
+def test_a_status_is_read_as_its_option_or_its_words_say(option, event, censored):
+    assert (events_of(np.where(DIED, event, censored), option=option) == DIED).all()
+
+
+@pytest.mark.parametrize("name", ["CNSR", "censored", "OS_cens", "pfsCensor", "is_alive", "oscnsr1", "event_censored"])
+def test_a_censoring_flag_is_refused_as_the_event_and_both_ways_out_work(name):
+    with pytest.raises(BadInput, match=f"Use --censored {name} .* add --real {name}"):
+        events_of(~DIED, name)
+    assert (events_of(~DIED, name, "censored") == DIED).all()
+    assert (events_of(DIED, name, real=name) == DIED).all()
+    assert (events_of(np.where(DIED, "dead", "censored"), name) == DIED).all()
+
+
+@pytest.mark.parametrize("name", ["died", "death_event", "uncensored", "not_censored"])
+def test_an_event_flag_is_refused_as_censoring(name):
+    with pytest.raises(BadInput, match=f"Use --event {name} "):
+        events_of(DIED, name, "censored")
+    assert (events_of(DIED, name) == DIED).all()
+
+
+@pytest.mark.parametrize("option", ["event", "censored"])
+@pytest.mark.parametrize(
+    ("event", "censored"), [(2, 1), ("Relapse, local", "censored"), ("dead", "well"), ("D", "A"), (10, 9)]
+)
+def test_the_advice_for_two_codes_gives_the_events_and_spares_the_other_sites(option, event, censored):
+    values = np.where(DIED, event, censored)
+    rules, refusal = advised(values, option=option)
+    assert "north/" not in refusal.public
+    assert (events_of(values, option=option, recode=rules) == DIED).all()
+    plain = DIED if option == "event" else ~DIED
+    assert (events_of(plain.astype(int), option=option, site="south", recode=rules) == DIED).all()
+    everywhere = [rule.removeprefix("north/") for rule in rules]
+    assert (events_of(values, option=option, site="south", recode=everywhere) == DIED).all()
+
+
+def test_the_advice_for_one_code_for_further_codes_and_for_empty_cells_works():
+    assert events_of([2] * 60, recode=advised([2] * 60)[0]).all()
+    competing = np.where(DIED, 1, np.arange(60) % 2 * 2)
+    assert (events_of(competing, recode=advised(competing)[0]) == DIED).all()
+    ticked = np.where(DIED, 1, np.nan)
+    assert (events_of(ticked, recode=advised(ticked)[0]) == DIED).all()
+    reasons = np.where(DIED, 0, 1 + np.arange(60) % 2)
+    keys = {"name": "CNSR", "option": "censored"}
+    assert (events_of(reasons, recode=advised(reasons, **keys)[0], **keys) == DIED).all()
+
+
+def test_no_rule_is_advised_where_the_sites_of_one_file_differ_or_the_column_is_no_status():
+    rules, refusal = advised(DIED + np.arange(60) // 30, site_column="centre")
+    assert not rules and "correct the file" in str(refusal)
+    assert not advised(np.arange(60))[0]
+
+
+@pytest.mark.parametrize(("lacking", "effect"), [(~DIED, "overstate"), (DIED & (DAYS > 15), "understate")])
+def test_times_that_are_missing_by_status_are_refused(lacking, effect):
+    days = np.where(lacking, np.nan, DAYS)
+    accepted, refusal = advised(DIED, "--real", days=days)
+    assert effect in str(refusal)
+    assert (events_of(DIED, days=days, real=accepted) == DIED[~lacking]).all()
+
+
+def test_times_that_are_missing_whatever_the_status_leave_rows_unlabelled():
+    assert (events_of(DIED, days=np.where(DAYS > 30, np.nan, DAYS)) == DIED[:30]).all()
+
+
+def test_sites_too_small_to_show_missing_times_are_refused_together():
+    frame = pd.DataFrame({"days": np.where(DIED, DAYS, np.nan), "died": DIED, "age": DAYS % 7})
+    sites = [frame[start : start + 6] for start in range(0, 60, 6)]
+    with pytest.raises(BadInput, match="no time in 'days'"):
+        run_job(sites, {"job": "check", "target": "days", "event": "died"})
+
+
+def test_fishers_test_is_scipys():
+    for counts in np.random.default_rng(0).integers(1, 40, (20, 2, 2)):
+        assert reading._fisher_p_value(counts) == pytest.approx(fisher_exact(counts).pvalue)
+
+
+@pytest.mark.parametrize(
+    ("time", "days"),
+    [
+        ("left", pd.date_range("2020-01-01", periods=60)),
+        ("left", pd.date_range("2020-01-01", periods=60).strftime("%Y-%m-%d")),
+        ("left", pd.date_range("2020-01-01", periods=60).strftime("%Y%m%d").astype(int)),
+        ("exit_date", 45000 + DAYS),
+        ("year_of_death", 1950 + DAYS),
+    ],
+)
+def test_a_date_is_no_follow_up_time(time, days):
+    with pytest.raises(BadInput, match="a length of time is needed"):
+        events_of(DIED, time=time, days=days)
+
+
+def test_a_censoring_flag_gives_the_model_and_the_scores_of_the_event_flag(command):
+    frame = table("survival", 150)
+    flagged = frame.drop(columns="died").assign(CNSR=1 - frame["died"])
+    keys = {"target": "y", "method": "glm", "folds": 0, "baselines": False}
+    scores = []
+    for name, rows, status in (("event", frame, {"event": "died"}), ("flag", flagged, {"censored": "CNSR"})):
+        train([rows], keys | status).save(name)
+        rows.to_csv("rows.csv", index=False)
+        scores.append(json.loads(command("evaluate", name, "rows.csv")[1])["scores"]["y"])
+    assert scores[0] == scores[1] and scores[1]["events"] == frame["died"].sum()
