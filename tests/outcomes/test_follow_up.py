@@ -86,6 +86,8 @@ def test_the_advice_for_one_code_for_further_codes_and_for_empty_cells_works():
     assert events_of([2] * 60, recode=advised([2] * 60)[0]).all()
     competing = np.where(DIED, 1, np.arange(60) % 2 * 2)
     assert (events_of(competing, recode=advised(competing)[0]) == DIED).all()
+    worded = np.where(DIED, "relapse", np.where(DAYS % 2, "moved", "clear"))
+    assert (events_of(worded, recode=advised(worded)[0]) == DIED).all()
     ticked = np.where(DIED, 1, np.nan)
     assert (events_of(ticked, recode=advised(ticked)[0]) == DIED).all()
     reasons = np.where(DIED, 0, 1 + np.arange(60) % 2)

@@ -211,7 +211,8 @@ def _unreadable(table: Table, status: str) -> BadInput:
         keys[place]: bool(events[rows == place][0]) if readable[rows == place].all() else None
         for place in in_order(keys)
     }
-    advice = f"It holds {listing(meanings)}. {_advice(table, status, meanings)}"
+    first = table.row_name(np.flatnonzero((rows >= 0) & ~readable)[0])
+    advice = f"The first is in {first}, and the column holds {listing(meanings)}. {_advice(table, status, meanings)}"
     if table.remarks.site and not table.settings.shares_one_file:
         advice += f" If every site uses these same codes, leave out {table.remarks.site + '/'!r}."
     return BadInput(problem, advice)
@@ -220,7 +221,6 @@ def _unreadable(table: Table, status: str) -> BadInput:
 def _advice(table: Table, status: str, meanings: dict[str, bool | None]) -> str:
     """Rules that fit a column's values. `meanings` says of each whether it is the event, or None if that is unknown."""
     values = list(meanings)
-    unknown = [value for value in values if meanings[value] is None]
     if _sites_differ(table, status):
         return "Some sites of this file write 0 and 1, and others 1 and 2. No one rule fits both: correct the file."
     if len(values) == 1:
@@ -228,20 +228,15 @@ def _advice(table: Table, status: str, meanings: dict[str, bool | None]) -> str:
             f"If that marks the event, add {_rule(table, status, values, 'event')}. If it marks a censored row, write "
             "`censored` for `event`."
         )
-    if len(values) == 2:
-        first, second = values
-        if "1" not in values and (meanings[first] is True or meanings[second] is False):
-            first, second = second, first
-        rules = _rule(table, status, [second], "event"), _rule(table, status, [first], "censored")
-        return (
-            f"If {second!r} marks the event and {first!r} a censored row, add {' '.join(rules)}. If it is the other "
-            "way round, swap the two words."
-        )
+    # The likeliest reading: of two numbers the higher is the event, as in R. Else what is known keeps its meaning.
     events = [value for value in values if meanings[value]]
-    already = f"As it stands, the event is {listing(events)}. " if events else ""
+    if not events or values == ["1", "2"]:
+        events = [value for value in values if meanings[value] is None][-1:]
+    others = [value for value in values if value not in events]
+    rules = [_rule(table, status, own, meaning) for own, meaning in ((events, "event"), (others, "censored")) if own]
     return (
-        f"{already}Recode every value that is the event under study to `event`, and every other to `censored`. For "
-        f"example, {_rule(table, status, unknown, 'censored')} ends follow-up without the event at {listing(unknown)}."
+        f"If the event is {listing(events)} and every other row is censored, add {' '.join(rules)}. If the values "
+        "mean something else, move them between the two rules."
     )
 
 
