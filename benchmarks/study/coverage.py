@@ -19,12 +19,16 @@ STUDIES_A_RUN, GROUP_SIZE = 50, 5
 
 @dataclass(frozen=True)
 class Scenario:
-    """With `grouped`, the rows of a group share their treatment and half their noise."""
+    """With `grouped`, the rows of a group share their treatment and half their noise.
+
+    `frailty` is the variance of a gamma factor in each row's rate, which makes counts negative binomial.
+    """
 
     title: str
     outcome: str
-    site_effects: str = "fixed"
+    site_effects: str | None = None
     grouped: bool = False
+    frailty: float = 0
 
     def columns(self, random: np.random.Generator) -> pd.DataFrame:
         """The larger sites treat more of their patients, who are older."""
@@ -41,7 +45,8 @@ class Scenario:
         if self.outcome == "classes":
             return {name: (random.random(len(rows)) < expit(score - 0.5)).astype(int)}
         if self.outcome == "count":
-            return {name: random.poisson(np.exp(score))}
+            factors = random.gamma(1 / self.frailty, self.frailty, len(rows)) if self.frailty else 1
+            return {name: random.poisson(factors * np.exp(score))}
         if self.outcome == "number":
             return {name: score + random.normal(size=len(rows)) + random.normal(size=len(rows))[rows["group"]]}
         shape = random.uniform(0.7, 1.5, len(SIZES))[site]
@@ -74,4 +79,5 @@ SCENARIOS = (
     Scenario("Poisson", "count"),
     Scenario("Cox", "survival"),
     Scenario("Linear, in groups of 5 with `--group`", "number", grouped=True),
+    Scenario("Poisson, of negative binomial counts", "count", frailty=1),
 )

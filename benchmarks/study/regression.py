@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import chi2
 
 from hedgerow.data.cells import spell
 from hedgerow.engines.embedded import run_job
@@ -34,7 +35,8 @@ def pooled(frame: pd.DataFrame, keys: Keys, terms: list[str]) -> pd.DataFrame:
     target, event, exposure = keys["target"], keys.get("event"), keys.get("exposure")
     rows = frame.dropna(subset=[target, *keys["use"], *filter(None, [exposure])])
     rows = rows.assign(_site=rows[keys["site-column"]].map(spell))
-    kind, fixed = "survival" if event else keys.get("outcome", "classes"), keys.get("site-effects") == "fixed"
+    kind = "survival" if event else keys.get("outcome", "classes")
+    fixed = keys.get("site-effects", "fixed" if rows["_site"].nunique() > 1 else "none") == "fixed"
     if kind == "classes":
         rows = rows.assign(**{target: rows[target] == keys.get("positive", rows[target].max())})
     by_site = rows.groupby("_site")[target]
@@ -61,8 +63,21 @@ def pooled(frame: pd.DataFrame, keys: Keys, terms: list[str]) -> pd.DataFrame:
             else:
                 family = sm.families.Binomial() if kind == "classes" else sm.families.Poisson()
                 at_risk = rows[exposure].to_numpy() if exposure else None
-                fitted = sm.GLM(labels, design, family, exposure=at_risk).fit(tol=1e-12, **errors)
-    return pd.DataFrame({"estimate": fitted.params, "std_error": fitted.bse})[: len(terms)].set_axis(terms)
+                model = sm.GLM(labels, design, family, exposure=at_risk)
+                fitted = model.fit(tol=1e-12, **errors)
+                if kind == "count" and not errors and "errors" not in keys and _overdispersed(fitted):
+                    fitted = model.fit(tol=1e-12, cov_type="HC0")
+                    return _table(fitted.params, fitted.bse * np.sqrt(fitted.nobs / fitted.df_resid), terms)
+    return _table(fitted.params, fitted.bse, terms)
+
+
+def _overdispersed(fitted: Any) -> bool:
+    return bool(fitted.pearson_chi2 > min(1.2 * fitted.df_resid, chi2.ppf(0.95, fitted.df_resid)))
+
+
+def _table(estimates: np.ndarray, errors: np.ndarray, terms: list[str]) -> pd.DataFrame:
+    """The terms come before the sites' intercepts."""
+    return pd.DataFrame({"estimate": estimates, "std_error": errors})[: len(terms)].set_axis(terms)
 
 
 def worst_errors(frame: pd.DataFrame, keys: Keys, metrics: dict[str, Any]) -> tuple[float, float]:

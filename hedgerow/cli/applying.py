@@ -198,13 +198,17 @@ def evaluate(
     """Score a saved model on labelled rows, overall and by site, as JSON on standard output."""
     from hedgerow.report.wording import cautions
     from hedgerow.run_folder import load
+    from hedgerow.settings import Settings
 
     model = load(folder)
     flags: dict[str, Any] = {"threshold": threshold, "missing": missing, "recode": recode, "site-column": site_column}
     flags |= {"horizon": horizon, "where": where, "by": by, "wait": wait, "only": only, "quorum": quorum}
     model.at_horizon(horizon)  # refused here, before any site is asked
     given = {key: value for key, value in flags.items() if value is not None}
-    config = model.evaluation_config | {"model": str(folder.absolute())} | given | parse_keys(keys or [], given)
+    saved = model.evaluation_config
+    if federation is not None:  # deployed sites refuse a floor under the default, whatever the model was trained with
+        saved["min-category-count"] = max(saved["min-category-count"], Settings().min_category_count)
+    config = saved | {"model": str(folder.absolute())} | given | parse_keys(keys or [], given)
     for key in ("missing", "recode"):
         if key in given:
             config[key] = [*model.config[key], *given[key]]

@@ -10,6 +10,7 @@ import numpy as np
 
 from hedgerow.data.cells import name_key, spell
 from hedgerow.data.rows import numbers_of, require_columns
+from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
@@ -115,16 +116,17 @@ def refuse_merged_terms(agreement: Agreement, table: Table, complete: Json) -> N
     """A merged or capped term would change what the others mean, unnoticed."""
     schema, floor = agreement.schema, agreement.schema.floor
     later = {name: reason for name, reason in schema.left_out.items() if name not in agreement.plan.left_out}
-    terms = {column.name for column in schema.numeric}  # a date needs no room for its month, weekday and hour
-    if capped := [name for name in agreement.capped if name not in terms]:
-        raise BadInput(
-            f"max-features-per-row leaves no room for all the terms of {listing(capped)}. Choose fewer columns with "
-            "--use, or join levels with --recode. --folds 0 makes more room."
-        )
     if text := [name for name, reason in later.items() if "identifiers" in reason and name in complete["missing"]]:
         raise BadInput(
             f"The column {listing(text)} holds identifiers or free text, so it has no term, but its missing cells "
             "would drop rows. Leave it out with --ignore."
+        )
+    most = min(table.settings.max_levels or MOST_LEVELS, MOST_LEVELS)
+    if crowded := [column.name for column in schema.categorical if column.other and len(column.levels) >= most]:
+        limit = f"the limit of {most}" if most == MOST_LEVELS else f"max-levels={most}"
+        raise BadInput(
+            f"The column {listing(crowded)} has too many levels: more than {limit}. Join levels with --recode "
+            f"COL:OLD=NEW, or leave the column out with --ignore. {_ONLY_PREDICT}"
         )
     names = [*(column.name for column in schema.numeric), *(column.name for column in schema.categorical)]
     merged = [names[place] for place, _ in agreement.merging.labelled]

@@ -38,7 +38,16 @@ def headline(metrics: Json, target: str) -> str:
     outcome = target if entry["positive"] is None else f"{target}={entry['positive']}"
     events = "" if entry["events"] is None else f" with {counted(entry['events'], 'event')}"
     title = entry["family"][0].upper() + entry["family"][1:]
-    return f"{title} of {outcome}, on {counted(entry['rows'], 'row')}{events}. {dropped(metrics)}"
+    rows = counted(entry["rows"], "row")
+    return f"{title} of {outcome}, on {rows}{events}{_adjustment(metrics, entry)}. {dropped(metrics)}"
+
+
+def _adjustment(metrics: Json, entry: Json) -> str:
+    if len(metrics["sites"]) == 1:
+        return ""
+    if not entry["adjusted_for_site"]:
+        return ", not adjusted for site"
+    return ", stratified by site" if metrics["settings"]["outcome"] == "survival" else ", adjusted for site"
 
 
 def dropped(metrics: Json) -> str:
@@ -95,7 +104,8 @@ def references(entry: Json) -> str:
 def checks(entry: Json) -> Iterator[str]:
     """The tests of the model's assumptions."""
     if dispersion := entry["dispersion"]:
-        yield f"The dispersion is {dispersion['value']:.2f}, where Poisson counts have 1."
+        allowance = "" if entry["errors"] == "model" else " The intervals are robust, and so allow for overdispersion."
+        yield f"The dispersion is {dispersion['value']:.2f}, where Poisson counts have 1.{allowance}"
     if hazards := entry["proportional_hazards"]:
         test, freedom = hazards["all"], counted(hazards["all"]["degrees_of_freedom"], "degree")
         statistic = f"chi-squared {test['chi_squared']:.2f} on {freedom} of freedom"

@@ -44,11 +44,11 @@ def cohort_paragraph(metrics: Json) -> str:
         )
     if "survival" in metrics:
         sentences.append(
-            "Survival was estimated by the Kaplan-Meier method, with each time rounded up to a common grid, and "
-            "Greenwood's 95% intervals on the log-log scale."
-            + " Groups were compared by the log-rank test, on a finer grid."
-            * bool(metrics["cohort"]["by"])
+            "Survival was estimated by the Kaplan-Meier method, with Greenwood's 95% intervals on the log-log scale, "
+            "from counts of events and censored rows summed over the sites."
         )
+        if metrics["cohort"]["by"]:
+            sentences.append("Groups were compared by the log-rank test, on all their rows.")
     return " ".join([*sentences, *_network(metrics)])
 
 

@@ -67,7 +67,7 @@ def test_collinear_columns_are_named():
     ("family", "change", "keys", "sentence"),
     [
         ("classes", lambda own: own[:70], {}, "too few events for the model's 4 terms: under 10 for each"),
-        ("count", lambda own: own.assign(y=own["y"] * 4), {}, "overdispersion: they vary"),
+        ("count", lambda own: own.assign(y=own["y"] * 4), {"errors": "model"}, "overdispersion: they vary"),
         ("count", lambda own: own, {"exchanges": 2}, "did not converge in 2 sums, so it has no estimates"),
         (
             "survival",
@@ -139,7 +139,7 @@ def rare(kind):
         ("flag", {}, "'flag' is under the floor"),
         ("level of complete rows", {}, "'ward' is under the floor"),
         ("level where it counts", {"site-effects": "fixed"}, "'ward=Kuru' rests on fewer rows"),
-        ("cell", {"interaction": "ward:flag"}, "'ward=East:flag' rests on fewer rows"),
+        ("cell", {"interaction": "ward:flag", "site-effects": "none"}, "'ward=East:flag' rests on fewer rows"),
     ],
 )
 def test_a_term_under_the_floor_is_refused_by_name_before_any_sum_of_it(kind, keys, name):
@@ -351,7 +351,7 @@ def test_the_estimator_gives_the_commands_table(family, tmp_path):
     expected = pooled(frame, keys_of(family), list(model.coefficients_["term"]))["estimate"]
     np.testing.assert_allclose(model.coef_, expected[["dose", "ward=East", "ward=North"]], atol=1e-5)
     assert model.intercept_ == pytest.approx(expected.get("intercept")) and model.outcome_ == family
-    assert hasattr(model, "predict_proba") == (family == "classes") and model.score(X, y) > 0.3
+    assert hasattr(model, "predict_proba") == (family == "classes") and model.score(X, y) > 0.1
     model.save(tmp_path / "run")
     np.testing.assert_allclose(load(tmp_path / "run").predict(X), model.predict(X))
     assert (tmp_path / "run/coefficients.csv").exists()

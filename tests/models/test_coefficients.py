@@ -27,7 +27,7 @@ def test_they_are_those_of_the_pooled_rows(family, plain):
         "interaction": ["dose:ward", "age:age"],
         "reference": "WARD=south",
     }
-    keys = keys_of(family) | ({} if plain else more)
+    keys = keys_of(family) | ({"site-effects": "none"} if plain else more)
     metrics = federated(frame, keys)
     assert max(worst_errors(frame, keys, metrics)) < 1e-3
     terms = [term["term"] for term in metrics["coefficients"]["y"]["terms"]]
@@ -45,7 +45,8 @@ def test_they_are_those_of_the_pooled_rows(family, plain):
 @pytest.mark.parametrize("family", ["classes", "number", "count"])
 def test_intervals_tests_and_predictions_are_statsmodels(family):
     frame = study(family).assign(years=lambda own: 10 ** np.linspace(-1, 1, len(own)))
-    keys = {"use": "dose", "site-column": "site"} | ({"exposure": "years"} if family == "count" else {})
+    keys = {"use": "dose", "site-effects": "none", "errors": "model"}
+    keys |= {"exposure": "years"} if family == "count" else {}
     run, inputs = train([frame], keys_of(family) | keys | {"method": "glm"}), sm.add_constant(frame["dose"])
     peers = {
         "classes": lambda: sm.Logit(frame["y"], inputs).fit(disp=0),
@@ -182,6 +183,8 @@ def test_the_trials_odds_ratio_from_one_file_a_site_in_one_command(shared_data, 
     status, output, _ = command(
         "train", *files, "--target", "outcome", "--method", "glm", "--use", "rx", "--out", "run"
     )
-    assert status == 0 and "0.49 (0.30 to 0.81)" in output
+    assert status == 0 and "adjusted for site" in output and "0.50 (0.30 to 0.82)" in output
+    options = "--target", "outcome", "--method", "glm", "--use", "rx", "--set", "site-effects=none", "--folds", 0
+    assert "not adjusted for site" in command("train", *files, *options, "--out", "run", "--overwrite")[1]
     ratio = pd.read_csv("run/coefficients.csv").set_index("term").loc["rx=1_indomethacin", "ratio"]
     assert ratio == pytest.approx(27 * 255 / (268 * 52), rel=1e-6)

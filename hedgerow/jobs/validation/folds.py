@@ -91,6 +91,12 @@ class Design:
         """
         if self.name != "leave-site-out":
             return np.zeros(0, np.int64)
+        if np.count_nonzero(reach_floor) < 2:
+            raise BadInput(
+                "--leave-site-out scores each site with the labels of the others, but fewer than two sites have as "
+                "many labels as min-category-count. Label rows at another site, or leave the option out to score by "
+                "folds."
+            )
         places = np.arange(self.fits) if len(reach_floor) == self.fits else (np.cumsum(reach_floor) - 1) % self.fits
         return np.where(reach_floor, places, places[np.argmax(reach_floor)])
 

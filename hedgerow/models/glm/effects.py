@@ -17,6 +17,9 @@ from hedgerow.storage.records import Booleans, Floats
 
 CONVERGED = 0.005  # the last step, in standard errors
 SEPARATED = 1e6  # a term's variance over that under the null model
+# Counts are overdispersed if their dispersion is above this, or significantly above 1. Either alone would leave
+# intervals too narrow: the limit in a large study, and the test in a small one.
+OVERDISPERSED, SIGNIFICANT = 1.2, 0.05
 FIGURES = ("estimate", "std_error", "lower", "upper", "p_value", "ratio", "ratio_lower", "ratio_upper")
 
 
@@ -72,15 +75,24 @@ class Effects:
             estimates[0] += family.origin - math.log(mean_exposure)
         return np.asarray(estimates)
 
+    @property
+    def overdispersed(self) -> bool:
+        """Whether counts vary more than Poisson counts would."""
+        dispersion = self.dispersion()
+        return dispersion is not None and (dispersion["value"] > OVERDISPERSED or dispersion["p_value"] < SIGNIFICANT)
+
+    @property
+    def robust(self) -> bool:
+        """Whether the standard errors are the sandwich's."""
+        return self.problem.always_robust or (self.problem.may_be_robust and self.overdispersed)
+
     @cached_property
     def errors(self) -> Floats:
         """The sandwich has the usual correction for few groups and rows, except in Cox regression."""
         closing, covariance = self.closing, self.search.covariance(self.closing.sums)
-        if (self.freedom < 1 and not isinstance(self.problem.family, Cox)) or (
-            self.problem.robust and closing.units < 2
-        ):
+        if (self.freedom < 1 and not isinstance(self.problem.family, Cox)) or (self.robust and closing.units < 2):
             return np.full(len(covariance), np.nan)
-        if self.problem.robust:
+        if self.robust:
             covariance = covariance @ symmetric(closing.meat) @ covariance
             if not isinstance(self.problem.family, Cox):
                 covariance *= closing.units / (closing.units - 1) * (closing.rows - 1) / self.freedom
@@ -101,7 +113,7 @@ class Effects:
     def table(self) -> list[Json]:
         """A line of `coefficients.csv` for each term."""
         formula, family = self.problem.formula, self.problem.family
-        freedom = self.freedom if self._is_linear and not self.problem.robust else None
+        freedom = self.freedom if self._is_linear and not self.robust else None
         lines = zip(formula.terms, self.estimates.tolist(), self.errors.tolist(), self.known, strict=True)
         return [
             {"term": formula.name(term), "column": formula.column(term) if term else None}

@@ -93,10 +93,14 @@ def check_terms(site: Site, problems: Sequence[Problem], fold: Fold | None) -> B
     if thin := [
         table.names[at] for table, counts in by_table for at in np.flatnonzero(is_thin(counts.sum(axis=0), floor))
     ]:
-        where = ", at the sites that add to the estimates" * formula.stratified
+        where = way_out = ""
+        if formula.stratified:
+            where = ", at the sites that add to the estimates"
+        if formula.stratified and formula.settings.outcome in ("classes", "count"):
+            way_out = f" A site with {problems[0].family.silent} adds nothing, unless you --set site-effects=none."
         raise BadInput(
             f"The term {listing(dict.fromkeys(thin))} rests on fewer rows than min-category-count={floor}{where}. Join "
-            "levels with --recode, or leave out the column or the interaction."
+            f"levels with --recode, or leave out the column or the interaction.{way_out}"
         )
     lost = {":".join(table.columns) for table, counts in by_table if is_thin(counts, floor).any()}
     return np.array([formula.column(term) not in lost for term in formula.terms])

@@ -35,6 +35,9 @@ from hedgerow.storage.records import Booleans, Floats, record
 
 STEPS_BEFORE_INTERVALS = 4
 ROUGH_STEPS = 6
+# With an intercept for every m rows, log odds ratios are about m / (m - 1) times too large, however many the sites.
+# Under 5 rows that is over a quarter, and from 10 sites it outweighs chance.
+TINY_SITE, MANY_SITES = 5, 10
 
 
 @record
@@ -53,7 +56,7 @@ class Progress:
 
 def estimate(site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans]) -> Estimation:
     """The first mask has every row, and the others are the folds'."""
-    formula = Formula(task.schema, settings, task.spellings)
+    formula = Formula(task.schema, settings, task.spellings, site.count)
     fits = [(task, trainings[0], True), *((task.for_fit(at), rows, False) for at, rows in enumerate(trainings))]
     problems = [
         [Problem(formula, own, place, rows, exact) for own, rows, exact in fits]
@@ -161,11 +164,7 @@ class _Regression:
         entries, warnings, equations = {}, [], list(rough.equations)
         for place, (problem, search) in enumerate(zip(self.exact, searches, strict=True)):
             closing: Closing = narrowed(closings[place])
-            if not round(closing.sites):
-                raise BadInput(
-                    f"Every site has {problem.family.silent} in {problem.family.target.name!r}, so with an intercept "
-                    "for each there is nothing to estimate from. Set site-effects=none."
-                )
+            _check_site_effects(problem, search, closing)
             effects = Effects(problem, search.at(search.estimate, closing.sums, closing.tally), closing)
             named = [name for name, (flags, _) in shown.items() if flags[place]]
             entry = entries[problem.family.target.name] = _entry(effects)
@@ -184,6 +183,26 @@ class _Regression:
     def _predictor(self, equations: tuple[Equation, ...], last: Progress, description: str) -> RegressionPredictor:
         terms = tuple(self.formula.terms)
         return RegressionPredictor(terms, self.formula.exposure, equations, last.steps, last.done, description)
+
+
+def _check_site_effects(problem: Problem, search: Search, closing: Closing) -> None:
+    """Refuse a fit in which the sites' own intercepts leave no estimate, or bias every one."""
+    formula, family = problem.formula, problem.family
+    if not round(closing.sites):
+        raise BadInput(
+            f"Every site has {family.silent} in {family.target.name!r}, so with an intercept for each there is nothing "
+            "to estimate from. Set site-effects=none."
+        )
+    if not family.stratified or formula.settings.site_effects is not None:
+        return
+    if not search.free.any():
+        names = [formula.name(term) for term in formula.terms]
+        raise BadInput(f"For {family.target.name!r}, {wording.constant_within_sites(names, family)}")
+    if isinstance(family, Logistic) and closing.sites >= MANY_SITES and closing.rows < TINY_SITE * closing.sites:
+        raise BadInput(
+            f"The sites average under {TINY_SITE} rows, so an intercept for each would make the odds ratios of "
+            f"{family.target.name!r} far too extreme. Join sites, or add --set site-effects=none."
+        )
 
 
 def _sent(problem: Problem, sums: Any) -> Any:
@@ -261,6 +280,8 @@ def _entry(effects: Effects) -> Json:
         "rows": target.labelled,
         "events": count,
         "converged": effects.converged,
+        "adjusted_for_site": formula.stratified,
+        "errors": "cluster-robust" if formula.settings.group else "robust" if effects.robust else "model",
         "terms": effects.table(),
         "references": {
             column.name: formula.level_name(place, formula.references[place])

@@ -57,8 +57,14 @@ class Problem:
         return FAMILIES[target.kind](target, self.formula.stratified)
 
     @property
-    def robust(self) -> bool:
+    def always_robust(self) -> bool:
+        """Whether the errors are the sandwich's, whatever the fit shows."""
         return self.formula.settings.errors == "robust" or self.formula.settings.group is not None
+
+    @property
+    def may_be_robust(self) -> bool:
+        """Whether the last sum holds the sandwich's meat. Only that sum tells if counts are overdispersed."""
+        return self.always_robust or (self.formula.settings.errors is None and isinstance(self.family, Rates))
 
     @property
     def used(self) -> Booleans:
@@ -101,9 +107,9 @@ class Problem:
         with np.errstate(all="ignore"):
             tally, meat = family.tally(sample, weights) if family.stratified else np.zeros(0), np.zeros(0)
             if not informs:
-                meat = zeros.triangle if self.robust else meat
+                meat = zeros.triangle if self.may_be_robust else meat
                 return Closing(zeros, meat, np.zeros(sizes.get(type(family), 0)), tally, 0.0, 0.0, 0.0, 0.0)
-            meat, rows = family.meat(sample, weights) if self.robust else meat, len(sample.labels)
+            meat, rows = family.meat(sample, weights) if self.may_be_robust else meat, len(sample.labels)
             units = rows if sample.groups is None else len(np.unique(sample.groups))
             counts = float(rows), float(units), float(family.outcomes(sample).sum()), 1.0
             return Closing(family.sums(sample, weights), meat, family.checks(sample, weights), tally, *counts)

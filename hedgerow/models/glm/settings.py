@@ -20,11 +20,15 @@ class GLMSettings(Settings):
     )
     interaction: Texts = Field((), description="`A:B`: add the products of two columns' terms.")
     exposure: str | None = Field(None, description="For a count: the column of time or size at risk, for rates.")
-    site_effects: Literal["none", "fixed"] = Field(
-        "none", description="`fixed` gives each site its own intercept. Cox regression is always stratified by site."
+    site_effects: Literal["none", "fixed"] | None = Field(
+        None,
+        description="`fixed` gives each site its own intercept. Unset: `fixed`, unless there is one site or `sites` "
+        "dealt the rows. Cox regression is always stratified by site.",
     )
-    errors: Literal["model", "robust"] = Field(
-        "model", description="`robust` gives sandwich standard errors. With `group` they are always cluster-robust."
+    errors: Literal["model", "robust"] | None = Field(
+        None,
+        description="`robust` gives sandwich standard errors. Unset: `robust` for overdispersed counts, and otherwise "
+        "`model`. With `group` they are always cluster-robust.",
     )
     penalty: float = Field(0.0, ge=0, le=1e9, description="A ridge penalty on the standardised terms' coefficients.")
     term: str | None = Field(None, description="A term whose estimate at each consenting site is reported too.")
@@ -52,10 +56,16 @@ class GLMSettings(Settings):
     @property
     def effect_keys(self) -> list[str]:
         """The keys that were given and that only a fit with coefficients reads."""
-        names = "reference", "interaction", "exposure", "site_effects", "errors", "penalty", "term"
-        return [
-            name.replace("_", "-") for name in names if getattr(self, name) != GLMSettings.model_fields[name].default
-        ]
+        asked = {
+            "reference": self.reference,
+            "interaction": self.interaction,
+            "exposure": self.exposure,
+            "site-effects": self.site_effects == "fixed",
+            "errors": self.errors == "robust",
+            "penalty": self.penalty,
+            "term": self.term,
+        }
+        return [key for key, value in asked.items() if value]
 
     @model_validator(mode="after")
     def _check_effects(self) -> Self:

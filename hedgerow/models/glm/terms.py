@@ -71,16 +71,28 @@ def offsets_of(schema: Schema, rows: Rows, exposure: int | None) -> Floats:
 
 @dataclass(frozen=True)
 class Formula:
-    """The terms that the settings make of a schema. `spellings` has each level as the files spell it, by column."""
+    """The terms that the settings make of a schema, for a run at so many `sites`.
+
+    `spellings` has each level as the files spell it, by column.
+    """
 
     schema: Schema
     settings: GLMSettings
     spellings: Mapping[str, Mapping[str, str]]
+    sites: int = 1
 
     @property
     def stratified(self) -> bool:
-        """Whether each site has its own intercept, or baseline hazard."""
-        return self.settings.site_effects == "fixed" or bool(self.settings.status_columns)
+        """Whether each site has its own intercept, or baseline hazard.
+
+        By default it has, since differences between sites would otherwise pass for effects. Sites that were dealt from
+        one file differ only by the dealing, and a crude rate has no effect to adjust.
+        """
+        if self.settings.status_columns:
+            return True
+        if self.settings.site_effects is not None:
+            return self.settings.site_effects == "fixed"
+        return self.sites > 1 and self.settings.sites is None and bool(self.factors)
 
     @cached_property
     def exposure(self) -> int | None:

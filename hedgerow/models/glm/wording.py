@@ -8,7 +8,7 @@ import numpy as np
 from hedgerow.errors import listing
 from hedgerow.formatting import argument, counted, p_is
 from hedgerow.models.glm.cox import Cox
-from hedgerow.models.glm.effects import Effects
+from hedgerow.models.glm.effects import SIGNIFICANT, Effects
 from hedgerow.models.glm.families import Family, Linear, Logistic
 from hedgerow.models.glm.terms import Formula
 from hedgerow.numerics.intervals import Json
@@ -17,7 +17,6 @@ from hedgerow.storage.records import Booleans
 EVENTS_PER_TERM = 10
 FEW_GROUPS = 30
 INFLATED = 100  # times the variance that a number's coefficient would have if it were unrelated to the other columns
-OVERDISPERSED, SIGNIFICANT = 1.2, 0.05
 HEAVY_TIES = 0.1  # the sandwich's variance falls short by about the tied share
 
 
@@ -79,14 +78,30 @@ def _separated(effects: Effects) -> Iterator[str]:
         )
 
 
+def constant_within_sites(terms: Sequence[str], family: Family) -> str:
+    """Why these terms have no estimate once the sites are adjusted for, and the ways out."""
+    one_site = "Only a run of all the rows as one site can estimate it"
+    compare = one_site if isinstance(family, Cox) else "To compare the sites by it, add --set site-effects=none"
+    return (
+        f"there is no estimate for {listing(terms)}, which is constant within each site, so its effect cannot be told "
+        f"from the sites' other differences. To be rid of it, leave its column out with --ignore. {compare}, but its "
+        "interval then takes the sites to be alike in every other way."
+    )
+
+
 def _collinear(effects: Effects) -> Iterator[str]:
     formula, search = effects.problem.formula, effects.search
     dropped: dict[str, list[str]] = {}
+    between_sites: list[str] = []
     for place, others in effects.aliases().items():
         names = [formula.name(term) for term, on in zip(formula.terms, others, strict=True) if on and term]
         cause = f"collinear with {listing(names, 4)}, whose estimates include it" if names else "constant"
-        cause += " within each site" * (formula.stratified and not names)
+        if formula.stratified and not names:
+            between_sites.append(formula.name(formula.terms[place]))
+            continue
         dropped.setdefault(cause, []).append(formula.name(formula.terms[place]))
+    if between_sites:
+        yield constant_within_sites(between_sites, effects.problem.family)
     for cause, names in dropped.items():
         way_out = "leave its column out with --ignore" + ", or drop the interaction" * any(
             ":" in name for name in names
@@ -131,19 +146,16 @@ def _too_few(effects: Effects) -> Iterator[str]:
 
 def _unmet(effects: Effects) -> Iterator[str]:
     dispersion = effects.dispersion()
-    if dispersion and dispersion["value"] > OVERDISPERSED and dispersion["p_value"] < SIGNIFICANT:
-        consequence = (
-            "The robust standard errors allow for that."
-            if effects.problem.robust
-            else "The intervals are too narrow. Add --set errors=robust."
+    if dispersion and effects.overdispersed and not effects.robust:
+        yield (
+            f"the counts show overdispersion: they vary {dispersion['value']:.2f} times as much as Poisson counts "
+            "would. The intervals are too narrow. Leave out --set errors=model."
         )
-        times = f"{dispersion['value']:.1f} times"
-        yield f"the counts show overdispersion: they vary {times} as much as Poisson counts would. {consequence}"
     if hazards := effects.proportional_hazards():
         schema = effects.problem.schema
         two_valued = [column.name for column in schema.numeric if len(column.knots) == 2]
         yield from unproportional(hazards, [*two_valued, *(column.name for column in schema.categorical)])
-    if effects.problem.robust and effects.tied_share > HEAVY_TIES:
+    if effects.robust and effects.tied_share > HEAVY_TIES:
         way_out = "" if effects.problem.formula.settings.group else ", or set errors=model"
         yield f"so many events are tied that the robust intervals are too narrow. Give the times more finely{way_out}."
 
@@ -170,6 +182,19 @@ def unproportional(hazards: Json, with_levels: Collection[str] = ()) -> Iterator
         )
 
 
+def _errors(formula: Formula, entries: Sequence[Json]) -> str:
+    settings, kinds = formula.settings, {entry["errors"] for entry in entries}
+    if settings.group:
+        return f"cluster-robust, by {settings.group!r} within each site"
+    if settings.errors == "robust":
+        return "robust (sandwich)"
+    if kinds == {"model"}:
+        return "model-based"
+    if kinds == {"robust"}:
+        return "robust (sandwich), since Pearson's statistic showed overdispersion"
+    return "robust (sandwich) where Pearson's statistic showed overdispersion, and otherwise model-based"
+
+
 def description(formula: Formula, family: Family, entries: Sequence[Json]) -> str:
     """The sentences of the Methods paragraph on the model."""
     settings, schema = formula.settings, formula.schema
@@ -182,7 +207,9 @@ def description(formula: Formula, family: Family, entries: Sequence[Json]) -> st
     if isinstance(family, Cox):
         sentences[0] += ", stratified by site, with Efron's method for ties"
     elif formula.stratified:
-        sentences[0] += ", with a fixed intercept for each site"
+        sentences[0] += ", adjusted for site by a fixed intercept for each"
+    elif formula.sites > 1:
+        sentences[0] += ", without adjustment for site"
     sentences[0] += "."
     if references := entries[0]["references"]:
         levels = listing((f"{column}={level}" for column, level in references.items()), 40)
@@ -196,14 +223,10 @@ def description(formula: Formula, family: Family, entries: Sequence[Json]) -> st
         )
         + " maximised by Newton's method on sums over the sites, which gives the estimates of the pooled rows."
     )
-    errors = (
-        "cluster-robust" if settings.group else "robust (sandwich)" if settings.errors == "robust" else "model-based"
-    )
-    tests = "from Student's t" if isinstance(family, Linear) and errors == "model-based" else "Wald's"
+    tests = "from Student's t" if isinstance(family, Linear) and entries[0]["errors"] == "model" else "Wald's"
     sentences.append(
-        f"Standard errors are {errors}{f', by {settings.group!r} within each site' if settings.group else ''}, and 95% "
-        f"intervals and two-sided p-values are {tests}, with no allowance for "
-        "the number of terms."
+        f"Standard errors are {_errors(formula, entries)}, and 95% intervals and two-sided p-values are {tests}, with "
+        "no allowance for the number of terms."
     )
     if any(column.part == "date" for column in schema.numeric):
         sentences.append("A date counts in days.")
