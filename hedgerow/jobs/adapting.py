@@ -6,6 +6,7 @@ import numpy as np
 
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.patients import grouped
 from hedgerow.jobs.validation.folds import Folds
 from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows
 from hedgerow.models.adaptation import Adaptation
@@ -29,7 +30,9 @@ def adapt(joint: Model, task: Task) -> Adaptation:
 
 def adapt_after_training(joint: Model, table: Table, sites: int) -> Adaptation | None:
     """What a site of a run keeps. The model of a single site is that site's own already."""
-    return adapt(joint, labelled_task(joint, table)) if sites > 1 and joint.schema.targets else None
+    if sites == 1 or not joint.schema.targets:
+        return None
+    return adapt(joint, labelled_task(joint, grouped(table, joint.settings.group or "")))
 
 
 def cross_validate(joint: Model, task: Task) -> Json:

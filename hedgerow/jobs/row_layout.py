@@ -1,0 +1,211 @@
+"""Refuse a table whose rows are not what a job takes them for: each one case, and each followed up from time zero.
+
+`--group` makes the answer right where a patient's rows are follow-ups of their own, such as of two eyes. It does not
+where they are pieces of one follow-up, copies of it, or different endpoints. Each site judges its own rows, and sends
+no figure of them.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from hedgerow.data.cells import name_key
+from hedgerow.data.original import plain_numbers
+from hedgerow.data.table import Table
+from hedgerow.errors import BadInput, listing
+from hedgerow.formatting import argument
+from hedgerow.jobs.patients import is_declared_real, known_values, letters, names_people
+from hedgerow.outcomes.survival.reading import read_follow_up, status_column
+from hedgerow.storage.records import Booleans, Floats, Integers
+
+_START = re.compile(r"t?(start|begin|entry)(time|day|days|week|month|year|age)?|(time|day|age)(start|entry|0|1)|t0")
+_ENDPOINT = re.compile(r"param(cd|n|eter)?|etype|endpoint(type|name)?|(event|outcome)type")
+_NEARLY_ALL = 0.9
+_DISTINCT_JOINS = 5  # so many different times at which one row ends and the next starts are no coincidence
+_TELLING_GROUPS = 20  # with an event each, before a pattern in their events is taken for the file's layout
+_ORDERED_PAIRS = 30  # a treatment that cuts the hazard to a fifth puts so many in one order once in 240 times
+_MOST_ENDPOINTS = 12
+_ONE_ROW = "Give each patient one row, with the whole follow-up and the values at its start."
+
+
+def check_rows(table: Table, identifier: str) -> None:
+    """Refuse case weights, and several rows for a patient unless grouping them makes the answer right.
+
+    Parameters
+    ----------
+    table
+        The site's rows that meet `--where`.
+    identifier
+        The identifier that repeats among them, or nothing.
+
+    Raises
+    ------
+    BadInput
+        With the layout that was found, and the way out.
+    """
+    _refuse_weights(table)
+    settings = table.settings
+    ties = [name for name in dict.fromkeys([identifier, settings.group]) if name and name in table]
+    ties = [name for name in ties if not is_declared_real(table, name)]
+    for name in ties:
+        _refuse_named_endpoints(table, name)
+    if settings.outcome != "survival" or not all(name in table for name in settings.label_columns):
+        return
+    for target in settings.target:
+        if not ties:
+            _FollowUps(table, target, "").refuse_pieces()
+        for name in ties:
+            _FollowUps(table, target, name).check()
+
+
+def _refuse_weights(table: Table) -> None:
+    name = getattr(table, "weight_column", None)
+    if name is None or is_declared_real(table, name) or (name in table and (plain_numbers(table[name]) == 1).all()):
+        return
+    raise BadInput(
+        f"The file weights its cases by {name!r}, and Hedgerow counts every row once. Save it with a row for each case "
+        f"and without the weight. If the rows are to count once all the same, add --real {argument(name)}."
+    )
+
+
+def _group_codes(table: Table, name: str) -> Integers:
+    """A number for each row's group, or -1."""
+    return np.asarray(pd.factorize(known_values(table, name).take(table.positions))[0])
+
+
+def _numbers_the_rows(table: Table, key: str, groups: Integers) -> bool:
+    """Whether a column of a few levels has each at most once in a group, as the endpoint of stacked rows does."""
+    levels, keys = table.keys(key)
+    pairs = pd.DataFrame({"group": groups, "level": levels})[(groups >= 0) & (levels >= 0)]
+    several = pairs[pairs["group"].duplicated(keep=False)]
+    return 1 < len(keys) <= _MOST_ENDPOINTS and len(several) > 0 and not several.duplicated().any()
+
+
+def _stacked(table: Table, key: str, group: str) -> BadInput:
+    name = table.spelling(key)
+    return BadInput(
+        f"The file has several rows for each {group!r}, one for each endpoint in {name!r}, which would be mixed into "
+        f"one. Choose an endpoint with --where {argument(f'{name}=VALUE')}. If they are rows of one endpoint, add "
+        f"--group {argument(group)} --real {argument(group)}.",
+        f"It holds {listing(table[key].dropna().unique())}.",
+    )
+
+
+def _refuse_named_endpoints(table: Table, group: str) -> None:
+    """Apart from follow-up times, stacked rows are right where the run itself tells the endpoints apart."""
+    settings = table.settings
+    told_apart = set(map(name_key, settings.label_columns))
+    if settings.outcome != "survival":
+        told_apart |= set(map(name_key, settings.by)) | set(table.features if settings.target else ())
+    named = [key for key in table.columns if _ENDPOINT.fullmatch(letters(key))]
+    if settings.outcome != "survival" and told_apart.intersection(named):
+        return
+    for key in named:
+        if key not in told_apart and _numbers_the_rows(table, key, _group_codes(table, group)):
+            raise _stacked(table, key, group)
+
+
+@dataclass(frozen=True)
+class _FollowUps:
+    """The rows that have a time in `target`, in the groups of the column `group`, if there is one."""
+
+    table: Table
+    target: str
+    group: str
+
+    def check(self) -> None:
+        if not len(self._pairs[0]):
+            return
+        self.refuse_pieces()
+        self._refuse_visits()
+        self._refuse_ordered_endpoints()
+        if self.table.settings.group is None and names_people(self.group):
+            raise BadInput(
+                f"The file has several rows with a follow-up time for one {self.group!r}, and each would count as a "
+                f"patient. {_ONE_ROW} --where can choose it. If each row is a follow-up of its own from time zero, "
+                f"such as of one eye, add --group {argument(self.group)}."
+            )
+
+    def refuse_pieces(self) -> None:
+        """Refuse rows that start where the one before stopped. Without groups, only a column so named is tried."""
+        earlier, later = self._pairs
+        for key in self._other_columns:
+            named = bool(_START.fullmatch(letters(key)))
+            if not named and not self.group:
+                continue
+            starts = plain_numbers(self.table[key])[later]
+            going_on = (starts > 0) & (starts < self._times[later])
+            joins = going_on & np.isclose(starts, self._times[earlier])
+            candidates = len(later) if self.group and not named else going_on.sum()
+            least = 1 if named and self.group else _DISTINCT_JOINS
+            if len(np.unique(starts[joins])) >= least and joins.sum() >= _NEARLY_ALL * candidates:
+                raise BadInput(
+                    f"The file has several rows for a patient, each from a start in {self.table.spelling(key)!r} to a "
+                    f"stop in {self.target!r}. Hedgerow follows every row from time zero, even with --group. {_ONE_ROW}"
+                )
+
+    def _refuse_visits(self) -> None:
+        """Refuse a row for each visit, whether all repeat the patient's follow-up or only the last can end it."""
+        earlier, later = self._pairs
+        times, events = self._times, self._events
+        ended = events[later] | events[earlier]
+        copies = ended & (times[earlier] == times[later]) & (events[earlier] == events[later])
+        repeats = self._count_groups(later[copies]) >= _TELLING_GROUPS and copies.sum() >= _NEARLY_ALL * ended.sum()
+        advances = times[earlier] < times[later]
+        ends_last = self._count_groups(later[advances & events[later]]) >= _TELLING_GROUPS and not events[earlier].any()
+        if repeats or ends_last:
+            evidence = "they repeat one time and event" if repeats else "only the last ever has the event"
+            raise BadInput(
+                f"The file has several rows for each {self.group!r}, and {evidence}, as the visits of one follow-up "
+                f"do. --group does not make up for that. {_ONE_ROW} If each row is a follow-up of its own from time "
+                f"zero, add --group {argument(self.group)} --real {argument(self.group)}."
+            )
+
+    def _refuse_ordered_endpoints(self) -> None:
+        """Refuse a column whose levels never swap their order in time, as relapse and death do not."""
+        earlier, later = self._pairs
+        advances = self._times[earlier] < self._times[later]
+        if self._count_groups(later[advances]) < _ORDERED_PAIRS:
+            return
+        for key in self._other_columns:
+            if self.table[key].nunique() <= _MOST_ENDPOINTS and _numbers_the_rows(self.table, key, self._groups):
+                levels = self.table.keys(key)[0]
+                steps = set(zip(levels[earlier[advances]], levels[later[advances]], strict=True))
+                if not any((second, first) in steps for first, second in steps):
+                    raise _stacked(self.table, key, self.group)
+
+    @cached_property
+    def _follow_up(self) -> tuple[Floats, Floats]:
+        return read_follow_up(self.table, self.target, status_column(self.table, self.target))
+
+    @property
+    def _times(self) -> Floats:
+        return self._follow_up[0]
+
+    @property
+    def _events(self) -> Booleans:
+        return np.asarray(self._follow_up[1] == 1)
+
+    @cached_property
+    def _groups(self) -> Integers:
+        return _group_codes(self.table, self.group) if self.group else np.zeros(len(self.table), np.int64)
+
+    @cached_property
+    def _pairs(self) -> tuple[Integers, Integers]:
+        """Each row and the next of its group in time or, without groups, the next in the file."""
+        rows = np.flatnonzero(~np.isnan(self._times) & (self._groups >= 0))
+        if self.group:
+            rows = rows[np.lexsort((self._events[rows], self._times[rows], self._groups[rows]))]
+        together = self._groups[rows[:-1]] == self._groups[rows[1:]]
+        return rows[:-1][together], rows[1:][together]
+
+    @property
+    def _other_columns(self) -> list[str]:
+        taken = {name_key(name) for name in (*self.table.settings.label_columns, self.group)}
+        return [key for key, column in self.table.columns.items() if key not in taken and column.dtype.kind != "M"]
+
+    def _count_groups(self, rows: Integers) -> int:
+        return len(np.unique(self._groups[rows]))
