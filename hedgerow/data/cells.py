@@ -53,6 +53,11 @@ def value_key(value: object) -> str:
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
+def is_number(text: str) -> bool:
+    """Whether a text is a number as programs write them, so that `float` reads it."""
+    return "," not in text and _PLAIN_NUMBER.fullmatch(text) is not None
+
+
 def natural(key: str) -> list[tuple[int, str]]:
     """A sort key that puts x2 before x10."""
     return [(len(part) if place % 2 else 0, part) for place, part in enumerate(re.split(r"(\d+)", key))]

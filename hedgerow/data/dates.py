@@ -28,6 +28,8 @@ _STATA_MONTH, _SAS_MONTH = r"^((?:19|20)\d\d)m(0?[1-9]|1[0-2])$", r"^([A-Za-z]{3
 _COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)$"  # 20240131
 _BIRTH = re.compile(r"birth|born|(^|[\W_])dob|geb|naiss|nacim|nasc", re.IGNORECASE)
 _YEARS_AHEAD = 10
+# Databases write 9999-12-31, 2999-12-31 or 4712-12-31 for "not yet", and 0001-01-01 or SPSS's day 0 for "unknown".
+_EARLIEST, _LATEST = np.datetime64("1583-01-01"), np.datetime64("2900-01-01")
 _BREAK = 3  # so many years without a date end a run of years
 
 
@@ -49,12 +51,19 @@ def parse_each_date(texts: Texts, order: Order | None, last_day: float) -> NDArr
     """
     last_year = min(max(1970 + math.floor(last_day / 365.25) + _YEARS_AHEAD, 1100), 9999)
     texts = _with_centuries(_unpacked(texts), "", last_year).str.replace(rf"{_TIME}$", "", regex=True)
-    by_day, by_month = (
-        (_moments(texts, _dated(texts), day_first) - np.datetime64(0, "D")) / np.timedelta64(1, "D")
-        for day_first in (True, False)
-    )
+    by_day, by_month = (_days(_moments(texts, _dated(texts), day_first)) for day_first in (True, False))
     settled = {"day-first": by_day, "month-first": by_month, None: np.where(by_day == by_month, by_day, np.nan)}[order]
     return np.where(np.isnan(by_day), by_month, np.where(np.isnan(by_month), by_day, settled))
+
+
+def is_placeholder(moments: NDArray[np.datetime64]) -> NDArray[np.bool_]:
+    """Which moments stand for no date at all, as 9999-12-31 does."""
+    days = moments.astype("datetime64[D]")
+    return np.asarray((days < _EARLIEST) | (days >= _LATEST))
+
+
+def _days(moments: NDArray[np.datetime64]) -> NDArray[np.float64]:
+    return np.where(is_placeholder(moments), np.nan, (moments - np.datetime64(0, "D")) / np.timedelta64(1, "D"))
 
 
 def _dated(texts: Texts) -> Flags:

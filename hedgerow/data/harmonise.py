@@ -7,12 +7,22 @@ import numpy as np
 import pandas as pd
 
 from hedgerow.data import cells
-from hedgerow.data.cells import Column, name_key
-from hedgerow.data.dates import has_short_years
+from hedgerow.data.cells import Column, name_key, value_key
+from hedgerow.data.dates import has_short_years, is_placeholder
+from hedgerow.data.labels import Ranks, ValueLabels, ranks_after
 from hedgerow.data.notation import Conventions, units_of
 from hedgerow.data.notices import notices_of
 from hedgerow.data.read import RawTable, Wanted
-from hedgerow.data.rules import EVERY_COLUMN, Rules, apply_rules, at_site, needs_spelling, parse_rules
+from hedgerow.data.rules import (
+    EVERY_COLUMN,
+    Changes,
+    Rules,
+    apply_rules,
+    at_site,
+    needs_spelling,
+    parse_rules,
+    values_held,
+)
 from hedgerow.errors import BadInput, listing
 from hedgerow.settings import Settings
 
@@ -57,6 +67,14 @@ class Remarks:
         The optional columns that the file lacks, and that were added empty.
     site
         The name of the site whose rules were applied, if any.
+    matched
+        The old values of the rules that named some cell, as they were typed.
+    labels, codes
+        The value labels of the columns that have any, and those columns' codes. The rules have been applied to both.
+    ranks
+        The file's own order of a column's levels, where it has one.
+    weight_column
+        The column by which the file says that its rows are weighted, if any.
     """
 
     notices: list[tuple[str, str]] = field(default_factory=list)
@@ -64,6 +82,11 @@ class Remarks:
     site_rules: set[str] = field(default_factory=set)
     absent: set[str] = field(default_factory=set)
     site: str = ""
+    matched: dict[str, set[str]] = field(default_factory=dict)
+    labels: dict[str, ValueLabels] = field(default_factory=dict)
+    codes: dict[str, Column] = field(default_factory=dict)
+    ranks: dict[str, Ranks] = field(default_factory=dict)
+    weight_column: str | None = None
 
 
 def wanted_columns(settings: Settings, site: SiteReading, words: Collection[str]) -> Wanted:
@@ -83,19 +106,40 @@ def harmonise(
     if unknown := own.keys() - known:
         raise BadInput(f"The site's own rules name the column {listing(sorted(unknown))}, which its file lacks.")
     site_rules = {rule for rule, key in at_site(shared, site.name, names).items() if key in known}
-    remarks = Remarks(site_rules=site_rules, site=site.name)
+    remarks = Remarks(site_rules=site_rules, site=site.name, weight_column=raw.weight_column)
     targets, ignored = set(map(name_key, settings.target)), set(map(name_key, settings.ignore))
     columns = {}
     for key, name in names.items():
         column, conventions = raw.columns.pop(name), raw.conventions
         if name in raw.stored:
             conventions = replace(conventions, decimal_mark="point", shown_mark=None)
+        labels, ranks = raw.labels.get(name, ValueLabels()), raw.ranks.get(name, {})
         for step in steps:
-            if changes := step.get(EVERY_COLUMN, {}) | step.get(key, {}):
+            typed = step.get(EVERY_COLUMN, {}) | step.get(key, {})
+            if changes := labels.in_codes(typed):
+                held = values_held(column, changes, key in words, conventions)
+                matched = (old for old in typed if held & labels.in_codes({old: ""}).keys())
+                remarks.matched.setdefault(key, set()).update(matched)
+                labels, ranks = _labels_after(labels, changes, column), ranks_after(ranks, changes)
                 column = apply_rules(column, changes, key in words, conventions)
+        if labels:
+            codes = cells.spellings(column)
+            remarks.labels[key], remarks.codes[key] = labels, codes
+            if key in words or not labels.annotate_numbers(codes):
+                column, ranks = labels.named(codes), _ranks_of_labels(labels, ranks, codes)
+            else:
+                labels.refuse_unclear(codes)
+                column, ranks = labels.measured(codes), {}
+                if column.count() < codes.count():
+                    remarks.notices.append(("no answer", key))
+        if ranks:
+            remarks.ranks[key] = ranks
         if key in targets and key in words and _na_may_be_a_class(column):
             remarks.notices.append(("class NA", key))
         columns[key] = cells.words(column) if key in words else cells.retype(column, conventions)
+        if columns[key].dtype.kind == "M" and (placeholders := is_placeholder(columns[key].to_numpy())).any():
+            columns[key] = columns[key].mask(placeholders)
+            remarks.notices.append(("no date", key))
         if key not in ignored:
             remarks.notices.extend((kind, key) for kind in notices_of(column, columns[key], conventions))
             if _spelling_matters(column, columns[key]):
@@ -119,6 +163,25 @@ def rule_steps(settings: Settings, site: SiteReading, columns: Collection[str]) 
     shared = parse_rules(settings.missing, settings.recode)
     for_site = {key: shared[rule] for rule, key in at_site(shared, site.name, columns).items()}
     return [parse_rules(site.missing, site.recode), for_site, shared]
+
+
+def _labels_after(labels: ValueLabels, changes: Changes, codes: Column) -> ValueLabels:
+    """A new number joins the cells that have it as their code. If none has, it is only a number."""
+    if not labels:
+        return labels
+    held = set(map(value_key, cells.spellings(codes).cat.categories))
+    return labels.without([*changes, *(new for new in changes.values() if _is_new_number(new, held))])
+
+
+def _is_new_number(text: str, held: Collection[str]) -> bool:
+    return cells.is_number(text) and value_key(text) not in held
+
+
+def _ranks_of_labels(labels: ValueLabels, ranks: Ranks, codes: Column) -> Ranks:
+    """A label stands where its code does, and a code without one stands by its own value."""
+    bare = [code for code in codes.cat.categories if code not in labels.by_code and cells.is_number(code)]
+    named = {value_key(label): ranks[value_key(code)] for code, label in reversed(list(labels.by_code.items()))}
+    return ranks | {value_key(code): float(code) for code in bare} | named
 
 
 def _spelling_matters(written: Column, typed: Column) -> bool:

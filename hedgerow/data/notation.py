@@ -55,6 +55,7 @@ class Conventions:
 
 
 UNSTATED = Conventions()
+STORED = Conventions("point")  # for numbers that a file held as numbers
 EITHER_WAY = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # a decimal, or a number of thousands
 
 

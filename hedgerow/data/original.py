@@ -39,7 +39,7 @@ def columns_without_rules(table: Table) -> dict[str, Column]:
         return table.columns
     reading = {key: value for key, value in vars(table.conventions).items() if key in type(settings).model_fields}
     plain = settings.model_copy(
-        update=reading | {"missing": (), "recode": (), "target": (), "event": (), "group": None}
+        update=reading | {"missing": (), "recode": (), "target": (), "event": (), "censored": (), "group": None}
     )
     try:
         text = [key for key, column in table.columns.items() if column.dtype.kind == "O"]

@@ -8,9 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hedgerow.data import cells
-from hedgerow.data.cells import name_key
-from hedgerow.data.dates import last_year_around
+from hedgerow.data.cells import name_key, value_key
+from hedgerow.data.dates import is_placeholder, last_year_around
 from hedgerow.data.encoding import MISSING, OTHER, Rows
+from hedgerow.data.notation import STORED
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.data.units import require_unit, unit_doubt
@@ -36,13 +37,15 @@ def numbers_of(table: Table, name: str, part: str = "", last_year: int | None = 
     """A numeric column, or a part of a date column. A cell that is neither missing nor readable is refused.
 
     A private model was trained with such cells as missing, and so takes a minority of them. Two-digit years lie
-    in the hundred years up to `last_year`, if that is given.
+    in the hundred years up to `last_year`, if that is given. Where value labels are words, the numbers are their codes.
     """
     if not part and (plain := table.floats(name)) is not None:
         return plain
-    column = table[name]
+    column, conventions = table[name], table.conventions
+    if not part and (labels := table.labels(name)) and cells.retype(column, conventions).dtype.kind != "f":
+        column, conventions = labels.measured(table.remarks.codes[name_key(name)].take(table.positions)), STORED
     if part:
-        conventions = replace(table.conventions, last_year=last_year)
+        conventions = replace(conventions, last_year=last_year)
         moments = pd.DatetimeIndex(cells.dates(column, conventions))
         if last_year and name_key(name) in table.remarks.written:  # The whole column settles its order of days.
             moments = pd.DatetimeIndex(cells.dates(table.remarks.written[name_key(name)], conventions)[table.positions])
@@ -50,7 +53,7 @@ def numbers_of(table: Table, name: str, part: str = "", last_year: int | None = 
         parts = (days, moments.month, moments.day_of_week, moments.hour)
         values = np.asarray(parts[DATE_PARTS.index(part)], dtype=np.float64)
     else:
-        values = cells.numbers(column, table.conventions)
+        values = cells.numbers(column, conventions)
     strays = np.flatnonzero(np.isnan(values) & column.notna().to_numpy())
     if len(strays) > (column.count() // 2 if table.settings.method == PRIVATE else 0):
         way_out = "Correct them, or name them with --missing COL=VALUE."
@@ -63,15 +66,26 @@ def numbers_of(table: Table, name: str, part: str = "", last_year: int | None = 
             f"its cells cannot be. {way_out}",
             f"The first is {cells.spell(column.iloc[strays[0]])!r}, in {table.row_name(strays[0])}.",
         )
-    return values
+    return np.where(is_placeholder(moments.to_numpy()), np.nan, values) if part else values
 
 
 def codes_of(table: Table, name: str, levels: Sequence[str]) -> Integers:
-    """Each row's place among the value keys `levels`, or MISSING or OTHER."""
+    """Each row's place among the value keys `levels`, or MISSING or OTHER.
+
+    A cell with a value label is found by that label, or else by its code.
+    """
     codes, keys = table.keys(name)
     places = {level: place for place, level in enumerate(levels)}
     lookup: Integers = np.array([*(places.get(key, OTHER) for key in keys), MISSING])
     found = lookup[codes]
+    if labels := table.labels(name):
+        named = set(map(value_key, labels.by_code.values()))
+        own = table.remarks.codes[name_key(name)].cat
+        # What is the label of one code never stands for another code.
+        by_code = [OTHER if value_key(code) in named else places.get(value_key(code), OTHER) for code in own.categories]
+        by_label = [places.get(value_key(labels.label_of(code)), OTHER) for code in own.categories]
+        for other_name in (by_label, by_code):
+            found = np.where(found == OTHER, np.array([*other_name, OTHER])[own.codes][table.positions], found)
     for dot in places.keys() & set(cells.DOTS):  # A model of release 0.1.0 may have learned it as a category.
         found[(table.as_written(name).astype("str").str.lower() == dot).to_numpy()] = places[dot]
     return found

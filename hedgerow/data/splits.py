@@ -1,10 +1,13 @@
 """Split one table into simulated sites, by a column or by dealing its rows, and hide labels for experiments."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
 from hedgerow.data import cells
 from hedgerow.data.cells import name_key, natural, value_key
+from hedgerow.data.read import may_have_labels
 from hedgerow.data.rows import require_columns
 from hedgerow.data.rules import parse_rules
 from hedgerow.data.table import Source, Table, cells_in, load_table
@@ -55,7 +58,10 @@ def split_by_column(source: Source, settings: Settings) -> dict[str, Integers]:
             f"The rules for {listing(limited)} hold at one site, but --site-column reads the file once for all its "
             "sites. Make them rules for every site, or give each site a file of its own."
         )
-    sites = site_of_rows(load_table(column, settings))
+    if isinstance(source, pd.DataFrame) or not may_have_labels(Path(source)):
+        sites = site_of_rows(load_table(column, settings))
+    else:  # a rule may name a code, which the column as it is shown lacks
+        sites = site_of_rows(load_table(source, settings, text=header))
     if (count := len(sites.categories)) > MOST_SIMULATED_SITES:
         raise BadInput(
             f"The --site-column {name!r} gives {count:,} sites, and a simulation takes at most "

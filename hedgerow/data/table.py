@@ -13,7 +13,8 @@ import pandas as pd
 from hedgerow.data import cells, read
 from hedgerow.data.cells import Column, name_key, value_key
 from hedgerow.data.harmonise import Remarks, SiteReading, harmonise, wanted_columns
-from hedgerow.data.notation import Conventions
+from hedgerow.data.labels import ValueLabels
+from hedgerow.data.notation import STORED, Conventions
 from hedgerow.data.totals import totals_row
 from hedgerow.errors import BadInput
 from hedgerow.settings import Settings
@@ -72,6 +73,23 @@ class Table:
     def as_written(self, name: str) -> Column:
         """A column with its units, zeros, short years and dots, if the file has any. The rules have been applied."""
         return self.remarks.written.get(name_key(name), self.columns[name_key(name)]).take(self.positions)
+
+    def labels(self, name: str) -> ValueLabels:
+        """A column's value labels, which are false if it has none."""
+        return self.remarks.labels.get(name_key(name), ValueLabels())
+
+    def retyped(self, name: str) -> Column:
+        """A whole column that was kept as text, as it would have been read otherwise."""
+        labels, codes = self.labels(name), self.remarks.codes.get(name_key(name))
+        if codes is None or not labels.annotate_numbers(codes):
+            return cells.retype(self.columns[name_key(name)], self.conventions)
+        labels.refuse_unclear(codes)
+        return cells.retype(labels.measured(codes), STORED)
+
+    @property
+    def weight_column(self) -> str | None:
+        """The column by which the file says that its rows are weighted, as SPSS's WEIGHT BY does."""
+        return self.remarks.weight_column
 
     def row_name(self, row: int) -> str:
         """How the user finds a row: by the number that a spreadsheet shows, if the file opens in one."""

@@ -45,12 +45,16 @@ class Network:
 
 @record
 class Levels:
-    """A column's named values in sorted order, with their rows. `has_unnamed` says that it holds further ones."""
+    """A column's named values in sorted order, with their rows. `has_unnamed` says that it holds further ones.
+
+    `order` has their places in the files' own order of levels, and is empty if no file has one.
+    """
 
     keys: tuple[str, ...]
     spellings: tuple[str, ...]
     rows: Integers
     has_unnamed: bool
+    order: tuple[int, ...] = ()
 
 
 @record

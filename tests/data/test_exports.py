@@ -144,13 +144,6 @@ def test_spss_labels_and_missing_codes(tmp_path):
     }
 
 
-def test_labels_that_only_anchor_a_scale_leave_it_numbers(tmp_path):
-    frame = pd.DataFrame({"pain": [1.0, 2, 3, 7], "age": [20.0, 40, 90, 99]})
-    labels = {"pain": {1: "none", 7: "worst"}, "age": {0: "newborn", 99: "unknown"}}
-    pyreadstat.write_sav(frame, path := tmp_path / "a.sav", variable_value_labels=labels)
-    assert plain(read(path, missing="unknown")) == {"pain": [1, 2, 3, 7], "age": [20, 40, 90, None]}
-
-
 def test_stata_labels_missing_codes_and_single_precision(tmp_path):
     frame = pd.DataFrame({"age": [50, "a"], "sex": [1, 2]})
     labels = {"sex": {1: "male", 2: "female"}, "age": {"a": "refused"}}

@@ -18,12 +18,15 @@ import pyarrow.compute as pc
 
 from hedgerow.data import cells
 from hedgerow.data.cells import Column, name_key
+from hedgerow.data.labels import Ranks, ValueLabels, ranks_of
 from hedgerow.data.notation import UNSTATED, Conventions, shared_mark
 from hedgerow.data.read import formats
 from hedgerow.data.read.delimited import delimited
-from hedgerow.data.read.formats import Batch, TextTable
+from hedgerow.data.read.formats import Batch, StoredTable, TextTable
 from hedgerow.data.read.header import column_names, nameless, unique_names
 from hedgerow.data.read.plain_numbers import gather_columns
+from hedgerow.data.read.precision import from_single
+from hedgerow.data.read.statistical import STATISTICAL, statistical
 from hedgerow.data.read.workbooks import WORKBOOKS, workbook
 from hedgerow.errors import BadInput
 from hedgerow.storage.records import Booleans
@@ -77,6 +80,12 @@ class RawTable:
         The columns whose numbers were stored as numbers, so that a point in them is decimal.
     rows_left_out
         How many rows were passed over, by reason.
+    labels
+        The value labels of the columns that have any, by name. Such a column holds its codes.
+    ranks
+        The file's own order of a column's cells, by name, where it has one.
+    weight_column
+        The column by which the file says that its rows are weighted, if any.
     """
 
     columns: dict[str, Column]
@@ -84,6 +93,9 @@ class RawTable:
     conventions: Conventions
     stored: Collection[str] = ()
     rows_left_out: dict[str, int] = field(default_factory=dict)
+    labels: dict[str, ValueLabels] = field(default_factory=dict)
+    ranks: dict[str, Ranks] = field(default_factory=dict)
+    weight_column: str | None = None
 
 
 def read_table(path: Path, names: Sequence[str], wanted: Wanted, conventions: Conventions) -> RawTable:
@@ -96,7 +108,9 @@ def read_table(path: Path, names: Sequence[str], wanted: Wanted, conventions: Co
 
 def read_frame(frame: pd.DataFrame, wanted: Wanted, conventions: Conventions) -> RawTable:
     """Bring any DataFrame into the form of `read_table`. Every row stays, in its place."""
-    return _from_columns([column for _, column in frame.reset_index(drop=True).items()], wanted, conventions)
+    return _from_columns(
+        StoredTable([column for _, column in frame.reset_index(drop=True).items()]), wanted, conventions
+    )
 
 
 def read_cells(
@@ -112,7 +126,8 @@ def read_cells(
     path = Path(path)
     with naming(path):
         if _is_columnar(path):
-            columns = _columnar(path, conventions)
+            stored = _columnar(path, conventions)
+            columns = [_as_shown(column, stored.labels.get(str(column.name))) for column in stored.columns]
             yield pd.concat(columns, axis=1, keys=column_names([column.name for column in columns]))
             return
         table = _open(path, names, optional, conventions)
@@ -144,7 +159,8 @@ def naming(path: Path) -> Iterator[None]:
     except UnicodeError as error:
         raise BadInput(
             f"{path} is not UTF-8 text, or not in the encoding that was set. Name its encoding, as in --set "
-            "encoding=cp1252 or --set encoding=utf-16, or save it as UTF-8 (in Excel, 'CSV UTF-8') or as .xlsx."
+            "encoding=cp1252 or --set encoding=utf-16, or save it as UTF-8 (in Excel, 'CSV UTF-8') or as .xlsx. If it "
+            "is no text, give its name the ending of its format, such as .xpt for SAS transport, .sav or .dta."
         ) from error
     except FileNotFoundError as error:
         raise BadInput(f"There is no file {path}.") from error
@@ -154,18 +170,30 @@ def naming(path: Path) -> Iterator[None]:
         raise BadInput(f"{path} is damaged, or is not what its name says. Save it again.", f"({error})") from error
 
 
+def may_have_labels(path: Path) -> bool:
+    """Whether the file's format can give its codes value labels."""
+    return formats.format_suffix(path) in STATISTICAL
+
+
 def _is_columnar(path: Path) -> bool:
-    return formats.format_suffix(path) in (*_PARQUET, *formats.STATISTICAL)
+    return formats.format_suffix(path) in (*_PARQUET, *STATISTICAL)
 
 
-def _columnar(path: Path, conventions: Conventions) -> list[Column]:
-    is_parquet = formats.format_suffix(path) in _PARQUET
-    scales = not conventions.by_cell  # to find one is to judge a column as a whole
-    columns = formats.parquet(path) if is_parquet else formats.statistical(path, conventions.encoding, scales)
-    blank = np.logical_and.reduce([column.isna() for column in columns])
+def _columnar(path: Path, conventions: Conventions) -> StoredTable:
+    if formats.format_suffix(path) in _PARQUET:
+        table = StoredTable(formats.parquet(path))
+    else:
+        table = statistical(path, conventions.encoding, conventions.sheet)
+    blank = np.logical_and.reduce([column.isna() for column in table.columns])
     if blank.all():
         raise BadInput("The table has no rows.")
-    return [column[~blank].reset_index(drop=True) for column in columns] if blank.any() else columns
+    if blank.any():
+        return replace(table, columns=[column[~blank].reset_index(drop=True) for column in table.columns])
+    return table
+
+
+def _as_shown(column: Column, labels: ValueLabels | None) -> Column:
+    return labels.named(column).astype("str") if labels and not labels.annotate_numbers(column) else column
 
 
 def _open(path: Path, names: Sequence[str], optional: Sequence[str], conventions: Conventions) -> TextTable:
@@ -228,12 +256,19 @@ def _from_text(table: TextTable, wanted: Wanted, conventions: Conventions) -> Ra
         left_out: Counter[str] = Counter()
         columns = gather_columns(names, _data_batches(table, left_out), spelled, stored, conventions)
     rows = len(columns[names[0]])
-    return RawTable(_named(table.names, columns, wanted), rows, conventions, stored, dict(left_out))
+    return RawTable(_named(table.names, columns, wanted), rows, conventions, stored, dict(left_out), ranks=table.ranks)
 
 
-def _from_columns(columns: list[Column], wanted: Wanted, conventions: Conventions) -> RawTable:
+def _from_columns(table: StoredTable, wanted: Wanted, conventions: Conventions) -> RawTable:
+    columns = list(map(from_single, table.columns))
     header = column_names([column.name for column in columns])
     named = dict(zip(unique_names(header, wanted.ignored), columns, strict=True))
+    labels = {name: table.labels[column.name] for name, column in named.items() if column.name in table.labels}
+    ranks = {name: own.ranks() for name, own in labels.items()}
+    if conventions.by_cell:
+        named |= {name: own.named(named[name]) for name, own in labels.items()}
+    if not conventions.by_cell:  # the categories of a column may have been taken from its cells
+        ranks |= {name: ranks_of(column.cat.categories) for name, column in named.items() if _has_own_order(column)}
     heads = {name: column.head(_sample_rows(len(header))) for name, column in named.items() if column.dtype.kind == "O"}
     texts = {name: head.dropna().tolist() for name, head in heads.items() if name_key(name) not in wanted.words}
     typed = {name: head for name, head in texts.items() if not any(isinstance(cell, float) for cell in head)}
@@ -241,7 +276,15 @@ def _from_columns(columns: list[Column], wanted: Wanted, conventions: Convention
     rows, stored = max(map(len, columns), default=0), named.keys() - typed.keys()
     if conventions.by_cell:  # each cell is judged by itself, and a stored number is spelled with a point
         conventions = replace(conventions, decimal_mark=None)
-    return RawTable(_named(header, named, wanted), rows, _with_mark(conventions, sample), stored)
+    conventions = _with_mark(conventions, sample)
+    return RawTable(_named(header, named, wanted), rows, conventions, stored, {}, labels, ranks, table.weight_column)
+
+
+def _has_own_order(column: Column) -> bool:
+    """pandas sorts the categories for which nobody chose an order, and puts Ward 10 before Ward 9."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return False
+    return bool(column.cat.ordered or not column.cat.categories.is_monotonic_increasing)
 
 
 def _sample_rows(width: int) -> int:

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from hedgerow.data.cells import in_order, value_key
+from hedgerow.data.cells import value_key
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.jobs.describe import figures
@@ -26,7 +26,7 @@ from hedgerow.storage.records import Booleans, Floats, Integers, record
 class _Counts:
     """What the third exchange gives. `slots` is the sum of `Counter.own_slots`."""
 
-    names: dict[str, list[str]]
+    names: dict[str, list[tuple[int, str]]]
     slots: list[list[Integers]]
     grids: dict[str, Grid]
     follow_ups: list[list[Floats]]
@@ -72,8 +72,10 @@ class _Table:
     @cached_property
     def levels(self) -> dict[str, dict[int, str]]:
         """Each variable's levels in their order, by their slots."""
-        names = {each.name: self.counts.names.get(each.name, each.level_names) for each in self.layout.variables}
-        return {column: {slot: own[slot] for slot in in_order(own)} for column, own in names.items()}
+        return {
+            each.name: dict(self.counts.names.get(each.name, enumerate(each.level_names)))
+            for each in self.layout.variables
+        }
 
     @cached_property
     def slots(self) -> dict[str, list[Integers]]:

@@ -4,14 +4,15 @@ Two exchanges count the values by their fingerprints. A third sums the names of 
 under masking nobody learns which sites hold them.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 
-from hedgerow.data.cells import words
+from hedgerow.data.cells import in_order, name_key, words
 from hedgerow.data.floors import Groups, count_holders
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
@@ -23,6 +24,7 @@ from hedgerow.storage.records import Booleans, Integers, record
 
 _MOST_COUNTED = 4096  # by one site in one column
 _MOST_IN_ALL = 500_000
+_RANK_STEPS, _HIGHEST_RANK = 100, 1e9  # ranks are summed as whole numbers, of hundredths
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,27 @@ class ValueCounts:
         if np.count_nonzero(self.holders >= least) > 4 * most:
             least += 1
         return np.asarray(self.fingerprints[self.holders >= least])
+
+
+@record
+class Names:
+    """A question's chosen values, in the order of their fingerprints.
+
+    `ranks` say where the sites' files put each value, for those that any file gives a place of its own.
+    """
+
+    holders: dict[str, int]
+    ranks: dict[str, float]
+
+    def own_order(self, keys: Sequence[str]) -> list[int]:
+        """The places of some of these values in the files' order, with any others last. Empty if there is no order."""
+        if not any(key in self.ranks for key in keys):
+            return []
+        return sorted(in_order(keys), key=lambda place: self.ranks.get(keys[place], np.inf))
+
+    def order(self, keys: Sequence[str]) -> list[int]:
+        """The places of some of these values in the order to show them: the files' own, or else as they sort."""
+        return self.own_order(keys) or in_order(keys)
 
 
 @dataclass(frozen=True)
@@ -99,17 +122,28 @@ class Census:
         rows = [np.array(sorted(found[place]), np.int64).reshape(-1, 5) for place in range(len(extent))]
         return [ValueCounts(own[:, 1:], -own[:, 0], sizes[1:]) for own, sizes in zip(rows, extent, strict=True)]
 
-    def names(self, chosen: Sequence[Integers]) -> list[Counter[str]]:
-        """The names of each question's chosen fingerprints, in their order and with their holders, in one exchange."""
+    def names(self, chosen: Sequence[Integers]) -> list[Names]:
+        """The names of each question's chosen fingerprints, in one exchange."""
         wanted = [Fingerprint(*each) for own in chosen for each in own.tolist()]
 
-        def own_names() -> Integers:
+        def own_names() -> tuple[Integers, Integers]:
             held = {each: (text, count) for place in range(len(chosen)) for each, text, count in self._offered(place)}
-            return sketch.spell((each.length, *held.get(each, (b"", 0))) for each in wanted)
+            declared = {each: rank for place in range(len(chosen)) for each, rank in self._ranks(place)}
+            ranks = [(1, declared[each]) if each in declared else (0, 0) for each in wanted]
+            texts = sketch.spell((each.length, *held.get(each, (b"", 0))) for each in wanted)
+            return texts, np.array(ranks, np.int64).reshape(-1, 2)
 
-        total = self.site.sum(Release("names that reach the floor", "names"), own_names)
-        spelled = iter(sketch.read(total, [each.length for each in wanted]))
-        return [Counter(dict(next(spelled) for _ in own)) for own in chosen]
+        texts, ranks = self.site.sum(Release("names that reach the floor", "names"), own_names)
+        rows = zip(sketch.read(texts, [each.length for each in wanted]), ranks.tolist(), strict=True)
+        found = []
+        for own in chosen:
+            names = Names({}, {})
+            for (text, holders), (files, rank) in islice(rows, len(own)):
+                names.holders[text] = holders
+                if files:
+                    names.ranks[text] = rank / files
+            found.append(names)
+        return found
 
     def codes(self, place: int, chosen: Integers) -> Integers:
         """Each row's place among the chosen fingerprints, or -1 if its cell is empty, or -2."""
@@ -117,6 +151,16 @@ class Census:
         places = {Fingerprint(*each): at for at, each in enumerate(chosen.tolist())}
         found = [places.get(sketch.fingerprint(self.secret, place, text), -2) for text in texts]
         return np.array([*found, -1], np.int64)[codes]
+
+    def _ranks(self, place: int) -> Iterator[tuple[Fingerprint, int]]:
+        """Where this site's file puts each level that it declares, whether or not any row holds it."""
+        question = self.questions[place]
+        ranks = {} if question.spelled else self.table.remarks.ranks.get(name_key(question.name), {})
+        for key, rank in ranks.items():
+            text = key.encode("utf-8", "surrogatepass")
+            if len(text) <= sketch.LONGEST_TEXT:
+                steps = round(_RANK_STEPS * min(max(rank, -_HIGHEST_RANK), _HIGHEST_RANK))
+                yield sketch.fingerprint(self.secret, place, text), steps
 
     def _offered(self, place: int) -> Iterator[tuple[Fingerprint, bytes, int]]:
         _, texts, holders, offered = self._own(place)

@@ -85,8 +85,8 @@ def _check_used(table: Table) -> None:
     features = set(table.features)
     if others := [name for name in used if name_key(name) not in features]:
         raise BadInput(
-            f"--use names {listing(others)}, which is no feature: --target, --event, --ignore, --group, "
-            "--site-column or --sd-suffix names it too. Keep one of the two."
+            f"--use names {listing(others)}, which is no feature: --target, --event, --censored, --ignore, "
+            "--group, --site-column or --sd-suffix names it too. Keep one of the two."
         )
 
 
@@ -198,6 +198,10 @@ def _check_options(sites: dict[str, Introduction], settings: Settings, names: di
     for key, option in _mentioned(settings).items():
         if key not in held:
             hint = f" In SITE/COL, the sites are {listing(sites)}." if "/" in key else suggestion(key, names.values())
+            cut = [name for name in names.values() if name_key(name).startswith((f"{key}=", f"{key}:"))]
+            if cut and option in ("--missing", "--recode"):
+                escaped = re.sub("([=:])", r"\\\1", cut[0])
+                hint = f" Put a backslash before an = or : that is part of the name, as in '{escaped}'."
             raise BadInput(f"{option} names the column {key!r}, which no site has.{hint}")
     if settings.sd_suffix and not any(site.has_deviations for site in sites.values()):
         raise BadInput(f"--sd-suffix is {settings.sd_suffix!r}, but no column's name ends in it.")

@@ -1,7 +1,6 @@
 """Count some columns' values under their hashes, and then learn how the files spell those that reach the floor."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from hedgerow.data.cells import value_key
@@ -53,10 +52,18 @@ class Naming:
         counts, count = self._census.count(extent), len(self.columns)
         return [self._chosen(*pair, most) for pair in zip(counts[:count], counts[count:], strict=True)]
 
-    def names(self, chosen: Sequence[Chosen]) -> list[list[str]]:
-        """One exchange. A value whose every spelling is under the floor is spelled as its key."""
+    def names(self, chosen: Sequence[Chosen]) -> list[list[tuple[int, str]]]:
+        """One exchange, which gives each column's names in the order to show them, with their places.
+
+        A value whose every spelling is under the floor is spelled as its key.
+        """
         found = self._census.names([*(each.keys for each in chosen), *(each.spellings for each in chosen)])
-        return [spelled(list(keys), spellings) for keys, spellings in zip(found, found[len(chosen) :], strict=False)]
+        columns = []
+        for own, spellings in zip(found, found[len(chosen) :], strict=False):
+            keys = list(own.holders)
+            names = spelled(keys, spellings.holders)
+            columns.append([(place, names[place]) for place in own.order(keys)])
+        return columns
 
     def codes(self, place: int, chosen: Chosen) -> Integers:
         """Each row's place among a column's chosen values, or MISSING or OTHER."""
@@ -76,7 +83,7 @@ class Naming:
         return chosen.unnamed if chosen.identifiers else chosen
 
 
-def spelled(keys: Sequence[str], spellings: Counter[str]) -> list[str]:
+def spelled(keys: Sequence[str], spellings: Mapping[str, int]) -> list[str]:
     """Each key as most rows spell it."""
     by_rows = sorted(spellings, key=lambda each: (spellings[each], -len(each), each))
     commonest = {value_key(each): each for each in by_rows}

@@ -1,7 +1,6 @@
 """One site's part in counting the categories, classes and labels, and in counting every mark in every part."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,7 +16,7 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema import labels
 from hedgerow.jobs.schema.categories import by_name, check_classes, looks_like_identifiers
-from hedgerow.jobs.schema.census import Census, Question, ValueCounts
+from hedgerow.jobs.schema.census import Census, Names, Question, ValueCounts
 from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.jobs.schema.limits import Limits, agree_caps
 from hedgerow.jobs.schema.merging import marks_of
@@ -173,13 +172,14 @@ class Survey:
             lambda: self.site.sum(release, lambda: self._own_marks(census, screening, usual)),
         )
         keyed, most = names[: first + len(self.classed)], screening.max_levels
-        named = [(list(own), counted) for own, counted in zip(keyed, marks, strict=False)]
+        named = [(list(own.holders), counted) for own, counted in zip(keyed, marks, strict=False)]
         categories = [by_name(*own, self.floor, min(most, MOST_LEVELS)) for own in named[:first]]
         classes = [by_name(*own, self.class_floor, most) for own in named[first:]]
         written = dict(zip(self.spelled, names[len(named) :], strict=True))
-        targets = [_levels(*own, written[name]) for name, own in zip(self.classed, classes, strict=True)]
+        agreed = dict(zip(self.plan.categories + self.classed, keyed, strict=True))
+        targets = [_levels(*own, agreed[name], written[name]) for name, own in zip(self.classed, classes, strict=True)]
         spellings = {
-            name: dict(zip(keys, spelled(keys, written[name]), strict=True))
+            name: _spellings(keys, agreed[name], written[name])
             for name, (keys, _) in zip(self.plan.categories, categories, strict=True)
             if name in written
         }
@@ -263,7 +263,13 @@ class Survey:
         return [count_holders(np.where(own, self._lots(), -1), labels.LOTS, self.groups) for own in given]
 
 
-def _levels(keys: list[str], marks: Marks, spellings: Counter[str]) -> Levels:
+def _levels(keys: list[str], marks: Marks, agreed: Names, written: Names) -> Levels:
     """A class whose every spelling is under the floor is spelled as its key."""
-    spelt = tuple(spelled(keys, spellings))
-    return Levels(tuple(keys), spelt, marks.rows[FIRST_LEVEL:], bool(marks.rows[REMAINDER]))
+    spelt, order = tuple(spelled(keys, written.holders)), tuple(agreed.own_order(keys))
+    return Levels(tuple(keys), spelt, marks.rows[FIRST_LEVEL:], bool(marks.rows[REMAINDER]), order)
+
+
+def _spellings(keys: list[str], agreed: Names, written: Names) -> dict[str, str]:
+    """Each level's spelling by its key, in the order to show them."""
+    spelt = spelled(keys, written.holders)
+    return {keys[place]: spelt[place] for place in agreed.order(keys)}

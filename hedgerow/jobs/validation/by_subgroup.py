@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from hedgerow.data.cells import in_order
 from hedgerow.data.floors import count_holders
 from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.exchange.releases import Release
@@ -69,8 +68,8 @@ class SubgroupScorer:
             lambda: site.sum(Release("labels by subgroup", "counts"), lambda: list(own_counts())),
         )
         least, places = floor * (kind_of(self.task.schema).floor_multiple if floor > 1 else 1), []
-        for own_names, held in zip(names, counts, strict=True):
-            order = in_order(own_names)
+        for own_names, held in zip(map(dict, names), counts, strict=True):
+            order = list(own_names)
             shown = zip(order, shown_rows(held[[*order, -1]], least), strict=True)
             places.append({own_names[at]: at if on else None for at, on in shown if held[at].any()})
         return Subgroups(np.frombuffer(secret, np.uint8), chosen, places)

@@ -1,0 +1,156 @@
+"""Files of Stata, SPSS and SAS: their codes, value labels, dates and case weights."""
+
+import codecs
+import io
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from hedgerow.data.cells import Column, name_key, spell
+from hedgerow.data.labels import ValueLabels
+from hedgerow.data.read.formats import StoredTable, format_suffix, open_bytes
+from hedgerow.data.read.precision import from_single, from_truncated, from_widened
+from hedgerow.data.read.time_formats import sas_times, spss_times, stata_times
+from hedgerow.errors import BadInput, listing
+
+# By suffix: pyreadstat's reader, and what the package's display formats mean.
+STATISTICAL = {
+    ".dta": ("read_dta", stata_times),
+    ".sav": ("read_sav", spss_times),
+    ".zsav": ("read_sav", spss_times),
+    ".por": ("read_por", spss_times),
+    ".sas7bdat": ("read_sas7bdat", sas_times),
+    ".xpt": ("read_xport", sas_times),
+    ".xport": ("read_xport", sas_times),
+    ".ssp": ("read_xport", sas_times),
+}
+_UNICODE_STATA = re.compile(rb"<stata_dta><header><release>(11[89]|1[2-9]\d)")
+_RECORD = 80  # bytes, of which a SAS transport file is made
+_MEMBER = re.compile(rb"HEADER RECORD\*{7}MEMB(ER|V8)  HEADER RECORD!{7}")
+_SPSS_LAYOUT, _SPSS_WEIGHT = slice(64, 68), slice(76, 80)  # in the file's header
+
+
+def statistical(path: Path, encoding: str | None, member: str | None) -> StoredTable:
+    """Read a file of Stata, SPSS or SAS. Codes that it declares as missing are missing.
+
+    Parameters
+    ----------
+    path
+        The file, whose suffix is one of `STATISTICAL`.
+    encoding
+        That of its text, unless the text is valid UTF-8. By default it is the one that the file declares.
+    member
+        Which table to read, if a SAS transport file holds several.
+    """
+    import pyreadstat
+
+    suffix = format_suffix(path)
+    reader, times_of = STATISTICAL[suffix]
+    with open_bytes(path) as stream:
+        content = stream.read()
+    if reader == "read_xport":
+        content = _one_member(content, member)
+
+    def read(text_in: str | None) -> tuple[Any, Any]:
+        options = {"encoding": text_in} if text_in else {}
+        frame, about = getattr(pyreadstat, reader)(io.BytesIO(content), disable_datetime_conversion=True, **options)
+        if suffix == ".sas7bdat":
+            about.variable_value_labels = _catalog_labels(path, about, text_in)
+        return frame, about
+
+    try:
+        declares_none = suffix == ".dta" and not _UNICODE_STATA.match(content)
+        if suffix == ".por" or not (encoding or declares_none):
+            frame, about = read(None)
+        else:
+            frame, about = read("utf-8" if _is_utf8(*read("iso8859-1")) else encoding and codecs.lookup(encoding).name)
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
+        raise BadInput(
+            f"This cannot be read as a {suffix} file. Save it again or, if its text is at fault, set the encoding.",
+            f"({error})",
+        ) from error
+
+    table = StoredTable([], weight_column=_weight_column(content, about) if reader == "read_sav" else None)
+    for name, column in frame.items():
+        is_text = about.readstat_variable_types[name] == "string"
+        labels = _value_labels(about.variable_value_labels.get(name, {}), is_text)
+        if not is_text:
+            column = _as_typed(column, about, reader)
+            answered = column.mask(column.isin(list(map(float, labels.no_answers))))
+            times = times_of(answered, about.original_variable_types[name] or "")
+            if times is not None:
+                column, labels = times, ValueLabels()
+        table.columns.append(column)
+        if labels:
+            table.labels[name] = labels
+    return table
+
+
+def _as_typed(column: Column, about: Any, reader: str) -> Column:
+    """A column of numbers as doubles, whatever precision the file kept them in."""
+    column, length = column.astype("float64"), about.variable_storage_width[column.name]
+    if about.readstat_variable_types[column.name] == "float":
+        return from_single(column.astype("float32"))
+    if reader in ("read_sas7bdat", "read_xport") and 0 < length < 8:
+        return from_truncated(column, length, is_transport=reader == "read_xport")
+    return from_widened(column)
+
+
+def _value_labels(labels: dict[Any, str], is_text: bool) -> ValueLabels:
+    """Without blank labels, and without those of Stata's and SAS's lettered missing values."""
+    own = {code: label.strip() for code, label in labels.items() if isinstance(code, str) == is_text}
+    return ValueLabels({spell(code).strip(): label for code, label in own.items() if label and spell(code) != "nan"})
+
+
+def _catalog_labels(path: Path, about: Any, encoding: str | None) -> dict[str, dict[Any, str]]:
+    """SAS keeps value labels in a file of their own."""
+    import pyreadstat
+
+    catalogs = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
+    if (catalog := next(filter(Path.is_file, catalogs), None)) is None:
+        return {}
+    labels = pyreadstat.read_sas7bcat(catalog, encoding=encoding)[1].value_labels
+    return {name: labels.get(format_name, {}) for name, format_name in about.variable_to_label.items()}
+
+
+def _is_utf8(frame: Any, about: Any) -> bool:
+    """Whether text that was read byte for byte is UTF-8. The library's own decoding drops a last byte that is not."""
+    texts = [label for labels in about.variable_value_labels.values() for label in labels.values()]
+    for name, column in frame.items():
+        texts += [name, *column.dropna().unique()] if about.readstat_variable_types[name] == "string" else [name]
+    try:
+        " ".join([*texts, ""]).encode("iso8859-1").decode("utf-8")
+    except UnicodeError:
+        return False
+    return True
+
+
+def _one_member(content: bytes, wanted: str | None) -> bytes:
+    """A SAS transport file with one of its tables. The library would read any further ones as rows of the first."""
+    starts = [found.start() for found in _MEMBER.finditer(content) if found.start() % _RECORD == 0]
+    if len(starts) < 2:
+        return content
+    members = {}
+    for start, end in zip(starts, [*starts[1:], len(content)], strict=True):
+        name_at, name_length = start + 2 * _RECORD + 8, 32 if b"MEMBV8" in content[start : start + _RECORD] else 8
+        members[content[name_at : name_at + name_length].decode("iso8859-1").strip()] = slice(start, end)
+    for name, place in members.items():
+        if wanted and name_key(name) == name_key(wanted):
+            return content[: starts[0]] + content[place]
+    raise BadInput(f"The file holds several tables: {listing(members)}. Choose one with --set sheet=NAME.")
+
+
+def _weight_column(content: bytes, about: Any) -> str | None:
+    """The column of SPSS's WEIGHT BY. The header gives its place in a row, in units of 8 bytes and counting from 1."""
+    is_little = int.from_bytes(content[_SPSS_LAYOUT], "little") in (2, 3)
+    place = int.from_bytes(content[_SPSS_WEIGHT], "little" if is_little else "big")
+    if not place:
+        return None
+    starts, start = {}, 1
+    for name in about.column_names:
+        if about.readstat_variable_types[name] != "string":
+            starts[name] = start
+        start += math.ceil(about.variable_storage_width[name] / 8)
+    # The nearest, since text of over 255 bytes is stored with some padding.
+    return min(starts, key=lambda name: abs(starts[name] - place), default=None)
