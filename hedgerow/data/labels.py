@@ -59,6 +59,10 @@ class ValueLabels:
         """The first code that has this label, or the text itself if it is no label."""
         return self._codes_named(text)[0]
 
+    def is_only_code(self, code: str) -> bool:
+        """Whether a code can stand for its own cells, which it cannot if it is also a label."""
+        return value_key(code) not in self._by_label
+
     def in_codes(self, changes: Mapping[str, str]) -> dict[str, str]:
         """A column's rules with codes in place of labels. What is both a label and a code is taken as the label."""
         if not self:

@@ -79,10 +79,10 @@ def codes_of(table: Table, name: str, levels: Sequence[str]) -> Integers:
     lookup: Integers = np.array([*(places.get(key, OTHER) for key in keys), MISSING])
     found = lookup[codes]
     if labels := table.labels(name):
-        named = set(map(value_key, labels.by_code.values()))
         own = table.remarks.codes[name_key(name)].cat
-        # What is the label of one code never stands for another code.
-        by_code = [OTHER if value_key(code) in named else places.get(value_key(code), OTHER) for code in own.categories]
+        by_code = [
+            places.get(value_key(code), OTHER) if labels.is_only_code(code) else OTHER for code in own.categories
+        ]
         by_label = [places.get(value_key(labels.label_of(code)), OTHER) for code in own.categories]
         for other_name in (by_label, by_code):
             found = np.where(found == OTHER, np.array([*other_name, OTHER])[own.codes][table.positions], found)

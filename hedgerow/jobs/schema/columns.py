@@ -27,7 +27,8 @@ REPEATED_IDENTIFIER = "it is an identifier that repeats"
 class Introduction:
     """All that a site says before any statistic: names, kinds and units, by the name's key.
 
-    A kind is one of empty, identifier, codes, numbers, dates and text.
+    A kind is one of empty, identifier, codes, numbers, dates and text. `repeated` names the identifier that ties some
+    of the site's rows together, if there is one.
     """
 
     names: dict[str, str]
@@ -36,6 +37,7 @@ class Introduction:
     has_deviations: bool
     identifiers: Identifiers
     units: dict[str, str]
+    repeated: str = ""
 
 
 @record
