@@ -23,6 +23,14 @@ def significant(value: float | None) -> str:
     )
 
 
+def time_text(time: float) -> str:
+    """
+    >>> time_text(3941.0), time_text(12.3456789), time_text(2e7)
+    ('3,941', '12.3457', '20,000,000')
+    """
+    return f"{time:,.0f}" if time >= 1e5 else f"{time:,.6g}"
+
+
 def signed(value: float | None) -> str:
     return ABSENT if value is None else f"{value:+z.3f}".replace("-", "\N{MINUS SIGN}")
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from benchmarks import datasets
-from benchmarks.study import cases, coverage
-from benchmarks.study.cohort import cell_errors, curve_errors
+from benchmarks.study import cases, coverage, survival
+from benchmarks.study.cohort import cell_errors
 from benchmarks.study.regression import federated, worst_errors
 from hedgerow.engines.embedded import run_job
 
@@ -37,8 +38,7 @@ def intervals(_: Path) -> Lines:
 def cohorts(data: Path) -> Lines:
     yield [
         *("Table", "Cells shown", "Suppressed", "Exact cells", "Quantiles, of the stated error"),
-        *("Quantiles, in deviations", "Times", "Curves", "Rounding", "With the tail"),
-        *("Log-rank", "On exact times", "Rounds"),
+        *("Quantiles, in deviations", "Rounds"),
     ]
     for name, keys in cases.COHORTS.items():
         frame = cases.read(data, name).drop(columns="cluster")
@@ -47,11 +47,22 @@ def cohorts(data: Path) -> Lines:
         cells = cell_errors(frame, keys["by"], result.cohort.cells, result.cohort.quantile_errors)
         line = [f"`{name}`", cells["shown"], cells["suppressed"], f"{cells['exact']:.0e}"]
         line += [f"{cells['of_stated']:.2f}", f"{cells['in_deviations']:.3f}"]
-        if "event" in keys:
-            own = curve_errors(frame, keys["target"], keys["by"], result.metrics["survival"][keys["target"]])
-            line += [own["times"], f"{own['curves']:.0e}", f"{own['body']:.3f}", f"{own['tail']:.3f}"]
-            line += [f"{own['found']:.2f}", f"{own['exact']:.2f}"]
-        yield [*line, *[""] * (12 - len(line)), result.metrics["rounds"]]
+        yield [*line, result.metrics["rounds"]]
+
+
+def curves(data: Path) -> Lines:
+    yield [
+        *("Study", "By", "Curves", "Points", "Most steps", "Survival", "Interval", "Medians that hold"),
+        *("Log-rank", "Past follow-up", "Horizons given", "kB from a site"),
+    ]
+    for name, (keys, columns) in survival.REAL.items():
+        frame = pd.read_csv(data / "multicentre" / f"{name}.csv.gz")
+        for by in (None, *columns):
+            yield [f"`{name}`", f"`{by}`" if by else "", *survival.summary([survival.compare(frame, keys, by)])]
+    studies = [survival.simulated(seed) for seed in range(survival.STUDIES)]
+    for by in (None, "arm"):
+        found = [survival.compare(frame, keys, by) for frame, keys in studies]
+        yield [f"{survival.STUDIES} simulated", f"`{by}`" if by else "", *survival.summary(found)]
 
 
 def costs(_: Path) -> Lines:
@@ -67,7 +78,7 @@ def costs(_: Path) -> Lines:
         yield [scenario.title, *(each for run in runs for each in (run["rounds"], round(run["bytes_per_site"] / 1e3)))]
 
 
-TABLES = {table.__name__: table for table in (coefficients, intervals, cohorts, costs)}
+TABLES = {table.__name__: table for table in (coefficients, intervals, cohorts, curves, costs)}
 
 
 def main() -> None:

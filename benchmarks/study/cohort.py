@@ -43,30 +43,3 @@ def cell_errors(frame: pd.DataFrame, by: str | None, cells: Iterable[Cell], stat
         "of_stated": np.max(quantiles),
         "in_deviations": np.max(in_deviations),
     }
-
-
-def curve_errors(frame: pd.DataFrame, time: str, by: str, entry: dict[str, Any]) -> dict[str, float]:
-    """The curves' worst error once each time is rounded up to the grid, and what that rounding costs."""
-    from lifelines import KaplanMeierFitter
-    from lifelines.statistics import multivariate_logrank_test
-
-    frame, event = frame.dropna(subset=time), entry["event"]
-    grid = np.array([step["time"] for step in entry["curves"][EVERYONE]["steps"]])
-    frame = frame.assign(rounded=grid[np.searchsorted(grid, frame[time])], group=frame[by].map(spell))
-    errors, gaps = [], []
-    for name, curve in entry["curves"].items():
-        rows = frame if name == EVERYONE else frame[frame["group"] == name]
-        steps = pd.DataFrame(curve["steps"]).set_index("time")
-        fitted = KaplanMeierFitter().fit(rows["rounded"], rows[event], timeline=steps.index)
-        expected = np.column_stack([fitted.survival_function_, fitted.confidence_interval_])
-        at_risk = [(rows["rounded"] >= each).sum() for each in steps.index]
-        errors += [np.abs(steps[["survival", "lower", "upper"]] - expected).max(axis=None)]
-        errors += [np.abs(steps["at_risk"] - at_risk).max()]
-        unrounded = KaplanMeierFitter().fit(rows[time], rows[event]).survival_function_at_times(steps.index)
-        gap, left = np.abs(steps["survival"].to_numpy() - unrounded.to_numpy()), np.append(at_risk[1:], 0)
-        gaps.append([gap[left >= len(rows) / 10].max(initial=0), gap.max()])
-    compared = frame[frame["group"].isin(entry["by"][by]["groups"])]
-    exact = multivariate_logrank_test(compared[time], compared["group"], compared[event]).test_statistic
-    found = entry["by"][by]["log_rank"]["chi_squared"]
-    rounding = dict(zip(("body", "tail"), np.max(gaps, axis=0), strict=True))
-    return {"times": len(grid), "curves": np.max(errors), "found": found, "exact": exact} | rounding

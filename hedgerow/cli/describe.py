@@ -22,7 +22,7 @@ UNUSED_OPTIONS = (
 def describe(job: Job) -> None:
     """Write the table of who was studied: overall, by subgroup and by site. It needs no target.
 
-    With --target TIME --event COL, it also draws Kaplan-Meier curves.
+    With --target TIME --event COL, or --censored COL, it also draws Kaplan-Meier curves.
     """
     if not job.config.get("out"):
         raise BadInput("Name the folder to write with --out.")
@@ -35,8 +35,7 @@ def describe(job: Job) -> None:
     warn(metrics["warnings"])
     _print_cohort(result.cohort, metrics)
     for name, entry in metrics.get("survival", {}).items():
-        for column, division in entry["by"].items():
-            print(f"{name!r} by {column!r}. {wording.log_rank(division['log_rank'])}")
+        _print_survival(name, entry)
     if inclusion := wording.inclusion(metrics):
         print(inclusion)
     if "privacy" in metrics:
@@ -60,3 +59,14 @@ def _print_cohort(cohort: "Cohort", metrics: dict[str, Any]) -> None:
     print_table((title, *cohort_table.headings(groups), "SMD" * bool(differences)), lines)
     if "privacy" in metrics or any(HIDDEN in line for line in lines):
         print(wording.hidden_note(metrics))
+
+
+def _print_survival(name: str, entry: dict[str, Any]) -> None:
+    from hedgerow.report import cohort_table, wording
+
+    if entry["curves"]:
+        _, *headings = cohort_table.curve_headings(entry)
+        lines = [(group, *cohort_table.curve_texts(curve)) for group, curve in entry["curves"].items()]
+        print_table((f"Survival over {name}", *headings), lines)
+    for column, division in entry["by"].items():
+        print(f"{name!r} by {column!r}. {wording.log_rank(division['log_rank'])}")

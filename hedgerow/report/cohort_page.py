@@ -15,17 +15,17 @@ COHORT_PAGE = """
 
 {% macro curves_of(name, entry, column) %}
 {% set titles = wording.curve_titles(cohort, entry, column) %}
-<figure><h3>{{ name }} until {{ entry.event }}{{ ", by " ~ column if column else "" }}</h3>
-{{ study_plots.kaplan_meier(entry.curves, titles, name) }}
-<figcaption>{% if column %}{{ wording.log_rank(entry.by[column].log_rank) }} {% endif %}
+<figure><h3>Survival over {{ name }}{{ ", by " ~ column if column else "" }}</h3>
+{{ study_plots.kaplan_meier(entry, titles, name) }}
+<figcaption>{% if column %}{{ wording.log_rank(entry.by[column].log_rank) }} The test reads every row that has a
+value of {{ column }}, whether or not its group is drawn. {% endif %}
 {% if titles|length > study_plots.MOST_CURVES %}The {{ study_plots.MOST_CURVES }} largest groups are drawn. {% endif %}
 {% if titles|length <= study_plots.MOST_BANDS %}Shading is the 95% interval. {% endif %}
-Each time is rounded up to a grid, whose points the lines join. That overstates survival after a wide interval in which
-many rows were censored. survival.csv has every figure.</figcaption>
-{% call(group) long_table(titles|list, heads("Group", "Rows", "Events", "Median time"), "tight", "group") %}
-{% set curve = entry.curves[group] %}
-<tr><th>{{ titles[group] }}</th><td>{{ counted(curve.rows) }}</td><td>{{ counted(curve.events) }}</td>
-<td>{{ "%.6g to %.6g"|format(*curve.median_between) if curve.median_between else "not reached" }}</td></tr>
+A curve steps after several events, and is the Kaplan-Meier estimate at the foot of each step. The upright line is the
+horizon. survival.csv has every step.</figcaption>
+{% call(group) long_table(titles|list, heads(*table.curve_headings(entry)), "tight", "group") %}
+<tr><th>{{ titles[group] }}</th>
+{% for text in table.curve_texts(entry.curves[group]) %}<td>{{ text }}</td>{% endfor %}</tr>
 {% endcall %}
 </figure>
 {% endmacro %}

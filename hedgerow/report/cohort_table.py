@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from hedgerow.formatting import ABSENT, HIDDEN, counted, fixed
-from hedgerow.jobs.describe.cohort import Cell, Figures, Group, by_column
+from hedgerow.formatting import ABSENT, HIDDEN, counted, fixed, time_text
+from hedgerow.jobs.describe.cohort import QUANTILES, Cell, Figures, Group, by_column
+from hedgerow.numerics.intervals import Json
 
 _MOST_PLACES = 8
+_NOISE_PLACES = 9  # so far below the last decimal, a value is the rounding error of a zero
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,22 @@ def lines(
         yield from others
 
 
+def curve_headings(entry: Json) -> list[str]:
+    """The headings of the table beside one target's survival curves."""
+    return ["Group", "Rows", "Events", "Median time", f"Survival at {time_text(entry['horizon'])}, % (95% interval)"]
+
+
+def curve_texts(curve: Json) -> list[str]:
+    """One curve's line of that table, after its name."""
+    events = HIDDEN if curve["events"] is None else counted(curve["events"])
+    if (step := curve["at_horizon"]) is None:
+        survival = HIDDEN if curve["reaches_horizon"] else "not followed"
+    else:
+        survival = "{:.1f} ({:.1f} to {:.1f})".format(*(100 * step[key] for key in ("survival", "lower", "upper")))
+    median = " to ".join(dict.fromkeys(map(time_text, curve["median_between"] or ())))
+    return [counted(curve["rows"]), events, median or "not reached", survival]
+
+
 def _lines_of(column: str, figures: list[Figures]) -> Iterator[Line]:
     keys = dict.fromkeys(key for own in figures for key in own)
     levels = [level for level, statistic in keys if level and statistic == "count"]
@@ -45,9 +63,9 @@ def _lines_of(column: str, figures: list[Figures]) -> Iterator[Line]:
         yield Line(f"{column}, n (%)", False, [""] * len(figures))
         yield from (Line(level, True, [_share(own, level) for own in figures]) for level in levels)
     elif ("", "mean") in keys:
-        places = _places(figures)
-        yield Line(f"{column}, mean (SD)", False, [_written(own, "{} ({})", places, "mean", "sd") for own in figures])
-        quartiles = [_written(own, "{} [{}, {}]", places, "median", "q1", "q3") for own in figures]
+        means = [_written(own, "{} ({})", _mean_places(figures, own), "mean", "sd") for own in figures]
+        yield Line(f"{column}, mean (SD)", False, means)
+        quartiles = [_written(own, "{} [{}, {}]", _quartile_places(figures, own), *QUANTILES) for own in figures]
         yield Line("median [Q1, Q3]", True, quartiles)
     else:
         yield Line(f"{column}, n recorded", False, [_count(own, "count") for own in figures])
@@ -63,19 +81,52 @@ def _count(figures: Figures, statistic: str, level: str = "") -> str:
 
 def _share(figures: Figures, level: str) -> str:
     percent = figures.get((level, "percent"))
-    return _count(figures, "count", level) + ("" if percent is None else f" ({percent:.1f})")
+    return _count(figures, "count", level) + ("" if percent is None else f" ({_percent(percent)})")
 
 
-def _places(figures: list[Figures]) -> int:
-    """Decimals enough for two digits of the deviation, and at least one unless that is large."""
-    sizes = [abs(size) for name in ("sd", "mean") for own in figures if (size := own.get(("", name)))]
-    size = sizes[0] if sizes else 1.0
-    return 0 if size >= 100 else max(1, 1 - math.floor(math.log10(size)))
+def _percent(percent: float) -> str:
+    """A share that is neither none nor all is not rounded to either."""
+    return "<0.1" if 0 < percent < 0.05 else ">99.9" if 99.95 <= percent < 100 else f"{percent:.1f}"
+
+
+def _mean_places(figures: list[Figures], own: Figures) -> int:
+    """Decimals for two digits of the deviation in the first group, and in this one."""
+    return max(_places(group.get(("", "sd")) or group.get(("", "mean"))) for group in (figures[0], own))
+
+
+def _quartile_places(figures: list[Figures], own: Figures) -> int:
+    """The same for the range between the quartiles, which in a skewed column is far smaller than the deviation."""
+    ranges = [(group.get(("", "q3")) or 0) - (group.get(("", "q1")) or 0) for group in (figures[0], own)]
+    return max(map(_places, ranges)) if any(ranges) else _mean_places(figures, own)
+
+
+def _places(size: float | None) -> int:
+    """Decimals enough for two digits of a size, and at least one unless it is large."""
+    if not size or abs(size) >= 100:
+        return 0
+    return max(1, 1 - math.floor(math.log10(abs(size))))
 
 
 def _written(figures: Figures, form: str, places: int, *statistics: str) -> str:
     values = [figures.get(("", statistic)) for statistic in statistics]
     if values[0] is None:
         return ABSENT if figures.get(("", "count")) == 0 else HIDDEN
-    texts = (fixed(value, places) if value is None or places <= _MOST_PLACES else f"{value:.3g}" for value in values)
-    return form.format(*texts)
+    return form.format(*(_number(value, places) for value in values))
+
+
+def _number(value: float | None, places: int) -> str:
+    """With more decimals if it would else keep fewer than two digits, and lose something by that.
+
+    >>> _number(0.36, 0), _number(3.0, 0), _number(0.004, 1), _number(57.26, 1), _number(2.5e-12, 13)
+    ('0.36', '3', '0.004', '57.3', '2.5e-12')
+    """
+    if value is None:
+        return ABSENT
+    if abs(value) < 10.0 ** -(places + _NOISE_PLACES):
+        return fixed(0, min(places, _MOST_PLACES))
+    while abs(value) < 10.0 ** (1 - places) and not math.isclose(round(value, places), value):
+        places += 1
+    if places <= _MOST_PLACES:
+        return fixed(value, places)
+    digits = max(places + 1 + math.floor(math.log10(abs(value))), 2)
+    return f"{value:.{digits}g}"

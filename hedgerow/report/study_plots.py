@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from markupsafe import Markup
 
-from hedgerow.formatting import counted
+from hedgerow.formatting import HIDDEN, counted, time_text
 from hedgerow.numerics.intervals import Json
 from hedgerow.report.plots import Axes, element, picture, round_ticks, shortened, text
 
@@ -20,50 +20,60 @@ _LINE, _FOREST_LINE = 17, 22
 
 @dataclass(frozen=True)
 class _WideAxes(Axes):
-    WIDTH, LEFT, RIGHT, TOP, BOTTOM = 520, 122, 22, 10, 40
+    WIDTH, LEFT, RIGHT, TOP, BOTTOM = 560, 146, 22, 10, 40
 
 
-def kaplan_meier(curves: Json, titles: Mapping[str, str], time: str) -> Markup:
-    """The curves that `titles` names, above the numbers still at risk after some times of their grid."""
+def kaplan_meier(entry: Json, titles: Mapping[str, str], time: str) -> Markup:
+    """The curves of one target that `titles` names, as steps, above their numbers at risk at round times."""
+    curves, ticks = entry["curves"], entry["ticks"]
     largest = sorted(titles, key=lambda name: -curves[name]["rows"])[:MOST_CURVES]
-    drawn = {name: curves[name] for name in titles if name in largest}
-    steps = [step for curve in drawn.values() for step in curve["steps"]]
-    times, banded = sorted({0.0, *(step["time"] for step in steps)}), len(titles) <= MOST_BANDS
-    lowest = min(0.9, *(step["lower" if banded else "survival"] for step in steps))
-    heights = [tick for tick in round_ticks(0 if lowest < 0.4 else lowest, 1) if tick < 1 + 1e-9]
-    axes = _WideAxes((0, times[-1]), heights, 280)
-    ticks = [0.0]
-    for each in times:  # times of the grid, since only those have a number at risk
-        if axes.x(each) - axes.x(ticks[-1]) >= 40:
-            ticks.append(each)
-    marks = [axes.line([(0, height), (times[-1], height)], "grid") for height in heights]
-    marks += [text(f"{height:.0%}", axes.LEFT - 6, axes.y(height) + 4, "end") for height in heights]
-    marks += [text(f"{tick:.6g}", axes.x(tick), axes.y(heights[0]) + 16) for tick in ticks]
-    marks.append(text(shortened(time, 50), axes.x(times[-1] / 2), axes.height - 8))
-    marks.append(text("Share without the event", -axes.y((heights[0] + 1) / 2), 70, transform="rotate(-90)"))
-    marks.append(text("At risk after", 0, axes.height + 6, "start"))
+    drawn, banded = {name: curves[name] for name in titles if name in largest}, len(titles) <= MOST_BANDS
+    shares = [step["lower" if banded else "survival"] for curve in drawn.values() for step in curve["steps"]]
+    lowest = min([0.9, *shares])
+    heights = [tick for tick in round_ticks(0 if lowest < 0.6 else lowest, 1) if tick < 1 + 1e-9]
+    axes = _WideAxes(ticks, heights, 300)
+    marks = _survival_axes(axes, time)
+    marks.append(axes.line([(entry["horizon"], heights[0]), (entry["horizon"], 1)], "reference"))
+    marks.append(text("Number at risk", 0, axes.height + 6, "start", class_="on-light strong"))
     for place, (name, curve) in enumerate(drawn.items()):
-        style, y = f"color:{_COLOURS[place]}", axes.height + 6 + _LINE * (place + 1)
-        dashes, own = _DASHES[place % len(_DASHES)], []
+        y, own = axes.height + 6 + _LINE * (place + 1), []
         if banded:
-            outline = [*_points(curve, "upper"), *reversed(_points(curve, "lower"))]
-            own.append(axes.line(outline, "band"))
-        key = element("line", x1=0, x2=16, y1=y - 4, y2=y - 4, class_="curve thick")
-        own.append(element("g", axes.line(_points(curve, "survival"), "curve thick"), key, stroke_dasharray=dashes))
-        own += [
-            element("circle", cx=axes.x(x), cy=axes.y(at), r=2, class_="point") for x, at in _points(curve, "survival")
-        ]
-        own.append(text(shortened(titles[name], 13), 20, y, "start", class_="on-light"))
-        for tick in ticks:
-            at_risk = next((step["at_risk"] for step in curve["steps"] if step["time"] > tick), 0)
-            own.append(text(counted(at_risk), axes.x(tick), y, class_="on-light"))
-        marks.append(element("g", *own, style=style))
+            own.append(axes.line([*_stairs(curve, "upper"), *reversed(_stairs(curve, "lower"))], "band"))
+        key = element("line", x1=0, x2=20, y1=y - 4, y2=y - 4, class_="curve thick")
+        line = axes.line(_stairs(curve, "survival"), "curve thick")
+        own.append(element("g", line, key, stroke_dasharray=_DASHES[place % len(_DASHES)]))
+        title = element("title", titles[name])
+        own.append(element("text", title, shortened(titles[name], 14), x=25, y=y, class_="on-light"))
+        for tick, rows in zip(ticks, curve["at_risk"], strict=True):
+            own.append(text(HIDDEN if rows is None else counted(rows), axes.x(tick), y, class_="on-light"))
+        marks.append(element("g", *own, style=f"color:{_COLOURS[place]}"))
     return picture("Kaplan-Meier curves", axes.WIDTH, axes.height + 14 + _LINE * len(drawn), *marks)
 
 
-def _points(curve: Json, key: str) -> list[tuple[float, float]]:
-    """They are joined straight, since a step across a wide interval would overstate survival within it."""
-    return [(0.0, 1.0), *((step["time"], step[key]) for step in curve["steps"])]
+def _survival_axes(axes: Axes, time: str) -> list[Markup]:
+    """Two ruled axes with their ticks and titles."""
+    end, bottom = axes.across[-1], axes.up[0]
+    left, low = axes.x(0), axes.y(bottom)
+    rules, marks = [f"M{left} {axes.y(1):.1f}V{low}H{axes.x(end)}"], []
+    for height in axes.up:
+        rules.append(f"M{left} {axes.y(height):.1f}h-4")
+        marks.append(text(f"{100 * height:.3g}", left - 7, axes.y(height) + 4, "end", class_="on-light"))
+    for tick in axes.across:
+        rules.append(f"M{axes.x(tick):.1f} {low}v4")
+        marks.append(text(time_text(tick), axes.x(tick), low + 17, class_="on-light"))
+    marks.append(element("path", d="".join(rules), fill="none", stroke="currentColor"))
+    marks.append(text(shortened(time, 50), axes.x(end / 2), axes.height - 6, class_="on-light"))
+    middle = -axes.y((bottom + 1) / 2)
+    marks.append(text("Without the event (%)", middle, left - 40, transform="rotate(-90)", class_="on-light"))
+    return marks
+
+
+def _stairs(curve: Json, key: str) -> list[tuple[float, float]]:
+    """The corners of a line that keeps its height until the next step, and ends with the curve's follow-up."""
+    corners = [(0.0, 1.0)]
+    for step in curve["steps"]:
+        corners += [(step["time"], corners[-1][1]), (step["time"], step[key])]
+    return [*corners, (curve["followed_until"], corners[-1][1])]
 
 
 def decision_curve(points: Sequence[Json]) -> Markup:

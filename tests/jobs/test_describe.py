@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.study.cohort import cell_errors, curve_errors
+from benchmarks.study.cohort import cell_errors
 from hedgerow.errors import BadInput
 from tests.jobs.cohorts import described, figures, hidden, visits
-from tests.outcomes.tables import KEYS, table
+from tests.outcomes.tables import table
 from tests.support import shares
 
 
@@ -47,28 +47,6 @@ def test_standardised_differences_are_the_textbook_ones():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::pandas.errors.Pandas4Warning")  # raised within lifelines
-def test_the_curves_are_those_of_lifelines_on_the_same_grid():
-    frame = table("survival", 600).assign(y=lambda own: own["y"].round())
-    frame.loc[:5, ["y", "died"]] = np.nan
-    result = described([frame[:1], frame[1:200], frame[200:]], by="ward", masking=True, horizon=100, **KEYS["survival"])
-    entry = result.metrics["survival"]["y"]
-    errors = curve_errors(frame, "y", "ward", entry)
-    assert list(entry["curves"]) == ["all", "east", "north", "south"]
-    assert errors["times"] > 8 and errors["curves"] < 1e-9
-    assert errors["found"] == pytest.approx(errors["exact"], rel=0.05)
-    assert result.metrics["rounds"] == 6
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::pandas.errors.Pandas4Warning")
-def test_the_log_rank_test_is_exact_where_each_time_has_a_cell_even_if_the_curves_join_them():
-    frame = table("survival", 150).assign(y=lambda own: 2 ** pd.qcut(own["y"], 12, labels=False) * 3)
-    entry = described(shares(frame), by="ward", **KEYS["survival"]).metrics["survival"]["y"]
-    errors = curve_errors(frame, "y", "ward", entry)
-    assert errors["times"] < 12 and errors["found"] == pytest.approx(errors["exact"], rel=1e-9)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "site", "by"),

@@ -78,17 +78,15 @@ def test_a_handful_of_values_has_no_quartiles():
     assert gaps == {("Placebo", "", name) for name in ("median", "q1", "q3")}
 
 
-def test_no_step_of_a_curve_and_no_difference_of_curves_is_small():
+def test_no_step_of_a_curve_is_small_and_nor_are_the_events_outside_the_curves():
     frame = table("survival", 300)
     frame.loc[:11, "ward"], frame.loc[:11, "died"] = "west", [1] + [0] * 11
     result = described([frame], by="ward", **KEYS["survival"])
     curves = result.metrics["survival"]["y"]["curves"]
     assert len(curves) == 3 and "west" not in curves and "'west'" in result.metrics["warnings"][0]
-    counts = np.zeros((3, len(curves["all"]["steps"]), 2))
-    for own, curve in zip(counts, curves.values(), strict=True):
-        own[: len(curve["steps"])] = [(step["events"], step["censored"]) for step in curve["steps"]]
-    counts = np.append(counts, counts[0] - counts[1:].sum(axis=0))
-    assert counts[counts != 0].min() >= 3 and len(curves["all"]["steps"]) > 3
+    events = np.array([step["events"] for curve in curves.values() for step in curve["steps"]])
+    assert events[events != 0].min() >= 3 and len(curves["all"]["steps"]) > 3
+    assert 2 * curves["all"]["events"] - events.sum() >= 3
 
 
 @pytest.mark.slow

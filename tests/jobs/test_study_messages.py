@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 
@@ -51,17 +52,14 @@ def test_the_totals_hold_the_small_cells_that_the_table_suppresses_as_the_page_a
     assert sorted(by_arm[(by_arm > 0) & (by_arm < 5)]) == [1, 4]
 
 
-def test_a_curves_totals_hold_a_lone_events_cell_and_no_exact_time():
-    frame = table("survival", 120)[["y", "died"]].assign(y=lambda own: own["y"].round() + 0.3)
-
-    def counted(shift):
-        with recorded() as messages:
-            described([frame.assign(y=frame["y"] + shift)], **KEYS["survival"])
-        return messages.totals("follow-up by cell")[0][0]
-
-    counts = counted(0)
-    assert (counts[0, 0, 1] == 1).any()
-    np.testing.assert_array_equal(counts, counted(1e-4))
+def test_a_curves_totals_hold_each_time_and_a_lone_rows_subgroup_as_the_page_admits():
+    frame = pd.DataFrame({"y": np.arange(1, 41), "died": 1, "arm": ["a", "b"] * 19 + ["rare", "a"]})
+    with recorded() as messages:
+        described(shares(frame), by="arm", masking=True, **KEYS["survival"])
+    ((everyone, by_arm),) = messages.totals("follow-up by subgroup")
+    assert everyone.counts[0, 1].max() == 1
+    (lone,) = np.flatnonzero(by_arm.counts[-2, 1])
+    assert everyone.counts[0, 1, : lone + 1].sum() == 39
 
 
 def test_a_regression_gives_away_a_small_cell_of_two_columns_as_the_page_admits():

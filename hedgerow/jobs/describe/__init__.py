@@ -13,13 +13,14 @@ from hedgerow.jobs.describe import figures
 from hedgerow.jobs.describe.by_site import OwnFigures, SiteColumn
 from hedgerow.jobs.describe.cohort import EVERYONE, Cell, Cohort, Figures, Group
 from hedgerow.jobs.describe.counting import Counter, Grid, Layout
-from hedgerow.jobs.describe.curves import draw_curves
+from hedgerow.jobs.describe.curves import curve_warnings, draw_curves
 from hedgerow.jobs.describe.figures import Spread
+from hedgerow.jobs.describe.follow_up import GroupCounts, TimeGrid
 from hedgerow.jobs.describe.variables import OTHERS, Variable
 from hedgerow.jobs.subgroups import pooled_note
 from hedgerow.numerics.intervals import Json
 from hedgerow.numerics.small_cells import shown_rows
-from hedgerow.storage.records import Booleans, Floats, Integers, record
+from hedgerow.storage.records import Booleans, Integers, record
 
 
 @record
@@ -29,14 +30,14 @@ class _Counts:
     names: dict[str, list[tuple[int, str]]]
     slots: list[list[Integers]]
     grids: dict[str, Grid]
-    follow_ups: list[list[Floats]]
+    follow_ups: list[TimeGrid]
 
 
 def describe_cohort(counter: Counter) -> tuple[Cohort, Json]:
     """The cohort table, and the metrics that go with it."""
     site = counter.site
     layout = site.shared(counter.lay_out)
-    if not layout.variables and not layout.edges:
+    if not layout.variables and not layout.times:
         reasons = "".join(f" {name!r}: {reason}." for name, reason in list(layout.left_out.items())[:5])
         raise BadInput(f"No column is left to describe.{reasons}")
     own = OwnFigures(counter, layout)
@@ -53,10 +54,7 @@ def _count(counter: Counter, layout: Layout) -> _Counts:
         ),
         lambda: site.sum(Release("counts by subgroup", "counts"), lambda: counter.own_slots(layout)),
         lambda: counter.refine(layout),
-        *(
-            partial(each.count, edges, counter.divisions(layout))
-            for each, edges in zip(counter.follow_ups, layout.edges, strict=True)
-        ),
+        *(partial(each.refine, times) for each, times in zip(counter.follow_ups, layout.times, strict=True)),
     )
     return _Counts(dict(zip(layout.chosen, names, strict=True)), slots, grids, follow_ups)
 
@@ -96,10 +94,12 @@ class _Table:
         return found
 
     def finish(self, own_column: Callable[[], SiteColumn], by_site: bool) -> tuple[Cohort, Json]:
-        site, layout, settings = self.counter.site, self.layout, self.counter.table.settings
-        spreads, shown = site.together(
+        site, layout = self.counter.site, self.layout
+        follow_ups = zip(self.counter.follow_ups, self.counts.follow_ups, strict=True)
+        spreads, shown, *followed = site.together(
             lambda: site.sum(Release("measurements by subgroup", "moments"), self._own_spreads),
             lambda: site.gather(Release("cohort table", "own figures"), own_column) if by_site else {},
+            *(partial(each.count, grid, self.counter.subgroups(layout)) for each, grid in follow_ups),
         )
         cells, errors = [], dict.fromkeys(layout.named("codes"), 0.0)
         for variable in layout.variables:
@@ -122,16 +122,19 @@ class _Table:
             [cell for own in shown.values() if own for cell in own.cells],
             errors,
         )
-        drawn = zip(
-            self.counter.plan.targets, settings.status_columns, layout.edges, self.counts.follow_ups, strict=True
-        )
-        survival = {
-            name: {"event": event} | draw_curves(edges, counts, self.by, self.counter.floor, settings.horizon)
-            for name, event, edges, counts in drawn
-        }
-        metrics = {"cohort": cohort.summary(), **layout.inclusion, "warnings": list(self._warnings(survival))}
+        survival, notes = self._survival(followed)
+        metrics = {"cohort": cohort.summary(), **layout.inclusion, "warnings": [*self._warnings(), *notes]}
         metrics["left_out"] = dict(sorted(layout.left_out.items()))
         return cohort, metrics | ({"survival": survival} if survival else {})
+
+    def _survival(self, followed: list[list[GroupCounts]]) -> tuple[Json, list[str]]:
+        """Each follow-up time's entry in the metrics, and the warnings about them."""
+        settings, floor, entries, warnings = self.counter.table.settings, self.counter.floor, {}, []
+        for counter, grid, counts in zip(self.counter.follow_ups, self.counts.follow_ups, followed, strict=True):
+            curves = draw_curves(grid, counts, self.by, floor, asked=settings.horizon is not None)
+            entries[counter.name] = {"event": counter.status} | curves
+            warnings += curve_warnings(counter.name, entries[counter.name], grid, self.by, floor)
+        return entries, warnings
 
     def _margin(self, name: str) -> Booleans:
         """Ties go by the levels' names, since their slots follow a secret hash."""
@@ -190,14 +193,8 @@ class _Table:
             else:
                 yield group, figures.NO_FIGURES, 0.0
 
-    def _warnings(self, survival: Json) -> Iterator[str]:
+    def _warnings(self) -> Iterator[str]:
         floor = self.counter.floor
         for column, groups in self.by.items():
             if hidden := [group.title for group in groups.values() if group.rows is None]:
                 yield pooled_note(column, hidden, floor)
-        for name, entry in survival.items():
-            if not entry["curves"]:
-                yield f"{name!r} has no curve: its events or its censored rows are under min-category-count={floor}."
-            for column, groups in self.by.items() if entry["curves"] else ():
-                if absent := [g.title for g in groups.values() if g.rows is not None and g.name not in entry["curves"]]:
-                    yield f"Among the curves of {name!r}: {pooled_note(column, absent, floor)}"

@@ -4,6 +4,8 @@
 2. They count hashed categories, missing cells, and numbers in coarse cells. That settles the subgroups.
 3. They name the levels, count each column's slots by subgroup, and count the numbers in finer cells.
 4. They sum the measurements of each subgroup that has enough of them. A site that may adds its own figures.
+
+A follow-up time is counted beside the last three, as `follow_up.py` says.
 """
 
 from dataclasses import dataclass, replace
@@ -22,8 +24,8 @@ from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.describe.curves import FollowUpCounter
 from hedgerow.jobs.describe.figures import Spread
+from hedgerow.jobs.describe.follow_up import FollowUpCounter, TimeCounts
 from hedgerow.jobs.describe.variables import Variable, exponent_of, number_variable, table_order
 from hedgerow.jobs.inclusion import before_criteria, count_included
 from hedgerow.jobs.schema.columns import ColumnPlan
@@ -34,7 +36,7 @@ from hedgerow.jobs.subgroups import Division, by_columns, check_subgroups
 from hedgerow.numerics.exact_moments import moment_words
 from hedgerow.numerics.intervals import Json
 from hedgerow.numerics.small_cells import shown_rows
-from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
+from hedgerow.storage.records import AnyArray, Booleans, Integers, record
 
 
 @record
@@ -49,7 +51,7 @@ class Layout:
     shown: dict[str, Booleans]
     coarse: dict[str, Cells]
     decimals: dict[str, int | None]
-    edges: list[Floats]
+    times: list[TimeCounts]
     left_out: dict[str, str]
 
     def named(self, kind: str) -> list[str]:
@@ -96,11 +98,11 @@ class Counter:
             lambda: site.sum(Release("table sizes", "counts"), self._own_extent),
         )
         numbers = [(name, "") for name in plan.numbers]
-        found, (rows, missing, longer), cells, *edges = site.together(
+        found, (rows, missing, longer), cells, *times = site.together(
             lambda: self.naming(secret).choose(extent, min(most, MOST_LEVELS)),
             lambda: site.sum(Release("missing cells and decimals", "counts"), self._own_sizes),
             lambda: count_cells(site, table, numbers, self.groups, [histograms.coarse_grid()] * len(numbers)),
-            *(each.agree_edges for each in self.follow_ups),
+            *(each.count_coarsely for each in self.follow_ups),
         )
         chosen, coarse = dict(zip(plan.categories, found, strict=True)), dict(zip(plan.numbers, cells, strict=True))
         decimals = {name: quantiles.decimals_from(own) for name, own in zip(plan.numbers, longer, strict=True)}
@@ -121,7 +123,7 @@ class Counter:
         order = [name for name in table_order(plan, [*shown, *table.settings.use]) if name not in unnamed]
         left_out, key = plan.left_out | dict.fromkeys(unnamed, reason), np.frombuffer(secret, np.uint8)
         kept = [replace(variables[name], has_missing=missing[name] > 0) for name in order]
-        return Layout(inclusion, key, rows, kept, chosen, shown, coarse, decimals, edges, left_out)
+        return Layout(inclusion, key, rows, kept, chosen, shown, coarse, decimals, times, left_out)
 
     def naming(self, secret: bytes) -> Naming:
         return Naming(self.site, self.table, self.groups, self.plan.categories, self.limits.own_floor, secret)
@@ -136,6 +138,12 @@ class Counter:
         """All the rows as one, and then by each `--by` column."""
         by = (Division.of(self._codes(layout, name), shown) for name, shown in layout.shown.items())
         return self.site.cached("divisions", lambda: [Division(np.zeros(len(self.table), np.int64), 0), *by])
+
+    def subgroups(self, layout: Layout) -> list[tuple[Integers, int]]:
+        """As `divisions`, with each row's slot and the number of slots. None is pooled, since a test reads them all."""
+        variables = {variable.name: variable for variable in layout.variables}
+        by = [(self.slots(layout, variables[name]), variables[name].slots) for name in layout.shown]
+        return [(np.zeros(len(self.table), np.int64), 1), *by]
 
     def own_slots(self, layout: Layout) -> list[list[Integers]]:
         """For each variable and division, an array of shape (rows and holders, subgroups, slots)."""

@@ -1,152 +1,213 @@
-"""Kaplan-Meier curves and the log-rank test, from counts of the follow-up times on a grid.
+"""Kaplan-Meier curves and the log-rank test, from the summed counts of `follow_up.py`.
 
-Each time counts as the edge at or above it. The sites count on the cells that a model's grid would have, and the
-published grid joins those until no group has a small count of events, or of censored rows, between two of its times.
+Each curve is computed on all the fine cells. It is then published at some of them, its *steps*, between which lie no
+events or at least the floor's number. The value at a step is that of the pooled rows.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import chdtrc
 
-from hedgerow.data.floors import Groups
-from hedgerow.data.table import Table
-from hedgerow.exchange.releases import Release
-from hedgerow.exchange.site import Site
+from hedgerow.errors import listing
 from hedgerow.jobs.describe.cohort import EVERYONE, Group
-from hedgerow.jobs.subgroups import Division
+from hedgerow.jobs.describe.follow_up import GroupCounts, TimeGrid, at_risk
+from hedgerow.jobs.describe.variables import MISSING
+from hedgerow.jobs.subgroups import pooled_note
 from hedgerow.numerics.intervals import NORMAL_QUANTILE, Json, divide, plain
-from hedgerow.numerics.small_cells import safe_cuts, shown_rows
-from hedgerow.numerics.sums import sum_by
-from hedgerow.outcomes.regression import furthest, require_labels
-from hedgerow.outcomes.survival import grid, reading
-from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
+from hedgerow.numerics.small_cells import is_small, safe_cuts, shown_rows
+from hedgerow.storage.records import AnyArray, Booleans, Floats
+
+MOST_STEPS = 50
+_ROUNDING = 1e-9  # of a product of fractions that is exactly a half
+
+Subgroups = dict[str, dict[int, Group]]  # each --by column's, by their slots
 
 
-@dataclass(frozen=True)
-class FollowUpCounter:
-    """One site's part for one target, in two exchanges."""
+def draw_curves(grid: TimeGrid, counts: Sequence[GroupCounts], by: Subgroups, floor: int, asked: bool) -> Json:
+    """One target's entry in the metrics.
 
-    site: Site
-    table: Table
-    groups: Groups
-    name: str
-
-    @cached_property
-    def _labels(self) -> tuple[Booleans, Floats, Integers]:
-        times, events = reading.read_follow_up(self.table, self.name, reading.status_column(self.table, self.name))
-        return (known := ~np.isnan(times)), times[known], events[known].astype(np.int64)
-
-    def agree_edges(self) -> Floats:
-        """The upper edges of the cells."""
-        floor = self.table.settings.min_category_count
-
-        def own_counts() -> tuple[Integers, Integers]:
-            known, times, _ = self._labels
-            octaves = np.searchsorted(grid.OCTAVES[:-1], times)
-            holders = furthest(octaves, len(grid.OCTAVES), None if self.groups is None else self.groups[known])
-            return holders, np.bincount(times % 1 > 0, minlength=2)
-
-        holders, by_fraction = self.site.sum(Release("follow-up by octave", "counts"), own_counts)
-        require_labels(self.name, int(holders.sum()), floor)
-        whole = bool(by_fraction[1] <= grid.FRACTIONAL_SHARE * by_fraction.sum())
-        first, last = int(np.searchsorted(grid.OCTAVES, 2 * whole)), int(np.flatnonzero(holders)[-1])
-        edges = grid.cut_octaves(grid.OCTAVES[first : max(first, last) + 1], holders[first:], floor, whole)
-        horizon = self.table.settings.horizon
-        if horizon is None or horizon >= edges[-1]:
-            return edges
-        return np.append(grid.with_edge(edges[:-1], horizon, whole), edges[-1])
-
-    def count(self, edges: Floats, divisions: Sequence[Division]) -> list[Floats]:
-        """For each division, an array of shape (rows and shares of groups, subgroups, censored and events, cells)."""
-
-        def own_counts() -> list[Floats]:
-            known, times, events = self._labels
-            cells, shares = events * len(edges) + np.searchsorted(edges[:-1], times), np.ones(len(times))
-            if self.groups is not None:
-                _, group, sizes = np.unique(self.groups[known], return_inverse=True, return_counts=True)
-                shares = 1 / sizes[group]
-            return [
-                np.array(
-                    [sum_by(places, each, 2 * len(edges) * size) for each in (np.ones(len(times)), shares)]
-                ).reshape(2, size, 2, -1)
-                for division in divisions
-                for places, size in [(division.places[known] * 2 * len(edges) + cells, division.count + 1)]
-            ]
-
-        return self.site.sum(Release("follow-up by cell", "counts"), own_counts)
-
-
-def draw_curves(
-    edges: Floats, counts: Sequence[Floats], by: dict[str, dict[int, Group]], floor: int, horizon: float | None
-) -> Json:
-    """One target's entry in the metrics. `counts` has the division of no column first, and then those of `by`."""
-    (rows, units), *divided = counts
-    shown = [_drawn(own[1].sum(axis=2), groups, floor) for own, groups in zip(divided, by.values(), strict=True)]
-    parts = [units[0]]
-    for (_, own), on in zip(divided, shown, strict=True):
-        parts += [*own[:-1][on], own[~np.append(on, False)].sum(axis=0)]
-    last = int(np.flatnonzero(rows[0].sum(axis=0))[-1]) + 1
-    wanted = [cut for cut in range(1, last) if edges[cut - 1] == horizon]
-    wanted += [cut for cut in range(1, last) if rows[0, :, cut - 1].any() and cut not in wanted]
-    if not (cuts := safe_cuts(np.concatenate(parts)[:, :last], floor, wanted)):
-        return {"curves": {}, "by": {}}
-    times = edges[np.array(cuts[1:]) - 1]
-
-    def joined(own: Floats) -> Integers:
-        return np.rint(np.add.reduceat(own[..., :last], cuts[:-1], axis=-1)).astype(np.int64)
-
-    entry: Json = {"curves": {EVERYONE: _curve(times, joined(rows[0]))}, "by": {}}
-    for (column, groups), (own, _), on in zip(by.items(), divided, shown, strict=True):
-        drawn = {group.name: own[place] for place, group in groups.items() if on[place] and own[place].any()}
-        entry["curves"] |= {name: _curve(times, joined(each)) for name, each in drawn.items()}
-        entry["by"][column] = {"groups": list(drawn), "log_rank": log_rank(np.array(list(drawn.values())))}
+    Parameters
+    ----------
+    grid
+        The cells that were counted.
+    counts
+        Those of all the rows, and then those of each `--by` column, by its slots.
+    by
+        The named subgroups of each `--by` column.
+    floor
+        The fewest events in a step.
+    asked
+        Whether the user chose the horizon. It is then given even at the cost of a curve's last few events.
+    """
+    everyone, *divided = counts
+    entry: Json = {"horizon": grid.horizon, "ticks": grid.ticks.tolist(), "curves": {}, "by": {}}
+    if is_small(_held(everyone)[0, 1].sum(), floor):
+        return entry
+    entry["curves"][EVERYONE] = _Curve(grid, everyone, 0, floor, asked).published()
+    for (column, groups), own in zip(by.items(), divided, strict=True):
+        shown = _shown(_held(own).sum(axis=2), groups, floor)
+        curves = {
+            group.name: _Curve(grid, own, slot, floor, asked).published()
+            for slot, group in groups.items()
+            if shown[slot] and own.counts[slot].any()
+        }
+        entry["curves"] |= curves
+        entry["by"][column] = {"groups": list(curves), "log_rank": log_rank(own.counts[:MISSING])}
     return entry
 
 
-def _drawn(units: Floats, groups: dict[int, Group], floor: int) -> Booleans:
-    """Which subgroups get a curve. A curve starts from its size, so one whose size is suppressed joins the rest."""
-    sized = np.isin(np.arange(len(units)), [place for place, group in groups.items() if group.rows is not None])
-    drawn = np.zeros(len(units) - 1, dtype=bool)
-    drawn[sized[:-1]] = shown_rows(np.vstack([units[sized], units[~sized].sum(axis=0)]), floor)
-    return drawn
+def curve_warnings(name: str, entry: Json, grid: TimeGrid, by: Subgroups, floor: int) -> Iterator[str]:
+    """What the curves of the target `name` leave out, and why."""
+    curves = entry["curves"]
+    if grid.untimed:
+        some = f"{grid.untimed:,} of the" if grid.untimed >= floor else "A few"
+        yield f"{some} rows have a status in {entry['event']!r} but no time in {name!r}, and are in no curve."
+    if not curves:
+        yield f"{name!r} has no curve: its events are fewer than min-category-count={floor}."
+        return
+    for column, groups in by.items():
+        if absent := [group.title for group in groups.values() if group.rows is not None and group.name not in curves]:
+            yield f"Among the curves of {name!r}: {pooled_note(column, absent, floor)}"
+    ended = [group for group, curve in curves.items() if not curve["reaches_horizon"]]
+    if ended:
+        yield f"No row of {listing(ended)} is followed to a {name!r} of {grid.horizon:g}, so it has no survival there."
+    if hidden := [group for group, curve in curves.items() if curve["at_horizon"] is None and group not in ended]:
+        yield (
+            f"Survival at a {name!r} of {grid.horizon:g} is suppressed for {listing(hidden)}, since it would give a "
+            f"count of events under min-category-count={floor}. Another --horizon may avoid that."
+        )
 
 
 def log_rank(counts: AnyArray) -> Json | None:
-    """From counts of shape (groups, censored and events, cells). Joined cells would make ties of distant times."""
+    """The test of equal hazards, from counts of shape (groups, censored and events, cells)."""
+    counts = counts[counts.any(axis=(1, 2))]
     if len(counts) < 2:
         return None
-    events, at_risk = counts[:, 1], _at_risk(counts)
-    total, shares = at_risk.sum(axis=0), at_risk / np.maximum(at_risk.sum(axis=0), 1)
+    events, rows = counts[:, 1], at_risk(counts)
+    total, shares = rows.sum(axis=0), rows / np.maximum(rows.sum(axis=0), 1)
     ties = events.sum(axis=0) * (total - events.sum(axis=0)) / np.maximum(total - 1, 1)
-    excess = events.sum(axis=1) - shares @ events.sum(axis=0)
-    variance = np.diag(shares @ ties) - (shares * ties) @ shares.T
+    excess = (events.sum(axis=1) - shares @ events.sum(axis=0))[:-1]  # the last group's follows from the others'
+    variance = (np.diag(shares @ ties) - (shares * ties) @ shares.T)[:-1, :-1]
     if not (freedom := int(np.linalg.matrix_rank(variance, 1e-9, hermitian=True))):
         return None
     statistic = float(excess @ np.linalg.pinv(variance, 1e-12, hermitian=True) @ excess)
     return {"chi_squared": statistic, "degrees_of_freedom": freedom, "p_value": float(chdtrc(freedom, statistic))}
 
 
-def _at_risk(counts: AnyArray) -> Integers:
-    return np.asarray(np.cumsum(counts.sum(axis=-2)[..., ::-1], axis=-1)[..., ::-1])
+def _held(counts: GroupCounts) -> Floats:
+    return counts.counts if counts.held_counts is None else counts.held_counts
 
 
-def _curve(times: Floats, counts: Integers) -> Json:
-    """Greenwood's variance, with the interval on the scale of log(-log(survival))."""
-    (censored, events), at_risk, steps = counts, _at_risk(counts), []
-    survival = np.cumprod(1 - np.nan_to_num(divide(events, at_risk)))
-    variance = np.cumsum(np.nan_to_num(divide(events, at_risk * (at_risk - events))))
-    for place in np.flatnonzero(at_risk).tolist():
-        share = float(survival[place])
-        power = math.exp(NORMAL_QUANTILE * math.sqrt(variance[place]) / -math.log(share)) if 0 < share < 1 else 1.0
-        steps.append(
-            {"time": float(times[place])}
-            | {"at_risk": int(at_risk[place]), "events": int(events[place]), "censored": int(censored[place])}
-            | {"survival": plain(share), "lower": plain(share**power), "upper": plain(share ** (1 / power))}
-        )
-    starts = zip([0.0, *times.tolist()], steps, strict=False)
-    median = next(([start, step["time"]] for start, step in starts if (step["survival"] or 0) <= 0.5), None)
-    return {"rows": int(counts.sum()), "events": int(events.sum()), "median_between": median, "steps": steps}
+def _shown(held: Floats, groups: dict[int, Group], floor: int) -> Booleans:
+    """Which slots get a curve, from their censored rows and events. One whose size is suppressed joins the rest."""
+    sized = np.isin(np.arange(len(held)), [slot for slot, group in groups.items() if group.rows is not None])
+    rows_and_events = np.column_stack([held.sum(axis=1), held[:, 1]])
+    shown = np.zeros(len(held), dtype=bool)
+    shown[sized] = shown_rows(np.vstack([rows_and_events[sized], rows_and_events[~sized].sum(axis=0)]), floor)
+    return shown
+
+
+@dataclass(frozen=True)
+class _Curve:
+    """The curve of one slot of a division. A *cut* at `i` ends a step with the cell before `i`."""
+
+    grid: TimeGrid
+    division: GroupCounts
+    slot: int
+    floor: int
+    asked: bool
+
+    @cached_property
+    def counts(self) -> Floats:
+        return np.asarray(self.division.counts[self.slot])
+
+    @cached_property
+    def survival(self) -> Floats:
+        return np.cumprod(1 - np.nan_to_num(divide(self.counts[1], at_risk(self.counts))))
+
+    @cached_property
+    def variance(self) -> Floats:
+        """Greenwood's, of the logarithm of survival."""
+        events, rows = self.counts[1], at_risk(self.counts).astype(np.float64)
+        return np.cumsum(np.nan_to_num(divide(events, rows * (rows - events))))
+
+    def published(self) -> Json:
+        grid, division = self.grid, self.division
+        rows_at = division.at_marks[self.slot]
+        held_at = rows_at if division.held_at_marks is None else division.held_at_marks[self.slot]
+        reaches_horizon = bool(rows_at[np.searchsorted(grid.marks, grid.horizon)])
+        cuts = self._cuts(reaches_horizon)
+        steps = [self._step(start, end) for start, end in pairwise(cuts)]
+        is_whole = not self.counts[1, cuts[-1] :].any()
+        followed = grid.marks[held_at >= self.floor].tolist() if is_whole else []
+        ticks = np.searchsorted(grid.marks, grid.ticks).tolist()
+        return {
+            "rows": int(self.counts.sum()),
+            "events": int(self.counts[1].sum()) if is_whole else None,
+            "median_between": self._median(cuts),
+            "reaches_horizon": reaches_horizon,
+            "at_horizon": next((step for step in steps if step["time"] == grid.horizon), None),
+            "at_risk": [None if is_small(held_at[tick], self.floor) else int(rows_at[tick]) for tick in ticks],
+            "followed_until": max([0.0, *followed, *(step["time"] for step in steps)]),
+            "steps": steps,
+        }
+
+    def _cuts(self, reaches_horizon: bool) -> list[int]:
+        """From 0: at the horizon, at the median, and then after every few events or at even falls of the curve."""
+        events = _held(self.division)[self.slot, 1]
+        after_events = (np.flatnonzero(self.counts[1]) + 1).tolist()
+        horizon = int(np.searchsorted(self.grid.edges, self.grid.horizon)) + 1
+        first = [horizon] if reaches_horizon else []
+        end = max([0, *after_events, *first])
+        before, after = events[:horizon].sum(), events[horizon:].sum()
+        if first and self.asked and is_small(after, self.floor) and not is_small(before, self.floor):
+            end = horizon
+        if not end:
+            return [0]
+
+        def cuts_at(candidates: list[int]) -> list[int]:
+            ordered = dict.fromkeys([*first, *self._first_below([0.5 + _ROUNDING]), *candidates])
+            return safe_cuts(events[None, :end], self.floor, [cut for cut in ordered if cut < end])
+
+        cuts = cuts_at(after_events)
+        if len(cuts) - 1 <= MOST_STEPS:
+            return cuts
+        levels = np.linspace(1, self.survival[end - 1], MOST_STEPS - 1)  # the horizon and the median take a step each
+        return cuts_at(self._first_below(levels[1:-1].tolist()))
+
+    def _first_below(self, levels: list[float]) -> list[int]:
+        """The cut at which the curve falls to each level that it reaches."""
+        cells = np.searchsorted(-self.survival, -np.array(levels))
+        return [cell + 1 for cell in cells.tolist() if cell < len(self.survival)]
+
+    def _step(self, start: int, end: int) -> Json:
+        """With the 95% interval on the scale of log(-log(survival))."""
+        (censored, events), share = self.counts[:, start:end].sum(axis=1), float(self.survival[end - 1])
+        error = math.sqrt(self.variance[end - 1])
+        power = math.exp(NORMAL_QUANTILE * error / -math.log(share)) if 0 < share < 1 else 1.0
+        return {
+            "time": float(self.grid.edges[end - 1]),
+            "at_risk": int(self.counts[:, start:].sum()),
+            "events": int(events),
+            "censored": int(censored),
+            "survival": plain(share),
+            "lower": plain(share**power),
+            "upper": plain(share ** (1 / power)),
+        }
+
+    def _median(self, cuts: list[int]) -> list[float] | None:
+        """Two times that hold it. Where the curve stays at exactly a half, they hold all of that stretch."""
+        crossings = self._first_below([0.5 + _ROUNDING, 0.5 - _ROUNDING])
+        if not crossings:
+            return None
+        first, last, edges = crossings[0], crossings[-1], self.grid.edges
+        previous = max(cut for cut in cuts if cut < first)
+        low = self.grid.earliest[first - 1] if first in cuts else np.append(0, edges)[previous]
+        last_event = int(np.flatnonzero(self.counts[1])[-1]) + 1
+        high = edges[min([cut for cut in cuts if cut >= last], default=last_event) - 1]
+        return [float(low), float(high)]

@@ -1,0 +1,89 @@
+"""The survival curves of `describe` are those of the pooled rows, at steps that hold the floor."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.study import survival
+from hedgerow.errors import BadInput
+from hedgerow.report.study_plots import kaplan_meier
+from tests.jobs.cohorts import described
+
+pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.Pandas4Warning")  # raised within lifelines
+KEYS = {"target": "time", "event": "died"}
+
+
+def curves_of(times, died=1, **keys):
+    metrics = described([pd.DataFrame({"time": times, "died": died})], **KEYS, **keys).metrics
+    return metrics["survival"]["time"], metrics["warnings"]
+
+
+@pytest.mark.parametrize("seed", [*(pytest.param(seed, marks=pytest.mark.slow) for seed in range(7)), 7])
+def test_every_point_median_and_test_is_that_of_lifelines(seed):
+    found = survival.compare(*survival.simulated(seed), "arm")
+    assert max(found.survival_error, found.interval_error, found.log_rank_error) < 1e-4
+    assert all(found.medians_hold) and found.at_risk_error == 0 and found.overrun < 1e-3
+    for curve in found.entry["curves"].values():
+        assert len(curve["steps"]) <= 50
+        assert all(step["events"] >= 3 or step["time"] == found.entry["horizon"] for step in curve["steps"])
+        assert not any(0 < step["events"] < 3 for step in curve["steps"])
+
+
+@pytest.mark.slow
+def test_the_overall_curve_does_not_depend_on_the_subgroups_and_they_add_no_round():
+    frame = survival.simulated(3)[0]
+    plain, divided = (described([frame], **KEYS, **keys).metrics for keys in ({}, {"by": "arm"}))
+    assert plain["survival"]["time"]["curves"]["all"] == divided["survival"]["time"]["curves"]["all"]
+    assert plain["rounds"] == divided["rounds"] == 6
+
+
+@pytest.mark.slow
+def test_the_log_rank_test_reads_the_subgroups_that_have_no_curve():
+    grade = np.repeat([0, 1, 2, 3, np.nan], [60, 60, 30, 1, 1])
+    times = np.random.default_rng(0).exponential(np.where(grade >= 2, 100, 400)).round()
+    frame = pd.DataFrame({"time": times, "died": 1, "grade": grade, "site": 0})
+    found = survival.compare(frame, KEYS | {"site-column": "site"}, "grade")
+    assert found.entry["by"]["grade"]["groups"] == ["0", "1"]
+    assert found.log_rank_error < 1e-9
+
+
+def test_many_events_give_fifty_steps_and_an_exact_median():
+    curve = curves_of(np.arange(1, 1002), horizon=333)[0]["curves"]["all"]
+    assert 48 <= len(curve["steps"]) <= 50
+    assert curve["median_between"] == [501, 501]
+    assert curve["at_horizon"]["survival"] == pytest.approx(1 - 333 / 1001)
+
+
+@pytest.mark.slow
+def test_a_horizon_is_given_unless_it_would_count_one_or_two_events():
+    times, died = np.arange(1, 41), np.arange(40) < 20
+    curve = curves_of(times, died, horizon=19)[0]["curves"]["all"]
+    assert curve["steps"][-1] == curve["at_horizon"] and curve["at_horizon"]["survival"] == pytest.approx(21 / 40)
+    assert curve["events"] is None and curve["followed_until"] == 19  # one event is left, and nothing counts it
+    assert curves_of(times, died, horizon=30)[0]["curves"]["all"]["at_horizon"]["survival"] == pytest.approx(0.5)
+    entry, warnings = curves_of(times, died, horizon=2)
+    assert entry["curves"]["all"]["at_horizon"] is None and "is suppressed for 'all'" in warnings[0]
+    with pytest.raises(BadInput, match="--horizon 41 lies past the follow-up"):
+        curves_of(times, died, horizon=41)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unit", [1e-6, 1 / 365.25, 86400e3])
+def test_the_unit_of_time_changes_no_value(unit):
+    curve = curves_of(unit * np.arange(1, 31), np.arange(30) % 2 == 0)[0]["curves"]["all"]
+    for step in curve["steps"]:
+        at_risk = np.arange(30, 30 - int(step["time"] / unit + 1e-6), -2)
+        assert step["survival"] == pytest.approx(np.prod(1 - 1 / at_risk))
+    assert curve["events"] == 15 and len(curve["steps"]) >= 4
+
+
+def test_the_figure_has_steps_round_ticks_and_numbers_at_risk():
+    entry = curves_of(np.arange(1, 94))[0]
+    figure = str(kaplan_meier(entry, {"all": "All"}, "time"))
+    points = re.search('points="([^"]*)" class="curve', figure).group(1)
+    moves = np.diff([[float(each) for each in point.split(",")] for point in points.split()], axis=0)
+    assert len(moves) > 40 and (moves == 0).any(axis=1).all()
+    assert entry["ticks"] == [0, 20, 40, 60, 80, 100]
+    assert re.findall(r">(\d+)</text>", figure)[-6:] == ["93", "74", "54", "34", "14", "0"]
