@@ -17,6 +17,7 @@ from hedgerow.run_folder.tables import coefficient_table
 from hedgerow.storage.records import AnyArray, Floats
 
 F = TypeVar("F")
+_MOST_STATUSES = 3  # censored, the event and a competing one
 # Each reads labels and gives predictions of one kind of outcome, whichever method fitted the model.
 _READERS: dict[str, Any] = {
     "classes": FederatedClassifier,
@@ -39,9 +40,10 @@ class GLM(FederatedEstimator):
     """Logistic, linear, Poisson or Cox regression, with the coefficients and errors of the pooled rows.
 
     Two values in `y` make it logistic, more numbers make it linear, and a structured array of the event and the time
-    makes it Cox's. `coefficients_` is the table of `coefficients.csv`, and `coef_` and `intercept_` are its estimates.
-    Their terms follow the columns of X. `reference` may be a dict of levels by column. docs/regression.md says how it
-    is fitted.
+    makes it Cox's. With `outcome="survival"`, those may be two columns. `coefficients_` is the table of
+    `coefficients.csv`, and `coef_` and `intercept_` are its estimates. Their terms follow the columns of X. Where
+    `sites` names each row's site, the estimates are adjusted for site, and `intercept_` is None. `reference` may be a
+    dict of levels by column. docs/regression.md says how it is fitted.
 
     Examples
     --------
@@ -94,7 +96,7 @@ class GLM(FederatedEstimator):
         if self.outcome not in (None, *_READERS):
             raise BadInput(f"outcome is 'classes', 'number', 'count' or 'survival', not {self.outcome!r}.")
         self.outcome_ = self.outcome or _outcome_of(y)
-        return pd.DataFrame(self._as_reader()._labels(y, features))
+        return cast(pd.DataFrame, self._as_reader()._labels(y, features))
 
     def _label_keys(self, labels: pd.DataFrame) -> dict[str, Any]:
         return {"outcome": self.outcome_, **self._as_reader()._label_keys(labels)}
@@ -126,4 +128,15 @@ def _outcome_of(y: Any) -> str:
     if getattr(getattr(y, "dtype", None), "names", None):
         return "survival"
     labels = pd.DataFrame(y if isinstance(y, pd.Series | pd.DataFrame) else np.asarray(y, dtype=object)).infer_objects()
-    return "number" if any(own.dtype.kind in "iuf" and own.nunique() > 2 for _, own in labels.items()) else "classes"
+    values = labels.nunique().to_numpy()
+    measured = np.array([dtype.kind in "iuf" for dtype in labels.dtypes], bool) & (values > 2)
+    if not measured.any():
+        return "classes"
+    has_status = len(values) == 2 and values.min() <= _MOST_STATUSES < values.max()
+    if has_status or not measured.all():
+        raise BadInput(
+            "y has a column of measurements beside one of a few values, so its kind is not clear. For an event and a "
+            "time, set outcome='survival'. For a linear regression of each column, set outcome='number'. Fit targets "
+            "of different kinds one at a time."
+        )
+    return "number"

@@ -15,7 +15,7 @@ from hedgerow.estimators.base import FederatedEstimator, with_settings_of
 from hedgerow.models.predictions import side_by_side
 from hedgerow.outcomes.quantities.tally import published
 from hedgerow.outcomes.regression import read_numbers, targets_of
-from hedgerow.outcomes.survival.grid import read_follow_up
+from hedgerow.outcomes.survival.reading import read_follow_up
 from hedgerow.outcomes.survival.tally import risks_of
 from hedgerow.storage.records import Floats
 
@@ -76,7 +76,8 @@ class RVFLSurvival(FederatedEstimator):
     """The default method for a time to an event that is censored on the right, under proportional hazards.
 
     `y` is a structured array, as scikit-survival's `Surv.from_arrays` makes: its first field says whether the event
-    happened, and its second is the time. A time of NaN means unlabelled. docs/outcomes.md says how it is fitted.
+    happened, and its second is the time. It may also be two columns in either order, of which the event is the one
+    with two values. A time of NaN means unlabelled. docs/outcomes.md says how it is fitted.
 
     Examples
     --------
@@ -113,10 +114,17 @@ class RVFLSurvival(FederatedEstimator):
         return tags
 
     def _labels(self, y: Any, features: pd.DataFrame) -> pd.DataFrame:
-        return super()._labels(_columns(y), features)
+        labels = super()._labels(_columns(y), features)
+        labels.attrs["structured"] = _fields(y) != ()
+        return labels
 
     def _label_keys(self, labels: pd.DataFrame) -> dict[str, Any]:
-        return dict(zip(("target", "event"), ([name] for name in labels.columns), strict=True))
+        time, event = labels.columns
+        keys = {"target": [time], "event": [event]}
+        if labels.attrs["structured"]:  # its first field is the event by definition, even if it is called `cens`
+            given = inputs.plain(self.real) or []
+            keys["real"] = [*([given] if isinstance(given, str) else given), event]
+        return keys
 
     def _note_labels(self, labels: pd.DataFrame) -> None:
         self.horizon_ = targets_of(self.model_.schema)[0].horizon
@@ -124,12 +132,22 @@ class RVFLSurvival(FederatedEstimator):
 
 def _columns(y: Any) -> pd.DataFrame:
     """The time, and then the event."""
-    if len(names := getattr(getattr(y, "dtype", None), "names", None) or ()) != 2:
-        raise BadInput(
-            "y must be a structured array whose first field is the event and whose second is the time, such as "
-            "np.array(list(zip(events, times)), [('event', bool), ('time', float)])."
-        )
-    return pd.DataFrame({name: y[name] for name in reversed(names)})
+    if len(fields := _fields(y)) == 2:
+        return pd.DataFrame({name: y[name] for name in reversed(fields)})
+    if not fields and np.ndim(y) == 2 and np.shape(y)[1] == 2:
+        labels = inputs.as_labels(y)
+        is_status = (labels.nunique() <= 2).to_numpy()
+        if is_status.sum() == 1:
+            return labels.iloc[:, np.argsort(is_status)]
+    raise BadInput(
+        "y must be two columns, a time and an event of two values, or a structured array whose first field is the "
+        "event and whose second is the time, such as np.array(list(zip(events, times)), [('event', bool), ('time', "
+        "float)])."
+    )
+
+
+def _fields(y: Any) -> tuple[str, ...]:
+    return getattr(getattr(y, "dtype", None), "names", None) or ()
 
 
 def _c_index(times: Floats, events: Any, risks: Floats) -> float:

@@ -62,7 +62,7 @@ def check_rows(table: Table, identifier: str) -> None:
 
 
 def _refuse_weights(table: Table) -> None:
-    name = getattr(table, "weight_column", None)
+    name = table.weight_column
     if name is None or is_declared_real(table, name) or (name in table and (plain_numbers(table[name]) == 1).all()):
         return
     raise BadInput(

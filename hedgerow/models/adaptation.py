@@ -22,7 +22,7 @@ Effects = Callable[[Floats, Floats], Floats]
 
 @record(stored="Adaptation")
 class Adaptation:
-    """Each target's effects, as its kind of outcome fits them, or None where the site has no label."""
+    """Each target's effects, as its kind of outcome fits them, or None where it has no label or only one class."""
 
     effects: tuple[Effects | None, ...]
 
@@ -69,7 +69,9 @@ class Lessons:
     @classmethod
     def of(cls, task: Task, training: Booleans | bool) -> "Lessons":
         schema, kind = task.schema, kind_of(task.schema)
-        samples = [np.flatnonzero(known & training) for known in task.known.T]
+        # A target that has only one class leaves nothing to adapt.
+        varies = [not kind.has_levels or len(kind.levels(target)) > 1 for target in schema.targets]
+        samples = [np.flatnonzero(known & training) for known in (task.known & np.array(varies, bool)).T]
         if max(map(len, samples), default=0) > FEWEST_ROWS:
             widest = max(kind.blank(target, 1).size for target in schema.targets)
             most = max(MOST_CELLS // (min(len(input_names(schema)), MOST_SLOPES) + 30 * widest + 1), FEWEST_ROWS)

@@ -141,7 +141,11 @@ class Settings(Keys):
         None, ge=0, le=20, description="Validation folds. 1 holds out a fifth of the labels, and 0 scores nothing."
     )
     leave_site_out: bool = Field(False, description="Score each site with a model that never saw its labels.")
-    positive: str | None = Field(None, description="The class that counts as the event. Unset: the last in order.")
+    positive: str | None = Field(
+        None,
+        description="The class that counts as the event. Unset: the one that its words name, such as `Case` beside "
+        "`Control`, or else the last in order.",
+    )
     threshold: float | None = Field(
         None, gt=0, lt=1, description="The probability from which the positive class is predicted. Unset: 0.5."
     )

@@ -8,7 +8,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from sksurv.metrics import concordance_index_censored
 from sksurv.util import Surv
 
-from hedgerow import BadInput, RVFLRegressor, RVFLSurvival, load
+from hedgerow import GLM, BadInput, RVFLRegressor, RVFLSurvival, load
 from tests.outcomes.tables import table
 
 FEATURES = ["dose", "age", "ward"]
@@ -47,3 +47,17 @@ def test_a_survival_model_works_in_cross_validation():
     frame = table("survival", 150)
     X, y = pd.get_dummies(frame[FEATURES]).to_numpy(float), Surv.from_arrays(frame["died"] == 1, frame["y"])
     assert cross_val_score(RVFLSurvival(search_rounds=1), X, y, cv=2).mean() > 0.62
+
+
+def test_an_event_and_a_time_as_two_columns_are_cox_regression_or_refused():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"arm": random.integers(0, 2, 80)})
+    y = pd.DataFrame({"died": random.integers(0, 2, 80), "days": np.ceil(random.exponential(300, 80))})
+    for unclear in (y, y.to_numpy(), y.assign(died=y["died"] + (y["days"] > 300))):
+        with pytest.raises(BadInput, match="outcome='survival'"):
+            GLM().fit(X, unclear)
+    expected = GLM().fit(X, y.rename(columns={"died": "cens"}).to_records(index=False)).coef_
+    for columns in (y, y[["days", "died"]].to_numpy()):
+        np.testing.assert_allclose(GLM(outcome="survival").fit(X, columns).coef_, expected)
+    with pytest.raises(BadInput, match="marks the censored rows"):
+        GLM(outcome="survival").fit(X, y.rename(columns={"died": "CNSR"}))

@@ -440,3 +440,29 @@ def test_a_column_that_the_sites_intercepts_take_up_can_still_modify_an_effect()
     by_hand = frame.assign(product=frame["dose"] * frame["beds"])
     expected = fit(by_hand, keys | {"use": ["dose", "product"], "interaction": []})[["estimate", "std_error"]]
     np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_a_model_of_nothing_but_the_sites_own_columns_is_refused_with_a_way_out_that_works():
+    frame = study("number").assign(beds=lambda own: own["site"].map({"a": 100, "b": 250}).fillna(400))
+    keys = keys_of("number") | {"use": "beds"}
+    with pytest.raises(BadInput, match="'beds', which is constant within each site.*site-effects=none"):
+        fit(frame, keys)
+    assert fit(frame, keys | {"site-effects": "none"})["estimate"].notna().all()
+
+
+@slow
+def test_tiny_sites_are_refused_unless_the_run_chooses():
+    keys = LOGISTIC | {"site-column": "pair", "use": "dose"}
+    with pytest.raises(BadInput, match="sites average under 5 rows"):
+        fit(study("classes", 80), keys)
+    assert "dose" in fit(study("classes", 80), keys | {"site-effects": "none"}).index
+
+
+@pytest.mark.parametrize(
+    ("keys", "limit"), [pytest.param({}, "the limit of 256", marks=slow), ({"max-levels": 5}, "max-levels=5")]
+)
+def test_too_many_levels_are_not_blamed_on_the_floor(keys, limit):
+    levels = keys.get("max-levels", 256) + 4
+    frame = study("classes", 20 * levels).assign(ward=lambda own: [f"w{at % levels}" for at in own.index])
+    with pytest.raises(BadInput, match=f"'ward' has too many levels: more than {limit}"):
+        fit(frame, LOGISTIC | keys)

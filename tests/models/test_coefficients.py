@@ -9,6 +9,7 @@ from benchmarks.study import cases
 from benchmarks.study.coverage import Scenario
 from benchmarks.study.regression import federated, pooled, worst_errors
 from hedgerow.engines.embedded import train
+from hedgerow.report.effects import headline
 from hedgerow.run_folder.tables import coefficient_table
 from tests.models.studies import FAMILIES, fit, keys_of, study
 
@@ -188,3 +189,24 @@ def test_the_trials_odds_ratio_from_one_file_a_site_in_one_command(shared_data, 
     assert "not adjusted for site" in command("train", *files, *options, "--out", "run", "--overwrite")[1]
     ratio = pd.read_csv("run/coefficients.csv").set_index("term").loc["rx=1_indomethacin", "ratio"]
     assert ratio == pytest.approx(27 * 255 / (268 * 52), rel=1e-6)
+
+
+@pytest.mark.parametrize("family", ["classes", *(pytest.param(each, marks=slow) for each in ("number", "count"))])
+def test_natural_sites_are_adjusted_for_by_default_and_dealt_ones_are_not(family):
+    frame, keys = study(family), keys_of(family) | {"use": ["dose"]}
+    run = train([frame], keys | {"method": "glm"})
+    assert max(worst_errors(frame, keys | {"site-effects": "fixed"}, run.metrics)) < 1e-3
+    assert ", adjusted for site" in headline(run.metrics, "y") and "adjusted for site" in run.model.predictor.describe()
+    dealt = federated(frame, keys | {"site-column": None, "sites": 3})
+    assert max(worst_errors(frame, keys | {"site-effects": "none"}, dealt)) < 1e-3
+    assert "not adjusted for site" in headline(dealt, "y")
+
+
+def test_overdispersed_counts_get_the_sandwich_by_default():
+    frame = study("count").query("site in ['a', 'b', 'c']")
+    frame["y"] *= np.random.default_rng(0).integers(0, 4, len(frame))
+    found = fit(frame, keys_of("count") | {"use": "dose"})
+    inputs = pd.get_dummies(frame["site"], dtype=float).assign(dose=frame["dose"])
+    peer = sm.Poisson(frame["y"], inputs)
+    sandwich, plain = (peer.fit(disp=0, cov_type=kind).bse["dose"] for kind in ("HC0", "nonrobust"))
+    assert found.loc["dose", "std_error"] == pytest.approx(sandwich, rel=0.01) and sandwich > 1.5 * plain

@@ -73,7 +73,7 @@ def offsets_of(schema: Schema, rows: Rows, exposure: int | None) -> Floats:
 class Formula:
     """The terms that the settings make of a schema, for a run at so many `sites`.
 
-    `spellings` has each level as the files spell it, by column.
+    `spellings` has each level as the files spell it and in their order, by column.
     """
 
     schema: Schema
@@ -108,10 +108,8 @@ class Formula:
     def references(self) -> list[int]:
         """Each categorical column's reference level."""
         categorical = self.schema.categorical
-        found, places = (
-            [in_order(c.levels)[0] for c in categorical],
-            {name_key(c.name): at for at, c in enumerate(categorical)},
-        )
+        found = [self.level_order(place)[0] for place in range(len(categorical))]
+        places = {name_key(column.name): place for place, column in enumerate(categorical)}
         for rule in self.settings.reference:
             splits = [(rule[:at], rule[at + 1 :]) for at, sign in enumerate(rule) if sign == "="]
             if not splits:
@@ -120,7 +118,7 @@ class Formula:
             if name_key(name) not in places:
                 raise BadInput(f"--reference needs a column of categories, and {name!r} {self._absence(name)}")
             if value_key(level) not in (levels := categorical[place := places[name_key(name)]].levels):
-                spelled = [self.level_name(place, at) for at in in_order(levels)]
+                spelled = [self.level_name(place, at) for at in self.level_order(place)]
                 raise BadInput(
                     f"--reference {rule!r} names no level of the complete rows. They have {listing(spelled)}."
                 )
@@ -136,7 +134,7 @@ class Formula:
             if column.name == column.column and place != self.exposure
         }
         for place, (column, reference) in enumerate(zip(self.schema.categorical, self.references, strict=True)):
-            found[column.name] = [Factor(place, level) for level in in_order(column.levels) if level != reference]
+            found[column.name] = [Factor(place, level) for level in self.level_order(place) if level != reference]
         first = {key: at for at, key in enumerate(dict.fromkeys(map(name_key, self.settings.use)))}
         order = sorted(found, key=lambda name: (first.get(name_key(name), len(first)), natural(name_key(name))))
         return {name: found[name] for name in order}
@@ -188,6 +186,12 @@ class Formula:
         raise BadInput(
             f"--term {name!r} is not one term of the model.{suggestion(name, names)} They are {listing(names)}."
         )
+
+    def level_order(self, place: int) -> list[int]:
+        """A categorical column's levels in the files' own order, or else sorted."""
+        column = self.schema.categorical[place]
+        ranks = {key: rank for rank, key in enumerate(self.spellings.get(column.name, ()))}
+        return sorted(in_order(column.levels), key=lambda level: ranks.get(column.levels[level], len(ranks)))
 
     def level_name(self, place: int, level: int) -> str:
         column = self.schema.categorical[place]

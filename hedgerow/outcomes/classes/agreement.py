@@ -14,6 +14,7 @@ from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument
 from hedgerow.outcomes.base import UNLABELLED, Levels
+from hedgerow.outcomes.classes.event_class import event_class
 from hedgerow.storage.records import Integers
 
 _MOST_DECIMAL_CLASSES = 12
@@ -41,14 +42,12 @@ def check_target(table: Table, name: str) -> None:
 
 
 def agree_targets(site: Site, table: Table, names: Sequence[str], levels: list[Levels]) -> tuple[Target, ...]:
-    """Classes are spelled as most rows spell them, in numeric or else alphabetical order."""
+    """Classes are spelled as most rows spell them, and stand in their `_class_order`."""
     targets, settings = [], table.settings
     for name, own in zip(names, levels, strict=True):
         if not own.keys and not own.has_unnamed:
             raise BadInput(f"No site has a label in the target {name!r}. Label some rows first.")
-        order = (
-            np.argsort(list(map(float, own.keys))) if all(map(_NUMBER.fullmatch, own.keys)) else range(len(own.keys))
-        )
+        order = _class_order(own)
         classes = [own.spellings[place] for place in order]
         targets.append(
             Target(name, tuple(classes), own.rows[order], _positive(classes, settings.positive), own.has_unnamed)
@@ -61,6 +60,13 @@ def agree_targets(site: Site, table: Table, names: Sequence[str], levels: list[L
         )
     _check_targets(names, [list(each.classes) for each in targets], settings.positive)
     return tuple(targets)
+
+
+def _class_order(levels: Levels) -> list[int]:
+    """Numbers by size, and words in the files' own order or else alphabetically."""
+    if all(map(_NUMBER.fullmatch, levels.keys)):
+        return sorted(range(len(levels.keys)), key=lambda place: float(levels.keys[place]))
+    return list(levels.order or range(len(levels.keys)))
 
 
 def labels_of(target: Target, table: Table) -> Integers:
@@ -89,4 +95,6 @@ def _check_targets(names: Sequence[str], classes: list[list[str]], positive: str
 
 def _positive(classes: list[str], positive: str | None) -> int:
     keys = [value_key(spelled) for spelled in classes]
-    return keys.index(value_key(positive)) if positive is not None and value_key(positive) in keys else len(keys) - 1
+    if positive is not None and value_key(positive) in keys:
+        return keys.index(value_key(positive))
+    return event_class(classes)
