@@ -42,7 +42,7 @@ def train(job: Job) -> None:
     elif metrics["scores"] or "coefficients" not in metrics:
         print_scores(metrics)
     if len(metrics["sites"]) > 1 and metrics["settings"]["target"]:
-        where = f"its work folder, under runs/{metrics['run']}" if metrics["deployed"] else out / "sites"
+        where = f"its work folder, under runs/{metrics['run']}" if metrics["deployed"] else f"{out}.sites"
         print(f"Each site's adapted model, for predict --site, is in {where}. It is as private as the site's table.")
     print(f"Saved model {metrics['model_id']} in {out}. Its report is {out / 'report.html'}.")
 

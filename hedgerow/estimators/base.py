@@ -84,7 +84,7 @@ class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
         """Write a run folder, which `hedgerow.load`, `hedgerow predict` and `hedgerow evaluate` read.
 
-        After a fit across several sites, its `sites/` holds their adaptations, which are as private as their rows.
+        After a fit across several sites, `PATH.sites/` holds their adaptations, which are as private as their rows.
         """
         check_is_fitted(self)
         run_folder.save(self.model_, self.metrics_, Path(path), overwrite, self._adaptations)

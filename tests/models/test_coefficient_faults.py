@@ -270,7 +270,8 @@ def test_no_level_of_a_fold_or_of_its_difference_is_under_the_floor(floor):
     frame = study("classes")
     frame.loc[20:23, "ward"], frame.loc[30:36, "ward"] = "West", "Wing"
     with recorded() as messages:
-        federated(frame, LOGISTIC | {"use": "ward", "folds": 3, "baselines": False, "min-category-count": floor})
+        keys = {"use": "ward", "folds": 3, "baselines": False, "min-category-count": floor, "site-effects": "none"}
+        federated(frame, LOGISTIC | keys)
     whole, *folds = (np.diag(symmetric(fit[0][0].triangle))[-2:] for fit in messages.totals("regression step")[0][1:])
     counts = (np.array([*folds, *(whole - fold for fold in folds)]) * 4 / whole[0]).round(3)
     assert len(folds) == 3 and whole[1] / whole[0] == pytest.approx(7 / 4)
@@ -323,7 +324,7 @@ def test_the_command_writes_the_table_the_plot_and_a_model_that_predicts(command
     assert status == 0 and "Rate ratio (95% interval)" in output
     table, page = pd.read_csv("run/coefficients.csv"), Path("run/report.html").read_text("utf-8")
     assert " ".join(table) == "target term estimate std_error lower upper p_value ratio ratio_lower ratio_upper"
-    assert table["term"].tolist() == ["intercept", "'=dose<i>", "ward=<u>N", "ward=East"] * 2
+    assert table["term"].tolist() == ["'=dose<i>", "ward=<u>N", "ward=East"] * 2
     assert "<u>N" not in page and "dose<i>" not in page and "We fitted Poisson regression" in page
     assert page.index("Forest plot") < page.index("at each site") < page.index('id="scores"')
     frame.loc[0, "ward"], frame.loc[1, "=dose<i>"] = "new", np.nan
@@ -445,17 +446,18 @@ def test_a_column_that_the_sites_intercepts_take_up_can_still_modify_an_effect()
 def test_a_model_of_nothing_but_the_sites_own_columns_is_refused_with_a_way_out_that_works():
     frame = study("number").assign(beds=lambda own: own["site"].map({"a": 100, "b": 250}).fillna(400))
     keys = keys_of("number") | {"use": "beds"}
-    with pytest.raises(BadInput, match="'beds', which is constant within each site.*site-effects=none"):
+    with pytest.raises(BadInput, match=r"'beds', which is constant within each site.*site-effects=none"):
         fit(frame, keys)
     assert fit(frame, keys | {"site-effects": "none"})["estimate"].notna().all()
 
 
 @slow
 def test_tiny_sites_are_refused_unless_the_run_chooses():
-    keys = LOGISTIC | {"site-column": "pair", "use": "dose"}
+    frame = study("classes", 24).assign(y=np.resize([0, 1], 24))
+    keys = LOGISTIC | {"site-column": "pair", "use": "dose", "masking": False}
     with pytest.raises(BadInput, match="sites average under 5 rows"):
-        fit(study("classes", 80), keys)
-    assert "dose" in fit(study("classes", 80), keys | {"site-effects": "none"}).index
+        fit(frame, keys)
+    assert "dose" in fit(frame, keys | {"site-effects": "none"}).index
 
 
 @pytest.mark.parametrize(
