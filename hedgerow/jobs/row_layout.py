@@ -31,7 +31,7 @@ _MOST_ENDPOINTS = 12
 _ONE_ROW = "Give each patient one row, with the whole follow-up and the values at its start."
 
 
-def check_rows(table: Table, identifier: str) -> None:
+def check_rows(table: Table, identifier: str, draws_curves: bool = False) -> None:
     """Refuse case weights, and several rows for a patient unless grouping them makes the answer right.
 
     Parameters
@@ -40,6 +40,8 @@ def check_rows(table: Table, identifier: str) -> None:
         The site's rows that meet `--where`.
     identifier
         The identifier that repeats among them, or nothing.
+    draws_curves
+        Whether the job is `describe`, whose intervals and log-rank test make no allowance for groups.
 
     Raises
     ------
@@ -58,7 +60,7 @@ def check_rows(table: Table, identifier: str) -> None:
         if not ties:
             _FollowUps(table, target, "").refuse_pieces()
         for name in ties:
-            _FollowUps(table, target, name).check()
+            _FollowUps(table, target, name).check(draws_curves)
 
 
 def _refuse_weights(table: Table) -> None:
@@ -116,17 +118,28 @@ class _FollowUps:
     target: str
     group: str
 
-    def check(self) -> None:
+    def check(self, draws_curves: bool) -> None:
         if not len(self._pairs[0]):
             return
         self.refuse_pieces()
         self._refuse_visits()
         self._refuse_ordered_endpoints()
-        if self.table.settings.group is None and names_people(self.group):
+        if not names_people(self.group):
+            return
+        column = argument(self.group)
+        cause = (
+            f"The file has several rows with a follow-up time for one {self.group!r}, and each would count as a "
+            f"patient. {_ONE_ROW} --where can choose it."
+        )
+        if draws_curves:
             raise BadInput(
-                f"The file has several rows with a follow-up time for one {self.group!r}, and each would count as a "
-                f"patient. {_ONE_ROW} --where can choose it. If each row is a follow-up of its own from time zero, "
-                f"such as of one eye, add --group {argument(self.group)}."
+                f"{cause} For curves of the rows, whose intervals and log-rank test take them as independent, add "
+                f"--group {column} --real {column}."
+            )
+        if self.table.settings.group is None:
+            raise BadInput(
+                f"{cause} If each row is a follow-up of its own from time zero, such as of one eye, add "
+                f"--group {column}."
             )
 
     def refuse_pieces(self) -> None:
