@@ -54,12 +54,24 @@ def curve_style(place: int, count: int) -> str:
     return _CURVE_STYLES[-1 if 0 < place == count - 1 else place]
 
 
+def stairs(points: Sequence[Sequence[float]]) -> list[tuple[float, float]]:
+    """The corners of a line that keeps each point's height until the time of the next.
+
+    >>> stairs([(0, 1), (5, 0.5)])
+    [(0, 1), (5, 1), (5, 0.5)]
+    """
+    corners = [(points[0][0], points[0][1])]
+    for time, height in points[1:]:
+        corners += [(time, corners[-1][1]), (time, height)]
+    return corners
+
+
 def survival(curves: Sequence[Json], name: str, horizon: float) -> Markup:
     if not curves:
         return _TOO_FEW
     times, shares = zip(*(point for curve in curves for point in curve["survival"]), strict=True)
     axes = Axes(_ticks([*times, horizon]), [tick for tick in _ticks([*shares, 0.9]) if tick < 1 + 1e-9])
-    lines = [axes.line(each["survival"], f"curve {curve_style(at, len(curves))}") for at, each in enumerate(curves)]
+    lines = [axes.line(stairs(each["survival"]), f"curve {curve_style(at, len(curves))}") for at, each in enumerate(curves)]
     marker = axes.line([(horizon, axes.up[0]), (horizon, 1)], "reference")
     return axes.draw("Survival by risk group", name, "Share without the event", marker, *lines)
 

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from hedgerow.formatting import HIDDEN, counted, time_text
 from hedgerow.numerics.intervals import Json
+from hedgerow.report.outcome_plots import stairs
 from hedgerow.report.plots import Axes, element, picture, round_ticks, shortened, text
 
 MOST_CURVES, MOST_BANDS = 8, 3
@@ -69,10 +70,8 @@ def _survival_axes(axes: Axes, time: str) -> list[Markup]:
 
 
 def _stairs(curve: Json, key: str) -> list[tuple[float, float]]:
-    """The corners of a line that keeps its height until the next step, and ends with the curve's follow-up."""
-    corners = [(0.0, 1.0)]
-    for step in curve["steps"]:
-        corners += [(step["time"], corners[-1][1]), (step["time"], step[key])]
+    """It ends with the curve's follow-up."""
+    corners = stairs([(0.0, 1.0), *((step["time"], step[key]) for step in curve["steps"])])
     return [*corners, (curve["followed_until"], corners[-1][1])]
 
 

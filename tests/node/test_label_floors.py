@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.disclosure.wire import recorded
@@ -100,8 +101,16 @@ def test_a_site_with_a_handful_of_numbers_shows_no_scores_and_is_not_left_over()
     assert run.metrics["site_scores"]["site-1"] is None
 
 
+def test_whole_years_are_counted_as_they_are_and_saved_in_intervals_that_reach_the_floor():
+    frame = pd.DataFrame({"y": np.repeat([1, 2, 3, 4], [20, 1, 20, 20]), "died": np.arange(61) < 41})
+    with recorded() as messages:
+        run = run_job([frame.assign(age=np.arange(61) % 7)], KEYS["survival"] | QUICK | {"job": "check"})
+    assert messages.totals("follow-up by cell")[0][-1][:5].tolist() == [0, 20, 1, 20, 0]
+    assert run.schema.targets[0].edges.tolist() == [0, 1, 3]
+
+
 def test_half_a_day_leaves_the_cells_two_days_wide():
-    frame = table("survival", 1500).assign(y=lambda own: (own["y"] / 30).round().replace(0, 0.5))
+    frame = table("survival", 1500).assign(y=lambda own: (own["y"] / 5).round().replace(0, 0.5))
     (target,) = run_job([frame], KEYS["survival"] | QUICK | {"job": "check"}).schema.targets
     assert (frame["y"] == 0.5).any()
     assert np.diff(target.cells).min() >= 2

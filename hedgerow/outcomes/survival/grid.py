@@ -3,6 +3,9 @@
 The *cells* lie on a fixed scale. The sites first count their rows by octave, and then cut each octave into at most
 eight cells, or 64 if it is crowded, and no more than its rows could fill to twice the floor. Where most times are whole
 numbers, every cell spans two of them or more. The model's *intervals* join cells until each holds the floor in events.
+
+Times are *discrete* if they are a few multiples of one unit, such as whole years. Each multiple is then a cell. As in
+Kaplan-Meier's estimate, an interval's events happen at its end, among the rows that are followed at least that long.
 """
 
 from collections.abc import Sequence
@@ -28,6 +31,13 @@ MOST_PIECES, MOST_CROWDED_PIECES, CROWDED_SHARE = 8, 64, 0.4
 FRACTIONAL_SHARE = 0.25  # up to this, times count as whole: a 0.5 often stands for day 0
 MOST_INTERVALS, FEWEST_EVENTS = 24, 5
 BEFORE_ONSET = 0.1  # of the first interval's hazard, at most
+# The steps in which follow-up is recorded: parts of a year, and weeks, months, quarters and years in a finer unit.
+UNITS = np.array(
+    [0.1, 0.25, 0.5, 1, 2, 3, 4, 5, 6, 7, 10, 12, 14, 24, 28, 30, 30.4375, 52, 60, 90, 180, 360, 365, 365.25]
+)
+DISCRETE_MEDIAN, DISCRETE_CELLS = 16, 64  # in units. With a later median, few rows end together and ties matter little.
+HIGHEST_RISK = 0.99  # in one interval, since a risk of 1 has no finite hazard
+ROUNDING = 1e-6  # keeps the last position within the last interval
 
 
 @record(stored="FollowUp")
@@ -36,7 +46,8 @@ class FollowUp:
 
     `cells` and `edges` run from 0 to the end of follow-up, and bound the cells and the intervals. The `horizon` is a
     bound of the cells. `counts` has the labels, and then the events and the exposure in each interval. Fewer rows than
-    the floor end before the `onset`.
+    the floor end before the `onset`. `discrete` times have no cells but their intervals and what follows the last, and
+    any horizon. `has_untimed` says that some rows had a status and no time.
     """
 
     name: str
@@ -47,6 +58,8 @@ class FollowUp:
     horizon: float
     whole: bool
     onset: float
+    discrete: bool = False
+    has_untimed: bool = False
     kind: ClassVar[str] = "survival"
 
     @property
@@ -67,6 +80,8 @@ class FollowUp:
 
     def position(self, times: Floats | float) -> Floats:
         """Times in intervals, from 0 to their number."""
+        if self.discrete:
+            return np.asarray(np.searchsorted(self.edges[1:], times, side="right"), dtype=np.float64)
         early = min(
             self.onset / self.edges[1], BEFORE_ONSET
         )  # or ages at death would spread their first hazard from birth
@@ -74,10 +89,13 @@ class FollowUp:
         return np.asarray(np.interp(times, np.insert(self.edges, 1, self.onset), places))
 
     def labels(self, times: Floats, events: Floats) -> Floats:
-        """As (rows, 3): the position of the middle of the row's cell, its event, and whether it passed the horizon."""
-        cells = cell_of(times, events, self.cells[1:-1])
-        middles = self.position((self.cells[1:] + self.cells[:-1]) / 2)[cells]
-        labels = np.column_stack([middles, events, cell_of(times, events, np.array([self.horizon]))])
+        """As (rows, 3): the position of the row's cell, its event, and whether it passed the horizon."""
+        if self.discrete:
+            positions = self._discrete_positions(times, events)
+        else:
+            cells = cell_of(times, events, self.cells[1:-1])
+            positions = self.position((self.cells[1:] + self.cells[:-1]) / 2)[cells]
+        labels = np.column_stack([positions, events, cell_of(times, events, np.array([self.horizon]))])
         return np.where(np.isnan(times)[:, None], np.nan, labels)
 
     def at(self, horizon: float) -> "FollowUp":
@@ -89,8 +107,17 @@ class FollowUp:
                 f"--horizon {horizon:g} lies past the follow-up in {self.name!r}, which the model knows up to "
                 f"{end:g}. Choose an earlier one, in that column's unit."
             )
+        if self.discrete:
+            return replace(self, horizon=float(horizon))
         inner = with_edge(self.cells[1:-1], horizon, self.whole)
         return replace(self, cells=np.unique([0, *inner, end]), horizon=float(horizon))
+
+    def _discrete_positions(self, times: Floats, events: Floats) -> Floats:
+        """An event lies where its interval's constant hazard expects it, so a fit gives back Kaplan-Meier's risk."""
+        hazards = np.divide(*np.split(self.counts[1:], 2))
+        expected = np.arange(self.intervals) + 1 / hazards - 1 / np.expm1(hazards)
+        lived_through = np.minimum(self.position(times), self.intervals - ROUNDING)
+        return np.where(events > 0, expected[np.searchsorted(self.edges[1:-1], times)], lived_through)
 
 
 def cell_of(times: Floats, events: Floats, inner: Floats) -> Integers:
@@ -126,24 +153,20 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
 
     own = partial(site.cached, ("labels", name), labels)
 
-    def sizes() -> tuple[Integers, Integers, bool, Integers]:
+    def sizes() -> tuple[Integers, Integers, bool, Integers, Integers]:
         times, events, groups = own()
         by_fraction = np.bincount(times % 1 > 0, minlength=2)
-        return (
-            furthest(events.astype(np.int64), 2, groups),
-            by_fraction,
-            bool(times.any()),
-            count_statuses(table, name, event),
-        )
+        holders = furthest(events.astype(np.int64), 2, groups)
+        return holders, by_fraction, bool(times.any()), count_statuses(table, name, event), _misfits(times)
 
-    def by_cell(inner: Floats) -> Integers:
+    def by_cell(inner: Floats, discrete: bool = False) -> Integers:
         """The holders of any label and of an event, and then the censored rows and the events."""
         times, events, groups = own()
-        cells, size = cell_of(times, events, inner), len(inner) + 1
+        cells, size = np.searchsorted(inner, times) if discrete else cell_of(times, events, inner), len(inner) + 1
         holders = [furthest(each, size, groups) for each in (cells, np.where(events > 0, cells, -1))]
         return np.array([*holders, *(np.bincount(cells[events == each], minlength=size) for each in (0, 1))])
 
-    holders, by_fraction, positive, statuses = site.sum(Release("events", "counts"), sizes)
+    holders, by_fraction, positive, statuses, misfits = site.sum(Release("events", "counts"), sizes)
     require_times(table, name, event, statuses)
     require_labels(name, int(holders.sum()), label_floor(table))
     if not positive:
@@ -162,8 +185,24 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
             "followed that long, at all the sites together. Choose an earlier one, in that column's unit."
         )
     inner = cut_octaves(octaves, reached, floor, whole)
-    counts = site.sum(Release("follow-up by cell", "counts"), lambda: by_cell(inner))
-    return _follow_up(name, event, inner, counts, horizon, whole, floor)
+    unit = max([*UNITS[misfits == 0].tolist(), float(whole)])
+    median = np.append(octaves, np.inf)[np.searchsorted(np.cumsum(reached), reached.sum() / 2)]
+    discrete = bool(median <= DISCRETE_MEDIAN * unit)
+    if discrete:
+        multiples = (unit * np.arange(DISCRETE_CELLS + 1)).round(9)
+        inner = np.union1d(multiples, inner[inner > multiples[-1]])
+    counts = site.sum(Release("follow-up by cell", "counts"), lambda: by_cell(inner, discrete))
+    if discrete:
+        target = _discrete_follow_up(name, event, inner, counts, horizon, whole, floor)
+    else:
+        target = _follow_up(name, event, inner, counts, horizon, whole, floor)
+    return replace(target, has_untimed=bool(statuses[:, 1].any()))
+
+
+def _misfits(times: Floats) -> Integers:
+    """1 for each of the `UNITS` that some time is no multiple of."""
+    distinct = np.unique(times)
+    return np.array([((np.rint(distinct / unit) * unit).round(9) != distinct).any() for unit in UNITS], np.int64)
 
 
 def cut_octaves(octaves: Floats, holders: Integers, floor: int, whole: bool) -> Floats:
@@ -198,9 +237,53 @@ def _follow_up(
     target = FollowUp(name, event, np.zeros(0), bounds, edges, horizon, whole, onset)
     middles = target.position((bounds[1:] + bounds[:-1]) / 2)
     exposure = (censored + events) @ exposures(middles[:, None], target.intervals)
-    rough = [float(f"{each:.2g}") for each in exposure]  # or it would tell how few were censored in an interval
     by_interval = np.bincount(middles.astype(np.int64), events, target.intervals)
-    return replace(target, counts=np.concatenate([[censored.sum() + events.sum()], by_interval, rough]))
+    return replace(target, counts=np.concatenate([[censored.sum() + events.sum()], by_interval, _rough(exposure)]))
+
+
+def _discrete_follow_up(
+    name: str, event: str, times: Floats, counts: Integers, horizon: float | None, whole: bool, floor: int
+) -> FollowUp:
+    """From the counts at each of the `times`, and beyond the last."""
+    holders, event_holders, censored, events = np.column_stack([counts[:, :-2], counts[:, -2:].sum(axis=1)])
+    at_horizon = -1 if horizon is None else int(np.searchsorted(times, horizon, side="right")) - 1
+    least = float(floor)
+    while len(ends := _interval_ends(event_holders, least, at_horizon, floor)) > MOST_INTERVALS:
+        least *= 1.2
+    edges, reached = times[ends], times[last_reached(holders, floor)]
+    if horizon is None:
+        median = times[np.searchsorted(np.cumsum(holders), holders.sum() / 2)]
+        candidates = edges[(edges > 0) & (edges < reached)]
+        if not len(candidates):
+            candidates = np.array([max(reached, edges[0], times[1])])
+        horizon = float(candidates[np.abs(candidates - median).argmin()])
+    elif horizon < edges[0]:
+        raise BadInput(
+            f"By --horizon {horizon:g}, {name!r} has too few events to learn a risk from. Choose {edges[0]:g} or later."
+        )
+    at_risk = np.cumsum((censored + events)[::-1])[::-1][ends]
+    by_interval = np.bincount(np.searchsorted(edges[:-1], times), events, len(edges))
+    earlier_events = np.diff(np.cumsum(events)[ends], prepend=0) - events[ends]
+    hazards = -np.log1p(-np.minimum(by_interval / (at_risk + earlier_events), HIGHEST_RISK))
+    totals = np.concatenate([[censored.sum() + events.sum()], by_interval, _rough(by_interval / hazards)])
+    cells = np.union1d([0, *edges], [max(reached, horizon, edges[-1])])
+    return FollowUp(name, event, totals, cells, np.append(0, edges), horizon, whole, 0.0, discrete=True)
+
+
+def _interval_ends(events: Integers, least: float, at_horizon: int, floor: int) -> list[int]:
+    """The cells by which `least` more events have happened. At the horizon and at the last event, the floor will do."""
+    ends, waiting, last = [], 0, int(np.flatnonzero(events)[-1])
+    for cell, held in enumerate(events.tolist()):
+        waiting += held
+        if waiting >= (floor if cell in (at_horizon, last) else least):
+            ends.append(cell)
+            waiting = 0
+    return ends
+
+
+def _rough(exposure: Floats) -> list[float]:
+    """To two digits, or it would tell how few were censored in an interval."""
+    return [float(f"{each:.2g}") for each in exposure]
 
 
 def _joined(events: AnyArray, least: float) -> list[int]:

@@ -21,8 +21,6 @@ from hedgerow.outcomes.survival.grid import FollowUp
 from hedgerow.outcomes.survival.tally import Detail, Outcomes
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
-FEW_TIMES = 12
-
 
 class Survival(RegressionKind):
     """A time, and whether the event or the end of observation came at it."""
@@ -91,7 +89,7 @@ class Survival(RegressionKind):
     def tally_size(self, schema: Schema, divisor: int) -> int:
         fine = (tally.BINS if divisor == 1 else tally.BASELINE_BINS) * 2 + 2 * BLOCKS
         coarse = BLOCKS * tally.COARSE_STRETCHES * 2 * tally.COARSE_BINS
-        return sum(len(target.edges) * fine + coarse for target in targets_of(schema))
+        return sum(tally.stretch_count(target) * fine + coarse for target in targets_of(schema))
 
     def details(self, predictions: list[Predictions], known: Booleans, blocks: Integers) -> list[Detail]:
         return list(map(tally.detail, predictions))
@@ -112,18 +110,20 @@ class Survival(RegressionKind):
 
     def describe(self, target: FollowUp) -> str:
         return (
-            f"status {target.event!r}, {counted(target.intervals, 'interval')} up to {target.edges[-1]:g}, "
+            f"status {target.event!r}, {counted(target.intervals, 'interval')} up to {target.cells[-1]:g}, "
             f"horizon {target.horizon:g}"
         )
 
     def warnings(self, target: FollowUp) -> list[str]:
-        uncensored = f"The column {target.event!r} marks an event in every row, so no row is censored."
-        coarse = (
-            f"The time {target.name!r} takes only a few whole values, and the grid joins them in pairs, so the risks "
-            "are rough. Give a finer time, or predict a yes or no by one visit."
-        )
-        few_values = target.whole and target.cells[-1] <= FEW_TIMES
-        return [uncensored] * (target.events >= target.labelled) + [coarse] * bool(few_values)
+        found = []
+        if target.events >= target.labelled:
+            found.append(f"The column {target.event!r} marks an event in every row, so no row is censored.")
+        if target.has_untimed:
+            found.append(
+                f"Some training rows have a status in {target.event!r} but no time in {target.name!r}. They count as "
+                "unlabelled, which biases the risks if a time is more often missing for one status."
+            )
+        return found
 
     def cautions(self, metrics: Json) -> list[list[str]]:
         checks = report.few_events, report.miscalibrated, report.beaten

@@ -33,7 +33,7 @@ MACROS = """
 {{- counted(curve.rows, "row") }} with a mean predicted risk of {{ percent(curve.risk, 0) }}<br>
 {% else %}Too few events were scored for a curve.
 {% endfor %}
-Life-table estimates, joined by straight lines. The upright line is the horizon.</figcaption></figure>
+Each curve steps at the ends of the model's intervals. The upright line is the horizon.</figcaption></figure>
 <figure><h3>Calibration by {{ horizon }}</h3>{{ outcome_plots.risks(details.calibration) }}
 <figcaption>Each dot is a group of rows with like risks, with its 95% interval. A calibrated model lies on the diagonal.
 </figcaption></figure>

@@ -19,33 +19,39 @@ FEW_EVENTS = 10
 CURVES, CALIBRATION_GROUPS = 3, 8
 
 
-def concordance(histogram: AnyArray) -> tuple[Floats, Floats]:
+def concordance(histogram: AnyArray, discrete: bool = False) -> tuple[Floats, Floats]:
     """Harrell's concordant and comparable pairs, from counts of shape (..., stretches, 2, bins).
 
     The order within a stretch is not known. So two events in one are as often concordant as not, and an event and a
-    censored row are comparable half the time. Two rows in one bin of risk count a half.
+    censored row are comparable half the time. Two rows in one bin of risk count a half. Of `discrete` times, an event
+    is comparable only with the rows of later stretches.
     """
     counts = histogram.astype(np.float64)
     events, rows = counts[..., 1, :], counts.sum(axis=-2)
-    others = np.cumsum(rows[..., ::-1, :], axis=-2)[..., ::-1, :] - rows / 2
-    lower, itself = np.cumsum(others, axis=-1) - others / 2, events.sum(axis=(-1, -2)) / 2
+    outliving = 0.0 if discrete else 0.5  # the share of an event's own stretch
+    others = np.cumsum(rows[..., ::-1, :], axis=-2)[..., ::-1, :] - rows * (1 - outliving)
+    lower, itself = np.cumsum(others, axis=-1) - others / 2, events.sum(axis=(-1, -2)) * outliving
     comparable = (events.sum(axis=-1) * others.sum(axis=-1)).sum(axis=-1) - itself
     return (events * lower).sum(axis=(-1, -2)) - itself / 2, comparable
 
 
 def c_index(tally: Outcomes, group_size: float) -> Estimate:
     units = int(tally.fine[:, 1].sum()) / group_size
-    rough = intervals.macro_average(divide(*concordance(leave_out(tally.coarse)))[:, None], _blocks(tally), units)
-    return replace(rough, value=float(divide(*concordance(tally.fine))))
+    discrete = bool(tally.discrete)
+    left_out = divide(*concordance(leave_out(tally.coarse), discrete))
+    rough = intervals.macro_average(left_out[:, None], _blocks(tally), units)
+    return replace(rough, value=float(divide(*concordance(tally.fine, discrete))))
 
 
 def at_horizon(tally: Outcomes, group_size: float) -> dict[str, Estimate]:
     """Each row whose fate by the horizon is known is weighted by one over its chance of being followed that long."""
     rows, (censored, events) = leave_out(tally.rows), np.moveaxis(leave_out(tally.ends), -1, 0)
     at_risk = rows[:, None] - np.cumsum(censored + events, axis=1) + censored + events
-    lost = np.nan_to_num(divide(censored, at_risk - events / 2))
+    first = _censored_first(bool(tally.discrete))
+    lost = np.nan_to_num(divide(censored, at_risk - events * (1 - first)))
     followed = np.cumprod(np.column_stack([np.ones(len(rows)), 1 - lost]), axis=1)
-    weights = np.nan_to_num(divide(np.ones(1), np.column_stack([followed[:, :-1] * (1 - lost / 2), followed[:, -1]])))
+    chances = np.column_stack([followed[:, :-1] * (1 - lost * first), followed[:, -1]])
+    weights = np.nan_to_num(divide(np.ones(1), chances))
     observed, expected = (events * weights[:, :-1]).sum(axis=1), leave_out(tally.risks)
     if censored.any() and rows[0] - (censored + events)[0].sum() < intervals.FEWEST_UNITS * group_size:
         rows = 0 * rows  # the few that are followed to the horizon would stand for all the others
@@ -107,7 +113,7 @@ def _details(target: FollowUp, tally: Outcomes, detail: Detail, floor: int) -> J
     curves, calibration = [], []
     for start, end in pairwise(even_cuts(rows, floor, CURVES, units[:, 1].sum(axis=0))):
         own, held = tally.fine[..., start:end].sum(axis=2), units[..., start:end].sum(axis=2)
-        survival, at_risk = _survival(own)[0], np.cumsum(held.sum(axis=1)[::-1])[::-1]
+        survival, at_risk = _survival(own, target.discrete)[0], np.cumsum(held.sum(axis=1)[::-1])[::-1]
         cuts = safe_cuts(held[None, :, 1], floor, range(1, len(held)))
         steps = [cut - 1 for cut in cuts[1:-1] if at_risk[cut] >= floor]  # the last stretch has no known end
         points = [[0.0, 1.0], *([float(ends[step]), plain(survival[step])] for step in steps)]
@@ -117,7 +123,7 @@ def _details(target: FollowUp, tally: Outcomes, detail: Detail, floor: int) -> J
     early = units[:before, 1].sum(axis=0)
     for start, end in pairwise(even_cuts(rows, floor, CALIBRATION_GROUPS, early, rows - early)):
         own = tally.fine[..., start:end].sum(axis=2)
-        survival, error = (each[before - 1] for each in _survival(own))
+        survival, error = (each[before - 1] for each in _survival(own, target.discrete))
         predicted = plain(detail.risks[start:end].sum() / own.sum())
         calibration.append(
             {"rows": int(own.sum()), "predicted": predicted, "observed": plain(1 - survival), "error": plain(error)}
@@ -125,9 +131,14 @@ def _details(target: FollowUp, tally: Outcomes, detail: Detail, floor: int) -> J
     return {"curves": curves, "calibration": calibration}
 
 
-def _survival(counts: AnyArray) -> tuple[Floats, Floats]:
+def _censored_first(discrete: bool) -> float:
+    """The chance that a censored row left before an event of its stretch."""
+    return 1.0 if discrete else 0.5
+
+
+def _survival(counts: AnyArray, discrete: bool) -> tuple[Floats, Floats]:
     """The life-table estimate at each stretch's end, and Greenwood's standard error, from (stretches, 2) counts."""
     censored, events = counts.T
-    at_risk = np.cumsum((censored + events)[::-1])[::-1] - censored / 2
+    at_risk = np.cumsum((censored + events)[::-1])[::-1] - censored * _censored_first(discrete)
     survival: AnyArray = np.cumprod(1 - np.nan_to_num(divide(events, at_risk)))
     return survival, survival * np.sqrt(np.cumsum(np.nan_to_num(divide(events, at_risk * (at_risk - events)))))

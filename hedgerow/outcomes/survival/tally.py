@@ -1,9 +1,11 @@
 """What a site counts about one model's predictions of a follow-up time. Tallies add across sites.
 
-Rows are counted by *stretch*: an interval of the grid, or either part of the one that the horizon cuts.
+Rows are counted by *stretch*: an interval of the grid, or either part of the one that the horizon cuts. Where times
+are discrete, the censored rows of a stretch left before its events, and a further stretch follows the last interval.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from hedgerow.numerics.intervals import BLOCKS
 from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes.base import Predictions
 from hedgerow.outcomes.likelihoods import SMALLEST, exposures
-from hedgerow.outcomes.survival.grid import FollowUp
+from hedgerow.outcomes.survival.grid import ROUNDING, FollowUp
 from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
 BINS, BASELINE_BINS, COARSE_BINS, COARSE_STRETCHES = 256, 128, 16, 6
@@ -30,6 +32,7 @@ class Outcomes:
     squares: Floats  # (blocks, those stretches and one more): of the events in each, and of the rows that passed it
     fine: Integers  # (stretches, 2, bins), for the C-index itself
     coarse: Integers  # (blocks, fewer stretches, 2, fewer bins), for its variance
+    discrete: int  # above 0 if the times are
 
 
 @record
@@ -73,7 +76,11 @@ def stretch_ends(target: FollowUp) -> Floats:
 
 def before_horizon(target: FollowUp) -> int:
     """How many stretches end by the horizon."""
-    return min(int(target.position(target.horizon)), target.intervals - 1) + 1
+    return min(int(target.position(target.horizon)) + 1, stretch_count(target) - 1)
+
+
+def stretch_count(target: FollowUp) -> int:
+    return target.intervals + (2 if target.discrete else 1)
 
 
 def count(predictions: Predictions, bins: int) -> Outcomes:
@@ -81,7 +88,7 @@ def count(predictions: Predictions, bins: int) -> Outcomes:
     stretch, events, fine = _cells(predictions, bins)
     passed, before, risks = labels[:, 2] > 0, before_horizon(target), risks_of(target, predictions.values)
     squares = np.where(passed, risks**2, events * (1 - risks) ** 2)
-    coarse, stretches = min(bins, COARSE_BINS), target.intervals + 1
+    coarse, stretches = min(bins, COARSE_BINS), stretch_count(target)
     return Outcomes(
         rows=np.bincount(blocks, minlength=BLOCKS),
         log_loss=sum_by(blocks, log_losses(predictions.values, labels), BLOCKS),
@@ -93,11 +100,12 @@ def count(predictions: Predictions, bins: int) -> Outcomes:
             (blocks, stretch * COARSE_STRETCHES // stretches, events, fine * coarse // bins),
             (BLOCKS, COARSE_STRETCHES, 2, coarse),
         ),
+        discrete=int(target.discrete),
     )
 
 
 def detail(predictions: Predictions) -> Detail:
-    cells, shape = _cells(predictions, BINS), (predictions.target.intervals + 1, 2, BINS)
+    cells, shape = _cells(predictions, BINS), (stretch_count(predictions.target), 2, BINS)
     units = None if predictions.shares is None else _histogram(cells, shape, predictions.shares)
     return Detail(sum_by(cells[2], risks_of(predictions.target, predictions.values), BINS), units)
 
@@ -106,8 +114,11 @@ def _cells(predictions: Predictions, bins: int) -> tuple[Integers, Integers, Int
     """Each row's stretch, event and bin of risk."""
     target, (position, events, passed) = predictions.target, predictions.truth.astype(np.int64).T
     before = before_horizon(target)
+    if target.discrete:
+        position = (predictions.truth[:, 0] + 2 * ROUNDING).astype(np.int64)
     stretch = np.where(passed > 0, np.maximum(position + 1, before), np.minimum(position, before - 1))
-    ratios = by_horizon(target, predictions.values) / by_horizon(target, null_hazards(target.counts))
+    ranked = target if target.position(target.horizon) else replace(target, horizon=target.edges[-1])  # no risk yet
+    ratios = by_horizon(ranked, predictions.values) / by_horizon(ranked, null_hazards(target.counts))
     place = (np.arcsinh(np.log(np.maximum(ratios, SMALLEST)) / KNEE) / REACH + 1) / 2
     return stretch, events, np.clip(place * bins, 0, bins - 1).astype(np.int64)
 
