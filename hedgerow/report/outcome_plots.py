@@ -71,7 +71,9 @@ def survival(curves: Sequence[Json], name: str, horizon: float) -> Markup:
         return _TOO_FEW
     times, shares = zip(*(point for curve in curves for point in curve["survival"]), strict=True)
     axes = Axes(_ticks([*times, horizon]), [tick for tick in _ticks([*shares, 0.9]) if tick < 1 + 1e-9])
-    lines = [axes.line(stairs(each["survival"]), f"curve {curve_style(at, len(curves))}") for at, each in enumerate(curves)]
+    lines = [
+        axes.line(stairs(each["survival"]), f"curve {curve_style(at, len(curves))}") for at, each in enumerate(curves)
+    ]
     marker = axes.line([(horizon, axes.up[0]), (horizon, 1)], "reference")
     return axes.draw("Survival by risk group", name, "Share without the event", marker, *lines)
 

@@ -27,7 +27,9 @@ def study(recorded):
         pytest.param(np.floor, 1, marks=slow),
         pytest.param(lambda years: 365 * np.ceil(years), 500, marks=slow),
         pytest.param(lambda years: np.ceil(2 * years) / 2, None, marks=slow),
-        pytest.param(lambda years: np.array([3, 6, 12, 24, 48])[np.searchsorted([0.25, 0.5, 1, 2], years)], 12, marks=slow),
+        pytest.param(
+            lambda years: np.array([3, 6, 12, 24, 48])[np.searchsorted([0.25, 0.5, 1, 2], years)], 12, marks=slow
+        ),
     ],
 )
 def test_the_predicted_and_the_observed_risk_are_kaplan_meiers(recorded, horizon):
