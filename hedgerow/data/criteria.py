@@ -11,9 +11,12 @@ import pandas as pd
 
 from hedgerow.data import cells
 from hedgerow.data.cells import value_key
+from hedgerow.data.notation import parse_numbers, units_of
 from hedgerow.data.rows import codes_of, numbers_of, require_columns
 from hedgerow.data.table import Table
+from hedgerow.data.units import common_unit, require_unit
 from hedgerow.errors import BadInput
+from hedgerow.formatting import argument
 from hedgerow.storage.records import Booleans, Floats
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -28,6 +31,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 _SIGN = re.compile("|".join(_COMPARISONS))
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?", re.ASCII)
+_SINGLE_DIGITS, _SINGLE_ERROR = 6, 7e-8  # single precision keeps six digits, to within a share of 2^-24
 _SECOND_COMPARISON = re.compile(r"(\s(and|or)\s|[&|,;]).*\w\s*[<>=!]", re.IGNORECASE)
 
 
@@ -40,18 +44,50 @@ class Criterion:
     sign: str
     value: str
 
+    @property
+    def is_equality(self) -> bool:
+        """Whether it names one value, and sets no limit."""
+        return self.sign in ("=", "==", "!=")
+
+    @property
+    def is_date(self) -> bool:
+        """Whether its value is a date."""
+        return _days(self.value) is not None
+
     def met(self, table: Table) -> Booleans:
-        """Which rows meet it. A row whose cell is missing meets none, not even `!=`."""
-        compare, kind = _COMPARISONS[self.sign], table[self.column].dtype.kind
-        if not (filled := table.filled(self.column)).any():
+        """Which rows meet it. A row whose cell is missing meets none, not even `!=`.
+
+        A date without a time stands for its whole day. A value that cannot be compared with the cells, such as a word
+        with numbers or pounds with kilograms, is refused with `BadInput`.
+        """
+        return self._compared(table, _COMPARISONS[self.sign])
+
+    def names(self, table: Table) -> Booleans:
+        """Which rows hold its very value, whatever its sign."""
+        return self._compared(table, operator.eq)
+
+    def compares_numbers(self, table: Table) -> bool:
+        """Whether it takes this table's cells as numbers, as against words or dates."""
+        if self._number(table) is None:
+            return False
+        kind = table[self.column].dtype.kind
+        return self._kind_of_cells(table) == "f" if kind == "O" and self.is_equality else kind != "M"
+
+    def _compared(self, table: Table, compare: Callable[[Any, Any], Any]) -> Booleans:
+        filled, kind = table.filled(self.column), table[self.column].dtype.kind
+        if not filled.any():
             return filled
-        if self.sign in ("=", "==", "!=") and kind == "O":
+        try:
+            if self.compares_numbers(table):
+                return np.asarray(filled & compare(*self._numbers(table)))
+            takes_words = kind == "O" and self.is_equality
+            if self.is_date and kind != "f" and (not takes_words or self._kind_of_cells(table) == "M"):
+                days = numbers_of(table, self.column, "date")
+                return np.asarray(filled & compare(days if ":" in self.value else np.floor(days), _days(self.value)))
+        except BadInput as error:
+            raise BadInput(f"--where {self.text!r} cannot be applied. {error.public}", error.private) from None
+        if takes_words:
             return np.asarray(filled & compare(codes_of(table, self.column, [value_key(self.value)]), 0))
-        if kind != "M" and _NUMBER.fullmatch(self.value):
-            return np.asarray(filled & compare(self._values(table, ""), float(self.value)))
-        if kind != "f" and (moment := _days(self.value)) is not None:
-            days = self._values(table, "date")
-            return np.asarray(filled & compare(days if ":" in self.value else np.floor(days), moment))
         wanted = {"f": "a number such as 18.5", "M": "a date such as 2024-01-31"}
         raise BadInput(
             f"--where {self.text!r} compares the column {self.column!r} with {self.value!r}. It needs "
@@ -59,11 +95,36 @@ class Criterion:
             + "."
         )
 
-    def _values(self, table: Table, part: str) -> Floats:
-        try:
-            return numbers_of(table, self.column, part)
-        except BadInput as error:
-            raise BadInput(f"--where {self.text!r} cannot be applied. {error.public}", error.private) from None
+    def _kind_of_cells(self, table: Table) -> str:
+        """A column that is no feature is kept as text, whatever it holds."""
+        return cells.retype(table[self.column], table.conventions).dtype.kind
+
+    def _number(self, table: Table) -> float | None:
+        """The value as a number, if it is one, with or without a unit, or is the label of one."""
+        text = table.labels(self.column).code_of(self.value)
+        if _NUMBER.fullmatch(text):
+            return float(text)
+        if self._unit:
+            return float(parse_numbers(pd.Series([text], dtype="str"), self.column, table.conventions)[0])
+        return None
+
+    @property
+    def _unit(self) -> str:
+        return str(units_of(pd.Series([self.value], dtype="str"))[0])
+
+    def _numbers(self, table: Table) -> tuple[Floats, float]:
+        """The cells and the value, once their units are seen to agree."""
+        values, limit = numbers_of(table, self.column), self._number(table)
+        assert limit is not None
+        if self._unit:
+            require_unit(table, self.column, self._unit)
+        elif abs(limit) >= 1 and common_unit(table, self.column) == "%":
+            way_out = argument(f"{self.column}{self.sign}{self.value}%")
+            raise BadInput(f"The column holds percentages, so give the value as one: --where {way_out}.")
+        # A program that kept 1.2 in single precision exports 1.2000000477, which is at the limit and not above it.
+        if limit % 1 and float(f"{limit:.{_SINGLE_DIGITS}g}") == limit:
+            values = np.where(np.isclose(values, limit, rtol=_SINGLE_ERROR, atol=0), limit, values)
+        return values, limit
 
 
 def criteria_of(table: Table) -> list[Criterion]:

@@ -13,7 +13,7 @@ from hedgerow.data.cells import Column, name_key, padding, value_key
 from hedgerow.data.notation import EITHER_WAY, Conventions, column_mark, parse_numbers
 from hedgerow.errors import BadInput
 
-EVERY_COLUMN = ""
+EVERY_COLUMN = WHOLE_COLUMN = ""
 Changes = dict[str, str]
 Rules = dict[str, Changes]
 
@@ -49,6 +49,25 @@ def parse_rules(missing: Iterable[str], recode: Iterable[str]) -> Rules:
             if value_key(changes.setdefault(old, new)) != value_key(new):
                 raise BadInput(f"--recode {rule!r} gives {old!r} a second meaning. Keep one rule for it.")
     return dict(rules)
+
+
+def parse_real(real: Iterable[str], site: str, columns: Collection[str]) -> dict[str, set[str]]:
+    """For each column's key, the keys of the values that `--real` vouches for at this site, or WHOLE_COLUMN.
+
+    >>> parse_real(["age=99.0", "b/weight", "c/height"], "B", ["age", "weight", "height"])
+    {'age': {'99'}, 'weight': {''}, 'c/height': {''}}
+    """
+    declared: dict[str, set[str]] = defaultdict(set)
+    for text in real:
+        name, *value = [text] if name_key(text) in columns else map(_unescaped, _split(text, _EQUALS, most=1))
+        key = name_key(name)
+        declared[at_site({key: {}}, site, columns).get(key, key)].add(value_key("".join(value)))
+    return dict(declared)
+
+
+def escaped(text: str) -> str:
+    """A name or a value as a rule must spell it."""
+    return re.sub(r"[=:,]", r"\\\g<0>", text)
 
 
 def _split(text: str, separator: re.Pattern[str], most: int | None = None) -> list[str]:

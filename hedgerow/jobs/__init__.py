@@ -11,8 +11,9 @@ from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.check import Findings, review
-from hedgerow.jobs.check.readings import reading_warnings
+from hedgerow.jobs import patients
+from hedgerow.jobs.check import Findings, agree_key, review
+from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.check.swapped_labels import worse_than_chance
 from hedgerow.jobs.complete_rows import (
     NO_EFFECTS,
@@ -29,8 +30,9 @@ from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.jobs.describe.counting import Counter
 from hedgerow.jobs.describe.private import describe_privately
 from hedgerow.jobs.describe.variables import described_table
-from hedgerow.jobs.inclusion import check_side_columns, count_included
+from hedgerow.jobs.inclusion import check_side_columns, count_included, labelled_rows, refuse_other_units
 from hedgerow.jobs.own_figures import agree_withheld_among
+from hedgerow.jobs.row_layout import check_rows
 from hedgerow.jobs.schema import agree_schema
 from hedgerow.jobs.schema.agreement import Agreement, training_task
 from hedgerow.jobs.schema.columns import ColumnPlan, Introduction, introduce, plan_columns
@@ -48,7 +50,7 @@ from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task, task_of
 from hedgerow.private import training
 from hedgerow.settings import Launch
-from hedgerow.storage.records import record
+from hedgerow.storage.records import Booleans, record
 
 
 @dataclass(frozen=True)
@@ -84,21 +86,44 @@ class Job:
     """
 
     name: str
-    run: Callable[[Site, Inputs], JobResult | None]
+    work: Callable[[Site, Inputs], JobResult | None]
     reads: Literal["data", "evaluation-data"] = "data"
     needs_model: bool = False
     writes_folder: bool = False
     roles: Callable[[Table], Table] = lambda table: table
 
-    def introduce(self, inputs: Inputs, identifiers: Callable[[Table], Identifiers]) -> Introduction | None:
+    def introduce(self, inputs: Inputs, identifiers: Callable[[Table], Identifiers]) -> Introduction:
         """What a site says in the first round. A wrong file is refused here, before any site has sent a statistic."""
         if side_columns(inputs.table):
             check_side_columns(inputs.table, identifiers(inputs.table))
         if inputs.model is None:
             check_offsets(inputs.table)
-            return introduce(self.roles(inputs.table), identifiers(inputs.table))
-        task_of(inputs.model.schema, inputs.table)
-        return None
+            introduction = introduce(self.roles(inputs.table), identifiers(inputs.table))
+        else:
+            task_of(inputs.model.schema, inputs.table)
+            introduction = Introduction({}, {}, (), False, {}, {})
+        repeated = patients.repeated_identifier(inputs.table, identifiers(inputs.table))
+        check_rows(inputs.table, repeated, draws_curves=self.name == "describe")
+        return replace(introduction, repeated=repeated)
+
+    def run(self, site: Site, inputs: Inputs) -> JobResult | None:
+        """Do the job's `work`, with the rows in groups if the run names none and a site's identifier repeats."""
+        settings = inputs.table.settings
+        if settings.group is not None or settings.epsilon is not None:
+            return self.work(site, inputs)
+        found = site.shared(
+            lambda: {name: own.repeated for name, own in inputs.introductions().items() if own.repeated}
+        )
+        if not found:
+            return self.work(site, inputs)
+        group = site.cached("group", lambda: patients.agreed_group(found))
+        table = site.cached("grouped", lambda: patients.grouped(inputs.table, group, found.get(site.name, "")))
+        if site.name not in found and group in inputs.table:  # another site named the column
+            inputs.admit(table)
+        if (result := self.work(site, replace(inputs, table=table))) is None:
+            return None
+        warnings = [patients.grouping_notice(group, result.cohort is not None), *result.metrics["warnings"]]
+        return replace(result, metrics=result.metrics | {"warnings": warnings, "settings": {"group": group}})
 
     def folder(self, launch: Launch, run_id: int, embedded: bool) -> Path | None:
         """Where the result is saved. Only a caller in the same process can take it without a folder."""
@@ -123,14 +148,22 @@ def _prepare(site: Site, table: Table, agreement: Agreement, limits: Limits) -> 
         raise error.about(f"Site {site.name!r}") from None
 
 
+def _include(site: Site, table: Table, used: Callable[[Table], Booleans] = labelled_rows) -> dict[str, Any]:
+    """Refuse criteria that cannot be applied, and count the rows that they keep."""
+    _, inclusion = site.together(
+        lambda: site.once(refuse_other_units, site, table), lambda: site.shared(count_included, site, table, used)
+    )
+    return dict(inclusion)
+
+
 def _agree_training(site: Site, inputs: Inputs) -> tuple[Table, Agreement, dict[str, Any]]:
     """The rows that training reads, their schema, and the metrics that count the others."""
     table, plan = inputs.table, _plan(site, inputs, inputs.table)
     if not table.settings.estimates_effects:
-        inclusion = site.shared(count_included, site, table)
+        inclusion = _include(site, table)
         return table, site.shared(agree_schema, site, table, plan, inputs.limits), inclusion | {"warnings": []}
     rows = site.cached("complete rows", lambda: admitted_rows(site, table, plan, inputs.admit))
-    inclusion = site.shared(count_included, site, table, partial(is_complete, plan=plan))
+    inclusion = _include(site, table, partial(is_complete, plan=plan))
     (complete, dropped), agreement, withheld = site.together(
         lambda: site.shared(count_complete, site, table, plan),
         lambda: site.shared(agree_schema, site, rows, plan, inputs.limits),
@@ -147,11 +180,15 @@ def _train(site: Site, inputs: Inputs) -> JobResult:
     if inputs.table.settings.epsilon is not None:
         model, metrics = training.train(site, inputs.table)
         return JobResult(model.schema, metrics, model=model)
-    (table, agreement, counts), settings = _agree_training(site, inputs), inputs.table.settings
+    settings = inputs.table.settings
+    (table, agreement, counts), key = site.together(
+        lambda: _agree_training(site, inputs), lambda: agree_key(site, settings)
+    )
     task, split, _ = _prepare(site, table, agreement, inputs.limits)
-    (predictor, metrics), findings = site.together(
+    subject = Subject.of_schema(table, task.schema, settings.estimates_effects)
+    findings, (predictor, metrics) = site.together(
+        lambda: site.shared(review, site, subject, key, inputs.limits, task).unless_false(settings),
         lambda: fit_and_score(site, task, settings, split, inputs.limits),
-        lambda: site.shared(review, site, task, table),
     )
     warnings = [*metrics.get("warnings", []), *counts["warnings"], *worse_than_chance(metrics), *agreement.warnings]
     warnings += subgroup_warnings(metrics, settings)
@@ -163,10 +200,13 @@ def _train(site: Site, inputs: Inputs) -> JobResult:
 
 def _check(site: Site, inputs: Inputs) -> JobResult:
     table, plan = inputs.table, _plan(site, inputs, inputs.table)
-    inclusion = site.shared(count_included, site, table)
-    agreement = site.shared(agree_schema, site, table, plan, inputs.limits)
+    inclusion = _include(site, table)
+    agreement, key = site.together(
+        lambda: site.shared(agree_schema, site, table, plan, inputs.limits), lambda: agree_key(site, table.settings)
+    )
     task, _, cost = _prepare(site, table, agreement, inputs.limits)
-    findings = site.shared(review, site, task, table)
+    subject = Subject.of_schema(table, task.schema, table.settings.estimates_effects)
+    findings = site.shared(review, site, subject, key, inputs.limits, task)
     return JobResult(task.schema, {"forecast": cost, **inclusion, "warnings": agreement.warnings}, findings)
 
 
@@ -174,15 +214,16 @@ def _evaluate(site: Site, inputs: Inputs) -> JobResult:
     assert inputs.model is not None
     table, model = inputs.table, inputs.model.at_horizon(inputs.table.settings.horizon)
     refuse_own_subgroup(site, table)
-    inclusion = site.shared(count_included, site, table)
+    inclusion, key = site.together(lambda: _include(site, table), lambda: agree_key(site, table.settings))
     task = site.cached("task", lambda: task_of(model.schema, table))
-    metrics, doubts = site.together(
+    subject, saved = Subject.of_schema(table, model.schema, reports_features=False), model.settings.recode
+    findings, metrics = site.together(
+        lambda: site.shared(review, site, subject, key, inputs.limits, task, saved).unless_false(table.settings),
         lambda: score_model(site, task, model.predictor, table.settings, inputs.limits),
-        lambda: site.shared(reading_warnings, site, model.schema, table),
     )
     unnamed = [each for target in model.schema.targets for each in kind_of(model.schema).warnings(target)]
-    warnings = [*doubts, *worse_than_chance(metrics), *unnamed, *subgroup_warnings(metrics, table.settings)]
-    return JobResult(model.schema, metrics | inclusion | {"model_id": model.model_id, "warnings": warnings})
+    warnings = [*worse_than_chance(metrics), *unnamed, *subgroup_warnings(metrics, table.settings)]
+    return JobResult(model.schema, metrics | inclusion | {"model_id": model.model_id, "warnings": warnings}, findings)
 
 
 def _describe(site: Site, inputs: Inputs) -> JobResult:
@@ -190,9 +231,19 @@ def _describe(site: Site, inputs: Inputs) -> JobResult:
         cohort, metrics = describe_privately(site, inputs.table)
         return JobResult(Schema((), (), (), cohort.everyone.rows or 0, metrics["left_out"]), metrics, cohort=cohort)
     table = site.cached("described", lambda: described_table(inputs.table))
-    cohort, metrics = describe_cohort(Counter(site, table, _plan(site, inputs, table), inputs.limits))
+    plan = _plan(site, inputs, table)
+
+    def check() -> Findings:
+        _, key = site.together(
+            lambda: site.once(refuse_other_units, site, table), lambda: agree_key(site, table.settings)
+        )
+        return site.shared(review, site, Subject.of_plan(table, plan), key, inputs.limits).unless_false(table.settings)
+
+    findings, (cohort, metrics) = site.together(
+        check, lambda: describe_cohort(Counter(site, table, plan, inputs.limits))
+    )
     schema = Schema((), (), (), cohort.everyone.rows or 0, metrics["left_out"], table.settings.min_category_count)
-    return JobResult(schema, metrics, cohort=cohort)
+    return JobResult(schema, metrics, findings, cohort=cohort)
 
 
 JOBS = {

@@ -9,10 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from hedgerow.data.cells import name_key
-from hedgerow.data.criteria import side_columns
+from hedgerow.data.criteria import criteria_of, side_columns
 from hedgerow.data.floors import count_holders, is_thin
 from hedgerow.data.rows import groups_of, require_columns
 from hedgerow.data.table import Table
+from hedgerow.data.units import common_unit, require_unit
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -43,6 +44,29 @@ def labelled_rows(table: Table) -> Booleans:
     return np.asarray(np.any(filled, axis=0)) if filled else np.ones(len(table), dtype=bool)
 
 
+def refuse_other_units(site: Site, table: Table) -> None:
+    """Refuse criteria on a column whose numbers have one unit beside them here and another there, in one exchange."""
+    criteria = [criterion for criterion in criteria_of(table) if not criterion.is_date]
+    if not criteria or site.count == 1:
+        return
+    whole = before_criteria(table)
+
+    def own_units() -> list[str]:
+        return [common_unit(whole, each.column) if each.compares_numbers(whole) else "" for each in criteria]
+
+    said = site.gather(Release("units of the criteria", "names"), own_units)
+    for place, criterion in enumerate(criteria):
+        at = {units[place]: name for name, units in reversed(said.items()) if units and units[place]}
+        if len(at) > 1:
+            where = " and ".join(f"in {unit!r} at site {name!r}" for unit, name in sorted(at.items()))
+            raise BadInput(
+                f"--where {criterion.text!r} cannot be applied, since the column {criterion.column!r} is {where}. "
+                "Convert it to one unit, spelled alike."
+            )
+        if at and criterion.compares_numbers(whole):  # this site may have had too few rows to name its unit
+            require_unit(whole, criterion.column, next(iter(at)))
+
+
 def count_included(site: Site, table: Table, used: Callable[[Table], Booleans] = labelled_rows) -> Json:
     """The key `inclusion` of the metrics, or nothing if the run has no criteria.
 
@@ -53,14 +77,20 @@ def count_included(site: Site, table: Table, used: Callable[[Table], Booleans] =
     floor, unit = table.settings.min_category_count, "groups" if table.settings.group else "rows"
     unit += " that the run can use" * bool(table.settings.target)
 
-    def own_counts() -> tuple[Integers, Integers, Integers]:
+    def own_counts() -> tuple[Integers, Integers, Integers, Booleans]:
         whole, rows = before_criteria(table), np.array([len(table), *map(len, table.excluded)])
         groups = groups_of(whole) if table.settings.group and table.settings.group in table else None
         fates = np.repeat(np.arange(len(rows)), rows)
         sides = [count_holders(np.where(own, fates > 0, -1), 2, groups) for own in (np.True_, used(whole))]
-        return rows, count_holders(fates, len(rows), groups), np.transpose(sides)
+        has_effect = [each.sign != "!=" or each.names(whole).any() for each in criteria_of(table)]
+        return rows, count_holders(fates, len(rows), groups), np.transpose(sides), np.array(has_effect)
 
-    rows, holders, (kept, left_out) = site.sum(Release("rows that meet the criteria", "counts"), own_counts)
+    rows, holders, (kept, left_out), matched = site.sum(Release("rows that meet the criteria", "counts"), own_counts)
+    if idle := [text for text, sites in zip(criteria, matched, strict=True) if not sites]:
+        raise BadInput(
+            f"--where {listing(idle)} names a value that no site holds. Check its spelling, mind that --missing and "
+            "--recode come first, or leave it out."
+        )
     if kept[0] < floor or is_thin(kept, floor).any():
         raise BadInput(
             f"--where keeps {'no rows' if floor == 1 else f'fewer {unit} than min-category-count={floor}'}, at all the "

@@ -31,6 +31,8 @@ _FINDINGS = {
     "high codes": "may be coded differently",
     "sentinel": "holds what looks like a code for a missing value",
     "two scales": "is on two scales",
+    "criterion spelling": "lacks the value that --where names, and holds others",
+    "reversed event": "may be the wrong way round",
     "missing": "is mostly missing",
 }
 

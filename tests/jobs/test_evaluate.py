@@ -13,6 +13,7 @@ from tests.support import QUICK, patients, shares
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     frame = patients().assign(patient=np.arange(240) // 2)
+    frame.loc[:60, "y"] = frame["y"].replace("yes", "ill")
     run = train(shares(frame), {"target": "y", "group": "patient", "threshold": 0.3, "recode": "y:ill=yes", **QUICK})
     run.save(folder := tmp_path_factory.mktemp("evaluate") / "run")
     return folder, run.model

@@ -86,7 +86,7 @@ def test_rare_values_identifiers_and_constants_stay_out():
 def test_a_category_of_one_patient_stays_home_however_many_visits():
     frame = patients(120).assign(patient=np.arange(120) // 4)
     frame.loc[:3, "ward"] = "west"
-    assert "west" in agreed([frame], ignore="patient").categorical[0].levels
+    assert "west" in agreed([frame], ignore="patient", real="patient").categorical[0].levels
     assert "west" not in agreed([frame], group="patient").categorical[0].levels
 
 

@@ -76,7 +76,7 @@ def test_two_swapped_classes_among_more_are_named():
 
 
 def test_a_held_out_auc_far_under_a_half_is_pointed_out():
-    config = {"target": "y", "method": "glm", "folds": 2, "baselines": False}
+    config = {"target": "y", "method": "glm", "folds": 2, "baselines": False, "real": "y"}
     warnings = run_job(sites(3, "b", **swapped("yes", "no")), config).metrics["warnings"]
     assert [each for each in warnings if "far worse than chance at site 'b' (AUC 0." in each]
 
@@ -114,6 +114,6 @@ def test_a_code_is_quoted_only_above_the_floor_of_a_site_that_shows_its_figures(
     first = first.assign(**in_some("age", lambda _: 999))
     third = third.assign(weight=third["weight"].mask(np.arange(120) < 6, 888))
     configs = site_configs(tmp_path, [first, second, third, last], {0: {"show-own-figures": False}})
-    (found,) = run_as_deployed(configs, CHECK | {"min-category-count": 8}).findings.warnings
-    assert "'age' holds what looks like a code and not a measurement at 1 site." in found
-    assert "999" not in found
+    found = run_as_deployed(configs, CHECK | {"min-category-count": 8}).findings
+    assert [(each.column, each.sites, each.shown) for each in found.found] == [("age", 1, {}), ("weight", 1, {})]
+    assert not [warning for warning in found.warnings if "999" in warning or "888" in warning]

@@ -4,118 +4,103 @@ A site with allies does not stand out from the rest. So the network's counts giv
 site says on which side it lies, and the sides are summed. There are camps if next to no site lies on both.
 """
 
-from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from hedgerow.data.cells import spell
-from hedgerow.data.floors import count_holders
 from hedgerow.errors import listing
 from hedgerow.jobs.check.chance import LEAST_ROWS, lacks, shares_differ
-from hedgerow.jobs.check.odd_values import best_cut
-from hedgerow.jobs.check.site_differences import Oddity, against_the_rest, compared_columns, rough, whole_numeric
-from hedgerow.jobs.own_figures import units_among
-from hedgerow.outcomes.task import Task
-from hedgerow.storage.records import AnyArray, Floats, Integers
+from hedgerow.jobs.check.findings import Kind, Oddity
+from hedgerow.jobs.check.odd_values import FEW_CODES, best_cut
+from hedgerow.jobs.check.scales import like_another_unit, rough, without_zero
+from hedgerow.jobs.check.site_differences import Levels, common
+from hedgerow.jobs.check.subject import CELL_STARTS, Column
+from hedgerow.storage.records import Floats
 
-TESTS = ("values", "codes")
+# Each test's kinds of oddity, for the low camp and for the high one.
+TESTS = {"codes": (Kind.LOW_CODES, Kind.HIGH_CODES), "values": (Kind.LOW_VALUES, Kind.HIGH_VALUES)}
 SIDES = ("low", "high", "both")
 
 _ONE_SIDED = 0.9
-_MOST_CODES = 24
 _SHARE_LACKED = 0.05
 _COMMON_CODE = 0.2
 
 
 class Side(NamedTuple):
-    """`name` is `low`, `high` or `both`. A site is `sure` if chance cannot have put it there."""
+    """A site's side in one of the `TESTS`. It has an `oddity` if chance cannot have put it there."""
 
+    test: str
     name: str
-    sure: bool = False
+    oddity: Oddity | None = None
 
 
-def take_sides(task: Task, totals: list[Integers], floor: int) -> tuple[Integers, list[Oddity]]:
-    """This site's sides as 0 or 1 by test, side and column, and an oddity for each that it is sure of."""
-    columns, counts = compared_columns(task.schema), against_the_rest(task, totals)
-    sides, oddities = np.zeros((len(TESTS), len(SIDES), len(columns)), np.int64), []
-
-    def take(test: str, column: str, side: Side | None, detail: Callable[[], str]) -> None:
-        if side is not None:
-            sides[TESTS.index(test), SIDES.index(side.name), columns.index(column)] = 1
-            if side.sure:
-                oddities.append((f"{side.name} {test}", column, detail()))
-
-    for (place, numeric), (own, rest) in zip(whole_numeric(task.schema), counts, strict=False):
-        if not numeric.part and min(own.sum(), rest.sum()) >= LEAST_ROWS:
-            values = task.rows.numbers[:, place]
-            take("values", numeric.name, side_of_values(numeric.knots, own, rest), partial(_usual, task, values, floor))
-            take("codes", numeric.name, side_of_codes(numeric.knots, own, rest), partial(_codes, task, values, floor))
-    for column, codes, (own, rest) in zip(task.schema.categorical, task.rows.codes.T, counts, strict=False):
-        if min(own.sum(), rest.sum()) >= LEAST_ROWS:
-            take(
-                "codes", column.name, side_of_categories(own, rest), partial(_levels, task, codes, column.levels, floor)
-            )
-    return sides, oddities
+def _side(test: str, is_low: bool, sure: bool, column: str, detail: str, is_fault: bool) -> Side:
+    place = 0 if is_low else 1
+    return Side(test, SIDES[place], Oddity(TESTS[test][place], column, detail, is_fault=is_fault) if sure else None)
 
 
-def _usual(task: Task, values: Floats, floor: int) -> str:
-    behind = ~np.isnan(values) & (values != 0)
-    return f"about {rough(np.median(values[behind]))}" if units_among(behind, task.groups) >= floor else "rare values"
-
-
-def _codes(task: Task, values: Floats, floor: int) -> str:
-    codes, distinct = pd.factorize(values, sort=True)
-    common = distinct[count_holders(codes, len(distinct), task.groups) >= floor]
-    return f"codes {spell(common[0])} to {spell(common[-1])}" if len(common) else "rare values"
-
-
-def _levels(task: Task, codes: Integers, levels: tuple[str, ...], floor: int) -> str:
-    return listing(np.array(levels)[count_holders(codes, len(levels), task.groups) >= floor], most=4) or "rare values"
-
-
-def side_of_values(knots: Floats, own: AnyArray, rest: AnyArray) -> Side | None:
-    """Against the cut between two clusters of the network's values. Zero is zero in any unit, and is passed over."""
-    held = (knots != 0) & (own + rest > 0)
-    knots, own, rest = knots[held], own[held], rest[held]
-    if len(knots) <= 2 or min(own.sum(), rest.sum()) < LEAST_ROWS:
+def side_of_values(column: Column, values: Floats, own: Floats, rest: Floats) -> Side | None:
+    """Against the cut between two clusters of the network's values. `own` and `rest` are counts by cell."""
+    own, rest = without_zero(own), without_zero(rest)
+    held, values = np.flatnonzero(own + rest), values[~np.isnan(values) & (values != 0)]
+    is_binary = len(held) == 2 and len(np.unique(values)) <= 2
+    if len(held) < 2 or is_binary or min(own.sum(), rest.sum()) < LEAST_ROWS:
         return None
-    cut = best_cut(knots, own + rest)
+    cut = held[best_cut(CELL_STARTS[held], (own + rest)[held])]
     here, elsewhere = (np.add.reduceat(counts, [0, cut]) for counts in (own, rest))
     if here.max() < _ONE_SIDED * here.sum():
-        return Side("both")
+        return Side("values", "both")
     side = int(here.argmax())
-    leans = bool(here[side] / here.sum() > elsewhere[side] / elsewhere.sum())
-    return Side(SIDES[side], leans and shares_differ(here, elsewhere))
+    sure = here[side] / here.sum() > elsewhere[side] / elsewhere.sum() and shares_differ(here, elsewhere)
+    opposite = np.where((np.arange(len(rest)) >= cut) == (side == 0), rest, 0)
+    is_fault = sure and opposite.sum() >= LEAST_ROWS and like_another_unit(column, values, own, opposite)
+    return _side("values", side == 0, sure, column.name, f"about {rough(np.median(values))}", bool(is_fault))
 
 
-def side_of_codes(knots: Floats, own: AnyArray, rest: AnyArray) -> Side | None:
+def are_codes(values: Floats, total: Floats) -> bool:
+    """Whether a site's values, and the network's as far as their cells show, are a few small whole numbers."""
+    held = CELL_STARTS[total > 0]
+    return bool(len(held) > 2 and np.abs(held).max() <= FEW_CODES and not (held % 1).any() and not (values % 1).any())
+
+
+def is_shifted(own: Floats, rest: Floats) -> bool:
+    """Whether a site holds all the network's codes but the one at an end."""
+    lacked = own[own + rest > 0] == 0
+    return bool(lacked.sum() == 1 and (lacked[0] or lacked[-1]))
+
+
+def side_of_codes(column: str, detail: str, own: Floats, rest: Floats) -> Side | None:
     """Codes that start at 0 here and at 1 there leave no site with both the lowest and the highest."""
-    if not 2 < len(knots) <= _MOST_CODES or np.abs(knots - np.rint(knots)).max() > 0.01 or np.count_nonzero(own) < 2:
+    own, rest = own[own + rest > 0], rest[own + rest > 0]
+    if np.count_nonzero(own) < 2:
         return None
     (low, high), (others_low, others_high) = own[[0, -1]] / own.sum(), rest[[0, -1]] / rest.sum()
     if not (low and high):
         if not (low or high) and (others_low < _COMMON_CODE) == (others_high < _COMMON_CODE):
             return None
-        return Side("low" if low or (not high and others_high > others_low) else "high", lacks(own, rest))
+        is_low = bool(low or (not high and others_high > others_low))
+        return _side("codes", is_low, lacks(own, rest), column, detail, is_shifted(own, rest))
     if rest[own == 0].sum() >= _COMMON_CODE * rest.sum() and lacks(own, rest):  # -1 and 1 here, and 0 and 1 there
-        return Side("low" if low * others_high > high * others_low else "high", sure=True)
+        return _side("codes", low * others_high > high * others_low, True, column, detail, is_fault=False)
     # A rare last code may be under the floor at the sites that have shifted it, and so is no sign of either side.
     if min(low, high) < _SHARE_LACKED and max(low, high) >= _COMMON_CODE:
-        return Side("low" if low > high else "high")
-    return Side("both")
+        return Side("codes", "low" if low > high else "high")
+    return Side("codes", "both")
 
 
-def side_of_categories(own: AnyArray, rest: AnyArray) -> Side:
-    """A site lies on one side if it lacks categories that are common elsewhere."""
+def side_of_categories(column: str, levels: Levels, own: Floats, rest: Floats) -> Side:
+    """A site lies on one side if it lacks categories that are common elsewhere. The counts are by bucket."""
     if rest[own == 0].sum() < _SHARE_LACKED * rest.sum() or not lacks(own, rest):
-        return Side("both")
-    # The rarest of the common categories is in the smaller camp, even if the camps share their commonest.
+        return Side("codes", "both")
     total = own + rest
-    common = np.flatnonzero(total >= min(_SHARE_LACKED * total.sum(), total.max()))
-    return Side("low" if own[common[total[common].argmin()]] else "high", sure=True)
+    usual = np.flatnonzero(total >= min(_SHARE_LACKED * total.sum(), total.max()))
+    # The rarest of the common categories is in the smaller camp, even if the camps share their commonest.
+    is_low = bool(own[usual[total[usual].argmin()]])
+    held, lacked = np.count_nonzero(common(own)), np.count_nonzero(common(rest) & (own == 0))
+    is_numbered = all(level.isdigit() for level in levels.names)
+    is_fault = 2 <= held <= FEW_CODES and (lacked == held or (is_numbered and lacked == 1))
+    detail = listing(levels.among(own > 0), most=4) or "rare values"
+    return _side("codes", is_low, True, column, detail, bool(is_fault))
 
 
 def sides_to_name(sides: list[int], sure_low: int, sure_high: int) -> list[str]:

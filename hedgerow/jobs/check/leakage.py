@@ -3,19 +3,27 @@
 This is the runs test of Wald and Wolfowitz (1940). Sort a site's rows by the column and count the neighbours whose
 labels differ. In a random order, a share `1 - sum n_c (n_c - 1) / (n (n - 1))` of them would. A column that gives the
 target away leaves next to none. Only the two totals leave the site, and no table of values against classes.
+
+A column that repeats a follow-up time, in whatever unit or rounding, puts the events in the same order as the time.
 """
+
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from hedgerow.data.cells import name_key
+from hedgerow.data.rows import numbers_of
 from hedgerow.data.schema import Schema
-from hedgerow.errors import listing
+from hedgerow.jobs.check.findings import Finding, Kind
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
-from hedgerow.storage.records import AnyArray, Floats, Integers
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 _SHARE_LEFT = 0.1  # of the changes by chance; two even classes reach it when one label in 40 is out of place
 _LEAST_BY_CHANCE = 8
 _CELLS_SORTED = 2_000_000
+_MOST_EVENTS, _LEAST_EVENTS = 200, 12  # at a site, to bound the pairs; and in the network, to rule out chance
+_SHARE_DISORDERED = 0.03  # of the pairs: a C-index of 0.97 from one column, which no real predictor reaches
 
 
 def count_changes(task: Task) -> Floats:
@@ -46,16 +54,43 @@ def _changes(column: AnyArray, labels: Integers, differing: float, classes: int)
     return changed.sum() - unavoidable, differing * len(changed) - unavoidable
 
 
-def giveaways(schema: Schema, changes: Floats) -> list[str]:
-    """A warning for each target that some column gives away, from the sum of `count_changes`."""
+def count_pairs(task: Task) -> Floats:
+    """For each follow-up time and numeric column: the pairs of events that the two order alike, and oppositely.
+
+    A site's pairs weigh as many as its events in all. Censored rows are passed over, since a date of entry may well
+    settle when follow-up ends without telling anything of the event.
+    """
+    times = task.schema.targets if task.table is not None and task.table.settings.status_columns else ()
+    counts = np.zeros((len(times), len(task.schema.numeric), 2))
+    distinct = np.unique(task.hashes, return_index=True)[1]
+    for place, target in enumerate(times):
+        assert task.table is not None
+        rows = distinct[task.strata[distinct, place] == 1][:_MOST_EVENTS]
+        first, second = rows[np.array(np.triu_indices(len(rows), 1))]
+        follow_up = numbers_of(task.table, target.name)
+        later = np.sign(follow_up[first] - follow_up[second])
+        for column, values in enumerate(task.rows.numbers.T if len(rows) > 2 else ()):
+            agreement = later * (values[first] - values[second])
+            counts[place, column] = 2 / len(rows) * np.array([np.sum(agreement > 0), np.sum(agreement < 0)])
+    return counts
+
+
+def leaks(schema: Schema, changes: Floats, pairs: Floats, real: Collection[str]) -> Iterator[Finding]:
+    """The columns that repeat a follow-up time or give a target away, but for those whose keys are declared `real`.
+
+    `changes` and `pairs` are the sums of `count_changes` and `count_pairs`.
+    """
     names = [*(column.column for column in schema.numeric), *(column.name for column in schema.categorical)]
-    warnings = []
+
+    def findings(kind: Kind, target: str, telling: Booleans) -> Iterator[Finding]:
+        for name in dict.fromkeys(names[place] for place in np.flatnonzero(telling)):
+            if name_key(name) not in real:
+                yield Finding(kind, name, stops=kind == Kind.REPEATS_TIME, sites=0, shown={}, target=target)
+
+    for target, counts in zip(schema.targets, pairs, strict=False):
+        ordered = counts.sum(axis=1)
+        repeats = (ordered >= _LEAST_EVENTS) & (counts.min(axis=1) <= _SHARE_DISORDERED * ordered)
+        yield from findings(Kind.REPEATS_TIME, target.name, repeats)
     for target, (seen, by_chance) in zip(schema.targets, changes.transpose(0, 2, 1), strict=True):
-        telling = np.flatnonzero((by_chance >= _LEAST_BY_CHANCE) & (seen <= _SHARE_LEFT * by_chance))
-        if len(telling):
-            warnings.append(
-                f"The column {listing(dict.fromkeys(names[place] for place in telling))} gives the target "
-                f"{target.name!r} away almost by itself. If it is not known when a prediction is needed, leave it "
-                "out with --ignore."
-            )
-    return warnings
+        telling = (by_chance >= _LEAST_BY_CHANCE) & (seen <= _SHARE_LEFT * by_chance)
+        yield from findings(Kind.GIVEAWAY, target.name, telling)

@@ -9,20 +9,31 @@ from hedgerow.data.cells import spell
 from hedgerow.storage.records import AnyArray, Floats
 
 FEW_CODES = 12
+LARGE_CODE = 99  # smaller ones, such as 8 and 9, are as often the last point of a scale
+LEAST_OF_A_CODE = 3  # rows, unless the code is wild
+_WILD = 3  # times the range of the other values, beyond them
+_LONG_TAIL = 10  # standard deviations from the mean to the greatest value
+_LEAST_TO_JUDGE = 10  # other values, of which fewer may lie close together by chance
 _USUAL_CODE = re.compile(r"-[1-9]|-?(9+|9+[5-8]|77+|88+|99+\.9+)|9\.99+|-1(000+|1+)|8")
-# Pounds, inches, feet, kilopascals, months, hours, minutes, days, powers of ten, and the common laboratory units.
-_FACTORS = np.array([2.205, 2.54, 3.281, 30.48, 39.37, 7.5, 12, 24, 60, 365, 10, 100, 1e3, 1e6, 17.1, 18, 38.67, 88.4])
+# Pounds, inches, feet, weeks, kilopascals, months, hours, minutes, days, powers of ten, and laboratory units.
+FACTORS = np.array(
+    [2.205, 2.54, 3.281, 30.48, 39.37, 7, 7.5, 12, 24, 60, 365, 10, 100, 1e3, 1e6, 17.1, 18, 38.67, 88.4]
+)
 _LEAST_OF_A_SCALE = 5
 _LEAST_TO_BE_PLAIN = 40  # fewer values fall into two clusters by chance
 
 
 class Scales(NamedTuple):
-    """Two clusters of values. `plain` says that they look like one quantity in two units, whatever other sites hold."""
+    """Two clusters of values. `plain` says that they look like one quantity in two units, whatever other sites hold.
+
+    `converts` says that a usual factor between units takes one to the other.
+    """
 
     cut: float
     low: float
     high: float
     plain: bool
+    converts: bool
 
 
 def sentinels(values: Floats, least: int) -> list[float]:
@@ -44,7 +55,7 @@ def sentinels(values: Floats, least: int) -> list[float]:
         second, first = np.argsort(np.where(distinct == 0, 0, counts))[-2:]
         lone = counts[first] >= max(least, 10, 4 * counts[second], 0.03 * counts.sum())
         telling = abs(distinct[first]) >= 9 or distinct[0] < distinct[first] < 0  # a scale may end at -1
-        found += [float(distinct[first])] * bool(lone and telling and _is_usual(distinct[first]))
+        found += [float(distinct[first])] * bool(lone and telling and is_usual_code(distinct[first]))
     return sorted(found)
 
 
@@ -52,10 +63,59 @@ def codes_at_the_ends(values: Floats) -> list[tuple[int, float]]:
     """The least and the greatest value, each with -1 or 1 for its end, if it may be a code although it is not apart."""
     distinct = np.unique(values[np.isfinite(values)])
     ends = [(-1, distinct[0]), (1, distinct[-1])] if len(distinct) > 2 else []
-    return [(end, float(value)) for end, value in ends if (value == -1 or end * value >= 9) and _is_usual(value)]
+    return [(end, float(value)) for end, value in ends if (value == -1 or end * value >= 9) and is_usual_code(value)]
 
 
-def _is_usual(value: float) -> bool:
+def is_surely_a_code(code: float, others: Floats) -> bool:
+    """Whether one of the `sentinels` is beyond doubt, given the other values.
+
+    A small one may end a scale, and a large one may cap a long tail, as 99999 does for incomes.
+
+    >>> is_surely_a_code(-1, np.arange(20.0, 90)), is_surely_a_code(-1, np.arange(6.0))
+    (True, False)
+    """
+    distinct = np.unique(others := others[np.isfinite(others)])
+    if not len(distinct):
+        return True
+    if distinct[-1] > others.mean() + _LONG_TAIL * others.std() and 0 < code - distinct[-1] < _WILD * np.ptp(distinct):
+        return False
+    if abs(code) >= LARGE_CODE:
+        return True
+    if code < 0:
+        return bool(distinct[0] >= 0 and (distinct[0] - code > 1 or len(distinct) > FEW_CODES))
+    return bool(code - distinct[-1] > np.ptp(distinct))
+
+
+def wild_codes(values: Floats, elsewhere: Floats) -> list[float]:
+    """The usual codes, such as 999 and -99, that lie so far out that even one row of them shows.
+
+    A site with few values judges them beside those of the other sites, which `elsewhere` gives roughly.
+
+    >>> wild_codes(np.r_[20:90, -999, 99].astype(float), np.zeros(0))
+    [-999.0]
+    """
+    values = values[np.isfinite(values)]
+    distinct = np.unique(values)
+    ends = np.union1d(distinct[:3], distinct[-3:]).tolist()
+    codes = [value for value in ends if abs(value) >= LARGE_CODE and is_usual_code(value)]
+    others = values[~np.isin(values, codes)]
+    if len(others) < _LEAST_TO_JUDGE:
+        others = np.append(others, elsewhere) if len(elsewhere) else others[:0]
+    if len(np.unique(others)) < 2:
+        return []
+    low, high = others.min(), others.max()
+    reach = _WILD * (high - low)
+    # A long tail reaches 99 by chance, but no measurement that is otherwise positive reaches -99.
+    return [code for code in codes if code < 0 <= low or code < low - reach or (code > max(high + reach, 100))]
+
+
+def in_fahrenheit(celsius: float) -> float:
+    """The one usual change of unit that is no factor."""
+    return 1.8 * celsius + 32
+
+
+def is_usual_code(value: float) -> bool:
+    """Whether forms often use this number for "not measured"."""
     return _USUAL_CODE.fullmatch(spell(float(value))) is not None
 
 
@@ -71,7 +131,7 @@ def _codes_at_the_top(distinct: Floats, counts: AnyArray, sign: int, least: int)
             or not (common or gap > span or (run == 1 and rest[-1] <= 0 and codes[0] in (1, 9, 99)))
         ):
             continue
-        if not all(_is_usual(sign * code) for code in codes):
+        if not all(is_usual_code(sign * code) for code in codes):
             if run == 1 and len(rest) > 2 * FEW_CODES and gap > 20 * span and rows < counts.sum() / 2:
                 return run
         elif len(rest) == 1:
@@ -120,10 +180,10 @@ def two_scales(values: Floats) -> Scales | None:
     if apart < 3.5:
         return None
     error = 0.03 + min(3 * np.sqrt(np.sum(spreads**2 / list(map(len, sides)))), 0.25)
-    converts = np.abs(np.log(np.append(_FACTORS * low, 1.8 * low + 32) / high)).min() < error
+    converts = np.abs(np.log(np.append(FACTORS * low, in_fahrenheit(low)) / high)).min() < error
     if not converts and apart < 6:
         return None
     between = np.count_nonzero(np.abs(np.log(values / np.sqrt(low * high))) < np.log(high / low) / 6)
     clear = apart >= 6 and 6 * between < min(map(len, sides)) and len(values) >= _LEAST_TO_BE_PLAIN
     plain = clear and converts and spreads.max() <= 2 * spreads.min()
-    return Scales(float(np.sqrt(distinct[cut - 1] * distinct[cut])), low, high, bool(plain))
+    return Scales(float(np.sqrt(distinct[cut - 1] * distinct[cut])), low, high, bool(plain), bool(converts))

@@ -1,139 +1,145 @@
-"""How one site differs from the rest. A site subtracts its own counts from the total, and judges at home."""
+"""How one site's column differs from the rest. A site subtracts its own counts from the total, and judges at home."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from hedgerow.data.cells import spell
-from hedgerow.data.encoding import MISSING
-from hedgerow.data.floors import count_holders
-from hedgerow.data.schema import Numeric, Schema
+from hedgerow.data.cells import name_key, spell
+from hedgerow.data.rules import parse_rules
+from hedgerow.data.table import Table
 from hedgerow.errors import listing
 from hedgerow.jobs.check.chance import LEAST_ROWS, lacks
-from hedgerow.jobs.own_figures import units_among
-from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.task import Task
-from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
+from hedgerow.jobs.check.findings import Kind, Oddity
+from hedgerow.jobs.check.odd_values import FEW_CODES, LARGE_CODE, is_usual_code
+from hedgerow.jobs.check.scales import lie_apart, like_another_unit, quantiles, rough, share_above, without_zero
+from hedgerow.jobs.check.subject import Column
+from hedgerow.storage.records import Booleans, Floats, Integers
 
-Oddity = tuple[str, str, str]  # its kind, its column and a detail to quote
-
-_APART = 0.95  # the share of pairs, one value from here and one from elsewhere, that must be ordered alike
-
-
-def compared_columns(schema: Schema) -> list[str]:
-    """The columns in the order of `count_values`. A date counts once."""
-    numeric = [column.name for _, column in whole_numeric(schema)]
-    return [*numeric, *(column.name for column in schema.categorical), *(target.name for target in schema.targets)]
+_USUAL = 0.8  # a site is not odd for always holding what this share of the other sites' rows hold
+_COMMON_LEVEL = 0.05  # of the rows; sites differ in their rarer levels by nature
+_OWN_SHARE = 0.25  # of a site's rows, in categories that are found nowhere else
 
 
-def count_values(task: Task) -> list[Integers]:
-    """A site's rows between each numeric column's knots, in each category and in each class."""
-    schema = task.schema
-    codes = [_bins(column, task.rows.numbers[:, place]) for place, column in whole_numeric(schema)]
-    sizes = [len(column.knots) for _, column in whole_numeric(schema)]
-    codes += [*task.rows.codes.T, *task.strata.T]
-    sizes += [len(column.levels) for column in schema.categorical]
-    sizes += [len(kind_of(schema).levels(target)) for target in schema.targets]
-    return [np.bincount(own[own >= 0], minlength=size) for own, size in zip(codes, sizes, strict=True)]
+@dataclass(frozen=True)
+class Levels:
+    """A site's levels of one column: their `names`, their `buckets`, and whether each is `quotable` under the floor."""
+
+    names: Sequence[str]
+    buckets: Integers
+    quotable: Booleans
+
+    def among(self, chosen: Booleans) -> tuple[str, ...]:
+        """The quotable levels in the chosen buckets."""
+        return tuple(self.names[place] for place in np.flatnonzero(self.quotable & chosen[self.buckets]))
 
 
-def against_the_rest(task: Task, totals: list[Integers]) -> Iterator[tuple[Floats, Floats]]:
-    """Each column's counts here and elsewhere, scaled down where rows come in groups or copies as they do here."""
-    repeats = 0 if task.copies is None else int(task.copies.surplus.sum())
-    units = len(task.rows) - repeats if task.groups is None else len(np.unique(task.groups))
-    weight = units / max(len(task.rows), 1)
-    for own, total in zip(count_values(task), totals, strict=True):
-        yield weight * own.astype(np.float64), weight * (total - own).astype(np.float64)
+def of_numbers(column: Column, values: Floats, own: Floats, rest: Floats) -> Iterator[Oddity]:
+    """A column that is constant at this site, or far from the other sites'. `own` and `rest` are counts by cell."""
+    only = np.nanmin(values)
+    if only == np.nanmax(values):
+        if _is_unusual(own, rest):
+            detail = f"always {spell(only)}"
+            yield Oddity(Kind.CONSTANT, column.name, detail, (spell(only),), _means_not_measured(only, own, rest))
+        return
+    own, rest = without_zero(own), without_zero(rest)
+    if min(own.sum(), rest.sum()) >= LEAST_ROWS and lie_apart(own, rest):
+        kind = Kind.HIGHER if share_above(own, rest) > 0.5 else Kind.LOWER
+        detail = f"about {rough(np.nanmedian(values[values != 0]))} against {rough(quantiles(rest, [0.5])[0])}"
+        yield Oddity(kind, column.name, detail, is_fault=like_another_unit(column, values, own, rest))
 
 
-def whole_numeric(schema: Schema) -> list[tuple[int, Numeric]]:
-    return [(place, column) for place, column in enumerate(schema.numeric) if column.name == column.column]
+def _is_unusual(own: Floats, rest: Floats) -> bool:
+    """Whether the other sites vary where this one has a single value."""
+    return bool(rest[own > 0].sum() <= _USUAL * rest.sum()) and lacks(own, rest)
 
 
-def _bins(column: Numeric, values: Floats) -> AnyArray:
-    return np.where(np.isnan(values), MISSING, np.searchsorted(column.knots[1:], values, side="right"))
+def _means_not_measured(only: float, own: Floats, rest: Floats) -> bool:
+    """Whether a site's one value is 0 or a usual code, and far from the measurements of the other sites."""
+    if only != 0 and not (is_usual_code(only) and (only < 0 or only >= LARGE_CODE)):
+        return False
+    elsewhere = np.where(own > 0, 0, rest)
+    if np.count_nonzero(elsewhere) < 3 or elsewhere.sum() < _USUAL * rest.sum():
+        return False
+    low, high = quantiles(elsewhere, [0.1, 0.9])
+    if only == 0:  # Counts and doses reach down to 0, and a site may well have no other.
+        return bool(low > high / 3 and low > FEW_CODES)
+    return bool(only < 0 < low or only > 2 * high)
 
 
-def compare(task: Task, totals: list[Integers], floor: int) -> list[Oddity]:
-    """A value is quoted only if at least `floor` of the site's rows, or groups, stand behind it."""
-    counts = against_the_rest(task, totals)
-    found: list[Oddity] = []
-    for (place, numeric), (own, rest) in zip(whole_numeric(task.schema), counts, strict=False):
-        if not numeric.part and min(own.sum(), rest.sum()) >= LEAST_ROWS:
-            values = task.rows.numbers[:, place]
-            for kind, detail in _of_numbers(numeric, values, own, rest).items():
-                behind = ~np.isnan(values) & ((values != 0) | (kind == "constant"))
-                found += [(kind, numeric.name, detail)] * (units_among(behind, task.groups) >= floor)
-    for categorical, codes, (own, rest) in zip(task.schema.categorical, task.rows.codes.T, counts, strict=False):
-        if min(own.sum(), rest.sum()) >= LEAST_ROWS:
-            common = count_holders(codes, len(own), task.groups) >= floor
-            oddities = _of_categories(np.array(categorical.levels), own, rest, common)
-            found += [(kind, categorical.name, detail) for kind, detail in oddities.items()]
-    for target, strata, (own, rest) in zip(task.schema.targets, task.strata.T, counts, strict=True):
-        if rest.any() and (common := count_holders(strata, len(own), task.groups) >= floor).any():
-            oddities = _of_classes(np.array(kind_of(task.schema).levels(target)), own, rest, common)
-            found += [(kind, target.name, detail) for kind, detail in oddities.items()]
-    return found
+def of_categories(name: str, levels: Levels, own: Floats, rest: Floats) -> Iterator[Oddity]:
+    """A column that has categories of its own at this site, or only one. `own` and `rest` are counts by bucket."""
+    if own[rest == 0].sum() >= _OWN_SHARE * own.sum() and lacks(rest, own):
+        found = levels.among(rest == 0)
+        # Sites that share some words and differ in others do so by nature. Codes from 0 and from 1 overlap too.
+        is_whole = own[rest > 0].sum() < _OWN_SHARE * own.sum() and np.count_nonzero(own[rest == 0]) > 1
+        is_fault = (is_whole or all(level.isdigit() for level in levels.names)) and is_respelled(own, rest)
+        yield Oddity(Kind.OWN_CATEGORIES, name, _nowhere_else(found), found, is_fault)
+    elif np.count_nonzero(own) == 1 and levels.quotable.any() and _is_unusual(own, rest):
+        yield Oddity(Kind.CONSTANT, name, f"always {listing(levels.among(own > 0))}", levels.among(own > 0))
 
 
-def count_ladders(task: Task) -> list[list[Integers]]:
-    """For each target whose values have an order, a site's labels in wide cells."""
-    targets = zip(task.schema.targets, task.labels.swapaxes(0, 1), task.known.T, strict=True)
-    return [kind_of(task.schema).ladders(target, labels[known]) for target, labels, known in targets]
-
-
-def labels_apart(task: Task, totals: list[list[Integers]], floor: int) -> Iterator[Oddity]:
-    """The targets whose labels here lie nearly all above the others', or all below, as they would in another unit."""
-    for target, known, own, total in zip(task.schema.targets, task.known.T, count_ladders(task), totals, strict=True):
-        if not own or min(units_among(known, task.groups), (total[0] - own[0]).sum()) < max(LEAST_ROWS, floor):
-            continue
-        above = max(
-            (_share_above(here, every - here) for here, every in zip(own, total, strict=True)),
-            key=lambda share: abs(share - 0.5),
-        )
-        if not 1 - _APART < above < _APART:
-            yield "higher" if above > 0.5 else "lower", target.name, "nearly every label"
-
-
-def _share_above(own: AnyArray, rest: AnyArray) -> float:
-    """The Mann-Whitney statistic of two histograms."""
-    return float(own @ (np.cumsum(rest) - rest / 2) / (own.sum() * rest.sum()))
-
-
-def _of_numbers(column: Numeric, values: Floats, own: Floats, rest: Floats) -> dict[str, str]:
-    if (only := np.nanmin(values)) == np.nanmax(values):
-        usual = rest[own > 0].sum() > 0.8 * rest.sum()
-        return {"constant": f"always {spell(only)}"} if lacks(own, rest) and not usual else {}
-    # Zero is zero in any unit, and many columns hold little else.
-    own, rest = (np.where(column.knots == 0, 0, counts) for counts in (own, rest))
-    if min(own.sum(), rest.sum()) < LEAST_ROWS:
-        return {}
-    above = _share_above(own, rest)
-    if 1 - _APART < above < _APART:
-        return {}
-    here = np.nanmedian(values[values != 0])
-    elsewhere = column.knots[np.searchsorted(np.cumsum(rest), rest.sum() / 2)]
-    return {"higher" if above > 0.5 else "lower": f"about {rough(here)} against {rough(elsewhere)}"}
-
-
-def rough(value: float) -> str:
-    return spell(float(f"{value:.2g}"))
-
-
-def _of_categories(levels: AnyArray, own: Floats, rest: Floats, common: Booleans) -> dict[str, str]:
-    if 4 * own[rest == 0].sum() >= own.sum() and lacks(rest, own):
-        return {"own categories": f"{listing(levels[common & (rest == 0)], most=4) or 'rare values'} nowhere else"}
-    if np.count_nonzero(own) == 1 and common.any() and lacks(own, rest) and rest[own > 0].sum() <= 0.8 * rest.sum():
-        return {"constant": f"always {listing(levels[own > 0])}"}
-    return {}
-
-
-def _of_classes(classes: AnyArray, own: Floats, rest: Floats, common: Booleans) -> dict[str, str]:
-    oddities = {}
-    if lacks(own, rest):
-        absent = classes[(own == 0) & (rest > 0)]
-        only = f"only {listing(classes[common])}; " if common[own > 0].all() else ""
-        oddities["lacks classes"] = f"{only}never {listing(absent)}"
+def of_classes(column: Column, levels: Levels, agreed: Levels, own: Floats, rest: Floats) -> Iterator[Oddity]:
+    """A target that lacks some of the `agreed` classes at this site, or has classes of its own."""
+    name, respelled = column.name, is_respelled(own, rest)
+    # A rule that suits one site's codes may have merged both classes of another.
+    is_wiped = np.count_nonzero(own) == 1 and name_key(name) in _recoded(column.table)
+    if lacks(own, rest) and (absent := agreed.among((own == 0) & (rest > 0))):
+        held = levels.among(own > 0)
+        only = f"only {listing(held)}; " if len(held) == np.count_nonzero(own) else ""
+        yield Oddity(Kind.LACKS_CLASSES, name, f"{only}never {listing(absent)}", is_fault=respelled or is_wiped)
     if lacks(rest, own):
-        oddities["own classes"] = f"{listing(classes[common & (rest == 0)]) or 'rare values'} nowhere else"
-    return oddities
+        found = levels.among(rest == 0)
+        yield Oddity(Kind.OWN_CLASSES, name, _nowhere_else(found), found, respelled)
+
+
+def _recoded(table: Table) -> set[str]:
+    """The keys of the columns in which a rule for every site has changed a value here."""
+    rules = parse_rules((), table.settings.recode)
+    return {key for key, changes in rules.items() if changes.keys() & table.remarks.matched.get(key, set())}
+
+
+def _nowhere_else(levels: Sequence[str]) -> str:
+    return f"{listing(levels, most=4) or 'rare values'} nowhere else"
+
+
+def common(counts: Floats) -> Booleans:
+    """Which levels hold a good share of the rows."""
+    return np.asarray(counts >= _COMMON_LEVEL * counts.sum())
+
+
+def is_respelled(own: Floats, rest: Floats) -> bool:
+    """Whether the levels that only this site has could stand, one for one, for the levels that only it lacks.
+
+    Levels that belong to a site by nature, such as its wards, are fewer than all the other sites' together.
+
+    >>> is_respelled(np.array([0, 0, 40, 60]), np.array([90, 110, 0, 0]))
+    True
+    >>> is_respelled(np.array([0, 0, 0, 0, 40, 60]), np.array([45, 55, 50, 50, 0, 0]))
+    False
+    """
+    if not 2 <= np.count_nonzero(own) <= FEW_CODES or not (lacks(own, rest) and lacks(rest, own)):
+        return False
+    only_here, only_elsewhere = (own > 0) & (rest == 0), (rest > 0) & (own == 0)
+    # A level may be just common on one side and just rare on the other.
+    common_here, common_elsewhere = (only_here & common(own)).sum(), (only_elsewhere & common(rest)).sum()
+    return bool(0 < common_here <= only_elsewhere.sum() and 0 < common_elsewhere <= only_here.sum())
+
+
+def spelled_otherwise(own: Floats, rest: Floats, beside: Booleans) -> Booleans:
+    """The buckets of the levels by which a site that lacks a criterion's value may mean that value.
+
+    Parameters
+    ----------
+    own, rest
+        The rows in each bucket, here and elsewhere.
+    beside
+        The buckets of the levels that are found at the sites which hold the value.
+    """
+    foreign, absent = (own > 0) & ~beside, beside & (own == 0)
+    # A column with one level at a site, or with many in the network, tells the sites apart by nature.
+    is_shared = beside.sum() > 1 and np.count_nonzero(own + rest) <= FEW_CODES
+    stands_in = 0 < (foreign & common(own)).sum() <= absent.sum()
+    if is_shared and stands_in and lacks(own, np.where(beside, rest, 0)):
+        return foreign
+    return np.zeros_like(foreign)

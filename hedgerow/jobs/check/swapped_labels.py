@@ -13,6 +13,7 @@ from scipy.special import ndtri
 
 from hedgerow.errors import listing
 from hedgerow.jobs.check.chance import BY_CHANCE
+from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Floats, Integers
@@ -28,7 +29,7 @@ def count_votes(task: Task, floor: int) -> list[Integers]:
     return [_votes(features, members) for _, features, members in _by_target(task, floor)]
 
 
-def swapped_classes(task: Task, totals: list[Integers], floor: int) -> Iterator[tuple[str, str]]:
+def swapped_classes(task: Task, totals: list[Integers], floor: int) -> Iterator[Oddity]:
     """Each target that has two classes the other way round at this site, and their names."""
     for (place, features, members), total in zip(_by_target(task, floor), totals, strict=True):
         own, sizes = _votes(features, members), members.sum(axis=0)
@@ -46,7 +47,8 @@ def swapped_classes(task: Task, totals: list[Integers], floor: int) -> Iterator[
             pair = np.where(opposed, lead / np.maximum(error, 1e-12), 0).argmin()
             target = task.schema.targets[place]
             names = np.array(kind_of(task.schema).levels(target))[_classes(target)[[first[pair], second[pair]]]]
-            yield target.name, " and ".join(listing([name]) for name in names)
+            detail = " and ".join(listing([name]) for name in names)
+            yield Oddity(Kind.SWAPPED, target.name, detail, tuple(names.tolist()), is_fault=True)
 
 
 def worse_than_chance(metrics: dict[str, Any]) -> list[str]:

@@ -2,86 +2,132 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
 
 from hedgerow.data.cells import name_key
+from hedgerow.data.rules import escaped
 from hedgerow.data.schema import Schema
 from hedgerow.errors import listing
 from hedgerow.formatting import argument
-from hedgerow.jobs.check.camps import TESTS, sides_to_name
-from hedgerow.jobs.check.site_differences import compared_columns
-from hedgerow.jobs.check.summary import KINDS, Flags, SiteSummary
+from hedgerow.jobs.check.findings import Finding, Kind
+from hedgerow.jobs.check.summary import SiteSummary
 from hedgerow.jobs.schema.columns import REPEATED_IDENTIFIER
 from hedgerow.outcomes import kind_of
 from hedgerow.settings import Settings
-from hedgerow.storage.records import Integers
 
-_RECODE = "If so, bring each such site into line with --recode {recode}."
-_UNITS = "If the units differ, convert them at the site."
+_CODED_DIFFERENTLY = "The column {column!r} may be coded differently at {sites}."
+_TARGET_CODED_DIFFERENTLY = "The target {column!r} may be coded differently at {sites}."
 _SENTENCES = {
-    "lacks classes": "The target {column!r} may be coded differently at {sites}. " + _RECODE,
-    "own classes": "The target {column!r} may be coded differently at {sites}. " + _RECODE,
-    "higher": "The column {column!r} is far higher at {sites} than elsewhere. " + _UNITS,
-    "lower": "The column {column!r} is far lower at {sites} than elsewhere. " + _UNITS,
-    "constant": "The column {column!r} is constant at {sites}. If that means 'not measured', add --missing {missing}.",
-    "own categories": "The column {column!r} may be coded differently at {sites}. " + _RECODE,
-    "swapped": "The target {column!r} may have its classes swapped at {sites}: they go with the columns the opposite "
-    "way from elsewhere. Find out which coding is right, and swap the other with --recode {recode} for each class.",
-    "low values": "The column {column!r} is far lower at {sites} than at the other sites. " + _UNITS,
-    "high values": "The column {column!r} is far higher at {sites} than at the other sites. " + _UNITS,
-    "low codes": "The column {column!r} may be coded differently at {sites}. " + _RECODE,
-    "high codes": "The column {column!r} may be coded differently at {sites}. " + _RECODE,
-    "sentinel": "The column {column!r} holds what looks like a code and not a measurement at {sites}. If it means "
-    "'not measured', add --missing {missing}.",
-    "two scales": "The column {column!r} is on two scales within {sites}. " + _UNITS,
-    "missing": "The column {column!r} is mostly missing at {sites}.",
+    Kind.CRITERION_SPELLING: "--where compares {column!r} with a value that is never found at {sites}, where the "
+    "column holds values of its own.",
+    Kind.SENTINEL: "The column {column!r} holds what looks like a code and not a measurement at {sites}.",
+    Kind.REVERSED_EVENT: "The column {column!r} may be the wrong way round at {sites}: its events fall where the other "
+    "sites' censored rows do.",
+    Kind.REPEATS_TIME: "The column {column!r} repeats the follow-up time {target!r}, which is not known when follow-up "
+    "starts.",
+    Kind.GIVEAWAY: "The column {column!r} gives the target {target!r} away almost by itself.",
+    Kind.LACKS_CLASSES: _TARGET_CODED_DIFFERENTLY,
+    Kind.OWN_CLASSES: _TARGET_CODED_DIFFERENTLY,
+    Kind.SWAPPED: "The target {column!r} may have its classes swapped at {sites}: they go with the columns the "
+    "opposite way from elsewhere.",
+    Kind.HIGHER: "The column {column!r} is far higher at {sites} than elsewhere.",
+    Kind.LOWER: "The column {column!r} is far lower at {sites} than elsewhere.",
+    Kind.LOW_VALUES: "The column {column!r} is far lower at {sites} than at the other sites.",
+    Kind.HIGH_VALUES: "The column {column!r} is far higher at {sites} than at the other sites.",
+    Kind.CONSTANT: "The column {column!r} is constant at {sites}.",
+    Kind.OWN_CATEGORIES: _CODED_DIFFERENTLY,
+    Kind.LOW_CODES: _CODED_DIFFERENTLY,
+    Kind.HIGH_CODES: _CODED_DIFFERENTLY,
+    Kind.TWO_SCALES: "The column {column!r} is on two scales within {sites}.",
+    Kind.MISSING: "The column {column!r} is mostly missing at {sites}.",
 }
+_OF_UNITS = (Kind.HIGHER, Kind.LOWER, Kind.LOW_VALUES, Kind.HIGH_VALUES, Kind.TWO_SCALES)
 _MOST_OF_A_KIND = 6
 _MOST_SITES = 5
 _SHARE_LOST = 0.1
 
 
-def site_warnings(schema: Schema, flagged: Flags, shown: Sequence[SiteSummary]) -> list[str]:
-    """A sentence for each oddity of a column. `flagged` counts the sites that have it, shown or not."""
-    warnings, coded = [], {target.name: target.columns[-1] for target in schema.targets}  # a time's event column
-    for kind, counts in _to_name(flagged).items():
-        columns = {name: int(count) for name, count in zip(compared_columns(schema), counts, strict=True) if count}
-        widest = sorted(columns, key=lambda name: -columns[name])
-        for column in widest[:_MOST_OF_A_KIND]:
-            details = {site.name: found[column] for site in shown if column in (found := site.oddities.get(kind, {}))}
-            value = next(iter(details.values()), "always VALUE").removeprefix("always ").strip("'")
-            value = value.split(", ")[0] if kind == "sentinel" else value
-            at = next(iter(details)) if len(details) == columns[column] == 1 else "SITE"
-            rules = {
-                "recode": argument(f"{at}/{coded.get(column, column)}:OLD=NEW"),
-                "missing": argument(f"{column}={value}"),
-            }
-            warnings.append(_SENTENCES[kind].format(column=column, sites=_sites(details, columns[column]), **rules))
-        if others := widest[_MOST_OF_A_KIND:]:
-            warnings[-1] += f" The same holds at some sites for {listing(others)}."
+def finding_warnings(findings: Sequence[Finding], settings: Settings, is_forecast: bool = True) -> list[str]:
+    """A few sentences for each finding. Of many findings of one kind, the later ones are only listed.
+
+    A finding that stops a run is a warning only in `check`, where it `is_forecast`.
+    """
+    warnings = []
+    for _, of_a_kind in groupby(findings, key=lambda finding: (finding.kind, finding.stops)):
+        alike = list(of_a_kind)
+        warnings += [_told(finding, settings, is_forecast) for finding in alike[:_MOST_OF_A_KIND]]
+        if others := alike[_MOST_OF_A_KIND:]:
+            warnings[-1] += f" The same holds at some sites for {listing(finding.column for finding in others)}."
     return warnings
 
 
-def _to_name(flagged: Flags) -> dict[str, Integers]:
-    """For each kind, the number of sites to name by column. One difference, seen from two sides, is told once."""
-    counts = dict(zip(KINDS, flagged.oddities.copy(), strict=True))
-    # One site's own class is a class that all others lack, so only the smaller side is named.
-    lacking, owning = counts["lacks classes"], counts["own classes"]
-    fewer_own = (owning > 0) & ((owning < lacking) | (lacking == 0))
-    lacking[fewer_own], owning[~fewer_own] = 0, 0
-    apart = counts["higher"] + counts["lower"] + counts["own categories"] + counts["constant"]
-    for kind in ("low codes", "high codes"):  # the other sites lack one site's code for a missing value
-        counts[kind][counts["sentinel"] > 0] = 0
-    for test in ("codes", "values"):
-        low, high = counts[f"low {test}"], counts[f"high {test}"]
-        for place, sides in enumerate(flagged.sides[TESTS.index(test)].T.tolist()):
-            named = sides_to_name(sides, low[place], high[place]) if apart[place] < min(sides[:2]) else []
-            low[place], high[place] = low[place] * ("low" in named), high[place] * ("high" in named)
-            if named:
-                apart[place] = sum(sides)
-                for kind in ("higher", "lower", "own categories"):
-                    counts[kind][place] = 0
-    return counts
+def refusal(findings: Sequence[Finding], settings: Settings) -> str:
+    """Why a run stops, and the ways to go on."""
+    told = " ".join(finding_warnings(findings, settings, is_forecast=False))
+    return f"The data check stopped the run, since its figures would be wrong. {told}"
+
+
+def _told(finding: Finding, settings: Settings, is_forecast: bool) -> str:
+    sites = _sites({name: oddity.detail for name, oddity in finding.shown.items()}, finding.sites)
+    sentences = [_SENTENCES[finding.kind].format(column=finding.column, sites=sites, target=finding.target)]
+    sentences += filter(None, [_remedy(finding, settings)])
+    if finding.stops:
+        named = _codes(finding) if finding.kind in (Kind.SENTINEL, Kind.CONSTANT) else []
+        real = _options("--real", named or [escaped(finding.column)])
+        sentences += ["Training will stop at this."] if is_forecast else []
+        sentences.append(f"If it is right as it stands, add {real}.")
+    return " ".join(sentences)
+
+
+def _remedy(finding: Finding, settings: Settings) -> str:
+    """How to mend the fault, if it is one."""
+    kind, column = finding.kind, escaped(finding.column)
+    if kind == Kind.MISSING:
+        return ""
+    if kind in _OF_UNITS:
+        return "If the units differ, convert them at the site."
+    if kind in (Kind.SENTINEL, Kind.CONSTANT):
+        subject = "it" if kind == Kind.SENTINEL else "that"
+        if codes := _codes(finding):
+            return f"If {subject} means 'not measured', add {_options('--missing', codes)}."
+        return (
+            "The value is not quoted, since few rows hold it or the site keeps its figures to itself. If it means "
+            f"'not measured', add --missing {argument(f'{column}=VALUE')} with that value."
+        )
+    if kind in (Kind.REPEATS_TIME, Kind.GIVEAWAY):
+        is_used = name_key(finding.column) in map(name_key, settings.use)
+        way = "by taking it out of --use" if is_used else f"with --ignore {argument(finding.column)}"
+        return f"If it is not known when a prediction is needed, train without it, {way}."
+    return _recoding(finding, settings)
+
+
+def _recoding(finding: Finding, settings: Settings) -> str:
+    """The advice for a site that codes or spells a column otherwise."""
+    column, site = escaped(finding.column), next(iter(finding.shown), "SITE")
+    values = [escaped(value) for value in finding.shown[site].values] if finding.shown else []
+    if finding.kind in (Kind.SWAPPED, Kind.REVERSED_EVENT):
+        if settings.site_column:  # which takes no rule for one site
+            return "Find out which coding is right, and correct the other in the file."
+        first, second = values if len(values) == 2 else ("ONE", "OTHER")
+        rules = [f"{escaped(site)}/{column}:{old}={new}" for old, new in ((first, second), (second, first))]
+        return f"Find out which coding is right, and swap the other, as in {_options('--recode', rules)}."
+    new = values[0] if values and finding.kind == Kind.CRITERION_SPELLING else "NEW"
+    if settings.site_column:
+        return f"If so, correct the file, or join two spellings with --recode {argument(f'{column}:OLD={new}')}."
+    at = escaped(site) if finding.sites == 1 else "SITE"
+    condition = "If one of them means the same" if finding.kind == Kind.CRITERION_SPELLING else "If so"
+    return f"{condition}, bring each such site into line with --recode {argument(f'{at}/{column}:OLD={new}')}."
+
+
+def _codes(finding: Finding) -> list[str]:
+    """Each quoted value, as COL=VALUE."""
+    values = dict.fromkeys(value for oddity in finding.shown.values() for value in oddity.values)
+    rules = [f"{escaped(finding.column)}={value}" for value in values]
+    return rules if finding.stops or finding.kind == Kind.SENTINEL else rules[:1]
+
+
+def _options(option: str, values: Sequence[str]) -> str:
+    return " ".join(f"{option} {argument(value)}" for value in values)
 
 
 def copy_warnings(sites: int, shown: Sequence[SiteSummary], settings: Settings) -> list[str]:
@@ -125,8 +171,9 @@ def _retired(settings: Settings) -> Iterator[str]:
 
 
 def _ungrouped(schema: Schema, settings: Settings) -> Iterator[str]:
+    real = set(map(name_key, settings.real))
     for name, reason in schema.left_out.items():
-        if reason == REPEATED_IDENTIFIER and settings.group is None:
+        if reason == REPEATED_IDENTIFIER and settings.group is None and name_key(name) not in real:
             yield (
                 f"The column {name!r} looks like an identifier with several rows each, and is left out. Add --group "
                 f"{argument(name)} to keep such rows in one fold, or held-out scores will be too good."

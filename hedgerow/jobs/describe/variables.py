@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hedgerow.data import cells, histograms
+from hedgerow.data import histograms
 from hedgerow.data.cells import name_key, natural, spell
 from hedgerow.data.histograms import Cells
 from hedgerow.data.quantiles import Bounds
@@ -96,7 +96,7 @@ def described_table(table: Table) -> Table:
         "site_column": None if name_key(settings.site_column or "") in by else settings.site_column,
     }
     coded = set(map(name_key, settings.categorical))
-    typed = {key: cells.retype(table.columns[key], table.conventions) for key in set(map(name_key, plain)) - coded}
+    typed = {key: table.retyped(key) for key in set(map(name_key, plain)) - coded}
     return replace(table, settings=settings.model_copy(update=keys), columns=table.columns | typed)
 
 

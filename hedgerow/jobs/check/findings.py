@@ -1,0 +1,78 @@
+"""What the data check can find, at one site and in the network."""
+
+from enum import StrEnum
+
+from hedgerow.storage.records import record
+
+
+class Kind(StrEnum):
+    """The kinds of finding, in the order in which they are told. A record holds one as its text."""
+
+    CRITERION_SPELLING = "criterion spelling"
+    SENTINEL = "sentinel"
+    REVERSED_EVENT = "reversed event"
+    REPEATS_TIME = "repeats time"
+    GIVEAWAY = "giveaway"
+    LACKS_CLASSES = "lacks classes"
+    OWN_CLASSES = "own classes"
+    SWAPPED = "swapped"
+    HIGHER = "higher"
+    LOWER = "lower"
+    LOW_VALUES = "low values"
+    HIGH_VALUES = "high values"
+    CONSTANT = "constant"
+    OWN_CATEGORIES = "own categories"
+    LOW_CODES = "low codes"
+    HIGH_CODES = "high codes"
+    TWO_SCALES = "two scales"
+    MISSING = "missing"
+
+
+@record
+class Oddity:
+    """What one site finds in one of its columns.
+
+    Attributes
+    ----------
+    kind, column
+        The `Kind`, and the column's name.
+    detail
+        A few words to quote beside the site's name. It is empty if fewer rows than the floor stand behind the oddity,
+        and the site is then counted but not named.
+    values
+        The cells that an option would have to name in order to mend it.
+    is_fault
+        Whether it looks like a fault of the file, and not like a difference between the sites' patients.
+    """
+
+    kind: Kind
+    column: str
+    detail: str
+    values: tuple[str, ...] = ()
+    is_fault: bool = False
+
+
+@record
+class Finding:
+    """What the network finds in one column.
+
+    Attributes
+    ----------
+    kind, column
+        The `Kind`, and the column's name.
+    stops
+        Whether it would falsify the run's figures.
+    sites
+        How many sites have the oddity. It is 0 for a finding that rests on totals alone.
+    shown
+        The oddity of each of those sites that may show its own figures, by the site's name.
+    target
+        The target that the column gives away or repeats, if that is the finding.
+    """
+
+    kind: Kind
+    column: str
+    stops: bool
+    sites: int
+    shown: dict[str, Oddity]
+    target: str = ""

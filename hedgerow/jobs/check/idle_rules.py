@@ -1,0 +1,45 @@
+"""Find a rule of `--missing` or `--recode` that changes no cell at any site."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from hedgerow.data.cells import name_key
+from hedgerow.data.rules import EVERY_COLUMN, at_site, parse_rules
+from hedgerow.data.table import Table
+from hedgerow.errors import BadInput, listing
+from hedgerow.settings import Settings
+from hedgerow.storage.records import Integers
+
+
+def count_matches(table: Table, read: Sequence[str]) -> Integers:
+    """For each rule, 1 or 0 for whether it is for a column that this site reads, and for whether it matches there.
+
+    Other columns are passed over, since a rule for an identifier could ask whether one person is in the table.
+    """
+    settings, keys = table.settings, set(map(name_key, read))
+    rules = [parse_rules([rule], ()) for rule in settings.missing] + [parse_rules((), [r]) for r in settings.recode]
+    counts = np.zeros((len(rules), 2), np.int64)
+    for place, rule in enumerate(rules):
+        ((key, changes),) = rule.items()
+        key = at_site(rule, table.remarks.site, table.columns).get(key, key)
+        columns = keys if key == EVERY_COLUMN else keys & {key}
+        counts[place] = bool(columns), any(changes.keys() & table.remarks.matched.get(each, set()) for each in columns)
+    return counts
+
+
+def judge_rules(settings: Settings, matches: Integers, saved: Collection[str]) -> list[str]:
+    """A note on the idle rules, from the sum of `count_matches`. An idle `--recode` is refused unless it is `saved`."""
+    is_idle = (matches[:, 0] > 0) & (matches[:, 1] == 0)
+    missing = [rule for rule, idle in zip(settings.missing, is_idle, strict=False) if idle]
+    recode = [rule for rule, idle in zip(settings.recode, is_idle[len(settings.missing) :], strict=True) if idle]
+    if new := [rule for rule in recode if rule not in saved]:
+        raise BadInput(
+            f"--recode {listing(new)} matches no cell at any site. A rule names whole values as the files write them, "
+            "and no ranges or patterns. Correct it, or leave it out."
+        )
+    return [
+        f"{option} {listing(rules)} matches no cell at any site, and so changes nothing."
+        for option, rules in (("--missing", missing), ("The model's --recode", recode))
+        if rules
+    ]
