@@ -18,6 +18,7 @@ _SELDOM, _USUALLY_SELDOM = 0.02, 0.25  # the twins that chance gives one row, an
 _COMMON_ROWS, _COMMON_SHARE = 10, 0.05
 _FEW_VALUES = 12
 _LEAST_PATTERNS = 30
+_LEAST_COLUMNS = 2  # people share one value, however fine, through rounding, limits and shared sources
 _NO_WORD = hash_array(np.array([""], dtype=object))[0]
 _COLUMNS_TRIED = 8
 _DROPPED_BITS = 10  # of a number's 52, so that its last digits may have been rounded in saving
@@ -64,13 +65,18 @@ def find_copies(columns: Sequence[LazyColumn], rows: int, seed: int) -> Copies:
     patterns, distinct = pd.factorize(total)
     sizes = np.bincount(patterns)[patterns]
     twins = np.full(rows, float(len(distinct)))  # that chance would give each row, were the columns independent
+    evidence = np.zeros(rows, np.int64)  # the columns in which a row has a value that not every row has
     for place, column in enumerate(columns):
-        if twins.max(initial=0) < 1e-9:
+        if twins.max(initial=0) < 1e-9 and evidence.min(initial=_LEAST_COLUMNS) >= _LEAST_COLUMNS:
             break
-        twins *= _chance_of_values(values := column(), _cells(values, place), sizes)
+        values = column()
+        chances = _chance_of_values(values, _cells(values, place), sizes)
+        twins *= chances
+        evidence += chances < 1
     firsts = np.unique(patterns, return_index=True)[1]
     if _is_multiplied(sizes[firsts], np.minimum(twins[firsts], 1)):
         return Copies(hash_array(total), np.ones(rows, dtype=bool), found=True)
+    twins[evidence < _LEAST_COLUMNS] = np.inf
     telling = twins < (1 if np.minimum(twins, 1).sum() < _USUALLY_SELDOM * rows else _SELDOM)
     common = telling & (sizes > max(_COMMON_ROWS, _COMMON_SHARE * rows))
     telling[common] = _hold_measurements(columns, common)

@@ -25,6 +25,7 @@ from hedgerow.data.rules import (
 )
 from hedgerow.errors import BadInput, listing
 from hedgerow.settings import Settings
+from hedgerow.storage.records import Booleans
 
 _ANSWERS = ("YES", "TRUE", "POS", "HIGH", "GOOD", "DEAD", "PASS", "MALE")  # beside these, NA is no answer
 NO_GROUP = ('"', "''", "\u3003", "ditto", "-", "--")  # typed where a merged cell would be empty
@@ -69,6 +70,8 @@ class Remarks:
         The name of the site whose rules were applied, if any.
     matched
         The old values of the rules that named some cell, as they were typed.
+    ruled_missing
+        Which cells the rules call missing, in the columns that have rules.
     labels, codes
         The value labels of the columns that have any, and those columns' codes. The rules have been applied to both.
     ranks
@@ -83,6 +86,7 @@ class Remarks:
     absent: set[str] = field(default_factory=set)
     site: str = ""
     matched: dict[str, set[str]] = field(default_factory=dict)
+    ruled_missing: dict[str, Booleans] = field(default_factory=dict)
     labels: dict[str, ValueLabels] = field(default_factory=dict)
     codes: dict[str, Column] = field(default_factory=dict)
     ranks: dict[str, Ranks] = field(default_factory=dict)
@@ -114,26 +118,11 @@ def harmonise(
         if name in raw.stored:
             conventions = replace(conventions, decimal_mark="point", shown_mark=None)
         labels, ranks = raw.labels.get(name, ValueLabels()), raw.ranks.get(name, {})
-        for step in steps:
-            typed = step.get(EVERY_COLUMN, {}) | step.get(key, {})
-            if changes := labels.in_codes(typed):
-                held = values_held(column, changes, key in words, conventions)
-                matched = (old for old in typed if held & labels.in_codes({old: ""}).keys())
-                remarks.matched.setdefault(key, set()).update(matched)
-                labels, ranks = _labels_after(labels, changes, column), ranks_after(ranks, changes)
-                column = apply_rules(column, changes, key in words, conventions)
-        if labels:
-            codes = cells.spellings(column)
-            remarks.labels[key], remarks.codes[key] = labels, codes
-            if key in words or not labels.annotate_numbers(codes):
-                column, ranks = labels.named(codes), _ranks_of_labels(labels, ranks, codes)
-            else:
-                labels.refuse_unclear(codes)
-                column, ranks = labels.measured(codes), {}
-                if column.count() < codes.count():
-                    remarks.notices.append(("no answer", key))
-        if ranks:
-            remarks.ranks[key] = ranks
+        rules = [step.get(EVERY_COLUMN, {}) | step.get(key, {}) for step in steps]
+        reading = _Reading(key, column, labels, ranks, key in words, remarks)
+        for changes in filter(None, rules):
+            reading.apply(changes, conventions)
+        column = reading.finish()
         if key in targets and key in words and _na_may_be_a_class(column):
             remarks.notices.append(("class NA", key))
         columns[key] = cells.words(column) if key in words else cells.retype(column, conventions)
@@ -165,23 +154,56 @@ def rule_steps(settings: Settings, site: SiteReading, columns: Collection[str]) 
     return [parse_rules(site.missing, site.recode), for_site, shared]
 
 
-def _labels_after(labels: ValueLabels, changes: Changes, codes: Column) -> ValueLabels:
-    """A new number joins the cells that have it as their code. If none has, it is only a number."""
-    if not labels:
-        return labels
-    held = set(map(value_key, cells.spellings(codes).cat.categories))
-    return labels.without([*changes, *(new for new in changes.values() if _is_new_number(new, held))])
+@dataclass
+class _Reading:
+    """One column on its way through the rules, with its labels and its order. It notes what it finds in `remarks`."""
 
+    key: str
+    column: Column
+    labels: ValueLabels
+    ranks: Ranks
+    is_words: bool
+    remarks: Remarks
 
-def _is_new_number(text: str, held: Collection[str]) -> bool:
-    return cells.is_number(text) and value_key(text) not in held
+    def apply(self, typed: Changes, conventions: Conventions) -> None:
+        """Apply one step's rules. They may name labels, while the column holds codes."""
+        before, changes = self.column, self.labels.in_codes(typed)
+        held = values_held(before, changes, self.is_words, conventions)
+        matched = (old for old in typed if held & self.labels.in_codes({old: ""}).keys())
+        self.remarks.matched.setdefault(self.key, set()).update(matched)
+        self.column = apply_rules(before, changes, self.is_words, conventions)
+        self.ranks = ranks_after(self.ranks, changes)
+        if self.labels:  # A new number joins the cells that have it as their code. If none has, it is only a number.
+            codes = set(map(value_key, cells.spellings(before).cat.categories))
+            numbers = [new for new in changes.values() if cells.is_number(new) and value_key(new) not in codes]
+            self.labels = self.labels.without([*changes, *numbers])
+        ruled = self.column.isna().to_numpy() & (before.notna().to_numpy() | ("" in changes))
+        if ruled.any():
+            self.remarks.ruled_missing[self.key] = ruled | self.remarks.ruled_missing.get(self.key, False)
 
+    def finish(self) -> Column:
+        """The column's cells: its labels if it holds categories, and its codes if it is a measurement."""
+        column, labels, ranks = self.column, self.labels, self.ranks
+        if labels:
+            codes = cells.spellings(column)
+            self.remarks.labels[self.key], self.remarks.codes[self.key] = labels, codes
+            if self.is_words or not labels.annotate_numbers(codes):
+                column, ranks = labels.named(codes), self._ranks_of_labels(codes)
+            else:
+                labels.refuse_unclear(codes)
+                column = labels.measured(codes)
+                if column.count() < codes.count():
+                    self.remarks.notices.append(("no answer", self.key))
+        if ranks:
+            self.remarks.ranks[self.key] = ranks
+        return column
 
-def _ranks_of_labels(labels: ValueLabels, ranks: Ranks, codes: Column) -> Ranks:
-    """A label stands where its code does, and a code without one stands by its own value."""
-    bare = [code for code in codes.cat.categories if code not in labels.by_code and cells.is_number(code)]
-    named = {value_key(label): ranks[value_key(code)] for code, label in reversed(list(labels.by_code.items()))}
-    return ranks | {value_key(code): float(code) for code in bare} | named
+    def _ranks_of_labels(self, codes: Column) -> Ranks:
+        """A label stands where its code does, and a code without one stands by its own value."""
+        by_code = self.labels.by_code
+        bare = {value_key(code): float(code) for code in codes.cat.categories if cells.is_number(code)}
+        named = {value_key(by_code[code]): self.ranks[value_key(code)] for code in reversed(list(by_code))}
+        return self.ranks | bare | named
 
 
 def _spelling_matters(written: Column, typed: Column) -> bool:

@@ -7,6 +7,7 @@ its neighbours are read.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -70,10 +71,35 @@ _CURRENCY = "[$€£¥₹]"
 _SYMBOL = rf"%|{_CURRENCY}|°[CF]?|[kmc]?[gm]|ml|(?i:kgs?|lbs?|mmhg|bpm|[mμunp]?(?:mol|g)/[dm]?l)"
 _UNIT = rf" ?(?:{_SYMBOL})| [A-Za-zμ][A-Za-z/]{{0,13}}[23]?"
 _SURE_UNIT = rf"{_SYMBOL}|[a-zμ]+/(?:[dmμ]?l|min|[hs]|m[23]?|kg|day)|μg|min|hour|day|week|month|year|yr"
+_DURATION = re.compile(
+    r"(?:(?P<days>-?\d{1,6}) days?(?P<comma>,)? )?(?P<sign>[-+])?"
+    r"(?P<hours>\d{1,6}):(?P<minutes>[0-5]\d):(?P<seconds>[0-5]\d(?:\.\d{1,9})?)",
+    re.ASCII,
+)
+_MINUTES_A_DAY = 1440
+
+
+def _durations_as_numbers(texts: Texts) -> Texts:
+    """A clock's 1:30:00 in minutes, and pandas' 2 days 12:00:00 in days, with an exponent in place of a decimal mark.
+
+    Without its seconds, 1:30 could as well be minutes and seconds, or a titre, and stays as it is.
+    """
+
+    def number(text: str) -> str:
+        if (found := _DURATION.fullmatch(text)) is None:
+            return text
+        clock = 60 * int(found["hours"]) + int(found["minutes"]) + Fraction(found["seconds"]) / 60
+        minutes = _MINUTES_A_DAY * int(found["days"] or 0) + (-clock if found["sign"] == "-" else clock)
+        in_days = found["days"] is not None and not found["comma"]
+        value, unit = (minutes / _MINUTES_A_DAY, "day") if in_days else (minutes, "min")
+        return f"{round(value * 10**15)}e-15 {unit}"
+
+    return texts.map(number).astype("str") if texts.str.contains(r":\d\d:").any() else texts
 
 
 def _figures(texts: Texts) -> tuple[Texts, Texts]:
     """Split cells into a figure with a plain leading minus, and the unit or currency beside it."""
+    texts = _durations_as_numbers(texts)
     if texts.str.contains(r"[^ -~]").any():
         texts = texts.str.normalize("NFKC").str.replace("[\u2212\u2013]", "-", regex=True)
         texts = texts.str.replace("\u2019", "'")

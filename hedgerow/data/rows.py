@@ -11,6 +11,7 @@ from hedgerow.data import cells
 from hedgerow.data.cells import name_key, value_key
 from hedgerow.data.dates import is_placeholder, last_year_around
 from hedgerow.data.encoding import MISSING, OTHER, Rows
+from hedgerow.data.flags import BLANK, blanks
 from hedgerow.data.notation import STORED
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
@@ -72,7 +73,8 @@ def numbers_of(table: Table, name: str, part: str = "", last_year: int | None = 
 def codes_of(table: Table, name: str, levels: Sequence[str]) -> Integers:
     """Each row's place among the value keys `levels`, or MISSING or OTHER.
 
-    A cell with a value label is found by that label, or else by its code.
+    A cell with a value label is found by that label, or else by its code. A blank cell is missing, unless the
+    `levels` are those of a flag.
     """
     codes, keys = table.keys(name)
     places = {level: place for place, level in enumerate(levels)}
@@ -86,6 +88,8 @@ def codes_of(table: Table, name: str, levels: Sequence[str]) -> Integers:
         by_label = [places.get(value_key(labels.label_of(code)), OTHER) for code in own.categories]
         for other_name in (by_label, by_code):
             found = np.where(found == OTHER, np.array([*other_name, OTHER])[own.codes][table.positions], found)
+    if BLANK in places:
+        found[blanks(table, name)] = places[BLANK]
     for dot in places.keys() & set(cells.DOTS):  # A model of release 0.1.0 may have learned it as a category.
         found[(table.as_written(name).astype("str").str.lower() == dot).to_numpy()] = places[dot]
     return found

@@ -62,6 +62,10 @@ class Table:
     def take(self, rows: Integers) -> "Table":
         return replace(self, positions=self.positions[rows])
 
+    def whole(self) -> "Table":
+        """Every row of the source, also those that other simulated sites hold or that the criteria leave out."""
+        return replace(self, positions=np.arange(len(next(iter(self.columns.values())))))
+
     def as_compared(self) -> "Table":
         """The table that `--where` reads."""
         return self

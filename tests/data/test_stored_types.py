@@ -1,8 +1,10 @@
 """Dates, durations, precision, weights and text, as statistics packages and Parquet store them."""
 
 import struct
+from datetime import time, timedelta
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,6 +15,7 @@ from hedgerow.data.dates import parse_each_date
 from hedgerow.data.read.precision import from_truncated
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.table import load_table
+from hedgerow.data.units import common_unit
 from hedgerow.errors import BadInput
 from hedgerow.settings import resolve
 from tests.data.files import notices, plain, read
@@ -55,6 +58,32 @@ def test_every_declared_date_format_is_a_date(tmp_path, suffix, formats, moment)
 def test_other_display_formats_leave_numbers(tmp_path):
     assert stored(tmp_path, ".dta", {"%ty": 2020, "%9.2f": 2020}) == {"%ty": [2020, None], "%9.2f": [2020, None]}
     assert stored(tmp_path, ".sav", {"MONTH9": 4, "DOT8": 4}) == {"MONTH9": [4, None], "DOT8": [4, None]}
+
+
+@pytest.mark.parametrize(
+    ("suffix", "formats"),
+    [
+        (".dta", dict.fromkeys(["%tcHH:MM", "%tcHH:MM:SS", "%tcHh:MM_am"], 108_030_000)),
+        (".sav", dict.fromkeys(["TIME8", "DTIME12", "MTIME8"], 108_030)),
+        (".xpt", dict.fromkeys(["TIME8.", "HHMM5.", "MMSS8.", "HOUR4."], 108_030)),
+    ],
+)
+def test_a_duration_of_over_a_day_is_read_in_minutes(tmp_path, suffix, formats):
+    assert stored(tmp_path, suffix, formats) == {display: [1800.5, None] for display in formats}
+
+
+def test_durations_are_numbers_with_a_unit_and_keep_their_spelling_as_categories(tmp_path, saved):
+    book = openpyxl.Workbook()
+    for row in [["length", "n"], *[[timedelta(minutes=90), 1], [timedelta(hours=30), 1], [time(8, 30), 1]] * 2]:
+        book.active.append(row)
+    book.save(path := tmp_path / "a.xlsx")
+    assert plain(read(path))["length"][:3] == [90, 1800, 510]
+    assert plain(read(path, text=["length"]))["length"][:3] == ["1:30:00", "1 day, 6:00:00", "08:30:00"]
+    assert common_unit(load_table(path, resolve({})), "length") == "min"
+    stays = pd.DataFrame({"stay": pd.to_timedelta([5, 1.125, -0.5, None], unit="D")})
+    assert plain(read(stays))["stay"] == [5, 1.125, -0.5, None]
+    found = plain(read(saved("a;dose;titre\n0:01:07.5;0,5;1:40\n-0:30:00;1;1:16\n")))
+    assert found == {"a": [1.125, -30], "dose": [0.5, 1], "titre": ["1:40", "1:16"]}
 
 
 @pytest.mark.parametrize("none", ["9999-12-31", "31/12/9999", "2999-12-31 23:59:59", "0001-01-01"])

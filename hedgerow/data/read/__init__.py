@@ -183,7 +183,7 @@ def _columnar(path: Path, conventions: Conventions) -> StoredTable:
     if formats.format_suffix(path) in _PARQUET:
         table = StoredTable(formats.parquet(path))
     else:
-        table = statistical(path, conventions.encoding, conventions.sheet)
+        table = statistical(path, conventions)
     blank = np.logical_and.reduce([column.isna() for column in table.columns])
     if blank.all():
         raise BadInput("The table has no rows.")

@@ -9,6 +9,7 @@ from typing import Any
 
 from hedgerow.data.cells import Column, name_key, spell
 from hedgerow.data.labels import ValueLabels
+from hedgerow.data.notation import Conventions
 from hedgerow.data.read.formats import StoredTable, format_suffix, open_bytes
 from hedgerow.data.read.precision import from_single, from_truncated, from_widened
 from hedgerow.data.read.time_formats import sas_times, spss_times, stata_times
@@ -31,26 +32,25 @@ _MEMBER = re.compile(rb"HEADER RECORD\*{7}MEMB(ER|V8)  HEADER RECORD!{7}")
 _SPSS_LAYOUT, _SPSS_WEIGHT = slice(64, 68), slice(76, 80)  # in the file's header
 
 
-def statistical(path: Path, encoding: str | None, member: str | None) -> StoredTable:
+def statistical(path: Path, conventions: Conventions) -> StoredTable:
     """Read a file of Stata, SPSS or SAS. Codes that it declares as missing are missing.
 
     Parameters
     ----------
     path
         The file, whose suffix is one of `STATISTICAL`.
-    encoding
-        That of its text, unless the text is valid UTF-8. By default it is the one that the file declares.
-    member
-        Which table to read, if a SAS transport file holds several.
+    conventions
+        Their `encoding` is that of the text, unless it is valid UTF-8. By default it is the one that the file declares.
+        Their `sheet` says which table to read, if a SAS transport file holds several.
     """
     import pyreadstat
 
-    suffix = format_suffix(path)
+    suffix, encoding = format_suffix(path), conventions.encoding
     reader, times_of = STATISTICAL[suffix]
     with open_bytes(path) as stream:
         content = stream.read()
     if reader == "read_xport":
-        content = _one_member(content, member)
+        content = _one_member(content, conventions.sheet)
 
     def read(text_in: str | None) -> tuple[Any, Any]:
         options = {"encoding": text_in} if text_in else {}
@@ -60,8 +60,9 @@ def statistical(path: Path, encoding: str | None, member: str | None) -> StoredT
         return frame, about
 
     try:
-        declares_none = suffix == ".dta" and not _UNICODE_STATA.match(content)
-        if suffix == ".por" or not (encoding or declares_none):
+        # Before Stata 14 a file declares none. To find one is to judge the cells together.
+        is_open = suffix == ".dta" and not _UNICODE_STATA.match(content) and not conventions.by_cell
+        if suffix == ".por" or not (encoding or is_open):
             frame, about = read(None)
         else:
             frame, about = read("utf-8" if _is_utf8(*read("iso8859-1")) else encoding and codecs.lookup(encoding).name)

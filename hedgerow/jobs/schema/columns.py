@@ -8,6 +8,7 @@ import numpy as np
 
 from hedgerow.data import cells
 from hedgerow.data.cells import name_key, natural
+from hedgerow.data.flags import may_be_a_flag
 from hedgerow.data.rows import deviations_of, groups_of, numbers_of, require_columns
 from hedgerow.data.rules import EVERY_COLUMN, parse_rules
 from hedgerow.data.table import Table
@@ -28,7 +29,8 @@ class Introduction:
     """All that a site says before any statistic: names, kinds and units, by the name's key.
 
     A kind is one of empty, identifier, codes, numbers, dates and text. `repeated` names the identifier that ties some
-    of the site's rows together, if there is one.
+    of the site's rows together, if there is one. `labelled` has the columns whose numbers have value labels.
+    `may_have_flags` says that some column, which it does not name, has one value and blanks.
     """
 
     names: dict[str, str]
@@ -38,11 +40,13 @@ class Introduction:
     identifiers: Identifiers
     units: dict[str, str]
     repeated: str = ""
+    labelled: tuple[str, ...] = ()
+    may_have_flags: bool = False
 
 
 @record
 class ColumnPlan:
-    """Column names as most sites spell them, in order."""
+    """Column names as most sites spell them, in order. Those in `by_code` are read without their value labels."""
 
     numbers: tuple[str, ...]
     dates: tuple[str, ...]
@@ -50,6 +54,8 @@ class ColumnPlan:
     targets: tuple[str, ...]
     left_out: dict[str, str]
     units: dict[str, str]
+    by_code: tuple[str, ...] = ()
+    may_have_flags: bool = False
 
 
 def introduce(table: Table, identifiers: Identifiers) -> Introduction:
@@ -79,7 +85,22 @@ def introduce(table: Table, identifiers: Identifiers) -> Introduction:
     measured = [] if KINDS[settings.outcome].has_levels else map(name_key, settings.target)
     units |= {key: unit for key in measured if (unit := common_unit(table, key))}
     found = {key: finding for key, finding in identifiers.items() if key in names}
-    return Introduction(names, kinds, mentioned, bool(table.deviation_columns), found, units)
+    read = [key for key in names if key not in private]
+    return Introduction(
+        names,
+        kinds,
+        mentioned,
+        bool(table.deviation_columns),
+        found,
+        units,
+        labelled=tuple(key for key in read if _has_labelled_numbers(table, key)),
+        may_have_flags=any(may_be_a_flag(table, key) for key in read),
+    )
+
+
+def _has_labelled_numbers(table: Table, key: str) -> bool:
+    codes = table.remarks.codes.get(key)
+    return codes is not None and all(map(cells.is_number, cells.words(codes).cat.categories))
 
 
 def _check_used(table: Table) -> None:
@@ -167,7 +188,11 @@ def plan_columns(sites: dict[str, Introduction], settings: Settings) -> ColumnPl
                 "alike at every site, leave them out with --ignore, or let them count as missing where they are absent "
                 f"with --set {argument(f'optional-columns={absent[0] if len(absent) == 1 else json.dumps(absent)}')}."
             )
-    types = {name: _type(name, {at: site.kinds[key] for at, site in sites.items()}) for key, name in names.items()}
+    by_code = {name: kind for key, name in names.items() if (kind := _type_by_code(key, sites))}
+    types = {
+        name: by_code.get(name) or _type(name, {at: site.kinds[key] for at, site in sites.items()})
+        for key, name in names.items()
+    }
     left_out = {name: "it is empty" for name, kind in types.items() if kind == "empty"} | identifiers
     left_out |= dict.fromkeys(settings.ignore, "--ignore names it")
     numbers, dates, text = (tuple(n for n, kind in types.items() if kind == k) for k in ("numbers", "dates", "text"))
@@ -175,7 +200,8 @@ def plan_columns(sites: dict[str, Introduction], settings: Settings) -> ColumnPl
     units = {name: unit for name in numbers if (unit := _unit(name, sites))}
     for name in targets:
         _unit(name, sites)
-    return ColumnPlan(numbers, dates, text, targets, left_out, units)
+    may_have_flags = any(site.may_have_flags for site in sites.values())
+    return ColumnPlan(numbers, dates, text, targets, left_out, units, tuple(by_code), may_have_flags)
 
 
 def _unit(name: str, sites: dict[str, Introduction]) -> str:
@@ -207,6 +233,20 @@ def _check_options(sites: dict[str, Introduction], settings: Settings, names: di
             raise BadInput(f"{option} names the column {key!r}, which no site has.{hint}")
     if settings.sd_suffix and not any(site.has_deviations for site in sites.values()):
         raise BadInput(f"--sd-suffix is {settings.sd_suffix!r}, but no column's name ends in it.")
+
+
+def _type_by_code(key: str, sites: dict[str, Introduction]) -> str:
+    """The type of a column that is all labels at some sites and numbers at the others, or nothing for any other.
+
+    It is a measurement if some site's labels only annotate it. Otherwise the bare codes are categories too.
+    """
+    labelled = {site.kinds[key] for site in sites.values() if key in site.labelled}
+    bare = {site.kinds[key] for site in sites.values() if key not in site.labelled} - {"empty"}
+    if "text" not in labelled or not bare <= {"codes", "numbers"}:
+        return ""
+    if labelled & {"codes", "numbers"}:
+        return "numbers"
+    return "text" if bare == {"codes"} else ""
 
 
 def _type(name: str, kinds: dict[str, str]) -> str:

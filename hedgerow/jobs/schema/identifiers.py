@@ -28,6 +28,7 @@ _LEAST_VALUES = 30  # and those that may speak without a name
 _MOST_VISITS = 20  # rows for each value, on average
 _EXPECTED_TIES = 12  # a measurement escapes so many once in 160,000 times
 _LEAST_PAIRS = 20
+_AGREEMENT_BY_CHANCE = 0.1  # of two strangers, on all the columns on which a value's rows agree
 _MOST_PAIRS = 5000
 
 _PERSON = "(patient|pat|pt|subject|subj|participant|person|customer|client|member|user|employee|student)"
@@ -56,6 +57,8 @@ def find_identifiers(table: Table, declared: Collection[str] = ()) -> Identifier
     header, listed = own_names(table), set(map(name_key, declared))
     columns = {key: _Values(column) for key, column in columns_without_rules(table).items()}
     found: Identifiers = {}
+    settings = table.settings
+    as_numbers = set(map(name_key, settings.use)) - set(map(name_key, [*settings.categorical, *settings.by]))
     in_memory = isinstance(table.source, pd.DataFrame)
     for key, values in columns.items():
         name = (header or {}).get(key, table.spelling(key))  # an optional column may not be in the header
@@ -65,7 +68,7 @@ def find_identifiers(table: Table, declared: Collection[str] = ()) -> Identifier
         # An estimator's matrix has no names, and its caller has already chosen its numbers as features.
         in_matrix = in_memory and re.fullmatch(r"x\d+", name) and values.numbers is not None
         others = (other for other in columns.values() if other is not values)
-        if named == "yes" or (not (measure or in_matrix) and _by_values(values, others)):
+        if named == "yes" or (not (measure or in_matrix) and _by_values(values, others, key in as_numbers)):
             found[key] = "repeated" if values.rows > 1.02 * values.distinct else "identifier"
         elif named == "perhaps":
             found[key] = "suspects"
@@ -146,7 +149,8 @@ def _by_name(words: str, values: _Values) -> Literal["yes", "perhaps", "no"]:
     return "yes" if distinct >= _LEAST_NAMED else "perhaps"
 
 
-def _by_values(values: _Values, others: Iterator[_Values]) -> bool:
+def _by_values(values: _Values, others: Iterator[_Values], is_asked_for: bool) -> bool:
+    """Where the run asks for a column as numbers, multiples of one step, as doses are, are taken as measured."""
     if values.measured or values.distinct < _LEAST_VALUES or values.rows > _MOST_VISITS * values.distinct:
         return False
     if (numbers := values.numbers) is None:
@@ -158,15 +162,20 @@ def _by_values(values: _Values, others: Iterator[_Values]) -> bool:
         digits >= 6 and values.rows <= 6 * values.distinct
     ):
         return True
-    return (crowded or digits >= 5) and _rows_agree(values, others)
+    is_a_multiple = is_asked_for and crowded and _step(numbers) > 1
+    may_be_issued = digits >= 5 or (crowded and not is_a_multiple)
+    return may_be_issued and _rows_agree(values, others)
+
+
+def _step(numbers: Floats) -> int:
+    return int(np.gcd.reduce(np.diff(numbers).astype(np.int64)))
 
 
 def _expected_ties(numbers: Floats) -> float:
     """The fewest pairs of equal values that so many draws from this range would give, on average."""
     if numbers[-1] >= 2**53:
         return 0
-    step = np.gcd.reduce(np.diff(numbers).astype(np.int64))
-    return float(len(numbers) ** 2 / (2 * (np.ptp(numbers) / step + 1)))
+    return float(len(numbers) ** 2 / (2 * (np.ptp(numbers) / _step(numbers) + 1)))
 
 
 def _are_crowded(numbers: Floats) -> bool:
@@ -212,17 +221,35 @@ def _rows_agree(values: _Values, others: Iterator[_Values]) -> bool:
     first, second = _pairs(values)
     if len(first) < _LEAST_PAIRS:
         return False
-    chance, witnesses = 1.0, 0
+    witnesses, chance, together = 0, 1.0, np.zeros(len(first), np.int64)
+    fewest_shared = np.inf
     for other in others:
         ours, theirs = other.cells[first], other.cells[second]
         known = ~np.isnan(ours + theirs)
         if known.sum() < _LEAST_PAIRS or (ours[known] == theirs[known]).mean() < 0.95:
             continue
-        by_chance = float(((np.unique(ours[known], return_counts=True)[1] / known.sum()) ** 2).sum())
-        if by_chance < 0.7 and not _is_twin(values, other):
-            chance *= by_chance
+        by_chance = _agreement(ours[known])
+        if by_chance >= 0.7 or _is_twin(values, other):
+            continue
+        split_values = len(np.unique(values.cells[first][known & (ours != theirs)]))
+        fewest_shared = min(fewest_shared, split_values / (1 - by_chance))
+        # A column that only repeats earlier ones, as an arm's name repeats its code, is no further witness.
+        together = pd.factorize(together * (len(first) + 1) + pd.factorize(ours)[0] + 1)[0]
+        if (jointly := _agreement(together)) < chance:
+            chance = jointly
             witnesses += 2 if other.numbers is not None and other.distinct > _FEW_VALUES else 1
-    return witnesses >= 2 and chance <= 0.1
+    return witnesses >= 2 and chance <= _AGREEMENT_BY_CHANCE and not _shared_as_measured(values, fewest_shared)
+
+
+def _agreement(cells: AnyArray) -> float:
+    """The chance that two rows hold the same."""
+    return float(((np.unique(cells, return_counts=True)[1] / len(cells)) ** 2).sum())
+
+
+def _shared_as_measured(values: _Values, shared: float) -> bool:
+    """Whether so many values are `shared` by different people as a measurement's would be, such as a birth weight."""
+    numbers = values.numbers
+    return numbers is not None and _are_crowded(numbers) and 3 * shared >= _expected_ties(numbers)
 
 
 def _pairs(values: _Values) -> tuple[Integers, Integers]:
@@ -241,4 +268,5 @@ def _is_twin(values: _Values, other: _Values) -> bool:
     if values.numbers is None:
         return False
     pair = pd.DataFrame({place: plain_numbers(each.column) for place, each in enumerate((values, other))})
+    pair = pair[values.column.isin(values.counts.index).to_numpy()]  # a dose follows its days, but not under placebo
     return bool(abs(pair.corr("spearman").to_numpy()[0, 1]) > 0.8)

@@ -1,0 +1,36 @@
+"""Flags: columns such as a ticked box, which hold one value where they apply and are blank elsewhere."""
+
+import numpy as np
+
+from hedgerow.data.cells import name_key
+from hedgerow.data.table import Table
+from hedgerow.storage.records import Booleans
+
+BLANK = "(left blank)"  # the level that a flag's blank cells form
+_NO_TICK = {"n", "no", "false", "0", "unchecked"}  # a file that can say no leaves a cell blank for another reason
+
+
+def holds_only_ticks(table: Table, name: str) -> bool:
+    """Whether the whole file has at most one value in a column: the number 1, or any word but a no."""
+    whole = table.whole()
+    if (values := whole.floats(name)) is not None:
+        return bool((np.isnan(values) | (values == 1)).all())
+    if table.columns[name_key(name)].dtype.kind != "O":
+        return False
+    _, held = whole.keys(name)
+    return len(held) <= 1 and _NO_TICK.isdisjoint(held)
+
+
+def blanks(table: Table, name: str) -> Booleans:
+    """Which cells the file leaves without a value. Those that a rule calls missing are not blank."""
+    empty, key = ~table.filled(name), name_key(name)
+    if key in table.remarks.absent:
+        return np.zeros(len(table), bool)
+    ruled_missing = table.remarks.ruled_missing.get(key)
+    return empty if ruled_missing is None else empty & ~ruled_missing[table.positions]
+
+
+def may_be_a_flag(table: Table, name: str) -> bool:
+    """Whether a column has both ticks and blanks in this file, and nothing else."""
+    whole = table.whole()
+    return holds_only_ticks(table, name) and bool(whole.filled(name).any() and blanks(whole, name).any())
