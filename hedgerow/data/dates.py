@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hedgerow.data.notation import Conventions, Flags, Texts
+from hedgerow.data.notation import UNSTATED, Conventions, Flags, Texts
 from hedgerow.errors import BadInput
 from hedgerow.settings.common import Order
 
@@ -56,10 +56,10 @@ def parse_each_date(texts: Texts, order: Order | None, last_day: float) -> NDArr
     return np.where(np.isnan(by_day), by_month, np.where(np.isnan(by_month), by_day, settled))
 
 
-def is_placeholder(moments: NDArray[np.datetime64]) -> NDArray[np.bool_]:
+def is_placeholder(moments: NDArray[np.datetime64], conventions: Conventions = UNSTATED) -> NDArray[np.bool_]:
     """Which moments stand for no date at all, as 9999-12-31 does."""
     days = moments.astype("datetime64[D]")
-    return np.asarray((days < _EARLIEST) | (days >= _LATEST))
+    return np.asarray((days < _EARLIEST) | (days >= _LATEST)) & (not conventions.as_before)
 
 
 def _days(moments: NDArray[np.datetime64]) -> NDArray[np.float64]:

@@ -126,8 +126,8 @@ def harmonise(
         if key in targets and key in words and _na_may_be_a_class(column):
             remarks.notices.append(("class NA", key))
         columns[key] = cells.words(column) if key in words else cells.retype(column, conventions)
-        if columns[key].dtype.kind == "M" and (placeholders := is_placeholder(columns[key].to_numpy())).any():
-            columns[key] = columns[key].mask(placeholders)
+        if columns[key].dtype.kind == "M" and (none := is_placeholder(columns[key].to_numpy(), conventions)).any():
+            columns[key] = columns[key].mask(none)
             remarks.notices.append(("no date", key))
         if key not in ignored:
             remarks.notices.extend((kind, key) for kind in notices_of(column, columns[key], conventions))

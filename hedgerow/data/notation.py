@@ -38,6 +38,8 @@ class Conventions:
         The end of the hundred years in which two-digit years lie, once a model knows it.
     by_cell
         Whether each cell is judged by itself, as differential privacy needs. All under the header is then data.
+    as_before
+        Whether files are read as release 0.2.0 read them, since a stored model learned its columns so.
     """
 
     decimal_mark: Mark | None = None
@@ -48,6 +50,7 @@ class Conventions:
     doubts_points: bool = False
     last_year: int | None = None
     by_cell: bool = False
+    as_before: bool = False
 
     @classmethod
     def of(cls, settings: Settings) -> Self:

@@ -67,7 +67,7 @@ def numbers_of(table: Table, name: str, part: str = "", last_year: int | None = 
             f"its cells cannot be. {way_out}",
             f"The first is {cells.spell(column.iloc[strays[0]])!r}, in {table.row_name(strays[0])}.",
         )
-    return np.where(is_placeholder(moments.to_numpy()), np.nan, values) if part else values
+    return np.where(is_placeholder(moments.to_numpy(), conventions), np.nan, values) if part else values
 
 
 def codes_of(table: Table, name: str, levels: Sequence[str]) -> Integers:

@@ -25,7 +25,7 @@ from hedgerow.data.read.delimited import delimited
 from hedgerow.data.read.formats import Batch, StoredTable, TextTable
 from hedgerow.data.read.header import column_names, nameless, unique_names
 from hedgerow.data.read.plain_numbers import gather_columns
-from hedgerow.data.read.precision import from_single
+from hedgerow.data.read.precision import from_single, from_widened
 from hedgerow.data.read.statistical import STATISTICAL, statistical
 from hedgerow.data.read.workbooks import WORKBOOKS, workbook
 from hedgerow.errors import BadInput
@@ -181,9 +181,11 @@ def _is_columnar(path: Path) -> bool:
 
 def _columnar(path: Path, conventions: Conventions) -> StoredTable:
     if formats.format_suffix(path) in _PARQUET:
-        table = StoredTable(formats.parquet(path))
+        table = StoredTable(formats.parquet(path, conventions.as_before))
     else:
         table = statistical(path, conventions)
+    if not conventions.as_before:
+        table = replace(table, columns=list(map(from_widened, table.columns)))
     blank = np.logical_and.reduce([column.isna() for column in table.columns])
     if blank.all():
         raise BadInput("The table has no rows.")
@@ -201,7 +203,7 @@ def _open(path: Path, names: Sequence[str], optional: Sequence[str], conventions
     if suffix in _UNREAD:
         raise BadInput(f"Hedgerow does not read {suffix} files. Save the table as CSV, .xlsx or Parquet.")
     if suffix == ".arff":
-        return formats.arff(path, formats.text_encoding(path, conventions.encoding))
+        return formats.arff(path, formats.text_encoding(path, conventions.encoding), conventions.as_before)
     if len(names) == 1:
         names = names[0].split(",")
     if suffix in WORKBOOKS:
@@ -260,7 +262,11 @@ def _from_text(table: TextTable, wanted: Wanted, conventions: Conventions) -> Ra
 
 
 def _from_columns(table: StoredTable, wanted: Wanted, conventions: Conventions) -> RawTable:
-    columns = list(map(from_single, table.columns))
+    if conventions.as_before:  # Rules then knew categories by their labels alone.
+        shown = [_as_shown(column, table.labels.get(str(column.name))) for column in table.columns]
+        scales = {column.name for column in shown if column.dtype.kind == "f"}
+        table = StoredTable(shown, {name: own for name, own in table.labels.items() if name in scales})
+    columns = table.columns if conventions.as_before else list(map(from_single, table.columns))
     header = column_names([column.name for column in columns])
     named = dict(zip(unique_names(header, wanted.ignored), columns, strict=True))
     labels = {name: table.labels[column.name] for name, column in named.items() if column.name in table.labels}

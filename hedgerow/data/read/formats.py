@@ -20,7 +20,6 @@ import pyarrow as pa
 from hedgerow.data.cells import Column, spell
 from hedgerow.data.labels import Ranks, ValueLabels, ranks_of
 from hedgerow.data.read.header import Row, check_width, column_names
-from hedgerow.data.read.precision import from_widened
 from hedgerow.errors import BadInput
 
 Batch = list[pa.Array]
@@ -115,13 +114,13 @@ def batched(rows: Iterator[Row]) -> Iterator[Batch]:
         yield [pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)]
 
 
-def arff(path: Path, encoding: str | None) -> TextTable:
+def arff(path: Path, encoding: str | None, as_before: bool) -> TextTable:
     """Weka's format, dense or sparse. Types follow from the cells, as they do in a CSV twin."""
     import arff as liac
 
     with open_text(path, encoding) as stream:
         try:
-            content = liac.load(_ARFF_TYPE.sub(_readable_type, line) for line in stream)
+            content = liac.load(stream if as_before else (_ARFF_TYPE.sub(_readable_type, line) for line in stream))
         except liac.BadDataFormat as error:
             raise BadInput(
                 f"Line {error.line} does not have one value for each attribute. Look there for a lost or stray comma, "
@@ -140,12 +139,13 @@ def _readable_type(attribute: re.Match[str]) -> str:
     return attribute[1] + ("numeric" if attribute[2] else "string")
 
 
-def parquet(path: Path) -> list[Column]:
+def parquet(path: Path, as_before: bool) -> list[Column]:
     """The named columns, read one at a time so that the table is held once."""
     from pyarrow.parquet import ParquetFile
 
     with path.open("rb") as stream:
-        file = ParquetFile(stream, coerce_int96_timestamp_unit="us")  # in nanoseconds, 9999 wraps round to 1816
+        # In nanoseconds, the year 9999 wraps round to 1816.
+        file = ParquetFile(stream, coerce_int96_timestamp_unit="ns" if as_before else "us")
         stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
         check_width(len(stored))
         return [_as_column(file.read([name], use_threads=False).column(0)).rename(name) for name in stored]
@@ -155,4 +155,4 @@ def _as_column(values: pa.ChunkedArray) -> Column:
     # As floats, which pandas makes of integers with gaps, long identifiers would lose digits.
     exact = pa.types.is_integer(values.type) and values.null_count
     column: Column = values.to_pandas(date_as_object=False, types_mapper=pd.ArrowDtype if exact else None)
-    return from_widened(column)
+    return column

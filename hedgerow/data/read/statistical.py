@@ -7,11 +7,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from hedgerow.data.cells import Column, name_key, spell
+from hedgerow.data.cells import name_key, spell
 from hedgerow.data.labels import ValueLabels
 from hedgerow.data.notation import Conventions
 from hedgerow.data.read.formats import StoredTable, format_suffix, open_bytes
-from hedgerow.data.read.precision import from_single, from_truncated, from_widened
+from hedgerow.data.read.precision import from_single, from_truncated
 from hedgerow.data.read.time_formats import sas_times, spss_times, stata_times
 from hedgerow.errors import BadInput, listing
 
@@ -53,15 +53,18 @@ def statistical(path: Path, conventions: Conventions) -> StoredTable:
         content = _one_member(content, conventions.sheet)
 
     def read(text_in: str | None) -> tuple[Any, Any]:
-        options = {"encoding": text_in} if text_in else {}
-        frame, about = getattr(pyreadstat, reader)(io.BytesIO(content), disable_datetime_conversion=True, **options)
+        options: dict[str, Any] = {"encoding": text_in} if text_in else {}
+        # The library knows only some formats of dates, and wraps a duration round at 24 hours.
+        options["dates_as_pandas_datetime" if conventions.as_before else "disable_datetime_conversion"] = True
+        frame, about = getattr(pyreadstat, reader)(io.BytesIO(content), **options)
         if suffix == ".sas7bdat":
             about.variable_value_labels = _catalog_labels(path, about, text_in)
         return frame, about
 
     try:
         # Before Stata 14 a file declares none. To find one is to judge the cells together.
-        is_open = suffix == ".dta" and not _UNICODE_STATA.match(content) and not conventions.by_cell
+        declares_none = suffix == ".dta" and not _UNICODE_STATA.match(content)
+        is_open = declares_none and not (conventions.by_cell or conventions.as_before)
         if suffix == ".por" or not (encoding or is_open):
             frame, about = read(None)
         else:
@@ -76,8 +79,12 @@ def statistical(path: Path, conventions: Conventions) -> StoredTable:
     for name, column in frame.items():
         is_text = about.readstat_variable_types[name] == "string"
         labels = _value_labels(about.variable_value_labels.get(name, {}), is_text)
-        if not is_text:
-            column = _as_typed(column, about, reader)
+        if about.readstat_variable_types[name] == "float" and column.dtype.kind == "f":
+            column = from_single(column.astype("float32"))
+        if not is_text and not conventions.as_before:
+            column, length = column.astype("float64"), about.variable_storage_width[name]
+            if times_of is sas_times and 0 < length < 8:
+                column = from_truncated(column, length, is_transport=reader == "read_xport")
             answered = column.mask(column.isin(list(map(float, labels.no_answers))))
             times = times_of(answered, about.original_variable_types[name] or "")
             if times is not None:
@@ -86,16 +93,6 @@ def statistical(path: Path, conventions: Conventions) -> StoredTable:
         if labels:
             table.labels[name] = labels
     return table
-
-
-def _as_typed(column: Column, about: Any, reader: str) -> Column:
-    """A column of numbers as doubles, whatever precision the file kept them in."""
-    column, length = column.astype("float64"), about.variable_storage_width[column.name]
-    if about.readstat_variable_types[column.name] == "float":
-        return from_single(column.astype("float32"))
-    if reader in ("read_sas7bdat", "read_xport") and 0 < length < 8:
-        return from_truncated(column, length, is_transport=reader == "read_xport")
-    return from_widened(column)
 
 
 def _value_labels(labels: dict[Any, str], is_text: bool) -> ValueLabels:
