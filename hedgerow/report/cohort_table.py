@@ -45,15 +45,22 @@ def curve_headings(entry: Json) -> list[str]:
     return ["Group", "Rows", "Events", "Median time", f"Survival at {time_text(entry['horizon'])}, % (95% interval)"]
 
 
-def curve_texts(curve: Json) -> list[str]:
+def curve_texts(curve: Json, horizon: float) -> list[str]:
     """One curve's line of that table, after its name."""
     events = HIDDEN if curve["events"] is None else counted(curve["events"])
     if (step := curve["at_horizon"]) is None:
-        survival = HIDDEN if curve["reaches_horizon"] else "not followed"
+        survival = _between_steps(curve["steps"], horizon) if curve["reaches_horizon"] else "not followed"
     else:
         survival = "{:.1f} ({:.1f} to {:.1f})".format(*(100 * step[key] for key in ("survival", "lower", "upper")))
     median = " to ".join(dict.fromkeys(map(time_text, curve["median_between"] or ())))
     return [counted(curve["rows"]), events, median or "not reached", survival]
+
+
+def _between_steps(steps: list[Json], time: float) -> str:
+    """What the published steps tell of survival at a time that is none of them."""
+    before = [1.0, *(step["survival"] for step in steps if step["time"] < time)][-1]
+    after = next(step["survival"] for step in steps if step["time"] > time)
+    return f"between {100 * after:.1f} and {100 * before:.1f}"
 
 
 def _lines_of(column: str, figures: list[Figures]) -> Iterator[Line]:

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.study import survival
 from hedgerow.errors import BadInput
+from hedgerow.report.cohort_table import curve_texts
 from hedgerow.report.study_plots import kaplan_meier
 from tests.jobs.cohorts import described
 
@@ -64,7 +65,8 @@ def test_a_horizon_is_given_unless_it_would_count_one_or_two_events():
     assert curve["events"] is None and curve["followed_until"] == 19  # one event is left, and nothing counts it
     assert curves_of(times, died, horizon=30)[0]["curves"]["all"]["at_horizon"]["survival"] == pytest.approx(0.5)
     entry, warnings = curves_of(times, died, horizon=2)
-    assert entry["curves"]["all"]["at_horizon"] is None and "is suppressed for 'all'" in warnings[0]
+    assert entry["curves"]["all"]["at_horizon"] is None and "between two steps" in warnings[0]
+    assert curve_texts(entry["curves"]["all"], 2)[-1] == "between 92.5 and 100.0"
     with pytest.raises(BadInput, match="--horizon 41 lies past the follow-up"):
         curves_of(times, died, horizon=41)
 

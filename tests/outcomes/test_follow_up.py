@@ -6,6 +6,7 @@ import shlex
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from scipy.stats import fisher_exact
 
@@ -150,3 +151,37 @@ def test_a_censoring_flag_gives_the_model_and_the_scores_of_the_event_flag(comma
         rows.to_csv("rows.csv", index=False)
         scores.append(json.loads(command("evaluate", name, "rows.csv")[1])["scores"]["y"])
     assert scores[0] == scores[1] and scores[1]["events"] == frame["died"].sum()
+
+
+def labelled_events(tmp_path, codes, labels, **keys):
+    frame = pd.DataFrame({"days": DAYS, "status": np.where(DIED, *codes).astype(float)})
+    pyreadstat.write_dta(
+        frame, tmp_path / "a.dta", variable_value_labels={"status": dict(zip(codes, labels, strict=True))}
+    )
+    own = load_table(tmp_path / "a.dta", resolve({"target": "days", "event": "status"} | keys))
+    return reading.read_follow_up(own, "days", "status")[1] > 0
+
+
+@pytest.mark.parametrize(
+    ("codes", "labels"),
+    [
+        ((1, 0), ("Deceased", "Alive")),
+        ((0, 1), ("Dead", "Censored")),
+        ((1, 2), ("Yes", "No")),
+        ((1, 0), ("Relapse", "Remission")),
+        ((1, 0), ("Relapse", "Censored")),
+    ],
+)
+def test_a_known_label_decides_and_another_is_read_by_its_code(tmp_path, codes, labels):
+    assert (labelled_events(tmp_path, codes, labels) == DIED).all()
+
+
+@pytest.mark.parametrize(
+    ("codes", "labels"),
+    [((0, 1), ("Relapse", "Censored")), ((0, 1), ("Dead", "Discharged")), ((2, 1), ("Relapse", "Remission"))],
+)
+def test_labels_that_the_codes_do_not_explain_are_refused_with_advice_that_works(tmp_path, codes, labels):
+    with pytest.raises(BadInput) as refusal:
+        labelled_events(tmp_path, codes, labels)
+    rules = re.findall(r"--recode (\S+=\w+)", str(refusal.value))
+    assert (labelled_events(tmp_path, codes, labels, recode=rules) == DIED).all()

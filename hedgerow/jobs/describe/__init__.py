@@ -129,7 +129,8 @@ class _Table:
 
     def _survival(self, followed: list[list[GroupCounts]]) -> tuple[Json, list[str]]:
         """Each follow-up time's entry in the metrics, and the warnings about them."""
-        settings, floor, entries, warnings = self.counter.table.settings, self.counter.floor, {}, []
+        settings, floor, entries = self.counter.table.settings, self.counter.floor, {}
+        warnings: list[str] = []
         for counter, grid, counts in zip(self.counter.follow_ups, self.counts.follow_ups, followed, strict=True):
             curves = draw_curves(grid, counts, self.by, floor, asked=settings.horizon is not None)
             entries[counter.name] = {"event": counter.status} | curves

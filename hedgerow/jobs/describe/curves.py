@@ -78,8 +78,8 @@ def curve_warnings(name: str, entry: Json, grid: TimeGrid, by: Subgroups, floor:
         yield f"No row of {listing(ended)} is followed to a {name!r} of {grid.horizon:g}, so it has no survival there."
     if hidden := [group for group, curve in curves.items() if curve["at_horizon"] is None and group not in ended]:
         yield (
-            f"Survival at a {name!r} of {grid.horizon:g} is suppressed for {listing(hidden)}, since it would give a "
-            f"count of events under min-category-count={floor}. Another --horizon may avoid that."
+            f"For {listing(hidden)}, survival at a {name!r} of {grid.horizon:g} is given only as lying between two "
+            f"steps, since its value would give a count of events under min-category-count={floor}."
         )
 
 
@@ -128,7 +128,7 @@ class _Curve:
 
     @cached_property
     def survival(self) -> Floats:
-        return np.cumprod(1 - np.nan_to_num(divide(self.counts[1], at_risk(self.counts))))
+        return np.cumprod(1 - np.nan_to_num(divide(self.counts[1], at_risk(self.counts))), dtype=np.float64)
 
     @cached_property
     def variance(self) -> Floats:
@@ -174,11 +174,11 @@ class _Curve:
             ordered = dict.fromkeys([*first, *self._first_below([0.5 + _ROUNDING]), *candidates])
             return safe_cuts(events[None, :end], self.floor, [cut for cut in ordered if cut < end])
 
-        cuts = cuts_at(after_events)
-        if len(cuts) - 1 <= MOST_STEPS:
-            return cuts
-        levels = np.linspace(1, self.survival[end - 1], MOST_STEPS - 1)  # the horizon and the median take a step each
-        return cuts_at(self._first_below(levels[1:-1].tolist()))
+        cuts, falls = cuts_at(after_events), 4 * MOST_STEPS  # tied events make one step of several falls
+        while len(cuts) - 1 > MOST_STEPS:
+            levels = np.linspace(1, self.survival[end - 1], falls + 1)[1:-1]
+            cuts, falls = cuts_at(self._first_below(levels.tolist())), falls - 2
+        return cuts
 
     def _first_below(self, levels: list[float]) -> list[int]:
         """The cut at which the curve falls to each level that it reaches."""

@@ -79,8 +79,8 @@ class GroupCounts:
     The `held` ones count a row as one over the size of its `--group`, and are what the floor applies to.
     """
 
-    counts: Floats
-    at_marks: Floats
+    counts: AnyArray
+    at_marks: AnyArray
     held_counts: Floats | None
     held_at_marks: Floats | None
 
@@ -199,7 +199,7 @@ def round_times(end: float, resolution: float) -> Floats:
     """
     steps = (float(f"{factor}e{power}") for power in range(-6, 17) for factor in (1, 2, 5))
     step = next(step for step in steps if step >= resolution and step * MOST_TICKS >= end)
-    return (step * np.arange(math.ceil(round(end / step, 9)) + 1)).round(9)
+    return (step * np.arange(math.ceil(round(end / step, 9)) + 1, dtype=np.float64)).round(9)
 
 
 def _last_grid(fine: TimeCounts, horizon: float | None, floor: int) -> TimeGrid:

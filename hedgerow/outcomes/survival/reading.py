@@ -230,7 +230,7 @@ def _advice(table: Table, status: str, meanings: dict[str, bool | None]) -> str:
         )
     # The likeliest reading: of two numbers the higher is the event, as in R. Else what is known keeps its meaning.
     events = [value for value in values if meanings[value]]
-    if not events or values == ["1", "2"]:
+    if not events or (codes_of(table, status, ("1", "2")) >= 0)[table.filled(status)].all():
         events = [value for value in values if meanings[value] is None][-1:]
     others = [value for value in values if value not in events]
     rules = [_rule(table, status, own, meaning) for own, meaning in ((events, "event"), (others, "censored")) if own]
