@@ -72,7 +72,9 @@ def compare(frame: pd.DataFrame, keys: dict[str, Any], by: str | None) -> Compar
         overrun = curve["followed_until"] / times.max() - 1
         errors.append(np.array([gaps[:, 0].max(initial=0), gaps[:, 1:].max(initial=0), at_risk, overrun]))
         low, high = curve["median_between"] or (np.inf, np.inf)
-        medians.append(bool(low <= fitted.median_survival_time_ <= high))
+        # lifelines' own median overlooks a curve at exactly a half, if its product rounds to just above that.
+        median = exact.index[exact.iloc[:, 0] <= 0.5 + 1e-12].min()
+        medians.append(bool(low <= np.nan_to_num(median, nan=np.inf) <= high))
     log_rank = None
     if by:
         known = frame.dropna(subset=by)

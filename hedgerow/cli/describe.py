@@ -66,7 +66,9 @@ def _print_survival(name: str, entry: dict[str, Any]) -> None:
 
     if entry["curves"]:
         _, *headings = cohort_table.curve_headings(entry)
-        lines = [(group, *cohort_table.curve_texts(curve, entry["horizon"])) for group, curve in entry["curves"].items()]
+        lines = [
+            (group, *cohort_table.curve_texts(curve, entry["horizon"])) for group, curve in entry["curves"].items()
+        ]
         print_table((f"Survival over {name}", *headings), lines)
     for column, division in entry["by"].items():
         print(f"{name!r} by {column!r}. {wording.log_rank(division['log_rank'])}")

@@ -61,7 +61,7 @@ def test_a_rare_subgroup_is_pooled_with_another_before_any_sum(tmp_path, wire):
     with recorded() as messages:
         result = run_as_deployed(site_configs(tmp_path, shares(frame)), keys)
     assert result.metrics["cohort"]["by"]["arm"]["rows"] == {"Active": 70, "Placebo": 59, "Sham": None}
-    assert "'Sham' is not shown" in result.metrics["warnings"][0]
+    assert "'Sham' is not shown" in " ".join(result.metrics["warnings"])
     assert not any(word in outside(log, tmp_path / "run").lower() for word in (b"kuru", b"leprosy", b"77.125"))
     (counts,), (spreads,) = messages.totals("counts by subgroup"), messages.totals("measurements by subgroup")
     assert all(sorted(by_arm[0].sum(axis=1)) == [0, 21, 59, 70] for _, by_arm in counts)

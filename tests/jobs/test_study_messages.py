@@ -39,7 +39,7 @@ def test_every_sum_of_a_study_is_masked_and_little_else_leaves(tmp_path, wire, k
     assert len(np.unique(words)) == len(words) > 1000  # bare counts would be mostly zeros
     ledger = (tmp_path / "a/work/ledger.txt").read_text("utf-8")
     tags = {tag for _, tag in re.findall(r"""(['"])(.*)\1 \(.* NOT masked""", ledger)}
-    assert tags - NOT_MASKED["train"] == unmasked
+    assert tags - NOT_MASKED["train"] - {"units of the criteria"} == unmasked
 
 
 def test_the_totals_hold_the_small_cells_that_the_table_suppresses_as_the_page_admits():

@@ -171,13 +171,17 @@ class _Curve:
             return [0]
 
         def cuts_at(candidates: list[int]) -> list[int]:
-            ordered = dict.fromkeys([*first, *self._first_below([0.5 + _ROUNDING]), *candidates])
-            return safe_cuts(events[None, :end], self.floor, [cut for cut in ordered if cut < end])
+            wanted = dict.fromkeys([*first, *self._first_below([0.5 + _ROUNDING]), *candidates])
+            ordered = [cut for cut in wanted if cut < end]
+            bounds = np.array([0, *sorted(ordered), end])
+            between = np.add.reduceat(events[:end], bounds[:-1])
+            kept = safe_cuts(between[None], self.floor, np.searchsorted(bounds, ordered).tolist())
+            return [int(bounds[place]) for place in kept]
 
         cuts, falls = cuts_at(after_events), 4 * MOST_STEPS  # tied events make one step of several falls
         while len(cuts) - 1 > MOST_STEPS:
             levels = np.linspace(1, self.survival[end - 1], falls + 1)[1:-1]
-            cuts, falls = cuts_at(self._first_below(levels.tolist())), falls - 2
+            cuts, falls = cuts_at(self._first_below(levels.tolist())), falls - falls // 25
         return cuts
 
     def _first_below(self, levels: list[float]) -> list[int]:

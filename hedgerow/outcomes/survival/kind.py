@@ -64,9 +64,6 @@ class Survival(RegressionKind):
         """A sum of events times features picks out the rows with an event."""
         return np.where(self.strata_to_deal(table, name) == 1, 0, UNLABELLED)
 
-    def ladders(self, target: FollowUp, labels: Floats) -> list[Integers]:
-        return [np.bincount(labels[:, 0].astype(np.int64), minlength=target.intervals)]
-
     def count(self, target: FollowUp, labels: Floats) -> Floats:
         return grid.count(labels, target.intervals)
 
