@@ -28,7 +28,7 @@ _DEATH_OR_NEGATION = re.compile(r"\b(dead|died|(un|no[nt]? ?)censored|not alive)
 _DATE_NAME = re.compile(r"date\b|\b(dt|year|yr)\b")
 _EARLIEST_YEAR = 1900  # a spreadsheet's, SAS's and Stata's numbers for the dates of a study lie above it too
 _MOST_ADVISED = 6  # a column with more values than this is no status
-_CHANCE = 1e-4  # so that 50 sites, whose times are missing at random, are refused in under 1 study in 200
+_CHANCE = 1e-4  # so that up to 49 sites, whose times are missing at random, are refused in under 1 study in 200
 
 
 def status_column(table: Table, name: str) -> str:
@@ -113,12 +113,9 @@ def require_times(table: Table, name: str, status: str, counts: Integers) -> Non
 
     `counts` is a `count_statuses` of one site, or their sum. Times that are missing whatever the status bias nothing.
     """
-    if _is_real(table, f"{name}=") or not counts[:, 1].any() or not counts[:, 0].any():
+    if _is_real(table, f"{name}=") or _fisher_p_value(counts) >= _CHANCE:
         return
     timed, untimed = counts.T
-    wholly_untimed = (timed == 0) & (untimed >= 5) & (untimed[::-1] == 0)
-    if not wholly_untimed.any() and _fisher_p_value(counts) >= _CHANCE:
-        return
     mostly_censored = untimed[0] * timed[1] > untimed[1] * timed[0]
     which, remedy = (
         ("censored rows", "the time at which it was last seen") if mostly_censored else ("events", "its event's time")
