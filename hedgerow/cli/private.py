@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 UNUSED_OPTIONS = (
     *("event", "horizon", "resume", "method", "engine", "federation", "topology", "seed", "where", "sd_suffix", "by"),
     *("folds", "leave_site_out", "positive", "threshold", "sites", "split", "labelled", "epsilon", "codebook", "rows"),
-    *("reference", "interaction", "exposure", "term"),
+    *("reference", "interaction", "exposure", "term", "censored", "real"),
 )
 
 

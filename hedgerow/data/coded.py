@@ -14,8 +14,10 @@ import pandas as pd
 from hedgerow.data import cells, read
 from hedgerow.data.cells import Column, name_key, value_key
 from hedgerow.data.codebook import Entry
+from hedgerow.data.coded_criteria import Comparison, cell_test
 from hedgerow.data.dates import parse_each_date
 from hedgerow.data.harmonise import NO_GROUP, Remarks, SiteReading, rule_steps
+from hedgerow.data.labels import ValueLabels
 from hedgerow.data.notation import Conventions, Texts, parse_each_number
 from hedgerow.data.original import header_is_a_row
 from hedgerow.data.rules import EVERY_COLUMN, Changes, parse_rules
@@ -36,16 +38,19 @@ class PublicRefusal(BadInput):
 class CodedTable(Table):
     """Only the columns that the run reads, with every cell within the codebook or missing.
 
-    By a column's key, `typed` marks the source's rows that hold anything there, before any rule. `outside` marks those
-    that were clipped, or counted as missing. Both are for the site's own eyes. `unclipped` is for `--where`.
+    By a column's key, `outside` marks the source's rows that were clipped, or counted as missing. It is for the site's
+    own eyes. `unclipped` is for `--where`, and `entries` has what the codebook says of the column.
     """
 
-    typed: dict[str, Booleans] = field(default_factory=dict)
     outside: dict[str, Booleans] = field(default_factory=dict)
     unclipped: dict[str, Column] = field(default_factory=dict)
+    entries: dict[str, Entry] = field(default_factory=dict)
 
-    def as_compared(self) -> Table:
-        return replace(self, columns=self.columns | self.unclipped)
+    def meets(self, column: str, criterion: Comparison) -> Booleans:
+        """Which rows meet a criterion on this column. Each row's answer follows from its own cell and the codebook."""
+        key = name_key(column)
+        test = cell_test(criterion, self.entries[key], Conventions.of(self.settings))
+        return test(self.unclipped[key])[self.positions]
 
     def person_weights(self) -> Floats:
         """Each row's weight. A group's rows share a weight of 1, so that a person adds no more than one row can."""
@@ -81,6 +86,7 @@ def load_coded(source: Source, settings: Settings, entries: Mapping[str, Entry],
         if not settings.columns and header_is_a_row(list(raw.columns.values())):
             raise BadInput("The first row of the file looks like data and not like column names. Add a header row.")
     held = {name_key(name): column for name, column in raw.columns.items()}
+    labelled = {name_key(name): labels for name, labels in raw.labels.items()}
     for name in settings.optional_columns:
         held.setdefault(name_key(name), cells.spellings(pd.Series(np.full(raw.rows, np.nan))))
     if absent := [name for name in names if name_key(name) not in held]:
@@ -89,22 +95,27 @@ def load_coded(source: Source, settings: Settings, entries: Mapping[str, Entry],
             "--set optional-columns."
         )
     _refuse_misspelt(settings, entries, held)
+    if raw.weight_column is not None:  # the file's header says so, and no cell
+        raise PublicRefusal("The file weights its cases, and a private run counts every row once. Save it unweighted.")
     steps, positions = rule_steps(settings, site, list(map(name_key, names))), np.arange(raw.rows)
     table = CodedTable(source, settings, {}, positions, raw.conventions, remarks=Remarks(site=site.name))
     for name, entry in entries.items():
         written = held[key := name_key(name)].cat
         texts, codes = [*written.categories, ""], written.codes.to_numpy()
-        table.typed[key] = ~_blank(texts)[codes]
         changes = [step.get(EVERY_COLUMN, {}) | step.get(key, {}) for step in steps]
         # Each new value is read whether or not a cell takes it, so that no fault can show that one does.
         news = [new for each in changes for new in each.values()]
+        labels = labelled.get(key, ValueLabels())
         for each in changes:
-            texts = _changed(texts, each)
+            in_codes = labels.in_codes(each)
+            texts, labels = _changed(texts, in_codes), labels.without(in_codes)
+        if labels:
+            texts = [_unlabelled(text, labels, entry) for text in texts]
         read_as = _read(pd.Series([*news, *texts], dtype="str"), entry, raw.conventions)
         clipped, whole, inside = (each[len(news) :].take(codes).reset_index(drop=True).rename(name) for each in read_as)
         table.columns[key], table.outside[key] = clipped, ~inside.to_numpy() & ~_blank(texts)[codes]
         if settings.where:
-            table.unclipped[key] = whole
+            table.unclipped[key], table.entries[key] = whole, entry
     if group := name_key(settings.group or ""):
         table.columns[group] = cells.words(held[group], also_missing=NO_GROUP)
     return table
@@ -122,6 +133,17 @@ def _refuse_misspelt(settings: Settings, entries: Mapping[str, Entry], held: Col
             )
 
 
+def refuse_recoding_outside(settings: Settings, entries: Mapping[str, Entry]) -> None:
+    """Refuse a `--recode` whose new value the codebook does not allow, so that its cells would count as missing."""
+    rules = parse_rules((), settings.recode)
+    for name, entry in entries.items():
+        for new in filter(None, set(rules.get(name_key(name), {}).values())):
+            value = _read(pd.Series([new], dtype="str"), entry, Conventions.of(settings))[0]
+            if value.isna().all() and new.lower() not in cells.MISSING_MARKERS:
+                allowed = f"one of {listing(entry.categories)}" if entry.categories else f"a {entry.type}"
+                raise BadInput(f"--recode gives {name!r} the value {new!r}, and the codebook needs {allowed}.")
+
+
 def _blank(texts: list[str]) -> Booleans:
     return np.array([text.lower() in cells.MISSING_MARKERS for text in texts])
 
@@ -133,6 +155,14 @@ def _changed(texts: list[str], changes: Changes) -> list[str]:
     by_value = {value_key(old): new for old, new in changes.items()}
     unnamed = np.where(_blank(texts), changes.get("", ""), np.array(texts, dtype=object))
     return [changes.get(text, by_value.get(value_key(text), rest)) for text, rest in zip(texts, unnamed, strict=True)]
+
+
+def _unlabelled(code: str, labels: ValueLabels, entry: Entry) -> str:
+    """A cell of a column with value labels, in the codebook's terms. Its categories may be labels or codes."""
+    if entry.type != "category":
+        return labels.number_in(code, entry.range or (-np.inf, np.inf))
+    label = labels.label_of(code)
+    return label if value_key(label) in entry.keys or not labels.is_only_code(code) else code
 
 
 def _read(texts: Texts, entry: Entry, conventions: Conventions) -> tuple[Column, Column, Column]:

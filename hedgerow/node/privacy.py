@@ -16,7 +16,7 @@ from hedgerow.exchange.row_terms import NoisyTerm, RowTerms, clipped_steps
 from hedgerow.node.budget import Budget, Charge
 from hedgerow.node.checkpoints import CheckpointStore
 from hedgerow.node.local import LocalSite
-from hedgerow.node.policy import admit_label_count, refusal
+from hedgerow.node.policy import refusal
 from hedgerow.numerics import noise
 from hedgerow.settings.common import FREE_TO_CHANGE
 from hedgerow.storage.records import Floats, Integers
@@ -50,15 +50,13 @@ class Privacy:
         policy, table, group = self._site.policy, self._table, self._site.settings.group
         if policy.privacy_unit is not None and name_key(group or "") != name_key(policy.privacy_unit):
             raise refusal("privacy-unit", f"it protects people and not rows, so add --group {policy.privacy_unit!r}")
-        declared, read = set(map(name_key, policy.identifiers)), [table.spelling(key) for key in table.typed]
+        declared, read = set(map(name_key, policy.identifiers)), [table.spelling(key) for key in table.outside]
         if identifiers := [name for name in read if name_key(name) in declared]:
             raise refusal("identifiers", f"it does not let a run read {listing(identifiers)}")
         if policy.columns is not None:
             allowed = {*map(name_key, [*policy.columns, policy.privacy_unit or ""]), *declared}
             if others := [name for name in [*read, *filter(None, [group])] if name_key(name) not in allowed]:
                 raise refusal("columns", f"it does not allow {listing(others)}. Leave such columns out with --ignore")
-        for name in self._site.settings.target:  # by its cells as typed, which no rule of the run can change
-            admit_label_count(name, int(table.typed[name_key(name)][table.positions].sum()), policy.min_labelled_rows)
         if len(table) > noise.MOST_ROWS:
             raise BadInput(f"A private run takes at most {noise.MOST_ROWS:,} rows from a site.")
         if self._budget is not None:

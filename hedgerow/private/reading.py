@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from hedgerow.data.cells import name_key
 from hedgerow.data.codebook import Entry, inlined, read_codebook
-from hedgerow.data.coded import load_coded
+from hedgerow.data.coded import load_coded, refuse_recoding_outside
+from hedgerow.data.coded_criteria import cell_test
 from hedgerow.data.criteria import criteria_of
 from hedgerow.data.harmonise import SiteReading
-from hedgerow.errors import BadInput, listing
+from hedgerow.data.notation import Conventions
+from hedgerow.errors import BadInput
 from hedgerow.numerics.noise import require_opendp
 from hedgerow.private.basis import MOST_FEATURES
 from hedgerow.settings import Settings, resolve, resolve_run
@@ -36,6 +37,7 @@ def columns_read(settings: Settings, job: str) -> dict[str, Entry]:
     forced = set(map(name_key, settings.categorical))
     if numbers := [name for name, entry in columns.items() if name_key(name) in forced and not entry.categories]:
         raise BadInput(f"The codebook decides the types, and {numbers[0]!r} is no category there. List its categories.")
+    refuse_recoding_outside(settings, columns)
     return columns
 
 
@@ -72,22 +74,17 @@ def described_columns(settings: Settings) -> dict[str, Entry]:
 
 
 def _compared(settings: Settings) -> dict[str, Entry]:
-    """Each criterion is tried on every category, or on a made-up value, so that no real cell can make it fail."""
+    """The columns that the criteria read. Whatever is wrong with a criterion is found here, without any row."""
     if not settings.where:
         return {}
     codebook = read_codebook(settings.codebook)
-    entries, bare = codebook.columns | codebook.targets, resolve({"where": settings.where})
-    count = max(1, *(len(entry.categories) for entry in entries.values()))
-    examples = {
-        name: np.resize(entry.categories or ["2000-01-01" if entry.type == "date" else f"0 {entry.unit}"], count)
-        for name, entry in entries.items()
-    }
-    table = load_coded(pd.DataFrame(examples), bare, entries, SiteReading())
+    entries = codebook.columns | codebook.targets
+    blank_row = pd.DataFrame(dict.fromkeys(entries, ""), index=[0])
     try:
-        criteria = criteria_of(table)
+        criteria = criteria_of(load_coded(blank_row, resolve({"where": settings.where}), entries, SiteReading()))
     except BadInput as error:
         raise BadInput(f"{error.public} A private run can compare only the codebook's columns.") from None
+    compared = {criterion.column: codebook.entry(criterion.column, "") for criterion in criteria}
     for criterion in criteria:
-        if not criterion.met(table).any() and (listed := codebook.entry(criterion.column, "").categories):
-            raise BadInput(f"No category meets --where {criterion.text!r}. The codebook lists {listing(listed)}.")
-    return {criterion.column: codebook.entry(criterion.column, "") for criterion in criteria}
+        cell_test(criterion, compared[criterion.column], Conventions.of(settings))
+    return compared

@@ -5,7 +5,10 @@ import pandas as pd
 import pyreadstat
 import pytest
 
+from hedgerow.data.codebook import Entry
+from hedgerow.data.coded import load_coded
 from hedgerow.data.criteria import included
+from hedgerow.data.harmonise import SiteReading
 from hedgerow.data.read import read_cells
 from hedgerow.data.rows import codes_of, numbers_of
 from hedgerow.data.splits import split_by_column
@@ -116,3 +119,21 @@ def test_a_rule_for_the_site_column_takes_a_code(labelled):
     path = labelled([1, 2, 3], {1: "Leeds", 2: "York", 3: "Hull"})
     sites = split_by_column(path, resolve({"site_column": "x", "recode": "x:3=2"}))
     assert {name: rows.tolist() for name, rows in sites.items()} == {"Leeds": [0], "York": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("entry", "rules", "expected"),
+    [
+        ({"range": [0, 90]}, {}, [40, 85, None, None]),
+        ({"range": [0, 90]}, {"recode": "x:Refused=50"}, [40, 85, 50, None]),
+        ({"categories": ["40", "85 and over", "9"]}, {}, ["40", "85 and over", "9", None]),
+        ({"categories": ["40", "85 and over", "9"]}, {"missing": "x=85"}, ["40", None, "9", None]),
+    ],
+)
+def test_under_a_codebook_each_labelled_cell_is_read_by_itself(labelled, entry, rules, expected):
+    def coded(codes):
+        path = labelled(codes, {85: "85 and over", 9: "Refused", 999: "onbekend"})
+        return plain(load_coded(path, resolve(rules), {"x": Entry(**entry)}, SiteReading()).columns)["x"]
+
+    codes = [40, 85, 9, 999]
+    assert coded(codes) == [coded([code])[0] for code in codes] == expected

@@ -271,8 +271,6 @@ def _from_columns(table: StoredTable, wanted: Wanted, conventions: Conventions) 
     named = dict(zip(unique_names(header, wanted.ignored), columns, strict=True))
     labels = {name: table.labels[column.name] for name, column in named.items() if column.name in table.labels}
     ranks = {name: own.ranks() for name, own in labels.items()}
-    if conventions.by_cell:
-        named |= {name: own.named(named[name]) for name, own in labels.items()}
     if not conventions.by_cell:  # the categories of a column may have been taken from its cells
         ranks |= {name: ranks_of(column.cat.categories) for name, column in named.items() if _has_own_order(column)}
     heads = {name: column.head(_sample_rows(len(header))) for name, column in named.items() if column.dtype.kind == "O"}
