@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from hedgerow.data.cells import Column
 from hedgerow.errors import BadInput
+from hedgerow.storage.files import make_folder, publish
 
 _FORMULA = "^(?:[\t\r]|\\s*[-=+@\uff0d\uff1d\uff0b\uff20])"
 # A signed number, or signs alone such as the classes + and -, cannot call anything.
@@ -24,7 +25,7 @@ def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: str | PathLik
     path = Path(path)
     draft = path.parent / f".{os.getpid()}.{path.name}"  # ends as the path does, which tells the compression
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         try:
             with pa.output_stream(str(draft)) as file:
                 for index, frame in enumerate([frames] if isinstance(frames, pd.DataFrame) else frames):
@@ -33,7 +34,7 @@ def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: str | PathLik
                     step = max(_PART_CELLS // frame.shape[1], 1)
                     for start in range(0, len(frame), step):
                         file.write(_lines([_cells(column) for _, column in frame.iloc[start : start + step].items()]))
-            draft.replace(path)
+            publish(draft, path)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:

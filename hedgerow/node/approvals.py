@@ -15,7 +15,7 @@ from typing import Any
 
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.protocol import digest_of
-from hedgerow.storage.files import write_atomically
+from hedgerow.storage.files import sync_folder, write_atomically
 
 MOST_UNANSWERED = 50
 _SILENT_SECONDS = 60
@@ -176,6 +176,7 @@ class Approvals:
         for name, other in list(self.standing()) if not approved else ():
             if other.terms == answer.terms:  # or the next run on these terms would pass under it
                 (self._folder / f"{name}.answer").unlink()
+        sync_folder(self._folder)  # or a power cut could bring back an approval that was withdrawn
 
     def _rejections(self, run: str) -> Iterator[tuple[Path, Answer]]:
         for path in sorted(self._folder.glob("*.answer")):

@@ -10,28 +10,32 @@ from typing import Any
 
 from hedgerow.errors import printable
 from hedgerow.exchange.releases import Release
-from hedgerow.storage.files import writing
+from hedgerow.storage.files import make_folder, sync_folder, writing
 from hedgerow.storage.records import split
 
 _MOST_SHAPES = 4
 
 
 def note(ledger: Path | None, run: str, lines: Iterable[str]) -> None:
-    """Append lines. If the disk fills up, no half line stays behind."""
+    """Append lines, and return once they are on disk. If the disk fills up, no half line stays behind."""
     if ledger is None:
         return
     now = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S")
     entry = "".join(f"{now} UTC  run {run}  {printable(' '.join(line.split()))}\n" for line in lines)
     with writing(ledger):
-        ledger.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(ledger.parent)
         length = ledger.stat().st_size if ledger.exists() else 0
         try:
             with ledger.open("a", encoding="utf-8") as file:
                 file.write(entry)
+                file.flush()
+                os.fsync(file.fileno())
         except OSError:
             with suppress(OSError):
                 os.truncate(ledger, length)
             raise
+        if not length:
+            sync_folder(ledger.parent)
 
 
 def sent(serial: int, route: str, release: Release, payload: Any, size: int, masked: bool) -> str:

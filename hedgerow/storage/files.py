@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and that outlast a power cut once they have been written."""
 
 import errno
 import os
@@ -20,12 +20,40 @@ def writing(path: Path | str) -> Iterator[None]:
 def write_atomically(path: Path, content: bytes, private: bool = False) -> None:
     """A crash or a full disk leaves the earlier file as it was. A `private` file is for its owner's eyes alone."""
     with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         with tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as drafts:
             draft = Path(drafts) / path.name
             draft.touch(0o600 if private else 0o666)
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+            draft.write_bytes(content)
+            publish(draft, path)
+
+
+def publish(draft: Path, path: Path) -> None:
+    """Give a finished file its name, in place of any earlier one. Both its content and its name reach the disk."""
+    with draft.open("rb+") as file:
+        os.fsync(file.fileno())
+    draft.replace(path)
+    sync_folder(path.parent)
+
+
+def make_folder(folder: Path) -> None:
+    """Make a folder and those above it, as far as they are missing, and sync the name of each."""
+    missing = [each for each in (folder, *folder.parents) if not each.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for each in missing:
+        sync_folder(each.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Put on disk which names a folder holds. Until then, a power cut can undo a rename or lose a new file."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except PermissionError:  # as always on Windows, which opens no folder
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems have no such call
+            raise
+    finally:
+        os.close(descriptor)
