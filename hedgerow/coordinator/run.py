@@ -20,7 +20,7 @@ from hedgerow.exchange.protocol import Hello, digest_of
 from hedgerow.jobs import JOBS, JobResult
 from hedgerow.messages import Parts
 from hedgerow.run_folder.claims import occupied, reserved
-from hedgerow.run_folder.ownership import discard_unfinished, unfinished_folder
+from hedgerow.run_folder.ownership import discard_unfinished
 from hedgerow.settings import Launch, Settings
 from hedgerow.storage.records import pack
 
@@ -101,6 +101,8 @@ class _Run:
         self.greeted.update(nodes)
         members = roster.greet(grid, nodes, self.hello, extras, settings, wait, self.say)
         self.deployed = members.deployed
+        if members.deployed and not settings.masks(True, len(nodes)):
+            self.say("The sums are not masked, so the coordinator reads each site's own.")
         graph = roster.graph_of(settings, members.names)
         saved.admit(members, hashlib.sha256(graph.linked.tobytes()).hexdigest())
         session = Session(grid, settings, self.hello, members, saved, self.out, self.say, start + members.waited)
@@ -120,6 +122,6 @@ class _Run:
 
 def _save(result: JobResult, out: Path, overwrite: bool) -> None:
     try:
-        run_folder.write_run(result, out, overwrite, unfinished_folder(out))
+        run_folder.write_run(result, out, overwrite)
     except BadInput as error:  # the training is not lost
         raise RunFailed(str(error)) from None

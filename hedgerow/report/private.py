@@ -16,7 +16,7 @@ TITLES = {
     "r2": "R squared",
 }
 ABOUT_SIMULATION = (
-    "This run was a simulation. The guarantee does not cover its sites/ folder, which is as private as the rows."
+    "This run was a simulation. The guarantee does not cover the sites' own files, in the folder beside this one."
 )
 
 COHORT_METHODS = (

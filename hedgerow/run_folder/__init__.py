@@ -22,6 +22,7 @@ from hedgerow.run_folder.ownership import (
     MODEL,
     REPORT,
     SETTINGS,
+    SITES,
     check_free,
     is_description,
     is_unfinished,
@@ -29,10 +30,10 @@ from hedgerow.run_folder.ownership import (
     site_folder,
     unfinished_folder,
 )
-from hedgerow.run_folder.replacing import drafted
+from hedgerow.run_folder.replacing import Draft, drafted
 from hedgerow.run_folder.stored import decode, encode, undamaged
 from hedgerow.run_folder.tables import write_coefficients, write_cohort
-from hedgerow.storage.files import write_atomically
+from hedgerow.storage.files import make_folder, publish, write_atomically
 from hedgerow.storage.migrations import migrated
 from hedgerow.storage.records import join
 
@@ -48,6 +49,7 @@ def load(folder: str | PathLike[str], site: str | int | None = None) -> Model:
         The `--out` of `train` or `adapt`, what an estimator's `save` wrote, or a deployed site's copy of a model.
     site
         The name of a site of the run, for the model adapted to that site. Without it, a run gives its joint model.
+        A simulation keeps the adaptations beside its run folder, under that folder's name with `.sites` added.
 
     Returns
     -------
@@ -98,41 +100,42 @@ def save(
     overwrite: bool,
     adaptations: Mapping[str, Adaptation] | None = None,
 ) -> None:
-    """Write a run folder, with each site's adaptation by its name, unless a run is writing it."""
-    with _claimed_draft(out, overwrite) as new:
-        _write_files(model, metrics, new)
-        _write_report(model, metrics, new)
+    """Write a run folder, and beside it each site's adaptation by its name, unless a run is writing it."""
+    with _claimed_draft(out, overwrite) as draft:
+        _write_files(model, metrics, draft.run)
+        _write_report(model, metrics, draft.run)
         for site, adaptation in (adaptations or {}).items():
-            write_adaptation(SiteAdaptation(site, model.model_id, adaptation, {}), site_folder(new, site))
+            write_adaptation(SiteAdaptation(site, model.model_id, adaptation, {}), site_folder(draft.sites, site))
 
 
 def save_adapted(model: Model, metrics: dict[str, Any], out: Path, overwrite: bool) -> None:
     """Write the folder of an adapted model. No run lies behind it, so it has no report."""
-    with _claimed_draft(out, overwrite) as new:
-        _write_files(model, metrics, new)
+    with _claimed_draft(out, overwrite) as draft:
+        _write_files(model, metrics, draft.run)
 
 
-def write_run(result: JobResult, out: Path, overwrite: bool, sites: Path) -> None:
-    """Write the run folder that the caller occupies. `sites` is the unfinished folder of simulated sites."""
-    model, metrics = result.model, result.metrics
+def write_run(result: JobResult, out: Path, overwrite: bool) -> None:
+    """Write the run folder that the caller occupies, and beside it the files that simulated sites have left."""
+    model, metrics, sites = result.model, result.metrics, unfinished_folder(out) / SITES
     check_free(out, overwrite)
-    with drafted(out) as new:
+    with drafted(out) as draft:
         if model is not None:
-            _write_files(model, metrics, new)
-            _write_report(model, metrics, new)
+            _write_files(model, metrics, draft.run)
+            _write_report(model, metrics, draft.run)
         if result.cohort is not None:
-            _write_description(result.cohort, metrics, new)
+            _write_description(result.cohort, metrics, draft.run)
         for path in site_files(sites):
-            (copy := new / path.relative_to(sites)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, copy)
+            copy = draft.sites / path.relative_to(sites)
+            make_folder(copy.parent)
+            publish(shutil.copy(path, copy.with_name("copy")), copy)
 
 
 @contextmanager
-def _claimed_draft(out: Path, overwrite: bool) -> Iterator[Path]:
+def _claimed_draft(out: Path, overwrite: bool) -> Iterator[Draft]:
     with reserved(out), occupied(out):
         check_free(out, overwrite)
-        with drafted(out) as new:
-            yield new
+        with drafted(out) as draft:
+            yield draft
 
 
 def _write_files(model: Model, metrics: dict[str, Any], folder: Path) -> None:

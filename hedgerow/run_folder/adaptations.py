@@ -1,4 +1,4 @@
-"""The sites' adaptations on disk: under `sites/` in a simulation's run folder, or beside a deployed site's model."""
+"""The sites' adaptations on disk: beside a simulation's run folder, or with a deployed site's copy of the model."""
 
 import json
 from dataclasses import dataclass
@@ -11,7 +11,15 @@ from hedgerow.errors import BadInput, listing, suggestion
 from hedgerow.formatting import argument
 from hedgerow.models.adaptation import Adaptation
 from hedgerow.models.model import Model
-from hedgerow.run_folder.ownership import ADAPTATION, ADAPTATION_ARRAYS, METRICS, MODEL, site_folder
+from hedgerow.run_folder.ownership import (
+    ADAPTATION,
+    ADAPTATION_ARRAYS,
+    METRICS,
+    MODEL,
+    site_folder,
+    site_roots,
+    sites_beside,
+)
 from hedgerow.run_folder.stored import decode, encode, undamaged
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import join, record
@@ -67,8 +75,11 @@ class StoredAdaptations:
 
     def of(self, site: str) -> SiteAdaptation | None:
         """The adaptation of one of the `sites`, if the folder holds it."""
-        place = self.folder if site == self.own_site else site_folder(self.folder, site)
-        if not (place / ADAPTATION).exists():
+        # Those within the run folder come first, since nothing but their own run can have put them there.
+        simulated = [site_folder(root, site) for root in reversed(site_roots(self.folder))]
+        places = [self.folder] if site == self.own_site else simulated
+        place = next((each for each in places if (each / ADAPTATION).exists()), None)
+        if place is None:
             return None
         stored = self._read(place)
         if (stored.site, stored.model_id) != (site, self.model.model_id):
@@ -96,8 +107,9 @@ class StoredAdaptations:
                 "copy in its work folder. Here, leave --site out to use the joint model."
             )
         raise BadInput(
-            f"The adaptation of site {site!r} is no longer in {site_folder(self.folder, site)}. Put it back, or "
-            f"{_ADAPT_ANEW}, or leave --site out to use the joint model."
+            f"The adaptation of site {site!r} is not in {site_folder(sites_beside(self.folder), site)}. If the run "
+            f"folder was moved or copied, bring that folder along. Otherwise {_ADAPT_ANEW}, or leave --site out to "
+            "use the joint model."
         )
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Which files of a run folder, and of its unfinished folder, Hedgerow wrote. It deletes and replaces no others.
+"""Which files of a run folder, and of the two folders beside it, Hedgerow wrote. It deletes and replaces no others.
 
 A file must have both the name and the start that Hedgerow gives it. Every release has written the same ones.
 """
@@ -54,16 +54,29 @@ def unfinished_folder(out: Path) -> Path:
     return out.with_name(f"{out.name}.unfinished")
 
 
+def sites_beside(out: Path) -> Path:
+    """Where a simulation's sites keep their ledgers, labels and adaptations. These hold rows, and `out` is shared."""
+    out = out.resolve()
+    return out.with_name(f"{out.name}.{SITES}")
+
+
+def site_roots(out: Path) -> tuple[Path, Path]:
+    """Where the sites' folders of a finished run may be. Release 0.2.0 and earlier stored them within it."""
+    return sites_beside(out), out.resolve() / SITES
+
+
 def site_folder(root: Path, name: str) -> Path:
-    """Where a simulated site's files go, in a run folder or an unfinished one."""
+    """A simulated site's folder, under the `root` of all the sites' folders."""
     folder = quote(name, safe=" ").replace(".", "%2E")
     if len(folder) > _LONGEST_NAME:
         folder = f"{folder[:200]}-{hashlib.sha256(folder.encode()).hexdigest()[:16]}"
-    return root / SITES / folder
+    return root / folder
 
 
 def check_free(out: Path, overwrite: bool) -> None:
     """Refuse an `out` that would lose something."""
+    if os.path.lexists(beside := sites_beside(out)) and not owned.is_folder(beside):
+        raise _in_the_way(beside)
     if not out.exists():
         return
     if not overwrite:
@@ -71,7 +84,7 @@ def check_free(out: Path, overwrite: bool) -> None:
     ours = owned.begins_with(out / MODEL, _SIGNATURES[MODEL]) or is_description(out)
     if not out.is_dir() or (any(out.iterdir()) and not ours):
         raise BadInput(f"{out} exists and is not a run folder, so --overwrite leaves it alone. Choose another --out.")
-    check_replaceable(out, map(Path, _SIGNATURES))
+    check_replaceable(out, out.resolve(), map(Path, _SIGNATURES))
 
 
 def is_description(out: Path) -> bool:
@@ -79,33 +92,36 @@ def is_description(out: Path) -> bool:
     return owned.begins_with(out / METRICS, _DESCRIPTION)
 
 
-def check_replaceable(out: Path, names: Iterable[Path]) -> None:
-    """Refuse to write these files in `out` if that would replace a user's file, or go through a link."""
+def check_replaceable(out: Path, root: Path, names: Iterable[Path]) -> None:
+    """Refuse to write these files of the run `out` under `root`, if one would replace a user's or go through a link."""
     own = set(own_files(out))
     for name in names:
         for folder in reversed(name.parents[:-1]):
-            if os.path.lexists(out / folder) and not owned.is_folder(out / folder):
-                raise _in_the_way(out / folder)
-        if os.path.lexists(out / name) and out / name not in own:
-            raise _in_the_way(out / name)
+            if os.path.lexists(root / folder) and not owned.is_folder(root / folder):
+                raise _in_the_way(root / folder)
+        if os.path.lexists(root / name) and root / name not in own:
+            raise _in_the_way(root / name)
 
 
 def own_files(out: Path) -> list[Path]:
-    """What the last run wrote in a run folder."""
+    """What the last run wrote in a run folder and beside it, by their resolved paths."""
+    out = out.resolve()
     files = [
         out / name for name, signature in (_SIGNATURES | _TABLES).items() if owned.begins_with(out / name, signature)
     ]
+    of_sites = [path for root in site_roots(out) for path in site_files(root)]
     try:
-        sites = {site_folder(out, site["name"]) for site in json.loads((out / METRICS).read_bytes())["sites"]}
+        names = [site["name"] for site in json.loads((out / METRICS).read_bytes())["sites"]]
     except (OSError, ValueError, KeyError, TypeError):
-        return files + site_files(out)
-    return files + [path for path in site_files(out) if path.parent in sites]  # a user's copy of a site's folder stays
+        return files + of_sites
+    folders = {site_folder(root, name) for root in site_roots(out) for name in names}
+    return files + [path for path in of_sites if path.parent in folders]  # a user's copy of a site's folder stays
 
 
 def site_files(root: Path) -> list[Path]:
-    """The ledgers, labels and adaptations that simulated sites wrote in a run folder or an unfinished one."""
+    """The ledgers, labels and adaptations that simulated sites wrote in their folders under `root`."""
     files = []
-    for folder in filter(owned.is_folder, (root / SITES).iterdir() if owned.is_folder(root / SITES) else ()):
+    for folder in filter(owned.is_folder, root.iterdir() if owned.is_folder(root) else ()):
         if owned.begins_with(folder / LEDGER, _LEDGER):
             files.append(folder / LEDGER)
             if owned.begins_with(folder / LABELS, _LABELS):
@@ -147,7 +163,7 @@ def discard_unfinished(out: Path) -> None:
 
 def _own_unfinished(folder: Path) -> list[Path]:
     progress = [folder / PROGRESS] if owned.begins_with(folder / PROGRESS, _PROGRESS) else []
-    return progress + site_files(folder) + owned.named(owned.contents(folder), folder, _KNOWN_BY_NAME)
+    return progress + site_files(folder / SITES) + owned.named(owned.contents(folder), folder, _KNOWN_BY_NAME)
 
 
 def _in_the_way(path: Path) -> BadInput:

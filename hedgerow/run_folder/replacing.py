@@ -1,43 +1,86 @@
 """Putting a run's files in place, all or none, while a user's own files stay exactly where they are."""
 
+import itertools
+import logging
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-from hedgerow.run_folder.ownership import METRICS, MODEL, SITES, check_replaceable, own_files
+from hedgerow.run_folder.ownership import (
+    METRICS,
+    MODEL,
+    check_replaceable,
+    own_files,
+    site_files,
+    site_roots,
+    sites_beside,
+)
 from hedgerow.storage import owned
-from hedgerow.storage.files import writing
+from hedgerow.storage.files import make_folder, sync_folder, writing
+
+logger = logging.getLogger("hedgerow")
+
+
+class Draft(NamedTuple):
+    """The folders to fill. `run` becomes the run folder, and `sites` the folder of simulated sites beside it."""
+
+    run: Path
+    sites: Path
 
 
 @contextmanager
-def drafted(out: Path) -> Iterator[Path]:
-    """A folder to fill, whose files then become the run folder `out`."""
+def drafted(out: Path) -> Iterator[Draft]:
+    """A draft whose files take the place of those of the run `out`, if the block ends without an error."""
     place = out.resolve()
     with writing(out), TemporaryDirectory(prefix=f".{place.name}-", dir=place.parent) as drafts:
-        new = Path(drafts, "new")
-        yield new
-        if place.exists():
-            _exchange(place, new, Path(drafts, "old"))
-        else:
-            new.rename(place)
+        draft = Draft(Path(drafts, "run"), Path(drafts, "sites"))
+        yield draft
+        with ExitStack() as undo:
+            if not (place / METRICS).exists() and not (place / MODEL).exists():
+                _set_aside(sites_beside(place), undo)
+            left = _exchange(place, draft, Path(drafts, "old"), undo)
+            undo.pop_all()
+    roots = site_roots(place)
+    owned.remove({folder for path in left if path.parent.parent in roots for folder in path.parents[:2]})
 
 
-def _exchange(out: Path, new: Path, old: Path) -> None:
-    """Move the last run's files to `old` and those of `new` in, and undo that if it fails."""
-    arriving = [path.relative_to(new) for path in owned.contents(new) if path.is_file()]
-    check_replaceable(out, arriving)
-    leaving = [path.relative_to(out) for path in own_files(out)]
-    with ExitStack() as undo:
-        # model.json, or else metrics.json, proves whose folder this is, so it is there while any other file is.
-        for name in sorted(leaving, key=lambda name: (name == Path(MODEL), name == Path(METRICS))):
-            undo.callback(_move(out / name, old / name).replace, out / name)
-        for name in sorted(arriving, key=lambda name: (name != Path(MODEL), name != Path(METRICS))):
-            undo.callback(_move(new / name, out / name).unlink)
-        undo.pop_all()
-    owned.remove({out / folder for name in leaving if name.parts[0] == SITES for folder in name.parents[:-1]})
+def _set_aside(sites: Path, undo: ExitStack) -> None:
+    """Keep the sites' files of a run whose folder has gone. It may only have been moved, and still need them."""
+    if site_files(sites):
+        names = (sites.with_name(f"{sites.name}-{number}") for number in itertools.count(1))
+        free = next(name for name in names if not os.path.lexists(name))
+        _move(sites, free, undo)
+        logger.warning(f"{sites} held the sites' files of an earlier run. They are now in {free}.")
 
 
-def _move(source: Path, target: Path) -> Path:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return source.rename(target)
+def _exchange(out: Path, draft: Draft, old: Path, undo: ExitStack) -> list[Path]:
+    """Move the last run's files to `old`, and those of the draft in. Returns where the former were."""
+    beside, run_files, sites_files = sites_beside(out), _files_under(draft.run), _files_under(draft.sites)
+    check_replaceable(out, out, run_files)
+    check_replaceable(out, beside, sites_files)
+    # model.json, or else metrics.json, proves whose folder this is, so it is there while any other file is.
+    leaving = sorted(own_files(out), key=lambda path: (path.name == MODEL, path.name == METRICS))
+    for path in leaving:
+        _move(path, old / path.relative_to(out.parent), undo)
+    if out.exists():
+        for name in sorted(run_files, key=lambda name: (name != Path(MODEL), name != Path(METRICS))):
+            _move(draft.run / name, out / name, undo)
+    else:
+        _move(draft.run, out, undo)
+    for name in sites_files:
+        _move(draft.sites / name, beside / name, undo)
+    return leaving
+
+
+def _files_under(folder: Path) -> list[Path]:
+    return [path.relative_to(folder) for path in owned.contents(folder) if path.is_file()]
+
+
+def _move(source: Path, target: Path, undo: ExitStack) -> None:
+    make_folder(target.parent)
+    source.rename(target)
+    undo.callback(target.replace, source)
+    sync_folder(target.parent)

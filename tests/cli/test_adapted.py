@@ -73,7 +73,7 @@ def test_a_sites_model_fits_its_new_rows_and_labels_its_own(run, command):
         assert adapted < 0.8 * joint
         assert load("run", name).model_id == run.site_models[name].model_id != run.model.model_id
     expected = load("run", "High").predict_proba(sites()["High"][80:])[:, 1]
-    for labels in pd.read_csv("run/sites/High/labels.csv"), run.labels["High"]:
+    for labels in pd.read_csv("run.sites/High/labels.csv"), run.labels["High"]:
         assert labels["y_probability"].to_numpy() == pytest.approx(expected)
     found, said = predicted(command, "run", "--site", "high")
     assert found == pytest.approx(load("run", "High").predict_proba("new.csv")[:, 1])
@@ -90,19 +90,19 @@ def test_the_site_column_chooses_each_rows_model(run, command):
     assert found == pytest.approx([low[0], high[1], *joint[2:5], low[5]])
     assert "3 rows got their site's adapted model, and 3 the joint one" in said
     assert "no adapted model for 'elsewhere', 'bare'" in said
-    shutil.rmtree("run/sites")
+    shutil.rmtree("run.sites")
     assert predicted(command, "run")[0] == pytest.approx(joint)
-    assert "no longer in run/sites/low" in refused_site(command, "run", "low")
+    assert "run.sites/low. If the run folder was moved" in refused_site(command, "run", "low")
 
 
 def test_a_wrong_name_or_a_wrong_file_is_refused(run, command):
     assert "Did you mean 'low'? Its sites are 'bare', 'High', 'low', 'no centre'" in refused_site(command, "run", "lo")
     train(sites(), KEYS).save("other")
-    shutil.copytree("other/sites/low", "run/sites/low", dirs_exist_ok=True)
+    shutil.copytree("other.sites/low", "run.sites/low", dirs_exist_ok=True)
     assert f"and not model {run.model.model_id} to site 'low'" in refused_site(command, "run", "low")
-    shutil.copytree("run/sites/High", "run/sites/bare", dirs_exist_ok=True)
+    shutil.copytree("run.sites/High", "run.sites/bare", dirs_exist_ok=True)
     assert "to site 'High', and not" in refused_site(command, "run", "bare")
-    stored = Path("run/sites/High/adaptation.json")
+    stored = Path("run.sites/High/adaptation.json")
     stored.write_text(stored.read_text().replace('"High"', '"Huge"'))
     assert "do not match their checksum" in refused_site(command, "run", "High")
     stored.write_text(stored.read_text().replace('"format": ', '"format": 9'))
@@ -111,15 +111,15 @@ def test_a_wrong_name_or_a_wrong_file_is_refused(run, command):
 
 def test_one_site_needs_no_adaptation(run, command):
     train({"only": clinic(0)}, KEYS | {"out": "one"})
-    assert not list(Path("one").rglob("adaptation.*"))
+    assert not list(Path("one.sites").rglob("adaptation.*"))
     assert "'only' was its only site" in predicted(command, "one", "--site", "only")[1]
 
 
 def test_a_killed_write_and_a_long_name_leave_nothing_in_the_way(run, tmp_path):
-    Path("run/sites/low/adaptation.safetensors").unlink()
-    (draft := Path("run/sites/low/.draft-abcd1234")).mkdir()
+    Path("run.sites/low/adaptation.safetensors").unlink()
+    (draft := Path("run.sites/low/.draft-abcd1234")).mkdir()
     (draft / "adaptation.safetensors").touch()
-    shutil.copytree("run/sites", "next.unfinished/sites")
+    shutil.copytree("run.sites", "next.unfinished/sites")
     check_unfinished(Path("next"))
     for name in "\N{CJK UNIFIED IDEOGRAPH-9662}" * 40 + "a", "\N{CJK UNIFIED IDEOGRAPH-9662}" * 40 + "b":
         site_folder(tmp_path, name).mkdir(parents=True)

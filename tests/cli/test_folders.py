@@ -68,7 +68,7 @@ def everything():
 @pytest.mark.parametrize(
     "name",
     [
-        *("mine/model.json", "mine/model.safetensors", "mine/sites/raw.csv", "mine.unfinished"),
+        *("mine/model.json", "mine/model.safetensors", "mine/sites/raw.csv", "mine.sites", "mine.unfinished"),
         *(f"mine.unfinished/{name}" for name in ("notes.txt", "progress", "sites/north/labels.csv", "checkpoints/a")),
     ],
 )
@@ -81,16 +81,16 @@ def test_a_strangers_folder_is_refused(command, run, name):
 
 
 def test_overwrite_replaces_the_last_run_and_leaves_a_users_files_where_they_are(command, run):
-    mine = plant("run/notes.txt", "run/sites/raw.csv", "run/sites/north/notes.txt", "run/sites/east/labels.csv")
-    shutil.copytree("run/sites/north", "run/sites/north-copy")
+    mine = plant("run/notes.txt", "run.sites/raw.csv", "run.sites/north/notes.txt", "run.sites/east/labels.csv")
+    shutil.copytree("run.sites/north", "run.sites/north-copy")
     Path("run/data").symlink_to("..")
     assert command("train", "north.csv", *TRAIN[3:], "--sites", "2", "--overwrite")[0] == 0
     assert untouched(mine)
     assert hedgerow.load("run").model_id != run.model.model_id
-    assert names("run/sites") == ["east", "north", "north-copy", "raw.csv", "site-1", "site-2"]
-    assert names("run/sites/north-copy") == [*ADAPTATION, "labels.csv", "ledger.txt", "notes.txt"]
-    assert names("run/sites/north") == ["notes.txt"]
-    assert names(".") == ["north.csv", "run", "south.csv"]
+    assert names("run.sites") == ["east", "north", "north-copy", "raw.csv", "site-1", "site-2"]
+    assert names("run.sites/north-copy") == [*ADAPTATION, "labels.csv", "ledger.txt", "notes.txt"]
+    assert names("run.sites/north") == ["notes.txt"]
+    assert names(".") == ["north.csv", "run", "run.sites", "south.csv"]
 
 
 @pytest.mark.parametrize("name", ["run/report.html", "run/metrics.json", "run/settings.json", "run/model.json"])
@@ -101,7 +101,7 @@ def test_save_refuses_a_users_file_under_one_of_its_own_names(run, name):
     assert untouched(mine)
 
 
-@pytest.mark.parametrize("name", ["run/sites/north/labels.csv", "run/sites/north/adaptation.json", "run/sites"])
+@pytest.mark.parametrize("name", ["run.sites/north/labels.csv", "run.sites/north/adaptation.json", "run.sites/north"])
 def test_a_link_in_the_way_is_not_followed_and_the_run_can_be_resumed(command, run, name):
     Path(name).symlink_to(Path(name).rename("elsewhere").absolute())
     before = everything()
@@ -122,10 +122,10 @@ def test_a_linked_run_folder_is_replaced_in_place_and_a_linked_unfinished_one_is
 
 
 def test_a_users_files_outlast_an_unfinished_run(command, run):
-    Path("run/sites/north").rename("kept")
-    plant("run/sites/north")
+    Path("run.sites/north").rename("kept")
+    plant("run.sites/north")
     assert command(*TRAIN, "--overwrite", "--set", "checkpoint-seconds=0")[0] == 1
-    Path("run/sites/north").unlink()
+    Path("run.sites/north").unlink()
     checkpoint = next(Path("run.unfinished/checkpoints").iterdir())
     mine = plant("run.unfinished/notes.txt", "run.unfinished/sites/north/notes.txt", f"{checkpoint}/notes.txt")
     assert command(*TRAIN, "--resume")[0] == 0
@@ -236,3 +236,12 @@ def test_a_replacement_that_fails_half_way_is_undone(run, monkeypatch, moves):
     with pytest.raises(OSError, match="'run'"):
         run.save("run", overwrite=True)
     assert everything() == before
+
+
+def test_the_sites_files_of_a_run_that_was_moved_away_are_set_aside(command, run, caplog):
+    adapted = hedgerow.load("run", "north").model_id
+    Path("run").rename("first")
+    assert command(*TRAIN, "--seed", "1")[0] == 0
+    assert "run.sites-1" in caplog.text
+    Path("run.sites-1").rename("first.sites")
+    assert hedgerow.load("first", "north").model_id == adapted != hedgerow.load("run", "north").model_id

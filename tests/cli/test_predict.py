@@ -184,7 +184,7 @@ def test_each_site_gets_its_own_unlabelled_rows_back(command, tmp_path, deployed
             "run",
         )
         assert command("train", *(f"{name}/data.csv" for name in "abc"), *options)[0] == 0
-        files = sorted(tmp_path.glob("run/sites/*/labels.csv"))
+        files = sorted(tmp_path.glob("run.sites/*/labels.csv"))
     for file, share in zip(files, shares(rows), strict=True):
         labels, lacking = pd.read_csv(file, dtype={"case": str}), share.isna().any(axis=1)
         assert labels["case"].tolist() == share["case"][lacking].tolist()

@@ -102,7 +102,7 @@ def test_an_installed_copy_trains_the_same_model_on_both_engines(tmp_path, check
     flower, reference = (json.loads(Path(out, "metrics.json").read_bytes()) for out in ("flower", "embedded"))
     assert (flower["rounds"], flower["hops"]) == (reference["rounds"], reference["hops"])
     assert load("flower", "north").is_adapted
-    assert len(pd.read_csv("flower/sites/north/labels.csv")) == pd.read_csv(tables[0])["grape"].isna().sum()
+    assert len(pd.read_csv("flower.sites/north/labels.csv")) == pd.read_csv(tables[0])["grape"].isna().sum()
 
 
 def test_an_interrupted_run_leaves_no_process_and_resumes_to_the_same_model(tables, leftovers):

@@ -24,7 +24,7 @@ def test_threads_change_no_bit_of_the_model_its_scores_or_the_adaptations(on_thr
     keys, runs = {"target": "y", "sites": 3, "folds": 1, "masking": True}, []
     for name in ("in-turn", "threads"):
         run = train([patients(200)], keys | {"out": str(tmp_path / name)})
-        kept = [path.read_bytes() for path in sorted((tmp_path / name).glob("sites/*/adaptation.safetensors"))]
+        kept = [path.read_bytes() for path in sorted((tmp_path / f"{name}.sites").glob("*/adaptation.safetensors"))]
         runs.append((run.model.model_id, run.metrics["site_scores"], run.metrics["joining"], kept))
         on_threads()
     assert len(runs[0][-1]) == 3

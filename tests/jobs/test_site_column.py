@@ -43,7 +43,7 @@ def test_the_run_equals_that_of_a_file_for_each_site_and_labels_stay_as_typed(tm
     assert [site["name"] for site in run.metrics["sites"]] == list(parts)
     assert run.model.model_id == train(parts, KEYS).model.model_id
     assert not any("copies" in warning for warning in run.metrics["warnings"])
-    labels = pd.read_csv(tmp_path / "run/sites/010/labels.csv", dtype=str)
+    labels = pd.read_csv(tmp_path / "run.sites/010/labels.csv", dtype=str)
     assert labels[["centre", "age", "source_row"]].to_numpy().tolist() == [
         ["010", "050", f"{n}"] for n in (1, 4, 7, 10)
     ]

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from hedgerow.engines.embedded import train
+from hedgerow.run_folder.ownership import sites_beside
 from tests.support import QUICK, patients, shares
 from tools.generate import ROOT
 
@@ -14,7 +15,7 @@ SENT = re.compile(r"""sent [a-z ]+ (['"])(.*)\1 \((\w+)\)""")
 def routes(folder, keys):
     """The route of each tag in a site's ledger. A layer's number becomes N."""
     train(shares(patients(90)), QUICK | {"target": "y", "out": str(folder)} | keys)
-    ledger = next(folder.glob("sites/*/ledger.txt")).read_text()
+    ledger = next(sites_beside(folder).glob("*/ledger.txt")).read_text()
     return {re.sub(r"\d+", "N", tag): route for _, tag, route in SENT.findall(ledger)}
 
 
