@@ -5,7 +5,6 @@ from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from hedgerow import RVFLClassifier
@@ -125,13 +124,12 @@ def test_a_run_shrinks_to_the_strictest_cap_and_a_simulation_rehearses_it(tmp_pa
     np.testing.assert_allclose(rehearsed.predict_proba(frames[0]), model.predict_proba(frames[0]), atol=1e-4)
 
 
-def test_columns_give_way_where_even_they_pass_the_cap():
-    frame = pd.concat(
-        [patients(100), pd.DataFrame(np.eye(100)[:, :20].cumsum(axis=0)[::-1] + np.arange(100)[:, None])], axis=1
-    )
-    run = train([frame.rename(columns=str)], {"target": "y", "max-features-per-row": 0.1, **QUICK})
-    assert len(run.model.schema.columns) == 8
-    assert "max-features-per-row" in run.metrics["left_out"]["ward"]
+def test_a_cap_that_the_tables_own_columns_pass_refuses_the_run_and_drops_none():
+    frame, keys = patients(100), {"target": "y", **QUICK}
+    with pytest.raises(BadInput, match="leaves room for 6 features, and the table's own columns need 7"):
+        train([frame], keys | {"max-features-per-row": 0.06})
+    schema = train([frame], keys | {"max-features-per-row": 0.07}).model.schema
+    assert (sorted(schema.columns), len(schema.categorical[0].levels)) == (["age", "dose", "ward"], 3)
 
 
 def test_an_estimator_keeps_a_rare_class_and_warns_when_it_is_saved(tmp_path, caplog):

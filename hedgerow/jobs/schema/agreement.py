@@ -1,4 +1,4 @@
-"""Draw the schema from the counts, shrink it to the sites' caps, and give each site the task that follows."""
+"""Draw the schema from the counts, hold it to the sites' caps, and give each site the task that follows."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hedgerow.data.cells import name_key
+from hedgerow.data.encoding import input_names
 from hedgerow.data.floors import FIRST_LEVEL, NO_NUMBER, Marks
 from hedgerow.data.histograms import Cells
-from hedgerow.data.schema import Categorical, Numeric, Schema
+from hedgerow.data.schema import Numeric, Schema
 from hedgerow.errors import BadInput
+from hedgerow.formatting import counted
 from hedgerow.jobs.schema import categories, numbers
 from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.jobs.schema.merging import Merging, plan_merging
@@ -21,7 +23,7 @@ from hedgerow.outcomes.task import Fold, Task, task_of
 from hedgerow.storage.records import Integers, record
 
 _FEWEST_FEATURES = 4
-NO_ROOM = "max-features-per-row leaves no room for it"
+_RESERVED_FEATURES = 2  # the intercept, and one feature of the method's own
 
 
 @record
@@ -29,7 +31,6 @@ class Agreement:
     """The schema, and what else every site needs in order to train under it.
 
     `warnings` say how the floor and the caps changed the saved model's rows, and `notes` how they changed the folds'.
-    `capped` has the columns that `max-features-per-row` left out, or cost a level.
     """
 
     plan: ColumnPlan
@@ -40,7 +41,6 @@ class Agreement:
     warnings: list[str]
     notes: list[str]
     spellings: dict[str, dict[str, str]]
-    capped: list[str]
 
 
 class _Number(NamedTuple):
@@ -67,11 +67,13 @@ def conclude(
             left_out.setdefault(variable[0], column)
         else:
             numeric.append(_Number(column, usual, marks))
-    room = np.inf if most_features is None else most_features - 2  # the intercept, and one feature of the method's
-    numeric, room = _numbers_within(room, numeric, left_out)
-    named = dict(zip(plan.categories, counts.categories, strict=True))
-    categorical, shortened = _categories_within(room, named, floor, left_out)
-    capped = list(dict.fromkeys([*(name for name, reason in left_out.items() if reason == NO_ROOM), *shortened]))
+    categorical = []
+    for name, (names, own_marks) in zip(plan.categories, counts.categories, strict=True):
+        levels, marks = categories.by_name(names, own_marks, floor, len(names))
+        if isinstance(described := categories.describe(name, levels, marks, floor), str):
+            left_out.setdefault(name, described)
+        else:
+            categorical.append((described, marks))
     kept = {each.column.column for each in numeric}  # a date is left out only if all its parts are
     left_out = {name: reason for name, reason in sorted(left_out.items()) if name not in kept}
     if not numeric and not categorical:
@@ -80,6 +82,7 @@ def conclude(
     columns = tuple(each.column for each in numeric), tuple(column for column, _ in categorical)
     units = {name: unit for name, unit in plan.units.items() if name in kept}
     schema = Schema(*columns, targets, screening.rows, left_out, floor=floor, most_features=most_features, units=units)
+    _check_room(schema, screening.max_features_per_row)
     holders = [each.marks.holders for each in numeric] + [marks.holders for _, marks in categorical]
     classes = [
         own.holders[:, [FIRST_LEVEL + levels.spellings.index(name) for name in kind_of(schema).levels(target)]]
@@ -88,10 +91,10 @@ def conclude(
     classes += [own.holders[:, 1:] for own in counts.classes[len(classes) :]]
     merging = plan_merging(schema, [each.usual for each in numeric], holders, classes)
     wanted = Design.choose(schema.labels, survey.table.settings, survey.site.count) if targets else use.design
-    cap_matters = bool(capped) or survey.table.settings.derives_features
+    cap_matters = survey.table.settings.derives_features
     warnings = model_warnings(schema, merging, use.least_lots, uses_unlabelled, cap_matters)
     notes = fold_notes(schema, merging, wanted.fits)
-    return Agreement(plan, schema, merging, use, uses_unlabelled, warnings, notes, counts.spellings, capped)
+    return Agreement(plan, schema, merging, use, uses_unlabelled, warnings, notes, counts.spellings)
 
 
 def _most_features(part_rows: Integers, per_row: float | None) -> tuple[int | None, bool]:
@@ -100,40 +103,18 @@ def _most_features(part_rows: Integers, per_row: float | None) -> tuple[int | No
         return None, True
     *labelled, unlabelled = part_rows.tolist()
     smallest = min(filter(None, labelled), default=unlabelled)
-    if (most := int(per_row * smallest)) < _FEWEST_FEATURES:
+    return int(per_row * smallest), not 0 < unlabelled < smallest
+
+
+def _check_room(schema: Schema, per_row: float | None) -> None:
+    """The cap limits what a method adds. To drop the table's own columns instead would spoil the model unnoticed."""
+    inputs = len(input_names(schema))
+    if schema.most_features is not None and schema.most_features < max(inputs + _RESERVED_FEATURES, _FEWEST_FEATURES):
         raise BadInput(
-            f"max-features-per-row={per_row:g} leaves room for no model, since the smallest fold has too few rows. "
-            "Use fewer folds, or --folds 0, or label more rows."
+            f"max-features-per-row={per_row:g} leaves room for {counted(schema.most_features, 'feature')}, and the "
+            f"table's own columns need {max(inputs + _RESERVED_FEATURES, _FEWEST_FEATURES):,}. Choose fewer columns "
+            "with --use, label more rows, or use --folds 0, with which all the labelled rows count."
         )
-    return most, not 0 < unlabelled < smallest
-
-
-def _numbers_within(room: float, numeric: list[_Number], left_out: dict[str, str]) -> tuple[list[_Number], float]:
-    """The columns that fit, the emptiest going first, and the room that they leave."""
-    missing = np.array([each.column.missing for each in numeric], np.int64)
-    widths, fullest = 1 + (missing > 0), np.argsort(missing, kind="stable")
-    fits = np.isin(np.arange(len(numeric)), fullest[np.cumsum(widths[fullest]) <= room])
-    left_out |= {each.column.column: NO_ROOM for each, fit in zip(numeric, fits, strict=True) if not fit}
-    return [each for each, fit in zip(numeric, fits, strict=True) if fit], room - int(widths @ fits)
-
-
-def _categories_within(
-    room: float, named: dict[str, tuple[list[str], Marks]], floor: int, left_out: dict[str, str]
-) -> tuple[list[tuple[Categorical, Marks]], list[str]]:
-    """The columns, less their rarest levels if they would not fit, and the names of those that lost one."""
-    least = floor
-    while True:
-        found = {name: categories.by_name(*own, least, len(own[0])) for name, own in named.items()}
-        described = {name: categories.describe(name, *own, floor) for name, own in found.items()}
-        kept = [(column, found[name][1]) for name, column in described.items() if not isinstance(column, str)]
-        if sum(len(column.levels) + (column.missing > 0) for column, _ in kept) <= room:
-            break
-        least = 1 + min(int(marks.holders.sum(axis=0)[FIRST_LEVEL:].min()) for _, marks in kept)
-    for name, column in described.items():
-        if isinstance(column, str):
-            left_out.setdefault(name, column if found[name][0] == named[name][0] else NO_ROOM)
-    whole = {name: categories.by_name(*own, floor, len(own[0]))[0] for name, own in named.items()}
-    return kept, [name for name, (levels, _) in found.items() if levels != whole[name]]
 
 
 def training_task(survey: Survey, agreement: Agreement) -> tuple[Task, Split]:

@@ -27,8 +27,8 @@ def model_warnings(
         )
     if schema.most_features is not None and (cap_matters or not uses_unlabelled):
         warnings.append(
-            f"The rule max-features-per-row held the model to {schema.most_features:,} features, of which the columns "
-            f"and their commonest categories take {len(input_names(schema)):,}."
+            f"The rule max-features-per-row held the model to {schema.most_features:,} features, of which the table's "
+            f"own columns take {len(input_names(schema)):,}."
             + " The unlabelled rows were too few to be used under it."
             * (not uses_unlabelled)
         )
