@@ -30,6 +30,8 @@ _ROUTINE = re.compile(
     r"|Connection attempt failed, retrying"
 )
 _LOOPBACK = "127.0.0.1,localhost"
+# With this, an HTTP client does not even read the proxy variables, some of whose usual values it would fail on.
+NO_PROXIES = {"no_proxy": f"*,{_LOOPBACK}"}
 _PR_SET_PDEATHSIG = 1
 OnLine = Callable[[str], None]
 
@@ -108,11 +110,14 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def flower_environment(home: Path) -> dict[str, str]:
-    """The environment of a Flower process: this Python's commands, and no calls home."""
-    keep_loopback_direct()
+def flower_environment(home: Path, outbound: bool = False) -> dict[str, str]:
+    """The environment of a Flower process: this Python's commands, and no calls home.
+
+    Only an `outbound` process, which is a site's, connects to another machine and so may need a proxy.
+    """
     return {
         **os.environ,
+        **(proxies_but_for_loopback() if outbound else NO_PROXIES),
         "PATH": search_path(),
         "PYTHONUNBUFFERED": "1",
         "FLWR_HOME": str(home),
@@ -123,11 +128,22 @@ def flower_environment(home: Path) -> dict[str, str]:
     }
 
 
-def keep_loopback_direct() -> None:
-    """Exempt loopback from HTTPS_PROXY, which Flower would otherwise use between its own processes."""
-    exempt = getproxies_environment().get("no", "")
-    if not exempt.endswith(_LOOPBACK):
-        os.environ["no_proxy"] = f"{exempt},{_LOOPBACK}"
+def proxies_but_for_loopback() -> dict[str, str]:
+    """The variable that exempts loopback from the proxies, which Flower would use between its own processes."""
+    return {"no_proxy": f"{getproxies_environment().get('no', '')},{_LOOPBACK}"}
+
+
+@contextmanager
+def environment_with(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set these variables in this process for the length of the block."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def say(line: str) -> None:

@@ -15,12 +15,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import UserConfig
 
 from hedgerow.engines import flower_private as flower
-from hedgerow.engines.services import Service, keep_loopback_direct
+from hedgerow.engines.services import NO_PROXIES, Service, environment_with, proxies_but_for_loopback
+from hedgerow.errors import BadInput
 from hedgerow.storage.files import write_atomically
 
 START_SECONDS = 180
 STOPPED = "stopped"
 _FAILED_LOOKS = 3
+_EVERY_RUN = 2**31 - 1
 
 
 class Unreachable(Exception):
@@ -111,7 +113,8 @@ class SuperLink:
     def runs(self) -> list[Submitted]:
         """The runs since this SuperLink was started, oldest first."""
         with self._client() as client:
-            listed = client.ListRuns(flower.control_pb2.ListRunsRequest()).run_dict.values()
+            # Without a limit, Flower gives only the newest 20.
+            listed = client.ListRuns(flower.control_pb2.ListRunsRequest(limit=_EVERY_RUN)).run_dict.values()
         return [
             Submitted(
                 run.run_id,
@@ -141,10 +144,11 @@ class SuperLink:
 
     @contextmanager
     def _client(self) -> Iterator["flower.ControlHttpClient"]:
-        keep_loopback_direct()
         url = f"{'https' if self.authority else 'http'}://127.0.0.1:{self.port}"
+        with environment_with(NO_PROXIES):  # Flower's client takes its proxies from there alone
+            client = flower.ControlHttpClient(url, verify=_trusting(self.authority))
         try:
-            with flower.ControlHttpClient(url, verify=_trusting(self.authority)) as client:
+            with client:
                 yield client
         except httpx.HTTPStatusError as error:  # as from a restarted SuperLink, which knows no earlier run
             raise Unreachable(f"HTTP status {error.response.status_code}") from error
@@ -166,16 +170,23 @@ def knock(address: str, authority: Path, key: ec.EllipticCurvePrivateKey, earlie
     Flower refuses a node for up to a minute after it was killed, so the connection of
     `earlier_node` is ended first. Raises `ssl.SSLCertVerificationError` for a foreign server.
     """
-    keep_loopback_direct()
     signing = [flower.NodeAuthHttpInterceptor(key, key.public_key())]
     # The key is looked up before the heartbeat is judged, so an impossible one changes nothing.
     request = flower.fleet_pb2.ActivateNodeRequest(
         public_key=flower.public_key_to_bytes(key.public_key()), heartbeat_interval=0
     )
     answers = {400: Answer.WELCOME, 401: Answer.WRONG_CLOCK, 412: Answer.UNKNOWN_KEY}
-    url = f"https://{address}"
+    trusted = _trusting(authority)
     try:
-        with flower.FleetHttpClient(url, interceptors=signing, verify=_trusting(authority)) as client:
+        with environment_with(proxies_but_for_loopback()):
+            client = flower.FleetHttpClient(f"https://{address}", interceptors=signing, verify=trusted)
+    except (ValueError, httpx.InvalidURL):  # its message may hold the proxy's password
+        raise BadInput(
+            "HTTPS_PROXY, HTTP_PROXY or ALL_PROXY names a proxy that a site cannot use. Give an address that starts "
+            "with http://, https://, socks5:// or socks5h://, or unset the variable."
+        ) from None
+    try:
+        with client:
             if earlier_node is not None:
                 with suppress(httpx.HTTPStatusError):
                     client.DeactivateNode(flower.fleet_pb2.DeactivateNodeRequest(node_id=earlier_node))

@@ -105,7 +105,7 @@ def _run_supernode(site: Membership, home: Path, site_log: "_SiteLog") -> None:
     ]
     superexec = ["flower-superexec", "--insecure", "--runtime-api-address", f"127.0.0.1:{port}", *secret]
     # Without bytecode, which many containers turn off, the app would be compiled again for every message.
-    environment = flower_environment(home) | {"FLWR_LOG_LEVEL": "INFO", "PYTHONDONTWRITEBYTECODE": ""}
+    environment = flower_environment(home, outbound=True) | {"FLWR_LOG_LEVEL": "INFO", "PYTHONDONTWRITEBYTECODE": ""}
     # Arrow's allocator would start a thread, and the SuperNode must have none when it forks.
     environment["JE_ARROW_MALLOC_CONF"] = "background_thread:false"
     log, installed, next_sweep = _NodeLog(site_log, home), _installation(), 0.0

@@ -1,5 +1,6 @@
 """The set-up commands, as far as they go without starting a service."""
 
+import os
 import re
 import socket
 import ssl
@@ -15,9 +16,10 @@ from typer.testing import CliRunner
 
 from hedgerow.cli.federation import app as federation_commands
 from hedgerow.cli.federation import site_app as site_commands
+from hedgerow.engines import superlink
 from hedgerow.engines.services import flower_environment, free_port
 from hedgerow.errors import BadInput, RunFailed
-from hedgerow.federation import certificates, coordinator, files, trial
+from hedgerow.federation import certificates, coordinator, files, keys, trial
 from hedgerow.federation.address import Address
 from hedgerow.federation.folder import Federation
 from hedgerow.federation.keys import SiteKey
@@ -237,7 +239,25 @@ def test_a_trial_admits_one_site_for_each_file(tmp_path, table):
     assert federation.address.ip.is_loopback
 
 
-def test_flower_does_not_use_a_web_proxy_between_its_own_processes(tmp_path, monkeypatch):
+def test_a_site_does_not_use_a_web_proxy_between_its_own_processes(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "intranet")
-    flower_environment(tmp_path)
-    assert flower_environment(tmp_path)["no_proxy"] == "intranet,127.0.0.1,localhost"
+    assert flower_environment(tmp_path, outbound=True)["no_proxy"] == "intranet,127.0.0.1,localhost"
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "socks5h", "socks", "socks4"])
+def test_a_socks_proxy_does_not_stop_a_local_command(tmp_path, monkeypatch, command, scheme):
+    monkeypatch.setenv("ALL_PROXY", f"{scheme}://127.0.0.1:{free_port()}")
+    Federation.create(tmp_path / "centre", Address("127.0.0.1", 8443), free_port())
+    status, output, _ = command("federation", "list", "centre")
+    assert (status, "not running" in output) == (0, True)
+    assert "no_proxy" not in os.environ or "*" not in os.environ["no_proxy"]
+
+
+@pytest.mark.parametrize(("scheme", "error"), [("socks5", superlink.Unreachable), ("socks4", BadInput)])
+def test_a_site_takes_a_socks5_proxy_and_names_the_variable_of_one_that_it_cannot(tmp_path, monkeypatch, scheme, error):
+    monkeypatch.setenv("ALL_PROXY", f"{scheme}://user:secret@127.0.0.1:{free_port()}")
+    federation = Federation.create(tmp_path / "centre", Address("127.0.0.1", 8443))
+    keys.generate(tmp_path / "key")
+    with pytest.raises(error, match="ALL_PROXY" if error is BadInput else "refused") as raised:
+        superlink.knock(f"127.0.0.2:{free_port()}", federation.authority, keys.read_private(tmp_path / "key"), None)
+    assert "secret" not in str(raised.value)
