@@ -66,7 +66,7 @@ def decode(secret: bytes, total: Integers, columns: int) -> dict[Fingerprint, in
 
 def spell(texts: Iterable[tuple[int, bytes, int]]) -> Integers:
     """Each (length, text, count) as its count, then its bytes times that count. A site that lacks a text gives 0."""
-    parts = [count * np.append(1, np.frombuffer(text.ljust(size, b"\0"), np.uint8)) for size, text, count in texts]
+    parts = [count * np.array([1, *text.ljust(size, b"\0")], np.int64) for size, text, count in texts]
     return np.concatenate([np.empty(0, np.int64), *parts])
 
 
