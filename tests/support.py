@@ -5,7 +5,9 @@ import pandas as pd
 import tomli_w
 
 from hedgerow.federation import keys
+from hedgerow.node.policy import TRUSTING_RULES
 
+UNASKED = TRUSTING_RULES | {"allow-going-on-without": False}
 QUICK = {"folds": 0, "baselines": False}
 
 
@@ -23,8 +25,11 @@ def shares(frame, sites=3):
     return [frame.iloc[site::sites] for site in range(sites)]
 
 
-def site_configs(folder, frames, policies=None, **extra):
-    """A `site.toml`, a key and a data file for each frame. `policies` go by the site's place."""
+def site_configs(folder, frames, policies=None, base=UNASKED, **extra):
+    """A `site.toml`, a key and a data file for each frame. `policies` go by the site's place.
+
+    They add to the rules in `base`, under which a site allows any run while it takes part.
+    """
     paths = []
     for place, frame in enumerate(frames):
         name = "abcdefgh"[place]
@@ -32,6 +37,6 @@ def site_configs(folder, frames, policies=None, **extra):
         frame.to_csv(home / "data.csv", index=False)
         keys.SiteKey(name, keys.generate(home / "site.key")).write(home)
         config = {"name": name, "data": "data.csv", "work": "work", "identity": "site.key", **extra}
-        (home / "site.toml").write_text(tomli_w.dumps(config | {"policy": (policies or {}).get(place, {})}))
+        (home / "site.toml").write_text(tomli_w.dumps(config | {"policy": base | (policies or {}).get(place, {})}))
         paths.append(home / "site.toml")
     return paths

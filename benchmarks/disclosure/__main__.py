@@ -99,7 +99,8 @@ def _site(home: Path, frame: pd.DataFrame, policy: dict[str, Any]) -> Path:
     home.mkdir()
     frame.to_csv(home / "data.csv", index=False)
     keys.generate(home / "site.key")
-    config = {"name": home.name, "data": "data.csv", "work": "work", "identity": "site.key", "policy": policy}
+    rules = policy | {"require-approval": False}
+    config = {"name": home.name, "data": "data.csv", "work": "work", "identity": "site.key", "policy": rules}
     (home / "site.toml").write_text(tomli_w.dumps(config))
     return home / "site.toml"
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from hedgerow.cli.options import option
-from hedgerow.errors import printable
+from hedgerow.errors import BadInput, printable
 
 app = typer.Typer(help="Set up and run a federation's coordinator.", no_args_is_help=True)
 
@@ -149,23 +149,29 @@ def join(
     ca: Annotated[Path, option("FILE", "The coordinator's ca.crt.")],
     evaluation_data: Annotated[Path | None, option("FILE", "The table on which saved models are evaluated.")] = None,
     strict: Annotated[
-        bool, option(None, "Require masking, floors, caps, installed code and approval of each run.", "--strict")
+        bool, option(None, "Also require 10 rows and labels, and withhold values that are rare here.", "--strict")
+    ] = False,
+    trusting: Annotated[
+        bool, option(None, "Allow every run unasked, and any code that the coordinator sends.", "--trusting")
     ] = False,
 ) -> None:
-    """Make a site's key and its site.toml."""
+    """Make a site's key and its site.toml. The site runs only installed code, and asks before each run."""
     from hedgerow.federation import certificates
     from hedgerow.federation.address import Address
     from hedgerow.federation.keys import SiteKey
+    from hedgerow.federation.policy_text import STRICT_RULES, TRUSTING_MEANS
     from hedgerow.federation.site import create_site
+    from hedgerow.node.policy import TRUSTING_RULES
 
-    public = create_site(folder, name, data, Address.parse(server), ca, evaluation_data, strict)
+    if strict and trusting:
+        raise BadInput("Choose one of --strict and --trusting, or neither for a site with the safe rules.")
+    rules = STRICT_RULES if strict else TRUSTING_RULES if trusting else {}
+    public = create_site(folder, name, data, Address.parse(server), ca, evaluation_data, rules)
     print(f"Created the site. Send {public} to the coordinator, and compare these with them by phone:")
     print(f"Fingerprint of the certificate: {certificates.fingerprint(ca)}")
     print(f"Fingerprint of the site's key: {SiteKey.read(public).fingerprint}")
-    if strict:
-        print(f"Its policy is in {folder / 'site.toml'}. Each run waits until you answer `hedgerow site pending`.")
-    else:
-        print(f"It allows any run, and runs the coordinator's code. {folder / 'site.toml'} shows how to limit that.")
+    print(f"Its policy is in {folder / 'site.toml'}.")
+    print(TRUSTING_MEANS if trusting else "Each run waits until you approve it. `hedgerow site pending` shows it.")
 
 
 @site_app.command("start")

@@ -98,12 +98,12 @@ class Attendance:
             raise missing
         if len(left) < quorum:
             raise missing.further(f"That leaves {counted(len(left), 'site')}, and --quorum is {quorum}.")
-        unmasks = self._settings.masks(True, len(self.sites)) and not self._settings.masks(True, len(left))
         if saved.fingerprints:
+            unmasks = self._settings.masks(True, len(self.sites)) and not self._settings.masks(True, len(left))
             self._require_consent(missing, saved.consenting, unmasks)
             saved.start_again_without(missing.sites)
         how = "starts again" if saved.fingerprints else "goes on"
-        self._say(f"{missing} The run {how} without it, at {counted(len(left), 'site')}{', unmasked' * unmasks}.")
+        self._say(f"{missing} The run {how} without it, at {counted(len(left), 'site')}.")
         self.sites, self._fruitless, self._reached = left, 0, (-1, 0)
 
     def _require_consent(self, missing: Missing, consenting: Sequence[str], unmasks: bool) -> None:

@@ -19,7 +19,8 @@ from hedgerow.settings.common import FREE_TO_CHANGE
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import pack, unpack
 
-FORMAT = 2
+FORMAT = 3
+_DEFAULTS_OF_FORMAT_2 = {"site-effects": "none", "errors": "model"}  # these keys now follow from the table
 
 
 @dataclass
@@ -129,8 +130,12 @@ def journal_revision(settings: Settings) -> str:
 def _read(path: Path) -> ServerCheckpoint:
     try:
         stored = unpack(path.read_bytes())
-        if stored.pop("format") > FORMAT:
+        stored_format = stored.pop("format")
+        if stored_format > FORMAT:
             raise _cannot_resume("its checkpoint comes from a later Hedgerow")
+        if stored_format <= 2:  # so that the command that began the run still resumes it
+            unasked = _DEFAULTS_OF_FORMAT_2.items()
+            stored["config"] = {key: value for key, value in stored["config"].items() if (key, value) not in unasked}
         return ServerCheckpoint(**stored)
     except BadInput:
         raise

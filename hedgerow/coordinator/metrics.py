@@ -62,7 +62,7 @@ def summarise(session: Session, strategies: Strategies, replies: list[Parts]) ->
             for name, reply in zip(session.names, replies, strict=True)
             if "rows-left-out" in reply and (counts := unpack(reply["rows-left-out"]))
         },
-        "settings": result.model.config if result.model else settings.as_config(),
+        "settings": result.model.config if result.model else settings.as_config() | result.metrics.get("settings", {}),
     }
     if result.model is not None:
         metrics["model_id"] = result.model.model_id

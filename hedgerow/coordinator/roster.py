@@ -60,8 +60,11 @@ def greet(
     grid: Grid, nodes: list[int], hello: Hello, extras: Parts, settings: Settings, wait: float, say: Say
 ) -> Roster:
     """Ask each node who it is. A site that needs approval tells nothing until it has it, and is asked again."""
-    if settings.masking and len(nodes) > MOST_MASKED_SITES:
-        raise BadInput(f"Masking is limited to {MOST_MASKED_SITES} sites, and this run has {len(nodes)}.")
+    if settings.masks(deployed=bool(hello.names), sites=len(nodes)) and len(nodes) > MOST_MASKED_SITES:
+        raise BadInput(
+            f"Masking is limited to {MOST_MASKED_SITES} sites, and this run has {len(nodes)}. Run with fewer sites, "
+            "or set masking=false, which each site's policy must allow."
+        )
     content, registered = to_content({"hello": pack(hello)} | extras), names_of(grid)
     names = {node: registered.get(node) or f"node {node}" for node in nodes}
     accepted: dict[int, Message] = {}

@@ -24,6 +24,8 @@ User={user}
 Restart=always
 RestartSec=10
 KillMode=mixed
+# A worker that runs out of memory fails its run, and must not stop the whole service.
+OOMPolicy=continue
 NoNewPrivileges=yes
 
 [Install]

@@ -31,7 +31,7 @@ def pending_text(folder: Path) -> Iterator[str]:
     approvals = Approvals(config.work)
     if not (pending := approvals.pending()):
         needed = config.policy.require_approval
-        yield "No run is waiting for approval." + ("" if needed else " The policy does not set require-approval.")
+        yield "No run is waiting for approval." + ("" if needed else " The policy has require-approval = false.")
     approved = [each for each in approvals.requests() if (given := approvals.answer_to(each)) and given.approved]
     for place, request in enumerate(pending):
         yield from [""] * bool(place)
@@ -64,10 +64,11 @@ def _parts(request: Request, config: SiteConfig, last: Request | None) -> Iterat
     yield "Job", _JOBS.get(terms.job, terms.job).format(model=request.model_id or terms.model[:12], **words)
     if settings.get("where"):
         yield "Rows", f"Only those with {_names(settings['where'])}."
-    if settings.get("event"):
-        followed = f"{_names(settings['target'])} is a follow-up time, and {_names(settings['event'])} says"
-        curves = " Survival curves are drawn." * (terms.job == "describe")
-        yield "Survival", f"{followed} whether the event ended it.{curves}"
+    for key, meaning in (("event", "the event ended it"), ("censored", "it ended without the event")):
+        if settings.get(key):
+            followed = f"{_names(settings['target'])} is a follow-up time, and {_names(settings[key])} says"
+            curves = " Survival curves are drawn." if terms.job == "describe" else ""
+            yield "Survival", f"{followed} whether {meaning}.{curves}"
     if settings.get("by"):
         yield "Subgroups", f"Figures are also given for each value of {_names(settings['by'])}."
     if request.problem:

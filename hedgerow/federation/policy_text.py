@@ -1,74 +1,95 @@
 """The policy as a new `site.toml` spells it out, for a data protection officer to read."""
 
 import json
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 
 class Rule(NamedTuple):
-    """`value` is what `--strict` sets or, for a rule that it leaves to the site, an example."""
+    """`value` is what the file shows while the rule is unset: its safe value, or else an example."""
 
     key: str
     value: Any
     meaning: str
-    strict: bool = True
 
 
-RULES = (
+SAFE_RULES = (
     Rule(
         "installed-code-only", True, "Run only the Hedgerow installed here, and never code that the coordinator sends."
     ),
     Rule("require-approval", True, "Send nothing until someone here has approved the run: `hedgerow site pending`."),
     Rule("require-masking", True, "Send sums only under masks, so that others learn the network's totals alone."),
     Rule("min-sites", 3, "Add to no sum among fewer sites."),
-    Rule("min-rows", 10, "Take no part while this site's table has fewer rows."),
-    Rule("min-labelled-rows", 10, "Take no part while this site has some labels of a target, but fewer than this."),
-    Rule(
-        "min-category-count", 3, "Name no category or class that fewer rows hold, and refuse a run with a lower floor."
-    ),
-    Rule("max-levels", 40, "Keep at most this many of a column's categories, or of a target's classes."),
-    Rule("max-features-per-row", 0.33, "Shrink the model to this many features for each row, so that sums tell less."),
-    Rule("allow-leave-site-out", False, "Refuse --leave-site-out, whose totals differ by exactly one site."),
-    Rule("show-own-figures", False, "Keep this site's own counts and scores from the others.", strict=False),
-    Rule("allow-where", False, "Refuse --where, with which two runs can differ by a few rows.", strict=False),
-    Rule("identifiers", ["patient"], "Columns whose values never leave, besides those detected.", strict=False),
-    Rule("columns", ["age", "sex", "outcome"], "The only columns that a run may read.", strict=False),
-    Rule("methods", ["rvfl", "glm"], "The only methods that a run may use.", strict=False),
+    Rule("allow-leave-site-out", False, "If false, refuse --leave-site-out, whose totals differ by exactly one site."),
     Rule(
         "allow-going-on-without",
-        True,
-        "Let a run that has lost this site start again without it. The two totals then give this site's sums away.",
-        strict=False,
+        False,
+        "If true, a run that has lost this site may start again without it, which gives this site's sums away.",
     ),
+)
+FURTHER_RULES = (
     Rule(
-        "require-differential-privacy", True, "Take part only in runs with --epsilon. Set a budget too.", strict=False
+        "min-category-count",
+        5,
+        "Refuse a run with a lower floor than this, or than 3 while it is unset. Once it is set, also name no\n"
+        "# category or class that fewer of this site's own rows hold.",
     ),
-    Rule("epsilon-budget", 4, "The most epsilon that all private runs on this table may cost together.", strict=False),
-    Rule("budget-delta", 1e-6, "The delta at which that budget is stated. It is 1e-5 unless set.", strict=False),
+    Rule("min-rows", 10, "Take no part while this site's table has fewer rows."),
+    Rule("min-labelled-rows", 10, "Take no part while this site has some labels of a target, but fewer than this."),
+    Rule("max-levels", 40, "Keep at most this many of a column's categories, or of a target's classes."),
     Rule(
-        "colluding-sites", 2, "Add enough noise to hold against so many other sites. It is 1 unless set.", strict=False
+        "max-features-per-row",
+        0.33,
+        "Limit a model to this many features for each row, and refuse a run whose own columns need more.",
     ),
-    Rule("privacy-unit", "patient", "Refuse a private run without this column as --group.", strict=False),
+    Rule("show-own-figures", False, "Keep this site's own counts and scores from the others."),
+    Rule("allow-where", False, "Refuse --where, with which two runs can differ by a few rows."),
+    Rule("identifiers", ["patient"], "Columns whose values never leave, besides those detected."),
+    Rule("columns", ["age", "sex", "outcome"], "The only columns that a run may read."),
+    Rule("methods", ["rvfl", "glm"], "The only methods that a run may use."),
+    Rule("require-differential-privacy", True, "Take part only in runs with --epsilon. Set a budget too."),
+    Rule("epsilon-budget", 4, "The most epsilon that all private runs on this table may cost together."),
+    Rule("budget-delta", 1e-6, "The delta at which that budget is stated. It is 1e-5 unless set."),
+    Rule("colluding-sites", 2, "Add enough noise to hold against so many other sites. It is 1 unless set."),
+    Rule("privacy-unit", "patient", "Refuse a private run without this column as --group."),
+)
+STRICT_RULES = {rule.key: rule.value for rule in SAFE_RULES} | {
+    "min-category-count": 3,
+    "min-rows": 10,
+    "min-labelled-rows": 10,
+    "max-levels": 40,
+}
+TRUSTING_MEANS = (
+    "This site trusts its coordinator completely. The coordinator can run any code on this machine as the site's "
+    "user, read every row of the table, and start runs that nobody here has approved."
 )
 
-_PEERS = """
+PEERS_TEXT = """
 # A folder of the other sites' .pub files, collected from them directly. Without it, the site takes the
 # coordinator's word for who they are, and a coordinator that invented sites could remove the masks.
 # peers = "peers"
 """
-_STRICT = """
-# What this site allows. No run can change it, and a change here applies at once.
-[policy]
-"""
-_OPEN = """
-# No rule is in force, so this site allows any run. To set one, remove the # from its line and from [policy].
-# [policy]
-"""
 
 
-def policy_text(strict: bool) -> str:
-    """Every rule with its meaning. One that is not in force is a comment."""
-    lines = [
-        f"\n# {rule.meaning}\n{'' if strict and rule.strict else '# '}{rule.key} = {json.dumps(rule.value)}\n"
-        for rule in RULES
-    ]
-    return _PEERS + (_STRICT if strict else _OPEN) + "".join(lines)
+def policy_text(rules: Mapping[str, Any]) -> str:
+    """The policy as TOML, with every rule and its meaning. Those that `rules` does not set are comments."""
+
+    def line(rule: Rule) -> str:
+        if rule.key in rules:
+            return f"\n# {rule.meaning}\n{rule.key} = {json.dumps(rules[rule.key])}\n"
+        return f"\n# {rule.meaning}\n# {rule.key} = {json.dumps(rule.value)}\n"
+
+    opening = "\n# What this site allows. No run can change it, and a change here applies at once.\n"
+    if rules:
+        opening += "[policy]\n"
+    else:
+        opening += "# To set a rule, remove the # from its line and from [policy].\n# [policy]\n"
+    return "".join(
+        [
+            opening,
+            "\n# --- While one of these rules is a comment, it is in force with the value shown. ---\n",
+            *map(line, SAFE_RULES),
+            "\n# --- While one of these rules is a comment, its value is only an example. ---\n",
+            *map(line, FURTHER_RULES),
+        ]
+    )

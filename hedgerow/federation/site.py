@@ -1,8 +1,10 @@
 """A site's folder: its key, its site.toml and its work folder."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -10,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from hedgerow.errors import BadInput
 from hedgerow.federation import certificates, files, keys
 from hedgerow.federation.address import Address
-from hedgerow.federation.policy_text import policy_text
+from hedgerow.federation.policy_text import PEERS_TEXT, policy_text
 from hedgerow.formatting import counted
 from hedgerow.node.config import SiteConfig
 from hedgerow.numerics.noise import require_opendp
@@ -28,9 +30,12 @@ def create_site(
     server: Address,
     authority: Path,
     evaluation_data: Path | None = None,
-    strict: bool = False,
+    rules: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Fill a new folder, and return the public key file that the coordinator needs."""
+    """Fill a new folder, and return the public key file that the coordinator needs.
+
+    `rules` are written into the policy, and every other rule keeps its safe value.
+    """
     name = keys.check_name(name)
     tables = {"data": data} | ({"evaluation-data": evaluation_data} if evaluation_data else {})
     for path in (*tables.values(), authority):
@@ -48,7 +53,7 @@ def create_site(
     files.make_private_folder(folder)
     (folder / "work").mkdir()
     write_atomically(folder / certificates.AUTHORITY, trusted)
-    write_atomically(folder / CONFIG, (tomli_w.dumps(config) + policy_text(strict)).encode())
+    write_atomically(folder / CONFIG, (tomli_w.dumps(config) + PEERS_TEXT + policy_text(rules or {})).encode())
     files.write_unit("site", folder.resolve())
     return keys.SiteKey(name, keys.generate(folder / IDENTITY)).write(folder)
 

@@ -9,12 +9,16 @@ from pathlib import Path
 from shlex import quote
 from typing import NoReturn
 
-from hedgerow.engines.services import Service, free_port, say
+import tomli_w
+
+from hedgerow.engines.services import NO_PROXIES, Service, free_port, say
 from hedgerow.errors import BadInput
 from hedgerow.federation import coordinator, keys, proxy
 from hedgerow.federation.address import Address
 from hedgerow.federation.folder import Federation
-from hedgerow.federation.site import create_site
+from hedgerow.federation.site import CONFIG, create_site, read_config
+from hedgerow.node.policy import Policy
+from hedgerow.storage.files import write_atomically
 
 SITES = "trial"
 
@@ -24,6 +28,8 @@ def serve(folder: Path, tables: Sequence[Path]) -> NoReturn:
     proxy.command()  # without nginx, stop before anything is written
     federation = create(folder, tables) if tables else Federation.open(folder)
     names = {site.name for site in federation.sites() if (folder / SITES / site.name).is_dir()}
+    for name in names:
+        migrate_policy(folder / SITES / name, len(names))
     with coordinator.running(federation) as services, ExitStack() as stack:
         folders = {f"Site {name!r}": federation.folder / SITES / name for name in names}
         sites = {name: stack.enter_context(_start(own, len(folders))) for name, own in folders.items()}
@@ -48,13 +54,29 @@ def create(folder: Path, tables: Sequence[Path]) -> Federation:
     port = local_port = free_port()
     while local_port == port:
         local_port = free_port()
-    federation = Federation.create(folder, Address("127.0.0.1", port), local_port)
+    federation, rules = Federation.create(folder, Address("127.0.0.1", port), local_port), _rules(len(names))
     for table, name in zip(tables, names, strict=True):
-        public = create_site(folder / SITES / name, name, table, federation.address, federation.authority)
+        public = create_site(folder / SITES / name, name, table, federation.address, federation.authority, rules=rules)
         federation.admit(keys.SiteKey.read(public))
     return federation
 
 
+def _rules(sites: int) -> dict[str, int]:
+    """The sites are the user's own, so they run unasked. Otherwise they refuse what real sites would."""
+    rules: dict[str, int] = {"require-approval": False}
+    if sites < Policy().min_sites:
+        rules |= {"min-sites": sites, "require-masking": sites > 1}
+    return rules
+
+
+def migrate_policy(site: Path, sites: int) -> None:
+    """Release 0.2.0 and earlier stored a trial's site without a policy, under which it would now await approval."""
+    if "policy" not in read_config(site).model_fields_set:
+        path, policy = site / CONFIG, tomli_w.dumps({"policy": _rules(sites)})
+        write_atomically(path, path.read_bytes() + f"\n{policy}".encode())
+
+
 def _start(site: Path, count: int) -> Service:
     share = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // count, 1))}  # the sites all compute at once
-    return Service([sys.executable, "-P", "-m", "hedgerow", "site", "start", site], site, share | os.environ, say)
+    environment = share | os.environ | NO_PROXIES
+    return Service([sys.executable, "-P", "-m", "hedgerow", "site", "start", site], site, environment, say)

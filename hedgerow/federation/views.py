@@ -17,6 +17,7 @@ from hedgerow.node import history
 from hedgerow.node.approvals import Approvals
 from hedgerow.node.budget import Budget
 from hedgerow.node.history import RunAccount
+from hedgerow.node.policy import TRUSTING_RULES, Policy
 
 _RECENT_RUNS = 5
 _SILENT_HOURS = 24  # twice the longest that a run waits for a round
@@ -38,11 +39,7 @@ def status_text(folder: Path) -> Iterator[str]:
         state = (folder / HOME / STATE).read_text("utf-8") if running else state
     yield f"Site {config.name!r} {state}."
     yield f"Table: {config.data}"
-    rules = config.whole_policy.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-    spelled = [
-        key if value is True else f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in rules.items()
-    ]
-    yield f"Policy: {', '.join(spelled) or 'no rules'}"
+    yield f"Policy: {', '.join(_rules_in_force(config.whole_policy)) or 'no rules'}"
     if not config.policy.installed_code_only:
         yield "The site runs whatever code the coordinator sends."
     if spent := Budget(config.work, config.policy).summary():
@@ -129,6 +126,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def _rules_in_force(policy: Policy) -> Iterator[str]:
+    """The rules that forbid anything, whether the site has set them or not."""
+    allowing = Policy.model_validate(TRUSTING_RULES).as_config()
+    for key, value in (policy.as_config() | {"min-category-count": policy.floor}).items():
+        if value != allowing[key]:
+            yield key if value is True else f"{key}={json.dumps(value, ensure_ascii=False)}"
 
 
 def _is_under_way(run: RunAccount) -> bool:

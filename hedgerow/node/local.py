@@ -33,7 +33,7 @@ class LocalSite(ABC):
     shared: SharedResults
     position = 0
     owns_file = True
-    policy = Policy()
+    policy: Policy
     config: SiteConfig | None = None
     ledger: Path | None = None
     results: Path | None = None
@@ -46,7 +46,7 @@ class LocalSite(ABC):
     @property
     def floor(self) -> int:
         """The fewest rows, or groups, behind a figure of this site's own."""
-        return max(self.settings.min_category_count, self.policy.min_category_count)
+        return max(self.settings.min_category_count, self.policy.floor)
 
     def fingerprint(self, table: Table) -> str:
         """What tells whether the site's data has changed."""

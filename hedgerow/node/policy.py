@@ -10,26 +10,30 @@ from hedgerow.errors import BadInput, listing
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.settings.common import Keys, Settings, Texts
 
+SAFE_FLOOR = 3
+# Beyond this, the noise on a count is under one row, so a private run would show what the floor hides.
+LARGEST_UNBUDGETED_EPSILON = 10
+
 
 class Policy(Keys):
-    """The `[policy]` table of `site.toml`."""
+    """The `[policy]` table of `site.toml`. A rule that is unset has its safe value. docs/privacy.md explains each."""
 
-    require_masking: bool = False
-    min_sites: int = Field(default=1, ge=1)
+    require_masking: bool = True
+    min_sites: int = Field(default=3, ge=1)
     min_rows: int = Field(default=1, ge=1)
     min_labelled_rows: int = Field(default=1, ge=1)
     methods: Texts | None = None
     columns: Texts | None = None
     identifiers: Texts = ()
-    min_category_count: int = Field(default=1, ge=1)
+    min_category_count: int | None = Field(default=None, ge=1)
     max_levels: int | None = Field(default=None, ge=2)
     max_features_per_row: float | None = Field(default=None, gt=0)
     show_own_figures: bool = True
-    allow_leave_site_out: bool = True
+    allow_leave_site_out: bool = False
     allow_where: bool = True
     allow_going_on_without: bool = False
-    installed_code_only: bool = False
-    require_approval: bool = False
+    installed_code_only: bool = True
+    require_approval: bool = True
     require_differential_privacy: bool = False
     epsilon_budget: float | None = Field(default=None, ge=0.01, le=1e6)
     budget_delta: float = Field(default=1e-5, ge=1e-12, le=1e-3)
@@ -43,9 +47,14 @@ class Policy(Keys):
         return self
 
     @property
+    def floor(self) -> int:
+        """The lowest floor that a run may have, in rows of the whole network."""
+        return self.min_category_count or SAFE_FLOOR
+
+    @property
     def limits(self) -> Limits:
-        """The rules that shrink a run instead of refusing it."""
-        return Limits(self.min_category_count, self.max_levels, self.max_features_per_row)
+        """The rules that shrink a run. Only a floor that the site has set itself applies to its own rows too."""
+        return Limits(self.min_category_count or 1, self.max_levels, self.max_features_per_row)
 
     def admit(self, table: Table, sites: int, masked: bool, names_categories: bool) -> None:
         """Refuse a run that breaks a rule."""
@@ -55,22 +64,31 @@ class Policy(Keys):
 
     def admit_settings(self, settings: Settings, sites: int, masked: bool, names_categories: bool) -> None:
         """The rules that can be judged without the site's table, and whose refusal therefore tells nothing of it."""
-        private = settings.epsilon is not None
-        if self.require_differential_privacy and not private:
+        if self.require_differential_privacy and settings.epsilon is None:
             raise refusal("require-differential-privacy", "it takes part only in train or describe with --epsilon")
+        self.admit_sum(sites)
         if self.require_masking and settings.uses_neighbours:
             raise refusal("require-masking", "consensus and diffusion cannot be masked. Use a solver with exact sums")
         if self.require_masking and not masked:
             raise refusal("require-masking", "this run is not masked. Set masking=true, with two sites or more")
-        self.admit_sum(sites)
-        if names_categories and not private and settings.min_category_count < self.min_category_count:
-            raise refusal("min-category-count", f"set min-category-count={self.min_category_count} or more")
-        if settings.keep_rare_classes and self.min_category_count > 1:
-            raise refusal("min-category-count", "keep-rare-classes would name classes that fewer rows hold")
+        self._admit_floor(settings, names_categories)
         if settings.leave_site_out and not self.allow_leave_site_out:
             raise refusal("allow-leave-site-out", "it does not allow --leave-site-out")
         if settings.where and not self.allow_where:
             raise refusal("allow-where", "it does not allow --where")
+
+    def _admit_floor(self, settings: Settings, names_categories: bool) -> None:
+        """Refuse every setting that would let a figure of fewer rows than the floor leave."""
+        if self.floor == 1:
+            return
+        if settings.epsilon is None:
+            if settings.min_category_count < self.floor:
+                raise refusal("min-category-count", f"set min-category-count={self.floor} or more")
+            if settings.keep_rare_classes and names_categories:
+                raise refusal("min-category-count", "keep-rare-classes would name classes that fewer rows hold")
+        elif self.epsilon_budget is None and settings.epsilon > LARGEST_UNBUDGETED_EPSILON:
+            most = LARGEST_UNBUDGETED_EPSILON
+            raise refusal("epsilon-budget", f"it has set none, and so takes an --epsilon of at most {most}")
 
     def admit_method(self, method: str) -> None:
         """Refuse a method that is not listed."""
@@ -81,8 +99,8 @@ class Policy(Keys):
         """Refuse a target with a few labels, which the site's scores would give away. With none, there is no risk."""
         least = max(self.min_labelled_rows, table.settings.min_labelled_rows)
         for name in targets if least > 1 else ():
-            if name in table:
-                admit_label_count(name, table[name].count(), least)
+            if name in table and 0 < table[name].count() < least:
+                raise refusal("min-labelled-rows", f"it takes part only with at least {least} labels in {name!r}")
 
     def admit_sum(self, sites: int) -> None:
         """Refuse a sum, or a FedAvg round, among too few sites."""
@@ -90,9 +108,16 @@ class Policy(Keys):
             raise refusal("min-sites", f"it needs {self.min_sites} sites in every sum, and this run has {sites}")
 
 
-def admit_label_count(name: str, labels: int, least: int) -> None:
-    if 0 < labels < least:
-        raise refusal("min-labelled-rows", f"it takes part only with at least {least} labels in {name!r}")
+# The rules of `site create --trusting`. A simulated site has them too, since its rows are the user's own.
+TRUSTING_RULES = {
+    "installed-code-only": False,
+    "require-approval": False,
+    "require-masking": False,
+    "min-sites": 1,
+    "min-category-count": 1,
+    "allow-leave-site-out": True,
+    "allow-going-on-without": True,
+}
 
 
 def refusal(rule: str, reason: str, private: str = "") -> BadInput:

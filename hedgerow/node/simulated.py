@@ -20,11 +20,13 @@ from hedgerow.errors import BadInput
 from hedgerow.exchange.protocol import wrong_node_count
 from hedgerow.exchange.replay import SharedResults
 from hedgerow.jobs import JOBS, Job
-from hedgerow.jobs.schema.identifiers import Identifiers
+from hedgerow.jobs.patients import grouped, repeated_identifier
+from hedgerow.jobs.schema.identifiers import Identifiers, find_identifiers
 from hedgerow.node.local import LocalSite
+from hedgerow.node.policy import TRUSTING_RULES, Policy
 from hedgerow.outcomes import KINDS
 from hedgerow.private.reading import columns_read
-from hedgerow.run_folder.ownership import CHECKPOINTS, LEDGER, site_folder, unfinished_folder
+from hedgerow.run_folder.ownership import CHECKPOINTS, LEDGER, SITES, site_folder, unfinished_folder
 from hedgerow.settings import Launch, Settings, resolve_run
 from hedgerow.storage.records import Integers
 
@@ -112,13 +114,23 @@ class Simulation:
                 self._tables[position] = _hide_labels(whole)
             else:
                 settings, strata = self.settings, _strata(whole)
-                parts = deal(strata, count, settings.split, settings.seed, settings.dirichlet_alpha, groups_of(whole))
+                groups = groups_of(self._by_patient(whole))
+                parts = deal(strata, count, settings.split, settings.seed, settings.dirichlet_alpha, groups)
                 self._tables = dict(enumerate(map(_hide_labels(whole).take, parts)))
         return self._tables[position]
+
+    def _by_patient(self, whole: Table) -> Table:
+        """The file in the groups that the run will take, since the rows of a group must be dealt to one site."""
+        if self.settings.epsilon is not None:
+            return whole
+        self.identifiers = whole.columns, find_identifiers(whole)
+        return grouped(whole, repeated_identifier(whole, self.identifiers[1]))
 
 
 class SimulatedSite(LocalSite):
     """One site of a simulation. Its folders lie in the unfinished run folder, if the run has one."""
+
+    policy = Policy.model_validate(TRUSTING_RULES)
 
     def __init__(self, simulation: Simulation, position: int, count: int, out: Path | None) -> None:
         self._simulation, self._count, self.position = simulation, count, position
@@ -130,7 +142,7 @@ class SimulatedSite(LocalSite):
         self.owner = next(iter(simulation.sources)) if dealt else f"Site {self.name!r}"
         self.owns_file = not one_file or position == 0  # the first site speaks for a file that was dealt out
         if out is not None:
-            self.results = site_folder(unfinished_folder(out), self.name)
+            self.results = site_folder(unfinished_folder(out) / SITES, self.name)
             self.ledger, self.checkpoints = self.results / LEDGER, unfinished_folder(out) / CHECKPOINTS
 
     def table(self, text: Sequence[str]) -> Table:

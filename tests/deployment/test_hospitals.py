@@ -60,6 +60,14 @@ def configured(site, top="", bottom=""):
         path.write_text(before, "utf-8")
 
 
+@contextmanager
+def allowing(trial, rule):
+    with ExitStack() as stack:
+        for site in trial.sites.iterdir():
+            stack.enter_context(configured(site, bottom=rule))
+        yield
+
+
 def test_the_default_method_predicts_as_embedded_and_labels_each_sites_rows(trial, hospitals, tmp_path):
     train(trial, tmp_path / "run", {}).ends(0, "Round 2")
     expected = embedded.train(hospitals, {"target": ["disease"], "masking": True})
@@ -77,7 +85,7 @@ def test_the_default_method_predicts_as_embedded_and_labels_each_sites_rows(tria
         np.testing.assert_allclose(probabilities(load(results, name), hospitals), adapted, atol=1e-3)
         assert (results / "report.html").is_file()
         assert not (trial.sites / name / "work" / "checkpoints" / metrics["run"]).exists()
-    assert not (tmp_path / "run" / "sites").exists()
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
 
 
 SMALL = {
@@ -130,7 +138,8 @@ def stock_supernode(trial, name):
     (folder / "node.toml").write_text(tomli_w.dumps({"site": str(folder / "site.toml")}), "utf-8")
     words = ["--superlink", read_config(folder).server, "--root-certificates", folder / "ca.crt", "--port", "9094"]
     words += ["--auth-supernode-private-key", folder / "site.key", "--node-config", folder / "node.toml"]
-    with absent(trial, name), trial.machine.start("flower-supernode", *words) as node:
+    runs_the_bundle = configured(folder, bottom="installed-code-only = false")
+    with absent(trial, name), runs_the_bundle, trial.machine.start("flower-supernode", *words) as node:
         yield node.says("SuperNode ID")
 
 
@@ -151,19 +160,21 @@ def test_every_method_predicts_as_embedded_with_a_stock_supernode_among_the_site
 
 def test_a_run_starts_with_named_sites_or_a_quorum(trial):
     check = partial(trial.machine.hedgerow, "check", "--federation", trial.hub, "--target", "disease")
-    assert "hungarian" not in check("--only", "VA", "--only", "cleveland").ends(0, "All 2 sites").output
     check("--only", "zurich").ends(2, "not an admitted site")
-    with absent(trial, "va"):
-        check("--quorum", "2").ends(0, "(?s)'va' is not connected.*unmasked.*All 2 sites.*went without site 'va'")
+    with allowing(trial, "min-sites = 2"):
+        assert "hungarian" not in check("--only", "VA", "--only", "cleveland").ends(0, "All 2 sites").output
+        with absent(trial, "va"):
+            check("--quorum", "2").ends(0, "(?s)'va' is not connected.*All 2 sites.*went without site 'va'")
 
 
 @pytest.mark.extended
 def test_tabfedsl_trains_and_its_fedavg_goes_on_without_a_lost_site(trial, hospitals, tmp_path):
     keys = QUICK | {"method": "tabfedsl", "masking": False, "rounds": 12, "width": 8, "penalty": 1, "head-exchanges": 8}
-    run = train(trial, tmp_path / "run", keys).says(" 1 of 12")
-    with absent(trial, "va"):
-        run.says("12 of 12.*without 'va'").ends(1, "Site 'va' was lost")
-    train(trial, tmp_path / "run", keys, "--resume").ends(0)
+    with allowing(trial, "require-masking = false\nmin-sites = 2"):
+        run = train(trial, tmp_path / "run", keys).says(" 1 of 12")
+        with absent(trial, "va"):
+            run.says("12 of 12.*without 'va'").ends(1, "Site 'va' was lost")
+        train(trial, tmp_path / "run", keys, "--resume").ends(0)
 
     took_part = [entry["sites"] for entry in metrics_of(tmp_path / "run")["fedavg"]]
     assert (took_part[0], took_part[-1]) == (list(hospitals), ["cleveland", "hungarian"])
@@ -190,8 +201,8 @@ def test_a_model_is_evaluated_at_sites_that_never_trained_it_and_one_is_a_stock_
 
 
 def test_a_sites_policy_refuses_a_run(trial, tmp_path):
-    with configured(trial.sites / "hungarian", bottom="[policy]\nrequire-masking = true"):
-        train(trial, tmp_path / "run", {"masking": False}).ends(2, "'hungarian'.*'require-masking'")
+    with configured(trial.sites / "hungarian", bottom="min-rows = 1000"):
+        train(trial, tmp_path / "run", {}).ends(2, "'hungarian'.*'min-rows'")
     assert not list(tmp_path.iterdir())
 
 

@@ -29,7 +29,8 @@ OTHER_USER = ("setpriv", "--reuid=daemon", "--regid=daemon", "--clear-groups")
 @pytest.fixture(scope="module")
 def network(hospitals, tmp_path_factory):
     with ExitStack() as stack:
-        network = Network(stack, tmp_path_factory.mktemp("machines"), {name: hospitals[name] for name in SITES})
+        files = {name: hospitals[name] for name in SITES}
+        network = Network(stack, tmp_path_factory.mktemp("machines"), files, "--trusting")
         for site in network.sites.values():
             site.says("is connected")
         yield network

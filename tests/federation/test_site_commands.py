@@ -11,12 +11,13 @@ from types import SimpleNamespace
 import pytest
 
 from hedgerow.engines import embedded
+from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.engines.superlink import Submitted
 from hedgerow.errors import BadInput
-from hedgerow.federation import supernode
+from hedgerow.federation import supernode, trial
 from hedgerow.federation.address import Address
 from hedgerow.federation.folder import Federation
-from hedgerow.federation.policy_text import RULES
+from hedgerow.federation.policy_text import FURTHER_RULES, SAFE_RULES, STRICT_RULES
 from hedgerow.federation.site import create_site, read_config
 from hedgerow.messages import size_of
 from hedgerow.node.history import Follower
@@ -35,7 +36,8 @@ def create(tmp_path):
 
     def make(name, frame, strict):
         frame.to_csv(table := tmp_path / f"{name}.csv", index=False)
-        return create_site(tmp_path / name, name, table, federation.address, federation.authority, strict=strict).parent
+        connection, rules = (federation.address, federation.authority), STRICT_RULES if strict else {}
+        return create_site(tmp_path / name, name, table, *connection, rules=rules).parent
 
     return make
 
@@ -44,16 +46,17 @@ def test_a_strict_site_has_masking_floors_caps_installed_code_and_approval(creat
     policy = read_config(create("north", patients(5), strict=True)).policy
     assert (policy.require_masking, policy.installed_code_only, policy.require_approval) == (True, True, True)
     assert min(policy.min_sites, policy.min_category_count, policy.min_labelled_rows) >= 3
-    assert None not in (policy.max_levels, policy.max_features_per_row)
+    assert (policy.max_levels, policy.max_features_per_row) == (40, None)
     assert (policy.allow_leave_site_out, policy.allow_going_on_without) == (False, False)
 
 
-def test_any_other_site_has_no_rule_and_shows_each_as_a_comment(create):
+def test_a_site_made_without_flags_shows_the_safe_rules_and_all_others_as_comments(create):
     path = (folder := create("north", patients(5), strict=False)) / "site.toml"
     text = path.read_text("utf-8")
     assert read_config(folder).policy == Policy()
     assert "policy" not in tomllib.loads(text)  # so a script can still append the table, or a key
-    assert {rule.key for rule in RULES} == set(keys_of(Policy))
+    assert {rule.key for rule in (*SAFE_RULES, *FURTHER_RULES)} == set(keys_of(Policy))
+    assert {rule.key: rule.value for rule in SAFE_RULES}.items() <= Policy().as_config().items()
     path.write_text(re.sub(r"^# (?=[\w-]+ = |\[policy\]$)", "", text, flags=re.MULTILINE))
     assert read_config(folder).policy.model_fields_set == set(Policy.model_fields)
     path.write_text(text.replace("# min-sites", "min-sites"))
@@ -74,6 +77,30 @@ def test_a_faulty_line_at_the_end_of_a_strict_file_is_explained(create, line, me
         file.write(line)
     with pytest.raises(BadInput, match=message):
         read_config(folder)
+
+
+def test_a_trusting_site_allows_everything_and_is_told_what_that_means(tmp_path, command):
+    Federation.create(tmp_path / "hub", Address("hub.example.org", 8443))
+    patients(5).to_csv("rows.csv")
+    words = "--name", "north", "--data", "rows.csv", "--server", "hub.example.org", "--ca", "hub/ca.crt"
+    assert command("site", "create", "both", *words, "--trusting", "--strict")[0] == 2
+    assert not (tmp_path / "both").exists()
+    assert "can run any code on this machine" in command("site", "create", "open", *words, "--trusting")[1]
+    assert "Policy: no rules\nThe site runs whatever code" in command("site", "status", "open")[1]
+    assert "waits until you approve" in command("site", "create", "safe", *words)[1]
+    assert "min-sites=3, min-category-count=3, allow-leave-site-out=false" in command("site", "status", "safe")[1]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_trial_runs_unasked_among_the_sites_that_it_has(tmp_path, count):
+    tables = [tmp_path / f"{name}.csv" for name in "abc"[:count]]
+    for table, rows in zip(tables, shares(patients(60), count), strict=True):
+        rows.to_csv(table, index=False)
+    trial.create(tmp_path / "demo", tables)
+    sites = sorted(tmp_path.glob("demo/trial/*/site.toml"))
+    assert run_as_deployed(sites, {"job": "describe", "use": "ward"}).metrics["masked"] == (count > 1)
+    with pytest.raises(BadInput, match="rule 'min-category-count'"):
+        run_as_deployed(sites, {"job": "describe", "min-category-count": 1})
 
 
 def test_stopping_all_runs_by_a_wrong_name_does_not_say_that_none_is_under_way(tmp_path, monkeypatch, command):

@@ -9,6 +9,7 @@ from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.federation.address import Address
 from hedgerow.federation.folder import Federation
+from hedgerow.federation.policy_text import STRICT_RULES
 from hedgerow.federation.site import Membership, create_site
 from hedgerow.node import handler
 from tests.node.recording import raw, recording
@@ -51,7 +52,9 @@ def test_work_at_home_that_fails_does_not_show_in_the_reply(tmp_path, wire, monk
 def test_too_few_rows_are_found_at_home_before_the_site_connects(tmp_path, command):
     federation = Federation.create(tmp_path / "hub", Address("localhost", 8443))
     patients(9).to_csv(table := tmp_path / "rows.csv", index=False)
-    create_site(site := tmp_path / "north", "north", table, federation.address, federation.authority, strict=True)
+    create_site(
+        site := tmp_path / "north", "north", table, federation.address, federation.authority, rules=STRICT_RULES
+    )
     with (site / "site.toml").open("a") as file:
         file.write("require-differential-privacy = true\nepsilon-budget = 2\n")
     assert "has 9 rows, and the policy's min-rows is 10" in command("site", "status", "north")[1]

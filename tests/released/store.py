@@ -24,6 +24,7 @@ from hedgerow.federation.address import Address
 from hedgerow.federation.folder import Federation
 from hedgerow.federation.keys import SiteKey
 from hedgerow.federation.pending import answer
+from hedgerow.federation.policy_text import STRICT_RULES
 from hedgerow.federation.site import create_site
 from tests.private.support import TOML, pinned_sites
 from tests.support import patients, shares, site_configs
@@ -58,7 +59,7 @@ def store_federation(sites):
     federation = Federation.create(Path("hub"), Address("hub.example.org", 8443))
     for site in sites:
         federation.admit(SiteKey.read(next(site.parent.glob("*.pub"))))
-    create_site(Path("strict"), "strict", Path("new.csv"), federation.address, federation.authority, strict=True)
+    create_site(Path("strict"), "strict", Path("new.csv"), federation.address, federation.authority, rules=STRICT_RULES)
     config = Path("strict/site.toml")
     config.write_text(config.read_text().replace(str(Path.cwd()), ".."))
     # These name the machine's own paths, and `federation start` needs none of them.

@@ -3,19 +3,24 @@
 import json
 import logging
 import shutil
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import hedgerow
+from hedgerow.coordinator import roster
 from hedgerow.engines import embedded
-from hedgerow.federation import certificates
+from hedgerow.federation import certificates, trial
 from hedgerow.federation.folder import Federation
 from hedgerow.federation.keys import SiteKey
 from hedgerow.federation.site import Membership, read_config
 from hedgerow.node.approvals import Approvals
+from hedgerow.node.policy import Policy
+from tests.support import QUICK, patients, shares
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.zip"))
 with_studies = pytest.mark.parametrize("expected", ARCHIVES[1:], indirect=True, ids=lambda archive: archive.stem)
@@ -28,6 +33,12 @@ def expected(request, tmp_path, monkeypatch):
     shutil.unpack_archive(request.param, tmp_path)
     monkeypatch.chdir(tmp_path)
     return json.loads(Path("expected.json").read_text())
+
+
+def approve(sites):
+    for approvals in (Approvals(site.with_name("work")) for site in sites):
+        for request in approvals.pending():
+            approvals.answer(request, approved=True)
 
 
 def test_a_released_version_has_an_archive():
@@ -43,10 +54,11 @@ def test_a_stored_model_predicts_what_it_did(expected, method):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
-def test_a_stopped_run_resumes_to_the_model_of_the_whole_one(expected, method, caplog):
+def test_a_stopped_run_resumes_to_the_model_of_the_whole_one(expected, method, caplog, monkeypatch):
     then, out = expected["runs"][method], f"stopped-{method}"
     caplog.set_level(logging.INFO, "hedgerow")
     sites = sorted(Path().glob("?/site.toml"))
+    monkeypatch.setattr(roster, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: approve(sites)))
     embedded.run_as_deployed(sites, then["config"] | {"out": out, "resume": True})
     assert "starts again from round 1" in caplog.text or expected.get("version") == hedgerow.__version__
     whole = embedded.run_as_deployed(sites, then["config"] | {"baselines": False}).model
@@ -78,3 +90,23 @@ def test_a_site_keeps_its_policy_its_approvals_and_what_it_has_spent(expected, c
     assert (
         json.loads(Path("studies/private/metrics.json").read_text())["run"] in command("site", "ledger", "studies/b")[1]
     )
+
+
+def test_a_stored_site_has_the_safe_rules_and_a_stored_trial_needs_no_approval(expected):
+    policy = read_config(Path("a")).policy
+    assert policy == Policy()
+    assert (policy.installed_code_only, policy.require_approval, policy.require_masking) == (True, True, True)
+    assert (policy.min_sites, policy.floor, policy.allow_leave_site_out) == (3, 3, False)
+    config = Path("a/site.toml")
+    config.write_text(config.read_text().replace("[policy]", "# [policy]"))  # as `federation try` wrote it
+    for _ in range(2):
+        trial.migrate_policy(Path("a"), 3)
+        assert read_config(Path("a")).policy.as_config() == policy.as_config() | {"require-approval": False}
+
+
+@with_studies
+def test_a_stored_folder_that_is_overwritten_keeps_no_sites_files_within_it(expected):
+    assert list(Path("studies/adapted/sites").iterdir())
+    embedded.train(shares(patients(60), 2), {"target": "y", "method": "glm", **QUICK}).save("studies/adapted", True)
+    assert not Path("studies/adapted/sites").exists()
+    assert hedgerow.load("studies/adapted", "site-1").is_adapted

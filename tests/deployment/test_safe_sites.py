@@ -1,4 +1,4 @@
-"""Three sites made with `site create --strict`, each on a machine of its own."""
+"""Three sites made by `site create` without flags, each on a machine of its own."""
 
 import json
 import re
@@ -14,14 +14,13 @@ from tests.deployment.network import Network, assert_as_unbroken
 
 pytestmark = pytest.mark.deployment
 
-CAPS = {"max-levels": 40, "max-features-per-row": 0.33}  # a simulation rehearses the strict policy through these
 MARKER = "\nimport os, pathlib\npathlib.Path(os.environ['FLWR_HOME'], 'marker').touch()\n"
 
 
 @pytest.fixture(scope="module")
 def network(hospitals, tmp_path_factory):
     with ExitStack() as stack:
-        network = Network(stack, tmp_path_factory.mktemp("strict"), hospitals, "--strict")
+        network = Network(stack, tmp_path_factory.mktemp("safe"), hospitals)
         for site in network.sites.values():
             site.says("is connected")
         yield network
@@ -35,10 +34,10 @@ def approve(network, *names):
 
 
 @contextmanager
-def rules_changed(network, names, old, new):
+def with_rule(network, names, line):
     paths = {(path := network.folder / name / "site.toml"): path.read_text("utf-8") for name in names}
     for path, text in paths.items():
-        path.write_text(text.replace(old, new), "utf-8")
+        path.write_text(text.replace("# [policy]\n", "[policy]\n") + f"{line}\n", "utf-8")
     try:
         yield
     finally:
@@ -47,7 +46,7 @@ def rules_changed(network, names, old, new):
 
 
 def unasked(network):
-    return rules_changed(network, network.sites, "require-approval = true", "")
+    return with_rule(network, network.sites, "require-approval = false")
 
 
 def check(network, *options):
@@ -65,12 +64,22 @@ def test_a_run_waits_for_each_sites_answer_and_a_changed_setting_for_a_new_one(n
     run.ends(0, "All 3 sites")
     network.sites["va"].says(r"(?s)waiting for approval.*approved by.*asked to check.*round 6, sent.*finished")
 
+    ledger = (network.work("va") / "ledger.txt").read_text()
+    assert {line.rpartition(", ")[2] for line in ledger.splitlines() if "(sum)" in line} == {"masked"}
+
     run = check(network, "--seed", "1").says("Waiting for site 'cleveland', 'hungarian', 'va' to approve")
     name = re.search(r"approve run (\S+)", run.output)[1]
     network.site("reject", "va", "--reason", "Ask the ethics board")
     run.ends(2, "Site 'va' has rejected the run: Ask the ethics board.")
     assert re.search(r"(?s)rejected by.*Nothing has left", network.site("ledger", "va", name))
     assert re.search(r"(?s)is connected.*Standing approval.*No run is under way", network.site("status", "va"))
+
+
+def test_one_patients_record_is_refused_without_a_request(network):
+    words = "--only", "va", "--where", "age>=77", "--set", "min-category-count=1", "--out", "one"
+    network.hub.hedgerow("describe", "--federation", "hub", *words).ends(2, "'va'.*rule 'min-sites' refuses")
+    assert not Approvals(network.work("va")).pending()
+    assert not list(network.folder.glob("one*"))
 
 
 def test_a_stopped_run_is_not_resumed_and_the_sites_delete_its_keys(network):
@@ -91,13 +100,13 @@ def test_an_altered_bundle_writes_its_marker_only_at_the_site_that_allows_it(net
     with (app / "hedgerow/__init__.py").open("a") as module:
         module.write(MARKER)
     keys = f"job='check' target='disease' members='{json.dumps(list(network.sites))}'"
-    with unasked(network), rules_changed(network, ["va"], "installed-code-only = true", ""):
+    with unasked(network), with_rule(network, ["va"], "installed-code-only = false"):
         network.hub.start("flwr", "run", app, "--stream", "-c", keys, FLWR_HOME="hub/flower").ends(0, "results")
     for left in ("marker", "apps"):
         assert {path.parts[-3] for path in network.folder.glob(f"*/flower/{left}")} == {"hub", "va"}
 
 
-def test_a_strict_site_refuses_another_version_by_name(network, tmp_path):
+def test_a_site_refuses_another_version_by_name(network, tmp_path):
     project = stage_app(tmp_path / "app") / "pyproject.toml"
     project.write_text(re.sub(r'(?m)^version = ".*"', 'version = "9.9.9"', project.read_text()))
     keys = f"job='check' target='disease' members='{json.dumps(list(network.sites))}'"
@@ -109,7 +118,7 @@ def test_a_private_run_outlives_a_killed_site_and_is_paid_for_once(network):
     codebook = "[targets.disease]\nclasses = [0, 1]\n[columns.age]\nrange = [25, 80]\n[columns.oldpeak]\nrange = [0, 5]"
     (network.folder / "codebook.toml").write_text(codebook)
     options = "--epsilon", "4", "--codebook", "codebook.toml", "--wait", "120"
-    with rules_changed(network, network.sites, "# epsilon-budget", "epsilon-budget"):
+    with with_rule(network, network.sites, "epsilon-budget = 4"):
         run = network.train(*options, out="private").says("to approve")
         approve(network, "cleveland", "hungarian")
         wait_for(Approvals(network.work("va")).pending, "a request")
@@ -157,7 +166,7 @@ def run_through_faults(network, out, cut_seconds):
         time.sleep(cut_seconds)
         network.hub.shell("ip link set dev va master switch")
     run.ends(0, "'va' was lost" if cut_seconds else "")
-    assert_as_unbroken(network, out, CAPS)
+    assert_as_unbroken(network, out, {})
 
 
 @pytest.mark.extended

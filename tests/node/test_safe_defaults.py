@@ -1,0 +1,102 @@
+"""A site whose policy sets nothing is safe, whichever release made its folder."""
+
+import numpy as np
+import pytest
+
+from hedgerow.engines.embedded import run_as_deployed
+from hedgerow.errors import BadInput, RunFailed
+from hedgerow.jobs.validation import at_home
+from hedgerow.messages import from_content
+from hedgerow.storage.records import split, unpack
+from tests.node.recording import only_greeted, raw, recording
+from tests.private.support import CODEBOOK
+from tests.support import QUICK, patients, shares, site_configs
+
+pytestmark = pytest.mark.privacy
+
+APPROVED = {"require-approval": False}
+DESCRIBE = {"job": "describe", "use": ["dose", "ward"]}
+ONE_PATIENT = DESCRIBE | {"where": ["age>=99"]}
+
+
+def cohort():
+    frame = patients(90)
+    frame.loc[0, ["age", "dose"]] = 99, 0.7351
+    return frame
+
+
+def test_nothing_leaves_until_the_run_is_approved(tmp_path, wire):
+    log = recording(wire)
+    with pytest.raises(RunFailed, match="did not approve"):
+        run_as_deployed(site_configs(tmp_path, shares(cohort()), base={}), DESCRIBE | {"timeout": 1e-3})
+    replies = {raw(reply) for _, message, reply in log if message.metadata.message_type == "query"}
+    assert replies == {b"It is waiting for approval."}
+
+
+@pytest.mark.parametrize(
+    ("keys", "rule"),
+    [
+        (ONE_PATIENT | {"only": ["a"], "min-category-count": 1}, "min-sites"),
+        (DESCRIBE | {"only": ["a", "b"]}, "min-sites"),
+        (ONE_PATIENT | {"min-category-count": 1}, "min-category-count"),
+        (ONE_PATIENT | {"min-category-count": 2}, "min-category-count"),
+        (ONE_PATIENT | {"epsilon": 1000, "codebook": CODEBOOK}, "epsilon-budget"),
+        ({"target": "y", "keep-rare-classes": True}, "min-category-count"),
+        ({"target": "y", "masking": False}, "require-masking"),
+        ({"target": "y", "preset": "paper"}, "require-masking"),
+        ({"target": "y", "leave-site-out": True}, "allow-leave-site-out"),
+    ],
+)
+def test_no_setting_lifts_a_safe_rule(tmp_path, wire, keys, rule):
+    log = recording(wire)
+    with pytest.raises(BadInput, match=f"rule '{rule}' refuses"):
+        run_as_deployed(site_configs(tmp_path, shares(cohort()), base={}), keys)
+    assert all(reply.has_error() or not reply.content for *_, reply in log)
+    assert not list(tmp_path.glob("*/work/approvals/*.request"))
+
+
+def test_the_floor_holds_when_a_saved_model_is_scored(tmp_path, wire):
+    sites = site_configs(tmp_path, shares(cohort()), base=APPROVED, **{"evaluation-data": "data.csv"})
+    run_as_deployed(sites, {"target": "y", "method": "glm", "out": str(tmp_path / "run"), **QUICK})
+    log, keys = recording(wire), {"job": "evaluate", "model": str(tmp_path / "run"), "target": "y", "where": "age>=99"}
+    with pytest.raises(BadInput, match="rule 'min-category-count'"):
+        run_as_deployed(sites, keys | {"min-category-count": 1})
+    assert only_greeted(log)
+
+
+@pytest.mark.parametrize(("policy", "named"), [({}, True), ({"min-category-count": 3}, False)])
+def test_only_a_floor_that_is_set_withholds_a_value_that_is_rare_at_each_site(tmp_path, policy, named):
+    frame = cohort()
+    frame.loc[:5, "ward"] = "annexe"  # two rows at each site
+    schema = run_as_deployed(site_configs(tmp_path, shares(frame), base=APPROVED | policy), {"job": "check"}).schema
+    assert ("annexe" in schema.categorical[0].levels) == named
+
+
+def test_two_sites_mask_their_sums_and_a_run_that_does_not_says_so(tmp_path, wire, caplog):
+    caplog.set_level("INFO", "hedgerow")
+    sites, log = site_configs(tmp_path, shares(cohort(), 2)), recording(wire)
+
+    def largest_word(keys):
+        log.clear()
+        run_as_deployed(sites, DESCRIBE | keys)
+        parts = (from_content(reply.content) for *_, reply in log)
+        return np.median(next(unpack(each["sum"]) for each in parts if "sum" in each))
+
+    assert (largest_word({}) > 2**60, "not masked" in caplog.text) == (True, False)
+    assert (largest_word({"masking": False}) < 100, "not masked" in caplog.text) == (True, True)
+
+
+@pytest.mark.slow
+def test_the_model_that_a_site_fits_alone_is_in_no_message_even_without_masks(tmp_path, wire, monkeypatch):
+    fitted, fit, log = [], at_home._Fold.fitted, recording(wire)
+
+    def keep(*arguments):
+        fitted.append(fit(*arguments))
+        return fitted[-1]
+
+    monkeypatch.setattr(at_home._Fold, "fitted", keep)
+    run_as_deployed(site_configs(tmp_path, shares(patients(150), 2)), {"target": "y", "masking": False, "folds": 2})
+    sent = b"".join(raw(reply) for *_, reply in log)
+    weights = [value for fold in fitted for array in split(fold.linear)[1] for value in array.ravel() if value % 1]
+    assert len(weights) > 10
+    assert not [value for value in weights if value.tobytes() in sent or repr(float(value)).encode() in sent]
