@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -108,8 +109,10 @@ class Criterion:
             return float(parse_numbers(pd.Series([text], dtype="str"), self.column, table.conventions)[0])
         return None
 
-    @property
+    @cached_property
     def _unit(self) -> str:
+        if not re.search(r"\d", self.value) or _NUMBER.fullmatch(self.value):
+            return ""
         return str(units_of(pd.Series([self.value], dtype="str"))[0])
 
     def _numbers(self, table: Table) -> tuple[Floats, float]:

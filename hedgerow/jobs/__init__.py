@@ -38,6 +38,7 @@ from hedgerow.jobs.schema.agreement import Agreement, training_task
 from hedgerow.jobs.schema.columns import ColumnPlan, Introduction, introduce, plan_columns
 from hedgerow.jobs.schema.identifiers import Identifiers
 from hedgerow.jobs.schema.limits import Limits
+from hedgerow.jobs.schema.settling import settle_columns
 from hedgerow.jobs.schema.survey import Survey
 from hedgerow.jobs.subgroups import refuse_own_subgroup
 from hedgerow.jobs.validation import fit_and_score
@@ -158,7 +159,8 @@ def _include(site: Site, table: Table, used: Callable[[Table], Booleans] = label
 
 def _agree_training(site: Site, inputs: Inputs) -> tuple[Table, Agreement, dict[str, Any]]:
     """The rows that training reads, their schema, and the metrics that count the others."""
-    table, plan = inputs.table, _plan(site, inputs, inputs.table)
+    plan = _plan(site, inputs, inputs.table)
+    table, plan = settle_columns(site, inputs.table, plan, fill_flags=inputs.table.settings.estimates_effects)
     if not table.settings.estimates_effects:
         inclusion = _include(site, table)
         return table, site.shared(agree_schema, site, table, plan, inputs.limits), inclusion | {"warnings": []}
@@ -199,7 +201,7 @@ def _train(site: Site, inputs: Inputs) -> JobResult:
 
 
 def _check(site: Site, inputs: Inputs) -> JobResult:
-    table, plan = inputs.table, _plan(site, inputs, inputs.table)
+    table, plan = settle_columns(site, inputs.table, _plan(site, inputs, inputs.table), fill_flags=False)
     inclusion = _include(site, table)
     agreement, key = site.together(
         lambda: site.shared(agree_schema, site, table, plan, inputs.limits), lambda: agree_key(site, table.settings)
@@ -231,7 +233,7 @@ def _describe(site: Site, inputs: Inputs) -> JobResult:
         cohort, metrics = describe_privately(site, inputs.table)
         return JobResult(Schema((), (), (), cohort.everyone.rows or 0, metrics["left_out"]), metrics, cohort=cohort)
     table = site.cached("described", lambda: described_table(inputs.table))
-    plan = _plan(site, inputs, table)
+    table, plan = settle_columns(site, table, _plan(site, inputs, table), fill_flags=True)
 
     def check() -> Findings:
         _, key = site.together(

@@ -32,6 +32,7 @@ _FINDINGS = {
     "sentinel": "holds what looks like a code for a missing value",
     "two scales": "is on two scales",
     "criterion spelling": "lacks the value that --where names, and holds others",
+    "merged classes": "has only one class after --recode",
     "reversed event": "may be the wrong way round",
     "missing": "is mostly missing",
 }

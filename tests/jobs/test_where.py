@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 
 from benchmarks.disclosure.wire import recorded
@@ -22,6 +23,8 @@ ROWS = pd.DataFrame(
         "ward": ["North", "a, b and c", None, "south"],
         "seen": ["2020-01-01 09:30", "2020-06-01 00:00", "2021-01-01 12:00", None],
         "grade": ["01", "2", "10", "2"],
+        "weight": ["90 kg", "89.5 kg", "100 kg", None],
+        "level": [1.2000000476837158, 1.21, 1.19999993, 1.1],
     }
 )
 
@@ -42,6 +45,12 @@ def kept(*where, **keys):
         ("ward=a, b and c", [1]),
         ("seen<=2020-01-01", [0]),
         ("seen>2020-01-01 10:00", [1, 2]),
+        ("seen=2020-01-01", [0]),
+        ("seen!=2020-01-01", [1, 2]),
+        ("weight=90", [0]),
+        ("weight>=90 kg", [0, 2]),
+        ("level<=1.2", [0, 2, 3]),
+        ("level<1.2", [3]),
         ("grade=1", [0]),
         ("grade>2", [2]),
     ],
@@ -59,6 +68,7 @@ def test_a_comparison_keeps_the_rows_that_meet_it_whatever_the_columns_role(wher
         ("age>old", "needs a number"),
         ("ward>north", "text takes only = and !="),
         ("ward>3", "cannot be applied"),
+        ("weight>200 lb", "another unit"),
         ("seen>2020", "needs a date"),
         ("ward=north or ward=south", "more than one comparison"),
         ("ward!=NA", "missing cell"),
@@ -71,6 +81,33 @@ def test_anything_else_is_refused_and_never_run(where, message, tmp_path, monkey
     with pytest.raises(BadInput, match=message):
         kept(where)
     assert not Path("made").exists()
+
+
+def test_percentages_take_a_percentage():
+    frame = pd.DataFrame({"share": ["2%", "4%", "5%", "7%", "60%"]})
+    with pytest.raises(BadInput, match="--where 'share<5%'"):
+        included(load_table(frame, Settings(where="share<5")))
+    assert included(load_table(frame, Settings(where="share<5%"))).positions.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("where", "rows"), [("pain=2", [1]), ("pain=mild", [1]), ("pain>=mild", [1, 2])])
+def test_a_labelled_value_goes_by_its_code_or_its_label(tmp_path, where, rows):
+    labels = {"pain": {1: "none", 2: "mild", 3: "bad"}}
+    pyreadstat.write_sav(pd.DataFrame({"pain": [1.0, 2, 3]}), tmp_path / "a.sav", variable_value_labels=labels)
+    assert included(load_table(tmp_path / "a.sav", Settings(where=where))).positions.tolist() == rows
+
+
+@pytest.mark.parametrize("rows", [30, 3])
+def test_pounds_are_not_compared_with_kilograms(rows):
+    first, second = patients(60).assign(weight="70 kg"), patients(rows).assign(weight="150 lb")
+    first.loc[:20, "weight"] = "95 kg"
+    with pytest.raises(BadInput, match=r"'weight' is in 'kg'"):
+        run_job([first, second], {"job": "describe", "use": "age", "where": "weight>=90"})
+
+
+def test_a_value_that_no_site_holds_is_refused():
+    with pytest.raises(BadInput, match="'ward!=nort' names a value that no site holds"):
+        run_job(shares(patients(60)), {"job": "describe", "where": "ward!=nort"})
 
 
 def test_training_and_scoring_use_only_the_rows_kept_and_prediction_all(command):

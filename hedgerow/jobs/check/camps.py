@@ -24,19 +24,25 @@ SIDES = ("low", "high", "both")
 _ONE_SIDED = 0.9
 _SHARE_LACKED = 0.05
 _COMMON_CODE = 0.2
+_MOST_SHIFTED = 6  # codes in the network; more are likely to be counts, whose ends differ between sites by nature
 
 
 class Side(NamedTuple):
-    """A site's side in one of the `TESTS`. It has an `oddity` if chance cannot have put it there."""
+    """A site's side in one of the `TESTS`.
+
+    It has an `oddity` if chance cannot have put it there. `is_fault` says that the other side looks like this one in
+    another unit or coding.
+    """
 
     test: str
     name: str
     oddity: Oddity | None = None
+    is_fault: bool = False
 
 
 def _side(test: str, is_low: bool, sure: bool, column: str, detail: str, is_fault: bool) -> Side:
     place = 0 if is_low else 1
-    return Side(test, SIDES[place], Oddity(TESTS[test][place], column, detail, is_fault=is_fault) if sure else None)
+    return Side(test, SIDES[place], Oddity(TESTS[test][place], column, detail) if sure else None, is_fault)
 
 
 def side_of_values(column: Column, values: Floats, own: Floats, rest: Floats) -> Side | None:
@@ -53,7 +59,7 @@ def side_of_values(column: Column, values: Floats, own: Floats, rest: Floats) ->
     side = int(here.argmax())
     sure = here[side] / here.sum() > elsewhere[side] / elsewhere.sum() and shares_differ(here, elsewhere)
     opposite = np.where((np.arange(len(rest)) >= cut) == (side == 0), rest, 0)
-    is_fault = sure and opposite.sum() >= LEAST_ROWS and like_another_unit(column, values, own, opposite)
+    is_fault = opposite.sum() >= LEAST_ROWS and like_another_unit(column, values, own, opposite)
     return _side("values", side == 0, sure, column.name, f"about {rough(np.median(values))}", bool(is_fault))
 
 
@@ -64,9 +70,11 @@ def are_codes(values: Floats, total: Floats) -> bool:
 
 
 def is_shifted(own: Floats, rest: Floats) -> bool:
-    """Whether a site holds all the network's codes but the one at an end."""
-    lacked = own[own + rest > 0] == 0
-    return bool(lacked.sum() == 1 and (lacked[0] or lacked[-1]))
+    """Whether a site holds all the network's few codes but the one at an end, and often the one at the other end."""
+    own = own[own + rest > 0]
+    lacked, usual = own == 0, common(own)
+    lacks_an_end = (lacked[0] and usual[-1]) or (lacked[-1] and usual[0])
+    return bool(len(own) <= _MOST_SHIFTED and lacked.sum() == 1 and lacks_an_end)
 
 
 def side_of_codes(column: str, detail: str, own: Floats, rest: Floats) -> Side | None:

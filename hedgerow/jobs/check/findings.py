@@ -13,6 +13,7 @@ class Kind(StrEnum):
     REVERSED_EVENT = "reversed event"
     REPEATS_TIME = "repeats time"
     GIVEAWAY = "giveaway"
+    MERGED_CLASSES = "merged classes"
     LACKS_CLASSES = "lacks classes"
     OWN_CLASSES = "own classes"
     SWAPPED = "swapped"

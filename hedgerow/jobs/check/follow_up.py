@@ -18,7 +18,7 @@ from hedgerow.jobs.check.subject import CELLS, Column
 from hedgerow.storage.records import Floats, Integers
 
 _STRETCHES = 4  # of follow-up, with about as many rows in each
-_LEAST_GAIN = 10  # in log likelihood: chance gives it at most once in e^10, or 22,000, times
+_LEAST_GAIN = 10  # in log likelihood: chance gives it at most once in e^10, or 22,000, times. A fault needs twice it.
 _MISFIT_LEFT = 0.35  # of that gain, beyond what chance leaves
 _MISFIT_BY_CHANCE = 3  # the log likelihood ratio of four stretches is 2 on average
 
@@ -39,8 +39,7 @@ def reversed_event(status: Column, own: Floats, rest: Floats) -> Iterator[Oddity
     own, rest = own @ members, rest @ members
     as_written, turned = (sum(map(_misfit, each.T, rest.T)) for each in (own, own[::-1]))
     gain = as_written - turned
-    allowed = _MISFIT_LEFT * gain + _MISFIT_BY_CHANCE
-    if gain >= _LEAST_GAIN and turned <= allowed:
+    if gain >= _LEAST_GAIN and turned <= _MISFIT_LEFT * gain + _MISFIT_BY_CHANCE:
         shares = [counts[1].sum() / counts.sum() for counts in (own, rest)]
         times_differ = _misfit(own.sum(axis=0), rest.sum(axis=0))
         yield Oddity(
@@ -48,7 +47,7 @@ def reversed_event(status: Column, own: Floats, rest: Floats) -> Iterator[Oddity
             status.name,
             f"events in about {shares[0]:.0%} of the rows against {shares[1]:.0%}",
             tuple(status.table.keys(status.name)[1]),
-            is_fault=bool(turned + times_differ <= allowed),
+            is_fault=bool(gain >= 2 * _LEAST_GAIN and turned + times_differ <= _MISFIT_LEFT * gain),
         )
 
 

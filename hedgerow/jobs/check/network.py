@@ -9,7 +9,10 @@ from hedgerow.jobs.check.subject import Column
 from hedgerow.jobs.check.summary import Flags, SiteSummary
 
 _APART = (Kind.HIGHER, Kind.LOWER, Kind.OWN_CATEGORIES)
-_OF_CODING = (Kind.OWN_CATEGORIES, Kind.LOW_CODES, Kind.HIGH_CODES, Kind.LACKS_CLASSES, Kind.OWN_CLASSES)
+_OF_CLASSES = (Kind.LACKS_CLASSES, Kind.OWN_CLASSES)
+_OF_CODING = (Kind.OWN_CATEGORIES, Kind.LOW_CODES, Kind.HIGH_CODES, *_OF_CLASSES)
+_MOST_SITES = 0.75  # of those in two camps must see the other camp as their own, converted
+BySide = list[list[int]]  # how many sites take each side in each test for camps
 BySite = dict[Kind, int]  # how many sites have each kind of oddity in one column
 
 
@@ -20,40 +23,45 @@ def site_findings(columns: Sequence[Column], flagged: Flags, shown: Sequence[Sit
         raised, faults = (
             dict(zip(Kind, each[:, place].tolist(), strict=True)) for each in (flagged.oddities, flagged.faults)
         )
-        for kind, sites in _to_name(raised, flagged.sides[:, :, place].tolist()).items():
+        sides, converted = (flagged.sides[:, :, layer, place].tolist() for layer in (0, 1))
+        faulty = _faulty(raised, faults, sides, converted) if column.decisive else set()
+        for kind, sites in _to_name(raised, sides).items():
             if sites:
                 keys = ((site.name, kind, name_key(column.name)) for site in shown)
                 oddities = {key[0]: quoted[key] for key in keys if key in quoted}
-                yield Finding(kind, column.name, column.decisive and _is_fault(kind, raised, faults), sites, oddities)
+                yield Finding(kind, column.name, kind in faulty, sites, oddities)
 
 
-def _is_fault(kind: Kind, raised: BySite, faults: BySite) -> bool:
-    """Whether the sites' oddities of this kind add up to a fault of the files."""
-    for camps in TESTS.values():
-        if kind in camps:  # each camp must see the other as itself, converted
-            return all(faults[each] for each in camps)
-    if kind in _APART:  # where sites differ by nature, a few will look converted by chance
-        return faults[kind] > 0 and 2 * sum(faults[each] for each in _APART) >= sum(raised[each] for each in _APART)
-    if kind in (Kind.LACKS_CLASSES, Kind.OWN_CLASSES):
-        return faults[Kind.LACKS_CLASSES] + faults[Kind.OWN_CLASSES] > 0
-    return faults[kind] > 0
+def _faulty(raised: BySite, faults: BySite, sides: BySide, converted: BySide) -> set[Kind]:
+    """The kinds of oddity that add up to a fault of the files. Where sites differ by nature, a few may look faulty."""
+    faulty = {kind for kind in Kind if faults[kind]}
+    if 2 * (faults[Kind.HIGHER] + faults[Kind.LOWER]) < raised[Kind.HIGHER] + raised[Kind.LOWER]:
+        faulty -= {Kind.HIGHER, Kind.LOWER}
+    if faults[Kind.OWN_CATEGORIES] < raised[Kind.OWN_CATEGORIES]:
+        faulty.discard(Kind.OWN_CATEGORIES)
+    if faulty & set(_OF_CLASSES):
+        faulty |= set(_OF_CLASSES)
+    for camps, taken, (low, high, _) in zip(TESTS.values(), sides, converted, strict=True):
+        if low and high and low + high >= _MOST_SITES * sum(taken):
+            faulty |= set(camps)
+    return faulty
 
 
-def _to_name(raised: BySite, sides: list[list[int]]) -> BySite:
+def _to_name(raised: BySite, sides: BySide) -> BySite:
     """For each kind, the number of sites to name. One difference, seen in two ways or from two sides, is told once."""
     counts = dict(raised)
-    if counts[Kind.SENTINEL]:  # the other sites lack one site's code for a missing value
+    if counts[Kind.SENTINEL] or counts[Kind.MERGED_CLASSES]:  # either leaves some site with values of its own
         counts |= dict.fromkeys(_OF_CODING, 0)
     if counts[Kind.CRITERION_SPELLING]:
         counts |= dict.fromkeys((*_OF_CODING, Kind.CONSTANT), 0)
     # One site's own class is a class that all others lack, so only the smaller side is named.
     lacking, owning = counts[Kind.LACKS_CLASSES], counts[Kind.OWN_CLASSES]
     counts[Kind.LACKS_CLASSES if 0 < owning < lacking or not lacking else Kind.OWN_CLASSES] = 0
-    apart = sum(counts[kind] for kind in (*_APART, Kind.CONSTANT))
+    apart = sum(counts[kind] for kind in (*_APART, Kind.OWN_CLASSES, Kind.CONSTANT))
     for (low, high), taken in zip(TESTS.values(), sides, strict=True):
         named = sides_to_name(taken, counts[low], counts[high]) if apart < min(taken[:2]) else []
         counts |= {kind: 0 for kind, side in ((low, "low"), (high, "high")) if side not in named}
         if named:
             apart = sum(taken)
-            counts |= dict.fromkeys(_APART, 0)
+            counts |= dict.fromkeys((*_APART, *_OF_CLASSES), 0)
     return counts

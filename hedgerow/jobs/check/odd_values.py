@@ -1,6 +1,7 @@
 """What one site's own values of a numeric column show: codes for "not measured", and two units side by side."""
 
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ FEW_CODES = 12
 LARGE_CODE = 99  # smaller ones, such as 8 and 9, are as often the last point of a scale
 LEAST_OF_A_CODE = 3  # rows, unless the code is wild
 _WILD = 3  # times the range of the other values, beyond them
+_GAP_UNDER_99 = 4  # percentages and ages come closer to it than this
 _LONG_TAIL = 10  # standard deviations from the mean to the greatest value
 _LEAST_TO_JUDGE = 10  # other values, of which fewer may lie close together by chance
 _USUAL_CODE = re.compile(r"-[1-9]|-?(9+|9+[5-8]|77+|88+|99+\.9+)|9\.99+|-1(000+|1+)|8")
@@ -26,7 +28,7 @@ _LEAST_TO_BE_PLAIN = 40  # fewer values fall into two clusters by chance
 class Scales(NamedTuple):
     """Two clusters of values. `plain` says that they look like one quantity in two units, whatever other sites hold.
 
-    `converts` says that a usual factor between units takes one to the other.
+    `converts` says that a usual factor between units takes one to the other, and that few values lie between.
     """
 
     cut: float
@@ -66,24 +68,26 @@ def codes_at_the_ends(values: Floats) -> list[tuple[int, float]]:
     return [(end, float(value)) for end, value in ends if (value == -1 or end * value >= 9) and is_usual_code(value)]
 
 
-def is_surely_a_code(code: float, others: Floats) -> bool:
-    """Whether one of the `sentinels` is beyond doubt, given the other values.
+def is_surely_a_code(code: float, codes: Collection[float], values: Floats) -> bool:
+    """Whether one of the `codes` that `sentinels` found among the `values` is beyond doubt.
 
-    A small one may end a scale, and a large one may cap a long tail, as 99999 does for incomes.
+    A small one may end a scale, 99 may be a percentage, and a large one may cap a long tail, as 99999 does incomes.
 
-    >>> is_surely_a_code(-1, np.arange(20.0, 90)), is_surely_a_code(-1, np.arange(6.0))
+    >>> is_surely_a_code(-1, [-1], np.arange(-1.0, 90)), is_surely_a_code(-1, [-1], np.arange(-1.0, 6))
     (True, False)
     """
-    distinct = np.unique(others := others[np.isfinite(others)])
+    others = values[np.isfinite(values) & ~np.isin(values, list(codes))]
+    distinct, counts = np.unique(others, return_counts=True)
     if not len(distinct):
         return True
-    if distinct[-1] > others.mean() + _LONG_TAIL * others.std() and 0 < code - distinct[-1] < _WILD * np.ptp(distinct):
-        return False
-    if abs(code) >= LARGE_CODE:
-        return True
     if code < 0:
-        return bool(distinct[0] >= 0 and (distinct[0] - code > 1 or len(distinct) > FEW_CODES))
-    return bool(code - distinct[-1] > np.ptp(distinct))
+        is_apart = distinct[0] - code > 1 or len(distinct) > FEW_CODES
+        return bool(code <= -LARGE_CODE or (distinct[0] >= 0 and is_apart))
+    gap, span = code - distinct[-1], np.ptp(distinct)
+    if distinct[-1] > others.mean() + _LONG_TAIL * others.std() and 0 < gap < _WILD * span:
+        return False
+    is_heaped = code >= LARGE_CODE and gap > _GAP_UNDER_99 and np.sum(values == code) > 2 * counts[-3:].max()
+    return bool(code > 100 or gap > span or (is_heaped and 98 not in codes))
 
 
 def wild_codes(values: Floats, elsewhere: Floats) -> list[float]:
@@ -184,6 +188,6 @@ def two_scales(values: Floats) -> Scales | None:
     if not converts and apart < 6:
         return None
     between = np.count_nonzero(np.abs(np.log(values / np.sqrt(low * high))) < np.log(high / low) / 6)
-    clear = apart >= 6 and 6 * between < min(map(len, sides)) and len(values) >= _LEAST_TO_BE_PLAIN
-    plain = clear and converts and spreads.max() <= 2 * spreads.min()
+    converts = converts and 6 * between < min(map(len, sides)) and spreads.max() <= 2 * spreads.min()
+    plain = converts and apart >= 6 and len(values) >= _LEAST_TO_BE_PLAIN
     return Scales(float(np.sqrt(distinct[cut - 1] * distinct[cut])), low, high, bool(plain), bool(converts))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hedgerow.data.cells import name_key, spell
+from hedgerow.data.cells import spell
 from hedgerow.jobs.check.odd_values import FACTORS, FEW_CODES, in_fahrenheit
 from hedgerow.jobs.check.subject import CELL_STARTS, Column
 from hedgerow.storage.records import AnyArray, Floats
@@ -13,12 +13,23 @@ from hedgerow.storage.records import AnyArray, Floats
 _CELL_ENDS = np.append(CELL_STARTS[1:], CELL_STARTS[-1])
 _QUARTILES = (0.25, 0.5, 0.75)
 _APART = 0.95  # the share of pairs, one value from here and one from elsewhere, that must be ordered alike
-_WIDE_FACTOR = 5  # skewed values in weeks and in days overlap, but their quartiles differ by more than this
+# Skewed values in weeks and in days overlap, but their medians differ by more than this. Sites seldom do by nature,
+# and hardly ever by the factors that make it a fault: one for follow-up times, and one for other measurements.
+_WIDE_FACTOR, _FACTOR_OF_TIMES, _FACTOR_IF_OVERLAPPING = 4, 5, 8.5
 _BEYOND_CHANCE = 4.5  # standard errors of the Mann-Whitney statistic
 _CELL_ERROR = 0.12  # how far a quantile that is read from the cells may be out, as a logarithm
 _LIKE_SPREADS = 1.6  # a change of unit leaves the spread of the logarithms as it is
 # An age is in years, months, weeks or days. Sites whose patients are twice as old as the others' are common.
-_AGE, _AGE_FACTORS = re.compile(r"(?<![a-z])age"), np.array([12, 52.18, 365.25])
+_AGE, _AGE_FACTORS = re.compile(r"(?<![A-Za-z])(?i:age)(?![a-z])|[a-z]Age"), np.array([12, 52.18, 365.25])
+
+
+def is_age(name: str) -> bool:
+    """Whether a column's name says that it holds ages.
+
+    >>> [is_age(name) for name in ("Age", "age_years", "motherAge", "dosage", "agent")]
+    [True, True, True, False, False]
+    """
+    return _AGE.search(name) is not None
 
 
 def rough(value: float) -> str:
@@ -65,13 +76,13 @@ def like_another_unit(column: Column, values: Floats, own: Floats, other: Floats
         return False
     factor = high[1] / low[1]
     if column.is_time:  # rounding to whole months or years changes both the shape and the factor
-        return bool(factor >= _WIDE_FACTOR)
-    if len(np.unique(values[~np.isnan(values)])) <= FEW_CODES:
+        return bool(factor >= _FACTOR_OF_TIMES)
+    overlap = 1 - _APART < share_above(own, other) < _APART
+    if len(np.unique(values[~np.isnan(values)])) <= FEW_CODES or (overlap and factor < _FACTOR_IF_OVERLAPPING):
         return False
     spreads = np.log([low[2] / low[0], high[2] / high[0]])
     chance = 2 * np.sqrt(1 / own.sum() + 1 / other.sum())  # about two standard errors, in spreads
     if spreads.max() + _CELL_ERROR > (_LIKE_SPREADS + chance) * (spreads.min() + _CELL_ERROR):
         return False
-    is_age = _AGE.search(name_key(column.name))
-    converted = _AGE_FACTORS * low[1] if is_age else np.append(FACTORS * low[1], in_fahrenheit(low[1]))
+    converted = _AGE_FACTORS * low[1] if is_age(column.name) else np.append(FACTORS * low[1], in_fahrenheit(low[1]))
     return bool(np.abs(np.log(converted / high[1])).min() <= _CELL_ERROR + chance * spreads.mean())

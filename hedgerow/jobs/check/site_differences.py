@@ -82,12 +82,13 @@ def of_categories(name: str, levels: Levels, own: Floats, rest: Floats) -> Itera
 def of_classes(column: Column, levels: Levels, agreed: Levels, own: Floats, rest: Floats) -> Iterator[Oddity]:
     """A target that lacks some of the `agreed` classes at this site, or has classes of its own."""
     name, respelled = column.name, is_respelled(own, rest)
-    # A rule that suits one site's codes may have merged both classes of another.
-    is_wiped = np.count_nonzero(own) == 1 and name_key(name) in _recoded(column.table)
     if lacks(own, rest) and (absent := agreed.among((own == 0) & (rest > 0))):
         held = levels.among(own > 0)
         only = f"only {listing(held)}; " if len(held) == np.count_nonzero(own) else ""
-        yield Oddity(Kind.LACKS_CLASSES, name, f"{only}never {listing(absent)}", is_fault=respelled or is_wiped)
+        # A rule that suits one site's codes may have merged both classes of another.
+        is_merged = np.count_nonzero(own) == 1 and name_key(name) in _recoded(column.table)
+        kind = Kind.MERGED_CLASSES if is_merged else Kind.LACKS_CLASSES
+        yield Oddity(kind, name, f"{only}never {listing(absent)}", is_fault=respelled or is_merged)
     if lacks(rest, own):
         found = levels.among(rest == 0)
         yield Oddity(Kind.OWN_CLASSES, name, _nowhere_else(found), found, respelled)

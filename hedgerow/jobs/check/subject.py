@@ -50,6 +50,8 @@ class Column:
         Whether a fault in it would falsify the run's figures.
     is_target, is_time
         Whether it holds labels, and whether those are lengths of follow-up.
+    divides
+        Whether `--by` or `--where` names it.
     status_of
         The follow-up time whose events it marks, if any.
     """
@@ -61,6 +63,7 @@ class Column:
     decisive: bool
     is_target: bool = False
     is_time: bool = False
+    divides: bool = False
     status_of: str = ""
 
     def numbers(self) -> Floats:
@@ -157,9 +160,9 @@ class Subject:
         for criterion in sorted(self.criteria, key=lambda each: each.is_equality):
             column = add(criterion.column, not criterion.is_equality)
             if not column.status_of:
-                found[name_key(column.name)] = replace(column, table=before_criteria)
+                found[name_key(column.name)] = replace(column, table=before_criteria, divides=True)
         for name in settings.by:
-            add(name, False)
+            found[name_key(name)] = replace(add(name, False), divides=True)
         return list(found.values())
 
     @property

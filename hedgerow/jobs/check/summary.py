@@ -19,7 +19,7 @@ from hedgerow.jobs.check.chance import LEAST_ROWS, shares_differ
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.follow_up import count_statuses, reversed_event
 from hedgerow.jobs.check.odd_values import FEW_CODES, Scales
-from hedgerow.jobs.check.scales import quantiles, rough, without_zero
+from hedgerow.jobs.check.scales import is_age, quantiles, rough, without_zero
 from hedgerow.jobs.check.site_differences import Levels
 from hedgerow.jobs.check.subject import BUCKETS, CELL_STARTS, CELLS, STATUS_LEVELS, Column, Subject, Tallier
 from hedgerow.jobs.check.swapped_labels import swapped_classes
@@ -73,7 +73,8 @@ class Tallies:
 class Flags:
     """Ones and zeros, whose sum tells how many sites have an oddity, and not which.
 
-    `oddities` and `faults` are by kind and column, and `sides` by camps.TESTS, camps.SIDES and column.
+    `oddities` and `faults` are by kind and column, and `sides` by camps.TESTS, camps.SIDES, sites or faults,
+    and column.
     """
 
     oddities: Integers
@@ -103,15 +104,15 @@ class Examiner:
     def summarise(self, totals: Tallies | None, votes: list[Integers]) -> tuple[SiteSummary, Flags]:
         """Find the site's oddities. Those that compare it with other sites need the network's `totals` and `votes`."""
         columns, found = self.subject.columns, []
-        sides = np.zeros((len(camps.TESTS), len(camps.SIDES), len(columns)), np.int64)
+        sides = np.zeros((len(camps.TESTS), len(camps.SIDES), 2, len(columns)), np.int64)
         for place, column in enumerate(columns):
             enough = self.tallier.holders(column, np.ones(len(column.table), bool)) >= self.tallier.floor
             if WHOLE_COLUMN in self._real(column.name) or not enough:
                 continue
             oddities, taken = self._examine(column, totals, place)
-            found += oddities
-            for test, side in taken.items():
-                sides[list(camps.TESTS).index(test), camps.SIDES.index(side), place] = 1
+            found += [*oddities, *(side.oddity for side in taken if side.oddity)]
+            for side in taken:
+                sides[list(camps.TESTS).index(side.test), camps.SIDES.index(side.name), :, place] = 1, side.is_fault
         if self.task is not None and votes:
             swapped = swapped_classes(self.task, votes, self.tallier.floor)
             found += [oddity for oddity in swapped if WHOLE_COLUMN not in self._real(oddity.column)]
@@ -124,10 +125,10 @@ class Examiner:
         summary = self._with_counts(SiteSummary(self.site, tuple(oddity for oddity in found if oddity.detail)))
         return summary, Flags(raised, faults, sides, int(summary.copies > 0))
 
-    def _examine(self, column: Column, totals: Tallies | None, place: int) -> tuple[list[Oddity], dict[str, str]]:
+    def _examine(self, column: Column, totals: Tallies | None, place: int) -> tuple[list[Oddity], list[camps.Side]]:
         """A column's oddities, and the side that the site takes in each test for camps."""
         if totals is None:
-            return list(self._in_own_values(column, None)), {}
+            return list(self._in_own_values(column, None)), []
         sent, weight = self.tallier.count(column), self._weight(column)
         own = weight * (sent if column.is_number else self.tallier.count_levels(column))
         rest = weight * (totals.columns[place] - sent)
@@ -142,17 +143,23 @@ class Examiner:
                 found += reversed_event(column, weight * statuses, weight * (totals.statuses[column.name] - statuses))
         if not column.is_target:
             found += self._mostly_missing(column)
-        sides: list[camps.Side] = []
         if column.is_target and not column.is_number:
-            if rest.any() and (levels := self._levels(column)).quotable.any():
-                found += site_differences.of_classes(column, levels, self._agreed(column), own, rest)
-        elif min(own.sum(), rest.sum()) >= LEAST_ROWS:
-            if column.is_number:
-                oddities, sides = self._compare_numbers(column, own, rest)
-            else:
-                oddities, sides = self._compare_categories(column, own, rest)
-            found += [*oddities, *(side.oddity for side in sides if side.oddity)]
-        return found, {side.test: side.name for side in sides}
+            oddities, sides = self._compare_classes(column, own, rest)
+        elif min(own.sum(), rest.sum()) < LEAST_ROWS:
+            oddities, sides = [], []
+        elif column.is_number:
+            oddities, sides = self._compare_numbers(column, own, rest)
+        else:
+            oddities, sides = self._compare_categories(column, own, rest)
+        return found + oddities, sides
+
+    def _compare_classes(self, column: Column, own: Floats, rest: Floats) -> tuple[list[Oddity], list[camps.Side]]:
+        levels = self._levels(column)
+        if not rest.any() or not levels.quotable.any():
+            return [], []
+        found = list(site_differences.of_classes(column, levels, self._agreed(column), own, rest))
+        has_side = not column.status_of and own.sum() >= LEAST_ROWS
+        return found, [camps.side_of_categories(column.name, levels, own, rest)] if has_side else []
 
     def _compare_numbers(self, column: Column, own: Floats, rest: Floats) -> tuple[list[Oddity], list[camps.Side]]:
         values, floor = column.numbers(), self.tallier.floor
@@ -174,6 +181,8 @@ class Examiner:
     def _compare_categories(self, column: Column, own: Floats, rest: Floats) -> tuple[list[Oddity], list[camps.Side]]:
         levels = self._levels(column)
         if 2 * np.count_nonzero(own) > own.sum():  # identifiers or free text
+            return [], []
+        if column.divides and len(levels.names) == 1:  # it names the site, its region or its sort
             return [], []
         found = list(site_differences.of_categories(column.name, levels, own, rest))
         return found, [camps.side_of_categories(column.name, levels, own, rest)]
@@ -205,13 +214,13 @@ class Examiner:
 
     def _in_own_values(self, column: Column, counts: tuple[Floats, Floats] | None) -> Iterator[Oddity]:
         """Codes among the values, and two scales. `counts` are this site's and the others', if sites are compared."""
-        is_subgroup = name_key(column.name) in map(name_key, column.table.settings.by)
-        if column.status_of or not (column.is_number or column.is_target or is_subgroup):
+        if column.status_of or not (column.is_number or column.is_target or column.divides):
             return
         values, floor = column.numbers(), self.tallier.floor
-        values = np.where(np.isin(values, self._real_numbers(column)), np.nan, values)
+        if real := self._real(column.name):
+            values = np.where(np.isin(values, pd.to_numeric(list(real), errors="coerce")), np.nan, values)
         codes = odd_values.sentinels(values, odd_values.LEAST_OF_A_CODE)
-        faults = [code for code in codes if odd_values.is_surely_a_code(code, values[~np.isin(values, codes)])]
+        faults = [code for code in codes if odd_values.is_surely_a_code(code, codes, values)]
         if counts is not None and not codes:
             codes = list(_codes_of_this_site(values, *counts))
             faults = [code for code in codes if code >= odd_values.LARGE_CODE]
@@ -237,7 +246,8 @@ class Examiner:
         plain = scales.plain and not sparse
         if sizes.min() >= self.tallier.floor and (alone or plain):
             detail = f"about {rough(scales.low)} and about {rough(scales.high)}"
-            yield Oddity(Kind.TWO_SCALES, column.name, detail, is_fault=alone and scales.converts)
+            is_fault = scales.converts and (scales.high > 10 * scales.low or not is_age(column.name))
+            yield Oddity(Kind.TWO_SCALES, column.name, detail, is_fault=is_fault)
 
     def _equalities(self, column: Column) -> list[Criterion]:
         own = (each for each in self.subject.criteria if name_key(each.column) == name_key(column.name))
@@ -267,9 +277,6 @@ class Examiner:
     def _real(self, name: str) -> set[str]:
         """The keys of the values that `--real` vouches for in a column at this site."""
         return self._declared.get(name_key(name), set())
-
-    def _real_numbers(self, column: Column) -> Floats:
-        return pd.to_numeric(pd.Series(list(self._real(column.name)), dtype=object), errors="coerce").to_numpy(float)
 
     def _with_counts(self, summary: SiteSummary) -> SiteSummary:
         """With the rows, labels, missing cells and copies of a task that is to be trained on."""

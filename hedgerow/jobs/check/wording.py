@@ -26,6 +26,7 @@ _SENTENCES = {
     Kind.REPEATS_TIME: "The column {column!r} repeats the follow-up time {target!r}, which is not known when follow-up "
     "starts.",
     Kind.GIVEAWAY: "The column {column!r} gives the target {target!r} away almost by itself.",
+    Kind.MERGED_CLASSES: "After --recode, the target {column!r} has only one class at {sites}.",
     Kind.LACKS_CLASSES: _TARGET_CODED_DIFFERENTLY,
     Kind.OWN_CLASSES: _TARGET_CODED_DIFFERENTLY,
     Kind.SWAPPED: "The target {column!r} may have its classes swapped at {sites}: they go with the columns the "
@@ -84,6 +85,8 @@ def _remedy(finding: Finding, settings: Settings) -> str:
     kind, column = finding.kind, escaped(finding.column)
     if kind == Kind.MISSING:
         return ""
+    if kind == Kind.MERGED_CLASSES:
+        return f"If the rule is meant for other sites, name each in it: --recode {argument(f'SITE/{column}:OLD=NEW')}."
     if kind in _OF_UNITS:
         return "If the units differ, convert them at the site."
     if kind in (Kind.SENTINEL, Kind.CONSTANT):

@@ -1,0 +1,219 @@
+"""A finding that would falsify a run stops it, and each way out that the refusal names works."""
+
+import re
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.disclosure.wire import recorded
+from benchmarks.false_alarms import centre
+from hedgerow.engines.embedded import run_job, train
+from hedgerow.errors import BadInput
+from hedgerow.jobs.check.findings import Kind
+from tests.jobs.cohorts import figures
+
+slow = pytest.mark.slow
+DESCRIBE = {"job": "describe"}
+CURVES = DESCRIBE | {"target": "days", "event": "died", "use": "age"}
+GLM = {"method": "glm", "folds": 0, "use": "age"}
+
+
+def sites(odd="", count=3, **change):
+    """Sites that are alike, but for a change at those named in `odd`."""
+    rng, names = np.random.default_rng(3), "abcdef"[:count]
+    columns = ["age", "weight", "sex", "stage", "days", "died", "cured", "score"]
+    frames = {name: centre(rng, 0, 200, 0, 12)[columns] for name in names}
+    return {name: frame.assign(**change) if name in odd else frame for name, frame in frames.items()}
+
+
+def in_some(column, value, every=10):
+    return {column: lambda rows: rows[column].mask(rows.index % every == 0, value)}
+
+
+def refusal(frames, keys):
+    with pytest.raises(BadInput) as refused:
+        run_job(frames, keys)
+    return str(refused.value)
+
+
+def advised(message, option):
+    """The values that a message gives for an option, as a shell would read them."""
+    found = re.findall(rf"--{option} ('[^']*'|\S+)", message)
+    assert found
+    return {option: [shlex.split(each.rstrip("."))[0] for each in found]}
+
+
+def mean(result, column):
+    return figures(result.cohort.cells)["all", column, "", "mean"]
+
+
+def pooled(frames):
+    return pd.concat(frames.values())
+
+
+@pytest.mark.parametrize("name", ["age", pytest.param("age, at=entry", marks=slow)])
+def test_a_code_stops_a_description_until_it_is_declared_missing_or_real(name):
+    frames = {site: own[["age"]].set_axis([name], axis=1) for site, own in sites("b", **in_some("age", 999)).items()}
+    message, ages = refusal(frames, DESCRIBE), pooled(frames)[name]
+    assert mean(run_job(frames, DESCRIBE | advised(message, "missing")), name) == pytest.approx(ages[ages < 999].mean())
+    assert mean(run_job(frames, DESCRIBE | advised(message, "real")), name) == pytest.approx(ages.mean())
+
+
+@slow
+def test_a_declaration_holds_only_for_its_value_and_its_site():
+    frames = sites("ab", **in_some("age", 999))
+    assert "at site 'b' (999)" in refusal(frames, DESCRIBE | {"use": "age", "real": ["a/age=999", "age=-9"]})
+
+
+@slow
+@pytest.mark.parametrize("method", ["glm", "rvfl"])
+def test_a_code_in_a_target_stops_every_method(method):
+    frames, keys = (
+        sites("a", **in_some("score", -999)),
+        GLM | {"method": method, "target": "score", "outcome": "number"},
+    )
+    model = train(frames, keys | advised(refusal(frames, keys), "missing")).model
+    assert model.predict(frames["b"]).mean() == pytest.approx(frames["b"]["score"].mean(), abs=2)
+
+
+@slow
+def test_a_code_in_a_feature_only_warns_where_the_scores_stay_honest():
+    result = run_job(sites("a", **in_some("age", 999)), GLM | {"target": "cured", "coefficients": False})
+    assert [(each.kind, each.column, each.stops) for each in result.findings.found] == [(Kind.SENTINEL, "age", False)]
+
+
+@pytest.mark.privacy
+def test_one_wild_code_stops_the_run_without_being_quoted_or_placed():
+    frames, keys = sites("b", **in_some("score", -999, every=1000)), DESCRIBE | {"use": "score", "masking": True}
+    message = refusal(frames, keys)
+    assert "at 1 site." in message and "999" not in message
+    (rule,), scores = advised(message, "missing")["missing"], pooled(frames)["score"]
+    result = run_job(frames, keys | {"missing": rule.replace("VALUE", "-999")})
+    assert mean(result, "score") == pytest.approx(scores[scores > -999].mean())
+
+
+@slow
+def test_a_code_in_a_criterions_column_stops_the_run_only_if_its_rows_are_kept():
+    frames, keys = sites("b", **in_some("age", 999)), DESCRIBE | {"use": "weight"}
+    ages, old = pooled(frames)["age"], keys | {"where": "age>=65"}
+    result = run_job(frames, old | advised(refusal(frames, old), "missing"))
+    assert result.cohort.everyone.rows == ages.between(65, 120).sum()
+    assert run_job(frames, keys | {"where": "age<65"}).cohort.everyone.rows == (ages < 65).sum()
+
+
+SPELLED_OUT = {"sex": lambda rows: rows["sex"].map({"f": "female", "m": "male"})}
+
+
+@slow
+@pytest.mark.parametrize(
+    ("odd", "count", "change", "keys", "words"),
+    [
+        ("c", 3, {"days": lambda rows: (rows["days"] / 30.4).round(1)}, CURVES, "'days' is far lower at site 'c'"),
+        ("bd", 5, {"weight": lambda rows: rows["weight"] * 2.2}, {"where": "weight>80"}, "'weight' is far higher at 2"),
+        ("c", 3, {"weight": 0}, {"use": "weight"}, "--missing weight=0"),
+        ("c", 3, SPELLED_OUT, {"by": "sex"}, "'sex' may be coded differently at site 'c'"),
+        ("c", 3, {"stage": lambda rows: rows["stage"] + 1}, {"where": "stage>=2"}, "'stage' may be coded differently"),
+        ("ab", 4, {"cured": lambda rows: rows["cured"] + 1}, GLM | {"job": "train", "target": "cured"}, "'cured' may"),
+    ],
+)
+def test_other_units_and_codes_stop_a_run_unless_they_are_real(odd, count, change, keys, words):
+    frames, keys = sites(odd, count, **change), DESCRIBE | {"use": "age"} | keys
+    assert words in (message := refusal(frames, keys))
+    assert not any(each.stops for each in run_job(frames, keys | advised(message, "real")).findings.found)
+
+
+@pytest.mark.parametrize(("odd", "where"), [("c", "sex=f"), pytest.param("bc", "sex!=f", marks=slow)])
+def test_a_site_that_spells_a_criterions_value_otherwise_is_not_dropped(odd, where):
+    frames, keys = sites(odd, **SPELLED_OUT), DESCRIBE | {"use": "age", "where": where}
+    (rule,) = advised(refusal(frames, keys), "recode")["recode"]
+    rules = [rule.replace("SITE", site).replace("OLD", "female") for site in odd] + ["sex:male=m"]
+    women = (pooled(sites())["sex"] == "f").sum()
+    assert run_job(frames, keys | {"recode": rules}).cohort.everyone.rows == (600 - women if "!" in where else women)
+
+
+@slow
+@pytest.mark.parametrize(("column", "keys"), [("died", CURVES), ("cured", GLM | {"target": "cured"})])
+def test_a_reversed_outcome_is_set_right_by_the_advised_rules(column, keys):
+    frames = sites("b", **{column: lambda rows: 1 - rows[column]})
+    rules = advised(refusal(frames, keys), "recode")
+    assert [rule[:2] for rule in rules["recode"]] == ["b/", "b/"]
+    found, right = run_job(frames, keys | rules).metrics, run_job(sites(), keys).metrics
+    key = "survival" if column == "died" else "coefficients"
+    assert found[key] == right[key]
+
+
+@slow
+def test_a_rule_that_wipes_another_sites_events_stops_the_run():
+    frames = sites("b", died=lambda rows: rows["died"] + 1)
+    (rule,) = advised(refusal(frames, CURVES | {"recode": ["died:1=0", "died:2=1"]}), "recode")["recode"]
+    rules = [rule.replace("SITE", "b").replace("OLD=NEW", change) for change in ("1=0", "2=1")]
+    assert (
+        run_job(frames, CURVES | {"recode": rules}).metrics["survival"] == run_job(sites(), CURVES).metrics["survival"]
+    )
+
+
+@slow
+@pytest.mark.parametrize("leak", [lambda rows: rows["days"] // 30, lambda rows: -rows["days"].where(rows["died"] == 1)])
+def test_a_feature_that_repeats_the_follow_up_stops_training(leak):
+    frames = {name: own[["age", "days", "died"]].assign(seen=leak) for name, own in sites().items()}
+    keys = {"target": "days", "event": "died", "folds": 0}
+    assert "'seen' repeats the follow-up time 'days'" in (message := refusal(frames, keys))
+    assert run_job(frames, keys | advised(message, "ignore")).schema.columns == ["age"]
+
+
+@slow
+def test_evaluate_stops_for_a_target_and_only_notes_a_saved_rule(tmp_path):
+    keys = GLM | {"target": "score", "outcome": "number", "recode": "score:none="}
+    model = train(sites("a", score=lambda rows: rows["score"].astype(object).mask(rows.index < 9, "none")), keys)
+    model.save(tmp_path / "run")
+    keys |= {"job": "evaluate", "model": str(tmp_path / "run")}
+    assert "--missing score=-999" in refusal(sites("b", **in_some("score", -999)), keys)
+    assert "The model's --recode 'score:none=' matches no cell" in run_job(sites(), keys).metrics["warnings"][0]
+
+
+@slow
+def test_sites_that_differ_by_nature_are_not_stopped():
+    rng = np.random.default_rng(0)
+    frames = {
+        name: own.assign(ward=[f"{name} {n}" for n in own["stage"]], region=name, beds=100 * 3**place)
+        for place, (name, own) in enumerate(sites(count=4).items())
+    }
+    frames["a"]["age"] = rng.normal(28, 5, 200).round()  # a maternity hospital
+    frames["a"]["sex"] = "f"
+    frames["b"]["days"], frames["b"]["died"] = np.ceil(frames["b"]["days"] / 3), rng.random(200) < 0.8  # a hospice
+    keys = CURVES | {"use": [], "by": "region", "where": "sex=f"}
+    assert run_job(frames, keys).cohort.everyone.rows == (pooled(frames)["sex"] == "f").sum()
+
+
+def test_an_idle_recode_is_refused_and_an_idle_missing_is_noted():
+    frames = {name: own[["age"]] for name, own in sites(count=2).items()}
+    assert "'age:<60=low' matches no cell" in refusal(frames, DESCRIBE | {"recode": "age:<60=low"})
+    (note,) = run_job(frames, DESCRIBE | {"missing": ["-9", "age=60"], "recode": "b/age:61,200=62"}).metrics["warnings"]
+    assert note.startswith("--missing '-9' matches no cell")
+
+
+@slow
+@pytest.mark.privacy
+def test_a_rule_cannot_ask_whether_someone_is_in_the_table():
+    frames = {name: own[["age"]].assign(mrn=[f"{name}{n}" for n in range(200)]) for name, own in sites().items()}
+
+    def answer(number):
+        with recorded() as messages:
+            run_job(frames, DESCRIBE | {"recode": f"mrn:{number}=x"})
+        return messages.totals("checkup counts")[0][0].tolist()
+
+    assert answer("a17") == answer("z17") == [[0, 0]]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("tcga-brca", {"site-column": "region", "target": "T", "event": "E"}),
+        ("opt", {"site-column": "Clinic", "by": "Clinic"}),
+    ],
+)
+def test_real_studies_are_not_stopped(shared_data, name, keys):
+    assert run_job([shared_data / f"multicentre/{name}.csv.gz"], DESCRIBE | keys).cohort.everyone.rows > 800
