@@ -12,6 +12,7 @@ import pandas as pd
 
 from hedgerow.data import cells
 from hedgerow.data.cells import value_key
+from hedgerow.data.coded import CodedTable
 from hedgerow.data.notation import parse_numbers, units_of
 from hedgerow.data.rows import codes_of, numbers_of, require_columns
 from hedgerow.data.table import Table
@@ -55,13 +56,17 @@ class Criterion:
         """Whether its value is a date."""
         return _days(self.value) is not None
 
+    def compare(self, left: Any, right: Any) -> Any:
+        """Apply the sign to two numbers or arrays."""
+        return _COMPARISONS[self.sign](left, right)
+
     def met(self, table: Table) -> Booleans:
         """Which rows meet it. A row whose cell is missing meets none, not even `!=`.
 
         A date without a time stands for its whole day. A value that cannot be compared with the cells, such as a word
         with numbers or pounds with kilograms, is refused with `BadInput`.
         """
-        return self._compared(table, _COMPARISONS[self.sign])
+        return self._compared(table, self.compare)
 
     def names(self, table: Table) -> Booleans:
         """Which rows hold its very value, whatever its sign."""
@@ -148,7 +153,7 @@ def included(table: Table) -> Table:
         return table
     kept, excluded = np.ones(len(table), dtype=bool), []
     for criterion in criteria_of(table):
-        met = criterion.met(table.as_compared())
+        met = table.meets(criterion.column, criterion) if isinstance(table, CodedTable) else criterion.met(table)
         excluded.append(table.positions[kept & ~met])
         kept &= met
     return replace(table, positions=table.positions[kept], excluded=tuple(excluded)) if excluded else table
