@@ -10,7 +10,7 @@ import pytest
 
 from tools.generate import ROOT, generated
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh|text|toml)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 FILE = re.compile(r"# (\w+/\S+\.(?:py|toml))\n")
 # An example's package is really built and installed, but offline, and not into the environment of the tests.

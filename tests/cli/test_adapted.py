@@ -44,7 +44,7 @@ def trained(tmp_path_factory):
 
 @pytest.fixture
 def run(trained, command):
-    shutil.copytree(trained[0], "run")
+    shutil.copytree(trained[0].parent, ".", dirs_exist_ok=True)
     clinic(0, 6).to_csv("new.csv", index=False)
     clinic(-3, 80, seed=5).to_csv("late.csv", index=False)
     return trained[1]

@@ -241,7 +241,7 @@ def test_a_replacement_that_fails_half_way_is_undone(run, monkeypatch, moves):
 def test_the_sites_files_of_a_run_that_was_moved_away_are_set_aside(command, run, caplog):
     adapted = hedgerow.load("run", "north").model_id
     Path("run").rename("first")
-    assert command(*TRAIN, "--seed", "1")[0] == 0
+    assert command(*TRAIN, "--ignore", "age")[0] == 0
     assert "run.sites-1" in caplog.text
     Path("run.sites-1").rename("first.sites")
     assert hedgerow.load("first", "north").model_id == adapted != hedgerow.load("run", "north").model_id

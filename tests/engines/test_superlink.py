@@ -8,6 +8,7 @@ from tools.generate import ROOT
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:GitWildMatchPattern")  # Flower's own, as it builds a bundle
 def test_every_run_is_listed_and_can_be_stopped_whatever_the_proxy(tmp_path, monkeypatch):
     monkeypatch.setenv("ALL_PROXY", f"socks://127.0.0.1:{free_port()}")
     link = SuperLink(tmp_path / "flower", free_port())

@@ -135,7 +135,7 @@ def test_with_consent_the_run_starts_again_and_gives_the_model_of_the_others(net
 def test_a_masked_run_never_goes_on_unmasked(network):
     network.at = 3
     with pytest.raises(RunFailed, match="too few for it to stay so"):
-        network.run({"only": ["a", "b", "d"], "quorum": 2}, CONSENTS)
+        network.run({"only": ["a", "d"], "quorum": 1}, CONSENTS)
 
 
 @pytest.mark.privacy

@@ -40,7 +40,7 @@ def test_nothing_leaves_until_the_run_is_approved(tmp_path, wire):
         (DESCRIBE | {"only": ["a", "b"]}, "min-sites"),
         (ONE_PATIENT | {"min-category-count": 1}, "min-category-count"),
         (ONE_PATIENT | {"min-category-count": 2}, "min-category-count"),
-        (ONE_PATIENT | {"epsilon": 1000, "codebook": CODEBOOK}, "epsilon-budget"),
+        (DESCRIBE | {"where": "age>=90", "epsilon": 1000, "codebook": CODEBOOK}, "epsilon-budget"),
         ({"target": "y", "keep-rare-classes": True}, "min-category-count"),
         ({"target": "y", "masking": False}, "require-masking"),
         ({"target": "y", "preset": "paper"}, "require-masking"),
