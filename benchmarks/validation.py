@@ -43,7 +43,7 @@ def repeat_patients(frames: Frames, seed: int) -> Frames:
 def grouped_aucs(frames: Frames, seed: int) -> list[float]:
     """The AUC of the plain table, of the repeated one split by row, and of the repeated one split by patient."""
     visits = repeat_patients(frames, seed)
-    runs = (frames, {}), (visits, {"ignore": "patient"}), (visits, {"group": "patient"})
+    runs = (frames, {}), (visits, {"ignore": "patient", "real": "patient"}), (visits, {"group": "patient"})
     return [train(data, HEART | keys | {"seed": seed}).metrics["scores"]["num"]["auc"] for data, keys in runs]
 
 

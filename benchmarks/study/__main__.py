@@ -8,7 +8,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from benchmarks import datasets
-from benchmarks.study import cases, coverage, survival
+from benchmarks.study import cases, coverage, layouts, survival
 from benchmarks.study.cohort import cell_errors
 from benchmarks.study.regression import federated, worst_errors
 from hedgerow.engines.embedded import run_job
@@ -33,6 +33,12 @@ def intervals(_: Path) -> Lines:
     yield ["Regression", *(f"`{term}`" for term in coverage.TRUTH)]
     for scenario in coverage.SCENARIOS:
         yield [scenario.title, *(f"{share:.1%}" for share in scenario.coverage(STUDIES))]
+
+
+def refusals(_: Path) -> Lines:
+    yield ["Design", f"Refused, of {STUDIES:,}"]
+    for title, design in layouts.DESIGNS.items():
+        yield [title, layouts.refusals(*design, STUDIES)]
 
 
 def cohorts(data: Path) -> Lines:
@@ -78,7 +84,7 @@ def costs(_: Path) -> Lines:
         yield [scenario.title, *(each for run in runs for each in (run["rounds"], round(run["bytes_per_site"] / 1e3)))]
 
 
-TABLES = {table.__name__: table for table in (coefficients, intervals, cohorts, curves, costs)}
+TABLES = {table.__name__: table for table in (coefficients, intervals, refusals, cohorts, curves, costs)}
 
 
 def main() -> None:

@@ -70,6 +70,7 @@ class InputFile:
         from hedgerow.data.read import naming
         from hedgerow.data.rows import require_columns, rows_of
         from hedgerow.data.rules import parse_rules
+        from hedgerow.jobs.check.idle_rules import count_matches, judge_rules
         from hedgerow.settings import resolve
 
         missing, recode, saved = self.missing or [], self.recode or [], model.settings
@@ -80,6 +81,8 @@ class InputFile:
         with naming(self.path):
             named = list(filter(None, parse_rules(missing, recode)))
             require_columns(table, named, "which --missing or --recode names")
+            new = settings.model_copy(update={"missing": (), "recode": tuple(recode)})
+            judge_rules(new, count_matches(replace(table, settings=new), model.schema.columns), saved=())
             return table, rows_of(model.schema, table)
 
     def _file_keys(self) -> dict[str, Any]:
@@ -190,6 +193,7 @@ def evaluate(
     horizon: Horizon = None,
     missing: Annotated[Many, option("[COL=]VALUE", "Also read this value as missing. Repeatable.")] = None,
     recode: Annotated[Many, option("COL:OLD,OLD=NEW", "Also replace these values. Repeatable.")] = None,
+    real: Annotated[Many, option("COL[=VALUE]", "Also accept what the check doubts. Repeatable.")] = None,
     keys: Annotated[Many, option("KEY=VALUE", "Any setting, such as masking=true.", "--set")] = None,
     wait: Wait = None,
     only: Only = None,
@@ -202,16 +206,16 @@ def evaluate(
 
     model = load(folder)
     flags: dict[str, Any] = {"threshold": threshold, "missing": missing, "recode": recode, "site-column": site_column}
-    flags |= {"horizon": horizon, "where": where, "by": by, "wait": wait, "only": only, "quorum": quorum}
+    flags |= {"real": real, "horizon": horizon, "where": where, "by": by, "wait": wait, "only": only, "quorum": quorum}
     model.at_horizon(horizon)  # refused here, before any site is asked
     given = {key: value for key, value in flags.items() if value is not None}
     saved = model.evaluation_config
     if federation is not None:  # deployed sites refuse a floor under the default, whatever the model was trained with
         saved["min-category-count"] = max(saved["min-category-count"], Settings().min_category_count)
     config = saved | {"model": str(folder.absolute())} | given | parse_keys(keys or [], given)
-    for key in ("missing", "recode"):
+    for key in ("missing", "recode", "real"):
         if key in given:
-            config[key] = [*model.config[key], *given[key]]
+            config[key] = [*getattr(model.settings, key), *given[key]]
     if fixed := [key for key in parse_keys(keys or [], {}) if key in _FIXED_BY_THE_MODEL]:
         raise BadInput(f"The saved model decides {listing(fixed)}. Leave that out of --set, or train another model.")
     if not model.schema.targets:

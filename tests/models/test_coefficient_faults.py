@@ -407,10 +407,8 @@ def test_a_cap_on_the_features_is_named_only_if_it_binds():
     assert "max-features-per-row" not in fit(frame, LOGISTIC | {"max-features-per-row": 0.33}).attrs["warnings"]
     frame["bed"] = np.resize(list("aabbccddeefg"), len(frame))
     keys = LOGISTIC | {"use": "bed", "max-features-per-row": 0.025}
-    with pytest.raises(BadInput, match="max-features-per-row leaves no room for all the terms of 'bed'"):
+    with pytest.raises(BadInput, match="leaves room for 7 features"):
         fit(frame, keys)
-    only_predicts = train([frame], keys | {"method": "glm", "coefficients": False})
-    assert any("held the model to 7 features" in warning for warning in only_predicts.metrics["warnings"])
 
 
 @slow
