@@ -28,7 +28,7 @@ class Conventions:
 
     Attributes
     ----------
-    decimal_mark, date_order, sheet, encoding
+    decimal_mark, date_order, sheet, encoding, read_as
         The settings of these names.
     shown_mark
         The decimal mark that the file's other columns agree on. It yields to the setting.
@@ -38,8 +38,6 @@ class Conventions:
         The end of the hundred years in which two-digit years lie, once a model knows it.
     by_cell
         Whether each cell is judged by itself, as differential privacy needs. All under the header is then data.
-    as_before
-        Whether files are read as release 0.2.0 read them, since a stored model learned its columns so.
     """
 
     decimal_mark: Mark | None = None
@@ -50,12 +48,18 @@ class Conventions:
     doubts_points: bool = False
     last_year: int | None = None
     by_cell: bool = False
-    as_before: bool = False
+    read_as: str = "0.3"
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
         """The conventions that a run's settings state."""
-        return cls(settings.decimal_mark, settings.date_order, settings.sheet, settings.encoding)
+        stated = settings.decimal_mark, settings.date_order, settings.sheet, settings.encoding
+        return cls(*stated, read_as=settings.read_as)
+
+    @property
+    def as_before(self) -> bool:
+        """Whether files are read as release 0.2.0 read them, for a stored model. That reading is not cell by cell."""
+        return self.read_as == "0.2" and not self.by_cell
 
 
 UNSTATED = Conventions()

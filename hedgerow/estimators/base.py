@@ -38,6 +38,7 @@ _FOR_FILES_ONLY = (
     "target",
     "columns",
     "sheet",
+    "read_as",
     "site_column",
     "timeout",
     "checkpoint_seconds",

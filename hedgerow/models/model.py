@@ -33,7 +33,7 @@ from hedgerow.storage.records import AnyArray, Floats, pack, record
 # The keys that say how to read and score a table, as against how to train.
 _READING_KEYS = (
     *("target", "event", "censored", "ignore", "use", "missing", "recode", "real", "sd-suffix", "columns"),
-    *("optional-columns", "date-order", "decimal-mark", "sheet", "encoding"),
+    *("optional-columns", "date-order", "decimal-mark", "sheet", "encoding", "read-as"),
 )
 _SCORING_KEYS = ("method", "outcome", "seed", "group", "empty-group", "positive", "threshold", "min-category-count")
 

@@ -11,7 +11,7 @@ from hedgerow.settings.methods import PRIVATE, Method
 _COVERED = {
     *("method", "seed", "epsilon", "delta", "codebook", "rows", "target", "outcome", "positive", "threshold", "by"),
     *("ignore", "use", "categorical", "missing", "recode", "columns", "optional_columns", "group", "where"),
-    *("date_order", "decimal_mark", "sheet", "encoding", "keep_rare_classes", "baselines"),
+    *("date_order", "decimal_mark", "sheet", "encoding", "read_as", "keep_rare_classes", "baselines"),
     *("topology", "links", "masking", "timeout", "max_message_mb", "checkpoint_seconds"),
     *("site_column", "sites", "split", "dirichlet_alpha"),
 }

@@ -115,8 +115,11 @@ class Settings(Keys):
     decimal_mark: Mark | None = Field(
         None, description="How to read a number such as 1,234 when its column does not settle it."
     )
-    sheet: str | None = Field(None, description="The sheet to read from an Excel workbook that has several.")
+    sheet: str | None = Field(None, description="The sheet of a workbook, or the table of a SAS transport file.")
     encoding: Encoding | None = Field(None, description="The encoding of text files, such as `cp1252`. Unset: UTF-8.")
+    read_as: Literal["0.2", "0.3"] = Field(
+        "0.3", description="The release whose reading of labels and dates applies. A saved model keeps its own."
+    )
     optional_columns: Texts = Field((), description="Columns that a file may lack. Their cells are then missing.")
     min_category_count: int = Field(
         3, ge=1, description="The floor: what fewer rows (or groups) of the network hold is merged or left out."

@@ -7,7 +7,7 @@ verified and before any record is built. A setting that was added since gets the
 from collections.abc import Callable
 from typing import Any
 
-FORMAT = 2
+FORMAT = 3
 
 
 def _from_format_1(model: dict[str, Any]) -> None:
@@ -18,7 +18,11 @@ def _from_format_1(model: dict[str, Any]) -> None:
     model["fields"]["schema"]["fields"]["units"] = None
 
 
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1}
+def _from_format_2(model: dict[str, Any]) -> None:
+    model["fields"]["config"]["dict"] |= {"read-as": "0.2", "censored": [], "real": []}
+
+
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1, 2: _from_format_2}
 
 
 def migrated(model: dict[str, Any], stored_format: int) -> dict[str, Any]:

@@ -12,8 +12,6 @@ import pyreadstat
 import pytest
 
 from hedgerow.data.dates import parse_each_date
-from hedgerow.data.harmonise import SiteReading
-from hedgerow.data.notation import Conventions
 from hedgerow.data.read.precision import from_truncated
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.table import load_table
@@ -127,15 +125,14 @@ def test_a_model_of_an_earlier_release_gets_its_columns_as_it_learned_them(tmp_p
     frame = pd.DataFrame({"seen": [float(DAY)], "left": ["9999-12-31"], "smoker": [9.0], "town": ["Umeå"]})
     stated = {"variable_format": {"seen": "%tdDD/NN/CCYY"}, "variable_value_labels": {"smoker": {9: "Nine", 1: "One"}}}
     pyreadstat.write_dta(frame, path := tmp_path / "a.dta", version=13, **stated)
-    as_before = SiteReading(conventions=Conventions(as_before=True))
-    assert plain(read(path, site=as_before, missing="9")) == {
+    assert plain(read(path, read_as="0.2", missing="9")) == {
         "seen": [DAY],
         "left": [pd.Timestamp("9999-12-31")],
         "smoker": ["Nine"],
         "town": ["UmeÃ¥"],
     }
     single = pd.DataFrame({"x": np.array([1.2], "float32")})
-    assert plain(read(single, site=as_before))["x"] == [float(np.float32(1.2))]
+    assert plain(read(single, read_as="0.2"))["x"] == [float(np.float32(1.2))]
 
 
 def test_doubles_are_left_exact(tmp_path):

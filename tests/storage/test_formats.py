@@ -82,3 +82,8 @@ def test_a_setting_that_was_retired_or_limited_does_not_stop_prediction(model, c
     np.testing.assert_array_equal(hedgerow.load("run").predict_proba("new.csv"), model.predict_proba("new.csv"))
     assert command("predict", "run", "new.csv", "--out", "out.csv", "--missing", "age=0")[0] == 0
     assert pd.read_csv("out.csv")["y_predicted"].tolist() == model.predict("new.csv").tolist()
+
+
+def test_a_model_of_an_earlier_format_keeps_its_reading_of_files():
+    skeleton = {"fields": {"config": {"dict": {}}, "schema": {"fields": {}}}}
+    assert migrations.migrated(skeleton, 1)["fields"]["config"]["dict"]["read-as"] == "0.2"

@@ -64,7 +64,7 @@ def statistical(path: Path, conventions: Conventions) -> StoredTable:
     try:
         # Before Stata 14 a file declares none. To find one is to judge the cells together.
         declares_none = suffix == ".dta" and not _UNICODE_STATA.match(content)
-        is_open = declares_none and not (conventions.by_cell or conventions.as_before)
+        is_open = declares_none and not conventions.by_cell and not conventions.as_before
         if suffix == ".por" or not (encoding or is_open):
             frame, about = read(None)
         else:
