@@ -20,6 +20,7 @@ from hedgerow.data.rules import (
     apply_rules,
     at_site,
     needs_spelling,
+    parse_real,
     parse_rules,
     values_held,
 )
@@ -112,12 +113,14 @@ def harmonise(
     site_rules = {rule for rule, key in at_site(shared, site.name, names).items() if key in known}
     remarks = Remarks(site_rules=site_rules, site=site.name, weight_column=raw.weight_column)
     targets, ignored = set(map(name_key, settings.target)), set(map(name_key, settings.ignore))
+    real = parse_real(settings.real, site.name, names)
     columns = {}
     for key, name in names.items():
         column, conventions = raw.columns.pop(name), raw.conventions
         if name in raw.stored:
             conventions = replace(conventions, decimal_mark="point", shown_mark=None)
         labels, ranks = raw.labels.get(name, ValueLabels()), raw.ranks.get(name, {})
+        labels = replace(labels, real=set(map(labels.code_of, real.get(key, ()))))
         rules = [step.get(EVERY_COLUMN, {}) | step.get(key, {}) for step in steps]
         reading = _Reading(key, column, labels, ranks, key in words, remarks)
         for changes in filter(None, rules):

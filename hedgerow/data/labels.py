@@ -5,7 +5,7 @@ Labels on all the codes make categories. A few labels among many numbers only an
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +38,8 @@ class ValueLabels:
     ----------
     by_code
         The label of each code, which is spelled as a cell would be.
+    real
+        The codes that the user declares to be real values of a measurement, whatever their labels say.
 
     Examples
     --------
@@ -47,6 +49,7 @@ class ValueLabels:
     """
 
     by_code: Mapping[str, str] = field(default_factory=dict)
+    real: Collection[str] = ()
 
     def __bool__(self) -> bool:
         return bool(self.by_code)
@@ -74,7 +77,8 @@ class ValueLabels:
     def without(self, codes: Collection[str]) -> "ValueLabels":
         """The labels of the other codes. A code that a rule changes loses its label, which no longer fits it."""
         keys = set(map(value_key, codes))
-        return ValueLabels({code: label for code, label in self.by_code.items() if value_key(code) not in keys})
+        kept = {code: label for code, label in self.by_code.items() if value_key(code) not in keys}
+        return replace(self, by_code=kept)
 
     def named(self, codes: Column) -> Column:
         """A column of codes as text, with each label in place of its code."""
@@ -116,12 +120,12 @@ class ValueLabels:
         bare = self._bare(codes)
         held = [code for code in self.measured(codes).cat.categories if code in self.by_code]
         for code in held if len(bare) else ():
-            if self._stands_apart(code, bare):
+            if code not in self.real and self._stands_apart(code, bare):
                 name = str(codes.name)
                 raise BadInput(
                     f"The column {name!r} holds measurements, and a code with a value label that stands apart from "
-                    f"them. If it means that there is no value, add --missing {argument(f'{name}=CODE')}. Otherwise "
-                    f"give its value, which may be the code itself, with --recode {argument(f'{name}:CODE=VALUE')}.",
+                    f"them. If it means that there is no value, add --missing {argument(f'{name}=CODE')}. If it is "
+                    f"a real value, add --real {argument(f'{name}=CODE')}.",
                     f"The code is {code}, and its label is {self.by_code[code]!r}.",
                 )
 
@@ -135,7 +139,7 @@ class ValueLabels:
     @cached_property
     def no_answers(self) -> tuple[str, ...]:
         """The codes whose label says that there is no value."""
-        return tuple(code for code, label in self.by_code.items() if _NO_ANSWER.search(label))
+        return tuple(code for code, label in self.by_code.items() if _NO_ANSWER.search(label) and code not in self.real)
 
     @cached_property
     def _by_label(self) -> dict[str, list[str]]:

@@ -36,7 +36,7 @@ _SENTENCES = {
     "class NA": "has classes that are codes in capitals, and its cells NA are read as unlabelled. If NA is a class, "
     "give it another name with --recode COL:NA=NAME. If not, --missing COL=NA says so.",
     "no answer": "holds measurements, and codes whose value labels say that there is no value, such as Refused. They "
-    "are read as missing. --missing COL=CODE says so too, and --recode COL:CODE=VALUE gives them a value.",
+    "are read as missing. --missing COL=CODE says so too, and --real COL=CODE keeps a code as a value.",
     "no date": "holds dates that stand for none, such as 9999-12-31, and they are read as missing. --missing COL=DATE "
     "says so too, and --recode COL:DATE=NEW gives them a real date.",
     "digits": "holds numbers that agree in their first 13 digits, and digits after the 16th are lost. If those matter, "

@@ -1,6 +1,6 @@
 """Bring a table into the schema's terms: rows, labels and groups."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,6 @@ from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.data.units import require_unit, unit_doubt
 from hedgerow.errors import BadInput, listing, suggestion
-from hedgerow.settings import Settings
 from hedgerow.settings.methods import PRIVATE
 from hedgerow.storage.records import Floats, Integers
 
@@ -110,20 +109,15 @@ def rows_of(schema: Schema, table: Table) -> Rows:
     return Rows(numbers, codes, _deviations(schema, table), _covariances(schema, table))
 
 
-def doubted_columns(schema: Schema, settings: Settings) -> list[str]:
-    """The columns whose reading matters. One may be constant only because two of its codes were read as one."""
-    constant = [name for name, reason in schema.left_out.items() if "constant" in reason]
-    targets = [name for target in schema.targets for name in target.columns]
-    return [*schema.columns, *constant, *targets, *filter(None, [settings.group])]
-
-
-def doubts(schema: Schema, table: Table) -> list[tuple[str, str]]:
-    """Each kind of notice that the table draws, with its column as `doubted_columns` spells it."""
-    names = {name_key(name): name for name in doubted_columns(schema, table.settings)}
+def doubts(
+    table: Table, columns: Sequence[str], measured: Sequence[str], units: Mapping[str, str] | None
+) -> list[tuple[str, str]]:
+    """Each kind of notice that these `columns` draw, with its column. The `measured` ones are held to their `units`."""
+    names = {name_key(name): name for name in columns}
     found = [(kind, names[key]) for kind, key in table.remarks.notices if key in names]
-    if schema.units is not None:
-        measured = [column.name for column in schema.numeric if not column.part]
-        found += [(kind, name) for name in measured if (kind := unit_doubt(table, name, schema.units.get(name, "")))]
+    if units is not None:
+        by_unit = [(unit_doubt(table, name, units.get(name, "")), name) for name in measured]
+        found += [(kind, name) for kind, name in by_unit if kind]
     return found
 
 

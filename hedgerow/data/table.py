@@ -66,10 +66,6 @@ class Table:
         """Every row of the source, also those that other simulated sites hold or that the criteria leave out."""
         return replace(self, positions=np.arange(len(next(iter(self.columns.values())))))
 
-    def as_compared(self) -> "Table":
-        """The table that `--where` reads."""
-        return self
-
     def spelling(self, name: str) -> str:
         """A column's name as this table spells it."""
         return str(self.columns[name_key(name)].name).strip()

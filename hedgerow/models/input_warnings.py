@@ -52,14 +52,14 @@ def inspect(schema: Schema, rows: Rows, table: Table | None = None) -> Inspectio
     ]
     if table is not None:
         warnings += table_warnings(schema, table)
-        for column in [name for kind, name in doubts(schema, table) if kind == "new unit"]:
+        for column in [name for kind, name in _doubts(schema, table) if kind == "new unit"]:
             _flag(flags, has_units(table, column), f"new unit: {column}")
     return Inspection(flags, tuple(warnings))
 
 
 def table_warnings(schema: Schema, table: Table) -> list[str]:
     """The doubts about how the model's columns were read, and the rules that are left unapplied."""
-    found = [sentence(kind, name) for kind, name in doubts(schema, table) if name in schema.columns]
+    found = [sentence(kind, name) for kind, name in _doubts(schema, table)]
     endings = ("/", *(f"/{name_key(name)}" for name in schema.columns))
     rules = {} if table.remarks.site else parse_rules(table.settings.missing, table.settings.recode)
     if limited := [rule for rule in rules if rule.endswith(endings) and rule not in table]:
@@ -68,6 +68,11 @@ def table_warnings(schema: Schema, table: Table) -> list[str]:
             "from there, repeat them without the site's name, in --missing or --recode."
         )
     return found
+
+
+def _doubts(schema: Schema, table: Table) -> list[tuple[str, str]]:
+    measured = [column.name for column in schema.numeric if not column.part]
+    return doubts(table, schema.columns, measured, schema.units)
 
 
 def _flag(flags: NDArray[np.object_], found: Booleans, text: str) -> None:

@@ -61,10 +61,10 @@ def test_labels_make_categories_only_of_codes(labelled, codes, labels, expected,
 @pytest.mark.parametrize("code", [999, 99, -1])
 def test_a_labelled_code_apart_from_a_measurement_is_refused_and_both_ways_out_work(labelled, code):
     path = labelled([*AGES, code], {code: "onbekend"})
-    with pytest.raises(BadInput, match=f"value label.*--missing x=CODE.*--recode x:CODE=VALUE.*code is {code}"):
+    with pytest.raises(BadInput, match=f"value label.*--missing x=CODE.*--real x=CODE.*code is {code}"):
         read(path)
     assert plain(read(path, missing=f"x={code}"))["x"] == [*AGES, None]
-    assert plain(read(path, recode=f"x:{code}={code}"))["x"] == [*AGES, code]
+    assert plain(read(path, real=f"x={code}"))["x"] == [*AGES, code]
     assert plain(read(path, ignore="x"))["n"] == [1] * 7
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hedgerow.data.cells import distinct, name_key, padding, value_key
+from hedgerow.data.cells import distinct, padding, value_key
 from hedgerow.data.notices import KINDS, sentence
+from hedgerow.data.rows import doubts
 from hedgerow.data.table import Table
-from hedgerow.data.units import unit_doubt
 from hedgerow.errors import listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -22,7 +22,12 @@ def reading_warnings(site: Site, subject: Subject) -> list[str]:
     """A sentence for each doubt at any site, in one round. A site that withholds its own figures goes unnamed."""
     table, levels = subject.table, subject.levels
     columns = [*subject.names, *filter(None, [table.settings.group])]
-    own = site.once(lambda: [[KINDS.index(kind), columns.index(name)] for kind, name in _doubts(subject, columns)])
+
+    def own_doubts() -> list[list[int]]:
+        found = doubts(table, columns, subject.numbers, subject.units)
+        return [[KINDS.index(kind), columns.index(name)] for kind, name in found]
+
+    own = site.once(own_doubts)
 
     def flags() -> Integers:
         raised = np.zeros((len(KINDS), len(columns)), np.int64)
@@ -55,16 +60,6 @@ def reading_warnings(site: Site, subject: Subject) -> list[str]:
             "and 1.1, and the two are read as one. If they differ, give each a name of its own with --recode."
         )
     return warnings
-
-
-def _doubts(subject: Subject, columns: Sequence[str]) -> list[tuple[str, str]]:
-    """Each kind of notice that the site's table draws, with its column."""
-    table, names = subject.table, {name_key(name): name for name in columns}
-    found = [(kind, names[key]) for kind, key in table.remarks.notices if key in names]
-    if subject.units is not None:
-        doubts = ((unit_doubt(table, name, subject.units.get(name, "")), name) for name in subject.numbers)
-        found += [(kind, name) for kind, name in doubts if kind]
-    return found
 
 
 def _forms(table: Table, name: str, levels: Sequence[str]) -> Integers:
