@@ -54,14 +54,15 @@ def parse_rules(missing: Iterable[str], recode: Iterable[str]) -> Rules:
 def parse_real(real: Iterable[str], site: str, columns: Collection[str]) -> dict[str, set[str]]:
     """For each column's key, the keys of the values that `--real` vouches for at this site, or WHOLE_COLUMN.
 
-    >>> parse_real(["age=99.0", "b/weight", "c/height"], "B", ["age", "weight", "height"])
+    >>> parse_real(["age=99.0", "b/weight", "c/height", "age="], "B", ["age", "weight", "height"])
     {'age': {'99'}, 'weight': {''}, 'c/height': {''}}
     """
     declared: dict[str, set[str]] = defaultdict(set)
     for text in real:
         name, *value = [text] if name_key(text) in columns else map(_unescaped, _split(text, _EQUALS, most=1))
         key = name_key(name)
-        declared[at_site({key: {}}, site, columns).get(key, key)].add(value_key("".join(value)))
+        if value != [""]:  # which vouches for the empty cells alone
+            declared[at_site({key: {}}, site, columns).get(key, key)].add(value_key("".join(value)))
     return dict(declared)
 
 

@@ -203,10 +203,6 @@ class OutcomeKind(ABC):
         """The strata that a column would have to tell apart in order to give the target away."""
         return self.strata(target, labels)
 
-    def ladders(self, target: Any, labels: AnyArray) -> list[Integers]:
-        """Counts of these labels, all known, in wide and ordered cells, by which a site is compared with the rest."""
-        return []
-
     def hidden(self, labels: AnyArray, where: Booleans) -> AnyArray:
         """A copy of the labels in which those at `where`, of shape (rows, targets), are missing."""
         labels = labels.copy()

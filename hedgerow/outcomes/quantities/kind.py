@@ -77,14 +77,6 @@ class Quantities(RegressionKind):
     def halves(self, target: Quantity, labels: Floats) -> Integers:
         return np.where(np.isnan(labels), UNLABELLED, target.to_values(labels) > target.centre)
 
-    def ladders(self, target: Quantity, labels: Floats) -> list[Integers]:
-        """By magnitude, which shows another unit, and about the mean, which shows another zero."""
-        powers, values = agreement.MAGNITUDES, target.to_values(labels)
-        cells = np.append(-powers[::-1], powers), np.array([target.centre])
-        slack = 1e-9 * target.scale  # a 0 that was standardised comes back only nearly
-        values = np.where(np.abs(values) < slack, 0, values)
-        return [np.bincount(np.searchsorted(edges, values * (1 + 1e-12)), minlength=len(edges) + 1) for edges in cells]
-
     def count(self, target: Quantity, labels: Floats) -> Floats:
         bounded = labels.clip(*target.bounds)
         nonzero = np.count_nonzero(labels != target.to_labels(np.zeros(1)))
