@@ -1,6 +1,6 @@
 """The data check, which every job makes: what the sites' tables hold that would mislead the run."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from hedgerow.data.rules import WHOLE_COLUMN, parse_real
 from hedgerow.errors import BadInput
@@ -11,9 +11,10 @@ from hedgerow.jobs.check.idle_rules import count_matches, judge_rules
 from hedgerow.jobs.check.leakage import count_changes, count_pairs, leaks
 from hedgerow.jobs.check.network import site_findings
 from hedgerow.jobs.check.readings import reading_warnings
-from hedgerow.jobs.check.subject import Subject, Tallier
-from hedgerow.jobs.check.summary import Examiner, SiteSummary, Tallies
+from hedgerow.jobs.check.subject import Subject
+from hedgerow.jobs.check.summary import SiteSummary, summarise
 from hedgerow.jobs.check.swapped_labels import count_votes
+from hedgerow.jobs.check.tallies import Tallier, Tally, talliers_of
 from hedgerow.jobs.check.wording import copy_warnings, finding_warnings, refusal, schema_warnings
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.outcomes.task import Task
@@ -75,12 +76,15 @@ def review(
         The rules of `--recode` that came with a saved model. Any other is refused if it matches nothing.
     """
     table, settings = subject.table, subject.table.settings
-    examiner = Examiner(site.name, subject, Tallier(key, limits.own_floor, site.floor), task)
     compare = compares_sites(site, settings)
 
-    def own_counts() -> tuple[Integers, Tallies | None, tuple[Floats, Floats] | None]:
+    def talliers() -> Iterator[Tallier]:
+        return talliers_of(subject, key, limits.own_floor, site.floor)
+
+    def own_counts() -> tuple[Integers, list[Tally] | None, tuple[Floats, Floats] | None]:
         against_labels = None if task is None else (count_changes(task), count_pairs(task))
-        return count_matches(table, subject.names), examiner.tally() if compare else None, against_labels
+        tallies = [each.tally() for each in talliers()] if compare else None
+        return count_matches(table, subject.names), tallies, against_labels
 
     (matches, totals, against_labels), votes = site.together(
         lambda: site.sum(Release("checkup counts", "counts"), own_counts),
@@ -91,7 +95,7 @@ def review(
         ),
     )
     idle = judge_rules(settings, matches, saved)
-    own, flags = site.once(examiner.summarise, totals, votes)
+    own, flags = site.once(summarise, site, subject, talliers(), totals, task, votes)
     flagged, gathered, doubts = site.together(
         lambda: site.sum(Release("checkup flags", "counts"), flags),
         lambda: site.gather(Release("checkup", "own figures"), own),
@@ -100,7 +104,7 @@ def review(
     shown = tuple(filter(None, gathered.values()))
     found = list(site_findings(subject.columns, flagged, shown))
     notes = copy_warnings(flagged.copies, shown, settings)
-    if task is not None:
+    if task is not None and against_labels is not None:
         real = [name for name, values in parse_real(settings.real, "", table.columns).items() if WHOLE_COLUMN in values]
         found += leaks(task.schema, *against_labels, real)
         notes += schema_warnings(task.schema, settings) if task.copies is not None else []

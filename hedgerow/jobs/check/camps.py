@@ -14,7 +14,8 @@ from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.odd_values import FEW_CODES, best_cut
 from hedgerow.jobs.check.scales import like_another_unit, rough, without_zero
 from hedgerow.jobs.check.site_differences import Levels, common
-from hedgerow.jobs.check.subject import CELL_STARTS, Column
+from hedgerow.jobs.check.subject import Column
+from hedgerow.jobs.check.tallies import CELL_STARTS
 from hedgerow.storage.records import Floats
 
 # Each test's kinds of oddity, for the low camp and for the high one.

@@ -10,12 +10,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import rel_entr
 
-from hedgerow.data import histograms
-from hedgerow.data.rows import numbers_of
 from hedgerow.jobs.check.chance import LEAST_ROWS
 from hedgerow.jobs.check.findings import Kind, Oddity
-from hedgerow.jobs.check.subject import CELLS, Column
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.jobs.check.subject import Column
+from hedgerow.storage.records import Floats
 
 _STRETCHES = 4  # of follow-up, with about as many rows in each
 _LEAST_GAIN = 10  # in log likelihood: chance gives it at most once in e^10, or 22,000, times. A fault needs twice it.
@@ -23,14 +21,11 @@ _MISFIT_LEFT = 0.35  # of that gain, beyond what chance leaves
 _MISFIT_BY_CHANCE = 3  # the log likelihood ratio of four stretches is 2 on average
 
 
-def count_statuses(status: Column) -> Integers:
-    """The censored rows and the events in each cell of time, as an array of shape (2, cells)."""
-    codes, times = status.categories()[0], numbers_of(status.table, status.status_of)
-    return np.array([histograms.count_rows(times[codes == code], CELLS) for code in (0, 1)])
-
-
 def reversed_event(status: Column, own: Floats, rest: Floats) -> Iterator[Oddity]:
-    """An oddity if the site's statuses fit the other sites' far better once they are turned over."""
+    """An oddity if the site's statuses fit the other sites' far better once they are turned over.
+
+    `own` and `rest` have the censored rows and the events in each cell of time.
+    """
     if min(own.sum(), rest.sum()) < LEAST_ROWS or not own.sum(axis=1).all():
         return
     everyone = (own + rest).sum(axis=0)

@@ -7,7 +7,8 @@ import numpy as np
 
 from hedgerow.data.cells import spell
 from hedgerow.jobs.check.odd_values import FACTORS, FEW_CODES, in_fahrenheit
-from hedgerow.jobs.check.subject import CELL_STARTS, Column
+from hedgerow.jobs.check.subject import Column
+from hedgerow.jobs.check.tallies import CELL_STARTS
 from hedgerow.storage.records import AnyArray, Floats
 
 _CELL_ENDS = np.append(CELL_STARTS[1:], CELL_STARTS[-1])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Levels:
 
     def among(self, chosen: Booleans) -> tuple[str, ...]:
         """The quotable levels in the chosen buckets."""
-        return tuple(self.names[place] for place in np.flatnonzero(self.quotable & chosen[self.buckets]))
+        return tuple(compress(self.names, self.quotable & chosen[self.buckets]))
 
 
 def of_numbers(column: Column, values: Floats, own: Floats, rest: Floats) -> Iterator[Oddity]:

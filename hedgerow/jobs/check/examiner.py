@@ -1,0 +1,203 @@
+"""Put one column of one site through every check that suits it. No oddity quotes what is under the site's floor."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from hedgerow.data import histograms
+from hedgerow.data.cells import spell
+from hedgerow.data.criteria import Criterion
+from hedgerow.errors import listing
+from hedgerow.jobs.check import camps, odd_values, site_differences
+from hedgerow.jobs.check.chance import LEAST_ROWS, shares_differ
+from hedgerow.jobs.check.findings import Kind, Oddity
+from hedgerow.jobs.check.follow_up import reversed_event
+from hedgerow.jobs.check.odd_values import FEW_CODES, Scales
+from hedgerow.jobs.check.scales import is_age, quantiles, rough, without_zero
+from hedgerow.jobs.check.site_differences import Levels
+from hedgerow.jobs.check.subject import Column
+from hedgerow.jobs.check.tallies import CELL_STARTS, CELLS, Tallier, Tally
+from hedgerow.storage.records import Floats, Integers
+
+Result = tuple[list[Oddity], list[camps.Side]]
+
+
+@dataclass(frozen=True)
+class Examiner:
+    """One column at one site.
+
+    Attributes
+    ----------
+    tallier
+        The column's values and counts.
+    weight
+        What a row counts as evidence. It is less than 1 where rows come in groups or copies.
+    real
+        The keys of the values that `--real` vouches for.
+    classes
+        Of a target, the classes that every site knows of.
+    """
+
+    tallier: Tallier
+    weight: float
+    real: Collection[str]
+    classes: Sequence[str]
+
+    @property
+    def column(self) -> Column:
+        """The column that is examined."""
+        return self.tallier.column
+
+    def examine(self, total: Tally | None) -> Result:
+        """The column's oddities, and its side in each test for camps. Without a `total`, no sites are compared."""
+        if total is None:
+            return list(self._in_own_values(None)), []
+        column, tallier, sent = self.column, self.tallier, self.tallier.tally()
+        own = self._weighed(sent.rows if column.is_number else tallier.count_levels())
+        rest = self._weighed(total.rows - sent.rows)
+        found = list(self._in_own_values((own, rest) if column.is_number else None))
+        for criterion, here, everywhere in zip(tallier.equalities, sent.criteria, total.criteria, strict=True):
+            found += self._of_criterion(criterion, everywhere - here)
+        if sent.statuses is not None and total.statuses is not None and min(tallier.level_holders) >= tallier.floor:
+            found += reversed_event(column, self._weighed(sent.statuses), self._weighed(total.statuses - sent.statuses))
+        if not column.is_target:
+            found += self._mostly_missing()
+        if column.is_target and not column.is_number:
+            oddities, sides = self._compare_classes(own, rest)
+        elif min(own.sum(), rest.sum()) < LEAST_ROWS:
+            oddities, sides = [], []
+        elif column.is_number:
+            oddities, sides = self._compare_numbers(own, rest)
+        else:
+            oddities, sides = self._compare_categories(own, rest)
+        return found + oddities, sides
+
+    def _compare_classes(self, own: Floats, rest: Floats) -> Result:
+        column, levels = self.column, self._levels()
+        if not rest.any() or not levels.quotable.any():
+            return [], []
+        agreed = Levels(self.classes, self.tallier.buckets(self.classes), np.ones(len(self.classes), bool))
+        found = list(site_differences.of_classes(column, levels, agreed, own, rest))
+        has_side = not column.status_of and own.sum() >= LEAST_ROWS
+        return found, [camps.side_of_categories(column.name, levels, own, rest)] if has_side else []
+
+    def _compare_numbers(self, own: Floats, rest: Floats) -> Result:
+        column, tallier, values = self.column, self.tallier, self.tallier.numbers
+        given = ~np.isnan(values)
+        is_constant = np.nanmin(values) == np.nanmax(values)
+        if tallier.holders(given if is_constant else given & (values != 0)) < tallier.floor:
+            return [], []
+        oddities = site_differences.of_numbers(column, values, own, rest)
+        found = [oddity for oddity in oddities if set(oddity.values).isdisjoint(self.real)]
+        sides = [camps.side_of_values(column, values, own, rest)]
+        if camps.are_codes(values[given], own + rest) and not column.is_target:
+            codes = self._quotable(np.unique(values[given]).tolist())
+            detail = f"codes {codes[0]} to {codes[-1]}" if codes else "rare values"
+            if camps.is_shifted(own, rest) and site_differences.is_respelled(own, rest):
+                found.append(Oddity(Kind.OWN_CATEGORIES, column.name, detail, is_fault=True))
+            sides.append(camps.side_of_codes(column.name, detail, own, rest))
+        return found, [side for side in sides if side]
+
+    def _compare_categories(self, own: Floats, rest: Floats) -> Result:
+        name, levels = self.column.name, self._levels()
+        is_free_text = 2 * np.count_nonzero(own) > own.sum()
+        names_the_site = self.column.divides and len(levels.names) == 1
+        if is_free_text or names_the_site:
+            return [], []
+        found = list(site_differences.of_categories(name, levels, own, rest))
+        return found, [camps.side_of_categories(name, levels, own, rest)]
+
+    def _of_criterion(self, criterion: Criterion, elsewhere: Integers) -> Iterator[Oddity]:
+        """The levels by which this site may mean the criterion's value, if it lacks that value."""
+        if not 0 < len(self.tallier.categories[1]) <= FEW_CODES or criterion.names(self.column.table).any():
+            return
+        own, rest = self._weighed(self.tallier.count_levels()), self._weighed(elsewhere[0])
+        foreign = site_differences.spelled_otherwise(own, rest, beside=elsewhere[1] > 0)
+        if foreign.any():
+            detail = listing(self._levels().among(foreign), most=4) or "rare values"
+            yield Oddity(Kind.CRITERION_SPELLING, self.column.name, detail, (criterion.value,), is_fault=True)
+
+    def _mostly_missing(self) -> Iterator[Oddity]:
+        gaps = ~self.column.table.filled(self.column.name)
+        if 2 * gaps.sum() > len(gaps):
+            is_thin = any(0 < self.tallier.holders(rows) < self.tallier.floor for rows in (gaps, ~gaps))
+            yield Oddity(Kind.MISSING, self.column.name, "over half" if is_thin else f"{gaps.mean():.0%}")
+
+    def _in_own_values(self, counts: tuple[Floats, Floats] | None) -> Iterator[Oddity]:
+        """Codes among the values, and two scales. `counts` are this site's and the others', if sites are compared."""
+        column = self.column
+        if column.status_of or not (column.is_number or column.is_target or column.divides):
+            return
+        values = self.tallier.numbers
+        if self.real:
+            values = np.where(np.isin(values, pd.to_numeric(list(self.real), errors="coerce")), np.nan, values)
+        codes, certain = _codes_among(values, counts)
+        # A code does no harm in the rows that a criterion leaves out, or as a subgroup of its own.
+        used = [code for code in codes if code in values[: column.kept]]
+        is_fault = not set(certain).isdisjoint(used) and (column.is_number or column.is_target)
+        quoted = self._quotable(used)
+        if quoted or is_fault:
+            yield Oddity(Kind.SENTINEL, column.name, ", ".join(quoted), quoted, is_fault)
+        if column.is_number:
+            yield from self._two_scales(np.where(np.isin(values, codes), np.nan, values), counts)
+
+    def _two_scales(self, values: Floats, counts: tuple[Floats, Floats] | None) -> Iterator[Oddity]:
+        scales = odd_values.two_scales(values)
+        if scales is None:
+            return
+        sparse = np.sum(values == 0) > np.sum(values > 0)  # its few other values may cluster by chance
+        sides = (values > 0) & (values < scales.cut), values > scales.cut
+        sizes = np.array(list(map(self.tallier.holders, sides)))
+        alone = counts is not None and _one_scale_elsewhere(scales, sizes, without_zero(counts[1]))
+        if sizes.min() >= self.tallier.floor and (alone or (scales.plain and not sparse)):
+            may_be_generations = is_age(self.column.name) and scales.high <= 10 * scales.low
+            detail = f"about {rough(scales.low)} and about {rough(scales.high)}"
+            yield Oddity(Kind.TWO_SCALES, self.column.name, detail, is_fault=scales.converts and not may_be_generations)
+
+    def _levels(self) -> Levels:
+        names = self.tallier.categories[1]
+        return Levels(names, self.tallier.buckets(names), self.tallier.level_holders >= self.tallier.floor)
+
+    def _quotable(self, values: Sequence[float]) -> tuple[str, ...]:
+        tallier = self.tallier
+        return tuple(spell(value) for value in values if tallier.holders(tallier.numbers == value) >= tallier.floor)
+
+    def _weighed(self, counts: Integers) -> Floats:
+        return counts.astype(np.float64) * self.weight
+
+
+def _codes_among(values: Floats, counts: tuple[Floats, Floats] | None) -> tuple[list[float], list[float]]:
+    """The values that look like codes for "not measured", and those of them that are beyond doubt."""
+    codes = odd_values.sentinels(values, odd_values.LEAST_OF_A_CODE)
+    certain = [code for code in codes if odd_values.is_surely_a_code(code, codes, values)]
+    if counts is not None and not codes:
+        codes = list(_codes_of_this_site(values, *counts))
+        certain = [code for code in codes if code >= odd_values.LARGE_CODE]
+    elsewhere = CELL_STARTS[counts[1] > 0] if counts else np.zeros(0)
+    wild = odd_values.wild_codes(values[~np.isin(values, codes)], elsewhere)
+    return sorted(codes + wild), certain + wild
+
+
+def _codes_of_this_site(values: Floats, own: Floats, rest: Floats) -> Iterator[float]:
+    """A value such as -1 or 99 that ends this site's range and is common here, while the others hardly reach it."""
+    for end, code in odd_values.codes_at_the_ends(values) if min(own.sum(), rest.sum()) >= LEAST_ROWS else ():
+        cell = histograms.cell_of(np.array([code]), CELLS)[0]
+        here = np.mean(values[~np.isnan(values)] == code)
+        elsewhere = rest[end * (np.arange(len(rest)) - cell) >= 0].sum() / rest.sum()
+        shares = np.array([[here, 1 - here], [elsewhere, 1 - elsewhere]])
+        if elsewhere < here / 4 and shares_differ(own.sum() * shares[0], rest.sum() * shares[1]):
+            yield code
+
+
+def _one_scale_elsewhere(scales: Scales, sizes: Integers, rest: Floats) -> bool:
+    """Whether the other sites hold one of the two clusters, and next to none of the other."""
+    middle = histograms.cell_of(np.array([scales.cut]), CELLS)[0]
+    elsewhere = np.array([rest[:middle].sum(), rest[middle + 1 :].sum()])
+    if elsewhere.sum() < LEAST_ROWS:
+        return False
+    rare, usual = elsewhere.argmin(), quantiles(rest, [0.5])[0]
+    if not 2 / 3 < usual / (scales.high, scales.low)[rare] < 1.5:
+        return False
+    return bool(elsewhere[rare] / elsewhere.sum() < sizes[rare] / sizes.sum() / 8) and shares_differ(sizes, elsewhere)

@@ -1,0 +1,134 @@
+"""The counts by which one site's column is compared with the other sites'.
+
+They need no schema, so every job can ask for them. Numbers fall in the fixed cells of the first histogram. Categories
+fall in buckets, by a hash whose key the coordinator lacks.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hedgerow.data import histograms
+from hedgerow.data.criteria import Criterion
+from hedgerow.data.floors import Groups, count_holders
+from hedgerow.data.rows import groups_of, numbers_of
+from hedgerow.jobs.check.odd_values import FEW_CODES
+from hedgerow.jobs.check.subject import Column, Subject
+from hedgerow.jobs.own_figures import units_among
+from hedgerow.storage.records import Booleans, Floats, Integers, record
+
+CELLS = histograms.coarse_grid()
+CELL_STARTS = histograms.values_of(CELLS.starts)
+BUCKETS = 1024  # two of a column's few levels then share one in about one run of 200, which can hide a difference
+
+
+@record
+class Tally:
+    """One column's counts, which add up over sites.
+
+    Attributes
+    ----------
+    rows
+        The rows in each cell or bucket.
+    statuses
+        Of a column that marks events: the censored rows and the events in each cell of time.
+    criteria
+        For each criterion with = or !=, if the column has few levels: the rows in each bucket, and the sites that hold
+        both a level of that bucket and the criterion's value.
+    """
+
+    rows: Integers
+    statuses: Integers | None
+    criteria: list[Integers]
+
+
+@dataclass(frozen=True)
+class Tallier:
+    """Counts one column at one site.
+
+    Attributes
+    ----------
+    column, groups
+        The column, and the group of each of its rows.
+    key
+        The key of the hash, which the sites share.
+    least_sent
+        A level is counted for the others only if this many rows, or groups, hold it: the floor of the site's policy.
+    floor
+        The fewest rows, or groups, behind anything that the site quotes.
+    """
+
+    column: Column
+    groups: Groups
+    key: bytes
+    least_sent: int
+    floor: int
+
+    @cached_property
+    def numbers(self) -> Floats:
+        """Each row's number, or NaN."""
+        return self.column.numbers()
+
+    @cached_property
+    def categories(self) -> tuple[Integers, list[str]]:
+        """Each row's place among the levels, or -1, and those levels."""
+        return self.column.categories()
+
+    @cached_property
+    def level_holders(self) -> Integers:
+        """The rows, or groups, that hold each level."""
+        codes, levels = self.categories
+        return count_holders(codes, len(levels), self.groups)
+
+    @property
+    def equalities(self) -> list[Criterion]:
+        """The column's criteria with = or !=."""
+        return [criterion for criterion in self.column.criteria if criterion.is_equality]
+
+    def holders(self, rows: Booleans) -> int:
+        """How many rows, or groups, a mask selects."""
+        return units_among(rows, self.groups)
+
+    def buckets(self, levels: Sequence[str]) -> Integers:
+        """The bucket of each level."""
+        texts = (level.encode("utf-8", "surrogatepass") for level in levels)
+        digests = (hashlib.blake2b(text, key=self.key, digest_size=4).digest() for text in texts)
+        return np.array([int.from_bytes(digest) % BUCKETS for digest in digests], np.int64)
+
+    def count_levels(self, least: int = 1) -> Integers:
+        """The rows in each bucket, of the levels that `least` rows or groups hold. Free text has none."""
+        codes, levels = self.categories
+        if len(levels) > BUCKETS:
+            return np.zeros(BUCKETS, np.int64)
+        rows = np.where(self.level_holders >= least, count_holders(codes, len(levels), None), 0)
+        return np.bincount(self.buckets(levels), rows, BUCKETS).astype(np.int64)
+
+    def tally(self) -> Tally:
+        """The site's term of the network's counts."""
+        column, statuses = self.column, None
+        rows = histograms.count_rows(self.numbers, CELLS) if column.is_number else self.count_levels(self.least_sent)
+        if column.status_of:
+            times, codes = numbers_of(column.table, column.status_of), self.categories[0]
+            statuses = np.array([histograms.count_rows(times[codes == code], CELLS) for code in (0, 1)])
+        return Tally(rows, statuses, list(map(self._count_beside, self.equalities)))
+
+    def _count_beside(self, criterion: Criterion) -> Integers:
+        counts = np.zeros((2, BUCKETS), np.int64)
+        if len(self.categories[1]) <= FEW_CODES:
+            counts[0] = self.count_levels(self.least_sent)
+            if criterion.names(self.column.table).any():
+                counts[1] = self.count_levels(self.floor) > 0
+        return counts
+
+
+def talliers_of(subject: Subject, key: bytes, least_sent: int, floor: int) -> Iterator[Tallier]:
+    """A tallier for each column in turn, so that only one column's values are held at a time."""
+    group = subject.table.settings.group
+    has_groups = group is not None and group in subject.table  # rows to evaluate need not have the column
+    usual = groups_of(subject.table) if has_groups else None
+    for column in subject.columns:
+        groups = groups_of(column.table) if has_groups and column.criteria else usual
+        yield Tallier(column, groups, key, least_sent, floor)
