@@ -113,6 +113,8 @@ SPELLED_OUT = {"sex": lambda rows: rows["sex"].map({"f": "female", "m": "male"})
         ("c", 3, {"days": lambda rows: (rows["days"] / 30.4).round(1)}, CURVES, "'days' is far lower at site 'c'"),
         ("bd", 5, {"weight": lambda rows: rows["weight"] * 2.2}, {"where": "weight>80"}, "'weight' is far higher at 2"),
         ("c", 3, {"weight": 0}, {"use": "weight"}, "--missing weight=0"),
+        ("c", 3, {"days": lambda rows: np.ceil(rows["days"] / 365)}, CURVES, "'days' is far lower at site 'c'"),
+        ("c", 3, in_some("cured", -1), GLM | {"job": "train", "target": "cured"}, "--missing cured=-1"),
         ("c", 3, SPELLED_OUT, {"by": "sex"}, "'sex' may be coded differently at site 'c'"),
         ("c", 3, {"stage": lambda rows: rows["stage"] + 1}, {"where": "stage>=2"}, "'stage' may be coded differently"),
         ("ab", 4, {"cured": lambda rows: rows["cured"] + 1}, GLM | {"job": "train", "target": "cured"}, "'cured' may"),
@@ -131,6 +133,14 @@ def test_a_site_that_spells_a_criterions_value_otherwise_is_not_dropped(odd, whe
     rules = [rule.replace("SITE", site).replace("OLD", "female") for site in odd] + ["sex:male=m"]
     women = (pooled(sites())["sex"] == "f").sum()
     assert run_job(frames, keys | {"recode": rules}).cohort.everyone.rows == (600 - women if "!" in where else women)
+
+
+@slow
+@pytest.mark.parametrize(("rows", "levels"), [(4, 2), (200, 25)])
+def test_neither_a_small_site_nor_a_long_list_of_levels_hides_another_spelling(rows, levels):
+    frames = {name: own.assign(code=[f"c{n % levels}" for n in range(200)]) for name, own in sites().items()}
+    frames["c"] = frames["c"].assign(code=frames["c"]["code"].str.replace("c", "code "))[:rows]
+    assert "never found at site 'c'" in refusal(frames, DESCRIBE | {"use": "age", "where": "code=c1"})
 
 
 @slow

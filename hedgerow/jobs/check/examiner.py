@@ -14,7 +14,7 @@ from hedgerow.jobs.check import camps, odd_values, site_differences
 from hedgerow.jobs.check.chance import LEAST_ROWS, shares_differ
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.follow_up import reversed_event
-from hedgerow.jobs.check.odd_values import FEW_CODES, Scales
+from hedgerow.jobs.check.odd_values import Scales
 from hedgerow.jobs.check.scales import is_age, quantiles, rough, without_zero
 from hedgerow.jobs.check.site_differences import Levels
 from hedgerow.jobs.check.subject import Column
@@ -79,7 +79,7 @@ class Examiner:
         if not rest.any() or not levels.quotable.any():
             return [], []
         agreed = Levels(self.classes, self.tallier.buckets(self.classes), np.ones(len(self.classes), bool))
-        found = list(site_differences.of_classes(column, levels, agreed, own, rest))
+        found = self._unless_real(site_differences.of_classes(column, levels, agreed, own, rest))
         has_side = not column.status_of and own.sum() >= LEAST_ROWS
         return found, [camps.side_of_categories(column.name, levels, own, rest)] if has_side else []
 
@@ -89,8 +89,7 @@ class Examiner:
         is_constant = np.nanmin(values) == np.nanmax(values)
         if tallier.holders(given if is_constant else given & (values != 0)) < tallier.floor:
             return [], []
-        oddities = site_differences.of_numbers(column, values, own, rest)
-        found = [oddity for oddity in oddities if set(oddity.values).isdisjoint(self.real)]
+        found = self._unless_real(site_differences.of_numbers(column, values, own, rest))
         sides = [camps.side_of_values(column, values, own, rest)]
         if camps.are_codes(values[given], own + rest) and not column.is_target:
             codes = self._quotable(np.unique(values[given]).tolist())
@@ -111,7 +110,7 @@ class Examiner:
 
     def _of_criterion(self, criterion: Criterion, elsewhere: Integers) -> Iterator[Oddity]:
         """The levels by which this site may mean the criterion's value, if it lacks that value."""
-        if not 0 < len(self.tallier.categories[1]) <= FEW_CODES or criterion.names(self.column.table).any():
+        if not self.tallier.has_few_levels or criterion.names(self.column.table).any():
             return
         own, rest = self._weighed(self.tallier.count_levels()), self._weighed(elsewhere[0])
         foreign = site_differences.spelled_otherwise(own, rest, beside=elsewhere[1] > 0)
@@ -155,6 +154,9 @@ class Examiner:
             may_be_generations = is_age(self.column.name) and scales.high <= 10 * scales.low
             detail = f"about {rough(scales.low)} and about {rough(scales.high)}"
             yield Oddity(Kind.TWO_SCALES, self.column.name, detail, is_fault=scales.converts and not may_be_generations)
+
+    def _unless_real(self, oddities: Iterator[Oddity]) -> list[Oddity]:
+        return [each for each in oddities if not (each.values and all(value in self.real for value in each.values))]
 
     def _levels(self) -> Levels:
         names = self.tallier.categories[1]

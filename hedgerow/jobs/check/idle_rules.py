@@ -17,7 +17,8 @@ def count_matches(table: Table, read: Sequence[str]) -> Integers:
 
     Other columns are passed over, since a rule for an identifier could ask whether one person is in the table.
     """
-    settings, keys = table.settings, set(map(name_key, read))
+    settings = table.settings
+    keys = set(map(name_key, [*read, *filter(None, [settings.site_column])]))
     rules = [parse_rules([rule], ()) for rule in settings.missing] + [parse_rules((), [r]) for r in settings.recode]
     counts = np.zeros((len(rules), 2), np.int64)
     for place, rule in enumerate(rules):

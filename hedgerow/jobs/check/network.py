@@ -11,6 +11,7 @@ from hedgerow.jobs.check.summary import Flags, SiteSummary
 _APART = (Kind.HIGHER, Kind.LOWER, Kind.OWN_CATEGORIES)
 _OF_CLASSES = (Kind.LACKS_CLASSES, Kind.OWN_CLASSES)
 _OF_CODING = (Kind.OWN_CATEGORIES, Kind.LOW_CODES, Kind.HIGH_CODES, *_OF_CLASSES)
+_CAUSES = (Kind.SENTINEL, Kind.MERGED_CLASSES, Kind.CRITERION_SPELLING)  # each leaves a site values of its own
 _MOST_SITES = 0.75  # of those in two camps must see the other camp as their own, converted
 BySide = list[list[int]]  # how many sites take each side in each test for camps
 BySite = dict[Kind, int]  # how many sites have each kind of oddity in one column
@@ -25,7 +26,7 @@ def site_findings(columns: Sequence[Column], flagged: Flags, shown: Sequence[Sit
         )
         sides, converted = (flagged.sides[:, :, layer, place].tolist() for layer in (0, 1))
         faulty = _faulty(raised, faults, sides, converted) if column.decisive else set()
-        for kind, sites in _to_name(raised, sides).items():
+        for kind, sites in _to_name(raised, sides, faulty).items():
             if sites:
                 keys = ((site.name, kind, name_key(column.name)) for site in shown)
                 oddities = {key[0]: quoted[key] for key in keys if key in quoted}
@@ -47,13 +48,11 @@ def _faulty(raised: BySite, faults: BySite, sides: BySide, converted: BySide) ->
     return faulty
 
 
-def _to_name(raised: BySite, sides: BySide) -> BySite:
+def _to_name(raised: BySite, sides: BySide, faulty: set[Kind]) -> BySite:
     """For each kind, the number of sites to name. One difference, seen in two ways or from two sides, is told once."""
     counts = dict(raised)
-    if counts[Kind.SENTINEL] or counts[Kind.MERGED_CLASSES]:  # either leaves some site with values of its own
-        counts |= dict.fromkeys(_OF_CODING, 0)
-    if counts[Kind.CRITERION_SPELLING]:
-        counts |= dict.fromkeys((*_OF_CODING, Kind.CONSTANT), 0)
+    for cause in filter(counts.get, _CAUSES):
+        counts |= {kind: 0 for kind in (*_OF_CODING, Kind.CONSTANT) if cause in faulty or kind not in faulty}
     # One site's own class is a class that all others lack, so only the smaller side is named.
     lacking, owning = counts[Kind.LACKS_CLASSES], counts[Kind.OWN_CLASSES]
     counts[Kind.LACKS_CLASSES if 0 < owning < lacking or not lacking else Kind.OWN_CLASSES] = 0

@@ -109,8 +109,7 @@ def wild_codes(values: Floats, elsewhere: Floats) -> list[float]:
         return []
     low, high = others.min(), others.max()
     reach = _WILD * (high - low)
-    # A long tail reaches 99 by chance, but no measurement that is otherwise positive reaches -99.
-    return [code for code in codes if code < 0 <= low or code < low - reach or (code > max(high + reach, 100))]
+    return [code for code in codes if code < 0 <= low or not low - reach <= code <= high + reach]
 
 
 def in_fahrenheit(celsius: float) -> float:

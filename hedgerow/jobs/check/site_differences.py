@@ -1,5 +1,6 @@
 """How one site's column differs from the rest. A site subtracts its own counts from the total, and judges at home."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -10,13 +11,14 @@ from hedgerow.data.cells import name_key, spell
 from hedgerow.data.rules import parse_rules
 from hedgerow.data.table import Table
 from hedgerow.errors import listing
-from hedgerow.jobs.check.chance import LEAST_ROWS, lacks
+from hedgerow.jobs.check.chance import BY_CHANCE, LEAST_ROWS, lacks
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.odd_values import FEW_CODES, LARGE_CODE, is_usual_code
 from hedgerow.jobs.check.scales import lie_apart, like_another_unit, quantiles, rough, share_above, without_zero
 from hedgerow.jobs.check.subject import Column
 from hedgerow.storage.records import Booleans, Floats, Integers
 
+_NEGATIVE_CODE = re.compile(r"-\d+")
 _USUAL = 0.8  # a site is not odd for always holding what this share of the other sites' rows hold
 _COMMON_LEVEL = 0.05  # of the rows; sites differ in their rarer levels by nature
 _OWN_SHARE = 0.25  # of a site's rows, in categories that are found nowhere else
@@ -38,7 +40,7 @@ class Levels:
 def of_numbers(column: Column, values: Floats, own: Floats, rest: Floats) -> Iterator[Oddity]:
     """A column that is constant at this site, or far from the other sites'. `own` and `rest` are counts by cell."""
     only = np.nanmin(values)
-    if only == np.nanmax(values):
+    if only == np.nanmax(values) and not (column.is_time and only > 0):  # one whole year may be all the follow-up
         if _is_unusual(own, rest):
             detail = f"always {spell(only)}"
             yield Oddity(Kind.CONSTANT, column.name, detail, (spell(only),), _means_not_measured(only, own, rest))
@@ -92,7 +94,10 @@ def of_classes(column: Column, levels: Levels, agreed: Levels, own: Floats, rest
         yield Oddity(kind, name, f"{only}never {listing(absent)}", is_fault=respelled or is_merged)
     if lacks(rest, own):
         found = levels.among(rest == 0)
-        yield Oddity(Kind.OWN_CLASSES, name, _nowhere_else(found), found, respelled)
+        if found and not respelled and all(_NEGATIVE_CODE.fullmatch(level) for level in found):
+            yield Oddity(Kind.SENTINEL, name, ", ".join(found), found, is_fault=True)
+        else:
+            yield Oddity(Kind.OWN_CLASSES, name, _nowhere_else(found), found, respelled)
 
 
 def _recoded(table: Table) -> set[str]:
@@ -139,9 +144,11 @@ def spelled_otherwise(own: Floats, rest: Floats, beside: Booleans) -> Booleans:
         The buckets of the levels that are found at the sites which hold the value.
     """
     foreign, absent = (own > 0) & ~beside, beside & (own == 0)
-    # A column with one level at a site, or with many in the network, tells the sites apart by nature.
-    is_shared = beside.sum() > 1 and np.count_nonzero(own + rest) <= FEW_CODES
-    stands_in = 0 < (foreign & common(own)).sum() <= absent.sum()
-    if is_shared and stands_in and lacks(own, np.where(beside, rest, 0)):
-        return foreign
-    return np.zeros_like(foreign)
+    in_network, foreign_share = np.count_nonzero(own + rest), own[foreign].sum() / own.sum()
+    # A column tells the sites apart by nature if they have one level each, or many that are not just two spellings.
+    has_two_spellings = foreign_share > 1 - _OWN_SHARE and in_network <= 2 * beside.sum() + 2
+    is_shared = beside.sum() > 1 and (in_network <= FEW_CODES or has_two_spellings)
+    stands_in = foreign_share >= _COMMON_LEVEL and (foreign & common(own)).sum() <= absent.sum()
+    all_by_chance = ((rest[~beside].sum() + 1) / (rest.sum() + 1)) ** own.sum()
+    beyond_chance = lacks(own, np.where(beside, rest, 0)) or (not own[beside].any() and all_by_chance < BY_CHANCE)
+    return foreign if is_shared and stands_in and beyond_chance else np.zeros_like(foreign)

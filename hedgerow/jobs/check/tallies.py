@@ -22,6 +22,7 @@ from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 CELLS = histograms.coarse_grid()
 CELL_STARTS = histograms.values_of(CELLS.starts)
+_MOST_WORDS = 64
 BUCKETS = 1024  # two of a column's few levels then share one in about one run of 200, which can hide a difference
 
 
@@ -88,6 +89,11 @@ class Tallier:
         """The column's criteria with = or !=."""
         return [criterion for criterion in self.column.criteria if criterion.is_equality]
 
+    @property
+    def has_few_levels(self) -> bool:
+        """Whether the column's values are a short list, and so neither measurements nor free text."""
+        return 0 < len(self.categories[1]) <= (_MOST_WORDS if np.isnan(self.numbers).all() else FEW_CODES)
+
     def holders(self, rows: Booleans) -> int:
         """How many rows, or groups, a mask selects."""
         return units_among(rows, self.groups)
@@ -117,7 +123,7 @@ class Tallier:
 
     def _count_beside(self, criterion: Criterion) -> Integers:
         counts = np.zeros((2, BUCKETS), np.int64)
-        if len(self.categories[1]) <= FEW_CODES:
+        if self.has_few_levels:
             counts[0] = self.count_levels(self.least_sent)
             if criterion.names(self.column.table).any():
                 counts[1] = self.count_levels(self.floor) > 0

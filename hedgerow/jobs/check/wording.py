@@ -18,8 +18,8 @@ from hedgerow.settings import Settings
 _CODED_DIFFERENTLY = "The column {column!r} may be coded differently at {sites}."
 _TARGET_CODED_DIFFERENTLY = "The target {column!r} may be coded differently at {sites}."
 _SENTENCES = {
-    Kind.CRITERION_SPELLING: "--where compares {column!r} with a value that is never found at {sites}, where the "
-    "column holds values of its own.",
+    Kind.CRITERION_SPELLING: "--where compares {column!r} with a value that is never found at {sites}. The "
+    "column holds values of its own there.",
     Kind.SENTINEL: "The column {column!r} holds what looks like a code and not a measurement at {sites}.",
     Kind.REVERSED_EVENT: "The column {column!r} may be the wrong way round at {sites}: its events fall where the other "
     "sites' censored rows do.",
