@@ -40,6 +40,13 @@ def test_a_baseline_measurement_is_told_from_the_identifiers_that_repeat_beside_
     assert identifiers(visits, **config) == {"who", "ref"}
 
 
+def test_a_date_or_duration_is_no_identifier_even_if_the_run_leaves_it_as_text():
+    days = np.resize(np.arange(60), 240)
+    frame = pd.DataFrame({"days": days, "season": days // 15, "stay": [f"1:{day:02d}:00" for day in days]})
+    frame["admitted"] = (pd.Timestamp(2021, 1, 1) + pd.to_timedelta(days, unit="D")).astype(str)
+    assert identifiers(frame, use="days") == identifiers(frame) == set()
+
+
 def test_rows_that_share_a_single_value_are_no_copies():
     values = np.resize(np.random.default_rng(0).normal(size=140), 200)
     for others in ([], [np.ones(200)], [np.full(200, np.nan)]):

@@ -6,16 +6,17 @@ judges by values alone when it has few of them.
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from hedgerow.data.cells import Column, name_key
+from hedgerow.data.cells import Column, name_key, retype
 from hedgerow.data.original import columns_without_rules, own_names, plain_numbers
 from hedgerow.data.table import Table
+from hedgerow.errors import BadInput
 from hedgerow.storage.records import AnyArray, Floats, Integers
 
 # A site `suspects` a column that is named like an identifier if it has too few rows to tell.
@@ -55,7 +56,7 @@ def find_identifiers(table: Table, declared: Collection[str] = ()) -> Identifier
     `declared` has the names that the site itself lists. A file that a simulation deals out is judged whole.
     """
     header, listed = own_names(table), set(map(name_key, declared))
-    columns = {key: _Values(column) for key, column in columns_without_rules(table).items()}
+    columns = {key: _as_read(column, table) for key, column in columns_without_rules(table).items()}
     found: Identifiers = {}
     settings = table.settings
     as_numbers = set(map(name_key, settings.use)) - set(map(name_key, [*settings.categorical, *settings.by]))
@@ -122,6 +123,17 @@ class _Values:
         if self.column.dtype.kind == "M" or (self.column.dtype.kind == "f" and (self.cells[:100] % 1 > 0).any()):
             return True
         return self.numbers is not None and bool((self.numbers % 1).any())
+
+
+def _as_read(column: Column, table: Table) -> _Values:
+    """A column that the run does not use was left as text, in which dates and durations would pass for names."""
+    values = _Values(column)
+    if column.dtype.kind != "O" or values.distinct < _LEAST_NAMED or values.numbers is not None:
+        return values
+    try:
+        return _Values(retype(column, replace(table.conventions, date_order="day-first")))  # either order serves
+    except BadInput:  # its dates disagree, or its decimal mark is open
+        return values
 
 
 def _words(name: str) -> str:
