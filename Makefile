@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# With no PyTorch in place, pip would fetch the newest build, with gigabytes of GPU libraries.
+LOCK := requirements.lock
+# The lock limits pip's choices, in the environment in which it builds the package too.
+INSTALL := PIP_CONSTRAINT=$(LOCK) $(BIN)/pip install --quiet $(PIP_OPTIONS)
+# `make lock` keeps this release, since a later one may bring gigabytes of GPU libraries.
 TORCH := torch==2.13.0
 # The tests start Python hundreds of times, so they need bytecode even where the environment turns it off.
-PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
+PYTEST = PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 # Tests of real services sleep much of the time, so four workers keep two cores busy.
 SIDE_BY_SIDE := $(PYTEST) -n 4 --dist loadgroup
 INTEGRATION := slow or flower or browser or deployment
+QUICK := -n 2 --dist worksteal -m "not ($(INTEGRATION) or extended)"
 
-.PHONY: demo test test-integration test-slow test-deployment test-extended test-all lint generated
+.PHONY: demo test test-newest test-integration test-slow test-deployment test-extended test-all lint generated lock
 
 demo: .venv/installed
 	mkdir -p runs
@@ -17,7 +21,17 @@ demo: .venv/installed
 
 # The quick tests, and the examples in docstrings.
 test: .venv/installed-dev
-	$(PYTEST) -n 2 --dist worksteal -m "not ($(INTEGRATION) or extended)"
+	$(PYTEST) $(QUICK)
+
+# The quick tests without the lock: the newest dependencies, on the newest Python that has a CPU build of PyTorch.
+# It takes both of these from conda-forge, with micromamba.
+test-newest: BIN := .venv-newest/bin
+test-newest:
+	rm -rf .venv-newest
+	micromamba create --quiet --yes --prefix ./.venv-newest --override-channels --channel conda-forge pip 'pytorch=*=cpu*'
+	$(BIN)/pip install --quiet --upgrade numpy --editable ".[dev,benchmarks]"
+	$(BIN)/python --version
+	$(PYTEST) $(QUICK)
 
 # The rest of what CI runs. The next two targets are its halves.
 test-integration: .venv/installed-dev
@@ -46,11 +60,19 @@ lint: .venv/installed-dev
 generated: .venv/installed
 	$(BIN)/python -m tools.generate
 
-.venv/installed: pyproject.toml
+# Rewrites the lock with the newest versions that pyproject.toml allows. Run it with the oldest supported Python.
+lock:
+	rm -rf .venv-lock
+	$(PYTHON) -m venv .venv-lock
+	.venv-lock/bin/pip install --quiet --no-compile $(TORCH) hatchling editables --editable ".[dev,benchmarks]"
+	{ echo "# Written by \`make lock\`."; .venv-lock/bin/pip freeze --exclude-editable | sed 's/+.*//'; } > $(LOCK)
+	rm -rf .venv-lock
+
+.venv/installed: pyproject.toml $(LOCK)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(PIP_OPTIONS) $(TORCH) --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet $(PIP_OPTIONS) $(TORCH) --editable ".[dev,benchmarks]"
+	$(INSTALL) --editable ".[dev,benchmarks]"
 	touch $@
