@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from hedgerow.data.cells import name_key
+from hedgerow.data.cells import Column, name_key
 from hedgerow.data.table import Table
 from hedgerow.formatting import argument
 from hedgerow.jobs.schema.identifiers import Identifiers, certain
@@ -65,7 +65,7 @@ def repeated_identifier(table: Table, identifiers: Identifiers) -> str:
     return table.spelling(key)
 
 
-def known_values(table: Table, name: str) -> "pd.Series[object]":
+def known_values(table: Table, name: str) -> Column:
     """An identifier's whole column, with a placeholder such as 0 or `unknown` as missing."""
     column = table.columns[name_key(name)]
     counts = column.value_counts()
