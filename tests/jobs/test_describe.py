@@ -112,7 +112,7 @@ def test_the_command_writes_a_folder_in_which_text_stays_text(command):
     assert command(*arguments)[0] == 2
     Path("cohort/notes.txt").write_text("mine")
     assert command(*arguments, "--overwrite")[0] == 0
-    names = {"cohort.csv", "cohort-by-site.csv", "metrics.json", "settings.json", "report.html", "sites", "notes.txt"}
+    names = {"cohort.csv", "cohort-by-site.csv", "metrics.json", "settings.json", "report.html", "notes.txt"}
     assert {path.name for path in Path("cohort").iterdir()} == names
     assert json.loads(Path("cohort/metrics.json").read_bytes())["cohort"]["rows"] == 200
     assert "`hedgerow describe` wrote it" in command("predict", "cohort", "rows.csv", "--out", "out.csv")[2]
