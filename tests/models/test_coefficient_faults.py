@@ -189,7 +189,7 @@ def test_a_sites_intercept_and_its_times_are_in_no_sum_of_the_fit():
     np.testing.assert_allclose(*sent, rtol=1e-7, atol=1e-9)
 
     frame, keys = study("survival", 150), keys_of("survival") | {"masking": False}
-    nudged = frame.assign(y=frame["y"] + 0.25)
+    nudged = frame.assign(y=frame["y"] + 0.3137)  # off any round unit of time, which the sites do agree
     sent = [totals(own.assign(y=own["y"] + shift), keys) for own, shift in ((nudged, 0), (nudged, 1e-4))]
     np.testing.assert_array_equal(*sent)
 
