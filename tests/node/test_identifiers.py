@@ -42,7 +42,7 @@ def test_e_names_with_three_visits_each_stay_home(tmp_path, wire, config):
     result = train(tmp_path, site_configs(tmp_path, visits(who=NAMES)), **config)
     everything = outside(log, tmp_path / "run")
     assert not [name for name in NAMES if name.encode() in everything]
-    assert any("--group who" in warning for warning in result.metrics["warnings"])
+    assert any("'who' repeats" in warning for warning in result.metrics["warnings"])
     assert len(run_folder.load(tmp_path / "run").predict(patients(5))) == 5
 
 
