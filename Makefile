@@ -29,7 +29,7 @@ test-newest: BIN := .venv-newest/bin
 test-newest:
 	rm -rf .venv-newest
 	micromamba create --quiet --yes --prefix ./.venv-newest --override-channels --channel conda-forge pip 'pytorch=*=cpu*'
-	$(BIN)/pip install --quiet --upgrade numpy --editable ".[dev,benchmarks]"
+	$(BIN)/pip install --quiet --upgrade numpy --editable ".[test,benchmarks]"
 	$(BIN)/python --version
 	$(PYTEST) $(QUICK)
 
@@ -64,7 +64,7 @@ generated: .venv/installed
 lock:
 	rm -rf .venv-lock
 	$(PYTHON) -m venv .venv-lock
-	.venv-lock/bin/pip install --quiet --no-compile $(TORCH) hatchling editables --editable ".[dev,benchmarks]"
+	.venv-lock/bin/pip install --quiet --no-compile $(TORCH) hatchling editables --editable ".[test,lint,benchmarks]"
 	{ echo "# Written by \`make lock\`."; .venv-lock/bin/pip freeze --exclude-editable | sed 's/+.*//'; } > $(LOCK)
 	rm -rf .venv-lock
 
@@ -74,5 +74,5 @@ lock:
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(INSTALL) --editable ".[dev,benchmarks]"
+	$(INSTALL) --editable ".[test,lint,benchmarks]"
 	touch $@

@@ -76,7 +76,7 @@ def policy_text(rules: Mapping[str, Any]) -> str:
 
     def line(rule: Rule) -> str:
         if rule.key in rules:
-            return f"\n# {rule.meaning}\n{rule.key} = {json.dumps(rules[rule.key])}\n"
+            return f"\n# {rule.meaning}\n{rule.key} = {json.dumps(rules[rule.key], ensure_ascii=False)}\n"
         return f"\n# {rule.meaning}\n# {rule.key} = {json.dumps(rule.value)}\n"
 
     opening = "\n# What this site allows. No run can change it, and a change here applies at once.\n"

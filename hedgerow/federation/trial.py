@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import tomllib
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,6 +17,7 @@ from hedgerow.errors import BadInput
 from hedgerow.federation import coordinator, keys, proxy
 from hedgerow.federation.address import Address
 from hedgerow.federation.folder import Federation
+from hedgerow.federation.policy_text import PEERS_TEXT, policy_text
 from hedgerow.federation.site import CONFIG, create_site, read_config
 from hedgerow.node.policy import Policy
 from hedgerow.storage.files import write_atomically
@@ -70,10 +72,12 @@ def _rules(sites: int) -> dict[str, int]:
 
 
 def migrate_policy(site: Path, sites: int) -> None:
-    """Release 0.2.0 and earlier stored a trial's site without a policy, under which it would now await approval."""
-    if "policy" not in read_config(site).model_fields_set:
-        path, policy = site / CONFIG, tomli_w.dumps({"policy": _rules(sites)})
-        write_atomically(path, path.read_bytes() + f"\n{policy}".encode())
+    """Give a trial's site that release 0.2.0 or an earlier one stored the rules of a trial. Those set in it stay."""
+    if "require_approval" not in read_config(site).policy.model_fields_set:
+        config = tomllib.loads((site / CONFIG).read_text("utf-8-sig"))
+        own = {key.replace("_", "-"): value for key, value in config.pop("policy", {}).items()}
+        policy = policy_text(_rules(sites) | own)
+        write_atomically(site / CONFIG, (tomli_w.dumps(config) + PEERS_TEXT + policy).encode())
 
 
 def _start(site: Path, count: int) -> Service:

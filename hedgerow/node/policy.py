@@ -53,8 +53,8 @@ class Policy(Keys):
 
     @property
     def limits(self) -> Limits:
-        """The rules that shrink a run. Only a floor that the site has set itself applies to its own rows too."""
-        return Limits(self.min_category_count or 1, self.max_levels, self.max_features_per_row)
+        """The rules that a job applies. Only a floor that the site has set itself applies to its own rows too."""
+        return Limits(self.min_category_count or 1, self.max_levels, self.max_features_per_row, self.min_sites)
 
     def admit(self, table: Table, sites: int, masked: bool, names_categories: bool) -> None:
         """Refuse a run that breaks a rule."""

@@ -110,7 +110,8 @@ def _explained(
         identifiers = tuple(names.get(key, key) for key in sorted(certain(site.identifiers(table))))
         if site.settings.where:
             admit(table := included(table), model)
-        inputs = Inputs(table, model, dict, site.policy.limits, lambda rows: admit(rows, model))
+        limits = replace(site.policy.limits, min_sites=1)  # the forecast is a run of this site alone
+        inputs = Inputs(table, model, dict, limits, lambda rows: admit(rows, model))
         alone = {site.name: cast(Introduction, site.job.introduce(inputs, site.identifiers))}
         with suppress(BadInput):  # a table that is too small to be trained on alone
             forecast = expected_bytes(site, replace(inputs, introductions=lambda: alone), hello)

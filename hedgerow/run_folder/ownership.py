@@ -77,6 +77,8 @@ def check_free(out: Path, overwrite: bool) -> None:
     """Refuse an `out` that would lose something."""
     if os.path.lexists(beside := sites_beside(out)) and not owned.is_folder(beside):
         raise _in_the_way(beside)
+    if (beside / METRICS).exists():
+        raise BadInput(f"The sites' own files would go into {beside}, which is a run folder. Choose another --out.")
     if not out.exists():
         return
     if not overwrite:
@@ -116,6 +118,17 @@ def own_files(out: Path) -> list[Path]:
         return files + of_sites
     folders = {site_folder(root, name) for root in site_roots(out) for name in names}
     return files + [path for path in of_sites if path.parent in folders]  # a user's copy of a site's folder stays
+
+
+def has_foreign_sites(out: Path) -> bool:
+    """Whether the folder beside `out` has sites' files that are not of the run in `out`, or no run is there."""
+    try:
+        metrics = json.loads((out / METRICS).read_bytes())
+        marks = {LEDGER: str(metrics.get("run")), ADAPTATION: str(metrics.get("model_id"))}
+    except (OSError, ValueError, AttributeError):
+        return bool(site_files(sites_beside(out)))
+    marked = [path for path in site_files(sites_beside(out)) if path.name in marks]
+    return bool(marked) and not any(marks[path.name].encode() in path.read_bytes() for path in marked)
 
 
 def site_files(root: Path) -> list[Path]:

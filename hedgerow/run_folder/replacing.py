@@ -13,8 +13,8 @@ from hedgerow.run_folder.ownership import (
     METRICS,
     MODEL,
     check_replaceable,
+    has_foreign_sites,
     own_files,
-    site_files,
     site_roots,
     sites_beside,
 )
@@ -39,7 +39,7 @@ def drafted(out: Path) -> Iterator[Draft]:
         draft = Draft(Path(drafts, "run"), Path(drafts, "sites"))
         yield draft
         with ExitStack() as undo:
-            if not (place / METRICS).exists() and not (place / MODEL).exists():
+            if has_foreign_sites(place):
                 _set_aside(sites_beside(place), undo)
             left = _exchange(place, draft, Path(drafts, "old"), undo)
             undo.pop_all()
@@ -48,12 +48,11 @@ def drafted(out: Path) -> Iterator[Draft]:
 
 
 def _set_aside(sites: Path, undo: ExitStack) -> None:
-    """Keep the sites' files of a run whose folder has gone. It may only have been moved, and still need them."""
-    if site_files(sites):
-        names = (sites.with_name(f"{sites.name}-{number}") for number in itertools.count(1))
-        free = next(name for name in names if not os.path.lexists(name))
-        _move(sites, free, undo)
-        logger.warning(f"{sites} held the sites' files of an earlier run. They are now in {free}.")
+    """Keep the sites' files of another run. Its folder may only have been moved, and still need them."""
+    names = (sites.with_name(f"{sites.name}-{number}") for number in itertools.count(1))
+    free = next(name for name in names if not os.path.lexists(name))
+    _move(sites, free, undo)
+    logger.warning(f"{sites} held the sites' files of another run. They are now in {free}.")
 
 
 def _exchange(out: Path, draft: Draft, old: Path, undo: ExitStack) -> list[Path]:

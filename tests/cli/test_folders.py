@@ -245,3 +245,19 @@ def test_the_sites_files_of_a_run_that_was_moved_away_are_set_aside(command, run
     assert "run.sites-1" in caplog.text
     Path("run.sites-1").rename("first.sites")
     assert hedgerow.load("first", "north").model_id == adapted != hedgerow.load("run", "north").model_id
+
+
+def test_overwriting_a_run_that_took_anothers_place_keeps_that_ones_sites_files(command, run):
+    adapted = hedgerow.load("run", "north").model_id
+    assert command(*TRAIN[:-1], "other", "--ignore", "age")[0] == 0
+    Path("run").rename("first")
+    Path("other").rename("run")
+    assert command(*TRAIN, "--overwrite")[0] == 0
+    Path("run.sites-1").rename("first.sites")
+    assert hedgerow.load("first", "north").model_id == adapted
+
+
+def test_the_sites_files_never_go_into_another_run_folder(command, run):
+    Path("run").rename("next.sites")
+    status, _, errors = command(*TRAIN[:-1], "next")
+    assert (status, "next.sites, which is a run folder" in errors) == (2, True)

@@ -3,10 +3,14 @@
 Both runs get the same noise, and the second is told the first one's totals, as the proof of composition has it.
 """
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyreadstat
 import pytest
 
 from hedgerow.engines.embedded import run_as_deployed
@@ -15,6 +19,7 @@ from hedgerow.messages import from_content, to_content
 from hedgerow.numerics import noise
 from hedgerow.storage.records import unpack
 from tests.private.support import pinned_sites, sum_in
+from tests.support import site_configs
 
 pytestmark = pytest.mark.privacy
 
@@ -174,3 +179,52 @@ def test_a_neighbouring_table_changes_no_message_and_moves_no_total_past_its_bou
             furthest = max(furthest, *movements(before, after, count), 0)
             assert furthest <= 1, config
     assert furthest > 0.3, "no added row reached a total"
+
+
+def _labelled(write):
+    return lambda cells, path: write(pd.DataFrame({"x": cells}), str(path), variable_value_labels={"x": {0: "No"}})
+
+
+def _parquet(kind):
+    return lambda cells, path: pq.write_table(pa.table({"x": pa.array(cells, kind)}), path)
+
+
+def _lines(header):
+    return lambda cells, path: path.write_bytes(b"\n".join([header, *cells, b""]))
+
+
+NO, DAYS = {"categories": ["No", "1"]}, {"type": "date", "range": [18000, 19000]}
+# Each has a file's name and writer, its usual cell, another cell, the column's entry, a criterion and a rule.
+OTHER_FILES = {
+    "SPSS": ("d.sav", _labelled(pyreadstat.write_sav), 0.0, -0.0, NO, "x=No", []),
+    "Stata": ("d.dta", _labelled(pyreadstat.write_dta), 0.0, -0.0, NO, "x=No", []),
+    "signed zero": ("d.parquet", _parquet(pa.float64()), 0.0, -0.0, {"range": [0, 9]}, "x=5", ["x:0=5"]),
+    "last day": (
+        "d.parquet",
+        _parquet(pa.timestamp("s", "Europe/Berlin")),
+        16 * 10**8,
+        253402300799,
+        DAYS,
+        "x>2020-01-01",
+        [],
+    ),
+    "encoding": ("d.csv", _lines(b"x,n"), "Né,1".encode(), b"\xe8,1", {"categories": ["Né", "b"]}, "x=Né", []),
+    "no name": ("d.csv", _lines(b"x,n,"), b"No,1,", b"No,1,note", NO, "(column 3)=No", []),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", OTHER_FILES)
+def test_in_no_kind_of_file_does_one_row_change_how_the_others_are_read(tmp_path, wire, monkeypatch, case):
+    name, write, usual, other, entry, criterion, rules = OTHER_FILES[case]
+    reading = {"encoding": "cp1252"} if case == "encoding" else {}
+    (site,) = site_configs(tmp_path, [pd.DataFrame()], {0: POLICY}, data=name, **reading)
+    codebook = {"columns": {re.split("[=>]", criterion)[0]: entry}}
+    config = {"job": "describe", "epsilon": 1, "codebook": codebook, "where": criterion, "recode": rules}
+    write([usual] * ROWS, site.with_name(name))
+    before = watched_run([site], config, wire, monkeypatch)
+    write([other] + [usual] * ROWS, site.with_name(name))
+    after = watched_run([site], config, wire, monkeypatch, told=before)
+    assert before.said
+    assert (after.ending, after.said) == (before.ending, before.said)
+    assert max(movements(before, after, 1), default=0) <= 1

@@ -97,11 +97,12 @@ def test_a_stored_site_has_the_safe_rules_and_a_stored_trial_needs_no_approval(e
     assert policy == Policy()
     assert (policy.installed_code_only, policy.require_approval, policy.require_masking) == (True, True, True)
     assert (policy.min_sites, policy.floor, policy.allow_leave_site_out) == (3, 3, False)
-    config = Path("a/site.toml")
-    config.write_text(config.read_text().replace("[policy]", "# [policy]"))  # as `federation try` wrote it
+    with Path("a/site.toml").open("a") as file:
+        file.write("min-rows = 7\n")
     for _ in range(2):
-        trial.migrate_policy(Path("a"), 3)
-        assert read_config(Path("a")).policy.as_config() == policy.as_config() | {"require-approval": False}
+        trial.migrate_policy(Path("a"), 2)
+        changed = {"require-approval": False, "min-sites": 2, "min-rows": 7}
+        assert read_config(Path("a")).policy.as_config() == policy.as_config() | changed
 
 
 @with_studies

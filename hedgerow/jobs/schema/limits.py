@@ -10,11 +10,15 @@ from hedgerow.settings import Settings
 
 @dataclass(frozen=True)
 class Limits:
-    """A site's own rules. It names only the values that `own_floor` of its own rows, or groups, hold."""
+    """A site's own rules. It names only the values that `own_floor` of its own rows, or groups, hold.
+
+    It adds to no sum unless `min_sites` sites have rows that meet the run's criteria.
+    """
 
     own_floor: int = 1
     max_levels: int | None = None
     max_features_per_row: float | None = None
+    min_sites: int = 1
 
 
 NO_LIMITS = Limits()
