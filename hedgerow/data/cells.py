@@ -89,7 +89,7 @@ def padding(text: str, coded: bool) -> str:
 def spell(value: object) -> str:
     """A value as a person would type it: 3 and not 3.0, a date without its midnight."""
     if isinstance(value, float | np.floating):
-        return str(value).removesuffix(".0")
+        return str(value).removesuffix(".0") if value else "0"  # -0.0 equals 0.0, so they must be spelled alike
     if hasattr(value, "isoformat"):
         return str(value).removesuffix(" 00:00:00")
     return str(value)
@@ -108,6 +108,8 @@ def spellings(column: Column) -> Column:
 def _categories(column: Column, missing: set[str]) -> Column:
     if column.dtype == object:  # Cells may be unhashable, and 1 would be taken for True.
         column = column.map(spell, na_action="ignore")
+    if isinstance(column.dtype, pd.DatetimeTZDtype):  # In its zone, the end of 9999 may lie beyond Python's calendar.
+        column = _within_calendar(column)
     codes, values = pd.factorize(column)
     # Plain Python, since most columns have few values, and each call of pandas' text methods costs a millisecond.
     places: dict[str, int] = {}
@@ -117,6 +119,14 @@ def _categories(column: Column, missing: set[str]) -> Column:
     merged = [-1 if text.lower() in missing else places.setdefault(text, len(places)) for text in texts]
     categories = pd.Categorical.from_codes(np.array([*merged, -1])[codes], pd.Index(list(places), dtype="str"))
     return pd.Series(categories, index=column.index, name=column.name)
+
+
+def _within_calendar(column: Column) -> Column:
+    in_utc = column.dt.tz_convert("UTC").dt.tz_localize(None)
+    if in_utc.dt.unit == "ns":  # which reach only from 1677 to 2262
+        return column
+    clipped = in_utc.clip(pd.Timestamp("0001-01-03").as_unit("s"), pd.Timestamp("9999-12-29").as_unit("s"))
+    return clipped.dt.tz_localize("UTC").dt.tz_convert(column.dt.tz)
 
 
 def numbers(column: Column, conventions: Conventions = UNSTATED) -> NDArray[np.float64]:

@@ -11,7 +11,10 @@ import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 
+from hedgerow.data.cells import spellings
 from hedgerow.data.dates import parse_each_date
+from hedgerow.data.notation import Conventions
+from hedgerow.data.read import Wanted, read_table
 from hedgerow.data.read.precision import from_truncated
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.table import load_table
@@ -102,6 +105,26 @@ def test_far_dates_do_not_wrap_round(tmp_path):
     pq.write_table(pa.table({"x": moments}), path := tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
     assert plain(read(path))["x"] == [pd.Timestamp("2021-03-04"), pd.Timestamp("2500-01-01"), None]
     assert stored(tmp_path, ".dta", {"%td": 1e12}) == {"%td": [None, None]}
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "America/New_York", "UTC"])
+def test_the_ends_of_the_calendar_in_a_time_zone_are_no_dates_even_as_text(tmp_path, zone):
+    moments = np.array(["2021-03-04T12", "9999-12-31T23:59:59", "0001-01-01"], "datetime64[us]")
+    pq.write_table(pa.table({"x": pa.array(moments, pa.timestamp("us", zone))}), path := tmp_path / "a.parquet")
+    assert plain(read(path))["x"] == [pd.Timestamp("2021-03-04 12:00"), None, None]
+    texts = read(path, text=["x"])["x"].astype("str")
+    np.testing.assert_array_equal(parse_each_date(texts, None, 20_000), [18690, np.nan, np.nan])
+
+
+def test_one_cell_decides_neither_the_encoding_nor_the_columns_nor_a_spelling(tmp_path):
+    def by_cell(content):
+        (path := tmp_path / "a.csv").write_bytes(content)
+        raw = read_table(path, (), Wanted(all_spelled=True), Conventions(encoding="cp1252", by_cell=True))
+        return {name: column.iloc[0] for name, column in raw.columns.items()}
+
+    rows = "town,,n\nUmeå,,1\n".encode()
+    assert by_cell(rows) == by_cell(rows + b"Malm\xf6,note,2\n") == {"town": "UmeÃ¥", "n": "1"}
+    assert spellings(pd.Series([-0.0, 0.0])).tolist() == ["0", "0"]
 
 
 def test_arff_integers_keep_their_fractions_and_its_dates_are_read(saved):

@@ -202,13 +202,14 @@ def _open(path: Path, names: Sequence[str], optional: Sequence[str], conventions
     suffix = formats.format_suffix(path)
     if suffix in _UNREAD:
         raise BadInput(f"Hedgerow does not read {suffix} files. Save the table as CSV, .xlsx or Parquet.")
+    encoding = formats.text_encoding(path, conventions.encoding, conventions.by_cell)
     if suffix == ".arff":
-        return formats.arff(path, formats.text_encoding(path, conventions.encoding), conventions.as_before)
+        return formats.arff(path, encoding, conventions.as_before)
     if len(names) == 1:
         names = names[0].split(",")
     if suffix in WORKBOOKS:
         return workbook(path, names, optional, conventions.sheet, conventions.by_cell)
-    return delimited(path, names, optional, formats.text_encoding(path, conventions.encoding), conventions.by_cell)
+    return delimited(path, names, optional, encoding, conventions.by_cell)
 
 
 def _header(table: TextTable) -> list[str]:
@@ -258,7 +259,14 @@ def _from_text(table: TextTable, wanted: Wanted, conventions: Conventions) -> Ra
         left_out: Counter[str] = Counter()
         columns = gather_columns(names, _data_batches(table, left_out), spelled, stored, conventions)
     rows = len(columns[names[0]])
-    return RawTable(_named(table.names, columns, wanted), rows, conventions, stored, dict(left_out), ranks=table.ranks)
+    return RawTable(
+        _named(table.names, columns, wanted, conventions.by_cell),
+        rows,
+        conventions,
+        stored,
+        dict(left_out),
+        ranks=table.ranks,
+    )
 
 
 def _from_columns(table: StoredTable, wanted: Wanted, conventions: Conventions) -> RawTable:
@@ -281,7 +289,16 @@ def _from_columns(table: StoredTable, wanted: Wanted, conventions: Conventions) 
     if conventions.by_cell:  # each cell is judged by itself, and a stored number is spelled with a point
         conventions = replace(conventions, decimal_mark=None)
     conventions = _with_mark(conventions, sample)
-    return RawTable(_named(header, named, wanted), rows, conventions, stored, {}, labels, ranks, table.weight_column)
+    return RawTable(
+        _named(header, named, wanted, conventions.by_cell),
+        rows,
+        conventions,
+        stored,
+        {},
+        labels,
+        ranks,
+        table.weight_column,
+    )
 
 
 def _has_own_order(column: Column) -> bool:
@@ -304,13 +321,16 @@ def _with_mark(conventions: Conventions, sample: Sequence[pa.Array]) -> Conventi
     )
 
 
-def _named(header: Sequence[str], columns: dict[str, Column], wanted: Wanted) -> dict[str, Column]:
-    """Nameless columns go if they are empty, as trailing separators make them, or first, as row numbers are."""
+def _named(header: Sequence[str], columns: dict[str, Column], wanted: Wanted, by_cell: bool) -> dict[str, Column]:
+    """Nameless columns go if they are empty, as trailing separators make them, or first, as row numbers are.
+
+    Where each cell is judged by itself they all go, or one filled cell would decide.
+    """
     kept = {}
     for place, (typed, name) in enumerate(zip(header, list(columns), strict=True)):
         column = columns.pop(name).rename(name)
         repeated = name != typed
-        if not repeated and (name != nameless(place) or (place > 0 and cells.words(column).count())):
+        if not repeated and (name != nameless(place) or (place > 0 and not by_cell and cells.words(column).count())):
             as_text = wanted.keeps(name) or column.dtype.kind not in "iufM"
             kept[name] = cells.spellings(column) if as_text else column
     return kept

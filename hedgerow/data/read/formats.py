@@ -88,14 +88,17 @@ def open_bytes(path: Path) -> IO[bytes]:
     return stream
 
 
-def text_encoding(path: Path, stated: str | None) -> str | None:
-    """The `stated` encoding, which holds for all of a run's files, unless this one shows that it is UTF-8."""
+def text_encoding(path: Path, stated: str | None, by_cell: bool) -> str | None:
+    """The `stated` encoding, which holds for all of a run's files, unless this one shows that it is UTF-8.
+
+    Where each cell is judged by itself, only a byte order mark shows that.
+    """
     if stated is None:
         return None
     with open_bytes(path) as stream:
         if stream.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
             return None
-    if codecs.lookup(stated).name in _WESTERN:
+    if codecs.lookup(stated).name in _WESTERN and not by_cell:
         with suppress(UnicodeError), open_text(path, None) as text:
             while text.read(1 << 20):
                 pass

@@ -62,13 +62,12 @@ def statistical(path: Path, conventions: Conventions) -> StoredTable:
         return frame, about
 
     try:
-        # Before Stata 14 a file declares none. To find one is to judge the cells together.
-        declares_none = suffix == ".dta" and not _UNICODE_STATA.match(content)
-        is_open = declares_none and not conventions.by_cell and not conventions.as_before
-        if suffix == ".por" or not (encoding or is_open):
-            frame, about = read(None)
-        else:
-            frame, about = read("utf-8" if _is_utf8(*read("iso8859-1")) else encoding and codecs.lookup(encoding).name)
+        # Before Stata 14 a file declares no encoding.
+        is_open = suffix == ".dta" and not _UNICODE_STATA.match(content) and not conventions.as_before
+        stated = codecs.lookup(encoding).name if encoding and suffix != ".por" else None
+        if (stated or is_open) and not conventions.by_cell and _is_utf8(*read("iso8859-1")):
+            stated = "utf-8"
+        frame, about = read(stated)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
         raise BadInput(
             f"This cannot be read as a {suffix} file. Save it again or, if its text is at fault, set the encoding.",

@@ -15,6 +15,7 @@ from hedgerow.data.notation import STORED
 from hedgerow.data.table import Table
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.inclusion import before_criteria
 from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.storage.records import Integers
 
@@ -48,7 +49,8 @@ def _agree_flags(site: Site, table: Table, plan: ColumnPlan) -> list[str]:
     names = [name for name in (*plan.numbers, *plan.categories) if name_key(name) not in offsets]
 
     def own_counts() -> Integers:
-        return np.array([[not holds_only_ticks(table, name), blanks(table, name).sum()] for name in names], np.int64)
+        rows = before_criteria(table)  # the rows that the criteria keep have not yet been held to the floor
+        return np.array([[not holds_only_ticks(rows, name), blanks(rows, name).sum()] for name in names], np.int64)
 
     totals = site.sum(Release("blank cells", "counts"), own_counts).tolist()
     floor = table.settings.min_category_count
