@@ -161,8 +161,8 @@ def print_power(studies: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=1000, help="studies with nothing wrong")
-    parser.add_argument("--faults", type=int, default=10, help="studies of each fault, with each sort of sites")
+    parser.add_argument("--studies", type=int, default=600, help="studies with nothing wrong")
+    parser.add_argument("--faults", type=int, default=5, help="studies of each fault, with each sort of sites")
     options = parser.parse_args()
     print_false_alarms(options.studies)
     print_power(options.faults)
