@@ -30,7 +30,14 @@ from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.jobs.describe.counting import Counter
 from hedgerow.jobs.describe.private import describe_privately
 from hedgerow.jobs.describe.variables import described_table
-from hedgerow.jobs.inclusion import check_side_columns, count_included, labelled_rows, refuse_other_units
+from hedgerow.jobs.inclusion import (
+    admit_criteria,
+    before_criteria,
+    check_side_columns,
+    count_included,
+    keeps_too_few,
+    labelled_rows,
+)
 from hedgerow.jobs.own_figures import agree_withheld_among
 from hedgerow.jobs.row_layout import check_rows
 from hedgerow.jobs.schema import agree_schema
@@ -95,16 +102,21 @@ class Job:
 
     def introduce(self, inputs: Inputs, identifiers: Callable[[Table], Identifiers]) -> Introduction:
         """What a site says in the first round. A wrong file is refused here, before any site has sent a statistic."""
-        if side_columns(inputs.table):
-            check_side_columns(inputs.table, identifiers(inputs.table))
+        # Of a few kept rows, each column's kind and each refusal would tell of someone's record. Their layout, which
+        # `--where` may be there to mend, is not judged at all.
+        is_thin = keeps_too_few(inputs.table)
+        table = before_criteria(inputs.table) if is_thin else inputs.table
+        laid_out = replace(table, positions=table.positions[:0]) if is_thin else table
+        if side_columns(table):
+            check_side_columns(table, identifiers(table))
         if inputs.model is None:
-            check_offsets(inputs.table)
-            introduction = introduce(self.roles(inputs.table), identifiers(inputs.table))
+            check_offsets(table)
+            introduction = introduce(self.roles(table), identifiers(table))
         else:
-            task_of(inputs.model.schema, inputs.table)
+            task_of(inputs.model.schema, table)
             introduction = Introduction({}, {}, (), False, {}, {})
-        repeated = patients.repeated_identifier(inputs.table, identifiers(inputs.table))
-        check_rows(inputs.table, repeated, draws_curves=self.name == "describe")
+        repeated = patients.repeated_identifier(laid_out, identifiers(table))
+        check_rows(laid_out, repeated, draws_curves=self.name == "describe")
         return replace(introduction, repeated=repeated)
 
     def run(self, site: Site, inputs: Inputs) -> JobResult | None:
@@ -149,10 +161,12 @@ def _prepare(site: Site, table: Table, agreement: Agreement, limits: Limits) -> 
         raise error.about(f"Site {site.name!r}") from None
 
 
-def _include(site: Site, table: Table, used: Callable[[Table], Booleans] = labelled_rows) -> dict[str, Any]:
+def _include(
+    site: Site, table: Table, limits: Limits, used: Callable[[Table], Booleans] = labelled_rows
+) -> dict[str, Any]:
     """Refuse criteria that cannot be applied, and count the rows that they keep."""
     _, inclusion = site.together(
-        lambda: site.once(refuse_other_units, site, table), lambda: site.shared(count_included, site, table, used)
+        lambda: site.once(admit_criteria, site, table, limits), lambda: site.shared(count_included, site, table, used)
     )
     return dict(inclusion)
 
@@ -162,10 +176,10 @@ def _agree_training(site: Site, inputs: Inputs) -> tuple[Table, Agreement, dict[
     plan = _plan(site, inputs, inputs.table)
     table, plan = settle_columns(site, inputs.table, plan, fill_flags=inputs.table.settings.estimates_effects)
     if not table.settings.estimates_effects:
-        inclusion = _include(site, table)
+        inclusion = _include(site, table, inputs.limits)
         return table, site.shared(agree_schema, site, table, plan, inputs.limits), inclusion | {"warnings": []}
     rows = site.cached("complete rows", lambda: admitted_rows(site, table, plan, inputs.admit))
-    inclusion = _include(site, table, partial(is_complete, plan=plan))
+    inclusion = _include(site, table, inputs.limits, partial(is_complete, plan=plan))
     (complete, dropped), agreement, withheld = site.together(
         lambda: site.shared(count_complete, site, table, plan),
         lambda: site.shared(agree_schema, site, rows, plan, inputs.limits),
@@ -202,7 +216,7 @@ def _train(site: Site, inputs: Inputs) -> JobResult:
 
 def _check(site: Site, inputs: Inputs) -> JobResult:
     table, plan = settle_columns(site, inputs.table, _plan(site, inputs, inputs.table), fill_flags=False)
-    inclusion = _include(site, table)
+    inclusion = _include(site, table, inputs.limits)
     agreement, key = site.together(
         lambda: site.shared(agree_schema, site, table, plan, inputs.limits), lambda: agree_key(site, table.settings)
     )
@@ -216,7 +230,9 @@ def _evaluate(site: Site, inputs: Inputs) -> JobResult:
     assert inputs.model is not None
     table, model = inputs.table, inputs.model.at_horizon(inputs.table.settings.horizon)
     refuse_own_subgroup(site, table)
-    inclusion, key = site.together(lambda: _include(site, table), lambda: agree_key(site, table.settings))
+    inclusion, key = site.together(
+        lambda: _include(site, table, inputs.limits), lambda: agree_key(site, table.settings)
+    )
     task = site.cached("task", lambda: task_of(model.schema, table))
     subject, saved = Subject.of_schema(table, model.schema, reports_features=False), model.settings.recode
     findings, metrics = site.together(
@@ -237,7 +253,7 @@ def _describe(site: Site, inputs: Inputs) -> JobResult:
 
     def check() -> Findings:
         _, key = site.together(
-            lambda: site.once(refuse_other_units, site, table), lambda: agree_key(site, table.settings)
+            lambda: site.once(admit_criteria, site, table, inputs.limits), lambda: agree_key(site, table.settings)
         )
         return site.shared(review, site, Subject.of_plan(table, plan), key, inputs.limits).unless_false(table.settings)
 

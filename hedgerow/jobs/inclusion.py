@@ -18,6 +18,7 @@ from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.identifiers import Identifiers, certain
+from hedgerow.jobs.schema.limits import Limits
 from hedgerow.numerics.intervals import Json
 from hedgerow.numerics.small_cells import hidden_cells
 from hedgerow.storage.records import Booleans, Integers
@@ -44,11 +45,34 @@ def labelled_rows(table: Table) -> Booleans:
     return np.asarray(np.any(filled, axis=0)) if filled else np.ones(len(table), dtype=bool)
 
 
-def refuse_other_units(site: Site, table: Table) -> None:
-    """Refuse criteria on a column whose numbers have one unit beside them here and another there, in one exchange."""
+def keeps_too_few(table: Table) -> bool:
+    """Whether `--where` leaves this site fewer rows, or groups, than the floor."""
+    if not table.excluded:
+        return False
+    groups = groups_of(before_criteria(table)) if table.settings.group and table.settings.group in table else None
+    kept = len(table) if groups is None else len(np.unique(groups[: len(table)]))
+    return kept < table.settings.min_category_count
+
+
+def admit_criteria(site: Site, table: Table, limits: Limits) -> None:
+    """Refuse criteria that mean different things at different sites, or that too few sites meet, in one round."""
+    if table.settings.where and site.count > 1:
+        site.together(lambda: _refuse_other_units(site, table), lambda: _refuse_too_few_sites(site, table, limits))
+
+
+def _refuse_too_few_sites(site: Site, table: Table, limits: Limits) -> None:
+    """A site that keeps no row adds nothing to a sum, and so does not hide the others' terms."""
+    keeping = site.sum(Release("sites that meet the criteria", "counts"), int(len(table) > 0))
+    if len(table) and keeping < limits.min_sites:
+        raise BadInput(
+            f"Site {site.name!r}: Its policy rule 'min-sites' refuses the run: it needs {limits.min_sites} sites in "
+            f"every sum, and --where keeps rows at only {keeping}. Widen {listing(table.settings.where)}."
+        )
+
+
+def _refuse_other_units(site: Site, table: Table) -> None:
+    """The numbers of a criterion's column may have one unit beside them here and another there."""
     criteria = [criterion for criterion in criteria_of(table) if not criterion.is_date]
-    if not criteria or site.count == 1:
-        return
     whole = before_criteria(table)
 
     def own_units() -> list[str]:

@@ -13,6 +13,7 @@ from hedgerow.data.criteria import included
 from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import run_as_deployed, run_job, train
 from hedgerow.errors import BadInput
+from hedgerow.messages import from_content
 from hedgerow.settings import Settings
 from tests.node.recording import only_greeted, recording
 from tests.support import QUICK, patients, shares, site_configs
@@ -137,7 +138,33 @@ def test_too_few_rows_on_either_side_stop_the_run_before_any_sum_of_them(job, wh
         frame.loc[2:9, ["age", "y"]] = 104, None
     with recorded() as messages, pytest.raises(BadInput, match=message):
         run_job(shares(frame), {"job": job, "target": "y", "method": "glm", "where": where, "masking": True})
-    assert {each.tag for each in messages.sums.values()} <= {"rows that meet the criteria", "table sizes"}
+    allowed = {"rows that meet the criteria", "sites that meet the criteria", "table sizes"}
+    assert {each.tag for each in messages.sums.values()} <= allowed
+
+
+@pytest.mark.privacy
+def test_the_greeting_says_nothing_of_a_few_kept_rows(wire):
+    frame, log = patients(60), recording(wire)
+    frame.loc[0, "age"] = 104
+
+    def introduction(where, ward):
+        log.clear()
+        frames = shares(frame.assign(ward=frame["ward"].mask(frame.index == 0, ward)))
+        with pytest.raises(BadInput, match="keeps fewer rows"):
+            run_job(frames, {"job": "describe", "where": where})
+        return from_content(log[0][2].content)["introduction"]
+
+    assert introduction("age>100", "north") == introduction("age>100", None) == introduction("age>110", None)
+
+
+@pytest.mark.privacy
+@pytest.mark.parametrize("job", ["describe", pytest.param("train", marks=pytest.mark.slow)])
+def test_sites_that_keep_no_row_do_not_count_for_min_sites(tmp_path, job):
+    frames = [own.assign(beds=100 * place) for place, own in enumerate(shares(patients(120)))]
+    configs = site_configs(tmp_path, frames, {2: {"min-sites": 3}})
+    with recorded() as messages, pytest.raises(BadInput, match=r"'min-sites'.* keeps rows at only 1"):
+        run_as_deployed(configs, {"job": job, "target": "y", "where": "beds>150"})
+    assert "histograms" not in {each.tag for each in messages.sums.values()}
 
 
 @pytest.mark.privacy
