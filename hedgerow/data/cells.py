@@ -109,7 +109,7 @@ def _categories(column: Column, missing: set[str]) -> Column:
     if column.dtype == object:  # Cells may be unhashable, and 1 would be taken for True.
         column = column.map(spell, na_action="ignore")
     if isinstance(column.dtype, pd.DatetimeTZDtype):  # In its zone, the end of 9999 may lie beyond Python's calendar.
-        column = _within_calendar(column)
+        column = _in_utc(column, margin_days=2).dt.tz_localize("UTC").dt.tz_convert(column.dtype.tz)
     codes, values = pd.factorize(column)
     # Plain Python, since most columns have few values, and each call of pandas' text methods costs a millisecond.
     places: dict[str, int] = {}
@@ -121,12 +121,14 @@ def _categories(column: Column, missing: set[str]) -> Column:
     return pd.Series(categories, index=column.index, name=column.name)
 
 
-def _within_calendar(column: Column) -> Column:
-    in_utc = column.dt.tz_convert("UTC").dt.tz_localize(None)
-    if in_utc.dt.unit == "ns":  # which reach only from 1677 to 2262
-        return column
-    clipped = in_utc.clip(pd.Timestamp("0001-01-03").as_unit("s"), pd.Timestamp("9999-12-29").as_unit("s"))
-    return clipped.dt.tz_localize("UTC").dt.tz_convert(column.dt.tz)
+def _in_utc(column: Column, margin_days: int = 0) -> Column:
+    """Moments without their zone. Any beyond the years 1 to 9999 come within them, by at least the margin."""
+    moments = pd.to_datetime(column, utc=True).dt.tz_localize(None).to_numpy()
+    if np.datetime_data(moments.dtype)[0] != "ns":  # which reach only from 1677 to 2262
+        first, last = np.array(["0001-01-01", "9999-12-31T23:59:59"], moments.dtype)
+        margin = np.timedelta64(margin_days, "D")
+        moments = np.clip(moments, first + margin, last - margin)
+    return pd.Series(moments, index=column.index, name=column.name)
 
 
 def numbers(column: Column, conventions: Conventions = UNSTATED) -> NDArray[np.float64]:
@@ -142,7 +144,7 @@ def numbers(column: Column, conventions: Conventions = UNSTATED) -> NDArray[np.f
 def dates(column: Column, conventions: Conventions = UNSTATED) -> NDArray[np.datetime64]:
     """The column's moments, with NaT wherever a cell is not a date."""
     if column.dtype.kind == "M":
-        return pd.to_datetime(column, utc=True).dt.tz_localize(None).dt.as_unit("us").to_numpy()
+        return _in_utc(column).dt.as_unit("us").to_numpy()
     codes, levels = distinct(column)
     moments = parse_dates(levels, str(column.name), conventions)
     return np.append(moments, np.datetime64("NaT", "us")).take(codes)

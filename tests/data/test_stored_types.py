@@ -104,6 +104,8 @@ def test_far_dates_do_not_wrap_round(tmp_path):
     moments = pa.array(np.array(["2021-03-04", "2500-01-01", "9999-12-31"], "datetime64[us]"))
     pq.write_table(pa.table({"x": moments}), path := tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
     assert plain(read(path))["x"] == [pd.Timestamp("2021-03-04"), pd.Timestamp("2500-01-01"), None]
+    pq.write_table(pa.table({"x": pa.array([0, 2**31 - 1, None], pa.date32()), "n": [1, 2, 3]}), path)
+    assert plain(read(path))["x"] == [pd.Timestamp("1970-01-01"), None, None]
     assert stored(tmp_path, ".dta", {"%td": 1e12}) == {"%td": [None, None]}
 
 
