@@ -62,6 +62,15 @@ def test_a_code_stops_a_description_until_it_is_declared_missing_or_real(name):
 
 
 @slow
+def test_a_code_in_many_columns_takes_one_rule():
+    ages = sites()["a"]["age"]
+    frames = {"a": pd.DataFrame({f"lab {n}": (ages + n).mask(ages.index % 9 == n, -1) for n in range(8)})}
+    rule = advised(refusal(frames, DESCRIBE), "missing")["missing"][-1]
+    result = run_job(frames, DESCRIBE | {"missing": rule})
+    assert mean(result, "lab 7") == pytest.approx(ages[ages.index % 9 != 7].mean() + 7)
+
+
+@slow
 def test_a_declaration_holds_only_for_its_value_and_its_site():
     frames = sites("ab", **in_some("age", 999))
     assert "at site 'b' (999)" in refusal(frames, DESCRIBE | {"use": "age", "real": ["a/age=999", "age=-9"]})

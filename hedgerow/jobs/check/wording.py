@@ -1,6 +1,7 @@
 """The findings as sentences, each with what to do about it."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 
@@ -65,6 +66,11 @@ def finding_warnings(findings: Sequence[Finding], settings: Settings, is_forecas
 def refusal(findings: Sequence[Finding], settings: Settings) -> str:
     """Why a run stops, and the ways to go on."""
     told = " ".join(finding_warnings(findings, settings, is_forecast=False))
+    coded = (finding for finding in findings if finding.kind == Kind.SENTINEL)
+    columns_by_code = Counter(code for finding in coded for code in _values(finding))
+    for code, columns in columns_by_code.most_common(1):
+        if columns > _MOST_OF_A_KIND:
+            told += f" If {code} means 'not measured' in every column, one rule will do: --missing {argument(code)}."
     return f"The data check stopped the run, since its figures would be wrong. {told}"
 
 
@@ -122,10 +128,14 @@ def _recoding(finding: Finding, settings: Settings) -> str:
     return f"{condition}, bring each such site into line with --recode {argument(f'{at}/{column}:OLD={new}')}."
 
 
+def _values(finding: Finding) -> list[str]:
+    """Each value that some site quotes, once."""
+    return list(dict.fromkeys(value for oddity in finding.shown.values() for value in oddity.values))
+
+
 def _codes(finding: Finding) -> list[str]:
     """Each quoted value, as COL=VALUE."""
-    values = dict.fromkeys(value for oddity in finding.shown.values() for value in oddity.values)
-    rules = [f"{escaped(finding.column)}={value}" for value in values]
+    rules = [f"{escaped(finding.column)}={value}" for value in _values(finding)]
     return rules if finding.stops or finding.kind == Kind.SENTINEL else rules[:1]
 
 
