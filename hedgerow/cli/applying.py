@@ -211,7 +211,8 @@ def evaluate(
     given = {key: value for key, value in flags.items() if value is not None}
     saved = model.evaluation_config
     if federation is not None:  # deployed sites refuse a floor under the default, whatever the model was trained with
-        saved["min-category-count"] = max(saved["min-category-count"], Settings().min_category_count)
+        default_floor = Settings.model_fields["min_category_count"].default
+        saved["min-category-count"] = max(saved["min-category-count"], default_floor)
     config = saved | {"model": str(folder.absolute())} | given | parse_keys(keys or [], given)
     for key in ("missing", "recode", "real"):
         if key in given:
