@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from hedgerow.jobs import Inputs, JobResult
 from hedgerow.jobs.adapting import labelled_task
 from hedgerow.jobs.check.summary import SiteSummary
 from hedgerow.jobs.describe.cohort import Cohort
-from hedgerow.jobs.schema.columns import Introduction
 from hedgerow.jobs.schema.limits import NO_LIMITS
 from hedgerow.jobs.validation import site_gain
 from hedgerow.jobs.validation.scoring import ScoredRows, own_totals, read_totals
@@ -127,7 +126,7 @@ def _own_cohort(site: DeployedSite, table: Table) -> list[list[str]]:
     with suppress(BadInput):  # such as a site that has no row
         inputs = Inputs(table, None, dict, NO_LIMITS, admit=lambda _: None)  # nothing of this leaves
         introduction = site.job.introduce(inputs, site.identifiers)
-        alone = {site.name: cast(Introduction, introduction)}
+        alone = {site.name: introduction}
         result = site.job.run(Site.alone(site.name), replace(inputs, introductions=lambda: alone))
         return _lines(result.cohort) if result and result.cohort else []
     return []

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 from hedgerow.data.cells import name_key
 from hedgerow.data.criteria import included
@@ -17,7 +16,6 @@ from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.protocol import AwaitingApproval, Hello, Rejected
 from hedgerow.jobs import Inputs
-from hedgerow.jobs.schema.columns import Introduction
 from hedgerow.jobs.schema.identifiers import certain
 from hedgerow.messages import Parts
 from hedgerow.models.base import learner_of
@@ -112,7 +110,7 @@ def _explained(
             admit(table := included(table), model)
         limits = replace(site.policy.limits, min_sites=1)  # the forecast is a run of this site alone
         inputs = Inputs(table, model, dict, limits, lambda rows: admit(rows, model))
-        alone = {site.name: cast(Introduction, site.job.introduce(inputs, site.identifiers))}
+        alone = {site.name: site.job.introduce(inputs, site.identifiers)}
         with suppress(BadInput):  # a table that is too small to be trained on alone
             forecast = expected_bytes(site, replace(inputs, introductions=lambda: alone), hello)
     except Exception as error:

@@ -7,6 +7,7 @@ from hedgerow.data.schema import Categorical, Numeric, Schema, Target
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
+from hedgerow.outcomes.classes.event_class import event_class
 from hedgerow.outcomes.quantities.agreement import Quantity
 from hedgerow.private import histograms
 from hedgerow.private.basis import Basis
@@ -87,7 +88,8 @@ def _categorical(column: Cells, own: Histogram) -> Categorical:
 def _classes(column: Cells, own: Histogram, positive: str | None) -> Target:
     """No class is taken to be rarer than the noise can show."""
     keys, counts = column.entry.keys, np.maximum(np.rint(own.counts), max(round(own.sd / 2), 1)).astype(np.int64)
-    return Target(column.name, column.entry.categories, counts, keys.index(value_key(positive or keys[-1])))
+    event = event_class(column.entry.categories) if positive is None else keys.index(value_key(positive))
+    return Target(column.name, column.entry.categories, counts, event)
 
 
 def _quantity(column: Cells, own: Histogram) -> Quantity:

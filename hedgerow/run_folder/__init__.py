@@ -127,7 +127,7 @@ def write_run(result: JobResult, out: Path, overwrite: bool) -> None:
         for path in site_files(sites):
             copy = draft.sites / path.relative_to(sites)
             make_folder(copy.parent)
-            publish(shutil.copy(path, copy.with_name("copy")), copy)
+            publish(shutil.copyfile(path, copy.with_name("copy")), copy)
 
 
 @contextmanager

@@ -32,7 +32,7 @@ COMMANDS = {
 def table():
     """Each row has a dose and a record number that no other row has, and a third of the rows have no label."""
     frame, random = patients(ROWS), np.random.default_rng(1)
-    frame["dose"] += random.uniform(1e-6, 9e-5, ROWS).round(7)
+    frame["dose"] = (frame.dose + random.uniform(1e-6, 9e-5, ROWS)).round(7)
     frame = frame.assign(record=[f"MRN-{n:05}" for n in range(ROWS)], days=random.exponential(300, ROWS).round(6))
     return frame.assign(died=random.integers(2, size=ROWS), y=frame.y.mask(frame.index % 7 < 2))
 
@@ -44,7 +44,7 @@ def rows_found(folder, table):
     arrays = [array for path in files if path.suffix == ".safetensors" for array in load_file(path).values()]
     numbers = np.concatenate([np.empty(0), *(array.ravel() for array in arrays)]).astype(np.float32)
     found = table.record.map(lambda record: record.encode() in text)
-    for column in table.dose.round(7), table.days:
+    for column in table.dose, table.days:
         found |= column.map(lambda value: repr(value).encode() in text) | np.isin(column.astype(np.float32), numbers)
     return table[found]
 

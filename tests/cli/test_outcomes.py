@@ -40,7 +40,7 @@ def test_check_train_predict_adapt_and_evaluate(kind, command):
     assert ("Survival by risk group" if kind == "survival" else "Residuals by prediction") in page
     words = checked + trained + re.sub("<[^>]*>", " ", page.partition("<body>")[2].partition("Audit trail</h2>")[0])
     assert not re.findall(r".{0,30}(?:class|accuracy|logistic|AUC|nan\b)", words)
-    labels = pd.concat(map(pd.read_csv, Path("run/sites").glob("*/labels.csv")))
+    labels = pd.concat(map(pd.read_csv, Path("run.sites").glob("*/labels.csv")))
     assert labels[list(COLUMNS[kind])].notna().sum().tolist() == [30] * len(COLUMNS[kind])
 
     means = []

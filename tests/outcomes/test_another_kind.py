@@ -107,7 +107,7 @@ def test_the_commands_check_train_predict_and_evaluate(command):
     assert status == 0
     assert "MSE" in trained
     assert not re.findall("class|accuracy", checked + trained, re.IGNORECASE)
-    assert sum(len(pd.read_csv(path)) for path in Path("run/sites").glob("*/labels.csv")) == 20
+    assert sum(len(pd.read_csv(path)) for path in Path("run.sites").glob("*/labels.csv")) == 20
 
     assert command("predict", "run", "new.csv", "--out", "out.csv")[0] == 0
     np.testing.assert_allclose(pd.read_csv("out.csv")["stay_predicted"], expected, atol=1e-3)

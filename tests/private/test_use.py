@@ -244,3 +244,10 @@ def test_a_model_predicts_the_rows_that_it_was_trained_on_whatever_their_cells(c
 def test_check_calls_a_hopeless_table_too_small(command, files, rows, epsilon):
     out = command("check", "--target", "y", "--codebook", "codebook.toml", "--rows", rows, "--epsilon", epsilon)[1]
     assert "is too small" in out
+
+
+def test_the_event_of_a_private_run_follows_the_words_of_the_codebooks_classes():
+    frame = patients(60).replace({"y": {"yes": "Case", "no": "Control"}})
+    codebook = CODEBOOK | {"targets": {"y": {"classes": ["Case", "Control"]}}}
+    (target,) = train([frame], CONFIG | {"codebook": codebook}).model.schema.targets
+    assert target.classes[target.positive] == "Case"
