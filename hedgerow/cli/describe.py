@@ -69,6 +69,6 @@ def _print_survival(name: str, entry: dict[str, Any]) -> None:
         lines = [
             (group, *cohort_table.curve_texts(curve, entry["horizon"])) for group, curve in entry["curves"].items()
         ]
-        print_table((f"Survival over {name}", *headings), lines)
+        print_table((cohort_table.with_unit(f"Survival over {name}", entry), *headings), lines)
     for column, division in entry["by"].items():
         print(f"{name!r} by {column!r}. {wording.log_rank(division['log_rank'])}")

@@ -16,12 +16,13 @@ COHORT_PAGE = """
 {% macro curves_of(name, entry, column) %}
 {% set titles = wording.curve_titles(cohort, entry, column) %}
 <figure><h3>Survival over {{ name }}{{ ", by " ~ column if column else "" }}</h3>
-{{ study_plots.kaplan_meier(entry, titles, name) }}
+{{ study_plots.kaplan_meier(entry, titles, table.with_unit(name, entry)) }}
 <figcaption>{% if column %}{{ wording.log_rank(entry.by[column].log_rank) }} The test reads every row that has a
 value of {{ column }}, whether or not its group is drawn. {% endif %}
 {% if titles|length > study_plots.MOST_CURVES %}The {{ study_plots.MOST_CURVES }} largest groups are drawn. {% endif %}
 {% if titles|length <= study_plots.MOST_BANDS %}Shading is the 95% interval. {% endif %}
-A curve steps after several events, and is the Kaplan-Meier estimate at the foot of each step. The upright line is the
+A curve steps after several events, and is the Kaplan-Meier estimate at the foot of each step. Where it falls by over
+10 points at times that cannot be shown, the line breaks off, and a dot marks the next estimate. The upright line is the
 horizon. survival.csv has every step.</figcaption>
 {% call(group) long_table(titles|list, heads(*table.curve_headings(entry)), "tight", "group") %}
 <tr><th>{{ titles[group] }}</th>

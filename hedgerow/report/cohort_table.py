@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from hedgerow.formatting import ABSENT, HIDDEN, counted, fixed, time_text
 from hedgerow.jobs.describe.cohort import QUANTILES, Cell, Figures, Group, by_column
+from hedgerow.jobs.describe.curves import WIDEST_FALL
 from hedgerow.numerics.intervals import Json
 
 _MOST_PLACES = 8
@@ -42,7 +43,13 @@ def lines(
 
 def curve_headings(entry: Json) -> list[str]:
     """The headings of the table beside one target's survival curves."""
-    return ["Group", "Rows", "Events", "Median time", f"Survival at {time_text(entry['horizon'])}, % (95% interval)"]
+    horizon = f"{time_text(entry['horizon'])} {entry['unit']}".strip()
+    return ["Group", "Rows", "Events", with_unit("Median time", entry), f"Survival at {horizon}, % (95% interval)"]
+
+
+def with_unit(title: str, entry: Json) -> str:
+    """The title of some times, and their unit if the file gives one."""
+    return f"{title} ({entry['unit']})" if entry["unit"] else title
 
 
 def curve_texts(curve: Json, horizon: float) -> list[str]:
@@ -60,6 +67,8 @@ def _between_steps(steps: list[Json], time: float) -> str:
     """What the published steps tell of survival at a time that is none of them."""
     before = [1.0, *(step["survival"] for step in steps if step["time"] < time)][-1]
     after = next(step["survival"] for step in steps if step["time"] > time)
+    if before - after > WIDEST_FALL:
+        return "too few events"
     return f"between {100 * after:.1f} and {100 * before:.1f}"
 
 

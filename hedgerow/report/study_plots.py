@@ -39,10 +39,13 @@ def kaplan_meier(entry: Json, titles: Mapping[str, str], time: str) -> Markup:
     for place, (name, curve) in enumerate(drawn.items()):
         y, own = axes.height + 6 + _LINE * (place + 1), []
         if banded:
-            own.append(axes.line([*_stairs(curve, "upper"), *reversed(_stairs(curve, "lower"))], "band"))
+            own.append(axes.line(_band(curve), "band"))
         key = element("line", x1=0, x2=20, y1=y - 4, y2=y - 4, class_="curve thick")
-        line = axes.line(_stairs(curve, "survival"), "curve thick")
-        own.append(element("g", line, key, stroke_dasharray=_DASHES[place % len(_DASHES)]))
+        pieces = _pieces(curve)
+        lines = [axes.line(piece, "curve thick") for piece in pieces]
+        own.append(element("g", *lines, key, stroke_dasharray=_DASHES[place % len(_DASHES)]))
+        for (at, share), *_ in pieces[1:]:
+            own.append(element("circle", cx=axes.x(at), cy=axes.y(share), r=3, fill="currentColor"))
         title = element("title", titles[name])
         own.append(element("text", title, shortened(titles[name], 14), x=25, y=y, class_="on-light"))
         for tick, rows in zip(ticks, curve["at_risk"], strict=True):
@@ -69,10 +72,25 @@ def _survival_axes(axes: Axes, time: str) -> list[Markup]:
     return marks
 
 
-def _stairs(curve: Json, key: str) -> list[tuple[float, float]]:
-    """It ends with the curve's follow-up."""
-    corners = stairs([(0.0, 1.0), *((step["time"], step[key]) for step in curve["steps"])])
-    return [*corners, (curve["followed_until"], corners[-1][1])]
+def _pieces(curve: Json) -> list[list[tuple[float, float]]]:
+    """The corners of the line, which breaks off at each gap and ends with the curve's follow-up."""
+    pieces = [[(0.0, 1.0)]]
+    for step in curve["steps"]:
+        if step["time"] in curve["gaps"]:
+            pieces.append([])
+        pieces[-1].append((step["time"], step["survival"]))
+    pieces[-1].append((curve["followed_until"], pieces[-1][-1][1]))
+    return [stairs(piece) for piece in pieces]
+
+
+def _band(curve: Json) -> list[tuple[float, float]]:
+    """The outline of the intervals. Across a gap it reaches from the upper end before to the lower end after."""
+    upper, lower = [(0.0, 1.0)], [(0.0, 1.0)]
+    for step in curve["steps"]:
+        lower.append((upper[-1][0] if step["time"] in curve["gaps"] else step["time"], step["lower"]))
+        upper.append((step["time"], step["upper"]))
+    top, bottom = (stairs([*side, (curve["followed_until"], side[-1][1])]) for side in (upper, lower))
+    return [*top, *reversed(bottom)]
 
 
 def decision_curve(points: Sequence[Json]) -> Markup:

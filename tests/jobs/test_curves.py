@@ -89,3 +89,15 @@ def test_the_figure_has_steps_round_ticks_and_numbers_at_risk():
     assert len(moves) > 40 and (moves == 0).any(axis=1).all()
     assert entry["ticks"] == [0, 20, 40, 60, 80, 100]
     assert re.findall(r">(\d+)</text>", figure)[-6:] == ["93", "74", "54", "34", "14", "0"]
+
+
+def test_no_line_is_drawn_across_a_long_fall_unless_its_events_are_tied():
+    def drawn(entry):
+        figure = str(kaplan_meier(entry, {"all": "All"}, "time"))
+        lines = re.findall('points="([^"]*)" class="curve', figure)
+        return [len({point.split(",")[0] for point in line.split()}) for line in lines], figure.count("<circle")
+
+    spread = curves_of([10, 200, 400, 900], horizon=300)[0]
+    assert drawn(spread) == ([1, 1], 1)
+    assert curve_texts(spread["curves"]["all"], 300)[-1] == "too few events"
+    assert drawn(curves_of([1, 1, 1, 2, 2, 2])[0]) == ([3], 0)

@@ -24,6 +24,10 @@ def study(recorded):
     ("recorded", "horizon"),
     [
         (np.ceil, 2),
+        (lambda years: np.round(365.25 * np.ceil(years)), 731),
+        pytest.param(lambda years: 365 * np.ceil(years) + (years > 1) * (np.arange(900) % 2), 730, marks=slow),
+        pytest.param(lambda years: np.round(91.31 * np.ceil(4 * years)), 365, marks=slow),
+        pytest.param(lambda years: np.round(np.ceil(3 * years) / 3, 2), 1, marks=slow),
         pytest.param(np.floor, 1, marks=slow),
         pytest.param(lambda years: 365 * np.ceil(years), 500, marks=slow),
         pytest.param(lambda years: np.ceil(2 * years) / 2, None, marks=slow),

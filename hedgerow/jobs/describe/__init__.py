@@ -133,7 +133,8 @@ class _Table:
         warnings: list[str] = []
         for counter, grid, counts in zip(self.counter.follow_ups, self.counts.follow_ups, followed, strict=True):
             curves = draw_curves(grid, counts, self.by, floor, asked=settings.horizon is not None)
-            entries[counter.name] = {"event": counter.status} | curves
+            unit = self.counter.plan.units.get(counter.name, "")
+            entries[counter.name] = {"event": counter.status, "unit": unit} | curves
             warnings += curve_warnings(counter.name, entries[counter.name], grid, self.by, floor)
         return entries, warnings
 

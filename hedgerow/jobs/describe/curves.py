@@ -23,6 +23,7 @@ from hedgerow.numerics.small_cells import is_small, safe_cuts, shown_rows
 from hedgerow.storage.records import AnyArray, Booleans, Floats
 
 MOST_STEPS = 50
+WIDEST_FALL = 0.1  # beyond this, the height of one step is no fair account of the curve before the next
 _ROUNDING = 1e-9  # of a product of fractions that is exactly a half
 
 Subgroups = dict[str, dict[int, Group]]  # each --by column's, by their slots
@@ -78,7 +79,7 @@ def curve_warnings(name: str, entry: Json, grid: TimeGrid, by: Subgroups, floor:
         yield f"No row of {listing(ended)} is followed to a {name!r} of {grid.horizon:g}, so it has no survival there."
     if hidden := [group for group, curve in curves.items() if curve["at_horizon"] is None and group not in ended]:
         yield (
-            f"For {listing(hidden)}, survival at a {name!r} of {grid.horizon:g} is given only as lying between two "
+            f"For {listing(hidden)}, survival at a {name!r} of {grid.horizon:g} is at best given as lying between two "
             f"steps, since its value would give a count of events under min-category-count={floor}."
         )
 
@@ -155,6 +156,7 @@ class _Curve:
             "at_risk": [None if is_small(held_at[tick], self.floor) else int(rows_at[tick]) for tick in ticks],
             "followed_until": max([0.0, *followed, *(step["time"] for step in steps)]),
             "steps": steps,
+            "gaps": [step["time"] for step, cells in zip(steps, pairwise(cuts), strict=True) if self._is_gap(*cells)],
         }
 
     def _cuts(self, reaches_horizon: bool) -> list[int]:
@@ -183,6 +185,11 @@ class _Curve:
             levels = np.linspace(1, self.survival[end - 1], falls + 1)[1:-1]
             cuts, falls = cuts_at(self._first_below(levels.tolist())), falls - falls // 25
         return cuts
+
+    def _is_gap(self, start: int, end: int) -> bool:
+        """Whether the curve falls far within a step, and not all at once at its end."""
+        before = self.survival[start - 1] if start else 1.0
+        return bool(before - self.survival[end - 1] > WIDEST_FALL + _ROUNDING and self.counts[1, start : end - 1].any())
 
     def _first_below(self, levels: list[float]) -> list[int]:
         """The cut at which the curve falls to each level that it reaches."""

@@ -4,13 +4,14 @@ The *cells* lie on a fixed scale. The sites first count their rows by octave, an
 eight cells, or 64 if it is crowded, and no more than its rows could fill to twice the floor. Where most times are whole
 numbers, every cell spans two of them or more. The model's *intervals* join cells until each holds the floor in events.
 
-Times are *discrete* if they are a few multiples of one unit, such as whole years. Each multiple is then a cell. As in
-Kaplan-Meier's estimate, an interval's events happen at its end, among the rows that are followed at least that long.
+Times are *discrete* if they are a few multiples of one unit, such as whole years. Each multiple, however it was
+rounded, is then a cell. As in Kaplan-Meier's estimate, an interval's events happen at its end, among the rows that are
+followed at least that long.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import ClassVar
 
 import numpy as np
@@ -18,12 +19,18 @@ import numpy as np
 from hedgerow.data.floors import Groups
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
-from hedgerow.errors import BadInput
+from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.outcomes.likelihoods import events_by_interval, exposures
 from hedgerow.outcomes.regression import furthest, label_floor, last_reached, require_labels
-from hedgerow.outcomes.survival.reading import count_statuses, read_follow_up, require_times, status_column
+from hedgerow.outcomes.survival.reading import (
+    count_statuses,
+    features_without_events,
+    read_follow_up,
+    require_times,
+    status_column,
+)
 from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
 OCTAVES = np.exp2(np.arange(-12, 49)).astype(np.float64)
@@ -32,9 +39,9 @@ FRACTIONAL_SHARE = 0.25  # up to this, times count as whole: a 0.5 often stands 
 MOST_INTERVALS, FEWEST_EVENTS = 24, 5
 BEFORE_ONSET = 0.1  # of the first interval's hazard, at most
 # The steps in which follow-up is recorded: parts of a year, and weeks, months, quarters and years in a finer unit.
-UNITS = np.array(
-    [0.1, 0.25, 0.5, 1, 2, 3, 4, 5, 6, 7, 10, 12, 14, 24, 28, 30, 30.4375, 52, 60, 90, 180, 360, 365, 365.25]
-)
+PARTS_OF_A_YEAR = 12, 10, 6, 4, 3, 2
+WHOLE_UNITS = 1, 2, 3, 4, 5, 6, 7, 10, 12, 13, 14, 24, 26, 28, 30, 52, 60, 90, 91, 180, 182, 360, 365
+MONTHS_IN_DAYS, DAYS_A_MONTH = (1, 3, 4, 6, 12), 365.25 / 12
 DISCRETE_MEDIAN, DISCRETE_CELLS = 16, 64  # in units. With a later median, few rows end together and ties matter little.
 HIGHEST_RISK = 0.99  # in one interval, since a risk of 1 has no finite hazard
 ROUNDING = 1e-6  # keeps the last position within the last interval
@@ -174,8 +181,7 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
     if holders[1] < label_floor(table):
         some = "no event" if floor == 1 or not holders[1] else f"fewer events than min-category-count={floor}"
         where = f"at site {site.name!r}" if site.count == 1 else f"at all {site.count} sites together"
-        marked = "a censored row" if table.settings.status_marks_censoring else "the event"
-        raise BadInput(f"The column {event!r} has {some} {where}. Check that 1 or yes marks {marked}.")
+        raise _too_few_events(table, event, f"{some} {where}")
     whole, floor = bool(by_fraction[1] <= FRACTIONAL_SHARE * by_fraction.sum()), min(floor, int(holders[1]))
     octaves = with_edge(OCTAVES[2 * whole <= OCTAVES], horizon, whole)
     reached = site.sum(Release("follow-up by octave", "counts"), lambda: by_cell(octaves)[0])
@@ -185,11 +191,11 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
             "followed that long, at all the sites together. Choose an earlier one, in that column's unit."
         )
     inner = cut_octaves(octaves, reached, floor, whole)
-    unit = max([*UNITS[misfits == 0].tolist(), float(whole)])
+    unit = max([*np.array(list(_multiples()))[misfits == 0].tolist(), float(whole)])
     median = np.append(octaves, np.inf)[np.searchsorted(np.cumsum(reached), reached.sum() / 2)]
     discrete = bool(median <= DISCRETE_MEDIAN * unit)
     if discrete:
-        multiples = (unit * np.arange(DISCRETE_CELLS + 1)).round(9)
+        multiples = _multiples()[unit]
         inner = np.union1d(multiples, inner[inner > multiples[-1]])
     counts = site.sum(Release("follow-up by cell", "counts"), lambda: by_cell(inner, discrete))
     if discrete:
@@ -199,10 +205,43 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
     return replace(target, has_untimed=bool(statuses[:, 1].any()))
 
 
+def _too_few_events(table: Table, event: str, shortage: str) -> BadInput:
+    settings = table.settings
+    marked = "a censored row" if settings.status_marks_censoring else "the event"
+    coding = f"check that 1 or yes marks {marked}"
+    if settings.where:
+        coding = f"check that --where keeps the events, and that 1 or yes marks {marked}"
+    if not settings.estimates_effects:
+        return BadInput(f"The column {event!r} has {shortage}, so {coding}.")
+    lacking = features_without_events(table, event)
+    return BadInput(
+        f"Estimates use complete rows, and among those the column {event!r} has {shortage}. If a feature is missing "
+        f"where the event happened, leave it out with --ignore. If none is, {coding}.",
+        f"Most events have no value in {listing(lacking)}." if lacking else "",
+    )
+
+
+@cache
+def _multiples() -> dict[float, Floats]:
+    """For each unit, all the ways in which its first multiples are written, in order."""
+    steps = np.arange(DISCRETE_CELLS + 1, dtype=np.float64)
+    written = {float(unit): [unit * steps] for unit in WHOLE_UNITS}
+    for parts in PARTS_OF_A_YEAR:
+        scales = [10**decimals for decimals in (1, 2, 3, 4)]
+        rounded = [way(steps * scale / parts) / scale for scale in scales for way in (np.floor, np.ceil)]
+        written[1 / parts] = [steps / parts, *rounded]
+    for months in MONTHS_IN_DAYS:
+        days = months * DAYS_A_MONTH * steps
+        by_calendar = [np.floor(days[1:]) + shift for shift in (-2, -1, 0, 1, 2)]
+        written[months * DAYS_A_MONTH] = [days, 30 * months * steps, *by_calendar]
+    return {unit: np.unique(np.concatenate(ways)) for unit, ways in written.items()}
+
+
 def _misfits(times: Floats) -> Integers:
-    """1 for each of the `UNITS` that some time is no multiple of."""
+    """1 for each unit of `_multiples` that some time within their range is no multiple of."""
     distinct = np.unique(times)
-    return np.array([((np.rint(distinct / unit) * unit).round(9) != distinct).any() for unit in UNITS], np.int64)
+    fits = [np.isin(distinct[distinct <= each[-1]], each).all() for each in _multiples().values()]
+    return np.logical_not(fits).astype(np.int64)
 
 
 def cut_octaves(octaves: Floats, holders: Integers, floor: int, whole: bool) -> Floats:
@@ -246,7 +285,7 @@ def _discrete_follow_up(
 ) -> FollowUp:
     """From the counts at each of the `times`, and beyond the last."""
     holders, event_holders, censored, events = np.column_stack([counts[:, :-2], counts[:, -2:].sum(axis=1)])
-    at_horizon = -1 if horizon is None else int(np.searchsorted(times, horizon, side="right")) - 1
+    at_horizon = -1 if horizon is None else int(np.flatnonzero((times <= horizon) & (events > 0)).max(initial=-1))
     least = float(floor)
     while len(ends := _interval_ends(event_holders, least, at_horizon, floor)) > MOST_INTERVALS:
         least *= 1.2

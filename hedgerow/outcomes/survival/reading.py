@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from scipy.special import gammaln
 
-from hedgerow.data.cells import in_order, name_key
-from hedgerow.data.rows import codes_of, require_columns
+from hedgerow.data.cells import in_order, name_key, value_key
+from hedgerow.data.rows import require_columns
+from hedgerow.data.rules import escaped
 from hedgerow.data.table import Table
+from hedgerow.data.units import has_units
 from hedgerow.errors import BadInput, listing
 from hedgerow.formatting import argument
 from hedgerow.outcomes.regression import read_numbers, refuse_rows
@@ -21,12 +21,20 @@ NO, YES = ("0", "no", "n", "false", "f"), ("1", "yes", "y", "true", "t")
 EVENT_WORDS = ("event", "dead", "died", "death", "deceased", "expired", "1:deceased")
 CENSORED_WORDS = ("censored", "censor", "no event", "alive", "living", "survived", "lost to follow-up", "0:living")
 
-# Each is searched for in the words of a column's name.
-_CENSORING_NAME = re.compile(r"cnsr|censor|censur|zensi|cens\b|\b(alive|living|survived|survivor|event ?free)\b")
-_EVENT_NAME = re.compile(r"\b(event(?! ?free)|dead|died|death|deceased|(un|no[nt]? ?)censored|not alive)\b")
-_DEATH_OR_NEGATION = re.compile(r"\b(dead|died|(un|no[nt]? ?)censored|not alive)\b")
-_DATE_NAME = re.compile(r"date\b|\b(dt|year|yr)\b")
-_EARLIEST_YEAR = 1900  # a spreadsheet's, SAS's and Stata's numbers for the dates of a study lie above it too
+# Each is searched for in the words of a column's name. A name can raise a doubt, but never settles a meaning.
+_EVENT = "event|dead|died|death|deceased|relaps|progress|recur"
+_NO_EVENT = r"cnsr|cens(?!e|us)|zensi|alive|living|surviv|ltfu|\blost"
+_NEGATION = r"\b(?:no[nt]?|never|without)"
+_MAY_MARK_CENSORING = re.compile(rf"{_NO_EVENT}|free|{_NEGATION}(?: (?!yes)|{_EVENT})")
+_EVENT_NAME = re.compile(rf"\b(?:{_EVENT})")
+_EVENT_IN_OTHER_WORDS = re.compile(rf"(?:\bun|{_NEGATION}) ?(?:{_NO_EVENT})|.*(?:free|survival) events?\b")
+_DATE_NAME = re.compile(r"(date|dtm?)\b|\b(year|yr)\b")
+
+_YEARS = 1900, 2100
+_EARLIEST_DAY_NUMBER = 7300  # 1980 to SAS and Stata, and 1990 to R. As a follow-up in days it is twenty years.
+_FILLER_CODES = (99, 888, 999, 8888, 9999, 88888, 99999, 999999)
+_FAR_BEYOND, _MANY_EVENTS = 5, 20  # no study goes on five times as long as the last of so many events
+_FEW_FILLED_EVENTS = 0.1  # a few do die on the first day, but in times rounded down to years many end at 0
 _MOST_ADVISED = 6  # a column with more values than this is no status
 _CHANCE = 1e-4  # so that up to 49 sites, whose times are missing at random, are refused in under 1 study in 200
 
@@ -51,7 +59,7 @@ def read_follow_up(table: Table, name: str, status: str) -> tuple[Floats, Floats
     ------
     BadInput
         If a time is a date or negative, if a status cannot be read, if a time lacks its status, or if the rows that
-        lack a time are mostly those of one status.
+        lack a time, or have a filler such as 0 in its place, are mostly those of one status.
     """
     option = table.settings.status_option
     require_columns(table, [status], f"which {option} names")
@@ -66,46 +74,40 @@ def read_follow_up(table: Table, name: str, status: str) -> tuple[Floats, Floats
         raise _unreadable(table, status)
     alone = (
         f"Some rows have a time in {name!r} but nothing in the {option} column {status!r}. Fill in both, or neither. "
-        f"If an empty cell means {'the event' if table.settings.status_marks_censoring else 'a censored row'}, add "
-        f"{_rule(table, status, [''], 'event' if table.settings.status_marks_censoring else 'censored')}."
+        f"If an empty cell means a censored row, add {_rule(table, status, [''], 'censored')}. If it means the event, "
+        f"add {_rule(table, status, [''], 'event')}."
     )
     refuse_rows(table, status, ~given & ~np.isnan(times), alone)
-    require_times(table, name, status, _by_status_and_time(times[given], events[given]))
+    require_times(table, name, status, _by_status_and_time(table, name, times[given], events[given]))
     return times, events.astype(np.float64)
 
 
 def check_columns(table: Table, name: str, status: str) -> None:
     """Refuse columns that can be read, but whose names or values show that they mean something else.
 
-    Those are a censoring flag given as `--event`, an event flag given as `--censored`, and dates written as numbers.
-    `--real COL` accepts such a column as it stands.
+    Those are a flag given as `--event` that may mark censoring, an event flag given as `--censored`, and dates written
+    as numbers. `--real COL` accepts such a column as it stands.
     """
-    times, _ = read_follow_up(table, name, status)
+    require_columns(table, [status], f"which {table.settings.status_option} names")
     name, status = table.spelling(name), table.spelling(status)
-    if not _is_real(table, name) and _are_dates(name, times[~np.isnan(times)]):
+    if not _is_real(table, status):
+        _check_name(table, status)
+    times, _ = read_follow_up(table, name, status)
+    if not _is_real(table, name) and not has_units(table, name).any() and _are_dates(name, times):
         raise BadInput(f"{_dates_for_times(name)} If they are lengths of time, add --real {argument(name)}.")
-    is_worded = codes_of(table, status, EVENT_WORDS + CENSORED_WORDS) >= 0
-    if _is_real(table, status) or is_worded[table.filled(status)].all():
-        return
-    words, column = _words_of(status), argument(status)
-    names_censoring = _CENSORING_NAME.search(words) and not _DEATH_OR_NEGATION.search(words)
-    if table.settings.status_marks_censoring:
-        if _EVENT_NAME.search(words) and not names_censoring:
-            raise BadInput(
-                f"By its name, {status!r} marks the event, and --censored would take its events for censored rows. "
-                f"Use --event {column} in its place. If 1 or yes does mark a censored row there, add --real {column}."
-            )
-    elif names_censoring:
-        raise BadInput(
-            f"By its name, {status!r} marks the censored rows, and --event would take them for the events. Use "
-            f"--censored {column} in its place. If 1 or yes does mark the event there, add --real {column}."
-        )
 
 
 def count_statuses(table: Table, name: str, status: str) -> Integers:
-    """The rows that have a status, as (censored and events, with a time and without)."""
+    """The rows that have a status, as (censored and events, with a time and without and with a filler)."""
     (times, events), given = read_follow_up(table, name, status), table.filled(status)
-    return _by_status_and_time(times[given], events[given] > 0)
+    return _by_status_and_time(table, name, times[given], events[given] > 0)
+
+
+def features_without_events(table: Table, status: str) -> list[str]:
+    """The features that are missing for most of the events in the table's file."""
+    whole = table.whole()
+    events, _ = _statuses(whole, status)
+    return [whole.spelling(key) for key in whole.features if 2 * whole.filled(key)[events].sum() < events.sum()]
 
 
 def require_times(table: Table, name: str, status: str, counts: Integers) -> None:
@@ -113,9 +115,17 @@ def require_times(table: Table, name: str, status: str, counts: Integers) -> Non
 
     `counts` is a `count_statuses` of one site, or their sum. Times that are missing whatever the status bias nothing.
     """
-    if _is_real(table, f"{name}=") or _fisher_p_value(counts) >= _CHANCE:
+    measured, untimed, filled = counts.T
+    timed = measured + filled
+    fills_censored = filled[0] > measured[0] and filled[1] <= _FEW_FILLED_EVENTS * timed[1]
+    if fills_censored and _fisher_p_value(np.column_stack([measured, filled])) < _CHANCE:
+        raise BadInput(
+            f"Most censored rows have a filler in {name!r} that the events lack: 0, or a value such as 9999 beyond "
+            "them all. That would falsify the risk. Give each censored row the time at which it was last seen. If "
+            f"those are the true times, add --real {argument(name)}."
+        )
+    if _is_real(table, f"{name}=") or _fisher_p_value(np.column_stack([timed, untimed])) >= _CHANCE:
         return
-    timed, untimed = counts.T
     mostly_censored = untimed[0] * timed[1] > untimed[1] * timed[0]
     which, remedy = (
         ("censored rows", "the time at which it was last seen") if mostly_censored else ("events", "its event's time")
@@ -127,8 +137,12 @@ def require_times(table: Table, name: str, status: str, counts: Integers) -> Non
     )
 
 
-def _by_status_and_time(times: Floats, events: Booleans) -> Integers:
-    return np.bincount(2 * events + np.isnan(times), minlength=4).reshape(2, 2)
+def _by_status_and_time(table: Table, name: str, times: Floats, events: Booleans) -> Integers:
+    last_event = np.nanmax(times[events], initial=0)
+    is_far = (times > _FAR_BEYOND * last_event) & (np.count_nonzero(times[events] > 0) >= _MANY_EVENTS)
+    is_beyond = (times == np.nanmax(times, initial=0)) & (times > last_event) & (is_far | np.isin(times, _FILLER_CODES))
+    is_filler = ((times == 0) | is_beyond) & (not _is_real(table, name))
+    return np.bincount(3 * events + np.isnan(times) + 2 * is_filler, minlength=6).reshape(2, 3)
 
 
 def _fisher_p_value(counts: Integers) -> float:
@@ -144,6 +158,26 @@ def _fisher_p_value(counts: Integers) -> float:
 def _is_real(table: Table, entry: str) -> bool:
     accepted = {name_key(entry), name_key(f"{table.remarks.site}/{entry}")}
     return any(name_key(each) in accepted for each in table.settings.real)
+
+
+def _check_name(table: Table, status: str) -> None:
+    """Words such as `dead` need no name to explain them, but flags do, also those that a rule has turned into words."""
+    values = {*table.keys(status)[1], *map(value_key, table.remarks.matched.get(name_key(status), ()))}
+    if values.isdisjoint(NO + YES):
+        return
+    words, column = _EVENT_IN_OTHER_WORDS.sub("event", _words_of(status)), argument(status)
+    may_mark_censoring = _MAY_MARK_CENSORING.search(words) is not None
+    if may_mark_censoring and not table.settings.status_marks_censoring:
+        raise BadInput(
+            f"By its name, {status!r} may mark the censored rows, which --event would take for the events. If 1 or "
+            f"yes marks a censored row, use --censored {column} in its place. If it marks the event, add "
+            f"--real {column}."
+        )
+    if table.settings.status_marks_censoring and _EVENT_NAME.search(words) and not may_mark_censoring:
+        raise BadInput(
+            f"By its name, {status!r} may mark the events, which --censored would take for censored rows. If 1 or "
+            f"yes marks the event, use --event {column} in its place. If it marks a censored row, add --real {column}."
+        )
 
 
 def _words_of(name: str) -> str:
@@ -162,79 +196,82 @@ def _dates_for_times(name: str) -> str:
 
 
 def _are_dates(name: str, times: Floats) -> bool:
-    """Such as 20240131, or years and serial numbers in a column that is named as a date."""
-    if not len(times) or times.min() < _EARLIEST_YEAR:
+    """Lengths of time start near 0. Years, day numbers and dates such as 20240131 crowd together far from it."""
+    distinct = np.unique(times[times > 0])
+    if not len(distinct) or distinct[0] < _YEARS[0]:
         return False
     if _DATE_NAME.search(_words_of(name)):
         return True
-    if times.min() < 1900_01_01 or times.max() > 2100_01_01 or (times % 1).any():
+    if distinct[0] < _EARLIEST_DAY_NUMBER and distinct[-1] > _YEARS[1]:
         return False
-    return bool(pd.to_datetime(times.astype(np.int64).astype(str), format="%Y%m%d", errors="coerce").notna().all())
+    # The chance that the earlier half, if spread evenly from 0, would leave all the time before the first one empty.
+    occupied = 1 - distinct[0] / np.median(distinct)
+    return bool(occupied < 0.5 and occupied ** (len(distinct) // 2) < _CHANCE)
 
 
 def _statuses(table: Table, status: str) -> tuple[Booleans, Booleans]:
-    """Which rows had the event, and which have a status that can be read."""
-    if table.settings.status_marks_censoring:
-        censored_flags, event_flags, by_code = YES, NO, ("1", "0")
-    else:
-        censored_flags, event_flags, by_code = NO, YES, ("0", "1")
-    censored_values = CENSORED_WORDS + censored_flags
-    known = censored_values + EVENT_WORDS + event_flags
-    places = codes_of(table, status, known)
-    events, readable = places >= len(censored_values), places >= 0
-    # A value label that is no known word is read by its code, unless another label shows that the codes run otherwise.
-    codes = codes_of(table, status, by_code)
-    keys_of_rows, keys = table.keys(status)
-    by_word = np.isin(keys_of_rows, [place for place, key in enumerate(keys) if key in known and key not in by_code])
-    is_digit = np.isin(keys_of_rows, [place for place, key in enumerate(keys) if key in by_code])
-    if (by_word & (codes >= 0) & (codes != events)).any():
-        readable &= by_word | is_digit
-    return events, readable
+    """Which rows had the event, and which have a status that can be read. A value label is read, and not its code."""
+    rows, keys = table.keys(status)
+    meanings = {key: _meaning(table, status, key) for key in keys}
+    labels = {value_key(label) for label in table.labels(status).by_code.values()}
+    labelled = {_meaning(table, status, label) for label in labels}
+    for key in {"0", "1"} & (meanings.keys() - labels):
+        if meanings[key] in labelled:  # as with a bare 1 beside a 0 that is labelled Dead
+            meanings[key] = None
+    events = np.array([*(meanings[key] is True for key in keys), False])
+    readable = np.array([*(meanings[key] is not None for key in keys), False])
+    return events[rows], readable[rows]
+
+
+def _meaning(table: Table, status: str, value: str) -> bool | None:
+    """Whether a value marks the event, or None if that is unknown."""
+    marks_censoring = table.settings.status_marks_censoring
+    if value in EVENT_WORDS + CENSORED_WORDS:
+        return value in EVENT_WORDS
+    if value in NO + YES:
+        return (value in YES) != marks_censoring
+    if marks_censoring and "cnsr" in name_key(status) and value.isdecimal():
+        return False  # CDISC numbers the reasons for censoring from 1 up
+    return None
 
 
 def _unreadable(table: Table, status: str) -> BadInput:
     """The refusal of a status column. Its values, and so the rules that fit them, stay at the site."""
     problem = (
         f"The {table.settings.status_option} column {status!r} must say yes or no (1 or 0, true or false), or `event` "
-        "or `censored`, and some rows hold something else. Give each of its values one of those meanings with --recode."
+        "or `censored`, and some of its values or value labels do not. Give each one of those meanings with --recode."
     )
     if table.settings.shares_one_file:  # a rule then reaches every site's rows, so it must fit them all
-        table = replace(table, positions=np.arange(len(table.columns[name_key(status)])))
+        table = table.whole()
     rows, keys = table.keys(status)
     if len(keys) > _MOST_ADVISED:
         return BadInput(problem, f"It has {len(keys)} different values, so check that it is the right column.")
-    events, readable = _statuses(table, status)
-    meanings = {
-        keys[place]: bool(events[rows == place][0]) if readable[rows == place].all() else None
-        for place in in_order(keys)
-    }
-    first = table.row_name(np.flatnonzero((rows >= 0) & ~readable)[0])
-    advice = f"The first is in {first}, and the column holds {listing(meanings)}. {_advice(table, status, meanings)}"
+    values = [keys[place] for place in in_order(keys)]
+    first = table.row_name(np.flatnonzero((rows >= 0) & ~_statuses(table, status)[1])[0])
+    advice = f"The first is in {first}, and the column holds {listing(values)}. {_advice(table, status, values)}"
     if table.remarks.site and not table.settings.shares_one_file:
         advice += f" If every site uses these same codes, leave out {table.remarks.site + '/'!r}."
     return BadInput(problem, advice)
 
 
-def _advice(table: Table, status: str, meanings: dict[str, bool | None]) -> str:
-    """Rules that fit a column's values. `meanings` says of each whether it is the event, or None if that is unknown."""
-    values = list(meanings)
+def _advice(table: Table, status: str, values: list[str]) -> str:
+    """The rules for each value that could be the event. Only the user knows which it is."""
     if _sites_differ(table, status):
         return "Some sites of this file write 0 and 1, and others 1 and 2. No one rule fits both: correct the file."
-    if len(values) == 1:
-        return (
-            f"If that marks the event, add {_rule(table, status, values, 'event')}. If it marks a censored row, write "
-            "`censored` for `event`."
-        )
-    # The likeliest reading: of two numbers the higher is the event, as in R. Else what is known keeps its meaning.
-    events = [value for value in values if meanings[value]]
-    if not events or (codes_of(table, status, ("1", "2")) >= 0)[table.filled(status)].all():
-        events = [value for value in values if meanings[value] is None][-1:]
-    others = [value for value in values if value not in events]
-    rules = [_rule(table, status, own, meaning) for own, meaning in ((events, "event"), (others, "censored")) if own]
-    return (
-        f"If the event is {listing(events)} and every other row is censored, add {' '.join(rules)}. If the values "
-        "mean something else, move them between the two rules."
-    )
+    known = [value for value in values if value in EVENT_WORDS]
+    unknown = [value for value in values if value not in EVENT_WORDS + CENSORED_WORDS]
+    choices = [[*known, value] for value in unknown]
+    if known or len(unknown) == 1:
+        choices.insert(0, known)
+    sentences = []
+    for events in choices:
+        meanings = {"event": events, "censored": [value for value in values if value not in events]}
+        rules = " ".join(_rule(table, status, own, meaning) for meaning, own in meanings.items() if own)
+        condition = f"the event is {listing(events)}" if events else "no row had the event"
+        sentences.append(f"If {condition}, add {rules}.")
+    if len(values) > 2:
+        sentences.append("If further values are events, move them from the second rule to the first.")
+    return " ".join(sentences)
 
 
 def _sites_differ(table: Table, status: str) -> bool:
@@ -248,5 +285,5 @@ def _sites_differ(table: Table, status: str) -> bool:
 def _rule(table: Table, status: str, values: Sequence[str], meaning: str) -> str:
     """A rule for this site alone, since the same code may mean something else at another."""
     site = "" if table.settings.shares_one_file else table.remarks.site
-    column, *old = (re.sub("([=:,])", r"\\\1", text) for text in (f"{site}/{status}" if site else status, *values))
+    column, *old = map(escaped, (f"{site}/{status}" if site else status, *values))
     return "--recode " + argument(f"{column}:{','.join(old)}={meaning}")
