@@ -32,7 +32,7 @@ def events_of(values, name="status", option="event", site="north", days=DAYS, ti
 
 def rules_for(refusal, condition):
     """The rules of the one sentence that starts with this condition."""
-    (sentence,) = re.findall(rf"If {re.escape(condition)}, add (.*?)\.(?: If|$)", str(refusal))
+    (sentence,) = re.findall(rf"If {re.escape(condition)}, add (.*?)\.(?: If| The first|$)", str(refusal))
     return shlex.split(sentence)[1::2]
 
 
