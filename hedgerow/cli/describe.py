@@ -54,7 +54,7 @@ def _print_cohort(cohort: "Cohort", metrics: dict[str, Any]) -> None:
             title, groups, differences = f"By {column}", [*groups, *own], found
     lines = [
         ("  " * line.within + line.label, *line.texts, line.difference)
-        for line in cohort_table.lines(cohort.cells, groups, differences)
+        for line in cohort_table.lines(cohort.cells, groups, differences, cohort.units)
     ]
     print_table((title, *cohort_table.headings(groups), "SMD" * bool(differences)), lines)
     if "privacy" in metrics or any(HIDDEN in line for line in lines):
@@ -69,6 +69,6 @@ def _print_survival(name: str, entry: dict[str, Any]) -> None:
         lines = [
             (group, *cohort_table.curve_texts(curve, entry["horizon"])) for group, curve in entry["curves"].items()
         ]
-        print_table((cohort_table.with_unit(f"Survival over {name}", entry), *headings), lines)
+        print_table((cohort_table.with_unit(f"Survival over {name}", entry["unit"]), *headings), lines)
     for column, division in entry["by"].items():
         print(f"{name!r} by {column!r}. {wording.log_rank(division['log_rank'])}")

@@ -5,7 +5,7 @@ COHORT_PAGE = """
 <div class="scroll"><table class="cohort"><thead><tr><th>Characteristic</th>
 {% for heading in table.headings(groups) %}<th>{{ heading }}</th>{% endfor %}
 {% if differences is not none %}<th>SMD</th>{% endif %}</tr></thead><tbody>
-{% for line in table.lines(cells, groups, differences) %}
+{% for line in table.lines(cells, groups, differences, cohort.units) %}
 <tr class="{{ 'within' if line.within else 'column' }}"><td>{{ "\N{EM SPACE}" * line.within }}{{ line.label }}</td>
 {% for text in line.texts %}<td>{{ text }}</td>{% endfor %}
 {% if differences is not none %}<td>{{ line.difference }}</td>{% endif %}</tr>
@@ -16,7 +16,7 @@ COHORT_PAGE = """
 {% macro curves_of(name, entry, column) %}
 {% set titles = wording.curve_titles(cohort, entry, column) %}
 <figure><h3>Survival over {{ name }}{{ ", by " ~ column if column else "" }}</h3>
-{{ study_plots.kaplan_meier(entry, titles, table.with_unit(name, entry)) }}
+{{ study_plots.kaplan_meier(entry, titles, table.with_unit(name, entry.unit)) }}
 <figcaption>{% if column %}{{ wording.log_rank(entry.by[column].log_rank) }} The test reads every row that has a
 value of {{ column }}, whether or not its group is drawn. {% endif %}
 {% if titles|length > study_plots.MOST_CURVES %}The {{ study_plots.MOST_CURVES }} largest groups are drawn. {% endif %}

@@ -28,7 +28,10 @@ def headings(groups: Sequence[Group]) -> list[str]:
 
 
 def lines(
-    cells: Sequence[Cell], groups: Sequence[Group], differences: Mapping[str, float | None] | None = None
+    cells: Sequence[Cell],
+    groups: Sequence[Group],
+    differences: Mapping[str, float | None] | None = None,
+    units: Mapping[str, str] | None = None,
 ) -> Iterator[Line]:
     """The columns that these groups have figures of. With `differences`, only the columns that it names."""
     for column, by_group in by_column(cells).items():
@@ -36,7 +39,7 @@ def lines(
         if not any(figures) or (differences is not None and column not in differences):
             continue
         difference = "" if differences is None else fixed(differences[column], 2)
-        first, *others = _lines_of(column, figures)
+        first, *others = _lines_of(with_unit(column, (units or {}).get(column, "")), figures)
         yield Line(first.label, False, first.texts, difference)
         yield from others
 
@@ -44,12 +47,18 @@ def lines(
 def curve_headings(entry: Json) -> list[str]:
     """The headings of the table beside one target's survival curves."""
     horizon = f"{time_text(entry['horizon'])} {entry['unit']}".strip()
-    return ["Group", "Rows", "Events", with_unit("Median time", entry), f"Survival at {horizon}, % (95% interval)"]
+    return [
+        "Group",
+        "Rows",
+        "Events",
+        with_unit("Median time", entry["unit"]),
+        f"Survival at {horizon}, % (95% interval)",
+    ]
 
 
-def with_unit(title: str, entry: Json) -> str:
-    """The title of some times, and their unit if the file gives one."""
-    return f"{title} ({entry['unit']})" if entry["unit"] else title
+def with_unit(title: str, unit: str) -> str:
+    """The title of some numbers, and their unit if they have one."""
+    return f"{title} ({unit})" if unit else title
 
 
 def curve_texts(curve: Json, horizon: float) -> list[str]:

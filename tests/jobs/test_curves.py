@@ -1,6 +1,7 @@
 """The survival curves of `describe` are those of the pooled rows, at steps that hold the floor."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -101,3 +102,19 @@ def test_no_line_is_drawn_across_a_long_fall_unless_its_events_are_tied():
     assert drawn(spread) == ([1, 1], 1)
     assert curve_texts(spread["curves"]["all"], 300)[-1] == "too few events"
     assert drawn(curves_of([1, 1, 1, 2, 2, 2])[0]) == ([3], 0)
+
+
+@pytest.mark.slow
+def test_the_unit_of_a_duration_is_printed_and_drawn(command):
+    steps = np.arange(60)
+    weights = [f"{60 + step} kg" for step in steps]
+    pd.DataFrame({"time": [f"{step + 1}:00:00" for step in steps], "died": 1, "weight": weights}).to_csv(
+        "a.csv", index=False
+    )
+    status, printed, _ = command(
+        "describe", "a.csv", "--target", "time", "--event", "died", "--horizon", 600, "--out", "o"
+    )
+    page = Path("o/report.html").read_text("utf-8")
+    assert status == 0 and "83.3" in printed and "time (min)</text>" in page
+    for words in ("Median time (min)", "Survival at 600 min", "weight (kg), mean"):
+        assert words in printed and words in page

@@ -121,6 +121,7 @@ class _Table:
             [Group(name, name, own and own.rows) for name, own in shown.items()],
             [cell for own in shown.values() if own for cell in own.cells],
             errors,
+            {name: unit for name, unit in self.counter.plan.units.items() if unit != "%"},  # read as fractions
         )
         survival, notes = self._survival(followed)
         metrics = {"cohort": cohort.summary(), **layout.inclusion, "warnings": [*self._warnings(), *notes]}

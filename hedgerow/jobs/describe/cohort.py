@@ -50,6 +50,8 @@ class Cohort:
         Each site as a group, and the figures that the sites show.
     quantile_errors
         For each column of numbers, the most that one of its medians or quartiles can differ from the exact one.
+    units
+        The unit of each column that the files write with one.
     """
 
     everyone: Group
@@ -58,6 +60,7 @@ class Cohort:
     sites: list[Group]
     site_cells: list[Cell]
     quantile_errors: dict[str, float]
+    units: dict[str, str] | None = None
 
     def summary(self) -> Json:
         """What `metrics.json` adds to the cells."""

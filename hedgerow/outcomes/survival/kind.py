@@ -108,8 +108,8 @@ class Survival(RegressionKind):
     def describe(self, target: FollowUp) -> str:
         return (
             f"status {target.event!r}, {counted(target.intervals, 'interval')} up to {target.cells[-1]:g}, "
-            f"horizon {target.horizon:g}"
-        )
+            f"horizon {target.horizon:g} {target.unit}"
+        ).rstrip()
 
     def warnings(self, target: FollowUp) -> list[str]:
         found = []

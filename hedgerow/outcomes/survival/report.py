@@ -16,7 +16,7 @@ MACROS = """
 {% macro scores_of(target) %}
 {% set scores, details = metrics.scores[target], metrics.details[target] %}
 {% call if_scored(scores) %}
-{% set horizon = "%g"|format(scores.horizon) %}
+{% set horizon = ("%g %s"|format(scores.horizon, scores.get("unit", "")))|trim %}
 <div class="tiles">{{ tile("C-index", scores, "c_index", fixed) }}
 {% for key in ("brier", "observed_risk", "calibration_ratio") %}
 {{ tile(titles[key] ~ " by " ~ horizon, scores, key, forms[key]) }}

@@ -101,6 +101,7 @@ def _scores(target: FollowUp, tally: Outcomes, group_size: float, floor: int) ->
         "events": None if is_small(min(censored or events, events or censored) / group_size, floor) else events,
         "few_events": events / group_size < FEW_EVENTS,
         "horizon": target.horizon,
+        **({"unit": target.unit} if target.unit else {}),
         "mean_risk": plain(float(divide(tally.risks.sum(), tally.rows.sum()))),
         **intervals.with_intervals(scored),
     }
