@@ -54,7 +54,7 @@ class FollowUp:
     `cells` and `edges` run from 0 to the end of follow-up, and bound the cells and the intervals. The `horizon` is a
     bound of the cells. `counts` has the labels, and then the events and the exposure in each interval. Fewer rows than
     the floor end before the `onset`. `discrete` times have no cells but their intervals and what follows the last, and
-    any horizon. `has_untimed` says that some rows had a status and no time. `unit` is the times', if the files give one.
+    any horizon. `has_untimed` says that some rows had a status and no time. `unit` is the times', if known.
     """
 
     name: str
