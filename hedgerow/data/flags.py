@@ -11,14 +11,27 @@ _NO_TICK = {"n", "no", "false", "0", "unchecked"}  # a file that can say no leav
 
 
 def holds_only_ticks(table: Table, name: str) -> bool:
-    """Whether the whole file has at most one value in a column: the number 1, or any word but a no."""
-    whole = table.whole()
-    if (values := whole.floats(name)) is not None:
+    """Whether these rows have at most one value in a column: the number 1, or any word but a no.
+
+    A file that has labels for several codes could have given another answer.
+    """
+    if len(table.labels(name).by_code) > 1:
+        return False
+    if (values := table.floats(name)) is not None:
         return bool((np.isnan(values) | (values == 1)).all())
     if table.columns[name_key(name)].dtype.kind != "O":
         return False
-    _, held = whole.keys(name)
+    _, held = table.keys(name)
     return len(held) <= 1 and _NO_TICK.isdisjoint(held)
+
+
+def noes(table: Table, name: str) -> int:
+    """How many rows say no, in a column that has at most one other value."""
+    if (values := table.floats(name)) is not None:
+        return int((values == 0).sum()) if np.isin(values[~np.isnan(values)], (0, 1)).all() else 0
+    codes, held = table.keys(name)
+    places = [place for place, key in enumerate(held) if key in _NO_TICK]
+    return int(np.isin(codes, places).sum()) if len(held) <= len(places) + 1 else 0
 
 
 def blanks(table: Table, name: str) -> Booleans:
@@ -31,6 +44,5 @@ def blanks(table: Table, name: str) -> Booleans:
 
 
 def may_be_a_flag(table: Table, name: str) -> bool:
-    """Whether a column has both ticks and blanks in this file, and nothing else."""
-    whole = table.whole()
-    return holds_only_ticks(table, name) and bool(whole.filled(name).any() and blanks(whole, name).any())
+    """Whether these rows have both ticks and blanks in a column, and nothing else."""
+    return holds_only_ticks(table, name) and bool(table.filled(name).any() and blanks(table, name).any())

@@ -75,6 +75,8 @@ class Remarks:
         Which cells the rules call missing, in the columns that have rules.
     labels, codes
         The value labels of the columns that have any, and those columns' codes. The rules have been applied to both.
+    ruled_codes
+        The labels, as they were, of the codes that a rule for every site named by their code.
     ranks
         The file's own order of a column's levels, where it has one.
     weight_column
@@ -90,6 +92,7 @@ class Remarks:
     ruled_missing: dict[str, Booleans] = field(default_factory=dict)
     labels: dict[str, ValueLabels] = field(default_factory=dict)
     codes: dict[str, Column] = field(default_factory=dict)
+    ruled_codes: dict[str, ValueLabels] = field(default_factory=dict)
     ranks: dict[str, Ranks] = field(default_factory=dict)
     weight_column: str | None = None
 
@@ -121,10 +124,13 @@ def harmonise(
             conventions = replace(conventions, decimal_mark="point", shown_mark=None)
         labels, ranks = raw.labels.get(name, ValueLabels()), raw.ranks.get(name, {})
         labels = replace(labels, real=set(map(labels.code_of, real.get(key, ()))))
-        rules = [step.get(EVERY_COLUMN, {}) | step.get(key, {}) for step in steps]
+        *for_site, for_all = [step.get(EVERY_COLUMN, {}) | step.get(key, {}) for step in steps]
         reading = _Reading(key, column, labels, ranks, key in words, remarks)
-        for changes in filter(None, rules):
+        for changes in filter(None, for_site):
             reading.apply(changes, conventions)
+        if for_all:
+            remarks.ruled_codes[key] = reading.labels.of_codes([*for_all, *for_all.values()])
+            reading.apply(for_all, conventions)
         column = reading.finish()
         if key in targets and key in words and _na_may_be_a_class(column):
             remarks.notices.append(("class NA", key))
@@ -194,7 +200,7 @@ class _Reading:
                 column, ranks = labels.named(codes), self._ranks_of_labels(codes)
             else:
                 labels.refuse_unclear(codes)
-                column = labels.measured(codes)
+                column, ranks = labels.measured(codes), {}
                 if column.count() < codes.count():
                     self.remarks.notices.append(("no answer", self.key))
         if ranks:

@@ -20,12 +20,17 @@ from hedgerow.storage.records import Floats
 Ranks = dict[str, float]  # by a level's value key: where the file's own order puts it
 
 _NO_ANSWER = re.compile(
-    r"\b(refus\w*|declin\w*|do(es)? ?n.?t know|unknown|missing|inapplicable|skip(ped)?|prefer not|can.?n?o?t say"
-    r"|not (known|sure|applicable|available|asked|answered|recorded|stated|reported|measured|done|ascertained"
-    r"|assessed|collected|specified|in universe)|no (answer|response|data|information)|n/a|dk|niu|iap"
+    r"\b(refus\w*|declined|declines? to|do(es)? ?n.?t know|unknown|missing|inapplicable|skip(ped)?|prefer not"
+    r"|can.?n?o?t say|not (known|sure|applicable|available|asked|answered|recorded|stated|reported|measured|done"
+    r"|ascertained|assessed|collected|specified|in universe)|no (answer|data|information)|n/a|dk|niu|iap"
     r"|keine angabe|wei(ss|ß) nicht|unbekannt|ne sai[st] pas|inconnu|no sabe|desconocido)\b|^(na|\?|\.)$",
     re.IGNORECASE,
 )
+_JOINING_WORDS = re.compile(r"\b(or|and|to|answer|say|state|value|data)\b|[\W\d_]", re.IGNORECASE)
+_NO_RESPONSE = re.compile(r"\bno response\b", re.IGNORECASE)  # to a question, or to pain or treatment
+_DENIAL = re.compile(r"\b(no|none|never|not|without) ((?!or )\w+ )?(missing|skipped|refus\w*|declined)", re.IGNORECASE)
+_NONE_AT_ALL = re.compile(r"(no|none|never|not at all|nothing|absent|zero)\b", re.IGNORECASE)
+_LONGEST_SCALE = 10  # steps between the labelled ends
 _USUAL_MISSING_CODE = re.compile(r"[89]|9+[5-9]|88+|77+")
 _BARE_VALUES_FOR_EACH_LABEL = 2  # with more than so many, the labels are the exceptions
 
@@ -80,6 +85,11 @@ class ValueLabels:
         kept = {code: label for code, label in self.by_code.items() if value_key(code) not in keys}
         return replace(self, by_code=kept)
 
+    def of_codes(self, texts: Collection[str]) -> "ValueLabels":
+        """The labels of those `texts` that are codes, and no labels themselves."""
+        keys = {value_key(text) for text in texts if self.is_only_code(text)}
+        return self.without([code for code in self.by_code if value_key(code) not in keys])
+
     def named(self, codes: Column) -> Column:
         """A column of codes as text, with each label in place of its code."""
         text = cells.spellings(codes).cat
@@ -87,7 +97,15 @@ class ValueLabels:
         return cells.spellings(pd.Series(names[text.codes], name=codes.name, dtype="str"))
 
     def measured(self, codes: Column) -> Column:
-        """A column of codes without those whose label, such as Refused, says that there is no value."""
+        """A whole column of codes without those whose label, such as Refused, says that there is no value.
+
+        Such a code is refused if it lies within or next to the values, since it may be one of them.
+        """
+        held = cells.words(codes).cat.categories
+        values = [float(code) for code in {*held, *self.by_code} - {*self.no_answers} if is_number(code)]
+        for code in self.no_answers:
+            if values and code in held and is_number(code) and not self._is_off_the_scale(code, values):
+                raise self._unclear(codes, code, "lies among or next to them, though its label may say otherwise")
         return cells.words(codes, also_missing=self.no_answers)
 
     def number_in(self, code: str, limits: tuple[float, float]) -> str:
@@ -96,7 +114,9 @@ class ValueLabels:
             return code
         if is_number(self.by_code[code]) or not is_number(code):
             return self.by_code[code]
-        return code if code not in self.no_answers and limits[0] <= float(code) <= limits[1] else ""
+        is_usual_code = float(code) < 0 or _USUAL_MISSING_CODE.fullmatch(code) is not None
+        is_no_answer = code in self.no_answers and (is_usual_code or _says_only_no_answer(self.by_code[code]))
+        return code if not is_no_answer and limits[0] <= float(code) <= limits[1] else ""
 
     def annotate_numbers(self, codes: Column) -> bool:
         """Whether the column is a measurement or a scale, of which only some values have labels.
@@ -113,7 +133,7 @@ class ValueLabels:
             return True
         if len(named) == 1:
             return len(bare) > 1
-        return len(bare) > _BARE_VALUES_FOR_EACH_LABEL * len(named) or _anchor_a_scale(named, bare)
+        return len(bare) > _BARE_VALUES_FOR_EACH_LABEL * len(named) or _anchor_a_scale(named, bare, self._has_true_zero)
 
     def refuse_unclear(self, codes: Column) -> None:
         """Refuse a measurement in which a labelled code stands apart, and its label does not say what it is."""
@@ -121,13 +141,7 @@ class ValueLabels:
         held = [code for code in self.measured(codes).cat.categories if code in self.by_code]
         for code in held if len(bare) else ():
             if code not in self.real and self._stands_apart(code, bare):
-                name = str(codes.name)
-                raise BadInput(
-                    f"The column {name!r} holds measurements, and a code with a value label that stands apart from "
-                    f"them. If it means that there is no value, add --missing {argument(f'{name}=CODE')}. If it is "
-                    f"a real value, add --real {argument(f'{name}=CODE')}.",
-                    f"The code is {code}, and its label is {self.by_code[code]!r}.",
-                )
+                raise self._unclear(codes, code, "stands apart from them")
 
     def ranks(self) -> Ranks:
         """The order of the codes."""
@@ -138,8 +152,22 @@ class ValueLabels:
 
     @cached_property
     def no_answers(self) -> tuple[str, ...]:
-        """The codes whose label says that there is no value."""
-        return tuple(code for code, label in self.by_code.items() if _NO_ANSWER.search(label) and code not in self.real)
+        """The codes whose label says, or may say, that there is no value."""
+        hinted = [code for code, label in self.by_code.items() if _hints_at_no_answer(label) and code not in self.real]
+        points = [float(code) for code in self.by_code if code not in hinted and is_number(code)]
+
+        def is_low_end(code: str) -> bool:
+            """As No response is at 1, where the next label is Obeys commands at 6."""
+            if code not in ("0", "1") or _says_only_no_answer(self.by_code[code]):
+                return False
+            return 1 < min(points, default=0) - float(code) <= _LONGEST_SCALE
+
+        return tuple(code for code in hinted if not is_low_end(code))
+
+    @cached_property
+    def _has_true_zero(self) -> bool:
+        """Whether 0 is labelled as none of something, as No pain is, and so belongs to the scale."""
+        return "0" not in self.no_answers and _NONE_AT_ALL.match(self.by_code.get("0", "")) is not None
 
     @cached_property
     def _by_label(self) -> dict[str, list[str]]:
@@ -155,29 +183,66 @@ class ValueLabels:
         """The distinct numbers that have no label, in order."""
         return np.unique([float(code) for code in cells.words(codes).cat.categories if code not in self.by_code])
 
+    def _unclear(self, codes: Column, code: str, place: str) -> BadInput:
+        name = str(codes.name)
+        missing, real = (f"{option} {argument(f'{name}=CODE')}" for option in ("--missing", "--real"))
+        return BadInput(
+            f"The column {name!r} holds measurements, and a code with a value label that {place}. If it means that "
+            f"there is no value, add {missing}. If it is a real value, add {real}.",
+            f"The code is {code}, and its label is {self.by_code[code]!r}.",
+        )
+
+    def _is_off_the_scale(self, code: str, values: Collection[float]) -> bool:
+        """A label that leaves no doubt needs only a gap before its code, or a label that ends the scale."""
+        value, low, high = float(code), min(values), max(values)
+        if low <= value <= high:
+            return False
+        edge = low if value < low else high
+        is_clear_of_it = abs(value - edge) > 1 or cells.spell(edge) in self.by_code
+        return _is_far(code, low, high) or (is_clear_of_it and _says_only_no_answer(self.by_code[code]))
+
     def _stands_apart(self, code: str, bare: Floats) -> bool:
         value, low, high = float(code), bare[0], bare[-1]
         states_its_value = code in re.findall(r"-?\d+(?:\.\d+)?", self.by_code[code])  # as "85 and over" does
-        if low < value < high or states_its_value:
+        if low < value < high or states_its_value or (value == 0 and self._has_true_zero):
             return False
         edge = low if value < low else high
         others = [float(other) for other in self.by_code]
         is_behind_another = any(min(edge, value) < other < max(edge, value) for other in others)
-        gap = abs(value - edge)
-        is_usual_code = gap > 1 and _USUAL_MISSING_CODE.fullmatch(code) is not None
-        is_far = gap > max(high - low, 1) and value not in (0, 1) and not min(others) < low <= high < value <= 10
-        return bool(is_behind_another or is_usual_code or is_far or value < 0 <= low)
+        ends_a_short_scale = min(others) < low <= high < value <= _LONGEST_SCALE
+        return bool(is_behind_another or _is_far(code, low, high, ends_a_short_scale))
 
 
-def _anchor_a_scale(named: Floats, bare: Floats) -> bool:
-    """Whether the unlabelled values lie between the lowest label and a later one, as 2 to 6 between 1 and 7."""
+def _hints_at_no_answer(label: str) -> bool:
+    """Whether it has such a word as missing, and does not deny it as No missing teeth does."""
+    return bool(_NO_ANSWER.search(_DENIAL.sub("", label)) or _NO_RESPONSE.search(label))
+
+
+def _says_only_no_answer(label: str) -> bool:
+    """Whether it has no other word, as Refused or unknown has not, and All teeth missing has."""
+    return not _JOINING_WORDS.sub("", _NO_ANSWER.sub("", label))
+
+
+def _is_far(code: str, low: float, high: float, may_end_a_scale: bool = False) -> bool:
+    """Whether a code outside the values' range is one such as 99 or -1, or lies further off than they are wide."""
+    value = float(code)
+    gap = max(low - value, value - high)
+    is_usual_code = gap > 1 and _USUAL_MISSING_CODE.fullmatch(code) is not None
+    is_distant = gap > max(high - low, 1) and value not in (0, 1) and not may_end_a_scale
+    return bool(is_usual_code or is_distant or value < 0 <= low)
+
+
+def _anchor_a_scale(named: Floats, bare: Floats, has_true_zero: bool) -> bool:
+    """Whether the unlabelled values lie between the first labels and a later one, as 2 to 6 between 1 and 7."""
     if not len(bare) or not named.min() < bare[0] <= bare[-1] < named.max():
         return False
     low, high = named[named < bare[0]].max(), named[named > bare[-1]].min()
     anchors = np.count_nonzero((low <= named) & (named <= high))
-    starts_the_codes = not ((named >= 0) & (named < low)).any()
+    first = 1 if has_true_zero else 0
+    starts_the_codes = not ((named >= first) & (named < low)).any()
+    alternates = anchors > 2 and len(bare) >= len(named)
     is_one_stray = len(bare) == 1 and (high - low > 2 or len(named) > 2)
-    return bool(starts_the_codes and anchors <= len(bare) + 1 and not is_one_stray)
+    return bool((starts_the_codes or alternates) and anchors <= len(bare) + 1 and not is_one_stray)
 
 
 def ranks_of(levels: Collection[object]) -> Ranks:

@@ -43,7 +43,7 @@ def numbers_of(table: Table, name: str, part: str = "", last_year: int | None = 
         return plain
     column, conventions = table[name], table.conventions
     if not part and (labels := table.labels(name)) and cells.retype(column, conventions).dtype.kind != "f":
-        column, conventions = labels.measured(table.remarks.codes[name_key(name)].take(table.positions)), STORED
+        column, conventions = labels.measured(table.remarks.codes[name_key(name)]).take(table.positions), STORED
     if part:
         conventions = replace(conventions, last_year=last_year)
         moments = pd.DatetimeIndex(cells.dates(column, conventions))

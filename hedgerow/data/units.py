@@ -10,7 +10,7 @@ from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.storage.records import Booleans
 
-_LEAST_ROWS = 5
+LEAST_ROWS_TO_NAME = 5  # at one site, behind a unit or a label that it names to the others
 
 
 def row_units(table: Table, name: str, labels_too: bool = True) -> "pd.Categorical[str]":
@@ -26,7 +26,7 @@ def common_unit(table: Table, name: str) -> str:
     if not has_units(table, name).any():
         return ""
     counts = row_units(table, name).value_counts()
-    return str(counts.idxmax()) if counts.max() >= max(_LEAST_ROWS, table.settings.min_category_count) else ""
+    return str(counts.idxmax()) if counts.max() >= max(LEAST_ROWS_TO_NAME, table.settings.min_category_count) else ""
 
 
 def require_unit(table: Table, name: str, unit: str) -> None:

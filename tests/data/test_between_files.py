@@ -130,3 +130,17 @@ def test_a_column_that_a_site_lacks_is_missing_there_on_request():
 def test_the_refusal_of_one_class_says_that_na_is_no_label():
     with pytest.raises(BadInput, match=r"only one class, 'EU'.*NA.*unlabelled.*--recode y:NA=NAME"):
         run_job([A.assign(y=np.resize(["EU", "NA"], len(A)))], CHECK)
+
+
+def test_durations_in_minutes_are_not_pooled_with_those_in_days():
+    clock = A.assign(stay=[f"{n}:30:00" for n in range(len(A))])
+    with pytest.raises(BadInput, match="'stay' is in 'day' at site 'b' and in 'min' at site 'a'"):
+        checked(clock, B.assign(stay=pd.to_timedelta(range(len(B)), unit="h")))
+
+
+def test_serial_numbers_of_dates_are_refused_until_they_are_called_real():
+    a, b = (rows.assign(seen=44_000 + 3 * rows["age"]) for rows in (A, B))
+    with pytest.raises(BadInput, match=r"'seen' seems to hold dates.*--ignore seen.*--real seen"):
+        checked(a, b)
+    assert "seen" in checked(a, b, real="seen").schema.columns
+    assert "seen" not in checked(a, b, ignore="seen").schema.columns

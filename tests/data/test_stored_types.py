@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 
-from hedgerow.data.cells import spellings
+from hedgerow.data.cells import retype, spellings
 from hedgerow.data.dates import parse_each_date
 from hedgerow.data.notation import Conventions
 from hedgerow.data.read import Wanted, read_table
@@ -209,3 +209,21 @@ def test_the_weight_of_an_spss_file_is_known(tmp_path, place, name):
     struct.pack_into("<i", content := bytearray(path.read_bytes()), 76, place)
     path.write_bytes(content)
     assert load_table(path, resolve({})).weight_column == name
+
+
+@pytest.mark.parametrize("by_cell", [False, True])
+def test_a_workbook_clock_of_over_a_day_is_minutes(tmp_path, by_cell):
+    book, minutes = openpyxl.Workbook(), [90, 1500, 100_000]
+    book.active.append(["x", "born"])
+    for row, length in enumerate(minutes, start=2):
+        book.active.append([length / 1440, pd.Timestamp(1900, 1, row)])
+        book.active.cell(row, 1).number_format = "h:mm"
+    book.save(tmp_path / "a.xlsx")
+    columns = read_table(tmp_path / "a.xlsx", (), Wanted(), Conventions(by_cell=by_cell)).columns
+    assert retype(columns["x"]).tolist() == pytest.approx(minutes)
+    assert retype(columns["born"]).dt.day.tolist() == [2, 3, 4]
+
+
+def test_the_nuls_that_pad_a_cell_do_not_count(tmp_path):
+    (tmp_path / "a.csv").write_text("town,n\nLund\0\0,1\0\nLund,2\n\0,3\n")
+    assert plain(read(tmp_path / "a.csv")) == {"town": ["Lund", "Lund", None], "n": [1, 2, 3]}

@@ -47,6 +47,13 @@ def labelled(tmp_path):
         ([0, 1, 2], {0: "none"}, None),
         ([*AGES, 99, -1], {99: "Don't know", -1: "REFUSED"}, [*AGES, None, None]),
         ([1, 2, 4, 7, 8], {1: "never", 7: "always", 8: "No answer"}, [1, 2, 4, 7, None]),
+        ([1, 2, 3, 4, 5, 6], {1: "No response", 6: "Obeys commands"}, None),
+        ([0, 1, 2, 5], {0: "No missing teeth"}, None),
+        ([0, 3, 4, 5], {0: "Never skipped a dose"}, None),
+        ([0, 1, 2, 9, 10], {0: "No decline", 10: "Severe decline"}, None),
+        (list(range(11)), {0: "No pain", 1: "Mild", 4: "Moderate", 7: "Severe", 10: "Worst"}, None),
+        ([0, 1, 2, 5, 7], {0: "None", 1: "Mild", 4: "Moderate", 7: "Severe", 10: "Worst"}, None),
+        ([0, *AGES, 999], {0: "Unknown", 999: "Patient refused"}, [None, *AGES, None]),
         ([1, 2, 9], SMOKER, ["Yes", "No", "Declined"]),
         ([1, 5], {1: "Yes", 5: "No"}, ["Yes", "No"]),
         ([1, 2, 3, 4, 5], {1: "white", 2: "black", 3: "asian"}, ["white", "black", "asian", "4", "5"]),
@@ -66,6 +73,42 @@ def test_a_labelled_code_apart_from_a_measurement_is_refused_and_both_ways_out_w
     assert plain(read(path, missing=f"x={code}"))["x"] == [*AGES, None]
     assert plain(read(path, real=f"x={code}"))["x"] == [*AGES, code]
     assert plain(read(path, ignore="x"))["n"] == [1] * 7
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([1, 2, 3], {4: "Unknown"}),
+        ([1, 2, 20], {9: "Refused"}),
+        ([1, 2, 20], {32: "All teeth missing"}),
+        ([1, 2, 3], {0: "No response"}),
+        ([1, 2, 3, 5], {0: "No response", 1: "Minimal", 5: "Complete"}),
+    ],
+)
+def test_a_label_alone_deletes_no_value_within_or_next_to_the_scale(labelled, values, labels):
+    code, label = next(iter(labels.items()))
+    path = labelled([*values, code], labels)
+    with pytest.raises(BadInput, match=f"--missing x=CODE.*--real x=CODE.*code is {code}.*{label}"):
+        read(path)
+    assert plain(read(path, missing=f"x={code}"))["x"] == [*values, None]
+    assert plain(read(path, real=f"x={code}"))["x"] == [*values, code]
+
+
+def test_a_limit_on_labelled_codes_does_not_drop_the_lowest_in_silence(labelled):
+    path = labelled([1, 2, 3], {1: "No response", 2: "To pain", 3: "To voice"})
+    with pytest.raises(BadInput, match="--real x=CODE"):
+        included(load_table(path, resolve({"where": "x<3"})))
+    assert included(load_table(path, resolve({"where": "x<3", "real": "x=1"}))).positions.tolist() == [0, 1]
+
+
+def test_a_model_of_an_earlier_release_keeps_both_ends_of_a_scale(labelled):
+    path = labelled([0, 3, 4, 10], {0: "Unknown", 10: "All missing"})
+    assert plain(read(path, read_as="0.2"))["x"] == [0, 3, 4, 10]
+
+
+def test_under_a_codebook_a_point_of_the_scale_is_kept_whatever_its_label(labelled):
+    path = labelled([1, 2, 3], {1: "No response", 2: "Some teeth missing"})
+    assert plain(load_coded(path, resolve({}), {"x": Entry(range=[1, 6])}, SiteReading()).columns)["x"] == [1, 2, 3]
 
 
 def test_a_code_for_no_answer_in_a_measurement_draws_a_notice_until_a_rule_names_it(labelled):

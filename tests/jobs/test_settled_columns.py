@@ -7,11 +7,12 @@ import pytest
 
 from hedgerow.data.flags import BLANK
 from hedgerow.data.rows import rows_of
-from hedgerow.engines.embedded import train
+from hedgerow.engines.embedded import run_job, train
+from hedgerow.errors import BadInput
 from tests.jobs.cohorts import described, figures
 
 RANDOM = np.random.default_rng(0)
-AGE, TICKED = RANDOM.integers(20, 90, 300), (RANDOM.random(300) < 0.4) & (np.arange(300) >= 100)
+AGE, TICKED = RANDOM.integers(20, 90, 300), RANDOM.random(300) < 0.4
 ILL = (RANDOM.random(300) < 0.2 + 0.4 * TICKED).astype(int)
 
 
@@ -34,7 +35,7 @@ def saved_with_labels(path, codes, labels):
 
 def test_blanks_are_a_level_only_where_the_whole_network_has_one_value():
     answers = np.where(TICKED, "Y", "")
-    answers[:20] = "N"
+    answers[:20] = "Maybe"
     sites = three_sites(
         flag=np.where(TICKED, "Y", ""), one=np.where(TICKED, 1, np.nan), answer=answers, gap=np.where(TICKED, "F", "")
     )
@@ -83,3 +84,102 @@ def test_a_scale_stays_numbers_although_one_site_holds_only_its_labelled_ends(tm
     ends, codes = {1: "never", 7: "always"}, [np.resize(np.arange(1.0, 8), 140), np.resize([1.0, 7, 7], 60)]
     sites = [saved_with_labels(tmp_path / f"{name}.dta", own, ends) for name, own in zip("ab", codes, strict=True)]
     assert figures(described(sites).cohort.cells)["all", "x", "", "mean"] == pytest.approx(4.3, abs=0.01)
+
+
+def share_ticked(sites, level="Y", **config):
+    return figures(described(sites, **config).cohort.cells)["all", "x", level, "percent"] / 100
+
+
+@pytest.mark.parametrize(("yes", "no"), [("Y", "N"), ("1", "0")])
+def test_blanks_at_one_site_beside_noes_at_another_are_refused_and_both_ways_out_work(yes, no):
+    a, b, _ = three_sites(x=np.where(TICKED, yes, no))
+    sites = {"a": a.assign(x=a["x"].replace(no, "")), "b": b}
+    with pytest.raises(BadInput, match=r"Site 'a'.*--recode a/x:=NO.*--missing a/x="):
+        described(sites)
+    assert share_ticked(sites, yes, recode=f"a/x:={no}") == pytest.approx(TICKED[:200].mean(), abs=0.001)
+    assert figures(described(sites, missing="a/x=").cohort.cells)["all", "x", "", "missing"] == (~TICKED[:100]).sum()
+
+
+def test_a_flag_that_is_empty_at_a_large_site_is_refused_and_both_ways_out_work():
+    a, b, _ = three_sites(x=np.where(TICKED, "Y", ""))
+    sites, ticks = {"a": a, "b": b.assign(x="")}, TICKED[:100].sum()
+    with pytest.raises(BadInput, match=r"Site 'b'.*is empty here.*--recode x:=N.*--missing b/x="):
+        described(sites)
+    assert share_ticked(sites, missing="b/x=") == pytest.approx(ticks / 100, abs=0.001)
+    assert share_ticked(sites, recode="x:=N") == pytest.approx(ticks / 200, abs=0.001)
+    assert share_ticked(sites | {"b": sites["b"][:5]}) == pytest.approx(ticks / 105, abs=0.001)
+
+
+@pytest.mark.slow
+def test_a_flag_that_is_empty_at_one_site_of_a_file_is_refused_until_that_site_is_left_out():
+    rows = pd.concat(three_sites(x=np.where(TICKED & (np.arange(300) < 200), "Y", ""), at=np.repeat([*"abc"], 100)))
+    with pytest.raises(BadInput, match=r"Site 'c'.*--where 'at!=c'"):
+        described([rows], site_column="at")
+    assert share_ticked([rows], site_column="at", where="at!=c") == pytest.approx(TICKED[:200].mean(), abs=0.001)
+
+
+def test_a_column_whose_file_could_have_said_no_is_no_flag(tmp_path):
+    path = saved_with_labels(tmp_path / "a.dta", [1, np.nan] * 30, {1: "Yes", 2: "No"})
+    assert counts([path], "x") == [("Yes", 60 // 2)]
+
+
+@pytest.fixture
+def sexes(tmp_path):
+    """Sites a and b label their codes the opposite way, and c has no labels. Each has 60 rows of 1 and 30 of 2."""
+    codes = [1.0, 1, 2] * 30
+    return {
+        "a": saved_with_labels(tmp_path / "a.dta", codes, {1: "Male", 2: "Female"}),
+        "b": saved_with_labels(tmp_path / "b.dta", codes, {1: "Female", 2: "Male"}),
+        "c": pd.DataFrame({"x": codes, "age": AGE[:90]}),
+    }
+
+
+@pytest.mark.parametrize(
+    ("names", "config"),
+    [
+        ("abc", {}),
+        ("abc", {"by": "x"}),
+        ("ab", {"where": "x=1", "use": "age"}),
+        ("ab", {"where": "x<2"}),
+        ("ab", {"missing": "x=1"}),
+        ("ab", {"recode": "x:1=man"}),
+        ("ab", {"job": "check", "target": "x", "positive": "1"}),
+    ],
+)
+def test_a_code_that_the_sites_label_differently_is_refused_where_it_counts(sexes, names, config):
+    with pytest.raises(BadInput, match="the code 1 has one value label at site 'a' and another at site 'b'"):
+        run_job({name: sexes[name] for name in names}, {"job": "describe"} | config)
+
+
+@pytest.mark.slow
+def test_labels_or_rules_bring_sites_with_opposite_labels_together(sexes):
+    assert counts(sexes, "x", recode=["b/x:1=2", "b/x:2=1"]) == [("1", 150), ("2", 120)]
+    assert dict(counts(sexes, "x", recode=["c/x:1=Male", "c/x:2=Female"])) == {"Male": 150, "Female": 120}
+    del sexes["c"]
+    assert described(sexes, where="x=Male", use="age").cohort.everyone.rows == 90
+
+
+def test_scales_that_run_opposite_ways_are_not_pooled(tmp_path):
+    ends = {"a": {1: "never", 5: "always"}, "b": {1: "always", 5: "never"}}
+    sites = {at: saved_with_labels(tmp_path / f"{at}.dta", [1.0, 2, 3, 4, 5] * 9, own) for at, own in ends.items()}
+    with pytest.raises(BadInput, match="pooled by its codes"):
+        described(sites)
+    assert [group.title for group in described([sites["a"]], by="x").cohort.by["x"]] == [*"12345"]
+
+
+@pytest.mark.parametrize("role", ["by", "categorical"])
+def test_labelled_categories_are_matched_to_another_sites_bare_codes(sexes, role):
+    del sexes["b"]
+    assert counts(sexes, "x", **{role: "x"}) == [("1", 120), ("2", 60)]
+
+
+def test_labels_beside_bare_codes_are_refused_in_a_target_and_beside_words(sexes):
+    sexes["b"] = sexes["c"].assign(x=np.resize(["Male", "Female"], 90))
+    with pytest.raises(BadInput, match="--recode c/x:CODE=LABEL"):
+        described(sexes)
+    del sexes["b"]
+    config = {"job": "check", "target": "x"}
+    with pytest.raises(BadInput, match="--recode c/x:CODE=LABEL"):
+        run_job(sexes, config)
+    target = run_job(sexes, config | {"recode": ["c/x:1=Male", "c/x:2=Female"], "positive": "1"}).schema.targets[0]
+    assert (target.counts.tolist(), target.classes[target.positive]) == ([120, 60], "Male")

@@ -4,6 +4,7 @@ import struct
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 
 from hedgerow import run_folder
@@ -110,6 +111,7 @@ def test_identifiers_are_told_from_measurements_by_their_values_however_the_rows
     identifiers = {
         "counter": rng.permutation(150) + 17,
         "phones": 7_700_000_000 + rng.integers(0, 10**8, 150),
+        "plt sample": NUMBERS + 1,
         "with unknowns": np.where(np.arange(150) % 5, NUMBERS, 0),
     }
     measurements = {
@@ -118,6 +120,7 @@ def test_identifiers_are_told_from_measurements_by_their_values_however_the_rows
         "houses": rng.integers(100, 999, 150) * 1000,
         "bunched": rng.normal(400_000, 60_000, 150).round(),
         "price": NUMBERS,
+        "PLT": NUMBERS + 2,
         "grams": rng.normal(3300, 500, 150).round(),
         "phone": rng.integers(0, 2, 150),
         "ward_id": rng.integers(0, 9, 150),
@@ -133,3 +136,25 @@ def test_what_repeats_with_a_person_is_no_identifier_itself():
         serial=np.arange(120) + 500, grams=rng.normal(3300, 500, 120).round(), pulse=rng.integers(50, 99, 120)
     )
     assert left_out(frames) == {"serial"}
+
+
+@pytest.mark.slow
+def test_use_gets_a_count_that_repeats_with_its_patient_and_never_a_record_number():
+    frames = visits(patient_id=np.arange(120), PLT=NUMBERS[:120], ref=NUMBERS[30:])
+    config = {"job": "describe", "group": "patient_id", "use": ["PLT", "ref", "age"]}
+    assert {cell.column for cell in embedded.run_job(frames, config).cohort.cells} == {"PLT", "age"}
+
+
+@pytest.mark.slow
+def test_a_value_label_that_few_rows_hold_stays_home_although_an_option_names_its_code(tmp_path, wire):
+    frames = [part.assign(y=np.resize([1.0, 2.0], len(part))) for part in shares(patients(120))]
+    frames[0].iloc[0, frames[0].columns.get_loc("y")] = 54321
+    configs, labels = site_configs(tmp_path, frames), {"y": {1: "well", 2: "ill", 54321: NAMES[0], 98765: NAMES[1]}}
+    for config, frame in zip(configs, frames, strict=True):
+        pyreadstat.write_sav(frame, config.parent / "data.sav", variable_value_labels=labels)
+        config.write_text(config.read_text().replace("data.csv", "data.sav"))
+    log = recording(wire)
+    with pytest.raises(BadInput, match="must be a class"):
+        train(tmp_path, configs, positive="54321")
+    everything = outside(log, tmp_path / "run")
+    assert not [secret for secret in (*NAMES[:2], "98765") if secret.encode() in everything]

@@ -208,7 +208,7 @@ def _open(path: Path, names: Sequence[str], optional: Sequence[str], conventions
     if len(names) == 1:
         names = names[0].split(",")
     if suffix in WORKBOOKS:
-        return workbook(path, names, optional, conventions.sheet, conventions.by_cell)
+        return workbook(path, names, optional, conventions)
     return delimited(path, names, optional, encoding, conventions.by_cell)
 
 
@@ -260,7 +260,7 @@ def _from_text(table: TextTable, wanted: Wanted, conventions: Conventions) -> Ra
         columns = gather_columns(names, _data_batches(table, left_out), spelled, stored, conventions)
     rows = len(columns[names[0]])
     return RawTable(
-        _named(table.names, columns, wanted, conventions.by_cell),
+        _named(table.names, columns, wanted, conventions),
         rows,
         conventions,
         stored,
@@ -290,7 +290,7 @@ def _from_columns(table: StoredTable, wanted: Wanted, conventions: Conventions) 
         conventions = replace(conventions, decimal_mark=None)
     conventions = _with_mark(conventions, sample)
     return RawTable(
-        _named(header, named, wanted, conventions.by_cell),
+        _named(header, named, wanted, conventions),
         rows,
         conventions,
         stored,
@@ -321,16 +321,27 @@ def _with_mark(conventions: Conventions, sample: Sequence[pa.Array]) -> Conventi
     )
 
 
-def _named(header: Sequence[str], columns: dict[str, Column], wanted: Wanted, by_cell: bool) -> dict[str, Column]:
+def _named(
+    header: Sequence[str], columns: dict[str, Column], wanted: Wanted, conventions: Conventions
+) -> dict[str, Column]:
     """Nameless columns go if they are empty, as trailing separators make them, or first, as row numbers are.
 
     Where each cell is judged by itself they all go, or one filled cell would decide.
     """
-    kept = {}
+    kept, by_cell = {}, conventions.by_cell
     for place, (typed, name) in enumerate(zip(header, list(columns), strict=True)):
         column = columns.pop(name).rename(name)
         repeated = name != typed
         if not repeated and (name != nameless(place) or (place > 0 and not by_cell and cells.words(column).count())):
             as_text = wanted.keeps(name) or column.dtype.kind not in "iufM"
             kept[name] = cells.spellings(column) if as_text else column
+            if as_text and not conventions.as_before:
+                kept[name] = _without_nuls(kept[name])
     return kept
+
+
+def _without_nuls(text: Column) -> Column:
+    """Exports of fixed width pad their cells with NULs, as others do with spaces."""
+    if not text.cat.categories.str.contains("\0", regex=False).any():
+        return text
+    return cells.spellings(text.astype("str").str.replace("\0", " "))

@@ -1,28 +1,62 @@
 """Spreadsheets: which sheet holds the table, and its cells as text."""
 
 from collections.abc import Sequence
+from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
 from hedgerow.data.cells import name_key, spell
+from hedgerow.data.notation import Conventions
 from hedgerow.data.read.formats import HEAD_ROWS, TextTable, batched
 from hedgerow.data.read.header import find_layout
 from hedgerow.errors import BadInput
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 Cells = Sequence[Any]
+_FIRST_YEARS = (1900, 1904)  # of a workbook's two calendars
 
 
-def workbook(path: Path, given: Sequence[str], optional: Sequence[str], sheet: str | None, by_cell: bool) -> TextTable:
+def workbook(path: Path, given: Sequence[str], optional: Sequence[str], conventions: Conventions) -> TextTable:
     """The workbook's one table, or the named sheet. A formula gives its last computed value."""
-    cells = _read_sheet(path, sheet)
+    cells = _read_sheet(path, conventions.sheet)
+    if not conventions.as_before:
+        columns = (_with_durations(column, conventions.by_cell) for column in zip(*cells, strict=True))
+        cells = list(zip(*columns, strict=True))
     rows = [list(map(spell, row)) for row in cells]
-    layout = find_layout(rows[:HEAD_ROWS], given, optional, by_cell)
+    layout = find_layout(rows[:HEAD_ROWS], given, optional, conventions.by_cell)
     body = rows[layout.start :]
     stored = {place for row in cells[layout.start :] for place, cell in enumerate(row) if _is_fraction(cell)}
     return TextTable(
         layout.names, lambda _: batched(iter(body)), lambda: enumerate(body, layout.start + 1), stored=frozenset(stored)
     )
+
+
+def _with_durations(column: Cells, by_cell: bool) -> Cells:
+    """Under a format such as h:mm, 24 hours or more arrive as a moment at the start of the calendar.
+
+    They are told from dates by their time of day, or by that of others in a column that has no later date.
+    """
+    if by_cell:
+        return [_duration(cell) if _is_early(cell) and _has_time(cell) else cell for cell in column]
+    days = [cell for cell in column if isinstance(cell, date)]
+    if not days or not all(map(_is_early, days)) or not any(map(_has_time, column)):
+        return column
+    return [_duration(cell) if isinstance(cell, date) else cell for cell in column]
+
+
+def _is_early(cell: object) -> bool:
+    return isinstance(cell, date) and cell.year in _FIRST_YEARS
+
+
+def _has_time(cell: object) -> bool:
+    return isinstance(cell, time | timedelta) or (isinstance(cell, datetime) and cell.time() != time())
+
+
+def _duration(day: date) -> timedelta:
+    """The calendar of 1900 starts at day 1, and counts a 29 February that never was."""
+    moment = day if isinstance(day, datetime) else datetime.combine(day, time())
+    uncounted = 0 if day.year != 1900 else 1 if day.month < 3 else 2
+    return moment - datetime(day.year, 1, 1) + timedelta(days=uncounted)
 
 
 def _is_fraction(cell: object) -> bool:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from dataclasses import field
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from hedgerow.data import cells
 from hedgerow.data.cells import name_key, natural
 from hedgerow.data.flags import may_be_a_flag
 from hedgerow.data.rows import deviations_of, groups_of, numbers_of, require_columns
-from hedgerow.data.rules import EVERY_COLUMN, parse_rules
+from hedgerow.data.rules import EVERY_COLUMN, WHOLE_COLUMN, escaped, parse_real, parse_rules
 from hedgerow.data.table import Table
 from hedgerow.data.units import common_unit, refuse_mixed_units
 from hedgerow.errors import BadInput, listing, suggestion
 from hedgerow.formatting import argument
+from hedgerow.jobs.inclusion import before_criteria
 from hedgerow.jobs.schema.identifiers import Identifiers, certain
+from hedgerow.jobs.schema.value_labels import Coding, codings_of, goes_by_code, refuse_other_labels
 from hedgerow.outcomes import KINDS
 from hedgerow.settings import Settings
 from hedgerow.storage.records import Floats, record
@@ -29,7 +32,7 @@ class Introduction:
     """All that a site says before any statistic: names, kinds and units, by the name's key.
 
     A kind is one of empty, identifier, codes, numbers, dates and text. `repeated` names the identifier that ties some
-    of the site's rows together, if there is one. `labelled` has the columns whose numbers have value labels.
+    of the site's rows together, if there is one. `codings` say how the columns stand to their value labels.
     `may_have_flags` says that some column, which it does not name, has one value and blanks.
     """
 
@@ -40,13 +43,16 @@ class Introduction:
     identifiers: Identifiers
     units: dict[str, str]
     repeated: str = ""
-    labelled: tuple[str, ...] = ()
+    codings: dict[str, Coding] = field(default_factory=dict)
     may_have_flags: bool = False
 
 
 @record
 class ColumnPlan:
-    """Column names as most sites spell them, in order. Those in `by_code` are read without their value labels."""
+    """Column names as most sites spell them, in order. Those in `by_code` are read without their value labels.
+
+    `chosen` has, by a column's key, the label of each code that `--positive` or `--reference` names.
+    """
 
     numbers: tuple[str, ...]
     dates: tuple[str, ...]
@@ -56,6 +62,7 @@ class ColumnPlan:
     units: dict[str, str]
     by_code: tuple[str, ...] = ()
     may_have_flags: bool = False
+    chosen: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
 def introduce(table: Table, identifiers: Identifiers) -> Introduction:
@@ -86,6 +93,7 @@ def introduce(table: Table, identifiers: Identifiers) -> Introduction:
     units |= {key: unit for key in measured if (unit := common_unit(table, key))}
     found = {key: finding for key, finding in identifiers.items() if key in names}
     read = [key for key in names if key not in private]
+    _refuse_serial_dates(table, [key for key in read if key not in forced])
     return Introduction(
         names,
         kinds,
@@ -93,14 +101,24 @@ def introduce(table: Table, identifiers: Identifiers) -> Introduction:
         bool(table.deviation_columns),
         found,
         units,
-        labelled=tuple(key for key in read if _has_labelled_numbers(table, key)),
-        may_have_flags=any(may_be_a_flag(table, key) for key in read),
+        codings=codings_of(table, {*read, *map(name_key, [*settings.target, *settings.by])}),
+        may_have_flags=any(
+            may_be_a_flag(rows, key) for rows in (before_criteria(table), table.whole()) for key in read
+        ),
     )
 
 
-def _has_labelled_numbers(table: Table, key: str) -> bool:
-    codes = table.remarks.codes.get(key)
-    return codes is not None and all(map(cells.is_number, cells.words(codes).cat.categories))
+def _refuse_serial_dates(table: Table, keys: list[str]) -> None:
+    """A spreadsheet counts its days from 1900, and Stata and SAS from 1960, so the numbers do not give the dates."""
+    real = parse_real(table.settings.real, table.remarks.site, table.columns)
+    for kind, key in table.remarks.notices:
+        if kind == "serial dates" and key in keys and WHOLE_COLUMN not in real.get(key, ()):
+            name = table.spelling(key)
+            raise BadInput(
+                f"The column {name!r} seems to hold dates as serial numbers, such as a spreadsheet's 45292. Format "
+                f"them as dates and save the file again, or add --ignore {argument(name)}. If they are plain numbers, "
+                f"add --real {argument(escaped(name))}."
+            )
 
 
 def _check_used(table: Table) -> None:
@@ -188,20 +206,23 @@ def plan_columns(sites: dict[str, Introduction], settings: Settings) -> ColumnPl
                 "alike at every site, leave them out with --ignore, or let them count as missing where they are absent "
                 f"with --set {argument(f'optional-columns={absent[0] if len(absent) == 1 else json.dumps(absent)}')}."
             )
-    by_code = {name: kind for key, name in names.items() if (kind := _type_by_code(key, sites))}
+    by_code = _by_code(sites, settings, names)
     types = {
-        name: by_code.get(name) or _type(name, {at: site.kinds[key] for at, site in sites.items()})
+        name: _type_by_code(key, name, sites) if name in by_code else _type(name, _kinds(key, sites))
         for key, name in names.items()
     }
     left_out = {name: "it is empty" for name, kind in types.items() if kind == "empty"} | identifiers
     left_out |= dict.fromkeys(settings.ignore, "--ignore names it")
     numbers, dates, text = (tuple(n for n, kind in types.items() if kind == k) for k in ("numbers", "dates", "text"))
     targets = tuple({name_key(name): name for name in settings.target}.values())
-    units = {name: unit for name in numbers if (unit := _unit(name, sites))}
-    for name in targets:
-        _unit(name, sites)
+    units = {name: unit for name in (*numbers, *targets) if (unit := _unit(name, sites))}
     may_have_flags = any(site.may_have_flags for site in sites.values())
-    return ColumnPlan(numbers, dates, text, targets, left_out, units, tuple(by_code), may_have_flags)
+    chosen: dict[str, dict[str, str]] = {}
+    for site in sites.values():
+        for key, coding in site.codings.items():
+            if coding.chosen and key not in map(name_key, by_code):
+                chosen.setdefault(key, {}).update(coding.chosen)
+    return ColumnPlan(numbers, dates, text, targets, left_out, units, tuple(by_code), may_have_flags, chosen)
 
 
 def _unit(name: str, sites: dict[str, Introduction]) -> str:
@@ -228,25 +249,43 @@ def _check_options(sites: dict[str, Introduction], settings: Settings, names: di
             hint = f" In SITE/COL, the sites are {listing(sites)}." if "/" in key else suggestion(key, names.values())
             cut = [name for name in names.values() if name_key(name).startswith((f"{key}=", f"{key}:"))]
             if cut and option in ("--missing", "--recode"):
-                escaped = re.sub("([=:])", r"\\\1", cut[0])
-                hint = f" Put a backslash before an = or : that is part of the name, as in '{escaped}'."
+                spelled = re.sub("([=:])", r"\\\1", cut[0])
+                hint = f" Put a backslash before an = or : that is part of the name, as in '{spelled}'."
             raise BadInput(f"{option} names the column {key!r}, which no site has.{hint}")
     if settings.sd_suffix and not any(site.has_deviations for site in sites.values()):
         raise BadInput(f"--sd-suffix is {settings.sd_suffix!r}, but no column's name ends in it.")
 
 
-def _type_by_code(key: str, sites: dict[str, Introduction]) -> str:
-    """The type of a column that is all labels at some sites and numbers at the others, or nothing for any other.
+def _by_code(sites: dict[str, Introduction], settings: Settings, names: dict[str, str]) -> list[str]:
+    """The columns whose labels give way to their codes. Labels that disagree are refused wherever codes count."""
+    targets, by_code = set(map(name_key, settings.target)), []
+    has_levels = KINDS[settings.outcome].has_levels
+    for key in sorted({key for site in sites.values() for key in site.codings}):
+        if _as_identifier(key, sites):
+            continue
+        name = names.get(key, key)
+        codings = {at: site.codings[key] for at, site in sites.items() if key in site.codings}
+        is_target = key in targets and key not in names
+        if is_target and not has_levels:
+            pools_codes = True
+        elif goes_by_code(name, codings, is_target):
+            pools_codes = True
+            by_code.append(name)
+        else:
+            pools_codes = any(coding.form == "scale" for coding in codings.values())
+        refuse_other_labels(name, codings, pools_codes)
+    return by_code
 
-    It is a measurement if some site's labels only annotate it. Otherwise the bare codes are categories too.
-    """
-    labelled = {site.kinds[key] for site in sites.values() if key in site.labelled}
-    bare = {site.kinds[key] for site in sites.values() if key not in site.labelled} - {"empty"}
-    if "text" not in labelled or not bare <= {"codes", "numbers"}:
-        return ""
-    if labelled & {"codes", "numbers"}:
+
+def _kinds(key: str, sites: dict[str, Introduction]) -> dict[str, str]:
+    return {at: site.kinds[key] for at, site in sites.items()}
+
+
+def _type_by_code(key: str, name: str, sites: dict[str, Introduction]) -> str:
+    """It is a measurement if some site's labels only annotate it. Otherwise the bare codes are categories too."""
+    if any(site.codings[key].form == "scale" and site.kinds[key] != "text" for site in sites.values()):
         return "numbers"
-    return "text" if bare == {"codes"} else ""
+    return _type(name, _kinds(key, sites))
 
 
 def _type(name: str, kinds: dict[str, str]) -> str:

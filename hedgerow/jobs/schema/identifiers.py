@@ -48,6 +48,12 @@ _MEASURE = re.compile(
     r"(^| )(age|year|month|week|day|hour|minute|second|date|time|timestamp|epoch|duration|price|cost|amount|income"
     r"|salary|wage|revenue|sale|balance|value|total|count|population|area|size|byte|weight|height|score|rank)s?( |$)"
 )
+# Some counts of a laboratory have six digits or more, which by their values alone may as well have been issued.
+_ASSAY = re.compile(
+    r"(^| )(plts?|plat|platelets?|thrombocytes?|wbc|leu[ck]ocytes?|rbc|erythrocytes?|neutrophils?|lymphocytes?"
+    r"|reticulocytes?|viral ?load|vl|rna|copies|cfu|tit(er|re)|b?hcg|afp|ferritin|dose|concentration|volume)\d*( |$)"
+)
+_OF_A_SPECIMEN = re.compile(rf"(^| )({_NUMBER}|code|barcode|key|ref|serial|sample|specimen|accession|lot|donor)( |$)")
 
 
 def find_identifiers(table: Table, declared: Collection[str] = ()) -> Identifiers:
@@ -65,7 +71,7 @@ def find_identifiers(table: Table, declared: Collection[str] = ()) -> Identifier
         name = (header or {}).get(key, table.spelling(key))  # an optional column may not be in the header
         words = _words(name)
         named = "yes" if name_key(name) in listed else _by_name(words, values)
-        measure = header is not None and _MEASURE.search(words)  # a name that the run gave excuses nothing
+        measure = header is not None and _names_a_measure(words, values)  # a name that the run gave excuses nothing
         # An estimator's matrix has no names, and its caller has already chosen its numbers as features.
         in_matrix = in_memory and re.fullmatch(r"x\d+", name) and values.numbers is not None
         others = (other for other in columns.values() if other is not values)
@@ -143,6 +149,11 @@ def _words(name: str) -> str:
     ('patient id', 'case no')
     """
     return " ".join(re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())).strip()
+
+
+def _names_a_measure(words: str, values: _Values) -> bool:
+    is_assay = _ASSAY.search(words) and not _OF_A_SPECIMEN.search(words) and values.numbers is not None
+    return bool(_MEASURE.search(words) or is_assay)
 
 
 def _by_name(words: str, values: _Values) -> Literal["yes", "perhaps", "no"]:

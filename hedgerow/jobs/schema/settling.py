@@ -10,14 +10,35 @@ import numpy as np
 
 from hedgerow.data import cells
 from hedgerow.data.cells import name_key, natural
-from hedgerow.data.flags import BLANK, blanks, holds_only_ticks
+from hedgerow.data.flags import BLANK, blanks, holds_only_ticks, may_be_a_flag, noes
 from hedgerow.data.notation import STORED
+from hedgerow.data.rules import escaped
 from hedgerow.data.table import Table
+from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
+from hedgerow.formatting import argument
 from hedgerow.jobs.inclusion import before_criteria
 from hedgerow.jobs.schema.columns import ColumnPlan
-from hedgerow.storage.records import Integers
+from hedgerow.jobs.schema.value_labels import with_chosen_labels
+from hedgerow.storage.records import Integers, record
+
+_BY_CHANCE = 0.001  # how often a column is refused although all the sites fill it in alike
+_BLANKS_FOR_NOES = 0.25  # of the share that says no elsewhere. Fewer blanks are ordinary gaps.
+
+
+@record
+class _Tally:
+    """One column in the network: the sites with more than ticks, the blanks, and the ticks at the other sites.
+
+    `noes` and `answers` count the rows of the sites that write both yes and no.
+    """
+
+    varied: int
+    blanks: int
+    ticks: int
+    noes: int
+    answers: int
 
 
 def settle_columns(site: Site, table: Table, plan: ColumnPlan, fill_flags: bool) -> tuple[Table, ColumnPlan]:
@@ -34,7 +55,12 @@ def settle_columns(site: Site, table: Table, plan: ColumnPlan, fill_flags: bool)
     fill_flags
         Whether the blanks of a flag become a level. A model that only predicts has an input for missing cells anyway.
     """
-    flags = site.shared(_agree_flags, site, table, plan) if fill_flags and plan.may_have_flags else []
+    if plan.chosen:
+        table = replace(table, settings=with_chosen_labels(table.settings, plan.chosen))
+    tallies = site.shared(_tally, site, table, plan) if fill_flags and plan.may_have_flags else {}
+    floor = table.settings.min_category_count  # blanks that are too few to be a level stay missing
+    flags = [name for name, tally in tallies.items() if not tally.varied and tally.blanks >= floor]
+    site.cached("blanks are clear", lambda: _refuse_unclear_blanks(site, table, tallies))
     if not flags and not plan.by_code:
         return table, plan
     settled = site.cached("settled columns", lambda: _with_blanks(_by_codes(table, plan), flags))
@@ -43,18 +69,51 @@ def settle_columns(site: Site, table: Table, plan: ColumnPlan, fill_flags: bool)
     return settled, replace(plan, numbers=numbers, categories=tuple(categories))
 
 
-def _agree_flags(site: Site, table: Table, plan: ColumnPlan) -> list[str]:
-    """Blanks that are too few to be a level stay missing."""
+def _tally(site: Site, table: Table, plan: ColumnPlan) -> dict[str, _Tally]:
     offsets = set(map(name_key, table.settings.offsets))
     names = [name for name in (*plan.numbers, *plan.categories) if name_key(name) not in offsets]
+    rows = before_criteria(table)  # the rows that the criteria keep have not yet been held to the floor
 
-    def own_counts() -> Integers:
-        rows = before_criteria(table)  # the rows that the criteria keep have not yet been held to the floor
-        return np.array([[not holds_only_ticks(rows, name), blanks(rows, name).sum()] for name in names], np.int64)
+    def own_counts(name: str) -> list[int]:
+        is_varied, filled, said_no = not holds_only_ticks(rows.whole(), name), rows.filled(name).sum(), noes(rows, name)
+        ticks = 0 if is_varied or filled < site.floor else filled
+        answered = [said_no, filled] if said_no >= site.floor else [0, 0]
+        return [is_varied, blanks(rows, name).sum(), ticks, *answered]
 
-    totals = site.sum(Release("blank cells", "counts"), own_counts).tolist()
-    floor = table.settings.min_category_count
-    return [name for name, (varied, blank) in zip(names, totals, strict=True) if not varied and blank >= floor]
+    totals: Integers = site.sum(
+        Release("blank cells", "counts"), lambda: np.array(list(map(own_counts, names)), np.int64)
+    )
+    return {name: _Tally(*counts) for name, counts in zip(names, totals.tolist(), strict=True)}
+
+
+def _refuse_unclear_blanks(site: Site, table: Table, tallies: dict[str, _Tally]) -> None:
+    """Refuse blanks that may mean no or unknown, where this site's differ from the others' by more than chance."""
+    rows, settings = before_criteria(table), table.settings
+    for name, tally in tallies.items():
+        blank, filled = int(blanks(rows, name).sum()), int(rows.filled(name).sum())
+        if blank < site.floor or not len(table):
+            continue
+        column = escaped(name)
+        own = column if settings.shares_one_file else f"{escaped(site.name)}/{column}"
+        as_unknown = f"--missing {argument(f'{own}=')}"
+        if tally.noes and may_be_a_flag(rows, name):
+            share = tally.noes / tally.answers
+            chance = (1 - share) ** filled if blank >= _BLANKS_FOR_NOES * share * len(rows) else 1.0
+            problem = "has one value and blanks here, while other sites write a no"
+            as_no = f"--recode {argument(f'{own}:=NO')}, with their spelling for NO"
+        elif tally.ticks and not tally.varied and not filled:
+            chance = (1 - tally.ticks / (tally.ticks + tally.blanks - blank + 1)) ** blank
+            problem = "is empty here, while other sites tick it or leave it blank"
+            as_no = f"--recode {argument(f'{column}:=N')}"
+            if settings.site_column:  # which takes no rule for one site
+                as_unknown = f"--where {argument(f'{settings.site_column}!={site.name}')}"
+        else:
+            continue
+        if chance < _BY_CHANCE / site.count:
+            raise BadInput(
+                f"Site {site.name!r}: The column {name!r} {problem}. If a blank means no, add {as_no}. If it means "
+                f"that the answer is unknown, add {as_unknown}."
+            )
 
 
 def _with_blanks(table: Table, flags: list[str]) -> Table:
@@ -68,10 +127,11 @@ def _with_blanks(table: Table, flags: list[str]) -> Table:
 
 def _by_codes(table: Table, plan: ColumnPlan) -> Table:
     """Labels give way to their codes where another site has the column as bare codes, or as a measurement."""
-    columns = dict(table.columns)
+    columns, ranks = dict(table.columns), dict(table.remarks.ranks)
     for name in plan.by_code:
+        ranks.pop(name_key(name), None)
         if labels := table.labels(name):
             codes = table.remarks.codes[name_key(name)]
             as_number = name in plan.numbers
             columns[name_key(name)] = cells.retype(labels.measured(codes), STORED) if as_number else cells.words(codes)
-    return replace(table, columns=columns)
+    return replace(table, columns=columns, remarks=replace(table.remarks, ranks=ranks))
