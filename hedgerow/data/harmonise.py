@@ -123,7 +123,7 @@ def harmonise(
         if name in raw.stored:
             conventions = replace(conventions, decimal_mark="point", shown_mark=None)
         labels, ranks = raw.labels.get(name, ValueLabels()), raw.ranks.get(name, {})
-        labels = replace(labels, real=set(map(labels.code_of, real.get(key, ()))))
+        labels = replace(labels, real={*labels.real, *map(labels.code_of, real.get(key, ()))})
         *for_site, for_all = [step.get(EVERY_COLUMN, {}) | step.get(key, {}) for step in steps]
         reading = _Reading(key, column, labels, ranks, key in words, remarks)
         for changes in filter(None, for_site):

@@ -35,6 +35,7 @@ _PARQUET = (".parquet", ".pq")
 _UNREAD = (".numbers", ".zip", ".json", ".jsonl", ".pkl", ".rds", ".rdata", ".rda", ".sas7bcat")
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _SAMPLE_CELLS = 20_000
+_ENDS_AS_BEFORE = ("0", "1", "4", "5", "6", "7", "10", "100")  # of a scale: release 0.2.0 kept them under any label
 _MARK = "\ufeff"  # the byte order mark, which joining files leaves before each repeated header
 
 
@@ -273,7 +274,8 @@ def _from_columns(table: StoredTable, wanted: Wanted, conventions: Conventions) 
     if conventions.as_before:  # Rules then knew categories by their labels alone.
         shown = [_as_shown(column, table.labels.get(str(column.name))) for column in table.columns]
         scales = {column.name for column in shown if column.dtype.kind == "f"}
-        table = StoredTable(shown, {name: own for name, own in table.labels.items() if name in scales})
+        kept = {name: replace(own, real=_ENDS_AS_BEFORE) for name, own in table.labels.items() if name in scales}
+        table = StoredTable(shown, kept)
     columns = table.columns if conventions.as_before else list(map(from_single, table.columns))
     header = column_names([column.name for column in columns])
     named = dict(zip(unique_names(header, wanted.ignored), columns, strict=True))
