@@ -42,11 +42,12 @@ from hedgerow.jobs.own_figures import agree_withheld_among
 from hedgerow.jobs.row_layout import check_rows
 from hedgerow.jobs.schema import agree_schema
 from hedgerow.jobs.schema.agreement import Agreement, training_task
-from hedgerow.jobs.schema.columns import ColumnPlan, Introduction, introduce, plan_columns
+from hedgerow.jobs.schema.columns import ColumnPlan, Introduction, columns_by_code, introduce, plan_columns
 from hedgerow.jobs.schema.identifiers import Identifiers
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.jobs.schema.settling import settle_columns
 from hedgerow.jobs.schema.survey import Survey
+from hedgerow.jobs.schema.value_labels import codings_of
 from hedgerow.jobs.subgroups import refuse_own_subgroup
 from hedgerow.jobs.validation import fit_and_score
 from hedgerow.jobs.validation.by_subgroup import subgroup_warnings
@@ -114,7 +115,7 @@ class Job:
             introduction = introduce(self.roles(table), identifiers(table))
         else:
             task_of(inputs.model.schema, table)
-            introduction = Introduction({}, {}, (), False, {}, {})
+            introduction = Introduction({}, {}, (), False, {}, {}, codings=codings_of(table, ()))
         repeated = patients.repeated_identifier(laid_out, identifiers(table))
         check_rows(laid_out, repeated, draws_curves=self.name == "describe")
         return replace(introduction, repeated=repeated)
@@ -196,10 +197,10 @@ def _train(site: Site, inputs: Inputs) -> JobResult:
     if inputs.table.settings.epsilon is not None:
         model, metrics = training.train(site, inputs.table)
         return JobResult(model.schema, metrics, model=model)
-    settings = inputs.table.settings
     (table, agreement, counts), key = site.together(
-        lambda: _agree_training(site, inputs), lambda: agree_key(site, settings)
+        lambda: _agree_training(site, inputs), lambda: agree_key(site, inputs.table.settings)
     )
+    settings = table.settings
     task, split, _ = _prepare(site, table, agreement, inputs.limits)
     subject = Subject.of_schema(table, task.schema, settings.estimates_effects)
     findings, (predictor, metrics) = site.together(
@@ -230,6 +231,7 @@ def _evaluate(site: Site, inputs: Inputs) -> JobResult:
     assert inputs.model is not None
     table, model = inputs.table, inputs.model.at_horizon(inputs.table.settings.horizon)
     refuse_own_subgroup(site, table)
+    site.shared(lambda: columns_by_code(inputs.introductions(), table.settings, {}))  # for its refusals
     inclusion, key = site.together(
         lambda: _include(site, table, inputs.limits), lambda: agree_key(site, table.settings)
     )

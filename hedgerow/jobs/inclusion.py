@@ -12,11 +12,13 @@ from hedgerow.data.cells import name_key
 from hedgerow.data.criteria import criteria_of, side_columns
 from hedgerow.data.floors import count_holders, is_thin
 from hedgerow.data.rows import groups_of, require_columns
+from hedgerow.data.rules import escaped
 from hedgerow.data.table import Table
 from hedgerow.data.units import common_unit, require_unit
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
+from hedgerow.formatting import argument
 from hedgerow.jobs.schema.identifiers import Identifiers, certain
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.numerics.intervals import Json
@@ -91,6 +93,15 @@ def _refuse_other_units(site: Site, table: Table) -> None:
             require_unit(whole, criterion.column, next(iter(at)))
 
 
+def _of_blanks(table: Table) -> str:
+    """`!=` on a flag is meant to keep its blank rows. The hint follows from the criteria, and from no cell."""
+    for criterion in criteria_of(table):
+        if criterion.sign == "!=":
+            rule = argument(f"{escaped(criterion.column)}:=N")
+            return f" A blank cell meets no criterion, not even !=. If a blank means no, add --recode {rule}."
+    return ""
+
+
 def count_included(site: Site, table: Table, used: Callable[[Table], Booleans] = labelled_rows) -> Json:
     """The key `inclusion` of the metrics, or nothing if the run has no criteria.
 
@@ -118,7 +129,7 @@ def count_included(site: Site, table: Table, used: Callable[[Table], Booleans] =
     if kept[0] < floor or is_thin(kept, floor).any():
         raise BadInput(
             f"--where keeps {'no rows' if floor == 1 else f'fewer {unit} than min-category-count={floor}'}, at all the "
-            f"sites together. Widen {listing(criteria)}, and check the spelling of its values."
+            f"sites together. Widen {listing(criteria)}, and check the spelling of its values.{_of_blanks(table)}"
         )
     if is_thin(left_out, floor).any():
         raise BadInput(

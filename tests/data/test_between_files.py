@@ -133,7 +133,7 @@ def test_the_refusal_of_one_class_says_that_na_is_no_label():
 
 
 def test_durations_in_minutes_are_not_pooled_with_those_in_days():
-    clock = A.assign(stay=[f"{n}:30:00" for n in range(len(A))])
+    clock = A.assign(stay=[f"{n % 15}:30:00" for n in range(len(A))])
     with pytest.raises(BadInput, match="'stay' is in 'day' at site 'b' and in 'min' at site 'a'"):
         checked(clock, B.assign(stay=pd.to_timedelta(range(len(B)), unit="h")))
 

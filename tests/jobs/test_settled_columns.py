@@ -90,16 +90,19 @@ def share_ticked(sites, level="Y", **config):
     return figures(described(sites, **config).cohort.cells)["all", "x", level, "percent"] / 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("yes", "no"), [("Y", "N"), ("1", "0")])
 def test_blanks_at_one_site_beside_noes_at_another_are_refused_and_both_ways_out_work(yes, no):
     a, b, _ = three_sites(x=np.where(TICKED, yes, no))
     sites = {"a": a.assign(x=a["x"].replace(no, "")), "b": b}
     with pytest.raises(BadInput, match=r"Site 'a'.*--recode a/x:=NO.*--missing a/x="):
         described(sites)
+    assert "--missing" not in " ".join(run_job(sites, {"job": "check"}).metrics["warnings"])
     assert share_ticked(sites, yes, recode=f"a/x:={no}") == pytest.approx(TICKED[:200].mean(), abs=0.001)
     assert figures(described(sites, missing="a/x=").cohort.cells)["all", "x", "", "missing"] == (~TICKED[:100]).sum()
 
 
+@pytest.mark.slow
 def test_a_flag_that_is_empty_at_a_large_site_is_refused_and_both_ways_out_work():
     a, b, _ = three_sites(x=np.where(TICKED, "Y", ""))
     sites, ticks = {"a": a, "b": b.assign(x="")}, TICKED[:100].sum()
@@ -120,7 +123,7 @@ def test_a_flag_that_is_empty_at_one_site_of_a_file_is_refused_until_that_site_i
 
 def test_a_column_whose_file_could_have_said_no_is_no_flag(tmp_path):
     path = saved_with_labels(tmp_path / "a.dta", [1, np.nan] * 30, {1: "Yes", 2: "No"})
-    assert counts([path], "x") == [("Yes", 60 // 2)]
+    assert counts([path], "x") == [("Yes", 30)]
 
 
 @pytest.fixture
@@ -183,3 +186,25 @@ def test_labels_beside_bare_codes_are_refused_in_a_target_and_beside_words(sexes
         run_job(sexes, config)
     target = run_job(sexes, config | {"recode": ["c/x:1=Male", "c/x:2=Female"], "positive": "1"}).schema.targets[0]
     assert (target.counts.tolist(), target.classes[target.positive]) == ([120, 60], "Male")
+
+
+def test_a_criterion_for_a_flags_blanks_is_refused_with_a_rule_that_works():
+    sites = three_sites(x=np.where(TICKED, "Y", ""))
+    with pytest.raises(BadInput, match="--recode x:=N"):
+        described(sites, where="x!=Y", use="age")
+    assert described(sites, where="x!=Y", use="age", recode="x:=N").cohort.everyone.rows == (~TICKED).sum()
+
+
+@pytest.mark.slow
+def test_a_reference_may_be_a_code_and_evaluate_holds_a_criterions_code_to_its_labels(tmp_path):
+    rows, sites = pd.DataFrame({"x": 1.0 + TICKED, "ill": ILL}), {}
+    for name, labels in (("a", {1: "Male", 2: "Female"}), ("b", {1: "Female", 2: "Male"})):
+        sites[name] = tmp_path / f"{name}.dta"
+        pyreadstat.write_dta(rows, sites[name], variable_value_labels={"x": labels})
+    config = {"target": "ill", "method": "glm", "folds": 0, "reference": "x=2", "out": str(tmp_path / "run")}
+    train([sites["a"]], config)
+    terms = pd.read_csv(tmp_path / "run" / "coefficients.csv").set_index("term")
+    odds = [ILL[own].mean() / (1 - ILL[own].mean()) for own in (~TICKED, TICKED)]
+    assert terms.loc["x=Male", "estimate"] == pytest.approx(np.log(odds[0] / odds[1]), abs=1e-3)
+    with pytest.raises(BadInput, match="the code 1 has one value label"):
+        run_job(sites, {"job": "evaluate", "model": str(tmp_path / "run"), "where": "x=1"})

@@ -9,6 +9,7 @@ import pandas as pd
 from hedgerow.data import histograms
 from hedgerow.data.cells import spell
 from hedgerow.data.criteria import Criterion
+from hedgerow.data.flags import BLANK, may_be_a_flag
 from hedgerow.errors import listing
 from hedgerow.jobs.check import camps, odd_values, site_differences
 from hedgerow.jobs.check.chance import LEAST_ROWS, shares_differ
@@ -72,7 +73,13 @@ class Examiner:
             oddities, sides = self._compare_numbers(own, rest)
         else:
             oddities, sides = self._compare_categories(own, rest)
-        return found + oddities, sides
+        return found + [each for each in oddities if not self._is_of_a_flag(each)], sides
+
+    def _is_of_a_flag(self, oddity: Oddity) -> bool:
+        """A flag has one value by nature, and to call that value missing would wipe it at every site."""
+        if oddity.kind != Kind.CONSTANT or oddity.is_fault:
+            return False
+        return BLANK in oddity.values or may_be_a_flag(self.column.table, self.column.name)
 
     def _compare_classes(self, own: Floats, rest: Floats) -> Result:
         column, levels = self.column, self._levels()

@@ -206,7 +206,7 @@ def plan_columns(sites: dict[str, Introduction], settings: Settings) -> ColumnPl
                 "alike at every site, leave them out with --ignore, or let them count as missing where they are absent "
                 f"with --set {argument(f'optional-columns={absent[0] if len(absent) == 1 else json.dumps(absent)}')}."
             )
-    by_code = _by_code(sites, settings, names)
+    by_code = columns_by_code(sites, settings, names)
     types = {
         name: _type_by_code(key, name, sites) if name in by_code else _type(name, _kinds(key, sites))
         for key, name in names.items()
@@ -256,7 +256,7 @@ def _check_options(sites: dict[str, Introduction], settings: Settings, names: di
         raise BadInput(f"--sd-suffix is {settings.sd_suffix!r}, but no column's name ends in it.")
 
 
-def _by_code(sites: dict[str, Introduction], settings: Settings, names: dict[str, str]) -> list[str]:
+def columns_by_code(sites: dict[str, Introduction], settings: Settings, names: dict[str, str]) -> list[str]:
     """The columns whose labels give way to their codes. Labels that disagree are refused wherever codes count."""
     targets, by_code = set(map(name_key, settings.target)), []
     has_levels = KINDS[settings.outcome].has_levels
