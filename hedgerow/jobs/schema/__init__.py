@@ -5,6 +5,8 @@ caps, the second counts the hashed categories and classes, and the third names t
 Targets that are not classes are agreed in the same three rounds, by their kind.
 """
 
+from dataclasses import replace
+
 from hedgerow.data.histograms import Cells
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
@@ -36,4 +38,6 @@ def agree_schema(site: Site, table: Table, plan: ColumnPlan, limits: Limits) -> 
         targets = kind.agree(site, table, plan.targets, counts.targets)
     else:
         (screening, cells, counts), targets = site.together(columns, lambda: kind.agree(site, table, plan.targets, []))
+    if table.settings.status_columns:
+        targets = tuple(replace(each, unit=plan.units.get(each.name, "")) for each in targets)
     return conclude(survey, screening, cells, counts, targets)
