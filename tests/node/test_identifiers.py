@@ -149,7 +149,10 @@ def test_use_gets_a_count_that_repeats_with_its_patient_and_never_a_record_numbe
 def test_a_value_label_that_few_rows_hold_stays_home_although_an_option_names_its_code(tmp_path, wire):
     frames = [part.assign(y=np.resize([1.0, 2.0], len(part))) for part in shares(patients(120))]
     frames[0].iloc[0, frames[0].columns.get_loc("y")] = 54321
-    configs, labels = site_configs(tmp_path, frames), {"y": {1: "well", 2: "ill", 54321: NAMES[0], 98765: NAMES[1]}}
+    configs, labels = (
+        site_configs(tmp_path, frames),
+        {"y": {1: "well", 2: "ill", 54321: str(NAMES[0]), 98765: str(NAMES[1])}},
+    )
     for config, frame in zip(configs, frames, strict=True):
         pyreadstat.write_sav(frame, config.parent / "data.sav", variable_value_labels=labels)
         config.write_text(config.read_text().replace("data.csv", "data.sav"))
