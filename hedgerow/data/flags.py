@@ -13,9 +13,10 @@ _NO_TICK = {"n", "no", "false", "0", "unchecked"}  # a file that can say no leav
 def holds_only_ticks(table: Table, name: str) -> bool:
     """Whether these rows have at most one value in a column: the number 1, or any word but a no.
 
-    A file that has labels for several codes could have given another answer.
+    A file that has labels for several codes, or for an unknown one, could have given another answer.
     """
-    if len(table.labels(name).by_code) > 1:
+    labels = table.labels(name)
+    if len(labels.by_code) > 1 or labels.no_answers:
         return False
     if (values := table.floats(name)) is not None:
         return bool((np.isnan(values) | (values == 1)).all())

@@ -15,6 +15,7 @@ from hedgerow.data.notices import notices_of
 from hedgerow.data.read import RawTable, Wanted
 from hedgerow.data.rules import (
     EVERY_COLUMN,
+    WHOLE_COLUMN,
     Changes,
     Rules,
     apply_rules,
@@ -139,7 +140,9 @@ def harmonise(
             columns[key] = columns[key].mask(none)
             remarks.notices.append(("no date", key))
         if key not in ignored:
-            remarks.notices.extend((kind, key) for kind in notices_of(column, columns[key], conventions))
+            settled = ("serial dates",) if WHOLE_COLUMN in real.get(key, ()) else ()
+            doubts = notices_of(column, columns[key], conventions)
+            remarks.notices.extend((kind, key) for kind in doubts if kind not in settled)
             if _spelling_matters(column, columns[key]):
                 remarks.written[key] = column
     for name in settings.optional_columns:

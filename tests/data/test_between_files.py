@@ -142,5 +142,7 @@ def test_serial_numbers_of_dates_are_refused_until_they_are_called_real():
     a, b = (rows.assign(seen=44_000 + 3 * rows["age"]) for rows in (A, B))
     with pytest.raises(BadInput, match=r"'seen' seems to hold dates.*--ignore seen.*--real seen"):
         checked(a, b)
-    assert "seen" in checked(a, b, real="seen").schema.columns
+    result = checked(a, b, real="seen")
+    assert "seen" in result.schema.columns
+    assert "serial" not in " ".join(result.metrics["warnings"])
     assert "seen" not in checked(a, b, ignore="seen").schema.columns

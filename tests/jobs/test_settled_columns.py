@@ -121,9 +121,10 @@ def test_a_flag_that_is_empty_at_one_site_of_a_file_is_refused_until_that_site_i
     assert share_ticked([rows], site_column="at", where="at!=c") == pytest.approx(TICKED[:200].mean(), abs=0.001)
 
 
-def test_a_column_whose_file_could_have_said_no_is_no_flag(tmp_path):
-    path = saved_with_labels(tmp_path / "a.dta", [1, np.nan] * 30, {1: "Yes", 2: "No"})
-    assert counts([path], "x") == [("Yes", 30)]
+@pytest.mark.parametrize(("labels", "level"), [({1: "Yes", 2: "No"}, "Yes"), ({9: "Unknown"}, "1")])
+def test_a_column_whose_file_could_have_said_otherwise_is_no_flag(tmp_path, labels, level):
+    path = saved_with_labels(tmp_path / "a.dta", [1, np.nan] * 30, labels)
+    assert counts([path], "x") == [(level, 30)]
 
 
 @pytest.fixture
@@ -170,12 +171,14 @@ def test_scales_that_run_opposite_ways_are_not_pooled(tmp_path):
     assert [group.title for group in described([sites["a"]], by="x").cohort.by["x"]] == [*"12345"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["by", "categorical"])
 def test_labelled_categories_are_matched_to_another_sites_bare_codes(sexes, role):
     del sexes["b"]
     assert counts(sexes, "x", **{role: "x"}) == [("1", 120), ("2", 60)]
 
 
+@pytest.mark.slow
 def test_labels_beside_bare_codes_are_refused_in_a_target_and_beside_words(sexes):
     sexes["b"] = sexes["c"].assign(x=np.resize(["Male", "Female"], 90))
     with pytest.raises(BadInput, match="--recode c/x:CODE=LABEL"):
@@ -188,6 +191,7 @@ def test_labels_beside_bare_codes_are_refused_in_a_target_and_beside_words(sexes
     assert (target.counts.tolist(), target.classes[target.positive]) == ([120, 60], "Male")
 
 
+@pytest.mark.slow
 def test_a_criterion_for_a_flags_blanks_is_refused_with_a_rule_that_works():
     sites = three_sites(x=np.where(TICKED, "Y", ""))
     with pytest.raises(BadInput, match="--recode x:=N"):

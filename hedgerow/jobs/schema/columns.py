@@ -11,7 +11,7 @@ from hedgerow.data import cells
 from hedgerow.data.cells import name_key, natural
 from hedgerow.data.flags import may_be_a_flag
 from hedgerow.data.rows import deviations_of, groups_of, numbers_of, require_columns
-from hedgerow.data.rules import EVERY_COLUMN, WHOLE_COLUMN, escaped, parse_real, parse_rules
+from hedgerow.data.rules import EVERY_COLUMN, escaped, parse_rules
 from hedgerow.data.table import Table
 from hedgerow.data.units import common_unit, refuse_mixed_units
 from hedgerow.errors import BadInput, listing, suggestion
@@ -110,9 +110,8 @@ def introduce(table: Table, identifiers: Identifiers) -> Introduction:
 
 def _refuse_serial_dates(table: Table, keys: list[str]) -> None:
     """A spreadsheet counts its days from 1900, and Stata and SAS from 1960, so the numbers do not give the dates."""
-    real = parse_real(table.settings.real, table.remarks.site, table.columns)
     for kind, key in table.remarks.notices:
-        if kind == "serial dates" and key in keys and WHOLE_COLUMN not in real.get(key, ()):
+        if kind == "serial dates" and key in keys:
             name = table.spelling(key)
             raise BadInput(
                 f"The column {name!r} seems to hold dates as serial numbers, such as a spreadsheet's 45292. Format "
