@@ -17,7 +17,7 @@ from hedgerow.run_folder.tables import coefficient_table
 from hedgerow.storage.records import AnyArray, Floats
 
 F = TypeVar("F")
-_MOST_STATUSES = 3  # censored, the event and a competing one
+_MOST_STATUSES = 12  # censored, the event, and competing events or reasons for censoring
 # Each reads labels and gives predictions of one kind of outcome, whichever method fitted the model.
 _READERS: dict[str, Any] = {
     "classes": FederatedClassifier,
@@ -132,11 +132,11 @@ def _outcome_of(y: Any) -> str:
     measured = np.array([dtype.kind in "iuf" for dtype in labels.dtypes], bool) & (values > 2)
     if not measured.any():
         return "classes"
-    has_status = len(values) == 2 and values.min() <= _MOST_STATUSES < values.max()
+    has_status = values.min() <= min(_MOST_STATUSES, len(labels) / 2) and values.min() < values.max()
     if has_status or not measured.all():
         raise BadInput(
             "y has a column of measurements beside one of a few values, so its kind is not clear. For an event and a "
-            "time, set outcome='survival'. For a linear regression of each column, set outcome='number'. Fit targets "
-            "of different kinds one at a time."
+            "time, give the event as True or False, and set outcome='survival'. For a linear regression of each "
+            "column, set outcome='number'. Fit targets of different kinds one at a time."
         )
     return "number"

@@ -115,13 +115,13 @@ class RVFLSurvival(FederatedEstimator):
 
     def _labels(self, y: Any, features: pd.DataFrame) -> pd.DataFrame:
         labels = super()._labels(_columns(y), features)
-        labels.attrs["structured"] = _fields(y) != ()
+        labels.attrs["event_field"] = next(iter(_fields(y)), None)
         return labels
 
     def _label_keys(self, labels: pd.DataFrame) -> dict[str, Any]:
         time, event = labels.columns
         keys = {"target": [time], "event": [event]}
-        if labels.attrs["structured"]:  # its first field is the event by definition, even if it is called `cens`
+        if labels.attrs["event_field"] == "cens":  # scikit-survival's name for an event, whatever it suggests
             given = inputs.plain(self.real) or []
             keys["real"] = [*([given] if isinstance(given, str) else given), event]
         return keys

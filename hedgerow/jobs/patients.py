@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from hedgerow.data.cells import Column, name_key
+from hedgerow.data.cells import Column, name_key, value_key
 from hedgerow.data.table import Table
 from hedgerow.formatting import argument
 from hedgerow.jobs.schema.identifiers import Identifiers, certain
@@ -23,7 +23,11 @@ _OF_A_PERSON = re.compile(
 )
 _PLAIN_ID = re.compile(r"id|identifier")
 _SHARED_BY_STRANGERS = re.compile(r"(first|last|given|family|sur|fore)name|.*(phone|mobile|fax|tel)(no|number)?")
-_MOST_VISITS = 20  # a value in more rows, and in twice as many as any other, stands for an unknown patient
+_PLACEHOLDER = re.compile(
+    r"0*|99+[78]?|888+|777+|[a-z]+(000+|999+)|x+|(unknown|missing|anonym|not|no(id|ne|mrn))[a-z]*"
+    r"|unk|anon|guest|pending|tb[acd]|unassigned|unidentified"
+)
+_MOST_VISITS = 20  # a placeholder may also be someone's number, unless it has more rows, and twice those of any other
 
 
 def letters(name: str) -> str:
@@ -69,7 +73,10 @@ def known_values(table: Table, name: str) -> Column:
     """An identifier's whole column, with a placeholder such as 0 or `unknown` as missing."""
     column = table.columns[name_key(name)]
     counts = column.value_counts()
-    if len(counts) > 1 and counts.iloc[0] > max(_MOST_VISITS, 2 * counts.iloc[1]):
+    if len(counts) < 2 or counts.iloc[0] <= max(_MOST_VISITS, 2 * counts.iloc[1]):
+        return column
+    commonest = value_key(str(counts.index[0]))
+    if commonest.startswith("-") or _PLACEHOLDER.fullmatch(letters(commonest)):
         return column.mask(column == counts.index[0])
     return column
 

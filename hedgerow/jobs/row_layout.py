@@ -22,7 +22,12 @@ from hedgerow.outcomes.survival.reading import read_follow_up, status_column
 from hedgerow.storage.records import Booleans, Floats, Integers
 
 _START = re.compile(r"t?(start|begin|entry)(time|day|days|week|month|year|age)?|(time|day|age)(start|entry|0|1)|t0")
-_ENDPOINT = re.compile(r"param(cd|n|eter)?|etype|endpoint(type|name)?|(event|outcome)type")
+_CDISC_ENDPOINT = re.compile(r"paramcd|paramn|([a-z]{2})?testcd")  # by definition, what the row's value measures
+_ENDPOINT = re.compile(
+    r"(param|parameter|endpoint|analyte|measure|variable)(code|name|type)?|(lb|vs|eg|qs|lab)test|test(code|name)"
+    r"|etype|outcometype"
+)
+_WEIGHTS = re.compile(r"_(freq|weight)_|_freq|(f|freq|frequency|case)[ _.]?weights?", re.IGNORECASE)
 _NEARLY_ALL = 0.9
 _DISTINCT_JOINS = 5  # so many different times at which one row ends and the next starts are no coincidence
 _TELLING_GROUPS = 20  # with an event each, before a pattern in their events is taken for the file's layout
@@ -52,8 +57,7 @@ def check_rows(table: Table, identifier: str, draws_curves: bool = False) -> Non
     settings = table.settings
     ties = [name for name in dict.fromkeys([identifier, settings.group]) if name and name in table]
     ties = [name for name in ties if not is_declared_real(table, name)]
-    for name in ties:
-        _refuse_named_endpoints(table, name)
+    _refuse_named_endpoints(table, ties)
     if settings.outcome != "survival" or not all(name in table for name in settings.label_columns):
         return
     for target in settings.target:
@@ -64,13 +68,16 @@ def check_rows(table: Table, identifier: str, draws_curves: bool = False) -> Non
 
 
 def _refuse_weights(table: Table) -> None:
-    name = table.weight_column
-    if name is None or is_declared_real(table, name) or (name in table and (plain_numbers(table[name]) == 1).all()):
-        return
-    raise BadInput(
-        f"The file weights its cases by {name!r}, and Hedgerow counts every row once. Save it with a row for each case "
-        f"and without the weight. If the rows are to count once all the same, add --real {argument(name)}."
-    )
+    """Weights are declared in the file's header, or named as SAS and Stata name them. A target is no weight."""
+    targets = set(map(name_key, table.settings.target))
+    named = [table.spelling(key) for key in table.columns if key not in targets]
+    for name in filter(None, [table.weight_column, *filter(_WEIGHTS.fullmatch, named)]):
+        if is_declared_real(table, name) or (name in table and (plain_numbers(table[name]) == 1).all()):
+            continue
+        raise BadInput(
+            f"The file weights its cases by {name!r}, and Hedgerow counts every row once. Save it with a row for each "
+            f"case and without the weight. If the rows are to count once all the same, add --real {argument(name)}."
+        )
 
 
 def _group_codes(table: Table, name: str) -> Integers:
@@ -86,28 +93,37 @@ def _numbers_the_rows(table: Table, key: str, groups: Integers) -> bool:
     return 1 < len(keys) <= _MOST_ENDPOINTS and len(several) > 0 and not several.duplicated().any()
 
 
-def _stacked(table: Table, key: str, group: str) -> BadInput:
+def _varies_within(table: Table, key: str, groups: Integers) -> bool:
+    levels = table.keys(key)[0]
+    pairs = pd.DataFrame({"group": groups, "level": levels})[(groups >= 0) & (levels >= 0)]
+    return bool(pairs.drop_duplicates()["group"].duplicated().any())
+
+
+def _stacked(table: Table, key: str) -> BadInput:
     name = table.spelling(key)
     return BadInput(
-        f"The file has several rows for each {group!r}, one for each endpoint in {name!r}, which would be mixed into "
-        f"one. Choose an endpoint with --where {argument(f'{name}=VALUE')}. If they are rows of one endpoint, add "
-        f"--group {argument(group)} --real {argument(group)}.",
+        f"The file has several kinds of row, one for each endpoint in {name!r}, which would be mixed into one. Choose "
+        f"an endpoint with --where {argument(f'{name}=VALUE')}. If they are rows of one endpoint, add "
+        f"--real {argument(name)}.",
         f"It holds {listing(table[key].dropna().unique())}.",
     )
 
 
-def _refuse_named_endpoints(table: Table, group: str) -> None:
-    """Apart from follow-up times, stacked rows are right where the run itself tells the endpoints apart."""
+def _refuse_named_endpoints(table: Table, ties: list[str]) -> None:
+    """Refuse stacked endpoints. To have their column as a feature is no help: each other effect is still a blend."""
     settings = table.settings
-    told_apart = set(map(name_key, settings.label_columns))
-    if settings.outcome != "survival":
-        told_apart |= set(map(name_key, settings.by)) | set(table.features if settings.target else ())
-    named = [key for key in table.columns if _ENDPOINT.fullmatch(letters(key))]
-    if settings.outcome != "survival" and told_apart.intersection(named):
-        return
-    for key in named:
-        if key not in told_apart and _numbers_the_rows(table, key, _group_codes(table, group)):
-            raise _stacked(table, key, group)
+    labels = set(map(name_key, settings.label_columns))
+    others = [key for key in table.columns if key not in labels]
+    stacked = [key for key in others if _CDISC_ENDPOINT.fullmatch(letters(key)) and len(table.keys(key)[1]) > 1]
+    for name in ties:
+        groups = _group_codes(table, name)
+        stacked += [key for key in others if _ENDPOINT.fullmatch(letters(key)) and _varies_within(table, key, groups)]
+        # A log of events has types too, but there they repeat.
+        stacked += [key for key in others if letters(key) == "eventtype" and _numbers_the_rows(table, key, groups)]
+    described_apart = set() if settings.outcome == "survival" else set(map(name_key, settings.by))
+    # One column settles it for all, as a file has both a code and a name for its endpoints.
+    if stacked and not any(key in described_apart or is_declared_real(table, key) for key in stacked):
+        raise _stacked(table, stacked[0])
 
 
 @dataclass(frozen=True)
@@ -187,8 +203,9 @@ class _FollowUps:
             if self.table[key].nunique() <= _MOST_ENDPOINTS and _numbers_the_rows(self.table, key, self._groups):
                 levels = self.table.keys(key)[0]
                 steps = set(zip(levels[earlier[advances]], levels[later[advances]], strict=True))
-                if not any((second, first) in steps for first, second in steps):
-                    raise _stacked(self.table, key, self.group)
+                swaps = any((second, first) in steps for first, second in steps)
+                if not swaps and not is_declared_real(self.table, key):
+                    raise _stacked(self.table, key)
 
     @cached_property
     def _follow_up(self) -> tuple[Floats, Floats]:

@@ -49,6 +49,26 @@ def test_a_survival_model_works_in_cross_validation():
     assert cross_val_score(RVFLSurvival(search_rounds=1), X, y, cv=2).mean() > 0.62
 
 
+@pytest.mark.parametrize("codes", [4, 9])
+def test_a_status_of_many_codes_and_a_time_are_no_two_measurements(codes):
+    y = pd.DataFrame({"status": np.arange(80) % codes, "days": np.arange(80) + 1})
+    for unclear in (y, y.assign(start=y["days"] // 2)):
+        with pytest.raises(BadInput, match="outcome='survival'"):
+            GLM().fit(np.arange(80.0).reshape(-1, 1), unclear)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["CNSR", "censored"])
+def test_a_field_that_may_mark_censoring_is_not_taken_for_the_event(name):
+    random = np.random.default_rng(0)
+    X, flags, days = random.normal(size=(80, 1)), random.random(80) < 0.5, random.exponential(300, 80)
+    y = np.rec.fromarrays([flags, days], names=[name, "days"])
+    with pytest.raises(BadInput, match="censored rows"):
+        GLM(folds=0).fit(X, y)
+    expected = GLM(folds=0).fit(X, np.rec.fromarrays([flags, days], names=["died", "days"])).coef_
+    np.testing.assert_allclose(GLM(folds=0, real=name).fit(X, y).coef_, expected)
+
+
 def test_an_event_and_a_time_as_two_columns_are_cox_regression_or_refused():
     random = np.random.default_rng(0)
     X = pd.DataFrame({"arm": random.integers(0, 2, 80)})
@@ -59,5 +79,5 @@ def test_an_event_and_a_time_as_two_columns_are_cox_regression_or_refused():
     expected = GLM().fit(X, y.rename(columns={"died": "cens"}).to_records(index=False)).coef_
     for columns in (y, y[["days", "died"]].to_numpy()):
         np.testing.assert_allclose(GLM(outcome="survival").fit(X, columns).coef_, expected)
-    with pytest.raises(BadInput, match="marks the censored rows"):
+    with pytest.raises(BadInput, match="may mark the censored rows"):
         GLM(outcome="survival").fit(X, y.rename(columns={"died": "CNSR"}))

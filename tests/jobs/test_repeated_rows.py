@@ -10,9 +10,12 @@ import statsmodels.api as sm
 
 from benchmarks.disclosure.wire import recorded
 from benchmarks.study import layouts
+from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import run_as_deployed, run_job, train
 from hedgerow.errors import BadInput
+from hedgerow.jobs.patients import known_values
 from hedgerow.run_folder.tables import coefficient_table
+from hedgerow.settings import Settings
 from tests.node.recording import outside, recording
 from tests.support import site_configs
 
@@ -159,6 +162,56 @@ def test_a_table_of_stacked_endpoints_is_described_only_by_endpoint():
     with pytest.raises(BadInput, match="one for each endpoint in 'PARAMCD'"):
         run_job([rows], keys)
     assert run_job([rows], keys | {"by": "PARAMCD"}).cohort.everyone.rows == 300
+
+
+def blood_pressures(column, weeks):
+    random, people = np.random.default_rng(0), follow_ups(60)[["patient_id", "arm"]]
+    means = {"SBP": 130 - 10 * people["arm"], "DBP": 75}
+    parts = [
+        people.assign(AVAL=mean + random.normal(0, 6, 60), week=week, **{column: name})
+        for name, mean in means.items()
+        for week in range(weeks)
+    ]
+    return pd.concat(parts, ignore_index=True)
+
+
+@slow
+@pytest.mark.parametrize(("column", "weeks"), [("PARAMCD", 1), ("PARAMCD", 2), ("VSTESTCD", 2), ("endpoint", 2)])
+def test_stacked_measurements_are_fitted_one_endpoint_at_a_time(column, weeks):
+    rows, keys = blood_pressures(column, weeks), GLM | {"target": "AVAL", "outcome": "number"}
+    for use in (["arm"], ["arm", column]):
+        with pytest.raises(BadInput, match=f"--where {column}=VALUE.*--real {column}"):
+            run_job([rows], keys | {"use": use})
+    systolic = rows[rows[column] == "SBP"].groupby("arm")["AVAL"].mean()
+    metrics = run_job([rows], keys | {"use": "arm", "where": f"{column}=SBP"}).metrics
+    assert coefficient_table(metrics)["estimate"].iloc[-1] == pytest.approx(systolic[1] - systolic[0])
+
+
+@slow
+def test_cdiscs_endpoints_are_found_without_an_identifier_and_can_be_waived():
+    rows = blood_pressures("PARAMCD", 1).drop(columns="patient_id")
+    keys = GLM | {"target": "AVAL", "outcome": "number", "use": "arm"}
+    with pytest.raises(BadInput, match="--where PARAMCD=VALUE"):
+        run_job([rows], keys)
+    assert run_job([rows], keys | {"real": "PARAMCD"}).metrics["coefficients"]["AVAL"]["rows"] == 120
+
+
+@slow
+@pytest.mark.parametrize("name", ["_FREQ_", "_freq", "case_weight"])
+def test_a_column_named_for_case_weights_is_refused_unless_waived(name):
+    rows, keys = visits()[::4].assign(**{name: np.resize([3, 10, 7], 90)}), GLM | {"target": "ill", "use": "a"}
+    with pytest.raises(BadInput, match=f"weights its cases by '{name}'"):
+        run_job([rows], keys)
+    assert run_job([rows], keys | {"real": name}).metrics["coefficients"]["ill"]["rows"] == 90
+
+
+@pytest.mark.parametrize(
+    ("value", "known"), [(1017, 87), ("P17", 87), (0, 60), (-1, 60), (9999, 60), ("Unknown", 60), ("000-000", 60)]
+)
+def test_only_a_value_that_looks_like_a_placeholder_is_no_patient(value, known):
+    rows = pd.DataFrame({"patient_id": [*map(type(value), range(100, 160)), *[value] * 27], "ill": 1})
+    table = load_table(rows, Settings(target="ill"))
+    assert known_values(table, "patient_id").count() == known
 
 
 def weighted_file(path, weights):

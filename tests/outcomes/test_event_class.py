@@ -23,6 +23,14 @@ ILL = np.array([1] * 10 + [0] * 30 + [1] * 20 + [0] * 20)  # an odds ratio of 3
         *(("Died", "Survived"), ("Abnormal", "Normal"), ("Diabetes", "Healthy"), ("Cancer", "No cancer")),
         *(("Non-survivor", "Survivor"), ("Nonsurvivor", "Survivor"), ("Fracture", "Fracture-free")),
         *(("Disease", "Disease free"), ("Complication", "None"), ("Expired", "Home"), ("Cured", "Not cured")),
+        *(("Detected", "Undetected"), ("Ruptured aneurysm", "Unruptured aneurysm"), ("Diagnosed", "Un-diagnosed")),
+        *(
+            ("Active", "Inactive"),
+            ("Symptomatic", "Asymptomatic"),
+            ("Unhealthy", "Healthy"),
+            ("Abnormal", "Normal ECG"),
+        ),
+        *(("Uncensored", "Censored"), ("Complicated", "UNCOMPLICATED"), ("Eligible", "Ineligible")),
     ],
 )
 def test_the_words_decide_in_either_order(event, other):

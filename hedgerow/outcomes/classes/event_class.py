@@ -14,8 +14,11 @@ _ABSENT = {
     *("control", "controls", "ctrl", "censored", "unaffected", "uninfected", "unexposed", "normal", "healthy"),
     *("benign", "alive", "living", "survived", "survivor", "survival"),
 }
-_NEGATIONS = {"no", "not", "non", "never", "without", "free"}
+_NEGATIONS = {"no", "not", "non", "un", "never", "without", "free"}
 _JOINED_NEGATION = re.compile(r"\bnon(?=[a-z]{3})")  # as in nonsurvivor
+# Many words merely begin so. These negate only where the other class has the rest of the word.
+_NEGATING_PREFIXES = ("un", "in", "im", "ir", "il", "dis", "a", "an")
+_SHORTEST_STEM = 3  # letters, so that the blood group AB is no negation of B
 
 
 def event_class(classes: Sequence[str]) -> int:
@@ -29,18 +32,26 @@ def event_class(classes: Sequence[str]) -> int:
     >>> event_class(["Complication", "No complication"]), event_class(["Did not survive", "Survived"])
     (0, 0)
     """
-    if len(classes) == 2 and _presence(classes[0]) > _presence(classes[1]):
+    if len(classes) == 2 and _presence(classes[0], classes[1]) > _presence(classes[1], classes[0]):
         return 0
     return len(classes) - 1
 
 
-def _presence(name: str) -> int:
+def _words(name: str) -> set[str]:
+    text = _JOINED_NEGATION.sub("non ", name.casefold().strip())
+    return set(re.findall(r"[^\W\d_]+", text) or [text])
+
+
+def _presence(name: str, other: str) -> int:
     """Above zero if a class's name says that the event happened, and below if it says that it did not.
 
     A word that is known counts for more than a bare negation, so that `Did not survive` is set against `Survived`.
     """
-    text = _JOINED_NEGATION.sub("non ", name.casefold().strip())
-    words = set(re.findall(r"[^\W\d_]+", text) or [text])
+    words = _words(name)
+    for stem in _words(other) - words:
+        negated = words & {prefix + stem for prefix in _NEGATING_PREFIXES}
+        if negated and len(stem) >= _SHORTEST_STEM:
+            words = (words - negated) | {"not", stem}
     meaning = 2 * (bool(words & _PRESENT) - bool(words & _ABSENT))
     if words & _NEGATIONS:
         return -meaning or -1
