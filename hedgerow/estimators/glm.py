@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from hedgerow.data.cells import name_key
 from hedgerow.errors import BadInput
 from hedgerow.estimators.base import FederatedClassifier, FederatedEstimator, with_settings_of
-from hedgerow.estimators.regression import RVFLRegressor, RVFLSurvival
+from hedgerow.estimators.regression import CENSORED, RVFLRegressor, RVFLSurvival
 from hedgerow.run_folder.tables import coefficient_table
 from hedgerow.storage.records import AnyArray, Floats
 
@@ -35,6 +35,7 @@ def _for(*outcomes: str) -> Callable[[F], F]:
     "glm",
     ("frugal",),
     outcome=(None, "`classes`, `number`, `count` or `survival`. Unset: what `y` looks like, which is never `count`."),
+    censored=CENSORED,
 )
 class GLM(FederatedEstimator):
     """Logistic, linear, Poisson or Cox regression, with the coefficients and errors of the pooled rows.

@@ -20,6 +20,7 @@ from hedgerow.outcomes.survival.tally import risks_of
 from hedgerow.storage.records import Floats
 
 _FOR_CLASSES = ("positive", "threshold", "penalty", "solver", "admm_steps", "admm_tolerance", "self_training")
+CENSORED = (None, "The name of the status in `y`, if its 1 or True marks a censored row and not the event.")
 
 
 @with_settings_of("rvfl", ("horizon", *_FOR_CLASSES), outcome=("number", "`number`, or `count` for a log link."))
@@ -71,7 +72,7 @@ class RVFLRegressor(RegressorMixin, FederatedEstimator):  # type: ignore[misc]
         return [published(*each) for each in zip(targets_of(self.model_.schema), values, strict=True)]
 
 
-@with_settings_of("rvfl", _FOR_CLASSES)
+@with_settings_of("rvfl", _FOR_CLASSES, censored=CENSORED)
 class RVFLSurvival(FederatedEstimator):
     """The default method for a time to an event that is censored on the right, under proportional hazards.
 
@@ -120,8 +121,8 @@ class RVFLSurvival(FederatedEstimator):
 
     def _label_keys(self, labels: pd.DataFrame) -> dict[str, Any]:
         time, event = labels.columns
-        keys = {"target": [time], "event": [event]}
-        if labels.attrs["event_field"] == "cens":  # scikit-survival's name for an event, whatever it suggests
+        keys = {"target": [time], "event": [] if self.censored else [event]}
+        if labels.attrs["event_field"] == "cens" and not self.censored:  # scikit-survival's name for an event
             given = inputs.plain(self.real) or []
             keys["real"] = [*([given] if isinstance(given, str) else given), event]
         return keys

@@ -67,6 +67,11 @@ def test_a_field_that_may_mark_censoring_is_not_taken_for_the_event(name):
         GLM(folds=0).fit(X, y)
     expected = GLM(folds=0).fit(X, np.rec.fromarrays([flags, days], names=["died", "days"])).coef_
     np.testing.assert_allclose(GLM(folds=0, real=name).fit(X, y).coef_, expected)
+    y[name] = ~flags
+    model = GLM(folds=0, censored=name).fit(X, y)
+    np.testing.assert_allclose(model.coef_, expected)
+    events = np.rec.fromarrays([flags, days], names=["died", "days"])
+    assert model.score(X, y) == pytest.approx(GLM(folds=0).fit(X, events).score(X, events))
 
 
 def test_an_event_and_a_time_as_two_columns_are_cox_regression_or_refused():
