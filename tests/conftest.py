@@ -7,6 +7,8 @@ os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", 
 STARTUP = str(Path(__file__).with_name("startup"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [STARTUP, os.environ.get("PYTHONPATH")]))
 
+os.fsync = lambda descriptor: None  # waiting for the disk would take a third of many a test's time
+
 SHARED_DATA = Path(os.environ.get("HEDGEROW_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 
 collect_ignore = ["startup"]  # or the search for docstring examples would run it

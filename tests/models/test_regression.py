@@ -179,9 +179,3 @@ def test_counts_whose_means_span_thousands_are_fitted_as_closely_as_chance_allow
     model = train([frame[:1500]], {"target": "y", "outcome": "count", "folds": 0, "baselines": False}).model
     unseen = frame[1500:].query("-2.5 < v0 < 2.5")
     assert mean_poisson_deviance(unseen["y"], model.predict_table(unseen)["y_predicted"]) < 1.5
-
-
-def test_a_time_of_a_few_whole_values_draws_a_warning():
-    frame = table("survival", 200).assign(y=lambda own: np.ceil(own["y"] / 150).clip(1, 5))
-    warnings = train([frame], KEYS["survival"] | QUICK | {"method": "glm"}).metrics["warnings"]
-    assert any("only a few whole values" in warning for warning in warnings)

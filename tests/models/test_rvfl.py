@@ -76,7 +76,7 @@ def test_shuffled_labels_score_at_chance(classes):
 def test_repeated_visits_do_not_pass_for_knowledge():
     patients = table(100).drop(columns=TARGETS).assign(y=np.arange(100) % 2, patient=np.arange(100))
     visits = pd.concat([patients] * 4).assign(a=lambda frame: frame["a"] + np.linspace(0, 0.01, 400))
-    grouped, by_row = fitted(visits, group="patient"), fitted(visits, ignore="patient")
+    grouped, by_row = fitted(visits, group="patient"), fitted(visits.drop(columns="patient"))
     confidence = [run.model.probabilities(table(300, seed=1))["y"].max(axis=1).mean() for run in (grouped, by_row)]
     assert confidence[0] < 0.68 < confidence[1]
 

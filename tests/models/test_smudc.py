@@ -225,7 +225,7 @@ def test_repeated_visits_do_not_make_it_sure_of_noise():
     rng = np.random.default_rng(0)
     people = pd.DataFrame(rng.normal(size=(160, 12))).add_prefix("x").assign(y=rng.integers(0, 2, 160), id=range(160))
     visits = people[:60].loc[np.repeat(range(60), 4)]
-    grouped, plain = (train([visits], NEWTON | {key: "id"}) for key in ("group", "ignore"))
+    grouped, plain = train([visits], NEWTON | {"group": "id"}), train([visits.drop(columns="id")], NEWTON)
     assert chances(grouped, people[60:]).max(axis=1).mean() < 0.7 < chances(plain, people[60:]).max(axis=1).mean()
 
 

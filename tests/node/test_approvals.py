@@ -108,7 +108,7 @@ def test_no_fault_in_the_file_is_told_before_approval(site, config, tmp_path):
 def relaxed(site):
     """Let site b run by itself."""
     path = site.folder / "site.toml"
-    path.write_text(path.read_text().replace("require-masking = true", ""))
+    path.write_text(path.read_text().replace("require-masking = true", "require-masking = false"))
     return CHECK
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from hedgerow.engines.embedded import run_as_deployed, train
+from hedgerow.errors import BadInput
 from hedgerow.exchange.withholding import withhold
 from hedgerow.messages import from_content
 from hedgerow.storage.records import split, unpack
@@ -109,10 +110,11 @@ def test_the_floor_counts_groups(tmp_path, replies):
     assert [name for name in "abc" if figures_sent(replies[name])] == ["b"]
 
 
-def test_a_policy_raises_its_own_sites_floor_in_evaluate(tmp_path, replies, saved):
+def test_a_policys_floor_holds_in_evaluate(tmp_path, replies, saved):
     frames = [with_labels(frame, yes=6, no=20) for frame in shares(patients(180))]
-    deploy(tmp_path, frames, saved, {0: {"min-category-count": 10}})
-    assert [name for name in "abc" if scores_sent(replies[name])] == ["b"]
+    with pytest.raises(BadInput, match="set min-category-count=10"):
+        deploy(tmp_path, frames, saved, {0: {"min-category-count": 10}})
+    assert not any(scores_sent(replies[name]) for name in "bc")
 
 
 @pytest.mark.parametrize("job", ["train", "unmasked", "check", "evaluate"])

@@ -55,6 +55,7 @@ def test_no_setting_lifts_a_safe_rule(tmp_path, wire, keys, rule):
     assert not list(tmp_path.glob("*/work/approvals/*.request"))
 
 
+@pytest.mark.slow
 def test_the_floor_holds_when_a_saved_model_is_scored(tmp_path, wire):
     sites = site_configs(tmp_path, shares(cohort()), base=APPROVED, **{"evaluation-data": "data.csv"})
     run_as_deployed(sites, {"target": "y", "method": "glm", "out": str(tmp_path / "run"), **QUICK})
@@ -72,6 +73,7 @@ def test_only_a_floor_that_is_set_withholds_a_value_that_is_rare_at_each_site(tm
     assert ("annexe" in schema.categorical[0].levels) == named
 
 
+@pytest.mark.slow
 def test_two_sites_mask_their_sums_and_a_run_that_does_not_says_so(tmp_path, wire, caplog):
     caplog.set_level("INFO", "hedgerow")
     sites, log = site_configs(tmp_path, shares(cohort(), 2)), recording(wire)

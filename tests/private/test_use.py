@@ -18,6 +18,7 @@ from hedgerow.numerics import noise
 from tests.node.recording import recording
 from tests.private.support import CODEBOOK, CONFIG, TOML
 from tests.support import patients, shares
+from tools.generate import ROOT
 
 PRIVATE = ("--target", "y", "--epsilon", 1, "--codebook", "codebook.toml")
 
@@ -176,9 +177,10 @@ def test_what_the_guarantee_does_not_cover_is_refused_by_name_before_a_site_is_a
     assert not log
 
 
-def test_without_opendp_the_message_names_the_extra(monkeypatch):
+def test_without_opendp_the_message_installs_what_the_extra_would(monkeypatch):
     monkeypatch.setattr(noise, "find_spec", lambda name: None)
-    with pytest.raises(BadInput, match=r"needs OpenDP.*\[privacy\]"):
+    (wanted,) = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["privacy"]
+    with pytest.raises(BadInput, match=f"needs OpenDP.*pip install '{wanted}'"):
         run_job([patients(20)], CONFIG)
 
 
@@ -204,7 +206,7 @@ def test_a_faulty_codebook_is_refused_with_its_cause(tmp_path, text, message):
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ({"where": "ward=nroth"}, "No category meets"),
+        ({"where": "ward=nroth"}, "No category is the value"),
         ({"ignore": "agee"}, "no column 'agee'.*Did you mean 'age'"),
         ({"missing": "agee=0"}, "no column 'agee'"),
         ({"labelled": 0.5}, "does not cover 'labelled'"),
