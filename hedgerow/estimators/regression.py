@@ -83,7 +83,8 @@ class RVFLSurvival(FederatedEstimator):
     Examples
     --------
     >>> X = np.arange(60.0).reshape(-1, 1)
-    >>> y = np.array([(age % 4 > 0, 100 - age - age % 7) for age in range(60)], [("died", bool), ("months", float)])
+    >>> months = np.random.default_rng(0).exponential(300 * np.exp(-X[:, 0] / 20))
+    >>> y = np.rec.fromarrays([months < 120, np.minimum(months, 120)], names=["died", "months"])
     >>> young, old = RVFLSurvival(horizon=72).fit(X, y, sites=2).predict([[5], [55]])
     >>> bool(young < 0.5 < old)
     True
