@@ -115,12 +115,12 @@ def findings_for(frames: list[pd.DataFrame], outcome: str, where: str) -> tuple[
     return result.findings.found
 
 
-def print_false_alarms(studies: int) -> None:
+def print_false_alarms(studies: int, seed: int) -> None:
     stopped: Counter[str] = Counter()
     warned: Counter[tuple[str, int]] = Counter()
     run: Counter[str] = Counter()
     for number in range(studies):
-        rng, variety = np.random.default_rng([0, number]), number % 2
+        rng, variety = np.random.default_rng([2 * seed, number]), number % 2
         outcome = ("survival", "classes", "survival", "classes", "number")[number % 5]
         sizes, months = rng.choice([20, 60, 200, 600], rng.integers(2, 7)), rng.choice([6, 24, 96])
         frames = [centre(rng, place, rows, variety, months) for place, rows in enumerate(sizes)]
@@ -144,12 +144,12 @@ def print_false_alarms(studies: int) -> None:
     print(f"| Any | {stopped['Any']} of {run['all']} | | |\n")
 
 
-def print_power(studies: int) -> None:
+def print_power(studies: int, seed: int) -> None:
     print("| Planted fault | Stopped: alike sites | Stopped: differing sites | Only warned |\n|---|---|---|---|")
     for name, fault in FAULTS.items():
         stopped, warned = [0, 0], 0
         for number in range(2 * studies):
-            rng, variety = np.random.default_rng([1, number]), number % 2
+            rng, variety = np.random.default_rng([2 * seed + 1, number]), number % 2
             frames = [centre(rng, place, 300, variety, 24) for place in range(rng.integers(3, 7))]
             for frame in frames if fault.everywhere else frames[: (len(frames) - 1) // 2]:
                 frame[fault.column] = fault.change(frame)
@@ -163,9 +163,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=600, help="studies with nothing wrong")
     parser.add_argument("--faults", type=int, default=5, help="studies of each fault, with each sort of sites")
+    parser.add_argument("--seed", type=int, default=1, help="the thresholds were chosen on the studies of seed 0")
     options = parser.parse_args()
-    print_false_alarms(options.studies)
-    print_power(options.faults)
+    print_false_alarms(options.studies, options.seed)
+    print_power(options.faults, options.seed)
 
 
 if __name__ == "__main__":

@@ -61,7 +61,6 @@ class Scenario:
         labels = pd.DataFrame({key: own for name in names for key, own in self.labels(rows, name, random).items()})
         keys = {"target": names, "use": list(TRUTH), "site-column": "site", "folds": 0, "baselines": False}
         keys |= {"site-effects": self.site_effects, "group": "group" if self.grouped else None}
-        keys |= {"real": names}  # one site's counts can be so much higher that the data check doubts their unit
         keys |= (
             {"event": [f"{name} ended" for name in names]} if self.outcome == "survival" else {"outcome": self.outcome}
         )

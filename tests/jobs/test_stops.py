@@ -153,6 +153,53 @@ def test_neither_a_small_site_nor_a_long_list_of_levels_hides_another_spelling(r
 
 
 @slow
+@pytest.mark.parametrize("levels", [10, 20, 100])
+def test_one_level_of_many_that_is_spelled_otherwise_does_not_drop_its_site(levels):
+    names = ["Type 2 diabetes" if n % 5 < 2 else f"dx{n // 2 % levels}" for n in range(200)]
+    frames = {name: own[["age"]].assign(dx=names) for name, own in sites().items()}
+    frames["c"]["dx"] = frames["c"]["dx"].replace("Type 2 diabetes", "T2DM")
+    keys = DESCRIBE | {"use": "age", "where": "dx=Type 2 diabetes"}
+    (rule,) = advised(refusal(frames, keys), "recode")["recode"]
+    assert run_job(frames, keys | {"recode": rule.replace("OLD", "T2DM")}).cohort.everyone.rows == 240
+
+
+@slow
+def test_classes_under_other_numbers_are_set_right_by_the_advised_rules():
+    frames, keys = sites("c", cured=lambda rows: rows["cured"] + 1), GLM | {"target": "cured"}
+    assert "swapped" not in (message := refusal(frames, keys))
+    found = run_job(frames, keys | advised(message, "recode"))
+    assert found.metrics["coefficients"] == run_job(sites(), keys).metrics["coefficients"]
+
+
+@slow
+@pytest.mark.parametrize("in_one_file", [False, True])
+def test_real_is_advised_for_one_site_and_never_hides_a_code(in_one_file):
+    def study(frames):
+        return [pd.concat(own.assign(centre=name) for name, own in frames.items())] if in_one_file else frames
+
+    frames = sites("c", age=lambda rows: rows["age"] * 12)
+    keys = DESCRIBE | {"use": "age"} | ({"site-column": "centre"} if in_one_file else {})
+    assert (real := advised(refusal(study(frames), keys), "real")) == {"real": ["c/age"]}
+    assert mean(run_job(study(frames), keys | real), "age") == pytest.approx(pooled(frames)["age"].mean())
+    frames["a"] = frames["a"].assign(**in_some("age", 999))
+    assert "at site 'a' (999)" in refusal(study(frames), keys | {"real": "age"})
+
+
+@slow
+@pytest.mark.parametrize(("scale", "end"), [(2000, 180), (120, 1800)], ids=["joined late", "palliative"])
+def test_short_follow_up_with_another_share_of_events_is_no_other_unit(scale, end):
+    rng = np.random.default_rng(0)
+
+    def followed(scale, end):
+        event, last = rng.exponential(scale, 200), rng.uniform(0.3, 1, 200) * end
+        return {"days": np.ceil(np.minimum(event, last)), "died": (event <= last).astype(int)}
+
+    frames = {name: own.assign(**followed(2000, 1800)) for name, own in sites().items()}
+    frames["c"] = frames["c"].assign(**followed(scale, end))
+    assert run_job(frames, CURVES).cohort.everyone.rows == 600
+
+
+@slow
 @pytest.mark.parametrize(("column", "keys"), [("died", CURVES), ("cured", GLM | {"target": "cured"})])
 def test_a_reversed_outcome_is_set_right_by_the_advised_rules(column, keys):
     frames = sites("b", **{column: lambda rows: 1 - rows[column]})

@@ -46,7 +46,7 @@ def _side(test: str, is_low: bool, sure: bool, column: str, detail: str, is_faul
     return Side(test, SIDES[place], Oddity(TESTS[test][place], column, detail) if sure else None, is_fault)
 
 
-def side_of_values(column: Column, values: Floats, own: Floats, rest: Floats) -> Side | None:
+def side_of_values(column: Column, values: Floats, own: Floats, rest: Floats, event_ratio: float) -> Side | None:
     """Against the cut between two clusters of the network's values. `own` and `rest` are counts by cell."""
     own, rest = without_zero(own), without_zero(rest)
     held, values = np.flatnonzero(own + rest), values[~np.isnan(values) & (values != 0)]
@@ -60,7 +60,7 @@ def side_of_values(column: Column, values: Floats, own: Floats, rest: Floats) ->
     side = int(here.argmax())
     sure = here[side] / here.sum() > elsewhere[side] / elsewhere.sum() and shares_differ(here, elsewhere)
     opposite = np.where((np.arange(len(rest)) >= cut) == (side == 0), rest, 0)
-    is_fault = opposite.sum() >= LEAST_ROWS and like_another_unit(column, values, own, opposite)
+    is_fault = opposite.sum() >= LEAST_ROWS and like_another_unit(column, values, own, opposite, event_ratio)
     return _side("values", side == 0, sure, column.name, f"about {rough(np.median(values))}", bool(is_fault))
 
 

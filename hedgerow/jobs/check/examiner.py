@@ -10,6 +10,7 @@ from hedgerow.data import histograms
 from hedgerow.data.cells import spell
 from hedgerow.data.criteria import Criterion
 from hedgerow.data.flags import BLANK, may_be_a_flag
+from hedgerow.data.rules import WHOLE_COLUMN
 from hedgerow.errors import listing
 from hedgerow.jobs.check import camps, odd_values, site_differences
 from hedgerow.jobs.check.chance import LEAST_ROWS, shares_differ
@@ -19,7 +20,7 @@ from hedgerow.jobs.check.odd_values import Scales
 from hedgerow.jobs.check.scales import is_age, quantiles, rough, without_zero
 from hedgerow.jobs.check.site_differences import Levels
 from hedgerow.jobs.check.subject import Column
-from hedgerow.jobs.check.tallies import CELL_STARTS, CELLS, Tallier, Tally
+from hedgerow.jobs.check.tallies import BUCKETS, CELL_STARTS, CELLS, CRITERION_BUCKETS, Tallier, Tally
 from hedgerow.storage.records import Floats, Integers
 
 Result = tuple[list[Oddity], list[camps.Side]]
@@ -39,20 +40,30 @@ class Examiner:
         The keys of the values that `--real` vouches for.
     classes
         Of a target, the classes that every site knows of.
+    event_ratio
+        Of a follow-up time, how many times higher or lower the odds of an event are here than elsewhere.
     """
 
     tallier: Tallier
     weight: float
     real: Collection[str]
     classes: Sequence[str]
+    event_ratio: float
 
     @property
     def column(self) -> Column:
         """The column that is examined."""
         return self.tallier.column
 
+    @property
+    def is_vouched_for(self) -> bool:
+        """Whether `--real` names the whole column."""
+        return WHOLE_COLUMN in self.real
+
     def examine(self, total: Tally | None) -> Result:
         """The column's oddities, and its side in each test for camps. Without a `total`, no sites are compared."""
+        if self.is_vouched_for:  # which says that the patients differ, and not that 999 is an age
+            return [each for each in self._in_own_values(None) if each.kind == Kind.SENTINEL and each.is_fault], []
         if total is None:
             return list(self._in_own_values(None)), []
         column, tallier, sent = self.column, self.tallier, self.tallier.tally()
@@ -96,8 +107,8 @@ class Examiner:
         is_constant = np.nanmin(values) == np.nanmax(values)
         if tallier.holders(given if is_constant else given & (values != 0)) < tallier.floor:
             return [], []
-        found = self._unless_real(site_differences.of_numbers(column, values, own, rest))
-        sides = [camps.side_of_values(column, values, own, rest)]
+        found = self._unless_real(site_differences.of_numbers(column, values, own, rest, self.event_ratio))
+        sides = [camps.side_of_values(column, values, own, rest, self.event_ratio)]
         if camps.are_codes(values[given], own + rest) and not column.is_target:
             codes = self._quotable(np.unique(values[given]).tolist())
             detail = f"codes {codes[0]} to {codes[-1]}" if codes else "rare values"
@@ -119,10 +130,10 @@ class Examiner:
         """The levels by which this site may mean the criterion's value, if it lacks that value."""
         if not self.tallier.has_few_levels or criterion.names(self.column.table).any():
             return
-        own, rest = self._weighed(self.tallier.count_levels()), self._weighed(elsewhere[0])
+        own, rest = self._weighed(self.tallier.count_levels(size=CRITERION_BUCKETS)), self._weighed(elsewhere[0])
         foreign = site_differences.spelled_otherwise(own, rest, beside=elsewhere[1] > 0)
         if foreign.any():
-            detail = listing(self._levels().among(foreign), most=4) or "rare values"
+            detail = listing(self._levels(CRITERION_BUCKETS).among(foreign), most=4) or "rare values"
             yield Oddity(Kind.CRITERION_SPELLING, self.column.name, detail, (criterion.value,), is_fault=True)
 
     def _mostly_missing(self) -> Iterator[Oddity]:
@@ -160,14 +171,15 @@ class Examiner:
         if sizes.min() >= self.tallier.floor and (alone or (scales.plain and not sparse)):
             may_be_generations = is_age(self.column.name) and scales.high <= 10 * scales.low
             detail = f"about {rough(scales.low)} and about {rough(scales.high)}"
-            yield Oddity(Kind.TWO_SCALES, self.column.name, detail, is_fault=scales.converts and not may_be_generations)
+            is_fault = scales.converts and not (may_be_generations or self.column.is_count)
+            yield Oddity(Kind.TWO_SCALES, self.column.name, detail, is_fault=is_fault)
 
     def _unless_real(self, oddities: Iterator[Oddity]) -> list[Oddity]:
         return [each for each in oddities if not (each.values and all(value in self.real for value in each.values))]
 
-    def _levels(self) -> Levels:
+    def _levels(self, size: int = BUCKETS) -> Levels:
         names = self.tallier.categories[1]
-        return Levels(names, self.tallier.buckets(names), self.tallier.level_holders >= self.tallier.floor)
+        return Levels(names, self.tallier.buckets(names, size), self.tallier.level_holders >= self.tallier.floor)
 
     def _quotable(self, values: Sequence[float]) -> tuple[str, ...]:
         tallier = self.tallier

@@ -44,6 +44,8 @@ class Oddity:
         The cells that an option would have to name in order to mend it.
     is_fault
         Whether it looks like a fault of the file, and not like a difference between the sites' patients.
+    changes
+        The changes, each as OLD=NEW, that would give the site's classes the other sites' numbers.
     """
 
     kind: Kind
@@ -51,6 +53,7 @@ class Oddity:
     detail: str
     values: tuple[str, ...] = ()
     is_fault: bool = False
+    changes: tuple[str, ...] = ()
 
 
 @record

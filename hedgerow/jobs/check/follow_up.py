@@ -13,7 +13,8 @@ from scipy.special import rel_entr
 from hedgerow.jobs.check.chance import LEAST_ROWS
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.subject import Column
-from hedgerow.storage.records import Floats
+from hedgerow.jobs.check.tallies import count_statuses
+from hedgerow.storage.records import Floats, Integers
 
 _STRETCHES = 4  # of follow-up, with about as many rows in each
 _LEAST_GAIN = 10  # in log likelihood: chance gives it at most once in e^10, or 22,000, times. A fault needs twice it.
@@ -44,6 +45,17 @@ def reversed_event(status: Column, own: Floats, rest: Floats) -> Iterator[Oddity
             tuple(status.table.keys(status.name)[1]),
             is_fault=bool(gain >= 2 * _LEAST_GAIN and turned + times_differ <= _MISFIT_LEFT * gain),
         )
+
+
+def event_odds_ratio(status: Column, total: Integers) -> float:
+    """How many times higher or lower the odds of an event are here than elsewhere, or 1 if that may be chance.
+
+    `total` has the network's censored rows and events in each cell of time.
+    """
+    own = count_statuses(status).sum(axis=1)
+    table = np.array([own, total.sum(axis=1) - own]) + 0.5
+    log_ratio = abs(np.diff(np.log(table[:, 1] / table[:, 0]))[0])
+    return float(np.exp(log_ratio)) if log_ratio > 2 * np.sqrt(np.sum(1 / table)) else 1.0
 
 
 def _misfit(own: Floats, rest: Floats) -> float:

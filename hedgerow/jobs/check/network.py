@@ -53,6 +53,8 @@ def _to_name(raised: BySite, sides: BySide, faulty: set[Kind]) -> BySite:
     counts = dict(raised)
     for cause in filter(counts.get, _CAUSES):
         counts |= {kind: 0 for kind in (*_OF_CODING, Kind.CONSTANT) if cause in faulty or kind not in faulty}
+    if faulty & set(_OF_CLASSES):  # classes under other numbers also go with the features in another way
+        counts[Kind.SWAPPED] = 0
     # One site's own class is a class that all others lack, so only the smaller side is named.
     lacking, owning = counts[Kind.LACKS_CLASSES], counts[Kind.OWN_CLASSES]
     counts[Kind.LACKS_CLASSES if 0 < owning < lacking or not lacking else Kind.OWN_CLASSES] = 0

@@ -12,11 +12,12 @@ from hedgerow.storage.records import AnyArray, Floats
 FEW_CODES = 12
 LARGE_CODE = 99  # smaller ones, such as 8 and 9, are as often the last point of a scale
 LEAST_OF_A_CODE = 3  # rows, unless the code is wild
+_LAST_DIGIT = 9
 _WILD = 3  # times the range of the other values, beyond them
 _GAP_UNDER_99 = 4  # percentages and ages come closer to it than this
 _LONG_TAIL = 10  # standard deviations from the mean to the greatest value
 _LEAST_TO_JUDGE = 10  # other values, of which fewer may lie close together by chance
-_USUAL_CODE = re.compile(r"-[1-9]|-?(9+|9+[5-8]|77+|88+|99+\.9+)|9\.99+|-1(000+|1+)|8")
+_USUAL_CODE = re.compile(r"-[1-9]|-?(?:9+|9+[5-8]|77|88|99+\.9+)|9\.99+|-1000+|8|-(\d)\1+|(\d)\2\2+")
 # Pounds, inches, feet, weeks, kilopascals, months, hours, minutes, days, powers of ten, and laboratory units.
 FACTORS = np.array(
     [2.205, 2.54, 3.281, 30.48, 39.37, 7, 7.5, 12, 24, 60, 365, 10, 100, 1e3, 1e6, 17.1, 18, 38.67, 88.4]
@@ -82,11 +83,14 @@ def is_surely_a_code(code: float, codes: Collection[float], values: Floats) -> b
         return True
     if code < 0:
         is_apart = distinct[0] - code > 1 or len(distinct) > FEW_CODES
-        return bool(code <= -LARGE_CODE or (distinct[0] >= 0 and is_apart))
+        is_far = distinct[0] - code > np.ptp(distinct) and code < -_LAST_DIGIT
+        return bool(code <= -LARGE_CODE or is_far or (distinct[0] >= 0 and is_apart))
     gap, span = code - distinct[-1], np.ptp(distinct)
     if distinct[-1] > others.mean() + _LONG_TAIL * others.std() and 0 < gap < _WILD * span:
         return False
     is_heaped = code >= LARGE_CODE and gap > _GAP_UNDER_99 and np.sum(values == code) > 2 * counts[-3:].max()
+    if _is_a_heap_of_nines(np.append(distinct, code), np.append(counts, np.sum(values == code))):
+        return True
     return bool(code > 100 or gap > span or (is_heaped and 98 not in codes))
 
 
@@ -101,7 +105,7 @@ def wild_codes(values: Floats, elsewhere: Floats) -> list[float]:
     values = values[np.isfinite(values)]
     distinct = np.unique(values)
     ends = np.union1d(distinct[:3], distinct[-3:]).tolist()
-    codes = [value for value in ends if abs(value) >= LARGE_CODE and is_usual_code(value)]
+    codes = [value for value in ends if not -_LAST_DIGIT < value < LARGE_CODE and is_usual_code(value)]
     others = values[~np.isin(values, codes)]
     if len(others) < _LEAST_TO_JUDGE:
         others = np.append(others, elsewhere) if len(elsewhere) else others[:0]
@@ -109,7 +113,9 @@ def wild_codes(values: Floats, elsewhere: Floats) -> list[float]:
         return []
     low, high = others.min(), others.max()
     reach = _WILD * (high - low)
-    return [code for code in codes if code < 0 <= low or not low - reach <= code <= high + reach]
+    # Where no other value is negative, a code shows nearer by.
+    least = max(-LARGE_CODE + 1, min(low - (high - low), 0)) if low >= 0 else low - reach
+    return [code for code in codes if not least <= code <= high + reach]
 
 
 def in_fahrenheit(celsius: float) -> float:
@@ -122,8 +128,18 @@ def is_usual_code(value: float) -> bool:
     return _USUAL_CODE.fullmatch(spell(float(value))) is not None
 
 
+def _is_a_heap_of_nines(distinct: Floats, counts: AnyArray) -> bool:
+    """Whether whole numbers thin out well before a last value of 9, which many rows hold. No scale ends like that."""
+    if distinct[-1] != _LAST_DIGIT or len(distinct) < 5 or (distinct % 1).any():
+        return False
+    just_under = counts[:-1][distinct[:-1] >= _LAST_DIGIT - 2].sum()
+    return bool(counts[-1] >= max(2 * LEAST_OF_A_CODE + 4 * just_under, 2 * counts[-2]))
+
+
 def _codes_at_the_top(distinct: Floats, counts: AnyArray, sign: int, least: int) -> int:
     """How many of the highest values stand apart as codes. Surveys use several, such as 97, 98 and 99."""
+    if sign > 0 and _is_a_heap_of_nines(distinct, counts):
+        return 1
     for run in range(min(4, len(distinct) - 1), 0, -1):
         codes, rest, rows = distinct[-run:], distinct[:-run], counts[-run:].max()
         gap, span = codes[0] - rest[-1], rest[-1] - rest[0]
@@ -135,7 +151,10 @@ def _codes_at_the_top(distinct: Floats, counts: AnyArray, sign: int, least: int)
         ):
             continue
         if not all(is_usual_code(sign * code) for code in codes):
-            if run == 1 and len(rest) > 2 * FEW_CODES and gap > 20 * span and rows < counts.sum() / 2:
+            # The end of a long tail is held by no more rows than the values before it.
+            is_heaped = not (codes % 1).any() and counts[-run:].min() > 2 * np.median(counts[:-run][-5:])
+            is_wild = gap > (_WILD if is_heaped else 20) * span and (run == 1 or is_heaped)
+            if is_wild and len(rest) > FEW_CODES * (1 if is_heaped else 2) and rows < counts.sum() / 2:
                 return run
         elif len(rest) == 1:
             if codes[0] >= 99:

@@ -11,14 +11,14 @@ from hedgerow.data.cells import name_key, spell
 from hedgerow.data.rules import parse_rules
 from hedgerow.data.table import Table
 from hedgerow.errors import listing
-from hedgerow.jobs.check.chance import BY_CHANCE, LEAST_ROWS, lacks
+from hedgerow.jobs.check.chance import BY_CHANCE, LEAST_ROWS, lacks, shares_differ
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.odd_values import FEW_CODES, LARGE_CODE, is_usual_code
 from hedgerow.jobs.check.scales import lie_apart, like_another_unit, quantiles, rough, share_above, without_zero
 from hedgerow.jobs.check.subject import Column
 from hedgerow.storage.records import Booleans, Floats, Integers
 
-_NEGATIVE_CODE = re.compile(r"-\d+")
+_CODE, _NEGATIVE_CODE = re.compile(r"-?\d+"), re.compile(r"-\d+")
 _USUAL = 0.8  # a site is not odd for always holding what this share of the other sites' rows hold
 _COMMON_LEVEL = 0.05  # of the rows; sites differ in their rarer levels by nature
 _OWN_SHARE = 0.25  # of a site's rows, in categories that are found nowhere else
@@ -37,7 +37,7 @@ class Levels:
         return tuple(compress(self.names, self.quotable & chosen[self.buckets]))
 
 
-def of_numbers(column: Column, values: Floats, own: Floats, rest: Floats) -> Iterator[Oddity]:
+def of_numbers(column: Column, values: Floats, own: Floats, rest: Floats, event_ratio: float) -> Iterator[Oddity]:
     """A column that is constant at this site, or far from the other sites'. `own` and `rest` are counts by cell."""
     only = np.nanmin(values)
     if only == np.nanmax(values) and not (column.is_time and only > 0):  # one whole year may be all the follow-up
@@ -46,10 +46,10 @@ def of_numbers(column: Column, values: Floats, own: Floats, rest: Floats) -> Ite
             yield Oddity(Kind.CONSTANT, column.name, detail, (spell(only),), _means_not_measured(only, own, rest))
         return
     own, rest = without_zero(own), without_zero(rest)
-    if min(own.sum(), rest.sum()) >= LEAST_ROWS and lie_apart(own, rest):
+    if min(own.sum(), rest.sum()) >= LEAST_ROWS and lie_apart(column, own, rest):
         kind = Kind.HIGHER if share_above(own, rest) > 0.5 else Kind.LOWER
         detail = f"about {rough(np.nanmedian(values[values != 0]))} against {rough(quantiles(rest, [0.5])[0])}"
-        yield Oddity(kind, column.name, detail, is_fault=like_another_unit(column, values, own, rest))
+        yield Oddity(kind, column.name, detail, is_fault=like_another_unit(column, values, own, rest, event_ratio))
 
 
 def _is_unusual(own: Floats, rest: Floats) -> bool:
@@ -85,19 +85,29 @@ def of_categories(name: str, levels: Levels, own: Floats, rest: Floats) -> Itera
 def of_classes(column: Column, levels: Levels, agreed: Levels, own: Floats, rest: Floats) -> Iterator[Oddity]:
     """A target that lacks some of the `agreed` classes at this site, or has classes of its own."""
     name, respelled = column.name, is_respelled(own, rest)
+    changes = _renumbering(levels, agreed.among(rest > 0)) if respelled else ()
     if lacks(own, rest) and (absent := agreed.among((own == 0) & (rest > 0))):
         held = levels.among(own > 0)
         only = f"only {listing(held)}; " if len(held) == np.count_nonzero(own) else ""
         # A rule that suits one site's codes may have merged both classes of another.
         is_merged = np.count_nonzero(own) == 1 and name_key(name) in _recoded(column.table)
         kind = Kind.MERGED_CLASSES if is_merged else Kind.LACKS_CLASSES
-        yield Oddity(kind, name, f"{only}never {listing(absent)}", is_fault=respelled or is_merged)
+        yield Oddity(kind, name, f"{only}never {listing(absent)}", is_fault=respelled or is_merged, changes=changes)
     if lacks(rest, own):
         found = levels.among(rest == 0)
         if found and not respelled and all(_NEGATIVE_CODE.fullmatch(level) for level in found):
             yield Oddity(Kind.SENTINEL, name, ", ".join(found), found, is_fault=True)
         else:
-            yield Oddity(Kind.OWN_CLASSES, name, _nowhere_else(found), found, respelled)
+            yield Oddity(Kind.OWN_CLASSES, name, _nowhere_else(found), found, respelled, changes)
+
+
+def _renumbering(levels: Levels, elsewhere: Sequence[str]) -> tuple[str, ...]:
+    """The changes that give a site's numbered classes the other sites' numbers, in the same order."""
+    is_numbered = all(_CODE.fullmatch(name) for name in (*levels.names, *elsewhere))
+    if not (is_numbered and levels.quotable.all() and len(levels.names) == len(elsewhere)):
+        return ()
+    pairs = zip(sorted(levels.names, key=int), sorted(elsewhere, key=int), strict=True)
+    return tuple(f"{old}={new}" for old, new in pairs if old != new)
 
 
 def _recoded(table: Table) -> set[str]:
@@ -146,9 +156,12 @@ def spelled_otherwise(own: Floats, rest: Floats, beside: Booleans) -> Booleans:
     foreign, absent = (own > 0) & ~beside, beside & (own == 0)
     in_network, foreign_share = np.count_nonzero(own + rest), own[foreign].sum() / own.sum()
     # A column tells the sites apart by nature if they have one level each, or many that are not just two spellings.
-    has_two_spellings = foreign_share > 1 - _OWN_SHARE and in_network <= 2 * beside.sum() + 2
-    is_shared = beside.sum() > 1 and (in_network <= FEW_CODES or has_two_spellings)
-    stands_in = foreign_share >= _COMMON_LEVEL and (foreign & common(own)).sum() <= absent.sum()
+    is_shared = beside.sum() > 1 and (own[beside].any() or in_network <= max(FEW_CODES, 2 * beside.sum() + 2))
+    if not (is_shared and foreign.any() and rest[absent].any()):
+        return np.zeros_like(foreign)
+    pair = [np.argmax(own * foreign), np.argmax(rest * absent)]  # the likeliest two spellings of one level
+    least_share = min(_COMMON_LEVEL, rest[pair[1]] / rest.sum() / 3)
+    stands_in = foreign_share >= least_share and (foreign & common(own)).sum() <= absent.sum()
     all_by_chance = ((rest[~beside].sum() + 1) / (rest.sum() + 1)) ** own.sum()
     beyond_chance = lacks(own, np.where(beside, rest, 0)) or (not own[beside].any() and all_by_chance < BY_CHANCE)
-    return foreign if is_shared and stands_in and beyond_chance else np.zeros_like(foreign)
+    return foreign if stands_in and (beyond_chance or shares_differ(own[pair], rest[pair])) else np.zeros_like(foreign)

@@ -63,6 +63,16 @@ class Column:
         """Whether it chooses the rows, or makes subgroups of them."""
         return self.is_by or bool(self.criteria)
 
+    @property
+    def is_count(self) -> bool:
+        """Whether it is a target of counts, which have no unit."""
+        return self.is_target and self.table.settings.outcome == "count"
+
+    @property
+    def has_limit(self) -> bool:
+        """Whether a criterion compares it with a limit, which means another thing in another unit."""
+        return not all(criterion.is_equality for criterion in self.criteria)
+
     def numbers(self) -> Floats:
         """Each row's number. A column that holds words at this site has none."""
         if not self.is_number:

@@ -8,11 +8,12 @@ import numpy as np
 from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import MISSING
 from hedgerow.data.floors import Groups
-from hedgerow.data.rules import WHOLE_COLUMN, parse_real
+from hedgerow.data.rules import parse_real
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check import camps
 from hedgerow.jobs.check.examiner import Examiner
 from hedgerow.jobs.check.findings import Kind, Oddity
+from hedgerow.jobs.check.follow_up import event_odds_ratio
 from hedgerow.jobs.check.subject import STATUS_LEVELS, Subject
 from hedgerow.jobs.check.swapped_labels import swapped_classes
 from hedgerow.jobs.check.tallies import Tallier, Tally
@@ -70,16 +71,24 @@ def summarise(
     swapped = list(swapped_classes(task, votes, site.floor)) if task is not None and votes else []
     raised, faults = np.zeros((2, len(Kind), len(columns)), np.int64)
     sides = np.zeros((len(camps.TESTS), len(camps.SIDES), 2, len(columns)), np.int64)
+    event_ratios = {
+        name_key(column.status_of): event_odds_ratio(column, total.statuses)
+        for column, total in zip(columns, totals or (), strict=False)
+        if total.statuses is not None
+    }
     found: list[Oddity] = []
     for place, tallier in enumerate(talliers):
         column, real = tallier.column, declared.get(name_key(tallier.column.name), set())
-        if WHOLE_COLUMN in real or tallier.holders(np.ones(len(column.table), bool)) < site.floor:
+        if tallier.holders(np.ones(len(column.table), bool)) < site.floor:
             continue
         classes = STATUS_LEVELS if column.status_of else subject.levels.get(column.name, ())
-        examiner = Examiner(tallier, _weight_of_a_row(tallier.groups, task), real, classes)
+        examiner = Examiner(
+            tallier, _weight_of_a_row(tallier.groups, task), real, classes, event_ratios.get(name_key(column.name), 1.0)
+        )
         oddities, taken = examiner.examine(None if totals is None else totals[place])
         oddities += [side.oddity for side in taken if side.oddity]
-        oddities += [oddity for oddity in swapped if name_key(oddity.column) == name_key(column.name)]
+        if not examiner.is_vouched_for:
+            oddities += [oddity for oddity in swapped if name_key(oddity.column) == name_key(column.name)]
         for side in taken:
             sides[list(camps.TESTS).index(side.test), camps.SIDES.index(side.name), :, place] = 1, side.is_fault
         for oddity in oddities:

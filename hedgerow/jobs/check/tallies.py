@@ -22,8 +22,8 @@ from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 CELLS = histograms.coarse_grid()
 CELL_STARTS = histograms.values_of(CELLS.starts)
-_MOST_WORDS = 64
 BUCKETS = 1024  # two of a column's few levels then share one in about one run of 200, which can hide a difference
+CRITERION_BUCKETS = 2**15  # a criterion's column may have hundreds of levels, and a shared bucket would drop a site
 
 
 @record
@@ -91,43 +91,47 @@ class Tallier:
 
     @property
     def has_few_levels(self) -> bool:
-        """Whether the column's values are a short list, and so neither measurements nor free text."""
-        return 0 < len(self.categories[1]) <= (_MOST_WORDS if np.isnan(self.numbers).all() else FEW_CODES)
+        """Whether the column's values are a list, and so neither measurements nor free text."""
+        return 0 < len(self.categories[1]) <= (BUCKETS if np.isnan(self.numbers).all() else FEW_CODES)
 
     def holders(self, rows: Booleans) -> int:
         """How many rows, or groups, a mask selects."""
         return units_among(rows, self.groups)
 
-    def buckets(self, levels: Sequence[str]) -> Integers:
+    def buckets(self, levels: Sequence[str], size: int = BUCKETS) -> Integers:
         """The bucket of each level."""
         texts = (level.encode("utf-8", "surrogatepass") for level in levels)
         digests = (hashlib.blake2b(text, key=self.key, digest_size=4).digest() for text in texts)
-        return np.array([int.from_bytes(digest) % BUCKETS for digest in digests], np.int64)
+        return np.array([int.from_bytes(digest) % size for digest in digests], np.int64)
 
-    def count_levels(self, least: int = 1) -> Integers:
+    def count_levels(self, least: int = 1, size: int = BUCKETS) -> Integers:
         """The rows in each bucket, of the levels that `least` rows or groups hold. Free text has none."""
         codes, levels = self.categories
         if len(levels) > BUCKETS:
-            return np.zeros(BUCKETS, np.int64)
+            return np.zeros(size, np.int64)
         rows = np.where(self.level_holders >= least, count_holders(codes, len(levels), None), 0)
-        return np.bincount(self.buckets(levels), rows, BUCKETS).astype(np.int64)
+        return np.bincount(self.buckets(levels, size), rows, size).astype(np.int64)
 
     def tally(self) -> Tally:
         """The site's term of the network's counts."""
-        column, statuses = self.column, None
+        column = self.column
         rows = histograms.count_rows(self.numbers, CELLS) if column.is_number else self.count_levels(self.least_sent)
-        if column.status_of:
-            times, codes = numbers_of(column.table, column.status_of), self.categories[0]
-            statuses = np.array([histograms.count_rows(times[codes == code], CELLS) for code in (0, 1)])
+        statuses = count_statuses(column) if column.status_of else None
         return Tally(rows, statuses, list(map(self._count_beside, self.equalities)))
 
     def _count_beside(self, criterion: Criterion) -> Integers:
-        counts = np.zeros((2, BUCKETS), np.int64)
+        counts = np.zeros((2, CRITERION_BUCKETS), np.int64)
         if self.has_few_levels:
-            counts[0] = self.count_levels(self.least_sent)
+            counts[0] = self.count_levels(self.least_sent, CRITERION_BUCKETS)
             if criterion.names(self.column.table).any():
-                counts[1] = self.count_levels(self.floor) > 0
+                counts[1] = self.count_levels(self.floor, CRITERION_BUCKETS) > 0
         return counts
+
+
+def count_statuses(status: Column) -> Integers:
+    """The censored rows and the events in each cell of time."""
+    times, codes = numbers_of(status.table, status.status_of), status.categories()[0]
+    return np.array([histograms.count_rows(times[codes == code], CELLS) for code in (0, 1)])
 
 
 def talliers_of(subject: Subject, key: bytes, least_sent: int, floor: int) -> Iterator[Tallier]:

@@ -79,11 +79,20 @@ def _told(finding: Finding, settings: Settings, is_forecast: bool) -> str:
     sentences = [_SENTENCES[finding.kind].format(column=finding.column, sites=sites, target=finding.target)]
     sentences += filter(None, [_remedy(finding, settings)])
     if finding.stops:
-        named = _codes(finding) if finding.kind in (Kind.SENTINEL, Kind.CONSTANT) else []
-        real = _options("--real", named or [escaped(finding.column)])
         sentences += ["Training will stop at this."] if is_forecast else []
-        sentences.append(f"If it is right as it stands, add {real}.")
+        sentences.append(f"If it is right as it stands, add {_options('--real', _to_vouch_for(finding))}.")
     return " ".join(sentences)
+
+
+def _to_vouch_for(finding: Finding) -> list[str]:
+    """The narrowest values of `--real` that let the run go on: by site, if every site is named, and by value."""
+    column = escaped(finding.column)
+    is_of_values = finding.kind in (Kind.SENTINEL, Kind.CONSTANT)
+    if not 0 < finding.sites == len(finding.shown) <= _MOST_SITES:
+        return (_codes(finding) or [f"{column}=VALUE"]) if is_of_values else [column]
+    if not is_of_values:
+        return [f"{escaped(site)}/{column}" for site in finding.shown]
+    return [f"{escaped(site)}/{column}={value}" for site, oddity in finding.shown.items() for value in oddity.values]
 
 
 def _remedy(finding: Finding, settings: Settings) -> str:
@@ -123,6 +132,12 @@ def _recoding(finding: Finding, settings: Settings) -> str:
     new = values[0] if values and finding.kind == Kind.CRITERION_SPELLING else "NEW"
     if settings.site_column:
         return f"If so, correct the file, or join two spellings with --recode {argument(f'{column}:OLD={new}')}."
+    rules = [f"{escaped(name)}/{column}:{change}" for name, each in finding.shown.items() for change in each.changes]
+    if rules and finding.sites == 1:
+        return (
+            f"If its codes mean the others' in the same order, add {_options('--recode', rules)}. If not, give each "
+            "code its own meaning in such rules."
+        )
     at = escaped(site) if finding.sites == 1 else "SITE"
     condition = "If one of them means the same" if finding.kind == Kind.CRITERION_SPELLING else "If so"
     return f"{condition}, bring each such site into line with --recode {argument(f'{at}/{column}:OLD={new}')}."
