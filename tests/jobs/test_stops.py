@@ -166,7 +166,8 @@ def test_one_level_of_many_that_is_spelled_otherwise_does_not_drop_its_site(leve
 @slow
 def test_classes_under_other_numbers_are_set_right_by_the_advised_rules():
     frames, keys = sites("c", cured=lambda rows: rows["cured"] + 1), GLM | {"target": "cured"}
-    assert "swapped" not in (message := refusal(frames, keys))
+    message = refusal(frames, keys)
+    assert "swapped" not in message
     found = run_job(frames, keys | advised(message, "recode"))
     assert found.metrics["coefficients"] == run_job(sites(), keys).metrics["coefficients"]
 

@@ -157,7 +157,9 @@ def spelled_otherwise(own: Floats, rest: Floats, beside: Booleans) -> Booleans:
     in_network, foreign_share = np.count_nonzero(own + rest), own[foreign].sum() / own.sum()
     # A column tells the sites apart by nature if they have one level each, or many that are not just two spellings.
     is_shared = beside.sum() > 1 and (own[beside].any() or in_network <= max(FEW_CODES, 2 * beside.sum() + 2))
-    if not (is_shared and foreign.any() and rest[absent].any()):
+    # Or all levels but one are under the floor, there as here.
+    is_lone = beside.sum() == (foreign & common(own)).sum() == 1 and np.count_nonzero(own) > FEW_CODES
+    if not ((is_shared or is_lone) and foreign.any() and rest[absent].any()):
         return np.zeros_like(foreign)
     pair = [np.argmax(own * foreign), np.argmax(rest * absent)]  # the likeliest two spellings of one level
     least_share = min(_COMMON_LEVEL, rest[pair[1]] / rest.sum() / 3)
