@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hedgerow.cli.applying import FILE_KEYS, Columns, FileKeys, InputFile, Missing, Recode
+from hedgerow.cli.applying import FILE_KEYS, Columns, FileKeys, InputFile, Missing, Real, Recode
 from hedgerow.cli.options import warn
 from hedgerow.errors import BadInput, listing
 from hedgerow.formatting import counted
@@ -25,6 +25,7 @@ def adapt(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the model in DIR2.")] = False,
     missing: Missing = None,
     recode: Recode = None,
+    real: Real = None,
     columns: Columns = None,
     keys: FileKeys = None,
 ) -> None:
@@ -38,7 +39,7 @@ def adapt(
     run_folder.check_free(out, overwrite)
     if not saved.schema.targets:
         raise BadInput(f"The model in {folder} was trained without a target, so it has no predictions to adapt.")
-    table, _ = InputFile(file, missing, recode, columns, keys).read(saved)
+    table, _ = InputFile(file, missing, recode, columns, keys, real).read(saved)
     joint = _reading_as(table, saved.joint)
     task = _labelled(joint, table, file)
     model = joint.adapted(adapting.adapt(joint, task))

@@ -37,6 +37,7 @@ _option = partial(option, rich_help_panel="Columns, besides the model's own rule
 
 Missing = Annotated[Many, _option("[COL=]VALUE", "Read a value as missing. Repeatable.")]
 Recode = Annotated[Many, _option("COL:OLD,OLD=NEW", "Replace values in a column. Repeatable.")]
+Real = Annotated[Many, _option("COL[=VALUE]", "Accept a doubtful value as it stands. Repeatable.")]
 Columns = Annotated[str | None, _option("A,B,C", "The column names, if FILE has no header.")]
 FileKeys = Annotated[
     Many, _option("KEY=VALUE", "date-order, decimal-mark, sheet, encoding or optional-columns.", "--set")
@@ -57,6 +58,7 @@ class InputFile:
     recode: Many = None
     columns: str | None = None
     keys: Many = None
+    real: Many = None
 
     def check_out(self, out: Path) -> None:
         """Refuse an `--out` that is not CSV, or that would replace this file."""
@@ -75,6 +77,7 @@ class InputFile:
 
         missing, recode, saved = self.missing or [], self.recode or [], model.settings
         rules = {"missing": [*saved.missing, *missing], "recode": [*saved.recode, *recode]}
+        rules["real"] = [*saved.real, *(self.real or [])]
         given = resolve(self._file_keys() | rules | {"threshold": threshold})  # the saved keys are not checked again
         settings = saved.model_copy(update=given.model_dump(exclude={"method"}, exclude_unset=True))
         table = model.table(self.path, settings)
@@ -103,6 +106,7 @@ def predict(
     all_classes: Annotated[bool, typer.Option("--all-classes", help="Add every class's probability.")] = False,
     missing: Missing = None,
     recode: Recode = None,
+    real: Real = None,
     columns: Columns = None,
     keys: FileKeys = None,
 ) -> None:
@@ -115,7 +119,7 @@ def predict(
     from hedgerow.run_folder import load
     from hedgerow.run_folder.adaptations import StoredAdaptations
 
-    source = InputFile(file, missing, recode, columns, keys)
+    source = InputFile(file, missing, recode, columns, keys, real)
     source.check_out(out)
     model = load(folder)
     if threshold is not None and not model.takes_threshold:
@@ -147,6 +151,7 @@ def embed(
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="Where to write the rows with their embeddings.")],
     missing: Missing = None,
     recode: Recode = None,
+    real: Real = None,
     columns: Columns = None,
     keys: FileKeys = None,
 ) -> None:
@@ -160,7 +165,7 @@ def embed(
     from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor
     from hedgerow.run_folder import load
 
-    source = InputFile(file, missing, recode, columns, keys)
+    source = InputFile(file, missing, recode, columns, keys, real)
     source.check_out(out)
     model = load(folder)
     predictor = model.joint.predictor  # an adaptation leaves the encoder alone

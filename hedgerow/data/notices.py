@@ -43,9 +43,9 @@ _SENTENCES = {
     "subtract a constant in the file, or use --categorical for codes.",
 }
 KINDS = tuple(_SENTENCES)
+_SURE_DATE_NAME = re.compile(r"(?<!up)(?<!i)date|datum|fecha|(^|[\W_])(dob|dod|dt|birthday)($|[\W_])", re.IGNORECASE)
 _DATE_NAME = re.compile(
-    r"(?<!up)(?<!i)date|datum|fecha|(^|[\W_])(dob|dod|dt|born|birthday|admitted|discharged|seen)($|[\W_])|_(at|on)$",
-    re.IGNORECASE,
+    rf"{_SURE_DATE_NAME.pattern}|(^|[\W_])(born|admitted|discharged|seen)($|[\W_])|_(at|on)$", re.IGNORECASE
 )
 _EVERYDAY_ANSWERS = ("no", "ok", "ja", "si")
 _EPOCH = 1900
@@ -96,13 +96,23 @@ def _merges(texts: Texts, coded: bool) -> Iterator[str]:
         yield "case"
 
 
+def are_surely_serial_dates(column: Column) -> bool:
+    """Whether the name of a column that may hold serial dates settles it. A salary can lie in the same range."""
+    name = _name_in_words(column)
+    return bool(_SURE_DATE_NAME.search(name) or (_DATE_NAME.search(name) and column.min() >= _serial(1990)))
+
+
+def _name_in_words(column: Column) -> str:
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", str(column.name))
+
+
 def _looks_like_serial_dates(column: Column) -> bool:
     """Days since 1900. Without a telling name, they must be whole, varied and all within this century so far."""
     values = column.to_numpy()
     low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
     if not _serial(1925) <= high <= _serial(this_year() + 30):
         return False
-    if _DATE_NAME.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", str(column.name))):
+    if _DATE_NAME.search(_name_in_words(column)):
         return bool(column.median() >= _serial(1925))
     recent = _serial(2000) <= low and high <= _serial(this_year() + 2)
     distinct = pd.unique(values[~np.isnan(values)])

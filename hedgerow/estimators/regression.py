@@ -106,7 +106,9 @@ class RVFLSurvival(FederatedEstimator):
         """Harrell's C-index on the labelled rows, from their exact times."""
         check_consistent_length(X, y)
         (hazards,), names = self._values(self._rows(X)), self.model_.schema.targets[0].columns
-        times, events = read_follow_up(load_table(_columns(y).set_axis(names, axis=1), self.model_.settings), *names)
+        times, events = read_follow_up(
+            load_table(_columns(y, self.censored).set_axis(names, axis=1), self.model_.settings), *names
+        )
         known = ~np.isnan(times)
         return _c_index(times[known], events[known] > 0, hazards[known, 0])
 
@@ -116,7 +118,7 @@ class RVFLSurvival(FederatedEstimator):
         return tags
 
     def _labels(self, y: Any, features: pd.DataFrame) -> pd.DataFrame:
-        labels = super()._labels(_columns(y), features)
+        labels = super()._labels(_columns(y, self.censored), features)
         labels.attrs["event_field"] = next(iter(_fields(y)), None)
         return labels
 
@@ -132,13 +134,15 @@ class RVFLSurvival(FederatedEstimator):
         self.horizon_ = targets_of(self.model_.schema)[0].horizon
 
 
-def _columns(y: Any) -> pd.DataFrame:
-    """The time, and then the event."""
+def _columns(y: Any, censored: Any) -> pd.DataFrame:
+    """The time, and then the status, which is the column that `censored` names or else the one of two values."""
     if len(fields := _fields(y)) == 2:
         return pd.DataFrame({name: y[name] for name in reversed(fields)})
     if not fields and np.ndim(y) == 2 and np.shape(y)[1] == 2:
         labels = inputs.as_labels(y)
-        is_status = (labels.nunique() <= 2).to_numpy()
+        is_status = labels.columns.isin(np.ravel(censored or []))
+        if not is_status.any():
+            is_status = (labels.nunique() <= 2).to_numpy()
         if is_status.sum() == 1:
             return labels.iloc[:, np.argsort(is_status)]
     raise BadInput(

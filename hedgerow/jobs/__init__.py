@@ -103,21 +103,21 @@ class Job:
 
     def introduce(self, inputs: Inputs, identifiers: Callable[[Table], Identifiers]) -> Introduction:
         """What a site says in the first round. A wrong file is refused here, before any site has sent a statistic."""
-        # Of a few kept rows, each column's kind and each refusal would tell of someone's record. Their layout, which
-        # `--where` may be there to mend, is not judged at all.
-        is_thin = keeps_too_few(inputs.table)
+        # Of a few kept rows, each column's kind and each refusal would tell of someone's record. So the kinds are
+        # those of all the rows, and labels and layout, which `--where` may be there to mend, are not judged yet.
+        is_thin = len(inputs.table) > 0 and keeps_too_few(inputs.table)
         table = before_criteria(inputs.table) if is_thin else inputs.table
-        laid_out = replace(table, positions=table.positions[:0]) if is_thin else table
+        judged = replace(table, positions=table.positions[:0]) if is_thin else table
         if side_columns(table):
             check_side_columns(table, identifiers(table))
         if inputs.model is None:
             check_offsets(table)
-            introduction = introduce(self.roles(table), identifiers(table))
+            introduction = introduce(self.roles(table), identifiers(table), judge_labels=not is_thin)
         else:
-            task_of(inputs.model.schema, table)
+            task_of(inputs.model.schema, judged)
             introduction = Introduction({}, {}, (), False, {}, {}, codings=codings_of(table, ()))
-        repeated = patients.repeated_identifier(laid_out, identifiers(table))
-        check_rows(laid_out, repeated, draws_curves=self.name == "describe")
+        repeated = patients.repeated_identifier(judged, identifiers(table))
+        check_rows(judged, repeated, draws_curves=self.name == "describe")
         return replace(introduction, repeated=repeated)
 
     def run(self, site: Site, inputs: Inputs) -> JobResult | None:

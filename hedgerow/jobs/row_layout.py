@@ -27,7 +27,7 @@ _ENDPOINT = re.compile(
     r"(param|parameter|endpoint|analyte|measure|variable)(code|name|type)?|(lb|vs|eg|qs|lab)test|test(code|name)"
     r"|etype|outcometype"
 )
-_WEIGHTS = re.compile(r"_(freq|weight)_|_freq|(f|freq|frequency|case)[ _.]?weights?", re.IGNORECASE)
+_WEIGHTS = re.compile(r"_(freq|weight)_|_freq|(f|(freq|frequency|case)[ _.]?)weights?", re.IGNORECASE)
 _NEARLY_ALL = 0.9
 _DISTINCT_JOINS = 5  # so many different times at which one row ends and the next starts are no coincidence
 _TELLING_GROUPS = 20  # with an event each, before a pattern in their events is taken for the file's layout
@@ -94,7 +94,10 @@ def _numbers_the_rows(table: Table, key: str, groups: Integers) -> bool:
 
 
 def _varies_within(table: Table, key: str, groups: Integers) -> bool:
-    levels = table.keys(key)[0]
+    """Whether a group has several of a column's levels. Many different numbers are a measurement, and no levels."""
+    levels, keys = table.keys(key)
+    if table.floats(key) is not None and len(keys) > _MOST_ENDPOINTS:
+        return False
     pairs = pd.DataFrame({"group": groups, "level": levels})[(groups >= 0) & (levels >= 0)]
     return bool(pairs.drop_duplicates()["group"].duplicated().any())
 

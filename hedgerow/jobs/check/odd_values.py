@@ -15,6 +15,7 @@ LEAST_OF_A_CODE = 3  # rows, unless the code is wild
 _LAST_DIGIT = 9
 _WILD = 3  # times the range of the other values, beyond them
 _GAP_UNDER_99 = 4  # percentages and ages come closer to it than this
+_TOP_PERCENTAGES, _HIGH_PERCENTAGE = (95, 96, 97, 98, 99), 80
 _LONG_TAIL = 10  # standard deviations from the mean to the greatest value
 _LEAST_TO_JUDGE = 10  # other values, of which fewer may lie close together by chance
 _USUAL_CODE = re.compile(r"-[1-9]|-?(?:9+|9+[5-8]|77|88|99+\.9+)|9\.99+|-1000+|8|-(\d)\1+|(\d)\2\2+")
@@ -76,9 +77,14 @@ def is_surely_a_code(code: float, codes: Collection[float], values: Floats) -> b
 
     >>> is_surely_a_code(-1, [-1], np.arange(-1.0, 90)), is_surely_a_code(-1, [-1], np.arange(-1.0, 6))
     (True, False)
+    >>> is_surely_a_code(99, [99], np.array([92.0, 93, 95, 99, 99, 99])), is_surely_a_code(99, [99], np.r_[1.0:6, 99])
+    (False, True)
     """
     others = values[np.isfinite(values) & ~np.isin(values, list(codes))]
     distinct, counts = np.unique(others, return_counts=True)
+    # A few percentages, such as oxygen saturations, can leave any gap under 99 by chance.
+    if code in _TOP_PERCENTAGES and len(others) < _LEAST_TO_BE_PLAIN and (others >= _HIGH_PERCENTAGE).all():
+        return False
     if not len(distinct):
         return True
     if code < 0:

@@ -10,6 +10,7 @@ import numpy as np
 from hedgerow.data import cells
 from hedgerow.data.cells import name_key, natural
 from hedgerow.data.flags import may_be_a_flag
+from hedgerow.data.notices import are_surely_serial_dates
 from hedgerow.data.rows import deviations_of, groups_of, numbers_of, require_columns
 from hedgerow.data.rules import EVERY_COLUMN, escaped, parse_rules
 from hedgerow.data.table import Table
@@ -65,16 +66,17 @@ class ColumnPlan:
     chosen: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
-def introduce(table: Table, identifiers: Identifiers) -> Introduction:
-    """Describe a site's columns, and refuse what it can see by itself to be wrong."""
+def introduce(table: Table, identifiers: Identifiers, judge_labels: bool = True) -> Introduction:
+    """Describe a site's columns, and refuse what it can see by itself to be wrong, its labels only if it is to."""
     settings = table.settings
     require_columns(table, settings.target, "which --target names (a site with no labels needs it empty)")
     _check_used(table)
     private = certain(identifiers)
     _refuse_identifiers(table, private)
     groups_of(table)
+    labelled = table if judge_labels else table.take(np.arange(0))
     for target in settings.target:
-        KINDS[settings.outcome].check(table, target)
+        KINDS[settings.outcome].check(labelled, target)
     for key in table.deviation_columns:
         deviations_of(table, key)
     forced = set(map(name_key, settings.categorical))
@@ -111,7 +113,7 @@ def introduce(table: Table, identifiers: Identifiers) -> Introduction:
 def _refuse_serial_dates(table: Table, keys: list[str]) -> None:
     """A spreadsheet counts its days from 1900, and Stata and SAS from 1960, so the numbers do not give the dates."""
     for kind, key in table.remarks.notices:
-        if kind == "serial dates" and key in keys:
+        if kind == "serial dates" and key in keys and are_surely_serial_dates(table.columns[key]):
             name = table.spelling(key)
             raise BadInput(
                 f"The column {name!r} seems to hold dates as serial numbers, such as a spreadsheet's 45292. Format "

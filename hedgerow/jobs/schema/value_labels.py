@@ -151,7 +151,9 @@ def _checks(labels: ValueLabels) -> Checks:
     meanings: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for code, label in labels.by_code.items():
         key = value_key(code)
-        meanings[key if len(key) <= _LONGEST_CODE else ""].append(
-            (key, "" if code in labels.no_answers else value_key(label))
-        )
+        is_answer = code not in labels.no_answers
+        if len(key) <= _LONGEST_CODE:
+            meanings[key].append((key, value_key(label) if is_answer else ""))
+        elif is_answer:  # long codes share one check, in which a site's further 9998 must not count as a difference
+            meanings[""].append((key, value_key(label)))
     return {code: hashlib.sha256(ascii(sorted(own)).encode()).digest()[0] for code, own in meanings.items()}

@@ -13,6 +13,9 @@ _ABSENT = {
     *("nein", "nee", "nej", "não", "false", "unchecked", "unticked", "absent", "negative", "neg", "-", "none"),
     *("control", "controls", "ctrl", "censored", "unaffected", "uninfected", "unexposed", "normal", "healthy"),
     *("benign", "alive", "living", "survived", "survivor", "survival"),
+    # Of these, it is the negation that names the event: Unstable, Discontinued.
+    *("stable", "favourable", "favorable", "safe", "well", "controlled", "continent", "continued", "adequate"),
+    *("satisfactory", "satisfied", "successful", "planned", "paid", "solvent", "employed", "regular"),
 }
 _NEGATIONS = {"no", "not", "non", "un", "never", "without", "free"}
 _JOINED_NEGATION = re.compile(r"\bnon(?=[a-z]{3})")  # as in nonsurvivor

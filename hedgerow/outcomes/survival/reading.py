@@ -34,6 +34,7 @@ _YEARS = 1900, 2100
 _EARLIEST_DAY_NUMBER = 7300  # 1980 to SAS and Stata, and 1990 to R. As a follow-up in days it is twenty years.
 _FILLER_CODES = (99, 888, 999, 8888, 9999, 88888, 99999, 999999)
 _FAR_BEYOND, _MANY_EVENTS = 5, 20  # no study goes on five times as long as the last of so many events
+_LONGEST_WINDOW = 366  # but for one of an acute event, such as delirium, that follows everyone for up to a year
 _FEW_FILLED_EVENTS = 0.1  # a few do die on the first day, but in times rounded down to years many end at 0
 _MOST_ADVISED = 6  # a column with more values than this is no status
 _CHANCE = 1e-4  # so that up to 49 sites, whose times are missing at random, are refused in under 1 study in 200
@@ -139,7 +140,9 @@ def require_times(table: Table, name: str, status: str, counts: Integers) -> Non
 
 def _by_status_and_time(table: Table, name: str, times: Floats, events: Booleans) -> Integers:
     last_event = np.nanmax(times[events], initial=0)
-    is_far = (times > _FAR_BEYOND * last_event) & (np.count_nonzero(times[events] > 0) >= _MANY_EVENTS)
+    is_far = (times > max(_FAR_BEYOND * last_event, _LONGEST_WINDOW)) & (
+        np.count_nonzero(times[events] > 0) >= _MANY_EVENTS
+    )
     is_beyond = (times == np.nanmax(times, initial=0)) & (times > last_event) & (is_far | np.isin(times, _FILLER_CODES))
     is_filler = ((times == 0) | is_beyond) & (not _is_real(table, name))
     return np.bincount(3 * events + np.isnan(times) + 2 * is_filler, minlength=6).reshape(2, 3)

@@ -1,0 +1,73 @@
+"""Sound files that resemble faulty ones are not refused."""
+
+import numpy as np
+import pandas as pd
+import pyreadstat
+import pytest
+
+from hedgerow import GLM
+from hedgerow.engines.embedded import train
+from hedgerow.outcomes.classes.event_class import event_class
+from tests.support import QUICK, patients
+
+pytestmark = pytest.mark.slow
+
+KEYS = {"target": "y", "method": "glm", **QUICK}
+COX = KEYS | {"target": "days", "event": "died"}
+
+
+def trial(rows, seed=0):
+    random = np.random.default_rng(seed)
+    death, leaving = random.exponential(400, rows), random.uniform(100, 900, rows)
+    return patients(rows, seed)[["age"]].assign(days=np.ceil(np.minimum(death, leaving)), died=(death < leaving) * 1)
+
+
+@pytest.mark.parametrize("kept", [0, 2])
+def test_rows_that_the_criteria_leave_out_are_not_judged(kept):
+    sites = [trial(120, seed) for seed in range(3)]
+    sites[2]["age"] = np.where(np.arange(120) < kept, 70, 20 + np.arange(120) % 45)
+    sites[2].loc[119, "days"] = -3
+    expected = sum((site.age >= 65).sum() for site in sites)
+    assert train(sites, COX | {"where": "age>=65"}).model.schema.rows == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high"),
+    [("salary", 38_000, 46_000), ("patients_seen", 9_500, 30_000), ("f_weight", 2_000, 4_500), ("measure", 30, 90)],
+)
+def test_a_measurement_is_no_date_no_weight_and_no_endpoint(name, low, high):
+    frame = patients(150).assign(patient_id=np.repeat([f"P{n:04}" for n in range(50)], 3))
+    frame[name] = np.random.default_rng(0).integers(low, high, 150)
+    assert name in train([frame], KEYS | {"group": "patient_id"}).model.schema.columns
+
+
+def test_an_acute_event_with_a_fixed_window_has_no_filler():
+    random = np.random.default_rng(0)
+    died = random.random(200) < 0.3
+    frame = trial(200).assign(days=np.where(died, random.integers(1, 6, 200), 30), died=died * 1)
+    assert train([frame], COX).model.schema.rows == 200
+
+
+def test_sites_may_label_different_codes_for_no_answer_and_predict_takes_real(command):
+    for name, labels in {"a": {9999: "Missing"}, "b": {9998: "Refused", 9999: "Missing"}}.items():
+        frame = patients(100, seed=ord(name)).assign(grams=np.r_[[9999] * 8, np.linspace(2000, 4500, 92).round()])
+        pyreadstat.write_sav(frame, f"{name}.sav", variable_value_labels={"grams": labels})
+    assert command("train", "a.sav", "b.sav", "--target", "y", "--method", "glm", "--folds", 0, "--out", "run")[0] == 0
+    frame.loc[50, "grams"] = 10_400
+    pyreadstat.write_sav(frame, "new.sav", variable_value_labels={"grams": labels})
+    status, _, errors = command("predict", "run", "new.sav", "--out", "out.csv")
+    assert (status, "--real" in errors) == (2, True)
+    assert command("predict", "run", "new.sav", "--out", "out.csv", "--real", "grams=9999")[0] == 0
+
+
+def test_the_estimator_takes_a_censoring_flag_with_several_reasons():
+    frame = trial(150)
+    flagged = pd.DataFrame({"AVAL": frame.days, "CNSR": (1 - frame.died) * np.resize([1, 2], 150)})
+    found = GLM(outcome="survival", censored="CNSR").fit(frame[["age"]], flagged)
+    expected = GLM(outcome="survival").fit(frame[["age"]], frame[["days", "died"]])
+    np.testing.assert_allclose(found.coef_, expected.coef_)
+
+
+@pytest.mark.parametrize("classes", [["Stable", "Unstable"], ["Continued", "Discontinued"], ["Safe", "Unsafe"]])
+def test_the_loss_of_a_good_state_is_the_event(classes):
+    assert (event_class(classes), event_class(classes[::-1])) == (1, 0)
