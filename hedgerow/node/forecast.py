@@ -9,6 +9,8 @@ from hedgerow.exchange.protocol import Hello
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site, evaluated
 from hedgerow.jobs import Inputs
+from hedgerow.jobs.check.subject import Subject
+from hedgerow.jobs.check.tallies import talliers_of
 from hedgerow.jobs.cost import cost_of_run
 from hedgerow.jobs.schema import agree_schema
 from hedgerow.jobs.schema.columns import plan_columns
@@ -43,9 +45,10 @@ def expected_bytes(site: LocalSite, inputs: Inputs, hello: Hello) -> int:
         site.job.run(noisy, inputs)
         return 8 * noisy.entries
     rehearsal = _Rehearsal(site.name, floor=site.floor, masked_sites=hello.sites * site.masked)
+    comparing = _bytes_to_compare(replace(inputs, table=site.job.roles(inputs.table))) if hello.sites > 1 else 0
     if site.job.name != "train":
         site.job.run(rehearsal, inputs)
-        return rehearsal.sent
+        return rehearsal.sent + comparing
     plan = plan_columns(inputs.introductions(), site.settings)
     agreement = agree_schema(rehearsal, inputs.table, plan, inputs.limits)
     own, times = agreement.schema, hello.sites
@@ -56,4 +59,15 @@ def expected_bytes(site: LocalSite, inputs: Inputs, hello: Hello) -> int:
         most_features=own.most_features and own.most_features * times,
     )
     unmasked = cost_of_run(network, site.settings, 1 + agreement.use.design.fits)["bytes_per_site"]
-    return unmasked + (unmasked - min(rehearsal.sent, unmasked)) * site.masked  # a masked float takes two words
+    floats = unmasked - min(rehearsal.sent, unmasked)
+    return unmasked + floats * site.masked + comparing  # a masked float takes two words
+
+
+def _bytes_to_compare(inputs: Inputs) -> int:
+    """The counts by which the data check compares the sites, which a network of one does not send."""
+    if inputs.model is None:
+        subject = Subject.of_plan(inputs.table, plan_columns(inputs.introductions(), inputs.table.settings))
+    else:
+        subject = Subject.of_schema(inputs.table, inputs.model.schema, reports_features=False)
+    (vector := Vector()).add("counts", [each.tally() for each in talliers_of(subject, b"rehearsal", 1, 1)])
+    return 8 * len(vector)

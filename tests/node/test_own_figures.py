@@ -121,7 +121,7 @@ def test_a_policys_floor_holds_in_evaluate(tmp_path, replies, saved):
 @pytest.mark.slow
 def test_no_figure_of_a_withheld_site_is_on_the_wire_or_in_the_report(tmp_path, replies, saved, job):
     frames = shares(patients(180))
-    frames[0] = frames[0].assign(age=-777)
+    frames[0] = frames[0].assign(age=57)
     frames[0] = frames[0].astype(str).T.assign(repeated=list(frames[0])).T  # a second header, which is left out
     config = {"train": TRAIN, "unmasked": TRAIN | {"masking": False}, "check": TRAIN | {"job": job}, "evaluate": saved}
     metrics = deploy(tmp_path, frames, config[job], {0: {"show-own-figures": False}}).metrics
@@ -131,7 +131,7 @@ def test_no_figure_of_a_withheld_site_is_on_the_wire_or_in_the_report(tmp_path, 
         assert list(metrics["joining"]["y"]["sites"]) == ["b"]
         page = (tmp_path / "run/report.html").read_text("utf-8")
         assert "withheld by its policy" in page
-        assert "always -777" not in page
+        assert "always 57" not in page
     assert metrics["rows_left_out"] == {}
     assert [site["name"] for site in metrics["sites"] if site["bytes"]] == ["b"]
     assert [name for name, scores in metrics.get("site_scores", {"b": True}).items() if scores] == ["b"]

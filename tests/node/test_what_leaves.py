@@ -28,7 +28,8 @@ ALWAYS = {
 OF_A_CHECK = ALWAYS | {"sealed hash key", "policy caps", "checkup"}
 NOT_MASKED = {
     "check": OF_A_CHECK,
-    "train": OF_A_CHECK | {"who shows complete rows", "who shows scores", "site scores", "strata held"},
+    "train": OF_A_CHECK
+    | {"who shows complete rows", "who shows scores", "site scores", "strata held", "site estimates"},
     "evaluate": ALWAYS | {"sealed hash key", "checkup", "site scores"},
 }
 

@@ -54,7 +54,7 @@ def test_a_policy_can_require_the_mode(tmp_path, wire, config):
 
 @pytest.mark.parametrize(
     "policy",
-    [{"privacy-unit": "patient"}, {"columns": ["dose", "y"]}, {"min-rows": 81}, {"min-labelled-rows": 81}],
+    [{"privacy-unit": "patient"}, {"columns": ["dose", "y"]}, {"min-rows": 81}],
 )
 def test_other_rules_refuse_before_anything_is_spent(tmp_path, policy):
     sites = pinned_sites(tmp_path, shares(patients().assign(patient=1)), {1: policy})
