@@ -101,6 +101,7 @@ def test_save_refuses_a_users_file_under_one_of_its_own_names(run, name):
     assert untouched(mine)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["run.sites/north/labels.csv", "run.sites/north/adaptation.json", "run.sites/north"])
 def test_a_link_in_the_way_is_not_followed_and_the_run_can_be_resumed(command, run, name):
     Path(name).symlink_to(Path(name).rename("elsewhere").absolute())

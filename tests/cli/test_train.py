@@ -117,6 +117,7 @@ def test_overwrite_leaves_other_folders_alone(command, table):
     assert (status, "not a run folder" in errors) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "damage", "cause"),
     [

@@ -93,7 +93,7 @@ def test_an_earlier_model_keeps_the_dot_that_it_learned_as_a_category():
 def test_the_advice_for_a_site_with_shifted_codes_works():
     a, b = (rows.assign(y=(rows["y"] == "yes") + shift) for rows, shift in ((patients(), 0), (B, 1)))
     sites = {"a": a, "b": b, "c": a[::2]}
-    assert any("--recode b/y:OLD=NEW" in warning for warning in run_job(sites, CHECK).metrics["warnings"])
+    assert any("--recode b/y:1=0 --recode b/y:2=1" in each for each in run_job(sites, CHECK).metrics["warnings"])
     result = run_job(sites, CHECK | {"recode": ["b/y:1=0", "b/y:2=1"]})
     assert (result.schema.targets[0].classes, result.metrics["warnings"]) == (("0", "1"), [])
     with pytest.raises(BadInput, match=r"'d/y', which no site has.*'a', 'b', 'c'"):

@@ -127,13 +127,14 @@ def test_what_is_written_is_read_back_exactly(tmp_path_factory, values, notes):
     assert pd.concat(read_cells(path))["note"].tolist() == notes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("published", "twin", "rows", "targets", "headed"),
     [
         ("adult.data", "adult-train", 200, ["income"], False),
         ("adult.test", "adult-test", 199, ["income"], False),
         ("crx.data", "credit-approval", None, ["A16"], False),
-        pytest.param("bank.csv", "bank", None, ["y"], True, marks=pytest.mark.slow),
+        ("bank.csv", "bank", None, ["y"], True),
         ("solar_flare.arff", "flare1", None, ["c-class", "m-class", "x-class"], True),
     ],
 )

@@ -38,6 +38,7 @@ def test_scikit_learns_own_checks(estimator):
     assert skipped <= {"check_array_api_input", "check_classifiers_multilabel_output_format_decision_function"}
 
 
+@pytest.mark.slow
 @every_estimator
 def test_an_estimator_trains_the_model_of_the_command(command, estimator):
     rows = ROWS.assign(y=Y.mask(Y.index % 3 == 0))

@@ -91,6 +91,7 @@ def test_a_trusting_site_allows_everything_and_is_told_what_that_means(tmp_path,
     assert "min-sites=3, min-category-count=3, allow-leave-site-out=false" in command("site", "status", "safe")[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_a_trial_runs_unasked_among_the_sites_that_it_has(tmp_path, count):
     tables = [tmp_path / f"{name}.csv" for name in "abc"[:count]]

@@ -40,6 +40,7 @@ def test_sites_that_hold_one_class_each_give_a_model_of_all(method):
     assert accuracy(model, 3) > 0.65
 
 
+@pytest.mark.slow
 @every_method
 @pytest.mark.parametrize("targets", [["y"], ["grade"], ["y", "grade"]])
 def test_the_run_folder_alone_predicts_from_a_raw_file(tmp_path, method, targets):
@@ -67,6 +68,7 @@ def test_a_site_without_labels_takes_part_and_has_no_scores(method):
     assert (result.labels["c"]["y_predicted"] == third["y"].to_numpy()).mean() > 0.75
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", ["label-skew", "dirichlet"])
 def test_a_skewed_split_that_runs_out_of_a_class_is_valid_or_refused(split):
     rows = patients(40).assign(y=["rare"] * 3 + ["usual"] * 37)

@@ -51,6 +51,7 @@ def test_what_the_network_holds_often_enough_is_kept_however_thinly_it_is_spread
         assert told in warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["rvfl", "glm"])
 def test_federated_equals_pooled_and_folds_leave_the_saved_model_alone(method):
     frame, config = untidy(), {"target": "y", "method": method, **(SMALL if method == "rvfl" else {}), **QUICK}
@@ -71,6 +72,7 @@ def test_a_policy_binds_what_its_own_site_names(tmp_path):
         assert ("west" in run_as_deployed(sites, config).schema.categorical[0].levels) == kept
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("masking", [False, True])
 def test_the_coordinator_never_sees_the_key_of_the_hashes(tmp_path, wire, monkeypatch, masking):
     key, sealed = bytes(range(100, 132)), []

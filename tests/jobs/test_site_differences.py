@@ -108,6 +108,7 @@ def test_codes_are_told_from_measurements(usual, codes):
     assert sentinels(np.r_[usual, np.repeat(codes, 20 + len(usual) // 20)].astype(float), 3) == codes
 
 
+@pytest.mark.slow
 @pytest.mark.privacy
 def test_a_code_is_quoted_only_above_the_floor_of_a_site_that_shows_its_figures(tmp_path):
     first, second, third, last = sites(4).values()

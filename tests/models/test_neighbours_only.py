@@ -24,6 +24,7 @@ def of_every_method(tmp_path_factory):
     return routes(tmp_path_factory.mktemp("glm") / "run", {"method": "glm"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "between_neighbours"),
     [

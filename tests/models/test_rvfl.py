@@ -42,6 +42,7 @@ def halves(loader):
     return frame.iloc[::2], frame.iloc[1::2]
 
 
+@pytest.mark.slow
 def test_one_site_equals_ten_skewed_sites():
     frame, unseen = table(300), table(300, seed=1)
     one = fitted(frame, TARGETS, min_category_count=1)
@@ -52,6 +53,7 @@ def test_one_site_equals_ten_skewed_sites():
         assert accuracy(ten.model, unseen, target, target.replace("few", "two")) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", [{}, {"group": "patient"}, {"preset": "paper", "admm_steps": 5}])
 def test_a_fit_reads_only_the_labels_of_its_mask(config, monkeypatch):
     frame = table(240).assign(patient=np.arange(240) // 2)

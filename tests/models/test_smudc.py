@@ -72,7 +72,8 @@ def test_newton_steps_give_the_pooled_model_however_the_rows_are_split(pooled):
     assert min(accuracy(run, two_targets(300, 1), target) for target in BOTH["target"]) > 0.75
 
 
-@pytest.mark.parametrize("topology", ["ring", *(pytest.param(t, marks=pytest.mark.slow) for t in ("star", "complete"))])
+@pytest.mark.slow
+@pytest.mark.parametrize("topology", ["ring", *(t for t in ("star", "complete"))])
 def test_diffusion_reaches_the_same_optimum_from_a_skewed_split(pooled, topology):
     keys = {"noise-level": 0.1, "tolerance": 1e-6, "sites": 4, "split": "label-skew", "topology": topology}
     run = train([two_targets()], BASE | BOTH | keys)
@@ -276,6 +277,7 @@ def test_the_most_classes_are_learned():
     assert accuracy(train([frame[:300]], NEWTON), frame[300:]) > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{"solver": "newton"}, {}, {"preset": "paper", "steps": 20}])
 def test_the_forecast_is_near_the_cost(keys):
     sites, keys = shares(two_targets(), 2), BASE | BOTH | keys

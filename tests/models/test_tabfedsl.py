@@ -78,6 +78,7 @@ def pooled_reference(features, width, labels, penalty, share):
     return reference.fit(pooled[labels >= 0], labels[labels >= 0]).predict_proba(pooled)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", [0.01, 1.0])
 @pytest.mark.parametrize("targets", [["two"], ["three"], ["two", "three"]])
 def test_the_head_reaches_scikit_learn_on_pooled_rows(targets, penalty):

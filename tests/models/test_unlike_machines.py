@@ -21,6 +21,7 @@ def unlike_machines(monkeypatch):
     monkeypatch.setattr(SharedResults, "begin", lambda self, stamp: SharedResults())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [

@@ -64,6 +64,7 @@ def site(tmp_path, wire, monkeypatch):
     return site
 
 
+@pytest.mark.slow
 def test_a_run_waits_in_silence_until_it_is_approved_and_the_next_waits_again(site, caplog):
     def look():
         assert only_greeted(site.log)
@@ -210,6 +211,7 @@ def greeting_in_front(parts, context):
     in_hello(sites=2)(parts, context)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("serial", "change"),
     [

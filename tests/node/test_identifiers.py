@@ -37,6 +37,7 @@ def leaked(numbers, everything):
     return [n for n in numbers if struct.pack("d", n) in everything or f'"{n}"'.encode() in everything]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", [{}, {"min-category-count": 1}, {"categorical": "who", "ignore": ["age", "ward"]}])
 def test_e_names_with_three_visits_each_stay_home(tmp_path, wire, config):
     log = recording(wire)

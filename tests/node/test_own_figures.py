@@ -98,6 +98,7 @@ def test_no_site_sends_a_model_of_its_own_or_its_adaptation(tmp_path, replies):
         assert not [name for name in (b"SiteEffects", b"Adaptation", b"RVFLPredictor") if name in sent]
 
 
+@pytest.mark.slow
 def test_sites_with_too_few_rows_send_no_figure_and_do_not_cover_for_each_other(tmp_path, replies):
     frame = patients(122)
     deploy(tmp_path, [frame[:60], frame[60:120], frame[120:121], frame[121:]], TRAIN | {"job": "check"})

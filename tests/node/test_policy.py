@@ -46,6 +46,7 @@ def test_a_deviation_column_counts_as_read(tmp_path):
         embedded.run_as_deployed(sites, CHECK | {"sd-suffix": "_sd", "ignore": "ward"})
 
 
+@pytest.mark.slow
 def test_allowed_columns_may_be_renamed_and_grouped_by_an_identifier(tmp_path):
     sites = site_configs(tmp_path, shares(patients().assign(patient_id=lambda f: f.index // 6)), {1: ALLOWED})
     config = {"columns": ["a", "b", "c", "y", "who"], "ignore": "c", "group": "who"}

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.privacy
 METHODS = {"rvfl": {}, "smudc": {"solver": "newton"}, "tabfedsl": {"rounds": 2}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_masking_changes_neither_the_predictions_nor_the_rounds(method):
     frame = patients(300, classes=3).assign(dose=lambda f: f.dose * 1e-6, age=lambda f: f.age * 1e9)

@@ -39,6 +39,7 @@ def least_squares(training, scored):
     return inputs(scored) @ np.linalg.lstsq(inputs(training), training["stay"])[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("masking", [False, True])
 def test_it_trains_beside_its_baselines_and_writes_a_run_folder(masking, tmp_path):
     frame = stays()
@@ -94,6 +95,7 @@ def test_a_local_baseline_that_cannot_predict_the_kind_is_left_out(monkeypatch, 
     assert "does not predict this outcome" in (tmp_path / "run/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_commands_check_train_predict_and_evaluate(command):
     frame, new = stays(), stays(30, seed=1) / 2  # within the range to which inputs are clipped
     frame.assign(stay=frame["stay"].mask(frame.index >= 100)).to_csv("rows.csv", index=False)

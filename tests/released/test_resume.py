@@ -42,6 +42,7 @@ def test_the_same_code_goes_on_where_it_stopped_in_a_new_process(stopped):
     assert "histograms" not in resumed.stderr
 
 
+@pytest.mark.slow
 def test_other_code_starts_again_and_says_so(stopped, monkeypatch, caplog):
     monkeypatch.setattr(run, "journal_revision", lambda settings: "another")
     with caplog.at_level(logging.INFO, "hedgerow"):

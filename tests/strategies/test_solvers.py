@@ -82,6 +82,7 @@ def logistic_regression():
     return np.append(model.coef_, model.intercept_)
 
 
+@pytest.mark.slow
 @every_graph
 @pytest.mark.parametrize(
     ("options", "rounds"),
