@@ -103,7 +103,8 @@ def assert_as_embedded(trial, hospitals, out, keys):
     assert (metrics["masked"], len(metrics["fedavg"])) == (True, keys.get("rounds", 0))
 
 
-@pytest.mark.parametrize("method", [pytest.param("smudc", marks=pytest.mark.extended), "tabfedsl"])
+@pytest.mark.extended
+@pytest.mark.parametrize("method", ["smudc", "tabfedsl"])
 def test_the_other_methods_predict_as_embedded(trial, hospitals, tmp_path, method):
     assert_as_embedded(trial, hospitals, tmp_path / "run", SMALL[method])
     assert not list(trial.sites.glob("*/flower/apps"))  # the quick workers answered
@@ -145,10 +146,12 @@ def stock_supernode(trial, name):
 
 @pytest.mark.extended
 def test_a_cohort_is_described_and_a_glm_fitted_as_embedded(trial, hospitals, tmp_path):
-    trial.machine.hedgerow("describe", "--federation", trial.hub, "--by", "sex", "--out", tmp_path / "live").ends(0)
-    embedded.run_job(hospitals, {"job": "describe", "by": "sex", "masking": True, "out": str(tmp_path / "here")})
+    words = "--federation", trial.hub, "--by", "sex", "--missing", "chol=0", "--out", tmp_path / "live"
+    trial.machine.hedgerow("describe", *words).ends(0)
+    keys = {"job": "describe", "by": "sex", "missing": "chol=0", "masking": True, "out": str(tmp_path / "here")}
+    embedded.run_job(hospitals, keys)
     assert (tmp_path / "live/cohort.csv").read_bytes() == (tmp_path / "here/cohort.csv").read_bytes()
-    assert_as_embedded(trial, hospitals, tmp_path / "glm", {"method": "glm"})
+    assert_as_embedded(trial, hospitals, tmp_path / "glm", {"method": "glm", "missing": "chol=0"})
 
 
 @pytest.mark.extended

@@ -126,6 +126,7 @@ def test_nginx_runs_without_privileges(tmp_path):
         ]
 
 
+@pytest.mark.extended
 def test_a_site_with_another_version_is_refused(network, tmp_path):
     (tmp_path / "hedgerow-0.0.1.dist-info").mkdir()
     (tmp_path / "hedgerow-0.0.1.dist-info" / "METADATA").write_text("Name: hedgerow\nVersion: 0.0.1\n")

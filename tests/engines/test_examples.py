@@ -40,6 +40,7 @@ def printed(label, output):
     return json.loads(found[1])
 
 
+@pytest.mark.extended
 @pytest.mark.flower
 def test_pytorch_under_gossip_learns_as_it_does_in_one_process(flwr_run, monkeypatch):
     """On a ring of four the result depends on the nodes' places, which Flower's random ids must not decide."""

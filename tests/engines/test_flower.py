@@ -105,6 +105,7 @@ def test_an_installed_copy_trains_the_same_model_on_both_engines(tmp_path, check
     assert len(pd.read_csv("flower.sites/north/labels.csv")) == pd.read_csv(tables[0])["grape"].isna().sum()
 
 
+@pytest.mark.extended
 def test_an_interrupted_run_leaves_no_process_and_resumes_to_the_same_model(tables, leftovers):
     keys = {"method": "tabfedsl", "rounds": 6, "width": 8, "folds": 0, "checkpoint-seconds": 0}
     command = [*HEDGEROW, *training(tables, keys), "--engine", "flower", "--out", "run"]
@@ -186,6 +187,7 @@ def test_the_other_outcomes_train_the_same_model_on_both_engines(kind, tmp_path,
     assert not leftovers()
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("words", "tables"),
     [

@@ -104,6 +104,7 @@ def test_neither_an_extreme_nor_a_lone_value_describes_a_column():
     assert len(column.knots) <= 60 // 3
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "method", ["rvfl", *(pytest.param(each, marks=pytest.mark.slow) for each in ("tabfedsl", "smudc"))]
 )

@@ -28,7 +28,7 @@ pytestmark = pytest.mark.privacy
     ("keys", "unmasked"),
     [
         ({"job": "describe"}, {"who shows which columns", "cohort table"}),
-        ({"method": "glm", "folds": 2, "term": "dose"}, {"who shows estimates", "site estimates"}),
+        ({"method": "glm", "folds": 2, "term": "dose"}, {"who shows estimates"}),
     ],
 )
 def test_every_sum_of_a_study_is_masked_and_little_else_leaves(tmp_path, wire, keys, unmasked):

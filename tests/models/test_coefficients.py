@@ -91,7 +91,7 @@ def test_timestamps_and_tiny_units_change_only_the_units(family):
 def test_a_wild_value_is_not_clipped(family, wild):
     frame, keys = study(family), keys_of(family) | {"folds": 2, "baselines": False}
     frame.loc[40, "dose"] = wild
-    keys |= {"real": "dose"}
+    keys |= {"real": ["dose", f"dose={wild}"]}
     keys |= {"site-effects": "none", "errors": "model"} if family == "count" else {}
     metrics = federated(frame, keys)
     found = coefficient_table(metrics).set_index("term")

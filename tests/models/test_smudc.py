@@ -73,7 +73,7 @@ def test_newton_steps_give_the_pooled_model_however_the_rows_are_split(pooled):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("topology", ["ring", *(t for t in ("star", "complete"))])
+@pytest.mark.parametrize("topology", ["ring", "star", "complete"])
 def test_diffusion_reaches_the_same_optimum_from_a_skewed_split(pooled, topology):
     keys = {"noise-level": 0.1, "tolerance": 1e-6, "sites": 4, "split": "label-skew", "topology": topology}
     run = train([two_targets()], BASE | BOTH | keys)

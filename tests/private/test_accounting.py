@@ -97,6 +97,7 @@ def test_a_run_spends_its_whole_rho_in_at_most_twelve_rounds(seeded, config):
     assert metrics["rounds"] <= 12
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_an_audit_stays_under_epsilon_and_catches_a_tenth_of_the_noise(seeded):
     assert audit(50)[0] < EPSILON < audit(50, noise_factor=0.1)[0]

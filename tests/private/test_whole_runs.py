@@ -159,7 +159,9 @@ def movements(before, after, sites):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.extended) for seed in range(1, 6))])
-@pytest.mark.parametrize("listed", [True, False], ids=["categories", "values"])
+@pytest.mark.parametrize(
+    "listed", [True, pytest.param(False, marks=pytest.mark.extended)], ids=["categories", "values"]
+)
 def test_a_neighbouring_table_changes_no_message_and_moves_no_total_past_its_bound(
     tmp_path, wire, monkeypatch, listed, seed
 ):
