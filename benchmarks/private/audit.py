@@ -26,10 +26,10 @@ from hedgerow.engines.embedded import run_job
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.row_terms import NoisyTerm, clipped_steps
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.private import training
+from hedgerow.jobs.private.reading import prepared, training_columns
 from hedgerow.messages import from_content
 from hedgerow.numerics import noise
-from hedgerow.private import training
-from hedgerow.private.reading import prepared, training_columns
 from hedgerow.settings import resolve
 from hedgerow.storage.records import Integers, unpack
 

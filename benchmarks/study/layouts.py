@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from hedgerow.data.table import load_table
+from hedgerow.disclosure.identifiers import find_identifiers
 from hedgerow.errors import BadInput
 from hedgerow.jobs.patients import repeated_identifier
 from hedgerow.jobs.row_layout import check_rows
-from hedgerow.jobs.schema.identifiers import find_identifiers
 from hedgerow.settings import resolve
 
 # The rows of a group, and the column that ties them.

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from hedgerow.errors import BadInput
 
 if TYPE_CHECKING:
-    from hedgerow.jobs import JobResult
+    from hedgerow.jobs.results import JobResult
 
 _ROUNDS_ALWAYS_SHOWN = 15
 
@@ -52,7 +52,7 @@ class Job:
         if not self.federation and (given := [key for key in ("wait", "only", "quorum") if getattr(launch, key)]):
             raise BadInput(f"--{given[0]} is for real sites, which may be absent. Give --federation, or leave it out.")
         if settings.epsilon is not None:
-            from hedgerow.private.reading import prepared
+            from hedgerow.jobs.private.reading import prepared
 
             config = prepared(config)
         edge_file = None if settings.topology in TOPOLOGIES else settings.topology

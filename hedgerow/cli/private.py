@@ -45,8 +45,8 @@ def codebook(job: Job) -> None:
 
 def forecast(job: Job) -> None:
     """Whether so many rows are enough for the epsilon. No site is asked, so no budget is spent."""
-    from hedgerow.private.forecast import LARGE_LOSS, SMALL_LOSS, Forecast
-    from hedgerow.private.reading import prepared, training_columns
+    from hedgerow.jobs.private.forecast import LARGE_LOSS, SMALL_LOSS, Forecast
+    from hedgerow.jobs.private.reading import prepared, training_columns
     from hedgerow.settings import resolve_run
 
     _, settings = resolve_run(prepared(job.config))

@@ -196,7 +196,7 @@ def check(job: Job) -> None:
 def _sites(schema: "Schema", shown: Sequence["SiteSummary"], count: int, floor: int) -> Iterator[Line]:
     import numpy as np
 
-    from hedgerow.numerics.small_cells import hidden_cells
+    from hedgerow.disclosure.tables import hidden_cells
 
     def line(name: str, rows: int, labels: Sequence[int], missing: int | None) -> Line:
         least, most = min(labels, default=0), max(labels, default=0)
@@ -219,7 +219,7 @@ def _sites(schema: "Schema", shown: Sequence["SiteSummary"], count: int, floor: 
 def _columns(schema: "Schema", floor: int) -> Iterator[Line]:
     import numpy as np
 
-    from hedgerow.numerics.small_cells import hidden_cells
+    from hedgerow.disclosure.tables import hidden_cells
 
     counts = {column.name: column.missing for column in schema.numeric if column.name == column.column}
     counts |= {column.name: column.missing for column in schema.categorical}

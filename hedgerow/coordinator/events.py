@@ -10,7 +10,7 @@ from typing import cast
 import psutil
 
 from hedgerow.errors import BadInput, RunFailed
-from hedgerow.jobs import JobResult
+from hedgerow.jobs.results import JobResult
 from hedgerow.storage.files import write_atomically, writing
 from hedgerow.storage.records import pack, unpack
 

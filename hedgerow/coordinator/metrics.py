@@ -9,7 +9,7 @@ from typing import Any, cast
 from hedgerow.coordinator.rounds import Session, Strategies
 from hedgerow.errors import listing
 from hedgerow.exchange.withholding import COVER
-from hedgerow.jobs import JobResult
+from hedgerow.jobs.results import JobResult
 from hedgerow.messages import Parts
 from hedgerow.models.base import learner_of
 from hedgerow.storage.records import unpack

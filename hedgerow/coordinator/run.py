@@ -17,7 +17,8 @@ from hedgerow.coordinator.rounds import Session
 from hedgerow.coordinator.transport import Missing
 from hedgerow.errors import BadInput, RunFailed, listing
 from hedgerow.exchange.protocol import Hello, digest_of
-from hedgerow.jobs import JOBS, JobResult
+from hedgerow.jobs import JOBS
+from hedgerow.jobs.results import JobResult
 from hedgerow.messages import Parts
 from hedgerow.run_folder.claims import occupied, reserved
 from hedgerow.run_folder.ownership import discard_unfinished

@@ -20,15 +20,17 @@ from hedgerow.engines.grid import scalar_config
 from hedgerow.engines.threaded import ThreadedGrid
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
-from hedgerow.jobs import JOBS, Job, JobResult
+from hedgerow.jobs import JOBS
 from hedgerow.jobs.adapting import adapt_after_training
+from hedgerow.jobs.job import Job
+from hedgerow.jobs.private.reading import prepared
+from hedgerow.jobs.results import JobResult
 from hedgerow.messages import from_content
 from hedgerow.models.adaptation import Adaptation
 from hedgerow.models.model import Model
 from hedgerow.node.config import SiteConfig
 from hedgerow.node.labels import predicted_labels
 from hedgerow.node.simulated import SIMULATIONS, Simulation, name_files
-from hedgerow.private.reading import prepared
 from hedgerow.settings import resolve_run
 from hedgerow.storage.records import unpack
 

@@ -25,7 +25,8 @@ from hedgerow.engines.installation import require_ray
 from hedgerow.engines.services import Service, flower_environment, free_port
 from hedgerow.engines.superlink import STOPPED, SuperLink, Unreachable
 from hedgerow.errors import BadInput, RunFailed
-from hedgerow.jobs import JOBS, JobResult
+from hedgerow.jobs import JOBS
+from hedgerow.jobs.results import JobResult
 from hedgerow.models.base import learner_of
 from hedgerow.node.simulated import Simulation, name_files
 from hedgerow.run_folder.claims import occupied, reserved

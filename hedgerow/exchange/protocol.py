@@ -9,7 +9,7 @@ import numpy as np
 
 from hedgerow.errors import BadInput
 from hedgerow.exchange.fixed_point import Vector
-from hedgerow.exchange.withholding import Standing
+from hedgerow.exchange.withholding import FloorStatus
 from hedgerow.storage.records import AnyArray, record
 
 # Flower's own error codes are below 100.
@@ -75,7 +75,7 @@ class Member:
     position: int
     deployed: bool
     fingerprint: str
-    standing: Standing
+    standing: FloorStatus
     mask_key: str
     identity: str
     signature: str

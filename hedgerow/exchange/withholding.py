@@ -5,13 +5,13 @@ from typing import Literal
 
 # All that a site says towards the decision. Its `policy` withholds it, or some count of its rows is `few`: above zero
 # and under its floor. Otherwise it reaches the floor in `every` count, in `some`, or has `nothing` to count.
-Standing = Literal["policy", "few", "every", "some", "nothing"]
+FloorStatus = Literal["policy", "few", "every", "some", "nothing"]
 COVER = "cover"
 
 
-def standing_of(counts: Collection[int], floor: int) -> Standing:
+def floor_status(counts: Collection[int], floor: int) -> FloorStatus:
     """
-    >>> standing_of([40, 2], 3), standing_of([40, 3], 3), standing_of([40, 0], 3), standing_of([0, 0], 3)
+    >>> floor_status([40, 2], 3), floor_status([40, 3], 3), floor_status([40, 0], 3), floor_status([0, 0], 3)
     ('few', 'every', 'some', 'nothing')
     """
     if any(0 < count < floor for count in counts):
@@ -19,7 +19,7 @@ def standing_of(counts: Collection[int], floor: int) -> Standing:
     return "every" if all(counts) else "some" if any(counts) else "nothing"
 
 
-def withhold(standings: Sequence[Standing], already: Collection[int] = ()) -> dict[int, str]:
+def withhold(floor_statuses: Sequence[FloorStatus], already: Collection[int] = ()) -> dict[int, str]:
     """The reason for each withheld site, by its place: `policy`, `few`, or `cover` for one that hides another.
 
     Subtraction gives the withheld sites' figures taken together. So a site with few rows is joined by one that reaches
@@ -31,12 +31,12 @@ def withhold(standings: Sequence[Standing], already: Collection[int] = ()) -> di
     {0: 'policy', 1: 'cover'}
     """
     reasons: dict[int, str] = dict.fromkeys(already, COVER)
-    reasons |= {place: standing for place, standing in enumerate(standings) if standing in ("policy", "few")}
-    pooled = [standings[place] for place in reasons if standings[place] != "nothing"]
-    others = [place for place in range(len(standings)) if place not in reasons]
-    others.sort(key=lambda place: ("nothing", "some", "every").index(standings[place]))
+    reasons |= {place: standing for place, standing in enumerate(floor_statuses) if standing in ("policy", "few")}
+    pooled = [floor_statuses[place] for place in reasons if floor_statuses[place] != "nothing"]
+    others = [place for place in range(len(floor_statuses)) if place not in reasons]
+    others.sort(key=lambda place: ("nothing", "some", "every").index(floor_statuses[place]))
     if "few" in pooled and "every" not in pooled:
-        others = others[-1:] if "every" in standings else others
+        others = others[-1:] if "every" in floor_statuses else others
     else:
         others = others[-1:] if pooled == ["policy"] else []
     return dict(sorted((reasons | dict.fromkeys(others, COVER)).items()))

@@ -20,7 +20,7 @@ from hedgerow.formatting import counted
 from hedgerow.storage.files import write_atomically
 
 if TYPE_CHECKING:
-    from hedgerow.jobs import JobResult
+    from hedgerow.jobs.results import JobResult
 
 CONFIG = "federation.toml"
 PATIENCE_SECONDS = 60

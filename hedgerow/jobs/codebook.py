@@ -14,10 +14,10 @@ from hedgerow.data.codebook import EPOCH
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.data.table import Table
+from hedgerow.disclosure.identifiers import find_identifiers
 from hedgerow.errors import BadInput
 from hedgerow.formatting import argument
 from hedgerow.jobs.schema.columns import introduce
-from hedgerow.jobs.schema.identifiers import find_identifiers
 from hedgerow.storage.records import Floats
 
 NOT_PRIVATE = "This draft is not private: its ranges and categories were read from the table's rows."

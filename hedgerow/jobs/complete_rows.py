@@ -12,6 +12,7 @@ from hedgerow.data.cells import name_key, spell
 from hedgerow.data.rows import numbers_of, require_columns
 from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.data.table import Table
+from hedgerow.disclosure.tables import hidden_cells, is_small
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -20,7 +21,6 @@ from hedgerow.jobs.inclusion import labelled_rows
 from hedgerow.jobs.schema.agreement import Agreement
 from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.numerics.intervals import Json
-from hedgerow.numerics.small_cells import hidden_cells, is_small
 from hedgerow.outcomes.regression import refuse_rows
 from hedgerow.storage.records import Booleans, Integers
 

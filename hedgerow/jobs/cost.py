@@ -1,11 +1,12 @@
 """What a whole run will cost, known once the schema is agreed."""
 
-from hedgerow.data import histograms
+from hedgerow.counting import numbers as histograms
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.exchange import sketch
+from hedgerow.exchange.cost import Cost
 from hedgerow.jobs.validation.baselines import joint_baselines
-from hedgerow.models.base import Cost, learner_of
+from hedgerow.models.base import learner_of
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import BASELINE_BIN_DIVISOR
 from hedgerow.settings import Settings

@@ -10,19 +10,19 @@ import numpy as np
 
 from hedgerow.data.cells import name_key
 from hedgerow.data.criteria import criteria_of, side_columns
-from hedgerow.data.floors import count_holders, is_thin
 from hedgerow.data.rows import groups_of, require_columns
 from hedgerow.data.rules import escaped
 from hedgerow.data.table import Table
 from hedgerow.data.units import common_unit, require_unit
+from hedgerow.disclosure.floor import count_units, is_thin
+from hedgerow.disclosure.identifiers import Identifiers, certain
+from hedgerow.disclosure.tables import hidden_cells
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument
-from hedgerow.jobs.schema.identifiers import Identifiers, certain
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.numerics.intervals import Json
-from hedgerow.numerics.small_cells import hidden_cells
 from hedgerow.storage.records import Booleans, Integers
 
 
@@ -116,11 +116,13 @@ def count_included(site: Site, table: Table, used: Callable[[Table], Booleans] =
         whole, rows = before_criteria(table), np.array([len(table), *map(len, table.excluded)])
         groups = groups_of(whole) if table.settings.group and table.settings.group in table else None
         fates = np.repeat(np.arange(len(rows)), rows)
-        sides = [count_holders(np.where(own, fates > 0, -1), 2, groups) for own in (np.True_, used(whole))]
+        sides = [count_units(np.where(own, fates > 0, -1), 2, groups) for own in (np.True_, used(whole))]
         has_effect = [each.sign != "!=" or each.names(whole).any() for each in criteria_of(table)]
-        return rows, count_holders(fates, len(rows), groups), np.transpose(sides), np.array(has_effect)
+        return rows, count_units(fates, len(rows), groups), np.transpose(sides), np.array(has_effect)
 
-    rows, holders, (kept, left_out), matched = site.sum(Release("rows that meet the criteria", "counts"), own_counts)
+    rows, unit_counts, (kept, left_out), matched = site.sum(
+        Release("rows that meet the criteria", "counts"), own_counts
+    )
     if idle := [text for text, sites in zip(criteria, matched, strict=True) if not sites]:
         raise BadInput(
             f"--where {listing(idle)} names a value that no site holds. Check its spelling, mind that --missing and "
@@ -136,7 +138,7 @@ def count_included(site: Site, table: Table, used: Callable[[Table], Booleans] =
             f"--where leaves out fewer {unit} than min-category-count={floor}, at all the sites together, and "
             f"subtraction from a run without it would give them away. Change {listing(criteria)}, or drop it."
         )
-    steps = zip(criteria, rows[1:].tolist(), hidden_cells(holders[1:], floor), strict=True)
+    steps = zip(criteria, rows[1:].tolist(), hidden_cells(unit_counts[1:], floor), strict=True)
     return {
         "inclusion": {
             "rows": int(rows.sum()),

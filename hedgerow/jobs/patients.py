@@ -13,8 +13,8 @@ import pandas as pd
 
 from hedgerow.data.cells import Column, name_key, value_key
 from hedgerow.data.table import Table
+from hedgerow.disclosure.identifiers import Identifiers, certain
 from hedgerow.formatting import argument
-from hedgerow.jobs.schema.identifiers import Identifiers, certain
 
 # These match a name in lower case, without spaces or punctuation.
 _OF_A_PERSON = re.compile(

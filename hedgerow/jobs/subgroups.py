@@ -44,12 +44,12 @@ def refuse_own_subgroup(site: Site, table: Table) -> None:
 
 
 def check_subgroups(name: str, chosen: Chosen, floor: int) -> None:
-    if chosen.identifiers or len(chosen.holders) > MOST_SUBGROUPS or chosen.others > chosen.holders.sum():
+    if chosen.identifiers or len(chosen.unit_counts) > MOST_SUBGROUPS or chosen.others > chosen.unit_counts.sum():
         raise BadInput(
             f"--by {name!r} has too many values, or too rare ones for min-category-count={floor}, to make subgroups. "
             "Join them with --recode, or choose the rows of each with --where."
         )
-    if not len(chosen.holders):
+    if not len(chosen.unit_counts):
         raise BadInput(f"--by {name!r} is empty in every row. Choose another column.")
 
 

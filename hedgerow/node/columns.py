@@ -6,8 +6,8 @@ from hedgerow.data.cells import name_key
 from hedgerow.data.criteria import side_columns
 from hedgerow.data.original import columns_without_rules, header_is_a_row, own_names
 from hedgerow.data.table import Table
+from hedgerow.disclosure.identifiers import Identifiers, certain
 from hedgerow.errors import BadInput, listing
-from hedgerow.jobs.schema.identifiers import Identifiers, certain
 from hedgerow.models.model import Model
 from hedgerow.node.policy import Policy, refusal
 

@@ -15,9 +15,9 @@ from hedgerow.errors import BadInput
 from hedgerow.exchange.protocol import Hello
 from hedgerow.exchange.replay import SharedResults
 from hedgerow.jobs import JOBS
+from hedgerow.jobs.private.reading import columns_read
 from hedgerow.node.config import SiteConfig
 from hedgerow.node.local import LocalSite
-from hedgerow.private.reading import columns_read
 from hedgerow.settings import Settings, resolve_run
 
 

@@ -8,15 +8,15 @@ from hedgerow.exchange.fixed_point import Vector
 from hedgerow.exchange.protocol import Hello
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site, evaluated
-from hedgerow.jobs import Inputs
 from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.check.tallies import talliers_of
 from hedgerow.jobs.cost import cost_of_run
+from hedgerow.jobs.job import Inputs
+from hedgerow.jobs.private.rehearsal import Rehearsal
 from hedgerow.jobs.schema import agree_schema
 from hedgerow.jobs.schema.columns import plan_columns
 from hedgerow.node.local import LocalSite
 from hedgerow.numerics.noise import rho_of
-from hedgerow.private.rehearsal import Rehearsal
 from hedgerow.storage.records import pack
 
 

@@ -35,7 +35,7 @@ from hedgerow.exchange.protocol import (
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.replay import Ask, Journal
 from hedgerow.exchange.site import Weights, evaluated
-from hedgerow.exchange.withholding import COVER, Standing
+from hedgerow.exchange.withholding import COVER, FloorStatus
 from hedgerow.messages import to_content
 from hedgerow.models.model import Model
 from hedgerow.node import columns, company, ledger
@@ -64,7 +64,7 @@ class Gate:
 
     reply: Message
     _privacy: Privacy  # of a private run, once it is admitted
-    standing: Standing = "policy"  # no own figure leaves until the site has counted its rows
+    standing: FloorStatus = "policy"  # no own figure leaves until the site has counted its rows
 
     def __init__(self, message: Message, site: LocalSite, store: CheckpointStore, hello: Hello) -> None:
         self._message, self._site, self._hello = message, site, hello

@@ -14,11 +14,12 @@ from hedgerow.errors import RunFailed, listing
 from hedgerow.exchange.protocol import Turn
 from hedgerow.exchange.replay import Ask, Journal, ReplayedSite, Suspended
 from hedgerow.exchange.site import Site, Training, Weights
-from hedgerow.exchange.withholding import Standing
+from hedgerow.exchange.withholding import FloorStatus
 from hedgerow.formatting import counted
-from hedgerow.jobs import Inputs, JobResult
 from hedgerow.jobs.adapting import adapt_after_training
-from hedgerow.jobs.own_figures import standing_of_table
+from hedgerow.jobs.job import Inputs
+from hedgerow.jobs.own_figures import floor_status_of_table
+from hedgerow.jobs.results import JobResult
 from hedgerow.models.base import learner_of
 from hedgerow.models.model import Model
 from hedgerow.node.approvals import Approvals
@@ -92,7 +93,7 @@ class MessageHandler:
             if inputs.model is not None and site.config is not None:
                 refuse_model(inputs.table, inputs.model, site.identifiers(inputs.table))
             introduction = site.job.introduce(inputs, site.identifiers)
-        self.gate.standing = self._standing()
+        self.gate.standing = self._floor_status()
         self.gate.send_greeting(self.parts, introduction, site.fingerprint(self.inputs.table))
 
     def close(self) -> None:
@@ -132,19 +133,19 @@ class MessageHandler:
         trained = training.train(training.start() if weights is None else weights, number, proximal_mu)
         self.gate.send_weights(asks[0], *trained, self.turn)
 
-    def _standing(self) -> Standing:
+    def _floor_status(self) -> FloorStatus:
         site, table, model = self.site, self.inputs.table, self.inputs.model
         if self._private or not site.policy.show_own_figures:
             return "policy"
         if "standing" not in site.memo:
-            site.memo["standing"] = standing_of_table(table, model.schema if model else None, site.floor)
-        return cast(Standing, site.memo["standing"])
+            site.memo["standing"] = floor_status_of_table(table, model.schema if model else None, site.floor)
+        return cast(FloorStatus, site.memo["standing"])
 
     def _replay(self, journal: Journal) -> tuple[list[Ask], JobResult | None]:
         local, turn = self.site, self.turn
         if local.config is not None and not self._private and local.fingerprint(self.inputs.table) != turn.fingerprint:
             raise RunFailed("Its data file changed during the run.")
-        self.gate.standing = self._standing()
+        self.gate.standing = self._floor_status()
         plain = Site(
             local.name, turn.index, turn.hello.sites, local.masked, local.memo, local.floor, self.gate.withheld(turn)
         )

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from hedgerow.data.table import Table
+from hedgerow.disclosure.identifiers import Identifiers, find_identifiers
 from hedgerow.errors import BadInput
 from hedgerow.exchange.replay import SharedResults
-from hedgerow.jobs import Job
-from hedgerow.jobs.schema.identifiers import Identifiers, find_identifiers
+from hedgerow.jobs.job import Job
 from hedgerow.node.config import SiteConfig
 from hedgerow.node.policy import Policy
 from hedgerow.settings import Settings

@@ -18,10 +18,11 @@ from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.replay import Ask
 from hedgerow.exchange.site import Site, evaluated
-from hedgerow.jobs import Inputs, JobResult
 from hedgerow.jobs.adapting import labelled_task
 from hedgerow.jobs.check.summary import SiteSummary
 from hedgerow.jobs.describe.cohort import Cohort
+from hedgerow.jobs.job import Inputs
+from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.schema.limits import NO_LIMITS
 from hedgerow.jobs.validation import site_gain
 from hedgerow.jobs.validation.scoring import ScoredRows, own_totals, read_totals

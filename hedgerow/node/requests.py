@@ -13,10 +13,10 @@ from hedgerow.data.cells import name_key
 from hedgerow.data.criteria import included
 from hedgerow.data.original import own_names
 from hedgerow.data.table import Table
+from hedgerow.disclosure.identifiers import certain
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.protocol import AwaitingApproval, Hello, Rejected
-from hedgerow.jobs import Inputs
-from hedgerow.jobs.schema.identifiers import certain
+from hedgerow.jobs.job import Inputs
 from hedgerow.messages import Parts
 from hedgerow.models.base import learner_of
 from hedgerow.models.model import Model

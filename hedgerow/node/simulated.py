@@ -16,16 +16,17 @@ from hedgerow.data.harmonise import SiteReading
 from hedgerow.data.rows import groups_of, require_columns
 from hedgerow.data.splits import deal, hide_labels, split_by_column
 from hedgerow.data.table import Covariances, Source, Table, load_table
+from hedgerow.disclosure.identifiers import Identifiers, find_identifiers
 from hedgerow.errors import BadInput
 from hedgerow.exchange.protocol import wrong_node_count
 from hedgerow.exchange.replay import SharedResults
-from hedgerow.jobs import JOBS, Job
+from hedgerow.jobs import JOBS
+from hedgerow.jobs.job import Job
 from hedgerow.jobs.patients import grouped, repeated_identifier
-from hedgerow.jobs.schema.identifiers import Identifiers, find_identifiers
+from hedgerow.jobs.private.reading import columns_read
 from hedgerow.node.local import LocalSite
 from hedgerow.node.policy import TRUSTING_RULES, Policy
 from hedgerow.outcomes import KINDS
-from hedgerow.private.reading import columns_read
 from hedgerow.run_folder.ownership import CHECKPOINTS, LEDGER, SITES, site_folder, unfinished_folder
 from hedgerow.settings import Launch, Settings, resolve_run
 from hedgerow.storage.records import Integers

@@ -3,7 +3,7 @@
 from hedgerow.data.schema import Schema
 from hedgerow.outcomes.base import OutcomeKind
 from hedgerow.outcomes.classes.kind import Classes
-from hedgerow.outcomes.likelihoods import Likelihood
+from hedgerow.outcomes.families import Likelihood
 from hedgerow.outcomes.quantities.kind import Counts, Numbers
 from hedgerow.outcomes.regression import RegressionKind
 from hedgerow.outcomes.survival.kind import Survival

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from hedgerow.data.cells import spell
-from hedgerow.data.floors import Groups
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.data.units import has_units, row_units
+from hedgerow.disclosure.floor import Groups
 from hedgerow.errors import BadInput, listing
 from hedgerow.outcomes.base import OutcomeKind
-from hedgerow.outcomes.likelihoods import Likelihood
+from hedgerow.outcomes.families import Likelihood
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 
@@ -78,15 +78,15 @@ def furthest(cells: Integers, size: int, groups: Groups) -> Integers:
     return np.bincount(cells[cells >= 0], minlength=size)
 
 
-def last_reached(holders: Integers, floor: int) -> int:
+def last_reached(unit_counts: Integers, floor: int) -> int:
     """The highest cell that, with those above it, holds the floor. It is 0 if none does."""
-    return max(int(np.count_nonzero(np.cumsum(holders[::-1]) >= floor)) - 1, 0)
+    return max(int(np.count_nonzero(np.cumsum(unit_counts[::-1]) >= floor)) - 1, 0)
 
 
-def require_labels(name: str, holders: int, floor: int) -> None:
-    if not holders:
+def require_labels(name: str, unit_counts: int, floor: int) -> None:
+    if not unit_counts:
         raise BadInput(f"No site has a label in the target {name!r}. Label some rows first.")
-    if holders < floor:
+    if unit_counts < floor:
         raise BadInput(f"The target {name!r} has fewer labels than min-category-count={floor}. Label more rows.")
 
 

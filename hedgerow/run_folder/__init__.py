@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from hedgerow.errors import BadInput
-from hedgerow.jobs import JobResult
 from hedgerow.jobs.describe.cohort import Cohort
+from hedgerow.jobs.results import JobResult
 from hedgerow.models.adaptation import Adaptation
 from hedgerow.models.base import learner_of
 from hedgerow.models.model import Model

@@ -12,7 +12,7 @@ from hedgerow.settings.common import Settings
 ENTRY_POINTS = "hedgerow.methods"
 BUILT_IN = {name: f"hedgerow.models.{name}.settings:METHOD" for name in ("rvfl", "tabfedsl", "smudc", "glm")}
 PRIVATE = "private"
-BUILT_IN[PRIVATE] = "hedgerow.private.settings:METHOD"
+BUILT_IN[PRIVATE] = "hedgerow.models.private.settings:METHOD"
 
 
 @dataclass(frozen=True)

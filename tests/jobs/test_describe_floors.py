@@ -5,9 +5,9 @@ import pytest
 from scipy.optimize import linprog
 
 from benchmarks.disclosure.wire import recorded
+from hedgerow.disclosure.tables import hidden_cells, hidden_table
 from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.errors import BadInput
-from hedgerow.numerics.small_cells import hidden_cells, hidden_table
 from tests.jobs.cohorts import described, figures, hidden, visits
 from tests.node.recording import outside, recording
 from tests.outcomes.tables import KEYS, table

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from hedgerow import RVFLClassifier
-from hedgerow.data import floors
+from hedgerow.disclosure import floor as floors
 from hedgerow.engines.embedded import run_as_deployed, run_job, train
 from hedgerow.errors import BadInput
 from hedgerow.messages import from_content

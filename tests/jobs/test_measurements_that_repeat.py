@@ -6,7 +6,7 @@ import pytest
 
 from hedgerow.data.copies import find_copies
 from hedgerow.data.table import load_table
-from hedgerow.jobs.schema.identifiers import find_identifiers
+from hedgerow.disclosure.identifiers import find_identifiers
 from hedgerow.settings import resolve
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from hedgerow.data.histograms import count_rows
+from hedgerow.counting.numbers import count_rows
 from hedgerow.jobs.check import odd_values
 from hedgerow.jobs.check.site_differences import of_numbers, spelled_otherwise
 from hedgerow.jobs.check.tallies import CELLS

@@ -57,7 +57,7 @@ def verdicts(metrics, view, target="y"):
     ],
 )
 def test_the_design_follows_the_job(labels, sites, keys, expected):
-    design = Design.choose(labels, resolve({"target": "y", **keys}), sites, holders=labels)
+    design = Design.choose(labels, resolve({"target": "y", **keys}), sites, unit_counts=labels)
     assert (design.name, design.fits) == expected
 
 

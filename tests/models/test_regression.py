@@ -12,7 +12,7 @@ from hedgerow.engines.embedded import train
 from hedgerow.numerics import evidence
 from hedgerow.numerics.evidence import Noise, NormalEquations
 from hedgerow.numerics.leave_out import leave_out_shift
-from hedgerow.outcomes.likelihoods import Hazards, Normal, Poisson
+from hedgerow.outcomes.families import Hazards, Normal, Poisson
 from tests.outcomes.tables import KEYS, score_of, table, true_risk
 from tests.support import QUICK
 

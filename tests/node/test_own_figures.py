@@ -139,8 +139,8 @@ def test_no_figure_of_a_withheld_site_is_on_the_wire_or_in_the_report(tmp_path, 
 
 
 def test_whatever_the_sites_say_subtraction_leaves_no_small_site_bare():
-    for standings in itertools.product(("policy", "few", "every", "some", "nothing"), repeat=4):
-        pooled = [standings[place] for place in withhold(standings)]
-        if len(pooled) < len(standings):
-            assert "few" not in standings or "every" in pooled
+    for floor_statuses in itertools.product(("policy", "few", "every", "some", "nothing"), repeat=4):
+        pooled = [floor_statuses[place] for place in withhold(floor_statuses)]
+        if len(pooled) < len(floor_statuses):
+            assert "few" not in floor_statuses or "every" in pooled
             assert pooled != ["policy"]

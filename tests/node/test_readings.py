@@ -13,8 +13,8 @@ from benchmarks.disclosure.totals import watched
 from benchmarks.disclosure.wire import recorded
 from hedgerow import load
 from hedgerow.data.encoding import input_columns, input_names
-from hedgerow.data.floors import is_thin
 from hedgerow.data.rows import rows_of
+from hedgerow.disclosure.floor import is_thin
 from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.errors import BadInput
 from hedgerow.models.glm.logistic import design

@@ -10,8 +10,8 @@ from hedgerow.engines.embedded import run_as_deployed, run_job
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.row_terms import RowTerms
+from hedgerow.jobs.private import training
 from hedgerow.messages import from_content, to_content
-from hedgerow.private import training
 from hedgerow.storage.records import pack, unpack
 from tests.node.recording import recording
 from tests.private.support import CODEBOOK, CONFIG, pinned_sites, sum_in, turn_of

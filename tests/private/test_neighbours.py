@@ -10,11 +10,11 @@ from hedgerow.data.harmonise import SiteReading
 from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.exchange.row_terms import NoisyTerm, RowTerms, clipped_steps
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.describe.private import describe_privately
+from hedgerow.jobs.private import training
+from hedgerow.jobs.private.describing import describe_privately
+from hedgerow.jobs.private.reading import columns_read, prepared
 from hedgerow.messages import from_content
 from hedgerow.numerics import noise
-from hedgerow.private import training
-from hedgerow.private.reading import columns_read, prepared
 from hedgerow.settings import resolve_run
 from hedgerow.storage.records import unpack
 from tests.node.recording import raw, recording

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hedgerow.data import histograms
+from hedgerow.counting import numbers as histograms
 from hedgerow.data.cells import spell
 from hedgerow.data.criteria import Criterion
 from hedgerow.data.flags import BLANK, may_be_a_flag
@@ -72,7 +72,7 @@ class Examiner:
         found = list(self._in_own_values((own, rest) if column.is_number else None))
         for criterion, here, everywhere in zip(tallier.equalities, sent.criteria, total.criteria, strict=True):
             found += self._of_criterion(criterion, everywhere - here)
-        if sent.statuses is not None and total.statuses is not None and min(tallier.level_holders) >= tallier.floor:
+        if sent.statuses is not None and total.statuses is not None and min(tallier.level_unit_counts) >= tallier.floor:
             found += reversed_event(column, self._weighed(sent.statuses), self._weighed(total.statuses - sent.statuses))
         if not column.is_target:
             found += self._mostly_missing()
@@ -105,7 +105,7 @@ class Examiner:
         column, tallier, values = self.column, self.tallier, self.tallier.numbers
         given = ~np.isnan(values)
         is_constant = np.nanmin(values) == np.nanmax(values)
-        if tallier.holders(given if is_constant else given & (values != 0)) < tallier.floor:
+        if tallier.unit_counts(given if is_constant else given & (values != 0)) < tallier.floor:
             return [], []
         found = self._unless_real(site_differences.of_numbers(column, values, own, rest, self.event_ratio))
         sides = [camps.side_of_values(column, values, own, rest, self.event_ratio)]
@@ -139,7 +139,7 @@ class Examiner:
     def _mostly_missing(self) -> Iterator[Oddity]:
         gaps = ~self.column.table.filled(self.column.name)
         if 2 * gaps.sum() > len(gaps):
-            is_thin = any(0 < self.tallier.holders(rows) < self.tallier.floor for rows in (gaps, ~gaps))
+            is_thin = any(0 < self.tallier.unit_counts(rows) < self.tallier.floor for rows in (gaps, ~gaps))
             yield Oddity(Kind.MISSING, self.column.name, "over half" if is_thin else f"{gaps.mean():.0%}")
 
     def _in_own_values(self, counts: tuple[Floats, Floats] | None) -> Iterator[Oddity]:
@@ -166,7 +166,7 @@ class Examiner:
             return
         sparse = np.sum(values == 0) > np.sum(values > 0)  # its few other values may cluster by chance
         sides = (values > 0) & (values < scales.cut), values > scales.cut
-        sizes = np.array(list(map(self.tallier.holders, sides)))
+        sizes = np.array(list(map(self.tallier.unit_counts, sides)))
         alone = counts is not None and _one_scale_elsewhere(scales, sizes, without_zero(counts[1]))
         if sizes.min() >= self.tallier.floor and (alone or (scales.plain and not sparse)):
             may_be_generations = is_age(self.column.name) and scales.high <= 10 * scales.low
@@ -179,11 +179,11 @@ class Examiner:
 
     def _levels(self, size: int = BUCKETS) -> Levels:
         names = self.tallier.categories[1]
-        return Levels(names, self.tallier.buckets(names, size), self.tallier.level_holders >= self.tallier.floor)
+        return Levels(names, self.tallier.buckets(names, size), self.tallier.level_unit_counts >= self.tallier.floor)
 
     def _quotable(self, values: Sequence[float]) -> tuple[str, ...]:
         tallier = self.tallier
-        return tuple(spell(value) for value in values if tallier.holders(tallier.numbers == value) >= tallier.floor)
+        return tuple(spell(value) for value in values if tallier.unit_counts(tallier.numbers == value) >= tallier.floor)
 
     def _weighed(self, counts: Integers) -> Floats:
         return counts.astype(np.float64) * self.weight

@@ -7,8 +7,8 @@ import numpy as np
 
 from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import MISSING
-from hedgerow.data.floors import Groups
 from hedgerow.data.rules import parse_real
+from hedgerow.disclosure.floor import Groups
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check import camps
 from hedgerow.jobs.check.examiner import Examiner
@@ -79,7 +79,7 @@ def summarise(
     found: list[Oddity] = []
     for place, tallier in enumerate(talliers):
         column, real = tallier.column, declared.get(name_key(tallier.column.name), set())
-        if tallier.holders(np.ones(len(column.table), bool)) < site.floor:
+        if tallier.unit_counts(np.ones(len(column.table), bool)) < site.floor:
             continue
         classes = STATUS_LEVELS if column.status_of else subject.levels.get(column.name, ())
         examiner = Examiner(

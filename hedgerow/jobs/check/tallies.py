@@ -11,10 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
-from hedgerow.data import histograms
+from hedgerow.counting import numbers as histograms
 from hedgerow.data.criteria import Criterion
-from hedgerow.data.floors import Groups, count_holders
 from hedgerow.data.rows import groups_of, numbers_of
+from hedgerow.disclosure.floor import Groups, count_units
 from hedgerow.jobs.check.odd_values import FEW_CODES
 from hedgerow.jobs.check.subject import Column, Subject
 from hedgerow.jobs.own_figures import units_among
@@ -79,10 +79,10 @@ class Tallier:
         return self.column.categories()
 
     @cached_property
-    def level_holders(self) -> Integers:
+    def level_unit_counts(self) -> Integers:
         """The rows, or groups, that hold each level."""
         codes, levels = self.categories
-        return count_holders(codes, len(levels), self.groups)
+        return count_units(codes, len(levels), self.groups)
 
     @property
     def equalities(self) -> list[Criterion]:
@@ -94,7 +94,7 @@ class Tallier:
         """Whether the column's values are a list, and so neither measurements nor free text."""
         return 0 < len(self.categories[1]) <= (BUCKETS if np.isnan(self.numbers).all() else FEW_CODES)
 
-    def holders(self, rows: Booleans) -> int:
+    def unit_counts(self, rows: Booleans) -> int:
         """How many rows, or groups, a mask selects."""
         return units_among(rows, self.groups)
 
@@ -109,7 +109,7 @@ class Tallier:
         codes, levels = self.categories
         if len(levels) > BUCKETS:
             return np.zeros(size, np.int64)
-        rows = np.where(self.level_holders >= least, count_holders(codes, len(levels), None), 0)
+        rows = np.where(self.level_unit_counts >= least, count_units(codes, len(levels), None), 0)
         return np.bincount(self.buckets(levels, size), rows, size).astype(np.int64)
 
     def tally(self) -> Tally:

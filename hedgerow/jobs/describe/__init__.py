@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from hedgerow.data.cells import value_key
+from hedgerow.disclosure.tables import shown_rows
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.jobs.describe import figures
@@ -19,7 +20,6 @@ from hedgerow.jobs.describe.follow_up import GroupCounts, TimeGrid
 from hedgerow.jobs.describe.variables import OTHERS, Variable
 from hedgerow.jobs.subgroups import pooled_note
 from hedgerow.numerics.intervals import Json
-from hedgerow.numerics.small_cells import shown_rows
 from hedgerow.storage.records import Booleans, Integers, record
 
 
@@ -142,9 +142,9 @@ class _Table:
     def _margin(self, name: str) -> Booleans:
         """Ties go by the levels' names, since their slots follow a secret hash."""
         order, shown = [*self.levels[name], -2, -1], self.layout.shown.get(name)
-        holders, hidden = self.slots[name][0][1, 0], np.zeros(len(order), dtype=bool)
+        unit_counts, hidden = self.slots[name][0][1, 0], np.zeros(len(order), dtype=bool)
         hidden[order] = figures.hidden_margin(
-            holders[order], self.counter.floor, None if shown is None else ~shown[order[:-2]]
+            unit_counts[order], self.counter.floor, None if shown is None else ~shown[order[:-2]]
         )
         return hidden
 
@@ -154,10 +154,10 @@ class _Table:
         of, margin = partial(figures.count_figures, variable, self.levels[name]), self._margin(name)
         found, slots = {EVERYONE: of(self.slots[name][0][0, 0], margin, floor)}, [*self.levels[name], -2, -1]
         crossed = columns[: columns.index(name)] if name in columns else columns
-        for column, (rows, holders) in zip(crossed, self.slots[name][1:], strict=False):
+        for column, (rows, unit_counts) in zip(crossed, self.slots[name][1:], strict=False):
             shown = [slot for slot, group in self.by[column].items() if group.rows is not None]
-            table = np.vstack([holders[shown], holders.sum(axis=0) - holders[shown].sum(axis=0)])
-            hidden = np.ones(holders.shape, dtype=bool)
+            table = np.vstack([unit_counts[shown], unit_counts.sum(axis=0) - unit_counts[shown].sum(axis=0)])
+            hidden = np.ones(unit_counts.shape, dtype=bool)
             hidden[np.ix_(shown, slots)] = figures.hidden_by_group(table[:, slots], floor, margin[slots])[:-1]
             found |= {group.name: of(rows[slot], hidden[slot], floor) for slot, group in self.by[column].items()}
         return found
@@ -165,8 +165,8 @@ class _Table:
     def _summed(self, name: str) -> list[list[int]]:
         """For each `--by` column, the subgroups whose values of a measurement are summed, in their order."""
         found = []
-        for groups, (_, holders) in zip(self.by.values(), self.slots[name][1:], strict=True):
-            shown, held = [slot for slot, group in groups.items() if group.rows is not None], holders[:, OTHERS]
+        for groups, (_, unit_counts) in zip(self.by.values(), self.slots[name][1:], strict=True):
+            shown, held = [slot for slot, group in groups.items() if group.rows is not None], unit_counts[:, OTHERS]
             safe = shown_rows(np.append(held[shown], held.sum() - held[shown].sum())[:, None], self.counter.floor)
             found.append([slot for slot, on in zip(shown, safe, strict=True) if on and held[slot]])
         return found
@@ -186,7 +186,7 @@ class _Table:
         self, name: str, total: tuple[Spread, list[list[Spread]]]
     ) -> Iterator[tuple[str, Figures, float]]:
         (whole, divided), grid, floor = total, self.counts.grids[name], self.counter.floor
-        shown = {} if figures.is_telling(whole.holders, floor) else {EVERYONE: whole}
+        shown = {} if figures.is_telling(whole.unit_counts, floor) else {EVERYONE: whole}
         for groups, slots, spreads in zip(self.by.values(), self._summed(name), divided, strict=True):
             safe = figures.shown_spreads(spreads, whole, floor)
             shown |= {groups[slot].name: own for slot, own, on in zip(slots, spreads, safe, strict=True) if on}

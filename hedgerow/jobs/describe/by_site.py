@@ -9,10 +9,10 @@ from typing import get_args
 
 import numpy as np
 
-from hedgerow.data.floors import count_holders
 from hedgerow.data.rows import numbers_of
+from hedgerow.disclosure.floor import count_units
 from hedgerow.exchange.releases import Release
-from hedgerow.exchange.withholding import Standing, standing_of, withhold
+from hedgerow.exchange.withholding import FloorStatus, floor_status, withhold
 from hedgerow.jobs.describe import figures
 from hedgerow.jobs.describe.cohort import Cell
 from hedgerow.jobs.describe.counting import Counter, Grid, Layout
@@ -20,7 +20,7 @@ from hedgerow.jobs.describe.variables import Variable
 from hedgerow.storage.records import Booleans, Integers, record
 
 MOST_SITES = 100
-_STANDINGS: tuple[Standing, ...] = get_args(Standing)
+_FLOOR_STATUSES: tuple[FloorStatus, ...] = get_args(FloorStatus)
 
 
 @record
@@ -43,17 +43,17 @@ class OwnFigures:
     def wanted(self) -> bool:
         return 1 < self.counter.site.count <= MOST_SITES and bool(self.layout.variables)
 
-    def own_holders(self, variable: Variable) -> Integers:
-        return count_holders(self.counter.slots(self.layout, variable), variable.slots, self.counter.groups)
+    def own_unit_counts(self, variable: Variable) -> Integers:
+        return count_units(self.counter.slots(self.layout, variable), variable.slots, self.counter.groups)
 
     def agree(self) -> Booleans:
         """Which counts and statistics this site may show, as (variables, 2)."""
         site = self.counter.site
         if not self.wanted:
             return np.zeros((0, 2), dtype=bool)
-        said = site.gather(Release("who shows which columns", "status"), self._standings)
-        standings = np.array(list(said.values())).reshape(site.count, -1).T.tolist()
-        shows = [site.index not in withhold([_STANDINGS[code] for code in own]) for own in standings]
+        said = site.gather(Release("who shows which columns", "status"), self._floor_statuses)
+        floor_statuses = np.array(list(said.values())).reshape(site.count, -1).T.tolist()
+        shows = [site.index not in withhold([_FLOOR_STATUSES[code] for code in own]) for own in floor_statuses]
         return np.array(shows, dtype=bool).reshape(-1, 2)
 
     def column(self, shows: Booleans, levels: dict[str, dict[int, str]], grids: dict[str, Grid]) -> SiteColumn:
@@ -72,23 +72,23 @@ class OwnFigures:
             cells += [Cell(counter.site.name, name, *each) for each in figures.in_table_order(found)]
         return SiteColumn(len(counter.table), cells, errors)
 
-    def _standings(self) -> Integers:
+    def _floor_statuses(self) -> Integers:
         """A site that lies within one subgroup could be subtracted from it, so it stands as one with few rows."""
         counter, floor = self.counter, self.counter.site.floor
         divisions = counter.divisions(self.layout)[1:]
         if counter.site.withheld or any(len(np.unique(each.places)) == 1 for each in divisions):
-            return np.full((len(self.layout.variables), 2), _STANDINGS.index("few"), np.uint8)
+            return np.full((len(self.layout.variables), 2), _FLOOR_STATUSES.index("few"), np.uint8)
         pairs = [
-            (standing_of(self.own_holders(variable)[variable.held].tolist(), floor), self._of_statistics(variable))
+            (floor_status(self.own_unit_counts(variable)[variable.held].tolist(), floor), self._of_statistics(variable))
             for variable in self.layout.variables
         ]
-        return np.array([list(map(_STANDINGS.index, pair)) for pair in pairs], np.uint8)
+        return np.array([list(map(_FLOOR_STATUSES.index, pair)) for pair in pairs], np.uint8)
 
-    def _of_statistics(self, variable: Variable) -> Standing:
+    def _of_statistics(self, variable: Variable) -> FloorStatus:
         if variable.kind != "measurement":
             return "nothing"
         values, floor = numbers_of(self.counter.table, variable.name), self.counter.site.floor
         distinct, codes = np.unique(values, return_inverse=True)
-        holders = count_holders(np.where(np.isnan(values), -1, codes), len(distinct), self.counter.groups)
-        present = count_holders(np.where(np.isnan(values), -1, 0), 1, self.counter.groups)
-        return standing_of([*present.tolist(), *figures.telling_counts(holders, floor)], floor)
+        unit_counts = count_units(np.where(np.isnan(values), -1, codes), len(distinct), self.counter.groups)
+        present = count_units(np.where(np.isnan(values), -1, 0), 1, self.counter.groups)
+        return floor_status([*present.tolist(), *figures.telling_counts(unit_counts, floor)], floor)

@@ -13,14 +13,17 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from hedgerow.data import histograms, quantiles
+from hedgerow.counting import numbers as histograms
+from hedgerow.counting import quantiles
+from hedgerow.counting.exact_moments import moment_words
+from hedgerow.counting.numbers import Cells
+from hedgerow.counting.quantiles import Bounds
 from hedgerow.data.cells import name_key
-from hedgerow.data.floors import Groups, count_holders
-from hedgerow.data.histograms import Cells
-from hedgerow.data.quantiles import Bounds
 from hedgerow.data.rows import groups_of, numbers_of
 from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import Groups, count_units
+from hedgerow.disclosure.tables import shown_rows
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -33,9 +36,7 @@ from hedgerow.jobs.schema.limits import Limits, agree_caps
 from hedgerow.jobs.schema.naming import Chosen, Naming
 from hedgerow.jobs.schema.numbers import count_cells
 from hedgerow.jobs.subgroups import Division, by_columns, check_subgroups
-from hedgerow.numerics.exact_moments import moment_words
 from hedgerow.numerics.intervals import Json
-from hedgerow.numerics.small_cells import shown_rows
 from hedgerow.storage.records import AnyArray, Booleans, Integers, record
 
 
@@ -111,11 +112,11 @@ class Counter:
             if name not in chosen:
                 raise BadInput(f"--by {name!r} cannot make subgroups, since it is an identifier. Choose another.")
             check_subgroups(name, own := chosen[name], self.floor)
-            shown[name] = shown_rows(np.append(own.holders, own.others + missing[name])[:, None], self.floor)
-        unnamed = [name for name, own in chosen.items() if own.holders.sum() <= 0.05 * own.others and own.others]
+            shown[name] = shown_rows(np.append(own.unit_counts, own.others + missing[name])[:, None], self.floor)
+        unnamed = [name for name, own in chosen.items() if own.unit_counts.sum() <= 0.05 * own.others and own.others]
         reason = f"its values are identifiers or free text, or too rare for min-category-count={self.floor}"
         variables = {
-            name: Variable(name, "category", len(own.holders), np.zeros(0), own.others > 0)
+            name: Variable(name, "category", len(own.unit_counts), np.zeros(0), own.others > 0)
             for name, own in chosen.items()
         }
         variables |= {name: number_variable(name, own, decimals[name], self.floor) for name, own in coarse.items()}
@@ -180,15 +181,15 @@ class Counter:
     def own_spread(self, name: str, grid: Grid, rows: Booleans | slice = slice(None)) -> Spread:
         values = numbers_of(self.table, name)[rows]
         cells, size = histograms.cell_of(values, grid.cells), len(grid.cells.starts)
-        holders = count_holders(cells, size, None if self.groups is None else self.groups[rows])
-        return Spread(count_holders(cells, size, None), holders, moment_words(values[cells >= 0], grid.exponent))
+        unit_counts = count_units(cells, size, None if self.groups is None else self.groups[rows])
+        return Spread(count_units(cells, size, None), unit_counts, moment_words(values[cells >= 0], grid.exponent))
 
     def _codes(self, layout: Layout, name: str) -> Integers:
         return self.naming(layout.secret.tobytes()).codes(self.plan.categories.index(name), layout.chosen[name])
 
     def _count(self, slots: Integers, size: int, division: Division) -> Integers:
         cells, shape = division.places * size + slots, (division.count + 1, size)
-        return np.array([count_holders(cells, shape[0] * size, each).reshape(shape) for each in (None, self.groups)])
+        return np.array([count_units(cells, shape[0] * size, each).reshape(shape) for each in (None, self.groups)])
 
     def _own_extent(self) -> Integers:
         """Of all the rows, since it travels before the criteria have been held to the floor."""
@@ -198,7 +199,7 @@ class Counter:
     def _own_sizes(self) -> tuple[int, dict[str, int], list[Integers]]:
         table, plan = self.table, self.plan
         missing = {
-            name: int(count_holders(table.filled(name).astype(np.int64), 2, self.groups)[0])
+            name: int(count_units(table.filled(name).astype(np.int64), 2, self.groups)[0])
             for name in (*plan.numbers, *plan.dates, *plan.categories)
         }
         return len(table), missing, [quantiles.longer_than(numbers_of(table, name)) for name in plan.numbers]

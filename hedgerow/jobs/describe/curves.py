@@ -13,13 +13,13 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import chdtrc
 
+from hedgerow.disclosure.tables import is_small, safe_cuts, shown_rows
 from hedgerow.errors import listing
 from hedgerow.jobs.describe.cohort import EVERYONE, Group
 from hedgerow.jobs.describe.follow_up import GroupCounts, TimeGrid, at_risk
 from hedgerow.jobs.describe.variables import MISSING
 from hedgerow.jobs.subgroups import pooled_note
 from hedgerow.numerics.intervals import NORMAL_QUANTILE, Json, divide, plain
-from hedgerow.numerics.small_cells import is_small, safe_cuts, shown_rows
 from hedgerow.storage.records import AnyArray, Booleans, Floats
 
 MOST_STEPS = 50

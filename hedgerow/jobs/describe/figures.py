@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hedgerow.data.quantiles import Bounds, quantile
+from hedgerow.counting.exact_moments import mean_and_deviation
+from hedgerow.counting.quantiles import Bounds, quantile
+from hedgerow.disclosure.tables import hidden_cells, hidden_table, is_small, shown_rows
 from hedgerow.jobs.describe.cohort import QUANTILES, Figures
 from hedgerow.jobs.describe.variables import MISSING, OTHERS, Variable
-from hedgerow.numerics.exact_moments import mean_and_deviation
-from hedgerow.numerics.small_cells import hidden_cells, hidden_table, is_small, shown_rows
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
 STATISTICS = ("mean", "sd", *QUANTILES)
@@ -22,23 +22,23 @@ class Spread:
     """A measurement among some rows: its rows and holders in each cell of a grid, and its `moment_words`."""
 
     rows: Integers
-    holders: Integers
+    unit_counts: Integers
     words: Integers
 
 
-def hidden_margin(holders: Integers, floor: int, pooled: Booleans | None) -> Booleans:
+def hidden_margin(unit_counts: Integers, floor: int, pooled: Booleans | None) -> Booleans:
     """Which slots of a column's counts over all the rows are hidden. A `--by` column hides its `pooled` levels."""
     if pooled is None or not pooled.any():
-        return hidden_cells(holders, floor)
-    return hidden_cells(holders, floor, np.append(pooled, holders[OTHERS:] > 0))
+        return hidden_cells(unit_counts, floor)
+    return hidden_cells(unit_counts, floor, np.append(pooled, unit_counts[OTHERS:] > 0))
 
 
-def hidden_by_group(holders: Integers, floor: int, margin: Booleans) -> Booleans:
+def hidden_by_group(unit_counts: Integers, floor: int, margin: Booleans) -> Booleans:
     """Which slots of each group are hidden. The last group and the other values are never printed, and go first."""
-    worth = holders + 1.0
-    worth[:, MISSING] += holders.sum()  # hiding it would take the percentages too
+    worth = unit_counts + 1.0
+    worth[:, MISSING] += unit_counts.sum()  # hiding it would take the percentages too
     worth[-1] = worth[:, OTHERS] = 0
-    return hidden_table(holders, floor, margin, worth)
+    return hidden_table(unit_counts, floor, margin, worth)
 
 
 def count_figures(variable: Variable, levels: dict[int, str], rows: Integers, hidden: Booleans, floor: int) -> Figures:
@@ -62,16 +62,16 @@ def spread_figures(spread: Spread, bounds: Bounds, exponent: int, floor: int) ->
     if not (rows := int(spread.rows.sum())):
         return NO_FIGURES, 0.0
     mean, deviation = mean_and_deviation(spread.words, rows, exponent)
-    return _statistics(mean, deviation, bounds, spread.rows, int(spread.holders.sum()), floor)
+    return _statistics(mean, deviation, bounds, spread.rows, int(spread.unit_counts.sum()), floor)
 
 
-def telling_counts(holders: Integers, floor: int) -> list[int]:
+def telling_counts(unit_counts: Integers, floor: int) -> list[int]:
     """The counts that a mean and a deviation rest on, from the holders of each distinct value or cell.
 
     Those are the holders in all, and those who differ from a value that is common. The two give the latter's values.
     Of very few values they give the count of each, and then the rarest stands in for those who differ.
     """
-    held, total = np.sort(holders[holders > 0]), int(holders.sum())
+    held, total = np.sort(unit_counts[unit_counts > 0]), int(unit_counts.sum())
     if len(held) < 2 or held[-1] < floor:
         return [total, total * (len(held) > 1)]
     return [total, int(held[0]) if len(held) <= _FEW_CELLS else total - int(held[-1])]
@@ -79,18 +79,20 @@ def telling_counts(holders: Integers, floor: int) -> list[int]:
 
 def shown_spreads(groups: Sequence[Spread], whole: Spread, floor: int) -> Booleans:
     """Which groups' statistics may be given beside those of all the rows."""
-    rest = np.maximum(whole.holders - sum(group.holders for group in groups), 0)
-    shown = shown_rows(np.array([telling_counts(own, floor) for own in (*(g.holders for g in groups), rest)]), floor)
+    rest = np.maximum(whole.unit_counts - sum(group.unit_counts for group in groups), 0)
+    shown = shown_rows(
+        np.array([telling_counts(own, floor) for own in (*(g.unit_counts for g in groups), rest)]), floor
+    )
     while shown.any() and is_telling(
-        sum((g.holders for g, on in zip(groups, shown, strict=True) if not on), rest), floor
+        sum((g.unit_counts for g, on in zip(groups, shown, strict=True) if not on), rest), floor
     ):
-        shown[np.where(shown, [group.holders.sum() for group in groups], np.inf).argmin()] = False
+        shown[np.where(shown, [group.unit_counts.sum() for group in groups], np.inf).argmin()] = False
     return shown
 
 
-def is_telling(holders: AnyArray, floor: int) -> bool:
+def is_telling(unit_counts: AnyArray, floor: int) -> bool:
     """Whether a mean and a deviation would give away a count under the floor."""
-    return any(is_small(count, floor) for count in telling_counts(holders, floor))
+    return any(is_small(count, floor) for count in telling_counts(unit_counts, floor))
 
 
 def in_table_order(figures: Figures) -> Iterator[tuple[str, str, float | None]]:
@@ -106,11 +108,11 @@ def _of_codes(values: Floats, rows: Integers, floor: int) -> Figures:
 
 
 def _statistics(
-    mean: float, deviation: float, bounds: Bounds, rows: Integers, holders: int, floor: int
+    mean: float, deviation: float, bounds: Bounds, rows: Integers, unit_counts: int, floor: int
 ) -> tuple[Figures, float]:
     """Five statistics of a handful of rows would give each value, so quantiles need over twice the floor."""
     figures = NO_FIGURES | {("", "mean"): mean, ("", "sd"): None if math.isnan(deviation) else deviation}
-    if floor > 1 and holders <= 2 * floor:
+    if floor > 1 and unit_counts <= 2 * floor:
         return figures, 0.0
     found = {name: quantile(bounds, rows, share) for name, share in QUANTILES.items()}
     figures |= {("", name): value for name, (value, _) in found.items()}

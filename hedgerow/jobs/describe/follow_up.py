@@ -12,9 +12,9 @@ from functools import cached_property
 
 import numpy as np
 
-from hedgerow.data import quantiles
-from hedgerow.data.floors import Groups, count_holders, is_thin
+from hedgerow.counting import quantiles
 from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import Groups, count_units, is_thin
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -105,13 +105,15 @@ class FollowUpCounter:
 
         def own_counts() -> tuple[Integers, Integers, Integers, Integers, bool]:
             known, times, _ = self._labels
-            holders = count_holders(np.where(known, 0, -1), 1, self.groups)
+            unit_counts = count_units(np.where(known, 0, -1), 1, self.groups)
             statuses = reading.count_statuses(self.table, name, self.status)
             reaches_horizon = bool((times >= (horizon or 0)).any())
-            return self._by_cell(FIRST_EDGES), holders, quantiles.longer_than(times), statuses, reaches_horizon
+            return self._by_cell(FIRST_EDGES), unit_counts, quantiles.longer_than(times), statuses, reaches_horizon
 
-        counts, holders, longer, statuses, reached = self.site.sum(Release("follow-up, coarsely", "counts"), own_counts)
-        require_labels(name, int(holders[0]), self._floor)
+        counts, unit_counts, longer, statuses, reached = self.site.sum(
+            Release("follow-up, coarsely", "counts"), own_counts
+        )
+        require_labels(name, int(unit_counts[0]), self._floor)
         reading.require_times(self.table, name, self.status, statuses)
         if not counts[:, 1:].any():
             raise BadInput(f"The time {name!r} is 0 in every row. Name the column that holds the length of follow-up.")

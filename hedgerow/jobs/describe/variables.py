@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from hedgerow.data import histograms
+from hedgerow.counting import numbers as histograms
+from hedgerow.counting.numbers import Cells
+from hedgerow.counting.quantiles import Bounds
 from hedgerow.data.cells import name_key, natural, spell
-from hedgerow.data.histograms import Cells
-from hedgerow.data.quantiles import Bounds
 from hedgerow.data.rows import require_columns
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
@@ -63,7 +63,7 @@ def number_variable(name: str, coarse: Cells, decimals: int | None, floor: int) 
     bounds = Bounds.of(coarse, coarse, decimals)
     if len(coarse.starts) > _MOST_CODES or decimals is None or (bounds.low != bounds.high).any():
         return Variable(name, "measurement", 0, np.zeros(0), True)
-    values = bounds.low[coarse.holders >= floor] + 0.0
+    values = bounds.low[coarse.unit_counts >= floor] + 0.0
     return Variable(name, "codes", len(values), values, len(values) < len(coarse.starts))
 
 

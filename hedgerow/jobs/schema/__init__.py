@@ -7,7 +7,7 @@ Targets that are not classes are agreed in the same three rounds, by their kind.
 
 from dataclasses import replace
 
-from hedgerow.data.histograms import Cells
+from hedgerow.counting.numbers import Cells
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.agreement import Agreement, conclude

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hedgerow.counting.numbers import Cells
 from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import input_names
-from hedgerow.data.floors import FIRST_LEVEL, NO_NUMBER, Marks
-from hedgerow.data.histograms import Cells
 from hedgerow.data.schema import Numeric, Schema
+from hedgerow.disclosure.floor import FIRST_LEVEL, NO_NUMBER, Marks
 from hedgerow.errors import BadInput
 from hedgerow.formatting import counted
 from hedgerow.jobs.schema import categories, numbers
@@ -62,7 +62,7 @@ def conclude(
     left_out = plan.left_out | dict.fromkeys(screening.identifiers, "its values are identifiers or free text")
     numeric, offsets = [], set(map(name_key, survey.table.settings.offsets))
     for variable, (usual, own), marks in zip(survey.variables, cells, counts.numbers, strict=True):
-        missing = int(marks.rows[NO_NUMBER]) * int(marks.holders[:, NO_NUMBER].sum() >= floor)
+        missing = int(marks.rows[NO_NUMBER]) * int(marks.unit_counts[:, NO_NUMBER].sum() >= floor)
         if isinstance(column := numbers.describe(variable, own, missing, floor, name_key(variable[0]) in offsets), str):
             left_out.setdefault(variable[0], column)
         else:
@@ -83,13 +83,13 @@ def conclude(
     units = {name: unit for name, unit in plan.units.items() if name in kept}
     schema = Schema(*columns, targets, screening.rows, left_out, floor=floor, most_features=most_features, units=units)
     _check_room(schema, screening.max_features_per_row)
-    holders = [each.marks.holders for each in numeric] + [marks.holders for _, marks in categorical]
+    unit_counts = [each.marks.unit_counts for each in numeric] + [marks.unit_counts for _, marks in categorical]
     classes = [
-        own.holders[:, [FIRST_LEVEL + levels.spellings.index(name) for name in kind_of(schema).levels(target)]]
+        own.unit_counts[:, [FIRST_LEVEL + levels.spellings.index(name) for name in kind_of(schema).levels(target)]]
         for target, levels, own in zip(targets, counts.targets, counts.classes, strict=False)
     ]
-    classes += [own.holders[:, 1:] for own in counts.classes[len(classes) :]]
-    merging = plan_merging(schema, [each.usual for each in numeric], holders, classes)
+    classes += [own.unit_counts[:, 1:] for own in counts.classes[len(classes) :]]
+    merging = plan_merging(schema, [each.usual for each in numeric], unit_counts, classes)
     wanted = Design.choose(schema.labels, survey.table.settings, survey.site.count) if targets else use.design
     cap_matters = survey.table.settings.derives_features
     warnings = model_warnings(schema, merging, use.least_lots, uses_unlabelled, cap_matters)

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from hedgerow.data.cells import in_order, name_key, words
-from hedgerow.data.floors import Groups, count_holders
 from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import Groups, count_units
 from hedgerow.errors import BadInput
 from hedgerow.exchange import sketch
 from hedgerow.exchange.releases import Release
@@ -43,7 +43,7 @@ class ValueCounts:
     """
 
     fingerprints: Integers
-    holders: Integers
+    unit_counts: Integers
     withheld: Integers
 
     @property
@@ -52,15 +52,15 @@ class ValueCounts:
 
         A value that several sites withheld is counted at each, so those count only if they hold most of the rows.
         """
-        (values, holders), counted = self.withheld.tolist(), int(self.holders.sum())
-        return len(self.holders) + values * (holders > counted), counted + holders
+        (values, unit_counts), counted = self.withheld.tolist(), int(self.unit_counts.sum())
+        return len(self.unit_counts) + values * (unit_counts > counted), counted + unit_counts
 
     def commonest(self, floor: int, most: int) -> Integers:
         """The fingerprints that reach the floor and are among the `most` commonest, or tie with those."""
-        least = max(floor, self.holders[most - 1] if len(self.holders) > most else 0)
-        if np.count_nonzero(self.holders >= least) > 4 * most:
+        least = max(floor, self.unit_counts[most - 1] if len(self.unit_counts) > most else 0)
+        if np.count_nonzero(self.unit_counts >= least) > 4 * most:
             least += 1
-        return np.asarray(self.fingerprints[self.holders >= least])
+        return np.asarray(self.fingerprints[self.unit_counts >= least])
 
 
 @record
@@ -70,7 +70,7 @@ class Names:
     `ranks` say where the sites' files put each value, for those that any file gives a place of its own.
     """
 
-    holders: dict[str, int]
+    unit_counts: dict[str, int]
     ranks: dict[str, float]
 
     def own_order(self, keys: Sequence[str]) -> list[int]:
@@ -99,8 +99,8 @@ class Census:
         """For each question: the values that this site counts, and the values and holders that it withholds."""
         sizes = []
         for place in range(len(self.questions)):
-            _, _, holders, offered = self._own(place)
-            sizes.append([offered.sum(), (~offered).sum(), holders[~offered].sum()])
+            _, _, unit_counts, offered = self._own(place)
+            sizes.append([offered.sum(), (~offered).sum(), unit_counts[~offered].sum()])
         return np.array(sizes, np.int64).reshape(-1, 3)
 
     def count(self, extent: Integers) -> list[ValueCounts]:
@@ -138,8 +138,8 @@ class Census:
         found = []
         for own in chosen:
             names = Names({}, {})
-            for (text, holders), (files, rank) in islice(rows, len(own)):
-                names.holders[text] = holders
+            for (text, unit_counts), (files, rank) in islice(rows, len(own)):
+                names.unit_counts[text] = unit_counts
                 if files:
                     names.ranks[text] = rank / files
             found.append(names)
@@ -163,19 +163,19 @@ class Census:
                 yield sketch.fingerprint(self.secret, place, text), steps
 
     def _offered(self, place: int) -> Iterator[tuple[Fingerprint, bytes, int]]:
-        _, texts, holders, offered = self._own(place)
+        _, texts, unit_counts, offered = self._own(place)
         for code in np.flatnonzero(offered):
-            yield sketch.fingerprint(self.secret, place, texts[code]), texts[code], int(holders[code])
+            yield sketch.fingerprint(self.secret, place, texts[code]), texts[code], int(unit_counts[code])
 
     def _own(self, place: int) -> tuple[Integers, list[bytes], Integers, Booleans]:
         """Each row's code, and each code's text, its holders here, and whether this site lets it be counted."""
         question = self.questions[place]
         codes, values = self._spellings(question.name) if question.spelled else self.table.keys(question.name)
         texts = [str(value).encode("utf-8", "surrogatepass") for value in values]
-        holders = count_holders(codes, len(texts), self.groups)
-        offered = (holders >= self.own_floor) & (np.array(list(map(len, texts))) <= sketch.LONGEST_TEXT)
-        offered[np.argsort(-holders, kind="stable")[_MOST_COUNTED:]] = False
-        return codes, texts, holders, offered
+        unit_counts = count_units(codes, len(texts), self.groups)
+        offered = (unit_counts >= self.own_floor) & (np.array(list(map(len, texts))) <= sketch.LONGEST_TEXT)
+        offered[np.argsort(-unit_counts, kind="stable")[_MOST_COUNTED:]] = False
+        return codes, texts, unit_counts, offered
 
     def _spellings(self, name: str) -> tuple[Integers, list[str]]:
         column = self.table[name]

@@ -15,10 +15,10 @@ from hedgerow.data.rows import deviations_of, groups_of, numbers_of, require_col
 from hedgerow.data.rules import EVERY_COLUMN, escaped, parse_rules
 from hedgerow.data.table import Table
 from hedgerow.data.units import common_unit, refuse_mixed_units
+from hedgerow.disclosure.identifiers import Identifiers, certain
 from hedgerow.errors import BadInput, listing, suggestion
 from hedgerow.formatting import argument
 from hedgerow.jobs.inclusion import before_criteria
-from hedgerow.jobs.schema.identifiers import Identifiers, certain
 from hedgerow.jobs.schema.value_labels import Coding, codings_of, goes_by_code, refuse_other_labels
 from hedgerow.outcomes import KINDS
 from hedgerow.settings import Settings

@@ -12,9 +12,9 @@ import numpy as np
 from pandas.util import hash_array
 
 from hedgerow.data.copies import Copies, Hashes, find_copies
-from hedgerow.data.floors import Groups, count_holders
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import Groups, count_units
 from hedgerow.jobs.schema.numbers import Variable
 from hedgerow.outcomes.task import hash_columns
 from hedgerow.storage.records import Booleans, Integers
@@ -29,7 +29,7 @@ def given_labels(table: Table, targets: Sequence[str]) -> Booleans:
 
 def count_labels(given: Booleans, groups: Groups) -> Integers:
     """For each target: the holders of an empty cell, the holders of a label, and the labelled rows."""
-    return np.array([[*count_holders(own.astype(np.int64), 2, groups), own.sum()] for own in given], np.int64).reshape(
+    return np.array([[*count_units(own.astype(np.int64), 2, groups), own.sum()] for own in given], np.int64).reshape(
         -1, 3
     )
 
@@ -56,8 +56,8 @@ def _words(table: Table, name: str) -> Hashes:
     return np.asarray(hash_array(np.array([*keys, ""], dtype=object))[codes])
 
 
-def least_lot_set_aside(holders: Integers, floor: int) -> int:
+def least_lot_set_aside(unit_counts: Integers, floor: int) -> int:
     """From the labelled holders of each lot. None is set aside if that would take many, as where rows repeat."""
-    above = np.cumsum(holders[::-1])[::-1]
+    above = np.cumsum(unit_counts[::-1])[::-1]
     lot = max(int(np.count_nonzero(above >= floor)) - 1, 0)
     return lot if above[lot] <= min(8 * floor, above[0] / 4) else LOTS

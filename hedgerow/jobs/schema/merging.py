@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from hedgerow.data import floors, histograms
+from hedgerow.counting import numbers as histograms
 from hedgerow.data.encoding import OTHER, Rows
-from hedgerow.data.floors import NO_NUMBER, UNUSUAL, USUAL, Passes
 from hedgerow.data.schema import Categorical, Numeric, Schema
+from hedgerow.disclosure import floor as floors
+from hedgerow.disclosure.floor import NO_NUMBER, UNUSUAL, USUAL, Passes
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 Merges = list[tuple[int, Integers]]  # a column's place, numeric ones first, and the mark that each of its marks becomes

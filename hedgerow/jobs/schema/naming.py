@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from hedgerow.data.cells import value_key
-from hedgerow.data.floors import Groups
 from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import Groups
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.categories import looks_like_identifiers
 from hedgerow.jobs.schema.census import Census, Question, ValueCounts
@@ -20,7 +20,7 @@ class Chosen:
     """
 
     keys: Integers
-    holders: Integers
+    unit_counts: Integers
     spellings: Integers
     others: int
     identifiers: bool
@@ -28,8 +28,8 @@ class Chosen:
     @property
     def unnamed(self) -> "Chosen":
         """The same column, with none of its values to be named."""
-        others = self.others + int(self.holders.sum())
-        return Chosen(self.keys[:0], self.holders[:0], self.spellings[:0], others, self.identifiers)
+        others = self.others + int(self.unit_counts.sum())
+        return Chosen(self.keys[:0], self.unit_counts[:0], self.spellings[:0], others, self.identifiers)
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ class Naming:
         found = self._census.names([*(each.keys for each in chosen), *(each.spellings for each in chosen)])
         columns = []
         for own, spellings in zip(found, found[len(chosen) :], strict=False):
-            keys = list(own.holders)
-            names = spelled(keys, spellings.holders)
+            keys = list(own.unit_counts)
+            names = spelled(keys, spellings.unit_counts)
             columns.append([(place, names[place]) for place in own.order(keys)])
         return columns
 
@@ -76,10 +76,14 @@ class Naming:
 
     def _chosen(self, keys: ValueCounts, spellings: ValueCounts, most: int) -> Chosen:
         floor = self.table.settings.min_category_count
-        holders = keys.holders[: len(named := keys.commonest(floor, most))]
-        least = holders[-1] if len(keys.holders) > most and len(holders) else 0  # no spelling of a value that is cut
+        unit_counts = keys.unit_counts[: len(named := keys.commonest(floor, most))]
+        least = (
+            unit_counts[-1] if len(keys.unit_counts) > most and len(unit_counts) else 0
+        )  # no spelling of a value that is cut
         written = spellings.commonest(max(floor, least), 4 * most)
-        chosen = Chosen(named, holders, written, keys.extent[1] - int(holders.sum()), looks_like_identifiers(keys))
+        chosen = Chosen(
+            named, unit_counts, written, keys.extent[1] - int(unit_counts.sum()), looks_like_identifiers(keys)
+        )
         return chosen.unnamed if chosen.identifiers else chosen
 
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from hedgerow.data import histograms
-from hedgerow.data.floors import Groups, count_holders
-from hedgerow.data.histograms import Cells
+from hedgerow.counting import numbers as histograms
+from hedgerow.counting.numbers import Cells
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.schema import Numeric
 from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import Groups, count_units
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.storage.records import Integers, record
@@ -54,7 +54,7 @@ def count_cells(site: Site, table: Table, variables: list[Variable], groups: Gro
         for variable, grid in zip(variables, grids, strict=True):
             own = [histograms.count_rows(values := numbers_of(table, *variable), grid)]
             if groups is not None:
-                own.append(count_holders(histograms.cell_of(values, grid), len(grid.starts), groups))
+                own.append(count_units(histograms.cell_of(values, grid), len(grid.starts), groups))
             counts.append(np.array(own))
         return np.hstack(counts)
 
@@ -69,7 +69,7 @@ def describe(variable: Variable, cells: Cells, missing: int, floor: int, needed:
     A column that is `needed` stays even if it is constant.
     """
     name, part = variable
-    if cells.holders.sum() < floor:
+    if cells.unit_counts.sum() < floor:
         return f"it has fewer values than min-category-count={floor}"
     whole = part in ("", "date")
     column = histograms.describe(name if whole else f"{name} ({part})", cells, missing, floor, name * bool(part), part)

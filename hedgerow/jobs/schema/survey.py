@@ -8,10 +8,10 @@ import numpy as np
 
 from hedgerow.data.copies import Copies
 from hedgerow.data.encoding import MISSING, OTHER
-from hedgerow.data.floors import FIRST_LEVEL, NO_NUMBER, REMAINDER, Groups, Marks, count_holders
 from hedgerow.data.rows import DATE_PARTS, groups_of, numbers_of
 from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import FIRST_LEVEL, NO_NUMBER, REMAINDER, Groups, Marks, count_units
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema import labels
@@ -139,7 +139,7 @@ class Survey:
         for place, (name, own) in enumerate(zip(self.classed, classes, strict=False)):
             check_classes(name, own, not worded[place], settings)
             chosen.append(own.commonest(self.class_floor, max_levels))
-            unlabelled[place] += own.holders[len(chosen[-1]) :].sum()
+            unlabelled[place] += own.unit_counts[len(chosen[-1]) :].sum()
             withheld[place] = own.withheld[1]
         keyed = dict(zip(categories + self.classed, counts, strict=False))
         for name, spellings in zip(self.spelled, classes[len(self.classed) :], strict=True):
@@ -147,15 +147,15 @@ class Survey:
                 (max_levels, self.class_floor) if name in self.classed else (min(max_levels, MOST_LEVELS), self.floor)
             )
             least = (
-                keyed[name].holders[most - 1] if len(keyed[name].holders) > most else 0
+                keyed[name].unit_counts[most - 1] if len(keyed[name].unit_counts) > most else 0
             )  # none of a value that is cut
             chosen.append(spellings.commonest(max(floor, least), 4 * most)[: 0 if name in identifiers else None])
         least_lots = [labels.LOTS] * len(given)
-        for place, holders in zip(may_be_thin.tolist(), lots, strict=True):
+        for place, unit_counts in zip(may_be_thin.tolist(), lots, strict=True):
             if unlabelled[place] < self.floor and unlabelled[place] + withheld[place]:
-                least_lots[place] = labels.least_lot_set_aside(holders, self.floor)
-        _, holders, labelled = given.max(axis=0, initial=0).tolist()
-        design = Design.choose(labelled, settings, site.count, holders)
+                least_lots[place] = labels.least_lot_set_aside(unit_counts, self.floor)
+        _, unit_counts, labelled = given.max(axis=0, initial=0).tolist()
+        design = Design.choose(labelled, settings, site.count, unit_counts)
         site_folds = design.site_folds(hosts > 0)
         features = [name for name in categories if name not in identifiers]
         piles = USUAL_FOLDS if design.name == "hold-out" else design.fits
@@ -172,7 +172,7 @@ class Survey:
             lambda: self.site.sum(release, lambda: self._own_marks(census, screening, usual)),
         )
         keyed, most = names[: first + len(self.classed)], screening.max_levels
-        named = [(list(own.holders), counted) for own, counted in zip(keyed, marks, strict=False)]
+        named = [(list(own.unit_counts), counted) for own, counted in zip(keyed, marks, strict=False)]
         categories = [by_name(*own, self.floor, min(most, MOST_LEVELS)) for own in named[:first]]
         classes = [by_name(*own, self.class_floor, most) for own in named[first:]]
         written = dict(zip(self.spelled, names[len(named) :], strict=True))
@@ -260,16 +260,16 @@ class Survey:
 
     def _count_lots(self, targets: Integers) -> list[Integers]:
         given = labels.given_labels(self.table, self.plan.targets)[targets]
-        return [count_holders(np.where(own, self._lots(), -1), labels.LOTS, self.groups) for own in given]
+        return [count_units(np.where(own, self._lots(), -1), labels.LOTS, self.groups) for own in given]
 
 
 def _levels(keys: list[str], marks: Marks, agreed: Names, written: Names) -> Levels:
     """A class whose every spelling is under the floor is spelled as its key."""
-    spelt, order = tuple(spelled(keys, written.holders)), tuple(agreed.own_order(keys))
+    spelt, order = tuple(spelled(keys, written.unit_counts)), tuple(agreed.own_order(keys))
     return Levels(tuple(keys), spelt, marks.rows[FIRST_LEVEL:], bool(marks.rows[REMAINDER]), order)
 
 
 def _spellings(keys: list[str], agreed: Names, written: Names) -> dict[str, str]:
     """Each level's spelling by its key, in the order to show them."""
-    spelt = spelled(keys, written.holders)
+    spelt = spelled(keys, written.unit_counts)
     return {keys[place]: spelt[place] for place in agreed.order(keys)}

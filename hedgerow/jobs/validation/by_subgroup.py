@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from hedgerow.data.floors import count_holders
 from hedgerow.data.schema import MOST_LEVELS
+from hedgerow.disclosure.floor import count_units
+from hedgerow.disclosure.tables import shown_rows
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.limits import Limits, agree_caps
@@ -15,7 +16,6 @@ from hedgerow.jobs.schema.naming import Chosen, Naming
 from hedgerow.jobs.subgroups import by_columns, check_subgroups, pooled_note
 from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows, own_totals, read_totals
 from hedgerow.numerics.intervals import Json
-from hedgerow.numerics.small_cells import shown_rows
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.outcomes.task import Task
@@ -59,7 +59,7 @@ class SubgroupScorer:
 
         def own_counts() -> Iterator[Integers]:
             for place, own in enumerate(chosen):
-                counts = self._strata(naming.codes(place, own), len(own.holders), scored)
+                counts = self._strata(naming.codes(place, own), len(own.unit_counts), scored)
                 # Subgroups made of whole sites, less the sites that show their scores, leave the withheld ones.
                 yield counts if varies[place] else np.hstack([counts, counts * withheld])
 
@@ -102,7 +102,7 @@ class SubgroupScorer:
         for target, strata in zip(task.schema.targets, task.strata.T, strict=True):
             size = len(kind_of(task.schema).levels(target))
             cells = np.where(scored & (strata >= 0), places * size + strata, -1)
-            found.append(count_holders(cells, (count + 1) * size, task.groups).reshape(-1, size))
+            found.append(count_units(cells, (count + 1) * size, task.groups).reshape(-1, size))
         return np.hstack(found)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from hedgerow.data.copies import Copies
 from hedgerow.data.encoding import Rows
-from hedgerow.data.floors import Groups
 from hedgerow.data.schema import Schema
+from hedgerow.disclosure.floor import Groups
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.validation.scoring import PredictRows, deal_groups, generator_for
@@ -62,8 +62,8 @@ class Design:
     fits: int
 
     @classmethod
-    def choose(cls, labels: int, settings: Settings, sites: int, holders: int | None = None) -> "Design":
-        """For this many labelled rows. There are no more folds than their `holders` can fill to the floor."""
+    def choose(cls, labels: int, settings: Settings, sites: int, unit_counts: int | None = None) -> "Design":
+        """For this many labelled rows. There are no more folds than their `unit_counts` can fill to the floor."""
         if not settings.target:
             return cls("none", 0)
         if settings.leave_site_out:
@@ -74,8 +74,8 @@ class Design:
             folds = (
                 method_named(settings.method).default_folds if labels <= SMALL_LABELS and sites <= SMALL_SITES else 1
             )
-        if holders is not None and (USUAL_FOLDS if folds == 1 else folds) > (
-            most := holders // settings.min_category_count
+        if unit_counts is not None and (USUAL_FOLDS if folds == 1 else folds) > (
+            most := unit_counts // settings.min_category_count
         ):
             folds = most if most > 1 else 0
         return cls({0: "none", 1: "hold-out"}.get(folds, "folds"), folds)

@@ -6,11 +6,11 @@ import numpy as np
 
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
+from hedgerow.disclosure.tables import is_small
 from hedgerow.jobs.validation.folds import Folds
 from hedgerow.jobs.validation.scoring import CHUNK_CELLS, ScoredRows
 from hedgerow.models.base import BaselinePredictor, Predict
 from hedgerow.numerics.intervals import BLOCKS, Json, plain, plain_interval, ratio, symmetric_interval
-from hedgerow.numerics.small_cells import is_small
 from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes import kind_of
 from hedgerow.storage.records import Floats, Integers, record

@@ -14,11 +14,11 @@ import numpy as np
 from pandas.util import hash_array
 
 from hedgerow.data.schema import Schema
+from hedgerow.disclosure.tables import is_small
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.own_figures import units_among
 from hedgerow.numerics.intervals import BLOCKS, Json
-from hedgerow.numerics.small_cells import is_small
 from hedgerow.numerics.sums import add_up
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import BASELINE_BIN_DIVISOR, Predictions, ScoreTotals

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, logsumexp, xlogy
 
-from hedgerow.data.floors import Groups
+from hedgerow.disclosure.floor import Groups
 from hedgerow.numerics.sums import triangle_of
 from hedgerow.outcomes.regression import read_numbers
 from hedgerow.outcomes.task import Task

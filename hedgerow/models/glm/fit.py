@@ -11,21 +11,22 @@ import numpy as np
 from hedgerow.data.encoding import input_names, standardise
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
+from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.base import Cost, Predictor, has_effects
+from hedgerow.models.base import Predictor, has_effects
 from hedgerow.models.glm import logistic
 from hedgerow.models.glm.fit_solvers import estimate
 from hedgerow.models.glm.logistic import LogisticSearch, LogisticSpectrum
 from hedgerow.models.glm.predictor import GLMPredictor, LinearPredictor
 from hedgerow.models.glm.settings import GLMSettings
 from hedgerow.models.glm.terms import Formula
-from hedgerow.models.regression import fit as regression
 from hedgerow.numerics.losses import Loss, output_count
 from hedgerow.numerics.sums import add_up, symmetric, triangle_of
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import UNLABELLED
 from hedgerow.outcomes.task import Task
+from hedgerow.regression import fit as regression
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 __all__ = ["cost", "estimate", "fit"]

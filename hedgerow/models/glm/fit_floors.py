@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hedgerow.data.encoding import Rows
-from hedgerow.data.floors import count_holders, is_thin
+from hedgerow.disclosure.floor import count_units, is_thin
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.exchange.withholding import Standing, standing_of, withhold
+from hedgerow.exchange.withholding import FloorStatus, floor_status, withhold
 from hedgerow.models.glm.effects import Effects
 from hedgerow.models.glm.families import Linear
 from hedgerow.models.glm.problem import Problem
@@ -85,8 +85,10 @@ def check_terms(site: Site, problems: Sequence[Problem], fold: Fold | None) -> B
         for table in tables:
             parts, count = (fold.parts, fold.count) if fold and len(table.columns) > 1 else (0, 1)
             cells, size = table.of(task.rows), len(table.names)
-            holders = count_holders(np.where(used & (cells >= 0), parts * size + cells, -1), count * size, task.groups)
-            yield np.minimum(holders, floor).reshape(count, size)
+            unit_counts = count_units(
+                np.where(used & (cells >= 0), parts * size + cells, -1), count * size, task.groups
+            )
+            yield np.minimum(unit_counts, floor).reshape(count, size)
 
     totals = site.sum(Release("rows of each term", "counts"), lambda: [list(own_counts(each)) for each in problems])
     by_table = [(table, counts) for own in totals for table, counts in zip(tables, own, strict=True)]
@@ -110,7 +112,7 @@ def check_terms(site: Site, problems: Sequence[Problem], fold: Fold | None) -> B
 class OwnEstimate:
     """A site's estimate of the named term, fitted to its rows alone, if it has one that it could show."""
 
-    standing: Standing
+    standing: FloorStatus
     estimate: float = 0.0
     error: float = 0.0
 
@@ -124,10 +126,10 @@ def own_estimate(site: Site, problem: Problem) -> OwnEstimate:
     absent = OwnEstimate("few" if site.floor > 1 else "nothing")  # without a floor, it needs no other site's cover
     table = _Cells(formula, tuple(factor.column(formula.schema) for factor in formula.terms[place]))
     cells, outcomes = table.of(problem.task.rows[problem.used]), problem.family.outcomes(sample)
-    counts = count_holders(np.where(cells < 0, -1, 2 * cells + outcomes), 2 * len(table.names), sample.groups)
-    units = int(count_holders(np.zeros(len(cells), np.int64), 1, sample.groups)[0])
+    counts = count_units(np.where(cells < 0, -1, 2 * cells + outcomes), 2 * len(table.names), sample.groups)
+    units = int(count_units(np.zeros(len(cells), np.int64), 1, sample.groups)[0])
     enough = max(FLOORS_OF_A_SITE * site.floor * (site.floor > 1), ROWS_PER_TERM * len(formula.terms))
-    if units < enough or standing_of(counts.tolist(), site.floor) == "few" or not problem.family.informs(sample):
+    if units < enough or floor_status(counts.tolist(), site.floor) == "few" or not problem.family.informs(sample):
         return absent
     effects = Effects(problem, *problem.solve_alone())
     # A site that lacks a reference level would be estimating another contrast.

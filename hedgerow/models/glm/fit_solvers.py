@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from hedgerow.disclosure.tables import is_small
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -25,12 +26,11 @@ from hedgerow.models.glm.problem import Closing, Problem
 from hedgerow.models.glm.search import Search
 from hedgerow.models.glm.settings import GLMSettings
 from hedgerow.models.glm.terms import Formula
-from hedgerow.models.regression.intervals import Intervals, Spread
 from hedgerow.numerics.intervals import Json
-from hedgerow.numerics.small_cells import is_small
 from hedgerow.numerics.sums import narrowed, widened
-from hedgerow.outcomes.likelihoods import Normal, Poisson, Scatter
+from hedgerow.outcomes.families import Normal, Poisson, Scatter
 from hedgerow.outcomes.task import Task
+from hedgerow.regression.intervals import Intervals, Spread
 from hedgerow.storage.records import Booleans, Floats, record
 
 STEPS_BEFORE_INTERVALS = 4

@@ -10,12 +10,12 @@ from hedgerow.data.schema import Schema
 from hedgerow.models.base import BaselinePredictor, Predictor
 from hedgerow.models.glm import logistic
 from hedgerow.models.glm.terms import Factor, matrix_of, offsets_of
-from hedgerow.models.regression import linear
-from hedgerow.models.regression.intervals import Intervals
-from hedgerow.models.regression.linear import LinearScore
 from hedgerow.numerics.losses import log_probabilities
 from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.likelihoods import Hazards
+from hedgerow.outcomes.families import Hazards
+from hedgerow.regression import linear
+from hedgerow.regression.intervals import Intervals
+from hedgerow.regression.linear import LinearScore
 from hedgerow.storage.records import Floats, record
 
 

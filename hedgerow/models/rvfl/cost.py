@@ -1,9 +1,8 @@
 """The most that a fit can send. The search decides how much of it is needed."""
 
 from hedgerow.data.schema import Schema
-from hedgerow.models.base import Cost
+from hedgerow.exchange.cost import Cost
 from hedgerow.models.calibration import EDGES
-from hedgerow.models.regression.intervals import numbers_sent
 from hedgerow.models.rvfl import blending
 from hedgerow.models.rvfl.backbone import MOST_DIRECT
 from hedgerow.models.rvfl.features import steps_of
@@ -13,7 +12,8 @@ from hedgerow.models.rvfl.ridge import GROUPED_MULTIPLES, MULTIPLES, PAPER_PENAL
 from hedgerow.models.rvfl.rules import FINE_BINS, cuts_of
 from hedgerow.models.rvfl.settings import RVFLSettings
 from hedgerow.outcomes import likelihoods_of
-from hedgerow.outcomes.likelihoods import Hazards
+from hedgerow.outcomes.families import Hazards
+from hedgerow.regression.intervals import numbers_sent
 
 NUMBER_BYTES = 8
 # Targets share their exchanges until one could pass this.

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from hedgerow.data.floors import is_thin, kept_by_folds
+from hedgerow.disclosure.floor import is_thin, kept_by_folds
 from hedgerow.exchange.releases import Release
 from hedgerow.models.rvfl.backbone import MOST_DIRECT
 from hedgerow.models.rvfl.features import steps_of
@@ -20,16 +20,16 @@ def floored_steps(problem: Problem, count: int, sampled: bool = False) -> Single
     """Those of this many steps that pass the floor, in the labelled rows or in the search's sample of them."""
     if not len(steps := steps_of(problem.inputs, count)):
         return steps
-    own_term = partial(_count_holders, problem, steps, sampled)
-    holders = problem.site.sum(Release("holders of the steps", "counts"), own_term)
+    own_term = partial(_count_units, problem, steps, sampled)
+    unit_counts = problem.site.sum(Release("holders of the steps", "counts"), own_term)
     floor, fold = problem.task.schema.floor, problem.task.fold
-    kept = ~is_thin(holders[:2], floor).any(axis=(0, 1)) & (holders[0, 0] > 0)
+    kept = ~is_thin(unit_counts[:2], floor).any(axis=(0, 1)) & (unit_counts[0, 0] > 0)
     if fold is not None:
-        kept &= np.all([kept_by_folds(side, floor)[fold.number] for side in holders[2:].swapaxes(0, 1)], axis=0)
+        kept &= np.all([kept_by_folds(side, floor)[fold.number] for side in unit_counts[2:].swapaxes(0, 1)], axis=0)
     return np.asarray(steps[kept])
 
 
-def _count_holders(problem: Problem, steps: Singles, sampled: bool) -> Integers:
+def _count_units(problem: Problem, steps: Singles, sampled: bool) -> Integers:
     """As (sets of rows, 2, steps): where each step is not 0, and where it is not 1.
 
     The sets are the fit's training rows and, for a fold's fit, the others and then each part. A group holds what any of
@@ -54,23 +54,23 @@ def _count_holders(problem: Problem, steps: Singles, sampled: bool) -> Integers:
     return add_up(count(rows[batch]) for batch in batches).astype(np.int64)
 
 
-def split_holders(problem: Problem, trial: Trial) -> list[Floats]:
+def split_unit_counts(problem: Problem, trial: Trial) -> list[Floats]:
     """The holders of a trial's rules in the sets of rows that its tally does not count.
 
     Those are the rows that a fold's fit leaves out and, where there are groups, one row of each group in either set.
     """
     sets = list(problem.counted(sampled=True)[: 1 + (problem.task.fold is not None)])
     sets = sets[1:] + ([] if problem.task.groups is None else list(map(problem.one_of_each_group, sets)))
-    return [add_up(trial.holders(inputs) for inputs, _ in problem.chunks(rows)) for rows in sets]
+    return [add_up(trial.unit_counts(inputs) for inputs, _ in problem.chunks(rows)) for rows in sets]
 
 
 def allowed_splits(problem: Problem, tally: Floats, counts: list[Floats]) -> Booleans:
-    """Which (parent, condition) give two halves that both pass, from the sums of the tally and of `split_holders`."""
+    """Which (parent, condition) give halves that both pass, from the sums of the tally and of `split_unit_counts`."""
     sets = np.array([tally[0, :, :-1], *counts])
     halves = np.array([sets[..., :-1], sets[..., -1:] - sets[..., :-1]])
-    rows, holders = (halves, halves) if problem.task.groups is None else np.split(halves, 2, axis=1)
+    rows, unit_counts = (halves, halves) if problem.task.groups is None else np.split(halves, 2, axis=1)
     # A half may hold some rows, yet none of those that stand for their groups.
-    least = np.where(rows > 1e-5, np.maximum(holders, 0.5 * (problem.task.groups is not None)), 0)
+    least = np.where(rows > 1e-5, np.maximum(unit_counts, 0.5 * (problem.task.groups is not None)), 0)
     floor, altered = problem.task.schema.floor, problem.task.variant != 0
     failing = is_thin(least, floor)
     if floor > 1 and (problem.plan.sample < 1 or altered):

@@ -8,7 +8,6 @@ from scipy.special import softmax
 
 from hedgerow.exchange.releases import Release
 from hedgerow.models.calibration import Curve
-from hedgerow.models.regression.intervals import Intervals, Readout, Spread
 from hedgerow.models.rvfl import blending
 from hedgerow.models.rvfl.backbone import Backbone, Layer
 from hedgerow.models.rvfl.features import Features, Kind
@@ -27,7 +26,8 @@ from hedgerow.models.rvfl.ridge import (
 from hedgerow.numerics.evidence import NormalEquations
 from hedgerow.numerics.losses import Loss
 from hedgerow.numerics.sums import add_up
-from hedgerow.outcomes.likelihoods import Hazards, Scatter
+from hedgerow.outcomes.families import Hazards, Scatter
+from hedgerow.regression.intervals import Intervals, Readout, Spread
 from hedgerow.storage.records import AnyArray, Floats, Integers, Singles, record
 
 FEWEST_LANDMARKS = 16

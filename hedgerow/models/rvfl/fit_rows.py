@@ -16,7 +16,7 @@ from hedgerow.models.rvfl.plan import Plan
 from hedgerow.models.rvfl.ridge import Leverage, RidgePath, Sums, left_out_scores
 from hedgerow.numerics.leave_out import whole_groups
 from hedgerow.outcomes import likelihoods_of
-from hedgerow.outcomes.likelihoods import MOST_WEIGHT, Likelihood
+from hedgerow.outcomes.families import MOST_WEIGHT, Likelihood
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, Singles
 

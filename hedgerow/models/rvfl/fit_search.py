@@ -12,7 +12,13 @@ import numpy as np
 from hedgerow.models.rvfl import likelihood
 from hedgerow.models.rvfl.backbone import Backbone, Layer
 from hedgerow.models.rvfl.features import Features, Focus, draw_waves
-from hedgerow.models.rvfl.fit_floors import allowed_splits, floored_steps, rare_inputs, split_holders, thin_in_sample
+from hedgerow.models.rvfl.fit_floors import (
+    allowed_splits,
+    floored_steps,
+    rare_inputs,
+    split_unit_counts,
+    thin_in_sample,
+)
 from hedgerow.models.rvfl.fit_rows import Design, Problem
 from hedgerow.models.rvfl.likelihood import Working
 from hedgerow.models.rvfl.plan import CANDIDATES, PARENTS, classes_and_minority, rounds_for
@@ -22,7 +28,7 @@ from hedgerow.models.rvfl.rules import NO_RULES, Trial, next_generation, plan_tr
 from hedgerow.numerics.evidence import KNOWN_NOISE
 from hedgerow.numerics.losses import output_count
 from hedgerow.numerics.sums import add_up
-from hedgerow.outcomes.likelihoods import Likelihood, Scatter
+from hedgerow.outcomes.families import Likelihood, Scatter
 from hedgerow.storage.records import AnyArray, Floats, Integers, Singles, record
 
 # A kept rule's promise rises by this many times the mean.
@@ -98,7 +104,7 @@ class _Totals:
 
     sums: Sums
     tally: Floats
-    holders: list[Floats]
+    unit_counts: list[Floats]
     groups: int
     rest: Floats
     inputs: Floats  # where the search samples, its first round has each input's unweighted sum and sum of squares
@@ -175,7 +181,7 @@ def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
         focus = focus_of(inputs, design, moments, weights, minority / (minority + HALF_TRUST_LABELS))
     if state.trial is not None:
         promise[judgement.kept_rules] += KEPT_BONUS * promise.sum() / max(len(promise), 1)
-        allowed = allowed_splits(problem, totals.tally, totals.holders)
+        allowed = allowed_splits(problem, totals.tally, totals.unit_counts)
         children = state.trial.children(totals.tally, allowed, moments.rows, draws / "children")
         found_rule |= bool(children[1].max(initial=0) > CLEAR_SURPRISE * group_size)
         rules, promise = next_generation(
@@ -231,10 +237,10 @@ def _own_term(problem: Problem, design: Design, state: Search) -> _Totals:
     # The first fit reads every row, since only the whole is known to keep the floor. It shows what a sample can.
     rows, whole = problem.sampled(), state.guess is None and problem.plan.sample < 1
     sums, tally, rest = add_up(term(*chunk) for chunk in problem.chunks(rows))
-    holders = [] if state.trial is None else split_holders(problem, state.trial)
+    unit_counts = [] if state.trial is None else split_unit_counts(problem, state.trial)
     plain = np.zeros((2, len(design.read) * whole))
     total = Sums.over(every_row()) if whole else sums[0]
-    return _Totals(total, tally, holders, problem.count_groups(rows), rest, plain)
+    return _Totals(total, tally, unit_counts, problem.count_groups(rows), rest, plain)
 
 
 def _coarse(residuals: Floats) -> Floats:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hedgerow.numerics.losses import log_probabilities, output_count
-from hedgerow.outcomes.likelihoods import Likelihood
+from hedgerow.outcomes.families import Likelihood
 from hedgerow.storage.records import Floats, Integers
 
 LARGEST_SCORE = 16.0

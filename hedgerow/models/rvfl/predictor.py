@@ -6,11 +6,11 @@ from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.models.base import Predictor
 from hedgerow.models.calibration import Curve
-from hedgerow.models.regression.intervals import Readout
 from hedgerow.models.rvfl.backbone import Backbone, Layer
 from hedgerow.models.rvfl.features import Features
 from hedgerow.models.rvfl.inputs import inputs_of
 from hedgerow.outcomes import kind_of
+from hedgerow.regression.intervals import Readout
 from hedgerow.storage.records import Floats, record
 
 

@@ -127,7 +127,7 @@ class Trial:
         squares = np.stack([(contrasted**2).sum(axis=1), (weighted * contrasted).sum(axis=1)])
         return np.concatenate([np.stack([inside @ sides.T, weighted @ sides.T]), squares[..., None]], axis=2)
 
-    def holders(self, inputs: Singles) -> Floats:
+    def unit_counts(self, inputs: Singles) -> Floats:
         """The rows in each parent: under each condition, then in all."""
         sides = np.vstack([holds(self.conditions, inputs), np.ones(inputs.shape[1])])
         return np.asarray(evaluate(self.parents, inputs).astype(np.float64) @ sides.T)

@@ -5,7 +5,7 @@ import math
 from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
-from hedgerow.models.base import Cost
+from hedgerow.exchange.cost import Cost
 from hedgerow.models.smudc import fit_features, fit_paper, fit_solvers
 from hedgerow.models.smudc.pairs import Pairs
 from hedgerow.models.smudc.settings import SMUDCSettings

@@ -7,10 +7,10 @@ import numpy as np
 
 from hedgerow.data.schema import Schema
 from hedgerow.errors import RunFailed
+from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.base import Cost, Predictor
-from hedgerow.models.regression import fit as regression
+from hedgerow.models.base import Predictor
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder, encoder_inputs, input_order
 from hedgerow.models.tabfedsl.fit_head import LabelledRows, fit_heads
 from hedgerow.models.tabfedsl.head import SHARPENINGS, ColumnPieces, HeadFeatures
@@ -18,6 +18,7 @@ from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, describe, head_size
 from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor, TabFedSLScorePredictor
 from hedgerow.models.tabfedsl.settings import TabFedSLSettings
 from hedgerow.outcomes.task import Task
+from hedgerow.regression import fit as regression
 from hedgerow.storage.records import Booleans, Integers, Singles
 
 NUMBER_EXCHANGES = 3

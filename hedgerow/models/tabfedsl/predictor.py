@@ -8,10 +8,10 @@ from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.models.base import Predictor
-from hedgerow.models.regression import linear
-from hedgerow.models.regression.linear import LinearScore
 from hedgerow.models.tabfedsl.head import HeadFeatures, scores_of
 from hedgerow.numerics.losses import log_probabilities
+from hedgerow.regression import linear
+from hedgerow.regression.linear import LinearScore
 from hedgerow.storage.records import Floats, Singles, record
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from hedgerow.disclosure.tables import safe_cuts
 from hedgerow.numerics.intervals import BLOCKS, Estimate, divide, leave_out, macro_average
-from hedgerow.numerics.small_cells import safe_cuts
 from hedgerow.outcomes.classes.tally import Tally
 from hedgerow.storage.records import Floats, Integers
 

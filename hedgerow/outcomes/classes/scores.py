@@ -3,9 +3,9 @@
 import numpy as np
 
 from hedgerow.data.schema import Schema, Target
+from hedgerow.disclosure.tables import is_small
 from hedgerow.numerics import intervals
 from hedgerow.numerics.intervals import Estimate, Interval, Json, Scored, divide, leave_out, plain, ratio
-from hedgerow.numerics.small_cells import is_small
 from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.outcomes.classes import calibration_line, roc, tables
 from hedgerow.outcomes.classes.tally import Detail, Tally

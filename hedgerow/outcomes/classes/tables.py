@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 
 from hedgerow.data.schema import Target
+from hedgerow.disclosure.tables import hidden_cells, is_small, safe_cuts
 from hedgerow.numerics.intervals import Json, divide, plain
-from hedgerow.numerics.small_cells import hidden_cells, is_small, safe_cuts
 from hedgerow.outcomes.classes import roc
 from hedgerow.outcomes.classes.tally import THRESHOLDS, Detail, Tally
 from hedgerow.storage.records import AnyArray, Booleans, Floats

@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 
-from hedgerow.data.floors import Groups
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import Groups
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -80,7 +80,7 @@ class Quantity:
 class _Magnitudes:
     """The holders by their largest magnitude, zero first, and the sites that have a negative label or a fraction."""
 
-    holders: Integers
+    unit_counts: Integers
     rows: int
     nonzero: int
     signed: bool
@@ -107,13 +107,13 @@ def _agree(site: Site, table: Table, name: str, kind: str) -> Quantity:
 
     own, floor = partial(site.cached, ("labels", name), labels), table.settings.min_category_count
     sizes = site.sum(Release("magnitudes of the labels", "counts"), lambda: _magnitudes(*own()))
-    require_labels(name, int(sizes.holders.sum()), label_floor(table))
-    if sizes.holders[1:].sum() < label_floor(table):
+    require_labels(name, int(sizes.unit_counts.sum()), label_floor(table))
+    if sizes.unit_counts[1:].sum() < label_floor(table):
         raise BadInput(
             f"The target {name!r} is 0 in every row, or in all but fewer than min-category-count={floor}. "
             "There is nothing to learn from it."
         )
-    bound = MAGNITUDES[max(last_reached(sizes.holders, min(floor, int(sizes.holders[1:].sum()))), 1) - 1]
+    bound = MAGNITUDES[max(last_reached(sizes.unit_counts, min(floor, int(sizes.unit_counts[1:].sum()))), 1) - 1]
 
     def moments(centre: float, scale: float) -> Floats:
         values = (own()[0].clip(-bound, bound) - centre) / scale

@@ -15,7 +15,7 @@ from hedgerow.numerics.intervals import BLOCKS, Estimate, Json
 from hedgerow.outcomes import corrections
 from hedgerow.outcomes.base import UNLABELLED, Levels, Predictions
 from hedgerow.outcomes.corrections import Correction
-from hedgerow.outcomes.likelihoods import Normal, Poisson
+from hedgerow.outcomes.families import Normal, Poisson
 from hedgerow.outcomes.quantities import agreement, report, scores, tally
 from hedgerow.outcomes.quantities.agreement import Quantity
 from hedgerow.outcomes.quantities.tally import SMALLEST_MEAN, Detail, Errors

@@ -6,8 +6,8 @@ A sum over one row would be that row's label. So a site first joins its blocks a
 import numpy as np
 from scipy.special import xlogy
 
+from hedgerow.disclosure.tables import join_thin
 from hedgerow.numerics.intervals import BLOCKS
-from hedgerow.numerics.small_cells import join_thin
 from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes.base import Predictions
 from hedgerow.outcomes.quantities.agreement import Quantity

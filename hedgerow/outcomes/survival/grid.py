@@ -16,13 +16,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from hedgerow.data.floors import Groups
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import Groups
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.outcomes.likelihoods import events_by_interval, exposures
+from hedgerow.outcomes.families import events_by_interval, exposures
 from hedgerow.outcomes.regression import furthest, label_floor, last_reached, require_labels
 from hedgerow.outcomes.survival.reading import (
     count_statuses,
@@ -164,26 +164,26 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
     def sizes() -> tuple[Integers, Integers, bool, Integers, Integers]:
         times, events, groups = own()
         by_fraction = np.bincount(times % 1 > 0, minlength=2)
-        holders = furthest(events.astype(np.int64), 2, groups)
-        return holders, by_fraction, bool(times.any()), count_statuses(table, name, event), _misfits(times)
+        unit_counts = furthest(events.astype(np.int64), 2, groups)
+        return unit_counts, by_fraction, bool(times.any()), count_statuses(table, name, event), _misfits(times)
 
     def by_cell(inner: Floats, discrete: bool = False) -> Integers:
         """The holders of any label and of an event, and then the censored rows and the events."""
         times, events, groups = own()
         cells, size = np.searchsorted(inner, times) if discrete else cell_of(times, events, inner), len(inner) + 1
-        holders = [furthest(each, size, groups) for each in (cells, np.where(events > 0, cells, -1))]
-        return np.array([*holders, *(np.bincount(cells[events == each], minlength=size) for each in (0, 1))])
+        unit_counts = [furthest(each, size, groups) for each in (cells, np.where(events > 0, cells, -1))]
+        return np.array([*unit_counts, *(np.bincount(cells[events == each], minlength=size) for each in (0, 1))])
 
-    holders, by_fraction, positive, statuses, misfits = site.sum(Release("events", "counts"), sizes)
+    unit_counts, by_fraction, positive, statuses, misfits = site.sum(Release("events", "counts"), sizes)
     require_times(table, name, event, statuses)
-    require_labels(name, int(holders.sum()), label_floor(table))
+    require_labels(name, int(unit_counts.sum()), label_floor(table))
     if not positive:
         raise BadInput(f"The time {name!r} is 0 in every row. Name the column that holds the length of follow-up.")
-    if holders[1] < label_floor(table):
-        some = "no event" if floor == 1 or not holders[1] else f"fewer events than min-category-count={floor}"
+    if unit_counts[1] < label_floor(table):
+        some = "no event" if floor == 1 or not unit_counts[1] else f"fewer events than min-category-count={floor}"
         where = f"at site {site.name!r}" if site.count == 1 else f"at all {site.count} sites together"
         raise _too_few_events(table, event, f"{some} {where}")
-    whole, floor = bool(by_fraction[1] <= FRACTIONAL_SHARE * by_fraction.sum()), min(floor, int(holders[1]))
+    whole, floor = bool(by_fraction[1] <= FRACTIONAL_SHARE * by_fraction.sum()), min(floor, int(unit_counts[1]))
     octaves = with_edge(OCTAVES[2 * whole <= OCTAVES], horizon, whole)
     reached = site.sum(Release("follow-up by octave", "counts"), lambda: by_cell(octaves)[0])
     if horizon is not None and reached[np.searchsorted(octaves, horizon) + 1 :].sum() < floor:
@@ -245,12 +245,12 @@ def _misfits(times: Floats) -> Integers:
     return np.logical_not(fits).astype(np.int64)
 
 
-def cut_octaves(octaves: Floats, holders: Integers, floor: int, whole: bool) -> Floats:
+def cut_octaves(octaves: Floats, unit_counts: Integers, floor: int, whole: bool) -> Floats:
     """The inner edges of the cells, from the holders below each of the `octaves` and above the last."""
     edges = [octaves[:1]]
-    for low, high, held in zip(octaves, octaves[1:], holders[1:], strict=False):
+    for low, high, held in zip(octaves, octaves[1:], unit_counts[1:], strict=False):
         # A horizon may have made an octave short, and its cells are to be no narrower than a whole one's.
-        pieces = MOST_CROWDED_PIECES if held > CROWDED_SHARE * np.log2(high / low) * holders.sum() else MOST_PIECES
+        pieces = MOST_CROWDED_PIECES if held > CROWDED_SHARE * np.log2(high / low) * unit_counts.sum() else MOST_PIECES
         most = min(pieces, held / (2 * floor), (high - low) / max(2 * whole, high / 2 / pieces))
         cuts = np.linspace(low, high, 1 + 2 ** int(np.log2(max(most, 1))))[1:]
         edges.append(np.append(np.floor(cuts[:-1]) if whole else cuts[:-1], high))
@@ -260,19 +260,24 @@ def cut_octaves(octaves: Floats, holders: Integers, floor: int, whole: bool) -> 
 def _follow_up(
     name: str, event: str, inner: Floats, counts: Integers, horizon: float | None, whole: bool, floor: int
 ) -> FollowUp:
-    holders, event_holders, *rows = counts
+    unit_counts, event_unit_counts, *rows = counts
     # Fewer rows than the floor lie beyond either end, and they join the cell at that end.
-    first, last = len(inner) - last_reached(holders[::-1], floor), min(last_reached(holders, floor), len(inner) - 1)
+    first, last = (
+        len(inner) - last_reached(unit_counts[::-1], floor),
+        min(last_reached(unit_counts, floor), len(inner) - 1),
+    )
     bounds = np.unique([0, *inner[max(min(first, last) - 1, 0) : last + 1], *([] if horizon is None else [horizon])])
     if len(bounds) > 2 and bounds[-1] != horizon:  # the last cell may be a whole octave, with its few rows at its start
         bounds[-1] = min(bounds[-1], bounds[-2] + max(2 * whole, bounds[-2] / MOST_PIECES))
     places = np.searchsorted(bounds[1:-1], np.append(inner, np.inf))
-    event_holders, censored, events = (np.bincount(places, each, len(bounds) - 1) for each in (event_holders, *rows))
+    event_unit_counts, censored, events = (
+        np.bincount(places, each, len(bounds) - 1) for each in (event_unit_counts, *rows)
+    )
     if horizon is None:
         below = np.append(0, np.cumsum(censored + events))
         median, candidates = np.interp(below[-1] / 2, below, bounds), bounds[1 : max(len(bounds) - 1, 2)]
         horizon = float(candidates[np.abs(candidates - median).argmin()])
-    edges = bounds[_joined(event_holders, max(floor, FEWEST_EVENTS, event_holders.sum() / MOST_INTERVALS))]
+    edges = bounds[_joined(event_unit_counts, max(floor, FEWEST_EVENTS, event_unit_counts.sum() / MOST_INTERVALS))]
     onset = float(inner[start - 1]) if (start := min(first, last)) and inner[start - 1] < edges[1] else 0.0
     target = FollowUp(name, event, np.zeros(0), bounds, edges, horizon, whole, onset)
     middles = target.position((bounds[1:] + bounds[:-1]) / 2)
@@ -285,14 +290,14 @@ def _discrete_follow_up(
     name: str, event: str, times: Floats, counts: Integers, horizon: float | None, whole: bool, floor: int
 ) -> FollowUp:
     """From the counts at each of the `times`, and beyond the last."""
-    holders, event_holders, censored, events = np.column_stack([counts[:, :-2], counts[:, -2:].sum(axis=1)])
+    unit_counts, event_unit_counts, censored, events = np.column_stack([counts[:, :-2], counts[:, -2:].sum(axis=1)])
     at_horizon = -1 if horizon is None else int(np.flatnonzero((times <= horizon) & (events > 0)).max(initial=-1))
     least = float(floor)
-    while len(ends := _interval_ends(event_holders, least, at_horizon, floor)) > MOST_INTERVALS:
+    while len(ends := _interval_ends(event_unit_counts, least, at_horizon, floor)) > MOST_INTERVALS:
         least *= 1.2
-    edges, reached = times[ends], times[last_reached(holders, floor)]
+    edges, reached = times[ends], times[last_reached(unit_counts, floor)]
     if horizon is None:
-        median = times[np.searchsorted(np.cumsum(holders), holders.sum() / 2)]
+        median = times[np.searchsorted(np.cumsum(unit_counts), unit_counts.sum() / 2)]
         candidates = edges[(edges > 0) & (edges < reached)]
         if not len(candidates):
             candidates = np.array([max(reached, edges[0], times[1])])

@@ -14,7 +14,7 @@ from hedgerow.numerics.intervals import BLOCKS, Estimate, Json
 from hedgerow.outcomes import corrections
 from hedgerow.outcomes.base import UNLABELLED, Levels, Predictions
 from hedgerow.outcomes.corrections import Correction
-from hedgerow.outcomes.likelihoods import SMALLEST, Hazards
+from hedgerow.outcomes.families import SMALLEST, Hazards
 from hedgerow.outcomes.regression import RegressionKind, targets_of
 from hedgerow.outcomes.survival import grid, reading, report, scores, tally
 from hedgerow.outcomes.survival.grid import FollowUp

@@ -6,9 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 from hedgerow.data.schema import Schema
+from hedgerow.disclosure.tables import even_cuts, is_small, safe_cuts
 from hedgerow.numerics import intervals
 from hedgerow.numerics.intervals import Estimate, Json, Scored, divide, leave_out, plain, ratio
-from hedgerow.numerics.small_cells import even_cuts, is_small, safe_cuts
 from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.outcomes.regression import targets_of
 from hedgerow.outcomes.survival.grid import FollowUp

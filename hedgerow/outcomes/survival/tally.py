@@ -12,7 +12,7 @@ import numpy as np
 from hedgerow.numerics.intervals import BLOCKS
 from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes.base import Predictions
-from hedgerow.outcomes.likelihoods import SMALLEST, exposures
+from hedgerow.outcomes.families import SMALLEST, exposures
 from hedgerow.outcomes.survival.grid import ROUNDING, FollowUp
 from hedgerow.storage.records import AnyArray, Floats, Integers, record
 

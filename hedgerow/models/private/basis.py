@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hedgerow.counting.noisy_histograms import Cells, Histogram, quantiles
 from hedgerow.data.encoding import Rows
-from hedgerow.private.histograms import Cells, Histogram, quantiles
 from hedgerow.storage.records import Floats, Integers, record
 
 MOST_FEATURES = 400

@@ -6,8 +6,8 @@ import numpy as np
 
 from hedgerow.data.encoding import Rows, standardise
 from hedgerow.data.schema import Schema
-from hedgerow.models.regression.intervals import Readout
 from hedgerow.outcomes import kind_of
+from hedgerow.regression.intervals import Readout
 from hedgerow.storage.records import Floats, record
 
 

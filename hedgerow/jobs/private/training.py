@@ -2,12 +2,13 @@
 
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.private import scores
+from hedgerow.jobs.private.guarantee import guarantee
+from hedgerow.jobs.private.schema import COUNTS_SHARE, agree
 from hedgerow.models.model import Model
+from hedgerow.models.private import fit
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes.task import task_of
-from hedgerow.private import fit, scores
-from hedgerow.private.guarantee import guarantee
-from hedgerow.private.schema import COUNTS_SHARE, agree
 
 DESIGN = "training rows"
 

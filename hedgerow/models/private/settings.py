@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from hedgerow.settings.common import Settings
-from hedgerow.settings.methods import PRIVATE, Method
+from hedgerow.settings.methods import Method
 
 # A key that is not listed here is refused, so that a new one cannot slip under the guarantee unexamined.
 _COVERED = {
@@ -33,4 +33,4 @@ class PrivateSettings(Settings):
         return self
 
 
-METHOD = Method(PrivateSettings, f"hedgerow.{PRIVATE}.fit", ("classes", "number"), baselines={})
+METHOD = Method(PrivateSettings, "hedgerow.models.private.fit", ("classes", "number"), baselines={})

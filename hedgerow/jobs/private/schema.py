@@ -2,17 +2,17 @@
 
 import numpy as np
 
+from hedgerow.counting import noisy_histograms as histograms
+from hedgerow.counting.noisy_histograms import Cells, Histogram
 from hedgerow.data.cells import value_key
 from hedgerow.data.schema import Categorical, Numeric, Schema, Target
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.private.reading import training_columns
+from hedgerow.models.private.basis import Basis
 from hedgerow.outcomes.classes.event_class import event_class
 from hedgerow.outcomes.quantities.agreement import Quantity
-from hedgerow.private import histograms
-from hedgerow.private.basis import Basis
-from hedgerow.private.histograms import Cells, Histogram
-from hedgerow.private.reading import training_columns
 from hedgerow.storage.records import record
 
 COUNTS_SHARE = 0.1

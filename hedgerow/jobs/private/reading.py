@@ -13,8 +13,8 @@ from hedgerow.data.criteria import criteria_of
 from hedgerow.data.harmonise import SiteReading
 from hedgerow.data.notation import Conventions
 from hedgerow.errors import BadInput
+from hedgerow.models.private.basis import MOST_FEATURES
 from hedgerow.numerics.noise import require_opendp
-from hedgerow.private.basis import MOST_FEATURES
 from hedgerow.settings import Settings, resolve, resolve_run
 
 

@@ -15,7 +15,7 @@ from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
 from hedgerow.numerics import evidence
 from hedgerow.numerics.evidence import Noise, NormalEquations
-from hedgerow.outcomes.likelihoods import Likelihood, Scatter
+from hedgerow.outcomes.families import Likelihood, Scatter
 from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
 # The left-out rows helped to choose the features, so their residuals run a little small, and more so when they are few.

@@ -7,6 +7,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from hedgerow.counting import noisy_histograms as histograms
+from hedgerow.counting.noisy_histograms import CELLS, Cells
 from hedgerow.data.cells import name_key, value_key
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
@@ -14,11 +16,9 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.row_terms import Noisy, RowTerms, noisy_sum
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.describe.cohort import EVERYONE, QUANTILES, Cell, Cohort, Figures, Group
+from hedgerow.jobs.private.guarantee import guarantee
+from hedgerow.jobs.private.reading import described_columns
 from hedgerow.numerics.intervals import Json
-from hedgerow.private import histograms
-from hedgerow.private.guarantee import guarantee
-from hedgerow.private.histograms import CELLS, Cells
-from hedgerow.private.reading import described_columns
 from hedgerow.storage.records import Floats, Integers
 
 SHARES = {"counts by subgroup": 0.4, "moments by subgroup": 0.3, "histograms by subgroup": 0.3}

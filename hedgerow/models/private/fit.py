@@ -8,11 +8,11 @@ import numpy as np
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.row_terms import Noisy, RowTerms, noisy_sum
 from hedgerow.exchange.site import Site
+from hedgerow.models.private.basis import INTERCEPT, Basis
+from hedgerow.models.private.predictor import PrivatePredictor
 from hedgerow.numerics.losses import log_probabilities, output_count
 from hedgerow.outcomes.regression import targets_of
 from hedgerow.outcomes.task import Task
-from hedgerow.private.basis import INTERCEPT, Basis
-from hedgerow.private.predictor import PrivatePredictor
 from hedgerow.storage.records import Floats, record
 
 GRAM_SHARE = 0.15

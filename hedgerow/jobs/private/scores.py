@@ -11,12 +11,12 @@ from hedgerow.data.schema import Target
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.row_terms import Noisy, RowTerms, noisy_sum
 from hedgerow.exchange.site import Site
+from hedgerow.models.private.basis import INTERCEPT
+from hedgerow.models.private.predictor import PrivatePredictor
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes.quantities.agreement import Quantity
 from hedgerow.outcomes.regression import targets_of
 from hedgerow.outcomes.task import Task
-from hedgerow.private.basis import INTERCEPT
-from hedgerow.private.predictor import PrivatePredictor
 from hedgerow.storage.records import Floats, Integers
 
 SHARE = 0.05

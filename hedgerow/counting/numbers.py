@@ -26,13 +26,13 @@ _INSIDE = 0.382  # of a cell's width, where no round number lies
 class Cells:
     """Disjoint cells in increasing order. Cell i holds the keys from `starts[i]`, at most `2 ** shifts[i]` of them.
 
-    `holders` counts the groups in each cell or, where there are no groups, the rows again.
+    `unit_counts` counts the groups in each cell or, where there are no groups, the rows again.
     """
 
     starts: Integers
     shifts: Integers
     counts: Integers
-    holders: Integers
+    unit_counts: Integers
 
     def fullest(self) -> tuple[int, int]:
         """The first key of the cell with the most rows, and the key after its last."""
@@ -69,7 +69,7 @@ def cell_budget(columns: int) -> int:
 def cut(cells: Cells, budget: int, floor: int) -> Cells:
     """The pieces of the cells, yet to be counted. A cell gets pieces in proportion to its rows."""
     share = cells.counts / max(cells.counts[cells.starts != 0].sum(), 1)
-    pieces = np.minimum(share * budget, cells.holders / floor)
+    pieces = np.minimum(share * budget, cells.unit_counts / floor)
     bits = np.minimum(np.floor(np.log2(np.maximum(pieces, 1))).astype(np.int64), cells.shifts)
     cell = np.repeat(np.arange(len(bits)), 1 << bits)
     shifts, piece = (cells.shifts - bits)[cell], np.arange(len(cell)) - np.searchsorted(cell, cell)
@@ -98,15 +98,15 @@ def value_of(key: int) -> float:
     return float(values_of(np.array([key]))[0])
 
 
-def occupied(cells: Cells, counts: Integers, holders: Integers) -> Cells:
+def occupied(cells: Cells, counts: Integers, unit_counts: Integers) -> Cells:
     """The cells that hold rows, given their network-wide counts."""
     held = np.flatnonzero(counts)
-    return Cells(cells.starts[held], cells.shifts[held], counts[held], holders[held])
+    return Cells(cells.starts[held], cells.shifts[held], counts[held], unit_counts[held])
 
 
 def has_moments(cells: Cells, floor: int) -> bool:
     """Whether the fullest cell's moments are summed. Two moments of two rows would give both values."""
-    return bool(len(cells.counts) and cells.holders[cells.counts.argmax()] > 2 * floor)
+    return bool(len(cells.counts) and cells.unit_counts[cells.counts.argmax()] > 2 * floor)
 
 
 def moments(values: Floats, keys: tuple[int, int]) -> Integers:
@@ -129,7 +129,7 @@ def zoomed(grid: Cells, coarse: Cells, words: Integers, budget: int, floor: int)
         return grid
     total, squares = (sum(word << _WORD_BITS * place for place, word in enumerate(each)) for each in words.tolist())
     cell, (start, end) = coarse.counts.argmax(), coarse.fullest()
-    rows, pieces = int(coarse.counts[cell]), min(budget, int(coarse.holders[cell]) // floor)
+    rows, pieces = int(coarse.counts[cell]), min(budget, int(coarse.unit_counts[cell]) // floor)
     mean, reach = start + total // rows, _ZOOM_DEVIATIONS * math.isqrt(rows * squares - total**2) // rows
     shift = (2 * reach // pieces).bit_length()
     if reach >= (end - start) // pieces:
@@ -150,7 +150,7 @@ def describe(name: str, cells: Cells, missing: int, floor: int, source: str = ""
     if floor > 1:  # the lowest cell's start may be one row's value
         values[0] = value_of(int(cells.starts[0]) + int(_INSIDE * 2 ** int(cells.shifts[0])))
     tame = values[_within_fence(values, cells.counts)]
-    values, counts = _bins(np.clip(values, tame[0], tame[-1]), cells.counts, cells.holders, floor)
+    values, counts = _bins(np.clip(values, tame[0], tame[-1]), cells.counts, cells.unit_counts, floor)
     centre = values[0] + np.average(values - values[0], weights=counts)
     scale = np.sqrt(np.average((values - centre) ** 2, weights=counts))
     ranks, knots = (np.cumsum(counts) - counts / 2) / counts.sum(), _knots(counts)
@@ -162,11 +162,11 @@ def describe(name: str, cells: Cells, missing: int, floor: int, source: str = ""
     )
 
 
-def _bins(values: Floats, counts: Integers, holders: Integers, floor: int) -> tuple[Floats, Integers]:
+def _bins(values: Floats, counts: Integers, unit_counts: Integers, floor: int) -> tuple[Floats, Integers]:
     """Join neighbouring cells until each bin reaches the floor. A thin run between full cells joins the nearer."""
-    full = holders >= floor
+    full = unit_counts >= floor
     firsts, waiting = [0], 0
-    for cell, held in enumerate(holders.tolist()):
+    for cell, held in enumerate(unit_counts.tolist()):
         joins_last = 0 < waiting < floor and full[cell] and len(firsts) > 1
         if joins_last and values[firsts[-1]] - values[firsts[-1] - 1] < values[cell] - values[cell - 1]:
             firsts[-1] = cell

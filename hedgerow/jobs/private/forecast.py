@@ -14,11 +14,11 @@ from hedgerow.data.notation import UNSTATED
 from hedgerow.data.rows import rows_of
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
+from hedgerow.jobs.private.reading import training_columns
+from hedgerow.jobs.private.rehearsal import Rehearsal
+from hedgerow.jobs.private.training import train
 from hedgerow.numerics.noise import rho_of
 from hedgerow.outcomes.regression import targets_of
-from hedgerow.private.reading import training_columns
-from hedgerow.private.rehearsal import Rehearsal
-from hedgerow.private.training import train
 from hedgerow.settings import Settings
 from hedgerow.storage.records import AnyArray, Floats
 

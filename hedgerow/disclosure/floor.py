@@ -25,17 +25,17 @@ REMAINDER, NO_CATEGORY, FIRST_LEVEL = range(3)  # a categorical column's marks: 
 class Marks:
     """One column's holders, of shape (parts, marks), and the rows of each mark."""
 
-    holders: Integers
+    unit_counts: Integers
     rows: Integers
 
     @staticmethod
     def of(marks: Integers, size: int, parts: Integers, count: int, groups: Groups) -> "Marks":
         """From each row's mark, of `size`, and its part, of `count`."""
-        holders = count_holders(parts * size + marks, count * size, groups)
-        return Marks(holders.reshape(count, size), np.bincount(marks, minlength=size))
+        unit_counts = count_units(parts * size + marks, count * size, groups)
+        return Marks(unit_counts.reshape(count, size), np.bincount(marks, minlength=size))
 
 
-def count_holders(codes: AnyArray, size: int, groups: Groups) -> Integers:
+def count_units(codes: AnyArray, size: int, groups: Groups) -> Integers:
     """How many rows, or groups, hold each code from 0 up. Negative codes are not counted."""
     if groups is not None:
         codes = pd.unique((pd.factorize(groups)[0] * size + codes)[codes >= 0]) % max(size, 1)

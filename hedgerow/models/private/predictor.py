@@ -5,9 +5,9 @@ import numpy as np
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.models.base import Predictor
+from hedgerow.models.private.basis import Basis
 from hedgerow.numerics.losses import log_probabilities
 from hedgerow.outcomes.regression import targets_of
-from hedgerow.private.basis import Basis
 from hedgerow.storage.records import Floats, record
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hedgerow.data.histograms import Cells, values_of
+from hedgerow.counting.numbers import Cells, values_of
 from hedgerow.storage.records import Floats, Integers, record
 
 MOST_DECIMALS = 3

@@ -11,18 +11,18 @@ import numpy as np
 
 from hedgerow.data.encoding import CHUNK_ROWS, Rows, standardise
 from hedgerow.data.schema import Schema
+from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.base import Cost
-from hedgerow.models.regression.intervals import Intervals, Readout, Spread, numbers_sent
-from hedgerow.models.regression.linear import LinearScore
 from hedgerow.numerics import evidence
 from hedgerow.numerics.evidence import NormalEquations, Ridge
 from hedgerow.numerics.leave_out import leave_out_shift, whole_groups
 from hedgerow.numerics.sums import add_up
 from hedgerow.outcomes import likelihoods_of
-from hedgerow.outcomes.likelihoods import Likelihood, Scatter
+from hedgerow.outcomes.families import Likelihood, Scatter
 from hedgerow.outcomes.task import Task
+from hedgerow.regression.intervals import Intervals, Readout, Spread, numbers_sent
+from hedgerow.regression.linear import LinearScore
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 USUAL_STEPS = 6

@@ -1,0 +1,22 @@
+"""The job `check`: agree the schema, forecast what training would cost, and compare the sites."""
+
+from hedgerow.exchange.site import Site
+from hedgerow.jobs.check import agree_key, review
+from hedgerow.jobs.check.subject import Subject
+from hedgerow.jobs.job import Inputs
+from hedgerow.jobs.preparing import include_rows, plan_of, prepare_task
+from hedgerow.jobs.results import JobResult
+from hedgerow.jobs.schema import agree_schema
+from hedgerow.jobs.schema.settling import settle_columns
+
+
+def check_sites(site: Site, inputs: Inputs) -> JobResult:
+    table, plan = settle_columns(site, inputs.table, plan_of(site, inputs, inputs.table), fill_flags=False)
+    inclusion = include_rows(site, table, inputs.limits)
+    agreement, key = site.together(
+        lambda: site.shared(agree_schema, site, table, plan, inputs.limits), lambda: agree_key(site, table.settings)
+    )
+    task, _, cost = prepare_task(site, table, agreement, inputs.limits)
+    subject = Subject.of_schema(table, task.schema, table.settings.estimates_effects)
+    findings = site.shared(review, site, subject, key, inputs.limits, task)
+    return JobResult(task.schema, {"forecast": cost, **inclusion, "warnings": agreement.warnings}, findings)

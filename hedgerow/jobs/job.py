@@ -1,0 +1,101 @@
+"""What a job is, and what it reads at one site."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from hedgerow.data.criteria import side_columns
+from hedgerow.data.table import Table
+from hedgerow.disclosure.identifiers import Identifiers
+from hedgerow.exchange.site import Site
+from hedgerow.jobs import patients
+from hedgerow.jobs.complete_rows import (
+    check_offsets,
+)
+from hedgerow.jobs.inclusion import (
+    before_criteria,
+    check_side_columns,
+    keeps_too_few,
+)
+from hedgerow.jobs.results import JobResult
+from hedgerow.jobs.row_layout import check_rows
+from hedgerow.jobs.schema.columns import Introduction, introduce
+from hedgerow.jobs.schema.limits import Limits
+from hedgerow.jobs.schema.value_labels import codings_of
+from hedgerow.models.model import Model
+from hedgerow.outcomes.task import task_of
+from hedgerow.settings import Launch
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a job reads at one site: the rows that meet `--where`. `introductions` gives every site's, by its name.
+
+    A job that reads fewer rows puts them to `admit`, which refuses what the site's policy does not allow.
+    """
+
+    table: Table
+    model: Model | None
+    introductions: Callable[[], dict[str, Introduction]]
+    limits: Limits
+    admit: Callable[[Table], None]
+
+
+@dataclass(frozen=True)
+class Job:
+    """`reads` is the key of `site.toml` that names its file. With `needs_model`, it gets the run's `model`.
+
+    `roles` gives the table as the job sees it.
+    """
+
+    name: str
+    work: Callable[[Site, Inputs], JobResult | None]
+    reads: Literal["data", "evaluation-data"] = "data"
+    needs_model: bool = False
+    writes_folder: bool = False
+    roles: Callable[[Table], Table] = lambda table: table
+
+    def introduce(self, inputs: Inputs, identifiers: Callable[[Table], Identifiers]) -> Introduction:
+        """What a site says in the first round. A wrong file is refused here, before any site has sent a statistic."""
+        # Of a few kept rows, each column's kind and each refusal would tell of someone's record. So the kinds are
+        # those of all the rows, and labels and layout, which `--where` may be there to mend, are not judged yet.
+        is_thin = len(inputs.table) > 0 and keeps_too_few(inputs.table)
+        table = before_criteria(inputs.table) if is_thin else inputs.table
+        judged = replace(table, positions=table.positions[:0]) if is_thin else table
+        if side_columns(table):
+            check_side_columns(table, identifiers(table))
+        if inputs.model is None:
+            check_offsets(table)
+            introduction = introduce(self.roles(table), identifiers(table), judge_labels=not is_thin)
+        else:
+            task_of(inputs.model.schema, judged)
+            introduction = Introduction({}, {}, (), False, {}, {}, codings=codings_of(table, ()))
+        repeated = patients.repeated_identifier(judged, identifiers(table))
+        check_rows(judged, repeated, draws_curves=self.name == "describe")
+        return replace(introduction, repeated=repeated)
+
+    def run(self, site: Site, inputs: Inputs) -> JobResult | None:
+        """Do the job's `work`, with the rows in groups if the run names none and a site's identifier repeats."""
+        settings = inputs.table.settings
+        if settings.group is not None or settings.epsilon is not None:
+            return self.work(site, inputs)
+        found = site.shared(
+            lambda: {name: own.repeated for name, own in inputs.introductions().items() if own.repeated}
+        )
+        if not found:
+            return self.work(site, inputs)
+        group = site.cached("group", lambda: patients.agreed_group(found))
+        table = site.cached("grouped", lambda: patients.grouped(inputs.table, group, found.get(site.name, "")))
+        if site.name not in found and group in inputs.table:  # another site named the column
+            inputs.admit(table)
+        if (result := self.work(site, replace(inputs, table=table))) is None:
+            return None
+        warnings = [patients.grouping_notice(group, result.cohort is not None), *result.metrics["warnings"]]
+        return replace(result, metrics=result.metrics | {"warnings": warnings, "settings": {"group": group}})
+
+    def folder(self, launch: Launch, run_id: int, embedded: bool) -> Path | None:
+        """Where the result is saved. Only a caller in the same process can take it without a folder."""
+        if not self.writes_folder or (embedded and launch.out is None):
+            return None
+        return Path(launch.out or f"runs/flower-{run_id}")

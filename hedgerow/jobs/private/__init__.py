@@ -1,0 +1,1 @@
+"""The jobs of a run with `epsilon`: training, describing, and forecasting what the noise will cost."""

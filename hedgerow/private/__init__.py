@@ -1,1 +1,0 @@
-"""Training and describing under differential privacy: from a codebook and noisy sums alone."""
