@@ -9,7 +9,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.site import Site
 from hedgerow.outcomes.task import Task
-from hedgerow.settings import Settings, method_named
+from hedgerow.settings import method_named
 from hedgerow.settings.methods import loading
 from hedgerow.storage.records import Booleans, Floats
 
@@ -70,28 +70,19 @@ class Learner(Protocol):
         """The cost of that many fits. It raises `BadInput` for a table that the method cannot take."""
 
 
-class Estimation(NamedTuple):
-    """A fit that reports its effects.
+class Fitting(NamedTuple):
+    """The fits of one run, which may need one more exchange before the first of them can be saved.
 
-    `finish` takes one more exchange. It gives the predictor to save, in place of the first, and keys of the metrics.
+    Attributes
+    ----------
+    predictors
+        The predictor of all the labels, and then that of each fold.
+    finish
+        Gives the predictor to save and keys of the metrics. Its exchange shares the round of the held-out scores.
     """
 
     predictors: list[Predictor]
     finish: Callable[[], tuple[Predictor, dict[str, Any]]]
-
-
-class Estimator(Learner, Protocol):
-    """The module of a method whose settings say that it `estimates_effects`."""
-
-    def estimate(self, site: Site, task: Task, settings: Any, trainings: list[Booleans]) -> Estimation:
-        """`fit`, for a run that `has_effects`."""
-
-
-def has_effects(schema: Schema, settings: Settings) -> bool:
-    """Whether a run reports coefficients. A target of more than two classes has no one effect for each term."""
-    return settings.estimates_effects and all(
-        each.kind != "classes" or len(each.classes) == 2 for each in schema.targets
-    )
 
 
 def learner_of(method: str) -> Learner:

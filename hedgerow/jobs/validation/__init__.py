@@ -1,8 +1,9 @@
 """Fit a method beside its baselines, then score them all on the same held-out rows in one more round."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import cast
+from typing import Any
 
 import numpy as np
 
@@ -16,22 +17,30 @@ from hedgerow.jobs.validation.baselines import Baselines, fit_baselines
 from hedgerow.jobs.validation.by_subgroup import Subgroups, SubgroupScorer
 from hedgerow.jobs.validation.folds import NOT_SCORED, Design, Folds, Split
 from hedgerow.jobs.validation.scoring import ScoredRows, extent, generator_for, own_totals, pool_totals, shared_metrics
-from hedgerow.models.base import Estimation, Estimator, Predict, Predictor, has_effects, learner_of
+from hedgerow.models.base import Fitting, Predict, Predictor, learner_of
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
 from hedgerow.storage.records import Booleans
 
+Fit = Callable[[Site, Task, Any, list[Booleans]], Fitting]
+
+
+def fit_method(site: Site, task: Task, settings: Settings, trainings: list[Booleans]) -> Fitting:
+    """Fit the run's method to the rows of each mask. It has nothing to add in the round of the scores."""
+    predictors = learner_of(settings.method).fit(site, task, settings, trainings)
+    return Fitting(predictors, lambda: (predictors[0], {}))
+
 
 def fit_and_score(
-    site: Site, task: Task, settings: Settings, split: Split, limits: Limits = NO_LIMITS
+    site: Site, task: Task, settings: Settings, split: Split, limits: Limits = NO_LIMITS, fit: Fit = fit_method
 ) -> tuple[Predictor, Json]:
     """The predictor fitted on every label, and the metrics of the fits that held labels out."""
     design, folds, local = split.design, split.folds, split.local
     everything = np.ones(len(task.rows), dtype=bool)
     if not design.fits:
-        predictor, effects = _fit(site, task, settings, [everything]).finish()
+        predictor, effects = fit(site, task, settings, [everything]).finish()
         return predictor, effects | {"scores": {}, "validation": {"design": design.name}}
     scorer, scored = SubgroupScorer(site, task, limits), folds.of_rows != NOT_SCORED
 
@@ -40,7 +49,7 @@ def fit_and_score(
         return withheld, site.shared(scorer.agree, scored, site.name in withheld) if settings.by else None
 
     (predictors, finish), baselines, (withheld, subgroups) = site.together(
-        lambda: _fit(site, task, settings, [everything, *folds.trainings]),
+        lambda: fit(site, task, settings, [everything, *folds.trainings]),
         lambda: fit_baselines(site, task, settings, folds) if settings.baselines else None,
         who_is_shown,
     )
@@ -48,14 +57,6 @@ def fit_and_score(
     scoring = _ScoringRound(site, task, settings, design, folds, local, models, baselines, withheld, scorer, subgroups)
     (predictor, effects), metrics = site.together(finish, lambda: shared_metrics(site, scoring.metrics))
     return predictor, effects | metrics
-
-
-def _fit(site: Site, task: Task, settings: Settings, trainings: list[Booleans]) -> Estimation:
-    learner = learner_of(settings.method)
-    if has_effects(task.schema, settings):
-        return cast(Estimator, learner).estimate(site, task, settings, trainings)
-    predictors = learner.fit(site, task, settings, trainings)
-    return Estimation(predictors, lambda: (predictors[0], {}))
 
 
 @dataclass(frozen=True)

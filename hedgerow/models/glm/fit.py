@@ -14,13 +14,12 @@ from hedgerow.errors import BadInput
 from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.base import Predictor, has_effects
+from hedgerow.models.base import Predictor
 from hedgerow.models.glm import logistic
-from hedgerow.models.glm.fit_solvers import estimate
 from hedgerow.models.glm.logistic import LogisticSearch, LogisticSpectrum
 from hedgerow.models.glm.predictor import GLMPredictor, LinearPredictor
 from hedgerow.models.glm.settings import GLMSettings
-from hedgerow.models.glm.terms import Formula
+from hedgerow.models.glm.terms import Formula, has_effects
 from hedgerow.numerics.losses import Loss, output_count
 from hedgerow.numerics.sums import add_up, symmetric, triangle_of
 from hedgerow.outcomes import kind_of
@@ -28,8 +27,6 @@ from hedgerow.outcomes.base import UNLABELLED
 from hedgerow.outcomes.task import Task
 from hedgerow.regression import fit as regression
 from hedgerow.storage.records import Booleans, Floats, Integers, record
-
-__all__ = ["cost", "estimate", "fit"]
 
 MOST_INPUTS = 2048
 USUAL_STEPS = 4
@@ -65,7 +62,7 @@ def cost(schema: Schema, settings: GLMSettings, fits: int) -> Cost:
             f"The columns and their categories make {width:,} inputs, and glm takes at most {MOST_INPUTS:,}. "
             "Leave some out with --ignore, or use another method."
         )
-    if has_effects(schema, settings):
+    if settings.estimates_effects and has_effects(schema):
         return _cost_of_effects(Formula(schema, settings, {}), fits)
     if settings.effect_keys:
         raise BadInput(

@@ -16,7 +16,7 @@ from hedgerow.disclosure.tables import is_small
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.base import Estimation, Predictor
+from hedgerow.models.base import Fitting, Predictor
 from hedgerow.models.glm import wording
 from hedgerow.models.glm.effects import Effects, heterogeneity, wald
 from hedgerow.models.glm.families import Exponential, Linear, Logistic, Rates, Sample
@@ -54,7 +54,7 @@ class Progress:
         )
 
 
-def estimate(site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans]) -> Estimation:
+def estimate(site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans]) -> Fitting:
     """The first mask has every row, and the others are the folds'."""
     formula = Formula(task.schema, settings, task.spellings, site.count)
     fits = [(task, trainings[0], True), *((task.for_fit(at), rows, False) for at, rows in enumerate(trainings))]
@@ -75,7 +75,7 @@ class _Regression:
     def exact(self) -> list[Problem]:
         return [own[0] for own in self.problems]
 
-    def run(self, task: Task) -> Estimation:
+    def run(self, task: Task) -> Fitting:
         site, most = self.site, self.formula.settings.exchanges
         in_folds = site.shared(check_terms, site, self.exact, task.fits[-1].fold if task.fits else None)
         start = Progress([[each.start(in_folds | (at < 2)) for at, each in enumerate(own)] for own in self.problems])
@@ -102,7 +102,7 @@ class _Regression:
             ] * (not in_folds.all())
             return predictor, metrics
 
-        return Estimation(list(predictors), partial(site.shared, finish))
+        return Fitting(list(predictors), partial(site.shared, finish))
 
     def _step(self, progress: Progress) -> Progress:
         going = [

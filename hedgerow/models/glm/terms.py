@@ -50,6 +50,11 @@ class Factor:
 Term = tuple[Factor, ...]
 
 
+def has_effects(schema: Schema) -> bool:
+    """Whether each term has one effect on each target. On a target of more than two classes it has not."""
+    return all(target.kind != "classes" or len(target.classes) == 2 for target in schema.targets)
+
+
 def matrix_of(
     schema: Schema, rows: Rows, terms: Sequence[Term], unknown_as_average: bool = False, wild: float = np.inf
 ) -> Floats:
