@@ -1,0 +1,104 @@
+"""Writes a job's typed result as the keys of `metrics.json`, which docs/metrics.md defines.
+
+The pages and the terminal read only these keys, so the file holds every number that they show.
+"""
+
+from dataclasses import asdict
+
+from hedgerow.jobs.results import Comparison, Gain, Importance, JobResult, Joining, ScoreSheet, Validation
+from hedgerow.numerics.intervals import Json
+from hedgerow.outcomes import kind_of
+
+
+def metrics_of(result: JobResult) -> Json:
+    """Give the sites' part of the metrics. A part that the job does not have gets no key."""
+    parts = {
+        "cohort": result.cohort_summary,
+        "survival": result.survival,
+        "inclusion": result.inclusion,
+        "privacy": result.privacy,
+        "forecast": result.forecast,
+        "model_id": result.model.model_id if result.model else result.scored_model_id,
+    }
+    metrics = result.metrics | {key: part for key, part in parts.items() if part}
+    if result.validation is not None:
+        metrics |= validation_metrics(result.validation, kind_of(result.schema).rise_name)
+    return metrics | {"left_out": result.schema.left_out, "warnings": _warnings(result)}
+
+
+def _warnings(result: JobResult) -> list[str]:
+    checked = result.findings.warnings if result.findings else ()
+    return [*checked, *result.metrics.get("warnings", []), *result.warnings]
+
+
+def validation_metrics(validation: Validation, rise_name: str) -> Json:
+    """Give the keys about a model's scores. `rise_name` is the key of a column's importance."""
+    design: Json = {"design": validation.design, "notes": list(validation.notes)}
+    metrics = sheet_metrics(validation.overall) | {"validation": design}
+    if validation.fits:
+        design["fits"] = validation.fits
+    if validation.sites:
+        design |= {"rows": validation.rows, "groups": validation.groups}
+        design |= {name: asdict(fit) for name, fit in validation.baseline_fits.items()}
+        metrics["site_scores"] = {name: sheet and sheet_metrics(sheet) for name, sheet in validation.sites.items()}
+        metrics["withheld"] = validation.withheld
+    if validation.subgroups:
+        metrics["subgroups"] = {
+            column: {value: scores and {"scores": scores} for value, scores in subgroups.items()}
+            for column, subgroups in validation.subgroups.items()
+        }
+    if validation.importance:
+        metrics["importance"] = {name: _importance(each, rise_name) for name, each in validation.importance.items()}
+    if validation.joining:
+        metrics["joining"] = {name: _joining(each) for name, each in validation.joining.items()}
+    return metrics
+
+
+def sheet_metrics(sheet: ScoreSheet) -> Json:
+    """Give the keys `scores`, `all_targets`, `details`, `baselines` and `adapted`, as far as a sheet has them."""
+    parts = {
+        "all_targets": sheet.all_targets,
+        "details": sheet.details,
+        "baselines": {target: _comparisons(rivals) for target, rivals in sheet.baselines.items()},
+        "adapted": {
+            target: _comparison(adapted) | {"against": _comparisons(sheet.adapted_against[target])}
+            for target, adapted in sheet.adapted.items()
+        },
+    }
+    return {"scores": sheet.scores} | {key: part for key, part in parts.items() if part}
+
+
+def gain_metrics(gain: Gain) -> Json:
+    """Give the rows, the scores alone, the adapted model's differences from them, and the verdict."""
+    return {"rows": gain.rows, **_comparison(gain.alone), "verdict": gain.verdict}
+
+
+def _comparison(comparison: Comparison) -> Json:
+    differences = {key: asdict(difference) for key, difference in comparison.differences.items()}
+    return {**comparison.scores, "differences": differences}
+
+
+def _comparisons(rivals: dict[str, Comparison]) -> Json:
+    return {name: _comparison(rival) for name, rival in rivals.items()}
+
+
+def _joining(joining: Joining) -> Json:
+    sites = {
+        name: {
+            "classes_lacking": site.classes_lacking,
+            "own_rows": gain_metrics(site.own_rows),
+            "all_rows": {"rows": site.all_rows.rows, **site.all_rows.ceiling, "verdict": site.all_rows.verdict},
+        }
+        for name, site in joining.sites.items()
+    }
+    return {
+        "verdict": joining.verdict,
+        "informative": joining.informative,
+        "all_sites": gain_metrics(joining.all_sites),
+        "sites": sites,
+    }
+
+
+def _importance(importance: Importance, rise_name: str) -> Json:
+    columns = [{"column": each.column, rise_name: each.rise, "interval": each.interval} for each in importance.columns]
+    return {"rows": importance.rows, "columns": columns}
