@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from hedgerow.errors import BadInput
 
 if TYPE_CHECKING:
-    from hedgerow.jobs.results import JobResult
+    from hedgerow.jobs.results import RunResult
 
 _ROUNDS_ALWAYS_SHOWN = 15
 
@@ -27,7 +27,7 @@ class Job:
     flower: bool = False
     federation: Path | None = None
 
-    def run(self, job: str) -> "JobResult":
+    def run(self, job: str) -> "RunResult":
         """Run one of `JOBS`."""
         from hedgerow.engines.installation import require_ray, require_services
 
@@ -61,7 +61,7 @@ class Job:
         with _progress():
             return self._dispatch(config)
 
-    def _dispatch(self, config: dict[str, Any]) -> "JobResult":
+    def _dispatch(self, config: dict[str, Any]) -> "RunResult":
         if self.federation is not None:
             from hedgerow.federation.folder import Federation
 

@@ -10,7 +10,7 @@ from typing import cast
 import psutil
 
 from hedgerow.errors import BadInput, RunFailed
-from hedgerow.jobs.results import JobResult
+from hedgerow.jobs.results import RunResult
 from hedgerow.storage.files import write_atomically, writing
 from hedgerow.storage.records import pack, unpack
 
@@ -31,14 +31,14 @@ class Events:
             raise RunFailed("The command that started this run has ended.")
         self._append({"progress": text})
 
-    def finished(self, result: JobResult | None) -> None:
+    def finished(self, result: RunResult | None) -> None:
         write_atomically(self._result, pack(result))
         self._append({"status": 0})
 
     def failed(self, error: Exception) -> None:
         self._append({"status": 2 if isinstance(error, BadInput) else 1, "message": str(error)})
 
-    def follow(self, say: Callable[[str], None]) -> JobResult | None:
+    def follow(self, say: Callable[[str], None]) -> RunResult | None:
         """Pass on what is new. Returns the result if the run has finished, and raises its error if it has failed."""
         with self.path.open("rb") as file:
             file.seek(self._read_to)
@@ -50,7 +50,7 @@ class Events:
             elif event["status"]:
                 raise (BadInput if event["status"] == 2 else RunFailed)(event["message"])
             else:
-                return cast(JobResult, unpack(self._result.read_bytes()))
+                return cast(RunResult, unpack(self._result.read_bytes()))
         return None
 
     def latest(self) -> str:

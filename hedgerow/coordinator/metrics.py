@@ -2,16 +2,16 @@
 
 import platform
 from collections import Counter
-from dataclasses import replace
 from importlib.metadata import version
-from typing import Any, cast
+from typing import cast
 
 from hedgerow.coordinator.rounds import Session, Strategies
 from hedgerow.errors import listing
 from hedgerow.exchange.withholding import COVER
-from hedgerow.jobs.results import JobResult
+from hedgerow.jobs.results import JobResult, RunResult
 from hedgerow.messages import Parts
 from hedgerow.models.base import learner_of
+from hedgerow.report.metrics import metrics_of
 from hedgerow.storage.records import unpack
 from hedgerow.strategies import Consensus
 from hedgerow.strategies.gossip import GossipStrategy
@@ -19,7 +19,7 @@ from hedgerow.strategies.gossip import GossipStrategy
 _MOST_LISTED_LINKS = 2000
 
 
-def summarise(session: Session, strategies: Strategies, replies: list[Parts]) -> JobResult | None:
+def summarise(session: Session, strategies: Strategies, replies: list[Parts]) -> RunResult | None:
     """The sites' result, with the run's own figures added to its metrics."""
     settings, saved, links = session.settings, session.saved, strategies["sum"].graph.links
     learner_of(settings.method)
@@ -28,8 +28,9 @@ def summarise(session: Session, strategies: Strategies, replies: list[Parts]) ->
         return None
     if saved.fedavg:
         traces = {"FedAvg loss": [entry["loss"] for entry in saved.fedavg]} | traces
-    found = list(result.findings.warnings) if result.findings else []
-    metrics: dict[str, Any] = result.metrics | {
+    of_sites = metrics_of(result)
+    grouping = {"group": result.grouped_by} if result.grouped_by else result.metrics.get("settings", {})
+    metrics = of_sites | {
         "rounds": len(saved.traffic),
         "hops": sum(entry["hops"] for entry in saved.traffic),
         "bytes_per_site": max(saved.sent),
@@ -37,7 +38,7 @@ def summarise(session: Session, strategies: Strategies, replies: list[Parts]) ->
         "run": saved.run,
         "masked": session.masked,
         "deployed": session.roster.deployed,
-        "warnings": found + result.metrics.get("warnings", []) + _warnings(session, strategies.get("consensus")),
+        "warnings": of_sites["warnings"] + _warnings(session, strategies.get("consensus")),
         "versions": {"python": platform.python_version()} | {p: version(p) for p in ("hedgerow", "flwr", "numpy")},
         "sites": [
             {
@@ -47,7 +48,7 @@ def summarise(session: Session, strategies: Strategies, replies: list[Parts]) ->
             }
             for member, sent in zip(session.roster.members, saved.sent, strict=True)
         ],
-        "withheld": _withheld(session, result.metrics.get("withheld", {})),
+        "withheld": _withheld(session, of_sites.get("withheld", {})),
         "network": {
             "topology": settings.topology,
             "link_count": len(links),
@@ -56,17 +57,14 @@ def summarise(session: Session, strategies: Strategies, replies: list[Parts]) ->
         "traffic": saved.traffic,
         "convergence": traces,
         "fedavg": saved.fedavg,
-        "left_out": result.schema.left_out,
         "rows_left_out": {
             name: counts
             for name, reply in zip(session.names, replies, strict=True)
             if "rows-left-out" in reply and (counts := unpack(reply["rows-left-out"]))
         },
-        "settings": result.model.config if result.model else settings.as_config() | result.metrics.get("settings", {}),
+        "settings": result.model.config if result.model else settings.as_config() | grouping,
     }
-    if result.model is not None:
-        metrics["model_id"] = result.model.model_id
-    return replace(result, metrics=metrics)
+    return RunResult(result.schema, metrics, result.findings, result.model, result.cohort)
 
 
 def _withheld(session: Session, of_scores: dict[str, str]) -> dict[str, str]:

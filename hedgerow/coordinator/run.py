@@ -18,7 +18,7 @@ from hedgerow.coordinator.transport import Missing
 from hedgerow.errors import BadInput, RunFailed, listing
 from hedgerow.exchange.protocol import Hello, digest_of
 from hedgerow.jobs import JOBS
-from hedgerow.jobs.results import JobResult
+from hedgerow.jobs.results import RunResult
 from hedgerow.messages import Parts
 from hedgerow.run_folder.claims import occupied, reserved
 from hedgerow.run_folder.ownership import discard_unfinished
@@ -28,7 +28,7 @@ from hedgerow.storage.records import pack
 
 def coordinate(
     grid: Grid, launch: Launch, settings: Settings, out: Path | None, embedded: bool, say: Say
-) -> JobResult | None:
+) -> RunResult | None:
     """Run the job and, given `out`, save its model there. Sites that run a plain function leave no result."""
     launched = launch.events and not embedded  # its launcher has reserved the folder
     with reserved(None if launched else out), occupied(out):
@@ -49,7 +49,7 @@ class _Run:
         self.hello: Hello | None = None
         self.greeted: set[int] = set()
 
-    def complete(self) -> JobResult | None:
+    def complete(self) -> RunResult | None:
         out = self.out
         if out is not None and not self.resumed:
             discard_unfinished(out)
@@ -81,7 +81,7 @@ class _Run:
             self.saved.save(self.out)
         return extras
 
-    def _sessions(self, extras: Parts) -> JobResult | None:
+    def _sessions(self, extras: Parts) -> RunResult | None:
         while True:
             nodes = self.attendance.nodes(self.saved)
             try:
@@ -92,7 +92,7 @@ class _Run:
                 self.attendance.recover(missing, self.saved, reached)
                 self.resumed |= bool(self.saved.durable)
 
-    def _session(self, nodes: list[int], extras: Parts) -> JobResult | None:
+    def _session(self, nodes: list[int], extras: Parts) -> RunResult | None:
         """Greet these nodes, which then make new masking keys, and go on from the checkpoint to the end."""
         grid, settings, saved, start = self.grid, self.settings, self.saved, time.monotonic()
         sites, wait = self.attendance.sites, self.launch.wait
@@ -121,7 +121,7 @@ class _Run:
             roster.dismiss(self.grid, sorted(self.greeted), self.hello, self.settings, final)
 
 
-def _save(result: JobResult, out: Path, overwrite: bool) -> None:
+def _save(result: RunResult, out: Path, overwrite: bool) -> None:
     try:
         run_folder.write_run(result, out, overwrite)
     except BadInput as error:  # the training is not lost

@@ -24,7 +24,7 @@ from hedgerow.jobs import JOBS
 from hedgerow.jobs.adapting import adapt_after_training
 from hedgerow.jobs.job import Job
 from hedgerow.jobs.private.reading import prepared
-from hedgerow.jobs.results import JobResult
+from hedgerow.jobs.results import RunResult
 from hedgerow.messages import from_content
 from hedgerow.models.adaptation import Adaptation
 from hedgerow.models.model import Model
@@ -126,13 +126,13 @@ def train(sources: Sources, config: Mapping[str, Any], covariances: Mapping[str,
     return Run(result.model, result.metrics, tables)
 
 
-def run_job(sources: Sources, config: Mapping[str, Any]) -> JobResult:
+def run_job(sources: Sources, config: Mapping[str, Any]) -> RunResult:
     """Run the job that `config` names."""
     config = prepared(config)
     return _simulate(*_simulation(sources, config), config)
 
 
-def run_as_deployed(site_configs: Sequence[Path], config: Mapping[str, Any]) -> JobResult:
+def run_as_deployed(site_configs: Sequence[Path], config: Mapping[str, Any]) -> RunResult:
     """Run sites from their own `site.toml` files, with their policies, keys and work folders, but with no network."""
     nodes: list[UserConfig] = [{"site": str(path), "installed": True, "name": _name_in(path)} for path in site_configs]
     return _run(nodes, prepared(config))
@@ -163,7 +163,7 @@ def _simulation(sources: Sources, config: Mapping[str, Any]) -> tuple[Simulation
     return simulation, simulation.count_sites()
 
 
-def _simulate(simulation: Simulation, count: int, config: Mapping[str, Any]) -> JobResult:
+def _simulate(simulation: Simulation, count: int, config: Mapping[str, Any]) -> RunResult:
     SIMULATIONS[key := uuid.uuid4().hex] = simulation
     try:
         return _run([{"partition-id": position, "simulation": key} for position in range(count)], config, simulation)
@@ -171,11 +171,11 @@ def _simulate(simulation: Simulation, count: int, config: Mapping[str, Any]) -> 
         del SIMULATIONS[key]
 
 
-def _run(nodes: Sequence[UserConfig], config: Mapping[str, Any], simulation: Simulation | None = None) -> JobResult:
+def _run(nodes: Sequence[UserConfig], config: Mapping[str, Any], simulation: Simulation | None = None) -> RunResult:
     with _quiet_flower(), ThreadedGrid(client_app.app, nodes, scalar_config(config)) as grid:
         grid.simulation = simulation
         server_app.app(grid, grid.server_context)
-    return cast(JobResult, unpack(from_content(grid.server_context.state, "result")["result"]))
+    return cast(RunResult, unpack(from_content(grid.server_context.state, "result")["result"]))
 
 
 @contextmanager

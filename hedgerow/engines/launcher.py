@@ -26,7 +26,7 @@ from hedgerow.engines.services import Service, flower_environment, free_port
 from hedgerow.engines.superlink import STOPPED, SuperLink, Unreachable
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.jobs import JOBS
-from hedgerow.jobs.results import JobResult
+from hedgerow.jobs.results import RunResult
 from hedgerow.models.base import learner_of
 from hedgerow.node.simulated import Simulation, name_files
 from hedgerow.run_folder.claims import occupied, reserved
@@ -43,7 +43,7 @@ class _CoordinatorLost(RunFailed):
     """The SuperLink or the ServerApp has gone, and the run did not say why."""
 
 
-def simulate(files: Sequence[Path], config: Mapping[str, Any]) -> JobResult:
+def simulate(files: Sequence[Path], config: Mapping[str, Any]) -> RunResult:
     """Run on Ray. No process outlives the call."""
     require_ray()
     config = {**config, "files": [str(path.absolute()) for path in files]}
@@ -56,7 +56,7 @@ def simulate(files: Sequence[Path], config: Mapping[str, Any]) -> JobResult:
             return _simulated_run(link, config, "--federation-config", nodes)
 
 
-def submit(link: SuperLink, members: Sequence[str], config: Mapping[str, Any]) -> JobResult:
+def submit(link: SuperLink, members: Sequence[str], config: Mapping[str, Any]) -> RunResult:
     """Run on a federation whose SuperLink is on this machine."""
     config = {**config, "members": list(members)}
     with _admitted(config) as (out, name):
@@ -83,7 +83,7 @@ def _await_departure(out: Path | None, patience: float | None = None) -> None:
         pass
 
 
-def _simulated_run(link: SuperLink, config: Mapping[str, Any], *options: str) -> JobResult:
+def _simulated_run(link: SuperLink, config: Mapping[str, Any], *options: str) -> RunResult:
     with _scratch() as scratch:
         (events := _new_events(scratch / "events.jsonl")).end_with_this_process()
         keys = scratch / "keys.toml"
@@ -92,7 +92,7 @@ def _simulated_run(link: SuperLink, config: Mapping[str, Any], *options: str) ->
             return _follow(link, _flwr_run(link, stage_app(scratch / "app"), "-c", keys, *options), events, logger.info)
 
 
-def _run(link: SuperLink, config: Mapping[str, Any]) -> JobResult:
+def _run(link: SuperLink, config: Mapping[str, Any]) -> RunResult:
     """Submit the run and, with `wait`, submit it again whenever the coordinator has been lost and is back."""
     launch, fruitless, rounds = resolve_run(config)[0], 0, 0
     out = JOBS[launch.job].folder(launch, 0, embedded=True)
@@ -177,7 +177,7 @@ def _flwr_run(link: SuperLink, *arguments: str | Path) -> int:
         raise RunFailed(f"Flower did not start the run:\n{done.stdout}{done.stderr}".strip()) from None
 
 
-def _follow(link: SuperLink, run: int, events: Events, say: Callable[[str], None]) -> JobResult:
+def _follow(link: SuperLink, run: int, events: Events, say: Callable[[str], None]) -> RunResult:
     """Pass on the run's progress until it says that it has ended, or the SuperLink does."""
     for ending in link.watch(run):
         if result := events.follow(say):

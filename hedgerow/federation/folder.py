@@ -20,7 +20,7 @@ from hedgerow.formatting import counted
 from hedgerow.storage.files import write_atomically
 
 if TYPE_CHECKING:
-    from hedgerow.jobs.results import JobResult
+    from hedgerow.jobs.results import RunResult
 
 CONFIG = "federation.toml"
 PATIENCE_SECONDS = 60
@@ -146,7 +146,7 @@ class Federation:
         proxy.write_config(self.folder, self.address, self.local_port)
         self.link.write_connection()
 
-    def run(self, config: Mapping[str, Any]) -> "JobResult":
+    def run(self, config: Mapping[str, Any]) -> "RunResult":
         """Run a job at every admitted site, or at those that the key `only` names."""
         from hedgerow.engines import launcher
         from hedgerow.settings import resolve_run

@@ -32,7 +32,7 @@ class Difference:
 
 @record
 class Comparison:
-    """A rival model's `scores`, and the `differences` of the model under study from them. Both go by the score's key."""
+    """A rival model's `scores`, and the `differences` of the model under study from them, by the score's key."""
 
     scores: dict[str, float | None]
     differences: dict[str, Difference]

@@ -32,6 +32,7 @@ from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.report import cohort_table
+from hedgerow.report.metrics import metrics_of
 from hedgerow.run_folder.tables import write_coefficients
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import pack, unpack
@@ -53,25 +54,25 @@ def write_report(site: DeployedSite, table: Table, result: JobResult, sites: Seq
     """Write `report.html`, and its numbers as `figures.json`, in the site's run folder, with any coefficients."""
     from hedgerow.report.site_page import render_site
 
-    figures = own_figures(site, table, result) | {"sites": list(sites)}
-    figures["withheld"] = withheld or site.name in result.metrics.get("withheld", {})
+    metrics = metrics_of(result)
+    figures = own_figures(site, table, result, metrics) | {"sites": list(sites)}
+    figures["withheld"] = withheld or site.name in metrics.get("withheld", {})
     write_atomically(site.results / FIGURES, json.dumps(figures, indent=1, ensure_ascii=False).encode(), private=True)
     write_atomically(site.results / REPORT, render_site(figures, kind_of(result.schema)).encode(), private=True)
-    write_coefficients(result.metrics, site.results)
+    write_coefficients(metrics, site.results)
 
 
-def own_figures(site: DeployedSite, table: Table, result: JobResult) -> Json:
+def own_figures(site: DeployedSite, table: Table, result: JobResult, metrics: Json) -> Json:
     """The site's counts, findings, scores and verdicts, beside the network's scores."""
-    schema, metrics, run = result.schema, result.metrics, site.results.name
+    schema, run = result.schema, site.results.name
     own, held_out = _scores(site, table, result)
     checkup: SiteSummary | None = _kept(site, "checkup")
     account = history.accounts(entry for entry in history.entries(site.ledger) if entry.run == run).get(run)
-    found = list(result.findings.warnings) if result.findings else []
     return {
         "site": site.name,
         "run": run,
         "job": site.job.name,
-        "model_id": result.model.model_id if result.model else metrics.get("model_id"),
+        "model_id": metrics.get("model_id"),
         "rows": len(table),
         "rows_left_out": table.rows_left_out,
         "labels": {target.name: int(table.filled(target.columns[0]).sum()) for target in schema.targets},
@@ -83,7 +84,7 @@ def own_figures(site: DeployedSite, table: Table, result: JobResult) -> Json:
         "joining": _verdicts(site.name, schema, own, metrics),
         "network": {"rows": schema.rows, "scores": metrics.get("scores", {})},
         "coefficients": metrics.get("coefficients", {}),
-        "warnings": found + metrics.get("warnings", []),
+        "warnings": metrics["warnings"],
         "privacy": metrics.get("privacy"),
         "outside_codebook": table.notes() if isinstance(table, CodedTable) else [],
         "sent": {"masked": account.total(True), "not_masked": account.total(False)} if account else {},

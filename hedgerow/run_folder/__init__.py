@@ -10,7 +10,7 @@ from typing import Any
 
 from hedgerow.errors import BadInput
 from hedgerow.jobs.describe.cohort import Cohort
-from hedgerow.jobs.results import JobResult
+from hedgerow.jobs.results import RunResult
 from hedgerow.models.adaptation import Adaptation
 from hedgerow.models.base import learner_of
 from hedgerow.models.model import Model
@@ -114,7 +114,7 @@ def save_adapted(model: Model, metrics: dict[str, Any], out: Path, overwrite: bo
         _write_files(model, metrics, draft.run)
 
 
-def write_run(result: JobResult, out: Path, overwrite: bool) -> None:
+def write_run(result: RunResult, out: Path, overwrite: bool) -> None:
     """Write the run folder that the caller occupies, and beside it the files that simulated sites have left."""
     model, metrics, sites = result.model, result.metrics, unfinished_folder(out) / SITES
     check_free(out, overwrite)
