@@ -1,4 +1,4 @@
-"""All that a method in another package imports. docs/extending.md shows one.
+"""All that a method or a family in another package imports. docs/extending.md shows one of each.
 
 These names keep working in later releases.
 """
@@ -9,6 +9,8 @@ from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
+from hedgerow.numerics.newton import Loss
+from hedgerow.outcomes.families import CountFamily, NumberFamily
 from hedgerow.outcomes.task import Task
 from hedgerow.settings.common import Settings
 from hedgerow.settings.methods import Method
@@ -16,7 +18,10 @@ from hedgerow.storage.records import record
 
 __all__ = [
     "Cost",
+    "CountFamily",
+    "Loss",
     "Method",
+    "NumberFamily",
     "Predictor",
     "Release",
     "Rows",

@@ -58,6 +58,22 @@ def command(monkeypatch, capsys, tmp_path):
 
 
 @pytest.fixture
+def install_family(monkeypatch, tmp_path):
+    """`install_family(name, cls)` declares a module's class by an entry point, as installing its package would."""
+    from hedgerow.settings.families import family_named
+
+    def install(name, cls):
+        record = tmp_path / "packages" / f"{cls.__name__}-1.0.dist-info"
+        record.mkdir(parents=True)
+        (record / "METADATA").write_text(f"Name: {cls.__name__}\nVersion: 1.0\n")
+        (record / "entry_points.txt").write_text(f"[hedgerow.families]\n{name} = {cls.__module__}:{cls.__name__}\n")
+        monkeypatch.syspath_prepend(record.parent)
+
+    yield install
+    family_named.cache_clear()
+
+
+@pytest.fixture
 def wire(monkeypatch):
     """Stand between the embedded server and its sites: `wire(tap)` has `tap(message, context, answer)` reply."""
     from hedgerow import client_app

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hedgerow.numerics.losses import Loss
+from hedgerow.numerics.newton import Loss
 from hedgerow.storage.records import AnyArray, Floats, record
 
 LONGEST_MEMORY = 12

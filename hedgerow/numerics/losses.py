@@ -12,21 +12,10 @@ The last two are that paper's eq 12, in the closed form of its Lemma 1, correcte
 import numpy as np
 from scipy.special import ndtr
 
-from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
+from hedgerow.numerics.newton import Loss as Loss
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 LARGEST_EXPONENT = 20.0  # keeps the loss after a wild step finite, and small enough for a masked sum
-
-
-@record
-class Loss:
-    """A loss and its first two derivatives, for each row or summed over rows.
-
-    Where the loss is averaged over a Gaussian, these are by its mean. The one by its variance is half the `curvature`.
-    """
-
-    value: Floats
-    gradient: Floats
-    curvature: Floats
 
 
 def output_count(classes: int) -> int:

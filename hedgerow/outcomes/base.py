@@ -13,6 +13,8 @@ from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.numerics.components import Components
 from hedgerow.numerics.intervals import Estimate, Json, describe_difference, plain
+from hedgerow.outcomes.families import Family
+from hedgerow.outcomes.guards import GuardedFamily
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
 UNLABELLED = -1
@@ -187,6 +189,26 @@ class OutcomeKind(ABC):
     @abstractmethod
     def describe(self, target: Any) -> str:
         """The target's line in `hedgerow check`."""
+
+    def family(self, target: Any) -> Family:
+        """The target's bare likelihood, which estimates use. A kind without one needs a method of its own."""
+        raise NotImplementedError
+
+    def guarded(self, target: Any) -> GuardedFamily:
+        """The target's likelihood as a model that predicts uses it, at the level of the null model."""
+        raise NotImplementedError
+
+    def exact_labels(self, target: Any, table: Table, labels: AnyArray) -> Floats:
+        """Each row's label as the bare family reads it, with nothing drawn in or rounded. `labels` are `encode`'s."""
+        raise NotImplementedError
+
+    def null_score(self, target: Any) -> float:
+        """The score that the bare family has under the null model."""
+        return 0.0
+
+    def label_scale(self, target: Any) -> tuple[float, float]:
+        """The origin and the unit that turn a score back into the file's own unit."""
+        return 0.0, 1.0
 
     def strata_to_deal(self, table: Table, name: str) -> Integers:
         """The strata that balance the folds, `--split` and `--labelled`, before any target is agreed."""

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from hedgerow.numerics import evidence
 from hedgerow.numerics.components import Components
 from hedgerow.numerics.evidence import Noise, NormalEquations
-from hedgerow.outcomes.families import LONGEST_STEP, SMALLEST
+from hedgerow.outcomes.guards import LONGEST_STEP, SMALLEST
 from hedgerow.storage.records import Floats, record
 
 # The prior variances of the intercept, over that of one row's response.

@@ -1,232 +1,396 @@
-"""The likelihoods of the outcomes that a model predicts through one score for each row.
+"""The likelihoods of labels. Every fit in Hedgerow takes its loss from a `Family`.
 
-==========  =================  =====================================================================
-`Normal`    a number           the mean is `score + shift`
-`Poisson`   a count            the mean is `rate * exp(score)`
-`Hazards`   a follow-up time   the hazard in each interval of the grid is `hazard * exp(score)`
-==========  =================  =====================================================================
+A model gives each row a *score*, its linear predictor. A family says what mean that score stands for, and how badly it
+suits the row's label.
 
-A score of zero is the null model. A method fits the scores by weighted least squares, one Newton step for each sum
-(IRLS). The likelihood holds the other parameters, and `tally` sums what it takes to fit those to given scores.
+=============  ======================  ==================================
+`Binomial`     two classes             the score is the event's log-odds
+`Multinomial`  more classes            each class has a score, by softmax
+`Normal`       a standardised number   the score is the mean
+`Poisson`      a count                 the score is the mean's logarithm
+=============  ======================  ==================================
+
+Estimates use a family bare, so that they are the textbook's. A model that only predicts wraps it in the guards of
+`outcomes/guards.py`. The two likelihoods of follow-up times are in `outcomes/survival/`.
 """
 
+import math
 from abc import ABC, abstractmethod
-from dataclasses import replace
-from typing import ClassVar, Self
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
-from scipy.special import xlogy
+import pandas as pd
+from scipy.special import expit, logit, logsumexp, xlogy
 
-from hedgerow.numerics.evidence import KNOWN_NOISE, Noise
-from hedgerow.storage.records import Floats, record
+from hedgerow.numerics import newton
+from hedgerow.numerics.newton import Loss
+from hedgerow.numerics.sums import triangle_of
+from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
-LARGEST_SCORE = 8.0
-LONGEST_STEP = 4.0  # that one row may ask of its score
-MOST_WEIGHT = 1024.0
-HUBER = 2.5  # residual deviations, beyond which a row's pull stops growing
-SMALLEST = 1e-9
+LARGEST_LOG_MEAN = 60.0  # far beyond any count, and its exponential can still be squared
+# By the bytes of a score. Smaller chances would be denormal numbers, and so slow, in later products.
+LARGEST_LOG_ODDS = {4: 50.0, 8: 300.0}
+TRIED_INTERCEPTS = np.arange(-24.0, 25)  # between which the network's one intercept is interpolated
+TINY = 1e-300  # stands in for a curvature that has vanished, so that it can be divided by
 
 
-class Likelihood(ABC):
-    """How labels follow from scores.
+@dataclass(frozen=True)
+class Sample:
+    """One site's rows in one regression.
+
+    Attributes
+    ----------
+    inputs
+        The terms, as (rows, terms).
+    offsets
+        What each row's score is when all the weights are zero.
+    labels
+        The labels as the file has them, with nothing drawn in or rounded.
+    coded
+        The same labels as the kind of outcome encodes them.
+    groups
+        Each row's group, if the run has groups.
+    stratified
+        Whether the site has an intercept of its own.
+    """
+
+    inputs: Floats
+    offsets: Floats
+    labels: Floats
+    coded: AnyArray
+    groups: AnyArray | None
+    stratified: bool
+
+    def scores(self, weights: Floats) -> Floats:
+        """Each row's score, without the site's own intercept."""
+        return self.inputs @ weights + self.offsets
+
+
+@record
+class LikelihoodSums:
+    """A regression's summed loss, with its gradient by the weights and the lower triangle of its Hessian."""
+
+    loss: float
+    gradient: Floats
+    triangle: Floats
+
+    @staticmethod
+    def zeros(width: int) -> "LikelihoodSums":
+        """The sums of no rows, for this many terms."""
+        return LikelihoodSums(0.0, np.zeros(width), np.zeros(width * (width + 1) // 2))
+
+
+class Family(ABC):
+    """Says how labels follow from scores.
+
+    A family defines `loss`, `mean` and `link`. The sums of a regression follow from those, and the attributes answer
+    all else that a fit needs to know, so that no code asks which family it has.
 
     Attributes
     ----------
     title
         What a linear model under it is called.
-    is_linear
-        Whether the score is the prediction itself, so that one step of least squares fits it.
-    noise
-        What is known beforehand of the variance of a working response of unit weight.
+    ratio
+        What the exponential of a coefficient is called, if that means anything.
+    silent
+        What a site has if its own intercept explains all its labels, so that it adds nothing to the estimates.
+    event_noun
+        What a study needs enough of for each term.
+    has_intercept
+        Whether the likelihood depends on the scores' level. Cox's does not.
+    has_identity_link
+        Whether labels are on the scale of the scores, so that a wild label is a wild score.
+    has_dispersion
+        Whether the labels' variance is estimated from the loss, so that tests use Student's t.
+    is_least_squares
+        Whether the loss is quadratic, so that one Newton step fits it.
+    may_be_overdispersed
+        Whether labels often vary more than it says. `checks` then gives Pearson's statistic.
+    has_time_trends
+        Whether `checks` gives the sums that test for effects that change over time.
+    intercepts_bias_effects
+        Whether an intercept for each of many small sites makes the effects too large.
+    perfect_loss
+        A summed loss under this proves that every row is predicted rightly, so that there is no maximum.
     """
 
     title: ClassVar[str]
-    is_linear: ClassVar[bool] = False
-    noise: ClassVar[Noise] = Noise(1.0, 0.01)
+    ratio: ClassVar[str] = ""
+    silent: ClassVar[str] = ""
+    event_noun: ClassVar[str] = "events"
+    has_intercept: ClassVar[bool] = True
+    has_identity_link: ClassVar[bool] = False
+    has_dispersion: ClassVar[bool] = False
+    is_least_squares: ClassVar[bool] = False
+    may_be_overdispersed: ClassVar[bool] = False
+    has_time_trends: ClassVar[bool] = False
+    intercepts_bias_effects: ClassVar[bool] = False
+    perfect_loss: ClassVar[float] = -math.inf
 
     @abstractmethod
-    def working(self, scores: Floats, labels: Floats) -> tuple[Floats, Floats]:
-        """Each row's weight, and its residual, which is minus the loss's gradient. Its step is their ratio."""
+    def loss(self, scores: AnyArray, labels: AnyArray) -> Loss:
+        """Gives each row's loss, with its first two derivatives by the score.
+
+        Parameters
+        ----------
+        scores
+            An array whose last axis runs over the rows. Earlier axes hold several models side by side.
+        labels
+            One label for each row.
+
+        Returns
+        -------
+        Three arrays of the shape of `scores`. The value is half the deviance: minus the log-likelihood, less that
+        of a perfect prediction. The curvature may be the second derivative's expectation, and is never negative.
+        """
 
     @abstractmethod
-    def tally(self, scores: Floats, labels: Floats) -> Floats:
-        """A row of sums for each of several candidates, from scores of shape (candidates, rows)."""
+    def mean(self, scores: AnyArray) -> AnyArray:
+        """The mean label of rows with these scores."""
 
     @abstractmethod
-    def losses(self, totals: Floats) -> Floats:
-        """Minus each candidate's log-likelihood, up to a constant, once the other parameters are fitted to it."""
+    def link(self, means: AnyArray) -> AnyArray:
+        """The scores of rows with these means."""
 
-    @abstractmethod
-    def fitted(self, total: Floats) -> Self:
-        """With the parameters that suit the scores behind one row of a `tally`."""
+    def events(self, sample: Sample) -> Integers:
+        """1 for each row with the event, or with a count above zero, and else 0."""
+        return (sample.labels > 0).astype(np.int64)
 
-    @abstractmethod
-    def advanced(self, total: Floats, noise: float) -> Self:
-        """For the next step, after a fit that left this `noise`. Its intercept already does the work of a level."""
+    def limiting_count(self, events: float, rows: float) -> float:
+        """The count that limits how many terms a study can support."""
+        return events
 
-    @abstractmethod
-    def expected(self, scores: Floats) -> Floats:
-        """Each row's prediction."""
+    def informs(self, sample: Sample) -> bool:
+        """Whether the site's rows bear on the coefficients."""
+        if sample.stratified:
+            return self.limiting_count(self.events(sample).sum(), len(sample.labels)) > 0
+        return len(sample.labels) > 0
 
-    def start(self, labels: Floats) -> Floats:
-        """The scores from which to take the first step."""
-        return np.zeros(len(labels))
+    def own_intercept(self, scores: Floats, labels: Floats) -> float:
+        """What to add to every score so that the summed loss is least. The rows must inform a stratified fit."""
+        start = float(self.link(labels.mean()) - np.median(scores))
+        return newton.best_shift(lambda shift: self.loss(scores + shift, labels), start)
 
-    def plain(self) -> Self:
-        """The textbook form, for a model whose mean is not corrected afterwards."""
-        return self
+    def sums(self, sample: Sample, weights: Floats) -> LikelihoodSums:
+        """Gives one site's term of a regression's loss, gradient and Hessian.
+
+        A stratified site solves for its own intercept at these weights, and gives the terms of that profile likelihood.
+        Their totals have the same maximum and standard errors as a model with a term for each site.
+        """
+        inputs, loss = self._profiled(sample, weights)
+        hessian = (inputs.T * loss.curvature) @ inputs
+        return LikelihoodSums(float(loss.value.sum()), loss.gradient @ inputs, triangle_of(hessian))
+
+    def row_gradients(self, sample: Sample, weights: Floats) -> Floats:
+        """Each row's share of the gradient of `sums`, as (rows, terms)."""
+        inputs, loss = self._profiled(sample, weights)
+        return np.asarray(inputs * loss.gradient[:, None])
+
+    def meat(self, sample: Sample, weights: Floats) -> Floats:
+        """The middle of the sandwich estimate: the triangle of the summed outer products of the groups' gradients."""
+        gradients = self.row_gradients(sample, weights)
+        if sample.groups is not None:
+            gradients = pd.DataFrame(gradients).groupby(sample.groups).sum().to_numpy()
+        return triangle_of(gradients.T @ gradients)
+
+    def checks(self, sample: Sample, weights: Floats) -> Floats:
+        """The sums that test the family's assumptions: Pearson's statistic, if it `may_be_overdispersed`."""
+        if not self.may_be_overdispersed:
+            return np.zeros(0)
+        _, loss = self._profiled(sample, weights)
+        return np.array([(loss.gradient**2 / np.maximum(loss.curvature, TINY)).sum()])
+
+    def check_count(self, width: int) -> int:
+        """How many numbers `checks` gives for this many terms."""
+        return 1 if self.may_be_overdispersed else 0
+
+    def level_sums(self, sample: Sample, weights: Floats) -> Floats:
+        """One site's term of the sums from which `level` finds one intercept for all the sites."""
+        scores = sample.scores(weights)
+        expected = [self.mean(scores + intercept).sum() for intercept in TRIED_INTERCEPTS]
+        return np.array([len(scores), sample.labels.sum(), *expected])
+
+    def level(self, total: Floats) -> Floats:
+        """What to add to every score so that the network's mean prediction is its mean label."""
+        links = self.link(total[1:] / max(total[0], 1))
+        return np.asarray(np.interp(links[0], links[1:], TRIED_INTERCEPTS))
+
+    def _profiled(self, sample: Sample, weights: Floats) -> tuple[Floats, Loss]:
+        """The inputs and each row's loss. A site's own intercept takes up the inputs' weighted mean."""
+        scores = sample.scores(weights)
+        if not sample.stratified:
+            return sample.inputs, self.loss(scores, sample.labels)
+        loss = self.loss(scores + self.own_intercept(scores, sample.labels), sample.labels)
+        mean_inputs = loss.curvature @ sample.inputs / max(loss.curvature.sum(), TINY)
+        return sample.inputs - mean_inputs, loss
 
 
-class Scatter(Likelihood):
-    """The likelihood of a label that scatters about its mean, and so has a prediction interval."""
+class Binomial(Family):
+    """Two classes. A label is 1 for the event and 0 otherwise. The loss keeps the precision of the scores."""
 
-    @abstractmethod
-    def deviations(self, means: Floats) -> Floats:
-        """Roughly, the standard deviation of labels with these means."""
+    title = "logistic regression"
+    ratio = "odds ratio"
+    silent = "only one class"
+    intercepts_bias_effects = True
+    perfect_loss = math.log(2)
 
+    def loss(self, scores: AnyArray, labels: AnyArray) -> Loss:
+        signs = np.where(labels == 0, 1, -1).astype(scores.dtype)
+        log_odds_against = signs * scores
+        largest = LARGEST_LOG_ODDS[scores.itemsize]
+        odds_against = np.exp(np.clip(log_odds_against, -largest, largest))
+        right = 1 / (1 + odds_against)
+        wrong = odds_against * right
+        return Loss(np.maximum(np.log1p(odds_against), log_odds_against), signs * wrong, wrong * right)
 
-@record(stored="Normal")
-class Normal(Scatter):
-    """Squared loss on standardised labels within `low` and `high`. A row far out is weighted down, as by Huber."""
+    def mean(self, scores: AnyArray) -> AnyArray:
+        return np.asarray(expit(scores))
 
-    low: float
-    high: float
-    shift: float = 0.0
-    deviation: float = 1.0
-    threshold: float = 1e9
-    title: ClassVar[str] = "linear regression"
-    is_linear: ClassVar[bool] = True
+    def link(self, means: AnyArray) -> AnyArray:
+        return np.asarray(logit(np.clip(means, 1e-12, 1 - 1e-12)))
 
-    def working(self, scores: Floats, labels: Floats) -> tuple[Floats, Floats]:
-        errors = labels.clip(self.low, self.high) - scores
-        weights = self.threshold / np.maximum(np.abs(errors), self.threshold)
-        return weights, weights * errors
-
-    def tally(self, scores: Floats, labels: Floats) -> Floats:
-        errors = labels.clip(self.low, self.high) - scores.clip(self.low, self.high)
-        return np.column_stack([np.full(len(scores), float(len(labels))), errors.sum(axis=1), (errors**2).sum(axis=1)])
-
-    def losses(self, totals: Floats) -> Floats:
-        rows, errors, squares = totals.T
-        return np.asarray(rows / 2 * np.log(np.maximum(squares - errors**2 / np.maximum(rows, 1), SMALLEST)))
-
-    def fitted(self, total: Floats) -> Self:
-        return replace(self, shift=float(total[1] / max(total[0], 1)))
-
-    def advanced(self, total: Floats, noise: float) -> Self:
-        return replace(self, deviation=noise**0.5, threshold=HUBER * noise**0.5)
-
-    def expected(self, scores: Floats) -> Floats:
-        return (scores + self.shift).clip(self.low, self.high)
-
-    def deviations(self, means: Floats) -> Floats:
-        return np.full(len(means), self.deviation)
+    def limiting_count(self, events: float, rows: float) -> float:
+        return min(events, rows - events)
 
 
-@record(stored="Poisson")
-class Poisson(Scatter):
-    """Poisson's quasi-likelihood, under which the variance is any multiple of the mean. Labels stop at `high`.
+class Multinomial(Family):
+    """More than two classes, which labels number from 0. Scores have the shape (..., classes, rows).
 
-    With `tempering`, rows of a high mean weigh less, as they do under a negative binomial. The mean is still estimated
-    consistently.
+    A row has one loss, so the value's axis of classes has length 1. The curvature is the diagonal of the row's Hessian.
+    The loss keeps the precision of the scores. There is no one effect for each term, and so it gives no estimates.
     """
 
-    rate: float
-    high: float
-    tempering: float = 0.0
-    title: ClassVar[str] = "Poisson regression"
+    title = "logistic regression"
 
-    def working(self, scores: Floats, labels: Floats) -> tuple[Floats, Floats]:
-        means = self.expected(scores) / self.rate
-        weights, residuals = _damped(means, np.minimum(labels, self.high) / self.rate - means)
-        share = (1 + self.tempering) / (1 + self.tempering * means)
-        return weights * share, residuals * share
+    def loss(self, scores: AnyArray, labels: AnyArray) -> Loss:
+        logs, rows = log_probabilities(scores), np.arange(len(labels))
+        gradient = np.exp(np.maximum(logs, -LARGEST_LOG_ODDS[scores.itemsize]))
+        curvature = gradient * (1 - gradient)
+        gradient[..., labels, rows] -= 1
+        return Loss(-logs[..., labels, rows][..., None, :], gradient, curvature)
 
-    def plain(self) -> Self:
-        return replace(self, tempering=0.0)
+    def mean(self, scores: AnyArray) -> AnyArray:
+        return np.asarray(np.exp(log_probabilities(scores)))
 
-    def start(self, labels: Floats) -> Floats:
-        """Near each row's own count, since a step lowers a score by at most 1 and the means may span many."""
-        prior = min(self.rate, 1) / 2 + 0.03 * self.rate
-        return np.asarray(np.log((np.minimum(labels, self.high) + prior) / (self.rate + prior)))
-
-    def tally(self, scores: Floats, labels: Floats) -> Floats:
-        means, labels = self.expected(scores) / self.rate, np.minimum(labels, self.high) / self.rate
-        observed, squares = np.full(len(scores), labels.sum()), ((labels - means) ** 2).sum(axis=1)
-        return np.column_stack([observed, means.sum(axis=1), np.log(means) @ labels, squares])
-
-    def losses(self, totals: Floats) -> Floats:
-        observed, expected, logs, squares = totals.T
-        dispersion = max(squares.min() / max(observed[0], SMALLEST), SMALLEST)
-        return np.asarray((xlogy(observed, expected) - logs) / dispersion)
-
-    def fitted(self, total: Floats) -> Self:
-        prior = 0.5 / self.rate  # half a count keeps the rate above zero
-        return replace(self, rate=self.rate * float((total[0] + prior) / (total[1] + prior)))
-
-    def advanced(self, total: Floats, noise: float) -> Self:
-        return self
-
-    def expected(self, scores: Floats) -> Floats:
-        return (self.rate * _relative(scores)).clip(None, self.high)
-
-    def deviations(self, means: Floats) -> Floats:
-        return np.sqrt(means + means**2 / 4)
+    def link(self, means: AnyArray) -> AnyArray:
+        return np.asarray(np.log(np.maximum(means, 1e-12)))
 
 
-@record(stored="Hazards")
-class Hazards(Likelihood):
-    """Proportional hazards that are constant within each interval, which is Cox's model on a grid.
+class NumberFamily(Family):
+    """The base of a family of numbers, whose score is the prediction itself. A subclass gives `title` and `loss`.
 
-    A label starts with the row's position on the grid, in intervals, and whether an event ended it.
+    It sees labels standardised: less their mean, and over their standard deviation.
     """
 
-    hazards: Floats
-    title: ClassVar[str] = "proportional hazards regression"
-    noise: ClassVar[Noise] = KNOWN_NOISE
+    outcome: ClassVar[str] = "number"
+    event_noun = "rows"
+    has_identity_link = True
 
-    def working(self, scores: Floats, labels: Floats) -> tuple[Floats, Floats]:
-        expected = _relative(scores) * (exposures(labels, len(self.hazards)) @ self.hazards)
-        return _damped(expected, labels[:, 1] - expected)
+    def mean(self, scores: AnyArray) -> AnyArray:
+        return scores
 
-    def tally(self, scores: Floats, labels: Floats) -> Floats:
-        events = np.tile(events_by_interval(labels, len(self.hazards)), (len(scores), 1))
-        exposed = _relative(scores) @ exposures(labels, len(self.hazards))
-        return np.column_stack([events, exposed, scores.clip(-LARGEST_SCORE, LARGEST_SCORE) @ labels[:, 1]])
+    def link(self, means: AnyArray) -> AnyArray:
+        return means
 
-    def losses(self, totals: Floats) -> Floats:
-        events, exposed = np.hsplit(totals[:, :-1], 2)
-        return np.asarray(xlogy(events, np.maximum(exposed, SMALLEST)).sum(axis=1) - totals[:, -1])
+    def events(self, sample: Sample) -> Integers:
+        return np.ones(len(sample.labels), np.int64)
 
-    def fitted(self, total: Floats) -> Self:
-        """Breslow's estimate, drawn a little towards the last, so that no interval's hazard is zero."""
-        events, exposed = np.split(total[:-1], 2)
-        level = (events.sum() + 0.5) / (exposed @ self.hazards + 0.5)
-        return replace(self, hazards=(events + 0.1) / (exposed + 0.1 / (level * self.hazards)))
+    def level_sums(self, sample: Sample, weights: Floats) -> Floats:
+        return np.array([len(sample.labels), (sample.labels - sample.scores(weights)).sum()])
 
-    def advanced(self, total: Floats, noise: float) -> Self:
-        hazards, exposed = self.fitted(total).hazards, np.split(total[:-1], 2)[1]
-        return replace(self, hazards=hazards * (exposed @ self.hazards + SMALLEST) / (exposed @ hazards + SMALLEST))
-
-    def expected(self, scores: Floats) -> Floats:
-        return np.outer(_relative(scores), self.hazards)
+    def level(self, total: Floats) -> Floats:
+        rows, errors = total
+        return np.asarray(errors / max(rows, 1))
 
 
-def exposures(labels: Floats, intervals: int) -> Floats:
-    """The share of each interval that each row was followed through, as (rows, intervals)."""
-    return np.asarray((labels[:, :1] - np.arange(intervals)).clip(0, 1))
+class Normal(NumberFamily):
+    """Numbers, under squared loss."""
+
+    title = "linear regression"
+    has_dispersion = True
+    is_least_squares = True
+
+    def loss(self, scores: AnyArray, labels: AnyArray) -> Loss:
+        errors = scores - labels
+        return Loss(errors**2 / 2, errors, np.ones_like(errors))
+
+    def own_intercept(self, scores: Floats, labels: Floats) -> float:
+        return float(np.mean(labels - scores))
 
 
-def events_by_interval(labels: Floats, intervals: int) -> Floats:
-    return np.bincount(labels[:, 0].astype(np.int64), labels[:, 1], intervals).astype(np.float64)
+class CountFamily(Family):
+    """The base of a family of counts, whose score is the logarithm of the mean. A subclass gives `title` and `loss`.
+
+    Examples
+    --------
+    Geometric counts have the variance `mean + mean**2`.
+
+    >>> class Geometric(CountFamily):
+    ...     title = "geometric regression"
+    ...     def loss(self, scores, labels):
+    ...         means = self.mean(scores)
+    ...         value = xlogy(labels, labels / means) - (labels + 1) * np.log((labels + 1) / (means + 1))
+    ...         return Loss(value, (means - labels) / (1 + means), means / (1 + means))
+    >>> round(math.exp(Geometric().own_intercept(np.log([1, 3]), np.array([2, 6]))), 6)
+    2.0
+    """
+
+    outcome: ClassVar[str] = "count"
+    ratio = "rate ratio"
+    silent = "no count above zero"
+
+    def mean(self, scores: AnyArray) -> AnyArray:
+        return np.asarray(np.exp(np.minimum(scores, LARGEST_LOG_MEAN)))
+
+    def link(self, means: AnyArray) -> AnyArray:
+        return np.asarray(np.log(np.maximum(means, TINY)))
+
+    def level_sums(self, sample: Sample, weights: Floats) -> Floats:
+        return np.array([sample.labels.sum(), self.mean(sample.scores(weights)).sum()])
+
+    def level(self, total: Floats) -> Floats:
+        observed, expected = total
+        return np.asarray(np.log(max(observed, 0.5) / max(expected, 1e-12)))
 
 
-def _relative(scores: Floats) -> Floats:
-    return np.asarray(np.exp(scores.clip(-LARGEST_SCORE, LARGEST_SCORE)))
+class Poisson(CountFamily):
+    """Counts whose variance is their mean."""
+
+    title = "Poisson regression"
+    may_be_overdispersed = True
+
+    def loss(self, scores: AnyArray, labels: AnyArray) -> Loss:
+        means = self.mean(scores)
+        return Loss(xlogy(labels, labels) - labels * scores + means - labels, means - labels, means)
+
+    def own_intercept(self, scores: Floats, labels: Floats) -> float:
+        return float(np.log(labels.sum()) - logsumexp(scores))
 
 
-def _damped(means: Floats, residuals: Floats) -> tuple[Floats, Floats]:
-    """Under a log link the weight is the mean. A row far above its mean gets more, or its step would overshoot."""
-    weights = np.maximum(np.maximum(means, residuals / LONGEST_STEP), SMALLEST)
-    share = np.minimum(MOST_WEIGHT / weights, 1)
-    return weights * share, residuals * share
+def class_family(classes: int) -> Family:
+    """The family of a target with this many classes."""
+    return Multinomial() if classes > 2 else Binomial()
+
+
+def output_count(classes: int) -> int:
+    """How many scores a row has. Two classes have one, the log-odds of the second, and more classes have one each."""
+    return classes if classes > 2 else 1
+
+
+def log_probabilities(scores: AnyArray) -> AnyArray:
+    """Turns scores of shape (..., outputs, rows) into the classes' log-probabilities, as (..., classes, rows).
+
+    Rows come last, because that is quicker to reduce.
+    """
+    if scores.shape[-2] == 1:
+        scores = np.concatenate([np.zeros_like(scores), scores], axis=-2)
+    shifted: AnyArray = scores - scores.max(axis=-2, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(axis=-2, keepdims=True))
+    return shifted
+
+
+def class_scores(probabilities: Floats) -> Floats:
+    """Turns probabilities of shape (rows, classes) into scores, as (outputs, rows). It undoes `log_probabilities`."""
+    logs = Multinomial().link(probabilities.T)
+    return logs[1:] - logs[0] if len(logs) == 2 else logs

@@ -13,18 +13,13 @@ from hedgerow.data.units import has_units, row_units
 from hedgerow.disclosure.floor import Groups
 from hedgerow.errors import BadInput, listing
 from hedgerow.outcomes.base import OutcomeKind
-from hedgerow.outcomes.families import Likelihood
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 
 class RegressionKind(OutcomeKind):
-    """A kind of target that methods fit through its `likelihood`."""
+    """A kind of target that methods fit through one score for each row."""
 
     linear_name = "linear"
-
-    @abstractmethod
-    def likelihood(self, target: Any) -> Likelihood:
-        """The target's likelihood under the null model."""
 
     @abstractmethod
     def informative(self, target: Any) -> int:

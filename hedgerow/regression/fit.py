@@ -19,7 +19,7 @@ from hedgerow.numerics.evidence import NormalEquations, Ridge
 from hedgerow.numerics.leave_out import leave_out_shift, whole_groups
 from hedgerow.numerics.sums import add_up
 from hedgerow.outcomes import likelihoods_of
-from hedgerow.outcomes.families import Likelihood, Scatter
+from hedgerow.outcomes.guards import GuardedFamily, GuardedQuantity
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.intervals import Intervals, Readout, Spread, numbers_sent
 from hedgerow.regression.linear import LinearScore
@@ -35,7 +35,7 @@ SETTLED, FINISHED, LONGEST = 0.05, 0.002, 1.5
 class _Search:
     """`moved` is the length of the last step."""
 
-    likelihood: Likelihood
+    likelihood: GuardedFamily
     ridge: Ridge | None
     steps: int = 0
     moved: float = np.inf
@@ -89,7 +89,7 @@ def fit_scores(
     Nobody reads a baseline's `intervals`, so it does without them and spends its sums on steps.
     """
     likelihoods = [each.plain() for each in likelihoods_of(task.schema)]
-    with_intervals = intervals and isinstance(likelihoods[0], Scatter)
+    with_intervals = intervals and isinstance(likelihoods[0], GuardedQuantity)
     steps = max(exchanges - INTERVAL_SUMS * with_intervals, 1)
     fits = (
         partial(
@@ -109,14 +109,14 @@ def fit_scores(
 def cost(schema: Schema, width: int, fits: int, exchanges: int) -> Cost:
     """An upper estimate of the rounds, and the bytes of a usual run."""
     likelihood, problems = likelihoods_of(schema)[0], 8 * fits * len(schema.targets)
-    after = numbers_sent(schema) if isinstance(likelihood, Scatter) else ()
+    after = numbers_sent(schema) if isinstance(likelihood, GuardedQuantity) else ()
     steps, step = 1 if likelihood.is_linear else max(exchanges - len(after), 1), (width + 2) * (width + 3) // 2
     return Cost(
         steps + len(after), problems * (min(steps, USUAL_STEPS) * step + sum(after)), problems * max([step, *after])
     )
 
 
-def _fit(problem: _Problem, likelihood: Likelihood, steps: int, with_intervals: bool) -> LinearScore:
+def _fit(problem: _Problem, likelihood: GuardedFamily, steps: int, with_intervals: bool) -> LinearScore:
     search = problem.site.loop("regression", partial(_step, problem), _Search(likelihood, None), steps, shared=True)
     assert search.ridge is not None
     intervals = _intervals(problem, search, search.ridge) if with_intervals else None
@@ -157,7 +157,7 @@ def _step(problem: _Problem, search: _Search) -> _Search:
 
 def _intervals(problem: _Problem, search: _Search, ridge: Ridge) -> Intervals:
     site, schema, likelihood, groups = problem.site, problem.task.schema, search.likelihood, problem.task.groups
-    assert isinstance(likelihood, Scatter)
+    assert isinstance(likelihood, GuardedQuantity)
 
     def left_out() -> Iterator[tuple[Floats, Floats, Floats]]:
         for rows, features, labels in problem.chunks():

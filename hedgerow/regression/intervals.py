@@ -15,7 +15,7 @@ from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
 from hedgerow.numerics import evidence
 from hedgerow.numerics.evidence import Noise, NormalEquations
-from hedgerow.outcomes.families import Likelihood, Scatter
+from hedgerow.outcomes.guards import GuardedFamily, GuardedQuantity
 from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
 # The left-out rows helped to choose the features, so their residuals run a little small, and more so when they are few.
@@ -33,18 +33,20 @@ SOFTENING = 0.2  # added to a residual's size, whose logarithm would be noisy ne
 class Spread:
     """How far labels lie from the means that `likelihood` gives. `weights` end with the intercept."""
 
-    likelihood: Scatter
+    likelihood: GuardedQuantity
     weights: Floats
 
     @staticmethod
-    def sums(schema: Schema, likelihood: Scatter, inputs: AnyArray, scores: Floats, labels: Floats) -> NormalEquations:
+    def sums(
+        schema: Schema, likelihood: GuardedQuantity, inputs: AnyArray, scores: Floats, labels: Floats
+    ) -> NormalEquations:
         """A site's term of the first sum, from inputs of shape (inputs, rows) that start with the numbers."""
         means = likelihood.expected(scores)
         sizes = np.log(np.minimum(np.abs(labels - means) / likelihood.deviations(means), 30) + SOFTENING)
         return NormalEquations.of(_features(schema, inputs, scores), np.ones(len(sizes)), sizes)
 
     @staticmethod
-    def of(likelihood: Scatter, total: NormalEquations, group_size: float) -> "Spread":
+    def of(likelihood: GuardedQuantity, total: NormalEquations, group_size: float) -> "Spread":
         size = int((2 * len(total.triangle)) ** 0.5) - 2
         ridge = evidence.solve(total, Noise(0.5, 4), group_size, price=1, blocks=(2, size - 2)[: 1 + (size > 2)])
         return Spread(likelihood, np.append(ridge.weights, ridge.intercept))
@@ -90,13 +92,13 @@ class Intervals:
 class Readout:
     """From scores to predictions, as the kind of outcome reads them. A follow-up time has no `intervals`."""
 
-    likelihood: Likelihood
+    likelihood: GuardedFamily
     intervals: Intervals | None
 
     def __call__(self, schema: Schema, inputs: AnyArray, scores: Floats) -> Floats:
         """The first row of `scores` predicts, and the last is that of the fit whose residuals gave the intervals."""
-        expected = self.likelihood.expected(scores[0])
-        if not isinstance(self.likelihood, Scatter):
+        expected = self.likelihood.expected(scores[0] if self.likelihood.outputs == 1 else scores)
+        if not isinstance(self.likelihood, GuardedQuantity):
             return expected
         lower, upper = (expected, expected) if self.intervals is None else self.intervals(schema, inputs, scores[-1])
         return np.column_stack([expected, np.minimum(lower, expected), np.maximum(upper, expected)])

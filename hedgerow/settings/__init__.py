@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from hedgerow.errors import BadInput, listing, suggestion
-from hedgerow.settings.common import Keys, Settings
+from hedgerow.settings.common import REGRESSION_OUTCOMES, Keys, Settings
+from hedgerow.settings.families import family_named, family_names
 from hedgerow.settings.launch import Launch
 from hedgerow.settings.methods import PRIVATE, method_named, usable_methods
 
@@ -29,6 +30,7 @@ def all_keys(methods: Iterable[str] = ()) -> list[str]:
 def resolve(config: Mapping[str, Any]) -> Settings:
     """Check the given keys, and fill in the rest from the preset and the defaults."""
     given = _given(config)
+    given |= _family_keys(given)
     method = given["method"] = _method_of(given)
     declared = method_named(method).settings
     known = keys_of(declared)
@@ -45,6 +47,21 @@ def resolve(config: Mapping[str, Any]) -> Settings:
         way_out = f" Use --method {' or '.join(able)}." if able else ""
         raise BadInput(f"The method {method} predicts {listing(outcomes)}, and the outcome is {outcome!r}.{way_out}")
     return _validate(declared, preset | given)
+
+
+def _family_keys(given: dict[str, Any]) -> dict[str, str]:
+    """An outcome that names an installed family stands for that `family`, and for the `outcome` that it takes."""
+    outcome, name = given.get("outcome"), given.get("family")
+    if name is None and outcome not in (None, "classes", *REGRESSION_OUTCOMES) and outcome in family_names():
+        name = outcome
+    if name is None:
+        return {}
+    kind = family_named(str(name)).outcome
+    if outcome not in (None, name, kind):
+        raise BadInput(f"The family {name!r} is of a {kind}, and the outcome is {outcome!r}. Use --outcome {name}.")
+    if "epsilon" in given:
+        raise BadInput(f"Differential privacy does not cover the family {name!r}. Use classes or --outcome number.")
+    return {"outcome": kind, "family": name}
 
 
 def _names_a_status(given: dict[str, Any]) -> bool:

@@ -88,6 +88,9 @@ class Settings(Keys):
         "classes",
         description="Every target's kind: `classes`, a `number` or a `count`. With a status column, it is `survival`.",
     )
+    family: str | None = Field(
+        None, description="An installed family of a number or a count. Giving its name as the `outcome` sets both keys."
+    )
     event: Texts = Field(
         (), description="For each target, a follow-up time: the column that says if the event ended it."
     )

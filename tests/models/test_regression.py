@@ -12,7 +12,8 @@ from hedgerow.engines.embedded import train
 from hedgerow.numerics import evidence
 from hedgerow.numerics.evidence import Noise, NormalEquations
 from hedgerow.numerics.leave_out import leave_out_shift
-from hedgerow.outcomes.families import Hazards, Normal, Poisson
+from hedgerow.outcomes.guards import GuardedCounts, GuardedNumbers
+from hedgerow.outcomes.survival.hazards import Hazards
 from tests.outcomes.tables import KEYS, score_of, table, true_risk
 from tests.support import QUICK
 
@@ -42,7 +43,9 @@ def test_the_evidences_ridge_is_scikit_learns_at_its_penalty_and_leaves_rows_out
     assert ridge(inputs.T)[0] - shifts[0, 0] == pytest.approx(without[0])
 
 
-@pytest.mark.parametrize("likelihood", [Normal(-9, 9), Poisson(2.0, 99), Hazards(np.array([0.2, 0.5, 0.3]))])
+@pytest.mark.parametrize(
+    "likelihood", [GuardedNumbers(-9, 9), GuardedCounts(2.0, 99), Hazards(np.array([0.2, 0.5, 0.3]))]
+)
 def test_a_likelihoods_residuals_point_down_its_own_loss(likelihood):
     rng = np.random.default_rng(0)
     scores, labels = rng.normal(size=50) / 2, rng.poisson(2, 50).astype(float)

@@ -11,8 +11,8 @@ import numpy as np
 
 from hedgerow.models.glm.families import Family, Sample, Sums
 from hedgerow.numerics.sums import add_up, triangle_of
-from hedgerow.outcomes.families import Hazards
 from hedgerow.outcomes.regression import read_numbers
+from hedgerow.outcomes.survival.hazards import Hazards
 from hedgerow.outcomes.survival.tally import null_hazards
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers

@@ -28,7 +28,7 @@ from hedgerow.models.glm.settings import GLMSettings
 from hedgerow.models.glm.terms import Formula
 from hedgerow.numerics.intervals import Json
 from hedgerow.numerics.sums import narrowed, widened
-from hedgerow.outcomes.families import Normal, Poisson, Scatter
+from hedgerow.outcomes.guards import GuardedCounts, GuardedNumbers, GuardedQuantity
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.intervals import Intervals, Spread
 from hedgerow.storage.records import Booleans, Floats, record
@@ -243,8 +243,8 @@ def _intervals(site: Site, problem: Problem, search: Search) -> Intervals | None
     if not isinstance(family, Linear | Rates):
         return None
     target = family.target
-    likelihood: Scatter = (
-        Normal(*target.bounds) if isinstance(family, Linear) else Poisson(target.centre, target.bounds[1])
+    likelihood: GuardedQuantity = (
+        GuardedNumbers(*target.bounds) if isinstance(family, Linear) else GuardedCounts(target.centre, target.bounds[1])
     )
     equation = _equation(problem, search, None)
 

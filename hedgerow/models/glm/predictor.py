@@ -12,7 +12,7 @@ from hedgerow.models.glm import logistic
 from hedgerow.models.glm.terms import Factor, matrix_of, offsets_of
 from hedgerow.numerics.losses import log_probabilities
 from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.families import Hazards
+from hedgerow.outcomes.survival.hazards import Hazards
 from hedgerow.regression import linear
 from hedgerow.regression.intervals import Intervals
 from hedgerow.regression.linear import LinearScore

@@ -12,7 +12,7 @@ from hedgerow.models.rvfl.ridge import GROUPED_MULTIPLES, MULTIPLES, PAPER_PENAL
 from hedgerow.models.rvfl.rules import FINE_BINS, cuts_of
 from hedgerow.models.rvfl.settings import RVFLSettings
 from hedgerow.outcomes import likelihoods_of
-from hedgerow.outcomes.families import Hazards
+from hedgerow.outcomes.survival.hazards import Hazards
 from hedgerow.regression.intervals import numbers_sent
 
 NUMBER_BYTES = 8

@@ -26,7 +26,8 @@ from hedgerow.models.rvfl.ridge import (
 from hedgerow.numerics.evidence import NormalEquations
 from hedgerow.numerics.losses import Loss
 from hedgerow.numerics.sums import add_up
-from hedgerow.outcomes.families import Hazards, Scatter
+from hedgerow.outcomes.guards import GuardedQuantity
+from hedgerow.outcomes.survival.hazards import Hazards
 from hedgerow.regression.intervals import Intervals, Readout, Spread
 from hedgerow.storage.records import AnyArray, Floats, Integers, Singles, record
 
@@ -78,13 +79,13 @@ def fit_score_head(problem: Problem, bare: Backbone, backbone: Backbone, found: 
     linearise = partial(guess.linearise, bare)
 
     def sizes() -> tuple[NormalEquations, int]:
-        assert isinstance(likelihood, Scatter)
+        assert isinstance(likelihood, GuardedQuantity)
         rows = problem.labelled()
         terms = (Spread.sums(schema, likelihood, each, guess(bare, each)[0], own) for each, own in problem.chunks(rows))
         return add_up(terms), problem.count_groups(rows)
 
     def fit_spread() -> Spread | None:
-        if not isinstance(likelihood, Scatter):
+        if not isinstance(likelihood, GuardedQuantity):
             return None
         total, groups = site.sum(Release("sizes of the residuals", "moments"), sizes)
         return Spread.of(likelihood, total, max(total.rows / max(groups, 1), 1))

@@ -16,7 +16,7 @@ from hedgerow.models.rvfl.plan import Plan
 from hedgerow.models.rvfl.ridge import Leverage, RidgePath, Sums, left_out_scores
 from hedgerow.numerics.leave_out import whole_groups
 from hedgerow.outcomes import likelihoods_of
-from hedgerow.outcomes.families import MOST_WEIGHT, Likelihood
+from hedgerow.outcomes.guards import MOST_WEIGHT, GuardedFamily
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, Singles
 
@@ -62,7 +62,7 @@ class Problem:
     draws: Draws
 
     @cached_property
-    def likelihood(self) -> Likelihood | None:
+    def likelihood(self) -> GuardedFamily | None:
         """The target's under the null model, unless it is classes."""
         found = likelihoods_of(self.task.schema)
         return found[self.plan.target] if found else None

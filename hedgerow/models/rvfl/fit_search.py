@@ -28,7 +28,7 @@ from hedgerow.models.rvfl.rules import NO_RULES, Trial, next_generation, plan_tr
 from hedgerow.numerics.evidence import KNOWN_NOISE
 from hedgerow.numerics.losses import output_count
 from hedgerow.numerics.sums import add_up
-from hedgerow.outcomes.families import Likelihood, Scatter
+from hedgerow.outcomes.guards import GuardedFamily, GuardedQuantity
 from hedgerow.storage.records import AnyArray, Floats, Integers, Singles, record
 
 # A kept rule's promise rises by this many times the mean.
@@ -59,7 +59,7 @@ class Guess:
     reach: float | None
     least_weight: float
     variance: float
-    likelihood: Likelihood | None
+    likelihood: GuardedFamily | None
 
     def __call__(self, bare: Backbone, inputs: Singles) -> Floats:
         moves = self.scores(self.features(bare, inputs)) - self.null[:, None]
@@ -223,7 +223,7 @@ def _own_term(problem: Problem, design: Design, state: Search) -> _Totals:
 
     def term(inputs: Singles, labels: AnyArray) -> tuple[list[Sums], Floats, Floats]:
         scores, working = linearise(inputs, labels)
-        residuals = _coarse(working.residuals) if isinstance(own, Scatter) else working.residuals
+        residuals = _coarse(working.residuals) if isinstance(own, GuardedQuantity) else working.residuals
         tally = np.zeros(0) if state.trial is None else state.trial.tally(inputs, residuals)
         rest = np.zeros(0) if own is None else own.tally(scores, labels)
         return [] if whole else [Sums.over([(design(inputs), working)])], tally, rest

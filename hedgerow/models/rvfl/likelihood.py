@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hedgerow.numerics.losses import log_probabilities, output_count
-from hedgerow.outcomes.families import Likelihood
+from hedgerow.outcomes.guards import GuardedFamily
 from hedgerow.storage.records import Floats, Integers
 
 LARGEST_SCORE = 16.0
@@ -55,7 +55,7 @@ def step_lengths(null: Floats) -> Floats | float:
     return np.asarray(np.minimum(COMMONEST_LENGTH * np.exp(RARITY_POWER * (null.max() - null)), MOST_LENGTH)[:, None])
 
 
-def under(likelihood: Likelihood, scores: Floats, labels: Floats, least_weight: float) -> Working:
+def under(likelihood: GuardedFamily, scores: Floats, labels: Floats, least_weight: float) -> Working:
     """`linearise`, for an outcome that is not classes."""
     weights, residuals = likelihood.working(scores[0], labels)
     weights = np.maximum(weights, least_weight)

@@ -14,6 +14,8 @@ from hedgerow.outcomes.base import OutcomeKind, Predictions
 from hedgerow.outcomes.classes import agreement, bends, report, roc, scores, site_effects, tally
 from hedgerow.outcomes.classes.miscalibration import miscalibrated
 from hedgerow.outcomes.classes.tally import Tally, choose_bins, decide
+from hedgerow.outcomes.families import Binomial, Family, class_family, output_count
+from hedgerow.outcomes.guards import GuardedClasses
 from hedgerow.storage.records import AnyArray, Floats, Integers
 
 _FEW_LABELS = 2
@@ -61,6 +63,20 @@ class Classes(OutcomeKind):
 
     def strata(self, target: Target, labels: Integers) -> Integers:
         return labels
+
+    def family(self, target: Target) -> Family:
+        return class_family(len(target.classes))
+
+    def guarded(self, target: Target) -> GuardedClasses:
+        """Its level is even odds, because a fit counts the classes in its own rows."""
+        classes = len(target.classes)
+        return GuardedClasses(classes, np.zeros(output_count(classes)))
+
+    def exact_labels(self, target: Target, table: Table, labels: Integers) -> Floats:
+        return np.asarray(labels == target.positive, np.float64)
+
+    def null_score(self, target: Target) -> float:
+        return float(Binomial().link(self.null_model(target.counts)[target.positive]))
 
     def strata_to_deal(self, table: Table, name: str) -> Integers:
         return table.keys(name)[0]

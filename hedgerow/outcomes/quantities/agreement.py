@@ -31,7 +31,8 @@ class Quantity:
     """A column of numbers or of counts, as `kind` says.
 
     `centre` and `scale` are its mean and standard deviation, to three digits. `low` and `high` are the outer edges of
-    the outermost cells that reach the floor. `signed` says that some label is negative.
+    the outermost cells that reach the floor. `signed` says that some label is negative. `family` names the
+    installed family that models use in place of the usual one.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Quantity:
     low: float
     high: float
     signed: bool
+    family: str = ""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -144,9 +146,8 @@ def _agree(site: Site, table: Table, name: str, kind: str) -> Quantity:
     spread = 1 if kind == "number" else scale**2 + level**2
     # The labels other than 0 are given only up to a half, since the zeros may be fewer than the floor.
     counts = np.array([sizes.rows, sizes.rows * level, sizes.rows * spread, min(sizes.nonzero, sizes.rows // 2)], float)
-    return Quantity(
-        name, kind, counts, centre, scale, float(low if sizes.signed else max(low, 0)), float(high), bool(sizes.signed)
-    )
+    low, family = low if sizes.signed else max(low, 0), table.settings.family or ""
+    return Quantity(name, kind, counts, centre, scale, float(low), float(high), bool(sizes.signed), family)
 
 
 def _magnitudes(values: Floats, groups: Groups) -> _Magnitudes:

@@ -15,7 +15,8 @@ from hedgerow.numerics.intervals import BLOCKS, Estimate, Json
 from hedgerow.outcomes import corrections
 from hedgerow.outcomes.base import UNLABELLED, Levels, Predictions
 from hedgerow.outcomes.corrections import Correction
-from hedgerow.outcomes.families import Normal, Poisson
+from hedgerow.outcomes.families import Family
+from hedgerow.outcomes.guards import GuardedCounts, GuardedNumbers
 from hedgerow.outcomes.quantities import agreement, report, scores, tally
 from hedgerow.outcomes.quantities.agreement import Quantity
 from hedgerow.outcomes.quantities.tally import SMALLEST_MEAN, Detail, Errors
@@ -58,6 +59,15 @@ class Quantities(RegressionKind):
 
     def encode(self, target: Quantity, table: Table) -> Floats:
         return target.to_labels(self.read(table, target.name))
+
+    def family(self, target: Quantity) -> Family:
+        return self.guarded(target).family
+
+    def exact_labels(self, target: Quantity, table: Table, labels: Floats) -> Floats:
+        return (read_numbers(table, target.name) - target.origin) / target.unit
+
+    def label_scale(self, target: Quantity) -> tuple[float, float]:
+        return target.origin, target.unit
 
     def levels(self, target: Quantity) -> Sequence[str]:
         return ["any value"]
@@ -137,8 +147,8 @@ class Numbers(Quantities):
     deciding: Mapping[str, tuple[str, float]] = {"relative_error": ("Relative squared error", -0.001)}
     rise_name = "relative_error_rise"
 
-    def likelihood(self, target: Quantity) -> Normal:
-        return Normal(*target.bounds)
+    def guarded(self, target: Quantity) -> GuardedNumbers:
+        return GuardedNumbers(*target.bounds, family_name=target.family)
 
     def null_model(self, counts: Floats) -> Floats:
         """Two rows of the network's variance are added, so that a site with one label has an interval."""
@@ -172,9 +182,12 @@ class Counts(Quantities):
     def read(self, table: Table, name: str) -> Floats:
         return agreement.read_counts(table, name)
 
-    def likelihood(self, target: Quantity) -> Poisson:
+    def guarded(self, target: Quantity) -> GuardedCounts:
         excess = min(max(target.scale**2 / target.centre - 1, 0), MOST_TEMPERING)
-        return Poisson(float(self.null_model(target.counts)[0]), target.bounds[1], excess)
+        return GuardedCounts(float(self.null_model(target.counts)[0]), target.bounds[1], excess, target.family)
+
+    def null_score(self, target: Quantity) -> float:
+        return float(np.log(target.centre))
 
     def informative(self, target: Quantity) -> int:
         """A few large counts may carry most of the weight. This is Kish's effective number of rows."""

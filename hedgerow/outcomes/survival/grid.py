@@ -22,8 +22,8 @@ from hedgerow.disclosure.floor import Groups
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.outcomes.families import events_by_interval, exposures
 from hedgerow.outcomes.regression import furthest, label_floor, last_reached, require_labels
+from hedgerow.outcomes.survival.hazards import events_by_interval, exposures
 from hedgerow.outcomes.survival.reading import (
     count_statuses,
     features_without_events,

@@ -14,10 +14,12 @@ from hedgerow.numerics.intervals import BLOCKS, Estimate, Json
 from hedgerow.outcomes import corrections
 from hedgerow.outcomes.base import UNLABELLED, Levels, Predictions
 from hedgerow.outcomes.corrections import Correction
-from hedgerow.outcomes.families import SMALLEST, Hazards
-from hedgerow.outcomes.regression import RegressionKind, targets_of
+from hedgerow.outcomes.guards import SMALLEST
+from hedgerow.outcomes.regression import RegressionKind, read_numbers, targets_of
 from hedgerow.outcomes.survival import grid, reading, report, scores, tally
+from hedgerow.outcomes.survival.cox import Cox
 from hedgerow.outcomes.survival.grid import FollowUp
+from hedgerow.outcomes.survival.hazards import Hazards
 from hedgerow.outcomes.survival.tally import Detail, Outcomes
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
@@ -67,7 +69,13 @@ class Survival(RegressionKind):
     def count(self, target: FollowUp, labels: Floats) -> Floats:
         return grid.count(labels, target.intervals)
 
-    def likelihood(self, target: FollowUp) -> Hazards:
+    def family(self, target: FollowUp) -> Cox:
+        return Cox(target)
+
+    def exact_labels(self, target: FollowUp, table: Table, labels: Floats) -> Floats:
+        return read_numbers(table, target.name)
+
+    def guarded(self, target: FollowUp) -> Hazards:
         return Hazards(tally.null_hazards(target.counts))
 
     def informative(self, target: FollowUp) -> int:

@@ -12,8 +12,9 @@ import numpy as np
 from hedgerow.numerics.intervals import BLOCKS
 from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes.base import Predictions
-from hedgerow.outcomes.families import SMALLEST, exposures
+from hedgerow.outcomes.guards import SMALLEST
 from hedgerow.outcomes.survival.grid import ROUNDING, FollowUp
+from hedgerow.outcomes.survival.hazards import exposures
 from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
 BINS, BASELINE_BINS, COARSE_BINS, COARSE_STRETCHES = 256, 128, 16, 6

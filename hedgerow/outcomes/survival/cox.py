@@ -1,0 +1,160 @@
+"""Cox's partial likelihood at one site, with Efron's rule for ties.
+
+Each site is a stratum, so its risk sets and its times stay with it. Only sums over all its events leave.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hedgerow.numerics.sums import add_up, triangle_of
+from hedgerow.outcomes.families import LikelihoodSums, Poisson, Sample
+from hedgerow.outcomes.survival.grid import FollowUp
+from hedgerow.outcomes.survival.hazards import Hazards
+from hedgerow.outcomes.survival.tally import null_hazards
+from hedgerow.storage.records import Booleans, Floats, Integers
+
+_NEGLIGIBLE = 100.0  # a gap in the scores across which the lower rows add nothing to a risk set
+
+
+@dataclass(frozen=True)
+class RiskSets:
+    """Rows from the latest time to the earliest, so that a risk set is all the rows up to the last with its time."""
+
+    rows: Integers
+    times: Floats
+    died: Booleans
+    scores: Floats  # less the greatest
+    inputs: Floats  # less their mean under the risks
+
+    @staticmethod
+    def of(sample: Sample, weights: Floats) -> Iterator["RiskSets"]:
+        """One, unless a wild score would swamp the later rows in floating point. Those are then taken apart."""
+        order = np.argsort(-sample.labels, kind="stable")
+        scores, times = (sample.inputs @ weights)[order], sample.labels[order]
+        firsts = np.flatnonzero(np.diff(times, prepend=np.inf))
+        highest = np.maximum.accumulate(np.maximum.reduceat(scores, firsts))
+        for part in np.split(np.arange(len(order)), firsts[1:][np.diff(highest) > _NEGLIGIBLE]):
+            rows, own = order[part], scores[part] - scores[part].max()
+            inputs = sample.inputs[rows] - np.average(sample.inputs[rows], axis=0, weights=np.exp(own))
+            yield RiskSets(rows, times[part], sample.coded[rows, 1] > 0, own, inputs)
+
+    @cached_property
+    def risks(self) -> Floats:
+        return np.asarray(np.exp(self.scores))
+
+    @cached_property
+    def firsts(self) -> Integers:
+        return np.flatnonzero(np.diff(self.times, prepend=np.inf))
+
+    @cached_property
+    def ties(self) -> Integers:
+        """The place of each row's time among the distinct times."""
+        return np.asarray(np.cumsum(np.diff(self.times, prepend=np.inf) != 0) - 1)
+
+    @cached_property
+    def fractions(self) -> Floats:
+        """For each event, the share of the events tied with it that Efron's rule takes out of its risk set."""
+        ties = self.ties[self.died]
+        return np.asarray((np.arange(len(ties)) - np.searchsorted(ties, ties)) / np.bincount(ties)[ties])
+
+    def at_events(self, fractions: Floats) -> tuple[Floats, Floats]:
+        """Each event's summed risk, and the mean of the inputs under it."""
+        weighted, ties = (
+            self.risks[:, None] * np.column_stack([np.ones(len(self.risks)), self.inputs]),
+            self.ties[self.died],
+        )
+        at_risk = np.cumsum(np.add.reduceat(weighted, self.firsts), axis=0)[ties]
+        sums = at_risk - fractions[:, None] * np.add.reduceat(weighted * self.died[:, None], self.firsts)[ties]
+        return sums[:, 0], sums[:, 1:] / sums[:, :1]
+
+    def by_then(self, steps: Floats) -> Floats:
+        """For each row, the sum of the events' steps up to its time."""
+        by_time = np.zeros((len(self.firsts), *steps.shape[1:]))
+        np.add.at(by_time, self.ties[self.died], steps)
+        return np.asarray(np.cumsum(by_time[::-1], axis=0)[::-1][self.ties])
+
+    def sums(self, emphasis: Floats) -> LikelihoodSums:
+        """With each event's term multiplied by its `emphasis`."""
+        totals, means = self.at_events(self.fractions)
+        tied = np.bincount(self.ties[self.died], emphasis * self.fractions / totals, len(self.firsts))[self.ties]
+        expected = self.risks * (self.by_then(emphasis / totals) - self.died * tied)
+        hessian = (self.inputs.T * expected) @ self.inputs - (means.T * emphasis) @ means
+        loss = emphasis @ (np.log(totals) - self.scores[self.died])
+        return LikelihoodSums(float(loss), emphasis @ (means - self.inputs[self.died]), triangle_of(hessian))
+
+    def tied_shares(self) -> Floats:
+        """For each event, the share of its risk set that other events at its time make up."""
+        ties = self.ties[self.died]
+        return np.asarray((np.bincount(ties)[ties] - 1) / np.cumsum(np.bincount(self.ties))[ties])
+
+    def score_residuals(self) -> Floats:
+        """Lin and Wei's (1989), which take tied events together."""
+        totals, means = self.at_events(np.zeros(self.died.sum()))
+        residuals = self.by_then(means / totals[:, None]) - self.inputs * self.by_then(1 / totals)[:, None]
+        residuals *= self.risks[:, None]
+        residuals[self.died] += self.inputs[self.died] - means
+        return residuals
+
+
+@dataclass(frozen=True)
+class Cox(Poisson):
+    """Cox's exact likelihood. A sample's `labels` are the times, and its `coded` labels have the events.
+
+    Given the baseline hazard, a row's event has Poisson's `loss`. The sums profile that baseline out, so they run over
+    risk sets in place of rows.
+    """
+
+    target: FollowUp
+
+    title = "Cox regression"
+    ratio = "hazard ratio"
+    silent = "no event"
+    has_intercept = False
+    may_be_overdispersed = False
+    has_time_trends = True
+    perfect_loss = math.log(2)
+
+    def events(self, sample: Sample) -> Integers:
+        return sample.coded[:, 1].astype(np.int64)
+
+    def sums(self, sample: Sample, weights: Floats) -> LikelihoodSums:
+        return add_up(part.sums(np.ones(part.died.sum())) for part in RiskSets.of(sample, weights))
+
+    def row_gradients(self, sample: Sample, weights: Floats) -> Floats:
+        gradients = np.empty_like(sample.inputs)
+        for part in RiskSets.of(sample, weights):
+            gradients[part.rows] = -part.score_residuals()
+        return gradients
+
+    def level_sums(self, sample: Sample, weights: Floats) -> Floats:
+        return np.asarray(self._null.tally((sample.inputs @ weights)[None], sample.coded)[0])
+
+    def level(self, total: Floats) -> Floats:
+        """The pooled hazard in each interval of the grid."""
+        return self._null.fitted(total).hazards
+
+    def checks(self, sample: Sample, weights: Floats) -> Floats:
+        """What the score test of a trend in each coefficient needs: the sums under `trend`, and under its square.
+
+        The last number is the sum of the events' `tied_shares`.
+        """
+        parts = [(part, self.trend(sample.coded[part.rows[part.died]])) for part in RiskSets.of(sample, weights)]
+        once, twice = (add_up(part.sums(trend**power) for part, trend in parts) for power in (1, 2))
+        tied = sum(part.tied_shares().sum() for part, _ in parts)
+        return np.concatenate([once.gradient, once.triangle, twice.triangle, [tied]])
+
+    def check_count(self, width: int) -> int:
+        return width + width * (width + 1) + 1
+
+    def trend(self, coded: Floats) -> Floats:
+        """The share of the network's events that come before a time's cell, less a half. It is like the time's rank."""
+        events = np.cumsum([0, *self.target.counts[1 : 1 + self.target.intervals]])
+        return np.asarray(np.interp(coded[:, 0], np.arange(len(events)), events / events[-1]) - 0.5)
+
+    @property
+    def _null(self) -> Hazards:
+        return Hazards(null_hazards(self.target.counts))

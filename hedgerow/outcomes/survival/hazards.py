@@ -1,0 +1,79 @@
+"""Proportional hazards that are constant within each interval of the grid, which models that predict are fitted under.
+
+Given the baseline hazards, a row's event is a Poisson count whose mean is its cumulative hazard. So this is a guard of
+the Poisson family, whose level is a hazard for each interval. Estimates use the exact likelihood in `cox.py` instead.
+
+A label starts with the row's position on the grid, in intervals, and whether an event ended it.
+"""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+from scipy.special import xlogy
+
+from hedgerow.outcomes.families import Family, Poisson
+from hedgerow.outcomes.guards import LARGEST_LOG_RATIO, SMALLEST, GuardedFamily, damped, relative_rates
+from hedgerow.storage.records import AnyArray, Floats, record
+
+PRIOR_EVENTS = 0.1  # added to each interval, at the last fit's hazard, so that no hazard is zero
+
+
+@record(stored="Hazards")
+class Hazards(GuardedFamily):
+    """Cox's model on a grid. A row's hazard in each interval is that of `hazards`, times `exp(score)`."""
+
+    hazards: Floats
+
+    @property
+    def family(self) -> Family:
+        return Poisson()
+
+    @property
+    def title(self) -> str:
+        return "proportional hazards regression"
+
+    @property
+    def tally_size(self) -> int:
+        return 2 * len(self.hazards) + 1
+
+    def working(self, scores: Floats, labels: AnyArray) -> tuple[Floats, Floats]:
+        expected = relative_rates(scores) * (exposures(labels, len(self.hazards)) @ self.hazards)
+        loss = self.family.loss(self.family.link(expected), labels[:, 1])
+        return damped(loss.curvature, -loss.gradient)
+
+    def tally(self, scores: Floats, labels: AnyArray) -> Floats:
+        """The events in each interval, each candidate's risk-weighted exposure in each, and its events' scores."""
+        scores = scores.reshape(len(scores), len(labels))
+        events = np.tile(events_by_interval(labels, len(self.hazards)), (len(scores), 1))
+        exposed = relative_rates(scores) @ exposures(labels, len(self.hazards))
+        return np.column_stack([events, exposed, scores.clip(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO) @ labels[:, 1]])
+
+    def losses(self, totals: Floats) -> Floats:
+        events, exposed = np.hsplit(totals[:, :-1], 2)
+        return np.asarray(xlogy(events, np.maximum(exposed, SMALLEST)).sum(axis=1) - totals[:, -1])
+
+    def fitted(self, total: Floats) -> Self:
+        """Breslow's estimate, drawn a little towards the last."""
+        events, exposed = np.split(total[:-1], 2)
+        level = (events.sum() + 0.5) / (exposed @ self.hazards + 0.5)
+        return replace(self, hazards=(events + PRIOR_EVENTS) / (exposed + PRIOR_EVENTS / (level * self.hazards)))
+
+    def advanced(self, total: Floats, noise: float) -> Self:
+        """The shape of the baseline is fitted afresh, and it expects as many events as before."""
+        hazards = self.fitted(total).hazards
+        _, exposed = np.split(total[:-1], 2)
+        return replace(self, hazards=hazards * (exposed @ self.hazards + SMALLEST) / (exposed @ hazards + SMALLEST))
+
+    def expected(self, scores: Floats) -> Floats:
+        return np.outer(relative_rates(scores), self.hazards)
+
+
+def exposures(labels: Floats, intervals: int) -> Floats:
+    """The share of each interval that each row was followed through, as (rows, intervals)."""
+    return np.asarray((labels[:, :1] - np.arange(intervals)).clip(0, 1))
+
+
+def events_by_interval(labels: Floats, intervals: int) -> Floats:
+    """How many events happened in each interval."""
+    return np.bincount(labels[:, 0].astype(np.int64), labels[:, 1], intervals).astype(np.float64)
