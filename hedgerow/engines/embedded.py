@@ -20,7 +20,7 @@ from hedgerow.engines.grid import scalar_config
 from hedgerow.engines.threaded import ThreadedGrid
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
-from hedgerow.jobs import JOBS
+from hedgerow.jobs import job_for
 from hedgerow.jobs.adapting import adapt_after_training
 from hedgerow.jobs.job import Job
 from hedgerow.jobs.private.reading import prepared
@@ -159,7 +159,7 @@ def _simulation(sources: Sources, config: Mapping[str, Any]) -> tuple[Simulation
         numbered = {f"site-{number}": source for number, source in enumerate(sources, start=1)}
         sources = name_files(paths) if len(paths) == len(sources) else numbered
     launch, settings = resolve_run(config)
-    simulation = Simulation(launch, settings, dict(sources), JOBS[launch.job])
+    simulation = Simulation(launch, settings, dict(sources), job_for(launch.job, settings))
     return simulation, simulation.count_sites()
 
 

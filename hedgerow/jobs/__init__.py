@@ -1,24 +1,31 @@
-"""What a site can be asked to do. Each job is declared once, in `JOBS`."""
+"""The table of jobs: all that a site can be asked to do, and which entry a run's settings select."""
 
-from hedgerow.exchange.site import Site
 from hedgerow.jobs.check.job import check_sites
 from hedgerow.jobs.describe.job import describe_rows
 from hedgerow.jobs.describe.variables import described_table
 from hedgerow.jobs.estimate import estimate_effects
 from hedgerow.jobs.evaluate import evaluate_model
-from hedgerow.jobs.job import Inputs, Job
-from hedgerow.jobs.results import JobResult
+from hedgerow.jobs.job import Job
+from hedgerow.jobs.private.describing import describe_privately
+from hedgerow.jobs.private.training import train_privately
 from hedgerow.jobs.train import train_model
-
-
-def _train(site: Site, inputs: Inputs) -> JobResult:
-    work = estimate_effects if inputs.table.settings.estimates_effects else train_model
-    return work(site, inputs)
-
+from hedgerow.settings import Settings
 
 JOBS = {
-    "train": Job("train", _train, writes_folder=True),
+    "train": Job("train", train_model, writes_folder=True),
+    "estimate": Job("train", estimate_effects, writes_folder=True),
     "check": Job("check", check_sites),
     "evaluate": Job("evaluate", evaluate_model, reads="evaluation-data", needs_model=True),
-    "describe": Job("describe", describe_rows, writes_folder=True, roles=described_table),
+    "describe": Job("describe", describe_rows, writes_folder=True, uses_method=False, roles=described_table),
+    "private train": Job("train", train_privately, writes_folder=True),
+    "private describe": Job("describe", describe_privately, writes_folder=True, uses_method=False),
 }
+
+
+def job_for(name: str, settings: Settings) -> Job:
+    """Select the entry that does the job `name`, as the key `job` spells it, under these settings."""
+    if settings.epsilon is not None:
+        return JOBS[f"private {name}"]
+    if name == "train" and settings.estimates_effects:
+        return JOBS["estimate"]
+    return JOBS[name]

@@ -44,9 +44,24 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Job:
-    """`reads` is the key of `site.toml` that names its file. With `needs_model`, it gets the run's `model`.
+    """One thing that the sites can be asked to do together.
 
-    `roles` gives the table as the job sees it.
+    Attributes
+    ----------
+    name
+        What users, policies and the ledger call it. The entries that do one command's work share a name.
+    work
+        The function that every site runs. It is replayed from its first line for each message.
+    reads
+        The key of `site.toml` that names its file.
+    needs_model
+        Whether it gets the saved model that the key `model` names.
+    writes_folder
+        Whether its result is saved in a run folder, and so whether it can be resumed.
+    uses_method
+        Whether the key `method` bears on it.
+    roles
+        Gives the table with its columns in the roles that they have in this job.
     """
 
     name: str
@@ -54,6 +69,7 @@ class Job:
     reads: Literal["data", "evaluation-data"] = "data"
     needs_model: bool = False
     writes_folder: bool = False
+    uses_method: bool = True
     roles: Callable[[Table], Table] = lambda table: table
 
     def introduce(self, inputs: Inputs, identifiers: Callable[[Table], Identifiers]) -> Introduction:

@@ -9,7 +9,6 @@ from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.check.swapped_labels import worse_than_chance
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.preparing import include_rows, plan_of, prepare_task
-from hedgerow.jobs.private import training
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.schema import agree_schema
 from hedgerow.jobs.schema.agreement import Agreement
@@ -28,9 +27,6 @@ def _agree_training(site: Site, inputs: Inputs) -> tuple[Table, Agreement, dict[
 
 
 def train_model(site: Site, inputs: Inputs) -> JobResult:
-    if inputs.table.settings.epsilon is not None:
-        model, metrics = training.train(site, inputs.table)
-        return JobResult(model.schema, metrics, model=model)
     (table, agreement, counts), key = site.together(
         lambda: _agree_training(site, inputs), lambda: agree_key(site, inputs.table.settings)
     )

@@ -14,7 +14,7 @@ from hedgerow.data.table import Table, load_table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.protocol import Hello
 from hedgerow.exchange.replay import SharedResults
-from hedgerow.jobs import JOBS
+from hedgerow.jobs import job_for
 from hedgerow.jobs.private.reading import columns_read
 from hedgerow.node.config import SiteConfig
 from hedgerow.node.local import LocalSite
@@ -31,7 +31,7 @@ class DeployedSite(LocalSite):
 
     def __init__(self, path: Path, run_config: Mapping[str, Any], hello: Hello) -> None:
         self._launch, self.settings = resolve_run(run_config)
-        self.job, self.masked = JOBS[self._launch.job], self.settings.masks(True, hello.sites)
+        self.job, self.masked = job_for(self._launch.job, self.settings), self.settings.masks(True, hello.sites)
         self.config = config = SiteConfig.read(path)
         self.name, self.owner, self.policy = config.name, f"Site {config.name!r}", config.whole_policy
         self.ledger = config.ledger

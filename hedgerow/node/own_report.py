@@ -18,6 +18,7 @@ from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.replay import Ask
 from hedgerow.exchange.site import Site, evaluated
+from hedgerow.jobs import JOBS
 from hedgerow.jobs.adapting import labelled_task
 from hedgerow.jobs.check.summary import SiteSummary
 from hedgerow.jobs.describe.cohort import Cohort
@@ -127,9 +128,9 @@ def _own_cohort(site: DeployedSite, table: Table) -> list[list[str]]:
     table = replace(table, settings=table.settings.model_copy(update=whole))
     with suppress(BadInput):  # such as a site that has no row
         inputs = Inputs(table, None, dict, NO_LIMITS, admit=lambda _: None)  # nothing of this leaves
-        introduction = site.job.introduce(inputs, site.identifiers)
+        introduction = JOBS["describe"].introduce(inputs, site.identifiers)
         alone = {site.name: introduction}
-        result = site.job.run(Site.alone(site.name), replace(inputs, introductions=lambda: alone))
+        result = JOBS["describe"].run(Site.alone(site.name), replace(inputs, introductions=lambda: alone))
         return _lines(result.cohort) if result and result.cohort else []
     return []
 

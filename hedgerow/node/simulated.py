@@ -20,7 +20,7 @@ from hedgerow.disclosure.identifiers import Identifiers, find_identifiers
 from hedgerow.errors import BadInput
 from hedgerow.exchange.protocol import wrong_node_count
 from hedgerow.exchange.replay import SharedResults
-from hedgerow.jobs import JOBS
+from hedgerow.jobs import job_for
 from hedgerow.jobs.job import Job
 from hedgerow.jobs.patients import grouped, repeated_identifier
 from hedgerow.jobs.private.reading import columns_read
@@ -59,7 +59,7 @@ class Simulation:
             if not (sources := name_files(launch.files)):
                 sources = {"breast-cancer": demo.demo_table()}
                 settings = settings.model_copy(update={"target": settings.target or (demo.TARGET,)})
-            SIMULATIONS[key] = cls(launch, settings, sources, JOBS[launch.job])
+            SIMULATIONS[key] = cls(launch, settings, sources, job_for(launch.job, settings))
         return SIMULATIONS[key]
 
     @cached_property

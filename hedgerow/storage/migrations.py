@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 FORMAT = 3
+# Settings that an earlier release stored, and that no longer exist. None of them bears on a prediction.
+REMOVED_KEYS = ("self-training", "frugal")
 
 
 def _from_format_1(model: dict[str, Any]) -> None:
@@ -20,6 +22,8 @@ def _from_format_1(model: dict[str, Any]) -> None:
 
 def _from_format_2(model: dict[str, Any]) -> None:
     model["fields"]["config"]["dict"] |= {"read-as": "0.2", "censored": [], "real": []}
+    for key in REMOVED_KEYS:
+        model["fields"]["config"]["dict"].pop(key, None)
 
 
 MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1, 2: _from_format_2}

@@ -11,7 +11,7 @@ from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.exchange.row_terms import NoisyTerm, RowTerms, clipped_steps
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.private import training
-from hedgerow.jobs.private.describing import describe_privately
+from hedgerow.jobs.private.describing import describe
 from hedgerow.jobs.private.reading import columns_read, prepared
 from hedgerow.messages import from_content
 from hedgerow.numerics import noise
@@ -88,7 +88,7 @@ def sums_of(frame, path, config, totals):
     frame.to_csv(path, index=False)
     launch, settings = resolve_run(config)
     table = included(load_coded(path, settings, columns_read(settings, launch.job), SiteReading()))
-    (describe_privately if launch.job == "describe" else training.train)(site := Replay(table, totals), table)
+    (describe if launch.job == "describe" else training.train)(site := Replay(table, totals), table)
     return site.sums
 
 

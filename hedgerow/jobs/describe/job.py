@@ -12,15 +12,11 @@ from hedgerow.jobs.inclusion import (
 )
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.preparing import plan_of
-from hedgerow.jobs.private.describing import describe_privately
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.schema.settling import settle_columns
 
 
 def describe_rows(site: Site, inputs: Inputs) -> JobResult:
-    if inputs.table.settings.epsilon is not None:
-        cohort, metrics = describe_privately(site, inputs.table)
-        return JobResult(Schema((), (), (), cohort.everyone.rows or 0, metrics["left_out"]), metrics, cohort=cohort)
     table = site.cached("described", lambda: described_table(inputs.table))
     table, plan = settle_columns(site, table, plan_of(site, inputs, table), fill_flags=True)
 

@@ -10,14 +10,17 @@ import numpy as np
 from hedgerow.counting import noisy_histograms as histograms
 from hedgerow.counting.noisy_histograms import CELLS, Cells
 from hedgerow.data.cells import name_key, value_key
+from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.row_terms import Noisy, RowTerms, noisy_sum
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.describe.cohort import EVERYONE, QUANTILES, Cell, Cohort, Figures, Group
+from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.private.guarantee import guarantee
 from hedgerow.jobs.private.reading import described_columns
+from hedgerow.jobs.results import JobResult
 from hedgerow.numerics.intervals import Json
 from hedgerow.storage.records import Floats, Integers
 
@@ -28,7 +31,14 @@ ROWS_FOR_PERCENT, ROWS_FOR_MEAN, ROWS_FOR_QUANTILES = 4, 10, 30
 MARGIN = 1.96
 
 
-def describe_privately(site: Site, table: Table) -> tuple[Cohort, Json]:
+def describe_privately(site: Site, inputs: Inputs) -> JobResult:
+    """Do the job `describe` under differential privacy."""
+    cohort, metrics = describe(site, inputs.table)
+    schema = Schema((), (), (), cohort.everyone.rows or 0, metrics["left_out"])
+    return JobResult(schema, metrics, cohort=cohort)
+
+
+def describe(site: Site, table: Table) -> tuple[Cohort, Json]:
     """The cohort table, and the metrics that go with it."""
     columns, left_out, ranges_share = histograms.with_ranges(site, table, described_columns(table.settings))
     if not columns:

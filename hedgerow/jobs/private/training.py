@@ -2,15 +2,23 @@
 
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.private import scores
 from hedgerow.jobs.private.guarantee import guarantee
 from hedgerow.jobs.private.schema import COUNTS_SHARE, agree
+from hedgerow.jobs.results import JobResult
 from hedgerow.models.model import Model
 from hedgerow.models.private import fit
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes.task import task_of
 
 DESIGN = "training rows"
+
+
+def train_privately(site: Site, inputs: Inputs) -> JobResult:
+    """Do the job `train` under differential privacy."""
+    model, metrics = train(site, inputs.table)
+    return JobResult(model.schema, metrics, model=model)
 
 
 def train(site: Site, table: Table) -> tuple[Model, Json]:
