@@ -13,7 +13,9 @@ from hedgerow.data.cells import Column, name_key, padding, value_key
 from hedgerow.data.notation import EITHER_WAY, Conventions, column_mark, parse_numbers
 from hedgerow.errors import BadInput
 
-EVERY_COLUMN = WHOLE_COLUMN = ""
+EVERY_COLUMN = ""  # the column's key in a rule that names no column
+# What `--real COL` and `--real COL=` vouch for. No value has such a key, since keys are in lower case.
+WHOLE_COLUMN, EMPTY_CELLS = "WHOLE COLUMN", "EMPTY CELLS"
 Changes = dict[str, str]
 Rules = dict[str, Changes]
 
@@ -52,17 +54,21 @@ def parse_rules(missing: Iterable[str], recode: Iterable[str]) -> Rules:
 
 
 def parse_real(real: Iterable[str], site: str, columns: Collection[str]) -> dict[str, set[str]]:
-    """For each column's key, the keys of the values that `--real` vouches for at this site, or WHOLE_COLUMN.
+    """Read the options `--real`, as they apply to one site that has these columns.
 
-    >>> parse_real(["age=99.0", "b/weight", "c/height", "age="], "B", ["age", "weight", "height"])
-    {'age': {'99'}, 'weight': {''}, 'c/height': {''}}
+    The result has, for each column's key, the keys of the values that are vouched for, WHOLE_COLUMN or EMPTY_CELLS.
+
+    >>> parse_real(["age=99.0", "b/weight", "c/height", "days="], "B", ["age", "weight", "height", "days"])
+    {'age': {'99'}, 'weight': {'WHOLE COLUMN'}, 'c/height': {'WHOLE COLUMN'}, 'days': {'EMPTY CELLS'}}
     """
     declared: dict[str, set[str]] = defaultdict(set)
     for text in real:
-        name, *value = [text] if name_key(text) in columns else map(_unescaped, _split(text, _EQUALS, most=1))
-        key = name_key(name)
-        if value != [""]:  # which vouches for the empty cells alone
-            declared[at_site({key: {}}, site, columns).get(key, key)].add(value_key("".join(value)))
+        name, vouched = text, WHOLE_COLUMN
+        if _without_site(name_key(text), site, columns) not in columns:  # a column's name may itself hold an =
+            name, *values = map(_unescaped, _split(text, _EQUALS, most=1))
+            if values:
+                vouched = value_key(values[0]) or EMPTY_CELLS
+        declared[_without_site(name_key(name), site, columns)].add(vouched)
     return dict(declared)
 
 
@@ -88,10 +94,14 @@ def at_site(rules: Rules, site: str, columns: Collection[str] = ()) -> dict[str,
     >>> at_site(parse_rules(["b/age=0", "c/age=1", "b/min=2"], []), "B", ["age", "b/min"])
     {'b/age': 'age'}
     """
-    prefix = f"{name_key(site)}/"
-    return {
-        key: key.removeprefix(prefix).strip() for key in rules if site and key.startswith(prefix) and key not in columns
-    }
+    meant = {key: _without_site(key, site, columns) for key in rules}
+    return {key: column for key, column in meant.items() if column != key}
+
+
+def _without_site(key: str, site: str, columns: Collection[str]) -> str:
+    if not site or key in columns:
+        return key
+    return key.removeprefix(f"{name_key(site)}/").strip()
 
 
 def needs_spelling(changes: Changes) -> bool:

@@ -15,6 +15,7 @@ from hedgerow.data.cells import Column, name_key, value_key
 from hedgerow.data.harmonise import Remarks, SiteReading, harmonise, wanted_columns
 from hedgerow.data.labels import ValueLabels
 from hedgerow.data.notation import STORED, Conventions
+from hedgerow.data.rules import WHOLE_COLUMN, parse_real
 from hedgerow.data.totals import totals_row
 from hedgerow.errors import BadInput
 from hedgerow.settings import Settings
@@ -77,6 +78,10 @@ class Table:
     def labels(self, name: str) -> ValueLabels:
         """A column's value labels, which are false if it has none."""
         return self.remarks.labels.get(name_key(name), ValueLabels())
+
+    def is_real(self, name: str, value: str = WHOLE_COLUMN) -> bool:
+        """Whether `--real` vouches at this site for a whole column, or else for the key of one of its values."""
+        return value in parse_real(self.settings.real, self.remarks.site, self.columns).get(name_key(name), ())
 
     def retyped(self, name: str) -> Column:
         """A whole column that was kept as text, as it would have been read otherwise."""

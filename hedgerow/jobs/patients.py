@@ -44,12 +44,6 @@ def names_people(name: str) -> bool:
     return bool(_OF_A_PERSON.fullmatch(letters(name)) or _PLAIN_ID.fullmatch(letters(name)))
 
 
-def is_declared_real(table: Table, name: str) -> bool:
-    """Whether `--real` names the column, which says that each row stands for itself whatever the column suggests."""
-    spellings = {name_key(name), name_key(f"{table.remarks.site}/{name}")}
-    return not spellings.isdisjoint(map(name_key, table.settings.real))
-
-
 def repeated_identifier(table: Table, identifiers: Identifiers) -> str:
     """The name of the identifier that ties some of the table's rows together, or nothing.
 
@@ -64,7 +58,7 @@ def repeated_identifier(table: Table, identifiers: Identifiers) -> str:
     if not repeated:
         return ""
     key = min(repeated, key=lambda key: (not names_people(key), table.columns[key].nunique()))
-    if is_declared_real(table, key) or not known_values(table, key).take(table.positions).dropna().duplicated().any():
+    if table.is_real(key) or not known_values(table, key).take(table.positions).dropna().duplicated().any():
         return ""
     return table.spelling(key)
 

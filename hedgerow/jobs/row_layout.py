@@ -17,7 +17,7 @@ from hedgerow.data.original import plain_numbers
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.formatting import argument
-from hedgerow.jobs.patients import is_declared_real, known_values, letters, names_people
+from hedgerow.jobs.patients import known_values, letters, names_people
 from hedgerow.outcomes.survival.reading import read_follow_up, status_column
 from hedgerow.storage.records import Booleans, Floats, Integers
 
@@ -56,7 +56,7 @@ def check_rows(table: Table, identifier: str, draws_curves: bool = False) -> Non
     _refuse_weights(table)
     settings = table.settings
     ties = [name for name in dict.fromkeys([identifier, settings.group]) if name and name in table]
-    ties = [name for name in ties if not is_declared_real(table, name)]
+    ties = [name for name in ties if not table.is_real(name)]
     _refuse_named_endpoints(table, ties)
     if settings.outcome != "survival" or not all(name in table for name in settings.label_columns):
         return
@@ -72,7 +72,7 @@ def _refuse_weights(table: Table) -> None:
     targets = set(map(name_key, table.settings.target))
     named = [table.spelling(key) for key in table.columns if key not in targets]
     for name in filter(None, [table.weight_column, *filter(_WEIGHTS.fullmatch, named)]):
-        if is_declared_real(table, name) or (name in table and (plain_numbers(table[name]) == 1).all()):
+        if table.is_real(name) or (name in table and (plain_numbers(table[name]) == 1).all()):
             continue
         raise BadInput(
             f"The file weights its cases by {name!r}, and Hedgerow counts every row once. Save it with a row for each "
@@ -125,7 +125,7 @@ def _refuse_named_endpoints(table: Table, ties: list[str]) -> None:
         stacked += [key for key in others if letters(key) == "eventtype" and _numbers_the_rows(table, key, groups)]
     described_apart = set() if settings.outcome == "survival" else set(map(name_key, settings.by))
     # One column settles it for all, as a file has both a code and a name for its endpoints.
-    if stacked and not any(key in described_apart or is_declared_real(table, key) for key in stacked):
+    if stacked and not any(key in described_apart or table.is_real(key) for key in stacked):
         raise _stacked(table, stacked[0])
 
 
@@ -207,7 +207,7 @@ class _FollowUps:
                 levels = self.table.keys(key)[0]
                 steps = set(zip(levels[earlier[advances]], levels[later[advances]], strict=True))
                 swaps = any((second, first) in steps for first, second in steps)
-                if not swaps and not is_declared_real(self.table, key):
+                if not swaps and not self.table.is_real(key):
                     raise _stacked(self.table, key)
 
     @cached_property

@@ -11,7 +11,9 @@ from hedgerow.jobs.schema.settling import settle_columns
 
 
 def check_sites(site: Site, inputs: Inputs) -> JobResult:
-    table, plan = settle_columns(site, inputs.table, plan_of(site, inputs, inputs.table), fill_flags=False)
+    """Make the first steps of `train`, with their refusals, and return what the data check finds."""
+    plan = plan_of(site, inputs, inputs.table)
+    table, plan = settle_columns(site, inputs.table, plan, fill_flags=inputs.table.settings.estimates_effects)
     inclusion = include_rows(site, table, inputs.limits)
     agreement, key = site.together(
         lambda: site.shared(agree_schema, site, table, plan, inputs.limits), lambda: agree_key(site, table.settings)

@@ -8,7 +8,7 @@ from scipy.special import gammaln
 
 from hedgerow.data.cells import in_order, name_key, value_key
 from hedgerow.data.rows import require_columns
-from hedgerow.data.rules import escaped
+from hedgerow.data.rules import EMPTY_CELLS, escaped
 from hedgerow.data.table import Table
 from hedgerow.data.units import has_units
 from hedgerow.errors import BadInput, listing
@@ -91,10 +91,10 @@ def check_columns(table: Table, name: str, status: str) -> None:
     """
     require_columns(table, [status], f"which {table.settings.status_option} names")
     name, status = table.spelling(name), table.spelling(status)
-    if not _is_real(table, status):
+    if not table.is_real(status):
         _check_name(table, status)
     times, _ = read_follow_up(table, name, status)
-    if not _is_real(table, name) and not has_units(table, name).any() and _are_dates(name, times):
+    if not table.is_real(name) and not has_units(table, name).any() and _are_dates(name, times):
         raise BadInput(f"{_dates_for_times(name)} If they are lengths of time, add --real {argument(name)}.")
 
 
@@ -125,7 +125,7 @@ def require_times(table: Table, name: str, status: str, counts: Integers) -> Non
             "them all. That would falsify the risk. Give each censored row the time at which it was last seen. If "
             f"those are the true times, add --real {argument(name)}."
         )
-    if _is_real(table, f"{name}=") or _fisher_p_value(np.column_stack([timed, untimed])) >= _CHANCE:
+    if table.is_real(name, EMPTY_CELLS) or _fisher_p_value(np.column_stack([timed, untimed])) >= _CHANCE:
         return
     mostly_censored = untimed[0] * timed[1] > untimed[1] * timed[0]
     which, remedy = (
@@ -144,7 +144,7 @@ def _by_status_and_time(table: Table, name: str, times: Floats, events: Booleans
         np.count_nonzero(times[events] > 0) >= _MANY_EVENTS
     )
     is_beyond = (times == np.nanmax(times, initial=0)) & (times > last_event) & (is_far | np.isin(times, _FILLER_CODES))
-    is_filler = ((times == 0) | is_beyond) & (not _is_real(table, name))
+    is_filler = ((times == 0) | is_beyond) & (not table.is_real(name))
     return np.bincount(3 * events + np.isnan(times) + 2 * is_filler, minlength=6).reshape(2, 3)
 
 
@@ -156,11 +156,6 @@ def _fisher_p_value(counts: Integers) -> float:
     logs = -gammaln(cells + 1).sum(axis=0)
     chances = np.exp(logs - logs.max())
     return float(chances[logs <= logs[corners == counts[0, 0]] + 1e-7].sum() / chances.sum())
-
-
-def _is_real(table: Table, entry: str) -> bool:
-    accepted = {name_key(entry), name_key(f"{table.remarks.site}/{entry}")}
-    return any(name_key(each) in accepted for each in table.settings.real)
 
 
 def _check_name(table: Table, status: str) -> None:
