@@ -180,7 +180,7 @@ def check(job: Job) -> None:
         for site, counts in metrics["rows_left_out"].items()
         for reason, count in counts.items()
     ]
-    print_table(("Left out", "Why"), [*schema.left_out.items(), *passed_over])
+    print_table(("Left out", "Why"), [*metrics["left_out"].items(), *passed_over])
     for warning in metrics["warnings"]:
         print(f"Warning: {warning}")
     if not metrics["warnings"]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hedgerow.data.codebook import Entry
+from hedgerow.data.left_out import LeftOut
 from hedgerow.data.rows import codes_of, numbers_of
 from hedgerow.data.table import Table
 from hedgerow.exchange.releases import Release
@@ -18,7 +19,7 @@ _POWERS = 2.0 ** np.arange(-14, 50)
 MAGNITUDES = np.concatenate([-_POWERS[::-1], _POWERS])
 CLEAR = 4.0  # deviations of the noise, past which a count of magnitudes is taken as real
 RANGES_SHARE = 0.1
-NO_RANGE = "the codebook gives it no range, and the noise hides its values"
+NO_RANGE = LeftOut("no_range")
 Ends = tuple[float, float]
 
 
@@ -74,7 +75,9 @@ def values_of(table: Table, name: str, entry: Entry) -> Floats:
     return numbers_of(table, name, "date" if entry.type == "date" else "")
 
 
-def with_ranges(site: Site, table: Table, entries: Mapping[str, Entry]) -> tuple[list[Cells], dict[str, str], float]:
+def with_ranges(
+    site: Site, table: Table, entries: Mapping[str, Entry]
+) -> tuple[list[Cells], dict[str, LeftOut], float]:
     """The columns that can be counted, why the others cannot, and the share of the budget that it took to tell."""
     unbounded = [name for name, entry in entries.items() if not (entry.categories or entry.range)]
     found = _find_ranges(site, table, unbounded) if unbounded else {}

@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from hedgerow.data.left_out import LeftOut
 from hedgerow.storage.records import Floats, Integers, record
 
 MOST_COLUMNS = 5000
@@ -86,7 +87,7 @@ class Schema:
     rows
         The number of rows, with or without a label.
     left_out
-        Why each column that no model reads was left out, by its name.
+        Why each column that no model reads was left out, by its name. `str` gives each cause as a sentence.
     units
         The unit of each column of numbers that was written with one. None in a model of release 0.1.0, which had none.
 
@@ -103,7 +104,7 @@ class Schema:
     categorical: tuple[Categorical, ...]
     targets: tuple[Target, ...]
     rows: int
-    left_out: dict[str, str]
+    left_out: dict[str, LeftOut]
     floor: int = 1
     most_features: int | None = None
     units: dict[str, str] | None = None

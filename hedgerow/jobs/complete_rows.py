@@ -116,7 +116,7 @@ def refuse_merged_terms(agreement: Agreement, table: Table, complete: Json) -> N
     """A merged or capped term would change what the others mean, unnoticed."""
     schema, floor = agreement.schema, agreement.schema.floor
     later = {name: reason for name, reason in schema.left_out.items() if name not in agreement.plan.left_out}
-    if text := [name for name, reason in later.items() if "identifiers" in reason and name in complete["missing"]]:
+    if text := [name for name, reason in later.items() if reason.is_free_text and name in complete["missing"]]:
         raise BadInput(
             f"The column {listing(text)} holds identifiers or free text, so it has no term, but its missing cells "
             "would drop rows. Leave it out with --ignore."
@@ -132,7 +132,7 @@ def refuse_merged_terms(agreement: Agreement, table: Table, complete: Json) -> N
     merged = [names[place] for place, _ in agreement.merging.labelled]
     rare = [name for name in merged if name in schema.columns]  # a date's month, weekday and hour are no terms
     rare += [column.name for column in schema.categorical if column.other]
-    rare += [name for name, reason in later.items() if "min-category-count" in reason]
+    rare += [name for name, reason in later.items() if reason.is_under_floor]
     if rare := list(dict.fromkeys(rare)):
         unit = "groups" if table.settings.group else "complete rows"
         raise BadInput(

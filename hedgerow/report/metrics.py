@@ -23,7 +23,8 @@ def metrics_of(result: JobResult) -> Json:
     metrics = result.metrics | {key: part for key, part in parts.items() if part}
     if result.validation is not None:
         metrics |= validation_metrics(result.validation, kind_of(result.schema).rise_name)
-    return metrics | {"left_out": result.schema.left_out, "warnings": _warnings(result)}
+    left_out = {name: str(why) for name, why in result.schema.left_out.items()}
+    return metrics | {"left_out": left_out, "warnings": _warnings(result)}
 
 
 def _warnings(result: JobResult) -> list[str]:

@@ -24,6 +24,32 @@ def _from_format_2(model: dict[str, Any]) -> None:
     model["fields"]["config"]["dict"] |= {"read-as": "0.2", "censored": [], "real": []}
     for key in REMOVED_KEYS:
         model["fields"]["config"]["dict"].pop(key, None)
+    _give_causes(model["fields"]["schema"])
+
+
+# The sentences that formats 1 and 2 stored for a column that was left out, each without its floor, and their causes.
+_CAUSES_OF_FORMAT_2 = {
+    "--ignore names it": "ignored",
+    "it is empty": "empty",
+    "it is an identifier": "identifier",
+    "it is an identifier that repeats": "repeated_identifier",
+    "its values are identifiers or free text": "free_text",
+    "its values are identifiers or free text, or too rare for min-category-count": "rare_values",
+    "it has fewer values than min-category-count": "few_values",
+    "it is constant": "constant",
+    "it is constant, but for fewer rows than min-category-count": "nearly_constant",
+    "it is constant, or varies too little for its rows to show": "narrow_range",
+    "the codebook gives it no range, and the noise hides its values": "no_range",
+}
+
+
+def _give_causes(schema: dict[str, Any]) -> None:
+    """Replace each sentence in a schema's `left_out` by a record of its cause."""
+    left_out = schema["fields"]["left_out"]["dict"]
+    for name, sentence in left_out.items():
+        words, _, floor = sentence.partition("=")
+        fields = {"cause": _CAUSES_OF_FORMAT_2[words], "floor": int(floor) if floor else None}
+        left_out[name] = {"record": "LeftOut", "fields": fields}
 
 
 MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1, 2: _from_format_2}

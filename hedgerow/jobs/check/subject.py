@@ -134,7 +134,7 @@ class Subject:
         levels = {column.name: column.levels for column in schema.categorical}
         categories = list(levels)
         levels |= {target.name: tuple(map(value_key, kind_of(schema).levels(target))) for target in schema.targets}
-        constant = [name for name, reason in schema.left_out.items() if "constant" in reason]
+        constant = [name for name, reason in schema.left_out.items() if reason.is_constant]
         return cls(table, numbers, dates, categories, reports_features, schema.units, levels, constant)
 
     @cached_property

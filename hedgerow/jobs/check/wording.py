@@ -12,7 +12,6 @@ from hedgerow.errors import listing
 from hedgerow.formatting import argument
 from hedgerow.jobs.check.findings import Finding, Kind
 from hedgerow.jobs.check.summary import SiteSummary
-from hedgerow.jobs.schema.columns import REPEATED_IDENTIFIER
 from hedgerow.outcomes import kind_of
 from hedgerow.settings import Settings
 
@@ -201,7 +200,7 @@ def _retired(settings: Settings) -> Iterator[str]:
 def _ungrouped(schema: Schema, settings: Settings) -> Iterator[str]:
     real = set(map(name_key, settings.real))
     for name, reason in schema.left_out.items():
-        if reason == REPEATED_IDENTIFIER and settings.group is None and name_key(name) not in real:
+        if reason.cause == "repeated_identifier" and settings.group is None and name_key(name) not in real:
             yield (
                 f"The column {name!r} looks like an identifier with several rows each, and is left out. Add --group "
                 f"{argument(name)} to keep such rows in one fold, or held-out scores will be too good."

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from hedgerow.data.cells import value_key
+from hedgerow.data.left_out import list_left_out
 from hedgerow.disclosure.tables import shown_rows
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
@@ -38,8 +39,7 @@ def describe_cohort(counter: Counter) -> tuple[Cohort, Json]:
     site = counter.site
     layout = site.shared(counter.lay_out)
     if not layout.variables and not layout.times:
-        reasons = "".join(f" {name!r}: {reason}." for name, reason in list(layout.left_out.items())[:5])
-        raise BadInput(f"No column is left to describe.{reasons}")
+        raise BadInput(f"No column is left to describe.{list_left_out(layout.left_out)}")
     own = OwnFigures(counter, layout)
     counts, shows = site.together(partial(site.shared, _count, counter, layout), partial(site.once, own.agree))
     table = _Table(counter, layout, counts)

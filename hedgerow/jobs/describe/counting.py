@@ -19,6 +19,7 @@ from hedgerow.counting.exact_moments import moment_words
 from hedgerow.counting.numbers import Cells
 from hedgerow.counting.quantiles import Bounds
 from hedgerow.data.cells import name_key
+from hedgerow.data.left_out import LeftOut
 from hedgerow.data.rows import groups_of, numbers_of
 from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.data.table import Table
@@ -53,7 +54,7 @@ class Layout:
     coarse: dict[str, Cells]
     decimals: dict[str, int | None]
     times: list[TimeCounts]
-    left_out: dict[str, str]
+    left_out: dict[str, LeftOut]
 
     def named(self, kind: str) -> list[str]:
         return [variable.name for variable in self.variables if variable.kind == kind]
@@ -114,7 +115,7 @@ class Counter:
             check_subgroups(name, own := chosen[name], self.floor)
             shown[name] = shown_rows(np.append(own.unit_counts, own.others + missing[name])[:, None], self.floor)
         unnamed = [name for name, own in chosen.items() if own.unit_counts.sum() <= 0.05 * own.others and own.others]
-        reason = f"its values are identifiers or free text, or too rare for min-category-count={self.floor}"
+        reason = LeftOut("rare_values", self.floor)
         variables = {
             name: Variable(name, "category", len(own.unit_counts), np.zeros(0), own.others > 0)
             for name, own in chosen.items()

@@ -8,6 +8,7 @@ import numpy as np
 from hedgerow.counting.numbers import Cells
 from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import input_names
+from hedgerow.data.left_out import LeftOut, list_left_out
 from hedgerow.data.schema import Numeric, Schema
 from hedgerow.disclosure.floor import FIRST_LEVEL, NO_NUMBER, Marks
 from hedgerow.errors import BadInput
@@ -59,26 +60,27 @@ def conclude(
     """The same at every site, since it follows from totals alone. `cells` has each variable's fullest one, and all."""
     plan, floor, use = survey.plan, survey.floor, screening.use
     most_features, uses_unlabelled = _most_features(counts.part_rows, screening.max_features_per_row)
-    left_out = plan.left_out | dict.fromkeys(screening.identifiers, "its values are identifiers or free text")
+    left_out = plan.left_out | dict.fromkeys(screening.identifiers, LeftOut("free_text"))
     numeric, offsets = [], set(map(name_key, survey.table.settings.offsets))
     for variable, (usual, own), marks in zip(survey.variables, cells, counts.numbers, strict=True):
         missing = int(marks.rows[NO_NUMBER]) * int(marks.unit_counts[:, NO_NUMBER].sum() >= floor)
-        if isinstance(column := numbers.describe(variable, own, missing, floor, name_key(variable[0]) in offsets), str):
+        if isinstance(
+            column := numbers.describe(variable, own, missing, floor, name_key(variable[0]) in offsets), LeftOut
+        ):
             left_out.setdefault(variable[0], column)
         else:
             numeric.append(_Number(column, usual, marks))
     categorical = []
     for name, (names, own_marks) in zip(plan.categories, counts.categories, strict=True):
         levels, marks = categories.by_name(names, own_marks, floor, len(names))
-        if isinstance(described := categories.describe(name, levels, marks, floor), str):
+        if isinstance(described := categories.describe(name, levels, marks, floor), LeftOut):
             left_out.setdefault(name, described)
         else:
             categorical.append((described, marks))
     kept = {each.column.column for each in numeric}  # a date is left out only if all its parts are
     left_out = {name: reason for name, reason in sorted(left_out.items()) if name not in kept}
     if not numeric and not categorical:
-        reasons = "".join(f" {name!r}: {reason}." for name, reason in list(left_out.items())[:5])
-        raise BadInput(f"No column is left to learn from.{reasons}")
+        raise BadInput(f"No column is left to learn from.{list_left_out(left_out)}")
     columns = tuple(each.column for each in numeric), tuple(column for column, _ in categorical)
     units = {name: unit for name, unit in plan.units.items() if name in kept}
     schema = Schema(*columns, targets, screening.rows, left_out, floor=floor, most_features=most_features, units=units)

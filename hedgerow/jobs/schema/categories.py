@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hedgerow.data.left_out import LeftOut
 from hedgerow.data.schema import MOST_CLASSES, Categorical
 from hedgerow.disclosure.floor import FIRST_LEVEL, NO_CATEGORY, REMAINDER, Marks, is_thin, merge_levels
 from hedgerow.errors import BadInput
@@ -56,17 +57,13 @@ def by_name(names: list[str], marks: Marks, floor: int, most: int) -> tuple[list
     return [names[level] for level in kept], Marks(marks.unit_counts @ joined, marks.rows @ joined)
 
 
-def describe(name: str, levels: list[str], marks: Marks, floor: int) -> Categorical | str:
+def describe(name: str, levels: list[str], marks: Marks, floor: int) -> Categorical | LeftOut:
     """The column, or why it is left out."""
     rows, has_flag = marks.rows, marks.unit_counts[:, NO_CATEGORY].sum() >= floor
     if rows[FIRST_LEVEL:].sum() <= 0.05 * rows[REMAINDER]:
-        return f"its values are identifiers or free text, or too rare for min-category-count={floor}"
+        return LeftOut("rare_values", floor)
     merged = merge_levels(marks.unit_counts, lambda counts: ~is_thin(counts.sum(axis=0), floor), has_flag)
     counts = np.bincount(merged, rows, len(rows)).astype(np.int64)
     if np.count_nonzero(counts) == 1:
-        return (
-            f"it is constant, but for fewer rows than min-category-count={floor}"
-            if (counts != rows).any()
-            else "it is constant"
-        )
+        return LeftOut("nearly_constant", floor) if (counts != rows).any() else LeftOut("constant")
     return Categorical(name, tuple(levels), counts[FIRST_LEVEL:], int(counts[NO_CATEGORY]), int(counts[REMAINDER]))

@@ -10,6 +10,7 @@ import numpy as np
 from hedgerow.data import cells
 from hedgerow.data.cells import name_key, natural
 from hedgerow.data.flags import may_be_a_flag
+from hedgerow.data.left_out import LeftOut
 from hedgerow.data.notices import are_surely_serial_dates
 from hedgerow.data.rows import deviations_of, groups_of, numbers_of, require_columns
 from hedgerow.data.rules import EVERY_COLUMN, escaped, parse_rules
@@ -25,7 +26,6 @@ from hedgerow.settings import Settings
 from hedgerow.storage.records import Floats, record
 
 _FEW_CODES = 12  # a column with more distinct numbers than this holds measurements
-REPEATED_IDENTIFIER = "it is an identifier that repeats"
 
 
 @record
@@ -59,7 +59,7 @@ class ColumnPlan:
     dates: tuple[str, ...]
     categories: tuple[str, ...]
     targets: tuple[str, ...]
-    left_out: dict[str, str]
+    left_out: dict[str, LeftOut]
     units: dict[str, str]
     by_code: tuple[str, ...] = ()
     may_have_flags: bool = False
@@ -212,8 +212,8 @@ def plan_columns(sites: dict[str, Introduction], settings: Settings) -> ColumnPl
         name: _type_by_code(key, name, sites) if name in by_code else _type(name, _kinds(key, sites))
         for key, name in names.items()
     }
-    left_out = {name: "it is empty" for name, kind in types.items() if kind == "empty"} | identifiers
-    left_out |= dict.fromkeys(settings.ignore, "--ignore names it")
+    left_out = {name: LeftOut("empty") for name, kind in types.items() if kind == "empty"} | identifiers
+    left_out |= dict.fromkeys(settings.ignore, LeftOut("ignored"))
     numbers, dates, text = (tuple(n for n, kind in types.items() if kind == k) for k in ("numbers", "dates", "text"))
     targets = tuple({name_key(name): name for name in settings.target}.values())
     units = {name: unit for name in (*numbers, *targets) if (unit := _unit(name, sites))}
@@ -235,12 +235,12 @@ def _unit(name: str, sites: dict[str, Introduction]) -> str:
     return next(iter(at), "")
 
 
-def _as_identifier(key: str, sites: dict[str, Introduction]) -> str:
+def _as_identifier(key: str, sites: dict[str, Introduction]) -> LeftOut | None:
     """Why a column stays at every site, or nothing. One site's finding is enough, but a suspicion must be shared."""
     found = {site.identifiers.get(key) for site in sites.values() if site.kinds.get(key, "empty") != "empty"}
     if "repeated" in found:
-        return REPEATED_IDENTIFIER
-    return "it is an identifier" if "identifier" in found or found == {"suspects"} else ""
+        return LeftOut("repeated_identifier")
+    return LeftOut("identifier") if "identifier" in found or found == {"suspects"} else None
 
 
 def _check_options(sites: dict[str, Introduction], settings: Settings, names: dict[str, str]) -> None:

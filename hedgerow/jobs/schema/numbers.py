@@ -4,6 +4,7 @@ import numpy as np
 
 from hedgerow.counting import numbers as histograms
 from hedgerow.counting.numbers import Cells
+from hedgerow.data.left_out import LeftOut
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.schema import Numeric
 from hedgerow.data.table import Table
@@ -63,18 +64,18 @@ def count_cells(site: Site, table: Table, variables: list[Variable], groups: Gro
     return [histograms.occupied(grid, part[0], part[-1]) for grid, part in zip(grids, parts, strict=False)]
 
 
-def describe(variable: Variable, cells: Cells, missing: int, floor: int, needed: bool = False) -> Numeric | str:
+def describe(variable: Variable, cells: Cells, missing: int, floor: int, needed: bool = False) -> Numeric | LeftOut:
     """The column, or why it is left out. `missing` is 0 unless the missing cells reach the floor.
 
     A column that is `needed` stays even if it is constant.
     """
     name, part = variable
     if cells.unit_counts.sum() < floor:
-        return f"it has fewer values than min-category-count={floor}"
+        return LeftOut("few_values", floor)
     whole = part in ("", "date")
     column = histograms.describe(name if whole else f"{name} ({part})", cells, missing, floor, name * bool(part), part)
     if len(column.knots) > 1 or (missing and whole) or needed:
         return column
     if len(cells.counts) > 1:
-        return f"it is constant, but for fewer rows than min-category-count={floor}"
-    return "it is constant" if cells.shifts[0] == 0 else "it is constant, or varies too little for its rows to show"
+        return LeftOut("nearly_constant", floor)
+    return LeftOut("constant" if cells.shifts[0] == 0 else "narrow_range")

@@ -26,7 +26,7 @@ def input_order(schema: Schema, published: bool = False) -> Integers:
     share their weights, so without the blanks an image's subsets would no longer start at the same place in a line.
     """
     names = input_columns(schema)
-    blanks = [name for name, reason in schema.left_out.items() if published and reason.startswith("it is constant")]
+    blanks = [name for name, reason in schema.left_out.items() if published and reason.is_constant]
     first = {column.name for column in schema.categorical if published}
     keys = [
         (name not in first, re.sub(r"\d+", lambda digits: digits[0].zfill(20), name_key(name)))
