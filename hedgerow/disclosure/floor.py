@@ -1,96 +1,87 @@
-"""The floor: no feature of a sum, or of a difference of two sums, may mark some rows but fewer than it.
+"""What a small count is, and what is counted.
 
-The sums are over all rows, the labelled ones, and those that each fold's fit trains on. So the rows fall into *parts*:
-one for each fold, one for labelled rows that are never scored, and a last one for unlabelled rows. A *mark* is what an
-indicator picks out: a category, the unnamed remainder, a missing cell, or a number other than a column's usual one.
-Counts here are of rows or, where rows come in groups, of groups.
+The floor is the setting `min-category-count`. It counts *units*: rows or, in a run with `--group`, groups of rows.
 """
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hedgerow.storage.records import AnyArray, Booleans, Integers, record
+from hedgerow.storage.records import AnyArray, Booleans, Integers
 
-Groups = NDArray[np.uint64] | None
-Passes = Callable[[Integers], Booleans]  # from counts of shape (parts, marks) to the marks that a sum may keep
+Groups = NDArray[np.uint64] | None  # a hash of each row's group, or None where each row is a unit of its own
 
-USUAL, UNUSUAL, NO_NUMBER = range(3)  # a numeric column's marks
-REMAINDER, NO_CATEGORY, FIRST_LEVEL = range(3)  # a categorical column's marks: its codes, counted from OTHER
+# A row may count as one over the size of its group, and sums of such fractions are not exact.
+ROUNDING = 1e-5
 
 
-@record
-class Marks:
-    """One column's holders, of shape (parts, marks), and the rows of each mark."""
+@dataclass(frozen=True)
+class Floor:
+    """The fewest units that a count may stand for, unless it is zero.
 
-    unit_counts: Integers
-    rows: Integers
+    Attributes
+    ----------
+    least
+        That number of units.
 
-    @staticmethod
-    def of(marks: Integers, size: int, parts: Integers, count: int, groups: Groups) -> "Marks":
-        """From each row's mark, of `size`, and its part, of `count`."""
-        unit_counts = count_units(parts * size + marks, count * size, groups)
-        return Marks(unit_counts.reshape(count, size), np.bincount(marks, minlength=size))
+    Examples
+    --------
+    >>> Floor(3).is_small(np.array([0, 0.5, 2, 3])).tolist()
+    [False, True, True, False]
+    >>> Floor(1).is_small(0.5)
+    False
+    """
+
+    least: float
+
+    @overload
+    def is_small(self, counts: float) -> bool: ...
+    @overload
+    def is_small(self, counts: AnyArray) -> Booleans: ...
+    def is_small(self, counts: Any) -> Any:
+        """Say whether a count, or each of an array, is above zero and under the floor.
+
+        A floor of 1 hides nothing, not even a part of a group.
+        """
+        return (self.least > 1) & (counts > ROUNDING) & (counts < self.least - ROUNDING)
 
 
 def count_units(codes: AnyArray, size: int, groups: Groups) -> Integers:
-    """How many rows, or groups, hold each code from 0 up. Negative codes are not counted."""
+    """Count the units that hold each code. A group holds every code that one of its rows does.
+
+    Parameters
+    ----------
+    codes
+        Each row's code, from 0 to `size - 1`. A row with a negative code is not counted.
+    size
+        The number of codes.
+    groups
+        Each row's group, if the run has groups.
+    """
+    counted = codes >= 0
+    if groups is None:
+        return np.bincount(codes[counted], minlength=size)
+    group_and_code = pd.factorize(groups)[0] * size + codes
+    return np.bincount(pd.unique(group_and_code[counted]) % max(size, 1), minlength=size)
+
+
+def furthest(cells: Integers, size: int, groups: Groups) -> Integers:
+    """Count the units that have each of `size` cells as their highest, so that no group is counted in two cells."""
     if groups is not None:
-        codes = pd.unique((pd.factorize(groups)[0] * size + codes)[codes >= 0]) % max(size, 1)
-    return np.bincount(codes[codes >= 0], minlength=size)
+        highest_first = np.argsort(-cells, kind="stable")
+        _, firsts = np.unique(groups[highest_first], return_index=True)
+        cells = cells[highest_first][firsts]
+    return np.bincount(cells[cells >= 0], minlength=size)
+
+
+def last_reached(unit_counts: Integers, floor: int) -> int:
+    """Return the highest cell that, with those above it, holds the floor, or 0 if none does."""
+    reaching = np.cumsum(unit_counts[::-1]) >= floor
+    return max(int(np.count_nonzero(reaching)) - 1, 0)
 
 
 def is_thin(counts: AnyArray, floor: int) -> Booleans:
-    """Some, but fewer than the floor."""
-    return np.asarray((counts > 1e-5) & (counts < floor - 1e-5))
-
-
-def kept_by_folds(counts: Integers, floor: int) -> Booleans:
-    """Which marks the fit that leaves out each part may keep, from the labelled parts' counts, as (parts, marks).
-
-    That fit's total differs from the saved model's by the part. The parts whose fits lack a mark add up to what the
-    others' leave over, so where they are thin together, the smallest other part joins them.
-    """
-    kept = ~is_thin(counts, floor) & ~is_thin(counts.sum(axis=0) - counts, floor)
-    short = np.flatnonzero(is_thin((counts * ~kept).sum(axis=0), floor))
-    kept[np.where(kept & (counts > 0), counts, np.inf).argmin(axis=0)[short], short] = False
-    return kept
-
-
-def blocks_of(counts: Integers, floor: int) -> Integers:
-    """For one class, a block number for each part, such that no block is thin. The smallest parts are joined first."""
-    blocks, held = np.arange(len(counts)), np.flatnonzero(counts)
-    waiting: list[int] = []
-    for part in held[np.argsort(counts[held], kind="stable")]:
-        waiting.append(part)
-        if counts[waiting].sum() >= floor:
-            blocks[waiting], waiting, last = part, [], part
-    if waiting and len(waiting) < len(held):
-        blocks[waiting] = last
-    elif waiting:
-        blocks[waiting] = waiting[0]
-    return blocks
-
-
-def merge_levels(counts: Integers, passes: Passes, has_flag: bool) -> Integers:
-    """The mark that each of a categorical column's marks becomes.
-
-    Those that fail join the remainder, which has no feature of its own but is all rows less the others. If it fails in
-    turn, it joins the commonest mark.
-    """
-    marks, failing = np.arange(counts.shape[1]), ~passes(counts)
-    failing[[REMAINDER, NO_CATEGORY]] |= [True, not has_flag]
-    if passes(counts[:, failing].sum(axis=1, keepdims=True))[0]:
-        return np.where(failing, REMAINDER, marks)
-    return np.where(failing, np.where(failing, -1, counts.sum(axis=0)).argmax(), marks)
-
-
-def merge_numbers(counts: Integers, passes: Passes, has_flag: bool, two_valued: bool) -> Integers:
-    """The mark that each of a numeric column's marks becomes."""
-    usual, unusual, missing = passes(counts)
-    if missing and has_flag and not passes(counts[:, :NO_NUMBER].sum(axis=1, keepdims=True))[0]:
-        return np.full(3, NO_NUMBER)
-    varies = unusual and (usual or not two_valued)
-    return np.array([USUAL, UNUSUAL if varies else USUAL, NO_NUMBER if missing and has_flag else USUAL])
+    return Floor(floor).is_small(counts)

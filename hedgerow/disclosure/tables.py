@@ -1,7 +1,8 @@
-"""Keep small counts out of a published table.
+"""Keep small counts out of what is published: tables, curves and histograms.
 
-A cell is small if it is above zero and under the floor. Where rows come in groups, each row counts as one over the size
-of its group. Such counts add up over cells, and never pass the number of groups that a cell touches.
+A small count is hidden, and so are as many others as it takes for no subtraction from a total to give it back. Where
+rows come in groups, each row counts as one over the size of its group. Such counts add up over cells, and never pass
+the number of groups that a cell touches.
 """
 
 from bisect import bisect
@@ -9,32 +10,32 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from hedgerow.disclosure.floor import ROUNDING, Floor
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
-
-_ROUNDING = 1e-7  # sums of fractions are not exact
 
 
 def is_small(count: float, floor: float) -> bool:
-    """A floor of 1 hides nothing, not even a part of a group."""
-    return floor > 1 and _ROUNDING < count < floor - _ROUNDING
+    return Floor(floor).is_small(count)
 
 
 def hidden_cells(counts: AnyArray, floor: float, already: Booleans | bool = False) -> Booleans:
-    """Of counts whose total is known: the small ones, and the next smallest until subtraction gives none back.
+    """Say which counts to hide when their total is known: the small ones, and the next smallest until none shows.
 
     >>> hidden_cells(np.array([50, 1, 0, 7]), 3).tolist()
     [False, True, False, True]
     """
-    hidden = _small(counts, floor) | already
-    while hidden.any() and (hidden.sum() < 2 or is_small(counts[hidden].sum(), floor)):
-        if not len(others := np.flatnonzero(~hidden & (counts > _ROUNDING))):
+    is_small = Floor(floor).is_small
+    hidden = is_small(counts) | already
+    while hidden.any() and (hidden.sum() < 2 or is_small(counts[hidden].sum())):
+        others = np.flatnonzero(~hidden & (counts > ROUNDING))
+        if not len(others):
             return np.ones_like(hidden)
         hidden[others[counts[others].argmin()]] = True
     return hidden
 
 
 def safe_cuts(counts: AnyArray, floor: float, candidates: Iterable[int]) -> list[int]:
-    """Where to cut histograms of shape (kinds, bins), so that no stretch between two cuts has a small count of a kind.
+    """Cut histograms of shape (kinds, bins), so that no stretch between two cuts has a small count of any kind.
 
     Cut `i` lies before bin `i`. The candidates are tried in their order. Both ends are among the cuts, unless a whole
     histogram is small: then there are none.
@@ -42,10 +43,11 @@ def safe_cuts(counts: AnyArray, floor: float, candidates: Iterable[int]) -> list
     >>> safe_cuts(np.array([[9, 4, 1, 3], [0, 3, 3, 8]]), 3, [1, 2, 3])
     [0, 1, 2, 4]
     """
+    is_small = Floor(floor).is_small
     below = np.pad(np.cumsum(counts, axis=1), ((0, 0), (1, 0))).T.tolist()
 
     def safe(start: int, end: int) -> bool:
-        return not any(is_small(high - low, floor) for low, high in zip(below[start], below[end], strict=True))
+        return not any(is_small(high - low) for low, high in zip(below[start], below[end], strict=True))
 
     cuts = [0, len(below) - 1]
     if not safe(*cuts):
@@ -58,22 +60,22 @@ def safe_cuts(counts: AnyArray, floor: float, candidates: Iterable[int]) -> list
 
 
 def even_cuts(counts: AnyArray, floor: float, groups: int, *parts: AnyArray) -> list[int]:
-    """`safe_cuts` of a histogram into up to that many stretches of about equal counts. Its `parts` must pass too.
+    """Make the `safe_cuts` of a histogram into up to `groups` stretches of about equal counts. Its `parts` pass too.
 
     >>> even_cuts(np.array([4, 0, 4, 1, 3]), 3, 3)
     [0, 1, 3, 5]
     """
     below = np.cumsum(counts)
-    if below[-1] < _ROUNDING:
+    if below[-1] < ROUNDING:
         return []
     wanted = below[-1] * np.arange(1, groups) / groups
     nearest = np.unique(np.abs(below - wanted[:, None]).round(6).argmin(axis=1))
-    inner = [int(last) + 1 for last in nearest if _ROUNDING < below[last] < below[-1] - _ROUNDING]
+    inner = [int(last) + 1 for last in nearest if ROUNDING < below[last] < below[-1] - ROUNDING]
     return safe_cuts(np.array([counts, *parts]), floor, inner)
 
 
 def join_thin(cells: Integers, shares: Floats | None, floor: float, home: int) -> Integers:
-    """Each row's cell, once one site has joined its neighbouring cells until none is small.
+    """Return each row's cell, once one site has joined its neighbouring cells until none is small.
 
     A site with fewer rows than the floor cannot do that. So every site puts some rows in the cell `home`, where the
     others cover it.
@@ -88,7 +90,8 @@ def join_thin(cells: Integers, shares: Floats | None, floor: float, home: int) -
     waiting = 0.0
     for cell in np.flatnonzero(held).tolist():
         runs[-1].append(cell)
-        if (waiting := waiting + held[cell]) >= floor - _ROUNDING:
+        waiting += held[cell]
+        if waiting >= floor - ROUNDING:
             runs.append([])
             waiting = 0
     runs[-2:] = [[cell for run in runs[-2:] for cell in run]]
@@ -100,23 +103,25 @@ def join_thin(cells: Integers, shares: Floats | None, floor: float, home: int) -
 
 
 def shown_rows(counts: AnyArray, floor: float) -> Booleans:
-    """Which rows of a table of shape (rows, kinds) may be given whole, when its totals are known.
+    """Say which rows of a table of shape (rows, kinds) may be given whole, when its totals are known.
 
     The last row is a rest that is never given, and the others join it until it has no small count.
 
     >>> shown_rows(np.array([[40, 9], [20, 5], [30, 1], [0, 0]]), 3).tolist()
     [True, False, False]
     """
-    shown = np.append(~_small(counts[:-1], floor).any(axis=1), False)
-    while (lacking := _small(counts[~shown].sum(axis=0), floor)).any():
-        if not len(able := np.flatnonzero(shown & (counts[:, lacking] > _ROUNDING).any(axis=1))):
-            break
-        shown[able[counts[able].sum(axis=1).argmin()]] = False
-    return np.asarray(shown[:-1])
+    is_small = Floor(floor).is_small
+    shown = np.append(~is_small(counts[:-1]).any(axis=1), False)
+    while True:
+        lacking = is_small(counts[~shown].sum(axis=0))
+        able_to_help = np.flatnonzero(shown & (counts[:, lacking] > ROUNDING).any(axis=1))
+        if not len(able_to_help):
+            return np.asarray(shown[:-1])
+        shown[able_to_help[counts[able_to_help].sum(axis=1).argmin()]] = False
 
 
 def hidden_table(counts: AnyArray, floor: float, untotalled: Booleans, worth: AnyArray) -> Booleans:
-    """Which cells of a two-way table to hide, when the totals of its rows and columns are known.
+    """Say which cells of a two-way table to hide, when the totals of its rows and columns are known.
 
     A small cell is hidden as a corner of a rectangle, round which a count could move without changing any total, and
     no line's hidden cells are small together. The `untotalled` columns, whose totals are hidden, are hidden whole. The
@@ -126,17 +131,19 @@ def hidden_table(counts: AnyArray, floor: float, untotalled: Booleans, worth: An
     >>> hidden_table(counts, 3, np.zeros(3, bool), counts).astype(int).tolist()
     [[0, 1, 1], [0, 1, 1]]
     """
-    hidden, held = _small(counts, floor) | untotalled, counts > _ROUNDING
-    waiting = np.argwhere(_small(counts, floor)).tolist()
+    is_small = Floor(floor).is_small
+    hidden, held = is_small(counts) | untotalled, counts > ROUNDING
+    waiting = np.argwhere(is_small(counts)).tolist()
     while True:
         for row, column in waiting:
             _hide_rectangle(hidden, held, worth, row, column)
         waiting = []
         for axis in (0, 1):
-            for line in np.flatnonzero(_small((counts * hidden).sum(axis=axis), floor)).tolist():
+            for line in np.flatnonzero(is_small((counts * hidden).sum(axis=axis))).tolist():
                 costs = np.where(held & ~hidden, worth, np.inf).take(line, 1 - axis)
                 if np.isfinite(costs).any():
-                    waiting.append([line, int(costs.argmin())][:: 1 if axis else -1])
+                    cheapest = int(costs.argmin())
+                    waiting.append([line, cheapest] if axis else [cheapest, line])
                     hidden[tuple(waiting[-1])] = True
         if not waiting:
             return np.asarray(hidden)
@@ -151,7 +158,3 @@ def _hide_rectangle(hidden: Booleans, held: Booleans, worth: AnyArray, row: int,
     if possible.any():
         other_row, other_column = np.unravel_index(costs.argmin(), costs.shape)
         hidden[np.ix_([row, int(other_row)], [column, int(other_column)])] = True
-
-
-def _small(counts: AnyArray, floor: float) -> Booleans:
-    return np.asarray((floor > 1) & (counts > _ROUNDING) & (counts < floor - _ROUNDING))

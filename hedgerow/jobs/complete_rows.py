@@ -12,7 +12,8 @@ from hedgerow.data.cells import name_key, spell
 from hedgerow.data.rows import numbers_of, require_columns
 from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.data.table import Table
-from hedgerow.disclosure.tables import hidden_cells, is_small
+from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.tables import hidden_cells
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -84,8 +85,8 @@ def count_complete(site: Site, table: Table, plan: ColumnPlan) -> tuple[Json, li
     )
     counts = {
         "rows": complete,
-        "dropped": None if is_small(rows - complete, floor) else rows - complete,
-        "unlabelled": None if is_small(labelled - complete, floor) else unlabelled,
+        "dropped": None if Floor(floor).is_small(rows - complete) else rows - complete,
+        "unlabelled": None if Floor(floor).is_small(labelled - complete) else unlabelled,
         "missing": dict(zip(missing, by_column, strict=True)),
         "sites_without_any": emptied,
     }

@@ -14,7 +14,7 @@ from hedgerow.data.rows import groups_of, require_columns
 from hedgerow.data.rules import escaped
 from hedgerow.data.table import Table
 from hedgerow.data.units import common_unit, require_unit
-from hedgerow.disclosure.floor import count_units, is_thin
+from hedgerow.disclosure.floor import Floor, count_units
 from hedgerow.disclosure.identifiers import Identifiers, certain
 from hedgerow.disclosure.tables import hidden_cells
 from hedgerow.errors import BadInput, listing
@@ -128,12 +128,12 @@ def count_included(site: Site, table: Table, used: Callable[[Table], Booleans] =
             f"--where {listing(idle)} names a value that no site holds. Check its spelling, mind that --missing and "
             "--recode come first, or leave it out."
         )
-    if kept[0] < floor or is_thin(kept, floor).any():
+    if kept[0] < floor or Floor(floor).is_small(kept).any():
         raise BadInput(
             f"--where keeps {'no rows' if floor == 1 else f'fewer {unit} than min-category-count={floor}'}, at all the "
             f"sites together. Widen {listing(criteria)}, and check the spelling of its values.{_of_blanks(table)}"
         )
-    if is_thin(left_out, floor).any():
+    if Floor(floor).is_small(left_out).any():
         raise BadInput(
             f"--where leaves out fewer {unit} than min-category-count={floor}, at all the sites together, and "
             f"subtraction from a run without it would give them away. Change {listing(criteria)}, or drop it."

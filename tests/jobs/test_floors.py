@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from hedgerow import RVFLClassifier
-from hedgerow.disclosure import floor as floors
+from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.merges import blocks_of, kept_by_folds
 from hedgerow.engines.embedded import run_as_deployed, run_job, train
 from hedgerow.errors import BadInput
 from hedgerow.messages import from_content
@@ -31,14 +32,14 @@ def untidy(rows=240):
 def test_no_combination_of_the_kept_parts_is_thin(seed):
     counts = np.random.default_rng(seed).poisson(3, (4, 200))
     counts = counts[:, counts.sum(axis=0) >= 3]
-    kept = floors.kept_by_folds(counts, 3)
+    kept = kept_by_folds(counts, 3)
     assert kept.any()
     # The total and the kept parts give any union of kept parts, with or without all the others together.
     for chosen in product([False, True], repeat=4):
         union = (counts * (kept & np.array(chosen)[:, None])).sum(axis=0)
-        assert not floors.is_thin(np.array([union, counts.sum(axis=0) - union]), 3).any()
+        assert not Floor(3).is_small(np.array([union, counts.sum(axis=0) - union])).any()
     for each in counts.T:
-        assert not floors.is_thin(np.bincount(floors.blocks_of(each, 3), each), 3).any()
+        assert not Floor(3).is_small(np.bincount(blocks_of(each, 3), each)).any()
 
 
 def test_what_the_network_holds_often_enough_is_kept_however_thinly_it_is_spread():

@@ -13,7 +13,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import chdtrc
 
-from hedgerow.disclosure.tables import is_small, safe_cuts, shown_rows
+from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.tables import safe_cuts, shown_rows
 from hedgerow.errors import listing
 from hedgerow.jobs.describe.cohort import EVERYONE, Group
 from hedgerow.jobs.describe.follow_up import GroupCounts, TimeGrid, at_risk
@@ -47,7 +48,7 @@ def draw_curves(grid: TimeGrid, counts: Sequence[GroupCounts], by: Subgroups, fl
     """
     everyone, *divided = counts
     entry: Json = {"horizon": grid.horizon, "ticks": grid.ticks.tolist(), "curves": {}, "by": {}}
-    if is_small(_held(everyone)[0, 1].sum(), floor):
+    if Floor(floor).is_small(_held(everyone)[0, 1].sum()):
         return entry
     entry["curves"][EVERYONE] = _Curve(grid, everyone, 0, floor, asked).published()
     for (column, groups), own in zip(by.items(), divided, strict=True):
@@ -153,7 +154,7 @@ class _Curve:
             "median_between": self._median(cuts),
             "reaches_horizon": reaches_horizon,
             "at_horizon": next((step for step in steps if step["time"] == grid.horizon), None),
-            "at_risk": [None if is_small(held_at[tick], self.floor) else int(rows_at[tick]) for tick in ticks],
+            "at_risk": [None if Floor(self.floor).is_small(held_at[tick]) else int(rows_at[tick]) for tick in ticks],
             "followed_until": max([0.0, *followed, *(step["time"] for step in steps)]),
             "steps": steps,
             "gaps": [step["time"] for step, cells in zip(steps, pairwise(cuts), strict=True) if self._is_gap(*cells)],
@@ -167,7 +168,7 @@ class _Curve:
         first = [horizon] if reaches_horizon else []
         end = max([0, *after_events, *first])
         before, after = events[:horizon].sum(), events[horizon:].sum()
-        if first and self.asked and is_small(after, self.floor) and not is_small(before, self.floor):
+        if first and self.asked and Floor(self.floor).is_small(after) and not Floor(self.floor).is_small(before):
             end = horizon
         if not end:
             return [0]

@@ -7,7 +7,8 @@ import numpy as np
 
 from hedgerow.counting.exact_moments import mean_and_deviation
 from hedgerow.counting.quantiles import Bounds, quantile
-from hedgerow.disclosure.tables import hidden_cells, hidden_table, is_small, shown_rows
+from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.tables import hidden_cells, hidden_table, shown_rows
 from hedgerow.jobs.describe.cohort import QUANTILES, Figures
 from hedgerow.jobs.describe.variables import MISSING, OTHERS, Variable
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
@@ -92,7 +93,7 @@ def shown_spreads(groups: Sequence[Spread], whole: Spread, floor: int) -> Boolea
 
 def is_telling(unit_counts: AnyArray, floor: int) -> bool:
     """Whether a mean and a deviation would give away a count under the floor."""
-    return any(is_small(count, floor) for count in telling_counts(unit_counts, floor))
+    return any(Floor(floor).is_small(count) for count in telling_counts(unit_counts, floor))
 
 
 def in_table_order(figures: Figures) -> Iterator[tuple[str, str, float | None]]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from hedgerow.counting import quantiles
 from hedgerow.data.table import Table
-from hedgerow.disclosure.floor import Groups, count_units, is_thin
+from hedgerow.disclosure.floor import Floor, Groups, count_units
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -231,6 +231,6 @@ def _usual_horizon(fine: TimeCounts, ticks: Floats, floor: int) -> float:
     if not len(candidates):
         return float(followed)
     before = np.cumsum(fine.counts[1])[np.searchsorted(fine.edges, candidates, side="right") - 1]
-    thin = is_thin(before, floor) | is_thin(fine.counts[1].sum() - before, floor)
+    thin = Floor(floor).is_small(before) | Floor(floor).is_small(fine.counts[1].sum() - before)
     median = fine.edges[fine.reached_by(math.ceil(fine.counts.sum() / 2))]
     return float(candidates[np.lexsort([np.abs(candidates - median), thin])[0]])

@@ -10,7 +10,7 @@ from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import input_names
 from hedgerow.data.left_out import LeftOut, list_left_out
 from hedgerow.data.schema import Numeric, Schema
-from hedgerow.disclosure.floor import FIRST_LEVEL, NO_NUMBER, Marks
+from hedgerow.disclosure.merges import FIRST_LEVEL, NO_NUMBER, IndicatorCounts
 from hedgerow.errors import BadInput
 from hedgerow.formatting import counted
 from hedgerow.jobs.schema import categories, numbers
@@ -47,7 +47,7 @@ class Agreement:
 class _Number(NamedTuple):
     column: Numeric
     usual: tuple[int, int]
-    marks: Marks
+    marks: IndicatorCounts
 
 
 def conclude(

@@ -4,7 +4,8 @@ import numpy as np
 
 from hedgerow.data.left_out import LeftOut
 from hedgerow.data.schema import MOST_CLASSES, Categorical
-from hedgerow.disclosure.floor import FIRST_LEVEL, NO_CATEGORY, REMAINDER, Marks, is_thin, merge_levels
+from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.merges import FIRST_LEVEL, NO_CATEGORY, REMAINDER, IndicatorCounts, merge_levels
 from hedgerow.errors import BadInput
 from hedgerow.jobs.schema.census import ValueCounts
 from hedgerow.settings import Settings
@@ -44,7 +45,7 @@ def check_classes(name: str, counts: ValueCounts, numeric: bool, settings: Setti
         )
 
 
-def by_name(names: list[str], marks: Marks, floor: int, most: int) -> tuple[list[str], Marks]:
+def by_name(names: list[str], marks: IndicatorCounts, floor: int, most: int) -> tuple[list[str], IndicatorCounts]:
     """The `most` commonest levels that reach the floor, sorted by name. The others join the remainder."""
     unit_counts = marks.unit_counts.sum(axis=0)[FIRST_LEVEL:]
     commonest = sorted(np.flatnonzero(unit_counts >= floor), key=lambda level: (-unit_counts[level], names[level]))[
@@ -54,15 +55,15 @@ def by_name(names: list[str], marks: Marks, floor: int, most: int) -> tuple[list
     becomes = np.append(np.arange(FIRST_LEVEL), np.full(len(names), REMAINDER))
     becomes[FIRST_LEVEL + kept] = FIRST_LEVEL + np.arange(len(kept))
     joined = becomes[:, None] == np.arange(FIRST_LEVEL + len(kept))
-    return [names[level] for level in kept], Marks(marks.unit_counts @ joined, marks.rows @ joined)
+    return [names[level] for level in kept], IndicatorCounts(marks.unit_counts @ joined, marks.rows @ joined)
 
 
-def describe(name: str, levels: list[str], marks: Marks, floor: int) -> Categorical | LeftOut:
+def describe(name: str, levels: list[str], marks: IndicatorCounts, floor: int) -> Categorical | LeftOut:
     """The column, or why it is left out."""
     rows, has_flag = marks.rows, marks.unit_counts[:, NO_CATEGORY].sum() >= floor
     if rows[FIRST_LEVEL:].sum() <= 0.05 * rows[REMAINDER]:
         return LeftOut("rare_values", floor)
-    merged = merge_levels(marks.unit_counts, lambda counts: ~is_thin(counts.sum(axis=0), floor), has_flag)
+    merged = merge_levels(marks.unit_counts, lambda counts: ~Floor(floor).is_small(counts.sum(axis=0)), has_flag)
     counts = np.bincount(merged, rows, len(rows)).astype(np.int64)
     if np.count_nonzero(counts) == 1:
         return LeftOut("nearly_constant", floor) if (counts != rows).any() else LeftOut("constant")

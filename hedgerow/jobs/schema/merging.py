@@ -8,8 +8,17 @@ import numpy as np
 from hedgerow.counting import numbers as histograms
 from hedgerow.data.encoding import OTHER, Rows
 from hedgerow.data.schema import Categorical, Numeric, Schema
-from hedgerow.disclosure import floor as floors
-from hedgerow.disclosure.floor import NO_NUMBER, UNUSUAL, USUAL, Passes
+from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.merges import (
+    NO_NUMBER,
+    UNUSUAL,
+    USUAL,
+    Passes,
+    blocks_of,
+    kept_by_folds,
+    merge_levels,
+    merge_numbers,
+)
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 Merges = list[tuple[int, Integers]]  # a column's place, numeric ones first, and the mark that each of its marks becomes
@@ -62,20 +71,18 @@ def plan_merging(
 ) -> Merging:
     """From each column's holders, of shape (parts, marks), and each target's, of shape (parts, classes)."""
     floor, columns = schema.floor, list[Numeric | Categorical]([*schema.numeric, *schema.categorical])
-    blocks = [np.column_stack([floors.blocks_of(each, floor) for each in own[:-1].T]) for own in classes]
+    blocks = [np.column_stack([blocks_of(each, floor) for each in own[:-1].T]) for own in classes]
 
     def merges(counts: list[Integers], passes: Passes) -> Merges:
         found = enumerate(_merge(column, own, passes) for column, own in zip(columns, counts, strict=True))
         return [(place, new) for place, new in found if counts[place][:, new != np.arange(len(new))].any()]
 
     def whole(counts: Integers) -> Booleans:
-        return ~floors.is_thin(counts.sum(axis=0), floor)
+        return ~Floor(floor).is_small(counts.sum(axis=0))
 
     def in_fold(fold: int, omits: bool, counts: Integers) -> Booleans:
         # Omitted rows join the part in the difference of totals, and may bring a mark that the part lacks.
-        return np.asarray(
-            floors.kept_by_folds(counts, floor)[fold] & ~(omits & (counts[fold] == 0) & counts.any(axis=0))
-        )
+        return np.asarray(kept_by_folds(counts, floor)[fold] & ~(omits & (counts[fold] == 0) & counts.any(axis=0)))
 
     parts = [own[:-1] for own in marks]
     labelled, unlabelled = merges(parts, whole), merges([own[-1:] for own in marks], whole)
@@ -88,8 +95,8 @@ def plan_merging(
 
 def _merge(column: Numeric | Categorical, counts: Integers, passes: Passes) -> Integers:
     if isinstance(column, Numeric):
-        return floors.merge_numbers(counts, passes, column.missing > 0, len(column.knots) == 2)
-    return floors.merge_levels(counts, passes, column.missing > 0)
+        return merge_numbers(counts, passes, column.missing > 0, len(column.knots) == 2)
+    return merge_levels(counts, passes, column.missing > 0)
 
 
 def _filling(column: Numeric, usual: tuple[int, int], becomes: Integers) -> float:

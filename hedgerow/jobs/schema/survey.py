@@ -11,7 +11,8 @@ from hedgerow.data.encoding import MISSING, OTHER
 from hedgerow.data.rows import DATE_PARTS, groups_of, numbers_of
 from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.data.table import Table
-from hedgerow.disclosure.floor import FIRST_LEVEL, NO_NUMBER, REMAINDER, Groups, Marks, count_units
+from hedgerow.disclosure.floor import Groups, count_units
+from hedgerow.disclosure.merges import FIRST_LEVEL, NO_NUMBER, REMAINDER, IndicatorCounts
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema import labels
@@ -68,10 +69,10 @@ class Counts:
     Of targets that have no levels, `classes` has the one mark that their kind gives.
     """
 
-    numbers: list[Marks]
-    categories: list[tuple[list[str], Marks]]
+    numbers: list[IndicatorCounts]
+    categories: list[tuple[list[str], IndicatorCounts]]
     targets: list[Levels]
-    classes: list[Marks]
+    classes: list[IndicatorCounts]
     part_rows: Integers
     spellings: dict[str, dict[str, str]]
 
@@ -229,7 +230,7 @@ class Survey:
 
     def _own_marks(
         self, census: Census, screening: Screening, usual: list[tuple[int, int]]
-    ) -> tuple[list[Marks], list[Marks], Integers]:
+    ) -> tuple[list[IndicatorCounts], list[IndicatorCounts], Integers]:
         first, count = len(self.plan.categories), screening.use.design.fits + 2
         codes = [census.codes(place, screening.chosen[place]) for place in range(first + len(self.classed))]
         known = self.known(screening.use, codes[first:])
@@ -238,14 +239,14 @@ class Survey:
             np.where(used | (own == OTHER), own, MISSING) for own, used in zip(codes[first:], known, strict=False)
         ]
         numbers = [
-            Marks.of(marks_of(numbers_of(self.table, *each), cell), NO_NUMBER + 1, parts, count, self.groups)
+            IndicatorCounts.of(marks_of(numbers_of(self.table, *each), cell), NO_NUMBER + 1, parts, count, self.groups)
             for each, cell in zip(self.variables, usual, strict=True)
         ]
         levels = [
-            Marks.of(own - OTHER, FIRST_LEVEL + len(chosen), parts, count, self.groups)
+            IndicatorCounts.of(own - OTHER, FIRST_LEVEL + len(chosen), parts, count, self.groups)
             for own, chosen in zip(codes, screening.chosen, strict=False)
         ]
-        levels += [Marks.of(own + 1, 2, parts, count, self.groups) for own in self.marks(known)]
+        levels += [IndicatorCounts.of(own + 1, 2, parts, count, self.groups) for own in self.marks(known)]
         return numbers, levels, np.bincount(parts, minlength=count)
 
     def _given(self) -> Integers:
@@ -263,7 +264,7 @@ class Survey:
         return [count_units(np.where(own, self._lots(), -1), labels.LOTS, self.groups) for own in given]
 
 
-def _levels(keys: list[str], marks: Marks, agreed: Names, written: Names) -> Levels:
+def _levels(keys: list[str], marks: IndicatorCounts, agreed: Names, written: Names) -> Levels:
     """A class whose every spelling is under the floor is spelled as its key."""
     spelt, order = tuple(spelled(keys, written.unit_counts)), tuple(agreed.own_order(keys))
     return Levels(tuple(keys), spelt, marks.rows[FIRST_LEVEL:], bool(marks.rows[REMAINDER]), order)

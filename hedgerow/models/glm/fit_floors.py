@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hedgerow.data.encoding import Rows
-from hedgerow.disclosure.floor import count_units, is_thin
+from hedgerow.disclosure.floor import Floor, count_units
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -93,7 +93,9 @@ def check_terms(site: Site, problems: Sequence[Problem], fold: Fold | None) -> B
     totals = site.sum(Release("rows of each term", "counts"), lambda: [list(own_counts(each)) for each in problems])
     by_table = [(table, counts) for own in totals for table, counts in zip(tables, own, strict=True)]
     if thin := [
-        table.names[at] for table, counts in by_table for at in np.flatnonzero(is_thin(counts.sum(axis=0), floor))
+        table.names[at]
+        for table, counts in by_table
+        for at in np.flatnonzero(Floor(floor).is_small(counts.sum(axis=0)))
     ]:
         where = way_out = ""
         if formula.stratified:
@@ -104,7 +106,7 @@ def check_terms(site: Site, problems: Sequence[Problem], fold: Fold | None) -> B
             f"The term {listing(dict.fromkeys(thin))} rests on fewer rows than min-category-count={floor}{where}. Join "
             f"levels with --recode, or leave out the column or the interaction.{way_out}"
         )
-    lost = {":".join(table.columns) for table, counts in by_table if is_thin(counts, floor).any()}
+    lost = {":".join(table.columns) for table, counts in by_table if Floor(floor).is_small(counts).any()}
     return np.array([formula.column(term) not in lost for term in formula.terms])
 
 

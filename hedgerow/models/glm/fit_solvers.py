@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.disclosure.tables import is_small
+from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -271,7 +271,7 @@ def _entry(effects: Effects) -> Json:
     formula, family, floor = effects.problem.formula, effects.problem.family, effects.problem.schema.floor
     target = family.target
     count = int(target.counts[target.positive]) if target.kind == "classes" else getattr(target, "events", None)
-    if count is not None and (is_small(count, floor) or is_small(target.labelled - count, floor)):
+    if count is not None and (Floor(floor).is_small(count) or Floor(floor).is_small(target.labelled - count)):
         count = None
     return {
         "family": family.title,

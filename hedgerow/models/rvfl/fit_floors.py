@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from hedgerow.disclosure.floor import is_thin, kept_by_folds
+from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.merges import kept_by_folds
 from hedgerow.exchange.releases import Release
 from hedgerow.models.rvfl.backbone import MOST_DIRECT
 from hedgerow.models.rvfl.features import steps_of
@@ -23,7 +24,7 @@ def floored_steps(problem: Problem, count: int, sampled: bool = False) -> Single
     own_term = partial(_count_units, problem, steps, sampled)
     unit_counts = problem.site.sum(Release("holders of the steps", "counts"), own_term)
     floor, fold = problem.task.schema.floor, problem.task.fold
-    kept = ~is_thin(unit_counts[:2], floor).any(axis=(0, 1)) & (unit_counts[0, 0] > 0)
+    kept = ~Floor(floor).is_small(unit_counts[:2]).any(axis=(0, 1)) & (unit_counts[0, 0] > 0)
     if fold is not None:
         kept &= np.all([kept_by_folds(side, floor)[fold.number] for side in unit_counts[2:].swapaxes(0, 1)], axis=0)
     return np.asarray(steps[kept])
@@ -72,7 +73,8 @@ def allowed_splits(problem: Problem, tally: Floats, counts: list[Floats]) -> Boo
     # A half may hold some rows, yet none of those that stand for their groups.
     least = np.where(rows > 1e-5, np.maximum(unit_counts, 0.5 * (problem.task.groups is not None)), 0)
     floor, altered = problem.task.schema.floor, problem.task.variant != 0
-    failing = is_thin(least, floor)
+    # Whatever the floor, a rule says nothing about a half that holds only a part of one group.
+    failing = Floor(floor).is_small(least) | ((least > 1e-5) & (least < 1 - 1e-5))
     if floor > 1 and (problem.plan.sample < 1 or altered):
         # A half that a sample lacks may have a row or two outside it, and a fold's merges move a few rows in or out.
         held_out = np.arange(least.shape[1])[:, None, None] == 1

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hedgerow.data.schema import Schema, Target
-from hedgerow.disclosure.tables import is_small
+from hedgerow.disclosure.floor import Floor
 from hedgerow.numerics import intervals
 from hedgerow.numerics.intervals import Estimate, Interval, Json, Scored, divide, leave_out, plain, ratio
 from hedgerow.outcomes.base import ScoreTotals
@@ -98,7 +98,7 @@ def match_scores(matches: Integers, group_size: float, floor: int) -> Json:
         "exact_match": _share(exact, complete, group_size),
         "semi_exact_match": _share(semi_exact, complete, group_size),
     }
-    if few := is_small(complete.sum() / group_size, floor):
+    if few := Floor(floor).is_small(complete.sum() / group_size):
         scored |= dict.fromkeys(("exact_match", "semi_exact_match"), (np.nan, None))
     return {
         "labels": int(labels.sum()),

@@ -5,7 +5,8 @@ from itertools import pairwise
 import numpy as np
 
 from hedgerow.data.schema import Target
-from hedgerow.disclosure.tables import hidden_cells, is_small, safe_cuts
+from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.tables import hidden_cells, safe_cuts
 from hedgerow.numerics.intervals import Json, divide, plain
 from hedgerow.outcomes.classes import roc
 from hedgerow.outcomes.classes.tally import THRESHOLDS, Detail, Tally
@@ -108,6 +109,6 @@ def _hidden_column_totals(detail: Detail, hidden: Booleans, floor: int) -> Boole
     """
     unknown, spare = np.ones(len(hidden), dtype=bool), hidden.sum(axis=1)
     for place, (gaps, units) in enumerate(zip(hidden.T, detail.units.confusion.T, strict=True)):
-        if not (gaps[place] or gaps.sum() == 1 or is_small(units[gaps].sum(), floor)) and (spare[gaps] > 1).all():
+        if not (gaps[place] or gaps.sum() == 1 or Floor(floor).is_small(units[gaps].sum())) and (spare[gaps] > 1).all():
             unknown[place], spare = False, spare - gaps
     return unknown

@@ -6,7 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from hedgerow.data.schema import Schema
-from hedgerow.disclosure.tables import even_cuts, is_small, safe_cuts
+from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.tables import even_cuts, safe_cuts
 from hedgerow.numerics import intervals
 from hedgerow.numerics.intervals import Estimate, Json, Scored, divide, leave_out, plain, ratio
 from hedgerow.outcomes.base import ScoreTotals
@@ -94,11 +95,11 @@ def _scores(target: FollowUp, tally: Outcomes, group_size: float, floor: int) ->
         name: (each.value, forms.get(name, intervals.share_interval)(each)) for name, each in found.items()
     }
     (censored, events), early = tally.fine.sum(axis=(0, 2)).tolist(), int(tally.ends[..., 1].sum())
-    if any(is_small(each / group_size, floor) for each in (early, events - early, censored + events - early)):
+    if any(Floor(floor).is_small(each / group_size) for each in (early, events - early, censored + events - early)):
         scored |= dict.fromkeys(("observed_risk", "calibration_ratio"), (np.nan, None))
     return {
         "rows": censored + events,
-        "events": None if is_small(min(censored or events, events or censored) / group_size, floor) else events,
+        "events": None if Floor(floor).is_small(min(censored or events, events or censored) / group_size) else events,
         "few_events": events / group_size < FEW_EVENTS,
         "horizon": target.horizon,
         **({"unit": target.unit} if target.unit else {}),
