@@ -1,7 +1,7 @@
 """Show that a change of structure changes no result: `python -m tools.compare_checkouts OTHER_CHECKOUT --data DIR`.
 
 Both checkouts run every job, method, preset and kind of outcome. Their run folders are then compared: the model's id,
-its predictions, `metrics.json` and the tables. A simulation draws a private run's noise from the seed, so it repeats.
+its predictions, `metrics.json` and the tables. A private run's noise is replaced by draws that repeat.
 """
 
 import argparse
@@ -14,7 +14,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
+import numpy as np
 import pandas as pd
 
 HOSPITALS = [f"heart-{name}.csv.gz" for name in ("cleveland", "hungarian", "switzerland", "va")]
@@ -63,12 +65,17 @@ CASES = {
 NOT_RESULTS = {"run", "seconds", "versions", "settings", "model_id", "bytes", "bytes_per_site", "traffic"}
 
 
+def fixed_noise(scale: float, count: int) -> np.ndarray:
+    """Noise that depends on its scale and size alone, and so not on the order in which it is drawn."""
+    return np.rint(np.random.default_rng(count).normal(0, scale, count)).astype(np.int64)
+
+
 def result_of(files: list[Path], config: dict[str, Any]) -> dict[str, Any]:
     """Run one case with the Hedgerow that is on the path, and read its run folder."""
     import hedgerow
     from hedgerow.engines.embedded import run_job
 
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, patch("hedgerow.numerics.noise.discrete_gaussian", fixed_noise):
         out = Path(scratch, "run")
         run_job(files, config | {"out": str(out)})
         result = json.loads((out / "metrics.json").read_text())
