@@ -99,7 +99,7 @@ def minimise(
     objective, loss = evaluate(weights)
     for _ in range(MOST_STEPS):
         hessian = (design.T * loss.curvature) @ design + np.diag(penalties + 1e-12)
-        covariance = np.linalg.inv(hessian)
+        covariance = np.linalg.inv(hessian).astype(np.float64)
         step = covariance @ (loss.gradient @ design + penalties * (weights - start))
         length = float(np.sqrt(np.mean((design @ step) ** 2)))
         if length < SETTLED:

@@ -368,6 +368,12 @@ class Poisson(CountFamily):
         return float(np.log(labels.sum()) - logsumexp(scores))
 
 
+def binned_loss(scores: Floats, others: AnyArray, events: AnyArray) -> Loss:
+    """The binomial loss of bins of rows. Each bin has a score, and so many rows without the event and with it."""
+    both = Binomial().loss(np.column_stack([scores, scores]), np.arange(2))
+    return both.weighted(np.column_stack([others, events])).summed()
+
+
 def class_family(classes: int) -> Family:
     """The family of a target with this many classes."""
     return Multinomial() if classes > 2 else Binomial()

@@ -5,18 +5,20 @@ The slope comes from `logit P(event) = a + slope * x`, and the intercept from
 """
 
 import numpy as np
-from scipy.special import expit
 
 from hedgerow.data.schema import Target
+from hedgerow.numerics import newton
 from hedgerow.numerics.intervals import NORMAL_QUANTILE, Estimate, Interval
 from hedgerow.outcomes.classes.tally import Tally, bin_centres
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.outcomes.families import Binomial, binned_loss
+from hedgerow.storage.records import Floats
 
 Coefficient = tuple[float, Interval | None]
 UNDEFINED: Coefficient = (np.nan, None)
 
 
 def slope(tally: Tally, target: Target, group_size: float) -> Coefficient:
+    """The calibration slope of a target of two classes, with its 95% interval."""
     others, events = (np.flatnonzero(counts) for counts in tally.fine[-1])
     if not (len(others) and len(events) and others[0] < events[-1] and events[0] < others[-1]):
         return UNDEFINED  # the outcomes do not overlap, so the likelihood has no maximum
@@ -27,6 +29,7 @@ def slope(tally: Tally, target: Target, group_size: float) -> Coefficient:
 
 
 def intercept(tally: Tally, target: Target, group_size: float) -> Coefficient:
+    """The calibration intercept of a target of two classes, with its 95% interval."""
     if not tally.fine[-1].any(axis=1).all():
         return UNDEFINED
     log_odds = bin_centres(target, tally.fine.shape[-1])
@@ -34,37 +37,24 @@ def intercept(tally: Tally, target: Target, group_size: float) -> Coefficient:
 
 
 def _last_coefficient(tally: Tally, design: Floats, offset: Floats, group_size: float) -> Coefficient:
-    """With Wald's interval, widened to the sandwich estimate's if rows come in groups."""
+    """Fits the tally's bins, and gives the last weight with Wald's interval. Groups widen that to the sandwich's."""
     used = np.flatnonzero(tally.fine[-1].any(axis=0))
-    fitted = _maximise(design[used], offset[used], tally.fine[-1][:, used])
-    if fitted is None:
+    others, events = tally.fine[-1][:, used]
+    fitted = newton.minimise(
+        design[used], lambda scores: binned_loss(scores + offset[used], others, events), np.zeros(design.shape[1])
+    )
+    if not fitted.converged:
         return UNDEFINED
-    weights, covariance = fitted
+    weights, covariance = fitted.weights, fitted.covariance
     value, margin = float(weights[-1]), NORMAL_QUANTILE * float(np.sqrt(covariance[-1, -1]))
     if group_size > 1:
-        gradients = _block_gradients(tally, design, expit(design @ weights + offset))
+        gradients = _block_gradients(tally, design, Binomial().mean(design @ weights + offset))
         blocks = tally.blocks
         if blocks < 2:
             return value, None
         shifts = gradients @ covariance[-1] * blocks / (blocks - 1)
         margin = max(margin, Estimate(value, shifts, blocks, blocks).margin)
     return value, (value - margin, value + margin)
-
-
-def _maximise(design: Floats, offset: Floats, counts: Integers) -> tuple[Floats, Floats] | None:
-    """Newton's method. Steps are capped, because saturated probabilities leave no curvature."""
-    rows, weights = counts.sum(axis=0), np.zeros(design.shape[1])
-    typical = np.sqrt(rows @ design**2 / rows.sum())
-    for _ in range(60):
-        fitted = expit(design @ weights + offset)
-        curvature = (design.T * (rows * fitted * (1 - fitted))) @ design
-        covariance = np.linalg.inv(curvature + 1e-12 * np.eye(len(weights)))
-        step = covariance @ (design.T @ (counts[1] - rows * fitted))
-        length = float(np.abs(step) @ typical)
-        weights = weights + step * min(1, 3 / max(length, 1))
-        if length < 1e-6:
-            return weights, covariance
-    return None
 
 
 def _block_gradients(tally: Tally, design: Floats, fitted: Floats) -> Floats:
