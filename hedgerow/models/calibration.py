@@ -1,4 +1,4 @@
-"""From held-out scores to probabilities, in one exchange.
+"""Turns the held-out scores of the paper's ridge classifier into probabilities, in one exchange.
 
 Each site makes a `tally` of its scores. The tallies add up, and `calibrate` turns their total into a curve and its
 log-loss, by which candidate models can be compared. Scores estimate the one-hot label, as a ridge classifier's do.
@@ -7,14 +7,18 @@ log-loss, by which candidate models can be compared. Scores estimate the one-hot
 import numpy as np
 from scipy.special import softmax
 
+from hedgerow.numerics import newton
+from hedgerow.numerics.newton import Loss
+from hedgerow.outcomes.families import binned_loss
 from hedgerow.storage.records import Floats, Integers, record
 
-EDGES = np.linspace(-0.5, 1.5, 257)
-SLOPES = 2.0 ** np.arange(-1, 7.5, 0.5)
+EDGES = np.linspace(-0.5, 1.5, 257)  # a ridge classifier's scores overshoot 0 and 1, but seldom by half
+SLOPES = 2.0 ** np.arange(-1, 7.5, 0.5)  # from a nearly flat curve to one for classes that separate
 BENDS = np.array([0.0, 0.5, 1.0])
-CAUTIOUS_SLOPE = 4.0
-BLEND_SOFTNESS = 0.2
-KNEE = 0.05
+CAUTIOUS_SLOPE = 4.0  # at which the logistic curve rises like the score itself
+PRIOR_STIFFNESS = np.array([0.05, 0.5])  # of the slope and the intercept: about what two rows would say
+BLEND_SOFTNESS = 0.2  # times the root of the least loss: a difference in loss that is within the noise
+KNEE = 0.05  # the score under which its logarithm is softened
 
 
 @record(stored="Curve")
@@ -33,9 +37,20 @@ class Curve:
 
 
 def tally(scores: Floats, labels: Integers, counts: Floats) -> Floats:
-    """What a site adds to the sum, given its (rows, classes) scores and the network's count of each class.
+    """Gives what a site adds to the sum.
 
-    Two classes: a histogram of the second score for each. Otherwise: the log-loss of each bend and slope.
+    Parameters
+    ----------
+    scores
+        The held-out scores, as (rows, classes).
+    labels
+        Each row's class.
+    counts
+        The network's count of each class.
+
+    Returns
+    -------
+    Of two classes, a histogram of the second score for each. Of more, the log-loss of each bend and slope.
     """
     if len(counts) == 2:
         cells = len(EDGES) - 1
@@ -52,7 +67,7 @@ def tally(scores: Floats, labels: Integers, counts: Floats) -> Floats:
 
 
 def calibrate(total: Floats, counts: Floats) -> tuple[Curve, float]:
-    """The curve of least log-loss, and that loss. With no scored rows, a cautious curve."""
+    """Finds the curve of least log-loss, and that loss, from summed tallies. With no rows the curve is cautious."""
     if len(counts) == 2:
         return min((_platt(total, counts, float(bend)) for bend in BENDS), key=lambda fitted: round(fitted[1], 6))
     if not total.any():
@@ -62,7 +77,7 @@ def calibrate(total: Floats, counts: Floats) -> tuple[Curve, float]:
 
 
 def blend(totals: Floats, counts: Floats) -> tuple[Floats, Curve]:
-    """Shares for averaging candidates' scores, and a curve for the average. Losses within their noise share evenly."""
+    """Finds shares for averaging candidates' scores, and a curve for the average. Like losses get like shares."""
     curves, losses = zip(*(calibrate(total, counts) for total in totals), strict=True)
     shares = softmax(-np.array(losses) / (BLEND_SOFTNESS * np.sqrt(max(min(losses), 0) + 1)))
     slope, bend = shares @ np.array([(curve.slope, curve.bend) for curve in curves])
@@ -80,34 +95,27 @@ def _offsets(counts: Floats) -> Floats:
 
 
 def _platt(histograms: Floats, counts: Floats, bend: float) -> tuple[Curve, float]:
-    """Logistic regression on the score, with Platt's (1999) softened labels, by damped Newton steps.
+    """Fits a logistic regression on the binned score, with Platt's (1999) softened labels.
 
     A weak prior draws it towards a curve through the classes' shares, which decides when few rows were scored.
     """
     negatives, positives = histograms
-    rows = negatives + positives
     events = positives * (positives.sum() + 1) / (positives.sum() + 2) + negatives / (negatives.sum() + 2)
-    share, scores = (counts[1] + 0.5) / (counts.sum() + 1), (EDGES[1:] + EDGES[:-1]) / 2
-    design = np.column_stack([scores - share, np.ones(len(rows))])
+    others = negatives + positives - events
+    share = (counts[1] + 0.5) / (counts.sum() + 1)
+    scores = (EDGES[1:] + EDGES[:-1]) / 2
+    design = np.column_stack([scores - share, np.ones(len(scores))])
     bent = bend * (_soft_log(scores) - _soft_log(1 - scores))
-    slope = max(CAUTIOUS_SLOPE * (1 - bend), SLOPES[0])
-    start = np.array([slope, np.log(share / (1 - share)) - np.interp(share, scores, bent)])
-    stiffness = np.array([0.05, 0.5])
+    prior_slope = max(CAUTIOUS_SLOPE * (1 - bend), SLOPES[0])
+    prior = np.array([prior_slope, np.log(share / (1 - share)) - np.interp(share, scores, bent)])
 
-    def loss(line: Floats) -> float:
-        logits = design @ line + bent
-        return float(rows @ np.logaddexp(0, logits) - events @ logits + stiffness @ (line - start) ** 2 / 2)
+    def loss_at(log_odds: Floats) -> Loss:
+        return binned_loss(log_odds + bent, others, events)
 
-    line, least = start, loss(start)
-    for _ in range(50):
-        chance = (1 + np.tanh((design @ line + bent) / 2)) / 2
-        gradient = design.T @ (rows * chance - events) + stiffness * (line - start)
-        step = np.linalg.solve((design.T * rows * chance * (1 - chance)) @ design + np.diag(stiffness), gradient)
-        if gradient @ step < 1e-7:
-            break
-        while (lower := loss(line - step)) > least:
-            step /= 2
-        line, least = line - step, lower
-    if line[0] < SLOPES[0]:
-        line = np.array([SLOPES[0], start[1]])
-    return Curve(float(line[0] / 2), bend, np.array([0.0, line[1] + line[0] * (0.5 - share)])), loss(line)
+    fitted = newton.minimise(design, loss_at, prior, PRIOR_STIFFNESS)
+    line, loss = fitted.weights, fitted.objective
+    if line[0] < SLOPES[0]:  # a curve may be flat, but it may not turn the scores round
+        line = np.array([SLOPES[0], prior[1]])
+        loss = float(loss_at(design @ line).value.sum() + PRIOR_STIFFNESS @ (line - prior) ** 2 / 2)
+    slope, intercept = line
+    return Curve(float(slope / 2), bend, np.array([0.0, intercept + slope * (0.5 - share)])), loss
