@@ -20,10 +20,11 @@ from hedgerow.models.tabfedsl import head
 from hedgerow.models.tabfedsl.head import SHARPENINGS, FittedHead, HeadBasis, HeadFeatures, validation_losses
 from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, HeadPlan
 from hedgerow.numerics.lbfgs import Descent
-from hedgerow.numerics.losses import Loss, output_count
+from hedgerow.numerics.newton import Loss
 from hedgerow.numerics.sums import add_up, symmetric, triangle_of
 from hedgerow.numerics.threads import matmul
 from hedgerow.outcomes.base import UNLABELLED
+from hedgerow.outcomes.families import output_count
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Floats, Integers, Singles, record
 

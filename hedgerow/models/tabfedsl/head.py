@@ -9,7 +9,8 @@ import numpy as np
 from hedgerow.data.encoding import Rows, clipped, indicators, input_names
 from hedgerow.data.schema import Schema
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder
-from hedgerow.numerics.losses import Loss, log_probabilities, logistic
+from hedgerow.numerics.newton import Loss
+from hedgerow.outcomes.families import class_family, log_probabilities
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, Singles, record
 
 MOST_FEATURES = 1024
@@ -143,10 +144,10 @@ def scores_of(weights: AnyArray, features: AnyArray) -> AnyArray:
 def logistic_terms(weights: Floats, features: AnyArray, labels: Integers, counted: Booleans) -> Loss:
     """Each problem's loss, its gradient by the weights and each output's curvature, summed over its `counted` rows."""
     problems, outputs, _ = weights.shape
-    loss = logistic(scores_of(weights, features), labels, counted)
+    loss = class_family(outputs).loss(scores_of(weights, features), labels).weighted(counted[:, None])
     gradient = (loss.gradient.reshape(problems * outputs, len(labels)) @ features).reshape(weights.shape)
-    value, curvature = loss.value.sum(axis=1, dtype=np.float64), loss.curvature.sum(axis=2, dtype=np.float64)
-    return Loss(value, gradient.astype(np.float64), curvature)
+    value = loss.value.sum(axis=(1, 2), dtype=np.float64)
+    return Loss(value, gradient.astype(np.float64), loss.curvature.sum(axis=2, dtype=np.float64))
 
 
 def validation_losses(weights: Floats, features: AnyArray, labels: Integers, scored: Booleans, doubt: float) -> Floats:

@@ -8,7 +8,7 @@ from hedgerow.models.tabfedsl.encoder import input_order
 from hedgerow.models.tabfedsl.head import FittedHead
 from hedgerow.models.tabfedsl.recipe import Recipe, default_recipe, paper_recipe
 from hedgerow.models.tabfedsl.settings import MOST_HEAD_EXCHANGES, TabFedSLSettings
-from hedgerow.numerics.losses import output_count
+from hedgerow.outcomes.families import output_count
 from hedgerow.outcomes.task import INNER_FOLDS
 
 MOST_INPUTS = 20_000

@@ -9,7 +9,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.models.base import Predictor
 from hedgerow.models.tabfedsl.head import HeadFeatures, scores_of
-from hedgerow.numerics.losses import log_probabilities
+from hedgerow.outcomes.families import log_probabilities
 from hedgerow.regression import linear
 from hedgerow.regression.linear import LinearScore
 from hedgerow.storage.records import Floats, Singles, record
