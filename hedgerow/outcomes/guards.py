@@ -20,13 +20,11 @@ from hedgerow.settings.families import family_named
 from hedgerow.storage.records import AnyArray, Floats, record
 
 LARGEST_LOG_RATIO = 8.0  # of a row's rate to the null model's
-LARGEST_CLASS_SCORE = 16.0  # a chance of one in nine million
 LONGEST_STEP = 4.0  # that one row may ask of its score
 LONGEST_SHIFT = 0.5  # of a class's intercept after the fit, within which one Newton step is a good guide
 MOST_WEIGHT = 1024.0  # of one row, which gives masked sums their bound
 HUBER = 2.5  # residual deviations, beyond which a row's pull stops growing
 SMALLEST = 1e-9
-MOST_CELLS = 2**17  # of the candidates' scores that are tallied at once, so that they stay in the processor's cache
 
 
 class GuardedFamily(ABC):
@@ -43,11 +41,14 @@ class GuardedFamily(ABC):
         Whether labels scatter about their mean, so that a prediction has an interval.
     most_weight
         The most that `working` lets one row weigh.
+    largest_score
+        The size of a score, beyond which `working` takes no step further.
     """
 
     noise: ClassVar[Noise] = KNOWN_NOISE
     has_intervals: ClassVar[bool] = False
     most_weight: ClassVar[float] = MOST_WEIGHT
+    largest_score: ClassVar[float] = np.inf
 
     @property
     @abstractmethod
@@ -134,6 +135,7 @@ class GuardedClasses(GuardedFamily):
     classes: int
     level: Floats
     most_weight: ClassVar[float] = 1.0
+    largest_score: ClassVar[float] = 16.0  # a chance of one in nine million
 
     @property
     def family(self) -> Family:
@@ -148,7 +150,7 @@ class GuardedClasses(GuardedFamily):
         return 1 + 2 * self.outputs
 
     def working(self, scores: Floats, labels: AnyArray) -> tuple[Floats, Floats]:
-        whole = np.clip(self._with_level(scores), -LARGEST_CLASS_SCORE, LARGEST_CLASS_SCORE)
+        whole = np.clip(self._with_level(scores), -self.largest_score, self.largest_score)
         residuals = -self.family.loss(whole, labels).gradient
         # A misjudged row asks for its score to move past zero by no more than the longest step.
         distance = np.abs(whole[0]) if self.outputs == 1 else np.ptp(whole, axis=0) / 2
@@ -158,11 +160,8 @@ class GuardedClasses(GuardedFamily):
     def tally(self, scores: Floats, labels: AnyArray) -> Floats:
         """Each candidate's summed loss, and then its gradient and its curvature by each intercept."""
         by_output = scores.reshape(len(scores), self.outputs, len(labels))
-        parts = []
-        for part in np.array_split(by_output, 1 + scores.size // MOST_CELLS):
-            loss = self.family.loss(self._with_level(part).astype(np.float32), labels).summed()
-            parts.append(np.hstack([loss.value, loss.gradient, loss.curvature]))
-        return np.concatenate(parts)
+        loss = self.family.loss(self._with_level(by_output).astype(np.float32), labels).summed()
+        return np.hstack([loss.value, loss.gradient, loss.curvature])
 
     def losses(self, totals: Floats) -> Floats:
         gradients = totals[:, 1 : 1 + self.outputs]

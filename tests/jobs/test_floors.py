@@ -119,7 +119,7 @@ def test_a_run_shrinks_to_the_strictest_cap_and_a_simulation_rehearses_it(tmp_pa
     assert [len(column.levels) for column in model.schema.categorical] == [6, 3]
     assert 25 <= model.schema.most_features <= 30
     width = {
-        "rvfl": lambda fitted: fitted.heads[0].scores[0].weights.shape[1] + 1,
+        "rvfl": lambda fitted: fitted.heads[0].scores.weights.shape[1] + 1,
         "tabfedsl": lambda fitted: fitted.features.width,
         "smudc": lambda fitted: len(fitted.feature_map.basis),
     }[method](model.predictor)

@@ -159,7 +159,7 @@ def test_a_wide_table_is_projected():
     frame = pd.DataFrame(random.integers(4, size=(200, 2200)) + np.outer(labels, np.arange(2200) < 100))
     frame = pd.concat([frame.add_prefix("x"), pd.Series(labels, name="y")], axis=1)
     model = fitted(frame[:120], features=None).model
-    assert model.predictor.heads[0].scores[0].weights.shape[1] < 1600
+    assert model.predictor.heads[0].scores.weights.shape[1] < 1600
     assert accuracy(model, frame[120:]) > 0.9
 
 

@@ -11,7 +11,8 @@ from hedgerow.models import calibration
 from hedgerow.models.rvfl import blending, likelihood, ridge, rules
 from hedgerow.models.rvfl.fit_admm import LocalSquares, minimise
 from hedgerow.models.rvfl.inputs import Draws
-from hedgerow.numerics.losses import log_probabilities, output_count
+from hedgerow.outcomes.families import log_probabilities, output_count
+from hedgerow.outcomes.guards import GuardedClasses
 
 
 def regression(rows=90, columns=8):
@@ -66,9 +67,10 @@ def test_repeated_steps_reach_penalised_logistic_regression(classes):
     random = np.random.default_rng(3)
     design = random.normal(size=(300, 5))
     labels = (design @ random.normal(size=(5, classes)) + random.gumbel(size=(300, classes))).argmax(axis=1)
-    scores = np.zeros((output_count(classes), 300))
+    family = GuardedClasses(classes, np.zeros(output_count(classes)))
+    scores = np.zeros((family.outputs, 300))
     for _ in range(150):
-        moments = moments_of(design, likelihood.linearise(scores, labels, 0.02))
+        moments = moments_of(design, likelihood.linearise(family, scores, labels, 0.02))
         path, _ = ridge.ridge_path(moments, np.ones(5), np.array([2 / moments.weight]))
         scores = path.scores(design.T)[0]
     expected = LogisticRegression(C=1 / 2, tol=1e-10, max_iter=1000).fit(design, labels).predict_proba(design)
@@ -91,7 +93,10 @@ def test_the_blend_finds_the_true_mixture_and_its_intercept():
     truth = 0.2 * scores[0, 0] + 0.8 * scores[1, 0] - 0.2
     labels = (random.logistic(size=20_000) < truth).astype(int)
     factors, costs = blending.grid(2, 1)
-    chosen, shift = blending.choose(blending.tally(scores, np.zeros(1), labels, factors), factors, costs, 1.0)
+    family = GuardedClasses(2, np.zeros(1))
+    totals = blending.tally(family, scores, np.zeros(1), labels, factors)
+    shares = blending.posterior(family, totals, costs, 1.0)
+    chosen, shift = shares @ factors, family.fitted(shares @ totals).level
     np.testing.assert_allclose([*chosen, *shift], [0.2, 0.8, -0.2], atol=0.04)
 
 

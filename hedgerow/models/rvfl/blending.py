@@ -11,8 +11,8 @@ from itertools import product
 import numpy as np
 from scipy.special import softmax
 
-from hedgerow.numerics.losses import Loss, logistic
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.outcomes.guards import GuardedFamily
+from hedgerow.storage.records import AnyArray, Floats
 
 LINEAR_SHARES = (0.0, 0.2, 0.5, 0.85)
 KERNEL_SHARES = (0.0, 0.5)
@@ -22,9 +22,8 @@ USUAL_LINEAR_SHARE, LINEAR_SHARE_DEVIATION = 0.35, 0.3
 PLAIN_LINEAR_SHARE = 0.85
 # Of the slope's logarithm. A few Newton steps more often leave the scores too timid than too bold.
 DEVIATION_DOWN, DEVIATION_UP = 0.4, 0.5
-MOST_DESIGN_EFFECT = 2.0
-LONGEST_SHIFT = 0.5
-MOST_CELLS = 2**17
+MOST_DESIGN_EFFECT = 2.0  # a group's rows seldom agree so closely that they tell less than half as much
+MOST_CELLS = 2**17  # of the blends' scores that are tallied at once, so that they stay in the processor's cache
 
 
 @lru_cache
@@ -44,21 +43,30 @@ def grid(models: int, penalties: int, usual: float = USUAL_LINEAR_SHARE) -> tupl
     return np.array(factors), np.array(costs)
 
 
-def tally(scores: Floats, centre: Floats, labels: Integers, factors: Floats) -> Loss:
-    """Each blend's summed loss, with its derivatives by the intercepts, from (candidates, outputs, rows) scores."""
+def tally(family: GuardedFamily, scores: Floats, centre: Floats, labels: AnyArray, factors: Floats) -> Floats:
+    """Gives the family's tally of each blend.
+
+    Parameters
+    ----------
+    family
+        The target's.
+    scores
+        The candidates' left-out scores, as (candidates, outputs, rows).
+    centre
+        Each output's mean score, about which a blend stretches it.
+    labels
+        One for each row.
+    factors
+        Those of `grid`.
+    """
     about = (scores - centre[:, None]).reshape(len(scores), -1)
     parts = []
-    for own in np.array_split(factors, 1 + len(factors) * about.shape[1] // MOST_CELLS):
+    for own in np.array_split(factors, min(1 + len(factors) * about.shape[1] // MOST_CELLS, len(factors))):
         blended = (own @ about).reshape(len(own), *scores.shape[1:]) + centre[:, None]
-        loss = logistic(blended.astype(np.float32), labels)
-        parts.append([each.sum(axis=-1, dtype=np.float64) for each in (loss.value, loss.gradient, loss.curvature)])
-    return Loss(*map(np.concatenate, zip(*parts, strict=True)))
+        parts.append(family.tally(blended, labels))
+    return np.concatenate(parts)
 
 
-def choose(total: Loss, factors: Floats, costs: Floats, group_size: float) -> tuple[Floats, Floats]:
-    """The candidates' factors, and what to add to the intercepts. The losses of a group's rows vary together."""
-    damping = 1 if total.gradient.shape[1] == 1 else 2  # the classes' intercepts pull against each other
-    shifts = np.clip(-total.gradient / (total.curvature + 1) / damping, -LONGEST_SHIFT, LONGEST_SHIFT)
-    losses = total.value + (total.gradient * shifts).sum(axis=1) / 2
-    posterior = softmax(-losses / min(group_size, MOST_DESIGN_EFFECT) - costs)
-    return posterior @ factors, posterior @ shifts
+def posterior(family: GuardedFamily, totals: Floats, costs: Floats, group_size: float) -> Floats:
+    """Each blend's share in the result, from the sum of `tally`. The losses of a group's rows vary together."""
+    return np.asarray(softmax(-family.losses(totals) / min(group_size, MOST_DESIGN_EFFECT) - costs))

@@ -11,8 +11,7 @@ from hedgerow.models.rvfl.plan import CANDIDATES, PARENTS, Plan, code_count, pla
 from hedgerow.models.rvfl.ridge import GROUPED_MULTIPLES, MULTIPLES, PAPER_PENALTIES
 from hedgerow.models.rvfl.rules import FINE_BINS, cuts_of
 from hedgerow.models.rvfl.settings import RVFLSettings
-from hedgerow.outcomes import likelihoods_of
-from hedgerow.outcomes.survival.hazards import Hazards
+from hedgerow.outcomes import kind_of
 from hedgerow.regression.intervals import numbers_sent
 
 NUMBER_BYTES = 8
@@ -67,12 +66,12 @@ def _numbers(inputs: Inputs, settings: RVFLSettings, plan: Plan, fits: int) -> t
     finishing = len(PAPER_PENALTIES) * 2 * len(EDGES)
     if settings.uses_likelihood:
         multiples = MULTIPLES if settings.group is None else GROUPED_MULTIPLES
-        finishing = 2 * plan.classes * len(blending.grid(2 + (plan.landmarks.most > 0), len(multiples))[0])
-    for likelihood in likelihoods_of(inputs.schema)[plan.target : plan.target + 1]:
-        if isinstance(likelihood, Hazards):  # each blend has the events and the exposure of each interval
-            finishing = finishing * len(likelihood.hazards) // 2
-        else:
-            solving, finishing = map(sum, zip((solving, finishing), numbers_sent(inputs.schema), strict=True))
+        family = kind_of(inputs.schema).guarded(inputs.schema.targets[plan.target])
+        models = 3 if plan.landmarks.most else 2
+        finishing = family.tally_size * len(blending.grid(models, len(multiples))[0])
+        if family.has_intervals:
+            sizes, residuals = numbers_sent(inputs.schema)
+            solving, finishing = solving + sizes, finishing + residuals
     return fits * searching, fits * solving, fits * finishing
 
 

@@ -1,5 +1,6 @@
 """What was fitted, in sentences for the report's methods paragraph."""
 
+from hedgerow.formatting import counted
 from hedgerow.models.rvfl.backbone import Backbone
 from hedgerow.models.rvfl.features import Kind
 from hedgerow.models.rvfl.plan import Plan
@@ -7,23 +8,27 @@ from hedgerow.models.rvfl.predictor import Head, ScoreHead
 from hedgerow.models.rvfl.settings import RVFLSettings
 
 
-def describe(settings: RVFLSettings, plans: list[Plan], backbone: Backbone, heads: tuple[Head | ScoreHead, ...]) -> str:
+def describe(settings: RVFLSettings, plans: list[Plan], backbone: Backbone, heads: tuple[Head, ...]) -> str:
+    """Says what the heads read, how the search sized them, and how their weights were found and chosen."""
     read = ["the inputs, " + ("min-max scaled" if settings.inputs == "min-max" else "scaled by z-score and rank")]
     if settings.layers:
-        layers = f"{settings.layers} sparse autoencoder layer{'s' * (settings.layers > 1)}"
+        layers = counted(settings.layers, "sparse autoencoder layer")
         read.append(f"the codes of {layers} of {settings.width} units, with {settings.connections} connections")
     if backbone.kernel and any(_reads_kernel(backbone, head) for head in heads):
         read.append(f"a kernel on up to {len(backbone.kernel)} random landmarks, shaped by the covariance of all rows")
     if any(len(head.features.steps) for head in heads):
         read.append("a piecewise-linear encoding of the numbers")
-    if waves := sorted({len(head.features.waves) for head in heads} - {0}):
-        read.append(f"{'up to ' * (len(waves) > 1)}{waves[-1]} random features")
+    waves = sorted({len(head.features.waves) for head in heads} - {0})
+    if waves:
+        most = f"up to {waves[-1]}" if len(waves) > 1 else waves[-1]
+        read.append(f"{most} random features")
     model = "a penalised logistic regression" if settings.uses_likelihood else "a ridge regression on one-hot labels"
     noun, loss = "classifier", "log-loss"
-    if isinstance(heads[0], ScoreHead):
+    if isinstance(heads[0], ScoreHead) and settings.outcome != "classes":
         noun, model, loss = "model", f"a penalised {heads[0].readout.likelihood.title}", "the likelihood"
     sentences = [f"The {noun} was D-sdRVFL, {model}, which read {'; '.join(read)}."]
-    if rounds := max(plan.search_rounds.most for plan in plans):
+    rounds = max(plan.search_rounds.most for plan in plans)
+    if rounds:
         kept = sum(len(head.features.rules) for head in heads)
         sentences.append(
             f"A search of {f'up to {rounds} rounds' if rounds > 1 else '1 round'} on the training labels sized the "
@@ -31,8 +36,10 @@ def describe(settings: RVFLSettings, plans: list[Plan], backbone: Backbone, head
         )
     if settings.solver == "admm":
         solved = f"found by ADMM over {settings.sum} sums, in at most {settings.admm_steps} steps a solve"
+    elif settings.uses_likelihood:
+        solved = "damped Newton steps, solved from Gram matrices summed over the sites"
     else:
-        solved = f"{'damped Newton steps, ' * settings.uses_likelihood}solved from Gram matrices summed over the sites"
+        solved = "solved from Gram matrices summed over the sites"
     unit = "one" if settings.group is None else "group"
     unseen = f"leave-{unit}-out scores" if settings.solver == "exact" else "a held-out inner fold"
     if settings.uses_likelihood:
@@ -44,6 +51,6 @@ def describe(settings: RVFLSettings, plans: list[Plan], backbone: Backbone, head
     return " ".join([*sentences, f"The weights were {solved}.", f"{chosen} chosen by {loss} on {unseen}."])
 
 
-def _reads_kernel(backbone: Backbone, head: Head | ScoreHead) -> bool:
+def _reads_kernel(backbone: Backbone, head: Head) -> bool:
     scores = head.scores if isinstance(head, ScoreHead) else head.scores[0]
     return bool(scores.weights[:, head.features.kinds(backbone) == Kind.KERNEL].any())

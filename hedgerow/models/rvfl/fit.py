@@ -17,17 +17,16 @@ from hedgerow.models.rvfl.cost import batches, cost
 from hedgerow.models.rvfl.description import describe
 from hedgerow.models.rvfl.features import Features
 from hedgerow.models.rvfl.fit_admm import LocalSquares, minimise
-from hedgerow.models.rvfl.fit_head import fit_head, fit_score_head
+from hedgerow.models.rvfl.fit_head import fit_head
 from hedgerow.models.rvfl.fit_ridge import fit_ridge, fixed_features
 from hedgerow.models.rvfl.fit_rows import Problem
 from hedgerow.models.rvfl.fit_search import Search, search
 from hedgerow.models.rvfl.inputs import Draws, Inputs, inputs_of
 from hedgerow.models.rvfl.likelihood import unweighted
 from hedgerow.models.rvfl.plan import within_cap
-from hedgerow.models.rvfl.predictor import Head, RVFLPredictor, RVFLScorePredictor, ScoreHead
+from hedgerow.models.rvfl.predictor import Head, RVFLPredictor
 from hedgerow.models.rvfl.ridge import Sums
 from hedgerow.models.rvfl.settings import RVFLSettings
-from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Floats
 
@@ -52,9 +51,9 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
     def features(problem: Problem) -> Search | Features:
         return search(problem, bare) if settings.uses_likelihood else fixed_features(problem)
 
-    def head(problem: Problem, backbone: Backbone, found: Search | Features) -> Head | ScoreHead:
+    def head(problem: Problem, backbone: Backbone, found: Search | Features) -> Head:
         if isinstance(found, Search):
-            return (fit_head if problem.likelihood is None else fit_score_head)(problem, bare, backbone, found)
+            return fit_head(problem, bare, backbone, found)
         return fit_ridge(problem, backbone, found, settings)
 
     def trained(earlier: Backbone | None) -> Backbone:
@@ -75,8 +74,7 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
         heads += site.together(*(partial(site.shared, head, problem, backbone, own) for problem, own in pairs))
     assert backbone is not None
     by_fit = [tuple(heads[number :: len(trainings)]) for number in range(len(trainings))]
-    predictor = RVFLPredictor if kind_of(task.schema).has_levels else RVFLScorePredictor
-    return [predictor(settings.inputs, backbone, own, describe(settings, plans, backbone, own)) for own in by_fit]
+    return [RVFLPredictor(settings.inputs, backbone, own, describe(settings, plans, backbone, own)) for own in by_fit]
 
 
 def stack(site: Site, rows: Rows, inputs: Inputs, bare: Backbone, settings: RVFLSettings, draws: Draws) -> Backbone:

@@ -4,16 +4,14 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.special import softmax
 
 from hedgerow.exchange.releases import Release
-from hedgerow.models.calibration import Curve
 from hedgerow.models.rvfl import blending
 from hedgerow.models.rvfl.backbone import Backbone, Layer
 from hedgerow.models.rvfl.features import Features, Kind
 from hedgerow.models.rvfl.fit_rows import Design, Linearise, Problem
-from hedgerow.models.rvfl.fit_search import Search, moments_of
-from hedgerow.models.rvfl.predictor import Head, ScoreHead
+from hedgerow.models.rvfl.fit_search import Guess, Search, moments_of
+from hedgerow.models.rvfl.predictor import ScoreHead
 from hedgerow.models.rvfl.relevance import judge, prior_of_kind
 from hedgerow.models.rvfl.ridge import (
     GROUPED_MULTIPLES,
@@ -24,10 +22,8 @@ from hedgerow.models.rvfl.ridge import (
     ridge_path,
 )
 from hedgerow.numerics.evidence import NormalEquations
-from hedgerow.numerics.losses import Loss
 from hedgerow.numerics.sums import add_up
 from hedgerow.outcomes.guards import GuardedQuantity
-from hedgerow.outcomes.survival.hazards import Hazards
 from hedgerow.regression.intervals import Intervals, Readout, Spread
 from hedgerow.storage.records import AnyArray, Floats, Integers, Singles, record
 
@@ -47,72 +43,81 @@ class Candidates:
     group_size: float
 
 
-def fit_head(problem: Problem, bare: Backbone, backbone: Backbone, found: Search) -> Head:
-    assert found.guess is not None
-    site, linearise = problem.site, partial(found.guess.linearise, bare)
-    candidates = site.shared(_solve, problem, backbone, found, linearise)
-    path, centre, design = candidates.path, candidates.centre, Design(backbone, candidates.features, candidates.read)
-    factors, costs = blending.grid(len(candidates.leverages), len(_multiples(problem)))
+def fit_head(problem: Problem, bare: Backbone, backbone: Backbone, found: Search) -> ScoreHead:
+    """Fits the head of one target, whatever its kind of outcome.
 
-    def own_term() -> Loss:
-        chunks = problem.unseen_scores(design, linearise, path, candidates.leverages)
-        return add_up(blending.tally(scores, centre, labels, factors) for scores, labels, _ in chunks)
+    Where predictions have intervals, their two sums ride on the same two exchanges. The blend is not known by then, so
+    the intervals are those of the full model at the evidence's penalty.
 
-    total = site.sum(Release("losses of the blends", "moments"), own_term)
-    chosen, shift = blending.choose(total, factors, costs, candidates.group_size)
-    weights = design.widened(np.tensordot(chosen, path.weights, axes=1)).T
-    scores = np.column_stack([weights, chosen @ (path.intercepts - centre) + centre + shift])
-    classes = problem.plan.classes
-    if len(scores) == 1:  # the first of two classes has a score of zero
-        scores = np.vstack([np.zeros_like(scores), scores])[:classes]
-    layer, softmax = Layer.of(scores[:, :-1], scores[:, -1]), Curve(1.0, 0.0, np.zeros(classes))
-    return Head((problem.plan.target,), candidates.features, (layer,), (softmax,))
-
-
-def fit_score_head(problem: Problem, bare: Backbone, backbone: Backbone, found: Search) -> ScoreHead:
-    """For an outcome that is not classes. The two sums of the prediction intervals ride on the same two exchanges.
-
-    The blend is not known by then, so the intervals are those of the full model at the evidence's penalty.
+    Parameters
+    ----------
+    problem
+        The target's rows at this site.
+    bare
+        The backbone without its layers, which the search's small fits read.
+    backbone
+        The trained backbone, which the full model reads.
+    found
+        Where the search ended.
     """
-    assert found.guess is not None and found.guess.likelihood is not None
-    site, schema, guess, likelihood = problem.site, problem.task.schema, found.guess, found.guess.likelihood
-    linearise = partial(guess.linearise, bare)
-
-    def sizes() -> tuple[NormalEquations, int]:
-        assert isinstance(likelihood, GuardedQuantity)
-        rows = problem.labelled()
-        terms = (Spread.sums(schema, likelihood, each, guess(bare, each)[0], own) for each, own in problem.chunks(rows))
-        return add_up(terms), problem.count_groups(rows)
-
-    def fit_spread() -> Spread | None:
-        if not isinstance(likelihood, GuardedQuantity):
-            return None
-        total, groups = site.sum(Release("sizes of the residuals", "moments"), sizes)
-        return Spread.of(likelihood, total, max(total.rows / max(groups, 1), 1))
-
+    assert found.guess is not None
+    site, schema, family = problem.site, problem.task.schema, found.guess.family
+    linearise = partial(found.guess.linearise, bare)
     candidates, spread = site.together(
-        partial(site.shared, _solve, problem, backbone, found, linearise), partial(site.shared, fit_spread)
+        partial(site.shared, _solve, problem, backbone, found, linearise),
+        partial(site.shared, _fit_spread, problem, bare, found.guess),
     )
-    path, centre, design = candidates.path, candidates.centre, Design(backbone, candidates.features, candidates.read)
-    multiples = _multiples(problem)
-    usual = np.interp(found.growth, [0, PLAIN_GROWTH], [blending.PLAIN_LINEAR_SHARE, blending.USUAL_LINEAR_SHARE])
-    (factors, costs), full = blending.grid(len(candidates.leverages), len(multiples), float(usual)), len(multiples) + 1
+    path, centre = candidates.path, candidates.centre
+    design = Design(backbone, candidates.features, candidates.read)
+    penalties = len(_multiples(problem))
+    factors, costs = blending.grid(len(candidates.leverages), penalties, _usual_linear_share(problem, found.growth))
+    full = penalties + 1  # the place of the full model, at the multiple that is nearest the evidence's penalty
 
     def term(scores: Floats, labels: AnyArray, inputs: Singles) -> tuple[Floats, Integers | None]:
-        blends = likelihood.tally(factors @ (scores[:, 0] - centre) + centre, labels)
-        return blends, spread and spread.tally(schema, inputs, scores[full, 0], labels)
+        residuals = None if spread is None else spread.tally(schema, inputs, scores[full, 0], labels)
+        return blending.tally(family, scores, centre, labels, factors), residuals
 
     totals, residuals = site.sum(
         Release("losses of the blends", "moments"),
         lambda: add_up(term(*chunk) for chunk in problem.unseen_scores(design, linearise, path, candidates.leverages)),
     )
-    posterior = softmax(-likelihood.losses(totals) / min(candidates.group_size, blending.MOST_DESIGN_EFFECT) - costs)
-    chosen = np.array([posterior @ factors, np.arange(factors.shape[1]) == full])[: 1 + (spread is not None)]
-    weights = design.widened((chosen @ path.weights[..., 0]).T).T
-    layer = Layer.of(weights, chosen @ (path.intercepts[:, 0] - centre) + centre)
-    intervals = None if residuals is None else Intervals.of(spread, residuals)
-    readout = Readout(likelihood.fitted(posterior @ totals), intervals)
+    shares = blending.posterior(family, totals, costs, candidates.group_size)
+    chosen = shares @ factors
+    weights = np.tensordot(chosen, path.weights, axes=1)
+    intercepts = chosen @ (path.intercepts - centre) + centre
+    intervals = None
+    if spread is not None:
+        intervals = Intervals.of(spread, residuals)
+        weights = np.hstack([weights, path.weights[full]])
+        intercepts = np.append(intercepts, path.intercepts[full])
+    layer = Layer.of(design.widened(weights).T, intercepts)
+    readout = Readout(family.fitted(shares @ totals), intervals)
     return ScoreHead(problem.plan.target, candidates.features, layer, readout)
+
+
+def _fit_spread(problem: Problem, bare: Backbone, guess: Guess) -> Spread | None:
+    """Fits the size of the last small fit's residuals, if predictions have intervals."""
+    family, schema = guess.family, problem.task.schema
+    if not isinstance(family, GuardedQuantity):
+        return None
+
+    def own_term() -> tuple[NormalEquations, int]:
+        rows = problem.labelled()
+        terms = (
+            Spread.sums(schema, family, inputs, guess(bare, inputs)[0], labels)
+            for inputs, labels in problem.chunks(rows)
+        )
+        return add_up(terms), problem.count_groups(rows)
+
+    total, groups = problem.site.sum(Release("sizes of the residuals", "moments"), own_term)
+    return Spread.of(family, total, max(total.rows / max(groups, 1), 1))
+
+
+def _usual_linear_share(problem: Problem, growth: float) -> float:
+    """The share that the blend expects of the linear model. Unless of classes, it is high if features did not pay."""
+    if problem.has_classes:
+        return blending.USUAL_LINEAR_SHARE
+    return float(np.interp(growth, [0, PLAIN_GROWTH], [blending.PLAIN_LINEAR_SHARE, blending.USUAL_LINEAR_SHARE]))
 
 
 def _solve(problem: Problem, backbone: Backbone, found: Search, linearise: Linearise) -> Candidates:
@@ -124,7 +129,7 @@ def _solve(problem: Problem, backbone: Backbone, found: Search, linearise: Linea
     ]
     design, rows = Design(backbone, found.features, np.delete(np.arange(len(kinds)), unread)), problem.labelled()
     sums, groups = problem.site.sum(
-        problem.moments("classifier" if problem.likelihood is None else "full model"),
+        problem.moments("classifier" if problem.has_classes else "full model"),
         lambda: (problem.sums(design, linearise, rows), problem.count_groups(rows)),
     )
     moments = moments_of(problem, sums)
@@ -143,6 +148,7 @@ def _solve(problem: Problem, backbone: Backbone, found: Search, linearise: Linea
 
 
 def _multiples(problem: Problem) -> Floats:
+    """The multiples of the evidence's penalty at which each model is solved."""
     if problem.task.groups is not None:
         return GROUPED_MULTIPLES
-    return HAZARD_MULTIPLES if isinstance(problem.likelihood, Hazards) else MULTIPLES
+    return HAZARD_MULTIPLES if problem.outcome == "survival" else MULTIPLES

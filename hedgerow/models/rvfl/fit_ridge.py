@@ -13,7 +13,7 @@ from hedgerow.models.rvfl.fit_admm import LocalSquares, minimise
 from hedgerow.models.rvfl.fit_floors import floored_steps
 from hedgerow.models.rvfl.fit_rows import Design, Problem
 from hedgerow.models.rvfl.likelihood import Working, unweighted
-from hedgerow.models.rvfl.predictor import Head
+from hedgerow.models.rvfl.predictor import RidgeHead
 from hedgerow.models.rvfl.ridge import PAPER_PENALTIES, Leverage, RidgePath, ridge_path
 from hedgerow.models.rvfl.settings import RVFLSettings
 from hedgerow.numerics.sums import add_up, symmetric
@@ -36,7 +36,7 @@ def fixed_features(problem: Problem) -> Features:
     return Features.of(waves, floored_steps(problem, problem.plan.steps))
 
 
-def fit_ridge(problem: Problem, backbone: Backbone, features: Features, settings: RVFLSettings) -> Head:
+def fit_ridge(problem: Problem, backbone: Backbone, features: Features, settings: RVFLSettings) -> RidgeHead:
     site, design = problem.site, Design.whole(backbone, features)
     penalties = PAPER_PENALTIES if settings.penalty is None else np.array([settings.penalty])
     solve = _solve_exactly if settings.solver == "exact" else partial(_solve_by_admm, settings)
@@ -48,7 +48,7 @@ def fit_ridge(problem: Problem, backbone: Backbone, features: Features, settings
 
     shares, curve = blend(site.sum(Release("calibration", "moments"), own_term), solutions.counts)
     scores = Layer.of(np.tensordot(shares, solutions.path.weights, axes=1).T, shares @ solutions.path.intercepts)
-    return Head((problem.plan.target,), features, (scores,), (curve,))
+    return RidgeHead((problem.plan.target,), features, (scores,), (curve,))
 
 
 def _one_hot(problem: Problem, inputs: Singles, labels: Integers) -> Working:

@@ -15,8 +15,8 @@ from hedgerow.models.rvfl.likelihood import Working
 from hedgerow.models.rvfl.plan import Plan
 from hedgerow.models.rvfl.ridge import Leverage, RidgePath, Sums, left_out_scores
 from hedgerow.numerics.leave_out import whole_groups
-from hedgerow.outcomes import likelihoods_of
-from hedgerow.outcomes.guards import MOST_WEIGHT, GuardedFamily
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.guards import GuardedFamily
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, Singles
 
@@ -62,15 +62,24 @@ class Problem:
     draws: Draws
 
     @cached_property
-    def likelihood(self) -> GuardedFamily | None:
-        """The target's under the null model, unless it is classes."""
-        found = likelihoods_of(self.task.schema)
-        return found[self.plan.target] if found else None
+    def family(self) -> GuardedFamily:
+        """The target's, at the level of the null model."""
+        schema = self.task.schema
+        return kind_of(schema).guarded(schema.targets[self.plan.target])
+
+    @property
+    def outcome(self) -> str:
+        """The name of the target's kind."""
+        return self.task.schema.targets[self.plan.target].kind
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether the target is classes."""
+        return kind_of(self.task.schema).has_levels
 
     def moments(self, tag: str) -> Release:
-        """Declare a sum of products of features. Weights, sampling and folds only lower it from its bound."""
-        heaviest = 1 if self.likelihood is None else MOST_WEIGHT
-        return Release(tag, "moments", bound=self.task.schema.rows * MOST_FEATURE**2 * heaviest)
+        """Declares a sum of products of features. Weights, sampling and folds only lower it from its bound."""
+        return Release(tag, "moments", bound=self.task.schema.rows * MOST_FEATURE**2 * self.family.most_weight)
 
     def labelled(self) -> Booleans:
         """The rows that have a label to learn from."""

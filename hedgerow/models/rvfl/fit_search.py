@@ -26,9 +26,9 @@ from hedgerow.models.rvfl.relevance import additive_error, focus_of, judge
 from hedgerow.models.rvfl.ridge import Moments, Sums
 from hedgerow.models.rvfl.rules import NO_RULES, Trial, next_generation, plan_trial
 from hedgerow.numerics.evidence import KNOWN_NOISE
-from hedgerow.numerics.losses import output_count
 from hedgerow.numerics.sums import add_up
-from hedgerow.outcomes.guards import GuardedFamily, GuardedQuantity
+from hedgerow.outcomes.families import output_count
+from hedgerow.outcomes.guards import GuardedFamily
 from hedgerow.storage.records import AnyArray, Floats, Integers, Singles, record
 
 # A kept rule's promise rises by this many times the mean.
@@ -49,7 +49,7 @@ LEAST_WEIGHT = 0.1  # of the mean
 class Guess:
     """The latest small fit, at whose scores the next is linearised. It moves them from `null` by at most `reach`.
 
-    `variance` is the mean of a row's squared residuals at `null`. Classes have no `likelihood`.
+    `variance` is the mean of a row's squared residuals at `null`.
     """
 
     features: Features
@@ -59,7 +59,7 @@ class Guess:
     reach: float | None
     least_weight: float
     variance: float
-    likelihood: GuardedFamily | None
+    family: GuardedFamily
 
     def __call__(self, bare: Backbone, inputs: Singles) -> Floats:
         moves = self.scores(self.features(bare, inputs)) - self.null[:, None]
@@ -73,9 +73,7 @@ class Guess:
         return replace(self, trust=trust, reach=reach, least_weight=(1 - share) * self.least_weight)
 
     def working(self, scores: Floats, labels: AnyArray) -> Working:
-        if self.likelihood is None:
-            return likelihood.linearise(scores, labels, self.least_weight, likelihood.step_lengths(self.null))
-        return likelihood.under(self.likelihood, scores, labels, self.least_weight)
+        return likelihood.linearise(self.family, scores, labels, self.least_weight, likelihood.step_lengths(self.null))
 
     def linearise(self, bare: Backbone, inputs: Singles, labels: AnyArray) -> Working:
         return self.working(self(bare, inputs), labels)
@@ -144,10 +142,10 @@ def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
     if state.guess is None and plan.sample < 1:
         rare = np.flatnonzero(thin_in_sample(problem, rare_inputs(problem), totals.inputs / max(totals.sums.rows, 1)))
         totals = replace(totals, sums=totals.sums.scaled(plan.sample))
-    moments, own = moments_of(problem, totals.sums), (state.guess or problem).likelihood
+    moments, family = moments_of(problem, totals.sums), (state.guess or problem).family
     if state.guess is not None:
         null, variance = state.guess.null, state.guess.variance
-    elif own is not None:
+    elif not problem.has_classes:
         null, variance = np.zeros(1), max(totals.sums.residuals / moments.rows, 1e-9)
     else:  # the indicators, over the null model's curvature, are its Newton step
         null, weight = likelihood.null_model(totals.sums.cross[-1], totals.sums.rows)
@@ -162,17 +160,17 @@ def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
     if state.guess is not None:
         gain = max(1 - judgement.error / additive_error(inputs, design, moments), 0)
         explained = 1 - totals.sums.residuals / (moments.rows * variance)
-        if own is not None and own.is_linear:  # what it would explain of the two halves of a normal label
+        if family.is_linear:  # what it would explain of the two halves of a normal label
             explained = float(np.arcsin(max(explained, 0)) / (np.pi / 2))
         growth = min(gain / FULL_GAIN * (2 * max(explained, gain, 0.25 * (state.round == 1))) ** 2, 1)
     trust = LEAST_TRUST + (1 - LEAST_TRUST) * minority / (minority + HALF_TRUST_LABELS)
     scores = Layer.of(design.widened(weights).T, moments.centre - moments.means @ weights)
     reach = FIRST_REACH if state.guess is None else None
-    own = own and own.advanced(totals.rest[0], judgement.fit.noise)
-    guess = Guess(state.features, scores, null, trust, reach, LEAST_WEIGHT * moments.weight, variance, own)
-    if own is not None and own.is_linear:  # its steps are exact, and cannot overshoot
+    family = family.advanced(totals.rest[0], judgement.fit.noise)
+    guess = Guess(state.features, scores, null, trust, reach, LEAST_WEIGHT * moments.weight, variance, family)
+    if family.is_linear:  # its steps are exact, and cannot overshoot
         guess = replace(guess, trust=1.0, reach=None, least_weight=0.0)
-    elif own is not None:  # nor can a fit that leaves next to no noise have learned much of it
+    elif not problem.has_classes:  # nor can a fit that leaves next to no noise have learned much of it
         guess = guess.bolder(max(1 - judgement.error / moments.spread, 0) ** 4)
 
     focus, rules, promise = Focus.even(inputs), NO_RULES, judgement.promise.copy()
@@ -198,34 +196,35 @@ def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
 
 def moments_of(problem: Problem, sums: Sums) -> Moments:
     """A number's or a count's responses have a noise of their own, which each fit estimates."""
-    return replace(sums.moments(), known_noise=problem.likelihood is None or problem.likelihood.noise is KNOWN_NOISE)
+    return replace(sums.moments(), known_noise=problem.family.noise is KNOWN_NOISE)
 
 
 def _minority_share(problem: Problem, null: Floats) -> float:
     """Classes are counted in this fit's own rows, since the schema's counts include those that a fold holds out."""
-    if problem.likelihood is None:
+    if problem.has_classes:
         return likelihood.minority_share(null)
     schema, target = problem.task.schema, problem.plan.target
     return classes_and_minority(schema, target)[1] / max(schema.targets[target].labelled, 1)
 
 
 def _own_term(problem: Problem, design: Design, state: Search) -> _Totals:
-    own = (state.guess or problem).likelihood
+    family = (state.guess or problem).family
 
     def linearise(inputs: Singles, labels: AnyArray) -> tuple[Floats, Working]:
         if state.guess is not None:
-            return (scores := state.guess(design.backbone, inputs)), state.guess.working(scores, labels)
+            scores = state.guess(design.backbone, inputs)
+            return scores, state.guess.working(scores, labels)
         scores = np.zeros((1, len(labels)))
-        if own is not None:
-            residuals = likelihood.under(own, scores, labels, 0.0).residuals
-            return scores, replace(likelihood.under(own, own.start(labels)[None], labels, 0.0), residuals=residuals)
-        return scores, likelihood.unweighted(likelihood.indicators(labels, problem.plan.classes))
+        if problem.has_classes:  # the null model is not known until this sum has counted the fit's own classes
+            return scores, likelihood.unweighted(likelihood.indicators(labels, problem.plan.classes))
+        first = likelihood.linearise(family, family.start(labels)[None], labels)
+        return scores, replace(first, residuals=likelihood.linearise(family, scores, labels).residuals)
 
     def term(inputs: Singles, labels: AnyArray) -> tuple[list[Sums], Floats, Floats]:
         scores, working = linearise(inputs, labels)
-        residuals = _coarse(working.residuals) if isinstance(own, GuardedQuantity) else working.residuals
+        residuals = _coarse(working.residuals) if family.has_intervals else working.residuals
         tally = np.zeros(0) if state.trial is None else state.trial.tally(inputs, residuals)
-        rest = np.zeros(0) if own is None else own.tally(scores, labels)
+        rest = np.zeros((1, 0)) if problem.has_classes else family.tally(scores, labels)
         return [] if whole else [Sums.over([(design(inputs), working)])], tally, rest
 
     def every_row() -> Iterator[tuple[Floats, Working]]:

@@ -11,63 +11,86 @@ from hedgerow.models.rvfl.features import Features
 from hedgerow.models.rvfl.inputs import inputs_of
 from hedgerow.outcomes import kind_of
 from hedgerow.regression.intervals import Readout
-from hedgerow.storage.records import Floats, record
-
-
-@record(stored="Head")
-class Head:
-    """A classifier for some of the targets. Each has scores, linear in the features, and a calibration curve."""
-
-    targets: tuple[int, ...]
-    features: Features
-    scores: tuple[Layer, ...]
-    curves: tuple[Curve, ...]
-
-
-@record(stored="RVFLPredictor")
-class RVFLPredictor(Predictor):
-    """One backbone under one or more heads."""
-
-    scaling: str
-    backbone: Backbone
-    heads: tuple[Head, ...]
-    description: str
-
-    def probabilities(self, schema: Schema, rows: Rows) -> list[Floats]:
-        """A (rows, classes) matrix for each target."""
-        found = [np.empty((len(rows), len(target.classes))) for target in schema.targets]
-        for inputs, place in inputs_of(schema, self.scaling).chunks(rows, np.arange(len(rows))):
-            for head in self.heads:
-                features = head.features(self.backbone, inputs)
-                for target, scores, curve in zip(head.targets, head.scores, head.curves, strict=True):
-                    found[target][place] = curve(scores(features).T)
-        return found
+from hedgerow.storage.records import Floats, Singles, record
 
 
 @record(stored="ScoreHead")
 class ScoreHead:
-    """A model of one number, count or follow-up time. Its `scores` are linear in the features."""
+    """The default's model of one target, of any kind of outcome.
+
+    Attributes
+    ----------
+    target
+        The target's place in the schema.
+    features
+        What the head reads beside the backbone.
+    scores
+        The linear map from the features. Where predictions have intervals, a last score is theirs.
+    readout
+        Turns the scores into predictions.
+    """
 
     target: int
     features: Features
     scores: Layer
     readout: Readout
 
+    def predict(self, schema: Schema, backbone: Backbone, inputs: Singles) -> dict[int, Floats]:
+        """The predictions for these encoded inputs, by the target's place."""
+        return {self.target: self.readout(schema, inputs, self.scores(self.features(backbone, inputs)))}
 
-@record(stored="RVFLScorePredictor")
-class RVFLScorePredictor(Predictor):
-    """One backbone under a head for each target."""
+
+@record(stored="Head")
+class RidgeHead:
+    """The paper's classifier. Every classifier of releases 0.1.0 and 0.2.0 is stored in this form too.
+
+    Attributes
+    ----------
+    targets
+        The places of its targets in the schema.
+    features
+        What the head reads beside the backbone.
+    scores
+        For each target, the linear map from the features to a score for each class.
+    curves
+        For each target, what turns those scores into probabilities.
+    """
+
+    targets: tuple[int, ...]
+    features: Features
+    scores: tuple[Layer, ...]
+    curves: tuple[Curve, ...]
+
+    def predict(self, schema: Schema, backbone: Backbone, inputs: Singles) -> dict[int, Floats]:
+        """The probabilities for these encoded inputs, by each target's place."""
+        features = self.features(backbone, inputs)
+        parts = zip(self.targets, self.scores, self.curves, strict=True)
+        return {target: curve(scores(features).T) for target, scores, curve in parts}
+
+
+Head = ScoreHead | RidgeHead
+
+
+@record(stored="RVFLPredictor")
+class RVFLPredictor(Predictor):
+    """One backbone under a head for each target. `scaling` is the key `inputs` that it was trained with."""
 
     scaling: str
     backbone: Backbone
-    heads: tuple[ScoreHead, ...]
+    heads: tuple[Head, ...]
     description: str
 
     def predict(self, schema: Schema, rows: Rows) -> list[Floats]:
         found = [kind_of(schema).blank(target, len(rows)) for target in schema.targets]
-        for inputs, place in inputs_of(schema, self.scaling).chunks(rows, np.arange(len(rows))):
+        for inputs, places in inputs_of(schema, self.scaling).chunks(rows, np.arange(len(rows))):
             for head in self.heads:
-                found[head.target][place] = head.readout(
-                    schema, inputs, head.scores(head.features(self.backbone, inputs))
-                )
+                for target, values in head.predict(schema, self.backbone, inputs).items():
+                    found[target][places] = values
         return found
+
+    probabilities = predict
+
+
+@record(stored="RVFLScorePredictor")
+class RVFLScorePredictor(RVFLPredictor):
+    """Reads the models of numbers, counts and follow-up times that release 0.2.0 stored under this name."""
