@@ -15,11 +15,10 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.disclosure.wire import Recording, recorded
-from hedgerow.data.encoding import input_columns, input_names
+from hedgerow.data.encoding import input_columns, input_names, standardise
 from hedgerow.data.schema import Schema
 from hedgerow.exchange import site
-from hedgerow.models.glm import fit as glm
-from hedgerow.models.glm.logistic import design
+from hedgerow.models.linear.fit import classes
 from hedgerow.models.rvfl import fit as rvfl
 from hedgerow.models.rvfl.backbone import Backbone, sigmoid
 from hedgerow.models.rvfl.features import Features
@@ -152,11 +151,11 @@ class Watch:
             names, numeric = input_names(task.schema), len(task.schema.numeric)
             keys = [*(("standardised", name) for name in names[:numeric]), *names[numeric:]]
             every = _Term(keys, lambda values, weights, total: _check_triangle(values, weights, total[0]))
-            self.add(0, every, np.arange(len(task.rows)), design(task.schema, task.rows).T[:-1])
+            self.add(0, every, np.arange(len(task.rows)), standardise(task.schema, task.rows).T)
             for fit, training in enumerate(trainings):
                 rows = np.flatnonzero(training & task.known[:, 0])
                 term = _Term(keys, lambda v, _, total, fit=fit: (v.sum(1, float), total[1][fit][0].sum(axis=1)[:-1]))
-                self.add(1 + fit, term, rows, design(task.schema, task.for_fit(fit).rows[rows]).T[:-1])
+                self.add(1 + fit, term, rows, standardise(task.schema, task.for_fit(fit).rows[rows]).T)
         return real(task, trainings)
 
     def _is_start(self) -> bool:
@@ -181,7 +180,7 @@ def watched() -> Iterator[Watch]:
             (Design, "__call__", watch.read),
             (Sums, "over", watch.over),
             (rvfl, "_products", watch.products),
-            (glm, "_chunks", watch.logistic),
+            (classes, "_chunks", watch.logistic),
         ):
             stack.enter_context(patch.object(owner, name, standing_in(getattr(owner, name), stand_in)))
         yield watch

@@ -33,7 +33,7 @@ def _for(*outcomes: str) -> Callable[[F], F]:
 
 @with_settings_of(
     "glm",
-    ("frugal",),
+    (),
     outcome=(None, "`classes`, `number`, `count` or `survival`. Unset: what `y` looks like, which is never `count`."),
     censored=CENSORED,
 )

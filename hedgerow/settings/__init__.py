@@ -9,7 +9,7 @@ from hedgerow.errors import BadInput, listing, suggestion
 from hedgerow.settings.common import REGRESSION_OUTCOMES, Keys, Settings
 from hedgerow.settings.families import family_named, family_names
 from hedgerow.settings.launch import Launch
-from hedgerow.settings.methods import PRIVATE, method_named, usable_methods
+from hedgerow.settings.methods import BASELINES, PRIVATE, method_named, usable_methods
 
 __all__ = ["Launch", "Settings", "all_keys", "keys_of", "method_named", "resolve", "resolve_run", "restore"]
 
@@ -101,6 +101,10 @@ def resolve_run(run_config: Mapping[str, Any]) -> tuple[Launch, Settings]:
         )
     if settings.epsilon is None and settings.method == PRIVATE and not launched.model:
         raise BadInput(f"The method {PRIVATE!r} needs --epsilon and --codebook.")
+    if settings.method in BASELINES:
+        raise BadInput(
+            f"{settings.method!r} is only a baseline. Use --method glm --set coefficients=false to train it."
+        )
     return launched, settings
 
 

@@ -10,9 +10,9 @@ from hedgerow.errors import BadInput, listing
 from hedgerow.settings.common import Settings
 
 ENTRY_POINTS = "hedgerow.methods"
-BUILT_IN = {name: f"hedgerow.models.{name}.settings:METHOD" for name in ("rvfl", "tabfedsl", "smudc", "glm")}
 PRIVATE = "private"
-BUILT_IN[PRIVATE] = "hedgerow.models.private.settings:METHOD"
+BUILT_IN = {name: f"hedgerow.models.{name}.settings:METHOD" for name in ("rvfl", "tabfedsl", "smudc", "glm", PRIVATE)}
+BASELINES = {"linear": "hedgerow.models.linear.settings:METHOD"}  # fitted beside a method, and never chosen by a run
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Method:
         The most exchanges that a baseline may take beside it, so that baselines add few rounds or none.
     baselines
         The methods that it is compared with, by their names in `metrics.json`. Each has the key `exchanges`, and a
-        `BaselinePredictor`. One that does not take the run's outcome is left out.
+        `BaselinePredictor`. One that does not take the run's outcome is left out. The default is a ridge regression.
     local_baseline
         The method that a site fits by itself, where a linear model may not do, to learn whether joining paid.
 
@@ -50,7 +50,7 @@ class Method:
     outcomes: tuple[str, ...] = ("classes",)
     default_folds: int = 1
     exchanges: int = 16
-    baselines: Mapping[str, str] = field(default_factory=lambda: {"logistic": "glm"})
+    baselines: Mapping[str, str] = field(default_factory=lambda: {"logistic": "linear"})
     local_baseline: str = "rvfl"
 
 
@@ -60,11 +60,19 @@ def method_paths() -> dict[str, str]:
 
 
 def method_named(name: str) -> Method:
-    """A method's declaration. Reading it loads none of the method's mathematics."""
-    if (path := BUILT_IN.get(name) or method_paths().get(name)) is None:
+    """Read a method's declaration, which loads none of its mathematics.
+
+    Raises
+    ------
+    BadInput
+        If no such method is installed, or if its package fails to declare it.
+    """
+    path = BUILT_IN.get(name) or BASELINES.get(name) or method_paths().get(name)
+    if path is None:
         raise BadInput(f"There is no method {name!r}. Choose one of {listing(method_paths())}, or install its package.")
     with loading(name, path):
-        if not isinstance(method := resolve_name(path), Method):
+        method = resolve_name(path)
+        if not isinstance(method, Method):
             raise TypeError("it is not a hedgerow.extend.Method")
         if not issubclass(method.settings, Settings):
             raise TypeError("its settings do not derive from hedgerow.extend.Settings")
@@ -86,7 +94,7 @@ def loading(name: str, path: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        if name in BUILT_IN:
+        if name in BUILT_IN or name in BASELINES:
             raise
         raise BadInput(
             f"The method {name!r} cannot be loaded from {path} ({type(error).__name__}: {error}). "

@@ -20,7 +20,8 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs import validation
 from hedgerow.jobs.validation import importance
 from hedgerow.jobs.validation.folds import NOT_SCORED, Design
-from hedgerow.models.glm import fit as logistic
+from hedgerow.models.linear.fit import classes as logistic
+from hedgerow.models.linear.fit import fit_ridge
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import resolve
 from tests.support import patients, shares, site_configs
@@ -109,7 +110,7 @@ def test_the_logistic_baseline_is_scikit_learns_on_pooled_rows(classes, newton, 
     def at(site):
         own = np.array_split(np.arange(400), 3)[site.index]
         part = replace(task, rows=task.rows[own], labels=task.labels[own])
-        return logistic.fit(site, part, resolve({"method": "glm", "exchanges": 6 if newton else 16}), [own % 5 > 0])[0]
+        return fit_ridge(site, part, [own % 5 > 0], 6 if newton else 16, as_baseline=False)[0]
 
     fits, used = run_at_sites(at, 3)[0], np.arange(400) % 5 > 0
     inputs = standardise(task.schema, task.rows)

@@ -12,12 +12,11 @@ from benchmarks.disclosure.measures import covered
 from benchmarks.disclosure.totals import watched
 from benchmarks.disclosure.wire import recorded
 from hedgerow import load
-from hedgerow.data.encoding import input_columns, input_names
+from hedgerow.data.encoding import input_columns, input_names, standardise
 from hedgerow.data.rows import rows_of
 from hedgerow.disclosure.floor import is_thin
 from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.errors import BadInput
-from hedgerow.models.glm.logistic import design
 from hedgerow.models.rvfl.inputs import FLAG_HEIGHT, inputs_of
 from hedgerow.numerics.sums import symmetric
 from hedgerow.storage.records import split
@@ -169,7 +168,7 @@ def smudc_lines(recording, model, rows):
     """Its features are a rotation of kernels and inputs, which a regression on any rows undoes."""
     feature_map = model.predictor.feature_map
     features = feature_map.features(feature_map.beliefs.about(model.schema, rows)).means
-    back = np.linalg.lstsq(features, design(model.schema, rows), rcond=None)[0]
+    back = np.linalg.lstsq(features, standardise(model.schema, rows, intercept=True), rcond=None)[0]
     return [grams.sum(axis=0)[-len(back) :] @ back for grams in recording.totals("class Gram matrices")]
 
 

@@ -41,7 +41,7 @@ def joint_baselines(schema: Schema, settings: Settings) -> dict[str, Settings]:
     method, found = method_named(settings.method), {}
     for name, other in method.baselines.items() if settings.baselines else ():
         with suppress(BadInput):
-            own = defaults_of(other, settings, exchanges=method.exchanges, frugal=True)
+            own = defaults_of(other, settings, exchanges=method.exchanges)
             learner_of(other).cost(schema, own, 1)
             found[kind_of(schema).linear_name if name == "logistic" else name] = own
     return found

@@ -1,166 +1,57 @@
-"""A ridge regression from summed gradients. As a baseline, it rides on the rounds that another method spends.
+"""What the jobs `train` and `check` ask of `glm`. A run that estimates effects is fitted by `jobs/estimate.py`."""
 
-A run that reports coefficients is fitted by `estimate` instead.
-"""
-
-from collections.abc import Iterator
-from functools import partial
-
-import numpy as np
-
-from hedgerow.data.encoding import input_names, standardise
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.exchange.cost import Cost
-from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
-from hedgerow.models.glm import logistic
-from hedgerow.models.glm.logistic import LogisticSearch, LogisticSpectrum
-from hedgerow.models.glm.predictor import GLMPredictor, LinearPredictor
+from hedgerow.models.glm.predictor import RegressionPredictor
 from hedgerow.models.glm.settings import GLMSettings
 from hedgerow.models.glm.terms import Formula, has_effects
-from hedgerow.numerics.losses import Loss, output_count
-from hedgerow.numerics.sums import add_up, symmetric, triangle_of
-from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.base import UNLABELLED
+from hedgerow.models.linear.fit.ridge import MOST_INPUTS, check_width, cost_of_ridge, fit_ridge
 from hedgerow.outcomes.task import Task
-from hedgerow.regression import fit as regression
-from hedgerow.storage.records import Booleans, Floats, Integers, record
+from hedgerow.storage.records import Booleans
 
-MOST_INPUTS = 2048
-USUAL_STEPS = 4
-FINISHED = 1e-4  # log-loss per row that is not worth another sum
-# Newton's method is used while its Hessians stay within these, for each sum.
-MOST_HESSIAN_ENTRIES = 200_000
-MOST_HESSIAN_PRODUCTS = 10**10
-# A frugal fit sends more entries than this only if its first step promises to remove this share of the loss. The
-# rows' curvatures then differ so much that the Gram matrix is a poor guide.
-FEW_HESSIAN_ENTRIES, NEARLY_SEPARABLE = 12_000, 0.55
+# Loading a saved model imports this module, and so must make the predictor's records known.
+__all__ = ["RegressionPredictor", "cost", "fit"]
+
+USUAL_SUMS = 6  # five Newton steps, and the sum behind the errors
 
 
-@record
-class LogisticFits:
-    """A search for each fold and target."""
-
-    searches: list[list[LogisticSearch]]
-    sums: int
-
-    @property
-    def done(self) -> bool:
-        return all(search.promised <= FINISHED * search.rows for fold in self.searches for search in fold)
-
-    @property
-    def nearly_separable(self) -> bool:
-        return any(search.promised > NEARLY_SEPARABLE * search.loss for fold in self.searches for search in fold)
+def fit(site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans]) -> list[Predictor]:
+    """Fit a model that only predicts to the rows of each mask. It is the ridge regression of `models/linear/`."""
+    return fit_ridge(site, task, trainings, settings.exchanges, as_baseline=False)
 
 
 def cost(schema: Schema, settings: GLMSettings, fits: int) -> Cost:
-    """An upper estimate of the rounds, and the bytes of a usual run."""
-    if (width := len(input_names(schema)) + 1) > MOST_INPUTS:
-        raise BadInput(
-            f"The columns and their categories make {width:,} inputs, and glm takes at most {MOST_INPUTS:,}. "
-            "Leave some out with --ignore, or use another method."
-        )
-    if settings.estimates_effects and has_effects(schema):
-        return _cost_of_effects(Formula(schema, settings, {}), fits)
+    """Forecast the rounds and bytes of that many fits, with or without coefficients.
+
+    Raises
+    ------
+    BadInput
+        If the model is too wide, or if a key shapes the coefficients of a target that has none.
+    """
+    check_width(schema)
+    if settings.coefficients and has_effects(schema):
+        return _cost_of_estimates(Formula(schema, settings, {}), fits)
     if settings.effect_keys:
         raise BadInput(
             f"{settings.effect_keys[0]!r} shapes the coefficients, and only a target of two classes has any. Join its "
             "classes with --recode, or leave that out."
         )
-    if not kind_of(schema).has_levels:
-        return regression.cost(schema, width - 1, fits, settings.exchanges)
-    weights = fits * width * sum(output_count(len(target.classes)) for target in schema.targets)
-    start, step, hessians = 4 * width * (width + 1), 8 * len(logistic.LENGTHS) * weights, _hessian_entries(schema, fits)
-    usual = step + 8 * hessians * (not settings.frugal or hessians <= FEW_HESSIAN_ENTRIES)
-    sent = start + usual * min(settings.exchanges - 1, USUAL_STEPS)
-    return Cost(settings.exchanges, sent, max(start, step + 8 * hessians))
+    return cost_of_ridge(schema, fits, settings.exchanges, as_baseline=False)
 
 
-def _cost_of_effects(formula: Formula, fits: int) -> Cost:
-    """An exact fit sends up to ten trials at twice the size, and each rough one up to two."""
-    terms, most = len(formula.terms), min(formula.schema.most_features or MOST_INPUTS, MOST_INPUTS)
-    if terms > most:
-        limit = "glm" if most == MOST_INPUTS else "max-features-per-row"
-        raise BadInput(f"The model has {terms:,} terms, and {limit} allows {most:,}. Drop an interaction or a column.")
+def _cost_of_estimates(formula: Formula, fits: int) -> Cost:
+    terms = len(formula.terms)
+    most_terms = min(formula.schema.most_features or MOST_INPUTS, MOST_INPUTS)
+    if terms > most_terms:
+        limit = "glm" if most_terms == MOST_INPUTS else "max-features-per-row"
+        raise BadInput(
+            f"The model has {terms:,} terms, and {limit} allows {most_terms:,}. Drop an interaction or a column."
+        )
+    # A trial is a loss, a gradient and the triangle of a Hessian, at 8 bytes a number. In one sum, the exact fit sends
+    # up to 10 of twice that size, and each fit that predicts up to 2. In a usual run, they send 15 and 7 in all.
     trial = 4 * (terms + 1) * (terms + 2) * len(formula.schema.targets)
-    return Cost(min(formula.settings.exchanges, USUAL_STEPS + 2), trial * (30 + 7 * fits), trial * (20 + 2 * fits))
-
-
-def _hessian_entries(schema: Schema, fits: int) -> int:
-    """What Newton's method sends in each sum, or 0 where that would be too much."""
-    width = len(input_names(schema)) + 1
-    entries = fits * sum((width * output_count(len(target.classes))) ** 2 for target in schema.targets) // 2
-    return entries * (entries <= MOST_HESSIAN_ENTRIES and entries * schema.labels <= MOST_HESSIAN_PRODUCTS)
-
-
-def fit(site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans]) -> list[Predictor]:
-    """One predictor for each mask. They step together, until all have converged."""
-    schema = task.schema
-    if not kind_of(schema).has_levels:
-        fits = regression.fit_scores(
-            site, task, trainings, partial(standardise, schema), settings.exchanges, intervals=not settings.frugal
-        )
-        return [LinearPredictor(own, max(s.sums for s in own), all(s.converged for s in own)) for own in fits]
-    entries = site.cached(("glm Hessians", len(trainings)), lambda: _hessian_entries(schema, len(trainings)))
-
-    def moments() -> tuple[Floats, list[list[Floats]]]:
-        parts = (
-            (inputs.T @ inputs, [[_class_sums(*each) for each in fold] for fold in folds])
-            for inputs, folds in _chunks(task, trainings)
-        )
-        gram, class_sums = add_up(parts)
-        return triangle_of(gram), class_sums
-
-    def begin() -> tuple[LogisticSpectrum, LogisticFits]:
-        triangle, class_sums = site.sum(Release("logistic regression start", "moments"), moments)
-        spectrum = logistic.spectrum(symmetric(triangle), schema.rows)
-        return spectrum, LogisticFits([[logistic.begin(sums, spectrum) for sums in fold] for fold in class_sums], 1)
-
-    def trials(fits: LogisticFits) -> Iterator[list[list[Loss]]]:
-        for _, folds in _chunks(task, trainings):
-            yield [
-                [logistic.try_step(search, *target, exact) for search, target in zip(*fold, strict=True)]
-                for fold in zip(fits.searches, folds, strict=True)
-            ]
-
-    def step(fits: LogisticFits) -> LogisticFits:
-        totals = site.sum(Release("logistic regression step", "moments"), lambda: add_up(trials(fits)))
-        searches = [
-            [logistic.advance(search, total, spectrum, exact) for search, total in zip(*fold, strict=True)]
-            for fold in zip(fits.searches, totals, strict=True)
-        ]
-        return LogisticFits(searches, fits.sums + 1)
-
-    spectrum, first = site.shared(begin)
-    exact = entries > 0 and (not settings.frugal or entries <= FEW_HESSIAN_ENTRIES or first.nearly_separable)
-    last = site.loop("logistic regression", step, first, settings.exchanges - 1, shared=True)
-    return [
-        GLMPredictor(tuple(search.best for search in fold), last.sums, all(search.settled for search in fold))
-        for fold in last.searches
-    ]
-
-
-def _chunks(
-    task: Task, trainings: list[Booleans]
-) -> Iterator[tuple[Floats, list[Iterator[tuple[Floats, Integers, int]]]]]:
-    """Each chunk's inputs and, for each fold, each target's training inputs, labels and number of classes."""
-
-    def targets(inputs: Floats, labels: Integers, training: Booleans) -> Iterator[tuple[Floats, Integers, int]]:
-        for target, column in zip(task.schema.targets, labels.T, strict=True):
-            used = training & (column != UNLABELLED)
-            yield inputs[used], column[used], len(target.classes)
-
-    for place, rows in task.rows.chunks():
-        inputs = logistic.design(task.schema, rows)
-        fits = map(task.for_fit, range(len(trainings)))
-        designs = (logistic.design(task.schema, fit.rows[place]) if fit.variant else inputs for fit in fits)
-        yield (
-            inputs,
-            [targets(own, task.labels[place], rows[place]) for own, rows in zip(designs, trainings, strict=True)],
-        )
-
-
-def _class_sums(inputs: Floats, labels: Integers, classes: int) -> Floats:
-    return np.asarray(inputs.T @ (labels[:, None] == np.arange(classes)))
+    rounds = min(formula.settings.exchanges, USUAL_SUMS)
+    return Cost(rounds, bytes_per_site=trial * (2 * 15 + 7 * fits), largest_message=trial * (2 * 10 + 2 * fits))

@@ -35,15 +35,10 @@ class GLMSettings(Settings):
     exchanges: int = Field(
         20, ge=2, le=1000, description="The most sums that the fit may take. It stops once converged."
     )
-    frugal: bool = Field(
-        False,
-        description="As the baseline: only predict, send large Hessians only for nearly separable classes, and fit no "
-        "intervals.",
-    )
 
     @property
     def estimates_effects(self) -> bool:
-        return self.coefficients and not self.frugal
+        return self.coefficients
 
     @property
     def derives_features(self) -> bool:

@@ -11,6 +11,7 @@ from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
+from hedgerow.models.linear.fit.scores import cost_of_scores, fit_scores
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder, encoder_inputs, input_order
 from hedgerow.models.tabfedsl.fit_head import LabelledRows, fit_heads
 from hedgerow.models.tabfedsl.head import SHARPENINGS, ColumnPieces, HeadFeatures
@@ -18,7 +19,6 @@ from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, describe, head_size
 from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor, TabFedSLScorePredictor
 from hedgerow.models.tabfedsl.settings import TabFedSLSettings
 from hedgerow.outcomes.task import Task
-from hedgerow.regression import fit as regression
 from hedgerow.storage.records import Booleans, Integers, Singles
 
 NUMBER_EXCHANGES = 3
@@ -40,7 +40,7 @@ def fit_on_encoder(
     features = HeadFeatures(encoder, site.shared(_pieces, schema, settings))
     if settings.outcome == "number":
         blocks = tuple(filter(None, [features.embedding_width, features.width - 1 - features.embedding_width]))
-        fits = regression.fit_scores(site, task, trainings, partial(features.varying, schema), NUMBER_EXCHANGES, blocks)
+        fits = fit_scores(site, task, trainings, partial(features.varying, schema), NUMBER_EXCHANGES, blocks)
         return [TabFedSLScorePredictor(features, (), describe(recipe, settings, []), own) for own in fits]
     plan = plan_head(schema, settings, features.width)
     heads = site.shared(fit_heads, LabelledRows(site, task, features, trainings), plan)
@@ -58,7 +58,7 @@ def cost(schema: Schema, settings: TabFedSLSettings, fits: int) -> Cost:
         pieces = _pieces(schema, settings)
         width = recipe.width * pretrains + (pieces.width if pieces else 0) + 1
         if settings.outcome == "number":
-            head = regression.cost(schema, width - 1, fits, NUMBER_EXCHANGES)
+            head = cost_of_scores(schema, width - 1, fits, NUMBER_EXCHANGES)
             sent, largest = sum(messages) + head.bytes_per_site, max([*messages, head.largest_message])
             return Cost(len(messages) + head.rounds, sent, largest)
         plan = plan_head(schema, settings, width)

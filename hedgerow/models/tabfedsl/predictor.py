@@ -8,10 +8,9 @@ from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.models.base import Predictor
+from hedgerow.models.linear.predictor import LinearScore, predict_scores
 from hedgerow.models.tabfedsl.head import HeadFeatures, scores_of
 from hedgerow.outcomes.families import log_probabilities
-from hedgerow.regression import linear
-from hedgerow.regression.linear import LinearScore
 from hedgerow.storage.records import Floats, Singles, record
 
 
@@ -46,4 +45,4 @@ class TabFedSLScorePredictor(TabFedSLPredictor):
     scores: tuple[LinearScore, ...]
 
     def predict(self, schema: Schema, rows: Rows) -> list[Floats]:
-        return linear.predict(schema, rows, self.scores, partial(self.features.varying, schema))
+        return predict_scores(schema, rows, self.scores, partial(self.features.varying, schema))

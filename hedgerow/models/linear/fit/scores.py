@@ -14,6 +14,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
+from hedgerow.models.linear.predictor import LinearScore
 from hedgerow.numerics import evidence
 from hedgerow.numerics.evidence import NormalEquations, Ridge
 from hedgerow.numerics.leave_out import leave_out_shift, whole_groups
@@ -22,7 +23,6 @@ from hedgerow.outcomes import likelihoods_of
 from hedgerow.outcomes.guards import GuardedFamily, GuardedQuantity
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.intervals import Intervals, Readout, Spread, numbers_sent
-from hedgerow.regression.linear import LinearScore
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 USUAL_STEPS = 6
@@ -82,14 +82,14 @@ def fit_scores(
     features: Callable[[Rows], Floats],
     exchanges: int,
     blocks: tuple[int, ...] = (),
-    intervals: bool = True,
+    with_intervals: bool = True,
 ) -> list[tuple[LinearScore, ...]]:
     """Each fit's score for each target. `blocks` are the widths of runs of features that are scaled as wholes.
 
     Nobody reads a baseline's `intervals`, so it does without them and spends its sums on steps.
     """
     likelihoods = [each.plain() for each in likelihoods_of(task.schema)]
-    with_intervals = intervals and isinstance(likelihoods[0], GuardedQuantity)
+    with_intervals = with_intervals and isinstance(likelihoods[0], GuardedQuantity)
     steps = max(exchanges - INTERVAL_SUMS * with_intervals, 1)
     fits = (
         partial(
@@ -106,7 +106,7 @@ def fit_scores(
     return [tuple(found[start : start + len(likelihoods)]) for start in range(0, len(found), len(likelihoods))]
 
 
-def cost(schema: Schema, width: int, fits: int, exchanges: int) -> Cost:
+def cost_of_scores(schema: Schema, width: int, fits: int, exchanges: int) -> Cost:
     """An upper estimate of the rounds, and the bytes of a usual run."""
     likelihood, problems = likelihoods_of(schema)[0], 8 * fits * len(schema.targets)
     after = numbers_sent(schema) if isinstance(likelihood, GuardedQuantity) else ()
