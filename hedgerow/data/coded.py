@@ -86,7 +86,7 @@ def load_coded(source: Source, settings: Settings, entries: Mapping[str, Entry],
         if not settings.columns and header_is_a_row(list(raw.columns.values())):
             raise BadInput("The first row of the file looks like data and not like column names. Add a header row.")
     held = {name_key(name): column for name, column in raw.columns.items()}
-    labelled = {name_key(name): labels for name, labels in raw.labels.items()}
+    labelled = {name_key(name): labels for name, labels in raw.declared.labels.items()}
     for name in settings.optional_columns:
         held.setdefault(name_key(name), cells.spellings(pd.Series(np.full(raw.rows, np.nan))))
     if absent := [name for name in names if name_key(name) not in held]:
@@ -95,7 +95,7 @@ def load_coded(source: Source, settings: Settings, entries: Mapping[str, Entry],
             "--set optional-columns."
         )
     _refuse_misspelt(settings, entries, held)
-    if raw.weight_column is not None:  # the file's header says so, and no cell
+    if raw.declared.weight_column is not None:  # the file's header says so, and no cell
         raise PublicRefusal("The file weights its cases, and a private run counts every row once. Save it unweighted.")
     steps, positions = rule_steps(settings, site, list(map(name_key, names))), np.arange(raw.rows)
     table = CodedTable(source, settings, {}, positions, raw.conventions, remarks=Remarks(site=site.name))

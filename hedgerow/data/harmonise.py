@@ -11,7 +11,7 @@ from hedgerow.data.cells import Column, name_key, value_key
 from hedgerow.data.dates import has_short_years, is_placeholder
 from hedgerow.data.labels import Ranks, ValueLabels, ranks_after
 from hedgerow.data.notation import Conventions, units_of
-from hedgerow.data.notices import notices_of
+from hedgerow.data.notices import FALSIFYING, Doubt, notices_of
 from hedgerow.data.read import RawTable, Wanted
 from hedgerow.data.rules import (
     EVERY_COLUMN,
@@ -73,7 +73,7 @@ class Remarks:
     matched
         The old values of the rules that named some cell, as they were typed.
     ruled_missing
-        Which cells the rules call missing, in the columns that have rules.
+        Which cells are missing by a rule or by the file's declaration, and so are not blank.
     labels, codes
         The value labels of the columns that have any, and those columns' codes. The rules have been applied to both.
     ruled_codes
@@ -84,7 +84,7 @@ class Remarks:
         The column by which the file says that its rows are weighted, if any.
     """
 
-    notices: list[tuple[str, str]] = field(default_factory=list)
+    notices: list[tuple[Doubt, str]] = field(default_factory=list)
     written: dict[str, Column] = field(default_factory=dict)
     site_rules: set[str] = field(default_factory=set)
     absent: set[str] = field(default_factory=set)
@@ -115,7 +115,7 @@ def harmonise(
     if unknown := own.keys() - known:
         raise BadInput(f"The site's own rules name the column {listing(sorted(unknown))}, which its file lacks.")
     site_rules = {rule for rule, key in at_site(shared, site.name, names).items() if key in known}
-    remarks = Remarks(site_rules=site_rules, site=site.name, weight_column=raw.weight_column)
+    remarks = Remarks(site_rules=site_rules, site=site.name, weight_column=raw.declared.weight_column)
     targets, ignored = set(map(name_key, settings.target)), set(map(name_key, settings.ignore))
     real = parse_real(settings.real, site.name, names)
     columns = {}
@@ -123,7 +123,7 @@ def harmonise(
         column, conventions = raw.columns.pop(name), raw.conventions
         if name in raw.stored:
             conventions = replace(conventions, decimal_mark="point", shown_mark=None)
-        labels, ranks = raw.labels.get(name, ValueLabels()), raw.ranks.get(name, {})
+        labels, ranks = raw.declared.labels.get(name, ValueLabels()), raw.ranks.get(name, {})
         labels = replace(labels, real={*labels.real, *map(labels.code_of, real.get(key, ()))})
         *for_site, for_all = [step.get(EVERY_COLUMN, {}) | step.get(key, {}) for step in steps]
         reading = _Reading(key, column, labels, ranks, key in words, remarks)
@@ -132,16 +132,19 @@ def harmonise(
         if for_all:
             remarks.ruled_codes[key] = reading.labels.of_codes([*for_all, *for_all.values()])
             reading.apply(for_all, conventions)
+        if name in raw.declared.unknown:
+            reading.keep_missing(raw.declared.unknown[name])
         column = reading.finish()
+        doubts = [Doubt.BUSINESS_DAYS] if name in raw.declared.business_days else []
         if key in targets and key in words and _na_may_be_a_class(column):
-            remarks.notices.append(("class NA", key))
+            doubts.append(Doubt.CLASS_NA)
         columns[key] = cells.words(column) if key in words else cells.retype(column, conventions)
         if columns[key].dtype.kind == "M" and (none := is_placeholder(columns[key].to_numpy(), conventions)).any():
             columns[key] = columns[key].mask(none)
-            remarks.notices.append(("no date", key))
+            remarks.notices.append((Doubt.NO_DATE, key))
         if key not in ignored:
-            settled = ("serial dates",) if WHOLE_COLUMN in real.get(key, ()) else ()
-            doubts = notices_of(column, columns[key], conventions)
+            settled = FALSIFYING if WHOLE_COLUMN in real.get(key, ()) else ()
+            doubts += notices_of(column, columns[key], conventions)
             remarks.notices.extend((kind, key) for kind in doubts if kind not in settled)
             if _spelling_matters(column, columns[key]):
                 remarks.written[key] = column
@@ -155,7 +158,7 @@ def harmonise(
         if settings.empty_group == "above":
             columns[group] = columns[group].ffill()
         elif settings.empty_group is None and columns[group].hasnans:
-            remarks.notices.append(("empty group", group))
+            remarks.notices.append((Doubt.EMPTY_GROUP, group))
     return columns, remarks
 
 
@@ -193,6 +196,11 @@ class _Reading:
         if ruled.any():
             self.remarks.ruled_missing[self.key] = ruled | self.remarks.ruled_missing.get(self.key, False)
 
+    def keep_missing(self, unknown: Booleans) -> None:
+        """Count the cells that the file declares missing as a rule's would be, whatever a rule made of the blanks."""
+        self.column = self.column.mask(unknown)
+        self.remarks.ruled_missing[self.key] = unknown | self.remarks.ruled_missing.get(self.key, False)
+
     def finish(self) -> Column:
         """The column's cells: its labels if it holds categories, and its codes if it is a measurement."""
         column, labels, ranks = self.column, self.labels, self.ranks
@@ -205,7 +213,7 @@ class _Reading:
                 labels.refuse_unclear(codes)
                 column, ranks = labels.measured(codes), {}
                 if column.count() < codes.count():
-                    self.remarks.notices.append(("no answer", self.key))
+                    self.remarks.notices.append((Doubt.NO_ANSWER, self.key))
         if ranks:
             self.remarks.ranks[self.key] = ranks
         return column

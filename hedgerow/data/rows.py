@@ -13,6 +13,7 @@ from hedgerow.data.dates import is_placeholder, last_year_around
 from hedgerow.data.encoding import MISSING, OTHER, Rows
 from hedgerow.data.flags import BLANK, blanks
 from hedgerow.data.notation import STORED
+from hedgerow.data.notices import Doubt
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.data.units import require_unit, unit_doubt
@@ -111,7 +112,7 @@ def rows_of(schema: Schema, table: Table) -> Rows:
 
 def doubts(
     table: Table, columns: Sequence[str], measured: Sequence[str], units: Mapping[str, str] | None
-) -> list[tuple[str, str]]:
+) -> list[tuple[Doubt, str]]:
     """Each kind of notice that these `columns` draw, with its column. The `measured` ones are held to their `units`."""
     names = {name_key(name): name for name in columns}
     found = [(kind, names[key]) for kind, key in table.remarks.notices if key in names]

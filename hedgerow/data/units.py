@@ -6,11 +6,13 @@ import pandas as pd
 from hedgerow.data import cells
 from hedgerow.data.cells import name_key
 from hedgerow.data.notation import true_units, units_of
+from hedgerow.data.notices import Doubt
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.storage.records import Booleans
 
 LEAST_ROWS_TO_NAME = 5  # at one site, behind a unit or a label that it names to the others
+_MOSTLY = 0.8  # of a column's cells have a unit if it holds measurements, and not words that start with a number
 
 
 def row_units(table: Table, name: str, labels_too: bool = True) -> "pd.Categorical[str]":
@@ -31,9 +33,11 @@ def common_unit(table: Table, name: str) -> str:
 
 def require_unit(table: Table, name: str, unit: str) -> None:
     """Refuse a column in which any cell has another unit than the schema's. A bare number passes."""
-    if (named := has_units(table, name)).any() and len(
-        others := np.flatnonzero(named & (row_units(table, name) != unit))
-    ):
+    named = has_units(table, name)
+    if not named.any():
+        return
+    others = np.flatnonzero(named & (row_units(table, name) != unit))
+    if len(others):
         raise BadInput(
             f"The column {table.spelling(name)!r} is in {unit!r}, but {len(others)} of its cells are in another unit. "
             f"Convert them to {unit!r} or, if the unit is the same, spell it so.",
@@ -41,11 +45,11 @@ def require_unit(table: Table, name: str, unit: str) -> None:
         )
 
 
-def unit_doubt(table: Table, name: str, unit: str) -> str:
-    """The kind of notice for a column whose cells may not be in the schema's `unit`, or nothing."""
+def unit_doubt(table: Table, name: str, unit: str) -> Doubt | None:
+    """The doubt about a column whose cells may not be in the schema's `unit`, if there is one."""
     if not unit:
-        return "new unit" if has_units(table, name).any() else ""
-    return "no unit" if 2 * has_units(table, name).sum() < (table[name].dropna() != 0).sum() else ""
+        return Doubt.NEW_UNIT if has_units(table, name).any() else None
+    return Doubt.NO_UNIT if 2 * has_units(table, name).sum() < (table[name].dropna() != 0).sum() else None
 
 
 def has_units(table: Table, name: str) -> Booleans:
@@ -57,7 +61,7 @@ def has_units(table: Table, name: str) -> Booleans:
 def refuse_mixed_units(table: Table, name: str) -> None:
     """Refuse a column of measurements in several units, which would otherwise pass for categories or free text."""
     units, column = row_units(table, name, labels_too=False), table[name]
-    if len(units.categories) > 1 and units.notna().sum() >= 0.8 * column.count():
+    if len(units.categories) > 1 and units.notna().sum() >= _MOSTLY * column.count():
         raise BadInput(
             f"The column {table.spelling(name)!r} holds numbers in more than one unit. Convert them to one or, if they "
             "are codes, pass --categorical COL.",

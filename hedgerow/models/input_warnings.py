@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import MISSING, OTHER, Rows
-from hedgerow.data.notices import sentence
+from hedgerow.data.notices import Doubt, sentence
 from hedgerow.data.rows import doubts
 from hedgerow.data.rules import parse_rules
 from hedgerow.data.schema import Numeric, Schema
@@ -52,7 +52,7 @@ def inspect(schema: Schema, rows: Rows, table: Table | None = None) -> Inspectio
     ]
     if table is not None:
         warnings += table_warnings(schema, table)
-        for column in [name for kind, name in _doubts(schema, table) if kind == "new unit"]:
+        for column in [name for kind, name in _doubts(schema, table) if kind == Doubt.NEW_UNIT]:
             _flag(flags, has_units(table, column), f"new unit: {column}")
     return Inspection(flags, tuple(warnings))
 
@@ -70,7 +70,7 @@ def table_warnings(schema: Schema, table: Table) -> list[str]:
     return found
 
 
-def _doubts(schema: Schema, table: Table) -> list[tuple[str, str]]:
+def _doubts(schema: Schema, table: Table) -> list[tuple[Doubt, str]]:
     measured = [column.name for column in schema.numeric if not column.part]
     return doubts(table, schema.columns, measured, schema.units)
 

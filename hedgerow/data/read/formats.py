@@ -21,6 +21,7 @@ from hedgerow.data.cells import Column, spell
 from hedgerow.data.labels import Ranks, ValueLabels, ranks_of
 from hedgerow.data.read.header import Row, check_width, column_names
 from hedgerow.errors import BadInput
+from hedgerow.storage.records import Booleans
 
 Batch = list[pa.Array]
 _DECOMPRESS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -60,22 +61,33 @@ class TextTable:
 
 
 @dataclass(frozen=True)
-class StoredTable:
-    """A table whose columns come with their types.
+class Declarations:
+    """What a file of Stata, SPSS or SAS says about its columns, each of which goes by its name.
 
     Attributes
     ----------
-    columns
-        Each with its name. One that has value labels holds its codes.
     labels
-        The value labels, by the column's name.
+        The value labels. A column that has any holds its codes.
+    unknown
+        Of each column that may be a flag, which cells held a code that is declared missing, and so are not blank.
+    business_days
+        The columns that count days on a calendar which the file does not hold.
     weight_column
-        The column by which the file says that its rows are weighted, if any.
+        The column by which the rows are weighted, if any.
     """
 
-    columns: list[Column]
     labels: dict[str, ValueLabels] = field(default_factory=dict)
+    unknown: dict[str, Booleans] = field(default_factory=dict)
+    business_days: tuple[str, ...] = ()
     weight_column: str | None = None
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    """A table whose columns come with their names and types, and with what else the file declares."""
+
+    columns: list[Column]
+    declared: Declarations = field(default_factory=Declarations)
 
 
 def format_suffix(path: Path) -> str:
@@ -84,6 +96,7 @@ def format_suffix(path: Path) -> str:
 
 
 def open_bytes(path: Path) -> IO[bytes]:
+    """Open a file, and unpack it if its name says that it is compressed."""
     stream: IO[bytes] = _DECOMPRESS.get(path.suffix.lower(), open)(path, "rb")
     return stream
 
@@ -107,11 +120,13 @@ def text_encoding(path: Path, stated: str | None, by_cell: bool) -> str | None:
 
 
 def open_text(path: Path, encoding: str | None) -> IO[str]:
+    """Open a file as text without its byte order mark. The encoding is UTF-8 unless one is given."""
     name = codecs.lookup(encoding or "utf-8").name
     return io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig" if name == "utf-8" else name, newline="")
 
 
 def batched(rows: Iterator[Row]) -> Iterator[Batch]:
+    """Turn rows into batches of columns."""
     for first in rows:
         batch = [first, *islice(rows, _BATCH_CELLS // len(first))]
         yield [pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)]

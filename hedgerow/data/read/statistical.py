@@ -7,12 +7,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from hedgerow.data.cells import name_key, spell
+from hedgerow.data.cells import Column, name_key, spell
 from hedgerow.data.labels import ValueLabels
 from hedgerow.data.notation import Conventions
-from hedgerow.data.read.formats import StoredTable, format_suffix, open_bytes
+from hedgerow.data.read.formats import Declarations, StoredTable, format_suffix, open_bytes
 from hedgerow.data.read.precision import from_single, from_truncated
-from hedgerow.data.read.time_formats import sas_times, spss_times, stata_times
+from hedgerow.data.read.time_formats import is_business_day, sas_times, spss_times, stata_times
 from hedgerow.errors import BadInput, listing
 
 # By suffix: pyreadstat's reader, and what the package's display formats mean.
@@ -30,6 +30,9 @@ _UNICODE_STATA = re.compile(rb"<stata_dta><header><release>(11[89]|1[2-9]\d)")
 _RECORD = 80  # bytes, of which a SAS transport file is made
 _MEMBER = re.compile(rb"HEADER RECORD\*{7}MEMB(ER|V8)  HEADER RECORD!{7}")
 _SPSS_LAYOUT, _SPSS_WEIGHT = slice(64, 68), slice(76, 80)  # in the file's header
+_READERS_OF_MISSING_CODES = ("read_dta", "read_sav", "read_sas7bdat")
+_PORTABLE_START = 465  # characters of a banner, a table of characters, a signature and a version
+_PORTABLE_BASE = 30  # of its numbers
 
 
 def statistical(path: Path, conventions: Conventions) -> StoredTable:
@@ -45,53 +48,78 @@ def statistical(path: Path, conventions: Conventions) -> StoredTable:
     """
     import pyreadstat
 
-    suffix, encoding = format_suffix(path), conventions.encoding
-    reader, times_of = STATISTICAL[suffix]
+    suffix = format_suffix(path)
+    reader, _ = STATISTICAL[suffix]
     with open_bytes(path) as stream:
         content = stream.read()
     if reader == "read_xport":
         content = _one_member(content, conventions.sheet)
 
-    def read(text_in: str | None) -> tuple[Any, Any]:
-        options: dict[str, Any] = {"encoding": text_in} if text_in else {}
+    def read(encoding: str | None, **options: Any) -> tuple[Any, Any]:
+        if encoding:
+            options["encoding"] = encoding
         # The library knows only some formats of dates, and wraps a duration round at 24 hours.
         options["dates_as_pandas_datetime" if conventions.as_before else "disable_datetime_conversion"] = True
         frame, about = getattr(pyreadstat, reader)(io.BytesIO(content), **options)
         if suffix == ".sas7bdat":
-            about.variable_value_labels = _catalog_labels(path, about, text_in)
+            about.variable_value_labels = _catalog_labels(path, about, encoding)
         return frame, about
 
     try:
         # Before Stata 14 a file declares no encoding.
         is_open = suffix == ".dta" and not _UNICODE_STATA.match(content) and not conventions.as_before
-        stated = codecs.lookup(encoding).name if encoding and suffix != ".por" else None
+        stated = codecs.lookup(conventions.encoding).name if conventions.encoding and suffix != ".por" else None
         if (stated or is_open) and not conventions.by_cell and _is_utf8(*read("iso8859-1")):
             stated = "utf-8"
         frame, about = read(stated)
+        flags = [] if conventions.by_cell else [name for name in frame if _has_one_value_and_gaps(frame[name])]
+        unknown = {}
+        if flags and reader in _READERS_OF_MISSING_CODES:
+            with_codes, _ = read(stated, user_missing=True, usecols=flags)
+            unknown = {name: (frame[name].isna() & with_codes[name].notna()).to_numpy() for name in flags}
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
         raise BadInput(
             f"This cannot be read as a {suffix} file. Save it again or, if its text is at fault, set the encoding.",
             f"({error})",
         ) from error
 
-    table = StoredTable([], weight_column=_weight_column(content, about) if reader == "read_sav" else None)
-    for name, column in frame.items():
-        is_text = about.readstat_variable_types[name] == "string"
-        labels = _value_labels(about.variable_value_labels.get(name, {}), is_text)
-        if about.readstat_variable_types[name] == "float" and column.dtype.kind == "f":
-            column = from_single(column.astype("float32"))
-        if not is_text and not conventions.as_before:
-            column, length = column.astype("float64"), about.variable_storage_width[name]
-            if times_of is sas_times and 0 < length < 8:
-                column = from_truncated(column, length, is_transport=reader == "read_xport")
-            answered = column.mask(column.isin(list(map(float, labels.no_answers))))
-            times = times_of(answered, about.original_variable_types[name] or "")
-            if times is not None:
-                column, labels = times, ValueLabels()
-        table.columns.append(column)
-        if labels:
-            table.labels[name] = labels
-    return table
+    weight_column = None
+    if reader == "read_sav":
+        weight_column = _weight_column(content, about)
+    elif reader == "read_por":
+        dictionary = _portable_dictionary(content)
+        weight_column = _portable_weight_column(dictionary)
+        # The library cannot tell this format's missing codes from its blanks, so all the gaps are taken as unknown.
+        unknown = {name: frame[name].isna().to_numpy() for name in flags if _has_missing_codes(dictionary, name)}
+    typed = {name: _typed(column, about, suffix, conventions.as_before) for name, column in frame.items()}
+    declared = Declarations(
+        labels={name: labels for name, (_, labels) in typed.items() if labels},
+        unknown={name: rows for name, rows in unknown.items() if rows.any()},
+        business_days=tuple(name for name in frame if is_business_day(about.original_variable_types[name] or "")),
+        weight_column=weight_column,
+    )
+    return StoredTable([column for column, _ in typed.values()], declared)
+
+
+def _has_one_value_and_gaps(column: Column) -> bool:
+    return column.hasnans and column[column != ""].nunique() <= 1
+
+
+def _typed(column: Column, about: Any, suffix: str, as_before: bool) -> tuple[Column, ValueLabels]:
+    """A column as the numbers that were typed, or as dates or durations if its format says so, and its value labels."""
+    name, (reader, times_of) = column.name, STATISTICAL[suffix]
+    stored_as = about.readstat_variable_types[name]
+    labels = _value_labels(about.variable_value_labels.get(name, {}), is_text=stored_as == "string")
+    if stored_as == "float" and column.dtype.kind == "f":
+        column = from_single(column.astype("float32"))
+    if stored_as == "string" or as_before:
+        return column, labels
+    column, length = column.astype("float64"), about.variable_storage_width[name]
+    if times_of is sas_times and 0 < length < 8:
+        column = from_truncated(column, length, is_transport=reader == "read_xport")
+    answered = column.mask(column.isin(list(map(float, labels.no_answers))))
+    times = times_of(answered, about.original_variable_types[name] or "")
+    return (column, labels) if times is None else (times, ValueLabels())
 
 
 def _value_labels(labels: dict[Any, str], is_text: bool) -> ValueLabels:
@@ -105,7 +133,8 @@ def _catalog_labels(path: Path, about: Any, encoding: str | None) -> dict[str, d
     import pyreadstat
 
     catalogs = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
-    if (catalog := next(filter(Path.is_file, catalogs), None)) is None:
+    catalog = next(filter(Path.is_file, catalogs), None)
+    if catalog is None:
         return {}
     labels = pyreadstat.read_sas7bcat(catalog, encoding=encoding)[1].value_labels
     return {name: labels.get(format_name, {}) for name, format_name in about.variable_to_label.items()}
@@ -115,7 +144,9 @@ def _is_utf8(frame: Any, about: Any) -> bool:
     """Whether text that was read byte for byte is UTF-8. The library's own decoding drops a last byte that is not."""
     texts = [label for labels in about.variable_value_labels.values() for label in labels.values()]
     for name, column in frame.items():
-        texts += [name, *column.dropna().unique()] if about.readstat_variable_types[name] == "string" else [name]
+        texts.append(name)
+        if about.readstat_variable_types[name] == "string":
+            texts += list(column.dropna().unique())
     try:
         " ".join([*texts, ""]).encode("iso8859-1").decode("utf-8")
     except UnicodeError:
@@ -151,3 +182,41 @@ def _weight_column(content: bytes, about: Any) -> str | None:
         start += math.ceil(about.variable_storage_width[name] / 8)
     # The nearest, since text of over 255 bytes is stored with some padding.
     return min(starts, key=lambda name: abs(starts[name] - place), default=None)
+
+
+def _portable_dictionary(content: bytes) -> str:
+    """The text of an SPSS portable file from its first record on. Its lines of 80 characters may have been trimmed."""
+    return b"".join(line.ljust(_RECORD) for line in content.splitlines())[_PORTABLE_START:].decode("iso8859-1")
+
+
+def _portable_weight_column(dictionary: str) -> str | None:
+    """The column of WEIGHT BY, which record 6 names, before the first record 7 describes a column.
+
+    The date and the time come first. Each record then has its digit, and a number that a slash ends. In all but
+    records 4 and 5, that number is the length of a text that follows.
+    """
+    position = 0
+
+    def field(has_text: bool) -> str:
+        nonlocal position
+        slash = dictionary.index("/", position)
+        position = slash + 1 + (int(dictionary[position:slash], _PORTABLE_BASE) if has_text else 0)
+        return dictionary[slash + 1 : position]
+
+    try:
+        field(has_text=True)
+        field(has_text=True)
+        while dictionary[position] in "123456":
+            record = dictionary[position]
+            position += 1
+            text = field(has_text=record not in "45")
+            if record == "6":
+                return text
+    except (ValueError, IndexError) as error:
+        raise BadInput("The header of this portable file cannot be read. Save it as .sav.") from error
+    return None
+
+
+def _has_missing_codes(dictionary: str, name: str) -> bool:
+    """Whether the column's record, which ends with its name and six numbers, is followed by one of missing codes."""
+    return re.search(rf"7\w+/\w+/{re.escape(name)}(\w+/){{6}}[89AB]", dictionary) is not None

@@ -22,7 +22,7 @@ from hedgerow.data.labels import Ranks, ValueLabels, ranks_of
 from hedgerow.data.notation import UNSTATED, Conventions, shared_mark
 from hedgerow.data.read import formats
 from hedgerow.data.read.delimited import delimited
-from hedgerow.data.read.formats import Batch, StoredTable, TextTable
+from hedgerow.data.read.formats import Batch, Declarations, StoredTable, TextTable
 from hedgerow.data.read.header import column_names, nameless, unique_names
 from hedgerow.data.read.plain_numbers import gather_columns
 from hedgerow.data.read.precision import from_single, from_widened
@@ -81,12 +81,10 @@ class RawTable:
         The columns whose numbers were stored as numbers, so that a point in them is decimal.
     rows_left_out
         How many rows were passed over, by reason.
-    labels
-        The value labels of the columns that have any, by name. Such a column holds its codes.
     ranks
         The file's own order of a column's cells, by name, where it has one.
-    weight_column
-        The column by which the file says that its rows are weighted, if any.
+    declared
+        The value labels, and what else a statistics package's file says about its columns.
     """
 
     columns: dict[str, Column]
@@ -94,9 +92,8 @@ class RawTable:
     conventions: Conventions
     stored: Collection[str] = ()
     rows_left_out: dict[str, int] = field(default_factory=dict)
-    labels: dict[str, ValueLabels] = field(default_factory=dict)
     ranks: dict[str, Ranks] = field(default_factory=dict)
-    weight_column: str | None = None
+    declared: Declarations = field(default_factory=Declarations)
 
 
 def read_table(path: Path, names: Sequence[str], wanted: Wanted, conventions: Conventions) -> RawTable:
@@ -128,7 +125,7 @@ def read_cells(
     with naming(path):
         if _is_columnar(path):
             stored = _columnar(path, conventions)
-            columns = [_as_shown(column, stored.labels.get(str(column.name))) for column in stored.columns]
+            columns = [_as_shown(column, stored.declared.labels.get(str(column.name))) for column in stored.columns]
             yield pd.concat(columns, axis=1, keys=column_names([column.name for column in columns]))
             return
         table = _open(path, names, optional, conventions)
@@ -142,7 +139,10 @@ def sheet_row(path: Path, names: Sequence[str], conventions: Conventions, positi
 
     Only a refusal needs it, so the file is read again rather than a number kept for every row.
     """
-    if _is_columnar(path) or (table := _open(path, names, (), conventions)).numbered is None:
+    if _is_columnar(path):
+        return None
+    table = _open(path, names, (), conventions)
+    if table.numbered is None:
         return None
     passed_over = ([""] * len(table.names), _header(table))
     typed = ((number, [cell.strip().lstrip(_MARK) for cell in row]) for number, row in table.numbered())
@@ -190,9 +190,11 @@ def _columnar(path: Path, conventions: Conventions) -> StoredTable:
     blank = np.logical_and.reduce([column.isna() for column in table.columns])
     if blank.all():
         raise BadInput("The table has no rows.")
-    if blank.any():
-        return replace(table, columns=[column[~blank].reset_index(drop=True) for column in table.columns])
-    return table
+    if not blank.any():
+        return table
+    unknown = {name: rows[~blank] for name, rows in table.declared.unknown.items()}
+    columns = [column[~blank].reset_index(drop=True) for column in table.columns]
+    return StoredTable(columns, replace(table.declared, unknown=unknown))
 
 
 def _as_shown(column: Column, labels: ValueLabels | None) -> Column:
@@ -271,36 +273,41 @@ def _from_text(table: TextTable, wanted: Wanted, conventions: Conventions) -> Ra
 
 
 def _from_columns(table: StoredTable, wanted: Wanted, conventions: Conventions) -> RawTable:
-    if conventions.as_before:  # Rules then knew categories by their labels alone.
-        shown = [_as_shown(column, table.labels.get(str(column.name))) for column in table.columns]
-        scales = {column.name for column in shown if column.dtype.kind == "f"}
-        kept = {name: replace(own, real=_ENDS_AS_BEFORE) for name, own in table.labels.items() if name in scales}
-        table = StoredTable(shown, kept)
+    if conventions.as_before:
+        table = _with_labels_as_cells(table)
     columns = table.columns if conventions.as_before else list(map(from_single, table.columns))
     header = column_names([column.name for column in columns])
     named = dict(zip(unique_names(header, wanted.ignored), columns, strict=True))
-    labels = {name: table.labels[column.name] for name, column in named.items() if column.name in table.labels}
-    ranks = {name: own.ranks() for name, own in labels.items()}
-    if not conventions.by_cell:  # the categories of a column may have been taken from its cells
-        ranks |= {name: ranks_of(column.cat.categories) for name, column in named.items() if _has_own_order(column)}
-    heads = {name: column.head(_sample_rows(len(header))) for name, column in named.items() if column.dtype.kind == "O"}
-    texts = {name: head.dropna().tolist() for name, head in heads.items() if name_key(name) not in wanted.words}
-    typed = {name: head for name, head in texts.items() if not any(isinstance(cell, float) for cell in head)}
-    sample = [pa.array(list(map(str, head)), pa.string()) for head in typed.values()]
-    rows, stored = max(map(len, columns), default=0), named.keys() - typed.keys()
+    ranks = {name: labels.ranks() for name, labels in table.declared.labels.items()}
     if conventions.by_cell:  # each cell is judged by itself, and a stored number is spelled with a point
         conventions = replace(conventions, decimal_mark=None)
-    conventions = _with_mark(conventions, sample)
-    return RawTable(
-        _named(header, named, wanted, conventions),
-        rows,
-        conventions,
-        stored,
-        {},
-        labels,
-        ranks,
-        table.weight_column,
-    )
+    else:  # since the categories of a column may have been taken from its cells
+        ranks |= {name: ranks_of(column.cat.categories) for name, column in named.items() if _has_own_order(column)}
+    typed = _samples_of_text(named, wanted)
+    stored = named.keys() - typed.keys()
+    conventions = _with_mark(conventions, list(typed.values()))
+    rows = max(map(len, columns), default=0)
+    return RawTable(_named(header, named, wanted, conventions), rows, conventions, stored, {}, ranks, table.declared)
+
+
+def _with_labels_as_cells(table: StoredTable) -> StoredTable:
+    """The table as release 0.2.0 read it, whose rules knew categories by their labels alone."""
+    labels = table.declared.labels
+    shown = [_as_shown(column, labels.get(str(column.name))) for column in table.columns]
+    scales = {column.name for column in shown if column.dtype.kind == "f"}
+    kept = {name: replace(own, real=_ENDS_AS_BEFORE) for name, own in labels.items() if name in scales}
+    return StoredTable(shown, Declarations(kept))
+
+
+def _samples_of_text(columns: dict[str, Column], wanted: Wanted) -> dict[str, pa.Array]:
+    """The first cells of each column that holds no stored number, and whose text may spell numbers."""
+    samples = {}
+    for name, column in columns.items():
+        if column.dtype.kind == "O" and name_key(name) not in wanted.words:
+            head = column.head(_sample_rows(len(columns))).dropna().tolist()
+            if not any(isinstance(cell, float) for cell in head):
+                samples[name] = pa.array(list(map(str, head)), pa.string())
+    return samples
 
 
 def _has_own_order(column: Column) -> bool:
@@ -330,15 +337,18 @@ def _named(
 
     Where each cell is judged by itself they all go, or one filled cell would decide.
     """
-    kept, by_cell = {}, conventions.by_cell
+    kept = {}
     for place, (typed, name) in enumerate(zip(header, list(columns), strict=True)):
         column = columns.pop(name).rename(name)
-        repeated = name != typed
-        if not repeated and (name != nameless(place) or (place > 0 and not by_cell and cells.words(column).count())):
-            as_text = wanted.keeps(name) or column.dtype.kind not in "iufM"
-            kept[name] = cells.spellings(column) if as_text else column
-            if as_text and not conventions.as_before:
-                kept[name] = _without_nuls(kept[name])
+        if name != typed:  # the second column of a name that --ignore covers
+            continue
+        if name == nameless(place) and (place == 0 or conventions.by_cell or not cells.words(column).count()):
+            continue
+        if wanted.keeps(name) or column.dtype.kind not in "iufM":
+            column = cells.spellings(column)
+            if not conventions.as_before:
+                column = _without_nuls(column)
+        kept[name] = column
     return kept
 
 

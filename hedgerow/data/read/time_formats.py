@@ -17,6 +17,11 @@ _STATA = re.compile(r"%-?(?:t([cCdwmqh])|(d))(.*)")
 _STATA_CLOCK = re.compile(r"(?:[Hh][Hh]|MM|mm|SS|ss|\.s+|[aA]\.?[mM]\.?|[-:._+ ]|!.)+")
 _MONTHS_IN = {"m": 1, "q": 3, "h": 6}
 _WEEKS = 52  # in each of Stata's years, whose last week takes the spare days
+_JANUARIES = (*range(1973, 1981), 1988, 1990, 1991, 1996, 1999, 2006, 2009, 2017)
+_JULYS = (1972, 1981, 1982, 1983, 1985, 1992, 1993, 1994, 1997, 2012, 2015)
+_AFTER_LEAP_SECONDS = np.array(  # the months that have followed one
+    sorted([*(f"{year}-01" for year in _JANUARIES), *(f"{year}-07" for year in _JULYS)]), "datetime64[M]"
+)
 
 _SPSS_MOMENT = re.compile(r"([AEJS]?DATE|QYR|MOYR|WKYR|DATETIME|YMDHMS)[\d.]*")
 _SPSS_CLOCK = re.compile(r"[DM]?TIME[\d.]*")
@@ -35,11 +40,12 @@ _SAS_CLOCK = re.compile(r"(TIME|TIMEAMPM|TOD|HHMM|HOUR|MMSS|([BE]|IS)8601(T[MXZ]
 
 def stata_times(numbers: Column, display: str) -> "Column | None":
     """The dates or durations that a Stata column stands for, or None. A week, month or quarter is its first day."""
-    if (found := _STATA.fullmatch(display)) is None:
+    found = _STATA.fullmatch(display)
+    if found is None:
         return None
     unit, details = found[1] or found[2], found[3]
     if unit in "cC":
-        seconds = numbers / 1000
+        seconds = numbers / 1000 if unit == "c" else _without_leap_seconds(numbers / 1000)
         return _clock(seconds) if _STATA_CLOCK.fullmatch(details) else _moments(seconds, _STATA_AND_SAS_EPOCH)
     periods = np.floor(numbers.to_numpy(np.float64))
     if unit == "w":
@@ -47,6 +53,18 @@ def stata_times(numbers: Column, display: str) -> "Column | None":
     else:
         days = periods if unit == "d" else _days_to_month(periods * _MONTHS_IN[unit])
     return _moments(pd.Series(days * _DAY, name=numbers.name), _STATA_AND_SAS_EPOCH)
+
+
+def is_business_day(display: str) -> bool:
+    """Whether a format is Stata's %tb, whose numbers are dates only on a calendar that is kept in another file."""
+    return display.startswith(("%tb", "%-tb"))
+
+
+def _without_leap_seconds(seconds: Column) -> Column:
+    """Stata's %tC counts the seconds that really passed, and a calendar's day has no room for the leap seconds."""
+    on_the_calendar = (_AFTER_LEAP_SECONDS - _STATA_AND_SAS_EPOCH) / np.timedelta64(1, "s")
+    as_counted = on_the_calendar + np.arange(len(on_the_calendar))
+    return seconds - np.searchsorted(as_counted, seconds, side="right")
 
 
 def spss_times(numbers: Column, display: str) -> "Column | None":

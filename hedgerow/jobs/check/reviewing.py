@@ -10,12 +10,12 @@ from hedgerow.jobs.check.findings import Finding, Kind
 from hedgerow.jobs.check.idle_rules import count_matches, judge_rules
 from hedgerow.jobs.check.leakage import count_changes, count_pairs, leaks
 from hedgerow.jobs.check.network import site_findings
-from hedgerow.jobs.check.readings import reading_warnings
+from hedgerow.jobs.check.readings import reading_doubts
 from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.check.summary import SiteSummary, summarise
 from hedgerow.jobs.check.swapped_labels import count_votes
 from hedgerow.jobs.check.tallies import Tallier, Tally, talliers_of
-from hedgerow.jobs.check.wording import copy_warnings, finding_warnings, refusal, schema_warnings
+from hedgerow.jobs.check.wording import WILL_STOP, copy_warnings, finding_warnings, refusal, schema_warnings
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
@@ -34,16 +34,20 @@ class Findings:
         Those findings in words, and the other notes on the tables and the options.
     sites
         The sites that may show their own figures. The others enter the findings unnamed.
+    misread
+        A few sentences on each doubt in reading a column that stops the run.
     """
 
     found: tuple[Finding, ...]
     warnings: tuple[str, ...]
     sites: tuple[SiteSummary, ...]
+    misread: tuple[str, ...] = ()
 
     def unless_false(self, settings: Settings) -> "Findings":
         """These findings, if the run may go on. One that would falsify its figures is refused with `BadInput`."""
-        if stopping := [finding for finding in self.found if finding.stops]:
-            raise BadInput(refusal(stopping, settings))
+        stopping = [finding for finding in self.found if finding.stops]
+        if stopping or self.misread:
+            raise BadInput(refusal(stopping, self.misread, settings))
         return self
 
 
@@ -99,7 +103,7 @@ def review(
     flagged, gathered, doubts = site.together(
         lambda: site.sum(Release("checkup flags", "counts"), flags),
         lambda: site.gather(Release("checkup", "own figures"), own),
-        lambda: site.shared(reading_warnings, site, subject),
+        lambda: site.shared(reading_doubts, site, subject),
     )
     shown = tuple(filter(None, gathered.values()))
     found = list(site_findings(subject.columns, flagged, shown))
@@ -110,4 +114,6 @@ def review(
         found += leaks(task.schema, changes, pairs, real)
         notes += schema_warnings(task.schema, settings) if task.copies is not None else []
     found.sort(key=lambda finding: (not finding.stops, list(Kind).index(finding.kind), -finding.sites))
-    return Findings(tuple(found), (*doubts, *idle, *finding_warnings(found, settings), *notes), shown)
+    misread = [f"{told} {WILL_STOP}" for told in doubts.stopping]
+    warnings = (*misread, *doubts.warnings, *idle, *finding_warnings(found, settings), *notes)
+    return Findings(tuple(found), warnings, shown, doubts.stopping)

@@ -15,6 +15,7 @@ from hedgerow.jobs.check.summary import SiteSummary
 from hedgerow.outcomes import kind_of
 from hedgerow.settings import Settings
 
+WILL_STOP = "Training will stop at this."
 _CODED_DIFFERENTLY = "The column {column!r} may be coded differently at {sites}."
 _TARGET_CODED_DIFFERENTLY = "The target {column!r} may be coded differently at {sites}."
 _SENTENCES = {
@@ -62,9 +63,9 @@ def finding_warnings(findings: Sequence[Finding], settings: Settings, is_forecas
     return warnings
 
 
-def refusal(findings: Sequence[Finding], settings: Settings) -> str:
-    """Why a run stops, and the ways to go on."""
-    told = " ".join(finding_warnings(findings, settings, is_forecast=False))
+def refusal(findings: Sequence[Finding], misread: Sequence[str], settings: Settings) -> str:
+    """Why a run stops, and the ways to go on. The doubts in reading come in words, as `misread`."""
+    told = " ".join([*misread[:_MOST_OF_A_KIND], *finding_warnings(findings, settings, is_forecast=False)])
     coded = (finding for finding in findings if finding.kind == Kind.SENTINEL)
     columns_by_code = Counter(code for finding in coded for code in _values(finding))
     for code, columns in columns_by_code.most_common(1):
@@ -78,7 +79,8 @@ def _told(finding: Finding, settings: Settings, is_forecast: bool) -> str:
     sentences = [_SENTENCES[finding.kind].format(column=finding.column, sites=sites, target=finding.target)]
     sentences += filter(None, [_remedy(finding, settings)])
     if finding.stops:
-        sentences += ["Training will stop at this."] if is_forecast else []
+        if is_forecast:
+            sentences.append(WILL_STOP)
         sentences.append(f"If it is right as it stands, add {_options('--real', _to_vouch_for(finding))}.")
     return " ".join(sentences)
 

@@ -11,7 +11,7 @@ from hedgerow.data import cells
 from hedgerow.data.cells import name_key, natural
 from hedgerow.data.flags import may_be_a_flag
 from hedgerow.data.left_out import LeftOut
-from hedgerow.data.notices import are_surely_serial_dates
+from hedgerow.data.notices import Doubt, are_surely_serial_dates
 from hedgerow.data.rows import deviations_of, groups_of, numbers_of, require_columns
 from hedgerow.data.rules import EVERY_COLUMN, escaped, parse_rules
 from hedgerow.data.table import Table
@@ -113,7 +113,7 @@ def introduce(table: Table, identifiers: Identifiers, judge_labels: bool = True)
 def _refuse_serial_dates(table: Table, keys: list[str]) -> None:
     """A spreadsheet counts its days from 1900, and Stata and SAS from 1960, so the numbers do not give the dates."""
     for kind, key in table.remarks.notices:
-        if kind == "serial dates" and key in keys and are_surely_serial_dates(table.columns[key]):
+        if kind == Doubt.SERIAL_DATES and key in keys and are_surely_serial_dates(table.columns[key]):
             name = table.spelling(key)
             raise BadInput(
                 f"The column {name!r} seems to hold dates as serial numbers, such as a spreadsheet's 45292. Format "
