@@ -1,7 +1,18 @@
-"""A joint model adapted to one site. The adaptation is fitted there, in no round, and is never sent."""
+"""Adapts a joint model to one site, for every kind of outcome. It is fitted there, in no round, and is never sent.
+
+The adapted score is `trust * joint score + intercept + slopes . inputs`, with the joint score measured from that of the
+model's mean prediction at the site. The intercept and the slopes have Gaussian priors about zero, and a trust under 1
+blends the joint model with the site's own regression. The trust and the two priors are averaged over small grids by
+their evidence, in Laplace's approximation, so a site with few labels, or one like the others, keeps nearly the joint
+model. MacKay, The Evidence Framework Applied to Classification Networks, 1992.
+
+A site's own linear model is the same fit, from a model that predicts a constant.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -9,96 +20,113 @@ from hedgerow.data.encoding import Rows, input_names, standardise
 from hedgerow.data.schema import Schema
 from hedgerow.models.base import Predict, Predictor
 from hedgerow.numerics.components import Components
-from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.base import Network
+from hedgerow.numerics.lbfgs import Descent
+from hedgerow.numerics.newton import Loss
+from hedgerow.outcomes import KINDS, kind_of
+from hedgerow.outcomes.base import Observations, OutcomeKind
+from hedgerow.outcomes.families import Family, class_scores
+from hedgerow.outcomes.guards import LONGEST_STEP, SMALLEST
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
-MOST_SLOPES = 512
-FEWEST_ROWS, MOST_CELLS = 2000, 2_000_000
+MOST_SLOPES = 512  # few sites could estimate more, so a wider table gets none
+# A site with very many labels reads a sample: as many rows as fill this many cells, and never fewer than this many.
+MOST_CELLS, FEWEST_ROWS = 2_000_000, 2000
+CELLS_PER_SCORE = 30  # what the fit keeps for each of a row's scores, over all the trusts
 
-Effects = Callable[[Floats, Floats], Floats]
+TRUSTS = np.array([1.0, 0.75, 0.5, 0.0])
+# The priors' standard deviations, in log-odds. A number's or a count's are scaled to its noise.
+INTERCEPT_DEVIATIONS = np.array([0.1, 0.3, 1.0, 3.0, 10.0])
+SLOPE_DEVIATIONS = np.array([0.01, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2])
+LOG_ODDS_NOISE = 2.0  # the standard error that one row leaves of even log-odds
+# What it costs, in log evidence, to move one place along these grids. A constant is cheaper to leave.
+TRUST_PRICE, PRICE, PRICE_FROM_CONSTANT = 1.0, 0.6, 0.3
+# A model fits its training rows better than new ones, by about its effective parameters in log-likelihood (Akaike).
+# Those are taken to be so many for each input and score, up to a limit, and to explain at most a share of the loss.
+PARAMETERS_PER_INPUT, MOST_PARAMETERS, MOST_OPTIMISM = 3.0, 60.0, 0.2
+SURELY_SEEN = 3.0  # a class that should have had this many rows is seldom absent by chance
+MOST_PASSES, MOST_STEPS = 4, 40
+SETTLED = 0.25  # a change of a log deviation that is not worth another pass
+CONVERGED = 0.05  # log-likelihood, over all the rows
+
+Effects = Callable[[Floats, Floats], Floats]  # from a model's predictions and the same rows' inputs, to new predictions
+
+
+@record(stored="SiteCorrection")
+class SiteCorrection:
+    """One site's correction of one target's predictions.
+
+    Attributes
+    ----------
+    kind
+        The name of the kind of outcome.
+    trust
+        What the joint model's scores are multiplied by.
+    weights
+        A row for each score, with a slope for each input and then the intercept.
+    """
+
+    kind: str
+    trust: float
+    weights: Floats
+
+    def __call__(self, values: Floats, inputs: Floats) -> Floats:
+        """Corrects a model's predictions, given `inputs_of` the same rows."""
+        kind = KINDS[self.kind]
+        line = self.weights[:, :-1] @ inputs.T + self.weights[:, -1:]
+        return kind.shifted(values, line - (1 - self.trust) * kind.link(values))
+
+
+@record(stored="SiteEffects")
+class StoredClassCorrection:
+    """Reads the correction of classes that release 0.2.0 stored."""
+
+    trust: float
+    weights: Floats
+
+    def __call__(self, values: Floats, inputs: Floats) -> Floats:
+        return SiteCorrection("classes", self.trust, self.weights)(values, inputs)
+
+
+@record(stored="Correction")
+class StoredScoreCorrection:
+    """Reads the correction of any other outcome that release 0.2.0 stored. Times are corrected as counts are."""
+
+    weights: Floats
+    logarithmic: bool
+
+    def __call__(self, values: Floats, inputs: Floats) -> Floats:
+        return SiteCorrection("count" if self.logarithmic else "number", 1.0, self.weights[None])(values, inputs)
 
 
 @record(stored="Adaptation")
 class Adaptation:
-    """Each target's effects, as its kind of outcome fits them, or None where it has no label or only one class."""
+    """A site's correction for each target, or None where the site has no label or the target has only one class."""
 
     effects: tuple[Effects | None, ...]
 
     @classmethod
     def fitted(cls, task: Task, joint: Predict, training: Booleans | bool = True) -> "Adaptation":
-        """From the labels of the `training` rows. Of very many, it reads an even sample."""
-        lessons = Lessons.of(task, training)
+        """Adapts a joint model to the labels of a site's `training` rows."""
+        data = AdaptationData.of(task, training)
         nulls = [kind_of(task.schema).null_model(target.counts) for target in task.schema.targets]
-        return lessons.fit(joint(lessons.rows) if len(lessons.rows) else [], nulls)
+        return data.fit(joint(data.rows) if len(data.rows) else [], nulls)
 
     def predict(self, schema: Schema, joint: Predict, rows: Rows) -> list[Floats]:
+        """Each target's predictions for these rows: the joint model's, corrected."""
         answers = [np.array(values, np.float64) for values in joint(rows)]
-        for place, chunk in rows.chunks() if any(self.effects) else ():
+        if not any(self.effects):
+            return answers
+        for place, chunk in rows.chunks():
             corrected = self.correct([values[place] for values in answers], inputs_of(schema, chunk))
             for values, new in zip(answers, corrected, strict=True):
                 values[place] = new
         return answers
 
     def correct(self, answers: Sequence[Floats], inputs: Floats) -> list[Floats]:
-        """Each target's values, from the joint model's and from `inputs_of` the same rows."""
+        """Corrects each target's predictions, given `inputs_of` the same rows."""
         pairs = zip(self.effects, answers, strict=True)
         return [values if effects is None else effects(values, inputs) for effects, values in pairs]
-
-
-@dataclass(frozen=True)
-class _Lesson:
-    """One target's labels, with their `places` among the rows that are read."""
-
-    places: Integers
-    inputs: Components
-    truth: AnyArray
-    group_size: float
-
-
-@dataclass(frozen=True)
-class Lessons:
-    """The labelled rows that an adaptation reads. Several models can be adapted to them at little further cost."""
-
-    schema: Schema
-    rows: Rows
-    inputs: Floats
-    by_target: list[_Lesson | None]
-
-    @classmethod
-    def of(cls, task: Task, training: Booleans | bool) -> "Lessons":
-        schema, kind = task.schema, kind_of(task.schema)
-        # A target that has only one class leaves nothing to adapt.
-        varies = [not kind.has_levels or len(kind.levels(target)) > 1 for target in schema.targets]
-        samples = [np.flatnonzero(known & training) for known in (task.known & np.array(varies, bool)).T]
-        if max(map(len, samples), default=0) > FEWEST_ROWS:
-            widest = max(kind.blank(target, 1).size for target in schema.targets)
-            most = max(MOST_CELLS // (min(len(input_names(schema)), MOST_SLOPES) + 30 * widest + 1), FEWEST_ROWS)
-            samples = [np.sort(rows[np.argsort(task.hashes[rows], kind="stable")[:most]]) for rows in samples]
-        read = np.unique(np.concatenate([np.zeros(0, np.int64), *samples]))
-        every = Components(inputs_of(schema, rows := task.rows[read]))
-
-        def lesson(place: int, sample: Integers) -> _Lesson:
-            places = np.searchsorted(read, sample)
-            units = len(sample) if task.groups is None else len(np.unique(task.groups[sample]))
-            inputs = every if len(sample) == len(read) else Components(every.inputs[places])
-            return _Lesson(places, inputs, task.labels[sample, place], len(sample) / units)
-
-        return cls(schema, rows, every.inputs, [lesson(*each) if len(each[1]) else None for each in enumerate(samples)])
-
-    def fit(self, answers: Sequence[Floats], nulls: Sequence[Floats] = ()) -> Adaptation:
-        """Adapt a model that gives these values, for each target, on `rows`. A joint one has the network's `nulls`."""
-        kind = kind_of(self.schema)
-
-        def effects(place: int, each: _Lesson | None) -> Effects | None:
-            if each is None:
-                return None
-            lesson = answers[place][each.places], each.inputs, each.truth, each.group_size
-            share = min(len(each.truth) / max(self.schema.targets[place].labelled, 1), 1)
-            return kind.adapt_within(Network(nulls[place], share), *lesson) if nulls else kind.adapt(*lesson)
-
-        return Adaptation(tuple(effects(place, each) for place, each in enumerate(self.by_target)))
 
 
 @record(stored="AdaptedPredictor")
@@ -116,5 +144,299 @@ class AdaptedPredictor(Predictor):
 
 
 def inputs_of(schema: Schema, rows: Rows) -> Floats:
-    """What a site's slopes multiply. A very wide table gets none, since few sites could estimate them."""
+    """What a site's slopes multiply: the standardised inputs, or none if the table is very wide."""
     return standardise(schema, rows) if len(input_names(schema)) <= MOST_SLOPES else np.empty((len(rows), 0))
+
+
+@dataclass(frozen=True)
+class LabelledSample:
+    """The rows from which one target's correction is fitted.
+
+    Attributes
+    ----------
+    target
+        The target's record in the schema.
+    inputs
+        The rows' inputs.
+    truth
+        Their labels.
+    group_size
+        How many rows count as one observation.
+    """
+
+    target: Any
+    inputs: Components
+    truth: AnyArray
+    group_size: float = 1.0
+
+    @property
+    def kind(self) -> OutcomeKind:
+        return KINDS[self.target.kind]
+
+    @property
+    def family(self) -> Family:
+        return self.kind.guarded(self.target).family
+
+
+@dataclass(frozen=True)
+class AdaptationData:
+    """The labelled rows that an adaptation reads. Several models can be adapted to them at little further cost.
+
+    Attributes
+    ----------
+    schema
+        The run's.
+    rows
+        The rows that any target reads.
+    inputs
+        Their `inputs_of`.
+    places
+        For each target, the places of its own among those rows.
+    samples
+        For each target, its inputs and labels, or None if there is nothing to adapt.
+    """
+
+    schema: Schema
+    rows: Rows
+    inputs: Floats
+    places: list[Integers]
+    samples: list[LabelledSample | None]
+
+    @classmethod
+    def of(cls, task: Task, training: Booleans | bool) -> "AdaptationData":
+        """Takes the labelled ones of a site's `training` rows. Of very many, it takes an even sample."""
+        chosen = _rows_to_read(task, training)
+        read = np.unique(np.concatenate([np.zeros(0, np.int64), *chosen]))
+        rows = task.rows[read]
+        every = Components(inputs_of(task.schema, rows))
+        places = [np.searchsorted(read, own) for own in chosen]
+
+        def sample(number: int, own: Integers) -> LabelledSample:
+            units = len(own) if task.groups is None else len(np.unique(task.groups[own]))
+            inputs = every if len(own) == len(read) else Components(every.inputs[places[number]])
+            return LabelledSample(task.schema.targets[number], inputs, task.labels[own, number], len(own) / units)
+
+        samples = [sample(number, own) if len(own) else None for number, own in enumerate(chosen)]
+        return cls(task.schema, rows, every.inputs, places, samples)
+
+    def fit(self, answers: Sequence[Floats], nulls: Sequence[Floats] = ()) -> Adaptation:
+        """Adapts a model to these rows.
+
+        Parameters
+        ----------
+        answers
+            The model's predictions for `rows`, for each target.
+        nulls
+            For a joint model, each target's null prediction in the network. A site's own constant has none.
+        """
+        effects: list[Effects | None] = []
+        for number, sample in enumerate(self.samples):
+            if sample is None:
+                effects.append(None)
+                continue
+            values = answers[number][self.places[number]]
+            if nulls:
+                share = min(len(values) / max(sample.target.labelled, 1), 1)
+                effects.append(fit_joint_correction(sample, values, nulls[number], share))
+            else:
+                effects.append(fit_correction(sample, values))
+        return Adaptation(tuple(effects))
+
+
+def _rows_to_read(task: Task, training: Booleans | bool) -> list[Integers]:
+    """For each target, the rows to adapt it to. One that has only one class, or no family, gets none."""
+    schema, kind = task.schema, kind_of(task.schema)
+    chosen = []
+    for target, known in zip(schema.targets, task.known.T, strict=True):
+        has_one_class = kind.has_levels and len(kind.levels(target)) < 2
+        chosen.append(np.flatnonzero(known & training & (kind.has_family and not has_one_class)))
+    if max(map(len, chosen), default=0) <= FEWEST_ROWS:
+        return chosen
+    widest = max(kind.blank(target, 1).size for target in schema.targets)
+    cells_per_row = min(len(input_names(schema)), MOST_SLOPES) + CELLS_PER_SCORE * widest + 1
+    most = max(MOST_CELLS // cells_per_row, FEWEST_ROWS)
+    return [np.sort(rows[np.argsort(task.hashes[rows], kind="stable")[:most]]) for rows in chosen]
+
+
+def fit_joint_correction(sample: LabelledSample, values: Floats, null: Floats, share: float) -> SiteCorrection:
+    """Fits the correction of a joint model, which may have learned from these rows and so does too well on them.
+
+    Parameters
+    ----------
+    sample
+        The site's labelled rows.
+    values
+        The joint model's predictions for them.
+    null
+        The network's null prediction.
+    share
+        The share of the network's labels that these rows are.
+    """
+    kind, observed = sample.kind, sample.kind.observations(values, sample.truth)
+    free_scores = len(np.unique(sample.truth)) - 1 if kind.has_levels else 1
+    parameters = min(PARAMETERS_PER_INPUT * len(sample.inputs.centre), MOST_PARAMETERS) * free_scores
+    by_row = sample.family.loss(kind.link(values) + observed.offsets, observed.labels)
+    loss = by_row.value.sum() / observed.noise.variance / sample.group_size
+    correction = fit_correction(sample, values, optimism=min(parameters * share, MOST_OPTIMISM * loss))
+    return _without_absent_classes(correction, sample, values, null) if kind.has_levels else correction
+
+
+def fit_correction(sample: LabelledSample, values: Floats, optimism: float = 0.0) -> SiteCorrection:
+    """Fits the correction that suits a site's labels.
+
+    Each trust has a regression of its own, which is fitted in turns with its priors and with the labels' noise.
+
+    Parameters
+    ----------
+    sample
+        The site's labelled rows.
+    values
+        A model's predictions for them.
+    optimism
+        The log-likelihood that those owe to having been fitted to these very rows.
+    """
+    kind, inputs = sample.kind, sample.inputs
+    scores = kind.link(values)
+    is_constant = (scores == scores[:, :1]).all() and len(values) > 1
+    trusts, price = (TRUSTS[:1], PRICE_FROM_CONSTANT) if is_constant else (TRUSTS, PRICE)
+    anchor = kind.link(values.mean(axis=0, keepdims=True))
+    observed = kind.observations(values, sample.truth)
+    offsets = anchor + trusts[:, None, None] * (scores - anchor) + observed.offsets
+    regressions = _Regressions(sample, observed, offsets, observed.noise.variance)
+
+    weights = np.zeros((*offsets.shape[:2], len(regressions.features)))
+    loss = regressions.loss_at(weights)
+    deviations, _ = _priors(weights, loss, price, regressions.prior_unit(loss))
+    for _ in range(MOST_PASSES):
+        weights, loss = regressions.solve(weights, loss, deviations)
+        if not observed.noise.is_known:
+            regressions = regressions.with_noise_at(weights, loss, deviations)
+            loss = regressions.loss_at(weights)
+        before = deviations
+        deviations, evidence = _priors(weights, loss, price, regressions.prior_unit(loss))
+        (shares,), _ = _weigh((evidence - optimism * trusts)[None] / 2, TRUST_PRICE)  # halved, as that is so rough
+        if shares @ np.abs(np.log(deviations / before)).max(axis=(1, 2)) < SETTLED:
+            break
+
+    averaged, trust = np.tensordot(shares, weights, 1), float(shares @ trusts)
+    slopes = averaged[:, :-1] @ inputs.axes
+    intercepts = averaged[:, -1] + (1 - trust) * anchor[:, 0] - slopes @ inputs.centre
+    return SiteCorrection(sample.target.kind, trust, np.column_stack([slopes, intercepts]))
+
+
+@dataclass(frozen=True)
+class _Regressions:
+    """One regression for each trust, on the inputs' principal components and a constant.
+
+    Weights have the shape (trusts, outputs, features), and `offsets` are the scores at weights of zero. The loss is
+    divided by the `dispersion`, which is how many times the labels vary more than their family says.
+    """
+
+    sample: LabelledSample
+    observed: Observations
+    offsets: Floats
+    dispersion: float
+
+    @cached_property
+    def features(self) -> AnyArray:
+        """As (features, rows). The loss of classes is bounded, so single precision will do, and is quicker."""
+        features = np.vstack([self.sample.inputs.scores, np.ones(len(self.sample.truth))])
+        return features.astype(np.float32) if self.sample.kind.has_levels else features
+
+    @cached_property
+    def _squares(self) -> AnyArray:
+        return self.features**2
+
+    @cached_property
+    def _family(self) -> Family:
+        return self.sample.family
+
+    def _by_row(self, weights: Floats) -> Loss:
+        precision = self.features.dtype
+        scores = self.offsets.astype(precision) + weights.astype(precision) @ self.features
+        return self._family.loss(scores, self.observed.labels)
+
+    def loss_at(self, weights: Floats) -> Loss:
+        """Each regression's summed loss, with its gradient and the diagonal of its Hessian."""
+        rows = self._by_row(weights)
+        value = rows.value.sum(axis=(1, 2), dtype=np.float64)
+        gradient = (rows.gradient @ self.features.T).astype(np.float64)
+        curvature = (rows.curvature @ self._squares.T).astype(np.float64)
+        return Loss(value, gradient, curvature).weighted(1 / self.sample.group_size / self.dispersion)
+
+    def solve(self, weights: Floats, loss: Loss, deviations: Floats) -> tuple[Floats, Loss]:
+        """The most probable weights under these priors, and the loss there. It starts from `weights` and their loss."""
+        descent, diagonal = Descent.start(weights), loss.curvature
+        for _ in range(MOST_STEPS):
+            descent = descent.step(replace(loss, curvature=np.ones((1, 1))), deviations**-2, diagonal)
+            if self._family.has_log_link:
+                descent = self._shortened(descent)
+            loss = self.loss_at(descent.trial)
+            if descent.excess.max() < CONVERGED:
+                return descent.trial, loss
+        return descent.weights, self.loss_at(descent.weights)
+
+    def _shortened(self, descent: Descent) -> Descent:
+        """Rows far above their means ask for a step whose exponential would overshoot by far."""
+        step = descent.trial - descent.weights
+        longest = (step @ self.features).max(axis=(1, 2), keepdims=True)
+        return replace(descent, trial=descent.weights + step * LONGEST_STEP / np.maximum(longest, LONGEST_STEP))
+
+    def with_noise_at(self, weights: Floats, loss: Loss, deviations: Floats) -> "_Regressions":
+        """With the dispersion that the best regression's residuals show, drawn towards what was believed before."""
+        rows, noise = self._by_row(weights), self.observed.noise
+        spent = (loss.curvature / (loss.curvature + deviations**-2)).sum(axis=(1, 2))
+        freedom = np.maximum(len(self.sample.truth) / self.sample.group_size - spent, 0)
+        pearson = (rows.gradient**2 / np.maximum(rows.curvature, SMALLEST)).sum(axis=(1, 2)) / self.sample.group_size
+        dispersions = (pearson + noise.rows * noise.variance) / (freedom + noise.rows)
+        return replace(self, dispersion=float(dispersions.min()))
+
+    def prior_unit(self, loss: Loss) -> float:
+        """The change in a score that is as easy to see in these labels as one in even log-odds."""
+        if self.observed.noise.is_known:
+            return 1.0
+        information = loss.curvature[0, 0, -1] * self.sample.group_size / len(self.sample.truth)
+        return float(max(information, SMALLEST) ** -0.5 / LOG_ODDS_NOISE)
+
+
+def _priors(weights: Floats, loss: Loss, price: float, unit: float) -> tuple[Floats, Floats]:
+    """Each weight's prior deviation and each regression's log evidence, with the loss taken as quadratic here."""
+    pull = loss.curvature * weights - loss.gradient
+    evidence = -loss.value - (weights * (pull - loss.gradient)).sum(axis=(1, 2)) / 2
+    deviations = np.empty((len(weights), 1, weights.shape[2]))
+    for part, grid in ((slice(-1), unit * SLOPE_DEVIATIONS), (slice(-1, None), unit * INTERCEPT_DEVIATIONS)):
+        variances, curvature = grid[:, None, None] ** 2, loss.curvature[:, None, :, part]
+        gains = pull[:, None, :, part] ** 2 / (curvature + 1 / variances) - np.log1p(curvature * variances)
+        shares, total = _weigh(gains.sum(axis=(2, 3)) / 2, price)
+        # A plain mean follows the grid's far end on little evidence, and a geometric one shrinks real effects.
+        deviations[:, 0, part] = (shares @ np.sqrt(grid))[:, None] ** 2
+        evidence += total
+    return deviations, evidence
+
+
+def _weigh(evidence: Floats, price: float) -> tuple[Floats, Floats]:
+    """For each row of log evidence along a grid: the shares of its places, and the log of their total."""
+    priced = evidence - price * np.arange(evidence.shape[1])
+    most = priced.max(axis=1)
+    odds = np.exp(priced - most[:, None])
+    total = odds.sum(axis=1)
+    return odds / total[:, None], most + np.log(total)
+
+
+def _without_absent_classes(
+    correction: SiteCorrection, sample: LabelledSample, values: Floats, null: Floats
+) -> SiteCorrection:
+    """Lowers the odds of each class that is common in the network and absent here.
+
+    Where the joint model never errs on the site's rows, the likelihood cannot show which classes the site lacks.
+    """
+    expected = null * len(sample.truth) / sample.group_size
+    absent = (np.bincount(sample.truth, minlength=len(expected)) == 0) & (expected > SURELY_SEEN)
+    if not absent.any():
+        return correction
+    before = np.maximum(values.mean(axis=0), 1e-12)
+    after = np.maximum(correction(values, sample.inputs.inputs).mean(axis=0), 1e-12)
+    factors = np.where(absent, np.minimum(before / after * (SURELY_SEEN / expected) ** 2, 1), 1)
+    weights = correction.weights.copy()
+    weights[:, -1:] += class_scores(factors[None])
+    return replace(correction, weights=weights)

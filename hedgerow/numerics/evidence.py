@@ -39,6 +39,11 @@ class Noise:
     variance: float
     rows: float
 
+    @property
+    def is_known(self) -> bool:
+        """Whether no table could change the belief."""
+        return self == KNOWN_NOISE
+
 
 KNOWN_NOISE = Noise(1.0, 1e9)
 

@@ -1,7 +1,7 @@
 """The interface behind which lies everything that depends on what a target is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
-from hedgerow.numerics.components import Components
+from hedgerow.numerics.evidence import KNOWN_NOISE, Noise
 from hedgerow.numerics.intervals import Estimate, Json, describe_difference, plain
 from hedgerow.outcomes.families import Family
 from hedgerow.outcomes.guards import GuardedFamily
@@ -38,11 +38,22 @@ class Predictions:
 
 
 @dataclass(frozen=True)
-class Network:
-    """The labels behind a joint model: their `null` model, and about what `share` of them a site is adapting it to."""
+class Observations:
+    """Labelled rows as a family's loss reads them, when a site corrects a model.
 
-    null: Floats
-    share: float
+    Attributes
+    ----------
+    labels
+        One for each row.
+    offsets
+        What is added to each row's score.
+    noise
+        How many times the labels vary more than the family says, as far as that is known beforehand.
+    """
+
+    labels: AnyArray
+    offsets: Floats | float = 0.0
+    noise: Noise = KNOWN_NOISE
 
 
 @record
@@ -102,6 +113,8 @@ class OutcomeKind(ABC):
         The name there of the baseline that classes call `logistic`.
     has_levels
         Whether its values are names, which are counted before any is sent and must reach the floor.
+    has_family
+        Whether it defines `family` and the methods after it. The built-in methods can then fit it, and sites adapt it.
     floor_multiple
         How many times the floor a site needs in scored rows before it shows scores of its own.
     report
@@ -118,6 +131,7 @@ class OutcomeKind(ABC):
     subgroup_scores: Mapping[str, str] = {}
     linear_name = "logistic"
     has_levels = False
+    has_family = False
     floor_multiple = 1
     other_intervals = ""
 
@@ -210,6 +224,18 @@ class OutcomeKind(ABC):
         """The origin and the unit that turn a score back into the file's own unit."""
         return 0.0, 1.0
 
+    def link(self, values: Floats) -> Floats:
+        """The scores behind these predictions, as (outputs, rows)."""
+        raise NotImplementedError
+
+    def shifted(self, values: Floats, shifts: Floats) -> Floats:
+        """These predictions, once the `shifts`, of shape (outputs, rows), are added to their scores."""
+        raise NotImplementedError
+
+    def observations(self, values: Floats, truth: AnyArray) -> Observations:
+        """What a site corrects a model by, from its predictions for some rows and from their labels."""
+        return Observations(truth)
+
     def strata_to_deal(self, table: Table, name: str) -> Integers:
         """The strata that balance the folds, `--split` and `--labelled`, before any target is agreed."""
         return np.where(table[name].isna(), UNLABELLED, 0)
@@ -230,21 +256,6 @@ class OutcomeKind(ABC):
         labels = labels.copy()
         labels[where] = np.nan if labels.dtype.kind == "f" else UNLABELLED
         return labels
-
-    def adapt(
-        self, values: Floats, inputs: Components, truth: AnyArray, group_size: float
-    ) -> Callable[[Floats, Floats], Floats] | None:
-        """A stored record that corrects a model's values for one site, given them and the standardised inputs.
-
-        It is fitted to these rows of that site, all of which are labelled. None leaves the model as it is.
-        """
-        return None
-
-    def adapt_within(
-        self, network: Network, values: Floats, inputs: Components, truth: AnyArray, group_size: float
-    ) -> Callable[[Floats, Floats], Floats] | None:
-        """`adapt`, for a joint model, where a kind can use what is known of the labels that it was fitted on."""
-        return self.adapt(values, inputs, truth, group_size)
 
     def worth_more(self, values: Floats, inputs: Floats, truth: AnyArray) -> bool:
         """Whether a richer model might beat a site's linear one, which gives these values on its labelled rows."""

@@ -101,6 +101,8 @@ class Family(ABC):
         Whether the likelihood depends on the scores' level. Cox's does not.
     has_identity_link
         Whether labels are on the scale of the scores, so that a wild label is a wild score.
+    has_log_link
+        Whether the mean is the score's exponential, so that a step upwards can overshoot by far.
     has_dispersion
         Whether the labels' variance is estimated from the loss, so that tests use Student's t.
     is_least_squares
@@ -121,6 +123,7 @@ class Family(ABC):
     event_noun: ClassVar[str] = "events"
     has_intercept: ClassVar[bool] = True
     has_identity_link: ClassVar[bool] = False
+    has_log_link: ClassVar[bool] = False
     has_dispersion: ClassVar[bool] = False
     is_least_squares: ClassVar[bool] = False
     may_be_overdispersed: ClassVar[bool] = False
@@ -339,6 +342,7 @@ class CountFamily(Family):
     outcome: ClassVar[str] = "count"
     ratio = "rate ratio"
     silent = "no count above zero"
+    has_log_link = True
 
     def mean(self, scores: AnyArray) -> AnyArray:
         return np.asarray(np.exp(np.minimum(scores, LARGEST_LOG_MEAN)))

@@ -15,11 +15,14 @@ from hedgerow.errors import BadInput, listing
 from hedgerow.outcomes.base import OutcomeKind
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
+LOG_FACTORS = -8.0, 4.0  # a rate that is far too high costs much more than one that is far too low
+
 
 class RegressionKind(OutcomeKind):
     """A kind of target that methods fit through one score for each row."""
 
     linear_name = "linear"
+    has_family = True
 
     @abstractmethod
     def informative(self, target: Any) -> int:
@@ -41,6 +44,11 @@ class RegressionKind(OutcomeKind):
     @abstractmethod
     def departures(self, values: Floats, truth: AnyArray) -> tuple[Floats, Floats, Floats]:
         """Each row's score, its weight and its residual."""
+
+
+def multiplied(values: Floats, shifts: Floats) -> Floats:
+    """Predictions whose logarithms are shifted. The factor is bounded, since an input may lie far out."""
+    return np.asarray(values * np.exp(shifts.clip(*LOG_FACTORS)).T)
 
 
 def targets_of(schema: Schema) -> tuple[Any, ...]:

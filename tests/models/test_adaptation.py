@@ -5,11 +5,17 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
+from hedgerow.data.schema import Target
+from hedgerow.models.adaptation import LabelledSample, fit_correction, fit_joint_correction
 from hedgerow.numerics.components import Components
-from hedgerow.outcomes.base import Network
-from hedgerow.outcomes.classes import site_effects
+from hedgerow.outcomes.quantities.agreement import Quantity
 
 COLUMNS = 6
+
+
+def sample(inputs, labels, classes=2):
+    target = Target("y", tuple("abcde"[:classes]), np.bincount(labels, minlength=classes), positive=1)
+    return LabelledSample(target, Components(inputs), labels)
 
 
 def pair(log_odds):
@@ -31,7 +37,7 @@ def study(rows, shift=0.0, sign=1.0, seed=0):
 
 def adapted_excess(rows, seed, **site):
     joint, inputs, _, labels = study(rows, seed=seed, **site)
-    effects = site_effects.fit(joint, Components(inputs), labels, 1.0)
+    effects = fit_correction(sample(inputs, labels), joint)
     joint, inputs, truth, _ = study(2000, seed=99, **site)
     return excess_loss(truth, effects(joint, inputs))
 
@@ -57,14 +63,14 @@ def test_a_site_where_the_joint_model_is_wrong_does_as_well_as_its_own_regressio
 def test_a_site_learns_which_classes_it_holds_even_without_inputs():
     generator = np.random.default_rng(0)
     joint, inputs = softmax(generator.normal(size=(100, 5)), axis=1), np.empty((100, 0))
-    effects = site_effects.fit(joint, Components(inputs), generator.integers(2, size=100), 1.0)
+    effects = fit_correction(sample(inputs, generator.integers(2, size=100), 5), joint)
     assert effects(joint, inputs)[:, :2].sum(axis=1).min() > 0.9
 
 
 def test_a_few_labels_do_not_raise_the_risk_of_a_rare_event():
     inputs = np.random.default_rng(0).normal(size=(5, COLUMNS))
     joint = pair(np.linspace(-4.5, -3.5, 5))
-    effects = site_effects.fit(joint, Components(inputs), np.zeros(5, int), 1.0)
+    effects = fit_correction(sample(inputs, np.zeros(5, int)), joint)
     assert effects(joint, inputs)[:, 1].mean() <= joint[:, 1].mean()
 
 
@@ -72,8 +78,8 @@ def test_a_few_labels_do_not_raise_the_risk_of_a_rare_event():
 def test_an_absent_class_is_ruled_out_only_if_it_is_common_elsewhere(rate, chosen):
     labels, inputs = np.arange(300) % 2, np.empty((300, 0))
     learned_by_heart = softmax(12.0 * np.eye(3)[labels], axis=1)
-    network = Network(np.array([1 - rate, 1 - rate, 2 * rate]) / 2, share=0.3)
-    effects = site_effects.fit_within(network, learned_by_heart, Components(inputs), labels, 1.0)
+    null = np.array([1 - rate, 1 - rate, 2 * rate]) / 2
+    effects = fit_joint_correction(sample(inputs, labels, 3), learned_by_heart, null, share=0.3)
     assert effects(np.array([[0.001, 0.009, 0.99]]), inputs[:1]).argmax() == chosen
 
 
@@ -82,7 +88,23 @@ def test_a_model_that_owes_its_fit_to_these_very_rows_is_trusted_less():
     inputs, labels = generator.normal(size=(300, 30)), generator.integers(2, size=300)
     overfitted = LogisticRegression().fit(inputs, labels).predict_proba(inputs)
     elsewhere, here = (
-        site_effects.fit_within(Network(np.full(2, 0.5), share), overfitted, Components(inputs), labels, 1.0).trust
-        for share in (0.0, 1.0)
+        fit_joint_correction(sample(inputs, labels), overfitted, np.full(2, 0.5), share).trust for share in (0.0, 1.0)
     )
     assert here < 0.3 < 0.7 < elsewhere
+
+
+@pytest.mark.parametrize("kind", ["number", "count"])
+@pytest.mark.parametrize(("trust", "shift"), [(1, 0), (1, 3), (0, 0)])
+def test_a_number_or_a_count_gets_its_sites_level_and_trust(kind, trust, shift):
+    generator = np.random.default_rng(0)
+    inputs, joint = generator.normal(size=(200, COLUMNS)), generator.normal(size=200)  # no slope can undo the scores
+    truth, link = trust * joint + shift, {"number": np.asarray, "count": np.log}[kind]
+    if kind == "number":
+        labels, values = generator.normal(truth, 0.3), joint[:, None] + [0, -0.5, 0.5]
+    else:
+        truth, means = truth + 2, np.exp(joint + 2)[:, None]
+        labels, values = generator.poisson(np.exp(truth)).astype(float), means + np.sqrt(means) * [0, -1.6, 1.6]
+    target = Quantity("y", kind, np.array([200.0, 200, 400, 100]), 1.0, 1.0, 0.0, 9.0, signed=False)
+    correction = fit_correction(LabelledSample(target, Components(inputs), labels), values)
+    assert correction.trust == pytest.approx(trust, abs=0.02)
+    assert np.abs(link(correction(values, inputs)[:, 0]) - truth).mean() < 0.06

@@ -14,7 +14,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs.validation.baselines import count_labels, defaults_of, null_predictions
 from hedgerow.jobs.validation.folds import Folds
 from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows
-from hedgerow.models.adaptation import Adaptation, Lessons, inputs_of
+from hedgerow.models.adaptation import Adaptation, AdaptationData, inputs_of
 from hedgerow.models.base import Predict, learner_of
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
@@ -39,13 +39,13 @@ class _Fold:
     average: list[Floats]
 
     @classmethod
-    def fitted(cls, lessons: Lessons, counts: list[AnyArray], joint: Predict, network: list[Floats]) -> "_Fold":
-        frequencies = list(map(kind_of(lessons.schema).null_model, counts))
-        if not len(lessons.rows):
-            return cls(unchanged := lessons.fit([]), unchanged, frequencies, network)
-        adapted = lessons.fit(values := joint(lessons.rows), network)
-        average = [each.mean(axis=0) for each in adapted.correct(values, lessons.inputs)]
-        return cls(adapted, lessons.fit(null_predictions(frequencies, lessons.rows)), frequencies, average)
+    def fitted(cls, data: AdaptationData, counts: list[AnyArray], joint: Predict, network: list[Floats]) -> "_Fold":
+        frequencies = list(map(kind_of(data.schema).null_model, counts))
+        if not len(data.rows):
+            return cls(unchanged := data.fit([]), unchanged, frequencies, network)
+        adapted = data.fit(values := joint(data.rows), network)
+        average = [each.mean(axis=0) for each in adapted.correct(values, data.inputs)]
+        return cls(adapted, data.fit(null_predictions(frequencies, data.rows)), frequencies, average)
 
 
 def fit_at_home(
@@ -64,7 +64,7 @@ def fit_at_home(
     task, schema = scored.task, scored.task.schema
     used = np.unique(local.of_rows[scored.rows]).tolist()
     folds = {
-        fold: _Fold.fitted(Lessons.of(task, rows), count_labels(task, rows), models[fold], networks[fold])
+        fold: _Fold.fitted(AdaptationData.of(task, rows), count_labels(task, rows), models[fold], networks[fold])
         for fold, rows in enumerate(local.trainings)
         if fold in used
     }

@@ -25,7 +25,6 @@ from hedgerow.models.rvfl.plan import CANDIDATES, PARENTS, classes_and_minority,
 from hedgerow.models.rvfl.relevance import additive_error, focus_of, judge
 from hedgerow.models.rvfl.ridge import Moments, Sums
 from hedgerow.models.rvfl.rules import NO_RULES, Trial, next_generation, plan_trial
-from hedgerow.numerics.evidence import KNOWN_NOISE
 from hedgerow.numerics.sums import add_up
 from hedgerow.outcomes.families import output_count
 from hedgerow.outcomes.guards import GuardedFamily
@@ -196,7 +195,7 @@ def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
 
 def moments_of(problem: Problem, sums: Sums) -> Moments:
     """A number's or a count's responses have a noise of their own, which each fit estimates."""
-    return replace(sums.moments(), known_noise=problem.family.noise is KNOWN_NOISE)
+    return replace(sums.moments(), known_noise=problem.family.noise.is_known)
 
 
 def _minority_share(problem: Problem, null: Floats) -> float:

@@ -11,10 +11,10 @@ from hedgerow.errors import listing
 from hedgerow.formatting import argument
 from hedgerow.numerics.intervals import BLOCKS, Estimate, Json, describe_difference, plain, ratio
 from hedgerow.outcomes.base import OutcomeKind, Predictions
-from hedgerow.outcomes.classes import agreement, bends, report, roc, scores, site_effects, tally
+from hedgerow.outcomes.classes import agreement, bends, report, roc, scores, tally
 from hedgerow.outcomes.classes.miscalibration import miscalibrated
 from hedgerow.outcomes.classes.tally import Tally, choose_bins, decide
-from hedgerow.outcomes.families import Binomial, Family, class_family, output_count
+from hedgerow.outcomes.families import Binomial, Family, class_family, class_scores, log_probabilities, output_count
 from hedgerow.outcomes.guards import GuardedClasses
 from hedgerow.storage.records import AnyArray, Floats, Integers
 
@@ -45,12 +45,12 @@ class Classes(OutcomeKind):
     other_intervals = ", or Wilson's for shares and Wald's for calibration"
 
     has_levels = True
+    has_family = True
 
     check = staticmethod(agreement.check_target)
     agree = staticmethod(agreement.agree_targets)
     encode = staticmethod(agreement.labels_of)
-    adapt = staticmethod(site_effects.fit)
-    adapt_within = staticmethod(site_effects.fit_within)
+    link = staticmethod(class_scores)
     loss = staticmethod(tally.brier_scores)
     details = staticmethod(tally.count_details)
     worth_more = staticmethod(bends.worth_more)
@@ -77,6 +77,9 @@ class Classes(OutcomeKind):
 
     def null_score(self, target: Target) -> float:
         return float(Binomial().link(self.null_model(target.counts)[target.positive]))
+
+    def shifted(self, values: Floats, shifts: Floats) -> Floats:
+        return np.asarray(np.exp(log_probabilities(class_scores(values) + shifts)).T)
 
     def strata_to_deal(self, table: Table, name: str) -> Integers:
         return table.keys(name)[0]

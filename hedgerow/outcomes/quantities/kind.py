@@ -9,18 +9,15 @@ from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import significant
-from hedgerow.numerics.components import Components
 from hedgerow.numerics.evidence import Noise
 from hedgerow.numerics.intervals import BLOCKS, Estimate, Json
-from hedgerow.outcomes import corrections
-from hedgerow.outcomes.base import UNLABELLED, Levels, Predictions
-from hedgerow.outcomes.corrections import Correction
+from hedgerow.outcomes.base import UNLABELLED, Levels, Observations, Predictions
 from hedgerow.outcomes.families import Family
 from hedgerow.outcomes.guards import GuardedCounts, GuardedNumbers
 from hedgerow.outcomes.quantities import agreement, report, scores, tally
 from hedgerow.outcomes.quantities.agreement import Quantity
 from hedgerow.outcomes.quantities.tally import SMALLEST_MEAN, Detail, Errors
-from hedgerow.outcomes.regression import RegressionKind, read_numbers
+from hedgerow.outcomes.regression import RegressionKind, multiplied, read_numbers
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 NORMAL_END = 1.645  # of a 90% interval, in standard deviations
@@ -162,13 +159,19 @@ class Numbers(Quantities):
     def departures(self, values: Floats, truth: Floats) -> tuple[Floats, Floats, Floats]:
         return values[:, 0], np.ones(len(truth)), truth - values[:, 0]
 
-    def adapt(self, values: Floats, inputs: Components, truth: Floats, group_size: float) -> Correction:
-        errors, noise = truth - values[:, 0], float(_variances(values).mean()) + 1e-12
+    def link(self, values: Floats) -> Floats:
+        return values.T[:1]
+
+    def shifted(self, values: Floats, shifts: Floats) -> Floats:
+        return values + shifts.T
+
+    def observations(self, values: Floats, truth: Floats) -> Observations:
+        """A label that lies far from the others' errors is drawn in."""
+        errors, variance = truth - values[:, 0], float(_variances(values).mean()) + 1e-12
         middle = np.median(errors)
-        reach = FARTHEST * max(noise**0.5, float(np.quantile(np.abs(errors - middle), 0.9, method="lower")))
-        return corrections.shift(
-            errors.clip(middle - reach, middle + reach), inputs, Noise(noise, NOISE_ROWS), group_size
-        )
+        reach = FARTHEST * max(variance**0.5, float(np.quantile(np.abs(errors - middle), 0.9, method="lower")))
+        labels = values[:, 0] + errors.clip(middle - reach, middle + reach)
+        return Observations(labels, noise=Noise(variance, NOISE_ROWS))
 
 
 class Counts(Quantities):
@@ -207,9 +210,14 @@ class Counts(Quantities):
         means = np.maximum(values[:, 0], SMALLEST_MEAN)
         return np.log(means), means, truth - means
 
-    def adapt(self, values: Floats, inputs: Components, truth: Floats, group_size: float) -> Correction:
+    def link(self, values: Floats) -> Floats:
+        return np.log(np.maximum(values.T[:1], SMALLEST_MEAN))
+
+    shifted = staticmethod(multiplied)
+
+    def observations(self, values: Floats, truth: Floats) -> Observations:
         dispersion = max(float(_variances(values).sum() / values[:, 0].sum()), 1.0)
-        return corrections.factor(truth, values[:, 0], inputs, Noise(dispersion, NOISE_ROWS), group_size)
+        return Observations(truth, noise=Noise(dispersion, NOISE_ROWS))
 
 
 def _variances(values: Floats) -> Floats:

@@ -8,14 +8,10 @@ from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import counted
-from hedgerow.numerics.components import Components
-from hedgerow.numerics.evidence import KNOWN_NOISE
 from hedgerow.numerics.intervals import BLOCKS, Estimate, Json
-from hedgerow.outcomes import corrections
-from hedgerow.outcomes.base import UNLABELLED, Levels, Predictions
-from hedgerow.outcomes.corrections import Correction
+from hedgerow.outcomes.base import UNLABELLED, Levels, Observations, Predictions
 from hedgerow.outcomes.guards import SMALLEST
-from hedgerow.outcomes.regression import RegressionKind, read_numbers, targets_of
+from hedgerow.outcomes.regression import RegressionKind, multiplied, read_numbers, targets_of
 from hedgerow.outcomes.survival import grid, reading, report, scores, tally
 from hedgerow.outcomes.survival.cox import Cox
 from hedgerow.outcomes.survival.grid import FollowUp
@@ -39,6 +35,7 @@ class Survival(RegressionKind):
     null_name, rise_name, report = "overall", "log_loss_rise", report.MACROS
 
     loss = staticmethod(tally.log_losses)
+    shifted = staticmethod(multiplied)
     null_model = staticmethod(tally.null_hazards)
     compared_by = staticmethod(scores.headline)
     scores = staticmethod(scores.read_totals)
@@ -85,8 +82,14 @@ class Survival(RegressionKind):
         expected = np.maximum(tally.cumulative(values, truth), SMALLEST)
         return np.log(values[:, 0]), expected, truth[:, 1] - expected
 
-    def adapt(self, values: Floats, inputs: Components, truth: Floats, group_size: float) -> Correction:
-        return corrections.factor(truth[:, 1], tally.cumulative(values, truth), inputs, KNOWN_NOISE, group_size)
+    def link(self, values: Floats) -> Floats:
+        """Hazards are proportional, so that of the first interval stands for them all."""
+        return np.log(np.maximum(values.T[:1], SMALLEST))
+
+    def observations(self, values: Floats, truth: Floats) -> Observations:
+        """An event is a count whose mean is the row's cumulative hazard."""
+        expected = np.maximum(tally.cumulative(values, truth), SMALLEST)
+        return Observations(truth[:, 1], np.log(expected) - self.link(values))
 
     def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> Outcomes:
         return tally.count(predictions, {None: 1, 1: tally.BINS}.get(divisor, tally.BASELINE_BINS))
