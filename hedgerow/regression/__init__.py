@@ -1,1 +1,1 @@
-"""What methods share in predicting numbers, counts and follow-up times: a linear fit, and prediction intervals."""
+"""Regression across sites: terms and their matrix, the one Newton fit, prediction intervals, and estimates."""
