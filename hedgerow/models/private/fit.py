@@ -10,7 +10,8 @@ from hedgerow.exchange.row_terms import Noisy, RowTerms, noisy_sum
 from hedgerow.exchange.site import Site
 from hedgerow.models.private.basis import INTERCEPT, Basis
 from hedgerow.models.private.predictor import PrivatePredictor
-from hedgerow.numerics.losses import log_probabilities, output_count
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.families import output_count
 from hedgerow.outcomes.regression import targets_of
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Floats, record
@@ -48,6 +49,7 @@ class _Whitening:
 def fit(site: Site, task: Task, basis: Basis, share: float, most_steps: int) -> tuple[PrivatePredictor, float]:
     """Spend this share of the budget on the Gram matrix and the steps. Also returns the spread of the scores."""
     target = targets_of(task.schema)[0]
+    family = kind_of(task.schema).family(target)
     outputs = output_count(len(target.classes)) if target.kind == "classes" else 1
     descent = NUMBER if target.kind == "number" else TWO_CLASSES if outputs == 1 else MORE_CLASSES
 
@@ -67,11 +69,9 @@ def fit(site: Site, task: Task, basis: Basis, share: float, most_steps: int) -> 
         return site.cached(("whitened", rows.start), lambda: features(rows) @ whitening.matrix)
 
     def gradient_terms(position: Floats, rows: slice) -> tuple[Floats, Floats]:
-        scores, labels = (own := whitened(rows)) @ position + start, task.labels[rows]
-        if target.kind == "number":
-            return own, np.nan_to_num(labels) - scores
-        residuals = (labels == np.arange(len(target.classes))) - np.exp(log_probabilities(scores.T)).T
-        return own, residuals[:, -outputs:]
+        own = whitened(rows)
+        labels = np.nan_to_num(task.labels[rows, 0])  # a row without a label has no features, and so adds nothing
+        return own, -family.loss((own @ position + start).T, labels).gradient.T
 
     start, rates = _start(task, outputs, descent)
     path, velocity = [np.zeros((basis.width, outputs))], np.zeros((basis.width, outputs))

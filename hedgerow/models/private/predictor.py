@@ -6,7 +6,7 @@ from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.models.base import Predictor
 from hedgerow.models.private.basis import Basis
-from hedgerow.numerics.losses import log_probabilities
+from hedgerow.outcomes.families import log_probabilities
 from hedgerow.outcomes.regression import targets_of
 from hedgerow.storage.records import Floats, record
 
