@@ -26,7 +26,7 @@ from hedgerow.models.rvfl.fit_rows import Design
 from hedgerow.models.rvfl.inputs import Inputs
 from hedgerow.models.rvfl.likelihood import Working
 from hedgerow.models.rvfl.ridge import Sums
-from hedgerow.node import gate
+from hedgerow.node import ordinary
 from hedgerow.numerics.sums import symmetric
 from hedgerow.storage.records import Floats, Integers, Singles
 
@@ -173,7 +173,7 @@ def watched() -> Iterator[Watch]:
     with recorded() as recording, ExitStack() as stack:
         watch = Watch(recording)
         for owner, name, stand_in in (
-            (gate, "evaluated", partial(watch.evaluated, True)),
+            (ordinary, "evaluated", partial(watch.evaluated, True)),
             (site, "evaluated", partial(watch.evaluated, False)),
             (Inputs, "chunks", watch.chunks),
             (Features, "__call__", watch.features),

@@ -71,11 +71,11 @@ def recorded() -> Iterator[Recording]:
 
 def _reading_once() -> Any:
     """A deployed site reads its file again for every message, which would be most of the time taken here."""
-    tables, read = {}, DeployedSite.table
+    tables, read = {}, DeployedSite.read_table
 
     def table(site: DeployedSite, *arguments: Any) -> Any:
-        if (key := (site.ledger, repr(site.settings))) not in tables:
+        if (key := (site.ledger.path, repr(site.settings))) not in tables:
             tables[key] = read(site, *arguments)
         return tables[key]
 
-    return patch.object(DeployedSite, "table", table)
+    return patch.object(DeployedSite, "read_table", table)

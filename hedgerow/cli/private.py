@@ -90,7 +90,7 @@ def _count_rows(job: Job, settings: "Settings") -> tuple[int, int]:
         return stated, max(sites, 1)
     simulation, rows = Simulation(Launch.model_validate({}), settings, name_files(job.files), JOBS["train"]), 0.0
     for place in range(sites := simulation.count_sites()):
-        table = included(simulation.table(place, sites))
+        table = included(simulation.coded_table(place, sites))
         assert isinstance(table, CodedTable)
         warn(f"Site {simulation.site_name(place, sites)!r}: {note}" for note in table.notes())
         rows += table.person_weights()[table.filled(settings.target[0])].sum()

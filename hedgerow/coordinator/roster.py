@@ -52,7 +52,7 @@ class Roster:
     @property
     def withheld(self) -> dict[str, str]:
         """The sites that send no figure of their own, by name, each with its reason."""
-        reasons = withhold([member.standing for member in self.members])
+        reasons = withhold([member.floor_status for member in self.members])
         return {self.members[place].name: reason for place, reason in reasons.items()}
 
 

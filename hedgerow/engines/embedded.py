@@ -29,7 +29,7 @@ from hedgerow.messages import from_content
 from hedgerow.models.adaptation import Adaptation
 from hedgerow.models.model import Model
 from hedgerow.node.config import SiteConfig
-from hedgerow.node.labels import predicted_labels
+from hedgerow.node.results import predicted_labels
 from hedgerow.node.simulated import SIMULATIONS, Simulation, name_files
 from hedgerow.settings import resolve_run
 from hedgerow.storage.records import unpack
@@ -120,9 +120,7 @@ def train(sources: Sources, config: Mapping[str, Any], covariances: Mapping[str,
     simulation.covariances = covariances or {}
     result = _simulate(simulation, count, config)
     assert result.model is not None
-    tables = {
-        simulation.site_name(position, count): included(simulation.table(position, count)) for position in range(count)
-    }
+    tables = {simulation.site_name(position, count): included(simulation.tables[position]) for position in range(count)}
     return Run(result.model, result.metrics, tables)
 
 

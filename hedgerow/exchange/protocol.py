@@ -25,6 +25,8 @@ SLOW_LINK = (
     "takes at least 0.5 Mbit/s. Use a faster link, or make the messages smaller with fewer folds, columns or features."
 )
 
+Peer = tuple[str, str, int]  # a site's name, its identity, and how many sites it allows to collude
+
 _LARGEST_WEIGHTED_VALUE = 2.0**36
 _LEAST_MASKED_SAMPLE = 3
 
@@ -75,12 +77,12 @@ class Member:
     position: int
     deployed: bool
     fingerprint: str
-    standing: FloorStatus
+    floor_status: FloorStatus
     mask_key: str
     identity: str
     signature: str
     consent: str = ""
-    colluding: int = 0  # in a private run: as `node.privacy.Privacy` has it
+    colluding: int = 0
 
 
 @record

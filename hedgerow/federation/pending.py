@@ -10,7 +10,7 @@ from typing import Any
 from hedgerow.errors import BadInput, printable
 from hedgerow.federation.site import read_config
 from hedgerow.formatting import argument, counted, size
-from hedgerow.node.approvals import Approvals, Request
+from hedgerow.node.approvals import ApprovalRequest, Approvals
 from hedgerow.node.budget import Budget
 from hedgerow.node.config import SiteConfig
 from hedgerow.settings import method_named
@@ -35,7 +35,7 @@ def pending_text(folder: Path) -> Iterator[str]:
     approved = [each for each in approvals.requests() if (given := approvals.answer_to(each)) and given.approved]
     for place, request in enumerate(pending):
         yield from [""] * bool(place)
-        yield f"Request {request.id}, for run {request.run}, came on {request.asked} UTC."
+        yield f"ApprovalRequest {request.id}, for run {request.run}, came on {request.asked} UTC."
         if approvals.is_silent(request):
             yield "The coordinator has stopped asking. An answer would hold if it resumed the run."
         for title, text in _parts(request, config, approved[-1] if approved else None):
@@ -58,7 +58,7 @@ def answer(folder: Path, name: str | None, approved: bool, standing: bool = Fals
         yield f"`hedgerow site reject {argument(str(folder))} {request.id}` ends that."
 
 
-def _parts(request: Request, config: SiteConfig, last: Request | None) -> Iterator[tuple[str, str]]:
+def _parts(request: ApprovalRequest, config: SiteConfig, last: ApprovalRequest | None) -> Iterator[tuple[str, str]]:
     terms, settings = request.terms, request.terms.settings
     words = {"targets": _names(settings["target"]) or "nothing", "method": settings["method"]}
     yield "Job", _JOBS.get(terms.job, terms.job).format(model=request.model_id or terms.model[:12], **words)
@@ -92,7 +92,7 @@ def _parts(request: Request, config: SiteConfig, last: Request | None) -> Iterat
     yield "Unset", ", ".join(key for key, value in usual.items() if value in (None, []))
 
 
-def _sends(request: Request, config: SiteConfig) -> str:
+def _sends(request: ApprovalRequest, config: SiteConfig) -> str:
     amount = "An amount that this site's table alone cannot forecast"
     if request.forecast is not None:
         about = "Up to about" if request.terms.job == "train" else "About"
@@ -112,7 +112,7 @@ def _sends(request: Request, config: SiteConfig) -> str:
     return f"{amount}. {sums} Its column names are shown to all. Its own counts and scores are {shown}."
 
 
-def _changes(request: Request, last: Request) -> str:
+def _changes(request: ApprovalRequest, last: ApprovalRequest) -> str:
     """Two runs that differ a little are the ones to look at, since their totals can be subtracted."""
     new, old = request.terms, last.terms
     found = [f"the job was {old.job}"] * (new.job != old.job)

@@ -25,7 +25,7 @@ from hedgerow.errors import BadInput, printable
 from hedgerow.federation import files
 from hedgerow.federation.site import HOME, STATE, Membership
 from hedgerow.node.checkpoints import forget_stale_keys
-from hedgerow.node.history import Follower
+from hedgerow.node.ledger import Follower
 from hedgerow.storage.files import write_atomically
 
 RETRY_SECONDS = 3

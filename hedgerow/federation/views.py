@@ -13,10 +13,9 @@ from hedgerow.federation import files
 from hedgerow.federation.folder import name_of
 from hedgerow.federation.site import HOME, STATE, fault_of_table, read_config
 from hedgerow.formatting import argument, counted, size
-from hedgerow.node import history
 from hedgerow.node.approvals import Approvals
 from hedgerow.node.budget import Budget
-from hedgerow.node.history import RunAccount
+from hedgerow.node.ledger import RunAccount, accounts, entries
 from hedgerow.node.policy import TRUSTING_RULES, Policy
 
 _RECENT_RUNS = 5
@@ -51,7 +50,7 @@ def status_text(folder: Path) -> Iterator[str]:
         yield f"To answer: {counted(len(waiting), 'request')}. See `hedgerow site pending {argument(str(folder))}`."
     for name, answer in approvals.standing():
         yield f"Standing approval {name}, given by {answer.by} on {answer.at} UTC."
-    runs = list(history.accounts(history.entries(config.ledger)).values())
+    runs = list(accounts(entries(config.ledger)).values())
     going = [run for run in runs if running and _is_under_way(run)]
     yield ""
     for run in going:
@@ -72,9 +71,9 @@ def status_text(folder: Path) -> Iterator[str]:
 def ledger_text(folder: Path, name: str | None) -> Iterator[str]:
     """The totals of each run and of each kind of thing that left or, for one run, all its lines too."""
     ledger = read_config(folder).ledger
-    entries = (entry for entry in history.entries(ledger) if name in (None, entry.run))
+    chosen = (entry for entry in entries(ledger) if name in (None, entry.run))
     if name is None:
-        if not (runs := list(history.accounts(entries).values())):
+        if not (runs := list(accounts(chosen).values())):
             yield "Nothing has left the site."
             return
         yield from table(
@@ -85,9 +84,9 @@ def ledger_text(folder: Path, name: str | None) -> Iterator[str]:
             ],
         )
     else:
-        if not (lines := list(entries)):
+        if not (lines := list(chosen)):
             raise BadInput(f"The ledger has no run {name!r}. Leave the run out to see them all.")
-        runs = list(history.accounts(lines).values())
+        runs = list(accounts(lines).values())
         yield from (f"{entry.time}  {entry.text}" for entry in lines)
     sent = sum((run.sent for run in runs), Counter[tuple[str, bool]]())
     by_kind = [

@@ -17,15 +17,17 @@ JOBS = {
     "check": Job("check", check_sites),
     "evaluate": Job("evaluate", evaluate_model, reads="evaluation-data", needs_model=True),
     "describe": Job("describe", describe_rows, writes_folder=True, uses_method=False, roles=described_table),
-    "private train": Job("train", train_privately, writes_folder=True),
-    "private describe": Job("describe", describe_privately, writes_folder=True, uses_method=False),
+}
+PRIVATE_JOBS = {
+    "train": Job("train", train_privately, writes_folder=True),
+    "describe": Job("describe", describe_privately, writes_folder=True, uses_method=False),
 }
 
 
 def job_for(name: str, settings: Settings) -> Job:
     """Select the entry that does the job `name`, as the key `job` spells it, under these settings."""
     if settings.epsilon is not None:
-        return JOBS[f"private {name}"]
+        return PRIVATE_JOBS[name]
     if name == "train" and settings.estimates_effects:
         return JOBS["estimate"]
     return JOBS[name]

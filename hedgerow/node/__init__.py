@@ -1,1 +1,1 @@
-"""What surrounds a method at one site: its data, policy, ledger, keys and checkpoints."""
+"""A site's side of a run. Start with `handler`, which takes one message from admission to reply."""

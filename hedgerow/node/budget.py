@@ -1,28 +1,47 @@
-"""A deployed site's account of its privacy loss. A release is charged, on disk, before it leaves."""
+"""A site's account of its privacy loss. A release is charged before it leaves.
+
+The loss is counted as the rho of zero-concentrated differential privacy, because those of several releases add up.
+"""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from hedgerow.errors import RunFailed
+from hedgerow.messages import from_content, to_record
 from hedgerow.node.policy import Policy, refusal
 from hedgerow.numerics.noise import epsilon_of, rho_of
 from hedgerow.storage.records import Integers
 
 FILE = "privacy-budget.sqlite"
 SLACK = 1 + 1e-9  # shares that add up to 1 may pass it by their rounding
+_LOCK_SECONDS = 600  # another run holds the account while it draws the noise of a large sum
 _TABLE = """CREATE TABLE IF NOT EXISTS releases (
     release TEXT PRIMARY KEY, run TEXT, allowance TEXT, tag TEXT, rho REAL, charged TEXT, term BLOB)"""
 
 
 @dataclass(frozen=True)
 class Charge:
-    """One `release`, which costs `rho`. Its `allowance` is that of a run under one roster: `run_rho` in all."""
+    """The cost of one noisy sum.
+
+    Attributes
+    ----------
+    release
+        A digest of all that decides the sum, by which it is known if it is asked for again.
+    run, tag
+        The names of the run and of the sum.
+    allowance
+        A digest of the run with its settings and sites. All the charges with one allowance share `run_rho`.
+    rho, run_rho
+        What the sum costs, and what the whole run may cost.
+    """
 
     release: str
     run: str
@@ -37,20 +56,54 @@ class Charge:
             raise RunFailed(f"It refused {self.tag!r}, which would take the run past its epsilon.")
 
 
-class Budget:
-    """Each release is kept with its noisy term, so that one which is asked for again is sent as it was, at no cost."""
+class Account(ABC):
+    """Where a site's charges go."""
+
+    @abstractmethod
+    def admit_run(self, run: str, rho: float) -> None:
+        """Refuse a run that may cost this much, if the site cannot afford it."""
+
+    @abstractmethod
+    def charge(self, charge: Charge, draw: Callable[[], Integers]) -> tuple[Integers, bool]:
+        """Pay for a release, and return its noisy term and whether `draw` has just made it."""
+
+
+class SessionAccount(Account):
+    """A simulated site's account, in its node's `state`. It has no budget, and only holds a run to its epsilon."""
+
+    def __init__(self, state: MutableMapping[str, Any]) -> None:
+        self._state = state
+
+    def admit_run(self, run: str, rho: float) -> None:
+        """Every run is affordable."""
+
+    def charge(self, charge: Charge, draw: Callable[[], Integers]) -> tuple[Integers, bool]:
+        drawn = float(from_content(self._state, "privacy").get("rho", 0))
+        charge.check(drawn)
+        self._state["privacy"] = to_record({"rho": repr(drawn + charge.rho).encode()})
+        return draw(), True
+
+
+class Budget(Account):
+    """A deployed site's account of all its runs, in a database in its `work` folder.
+
+    Each release is kept with its noisy term, so one that is asked for again is sent as it was, at no cost.
+    """
 
     def __init__(self, work: Path, policy: Policy) -> None:
         self._path, self._policy = work / FILE, policy
 
     def spent(self, except_run: str = "") -> float:
-        """The rho of all releases so far."""
+        """Add up the rho of all releases so far, but for those of one run if it is named."""
         if not self._path.exists():
             return 0.0
         with self._transaction() as account:
             return _total(account, "run != ?", except_run)
 
-    def admit(self, rho: float, spent: float) -> None:
+    def admit_run(self, run: str, rho: float) -> None:
+        self._admit(rho, self.spent(except_run=run))
+
+    def _admit(self, rho: float, spent: float) -> None:
         """Refuse a run that still needs this rho, if the budget does not hold it."""
         if self._policy.epsilon_budget is not None and spent + rho > self._limit * SLACK:
             left = (
@@ -59,23 +112,25 @@ class Budget:
             raise refusal("epsilon-budget", left)
 
     def largest_run(self, spent: float) -> float:
-        """The largest epsilon that a further run may have, rounded down."""
+        """Work out the largest epsilon that a further run may have, rounded down to three decimals."""
         return int(1000 * epsilon_of(max(self._limit - spent, 0), self._policy.budget_delta)) / 1000
 
     def charge(self, charge: Charge, draw: Callable[[], Integers]) -> tuple[Integers, bool]:
-        """The release's term, and whether it is new. Both the charge and the term are on disk when this returns."""
+        """Both the charge and the term are on disk when this returns."""
         with self._transaction() as account:
-            if stored := account.execute("SELECT term FROM releases WHERE release = ?", [charge.release]).fetchone():
+            stored = account.execute("SELECT term FROM releases WHERE release = ?", [charge.release]).fetchone()
+            if stored:
                 return np.frombuffer(stored[0], "<i8"), False
-            charge.check(drawn := _total(account, "allowance = ?", charge.allowance))
-            self.admit(charge.run_rho - drawn, _total(account, "run != ?", ""))
+            drawn = _total(account, "allowance = ?", charge.allowance)
+            charge.check(drawn)
+            self._admit(charge.run_rho - drawn, _total(account, "run != ?", ""))
             term, now = draw().astype("<i8"), datetime.now(UTC).isoformat(timespec="seconds")
             row = charge.release, charge.run, charge.allowance, charge.tag, charge.rho, now, term.tobytes()
             account.execute("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         return term, True
 
     def summary(self) -> str:
-        """What has been spent and what is left, or nothing at a site that has neither a budget nor a private run."""
+        """Say what has been spent and what is left. A site with no budget and no private run has nothing to say."""
         policy, spent = self._policy, self.spent()
         if policy.epsilon_budget is None and not spent:
             return ""
@@ -100,7 +155,7 @@ class Budget:
         if not self._path.exists():  # closing a file would drop the locks that this process holds on it
             self._path.touch(0o600)
         try:
-            with closing(sqlite3.connect(self._path, timeout=600, isolation_level=None)) as account:
+            with closing(sqlite3.connect(self._path, timeout=_LOCK_SECONDS, isolation_level=None)) as account:
                 account.execute("PRAGMA synchronous = EXTRA")
                 account.execute("BEGIN IMMEDIATE")
                 account.execute(_TABLE)

@@ -1,105 +1,168 @@
-"""Where a site keeps its journal between messages: Flower's node state, and checkpoints on disk."""
+"""Where a site keeps its journal and its masking keys between messages.
+
+A checkpoint is a journal on disk. It is a folder of buffers, which simulated sites share, and of an index for each
+site, which is written last.
+"""
 
 import re
 import time
+from abc import ABC, abstractmethod
 from collections.abc import MutableMapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hedgerow.errors import RunFailed
+from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.protocol import Turn
 from hedgerow.exchange.replay import Journal
 from hedgerow.messages import from_content, to_record
-from hedgerow.node.deployed import plain_name
-from hedgerow.node.local import LocalSite
 from hedgerow.storage import owned
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import pack, unpack
 
-_OF_A_RUN = rf"{owned.CHECKPOINT}|({owned.DRAFT})?(keys|finished|company|own-scores|own-checkup)?"
+# The files beside a deployed run's checkpoints. A run that an earlier release began has them under these names.
+_KEYS, _FINISHED, PARTICIPANTS = "keys", "finished", "company"
+_OF_A_RUN = rf"{owned.CHECKPOINT}|({owned.DRAFT})?({_KEYS}|{_FINISHED}|{PARTICIPANTS}|own-scores|own-checkup)?"
 _KEYS_SECONDS = 24 * 3600  # twice the longest that a run waits for a round
 
 
-class CheckpointStore:
-    """A deployed site uses the disk alone, because a restarted SuperNode silently loses its state.
+class CheckpointStore(ABC):
+    """One site's journal and keys for one run.
 
-    A checkpoint is a folder of buffers, which simulated sites share, and of an index for each site, written last.
+    Parameters
+    ----------
+    folder
+        Where the run's checkpoints lie. A simulation without a run folder has none.
     """
 
-    def __init__(self, site: LocalSite, state: MutableMapping[str, Any]) -> None:
-        self._state = state
-        self._folder = site.checkpoints
-        self._deployed = site.config is not None
+    def __init__(self, folder: Path | None) -> None:
+        self._checkpoints = folder
 
     def journal(self, turn: Turn) -> Journal:
-        """The journal that the server means the site to go on from."""
+        """Read the journal that the coordinator means the site to go on from, or raise `RunFailed` if it is lost."""
         if not turn.after:
             return Journal()
-        held = from_content(self._state, "journal")
-        if held.pop("stamp", b"").decode() == turn.after:
-            return Journal.restore(held)
-        if self._folder is not None and (index := self._folder / plain_name(turn.after) / _index(turn)).exists():
-            names, content = unpack(index.read_bytes())
-            return Journal.restore(
-                {name: (index.parent / name).read_bytes() for name in names} | {"index": content.encode()}
-            )
+        if self._checkpoints is not None:
+            index = self._checkpoints / plain_name(turn.after) / _index_name(turn)
+            if index.exists():
+                names, content = unpack(index.read_bytes())
+                buffers = {name: (index.parent / name).read_bytes() for name in names}
+                return Journal.restore(buffers | {"index": content.encode()})
         raise RunFailed("Its state was lost, and it has no checkpoint of this round.")
 
     def keep(self, journal: Journal, turn: Turn, checkpoint: bool) -> None:
-        saved = journal.save()
-        if not self._deployed:
-            self._state["journal"] = to_record(saved | {"stamp": turn.stamp.encode()})
-        if checkpoint and self._folder is not None:
-            _write_checkpoint(self._folder, saved, turn)
+        """Keep the journal for the next message. With `checkpoint`, it goes to disk, and older ones are deleted."""
+        root = self._checkpoints
+        if not checkpoint or root is None:
+            return
+        for older in root.glob("*/"):
+            if older.name not in (turn.stamp, turn.after, turn.durable):
+                owned.remove(owned.named([*owned.contents(older), older], root, owned.CHECKPOINT))
+        folder, buffers = root / plain_name(turn.stamp), journal.save()
+        index = buffers.pop("index")
+        for name, buffer in buffers.items():
+            if not (folder / name).exists():
+                write_atomically(folder / name, buffer)
+        write_atomically(folder / _index_name(turn), pack((list(buffers), index.decode())))
+
+    @abstractmethod
+    def keys(self) -> bytes | None:
+        """Read the masking keys of the latest session, if there are any."""
+
+    @abstractmethod
+    def keep_keys(self, keys: bytes) -> None:
+        """Keep the masking keys, in place of any earlier ones."""
+
+    @abstractmethod
+    def forget_keys(self) -> None:
+        """Delete this run's masking keys."""
+
+    @abstractmethod
+    def forget_earlier_keys(self) -> None:
+        """Delete the keys of runs that were killed, and none of another run that may be under way."""
+
+    @property
+    @abstractmethod
+    def finished(self) -> bool:
+        """Whether the site is known to have sent its last reply of the run."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Note that the site has sent its last reply, and forget the keys."""
+
+
+class StateStore(CheckpointStore):
+    """A simulated site's store. It uses Flower's node state, and the disk only for a checkpoint now and then."""
+
+    def __init__(self, folder: Path | None, state: MutableMapping[str, Any]) -> None:
+        super().__init__(folder)
+        self._state = state
+
+    def journal(self, turn: Turn) -> Journal:
+        held = from_content(self._state, "journal")
+        if turn.after and held.pop("stamp", b"").decode() == turn.after:
+            return Journal.restore(held)
+        return super().journal(turn)
+
+    def keep(self, journal: Journal, turn: Turn, checkpoint: bool) -> None:
+        self._state["journal"] = to_record(journal.save() | {"stamp": turn.stamp.encode()})
+        super().keep(journal, turn, checkpoint)
 
     def keys(self) -> bytes | None:
-        """The masking keys of this session."""
-        if self._deployed and self._folder is not None:
-            return path.read_bytes() if (path := self._folder / "keys").exists() else None
         return from_content(self._state, "keys").get("keys")
 
     def keep_keys(self, keys: bytes) -> None:
-        if self._deployed and self._folder is not None:
-            write_atomically(self._folder / "keys", keys, private=True)
-        else:
-            self._state["keys"] = to_record({"keys": keys})
-
-    def privacy_spent(self) -> float:
-        """The rho that a simulated site has spent in this session. A deployed site has its `Budget`."""
-        return float(from_content(self._state, "privacy").get("rho", 0))
-
-    def keep_privacy_spent(self, rho: float) -> None:
-        self._state["privacy"] = to_record({"rho": repr(rho).encode()})
+        self._state["keys"] = to_record({"keys": keys})
 
     def forget_keys(self) -> None:
         self._state.pop("keys", None)
-        if self._deployed and self._folder is not None:
-            (self._folder / "keys").unlink(missing_ok=True)
 
     def forget_earlier_keys(self) -> None:
-        """Those of a run that was killed, and none of another that may be under way."""
-        if self._deployed and self._folder is not None:
-            forget_stale_keys(self._folder.parent)
+        """There are none, since a node's state ends with its run."""
 
     @property
     def finished(self) -> bool:
-        """Whether a deployed site has sent its last reply of the run."""
-        return self._folder is not None and (self._folder / "finished").exists()
+        return False
 
     def finish(self) -> None:
-        """Forget the keys. The last checkpoint stays until the server has confirmed the end, or the next run ends."""
-        self.forget_keys()
         self._state.clear()
-        if self._deployed and self._folder is not None:
-            for run in _runs(self._folder.parent):
-                if run != self._folder and (run / "finished").exists() and not (run / "keys").exists():
-                    _remove(run)
-            write_atomically(self._folder / "finished", b"")
+
+
+class DiskStore(CheckpointStore):
+    """A deployed site's store. It uses the disk alone, because a restarted SuperNode silently loses its state."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._folder = folder
+
+    def keys(self) -> bytes | None:
+        path = self._folder / _KEYS
+        return path.read_bytes() if path.exists() else None
+
+    def keep_keys(self, keys: bytes) -> None:
+        write_atomically(self._folder / _KEYS, keys, private=True)
+
+    def forget_keys(self) -> None:
+        (self._folder / _KEYS).unlink(missing_ok=True)
+
+    def forget_earlier_keys(self) -> None:
+        forget_stale_keys(self._folder.parent)
+
+    @property
+    def finished(self) -> bool:
+        return (self._folder / _FINISHED).exists()
+
+    def finish(self) -> None:
+        """The last checkpoint stays until the coordinator has confirmed the end, or until the next run finishes."""
+        self.forget_keys()
+        for run in _runs(self._folder.parent):
+            if run != self._folder and (run / _FINISHED).exists() and not (run / _KEYS).exists():
+                _remove(run)
+        write_atomically(self._folder / _FINISHED, b"")
 
     def discard(self) -> None:
-        """Delete all that a deployed site has kept in order to resume the run."""
-        if self._deployed and self._folder is not None and owned.is_folder(self._folder):
+        """Delete all that the site has kept in order to resume the run."""
+        if owned.is_folder(self._folder):
             _remove(self._folder)
 
 
@@ -107,8 +170,16 @@ def forget_stale_keys(checkpoints: Path) -> None:
     """Delete the masking keys of the runs that have been silent for longer than any run waits."""
     for run in _runs(checkpoints):
         with suppress(FileNotFoundError):
-            if time.time() - max(run.stat().st_mtime, (run / "keys").stat().st_mtime) > _KEYS_SECONDS:
-                (run / "keys").unlink()
+            last_change = max(run.stat().st_mtime, (run / _KEYS).stat().st_mtime)
+            if time.time() - last_change > _KEYS_SECONDS:
+                (run / _KEYS).unlink()
+
+
+def plain_name(name: str) -> str:
+    """Return a name that the coordinator sent, and refuse one that could lead out of the work folder."""
+    if not re.fullmatch(r"\w[\w-]*", name):
+        raise BadInput(f"The server sent {name!r}, which cannot name a run or a checkpoint.")
+    return name
 
 
 def _remove(run: Path) -> None:
@@ -116,20 +187,9 @@ def _remove(run: Path) -> None:
 
 
 def _runs(root: Path) -> list[Path]:
-    """The runs' folders of checkpoints. A work folder may be one in which a user keeps other things."""
+    """List the runs' folders of checkpoints. A work folder may be one in which a user keeps other things."""
     return [path for path in root.glob("*") if re.fullmatch(owned.RUN, path.name) and owned.is_folder(path)]
 
 
-def _write_checkpoint(root: Path, saved: dict[str, bytes], turn: Turn) -> None:
-    for older in root.glob("*/"):
-        if older.name not in (turn.stamp, turn.after, turn.durable):
-            owned.remove(owned.named([*owned.contents(older), older], root, owned.CHECKPOINT))
-    folder, index = root / plain_name(turn.stamp), saved.pop("index")
-    for name, buffer in saved.items():
-        if not (folder / name).exists():
-            write_atomically(folder / name, buffer)
-    write_atomically(folder / _index(turn), pack((list(saved), index.decode())))
-
-
-def _index(turn: Turn) -> str:
+def _index_name(turn: Turn) -> str:
     return f"index-{int(turn.index)}"

@@ -1,74 +1,176 @@
-"""A real site. It takes every path from its own `site.toml`, and keeps nothing in memory between messages."""
+"""A real site, which takes every path from its own `site.toml` and keeps nothing in memory between messages."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hedgerow.data.codebook import Entry, is_inline
-from hedgerow.data.coded import PublicRefusal, load_coded
+import hedgerow
+from hedgerow.data.cells import name_key
+from hedgerow.data.codebook import is_inline
+from hedgerow.data.coded import CodedTable, PublicRefusal, load_coded
 from hedgerow.data.harmonise import SiteReading
 from hedgerow.data.notation import Conventions
+from hedgerow.data.original import columns_without_rules, header_is_a_row
 from hedgerow.data.table import Table, load_table
-from hedgerow.errors import BadInput
-from hedgerow.exchange.protocol import Hello
-from hedgerow.exchange.replay import SharedResults
+from hedgerow.disclosure.identifiers import certain
+from hedgerow.errors import BadInput, RunFailed, listing
+from hedgerow.exchange.protocol import Hello, Member, Turn, digest_of
+from hedgerow.exchange.replay import Ask, SharedResults
 from hedgerow.jobs import job_for
 from hedgerow.jobs.private.reading import columns_read
+from hedgerow.jobs.results import JobResult
+from hedgerow.models.model import Model
+from hedgerow.node import approvals, participants, results
+from hedgerow.node.budget import Budget
+from hedgerow.node.checkpoints import DiskStore, plain_name
 from hedgerow.node.config import SiteConfig
-from hedgerow.node.local import LocalSite
+from hedgerow.node.ledger import Event, Ledger
+from hedgerow.node.local import LocalSite, text_columns
+from hedgerow.node.policy import columns_read_by, refusal
+from hedgerow.node.run import SiteRun
+from hedgerow.run_folder import write_model
 from hedgerow.settings import Settings, resolve_run
+
+_APP = "hedgerow/hedgerow"
+_INSTALLED_ONLY = "installed-code-only"
+_MOST_QUOTED_CHARACTERS = 100  # of a name that the coordinator has chosen
 
 
 class DeployedSite(LocalSite):
-    """The site that a `site.toml` describes."""
+    """The site that a `site.toml` describes. `LocalSite` describes the steps.
 
-    config: SiteConfig
-    ledger: Path
-    results: Path
-    checkpoints: Path
+    Parameters
+    ----------
+    path
+        The site's `site.toml`.
+    run_config
+        The run's settings, as the coordinator sent them.
+    hello
+        What opened the session.
+
+    Attributes
+    ----------
+    config
+        The content of `site.toml`.
+    results
+        The folder of this run's model, adaptation, labels and report.
+    checkpoints
+        The folder of this run's journal and keys.
+    """
+
+    deployed = True
+    position = 0
+    owns_file = True
+    has_keys = True  # even in a run without masks, since the keys also seal the sites' secret
+    store: DiskStore
 
     def __init__(self, path: Path, run_config: Mapping[str, Any], hello: Hello) -> None:
+        self._hello = hello
         self._launch, self.settings = resolve_run(run_config)
-        self.job, self.masked = job_for(self._launch.job, self.settings), self.settings.masks(True, hello.sites)
+        self.job = job_for(self._launch.job, self.settings)
+        self.masked = self.settings.masks(deployed=True, sites=hello.sites)
         self.config = config = SiteConfig.read(path)
-        self.name, self.owner, self.policy = config.name, f"Site {config.name!r}", config.whole_policy
-        self.ledger = config.ledger
+        self.name, self.owner = config.name, f"Site {config.name!r}"
+        self.policy = config.whole_policy
+        self.knows_its_peers = config.peers is not None
         self.results = config.work / "runs" / plain_name(hello.run)
         self.checkpoints = config.checkpoints / plain_name(hello.run)
+        self.store = DiskStore(self.checkpoints)
+        self.ledger = Ledger(config.ledger, hello.run)
+        self.account = Budget(config.work, self.policy)
         self.memo, self.shared = {}, SharedResults()
-        self._tables: dict[tuple[str, ...], Table] = {}
+        # The file is read once for each message, so the table that was approved is the very one that the job gets.
+        self._table: Table | None = None
+        self._coded: CodedTable | None = None
 
     @property
-    def resumable(self) -> bool:
-        """Whether the run could come back: by `--resume`, which needs a run folder, or by `--wait`."""
-        return self.job.writes_folder or self._launch.wait > 0
+    def file(self) -> Path | None:
+        """The file that `site.toml` names for the run's job."""
+        return self.config.data if self.job.reads == "data" else self.config.evaluation_data
 
-    def table(self, text: Sequence[str]) -> Table:
-        if tuple(text) not in self._tables:  # the table that was approved is the very one that the job gets
-            self._tables[tuple(text)] = self._read(text)
-        return self._tables[tuple(text)]
+    def read_table(self, model: Model | None) -> Table:
+        if self._table is None:
+            path = self._own_file()
+            with _reasons_kept_home():
+                reading = reading_of(self.config, self.settings)
+                self._table = load_table(path, self.settings, text_columns(model), site=reading)
+        return self._table
 
-    def _read(self, text: Sequence[str]) -> Table:
+    def read_coded(self) -> CodedTable:
+        if self._coded is None:
+            path = self._own_file()
+            self._refuse_reading_keys()
+            columns = columns_read(self.settings, self.job.name)
+            with _reasons_kept_home():
+                self._coded = load_coded(path, self.settings, columns, reading_of(self.config, self.settings))
+        return self._coded
+
+    def check_header(self, table: Table) -> None:
+        given = {name_key(name) for names in table.settings.columns for name in names.split(",")}
+        if not table.columns.keys() <= given and header_is_a_row(list(columns_without_rules(table).values())):
+            raise BadInput(
+                "The first row of its data file looks like data and not like column names. Add a header row.",
+                f"The row starts {listing(map(table.spelling, table.columns), 3)}.",
+            )
+
+    def check_model(self, table: Table, model: Model) -> None:
+        identifiers = certain(self.identifiers(table))
+        read = [key for key in columns_read_by(table, model) if key in identifiers]
+        if read:
+            raise BadInput(f"The model reads {listing(read)}, which is an identifier there. Train again without it.")
+
+    def check_unchanged(self, table: Table, fingerprint: str) -> None:
+        if self.fingerprint(table) != fingerprint:
+            raise RunFailed("Its data file changed during the run.")
+
+    def require_approval(self, run: SiteRun) -> None:
+        approvals.require_approval(run, approvals.Approvals(self.config.work), self.file)
+
+    def vouch_for(self, mask_key: str) -> tuple[str, str]:
+        return participants.sign_key(self.config, self._hello, mask_key)
+
+    def consent(self) -> str:
+        return participants.sign_consent(self.config, self._hello) if self.policy.allow_going_on_without else ""
+
+    def verify_keys(self, members: Sequence[Member], turn: Turn) -> None:
+        participants.verify_keys(members, turn, self.config.peers)
+
+    def admit_participants(self, members: Sequence[Member]) -> None:
+        participants.admit(self.checkpoints, members, self._hello)
+
+    def keep_for_report(self, asks: Sequence[Ask]) -> None:
+        results.keep_own_terms(self.checkpoints, asks)
+
+    def keep_model(self, run: SiteRun, joint: Model) -> None:
+        with run.at_home():
+            write_model(joint, self.results)
+            results.write_adapted(run, joint, self.results, self.config.reading)
+
+    def write_report(self, run: SiteRun, result: JobResult, withheld: bool) -> None:
+        with run.at_home():
+            results.write_report(run, result, withheld, self.results, self.checkpoints)
+        report = (self.results / results.REPORT).relative_to(self.config.work.parent)
+        self.ledger.note(Event.FINISHED, f"its report is {report}")
+
+    def end_session(self, final: bool) -> None:
+        can_come_back = self.job.writes_folder or self._launch.wait > 0  # by --resume, or by --wait
+        if final or not can_come_back:
+            self.store.discard()
+            approvals.Approvals(self.config.work).end(self._hello.run)
+
+    def _own_file(self) -> Path:
         if self._launch.files or self.settings.shares_one_file or self.settings.labelled < 1:
             raise BadInput(
                 "A deployed site reads only its own file, and refuses the keys files, sites, site-column and labelled."
             )
-        if (path := getattr(self.config, self.job.reads.replace("-", "_"))) is None:
+        if self.file is None:
             raise BadInput(f"Its site.toml names no `{self.job.reads}`. Add the file that this job may read.")
-        columns = None if self.settings.epsilon is None else self._coded_columns()
-        try:
-            if columns is not None:
-                return load_coded(path, self.settings, columns, reading_of(self.config, self.settings))
-            return load_table(path, self.settings, text, site=reading_of(self.config, self.settings))
-        except PublicRefusal:
-            raise
-        except BadInput as error:  # a reader's message may quote any cell
-            raise BadInput("Its data file cannot be read as a table. The site's ledger says why.", str(error)) from None
+        return self.file
 
-    def _coded_columns(self) -> dict[str, Entry]:
-        """Whether the file can be read must not depend on the run, which could otherwise learn of it for free."""
+    def _refuse_reading_keys(self) -> None:
+        """Whether the file can be read must not depend on a private run, which could learn of it for free."""
         settings = self.settings
         if not is_inline(settings.codebook or ""):
             raise BadInput("A deployed site opens no path from a run. Use `hedgerow train --codebook`, which sends it.")
@@ -77,17 +179,52 @@ class DeployedSite(LocalSite):
                 "In a private run, a site refuses the keys columns and encoding. Its file needs a header, and its "
                 "site.toml can name the encoding."
             )
-        return columns_read(settings, self.job.name)
 
 
 def reading_of(config: SiteConfig, settings: Settings) -> SiteReading:
-    """How the site reads its file: by its own rules, and by the run's where it has none."""
+    """Say how a site reads its file: by its own rules, and by the run's where it has none."""
     own = config.model_dump(include={"encoding", "decimal_mark", "date_order", "sheet"}, exclude_none=True)
     return SiteReading(config.name, config.missing, config.recode, replace(Conventions.of(settings), **own))
 
 
-def plain_name(name: str) -> str:
-    """A name from the server, which must not lead out of the work folder."""
-    if not re.fullmatch(r"\w[\w-]*", name):
-        raise BadInput(f"The server sent {name!r}, which cannot name a run or a checkpoint.")
-    return name
+def refuse_other_app(node_config: Mapping[str, Any]) -> None:
+    """Refuse another app or version under `installed-code-only`, before any of its messages is read.
+
+    The SuperNode has put the name and version that Flower has for the run's app in the node config.
+    """
+    config = SiteConfig.read(Path(node_config["site"]))
+    app = str(node_config["app"])[:_MOST_QUOTED_CHARACTERS]
+    version = str(node_config["app-version"])[:_MOST_QUOTED_CHARACTERS]
+    if app != _APP:
+        reason = f"it runs only its installed Hedgerow, and this run's app is {app!r}"
+    elif version != hedgerow.__version__:
+        reason = f"it has hedgerow {hedgerow.__version__}, and the coordinator runs {version!r}. Install the same one"
+    else:
+        return
+    if config.policy.installed_code_only:
+        raise refusal(_INSTALLED_ONLY, reason).about(f"Site {config.name!r}")
+
+
+def refuse_bundle(site: LocalSite, node_config: Mapping[str, Any], hello: Hello) -> None:
+    """Under `installed-code-only`, refuse to run as the coordinator's code, or with settings that only it holds."""
+    if not site.policy.installed_code_only:
+        return
+    if not node_config.get("installed"):
+        reason = "its SuperNode runs the coordinator's code. The site must be started with `hedgerow site start`"
+        raise refusal(_INSTALLED_ONLY, reason).about(site.owner)
+    if hello.settings != digest_of(site.settings.as_config()):
+        raise BadInput(
+            f"{site.owner}: It reads the run's settings otherwise than the coordinator does. It takes no default from "
+            "the coordinator's app, so give every setting with the run, and install the same Hedgerow everywhere."
+        )
+
+
+@contextmanager
+def _reasons_kept_home() -> Iterator[None]:
+    """Keep a reader's message from the coordinator, since it may quote any cell."""
+    try:
+        yield
+    except PublicRefusal:
+        raise
+    except BadInput as error:
+        raise BadInput("Its data file cannot be read as a table. The site's ledger says why.", str(error)) from None

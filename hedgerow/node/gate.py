@@ -1,18 +1,17 @@
-"""The only way out of a site. It applies the policy, checks the size, masks, writes the ledger, and replies."""
+"""The only way out of a site: no other code builds a reply.
+
+For each payload, the gate checks that its kind may take its route and that the policy allows the exchange. It has the
+run compute the payload, masks it, checks the size of the whole message, writes the ledger, and only then replies.
+"""
 
 import hashlib
 import json
 from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDict
 
-from hedgerow.data.coded import CodedTable
-from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.fixed_point import Vector
 from hedgerow.exchange.protocol import (
@@ -22,8 +21,8 @@ from hedgerow.exchange.protocol import (
     RUN_FAILED,
     WORKER_DIED,
     AwaitingApproval,
-    Hello,
     Member,
+    Peer,
     Rejected,
     Request,
     Turn,
@@ -34,256 +33,304 @@ from hedgerow.exchange.protocol import (
 )
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.replay import Ask, Journal
-from hedgerow.exchange.site import Weights, evaluated
-from hedgerow.exchange.withholding import COVER, FloorStatus
-from hedgerow.messages import to_content
-from hedgerow.models.model import Model
-from hedgerow.node import columns, company, ledger
-from hedgerow.node.checkpoints import CheckpointStore
-from hedgerow.node.deployed import DeployedSite
+from hedgerow.exchange.site import Training, Weights
+from hedgerow.messages import Parts, to_content
 from hedgerow.node.keyring import Keyring
-from hedgerow.node.local import LocalSite
-from hedgerow.node.policy import refusal
-from hedgerow.node.privacy import Privacy
-from hedgerow.node.requests import require_approval
-from hedgerow.numerics.threads import aside
+from hedgerow.node.ledger import Payload
+from hedgerow.node.run import Greeting, Released, SiteRun
 from hedgerow.storage.records import AnyArray, pack, unpack
 
-_GREETING = Release("name, versions, file fingerprint, public keys, column names, types and units", "names")
-_PRIVATE_GREETING = Release("name, versions, public keys and how many sites may collude", "status")
 _ROWS_LEFT_OUT = Release("rows left out", "own figures")
 _RESULTS = Release("the network's results, which every site holds", "status")
 _FINISHED = Release("that it has finished", "status")
 _BY_NEIGHBOURS = ("consensus", "mix")
 _GATHERED_KINDS = ("names", "own figures", "status")
 _COMBINED_KINDS = ("counts", "moments", "weights", "names")
+_GREETING_SERIAL = 1
+_BYTES_PER_WORD = 8
 
 
 class Gate:
-    """Builds the reply to one message. Each of the methods that send leaves it in `reply`."""
+    """Builds the reply to one message.
+
+    Parameters
+    ----------
+    message
+        The message to answer.
+    run
+        The run that it belongs to.
+
+    Attributes
+    ----------
+    reply
+        What the last of the `send_` methods built.
+    """
 
     reply: Message
-    _privacy: Privacy  # of a private run, once it is admitted
-    standing: FloorStatus = "policy"  # no own figure leaves until the site has counted its rows
 
-    def __init__(self, message: Message, site: LocalSite, store: CheckpointStore, hello: Hello) -> None:
-        self._message, self._site, self._hello = message, site, hello
-        self._keyring = Keyring(site, store)
-        self._has_keys = site.masked or site.config is not None
-        self._store, self._private = store, site.settings.epsilon is not None
-        self._approved = not site.policy.require_approval
+    def __init__(self, message: Message, run: SiteRun) -> None:
+        self._message, self._run = message, run
+        self._site, self._hello, self._parts = run.site, run.hello, run.parts
+        self._keyring = Keyring(run.site)
+        self._approved = not run.site.policy.require_approval
 
-    def authorise(self, parts: dict[str, bytes]) -> None:
-        """Where the policy asks for approval, nothing leaves until this has found it for the message's very run."""
-        if not self._approved and isinstance(site := self._site, DeployedSite):
-            with site.naming():
-                require_approval(site, self._hello, parts, self.admit, self.note)
+    def authorise(self) -> None:
+        """Find the approval of the message's very run, if the policy asks for one. Until then, nothing can be sent."""
+        if not self._approved:
+            with self._site.naming():
+                self._site.require_approval(self._run)
             self._approved = True
 
-    def admit(self, table: Table, model: Model | None) -> None:
-        """Refuse a run that the site's policy does not allow."""
-        site = self._site
-        site.policy.admit(table, self._hello.sites, site.masked, names_categories=not site.job.needs_model)
-        if site.job.name != "describe":  # which fits no model
-            site.policy.admit_method(site.settings.method)
-        if self._private:
-            assert isinstance(table, CodedTable)
-            self._privacy = Privacy(site, self._store, table, self._hello.run)
-            self._privacy.admit()
-            return
-        columns.admit_columns(site.policy, table, model, lambda: site.identifiers(table))
-        columns.require_declared(site.policy, table, every_one=site.job.reads == "data")
-        scored = [name for target in model.schema.targets for name in target.columns] if model else []
-        site.policy.admit_labels(table, [*site.settings.target, *scored])
+    def hold_to_greeting(self, turn: Turn) -> None:
+        """Refuse a round that does not belong with the session's greeting.
 
-    def hold_to_greeting(self, parts: dict[str, bytes], turn: Turn) -> None:
-        """Some checks are made once, on the greeting, and the identifiers are marked only in the introductions.
-
-        Both come back through the coordinator, so a deployed site makes sure that neither has changed on the way.
+        Some checks are made only on the greeting, and only the introductions say which columns are identifiers. Both
+        come back through the coordinator, so the site compares them with the digests that it keeps with its keys.
         """
-        if self._site.config is None:
+        if not self._site.has_keys:
             return
         asked, said = self._keyring.greeting(turn)
-        if asked != self._asked(parts):
+        if asked != self._digest_of_request():
             raise RunFailed("It was sent a round with other sites, settings or model than its session began with.")
-        if "introductions" in parts:
-            own = unpack(parts["introductions"]).get(self._site.name)
-            if own is None or hashlib.sha256(own.tobytes()).hexdigest() != said:
+        if "introductions" in self._parts:
+            own = unpack(self._parts["introductions"]).get(self._site.name)
+            if own is None or _sha256(own.tobytes()) != said:
                 raise RunFailed("The introduction that came back to it is not what it said of its columns.")
 
     def accept_keys(self, members: list[Member], turn: Turn) -> None:
-        """Take the other sites' masking keys."""
-        if self._has_keys:
+        """Take the other sites' masking keys, if these are sites that it may pool its sums with."""
+        if self._site.has_keys:
             self._keyring.accept(members, turn)
-        if isinstance(self._site, DeployedSite):
-            company.keep_company(self._site.checkpoints, members, turn.hello)
+        self._site.admit_participants(members)
 
-    def opened(self, answers: dict[str, bytes], turn: Turn) -> dict[str, bytes]:
-        """The answers to the last reply, with the sites' common secret unsealed."""
-        if "secret" not in answers or not self._has_keys:
-            return answers
-        secret = self._keyring.open_secret(unpack(answers["secret"]).tobytes(), turn)
-        return answers | {"secret": pack(np.frombuffer(secret, np.uint8))}
+    def answers(self, turn: Turn) -> Parts:
+        """Give the answers to the last reply, with the sites' common secret unsealed."""
+        if "secret" not in self._parts or not self._site.has_keys:
+            return self._parts
+        secret = self._keyring.open_secret(unpack(self._parts["secret"]).tobytes(), turn)
+        return self._parts | {"secret": pack(np.frombuffer(secret, np.uint8))}
 
-    def send_greeting(self, parts: dict[str, bytes], introduction: object, fingerprint: str) -> None:
-        """Answer the greeting in `parts`: say who this site is and what columns it has."""
-        site, said, keys = self._site, pack(None if self._private else introduction), ("", "", "")
-        if self._has_keys:
-            keys = self._keyring.offer(self._hello, self._asked(parts), hashlib.sha256(said).hexdigest())
-        member = Member(site.name, site.position, site.config is not None, fingerprint, self.standing, *keys)
-        if self._private:  # it gives no consent to be left out, after which the others would pay again unreported
-            member = replace(member, fingerprint="", standing="policy", colluding=self._privacy.colluding)
-            release = _PRIVATE_GREETING
-        else:
-            member, release = replace(member, consent=company.consent(site.config, self._hello)), _GREETING
-        buffers = {"versions": pack(installed_versions()), "member": pack(member), "introduction": said}
-        self._send(to_content(buffers), 1, [("gather", release, None, sum(map(len, buffers.values())))])
+    def forget_keys(self) -> None:
+        """Delete the masking keys of a session that has ended."""
+        self._keyring.forget(self._hello)
+
+    def send_greeting(self, greeting: Greeting) -> None:
+        """Say who this site is, and offer its masking key for the session."""
+        site, introduction = self._site, pack(greeting.introduction)
+        mask_key = identity = signature = ""
+        if site.has_keys:
+            mask_key = self._keyring.offer(self._hello, self._digest_of_request(), _sha256(introduction))
+            identity, signature = site.vouch_for(mask_key)
+        member = Member(
+            name=site.name,
+            position=site.position,
+            deployed=site.deployed,
+            fingerprint=greeting.fingerprint,
+            floor_status=greeting.floor_status,
+            mask_key=mask_key,
+            identity=identity,
+            signature=signature,
+            consent=greeting.consent,
+            colluding=greeting.colluding,
+        )
+        buffers = {"versions": pack(installed_versions()), "member": pack(member), "introduction": introduction}
+        size = sum(map(len, buffers.values()))
+        self._send(to_content(buffers), _GREETING_SERIAL, [Payload("gather", greeting.release, None, size)])
 
     def send_exchanges(self, asks: list[Ask], journal: Journal, turn: Turn) -> None:
-        """Send a buffer for each route, and note in the journal where the answers will be."""
+        """Send the payloads of these exchanges, in one buffer for each route.
+
+        The journal gets an entry for each, which says where its answer will be in the next message.
+
+        Raises
+        ------
+        RunFailed
+            If the round leaves out some sites, or a payload's kind may not take its route.
+        BadInput
+            If the policy refuses an exchange, or the message passes `max-message-mb`.
+        """
         if turn.absent:  # two totals that differ by some sites would give those sites' terms away
             raise RunFailed("It was asked for an exchange that leaves out some of the sites.")
-        vectors = {"sum": Vector(masked_sites=turn.hello.sites * self._site.masked)}
+        vectors = {"sum": Vector(masked_sites=turn.hello.sites if self._site.masked else 0)}
         vectors |= {route: Vector(exact=False) for route in _BY_NEIGHBOURS}
         gathered: list[object] = []
-        plan, sent, buffers = None, [], {}
+        sent: list[Payload] = []
+        buffers: Parts = {}
+        plan, terms = None, b""
         for ask in asks:
-            route, release, payload = ask.route, ask.release, self._allowed(ask, turn)
-            name = f"{turn.stamp}-{route}" + (f"-site{turn.index}" if route in _BY_NEIGHBOURS else "")
-            entry = journal.entries[ask.place] = {"tag": release.tag, "buffer": name, "route": route}
+            route, release, released = ask.route, ask.release, self._release(ask, turn)
+            payload = released.payload
+            terms += released.terms
+            entry: dict[str, Any] = {"tag": release.tag, "buffer": _answer_name(route, turn), "route": route}
+            journal.entries[ask.place] = entry
             if route == "fedavg":  # asking for it sends nothing yet
                 plan = payload.plan | {"length": len(payload.start())}
             elif route == "secret":
-                sealed = np.frombuffer(self._keyring.draw_secret(turn), np.uint8) if self._has_keys else payload
+                sealed = self._sealed_secret(turn) if self._site.has_keys else payload
                 buffers[route] = pack(sealed)
-                sent.append((route, release, sealed, len(sealed)))
+                sent.append(Payload(route, release, sealed, len(sealed)))
             elif route == "gather":
                 entry["slot"] = len(gathered)
                 gathered.append(payload)
                 listed = Release(f"nothing for {release.tag}", "status") if payload is None else release
-                sent.append((route, listed, payload, len(pack(payload))))
+                sent.append(Payload(route, listed, payload, len(pack(payload))))
             else:
-                before = len(vector := vectors[route])
+                vector = vectors[route]
+                words_before = len(vector)
                 entry["layout"] = vector.add(release.tag, payload, release.bound)
-                sent.append((route, release, payload, 8 * (len(vector) - before)))
-        buffers |= {"gather": pack((self._site.name, gathered))} if gathered else {}
-        terms = self._privacy.terms if self._private else b""
+                size = _BYTES_PER_WORD * (len(vector) - words_before)
+                sent.append(Payload(route, release, payload, size, self._is_masked(route)))
+        if gathered:
+            buffers["gather"] = pack((self._site.name, gathered))
         for route in vectors.keys() & {ask.route for ask in asks}:
+            vector = vectors[route]
             buffers[route] = pack(
-                self._keyring.mask(vectors[route], turn, terms) if self._masks(route) else vectors[route].values()
+                self._keyring.mask(vector, turn, terms) if self._is_masked(route) else vector.values()
             )
-        outline = [(ask.place, ask.route, ask.release.tag, journal.entries[ask.place].get("layout")) for ask in asks]
-        signature = hashlib.sha256(json.dumps([outline, plan]).encode()).hexdigest()
-        request = Request(signature, tuple(dict.fromkeys(ask.release.tag for ask in asks)), plan)
-        self._send(to_content(buffers | {"request": pack(request)}), turn.serial, sent)
+        buffers["request"] = pack(_request_for(asks, journal, plan))
+        self._send(to_content(buffers), turn.serial, sent)
 
     def send_weights(self, ask: Ask, weights: Weights, loss: float, turn: Turn) -> None:
-        """Send this site's part of a FedAvg round."""
-        training = self._allowed(ask, turn)
-        rows, needed = training.rows, sample_size(training.plan["fraction"], turn.hello.sites, self._site.masked)
-        if (among := len(turn.participants)) < needed:  # beside a whole round, it would give the others' weights away
+        """Send this site's weights and loss for a FedAvg round.
+
+        Raises
+        ------
+        RunFailed
+            If the round has fewer sites than the settings ask for. Beside a whole round, its average would give the
+            other sites' weights away.
+        """
+        training: Training = self._release(ask, turn).payload
+        masked, among = self._site.masked, len(turn.participants)
+        needed = sample_size(training.plan["fraction"], turn.hello.sites, masked)
+        if among < needed:
             raise RunFailed(
                 f"It was asked for a FedAvg round among {among} sites, and the run's settings need {needed}."
             )
-        values: AnyArray = weights
-        metrics = MetricRecord({"num-examples": int(rows), "loss": float(loss)})
-        if self._site.masked:
-            weighted_update(vector := Vector(masked_sites=len(turn.participants)), weights, rows, loss)
+        values: AnyArray
+        if masked:
+            vector = Vector(masked_sites=among)
+            weighted_update(vector, weights, training.rows, loss)
             values, metrics = self._keyring.mask(vector, turn), MetricRecord()
+        else:
+            values, metrics = weights, MetricRecord({"num-examples": int(training.rows), "loss": float(loss)})
         content = RecordDict({"arrays": ArrayRecord({"weights": Array(values)}), "metrics": metrics})
-        self._send(content, turn.serial, [("fedavg", ask.release, weights, values.nbytes)])
+        self._send(content, turn.serial, [Payload("fedavg", ask.release, weights, values.nbytes, masked)])
 
     def send_results(self, results: object, rows_left_out: dict[str, int], turn: Turn) -> None:
         """Say that the job is done. Every site holds the same results, so only the first sends them."""
-        buffers = {"results": pack(results)} if turn.index == 0 else {}
-        sent = [("result", _RESULTS if buffers else _FINISHED, None, len(buffers.get("results", b"")))]
-        if not self.withheld(turn):
+        buffers: Parts = {}
+        if turn.index == 0:
+            buffers["results"] = pack(results)
+            sent = [Payload("result", _RESULTS, None, len(buffers["results"]))]
+        else:
+            sent = [Payload("result", _FINISHED, None, 0)]
+        if not self._run.withheld(turn):
             buffers["rows-left-out"] = pack(rows_left_out)
-            sent.append(("result", _ROWS_LEFT_OUT, None, len(buffers["rows-left-out"])))
-        request = Request("done", ("results",), done=True)
-        self._send(to_content(buffers | {"request": pack(request)}), turn.serial, sent)
-
-    def withheld(self, turn: Turn) -> str:
-        """Why this site's own figures stay here, or empty. The server can withhold a site, but never show one."""
-        if self._private:
-            return "policy"
-        return self.standing if self.standing in ("policy", "few") else "" if turn.shown else COVER
-
-    def forget_keys(self) -> None:
-        """Delete the masking keys of a session that has failed."""
-        self._keyring.forget(self._hello)
+            sent.append(Payload("result", _ROWS_LEFT_OUT, None, len(buffers["rows-left-out"])))
+        buffers["request"] = pack(Request("done", ("results",), done=True))
+        self._send(to_content(buffers), turn.serial, sent)
 
     def send_closed(self) -> None:
-        """Answer the news that the session is over, with nothing."""
+        """Answer the news that the session is over, with an empty reply."""
         self._send(RecordDict(), 0, [])
 
-    def note(self, line: str) -> None:
-        """Write a line in the ledger."""
-        ledger.note(self._site.ledger, self._hello.run, [line])
-
-    def _asked(self, parts: dict[str, bytes]) -> str:
-        site, hello, model = self._site, self._hello, hashlib.sha256(parts.get("model", b"")).hexdigest()
-        return digest_of([site.job.name, site.settings.as_config(), hello.sites, hello.names, model])
-
-    def _allowed(self, ask: Ask, turn: Turn) -> Any:
-        """The payload, as far as its kind and the site's policy let it leave."""
+    def _release(self, ask: Ask, turn: Turn) -> Released:
+        """Have the run compute a payload, if its kind and the site's policy let it leave by its route."""
         policy, release = self._site.policy, ask.release
-        if release.kind not in (_GATHERED_KINDS if ask.route in ("gather", "secret") else _COMBINED_KINDS):
+        kinds = _GATHERED_KINDS if ask.route in ("gather", "secret") else _COMBINED_KINDS
+        if release.kind not in kinds:
             raise RunFailed(
                 f"Its method declared {release.tag!r} as {release.kind}, which `site.{ask.route}` may not send."
             )
         with self._site.naming():
             policy.admit_sum(len(turn.participants))
-            if policy.require_masking and ask.route in _BY_NEIGHBOURS:
-                raise refusal("require-masking", "consensus and diffusion cannot be masked")
-            if self._private:
-                term, line = self._privacy.release(ask, turn, self._keyring.roster(turn) if self._has_keys else ())
-                self.note(f"round {turn.serial}: {line}")
-                return term
-        if release.kind == "own figures" and (ask.withheld or self.withheld(turn)):
-            return None
-        with aside() if release.kind == "moments" else nullcontext():  # counting reads the table, which may be shared
-            return evaluated(ask.payload)
+            if ask.route in _BY_NEIGHBOURS:
+                policy.admit_unmasked_route()
+        return self._run.release(ask, turn, lambda: self._peers(turn))
 
-    def _masks(self, route: str) -> bool:
-        return self._site.masked and route in ("sum", "fedavg")
+    def _peers(self, turn: Turn) -> tuple[Peer, ...]:
+        return self._keyring.peers(turn) if self._site.has_keys else ()
 
-    def _send(self, content: RecordDict, serial: int, sent: Sequence[tuple[str, Release, Any, int]]) -> None:
-        """`sent` has the route, the declaration, the payload and the size of each thing in the content."""
+    def _sealed_secret(self, turn: Turn) -> AnyArray:
+        return np.frombuffer(self._keyring.draw_secret(turn), np.uint8)
+
+    def _is_masked(self, route: str) -> bool:
+        return self._site.masked and route == "sum"
+
+    def _digest_of_request(self) -> str:
+        site, hello = self._site, self._hello
+        model = _sha256(self._parts.get("model", b""))
+        return digest_of([site.job.name, site.settings.as_config(), hello.sites, hello.names, model])
+
+    def _send(self, content: RecordDict, serial: int, sent: Sequence[Payload]) -> None:
+        """Make the reply. `sent` accounts for all that the content holds, and is in the ledger before it leaves."""
         if content and not self._approved:
             raise RunFailed("It was about to answer a run that it has not approved.")
-        size = sum(size for route, *_, size in sent if route != "result")
-        if size > (limit := self._site.settings.max_message_mb) * 1e6:
-            raise BadInput(f"A message of {size / 1e6:.3g} MB passes 'max-message-mb', {limit:g}. Raise that limit.")
-        lines = [ledger.sent(serial, *each, masked=self._masks(each[0])) for each in sent]
-        ledger.note(self._site.ledger, self._hello.run, lines)
+        megabytes = sum(payload.size for payload in sent if payload.route != "result") / 1e6
+        limit = self._site.settings.max_message_mb
+        if megabytes > limit:
+            raise BadInput(f"A message of {megabytes:.3g} MB passes 'max-message-mb', {limit:g}. Raise that limit.")
+        self._site.ledger.note_sent(serial, sent)
         self.reply = Message(content, reply_to=self._message)
 
 
 def error_reply(message: Message, error: Exception, deployed: bool) -> Message:
-    """Any message but our own might quote a cell, so a deployed site keeps it in its ledger."""
+    """Build the reply that reports an error.
+
+    A deployed site says only what Hedgerow has written for the coordinator to read. Any other text might quote a cell
+    or a path, and stays in the site's ledger.
+    """
     if isinstance(error, AwaitingApproval):
         return Message(Error(AWAITING_APPROVAL, "It is waiting for approval."), reply_to=message)
-    if isinstance(error, BadInput | RunFailed):
-        reason = error.public if deployed and isinstance(error, BadInput) else str(error)
-    elif isinstance(error, OSError) and error.strerror:
-        reason = f"{error.strerror}." if deployed else f"{error}."
+    if isinstance(error, Rejected):
+        code = REJECTED
+    elif isinstance(error, BadInput):
+        code = BAD_INPUT
     else:
-        reason = f"{type(error).__name__}: {'its ledger has the details.' if deployed else error}"
-    code = REJECTED if isinstance(error, Rejected) else BAD_INPUT if isinstance(error, BadInput) else RUN_FAILED
-    return Message(Error(code, reason), reply_to=message)
+        code = RUN_FAILED
+    return Message(Error(code, _public_reason(error) if deployed else _whole_reason(error)), reply_to=message)
 
 
 def empty_reply(message: Message) -> Message:
-    """It says only that the site is there."""
+    """Build a reply that says only that the site is there."""
     return Message(RecordDict(), reply_to=message)
 
 
 def crash_reply(message: Message) -> Message:
-    """For a site's SuperNode to send when the process that had the message has ended without a reply."""
+    """Build the reply that a site's SuperNode sends when the process that had the message has ended without one."""
     return Message(Error(WORKER_DIED, "the process that was answering has died"), reply_to=message)
 
 
-def note_refusal(path: Path, run: str, error: Exception) -> None:
-    """Write in a site's ledger why it refused a run whose messages it did not even read."""
-    ledger.note(path, run, [f"stopped: {error}"])
+def _public_reason(error: Exception) -> str:
+    if isinstance(error, BadInput):
+        return error.public
+    if isinstance(error, RunFailed):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}."
+    return f"{type(error).__name__}: its ledger has the details."
+
+
+def _whole_reason(error: Exception) -> str:
+    if isinstance(error, BadInput | RunFailed):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error}."
+    return f"{type(error).__name__}: {error}"
+
+
+def _answer_name(route: str, turn: Turn) -> str:
+    """Name the buffer that will hold a route's answer. Only among neighbours does each site get one of its own."""
+    name = f"{turn.stamp}-{route}"
+    return f"{name}-site{turn.index}" if route in _BY_NEIGHBOURS else name
+
+
+def _request_for(asks: list[Ask], journal: Journal, plan: dict[str, float] | None) -> Request:
+    """Describe the exchanges, so that the coordinator can tell whether all sites have asked for the same."""
+    outline = [(ask.place, ask.route, ask.release.tag, journal.entries[ask.place].get("layout")) for ask in asks]
+    tags = tuple(dict.fromkeys(ask.release.tag for ask in asks))
+    return Request(_sha256(json.dumps([outline, plan]).encode()), tags, plan)
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

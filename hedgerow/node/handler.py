@@ -1,187 +1,156 @@
-"""What a site does with one message: admit the run, replay its job, and hand what follows to the gate."""
+"""What a site does with one message: it admits the run, replays its job, and hands what follows to the gate.
+
+The coordinator sends four kinds of message, and `MessageHandler` has a method for each. The handler knows neither
+whether the site is deployed or simulated, which `LocalSite` hides, nor whether the run is ordinary or private, which
+`choose_run` settles once.
+"""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import cast
 
-from hedgerow.data.coded import CodedTable
-from hedgerow.data.criteria import included
 from hedgerow.errors import RunFailed, listing
-from hedgerow.exchange.protocol import Turn
+from hedgerow.exchange.protocol import Hello, Turn
 from hedgerow.exchange.replay import Ask, Journal, ReplayedSite, Suspended
 from hedgerow.exchange.site import Site, Training, Weights
-from hedgerow.exchange.withholding import FloorStatus
 from hedgerow.formatting import counted
-from hedgerow.jobs.adapting import adapt_after_training
-from hedgerow.jobs.job import Inputs
-from hedgerow.jobs.own_figures import floor_status_of_table
 from hedgerow.jobs.results import JobResult
-from hedgerow.models.base import learner_of
-from hedgerow.models.model import Model
-from hedgerow.node.approvals import Approvals
-from hedgerow.node.checkpoints import CheckpointStore
-from hedgerow.node.columns import refuse_model, refuse_row_as_header
-from hedgerow.node.deployed import DeployedSite
+from hedgerow.messages import Parts
 from hedgerow.node.gate import Gate
-from hedgerow.node.labels import write_labels
+from hedgerow.node.ledger import Event
 from hedgerow.node.local import LocalSite
-from hedgerow.node.own_report import REPORT, keep_own_terms, write_report
-from hedgerow.run_folder import write_model
-from hedgerow.run_folder.adaptations import SiteAdaptation, write_adaptation
-from hedgerow.run_folder.ownership import LABELS
+from hedgerow.node.ordinary import OrdinaryRun
+from hedgerow.node.private import PrivateRun
+from hedgerow.node.run import SiteRun
 from hedgerow.storage.records import unpack
 
+_MOST_TARGETS_LISTED = 20  # in the ledger's line, which the next line's settings complete
 
-@dataclass
+
+def choose_run(site: LocalSite, hello: Hello, parts: Parts) -> SiteRun:
+    """Choose between an ordinary and a differentially private run. No other code of a site asks which it is."""
+    if site.settings.epsilon is None:
+        return OrdinaryRun(site, hello, parts)
+    return PrivateRun(site, hello, parts)
+
+
 class MessageHandler:
-    """`parts` are the message's buffers. Nothing here outlives it: a deployed site is a new process each time."""
+    """Answers one message. Each public method ends with the reply in `gate.reply`, or raises.
 
-    site: LocalSite
-    store: CheckpointStore
-    gate: Gate
-    parts: dict[str, bytes]
+    Nothing here outlives the message, because a deployed site is a new process for each one. What a later message
+    needs is in the site's `store`.
 
-    @property
-    def _private(self) -> bool:
-        return self.site.settings.epsilon is not None
+    Parameters
+    ----------
+    run
+        The run that the message belongs to, with the site and the message's buffers.
+    gate
+        Builds the reply.
+    """
 
-    @cached_property
-    def turn(self) -> Turn:
-        return cast(Turn, unpack(self.parts["turn"]))
-
-    @cached_property
-    def inputs(self) -> Inputs:
-        """What the job reads, if the site's policy admits the run. A job's model comes with every message."""
-        learner_of(self.site.settings.method)
-        model: Model | None = unpack(self.parts["model"]) if self.site.job.needs_model else None
-        with self.site.naming():
-            table = self.site.table([column.name for column in model.schema.categorical] if model else ())
-            if self.site.config is not None and "hello" in self.parts and not self._private:
-                refuse_row_as_header(table)  # before a refusal names a column
-            self.gate.admit(table, model)  # before a criterion can fail on a column that the policy forbids
-            table = included(table)
-            if table.settings.where and not self._private:  # where a refusal would count the rows for free
-                self.gate.admit(table, model)
-        return Inputs(
-            table,
-            model,
-            lambda: {name: unpack(row.tobytes()) for name, row in unpack(self.parts["introductions"]).items()},
-            self.site.policy.limits,
-            lambda rows: self.gate.admit(rows, model),
-        )
+    def __init__(self, run: SiteRun, gate: Gate) -> None:
+        self._run, self._gate = run, gate
+        self._site, self._parts = run.site, run.parts
 
     def greet(self) -> None:
-        """Answer the first message of a session."""
-        site, settings = self.site, self.site.settings
-        sites = unpack(self.parts["hello"]).sites
-        method = f" with {settings.method}" * (site.job.name != "describe")
-        targets = f", for {listing(settings.label_columns, most=20)}" * bool(settings.label_columns)
-        self.gate.note(f"asked to {site.job.name}{method} at {counted(sites, 'site')}{targets}")
-        self.gate.note(f"settings: {json.dumps(settings.as_config(), ensure_ascii=False)}")
-        self.store.forget_earlier_keys()
-        inputs = self.inputs
-        if isinstance(inputs.table, CodedTable):
-            for line in inputs.table.notes():
-                self.gate.note(f"kept here: {line}")
-            self.gate.send_greeting(self.parts, None, "")
-            return
-        with site.naming():
-            if inputs.model is not None and site.config is not None:
-                refuse_model(inputs.table, inputs.model, site.identifiers(inputs.table))
-            introduction = site.job.introduce(inputs, site.identifiers)
-        self.gate.standing = self._floor_status()
-        self.gate.send_greeting(self.parts, introduction, site.fingerprint(self.inputs.table))
-
-    def close(self) -> None:
-        """Learn that the session is over. If the message says `final`, the run will never be resumed."""
-        self.gate.forget_keys()
-        if not self.store.finished:
-            self.gate.note("closed: the run ended unfinished, and its masking keys are deleted")
-        if isinstance(self.site, DeployedSite) and ("final" in self.parts or not self.site.resumable):
-            self.store.discard()
-            Approvals(self.site.config.work).end(unpack(self.parts["hello"]).run)
-        self.gate.send_closed()
+        """Answer the first message of a session with who the site is and what it holds."""
+        self._note_request()
+        self._site.store.forget_earlier_keys()
+        self._gate.send_greeting(self._run.greet())
 
     def advance(self) -> None:
-        """Take the last exchange's answers, and run on to the next one or to the end."""
-        turn, journal = self.turn, self.store.journal(self.turn)
-        self.gate.hold_to_greeting(self.parts, turn)
-        journal.file(self.gate.opened(self.parts, turn))
-        if "members" in self.parts:
-            with self.site.naming():
-                self.gate.accept_keys(unpack(self.parts["members"]), turn)
+        """Take the answers to the last reply, and run the job on to its next exchanges or to its end."""
+        turn, gate = self._turn, self._gate
+        journal = self._site.store.journal(turn)
+        gate.hold_to_greeting(turn)
+        journal.file(gate.answers(turn))
+        if "members" in self._parts:  # the first round after the greeting
+            with self._site.naming():
+                gate.accept_keys(unpack(self._parts["members"]), turn)
         asks, result = self._replay(journal)
-        if not asks:
-            return self._finish(result, journal)
-        asks = [ask for ask in asks if ask.route != "fedavg"] or asks[:1]  # FedAvg waits until nothing else is asked
-        self.gate.send_exchanges(asks, journal, turn)
-        if isinstance(self.site, DeployedSite):
-            keep_own_terms(self.site, asks)
-        return self.store.keep(journal, turn, turn.checkpoint or asks[0].route == "fedavg")
+        if asks:
+            self._ask(asks, journal)
+        else:
+            self._finish(result, journal)
 
     def train(self, weights: Weights | None, number: int, proximal_mu: float) -> None:
-        """One round of the FedAvg that the job awaits, from its seeded weights if none came. The journal stays."""
-        self.gate.hold_to_greeting(self.parts, self.turn)
-        asks = self._replay(self.store.journal(self.turn))[0]
+        """Do one round of the FedAvg that the job awaits. The journal stays as it is.
+
+        Parameters
+        ----------
+        weights
+            The average of the round before. In the first round there is none, and the site makes the seeded weights.
+        number
+            The round's number, from 1.
+        proximal_mu
+            The weight of FedProx's pull towards that average, or 0.
+
+        Raises
+        ------
+        RunFailed
+            If the job awaits no FedAvg.
+        """
+        self._gate.hold_to_greeting(self._turn)
+        asks, _ = self._replay(self._site.store.journal(self._turn))
         if not asks or asks[0].route != "fedavg":
             raise RunFailed("It was told to train, but its method does not await FedAvg.")
         training: Training = asks[0].payload
-        trained = training.train(training.start() if weights is None else weights, number, proximal_mu)
-        self.gate.send_weights(asks[0], *trained, self.turn)
+        start = training.start() if weights is None else weights
+        trained, loss = training.train(start, number, proximal_mu)
+        self._gate.send_weights(asks[0], trained, loss, self._turn)
 
-    def _floor_status(self) -> FloorStatus:
-        site, table, model = self.site, self.inputs.table, self.inputs.model
-        if self._private or not site.policy.show_own_figures:
-            return "policy"
-        if "standing" not in site.memo:
-            site.memo["standing"] = floor_status_of_table(table, model.schema if model else None, site.floor)
-        return cast(FloorStatus, site.memo["standing"])
+    def close(self) -> None:
+        """Learn that the session is over. If the message says `final`, the run will never be resumed."""
+        self._gate.forget_keys()
+        if not self._site.store.finished:
+            self._site.ledger.note(Event.CLOSED, "the run ended unfinished, and its masking keys are deleted")
+        self._site.end_session(final="final" in self._parts)
+        self._gate.send_closed()
+
+    @cached_property
+    def _turn(self) -> Turn:
+        return cast(Turn, unpack(self._parts["turn"]))
+
+    def _note_request(self) -> None:
+        job, settings, ledger = self._site.job, self._site.settings, self._site.ledger
+        request = job.name
+        if job.uses_method:
+            request += f" with {settings.method}"
+        request += f" at {counted(self._run.hello.sites, 'site')}"
+        if settings.label_columns:
+            request += f", for {listing(settings.label_columns, most=_MOST_TARGETS_LISTED)}"
+        ledger.note(Event.ASKED, request)
+        ledger.note(Event.SETTINGS, json.dumps(settings.as_config(), ensure_ascii=False))
 
     def _replay(self, journal: Journal) -> tuple[list[Ask], JobResult | None]:
-        local, turn = self.site, self.turn
-        if local.config is not None and not self._private and local.fingerprint(self.inputs.table) != turn.fingerprint:
-            raise RunFailed("Its data file changed during the run.")
-        self.gate.standing = self._floor_status()
-        plain = Site(
-            local.name, turn.index, turn.hello.sites, local.masked, local.memo, local.floor, self.gate.withheld(turn)
+        """Run the job from its first line. Returns the exchanges that it awaits or, with none, its result."""
+        site, turn = self._site, self._turn
+        self._run.admit_round(turn)
+        view = Site(
+            site.name, turn.index, turn.hello.sites, site.masked, site.memo, site.floor, self._run.withheld(turn)
         )
-        site = ReplayedSite(plain, journal, local.shared.begin(turn.stamp), exact=local.settings.sum == "tree")
+        replayed = ReplayedSite(view, journal, site.shared.begin(turn.stamp), exact=site.settings.sum == "tree")
         with suppress(Suspended):
-            return [], local.job.run(site, self.inputs)
-        return site.asks, None
+            return [], self._run.work(replayed)
+        return replayed.asks, None
+
+    def _ask(self, asks: list[Ask], journal: Journal) -> None:
+        """Send the exchanges that the job awaits. FedAvg takes many rounds, so it waits until nothing else is asked."""
+        turn = self._turn
+        quick = [ask for ask in asks if ask.route != "fedavg"]
+        sent = quick or asks[:1]
+        self._gate.send_exchanges(sent, journal, turn)
+        self._site.keep_for_report(sent)
+        self._site.store.keep(journal, turn, checkpoint=turn.checkpoint or not quick)
 
     def _finish(self, result: JobResult | None, journal: Journal) -> None:
-        site, table = self.site, self.inputs.table
-        if result is not None and result.model is not None and site.results is not None:
-            with self._at_home():
-                self._keep(result.model, site.results)
-        self.gate.send_results((result, journal.traces), table.rows_left_out if site.owns_file else {}, self.turn)
-        if result is not None and isinstance(site, DeployedSite):
-            with self._at_home():
-                write_report(site, table, result, self.turn.hello.names, bool(self.gate.withheld(self.turn)))
-            self.gate.note(f"finished: its report is {(site.results / REPORT).relative_to(site.config.work.parent)}")
-        self.store.finish()
-
-    @contextmanager
-    def _at_home(self) -> Iterator[None]:
-        """In a private run, work on the rows that fails must not show in the reply."""
-        try:
-            yield
-        except Exception as error:
-            if not self._private or self.site.config is None:
-                raise
-            self.gate.note(f"kept here: its own files of this run could not all be written: {error}")
-
-    def _keep(self, joint: Model, folder: Path) -> None:
-        """Write what stays at the site. The adaptation is made outside the job, so it is in no journal and no reply."""
-        site, table = self.site, self.inputs.table
-        if site.config is not None:
-            write_model(joint, folder)
-        if (adaptation := adapt_after_training(joint, table, self.turn.hello.sites)) is not None:
-            reading = site.config.reading if site.config is not None else {}
-            write_adaptation(SiteAdaptation(site.name, joint.model_id, adaptation, reading), folder)
-        write_labels(joint.adapted(adaptation), table, folder / LABELS)
+        """Send the result, and write what stays at the site."""
+        site, run, turn = self._site, self._run, self._turn
+        if result is not None and result.model is not None:
+            site.keep_model(run, result.model)
+        rows_left_out = run.inputs.table.rows_left_out if site.owns_file else {}
+        self._gate.send_results((result, journal.traces), rows_left_out, turn)
+        if result is not None:
+            site.write_report(run, result, withheld=bool(run.withheld(turn)))
+        site.store.finish()

@@ -1,16 +1,22 @@
-"""What a site allows. It is checked on every message, before anything is computed."""
+"""What a site allows: every rule of the `[policy]` in its `site.toml`.
+
+The rules are checked on every message, before anything is computed. `ordinary.py` and `private.py` say which of them
+apply to their kind of run, and in what order. Each `admit_` method returns nothing, or raises a `refusal`.
+"""
 
 from collections.abc import Iterable
 from typing import Self
 
 from pydantic import Field, model_validator
 
+from hedgerow.data.cells import name_key
+from hedgerow.data.criteria import side_columns
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.jobs.schema.limits import Limits
-from hedgerow.settings.common import Keys, Settings, Texts
+from hedgerow.models.model import Model
+from hedgerow.settings.common import DEFAULT_FLOOR, Keys, Settings, Texts
 
-SAFE_FLOOR = 3
 # Beyond this, the noise on a count is under one row, so a private run would show what the floor hides.
 LARGEST_UNBUDGETED_EPSILON = 10
 
@@ -49,46 +55,55 @@ class Policy(Keys):
     @property
     def floor(self) -> int:
         """The lowest floor that a run may have, in rows of the whole network."""
-        return self.min_category_count or SAFE_FLOOR
+        return self.min_category_count or DEFAULT_FLOOR
 
     @property
     def limits(self) -> Limits:
         """The rules that a job applies. Only a floor that the site has set itself applies to its own rows too."""
         return Limits(self.min_category_count or 1, self.max_levels, self.max_features_per_row, self.min_sites)
 
-    def admit(self, table: Table, sites: int, masked: bool, names_categories: bool) -> None:
-        """Refuse a run that breaks a rule."""
-        self.admit_settings(table.settings, sites, masked, names_categories)
-        if self.min_rows > max(len(table), 1):  # `--where` may leave a site no row
-            raise refusal("min-rows", f"it takes part only with at least {self.min_rows} rows")
-
-    def admit_settings(self, settings: Settings, sites: int, masked: bool, names_categories: bool) -> None:
-        """The rules that can be judged without the site's table, and whose refusal therefore tells nothing of it."""
-        if self.require_differential_privacy and settings.epsilon is None:
+    def admit_exact_totals(self) -> None:
+        """Refuse a run without noise, if the site takes part only in private ones."""
+        if self.require_differential_privacy:
             raise refusal("require-differential-privacy", "it takes part only in train or describe with --epsilon")
+
+    def admit_network(self, settings: Settings, sites: int, masked: bool) -> None:
+        """Refuse a run with too few sites, or one that would send anything unmasked where the site requires masks."""
         self.admit_sum(sites)
         if self.require_masking and settings.uses_neighbours:
             raise refusal("require-masking", "consensus and diffusion cannot be masked. Use a solver with exact sums")
         if self.require_masking and not masked:
             raise refusal("require-masking", "this run is not masked. Set masking=true, with two sites or more")
-        self._admit_floor(settings, names_categories)
+
+    def admit_floor(self, settings: Settings, names_categories: bool) -> None:
+        """Refuse every setting that would let an exact figure of fewer rows than the floor leave.
+
+        `names_categories` says whether the job names the values that it finds. One that brings a model does not.
+        """
+        if self.floor == 1:
+            return
+        if settings.min_category_count < self.floor:
+            raise refusal("min-category-count", f"set min-category-count={self.floor} or more")
+        if settings.keep_rare_classes and names_categories:
+            raise refusal("min-category-count", "keep-rare-classes would name classes that fewer rows hold")
+
+    def admit_epsilon(self, epsilon: float) -> None:
+        """Refuse so little noise that it would undo the floor, unless the site has set a budget of its own."""
+        most = LARGEST_UNBUDGETED_EPSILON
+        if self.floor > 1 and self.epsilon_budget is None and epsilon > most:
+            raise refusal("epsilon-budget", f"it has set none, and so takes an --epsilon of at most {most}")
+
+    def admit_subsets(self, settings: Settings) -> None:
+        """Refuse the options that add up only some of the sites or rows, unless the site allows them."""
         if settings.leave_site_out and not self.allow_leave_site_out:
             raise refusal("allow-leave-site-out", "it does not allow --leave-site-out")
         if settings.where and not self.allow_where:
             raise refusal("allow-where", "it does not allow --where")
 
-    def _admit_floor(self, settings: Settings, names_categories: bool) -> None:
-        """Refuse every setting that would let a figure of fewer rows than the floor leave."""
-        if self.floor == 1:
-            return
-        if settings.epsilon is None:
-            if settings.min_category_count < self.floor:
-                raise refusal("min-category-count", f"set min-category-count={self.floor} or more")
-            if settings.keep_rare_classes and names_categories:
-                raise refusal("min-category-count", "keep-rare-classes would name classes that fewer rows hold")
-        elif self.epsilon_budget is None and settings.epsilon > LARGEST_UNBUDGETED_EPSILON:
-            most = LARGEST_UNBUDGETED_EPSILON
-            raise refusal("epsilon-budget", f"it has set none, and so takes an --epsilon of at most {most}")
+    def admit_rows(self, table: Table) -> None:
+        """Refuse a table with too few rows."""
+        if self.min_rows > max(len(table), 1):  # `--where` may leave a site no row
+            raise refusal("min-rows", f"it takes part only with at least {self.min_rows} rows")
 
     def admit_method(self, method: str) -> None:
         """Refuse a method that is not listed."""
@@ -98,7 +113,9 @@ class Policy(Keys):
     def admit_labels(self, table: Table, targets: Iterable[str]) -> None:
         """Refuse a target with a few labels, which the site's scores would give away. With none, there is no risk."""
         least = max(self.min_labelled_rows, table.settings.min_labelled_rows)
-        for name in targets if least > 1 else ():
+        if least == 1:
+            return
+        for name in targets:
             if name in table and 0 < table[name].count() < least:
                 raise refusal("min-labelled-rows", f"it takes part only with at least {least} labels in {name!r}")
 
@@ -106,6 +123,11 @@ class Policy(Keys):
         """Refuse a sum, or a FedAvg round, among too few sites."""
         if sites < self.min_sites:
             raise refusal("min-sites", f"it needs {self.min_sites} sites in every sum, and this run has {sites}")
+
+    def admit_unmasked_route(self) -> None:
+        """Refuse an exchange among neighbours, which cannot be masked, if the site requires masks."""
+        if self.require_masking:
+            raise refusal("require-masking", "consensus and diffusion cannot be masked")
 
 
 # The rules of `site create --trusting`. A simulated site has them too, since its rows are the user's own.
@@ -121,4 +143,13 @@ TRUSTING_RULES = {
 
 
 def refusal(rule: str, reason: str, private: str = "") -> BadInput:
+    """Make the error by which a rule refuses a run. A deployed site keeps its `private` continuation at home."""
     return BadInput(f"Its policy rule {rule!r} refuses the run: {reason}.", private)
+
+
+def columns_read_by(table: Table, model: Model | None) -> list[str]:
+    """List the keys of the columns that a run reads besides its features. A model reads its own, even if ignored."""
+    names = [*table.settings.label_columns, *table.deviation_columns.values(), *side_columns(table)]
+    if model is not None:
+        names += [*model.schema.columns, *(name for target in model.schema.targets for name in target.columns)]
+    return list(dict.fromkeys(map(name_key, names)))

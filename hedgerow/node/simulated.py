@@ -1,31 +1,38 @@
-"""Simulated sites. They take their files from the run config, and those in one process share what they can."""
+"""Simulated sites, which take their files from the run config. Those in one process share what they can."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from hedgerow.data import demo
 from hedgerow.data.cells import name_key
-from hedgerow.data.coded import load_coded
+from hedgerow.data.coded import CodedTable, load_coded
 from hedgerow.data.harmonise import SiteReading
 from hedgerow.data.rows import groups_of, require_columns
 from hedgerow.data.splits import deal, hide_labels, split_by_column
 from hedgerow.data.table import Covariances, Source, Table, load_table
 from hedgerow.disclosure.identifiers import Identifiers, find_identifiers
 from hedgerow.errors import BadInput
-from hedgerow.exchange.protocol import wrong_node_count
-from hedgerow.exchange.replay import SharedResults
+from hedgerow.exchange.protocol import Hello, Member, Turn, wrong_node_count
+from hedgerow.exchange.replay import Ask, SharedResults
 from hedgerow.jobs import job_for
 from hedgerow.jobs.job import Job
 from hedgerow.jobs.patients import grouped, repeated_identifier
 from hedgerow.jobs.private.reading import columns_read
-from hedgerow.node.local import LocalSite
-from hedgerow.node.policy import TRUSTING_RULES, Policy
+from hedgerow.jobs.results import JobResult
+from hedgerow.models.model import Model
+from hedgerow.node.budget import SessionAccount
+from hedgerow.node.checkpoints import StateStore
+from hedgerow.node.ledger import Ledger
+from hedgerow.node.local import LocalSite, text_columns
+from hedgerow.node.policy import TRUSTING_RULES, Policy, refusal
+from hedgerow.node.results import write_adapted
+from hedgerow.node.run import SiteRun
 from hedgerow.outcomes import KINDS
 from hedgerow.run_folder.ownership import CHECKPOINTS, LEDGER, SITES, site_folder, unfinished_folder
 from hedgerow.settings import Launch, Settings, resolve_run
@@ -36,9 +43,22 @@ SIMULATIONS: dict[str, "Simulation"] = {}
 
 @dataclass
 class Simulation:
-    """The settings, parsed files and common results of one run, for as long as the process lives.
+    """What the simulated sites of one run share, for as long as the process lives.
 
-    The embedded engine registers one, with its DataFrames. Under `flwr run`, a process makes its own.
+    The embedded engine registers one in `SIMULATIONS`, with its DataFrames. Under `flwr run`, each process makes one.
+
+    Attributes
+    ----------
+    launch, settings, job
+        What the run asks for.
+    sources
+        The files or DataFrames, by name. There is one for each site, or a single one that is split among them.
+    covariances
+        The covariance of each row's error, by the name of its source.
+    tables
+        The table of each site that has been read so far, by its position.
+    memos, shared
+        What `Site.cached` keeps for each position, and what `Site.shared` keeps for all.
     """
 
     launch: Launch
@@ -46,17 +66,20 @@ class Simulation:
     sources: dict[str, Source]
     job: Job
     covariances: Mapping[str, Covariances] = field(default_factory=dict)
+    tables: dict[int, Table] = field(default_factory=dict)
     memos: dict[int, dict[Hashable, Any]] = field(default_factory=lambda: defaultdict(dict))
     shared: SharedResults = field(default_factory=SharedResults)
-    _tables: dict[int, Table] = field(default_factory=dict)
+    # Sites that are dealt from one file share its columns. Each of these holds those columns, and what was found.
     _fingerprint: tuple[object, str] = (None, "")
-    identifiers: tuple[object, Identifiers] = field(default_factory=lambda: (None, {}))
+    _identifiers: tuple[object, Identifiers] = field(default_factory=lambda: (None, {}))
 
     @classmethod
     def of(cls, key: str, run_config: Mapping[str, Any]) -> "Simulation":
+        """Find the simulation with this key, or make it. A run that names no file gets the demo's table."""
         if key not in SIMULATIONS:
             launch, settings = resolve_run(run_config)
-            if not (sources := name_files(launch.files)):
+            sources = name_files(launch.files)
+            if not sources:
                 sources = {"breast-cancer": demo.demo_table()}
                 settings = settings.model_copy(update={"target": settings.target or (demo.TARGET,)})
             SIMULATIONS[key] = cls(launch, settings, sources, job_for(launch.job, settings))
@@ -77,11 +100,12 @@ class Simulation:
     @property
     def cells_read(self) -> int:
         """The size of the sites' tables, once they have been read."""
-        return sum(len(table) * len(table.columns) for table in self._tables.values())
+        return sum(len(table) * len(table.columns) for table in self.tables.values())
 
     def count_sites(self) -> int:
-        """How many nodes the run needs."""
-        if not (files := len(self.sources)):
+        """Work out how many nodes the run needs."""
+        files = len(self.sources)
+        if not files:
             raise BadInput("Give at least one data file.")
         if files > 1 and self.settings.sites not in (None, files):
             raise BadInput(
@@ -90,78 +114,164 @@ class Simulation:
         return len(self.natural_sites) or self.settings.sites or files
 
     def site_name(self, position: int, count: int) -> str:
-        if natural := self.natural_sites:
-            if len(natural) != count:  # only a site reads the file, so the coordinator could not tell
-                raise wrong_node_count(len(natural), count)
-            return list(natural)[position]
+        """Name a site after its value of `site-column` or its file, or else by its number among `count` sites."""
+        if self.natural_sites:
+            if len(self.natural_sites) != count:  # only a site reads the file, so the coordinator could not tell
+                raise wrong_node_count(len(self.natural_sites), count)
+            return list(self.natural_sites)[position]
         return list(self.sources)[position] if len(self.sources) == count else f"site-{position + 1}"
 
+    def table(self, position: int, count: int, model: Model | None = None) -> Table:
+        """Read a site's own file, or its share of the one file, in the ordinary way."""
+        if position not in self.tables:
+            name, source = self._source(position, count)
+            whole = load_table(
+                source, self.settings, text_columns(model), self.covariances.get(name), SiteReading(name)
+            )
+            self._share_out(whole, position, count, self._by_patient)
+        return self.tables[position]
+
+    def coded_table(self, position: int, count: int) -> CodedTable:
+        """Read a site's own file, or its share of the one file, under the run's codebook."""
+        if position not in self.tables:
+            name, source = self._source(position, count)
+            whole = load_coded(source, self.settings, columns_read(self.settings, self.job.name), SiteReading(name))
+            self._share_out(whole, position, count, in_groups=lambda table: table)
+        return cast(CodedTable, self.tables[position])
+
     def fingerprint(self, table: Table) -> str:
-        if self._fingerprint[0] is not table.columns:  # sites dealt from one file share its columns
+        """Give a table's fingerprint, computed once for all the sites that were dealt from its file."""
+        if self._fingerprint[0] is not table.columns:
             self._fingerprint = table.columns, table.fingerprint()
         return self._fingerprint[1]
 
-    def table(self, position: int, count: int, text: Sequence[str] = ()) -> Table:
-        """A simulated site's table: its own file, or its share of the one file."""
-        if position not in self._tables:
-            name, source = list(self.sources.items())[position if len(self.sources) == count else 0]
-            if self.settings.epsilon is None:
-                whole = load_table(source, self.settings, text, self.covariances.get(name), SiteReading(name))
-            else:
-                whole = load_coded(source, self.settings, columns_read(self.settings, self.job.name), SiteReading(name))
-            if self.natural_sites:
-                self._tables = dict(enumerate(map(_hide_labels(whole).take, self.natural_sites.values())))
-            elif len(self.sources) == count:
-                self._tables[position] = _hide_labels(whole)
-            else:
-                settings, strata = self.settings, _strata(whole)
-                groups = groups_of(self._by_patient(whole))
-                parts = deal(strata, count, settings.split, settings.seed, settings.dirichlet_alpha, groups)
-                self._tables = dict(enumerate(map(_hide_labels(whole).take, parts)))
-        return self._tables[position]
+    def identifiers(self, table: Table, find: Callable[[Table], Identifiers]) -> Identifiers:
+        """Give a table's identifiers, for which `find` searches once for all the sites dealt from its file."""
+        if self._identifiers[0] is not table.columns:
+            self._identifiers = table.columns, find(table)
+        return self._identifiers[1]
+
+    def _source(self, position: int, count: int) -> tuple[str, Source]:
+        return list(self.sources.items())[position if len(self.sources) == count else 0]
+
+    def _share_out(self, whole: Table, position: int, count: int, in_groups: Callable[[Table], Table]) -> None:
+        """Give a file to the site at `position`, or split it among all. The rows of a group are dealt to one site."""
+        settings = self.settings
+        if self.natural_sites:
+            shares = list(self.natural_sites.values())
+        elif len(self.sources) == count:
+            self.tables[position] = _hide_labels(whole)
+            return
+        else:
+            strata, groups = _strata(whole), groups_of(in_groups(whole))
+            shares = deal(strata, count, settings.split, settings.seed, settings.dirichlet_alpha, groups)
+        visible = _hide_labels(whole)
+        self.tables = {place: visible.take(rows) for place, rows in enumerate(shares)}
 
     def _by_patient(self, whole: Table) -> Table:
-        """The file in the groups that the run will take, since the rows of a group must be dealt to one site."""
-        if self.settings.epsilon is not None:
-            return whole
-        self.identifiers = whole.columns, find_identifiers(whole)
-        return grouped(whole, repeated_identifier(whole, self.identifiers[1]))
+        """Put the file's rows in the groups that the run will take, if an identifier repeats."""
+        return grouped(whole, repeated_identifier(whole, self.identifiers(whole, find_identifiers)))
 
 
 class SimulatedSite(LocalSite):
-    """One site of a simulation. Its folders lie in the unfinished run folder, if the run has one."""
+    """One site of a simulation. `LocalSite` describes the steps, many of which only a real site has need of.
 
+    Parameters
+    ----------
+    simulation
+        What the sites share.
+    position
+        This site's place among them.
+    hello
+        What opened the session.
+    out
+        The run folder, if there is one. The site's own files lie in its unfinished folder until the run succeeds.
+    state
+        What Flower keeps for the node between messages.
+    """
+
+    deployed = False
+    knows_its_peers = True
     policy = Policy.model_validate(TRUSTING_RULES)
 
-    def __init__(self, simulation: Simulation, position: int, count: int, out: Path | None) -> None:
-        self._simulation, self._count, self.position = simulation, count, position
+    def __init__(
+        self, simulation: Simulation, position: int, hello: Hello, out: Path | None, state: MutableMapping[str, Any]
+    ) -> None:
+        self._simulation, self._count, self.position = simulation, hello.sites, position
         self.job, self.settings = simulation.job, simulation.settings
-        self.masked = self.settings.masks(False, count)
+        self.masked = self.has_keys = self.settings.masks(deployed=False, sites=hello.sites)
         self.memo, self.shared = simulation.memos[position], simulation.shared
-        self.name, one_file = simulation.site_name(position, count), len(simulation.sources) == 1
+        self.name = simulation.site_name(position, hello.sites)
+        one_file = len(simulation.sources) == 1
         dealt = one_file and not simulation.natural_sites
         self.owner = next(iter(simulation.sources)) if dealt else f"Site {self.name!r}"
-        self.owns_file = not one_file or position == 0  # the first site speaks for a file that was dealt out
+        self.owns_file = not one_file or position == 0  # the first site speaks for a file that was split
+        self._folder = ledger = checkpoints = None
         if out is not None:
-            self.results = site_folder(unfinished_folder(out) / SITES, self.name)
-            self.ledger, self.checkpoints = self.results / LEDGER, unfinished_folder(out) / CHECKPOINTS
+            self._folder = site_folder(unfinished_folder(out) / SITES, self.name)
+            ledger, checkpoints = self._folder / LEDGER, unfinished_folder(out) / CHECKPOINTS
+        self.ledger = Ledger(ledger, hello.run)
+        self.store = StateStore(checkpoints, state)
+        self.account = SessionAccount(state)
 
-    def table(self, text: Sequence[str]) -> Table:
-        return self._simulation.table(self.position, self._count, text)
+    def read_table(self, model: Model | None) -> Table:
+        return self._simulation.table(self.position, self._count, model)
+
+    def read_coded(self) -> CodedTable:
+        return self._simulation.coded_table(self.position, self._count)
 
     def fingerprint(self, table: Table) -> str:
         return self._simulation.fingerprint(table)
 
     def identifiers(self, table: Table) -> Identifiers:
-        if self._simulation.identifiers[0] is not table.columns:  # once for all the sites dealt from one file
-            self._simulation.identifiers = table.columns, super().identifiers(table)
-        return self._simulation.identifiers[1]
+        return self._simulation.identifiers(table, super().identifiers)
+
+    def check_header(self, table: Table) -> None:
+        """The names go only to the user whose file it is."""
+
+    def check_model(self, table: Table, model: Model) -> None:
+        """The scores go only to the user whose file it is."""
+
+    def check_unchanged(self, table: Table, fingerprint: str) -> None:
+        """The table stays in memory for the whole run."""
+
+    def require_approval(self, run: SiteRun) -> None:
+        raise refusal("require-approval", "a simulated site has nobody to ask")
+
+    def vouch_for(self, mask_key: str) -> tuple[str, str]:
+        """It has no identity."""
+        return "", ""
+
+    def consent(self) -> str:
+        """A simulation never goes on without a site."""
+        return ""
+
+    def verify_keys(self, members: Sequence[Member], turn: Turn) -> None:
+        """The keys of a simulation are not signed."""
+
+    def admit_participants(self, members: Sequence[Member]) -> None:
+        """The coordinator's checkpoint already holds a simulation to its sites."""
+
+    def keep_for_report(self, asks: Sequence[Ask]) -> None:
+        """It writes no report of its own."""
+
+    def keep_model(self, run: SiteRun, joint: Model) -> None:
+        """The joint model itself is in the run folder."""
+        if self._folder is not None:
+            write_adapted(run, joint, self._folder, reading={})
+
+    def write_report(self, run: SiteRun, result: JobResult, withheld: bool) -> None:
+        """The run's report is its user's own."""
+
+    def end_session(self, final: bool) -> None:
+        """The coordinator deletes the unfinished folder."""
 
 
 def name_files(files: Sequence[str | Path]) -> dict[str, Source]:
-    """A site is called after its file or, where that is not enough, its file's folder too."""
+    """Name each site after its file or, where two names would be the same, after its file's folder too."""
     paths = [Path(file) for file in files]
-    if twice := [path for path, times in Counter(path.resolve() for path in paths).items() if times > 1]:
+    twice = [path for path, times in Counter(path.resolve() for path in paths).items() if times > 1]
+    if twice:
         raise BadInput(f"{twice[0]} is given twice. Each file is one site.")
     stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
     nested = [f"{path.absolute().parent.name}-{stem}" for path, stem in zip(paths, stems, strict=True)]
@@ -171,11 +281,14 @@ def name_files(files: Sequence[str | Path]) -> dict[str, Source]:
 
 
 def _strata(table: Table) -> Integers:
-    require_columns(table, targets := table.settings.target, "which --target names")
+    """Give each row's stratum for dealing, which is -1 for a row without a label."""
+    targets = table.settings.target
+    require_columns(table, targets, "which --target names")
     return KINDS[table.settings.outcome].strata_to_deal(table, targets[0]) if targets else np.full(len(table), -1)
 
 
 def _hide_labels(table: Table) -> Table:
+    """Blank all but the share of the labels that the key `labelled` keeps."""
     settings = table.settings
     if settings.labelled == 1:
         return table

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+DEFAULT_FLOOR = 3  # the least at which one of the people behind a sum cannot work out another's value
 MOST_MASKED_SITES = 100
 MOST_SIMULATED_SITES = 10_000
 REGRESSION_OUTCOMES = ("number", "count", "survival")
@@ -125,7 +126,9 @@ class Settings(Keys):
     )
     optional_columns: Texts = Field((), description="Columns that a file may lack. Their cells are then missing.")
     min_category_count: int = Field(
-        3, ge=1, description="The floor: what fewer rows (or groups) of the network hold is merged or left out."
+        DEFAULT_FLOOR,
+        ge=1,
+        description="The floor: what fewer rows (or groups) of the network hold is merged or left out.",
     )
     keep_rare_classes: bool = Field(False, description="Keep the classes under the floor, as the estimators do.")
     max_levels: int | None = Field(None, ge=2, description="Keep only this many of a column's categories or classes.")

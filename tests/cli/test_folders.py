@@ -17,7 +17,7 @@ from hedgerow.coordinator.events import Events
 from hedgerow.engines import embedded, launcher
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.replay import Journal
-from hedgerow.node.checkpoints import CheckpointStore
+from hedgerow.node.checkpoints import DiskStore
 from hedgerow.run_folder import claims, replacing
 from tests.support import patients, shares
 
@@ -148,7 +148,7 @@ def test_a_site_prunes_only_its_own_checkpoints(tmp_path):
     done, going = next(root.glob("*/finished")).parent, next(root.glob("*/keys")).parent
     inside = [next(folder.glob("*/")) / "notes.txt" for folder in (done, going)]
     mine = plant(*inside, going / "copies/index-0", root / "mine/finished", root / "mine/keys")
-    store = CheckpointStore(SimpleNamespace(checkpoints=going, config=object()), {})
+    store = DiskStore(going)
     store.keep(Journal(), SimpleNamespace(stamp="0123456789ab-2", after="", durable="", index=0), checkpoint=True)
     store.forget_earlier_keys()
     store.finish()

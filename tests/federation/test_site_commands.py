@@ -20,7 +20,7 @@ from hedgerow.federation.folder import Federation
 from hedgerow.federation.policy_text import FURTHER_RULES, SAFE_RULES, STRICT_RULES
 from hedgerow.federation.site import create_site, read_config
 from hedgerow.messages import size_of
-from hedgerow.node.history import Follower
+from hedgerow.node.ledger import Follower
 from hedgerow.node.policy import Policy
 from hedgerow.report.effects import written
 from hedgerow.settings import keys_of

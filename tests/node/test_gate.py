@@ -105,6 +105,33 @@ def test_only_the_gate_builds_a_reply():
     assert [line for line in map(ast.unparse, imports) if re.search(r"hedgerow\.(engines|strategies)", line)] == []
 
 
+def sources_at_a_site():
+    paths = [PACKAGE / "client_app.py", *(PACKAGE / "node").glob("*.py"), *(PACKAGE / "jobs").rglob("*.py")]
+    return {path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_bytes()) for path in paths}
+
+
+def modules_that_use(attribute):
+    return {
+        name
+        for name, tree in sources_at_a_site().items()
+        if any(isinstance(node, ast.Attribute) and node.attr == attribute for node in ast.walk(tree))
+    }
+
+
+def test_only_the_gate_says_in_the_ledger_what_was_sent():
+    assert modules_that_use("note_sent") == {"node/gate.py"}
+
+
+def test_a_site_chooses_between_an_ordinary_and_a_private_run_once():
+    """The handler picks the run, and the table of jobs its entry. The private run and its jobs read the value."""
+    readers = {name for name in modules_that_use("epsilon") if not name.startswith("jobs/private/")}
+    assert readers == {"node/handler.py", "node/private.py", "jobs/__init__.py", "jobs/job.py"}
+    knowing = {
+        name for name, tree in sources_at_a_site().items() if "isinstance(table, CodedTable)" in ast.unparse(tree)
+    }
+    assert knowing <= {"node/private.py"}
+
+
 def test_jobs_sites_and_the_coordinator_name_no_method():
     paths = [path for folder in ("jobs", "node", "coordinator") for path in (PACKAGE / folder).rglob("*.py")]
     paths += PACKAGE.glob("*_app.py")

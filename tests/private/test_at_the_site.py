@@ -11,7 +11,7 @@ from hedgerow.federation.address import Address
 from hedgerow.federation.folder import Federation
 from hedgerow.federation.policy_text import STRICT_RULES
 from hedgerow.federation.site import Membership, create_site
-from hedgerow.node import handler
+from hedgerow.node import results
 from tests.node.recording import raw, recording
 from tests.private.support import CONFIG, pinned_sites, turn_of
 from tests.support import patients, shares
@@ -42,7 +42,7 @@ def test_work_at_home_that_fails_does_not_show_in_the_reply(tmp_path, wire, monk
         raise BadInput("marker")
 
     for name in "write_labels", "write_report":
-        monkeypatch.setattr(handler, name, fail)
+        monkeypatch.setattr(results, name, fail)
     log = recording(wire)
     run_as_deployed(pinned_sites(tmp_path, shares(patients())), CONFIG)
     assert not any(reply.has_error() or b"marker" in raw(reply) for *_, reply in log)

@@ -68,9 +68,9 @@ class Killed(BaseException):
 
 
 STAGES = {
-    "drawing": "hedgerow.node.privacy._with_noise",
+    "drawing": "hedgerow.node.private._with_noise",
     "masking": "hedgerow.exchange.masks.add_masks",
-    "writing the ledger": "hedgerow.node.ledger.sent",
+    "writing the ledger": "hedgerow.node.ledger.Ledger.note_sent",
     "keeping the checkpoint": "hedgerow.node.checkpoints.CheckpointStore.keep",
     "replying": None,
 }

@@ -135,7 +135,7 @@ def test_apart_from_noisy_sums_a_site_says_the_same_whatever_its_rows(tmp_path, 
         greeting, *rounds = (from_content(reply.content) for node, _, reply in log if node == 3)
         member = unpack(greeting["member"])
         others = sorted({name for parts in rounds for name in parts})
-        said.append((member.name, member.fingerprint, member.standing, unpack(greeting["introduction"]), others))
+        said.append((member.name, member.fingerprint, member.floor_status, unpack(greeting["introduction"]), others))
     assert said == [("b", "", "policy", None, ["request", "sum"])] * 3
 
 

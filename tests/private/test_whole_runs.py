@@ -112,7 +112,7 @@ def apart_from_sums(reply):
     parts = from_content(reply.content)
     if "member" in parts:  # its keys are new in every run
         member = unpack(parts["member"])
-        return member.name, member.fingerprint, member.standing, parts["introduction"]
+        return member.name, member.fingerprint, member.floor_status, parts["introduction"]
     return {name: len(part) if name == "sum" else part for name, part in parts.items()}
 
 

@@ -1,0 +1,165 @@
+"""How a site reads, admits and sends in a run without `epsilon`.
+
+Its terms of a sum leave exactly, so masks and floors are what protect its rows. The policy is applied to the columns
+as the site's file has them, whatever the run calls them.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from typing import cast
+
+from hedgerow.data.cells import name_key
+from hedgerow.data.criteria import included
+from hedgerow.data.original import own_names
+from hedgerow.data.table import Table
+from hedgerow.disclosure.identifiers import certain
+from hedgerow.errors import BadInput, listing
+from hedgerow.exchange.protocol import Peer, Turn
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.replay import Ask
+from hedgerow.exchange.site import Site, evaluated
+from hedgerow.exchange.withholding import COVER, FloorStatus
+from hedgerow.jobs.job import Inputs
+from hedgerow.jobs.own_figures import floor_status_of_table
+from hedgerow.jobs.results import JobResult
+from hedgerow.node.forecast import expected_bytes
+from hedgerow.node.policy import columns_read_by, refusal
+from hedgerow.node.run import Greeting, Released, SiteRun
+from hedgerow.numerics.threads import aside
+from hedgerow.settings import Settings
+
+_GREETING = Release("name, versions, file fingerprint, public keys, column names, types and units", "names")
+
+
+class OrdinaryRun(SiteRun):
+    """A site's part in a run whose totals are exact. `SiteRun` describes the steps."""
+
+    def read(self) -> Table:
+        return self.site.read_table(self.model)
+
+    def admit_settings(self, settings: Settings) -> None:
+        site, policy = self.site, self.site.policy
+        policy.admit_exact_totals()
+        policy.admit_network(settings, self.hello.sites, site.masked)
+        policy.admit_floor(settings, names_categories=not site.job.needs_model)
+        policy.admit_subsets(settings)
+
+    def admit_round(self, turn: Turn) -> None:
+        self.site.check_unchanged(self.inputs.table, turn.fingerprint)
+
+    def greet(self) -> Greeting:
+        site, inputs = self.site, self.inputs
+        with site.naming():
+            if inputs.model is not None:
+                site.check_model(inputs.table, inputs.model)
+            introduction = site.job.introduce(inputs, site.identifiers)
+        floor_status = self._floor_status()
+        return Greeting(_GREETING, introduction, site.fingerprint(inputs.table), floor_status, site.consent())
+
+    def work(self, network: Site) -> JobResult | None:
+        return self.site.job.run(network, self.inputs)
+
+    def release(self, ask: Ask, turn: Turn, peers: Callable[[], tuple[Peer, ...]]) -> Released:
+        kind = ask.release.kind
+        if kind == "own figures" and (ask.withheld or self.withheld(turn)):
+            return Released(None)
+        # Other simulated sites may run during the arithmetic of moments. Counting reads a table that they may share.
+        with aside() if kind == "moments" else nullcontext():
+            return Released(evaluated(ask.payload))
+
+    def withheld(self, turn: Turn) -> str:
+        """The coordinator can have a site withheld to cover for another, but can never have one shown."""
+        status = self._floor_status()
+        if status in ("policy", "few"):
+            return status
+        return "" if turn.shown else COVER
+
+    def at_home(self) -> AbstractContextManager[None]:
+        """A fault fails the run, so that somebody notices it."""
+        return nullcontext()
+
+    def notes(self) -> list[str]:
+        """There are none, since a cell that cannot be read stops the run."""
+        return []
+
+    def identifier_names(self, table: Table) -> tuple[str, ...]:
+        names = own_names(table) or {}
+        return tuple(names.get(key, key) for key in sorted(certain(self.site.identifiers(table))))
+
+    def forecast(self, table: Table) -> int | None:
+        site = self.site
+        limits = replace(site.policy.limits, min_sites=1)  # the forecast is a run of this site alone
+        inputs = Inputs(self._included(table), self.model, dict, limits, self.admit)
+        alone = {site.name: site.job.introduce(inputs, site.identifiers)}
+        with suppress(BadInput):  # a table that is too small to be trained on alone
+            return expected_bytes(site, replace(inputs, introductions=lambda: alone), self.hello.sites)
+        return None
+
+    def _admitted_rows(self) -> Table:
+        table = self.read()
+        if "hello" in self.parts:
+            self.site.check_header(table)  # before a refusal names a column
+        self.admit(table)  # before a criterion can fail on a column that the policy forbids
+        return self._included(table)
+
+    def _included(self, table: Table) -> Table:
+        """Keep the rows that meet the criteria. They may be too few, so they are admitted again."""
+        rows = included(table)
+        if rows.settings.where:
+            self.admit(rows)
+        return rows
+
+    def _admit_table(self, table: Table) -> None:
+        self._admit_columns(table)
+        self._require_declared_identifiers(table)
+        labels = list(self.site.settings.target)
+        if self.model is not None:
+            labels += [name for target in self.model.schema.targets for name in target.columns]
+        self.site.policy.admit_labels(table, labels)
+
+    def _admit_columns(self, table: Table) -> None:
+        """Refuse a run that would read a column which the policy does not list. An identifier may group the rows."""
+        listed = self.site.policy.columns
+        if listed is None:
+            return
+        allowed, names = set(map(name_key, listed)), _header(table, "columns")
+        outside = {key for key in names if name_key(names[key]) not in allowed}
+        read = dict.fromkeys([*table.features, *columns_read_by(table, self.model)])
+        forbidden = [names[key] for key in read if key in outside]
+        if forbidden and len(outside) == len(names):  # the header may be a row of data, so it is not quoted
+            reason = f"it allows only {listing(listed)}, and its file has none of them"
+            raise refusal("columns", reason, f"The file has {listing(forbidden)}.")
+        if forbidden:
+            raise refusal("columns", f"it does not allow {listing(forbidden)}. Leave such columns out with --ignore")
+        group = table.settings.group
+        if group and name_key(group) in outside and name_key(group) not in certain(self.site.identifiers(table)):
+            reason = f"--group {group!r} is not among them, nor an identifier that the site finds or lists"
+            raise refusal("columns", reason)
+
+    def _require_declared_identifiers(self, table: Table) -> None:
+        """Refuse a declared identifier that matches no column, since it would protect nothing, unnoticed."""
+        declared = self.site.policy.identifiers
+        if not declared:
+            return
+        held = set(map(name_key, _header(table, "identifiers").values()))
+        absent = [name for name in declared if name_key(name) not in held]
+        if absent and self.site.job.reads == "data":  # a file for evaluation need not have them all
+            raise refusal("identifiers", f"its file has no column {listing(absent)}. The site must correct the name")
+
+    def _floor_status(self) -> FloorStatus:
+        site, table = self.site, self.inputs.table
+        if not site.policy.show_own_figures:
+            return "policy"
+        if "floor status" not in site.memo:
+            schema = self.model.schema if self.model else None
+            site.memo["floor status"] = floor_status_of_table(table, schema, site.floor)
+        return cast(FloorStatus, site.memo["floor status"])
+
+
+def _header(table: Table, rule: str) -> dict[str, str]:
+    """Give the file's own name for each column. Without a header, the policy's `rule` cannot be applied."""
+    names = own_names(table)
+    if names is None:
+        raise refusal(rule, "its file has no header, so the run could give any column any name. The site must add one")
+    return names
