@@ -26,11 +26,6 @@ class NormalEquations:
         stacked = np.vstack([inputs, np.ones(len(weights)), responses]) * np.sqrt(weights)
         return NormalEquations(triangle_of(matmul(stacked, stacked.T)), float(len(weights)))
 
-    def size_of(self, line: Floats) -> float:
-        """The weighted root mean square, over the rows, of a line whose last weight is its intercept."""
-        gram = symmetric(self.triangle)[:-1, :-1]
-        return float(np.sqrt(max(float(line @ gram @ line), 0) / max(gram[-1, -1], 1e-12)))
-
 
 @dataclass(frozen=True)
 class Noise:
@@ -50,21 +45,12 @@ KNOWN_NOISE = Noise(1.0, 1e9)
 
 @record
 class Ridge:
-    """A solution. `basis` whitens inputs less their `means`, and `weight` is the rows' summed weight."""
+    """A solution, with the variance of the `noise` that it leaves and the `penalties` chosen for its weights."""
 
     weights: Floats
     intercept: float
     noise: float
-    basis: Floats
-    means: Floats
-    weight: float
-
-    def __call__(self, inputs: Floats) -> Floats:
-        return np.asarray(self.weights @ inputs + self.intercept)
-
-    def whitened(self, inputs: Floats) -> Floats:
-        """A matrix `Z` with a row for each row of unit weight, such that `ZZ'` is their block of the hat matrix."""
-        return np.vstack([self.basis @ (inputs - self.means[:, None]), np.full(inputs.shape[1], self.weight**-0.5)]).T
+    penalties: Floats
 
 
 def solve(
@@ -107,5 +93,6 @@ def solve(
     inverses = 1 / (values + 1 / signal)
     weights = axes.T @ (inverses * along)
     variance = float(unexplained(np.array([signal]))[0] / freedom)
-    basis = axes * np.sqrt(inverses / group_size)[:, None]
-    return Ridge(weights, float(means[-1] - weights @ means[:-1]), variance, basis, means[:-1], weight * group_size)
+    # A constant block's weights are zero under any penalty.
+    penalties = group_size / signal / np.where(scales > 0, scales, 1) ** 2
+    return Ridge(weights, float(means[-1] - weights @ means[:-1]), variance, penalties)

@@ -3,9 +3,7 @@
 from hedgerow.data.schema import Schema
 from hedgerow.outcomes.base import OutcomeKind
 from hedgerow.outcomes.classes.kind import Classes
-from hedgerow.outcomes.guards import GuardedFamily
 from hedgerow.outcomes.quantities.kind import Counts, Numbers
-from hedgerow.outcomes.regression import RegressionKind
 from hedgerow.outcomes.survival.kind import Survival
 
 KINDS: dict[str, OutcomeKind] = {"classes": Classes(), "number": Numbers(), "count": Counts(), "survival": Survival()}
@@ -14,9 +12,3 @@ KINDS: dict[str, OutcomeKind] = {"classes": Classes(), "number": Numbers(), "cou
 def kind_of(schema: Schema) -> OutcomeKind:
     """The kind of a schema's targets."""
     return KINDS[schema.targets[0].kind if schema.targets else "classes"]
-
-
-def likelihoods_of(schema: Schema) -> list[GuardedFamily]:
-    """Each target's likelihood under the null model, or none at all if the targets are classes."""
-    kind = kind_of(schema)
-    return [kind.guarded(target) for target in schema.targets] if isinstance(kind, RegressionKind) else []

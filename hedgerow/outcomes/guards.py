@@ -195,6 +195,10 @@ class GuardedQuantity(GuardedFamily):
     def deviations(self, means: Floats) -> Floats:
         """Roughly, the standard deviation of labels with these means."""
 
+    @abstractmethod
+    def at_level(self, score: float) -> Self:
+        """A copy whose scores are measured from this score of the bare family."""
+
 
 @record(stored="Normal")
 class GuardedNumbers(GuardedQuantity):
@@ -258,6 +262,9 @@ class GuardedNumbers(GuardedQuantity):
 
     def deviations(self, means: Floats) -> Floats:
         return np.full(len(means), self.deviation)
+
+    def at_level(self, score: float) -> Self:
+        return replace(self, shift=score)
 
 
 @record(stored="Poisson")
@@ -328,6 +335,9 @@ class GuardedCounts(GuardedQuantity):
 
     def deviations(self, means: Floats) -> Floats:
         return np.sqrt(means + means**2 / 4)
+
+    def at_level(self, score: float) -> Self:
+        return replace(self, rate=float(np.exp(score)))
 
     @property
     def _usual_weight(self) -> float:

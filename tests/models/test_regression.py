@@ -12,8 +12,11 @@ from hedgerow.engines.embedded import train
 from hedgerow.numerics import evidence
 from hedgerow.numerics.evidence import Noise, NormalEquations
 from hedgerow.numerics.leave_out import leave_out_shift
+from hedgerow.numerics.sums import triangle_of
+from hedgerow.outcomes.families import LikelihoodSums
 from hedgerow.outcomes.guards import GuardedCounts, GuardedNumbers
 from hedgerow.outcomes.survival.hazards import Hazards
+from hedgerow.regression.fit import NewtonSearch, TrialSums
 from tests.outcomes.tables import KEYS, score_of, table, true_risk
 from tests.support import QUICK
 
@@ -33,14 +36,18 @@ def test_the_evidences_ridge_is_scikit_learns_at_its_penalty_and_leaves_rows_out
     inputs, weights = rng.normal(size=(60, 8)), rng.uniform(0.5, 2, 60)
     responses = 3 + inputs[:, 0] + rng.normal(size=60) / np.sqrt(weights)
     ridge = evidence.solve(NormalEquations.of(inputs.T, weights, responses), Noise(1, 0.01))
-    errors = responses - ridge(inputs.T)
-    penalty = (weights * errors) @ inputs[:, 0] / ridge.weights[0]
+    (penalty,) = set(ridge.penalties)
     assert 2 < penalty < 30  # the truth is the noise over the mean squared weight, 8
     np.testing.assert_allclose(ridge.weights, Ridge(penalty).fit(inputs, responses, weights).coef_)
-    roots = np.sqrt(weights)[:, None]
-    shifts = leave_out_shift(ridge.whitened(inputs.T) * roots, errors[:, None] * roots, None) / roots
+
+    design, roots = np.column_stack([inputs, np.ones(60)]), np.sqrt(weights)[:, None]
+    sums = LikelihoodSums(0.0, -(weights * responses) @ design, triangle_of((design.T * weights) @ design))
+    search = NewtonSearch.start(np.append(ridge.penalties, 0)).advance([TrialSums(sums, np.zeros(0))])
+    np.testing.assert_allclose(search.step, [*ridge.weights, ridge.intercept])
+    scores = design @ search.step
+    shifts = leave_out_shift(design @ search.whitening().T * roots, (responses - scores)[:, None] * roots, None) / roots
     without = Ridge(penalty).fit(inputs[1:], responses[1:], weights[1:]).predict(inputs[:1])
-    assert ridge(inputs.T)[0] - shifts[0, 0] == pytest.approx(without[0])
+    assert scores[0] - shifts[0, 0] == pytest.approx(without[0])
 
 
 @pytest.mark.parametrize(

@@ -54,8 +54,8 @@ def fit_ridge(site: Site, task: Task, trainings: list[Booleans], most_sums: int,
     """
     if kind_of(task.schema).has_levels:
         return list(fit_classes(site, task, trainings, most_sums, as_baseline))
-    features = partial(standardise, task.schema)
-    fits = fit_scores(site, task, trainings, features, most_sums, with_intervals=not as_baseline)
+    features, blocks = partial(standardise, task.schema), (len(input_names(task.schema)),)
+    fits = fit_scores(site, task, trainings, features, most_sums, blocks, with_intervals=not as_baseline)
     return [
         LinearPredictor(scores, max(score.sums for score in scores), all(score.converged for score in scores))
         for scores in fits
