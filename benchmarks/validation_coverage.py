@@ -10,8 +10,9 @@ from scipy.special import softmax
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema, Target
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.validation.scoring import ScoredRows, own_totals, pool_totals
+from hedgerow.jobs.validation.scoring import ScoredRows, own_totals, read_totals
 from hedgerow.outcomes.task import Task
+from hedgerow.report.metrics import sheet_metrics
 from hedgerow.settings import Settings
 
 POPULATION = 400_000
@@ -44,7 +45,7 @@ class Scenario:
         task = Task(schema, rows, labels[:, None], hashes if self.group_size > 1 else None, seed)
         scored = ScoredRows.of(site, task, Settings(), np.arange(len(labels)))
         sheet = own_totals(scored, lambda places: [model[places]], {"rival": lambda places: [rival[places]]})
-        metrics = pool_totals(site, schema, lambda: sheet)[1]
+        metrics = sheet_metrics(read_totals(sheet, schema, whole_network=True, floor=1))
         scores, differences = metrics["scores"]["y"], metrics["baselines"]["y"]["rival"]["differences"]
         found = {name: (scores[name], interval) for name, interval in scores["intervals"].items()}
         return found | {f"{name} difference": (each["value"], each["interval"]) for name, each in differences.items()}

@@ -28,8 +28,7 @@ def summarise(session: Session, strategies: Strategies, replies: list[Parts]) ->
         return None
     if saved.fedavg:
         traces = {"FedAvg loss": [entry["loss"] for entry in saved.fedavg]} | traces
-    of_sites = metrics_of(result)
-    grouping = {"group": result.grouped_by} if result.grouped_by else result.metrics.get("settings", {})
+    of_sites = metrics_of(result, settings)
     metrics = of_sites | {
         "rounds": len(saved.traffic),
         "hops": sum(entry["hops"] for entry in saved.traffic),
@@ -62,7 +61,6 @@ def summarise(session: Session, strategies: Strategies, replies: list[Parts]) ->
             for name, reply in zip(session.names, replies, strict=True)
             if "rows-left-out" in reply and (counts := unpack(reply["rows-left-out"]))
         },
-        "settings": result.model.config if result.model else settings.as_config() | grouping,
     }
     return RunResult(result.schema, metrics, result.findings, result.model, result.cohort)
 

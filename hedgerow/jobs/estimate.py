@@ -22,7 +22,7 @@ from hedgerow.jobs.schema import agree_schema
 from hedgerow.jobs.schema.agreement import Agreement
 from hedgerow.jobs.schema.settling import settle_columns
 from hedgerow.jobs.train import fit_and_review
-from hedgerow.jobs.validation import fit_method
+from hedgerow.jobs.validation.cross_validation import fit_method
 from hedgerow.models.glm.fit_solvers import estimate
 from hedgerow.models.glm.terms import has_effects
 from hedgerow.numerics.intervals import Json
@@ -33,15 +33,10 @@ def estimate_effects(site: Site, inputs: Inputs) -> JobResult:
     (rows, agreement, counts), key = site.together(
         lambda: _agree_on_complete_rows(site, inputs), lambda: agree_key(site, inputs.table.settings)
     )
-    if not has_effects(agreement.schema):
-        return fit_and_review(site, rows, agreement, counts, key, inputs.limits, fit_method, reports_features=True)
-    result = fit_and_review(site, rows, agreement, counts, key, inputs.limits, estimate, reports_features=True)
-    # The faults of the estimates come before the data check's findings.
-    assert result.findings is not None
-    warnings = [*result.metrics["warnings"], *result.findings.warnings]
-    return replace(
-        result, metrics=result.metrics | {"warnings": warnings}, findings=replace(result.findings, warnings=())
-    )
+    fit = estimate if has_effects(agreement.schema) else fit_method
+    result = fit_and_review(site, rows, agreement, key, inputs.limits, fit)
+    warnings = (*result.warnings, *counts["warnings"])
+    return replace(result, inclusion=counts.get("inclusion"), complete_rows=counts["complete_rows"], warnings=warnings)
 
 
 def _agree_on_complete_rows(site: Site, inputs: Inputs) -> tuple[Table, Agreement, Json]:

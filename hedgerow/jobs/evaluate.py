@@ -1,34 +1,86 @@
-"""The job `evaluate`: score a saved model on the sites' labelled rows."""
+"""The job `evaluate`: score a saved model on the sites' labelled rows. It agrees no schema, since the model has one."""
 
+from dataclasses import replace
+
+import numpy as np
+
+from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.check import agree_key, review
+from hedgerow.jobs.check import Findings, agree_key, review
 from hedgerow.jobs.check.subject import Subject
-from hedgerow.jobs.check.swapped_labels import worse_than_chance
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.preparing import include_rows
-from hedgerow.jobs.results import JobResult
+from hedgerow.jobs.results import JobResult, Validation
 from hedgerow.jobs.schema.columns import columns_by_code
+from hedgerow.jobs.schema.limits import NO_LIMITS, Limits
 from hedgerow.jobs.subgroups import refuse_own_subgroup
-from hedgerow.jobs.validation.by_subgroup import subgroup_warnings
-from hedgerow.jobs.validation.saved_model import score_model
+from hedgerow.jobs.validation.by_subgroup import SubgroupScorer
+from hedgerow.jobs.validation.scoring import ScoredRows, own_totals, pool_scores
+from hedgerow.models.base import Predictor
 from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.task import task_of
+from hedgerow.outcomes.task import Task, task_of
+from hedgerow.settings import Settings
+from hedgerow.storage.records import Floats, Integers
 
 
 def evaluate_model(site: Site, inputs: Inputs) -> JobResult:
+    """Score the saved model overall, by site and by subgroup.
+
+    Raises
+    ------
+    BadInput
+        If no row has a label, or if the data check finds a fault that would falsify the scores.
+    """
     assert inputs.model is not None
-    table, model = inputs.table, inputs.model.at_horizon(inputs.table.settings.horizon)
+    table, settings, limits = inputs.table, inputs.table.settings, inputs.limits
+    model = inputs.model.at_horizon(settings.horizon)
+
+    # 1. Refuse columns that the sites code differently, and count the rows that --where keeps.
     refuse_own_subgroup(site, table)
-    site.shared(lambda: columns_by_code(inputs.introductions(), table.settings, {}))  # for its refusals
-    inclusion, key = site.together(
-        lambda: include_rows(site, table, inputs.limits), lambda: agree_key(site, table.settings)
-    )
+    site.shared(lambda: columns_by_code(inputs.introductions(), settings, {}))
+    counts, check_key = site.together(lambda: include_rows(site, table, limits), lambda: agree_key(site, settings))
+
+    # 2. Encode the rows under the model's schema.
     task = site.cached("task", lambda: task_of(model.schema, table))
-    subject, saved = Subject.of_schema(table, model.schema, reports_features=False), model.settings.recode
-    findings, metrics = site.together(
-        lambda: site.shared(review, site, subject, key, inputs.limits, task, saved).unless_false(table.settings),
-        lambda: score_model(site, task, model.predictor, table.settings, inputs.limits),
+
+    # 3. Check the data and, in the same rounds, score the rows.
+    def check_data() -> Findings:
+        subject = Subject.of_schema(table, model.schema, reports_features=False)
+        return site.shared(review, site, subject, check_key, limits, task, model.settings.recode).unless_false(settings)
+
+    findings, validation = site.together(check_data, lambda: score_model(site, task, model.predictor, settings, limits))
+    kind = kind_of(model.schema)
+    return JobResult(
+        model.schema,
+        findings=findings,
+        validation=validation,
+        scored_model_id=model.model_id,
+        inclusion=counts.get("inclusion"),
+        warnings=tuple(warning for target in model.schema.targets for warning in kind.warnings(target)),
     )
-    unnamed = [each for target in model.schema.targets for each in kind_of(model.schema).warnings(target)]
-    warnings = [*worse_than_chance(metrics), *unnamed, *subgroup_warnings(metrics, table.settings)]
-    return JobResult(model.schema, metrics | inclusion | {"model_id": model.model_id, "warnings": warnings}, findings)
+
+
+def score_model(
+    site: Site, task: Task, predictor: Predictor, settings: Settings, limits: Limits = NO_LIMITS
+) -> Validation:
+    """Score a predictor on every labelled row of the task. If no site has such a row, it raises `BadInput`."""
+    is_labelled = np.asarray(task.known.any(axis=1))
+    scorer = SubgroupScorer(site, task, limits)
+    subgroups = site.shared(scorer.agree, is_labelled, bool(site.withheld)) if settings.by else None
+
+    def predict(rows: Integers) -> list[Floats]:
+        return predictor.predict(task.schema, task.rows[rows])
+
+    def validate() -> Validation:
+        scored = ScoredRows.of(site, task, settings, np.flatnonzero(is_labelled))
+        validation: Validation
+        (total, validation), by_subgroup = site.together(
+            lambda: pool_scores(site, task.schema, settings, "saved model", lambda: own_totals(scored, predict, {})),
+            lambda: scorer.score(subgroups, scored, predict) if subgroups else {},
+        )
+        if not total.rows:
+            names = listing(target.name for target in task.schema.targets)
+            raise BadInput(f"No row has a label in {names}, so there is nothing to score. `predict` needs no labels.")
+        return replace(validation, subgroups=by_subgroup)
+
+    return site.shared(validate)

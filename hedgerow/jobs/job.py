@@ -107,8 +107,7 @@ class Job:
             inputs.admit(table)
         if (result := self.work(site, replace(inputs, table=table))) is None:
             return None
-        warnings = [patients.grouping_notice(group, result.cohort is not None), *result.metrics["warnings"]]
-        return replace(result, metrics=result.metrics | {"warnings": warnings, "settings": {"group": group}})
+        return replace(result, grouped_by=group)
 
     def folder(self, launch: Launch, run_id: int, embedded: bool) -> Path | None:
         """Where the result is saved. Only a caller in the same process can take it without a folder."""

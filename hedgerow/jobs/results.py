@@ -198,6 +198,8 @@ class JobResult:
         The id of the saved model that `evaluate` scored.
     inclusion
         The rows that `--where` kept and left out.
+    coefficients, complete_rows
+        The estimates of a regression, and the rows that it used and dropped.
     privacy
         The guarantee of a run with `epsilon`.
     forecast
@@ -209,7 +211,6 @@ class JobResult:
     """
 
     schema: Schema
-    metrics: Json = field(default_factory=dict)
     findings: "Findings | None" = None
     model: Model | None = None
     cohort: "Cohort | None" = None
@@ -218,6 +219,8 @@ class JobResult:
     validation: Validation | None = None
     scored_model_id: str | None = None
     inclusion: Json | None = None
+    coefficients: Json | None = None
+    complete_rows: Json | None = None
     privacy: Json | None = None
     forecast: dict[str, int] | None = None
     grouped_by: str | None = None

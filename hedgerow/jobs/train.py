@@ -1,12 +1,15 @@
-"""The job `train`: fit a predictor and its baselines on every fold, and score them."""
+"""The job `train`: agree a schema, fit a predictor and its baselines on every fold, and score them.
 
-from typing import Any
+Every site runs these functions on its own rows. `site.together` lets steps share their rounds, and `site.shared` keeps
+a step's result, so that the replay of a later round does not work it out again.
+"""
+
+from dataclasses import replace
 
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.check import agree_key, review
+from hedgerow.jobs.check import Findings, agree_key, review
 from hedgerow.jobs.check.subject import Subject
-from hedgerow.jobs.check.swapped_labels import worse_than_chance
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.preparing import include_rows, plan_of, prepare_task
 from hedgerow.jobs.results import JobResult
@@ -14,44 +17,76 @@ from hedgerow.jobs.schema import agree_schema
 from hedgerow.jobs.schema.agreement import Agreement
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.jobs.schema.settling import settle_columns
-from hedgerow.jobs.validation import Fit, fit_and_score, fit_method
-from hedgerow.jobs.validation.by_subgroup import subgroup_warnings
+from hedgerow.jobs.validation.cross_validation import Fit, fit_and_score, fit_method
 from hedgerow.models.model import Model
-
-
-def _agree_training(site: Site, inputs: Inputs) -> tuple[Table, Agreement, dict[str, Any]]:
-    """The rows that training reads, their schema, and the metrics that count the others."""
-    table, plan = settle_columns(site, inputs.table, plan_of(site, inputs, inputs.table), fill_flags=False)
-    inclusion = include_rows(site, table, inputs.limits)
-    return table, site.shared(agree_schema, site, table, plan, inputs.limits), inclusion | {"warnings": []}
+from hedgerow.numerics.intervals import Json
 
 
 def train_model(site: Site, inputs: Inputs) -> JobResult:
-    (table, agreement, counts), key = site.together(
-        lambda: _agree_training(site, inputs), lambda: agree_key(site, inputs.table.settings)
+    """Train one model across the sites, and score it on held-out rows.
+
+    Raises
+    ------
+    BadInput
+        If the sites' tables do not agree, if the run would cost too much, or if the data check finds a fault that
+        would falsify its figures.
+    """
+
+    def agree_on_the_table() -> tuple[Table, Json, Agreement]:
+        # 1. Match the sites' columns by name, and settle how each is read.
+        plan = plan_of(site, inputs, inputs.table)
+        table, plan = settle_columns(site, inputs.table, plan, fill_flags=False)
+        # 2. Count the rows that --where keeps.
+        counts = include_rows(site, table, inputs.limits)
+        # 3. Agree the categories, scales, classes and folds.
+        return table, counts, site.shared(agree_schema, site, table, plan, inputs.limits)
+
+    (table, counts, agreement), check_key = site.together(
+        agree_on_the_table, lambda: agree_key(site, inputs.table.settings)
     )
-    return fit_and_review(site, table, agreement, counts, key, inputs.limits, fit_method, reports_features=False)
+    result = fit_and_review(site, table, agreement, check_key, inputs.limits)
+    return replace(result, inclusion=counts.get("inclusion"))
 
 
 def fit_and_review(
-    site: Site,
-    table: Table,
-    agreement: Agreement,
-    counts: dict[str, Any],
-    key: bytes,
-    limits: Limits,
-    fit: Fit,
-    reports_features: bool,
+    site: Site, table: Table, agreement: Agreement, check_key: bytes, limits: Limits, fit: Fit = fit_method
 ) -> JobResult:
-    """Fit and score a model of the agreed schema, with the data check in the same rounds."""
+    """Take the steps of training that follow the schema. The job that estimates effects takes them too.
+
+    Parameters
+    ----------
+    site, table
+        This site, and the rows that it trains on.
+    agreement
+        The schema and the folds that the sites agreed.
+    check_key
+        The key under which the data check compares the sites' values.
+    limits
+        What the site's policy lets it count.
+    fit
+        The function that fits the predictors.
+    """
     settings = table.settings
+
+    # 4. Encode the rows under the schema, and deal them to the folds.
     task, split, _ = prepare_task(site, table, agreement, limits)
-    subject = Subject.of_schema(table, task.schema, reports_features)
-    findings, (predictor, metrics) = site.together(
-        lambda: site.shared(review, site, subject, key, limits, task).unless_false(settings),
-        lambda: fit_and_score(site, task, settings, split, limits, fit),
+
+    # 5. Check the data, and stop at a fault that would falsify the figures.
+    def check_data() -> Findings:
+        subject = Subject.of_schema(table, task.schema, settings.estimates_effects)
+        return site.shared(review, site, subject, check_key, limits, task).unless_false(settings)
+
+    # 6. In the same rounds, fit the method and its baselines on every fold, and score the rows that each held out.
+    findings, ((predictor, effects), validation) = site.together(
+        check_data, lambda: fit_and_score(site, task, settings, split, limits, fit)
     )
-    warnings = [*metrics.get("warnings", []), *counts["warnings"], *worse_than_chance(metrics), *agreement.warnings]
-    warnings += subgroup_warnings(metrics, settings)
-    metrics |= counts | {"warnings": warnings, "validation": metrics["validation"] | {"notes": agreement.notes}}
-    return JobResult(task.schema, metrics, findings, site.shared(Model.fitted, task.schema, predictor, settings))
+
+    # 7. Keep the predictor that saw every label.
+    return JobResult(
+        task.schema,
+        model=site.shared(Model.fitted, task.schema, predictor, settings),
+        findings=findings,
+        validation=replace(validation, notes=tuple(agreement.notes)),
+        coefficients=effects.get("coefficients"),
+        warnings=(*effects.get("warnings", ()), *agreement.warnings),
+    )

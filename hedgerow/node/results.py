@@ -16,7 +16,6 @@ import pandas as pd
 
 from hedgerow.data.read import read_cells
 from hedgerow.data.rows import rows_of
-from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.data.writing import write_csv
 from hedgerow.errors import BadInput
@@ -27,9 +26,9 @@ from hedgerow.jobs.adapting import adapt_after_training, labelled_task
 from hedgerow.jobs.check.summary import SiteSummary
 from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.jobs.job import Inputs
-from hedgerow.jobs.results import JobResult
+from hedgerow.jobs.results import JobResult, ScoreSheet
 from hedgerow.jobs.schema.limits import NO_LIMITS
-from hedgerow.jobs.validation import site_gain
+from hedgerow.jobs.validation.joining import judge_at_home
 from hedgerow.jobs.validation.scoring import ScoredRows, own_totals, read_totals
 from hedgerow.models.model import Model
 from hedgerow.models.predictions import beside, beside_parts, prediction_columns
@@ -39,7 +38,7 @@ from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.report import cohort_table
-from hedgerow.report.metrics import metrics_of
+from hedgerow.report.metrics import gain_metrics, metrics_of, sheet_metrics
 from hedgerow.run_folder.adaptations import SiteAdaptation, write_adaptation
 from hedgerow.run_folder.ownership import LABELS
 from hedgerow.run_folder.tables import write_coefficients
@@ -135,7 +134,7 @@ def write_report(run: SiteRun, result: JobResult, withheld: bool, folder: Path, 
     """
     from hedgerow.report.site_page import render_site
 
-    metrics = metrics_of(result)
+    metrics = metrics_of(result, run.site.settings)
     figures = _own_figures(run, result, metrics, checkpoints) | {"sites": list(run.hello.names)}
     figures["withheld"] = withheld or run.site.name in metrics.get("withheld", {})
     write_atomically(folder / FIGURES, json.dumps(figures, indent=1, ensure_ascii=False).encode(), private=True)
@@ -147,6 +146,8 @@ def _own_figures(run: SiteRun, result: JobResult, metrics: Json, checkpoints: Pa
     """Gather the site's counts, findings, scores and verdicts, beside the network's scores."""
     site, table, schema = run.site, run.inputs.table, result.schema
     own, held_out = _scores(site, table, result, _kept(checkpoints, "scores"))
+    joining = result.validation.joining if result.validation else {}
+    gains = judge_at_home(site.name, own, joining, kind_of(schema))
     checkup: SiteSummary | None = _kept(checkpoints, "checkup")
     account = site.ledger.account()
     return {
@@ -161,8 +162,8 @@ def _own_figures(run: SiteRun, result: JobResult, metrics: Json, checkpoints: Pa
         "findings": checkup.oddities if checkup else {},
         "cohort": {"own": _own_cohort(site, table), "network": _lines(result.cohort)} if result.cohort else {},
         "held_out": held_out,
-        **{key: own.get(key, {}) for key in ("scores", "baselines", "adapted")},
-        "joining": _verdicts(site.name, schema, own, metrics),
+        **{key: sheet_metrics(own).get(key, {}) for key in ("scores", "baselines", "adapted")},
+        "joining": {target: gain_metrics(gain) for target, gain in gains.items()},
         "network": {"rows": schema.rows, "scores": metrics.get("scores", {})},
         "coefficients": metrics.get("coefficients", {}),
         "warnings": metrics["warnings"],
@@ -173,36 +174,19 @@ def _own_figures(run: SiteRun, result: JobResult, metrics: Json, checkpoints: Pa
     }
 
 
-def _scores(site: LocalSite, table: Table, result: JobResult, totals: ScoreTotals | None) -> tuple[Json, bool]:
+def _scores(site: LocalSite, table: Table, result: JobResult, totals: ScoreTotals | None) -> tuple[ScoreSheet, bool]:
     """The site's scores, and whether their labels were held out. If the run scored none, they are those of the fit."""
     schema, model = result.schema, result.model
     if totals is not None and totals.rows:
         return read_totals(totals, schema, whole_network=False, floor=1), True
     if model is None or not schema.targets:
-        return {}, False
+        return ScoreSheet({}), False
     task = labelled_task(model, table)
     if not len(task.rows):
-        return {}, False
+        return ScoreSheet({}), False
     scored = ScoredRows.of(Site.alone(site.name), task, site.settings, np.arange(len(task.rows)))
     totals = own_totals(scored, lambda rows: model.predictor.predict(schema, task.rows[rows]), {})
     return read_totals(totals, schema, whole_network=False, floor=1), False
-
-
-def _verdicts(name: str, schema: Schema, own: Json, metrics: Json) -> Json:
-    """The network's verdict on a site that was shown. A withheld one adds its tests to theirs, and judges itself."""
-    kind, joining = kind_of(schema), metrics.get("joining", {})
-    shown = [site["own_rows"] for each in joining.values() for site in each["sites"].values()]
-    unjudged = {
-        target: {"rows": own["scores"][target]["rows"], **adapted["against"]["own"]}
-        for target, adapted in own.get("adapted", {}).items()
-        if target in joining and name not in joining[target]["sites"]
-    }
-    tests = [p_value for entry in (*shown, *unjudged.values()) for p_value, _ in site_gain.tests_of(entry, kind)]
-    cutoff = site_gain.discovery_cutoff(tests)
-    verdicts = {target: each["sites"][name]["own_rows"] for target, each in joining.items() if name in each["sites"]}
-    for target, entry in unjudged.items():
-        verdicts[target] = entry | {"verdict": site_gain.verdict(entry, kind, cutoff, joining[target]["informative"])}
-    return verdicts
 
 
 def _own_cohort(site: LocalSite, table: Table) -> list[list[str]]:

@@ -2,7 +2,7 @@
 
 from hedgerow.errors import listing
 from hedgerow.formatting import counted, percent
-from hedgerow.jobs.validation.site_gain import FALSE_DISCOVERY_RATE
+from hedgerow.jobs.validation.joining import FALSE_DISCOVERY_RATE
 from hedgerow.models.model import Model
 from hedgerow.numerics.intervals import BLOCKS, Json
 from hedgerow.outcomes import kind_of

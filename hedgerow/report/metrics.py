@@ -5,36 +5,53 @@ The pages and the terminal read only these keys, so the file holds every number 
 
 from dataclasses import asdict
 
+from hedgerow.jobs.patients import grouping_notice
 from hedgerow.jobs.results import Comparison, Gain, Importance, JobResult, Joining, ScoreSheet, Validation
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import kind_of
+from hedgerow.report.cautions import score_warnings
+from hedgerow.settings import Settings
 
 
-def metrics_of(result: JobResult) -> Json:
-    """Give the sites' part of the metrics. A part that the job does not have gets no key."""
+def metrics_of(result: JobResult, settings: Settings) -> Json:
+    """Give the sites' part of the metrics of a run with these settings. A part that the job lacks gets no key."""
     parts = {
         "cohort": result.cohort_summary,
         "survival": result.survival,
+        "coefficients": result.coefficients,
+        "complete_rows": result.complete_rows,
         "inclusion": result.inclusion,
         "privacy": result.privacy,
         "forecast": result.forecast,
         "model_id": result.model.model_id if result.model else result.scored_model_id,
     }
-    metrics = result.metrics | {key: part for key, part in parts.items() if part}
+    metrics: Json = {key: part for key, part in parts.items() if part}
     if result.validation is not None:
         metrics |= validation_metrics(result.validation, kind_of(result.schema).rise_name)
-    left_out = {name: str(why) for name, why in result.schema.left_out.items()}
-    return metrics | {"left_out": left_out, "warnings": _warnings(result)}
+    metrics["left_out"] = {name: str(why) for name, why in result.schema.left_out.items()}
+    metrics["warnings"] = _warnings(result, settings)
+    metrics["settings"] = result.model.config if result.model else settings.as_config()
+    if result.grouped_by:
+        metrics["settings"] = metrics["settings"] | {"group": result.grouped_by}
+    return metrics
 
 
-def _warnings(result: JobResult) -> list[str]:
-    checked = result.findings.warnings if result.findings else ()
-    return [*checked, *result.metrics.get("warnings", []), *result.warnings]
+def _warnings(result: JobResult, settings: Settings) -> list[str]:
+    of_job = list(result.warnings)
+    if result.grouped_by:
+        of_job.insert(0, grouping_notice(result.grouped_by, result.cohort is not None))
+    if result.validation is not None:
+        of_job += score_warnings(result.validation, settings)
+    of_data = result.findings.warnings if result.findings else ()
+    # A study is read for its estimates, so their faults come first.
+    return [*of_job, *of_data] if result.coefficients else [*of_data, *of_job]
 
 
 def validation_metrics(validation: Validation, rise_name: str) -> Json:
     """Give the keys about a model's scores. `rise_name` is the key of a column's importance."""
-    design: Json = {"design": validation.design, "notes": list(validation.notes)}
+    design: Json = {"design": validation.design}
+    if validation.design not in ("saved model", "training rows"):  # these have no folds
+        design["notes"] = list(validation.notes)
     metrics = sheet_metrics(validation.overall) | {"validation": design}
     if validation.fits:
         design["fits"] = validation.fits

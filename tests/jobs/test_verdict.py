@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from benchmarks.studies import ALIKE, FUTILE, USEFUL, Study, shared_slopes
 from hedgerow.engines.embedded import run_as_deployed, train
-from hedgerow.jobs.validation import site_gain
+from hedgerow.jobs.validation.joining import overall_verdict
 from hedgerow.outcomes.classes import bends
 from hedgerow.outcomes.classes.miscalibration import miscalibrated
 from hedgerow.report import wording
@@ -43,7 +43,7 @@ def test_no_headline_says_yes_above_a_loss():
     for verdicts in itertools.product(("gain", "loss", "mixed", "no detectable gain", "not measured"), repeat=3):
         for entry, verdict in zip(entries, itertools.cycle(verdicts)):
             entry["verdict"] = verdict
-        said, _ = wording.answer(joining | {"verdict": site_gain.overall(entries)})
+        said, _ = wording.answer(joining | {"verdict": overall_verdict(verdicts)})
         assert said.startswith("Yes") == ("gain" in verdicts and not {"loss", "mixed"} & set(verdicts))
 
 

@@ -15,7 +15,9 @@ from hedgerow.data.schema import Schema, Target
 from hedgerow.engines.embedded import run_at_sites
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.validation import saved_model, scoring, site_gain
+from hedgerow.jobs.evaluate import score_model
+from hedgerow.jobs.results import Comparison, Difference
+from hedgerow.jobs.validation import joining, scoring
 from hedgerow.models.base import Predictor
 from hedgerow.numerics import intervals as estimates
 from hedgerow.outcomes import KINDS
@@ -23,6 +25,7 @@ from hedgerow.outcomes.base import Predictions
 from hedgerow.outcomes.classes import roc as ranking
 from hedgerow.outcomes.classes import tally
 from hedgerow.outcomes.task import Task
+from hedgerow.report.metrics import validation_metrics
 from hedgerow.settings import Settings
 
 BINNED = {"auc": 0.001, "calibration_slope": 0.01, "calibration_intercept": 0.002}
@@ -56,7 +59,7 @@ def score(*targets, sites=1, positive=1, groups=None, **config):
         own = parts[site.index]
         rows = Rows(numbers[own], np.empty((len(own), 0), np.int32))
         task = Task(schema, rows, labels[own], None if groups is None else groups[own].astype(np.uint64))
-        return saved_model.score_model(site, task, Recorded(), Settings(**config))
+        return validation_metrics(score_model(site, task, Recorded(), Settings(**config)), "brier_rise")
 
     metrics = at(Site.alone("alone")) if sites == 1 else run_at_sites(at, sites, **config)[0]
     return json.loads(json.dumps(metrics, allow_nan=False))
@@ -176,7 +179,7 @@ def test_the_jackknife_of_a_mean_is_students_t():
 
 def test_the_cutoff_is_benjamini_and_hochbergs():
     p_values = np.random.default_rng(0).random(60) ** 4
-    accepted = p_values <= site_gain.discovery_cutoff(list(p_values))
+    accepted = p_values <= joining.discovery_cutoff(list(p_values))
     assert 0 < accepted.sum() < (p_values < 0.05).sum()
     assert (accepted == (stats.false_discovery_control(p_values) <= 0.05)).all()
 
@@ -193,8 +196,8 @@ def test_the_cutoff_is_benjamini_and_hochbergs():
     ],
 )
 def test_verdicts(change, p_value, informative, expected):
-    differences = {"log_loss": {"value": change, "p_value": p_value}}
-    assert site_gain.verdict({"differences": differences}, KINDS["classes"], 0.01, informative) == expected
+    evidence = joining.evidence_of(Comparison({}, {"log_loss": Difference(change, None, p_value)}), KINDS["classes"])
+    assert joining.verdict(evidence, 0.01, informative) == expected
 
 
 @pytest.mark.slow

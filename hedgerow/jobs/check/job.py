@@ -21,4 +21,10 @@ def check_sites(site: Site, inputs: Inputs) -> JobResult:
     task, _, cost = prepare_task(site, table, agreement, inputs.limits)
     subject = Subject.of_schema(table, task.schema, table.settings.estimates_effects)
     findings = site.shared(review, site, subject, key, inputs.limits, task)
-    return JobResult(task.schema, {"forecast": cost, **inclusion, "warnings": agreement.warnings}, findings)
+    return JobResult(
+        task.schema,
+        findings=findings,
+        inclusion=inclusion.get("inclusion"),
+        forecast=cost,
+        warnings=tuple(agreement.warnings),
+    )

@@ -51,22 +51,6 @@ def swapped_classes(task: Task, totals: list[Integers], floor: int) -> Iterator[
             yield Oddity(Kind.SWAPPED, target.name, detail, tuple(names.tolist()), is_fault=True)
 
 
-def worse_than_chance(metrics: dict[str, Any]) -> list[str]:
-    """A warning for each target whose held-out AUC is far under a half at a site that shows its scores."""
-    found: dict[str, list[str]] = {}
-    for site, own in metrics.get("site_scores", {}).items():
-        for target, scores in own["scores"].items() if own else ():
-            auc, interval = scores.get("auc"), scores.get("intervals", {}).get("auc")
-            # Twice the 95% interval, since held-out scores of mere noise tend to fall a little under a half.
-            if auc is not None and interval and auc < 0.35 and auc + 2 * (interval[1] - auc) < 0.5:
-                found.setdefault(target, []).append(f"{site!r} (AUC {auc:.2f})")
-    return [
-        f"The model ranks the target {target!r} far worse than chance at site {', '.join(sites[:5])}. Check whether "
-        "its classes are swapped there."
-        for target, sites in found.items()
-    ]
-
-
 def _classes(target: Any) -> Integers:
     return np.sort(np.argsort(-target.counts, kind="stable")[:_MOST_CLASSES])
 

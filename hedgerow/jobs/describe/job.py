@@ -30,4 +30,12 @@ def describe_rows(site: Site, inputs: Inputs) -> JobResult:
         check, lambda: describe_cohort(Counter(site, table, plan, inputs.limits))
     )
     schema = Schema((), (), (), cohort.everyone.rows or 0, metrics["left_out"], table.settings.min_category_count)
-    return JobResult(schema, metrics, findings, cohort=cohort)
+    return JobResult(
+        schema,
+        findings=findings,
+        cohort=cohort,
+        cohort_summary=metrics["cohort"],
+        survival=metrics.get("survival"),
+        inclusion=metrics.get("inclusion"),
+        warnings=tuple(metrics["warnings"]),
+    )

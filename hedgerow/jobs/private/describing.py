@@ -33,13 +33,11 @@ MARGIN = 1.96
 
 def describe_privately(site: Site, inputs: Inputs) -> JobResult:
     """Do the job `describe` under differential privacy."""
-    cohort, metrics = describe(site, inputs.table)
-    schema = Schema((), (), (), cohort.everyone.rows or 0, metrics["left_out"])
-    return JobResult(schema, metrics, cohort=cohort)
+    return describe(site, inputs.table)
 
 
-def describe(site: Site, table: Table) -> tuple[Cohort, Json]:
-    """The cohort table, and the metrics that go with it."""
+def describe(site: Site, table: Table) -> JobResult:
+    """Make the cohort table from noisy totals."""
     columns, left_out, ranges_share = histograms.with_ranges(site, table, described_columns(table.settings))
     if not columns:
         raise BadInput(f"No column is left to describe: {histograms.NO_RANGE}.")
@@ -54,7 +52,8 @@ def describe(site: Site, table: Table) -> tuple[Cohort, Json]:
     for division in summary["by"].values():  # the noise in a rare category would pass for an imbalance
         differences = division["standardised_differences"]
         differences |= dict.fromkeys(differences.keys() - numbers)
-    return cohort, {"cohort": summary | {"margins": margins}, "privacy": privacy, "left_out": left_out}
+    schema = Schema((), (), (), cohort.everyone.rows or 0, left_out)
+    return JobResult(schema, cohort=cohort, cohort_summary=summary | {"margins": margins}, privacy=privacy)
 
 
 @dataclass(frozen=True)

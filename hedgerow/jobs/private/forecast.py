@@ -56,9 +56,10 @@ class Forecast:
         for seed in range(int(np.clip(MOST_ROWS // size, 1, 8))):
             site = Rehearsal(np.ones(size), rho, seed, rows / size)
             try:
-                model = train(site, table.take(seed * size + np.arange(size)))[0]
+                model = train(site, table.take(seed * size + np.arange(size))).model
             except BadInput:  # the noise hid the ranges that the codebook lacks
                 return 0.5 if self.score_name == "AUC" else 0.0
+            assert model is not None
             test = rows_of(model.schema, table.take(np.arange(MOST_ROWS, len(table))))
             values, target = model.predictor.predict(model.schema, test)[0], targets_of(model.schema)[0]
             scores.append(self._score(values if self._target.categories else target.to_values(values)))

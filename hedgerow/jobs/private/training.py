@@ -6,23 +6,20 @@ from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.private import scores
 from hedgerow.jobs.private.guarantee import guarantee
 from hedgerow.jobs.private.schema import COUNTS_SHARE, agree
-from hedgerow.jobs.results import JobResult
+from hedgerow.jobs.results import JobResult, ScoreSheet, Validation
 from hedgerow.models.model import Model
 from hedgerow.models.private import fit
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes.task import task_of
 
-DESIGN = "training rows"
-
 
 def train_privately(site: Site, inputs: Inputs) -> JobResult:
     """Do the job `train` under differential privacy."""
-    model, metrics = train(site, inputs.table)
-    return JobResult(model.schema, metrics, model=model)
+    return train(site, inputs.table)
 
 
-def train(site: Site, table: Table) -> tuple[Model, Json]:
-    """The model and its metrics. Both follow from the noisy totals and the settings alone."""
+def train(site: Site, table: Table) -> JobResult:
+    """Fit and score the model. Both follow from the noisy totals and the settings alone."""
     settings, agreed = table.settings, site.shared(agree, site, table)
     schema, task = agreed.schema, site.cached("task", lambda: task_of(agreed.schema, table))
     fitting = 1 - COUNTS_SHARE - agreed.ranges_share - scores.SHARE
@@ -38,13 +35,13 @@ def train(site: Site, table: Table) -> tuple[Model, Json]:
         "gradients": fitting - fit.GRAM_SHARE,
         "scores": scores.SHARE,
     }
-    metrics = {
-        "scores": {schema.targets[0].name: found},
-        "validation": {"design": DESIGN},
-        "privacy": guarantee(settings, site.count, agreed.honest_sites, shares),
-        "warnings": agreed.warnings + _drowned(found),
-    }
-    return site.shared(Model.fitted, schema, predictor, settings), metrics
+    return JobResult(
+        schema,
+        model=site.shared(Model.fitted, schema, predictor, settings),
+        validation=Validation("training rows", ScoreSheet({schema.targets[0].name: found})),
+        privacy=guarantee(settings, site.count, agreed.honest_sites, shares),
+        warnings=(*agreed.warnings, *_drowned(found)),
+    )
 
 
 def _drowned(found: Json) -> list[str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -13,13 +12,12 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.limits import Limits, agree_caps
 from hedgerow.jobs.schema.naming import Chosen, Naming
-from hedgerow.jobs.subgroups import by_columns, check_subgroups, pooled_note
+from hedgerow.jobs.subgroups import by_columns, check_subgroups
 from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows, own_totals, read_totals
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.outcomes.task import Task
-from hedgerow.settings import Settings
 from hedgerow.storage.records import AnyArray, Booleans, Integers, record
 
 
@@ -74,20 +72,26 @@ class SubgroupScorer:
             places.append({own_names[at]: at if on else None for at, on in shown if held[at].any()})
         return Subgroups(np.frombuffer(secret, np.uint8), chosen, places)
 
-    def score(self, agreed: Subgroups, scored: ScoredRows, model: PredictRows) -> Json:
-        """One exchange, which gives the key `subgroups` of the metrics."""
-        naming, schema = self._naming(agreed.secret.tobytes()), self.task.schema
+    def score(
+        self, agreed: Subgroups, scored: ScoredRows, model: PredictRows
+    ) -> dict[str, dict[str, dict[str, Json] | None]]:
+        """Give each target's scores by column and subgroup, or None where they are not shown. It takes one exchange."""
+        naming = self._naming(agreed.secret.tobytes())
+        floor = naming.table.settings.min_category_count
 
         def own_tallies(column: int) -> list[ScoreTotals | None]:
             codes = naming.codes(column, agreed.chosen[column])[scored.rows]
             places = agreed.places[column].values()
             return [None if place is None else own_totals(scored[codes == place], model, {}) for place in places]
 
-        release, columns = Release("subgroup scores", "moments"), range(len(naming.columns))
-        totals = self.site.sum(release, lambda: list(map(own_tallies, columns)))
-        read = partial(read_totals, schema=schema, whole_network=False, floor=naming.table.settings.min_category_count)
+        def scores_of(total: ScoreTotals | None) -> dict[str, Json] | None:
+            return None if total is None else read_totals(total, self.task.schema, False, floor).scores
+
+        totals = self.site.sum(
+            Release("subgroup scores", "moments"), lambda: [own_tallies(place) for place in range(len(naming.columns))]
+        )
         return {
-            column: {name: total and {"scores": read(total)["scores"]} for name, total in zip(names, own, strict=True)}
+            column: dict(zip(names, map(scores_of, own), strict=True))
             for column, names, own in zip(naming.columns, agreed.places, totals, strict=True)
         }
 
@@ -104,11 +108,3 @@ class SubgroupScorer:
             cells = np.where(scored & (strata >= 0), places * size + strata, -1)
             found.append(count_units(cells, (count + 1) * size, task.groups).reshape(-1, size))
         return np.hstack(found)
-
-
-def subgroup_warnings(metrics: Json, settings: Settings) -> list[str]:
-    """Which subgroups have no scores."""
-    if settings.by and "subgroups" not in metrics:
-        return ["Nothing was scored, so --by has no effect. Use --folds 5, or `hedgerow describe --by`."]
-    hidden = {by: [name for name, own in each.items() if not own] for by, each in metrics.get("subgroups", {}).items()}
-    return [pooled_note(column, names, settings.min_category_count) for column, names in hidden.items() if names]

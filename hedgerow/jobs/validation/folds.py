@@ -11,6 +11,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.disclosure.floor import Groups
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.results import DesignName
 from hedgerow.jobs.validation.scoring import PredictRows, deal_groups, generator_for
 from hedgerow.models.base import Predict
 from hedgerow.outcomes import kind_of
@@ -58,7 +59,7 @@ class Folds:
 class Design:
     """`name` is `folds`, `hold-out`, `leave-site-out` or `none`. `fits` counts the fits that are scored."""
 
-    name: str
+    name: DesignName
     fits: int
 
     @classmethod
@@ -78,7 +79,9 @@ class Design:
             most := unit_counts // settings.min_category_count
         ):
             folds = most if most > 1 else 0
-        return cls({0: "none", 1: "hold-out"}.get(folds, "folds"), folds)
+        if folds == 0:
+            return cls("none", 0)
+        return cls("hold-out" if folds == 1 else "folds", folds)
 
     def scored_rows(self, schema: Schema) -> float:
         """About how many rows the whole network scores."""
