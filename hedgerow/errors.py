@@ -13,6 +13,8 @@ class BadInput(ValueError):
         What is wrong, and the way out. It is kept as `public`.
     private
         A continuation that quotes a site's cells. A deployed site keeps this part to itself.
+    owner
+        The site or file that the refusal is about. `public` then starts with it, and `cause` is the rest.
 
     Examples
     --------
@@ -23,16 +25,14 @@ class BadInput(ValueError):
     The column 'age' holds text. The first is 'old'.
     """
 
-    def __init__(self, message: str, private: str = "") -> None:
-        super().__init__(f"{message} {private}".rstrip())
-        self.public = message
-        self.private = private
+    def __init__(self, message: str, private: str = "", *, owner: str = "") -> None:
+        self.public = f"{owner}: {message}" if owner else message
+        self.owner, self.cause, self.private = owner, message, private
+        super().__init__(f"{self.public} {private}".rstrip())
 
     def about(self, owner: str) -> "BadInput":
-        """The same refusal, naming the site or file that it concerns, unless it already does."""
-        subject, colon, _ = self.public.partition(": ")
-        named = colon and owner in subject
-        return self if named else BadInput(f"{owner}: {self.public}", self.private)
+        """Give the same refusal, naming the site or file that it concerns, unless its owner's name has that one."""
+        return self if owner in self.owner else BadInput(self.public, self.private, owner=owner)
 
 
 class RunFailed(RuntimeError):

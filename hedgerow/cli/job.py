@@ -95,7 +95,9 @@ class _Progress(logging.Handler):
         self._lines, self._last = 0, 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
-        is_round = record.getMessage().startswith("Round ")
+        from hedgerow.coordinator.events import RoundLine
+
+        is_round = isinstance(record.msg, RoundLine)
         self._lines += is_round
         if not is_round or self._lines <= _ROUNDS_ALWAYS_SHOWN or time.monotonic() - self._last >= 1:
             self._last = time.monotonic()

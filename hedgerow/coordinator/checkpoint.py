@@ -86,8 +86,7 @@ class ServerCheckpoint:
 
 def open_checkpoint(out: Path | None, launch: Launch, settings: Settings) -> ServerCheckpoint:
     """The run to resume, or a new one. It refuses what would lose a run folder or a checkpoint, and changes nothing."""
-    free = (*FREE_TO_CHANGE, *settings.retired)
-    config = {key: value for key, value in settings.as_config().items() if key not in free}
+    config = {key: value for key, value in settings.as_config().items() if key not in FREE_TO_CHANGE}
     name = launch.run or f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     new = ServerCheckpoint(name, config, launch.overwrite)
     if out is None:

@@ -15,6 +15,10 @@ from hedgerow.storage.files import write_atomically, writing
 from hedgerow.storage.records import pack, unpack
 
 
+class RoundLine(str):
+    """A line of progress that tells of one finished round. Whoever shows progress can count these, or thin them out."""
+
+
 class Events:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -29,7 +33,7 @@ class Events:
     def progress(self, text: str) -> None:
         if self._launcher.exists() and not _is_alive(int(self._launcher.read_bytes())):
             raise RunFailed("The command that started this run has ended.")
-        self._append({"progress": text})
+        self._append({"progress": text, "round": isinstance(text, RoundLine)})
 
     def finished(self, result: RunResult | None) -> None:
         write_atomically(self._result, pack(result))
@@ -46,7 +50,7 @@ class Events:
         self._read_to += sum(map(len, lines))
         for event in map(json.loads, lines):
             if "progress" in event:
-                say(event["progress"])
+                say(RoundLine(event["progress"]) if event["round"] else event["progress"])
             elif event["status"]:
                 raise (BadInput if event["status"] == 2 else RunFailed)(event["message"])
             else:

@@ -14,7 +14,7 @@ from flwr.serverapp import Grid
 
 from hedgerow.coordinator.transport import Missing, Unapproved, converse, names_of, succeeded
 from hedgerow.errors import BadInput, RunFailed, listing
-from hedgerow.exchange.protocol import AWAITING_APPROVAL, Hello, Member, installed_versions
+from hedgerow.exchange.protocol import AWAITING_APPROVAL, Hello, Member, installed_versions, owner_and_cause
 from hedgerow.exchange.withholding import withhold
 from hedgerow.messages import Parts, from_content, size_of, to_content
 from hedgerow.settings import Settings
@@ -23,7 +23,8 @@ from hedgerow.storage.records import pack, unpack
 from hedgerow.strategies.graphs import Graph
 
 APPROVAL_SECONDS = 1  # between the first few times that a site is asked
-_CLOSING_SECONDS = 20
+_CLOSING_SECONDS = 20  # for the sites to confirm that a session is over
+_MOST_FAULTS_SHOWN = 3
 _KEYS_SECONDS = 6 * 3600  # the sites that have answered are asked for new keys, well before they would delete theirs
 Say = Callable[[str], None]
 
@@ -121,20 +122,26 @@ def _awaits_approval(reply: Message | None) -> bool:
 
 
 def _all_succeeded(replies: dict[int, tuple[str, Message | None]]) -> dict[int, Message]:
-    """Report the first few sites' faults together, so that they can be put right together."""
-    accepted, errors = {}, []
+    """Return the replies, or raise the first few sites' faults together, so that they can be put right together."""
+    accepted: dict[int, Message] = {}
+    missing: list[Missing] = []
+    faults: dict[str, Exception] = {}  # the first site's, for each cause
     for node, (name, reply) in replies.items():
         try:
             accepted[node] = succeeded(name, reply)
+        except Missing as error:
+            missing.append(error)
         except (BadInput, RunFailed) as error:
-            errors.append(error)
-    if errors := [error for error in errors if not isinstance(error, Missing)] or errors:
-        if isinstance(first := errors[0], Missing):
-            alike = [error for error in errors if isinstance(error, Missing) and type(error) is type(first)]
-            kind: type[Missing] = type(first)
-            raise kind(" ".join(map(str, alike[:3])), [site for error in alike for site in error.sites])
-        by_cause = {str(error).partition(": ")[2] or str(error): str(error) for error in reversed(errors)}
-        raise type(errors[0])("\n".join(sorted(by_cause.values())[:3]))
+            _, cause = owner_and_cause(reply.error.reason or "") if reply is not None else ("", name)
+            faults.setdefault(cause, error)
+    if faults:
+        errors = list(faults.values())
+        raise type(errors[0])("\n".join(sorted(map(str, errors))[:_MOST_FAULTS_SHOWN]))
+    if missing:
+        kind = type(missing[0])
+        alike = [error for error in missing if type(error) is kind]
+        sites = [site for error in alike for site in error.sites]
+        raise kind(" ".join(map(str, alike[:_MOST_FAULTS_SHOWN])), sites)
     return accepted
 
 

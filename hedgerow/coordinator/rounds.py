@@ -11,6 +11,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, Rec
 from flwr.serverapp import Grid
 
 from hedgerow.coordinator.checkpoint import ServerCheckpoint
+from hedgerow.coordinator.events import RoundLine
 from hedgerow.coordinator.roster import Roster, Say
 from hedgerow.coordinator.transport import SiteLost, converse, is_lost, succeeded
 from hedgerow.errors import RunFailed, listing
@@ -70,7 +71,7 @@ class Session:
         self.saved.seconds += seconds
         entry = {"what": what, "bytes": max(sent.values()), "hops": hops, "seconds": round(seconds, 4)}
         self.saved.traffic.append(entry)
-        self.say(f"Round {len(self.saved.traffic)}: {what}{remark}")
+        self.say(RoundLine(f"Round {len(self.saved.traffic)}: {what}{remark}"))
 
     def checkpoint(self) -> None:
         """Make the journal that the sites hold, and have on disk, the one to resume from."""

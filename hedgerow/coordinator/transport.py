@@ -9,7 +9,7 @@ from flwr.app import Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
 from hedgerow.errors import BadInput, RunFailed, printable
-from hedgerow.exchange.protocol import AWAITING_APPROVAL, BAD_INPUT, REJECTED, RUN_FAILED, SLOW_LINK
+from hedgerow.exchange.protocol import AWAITING_APPROVAL, BAD_INPUT, REJECTED, RUN_FAILED, SLOW_LINK, owner_and_cause
 from hedgerow.strategies.places import CONNECT_SECONDS
 
 SETTLE_SECONDS = 3
@@ -117,22 +117,33 @@ def is_lost(reply: Message | None) -> bool:
 
 
 def succeeded(site: str, reply: Message | None) -> Message:
-    """The reply, unless it stops the run."""
+    """Return a site's reply, or raise the error that it stands for. None stands for no reply by the deadline."""
     if reply is None:
         raise RunFailed(f"Site {site!r} did not answer in time. If it is only slow, raise 'timeout'.")
     if not reply.has_error():
         return reply
-    code, lines = reply.error.code, list(map(printable, (reply.error.reason or "").strip().splitlines()))
-    reason = "\n".join(lines)
+    code, text = reply.error.code, (reply.error.reason or "").strip()
     if code == BAD_INPUT:
-        raise BadInput(reason)
+        owner, cause = owner_and_cause(text)
+        raise BadInput(_printable_lines(cause), owner=printable(owner))
+    reason = _printable_lines(text)
     if code == REJECTED:
-        raise Declined(reason if reason.endswith(".") else f"{reason}.", [site])
+        raise Declined(f"{reason.removesuffix('.')}.", [site])
     if code == _NODE_UNAVAILABLE:
         raise SiteLost(f"Site {site!r} was lost: it has stopped, or its link is down.", [site])
-    if code == _MESSAGE_UNAVAILABLE and "upload" in reason:
+    if _is_dropped_upload(code, reason):
         cause = f"Unless it was stopped or cut off just then, its link {SLOW_LINK}"
         raise SiteLost(f"Site {site!r} was lost while it sent its reply. {cause}", [site])
     if is_lost(reply):
-        raise SiteLost(f"Site {site!r} was lost ({lines[-1] if lines else 'no reason given'}).", [site])
+        last_line = reason.splitlines()[-1] if reason else "no reason given"
+        raise SiteLost(f"Site {site!r} was lost ({last_line}).", [site])
     raise RunFailed(f"Site {site!r} failed: {reason}")
+
+
+def _is_dropped_upload(code: int, reason: str) -> bool:
+    """Flower has one code for every missing message, so only its own text tells this case. A test pins that text."""
+    return code == _MESSAGE_UNAVAILABLE and "upload" in reason
+
+
+def _printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.splitlines()))

@@ -28,7 +28,7 @@ class Conventions:
 
     Attributes
     ----------
-    decimal_mark, date_order, sheet, encoding, read_as
+    decimal_mark, date_order, sheet, encoding
         The settings of these names.
     shown_mark
         The decimal mark that the file's other columns agree on. It yields to the setting.
@@ -38,6 +38,8 @@ class Conventions:
         The end of the hundred years in which two-digit years lie, once a model knows it.
     by_cell
         Whether each cell is judged by itself, as differential privacy needs. All under the header is then data.
+    earlier_release
+        Whether the table is for a model that release 0.2.0, or an earlier one, saved.
     """
 
     decimal_mark: Mark | None = None
@@ -48,18 +50,18 @@ class Conventions:
     doubts_points: bool = False
     last_year: int | None = None
     by_cell: bool = False
-    read_as: str = "0.3"
+    earlier_release: bool = False
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
         """The conventions that a run's settings state."""
         stated = settings.decimal_mark, settings.date_order, settings.sheet, settings.encoding
-        return cls(*stated, read_as=settings.read_as)
+        return cls(*stated, earlier_release="release-0.2" in settings.reading_rules)
 
     @property
     def as_before(self) -> bool:
         """Whether files are read as release 0.2.0 read them, for a stored model. That reading is not cell by cell."""
-        return self.read_as == "0.2" and not self.by_cell
+        return self.earlier_release and not self.by_cell
 
 
 UNSTATED = Conventions()

@@ -18,7 +18,6 @@ from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.data.units import require_unit, unit_doubt
 from hedgerow.errors import BadInput, listing, suggestion
-from hedgerow.settings.methods import PRIVATE
 from hedgerow.storage.records import Floats, Integers
 
 DATE_PARTS = ("date", "month", "weekday", "hour")
@@ -37,7 +36,7 @@ def require_columns(table: Table, names: Sequence[str], role: str) -> None:
 def numbers_of(table: Table, name: str, part: str = "", last_year: int | None = None) -> Floats:
     """A numeric column, or a part of a date column. A cell that is neither missing nor readable is refused.
 
-    A private model was trained with such cells as missing, and so takes a minority of them. Two-digit years lie
+    Under the reading rule `strays-missing`, a minority of such cells count as missing. Two-digit years lie
     in the hundred years up to `last_year`, if that is given. Where value labels are words, the numbers are their codes.
     """
     if not part and (plain := table.floats(name)) is not None:
@@ -56,7 +55,8 @@ def numbers_of(table: Table, name: str, part: str = "", last_year: int | None = 
     else:
         values = cells.numbers(column, conventions)
     strays = np.flatnonzero(np.isnan(values) & column.notna().to_numpy())
-    if len(strays) > (column.count() // 2 if table.settings.method == PRIVATE else 0):
+    forgiven = column.count() // 2 if "strays-missing" in table.settings.reading_rules else 0
+    if len(strays) > forgiven:
         way_out = "Correct them, or name them with --missing COL=VALUE."
         if part and column.dtype.kind == "f":
             way_out = "If they are a spreadsheet's serial numbers, format them as dates and save the file again."

@@ -11,7 +11,7 @@ from flwr.serverapp import Grid
 
 from hedgerow.engines.flower_private import NodeInfo, Run, TaskIdentity, set_message_id
 from hedgerow.settings import resolve_run
-from hedgerow.strategies.replies import NO_EVALUATE
+from hedgerow.strategies.replies import lacks_evaluate
 
 SERVER_NODE = 1
 _RUN = 1
@@ -109,7 +109,7 @@ class EmbeddedGrid(Grid):
         try:
             return self.client_app(message, self.contexts[message.metadata.dst_node_id])
         except ValueError as error:
-            if not str(error).startswith(NO_EVALUATE):
+            if not lacks_evaluate(str(error)):
                 raise
             return Message(Error(_CLIENT_APP_RAISED, str(error)), reply_to=message)
 

@@ -18,7 +18,7 @@ import tomli_w
 
 from hedgerow.coordinator.attendance import MOST_FRUITLESS
 from hedgerow.coordinator.checkpoint import open_checkpoint
-from hedgerow.coordinator.events import Events
+from hedgerow.coordinator.events import Events, RoundLine
 from hedgerow.engines.bundles import stage_app
 from hedgerow.engines.grid import scalar_config
 from hedgerow.engines.installation import require_ray
@@ -99,7 +99,8 @@ def _run(link: SuperLink, config: Mapping[str, Any]) -> RunResult:
 
     def say(line: str) -> None:
         nonlocal rounds
-        rounds += line.startswith("Round ")
+        if isinstance(line, RoundLine):
+            rounds += 1
         logger.info(line)
 
     with _scratch() as scratch:

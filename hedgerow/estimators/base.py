@@ -38,7 +38,6 @@ _FOR_FILES_ONLY = (
     "target",
     "columns",
     "sheet",
-    "read_as",
     "site_column",
     "timeout",
     "checkpoint_seconds",

@@ -19,7 +19,7 @@ from hedgerow.outcomes.survival.reading import read_follow_up
 from hedgerow.outcomes.survival.tally import risks_of
 from hedgerow.storage.records import Floats
 
-_FOR_CLASSES = ("positive", "threshold", "penalty", "solver", "admm_steps", "admm_tolerance", "self_training")
+_FOR_CLASSES = ("positive", "threshold", "penalty", "solver", "admm_steps", "admm_tolerance")
 CENSORED = (None, "The name of the status in `y`, if its 1 or True marks a censored row and not the event.")
 
 

@@ -27,6 +27,7 @@ SLOW_LINK = (
 
 Peer = tuple[str, str, int]  # a site's name, its identity, and how many sites it allows to collude
 
+_AFTER_OWNER = ":\t"  # it is legible even to a coordinator of another version
 _LARGEST_WEIGHTED_VALUE = 2.0**36
 _LEAST_MASKED_SAMPLE = 3
 
@@ -40,6 +41,17 @@ class Rejected(BadInput):
 
     def about(self, owner: str) -> "Rejected":
         return self
+
+
+def error_reason(owner: str, cause: str) -> str:
+    """Write whom an error is about, and its cause, in the one text that Flower's errors carry."""
+    return f"{owner}{_AFTER_OWNER}{cause}" if owner else cause
+
+
+def owner_and_cause(reason: str) -> tuple[str, str]:
+    """Undo `error_reason`."""
+    owner, separator, cause = reason.partition(_AFTER_OWNER)
+    return (owner, cause) if separator else ("", reason)
 
 
 def digest_of(value: Any) -> str:

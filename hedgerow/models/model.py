@@ -28,12 +28,13 @@ from hedgerow.models.predictions import FLAG, prediction_columns, side_by_side
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.classes.kind import class_values
 from hedgerow.settings import Settings, restore
+from hedgerow.settings.common import ReadingRule
 from hedgerow.storage.records import AnyArray, Floats, pack, record
 
 # The keys that say how to read and score a table, as against how to train.
 _READING_KEYS = (
     *("target", "event", "censored", "ignore", "use", "missing", "recode", "real", "sd-suffix", "columns"),
-    *("optional-columns", "date-order", "decimal-mark", "sheet", "encoding", "read-as"),
+    *("optional-columns", "date-order", "decimal-mark", "sheet", "encoding"),
 )
 _SCORING_KEYS = ("method", "outcome", "seed", "group", "empty-group", "positive", "threshold", "min-category-count")
 
@@ -53,6 +54,8 @@ class Model:
     model_id
         A digest of what decides the predictions. The report and `hedgerow predict` show it. An adapted model's is its
         joint model's, a dash, and a digest of the adaptation.
+    reading_rules
+        The ways in which it reads a table otherwise than a new run would, because its training rows were read so.
 
     Examples
     --------
@@ -73,11 +76,14 @@ class Model:
     predictor: Predictor
     config: dict[str, Any]
     model_id: str
+    reading_rules: tuple[ReadingRule, ...] = ()
 
     @classmethod
     def fitted(cls, schema: Schema, predictor: Predictor, settings: Settings) -> "Model":
         decisive = pack((schema, predictor, settings.missing, settings.recode, settings.threshold))
-        return cls(schema, predictor, settings.as_config(), hashlib.sha256(decisive).hexdigest()[:16])
+        return cls(
+            schema, predictor, settings.as_config(), hashlib.sha256(decisive).hexdigest()[:16], settings.trains_under
+        )
 
     @property
     def is_adapted(self) -> bool:
@@ -115,7 +121,7 @@ class Model:
 
     @cached_property
     def settings(self) -> Settings:
-        return restore(self.config)
+        return restore(self.config).under(self.reading_rules)
 
     @property
     def evaluation_config(self) -> dict[str, Any]:

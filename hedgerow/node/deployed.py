@@ -93,9 +93,9 @@ class DeployedSite(LocalSite):
     def read_table(self, model: Model | None) -> Table:
         if self._table is None:
             path = self._own_file()
+            settings = self.settings.under(model.reading_rules) if model else self.settings
             with _reasons_kept_home():
-                reading = reading_of(self.config, self.settings)
-                self._table = load_table(path, self.settings, text_columns(model), site=reading)
+                self._table = load_table(path, settings, text_columns(model), site=reading_of(self.config, settings))
         return self._table
 
     def read_coded(self) -> CodedTable:
@@ -214,8 +214,9 @@ def refuse_bundle(site: LocalSite, node_config: Mapping[str, Any], hello: Hello)
         raise refusal(_INSTALLED_ONLY, reason).about(site.owner)
     if hello.settings != digest_of(site.settings.as_config()):
         raise BadInput(
-            f"{site.owner}: It reads the run's settings otherwise than the coordinator does. It takes no default from "
-            "the coordinator's app, so give every setting with the run, and install the same Hedgerow everywhere."
+            "It reads the run's settings otherwise than the coordinator does. It takes no default from "
+            "the coordinator's app, so give every setting with the run, and install the same Hedgerow everywhere.",
+            owner=site.owner,
         )
 
 

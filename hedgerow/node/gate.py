@@ -27,6 +27,7 @@ from hedgerow.exchange.protocol import (
     Request,
     Turn,
     digest_of,
+    error_reason,
     installed_versions,
     sample_size,
     weighted_update,
@@ -303,7 +304,7 @@ def crash_reply(message: Message) -> Message:
 
 def _public_reason(error: Exception) -> str:
     if isinstance(error, BadInput):
-        return error.public
+        return error_reason(error.owner, error.cause)
     if isinstance(error, RunFailed):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
@@ -312,7 +313,9 @@ def _public_reason(error: Exception) -> str:
 
 
 def _whole_reason(error: Exception) -> str:
-    if isinstance(error, BadInput | RunFailed):
+    if isinstance(error, BadInput):
+        return error_reason(error.owner, f"{error.cause} {error.private}".rstrip())
+    if isinstance(error, RunFailed):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
         return f"{error}."

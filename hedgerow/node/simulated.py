@@ -34,6 +34,7 @@ from hedgerow.node.policy import TRUSTING_RULES, Policy, refusal
 from hedgerow.node.results import write_adapted
 from hedgerow.node.run import SiteRun
 from hedgerow.outcomes import KINDS
+from hedgerow.run_folder import load
 from hedgerow.run_folder.ownership import CHECKPOINTS, LEDGER, SITES, site_folder, unfinished_folder
 from hedgerow.settings import Launch, Settings, resolve_run
 from hedgerow.storage.records import Integers
@@ -72,6 +73,11 @@ class Simulation:
     # Sites that are dealt from one file share its columns. Each of these holds those columns, and what was found.
     _fingerprint: tuple[object, str] = (None, "")
     _identifiers: tuple[object, Identifiers] = field(default_factory=lambda: (None, {}))
+
+    def __post_init__(self) -> None:
+        # A file is split into sites before any message brings the model, and must be read in one way throughout.
+        if self.job.needs_model and self.launch.model is not None:
+            self.settings = self.settings.under(load(self.launch.model).reading_rules)
 
     @classmethod
     def of(cls, key: str, run_config: Mapping[str, Any]) -> "Simulation":

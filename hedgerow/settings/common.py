@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
 
 DEFAULT_FLOOR = 3  # the least at which one of the people behind a sum cannot work out another's value
 MOST_MASKED_SITES = 100
@@ -32,6 +32,10 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Mark = Literal["point", "comma"]
 Order = Literal["day-first", "month-first"]
+# A way in which a saved model reads new rows, because its training rows were read so. It is stored with the model.
+# - release-0.2: value labels, dates and stored types are read as releases up to 0.2.0 read them.
+# - strays-missing: in a column of numbers or dates, a minority of cells that cannot be read count as missing.
+ReadingRule = Literal["release-0.2", "strays-missing"]
 
 
 class Keys(BaseModel):
@@ -63,6 +67,8 @@ class Settings(Keys):
         The keys that `preset=paper` sets.
     retired
         The keys that an earlier release had. They are accepted with a notice, and change nothing.
+    trains_under
+        The reading rules that the method's models are saved with.
     needs_target
         Whether the method refuses a run that has no target.
 
@@ -76,7 +82,9 @@ class Settings(Keys):
 
     paper: ClassVar[dict[str, Any]] = {}
     retired: ClassVar[tuple[str, ...]] = ()
+    trains_under: ClassVar[tuple[ReadingRule, ...]] = ()
     needs_target: ClassVar[bool] = True
+    _reading_rules: tuple[ReadingRule, ...] = PrivateAttr(default=())
 
     method: str = Field(
         "rvfl", description="The learning method: `rvfl`, `tabfedsl`, `smudc`, `glm` or an installed one."
@@ -121,9 +129,6 @@ class Settings(Keys):
     )
     sheet: str | None = Field(None, description="The sheet of a workbook, or the table of a SAS transport file.")
     encoding: Encoding | None = Field(None, description="The encoding of text files, such as `cp1252`. Unset: UTF-8.")
-    read_as: Literal["0.2", "0.3"] = Field(
-        "0.3", description="The release whose reading of labels and dates applies. A saved model keeps its own."
-    )
     optional_columns: Texts = Field((), description="Columns that a file may lack. Their cells are then missing.")
     min_category_count: int = Field(
         DEFAULT_FLOOR,
@@ -197,6 +202,17 @@ class Settings(Keys):
     split: Literal["iid", "label-skew", "dirichlet"] = Field("iid", description="How `sites` deals the rows.")
     dirichlet_alpha: float = Field(0.3, ge=0.001, description="The smaller, the more a `dirichlet` split is skewed.")
     labelled: float = Field(1.0, gt=0, le=1, description="Hide all but this share of the labels, before dealing.")
+
+    @property
+    def reading_rules(self) -> tuple[ReadingRule, ...]:
+        """How a saved model needs a table to be read. This is no key: only `under` sets it."""
+        return self._reading_rules
+
+    def under(self, reading_rules: tuple[ReadingRule, ...]) -> Self:
+        """Give the same settings, for reading a table under a saved model's rules."""
+        settings = self.model_copy()
+        settings._reading_rules = reading_rules
+        return settings
 
     @property
     def uses_neighbours(self) -> bool:

@@ -21,9 +21,12 @@ def _from_format_1(model: dict[str, Any]) -> None:
 
 
 def _from_format_2(model: dict[str, Any]) -> None:
-    model["fields"]["config"]["dict"] |= {"read-as": "0.2", "censored": [], "real": []}
+    config = model["fields"]["config"]["dict"]
+    config |= {"censored": [], "real": []}
     for key in REMOVED_KEYS:
-        model["fields"]["config"]["dict"].pop(key, None)
+        config.pop(key, None)
+    rules = ["release-0.2", "strays-missing"] if config["method"] == "private" else ["release-0.2"]
+    model["fields"]["reading_rules"] = {"tuple": rules}
     _give_causes(model["fields"]["schema"])
 
 

@@ -15,11 +15,11 @@ from hedgerow.strategies.graphs import Graph
 from hedgerow.strategies.layout import Layout
 from hedgerow.strategies.places import Places
 from hedgerow.strategies.replies import (
-    NO_EVALUATE,
     AggregateMetrics,
     arrays_in,
     check_succeeded,
     check_values,
+    lacks_evaluate,
     log,
     mean_metrics,
 )
@@ -173,7 +173,7 @@ class GossipStrategy(Strategy):
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
         """The metrics of the nodes that could evaluate. If the ClientApp has no such function, it is asked no more."""
         by_node = self._by_node(replies)
-        if by_node and all(r.has_error() and NO_EVALUATE in (r.error.reason or "") for r in by_node.values()):
+        if by_node and all(r.has_error() and lacks_evaluate(r.error.reason or "") for r in by_node.values()):
             log.info("The ClientApp has no evaluate function, so the nodes do not evaluate.")
             self._nodes_evaluate = False
             return None

@@ -15,9 +15,13 @@ from hedgerow.storage.records import AnyArray
 from hedgerow.strategies.layout import Arrays, named_arrays
 
 AggregateMetrics = Callable[[list[RecordDict], str], MetricRecord]
-NO_EVALUATE = "No evaluate function registered"  # how a ClientApp without one answers
 
 log = logging.getLogger("flwr")
+
+
+def lacks_evaluate(reason: str) -> bool:
+    """Whether Flower's text of an error says that a ClientApp has no evaluate function. It has no code for that."""
+    return "No evaluate function registered" in reason
 
 
 def check_values(site: str, values: AnyArray, shape: tuple[int, ...] | None) -> None:

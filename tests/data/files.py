@@ -6,8 +6,8 @@ from hedgerow.data.table import load_table
 from hedgerow.settings import resolve
 
 
-def read(source, text=(), site=None, **config):
-    table = load_table(source, resolve(config), text, site=site)
+def read(source, text=(), site=None, rules=(), **config):
+    table = load_table(source, resolve(config).under(rules), text, site=site)
     return pd.DataFrame({column.name: column for column in table.columns.values()})
 
 

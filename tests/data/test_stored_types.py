@@ -150,14 +150,14 @@ def test_a_model_of_an_earlier_release_gets_its_columns_as_it_learned_them(tmp_p
     frame = pd.DataFrame({"seen": [float(DAY)], "left": ["9999-12-31"], "smoker": [9.0], "town": ["Umeå"]})
     stated = {"variable_format": {"seen": "%tdDD/NN/CCYY"}, "variable_value_labels": {"smoker": {9: "Nine", 1: "One"}}}
     pyreadstat.write_dta(frame, path := tmp_path / "a.dta", version=13, **stated)
-    assert plain(read(path, read_as="0.2", missing="9")) == {
+    assert plain(read(path, rules=("release-0.2",), missing="9")) == {
         "seen": [DAY],
         "left": [pd.Timestamp("9999-12-31")],
         "smoker": ["Nine"],
         "town": ["UmeÃ¥"],
     }
     single = pd.DataFrame({"x": np.array([1.2], "float32")})
-    assert plain(read(single, read_as="0.2"))["x"] == [float(np.float32(1.2))]
+    assert plain(read(single, rules=("release-0.2",)))["x"] == [float(np.float32(1.2))]
 
 
 def test_doubles_are_left_exact(tmp_path):

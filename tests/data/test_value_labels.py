@@ -103,7 +103,7 @@ def test_a_limit_on_labelled_codes_does_not_drop_the_lowest_in_silence(labelled)
 
 def test_a_model_of_an_earlier_release_keeps_both_ends_of_a_scale(labelled):
     path = labelled([0, 3, 4, 10], {0: "Unknown", 10: "All missing"})
-    assert plain(read(path, read_as="0.2"))["x"] == [0, 3, 4, 10]
+    assert plain(read(path, rules=("release-0.2",)))["x"] == [0, 3, 4, 10]
 
 
 def test_under_a_codebook_a_point_of_the_scale_is_kept_whatever_its_label(labelled):

@@ -68,12 +68,3 @@ def test_when_the_kernel_is_used(classes, labels, config, drawn, read):
     run = train([with_labels(correlated(120, 1).assign(y=np.arange(120) % classes), labels)], QUICK | config)
     sent, described = " ".join(each["what"] for each in run.metrics["traffic"]), run.model.predictor.describe()
     assert ("covariance" in sent, "kernel" in described) == (drawn, read)
-
-
-def test_the_retired_key_draws_a_notice_and_changes_nothing():
-    frame = with_labels(correlated(120, 1), 40)
-    unset, given = (train([frame], QUICK | config) for config in ({}, {"self-training": True}))
-    np.testing.assert_array_equal(given.model.predict_proba(frame), unset.model.predict_proba(frame))
-    assert set(given.metrics["warnings"]) - set(unset.metrics["warnings"]) == {
-        "The setting self-training is retired and changes nothing. You can leave it out."
-    }

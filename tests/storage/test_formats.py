@@ -1,6 +1,7 @@
 """What a saved model holds is a stored format, apart from the names in the code."""
 
 import json
+import shutil
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import get_args, get_type_hints
@@ -11,12 +12,13 @@ import pytest
 
 import hedgerow
 from hedgerow import run_folder
-from hedgerow.engines.embedded import train
+from hedgerow.engines.embedded import run_as_deployed, run_job, train
+from hedgerow.errors import BadInput
 from hedgerow.models.base import Predictor, learner_of
 from hedgerow.settings.methods import BUILT_IN
 from hedgerow.storage import migrations, records
 from hedgerow.storage.records import pack, record, unpack
-from tests.support import QUICK, patients
+from tests.support import QUICK, patients, site_configs
 
 PINNED = Path(__file__).with_name("stored_records.json")
 
@@ -84,6 +86,26 @@ def test_a_setting_that_was_retired_or_limited_does_not_stop_prediction(model, c
     assert pd.read_csv("out.csv")["y_predicted"].tolist() == model.predict("new.csv").tolist()
 
 
-def test_a_model_of_an_earlier_format_keeps_its_reading_of_files():
-    skeleton = {"fields": {"config": {"dict": {}}, "schema": {"fields": {}}}}
-    assert migrations.migrated(skeleton, 1)["fields"]["config"]["dict"]["read-as"] == "0.2"
+def test_a_model_of_an_earlier_format_keeps_its_reading_of_files_and_loses_removed_keys(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "released/0.2.0.zip", tmp_path)
+    assert "self-training" in (tmp_path / "rvfl/model.json").read_text()
+    ordinary, private = hedgerow.load(tmp_path / "rvfl"), hedgerow.load(tmp_path / "studies/private")
+    assert not ordinary.config.keys() & set(migrations.REMOVED_KEYS)
+    assert ordinary.settings.reading_rules == ("release-0.2",)
+    assert private.settings.reading_rules == ("release-0.2", "strays-missing")
+
+
+@pytest.mark.parametrize("deployed", [False, True])
+def test_sites_read_their_files_under_the_rules_of_the_model_that_they_score(model, tmp_path, deployed):
+    frame = patients(60).astype({"age": object})
+    frame.loc[3, "age"] = "ask the family"
+    sites = site_configs(tmp_path, [frame] * 3, **{"evaluation-data": "data.csv"}) if deployed else None
+
+    def evaluate(rules):
+        run_folder.write_model(replace(model, reading_rules=rules), tmp_path / "run")
+        config = model.evaluation_config | {"job": "evaluate", "model": str(tmp_path / "run")}
+        return run_as_deployed(sites, config) if deployed else run_job([frame] * 3, config)
+
+    with pytest.raises(BadInput, match="1 of its cells cannot be"):
+        evaluate(())
+    assert evaluate(("strays-missing",)).metrics["scores"]["y"]["rows"] == 3 * frame["y"].count()

@@ -156,7 +156,7 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        raise BadInput(f"{path}: {error.public}", error.private) from error
+        raise BadInput(error.public, error.private, owner=str(path)) from error
     except UnicodeError as error:
         raise BadInput(
             f"{path} is not UTF-8 text, or not in the encoding that was set. Name its encoding, as in --set "

@@ -11,7 +11,7 @@ from hedgerow.settings.methods import Method
 _COVERED = {
     *("method", "seed", "epsilon", "delta", "codebook", "rows", "target", "outcome", "positive", "threshold", "by"),
     *("ignore", "use", "categorical", "missing", "recode", "columns", "optional_columns", "group", "where"),
-    *("date_order", "decimal_mark", "sheet", "encoding", "read_as", "keep_rare_classes", "baselines"),
+    *("date_order", "decimal_mark", "sheet", "encoding", "keep_rare_classes", "baselines"),
     *("topology", "links", "masking", "timeout", "max_message_mb", "checkpoint_seconds"),
     *("site_column", "sites", "split", "dirichlet_alpha"),
 }
@@ -20,6 +20,8 @@ _ALSO_COVERED = {"folds": 0, "empty_group": "alone"}
 
 class PrivateSettings(Settings):
     """Logistic or linear regression on ramps and categories, by clipped and noisy gradient steps."""
+
+    trains_under = ("strays-missing",)  # since no cell may stop a private run
 
     rows: int | None = Field(None, ge=1, le=10**9, description="For `check`: the labelled rows to forecast for.")
 

@@ -21,8 +21,6 @@ class RVFLSettings(Settings):
         "sum": "dac",
     }
 
-    retired = ("self-training",)
-
     inputs: Literal["ranked", "min-max"] = Field(
         "ranked", description="How numbers are scaled: halfway between their z-score and their rank, or from 0 to 1."
     )
@@ -44,7 +42,6 @@ class RVFLSettings(Settings):
     landmarks: int | None = Field(
         None, ge=0, le=1024, description="The kernel's features. Unset: up to 200 with few labels or many classes."
     )
-    self_training: bool | None = Field(None, description="Retired: it is accepted, and changes nothing.")
     penalty: float | None = Field(
         None, ge=1e-6, le=1e9, description="A fixed penalty, for plain ridge regression on one-hot labels."
     )
