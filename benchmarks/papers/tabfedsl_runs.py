@@ -18,7 +18,7 @@ from hedgerow.engines.embedded import run_at_sites
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder, encoder_inputs, input_order
-from hedgerow.models.tabfedsl.fit import fit_on_encoder, pretrain
+from hedgerow.models.tabfedsl.fit.training import fit_on_encoder, pretrain
 from hedgerow.models.tabfedsl.plan import plan_encoder
 from hedgerow.models.tabfedsl.settings import TabFedSLSettings
 from hedgerow.outcomes.task import Task

@@ -20,7 +20,7 @@ from hedgerow.data.encoding import Rows, input_names, standardise
 from hedgerow.data.schema import Schema
 from hedgerow.models.base import Predict, Predictor
 from hedgerow.numerics.components import Components
-from hedgerow.numerics.lbfgs import Descent
+from hedgerow.numerics.lbfgs import LBFGS
 from hedgerow.numerics.newton import Loss
 from hedgerow.outcomes import KINDS, kind_of
 from hedgerow.outcomes.base import Observations, OutcomeKind
@@ -366,7 +366,7 @@ class _Regressions:
 
     def solve(self, weights: Floats, loss: Loss, deviations: Floats) -> tuple[Floats, Loss]:
         """The most probable weights under these priors, and the loss there. It starts from `weights` and their loss."""
-        descent, diagonal = Descent.start(weights), loss.curvature
+        descent, diagonal = LBFGS.start(weights), loss.curvature
         for _ in range(MOST_STEPS):
             descent = descent.step(replace(loss, curvature=np.ones((1, 1))), deviations**-2, diagonal)
             if self._family.has_log_link:
@@ -376,7 +376,7 @@ class _Regressions:
                 return descent.trial, loss
         return descent.weights, self.loss_at(descent.weights)
 
-    def _shortened(self, descent: Descent) -> Descent:
+    def _shortened(self, descent: LBFGS) -> LBFGS:
         """Rows far above their means ask for a step whose exponential would overshoot by far."""
         step = descent.trial - descent.weights
         longest = (step @ self.features).max(axis=(1, 2), keepdims=True)

@@ -31,7 +31,7 @@ def _ratio(numerator: Floats, denominator: Floats, otherwise: float) -> Floats:
 
 
 @record
-class Descent:
+class LBFGS:
     """The best weights so far, as (problems, outputs, features), and the `trial` to evaluate next.
 
     `excess` is how far each problem's objective is estimated to be above its minimum.
@@ -47,11 +47,11 @@ class Descent:
     memory: Memory
 
     @staticmethod
-    def start(weights: Floats) -> "Descent":
+    def start(weights: Floats) -> "LBFGS":
         unknown = np.full((len(weights), 1, 1), np.inf)
-        return Descent(weights, weights, unknown, np.zeros(1), np.zeros(1), np.ones(1), unknown, ())
+        return LBFGS(weights, weights, unknown, np.zeros(1), np.zeros(1), np.ones(1), unknown, ())
 
-    def step(self, terms: Loss, penalties: Floats, spectra: Floats) -> "Descent":
+    def step(self, terms: Loss, penalties: Floats, spectra: Floats) -> "LBFGS":
         """Take in the loss at `trial`. Each feature has a penalty and a mean square, as (problems, 1, features)."""
         objective = terms.value[:, None, None] + _dot(self.trial, penalties * self.trial) / 2
         gradient = terms.gradient + penalties * self.trial
@@ -66,7 +66,7 @@ class Descent:
         scale = _scale(*memory[-1], diagonal) if memory else 1
         newton = solve(gradient, memory, lambda vector: vector / diagonal * scale)
         objective, excess = np.where(better, objective, self.objective), _dot(gradient, newton) / 2
-        return Descent(weights, weights - reach * newton, objective, gradient, curvature, reach, excess, memory)
+        return LBFGS(weights, weights - reach * newton, objective, gradient, curvature, reach, excess, memory)
 
     def _remember(self, gradient: Floats) -> Memory:
         if np.isinf(self.objective).all():

@@ -7,9 +7,8 @@ from sklearn.linear_model import BayesianRidge, Lasso, LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 
 from hedgerow.engines.embedded import run_at_sites
-from hedgerow.models import calibration
-from hedgerow.models.rvfl import blending, likelihood, ridge, rules
-from hedgerow.models.rvfl.fit_admm import LocalSquares, minimise
+from hedgerow.models.rvfl import blending, calibration, likelihood, ridge, rules
+from hedgerow.models.rvfl.fit.admm import LocalSquares, minimise
 from hedgerow.models.rvfl.inputs import Draws
 from hedgerow.outcomes.families import log_probabilities, output_count
 from hedgerow.outcomes.guards import GuardedClasses
@@ -23,7 +22,7 @@ def regression(rows=90, columns=8):
 
 
 def moments_of(design, working):
-    return ridge.Sums.over([(design.T.copy(), working)]).moments()
+    return ridge.GramSums.over([(design.T.copy(), working)]).moments()
 
 
 @pytest.mark.parametrize("way", ["tree", "dac"])

@@ -16,7 +16,7 @@ from hedgerow.engines.embedded import run_job, train
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc import fit as smudc
-from hedgerow.models.smudc import fit_solvers
+from hedgerow.models.smudc.fit import solvers
 from hedgerow.outcomes.task import task_of
 from hedgerow.run_folder import load
 from hedgerow.settings import resolve
@@ -90,7 +90,7 @@ def test_the_solvers_agree_on_four_hospitals_with_many_missing_cells(shared_data
 
 
 def test_diffusion_recovers_from_a_step_that_is_far_too_long(pooled, monkeypatch):
-    monkeypatch.setattr(fit_solvers, "STEP", 40.0)
+    monkeypatch.setattr(solvers, "STEP", 40.0)
     task, settings = task_and_settings(pooled, solver="diffusion", tolerance=1e-7, **{"noise-level": 0.1})
     (predictor,) = smudc.fit(Site.alone("a"), task, settings, [np.ones(len(task.rows), dtype=bool)])
     found = np.hstack(predictor.probabilities(task.schema, task.rows))

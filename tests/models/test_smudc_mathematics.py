@@ -9,14 +9,22 @@ import pytest
 import torch
 from scipy.stats import multivariate_normal
 
-from hedgerow.models.smudc import fit_objective, fit_paper
-from hedgerow.models.smudc.features import Codebook, Features, cell_sums, kernel_bank, memberships
-from hedgerow.models.smudc.fit_objective import Batch
-from hedgerow.models.smudc.kernels import kernel_variances, log_expected_kernels
+from hedgerow.models.smudc.features import (
+    CellCodebook,
+    ExpectedFeatures,
+    cell_sums,
+    kernel_bank,
+    kernel_variances,
+    log_expected_kernels,
+    memberships,
+)
+from hedgerow.models.smudc.fit import objective as fit_objective
+from hedgerow.models.smudc.fit import paper
+from hedgerow.models.smudc.fit.objective import Batch
+from hedgerow.models.smudc.losses import signed_margin, two_sided
 from hedgerow.models.smudc.pairs import Pairs, coding, couple, pairs_of, votes
 from hedgerow.models.smudc.uncertainty import UNKNOWN, Population, Readings, population_sums
 from hedgerow.numerics.leave_out import leave_out_shift
-from hedgerow.numerics.losses import signed_margin, two_sided
 from hedgerow.numerics.sums import symmetric
 
 DRAWS = 200_000
@@ -130,13 +138,16 @@ def test_each_rows_posterior_is_the_textbook_one_whatever_its_pattern_of_noise(i
 
 @pytest.mark.parametrize(("scales", "wanted"), [(4, [0.25, 0.5, 1, 2]), (2, [0.5, 1]), (1, [0.5**0.5])])
 def test_each_scale_is_twice_the_last(scales, wanted):
-    _, widths = kernel_bank(Codebook(np.zeros((1, 3)), np.ones((1, 3)), np.ones(1)), scales)
+    _, widths = kernel_bank(CellCodebook(np.zeros((1, 3)), np.ones((1, 3)), np.ones(1)), scales)
     np.testing.assert_allclose(widths[:, 0] / 3, wanted)
 
 
 def test_the_papers_memberships_follow_each_cells_density():
     rng = np.random.default_rng(3)
-    codebook, row = Codebook(rng.normal(size=(4, 3)), rng.uniform(0.5, 3, (4, 3)), np.ones(4)), rng.normal(size=(1, 3))
+    codebook, row = (
+        CellCodebook(rng.normal(size=(4, 3)), rng.uniform(0.5, 3, (4, 3)), np.ones(4)),
+        rng.normal(size=(1, 3)),
+    )
     cells = zip(codebook.centres, codebook.variances, strict=True)
     densities = np.array([multivariate_normal(centre, np.diag(own) + CORRELATED).pdf(row) for centre, own in cells])
     np.testing.assert_allclose(memberships(codebook, readings_of(row, CORRELATED), True)[0], densities / sum(densities))
@@ -145,7 +156,7 @@ def test_the_papers_memberships_follow_each_cells_density():
 def test_a_cells_variance_includes_its_rows_noise():
     rng = np.random.default_rng(4)
     readings = Readings(rng.normal(size=(5, 3)), rng.uniform(size=(5, 3)))
-    cell = Codebook.from_sums(*cell_sums(np.zeros((1, 3)), readings))
+    cell = CellCodebook.from_sums(*cell_sums(np.zeros((1, 3)), readings))
     drawn = readings.values + np.sqrt(readings.variances) * rng.normal(size=(DRAWS // 5, 5, 3))
     assert_is_mean(cell.variances[0], (drawn.reshape(-1, 3) - cell.centres) ** 2)
 
@@ -222,7 +233,7 @@ def problem():
     """Twenty uncertain rows with two partly labelled targets, and some weights."""
     rng, pairs = np.random.default_rng(8), Pairs([2, 3])
     labels = np.column_stack([rng.integers(-1, 2, 20), rng.integers(-1, 3, 20)])
-    features = Features(rng.normal(size=(20, 5)), rng.uniform(0, 0.2, (20, 5)))
+    features = ExpectedFeatures(rng.normal(size=(20, 5)), rng.uniform(0, 0.2, (20, 5)))
     batch = Batch(slice(None), features, labels, pairs.encode(labels), None)
     return pairs, batch, 0.3 * rng.normal(size=(5, 4)), rng.uniform(0.5, 2, (5, 4))
 
@@ -257,7 +268,7 @@ def test_the_defaults_gradient_matches_autograd(problem):
 
 def test_the_hessians_of_certain_rows_match_autograd(problem):
     _, batch, weights, penalties = problem
-    batch = replace(batch, features=Features(batch.features.means, 0 * batch.features.variances))
+    batch = replace(batch, features=ExpectedFeatures(batch.features.means, 0 * batch.features.variances))
     wanted = torch.autograd.functional.hessian(partial(torch_default, batch, 0 * penalties), torch.tensor(weights))
     for pair, triangle in enumerate(objective_of(batch, MARGINS, penalties).expansion(weights)[2]):
         np.testing.assert_allclose(symmetric(triangle), wanted[:, pair, :, pair])
@@ -268,12 +279,12 @@ def test_the_papers_gradients_match_autograd(problem, steepness):
     pairs, batch, weights, penalties = problem
     rng = np.random.default_rng(9)
     shares, of_cells = rng.dirichlet(np.ones(3), 20), rng.uniform(-1, 1, (3, 4))
-    pulls = fit_paper.Confidences(lambda: shares, of_cells, np.array([2.0, 3, 3, 3]), 0.7, pairs.target, steepness)
+    pulls = paper.Confidences(lambda: shares, of_cells, np.array([2.0, 3, 3, 3]), 0.7, pairs.target, steepness)
 
     def reference(confidences):
         """Eq 22, times the number of rows, with its gradients."""
         z, variable = (torch.tensor(array, requires_grad=True) for array in (confidences, weights))
-        scores, variances = torch_scores(batch, variable, fit_paper.LEAST_VARIANCE)
+        scores, variances = torch_scores(batch, variable, paper.LEAST_VARIANCE)
         by_label = torch.tensor(pulls.label_weights * (batch.labels >= 0)[:, pairs.target])
         squares = by_label * (z - torch.tensor(batch.signs)) ** 2 + 0.7 * (z - torch.tensor(shares @ of_cells)) ** 2
         losses = torch_two_sided(z - scores, variances, steepness)
@@ -283,7 +294,7 @@ def test_the_papers_gradients_match_autograd(problem, steepness):
 
     confidences = np.zeros((20, 4))
     _, by_confidence, _, bound = reference(confidences)
-    bound += 0.8 * steepness / np.sqrt(batch.features.score_variances(weights) + fit_paper.LEAST_VARIANCE)
+    bound += 0.8 * steepness / np.sqrt(batch.features.score_variances(weights) + paper.LEAST_VARIANCE)
     np.testing.assert_allclose(pulls.stepped(batch, weights, confidences), -by_confidence / bound)
 
     for _ in range(200):

@@ -10,12 +10,13 @@ from hedgerow.data.rows import rows_of
 from hedgerow.engines.embedded import run_at_sites, run_job, train
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.site import Site
-from hedgerow.models.tabfedsl import fit as pretraining
 from hedgerow.models.tabfedsl import fit as tabfedsl
-from hedgerow.models.tabfedsl import fit_head, plan
 from hedgerow.models.tabfedsl import head as features
+from hedgerow.models.tabfedsl import plan
 from hedgerow.models.tabfedsl.autoencoder import Autoencoder, choose_hardware
 from hedgerow.models.tabfedsl.encoder import BLANK, encoder_inputs, input_order, noisy_views
+from hedgerow.models.tabfedsl.fit import head as fit_head
+from hedgerow.models.tabfedsl.fit import training as pretraining
 from hedgerow.outcomes.task import Task, labels_of
 from hedgerow.settings import resolve
 from hedgerow.storage.records import pack

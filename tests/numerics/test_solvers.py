@@ -74,7 +74,7 @@ def test_both_solvers_find_scipys_minimum(loss, plain):
     assert newton.done
     assert newton.trial[:, 0] == pytest.approx(expected, abs=1e-5)
 
-    descent = lbfgs.Descent.start(np.zeros((1, 1, 5)))
+    descent = lbfgs.LBFGS.start(np.zeros((1, 1, 5)))
     for _ in range(40):
         rows = loss(descent.trial @ inputs.T, labels)
         summed = losses.Loss(rows.value.sum().reshape(1), rows.gradient @ inputs, rows.curvature.sum(axis=2))

@@ -9,7 +9,7 @@ import pytest
 from hedgerow.engines.embedded import run_at_sites, train
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.releases import Release
-from hedgerow.models.rvfl.fit_admm import LocalSquares, minimise
+from hedgerow.models.rvfl.fit.admm import LocalSquares, minimise
 from hedgerow.numerics.diffusion import correct_and_combine
 from hedgerow.settings import resolve
 from hedgerow.strategies import Consensus, Gather, Graph, Mix, TreeSum

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from hedgerow.models.rvfl.inputs import Draws, Inputs
+from hedgerow.models.rvfl.inputs import Draws, InputEncoding
 from hedgerow.storage.records import Floats, Integers, Singles, record
 
 # The metric whitens, so that correlated columns count as one, but it does not blow up what hardly varies.
@@ -133,7 +133,7 @@ class Backbone:
         return np.vstack([*read, self.kernel(link)] if self.kernel else read)
 
 
-def bare_backbone(inputs: Inputs, draws: Draws, dense: bool) -> Backbone:
+def bare_backbone(inputs: InputEncoding, draws: Draws, dense: bool) -> Backbone:
     """A backbone with no layers yet."""
     count = len(inputs.names)
     if count <= MOST_DIRECT:
@@ -142,7 +142,7 @@ def bare_backbone(inputs: Inputs, draws: Draws, dense: bool) -> Backbone:
     return Backbone((bucket * MOST_DIRECT).astype(np.int64), np.where(sign < 0.5, -1, 1).astype(np.float32), (), dense)
 
 
-def link_names(inputs: Inputs) -> list[str]:
+def link_names(inputs: InputEncoding) -> list[str]:
     """What to seed the weights that read the link by."""
     return inputs.names if len(inputs.names) <= MOST_DIRECT else [f"bucket {number}" for number in range(MOST_DIRECT)]
 

@@ -2,11 +2,11 @@
 
 from hedgerow.data.schema import Schema
 from hedgerow.exchange.cost import Cost
-from hedgerow.models.calibration import EDGES
 from hedgerow.models.rvfl import blending
 from hedgerow.models.rvfl.backbone import MOST_DIRECT
+from hedgerow.models.rvfl.calibration import EDGES
 from hedgerow.models.rvfl.features import steps_of
-from hedgerow.models.rvfl.inputs import Inputs, inputs_of
+from hedgerow.models.rvfl.inputs import InputEncoding, inputs_of
 from hedgerow.models.rvfl.plan import CANDIDATES, PARENTS, Plan, code_count, plans, within_cap
 from hedgerow.models.rvfl.ridge import GROUPED_MULTIPLES, MULTIPLES, PAPER_PENALTIES
 from hedgerow.models.rvfl.rules import FINE_BINS, cuts_of
@@ -51,7 +51,7 @@ def batches(schema: Schema, settings: RVFLSettings, fits: int) -> list[list[Plan
     return found
 
 
-def _numbers(inputs: Inputs, settings: RVFLSettings, plan: Plan, fits: int) -> tuple[int, int, int]:
+def _numbers(inputs: InputEncoding, settings: RVFLSettings, plan: Plan, fits: int) -> tuple[int, int, int]:
     """What all of one target's fits send in a round of the search, in one of the solver, and in the last."""
     link = min(len(inputs.names), MOST_DIRECT)
     search_steps, steps = (len(steps_of(inputs, count)) for count in (plan.search_steps, plan.steps))

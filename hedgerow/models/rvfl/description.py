@@ -2,7 +2,7 @@
 
 from hedgerow.formatting import counted
 from hedgerow.models.rvfl.backbone import Backbone
-from hedgerow.models.rvfl.features import Kind
+from hedgerow.models.rvfl.features import FeatureKind
 from hedgerow.models.rvfl.plan import Plan
 from hedgerow.models.rvfl.predictor import Head, ScoreHead
 from hedgerow.models.rvfl.settings import RVFLSettings
@@ -53,4 +53,4 @@ def describe(settings: RVFLSettings, plans: list[Plan], backbone: Backbone, head
 
 def _reads_kernel(backbone: Backbone, head: Head) -> bool:
     scores = head.scores if isinstance(head, ScoreHead) else head.scores[0]
-    return bool(scores.weights[:, head.features.kinds(backbone) == Kind.KERNEL].any())
+    return bool(scores.weights[:, head.features.kinds(backbone) == FeatureKind.KERNEL].any())

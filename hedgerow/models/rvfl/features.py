@@ -7,14 +7,14 @@ import numpy as np
 
 from hedgerow.models.rvfl import rules as logic
 from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone, Layer
-from hedgerow.models.rvfl.inputs import Draws, Inputs
+from hedgerow.models.rvfl.inputs import Draws, InputEncoding
 from hedgerow.storage.records import Floats, Integers, Singles, record
 
 MOST_STEP_BINS = 64
 FREQUENCY, FREQUENCY_SPREAD = 1.6, 0.55
 
 
-class Kind(IntEnum):
+class FeatureKind(IntEnum):
     """The kinds of feature, in the order of the feature matrix."""
 
     LINK = 0
@@ -45,13 +45,40 @@ class Features:
     def kinds(self, backbone: Backbone) -> Integers:
         """The kind of each feature."""
         shared = backbone.link_size, backbone.code_size, len(backbone.kernel or ())
-        return np.repeat(np.arange(len(Kind)), [*shared, len(self.waves), len(self.steps), len(self.rules)])
+        return np.repeat(np.arange(len(FeatureKind)), [*shared, len(self.waves), len(self.steps), len(self.rules)])
 
     def __call__(self, backbone: Backbone, inputs: Singles) -> Floats:
         """A (features, rows) matrix."""
         hinges = [np.clip(self.hinges(inputs), 0, MOST_FEATURE)] if len(self.hinges) else []
         rules = (logic.evaluate(each, inputs) for each in (self.steps, self.boxes, self.rules) if len(each))
         return np.vstack([backbone(inputs), *hinges, np.cos(self.waves(inputs), dtype=np.float32), *rules])
+
+
+@dataclass(frozen=True)
+class FeatureSubset:
+    """The features that one sum reads."""
+
+    backbone: Backbone
+    features: Features
+    read: Integers
+
+    @staticmethod
+    def whole(backbone: Backbone, features: Features) -> "FeatureSubset":
+        return FeatureSubset(backbone, features, np.arange(len(features.kinds(backbone))))
+
+    @property
+    def kinds(self) -> Integers:
+        return np.asarray(self.features.kinds(self.backbone)[self.read])
+
+    def __call__(self, inputs: Singles) -> Floats:
+        values = self.features(self.backbone, inputs)
+        return values if len(values) == len(self.read) else values[self.read]
+
+    def widened(self, weights: Floats) -> Floats:
+        """Weights for all the features, with zeros for those that are not read."""
+        every = np.zeros((len(self.features.kinds(self.backbone)), weights.shape[1]))
+        every[self.read] = weights
+        return every
 
 
 @dataclass(frozen=True)
@@ -63,12 +90,12 @@ class Focus:
     tilt: float
 
     @staticmethod
-    def even(inputs: Inputs) -> "Focus":
+    def even(inputs: InputEncoding) -> "Focus":
         """Before any label is read."""
         return Focus(np.ones(len(inputs.column_names)), np.zeros((0, len(inputs.names))), 0.0)
 
 
-def draw_waves(inputs: Inputs, count: int, focus: Focus, draws: Draws) -> Layer:
+def draw_waves(inputs: InputEncoding, count: int, focus: Focus, draws: Draws) -> Layer:
     """Random Fourier features (Rahimi and Recht, 2007), over a spread of wavelengths. They cover every row."""
     draws /= "waves"
     frequencies = FREQUENCY * np.exp(FREQUENCY_SPREAD * (draws / "frequencies").normal(count))
@@ -76,7 +103,7 @@ def draw_waves(inputs: Inputs, count: int, focus: Focus, draws: Draws) -> Layer:
     return Layer.of(frequencies * _directions(inputs, count, focus, draws), phases)
 
 
-def _directions(inputs: Inputs, count: int, focus: Focus, draws: Draws) -> Floats:
+def _directions(inputs: InputEncoding, count: int, focus: Focus, draws: Draws) -> Floats:
     """Weights that read from two columns to all (log-uniformly), by importance. Every other one tilts to a gradient."""
     columns = len(inputs.column_names)
     fewest = min(2, columns)
@@ -94,11 +121,11 @@ def _directions(inputs: Inputs, count: int, focus: Focus, draws: Draws) -> Float
     return _unit_variance(inputs, weights)
 
 
-def _unit_variance(inputs: Inputs, weights: Floats) -> Floats:
+def _unit_variance(inputs: InputEncoding, weights: Floats) -> Floats:
     return np.asarray(weights / np.sqrt(weights**2 @ inputs.variances + 1e-3)[:, None])
 
 
-def steps_of(inputs: Inputs, count: int) -> Singles:
+def steps_of(inputs: InputEncoding, count: int) -> Singles:
     """The piecewise-linear encoding of the numbers (Gorishniy et al., 2022), in at most `count` steps."""
     bins = min(MOST_STEP_BINS, count // max(inputs.numbers, 1))
     if bins < 2:

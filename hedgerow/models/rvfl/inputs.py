@@ -23,7 +23,7 @@ MOST_LINED_INPUTS, LONGEST_LINE = 256, 16.0
 
 
 @dataclass(frozen=True, eq=False)
-class Inputs:
+class InputEncoding:
     """The numbers, the flags of `encoding.indicators`, and the `lines`. `column` numbers the column behind each.
 
     A line is a number again, as its plain z-score, so that a linear outcome is fitted exactly. Classes have none.
@@ -102,7 +102,7 @@ class Inputs:
 
 
 @lru_cache(maxsize=8)
-def inputs_of(schema: Schema, scaling: str) -> Inputs:
+def inputs_of(schema: Schema, scaling: str) -> InputEncoding:
     """The inputs of a table."""
     counts = [column.missing for column in schema.numeric if column.missing]
     for column in schema.categorical:
@@ -115,7 +115,7 @@ def inputs_of(schema: Schema, scaling: str) -> Inputs:
         lines = []
     names, column_of = names + [f"{names[place]} (line)" for place in lines], np.append(column_of, column_of[lines])
     shares = np.array(counts) / rows
-    return Inputs(schema, scaling, names, column_names.tolist(), column_of, shares, np.array(lines, np.int64))
+    return InputEncoding(schema, scaling, names, column_names.tolist(), column_of, shares, np.array(lines, np.int64))
 
 
 def _ranked(column: Numeric, values: Floats) -> Floats:

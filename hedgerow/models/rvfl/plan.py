@@ -27,7 +27,7 @@ FEW_LABELS, FEWEST_UNLABELLED = 5000, 30
 
 
 @dataclass(frozen=True)
-class Range:
+class CountRange:
     """A count that lies between `least` and `most`, by how far features pay."""
 
     least: int
@@ -37,7 +37,7 @@ class Range:
         return round(min(self.least, self.most) * (1 - growth) + self.most * growth)
 
 
-PARENTS, CANDIDATES = Range(24, 96), Range(64, 384)
+PARENTS, CANDIDATES = CountRange(24, 96), CountRange(64, 384)
 
 
 @dataclass(frozen=True)
@@ -54,13 +54,13 @@ class Plan:
     scarce: bool
     least_share: float
     sample: float
-    search_rounds: Range
-    search_waves: Range
+    search_rounds: CountRange
+    search_waves: CountRange
     search_steps: int
-    rules: Range
-    waves: Range
+    rules: CountRange
+    waves: CountRange
     steps: int
-    landmarks: Range
+    landmarks: CountRange
 
 
 def plans(schema: Schema, settings: RVFLSettings) -> list[Plan]:
@@ -78,17 +78,17 @@ def _plan(schema: Schema, settings: RVFLSettings, target: int) -> Plan:
         most = int(min(56 * labels**0.4, useful, room / 2, MOST_WAVES, 2 * MOST_WAVES / len(schema.targets) ** 0.5))
         least = FEWEST_WAVES if scarce else max(min(USUAL_WAVES, room // 24), FEWEST_WAVES)
         # Few labels cannot show how far features pay, and a model for them costs little.
-        waves = Range(most // 2 if few or not settings.can_search else least, most)
+        waves = CountRange(most // 2 if few or not settings.can_search else least, most)
     else:
-        waves = Range(settings.features, settings.features)
+        waves = CountRange(settings.features, settings.features)
     steps = min(max(minority // MINORITY_PER_STEP, 32), MOST_STEPS, room // 3) if waves.most else 0
-    landmarks = Range(settings.landmarks or 0, settings.landmarks or 0)
+    landmarks = CountRange(settings.landmarks or 0, settings.landmarks or 0)
     if settings.landmarks is None and settings.can_search and labels <= FEW_LABELS and (few or classes > 2):
-        landmarks = Range(LANDMARKS * few, min(LANDMARKS, 2 * waves.most))
-    rounds = Range(settings.search_rounds or 0, settings.search_rounds or 0)
+        landmarks = CountRange(LANDMARKS * few, min(LANDMARKS, 2 * waves.most))
+    rounds = CountRange(settings.search_rounds or 0, settings.search_rounds or 0)
     if settings.search_rounds is None and settings.can_search:
-        rounds = Range(1, rounds_for(labels * (1 - 1 / max(classes, 2))))
-    rules = Range(20, 128 if rounds.most else 0)
+        rounds = CountRange(1, rounds_for(labels * (1 - 1 / max(classes, 2))))
+    rules = CountRange(20, 128 if rounds.most else 0)
     rows = max(SAMPLE_ROWS, min(labels / 20, MOST_SAMPLE_ROWS), SAMPLE_MINORITY * (classes - 1) * labels / minority)
     # So many sampled rows are expected in a fold that fewer than the floor is all but impossible.
     enough = (4 * schema.floor + 10) * max(settings.folds or 0, INNER_FOLDS) * (schema.floor > 1)
@@ -97,12 +97,12 @@ def _plan(schema: Schema, settings: RVFLSettings, target: int) -> Plan:
     sample = rows / labels if labels > LEAST_THINNING * rows and _can_sample(schema) else 1.0
     if schema.most_features is not None:
         spare = _spare_features(schema) - code_count(within_cap(schema, settings))
-        landmarks, rules = (Range(each.least, min(each.most, spare // 4)) for each in (landmarks, rules))
+        landmarks, rules = (CountRange(each.least, min(each.most, spare // 4)) for each in (landmarks, rules))
         spare -= landmarks.most + rules.most
         steps = min(steps, spare // 2)
-        waves, sample = Range(waves.least, min(waves.most, spare - steps)), 1.0
+        waves, sample = CountRange(waves.least, min(waves.most, spare - steps)), 1.0
     least_share = max(LEAST_SEARCHED_SHARE, enough / rows if sample < 1 else 0)
-    searched = Range(32, min(waves.most // 2, 160)), min(steps, max(steps // 2, 32), MOST_SEARCH_STEPS)
+    searched = CountRange(32, min(waves.most // 2, 160)), min(steps, max(steps // 2, 32), MOST_SEARCH_STEPS)
     return Plan(target, classes, scarce, least_share, sample, rounds, *searched, rules, waves, steps, landmarks)
 
 

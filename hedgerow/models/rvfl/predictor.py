@@ -5,8 +5,8 @@ import numpy as np
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.models.base import Predictor
-from hedgerow.models.calibration import Curve
 from hedgerow.models.rvfl.backbone import Backbone, Layer
+from hedgerow.models.rvfl.calibration import CalibrationCurve
 from hedgerow.models.rvfl.features import Features
 from hedgerow.models.rvfl.inputs import inputs_of
 from hedgerow.outcomes import kind_of
@@ -59,7 +59,7 @@ class RidgeHead:
     targets: tuple[int, ...]
     features: Features
     scores: tuple[Layer, ...]
-    curves: tuple[Curve, ...]
+    curves: tuple[CalibrationCurve, ...]
 
     def predict(self, schema: Schema, backbone: Backbone, inputs: Singles) -> dict[int, Floats]:
         """The probabilities for these encoded inputs, by each target's place."""

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hedgerow.models.rvfl.features import Focus, Kind
-from hedgerow.models.rvfl.fit_rows import Design
-from hedgerow.models.rvfl.inputs import Draws, Inputs
-from hedgerow.models.rvfl.ridge import Fit, Grouping, Moments, maximise_evidence, unexplained
+from hedgerow.models.rvfl.features import FeatureKind, FeatureSubset, Focus
+from hedgerow.models.rvfl.inputs import Draws, InputEncoding
+from hedgerow.models.rvfl.ridge import EvidenceFit, Grouping, Moments, maximise_evidence, unexplained
 from hedgerow.models.rvfl.rules import depths_of
 from hedgerow.storage.records import Floats, Integers, Singles
 
@@ -15,7 +14,7 @@ MOST_KEPT_RULES = 100
 # The deviance that each of a rule's conditions must remove, since the same rows chose it from thousands. It is highest
 # with few rows, and half as high again where features that no label chose have not paid.
 FEW_ROWS, HIGHEST_PRICE, LOWEST_PRICE = 300, 10.0, 5.0
-# Each kind's first share of the variance, in the order of `Kind`.
+# Each kind's first share of the variance, in the order of `FeatureKind`.
 KIND_SHARES = np.array([3.0, 1, 3, 2, 1, 2])
 KIND_STIFFNESS, COLUMN_STIFFNESS, RULE_STIFFNESS = 1.0, 3.0, 1.0
 IMPORTANCE_FLOOR, IMPORTANCE_POWER, TILT = 0.04, 0.85, 0.3
@@ -29,18 +28,18 @@ class Judgement:
     """
 
     kept: Integers
-    fit: Fit
+    fit: EvidenceFit
     error: float
     kept_rules: Integers
     promise: Floats
 
 
 def judge(
-    inputs: Inputs, design: Design, moments: Moments, group_size: float, growth: float, draws: Draws
+    inputs: InputEncoding, design: FeatureSubset, moments: Moments, group_size: float, growth: float, draws: Draws
 ) -> Judgement:
-    """Fit without the rules, add those that pay their price, and fit again."""
+    """Fits without the rules, add those that pay their price, and fit again."""
     kinds = design.kinds
-    base, rules = np.flatnonzero(kinds != Kind.RULE), np.flatnonzero(kinds == Kind.RULE)
+    base, rules = np.flatnonzero(kinds != FeatureKind.RULE), np.flatnonzero(kinds == FeatureKind.RULE)
     fit = _fit(inputs, design, moments, base)
     if not len(rules):
         return Judgement(base, fit, fit.error, rules, np.zeros(0))
@@ -55,43 +54,45 @@ def judge(
     return Judgement(kept, fit, error, chosen, promise)
 
 
-def additive_error(inputs: Inputs, design: Design, moments: Moments) -> float:
+def additive_error(inputs: InputEncoding, design: FeatureSubset, moments: Moments) -> float:
     """The error of a fit in which no two columns interact."""
-    return _fit(inputs, design, moments, np.flatnonzero(np.isin(design.kinds, [Kind.LINK, Kind.STEP]))).error
+    return _fit(
+        inputs, design, moments, np.flatnonzero(np.isin(design.kinds, [FeatureKind.LINK, FeatureKind.STEP]))
+    ).error
 
 
-def prior_of_kind(inputs: Inputs, design: Design, moments: Moments, kind: Kind) -> Floats:
+def prior_of_kind(inputs: InputEncoding, design: FeatureSubset, moments: Moments, kind: FeatureKind) -> Floats:
     """The prior variances of a plainer fit, which reads one kind of feature."""
     prior, read = np.zeros(len(moments.gram)), np.flatnonzero(design.kinds == kind)
     prior[read] = _fit(inputs, design, moments, read).prior
     return prior
 
 
-def _sole_columns(inputs: Inputs, design: Design) -> Integers:
+def _sole_columns(inputs: InputEncoding, design: FeatureSubset) -> Integers:
     """The column that each feature reads, if it reads only one, and otherwise a number that its kind shares."""
     kinds = design.features.kinds(design.backbone)
     columns = len(inputs.column_names) + kinds
-    if np.count_nonzero(kinds == Kind.LINK) == len(inputs.names):
-        columns[kinds == Kind.LINK] = inputs.column
-    columns[kinds == Kind.STEP] = inputs.column[design.features.steps[:, 0, 0].astype(np.int64)]
+    if np.count_nonzero(kinds == FeatureKind.LINK) == len(inputs.names):
+        columns[kinds == FeatureKind.LINK] = inputs.column
+    columns[kinds == FeatureKind.STEP] = inputs.column[design.features.steps[:, 0, 0].astype(np.int64)]
     return np.asarray(columns[design.read])
 
 
-def _fit(inputs: Inputs, design: Design, moments: Moments, read: Integers) -> Fit:
+def _fit(inputs: InputEncoding, design: FeatureSubset, moments: Moments, read: Integers) -> EvidenceFit:
     """The evidence moves the prior variance of each kind, of each column's own features, and of single rules."""
     moments, kinds = moments.of(read), design.kinds[read]
     if not len(read):
-        return Fit(np.zeros(0), moments.spread / moments.rows, moments.cross, moments.spread)
-    is_rule = kinds == Kind.RULE
+        return EvidenceFit(np.zeros(0), moments.spread / moments.rows, moments.cross, moments.spread)
+    is_rule = kinds == FeatureKind.RULE
     shares = KIND_SHARES[kinds] * np.where(is_rule, min(is_rule.sum() / 10, 1), 1)
     # A number and its line share one input's prior.
     twins = np.append(inputs.lines, np.arange(inputs.first_line, len(inputs.names)))
-    parts = np.where((kinds == Kind.LINK) & np.isin(design.read[read], twins), 0.5, 1)
+    parts = np.where((kinds == FeatureKind.LINK) & np.isin(design.read[read], twins), 0.5, 1)
     shape = shares * parts / (np.bincount(kinds, moments.variances * parts)[kinds] + 0.01)
     groupings = [
         Grouping(kinds, KIND_STIFFNESS),
         Grouping(_sole_columns(inputs, design)[read], COLUMN_STIFFNESS),
-        Grouping(np.where(is_rule, len(Kind) + np.arange(len(kinds)), kinds), RULE_STIFFNESS),
+        Grouping(np.where(is_rule, len(FeatureKind) + np.arange(len(kinds)), kinds), RULE_STIFFNESS),
     ]
     return maximise_evidence(moments, shape, groupings)
 
@@ -116,13 +117,13 @@ def _choose(gram: Floats, cross: Floats, prices: Floats, by_chance: float) -> tu
     return np.array(chosen, dtype=np.int64), alone
 
 
-def _gradients(design: Design, moments: Moments, weights: Floats) -> Floats:
+def _gradients(design: FeatureSubset, moments: Moments, weights: Floats) -> Floats:
     """A matrix `R` such that `R'R` is near the mean outer product of the gradients of the link's and waves' scores.
 
     That is what a recursive feature machine learns (Radhakrishnan et al., 2024). It needs no row here, because the
     waves' slopes vary together about as their values do.
     """
-    wave, waves, backbone = design.kinds == Kind.WAVE, design.features.waves, design.backbone
+    wave, waves, backbone = design.kinds == FeatureKind.WAVE, design.features.waves, design.backbone
     directions = waves.weights.astype(np.float64)
     # The less a wave's phase varies over the rows, the more of its slope at the centre is left in its mean slope.
     steady = np.minimum(np.abs(moments.means[wave]) / np.maximum(np.abs(np.cos(waves.biases)), 0.45), 1)
@@ -133,23 +134,23 @@ def _gradients(design: Design, moments: Moments, weights: Floats) -> Floats:
     return np.vstack([mean.T, np.linalg.cholesky(coupling).T @ directions])
 
 
-def focus_of(inputs: Inputs, design: Design, moments: Moments, weights: Floats, strength: float) -> Focus:
+def focus_of(inputs: InputEncoding, design: FeatureSubset, moments: Moments, weights: Floats, strength: float) -> Focus:
     """A column's importance is its part of the scores' variation, softened unless `strength` is 1."""
     kinds, count = design.kinds, len(inputs.column_names)
     weights = weights / np.sqrt(moments.spread / moments.rows)
     gradients = _gradients(design, moments, weights)
     total = np.bincount(inputs.column, (gradients**2).sum(axis=0) * inputs.variances, count).astype(np.float64)
-    step = kinds == Kind.STEP
+    step = kinds == FeatureKind.STEP
     column = _sole_columns(inputs, design)[step]
     within = moments.gram[step][:, step] * (column == column[:, None]) / moments.rows
     total += np.bincount(column, (weights[step] * (within @ weights[step])).sum(axis=1), count)
     masses = (weights**2).sum(axis=1) * moments.variances
-    total += _spread_over_columns(inputs, design.features.rules, masses[kinds == Kind.RULE])
+    total += _spread_over_columns(inputs, design.features.rules, masses[kinds == FeatureKind.RULE])
     importance = (total / (total.mean() + 1e-12) + IMPORTANCE_FLOOR) ** (IMPORTANCE_POWER * strength)
     return Focus(importance / importance.mean(), gradients, TILT * strength)
 
 
-def _spread_over_columns(inputs: Inputs, rules: Singles, masses: Floats) -> Floats:
+def _spread_over_columns(inputs: InputEncoding, rules: Singles, masses: Floats) -> Floats:
     used = rules[..., 1] != rules[..., 2]
     columns = inputs.column[rules[..., 0].astype(np.int64)]
     return np.bincount(columns.ravel(), (used * masses[:, None]).ravel(), len(inputs.column_names)).astype(np.float64)

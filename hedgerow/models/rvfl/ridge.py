@@ -64,7 +64,7 @@ class Moments:
 
 
 @record
-class Sums:
+class GramSums:
     """What adds up over rows and sites: a triangle of `GWG'`, and `GWY`, where `G` is the features and a row of ones.
 
     `squares` has each output's sum of weighted squared responses, and `residuals` sums the squared residuals.
@@ -77,7 +77,7 @@ class Sums:
     rows: float
 
     @staticmethod
-    def over(chunks: Iterable[tuple[Floats, Working]]) -> "Sums":
+    def over(chunks: Iterable[tuple[Floats, Working]]) -> "GramSums":
         """The sums of one or more (features, rows) matrices, which are overwritten, and their rows' responses."""
         total: list[Any] = []
         for values, working in chunks:
@@ -95,11 +95,11 @@ class Sums:
                 parts[place] += earlier
             total = parts
         gram, edges, *rest = total
-        return Sums(np.concatenate([triangle_of(gram), edges[:, -1]]), edges[:, :-1], *rest)
+        return GramSums(np.concatenate([triangle_of(gram), edges[:, -1]]), edges[:, :-1], *rest)
 
-    def scaled(self, share: float) -> "Sums":
+    def scaled(self, share: float) -> "GramSums":
         """What a sample of the rows would sum to, on average."""
-        return Sums(*(share * each for each in vars(self).values()))
+        return GramSums(*(share * each for each in vars(self).values()))
 
     def moments(self) -> Moments:
         gram, rows = symmetric(self.triangle), max(round(self.rows), 1)
@@ -113,7 +113,7 @@ class Sums:
 
 
 @dataclass(frozen=True)
-class Fit:
+class EvidenceFit:
     """`noise` is the residual variance in each dimension of the response. Prior variances are multiples of it.
 
     `error` estimates the squared error on rows that were left out, by generalised cross-validation.
@@ -133,7 +133,7 @@ class Grouping:
     stiffness: float
 
 
-def maximise_evidence(moments: Moments, shape: Floats, groupings: list[Grouping]) -> Fit:
+def maximise_evidence(moments: Moments, shape: Floats, groupings: list[Grouping]) -> EvidenceFit:
     """Scale the prior `shape` by MacKay's (1992) rule: a group's variance is its squared weights per degree of freedom.
 
     It starts from a prior that explains 70% of the response's variance. A few steps only, since the limit overfits.
@@ -158,7 +158,7 @@ def maximise_evidence(moments: Moments, shape: Floats, groupings: list[Grouping]
             updated = (observed * factor + group.stiffness) / (expected + group.stiffness)
             surprise *= factor / updated
             factor[:] = updated
-    return Fit(prior / noise, noise, weights, max(error, 1e-9) / max(spare_rows / moments.rows, 0.02) ** 2)
+    return EvidenceFit(prior / noise, noise, weights, max(error, 1e-9) / max(spare_rows / moments.rows, 0.02) ** 2)
 
 
 def _solve(moments: Moments, prior: Floats) -> tuple[Floats, Floats]:

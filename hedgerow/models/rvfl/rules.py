@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from hedgerow.models.rvfl.inputs import Draws, Inputs
+from hedgerow.models.rvfl.inputs import Draws, InputEncoding
 from hedgerow.storage.records import Booleans, Floats, Integers, Singles, record
 
 DEPTH = 6
@@ -31,7 +31,7 @@ class Cuts:
 
 
 @lru_cache(maxsize=16)
-def cuts_of(inputs: Inputs, bins: int) -> Cuts:
+def cuts_of(inputs: InputEncoding, bins: int) -> Cuts:
     """One condition for each flag, and one across each of up to `bins` quantile bins of each number."""
     conditions, evenness = [], []
     for place in range(inputs.first_line):
@@ -47,7 +47,7 @@ def cuts_of(inputs: Inputs, bins: int) -> Cuts:
     return Cuts(stacked[order].astype(np.float32), column[order], np.cumsum(shares))
 
 
-def random_conditions(inputs: Inputs, bins: int, count: int, importance: Floats, draws: Draws) -> Singles:
+def random_conditions(inputs: InputEncoding, bins: int, count: int, importance: Floats, draws: Draws) -> Singles:
     """Conditions on columns chosen by importance, half of them negated."""
     cuts = cuts_of(inputs, bins)
     cut_columns = np.unique(cuts.column)
@@ -60,7 +60,7 @@ def random_conditions(inputs: Inputs, bins: int, count: int, importance: Floats,
     return np.where(side[:, None] < 0.5, negated(conditions), conditions)
 
 
-def random_rules(inputs: Inputs, bins: int, depths: Integers, importance: Floats, draws: Draws) -> Singles:
+def random_rules(inputs: InputEncoding, bins: int, depths: Integers, importance: Floats, draws: Draws) -> Singles:
     """A rule of each given depth."""
     rules = np.zeros((len(depths), DEPTH, 3), np.float32)
     for level in range(depths.max(initial=0)):
@@ -149,7 +149,7 @@ class Trial:
 
 
 def plan_trial(
-    inputs: Inputs,
+    inputs: InputEncoding,
     rules: Singles,
     promise: Floats,
     importance: Floats,

@@ -23,7 +23,7 @@ WEIGHT_DECAY = 0.01
 Hardware = tuple[torch.device, torch.dtype]
 # The function, because the optimiser class imports the compiler: seconds for each message.
 _adamw = partial(adamw, fused=True, amsgrad=False, beta1=0.9, beta2=0.999, eps=1e-8, maximize=False)
-Loss = tuple[Tensor, Tensor]
+LossAndGradient = tuple[Tensor, Tensor]
 
 
 def choose_hardware(device: str, precision: str) -> Hardware:
@@ -42,7 +42,7 @@ def choose_hardware(device: str, precision: str) -> Hardware:
 
 
 @dataclass
-class Layer:
+class DenseLayer:
     """A linear map, then LeakyReLU and dropout if it has them. Its weights and gradients are views, the bias last."""
 
     weights: Tensor
@@ -145,9 +145,9 @@ class Autoencoder:
     def _tensor(self, array: Singles) -> Tensor:
         return torch.from_numpy(array).to(self.working)
 
-    def _build_layers(self) -> dict[str, list[Layer]]:
+    def _build_layers(self) -> dict[str, list[DenseLayer]]:
         """LeakyReLU goes between a part's layers, and after an encoder that has only one. Dropout is the encoder's."""
-        parts: dict[str, list[Layer]] = {part: [] for part in self.recipe.layers}
+        parts: dict[str, list[DenseLayer]] = {part: [] for part in self.recipe.layers}
         start = 0
         for part, shapes in self.recipe.layers.items():
             for number, (inputs, outputs) in enumerate(shapes, start=1):
@@ -155,17 +155,17 @@ class Autoencoder:
                 weights, gradients = (flat[place].view(-1, outputs) for flat in (self.working, self.working_gradient))
                 activated = number < len(shapes) or (part, number) == ("encoder", 1)
                 dropout = self.recipe.dropout if activated and part == "encoder" else 0.0
-                parts[part].append(Layer(weights, gradients, activated, dropout))
+                parts[part].append(DenseLayer(weights, gradients, activated, dropout))
         return parts
 
 
-def reconstruction_loss(rebuilt: Tensor, clean: Tensor) -> Loss:
+def reconstruction_loss(rebuilt: Tensor, clean: Tensor) -> LossAndGradient:
     """|x - rebuilt x|^2 over the whole clean row, averaged over subsets and rows (eq 3)."""
     subsets, rows, _ = rebuilt.shape
     return _squares(rebuilt - clean, 1 / (subsets * rows))
 
 
-def distance_loss(projections: Tensor) -> Loss:
+def distance_loss(projections: Tensor) -> LossAndGradient:
     """|z_a - z_b|^2 averaged over pairs of subsets and over rows (eq 5).
 
     Over K subsets the mean of the pairs equals 2 / (K - 1) times sum_a |z_a - mean z|^2. The deviations sum to zero,
@@ -175,7 +175,7 @@ def distance_loss(projections: Tensor) -> Loss:
     return _squares(projections.sub(projections.sum(0), alpha=1 / subsets), 2 / ((subsets - 1) * rows))
 
 
-def contrastive_loss(projections: Tensor, temperature: float) -> Loss:
+def contrastive_loss(projections: Tensor, temperature: float) -> LossAndGradient:
     """NT-Xent of unit-length projections, averaged over pairs of subsets (eq 4).
 
     For subsets a and b, row i costs -log(e(a_i, b_i) / sum_v e(a_i, v)), where e(u, v) = exp(u.v / temperature) and v
@@ -201,7 +201,7 @@ def contrastive_loss(projections: Tensor, temperature: float) -> Loss:
     return loss, gradient.view_as(projections)
 
 
-def projection_losses(projections: Tensor, temperature: float | None, distance: bool) -> Loss:
+def projection_losses(projections: Tensor, temperature: float | None, distance: bool) -> LossAndGradient:
     """With a temperature, the contrastive loss is on, and both losses read the projections at unit length."""
     if temperature is None:
         return distance_loss(projections)
@@ -215,5 +215,5 @@ def projection_losses(projections: Tensor, temperature: float | None, distance: 
     return loss, gradient.addcmul_(units, radial, value=-1).mul_(inverse_lengths)
 
 
-def _squares(errors: Tensor, weight: float) -> Loss:
+def _squares(errors: Tensor, weight: float) -> LossAndGradient:
     return weight * (errors * errors).sum().float(), errors.mul_(2 * weight)

@@ -22,7 +22,7 @@ KNEE = 0.05  # the score under which its logarithm is softened
 
 
 @record(stored="Curve")
-class Curve:
+class CalibrationCurve:
     """Probabilities are `softmax(slope * scores + bend * log(scores) + offsets)`, with the log softened near zero.
 
     The slope suits classes that separate, and the bend scores that are nearly probabilities already.
@@ -66,22 +66,22 @@ def tally(scores: Floats, labels: Integers, counts: Floats) -> Floats:
     return np.asarray(np.transpose(totals) - SLOPES * (wanted * by_class).sum() - np.tensordot(bent, wanted)[:, None])
 
 
-def calibrate(total: Floats, counts: Floats) -> tuple[Curve, float]:
+def calibrate(total: Floats, counts: Floats) -> tuple[CalibrationCurve, float]:
     """Finds the curve of least log-loss, and that loss, from summed tallies. With no rows the curve is cautious."""
     if len(counts) == 2:
         return min((_platt(total, counts, float(bend)) for bend in BENDS), key=lambda fitted: round(fitted[1], 6))
     if not total.any():
-        return Curve(CAUTIOUS_SLOPE, 0.0, _offsets(counts)), 0.0
+        return CalibrationCurve(CAUTIOUS_SLOPE, 0.0, _offsets(counts)), 0.0
     bend, slope = np.unravel_index(total.round(6).argmin(), total.shape)
-    return Curve(float(SLOPES[slope]), float(BENDS[bend]), _offsets(counts)), float(total.min())
+    return CalibrationCurve(float(SLOPES[slope]), float(BENDS[bend]), _offsets(counts)), float(total.min())
 
 
-def blend(totals: Floats, counts: Floats) -> tuple[Floats, Curve]:
+def blend(totals: Floats, counts: Floats) -> tuple[Floats, CalibrationCurve]:
     """Finds shares for averaging candidates' scores, and a curve for the average. Like losses get like shares."""
     curves, losses = zip(*(calibrate(total, counts) for total in totals), strict=True)
     shares = softmax(-np.array(losses) / (BLEND_SOFTNESS * np.sqrt(max(min(losses), 0) + 1)))
     slope, bend = shares @ np.array([(curve.slope, curve.bend) for curve in curves])
-    return shares, Curve(float(slope), float(bend), shares @ np.array([curve.offsets for curve in curves]))
+    return shares, CalibrationCurve(float(slope), float(bend), shares @ np.array([curve.offsets for curve in curves]))
 
 
 def _soft_log(scores: Floats) -> Floats:
@@ -94,7 +94,7 @@ def _offsets(counts: Floats) -> Floats:
     return np.where(counts > 0, 0, np.log(0.5 * len(counts) / (counts + 0.5).sum()))
 
 
-def _platt(histograms: Floats, counts: Floats, bend: float) -> tuple[Curve, float]:
+def _platt(histograms: Floats, counts: Floats, bend: float) -> tuple[CalibrationCurve, float]:
     """Fits a logistic regression on the binned score, with Platt's (1999) softened labels.
 
     A weak prior draws it towards a curve through the classes' shares, which decides when few rows were scored.
@@ -118,4 +118,4 @@ def _platt(histograms: Floats, counts: Floats, bend: float) -> tuple[Curve, floa
         line = np.array([SLOPES[0], prior[1]])
         loss = float(loss_at(design @ line).value.sum() + PRIOR_STIFFNESS @ (line - prior) ** 2 / 2)
     slope, intercept = line
-    return Curve(float(slope / 2), bend, np.array([0.0, intercept + slope * (0.5 - share)])), loss
+    return CalibrationCurve(float(slope / 2), bend, np.array([0.0, intercept + slope * (0.5 - share)])), loss

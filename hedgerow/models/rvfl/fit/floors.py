@@ -9,7 +9,7 @@ from hedgerow.disclosure.merges import kept_by_folds
 from hedgerow.exchange.releases import Release
 from hedgerow.models.rvfl.backbone import MOST_DIRECT
 from hedgerow.models.rvfl.features import steps_of
-from hedgerow.models.rvfl.fit_rows import Problem
+from hedgerow.models.rvfl.fit.rows import TargetFit
 from hedgerow.models.rvfl.rules import Trial, evaluate
 from hedgerow.numerics.leave_out import whole_groups
 from hedgerow.numerics.sums import add_up
@@ -17,7 +17,7 @@ from hedgerow.outcomes.task import INNER_FOLDS
 from hedgerow.storage.records import Booleans, Floats, Integers, Singles
 
 
-def floored_steps(problem: Problem, count: int, sampled: bool = False) -> Singles:
+def floored_steps(problem: TargetFit, count: int, sampled: bool = False) -> Singles:
     """Those of this many steps that pass the floor, in the labelled rows or in the search's sample of them."""
     if not len(steps := steps_of(problem.inputs, count)):
         return steps
@@ -30,7 +30,7 @@ def floored_steps(problem: Problem, count: int, sampled: bool = False) -> Single
     return np.asarray(steps[kept])
 
 
-def _count_units(problem: Problem, steps: Singles, sampled: bool) -> Integers:
+def _count_units(problem: TargetFit, steps: Singles, sampled: bool) -> Integers:
     """As (sets of rows, 2, steps): where each step is not 0, and where it is not 1.
 
     The sets are the fit's training rows and, for a fold's fit, the others and then each part. A group holds what any of
@@ -55,7 +55,7 @@ def _count_units(problem: Problem, steps: Singles, sampled: bool) -> Integers:
     return add_up(count(rows[batch]) for batch in batches).astype(np.int64)
 
 
-def split_unit_counts(problem: Problem, trial: Trial) -> list[Floats]:
+def split_unit_counts(problem: TargetFit, trial: Trial) -> list[Floats]:
     """The holders of a trial's rules in the sets of rows that its tally does not count.
 
     Those are the rows that a fold's fit leaves out and, where there are groups, one row of each group in either set.
@@ -65,7 +65,7 @@ def split_unit_counts(problem: Problem, trial: Trial) -> list[Floats]:
     return [add_up(trial.unit_counts(inputs) for inputs, _ in problem.chunks(rows)) for rows in sets]
 
 
-def allowed_splits(problem: Problem, tally: Floats, counts: list[Floats]) -> Booleans:
+def allowed_splits(problem: TargetFit, tally: Floats, counts: list[Floats]) -> Booleans:
     """Which (parent, condition) give halves that both pass, from the sums of the tally and of `split_unit_counts`."""
     sets = np.array([tally[0, :, :-1], *counts])
     halves = np.array([sets[..., :-1], sets[..., -1:] - sets[..., :-1]])
@@ -82,7 +82,7 @@ def allowed_splits(problem: Problem, tally: Floats, counts: list[Floats]) -> Boo
     return np.asarray(~failing.any(axis=(0, 1)))
 
 
-def rare_inputs(problem: Problem) -> Booleans:
+def rare_inputs(problem: TargetFit) -> Booleans:
     """The inputs that a small fit leaves out, since they cost many bytes and say little."""
     schema, inputs = problem.task.schema, problem.inputs
     if len(inputs.names) > MOST_DIRECT:
@@ -96,7 +96,7 @@ def rare_inputs(problem: Problem) -> Booleans:
     return _with_flags(problem, np.array(unusual) < problem.plan.least_share, inputs.shares)
 
 
-def thin_in_sample(problem: Problem, rare: Booleans, moments: Floats) -> Booleans:
+def thin_in_sample(problem: TargetFit, rare: Booleans, moments: Floats) -> Booleans:
     """Those, and the inputs of which the sample might hold too few, from the others' moments over a fit's own rows.
 
     The `moments` are the mean and the mean square of each, unweighted.
@@ -111,7 +111,7 @@ def thin_in_sample(problem: Problem, rare: Booleans, moments: Floats) -> Boolean
     return _with_flags(problem, seldom, np.where(rare, 0, (means - low) / span)[inputs.numbers :])
 
 
-def _with_flags(problem: Problem, numbers: Booleans, shares: Floats) -> Booleans:
+def _with_flags(problem: TargetFit, numbers: Booleans, shares: Floats) -> Booleans:
     """Add the flags that are rare at these shares. They join their column's remainder, which must pass too."""
     schema, least = problem.task.schema, problem.plan.least_share
     rare = np.minimum(shares, 1 - shares) < least

@@ -19,7 +19,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.models.tabfedsl import head
 from hedgerow.models.tabfedsl.head import SHARPENINGS, FittedHead, HeadBasis, HeadFeatures, validation_losses
 from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, HeadPlan
-from hedgerow.numerics.lbfgs import Descent
+from hedgerow.numerics.lbfgs import LBFGS
 from hedgerow.numerics.newton import Loss
 from hedgerow.numerics.sums import add_up, symmetric, triangle_of
 from hedgerow.numerics.threads import matmul
@@ -51,7 +51,7 @@ class HeadProblems:
 class HeadProgress:
     """A descent for each target, and its trial weights on the features."""
 
-    descents: list[Descent]
+    descents: list[LBFGS]
     trials: list[Floats]
     residual: float
     done: bool
@@ -200,7 +200,7 @@ def _descend(
     """Minimise every target's problems, at one exchange a step. Weights come and go in their own bases."""
     tag, steps, tolerance = stage
 
-    def progress(descents: list[Descent]) -> HeadProgress:
+    def progress(descents: list[LBFGS]) -> HeadProgress:
         trials = [_on_features(descent.trial, bases, own) for descent, own in zip(descents, problems, strict=True)]
         excess = max(float(descent.excess.max()) for descent in descents)
         return HeadProgress(descents, trials, excess, excess < tolerance)
@@ -209,11 +209,11 @@ def _descend(
         totals = local.site.sum(Release(tag, "moments"), lambda: local.terms(problems, state.trials))
         return progress([_advance(*parts, bases) for parts in zip(state.descents, totals, problems, strict=True)])
 
-    start = local.site.shared(lambda: progress([Descent.start(weights) for weights in starts]))
+    start = local.site.shared(lambda: progress([LBFGS.start(weights) for weights in starts]))
     return [descent.weights for descent in local.site.loop(tag, step, start, steps, shared=True).descents]
 
 
-def _advance(descent: Descent, terms: Loss, problems: HeadProblems, bases: list[HeadBasis]) -> Descent:
+def _advance(descent: LBFGS, terms: Loss, problems: HeadProblems, bases: list[HeadBasis]) -> LBFGS:
     gradient = _multiply(terms.gradient, [basis.axes for basis in bases], problems)
     spectra = np.stack([basis.spectrum for basis in bases])[problems.bases, None]
     penalties = np.ones_like(spectra) * problems.penalties[:, None, None]

@@ -8,9 +8,9 @@ import numpy as np
 from hedgerow.exchange.releases import Release
 from hedgerow.models.rvfl import blending
 from hedgerow.models.rvfl.backbone import Backbone, Layer
-from hedgerow.models.rvfl.features import Features, Kind
-from hedgerow.models.rvfl.fit_rows import Design, Linearise, Problem
-from hedgerow.models.rvfl.fit_search import Guess, Search, moments_of
+from hedgerow.models.rvfl.features import FeatureKind, Features, FeatureSubset
+from hedgerow.models.rvfl.fit.rows import Linearise, TargetFit
+from hedgerow.models.rvfl.fit.search import FeatureSearch, Guess, moments_of
 from hedgerow.models.rvfl.predictor import ScoreHead
 from hedgerow.models.rvfl.relevance import judge, prior_of_kind
 from hedgerow.models.rvfl.ridge import (
@@ -43,7 +43,7 @@ class Candidates:
     group_size: float
 
 
-def fit_head(problem: Problem, bare: Backbone, backbone: Backbone, found: Search) -> ScoreHead:
+def fit_head(problem: TargetFit, bare: Backbone, backbone: Backbone, found: FeatureSearch) -> ScoreHead:
     """Fits the head of one target, whatever its kind of outcome.
 
     Where predictions have intervals, their two sums ride on the same two exchanges. The blend is not known by then, so
@@ -68,7 +68,7 @@ def fit_head(problem: Problem, bare: Backbone, backbone: Backbone, found: Search
         partial(site.shared, _fit_spread, problem, bare, found.guess),
     )
     path, centre = candidates.path, candidates.centre
-    design = Design(backbone, candidates.features, candidates.read)
+    design = FeatureSubset(backbone, candidates.features, candidates.read)
     penalties = len(_multiples(problem))
     factors, costs = blending.grid(len(candidates.leverages), penalties, _usual_linear_share(problem, found.growth))
     full = penalties + 1  # the place of the full model, at the multiple that is nearest the evidence's penalty
@@ -95,7 +95,7 @@ def fit_head(problem: Problem, bare: Backbone, backbone: Backbone, found: Search
     return ScoreHead(problem.plan.target, candidates.features, layer, readout)
 
 
-def _fit_spread(problem: Problem, bare: Backbone, guess: Guess) -> Spread | None:
+def _fit_spread(problem: TargetFit, bare: Backbone, guess: Guess) -> Spread | None:
     """Fits the size of the last small fit's residuals, if predictions have intervals."""
     family, schema = guess.family, problem.task.schema
     if not isinstance(family, GuardedQuantity):
@@ -113,21 +113,21 @@ def _fit_spread(problem: Problem, bare: Backbone, guess: Guess) -> Spread | None
     return Spread.of(family, total, max(total.rows / max(groups, 1), 1))
 
 
-def _usual_linear_share(problem: Problem, growth: float) -> float:
+def _usual_linear_share(problem: TargetFit, growth: float) -> float:
     """The share that the blend expects of the linear model. Unless of classes, it is high if features did not pay."""
     if problem.has_classes:
         return blending.USUAL_LINEAR_SHARE
     return float(np.interp(growth, [0, PLAIN_GROWTH], [blending.PLAIN_LINEAR_SHARE, blending.USUAL_LINEAR_SHARE]))
 
 
-def _solve(problem: Problem, backbone: Backbone, found: Search, linearise: Linearise) -> Candidates:
+def _solve(problem: TargetFit, backbone: Backbone, found: FeatureSearch, linearise: Linearise) -> Candidates:
     """Sum the moments once, and solve at every site."""
     kinds, landmarks = found.features.kinds(backbone), problem.plan.landmarks.at(found.growth)
     # The kernel's first features depend on its first landmarks alone.
-    unread = np.flatnonzero(kinds == Kind.KERNEL)[
+    unread = np.flatnonzero(kinds == FeatureKind.KERNEL)[
         landmarks if landmarks >= min(FEWEST_LANDMARKS, problem.plan.landmarks.most) else 0 :
     ]
-    design, rows = Design(backbone, found.features, np.delete(np.arange(len(kinds)), unread)), problem.labelled()
+    design, rows = FeatureSubset(backbone, found.features, np.delete(np.arange(len(kinds)), unread)), problem.labelled()
     sums, groups = problem.site.sum(
         problem.moments("classifier" if problem.has_classes else "full model"),
         lambda: (problem.sums(design, linearise, rows), problem.count_groups(rows)),
@@ -137,17 +137,17 @@ def _solve(problem: Problem, backbone: Backbone, found: Search, linearise: Linea
     judgement = judge(problem.inputs, design, moments, group_size, found.growth, problem.draws)
     features = replace(found.features, rules=found.features.rules[judgement.kept_rules])
     read = design.read[: len(judgement.kept)]  # the rules come last
-    design, moments = Design(backbone, features, read), moments.of(judgement.kept)
-    priors = [prior_of_kind(problem.inputs, design, moments, Kind.LINK), judgement.fit.prior]
-    if Kind.KERNEL in design.kinds:
-        priors.append(prior_of_kind(problem.inputs, design, moments, Kind.KERNEL))
+    design, moments = FeatureSubset(backbone, features, read), moments.of(judgement.kept)
+    priors = [prior_of_kind(problem.inputs, design, moments, FeatureKind.LINK), judgement.fit.prior]
+    if FeatureKind.KERNEL in design.kinds:
+        priors.append(prior_of_kind(problem.inputs, design, moments, FeatureKind.KERNEL))
     paths, leverages = zip(*(ridge_path(moments, prior, _multiples(problem)) for prior in priors), strict=True)
     weights, intercepts = zip(*((path.weights, path.intercepts) for path in paths), strict=True)
     path = RidgePath(np.concatenate(weights), np.concatenate(intercepts))
     return Candidates(features, read, path, list(leverages), moments.centre, group_size)
 
 
-def _multiples(problem: Problem) -> Floats:
+def _multiples(problem: TargetFit) -> Floats:
     """The multiples of the evidence's penalty at which each model is solved."""
     if problem.task.groups is not None:
         return GROUPED_MULTIPLES

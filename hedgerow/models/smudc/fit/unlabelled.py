@@ -13,7 +13,7 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.features import (
     Beliefs,
-    Codebook,
+    CellCodebook,
     FeatureMap,
     cell_sums,
     memberships,
@@ -76,7 +76,7 @@ def local_readings(site: Site, task: Task, beliefs: Beliefs) -> list[tuple[slice
     )
 
 
-def agree_codebook(site: Site, task: Task, settings: SMUDCSettings, beliefs: Beliefs) -> Codebook:
+def agree_codebook(site: Site, task: Task, settings: SMUDCSettings, beliefs: Beliefs) -> CellCodebook:
     """Lloyd's algorithm from synthetic centres.
 
     Each step first counts the cells and drops the thin ones, since the sum over a cell of one row would be that row.
@@ -97,7 +97,7 @@ def agree_codebook(site: Site, task: Task, settings: SMUDCSettings, beliefs: Bel
             for part in parts
         )
 
-    def step(number: int, previous: Codebook | None) -> Codebook:
+    def step(number: int, previous: CellCodebook | None) -> CellCodebook:
         rng = np.random.default_rng([settings.seed, number])
         if previous is None:
             drawn = beliefs.population.draw(wanted, FIRST_SPREAD, rng)
@@ -106,7 +106,7 @@ def agree_codebook(site: Site, task: Task, settings: SMUDCSettings, beliefs: Bel
             centres = previous.split(wanted, least, rng)
         counts = site.sum(Release("cell counts", "counts", per_row=1), lambda: count(centres))
         kept = centres[counts >= least] if counts.max() >= least else centres[:1]
-        return Codebook.from_sums(*site.sum(Release("cell sums", "moments"), lambda: sums(kept)))
+        return CellCodebook.from_sums(*site.sum(Release("cell sums", "moments"), lambda: sums(kept)))
 
     codebook = site.shared(step, 0, None)
     for number in range(1, LLOYD_STEPS):
@@ -115,7 +115,7 @@ def agree_codebook(site: Site, task: Task, settings: SMUDCSettings, beliefs: Bel
 
 
 @record
-class Space:
+class FeatureSpace:
     """The default's features are uncorrelated within cells. Each has a variance, and the part of it within cells."""
 
     feature_map: FeatureMap
@@ -140,7 +140,7 @@ def most_kernel_axes(cells: int) -> int:
     return 64 + cells // 2
 
 
-def agree_space(site: Site, task: Task, settings: SMUDCSettings) -> Space:
+def agree_space(site: Site, task: Task, settings: SMUDCSettings) -> FeatureSpace:
     """The population, the codebook, and a basis for the codebook's features."""
     beliefs = site.shared(agree_beliefs, site, task, settings)
     codebook = site.shared(agree_codebook, site, task, settings, beliefs)
@@ -166,7 +166,7 @@ def agree_space(site: Site, task: Task, settings: SMUDCSettings) -> Space:
     basis = block_diag(axes, [1.0])
     basis[-1, :-1] = -mean @ axes
     variances, within_cells = (np.maximum((axes * (matrix @ axes)).sum(axis=0), 0) for matrix in (covariance, within))
-    return Space(FeatureMap(beliefs, codebook, basis), variances, within_cells)
+    return FeatureSpace(FeatureMap(beliefs, codebook, basis), variances, within_cells)
 
 
 def _balanced_axes(covariance: Floats, kernels: int, cells: int, most: int) -> Floats:

@@ -8,55 +8,28 @@ import numpy as np
 
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone
-from hedgerow.models.rvfl.features import Features
-from hedgerow.models.rvfl.inputs import Draws, Inputs
+from hedgerow.models.rvfl.backbone import MOST_FEATURE
+from hedgerow.models.rvfl.features import FeatureSubset
+from hedgerow.models.rvfl.inputs import Draws, InputEncoding
 from hedgerow.models.rvfl.likelihood import Working
 from hedgerow.models.rvfl.plan import Plan
-from hedgerow.models.rvfl.ridge import Leverage, RidgePath, Sums, left_out_scores
+from hedgerow.models.rvfl.ridge import GramSums, Leverage, RidgePath, left_out_scores
 from hedgerow.numerics.leave_out import whole_groups
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.guards import GuardedFamily
 from hedgerow.outcomes.task import Task
-from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, Singles
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Singles
 
 Linearise = Callable[[Singles, AnyArray], Working]  # from encoded inputs and their labels
 
 
 @dataclass(frozen=True)
-class Design:
-    """The features that one sum reads."""
-
-    backbone: Backbone
-    features: Features
-    read: Integers
-
-    @staticmethod
-    def whole(backbone: Backbone, features: Features) -> "Design":
-        return Design(backbone, features, np.arange(len(features.kinds(backbone))))
-
-    @property
-    def kinds(self) -> Integers:
-        return np.asarray(self.features.kinds(self.backbone)[self.read])
-
-    def __call__(self, inputs: Singles) -> Floats:
-        values = self.features(self.backbone, inputs)
-        return values if len(values) == len(self.read) else values[self.read]
-
-    def widened(self, weights: Floats) -> Floats:
-        """Weights for all the features, with zeros for those that are not read."""
-        every = np.zeros((len(self.features.kinds(self.backbone)), weights.shape[1]))
-        every[self.read] = weights
-        return every
-
-
-@dataclass(frozen=True)
-class Problem:
+class TargetFit:
     """`training` marks the rows whose labels this fit may read."""
 
     site: Site
     task: Task
-    inputs: Inputs
+    inputs: InputEncoding
     plan: Plan
     training: Booleans
     draws: Draws
@@ -115,12 +88,12 @@ class Problem:
         for inputs, chosen in self.inputs.chunks(self.task.rows, np.flatnonzero(rows)):
             yield inputs, self.task.labels[chosen, self.plan.target]
 
-    def sums(self, design: Design, linearise: Linearise, rows: Booleans) -> Sums:
+    def sums(self, design: FeatureSubset, linearise: Linearise, rows: Booleans) -> GramSums:
         """This site's term of the moments."""
-        return Sums.over((design(inputs), linearise(inputs, labels)) for inputs, labels in self.chunks(rows))
+        return GramSums.over((design(inputs), linearise(inputs, labels)) for inputs, labels in self.chunks(rows))
 
     def unseen_scores(
-        self, design: Design, linearise: Linearise, path: RidgePath, leverages: list[Leverage]
+        self, design: FeatureSubset, linearise: Linearise, path: RidgePath, leverages: list[Leverage]
     ) -> Iterator[tuple[Floats, AnyArray, Singles]]:
         """Chunks of (solutions, outputs, rows) scores, each as if fitted without the row's group.
 

@@ -8,19 +8,17 @@ import numpy as np
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
-from hedgerow.models.smudc.fit_features import Space, agree_space
-from hedgerow.models.smudc.fit_objective import Batch, Examples, Objective, margin_losses
-from hedgerow.models.smudc.fit_paper import fit_published
-from hedgerow.models.smudc.fit_solvers import Solution, calibrate, diffuse, newton
-from hedgerow.models.smudc.fit_start import choose_penalties, class_grams, solve_pairs
-from hedgerow.models.smudc.plan import check_limits, cost
+from hedgerow.models.smudc.fit.cost import check_limits
+from hedgerow.models.smudc.fit.objective import Batch, Examples, Objective, margin_losses
+from hedgerow.models.smudc.fit.paper import fit_published
+from hedgerow.models.smudc.fit.solvers import Solution, calibrate, diffuse, newton
+from hedgerow.models.smudc.fit.start import choose_penalties, class_grams, solve_pairs
+from hedgerow.models.smudc.fit.unlabelled import FeatureSpace, agree_space
 from hedgerow.models.smudc.predictor import SMUDCPredictor
 from hedgerow.models.smudc.settings import SMUDCSettings
 from hedgerow.numerics.leave_out import leave_out_shift
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Floats, Integers
-
-__all__ = ["cost", "fit"]
 
 
 def fit(site: Site, task: Task, settings: SMUDCSettings, trainings: list[Booleans]) -> list[Predictor]:
@@ -39,7 +37,7 @@ def fit(site: Site, task: Task, settings: SMUDCSettings, trainings: list[Boolean
     return site.together(*(partial(site.shared, fit_one, task.for_fit(at), rows) for at, rows in enumerate(trainings)))
 
 
-def _describe(settings: SMUDCSettings, solver: str, space: Space, solution: Solution) -> str:
+def _describe(settings: SMUDCSettings, solver: str, space: FeatureSpace, solution: Solution) -> str:
     paper = settings.preset == "paper"
     sentences = [
         "dSMUDC treated each row as a Gaussian, "
@@ -57,7 +55,7 @@ def _describe(settings: SMUDCSettings, solver: str, space: Space, solution: Solu
 
 
 def fit_default(
-    site: Site, task: Task, settings: SMUDCSettings, space: Space, training: Booleans
+    site: Site, task: Task, settings: SMUDCSettings, space: FeatureSpace, training: Booleans
 ) -> tuple[Solution, Floats, Floats]:
     """The weights, and each pair's slope and offset."""
     examples = Examples(site, task, space.feature_map, training)

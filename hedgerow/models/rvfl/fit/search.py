@@ -11,19 +11,19 @@ import numpy as np
 
 from hedgerow.models.rvfl import likelihood
 from hedgerow.models.rvfl.backbone import Backbone, Layer
-from hedgerow.models.rvfl.features import Features, Focus, draw_waves
-from hedgerow.models.rvfl.fit_floors import (
+from hedgerow.models.rvfl.features import Features, FeatureSubset, Focus, draw_waves
+from hedgerow.models.rvfl.fit.floors import (
     allowed_splits,
     floored_steps,
     rare_inputs,
     split_unit_counts,
     thin_in_sample,
 )
-from hedgerow.models.rvfl.fit_rows import Design, Problem
+from hedgerow.models.rvfl.fit.rows import TargetFit
 from hedgerow.models.rvfl.likelihood import Working
 from hedgerow.models.rvfl.plan import CANDIDATES, PARENTS, classes_and_minority, rounds_for
 from hedgerow.models.rvfl.relevance import additive_error, focus_of, judge
-from hedgerow.models.rvfl.ridge import Moments, Sums
+from hedgerow.models.rvfl.ridge import GramSums, Moments
 from hedgerow.models.rvfl.rules import NO_RULES, Trial, next_generation, plan_trial
 from hedgerow.numerics.sums import add_up
 from hedgerow.outcomes.families import output_count
@@ -79,7 +79,7 @@ class Guess:
 
 
 @record
-class Search:
+class FeatureSearch:
     """What the next round sums. `growth`, from 0 to 1, is how far features have paid.
 
     Once it is `done`, `features` are the full model's. The small fits leave out the `rare` inputs.
@@ -96,10 +96,10 @@ class Search:
 
 
 @record
-class _Totals:
+class _SearchSums:
     """The small fit's sums, the trial's tally, the holders that it does not count, and the likelihood's tally."""
 
-    sums: Sums
+    sums: GramSums
     tally: Floats
     unit_counts: list[Floats]
     groups: int
@@ -107,21 +107,23 @@ class _Totals:
     inputs: Floats  # where the search samples, its first round has each input's unweighted sum and sum of squares
 
 
-def search(problem: Problem, bare: Backbone) -> Search:
+def search(problem: TargetFit, bare: Backbone) -> FeatureSearch:
     site, plan = problem.site, problem.plan
 
-    def start() -> Search:
+    def start() -> FeatureSearch:
         even, growth = Focus.even(problem.inputs), FIRST_SCARCE_GROWTH if plan.scarce else FIRST_GROWTH
         linear = Features.of(draw_waves(problem.inputs, 0, even, problem.draws))
         trial = _plan_trial(problem, 0, NO_RULES, np.zeros(0), even, growth)
-        return Search(0, linear, trial, None, growth, (NO_RULES, NO_RULES), False, np.flatnonzero(rare_inputs(problem)))
+        return FeatureSearch(
+            0, linear, trial, None, growth, (NO_RULES, NO_RULES), False, np.flatnonzero(rare_inputs(problem))
+        )
 
     step = partial(_step, problem, bare)
     return site.loop("feature search", step, site.shared(start), max(plan.search_rounds.most, 1), shared=True)
 
 
 def _plan_trial(
-    problem: Problem, number: int, rules: Singles, promise: Floats, focus: Focus, growth: float
+    problem: TargetFit, number: int, rules: Singles, promise: Floats, focus: Focus, growth: float
 ) -> Trial | None:
     if not problem.plan.rules.most:
         return None
@@ -129,9 +131,9 @@ def _plan_trial(
     return plan_trial(problem.inputs, rules, promise, focus.importance, size, outputs, problem.draws / number / "trial")
 
 
-def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
+def _step(problem: TargetFit, bare: Backbone, state: FeatureSearch) -> FeatureSearch:
     site, plan, inputs, draws = problem.site, problem.plan, problem.inputs, problem.draws / state.round
-    design = Design(bare, state.features, np.delete(np.arange(len(state.features.kinds(bare))), state.rare))
+    design = FeatureSubset(bare, state.features, np.delete(np.arange(len(state.features.kinds(bare))), state.rare))
     totals, *steps = site.together(
         lambda: site.sum(problem.moments("feature search"), partial(_own_term, problem, design, state)),
         lambda: state.steps[0] if state.round else floored_steps(problem, plan.search_steps, sampled=True),
@@ -190,15 +192,15 @@ def _step(problem: Problem, bare: Backbone, state: Search) -> Search:
         last, growth = True, 0.0
     waves = draw_waves(inputs, (plan.waves if last else plan.search_waves).at(growth), focus, problem.draws / number)
     trial = None if last else _plan_trial(problem, number, rules, promise, focus, growth)
-    return Search(number, Features.of(waves, steps[last], rules), trial, guess, growth, tuple(steps), last, rare)
+    return FeatureSearch(number, Features.of(waves, steps[last], rules), trial, guess, growth, tuple(steps), last, rare)
 
 
-def moments_of(problem: Problem, sums: Sums) -> Moments:
+def moments_of(problem: TargetFit, sums: GramSums) -> Moments:
     """A number's or a count's responses have a noise of their own, which each fit estimates."""
     return replace(sums.moments(), known_noise=problem.family.noise.is_known)
 
 
-def _minority_share(problem: Problem, null: Floats) -> float:
+def _minority_share(problem: TargetFit, null: Floats) -> float:
     """Classes are counted in this fit's own rows, since the schema's counts include those that a fold holds out."""
     if problem.has_classes:
         return likelihood.minority_share(null)
@@ -206,7 +208,7 @@ def _minority_share(problem: Problem, null: Floats) -> float:
     return classes_and_minority(schema, target)[1] / max(schema.targets[target].labelled, 1)
 
 
-def _own_term(problem: Problem, design: Design, state: Search) -> _Totals:
+def _own_term(problem: TargetFit, design: FeatureSubset, state: FeatureSearch) -> _SearchSums:
     family = (state.guess or problem).family
 
     def linearise(inputs: Singles, labels: AnyArray) -> tuple[Floats, Working]:
@@ -219,12 +221,12 @@ def _own_term(problem: Problem, design: Design, state: Search) -> _Totals:
         first = likelihood.linearise(family, family.start(labels)[None], labels)
         return scores, replace(first, residuals=likelihood.linearise(family, scores, labels).residuals)
 
-    def term(inputs: Singles, labels: AnyArray) -> tuple[list[Sums], Floats, Floats]:
+    def term(inputs: Singles, labels: AnyArray) -> tuple[list[GramSums], Floats, Floats]:
         scores, working = linearise(inputs, labels)
         residuals = _coarse(working.residuals) if family.has_intervals else working.residuals
         tally = np.zeros(0) if state.trial is None else state.trial.tally(inputs, residuals)
         rest = np.zeros((1, 0)) if problem.has_classes else family.tally(scores, labels)
-        return [] if whole else [Sums.over([(design(inputs), working)])], tally, rest
+        return [] if whole else [GramSums.over([(design(inputs), working)])], tally, rest
 
     def every_row() -> Iterator[tuple[Floats, Working]]:
         for inputs, labels in problem.chunks(problem.labelled()):
@@ -237,8 +239,8 @@ def _own_term(problem: Problem, design: Design, state: Search) -> _Totals:
     sums, tally, rest = add_up(term(*chunk) for chunk in problem.chunks(rows))
     unit_counts = [] if state.trial is None else split_unit_counts(problem, state.trial)
     plain = np.zeros((2, len(design.read) * whole))
-    total = Sums.over(every_row()) if whole else sums[0]
-    return _Totals(total, tally, unit_counts, problem.count_groups(rows), rest, plain)
+    total = GramSums.over(every_row()) if whole else sums[0]
+    return _SearchSums(total, tally, unit_counts, problem.count_groups(rows), rest, plain)
 
 
 def _coarse(residuals: Floats) -> Floats:

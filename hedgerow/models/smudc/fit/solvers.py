@@ -13,7 +13,7 @@ import numpy as np
 
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.smudc.fit_objective import Objective
+from hedgerow.models.smudc.fit.objective import Objective
 from hedgerow.models.smudc.pairs import Pairs, couple
 from hedgerow.numerics.diffusion import correct_and_combine
 from hedgerow.numerics.newton import Newton, excess
@@ -77,7 +77,7 @@ class DiffusionCheck:
 
 
 @dataclass(frozen=True)
-class Diffusion:
+class DiffusionSolver:
     """One site's part. Each pair's preconditioner is R' R, for its R in `roots`.
 
     `lean` is how this site's first gradient differed from the mean one. The leans cancel, and would only push the
@@ -149,7 +149,7 @@ def diffuse(
         return values, own[1] - gradient / site.count
 
     values, lean = site.once(first_gradient)
-    diffusion = Diffusion(site, objective, roots, start, values, lean, tolerance, link_failure)
+    diffusion = DiffusionSolver(site, objective, roots, start, values, lean, tolerance, link_failure)
     limit = most_hops or MOST_HOPS
     own = DiffusionHop(start, start, np.zeros_like(start))
     first = DiffusionCheck(own, start, np.full(len(values), STEP), np.full(len(values), np.inf))

@@ -10,8 +10,8 @@ from scipy.linalg.lapack import dtrtri
 
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.smudc.fit_features import Space
-from hedgerow.models.smudc.fit_objective import Batch, Examples
+from hedgerow.models.smudc.fit.objective import Batch, Examples
+from hedgerow.models.smudc.fit.unlabelled import FeatureSpace
 from hedgerow.models.smudc.pairs import Pairs
 from hedgerow.models.smudc.settings import SMUDCSettings
 from hedgerow.numerics.leave_out import leave_out_shift
@@ -36,7 +36,7 @@ def class_grams(examples: Examples) -> Floats:
     return add_up(map(grams, examples.batches()))
 
 
-def penalty_profile(space: Space, confidence_weight: float) -> Floats:
+def penalty_profile(space: FeatureSpace, confidence_weight: float) -> Floats:
     """Each feature's relative penalty.
 
     A cell's label confidence is the mean score of its rows, and every row, labelled or not, is drawn towards the
@@ -46,7 +46,9 @@ def penalty_profile(space: Space, confidence_weight: float) -> Floats:
     return np.append(profile * max((space.variances / profile).sum(), 1e-6), BIAS_PENALTY)
 
 
-def choose_penalties(site: Site, examples: Examples, space: Space, grams: Floats, settings: SMUDCSettings) -> Floats:
+def choose_penalties(
+    site: Site, examples: Examples, space: FeatureSpace, grams: Floats, settings: SMUDCSettings
+) -> Floats:
     """Each target's penalty and confidence weight, by the leave-one-out error of a ridge fit to its classes."""
     strengths = PENALTIES if settings.penalty is None else np.array([settings.penalty])
     weights = CONFIDENCE_WEIGHTS if settings.confidence_weight is None else (settings.confidence_weight,)

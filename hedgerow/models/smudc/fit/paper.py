@@ -9,11 +9,11 @@ import numpy as np
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.features import FeatureMap, memberships, nearest
-from hedgerow.models.smudc.fit_features import local_readings
-from hedgerow.models.smudc.fit_objective import Batch, Examples, Objective, RowLosses
-from hedgerow.models.smudc.fit_solvers import Solution, calibrate, newton
+from hedgerow.models.smudc.fit.objective import Batch, Examples, Objective, RowLosses
+from hedgerow.models.smudc.fit.solvers import Solution, calibrate, newton
+from hedgerow.models.smudc.fit.unlabelled import local_readings
+from hedgerow.models.smudc.losses import two_sided
 from hedgerow.models.smudc.settings import SMUDCSettings
-from hedgerow.numerics.losses import two_sided
 from hedgerow.numerics.sums import add_up
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Floats, Integers, record

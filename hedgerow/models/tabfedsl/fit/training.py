@@ -13,7 +13,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
 from hedgerow.models.linear.fit.scores import cost_of_scores, fit_scores
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder, encoder_inputs, input_order
-from hedgerow.models.tabfedsl.fit_head import LabelledRows, fit_heads
+from hedgerow.models.tabfedsl.fit.head import LabelledRows, fit_heads
 from hedgerow.models.tabfedsl.head import SHARPENINGS, ColumnPieces, HeadFeatures
 from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, describe, head_size, plan_encoder, plan_head
 from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor, TabFedSLScorePredictor

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from hedgerow.exchange.releases import Release
-from hedgerow.models.calibration import blend, tally
 from hedgerow.models.rvfl.backbone import Backbone, Layer
-from hedgerow.models.rvfl.features import Features, Focus, draw_waves
-from hedgerow.models.rvfl.fit_admm import LocalSquares, minimise
-from hedgerow.models.rvfl.fit_floors import floored_steps
-from hedgerow.models.rvfl.fit_rows import Design, Problem
+from hedgerow.models.rvfl.calibration import blend, tally
+from hedgerow.models.rvfl.features import Features, FeatureSubset, Focus, draw_waves
+from hedgerow.models.rvfl.fit.admm import LocalSquares, minimise
+from hedgerow.models.rvfl.fit.floors import floored_steps
+from hedgerow.models.rvfl.fit.rows import TargetFit
 from hedgerow.models.rvfl.likelihood import Working, unweighted
 from hedgerow.models.rvfl.predictor import RidgeHead
 from hedgerow.models.rvfl.ridge import PAPER_PENALTIES, Leverage, RidgePath, ridge_path
@@ -30,14 +30,14 @@ class Solutions:
     leverages: list[Leverage]
 
 
-def fixed_features(problem: Problem) -> Features:
+def fixed_features(problem: TargetFit) -> Features:
     """Drawn without reading a label."""
     waves = draw_waves(problem.inputs, problem.plan.waves.least, Focus.even(problem.inputs), problem.draws / 0)
     return Features.of(waves, floored_steps(problem, problem.plan.steps))
 
 
-def fit_ridge(problem: Problem, backbone: Backbone, features: Features, settings: RVFLSettings) -> RidgeHead:
-    site, design = problem.site, Design.whole(backbone, features)
+def fit_ridge(problem: TargetFit, backbone: Backbone, features: Features, settings: RVFLSettings) -> RidgeHead:
+    site, design = problem.site, FeatureSubset.whole(backbone, features)
     penalties = PAPER_PENALTIES if settings.penalty is None else np.array([settings.penalty])
     solve = _solve_exactly if settings.solver == "exact" else partial(_solve_by_admm, settings)
     solutions = site.shared(solve, problem, design, penalties)
@@ -51,18 +51,18 @@ def fit_ridge(problem: Problem, backbone: Backbone, features: Features, settings
     return RidgeHead((problem.plan.target,), features, (scores,), (curve,))
 
 
-def _one_hot(problem: Problem, inputs: Singles, labels: Integers) -> Working:
+def _one_hot(problem: TargetFit, inputs: Singles, labels: Integers) -> Working:
     return unweighted((np.arange(problem.plan.classes)[:, None] == labels).astype(np.float64))
 
 
-def _solve_exactly(problem: Problem, design: Design, penalties: Floats) -> Solutions:
+def _solve_exactly(problem: TargetFit, design: FeatureSubset, penalties: Floats) -> Solutions:
     own_term = partial(problem.sums, design, partial(_one_hot, problem), problem.labelled())
     sums = problem.site.sum(problem.moments("classifier"), own_term)
     path, leverage = ridge_path(sums.moments(), np.ones(len(design.read)), penalties)
     return Solutions(sums.cross[-1].round(), path, None, [leverage])
 
 
-def _solve_by_admm(settings: RVFLSettings, problem: Problem, design: Design, penalties: Floats) -> Solutions:
+def _solve_by_admm(settings: RVFLSettings, problem: TargetFit, design: FeatureSubset, penalties: Floats) -> Solutions:
     """No Gram matrix leaves a site. A second solve, without one inner fold, serves to choose and calibrate."""
     site, classes = problem.site, problem.plan.classes
 
@@ -91,7 +91,9 @@ def _solve_by_admm(settings: RVFLSettings, problem: Problem, design: Design, pen
     return Solutions(counts, path, without, [])
 
 
-def _unseen_scores(problem: Problem, design: Design, solutions: Solutions) -> Iterator[tuple[Floats, Integers]]:
+def _unseen_scores(
+    problem: TargetFit, design: FeatureSubset, solutions: Solutions
+) -> Iterator[tuple[Floats, Integers]]:
     if (without := solutions.without) is None:
         unseen = problem.unseen_scores(design, partial(_one_hot, problem), solutions.path, solutions.leverages)
         return ((scores, labels) for scores, labels, _ in unseen)

@@ -6,7 +6,7 @@ from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.exchange.cost import Cost
-from hedgerow.models.smudc import fit_features, fit_paper, fit_solvers
+from hedgerow.models.smudc.fit import paper, solvers, unlabelled
 from hedgerow.models.smudc.pairs import Pairs
 from hedgerow.models.smudc.settings import SMUDCSettings
 
@@ -39,20 +39,20 @@ def check_limits(schema: Schema) -> None:
 def cost(schema: Schema, settings: SMUDCSettings, fits: int) -> Cost:
     """The cost of a usual run. It refuses what `fit` would refuse."""
     check_limits(schema)
-    fit_features.column_deviations(schema, settings)
-    inputs, cells, pairs = len(input_names(schema)), fit_features.count_centres(schema, settings), Pairs.of(schema)
+    unlabelled.column_deviations(schema, settings)
+    inputs, cells, pairs = len(input_names(schema)), unlabelled.count_centres(schema, settings), Pairs.of(schema)
     raw, solver = settings.scales * cells + inputs + 1, settings.solver_for(bool(settings.masking))
-    lloyd = [cells, cells * (2 * inputs + 1)] * fit_features.LLOYD_STEPS
+    lloyd = [cells, cells * (2 * inputs + 1)] * unlabelled.LLOYD_STEPS
     messages = [4 * inputs**2, *lloyd, _triangle(raw) + cells * raw]
     steps = min(settings.steps or math.inf, USUAL_STEPS[solver])
     if settings.preset == "paper":
         width, fits = settings.scales * cells + 1, 2 * fits
         each = [cells * sum(pairs.classes)]
-        hops = [1, *[width * pairs.count] * ((settings.steps or fit_paper.HOPS) + 1)]
+        hops = [1, *[width * pairs.count] * ((settings.steps or paper.HOPS) + 1)]
     else:
-        width = min(fit_features.most_kernel_axes(cells) + inputs, raw - 1, fit_features.most_features(schema)) + 1
+        width = min(unlabelled.most_kernel_axes(cells) + inputs, raw - 1, unlabelled.most_features(schema)) + 1
         each = [_triangle(width) * sum(pairs.classes), 32 * len(pairs.classes)]
-        checks = math.ceil(steps / fit_solvers.HOPS_PER_CHECK)
+        checks = math.ceil(steps / solvers.HOPS_PER_CHECK)
         hops = [width * pairs.count] * (int(steps) + 2) + [2 * width * pairs.count] * checks
     each += [(_triangle(width) + width) * pairs.count] * int(steps) if solver == "newton" else hops
     messages += [fits * size for size in [*each, 128 * len(pairs.classes)]]

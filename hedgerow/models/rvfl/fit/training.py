@@ -13,24 +13,22 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
 from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone, Kernel, Layer, bare_backbone, link_names, sigmoid
-from hedgerow.models.rvfl.cost import batches, cost
+from hedgerow.models.rvfl.cost import batches
 from hedgerow.models.rvfl.description import describe
 from hedgerow.models.rvfl.features import Features
-from hedgerow.models.rvfl.fit_admm import LocalSquares, minimise
-from hedgerow.models.rvfl.fit_head import fit_head
-from hedgerow.models.rvfl.fit_ridge import fit_ridge, fixed_features
-from hedgerow.models.rvfl.fit_rows import Problem
-from hedgerow.models.rvfl.fit_search import Search, search
-from hedgerow.models.rvfl.inputs import Draws, Inputs, inputs_of
+from hedgerow.models.rvfl.fit.admm import LocalSquares, minimise
+from hedgerow.models.rvfl.fit.head import fit_head
+from hedgerow.models.rvfl.fit.paper import fit_ridge, fixed_features
+from hedgerow.models.rvfl.fit.rows import TargetFit
+from hedgerow.models.rvfl.fit.search import FeatureSearch, search
+from hedgerow.models.rvfl.inputs import Draws, InputEncoding, inputs_of
 from hedgerow.models.rvfl.likelihood import unweighted
 from hedgerow.models.rvfl.plan import within_cap
 from hedgerow.models.rvfl.predictor import Head, RVFLPredictor
-from hedgerow.models.rvfl.ridge import Sums
+from hedgerow.models.rvfl.ridge import GramSums
 from hedgerow.models.rvfl.settings import RVFLSettings
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Floats
-
-__all__ = ["cost", "fit"]
 
 
 def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans]) -> list[Predictor]:
@@ -48,11 +46,11 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
         )
         return replace(bare, encoders=stacked.encoders, kernel=kernel)
 
-    def features(problem: Problem) -> Search | Features:
+    def features(problem: TargetFit) -> FeatureSearch | Features:
         return search(problem, bare) if settings.uses_likelihood else fixed_features(problem)
 
-    def head(problem: Problem, backbone: Backbone, found: Search | Features) -> Head:
-        if isinstance(found, Search):
+    def head(problem: TargetFit, backbone: Backbone, found: FeatureSearch | Features) -> Head:
+        if isinstance(found, FeatureSearch):
             return fit_head(problem, bare, backbone, found)
         return fit_ridge(problem, backbone, found, settings)
 
@@ -62,7 +60,7 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
     backbone, heads = None, []
     for batch in in_turn:
         problems = [
-            Problem(site, task.for_fit(number), inputs, plan, training, draws)
+            TargetFit(site, task.for_fit(number), inputs, plan, training, draws)
             for plan in batch
             for number, training in enumerate(trainings)
         ]
@@ -77,7 +75,9 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
     return [RVFLPredictor(settings.inputs, backbone, own, describe(settings, plans, backbone, own)) for own in by_fit]
 
 
-def stack(site: Site, rows: Rows, inputs: Inputs, bare: Backbone, settings: RVFLSettings, draws: Draws) -> Backbone:
+def stack(
+    site: Site, rows: Rows, inputs: InputEncoding, bare: Backbone, settings: RVFLSettings, draws: Draws
+) -> Backbone:
     """Train the layers in turn on every row, labelled or not."""
     backbone = bare
     for depth in range(1, settings.layers + 1):
@@ -86,7 +86,7 @@ def stack(site: Site, rows: Rows, inputs: Inputs, bare: Backbone, settings: RVFL
 
 
 def _add_layer(
-    site: Site, rows: Rows, inputs: Inputs, backbone: Backbone, settings: RVFLSettings, draws: Draws
+    site: Site, rows: Rows, inputs: InputEncoding, backbone: Backbone, settings: RVFLSettings, draws: Draws
 ) -> Backbone:
     tag = f"autoencoder {len(backbone.encoders) + 1}"
     products = partial(_products, rows, inputs, backbone, site.shared(_random_layer, inputs, backbone, settings, draws))
@@ -100,7 +100,7 @@ def _add_layer(
     return replace(backbone, encoders=(*backbone.encoders, Layer.of(decoder, np.zeros(len(decoder)))))
 
 
-def _random_layer(inputs: Inputs, backbone: Backbone, settings: RVFLSettings, draws: Draws) -> Layer:
+def _random_layer(inputs: InputEncoding, backbone: Backbone, settings: RVFLSettings, draws: Draws) -> Layer:
     names = [f"code {number}" for number in range(backbone.code_size)]
     if backbone.dense or not backbone.encoders:
         names = link_names(inputs) + names
@@ -108,7 +108,7 @@ def _random_layer(inputs: Inputs, backbone: Backbone, settings: RVFLSettings, dr
     return Layer.of(weights, (draws / "biases").normal(settings.width)[:, 0])
 
 
-def _products(rows: Rows, inputs: Inputs, backbone: Backbone, random: Layer) -> tuple[Floats, Floats]:
+def _products(rows: Rows, inputs: InputEncoding, backbone: Backbone, random: Layer) -> tuple[Floats, Floats]:
     """`Z'Z` and `Z'H`, all that the decoder needs of the rows."""
     gram, cross = np.zeros((len(random),) * 2), np.zeros(random.weights.shape)
     for encoded, _ in inputs.chunks(rows, np.arange(len(rows))):
@@ -119,14 +119,16 @@ def _products(rows: Rows, inputs: Inputs, backbone: Backbone, random: Layer) -> 
     return gram, cross
 
 
-def place_landmarks(site: Site, rows: Rows, inputs: Inputs, bare: Backbone, count: int, draws: Draws) -> Kernel | None:
+def place_landmarks(
+    site: Site, rows: Rows, inputs: InputEncoding, bare: Backbone, count: int, draws: Draws
+) -> Kernel | None:
     """Draw them from a Gaussian with the shape of the network's rows."""
     if not count:
         return None
 
-    def own_term() -> Sums:
+    def own_term() -> GramSums:
         links = (bare.link(encoded) for encoded, _ in inputs.chunks(rows, np.arange(len(rows))))
-        return Sums.over((link, unweighted(np.zeros((0, link.shape[1])))) for link in links)
+        return GramSums.over((link, unweighted(np.zeros((0, link.shape[1])))) for link in links)
 
     release = Release("covariance", "moments", bound=inputs.schema.rows * MOST_FEATURE**2)
     moments = site.sum(release, own_term).moments()

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from hedgerow.data.encoding import CHUNK_ROWS
 from hedgerow.exchange.site import Site
-from hedgerow.models.smudc.features import FeatureMap, Features
-from hedgerow.models.smudc.fit_features import local_readings
+from hedgerow.models.smudc.features import ExpectedFeatures, FeatureMap
+from hedgerow.models.smudc.fit.unlabelled import local_readings
+from hedgerow.models.smudc.losses import signed_margin
 from hedgerow.models.smudc.pairs import Pairs
 from hedgerow.numerics.leave_out import whole_groups
-from hedgerow.numerics.losses import signed_margin
 from hedgerow.numerics.sums import add_up, gram_triangle
 from hedgerow.outcomes.base import UNLABELLED
 from hedgerow.outcomes.task import Task
@@ -30,7 +30,7 @@ class Batch:
     """Some rows' features, labels and one-vs-one signs. `place` counts among the rows that the fit reads."""
 
     place: slice | Integers
-    features: Features
+    features: ExpectedFeatures
     labels: Integers
     signs: NDArray[np.int8]
     groups: AnyArray | None
@@ -59,7 +59,7 @@ class Examples:
         groups = None if self._task.groups is None else self._task.groups[self._read]
         for place in whole_groups(len(means), groups, CHUNK_ROWS):
             spread = None if variances is None else variances[place].astype(np.float64)
-            features, labels = Features(means[place].astype(np.float64), spread), self.labels[place]
+            features, labels = ExpectedFeatures(means[place].astype(np.float64), spread), self.labels[place]
             yield Batch(place, features, labels, self.pairs.encode(labels), None if groups is None else groups[place])
 
     def _features(self) -> tuple[NDArray[np.float32], NDArray[np.float32] | None]:
