@@ -18,18 +18,19 @@ from hedgerow.outcomes.task import INNER_FOLDS, Task, labels_of, strata_of, task
 
 
 def labelled_task(model: Model, table: Table) -> Task:
-    """The rows that have any label, read as `predict` reads them."""
+    """Takes the rows that have any label, and reads them as `predict` does."""
     labelled = (strata_of(model.schema, labels_of(model.schema, table)) >= 0).any(axis=1)
     return task_of(model.schema, table.take(np.flatnonzero(labelled)))
 
 
 def adapt(joint: Model, task: Task) -> Adaptation:
+    """Fits the adaptation of a joint model to all of a task's labels."""
     with one_thread(), aside():  # as at a site, so that the same rows give the same id wherever they are adapted to
         return Adaptation.fitted(task, partial(joint.predictor.predict, joint.schema))
 
 
 def adapt_after_training(joint: Model, table: Table, sites: int) -> Adaptation | None:
-    """What a site of a run keeps. The model of a single site is that site's own already."""
+    """Fits the adaptation that a site of a run keeps. The model of a single site needs none."""
     if sites == 1 or not joint.schema.targets:
         return None
     return adapt(joint, labelled_task(joint, grouped(table, joint.settings.group or "")))

@@ -171,10 +171,12 @@ class LabelledSample:
 
     @property
     def kind(self) -> OutcomeKind:
+        """The target's kind of outcome."""
         return KINDS[self.target.kind]
 
     @property
     def family(self) -> Family:
+        """The family whose loss the correction minimises."""
         return self.kind.guarded(self.target).family
 
 

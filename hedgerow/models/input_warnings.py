@@ -18,7 +18,7 @@ from hedgerow.errors import listing
 from hedgerow.storage.records import Booleans, Floats
 
 _JUMP = 0.2  # in the share of missing cells
-_STANDARD_ERRORS = 3
+_STANDARD_ERRORS = 3  # by which that share may rise by chance
 _MOST_NAMED = 5
 _WARNINGS = {
     "unseen category": "a category that the model does not know, which counts as none of those it does",
@@ -36,7 +36,17 @@ class Inspection:
 
 
 def inspect(schema: Schema, rows: Rows, table: Table | None = None) -> Inspection:
-    """Look for unseen categories, values far out of range and a jump in missing cells, and at how `table` was read."""
+    """Looks for unseen categories, values far out of range and a jump in missing cells.
+
+    Parameters
+    ----------
+    schema
+        The model's.
+    rows
+        The rows to predict.
+    table
+        The table that they came from, if doubts about how it was read are wanted too.
+    """
     flags = np.full(len(rows), "", dtype=object)
     counts: dict[str, dict[str, int]] = {kind: {} for kind in _WARNINGS}
     struck = {kind: np.zeros(len(rows), dtype=bool) for kind in _WARNINGS}
@@ -62,7 +72,8 @@ def table_warnings(schema: Schema, table: Table) -> list[str]:
     found = [sentence(kind, name) for kind, name in _doubts(schema, table)]
     endings = ("/", *(f"/{name_key(name)}" for name in schema.columns))
     rules = {} if table.remarks.site else parse_rules(table.settings.missing, table.settings.recode)
-    if limited := [rule for rule in rules if rule.endswith(endings) and rule not in table]:
+    limited = [rule for rule in rules if rule.endswith(endings) and rule not in table]
+    if limited:
         found.append(
             f"The model's rules for {listing(limited)} hold at one site, and were not applied. If these rows come "
             "from there, repeat them without the site's name, in --missing or --recode."

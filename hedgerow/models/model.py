@@ -80,6 +80,7 @@ class Model:
 
     @classmethod
     def fitted(cls, schema: Schema, predictor: Predictor, settings: Settings) -> "Model":
+        """Makes the model of a run, and gives it its id."""
         decisive = pack((schema, predictor, settings.missing, settings.recode, settings.threshold))
         return cls(
             schema, predictor, settings.as_config(), hashlib.sha256(decisive).hexdigest()[:16], settings.trains_under
@@ -121,14 +122,15 @@ class Model:
 
     @cached_property
     def settings(self) -> Settings:
+        """The settings that the model was trained with."""
         return restore(self.config).under(self.reading_rules)
 
     @property
     def evaluation_config(self) -> dict[str, Any]:
         """The saved keys that a run needs in order to score this model."""
         config = {key: self.config.get(key) for key in (*_READING_KEYS, *_SCORING_KEYS)}
-        if column := self.settings.site_column:  # no feature, even where it does not split the rows
-            config["ignore"] = [*self.settings.ignore, column]
+        if self.settings.site_column:  # no feature, even where it does not split the rows
+            config["ignore"] = [*self.settings.ignore, self.settings.site_column]
         return config
 
     def predict(self, source: Source | AnyArray) -> AnyArray:
@@ -234,7 +236,8 @@ class Model:
 
     def _site_reading(self, header: list[str]) -> SiteReading | None:
         """A site's own rules may name columns, such as the target, that a file to predict lacks."""
-        if (site := self.config.get("site")) is None:
+        site = self.config.get("site")
+        if site is None:
             return None
         held = {EVERY_COLUMN, *map(name_key, header)}
         missing = tuple(rule for rule in site["missing"] if parse_rules([rule], ()).keys() <= held)

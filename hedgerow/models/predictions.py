@@ -16,7 +16,7 @@ FLAG = "input_warning"
 def prediction_columns(
     schema: Schema, values: Sequence[Floats], threshold: float | None, all_classes: bool = False
 ) -> pd.DataFrame:
-    """The columns of each target in turn."""
+    """Turns each target's predictions into its columns, and puts those side by side."""
     columns: dict[str, AnyArray] = {}
     for target, own in zip(schema.targets, values, strict=True):
         columns |= kind_of(schema).prediction_columns(target, own, threshold, all_classes)

@@ -14,13 +14,31 @@ import numpy as np
 
 from hedgerow.storage.records import Floats, record
 
-RELAXATION = 1.6
-MOST_CHANGE = 5.0
+RELAXATION = 1.6  # Boyd et al. suggest 1.5 to 1.8 (section 3.4.3)
+MOST_CHANGE = 5.0  # of rho in one step, since the early residuals are a poor guide
 
 
 @record
 class Admm:
-    """`agreed` is D-sdRVFL's V, and `dual` its multiplier over rho. `squares` await summing with the next step."""
+    """One site's state between steps.
+
+    Attributes
+    ----------
+    agreed
+        The weights that the sites agree on, which are D-sdRVFL's V.
+    dual
+        The multiplier, over rho.
+    rho
+        Each problem's pull towards agreement.
+    squares
+        This site's squared residuals and sizes, which await summing with the next step.
+    steps
+        How many steps were taken.
+    residual
+        The larger of the network's relative residuals.
+    done
+        Whether that is within the tolerance.
+    """
 
     agreed: Floats
     dual: Floats
@@ -32,13 +50,16 @@ class Admm:
 
     @staticmethod
     def start(weights: Floats, rho: Floats) -> "Admm":
+        """The state before the first step."""
         return Admm(weights, np.zeros_like(weights), rho, np.ones((4, len(rho))), 0, 1.0, False)
 
     @property
     def anchor(self) -> Floats:
+        """The weights towards which the site's own solution is drawn."""
         return self.agreed - self.dual
 
     def proposal(self, own: Floats) -> Floats:
+        """What the site adds to the sum, given its own solution."""
         return RELAXATION * own + (1 - RELAXATION) * self.agreed + self.dual
 
     def step(
@@ -52,7 +73,23 @@ class Admm:
         l2: Floats | float,
         tolerance: float = 0.0,
     ) -> "Admm":
-        """D-sdRVFL's equations 19 to 21 and 25 to 27. Without the summed `squares`, rho stays as it is."""
+        """Takes one step, by D-sdRVFL's equations 19 to 21 and 25 to 27.
+
+        Parameters
+        ----------
+        own
+            This site's solution.
+        total
+            The sum of the sites' proposals.
+        squares
+            The sum of their `squares`. Without it, rho stays as it is.
+        sites
+            How many sites there are.
+        l1, l2
+            The penalties.
+        tolerance
+            The relative residual at which it is done.
+        """
         pull = self.rho * total
         agreed = np.sign(pull) * np.maximum(np.abs(pull) - l1, 0) / (sites * self.rho + l2)
         dual = self.proposal(own) - agreed

@@ -16,11 +16,12 @@ class Components:
 
     @cached_property
     def centre(self) -> Floats:
+        """The mean of each input."""
         return np.asarray(self.inputs.mean(axis=0))
 
     @cached_property
     def axes(self) -> Floats:
-        """Orthonormal, as (components, inputs). Directions in which no row varies are left out."""
+        """The orthonormal axes, as (components, inputs). Directions in which no row varies are left out."""
         varying = (self.inputs != self.inputs[0]).any(axis=0)
         centred = self.inputs[:, varying] - self.centre[varying]
         wide = len(centred) < centred.shape[1]
@@ -32,5 +33,5 @@ class Components:
 
     @cached_property
     def scores(self) -> Floats:
-        """As (components, rows)."""
+        """Each row's place along each axis, as (components, rows)."""
         return np.asarray(self.axes @ (self.inputs - self.centre).T)

@@ -19,7 +19,7 @@ BLOCKS = 20
 UPPER_TAIL = 0.975
 NORMAL_QUANTILE = float(ndtri(UPPER_TAIL))
 
-FEWEST_UNITS = 5
+FEWEST_UNITS = 5  # fewer cannot give a sign test a p-value near 0.05
 
 Interval = tuple[float, float]
 Json = dict[str, Any]
@@ -28,16 +28,31 @@ Scored = dict[str, tuple[float, Interval | None]]
 
 @dataclass(frozen=True)
 class Estimate:
-    """One score. `value` is NaN where the rows cannot define it."""
+    """One score, with what the jackknife knows of its error.
+
+    Attributes
+    ----------
+    value
+        The score, or NaN where the rows cannot define it.
+    shifts
+        How the value moves when each block is left out.
+    blocks
+        How many blocks hold rows.
+    units
+        The independent observations behind it: rows, groups, or the events of a ranking score.
+    unseen_variance
+        Variance that the shifts cannot show.
+    """
 
     value: float
-    shifts: Floats  # how the value moves when each block is left out
-    blocks: int  # blocks that hold rows
-    units: float  # independent observations behind it: groups, or events for a ranking score
-    unseen_variance: float = 0.0  # variance that the shifts cannot show
+    shifts: Floats
+    blocks: int
+    units: float
+    unseen_variance: float = 0.0
 
     @property
     def variance(self) -> float:
+        """The sampling variance of the value."""
         spread = float(self.shifts @ self.shifts) * (1 - 1 / max(self.blocks, 1))
         return spread + self.unseen_variance
 
@@ -48,6 +63,7 @@ class Estimate:
 
     @property
     def testable(self) -> bool:
+        """Whether it has a value, and enough observations for an interval."""
         return math.isfinite(self.value) and self.freedom >= 1
 
     @property
@@ -60,7 +76,7 @@ class Estimate:
         return Estimate(self.value - other.value, self.shifts - other.shifts, self.blocks, self.units, unseen)
 
     def p_value(self, null: float = 0.0) -> float:
-        """Two-sided, from Student's t."""
+        """The two-sided p-value against this null value, from Student's t."""
         if not self.testable or self.value == null:
             return 1.0
         if self.variance == 0:  # every unit points the same way: the sign test
@@ -75,7 +91,7 @@ def leave_out(by_block: Integers | Floats) -> Floats:
 
 
 def divide(above: Floats | Integers, below: Floats | Integers) -> Floats:
-    """NaN where there is nothing to divide by."""
+    """Divides, and gives NaN where there is nothing to divide by."""
     return np.asarray(above / np.where(below > 0, below, np.nan))
 
 
@@ -96,13 +112,14 @@ def ratio(above: Floats | Integers, below: Integers, group_size: float) -> Estim
 
 
 def symmetric_interval(estimate: Estimate) -> Interval | None:
+    """The 95% interval that reaches equally far to either side, if the estimate has one."""
     if not estimate.testable:
         return None
     return estimate.value - estimate.margin, estimate.value + estimate.margin
 
 
 def loss_interval(estimate: Estimate) -> Interval | None:
-    """Symmetric on the log scale, since a mean loss is positive and skewed."""
+    """The 95% interval of a mean loss. That is positive and skewed, so it is symmetric on the log scale."""
     if not estimate.testable or estimate.value <= 0:
         return None
     factor = math.exp(estimate.margin / estimate.value)
@@ -131,7 +148,7 @@ def share_interval(estimate: Estimate) -> Interval | None:
 
 
 def count_interval(estimate: Estimate, group_size: float) -> Interval | None:
-    """For a plain share of rows. Independent rows need no jackknife."""
+    """The 95% interval of a plain share of rows. Independent rows need no jackknife."""
     if group_size == 1 and estimate.units > 0:
         return wilson(estimate.value, estimate.units)
     return share_interval(estimate)
@@ -151,20 +168,23 @@ def mean_interval(shares: Sequence[tuple[float, Interval | None]]) -> Interval |
 
 
 def plain(value: float) -> float | None:
-    """JSON has no NaN. Ten decimals hide the rounding that the order of a sum leaves."""
+    """Makes a number fit for JSON, which has no NaN. Ten decimals hide the rounding that the order of a sum leaves."""
     return round(float(value), 10) if math.isfinite(value) else None
 
 
 def plain_interval(interval: Interval | None) -> list[float | None] | None:
+    """Makes an interval fit for JSON."""
     return None if interval is None else [plain(end) for end in interval]
 
 
 def with_intervals(scored: Scored) -> Json:
+    """Gives each score by its name, and all their intervals under `intervals`."""
     intervals = {name: plain_interval(interval) for name, (_, interval) in scored.items()}
     return {**{name: plain(value) for name, (value, _) in scored.items()}, "intervals": intervals}
 
 
 def describe_difference(difference: Estimate) -> Json:
+    """Gives a paired difference's value, with its interval and p-value if it rests on enough units."""
     tested = difference.testable and difference.units >= FEWEST_UNITS
     return {
         "value": plain(difference.value),

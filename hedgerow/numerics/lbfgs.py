@@ -12,6 +12,7 @@ import numpy as np
 from hedgerow.numerics.newton import Loss
 from hedgerow.storage.records import AnyArray, Floats, record
 
+# A search remembers as many steps as fit into so many numbers, within these limits.
 LONGEST_MEMORY = 12
 SHORTEST_MEMORY = 4
 MEMORY_NUMBERS = 2**22
@@ -32,9 +33,22 @@ def _ratio(numerator: Floats, denominator: Floats, otherwise: float) -> Floats:
 
 @record
 class LBFGS:
-    """The best weights so far, as (problems, outputs, features), and the `trial` to evaluate next.
+    """L-BFGS under way on many problems side by side. Weights have the shape (problems, outputs, features).
 
-    `excess` is how far each problem's objective is estimated to be above its minimum.
+    Attributes
+    ----------
+    weights
+        The best so far.
+    trial
+        Those to evaluate next.
+    objective, gradient, curvature
+        The objective at `weights`, its gradient, and each output's summed curvature.
+    reach
+        The share of the full step that `trial` takes. It halves after each trial that is turned down.
+    excess
+        How far each problem's objective is estimated to be above its minimum.
+    memory
+        The recent changes of the weights and of the gradient.
     """
 
     weights: Floats
@@ -48,11 +62,22 @@ class LBFGS:
 
     @staticmethod
     def start(weights: Floats) -> "LBFGS":
+        """The state before these weights have been evaluated."""
         unknown = np.full((len(weights), 1, 1), np.inf)
         return LBFGS(weights, weights, unknown, np.zeros(1), np.zeros(1), np.ones(1), unknown, ())
 
     def step(self, terms: Loss, penalties: Floats, spectra: Floats) -> "LBFGS":
-        """Take in the loss at `trial`. Each feature has a penalty and a mean square, as (problems, 1, features)."""
+        """Takes in the loss at `trial`, and plans the next trial.
+
+        Parameters
+        ----------
+        terms
+            Each problem's summed loss, its gradient by the weights, and each output's summed curvature.
+        penalties
+            Each feature's ridge penalty, as (problems, 1, features).
+        spectra
+            Each feature's mean square, likewise.
+        """
         objective = terms.value[:, None, None] + _dot(self.trial, penalties * self.trial) / 2
         gradient = terms.gradient + penalties * self.trial
         memory = self._remember(gradient)

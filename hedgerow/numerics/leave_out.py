@@ -6,9 +6,18 @@ from hedgerow.storage.records import AnyArray, Floats, Integers
 
 
 def leave_out_shift(whitened: Floats, pulls: Floats, groups: AnyArray | None) -> Floats:
-    """How far each row's scores fall when it, or its whole group, leaves a ridge fit: (I - H)^-1 H pulls.
+    """Finds how far each row's scores fall when it, or its whole group, leaves a ridge fit.
 
-    H = Z Z' is the group's block of the hat matrix, for its `whitened` features Z. The `pulls` are the residuals.
+    That is `(I - H)^-1 H pulls`, where `H = Z Z'` is the group's block of the hat matrix.
+
+    Parameters
+    ----------
+    whitened
+        Z, as (rows, features).
+    pulls
+        The residuals, as (rows, outputs).
+    groups
+        Each row's group, or None if each row stands alone.
     """
     if groups is None:
         leverage = np.einsum("ij,ij->i", whitened, whitened)[:, None]
@@ -29,7 +38,7 @@ def leave_out_shift(whitened: Floats, pulls: Floats, groups: AnyArray | None) ->
 
 
 def whole_groups(rows: int, groups: AnyArray | None, size: int) -> list[slice] | list[Integers]:
-    """At least one batch of about `size` rows. A group is never split."""
+    """Cuts rows into batches of about this size, of which there is at least one. A group is never split."""
     if groups is None or rows <= size:
         return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
     order = np.argsort(groups, kind="stable")

@@ -18,6 +18,7 @@ _MOST_CONVERTED = 5e4  # OpenDP overflows soon after
 
 
 def require_opendp() -> None:
+    """Refuses a private run, with the command that mends it, if OpenDP is not installed."""
     if find_spec("opendp") is None:
         raise BadInput(
             "Differential privacy needs OpenDP, which is not installed. Add it with: pip install 'opendp>=0.16,<0.17'"

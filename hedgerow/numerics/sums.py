@@ -16,7 +16,7 @@ _HIGH_PART, _LARGEST_TERM = 2.0**44, 2.0**46
 
 
 def triangle_of(matrix: Floats) -> Floats:
-    """Row by row, so that it ends with the matrix's last row."""
+    """Lists a matrix's lower triangle row by row, so that it ends with the last row."""
     return np.asarray(matrix[np.tri(len(matrix), dtype=bool)])
 
 
@@ -49,6 +49,7 @@ def gram_triangle(means: Floats, variances: Floats | None = None) -> Floats:
 
 
 def sum_by(cells: Integers, values: ArrayLike, size: int) -> Floats:
+    """Adds up the values in each of this many cells."""
     # With no rows bincount answers in integers, and sites must agree on types.
     return np.bincount(cells, values, size).astype(np.float64)
 

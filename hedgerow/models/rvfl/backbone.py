@@ -13,9 +13,9 @@ from hedgerow.storage.records import Floats, Integers, Singles, record
 
 # The metric whitens, so that correlated columns count as one, but it does not blow up what hardly varies.
 VARIANCE_FLOOR = 0.1
-LANDMARK_SPREAD = 0.6
-JITTER = 1e-4
-MOST_DIRECT = 1024
+LANDMARK_SPREAD = 0.6  # of the rows' own spread, so that landmarks lie where the rows are dense
+JITTER = 1e-4  # keeps the landmarks' own kernel matrix invertible
+MOST_DIRECT = 1024  # inputs, since the Gram matrix that a site sends grows as their square
 # No feature is larger, which gives masked sums their bound.
 MOST_FEATURE = 32.0
 
@@ -30,7 +30,7 @@ class Kernel:
 
     @staticmethod
     def drawn(mean: Floats, covariance: Floats, normals: Floats) -> "Kernel":
-        """A landmark for each row of `normals`. Symmetric roots do not depend on how eigenvalues tie."""
+        """Places a landmark for each row of `normals`. Symmetric roots do not depend on how eigenvalues tie."""
         variances, axes = np.linalg.eigh(covariance)
         variances = np.maximum(variances, 0) + 1e-4
         shrinking = (variances + VARIANCE_FLOOR * variances.mean()) ** -0.5
@@ -83,9 +83,21 @@ class Layer:
 
 @record(stored="Backbone")
 class Backbone:
-    """Each encoder gives codes `H = sigmoid(U input)`.
+    """Turns encoded inputs into the features that need no label.
 
-    Past `MOST_DIRECT` inputs, the link adds each to one of that many `buckets` with a random sign (a count sketch).
+    Each encoder gives the codes `H = sigmoid(U input)`. Past `MOST_DIRECT` inputs, the link adds each input to one of
+    that many buckets with a random sign, which is a count sketch.
+
+    Attributes
+    ----------
+    buckets, signs
+        Each input's place in the link, and its sign there.
+    encoders
+        The autoencoders' layers, from the first to the last.
+    dense
+        Whether a layer, and the head, read all the earlier layers and not only the last.
+    kernel
+        The landmarks' features, if the model has any.
     """
 
     buckets: Integers
@@ -96,6 +108,7 @@ class Backbone:
 
     @property
     def link_size(self) -> int:
+        """How many features the direct link has."""
         return min(len(self.buckets), MOST_DIRECT)
 
     @property

@@ -28,9 +28,23 @@ MOST_CELLS = 2**17  # of the blends' scores that are tallied at once, so that th
 
 @lru_cache
 def grid(models: int, penalties: int, usual: float = USUAL_LINEAR_SHARE) -> tuple[Floats, Floats]:
-    """Each blend's factors for the candidates, model by model, and minus the log of its prior.
+    """Lists the blends.
 
-    That prior expects the linear model to have the `usual` share.
+    Parameters
+    ----------
+    models
+        Two, or three with the kernel alone.
+    penalties
+        How many solutions each model has.
+    usual
+        The share that the prior expects the linear model to have.
+
+    Returns
+    -------
+    factors
+        Each blend's factors for the candidates, model by model.
+    costs
+        Minus the log of each blend's prior.
     """
     factors, costs = [], []
     for linear, kernel, penalty, slope in product(

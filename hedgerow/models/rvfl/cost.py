@@ -1,4 +1,4 @@
-"""The most that a fit can send. The search decides how much of it is needed."""
+"""Says the most that a fit can send, and batches the targets by that. The search decides how much of it is needed."""
 
 from hedgerow.data.schema import Schema
 from hedgerow.exchange.cost import Cost
@@ -20,25 +20,27 @@ MOST_BATCH_BYTES = 400e6
 
 
 def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
-    """An upper estimate: features may not pay, and ADMM may stop early."""
+    """Gives an upper estimate of the cost of this many fits. Features may not pay, and ADMM may stop early."""
     inputs, in_turn = inputs_of(schema, settings.inputs), batches(schema, settings, fits)
     settings, link = within_cap(schema, settings), min(len(inputs.names), MOST_DIRECT)
     layer = settings.width * (link + code_count(settings) + settings.width)
-    covariance = _triangle(link) * any(plan.landmarks.most for batch in in_turn for plan in batch)
+    has_kernel = any(plan.landmarks.most for batch in in_turn for plan in batch)
+    covariance = _triangle(link) if has_kernel else 0
     steps = 1 if settings.solver == "exact" else settings.admm_steps + 1
     rounds, total, largest = 0, steps * settings.layers * layer + covariance, 0
     for number, batch in enumerate(in_turn):
         sizes = [_numbers(inputs, settings, plan, fits) for plan in batch]
         searching, solving, finishing = map(sum, zip(*sizes, strict=True))
         searches = [max(plan.search_rounds.most, plan.steps > 0, settings.uses_likelihood) for plan in batch]
-        rounds += max(settings.layers * steps * (number == 0), *searches) + steps + 1
+        backbone_rounds = settings.layers * steps if number == 0 else 0
+        rounds += max(backbone_rounds, *searches) + steps + 1
         total += sum(each * size[0] for each, size in zip(searches, sizes, strict=True)) + steps * solving + finishing
         largest = max(largest, layer + covariance + searching, solving, finishing)
     return Cost(rounds, NUMBER_BYTES * total, NUMBER_BYTES * largest)
 
 
 def batches(schema: Schema, settings: RVFLSettings, fits: int) -> list[list[Plan]]:
-    """The targets that are fitted side by side. That is all of them, unless they are very many."""
+    """Groups the targets that are fitted side by side. That is all of them, unless they are very many."""
     inputs, found, size = inputs_of(schema, settings.inputs), [], MOST_BATCH_BYTES
     for plan in plans(schema, settings):
         own = NUMBER_BYTES * max(_numbers(inputs, settings, plan, fits))
@@ -55,10 +57,16 @@ def _numbers(inputs: InputEncoding, settings: RVFLSettings, plan: Plan, fits: in
     """What all of one target's fits send in a round of the search, in one of the solver, and in the last."""
     link = min(len(inputs.names), MOST_DIRECT)
     search_steps, steps = (len(steps_of(inputs, count)) for count in (plan.search_steps, plan.steps))
-    size = link + (plan.search_waves.most + search_steps + plan.rules.most) * (plan.search_rounds.most > 1)
+    size = link
+    if plan.search_rounds.most > 1:
+        size += plan.search_waves.most + search_steps + plan.rules.most
     cuts = min(CANDIDATES.most, len(cuts_of(inputs, FINE_BINS).column)) + 2
-    trial = (2 + (fits > 1)) * PARENTS.most * cuts * (plan.search_rounds.most > 0)
-    searching = (_triangle(size) + size * plan.classes) * settings.uses_likelihood + trial + 2 * fits * steps
+    searching = 2 * fits * steps  # the rows on either side of each step
+    if plan.search_rounds.most:
+        tables = 3 if fits > 1 else 2  # a trial's rows, its residuals and the rows that a fold leaves out
+        searching += tables * PARENTS.most * cuts
+    if settings.uses_likelihood:
+        searching += _triangle(size) + size * plan.classes
     size = link + code_count(settings) + plan.landmarks.most + plan.waves.most + steps + plan.rules.most
     solving = _triangle(size) + size * plan.classes
     if settings.solver == "admm":

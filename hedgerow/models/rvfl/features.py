@@ -27,9 +27,18 @@ class FeatureKind(IntEnum):
 
 @record(stored="Features")
 class Features:
-    """Waves are cosine units. A step has one condition, and a rule has grown ones.
+    """The features of one head, beside the backbone's.
 
-    Only models of release 0.1.0 have `hinges`, which are ReLU units, and `boxes`, which are random rules.
+    Attributes
+    ----------
+    waves
+        Random units, which the head reads the cosine of.
+    steps
+        Ramps along each number, as rules of one condition.
+    rules
+        Products of conditions, which the search grew.
+    hinges, boxes
+        ReLU units and random rules. Only models of release 0.1.0 have any.
     """
 
     hinges: Layer
@@ -40,6 +49,7 @@ class Features:
 
     @staticmethod
     def of(waves: Layer, steps: Singles = logic.NO_RULES, rules: Singles = logic.NO_RULES) -> "Features":
+        """The features of a model that is trained now, which has no hinges or boxes."""
         return Features(Layer(waves.weights[:0], waves.biases[:0]), waves, steps, logic.NO_RULES, rules)
 
     def kinds(self, backbone: Backbone) -> Integers:
@@ -56,7 +66,7 @@ class Features:
 
 @dataclass(frozen=True)
 class FeatureSubset:
-    """The features that one sum reads."""
+    """The features that one sum reads. `read` has their places among all the features."""
 
     backbone: Backbone
     features: Features
@@ -64,10 +74,12 @@ class FeatureSubset:
 
     @staticmethod
     def whole(backbone: Backbone, features: Features) -> "FeatureSubset":
+        """The subset that leaves nothing out."""
         return FeatureSubset(backbone, features, np.arange(len(features.kinds(backbone))))
 
     @property
     def kinds(self) -> Integers:
+        """The `FeatureKind` of each feature that is read."""
         return np.asarray(self.features.kinds(self.backbone)[self.read])
 
     def __call__(self, inputs: Singles) -> Floats:
@@ -91,12 +103,12 @@ class Focus:
 
     @staticmethod
     def even(inputs: InputEncoding) -> "Focus":
-        """Before any label is read."""
+        """The focus before any label is read, which favours no column."""
         return Focus(np.ones(len(inputs.column_names)), np.zeros((0, len(inputs.names))), 0.0)
 
 
 def draw_waves(inputs: InputEncoding, count: int, focus: Focus, draws: Draws) -> Layer:
-    """Random Fourier features (Rahimi and Recht, 2007), over a spread of wavelengths. They cover every row."""
+    """Draws random Fourier features (Rahimi and Recht, 2007), over a spread of wavelengths. They cover every row."""
     draws /= "waves"
     frequencies = FREQUENCY * np.exp(FREQUENCY_SPREAD * (draws / "frequencies").normal(count))
     phases = 2 * np.pi * (draws / "phases").uniform(count)[:, 0]

@@ -24,9 +24,26 @@ MOST_LINED_INPUTS, LONGEST_LINE = 256, 16.0
 
 @dataclass(frozen=True, eq=False)
 class InputEncoding:
-    """The numbers, the flags of `encoding.indicators`, and the `lines`. `column` numbers the column behind each.
+    """Turns rows into the network's inputs: the numbers, then the flags of `encoding.indicators`, and then the lines.
 
     A line is a number again, as its plain z-score, so that a linear outcome is fitted exactly. Classes have none.
+
+    Attributes
+    ----------
+    schema
+        The run's.
+    scaling
+        The key `inputs`.
+    names
+        Each input's name.
+    column_names
+        The names of the columns behind the inputs.
+    column
+        Each input's place among those.
+    shares
+        The share of the rows that have each flag.
+    lines
+        The place of each line's number among the numeric columns.
     """
 
     schema: Schema
@@ -48,7 +65,7 @@ class InputEncoding:
         return len(self.names) - len(self.lines)
 
     def encode(self, rows: Rows) -> Singles:
-        """An (inputs, rows) matrix."""
+        """Encodes rows as an (inputs, rows) matrix."""
         if self.scaling == "min-max":
             return np.ascontiguousarray(min_max(self.schema, rows).T, dtype=np.float32)
         encoded = np.empty((len(self.names), len(rows)), np.float32)
@@ -103,7 +120,7 @@ class InputEncoding:
 
 @lru_cache(maxsize=8)
 def inputs_of(schema: Schema, scaling: str) -> InputEncoding:
-    """The inputs of a table."""
+    """The encoding of a table under this scaling."""
     counts = [column.missing for column in schema.numeric if column.missing]
     for column in schema.categorical:
         counts += [*column.counts, *[column.missing] * (column.missing > 0)]

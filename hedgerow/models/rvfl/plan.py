@@ -34,6 +34,7 @@ class CountRange:
     most: int
 
     def at(self, growth: float) -> int:
+        """The count at this growth, which runs from 0 to 1."""
         return round(min(self.least, self.most) * (1 - growth) + self.most * growth)
 
 
@@ -44,9 +45,24 @@ PARENTS, CANDIDATES = CountRange(24, 96), CountRange(64, 384)
 class Plan:
     """One target's budget.
 
-    With `scarce` labels, and few unlabelled rows, the model starts small. `sample` is the share of the labelled rows
-    that the search reads, and the blend too. The search leaves out inputs that mark under `least_share` of the rows.
-    `rules` are those that a small fit or the full one may choose from.
+    Attributes
+    ----------
+    target
+        Its place in the schema.
+    classes
+        How many it has. Any other outcome counts as two, since it has one score.
+    scarce
+        Whether labels are scarce, and unlabelled rows few, so that the model starts small.
+    least_share
+        The search leaves out inputs that mark under this share of the rows.
+    sample
+        The share of the labelled rows that the search reads, and the blend too.
+    search_rounds, search_waves, search_steps
+        The small fits, and the features of each.
+    rules
+        How many rules a small fit, or the full one, may choose from.
+    waves, steps, landmarks
+        The features of the full model.
     """
 
     target: int
@@ -64,6 +80,7 @@ class Plan:
 
 
 def plans(schema: Schema, settings: RVFLSettings) -> list[Plan]:
+    """Each target's budget."""
     return [_plan(schema, settings, target) for target in range(len(schema.targets))]
 
 

@@ -55,19 +55,33 @@ class Moments:
 
     @property
     def variances(self) -> Floats:
+        """Each feature's variance, kept a little above zero."""
         return np.asarray(np.diag(self.gram) / self.rows + 1e-4)
 
     @property
     def dimensions(self) -> int:
-        """Several scores add up to a constant."""
+        """How many of the scores are free, since several classes' add up to a constant."""
         return max(len(self.centre) - 1, 1)
 
 
 @record
 class GramSums:
-    """What adds up over rows and sites: a triangle of `GWG'`, and `GWY`, where `G` is the features and a row of ones.
+    """The sums of a weighted least-squares problem, which add up over rows and sites.
 
-    `squares` has each output's sum of weighted squared responses, and `residuals` sums the squared residuals.
+    `G` is the features and a row of ones, `W` the rows' weights, and `Y` their responses.
+
+    Attributes
+    ----------
+    triangle
+        The lower triangle of `GWG'`.
+    cross
+        `GWY`.
+    squares
+        Each output's sum of weighted squared responses.
+    residuals
+        The sum of the squared residuals.
+    rows
+        How many rows were summed.
     """
 
     triangle: Floats
@@ -102,6 +116,7 @@ class GramSums:
         return GramSums(*(share * each for each in vars(self).values()))
 
     def moments(self) -> Moments:
+        """Centres the sums, and scales them so that the rows' weights average one."""
         gram, rows = symmetric(self.triangle), max(round(self.rows), 1)
         total = gram[-1, -1] if self.rows > 0.5 else 1.0
         means, centre, weight = gram[-1, :-1] / total, self.cross[-1] / total, total / rows
@@ -230,7 +245,22 @@ class Leverage:
 
 
 def ridge_path(moments: Moments, prior: Floats, penalties: Floats) -> tuple[RidgePath, Leverage]:
-    """Every penalty from one eigendecomposition. A feature with a prior variance of zero gets no weight."""
+    """Solves for every penalty, from one eigendecomposition.
+
+    Parameters
+    ----------
+    moments
+        The network's.
+    prior
+        Each feature's prior variance. A feature with none gets no weight.
+    penalties
+        The multiples of the penalty that the prior implies.
+
+    Returns
+    -------
+    RidgePath, Leverage
+        The solutions, and what it takes to leave a row out of them.
+    """
     read = np.flatnonzero(prior)
     own = moments.of(read)
     eigenvalues, vectors = np.linalg.eigh(_whitened(own, prior[read]))

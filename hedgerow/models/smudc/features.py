@@ -1,6 +1,7 @@
-"""From uncertain rows to features (eq 15 and 20), by Gaussian kernels.
+"""Turns uncertain rows into features (eq 15 and 20): the mean and variance of Gaussian kernels, in closed form.
 
-The kernels sit on a codebook: vector quantisation from sums over cells (eq 1, 13 and 14). No row is ever a centre.
+The kernels sit on a codebook, which is vector quantisation from sums over cells (eq 1, 13 and 14). No row is ever a
+centre. The closed forms are eq 18 and 19, corrected.
 """
 
 import math
@@ -16,7 +17,7 @@ from hedgerow.models.smudc.uncertainty import Population, Readings, read
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 LEAST_VARIANCE = 0.05  # of the mean variance within cells: an input may be constant in all of them
-MEMBERSHIP_SCALE = 0.25
+MEMBERSHIP_SCALE = 0.25  # that of the narrowest of the usual kernels
 SHARPNESS = 4.0  # the default's memberships are the kernels of that scale to this power
 BLOCK_INPUTS = 32  # a row pays only for the blocks in which it is uncertain
 DIGITS = 11  # to which a term is interpolated
@@ -88,14 +89,27 @@ class ExpectedFeatures:
 
 @record(stored="Beliefs")
 class Beliefs:
-    """How a row's cells and stated deviations become a Gaussian over its true values."""
+    """Says how a row's cells and stated deviations become a Gaussian over its true values.
+
+    Attributes
+    ----------
+    column_deviations
+        The deviation of each numeric column's cells that state none.
+    population
+        The distribution from which the true rows come.
+    published
+        Whether rows are read as the paper reads them.
+    """
 
     column_deviations: Floats
     population: Population
     published: bool
 
     def about(self, schema: Schema, rows: Rows) -> Readings:
-        """The paper integrates over the reading itself, which counts its noise twice. The default infers the row."""
+        """Gives each row's Gaussian.
+
+        The paper integrates over the reading itself, which counts its noise twice. The default infers the true row.
+        """
         readings = read(schema, rows, self.column_deviations)
         if self.published:
             return self.population.fill(readings)
@@ -146,7 +160,17 @@ def memberships(codebook: CellCodebook, readings: Readings, published: bool) -> 
 
 @record(stored="FeatureMap")
 class FeatureMap:
-    """`basis` turns the raw features into centred ones, of which the last is still a one."""
+    """Turns rows' Gaussians into the features that the classifiers read.
+
+    Attributes
+    ----------
+    beliefs
+        What makes the Gaussians.
+    codebook
+        The cells on which the kernels sit.
+    basis
+        Turns the raw features into centred ones, of which the last is still a one.
+    """
 
     beliefs: Beliefs
     codebook: CellCodebook
@@ -185,7 +209,8 @@ def log_expected_kernels(centres: Floats, widths: Floats, readings: Readings) ->
         doubted = np.flatnonzero(uncertain.any(axis=0))
         for start in range(0, len(doubted), BLOCK_INPUTS):
             inputs = doubted[start : start + BLOCK_INPUTS]
-            cells = np.ix_(rows := np.flatnonzero(uncertain[:, inputs].any(axis=1)), inputs)
+            rows = np.flatnonzero(uncertain[:, inputs].any(axis=1))
+            cells = np.ix_(rows, inputs)
             own = Readings(readings.values[cells], readings.variances[cells])
             exponent[rows] += _independent(own, centres[:, inputs], widths[:, inputs])
     else:

@@ -25,7 +25,21 @@ def coding(classes: int) -> NDArray[np.int8]:
 
 
 class Pairs:
-    """All the targets' pairs side by side, and likewise all their classes."""
+    """Lays all the targets' pairs side by side, and likewise all their classes.
+
+    Attributes
+    ----------
+    classes
+        How many classes each target has.
+    count
+        How many pairs there are in all.
+    target
+        Each pair's target.
+    of_target, classes_of_target
+        Where each target's pairs lie among all the pairs, and its classes among all the classes.
+    first, second
+        Each pair's two classes, as places among all the classes.
+    """
 
     def __init__(self, classes: Sequence[int]) -> None:
         self.classes = list(classes)

@@ -67,7 +67,7 @@ class Readings:
 
 
 def read(schema: Schema, rows: Rows, column_deviations: Floats) -> Readings:
-    """A cell's own deviation, or else its column's. A missing cell is infinitely uncertain."""
+    """Reads rows with each cell's own deviation, or else its column's. A missing cell is infinitely uncertain."""
     values = np.clip(standardise(schema, rows), -FURTHEST, FURTHEST)
     scales = np.array([column.scale for column in schema.numeric])
     stated = np.zeros_like(rows.numbers) if rows.deviations is None else rows.deviations

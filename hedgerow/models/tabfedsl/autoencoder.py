@@ -3,6 +3,7 @@
 The three losses of TabFedSL (section 4.2) each come with their gradient, on tensors of shape (subsets, rows, units).
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -27,7 +28,15 @@ LossAndGradient = tuple[Tensor, Tensor]
 
 
 def choose_hardware(device: str, precision: str) -> Hardware:
-    """CUDA if there is one, and bfloat16 where it is native: emulating it is slower than float32."""
+    """Chooses the device and the precision of the products.
+
+    It takes CUDA if there is any, and bfloat16 where that is native, since emulating it is slower than float32.
+
+    Raises
+    ------
+    BadInput
+        If `device` asks for CUDA and there is none.
+    """
     if device == "cuda" and not torch.cuda.is_available():
         raise BadInput("The key device=cuda was set, but PyTorch finds no CUDA device. Leave device unset.")
     on_cuda = device == "cuda" or (device == "auto" and torch.cuda.is_available())
@@ -51,6 +60,7 @@ class DenseLayer:
     dropout: float
 
     def forward(self, inputs: Tensor, generator: Generator) -> Tensor:
+        """Gives the layer's outputs, and keeps what `backward` will need."""
         self.inputs, self.outputs = inputs, torch.addmm(self.weights[-1], inputs, self.weights[:-1])
         if self.activated:
             leaky_relu_(self.outputs, LEAK)
@@ -95,7 +105,7 @@ class Autoencoder:
 
         Batches are near-equal in size, so that no row is dropped and none is left on its own.
         """
-        batches = -(-rows // self.recipe.batch_size)
+        batches = math.ceil(rows / self.recipe.batch_size)
         losses = [
             self.step(inputs(batch))
             for _ in range(self.recipe.local_epochs)
@@ -133,6 +143,7 @@ class Autoencoder:
         return reduce(Tensor.add, losses)
 
     def forward(self, part: str, units: Tensor) -> Tensor:
+        """Passes a batch through one part: the encoder, the decoder or the projection."""
         for layer in self.parts[part]:
             units = layer.forward(units, self.generator)
         return units
@@ -151,7 +162,8 @@ class Autoencoder:
         start = 0
         for part, shapes in self.recipe.layers.items():
             for number, (inputs, outputs) in enumerate(shapes, start=1):
-                place = slice(start, start := start + (inputs + 1) * outputs)
+                place = slice(start, start + (inputs + 1) * outputs)
+                start = place.stop
                 weights, gradients = (flat[place].view(-1, outputs) for flat in (self.working, self.working_gradient))
                 activated = number < len(shapes) or (part, number) == ("encoder", 1)
                 dropout = self.recipe.dropout if activated and part == "encoder" else 0.0

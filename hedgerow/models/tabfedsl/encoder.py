@@ -58,6 +58,7 @@ SCALINGS = {"quantile": quantile_scale, "standard": standardise, "min-max": min_
 
 
 def encoder_inputs(schema: Schema, rows: Rows, scaling: str, order: Integers) -> Singles:
+    """Scales rows and puts their inputs in this order, as a (rows, inputs) matrix."""
     inputs = np.empty((len(rows), len(order)), np.float32)
     for place, chunk in rows.chunks():
         inputs[place] = SCALINGS[scaling](schema, chunk)[:, order]
@@ -67,7 +68,21 @@ def encoder_inputs(schema: Schema, rows: Rows, scaling: str, order: Integers) ->
 
 @record(stored="SubsetEncoder")
 class SubsetEncoder:
-    """`layers` hold a matrix and a bias each. Each row of `subsets` holds positions in the ordered inputs."""
+    """The trained encoder, which embeds a row as the mean of its outputs over subsets of the inputs.
+
+    Attributes
+    ----------
+    scaling
+        The name of the inputs' scaling.
+    order
+        The input at each position.
+    subsets
+        A row of positions for each subset.
+    in_place
+        Whether a subset keeps its place in the whole row, and so has weights of its own.
+    layers
+        Each layer's matrix and bias.
+    """
 
     scaling: str
     order: Integers
@@ -88,6 +103,7 @@ class SubsetEncoder:
 
     @property
     def width(self) -> int:
+        """How many numbers an embedding has."""
         return len(self.layers[-1][1])
 
     def embed(self, schema: Schema, rows: Rows) -> Singles:
@@ -111,7 +127,7 @@ class SubsetEncoder:
 
 
 def bernoulli(generator: np.random.Generator, share: float, count: int) -> NDArray[np.bool_]:
-    """Each draw takes 16 raw bits, which is several times quicker than a random float."""
+    """Draws a mask with this share true. Each draw takes 16 raw bits, which is far quicker than a random float."""
     bits = generator.bit_generator.random_raw(count // 4 + 1).view(np.uint16)[:count]
     return np.asarray(bits < round(share * 2**16))
 

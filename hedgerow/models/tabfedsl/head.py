@@ -36,6 +36,7 @@ class ColumnPieces:
 
     @staticmethod
     def of(schema: Schema, seed: int) -> "ColumnPieces":
+        """Cuts each number at its quantiles, as finely as the rows and the room for features allow."""
         flags = len(input_names(schema)) - len(schema.numeric)
         room = min(MOST_FEATURES, ((schema.most_features or 4 * MOST_FEATURES) - 1) // 2)
         gaps = np.array([len(column.knots) - 1 for column in schema.numeric], dtype=np.int64)
@@ -57,6 +58,7 @@ class ColumnPieces:
         )
 
     def encode(self, schema: Schema, rows: Rows) -> Floats:
+        """The rows' ramps and indicators, as (rows, width)."""
         ramps = (clipped(schema, rows)[:, self.columns] - self.starts) / (self.ends - self.starts)
         features = np.hstack([ramps.clip(0, 1, out=ramps), indicators(schema, rows)])
         if features.shape[1] == self.width:
@@ -67,20 +69,23 @@ class ColumnPieces:
 
 @record(stored="HeadFeatures")
 class HeadFeatures:
-    """Either block may be absent."""
+    """What the head reads: the embedding, the columns' pieces and a constant. Either block may be absent."""
 
     encoder: SubsetEncoder | None
     pieces: ColumnPieces | None
 
     @property
     def embedding_width(self) -> int:
+        """How many of the features are the embedding."""
         return self.encoder.width if self.encoder else 0
 
     @property
     def width(self) -> int:
+        """How many features there are, with the constant."""
         return self.embedding_width + (self.pieces.width if self.pieces else 0) + 1
 
     def of(self, schema: Schema, rows: Rows) -> Singles:
+        """The rows' features, as (rows, width)."""
         features = np.ones((len(rows), self.width), np.float32)
         if self.encoder:
             features[:, : self.embedding_width] = self.encoder.embed(schema, rows)
@@ -89,7 +94,7 @@ class HeadFeatures:
         return features
 
     def varying(self, schema: Schema, rows: Rows) -> Floats:
-        """Without the constant, and in double precision."""
+        """The rows' features without the constant, in double precision."""
         return self.of(schema, rows)[:, :-1].astype(np.float64)
 
 
@@ -128,7 +133,7 @@ class HeadBasis:
 
 @record
 class FittedHead:
-    """For one target and fit."""
+    """One target's weights in one fit, with the penalty and the embedding's share that were chosen."""
 
     weights: Floats
     penalty: float

@@ -1,5 +1,6 @@
 """What a run will do, and its description. Both follow from the settings and the schema, so all sites agree."""
 
+import math
 from dataclasses import dataclass, fields, replace
 
 from hedgerow.data.schema import Schema
@@ -12,15 +13,15 @@ from hedgerow.outcomes.families import output_count
 from hedgerow.outcomes.task import INNER_FOLDS
 
 MOST_INPUTS = 20_000
-MOST_STACKED_ROWS = 8192
+MOST_STACKED_ROWS = 8192  # the contrastive loss holds a matrix of this many squared
 FEWEST_PACKED_INPUTS = 4
 # Past this many numbers over all sites, encoded rows are made afresh for each pass instead of being kept.
 MOST_KEPT_NUMBERS = 2**27
 
 PENALTIES = (3.0, 0.6, 0.12, 0.024, 0.005, 0.001)
 EMBEDDING_SHARES = {"both": (0.1, 0.9), "embedding": (1.0,), "columns": (0.0,)}
-SEARCH_NUMBERS = 2**20
-VALIDATION_ROWS = 2000
+SEARCH_NUMBERS = 2**20  # the most that one fit sends in a step of the search
+VALIDATION_ROWS = 2000  # enough to choose a penalty, so a larger table is searched on fewer folds
 SMALL_TABLE_ROWS = 5000
 SMALL_TABLE_EXCHANGES = 16
 READS = {
@@ -31,7 +32,13 @@ READS = {
 
 
 def plan_encoder(schema: Schema, settings: TabFedSLSettings) -> Recipe:
-    """The preset's recipe for this table, with the keys that were set laid over it."""
+    """Gives the preset's recipe for this table, with the keys that were set laid over it.
+
+    Raises
+    ------
+    BadInput
+        If the table has too many inputs, or if the keys leave the encoder nothing that it can learn.
+    """
     inputs = len(input_order(schema, published=settings.preset == "paper"))
     if inputs > MOST_INPUTS:
         raise BadInput(
@@ -89,7 +96,7 @@ class HeadPlan:
 
 
 def plan_head(schema: Schema, settings: TabFedSLSettings, width: int) -> HeadPlan:
-    """The search is cut to what one fit may send, so the saved model does not depend on how it is validated."""
+    """Plans the head's search. It is cut to what one fit may send, so the model does not depend on its validation."""
     exchanges = settings.head_exchanges or (
         SMALL_TABLE_EXCHANGES if schema.rows < SMALL_TABLE_ROWS else MOST_HEAD_EXCHANGES
     )
@@ -99,7 +106,7 @@ def plan_head(schema: Schema, settings: TabFedSLSettings, width: int) -> HeadPla
     affordable = SEARCH_NUMBERS // (head_size(schema, width) * len(shares))
     penalties = PENALTIES if affordable >= len(PENALTIES) else PENALTIES[1::2]
     fewest_labels = max(min(int(target.counts.sum()) for target in schema.targets), 1)
-    wanted = -(-VALIDATION_ROWS * INNER_FOLDS // fewest_labels)
+    wanted = math.ceil(VALIDATION_ROWS * INNER_FOLDS / fewest_labels)
     folds = max(min(wanted, affordable // len(penalties), INNER_FOLDS), 1)
     # One exchange sums the Gram matrix, and one the validation losses.
     search_steps = (exchanges - 2) // 2
@@ -112,6 +119,7 @@ def head_size(schema: Schema, width: int) -> int:
 
 
 def describe(recipe: Recipe, settings: TabFedSLSettings, heads: list[FittedHead]) -> str:
+    """Says how the encoder and the heads were fitted, for the report's methods paragraph."""
     sentences = [] if settings.head == "columns" else [_encoder(recipe), _training(recipe, settings)]
     if settings.outcome == "number" and settings.target:
         ridge = f"Ridge regression read {READS[settings.head]}. Its penalty was the one that the evidence supports."

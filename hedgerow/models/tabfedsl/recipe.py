@@ -11,12 +11,17 @@ from hedgerow.storage.records import Singles
 
 Shape = tuple[int, int]
 
-LEAK = 0.01
+LEAK = 0.01  # PyTorch's default slope of LeakyReLU below zero
+# The default takes a round for so many rows, within limits.
+ROWS_PER_ROUND, FEWEST_ROUNDS, MOST_ROUNDS = 1000, 4, 20
+# The rows of all its passes together. A large table is held to the most by fewer rounds, which bounds the time, and a
+# small one is brought towards the fewest by more epochs in a round.
+FEWEST_ROWS_SEEN, MOST_ROWS_SEEN, MOST_LOCAL_EPOCHS = 100_000, 2_400_000, 10
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The settings of one run with nothing left to follow from the table."""
+    """How one run's autoencoder is shaped and trained. docs/settings.md describes its fields, as keys."""
 
     inputs: int
     published_order: bool
@@ -71,6 +76,7 @@ class Recipe:
 
     @property
     def weight_count(self) -> int:
+        """How many weights the autoencoder has, with its biases."""
         return sum((inputs + 1) * outputs for inputs, outputs in self.shapes)
 
     def initial_weights(self, seed: int) -> Singles:
@@ -128,8 +134,9 @@ def paper_recipe(inputs: int) -> Recipe:
 
 
 def default_recipe(inputs: int, rows: int) -> Recipe:
-    """A round is dear in a deployment, so a small table gets few rounds, of several epochs each."""
-    rounds = min(max(min(rows // 1000, 2_400_000 // rows), 4), 20)
+    """Sizes the default's recipe to a table. Rounds are dear, so a small table gets few, of several epochs each."""
+    rounds = min(rows // ROWS_PER_ROUND, MOST_ROWS_SEEN // rows, MOST_ROUNDS)
+    rounds = max(rounds, FEWEST_ROUNDS)
     return replace(
         MNIST,
         inputs=inputs,
@@ -142,6 +149,6 @@ def default_recipe(inputs: int, rows: int) -> Recipe:
         noise_sd=0.15,
         batch_size=128,
         learning_rate=0.003,
-        local_epochs=min(ceil(100_000 / (rows * rounds)), 10),
+        local_epochs=min(ceil(FEWEST_ROWS_SEEN / (rows * rounds)), MOST_LOCAL_EPOCHS),
         rounds=rounds,
     )

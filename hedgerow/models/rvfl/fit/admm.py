@@ -23,6 +23,7 @@ class LocalSquares:
 
     @staticmethod
     def of(gram: Floats, cross: Floats) -> "LocalSquares":
+        """Decomposes a site's `A'A`, and keeps its `A'B` beside it."""
         eigenvalues, vectors = np.linalg.eigh(gram)
         return LocalSquares(np.maximum(eigenvalues, 0), vectors, cross)
 
@@ -35,7 +36,23 @@ class LocalSquares:
 def minimise(
     site: Site, tag: str, local: LocalSquares, *, l1: float = 0, l2: Floats | float = 0, steps: int, tolerance: float
 ) -> Floats:
-    """The weights, equal at every site. `l2` may differ from weight to weight."""
+    """Solves the penalised least squares by ADMM, and returns weights that are equal at every site.
+
+    Parameters
+    ----------
+    site
+        This site's end of the network.
+    tag
+        The name of the exchanges in the ledger.
+    local
+        This site's products.
+    l1, l2
+        The penalties. `l2` may differ from weight to weight.
+    steps
+        The most steps.
+    tolerance
+        The relative residual at which it stops early.
+    """
     zeros = np.zeros_like(local.cross)
     rho = np.sqrt((zeros + l2).max(axis=0) + l1 + 1e-6)
     start = Admm.start(zeros, rho)

@@ -19,7 +19,8 @@ from hedgerow.storage.records import Booleans, Floats, Integers, Singles
 
 def floored_steps(problem: TargetFit, count: int, sampled: bool = False) -> Singles:
     """Those of this many steps that pass the floor, in the labelled rows or in the search's sample of them."""
-    if not len(steps := steps_of(problem.inputs, count)):
+    steps = steps_of(problem.inputs, count)
+    if not len(steps):
         return steps
     own_term = partial(_count_units, problem, steps, sampled)
     unit_counts = problem.site.sum(Release("holders of the steps", "counts"), own_term)
@@ -117,7 +118,8 @@ def _with_flags(problem: TargetFit, numbers: Booleans, shares: Floats) -> Boolea
     rare = np.minimum(shares, 1 - shares) < least
     start = sum(column.missing > 0 for column in schema.numeric)
     for column in schema.categorical:
-        own = np.arange(start, start := start + len(column.levels) + (column.missing > 0))
+        own = start + np.arange(len(column.levels) + (column.missing > 0))
+        start += len(own)
         for place in own[np.argsort(shares[own], kind="stable")]:
             rare[place] |= 1e-6 < 1 - shares[own] @ ~rare[own] < least
     return np.concatenate([numbers, rare, numbers[problem.inputs.lines]])

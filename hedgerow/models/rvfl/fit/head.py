@@ -1,4 +1,4 @@
-"""The default's head, in two exchanges: a Newton step on all the rows and features, and then the blend."""
+"""Fits the default's head in two exchanges: a Newton step on all the rows and features, and then the blend."""
 
 from dataclasses import replace
 from functools import partial

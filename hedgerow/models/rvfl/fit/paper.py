@@ -22,7 +22,19 @@ from hedgerow.storage.records import Floats, Integers, Singles, record
 
 @record
 class Solutions:
-    """`without` was fitted without the first inner fold. Where it was not, `leverages` leave out rows or groups."""
+    """The ridge solutions at each penalty, with what it takes to score them on rows that they have not seen.
+
+    Attributes
+    ----------
+    counts
+        The network's rows of each class.
+    path
+        The solutions on all the training rows.
+    without
+        Under ADMM, the solutions without the first inner fold.
+    leverages
+        Otherwise, what leaves single rows or groups out of `path`.
+    """
 
     counts: Floats
     path: RidgePath
@@ -31,12 +43,13 @@ class Solutions:
 
 
 def fixed_features(problem: TargetFit) -> Features:
-    """Drawn without reading a label."""
+    """Draws the features of a head that does not search. They read no label."""
     waves = draw_waves(problem.inputs, problem.plan.waves.least, Focus.even(problem.inputs), problem.draws / 0)
     return Features.of(waves, floored_steps(problem, problem.plan.steps))
 
 
 def fit_ridge(problem: TargetFit, backbone: Backbone, features: Features, settings: RVFLSettings) -> RidgeHead:
+    """Fits the paper's head of one target, exactly or by ADMM, and calibrates it in one more sum."""
     site, design = problem.site, FeatureSubset.whole(backbone, features)
     penalties = PAPER_PENALTIES if settings.penalty is None else np.array([settings.penalty])
     solve = _solve_exactly if settings.solver == "exact" else partial(_solve_by_admm, settings)
@@ -94,7 +107,8 @@ def _solve_by_admm(settings: RVFLSettings, problem: TargetFit, design: FeatureSu
 def _unseen_scores(
     problem: TargetFit, design: FeatureSubset, solutions: Solutions
 ) -> Iterator[tuple[Floats, Integers]]:
-    if (without := solutions.without) is None:
+    without = solutions.without
+    if without is None:
         unseen = problem.unseen_scores(design, partial(_one_hot, problem), solutions.path, solutions.leverages)
         return ((scores, labels) for scores, labels, _ in unseen)
     chunks = problem.chunks(problem.labelled() & (problem.task.inner_folds == 0))

@@ -25,7 +25,23 @@ Linearise = Callable[[Singles, AnyArray], Working]  # from encoded inputs and th
 
 @dataclass(frozen=True)
 class TargetFit:
-    """`training` marks the rows whose labels this fit may read."""
+    """One fit of one target at one site. It gives the site's terms of that fit's sums.
+
+    Attributes
+    ----------
+    site
+        This site's end of the network.
+    task
+        Its rows and labels, as this fit reads them.
+    inputs
+        How rows are encoded.
+    plan
+        The target's place and budget.
+    training
+        The rows whose labels this fit may read.
+    draws
+        The run's random numbers.
+    """
 
     site: Site
     task: Task

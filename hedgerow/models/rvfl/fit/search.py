@@ -72,9 +72,11 @@ class Guess:
         return replace(self, trust=trust, reach=reach, least_weight=(1 - share) * self.least_weight)
 
     def working(self, scores: Floats, labels: AnyArray) -> Working:
+        """The least-squares problem of a Newton step from these scores."""
         return likelihood.linearise(self.family, scores, labels, self.least_weight, likelihood.step_lengths(self.null))
 
     def linearise(self, bare: Backbone, inputs: Singles, labels: AnyArray) -> Working:
+        """The least-squares problem of a Newton step from its own scores for these rows."""
         return self.working(self(bare, inputs), labels)
 
 
@@ -108,6 +110,7 @@ class _SearchSums:
 
 
 def search(problem: TargetFit, bare: Backbone) -> FeatureSearch:
+    """Runs the small fits of one target, at one exchange each, and returns the state after the last."""
     site, plan = problem.site, problem.plan
 
     def start() -> FeatureSearch:
@@ -196,7 +199,7 @@ def _step(problem: TargetFit, bare: Backbone, state: FeatureSearch) -> FeatureSe
 
 
 def moments_of(problem: TargetFit, sums: GramSums) -> Moments:
-    """A number's or a count's responses have a noise of their own, which each fit estimates."""
+    """Centres the network's sums, and notes whether the responses' noise is known or must be estimated."""
     return replace(sums.moments(), known_noise=problem.family.noise.is_known)
 
 

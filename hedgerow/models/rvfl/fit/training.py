@@ -1,4 +1,4 @@
-"""D-sdRVFL at one site: the label-free layers and the feature search side by side, then the classifier.
+"""Trains D-sdRVFL at one site: the label-free layers and the feature search side by side, and then the heads.
 
 Each sparse autoencoder has a random layer `Z`, and a decoder that minimises `|ZU - H|^2 / 2 + l1 |U|_1`.
 """
@@ -32,10 +32,29 @@ from hedgerow.storage.records import Booleans, Floats
 
 
 def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans]) -> list[Predictor]:
-    """One predictor for each mask. They share the backbone, which reads no label."""
-    inputs, draws = inputs_of(task.schema, settings.inputs), Draws(str(settings.seed))
+    """Fits a model for each mask. They share the backbone, which reads no label.
+
+    Parameters
+    ----------
+    site
+        This site's end of the network.
+    task
+        Its rows and labels.
+    settings
+        The run's.
+    trainings
+        For each fit, a mask of the rows whose labels it may read.
+
+    Returns
+    -------
+    list of Predictor
+        One for each mask, the same at every site.
+    """
+    inputs = inputs_of(task.schema, settings.inputs)
+    draws = Draws(str(settings.seed))
     in_turn = batches(task.schema, settings, len(trainings))
-    plans, settings = [plan for batch in in_turn for plan in batch], within_cap(task.schema, settings)
+    plans = [plan for batch in in_turn for plan in batch]
+    settings = within_cap(task.schema, settings)
     bare = site.shared(bare_backbone, inputs, draws, settings.connections == "dense")
     landmarks = max(plan.landmarks.most for plan in plans)
 
@@ -78,7 +97,7 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
 def stack(
     site: Site, rows: Rows, inputs: InputEncoding, bare: Backbone, settings: RVFLSettings, draws: Draws
 ) -> Backbone:
-    """Train the layers in turn on every row, labelled or not."""
+    """Trains the autoencoders in turn on every row, labelled or not, and returns the backbone with their encoders."""
     backbone = bare
     for depth in range(1, settings.layers + 1):
         backbone = site.shared(_add_layer, site, rows, inputs, backbone, settings, draws / depth)
@@ -122,7 +141,7 @@ def _products(rows: Rows, inputs: InputEncoding, backbone: Backbone, random: Lay
 def place_landmarks(
     site: Site, rows: Rows, inputs: InputEncoding, bare: Backbone, count: int, draws: Draws
 ) -> Kernel | None:
-    """Draw them from a Gaussian with the shape of the network's rows."""
+    """Draws the kernel's landmarks from a Gaussian with the shape of the network's rows, in one sum."""
     if not count:
         return None
 

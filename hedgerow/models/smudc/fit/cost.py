@@ -19,17 +19,20 @@ USUAL_STEPS = {"newton": 4, "diffusion": 42}
 def check_limits(schema: Schema) -> None:
     """Refuse, before any exchange, a table whose pairs or inputs are too many."""
     for target in schema.targets:
-        if (classes := len(target.classes)) > MOST_CLASSES:
+        classes = len(target.classes)
+        if classes > MOST_CLASSES:
             raise BadInput(
                 f"The target {target.name!r} has {classes} classes, or {math.comb(classes, 2):,} pairs, and smudc "
                 f"takes at most {MOST_CLASSES} classes. Merge some with --recode, or use --method rvfl."
             )
-    if (pairs := Pairs.of(schema).count) > MOST_PAIRS:
+    pairs = Pairs.of(schema).count
+    if pairs > MOST_PAIRS:
         raise BadInput(
             f"The targets have {pairs:,} pairs of classes in all, and smudc takes at most {MOST_PAIRS:,}. "
             "Train on fewer targets at a time, or use --method rvfl."
         )
-    if (inputs := len(input_names(schema))) > MOST_INPUTS:
+    inputs = len(input_names(schema))
+    if inputs > MOST_INPUTS:
         raise BadInput(
             f"The columns and their categories make {inputs:,} inputs, and smudc takes at most {MOST_INPUTS:,}. "
             "Leave some out with --ignore, or use --method rvfl."

@@ -54,7 +54,7 @@ class Examples:
         return np.where(self._training[:, None], self._task.labels, UNLABELLED)[self._read]
 
     def batches(self) -> Iterator[Batch]:
-        """At least one batch. A group is never split."""
+        """Yields the rows in batches, of which there is at least one. A group is never split."""
         means, variances = self._site.cached(("smudc features", self._task.variant), self._features)
         groups = None if self._task.groups is None else self._task.groups[self._read]
         for place in whole_groups(len(means), groups, CHUNK_ROWS):
@@ -68,7 +68,8 @@ class Examples:
         variances, start = None, 0
         for place, readings in local_readings(self._site, self._task, self._map.beliefs):
             features = self._map.features(readings[self._read[place]])
-            own = slice(start, start := start + len(features.means))
+            own = slice(start, start + len(features.means))
+            start = own.stop
             means[own] = features.means
             if features.variances is not None:
                 variances = np.zeros_like(means) if variances is None else variances
@@ -98,7 +99,19 @@ def margin_losses(batch: Batch, weights: Floats, contested: Booleans) -> RowLoss
 
 @dataclass(frozen=True)
 class Objective:
-    """The pairs are separate problems, with a column each in the weights and in `penalties`."""
+    """One site's term of the objective. The pairs are separate problems, with a column each in the weights.
+
+    Attributes
+    ----------
+    examples
+        The site's rows.
+    losses
+        Gives their losses at some weights.
+    penalties
+        Each weight's ridge penalty in the whole network.
+    sites
+        How many sites share that penalty.
+    """
 
     examples: Examples
     losses: Callable[[Batch, Floats], RowLosses]

@@ -19,17 +19,33 @@ from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 STEEPNESS = 1.0
-LEAST_VARIANCE = 0.01
+LEAST_VARIANCE = 0.01  # rounds the loss's corner for a row that is certain
 PENALTY_PER_ROW = 0.01
 HOPS = 300
-STEP = 0.3
-SETTLING_STEPS = 8
+STEP = 0.3  # over the largest curvature at any site
+SETTLING_STEPS = 8  # Newton steps that bring each row's z to its best
 CALIBRATION_FOLDS = 2  # of the five inner folds
 
 
 @dataclass(frozen=True)
 class Confidences:
-    """What draws each row's label confidence z (eq 22): its own label, its cells' labels, and its score."""
+    """What draws each row's label confidence z (eq 22): its own label, its cells' labels, and its score.
+
+    Attributes
+    ----------
+    memberships
+        Gives how much each row belongs to each cell.
+    of_cells
+        Each cell's confidence in each pair.
+    label_weights
+        How firmly z follows the row's label, in each pair.
+    cell_weight
+        How firmly it follows the row's cells.
+    pair_targets
+        Each pair's target.
+    steepness
+        The paper's beta.
+    """
 
     memberships: Callable[[], Floats]
     of_cells: Floats
@@ -95,10 +111,11 @@ class PublishedFit:
 
     @cached_property
     def examples(self) -> Examples:
+        """All the site's rows, with the labels that this fit may read."""
         return Examples(self.site, self.task, self.feature_map, self.training)
 
     def run(self) -> tuple[Solution, Floats]:
-        """The weights, and each class's count of labelled rows. Eq 22 is divided by the weight of its loss."""
+        """Fits the weights, and counts each class's labelled rows. Eq 22 is divided by the weight of its loss."""
         pairs, settings, loss_weight = self.examples.pairs, self.settings, self.settings.loss_weight or 1.0
         cell_counts = self.site.sum(Release("cell labels", "counts", per_row=len(pairs.classes)), self._cell_counts)
         of_cells, rows_per_label = self.site.shared(self._cell_confidences, cell_counts)

@@ -44,7 +44,7 @@ class Solution:
 
 
 def newton(site: Site, objective: Objective, start: Floats, most_steps: int | None, tolerance: float) -> Solution:
-    """Each pair is a problem of its own, and all step on the same sum."""
+    """Minimises the objective by Newton's method. Each pair is a problem of its own, and all step on the same sum."""
 
     def advance(state: Newton) -> Newton:
         totals = site.sum(Release("Newton step", "moments"), lambda: objective.expansion(state.trial))
@@ -101,6 +101,7 @@ class DiffusionSolver:
         return state.weights - step_sizes * (velocity.T[:, None] @ self.roots)[:, 0].T, velocity
 
     def hop(self, step_sizes: Floats, state: DiffusionHop) -> DiffusionHop:
+        """Takes a step at this site, and then mixes its weights with its neighbours'."""
         adapted, velocity = self.site.once(self.adapt, state, step_sizes)
         mix = partial(self.site.mix, Release("weights", "weights"))
         weights, adapted = correct_and_combine(adapted, state.weights, state.adapted, mix, self.link_failure)
@@ -141,7 +142,25 @@ def diffuse(
     tolerance: float,
     link_failure: float = 0.0,
 ) -> Solution:
-    """Hop until the sites' mean weights are within the tolerance."""
+    """Minimises the objective by hops between neighbours, until the sites' mean weights are within the tolerance.
+
+    Parameters
+    ----------
+    site
+        This site's end of the network.
+    objective
+        Its term.
+    start
+        The first weights, as (features, pairs).
+    roots
+        For each pair, the R of its preconditioner R' R.
+    most_hops
+        The limit, or None for the usual one.
+    tolerance
+        The share of the objective that may be left to gain.
+    link_failure
+        The share of the links that are down in a hop.
+    """
 
     def first_gradient() -> tuple[Floats, Floats]:
         own = site.once(objective.gradient, start)

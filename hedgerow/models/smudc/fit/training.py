@@ -1,4 +1,4 @@
-"""dSMUDC at one site: several targets, uncertain readings and partial labels."""
+"""Trains dSMUDC at one site: first the features, which need no labels, and then the classifiers of each fit."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -22,7 +22,29 @@ from hedgerow.storage.records import Booleans, Floats, Integers
 
 
 def fit(site: Site, task: Task, settings: SMUDCSettings, trainings: list[Booleans]) -> list[Predictor]:
-    """One predictor for each mask. They share the features, which need no labels."""
+    """Fits a model for each mask. They share the features.
+
+    Parameters
+    ----------
+    site
+        This site's end of the network.
+    task
+        Its rows and labels.
+    settings
+        The run's.
+    trainings
+        For each fit, a mask of the rows whose labels it may read.
+
+    Returns
+    -------
+    list of Predictor
+        One for each mask, the same at every site.
+
+    Raises
+    ------
+    BadInput
+        If the table has too many classes or inputs.
+    """
     check_limits(task.schema)
     space = site.shared(agree_space, site, task, settings)
 
@@ -38,16 +60,20 @@ def fit(site: Site, task: Task, settings: SMUDCSettings, trainings: list[Boolean
 
 
 def _describe(settings: SMUDCSettings, solver: str, space: FeatureSpace, solution: Solution) -> str:
-    paper = settings.preset == "paper"
+    if settings.preset == "paper":
+        uncertainty, beside, unseen = "with its stated deviations", "", "held-out labels"
+    else:
+        uncertainty = "inferred from its stated deviations and its other cells"
+        beside, unseen = ", which were read beside the columns", "approximate leave-one-out scores"
+    cells = len(space.feature_map.codebook.counts)
+    scales = "one scale" if settings.scales == 1 else f"{settings.scales} scales"
+    steps = "Newton steps" if solver == "newton" else "hops of diffusion"
     sentences = [
-        "dSMUDC treated each row as a Gaussian, "
-        + ("with its stated deviations." if paper else "inferred from its stated deviations and its other cells."),
-        f"A network-wide codebook of {len(space.feature_map.codebook.counts)} cells gave Gaussian features at "
-        + ("one scale" if settings.scales == 1 else f"{settings.scales} scales")
-        + ("." if paper else ", which were read beside the columns."),
+        f"dSMUDC treated each row as a Gaussian, {uncertainty}.",
+        f"A network-wide codebook of {cells} cells gave Gaussian features at {scales}{beside}.",
         f"The one-vs-one classifiers ({solution.weights.shape[1]} in all) minimised an expected exponential loss, by "
-        + (f"{solution.steps} Newton steps." if solver == "newton" else f"{solution.steps} hops of diffusion."),
-        "Probabilities were calibrated on " + ("held-out labels." if paper else "approximate leave-one-out scores."),
+        f"{solution.steps} {steps}.",
+        f"Probabilities were calibrated on {unseen}.",
     ]
     if solution.residual >= settings.tolerance:
         sentences.append("The solver stopped short of its tolerance: a larger `steps` would bring it closer.")
@@ -57,7 +83,15 @@ def _describe(settings: SMUDCSettings, solver: str, space: FeatureSpace, solutio
 def fit_default(
     site: Site, task: Task, settings: SMUDCSettings, space: FeatureSpace, training: Booleans
 ) -> tuple[Solution, Floats, Floats]:
-    """The weights, and each pair's slope and offset."""
+    """Fits the default's classifiers: a least-squares start, then the solver, and then their calibration.
+
+    Returns
+    -------
+    solution
+        The weights.
+    slopes, offsets
+        What turns each pair's score into its log odds.
+    """
     examples = Examples(site, task, space.feature_map, training)
     pairs = examples.pairs
     grams = site.shared(lambda: site.sum(Release("class Gram matrices", "moments"), lambda: class_grams(examples)))
@@ -65,7 +99,8 @@ def fit_default(
     start, roots = site.shared(solve_pairs, pairs, grams, penalties)
 
     contested = pairs.contested(grams[:, -1])
-    start, losses = start * contested, partial(margin_losses, contested=contested)
+    start = np.where(contested, start, 0.0)
+    losses = partial(margin_losses, contested=contested)
     objective = Objective(examples, losses, penalties, site.count)
     if settings.solver_for(site.masked) == "newton":
         solution = newton(site, objective, start, settings.steps, settings.tolerance)

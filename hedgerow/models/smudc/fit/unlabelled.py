@@ -1,6 +1,7 @@
 """What the sites learn without labels: the population, one codebook (Algorithm 1), and a basis of features."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -28,11 +29,36 @@ from hedgerow.numerics.sums import add_up, gram_triangle, symmetric
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Floats, Integers, record
 
-LLOYD_STEPS = 4
+LLOYD_STEPS = 4  # each takes two rounds
 FIRST_SPREAD = 0.5  # a cell's centre varies less than a row does
 MOST_FEATURES = 512
 MOST_HESSIAN_ENTRIES = 2**22  # in one fit, over all its pairs
 NEGLIGIBLE = 1e-7  # of the largest eigenvalue
+
+
+class CellRule(NamedTuple):
+    """How many cells a codebook has, and how far their variances are trusted.
+
+    Attributes
+    ----------
+    most
+        The cells of a large table.
+    rows_each
+        The rows that a small table must have for each cell.
+    pseudo_rows
+        What the variances of all the cells together are worth, against a cell's own rows.
+    roundness
+        How far those are drawn towards one variance for all the inputs.
+    """
+
+    most: int
+    rows_each: int
+    pseudo_rows: float
+    roundness: float
+
+
+PAPER_CELLS = CellRule(most=30, rows_each=10, pseudo_rows=10, roundness=0.0)
+DEFAULT_CELLS = CellRule(most=200, rows_each=6, pseudo_rows=30, roundness=0.5)  # smaller cells need more help
 
 
 def column_deviations(schema: Schema, settings: SMUDCSettings) -> Floats:
@@ -51,15 +77,15 @@ def column_deviations(schema: Schema, settings: SMUDCSettings) -> Floats:
 
 def count_centres(schema: Schema, settings: SMUDCSettings) -> int:
     """The most cells that the codebook will have."""
-    most, rows_each = (30, 10) if settings.preset == "paper" else (200, 6)
-    centres = settings.centres or min(most, schema.rows // rows_each)
+    usual = PAPER_CELLS if settings.preset == "paper" else DEFAULT_CELLS
+    centres = settings.centres or min(usual.most, schema.rows // usual.rows_each)
     if schema.most_features is not None:
         centres = min(centres, (schema.most_features - len(input_names(schema)) - 1) // settings.scales)
     return max(centres, 1)
 
 
 def agree_beliefs(site: Site, task: Task, settings: SMUDCSettings) -> Beliefs:
-    """One sum gives the inputs' mean and noise-corrected covariance."""
+    """Finds the inputs' mean and their covariance without noise, in one sum."""
     deviations = column_deviations(task.schema, settings)
     sums = site.sum(
         Release("population", "moments"),
@@ -111,12 +137,23 @@ def agree_codebook(site: Site, task: Task, settings: SMUDCSettings, beliefs: Bel
     codebook = site.shared(step, 0, None)
     for number in range(1, LLOYD_STEPS):
         codebook = site.shared(step, number, codebook)
-    return codebook.shrunk(10, roundness=0.0) if beliefs.published else codebook.shrunk(30, roundness=0.5)
+    usual = PAPER_CELLS if beliefs.published else DEFAULT_CELLS
+    return codebook.shrunk(usual.pseudo_rows, usual.roundness)
 
 
 @record
 class FeatureSpace:
-    """The default's features are uncorrelated within cells. Each has a variance, and the part of it within cells."""
+    """The features that all the fits share. The default's are uncorrelated within cells.
+
+    Attributes
+    ----------
+    feature_map
+        What makes them.
+    variances
+        Each one's variance.
+    within_cells
+        The part of that variance that lies within cells.
+    """
 
     feature_map: FeatureMap
     variances: Floats
@@ -141,7 +178,7 @@ def most_kernel_axes(cells: int) -> int:
 
 
 def agree_space(site: Site, task: Task, settings: SMUDCSettings) -> FeatureSpace:
-    """The population, the codebook, and a basis for the codebook's features."""
+    """Agrees the population, the codebook, and a basis for the codebook's features."""
     beliefs = site.shared(agree_beliefs, site, task, settings)
     codebook = site.shared(agree_codebook, site, task, settings, beliefs)
 

@@ -76,7 +76,7 @@ class LabelledRows:
     trainings: list[Booleans]
 
     def gram(self) -> Floats:
-        """Its triangle. Which rows are labelled enters it, and their labels do not."""
+        """The triangle of the features' Gram matrix. Which rows are labelled enters it, and their labels do not."""
         gram = np.zeros((self.features.width,) * 2)
         for _, features in self._chunks():
             exact = features.astype(np.float64)
@@ -84,6 +84,8 @@ class LabelledRows:
         return triangle_of(gram)
 
     def terms(self, problems: list[HeadProblems], weights: list[Floats]) -> list[Loss]:
+        """Each target's summed loss and its derivatives, for all of its problems at these weights."""
+
         def of_chunk(rows: Integers, features: Singles) -> Iterator[Loss]:
             for target, (own, trial) in enumerate(zip(problems, weights, strict=True)):
                 counted = self._usable(rows, target, own) & (self.task.inner_folds[rows] != own.folds[:, None])
@@ -121,7 +123,7 @@ class LabelledRows:
 
 
 def fit_heads(local: LabelledRows, plan: HeadPlan) -> list[list[FittedHead]]:
-    """By target, then by fit. The fits that read the same rows are solved at once."""
+    """Fits the heads, and returns them by target and then by fit. Fits that read the same rows are solved at once."""
     site, tasks = local.site, list(map(local.task.for_fit, range(len(local.trainings))))
     bases, batches = site.shared(_agree_bases, local, plan), defaultdict(list)
     for number, task in enumerate(tasks):

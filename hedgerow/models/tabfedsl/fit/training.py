@@ -21,11 +21,28 @@ from hedgerow.models.tabfedsl.settings import TabFedSLSettings
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans, Integers, Singles
 
-NUMBER_EXCHANGES = 3
+NUMBER_EXCHANGES = 3  # one for the weights, and two for the intervals
 
 
 def fit(site: Site, task: Task, settings: TabFedSLSettings, trainings: list[Booleans]) -> list[Predictor]:
-    """The encoder sees no label, so all fits share it."""
+    """Fits a model for each mask. The encoder sees no label, so they all share it.
+
+    Parameters
+    ----------
+    site
+        This site's end of the network.
+    task
+        Its rows and labels.
+    settings
+        The run's.
+    trainings
+        For each fit, a mask of the rows whose labels it may read.
+
+    Returns
+    -------
+    list of Predictor
+        One for each mask, the same at every site.
+    """
     encoder = site.shared(pretrain, site, task, settings) if settings.head != "columns" else None
     return fit_on_encoder(site, task, settings, trainings, encoder)
 
@@ -33,6 +50,7 @@ def fit(site: Site, task: Task, settings: TabFedSLSettings, trainings: list[Bool
 def fit_on_encoder(
     site: Site, task: Task, settings: TabFedSLSettings, trainings: list[Booleans], encoder: SubsetEncoder | None
 ) -> list[Predictor]:
+    """Fits a head for each mask, on an encoder that is already trained, or on the columns alone."""
     schema = task.schema
     recipe = site.cached("tabfedsl recipe", lambda: plan_encoder(schema, settings))
     if not schema.targets:
@@ -51,12 +69,13 @@ def fit_on_encoder(
 
 
 def cost(schema: Schema, settings: TabFedSLSettings, fits: int) -> Cost:
-    """An upper bound: the head stops early when it converges, and a site that sits a round out sends nothing."""
-    recipe, pretrains = plan_encoder(schema, settings), settings.head != "columns"
-    messages = [4 * recipe.weight_count] * (recipe.rounds * pretrains)
+    """Gives an upper bound of the cost. The head may converge early, and a site that sits a round out sends nothing."""
+    recipe = plan_encoder(schema, settings)
+    rounds, embedding_width = (0, 0) if settings.head == "columns" else (recipe.rounds, recipe.width)
+    messages = [4 * recipe.weight_count] * rounds
     if schema.targets:
         pieces = _pieces(schema, settings)
-        width = recipe.width * pretrains + (pieces.width if pieces else 0) + 1
+        width = embedding_width + (pieces.width if pieces else 0) + 1
         if settings.outcome == "number":
             head = cost_of_scores(schema, width - 1, fits, NUMBER_EXCHANGES)
             sent, largest = sum(messages) + head.bytes_per_site, max([*messages, head.largest_message])
@@ -76,6 +95,13 @@ def _pieces(schema: Schema, settings: TabFedSLSettings) -> ColumnPieces | None:
 
 
 def pretrain(site: Site, task: Task, settings: TabFedSLSettings) -> SubsetEncoder:
+    """Trains the autoencoder on every site's rows by FedAvg, and returns its encoder.
+
+    Raises
+    ------
+    RunFailed
+        If the loss stops being finite.
+    """
     schema = task.schema
     recipe = plan_encoder(schema, settings)
     order = input_order(schema, recipe.published_order)
