@@ -19,13 +19,12 @@ from hedgerow.data.encoding import input_columns, input_names, standardise
 from hedgerow.data.schema import Schema
 from hedgerow.exchange import site
 from hedgerow.models.linear.fit import classes
-from hedgerow.models.rvfl import fit as rvfl
 from hedgerow.models.rvfl.backbone import Backbone, sigmoid
-from hedgerow.models.rvfl.features import Features
-from hedgerow.models.rvfl.fit_rows import Design
-from hedgerow.models.rvfl.inputs import Inputs
+from hedgerow.models.rvfl.features import Features, FeatureSubset
+from hedgerow.models.rvfl.fit import training as rvfl
+from hedgerow.models.rvfl.inputs import InputEncoding
 from hedgerow.models.rvfl.likelihood import Working
-from hedgerow.models.rvfl.ridge import Sums
+from hedgerow.models.rvfl.ridge import GramSums
 from hedgerow.node import ordinary
 from hedgerow.numerics.sums import symmetric
 from hedgerow.storage.records import Floats, Integers, Singles
@@ -105,7 +104,7 @@ class Watch:
         finally:
             self._sending = before
 
-    def chunks(self, real: Any, inputs: Inputs, *arguments: Any) -> Iterator[Any]:
+    def chunks(self, real: Any, inputs: InputEncoding, *arguments: Any) -> Iterator[Any]:
         self._keys = [*inputs.names]
         for encoded, self._chosen in real(inputs, *arguments):
             yield encoded, self._chosen
@@ -120,7 +119,7 @@ class Watch:
         ]
         return real(features, backbone, inputs)
 
-    def read(self, real: Any, design: Design, inputs: Singles) -> Any:
+    def read(self, real: Any, design: FeatureSubset, inputs: Singles) -> Any:
         values = real(design, inputs)
         self._read = [self._keys[place] for place in design.read]
         return values
@@ -135,7 +134,7 @@ class Watch:
 
         return real(watched() if self._sending else chunks)
 
-    def products(self, real: Any, rows: Any, inputs: Inputs, backbone: Backbone, random: Any) -> Any:
+    def products(self, real: Any, rows: Any, inputs: InputEncoding, backbone: Backbone, random: Any) -> Any:
         def check(values: Floats, _: Floats, total: Any) -> tuple[Floats, Floats]:
             return values[-len(random) :].astype(float) @ values[: -len(random)].T, total[1]
 
@@ -175,10 +174,10 @@ def watched() -> Iterator[Watch]:
         for owner, name, stand_in in (
             (ordinary, "evaluated", partial(watch.evaluated, True)),
             (site, "evaluated", partial(watch.evaluated, False)),
-            (Inputs, "chunks", watch.chunks),
+            (InputEncoding, "chunks", watch.chunks),
             (Features, "__call__", watch.features),
-            (Design, "__call__", watch.read),
-            (Sums, "over", watch.over),
+            (FeatureSubset, "__call__", watch.read),
+            (GramSums, "over", watch.over),
             (rvfl, "_products", watch.products),
             (classes, "_chunks", watch.logistic),
         ):
