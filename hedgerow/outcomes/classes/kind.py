@@ -50,7 +50,6 @@ class Classes(OutcomeKind):
     check = staticmethod(agreement.check_target)
     agree = staticmethod(agreement.agree_targets)
     encode = staticmethod(agreement.labels_of)
-    link = staticmethod(class_scores)
     loss = staticmethod(tally.brier_scores)
     details = staticmethod(tally.count_details)
     worth_more = staticmethod(bends.worth_more)
@@ -77,6 +76,9 @@ class Classes(OutcomeKind):
 
     def null_score(self, target: Target) -> float:
         return float(Binomial().link(self.null_model(target.counts)[target.positive]))
+
+    def link(self, values: Floats) -> Floats:
+        return class_scores(values)
 
     def shifted(self, values: Floats, shifts: Floats) -> Floats:
         return np.asarray(np.exp(log_probabilities(class_scores(values) + shifts)).T)

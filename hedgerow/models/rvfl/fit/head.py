@@ -86,7 +86,7 @@ def fit_head(problem: TargetFit, bare: Backbone, backbone: Backbone, found: Feat
     weights = np.tensordot(chosen, path.weights, axes=1)
     intercepts = chosen @ (path.intercepts - centre) + centre
     intervals = None
-    if spread is not None:
+    if spread is not None and residuals is not None:
         intervals = Intervals.of(spread, residuals)
         weights = np.hstack([weights, path.weights[full]])
         intercepts = np.append(intercepts, path.intercepts[full])
