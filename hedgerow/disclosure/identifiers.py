@@ -19,28 +19,30 @@ from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
 from hedgerow.storage.records import AnyArray, Floats, Integers
 
-# A site `suspects` a column that is named like an identifier if it has too few rows to tell.
+# An identifier is `repeated` if some rows share a value. A site `suspects` a column that is named like an identifier
+# if it has too few rows to tell.
 Finding = Literal["identifier", "repeated", "suspects"]
 Identifiers = dict[str, Finding]
 
-_FEW_VALUES = 12
+_FEW_VALUES = 12  # so few may be a list of answers
 _LEAST_NAMED = 20  # distinct values that confirm a name such as `visit_id`
 _LEAST_VALUES = 30  # and those that may speak without a name
 _MOST_VISITS = 20  # rows for each value, on average
 _EXPECTED_TIES = 12  # a measurement escapes so many once in 160,000 times
-_LEAST_PAIRS = 20
+_LEAST_PAIRS = 20  # of rows with one value, before their agreement counts
 _AGREEMENT_BY_CHANCE = 0.1  # of two strangers, on all the columns on which a value's rows agree
-_MOST_PAIRS = 5000
+_MOST_PAIRS = 5000  # more would only take longer
 
-_PERSON = "(patient|pat|pt|subject|subj|participant|person|customer|client|member|user|employee|student)"
-_NUMBER = "(id|identifier|no|nr|num|number)"
+# The nouns for a person, and for a number that is issued to one. `jobs/patients.py` reads names by the same ones.
+PERSON = "(patient|pat|pt|subject|subj|participant|person|customer|client|member|user|employee|student)"
+NUMBER = "(id|identifier|no|nr|num|number)"
 _CERTAIN = re.compile(
-    rf"(^| )(mrn|ssn|uuid|guid|usubjid)$|^(unique ?)?(p?id|identifier)$|^(unique ?)?{_PERSON} ?(id|identifier|name)$"
-    rf"|^(nhs|passport|social security|medical record|national insurance) ?{_NUMBER}$"
+    rf"(^| )(mrn|ssn|uuid|guid|usubjid)$|^(unique ?)?(p?id|identifier)$|^(unique ?)?{PERSON} ?(id|identifier|name)$"
+    rf"|^(nhs|passport|social security|medical record|national insurance) ?{NUMBER}$"
 )
 _PERSONAL = re.compile(
-    rf"^{_PERSON}( ?({_NUMBER}|code|key))?$|^((first|last|full|given|family|sur|fore) ?)?name$"
-    rf"|(^| )((tele)?phone|mobile|tel|fax|e ?mail|iban)( ?({_NUMBER}|address))?$"
+    rf"^{PERSON}( ?({NUMBER}|code|key))?$|^((first|last|full|given|family|sur|fore) ?)?name$"
+    rf"|(^| )((tele)?phone|mobile|tel|fax|e ?mail|iban)( ?({NUMBER}|address))?$"
 )
 _KEY = re.compile(r"(^| )id$|^id ")
 _COUNTER = re.compile(r"^(index|row|unnamed \d+)$|(^| )(no|nr|number)$")
@@ -53,13 +55,23 @@ _ASSAY = re.compile(
     r"(^| )(plts?|plat|platelets?|thrombocytes?|wbc|leu[ck]ocytes?|rbc|erythrocytes?|neutrophils?|lymphocytes?"
     r"|reticulocytes?|viral ?load|vl|rna|copies|cfu|tit(er|re)|b?hcg|afp|ferritin|dose|concentration|volume)\d*( |$)"
 )
-_OF_A_SPECIMEN = re.compile(rf"(^| )({_NUMBER}|code|barcode|key|ref|serial|sample|specimen|accession|lot|donor)( |$)")
+_OF_A_SPECIMEN = re.compile(rf"(^| )({NUMBER}|code|barcode|key|ref|serial|sample|specimen|accession|lot|donor)( |$)")
 
 
 def find_identifiers(table: Table, declared: Collection[str] = ()) -> Identifiers:
-    """The identifiers among all of a file's columns, by key, whatever role, name or cells the run gives them.
+    """Find the identifiers among all of a file's columns, whatever role, name or cells the run gives them.
 
-    `declared` has the names that the site itself lists. A file that a simulation deals out is judged whole.
+    Parameters
+    ----------
+    table
+        A site's table. A file that a simulation deals out is judged whole.
+    declared
+        The columns that the site itself lists as identifiers.
+
+    Returns
+    -------
+    dict
+        What was found of each such column, by its name's key.
     """
     header, listed = own_names(table), set(map(name_key, declared))
     columns = {key: _as_read(column, table) for key, column in columns_without_rules(table).items()}
@@ -83,12 +95,12 @@ def find_identifiers(table: Table, declared: Collection[str] = ()) -> Identifier
 
 
 def certain(found: Identifiers) -> set[str]:
-    """The columns that are identifiers whatever other sites hold."""
+    """Return the columns that are identifiers whatever other sites hold."""
     return {key for key, finding in found.items() if finding != "suspects"}
 
 
 @dataclass
-class _Values:
+class _DistinctValues:
     """A column's distinct values, alike whether it was read as text or as numbers."""
 
     column: Column
@@ -131,13 +143,15 @@ class _Values:
         return self.numbers is not None and bool((self.numbers % 1).any())
 
 
-def _as_read(column: Column, table: Table) -> _Values:
+def _as_read(column: Column, table: Table) -> _DistinctValues:
     """A column that the run does not use was left as text, in which dates and durations would pass for names."""
-    values = _Values(column)
+    values = _DistinctValues(column)
     if column.dtype.kind != "O" or values.distinct < _LEAST_NAMED or values.numbers is not None:
         return values
     try:
-        return _Values(retype(column, replace(table.conventions, date_order="day-first")))  # either order serves
+        return _DistinctValues(
+            retype(column, replace(table.conventions, date_order="day-first"))
+        )  # either order serves
     except BadInput:  # its dates disagree, or its decimal mark is open
         return values
 
@@ -151,12 +165,12 @@ def _words(name: str) -> str:
     return " ".join(re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())).strip()
 
 
-def _names_a_measure(words: str, values: _Values) -> bool:
+def _names_a_measure(words: str, values: _DistinctValues) -> bool:
     is_assay = _ASSAY.search(words) and not _OF_A_SPECIMEN.search(words) and values.numbers is not None
     return bool(_MEASURE.search(words) or is_assay)
 
 
-def _by_name(words: str, values: _Values) -> Literal["yes", "perhaps", "no"]:
+def _by_name(words: str, values: _DistinctValues) -> Literal["yes", "perhaps", "no"]:
     """`phone` may hold yes or no, and `ward_id` a few codes, so most names need the values to bear them out."""
     if not any(name.search(words) for name in (_CERTAIN, _PERSONAL, _KEY, _COUNTER)) or values.measured:
         return "no"
@@ -172,18 +186,19 @@ def _by_name(words: str, values: _Values) -> Literal["yes", "perhaps", "no"]:
     return "yes" if distinct >= _LEAST_NAMED else "perhaps"
 
 
-def _by_values(values: _Values, others: Iterator[_Values], is_asked_for: bool) -> bool:
+def _by_values(values: _DistinctValues, others: Iterator[_DistinctValues], is_asked_for: bool) -> bool:
     """Where the run asks for a column as numbers, multiples of one step, as doses are, are taken as measured."""
     if values.measured or values.distinct < _LEAST_VALUES or values.rows > _MOST_VISITS * values.distinct:
         return False
-    if (numbers := values.numbers) is None:
+    numbers = values.numbers
+    if numbers is None:
         return _rows_agree(values, others)
     if numbers[0] < 0 or _are_times(numbers):
         return False
     digits, crowded = _serial_digits(numbers), _are_crowded(numbers)
-    if (crowded and values.rows <= 1.01 * values.distinct and _ties_missing(values)) or (
-        digits >= 6 and values.rows <= 6 * values.distinct
-    ):
+    is_a_counter = crowded and values.rows <= 1.01 * values.distinct and _ties_missing(values)
+    is_a_long_serial = digits >= 6 and values.rows <= 6 * values.distinct
+    if is_a_counter or is_a_long_serial:
         return True
     is_a_multiple = is_asked_for and crowded and _step(numbers) > 1
     may_be_issued = digits >= 5 or (crowded and not is_a_multiple)
@@ -205,7 +220,7 @@ def _are_crowded(numbers: Floats) -> bool:
     return _expected_ties(numbers) >= _EXPECTED_TIES
 
 
-def _ties_missing(values: _Values) -> bool:
+def _ties_missing(values: _DistinctValues) -> bool:
     """A counter fills its range without repeating itself, but for a row entered twice."""
     assert values.numbers is not None
     return 10 * (values.rows - values.distinct) <= _expected_ties(values.numbers) - _EXPECTED_TIES
@@ -233,7 +248,7 @@ def _are_times(numbers: Floats) -> bool:
     return bool(numbers[0] >= 1e7 and valid.all())
 
 
-def _rows_agree(values: _Values, others: Iterator[_Values]) -> bool:
+def _rows_agree(values: _DistinctValues, others: Iterator[_DistinctValues]) -> bool:
     """Whether rows with one value agree on other columns far more than chance, as a person's visits do on age and sex.
 
     A category also fixes its own description and its parent category. So its twins do not count, one coarser column
@@ -258,7 +273,8 @@ def _rows_agree(values: _Values, others: Iterator[_Values]) -> bool:
         fewest_shared = min(fewest_shared, split_values / (1 - by_chance))
         # A column that only repeats earlier ones, as an arm's name repeats its code, is no further witness.
         together = pd.factorize(together * (len(first) + 1) + pd.factorize(ours)[0] + 1)[0]
-        if (jointly := _agreement(together)) < chance:
+        jointly = _agreement(together)
+        if jointly < chance:
             chance = jointly
             witnesses += 2 if other.numbers is not None and other.distinct > _FEW_VALUES else 1
     return witnesses >= 2 and chance <= _AGREEMENT_BY_CHANCE and not _shared_as_measured(values, fewest_shared)
@@ -269,13 +285,13 @@ def _agreement(cells: AnyArray) -> float:
     return float(((np.unique(cells, return_counts=True)[1] / len(cells)) ** 2).sum())
 
 
-def _shared_as_measured(values: _Values, shared: float) -> bool:
+def _shared_as_measured(values: _DistinctValues, shared: float) -> bool:
     """Whether so many values are `shared` by different people as a measurement's would be, such as a birth weight."""
     numbers = values.numbers
     return numbers is not None and _are_crowded(numbers) and 3 * shared >= _expected_ties(numbers)
 
 
-def _pairs(values: _Values) -> tuple[Integers, Integers]:
+def _pairs(values: _DistinctValues) -> tuple[Integers, Integers]:
     """Pairs of rows that hold the same value, drawn without regard to the file's order."""
     codes = values.cells
     rows = np.random.default_rng(0).permutation(np.flatnonzero(values.column.isin(values.counts.index)))
@@ -284,7 +300,7 @@ def _pairs(values: _Values) -> tuple[Integers, Integers]:
     return rows[alike], rows[alike + 1]
 
 
-def _is_twin(values: _Values, other: _Values) -> bool:
+def _is_twin(values: _DistinctValues, other: _DistinctValues) -> bool:
     """Whether the other column only says the same again: as a label for each value, or as a number that follows it."""
     if other.numbers is None:
         return other.distinct >= 0.95 * values.distinct

@@ -43,6 +43,11 @@ class IndicatorCounts:
         return IndicatorCounts(unit_counts.reshape(part_count, size), np.bincount(indicators, minlength=size))
 
 
+def kept_overall(counts: Integers, floor: int) -> Booleans:
+    """Say which indicators a sum over all of these parts may keep."""
+    return ~Floor(floor).is_small(counts.sum(axis=0))
+
+
 def kept_by_folds(counts: Integers, floor: int) -> Booleans:
     """Say which indicators the fit that leaves out each part may keep, as (parts, indicators).
 

@@ -14,10 +14,6 @@ from hedgerow.disclosure.floor import ROUNDING, Floor
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 
-def is_small(count: float, floor: float) -> bool:
-    return Floor(floor).is_small(count)
-
-
 def hidden_cells(counts: AnyArray, floor: float, already: Booleans | bool = False) -> Booleans:
     """Say which counts to hide when their total is known: the small ones, and the next smallest until none shows.
 

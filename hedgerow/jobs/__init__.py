@@ -1,8 +1,7 @@
 """The table of jobs: all that a site can be asked to do, and which entry a run's settings select."""
 
 from hedgerow.jobs.check.job import check_sites
-from hedgerow.jobs.describe.job import describe_rows
-from hedgerow.jobs.describe.variables import described_table
+from hedgerow.jobs.describe.job import describe_rows, described_table
 from hedgerow.jobs.estimate import estimate_effects
 from hedgerow.jobs.evaluate import evaluate_model
 from hedgerow.jobs.job import Job

@@ -1,6 +1,6 @@
 """What a whole run will cost, known once the schema is agreed."""
 
-from hedgerow.counting import numbers as histograms
+from hedgerow.counting.numbers import cell_budget, coarse_grid
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.exchange import sketch
@@ -36,6 +36,6 @@ def cost_of_run(schema: Schema, settings: Settings, fits: int) -> dict[str, int]
 def _schema_bytes(schema: Schema) -> list[int]:
     """The three rounds that agree the schema. Pieces round down to a power of two, and few are cut twice."""
     columns, levels = len(schema.numeric), sum(len(column.levels) for column in schema.categorical)
-    pieces = min(histograms.cell_budget(columns), schema.rows // schema.floor) // 2
-    coarse, counted = len(histograms.coarse_grid().starts), 20 * sketch.cells_for(levels)
+    pieces = min(cell_budget(columns), schema.rows // schema.floor) // 2
+    coarse, counted = len(coarse_grid().starts), 20 * sketch.cells_for(levels)
     return [_WORD * words for words in (columns * coarse, columns * pieces + counted, columns * pieces + 20 * levels)]

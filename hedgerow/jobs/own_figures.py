@@ -1,4 +1,8 @@
-"""Whether a site has enough rows for figures of its own. With `--group`, groups are counted and not rows."""
+"""Decide whether a site has enough rows to show figures of its own, such as its scores.
+
+A site tells the others only its `FloorStatus`, and `exchange/withholding.py` works out from those who keeps its
+figures back. With `--group`, groups are counted and not rows.
+"""
 
 from collections.abc import Callable
 
@@ -7,7 +11,7 @@ import numpy as np
 from hedgerow.data.rows import groups_of
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
-from hedgerow.disclosure.floor import Groups, count_units
+from hedgerow.disclosure.floor import Floor, Groups, count_units
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.exchange.withholding import FloorStatus, floor_status, withhold
@@ -17,15 +21,15 @@ from hedgerow.storage.records import Booleans, Integers
 
 
 def units_among(rows: Booleans, groups: Groups) -> int:
-    """How many rows, or distinct groups, a mask selects."""
+    """Count the rows, or the distinct groups, that a mask selects."""
     return int(rows.sum()) if groups is None else len(np.unique(groups[rows]))
 
 
 def floor_status_of_table(table: Table, schema: Schema | None, floor: int) -> FloorStatus:
-    """For the greeting, from a site's rows and labels. A saved model's `schema` lets it count each stratum too."""
+    """Say how a site's rows and labels stand to the floor. A saved model's `schema` lets it count each class too."""
     settings = table.settings
     groups = groups_of(table) if settings.group and settings.group in table else None
-    if 0 < units_among(np.ones(len(table), dtype=bool), groups) < floor:
+    if Floor(floor).is_small(units_among(np.ones(len(table), dtype=bool), groups)):
         return "few"
     if schema is not None:
         return _floor_status_of_strata(schema, strata_of(schema, labels_of(schema, table)), groups, floor)
@@ -33,31 +37,50 @@ def floor_status_of_table(table: Table, schema: Schema | None, floor: int) -> Fl
 
 
 def agree_withheld(site: Site, task: Task, rows: Booleans, figures: str) -> dict[str, str]:
-    """The sites that keep back some `figures` about these rows, by name, each with its reason. One small exchange."""
+    """Agree which sites keep back their figures about some rows, in one small exchange.
 
-    def standing() -> FloorStatus:
+    Parameters
+    ----------
+    site
+        This site.
+    task
+        Its rows and labels.
+    rows
+        Which of those the figures are about.
+    figures
+        What the ledger is to call the figures.
+
+    Returns
+    -------
+    dict
+        The reason of each site that keeps them back, by its name.
+    """
+
+    def own_status() -> FloorStatus:
         return _floor_status_of_strata(task.schema, np.where(rows[:, None], task.strata, -1), task.groups, site.floor)
 
-    return _agree(site, standing, figures)
+    return _agree(site, own_status, figures)
 
 
 def agree_withheld_among(site: Site, table: Table, figures: str) -> dict[str, str]:
-    """The same by the greeting's rule, for a job that reads only these of a site's rows."""
+    """Do as `agree_withheld` does before there is a schema, for a job that reads only the rows of this table."""
     return _agree(site, lambda: floor_status_of_table(table, None, site.floor), figures)
 
 
-def _agree(site: Site, standing: Callable[[], FloorStatus], figures: str) -> dict[str, str]:
-    def own() -> tuple[FloorStatus, bool]:
-        return "policy" if site.withheld == "policy" else standing(), bool(site.withheld)
+def _agree(site: Site, own_status: Callable[[], FloorStatus], figures: str) -> dict[str, str]:
+    def own_answer() -> tuple[FloorStatus, bool]:
+        status = "policy" if site.withheld == "policy" else own_status()
+        return status, bool(site.withheld)
 
-    said = site.gather(Release(f"who shows {figures}", "status"), own)
+    said = site.gather(Release(f"who shows {figures}", "status"), own_answer)
     names, answers = list(said), list(filter(None, said.values()))
-    already = [place for place, (_, withheld) in enumerate(answers) if withheld]
-    return {names[place]: why for place, why in withhold([standing for standing, _ in answers], already).items()}
+    already = [place for place, (_, is_withheld) in enumerate(answers) if is_withheld]
+    reasons = withhold([status for status, _ in answers], already)
+    return {names[place]: reason for place, reason in reasons.items()}
 
 
 def _floor_status_of_strata(schema: Schema, strata: Integers, groups: Groups, floor: int) -> FloorStatus:
-    sizes = [len(kind_of(schema).levels(target)) for target in schema.targets]
-    counts = [count_units(own, size, groups) for own, size in zip(strata.T, sizes, strict=True)]
-    floor *= kind_of(schema).floor_multiple if floor > 1 else 1
-    return floor_status([count for each in counts for count in each.tolist()], floor)
+    kind, counts = kind_of(schema), []
+    for target, own in zip(schema.targets, strata.T, strict=True):
+        counts += count_units(own, len(kind.levels(target)), groups).tolist()
+    return floor_status(counts, floor * kind.floor_multiple if floor > 1 else floor)

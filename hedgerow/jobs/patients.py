@@ -13,13 +13,12 @@ import pandas as pd
 
 from hedgerow.data.cells import Column, name_key, value_key
 from hedgerow.data.table import Table
-from hedgerow.disclosure.identifiers import Identifiers, certain
+from hedgerow.disclosure.identifiers import NUMBER, PERSON, Identifiers, certain
 from hedgerow.formatting import argument
 
 # These match a name in lower case, without spaces or punctuation.
 _OF_A_PERSON = re.compile(
-    r"(unique)?(patient|pat|pt|subject|subj|participant|person|customer|client|member|user|employee|student)"
-    r"(id|identifier|no|nr|num|number|code|key)?|(unique)?pid|.*(mrn|ssn|usubjid)|(nhs|medicalrecord)(id|no|number)"
+    rf"(unique)?{PERSON}({NUMBER}|code|key)?|(unique)?pid|.*(mrn|ssn|usubjid)|(nhs|medicalrecord)(id|no|number)"
 )
 _PLAIN_ID = re.compile(r"id|identifier")
 _SHARED_BY_STRANGERS = re.compile(r"(first|last|given|family|sur|fore)name|.*(phone|mobile|fax|tel)(no|number)?")

@@ -13,10 +13,10 @@ from hedgerow.jobs.inclusion import (
     labelled_rows,
 )
 from hedgerow.jobs.job import Inputs
-from hedgerow.jobs.schema.agreement import Agreement, training_task
+from hedgerow.jobs.schema.agreement import Agreement
 from hedgerow.jobs.schema.columns import ColumnPlan, plan_columns
 from hedgerow.jobs.schema.limits import Limits
-from hedgerow.jobs.schema.survey import Survey
+from hedgerow.jobs.schema.tasks import training_task
 from hedgerow.jobs.subgroups import refuse_own_subgroup
 from hedgerow.jobs.validation.folds import Split
 from hedgerow.outcomes.task import Task
@@ -29,12 +29,11 @@ def plan_of(site: Site, inputs: Inputs, table: Table) -> ColumnPlan:
     return site.shared(lambda: plan_columns(inputs.introductions(), table.settings))
 
 
-def prepare_task(site: Site, table: Table, agreement: Agreement, limits: Limits) -> tuple[Task, Split, dict[str, int]]:
+def prepare_task(site: Site, table: Table, agreement: Agreement) -> tuple[Task, Split, dict[str, int]]:
     """Refuse a run that would cost too much, and bring the site's rows under the schema."""
     cost = site.shared(cost_of_run, agreement.schema, table.settings, 1 + agreement.use.design.fits)
-    survey = Survey(site, table, agreement.plan, limits)
     try:
-        return *site.cached("task", lambda: training_task(survey, agreement)), cost
+        return *site.cached("task", lambda: training_task(site, table, agreement)), cost
     except BadInput as error:  # such as a unit in too few rows to have been named
         raise error.about(f"Site {site.name!r}") from None
 

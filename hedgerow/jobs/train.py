@@ -13,8 +13,7 @@ from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.preparing import include_rows, plan_of, prepare_task
 from hedgerow.jobs.results import JobResult
-from hedgerow.jobs.schema import agree_schema
-from hedgerow.jobs.schema.agreement import Agreement
+from hedgerow.jobs.schema.agreement import Agreement, agree_schema
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.jobs.schema.settling import settle_columns
 from hedgerow.jobs.validation.cross_validation import Fit, fit_and_score, fit_method
@@ -69,7 +68,7 @@ def fit_and_review(
     settings = table.settings
 
     # 4. Encode the rows under the schema, and deal them to the folds.
-    task, split, _ = prepare_task(site, table, agreement, limits)
+    task, split, _ = prepare_task(site, table, agreement)
 
     # 5. Check the data, and stop at a fault that would falsify the figures.
     def check_data() -> Findings:

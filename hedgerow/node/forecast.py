@@ -10,7 +10,7 @@ from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.check.tallies import talliers_of
 from hedgerow.jobs.cost import cost_of_run
 from hedgerow.jobs.job import Inputs
-from hedgerow.jobs.schema import agree_schema
+from hedgerow.jobs.schema.agreement import agree_schema
 from hedgerow.jobs.schema.columns import plan_columns
 from hedgerow.node.local import LocalSite
 from hedgerow.storage.records import pack
@@ -45,7 +45,7 @@ def expected_bytes(site: LocalSite, inputs: Inputs, sites: int) -> int:
         site.job.run(rehearsal, inputs)
         return rehearsal.sent + comparing
     plan = plan_columns(inputs.introductions(), site.settings)
-    agreement = agree_schema(rehearsal, inputs.table, plan, inputs.limits)
+    agreement = agree_schema(rehearsal, inputs.table, plan, inputs.limits, site.settings.estimates_effects)
     own = agreement.schema
     network = replace(
         own,

@@ -10,10 +10,9 @@ from hedgerow.data.rows import numbers_of
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.data.units import has_units, row_units
-from hedgerow.disclosure.floor import Groups
 from hedgerow.errors import BadInput, listing
 from hedgerow.outcomes.base import OutcomeKind
-from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
+from hedgerow.storage.records import AnyArray, Booleans, Floats
 
 LOG_FACTORS = -8.0, 4.0  # a rate that is far too high costs much more than one that is far too low
 
@@ -71,19 +70,6 @@ def refuse_rows(table: Table, name: str, faulty: Booleans, message: str) -> None
     if len(rows := np.flatnonzero(faulty)):
         cell = table[name].iloc[rows[:1]].dropna().tolist()
         raise BadInput(message, f"The first is {f'{spell(cell[0])!r}, ' if cell else ''}in {table.row_name(rows[0])}.")
-
-
-def furthest(cells: Integers, size: int, groups: Groups) -> Integers:
-    """How many rows, or groups, have each cell as their highest. So no group is counted in two cells."""
-    if groups is not None:
-        order = np.argsort(-cells, kind="stable")
-        cells = cells[order][np.unique(groups[order], return_index=True)[1]]
-    return np.bincount(cells[cells >= 0], minlength=size)
-
-
-def last_reached(unit_counts: Integers, floor: int) -> int:
-    """The highest cell that, with those above it, holds the floor. It is 0 if none does."""
-    return max(int(np.count_nonzero(np.cumsum(unit_counts[::-1]) >= floor)) - 1, 0)
 
 
 def require_labels(name: str, unit_counts: int, floor: int) -> None:

@@ -48,7 +48,8 @@ def test_the_totals_hold_the_small_cells_that_the_table_suppresses_as_the_page_a
     with recorded() as messages:
         cells = described(shares(frame), by="arm", masking=True).cohort.cells
     assert figures(cells)["Active", "ward", "West", "count"] is None
-    ((*_, (_, (by_arm, _))),) = messages.totals("counts by subgroup")
+    (totals,) = messages.totals("counts by subgroup")
+    by_arm = totals["ward"][1].rows
     assert sorted(by_arm[(by_arm > 0) & (by_arm < 5)]) == [1, 4]
 
 
@@ -57,9 +58,9 @@ def test_a_curves_totals_hold_each_time_and_a_lone_rows_subgroup_as_the_page_adm
     with recorded() as messages:
         described(shares(frame), by="arm", masking=True, **KEYS["survival"])
     ((everyone, by_arm),) = messages.totals("follow-up by subgroup")
-    assert everyone.counts[0, 1].max() == 1
-    (lone,) = np.flatnonzero(by_arm.counts[-2, 1])
-    assert everyone.counts[0, 1, : lone + 1].sum() == 39
+    assert everyone.rows.counts[0, 1].max() == 1
+    (lone,) = np.flatnonzero(by_arm.rows.counts[-2, 1])
+    assert everyone.rows.counts[0, 1, : lone + 1].sum() == 39
 
 
 def test_a_regression_gives_away_a_small_cell_of_two_columns_as_the_page_admits():

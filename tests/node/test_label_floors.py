@@ -52,8 +52,8 @@ def test_nothing_that_training_sends_depends_on_where_in_its_cell_a_time_lies():
 
 @pytest.mark.parametrize("horizon", [None, 5, 31, 100.5])
 def test_no_cell_holds_a_single_whole_time_and_every_interval_reaches_the_floor(horizon, monkeypatch):
-    counted, cell_of = [], grid.cell_of
-    monkeypatch.setattr(grid, "cell_of", lambda *given: counted.append(given[2]) or cell_of(*given))
+    counted, cell_of = [], grid.wide_cell_of
+    monkeypatch.setattr(grid, "wide_cell_of", lambda *given: counted.append(given[2]) or cell_of(*given))
     frame = table("survival", 3000).assign(y=lambda own: (own["y"] / 5).round())
     keys = KEYS["survival"] | QUICK | {"job": "check", "horizon": horizon, "min-category-count": 150}
     (target,) = run_job([frame], keys).schema.targets

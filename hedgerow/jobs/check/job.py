@@ -6,7 +6,7 @@ from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.preparing import include_rows, plan_of, prepare_task
 from hedgerow.jobs.results import JobResult
-from hedgerow.jobs.schema import agree_schema
+from hedgerow.jobs.schema.agreement import agree_schema
 from hedgerow.jobs.schema.settling import settle_columns
 
 
@@ -16,9 +16,10 @@ def check_sites(site: Site, inputs: Inputs) -> JobResult:
     table, plan = settle_columns(site, inputs.table, plan, fill_flags=inputs.table.settings.estimates_effects)
     inclusion = include_rows(site, table, inputs.limits)
     agreement, key = site.together(
-        lambda: site.shared(agree_schema, site, table, plan, inputs.limits), lambda: agree_key(site, table.settings)
+        lambda: site.shared(agree_schema, site, table, plan, inputs.limits, table.settings.estimates_effects),
+        lambda: agree_key(site, table.settings),
     )
-    task, _, cost = prepare_task(site, table, agreement, inputs.limits)
+    task, _, cost = prepare_task(site, table, agreement)
     subject = Subject.of_schema(table, task.schema, table.settings.estimates_effects)
     findings = site.shared(review, site, subject, key, inputs.limits, task)
     return JobResult(

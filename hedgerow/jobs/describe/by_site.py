@@ -15,17 +15,18 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.withholding import FloorStatus, floor_status, withhold
 from hedgerow.jobs.describe import figures
 from hedgerow.jobs.describe.cohort import Cell
-from hedgerow.jobs.describe.counting import Counter, Grid, Layout
+from hedgerow.jobs.describe.counter import CohortCounter, CohortLayout
+from hedgerow.jobs.describe.figures import MeasurementGrid
 from hedgerow.jobs.describe.variables import Variable
 from hedgerow.storage.records import Booleans, Integers, record
 
-MOST_SITES = 100
-_FLOOR_STATUSES: tuple[FloorStatus, ...] = get_args(FloorStatus)
+_MOST_SITES = 100  # every site receives every other's column
+_STATUSES: tuple[FloorStatus, ...] = get_args(FloorStatus)  # each travels as its place here, in one byte
 
 
 @record
 class SiteColumn:
-    """What one site shows."""
+    """What one site shows: its rows, its figures, and the greatest error of each measurement's quartiles."""
 
     rows: int
     cells: list[Cell]
@@ -33,62 +34,81 @@ class SiteColumn:
 
 
 @dataclass(frozen=True)
-class OwnFigures:
-    """One site's part."""
+class SiteColumns:
+    """One site's part in giving the table a column for each site. Each public method is one round, or none."""
 
-    counter: Counter
-    layout: Layout
-
-    @property
-    def wanted(self) -> bool:
-        return 1 < self.counter.site.count <= MOST_SITES and bool(self.layout.variables)
-
-    def own_unit_counts(self, variable: Variable) -> Integers:
-        return count_units(self.counter.slots(self.layout, variable), variable.slots, self.counter.groups)
+    counter: CohortCounter
+    layout: CohortLayout
 
     def agree(self) -> Booleans:
-        """Which counts and statistics this site may show, as (variables, 2)."""
+        """Agree whether this site may show the counts, and the statistics, of each variable, as (variables, 2)."""
         site = self.counter.site
-        if not self.wanted:
+        if not self._are_wanted:
             return np.zeros((0, 2), dtype=bool)
-        said = site.gather(Release("who shows which columns", "status"), self._floor_statuses)
-        floor_statuses = np.array(list(said.values())).reshape(site.count, -1).T.tolist()
-        shows = [site.index not in withhold([_FLOOR_STATUSES[code] for code in own]) for own in floor_statuses]
+        said = site.gather(Release("who shows which columns", "status"), self._own_statuses)
+        by_figure = np.array(list(said.values())).reshape(site.count, -1).T.tolist()
+        shows = [site.index not in withhold([_STATUSES[code] for code in codes]) for codes in by_figure]
         return np.array(shows, dtype=bool).reshape(-1, 2)
 
-    def column(self, shows: Booleans, levels: dict[str, dict[int, str]], grids: dict[str, Grid]) -> SiteColumn:
-        counter, cells, errors = self.counter, [], {}
-        for variable, (counts, statistics) in zip(self.layout.variables, shows, strict=True):
-            name, hidden = variable.name, np.full(variable.slots, not counts)
+    def gather(
+        self, shows: Booleans, levels: dict[str, dict[int, str]], grids: dict[str, MeasurementGrid]
+    ) -> dict[str, SiteColumn | None]:
+        """Gather every site's column by the site's name, or None where a site withholds all of it.
+
+        Parameters
+        ----------
+        shows
+            What `agree` returned.
+        levels
+            The names of each variable's levels, by their slots.
+        grids
+            The last grid of each measurement.
+        """
+        if not self._are_wanted:
+            return {}
+        release = Release("cohort table", "own figures")
+        return self.counter.site.gather(release, lambda: self._own_column(shows, levels, grids))
+
+    @property
+    def _are_wanted(self) -> bool:
+        return 1 < self.counter.site.count <= _MOST_SITES and bool(self.layout.variables)
+
+    def _own_column(
+        self, shows: Booleans, levels: dict[str, dict[int, str]], grids: dict[str, MeasurementGrid]
+    ) -> SiteColumn:
+        counter, site, cells, errors = self.counter, self.counter.site, [], {}
+        for variable, (shows_counts, shows_statistics) in zip(self.layout.variables, shows, strict=True):
+            name, hidden = variable.name, np.full(variable.slots, not shows_counts)
             rows = np.bincount(counter.slots(self.layout, variable), minlength=variable.slots)
-            found = figures.count_figures(variable, levels[name], rows, hidden, counter.site.floor)
-            if name in grids and statistics:
-                grid = grids[name]
-                spread = counter.own_spread(name, grid)
-                more, errors[name] = figures.spread_figures(spread, grid.bounds, grid.exponent, counter.site.floor)
-                found |= more
+            found = figures.count_figures(variable, levels[name], rows, hidden, site.floor)
+            if name in grids and shows_statistics:
+                sums = counter.sum_measurement(name, grids[name])
+                statistics, errors[name] = figures.measurement_figures(sums, grids[name], site.floor)
+                found |= statistics
             elif name in grids:
-                found |= figures.NO_FIGURES
-            cells += [Cell(counter.site.name, name, *each) for each in figures.in_table_order(found)]
+                found |= figures.NO_STATISTICS
+            cells += figures.as_cells(site.name, name, found)
         return SiteColumn(len(counter.table), cells, errors)
 
-    def _floor_statuses(self) -> Integers:
+    def _own_statuses(self) -> Integers:
         """A site that lies within one subgroup could be subtracted from it, so it stands as one with few rows."""
-        counter, floor = self.counter, self.counter.site.floor
-        divisions = counter.divisions(self.layout)[1:]
-        if counter.site.withheld or any(len(np.unique(each.places)) == 1 for each in divisions):
-            return np.full((len(self.layout.variables), 2), _FLOOR_STATUSES.index("few"), np.uint8)
-        pairs = [
-            (floor_status(self.own_unit_counts(variable)[variable.held].tolist(), floor), self._of_statistics(variable))
-            for variable in self.layout.variables
-        ]
-        return np.array([list(map(_FLOOR_STATUSES.index, pair)) for pair in pairs], np.uint8)
+        counter, variables = self.counter, self.layout.variables
+        is_within_a_subgroup = any(len(np.unique(each.places)) == 1 for each in counter.divisions(self.layout))
+        if counter.site.withheld or is_within_a_subgroup:
+            return np.full((len(variables), 2), _STATUSES.index("few"), np.uint8)
+        pairs = [(self._status_of_counts(each), self._status_of_statistics(each)) for each in variables]
+        return np.array([[_STATUSES.index(status) for status in pair] for pair in pairs], np.uint8)
 
-    def _of_statistics(self, variable: Variable) -> FloorStatus:
+    def _status_of_counts(self, variable: Variable) -> FloorStatus:
+        unit_counts = count_units(self.counter.slots(self.layout, variable), variable.slots, self.counter.groups)
+        return floor_status(unit_counts[variable.held].tolist(), self.counter.site.floor)
+
+    def _status_of_statistics(self, variable: Variable) -> FloorStatus:
         if variable.kind != "measurement":
             return "nothing"
-        values, floor = numbers_of(self.counter.table, variable.name), self.counter.site.floor
+        groups, floor = self.counter.groups, self.counter.site.floor
+        values = numbers_of(self.counter.table, variable.name)
         distinct, codes = np.unique(values, return_inverse=True)
-        unit_counts = count_units(np.where(np.isnan(values), -1, codes), len(distinct), self.counter.groups)
-        present = count_units(np.where(np.isnan(values), -1, 0), 1, self.counter.groups)
-        return floor_status([*present.tolist(), *figures.telling_counts(unit_counts, floor)], floor)
+        by_value = count_units(np.where(np.isnan(values), -1, codes), len(distinct), groups)
+        with_a_value = count_units(np.where(np.isnan(values), -1, 0), 1, groups)
+        return floor_status([*with_a_value.tolist(), *figures.telling_counts(by_value, floor)], floor)

@@ -63,7 +63,7 @@ class Cohort:
     units: dict[str, str] | None = None
 
     def summary(self) -> Json:
-        """What `metrics.json` adds to the cells."""
+        """Return what `metrics.json` adds to the cells: the groups' sizes and differences, and the quantile errors."""
         figures = by_column(self.cells)
 
         def division(groups: list[Group]) -> Json:
@@ -84,7 +84,7 @@ class Cohort:
 
 
 def by_column(cells: Iterable[Cell]) -> dict[str, dict[str, Figures]]:
-    """The figures by column, and then by group."""
+    """Sort cells into figures by column, and then by group."""
     found: dict[str, dict[str, Figures]] = {}
     for cell in cells:
         found.setdefault(cell.column, {}).setdefault(cell.group, {})[cell.level, cell.statistic] = cell.value
@@ -92,7 +92,9 @@ def by_column(cells: Iterable[Cell]) -> dict[str, dict[str, Figures]]:
 
 
 def standardised_difference(groups: Sequence[Figures]) -> float | None:
-    """The mean over all pairs of groups. It reads only published figures, so it cannot give a suppressed one back.
+    """Return the standardised difference of one column, as the mean over all pairs of groups, if it is defined.
+
+    It reads only published figures, so it cannot give a suppressed one back.
 
     For numbers it is the difference of the means over the root of their mean variance. For categories it is the same
     distance between the vectors of shares (Yang and Dalton, 2012).
@@ -106,12 +108,15 @@ def standardised_difference(groups: Sequence[Figures]) -> float | None:
 
 
 def _difference(*pair: Figures) -> float:
-    if levels := [key for key in pair[0] if key[1] == "percent"]:
+    levels = [(level, statistic) for level, statistic in pair[0] if statistic == "percent"]
+    if levels:
         shares = np.array([[group[key] for key in levels] for group in pair], np.float64) / 100
-        gap, spread = shares[0] - shares[1], (np.diag(shares.sum(axis=0)) - shares.T @ shares) / 2
+        gap = shares[0] - shares[1]
+        spread = (np.diag(shares.sum(axis=0)) - shares.T @ shares) / 2
     else:
         figures = np.array([[group.get(("", name)) for name in ("mean", "sd")] for group in pair], np.float64)
-        gap, spread = figures[0, :1] - figures[1, :1], np.array([[np.mean(figures[:, 1] ** 2)]])
+        means, deviations = figures.T
+        gap, spread = means[:1] - means[1:], np.array([[np.mean(deviations**2)]])
     if np.isnan(spread).any():
         return math.nan
     solved = np.linalg.pinv(spread, 1e-12, hermitian=True) @ gap

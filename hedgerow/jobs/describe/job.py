@@ -1,15 +1,18 @@
-"""The job `describe`: the cohort table and survival curves."""
+"""The job `describe`: settle the columns, and then make the cohort table beside the data check."""
 
+from dataclasses import replace
+
+from hedgerow.data.cells import name_key
+from hedgerow.data.rows import require_columns
 from hedgerow.data.schema import Schema
+from hedgerow.data.table import Table
+from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check import Findings, agree_key, review
 from hedgerow.jobs.check.subject import Subject
-from hedgerow.jobs.describe import describe_cohort
-from hedgerow.jobs.describe.counting import Counter
-from hedgerow.jobs.describe.variables import described_table
-from hedgerow.jobs.inclusion import (
-    admit_criteria,
-)
+from hedgerow.jobs.describe.counter import CohortCounter
+from hedgerow.jobs.describe.table import describe_cohort
+from hedgerow.jobs.inclusion import admit_criteria
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.preparing import plan_of
 from hedgerow.jobs.results import JobResult
@@ -17,25 +20,62 @@ from hedgerow.jobs.schema.settling import settle_columns
 
 
 def describe_rows(site: Site, inputs: Inputs) -> JobResult:
+    """Describe the rows of all the sites: overall, by subgroup and by site, with survival curves if there is a time.
+
+    Raises
+    ------
+    BadInput
+        If the columns or the criteria cannot be used, or the data check finds what would falsify a figure.
+    """
     table = site.cached("described", lambda: described_table(inputs.table))
     table, plan = settle_columns(site, table, plan_of(site, inputs, table), fill_flags=True)
+    settings, limits = table.settings, inputs.limits
 
     def check() -> Findings:
         _, key = site.together(
-            lambda: site.once(admit_criteria, site, table, inputs.limits), lambda: agree_key(site, table.settings)
+            lambda: site.once(admit_criteria, site, table, limits), lambda: agree_key(site, settings)
         )
-        return site.shared(review, site, Subject.of_plan(table, plan), key, inputs.limits).unless_false(table.settings)
+        return site.shared(review, site, Subject.of_plan(table, plan), key, limits).unless_false(settings)
 
-    findings, (cohort, metrics) = site.together(
-        check, lambda: describe_cohort(Counter(site, table, plan, inputs.limits))
-    )
-    schema = Schema((), (), (), cohort.everyone.rows or 0, metrics["left_out"], table.settings.min_category_count)
+    findings, found = site.together(check, lambda: describe_cohort(CohortCounter(site, table, plan, limits)))
     return JobResult(
-        schema,
+        Schema((), (), (), found.cohort.everyone.rows or 0, found.left_out, settings.min_category_count),
         findings=findings,
-        cohort=cohort,
-        cohort_summary=metrics["cohort"],
-        survival=metrics.get("survival"),
-        inclusion=metrics.get("inclusion"),
-        warnings=tuple(metrics["warnings"]),
+        cohort=found.cohort,
+        cohort_summary=found.summary,
+        survival=found.survival,
+        inclusion=found.inclusion.get("inclusion"),
+        warnings=tuple(found.warnings),
     )
+
+
+def described_table(table: Table) -> Table:
+    """Give each column the role that suits a description.
+
+    A target is a column like any other, unless it is a follow-up time. A `--by` column holds categories, even if
+    another option ignores it or splits the sites by it.
+
+    Raises
+    ------
+    BadInput
+        If a target is absent, a status has no time, or `--by` names the follow-up.
+    """
+    settings, by = table.settings, set(map(name_key, table.settings.by))
+    require_columns(table, settings.target, "which --target names")
+    has_follow_up = bool(settings.status_columns)
+    if has_follow_up and not settings.target:
+        raise BadInput(f"{settings.status_option} needs the follow-up time too. Name its column with --target.")
+    for name in settings.label_columns:
+        if has_follow_up and name_key(name) in by:
+            raise BadInput(f"{name!r} cannot be both --by and the follow-up. Choose another column for --by.")
+    plain_targets = () if has_follow_up else settings.target
+    roles = {
+        "target": settings.target if has_follow_up else (),
+        "use": (*settings.use, *plain_targets, *settings.by) if settings.use else (),
+        "ignore": tuple(name for name in settings.ignore if name_key(name) not in by),
+        "categorical": (*settings.categorical, *settings.by),
+        "site_column": None if name_key(settings.site_column or "") in by else settings.site_column,
+    }
+    kept_as_text = set(map(name_key, plain_targets)) - set(map(name_key, settings.categorical))
+    retyped = {key: table.retyped(key) for key in kept_as_text}
+    return replace(table, settings=settings.model_copy(update=roles), columns=table.columns | retyped)

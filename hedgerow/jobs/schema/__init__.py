@@ -1,43 +1,11 @@
-"""Agree one schema and its floors, in three rounds after the sites have introduced their columns.
+"""Agree one schema: the columns, levels, scales and targets that every site then reads its rows by.
 
-Each round sums a finer histogram of every numeric column. Beside those, the first round shares a secret and the sites'
-caps, the second counts the hashed categories and classes, and the third names those that passed and counts by fold.
-Targets that are not classes are agreed in the same three rounds, by their kind.
+Start with `agree_schema` in `agreement.py`. In the order of a run:
+
+- `columns.py` matches the columns that the sites introduce, and gives each a type. `value_labels.py` helps it.
+- `settling.py` settles the readings that no site can settle alone.
+- `survey.py` makes the sums of the three rounds, under the caps of `limits.py`.
+- `labels.py` says which labels are used, and deals the rows into folds.
+- `agreement.py` draws the schema from the totals.
+- `merging.py` merges what a fit may not see under the floor, and `tasks.py` gives each fit its rows.
 """
-
-from dataclasses import replace
-
-from hedgerow.counting.numbers import Cells
-from hedgerow.data.table import Table
-from hedgerow.exchange.site import Site
-from hedgerow.jobs.schema.agreement import Agreement, conclude
-from hedgerow.jobs.schema.columns import ColumnPlan
-from hedgerow.jobs.schema.limits import Limits
-from hedgerow.jobs.schema.numbers import count_cells, first_histograms
-from hedgerow.jobs.schema.survey import Counts, Screening, Survey
-from hedgerow.outcomes import KINDS
-
-
-def agree_schema(site: Site, table: Table, plan: ColumnPlan, limits: Limits) -> Agreement:
-    """The `plan` follows from the sites' introductions, and `limits` are this site's own."""
-    survey, kind = Survey(site, table, plan, limits), KINDS[table.settings.outcome]
-
-    def columns() -> tuple[Screening, list[tuple[tuple[int, int], Cells]], Counts]:
-        histograms, screening = site.together(
-            lambda: site.shared(first_histograms, site, table, survey.variables, survey.groups),
-            lambda: site.shared(survey.screen),
-        )
-        cells, counts = site.together(
-            lambda: site.shared(count_cells, site, table, survey.variables, survey.groups, histograms.grids),
-            lambda: site.shared(survey.count, screening, histograms.usual),
-        )
-        return screening, list(zip(histograms.usual, cells, strict=True)), counts
-
-    if kind.has_levels:
-        screening, cells, counts = columns()
-        targets = kind.agree(site, table, plan.targets, counts.targets)
-    else:
-        (screening, cells, counts), targets = site.together(columns, lambda: kind.agree(site, table, plan.targets, []))
-    if table.settings.status_columns:
-        targets = tuple(replace(each, unit=plan.units.get(each.name, "")) for each in targets)
-    return conclude(survey, screening, cells, counts, targets)

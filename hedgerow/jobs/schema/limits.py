@@ -1,6 +1,7 @@
-"""The caps to which a run shrinks."""
+"""A site's own limits on a run, and the strictest caps of all the sites, to which the run shrinks."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from hedgerow.data.schema import MOST_CLASSES
 from hedgerow.exchange.releases import Release
@@ -10,9 +11,18 @@ from hedgerow.settings import Settings
 
 @dataclass(frozen=True)
 class Limits:
-    """A site's own rules. It names only the values that `own_floor` of its own rows, or groups, hold.
+    """The rules of a site's policy that a job has to apply.
 
-    It adds to no sum unless `min_sites` sites have rows that meet the run's criteria.
+    Attributes
+    ----------
+    own_floor
+        The site names only the values that so many of its own rows, or groups, hold.
+    max_levels
+        The most values of one column that may be named.
+    max_features_per_row
+        The most features that a model may have for each row that a sum covers.
+    min_sites
+        The site adds to no sum unless so many sites have rows that meet the run's criteria.
     """
 
     own_floor: int = 1
@@ -24,9 +34,18 @@ class Limits:
 NO_LIMITS = Limits()
 
 
-def agree_caps(site: Site, own: Limits, settings: Settings) -> tuple[int, float | None]:
-    """The strictest `max-levels` and `max-features-per-row` of the run and of all the sites."""
-    mine = own.max_levels, own.max_features_per_row
-    gathered = filter(None, site.gather(Release("policy caps", "status"), mine).values())
-    levels, features = zip(mine, (settings.max_levels, settings.max_features_per_row), *gathered, strict=True)
-    return int(min([MOST_CLASSES, *filter(None, levels)])), min(filter(None, features), default=None)
+class Caps(NamedTuple):
+    """The strictest `max-levels` and `max-features-per-row` of a run and of all its sites."""
+
+    max_levels: int
+    max_features_per_row: float | None
+
+
+def agree_caps(site: Site, own: Limits, settings: Settings) -> Caps:
+    """Gather every site's caps in one exchange, and return the strictest."""
+    own_caps = own.max_levels, own.max_features_per_row
+    gathered = site.gather(Release("policy caps", "status"), own_caps)
+    stated = [own_caps, (settings.max_levels, settings.max_features_per_row), *filter(None, gathered.values())]
+    max_levels = min([MOST_CLASSES, *(levels for levels, _ in stated if levels)])
+    max_features = min((features for _, features in stated if features), default=None)
+    return Caps(int(max_levels), max_features)

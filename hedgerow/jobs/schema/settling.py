@@ -28,10 +28,19 @@ _BLANKS_FOR_NOES = 0.25  # of the share that says no elsewhere. Fewer blanks are
 
 
 @record
-class _Tally:
-    """One column in the network: the sites with more than ticks, the blanks, and the ticks at the other sites.
+class _BlankCounts:
+    """How one column is filled in over the network.
 
-    `noes` and `answers` count the rows of the sites that write both yes and no.
+    Attributes
+    ----------
+    varied
+        The sites at which it holds more than ticks.
+    blanks
+        The blank cells.
+    ticks
+        The ticks at the sites that have nothing else.
+    noes, answers
+        The noes, and all the filled cells, at the sites that write both yes and no.
     """
 
     varied: int
@@ -42,7 +51,7 @@ class _Tally:
 
 
 def settle_columns(site: Site, table: Table, plan: ColumnPlan, fill_flags: bool) -> tuple[Table, ColumnPlan]:
-    """The site's table and the plan, as the network reads them.
+    """Return the site's table and the plan, with the flags and the coded columns as the network reads them.
 
     Parameters
     ----------
@@ -54,10 +63,15 @@ def settle_columns(site: Site, table: Table, plan: ColumnPlan, fill_flags: bool)
         What follows from the sites' introductions.
     fill_flags
         Whether the blanks of a flag become a level. A model that only predicts has an input for missing cells anyway.
+
+    Raises
+    ------
+    BadInput
+        If this site's blanks could mean either no or unknown.
     """
     if plan.chosen:
         table = replace(table, settings=with_chosen_labels(table.settings, plan.chosen))
-    tallies = site.shared(_tally, site, table, plan) if fill_flags and plan.may_have_flags else {}
+    tallies = site.shared(_count_blanks, site, table, plan) if fill_flags and plan.may_have_flags else {}
     floor = table.settings.min_category_count  # blanks that are too few to be a level stay missing
     flags = [name for name, tally in tallies.items() if not tally.varied and tally.blanks >= floor]
     site.cached("blanks are clear", lambda: _refuse_unclear_blanks(site, table, tallies))
@@ -69,13 +83,14 @@ def settle_columns(site: Site, table: Table, plan: ColumnPlan, fill_flags: bool)
     return settled, replace(plan, numbers=numbers, categories=tuple(categories))
 
 
-def _tally(site: Site, table: Table, plan: ColumnPlan) -> dict[str, _Tally]:
+def _count_blanks(site: Site, table: Table, plan: ColumnPlan) -> dict[str, _BlankCounts]:
     offsets = set(map(name_key, table.settings.offsets))
     names = [name for name in (*plan.numbers, *plan.categories) if name_key(name) not in offsets]
     rows = before_criteria(table)  # the rows that the criteria keep have not yet been held to the floor
 
     def own_counts(name: str) -> list[int]:
-        is_varied, filled, said_no = not holds_only_ticks(rows.whole(), name), rows.filled(name).sum(), noes(rows, name)
+        is_varied = not holds_only_ticks(rows.whole(), name)
+        filled, said_no = rows.filled(name).sum(), noes(rows, name)
         ticks = 0 if is_varied or filled < site.floor else filled
         answered = [said_no, filled] if said_no >= site.floor else [0, 0]
         return [is_varied, blanks(rows, name).sum(), ticks, *answered]
@@ -83,10 +98,10 @@ def _tally(site: Site, table: Table, plan: ColumnPlan) -> dict[str, _Tally]:
     totals: Integers = site.sum(
         Release("blank cells", "counts"), lambda: np.array(list(map(own_counts, names)), np.int64)
     )
-    return {name: _Tally(*counts) for name, counts in zip(names, totals.tolist(), strict=True)}
+    return {name: _BlankCounts(*counts) for name, counts in zip(names, totals.tolist(), strict=True)}
 
 
-def _refuse_unclear_blanks(site: Site, table: Table, tallies: dict[str, _Tally]) -> None:
+def _refuse_unclear_blanks(site: Site, table: Table, tallies: dict[str, _BlankCounts]) -> None:
     """Refuse blanks that may mean no or unknown, where this site's differ from the others' by more than chance."""
     rows, settings = before_criteria(table), table.settings
     for name, tally in tallies.items():
@@ -102,7 +117,8 @@ def _refuse_unclear_blanks(site: Site, table: Table, tallies: dict[str, _Tally])
             problem = "has one value and blanks here, while other sites write a no"
             as_no = f"--recode {argument(f'{own}:=NO')}, with their spelling for NO"
         elif tally.ticks and not tally.varied and not filled:
-            chance = (1 - tally.ticks / (tally.ticks + tally.blanks - blank + 1)) ** blank
+            ticked_elsewhere = tally.ticks / (tally.ticks + tally.blanks - blank + 1)
+            chance = (1 - ticked_elsewhere) ** blank
             problem = "is empty here, while other sites tick it or leave it blank"
             as_no = f"--recode {argument(f'{column}:=N')}"
             if settings.site_column:  # which takes no rule for one site

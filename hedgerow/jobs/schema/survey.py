@@ -1,61 +1,86 @@
-"""One site's part in counting the categories, classes and labels, and in counting every mark in every part."""
+"""The sums over categories, classes and labels from which the schema is drawn.
+
+`Survey.screen` takes the schema's first two rounds, in which no name leaves a site. It settles which values will be
+named, which labels are used, and the folds. `Survey.count` takes the third. It names those values, and counts every
+indicator in every part of the rows, as `disclosure/merges.py` defines those.
+"""
 
 import re
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 
-from hedgerow.data.copies import Copies
+from hedgerow.counting.categories import CategoryCounter, ChosenValues, ValueCounts, ValueNames
+from hedgerow.counting.numbers import KeyRange
 from hedgerow.data.encoding import MISSING, OTHER
-from hedgerow.data.rows import DATE_PARTS, groups_of, numbers_of
-from hedgerow.data.schema import MOST_LEVELS
+from hedgerow.data.rows import numbers_of
+from hedgerow.data.schema import MOST_CLASSES, MOST_LEVELS
 from hedgerow.data.table import Table
-from hedgerow.disclosure.floor import Groups, count_units
 from hedgerow.disclosure.merges import FIRST_LEVEL, NO_NUMBER, REMAINDER, IndicatorCounts
+from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.schema import labels
-from hedgerow.jobs.schema.categories import by_name, check_classes, looks_like_identifiers
-from hedgerow.jobs.schema.census import Census, Names, Question, ValueCounts
-from hedgerow.jobs.schema.columns import ColumnPlan
+from hedgerow.jobs.schema.columns import MOST_CODES, ColumnPlan
+from hedgerow.jobs.schema.labels import LOTS, LabelCounts, LabelUse, OwnLabels, least_lot_set_aside
 from hedgerow.jobs.schema.limits import Limits, agree_caps
-from hedgerow.jobs.schema.merging import marks_of
-from hedgerow.jobs.schema.naming import spelled
-from hedgerow.jobs.schema.numbers import Variable
-from hedgerow.jobs.validation.folds import NOT_SCORED, USUAL_FOLDS, Design, Folds, Split
-from hedgerow.outcomes import KINDS
-from hedgerow.outcomes.base import Levels, OutcomeKind
+from hedgerow.jobs.schema.merging import indicators_of
+from hedgerow.jobs.validation.folds import USUAL_FOLDS, Design
+from hedgerow.outcomes.base import Levels
+from hedgerow.settings import Settings
 from hedgerow.storage.records import AnyArray, Booleans, Integers, record
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_UNITS_OF_A_CLASS = 3  # a value that fewer hold stands for a person or two, whatever the run's floor
 _LABELS_TO_HASH = 60  # fewer cannot spare the balance of stratified folds
 _FLOORS_IN_A_HASHED_FOLD = 4  # on average; with fewer, chance leaves some fold a row or two, which its counts show
 
 
 @record
-class LabelUse:
-    """How the labels are used. Each target's are set aside from its one of `least_lots` up.
+class _TableSizes:
+    """What the first round sums.
 
-    Where sites are left out, `site_folds` has the fold of each.
-    Copies are rows that agree in the numbers and in `categories`. With `across_sites`, folds follow the rows' cells
-    even where a site sees no copy, since another site may hold one.
+    Attributes
+    ----------
+    extent
+        See `CategoryCounter.extent`.
+    labels
+        The counts of each target's labels.
+    worded
+        For each target of classes, the sites at which some class is no number.
+    can_be_left_out
+        With `--leave-site-out`, whether each site has enough labels to be scored.
+    rows
+        The rows, with or without a label.
     """
 
-    design: Design
-    least_lots: list[int]
-    site_folds: Integers
-    categories: list[str]
-    across_sites: bool
+    extent: Integers
+    labels: LabelCounts
+    worded: Booleans
+    can_be_left_out: Booleans
+    rows: int
 
 
 @record
 class Screening:
-    """What two rounds settle. `chosen` has each question's fingerprints to be named, and `identifiers` get none."""
+    """What the first two rounds settle.
+
+    Attributes
+    ----------
+    secret
+        The sites' key to the fingerprints.
+    categories, classes
+        The values that will be named, of each categorical column and of each target of classes.
+    use
+        How the labels are used.
+    rows
+        The rows at all the sites.
+    max_levels, max_features_per_row
+        The strictest caps of the run and its sites.
+    """
 
     secret: AnyArray
-    chosen: list[Integers]
-    identifiers: list[str]
+    categories: list[ChosenValues]
+    classes: list[ChosenValues]
     use: LabelUse
     rows: int
     max_levels: int
@@ -63,214 +88,227 @@ class Screening:
 
 
 @record
-class Counts:
-    """What the last round counts. The levels of `categories` and `targets` are in the order of their marks.
+class CountedLevels:
+    """A column's levels, as sorted keys, with their names and the counts of the column's indicators."""
 
-    Of targets that have no levels, `classes` has the one mark that their kind gives.
+    keys: list[str]
+    names: ValueNames
+    counts: IndicatorCounts
+
+    def spellings(self) -> dict[str, str]:
+        """Return each level's spelling by its key, in the order to show them."""
+        ordered = [self.keys[place] for place in self.names.order(self.keys)]
+        return {key: self.names.spellings[key] for key in ordered}
+
+    def as_classes(self) -> Levels:
+        """Return the levels as a kind of outcome takes them."""
+        rows, spellings = self.counts.rows, tuple(self.names.spellings[key] for key in self.keys)
+        own_order = tuple(self.names.own_order(self.keys))
+        return Levels(tuple(self.keys), spellings, rows[FIRST_LEVEL:], bool(rows[REMAINDER]), own_order)
+
+
+@record
+class SurveyTotals:
+    """What the third round counts.
+
+    Attributes
+    ----------
+    numbers
+        The indicators of each of the plan's `number_columns`.
+    categories, classes
+        The levels of each categorical column, and of each target of classes.
+    other_targets
+        For each other target, the rows that its one indicator does not pick out, and those that it does.
+    part_rows
+        The rows in each part.
     """
 
     numbers: list[IndicatorCounts]
-    categories: list[tuple[list[str], IndicatorCounts]]
-    targets: list[Levels]
-    classes: list[IndicatorCounts]
+    categories: list[CountedLevels]
+    classes: list[CountedLevels]
+    other_targets: list[IndicatorCounts]
     part_rows: Integers
-    spellings: dict[str, dict[str, str]]
 
 
 @dataclass(frozen=True)
 class Survey:
-    """The questions of its census are the categorical columns, then the targets' keys, then the `spelled` columns."""
+    """One site's part in those sums.
+
+    Attributes
+    ----------
+    site
+        This site.
+    table
+        Its rows.
+    plan
+        The columns, and their types.
+    limits
+        This site's own limits.
+    spell_levels
+        Whether to learn how the files spell each category. Classes are always spelled.
+    """
 
     site: Site
     table: Table
     plan: ColumnPlan
     limits: Limits
+    spell_levels: bool
 
-    @cached_property
-    def variables(self) -> list[Variable]:
-        dates = [(name, part) for name in self.plan.dates for part in DATE_PARTS]
-        return [(name, "") for name in self.plan.numbers] + dates
+    def screen(self) -> Screening:
+        """Choose the values to name and the labels to use, in two rounds.
+
+        Raises
+        ------
+        BadInput
+            If a target's values cannot be classes.
+        """
+        site, settings = self.site, self.table.settings
+        secret, caps, sizes = site.together(
+            site.secret,
+            lambda: agree_caps(site, self.limits, settings),
+            lambda: site.sum(Release("table sizes", "counts"), self._own_sizes),
+        )
+        few_unlabelled = np.flatnonzero((sizes.labels.unlabelled_units < self._floor) & (self._class_floor > 1))
+        counts, lots = site.together(
+            lambda: self._counter(secret).count(sizes.extent),
+            lambda: site.sum(Release("labels by lot", "counts"), lambda: self._labels.count_lots(few_unlabelled)),
+        )
+
+        of_categories, of_classes = counts[: len(self.plan.categories)], counts[len(self.plan.categories) :]
+        most_levels = min(caps.max_levels, MOST_LEVELS)
+        categories = [own.choose_unless_identifiers(self._floor, most_levels) for own in of_categories]
+        for name, own, worded in zip(self._class_targets, of_classes, sizes.worded, strict=True):
+            _check_classes(name, own.keys, not worded, settings)
+        classes = [own.choose(self._class_floor, caps.max_levels) for own in of_classes]
+
+        least_lots = [LOTS] * len(self.plan.targets)
+        for place, by_lot in zip(few_unlabelled.tolist(), lots, strict=True):
+            unusable = sizes.labels.unlabelled_units[place] + (classes[place].others if classes else 0)
+            # Labels that sites kept out of the count are unusable too, but are not relied on to fill the floor.
+            withheld = of_classes[place].keys.withheld_units if classes else 0
+            if unusable and unusable - withheld < self._floor:
+                least_lots[place] = least_lot_set_aside(by_lot, self._floor)
+        use = self._label_use(sizes, least_lots, categories)
+        return Screening(np.frombuffer(secret, np.uint8), categories, classes, use, sizes.rows, *caps)
+
+    def count(self, screening: Screening, usual: list[KeyRange]) -> SurveyTotals:
+        """Name the chosen values and count every indicator by part, in one round.
+
+        Parameters
+        ----------
+        screening
+            What `screen` returned.
+        usual
+            The cell that holds the usual value of each of the plan's `number_columns`.
+        """
+        site, counter = self.site, self._counter(screening.secret.tobytes())
+        chosen = [*screening.categories, *screening.classes]
+        names, (numbers, levels, other_targets, part_rows) = site.together(
+            lambda: counter.names(chosen),
+            lambda: site.sum(Release("counts by fold", "counts"), lambda: self._own_counts(counter, screening, usual)),
+        )
+        named, first_class = list(zip(names, levels, strict=True)), len(screening.categories)
+        most_levels = min(screening.max_levels, MOST_LEVELS)
+        categories = [_kept_levels(*own, self._floor, most_levels) for own in named[:first_class]]
+        classes = [_kept_levels(*own, self._class_floor, screening.max_levels) for own in named[first_class:]]
+        return SurveyTotals(numbers, categories, classes, other_targets, part_rows)
 
     @property
-    def groups(self) -> Groups:
-        return self.site.cached("groups", lambda: groups_of(self.table))
+    def _labels(self) -> OwnLabels:
+        return OwnLabels(self.site, self.table, self.plan)
 
     @property
-    def floor(self) -> int:
+    def _floor(self) -> int:
         return self.table.settings.min_category_count
 
     @property
-    def class_floor(self) -> int:
-        return 1 if self.table.settings.keep_rare_classes else self.floor
+    def _class_floor(self) -> int:
+        return 1 if self.table.settings.keep_rare_classes else self._floor
 
     @property
-    def kind(self) -> OutcomeKind:
-        return KINDS[self.table.settings.outcome]
+    def _class_targets(self) -> tuple[str, ...]:
+        return self.plan.targets if self._labels.kind.has_levels else ()
 
-    @property
-    def classed(self) -> tuple[str, ...]:
-        """The targets whose values are names."""
-        return self.plan.targets if self.kind.has_levels else ()
+    def _counter(self, secret: bytes) -> CategoryCounter:
+        columns = self.plan.categories + self._class_targets
+        unspelled = set() if self.spell_levels else set(self.plan.categories)
+        groups = self._labels.groups
+        return CategoryCounter(self.site, self.table, groups, columns, self.limits.own_floor, secret, unspelled)
 
-    @property
-    def spelled(self) -> tuple[str, ...]:
-        """The columns whose spellings are asked for: the targets, and the categories if terms take their names."""
-        return self.classed + self.plan.categories * self.table.settings.estimates_effects
+    def _own_sizes(self) -> _TableSizes:
+        site, table, labels = self.site, self.table, self._labels.count()
+        worded = [not all(map(_NUMBER.fullmatch, table.keys(name)[1])) for name in self._class_targets]
+        can_be_left_out = np.zeros(site.count if table.settings.leave_site_out else 0, bool)
+        if table.settings.leave_site_out:
+            can_be_left_out[site.index] = labels.labelled_units.max(initial=0) >= self._floor
+        return _TableSizes(self._counter(b"").extent(), labels, np.array(worded, bool), can_be_left_out, len(table))
 
-    def screen(self) -> Screening:
-        """Two exchanges, in which no name leaves the site."""
-        site, settings, categories = self.site, self.table.settings, self.plan.categories
-        secret, (max_levels, max_features), (extent, given, worded, hosts, rows) = site.together(
-            site.secret,
-            lambda: agree_caps(site, self.limits, settings),
-            lambda: site.sum(Release("table sizes", "counts"), self._own_extent),
-        )
-        may_be_thin = np.flatnonzero((given[:, 0] < self.floor) & (self.class_floor > 1))
-        counts, lots = site.together(
-            lambda: self._census(secret).count(extent),
-            lambda: site.sum(Release("labels by lot", "counts"), lambda: self._count_lots(may_be_thin)),
-        )
-        identifiers = [name for name, own in zip(categories, counts, strict=False) if looks_like_identifiers(own)]
-        chosen = [
-            own.fingerprints[:0] if name in identifiers else own.commonest(self.floor, min(max_levels, MOST_LEVELS))
-            for name, own in zip(categories, counts, strict=False)
-        ]
-        classes: list[ValueCounts] = counts[len(categories) :]
-        unlabelled, withheld = given[:, 0].copy(), np.zeros(len(given), np.int64)
-        for place, (name, own) in enumerate(zip(self.classed, classes, strict=False)):
-            check_classes(name, own, not worded[place], settings)
-            chosen.append(own.commonest(self.class_floor, max_levels))
-            unlabelled[place] += own.unit_counts[len(chosen[-1]) :].sum()
-            withheld[place] = own.withheld[1]
-        keyed = dict(zip(categories + self.classed, counts, strict=False))
-        for name, spellings in zip(self.spelled, classes[len(self.classed) :], strict=True):
-            most, floor = (
-                (max_levels, self.class_floor) if name in self.classed else (min(max_levels, MOST_LEVELS), self.floor)
-            )
-            least = (
-                keyed[name].unit_counts[most - 1] if len(keyed[name].unit_counts) > most else 0
-            )  # none of a value that is cut
-            chosen.append(spellings.commonest(max(floor, least), 4 * most)[: 0 if name in identifiers else None])
-        least_lots = [labels.LOTS] * len(given)
-        for place, unit_counts in zip(may_be_thin.tolist(), lots, strict=True):
-            if unlabelled[place] < self.floor and unlabelled[place] + withheld[place]:
-                least_lots[place] = labels.least_lot_set_aside(unit_counts, self.floor)
-        _, unit_counts, labelled = given.max(axis=0, initial=0).tolist()
-        design = Design.choose(labelled, settings, site.count, unit_counts)
-        site_folds = design.site_folds(hosts > 0)
-        features = [name for name in categories if name not in identifiers]
-        piles = USUAL_FOLDS if design.name == "hold-out" else design.fits
-        enough = labelled >= max(_LABELS_TO_HASH, _FLOORS_IN_A_HASHED_FOLD * self.floor * piles)
-        use = LabelUse(design, least_lots, site_folds, features, site.count > 1 and enough)
-        return Screening(np.frombuffer(secret, np.uint8), chosen, identifiers, use, rows, max_levels, max_features)
+    def _label_use(self, sizes: _TableSizes, least_lots: list[int], categories: list[ChosenValues]) -> LabelUse:
+        rows, units = (int(own.max(initial=0)) for own in (sizes.labels.labelled_rows, sizes.labels.labelled_units))
+        design = Design.choose(rows, self.table.settings, self.site.count, units)
+        folds = USUAL_FOLDS if design.name == "hold-out" else design.fits
+        enough_to_hash = rows >= max(_LABELS_TO_HASH, _FLOORS_IN_A_HASHED_FOLD * self._floor * folds)
+        features = [name for name, own in zip(self.plan.categories, categories, strict=True) if not own.identifiers]
+        site_folds = design.site_folds(sizes.can_be_left_out > 0)
+        return LabelUse(design, least_lots, site_folds, features, self.site.count > 1 and enough_to_hash)
 
-    def count(self, screening: Screening, usual: list[tuple[int, int]]) -> Counts:
-        """One exchange, which names what passed the floor and counts every mark by part."""
-        census, first = self._census(screening.secret.tobytes()), len(self.plan.categories)
-        release = Release("counts by fold", "counts")
-        names, (numbers, marks, part_rows) = self.site.together(
-            lambda: census.names(screening.chosen),
-            lambda: self.site.sum(release, lambda: self._own_marks(census, screening, usual)),
-        )
-        keyed, most = names[: first + len(self.classed)], screening.max_levels
-        named = [(list(own.unit_counts), counted) for own, counted in zip(keyed, marks, strict=False)]
-        categories = [by_name(*own, self.floor, min(most, MOST_LEVELS)) for own in named[:first]]
-        classes = [by_name(*own, self.class_floor, most) for own in named[first:]]
-        written = dict(zip(self.spelled, names[len(named) :], strict=True))
-        agreed = dict(zip(self.plan.categories + self.classed, keyed, strict=True))
-        targets = [_levels(*own, agreed[name], written[name]) for name, own in zip(self.classed, classes, strict=True)]
-        spellings = {
-            name: _spellings(keys, agreed[name], written[name])
-            for name, (keys, _) in zip(self.plan.categories, categories, strict=True)
-            if name in written
-        }
-        by_class = [counted for _, counted in classes] + marks[len(named) :]
-        return Counts(numbers, categories, targets, by_class, part_rows, spellings)
+    def _own_counts(
+        self, counter: CategoryCounter, screening: Screening, usual: list[KeyRange]
+    ) -> tuple[list[IndicatorCounts], list[IndicatorCounts], list[IndicatorCounts], Integers]:
+        """The indicators of the numbers, of the categories and classes, and of other targets; and each part's rows."""
+        labels, first_class = self._labels, len(screening.categories)
+        chosen = [*screening.categories, *screening.classes]
+        codes = [counter.codes(place, own) for place, own in enumerate(chosen)]
+        used = labels.used(screening.use, codes[first_class:])
+        for class_codes, is_used in zip(codes[first_class:], used, strict=False):
+            class_codes[~is_used & (class_codes != OTHER)] = MISSING  # a label that is set aside counts as none
+        labelled = np.asarray(used.any(axis=0))
+        parts = labels.split(screening.use, labelled).parts(labelled)
+        part_count = screening.use.design.fits + 2  # the folds, the rows never scored, and the unlabelled ones
 
-    def known(self, use: LabelUse, classes: list[Integers]) -> Booleans:
-        """Which labels are used, as (targets, rows). `classes` are negative where a label is no agreed class."""
-        known = labels.given_labels(self.table, self.plan.targets)
-        for own, codes in zip(known, classes, strict=False):
-            own &= codes >= 0
-        if min(use.least_lots, default=labels.LOTS) < labels.LOTS:
-            known &= self._lots() < np.array(use.least_lots)[:, None]
-        return known
+        def count(indicators: Integers, size: int) -> IndicatorCounts:
+            return IndicatorCounts.of(indicators, size, parts, part_count, labels.groups)
 
-    def marks(self, known: Booleans) -> list[Integers]:
-        """The marks of the labels that are used, for each target that has no levels."""
-        names = () if self.classed else self.plan.targets
-        return [np.where(used, self.kind.marks(self.table, name), -1) for name, used in zip(names, known, strict=False)]
-
-    def copies(self, use: LabelUse) -> Copies:
-        return self.site.cached("copies", lambda: labels.copies_of(self.table, self.variables, use.categories))
-
-    def split(self, use: LabelUse, labelled: Booleans) -> Split:
-        """Deal the rows into folds, stratified by the targets' cells. Only `labelled` ones are scored."""
-        strata = (self.kind.strata_to_deal(self.table, name) for name in self.plan.targets)
-        keys = self.site.cached("strata", lambda: np.array(list(strata)).reshape(len(self.plan.targets), len(labelled)))
-        copies = self.copies(use)
-        if not use.across_sites or use.design.name == "leave-site-out":
-            copies = replace(copies, telling=copies.repeated)
-        dealt = use.design.deal(self.site, keys.T, self.groups, self.table.settings.seed, copies)
-        local = Folds(np.where(labelled, dealt.of_rows, NOT_SCORED), dealt.count)
-        if use.design.name != "leave-site-out":
-            return Split(use.design, local, local)
-        fold = use.site_folds[self.site.index]
-        return Split(use.design, Folds(np.where(labelled, fold, NOT_SCORED), use.design.fits), local)
-
-    def _census(self, secret: bytes) -> Census:
-        spellings = [Question(name, spelled=True) for name in self.spelled]
-        questions = [*map(Question, self.plan.categories + self.classed), *spellings]
-        return Census(self.site, self.table, self.groups, questions, self.limits.own_floor, secret)
-
-    def _own_extent(self) -> tuple[Integers, Integers, Booleans, Booleans, int]:
-        worded = np.array([not all(map(_NUMBER.fullmatch, self.table.keys(name)[1])) for name in self.classed], bool)
-        hosts = np.arange(self.site.count * self.table.settings.leave_site_out) == self.site.index
-        return self._census(b"").extent(), self._given(), worded, hosts & self._reaches_floor(), len(self.table)
-
-    def _own_marks(
-        self, census: Census, screening: Screening, usual: list[tuple[int, int]]
-    ) -> tuple[list[IndicatorCounts], list[IndicatorCounts], Integers]:
-        first, count = len(self.plan.categories), screening.use.design.fits + 2
-        codes = [census.codes(place, screening.chosen[place]) for place in range(first + len(self.classed))]
-        known = self.known(screening.use, codes[first:])
-        parts = self.split(screening.use, labelled := np.asarray(known.any(axis=0))).parts(labelled)
-        codes[first:] = [
-            np.where(used | (own == OTHER), own, MISSING) for own, used in zip(codes[first:], known, strict=False)
-        ]
         numbers = [
-            IndicatorCounts.of(marks_of(numbers_of(self.table, *each), cell), NO_NUMBER + 1, parts, count, self.groups)
-            for each, cell in zip(self.variables, usual, strict=True)
+            count(indicators_of(numbers_of(self.table, *column), cell), NO_NUMBER + 1)
+            for column, cell in zip(self.plan.number_columns, usual, strict=True)
         ]
-        levels = [
-            IndicatorCounts.of(own - OTHER, FIRST_LEVEL + len(chosen), parts, count, self.groups)
-            for own, chosen in zip(codes, screening.chosen, strict=False)
-        ]
-        levels += [IndicatorCounts.of(own + 1, 2, parts, count, self.groups) for own in self.marks(known)]
-        return numbers, levels, np.bincount(parts, minlength=count)
-
-    def _given(self) -> Integers:
-        return labels.count_labels(labels.given_labels(self.table, self.plan.targets), self.groups)
-
-    def _reaches_floor(self) -> bool:
-        return bool(self._given()[:, 1].max(initial=0) >= self.floor)
-
-    def _lots(self) -> Integers:
-        columns = self.variables, self.plan.categories
-        return self.site.cached("lots", lambda: labels.lots_of(self.table, *columns, self.groups))
-
-    def _count_lots(self, targets: Integers) -> list[Integers]:
-        given = labels.given_labels(self.table, self.plan.targets)[targets]
-        return [count_units(np.where(own, self._lots(), -1), labels.LOTS, self.groups) for own in given]
+        levels = [count(own - OTHER, FIRST_LEVEL + len(values.keys)) for own, values in zip(codes, chosen, strict=True)]
+        other_targets = [count(own + 1, 2) for own in labels.indicators(used)]
+        return numbers, levels, other_targets, np.bincount(parts, minlength=part_count)
 
 
-def _levels(keys: list[str], marks: IndicatorCounts, agreed: Names, written: Names) -> Levels:
-    """A class whose every spelling is under the floor is spelled as its key."""
-    spelt, order = tuple(spelled(keys, written.unit_counts)), tuple(agreed.own_order(keys))
-    return Levels(tuple(keys), spelt, marks.rows[FIRST_LEVEL:], bool(marks.rows[REMAINDER]), order)
+def _check_classes(name: str, counts: ValueCounts, is_numeric: bool, settings: Settings) -> None:
+    """Refuse a target whose classes would each stand for a person or two."""
+    classes = len(counts.unit_counts)
+    if classes > MOST_CLASSES:
+        hint = " If it is a measurement, add --outcome number." if is_numeric else ""
+        raise BadInput(f"The target {name!r} has {classes} classes, and the limit is {MOST_CLASSES}.{hint}")
+    most_are_rare = 2 * np.count_nonzero(counts.unit_counts >= _UNITS_OF_A_CLASS) < counts.distinct
+    if is_numeric and counts.distinct > MOST_CODES and most_are_rare:
+        raise BadInput(
+            f"The target {name!r} holds numbers, most of whose values are too rare to be classes. It looks like a "
+            "measurement, and a model of its classes would give single rows' values back. Add --outcome number, "
+            "or group its values first."
+        )
+    rare_on_average = counts.units < (_UNITS_OF_A_CLASS + 1) * counts.distinct
+    if not settings.keep_rare_classes and counts.look_like_identifiers and rare_on_average:
+        raise BadInput(
+            f"The target {name!r} has many values, each in a few rows, as an identifier does. Choose another."
+        )
 
 
-def _spellings(keys: list[str], agreed: Names, written: Names) -> dict[str, str]:
-    """Each level's spelling by its key, in the order to show them."""
-    spelt = spelled(keys, written.unit_counts)
-    return {keys[place]: spelt[place] for place in agreed.order(keys)}
+def _kept_levels(names: ValueNames, counts: IndicatorCounts, floor: int, most: int) -> CountedLevels:
+    """Keep the `most` commonest levels that reach the floor, sorted by their keys. The others join the remainder.
+
+    Ties can be broken only now, since before the names were known the order followed a secret hash.
+    """
+    keys, unit_counts = names.keys, counts.unit_counts.sum(axis=0)[FIRST_LEVEL:]
+    reaching = np.flatnonzero(unit_counts >= floor)
+    commonest = sorted(reaching, key=lambda level: (-unit_counts[level], keys[level]))[:most]
+    kept = np.array(sorted(commonest, key=lambda level: keys[level]), np.int64)
+    becomes = np.append(np.arange(FIRST_LEVEL), np.full(len(keys), REMAINDER))
+    becomes[FIRST_LEVEL + kept] = FIRST_LEVEL + np.arange(len(kept))
+    joined = becomes[:, None] == np.arange(FIRST_LEVEL + len(kept))
+    kept_counts = IndicatorCounts(counts.unit_counts @ joined, counts.rows @ joined)
+    return CountedLevels([keys[level] for level in kept], names, kept_counts)

@@ -1,8 +1,14 @@
-"""Hold the sites' value labels to each other, wherever a code and not its label decides what a row means."""
+"""Hold the sites' value labels to each other, wherever a code and not its label decides what a row means.
+
+Files from SPSS, Stata and SAS store a code for each answer, and a *value label* that says what the code means. Each
+site introduces its columns with a `Coding`, which has only short hashes of the labels. The run is refused if one code
+would be pooled under two meanings.
+"""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from typing import Literal
 
 import numpy as np
 
@@ -19,13 +25,14 @@ from hedgerow.formatting import argument
 from hedgerow.settings import Settings
 from hedgerow.storage.records import record
 
+Form = Literal["labels", "scale", "bare", "words", ""]
 Checks = dict[str, int]  # by code: one byte of a hash of its label, which tells labels apart and cannot spell one
 _LONGEST_CODE = 3  # characters. Longer codes may number people, so they share one check and are not listed.
 
 
 @record
 class Coding:
-    """What a site says of one column.
+    """How one column stands to its value labels at one site.
 
     Attributes
     ----------
@@ -38,14 +45,14 @@ class Coding:
         The label of each code that `--positive` or `--reference` names, if enough rows hold it.
     """
 
-    form: str
+    form: Form
     checks: Checks
     named: Checks
     chosen: dict[str, str]
 
 
 def codings_of(table: Table, pooled: Collection[str]) -> dict[str, Coding]:
-    """By key: the `pooled` columns, and those of the criteria. None may be an identifier."""
+    """Describe the `pooled` columns and those of the criteria, by their keys. None of them may be an identifier."""
     criteria = criteria_of(table)
     real = parse_real(table.settings.real, table.remarks.site, table.columns)
     codings = {}
@@ -56,7 +63,8 @@ def codings_of(table: Table, pooled: Collection[str]) -> dict[str, Coding]:
                 named |= _checks(labels.of_codes([criterion.value]) if criterion.is_equality else labels)
         chosen = _chosen_labels(table, key)
         named |= _checks(labels.of_codes(_chosen_levels(table.settings, key)))
-        form, checks = (_form(table, key), _checks(labels)) if key in pooled else ("", {})
+        form = _form(table, key) if key in pooled else ""
+        checks = _checks(labels) if key in pooled else {}
         if WHOLE_COLUMN in real.get(key, ()):
             checks, named = {}, {}
         codings[key] = Coding(form, checks, named, chosen)
@@ -64,9 +72,12 @@ def codings_of(table: Table, pooled: Collection[str]) -> dict[str, Coding]:
 
 
 def goes_by_code(name: str, sites: Mapping[str, Coding], is_target: bool) -> bool:
-    """Whether a column's labels must give way to their codes, since another site has it as numbers.
+    """Say whether a column's labels must give way to their codes, since another site has it as numbers.
 
-    That is refused if a third site has words, and for a target, whose labels say which class is the event.
+    Raises
+    ------
+    BadInput
+        If they must, but a third site has words or it is a target, whose labels tell the event.
     """
     at = {coding.form: site for site, coding in reversed(list(sites.items()))}
     numbered = at.get("bare", at.get("scale"))
@@ -95,20 +106,22 @@ def refuse_other_labels(name: str, sites: Mapping[str, Coding], pools_codes: boo
                 way_out = f"Bring the codes into line with --recode {rule}."
             else:
                 cause, way_out = "an option goes by that code", "Name the label in its place."
+            which = f"the code {code}" if code else "some code"
             raise BadInput(
-                f"In the column {name!r}, {f'the code {code}' if code else 'some code'} has one value label at site "
-                f"{first!r} and another at site {second!r}, and {cause}. {way_out} If the labels mean the same, add "
-                f"--real {argument(escaped(name))}."
+                f"In the column {name!r}, {which} has one value label at site {first!r} and another at site "
+                f"{second!r}, and {cause}. {way_out} If the labels mean the same, add --real {argument(escaped(name))}."
             )
 
 
 def with_chosen_labels(settings: Settings, chosen: Mapping[str, Mapping[str, str]]) -> Settings:
-    """The settings with a label for each code in `--positive` and `--reference`. `chosen` is by the column's key."""
+    """Put its label in place of each code in `--positive` and `--reference`. `chosen` is by the column's key."""
     update: dict[str, object] = {}
-    for target in settings.target if settings.positive is not None else ():
-        if label := chosen.get(name_key(target), {}).get(str(settings.positive)):
-            update["positive"] = label
-    if references := _references(settings):
+    for target in settings.target:
+        labels = chosen.get(name_key(target), {})
+        if settings.positive is not None and labels.get(str(settings.positive)):
+            update["positive"] = labels[str(settings.positive)]
+    references = _references(settings)
+    if references:
         update["reference"] = tuple(
             f"{name}{sign}{chosen.get(name_key(name), {}).get(level, level)}" for name, sign, level in references
         )
@@ -135,7 +148,7 @@ def _chosen_labels(table: Table, key: str) -> dict[str, str]:
     return chosen
 
 
-def _form(table: Table, key: str) -> str:
+def _form(table: Table, key: str) -> Form:
     column, labels = table.columns[key], table.labels(key)
     if column.dtype.kind == "M" or not table.filled(key).any():
         return ""

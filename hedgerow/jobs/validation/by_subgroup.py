@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hedgerow.counting.categories import CategoryCounter, ChosenValues
 from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.disclosure.floor import count_units
 from hedgerow.disclosure.tables import shown_rows
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.limits import Limits, agree_caps
-from hedgerow.jobs.schema.naming import Chosen, Naming
 from hedgerow.jobs.subgroups import by_columns, check_subgroups
 from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows, own_totals, read_totals
 from hedgerow.numerics.intervals import Json
@@ -26,7 +26,7 @@ class Subgroups:
     """For each `--by` column: its values, and by name the place among them of each that is scored, or else None."""
 
     secret: AnyArray
-    chosen: list[Chosen]
+    chosen: list[ChosenValues]
     places: list[dict[str, int | None]]
 
 
@@ -66,7 +66,7 @@ class SubgroupScorer:
             lambda: site.sum(Release("labels by subgroup", "counts"), lambda: list(own_counts())),
         )
         least, places = floor * (kind_of(self.task.schema).floor_multiple if floor > 1 else 1), []
-        for own_names, held in zip(map(dict, names), counts, strict=True):
+        for own_names, held in zip((each.by_place() for each in names), counts, strict=True):
             order = list(own_names)
             shown = zip(order, shown_rows(held[[*order, -1]], least), strict=True)
             places.append({own_names[at]: at if on else None for at, on in shown if held[at].any()})
@@ -95,10 +95,10 @@ class SubgroupScorer:
             for column, names, own in zip(naming.columns, agreed.places, totals, strict=True)
         }
 
-    def _naming(self, secret: bytes) -> Naming:
+    def _naming(self, secret: bytes) -> CategoryCounter:
         table = self.task.table
         assert table is not None
-        return Naming(self.site, table, self.task.groups, by_columns(table), self.limits.own_floor, secret)
+        return CategoryCounter(self.site, table, self.task.groups, by_columns(table), self.limits.own_floor, secret)
 
     def _strata(self, codes: Integers, count: int, scored: Booleans) -> Integers:
         """The holders of each target's strata, in each subgroup and last in the rest."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
-from hedgerow.disclosure.tables import is_small
+from hedgerow.disclosure.floor import Floor
 from hedgerow.jobs.results import ColumnImportance, Importance
 from hedgerow.jobs.validation.folds import Folds
 from hedgerow.jobs.validation.scoring import CHUNK_CELLS, ScoredRows
@@ -78,7 +78,7 @@ def rank_columns(
     """Order the columns of each target by the network's mean rise in loss. A sample under the floor ranks none."""
     ranked = {}
     for target, rows, rises in zip(schema.targets, total.rows, total.rises, strict=True):
-        if is_small(rows.sum() / group_size, floor):
+        if Floor(floor).is_small(rows.sum() / group_size):
             ranked[target.name] = Importance(None, [])
             continue
         entries = []

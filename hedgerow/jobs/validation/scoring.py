@@ -13,7 +13,7 @@ import numpy as np
 from pandas.util import hash_array
 
 from hedgerow.data.schema import Schema
-from hedgerow.disclosure.tables import is_small
+from hedgerow.disclosure.floor import Floor
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.own_figures import units_among
@@ -165,7 +165,7 @@ def _count_observations(scored: ScoredRows) -> int:
     if task.groups is not None:
         return len(np.unique(task.groups[scored.rows]))
     surplus = 0 if task.copies is None else int(task.copies[scored.rows].surplus.sum())
-    return len(scored.rows) if is_small(surplus, task.schema.floor) else len(scored.rows) - surplus
+    return len(scored.rows) if Floor(task.schema.floor).is_small(surplus) else len(scored.rows) - surplus
 
 
 def pool_scores(
@@ -203,7 +203,7 @@ def pool_scores(
         ),
     )
     validation = Validation(design, read_totals(total, schema, whole_network=True, floor=floor), sites=sites)
-    if is_small(total.groups, floor):
+    if Floor(floor).is_small(total.groups):
         return total, validation
     return total, replace(validation, rows=total.rows, groups=None if settings.group is None else total.groups)
 
@@ -223,7 +223,7 @@ def read_totals(totals: ScoreTotals, schema: Schema, whole_network: bool, floor:
 
     baselines, adapted, adapted_against = {}, {}, {}
     for place, target in enumerate(schema.targets):
-        name, is_hidden = target.name, is_small(totals.units[place], floor)
+        name, is_hidden = target.name, Floor(floor).is_small(totals.units[place])
         if is_hidden:
             scores[name] = _blank(scores[name])
             all_targets = all_targets and _blank(all_targets)

@@ -12,11 +12,11 @@ import numpy as np
 
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
-from hedgerow.disclosure.floor import Groups
+from hedgerow.disclosure.floor import Groups, furthest, last_reached
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.outcomes.regression import furthest, label_floor, last_reached, read_numbers, refuse_rows, require_labels
+from hedgerow.outcomes.regression import label_floor, read_numbers, refuse_rows, require_labels
 from hedgerow.storage.records import Floats, Integers, record
 
 MAGNITUDES = 4.0 ** np.arange(-32, 33)

@@ -1,8 +1,7 @@
 """Agree the grid on which follow-up times are counted, in three exchanges. Nothing else reads a time.
 
-The *cells* lie on a fixed scale. The sites first count their rows by octave, and then cut each octave into at most
-eight cells, or 64 if it is crowded, and no more than its rows could fill to twice the floor. Where most times are whole
-numbers, every cell spans two of them or more. The model's *intervals* join cells until each holds the floor in events.
+The *cells* are the wide ones of `counting/times.py`. The sites first count their rows by octave, and then in the cells
+that the octaves are cut into. The model's *intervals* join cells until each holds the floor in events.
 
 Times are *discrete* if they are a few multiples of one unit, such as whole years. Each multiple, however it was
 rounded, is then a cell. As in Kaplan-Meier's estimate, an interval's events happen at its end, among the rows that are
@@ -11,18 +10,30 @@ followed at least that long.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
+from hedgerow.counting.times import (
+    MOST_PIECES,
+    OwnTimes,
+    cut_octaves,
+    first_wide_edges,
+    longest_step,
+    misfits,
+    multiples,
+    require_some_time,
+    wide_cell_of,
+    with_edge,
+)
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
-from hedgerow.disclosure.floor import Groups
+from hedgerow.disclosure.floor import last_reached
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.outcomes.regression import furthest, label_floor, last_reached, require_labels
+from hedgerow.outcomes.regression import label_floor, require_labels
 from hedgerow.outcomes.survival.hazards import events_by_interval, exposures
 from hedgerow.outcomes.survival.reading import (
     count_statuses,
@@ -33,16 +44,10 @@ from hedgerow.outcomes.survival.reading import (
 )
 from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
-OCTAVES = np.exp2(np.arange(-12, 49)).astype(np.float64)
-MOST_PIECES, MOST_CROWDED_PIECES, CROWDED_SHARE = 8, 64, 0.4
 FRACTIONAL_SHARE = 0.25  # up to this, times count as whole: a 0.5 often stands for day 0
 MOST_INTERVALS, FEWEST_EVENTS = 24, 5
 BEFORE_ONSET = 0.1  # of the first interval's hazard, at most
-# The steps in which follow-up is recorded: parts of a year, and weeks, months, quarters and years in a finer unit.
-PARTS_OF_A_YEAR = 12, 10, 6, 4, 3, 2
-WHOLE_UNITS = 1, 2, 3, 4, 5, 6, 7, 10, 12, 13, 14, 24, 26, 28, 30, 52, 60, 90, 91, 180, 182, 360, 365
-MONTHS_IN_DAYS, DAYS_A_MONTH = (1, 3, 4, 6, 12), 365.25 / 12
-DISCRETE_MEDIAN, DISCRETE_CELLS = 16, 64  # in units. With a later median, few rows end together and ties matter little.
+DISCRETE_MEDIAN = 16  # in units. With a later median, few rows end together and ties matter little.
 HIGHEST_RISK = 0.99  # in one interval, since a risk of 1 has no finite hazard
 ROUNDING = 1e-6  # keeps the last position within the last interval
 
@@ -101,9 +106,9 @@ class FollowUp:
         if self.discrete:
             positions = self._discrete_positions(times, events)
         else:
-            cells = cell_of(times, events, self.cells[1:-1])
+            cells = wide_cell_of(times, events, self.cells[1:-1])
             positions = self.position((self.cells[1:] + self.cells[:-1]) / 2)[cells]
-        labels = np.column_stack([positions, events, cell_of(times, events, np.array([self.horizon]))])
+        labels = np.column_stack([positions, events, wide_cell_of(times, events, np.array([self.horizon]))])
         return np.where(np.isnan(times)[:, None], np.nan, labels)
 
     def at(self, horizon: float) -> "FollowUp":
@@ -128,20 +133,6 @@ class FollowUp:
         return np.where(events > 0, expected[np.searchsorted(self.edges[1:-1], times)], lived_through)
 
 
-def cell_of(times: Floats, events: Floats, inner: Floats) -> Integers:
-    """An event on an edge happened by then, and a row that was censored on it has lived through the cell before."""
-    return np.where(events > 0, np.searchsorted(inner, times), np.searchsorted(inner, times, side="right"))
-
-
-def with_edge(edges: Floats, horizon: float | None, whole: bool) -> Floats:
-    """The horizon takes the place of any edge so near that the cell between them would be narrow."""
-    if horizon is None:
-        return edges
-    cell = np.diff([0, *edges, np.inf])[np.searchsorted(edges, horizon)]
-    apart = np.abs(edges - horizon) >= max(2 * whole, min(horizon / 2 / MOST_PIECES, cell))
-    return np.sort(np.append(edges[apart], horizon))
-
-
 def count(labels: Floats, intervals: int) -> Floats:
     return np.concatenate(
         [[len(labels)], events_by_interval(labels, intervals), exposures(labels, intervals).sum(axis=0)]
@@ -155,36 +146,31 @@ def agree_grids(site: Site, table: Table, names: Sequence[str]) -> tuple[FollowU
 def _agree(site: Site, table: Table, name: str) -> FollowUp:
     event, horizon, floor = status_column(table, name), table.settings.horizon, table.settings.min_category_count
 
-    def labels() -> tuple[Floats, Floats, Groups]:
-        (times, events), groups = read_follow_up(table, name, event), groups_of(table)
-        return times[known := ~np.isnan(times)], events[known], None if groups is None else groups[known]
-
-    own = partial(site.cached, ("labels", name), labels)
+    def own_times() -> OwnTimes:
+        return site.cached(("labels", name), lambda: OwnTimes.of(*read_follow_up(table, name, event), groups_of(table)))
 
     def sizes() -> tuple[Integers, Integers, bool, Integers, Integers]:
-        times, events, groups = own()
-        by_fraction = np.bincount(times % 1 > 0, minlength=2)
-        unit_counts = furthest(events.astype(np.int64), 2, groups)
-        return unit_counts, by_fraction, bool(times.any()), count_statuses(table, name, event), _misfits(times)
+        own = own_times()
+        by_status, by_fraction = own.count_units(own.events, 2), np.bincount(own.times % 1 > 0, minlength=2)
+        return by_status, by_fraction, bool(own.times.any()), count_statuses(table, name, event), misfits(own.times)
 
     def by_cell(inner: Floats, discrete: bool = False) -> Integers:
-        """The holders of any label and of an event, and then the censored rows and the events."""
-        times, events, groups = own()
-        cells, size = np.searchsorted(inner, times) if discrete else cell_of(times, events, inner), len(inner) + 1
-        unit_counts = [furthest(each, size, groups) for each in (cells, np.where(events > 0, cells, -1))]
-        return np.array([*unit_counts, *(np.bincount(cells[events == each], minlength=size) for each in (0, 1))])
+        """The units with any label and with an event, and then the censored rows and the events."""
+        own, size = own_times(), len(inner) + 1
+        cells = own.cells(inner) if discrete else wide_cell_of(own.times, own.events, inner)
+        units, event_units = own.count_units(cells, size), own.count_units(cells, size, only_events=True)
+        return np.array([units, event_units, *own.count_rows(cells, size)])
 
-    unit_counts, by_fraction, positive, statuses, misfits = site.sum(Release("events", "counts"), sizes)
+    unit_counts, by_fraction, positive, statuses, unfit_steps = site.sum(Release("events", "counts"), sizes)
     require_times(table, name, event, statuses)
     require_labels(name, int(unit_counts.sum()), label_floor(table))
-    if not positive:
-        raise BadInput(f"The time {name!r} is 0 in every row. Name the column that holds the length of follow-up.")
+    require_some_time(name, positive)
     if unit_counts[1] < label_floor(table):
         some = "no event" if floor == 1 or not unit_counts[1] else f"fewer events than min-category-count={floor}"
         where = f"at site {site.name!r}" if site.count == 1 else f"at all {site.count} sites together"
         raise _too_few_events(table, event, f"{some} {where}")
     whole, floor = bool(by_fraction[1] <= FRACTIONAL_SHARE * by_fraction.sum()), min(floor, int(unit_counts[1]))
-    octaves = with_edge(OCTAVES[2 * whole <= OCTAVES], horizon, whole)
+    octaves = first_wide_edges(horizon, whole)
     reached = site.sum(Release("follow-up by octave", "counts"), lambda: by_cell(octaves)[0])
     if horizon is not None and reached[np.searchsorted(octaves, horizon) + 1 :].sum() < floor:
         raise BadInput(
@@ -192,12 +178,12 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
             "followed that long, at all the sites together. Choose an earlier one, in that column's unit."
         )
     inner = cut_octaves(octaves, reached, floor, whole)
-    unit = max([*np.array(list(_multiples()))[misfits == 0].tolist(), float(whole)])
+    unit = longest_step(unfit_steps, whole)
     median = np.append(octaves, np.inf)[np.searchsorted(np.cumsum(reached), reached.sum() / 2)]
     discrete = bool(median <= DISCRETE_MEDIAN * unit)
     if discrete:
-        multiples = _multiples()[unit]
-        inner = np.union1d(multiples, inner[inner > multiples[-1]])
+        recorded = multiples()[unit]
+        inner = np.union1d(recorded, inner[inner > recorded[-1]])
     counts = site.sum(Release("follow-up by cell", "counts"), lambda: by_cell(inner, discrete))
     if discrete:
         target = _discrete_follow_up(name, event, inner, counts, horizon, whole, floor)
@@ -220,41 +206,6 @@ def _too_few_events(table: Table, event: str, shortage: str) -> BadInput:
         f"where the event happened, leave it out with --ignore. If none is, {coding}.",
         f"Most events have no value in {listing(lacking)}." if lacking else "",
     )
-
-
-@cache
-def _multiples() -> dict[float, Floats]:
-    """For each unit, all the ways in which its first multiples are written, in order."""
-    steps = np.arange(DISCRETE_CELLS + 1, dtype=np.float64)
-    written = {float(unit): [unit * steps] for unit in WHOLE_UNITS}
-    for parts in PARTS_OF_A_YEAR:
-        scales = [10**decimals for decimals in (1, 2, 3, 4)]
-        rounded = [way(steps * scale / parts) / scale for scale in scales for way in (np.floor, np.ceil)]
-        written[1 / parts] = [steps / parts, *rounded]
-    for months in MONTHS_IN_DAYS:
-        days = months * DAYS_A_MONTH * steps
-        by_calendar = [np.floor(days[1:]) + shift for shift in (-2, -1, 0, 1, 2)]
-        written[months * DAYS_A_MONTH] = [days, 30 * months * steps, *by_calendar]
-    return {unit: np.unique(np.concatenate(ways)) for unit, ways in written.items()}
-
-
-def _misfits(times: Floats) -> Integers:
-    """1 for each unit of `_multiples` that some time within their range is no multiple of."""
-    distinct = np.unique(times)
-    fits = [np.isin(distinct[distinct <= each[-1]], each).all() for each in _multiples().values()]
-    return np.logical_not(fits).astype(np.int64)
-
-
-def cut_octaves(octaves: Floats, unit_counts: Integers, floor: int, whole: bool) -> Floats:
-    """The inner edges of the cells, from the holders below each of the `octaves` and above the last."""
-    edges = [octaves[:1]]
-    for low, high, held in zip(octaves, octaves[1:], unit_counts[1:], strict=False):
-        # A horizon may have made an octave short, and its cells are to be no narrower than a whole one's.
-        pieces = MOST_CROWDED_PIECES if held > CROWDED_SHARE * np.log2(high / low) * unit_counts.sum() else MOST_PIECES
-        most = min(pieces, held / (2 * floor), (high - low) / max(2 * whole, high / 2 / pieces))
-        cuts = np.linspace(low, high, 1 + 2 ** int(np.log2(max(most, 1))))[1:]
-        edges.append(np.append(np.floor(cuts[:-1]) if whole else cuts[:-1], high))
-    return np.concatenate(edges)
 
 
 def _follow_up(
