@@ -14,7 +14,7 @@ import pandas as pd
 from hedgerow.data import cells, read
 from hedgerow.data.cells import Column, name_key, value_key
 from hedgerow.data.codebook import Entry
-from hedgerow.data.coded_criteria import Comparison, cell_test
+from hedgerow.data.coded_criteria import ParsedCriterion, cell_test
 from hedgerow.data.dates import parse_each_date
 from hedgerow.data.harmonise import NO_GROUP, Remarks, SiteReading, rule_steps
 from hedgerow.data.labels import ValueLabels
@@ -46,7 +46,7 @@ class CodedTable(Table):
     unclipped: dict[str, Column] = field(default_factory=dict)
     entries: dict[str, Entry] = field(default_factory=dict)
 
-    def meets(self, column: str, criterion: Comparison) -> Booleans:
+    def meets(self, column: str, criterion: ParsedCriterion) -> Booleans:
         """Which rows meet a criterion on this column. Each row's answer follows from its own cell and the codebook."""
         key = name_key(column)
         test = cell_test(criterion, self.entries[key], Conventions.of(self.settings))

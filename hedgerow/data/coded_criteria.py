@@ -8,7 +8,7 @@ import pandas as pd
 
 from hedgerow.data.cells import Column, value_key
 from hedgerow.data.codebook import Entry
-from hedgerow.data.dates import parse_each_date
+from hedgerow.data.dates import days_from_1970, parse_each_date
 from hedgerow.data.notation import Conventions, parse_each_number
 from hedgerow.errors import BadInput, listing
 from hedgerow.storage.records import Booleans, Floats
@@ -17,7 +17,7 @@ _EQUALITIES = ("=", "==", "!=")
 _LAST_DAY = 36_500  # from 1970: the hundred years in which a category's two-digit year lies end about then
 
 
-class Comparison(Protocol):
+class ParsedCriterion(Protocol):
     """What this module needs of a parsed criterion."""
 
     @property
@@ -29,7 +29,7 @@ class Comparison(Protocol):
     def compare(self, left: Any, right: Any) -> Any: ...
 
 
-def cell_test(criterion: Comparison, entry: Entry, conventions: Conventions) -> Callable[[Column], Booleans]:
+def cell_test(criterion: ParsedCriterion, entry: Entry, conventions: Conventions) -> Callable[[Column], Booleans]:
     """Turn a criterion into a test of a column's cells. It sees no cell, so neither its meaning nor a refusal can.
 
     Parameters
@@ -59,13 +59,13 @@ def cell_test(criterion: Comparison, entry: Entry, conventions: Conventions) -> 
         raise BadInput(f"Nothing within the column's range in the codebook meets --where {criterion.text!r}.")
 
     def test(column: Column) -> Booleans:
-        values = column.to_numpy() if entry.type == "number" else _days(column)
+        values = column.to_numpy() if entry.type == "number" else days_from_1970(column.to_numpy("M8[s]"))
         return np.asarray(~np.isnan(values) & criterion.compare(values, limit))
 
     return test
 
 
-def _categories_meeting(criterion: Comparison, entry: Entry, conventions: Conventions) -> Booleans:
+def _categories_meeting(criterion: ParsedCriterion, entry: Entry, conventions: Conventions) -> Booleans:
     listed = f"The codebook lists {listing(entry.categories)}."
     if criterion.sign in _EQUALITIES:
         if value_key(criterion.value) not in entry.keys:
@@ -78,7 +78,7 @@ def _categories_meeting(criterion: Comparison, entry: Entry, conventions: Conven
     return np.asarray(verdicts)
 
 
-def _in_order(criterion: Comparison, entry: Entry, conventions: Conventions) -> tuple[Floats, float]:
+def _in_order(criterion: ParsedCriterion, entry: Entry, conventions: Conventions) -> tuple[Floats, float]:
     """The categories and the criterion's value, all as numbers or all as days."""
     categories = pd.Series(entry.categories, dtype="str")
     numbers = parse_each_number(categories, "", conventions, (-np.inf, np.inf))
@@ -93,19 +93,16 @@ def _in_order(criterion: Comparison, entry: Entry, conventions: Conventions) -> 
     )
 
 
-def _limit(criterion: Comparison, entry: Entry) -> float:
+def _limit(criterion: ParsedCriterion, entry: Entry) -> float:
     """The criterion's value as a number, or as a day from 1970."""
     if entry.type == "number":
         value = pd.Series([criterion.value], dtype="str")
         limit = parse_each_number(value, entry.unit, Conventions("point"), (-np.inf, np.inf))[0]
         wanted, fits = "a number such as 18.5", "," not in criterion.value
     else:
-        limit = _days(pd.to_datetime(pd.Series([criterion.value]), format="%Y-%m-%d", errors="coerce"))[0]
+        day = pd.to_datetime(pd.Series([criterion.value]), format="%Y-%m-%d", errors="coerce")
+        limit = days_from_1970(day.to_numpy("M8[s]"))[0]
         wanted, fits = "a date such as 2024-01-31, since a private run reads no time of day", True
     if np.isnan(limit) or not fits:
         raise BadInput(f"--where {criterion.text!r} compares with {criterion.value!r}. It needs {wanted}.")
     return float(limit)
-
-
-def _days(moments: Column) -> Floats:
-    return np.asarray((moments.to_numpy("M8[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "D"))

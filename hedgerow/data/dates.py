@@ -62,8 +62,13 @@ def is_placeholder(moments: NDArray[np.datetime64], conventions: Conventions = U
     return np.asarray((days < _EARLIEST) | (days >= _LATEST)) & (not conventions.as_before)
 
 
+def days_from_1970(moments: NDArray[np.datetime64]) -> NDArray[np.float64]:
+    """Turn moments into days, with NaN for a missing one."""
+    return np.asarray((moments - np.datetime64(0, "D")) / np.timedelta64(1, "D"))
+
+
 def _days(moments: NDArray[np.datetime64]) -> NDArray[np.float64]:
-    return np.where(is_placeholder(moments), np.nan, (moments - np.datetime64(0, "D")) / np.timedelta64(1, "D"))
+    return np.where(is_placeholder(moments), np.nan, days_from_1970(moments))
 
 
 def _dated(texts: Texts) -> Flags:

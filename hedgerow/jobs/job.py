@@ -1,4 +1,4 @@
-"""What a job is, and what it reads at one site."""
+"""What a job is, what it gets at one site, and the steps that come before every ordinary job's own work."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,14 +10,8 @@ from hedgerow.data.table import Table
 from hedgerow.disclosure.identifiers import Identifiers
 from hedgerow.exchange.site import Site
 from hedgerow.jobs import patients
-from hedgerow.jobs.complete_rows import (
-    check_offsets,
-)
-from hedgerow.jobs.inclusion import (
-    before_criteria,
-    check_side_columns,
-    keeps_too_few,
-)
+from hedgerow.jobs.complete_rows import check_offsets
+from hedgerow.jobs.inclusion import before_criteria, check_side_columns, keeps_too_few
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.row_layout import check_rows
 from hedgerow.jobs.schema.columns import Introduction, introduce
@@ -30,9 +24,21 @@ from hedgerow.settings import Launch
 
 @dataclass(frozen=True)
 class Inputs:
-    """What a job reads at one site: the rows that meet `--where`. `introductions` gives every site's, by its name.
+    """What a job gets at one site.
 
-    A job that reads fewer rows puts them to `admit`, which refuses what the site's policy does not allow.
+    Attributes
+    ----------
+    table
+        The rows that meet `--where`, which the site's policy has admitted.
+    model
+        The saved model, if the job needs one.
+    introductions
+        Gives what each site said of its columns, by its name. These arrive with one message only, so call it before
+        the job's first exchange.
+    limits
+        The site's rules that the job itself must apply.
+    admit
+        Refuses rows that the policy does not allow. A job that goes on with fewer rows puts them to it.
     """
 
     table: Table
@@ -73,7 +79,20 @@ class Job:
     roles: Callable[[Table], Table] = lambda table: table
 
     def introduce(self, inputs: Inputs, identifiers: Callable[[Table], Identifiers]) -> Introduction:
-        """What a site says in the first round. A wrong file is refused here, before any site has sent a statistic."""
+        """Work out what a site says of its columns in the first round of an ordinary run.
+
+        Parameters
+        ----------
+        inputs
+            The site's rows, and any model.
+        identifiers
+            Finds a table's identifiers, which are introduced as such and never read.
+
+        Raises
+        ------
+        BadInput
+            If the file does not suit the job. That happens here, before any site has sent a statistic.
+        """
         # Of a few kept rows, each column's kind and each refusal would tell of someone's record. So the kinds are
         # those of all the rows, and labels and layout, which `--where` may be there to mend, are not judged yet.
         is_thin = len(inputs.table) > 0 and keeps_too_few(inputs.table)
@@ -92,9 +111,8 @@ class Job:
         return replace(introduction, repeated=repeated)
 
     def run(self, site: Site, inputs: Inputs) -> JobResult | None:
-        """Do the job's `work`, with the rows in groups if the run names none and a site's identifier repeats."""
-        settings = inputs.table.settings
-        if settings.group is not None or settings.epsilon is not None:
+        """Do an ordinary job's `work`, with the rows in groups if the run names none and an identifier repeats."""
+        if inputs.table.settings.group is not None:
             return self.work(site, inputs)
         found = site.shared(
             lambda: {name: own.repeated for name, own in inputs.introductions().items() if own.repeated}
@@ -105,12 +123,11 @@ class Job:
         table = site.cached("grouped", lambda: patients.grouped(inputs.table, group, found.get(site.name, "")))
         if site.name not in found and group in inputs.table:  # another site named the column
             inputs.admit(table)
-        if (result := self.work(site, replace(inputs, table=table))) is None:
-            return None
-        return replace(result, grouped_by=group)
+        result = self.work(site, replace(inputs, table=table))
+        return None if result is None else replace(result, grouped_by=group)
 
     def folder(self, launch: Launch, run_id: int, embedded: bool) -> Path | None:
-        """Where the result is saved. Only a caller in the same process can take it without a folder."""
+        """Say where the result is saved. Only a caller in the same process can take it without a folder."""
         if not self.writes_folder or (embedded and launch.out is None):
             return None
         return Path(launch.out or f"runs/flower-{run_id}")

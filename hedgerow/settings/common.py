@@ -1,4 +1,7 @@
-"""The settings that every method shares."""
+"""The settings that every method shares.
+
+A field's description is also its line in docs/settings.md, which `make generated` writes.
+"""
 
 import json
 from contextlib import suppress
@@ -7,8 +10,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
 
 DEFAULT_FLOOR = 3  # the least at which one of the people behind a sum cannot work out another's value
-MOST_MASKED_SITES = 100
-MOST_SIMULATED_SITES = 10_000
+MOST_MASKED_SITES = 100  # a masked word has room for the carries of about so many terms
+MOST_SIMULATED_SITES = 10_000  # each takes its turn in every round
 REGRESSION_OUTCOMES = ("number", "count", "survival")
 FREE_TO_CHANGE = ("timeout", "checkpoint-seconds", "max-message-mb")  # when a run is resumed
 TOPOLOGIES = ("ring", "complete", "star", "random")
@@ -52,7 +55,7 @@ class Keys(BaseModel):
     )
 
     def as_config(self) -> dict[str, Any]:
-        """Every key with its value, as JSON."""
+        """Give every key with its value, in the types of JSON."""
         return self.model_dump(mode="json", by_alias=True)
 
 
@@ -260,7 +263,7 @@ class Settings(Keys):
         return bool(self.sites or self.site_column)
 
     def masks(self, deployed: bool, sites: int) -> bool:
-        """Whether a run at this many sites masks its exact sums."""
+        """Say whether a run at this many sites masks its exact sums. Unless `masking` is set, a deployed one does."""
         if sites < 2:
             return False
         if self.masking is not None:
@@ -280,8 +283,9 @@ class Settings(Keys):
             raise ValueError(f"{self.group!r} cannot be both the group and a target")
         if self.site_column and self.sites:
             raise ValueError("--site-column and --sites both split one file into sites. Keep one of them")
-        if both := set(self.label_columns) & set(self.ignore):
-            raise ValueError(f"{min(both)!r} cannot be both ignored and a target")
+        ignored_labels = set(self.label_columns) & set(self.ignore)
+        if ignored_labels:
+            raise ValueError(f"{min(ignored_labels)!r} cannot be both ignored and a target")
         return self
 
     def _check_outcome(self) -> None:
@@ -292,7 +296,8 @@ class Settings(Keys):
             raise ValueError(f"{option} makes the target a follow-up time, so leave out --outcome {self.outcome}")
         if self.outcome == "survival" and len(statuses) != max(len(self.target), 1):
             raise ValueError(f"Each follow-up time in --target needs one {option} column, in the same order")
-        if both := {name.casefold() for name in self.target} & {name.casefold() for name in statuses}:
+        both = {name.casefold() for name in self.target} & {name.casefold() for name in statuses}
+        if both:
             raise ValueError(f"{min(both)!r} cannot be both the time and the event. --target names the time")
         if self.horizon is not None and not statuses:
             raise ValueError("--horizon needs a follow-up time. Name the column of its events with --event")

@@ -18,7 +18,10 @@ def writing(path: Path | str) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: bytes, private: bool = False) -> None:
-    """A crash or a full disk leaves the earlier file as it was. A `private` file is for its owner's eyes alone."""
+    """Write a file, so that a crash or a full disk leaves any earlier one as it was.
+
+    Missing folders above it are made. Only its owner may read a `private` file.
+    """
     with writing(path):
         make_folder(path.parent)
         with tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as drafts:

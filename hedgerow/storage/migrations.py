@@ -59,7 +59,7 @@ MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_format_1, 2:
 
 
 def migrated(model: dict[str, Any], stored_format: int) -> dict[str, Any]:
-    """The skeleton of a stored model, in the present format."""
+    """Rewrite the skeleton of a stored model, from the format that it was stored in to the present one."""
     for step in range(stored_format, FORMAT):
         MIGRATIONS[step](model)
     return model

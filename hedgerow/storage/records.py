@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _RECORDS: dict[str, type] = {}
 _NAMES: dict[type, str] = {}
-_ALIGNMENT = 16
+_ALIGNMENT = 16  # bytes, so that an array of any type can be read in place
 
 
 @overload
@@ -51,7 +51,8 @@ def record(cls: Any = None, /, *, stored: str = "") -> Any:
     if cls is None:
         return partial(record, stored=stored)
     name = stored or f"{cls.__module__}:{cls.__qualname__}"
-    if (known := _RECORDS.get(name, cls)).__module__ != cls.__module__:
+    known = _RECORDS.get(name, cls)
+    if known.__module__ != cls.__module__:
         raise TypeError(f"{name} is already a record in {known.__module__}")
     _RECORDS[name], _NAMES[cls] = dataclass(frozen=True, eq=False)(cls), name
     return cls
@@ -83,7 +84,8 @@ def split(value: Any, *, numbers_too: bool = False, to_store: bool = False) -> t
             return {"tuple": [walk(part) for part in item]}
         if isinstance(item, dict) and all(isinstance(key, str) for key in item):
             return {"dict": {key: walk(part) for key, part in item.items()}}
-        if name := _NAMES.get(type(item)):
+        name = _NAMES.get(type(item))
+        if name is not None:
             if to_store and ":" in name:
                 raise TypeError(f'{name} cannot be saved. Declare it with @record(stored="NAME")')
             return {"record": name, "fields": {f.name: walk(getattr(item, f.name)) for f in fields(item)}}
@@ -93,7 +95,7 @@ def split(value: Any, *, numbers_too: bool = False, to_store: bool = False) -> t
 
 
 def join(skeleton: Any, arrays: Sequence[AnyArray]) -> Any:
-    """Undo `split`."""
+    """Put a skeleton and its arrays together again. This undoes `split`."""
     if isinstance(skeleton, list):
         return [join(part, arrays) for part in skeleton]
     if not isinstance(skeleton, dict):
@@ -110,7 +112,13 @@ def join(skeleton: Any, arrays: Sequence[AnyArray]) -> Any:
 
 
 def pack(value: Any) -> bytes:
-    """One buffer: the length of a JSON header, the header, then each array's aligned bytes."""
+    """Turn a value into one buffer: the length of a JSON header, the header, and then each array's aligned bytes.
+
+    Raises
+    ------
+    TypeError
+        If the value holds anything that `record` does not list.
+    """
     skeleton, arrays = split(value)
     header = json.dumps([skeleton, [(array.dtype.str, array.shape) for array in arrays]]).encode()
     header += b" " * (-(8 + len(header)) % _ALIGNMENT)

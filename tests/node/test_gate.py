@@ -125,7 +125,7 @@ def test_only_the_gate_says_in_the_ledger_what_was_sent():
 def test_a_site_chooses_between_an_ordinary_and_a_private_run_once():
     """The handler picks the run, and the table of jobs its entry. The private run and its jobs read the value."""
     readers = {name for name in modules_that_use("epsilon") if not name.startswith("jobs/private/")}
-    assert readers == {"node/handler.py", "node/private.py", "jobs/__init__.py", "jobs/job.py"}
+    assert readers == {"node/handler.py", "node/private.py", "jobs/__init__.py"}
     knowing = {
         name for name, tree in sources_at_a_site().items() if "isinstance(table, CodedTable)" in ast.unparse(tree)
     }
