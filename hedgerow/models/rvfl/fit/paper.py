@@ -97,7 +97,7 @@ def _solve_by_admm(settings: RVFLSettings, problem: TargetFit, design: FeatureSu
         return np.bincount(labels, minlength=classes).astype(np.float64)
 
     counts, path, without = site.together(
-        lambda: site.sum(Release("classes", "counts", per_row=1), count_classes),
+        lambda: site.sum(Release("classes", "counts"), count_classes),
         lambda: site.shared(solve, "classifier", False),
         lambda: site.shared(solve, "classifier without a fold", True),
     )

@@ -117,7 +117,7 @@ class PublishedFit:
     def run(self) -> tuple[Solution, Floats]:
         """Fits the weights, and counts each class's labelled rows. Eq 22 is divided by the weight of its loss."""
         pairs, settings, loss_weight = self.examples.pairs, self.settings, self.settings.loss_weight or 1.0
-        cell_counts = self.site.sum(Release("cell labels", "counts", per_row=len(pairs.classes)), self._cell_counts)
+        cell_counts = self.site.sum(Release("cell labels", "counts"), self._cell_counts)
         of_cells, rows_per_label = self.site.shared(self._cell_confidences, cell_counts)
         pulls = Confidences(
             self._memberships,

@@ -130,7 +130,7 @@ def agree_codebook(site: Site, task: Task, settings: SMUDCSettings, beliefs: Bel
             centres = drawn if beliefs.published else squeeze_tails(task.schema, Readings(drawn, 0 * drawn)).values
         else:
             centres = previous.split(wanted, least, rng)
-        counts = site.sum(Release("cell counts", "counts", per_row=1), lambda: count(centres))
+        counts = site.sum(Release("cell counts", "counts"), lambda: count(centres))
         kept = centres[counts >= least] if counts.max() >= least else centres[:1]
         return CellCodebook.from_sums(*site.sum(Release("cell sums", "moments"), lambda: sums(kept)))
 
