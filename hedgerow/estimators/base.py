@@ -1,64 +1,57 @@
-"""What the estimators share."""
+"""What the estimators share: their parameters, running the embedded engine on `X` and `y`, and reading new rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from inspect import Parameter, Signature, cleandoc
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from hedgerow import run_folder
-from hedgerow.data.cells import value_key
 from hedgerow.data.codebook import inlined
-from hedgerow.data.encoding import MISSING, Rows
-from hedgerow.data.rows import codes_of, rows_of
-from hedgerow.data.table import load_table
+from hedgerow.data.encoding import Rows
+from hedgerow.data.rows import rows_of
 from hedgerow.engines.embedded import train
 from hedgerow.errors import BadInput, suggestion
 from hedgerow.estimators import inputs
+from hedgerow.estimators.targets import Targets
 from hedgerow.models.input_warnings import table_warnings
 from hedgerow.models.model import log_warnings
-from hedgerow.models.predictions import side_by_side
-from hedgerow.outcomes.classes.tally import decide
 from hedgerow.settings import method_named, resolve
-from hedgerow.storage.records import AnyArray, Floats, Integers
+from hedgerow.storage.records import AnyArray, Floats
 
-_FOR_FILES_ONLY = (
-    "method",
-    "outcome",
-    "event",
-    "censored",
-    "keep_rare_classes",
-    "target",
-    "columns",
-    "sheet",
-    "site_column",
-    "timeout",
-    "checkpoint_seconds",
+# The settings that are no parameters: the class and `y` decide some, and the others are about files and networks.
+_NOT_PARAMETERS = (
+    *("method", "outcome", "family", "target", "event", "censored", "keep_rare_classes"),
+    *("columns", "sheet", "site_column", "timeout", "checkpoint_seconds"),
 )
+_OPTIONS_IN_PYTHON = (
+    "In Python, an option of the command is the estimator's parameter of the same name: --missing chol=0 is "
+    "missing=['chol=0'], and --set site-effects=none is site_effects='none'."
+)
+_SHARED_ATTRIBUTES = """\
+model_
+    The joint model, as `hedgerow.load` returns it. The estimator's own methods use it.
+site_models_
+    The model adapted to each site, by the site's name, as `hedgerow.load(path, site)` returns it.
+metrics_
+    What `metrics.json` holds. It has scores only if `folds` is set.
+n_features_in_, feature_names_in_
+    The number of X's columns and, if it had them, their names.
+"""
 
 
 class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
-    """A method as a scikit-learn estimator.
+    """The base of a method as a scikit-learn estimator.
 
-    Attributes
-    ----------
-    model_
-        The joint model, as `hedgerow.load` returns it. The estimator's own methods use it.
-    site_models_
-        The model adapted to each site, by the site's name, as `hedgerow.load(path, site)` returns it.
-    metrics_
-        What `metrics.json` holds. It has scores only if `folds` is set.
-    classes_
-        Of a classifier: the sorted classes, in a list by target if there are several.
-    n_features_in_, feature_names_in_
-        The number of X's columns and, if it had them, their names.
+    A subclass is decorated by `with_settings_of`, and says in `_targets_of` which kind of outcome `y` holds.
     """
 
     _method: ClassVar[str]
@@ -78,15 +71,34 @@ class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
         Returns
         -------
         The estimator itself.
+
+        Raises
+        ------
+        BadInput
+            If a parameter, `X` or `y` is not in order, or if the data check finds a fault that would falsify the fit.
         """
         return self._fit(X, y, sites)
 
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
         """Write a run folder, which `hedgerow.load`, `hedgerow predict` and `hedgerow evaluate` read.
 
-        After a fit across several sites, `PATH.sites/` holds their adaptations, which are as private as their rows.
+        It warns of a class under the floor, which the saved model names.
+
+        Parameters
+        ----------
+        path
+            The folder. After a fit across several sites, `PATH.sites/` holds their adaptations, which are as private as
+            their rows.
+        overwrite
+            Whether to replace a run that is already there.
+
+        Raises
+        ------
+        BadInput
+            If the folder exists and may not be replaced.
         """
-        check_is_fitted(self)
+        check_is_fitted(self, "model_")
+        log_warnings(self._targets.warnings_on_saving(self.model_))
         run_folder.save(self.model_, self.metrics_, Path(path), overwrite, self._adaptations)
 
     def __sklearn_tags__(self) -> Tags:
@@ -94,58 +106,69 @@ class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
+    def _targets_of(self, y: Any) -> Targets:
+        """Choose how `y` is read, and how predictions are given back."""
+        raise NotImplementedError
+
     def _fit(self, X: Any, y: Any, sites: Any, covariances: Any = None) -> Self:
         if y is None and method_named(self._method).settings.needs_target:
             raise BadInput(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         features = inputs.as_frame(X, least_rows=2)
         validate_data(self, X if isinstance(X, pd.DataFrame) else features.to_numpy(), skip_check_array=True)
-        labels = features[[]] if y is None else self._labels(y, features)
-        if codebook := self.get_params().get("codebook"):
+        targets = self._targets_of(y)
+        labels = features[[]] if y is None else targets.labels(y, features)
+        codebook = self.get_params().get("codebook")
+        if codebook:
             labels = inputs.named_by_codebook(labels, codebook)
-        config = self._config(features, labels)
+
+        with _explaining_options():
+            config = self._config(features, labels, targets)
         if isinstance(sites, int | np.integer):
             config["sites"], sites = int(sites), None
         frame, places = pd.concat([features, labels], axis=1), inputs.rows_by_site(sites, len(features))
         stated = inputs.as_covariances(covariances, features)
-        run = train(
-            {name: frame.iloc[rows] for name, rows in places.items()},
-            config,
-            {name: replace(stated, matrices=stated.matrices[rows]) for name, rows in places.items() if stated},
-        )
-        self.model_, self.metrics_ = run.model, run.metrics
-        self.site_models_, self._adaptations = run.site_models, run.adaptations
-        self._names = list(features.columns)
-        self._note_labels(labels)
+        with _explaining_options():
+            run = train(
+                {name: frame.iloc[rows] for name, rows in places.items()},
+                config,
+                {name: replace(stated, matrices=stated.matrices[rows]) for name, rows in places.items() if stated},
+            )
+
+        self.model_, self.metrics_, self.site_models_ = run.model, run.metrics, run.site_models
+        self._adaptations, self._names, self._targets = run.adaptations, list(features.columns), targets
+        vars(self).update(targets.learn(run.model, labels))
         log_warnings(run.metrics["warnings"])
         return self
 
-    def _labels(self, y: Any, features: pd.DataFrame) -> pd.DataFrame:
-        return inputs.training_labels(y, features)
-
-    def _label_keys(self, labels: pd.DataFrame) -> dict[str, Any]:
-        return {"target": list(labels.columns)}
-
-    def _note_labels(self, labels: pd.DataFrame) -> None:
-        """Keep what the fitted estimator needs of the labels as they were given."""
-
-    def _config(self, features: pd.DataFrame, labels: pd.DataFrame) -> dict[str, Any]:
+    def _config(self, features: pd.DataFrame, labels: pd.DataFrame, targets: Targets) -> dict[str, Any]:
+        """Turn the parameters, and what the tables say of their columns, into a run's keys."""
         config = {key: inputs.plain(value) for key, value in inlined(self.get_params()).items()}
-        if (state := config.pop("random_state")) is not None:
+        state = config.pop("random_state")
+        if state is not None:
             if config["seed"] is not None:
                 raise BadInput("random_state is another name for seed. Set one of them.")
             config["seed"] = int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else state
         if isinstance(config.get("positive"), bool):
             config["positive"] = str(config["positive"])
-        config |= {"method": self._method, "keep-rare-classes": True, **self._label_keys(labels)}
-        declared = [name for name, column in features.items() if isinstance(column.dtype, pd.CategoricalDtype)]
+        config |= {"method": self._method, "keep-rare-classes": True, **targets.keys(labels)}
         settings = resolve(config)
-        config["categorical"] = [*settings.categorical, *(() if settings.codebook else declared)]
+        if not settings.codebook:
+            declared = [name for name, column in features.items() if isinstance(column.dtype, pd.CategoricalDtype)]
+            config["categorical"] = [*settings.categorical, *declared]
         if not hasattr(self, "feature_names_in_"):  # so that the saved model reads arrays too
             config["columns"] = [*features.columns, *labels.columns]
         return config
 
+    def _values(self, X: Any, covariances: Any = None) -> list[Floats]:
+        """Each target's predictions, as its kind of outcome holds them."""
+        rows = self._rows(X, covariances)
+        values, inspection = self.model_.inspected(rows)
+        log_warnings(inspection.warnings)
+        return values
+
     def _rows(self, X: Any, covariances: Any = None) -> Rows:
-        check_is_fitted(self)
+        """Read new rows as the training rows were read. Columns are matched by name if both had names."""
+        check_is_fitted(self, "model_")
         features = inputs.as_frame(X)
         if not (inputs.has_names(X) and hasattr(self, "feature_names_in_")):
             if features.shape[1] != self.n_features_in_:
@@ -154,118 +177,90 @@ class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
                     f"{self.n_features_in_} features as input."
                 )
             features = features.set_axis(self._names, axis=1)
-        table = self.model_.table(features, covariances=inputs.as_covariances(covariances, features))
-        rows = rows_of(self.model_.schema, table)
+        stated = inputs.as_covariances(covariances, features)
+        with _explaining_options():
+            table = self.model_.table(features, covariances=stated)
+            rows = rows_of(self.model_.schema, table)
         log_warnings(table_warnings(self.model_.schema, table))
         return rows
 
-    def _values(self, rows: Rows) -> list[Floats]:
-        found, inspection = self.model_.inspected(rows)
-        log_warnings(inspection.warnings)
-        return found
+    def _predict(self, X: Any, covariances: Any = None) -> AnyArray:
+        values = self._values(X, covariances)
+        return self._targets.predictions(self.model_, values)
 
-
-class FederatedClassifier(ClassifierMixin, FederatedEstimator):  # type: ignore[misc]
-    """A method as a scikit-learn classifier."""
-
-    def predict(self, X: Any) -> AnyArray:
-        """Each row's class, with a column for each target if there are several."""
-        return self._predict(self._rows(X))
-
-    def predict_proba(self, X: Any) -> Floats | list[Floats]:
-        """Each row's probabilities in the order of `classes_`, in a list by target if there are several."""
-        return self._predict_proba(self._rows(X))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy on the labelled rows, averaged over the targets."""
+    def _score(self, X: Any, y: Any, sample_weight: Any) -> float:
         check_consistent_length(X, y, sample_weight)
-        chosen = self._choices(self._rows(X))
-        targets, weights = self.model_.schema.targets, np.ones(len(y)) if sample_weight is None else sample_weight
-        table = load_table(inputs.as_labels(y, [target.name for target in targets]), self.model_.settings)
-        accuracies = []
-        for target, predicted in zip(targets, chosen, strict=True):
-            truth = codes_of(table, target.name, [value_key(name) for name in target.classes])
-            if (known := truth != MISSING).any():
-                accuracies.append(np.average((predicted == truth)[known], weights=np.asarray(weights)[known]))
-        if not accuracies:
-            raise BadInput("y holds no label to score.")
-        return float(np.mean(accuracies))
-
-    def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
-        """Write a run folder, as `FederatedEstimator.save` does, and warn of a class under the floor."""
-        check_is_fitted(self)
-        floor = self.model_.schema.floor
-        log_warnings(
-            f"The target {target.name!r} has a class with fewer than {floor} rows, which the saved model names and may "
-            "give back. Join rare classes, or train with `hedgerow train`, before you share it."
-            for target in self.model_.schema.targets
-            if target.counts.min() < floor
-        )
-        super().save(path, overwrite)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
-        return tags
-
-    def _labels(self, y: Any, features: pd.DataFrame) -> pd.DataFrame:
-        return inputs.as_classes(super()._labels(y, features))
-
-    def _note_labels(self, labels: pd.DataFrame) -> None:
-        self._classes = [inputs.given_classes(target, labels[target.name]) for target in self.model_.schema.targets]
-        classes = [np.sort(values) for values in self._classes]
-        self.classes_ = classes[0] if len(classes) == 1 else classes
-
-    def _choices(self, rows: Rows) -> list[Integers]:
-        found = zip(self.model_.schema.targets, self._values(rows), strict=True)
-        return [decide(target, values, self.model_.settings.threshold) for target, values in found]
-
-    def _predict(self, rows: Rows) -> AnyArray:
-        chosen = self._choices(rows)
-        return side_by_side([classes[places] for classes, places in zip(self._classes, chosen, strict=True)])
-
-    def _predict_proba(self, rows: Rows) -> Floats | list[Floats]:
-        # scikit-learn sorts 'B' before 'a' and '10' before '9', and the schema does not.
-        found = [values[:, np.argsort(own)] for own, values in zip(self._classes, self._values(rows), strict=True)]
-        return found[0] if len(found) == 1 else found
+        values = self._values(X)
+        return self._targets.score(self.model_, values, y, sample_weight)
 
 
-E = TypeVar("E", bound=FederatedEstimator)
+@contextmanager
+def _explaining_options() -> Iterator[None]:
+    """The engine words its refusals for the command, so tell a caller in Python how to follow them."""
+    try:
+        yield
+    except BadInput as error:
+        error.add_note(_OPTIONS_IN_PYTHON)
+        raise
+
+
+class OwnParameter(NamedTuple):
+    """A parameter of an estimator that is not one of its method's settings, or that means something else there."""
+
+    default: Any
+    description: str
+
+
+Estimator = TypeVar("Estimator", bound=FederatedEstimator)
 
 
 def with_settings_of(
-    method: str, unused: tuple[str, ...] = ("horizon",), **own: tuple[Any, str]
-) -> Callable[[type[E]], type[E]]:
-    """Give an estimator a keyword parameter, and a line of documentation, for each of a method's settings.
+    method: str, unused: tuple[str, ...] = (), **own: OwnParameter
+) -> Callable[[type[Estimator]], type[Estimator]]:
+    """Give an estimator class a keyword parameter for each of a method's settings, and document them.
 
-    The `unused` ones do not apply to its outcome. `own` has further parameters, each with its default and its line.
+    Parameters
+    ----------
+    method
+        The method that the estimator runs.
+    unused
+        The settings that do not apply to its outcome.
+    own
+        Its further parameters.
+
+    Returns
+    -------
+    A decorator. It writes the class's `__init__`, and adds the parameters and the attributes that every estimator has
+    to the section "Attributes" of its docstring.
     """
-    fields = {
-        name: field
+    # None leaves a setting to its preset.
+    parameters = own | {
+        name: OwnParameter(None, field.description or "")
         for name, field in method_named(method).settings.model_fields.items()
-        if name not in _FOR_FILES_ONLY + unused
+        if name not in _NOT_PARAMETERS + unused
     }
-    # None leaves a setting to its preset. Callers of scikit-learn validate for themselves, so nothing is scored.
-    defaults = (
-        {name: each[0] for name, each in own.items()} | dict.fromkeys(fields) | {"folds": 0, "random_state": None}
-    )
+    # Callers of scikit-learn validate for themselves, so nothing is scored.
+    parameters["folds"] = parameters["folds"]._replace(default=0)
+    parameters["random_state"] = OwnParameter(None, "As `seed`.")
+    defaults = {name: parameter.default for name, parameter in parameters.items()}
 
-    def __init__(self: E, **given: Any) -> None:
-        for name in given.keys() - defaults.keys():
-            raise TypeError(f"{type(self).__name__} has no parameter {name!r}.{suggestion(name, defaults)}")
-        self.__dict__.update(defaults | given)
+    def __init__(self: Estimator, **given: Any) -> None:
+        for name in given:
+            if name not in defaults:
+                raise TypeError(f"{type(self).__name__} has no parameter {name!r}.{suggestion(name, defaults)}")
+        vars(self).update(defaults | given)
 
-    parameters = [Parameter(name, Parameter.KEYWORD_ONLY, default=value) for name, value in defaults.items()]
-    vars(__init__)["__signature__"] = Signature([Parameter("self", Parameter.POSITIONAL_OR_KEYWORD), *parameters])
-    described = {name: each[1] for name, each in own.items()} | {name: f.description for name, f in fields.items()}
-    lines = "".join(f"\n{name}\n    {line}" for name, line in described.items())
-    attributes = cleandoc(FederatedEstimator.__doc__ or "").partition("\n\n")[2]
-    sections = f"Parameters\n----------{lines}\nrandom_state\n    As `seed`.\n\n{attributes}"
+    # scikit-learn finds an estimator's parameters in its signature.
+    keywords = [Parameter(name, Parameter.KEYWORD_ONLY, default=value) for name, value in defaults.items()]
+    vars(__init__)["__signature__"] = Signature([Parameter("self", Parameter.POSITIONAL_OR_KEYWORD), *keywords])
+    described = "".join(f"{name}\n    {parameter.description}\n" for name, parameter in parameters.items())
+    heading = "Attributes\n----------\n"
+    sections = f"Parameters\n----------\n{described}\n{heading}{_SHARED_ATTRIBUTES}"
 
-    def declare(cls: type[E]) -> type[E]:
+    def declare(cls: type[Estimator]) -> type[Estimator]:
         cls._method = method
         cls.__init__ = __init__  # type: ignore[method-assign,assignment]
-        cls.__doc__ = cleandoc(cls.__doc__ or "").replace("Examples\n", f"{sections}\n\nExamples\n")
+        cls.__doc__ = cleandoc(cls.__doc__ or "").replace(heading, sections)
         return cls
 
     return declare

@@ -1,50 +1,61 @@
 """Regression with coefficients, as a scikit-learn estimator."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from hedgerow.data.cells import name_key
 from hedgerow.errors import BadInput
-from hedgerow.estimators.base import FederatedClassifier, FederatedEstimator, with_settings_of
-from hedgerow.estimators.regression import CENSORED, RVFLRegressor, RVFLSurvival
+from hedgerow.estimators.base import FederatedEstimator, OwnParameter, with_settings_of
+from hedgerow.estimators.regressors import CENSORED, check_outcome
+from hedgerow.estimators.targets import ClassTargets, QuantityTargets, SurvivalTargets, Targets, fields_of
 from hedgerow.run_folder.tables import coefficient_table
 from hedgerow.storage.records import AnyArray, Floats
 
-F = TypeVar("F")
-_MOST_STATUSES = 12  # censored, the event, and competing events or reasons for censoring
-# Each reads labels and gives predictions of one kind of outcome, whichever method fitted the model.
-_READERS: dict[str, Any] = {
-    "classes": FederatedClassifier,
-    "number": RVFLRegressor,
-    "count": RVFLRegressor,
-    "survival": RVFLSurvival,
-}
+Method = TypeVar("Method")
+MOST_STATUSES = 12  # censored, the event, and competing events or reasons for censoring
 
 
-def _for(*outcomes: str) -> Callable[[F], F]:
-    return cast(Callable[[F], F], available_if(lambda self: self._kind is None or self._kind in outcomes))
+def _only_for(targets: type[Targets]) -> Callable[[Method], Method]:
+    """Hide a method once the outcome is known to be of another kind, as scikit-learn's callers expect."""
+    return cast(Callable[[Method], Method], available_if(lambda self: self._kind_of_targets in (None, targets)))
 
 
 @with_settings_of(
     "glm",
-    (),
-    outcome=(None, "`classes`, `number`, `count` or `survival`. Unset: what `y` looks like, which is never `count`."),
+    outcome=OwnParameter(
+        None,
+        "`classes`, `number`, `count`, `survival` or the name of an installed family. Unset: what `y` looks like, "
+        "which is never `count`.",
+    ),
     censored=CENSORED,
 )
 class GLM(FederatedEstimator):
-    """Logistic, linear, Poisson or Cox regression, with the coefficients and errors of the pooled rows.
+    """Fits logistic, linear, Poisson or Cox regression, with the coefficients and errors of the pooled rows.
 
     Two values in `y` make it logistic, more numbers make it linear, and a structured array of the event and the time
-    makes it Cox's. With `outcome="survival"`, those may be two columns. `coefficients_` is the table of
-    `coefficients.csv`, and `coef_` and `intercept_` are its estimates. Their terms follow the columns of X. Where
-    `sites` names each row's site, the estimates are adjusted for site, and `intercept_` is None. `reference` may be a
-    dict of levels by column. docs/regression.md says how it is fitted.
+    makes it Cox's. With `outcome="survival"`, those may be two columns. Where `sites` names each row's site, the
+    estimates are adjusted for site. `reference` may be a dict of levels by column. docs/regression.md says how it is
+    fitted.
+
+    Attributes
+    ----------
+    coefficients_
+        The table of `coefficients.csv`. Its terms follow the columns of X.
+    coef_
+        Its estimates but the intercept, with a row for each target if there are several.
+    intercept_
+        The intercept, or None if the model has none because it is Cox's or is adjusted for site.
+    outcome_
+        The `outcome`, as it was given or as `y` decided it.
+    classes_
+        Of classes: the sorted classes, in a list by target if there are several.
+    horizon_
+        Of a follow-up time: the time by which `predict` gives the risk.
 
     Examples
     --------
@@ -58,83 +69,110 @@ class GLM(FederatedEstimator):
     """
 
     def predict(self, X: Any) -> AnyArray:
-        """Each row's class, its mean, or its risk of the event by `horizon_`."""
-        return np.asarray(self._reader().predict(X))
+        """Predict each row's class, its mean, or its risk of the event by `horizon_`.
 
-    @_for("classes")
-    def predict_proba(self, X: Any) -> Any:
-        """Each row's probabilities in the order of `classes_`, in a list by target if there are several."""
-        return self._reader().predict_proba(X)
+        Parameters
+        ----------
+        X
+            The rows. A missing cell, or a category that the model does not know, counts as its column's average.
 
-    @_for("number", "count")
+        Returns
+        -------
+        ndarray of shape (rows,), or (rows, targets) for several targets
+        """
+        return self._predict(X)
+
+    @_only_for(ClassTargets)
+    def predict_proba(self, X: Any) -> Floats | list[Floats]:
+        """Predict each row's probabilities in the order of `classes_`, in a list by target if there are several."""
+        values = self._values(X)
+        return cast(ClassTargets, self._targets).probabilities(values)
+
+    @_only_for(QuantityTargets)
     def predict_interval(self, X: Any) -> Floats:
-        """The lower and upper end of each row's 90% prediction interval."""
-        return np.asarray(self._reader().predict_interval(X))
+        """Predict the ends of each row's 90% prediction interval, as (rows, 2) or (rows, targets, 2)."""
+        values = self._values(X)
+        return cast(QuantityTargets, self._targets).intervals(self.model_, values)
 
-    @_for("survival")
+    @_only_for(SurvivalTargets)
     def predict_survival(self, X: Any, times: Any) -> Floats:
-        """Each row's probability of no event by each of the times, as (rows, times)."""
-        return np.asarray(self._reader().predict_survival(X, times))
+        """Predict each row's probability of no event by each of the times, as (rows, times)."""
+        values = self._values(X)
+        return cast(SurvivalTargets, self._targets).survival(self.model_, values, times)
 
-    def score(self, X: Any, y: Any, **keys: Any) -> float:
-        """The accuracy, R squared or Harrell's C-index on the labelled rows. The first two take `sample_weight`."""
-        return float(self._reader().score(X, y, **keys))
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Measure the accuracy, R squared or Harrell's C-index on the labelled rows.
+
+        Parameters
+        ----------
+        X, y
+            The rows and their labels, as for `fit`.
+        sample_weight
+            Each row's weight. The C-index takes none.
+
+        Raises
+        ------
+        BadInput
+            If no row has a label to score.
+        """
+        return self._score(X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.target_tags.multi_output = True
-        if self._kind == "classes":
+        if self._kind_of_targets is ClassTargets:
             tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
-        elif self._kind in ("number", "count"):
+        elif self._kind_of_targets is QuantityTargets:
             tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         return tags
 
     @property
-    def _kind(self) -> str | None:
-        return self.outcome or vars(self).get("outcome_")
+    def _kind_of_targets(self) -> type[Targets] | None:
+        """It is known before the fit only if `outcome` is set."""
+        outcome = self.outcome or vars(self).get("outcome_")
+        return None if outcome is None else type(self._targets_for(outcome))
 
-    def _labels(self, y: Any, features: pd.DataFrame) -> pd.DataFrame:
-        if self.outcome not in (None, *_READERS):
-            raise BadInput(f"outcome is 'classes', 'number', 'count' or 'survival', not {self.outcome!r}.")
-        self.outcome_ = self.outcome or _outcome_of(y)
-        return cast(pd.DataFrame, self._as_reader()._labels(y, features))
+    def _targets_for(self, outcome: str) -> Targets:
+        if outcome == "classes":
+            return ClassTargets()
+        return SurvivalTargets(self.censored, self.real) if outcome == "survival" else QuantityTargets(outcome)
 
-    def _label_keys(self, labels: pd.DataFrame) -> dict[str, Any]:
-        return {"outcome": self.outcome_, **self._as_reader()._label_keys(labels)}
+    def _targets_of(self, y: Any) -> Targets:
+        outcome = _outcome_of(y) if self.outcome is None else self.outcome
+        check_outcome(outcome, "classes", "number", "count", "survival")
+        self.outcome_ = outcome
+        return self._targets_for(outcome)
 
-    def _note_labels(self, labels: pd.DataFrame) -> None:
-        (reader := self._as_reader())._note_labels(labels)
-        self.__dict__.update({name: value for name, value in vars(reader).items() if name != "outcome"})
+    def _fit(self, X: Any, y: Any, sites: Any, covariances: Any = None) -> Self:
+        super()._fit(X, y, sites)
         # A run orders its columns by name, and scikit-learn's callers pair `coef_` with the columns of X.
         order = dict.fromkeys(map(name_key, ["", *self.model_.settings.use, *map(str, self._names)]))
         places = {key: place for place, key in enumerate(order)}
         for entry in self.metrics_.get("coefficients", {}).values():
             entry["terms"].sort(key=lambda term: places.get(name_key(term["column"] or ""), len(places)))
+
         table = self.coefficients_ = coefficient_table(self.metrics_)
-        targets, fixed = max(table["target"].nunique(), 1), table["term"] == "intercept"
-        self.coef_ = table["estimate"][~fixed].to_numpy().reshape(targets, -1).squeeze(0 if targets == 1 else ())
-        self.intercept_ = table["estimate"][fixed].to_numpy().squeeze()[()] if fixed.any() else None
-
-    def _reader(self) -> Any:
-        check_is_fitted(self, "model_")
-        return self._as_reader()
-
-    def _as_reader(self) -> Any:
-        reader = object.__new__(_READERS[self.outcome_])
-        vars(reader).update(vars(self), outcome=self.outcome_)
-        return reader
+        by_target = self.metrics_.get("coefficients", {}).values()
+        is_intercept = np.array([term["column"] is None for entry in by_target for term in entry["terms"]], bool)
+        slopes, intercepts = table["estimate"].to_numpy()[~is_intercept], table["estimate"].to_numpy()[is_intercept]
+        self.coef_ = slopes.reshape(len(by_target), -1) if len(by_target) > 1 else slopes
+        self.intercept_ = None
+        if len(intercepts):
+            self.intercept_ = intercepts if len(by_target) > 1 else intercepts[0]
+        return self
 
 
 def _outcome_of(y: Any) -> str:
-    if getattr(getattr(y, "dtype", None), "names", None):
+    """Tell the kind of outcome from the labels, where that is clear."""
+    if fields_of(y):
         return "survival"
     labels = pd.DataFrame(y if isinstance(y, pd.Series | pd.DataFrame) else np.asarray(y, dtype=object)).infer_objects()
-    values = labels.nunique().to_numpy()
-    measured = np.array([dtype.kind in "iuf" for dtype in labels.dtypes], bool) & (values > 2)
+    distinct = labels.nunique().to_numpy()
+    measured = np.array([dtype.kind in "iuf" for dtype in labels.dtypes], bool) & (distinct > 2)
     if not measured.any():
         return "classes"
-    has_status = values.min() <= min(_MOST_STATUSES, len(labels) / 2) and values.min() < values.max()
-    if has_status or not measured.all():
+    may_have_status = distinct.min() <= min(MOST_STATUSES, len(labels) / 2) and distinct.min() < distinct.max()
+    if may_have_status or not measured.all():
         raise BadInput(
             "y has a column of measurements beside one of a few values, so its kind is not clear. For an event and a "
             "time, give the event as True or False, and set outcome='survival'. For a linear regression of each "

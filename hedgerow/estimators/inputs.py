@@ -1,4 +1,4 @@
-"""What callers of scikit-learn pass, as the tables that the engine takes."""
+"""Turns what callers of scikit-learn pass into the tables and keys that the engine takes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,32 +7,31 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array, check_consistent_length
 
-from hedgerow.data.cells import Column, name_key, spell, value_key
+from hedgerow.data.cells import name_key, spell
 from hedgerow.data.codebook import inlined, read_codebook
 from hedgerow.data.read.header import unique_names
-from hedgerow.data.schema import Target
 from hedgerow.data.table import Covariances
 from hedgerow.errors import BadInput, listing
-from hedgerow.models.model import log_warnings
-from hedgerow.outcomes.classes.kind import class_values
 from hedgerow.storage.records import AnyArray, Integers
 
 SiteRows = Integers | slice
+ROUNDING = 1e-5  # the most that single precision moves a correlation
 
 
 def plain(value: Any) -> Any:
-    """A parameter without numpy's types, in which a search's grid often comes. A dict is a list of `KEY=VALUE`."""
+    """Rid a parameter of NumPy's types, in which a search's grid often comes. A dict becomes `KEY=VALUE` rules."""
     if isinstance(value, dict):
         return [f"{key}={spell(each)}" for key, each in value.items()]
     return value.tolist() if isinstance(value, np.generic | np.ndarray | pd.Index) else value
 
 
 def has_names(X: Any) -> bool:
+    """Whether a table names its columns, as scikit-learn understands that."""
     return isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
 
 
 def as_frame(X: Any, least_rows: int = 1) -> pd.DataFrame:
-    """X with its own column names, or else x0, x1 and so on."""
+    """Make a DataFrame of X, with its own column names or else x0, x1 and so on. Too few rows are refused."""
     if isinstance(X, pd.DataFrame):
         if len(X) < least_rows or X.empty:
             raise BadInput(f"X has {len(X)} sample(s) of {X.shape[1]} column(s), which is too few.")
@@ -43,7 +42,7 @@ def as_frame(X: Any, least_rows: int = 1) -> pd.DataFrame:
 
 
 def as_labels(y: Any, names: Sequence[str] = ()) -> pd.DataFrame:
-    """y with a column for each target. With `names`, the columns get those: matched by name, or else in order."""
+    """Make a DataFrame of y, with a column for each target. Any `names` are matched by name, or else in order."""
     if not isinstance(y, pd.Series | pd.DataFrame):
         y = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)  # or NaN among text becomes 'nan'
     if y.ndim not in (1, 2):
@@ -57,7 +56,7 @@ def as_labels(y: Any, names: Sequence[str] = ()) -> pd.DataFrame:
 
 
 def training_labels(y: Any, features: pd.DataFrame) -> pd.DataFrame:
-    """y under its own names, or else y or y0, y1 and so on."""
+    """Make a DataFrame of y under its own names, or else y or y0, y1 and so on. A name that X has is refused."""
     labels = as_labels(y)
     check_consistent_length(features, labels)
     taken = set(map(name_key, features.columns))
@@ -74,40 +73,14 @@ def training_labels(y: Any, features: pd.DataFrame) -> pd.DataFrame:
 
 
 def named_by_codebook(labels: pd.DataFrame, given: Any) -> pd.DataFrame:
-    """A y without a name of its own is the codebook's one target."""
+    """Give a y that has no name of its own the name of the codebook's one target."""
     codebook = read_codebook(inlined({"codebook": given})["codebook"])
     unnamed = list(labels.columns) == ["y"] and "y" not in map(name_key, [*codebook.columns, *codebook.targets])
     return labels.set_axis(list(codebook.targets), axis=1) if unnamed and len(codebook.targets) == 1 else labels
 
 
-def as_classes(labels: pd.DataFrame) -> pd.DataFrame:
-    """The labels, unless they are measurements."""
-    for name, column in labels.items():
-        if column.dtype.kind in "if":
-            _check_numeric_labels(str(name), column.dropna().to_numpy(np.float64))
-    return labels
-
-
-def _check_numeric_labels(name: str, values: AnyArray) -> None:
-    if np.isinf(values).any() or (values != np.rint(values)).any():
-        raise BadInput(f"Unknown label type: {name!r} is continuous. Give classes, or use RVFLRegressor.")
-    if len(np.unique(values)) > 2 and values.min() == -1:
-        log_warnings([f"-1 is a class of {name!r} like any other. If it means unlabelled, replace it with NaN."])
-
-
-def given_classes(target: Target, labels: Column) -> AnyArray:
-    """The target's classes, in the schema's order, as the values that the caller gave."""
-    given = np.asarray(labels.dropna().infer_objects().unique())
-    places = {value_key(spell(value)): place for place, value in enumerate(given)}
-    if any(value_key(name) not in places for name in target.classes):  # `recode` made a new class
-        return class_values(target)
-    classes: AnyArray = given[[places[value_key(name)] for name in target.classes]]
-    mixed = classes.dtype == object and len(set(map(type, classes))) > 1
-    return class_values(target) if mixed else classes
-
-
 def rows_by_site(sites: Any, count: int) -> dict[str, SiteRows]:
-    """Each site's rows, in the order in which the sites first appear."""
+    """Find each site's rows, in the order in which the sites first appear. Every row must have a site."""
     if sites is None:
         return {"X": slice(None)}
     if np.ndim(sites) != 1 or len(sites) != count:
@@ -119,7 +92,7 @@ def rows_by_site(sites: Any, count: int) -> dict[str, SiteRows]:
 
 
 def as_covariances(given: Any, features: pd.DataFrame) -> Covariances | None:
-    """Check that there is a true covariance matrix for each row."""
+    """Match the rows' covariance matrices to the columns, and refuse any that is not a true one."""
     if given is None:
         return None
     matrices = np.asarray(given, dtype=np.float64)
@@ -133,8 +106,8 @@ def as_covariances(given: Any, features: pd.DataFrame) -> Covariances | None:
     scale = np.sqrt(np.abs(np.diagonal(matrices, axis1=1, axis2=2)))
     scale = np.where(scale > 0, scale, 1)
     scaled = matrices / scale[:, :, None] / scale[:, None, :]
-    _refuse(np.abs(scaled - scaled.mT).max(axis=(1, 2)) > 1e-5, "is not symmetric")
-    _refuse(np.linalg.eigvalsh(scaled)[:, 0] < -1e-5, "has a negative variance in some direction")
+    _refuse(np.abs(scaled - scaled.mT).max(axis=(1, 2)) > ROUNDING, "is not symmetric")
+    _refuse(np.linalg.eigvalsh(scaled)[:, 0] < -ROUNDING, "has a negative variance in some direction")
     return Covariances(tuple(map(str, names)), matrices)
 
 

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from hedgerow import BadInput, RVFLClassifier, SMUDCClassifier, TabFedSLClassifier, load
+from hedgerow import GLM, BadInput, RVFLClassifier, SMUDCClassifier, TabFedSLClassifier, load
 from tests.support import patients
 
 ROWS = patients(150)
@@ -158,3 +158,10 @@ def test_warnings_reach_the_log(caplog):
     fitted.predict(X.assign(ward="west"))
     assert "If it means unlabelled, replace it with NaN" in caplog.text
     assert "150 of 150 rows hold a category" in caplog.text
+
+
+def test_a_refusal_that_names_an_option_says_how_python_spells_it():
+    X, y = np.arange(40.0).reshape(-1, 1), [0, 1] * 20
+    with pytest.raises(BadInput, match="--exposure") as refusal:
+        GLM(exposure="x0").fit(X, y)
+    assert "missing=['chol=0']" in refusal.value.__notes__[0]
