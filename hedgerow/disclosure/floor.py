@@ -81,7 +81,3 @@ def last_reached(unit_counts: Integers, floor: int) -> int:
     """Return the highest cell that, with those above it, holds the floor, or 0 if none does."""
     reaching = np.cumsum(unit_counts[::-1]) >= floor
     return max(int(np.count_nonzero(reaching)) - 1, 0)
-
-
-def is_thin(counts: AnyArray, floor: int) -> Booleans:
-    return Floor(floor).is_small(counts)

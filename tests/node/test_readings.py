@@ -14,7 +14,7 @@ from benchmarks.disclosure.wire import recorded
 from hedgerow import load
 from hedgerow.data.encoding import input_columns, input_names, standardise
 from hedgerow.data.rows import rows_of
-from hedgerow.disclosure.floor import is_thin
+from hedgerow.disclosure.floor import Floor
 from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.errors import BadInput
 from hedgerow.models.rvfl.inputs import FLAG_HEIGHT, inputs_of
@@ -241,4 +241,4 @@ def test_the_searchs_sample_holds_nothing_under_the_floor(rare):
     searched = [total for total in watch.totals(schema) if total.tag == "feature search"]
     assert [len(total.rows) < 6000 for total in searched] == [False, rare != "class"]
     assert ["ward=west" in total.keys for total in searched] == [True, False] or rare == "class"
-    assert not is_thin(np.concatenate([covered(total.values) for total in searched]), 3).any()
+    assert not Floor(3).is_small(np.concatenate([covered(total.values) for total in searched])).any()
