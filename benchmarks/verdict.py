@@ -17,6 +17,7 @@ from benchmarks import datasets
 from benchmarks.studies import ALIKE, FUTILE, USEFUL, Study
 from hedgerow.engines.embedded import train
 from hedgerow.report import wording
+from hedgerow.report.cautions import miscalibrated_sites
 
 SEEDS = range(3)
 FRESH_ROWS = 2000
@@ -114,7 +115,7 @@ def simulated(arguments: Namespace) -> str:
             [wording.answer(each)[0].startswith("Yes") for each in joinings],
             [site["own_rows"]["verdict"] == "gain" for each in joinings for site in each["sites"].values()],
             [each["verdict"] in ("loss", "mixed") for each in joinings],
-            [any("miscalibrated" in each for each in wording.cautions(run)) for run in runs],
+            [any(miscalibrated_sites(run, target) for target in run["scores"]) for run in runs],
         ]
         cut = f"{true_cut(study, seeds):.1%}" if name in useful else ""
         sizes = (

@@ -36,7 +36,8 @@ def main(grid: Grid, context: Context) -> None:
             raise
     elif result := run(partial(print, flush=True)):
         for target, scores in result.metrics.get("scores", {}).items():
-            key, title = next(iter(kind_of(result.schema).headings.items()))
-            print(f"{title[0].upper()}{title[1:]} for {target}: {scores[key]}")
+            kind = kind_of(result.schema)
+            key = kind.compared[0]
+            print(f"{kind.formats[key].title} for {target}: {scores[key]}")
         if out is not None:
             print(f"The run folder is {out.absolute()}")

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hedgerow.cli.applying import FILE_KEYS, Columns, FileKeys, InputFile, Missing, Real, Recode
-from hedgerow.cli.options import warn
 from hedgerow.errors import BadInput, listing
 from hedgerow.formatting import counted
 
@@ -32,6 +31,8 @@ def adapt(
     """Adapt a saved model to one site's labelled rows, and say whether that helped. Nothing is sent anywhere."""
     from hedgerow import run_folder
     from hedgerow.jobs import adapting
+    from hedgerow.outcomes import kind_of
+    from hedgerow.report import terminal
 
     saved = run_folder.load(folder)
     if out.exists() and out.samefile(folder):
@@ -49,17 +50,18 @@ def adapt(
     metrics = {"model_id": model.model_id, "joint_model_id": joint.model_id, "settings": model.config, "sites": []}
     run_folder.save_adapted(model, metrics | {"adapting": scores, "warnings": warnings}, out, overwrite)
 
-    warn(warnings)
-    print("\n".join(line for target, own in scores.items() for line in _comparison(model, target, own)))
+    terminal.warn(warnings)
+    terminal.print_adapting(scores, kind_of(model.schema))
     print(f"Saved model {model.model_id} in {out}. It is as private as {file}.")
 
 
 def _reading_as(table: "Table", model: "Model") -> "Model":
-    """The site's next files will need the options that this one did."""
-    read = {key: getattr(table.settings, key.replace("-", "_")) for key in ("missing", "recode", *FILE_KEYS)}
-    return replace(
-        model, config=model.config | {key: list(v) if isinstance(v, tuple) else v for key, v in read.items()}
-    )
+    """Store with the model how this table was read, since the site's next files will need the same options."""
+    config = dict(model.config)
+    for key in ("missing", "recode", *FILE_KEYS):
+        value = getattr(table.settings, key.replace("-", "_"))
+        config[key] = list(value) if isinstance(value, tuple) else value
+    return replace(model, config=config)
 
 
 def _labelled(model: "Model", table: "Table", file: Path) -> "Task":
@@ -67,7 +69,8 @@ def _labelled(model: "Model", table: "Table", file: Path) -> "Task":
     from hedgerow.jobs.adapting import labelled_task
 
     with naming(file):
-        if not len((task := labelled_task(model, table)).rows):
+        task = labelled_task(model, table)
+        if not len(task.rows):
             names = listing(target.name for target in model.schema.targets)
             raise BadInput(
                 f"No row has a label that the model knows in {names}, so there is nothing to adapt to. Label some "
@@ -82,11 +85,14 @@ def _warnings(saved: "Model", table: "Table", task: "Task") -> Iterator[str]:
 
     if saved.is_adapted:
         yield "The model was adapted before. That adaptation is set aside, and its joint model is adapted afresh."
-    if (column := saved.settings.site_column) and column in table and (sites := len(table.keys(column)[1])) > 1:
+    column = saved.settings.site_column
+    sites = len(table.keys(column)[1]) if column and column in table else 1
+    if sites > 1:
         yield f"The column {column!r} names {sites:,} sites, and their rows were all taken as one site's."
     for target, strata in zip(saved.schema.targets, task.strata.T, strict=True):
         levels, known = kind_of(saved.schema).levels(target), strata[strata >= 0]
-        if unknown := min(table[name].count() for name in target.columns) - len(known):
+        unknown = min(table[name].count() for name in target.columns) - len(known)
+        if unknown:
             yield f"In {target.name!r}, {counted(unknown, 'label')} of none of the model's classes went unused."
         if len(levels) > 1 and len(known) > 1 and known.min() == known.max():
             yield (
@@ -94,32 +100,3 @@ def _warnings(saved: "Model", table: "Table", task: "Task") -> Iterator[str]:
                 "as typical of the site, so it is misled if they were chosen by their outcome."
             )
     yield from inspect(saved.schema, task.rows, table).warnings
-
-
-def _comparison(model: "Model", target: str, scores: dict[str, Any]) -> Iterator[str]:
-    from hedgerow.outcomes import kind_of
-
-    if not scores["rows"]:
-        yield f"{target!r} has no labels here, so it keeps the joint model."
-        return
-    for name, (title, gain) in kind_of(model.schema).deciding.items():
-        joint, adapted, interval = (
-            scores["joint"][name],
-            scores["adapted"][name],
-            scores["differences"][name]["interval"],
-        )
-        rows = counted(scores["rows"], "labelled row")
-        if joint is not None and adapted is not None:
-            yield f"{title} of {target!r} on {rows}: joint {joint:.3f}, adapted {adapted:.3f} (cross-validated)."
-            yield _verdict(interval, gain)
-
-
-def _verdict(interval: list[float] | None, gain: float) -> str:
-    """`gain` has the sign of a change for the better."""
-    if interval is None:
-        return "These rows are too few to tell whether adapting helps."
-    low, high = interval
-    change = f"the 95% interval of the change is {low:+.3f} to {high:+.3f}"
-    if low <= 0 <= high:
-        return f"These rows cannot tell the two apart: {change}."
-    return f"Adapting helped: {change}." if low * gain > 0 else f"Adapting did harm, so keep the joint model: {change}."

@@ -1,6 +1,5 @@
-"""`hedgerow predict`, `embed` and `evaluate`, which apply a saved model."""
+"""`hedgerow predict` and `embed`, which apply a saved model to one file and send nothing."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,23 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hedgerow.cli.job import Job
 from hedgerow.cli.options import (
-    BY,
-    WHERE,
-    Engine,
     Horizon,
     Many,
-    Only,
-    Quorum,
     Threshold,
-    Wait,
     option,
     parse_keys,
-    warn,
 )
 from hedgerow.errors import BadInput, listing
-from hedgerow.storage.files import writing
 
 if TYPE_CHECKING:
     from hedgerow.data.encoding import Rows
@@ -42,11 +32,6 @@ Columns = Annotated[str | None, _option("A,B,C", "The column names, if FILE has 
 FileKeys = Annotated[
     Many, _option("KEY=VALUE", "date-order, decimal-mark, sheet, encoding or optional-columns.", "--set")
 ]
-_PRINTED = (
-    *("scores", "model_id", "all_targets", "site_scores", "withheld", "details", "validation", "subgroups"),
-    *("inclusion", "warnings", "sites", "rows_left_out", "versions", "masked", "rounds"),
-)
-_FIXED_BY_THE_MODEL = ("method", "outcome", "target", "event", "censored", "positive", "job", "model")
 
 
 @dataclass(frozen=True)
@@ -68,7 +53,7 @@ class InputFile:
             raise BadInput(f"--out is the input file, {self.path}, which would be replaced. Choose another name.")
 
     def read(self, model: "Model", threshold: float | None = None) -> tuple["Table", "Rows"]:
-        """The file under the model's settings with these options added, and its rows in the model's terms."""
+        """Read the file under the model's settings with these options added, and encode its rows for the model."""
         from hedgerow.data.read import naming
         from hedgerow.data.rows import require_columns, rows_of
         from hedgerow.data.rules import parse_rules
@@ -91,7 +76,8 @@ class InputFile:
     def _file_keys(self) -> dict[str, Any]:
         flags = {"columns": self.columns.split(",")} if self.columns else {}
         given = parse_keys(self.keys or [], flags)
-        if others := [key for key in given if key not in FILE_KEYS]:
+        others = [key for key in given if key not in FILE_KEYS]
+        if others:
             raise BadInput(f"The saved model decides {listing(others)}. Here, --set takes {listing(FILE_KEYS)}.")
         return {**given, **flags}
 
@@ -116,6 +102,7 @@ def predict(
     from hedgerow.models.model import cells_of
     from hedgerow.models.predictions import FLAG, beside_parts, prediction_columns
     from hedgerow.outcomes.regression import targets_of
+    from hedgerow.report.terminal import warn
     from hedgerow.run_folder import load
     from hedgerow.run_folder.adaptations import StoredAdaptations
 
@@ -137,10 +124,12 @@ def predict(
     write_csv(beside_parts(cells_of(file, table.settings), added.assign(**{FLAG: inspection.flags})), out)
 
     warn(inspection.warnings)
-    flagged = f" {count:,} are flagged in the column {FLAG}." if (count := (inspection.flags != "").sum()) else ""
+    unusual = (inspection.flags != "").sum()
+    flagged = f" {unusual:,} are flagged in the column {FLAG}." if unusual else ""
     print(f"Model {model.model_id} predicted {len(rows):,} rows, now in {out}.{flagged}")
-    for target in targets_of(model.schema) if model.settings.status_columns else ():
-        print(f"{target.name}_risk is the probability of the event by {target.horizon:g}.")
+    if model.settings.status_columns:
+        for target in targets_of(model.schema):
+            print(f"{target.name}_risk is the probability of the event by {target.horizon:g}.")
     if note:
         print(note)
 
@@ -163,6 +152,7 @@ def embed(
     from hedgerow.models.model import cells_of
     from hedgerow.models.predictions import beside
     from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor
+    from hedgerow.report.terminal import warn
     from hedgerow.run_folder import load
 
     source = InputFile(file, missing, recode, columns, keys, real)
@@ -184,79 +174,3 @@ def embed(
     write_csv(parts(), out)
     warn(inspect(model.schema, rows, table).warnings)
     print(f"Model {model.model_id} embedded {len(rows):,} rows, now in {out}.")
-
-
-def evaluate(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run folder of the model.")],
-    files: Annotated[list[Path] | None, typer.Argument(help="Labelled tables, one for each site.")] = None,
-    federation: Annotated[Path | None, option("DIR", "Score at this federation's sites, not on FILES.")] = None,
-    engine: Annotated[Engine, option("NAME", "embedded, or flower for `flwr run`.")] = Engine.EMBEDDED,
-    site_column: Annotated[str | None, option("COL", "Split one file into a site for each value of COL.")] = None,
-    where: Annotated[Many, option("'COL>=18'", WHERE)] = None,
-    by: Annotated[Many, option("COL", BY)] = None,
-    threshold: Threshold = None,
-    horizon: Horizon = None,
-    missing: Annotated[Many, option("[COL=]VALUE", "Also read this value as missing. Repeatable.")] = None,
-    recode: Annotated[Many, option("COL:OLD,OLD=NEW", "Also replace these values. Repeatable.")] = None,
-    real: Annotated[Many, option("COL[=VALUE]", "Also accept what the check doubts. Repeatable.")] = None,
-    keys: Annotated[Many, option("KEY=VALUE", "Any setting, such as masking=true.", "--set")] = None,
-    wait: Wait = None,
-    only: Only = None,
-    quorum: Quorum = None,
-) -> None:
-    """Score a saved model on labelled rows, overall and by site, as JSON on standard output."""
-    from hedgerow.report.wording import cautions
-    from hedgerow.run_folder import load
-    from hedgerow.settings import Settings
-
-    model = load(folder)
-    flags: dict[str, Any] = {"threshold": threshold, "missing": missing, "recode": recode, "site-column": site_column}
-    flags |= {"real": real, "horizon": horizon, "where": where, "by": by, "wait": wait, "only": only, "quorum": quorum}
-    model.at_horizon(horizon)  # refused here, before any site is asked
-    given = {key: value for key, value in flags.items() if value is not None}
-    saved = model.evaluation_config
-    if federation is not None:  # deployed sites refuse a floor under the default, whatever the model was trained with
-        default_floor = Settings.model_fields["min_category_count"].default
-        saved["min-category-count"] = max(saved["min-category-count"], default_floor)
-    config = saved | {"model": str(folder.absolute())} | given | parse_keys(keys or [], given)
-    for key in ("missing", "recode", "real"):
-        if key in given:
-            config[key] = [*getattr(model.settings, key), *given[key]]
-    if fixed := [key for key in parse_keys(keys or [], {}) if key in _FIXED_BY_THE_MODEL]:
-        raise BadInput(f"The saved model decides {listing(fixed)}. Leave that out of --set, or train another model.")
-    if not model.schema.targets:
-        raise BadInput(f"The model in {folder} was trained without a target, so it has nothing to be scored on.")
-    if model.is_adapted and federation is not None:
-        raise BadInput(
-            f"The model in {folder} is adapted to one site's labels, so it is not sent to other sites. Score it on "
-            "a FILE, or score the joint model at the federation."
-        )
-    if config["threshold"] != model.config["threshold"] and not model.takes_threshold:
-        raise BadInput("--threshold needs a target with two classes, and this model has none.")
-    if files and len(files) == 1 and "site-column" not in config:
-        config["site-column"] = _saved_site_column(model, files[0], config)
-    metrics = Job(files or [], config, engine is Engine.FLOWER, federation).run("evaluate").metrics
-    metrics["validation"]["adapted"] = model.is_adapted
-    metrics["warnings"] += cautions(metrics)
-    if model.settings.where and not metrics["settings"]["where"]:
-        metrics["warnings"].append(
-            f"The model was trained where {listing(model.settings.where)}, and every row was scored. Give the same "
-            "--where to score only such rows."
-        )
-    warn(metrics["warnings"])
-    with writing("standard output"):
-        print(
-            json.dumps({key: metrics[key] for key in _PRINTED if key in metrics}, indent=1, allow_nan=False), flush=True
-        )
-
-
-def _saved_site_column(model: "Model", file: Path, config: dict[str, Any]) -> str | None:
-    """The column that split the training file, if it can split this one too."""
-    from hedgerow.data.cells import name_key
-    from hedgerow.data.table import cells_in
-    from hedgerow.settings import resolve_run
-
-    column, settings = model.settings.site_column, resolve_run(config)[1]
-    if column is None or settings.sites:
-        return None
-    return column if name_key(column) in map(name_key, next(cells_in(file, settings)).columns) else None

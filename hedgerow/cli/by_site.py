@@ -1,4 +1,4 @@
-"""Which model `hedgerow predict` gives each row: the joint one, or one adapted to a site."""
+"""Chooses the model that `hedgerow predict` gives each row: the joint one, or one adapted to a site."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,18 +36,16 @@ class BySite(Predictor):
 
 
 def of_site(stored: StoredAdaptations, name: str) -> tuple[Model, str]:
-    """The model that `--site` names, and a sentence that says which it is."""
+    """Give the model that `--site` names, and a sentence that says which it is."""
     site, model = stored.model_of(name)
     if model.is_adapted:
         return model, f"That model is adapted to site {site!r}."
-    return (
-        model,
-        f"That is the joint model, since {site!r} {'had no labels' if stored.of(site) else 'was its only site'}.",
-    )
+    reason = "had no labels" if stored.of(site) else "was its only site"
+    return model, f"That is the joint model, since {site!r} {reason}."
 
 
 def by_site_column(stored: StoredAdaptations, table: Table) -> tuple[Predictor, str]:
-    """The predictor of a table for which no `--site` is given, and what the user should know about that choice."""
+    """Give the predictor of a table for which no `--site` is given, and a note on that choice."""
     joint, column = stored.model.predictor, stored.model.settings.site_column
     if column is None or stored.model.is_adapted:
         site = stored.own_site
@@ -65,6 +63,7 @@ def by_site_column(stored: StoredAdaptations, table: Table) -> tuple[Predictor, 
     adapted = int(np.count_nonzero(places[codes]))
     others = len(codes) - adapted
     note = f"By {column!r}, {counted(adapted, 'row')} got their site's adapted model, and {others:,} the joint one."
-    if len(without := table[column][(codes >= 0) & (places[codes] == 0)].unique()):
+    without = table[column][(codes >= 0) & (places[codes] == 0)].unique()
+    if len(without):
         note += f" The folder holds no adapted model for {listing(without)}."
     return BySite(predictors, places[codes]), note

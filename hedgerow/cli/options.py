@@ -1,10 +1,9 @@
-"""What the commands share. Each option of `train` and `check` stands for the run-config key of the same name."""
+"""The options that several commands share. Each stands for the run-config key of the same name."""
 
-import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from enum import StrEnum
 from functools import partial
-from inspect import Signature, signature
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -33,11 +32,14 @@ With --federation: --wait --only --quorum"""
 
 
 class Engine(StrEnum):
+    """What runs a simulation."""
+
     EMBEDDED = "embedded"
     FLOWER = "flower"
 
 
 def option(metavar: str | None, text: str, *flags: str, **style: Any) -> Any:
+    """Declare an option with its help `text`. The `metavar` stands for its value there."""
     return typer.Option(*flags, metavar=metavar, help=text, **style)
 
 
@@ -57,90 +59,119 @@ Only = Annotated[Many, _deployment("SITE", "Run only at the sites so named. Repe
 Quorum = Annotated[int | None, _deployment("N", "Start with the sites that are there, if at least N.")]
 
 
-def job_command(act: Callable[[Job], None], without: Collection[str] = ()) -> Callable[..., None]:
-    """A command that takes these options, but for those it does `without`, and hands the job to `act`."""
+# Every option of the commands that `job_command` makes, in the order of their help. Each is None unless it is given.
+_OPTIONS: dict[str, Any] = {
+    "target": Annotated[Many, _run("COL", "A column to predict. Repeat it for several.")],
+    "outcome": Annotated[Text, _run("KIND", "What every target is: classes (the default), number or count.")],
+    "event": Annotated[Many, _run("COL", "The target is a follow-up time, and COL says if the event ended it.")],
+    "censored": Annotated[Many, _run("COL", "In place of --event: COL says that the row was censored.")],
+    "horizon": Annotated[float | None, _run("T", "For a follow-up time, give the risk by this time.")],
+    "out": Annotated[Path | None, _run("DIR", "The run folder to write.")],
+    "overwrite": Annotated[bool | None, _run(None, "Replace DIR once the run has succeeded.", "--overwrite")],
+    "resume": Annotated[bool | None, _run(None, "Complete DIR's unfinished run.", "--resume")],
+    "method": Annotated[Text, _run("NAME", "rvfl (the default), tabfedsl, smudc or glm.")],
+    "engine": Annotated[Engine | None, _run("NAME", "embedded (the default), or flower for `flwr run`.")],
+    "federation": Annotated[Path | None, _run("DIR", "Run at this federation's sites, not on FILES.")],
+    "topology": Annotated[Text, _run("NAME", "complete (the default), ring, star, random or an edge file.")],
+    "seed": Annotated[int | None, _run("N", "Seeds every random choice.")],
+    "keys": Annotated[Many, _run("KEY=VALUE", "Any setting, such as preset=paper. Repeatable.", "--set")],
+    "where": Annotated[Many, _study("'COL>=18'", WHERE)],
+    "by": Annotated[Many, _study("COL", BY)],
+    "reference": Annotated[Many, _study("COL=LEVEL", "glm: compare COL's other levels with this. Repeatable.")],
+    "interaction": Annotated[Many, _study("A:B", "glm: add the product of two columns. Repeatable.")],
+    "exposure": Annotated[Text, _study("COL", "glm: the time or size at risk, which makes a count a rate.")],
+    "term": Annotated[Text, _study("TERM", "glm: also show each consenting site's own estimate of TERM.")],
+    "ignore": Annotated[Many, _columns("COL", "Leave a column out. Repeatable, as are the next five.")],
+    "use": Annotated[Many, _columns("COL", "Read only the columns so named as features.")],
+    "categorical": Annotated[Many, _columns("COL", "Read a column's numbers as codes.")],
+    "missing": Annotated[Many, _columns("[COL=]VALUE", "Read a value as missing. COL may be SITE/COL.")],
+    "recode": Annotated[Many, _columns("COL:OLD,OLD=NEW", "Replace values in a column, or in SITE/COL.")],
+    "real": Annotated[Many, _columns("COL[=VALUE]", "Accept what the check doubts. COL may be SITE/COL.")],
+    "sd_suffix": Annotated[Text, _columns("SUFFIX", "Column x+SUFFIX holds the standard deviation of x.")],
+    "columns": Annotated[Text, _columns("A,B,C", "The column names, for files without a header.")],
+    "group": Annotated[Text, _validation("COL", "Ties a patient's rows. Never sent, modelled or split.")],
+    "folds": Annotated[int | None, _validation("K", "Folds. 1 holds out a fifth, and 0 scores nothing.")],
+    "leave_site_out": Annotated[bool | None, _validation(None, "Score each site unseen.", "--leave-site-out")],
+    "positive": Annotated[Text, _validation("CLASS", "The class that counts as the event.")],
+    "threshold": Annotated[float | None, _validation("P", "Predict the event from this probability.")],
+    "epsilon": Annotated[float | None, _privacy("E", "Make all that leaves a site differentially private.")],
+    "codebook": Annotated[Text, _privacy("FILE", "The columns, ranges and categories that --epsilon needs.")],
+    "rows": Annotated[int | None, _privacy("N", "Forecast whether this many labelled rows are enough.")],
+    "site_column": Annotated[Text, _experiments("COL", "Split one file into a site for each value of COL.")],
+    "sites": Annotated[int | None, _experiments("N", "Deal one file out to N simulated sites.")],
+    "split": Annotated[Text, _experiments("NAME", "iid (the default), label-skew or dirichlet.")],
+    "labelled": Annotated[float | None, _experiments("FRACTION", "Hide all but this share of the labels.")],
+    "wait": Wait,
+    "only": Only,
+    "quorum": Quorum,
+}
+OF_ANY_STUDY = (
+    *("target", "event", "censored", "horizon", "where", "by", "group", "epsilon", "codebook"),
+    *("out", "overwrite", "resume", "engine", "federation", "topology", "seed", "keys", "wait", "only", "quorum"),
+    *("ignore", "use", "categorical", "missing", "recode", "real", "sd_suffix", "columns"),
+    *("site_column", "sites", "split"),
+)
+OF_TRAINING = (
+    *("outcome", "method", "reference", "interaction", "exposure", "term"),
+    *("folds", "leave_site_out", "positive", "threshold", "labelled"),
+)
+_Files = Annotated[list[Path] | None, typer.Argument(help="The tables, one for each site.")]
 
-    def command(
-        context: typer.Context,
-        files: Annotated[list[Path] | None, typer.Argument(help="The tables, one for each site.")] = None,
-        target: Annotated[Many, _run("COL", "A column to predict. Repeat it for several.")] = None,
-        outcome: Annotated[Text, _run("KIND", "What every target is: classes (the default), number or count.")] = None,
-        event: Annotated[
-            Many, _run("COL", "The target is a follow-up time, and COL says if the event ended it.")
-        ] = None,
-        censored: Annotated[Many, _run("COL", "In place of --event: COL says that the row was censored.")] = None,
-        horizon: Annotated[float | None, _run("T", "For a follow-up time, give the risk by this time.")] = None,
-        out: Annotated[Path | None, _run("DIR", "The run folder to write.")] = None,
-        overwrite: Annotated[bool, _run(None, "Replace DIR once the run has succeeded.", "--overwrite")] = False,
-        resume: Annotated[bool, _run(None, "Complete DIR's unfinished run.", "--resume")] = False,
-        method: Annotated[Text, _run("NAME", "rvfl (the default), tabfedsl, smudc or glm.")] = None,
-        engine: Annotated[Engine, _run("NAME", "embedded (the default), or flower for `flwr run`.")] = Engine.EMBEDDED,
-        federation: Annotated[Path | None, _run("DIR", "Run at this federation's sites, not on FILES.")] = None,
-        topology: Annotated[Text, _run("NAME", "complete (the default), ring, star, random or an edge file.")] = None,
-        seed: Annotated[int | None, _run("N", "Seeds every random choice.")] = None,
-        keys: Annotated[Many, _run("KEY=VALUE", "Any setting, such as preset=paper. Repeatable.", "--set")] = None,
-        where: Annotated[Many, _study("'COL>=18'", WHERE)] = None,
-        by: Annotated[Many, _study("COL", BY)] = None,
-        reference: Annotated[
-            Many, _study("COL=LEVEL", "glm: compare COL's other levels with this. Repeatable.")
-        ] = None,
-        interaction: Annotated[Many, _study("A:B", "glm: add the product of two columns. Repeatable.")] = None,
-        exposure: Annotated[Text, _study("COL", "glm: the time or size at risk, which makes a count a rate.")] = None,
-        term: Annotated[Text, _study("TERM", "glm: also show each consenting site's own estimate of TERM.")] = None,
-        ignore: Annotated[Many, _columns("COL", "Leave a column out. Repeatable, as are the next five.")] = None,
-        use: Annotated[Many, _columns("COL", "Read only the columns so named as features.")] = None,
-        categorical: Annotated[Many, _columns("COL", "Read a column's numbers as codes.")] = None,
-        missing: Annotated[Many, _columns("[COL=]VALUE", "Read a value as missing. COL may be SITE/COL.")] = None,
-        recode: Annotated[Many, _columns("COL:OLD,OLD=NEW", "Replace values in a column, or in SITE/COL.")] = None,
-        real: Annotated[Many, _columns("COL[=VALUE]", "Accept what the check doubts. COL may be SITE/COL.")] = None,
-        sd_suffix: Annotated[Text, _columns("SUFFIX", "Column x+SUFFIX holds the standard deviation of x.")] = None,
-        columns: Annotated[Text, _columns("A,B,C", "The column names, for files without a header.")] = None,
-        group: Annotated[Text, _validation("COL", "Ties a patient's rows. Never sent, modelled or split.")] = None,
-        folds: Annotated[int | None, _validation("K", "Folds. 1 holds out a fifth, and 0 scores nothing.")] = None,
-        leave_site_out: Annotated[bool, _validation(None, "Score each site unseen.", "--leave-site-out")] = False,
-        positive: Annotated[Text, _validation("CLASS", "The class that counts as the event.")] = None,
-        threshold: Annotated[float | None, _validation("P", "Predict the event from this probability.")] = None,
-        epsilon: Annotated[float | None, _privacy("E", "Make all that leaves a site differentially private.")] = None,
-        codebook: Annotated[Text, _privacy("FILE", "The columns, ranges and categories that --epsilon needs.")] = None,
-        rows: Annotated[int | None, _privacy("N", "Forecast whether this many labelled rows are enough.")] = None,
-        site_column: Annotated[Text, _experiments("COL", "Split one file into a site for each value of COL.")] = None,
-        sites: Annotated[int | None, _experiments("N", "Deal one file out to N simulated sites.")] = None,
-        split: Annotated[Text, _experiments("NAME", "iid (the default), label-skew or dirichlet.")] = None,
-        labelled: Annotated[float | None, _experiments("FRACTION", "Hide all but this share of the labels.")] = None,
-        wait: Wait = None,
-        only: Only = None,
-        quorum: Quorum = None,
-    ) -> None:
-        if overwrite and resume:
-            raise BadInput("Choose one of --overwrite, which starts again, and --resume, which goes on.")
-        flags = context.params | {"out": out and str(out), "columns": columns and columns.split(",")}
-        for own in ("files", "engine", "federation", "keys"):
-            flags.pop(own, None)
-        config = {key.replace("_", "-"): value for key, value in flags.items() if _is_given(value)}
-        act(Job(files or [], config | parse_keys(keys or [], config), engine is Engine.FLOWER, federation))
 
-    command.__doc__ = act.__doc__
-    taken = [parameter for name, parameter in signature(command).parameters.items() if name not in without]
-    vars(command)["__signature__"] = Signature(taken)
-    return command
+def job_command(*names: str, **own: Any) -> Callable[[Callable[[Job], None]], Callable[..., None]]:
+    """Make a decorator that turns a function of a `Job` into a command.
+
+    Parameters
+    ----------
+    names
+        The shared options that the command takes, besides the sites' files.
+    own
+        The annotation of each option that means something else in this command, by its name.
+    """
+    annotations = {"files": _Files} | {name: each for name, each in _OPTIONS.items() if name in names} | own
+    parameters = [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=each) for name, each in annotations.items()
+    ]
+
+    def decorate(act: Callable[[Job], None]) -> Callable[..., None]:
+        def command(**given: Any) -> None:
+            act(_job_of(given))
+
+        command.__name__, command.__doc__ = act.__name__, act.__doc__
+        vars(command)["__signature__"] = Signature(parameters)  # Typer reads a command's options from this
+        return command
+
+    return decorate
+
+
+def _job_of(given: dict[str, Any]) -> Job:
+    """Turn a command's options into the run-config keys of the same names."""
+    flags = {name.replace("_", "-"): value for name, value in given.items() if _is_given(value)}
+    if "overwrite" in flags and "resume" in flags:
+        raise BadInput("Choose one of --overwrite, which starts again, and --resume, which goes on.")
+    files, pairs = flags.pop("files", []), flags.pop("keys", [])
+    engine, federation = flags.pop("engine", Engine.EMBEDDED), flags.pop("federation", None)
+    if "out" in flags:
+        flags["out"] = str(flags["out"])
+    if flags.get("columns"):
+        flags["columns"] = flags["columns"].split(",")
+    return Job(files, flags | parse_keys(pairs, flags), engine is Engine.FLOWER, federation)
 
 
 def _is_given(value: object) -> bool:
     return value is not None and value is not False and value not in ((), [])
 
 
-def parse_keys(pairs: list[str], flags: dict[str, Any]) -> dict[str, str]:
+def parse_keys(pairs: list[str], flags: Collection[str]) -> dict[str, str]:
+    """Read the KEY=VALUE pairs of `--set`. A key that is also among the `flags` is refused with `BadInput`."""
     keys = {}
     for pair in pairs:
-        key, equals, value = (part.strip() for part in pair.partition("="))
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        key = name.replace("_", "-")
         if not equals:
             raise BadInput(f"--set takes KEY=VALUE, not {pair!r}.")
-        if (key := key.replace("_", "-")) in flags:
+        if key in flags:
             raise BadInput(f"{key!r} is given both by --{key} and by --set. Keep one.")
-        keys[key] = value.strip("\"'") if value[:1] in "\"'" and value[:1] == value[-1:] else value
+        is_quoted = value.startswith(("'", '"')) and value[0] == value[-1]
+        keys[key] = value.strip("\"'") if is_quoted else value
     return keys
-
-
-def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        print(f"Warning: {warning}", file=sys.stderr)

@@ -1,30 +1,29 @@
-"""`hedgerow codebook`, and what `check` and `train` print under differential privacy."""
+"""`hedgerow codebook`, and the forecast that `check` makes under differential privacy. Neither asks any site."""
 
-import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated
 
 from hedgerow.cli.job import Job
-from hedgerow.cli.options import warn
-from hedgerow.cli.printing import print_left_out, print_table
+from hedgerow.cli.options import job_command, option
 from hedgerow.errors import BadInput
-from hedgerow.formatting import counted, significant
+from hedgerow.formatting import counted
 
 if TYPE_CHECKING:
     from hedgerow.settings import Settings
 
-UNUSED_OPTIONS = (
-    *("event", "horizon", "resume", "method", "engine", "federation", "topology", "seed", "where", "sd_suffix", "by"),
-    *("folds", "leave_site_out", "positive", "threshold", "sites", "split", "labelled", "epsilon", "codebook", "rows"),
-    *("reference", "interaction", "exposure", "term", "censored", "real"),
+
+@job_command(
+    *("target", "outcome", "keys", "group", "site_column"),
+    *("ignore", "use", "categorical", "missing", "recode", "columns"),
+    out=Annotated[Path | None, option("FILE.toml", "The codebook to write.", show_default=False)],
+    overwrite=Annotated[bool | None, option(None, "Replace FILE.toml.", "--overwrite")],
 )
-
-
 def codebook(job: Job) -> None:
     """Draft a codebook for --epsilon from a public or pilot table, and write it to --out. The draft is not private."""
     from hedgerow.data.harmonise import SiteReading
     from hedgerow.data.table import load_table
     from hedgerow.jobs.codebook import NOT_PRIVATE, draft
+    from hedgerow.report.terminal import print_left_out
     from hedgerow.settings import resolve_run
     from hedgerow.storage.files import write_atomically
 
@@ -35,16 +34,17 @@ def codebook(job: Job) -> None:
         )
     if settings.outcome not in ("classes", "number"):
         raise BadInput(f"Differential privacy covers classes and numbers, and the outcome is {settings.outcome!r}.")
-    if (out := Path(launch.out)).exists() and (not launch.overwrite or out.suffix.lower() != ".toml"):
+    out = Path(launch.out)
+    if out.exists() and (not launch.overwrite or out.suffix.lower() != ".toml"):
         raise BadInput(f"{out} exists. Name another file or, to replace a .toml file, add --overwrite.")
     text, left_out = draft(load_table(job.files[0], settings, site=SiteReading(job.files[0].stem)))
     write_atomically(out, text.encode())
-    print_left_out({"left_out": left_out})
+    print_left_out(left_out)
     print(f"Wrote {out}. {NOT_PRIVATE} If they need protection, replace those by what is known without them.")
 
 
 def forecast(job: Job) -> None:
-    """Whether so many rows are enough for the epsilon. No site is asked, so no budget is spent."""
+    """Say whether so many rows are enough for the epsilon. No site is asked, so no budget is spent."""
     from hedgerow.jobs.private.forecast import LARGE_LOSS, SMALL_LOSS, Forecast
     from hedgerow.jobs.private.reading import prepared, training_columns
     from hedgerow.settings import resolve_run
@@ -56,8 +56,15 @@ def forecast(job: Job) -> None:
     expected = Forecast(settings, sites, shared)
     private, nearly_exact = expected.scores(rows)
     loss = nearly_exact - private
-    verdict = "large enough" if loss <= SMALL_LOSS else "barely large enough" if loss <= LARGE_LOSS else "too small"
-    noise = "" if sites == 1 else " that share the noise" if shared else " that each add all the noise"
+    if loss <= SMALL_LOSS:
+        verdict = "large enough"
+    elif loss <= LARGE_LOSS:
+        verdict = "barely large enough"
+    else:
+        verdict = "too small"
+    noise = ""
+    if sites > 1:
+        noise = " that share the noise" if shared else " that each add all the noise"
     people = counted(rows, "labelled " + ("person" if settings.group else "row"))
     print(f"A table of {people} at {counted(sites, 'site')}{noise} is {verdict} for epsilon {settings.epsilon:g}.")
     print(
@@ -72,11 +79,12 @@ def forecast(job: Job) -> None:
 
 
 def _count_rows(job: Job, settings: "Settings") -> tuple[int, int]:
-    """The labelled rows and the sites: as stated, or else from files that are on this machine anyway."""
+    """Count the labelled rows and the sites: as stated, or else in files that are on this machine anyway."""
     from hedgerow.data.coded import CodedTable
     from hedgerow.data.criteria import included
     from hedgerow.jobs import JOBS
     from hedgerow.node.simulated import Simulation, name_files
+    from hedgerow.report.terminal import warn
     from hedgerow.settings import Launch
 
     stated, sites = settings.as_config()["rows"], settings.sites or 1
@@ -88,30 +96,11 @@ def _count_rows(job: Job, settings: "Settings") -> tuple[int, int]:
         if stated is None:
             raise BadInput("With --epsilon, check asks no site. State the labelled rows of all sites with --rows N.")
         return stated, max(sites, 1)
-    simulation, rows = Simulation(Launch.model_validate({}), settings, name_files(job.files), JOBS["train"]), 0.0
-    for place in range(sites := simulation.count_sites()):
+    simulation = Simulation(Launch.model_validate({}), settings, name_files(job.files), JOBS["train"])
+    rows, sites = 0.0, simulation.count_sites()
+    for place in range(sites):
         table = included(simulation.coded_table(place, sites))
         assert isinstance(table, CodedTable)
         warn(f"Site {simulation.site_name(place, sites)!r}: {note}" for note in table.notes())
         rows += table.person_weights()[table.filled(settings.target[0])].sum()
     return stated or max(round(rows), 1), sites
-
-
-def print_scores(metrics: dict[str, Any]) -> None:
-    from hedgerow.report.private import TITLES, about_scores, is_drowned
-
-    for target, scores in metrics["scores"].items():
-        shown = {key: significant(None if is_drowned(scores, key) else scores[key]) for key in scores["intervals"]}
-        lines = [
-            (TITLES[key], shown[key], f"{significant(low)} to {significant(high)}")
-            for key, (low, high) in scores["intervals"].items()
-        ]
-        print_table((f"Scores for {target}", "Estimate", "95% interval"), lines)
-        print(about_scores(scores), end="\n\n")
-    print_guarantee(metrics)
-
-
-def print_guarantee(metrics: dict[str, Any]) -> None:
-    statement = "".join(character if character.isprintable() else "?" for character in metrics["privacy"]["statement"])
-    print(textwrap.fill(statement, 120), end="\n\n")
-    print("Each site's ledger counts its cells that lay outside the codebook.")

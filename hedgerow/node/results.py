@@ -132,13 +132,13 @@ def write_report(run: SiteRun, result: JobResult, withheld: bool, folder: Path, 
     checkpoints
         Where `keep_own_terms` has put the site's own terms.
     """
-    from hedgerow.report.site_page import render_site
+    from hedgerow.report.pages import site_page
 
     metrics = metrics_of(result, run.site.settings)
     figures = _own_figures(run, result, metrics, checkpoints) | {"sites": list(run.hello.names)}
     figures["withheld"] = withheld or run.site.name in metrics.get("withheld", {})
     write_atomically(folder / FIGURES, json.dumps(figures, indent=1, ensure_ascii=False).encode(), private=True)
-    write_atomically(folder / REPORT, render_site(figures, kind_of(result.schema)).encode(), private=True)
+    write_atomically(folder / REPORT, site_page(figures, kind_of(result.schema)).encode(), private=True)
     write_coefficients(metrics, folder)
 
 

@@ -1,7 +1,7 @@
 """The interface behind which lies everything that depends on what a target is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +11,52 @@ from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
+from hedgerow.formatting import capitalised, fixed, signed, significant
 from hedgerow.numerics.evidence import KNOWN_NOISE, Noise
-from hedgerow.numerics.intervals import Estimate, Json, describe_difference, plain
+from hedgerow.numerics.intervals import Estimate, Json
 from hedgerow.outcomes.families import Family
 from hedgerow.outcomes.guards import GuardedFamily
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
 UNLABELLED = -1
+FEW_EVENTS = 10  # the usual rule of thumb, under which a ranking or a calibration is unreliable
 BASELINE_BIN_DIVISOR = 256  # a baseline's tally may be this much coarser than the model's
+
+
+@dataclass(frozen=True)
+class ScoreFormat:
+    """How the pages and the terminal name and write one score.
+
+    Attributes
+    ----------
+    name
+        Its name within a sentence.
+    write
+        Turns a value into text. A score in the target's own unit takes `significant`.
+    short_name
+        Its heading on the terminal, if the name is too long for that.
+    """
+
+    name: str
+    write: Callable[[float | None], str] = fixed
+    short_name: str = ""
+
+    @property
+    def title(self) -> str:
+        return capitalised(self.name)
+
+    @property
+    def heading(self) -> str:
+        return self.short_name or self.name
+
+    @property
+    def has_any_size(self) -> bool:
+        """Whether a fixed number of decimals may not suit it."""
+        return self.write is significant
+
+    def write_change(self, change: float | None) -> str:
+        """Write a difference between two such scores, with its sign."""
+        return signed(change, significant if self.has_any_size else fixed)
 
 
 @dataclass(frozen=True)
@@ -100,15 +138,19 @@ class OutcomeKind(ABC):
 
     Attributes
     ----------
-    headings
-        The terminal's heading for each score of `compared_by`. The first score is the headline.
-    subgroup_scores
-        The title of each score that the report gives for a subgroup, if they are not the `headings`.
+    formats
+        How each score is named and written, by its key in `metrics.json`.
+    compared
+        The scores of `compared_by` that tables show for every model. The first is the headline.
+    further_scores, subgroup_scores
+        The scores that the report adds for each site, and those that it gives for a subgroup in place of `compared`.
     deciding
-        The scores that decide whether joining paid. Each has its title, and the smallest difference, adapted minus
-        own, that counts as a gain. That is negative where lower is better. They should be proper scores.
-    null_name, rise_name
-        The names, in `metrics.json`, of the null model and of the rise in `loss` that measures a column's importance.
+        The scores that decide whether joining paid, each with the smallest difference, adapted minus own, that counts
+        as a gain. That is negative where lower is better. They should be proper scores.
+    loss_score
+        The score that is the mean of `loss`. Its rise measures a column's importance.
+    null_name
+        The name of the null model in `metrics.json`.
     linear_name
         The name there of the baseline that classes call `logistic`.
     has_levels
@@ -117,23 +159,27 @@ class OutcomeKind(ABC):
         Whether it defines `family` and the methods after it. The built-in methods can then fit it, and sites adapt it.
     floor_multiple
         How many times the floor a site needs in scored rows before it shows scores of its own.
-    report
-        Jinja source that defines the macros `scores_of(target)` and `scores_of_all(targets)`.
     other_intervals
         How the report's sentence on the jackknife goes on, if some intervals are of another sort.
     """
 
-    headings: Mapping[str, str]
-    deciding: Mapping[str, tuple[str, float]]
+    formats: Mapping[str, ScoreFormat]
+    compared: tuple[str, ...]
+    further_scores: tuple[str, ...] = ()
+    subgroup_scores: tuple[str, ...] = ()
+    deciding: Mapping[str, float]
+    loss_score: str
     null_name: str
-    rise_name: str
-    report: str
-    subgroup_scores: Mapping[str, str] = {}
     linear_name = "logistic"
     has_levels = False
     has_family = False
     floor_multiple = 1
     other_intervals = ""
+
+    @property
+    def rise_name(self) -> str:
+        """The key of a column's importance in `metrics.json`."""
+        return f"{self.loss_score}_rise"
 
     @abstractmethod
     def check(self, table: Table, name: str) -> None:
@@ -269,11 +315,6 @@ class OutcomeKind(ABC):
         """A term that a site works out from its whole tally, for a score that averages the sites' own."""
         return None
 
-    def compare(self, joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> Json:
-        """A baseline's scores, and the joint model's minus them on the same rows."""
-        differences = {name: describe_difference(each) for name, each in self.differences(joint, baseline).items()}
-        return {name: plain(estimate.value) for name, estimate in baseline.items()} | {"differences": differences}
-
     def differences(self, joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> dict[str, Estimate]:
         """The paired differences that are reported."""
         return {name: joint[name] - baseline[name] for name in self.deciding}
@@ -284,10 +325,6 @@ class OutcomeKind(ABC):
 
     def warnings(self, target: Any) -> list[str]:
         """What the data check says about a target."""
-        return []
-
-    def cautions(self, metrics: Json) -> list[list[str]]:
-        """For each check of the scores, a sentence for each target that fails it."""
         return []
 
     def decision_rule(self, schema: Schema, threshold: float | None) -> list[str]:

@@ -1,12 +1,39 @@
-"""Checks a model's scores, and words what a reader should know before trusting them."""
+"""Checks a model's scores, and words what a reader should know before trusting them.
 
+A check takes the metrics and a target's name. It gives one warning about that target, or an empty string.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from scipy.special import ndtri
+
+from hedgerow.errors import listing
+from hedgerow.formatting import counted, fixed, percent
 from hedgerow.jobs.results import Validation
 from hedgerow.jobs.subgroups import pooled_note
+from hedgerow.numerics.intervals import BLOCKS, NORMAL_QUANTILE, Json
+from hedgerow.outcomes import KINDS
+from hedgerow.outcomes.base import FEW_EVENTS
+from hedgerow.report import wording
 from hedgerow.settings import Settings
 
+Check = Callable[[Json, str], str]
+
+# The smallest faults that would change how someone uses a model, and so are worth a warning.
+_SITE_EFFECT = 0.05  # of AUC
+_LOW_SENSITIVITY = 0.5
+_LEAST_COVERAGE = 0.87  # of a 90% prediction interval
+_RISK_RATIO = 1.1  # observed over predicted, or the reverse
+_CALIBRATION = {"calibration_intercept": (0.0, 0.2), "calibration_slope": (1.0, 0.3)}  # the ideal, and how far from it
+_FALSE_ALARM_RATE = 0.05  # of miscalibration, for a run, over all its sites and targets
 # Held-out scores of mere noise tend to fall a little under a half, so a site's AUC must be clearly under it: below
 # this value, and by twice its 95% margin.
 _REVERSED_AUC = 0.35
+
+# Past these, a warning counts what it does not name.
+_MOST_TARGETS = 3
+_MOST_DESCRIBED_SITES = 3
 _MOST_REVERSED_SITES = 5
 
 
@@ -38,3 +65,212 @@ def _unscored_subgroups(validation: Validation, settings: Settings) -> list[str]
         if hidden:
             found.append(pooled_note(column, hidden, settings.min_category_count))
     return found
+
+
+def cautions(metrics: Json) -> list[str]:
+    """Word the limits of the scores themselves. The report, the terminal and `evaluate` add them to the warnings."""
+    found = []
+    for check in (_unscored, *_CHECKS.get(metrics["settings"]["outcome"], (_beaten,))):
+        sentences = [sentence for target in metrics["scores"] if (sentence := check(metrics, target))]
+        others = len(sentences) - _MOST_TARGETS
+        found += sentences[:_MOST_TARGETS]
+        if others > 0:
+            found[-1] += f" The same holds for {counted(others, 'more target')}."
+    found += metrics["validation"].get("notes", [])
+    return found + [sentence for sentence in (_few_groups(metrics), _unconverged_baseline(metrics)) if sentence]
+
+
+def _few_groups(metrics: Json) -> str:
+    groups = metrics["validation"].get("groups")
+    if groups and groups == metrics["validation"]["rows"]:
+        return (
+            f"No two scored rows share a value of the group column {metrics['settings']['group']!r}, or the files lack "
+            "it, so the intervals take the rows as independent."
+        )
+    if groups and groups < BLOCKS:
+        return f"The scored rows fall in only {counted(groups, 'group')}, so the scores are rough."
+    return ""
+
+
+def _unconverged_baseline(metrics: Json) -> str:
+    name = KINDS[metrics["settings"]["outcome"]].linear_name
+    fit = metrics["validation"].get(name)
+    if not fit or fit["converged"]:
+        return ""
+    return (
+        f"The {name} baseline had not converged within its {fit['sums']} exchanges, "
+        f"so {'logistic regression' if name == 'logistic' else 'that model'} may do somewhat better than shown."
+    )
+
+
+def _unscored(metrics: Json, target: str) -> str:
+    rows = metrics["scores"][target]["rows"]
+    if rows:
+        return ""
+    way_out = " With so few labels or groups, use --folds 5." if metrics["validation"]["design"] == "hold-out" else ""
+    if rows is None:
+        floor = wording.under_floor(metrics)
+        return f"The scores for {target!r} rest on {floor}, so min-category-count hides them.{way_out}"
+    return f"No scored row has a label for {target!r}.{way_out}"
+
+
+def _beaten(metrics: Json, target: str, key: str = "") -> str:
+    """Warn if a baseline across the sites is clearly better on the deciding score, or on a `key` that follows it."""
+    kind = KINDS[metrics["settings"]["outcome"]]
+    deciding, smallest_gain = next(iter(kind.deciding.items()))
+    key = key or deciding
+    score = kind.formats[key]
+    for name in (kind.null_name, kind.linear_name):
+        baseline = metrics.get("baselines", {}).get(target, {}).get(name)
+        interval = baseline and baseline["differences"][key]["interval"]
+        if interval and all(end / smallest_gain < 0 for end in interval):
+            return (
+                f"For {target!r}, the baseline “{wording.model_title(name).lower()}” has the better {score.name}: "
+                f"{score.write(baseline[key])} against {score.write(metrics['scores'][target][key])}."
+            )
+    return ""
+
+
+def _site_scores(metrics: Json, target: str) -> dict[str, Json]:
+    return {name: site["scores"][target] for name, site in metrics["site_scores"].items() if site}
+
+
+def _where_events_are_few(metrics: Json, target: str) -> str:
+    """Start a sentence with the sites that have few events, if any has."""
+    sparse = [name for name, scores in _site_scores(metrics, target).items() if scores["rows"] and scores["few_events"]]
+    if sparse:
+        return f"At {listing(sparse, most=4)}"
+    overall = metrics["scores"][target]
+    return "Over all the sites" if overall["rows"] and overall["few_events"] else ""
+
+
+def _few_of_a_class(metrics: Json, target: str) -> str:
+    where = _where_events_are_few(metrics, target)
+    if not where:
+        return ""
+    unit = "groups" if metrics["settings"]["group"] else "rows"
+    return (
+        f"{where}, a class of {target!r} has fewer than {FEW_EVENTS} scored {unit}. "
+        "AUC, balanced accuracy and calibration are unreliable there."
+    )
+
+
+def _few_events(metrics: Json, target: str) -> str:
+    where = _where_events_are_few(metrics, target)
+    if not where:
+        return ""
+    return f"{where}, {target!r} has fewer than {FEW_EVENTS} scored events. Its scores are unreliable there."
+
+
+def _site_effect(metrics: Json, target: str) -> str:
+    overall, within = metrics["scores"][target]["auc"], metrics["scores"][target]["auc_within_sites"]
+    if overall is None or within is None or overall - within < _SITE_EFFECT:
+        return ""
+    return (
+        f"The AUC for {target!r} is {fixed(overall)} overall but {fixed(within)} within sites. "
+        "Part of the overall figure comes from telling the sites apart."
+    )
+
+
+def _low_sensitivity(metrics: Json, target: str) -> str:
+    sensitivity = metrics["scores"][target].get("sensitivity")
+    if sensitivity is None or sensitivity >= _LOW_SENSITIVITY:
+        return ""
+    found = f"only {percent(sensitivity, 0)}" if sensitivity else "none"
+    return (
+        f"At a threshold of {metrics['settings']['threshold'] or 0.5:g} the model finds {found} "
+        f"of the rows where {target!r} is {metrics['details'][target]['positive']!r}. A lower --threshold finds more."
+    )
+
+
+def miscalibrated_sites(metrics: Json, target: str) -> dict[str, str]:
+    """Find the sites at which the probabilities of classes are off, among those that show their scores.
+
+    Wald's tests of the calibration intercept and slope share one rate of false alarms, by Bonferroni's rule.
+
+    Returns
+    -------
+    dict
+        The key of the score that is furthest off at each such site. The worst site comes first.
+    """
+    is_saved_model = metrics["validation"]["design"] == "saved model"
+    if len(metrics["site_scores"]) == 1 and not is_saved_model:
+        return {}  # the model was calibrated on this very site
+    # Where the labels are noise, the folds' models differ mostly by what they left out, which gives a negative slope.
+    ranking = metrics["scores"][target]["intervals"]["auc_within_sites"]
+    has_slope = is_saved_model or (ranking and ranking[0] > 0.5)
+    tested = list(_CALIBRATION) if has_slope else ["calibration_intercept"]
+
+    sites, tests = _site_scores(metrics, target), []
+    for site, scores in sites.items():
+        for key in tested:
+            ideal, tolerance = _CALIBRATION[key]
+            interval = scores["intervals"][key]
+            if interval and abs(scores[key] - ideal) >= tolerance:
+                error = (interval[1] - interval[0]) / (2 * NORMAL_QUANTILE)
+                tests.append((abs(scores[key] - ideal) / error, site, key))
+    test_count = len(_CALIBRATION) * max(len(sites), 1) * len(metrics["scores"])
+    critical = -ndtri(_FALSE_ALARM_RATE / 2 / test_count)
+    faults: dict[str, str] = {}
+    for statistic, site, key in sorted(tests, reverse=True):
+        if statistic > critical:
+            faults.setdefault(site, key)
+    return faults
+
+
+def _miscalibrated_classes(metrics: Json, target: str) -> str:
+    faults, scores = miscalibrated_sites(metrics, target), _site_scores(metrics, target)
+    if not faults:
+        return ""
+    worst, others = list(faults)[:_MOST_DESCRIBED_SITES], list(faults)[_MOST_DESCRIBED_SITES:]
+    described = [f"{site!r} ({_calibration_fault(scores[site], faults[site])})" for site in worst]
+    if others:
+        described.append(listing(others, most=4))
+    if metrics["validation"].get("adapted"):
+        remedy = "It is already adapted to one site. Run `hedgerow adapt` again, on more of this site's labels."
+    else:
+        command = "hedgerow adapt" if metrics["validation"]["design"] == "saved model" else "predict --site"
+        remedy = f"Use the model that is adapted to the site, with `{command}`."
+    return f"The model is miscalibrated for {target!r} at {', '.join(described)}. {remedy}"
+
+
+def _calibration_fault(scores: Json, key: str) -> str:
+    if key == "calibration_slope":
+        return f"too {'extreme' if scores[key] < 1 else 'cautious'}, with a slope of {fixed(scores[key], 2)}"
+    predicted = percent(scores["mean_probability"], 0)
+    if scores["events"] is None:
+        return f"{predicted} confident, {percent(scores['accuracy'], 0)} right"
+    return f"{predicted} predicted, {percent(scores['events'] / scores['rows'], 0)} observed"
+
+
+def _miscalibrated_risks(metrics: Json, target: str) -> str:
+    scores = metrics["scores"][target]
+    if scores["rows"] and scores["brier"] is None:
+        return f"Too few rows of {target!r} are followed to the horizon of {scores['horizon']:g} to score it there."
+    interval = scores["intervals"]["calibration_ratio"]
+    if not interval or (interval[0] < _RISK_RATIO and interval[1] > 1 / _RISK_RATIO):
+        return ""
+    return (
+        f"By a {target!r} of {scores['horizon']:g}, the model predicts a risk of {percent(scores['mean_risk'])} where "
+        f"{percent(scores['observed_risk'])} is observed. `hedgerow adapt` corrects that for one site."
+    )
+
+
+def _poor_coverage(metrics: Json, target: str) -> str:
+    scores = metrics["scores"][target]
+    interval = scores["intervals"]["coverage"]
+    if not interval or interval[1] >= _LEAST_COVERAGE:
+        return ""
+    return (
+        f"The 90% prediction intervals of {target!r} cover only {percent(scores['coverage'], 0)} of the scored rows. "
+        "These rows differ from those that the model was fitted on, so read its intervals as too narrow for them."
+    )
+
+
+# Each kind of outcome's checks, in the order of their warnings. A kind that is not listed gets only `_beaten`.
+_CHECKS: dict[str, tuple[Check, ...]] = {
+    "classes": (_few_of_a_class, _site_effect, _low_sensitivity, _beaten, _miscalibrated_classes),
+    "number": (_poor_coverage, partial(_beaten, key="rmse")),
+    "count": (_poor_coverage, _beaten),
+    "survival": (_few_events, _miscalibrated_risks, _beaten),
+}

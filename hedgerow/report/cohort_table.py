@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from hedgerow.formatting import ABSENT, HIDDEN, counted, fixed, time_text
-from hedgerow.jobs.describe.cohort import QUANTILES, Cell, Figures, Group, by_column
+from hedgerow.jobs.describe.cohort import QUANTILES, Cell, Cohort, Figures, Group, by_column
 from hedgerow.jobs.describe.curves import WIDEST_FALL
 from hedgerow.numerics.intervals import Json
 
@@ -42,6 +42,12 @@ def lines(
         first, *others = _lines_of(with_unit(column, (units or {}).get(column, "")), figures)
         yield Line(first.label, False, first.texts, difference)
         yield from others
+
+
+def curve_titles(cohort: Cohort, entry: Json, column: str) -> dict[str, str]:
+    """Give the title of each curve of a `--by` column, or else of all the rows, by its group's name."""
+    groups = cohort.by[column] if column else [cohort.everyone]
+    return {group.name: group.title for group in groups if group.name in entry["curves"]}
 
 
 def curve_headings(entry: Json) -> list[str]:

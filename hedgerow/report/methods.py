@@ -1,73 +1,98 @@
-"""The methods paragraphs. Every sentence follows from the run's own record."""
+"""Writes the methods paragraphs of each page, by their headings. Every sentence follows from the run's own record."""
 
 from hedgerow.errors import listing
-from hedgerow.formatting import counted, percent
+from hedgerow.formatting import counted, percent, size
 from hedgerow.jobs.validation.joining import FALSE_DISCOVERY_RATE
 from hedgerow.models.model import Model
 from hedgerow.numerics.intervals import BLOCKS, Json
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import OutcomeKind
-from hedgerow.report import effects, private, wording
+from hedgerow.report import wording
 from hedgerow.settings import method_named
 
 
-def methods_paragraphs(metrics: Json, model: Model) -> dict[str, str]:
-    """Each paragraph, by its heading."""
-    kind = kind_of(model.schema)
-    paragraphs = {
-        "Data": _data(metrics, model),
-        "Model": [
-            model.predictor.describe(),
-            *kind.decision_rule(model.schema, metrics["settings"]["threshold"]),
-            *([] if "coefficients" in metrics else kind.definitions(model.schema)),
-            *_network(metrics),
-        ],
-        "Validation": _validation(metrics, kind),
-        "Baselines": _baselines(metrics, kind),
-    }
-    return {heading: " ".join(sentences) for heading, sentences in paragraphs.items() if sentences}
+def of_training(metrics: Json, model: Model) -> dict[str, str]:
+    """Say what a model was trained on, what it is, and how it and its baselines were scored."""
+    schema, kind = model.schema, kind_of(model.schema)
+    about_model = [model.predictor.describe(), *kind.decision_rule(schema, metrics["settings"]["threshold"])]
+    if "coefficients" not in metrics:
+        about_model += kind.definitions(schema)
+    return _paragraphs(
+        Data=_data(metrics, model),
+        Model=[*about_model, _network(metrics)],
+        Validation=_validation(metrics, kind),
+        Baselines=_baselines(metrics, kind),
+    )
 
 
-def cohort_paragraph(metrics: Json) -> str:
-    """How `describe` made its table and curves."""
-    if "privacy" in metrics:
-        return " ".join([*_rules(metrics["settings"]), private.COHORT_METHODS])
-    sentences = [
-        *_source(metrics, metrics["cohort"]["rows"]),
-        *_rules(metrics["settings"]),
+def of_private_training(metrics: Json, model: Model) -> dict[str, str]:
+    """Say how a model was trained under differential privacy."""
+    noise = (
+        "The sites agreed their columns, ranges and categories in a codebook beforehand. They clipped what each row "
+        "adds to a sum, and added discrete Gaussian noise from OpenDP before sending it."
+    )
+    rounds, sent = counted(metrics["rounds"], "round"), size(metrics["bytes_per_site"])
+    cost = f"The run took {rounds}, and a site sent at most {sent}."
+    return _paragraphs(Data=[noise], Model=[model.predictor.describe(), cost])
+
+
+def of_cohort(metrics: Json) -> dict[str, str]:
+    """Say how `describe` made its table and curves."""
+    analysis = [
         "No rows were pooled. Counts, means and standard deviations were computed exactly from sums over the sites, "
-        "and medians and quartiles from summed histograms.",
+        "and medians and quartiles from summed histograms."
     ]
     if metrics["settings"]["min-category-count"] > 1:
-        sentences.append(
+        analysis.append(
             f"Cells of {wording.under_floor(metrics)} were suppressed, with those that would give them by subtraction."
         )
     if "survival" in metrics:
-        sentences.append(
+        analysis.append(
             "Survival was estimated by the Kaplan-Meier method, with Greenwood's 95% intervals on the log-log scale, "
             "from counts of events and censored rows summed over the sites."
         )
         if metrics["cohort"]["by"]:
-            sentences.append("Groups were compared by the log-rank test, on all their rows.")
-    return " ".join([*sentences, *_network(metrics)])
+            analysis.append("Groups were compared by the log-rank test, on all their rows.")
+    return _paragraphs(
+        Data=[*_source(metrics, metrics["cohort"]["rows"]), *_rules(metrics["settings"])],
+        Analysis=[*analysis, _network(metrics)],
+    )
 
 
-def _source(metrics: Json, count: int) -> list[str]:
-    """Where the rows came from, and which were set aside. `count` is of those that were used."""
-    settings, sites, rows = metrics["settings"], counted(len(metrics["sites"]), "site"), counted(count, "row")
-    dropped = "complete_rows" in metrics and metrics["complete_rows"]["dropped"] != 0
-    whole = not dropped and "inclusion" not in metrics
-    table = f"One table of {rows}" if whole else "One table"
+def of_private_cohort(metrics: Json) -> dict[str, str]:
+    """Say how `describe` made its table under differential privacy."""
+    analysis = (
+        "No rows were pooled. The sites agreed their columns, ranges and categories in a codebook, and clipped their "
+        "numbers to its ranges. They added discrete Gaussian noise from OpenDP to their counts, to their sums of "
+        "values and squares, and to the histograms of 64 cells that give the medians and quartiles."
+    )
+    return _paragraphs(Data=_rules(metrics["settings"]), Analysis=[analysis])
+
+
+def _paragraphs(**by_heading: list[str]) -> dict[str, str]:
+    return {heading: " ".join(sentences) for heading, sentences in by_heading.items() if sentences}
+
+
+def _source(metrics: Json, used: int) -> list[str]:
+    """Say where the rows came from, and which were set aside before so many were `used`."""
+    settings = metrics["settings"]
+    sites, rows = counted(len(metrics["sites"]), "site"), counted(used, "row")
+    any_dropped = "complete_rows" in metrics and metrics["complete_rows"]["dropped"] != 0
+    all_used = not any_dropped and "inclusion" not in metrics
+    table = f"One table of {rows}" if all_used else "One table"
     if settings["sites"]:
-        source = f"{table} was dealt to {sites} in a simulation, by the {settings['split']} split."
-    elif column := settings.get("site-column"):
-        source = f"{table} was split by its column {column!r} into {sites} in a simulation."
+        sentences = [f"{table} was dealt to {sites} in a simulation, by the {settings['split']} split."]
+    elif settings.get("site-column"):
+        sentences = [f"{table} was split by its column {settings['site-column']!r} into {sites} in a simulation."]
     else:
         where = "" if metrics["deployed"] else ", simulated on one machine"
-        source = f"The data were {rows if whole else 'held'} at {sites}{where}."
-    sentences = [source, *filter(None, [wording.inclusion(metrics)])]
+        sentences = [f"The data were {rows if all_used else 'held'} at {sites}{where}."]
+    if "inclusion" in metrics:
+        sentences.append(wording.inclusion(metrics))
     if "complete_rows" in metrics:
-        sentences += [effects.dropped(metrics), *[f"That left {counted(count, 'complete row')}."] * dropped]
+        sentences.append(wording.dropped(metrics))
+    if any_dropped:
+        sentences.append(f"That left {counted(used, 'complete row')}.")
     return sentences
 
 
@@ -84,39 +109,45 @@ def _data(metrics: Json, model: Model) -> list[str]:
     if settings["labelled"] < 1:
         sentences.append(f"All but {settings['labelled'] * 100:g}% of the labels were hidden first.")
     if schema.targets:
-        fewest, most = (pick(target.labelled for target in schema.targets) for pick in (min, max))
+        counts = [target.labelled for target in schema.targets]
+        fewest, most = min(counts), max(counts)
         labels = counted(most, "label") if fewest == most else f"{fewest:,} to {most:,} labels"
         names = listing(target.name for target in schema.targets)
-        one = len(schema.targets) == 1
-        sentences.append(f"The target {names} had {labels}." if one else f"The targets {names} had {labels} each.")
+        if len(schema.targets) == 1:
+            sentences.append(f"The target {names} had {labels}.")
+        else:
+            sentences.append(f"The targets {names} had {labels} each.")
     return sentences + _rules(settings)
 
 
-def _network(metrics: Json) -> list[str]:
+def _network(metrics: Json) -> str:
     masks = "Exact sums were masked." if metrics["masked"] else "Sums were not masked."
     versions = metrics["versions"]
-    return [
+    return (
         f"The run took {counted(metrics['rounds'], 'round')} of Flower {versions['flwr']}, with Hedgerow "
         f"{versions['hedgerow']} and seed {metrics['settings']['seed']}. {masks}"
-    ]
+    )
 
 
 def _validation(metrics: Json, kind: OutcomeKind) -> list[str]:
     validation, group = metrics["validation"], metrics["settings"]["group"]
     if validation["design"] == "none":
         return ["The model was not validated."]
-    by_group = f"keeping together the rows that share a value of {group!r}"
-    dealt = by_group if group else "dealt at each site, with the copies of a row kept together"
-    fits = validation["fits"]
-    designs = {
-        "folds": f"Scores come from {fits}-fold cross-validation, {dealt}.",
-        "hold-out": f"Scores come from a hold-out of about a fifth of the labelled rows, {dealt}.",
-        "leave-site-out": "Each site's rows were scored by a model fitted without any of that site's labels."
-        + (f" The sites were left out in {fits} groups." if fits < len(metrics["sites"]) else ""),
-    }
-    scored = counted(validation["rows"], "row") + (f" in {counted(validation['groups'], 'group')}" if group else "")
+    scored, fits = counted(validation["rows"], "row"), validation["fits"]
+    dealt = "dealt at each site, with the copies of a row kept together"
+    if group:
+        scored += f" in {counted(validation['groups'], 'group')}"
+        dealt = f"keeping together the rows that share a value of {group!r}"
+    if validation["design"] == "folds":
+        design = f"Scores come from {fits}-fold cross-validation, {dealt}."
+    elif validation["design"] == "hold-out":
+        design = f"Scores come from a hold-out of about a fifth of the labelled rows, {dealt}."
+    else:
+        design = "Each site's rows were scored by a model fitted without any of that site's labels."
+        if fits < len(metrics["sites"]):
+            design += f" The sites were left out in {fits} groups."
     return [
-        designs[validation["design"]],
+        design,
         f"This scored {scored}. A scored row's label took no part in the weights, penalty or calibration that scored "
         "it, though its other columns were available as unlabelled data. The saved model was fitted on all the labels.",
         f"Intervals are 95% intervals, from a jackknife over {BLOCKS} blocks of {'groups' if group else 'rows'}"
@@ -128,23 +159,26 @@ def _validation(metrics: Json, kind: OutcomeKind) -> list[str]:
 def _baselines(metrics: Json, kind: OutcomeKind) -> list[str]:
     if "baselines" not in metrics:
         return []
-    validation, method = metrics["validation"], method_named(metrics["settings"]["method"])
+    settings, validation = metrics["settings"], metrics["validation"]
+    method = method_named(settings["method"])
+    linear_method = method.baselines.get("logistic")
     sentences = [f"The baselines were scored on the same rows. The {kind.null_name} baseline reads only the labels."]
-    if logistic := validation.get("logistic"):
+    if "logistic" in validation:
         sentences.append(
             f"Ridge logistic regression on the standardised columns was fitted across the sites in "
-            f"{counted(logistic['sums'], 'exchange')}, with a fixed penalty."
+            f"{counted(validation['logistic']['sums'], 'exchange')}, with a fixed penalty."
         )
-    elif linear := validation.get(kind.linear_name):
+    elif kind.linear_name in validation:
         sentences.append(
             f"A linear model of the standardised columns was fitted under the same likelihood across the sites, in "
-            f"{counted(linear['sums'], 'exchange')}, with the ridge penalty that the evidence supports."
+            f"{counted(validation[kind.linear_name]['sums'], 'exchange')}, with the ridge penalty that the evidence "
+            "supports."
         )
-    elif (other := method.baselines.get("logistic")) and metrics["settings"]["outcome"] in method_named(other).outcomes:
+    elif linear_method and settings["outcome"] in method_named(linear_method).outcomes:
         sentences.append(f"The table was too wide for the {kind.linear_name} baseline.")
     if "joining" in metrics:
         folds = ", in five local folds" if validation["design"] == "leave-site-out" else ""
-        scores = " and ".join(title.lower() for title, _ in kind.deciding.values())
+        scores = " and ".join(kind.formats[key].name for key in kind.deciding)
         sentences.append(
             f"Each site adapted the joint model to its own training labels{folds}, and fitted a model of its own to "
             f"them: a penalised linear one or, where that might not do, the better of that and the default "

@@ -1,169 +1,395 @@
-"""The report's plots, as inline SVG that takes its colours from the page's style."""
+"""Every plot of the pages, drawn as inline SVG from the figures of `metrics.json`.
+
+No mark stands for a single row. The plots come in this order: classes, numbers and counts, follow-up times, estimates
+and comparisons, and the network. Bare numbers are positions and sizes within a picture.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from markupsafe import Markup
 
-from hedgerow.formatting import HIDDEN, counted, signed, size
-from hedgerow.numerics.intervals import Json, wilson
+from hedgerow.formatting import HIDDEN, counted, percent, signed, size, time_text
+from hedgerow.numerics.intervals import NORMAL_QUANTILE, Json, wilson
+from hedgerow.report.svg import Axes, Point, element, picture, round_ticks, shortened, stairs, text, tooltip
+from hedgerow.report.tables import EstimateLine, ScoreLine
 
+# The most that each plot can show and still be read.
 MOST_CLASSES = 20
 MOST_NUMBERED_CLASSES = 10
+MOST_CURVES = 8
+MOST_BANDS = 3
+MOST_TERMS = 80
+MOST_RANKED_COLUMNS = 15
 MOST_NAMED_SITES = 12
 MOST_POINTS = 300
-Label = Callable[[float], str]
 
+_TOO_FEW = Markup('<p class="note">The scored rows are too few for this plot.</p>')
+_LETTER_WIDTH = 6.5  # in DejaVu Sans, the widest font that a reader is likely to have
+_UNIT_SQUARE = Axes((0, 0.25, 0.5, 0.75, 1), (0, 0.25, 0.5, 0.75, 1))
+_DIAGONAL = _UNIT_SQUARE.line([(0, 0), (1, 1)], "reference")
 
-def element(name: str, *children: str, **attributes: str | float) -> Markup:
-    """`class_` and `text_anchor` stand for `class` and `text-anchor`."""
-    written = Markup().join(
-        Markup(' {}="{}"').format(
-            key.rstrip("_").replace("_", "-"), value if isinstance(value, str) else round(value, 2)
-        )
-        for key, value in attributes.items()
-    )
-    return Markup("<{0}{1}>{2}</{0}>").format(name, written, Markup().join(children))
-
-
-def picture(description: str, width: float, height: float, *children: str, kind: str = "plot") -> Markup:
-    return element("svg", *children, viewBox=f"0 0 {width} {height}", role="img", aria_label=description, class_=kind)
-
-
-def text(content: str, x: float, y: float, anchor: str = "middle", **attributes: str | float) -> Markup:
-    return element("text", content, x=x, y=y, text_anchor=anchor, **attributes)
-
-
-def shortened(content: str, most: int) -> str:
-    """Cut from the middle, since names often differ only at their ends."""
-    return content if len(content) <= most else f"{content[: most - 5]}\N{HORIZONTAL ELLIPSIS}{content[-4:]}"
-
-
-def round_ticks(low: float, high: float) -> list[float]:
-    """About five round numbers that span the range."""
-    span = high - low or abs(high) or 1.0
-    power = 10.0 ** math.floor(math.log10(span / 4))
-    step = next(power * factor for factor in (1, 2, 5, 10) if span / (power * factor) <= 6)
-    first = math.floor(low / step)
-    return [step * index for index in range(first, max(math.ceil(high / step), first + 1) + 1)]
-
-
-@dataclass(frozen=True)
-class Axes:
-    """A plotting area that runs from the first tick to the last, in a picture 320 wide."""
-
-    across: Sequence[float]
-    up: Sequence[float]
-    height: int = 300
-
-    WIDTH, LEFT, RIGHT, TOP, BOTTOM = 320, 56, 12, 10, 40
-
-    def x(self, value: float) -> float:
-        share = (value - self.across[0]) / (self.across[-1] - self.across[0])
-        return self.LEFT + share * (self.WIDTH - self.LEFT - self.RIGHT)
-
-    def y(self, value: float) -> float:
-        share = (value - self.up[0]) / (self.up[-1] - self.up[0])
-        return self.height - self.BOTTOM - share * (self.height - self.TOP - self.BOTTOM)
-
-    def line(self, points: Iterable[tuple[float, float]], kind: str) -> Markup:
-        return element("polyline", points=" ".join(f"{self.x(x):.1f},{self.y(y):.1f}" for x, y in points), class_=kind)
-
-    def draw(self, description: str, across: str, up: str, *marks: str, label: Label = "{:.4g}".format) -> Markup:
-        """The grid, its labels and the marks. `label` writes the upright axis's ticks."""
-        (left, *_, right), (bottom, *_, top) = self.across, self.up
-        grid = [self.line([(left, tick), (right, tick)], "grid") for tick in self.up]
-        grid += [text(label(tick), self.LEFT - 6, self.y(tick) + 4, "end") for tick in self.up]
-        grid += [text(f"{tick:g}", self.x(tick), self.y(bottom) + 16) for tick in self.across]
-        grid.append(text(across, self.x((left + right) / 2), self.height - 6))
-        grid.append(text(up, -self.y((bottom + top) / 2), 11, transform="rotate(-90)"))
-        return picture(description, self.WIDTH, self.height, *grid, *marks)
-
-
-UNIT = Axes((0, 0.25, 0.5, 0.75, 1), (0, 0.25, 0.5, 0.75, 1))
-DIAGONAL = UNIT.line([(0, 0), (1, 1)], "reference")
-
-
-def reaches(paired: Sequence[Json], scores: Iterable[str]) -> dict[str, float]:
-    return {score: _reach(each[score] for each in paired) for score in scores}
-
-
-def _reach(differences: Iterable[Json]) -> float:
-    """The half-width of a column of interval plots. One wild interval does not squeeze the rest."""
-    shown = [each for each in differences if each["value"] is not None]
-    ends = [max(map(abs, each["interval"] or [0])) for each in shown]
-    widest = min(max(ends), 2.5 * float(np.median(ends))) if ends else 0
-    return max(widest, 0.01, *(1.1 * abs(each["value"]) for each in shown))
-
-
-def difference(paired: Json, half_width: float, better: int) -> Markup:
-    """A difference and its interval. Whichever sign is `better` points to the right."""
-
-    def x(value: float) -> float:
-        return 50 + 46 * min(max(better * value / half_width, -1), 1)
-
-    marks = [element("line", x1=50, x2=50, y1=0, y2=28, class_="reference")]
-    if paired["value"] is not None:
-        low, high = paired["interval"] or (paired["value"],) * 2
-        marks.append(element("line", x1=x(low), x2=x(high), y1=14, y2=14, class_="whisker"))
-        marks.append(element("circle", cx=x(paired["value"]), cy=14, r=3.5, class_="dot"))
-    return picture(f"Difference {signed(paired['value'])}", 100, 28, *marks, kind="inline")
+# Curves differ in colour and in dashes, so that they can be told apart in print.
+_COLOURS = ("#1f6f54", "#a85f00", "#3d6bb3", "#a8322d", "#7a4fa3", "#00838f", "#6b6b00", "#555555")
+_DASHES = ("none", "7 3", "2 3", "9 3 2 3")
+_AT_RISK_SPACING = 17
+_FOREST_SPACING = 22
+_WIDEST_RATIO = 100  # a forest plot cuts its intervals here, so that one wild term does not squeeze the rest
+_WIDEST_INTERVAL = 2.5  # times the median reach, for the same reason in a column of differences
 
 
 def roc(details: Json) -> Markup:
+    """Draw the ROC curves of the joint model and its baselines."""
     rates, curves = details["roc"]["false_positive_rates"], details["roc"]["sensitivities"]
     order = sorted(curves, key=lambda name: name == "model")  # the joint model is drawn last, on top
-    lines = [UNIT.line([(0, 0), *zip(rates, curves[name], strict=True)], f"curve {name}") for name in order]
-    return UNIT.draw("ROC curves", "1 \N{MINUS SIGN} specificity", "Sensitivity", DIAGONAL, *lines)
+    lines = [_UNIT_SQUARE.line([(0, 0), *zip(rates, curves[name], strict=True)], f"curve {name}") for name in order]
+    return _UNIT_SQUARE.draw("ROC curves", "1 \N{MINUS SIGN} specificity", "Sensitivity", _DIAGONAL, *lines)
 
 
 def calibration(details: Json) -> Markup:
-    bins, marks = details["reliability"], [DIAGONAL]
-    most = max((each["rows"] for each in bins), default=1)
+    """Draw each bin's observed share against its predicted one. A dot grows with its rows."""
+    bins = details["reliability"]
+    most_rows = max((each["rows"] for each in bins), default=1)
+    marks = [_DIAGONAL]
     for each in bins:
-        x, ends = each["predicted"], wilson(each["observed"], each["rows"])
-        marks.append(UNIT.line([(x, end) for end in ends], "whisker"))
-        radius, title = 2.5 + 3.5 * math.sqrt(each["rows"] / most), element("title", counted(each["rows"], "row"))
-        marks.append(element("circle", title, cx=UNIT.x(x), cy=UNIT.y(each["observed"]), r=radius, class_="dot"))
-    names = ("Predicted probability", "Observed share") if details["by_threshold"] else ("Confidence", "Share correct")
-    return UNIT.draw("Calibration", *names, *marks)
+        predicted, observed, rows = each["predicted"], each["observed"], each["rows"]
+        radius = 2.5 + 3.5 * math.sqrt(rows / most_rows)
+        marks.append(_UNIT_SQUARE.line([(predicted, end) for end in wilson(observed, rows)], "whisker"))
+        marks.append(_UNIT_SQUARE.dot((predicted, observed), radius, tooltip(counted(rows, "row"))))
+    if details["by_threshold"]:
+        return _UNIT_SQUARE.draw("Calibration", "Predicted probability", "Observed share", *marks)
+    return _UNIT_SQUARE.draw("Calibration", "Confidence", "Share correct", *marks)
 
 
 def confusion(details: Json) -> Markup:
-    """Each cell is shaded by its share of its true class. Of many classes, the commonest are drawn."""
-    given = np.array(details["confusion"], dtype=float)
-    counts, hidden = np.nan_to_num(given).astype(int), np.isnan(given)
-    sizes = np.array([row["rows"] or 0 for row in details["by_class"]] or counts.sum(axis=1))
-    kept = np.sort(np.argsort(-sizes, kind="stable")[:MOST_CLASSES])
-    names = [shortened(details["classes"][index], 12) for index in kept]
-    longest, numbered = max(map(len, names)), len(kept) <= MOST_NUMBERED_CLASSES
-    left, slanted = 26 + 6.5 * longest, longest * len(kept) > 32
-    side = min(310 - left, 256 - (5 * longest if slanted else 0))
-    cell, top = side / len(kept), 10
+    """Draw the confusion matrix of the commonest classes. Each cell is shaded by its share of its true class."""
+    counts = details["confusion"]
+    sizes = [line["rows"] or 0 for line in details["by_class"]] or [sum(filter(None, line)) for line in counts]
+    kept = sorted(sorted(range(len(sizes)), key=lambda place: -sizes[place])[:MOST_CLASSES])
+    names = [shortened(details["classes"][place], 12) for place in kept]
+
+    longest = max(map(len, names))
+    is_numbered = len(kept) <= MOST_NUMBERED_CLASSES
+    is_slanted = longest * len(kept) > 32  # the names would not fit side by side
+    left, top = 26 + _LETTER_WIDTH * longest, 10
+    side = min(310 - left, 256 - 5 * longest if is_slanted else 256)
+    cell = side / len(kept)
+    style = "" if is_numbered else "small"
+
     marks = [text("Predicted", left + side / 2, 294), text("True", -top - side / 2, 11, transform="rotate(-90)")]
-    for place, (true, name) in enumerate(zip(kept, names, strict=True)):
-        middle, small = (place + 0.5) * cell, "" if numbered else "small"
-        marks.append(text(name, left - 5, top + middle + 4, "end", class_=small))
-        turn = f"translate({left + middle:.1f} {top + side + 13:.1f})" + (
-            f" rotate({-45 if numbered else -70})" if slanted else ""
-        )
-        marks.append(text(name, 0, 0, "end" if slanted else "middle", transform=turn, class_=small))
-        for column, count in enumerate(counts[true, kept].tolist()):
-            share, x, y = count / max(int(sizes[true]), 1), left + column * cell, top + place * cell
-            shade = 0.04 + 0.96 * share**0.75
-            marks.append(element("rect", x=x, y=y, width=cell - 1, height=cell - 1, class_="bar", opacity=shade))
-            if hidden[true, kept[column]]:
-                marks.append(text(HIDDEN, x + cell / 2, y + cell / 2 + 5, class_="on-light"))
-            elif numbered and count:
-                style = f"font-size:{min(15, 1.5 * cell / max(len(str(count)), 3)):.1f}px"
-                tone = "on-dark" if shade > 0.6 else "on-light"
-                marks.append(text(str(count), x + cell / 2, y + cell / 2 + 3, class_=tone, style=style))
+    for line, (true, name) in enumerate(zip(kept, names, strict=True)):
+        middle = (line + 0.5) * cell
+        below = f"translate({left + middle:.1f} {top + side + 13:.1f})"
+        if is_slanted:
+            below += f" rotate({-45 if is_numbered else -70})"
+        marks.append(text(name, left - 5, top + middle + 4, "end", class_=style))
+        marks.append(text(name, 0, 0, "end" if is_slanted else "middle", transform=below, class_=style))
+        for column, predicted in enumerate(kept):
+            corner = left + column * cell, top + line * cell
+            marks += _confusion_cell(counts[true][predicted], sizes[true], corner, cell, is_numbered)
     return picture("Confusion matrix", 320, 300, *marks)
 
 
-def importance(columns: Sequence[Json], rise: str = "brier_rise", loss: str = "Brier score") -> Markup:
+def _confusion_cell(count: int | None, class_rows: int, corner: Point, side: float, is_numbered: bool) -> list[Markup]:
+    x, y = corner
+    share = (count or 0) / max(class_rows, 1)
+    shade = 0.04 + 0.96 * share**0.75  # an empty cell stays visible, and a small share is exaggerated a little
+    marks = [element("rect", x=x, y=y, width=side - 1, height=side - 1, class_="bar", opacity=shade)]
+    if count is None:
+        marks.append(text(HIDDEN, x + side / 2, y + side / 2 + 5, class_="on-light"))
+    elif is_numbered and count:
+        font_size = min(15, 1.5 * side / max(len(str(count)), 3))
+        tone = "on-dark" if shade > 0.6 else "on-light"
+        style = f"font-size:{font_size:.1f}px"
+        marks.append(text(str(count), x + side / 2, y + side / 2 + 3, class_=tone, style=style))
+    return marks
+
+
+def decision_curve(points: Sequence[Json]) -> Markup:
+    """Draw the net benefit by threshold, down to a little below that of acting on nobody."""
+    if len(points) < 2:
+        return _TOO_FEW
+    prevalence = points[0]["treat_all"]
+    highest = max(prevalence, 0.01)
+    last_useful = max((each["threshold"] for each in points if each["model"] > 0), default=0)
+    axes = Axes(round_ticks(0, min(last_useful + 0.1, 1)), round_ticks(-highest / 10, highest))
+    end, lowest = axes.across[-1], axes.up[0]
+    model = [(each["threshold"], max(each["model"], lowest)) for each in points if each["threshold"] <= end]
+    # Acting on everyone is a known curve of the prevalence, so it is drawn between the thresholds too.
+    leaves_plot = (prevalence - lowest) / (1 - lowest)
+    thresholds = np.linspace(0, min(leaves_plot, end, 0.999), 30).tolist()
+    everyone = [(threshold, (prevalence - threshold) / (1 - threshold)) for threshold in thresholds]
+    marks = [
+        axes.line([(0, 0), (end, 0)], "reference"),
+        axes.line(everyone, "curve own"),
+        axes.line(model, "curve model"),
+        *(axes.dot(point, 2.5) for point in model),
+    ]
+    return axes.draw("Decision curve", "Threshold probability", "Net benefit", *marks)
+
+
+def observed_means(groups: Sequence[Json]) -> Markup:
+    """Draw the mean label of each group of like predictions against its mean prediction."""
+    margins = [NORMAL_QUANTILE * _residual_deviation(group) / math.sqrt(group["rows"]) for group in groups]
+    return _against_predicted(groups, margins, "Mean prediction", "Mean observed", (-math.inf, math.inf))
+
+
+def residuals(groups: Sequence[Json]) -> Markup:
+    """Draw each group's mean residual, with one standard deviation to either side."""
+    if not groups:
+        return _TOO_FEW
+    means = [group["observed"] - group["predicted"] for group in groups]
+    deviations = map(_residual_deviation, groups)
+    spans = [(mean - deviation, mean + deviation) for mean, deviation in zip(means, deviations, strict=True)]
+    across = round_ticks(*(group["predicted"] for group in groups))
+    axes = Axes(across, round_ticks(0, *(end for span in spans for end in span)))
+    marks = [_group_mark(axes, group, mean, span) for group, mean, span in zip(groups, means, spans, strict=True)]
+    zero = axes.line([(across[0], 0), (across[-1], 0)], "reference")
+    return axes.draw("Residuals by prediction", "Mean prediction", "Residual", zero, *marks)
+
+
+def residual_histogram(bars: Sequence[Json]) -> Markup:
+    """Draw bars of unequal widths, whose areas are their shares of the rows."""
+    bars = [bar for bar in bars if bar["to"] > bar["from"]]
+    if not bars:
+        return _TOO_FEW
+    rows = sum(bar["rows"] for bar in bars)
+    densities = [bar["rows"] / rows / (bar["to"] - bar["from"]) for bar in bars]
+    axes = Axes(round_ticks(bars[0]["from"], bars[-1]["to"]), round_ticks(0, *densities))
+    marks = []
+    for bar, density in zip(bars, densities, strict=True):
+        x, y = axes.x(bar["from"]), axes.y(density)
+        width = max(axes.x(bar["to"]) - x - 0.5, 0.5)
+        title = tooltip(counted(bar["rows"], "row"))
+        marks.append(element("rect", title, x=x, y=y, width=width, height=axes.y(0) - y, class_="bar", opacity=0.7))
+    return axes.draw("Spread of the residuals", "Observed minus predicted", "Density", *marks, label="{:.2g}".format)
+
+
+def observed_risks(groups: Sequence[Json]) -> Markup:
+    """Draw the observed risk by the horizon of each group of like risks against its predicted one."""
+    margins = [NORMAL_QUANTILE * group["error"] for group in groups]
+    return _against_predicted(groups, margins, "Predicted risk", "Observed risk", (0, 1))
+
+
+def _against_predicted(groups: Sequence[Json], margins: list[float], across: str, up: str, limits: Point) -> Markup:
+    """Draw observed against predicted, with intervals that are cut to the `limits`."""
+    if not groups:
+        return _TOO_FEW
+    least, most = limits
+    spans = [
+        (max(group["observed"] - margin, least), min(group["observed"] + margin, most))
+        for group, margin in zip(groups, margins, strict=True)
+    ]
+    ticks = round_ticks(*(group["predicted"] for group in groups), *(end for span in spans for end in span))
+    axes = Axes(ticks, ticks)
+    marks = [_group_mark(axes, group, group["observed"], span) for group, span in zip(groups, spans, strict=True)]
+    diagonal = axes.line([(ticks[0], ticks[0]), (ticks[-1], ticks[-1])], "reference")
+    return axes.draw(f"{up} against {across.lower()}", across, up, diagonal, *marks)
+
+
+def _group_mark(axes: Axes, group: Json, height: float, span: Point) -> Markup:
+    whisker = axes.line([(group["predicted"], end) for end in span], "whisker")
+    return whisker + axes.dot((group["predicted"], height), 3.5, tooltip(counted(group["rows"], "row")))
+
+
+def _residual_deviation(group: Json) -> float:
+    bias = group["observed"] - group["predicted"]
+    return math.sqrt(max(group["rmse"] ** 2 - bias**2, 0))
+
+
+@dataclass(frozen=True)
+class _SurvivalCurve:
+    """One curve to draw: the corners of its unbroken `pieces`, the outline of its `band`, and its numbers at risk."""
+
+    title: str
+    pieces: list[list[Point]]
+    band: list[Point]
+    at_risk: Sequence[int | None]
+
+
+def kaplan_meier(entry: Json, titles: Mapping[str, str], time: str) -> Markup:
+    """Draw a cohort's survival curves above their numbers at risk.
+
+    Parameters
+    ----------
+    entry
+        One target's entry under `survival` in the metrics.
+    titles
+        The title of each group to draw. Of too many, the largest are drawn.
+    time
+        The title of the horizontal axis.
+    """
+    groups = entry["curves"]
+    largest = sorted(titles, key=lambda name: -groups[name]["rows"])[:MOST_CURVES]
+    curves = []
+    for name, title in titles.items():
+        if name in largest:
+            band = _band(groups[name]) if len(titles) <= MOST_BANDS else []
+            curves.append(_SurvivalCurve(title, _pieces(groups[name]), band, groups[name]["at_risk"]))
+    return _survival_plot("Kaplan-Meier curves", curves, entry["ticks"], entry["ticks"][-1], entry["horizon"], time)
+
+
+def risk_groups(details: Json, time: str, horizon: float) -> Markup:
+    """Draw the observed survival of the rows with low, middling and high risk, above their numbers at risk."""
+    groups = details["curves"]
+    if not groups:
+        return _TOO_FEW
+    curves = [
+        _SurvivalCurve(f"Risk {percent(group['risk'], 0)}", [stairs(group["survival"])], [], group["at_risk"])
+        for group in groups
+    ]
+    times = details["at_risk_times"]
+    end = max(horizon, times[-1], *(group["survival"][-1][0] for group in groups))
+    return _survival_plot("Survival by risk group", curves, times, end, horizon, time)
+
+
+def _survival_plot(
+    description: str, curves: Sequence[_SurvivalCurve], ticks: Sequence[float], end: float, horizon: float, time: str
+) -> Markup:
+    """Draw curves from time 0 to `end`, with a line of numbers at risk for each under the `ticks`."""
+    shares = [share for curve in curves for line in (*curve.pieces, curve.band) for _, share in line]
+    lowest = min([0.9, *shares])
+    start = 0 if lowest < 0.6 else lowest  # curves that stay high are magnified
+    heights = [tick for tick in round_ticks(start, 1) if tick < 1 + 1e-9]
+    axes = Axes((0, end), heights, width=560, left=146, right=22)
+
+    marks = _ruled_axes(axes, ticks, time)
+    marks.append(axes.line([(horizon, heights[0]), (horizon, 1)], "reference"))
+    marks.append(text("Number at risk", 0, axes.height + 6, "start", class_="on-light strong"))
+    for place, curve in enumerate(curves):
+        y = axes.height + 6 + _AT_RISK_SPACING * (place + 1)
+        own = [axes.line(curve.band, "band")] if curve.band else []
+        key = element("line", x1=0, x2=20, y1=y - 4, y2=y - 4, class_="curve thick")
+        lines = [axes.line(piece, "curve thick") for piece in curve.pieces]
+        own.append(element("g", *lines, key, stroke_dasharray=_DASHES[place % len(_DASHES)]))
+        for piece in curve.pieces[1:]:
+            resumed, share = piece[0]
+            own.append(element("circle", cx=axes.x(resumed), cy=axes.y(share), r=3, fill="currentColor"))
+        own.append(element("text", tooltip(curve.title), shortened(curve.title, 14), x=25, y=y, class_="on-light"))
+        for tick, rows in zip(ticks, curve.at_risk, strict=True):
+            own.append(text(HIDDEN if rows is None else counted(rows), axes.x(tick), y, class_="on-light"))
+        marks.append(element("g", *own, style=f"color:{_COLOURS[place]}"))
+    return picture(description, axes.width, axes.height + 14 + _AT_RISK_SPACING * len(curves), *marks)
+
+
+def _ruled_axes(axes: Axes, ticks: Sequence[float], time: str) -> list[Markup]:
+    """Draw the two axes of a survival plot as a journal does, with ticks and no grid."""
+    end, bottom = axes.across[-1], axes.up[0]
+    left, foot = axes.x(0), axes.y(bottom)
+    rules = [f"M{left} {axes.y(1):.1f}V{foot}H{axes.x(end)}"]
+    marks = []
+    for height in axes.up:
+        rules.append(f"M{left} {axes.y(height):.1f}h-4")
+        marks.append(text(f"{100 * height:.3g}", left - 7, axes.y(height) + 4, "end", class_="on-light"))
+    for tick in ticks:
+        rules.append(f"M{axes.x(tick):.1f} {foot}v4")
+        marks.append(text(time_text(tick), axes.x(tick), foot + 17, class_="on-light"))
+    marks.append(element("path", d="".join(rules), fill="none", stroke="currentColor"))
+    marks.append(text(shortened(time, 50), axes.x(end / 2), axes.height - 6, class_="on-light"))
+    middle = axes.y((bottom + 1) / 2)
+    marks.append(text("Without the event (%)", -middle, left - 40, transform="rotate(-90)", class_="on-light"))
+    return marks
+
+
+def _pieces(curve: Json) -> list[list[Point]]:
+    """Give the corners of a curve's line, which breaks off at each gap and ends with its follow-up."""
+    pieces = [[(0.0, 1.0)]]
+    for step in curve["steps"]:
+        if step["time"] in curve["gaps"]:
+            pieces.append([])
+        pieces[-1].append((step["time"], step["survival"]))
+    _, last_share = pieces[-1][-1]
+    pieces[-1].append((curve["followed_until"], last_share))
+    return [stairs(piece) for piece in pieces]
+
+
+def _band(curve: Json) -> list[Point]:
+    """Outline a curve's intervals. Across a gap the band reaches from the upper end before to the lower end after."""
+    upper, lower = [(0.0, 1.0)], [(0.0, 1.0)]
+    for step in curve["steps"]:
+        previous_time, _ = upper[-1]
+        lower.append((previous_time if step["time"] in curve["gaps"] else step["time"], step["lower"]))
+        upper.append((step["time"], step["upper"]))
+    for side in (upper, lower):
+        side.append((curve["followed_until"], side[-1][1]))
+    return [*stairs(upper), *reversed(stairs(lower))]
+
+
+def forest(lines: Sequence[EstimateLine], is_ratio: bool, measure: str) -> Markup:
+    """Draw a mark and an interval for each estimate, between its label and its figures.
+
+    Parameters
+    ----------
+    lines
+        The estimates. Only the first MOST_TERMS are drawn.
+    is_ratio
+        Whether they are logarithms of ratios, and so need a logarithmic scale.
+    measure
+        What the figures are, such as "Odds ratio".
+    """
+    lines = lines[:MOST_TERMS]
+    left, right, figures_end, width = 300, 620, 840, 900
+    bottom = 26 + _FOREST_SPACING * len(lines)
+    low, high = _forest_range(lines, is_ratio)
+
+    def x(value: float) -> float:
+        return left + (right - left) * min(max((value - low) / (high - low), 0), 1)
+
+    marks = [text(f"{measure} (95% interval)", figures_end, 14, "end"), text("p", width, 14, "end")]
+    for value, label in _forest_ticks(low, high, is_ratio):
+        style = "grid" if value else "reference"
+        marks.append(element("line", x1=x(value), x2=x(value), y1=22, y2=bottom, class_=style))
+        marks.append(text(label, x(value), bottom + 15))
+    for place, line in enumerate(lines):
+        y = 26 + _FOREST_SPACING * (place + 0.5)
+        style = "term strong" if line.is_total else "term"
+        marks.append(element("text", tooltip(line.label), shortened(line.label, 40), x=0, y=y + 4, class_=style))
+        marks.append(text(line.text, figures_end, y + 4, "end", class_=style))
+        marks.append(text(line.p, width, y + 4, "end", class_=style))
+        if line.interval is not None:
+            lower, upper = line.interval
+            marks.append(element("line", x1=x(lower), x2=x(upper), y1=y, y2=y, class_="whisker"))
+            if lower < low:  # an arrow marks an interval that is cut short
+                marks.append(element("path", d=f"M{left} {y}l7 -4v8z", class_="dot"))
+            if upper > high:
+                marks.append(element("path", d=f"M{right} {y}l-7 -4v8z", class_="dot"))
+        if line.estimate is not None and low <= line.estimate <= high:
+            marks.append(element("rect", x=x(line.estimate) - 3.5, y=y - 3.5, width=7, height=7, class_="dot"))
+    return picture("Forest plot", width, bottom + 22, *marks, style="plot forest")
+
+
+def _forest_range(lines: Sequence[EstimateLine], is_ratio: bool) -> Point:
+    """Choose the ends of the scale, which always holds the value of no effect."""
+    values = [0.0]
+    for line in lines:
+        if line.estimate is not None:
+            values += [line.estimate, *(line.interval or ())]
+    low, high = min(values), max(values)
+    if is_ratio:
+        low, high = max(low, -math.log(_WIDEST_RATIO)), min(high, math.log(_WIDEST_RATIO))
+    margin = 0.08 * (high - low) or 1.0
+    return low - margin, high + margin
+
+
+def _forest_ticks(low: float, high: float, is_ratio: bool) -> list[tuple[float, str]]:
+    """Choose each tick's value and label. The wider a range of ratios, the further apart they are."""
+    if not is_ratio:
+        return [(tick, f"{tick:.4g}") for tick in round_ticks(low, high) if low <= tick <= high]
+    if high - low <= 1.6:  # about fivefold
+        ratios = round_ticks(math.exp(low), math.exp(high))
+    elif high - low < 6:  # about 400-fold
+        ratios = [factor * 10.0**power for power in range(-2, 3) for factor in (1, 2, 5)]
+    else:
+        ratios = [10.0**power for power in range(-2, 3)]
+    ticks = [(round(math.log(ratio), 14), f"{ratio:.10g}") for ratio in ratios if ratio > 0]
+    return [(value, label) for value, label in ticks if low <= value <= high]
+
+
+def importance(columns: Sequence[Json], rise: str, loss: str) -> Markup:
+    """Draw a bar for each of the first columns. `rise` is the key of its length, and `loss` names what rises."""
+    columns = columns[:MOST_RANKED_COLUMNS]
     ends = [end for column in columns for end in column["interval"] or [column[rise]]]
     least, most = min(0, *ends), max(0.001, *ends)
     height = 22 * len(columns)
@@ -172,11 +398,13 @@ def importance(columns: Sequence[Json], rise: str = "brier_rise", loss: str = "B
         return 150 + 310 * (value - least) / (most - least)
 
     marks = [text(f"Rise in {loss} when the column is shuffled", 305, height + 36)]
-    for tick in (tick for tick in round_ticks(least, most) if least <= tick <= most):
-        marks.append(element("line", x1=x(tick), x2=x(tick), y1=0, y2=height, class_="grid"))
-        marks.append(text(f"{tick:.3g}", x(tick), height + 15))
+    for tick in round_ticks(least, most):
+        if least <= tick <= most:
+            marks.append(element("line", x1=x(tick), x2=x(tick), y1=0, y2=height, class_="grid"))
+            marks.append(text(f"{tick:.3g}", x(tick), height + 15))
     for place, column in enumerate(columns):
-        y, (start, end) = 22 * place + 11, sorted([x(0), x(column[rise])])
+        y = 22 * place + 11
+        start, end = sorted([x(0), x(column[rise])])
         low, high = column["interval"] or (0, 0)
         marks.append(text(shortened(column["column"], 20), 142, y + 4, "end", class_="on-light"))
         marks.append(element("rect", x=start, y=y - 7, width=end - start, height=14, class_="bar", opacity=0.45))
@@ -184,49 +412,85 @@ def importance(columns: Sequence[Json], rise: str = "brier_rise", loss: str = "B
     return picture("Which columns matter", 480, height + 44, *marks)
 
 
+def reaches(lines: Sequence[ScoreLine], keys: Iterable[str]) -> dict[str, float]:
+    """Choose, for each score, the half-width that the `difference` plots of these lines share."""
+    return {key: _reach([line.scores["differences"][key] for line in lines if line.scores]) for key in keys}
+
+
+def _reach(differences: Sequence[Json]) -> float:
+    shown = [each for each in differences if each["value"] is not None]
+    ends = [max(map(abs, each["interval"] or [0])) for each in shown]
+    widest = min(max(ends), _WIDEST_INTERVAL * float(np.median(ends))) if ends else 0
+    return max(widest, 0.01, *(1.1 * abs(each["value"]) for each in shown))
+
+
+def difference(paired: Json, half_width: float, higher_is_better: bool) -> Markup:
+    """Draw a difference and its interval, small enough for a table's cell. Better lies to the right."""
+    direction = 1 if higher_is_better else -1
+
+    def x(value: float) -> float:
+        return 50 + 46 * min(max(direction * value / half_width, -1), 1)
+
+    value = paired["value"]
+    low, high = paired["interval"] or (value, value)
+    marks = [
+        element("line", x1=50, x2=50, y1=0, y2=28, class_="reference"),
+        element("line", x1=x(low), x2=x(high), y1=14, y2=14, class_="whisker"),
+        element("circle", cx=x(value), cy=14, r=3.5, class_="dot"),
+    ]
+    return picture(f"Difference {signed(value)}", 100, 28, *marks, style="inline")
+
+
 def network(names: Sequence[str], links: Sequence[Sequence[int]]) -> Markup:
-    """The sites round a circle, with their links."""
-    named = len(names) <= MOST_NAMED_SITES
+    """Draw the sites round a circle, with their links."""
+    is_named = len(names) <= MOST_NAMED_SITES
+    radius = 70 if is_named else 100
+    if len(names) == 1:
+        radius = 0
     angles = (np.arange(len(names)) + 0.5) * math.tau / len(names)
     across, down = np.sin(angles), -np.cos(angles)
-    radius = (70 if named else 100) * (len(names) > 1)
     xs, ys = (160 + radius * across).tolist(), (110 + radius * down).tolist()
+
     path = "".join(f"M{xs[a]:.1f} {ys[a]:.1f}L{xs[b]:.1f} {ys[b]:.1f}" for a, b in links)
     marks = [element("path", d=path, class_="link", stroke_width=min(1.5, 12 / math.sqrt(len(links) + 1)))]
     for name, x, y, outward, downward in zip(names, xs, ys, across, down, strict=True):
         marks.append(element("circle", cx=x, cy=y, r=min(6, max(1, 150 / len(names))), class_="dot"))
-        if named:
-            room = int((160 - abs(x - 160) - 10) / 6.4)  # letters of DejaVu Sans, the widest likely font
-            anchor = "start" if outward > 0.1 else "end" if outward < -0.1 else "middle"
-            marks.append(text(shortened(name, room), x + 11 * outward, y + 4 + 14 * downward, anchor))
+        if is_named:
+            letters = int((150 - abs(x - 160)) / _LETTER_WIDTH)
+            anchor = "start" if outward > 0 else "end"
+            if abs(outward) <= 0.1:
+                anchor = "middle"
+            marks.append(text(shortened(name, letters), x + 11 * outward, y + 4 + 14 * downward, anchor))
     return picture("The sites and their links", 320, 220, *marks)
 
 
 def traffic(rounds: Sequence[Json]) -> Markup:
-    """The most that any site sent in each round or, of very many rounds, in each stretch of them."""
+    """Draw the most that any site sent in each round or, of very many rounds, in each stretch of them."""
     stride = math.ceil(len(rounds) / MOST_POINTS)
     sent = [max(each["bytes"] for each in rounds[start : start + stride]) for start in range(0, len(rounds), stride)]
-    axes = Axes(round_ticks(0, max(len(rounds) + 0.5, 4)), round_ticks(0, max(sent)), 220)
+    axes = Axes(round_ticks(0, 4, len(rounds) + 0.5), round_ticks(0, *sent), height=220)
     width = 0.8 * (axes.x(stride) - axes.x(0))
     bars = []
     for place, count in enumerate(sent):
-        title = element("title", f"{rounds[place * stride]['what']}: {size(count)}")
+        title = tooltip(f"{rounds[place * stride]['what']}: {size(count)}")
         x, y = axes.x(place * stride + 1) - width / 2, axes.y(count)
         bars.append(element("rect", title, x=x, y=y, width=width, height=axes.y(0) - y, class_="bar"))
     return axes.draw("Traffic by round", "Round", "", *bars, label=size)
 
 
 def convergence(tag: str, values: Sequence[float]) -> Markup:
-    """On a logarithmic axis if the values span more than two powers of ten."""
-    points = [(step, value) for step, value in enumerate(values, start=1) if math.isfinite(value)]
-    points = points[:: -math.ceil(len(points) / MOST_POINTS) or 1] or [(1, 0.0)]  # from the end, to keep the last
+    """Draw an iteration's residual by step, on a logarithmic axis if it spans more than two powers of ten."""
+    points = [(step, value) for step, value in enumerate(values, start=1) if math.isfinite(value)] or [(1, 0.0)]
+    stride = math.ceil(len(points) / MOST_POINTS)
+    points = points[::-stride]  # thinned from the end, to keep the last step
     positive = [value for _, value in points if value > 0]
-    logarithmic = bool(positive) and max(positive) > 100 * min(positive)
-    if logarithmic:
+    is_logarithmic = bool(positive) and max(positive) > 100 * min(positive)
+    if is_logarithmic:
         points = [(step, math.log10(max(value, min(positive)))) for step, value in points]
     heights = [value for _, value in points]
-    low, high = min(heights), max(heights)
-    axes = Axes(round_ticks(0, max(len(values), 4)), round_ticks(min(low, high - 4) if logarithmic else low, high), 220)
-    last = element("circle", cx=axes.x(points[0][0]), cy=axes.y(points[0][1]), r=3, class_="dot")
-    label = (lambda power: f"1e{round(power)}") if logarithmic else "{:.4g}".format
-    return axes.draw(f"Convergence of {tag}", "Step", "", axes.line(points, "curve model"), last, label=label)
+    if is_logarithmic:
+        heights.append(max(heights) - 4)  # so that the ticks are whole powers
+    axes = Axes(round_ticks(0, 4, len(values)), round_ticks(*heights), height=220)
+    label = (lambda power: f"1e{round(power)}") if is_logarithmic else "{:.4g}".format
+    marks = axes.line(points, "curve model"), axes.dot(points[0], 3)
+    return axes.draw(f"Convergence of {tag}", "Step", "", *marks, label=label)

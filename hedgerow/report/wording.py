@@ -1,4 +1,8 @@
-"""The sentences that the report and the terminal draw from the metrics."""
+"""The sentences that the pages and the terminal draw from a run's metrics.
+
+They come in this order: the rows, the verdict on joining, a regression's estimates, the cohort table, and private runs.
+`cautions` has the warnings about scores, and `methods` the methods paragraphs. No code decides anything by this text.
+"""
 
 import math
 from collections import Counter
@@ -6,13 +10,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from hedgerow.errors import listing
-from hedgerow.formatting import HIDDEN, counted, p_is
-from hedgerow.jobs.describe.cohort import Cohort
-from hedgerow.numerics.intervals import BLOCKS, Json
-from hedgerow.outcomes import KINDS
-from hedgerow.report import private
+from hedgerow.formatting import HIDDEN, capitalised, counted, p_is
+from hedgerow.jobs.results import Verdict
+from hedgerow.numerics.intervals import Json
 
-MODELS = {
+_MODELS = {
     "model": "Joint model",
     "adapted": "Adapted to each site",
     "own": "Each site's own model",
@@ -22,137 +24,66 @@ MODELS = {
     "mean": "Mean of the labels",
     "overall": "Overall survival curve",
 }
-MOST_WARNED_TARGETS = 3
-_VERDICTS = {
+_VERDICTS: dict[Verdict, str] = {
     "gain": "a gain",
     "mixed": "a mixed result",
     "no detectable gain": "no detectable gain",
     "loss": "a loss",
     "not measured": "not measured",
 }
-_WITHHELD = {
-    "policy": " by its policy",
-    "few": ": too few rows",
-    "cover": ", so that subtraction reveals no other site",
+# A headline and its explanation, for a site's own page.
+SITE_ANSWERS: dict[Verdict, tuple[str, str]] = {
+    "gain": ("Yes.", "The network's model, adapted to this site, does better here than the site's own model."),
+    "loss": ("No.", "The site's own model does better here than the network's model, adapted to this site."),
+    "mixed": ("Mixed.", "Each of the two models does better on one score."),
+    "no detectable gain": ("No detectable gain.", "That does not prove that there is none."),
+    "not measured": ("Not measured.", "This site had too few held-out rows for a comparison."),
 }
+# What a site's own page says of a column, by the kind of the data check's finding.
+SITE_FINDINGS = {
+    "lacks classes": "lacks classes that other sites have",
+    "own classes": "has classes that no other site has",
+    "swapped": "may have its classes swapped",
+    "higher": "is far higher than elsewhere",
+    "lower": "is far lower than elsewhere",
+    "low values": "is on the low side of a gap between the sites",
+    "high values": "is on the high side of a gap between the sites",
+    "constant": "is constant",
+    "own categories": "has categories that no other site has",
+    "low codes": "may be coded differently",
+    "high codes": "may be coded differently",
+    "sentinel": "holds what looks like a code for a missing value",
+    "two scales": "is on two scales",
+    "criterion spelling": "lacks the value that --where names, and holds others",
+    "merged classes": "has only one class after --recode",
+    "reversed event": "may be the wrong way round",
+    "missing": "is mostly missing",
+}
+_MOST_MISSING_COLUMNS = 5
 
 
-def design(metrics: Json) -> str:
-    """How the scores were held out, in a few words."""
-    validation = metrics["validation"]
-    names = {
-        "none": "not validated",
-        "hold-out": "a fifth of the labels held out",
-        "folds": f"{validation.get('fits')}-fold cross-validation",
-        "leave-site-out": f"each {'group of sites' if validation.get('fits', 0) < len(metrics['sites']) else 'site'} "
-        "left out in turn",
-    }
-    return names[validation["design"]] + (", by group" if validation.get("groups") else "")
+def model_title(name: str) -> str:
+    """Give the title of a model in a table. Another package's baseline goes by its own name."""
+    return _MODELS.get(name, name)
 
 
-def other_models(metrics: Json, target: str) -> Json:
-    """The scores that are shown beside the joint model's, by the names of MODELS."""
-    adapted = {"adapted": metrics["adapted"][target]} if "adapted" in metrics else {}
-    return adapted | dict(metrics.get("baselines", {}).get(target, {}))
-
-
-def answer(joining: Json) -> tuple[str, str]:
-    """Whether joining was worth it for one target: a headline, and the sentences behind it."""
-    sites, together = joining["sites"], joining["all_sites"]["verdict"]
-    if joining["verdict"] == "not measured":
-        return "Not measured.", "There were too few held-out rows for a comparison."
-    verdicts = [site["own_rows"]["verdict"] for site in sites.values()]
-    gains, of_shown = verdicts.count("gain"), f"of {counted(len(sites), 'site')}"
-    if joining["verdict"] != "gain":
-        headline = {"mixed": "Mixed.", "loss": "No.", "no detectable gain": "No detectable gain."}[joining["verdict"]]
-    elif together == "gain":
-        headline = "Yes, for the sites taken together" + (f", and for {gains:,} {of_shown} singly." if gains else ".")
-    else:
-        headline = f"Yes, for {gains:,} {of_shown}."
-    singly = f"One by one: {_tally(verdicts)}." if sites else "Every site's own scores are withheld."
-    sentences = [f"Together: {_VERDICTS[together]}.", singly]
-    if losers := [name for name, site in sites.items() if site["own_rows"]["verdict"] == "loss"]:
-        sentences.append(f"Alone does better at {listing(losers, most=4)}.")
-    if not joining["informative"]:
-        sentences.append(
-            "No gain is claimed, since within the sites the model does not detectably beat a constant guess."
-        )
-    if abroad := sum(site["all_rows"]["verdict"] == "gain" for site in sites.values()):
-        sentences.append(f"At {counted(abroad, 'site')}, the joint model adds classes that the site has never seen.")
-    return headline, " ".join(sentences)
-
-
-def by_verdict(metrics: Json, target: str) -> list[str]:
-    """The sites with a loss first and the withheld ones last, so that a long table folds no finding away."""
-    ranks = {"loss": 0, "mixed": 0, "gain": 1}
-    shown = metrics["joining"][target]["sites"]
-    order = {name: ranks.get(site["own_rows"]["verdict"], 2) for name, site in shown.items()}
-    return sorted(metrics["site_scores"], key=lambda name: order.get(name, 3))
-
-
-def unanswered(metrics: Json) -> str:
-    """Why there is no verdict."""
-    if metrics["validation"]["design"] == "none":
-        reason = (
-            "validation was switched off with --folds 0"
-            if metrics["settings"]["folds"] == 0
-            else "it had too few labels"
-        )
-        reason = reason if metrics["settings"]["target"] else "it had no target"
-        return f"Nothing was scored in this run, because {reason}."
-    if len(metrics["sites"]) == 1:
-        return "This run had one site, so there was nothing to join."
-    return "The sites' own models were not fitted, because " + (
-        "their method does not predict this outcome."
-        if metrics["settings"]["baselines"]
-        else "the run had baselines=false."
-    )
-
-
-def cautions(metrics: Json) -> list[str]:
-    """What a reader should know before trusting the scores."""
-    found = []
-    unscored = [_unscored(metrics, target) for target in metrics["scores"]]
-    for check in (unscored, *KINDS[metrics["settings"]["outcome"]].cautions(metrics)):
-        sentences = list(filter(None, check))
-        if (others := len(sentences) - MOST_WARNED_TARGETS) > 0:
-            sentences[MOST_WARNED_TARGETS - 1] += f" The same holds for {counted(others, 'more target')}."
-        found += sentences[:MOST_WARNED_TARGETS]
-    validation = metrics["validation"]
-    found += validation.get("notes", [])
-    if (groups := validation.get("groups")) and groups == validation["rows"]:
-        found.append(
-            f"No two scored rows share a value of the group column {metrics['settings']['group']!r}, or the files lack "
-            "it, so the intervals take the rows as independent."
-        )
-    elif groups and groups < BLOCKS:
-        found.append(f"The scored rows fall in only {counted(groups, 'group')}, so the scores are rough.")
-    name = KINDS[metrics["settings"]["outcome"]].linear_name
-    if (linear := validation.get(name)) and not linear["converged"]:
-        found.append(
-            f"The {name} baseline had not converged within its {linear['sums']} exchanges, "
-            f"so {'logistic regression' if name == 'logistic' else 'that model'} may do somewhat better than shown."
-        )
-    return found
+def setting(value: Any) -> str:
+    """Write a setting as it would be typed."""
+    if isinstance(value, list | tuple):
+        return ", ".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def under_floor(metrics: Json) -> str:
-    """The floor in words."""
+    """Put the floor into words, such as "fewer than 3 rows"."""
     settings = metrics["settings"]
     return f"fewer than {settings['min-category-count']} {'groups' if settings['group'] else 'rows'}"
 
 
-def withheld(metrics: Json, site: str) -> str:
-    """What stands in place of a site's own figures."""
-    reason = _WITHHELD.get(metrics.get("withheld", {}).get(site), "")
-    parts = {"classes": ", in all or of a class", "survival": ", in all or with or without the event"}
-    return f"withheld{reason}" + parts.get(metrics["settings"]["outcome"], "") * (reason == _WITHHELD["few"])
-
-
 def hidden_note(metrics: Json) -> str:
-    """What the mark in a table means."""
+    """Explain the mark that stands for a hidden figure in a table."""
     if "privacy" in metrics:
-        return private.about_cohort(metrics["cohort"]["margins"])
+        return _about_noisy_cohort(metrics["cohort"]["margins"])
     if metrics["settings"]["min-category-count"] == 1:
         return ""
     return (
@@ -161,10 +92,36 @@ def hidden_note(metrics: Json) -> str:
     )
 
 
+def withheld(metrics: Json, site: str) -> str:
+    """Give the words that stand in place of a site's own figures."""
+    match metrics.get("withheld", {}).get(site):
+        case "policy":
+            return "withheld by its policy"
+        case "cover":
+            return "withheld, so that subtraction reveals no other site"
+        case "few":
+            strata = {"classes": ", in all or of a class", "survival": ", in all or with or without the event"}
+            return "withheld: too few rows" + strata.get(metrics["settings"]["outcome"], "")
+    return "withheld"
+
+
+def withheld_sites(metrics: Json) -> list[str]:
+    """Name the withheld sites, in one sentence for each reason."""
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in metrics["withheld"].items():
+        by_reason.setdefault(reason, []).append(name)
+    sentences = []
+    for names in by_reason.values():
+        subject = f"Site {listing(names)} is" if len(names) == 1 else f"Sites {listing(names)} are"
+        sentences.append(f"{subject} {withheld(metrics, names[0])}.")
+    return sentences
+
+
 def inclusion(metrics: Json) -> str:
-    """Whom `--where` left out. Each criterion counts among the rows that those before it kept."""
-    if not (found := metrics.get("inclusion")):
+    """Say whom `--where` left out, if it was given. Each criterion counts among the rows that those before it kept."""
+    if "inclusion" not in metrics:
         return ""
+    found = metrics["inclusion"]
     steps = [
         f"{'some' if step['excluded'] is None else counted(step['excluded'])} by {step['where']!r}"
         for step in found["criteria"]
@@ -175,51 +132,224 @@ def inclusion(metrics: Json) -> str:
     return f"Of {counted(found['rows'], 'row')}, the inclusion criteria kept {found['kept']:,} and excluded {excluded}."
 
 
-def quantile_note(errors: Mapping[str, float]) -> str:
-    """How near the medians and quartiles are."""
-    rough = [f"{_rounded_up(error):g} for {name}" for name, error in errors.items() if error]
-    if not rough:
-        return "Medians and quartiles are exact." if errors else ""
-    others = ", and the others are exact" * (len(rough) < len(errors))
-    return f"Medians and quartiles come from histograms. They are within {', '.join(rough)}{others}."
+def dropped(metrics: Json) -> str:
+    """Say how many rows a regression dropped as incomplete, and in which columns their cells were missing."""
+    complete = metrics["complete_rows"]
+    count, unlabelled = complete["dropped"], complete["unlabelled"]
+    if count == 0:
+        return "No row was dropped for a missing cell."
+    if count is None:
+        subject = f"Fewer than {metrics['settings']['min-category-count']} rows were"
+    else:
+        subject = "1 row was" if count == 1 else f"{count:,} rows were"
+
+    causes = {repr(name): cells for name, cells in complete["missing"].items()}
+    if unlabelled or (unlabelled is None and count):  # beside a shown total, a hidden count is above zero
+        causes = {"the target": unlabelled} | causes
+    named = [name if cells is None else f"{name} ({cells:,})" for name, cells in causes.items()]
+    where = f", in {', '.join(named[:_MOST_MISSING_COLUMNS])}" if named else ""
+    if len(named) > _MOST_MISSING_COLUMNS:
+        where += f" and {len(named) - _MOST_MISSING_COLUMNS} more"
+    return f"{subject} dropped for a missing cell{where}."
+
+
+def design(metrics: Json) -> str:
+    """Say in a few words how the scored rows were held out."""
+    validation = metrics["validation"]
+    fits = validation.get("fits", 0)
+    left_out = "group of sites" if fits < len(metrics["sites"]) else "site"
+    phrase = {
+        "none": "not validated",
+        "hold-out": "a fifth of the labels held out",
+        "folds": f"{fits}-fold cross-validation",
+        "leave-site-out": f"each {left_out} left out in turn",
+    }[validation["design"]]
+    return f"{phrase}, by group" if validation.get("groups") else phrase
+
+
+def answer(joining: Json) -> tuple[str, str]:
+    """Say whether joining was worth it for one target. Returns a headline, and the sentences behind it."""
+    if joining["verdict"] == "not measured":
+        return "Not measured.", "There were too few held-out rows for a comparison."
+    sites, together = joining["sites"], joining["all_sites"]["verdict"]
+    verdicts = Counter(site["own_rows"]["verdict"] for site in sites.values())
+    gaining = f"{verdicts['gain']:,} of {counted(len(sites), 'site')}"
+    if joining["verdict"] != "gain":
+        headline, _ = SITE_ANSWERS[joining["verdict"]]
+    elif together != "gain":
+        headline = f"Yes, for {gaining}."
+    elif verdicts["gain"]:
+        headline = f"Yes, for the sites taken together, and for {gaining} singly."
+    else:
+        headline = "Yes, for the sites taken together."
+
+    singly = [f"{words} at {counted(verdicts[name], 'site')}" for name, words in _VERDICTS.items() if verdicts[name]]
+    losers = [name for name, site in sites.items() if site["own_rows"]["verdict"] == "loss"]
+    with_new_classes = sum(site["all_rows"]["verdict"] == "gain" for site in sites.values())
+    sentences = [f"Together: {_VERDICTS[together]}."]
+    sentences.append(f"One by one: {', '.join(singly)}." if sites else "Every site's own scores are withheld.")
+    if losers:
+        sentences.append(f"Alone does better at {listing(losers, most=4)}.")
+    if not joining["informative"]:
+        sentences.append(
+            "No gain is claimed, since within the sites the model does not detectably beat a constant guess."
+        )
+    if with_new_classes:
+        sentences.append(
+            f"At {counted(with_new_classes, 'site')}, the joint model adds classes that the site has never seen."
+        )
+    return headline, " ".join(sentences)
+
+
+def unanswered(metrics: Json) -> str:
+    """Say why a run has no verdict on joining."""
+    settings = metrics["settings"]
+    if not settings["target"]:
+        return "Nothing was scored in this run, because it had no target."
+    if settings["folds"] == 0 and metrics["validation"]["design"] == "none":
+        return "Nothing was scored in this run, because validation was switched off with --folds 0."
+    if metrics["validation"]["design"] == "none":
+        return "Nothing was scored in this run, because it had too few labels."
+    if len(metrics["sites"]) == 1:
+        return "This run had one site, so there was nothing to join."
+    if not settings["baselines"]:
+        return "The sites' own models were not fitted, because the run had baselines=false."
+    return "The sites' own models were not fitted, because their method does not predict this outcome."
+
+
+def adapting_answer(interval: list[float] | None, higher_is_better: bool) -> str:
+    """Say whether `adapt` helped, from the interval of the change in a score."""
+    if interval is None:
+        return "These rows are too few to tell whether adapting helps."
+    low, high = interval
+    change = f"the 95% interval of the change is {low:+.3f} to {high:+.3f}"
+    if low <= 0 <= high:
+        return f"These rows cannot tell the two apart: {change}."
+    if (low > 0) == higher_is_better:
+        return f"Adapting helped: {change}."
+    return f"Adapting did harm, so keep the joint model: {change}."
+
+
+def measure(estimates: Json) -> str:
+    """Name what a regression's figures are, such as "Odds ratio"."""
+    return capitalised(estimates["ratio"] or "coefficient")
+
+
+def regression_headline(metrics: Json, target: str) -> str:
+    """Say which regression was fitted to a target, and on which rows."""
+    estimates = metrics["coefficients"][target]
+    outcome = target if estimates["positive"] is None else f"{target}={estimates['positive']}"
+    rows = counted(estimates["rows"], "row")
+    if estimates["events"] is not None:
+        rows += f" with {counted(estimates['events'], 'event')}"
+    if len(metrics["sites"]) == 1:
+        adjustment = ""
+    elif not estimates["adjusted_for_site"]:
+        adjustment = ", not adjusted for site"
+    else:
+        adjustment = ", stratified by site" if metrics["settings"]["outcome"] == "survival" else ", adjusted for site"
+    return f"{capitalised(estimates['family'])} of {outcome}, on {rows}{adjustment}. {dropped(metrics)}"
+
+
+def about_terms(estimates: Json) -> str:
+    """Say what each term's effect is measured against."""
+    sentence = "A number's effect is for one more of its own unit."
+    levels = [f"{column}={level}" for column, level in estimates["references"].items()]
+    return f"{sentence} Levels are compared with {listing(levels, 12)}." if levels else sentence
+
+
+def assumptions(estimates: Json) -> list[str]:
+    """Report the tests of a regression's assumptions."""
+    sentences = []
+    if estimates["dispersion"]:
+        sentence = f"The dispersion is {estimates['dispersion']['value']:.2f}, where Poisson counts have 1."
+        if estimates["errors"] != "model":
+            sentence += " The intervals are robust, and so allow for overdispersion."
+        sentences.append(sentence)
+    if estimates["proportional_hazards"]:
+        sentences.append(f"Test of proportional hazards: {_chi_squared(estimates['proportional_hazards']['all'])}.")
+    return sentences
+
+
+def heterogeneity(by_site: Json) -> str:
+    """Say whether the sites that show their own estimates differ, and which sites do not show them."""
+    test = by_site["heterogeneity"]
+    sentence = "Too few sites show an estimate for a test of heterogeneity."
+    if test:
+        sentence = (
+            f"Heterogeneity among the {test['degrees_of_freedom'] + 1} sites shown: I\N{SUPERSCRIPT TWO} = "
+            f"{test['i_squared']:.0%}, Cochran's Q = {test['q']:.2f}, {p_is(test['p_value'])}."
+        )
+    hidden = [name for name, own in by_site["sites"].items() if not own]
+    if not hidden:
+        return sentence
+    return (
+        f"{sentence} Withheld by policy, for too few rows or events, or so that subtraction reveals no other site: "
+        f"{listing(hidden)}."
+    )
 
 
 def log_rank(test: Json | None) -> str:
+    """Report the log-rank test between the groups of a `--by` column."""
     if test is None:
         return "There are too few groups or events for a log-rank test."
+    return f"Log-rank test: {_chi_squared(test)}."
+
+
+def _chi_squared(test: Json) -> str:
     freedom = counted(test["degrees_of_freedom"], "degree")
-    return f"Log-rank test: chi-squared {test['chi_squared']:.2f} on {freedom} of freedom, {p_is(test['p_value'])}."
+    return f"chi-squared {test['chi_squared']:.2f} on {freedom} of freedom, {p_is(test['p_value'])}"
 
 
-def curve_titles(cohort: Cohort, entry: Json, column: str) -> dict[str, str]:
-    """The title of each curve of a `--by` column, or of all the rows, by its group."""
-    groups = cohort.by[column] if column else [cohort.everyone]
-    return {group.name: group.title for group in groups if group.name in entry["curves"]}
+def quantile_note(errors: Mapping[str, float]) -> str:
+    """Say how near the cohort table's medians and quartiles are to the exact ones."""
+    rough = [f"{_rounded_up(error):g} for {name}" for name, error in errors.items() if error]
+    if not rough:
+        return "Medians and quartiles are exact." if errors else ""
+    others = ", and the others are exact" if len(rough) < len(errors) else ""
+    return f"Medians and quartiles come from histograms. They are within {', '.join(rough)}{others}."
 
 
 def _rounded_up(value: float) -> float:
+    """Round up to two digits."""
     step = 10.0 ** (math.floor(math.log10(value)) - 1)
     return math.ceil(value / step) * step
 
 
-def setting(value: Any) -> str:
-    """A setting as it would be typed."""
-    if isinstance(value, list | tuple):
-        return ", ".join(map(str, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)
+def about_noisy_scores(scores: Json, any_drowned: bool) -> str:
+    """Say what to bear in mind about a private run's scores."""
+    sentences = [
+        "The scores come from noisy counts of the training rows, so they may be a little too good.",
+        "Their 95% intervals include the noise.",
+    ]
+    if "rmse" in scores:
+        sentences.append("It can hide a few large errors, so the true RMSE may lie well above the estimate.")
+    if any_drowned:
+        sentences.append("An estimate that it drowns is left out.")
+    return " ".join(sentences)
 
 
-def _tally(verdicts: list[str]) -> str:
-    counts = Counter(verdicts)
-    return ", ".join(
-        f"{phrase} at {counted(counts[name], 'site')}" for name, phrase in _VERDICTS.items() if counts[name]
+def _about_noisy_cohort(margins: Json) -> str:
+    within = f"a count is within {math.ceil(margins['count']):,} of the truth"
+    means = [f"{own['all']:.2g} for {name}" for name, own in margins["mean"].items() if "all" in own]
+    if means:
+        within += f", and a mean of all rows within {', '.join(means)}"
+    return (
+        f"Every figure has noise. 19 times in 20, {within}. A subgroup's means are rougher, and metrics.json has their "
+        f"margins. {HIDDEN} marks a figure that the noise would drown. Missing cells have a line only if they are more "
+        "than a count's margin."
     )
 
 
-def _unscored(metrics: Json, target: str) -> str:
-    if rows := metrics["scores"][target]["rows"]:
-        return ""
-    way_out = " With so few labels or groups, use --folds 5." if metrics["validation"]["design"] == "hold-out" else ""
-    if rows is None:
-        return f"The scores for {target!r} rest on {under_floor(metrics)}, so min-category-count hides them.{way_out}"
-    return f"No scored row has a label for {target!r}.{way_out}"
+def about_site_page(is_withheld: bool) -> str:
+    """Say how private a site's own page is."""
+    if is_withheld:
+        shared = "The site's own figures were withheld from the coordinator and the other sites."
+    else:
+        shared = (
+            "The site did not withhold its own figures, so the coordinator's report has those that reach the floor."
+        )
+    return (
+        "This page was made at this site, and was not sent anywhere. It hides no small count, so it is as private as "
+        f"the site's table. {shared}"
+    )

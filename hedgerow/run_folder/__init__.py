@@ -145,18 +145,18 @@ def _write_files(model: Model, metrics: dict[str, Any], folder: Path) -> None:
 
 
 def _write_report(model: Model, metrics: dict[str, Any], folder: Path) -> None:
-    from hedgerow.report import render
+    from hedgerow.report.pages import model_page
 
-    write_atomically(folder / REPORT, render(metrics, model).encode())
+    write_atomically(folder / REPORT, model_page(metrics, model).encode())
     write_coefficients(metrics, folder)
 
 
 def _write_description(cohort: Cohort, metrics: dict[str, Any], folder: Path) -> None:
-    from hedgerow.report import render_cohort
+    from hedgerow.report.pages import cohort_page
 
     write_atomically(folder / METRICS, _json({"cohort": metrics["cohort"]} | metrics))
     write_atomically(folder / SETTINGS, _json(metrics["settings"]))
-    write_atomically(folder / REPORT, render_cohort(metrics, cohort).encode())
+    write_atomically(folder / REPORT, cohort_page(metrics, cohort).encode())
     write_cohort(cohort, metrics, folder)
 
 

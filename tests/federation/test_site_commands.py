@@ -22,7 +22,7 @@ from hedgerow.federation.site import create_site, read_config
 from hedgerow.messages import size_of
 from hedgerow.node.ledger import Follower
 from hedgerow.node.policy import Policy
-from hedgerow.report.effects import written
+from hedgerow.report.tables import estimate_text
 from hedgerow.settings import keys_of
 from tests.node.recording import raw, recording
 from tests.support import QUICK, patients, shares, site_configs
@@ -196,7 +196,7 @@ def test_a_site_gets_the_coefficients_that_the_coordinator_has(tmp_path):
     assert own.read_bytes() == (tmp_path / "run/coefficients.csv").read_bytes()
     (dose,) = [term for term in metrics["coefficients"]["y"]["terms"] if term["term"] == "dose"]
     page = figures_of(tmp_path / "b")[1]
-    assert all(text in page for text in ("Odds ratio", written(dose, True), "<th>&lt;b&gt;age</th>"))
+    assert all(text in page for text in ("Odds ratio", estimate_text(dose, True), "<th>&lt;b&gt;age</th>"))
 
 
 @pytest.mark.slow

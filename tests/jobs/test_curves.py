@@ -10,7 +10,7 @@ import pytest
 from benchmarks.study import survival
 from hedgerow.errors import BadInput
 from hedgerow.report.cohort_table import curve_texts
-from hedgerow.report.study_plots import kaplan_meier
+from hedgerow.report.plots import kaplan_meier
 from tests.jobs.cohorts import described
 
 pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.Pandas4Warning")  # raised within lifelines

@@ -12,8 +12,8 @@ from benchmarks.studies import ALIKE, FUTILE, USEFUL, Study, shared_slopes
 from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.jobs.validation.joining import overall_verdict
 from hedgerow.outcomes.classes import bends
-from hedgerow.outcomes.classes.miscalibration import miscalibrated
-from hedgerow.report import wording
+from hedgerow.report import tables, wording
+from hedgerow.report.cautions import cautions, miscalibrated_sites
 from tests.support import patients, site_configs
 
 KEYS = {"target": "y", "method": "glm"}
@@ -116,12 +116,12 @@ def test_sites_that_lack_classes_gain_on_everyones_rows_and_adapt_to_their_own()
 def test_a_miscalibrated_site_is_named_with_the_remedy():
     shifted = Study((400, 400, 400, 200), 3, lambda numbers, place, _: numbers[:, 0] + 1.2 * (place == 3))
     metrics = train(shifted.draw(0), KEYS | {"folds": 2}).metrics
-    (warning,) = (each for each in wording.cautions(metrics) if "miscalibrated" in each)
+    (warning,) = (each for each in cautions(metrics) if "miscalibrated" in each)
     scores = metrics["site_scores"]["site-03"]["scores"]["y"]
     assert f"'site-03' ({scores['mean_probability']:.0%} predicted, {scores['events'] / 200:.0%} observed)" in warning
     assert "predict --site" in warning
     assert metrics["site_scores"]["site-03"]["adapted"]["y"]["log_loss"] < scores["log_loss"] - 0.04
-    assert not [each for each in wording.cautions(useful()) if "miscalibrated" in each]
+    assert not [each for each in cautions(useful()) if "miscalibrated" in each]
 
 
 def test_a_long_table_of_sites_starts_with_its_findings():
@@ -132,7 +132,8 @@ def test_a_long_table_of_sites_starts_with_its_findings():
     ):
         site["own_rows"]["verdict"] = verdict
     del sites["site-00"]
-    assert wording.by_verdict(metrics, "y") == ["site-04", "site-02", "site-01", "site-03", "site-00"]
+    titles = [line.title for line in tables.joining_lines(metrics, "y")]
+    assert titles == ["All sites", "site-04", "site-02", "site-01", "site-03", "site-00"]
 
 
 def test_a_miscalibrated_model_that_is_already_adapted_gets_another_remedy(command):
@@ -149,6 +150,6 @@ def test_a_model_that_ranks_nothing_is_not_faulted_for_its_slope():
     metrics = copy.deepcopy(useful())
     scores = metrics["site_scores"]["site-00"]["scores"]["y"]
     scores["calibration_slope"], scores["intervals"]["calibration_slope"] = -2.0, [-2.5, -1.5]
-    assert "'site-00' (too extreme" in miscalibrated(metrics, "y")
+    assert any("'site-00' (too extreme" in caution for caution in cautions(metrics))
     metrics["scores"]["y"]["intervals"]["auc_within_sites"] = [0.44, 0.52]
-    assert not miscalibrated(metrics, "y")
+    assert not miscalibrated_sites(metrics, "y")

@@ -9,7 +9,7 @@ from benchmarks.study import cases
 from benchmarks.study.coverage import Scenario
 from benchmarks.study.regression import federated, pooled, worst_errors
 from hedgerow.engines.embedded import train
-from hedgerow.report.effects import headline
+from hedgerow.report.wording import regression_headline
 from hedgerow.run_folder.tables import coefficient_table
 from tests.models.studies import FAMILIES, fit, keys_of, study
 
@@ -198,10 +198,13 @@ def test_natural_sites_are_adjusted_for_by_default_and_dealt_ones_are_not(family
     frame, keys = study(family), keys_of(family) | {"use": ["dose"]}
     run = train([frame], keys | {"method": "glm"})
     assert max(worst_errors(frame, keys | {"site-effects": "fixed"}, run.metrics)) < 1e-3
-    assert ", adjusted for site" in headline(run.metrics, "y") and "adjusted for site" in run.model.predictor.describe()
+    assert (
+        ", adjusted for site" in regression_headline(run.metrics, "y")
+        and "adjusted for site" in run.model.predictor.describe()
+    )
     dealt = federated(frame, keys | {"site-column": None, "sites": 3})
     assert max(worst_errors(frame, keys | {"site-effects": "none"}, dealt)) < 1e-3
-    assert "not adjusted for site" in headline(dealt, "y")
+    assert "not adjusted for site" in regression_headline(dealt, "y")
 
 
 def test_overdispersed_counts_get_the_sandwich_by_default():

@@ -8,7 +8,7 @@ from hedgerow.data.rows import numbers_of
 from hedgerow.extend import Cost, Method, Predictor, Release, Settings, input_names, record, standardise
 from hedgerow.numerics.intervals import BLOCKS, loss_interval, ratio, with_intervals
 from hedgerow.numerics.sums import sum_by
-from hedgerow.outcomes.base import UNLABELLED, OutcomeKind
+from hedgerow.outcomes.base import UNLABELLED, OutcomeKind, ScoreFormat
 
 RIDGE = 1e-3
 
@@ -37,15 +37,11 @@ class SquaredErrors:
 
 
 class Numbers(OutcomeKind):
-    headings: ClassVar = {"mse": "MSE"}
-    deciding: ClassVar = {"mse": ("Mean squared error", -0.001)}
-    null_name, rise_name = "mean", "mse_rise"
-    report = """
-    {% macro scores_of(target) %}
-    <div class="tiles">{{ tile("Mean squared error", metrics.scores[target], "mse", fixed) }}</div>
-    {% endmacro %}
-    {% macro scores_of_all(targets) %}{% endmacro %}
-    """
+    formats: ClassVar = {"mse": ScoreFormat("mean squared error", short_name="MSE")}
+    compared = ("mse",)
+    deciding: ClassVar = {"mse": -0.001}
+    loss_score = "mse"
+    null_name = "mean"
 
     def check(self, table, name):
         numbers_of(table, name)

@@ -12,9 +12,11 @@ from functools import cache
 import numpy as np
 import pytest
 
-from hedgerow.cli.train import print_scores
 from hedgerow.engines.embedded import train
-from hedgerow.report import plots, render, wording
+from hedgerow.report import plots
+from hedgerow.report.cautions import cautions
+from hedgerow.report.pages import model_page
+from hedgerow.report.terminal import print_scores
 from tests.support import patients, shares
 
 MARKUP = '<img src=x onerror="document.title=1">{{7*7}}[red]'
@@ -56,7 +58,7 @@ def run_of(case):
 @cache
 def page_of(case):
     run = run_of(case)
-    return render(json.loads(json.dumps(run.metrics)), run.model)
+    return model_page(json.loads(json.dumps(run.metrics)), run.model)
 
 
 def text_of(page):
@@ -125,7 +127,7 @@ def test_a_withheld_site_is_shown_as_withheld(capsys):
     metrics = json.loads(json.dumps(run.metrics))
     metrics["site_scores"]["site-2"] = None
     del metrics["joining"]["y"]["sites"]["site-2"]
-    assert text_of(render(metrics, run.model)).count("site-2 withheld") >= 2
+    assert text_of(model_page(metrics, run.model)).count("site-2 withheld") >= 2
     print_scores(metrics)
     assert re.search(r"site-2 +withheld", capsys.readouterr().out)
 
@@ -133,7 +135,7 @@ def test_a_withheld_site_is_shown_as_withheld(capsys):
 def test_shuffled_labels_read_as_no_detectable_gain():
     frame = patients().assign(y=np.random.default_rng(0).permutation(patients()["y"].to_numpy()))
     run = train(shares(frame), {"target": "y", "folds": 2})
-    page = render(run.metrics, run.model)
+    page = model_page(run.metrics, run.model)
     assert "<strong>No detectable gain.</strong>" in page
     assert 'class="mark gain"' not in page
 
@@ -144,9 +146,9 @@ def test_shuffled_labels_read_as_no_detectable_gain():
 )
 def test_misleading_scores_come_with_a_warning(change, phrase):
     metrics = json.loads(json.dumps(run_of("binary").metrics))
-    assert not any(phrase in caution for caution in wording.cautions(metrics))
+    assert not any(phrase in caution for caution in cautions(metrics))
     metrics["scores"]["y"] |= change
-    assert any(phrase in caution for caution in wording.cautions(metrics))
+    assert any(phrase in caution for caution in cautions(metrics))
 
 
 @pytest.mark.parametrize("values", [[0.0], [1.0, 1.0], [3.0, 1e-9, 0.0], [float("inf"), 2.0], list(range(5000))])
@@ -160,7 +162,7 @@ def test_any_trace_is_drawn_inside_its_picture(values):
 @pytest.mark.slow
 def test_a_run_without_a_target_has_a_report():
     run = train(shares(patients().drop(columns="y")), {"method": "tabfedsl", "rounds": 2})
-    text = text_of(render(run.metrics, run.model))
+    text = text_of(model_page(run.metrics, run.model))
     assert "it had no target" in text
     assert "Convergence: FedAvg loss" in text
 

@@ -123,7 +123,7 @@ def _own_schema(task: Task) -> Schema:
 def _better_of(scored: ScoredRows, *models: PredictRows) -> PredictRows:
     """For each target, the model that does better on the scored rows. Hindsight can only favour the site alone."""
     kind = kind_of(scored.task.schema)
-    score, (_, smallest_gain) = next(iter(kind.deciding.items()))
+    score, smallest_gain = next(iter(kind.deciding.items()))
 
     def merits(model: PredictRows) -> list[float]:
         tallies = scored.total(lambda part: part.tallies(part.predictions(model), None))

@@ -100,7 +100,7 @@ def judge_at_home(site: str, own: ScoreSheet, joining: Mapping[str, Joining], ki
 def evidence_of(comparison: Comparison, kind: OutcomeKind) -> list[Evidence]:
     """Give the test of each deciding score that the rows were enough to test."""
     found = []
-    for key, (_, smallest_gain) in kind.deciding.items():
+    for key, smallest_gain in kind.deciding.items():
         difference = comparison.differences[key]
         if difference.value is not None and difference.p_value is not None:
             found.append(Evidence(difference.p_value, difference.value / smallest_gain))

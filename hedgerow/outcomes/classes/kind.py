@@ -8,11 +8,10 @@ import numpy as np
 from hedgerow.data.schema import Schema, Target
 from hedgerow.data.table import Table
 from hedgerow.errors import listing
-from hedgerow.formatting import argument
+from hedgerow.formatting import argument, percent, rough
 from hedgerow.numerics.intervals import BLOCKS, Estimate, Json, describe_difference, plain, ratio
-from hedgerow.outcomes.base import OutcomeKind, Predictions
-from hedgerow.outcomes.classes import agreement, bends, report, roc, scores, tally
-from hedgerow.outcomes.classes.miscalibration import miscalibrated
+from hedgerow.outcomes.base import OutcomeKind, Predictions, ScoreFormat
+from hedgerow.outcomes.classes import agreement, bends, roc, scores, tally
 from hedgerow.outcomes.classes.tally import Tally, choose_bins, decide
 from hedgerow.outcomes.families import Binomial, Family, class_family, class_scores, log_probabilities, output_count
 from hedgerow.outcomes.guards import GuardedClasses
@@ -24,24 +23,27 @@ _FEW_LABELS = 2
 class Classes(OutcomeKind):
     """Two or more classes for each target."""
 
-    headings: Mapping[str, str] = {
-        "accuracy": "accuracy",
-        "balanced_accuracy": "balanced",
-        "auc": "AUC",
-        "brier": "Brier",
-        "log_loss": "log-loss",
+    formats: Mapping[str, ScoreFormat] = {
+        "accuracy": ScoreFormat("accuracy", percent),
+        "balanced_accuracy": ScoreFormat("balanced accuracy", percent, short_name="balanced"),
+        "auc": ScoreFormat("AUC"),
+        "auc_within_sites": ScoreFormat("AUC within sites"),
+        "brier": ScoreFormat("Brier score", short_name="Brier"),
+        "log_loss": ScoreFormat("log-loss"),
+        "sensitivity": ScoreFormat("sensitivity", percent),
+        "specificity": ScoreFormat("specificity", percent),
+        "calibration_slope": ScoreFormat("calibration slope", rough),
+        "calibration_intercept": ScoreFormat("calibration intercept", rough),
+        "hamming_loss": ScoreFormat("Hamming loss"),
+        "exact_match": ScoreFormat("exact match", percent),
+        "semi_exact_match": ScoreFormat("semi-exact match", percent),
     }
-    subgroup_scores: Mapping[str, str] = {
-        "auc": "AUC",
-        "accuracy": "Accuracy",
-        "sensitivity": "Sensitivity",
-        "specificity": "Specificity",
-        "brier": "Brier score",
-        "calibration_slope": "Calibration slope",
-        "calibration_intercept": "Calibration intercept",
-    }
-    deciding: Mapping[str, tuple[str, float]] = {"log_loss": ("Log-loss", -0.002)}
-    null_name, rise_name, report = "majority", "brier_rise", report.MACROS
+    compared = ("accuracy", "balanced_accuracy", "auc", "brier", "log_loss")
+    further_scores = ("calibration_slope", "calibration_intercept")
+    subgroup_scores = ("auc", "accuracy", "sensitivity", "specificity", "brier", *further_scores)
+    deciding: Mapping[str, float] = {"log_loss": -0.002}
+    loss_score = "brier"
+    null_name = "majority"
     other_intervals = ", or Wilson's for shares and Wald's for calibration"
 
     has_levels = True
@@ -153,10 +155,6 @@ class Classes(OutcomeKind):
             f"The target {target.name!r} has at most {_FEW_LABELS} labels of {listing(rare)}. Label more rows "
             f"or, if that is a slip of the pen, correct it with --recode {argument(f'{target.name}:OLD=NEW')}."
         ] * bool(rare)
-
-    def cautions(self, metrics: Json) -> list[list[str]]:
-        checks = report.few_events, report.site_effect, report.low_sensitivity, report.beaten
-        return [[check(metrics, target) for target in metrics["scores"]] for check in (*checks, miscalibrated)]
 
     def decision_rule(self, schema: Schema, threshold: float | None) -> list[str]:
         if not (binary := [target.classes[target.positive] for target in schema.targets if len(target.classes) == 2]):

@@ -6,12 +6,11 @@ from hedgerow.data.schema import Schema, Target
 from hedgerow.disclosure.floor import Floor
 from hedgerow.numerics import intervals
 from hedgerow.numerics.intervals import Estimate, Interval, Json, Scored, divide, leave_out, plain, ratio
-from hedgerow.outcomes.base import ScoreTotals
+from hedgerow.outcomes.base import FEW_EVENTS, ScoreTotals
 from hedgerow.outcomes.classes import calibration_line, roc, tables
 from hedgerow.outcomes.classes.tally import Detail, Tally
 from hedgerow.storage.records import Integers
 
-FEW_EVENTS = 10
 _DECISIONS = ("sensitivity", "specificity", "ppv", "npv")
 
 

@@ -8,13 +8,13 @@ import pandas as pd
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
-from hedgerow.formatting import significant
+from hedgerow.formatting import percent, significant
 from hedgerow.numerics.evidence import Noise
-from hedgerow.numerics.intervals import BLOCKS, Estimate, Json
-from hedgerow.outcomes.base import UNLABELLED, Levels, Observations, Predictions
+from hedgerow.numerics.intervals import BLOCKS, Estimate
+from hedgerow.outcomes.base import UNLABELLED, Levels, Observations, Predictions, ScoreFormat
 from hedgerow.outcomes.families import Family
 from hedgerow.outcomes.guards import GuardedCounts, GuardedNumbers
-from hedgerow.outcomes.quantities import agreement, report, scores, tally
+from hedgerow.outcomes.quantities import agreement, scores, tally
 from hedgerow.outcomes.quantities.agreement import Quantity
 from hedgerow.outcomes.quantities.tally import SMALLEST_MEAN, Detail, Errors
 from hedgerow.outcomes.regression import RegressionKind, multiplied, read_numbers
@@ -31,15 +31,18 @@ class Quantities(RegressionKind):
     """What the two share."""
 
     name: str
-    null_name, report = "mean", report.MACROS
-    subgroup_scores: Mapping[str, str] = {
-        "deviance": "Deviance",
-        "rmse": "RMSE",
-        "mae": "MAE",
-        "r2": "R squared",
-        "mean_error": "Mean error",
-        "coverage": "Coverage of the 90% interval",
+    formats: Mapping[str, ScoreFormat] = {
+        "deviance": ScoreFormat("Poisson deviance", significant, short_name="deviance"),
+        "rmse": ScoreFormat("RMSE", significant),
+        "mae": ScoreFormat("MAE", significant),
+        "r2": ScoreFormat("R squared"),
+        "relative_error": ScoreFormat("relative squared error"),
+        "mean_error": ScoreFormat("mean error", significant),
+        "coverage": ScoreFormat("90% intervals cover", percent),
     }
+    further_scores = ("mean_error", "coverage")
+    subgroup_scores = ("deviance", "rmse", "mae", "r2", *further_scores)
+    null_name = "mean"
     floor_multiple = 4  # three scores of three rows can be solved for their labels
     other_intervals = ", or Wilson's for coverage"
 
@@ -103,7 +106,7 @@ class Quantities(RegressionKind):
 
     def compared_by(self, tally: Errors, group_size: float) -> dict[str, Estimate]:
         found = scores.estimates(tally, group_size)
-        return {name: found[name] for name in (*self.headings, *self.deciding)}
+        return {name: found[name] for name in (*self.compared, *self.deciding)}
 
     def differences(self, joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> dict[str, Estimate]:
         return {name: joint[name] - baseline[name] for name in joint if name != "mae"}
@@ -124,10 +127,6 @@ class Quantities(RegressionKind):
     def describe(self, target: Quantity) -> str:
         return f"mean {significant(target.centre)}, standard deviation {significant(target.scale)}"
 
-    def cautions(self, metrics: Json) -> list[list[str]]:
-        checks = report.poor_coverage, report.beaten
-        return [[check(metrics, target) for target in metrics["scores"]] for check in checks]
-
     def definitions(self, schema: Schema) -> list[str]:
         return [
             "The prediction is the mean. Its 90% interval comes from the residuals of rows that were left out of the "
@@ -140,9 +139,9 @@ class Numbers(Quantities):
     """A measurement. Methods see it standardised."""
 
     name = "number"
-    headings: Mapping[str, str] = {"rmse": "RMSE", "mae": "MAE", "r2": "R squared"}
-    deciding: Mapping[str, tuple[str, float]] = {"relative_error": ("Relative squared error", -0.001)}
-    rise_name = "relative_error_rise"
+    compared = ("rmse", "mae", "r2")
+    deciding: Mapping[str, float] = {"relative_error": -0.001}
+    loss_score = "relative_error"
 
     def guarded(self, target: Quantity) -> GuardedNumbers:
         return GuardedNumbers(*target.bounds, family_name=target.family)
@@ -178,9 +177,9 @@ class Counts(Quantities):
     """A whole number from 0 up, with a log link."""
 
     name = "count"
-    headings: Mapping[str, str] = {"deviance": "deviance", **Numbers.headings}
-    deciding: Mapping[str, tuple[str, float]] = {"deviance": ("Deviance", -0.002)}
-    rise_name = "deviance_rise"
+    compared = ("deviance", *Numbers.compared)
+    deciding: Mapping[str, float] = {"deviance": -0.002}
+    loss_score = "deviance"
 
     def read(self, table: Table, name: str) -> Floats:
         return agreement.read_counts(table, name)

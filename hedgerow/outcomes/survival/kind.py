@@ -7,12 +7,12 @@ import numpy as np
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
-from hedgerow.formatting import counted
-from hedgerow.numerics.intervals import BLOCKS, Estimate, Json
-from hedgerow.outcomes.base import UNLABELLED, Levels, Observations, Predictions
+from hedgerow.formatting import counted, percent, rough
+from hedgerow.numerics.intervals import BLOCKS, Estimate
+from hedgerow.outcomes.base import UNLABELLED, Levels, Observations, Predictions, ScoreFormat
 from hedgerow.outcomes.guards import SMALLEST
 from hedgerow.outcomes.regression import RegressionKind, multiplied, read_numbers, targets_of
-from hedgerow.outcomes.survival import grid, reading, report, scores, tally
+from hedgerow.outcomes.survival import grid, reading, scores, tally
 from hedgerow.outcomes.survival.cox import Cox
 from hedgerow.outcomes.survival.grid import FollowUp
 from hedgerow.outcomes.survival.hazards import Hazards
@@ -23,16 +23,20 @@ from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 class Survival(RegressionKind):
     """A time, and whether the event or the end of observation came at it."""
 
-    headings: Mapping[str, str] = {"c_index": "C-index", "brier": "Brier", "log_loss": "log-loss"}
-    subgroup_scores: Mapping[str, str] = {
-        "c_index": "C-index",
-        "brier": "Brier score",
-        "mean_risk": "Mean risk",
-        "observed_risk": "Observed risk",
-        "calibration_ratio": "Observed over expected",
+    formats: Mapping[str, ScoreFormat] = {
+        "c_index": ScoreFormat("C-index"),
+        "brier": ScoreFormat("Brier score", short_name="Brier"),
+        "log_loss": ScoreFormat("log-loss"),
+        "mean_risk": ScoreFormat("mean risk", percent),
+        "observed_risk": ScoreFormat("observed risk", percent),
+        "calibration_ratio": ScoreFormat("observed over predicted", rough),
     }
-    deciding: Mapping[str, tuple[str, float]] = {"log_loss": ("Log-loss", -0.002)}
-    null_name, rise_name, report = "overall", "log_loss_rise", report.MACROS
+    compared = ("c_index", "brier", "log_loss")
+    further_scores = ("observed_risk", "calibration_ratio")
+    subgroup_scores = ("c_index", "brier", "mean_risk", *further_scores)
+    deciding: Mapping[str, float] = {"log_loss": -0.002}
+    loss_score = "log_loss"
+    null_name = "overall"
 
     loss = staticmethod(tally.log_losses)
     shifted = staticmethod(multiplied)
@@ -132,10 +136,6 @@ class Survival(RegressionKind):
                 "unlabelled, which biases the risks if a time is more often missing for one status."
             )
         return found
-
-    def cautions(self, metrics: Json) -> list[list[str]]:
-        checks = report.few_events, report.miscalibrated, report.beaten
-        return [[check(metrics, target) for target in metrics["scores"]] for check in checks]
 
     def definitions(self, schema: Schema) -> list[str]:
         grids = "; ".join(f"{target.name!r} with {self.describe(target)}" for target in targets_of(schema)[:3])

@@ -1,6 +1,8 @@
 """From tallies to the plain numbers of metrics.json. docs/metrics.md defines every key."""
 
-from dataclasses import replace
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -10,14 +12,14 @@ from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.tables import even_cuts, safe_cuts
 from hedgerow.numerics import intervals
 from hedgerow.numerics.intervals import Estimate, Json, Scored, divide, leave_out, plain, ratio
-from hedgerow.outcomes.base import ScoreTotals
+from hedgerow.outcomes.base import FEW_EVENTS, ScoreTotals
 from hedgerow.outcomes.regression import targets_of
 from hedgerow.outcomes.survival.grid import FollowUp
 from hedgerow.outcomes.survival.tally import Detail, Outcomes, before_horizon, stretch_ends
 from hedgerow.storage.records import AnyArray, Floats
 
-FEW_EVENTS = 10
 CURVES, CALIBRATION_GROUPS = 3, 8
+AT_RISK_TIMES = 4  # after the start: as many as fit under a plot
 
 
 def concordance(histogram: AnyArray, discrete: bool = False) -> tuple[Floats, Floats]:
@@ -108,20 +110,72 @@ def _scores(target: FollowUp, tally: Outcomes, group_size: float, floor: int) ->
     }
 
 
+@dataclass(frozen=True)
+class _RiskGroup:
+    """The rows with like predicted risks. A cut, here, is the boundary before the stretch with that number.
+
+    `rows` and `units` count the censored rows and the events by stretch, the second as the floor counts them.
+    """
+
+    rows: AnyArray
+    units: AnyArray
+    summed_risk: float
+    floor: int
+
+    @cached_property
+    def steps(self) -> list[int]:
+        """The cuts at which its curve steps. The last stretch has no known end."""
+        cuts = safe_cuts(self.units[None, :, 1], self.floor, range(1, len(self.units)))
+        at_risk = np.cumsum(self.units.sum(axis=1)[::-1])[::-1]
+        return [cut for cut in cuts[1:-1] if at_risk[cut] >= self.floor]
+
+    def curve(self, ends: Floats, counted_at: list[int], discrete: bool) -> Json:
+        """Give its survival curve, and its numbers at risk at the start and at these cuts.
+
+        A number is shown only at a step, and only if neither the events nor the censored rows between it and the next
+        number shown are few.
+        """
+        rows, survival = int(self.rows.sum()), _survival(self.rows, discrete)[0]
+        shown = safe_cuts(self.units.T, self.floor, [cut for cut in counted_at if cut in self.steps])
+        return {
+            "rows": rows,
+            "risk": plain(self.summed_risk / rows),
+            "survival": [[0.0, 1.0], *([float(ends[cut - 1]), plain(survival[cut - 1])] for cut in self.steps)],
+            "at_risk": [rows, *(int(self.rows[cut:].sum()) if cut in shown else None for cut in counted_at)],
+        }
+
+
+def _cuts_for_numbers_at_risk(groups: list[_RiskGroup], ends: Floats) -> list[int]:
+    """Choose cuts that are spread over the curves' time. Near each even mark, it is the one where most curves step."""
+    curves_stepping = Counter(cut for group in groups for cut in group.steps)
+    if not curves_stepping:
+        return []
+    spacing = ends[max(curves_stepping) - 1] / AT_RISK_TIMES
+    chosen = []
+    for mark in spacing * np.arange(1, AT_RISK_TIMES + 1):
+        distances = {cut: abs(ends[cut - 1] - mark) for cut in curves_stepping}
+        near = [cut for cut, distance in distances.items() if distance <= spacing / 3]  # so that no two crowd together
+        if near:
+            chosen.append(min(near, key=lambda cut: (-curves_stepping[cut], distances[cut])))
+    return chosen
+
+
 def _details(target: FollowUp, tally: Outcomes, detail: Detail, floor: int) -> Json:
     """No group of rows, and no step of a curve, rests on fewer events than the floor."""
     units, before = tally.fine if detail.units is None else detail.units, before_horizon(target)
     rows, ends = units.sum(axis=(0, 1)), stretch_ends(target)
-    curves, calibration = [], []
-    for start, end in pairwise(even_cuts(rows, floor, CURVES, units[:, 1].sum(axis=0))):
-        own, held = tally.fine[..., start:end].sum(axis=2), units[..., start:end].sum(axis=2)
-        survival, at_risk = _survival(own, target.discrete)[0], np.cumsum(held.sum(axis=1)[::-1])[::-1]
-        cuts = safe_cuts(held[None, :, 1], floor, range(1, len(held)))
-        steps = [cut - 1 for cut in cuts[1:-1] if at_risk[cut] >= floor]  # the last stretch has no known end
-        points = [[0.0, 1.0], *([float(ends[step]), plain(survival[step])] for step in steps)]
-        curves.append(
-            {"rows": int(own.sum()), "risk": plain(detail.risks[start:end].sum() / own.sum()), "survival": points}
+    groups = [
+        _RiskGroup(
+            tally.fine[..., start:end].sum(axis=2),
+            units[..., start:end].sum(axis=2),
+            detail.risks[start:end].sum(),
+            floor,
         )
+        for start, end in pairwise(even_cuts(rows, floor, CURVES, units[:, 1].sum(axis=0)))
+    ]
+    counted_at = _cuts_for_numbers_at_risk(groups, ends)
+    curves = [group.curve(ends, counted_at, target.discrete) for group in groups]
+    calibration = []
     early = units[:before, 1].sum(axis=0)
     for start, end in pairwise(even_cuts(rows, floor, CALIBRATION_GROUPS, early, rows - early)):
         own = tally.fine[..., start:end].sum(axis=2)
@@ -130,7 +184,8 @@ def _details(target: FollowUp, tally: Outcomes, detail: Detail, floor: int) -> J
         calibration.append(
             {"rows": int(own.sum()), "predicted": predicted, "observed": plain(1 - survival), "error": plain(error)}
         )
-    return {"curves": curves, "calibration": calibration}
+    times = [0.0, *(float(ends[cut - 1]) for cut in counted_at)]
+    return {"curves": curves, "at_risk_times": times, "calibration": calibration}
 
 
 def _censored_first(discrete: bool) -> float:
