@@ -12,8 +12,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from hedgerow.data.cells import name_key
-from hedgerow.data.original import plain_numbers
+from hedgerow.data.cells import Column, name_key
+from hedgerow.data.original import columns_without_rules, plain_numbers
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.formatting import argument
@@ -27,8 +27,20 @@ _ENDPOINT = re.compile(
     r"(param|parameter|endpoint|analyte|measure|variable)(code|name|type)?|(lb|vs|eg|qs|lab)test|test(code|name)"
     r"|etype|outcometype"
 )
-_WEIGHTS = re.compile(r"_(freq|weight)_|_freq|(f|(freq|frequency|case)[ _.]?)weights?", re.IGNORECASE)
-_NEARLY_ALL = 0.9
+_WEIGHTS = re.compile(
+    r"_(freq|weight)_|_freq|([fp]|(freq|frequency|case|sampling|survey)[ _.]?)weights?", re.IGNORECASE
+)
+_CASES = "(patients|people|persons|subjects|participants|cases|obs|rows)"
+_FREQUENCY = re.compile(rf"n|nn|counts?|freq|frequency|anzahl|effectif|((n|no|num|number)(of)?)?{_CASES}(count)?")
+_FREQUENCY_OR_MEASUREMENT = re.compile(r"weights?|w|wts?|wgt|size|total|num|number")
+_NO_FACTOR = re.compile(r"percent(age)?|pct|prop(ortion)?|share|x|index|rownames|unnamed0|1")  # or the row's number
+_MOST_LEVELS = 12  # of a factor that cannot be the patient
+_FEW_CASES = 3  # a frequency may be so low, and may vary by this factor, while an adult's weight does neither
+_FULL_TABLE = (
+    0.75  # of the combinations of levels. A small table that holds so many shows itself, whatever chance says.
+)
+_DISTINCT_BY_CHANCE = 1e-4
+_NEARLY_ALL = 0.9  # of the rows fit a layout, since real files have slips
 _DISTINCT_JOINS = 5  # so many different times at which one row ends and the next starts are no coincidence
 _TELLING_GROUPS = 20  # with an event each, before a pattern in their events is taken for the file's layout
 _ORDERED_PAIRS = 30  # a treatment that cuts the hazard to a fifth puts so many in one order once in 240 times
@@ -53,11 +65,11 @@ def check_rows(table: Table, identifier: str, draws_curves: bool = False) -> Non
     BadInput
         With the layout that was found, and the way out.
     """
-    _refuse_weights(table)
     settings = table.settings
+    _refuse_weights(table, has_groups=bool(identifier or settings.group))
     ties = [name for name in dict.fromkeys([identifier, settings.group]) if name and name in table]
     ties = [name for name in ties if not table.is_real(name)]
-    _refuse_named_endpoints(table, ties)
+    _refuse_named_endpoints(table, ties, draws_curves)
     if settings.outcome != "survival" or not all(name in table for name in settings.label_columns):
         return
     for target in settings.target:
@@ -67,17 +79,89 @@ def check_rows(table: Table, identifier: str, draws_curves: bool = False) -> Non
             _FollowUps(table, target, name).check(draws_curves)
 
 
-def _refuse_weights(table: Table) -> None:
-    """Weights are declared in the file's header, or named as SAS and Stata name them. A target is no weight."""
-    targets = set(map(name_key, table.settings.target))
-    named = [table.spelling(key) for key in table.columns if key not in targets]
-    for name in filter(None, [table.weight_column, *filter(_WEIGHTS.fullmatch, named)]):
-        if table.is_real(name) or (name in table and (plain_numbers(table[name]) == 1).all()):
+def _refuse_weights(table: Table, has_groups: bool) -> None:
+    """Refuse weights that the file declares, that are named as such, or that count the rows of an aggregated table.
+
+    A target or an offset is no weight. Rows in groups, such as patients by visits, are no aggregated table.
+    """
+    settings = table.settings
+    taken = set(map(name_key, (*settings.label_columns, *settings.offsets)))
+    names = [table.spelling(key) for key in table.columns if key not in taken]
+    for name in filter(None, [table.weight_column, *names]):
+        is_declared = name == table.weight_column or _WEIGHTS.fullmatch(name)
+        if not (is_declared or (_may_count_cases(name) and not has_groups)) or table.is_real(name):
+            continue
+        if name in table and (plain_numbers(table[name]) == 1).all():
+            continue
+        if is_declared:
+            cause = f"The file weights its cases by {name!r}"
+        elif _counts_cases(table, name):
+            cause = (
+                f"The file has one row for each combination of its other columns, so {name!r} seems to count its cases"
+            )
+        else:
             continue
         raise BadInput(
-            f"The file weights its cases by {name!r}, and Hedgerow counts every row once. Save it with a row for each "
-            f"case and without the weight. If the rows are to count once all the same, add --real {argument(name)}."
+            f"{cause}, and Hedgerow counts every row once. Save it with a row for each case and without that column. "
+            f"If the rows are to count once all the same, add --real {argument(name)}."
         )
+
+
+def _may_count_cases(name: str) -> bool:
+    return bool(_FREQUENCY.fullmatch(letters(name)) or _FREQUENCY_OR_MEASUREMENT.fullmatch(letters(name)))
+
+
+def _counts_cases(table: Table, name: str) -> bool:
+    """Whether a column holds the frequencies of an aggregated table. The whole file is judged, before any rule.
+
+    Patients often agree in a few columns of categories, and the rows of such a table never do. A designed experiment
+    has no twins either, but it needs no outcome to tell its rows apart.
+    """
+    if not _would_repeat(list(_factors(table.columns).values()), _FULL_TABLE):  # a rule can only join levels
+        return False
+    columns = columns_without_rules(table)
+    values, factors = plain_numbers(columns[name_key(name)]), _factors(columns)
+    if not (values >= 0).all() or _has_twins(list(factors.values())):
+        return False
+    labels = factors.keys() & set(map(name_key, table.settings.label_columns))
+    if table.settings.target and not _has_twins([codes for key, codes in factors.items() if key not in labels]):
+        return False
+    has_few_levels = all(codes.max() < _MOST_LEVELS for codes in factors.values())
+    has_few_cases = values.min() <= _FEW_CASES and not (values % 1).any()
+    varies_widely = values.max() >= _FEW_CASES * values.min()
+    if _FREQUENCY.fullmatch(letters(name)) or has_few_cases or (has_few_levels and varies_widely):
+        return _would_repeat(list(factors.values()), _FULL_TABLE)
+    return has_few_levels and bool(labels) and _would_repeat(list(factors.values()), np.inf)
+
+
+def _factors(columns: dict[str, Column]) -> dict[str, Integers]:
+    """The codes of the columns by which a table may have been aggregated, or none if one of them is a row's own."""
+    factors = {}
+    for key, column in columns.items():
+        if _may_count_cases(key):
+            continue
+        codes, levels = pd.factorize(column, use_na_sentinel=False)
+        is_spare = _NO_FACTOR.fullmatch(letters(key)) and len(levels) > len(codes) / 2
+        if len(levels) == len(codes) and not is_spare:
+            return {}
+        if len(levels) > 1 and not is_spare:
+            factors[key] = codes
+    return factors
+
+
+def _has_twins(factors: list[Integers]) -> bool:
+    return not factors or bool(pd.DataFrame(dict(enumerate(factors))).duplicated().any())
+
+
+def _would_repeat(factors: list[Integers], share: float) -> bool:
+    """Whether so many patients would surely share a combination of levels, or the rows fill a `share` of them all."""
+    if len(factors) < 2:
+        return False
+    rows = len(factors[0])
+    distinct = {codes.tobytes(): codes for codes in factors}.values()  # a code and its label are one factor
+    agreement = np.prod([np.sum((np.bincount(codes) / rows) ** 2) for codes in distinct])
+    all_differ = np.prod(np.maximum(1 - agreement * np.arange(rows), 0))
+    return bool(all_differ < _DISTINCT_BY_CHANCE or rows * agreement >= share)
 
 
 def _group_codes(table: Table, name: str) -> Integers:
@@ -112,7 +196,14 @@ def _stacked(table: Table, key: str) -> BadInput:
     )
 
 
-def _refuse_named_endpoints(table: Table, ties: list[str]) -> None:
+def endpoint_columns(table: Table) -> list[str]:
+    """The keys of the columns whose name says that they tell each row's endpoint. CDISC's codes come first."""
+    labels = set(map(name_key, table.settings.label_columns))
+    others = sorted(key for key in table.columns if key not in labels)
+    return [key for name in (_CDISC_ENDPOINT, _ENDPOINT) for key in others if name.fullmatch(letters(key))]
+
+
+def _refuse_named_endpoints(table: Table, ties: list[str], describes: bool) -> None:
     """Refuse stacked endpoints. To have their column as a feature is no help: each other effect is still a blend."""
     settings = table.settings
     labels = set(map(name_key, settings.label_columns))
@@ -123,7 +214,7 @@ def _refuse_named_endpoints(table: Table, ties: list[str]) -> None:
         stacked += [key for key in others if _ENDPOINT.fullmatch(letters(key)) and _varies_within(table, key, groups)]
         # A log of events has types too, but there they repeat.
         stacked += [key for key in others if letters(key) == "eventtype" and _numbers_the_rows(table, key, groups)]
-    described_apart = set() if settings.outcome == "survival" else set(map(name_key, settings.by))
+    described_apart = set(map(name_key, settings.by)) if describes and settings.outcome != "survival" else set()
     # One column settles it for all, as a file has both a code and a name for its endpoints.
     if stacked and not any(key in described_apart or table.is_real(key) for key in stacked):
         raise _stacked(table, stacked[0])

@@ -14,8 +14,9 @@ from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import run_as_deployed, run_job, train
 from hedgerow.errors import BadInput
 from hedgerow.jobs.patients import known_values
+from hedgerow.jobs.row_layout import check_rows
 from hedgerow.run_folder.tables import coefficient_table
-from hedgerow.settings import Settings
+from hedgerow.settings import Settings, resolve
 from tests.node.recording import outside, recording
 from tests.support import site_configs
 
@@ -212,6 +213,49 @@ def test_only_a_value_that_looks_like_a_placeholder_is_no_patient(value, known):
     rows = pd.DataFrame({"patient_id": [*map(type(value), range(100, 160)), *[value] * 27], "ill": 1})
     table = load_table(rows, Settings(target="ill"))
     assert known_values(table, "patient_id").count() == known
+
+
+def aggregated(name, counts, **levels):
+    return pd.MultiIndex.from_product(levels.values(), names=levels).to_frame(index=False).assign(**{name: counts})
+
+
+TWO_BY_TWO = {"exposed": [0, 1], "ill": [0, 1]}
+BY_AGE = {"age": range(40, 70), **TWO_BY_TWO}
+
+
+@pytest.mark.parametrize(
+    ("rows", "keys"),
+    [
+        *((aggregated(name, [40, 10, 20, 30], **TWO_BY_TWO), {}) for name in ("n", "Freq", "count", "weight")),
+        (aggregated("COUNT", [40, 10, 20, 30], **TWO_BY_TWO).assign(PERCENT=[40, 10, 20, 30]), {"target": "ill"}),
+        (aggregated("weight", np.resize([1, 4, 2], 120), **BY_AGE).sample(70, random_state=0), {"target": "ill"}),
+        (aggregated("weight", np.arange(50, 70), stage=range(5), **TWO_BY_TWO), {"target": "ill"}),
+        (aggregated("n", np.arange(12), stage=range(3), **TWO_BY_TWO), {"recode": "stage:1=2"}),
+    ],
+)
+def test_the_frequencies_of_an_aggregated_table_are_refused_under_any_usual_name(rows, keys):
+    name = rows.columns[rows.columns.get_loc("ill") + 1]
+    with pytest.raises(BadInput, match=f"'{name}' seems to count its cases.*--real {name}"):
+        check_rows(load_table(rows, resolve(keys)), "")
+    check_rows(load_table(rows, resolve(keys | {"real": name})), "")
+
+
+@pytest.mark.parametrize(
+    ("rows", "keys"),
+    [
+        (aggregated("weight", [71, 58, 90, 66], **TWO_BY_TWO), {"target": "ill"}),
+        (aggregated("weight", np.arange(40, 280), chick=range(20), day=range(12)), {}),
+        (aggregated("weight", np.arange(50, 130), pair=range(40), ill=[0, 1]), {"target": "ill"}),
+        (aggregated("count", np.arange(24), plot=range(6), week=range(4)).assign(ill=[0, 1] * 12), {"target": "ill"}),
+        (aggregated("n", [40, 10, 20, 30], **TWO_BY_TWO), {"target": "n", "outcome": "count"}),
+        (pd.concat([aggregated("count", [4, 1, 2, 3], **TWO_BY_TWO)] * 2), {}),
+    ],
+    ids=["four patients", "growth", "matched pairs", "a design", "a model of the counts", "twins"],
+)
+def test_a_body_weight_or_a_measured_count_is_no_frequency(rows, keys):
+    table = load_table(rows, resolve(keys))
+    check_rows(table, "")
+    assert len(table) == len(rows)
 
 
 def weighted_file(path, weights):

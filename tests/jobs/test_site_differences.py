@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hedgerow.engines.embedded import run_as_deployed, run_job
-from hedgerow.jobs.check.odd_values import sentinels
+from hedgerow.jobs.check.missing_codes import sentinels
 from tests.support import patients, shares, site_configs
 
 CHECK = {"job": "check", "target": "y", "method": "glm"}

@@ -12,6 +12,7 @@ from benchmarks.false_alarms import centre
 from hedgerow.engines.embedded import run_job, train
 from hedgerow.errors import BadInput
 from hedgerow.jobs.check.findings import Kind
+from hedgerow.run_folder.tables import coefficient_table
 from tests.jobs.cohorts import figures
 
 slow = pytest.mark.slow
@@ -209,6 +210,84 @@ def test_a_reversed_outcome_is_set_right_by_the_advised_rules(column, keys):
     found, right = run_job(frames, keys | rules).metrics, run_job(sites(), keys).metrics
     key = "survival" if column == "died" else "coefficients"
     assert found[key] == right[key]
+
+
+@slow
+@pytest.mark.parametrize(("start", "keys"), [(0.3, CURVES), (0, CURVES | GLM | {"job": "train"})])
+def test_a_reversed_event_shows_at_a_site_with_much_shorter_follow_up(start, keys):
+    """If follow-up may end at any time, only the features can tell."""
+    rng = np.random.default_rng(0)
+
+    def followed(age, end):
+        event, last = rng.exponential(2000 * np.exp((60 - age) / 15)), rng.uniform(start, 1, 200) * end
+        return {"days": np.ceil(np.minimum(event, last)), "died": (event <= last).astype(int)}
+
+    right = {name: own.assign(**followed(own["age"], 500 if name == "c" else 1800)) for name, own in sites().items()}
+    frames = right | {"c": right["c"].assign(died=1 - right["c"]["died"])}
+    message = refusal(frames, keys)
+    assert "'died' may be the wrong way round at site 'c'" in message
+    key = "survival" if start else "coefficients"
+    assert run_job(frames, keys | advised(message, "recode")).metrics[key] == run_job(right, keys).metrics[key]
+
+
+def respelled(column, old, new, rows=60):
+    return {column: lambda own: own[column].mask((own.index < rows) & (own[column] == old), new)}
+
+
+def test_letter_case_and_stray_spaces_make_no_second_level():
+    frames = sites("b", count=2, **respelled("sex", "f", " F  "))
+    result = run_job(frames, DESCRIBE | {"use": "age", "by": "sex", "where": "sex=F"})
+    assert result.cohort.everyone.rows == (pooled(sites(count=2))["sex"] == "f").sum()
+    assert len(result.cohort.by["sex"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "keys"),
+    [
+        ("f", "Female", DESCRIBE | {"use": "age", "where": "sex=f"}),
+        pytest.param("never smoked", "never-smoked", DESCRIBE | {"use": "age", "by": "sex"}, marks=slow),
+        pytest.param("type 2", "Type2", GLM | {"target": "cured", "use": "sex"}, marks=slow),
+        pytest.param("y", "yes", GLM | {"target": "sex"}, marks=slow),
+    ],
+)
+def test_two_spellings_at_one_site_stop_a_run_and_the_advised_rule_joins_them(old, new, keys):
+    right = {name: own.replace({"sex": {"f": old}}) for name, own in sites(count=2).items()}
+    frames = right | {"b": right["b"].assign(**respelled("sex", old, new))}
+    message = refusal(frames, keys)
+    assert "spell one level in two ways" in message
+    found, expected = run_job(frames, keys | advised(message, "recode")), run_job(right, keys)
+    if found.cohort:
+        assert sorted(figures(found.cohort.cells).values()) == sorted(figures(expected.cohort.cells).values())
+    else:
+        np.testing.assert_allclose(*(coefficient_table(each.metrics)["estimate"] for each in (found, expected)))
+
+
+@slow
+@pytest.mark.privacy
+def test_a_rare_spelling_stops_the_run_without_being_quoted():
+    message = refusal(sites("b", **in_some("sex", "woman", every=1000)), DESCRIBE | {"use": "sex"})
+    assert "'f' and a rare spelling" in message and "woman" not in message
+
+
+@pytest.mark.parametrize("column", ["PARAMCD", pytest.param("endpoint", marks=slow)])
+def test_sites_that_hold_different_endpoints_are_not_pooled(column):
+    frames = {name: own.assign(**{column: "PFS" if name == "c" else "OS"}) for name, own in sites().items()}
+    with recorded() as messages:
+        message = refusal(frames, CURVES)
+    assert "different endpoints at 3 sites: 'a' ('os'), 'b' ('os'), 'c' ('pfs')" in message
+    assert [term.shape for *_, term in messages.totals("checkup counts")[:1]] == [(4,)]
+    (criterion,) = advised(message, "where")["where"]
+    assert run_job(frames, CURVES | {"where": criterion.replace("VALUE", "OS")}).cohort.everyone.rows == 400
+    assert run_job(frames, CURVES | advised(message, "real")).cohort.everyone.rows == 600
+
+
+@slow
+@pytest.mark.parametrize(("name", "count"), [("chol", 1), ("marker", 3)])
+def test_zero_far_under_the_measurements_is_a_code(name, count):
+    frames = {site: pd.DataFrame({name: 3 * own["weight"]}) for site, own in sites(count=count).items()}
+    frames["a"] = frames["a"].assign(**in_some(name, 0))
+    values, rule = pooled(frames)[name], advised(refusal(frames, DESCRIBE), "missing")
+    assert mean(run_job(frames, DESCRIBE | rule), name) == pytest.approx(values[values > 0].mean())
 
 
 @slow

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hedgerow.counting.numbers import count_rows
-from hedgerow.jobs.check import odd_values
+from hedgerow.jobs.check import missing_codes
 from hedgerow.jobs.check.site_differences import of_numbers, spelled_otherwise
 from hedgerow.jobs.check.tallies import CELLS
 
@@ -27,6 +27,7 @@ def faults(name, here, elsewhere, event_ratio=1, **role):
         ("mass", (172, 78), 0.35, {"has_limit": True}, True),
         ("weight", (172, 78), 0.35, {}, True),
         ("hb", (8.4, 13.5), 0.1, {"has_limit": True}, True),
+        ("hb", (8.4, 13.5), 0.1, {}, True),
         ("weight", (7.3, 3.3), 0.15, {}, True),
         ("weight", (29, 74), 0.22, {"has_limit": True}, False),
         ("age", (684, 57), 0.3, {}, True),
@@ -47,9 +48,9 @@ def test_a_sound_site_is_not_named_for_an_odd_one_among_the_rest():
 
 
 def certain_codes(values):
-    codes = odd_values.sentinels(values, odd_values.LEAST_OF_A_CODE)
-    wild = odd_values.wild_codes(values[~np.isin(values, codes)], np.zeros(0))
-    return [code for code in codes if odd_values.is_surely_a_code(code, codes, values)] + wild
+    codes = missing_codes.sentinels(values, missing_codes.LEAST_OF_A_CODE)
+    wild = missing_codes.wild_codes(values[~np.isin(values, codes)], np.zeros(0))
+    return [code for code in codes if missing_codes.is_surely_a_code(code, codes, values)] + wild
 
 
 @pytest.mark.parametrize(("code", "rows"), [(666, 6), (555, 1), (-66, 3), (-88, 1), (500, 4), (-100, 4)])
@@ -67,6 +68,13 @@ def test_a_heap_of_nines_is_told_from_the_end_of_a_scale(counts, codes):
 def test_a_long_tail_holds_no_code():
     rng = np.random.default_rng(0)
     assert not any(certain_codes(rng.lognormal(2, 1.2, 100).round()) for _ in range(100))
+
+
+def test_a_few_values_of_a_long_tail_may_reach_a_code_but_not_a_far_one():
+    stays = np.array([1.0, 2, 2, 3, 4, 5, 7, 9, 12, 15, 22])
+    assert certain_codes(np.r_[stays, 99]) == certain_codes(np.r_[stays, 111]) == []
+    assert certain_codes(np.r_[stays, 999]) == [999]
+    assert certain_codes(np.r_[stays % 4, 99]) == [99]
 
 
 @pytest.mark.parametrize(("shared", "rows"), [(1, 80), (20, 80), (200, 80), (30, 7)])

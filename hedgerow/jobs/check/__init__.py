@@ -4,6 +4,7 @@
 through the checks that suit it, and `wording.py` tells the findings. Each other module is one family of checks.
 """
 
+from hedgerow.jobs.check.findings import SiteSummary
 from hedgerow.jobs.check.reviewing import Findings, agree_key, review
 
-__all__ = ["Findings", "agree_key", "review"]
+__all__ = ["Findings", "SiteSummary", "agree_key", "review"]

@@ -11,8 +11,8 @@ import numpy as np
 from hedgerow.errors import listing
 from hedgerow.jobs.check.chance import LEAST_ROWS, lacks, shares_differ
 from hedgerow.jobs.check.findings import Kind, Oddity
-from hedgerow.jobs.check.odd_values import FEW_CODES, best_cut
-from hedgerow.jobs.check.scales import like_another_unit, rough, without_zero
+from hedgerow.jobs.check.missing_codes import FEW_CODES
+from hedgerow.jobs.check.scales import best_cut, like_another_unit, rough, without_zero
 from hedgerow.jobs.check.site_differences import Levels, common
 from hedgerow.jobs.check.subject import Column
 from hedgerow.jobs.check.tallies import CELL_STARTS

@@ -5,7 +5,7 @@ from scipy.special import gammaln, rel_entr
 
 from hedgerow.storage.records import AnyArray
 
-LEAST_ROWS = 10
+LEAST_ROWS = 10  # values of a column, at a site and elsewhere, before the two are compared
 BY_CHANCE = 1e-4  # a difference is reported only if sampling alone would cause it this seldom
 
 
@@ -28,8 +28,13 @@ def lacks(own: AnyArray, rest: AnyArray) -> bool:
     return bool((moments - tilts * surprise[own[possible] == 0].sum()).min() < np.log(BY_CHANCE))
 
 
-def shares_differ(own: AnyArray, rest: AnyArray) -> bool:
-    """Whether two pairs of counts are in different proportions, by the likelihood ratio."""
+def misfit(own: AnyArray, rest: AnyArray) -> float:
+    """The log likelihood ratio for two sets of counts being in different proportions."""
     table = np.array([own, rest], dtype=np.float64)
-    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
-    return bool(rel_entr(table, expected).sum() > -np.log(BY_CHANCE))
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / max(table.sum(), 1e-9)
+    return float(rel_entr(table, expected).sum())
+
+
+def shares_differ(own: AnyArray, rest: AnyArray) -> bool:
+    """Whether two pairs of counts are in different proportions, beyond chance."""
+    return bool(misfit(own, rest) > -np.log(BY_CHANCE))

@@ -12,13 +12,13 @@ from hedgerow.data.criteria import Criterion
 from hedgerow.data.flags import BLANK, may_be_a_flag
 from hedgerow.data.rules import WHOLE_COLUMN
 from hedgerow.errors import listing
-from hedgerow.jobs.check import camps, odd_values, site_differences
-from hedgerow.jobs.check.chance import LEAST_ROWS, shares_differ
+from hedgerow.jobs.check import camps, missing_codes, site_differences
+from hedgerow.jobs.check.chance import LEAST_ROWS, lacks, shares_differ
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.follow_up import reversed_event
-from hedgerow.jobs.check.odd_values import Scales
-from hedgerow.jobs.check.scales import is_age, quantiles, rough, without_zero
+from hedgerow.jobs.check.scales import Scales, is_age, quantiles, rough, two_scales, without_zero
 from hedgerow.jobs.check.site_differences import Levels
+from hedgerow.jobs.check.spellings import two_spellings
 from hedgerow.jobs.check.subject import Column
 from hedgerow.jobs.check.tallies import BUCKETS, CELL_STARTS, CELLS, CRITERION_BUCKETS, Tallier, Tally
 from hedgerow.storage.records import Floats, Integers
@@ -38,8 +38,8 @@ class Examiner:
         What a row counts as evidence. It is less than 1 where rows come in groups or copies.
     real
         The keys of the values that `--real` vouches for.
-    classes
-        Of a target, the classes that every site knows of.
+    agreed
+        The classes or categories that every site knows of, if the job has a schema.
     event_ratio
         Of a follow-up time, how many times higher or lower the odds of an event are here than elsewhere.
     """
@@ -47,7 +47,7 @@ class Examiner:
     tallier: Tallier
     weight: float
     real: Collection[str]
-    classes: Sequence[str]
+    agreed: Sequence[str]
     event_ratio: float
 
     @property
@@ -65,11 +65,11 @@ class Examiner:
         if self.is_vouched_for:  # which says that the patients differ, and not that 999 is an age
             return [each for each in self._in_own_values(None) if each.kind == Kind.SENTINEL and each.is_fault], []
         if total is None:
-            return list(self._in_own_values(None)), []
+            return [*self._in_own_values(None), *self._in_own_levels()], []
         column, tallier, sent = self.column, self.tallier, self.tallier.tally()
         own = self._weighed(sent.rows if column.is_number else tallier.count_levels())
         rest = self._weighed(total.rows - sent.rows)
-        found = list(self._in_own_values((own, rest) if column.is_number else None))
+        found = [*self._in_own_values((own, rest) if column.is_number else None), *self._in_own_levels()]
         for criterion, here, everywhere in zip(tallier.equalities, sent.criteria, total.criteria, strict=True):
             found += self._of_criterion(criterion, everywhere - here)
         if sent.statuses is not None and total.statuses is not None and min(tallier.level_unit_counts) >= tallier.floor:
@@ -96,7 +96,7 @@ class Examiner:
         column, levels = self.column, self._levels()
         if not rest.any() or not levels.quotable.any():
             return [], []
-        agreed = Levels(self.classes, self.tallier.buckets(self.classes), np.ones(len(self.classes), bool))
+        agreed = Levels(self.agreed, self.tallier.buckets(self.agreed), np.ones(len(self.agreed), bool))
         found = self._unless_real(site_differences.of_classes(column, levels, agreed, own, rest))
         has_side = not column.status_of and own.sum() >= LEAST_ROWS
         return found, [camps.side_of_categories(column.name, levels, own, rest)] if has_side else []
@@ -142,6 +142,11 @@ class Examiner:
             is_thin = any(0 < self.tallier.unit_counts(rows) < self.tallier.floor for rows in (gaps, ~gaps))
             yield Oddity(Kind.MISSING, self.column.name, "over half" if is_thin else f"{gaps.mean():.0%}")
 
+    def _in_own_levels(self) -> Iterator[Oddity]:
+        """One level under two spellings. A status is read by its meaning, so its spellings do no harm."""
+        if not (self.column.is_number or self.column.status_of) and len(self.tallier.categories[1]) <= BUCKETS:
+            yield from two_spellings(self.column, self._levels(), self.agreed)
+
     def _in_own_values(self, counts: tuple[Floats, Floats] | None) -> Iterator[Oddity]:
         """Codes among the values, and two scales. `counts` are this site's and the others', if sites are compared."""
         column = self.column
@@ -151,6 +156,8 @@ class Examiner:
         if self.real:
             values = np.where(np.isin(values, pd.to_numeric(list(self.real), errors="coerce")), np.nan, values)
         codes, certain = _codes_among(values, counts)
+        if not column.is_time and _zero_is_a_code(column.name, values, counts):
+            codes, certain = sorted([*codes, 0.0]), [*certain, 0.0]
         # A code does no harm in the rows that a criterion leaves out, or as a subgroup of its own.
         used = [code for code in codes if code in values[: column.kept]]
         is_fault = not set(certain).isdisjoint(used) and (column.is_number or column.is_target)
@@ -161,7 +168,7 @@ class Examiner:
             yield from self._two_scales(np.where(np.isin(values, codes), np.nan, values), counts)
 
     def _two_scales(self, values: Floats, counts: tuple[Floats, Floats] | None) -> Iterator[Oddity]:
-        scales = odd_values.two_scales(values)
+        scales = two_scales(values)
         if scales is None:
             return
         sparse = np.sum(values == 0) > np.sum(values > 0)  # its few other values may cluster by chance
@@ -191,19 +198,31 @@ class Examiner:
 
 def _codes_among(values: Floats, counts: tuple[Floats, Floats] | None) -> tuple[list[float], list[float]]:
     """The values that look like codes for "not measured", and those of them that are beyond doubt."""
-    codes = odd_values.sentinels(values, odd_values.LEAST_OF_A_CODE)
-    certain = [code for code in codes if odd_values.is_surely_a_code(code, codes, values)]
+    codes = missing_codes.sentinels(values, missing_codes.LEAST_OF_A_CODE)
+    certain = [code for code in codes if missing_codes.is_surely_a_code(code, codes, values)]
     if counts is not None and not codes:
         codes = list(_codes_of_this_site(values, *counts))
-        certain = [code for code in codes if code >= odd_values.LARGE_CODE]
+        certain = [code for code in codes if code >= missing_codes.LARGE_CODE]
     elsewhere = CELL_STARTS[counts[1] > 0] if counts else np.zeros(0)
-    wild = odd_values.wild_codes(values[~np.isin(values, codes)], elsewhere)
+    wild = missing_codes.wild_codes(values[~np.isin(values, codes)], elsewhere)
     return sorted(codes + wild), certain + wild
+
+
+def _zero_is_a_code(name: str, values: Floats, counts: tuple[Floats, Floats] | None) -> bool:
+    """Whether a 0 far under the measurements is none of them: by the column's name, or since no other site has it."""
+    if not missing_codes.zero_stands_apart(values):
+        return False
+    if missing_codes.is_vital(name):
+        return True
+    if counts is None:
+        return False
+    own, rest = (np.array([each[CELL_STARTS == 0].sum(), without_zero(each).sum()]) for each in counts)
+    return bool(rest[0] == 0 and rest[1] >= LEAST_ROWS and lacks(rest, own))
 
 
 def _codes_of_this_site(values: Floats, own: Floats, rest: Floats) -> Iterator[float]:
     """A value such as -1 or 99 that ends this site's range and is common here, while the others hardly reach it."""
-    for end, code in odd_values.codes_at_the_ends(values) if min(own.sum(), rest.sum()) >= LEAST_ROWS else ():
+    for end, code in missing_codes.codes_at_the_ends(values) if min(own.sum(), rest.sum()) >= LEAST_ROWS else ():
         cell = histograms.cell_of(np.array([code]), CELLS)[0]
         here = np.mean(values[~np.isnan(values)] == code)
         elsewhere = rest[end * (np.arange(len(rest)) - cell) >= 0].sum() / rest.sum()

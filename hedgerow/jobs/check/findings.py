@@ -9,6 +9,8 @@ class Kind(StrEnum):
     """The kinds of finding, in the order in which they are told. A record holds one as its text."""
 
     CRITERION_SPELLING = "criterion spelling"
+    OTHER_ENDPOINT = "other endpoint"
+    TWO_SPELLINGS = "two spellings"
     SENTINEL = "sentinel"
     REVERSED_EVENT = "reversed event"
     REPEATS_TIME = "repeats time"
@@ -45,7 +47,7 @@ class Oddity:
     is_fault
         Whether it looks like a fault of the file, and not like a difference between the sites' patients.
     changes
-        The changes, each as OLD=NEW, that would give the site's classes the other sites' numbers.
+        The changes, each as OLD=NEW, that would mend it.
     """
 
     kind: Kind
@@ -80,3 +82,33 @@ class Finding:
     sites: int
     shown: dict[str, Oddity]
     target: str = ""
+
+
+@record
+class SiteSummary:
+    """What a site shows of itself. Nothing in it rests on fewer rows, or groups, than the site's floor.
+
+    Attributes
+    ----------
+    name, found
+        The site's name and its oddities.
+    rows, labels
+        Its rows, and its labels of each target. Only a job that trains a model gives these and the other counts.
+    missing_cells
+        The missing cells of its features, or None if too few rows have one.
+    copies
+        The rows that repeat an earlier one, or 0 if they are too few.
+    """
+
+    name: str
+    found: tuple[Oddity, ...]
+    rows: int = 0
+    labels: tuple[int, ...] = ()
+    missing_cells: int | None = None
+    copies: int = 0
+
+    @property
+    def oddities(self) -> dict[str, dict[str, str]]:
+        """For each kind that was found, a detail by column."""
+        kinds = dict.fromkeys(oddity.kind for oddity in self.found)
+        return {kind: {each.column: each.detail for each in self.found if each.kind == kind} for kind in kinds}

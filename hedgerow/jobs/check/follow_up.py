@@ -2,7 +2,10 @@
 
 Sites differ in their share of events by nature, but one with sicker patients has shorter times, and one with longer
 follow-up has longer times. A reversed flag leaves the times as they are, and its events fall where the others' censored
-rows do.
+rows do. Where the site's follow-up is much shorter too, the flag still shows in two ways: its censored rows have
+the other sites' hazard of the event, and its events come after them, at the end of follow-up.
+
+Each function takes counts of shape (2, cells): the censored rows and the events in each cell of time.
 """
 
 from collections.abc import Iterator
@@ -10,56 +13,90 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import rel_entr
 
-from hedgerow.jobs.check.chance import LEAST_ROWS
+from hedgerow.jobs.check.chance import LEAST_ROWS, misfit
 from hedgerow.jobs.check.findings import Kind, Oddity
+from hedgerow.jobs.check.scales import CELL_WIDTHS, share_above
 from hedgerow.jobs.check.subject import Column
-from hedgerow.jobs.check.tallies import count_statuses
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.jobs.check.tallies import CELL_STARTS, count_statuses
+from hedgerow.storage.records import Booleans, Floats, Integers
 
 _STRETCHES = 4  # of follow-up, with about as many rows in each
 _LEAST_GAIN = 10  # in log likelihood: chance gives it at most once in e^10, or 22,000, times. A fault needs twice it.
 _MISFIT_LEFT = 0.35  # of that gain, beyond what chance leaves
 _MISFIT_BY_CHANCE = 3  # the log likelihood ratio of four stretches is 2 on average
+_LATE_BEYOND_CHANCE = 2.5  # standard errors. It is asked only of a site whose hazards already look reversed.
 
 
 def reversed_event(status: Column, own: Floats, rest: Floats) -> Iterator[Oddity]:
-    """An oddity if the site's statuses fit the other sites' far better once they are turned over.
-
-    `own` and `rest` have the censored rows and the events in each cell of time.
-    """
+    """Yield an oddity if the site's statuses fit those of the `rest` far better once they are turned over."""
     if min(own.sum(), rest.sum()) < LEAST_ROWS or not own.sum(axis=1).all():
         return
-    everyone = (own + rest).sum(axis=0)
-    stretch = ((np.cumsum(everyone) - everyone / 2) / everyone.sum() * _STRETCHES).astype(np.int64)
-    members = np.minimum(stretch, _STRETCHES - 1)[:, None] == np.arange(_STRETCHES)
-    own, rest = own @ members, rest @ members
-    as_written, turned = (sum(map(_misfit, each.T, rest.T)) for each in (own, own[::-1]))
+    members = _stretches((own + rest).sum(axis=0))
+    here, elsewhere = own @ members, rest @ members
+    as_written, turned = (sum(map(misfit, each.T, elsewhere.T)) for each in (here, here[::-1]))
+    times_differ = misfit(here.sum(axis=0), elsewhere.sum(axis=0))
     gain = as_written - turned
-    if gain >= _LEAST_GAIN and turned <= _MISFIT_LEFT * gain + _MISFIT_BY_CHANCE:
+    is_sure = gain >= 2 * _LEAST_GAIN and turned + times_differ <= _MISFIT_LEFT * gain
+    is_fault = is_sure or (_has_reversed_hazards(own, rest) and _has_late_events(own, rest))
+    if is_fault or _fits_better(as_written, turned, _LEAST_GAIN):
         shares = [counts[1].sum() / counts.sum() for counts in (own, rest)]
-        times_differ = _misfit(own.sum(axis=0), rest.sum(axis=0))
-        yield Oddity(
-            Kind.REVERSED_EVENT,
-            status.name,
-            f"events in about {shares[0]:.0%} of the rows against {shares[1]:.0%}",
-            tuple(status.table.keys(status.name)[1]),
-            is_fault=bool(gain >= 2 * _LEAST_GAIN and turned + times_differ <= _MISFIT_LEFT * gain),
-        )
+        detail = f"events in about {shares[0]:.0%} of the rows against {shares[1]:.0%}"
+        _, values = status.table.keys(status.name)
+        yield Oddity(Kind.REVERSED_EVENT, status.name, detail, tuple(values), bool(is_fault))
 
 
 def event_odds_ratio(status: Column, total: Integers) -> float:
-    """How many times higher or lower the odds of an event are here than elsewhere, or 1 if that may be chance.
-
-    `total` has the network's censored rows and events in each cell of time.
-    """
+    """How many times higher or lower the odds of an event are here than elsewhere, or 1 if that may be chance."""
     own = count_statuses(status).sum(axis=1)
     table = np.array([own, total.sum(axis=1) - own]) + 0.5
     log_ratio = abs(np.diff(np.log(table[:, 1] / table[:, 0]))[0])
     return float(np.exp(log_ratio)) if log_ratio > 2 * np.sqrt(np.sum(1 / table)) else 1.0
 
 
-def _misfit(own: Floats, rest: Floats) -> float:
-    """The log likelihood ratio for two sets of counts being in different proportions."""
-    table = np.array([own, rest])
-    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / max(table.sum(), 1e-9)
-    return float(rel_entr(table, expected).sum())
+def _stretches(rows: Floats) -> Booleans:
+    """Which stretch of follow-up each cell lies in, of shape (cells, stretches)."""
+    stretch = ((np.cumsum(rows) - rows / 2) / rows.sum() * _STRETCHES).astype(np.int64)
+    return np.asarray(np.minimum(stretch, _STRETCHES - 1)[:, None] == np.arange(_STRETCHES))
+
+
+def _fits_better(as_written: float, turned: float, least_gain: float) -> bool:
+    gain = as_written - turned
+    return gain >= least_gain and turned <= _MISFIT_LEFT * gain + _MISFIT_BY_CHANCE
+
+
+def _has_reversed_hazards(own: Floats, rest: Floats) -> bool:
+    """Whether the site's censored rows, and not its events, have the other sites' hazard of the event."""
+    members = _stretches(own.sum(axis=0))
+    at_risk = np.array([_time_at_risk(counts) @ members for counts in (own, rest)])
+    shares = at_risk / np.maximum(at_risk.sum(axis=0), np.finfo(float).tiny)
+
+    def hazards_differ(here: Floats, elsewhere: Floats) -> float:
+        endings = np.array([here, elsewhere]) @ members
+        return float(rel_entr(endings, shares * endings.sum(axis=0)).sum())
+
+    (censored, events), (others_censored, others_events) = own, rest
+    turned = hazards_differ(censored, others_events)
+    if turned > hazards_differ(censored, others_censored) + 1:  # the site loses its patients as the others do
+        return False
+    return _fits_better(hazards_differ(events, others_events), turned, 2 * _LEAST_GAIN)
+
+
+def _time_at_risk(counts: Floats) -> Floats:
+    """The follow-up that is spent in each cell. A row that ends in a cell spends half of it."""
+    ending = counts.sum(axis=0)
+    still_followed = np.cumsum(ending[::-1])[::-1]
+    return np.where(CELL_STARTS >= 0, (still_followed - ending / 2) * CELL_WIDTHS, 0)
+
+
+def _has_late_events(own: Floats, rest: Floats) -> bool:
+    """Whether the site's events tend to come after its censored rows, while elsewhere they come no later than those.
+
+    Those of a site with sicker patients come sooner. A hazard that rises with time can make them late by nature, but
+    then it does so at every site with follow-up as long.
+    """
+    censored, events = own.sum(axis=1)
+    error = np.sqrt((censored + events + 1) / (12 * censored * events))
+    if not rest.sum(axis=1).all() or share_above(rest[1], rest[0]) > 0.5:
+        return False
+    is_shorter = share_above(own.sum(axis=0), rest.sum(axis=0)) < 0.5
+    return bool(is_shorter and share_above(own[1], own[0]) - 0.5 >= _LATE_BEYOND_CHANCE * error)

@@ -1,17 +1,18 @@
-"""From the sum of the sites' flags to the network's findings."""
+"""Turn the sum of the sites' flags into the network's findings, and decide which of them stop the run."""
 
 from collections.abc import Iterator, Sequence
 
 from hedgerow.data.cells import name_key
 from hedgerow.jobs.check.camps import TESTS, sides_to_name
-from hedgerow.jobs.check.findings import Finding, Kind
+from hedgerow.jobs.check.findings import Finding, Kind, SiteSummary
 from hedgerow.jobs.check.subject import Column
-from hedgerow.jobs.check.summary import Flags, SiteSummary
+from hedgerow.jobs.check.summary import Flags
 
 _APART = (Kind.HIGHER, Kind.LOWER, Kind.OWN_CATEGORIES)
 _OF_CLASSES = (Kind.LACKS_CLASSES, Kind.OWN_CLASSES)
 _OF_CODING = (Kind.OWN_CATEGORIES, Kind.LOW_CODES, Kind.HIGH_CODES, *_OF_CLASSES)
-_CAUSES = (Kind.SENTINEL, Kind.MERGED_CLASSES, Kind.CRITERION_SPELLING)  # each leaves a site values of its own
+# Each of these leaves a site values of its own.
+_CAUSES = (Kind.SENTINEL, Kind.MERGED_CLASSES, Kind.CRITERION_SPELLING, Kind.TWO_SPELLINGS)
 _MOST_SITES = 0.75  # of those in two camps must see the other camp as their own, converted
 BySide = list[list[int]]  # how many sites take each side in each test for camps
 BySite = dict[Kind, int]  # how many sites have each kind of oddity in one column
@@ -52,7 +53,9 @@ def _to_name(raised: BySite, sides: BySide, faulty: set[Kind]) -> BySite:
     """For each kind, the number of sites to name. One difference, seen in two ways or from two sides, is told once."""
     counts = dict(raised)
     for cause in filter(counts.get, _CAUSES):
-        counts |= {kind: 0 for kind in (*_OF_CODING, Kind.CONSTANT) if cause in faulty or kind not in faulty}
+        counts |= {kind: 0 for kind in _OF_CODING if cause in faulty or kind not in faulty}
+        if Kind.CONSTANT not in faulty:
+            counts[Kind.CONSTANT] = 0
     if faulty & set(_OF_CLASSES):  # classes under other numbers also go with the features in another way
         counts[Kind.SWAPPED] = 0
     # One site's own class is a class that all others lack, so only the smaller side is named.

@@ -1,17 +1,23 @@
-"""Whether two sets of measurements are one quantity in two units. Each is given by its counts in the fixed cells."""
+"""Find one quantity in two units: between two sites, from their counts in the fixed cells, or within one site."""
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from hedgerow.data.cells import spell
-from hedgerow.jobs.check.odd_values import FACTORS, FEW_CODES, in_fahrenheit
+from hedgerow.jobs.check.missing_codes import FEW_CODES, is_vital
 from hedgerow.jobs.check.subject import Column
 from hedgerow.jobs.check.tallies import CELL_STARTS
 from hedgerow.storage.records import AnyArray, Floats
 
-_CELL_ENDS = np.append(CELL_STARTS[1:], CELL_STARTS[-1])
+CELL_WIDTHS = np.append(np.diff(CELL_STARTS), 0)
+# Pounds, inches, feet, weeks, kilopascals, months, hours, minutes, days, powers of ten, and laboratory units.
+_FACTORS = np.array(
+    [2.205, 2.54, 3.281, 30.48, 39.37, 7, 7.5, 12, 24, 60, 365, 10, 100, 1e3, 1e6, 17.1, 18, 38.67, 88.4]
+)
+_FACTORS_TO_MOLES = np.array([1.611, 2.431, 2.801, 4.008, 6.006])  # of haemoglobin, magnesium, urea and calcium
 _QUARTILES = (0.25, 0.5, 0.75)
 _APART = 0.95  # the share of pairs, one value from here and one from elsewhere, that must be ordered alike
 _PARTLY_APART = 0.85
@@ -31,6 +37,30 @@ _WEIGHT = re.compile(r"(?i:weight)|(?<![A-Za-z])(?i:wt|wgt)(?![a-z])")
 _WEIGHT_FACTORS = np.array([2.205, 6.35, 14, 16, 35.27, 1e3])  # between kilograms, pounds, stones, ounces and grams
 # A median age or weight under this may be that of adults beside children, so a factor must then match closely.
 _MOST_OF_ADULTS, _CLOSE = 100, 0.02
+_LEAST_OF_A_SCALE, _LEAST_SHARE_OF_A_SCALE = 5, 0.02  # distinct values in each of two clusters, and a share of all
+_LEAST_TO_BE_PLAIN = 40  # fewer values fall into two clusters by chance
+# How far apart two clusters lie, in standard deviations of their logarithms. Halving one normal bell gives 2.7.
+_CLUSTERS_APART, _PLAINLY_APART = 3.5, 6
+
+
+class Scales(NamedTuple):
+    """Two clusters among one site's values.
+
+    Attributes
+    ----------
+    cut, low, high
+        A value between the clusters, and their medians.
+    plain
+        Whether they look like one quantity in two units, whatever the other sites hold.
+    converts
+        Whether a usual factor between units takes one to the other, and few values lie between them.
+    """
+
+    cut: float
+    low: float
+    high: float
+    plain: bool
+    converts: bool
 
 
 def is_age(name: str) -> bool:
@@ -48,7 +78,7 @@ def rough(value: float) -> str:
 
 
 def without_zero(counts: Floats) -> Floats:
-    """Zero is zero in any unit, and many columns hold little else."""
+    """The counts by cell without those of 0, which is 0 in any unit, and of which many columns are full."""
     return np.where(CELL_STARTS == 0, 0, counts)
 
 
@@ -58,7 +88,7 @@ def quantiles(counts: Floats, shares: Sequence[float]) -> Floats:
     wanted = np.array(shares) * below[-1]
     cells = np.searchsorted(below, wanted)
     within = 1 - (below[cells] - wanted) / counts[cells]
-    return np.asarray(CELL_STARTS[cells] + within * (_CELL_ENDS - CELL_STARTS)[cells])
+    return np.asarray(CELL_STARTS[cells] + within * CELL_WIDTHS[cells])
 
 
 def share_above(own: AnyArray, rest: AnyArray) -> float:
@@ -112,10 +142,53 @@ def like_another_unit(column: Column, values: Floats, own: Floats, other: Floats
         converted = _WEIGHT_FACTORS * low[1]
     elif column.has_limit and apart >= _APART:  # each substance has its own factor between mass and moles
         return bool(factor >= _LEAST_FACTOR)
+    elif is_vital(column.name) and not _is_weight(column.name):
+        converted = np.append(_in_other_units(low[1]), _FACTORS_TO_MOLES * low[1])
     else:
-        converted = np.append(FACTORS * low[1], in_fahrenheit(low[1]))
+        converted = _in_other_units(low[1])
     allowed = (_CLOSE if may_be_children else _CELL_ERROR) + chance * spreads.mean()
     return bool(np.abs(np.log(converted / high[1])).min() <= allowed)
+
+
+def best_cut(values: Floats, counts: AnyArray) -> int:
+    """How many of these increasing values are in the lower of two clusters, by the method of Otsu (1979)."""
+    scaled = np.log(values) if values[0] > 0 else values
+    scaled = (scaled - scaled[0]) / (np.ptp(scaled) or 1)
+    below = np.cumsum(counts)[:-1].astype(np.float64)
+    moment = np.cumsum(counts * (scaled - np.average(scaled, weights=counts)))[:-1]
+    return 1 + int(np.argmax(moment**2 / (below * (counts.sum() - below))))
+
+
+def two_scales(values: Floats) -> Scales | None:
+    """Find two clusters of positive values with a valley between them, if there are such."""
+    values = values[np.isfinite(values) & (values != 0)]
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= FEW_CODES or distinct[0] < 0:
+        return None
+    cut = best_cut(distinct, counts)
+    sides = values[values < distinct[cut]], values[values >= distinct[cut]]
+    sizes = np.array([len(side) for side in sides])
+    if min(cut, len(distinct) - cut) < _LEAST_OF_A_SCALE or sizes.min() < _LEAST_SHARE_OF_A_SCALE * len(values):
+        return None
+    low, high = (float(np.median(side)) for side in sides)
+    spreads = np.array([np.log(side).std() for side in sides])
+    are_alike = 0 < spreads.max() <= min(2.5 * spreads.min(), 1.5)
+    if high < _LEAST_FACTOR * low or not are_alike:
+        return None
+    apart = np.log(high / low) / np.sqrt(np.mean(spreads**2))
+    allowed = 0.03 + min(3 * np.sqrt(np.sum(spreads**2 / sizes)), 0.25)  # rounding, and three standard errors
+    has_usual_factor = np.abs(np.log(_in_other_units(low) / high)).min() < allowed
+    if apart < (_CLUSTERS_APART if has_usual_factor else _PLAINLY_APART):
+        return None
+    in_middle_third = np.count_nonzero(np.abs(np.log(values / np.sqrt(low * high))) < np.log(high / low) / 6)
+    converts = has_usual_factor and 6 * in_middle_third < sizes.min() and spreads.max() <= 2 * spreads.min()
+    plain = converts and apart >= _PLAINLY_APART and len(values) >= _LEAST_TO_BE_PLAIN
+    return Scales(float(np.sqrt(distinct[cut - 1] * distinct[cut])), low, high, bool(plain), bool(converts))
+
+
+def _in_other_units(value: float) -> Floats:
+    """A value under each usual change to a smaller unit. The last, from Celsius to Fahrenheit, is no factor."""
+    return np.append(_FACTORS * value, 1.8 * value + 32)
 
 
 def _is_weight(name: str) -> bool:

@@ -13,7 +13,7 @@ from hedgerow.data.table import Table
 from hedgerow.errors import listing
 from hedgerow.jobs.check.chance import BY_CHANCE, LEAST_ROWS, lacks, shares_differ
 from hedgerow.jobs.check.findings import Kind, Oddity
-from hedgerow.jobs.check.odd_values import FEW_CODES, LARGE_CODE, is_usual_code
+from hedgerow.jobs.check.missing_codes import FEW_CODES, LARGE_CODE, is_usual_code
 from hedgerow.jobs.check.scales import lie_apart, like_another_unit, quantiles, rough, share_above, without_zero
 from hedgerow.jobs.check.subject import Column
 from hedgerow.storage.records import Booleans, Floats, Integers

@@ -11,8 +11,9 @@ from hedgerow.data.rules import parse_real
 from hedgerow.disclosure.floor import Groups
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check import camps
+from hedgerow.jobs.check.endpoints import own_endpoint
 from hedgerow.jobs.check.examiner import Examiner
-from hedgerow.jobs.check.findings import Kind, Oddity
+from hedgerow.jobs.check.findings import Kind, SiteSummary
 from hedgerow.jobs.check.follow_up import event_odds_ratio
 from hedgerow.jobs.check.subject import STATUS_LEVELS, Subject
 from hedgerow.jobs.check.swapped_labels import swapped_classes
@@ -23,32 +24,17 @@ from hedgerow.storage.records import Integers, record
 
 
 @record
-class SiteSummary:
-    """A site's counts and oddities. A job that trains no model gives no counts: they are then 0, empty or None.
-
-    Nothing here rests on fewer rows, or groups, than the site's floor: `missing_cells` is then None, and `copies` 0.
-    """
-
-    name: str
-    found: tuple[Oddity, ...]
-    rows: int = 0
-    labels: tuple[int, ...] = ()
-    missing_cells: int | None = None
-    copies: int = 0
-
-    @property
-    def oddities(self) -> dict[str, dict[str, str]]:
-        """For each kind that was found, a detail by column."""
-        kinds = dict.fromkeys(oddity.kind for oddity in self.found)
-        return {kind: {each.column: each.detail for each in self.found if each.kind == kind} for kind in kinds}
-
-
-@record
 class Flags:
     """Ones and zeros, whose sum tells how many sites have an oddity, and not which.
 
-    `oddities` and `faults` are by kind and column, and `sides` by camps.TESTS, camps.SIDES, sites or faults,
-    and column.
+    Attributes
+    ----------
+    oddities, faults
+        By kind and column: whether the site has that oddity, and whether it looks like a fault.
+    sides
+        By test for camps, side, then whether the site takes that side and whether it looks like a fault, and column.
+    copies
+        Whether the site has copies of rows.
     """
 
     oddities: Integers
@@ -64,8 +50,13 @@ def summarise(
     totals: list[Tally] | None,
     task: Task | None,
     votes: list[Integers],
+    endpoints: Integers,
 ) -> tuple[SiteSummary, Flags]:
-    """Find a site's oddities. Those that compare it with the other sites need the network's `totals` and `votes`."""
+    """Find a site's oddities. The result is what it may show, and its term of the sum of flags.
+
+    `totals`, `votes` and `endpoints` are the network's sums of the tallies, `count_votes` and `count_endpoint`. The
+    first is None, and the second empty, if the sites are not compared.
+    """
     table, columns = subject.table, subject.columns
     declared = parse_real(table.settings.real, site.name, table.columns)
     swapped = list(swapped_classes(task, votes, site.floor)) if task is not None and votes else []
@@ -76,14 +67,14 @@ def summarise(
         for column, total in zip(columns, totals or (), strict=False)
         if total.statuses is not None
     }
-    found: list[Oddity] = []
+    found = list(own_endpoint(table, site.floor, endpoints))
     for place, tallier in enumerate(talliers):
         column, real = tallier.column, declared.get(name_key(tallier.column.name), set())
         if tallier.unit_counts(np.ones(len(column.table), bool)) < site.floor:
             continue
-        classes = STATUS_LEVELS if column.status_of else subject.levels.get(column.name, ())
+        agreed = STATUS_LEVELS if column.status_of else subject.levels.get(column.name, ())
         examiner = Examiner(
-            tallier, _weight_of_a_row(tallier.groups, task), real, classes, event_ratios.get(name_key(column.name), 1.0)
+            tallier, _weight_of_a_row(tallier.groups, task), real, agreed, event_ratios.get(name_key(column.name), 1.0)
         )
         oddities, taken = examiner.examine(None if totals is None else totals[place])
         oddities += [side.oddity for side in taken if side.oddity]

@@ -1,7 +1,8 @@
 """Find a site whose classes go with the columns the other way round, as when 1 means "alive" there.
 
 Each site votes on how far each class lies from its average row, column by column. A vote is rounded, and is zero
-unless the difference is clear. The site then scores its own rows by the other sites' votes.
+unless the difference is clear. The site then scores its own rows by the other sites' votes. The censored rows
+and the events of a follow-up count as two classes.
 """
 
 from collections.abc import Iterator
@@ -15,12 +16,14 @@ from hedgerow.errors import listing
 from hedgerow.jobs.check.chance import BY_CHANCE
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.survival.reading import status_column
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Floats, Integers
 
-_MOST_FEATURES, _MOST_CLASSES, _MOST_ROWS = 128, 12, 3000
-_LEAST_OF_A_CLASS = 5
-_FULL_VOTE, _ROWS_OF_A_FULL_VOTE = 10, 100
+_MOST_FEATURES, _MOST_CLASSES, _MOST_ROWS = 128, 12, 3000  # these bound the message and the work
+_LEAST_OF_A_CLASS = 5  # rows
+_FULL_VOTE = 10  # for a class that lies one standard deviation from the average row
+_ROWS_OF_A_FULL_VOTE = 100  # a smaller site votes less, and a larger one no more, so that it cannot outvote the rest
 _CLEAR = 2  # standard errors
 
 
@@ -33,7 +36,8 @@ def swapped_classes(task: Task, totals: list[Integers], floor: int) -> Iterator[
     """Each target that has two classes the other way round at this site, and their names."""
     for (place, features, members), total in zip(_by_target(task, floor), totals, strict=True):
         own, sizes = _votes(features, members), members.sum(axis=0)
-        if (held := np.flatnonzero(sizes)).size < 2:
+        held = np.flatnonzero(sizes)
+        if len(held) < 2:
             continue
         first, second = held[np.array(np.triu_indices(len(held), 1))]
         mine, others = own[first] - own[second], (total - own)[first] - (total - own)[second]
@@ -45,19 +49,36 @@ def swapped_classes(task: Task, totals: list[Integers], floor: int) -> Iterator[
         opposed = outvoted & (lead < ndtri(BY_CHANCE / (len(first) * len(totals))) * error)
         if opposed.any():
             pair = np.where(opposed, lead / np.maximum(error, 1e-12), 0).argmin()
-            target = task.schema.targets[place]
-            names = np.array(kind_of(task.schema).levels(target))[_classes(target)[[first[pair], second[pair]]]]
-            detail = " and ".join(listing([name]) for name in names)
-            yield Oddity(Kind.SWAPPED, target.name, detail, tuple(names.tolist()), is_fault=True)
+            yield _oddity(task, place, [first[pair], second[pair]])
 
 
-def _classes(target: Any) -> Integers:
+def _oddity(task: Task, place: int, pair: list[int]) -> Oddity:
+    """The oddity of one target, with two of its `_classes` swapped."""
+    target = task.schema.targets[place]
+    if _has_events(task):
+        assert task.table is not None
+        status = status_column(task.table, target.name)
+        _, values = task.table.keys(status)
+        return Oddity(Kind.REVERSED_EVENT, status, "judged by the features", tuple(values), is_fault=True)
+    names = np.array(kind_of(task.schema).levels(target))[_classes(task, place)[pair]].tolist()
+    return Oddity(Kind.SWAPPED, target.name, " and ".join(listing([name]) for name in names), tuple(names), True)
+
+
+def _has_events(task: Task) -> bool:
+    return task.table is not None and bool(task.table.settings.status_columns)
+
+
+def _classes(task: Task, place: int) -> Integers:
+    """The classes of a target that vote: its commonest, or else the censored rows and the events."""
+    if _has_events(task):
+        return np.arange(2)
+    target: Any = task.schema.targets[place]
     return np.sort(np.argsort(-target.counts, kind="stable")[:_MOST_CLASSES])
 
 
 def _by_target(task: Task, floor: int) -> Iterator[tuple[int, Floats, Floats]]:
     """Each target's place, its labelled rows' standardised features, and indicators of the classes that may vote."""
-    if not kind_of(task.schema).has_levels:
+    if not (kind_of(task.schema).has_levels or _has_events(task)):
         return
     labelled = np.flatnonzero(task.known.any(axis=1))
     if task.groups is not None:  # one row of each group or set of copies, since the others are no further evidence
@@ -66,9 +87,9 @@ def _by_target(task: Task, floor: int) -> Iterator[tuple[int, Floats, Floats]]:
         labelled = labelled[~task.copies[labelled].surplus]
     rows = labelled[:: 1 + len(labelled) // _MOST_ROWS]
     ranks = pd.DataFrame(_features(task, rows)).rank(pct=True).fillna(0.5).to_numpy()
-    for place, target in enumerate(task.schema.targets):
+    for place in range(len(task.schema.targets)):
         labels = task.strata[rows, place]
-        members = labels[labels >= 0, None] == _classes(target)
+        members = labels[labels >= 0, None] == _classes(task, place)
         members &= members.sum(axis=0) >= max(floor, _LEAST_OF_A_CLASS)
         features, voting = ranks[labels >= 0], members.any(axis=1)
         if (~voting).sum() < floor:  # the others' distance from the average row would show these few

@@ -14,8 +14,9 @@ import numpy as np
 from hedgerow.counting import numbers as histograms
 from hedgerow.data.criteria import Criterion
 from hedgerow.data.rows import groups_of, numbers_of
+from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Groups, count_units
-from hedgerow.jobs.check.odd_values import FEW_CODES
+from hedgerow.jobs.check.missing_codes import FEW_CODES
 from hedgerow.jobs.check.subject import Column, Subject
 from hedgerow.jobs.own_figures import units_among
 from hedgerow.storage.records import Booleans, Floats, Integers, record
@@ -100,9 +101,7 @@ class Tallier:
 
     def buckets(self, levels: Sequence[str], size: int = BUCKETS) -> Integers:
         """The bucket of each level."""
-        texts = (level.encode("utf-8", "surrogatepass") for level in levels)
-        digests = (hashlib.blake2b(text, key=self.key, digest_size=4).digest() for text in texts)
-        return np.array([int.from_bytes(digest) % size for digest in digests], np.int64)
+        return buckets_of(levels, self.key, size)
 
     def count_levels(self, least: int = 1, size: int = BUCKETS) -> Integers:
         """The rows in each bucket, of the levels that `least` rows or groups hold. Free text has none."""
@@ -128,6 +127,13 @@ class Tallier:
         return counts
 
 
+def buckets_of(levels: Sequence[str], key: bytes, size: int) -> Integers:
+    """The bucket of each level among `size` buckets, by a hash under the key that the sites share."""
+    texts = (level.encode("utf-8", "surrogatepass") for level in levels)
+    digests = (hashlib.blake2b(text, key=key, digest_size=4).digest() for text in texts)
+    return np.array([int.from_bytes(digest) % size for digest in digests], np.int64)
+
+
 def count_statuses(status: Column) -> Integers:
     """The censored rows and the events in each cell of time."""
     times, codes = numbers_of(status.table, status.status_of), status.categories()[0]
@@ -136,9 +142,13 @@ def count_statuses(status: Column) -> Integers:
 
 def talliers_of(subject: Subject, key: bytes, least_sent: int, floor: int) -> Iterator[Tallier]:
     """A tallier for each column in turn, so that only one column's values are held at a time."""
-    group = subject.table.settings.group
-    has_groups = group is not None and group in subject.table  # rows to evaluate need not have the column
-    usual = groups_of(subject.table) if has_groups else None
+    usual = groups_if_any(subject.table)
     for column in subject.columns:
-        groups = groups_of(column.table) if has_groups and column.criteria else usual
+        groups = groups_if_any(column.table) if column.criteria else usual
         yield Tallier(column, groups, key, least_sent, floor)
+
+
+def groups_if_any(table: Table) -> Groups:
+    """Each row's group, or None if the table has no such column, as rows to evaluate need not."""
+    group = table.settings.group
+    return groups_of(table) if group is not None and group in table else None

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby, islice
 
 from hedgerow.data.cells import name_key
@@ -10,8 +10,7 @@ from hedgerow.data.rules import escaped
 from hedgerow.data.schema import Schema
 from hedgerow.errors import listing
 from hedgerow.formatting import argument
-from hedgerow.jobs.check.findings import Finding, Kind
-from hedgerow.jobs.check.summary import SiteSummary
+from hedgerow.jobs.check.findings import Finding, Kind, SiteSummary
 from hedgerow.outcomes import kind_of
 from hedgerow.settings import Settings
 
@@ -21,6 +20,8 @@ _TARGET_CODED_DIFFERENTLY = "The target {column!r} may be coded differently at {
 _SENTENCES = {
     Kind.CRITERION_SPELLING: "--where compares {column!r} with a value that is never found at {sites}. The "
     "column holds values of its own there.",
+    Kind.OTHER_ENDPOINT: "The column {column!r} names different endpoints at {sites}, which would be mixed into one.",
+    Kind.TWO_SPELLINGS: "The column {column!r} seems to spell one level in two ways at {sites}.",
     Kind.SENTINEL: "The column {column!r} holds what looks like a code and not a measurement at {sites}.",
     Kind.REVERSED_EVENT: "The column {column!r} may be the wrong way round at {sites}: its events fall where the other "
     "sites' censored rows do.",
@@ -88,6 +89,8 @@ def _told(finding: Finding, settings: Settings, is_forecast: bool) -> str:
 def _to_vouch_for(finding: Finding) -> list[str]:
     """The narrowest values of `--real` that let the run go on: by site, if every site is named, and by value."""
     column = escaped(finding.column)
+    if finding.kind in (Kind.OTHER_ENDPOINT, Kind.TWO_SPELLINGS):  # which are no single site's doing
+        return [column]
     is_of_values = finding.kind in (Kind.SENTINEL, Kind.CONSTANT)
     if not 0 < finding.sites == len(finding.shown) <= _MOST_SITES:
         return (_codes(finding) or [f"{column}=VALUE"]) if is_of_values else [column]
@@ -103,11 +106,19 @@ def _remedy(finding: Finding, settings: Settings) -> str:
         return ""
     if kind == Kind.MERGED_CLASSES:
         return f"If the rule is meant for other sites, name each in it: --recode {argument(f'SITE/{column}:OLD=NEW')}."
+    if kind == Kind.OTHER_ENDPOINT:
+        choice = argument(f"{finding.column}=VALUE")
+        return f"Give every site the rows of one endpoint, or keep the sites that have it with --where {choice}."
+    if kind == Kind.TWO_SPELLINGS:
+        changes = dict.fromkeys(change for oddity in finding.shown.values() for change in oddity.changes)
+        rules = [f"{column}:{change}" for change in changes or ["OLD=NEW"]]
+        return f"If they mean the same, add {_options('--recode', rules)}."
     if kind in _OF_UNITS:
         return "If the units differ, convert them at the site."
     if kind in (Kind.SENTINEL, Kind.CONSTANT):
         subject = "it" if kind == Kind.SENTINEL else "that"
-        if codes := _codes(finding):
+        codes = _codes(finding)
+        if codes:
             return f"If {subject} means 'not measured', add {_options('--missing', codes)}."
         return (
             "The value is not quoted, since few rows hold it or the site keeps its figures to itself. If it means "
@@ -186,21 +197,19 @@ def _sites(details: dict[str, str], count: int) -> str:
     return f"{sites}: {', '.join(named)}" + (f" and {count - len(named)} more" if count > len(named) else "")
 
 
-def schema_warnings(schema: Schema, settings: Settings) -> list[str]:
-    """What the network-wide counts show by themselves."""
+def schema_warnings(schema: Schema, settings: Settings, real: Collection[str]) -> list[str]:
+    """Tell what the network's counts show by themselves. `real` has the keys of the columns that `--real` names."""
     labels = (warning for target in schema.targets for warning in kind_of(schema).warnings(target))
-    kinds = (labels, _ungrouped(schema, settings), _nearly_numbers(schema, settings), _rows_lost(schema, settings))
-    return [warning for kind in (*kinds, _retired(settings)) for warning in islice(kind, _MOST_OF_A_KIND)]
+    kinds = (
+        labels,
+        _ungrouped(schema, settings, real),
+        _nearly_numbers(schema, settings),
+        _rows_lost(schema, settings),
+    )
+    return [warning for kind in kinds for warning in islice(kind, _MOST_OF_A_KIND)]
 
 
-def _retired(settings: Settings) -> Iterator[str]:
-    for key in settings.retired:
-        if settings.as_config()[key] is not None:
-            yield f"The setting {key} is retired and changes nothing. You can leave it out."
-
-
-def _ungrouped(schema: Schema, settings: Settings) -> Iterator[str]:
-    real = set(map(name_key, settings.real))
+def _ungrouped(schema: Schema, settings: Settings, real: Collection[str]) -> Iterator[str]:
     for name, reason in schema.left_out.items():
         if reason.cause == "repeated_identifier" and settings.group is None and name_key(name) not in real:
             yield (
