@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hedgerow.coordinator.roster import graph_of
+from hedgerow.coordinator.topology import graph_of
 from hedgerow.data.splits import deal
 from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import run_job

@@ -1,1 +1,1 @@
-"""The server's side of a run. It knows no method: it checks what the sites ask for, and plays it out."""
+"""The coordinator's side of a run, which knows no method. Start with `run`, and then `rounds`."""

@@ -1,4 +1,4 @@
-"""The server's checkpoint: how far a run has come, and what it has cost."""
+"""The coordinator's checkpoint: how far a run has come, and what it has cost."""
 
 import hashlib
 import json
@@ -25,11 +25,26 @@ _DEFAULTS_OF_FORMAT_2 = {"site-effects": "none", "errors": "model"}  # these key
 
 @dataclass
 class ServerCheckpoint:
-    """`durable` stamps the journal that every site has on disk. `weights` are those of a FedAvg under way.
+    """What the coordinator needs in order to resume a run. The field names are a stored format.
 
-    `revision` identifies the code that wrote those journals, which no other code can replay. `rounds_answered` seeds
-    the links' failures, and unlike `traffic` does not count the rounds that a resume repeats. `consenting` has the
-    sites whose policy lets the run go on without them.
+    Attributes
+    ----------
+    run, config, overwrite
+        The run's name, its settings, and whether it may replace its run folder.
+    revision
+        A digest of the code that wrote the sites' journals, which no other code can replay.
+    fingerprints, links
+        Each site's fingerprint by its name, and a digest of the graph. Neither may change.
+    durable
+        The stamp of the journal that every site has on disk.
+    sent, traffic, fedavg, seconds
+        The cost so far: each site's bytes, an entry for each round and for each FedAvg round, and the time.
+    weights, fedavg_rounds_done
+        How far a FedAvg that is under way has come.
+    rounds_answered
+        Seeds the failures of links. Unlike `traffic`, it does not count the rounds that a resume repeats.
+    consenting
+        The sites whose policy lets the run go on without them.
     """
 
     run: str
@@ -49,6 +64,7 @@ class ServerCheckpoint:
     consenting: list[str] = field(default_factory=list)
 
     def save(self, out: Path) -> None:
+        """Write the checkpoint in the unfinished folder beside the run folder `out`."""
         write_atomically(unfinished_folder(out) / PROGRESS, pack({"format": FORMAT} | asdict(self)))
 
     def adopt(self, revision: str) -> bool:
@@ -65,7 +81,7 @@ class ServerCheckpoint:
         self.weights, self.fedavg_rounds_done, self.seconds, self.rounds_answered = None, 0, 0.0, 0
 
     def start_again_without(self, sites: Collection[str]) -> None:
-        """Every total so far holds these sites' terms, so none is of any use."""
+        """Go back to round 1 without these sites. Every total so far holds their terms, so none is of any use."""
         self.fingerprints = {name: own for name, own in self.fingerprints.items() if name not in sites}
         self.links = ""
         self.start_again()
@@ -77,7 +93,8 @@ class ServerCheckpoint:
             self.fingerprints, self.sent = found, [0] * len(found)
         elif list(found) != list(self.fingerprints):
             raise _cannot_resume(f"the sites were {listing(self.fingerprints)}, and now are {listing(found)}")
-        elif changed := [name for name in found if found[name] != self.fingerprints[name]]:
+        elif found != self.fingerprints:
+            changed = [name for name in found if found[name] != self.fingerprints[name]]
             raise _cannot_resume(f"the data of site {listing(changed)} has changed")
         elif self.links not in (links, ""):
             raise _cannot_resume("the links between the sites have changed")
@@ -85,7 +102,13 @@ class ServerCheckpoint:
 
 
 def open_checkpoint(out: Path | None, launch: Launch, settings: Settings) -> ServerCheckpoint:
-    """The run to resume, or a new one. It refuses what would lose a run folder or a checkpoint, and changes nothing."""
+    """Read the checkpoint of the run to resume, or make that of a new run. Nothing on disk is changed.
+
+    Raises
+    ------
+    BadInput
+        If the run would replace a run folder or a checkpoint without `overwrite`, or cannot be resumed as it was.
+    """
     config = {key: value for key, value in settings.as_config().items() if key not in FREE_TO_CHANGE}
     name = launch.run or f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     new = ServerCheckpoint(name, config, launch.overwrite)
@@ -97,7 +120,9 @@ def open_checkpoint(out: Path | None, launch: Launch, settings: Settings) -> Ser
         if not path.exists():
             raise BadInput(f"{out} has no unfinished run to resume. Train without --resume.")
         earlier = _read(path)
-        if changed := [key for key, value in earlier.config.items() if config.get(key, value) != value]:
+        # A key that has since been removed is not compared.
+        changed = [key for key, value in earlier.config.items() if key in config and config[key] != value]
+        if changed:
             raise _cannot_resume(f"the key {changed[0]!r} was {json.dumps(earlier.config[changed[0]])}")
         check_free(out, earlier.overwrite)
         return earlier
@@ -108,7 +133,7 @@ def open_checkpoint(out: Path | None, launch: Launch, settings: Settings) -> Ser
 
 
 def last_saved(saved: ServerCheckpoint, out: Path | None) -> ServerCheckpoint:
-    """What a run that has lost a site goes on from. It is what `--resume` would read, or with no folder, the start."""
+    """Give what a run goes on from after losing a site: what `--resume` would read or, with no folder, the start."""
     if out is not None:
         return _read(unfinished_folder(out) / PROGRESS)
     saved.start_again()
@@ -116,12 +141,13 @@ def last_saved(saved: ServerCheckpoint, out: Path | None) -> ServerCheckpoint:
 
 
 def journal_revision(settings: Settings) -> str:
-    """A digest of the source of Hedgerow and of the method. A journal follows their functions' names and order."""
+    """Digest the source of Hedgerow and of the method, since a journal follows their functions' names and order."""
     learner_of(settings.method)  # refuses a package that cannot be imported
     digest = hashlib.sha256()
     for package in sorted({"hedgerow", method_named(settings.method).module.partition(".")[0]}):
-        folders = getattr(module := import_module(package), "__path__", ())
-        for path in sorted({p for at in folders for p in Path(at).rglob("*.py")}) or [Path(str(module.__file__))]:
+        module = import_module(package)
+        files = {path for folder in getattr(module, "__path__", ()) for path in Path(folder).rglob("*.py")}
+        for path in sorted(files) or [Path(str(module.__file__))]:
             digest.update(path.read_bytes())
     return digest.hexdigest()
 

@@ -20,6 +20,8 @@ class RoundLine(str):
 
 
 class Events:
+    """The file of one run's events. The ServerApp appends to it, and the launcher follows it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._result = path.with_suffix(".result")
@@ -31,15 +33,18 @@ class Events:
         write_atomically(self._launcher, str(os.getpid()).encode())
 
     def progress(self, text: str) -> None:
+        """Add a line of progress, or raise `RunFailed` if the launcher that the run ends with has gone."""
         if self._launcher.exists() and not _is_alive(int(self._launcher.read_bytes())):
             raise RunFailed("The command that started this run has ended.")
         self._append({"progress": text, "round": isinstance(text, RoundLine)})
 
     def finished(self, result: RunResult | None) -> None:
+        """Hand over the result."""
         write_atomically(self._result, pack(result))
         self._append({"status": 0})
 
     def failed(self, error: Exception) -> None:
+        """Hand over the error, with the status that the command exits with."""
         self._append({"status": 2 if isinstance(error, BadInput) else 1, "message": str(error)})
 
     def follow(self, say: Callable[[str], None]) -> RunResult | None:
@@ -58,7 +63,7 @@ class Events:
         return None
 
     def latest(self) -> str:
-        """The last line of progress, if the file is still there."""
+        """Read the last line of progress, if the file is still there."""
         with suppress(OSError, ValueError):
             lines = [json.loads(line) for line in self.path.read_bytes().splitlines()]
             return str(next((line["progress"] for line in reversed(lines) if "progress" in line), ""))

@@ -1,4 +1,4 @@
-"""The server's part of `metrics.json`: cost, network and audit trail."""
+"""The coordinator's part of `metrics.json`: cost, network and audit trail."""
 
 import platform
 from collections import Counter
@@ -16,11 +16,11 @@ from hedgerow.storage.records import unpack
 from hedgerow.strategies import Consensus
 from hedgerow.strategies.gossip import GossipStrategy
 
-_MOST_LISTED_LINKS = 2000
+_MOST_LISTED_LINKS = 2000  # a complete graph has more from 64 sites on, and the list would swamp the file
 
 
 def summarise(session: Session, strategies: Strategies, replies: list[Parts]) -> RunResult | None:
-    """The sites' result, with the run's own figures added to its metrics."""
+    """Take the result from the sites' last replies, and add the run's own figures to its metrics."""
     settings, saved, links = session.settings, session.saved, strategies["sum"].graph.links
     learner_of(settings.method)
     result, traces = cast(tuple[JobResult | None, dict[str, list[float]]], unpack(replies[0]["results"]))
@@ -28,6 +28,11 @@ def summarise(session: Session, strategies: Strategies, replies: list[Parts]) ->
         return None
     if saved.fedavg:
         traces = {"FedAvg loss": [entry["loss"] for entry in saved.fedavg]} | traces
+    rows_left_out = {
+        name: unpack(reply["rows-left-out"])
+        for name, reply in zip(session.names, replies, strict=True)
+        if "rows-left-out" in reply
+    }
     of_sites = metrics_of(result, settings)
     metrics = of_sites | {
         "rounds": len(saved.traffic),
@@ -56,11 +61,7 @@ def summarise(session: Session, strategies: Strategies, replies: list[Parts]) ->
         "traffic": saved.traffic,
         "convergence": traces,
         "fedavg": saved.fedavg,
-        "rows_left_out": {
-            name: counts
-            for name, reply in zip(session.names, replies, strict=True)
-            if "rows-left-out" in reply and (counts := unpack(reply["rows-left-out"]))
-        },
+        "rows_left_out": {name: counts for name, counts in rows_left_out.items() if counts},
     }
     return RunResult(result.schema, metrics, result.findings, result.model, result.cohort)
 
@@ -88,6 +89,7 @@ def _warnings(session: Session, consensus: GossipStrategy | None) -> list[str]:
         warnings.append("Only the exact sums were masked: consensus and diffusion cannot be.")
     if session.masked and len(session.names) == 2 and session.settings.epsilon is None:
         warnings.append("With two sites, masks hide a site's sums from the server, but not from the other site.")
-    if lost := sorted({name for entry in session.saved.fedavg for name in entry["lost"]}):
+    lost = sorted({name for entry in session.saved.fedavg for name in entry["lost"]})
+    if lost:
         warnings.append(f"Some FedAvg rounds went on without site {listing(lost)}, which was lost at the time.")
     return warnings

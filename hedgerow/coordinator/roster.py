@@ -1,12 +1,10 @@
-"""The first round: who is here, whether they can work together, and the graph that links them."""
+"""The first and the last round of a session: greeting the sites to learn who is here, and dismissing them."""
 
-import re
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from flwr.app import Message, MessageType
@@ -18,22 +16,29 @@ from hedgerow.exchange.protocol import AWAITING_APPROVAL, Hello, Member, install
 from hedgerow.exchange.withholding import withhold
 from hedgerow.messages import Parts, from_content, size_of, to_content
 from hedgerow.settings import Settings
-from hedgerow.settings.common import MOST_MASKED_SITES, TOPOLOGIES
+from hedgerow.settings.common import MOST_MASKED_SITES
 from hedgerow.storage.records import pack, unpack
-from hedgerow.strategies.graphs import Graph
 
 APPROVAL_SECONDS = 1  # between the first few times that a site is asked
+_SLOWING, _LONGEST_PAUSE_SECONDS = 1 / 30, 10  # the pause grows by this share of the time waited, up to this length
 _CLOSING_SECONDS = 20  # for the sites to confirm that a session is over
-_MOST_FAULTS_SHOWN = 3
+_MOST_FAULTS_SHOWN, _MOST_SITES_SHOWN = 3, 20
 _KEYS_SECONDS = 6 * 3600  # the sites that have answered are asked for new keys, well before they would delete theirs
 Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class Roster:
-    """The sites in their order: by partition in a simulation, and by name in a deployment.
+    """The sites of a session, in their order: by partition in a simulation, and by name in a deployment.
 
-    `waited` has the seconds that went by before the last approval.
+    Attributes
+    ----------
+    nodes, members, sent
+        Each site's node in Flower, its greeting, and the size of that in bytes.
+    opening
+        The buffers that pass all the greetings on to every site, with the next message.
+    waited
+        The seconds that went by before the last approval.
     """
 
     nodes: list[int]
@@ -44,10 +49,12 @@ class Roster:
 
     @property
     def names(self) -> list[str]:
+        """The sites' names."""
         return [member.name for member in self.members]
 
     @property
     def deployed(self) -> bool:
+        """Whether these are real sites, and not simulated ones."""
         return self.members[0].deployed
 
     @property
@@ -60,48 +67,46 @@ class Roster:
 def greet(
     grid: Grid, nodes: list[int], hello: Hello, extras: Parts, settings: Settings, wait: float, say: Say
 ) -> Roster:
-    """Ask each node who it is. A site that needs approval tells nothing until it has it, and is asked again."""
+    """Ask each node who it is, and check that the sites can work together.
+
+    Parameters
+    ----------
+    grid, nodes
+        Flower's link to the nodes, and those to ask.
+    hello, extras
+        What opens the session, and further buffers to send with it.
+    settings
+        The run's settings. Its `timeout` bounds each reply.
+    wait
+        The seconds to wait for approvals, if that is longer than the timeout.
+    say
+        Takes each line of progress.
+
+    Raises
+    ------
+    BadInput
+        If a site refuses the run or has other versions, or if two sites have one name.
+    Missing
+        If a site is lost, rejects the run, or does not approve it in time.
+    """
     if settings.masks(deployed=bool(hello.names), sites=len(nodes)) and len(nodes) > MOST_MASKED_SITES:
         raise BadInput(
             f"Masking is limited to {MOST_MASKED_SITES} sites, and this run has {len(nodes)}. Run with fewer sites, "
             "or set masking=false, which each site's policy must allow."
         )
-    content, registered = to_content({"hello": pack(hello)} | extras), names_of(grid)
-    names = {node: registered.get(node) or f"node {node}" for node in nodes}
-    accepted: dict[int, Message] = {}
-    start = asked = time.monotonic()
-    waited, said, patience = 0.0, "", max(settings.timeout, wait)
-    while True:
-        messages = [Message(content, node, MessageType.QUERY) for node in nodes if node not in accepted]
-        replies = dict(converse(grid, messages, settings.timeout))
-        answers = {node: (names[node], reply) for node, reply in replies.items() if not _awaits_approval(reply)}
-        accepted |= _all_succeeded({node: answers[node] for node in nodes if node in answers})
-        if not (waiting := sorted(names[node] for node in nodes if node not in accepted)):
-            break
-        if said != (said := f"Waiting for site {listing(waiting, most=20)} to approve run {hello.run}"):
-            say(said)
-        if time.monotonic() - start > patience:
-            raise Unapproved(f"Site {listing(waiting)} did not approve the run within {patience:g} seconds.", waiting)
-        time.sleep(min(APPROVAL_SECONDS + waited / 30, 10))
-        if time.monotonic() - asked > _KEYS_SECONDS:
-            accepted, asked = {}, time.monotonic()
-        waited = time.monotonic() - start
-    parts = {node: from_content(reply.content) for node, reply in accepted.items()}
+    replies, waited = _await_greetings(grid, nodes, hello, extras, settings.timeout, wait, say)
+    parts = {node: from_content(reply.content) for node, reply in replies.items()}
     members: dict[int, Member] = {node: unpack(own["member"]) for node, own in parts.items()}
-    expected = installed_versions()
     for node, own in parts.items():
-        if (versions := unpack(own["versions"])) != expected:
-            raise BadInput(
-                f"Site {members[node].name!r} runs {_spell(versions)}, and the coordinator runs {_spell(expected)}. "
-                "Install the same versions everywhere."
-            )
-    if twice := [name for name, times in Counter(member.name for member in members.values()).items() if times > 1]:
+        _require_same_versions(members[node].name, unpack(own["versions"]))
+    twice = [name for name, times in Counter(member.name for member in members.values()).items() if times > 1]
+    if twice:
         raise BadInput(f"Two sites are called {twice[0]!r}. Give each a name of its own.")
     nodes = sorted(nodes, key=lambda node: (members[node].position, members[node].name))
     introductions = {members[node].name: np.frombuffer(parts[node]["introduction"], np.uint8) for node in nodes}
     ordered = [members[node] for node in nodes]
     opening = {"members": pack(ordered), "introductions": pack(introductions)}
-    return Roster(nodes, ordered, [size_of(accepted[node].content) for node in nodes], opening, waited)
+    return Roster(nodes, ordered, [size_of(replies[node].content) for node in nodes], opening, waited)
 
 
 def dismiss(grid: Grid, nodes: list[int], hello: Hello, settings: Settings, final: bool) -> None:
@@ -115,6 +120,44 @@ def dismiss(grid: Grid, nodes: list[int], hello: Hello, settings: Settings, fina
         online = set(grid.get_node_ids())
         messages = [Message(content, node, f"{MessageType.QUERY}.close") for node in nodes if node in online]
         list(converse(grid, messages, min(settings.timeout, _CLOSING_SECONDS)))
+
+
+def _await_greetings(
+    grid: Grid, nodes: list[int], hello: Hello, extras: Parts, timeout: float, wait: float, say: Say
+) -> tuple[dict[int, Message], float]:
+    """Collect every node's greeting, and the seconds waited. A site that awaits approval is asked again and again."""
+    content, registered = to_content({"hello": pack(hello)} | extras), names_of(grid)
+    names = {node: registered.get(node) or f"node {node}" for node in nodes}
+    accepted: dict[int, Message] = {}
+    announced: list[str] = []
+    start = keys_made = time.monotonic()
+    waited, patience = 0.0, max(timeout, wait)
+    while True:
+        messages = [Message(content, node, MessageType.QUERY) for node in nodes if node not in accepted]
+        replies = dict(converse(grid, messages, timeout))
+        answered = [node for node in nodes if node in replies and not _awaits_approval(replies[node])]
+        accepted |= _all_succeeded({node: (names[node], replies[node]) for node in answered})
+        waiting = sorted(names[node] for node in nodes if node not in accepted)
+        if not waiting:
+            return accepted, waited
+        if waiting != announced:
+            say(f"Waiting for site {listing(waiting, most=_MOST_SITES_SHOWN)} to approve run {hello.run}")
+            announced = waiting
+        if time.monotonic() - start > patience:
+            raise Unapproved(f"Site {listing(waiting)} did not approve the run within {patience:g} seconds.", waiting)
+        time.sleep(min(APPROVAL_SECONDS + waited * _SLOWING, _LONGEST_PAUSE_SECONDS))
+        if time.monotonic() - keys_made > _KEYS_SECONDS:
+            accepted, keys_made = {}, time.monotonic()
+        waited = time.monotonic() - start
+
+
+def _require_same_versions(site: str, versions: dict[str, str]) -> None:
+    expected = installed_versions()
+    if versions != expected:
+        raise BadInput(
+            f"Site {site!r} runs {_spell(versions)}, and the coordinator runs {_spell(expected)}. "
+            "Install the same versions everywhere."
+        )
 
 
 def _awaits_approval(reply: Message | None) -> bool:
@@ -147,42 +190,3 @@ def _all_succeeded(replies: dict[int, tuple[str, Message | None]]) -> dict[int, 
 
 def _spell(versions: dict[str, str]) -> str:
     return " and ".join(f"{package} {version}" for package, version in versions.items())
-
-
-def graph_of(settings: Settings, names: Sequence[str]) -> Graph:
-    """A connected graph on the sites, in their order."""
-    if settings.topology == "random":
-        return Graph.random(len(names), settings.links, settings.seed)
-    if settings.topology in TOPOLOGIES:
-        return {"ring": Graph.ring, "star": Graph.star, "complete": Graph.complete}[settings.topology](len(names))
-    graph = Graph(len(names), read_links(Path(settings.topology), names))
-    if apart := graph.unreachable():
-        cut_off = listing(names[node] for node in apart)
-        raise BadInput(f"{settings.topology}: the graph is disconnected. Add a link from {cut_off} to the other sites.")
-    return graph
-
-
-def read_links(path: Path, names: Sequence[str]) -> list[tuple[int, int]]:
-    """An edge file has a link a line: two site names, or two site numbers counted from 0 or from 1."""
-    try:
-        lines = path.read_text("utf-8-sig").splitlines()
-    except (OSError, UnicodeError) as error:
-        raise BadInput(f"The topology is none of {listing(TOPOLOGIES)}, nor a readable edge file: {error}") from None
-    rows = {number: cells for number, line in enumerate(lines, start=1) if (cells := _cells(line))}
-    first = 0 if any("0" in cells for cells in rows.values()) else 1
-    nodes = {str(node + first): node for node in range(len(names))}
-    nodes |= {name.casefold(): node for node, name in enumerate(names)}
-    links: list[tuple[int, int]] = []
-    for number, cells in rows.items():
-        ends = [nodes[cell] for cell in cells if cell in nodes]
-        if len(ends) == len(cells) == 2:
-            links.append((ends[0], ends[1]))
-        elif links or ends or any(cell.isdigit() for cell in cells):  # otherwise it is a title or a header
-            raise BadInput(f"{path}, line {number}: a link is two of the sites {listing(names)}, by name or number.")
-    return links
-
-
-def _cells(line: str) -> list[str]:
-    line = line.partition("#")[0].casefold()
-    cells = re.split(r"[,;\t]", line) if re.search(r"[,;\t]", line) else line.split()
-    return [stripped for cell in cells if (stripped := cell.strip(" \"'"))]

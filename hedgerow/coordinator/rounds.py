@@ -1,4 +1,9 @@
-"""Serve the sites' exchanges until their function returns: a Flower round each, or for `fedavg` as many as asked."""
+"""The coordinator's loop: serve the sites' exchanges, round after round, until their job returns.
+
+In each round, every site gets the answers to its last reply, and replies with the payloads of its next exchanges. The
+coordinator checks that all sites asked for the same, and has each route's strategy combine the payloads. It never
+knows what they mean. An exchange by `fedavg` is the exception to one round each: it takes as many as it asks for.
+"""
 
 import time
 from collections import Counter
@@ -25,14 +30,31 @@ from hedgerow.strategies.gossip import GossipStrategy, Options
 from hedgerow.strategies.graphs import Graph
 
 Strategies = dict[str, GossipStrategy]
+_FEDAVG_HOPS = 2  # to the coordinator, and back
 
 
 @dataclass
 class Session:
-    """One stretch of a run, from its start or a resume: the messages that it sends, and their account.
+    """One stretch of a run, from its start or from a resume: the messages that it sends, and their account.
 
-    `serial` counts this session's messages, and `after` stamps the journal that the sites hold. A `patient`
-    session waits for a lost site where it could go on without it.
+    Attributes
+    ----------
+    grid, settings
+        Flower's link to the nodes, and the run's settings.
+    hello, roster
+        What opened the session, and the sites that answered.
+    saved, out
+        The run's checkpoint, and the run folder beside which it is kept, if there is one.
+    say
+        Takes each line of progress.
+    clock
+        When the round under way began, by `time.monotonic`.
+    patient
+        Whether the session waits for a lost site where FedAvg could go on without it.
+    serial
+        The number of the latest message. The greeting is 1.
+    after
+        The stamp of the journal that the sites now hold.
     """
 
     grid: Grid
@@ -57,14 +79,26 @@ class Session:
 
     @property
     def checkpoint_due(self) -> bool:
+        """Whether the sites are to write the next round's journal to disk. Deployed sites always do."""
         return self.roster.deployed or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds
 
     def turn(self, index: int, checkpoint: bool, absent: tuple[int, ...] = ()) -> dict[str, bytes]:
-        own = index, self.names[index] not in self.withheld, self.roster.members[index].fingerprint
-        return {"turn": pack(Turn(self.hello, *own, self.serial, self.after, checkpoint, self.saved.durable, absent))}
+        """Make the buffer that heads the current message to the site at `index`."""
+        turn = Turn(
+            hello=self.hello,
+            index=index,
+            shown=self.names[index] not in self.withheld,
+            fingerprint=self.roster.members[index].fingerprint,
+            serial=self.serial,
+            after=self.after,
+            checkpoint=checkpoint,
+            durable=self.saved.durable,
+            absent=absent,
+        )
+        return {"turn": pack(turn)}
 
     def account(self, what: str, sent: Mapping[int, int], hops: int, remark: str = "") -> None:
-        """Note a finished round."""
+        """Add a finished round to the run's traffic, and report it. `sent` has each site's bytes by its index."""
         seconds, self.clock = time.monotonic() - self.clock, time.monotonic()
         for index, size in sent.items():
             self.saved.sent[index] += size
@@ -82,7 +116,7 @@ class Session:
 
 
 def strategies_of(session: Session, graph: Graph) -> Strategies:
-    """The strategy for each route that an exchange can take."""
+    """Make the strategy for each route that an exchange can take, on the sites' graph."""
     settings, names = session.settings, session.names
     network = Options(names=names, link_failure=settings.link_failure, seed=settings.seed)
     strategies: Strategies = {
@@ -103,43 +137,73 @@ def strategies_of(session: Session, graph: Graph) -> Strategies:
 
 
 def serve(session: Session, strategies: Strategies, extras: Parts) -> list[Parts]:
-    """Returns each site's last reply. `extras` go with every message."""
-    answers = [session.roster.opening] * len(session.names)
+    """Serve the sites' exchanges until their job returns.
+
+    Parameters
+    ----------
+    session
+        A session whose sites have been greeted.
+    strategies
+        The strategy of each route.
+    extras
+        Buffers that go with every message, such as the model to evaluate.
+
+    Returns
+    -------
+    list
+        The buffers of each site's last reply. The first site's hold the result.
+
+    Raises
+    ------
+    BadInput
+        If a site refuses the run.
+    RunFailed
+        If a site fails or is lost, or asks for other exchanges than the rest.
+    """
+    answers = [session.roster.opening for _ in session.names]
     while True:
         for strategy in strategies.values():
             strategy.exchange = session.saved.rounds_answered + 1
-        request, routes, kept = _round(session, strategies, [own | extras for own in answers])
-        if request.done:
-            return kept
-        answers = [{} for _ in session.names]
-        if request.fedavg is not None:
-            answers = [{"fedavg": pack(run_fedavg(session, request))}] * len(answers)
-        for route in routes:
-            results = strategies[route].results()
-            packed = {key: pack(result) for key, result in {id(result): result for result in results}.items()}
-            for own, result in zip(answers, results, strict=True):
-                own[route] = packed[id(result)]  # a total that all sites get is held once
+        finished = _round(session, strategies, [own | extras for own in answers])
+        if finished.request.done:
+            return finished.last_replies
+        answers = _answers(session, strategies, finished)
         session.saved.rounds_answered += 1
 
 
-def _round(session: Session, strategies: Strategies, answers: list[Parts]) -> tuple[Request, list[str], list[Parts]]:
+@dataclass(frozen=True)
+class _Round:
+    """What all sites asked for, the routes whose strategies now hold their payloads, and any last replies."""
+
+    request: Request
+    routes: list[str]
+    last_replies: list[Parts]
+
+
+def _round(session: Session, strategies: Strategies, answers: list[Parts]) -> _Round:
+    """Send each site its answers, and give the payloads in its reply to the strategies as soon as they come."""
     session.serial += 1
     checkpoint, nodes = session.checkpoint_due, session.roster.nodes
+    folding_order = strategies["sum"].graph.tree[0]  # replies that come in this order need not be held
     messages = [
         Message(to_content(session.turn(index, checkpoint) | answers[index]), nodes[index], MessageType.TRAIN)
-        for index in strategies["sum"].graph.tree[0]
+        for index in folding_order
     ]
     requests: dict[int, Request] = {}
-    sent, routes, kept = {}, [], [dict[str, bytes]()] * len(messages)
+    sent: dict[int, int] = {}
+    routes: list[str] = []
+    last_replies: list[Parts] = [{} for _ in messages]
     for node, reply in converse(session.grid, messages, session.settings.timeout):
         index = session.index_of[node]
         content = succeeded(session.names[index], reply).content
         parts, sent[index] = from_content(content), size_of(content)
         request = requests[index] = unpack(parts["request"])
+        first_request = next(iter(requests.values()))
         if request.done:
-            kept[index] = parts
-        elif request.signature == next(iter(requests.values())).signature:
-            for route in (routes := [route for route in strategies if route in parts]):
+            last_replies[index] = parts
+        elif request.signature == first_request.signature:  # any other stops the run, once all have replied
+            routes = [route for route in strategies if route in parts]
+            for route in routes:
                 values = np.frombuffer(parts[route], np.uint8) if route == "gather" else unpack(parts[route])
                 strategies[route].take(index, values)
     request = _common_request(requests, session.names)
@@ -149,10 +213,27 @@ def _round(session: Session, strategies: Strategies, answers: list[Parts]) -> tu
         if request.fedavg is None:
             session.saved.weights, session.saved.fedavg_rounds_done = None, 0
         session.checkpoint()
-    return request, routes, kept
+    return _Round(request, routes, last_replies)
+
+
+def _answers(session: Session, strategies: Strategies, finished: _Round) -> list[Parts]:
+    """Give each site its answer on each route of a round. If the round asked for FedAvg, that is run here."""
+    answers: list[Parts] = [{} for _ in session.names]
+    if finished.request.fedavg is not None:
+        weights = pack(run_fedavg(session, finished.request))
+        for own in answers:
+            own["fedavg"] = weights
+    for route in finished.routes:
+        results = strategies[route].results()
+        distinct = {id(result): result for result in results}  # a total that all sites get is packed once
+        packed = {key: pack(result) for key, result in distinct.items()}
+        for own, result in zip(answers, results, strict=True):
+            own[route] = packed[id(result)]
+    return answers
 
 
 def _common_request(requests: dict[int, Request], names: list[str]) -> Request:
+    """Return what most sites asked for, and name a site that asked for anything else."""
     by_site = [requests[index] for index in range(len(names))]
     signature = Counter(request.signature for request in by_site).most_common(1)[0][0]
     common = next(request for request in by_site if request.signature == signature)
@@ -164,7 +245,7 @@ def _common_request(requests: dict[int, Request], names: list[str]) -> Request:
 
 
 def run_fedavg(session: Session, request: Request) -> AnyArray:
-    """The trained weights. A resumed run goes on from the last round that was saved."""
+    """Run the rounds of FedAvg that the sites asked for, from the last one that was saved, and return the weights."""
     plan, saved = request.fedavg or {}, session.saved
     fraction, rounds = plan["fraction"], int(plan["rounds"])
     strategy = (
@@ -183,8 +264,11 @@ def run_fedavg(session: Session, request: Request) -> AnyArray:
         saved.weights, saved.fedavg_rounds_done = averaged["weights"].numpy(), number
         took_part = [session.names[index] for index in sorted(replies)]
         saved.fedavg.append({"round": number, "loss": metrics["loss"], "sites": took_part, "lost": lost})
-        remark = f" {number} of {rounds}, loss {metrics['loss']:.4g}" + (f", without {listing(lost)}" if lost else "")
-        session.account(request.tags[0], {index: size_of(r.content) for index, r in replies.items()}, 2, remark)
+        remark = f" {number} of {rounds}, loss {metrics['loss']:.4g}"
+        if lost:
+            remark += f", without {listing(lost)}"
+        sent = {index: size_of(reply.content) for index, reply in replies.items()}
+        session.account(request.tags[0], sent, _FEDAVG_HOPS, remark)
         if session.checkpoint_due or number == rounds:
             session.checkpoint()
     weights: AnyArray = saved.weights
@@ -193,7 +277,7 @@ def run_fedavg(session: Session, request: Request) -> AnyArray:
 
 
 def _train(session: Session, messages: list[Message]) -> tuple[dict[int, Message], list[str]]:
-    """The replies by site, and the names of the sites that were lost. Masks cancel only if none was."""
+    """Send one FedAvg round. Returns the replies by site, and the lost sites. Masks cancel only if none is lost."""
     session.serial += 1
     online = set(session.grid.get_node_ids())
     sampled = [session.index_of[message.metadata.dst_node_id] for message in messages]
@@ -204,7 +288,8 @@ def _train(session: Session, messages: list[Message]) -> tuple[dict[int, Message
     replies = {}
     for node, reply in converse(session.grid, reachable, session.settings.timeout):
         if session.masked or not is_lost(reply):
-            replies[session.index_of[node]] = succeeded(session.names[session.index_of[node]], reply)
+            index = session.index_of[node]
+            replies[index] = succeeded(session.names[index], reply)
     lost = [session.names[index] for index in sampled if index not in replies]
     if lost and (session.masked or session.patient or len(lost) > len(replies)):
         raise SiteLost(f"Site {listing(lost)} was lost, and this FedAvg round cannot go on without it.", lost)

@@ -1,4 +1,8 @@
-"""A whole run, from the first message to the run folder."""
+"""A whole run at the coordinator, from the first message to the run folder.
+
+A run is a series of sessions. Each greets the sites (`roster.py`) and then serves their exchanges (`rounds.py`). When a
+site goes missing, `attendance.py` decides whether another session begins, from the run's checkpoint (`checkpoint.py`).
+"""
 
 import hashlib
 import secrets
@@ -14,6 +18,7 @@ from hedgerow.coordinator.checkpoint import journal_revision, last_saved, open_c
 from hedgerow.coordinator.metrics import summarise
 from hedgerow.coordinator.roster import Say
 from hedgerow.coordinator.rounds import Session
+from hedgerow.coordinator.topology import graph_of
 from hedgerow.coordinator.transport import Missing
 from hedgerow.errors import BadInput, RunFailed, listing
 from hedgerow.exchange.protocol import Hello, digest_of
@@ -29,13 +34,39 @@ from hedgerow.storage.records import pack
 def coordinate(
     grid: Grid, launch: Launch, settings: Settings, out: Path | None, embedded: bool, say: Say
 ) -> RunResult | None:
-    """Run the job and, given `out`, save its model there. Sites that run a plain function leave no result."""
+    """Have the sites do a job, and save its result.
+
+    Parameters
+    ----------
+    grid
+        Flower's link to the nodes.
+    launch, settings
+        What to do, and the settings to do it with.
+    out
+        The run folder to write, if any.
+    embedded
+        Whether the nodes are in this process, so that none has to be waited for.
+    say
+        Takes each line of progress.
+
+    Returns
+    -------
+    RunResult or None
+        Sites that run a plain function, as in tests, leave no result.
+
+    Raises
+    ------
+    BadInput
+        If the run folder is taken, or a site refuses the run.
+    RunFailed
+        If a site fails or is lost. The run can then be resumed, if it has a folder.
+    """
     launched = launch.events and not embedded  # its launcher has reserved the folder
     with reserved(None if launched else out), occupied(out):
-        return _Run(grid, launch, settings, out, embedded, say).complete()
+        return _CoordinatedRun(grid, launch, settings, out, embedded, say).complete()
 
 
-class _Run:
+class _CoordinatedRun:
     """A run's sessions. `resumed` says whether there is anything from an earlier one to lose."""
 
     def __init__(
@@ -50,6 +81,7 @@ class _Run:
         self.greeted: set[int] = set()
 
     def complete(self) -> RunResult | None:
+        """Run the sessions and save the result. A failed run keeps its checkpoint, and a refused one does not."""
         out = self.out
         if out is not None and not self.resumed:
             discard_unfinished(out)
@@ -82,6 +114,7 @@ class _Run:
         return extras
 
     def _sessions(self, extras: Parts) -> RunResult | None:
+        """Begin session after session, until one reaches the end or `Attendance` gives up."""
         while True:
             nodes = self.attendance.nodes(self.saved)
             try:
@@ -104,7 +137,7 @@ class _Run:
         self.deployed = members.deployed
         if members.deployed and not settings.masks(True, len(nodes)):
             self.say("The sums are not masked, so the coordinator reads each site's own.")
-        graph = roster.graph_of(settings, members.names)
+        graph = graph_of(settings, members.names)
         saved.admit(members, hashlib.sha256(graph.linked.tobytes()).hexdigest())
         session = Session(grid, settings, self.hello, members, saved, self.out, self.say, start + members.waited)
         session.patient = wait > 0
@@ -112,7 +145,8 @@ class _Run:
         session.account("introductions", dict(enumerate(members.sent)), strategies["gather"].hops)
         session.checkpoint()
         result = summarise(session, strategies, rounds.serve(session, strategies, extras))
-        if result is not None and (absent := [name for name in self.attendance.invited if name not in sites]):
+        absent = [name for name in self.attendance.invited if name not in sites]
+        if result is not None and absent:
             result.metrics["warnings"].append(f"The run went without site {listing(absent)}, as --quorum allowed.")
         return result
 

@@ -12,9 +12,11 @@ from hedgerow.errors import BadInput, RunFailed, printable
 from hedgerow.exchange.protocol import AWAITING_APPROVAL, BAD_INPUT, REJECTED, RUN_FAILED, SLOW_LINK, owner_and_cause
 from hedgerow.strategies.places import CONNECT_SECONDS
 
-SETTLE_SECONDS = 3
-PROBE_SECONDS = 45
-_PULLED_AT_ONCE = 16
+SETTLE_SECONDS = 3  # with no new node for so long, no more are taken to be coming
+PROBE_SECONDS = 45  # of silence, after which a site is asked whether it has had its message
+_PULLED_AT_ONCE = 16  # replies, which bounds the memory that they take
+# The pause between two pulls grows with the time waited, so that a short round is prompt and a long one is cheap.
+_SHORTEST_PAUSE, _SLOWING, _LONGEST_PAUSE = 0.04, 1 / 12, 0.25
 _MESSAGE_UNAVAILABLE, _NODE_UNAVAILABLE = 3, 5  # Flower's error codes
 
 
@@ -26,7 +28,7 @@ class Missing(Exception):
         self.sites = sites
 
     def further(self, sentence: str) -> Self:
-        """The same error, saying more."""
+        """Give the same error, with another sentence."""
         return type(self)(f"{self} {sentence}", self.sites)
 
 
@@ -43,17 +45,18 @@ class Declined(Missing, BadInput):
 
 
 def names_of(grid: Grid) -> dict[int, str]:
-    """The connected nodes, with the names under which they were admitted. A simulation's have none."""
+    """List the connected nodes, with the names under which they were admitted. A simulation's have none."""
     return {node.node_id: node.name for node in grid.get_nodes()}
 
 
 def await_nodes(grid: Grid, expected: int | None) -> list[int]:
-    """The connected nodes, once there are enough or no more have come for a while."""
+    """Wait until the `expected` nodes are connected, or until no more are coming, and list those that are."""
     start = changed = time.monotonic()
     nodes: list[int] = []
     while True:
         now = time.monotonic()
-        if (found := sorted(grid.get_node_ids())) != nodes:
+        found = sorted(grid.get_node_ids())
+        if found != nodes:
             nodes, changed = found, now
         settled = nodes and now - changed > SETTLE_SECONDS
         if (expected is not None and len(nodes) >= expected) or settled or now - start > CONNECT_SECONDS:
@@ -62,7 +65,7 @@ def await_nodes(grid: Grid, expected: int | None) -> list[int]:
 
 
 def converse(grid: Grid, messages: Sequence[Message], timeout: float) -> Iterator[tuple[int, Message | None]]:
-    """Each message's node with its reply, or with None after the deadline.
+    """Send messages, and yield each one's node with its reply, or with None after `timeout` seconds.
 
     Only the first few outstanding replies are fetched at a time, so that the caller can fold them as they come. A dead
     node is the SuperLink's to find, by its heartbeat, so the deadline can be long enough for the slowest live one.
@@ -78,14 +81,15 @@ def converse(grid: Grid, messages: Sequence[Message], timeout: float) -> Iterato
         for reply in grid.pull_messages(list(islice(waiting, _PULLED_AT_ONCE))):
             yield waiting.pop(reply.metadata.reply_to_message_id), reply
         if len(waiting) == before:
-            if (waited := time.monotonic() - start) > timeout:
+            waited = time.monotonic() - start
+            if waited > timeout:
                 yield from ((node, None) for node in waiting.values())
                 return
             if time.monotonic() - probed > PROBE_SECONDS:
                 probed = time.monotonic()
                 probes |= _probe(grid, {key: node for key, node in waiting.items() if key not in probes.values()})
             yield from _overtaken(grid, probes, waiting)
-            time.sleep(min(0.04 + waited / 12, 0.25))
+            time.sleep(min(_SHORTEST_PAUSE + waited * _SLOWING, _LONGEST_PAUSE))
 
 
 def _probe(grid: Grid, waiting: dict[str, int]) -> dict[str, str]:
@@ -101,10 +105,15 @@ def _probe(grid: Grid, waiting: dict[str, int]) -> dict[str, str]:
 
 
 def _overtaken(grid: Grid, probes: dict[str, str], waiting: dict[str, int]) -> Iterator[tuple[int, Message]]:
-    for answered in list(grid.pull_messages(list(probes))) if probes else ():
-        if (key := probes.pop(answered.metadata.reply_to_message_id)) in waiting:
+    """Yield the replies of the sites that have answered a probe. One that has no reply never had its message."""
+    if not probes:
+        return
+    for answered in list(grid.pull_messages(list(probes))):
+        key = probes.pop(answered.metadata.reply_to_message_id)
+        if key in waiting:
             node = waiting.pop(key)
-            if (reply := next(iter(grid.pull_messages([key])), None)) is None:
+            reply = next(iter(grid.pull_messages([key])), None)
+            if reply is None:
                 name = names_of(grid).get(node) or f"node {node}"
                 raise SiteLost(f"Site {name!r} was lost for a while, and a message with it.", [name])
             yield node, reply

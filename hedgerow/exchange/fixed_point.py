@@ -15,10 +15,24 @@ Words = NDArray[np.uint64]
 # carries of 100 sites, so that the server can add words without knowing what they are.
 LIMB_BITS = 56
 LIMB = np.int64(2**LIMB_BITS - 1)
+_TOTAL_BITS = 62  # of a total in one word, which leaves a bit for the sign and one for rounding
 
 
 class Vector:
-    """The payloads of one message, end to end. With `masked_sites`, as words for a sum over that many sites."""
+    """The payloads that one message sends by one route, end to end.
+
+    Parameters
+    ----------
+    masked_sites
+        The number of sites in a masked sum, for which the vector is of fixed-point words. With 0, it is of floats.
+    exact
+        Whether the route adds exactly, so that a sum of whole numbers can be read back as whole.
+
+    Attributes
+    ----------
+    wide
+        The stretches in which a float takes two words.
+    """
 
     def __init__(self, masked_sites: int = 0, exact: bool = True) -> None:
         self._exact = exact
@@ -31,7 +45,11 @@ class Vector:
         return self._length
 
     def add(self, tag: str, payload: Any, bound: float | None = None) -> dict[str, Any]:
-        """Append a payload, and return the layout by which `read_total` finds its sum."""
+        """Append a payload, and return the layout by which `read_total` finds its sum.
+
+        With a `bound` on its entries, a masked float takes one word and not two. A payload that is not finite, or that
+        would overflow a masked sum, raises `RunFailed`, which names its `tag`.
+        """
         skeleton, arrays = split(payload, numbers_too=True)
         leaves = []
         for array in arrays:
@@ -45,13 +63,19 @@ class Vector:
         return {"skeleton": skeleton, "leaves": leaves}
 
     def values(self) -> AnyArray:
-        """A new array of all that was added."""
+        """Give all that was added, as a new array."""
         if self._sites:
             return np.concatenate([np.empty(0, np.int64), *self._parts]).view(np.uint64)
         return np.concatenate([np.empty(0), *self._parts], dtype=np.float64)
 
     def _encode(self, tag: str, values: AnyArray, whole: bool, bound: float | None) -> tuple[AnyArray, int | str]:
-        limit = 2.0 ** (62 if whole else LIMB_BITS - 2) / self._sites if whole or bound is None else bound
+        """Turn values into words. Also returns the bits of their fractions, or "wide" if those take a second word."""
+        if whole:
+            limit = 2.0**_TOTAL_BITS / self._sites
+        elif bound is None:
+            limit = 2.0 ** (LIMB_BITS - 2) / self._sites
+        else:
+            limit = bound
         if len(values) and max(float(values.max()), -float(values.min())) > limit:
             # A total that has wrapped round looks valid, so each site checks its own term.
             raise RunFailed(f"Its values for {tag!r} pass {limit:.3g}, and would overflow the masked sum.")
@@ -59,7 +83,7 @@ class Vector:
             return values.astype(np.int64), 0
         values = values.astype(np.float64, copy=False)
         if bound is not None:
-            bits = math.floor(62 - math.log2(max(bound, 2.0**-64) * self._sites))
+            bits = math.floor(_TOTAL_BITS - math.log2(max(bound, 2.0**-64) * self._sites))
             return np.rint(values * 2.0**bits).astype(np.int64), bits
         self.wide.append(slice(self._length, self._length + 2 * len(values)))
         whole_parts = np.rint(values)
@@ -74,7 +98,7 @@ def carry(limbs: NDArray[np.int64]) -> None:
 
 
 def read_total(total: AnyArray, layout: dict[str, Any]) -> Any:
-    """A payload's sum, in the payload's own form."""
+    """Read one payload's sum, in the payload's own form, from the total of the sites' vectors."""
     arrays = []
     for start, shape, whole, bits in layout["leaves"]:
         part = total[start : start + math.prod(shape) * (2 if bits == "wide" else 1)]

@@ -5,7 +5,7 @@ The earlier site adds it and the later one subtracts it.
 """
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -19,11 +19,12 @@ _BLOCK_WORDS = 1 << 14  # small enough to stay in the processor's cache while ev
 
 
 def new_secret() -> bytes:
-    """A private key straight from the operating system, since a library's generator is copied into forked workers."""
+    """Draw a private key from the operating system, since a library's generator is copied into forked workers."""
     return secrets.token_bytes(32)
 
 
 def public_key(secret: bytes) -> bytes:
+    """Give the public half of a private key."""
     return X25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw()
 
 
@@ -40,17 +41,27 @@ def _stream(secret: bytes, key: bytes, purpose: bytes, serial: int) -> CipherCon
 
 def add_masks(
     words: Words,
-    wide: Iterable[slice],
+    wide: Sequence[slice],
     secret: bytes,
     own: int,
     keys: Mapping[int, bytes],
     serial: int,
     terms: bytes = b"",
 ) -> None:
-    """Mask in place, for a sum over the sites in `keys`. A serial must never be used twice with one secret.
+    """Mask one site's term of a sum, in place.
 
-    Words count modulo 2^64, except that the pairs of limbs in `wide` count modulo 2^112. The masks cancel only
-    among sites that give the same `terms`.
+    Parameters
+    ----------
+    words, wide
+        The term. Words count modulo 2^64, except that the pairs of limbs in the slices `wide` count modulo 2^112.
+    secret, own
+        This site's private key, and its place among the sites.
+    keys
+        The public key of each site in the sum, by its place.
+    serial
+        The number of the round. It must never be used twice with one secret.
+    terms
+        The masks cancel only among sites that give the same bytes here.
     """
     streams = []
     for peer, key in keys.items():
@@ -59,7 +70,7 @@ def add_masks(
             streams.append((np.add if own < peer else np.subtract, stream))
     signed = words.view(np.int64)
     kept_bits = np.full(len(words), -1, dtype=np.int64)
-    for place in (wide := list(wide)):
+    for place in wide:
         kept_bits[place] = LIMB
     zeros, buffer = memoryview(bytes(8 * _BLOCK_WORDS)), bytearray(8 * _BLOCK_WORDS + 16)
     for start in range(0, len(words), _BLOCK_WORDS):

@@ -1,4 +1,8 @@
-"""What the server and the sites say to each other. A message is a few named buffers, each a packed record."""
+"""What the coordinator and the sites say to each other. A message is a few named buffers, each a packed record.
+
+A session opens with a `Hello`, which each site answers with its `Member`. Every later message has a `Turn` and the
+answers to the last reply, and every later reply has a `Request` and the payloads that it asks to have combined.
+"""
 
 import hashlib
 import json
@@ -28,8 +32,8 @@ SLOW_LINK = (
 Peer = tuple[str, str, int]  # a site's name, its identity, and how many sites it allows to collude
 
 _AFTER_OWNER = ":\t"  # it is legible even to a coordinator of another version
-_LARGEST_WEIGHTED_VALUE = 2.0**36
-_LEAST_MASKED_SAMPLE = 3
+_LARGEST_WEIGHTED_VALUE = 2.0**36  # of a weight times a site's rows. The rest of a masked word is for the fraction
+_LEAST_MASKED_SAMPLE = 3  # of two sites, each could subtract its own weights from the average
 
 
 class AwaitingApproval(Exception):
@@ -55,12 +59,12 @@ def owner_and_cause(reason: str) -> tuple[str, str]:
 
 
 def digest_of(value: Any) -> str:
-    """The SHA-256 of plain values, whatever the order of their keys."""
+    """Give the SHA-256 of plain values, whatever the order of their keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def installed_versions() -> dict[str, str]:
-    """What must match between the server and a site. The app bundle shadows the package, so this asks the installer."""
+    """Give the versions that all sides must share. A bundle shadows the package, so this asks the installer."""
     return {"hedgerow": version("hedgerow"), "flwr": ".".join(version("flwr").split(".")[:2])}
 
 
@@ -80,9 +84,22 @@ class Hello:
 
 @record
 class Member:
-    """A site's answer to `Hello`. The keys and signatures are hexadecimal, and empty where they do not apply.
+    """A site's answer to `Hello`. Keys and signatures are hexadecimal. A text is empty where it does not apply.
 
-    `signature` vouches for the masking key, and `consent` says that the run may go on without this site.
+    Attributes
+    ----------
+    name, position, deployed
+        Its name, its place among simulated sites, and whether it is a real one.
+    fingerprint
+        A digest of its file, by which a change is noticed.
+    floor_status
+        Whether its own figures may be shown.
+    mask_key, identity, signature
+        Its public key for this session's masks, its lasting public key, and its signature on the first by the second.
+    consent
+        Its signature on its consent that the run go on without it.
+    colluding
+        In a private run, how many sites it allows to side with the coordinator. With 0, it adds all of its own noise.
     """
 
     name: str
@@ -99,11 +116,24 @@ class Member:
 
 @record
 class Turn:
-    """Heads every later message, and repeats what a restarted site needs to know.
+    """Heads every message after the greeting, and repeats what a restarted site needs to know.
 
-    `serial` is never repeated within a session. The site goes on from the journal stamped `after`, and writes the new
-    one to disk if `checkpoint` says so. `durable` stamps the journal that a resume would start from. `absent` has the
-    places of the sites that take no part in this round.
+    Attributes
+    ----------
+    hello
+        What opened the session.
+    index, fingerprint
+        The site's place among the sites, and the fingerprint that it gave in its greeting.
+    shown
+        Whether the coordinator lets its own figures be shown. It may be withheld to cover for another site.
+    serial
+        The message's number, which is never repeated within a session.
+    after
+        The stamp of the journal that the site is to go on from.
+    checkpoint, durable
+        Whether to write the new journal to disk, and the stamp of the one that a resume would start from.
+    absent
+        The places of the sites that take no part in this round.
     """
 
     hello: Hello
@@ -123,12 +153,25 @@ class Turn:
 
     @property
     def stamp(self) -> str:
+        """The name of this round, and of the journal that it leaves."""
         return f"{self.hello.session}-{self.serial}"
 
 
 @record
 class Request:
-    """What a site awaits. `signature` covers every exchange's route, tag and shape, and must be equal at all sites."""
+    """What a site awaits.
+
+    Attributes
+    ----------
+    signature
+        A digest of every exchange's place, route, tag and shape. It must be equal at all sites.
+    tags
+        The exchanges' tags, for the line of progress.
+    fedavg
+        The plan of a FedAvg, if that is what it awaits.
+    done
+        Whether its job has returned.
+    """
 
     signature: str
     tags: tuple[str, ...]
@@ -137,17 +180,17 @@ class Request:
 
 
 def sample_size(fraction: float, sites: int, masked: bool) -> int:
-    """How many of the sites a FedAvg round asks."""
+    """Work out how many of the sites a FedAvg round asks."""
     return min(max(round(fraction * sites), _LEAST_MASKED_SAMPLE if masked else 1), sites)
 
 
 def weighted_update(vector: Vector, weights: AnyArray, rows: int, loss: float) -> dict[str, Any]:
-    """Add a site's term of a masked FedAvg round."""
+    """Add a site's term of a masked FedAvg round to the vector, and return its layout there."""
     return vector.add("weights", (weights.astype(np.float64) * rows, rows, loss * rows), _LARGEST_WEIGHTED_VALUE)
 
 
 def wrong_node_count(sites: int, nodes: int) -> BadInput:
-    """The refusal of a run that has not one node for each site."""
+    """Make the refusal of a run that has not one node for each site."""
     return BadInput(
         f"The run has {sites} sites, but {nodes} nodes are connected. In a simulation, pass "
         f'--federation-config "num-supernodes={sites}" to `flwr run`.'

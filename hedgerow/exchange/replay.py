@@ -1,4 +1,13 @@
-"""Run a site's function up to its next exchange, answering the earlier ones from its journal."""
+"""Run a site's job up to its next exchange, answering the earlier ones from its journal.
+
+A deployed site is a new process for every message, so its job cannot wait in the middle of a call. Instead, each
+message runs the job again from its first line. An exchange that the journal has an answer for returns it at once. One
+that it has none for is noted as an `Ask`, and raises `Suspended`, which ends the pass.
+
+A call is known by its *place*: its number among the calls of the function that made it, after that function's own
+place. So `2/1` is the first call within the second, and `3.0/1` the first in the first branch of the third, which is
+a `together`. A job must therefore make the same calls in the same order on every pass.
+"""
 
 import json
 from collections.abc import Callable, Iterator
@@ -18,9 +27,16 @@ T = TypeVar("T")
 
 @dataclass
 class Journal:
-    """Entries by their place in the function, each with a tag, the name of a buffer and how to read it.
+    """The answers and results that a site needs in order to replay its job.
 
-    Several entries may point into one buffer, and embedded sites hold the same buffers, uncopied.
+    Attributes
+    ----------
+    entries
+        By the place of a call: its tag, the name of the buffer that holds its answer, and how to find that there.
+    buffers
+        Packed values by name. Several entries may point into one, and sites in one process hold the same, uncopied.
+    traces
+        The residual after each step of a loop, by the loop's tag, for the report.
     """
 
     entries: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -28,14 +44,14 @@ class Journal:
     traces: dict[str, list[float]] = field(default_factory=dict)
 
     def find(self, place: str, tag: str) -> dict[str, Any] | None:
-        """The entry at a place, if its buffer has arrived."""
+        """Give the entry at a place if its answer has arrived, and raise `RunFailed` if it has another tag."""
         entry = self.entries.get(place)
         if entry is not None and entry["tag"] != tag:
             raise RunFailed(f"The replay diverged: it asked for {tag!r} where the journal holds {entry['tag']!r}.")
         return entry if entry is not None and entry["buffer"] in self.buffers else None
 
     def read(self, entry: dict[str, Any]) -> Any:
-        """The value in an entry's buffer."""
+        """Unpack the buffer that an entry points to."""
         return unpack(self.buffers[entry["buffer"]])
 
     def file(self, answers: dict[str, bytes]) -> None:
@@ -45,7 +61,7 @@ class Journal:
                 self.buffers[entry["buffer"]] = answers[entry["route"]]
 
     def collapse(self, place: str, tag: str, name: str, buffer: bytes) -> dict[str, Any]:
-        """Replace all that happened within a place by its result."""
+        """Replace all that happened within a place by its result, which is `buffer`, and return the new entry."""
         self.entries = {key: entry for key, entry in self.entries.items() if not key.startswith(f"{place}/")}
         self.entries[place] = {"tag": tag, "buffer": name}
         self.buffers[name] = buffer
@@ -54,7 +70,7 @@ class Journal:
         return self.entries[place]
 
     def save(self) -> dict[str, bytes]:
-        """The journal as named buffers."""
+        """Give the journal as named buffers."""
         return self.buffers | {"index": json.dumps([self.entries, self.traces]).encode()}
 
     @classmethod
@@ -70,17 +86,37 @@ class Suspended(BaseException):
 
 @dataclass(frozen=True)
 class Ask:
-    """An exchange that the function awaits. `route` is the name of the `Site` method that asked for it."""
+    """An exchange that the job awaits.
+
+    Attributes
+    ----------
+    place
+        Where in the job it was asked for.
+    route
+        The name of the `Site` method that asked.
+    release, payload
+        The declaration, and the value or the function that computes it.
+    withheld
+        Whether the job keeps this site's own figures back, even if the site itself would not.
+    """
 
     place: str
     route: str
     release: Release
     payload: Any
-    withheld: bool = False  # the job keeps this site's own figures back, even if the gate would not
+    withheld: bool = False
 
 
 class SharedResults:
-    """The results that the sites in one process have in common, for as long as any of them reads them."""
+    """The results that the sites in one process have in common, for as long as any of them reads them.
+
+    Attributes
+    ----------
+    stamp
+        That of the round under way.
+    computed
+        The packed results that some site has computed in this round, by name.
+    """
 
     def __init__(self) -> None:
         self.stamp = ""
@@ -91,18 +127,36 @@ class SharedResults:
     def begin(self, stamp: str) -> "SharedResults":
         """Move on to the message with this stamp."""
         if stamp != self.stamp:
-            self.stamp, self.computed, self._earlier, self._values = stamp, {}, self._values, {}
+            self.stamp, self.computed = stamp, {}
+            self._earlier, self._values = self._values, {}  # what no site reads for a whole round is dropped
         return self
 
     def value(self, name: str, buffer: bytes) -> Any:
-        """Unpack once, since every replay at every site reads the schema again."""
+        """Unpack a buffer only once, since every replay at every site reads the schema again."""
         if name not in self._values:
             self._values[name] = self._earlier.pop(name) if name in self._earlier else unpack(buffer)
         return self._values[name]
 
 
 class ReplayedSite(Site):
-    """One pass over the function, for one message. Each call has a place, such as `2/0.1/0`, in the tree of calls."""
+    """The `Site` of one pass over a job, for one message. `Site` describes the calls.
+
+    Parameters
+    ----------
+    site
+        Gives the name, the place among the sites, and the other attributes.
+    journal
+        What earlier passes and rounds have settled. The pass adds the results that it computes.
+    shared
+        What the sites in this process have in common.
+    exact
+        Whether `consensus` is an exact sum in this run.
+
+    Attributes
+    ----------
+    asks
+        The exchanges at which the pass was suspended. There are several if they were asked for `together`.
+    """
 
     def __init__(self, site: Site, journal: Journal, shared: SharedResults, exact: bool) -> None:
         super().__init__(site.name, site.index, site.count, site.masked, site.memo, site.floor, site.withheld)
@@ -121,20 +175,20 @@ class ReplayedSite(Site):
 
     def loop(self, tag: str, step: Callable[[T], T], state: T, max_steps: int, shared: bool = False) -> T:
         place, steps = self._next_place(), 0
-        if entry := self.journal.find(place, tag):
+        entry = self.journal.find(place, tag)
+        if entry is not None:
             steps, state = self._read(entry, shared)
         while steps < max_steps and not getattr(state, "done", False):
             name, buffer = self._compute(f"{place}/{steps}", partial(_advance, step, steps, state), shared)
             entry = self.journal.collapse(place, tag, name, buffer)
             steps, state = self._read(entry, shared)
-            residual = getattr(state, "residual", None)
-            if residual is not None and len(trace := self.journal.traces.setdefault(tag, [])) == steps - 1:
-                trace.append(float(residual))  # of loops that share a tag, the first is traced
+            self._trace(tag, steps, getattr(state, "residual", None))
         return state
 
     def together(self, *functions: Callable[[], Any]) -> list[Any]:
         place, results = self._next_place(), []
         for branch, function in enumerate(functions):
+            # A branch that is suspended lets the next one run, so that its exchange joins the same round.
             with suppress(Suspended), self._within(f"{place}.{branch}"):
                 results.append(function())
         if len(results) < len(functions):
@@ -152,14 +206,25 @@ class ReplayedSite(Site):
             raise Suspended
         answer = self.journal.read(entry)
         if route == "gather":
-            return [(name, own[entry["slot"]]) for name, own in (unpack(row.tobytes()) for row in answer)]
-        return answer if route in ("fedavg", "secret") else read_total(answer, entry["layout"])
+            by_site = (unpack(row.tobytes()) for row in answer)
+            return [(name, payloads[entry["slot"]]) for name, payloads in by_site]
+        if route in ("fedavg", "secret"):
+            return answer
+        return read_total(answer, entry["layout"])
+
+    def _trace(self, tag: str, step: int, residual: float | None) -> None:
+        if residual is not None:
+            trace = self.journal.traces.setdefault(tag, [])
+            if len(trace) == step - 1:  # of loops that share a tag, the first is traced
+                trace.append(float(residual))
 
     def _remember(self, function: Callable[..., T], arguments: tuple[Any, ...], shared: bool) -> T:
+        """Read a function's result from the journal, or call the function and put its result there."""
         place, tag = self._next_place(), getattr(function, "__name__", "once")
         entry = self.journal.find(place, tag)
         if entry is None:
-            entry = self.journal.collapse(place, tag, *self._compute(place, partial(function, *arguments), shared))
+            name, buffer = self._compute(place, partial(function, *arguments), shared)
+            entry = self.journal.collapse(place, tag, name, buffer)
         return cast(T, self._read(entry, shared))
 
     def _read(self, entry: dict[str, Any], shared: bool) -> Any:
@@ -167,7 +232,7 @@ class ReplayedSite(Site):
         return self._shared.value(name, self.journal.buffers[name]) if shared else self.journal.read(entry)
 
     def _compute(self, place: str, function: Callable[[], Any], shared: bool) -> tuple[str, bytes]:
-        """A buffer with the function's result, and a name for it that no other content has."""
+        """Call a function and pack its result, unless another site has. The name is one that no other content has."""
         name = f"{self._shared.stamp}-{'all' if shared else self.index}-{place.replace('/', '_')}"
         if name in self._shared.computed:
             return name, self._shared.computed[name]
@@ -183,6 +248,7 @@ class ReplayedSite(Site):
 
     @contextmanager
     def _within(self, place: str) -> Iterator[None]:
+        """Number the calls that are made meanwhile as calls within this place."""
         outer = self._scope, self._calls
         self._scope, self._calls = f"{place}/", 0
         try:

@@ -1,4 +1,4 @@
-"""A sum under differential privacy. The job says what each row adds, and the gate clips, adds up and adds noise."""
+"""A sum under differential privacy. The job says what each row adds, and the site clips, adds up and adds noise."""
 
 import math
 from collections.abc import Callable
@@ -28,7 +28,7 @@ class RowTerms:
 
     @classmethod
     def of_cells(cls, cells: Callable[[slice], tuple[Integers, Floats | float]], size: int) -> "RowTerms":
-        """Each row adds values at some of `size` places. `cells` gives the places and the values, row by row."""
+        """Make terms in which each row adds values at some of `size` places. `cells` gives those, row by row."""
 
         def terms(rows: slice) -> tuple[csr_array, Floats]:
             places, values = cells(rows)
@@ -50,6 +50,7 @@ class NoisyTerm:
 
     @classmethod
     def of(cls, steps: Integers, scale: float) -> "NoisyTerm":
+        """Wrap steps that have noise of the standard deviation `scale`."""
         return cls(steps, math.ceil(scale**2 / STEPS))
 
 
@@ -63,7 +64,13 @@ class Noisy:
 
 
 def noisy_sum(site: Site, release: Release, terms: RowTerms) -> Noisy:
-    """The sum over all sites' rows, each clipped to the release's sensitivity, with noise."""
+    """Add up the terms of all sites' rows, each clipped to the release's sensitivity, with noise.
+
+    Raises
+    ------
+    RunFailed
+        If the sites' masks did not cancel, as when they did not agree on the noise.
+    """
     total: Any = site.sum(release, terms)
     if getattr(total, "sites", None) != site.count or release.sensitivity is None:
         raise RunFailed(f"The sites did not all add the agreed noise to {release.tag!r}, so it has no total.")
@@ -73,7 +80,7 @@ def noisy_sum(site: Site, release: Release, terms: RowTerms) -> Noisy:
 
 
 def clipped_steps(terms: RowTerms, sensitivity: float, weights: Floats) -> Integers:
-    """The sum of the rows' terms, each shrunk to the sensitivity and then weighted, in steps of the sensitivity.
+    """Add up one site's terms, each shrunk to the sensitivity and then weighted, in whole steps of a fine grid.
 
     `weights` has an entry from 0 to 1 for each row. A row whose term is not finite adds nothing.
     """
@@ -97,7 +104,7 @@ def _lengths(matrix: Floats | csr_array) -> Floats:
 
 
 def _triangle(square: Floats) -> Floats:
-    """The symmetric part of a matrix as a vector of the same length."""
+    """Turn the symmetric part of a matrix into a vector of the same Euclidean length."""
     rows, columns = np.triu_indices(len(square))
     return np.asarray((square + square.T)[rows, columns] / np.where(rows == columns, 2, math.sqrt(2)))
 

@@ -20,7 +20,7 @@ Train = Callable[[Weights, int, float], tuple[Weights, float]]
 
 @dataclass(frozen=True)
 class Training:
-    """The payload of a `fedavg`."""
+    """The payload of a `fedavg`. Its `plan` has the rounds, the fraction and `proximal_mu`, which all sites share."""
 
     start: Callable[[], Weights]
     train: Train
@@ -29,7 +29,7 @@ class Training:
 
 
 def evaluated(payload: Any) -> Any:
-    """A payload may be a function, so that a costly one is computed only when it is sent."""
+    """Give a payload's value. It may be a function, so that a costly one is computed only when it is sent."""
     return payload() if callable(payload) else payload
 
 
@@ -73,7 +73,7 @@ class Site:
 
     @staticmethod
     def alone(name: str) -> "Site":
-        """A network of one site, on which every exchange returns at once."""
+        """Make a network of one site, on which every exchange returns at once."""
         return Site(name)
 
     @overload
@@ -81,15 +81,32 @@ class Site:
     @overload
     def sum(self, release: Release, payload: T) -> T: ...
     def sum(self, release: Release, payload: Any) -> Any:
-        """The exact sum over all sites, masked when masking is on."""
+        """Add a payload up over all sites, exactly, and masked if masking is on.
+
+        Parameters
+        ----------
+        release
+            Declares what the payload is.
+        payload
+            This site's term, or a function that returns it. It must have the same form and shapes at every site.
+
+        Returns
+        -------
+        object
+            The total, in the form of the payload. It is the same at every site, and its arrays may be read-only.
+        """
         return self._exchange("sum", release, payload)
 
     def consensus(self, release: Release, payload: T) -> T:
-        """The sum by the run's `sum` setting. Sites may get slightly different numbers: base no choice on them."""
+        """Add a payload up over all sites, in the way that the run's key `sum` says.
+
+        Under consensus, the terms are not masked and the sites get slightly different totals. So base no discrete
+        choice on the result.
+        """
         return cast(T, self._exchange("consensus", release, payload))
 
     def mix(self, release: Release, payload: T) -> T:
-        """The Metropolis-weighted average of this site's payload and its neighbours'. Never masked."""
+        """Average this site's payload with its neighbours', by Metropolis weights. It is never masked."""
         return cast(T, self._exchange("mix", release, payload))
 
     @overload
@@ -97,11 +114,17 @@ class Site:
     @overload
     def gather(self, release: Release, payload: T) -> dict[str, T | None]: ...
     def gather(self, release: Release, payload: Any) -> Any:
-        """Every site's small record by its name, in the sites' order, or None where it is withheld. Never masked."""
+        """Pass a small record from every site to every site. It is never masked, so the coordinator reads it too.
+
+        Returns
+        -------
+        dict
+            Each site's record by its name, in the sites' order. It is None where own figures are withheld.
+        """
         return dict(self._exchange("gather", release, payload))
 
     def secret(self) -> bytes:
-        """Random bytes that every site gets and the coordinator does not. An unmasked simulation gets zeros."""
+        """Draw random bytes that every site gets and the coordinator does not. An unmasked simulation gets zeros."""
         release = Release("sealed hash key", "status")
         return bytes(self._exchange("secret", release, np.zeros(SECRET_BYTES, np.uint8)))
 
@@ -116,30 +139,71 @@ class Site:
         fraction: float = 1.0,
         proximal_mu: float = 0.0,
     ) -> Weights:
-        """The flat weights that FedAvg trains from `start()`, by calling `train(weights, round, proximal_mu)`."""
+        """Train a flat vector of weights by Flower's FedAvg, or by its FedProx.
+
+        Parameters
+        ----------
+        release
+            Declares the weights.
+        start
+            Gives the first weights, which must be the same at every site.
+        train
+            Is called as `train(weights, round, proximal_mu)`, and returns this site's new weights and its loss.
+        rows
+            This site's weight in the average.
+        rounds, fraction
+            How many rounds to train, and the share of the sites that each one asks.
+        proximal_mu
+            The weight of FedProx's pull towards the last average. With 0, it is plain FedAvg.
+
+        Returns
+        -------
+        ndarray
+            The average after the last round.
+        """
+        if not rounds:
+            return start()
         plan = {"rounds": rounds, "fraction": fraction, "proximal_mu": proximal_mu}
-        return (
-            cast(Weights, self._exchange("fedavg", release, Training(start, train, rows, plan))) if rounds else start()
-        )
+        return cast(Weights, self._exchange("fedavg", release, Training(start, train, rows, plan)))
 
     def once(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Call a function until it returns, then remember its result and forget the exchanges within it."""
+        """Call a function, and in later replays give its result without calling it.
+
+        The function may exchange. Once it has returned, the journal drops those exchanges and keeps only the result,
+        which must therefore be something that `record` allows.
+        """
         return function(*arguments)
 
     def shared(self, function: Callable[..., T], *arguments: Any) -> T:
-        """`once`, for a result that is equal at all sites: those in one process compute and hold it once."""
+        """Do as `once`, for a result that is equal at all sites. Those in one process compute and hold it once."""
         return function(*arguments)
 
     def cached(self, key: Hashable, function: Callable[[], T]) -> T:
-        """Keep a large local result for as long as this process lives. The function may not exchange."""
+        """Compute a large local result, and keep it under `key` while this process lives. It may not exchange."""
         if key not in self.memo:
             self.memo[key] = function()
         return cast(T, self.memo[key])
 
     def loop(self, tag: str, step: Callable[[T], T], state: T, max_steps: int, shared: bool = False) -> T:
-        """Step until `state.done`, remembering only the latest state. A `state.residual` is traced for the report.
+        """Iterate, and keep only the latest state in the journal.
 
-        `shared` says that the state is equal at all sites.
+        Parameters
+        ----------
+        tag
+            A few words that name the loop.
+        step
+            Takes a state and returns the next. It may exchange.
+        state
+            The first state. The loop ends early at one whose `done` is true, and traces any `residual` for the report.
+        max_steps
+            The most steps to take.
+        shared
+            Whether the state is equal at all sites.
+
+        Returns
+        -------
+        object
+            The last state.
         """
         for _ in range(max_steps):
             if getattr(state, "done", False):
@@ -148,7 +212,7 @@ class Site:
         return state
 
     def together(self, *functions: Callable[[], Any]) -> list[Any]:
-        """Run functions side by side, so that their exchanges share Flower rounds."""
+        """Run functions side by side, so that their exchanges share rounds, and return their results in order."""
         return [function() for function in functions]
 
     def _exchange(self, route: str, release: Release, payload: Any) -> Any:

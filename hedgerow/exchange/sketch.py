@@ -17,7 +17,7 @@ from hedgerow.storage.records import Integers
 
 LONGEST_TEXT = 2**10 - 1  # bytes
 _PRIME = 2**31 - 1
-_ROWS = 5
+_ROWS = 5  # with fewer, two values would share all their cells too often
 
 
 class Fingerprint(NamedTuple):
@@ -30,27 +30,29 @@ class Fingerprint(NamedTuple):
 
 
 def fingerprint(secret: bytes, column: int, text: bytes) -> Fingerprint:
+    """Hash a column's value under the sites' secret."""
     digest = int.from_bytes(hashlib.blake2b(b"%d:%s" % (column, text), key=secret, digest_size=16).digest())
     return Fingerprint(column, len(text), digest % _PRIME, (digest >> 64) % _PRIME)
 
 
 def cells_for(values: int) -> int:
-    """The cells in each row of a table for at most this many distinct values. It then fails about once in a million."""
+    """Size a table's rows for at most this many distinct values, so that decoding fails about once in a million."""
     return 128 + int(0.35 * values)
 
 
 def encode(secret: bytes, counts: Mapping[Fingerprint, int], cells: int) -> Integers:
-    """A table of shape (cells in all, 4): a count, and the three words of the fingerprints times their counts."""
+    """Put a site's counts in a table. Each cell has a count, and the three words of fingerprints times counts."""
     words = [(1, each.first, each.second, _seal(secret, each)) for each in counts]
     table = np.zeros((_ROWS * cells, 4), np.int64)
     return _added(table, np.array(words, np.int64).reshape(-1, 4), np.array(list(counts.values()), np.int64))
 
 
 def decode(secret: bytes, total: Integers, columns: int) -> dict[Fingerprint, int]:
-    """Every fingerprint in a sum of tables, with its summed count."""
+    """Recover every fingerprint in a sum of tables with its summed count, or raise `RunFailed` if that fails."""
     found: dict[Fingerprint, int] = {}
     table = total % _PRIME
-    while len(held := np.flatnonzero(table[:, 0])):
+    while table[:, 0].any():
+        held = np.flatnonzero(table[:, 0])
         words = table[held] * _inverses(table[held, 0])[:, None] % _PRIME
         at_home = (_places(words, len(table)) == held).any(axis=0)
         _, first = np.unique(words[at_home], axis=0, return_index=True)
@@ -65,13 +67,13 @@ def decode(secret: bytes, total: Integers, columns: int) -> dict[Fingerprint, in
 
 
 def spell(texts: Iterable[tuple[int, bytes, int]]) -> Integers:
-    """Each (length, text, count) as its count, then its bytes times that count. A site that lacks a text gives 0."""
+    """Write each (length, text, count) as the count, then the bytes times it. A site that lacks a text gives 0."""
     parts = [count * np.array([1, *text.ljust(size, b"\0")], np.int64) for size, text, count in texts]
     return np.concatenate([np.empty(0, np.int64), *parts])
 
 
 def read(total: Integers, lengths: list[int]) -> Iterator[tuple[str, int]]:
-    """The texts, with their summed counts, in a sum of `spell`'s results."""
+    """Recover the texts, with their summed counts, in a sum of `spell`'s results."""
     for part in np.split(total, np.cumsum(np.array(lengths, np.int64) + 1))[:-1]:
         yield (part[1:] // part[0]).astype(np.uint8).tobytes().decode("utf-8", "surrogatepass"), int(part[0])
 

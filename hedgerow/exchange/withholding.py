@@ -10,17 +10,22 @@ COVER = "cover"
 
 
 def floor_status(counts: Collection[int], floor: int) -> FloorStatus:
-    """
+    """Judge a site's counts of rows against its floor.
+
     >>> floor_status([40, 2], 3), floor_status([40, 3], 3), floor_status([40, 0], 3), floor_status([0, 0], 3)
     ('few', 'every', 'some', 'nothing')
     """
     if any(0 < count < floor for count in counts):
         return "few"
-    return "every" if all(counts) else "some" if any(counts) else "nothing"
+    if all(counts):
+        return "every"
+    return "some" if any(counts) else "nothing"
 
 
 def withhold(floor_statuses: Sequence[FloorStatus], already: Collection[int] = ()) -> dict[int, str]:
-    """The reason for each withheld site, by its place: `policy`, `few`, or `cover` for one that hides another.
+    """Choose the sites to withhold, besides those that are `already` withheld.
+
+    The result has each one's reason by its place: `policy`, `few`, or `cover` for a site that hides another.
 
     Subtraction gives the withheld sites' figures taken together. So a site with few rows is joined by one that reaches
     the floor in every count or, failing that, by all; and a site that its policy withholds is never alone.
@@ -31,12 +36,15 @@ def withhold(floor_statuses: Sequence[FloorStatus], already: Collection[int] = (
     {0: 'policy', 1: 'cover'}
     """
     reasons: dict[int, str] = dict.fromkeys(already, COVER)
-    reasons |= {place: standing for place, standing in enumerate(floor_statuses) if standing in ("policy", "few")}
+    reasons |= {place: status for place, status in enumerate(floor_statuses) if status in ("policy", "few")}
     pooled = [floor_statuses[place] for place in reasons if floor_statuses[place] != "nothing"]
     others = [place for place in range(len(floor_statuses)) if place not in reasons]
     others.sort(key=lambda place: ("nothing", "some", "every").index(floor_statuses[place]))
+    best_cover = others[-1:]
     if "few" in pooled and "every" not in pooled:
-        others = others[-1:] if "every" in floor_statuses else others
+        covers = best_cover if "every" in floor_statuses else others
+    elif pooled == ["policy"]:
+        covers = best_cover
     else:
-        others = others[-1:] if pooled == ["policy"] else []
-    return dict(sorted((reasons | dict.fromkeys(others, COVER)).items()))
+        covers = []
+    return dict(sorted((reasons | dict.fromkeys(covers, COVER)).items()))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hedgerow.coordinator.roster import graph_of
+from hedgerow.coordinator.topology import graph_of
 from hedgerow.errors import BadInput
 from hedgerow.settings import resolve
 from hedgerow.strategies.consensus import hops_needed
