@@ -74,6 +74,8 @@ class Remarks:
         The old values of the rules that named some cell, as they were typed.
     ruled_missing
         Which cells are missing by a rule or by the file's declaration, and so are not blank.
+    erased
+        The columns of which the run's rules leave little.
     labels, codes
         The value labels of the columns that have any, and those columns' codes. The rules have been applied to both.
     ruled_codes
@@ -91,6 +93,7 @@ class Remarks:
     site: str = ""
     matched: dict[str, set[str]] = field(default_factory=dict)
     ruled_missing: dict[str, Booleans] = field(default_factory=dict)
+    erased: set[str] = field(default_factory=set)
     labels: dict[str, ValueLabels] = field(default_factory=dict)
     codes: dict[str, Column] = field(default_factory=dict)
     ruled_codes: dict[str, ValueLabels] = field(default_factory=dict)
@@ -125,13 +128,18 @@ def harmonise(
             conventions = replace(conventions, decimal_mark="point", shown_mark=None)
         labels, ranks = raw.declared.labels.get(name, ValueLabels()), raw.ranks.get(name, {})
         labels = replace(labels, real={*labels.real, *map(labels.code_of, real.get(key, ()))})
-        *for_site, for_all = [step.get(EVERY_COLUMN, {}) | step.get(key, {}) for step in steps]
+        site_own, for_site, for_all = [step.get(EVERY_COLUMN, {}) | step.get(key, {}) for step in steps]
         reading = _Reading(key, column, labels, ranks, key in words, remarks)
-        for changes in filter(None, for_site):
-            reading.apply(changes, conventions)
+        if site_own:
+            reading.apply(site_own, conventions)
+        before_the_runs_rules = reading.column
+        if for_site:
+            reading.apply(for_site, conventions)
         if for_all:
             remarks.ruled_codes[key] = reading.labels.of_codes([*for_all, *for_all.values()])
             reading.apply(for_all, conventions)
+        if (for_site or for_all) and is_erased(before_the_runs_rules, reading.column, names_the_site=bool(for_site)):
+            remarks.erased.add(key)
         if name in raw.declared.unknown:
             reading.keep_missing(raw.declared.unknown[name])
         column = reading.finish()
@@ -160,6 +168,22 @@ def harmonise(
         elif settings.empty_group is None and columns[group].hasnans:
             remarks.notices.append((Doubt.EMPTY_GROUP, group))
     return columns, remarks
+
+
+def is_erased(before: Column, after: Column, names_the_site: bool) -> bool:
+    """Whether rules took away most of what varies in a column.
+
+    What varies is the cells that differ from the commonest, so blanking a code that fills most of a column takes
+    nothing away. A rule for all sites may join values, as when it makes two classes of five, unless it leaves only one.
+
+    >>> ages = pd.Series([40, 50, 60, 70, 80.0])
+    >>> is_erased(ages, ages.mask(ages > 40), False), is_erased(ages, ages.mask(ages > 70), False)
+    (True, False)
+    """
+    counts_before, counts_after = (column.value_counts(dropna=False) for column in (before, after))
+    if before.empty or 2 * (len(after) - counts_after.max()) >= len(before) - counts_before.max():
+        return False
+    return names_the_site or counts_after.max() in (len(after), after.isna().sum())
 
 
 def rule_steps(settings: Settings, site: SiteReading, columns: Collection[str]) -> list[Rules]:

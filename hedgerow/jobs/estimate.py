@@ -14,6 +14,7 @@ from hedgerow.jobs.complete_rows import (
     is_complete,
     refuse_merged_terms,
 )
+from hedgerow.jobs.inclusion import admit_used
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.own_figures import agree_withheld_among
 from hedgerow.jobs.preparing import include_rows, plan_of
@@ -40,9 +41,16 @@ def estimate_effects(site: Site, inputs: Inputs) -> JobResult:
 
 def _agree_on_complete_rows(site: Site, inputs: Inputs) -> tuple[Table, Agreement, Json]:
     """The complete rows, their schema, and the metrics that count the other rows."""
+    some_lack_rows = site.shared(
+        lambda: any(own.contribution.lacks_complete_rows for own in inputs.introductions().values())
+    )
     table, plan = settle_columns(site, inputs.table, plan_of(site, inputs, inputs.table), fill_flags=True)
     rows = site.cached("complete rows", lambda: admitted_rows(site, table, plan, inputs.admit))
-    inclusion = include_rows(site, table, inputs.limits, partial(is_complete, plan=plan))
+    used = partial(is_complete, plan=plan)
+    if some_lack_rows and site.masked and not table.settings.where:  # `include_rows` asks this of a run with criteria
+        way_out = "Estimates use only complete rows, so leave out the columns that are often missing"
+        site.once(admit_used, site, table, inputs.limits, used, way_out)
+    inclusion = include_rows(site, table, inputs.limits, used)
     (complete, warnings), agreement, withheld = site.together(
         lambda: site.shared(count_complete, site, table, plan),
         lambda: site.shared(partial(agree_schema, for_estimates=True), site, rows, plan, inputs.limits),

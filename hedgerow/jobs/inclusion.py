@@ -21,6 +21,7 @@ from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument
+from hedgerow.jobs.contributors import count_contributors
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.numerics.intervals import Json
 from hedgerow.storage.records import Booleans, Integers
@@ -56,20 +57,18 @@ def keeps_too_few(table: Table) -> bool:
     return kept < table.settings.min_category_count
 
 
-def admit_criteria(site: Site, table: Table, limits: Limits) -> None:
-    """Refuse criteria that mean different things at different sites, or that too few sites meet, in one round."""
+def admit_criteria(site: Site, table: Table, limits: Limits, used: Callable[[Table], Booleans] = labelled_rows) -> None:
+    """Refuse criteria that mean different things at different sites, or leave rows that are `used` at too few."""
     if table.settings.where and site.count > 1:
-        site.together(lambda: _refuse_other_units(site, table), lambda: _refuse_too_few_sites(site, table, limits))
+        way_out = f"Widen {listing(table.settings.where)}"
+        site.together(lambda: _refuse_other_units(site, table), lambda: admit_used(site, table, limits, used, way_out))
 
 
-def _refuse_too_few_sites(site: Site, table: Table, limits: Limits) -> None:
-    """A site that keeps no row adds nothing to a sum, and so does not hide the others' terms."""
-    keeping = site.sum(Release("sites that meet the criteria", "counts"), int(len(table) > 0))
-    if len(table) and keeping < limits.min_sites:
-        raise BadInput(
-            f"Site {site.name!r}: Its policy rule 'min-sites' refuses the run: it needs {limits.min_sites} sites in "
-            f"every sum, and --where keeps rows at only {keeping}. Widen {listing(table.settings.where)}."
-        )
+def admit_used(site: Site, table: Table, limits: Limits, used: Callable[[Table], Booleans], way_out: str) -> None:
+    """Refuse a run in which too few sites have a row that is `used`, in one exchange. The refusal gives `way_out`."""
+    has_rows = site.cached("has rows", lambda: bool(used(table).any()))
+    seeks_labels = not has_rows and len(table) > 0 and not labelled_rows(before_criteria(table)).any()
+    count_contributors(site, has_rows, seeks_labels, limits, way_out)
 
 
 def _refuse_other_units(site: Site, table: Table) -> None:

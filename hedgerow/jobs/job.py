@@ -11,7 +11,8 @@ from hedgerow.disclosure.identifiers import Identifiers
 from hedgerow.exchange.site import Site
 from hedgerow.jobs import patients
 from hedgerow.jobs.complete_rows import check_offsets
-from hedgerow.jobs.inclusion import before_criteria, check_side_columns, keeps_too_few
+from hedgerow.jobs.contributors import admit_contributions, contribution_of
+from hedgerow.jobs.inclusion import before_criteria, check_side_columns, keeps_too_few, labelled_rows
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.row_layout import check_rows
 from hedgerow.jobs.schema.columns import Introduction, introduce
@@ -108,10 +109,20 @@ class Job:
             introduction = Introduction({}, {}, (), False, {}, {}, codings=codings_of(table, ()))
         repeated = patients.repeated_identifier(judged, identifiers(table))
         check_rows(judged, repeated, draws_curves=self.name == "describe")
-        return replace(introduction, repeated=repeated)
+        whole = before_criteria(table)
+        contribution = contribution_of(whole, labelled_rows(whole))
+        return replace(introduction, repeated=repeated, contribution=contribution)
 
     def run(self, site: Site, inputs: Inputs) -> JobResult | None:
-        """Do an ordinary job's `work`, with the rows in groups if the run names none and an identifier repeats."""
+        """Do an ordinary job's `work`, with the rows in groups if the run names none and an identifier repeats.
+
+        Raises
+        ------
+        BadInput
+            If too few other sites would add to this site's sums, or if the job itself refuses.
+        """
+        contributions = site.shared(lambda: {name: own.contribution for name, own in inputs.introductions().items()})
+        site.once(admit_contributions, site, inputs.table, contributions, inputs.limits)
         if inputs.table.settings.group is not None:
             return self.work(site, inputs)
         found = site.shared(

@@ -43,6 +43,7 @@ def include_rows(
 ) -> dict[str, Any]:
     """Refuse criteria that cannot be applied, and count the rows that they keep."""
     _, inclusion = site.together(
-        lambda: site.once(admit_criteria, site, table, limits), lambda: site.shared(count_included, site, table, used)
+        lambda: site.once(admit_criteria, site, table, limits, used),
+        lambda: site.shared(count_included, site, table, used),
     )
     return dict(inclusion)

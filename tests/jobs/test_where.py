@@ -138,7 +138,7 @@ def test_too_few_rows_on_either_side_stop_the_run_before_any_sum_of_them(job, wh
         frame.loc[2:9, ["age", "y"]] = 104, None
     with recorded() as messages, pytest.raises(BadInput, match=message):
         run_job(shares(frame), {"job": job, "target": "y", "method": "glm", "where": where, "masking": True})
-    allowed = {"rows that meet the criteria", "sites that meet the criteria", "table sizes"}
+    allowed = {"rows that meet the criteria", "sites with rows for the run", "table sizes"}
     assert {each.tag for each in messages.sums.values()} <= allowed
 
 
@@ -162,7 +162,7 @@ def test_the_greeting_says_nothing_of_a_few_kept_rows(wire):
 def test_sites_that_keep_no_row_do_not_count_for_min_sites(tmp_path, job):
     frames = [own.assign(beds=100 * place) for place, own in enumerate(shares(patients(120)))]
     configs = site_configs(tmp_path, frames, {2: {"min-sites": 3}})
-    with recorded() as messages, pytest.raises(BadInput, match=r"'min-sites'.* keeps rows at only 1"):
+    with recorded() as messages, pytest.raises(BadInput, match=r"'min-sites'.* rows to use at only 1"):
         run_as_deployed(configs, {"job": job, "target": "y", "where": "beds>150"})
     assert "histograms" not in {each.tag for each in messages.sums.values()}
 

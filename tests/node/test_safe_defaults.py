@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from benchmarks.disclosure.wire import recorded
 from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.jobs.validation import at_home
@@ -102,3 +103,54 @@ def test_the_model_that_a_site_fits_alone_is_in_no_message_even_without_masks(tm
     weights = [value for fold in fitted for array in split(fold.linear)[1] for value in array.ravel() if value % 1]
     assert len(weights) > 10
     assert not [value for value in weights if value.tobytes() in sent or repr(float(value)).encode() in sent]
+
+
+def rules_for_others(flag, rule):
+    return {flag: [f"{name}/{rule}" for name in "bc"]}
+
+
+AGES = ",".join(map(str, range(20, 88)))
+LABELLED = {"target": "y", **QUICK}
+
+
+def only_at_first(column):
+    def edit(frames):
+        return [frames[0], *(frame.assign(**{column: None}) for frame in frames[1:])]
+
+    return edit
+
+
+def spelled_apart(frames):
+    return [frames[0], *(frame.assign(y=frame["y"] + "!") for frame in frames[1:])]
+
+
+def unlabelled_when_old(frames):
+    return [frames[0], *(frame.assign(y=frame["y"].mask(frame["age"] > 50)) for frame in frames[1:])]
+
+
+@pytest.mark.parametrize(
+    ("edit", "keys", "cause"),
+    [
+        (list, LABELLED | rules_for_others("recode", "y:yes,no="), "erases most of 'y' at 'b', 'c'"),
+        (list, LABELLED | {"recode": "c/y:yes=no"}, "erases most of 'y' at 'c'"),
+        (list, {"job": "describe"} | rules_for_others("recode", f"age:{AGES}=0"), "erases most of 'age'"),
+        (list, LABELLED | {"method": "glm"} | rules_for_others("recode", f"age:{AGES}="), "erases most of 'age'"),
+        (spelled_apart, LABELLED | {"missing": ["yes!", "no!"]}, "erases most of 'y'"),
+        (only_at_first("y"), LABELLED, "no other site has a label"),
+        (only_at_first("dose"), LABELLED | {"method": "glm"}, "rows to use at only 1. Estimates use only complete"),
+        (unlabelled_when_old, LABELLED | {"where": "age>50"}, "rows to use at only 1. Widen"),
+    ],
+)
+def test_a_run_that_empties_the_other_sites_gets_no_sum_of_one_sites_values(tmp_path, edit, keys, cause):
+    sites = site_configs(tmp_path, edit(shares(cohort())), base=APPROVED)
+    with recorded() as messages, pytest.raises(BadInput, match=f"'min-sites'.*{cause}"):
+        run_as_deployed(sites, keys)
+    summed = {each.tag for each in messages.sums.values()}
+    assert summed <= {"sites with rows for the run", "rows that meet the criteria"}
+
+
+def test_honest_rules_and_a_site_without_labels_pass(tmp_path):
+    first, second, third = shares(cohort())
+    frames = [first.assign(dose=first["dose"].mask(first["age"] > 30, -9)), second.assign(age=0), third.assign(y=None)]
+    keys = {"job": "check", "target": "y", "missing": ["-9", "b/age=0"], "recode": "ward:east,south=other"}
+    assert run_as_deployed(site_configs(tmp_path, frames, base=APPROVED), keys).schema.rows == 90

@@ -26,6 +26,7 @@ from hedgerow.data.units import common_unit, refuse_mixed_units
 from hedgerow.disclosure.identifiers import Identifiers, certain
 from hedgerow.errors import BadInput, listing, suggestion
 from hedgerow.formatting import argument
+from hedgerow.jobs.contributors import Contribution
 from hedgerow.jobs.inclusion import before_criteria
 from hedgerow.jobs.schema.value_labels import Coding, codings_of, goes_by_code, refuse_other_labels
 from hedgerow.outcomes import KINDS
@@ -64,6 +65,8 @@ class Introduction:
         How each column stands to its value labels.
     may_have_flags
         Whether some column, which is not named, has one value and blanks.
+    contribution
+        Whether the site's rows add to the run's sums.
     """
 
     names: dict[str, str]
@@ -75,6 +78,7 @@ class Introduction:
     repeated: str = ""
     codings: dict[str, Coding] = field(default_factory=dict)
     may_have_flags: bool = False
+    contribution: Contribution = field(default_factory=Contribution)
 
 
 @record

@@ -22,7 +22,7 @@ class Limits:
     max_features_per_row
         The most features that a model may have for each row that a sum covers.
     min_sites
-        The site adds to no sum unless so many sites have rows that meet the run's criteria.
+        The site adds to no sum unless so many sites have rows that the run uses.
     """
 
     own_floor: int = 1
