@@ -28,7 +28,7 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u00ad"))
 
 
 def name_key(name: object) -> str:
-    """The form in which column names compare: case, accents' encoding and stray spaces aside.
+    """Return the form in which column names compare: case, accents' encoding and stray spaces aside.
 
     >>> name_key(" Blood  Pressure ")
     'blood pressure'
@@ -38,7 +38,7 @@ def name_key(name: object) -> str:
 
 
 def value_key(value: object) -> str:
-    """The form in which categories and classes compare. Long whole numbers keep every digit.
+    """Return the form in which categories and classes compare. Long whole numbers keep every digit.
 
     >>> [value_key(value) for value in (1, 1.0, "01", "1,0", " Yes", "yes.", "1.50", "...")]
     ['1', '1', '1', '1', 'yes', 'yes', '1.5', '...']
@@ -54,17 +54,17 @@ def value_key(value: object) -> str:
 
 
 def is_number(text: str) -> bool:
-    """Whether a text is a number as programs write them, so that `float` reads it."""
+    """Say whether a text is a number as programs write them, so that `float` reads it."""
     return "," not in text and _PLAIN_NUMBER.fullmatch(text) is not None
 
 
 def natural(key: str) -> list[tuple[int, str]]:
-    """A sort key that puts x2 before x10."""
+    """Return a sort key that puts x2 before x10."""
     return [(len(part) if place % 2 else 0, part) for place, part in enumerate(re.split(r"(\d+)", key))]
 
 
 def in_order(values: Sequence[str]) -> list[int]:
-    """The places of some values, in numeric order if all are numbers, and else in alphabetical order.
+    """Return the places of some values, in numeric order if all are numbers, and else in alphabetical order.
 
     >>> in_order(["10", "-1", "2.5"]), in_order(["Ward 10", "ward 9"])
     ([1, 2, 0], [1, 0])
@@ -76,7 +76,7 @@ def in_order(values: Sequence[str]) -> list[int]:
 
 
 def padding(text: str, coded: bool) -> str:
-    """The text itself if it has zeros or a stop that `value_key` drops and that may tell it from another; else nothing.
+    """Return the text if `value_key` drops zeros or a stop from it that may tell it from another, and else nothing.
 
     Final zeros, and codes such as 2E1, count only in a `coded` column. The zeros that programs add to 1.0 never do.
 
@@ -87,7 +87,7 @@ def padding(text: str, coded: bool) -> str:
 
 
 def spell(value: object) -> str:
-    """A value as a person would type it: 3 and not 3.0, a date without its midnight."""
+    """Write a value as a person would type it: 3 and not 3.0, a date without its midnight."""
     if isinstance(value, float | np.floating):
         return str(value).removesuffix(".0") if value else "0"  # -0.0 equals 0.0, so they must be spelled alike
     if hasattr(value, "isoformat"):
@@ -96,12 +96,12 @@ def spell(value: object) -> str:
 
 
 def words(column: Column, also_missing: tuple[str, ...] = ()) -> Column:
-    """Any column as categories of stripped text, in which the usual markers are missing."""
+    """Read any column as categories of stripped text, in which the usual markers are missing."""
     return _categories(column, {*MISSING_MARKERS, *also_missing})
 
 
 def spellings(column: Column) -> Column:
-    """As `words`, but only empty cells are missing, so that a rule can still give a marker a meaning."""
+    """Read a column as `words` does, but with only empty cells missing, so that a rule can still name a marker."""
     return _categories(column, {""})
 
 
@@ -132,7 +132,7 @@ def _in_utc(column: Column, margin_days: int = 0) -> Column:
 
 
 def numbers(column: Column, conventions: Conventions = UNSTATED) -> NDArray[np.float64]:
-    """The column's values, with NaN wherever a cell is not a finite number."""
+    """Read a column as numbers, with NaN wherever a cell is not a finite number."""
     if column.dtype.kind in "iuf":
         values = column.to_numpy(dtype=np.float64, na_value=np.nan)
         return np.where(np.isinf(values), np.nan, values)
@@ -142,7 +142,7 @@ def numbers(column: Column, conventions: Conventions = UNSTATED) -> NDArray[np.f
 
 
 def dates(column: Column, conventions: Conventions = UNSTATED) -> NDArray[np.datetime64]:
-    """The column's moments, with NaT wherever a cell is not a date."""
+    """Read a column as moments, with NaT wherever a cell is not a date."""
     if column.dtype.kind == "M":
         return _in_utc(column).dt.as_unit("us").to_numpy()
     codes, levels = distinct(column)
@@ -151,7 +151,7 @@ def dates(column: Column, conventions: Conventions = UNSTATED) -> NDArray[np.dat
 
 
 def retype(column: Column, conventions: Conventions = UNSTATED) -> Column:
-    """The column as float64 or datetime64 if every cell that is not missing allows, else as words."""
+    """Read a column as float64 or datetime64 if every cell that is not missing allows, and else as words."""
     if column.dtype.kind == "M":
         return pd.Series(dates(column), index=column.index, name=column.name)
     if column.dtype.kind in "iuf":
@@ -164,11 +164,12 @@ def retype(column: Column, conventions: Conventions = UNSTATED) -> Column:
         parsed = pd.Series(parse(column, conventions), index=column.index, name=column.name)
         if parsed.count() == column.count():
             levels = pd.Series(column.cat.categories, dtype="str")
-            return column if parse is numbers and (units_of(levels) != true_units(levels)).any() else parsed
+            has_labelled_codes = parse is numbers and (units_of(levels) != true_units(levels)).any()  # such as "0 No"
+            return column if has_labelled_codes else parsed
     return column
 
 
 def distinct(column: Column) -> tuple[NDArray[np.integer[Any]], Texts]:
-    """Each row's place (-1 if missing) among the column's distinct texts, and those texts."""
+    """Return each row's place (-1 if missing) among the column's distinct texts, and those texts."""
     text = words(column).cat
     return text.codes.to_numpy(), pd.Series(text.categories, dtype="str")

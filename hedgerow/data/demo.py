@@ -11,6 +11,7 @@ TARGET = "diagnosis"
 
 
 def demo_table() -> pd.DataFrame:
+    """Load the table, with its classes by name in the column `TARGET`."""
     from sklearn.datasets import load_breast_cancer
 
     bundled = load_breast_cancer(as_frame=True)

@@ -10,9 +10,9 @@ from hedgerow.data.cells import name_key
 from hedgerow.data.schema import Schema
 from hedgerow.storage.records import AnyArray, Floats
 
-MISSING = -1
-OTHER = -2
-CHUNK_ROWS = 4096
+MISSING = -1  # the code of a missing cell
+OTHER = -2  # the code of a value that is none of its column's levels
+CHUNK_ROWS = 4096  # at a time, which bounds the memory that a wide matrix of features takes
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,14 @@ class Rows:
         )
 
     def chunks(self, size: int = CHUNK_ROWS) -> Iterator[tuple[slice, "Rows"]]:
-        """Consecutive parts, each with its place. No rows give one empty part."""
+        """Yield the rows in consecutive parts, each with its place. No rows give one empty part."""
         for start in range(0, max(len(self), 1), size):
             place = slice(start, start + size)
             yield place, self[place]
 
 
 def clipped(schema: Schema, rows: Rows) -> Floats:
-    """The numbers within their agreed range, with missing cells at the centre."""
+    """Return the numbers within their agreed range, with missing cells at the centre."""
     low, high, centre = np.array([(c.low, c.high, c.centre) for c in schema.numeric]).reshape(-1, 3).T
     numbers: Floats = np.maximum(rows.numbers, low)
     np.minimum(numbers, high, out=numbers)
@@ -71,25 +71,32 @@ def clipped(schema: Schema, rows: Rows) -> Floats:
 
 
 def indicators(schema: Schema, rows: Rows) -> Floats:
-    """A flag for each numeric column that has missing cells, then each categorical column's one-hot levels."""
+    """Return a flag for each numeric column that has missing cells, then each categorical column's one-hot levels."""
     return _with_indicators(schema, rows, np.empty((len(rows), 0)))
 
 
 def _with_indicators(schema: Schema, rows: Rows, numbers: Floats, ones: int = 0) -> Floats:
     """The numbers, the indicators and some columns of ones, written once into one matrix."""
     gaps = np.isnan(rows.numbers[:, [column.missing > 0 for column in schema.numeric]])
-    levels, flags = np.array([(len(c.levels), c.missing > 0) for c in schema.categorical], np.int64).reshape(-1, 2).T
-    starts = np.cumsum([numbers.shape[1], gaps.shape[1], *(levels + flags)])
-    matrix = np.zeros((len(rows), starts[-1] + ones))
-    matrix[:, : starts[0]], matrix[:, starts[0] : starts[1]], matrix[:, starts[-1] :] = numbers, gaps, 1
-    codes = np.where(rows.codes == MISSING, levels, rows.codes).astype(np.int64)
-    cells = np.arange(len(rows))[:, None] * matrix.shape[1] + starts[1:-1] + codes
-    matrix.ravel()[cells[(codes >= 0) & (codes < levels + flags)]] = 1
+    levels = np.array([len(column.levels) for column in schema.categorical], np.int64)
+    widths = levels + np.array([column.missing > 0 for column in schema.categorical], np.int64)
+    first_flag, first_level = numbers.shape[1], numbers.shape[1] + gaps.shape[1]
+    first_one = first_level + widths.sum()
+    matrix = np.zeros((len(rows), first_one + ones))
+    matrix[:, :first_flag] = numbers
+    matrix[:, first_flag:first_level] = gaps
+    matrix[:, first_one:] = 1
+
+    codes = np.where(rows.codes == MISSING, levels, rows.codes).astype(np.int64)  # a missing cell follows the levels
+    has_input = (codes >= 0) & (codes < widths)
+    starts = first_level + np.cumsum(widths) - widths
+    flat_places = np.arange(len(rows))[:, None] * matrix.shape[1] + starts + codes
+    matrix.ravel()[flat_places[has_input]] = 1
     return matrix
 
 
 def standardise(schema: Schema, rows: Rows, intercept: bool = False) -> Floats:
-    """The rows as a matrix of numbers, with the same inputs at every site.
+    """Turn rows into a matrix of numbers, with the same inputs at every site.
 
     First come the numeric columns, clipped to their agreed range and scaled to a network-wide mean of 0 and variance of
     1, with 0 for a missing cell. Then come a flag for each of them that has missing cells, and the one-hot categories.
@@ -121,17 +128,17 @@ def standardise(schema: Schema, rows: Rows, intercept: bool = False) -> Floats:
     numbers = clipped(schema, rows)
     numbers -= centre
     numbers /= scale
-    return _with_indicators(schema, rows, numbers, ones=intercept)
+    return _with_indicators(schema, rows, numbers, ones=int(intercept))
 
 
 def min_max(schema: Schema, rows: Rows) -> Floats:
-    """Numbers from 0 to 1, then the indicators."""
+    """Turn rows into a matrix as `standardise` does, but with each number scaled to run from 0 to 1."""
     low, span = np.array([(c.low, c.high - c.low or 1.0) for c in schema.numeric]).reshape(-1, 2).T
     return _with_indicators(schema, rows, (clipped(schema, rows) - low) / span)
 
 
 def input_names(schema: Schema) -> list[str]:
-    """A stable name for each input of `standardise` and `min_max`, whatever its letter case in the files.
+    """Give a stable name to each input of `standardise` and `min_max`, whatever its letter case in the files.
 
     Parameters
     ----------
@@ -151,7 +158,7 @@ def input_names(schema: Schema) -> list[str]:
 
 
 def input_columns(schema: Schema) -> list[str]:
-    """The name of the schema column behind each input."""
+    """Return the name of the schema column behind each input."""
     return [column for _, column in _inputs(schema)]
 
 

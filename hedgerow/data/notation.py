@@ -54,7 +54,7 @@ class Conventions:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        """The conventions that a run's settings state."""
+        """Return the conventions that a run's settings state."""
         stated = settings.decimal_mark, settings.date_order, settings.sheet, settings.encoding
         return cls(*stated, earlier_release="release-0.2" in settings.reading_rules)
 
@@ -95,7 +95,8 @@ def _durations_as_numbers(texts: Texts) -> Texts:
     """
 
     def number(text: str) -> str:
-        if (found := _DURATION.fullmatch(text)) is None:
+        found = _DURATION.fullmatch(text)
+        if found is None:
             return text
         clock = 60 * int(found["hours"]) + int(found["minutes"]) + Fraction(found["seconds"]) / 60
         minutes = _MINUTES_A_DAY * int(found["days"] or 0) + (-clock if found["sign"] == "-" else clock)
@@ -116,7 +117,8 @@ def _figures(texts: Texts) -> tuple[Texts, Texts]:
     texts = texts.str.replace(r"^(.*\d)-$", r"-\1", regex=True).str.removeprefix("+")
     texts = texts.str.replace(rf"^(-?)({_CURRENCY}) ?(.+)$", r"\1\3\2", regex=True)
     shape = rf"^(.*\d)({_UNIT})\.?$"
-    if not (named := texts.str.match(shape)).any():
+    named = texts.str.match(shape)
+    if not named.any():
         return texts, texts.str.slice(0, 0)
     units = texts.str.replace(shape, r"\2", regex=True).where(named, "").str.strip().str.lower()
     singular = units.str.replace(r"^([a-z]{2,})s$", r"\1", regex=True).str.replace(r"^u(mol|g)\b", r"μ\1", regex=True)
@@ -124,7 +126,7 @@ def _figures(texts: Texts) -> tuple[Texts, Texts]:
 
 
 def units_of(texts: Texts) -> Texts:
-    """The word or symbol beside each number, in lower case and in the singular. Other cells have none.
+    """Return the word or symbol beside each number, in lower case and in the singular. Other cells have none.
 
     >>> units_of(pd.Series(["120 lbs", "$5", "7", "n/a"])).tolist()
     ['lb', '$', '', '']
@@ -134,7 +136,7 @@ def units_of(texts: Texts) -> Texts:
 
 
 def true_units(texts: Texts) -> Texts:
-    """As `units_of`, without the words that label a code: a unit is well known, or stands beside several numbers.
+    """Return `units_of`, less the words that label a code. A unit is well known, or stands beside several numbers.
 
     >>> true_units(pd.Series(["0 No", "3 beats", "4 beats", "5 kg"])).tolist()
     ['', 'beat', 'beat', 'kg']
@@ -147,7 +149,7 @@ def true_units(texts: Texts) -> Texts:
 
 
 def is_unit(text: str) -> bool:
-    """Whether a cell is a well-known unit and nothing else.
+    """Say whether a cell is a well-known unit and nothing else.
 
     >>> is_unit("(years)"), is_unit("mg/dL"), is_unit("M"), is_unit("unknown")
     (True, True, False, False)
@@ -163,7 +165,7 @@ def _mark_shown(point: Flags, comma: Flags) -> Mark | None:
 
 
 def looks_like_lists(texts: Texts) -> bool:
-    """Whether every comma could join the numbers of ticked boxes, as in 1,3, which are listed in rising order."""
+    """Say whether every comma could join the numbers of ticked boxes, as in 1,3, which are listed in rising order."""
     joined = texts[texts.str.contains(",")]
     if joined.empty or not texts.str.fullmatch(r"[1-9]\d?(?:,[1-9]\d?)?").all():
         return False
@@ -172,7 +174,7 @@ def looks_like_lists(texts: Texts) -> bool:
 
 
 def shared_mark(columns: Sequence[Texts]) -> Mark | None:
-    """The decimal mark that a file's columns of numbers show, unless they disagree. Other columns have no say."""
+    """Return the decimal mark that a file's columns of numbers show, or None if they show none or disagree."""
     if not columns:
         return None
     cells = pd.concat(columns, keys=range(len(columns))).droplevel(1)
@@ -183,21 +185,30 @@ def shared_mark(columns: Sequence[Texts]) -> Mark | None:
     numeric = readable.any(axis=1).groupby(level=0).mean().reindex(shares.index) > 0.5
     shows_point = (numeric & point & ~comma).any()
     shows_comma = any(not looks_like_lists(columns[place]) for place in shares.index[numeric & comma & ~point])
-    return None if shows_point == shows_comma else "point" if shows_point else "comma"
+    if shows_point == shows_comma:
+        return None
+    return "point" if shows_point else "comma"
 
 
 def is_open(texts: Texts) -> bool:
-    """Whether the column's values depend on a decimal mark that none of its cells shows."""
+    """Say whether the column's values depend on a decimal mark that none of its cells shows."""
     figures, _ = _figures(texts)
     shown = _mark_shown(figures.str.fullmatch(_WITH_POINT), figures.str.fullmatch(_WITH_COMMA))
     return shown is None and bool(figures.str.fullmatch(EITHER_WAY).any())
 
 
 def column_mark(texts: Texts, column: str, conventions: Conventions) -> Mark:
-    """A column's decimal mark: from its own cells, or else the setting, or else the file's other columns."""
+    """Settle a column's decimal mark: from its own cells, or else the setting, or else the file's other columns.
+
+    Raises
+    ------
+    BadInput
+        If none of those settles whether a mark stands for thousands or for decimals.
+    """
     figures, _ = _figures(texts)
     point, comma = figures.str.fullmatch(_WITH_POINT), figures.str.fullmatch(_WITH_COMMA)
-    if mark := _mark_shown(point, comma) or conventions.decimal_mark:
+    mark = _mark_shown(point, comma) or conventions.decimal_mark
+    if mark:
         return mark
     doubtful = point & comma & figures.str.contains("[.,]")
     written: Mark = "comma" if figures[doubtful].str.contains(",").any() else "point"
@@ -225,14 +236,14 @@ def _sizes_object(figures: Texts, as_decimals: bool) -> bool:
 
 
 def parse_numbers(texts: Texts, column: str, conventions: Conventions) -> NDArray[np.float64]:
-    """Each cell's value, or NaN. A unit is dropped if it is the column's usual one; 5% is 0.05."""
+    """Read each cell as a number, or NaN. A unit is dropped if it is the column's usual one, and 5% is 0.05."""
     return _values(*_figures(texts), column_mark(texts, column, conventions), None)
 
 
 def parse_each_number(
     texts: Texts, unit: str, conventions: Conventions, expected: tuple[float, float]
 ) -> NDArray[np.float64]:
-    """As `parse_numbers`, but each cell by itself. Where no setting settles 1,234, the `expected` range may.
+    """Do as `parse_numbers`, but for each cell by itself. Where no setting settles 1,234, the `expected` range may.
 
     >>> parse_each_number(pd.Series(["1,234", "12,5", "7 kg", "7 lb"]), "kg", UNSTATED, (0, 20)).tolist()
     [1.234, 12.5, 7.0, nan]

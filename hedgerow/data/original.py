@@ -1,4 +1,7 @@
-"""A site's file as it is, before a run renames its columns or changes its cells."""
+"""Read a site's file as it is, before a run renames its columns or changes its cells.
+
+The search for identifiers and a site's policy judge the file in this form, which no option of a run can change.
+"""
 
 from itertools import pairwise
 from typing import Any
@@ -13,11 +16,11 @@ from hedgerow.data.table import Table, load_table
 from hedgerow.errors import BadInput
 from hedgerow.storage.records import Floats
 
-_ROWS_JUDGED = 2000
+_ROWS_JUDGED = 2000  # enough to show a column's categories and range
 
 
 def own_names(table: Table) -> dict[str, str] | None:
-    """What the file's header calls each column, by the key that the run knows it by. None if it has no header."""
+    """Return what the file's header calls each column, by the key that the run knows it by, or None if it has none."""
     names = {key: table.spelling(key) for key in table.columns if key not in table.remarks.absent}
     if isinstance(table.source, pd.DataFrame) or not table.settings.columns:
         return names
@@ -33,7 +36,7 @@ def own_names(table: Table) -> dict[str, str] | None:
 
 
 def columns_without_rules(table: Table) -> dict[str, Column]:
-    """The file's columns as they are without the run's `missing` and `recode`."""
+    """Read the file's columns as they are without the run's `missing` and `recode`."""
     settings = table.settings
     if not settings.missing and not settings.recode:
         return table.columns
@@ -49,12 +52,12 @@ def columns_without_rules(table: Table) -> dict[str, Column]:
 
 
 def plain_numbers(values: "pd.Index[Any] | Column") -> Floats:
-    """Each value as a number, or NaN, whether it was read as one or as text."""
+    """Read each value as a number, or NaN, whether it was read as one or as text."""
     return np.asarray(pd.to_numeric(np.asarray(values), errors="coerce"), dtype=np.float64)
 
 
 def header_is_a_row(columns: list[Column]) -> bool:
-    """Whether as many names could be a cell of their column as could not.
+    """Say whether a header is a row of data: as many names could be a cell of their column as could not.
 
     The reader takes a first row for a header if it has one word above numbers. What leaves a site needs more proof.
 
@@ -76,7 +79,8 @@ def _vote(column: Column, figure: float) -> int:
     if name_key(column.name) in set(map(name_key, held)):
         return 1
     numbers = plain_numbers(held)
-    if 2 * len(numbers := numbers[~np.isnan(numbers)]) > len(held):
+    numbers = numbers[~np.isnan(numbers)]
+    if 2 * len(numbers) > len(held):
         if np.isnan(figure):
             return -1
         return int(numbers.min() - np.ptp(numbers) <= figure <= numbers.max() + np.ptp(numbers))

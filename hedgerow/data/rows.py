@@ -1,4 +1,4 @@
-"""Bring a table into the schema's terms: rows, labels and groups."""
+"""Read a table's columns as numbers, codes and groups, and all its features under a schema (`rows_of`)."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hedgerow.data import cells
-from hedgerow.data.cells import name_key, value_key
+from hedgerow.data.cells import Column, name_key, value_key
 from hedgerow.data.dates import is_placeholder, last_year_around
 from hedgerow.data.encoding import MISSING, OTHER, Rows
 from hedgerow.data.flags import BLANK, blanks
@@ -18,14 +18,18 @@ from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.data.units import require_unit, unit_doubt
 from hedgerow.errors import BadInput, listing, suggestion
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.storage.records import Booleans, Floats, Integers
 
-DATE_PARTS = ("date", "month", "weekday", "hour")
+DATE_PARTS = ("date", "month", "weekday", "hour")  # the first is the whole date, in days from 1970
+
+# The empty cells of a --group column look merged if nearly all its names differ, or if too few cells are filled.
+_DISTINCT_IF_MERGED, _FILLED_UNLESS_MERGED = 0.9, 0.8
 
 
 def require_columns(table: Table, names: Sequence[str], role: str) -> None:
     """Refuse a table that lacks any of the names. `role` says what needs them."""
-    if absent := [name for name in names if name not in table]:
+    absent = [name for name in names if name not in table]
+    if absent:
         held = [table.spelling(key) for key in table.columns]
         hint = suggestion(absent[0], held)
         raise BadInput(
@@ -34,44 +38,69 @@ def require_columns(table: Table, names: Sequence[str], role: str) -> None:
 
 
 def numbers_of(table: Table, name: str, part: str = "", last_year: int | None = None) -> Floats:
-    """A numeric column, or a part of a date column. A cell that is neither missing nor readable is refused.
+    """Read a column as numbers, with NaN where a cell is missing. Where its value labels are words, read their codes.
 
-    Under the reading rule `strays-missing`, a minority of such cells count as missing. Two-digit years lie
-    in the hundred years up to `last_year`, if that is given. Where value labels are words, the numbers are their codes.
+    Parameters
+    ----------
+    table
+        The rows to read.
+    name
+        The column.
+    part
+        For a column of dates, which of the `DATE_PARTS` to read.
+    last_year
+        The end of the hundred years in which two-digit years lie, if a model knows it.
+
+    Raises
+    ------
+    BadInput
+        If a cell is neither missing nor readable. The reading rule `strays-missing` forgives a minority.
     """
-    if not part and (plain := table.floats(name)) is not None:
-        return plain
-    column, conventions = table[name], table.conventions
-    if not part and (labels := table.labels(name)) and cells.retype(column, conventions).dtype.kind != "f":
-        column, conventions = labels.measured(table.remarks.codes[name_key(name)]).take(table.positions), STORED
     if part:
-        conventions = replace(conventions, last_year=last_year)
-        moments = pd.DatetimeIndex(cells.dates(column, conventions))
-        if last_year and name_key(name) in table.remarks.written:  # The whole column settles its order of days.
-            moments = pd.DatetimeIndex(cells.dates(table.remarks.written[name_key(name)], conventions)[table.positions])
-        days = (moments - pd.Timestamp(0, unit="s")) / pd.Timedelta(days=1)
-        parts = (days, moments.month, moments.day_of_week, moments.hour)
-        values = np.asarray(parts[DATE_PARTS.index(part)], dtype=np.float64)
-    else:
-        values = cells.numbers(column, conventions)
-    strays = np.flatnonzero(np.isnan(values) & column.notna().to_numpy())
+        return _date_part(table, name, part, last_year)
+    plain = table.floats(name)
+    if plain is not None:
+        return plain
+    column, conventions, labels = table[name], table.conventions, table.labels(name)
+    if labels and cells.retype(column, conventions).dtype.kind != "f":
+        column, conventions = labels.measured(table.remarks.codes[name_key(name)]).take(table.positions), STORED
+    values = cells.numbers(column, conventions)
+    _refuse_strays(table, name, column, np.isnan(values), as_dates=False)
+    return values
+
+
+def _date_part(table: Table, name: str, part: str, last_year: int | None) -> Floats:
+    column, conventions = table[name], replace(table.conventions, last_year=last_year)
+    moments = pd.DatetimeIndex(cells.dates(column, conventions))
+    if last_year and name_key(name) in table.remarks.written:  # The whole column settles its order of days.
+        moments = pd.DatetimeIndex(cells.dates(table.remarks.written[name_key(name)], conventions)[table.positions])
+    days = (moments - pd.Timestamp(0, unit="s")) / pd.Timedelta(days=1)
+    parts = dict(zip(DATE_PARTS, (days, moments.month, moments.day_of_week, moments.hour), strict=True))
+    values = np.asarray(parts[part], dtype=np.float64)
+    _refuse_strays(table, name, column, np.isnan(values), as_dates=True)
+    return np.where(is_placeholder(moments.to_numpy(), conventions), np.nan, values)
+
+
+def _refuse_strays(table: Table, name: str, column: Column, unread: Booleans, as_dates: bool) -> None:
+    """Refuse a column in which some cells are filled, but could not be read."""
+    strays = np.flatnonzero(unread & column.notna().to_numpy())
     forgiven = column.count() // 2 if "strays-missing" in table.settings.reading_rules else 0
-    if len(strays) > forgiven:
-        way_out = "Correct them, or name them with --missing COL=VALUE."
-        if part and column.dtype.kind == "f":
-            way_out = "If they are a spreadsheet's serial numbers, format them as dates and save the file again."
-        elif not part and column.dtype.kind == "M":
-            way_out = "They are dates. If the model learned a spreadsheet's serial numbers, train it again on dates."
-        raise BadInput(
-            f"The column {table.spelling(name)!r} is read as {'dates' if part else 'numbers'}, but {len(strays)} of "
-            f"its cells cannot be. {way_out}",
-            f"The first is {cells.spell(column.iloc[strays[0]])!r}, in {table.row_name(strays[0])}.",
-        )
-    return np.where(is_placeholder(moments.to_numpy(), conventions), np.nan, values) if part else values
+    if len(strays) <= forgiven:
+        return
+    way_out = "Correct them, or name them with --missing COL=VALUE."
+    if as_dates and column.dtype.kind == "f":
+        way_out = "If they are a spreadsheet's serial numbers, format them as dates and save the file again."
+    elif not as_dates and column.dtype.kind == "M":
+        way_out = "They are dates. If the model learned a spreadsheet's serial numbers, train it again on dates."
+    raise BadInput(
+        f"The column {table.spelling(name)!r} is read as {'dates' if as_dates else 'numbers'}, but {len(strays)} of "
+        f"its cells cannot be. {way_out}",
+        f"The first is {cells.spell(column.iloc[strays[0]])!r}, in {table.row_name(strays[0])}.",
+    )
 
 
 def codes_of(table: Table, name: str, levels: Sequence[str]) -> Integers:
-    """Each row's place among the value keys `levels`, or MISSING or OTHER.
+    """Return each row's place among the value keys `levels`, or MISSING or OTHER.
 
     A cell with a value label is found by that label, or else by its code. A blank cell is missing, unless the
     `levels` are those of a flag.
@@ -80,7 +109,8 @@ def codes_of(table: Table, name: str, levels: Sequence[str]) -> Integers:
     places = {level: place for place, level in enumerate(levels)}
     lookup: Integers = np.array([*(places.get(key, OTHER) for key in keys), MISSING])
     found = lookup[codes]
-    if labels := table.labels(name):
+    labels = table.labels(name)
+    if labels:
         own = table.remarks.codes[name_key(name)].cat
         by_code = [
             places.get(value_key(code), OTHER) if labels.is_only_code(code) else OTHER for code in own.categories
@@ -96,7 +126,13 @@ def codes_of(table: Table, name: str, levels: Sequence[str]) -> Integers:
 
 
 def rows_of(schema: Schema, table: Table) -> Rows:
-    """The features of every row."""
+    """Read the features of every row under a schema.
+
+    Raises
+    ------
+    BadInput
+        If a column is absent or in another unit, or a cell cannot be read as its column's type.
+    """
     require_columns(table, schema.columns, "which the model reads")
     for name, unit in (schema.units or {}).items():
         require_unit(table, name, unit)
@@ -113,7 +149,7 @@ def rows_of(schema: Schema, table: Table) -> Rows:
 def doubts(
     table: Table, columns: Sequence[str], measured: Sequence[str], units: Mapping[str, str] | None
 ) -> list[tuple[Doubt, str]]:
-    """Each kind of notice that these `columns` draw, with its column. The `measured` ones are held to their `units`."""
+    """List each doubt about these `columns`, with its column. The `measured` ones are held to their `units`."""
     names = {name_key(name): name for name in columns}
     found = [(kind, names[key]) for kind, key in table.remarks.notices if key in names]
     if units is not None:
@@ -123,21 +159,32 @@ def doubts(
 
 
 def groups_of(table: Table) -> NDArray[np.uint64] | None:
-    """A seeded hash of each row's group, the same at any site. A row with no group is a group of its own."""
-    if (name := table.settings.group) is None:
+    """Hash each row's `--group`, alike at every site, or return None if the run has none.
+
+    A row whose cell is empty is a group of its own.
+
+    Raises
+    ------
+    BadInput
+        If the column is absent, or its empty cells look like merged ones and no setting says what they mean.
+    """
+    name = table.settings.group
+    if name is None:
         return None
     require_columns(table, [name], "which --group names")
     codes, keys = table.keys(name)
     if table.settings.empty_group is None and not table.conventions.by_cell and (codes < 0).any():
         _refuse_merged_cells(table, name)
     hashes = pd.util.hash_array(np.array([*keys, ""], dtype=object), hash_key=f"{table.settings.seed:016d}")[codes]
-    return np.where(codes < 0, pd.util.hash_array(hashes ^ table.positions.astype(np.uint64)), hashes)
+    alone = pd.util.hash_array(hashes ^ table.positions.astype(np.uint64))
+    return np.where(codes < 0, alone, hashes)
 
 
 def _refuse_merged_cells(table: Table, name: str) -> None:
     """Merged cells name each group once and leave the rest empty. A few gaps among repeated names draw a notice."""
     column = table.columns[name_key(name)]  # whole, if the file was dealt out
-    if column.nunique() >= 0.9 * column.count() or column.count() < 0.8 * len(column):
+    filled = column.count()
+    if column.nunique() >= _DISTINCT_IF_MERGED * filled or filled < _FILLED_UNLESS_MERGED * len(column):
         raise BadInput(
             f"The --group column {table.spelling(name)!r} has empty cells, as merged cells leave, so one group's rows "
             "could be both learned from and scored. Add --set empty-group=above if such a row belongs to the group "
@@ -147,26 +194,33 @@ def _refuse_merged_cells(table: Table, name: str) -> None:
 
 
 def deviations_of(table: Table, key: str) -> Floats:
-    """The standard deviations of the column `key`. An empty cell means a certain value."""
+    """Read the stated standard deviations of the column `key`. An empty cell means a certain value.
+
+    Raises
+    ------
+    BadInput
+        If the table lacks that column, or a deviation is negative.
+    """
     name = table.spelling(table.deviation_columns[key])
     if key not in table:
         raise BadInput(
             f"The column {name!r} ends in the --sd-suffix, but there is no column {key!r} for it to describe."
         )
     deviations = np.nan_to_num(numbers_of(table, name))
-    if len(negative := np.flatnonzero(deviations < 0)):
+    negative = np.flatnonzero(deviations < 0)
+    if len(negative):
         row = table.row_name(negative[0])
         raise BadInput(f"The column {name!r} holds a negative standard deviation. Correct it.", f"See {row}.")
     return deviations
 
 
 def _deviations(schema: Schema, table: Table) -> Floats | None:
-    if not (stated := table.deviation_columns):
+    if not table.deviation_columns:
         return None
     deviations = np.zeros((len(table), len(schema.numeric)))
     for place, column in enumerate(schema.numeric):
-        if (key := name_key(column.name)) in stated:
-            deviations[:, place] = deviations_of(table, key)
+        if name_key(column.name) in table.deviation_columns:
+            deviations[:, place] = deviations_of(table, name_key(column.name))
     return deviations
 
 

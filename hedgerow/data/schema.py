@@ -12,11 +12,22 @@ MOST_CLASSES = 500
 
 @record(stored="Numeric")
 class Numeric:
-    """A column of numbers, described from summed histograms.
+    """A column of numbers, described from summed histograms. A column of dates gives one for each of its parts.
 
-    `low` and `high` bound the values that are not wild, and `centre` and `scale` are the mean and standard deviation
-    within them. `knots` are up to 129 increasing quantiles, and `ranks` the mid-rank, 0 to 1, of each.
-    A date column gives several of these, each a `part` of its `source`.
+    Attributes
+    ----------
+    name
+        Its name, followed by the part if that is a date's month, weekday or hour.
+    centre, scale
+        The mean and the standard deviation, within the range.
+    low, high
+        The range of the values that are not wild.
+    knots, ranks
+        Up to 129 increasing quantiles, and the mid-rank of each, from 0 to 1.
+    missing
+        The missing cells, or 0 if they are too few to have a flag.
+    source, part
+        For a date, the file's column and which part of it this is.
     """
 
     name: str
@@ -38,7 +49,19 @@ class Numeric:
 
 @record(stored="Categorical")
 class Categorical:
-    """A column of categories. `levels` are sorted value keys, and `other` counts the rows that hold none of them."""
+    """A column of categories.
+
+    Attributes
+    ----------
+    name
+        Its name.
+    levels, counts
+        The value keys that reach the floor, sorted, and the rows that hold each.
+    missing
+        The missing cells, or 0 if they are too few to have a flag.
+    other
+        The rows that hold none of those.
+    """
 
     name: str
     levels: tuple[str, ...]
@@ -49,9 +72,18 @@ class Categorical:
 
 @record(stored="Target")
 class Target:
-    """A column of classes. `classes` are spelled as the user spelled them, and `positive` indexes the event.
+    """A target of classes.
 
-    `has_unnamed` says that further classes were left out, so that a label which is none of these counts as missing.
+    Attributes
+    ----------
+    name
+        Its column's name.
+    classes, counts
+        The classes as the files spell them, and the rows that hold each.
+    positive
+        The place of the class that is the event.
+    has_unnamed
+        Whether further classes were left out, so that a label which is none of these counts as missing.
     """
 
     name: str
@@ -88,6 +120,10 @@ class Schema:
         The number of rows, with or without a label.
     left_out
         Why each column that no model reads was left out, by its name. `str` gives each cause as a sentence.
+    floor
+        The run's `min-category-count`.
+    most_features
+        The most features that a method may use, if a site caps them.
     units
         The unit of each column of numbers that was written with one. None in a model of release 0.1.0, which had none.
 

@@ -18,7 +18,7 @@ from hedgerow.storage.records import AnyArray, Booleans, Integers
 
 
 def site_of_rows(table: Table) -> pd.Categorical:
-    """Each row's site under `site-column`. The categories are the sites in their order, whatever the rows' order.
+    """Find each row's site under `site-column`. The categories are the sites, whatever the rows' order.
 
     Values compare as categories do. A site is named by its commonest spelling. The rows with no value come last, as
     the site `no COL`.
@@ -43,9 +43,14 @@ def site_of_rows(table: Table) -> pd.Categorical:
 
 
 def split_by_column(source: Source, settings: Settings) -> dict[str, Integers]:
-    """The row numbers of each site that `site-column` names.
+    """Return the row numbers of each site that `site-column` names, by the site's name.
 
     Only that column is judged, because the sites must be counted before a run can say how to read the others.
+
+    Raises
+    ------
+    BadInput
+        If the column is absent or a target, gives too many sites, or if a rule holds at one site only.
     """
     name = settings.site_column
     assert name is not None
@@ -53,7 +58,8 @@ def split_by_column(source: Source, settings: Settings) -> dict[str, Integers]:
         raise BadInput(f"{name!r} cannot be both the --site-column and a target.")
     header, column = _typed_column(source, settings, name)
     rules = parse_rules(settings.missing, settings.recode)
-    if limited := [rule for rule in rules if "/" in rule and rule not in map(name_key, header)]:
+    limited = [rule for rule in rules if "/" in rule and rule not in map(name_key, header)]
+    if limited:
         raise BadInput(
             f"The rules for {listing(limited)} hold at one site, but --site-column reads the file once for all its "
             "sites. Make them rules for every site, or give each site a file of its own."
@@ -62,7 +68,8 @@ def split_by_column(source: Source, settings: Settings) -> dict[str, Integers]:
         sites = site_of_rows(load_table(column, settings))
     else:  # a rule may name a code, which the column as it is shown lacks
         sites = site_of_rows(load_table(source, settings, text=header))
-    if (count := len(sites.categories)) > MOST_SIMULATED_SITES:
+    count = len(sites.categories)
+    if count > MOST_SIMULATED_SITES:
         raise BadInput(
             f"The --site-column {name!r} gives {count:,} sites, and a simulation takes at most "
             f"{MOST_SIMULATED_SITES:,}. Choose a column with fewer values."
@@ -75,7 +82,8 @@ def _typed_column(source: Source, settings: Settings, name: str) -> tuple[list[s
     kept = []
     for part in cells_in(source, settings):
         header = list(map(str, part.columns))
-        if not (places := [place for place, each in enumerate(header) if name_key(each) == name_key(name)]):
+        places = [place for place, each in enumerate(header) if name_key(each) == name_key(name)]
+        if not places:
             raise BadInput(
                 f"There is no column {name!r}, which --site-column names.",
                 f"{suggestion(name, header)} The columns are {listing(header)}.".strip(),
@@ -87,9 +95,28 @@ def _typed_column(source: Source, settings: Settings, name: str) -> tuple[list[s
 def deal(
     labels: AnyArray, sites: int, split: str, seed: int, alpha: float = 0.3, groups: AnyArray | None = None
 ) -> list[Integers]:
-    """Each site's row numbers. `labels` are integer codes, -1 where unlabelled.
+    """Deal rows out to simulated sites, and return each site's row numbers. Every site gets a row.
 
-    Every site gets a row, and a group goes whole to the site that its first row drew.
+    Parameters
+    ----------
+    labels
+        Each row's class as an integer, or -1 where it has none.
+    sites
+        The number of sites.
+    split
+        `label-skew` gives each site as few classes as can be, and `dirichlet` draws its share of each class.
+        Any other deals the rows evenly.
+    seed
+        The seed of the draws.
+    alpha
+        The concentration of the Dirichlet shares. A smaller one makes the sites less alike.
+    groups
+        Each row's group, which goes whole to the site that its first row drew.
+
+    Raises
+    ------
+    BadInput
+        If there are fewer rows, or groups, than sites.
     """
     units = np.arange(len(labels)) if groups is None else groups
     _, first_rows, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
@@ -107,7 +134,8 @@ def deal(
         for rows in members:
             homes[rows] = rng.choice(sites, len(rows), p=rng.dirichlet(np.full(sites, alpha)))
     for empty in np.flatnonzero(np.bincount(homes, minlength=sites) == 0):
-        homes[np.argmax(homes == np.bincount(homes).argmax())] = empty
+        fullest = np.bincount(homes).argmax()
+        homes[np.argmax(homes == fullest)] = empty
     return _rows_by_home(homes[unit_of_row])
 
 
@@ -119,12 +147,13 @@ def _sites_of_classes(sizes: list[int], sites: int) -> list[list[int]]:
     """As few classes at a site as can be, with spare sites going to the largest classes."""
     owned = [[label % sites] for label in range(len(sizes))]
     for spare in range(len(sizes), sites):
-        owned[int(np.argmax([size / len(own) for size, own in zip(sizes, owned, strict=True)]))].append(spare)
+        rows_at_a_site = [size / len(own) for size, own in zip(sizes, owned, strict=True)]
+        owned[int(np.argmax(rows_at_a_site))].append(spare)
     return owned
 
 
 def hide_labels(labels: AnyArray, share: float, seed: int) -> Booleans:
-    """Which rows lose their labels, so that each class keeps `share` of its rows, and at least one."""
+    """Choose which rows lose their labels, so that each class keeps `share` of its rows, and at least one."""
     rng = np.random.default_rng([seed, 2])
     hidden = np.ones(len(labels), dtype=bool)
     for label in np.unique(labels):

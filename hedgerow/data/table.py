@@ -35,9 +35,30 @@ class Covariances:
 
 @dataclass(frozen=True)
 class Table:
-    """Columns by their name's key. Simulated sites share one set of columns and differ in `positions`.
+    """Some rows of a file, read under a run's settings. `table[name]` gives a column, in any letter case.
 
-    `excluded` has the positions that each criterion of `--where` left out, once they have been applied.
+    Selecting rows copies nothing. Simulated sites share one set of columns, and differ only in their `positions`.
+
+    Attributes
+    ----------
+    source
+        The file or DataFrame that was read.
+    settings
+        The run's settings, which give the columns their roles.
+    columns
+        Every row of each column of the source, by its name's key.
+    positions
+        Which of the source's rows this table holds.
+    conventions
+        How the source's numbers and dates were read.
+    rows_left_out
+        How many of its lines were no data, for each reason.
+    covariances
+        The uncertainty of each of its rows, if any was given.
+    remarks
+        What else the reading showed.
+    excluded
+        The positions that each criterion of `--where` left out, once they have been applied.
     """
 
     source: Source
@@ -61,22 +82,23 @@ class Table:
         return self.columns[name_key(name)].take(self.positions)
 
     def take(self, rows: Integers) -> "Table":
+        """Select some of this table's rows, by their places in it."""
         return replace(self, positions=self.positions[rows])
 
     def whole(self) -> "Table":
-        """Every row of the source, also those that other simulated sites hold or that the criteria leave out."""
+        """Return every row of the source, also those that other simulated sites hold or the criteria leave out."""
         return replace(self, positions=np.arange(len(next(iter(self.columns.values())))))
 
     def spelling(self, name: str) -> str:
-        """A column's name as this table spells it."""
+        """Return a column's name as this table spells it."""
         return str(self.columns[name_key(name)].name).strip()
 
     def as_written(self, name: str) -> Column:
-        """A column with its units, zeros, short years and dots, if the file has any. The rules have been applied."""
+        """Return a column after the rules, but with any units, zeros, short years and dots that the file has."""
         return self.remarks.written.get(name_key(name), self.columns[name_key(name)]).take(self.positions)
 
     def labels(self, name: str) -> ValueLabels:
-        """A column's value labels, which are false if it has none."""
+        """Return a column's value labels, which are false if it has none."""
         return self.remarks.labels.get(name_key(name), ValueLabels())
 
     def is_real(self, name: str, value: str = WHOLE_COLUMN) -> bool:
@@ -84,7 +106,7 @@ class Table:
         return value in parse_real(self.settings.real, self.remarks.site, self.columns).get(name_key(name), ())
 
     def retyped(self, name: str) -> Column:
-        """A whole column that was kept as text, as it would have been read otherwise."""
+        """Return a whole column that was kept as text, as it would have been read otherwise."""
         labels, codes = self.labels(name), self.remarks.codes.get(name_key(name))
         if codes is None or not labels.annotate_numbers(codes):
             return cells.retype(self.columns[name_key(name)], self.conventions)
@@ -97,7 +119,7 @@ class Table:
         return self.remarks.weight_column
 
     def row_name(self, row: int) -> str:
-        """How the user finds a row: by the number that a spreadsheet shows, if the file opens in one."""
+        """Name a row so that the user can find it: by the number that a spreadsheet shows, if the file opens in one."""
         position = int(self.positions[row])
         if not isinstance(self.source, pd.DataFrame):
             number = read.sheet_row(Path(self.source), self.settings.columns, self.conventions, position)
@@ -106,7 +128,15 @@ class Table:
         return f"row {position + 1} of the data"
 
     def keys(self, name: str) -> tuple[Integers, list[str]]:
-        """A column as categories: each row's place (-1 if missing) among the sorted value keys that it holds."""
+        """Read a column as categories.
+
+        Returns
+        -------
+        codes
+            Each row's place among the keys, or -1 if its cell is missing.
+        keys
+            The value keys that these rows hold, sorted.
+        """
         column = self.columns[name_key(name)]
         if self._keyed.get(name, (None,))[0] is not column:  # sites dealt from one file do this once between them
             written = self.remarks.written.get(name_key(name), column)  # 3 months, where another site has 1 year too
@@ -115,24 +145,30 @@ class Table:
             self._keyed[name] = column, np.append(places, -1).astype(np.int32)[text.codes], keys
         _, codes, keys = self._keyed[name]
         held = np.zeros(len(keys) + 1, dtype=bool)  # the last is for missing cells
-        held[own := codes[self.positions]] = True
-        return np.append(np.cumsum(held[:-1]) - 1, -1)[own], keys[held[:-1]].tolist()
+        own = codes[self.positions]
+        held[own] = True
+        renumbered = np.append(np.cumsum(held[:-1]) - 1, -1)
+        return renumbered[own], keys[held[:-1]].tolist()
 
     def filled(self, name: str) -> Booleans:
-        """Which of a column's cells are not missing."""
-        return self.keys(name)[0] >= 0 if (values := self.floats(name)) is None else ~np.isnan(values)
+        """Say which of a column's cells are not missing."""
+        values = self.floats(name)
+        if values is not None:
+            return ~np.isnan(values)
+        codes, _ = self.keys(name)
+        return codes >= 0
 
     def floats(self, name: str) -> Floats | None:
-        """A column's values, if it was read as numbers."""
+        """Return a column's values if it was read as numbers, and else None."""
         column = self.columns[name_key(name)]
         return column.to_numpy(np.float64)[self.positions] if column.dtype.kind == "f" else None
 
     @cached_property
     def deviation_columns(self) -> dict[str, str]:
         """The key of the deviation column of each column that has one."""
-        if not (suffix := self.settings.sd_suffix):
+        if not self.settings.sd_suffix:
             return {}
-        ending, roles = name_key(suffix), self._roles()
+        ending, roles = name_key(self.settings.sd_suffix), self._roles()
         return {
             key.removesuffix(ending).strip(): key for key in self.columns if key.endswith(ending) and key not in roles
         }
@@ -144,7 +180,7 @@ class Table:
         return [key for key in self.columns if key not in others]
 
     def fingerprint(self) -> str:
-        """The SHA-256 of the file, or of a DataFrame's cells."""
+        """Return the SHA-256 of the file, or of a DataFrame's cells."""
         if isinstance(self.source, pd.DataFrame):
             hashes = pd.util.hash_pandas_object(pd.DataFrame(self.columns, copy=False), index=False)
             return hashlib.sha256(hashes.to_numpy().tobytes()).hexdigest()
@@ -176,6 +212,11 @@ def load_table(
         The uncertainty of each row, if any.
     site
         Whose table it is, and that site's own rules and conventions.
+
+    Raises
+    ------
+    BadInput
+        If the file cannot be read, can be read in two ways, or holds a row of totals.
     """
     site = site or SiteReading()
     reading = _ignoring_unused(source, settings)
@@ -193,20 +234,22 @@ def load_table(
         return table_of(read.read_frame(source, wanted, conventions))
     raw = read.read_table(Path(source), settings.columns, wanted, conventions)
     with read.naming(Path(source)):
-        _refuse_totals(table := table_of(raw))
+        table = table_of(raw)
+        _refuse_totals(table)
     return table
 
 
 def cells_in(source: Source, settings: Settings) -> Iterator[pd.DataFrame]:
-    """The rows of `load_table` in parts, as they were typed."""
+    """Read the rows of `load_table` in parts, as they were typed."""
     if isinstance(source, pd.DataFrame):
         return iter([source])
     return read.read_cells(source, settings.columns, (), Conventions.of(settings))
 
 
 def _refuse_totals(table: Table) -> None:
-    if (row := totals_row(table.columns.values())) is not None:
-        which = "The first row" if row == 0 else "The last row" if row == len(table) - 1 else "A row"
+    row = totals_row(table.columns.values())
+    if row is not None:
+        which = {len(table) - 1: "The last row", 0: "The first row"}.get(row, "A row")
         raise BadInput(
             f"{which} holds the totals or means of the others. Delete that row.", f"It is {table.row_name(row)}."
         )
@@ -221,11 +264,8 @@ def _unused(names: Iterable[str], settings: Settings) -> list[str]:
     """The features among these columns that `use` leaves out. A column that is used keeps its deviations."""
     if not settings.use:
         return []
-    kept, ending = (
-        set(map(name_key, [*settings.use, *settings.offsets, *_without_values(settings)])),
-        name_key(settings.sd_suffix or ""),
-    )
-    used = set(map(name_key, settings.use))
+    used, ending = set(map(name_key, settings.use)), name_key(settings.sd_suffix or "")
+    kept = used | set(map(name_key, [*settings.offsets, *_without_values(settings)]))
     return [n for n in names if name_key(n) not in kept and name_key(n).removesuffix(ending).strip() not in used]
 
 

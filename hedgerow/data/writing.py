@@ -1,4 +1,4 @@
-"""CSV files that are safe to open in a spreadsheet, and that appear whole or not at all."""
+"""Write CSV files that are safe to open in a spreadsheet, and that appear whole or not at all."""
 
 import os
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ _FORMULA = "^(?:[\t\r]|\\s*[-=+@\uff0d\uff1d\uff0b\uff20])"
 # A signed number, or signs alone such as the classes + and -, cannot call anything.
 _HARMLESS = r"^ *(?:[-+][$€£]?[\d.,' ]*(?:[eE][-+]?\d+)?%?|[-+]+) *$"
 _NEEDS_QUOTES = r'[",;\t\r\n]'  # some spreadsheets start a new cell at a bare semicolon or tab
-_PART_CELLS = 1_000_000
+_PART_CELLS = 1_000_000  # written at a time, which bounds the memory
 
 
 def write_csv(frames: pd.DataFrame | Iterable[pd.DataFrame], path: str | PathLike[str]) -> None:
@@ -46,7 +46,7 @@ def _cells(column: Column) -> pa.Array:
 
 
 def _lines(columns: list[pa.Array]) -> bytes:
-    """pandas is far slower, and leaves a carriage return unquoted. Arrow's writer quotes every text."""
+    """Join columns into lines. pandas is far slower and leaves a carriage return bare, and Arrow quotes every text."""
     fields = [_field(column).fill_null("") for column in columns]
     return "".join(f"{line}\n" for line in pc.binary_join_element_wise(*fields, ",").to_pylist()).encode()
 
@@ -55,11 +55,12 @@ def _field(column: pa.Array) -> pa.Array:
     texts = column.cast(pa.string())
     if pa.types.is_primitive(column.type):
         return texts
-    if pc.any(risky := pc.match_substring_regex(texts, _FORMULA)).as_py():
+    risky = pc.match_substring_regex(texts, _FORMULA)
+    if pc.any(risky).as_py():
         risky = pc.and_not(risky, pc.match_substring_regex(texts, _HARMLESS))
         texts = pc.if_else(risky, pc.binary_join_element_wise("'", texts, ""), texts)
-    if pc.any(special := pc.match_substring_regex(texts, _NEEDS_QUOTES)).as_py():
-        texts = pc.if_else(
-            special, pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', ""), texts
-        )
+    special = pc.match_substring_regex(texts, _NEEDS_QUOTES)
+    if pc.any(special).as_py():
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
+        texts = pc.if_else(special, quoted, texts)
     return texts

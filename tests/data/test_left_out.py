@@ -1,7 +1,9 @@
 """A column that is left out has a typed cause, and no sentence decides anything."""
 
 import json
+from pathlib import Path
 from typing import get_args
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -29,11 +31,12 @@ AS_RELEASED = {
 }
 
 
-@pytest.mark.parametrize("stored_format", [1, 2])
-def test_every_sentence_that_a_release_stored_becomes_its_cause(stored_format):
-    stored = {"dict": {sentence: sentence for sentence in AS_RELEASED}}
-    model = {"fields": {"config": {"dict": {}}, "schema": {"fields": {"left_out": stored}}}}
-    found = join(migrated(model, stored_format)["fields"]["schema"]["fields"]["left_out"], [])
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_every_sentence_that_a_release_stored_becomes_its_cause(release):
+    with ZipFile(Path(__file__).parents[1] / f"released/{release}.zip") as archive:
+        stored = json.loads(archive.read("rvfl/model.json"))
+    stored["model"]["fields"]["schema"]["fields"]["left_out"] = {"dict": {each: each for each in AS_RELEASED}}
+    found = join(migrated(stored["model"], stored["format"])["fields"]["schema"]["fields"]["left_out"], [])
     assert {sentence: (why.cause, why.floor) for sentence, why in found.items()} == AS_RELEASED
     assert all(str(LeftOut(cause, 3)) for cause in get_args(Cause))
 
@@ -44,7 +47,7 @@ def test_rewording_the_causes_changes_no_model_and_no_refusal(monkeypatch):
     monkeypatch.setattr(left_out, "_SENTENCES", dict.fromkeys(get_args(Cause), "other words"))
     after = train([frame], config)
     assert after.model.model_id == before.model.model_id
-    assert json.dumps(before.metrics["left_out"]) == '{"unit": "it is constant"}'
+    assert before.metrics["left_out"] == {"unit": "it is constant"}
     assert after.metrics["left_out"] == {"unit": "other words"}
     with pytest.raises(BadInput, match="A term of 'rare' is under the floor"):
         train([frame.assign(rare=np.arange(60) == 7)], config)
