@@ -102,7 +102,7 @@ class Remarks:
 
 
 def wanted_columns(settings: Settings, site: SiteReading, words: Collection[str]) -> Wanted:
-    """Which columns the reader must leave as text: the `words`, and those that a rule looks at."""
+    """Say which columns the reader must leave as text: the `words`, and those that a rule looks at."""
     steps = rule_steps(settings, site, ())
     everywhere = any(needs_spelling(step.get(EVERY_COLUMN, {})) for step in steps)
     return Wanted(set(map(name_key, words)), {key for step in steps for key in step}, everywhere, settings.ignore)
@@ -111,11 +111,37 @@ def wanted_columns(settings: Settings, site: SiteReading, words: Collection[str]
 def harmonise(
     raw: RawTable, settings: Settings, site: SiteReading, words: Collection[str]
 ) -> tuple[dict[str, Column], Remarks]:
-    """Each column by its name's key, as float64, datetime64 or categories. The keys in `words` become categories."""
+    """Apply the rules to a file's columns, and give each a type.
+
+    Parameters
+    ----------
+    raw
+        The file as it was read. Its columns are taken out of it one by one, to save memory.
+    settings
+        The run's settings.
+    site
+        Whose file it is, and that site's own rules.
+    words
+        The keys of the columns that become categories whatever they hold.
+
+    Returns
+    -------
+    columns
+        Each column by its name's key, as float64, datetime64 or categories.
+    remarks
+        What else the reading showed.
+
+    Raises
+    ------
+    BadInput
+        If the site's own rules name a column that the file lacks, or a column can be read in two ways.
+    """
     names = {name_key(name): name for name in raw.columns}
-    own, *_, shared = steps = rule_steps(settings, site, names)
+    steps = rule_steps(settings, site, names)
+    own, _, shared = steps
     known = {*names, EVERY_COLUMN}
-    if unknown := own.keys() - known:
+    unknown = own.keys() - known
+    if unknown:
         raise BadInput(f"The site's own rules name the column {listing(sorted(unknown))}, which its file lacks.")
     site_rules = {rule for rule, key in at_site(shared, site.name, names).items() if key in known}
     remarks = Remarks(site_rules=site_rules, site=site.name, weight_column=raw.declared.weight_column)
@@ -129,7 +155,7 @@ def harmonise(
         labels, ranks = raw.declared.labels.get(name, ValueLabels()), raw.ranks.get(name, {})
         labels = replace(labels, real={*labels.real, *map(labels.code_of, real.get(key, ()))})
         site_own, for_site, for_all = [step.get(EVERY_COLUMN, {}) | step.get(key, {}) for step in steps]
-        reading = _Reading(key, column, labels, ranks, key in words, remarks)
+        reading = _ColumnReading(key, column, labels, ranks, key in words, remarks)
         if site_own:
             reading.apply(site_own, conventions)
         before_the_runs_rules = reading.column
@@ -147,31 +173,48 @@ def harmonise(
         if key in targets and key in words and _na_may_be_a_class(column):
             doubts.append(Doubt.CLASS_NA)
         columns[key] = cells.words(column) if key in words else cells.retype(column, conventions)
-        if columns[key].dtype.kind == "M" and (none := is_placeholder(columns[key].to_numpy(), conventions)).any():
-            columns[key] = columns[key].mask(none)
-            remarks.notices.append((Doubt.NO_DATE, key))
+        if columns[key].dtype.kind == "M":
+            placeholders = is_placeholder(columns[key].to_numpy(), conventions)
+            if placeholders.any():
+                columns[key] = columns[key].mask(placeholders)
+                remarks.notices.append((Doubt.NO_DATE, key))
         if key not in ignored:
             settled = FALSIFYING if WHOLE_COLUMN in real.get(key, ()) else ()
             doubts += notices_of(column, columns[key], conventions)
             remarks.notices.extend((kind, key) for kind in doubts if kind not in settled)
             if _spelling_matters(column, columns[key]):
                 remarks.written[key] = column
-    for name in settings.optional_columns:
-        if name_key(name) not in columns:
-            remarks.absent.add(name_key(name))
-            empty = pd.Series(np.full(raw.rows, np.nan), name=name)
-            columns[name_key(name)] = cells.words(empty) if name_key(name) in words else empty
-    if settings.group and (group := name_key(settings.group)) in columns:
-        columns[group] = cells.words(columns[group], also_missing=NO_GROUP)
-        if settings.empty_group == "above":
-            columns[group] = columns[group].ffill()
-        elif settings.empty_group is None and columns[group].hasnans:
-            remarks.notices.append((Doubt.EMPTY_GROUP, group))
+    _add_optional_columns(columns, remarks, settings, words, raw.rows)
+    _read_groups(columns, remarks, settings)
     return columns, remarks
 
 
+def _add_optional_columns(
+    columns: dict[str, Column], remarks: Remarks, settings: Settings, words: Collection[str], rows: int
+) -> None:
+    """Add an empty column for each optional one that the file lacks."""
+    for name in settings.optional_columns:
+        key = name_key(name)
+        if key not in columns:
+            remarks.absent.add(key)
+            empty = pd.Series(np.full(rows, np.nan), name=name)
+            columns[key] = cells.words(empty) if key in words else empty
+
+
+def _read_groups(columns: dict[str, Column], remarks: Remarks, settings: Settings) -> None:
+    """Read the `--group` column, whose empty cells and ditto marks may stand for the group above."""
+    if not settings.group or name_key(settings.group) not in columns:
+        return
+    key = name_key(settings.group)
+    columns[key] = cells.words(columns[key], also_missing=NO_GROUP)
+    if settings.empty_group == "above":
+        columns[key] = columns[key].ffill()
+    elif settings.empty_group is None and columns[key].hasnans:
+        remarks.notices.append((Doubt.EMPTY_GROUP, key))
+
+
 def is_erased(before: Column, after: Column, names_the_site: bool) -> bool:
-    """Whether rules took away most of what varies in a column.
+    """Say whether rules took away most of what varies in a column.
 
     What varies is the cells that differ from the commonest, so blanking a code that fills most of a column takes
     nothing away. A rule for all sites may join values, as when it makes two classes of five, unless it leaves only one.
@@ -187,14 +230,17 @@ def is_erased(before: Column, after: Column, names_the_site: bool) -> bool:
 
 
 def rule_steps(settings: Settings, site: SiteReading, columns: Collection[str]) -> list[Rules]:
-    """A site's rules come first, because they bring its cells into the terms that the rules for all sites use."""
+    """List the rules in the order in which they apply: the site's own, the run's for that site, and those for all.
+
+    A site's come first, because they bring its cells into the terms that the rules for all sites use.
+    """
     shared = parse_rules(settings.missing, settings.recode)
     for_site = {key: shared[rule] for rule, key in at_site(shared, site.name, columns).items()}
     return [parse_rules(site.missing, site.recode), for_site, shared]
 
 
 @dataclass
-class _Reading:
+class _ColumnReading:
     """One column on its way through the rules, with its labels and its order. It notes what it finds in `remarks`."""
 
     key: str
@@ -226,7 +272,7 @@ class _Reading:
         self.remarks.ruled_missing[self.key] = unknown | self.remarks.ruled_missing.get(self.key, False)
 
     def finish(self) -> Column:
-        """The column's cells: its labels if it holds categories, and its codes if it is a measurement."""
+        """Return the column's cells: its labels if it holds categories, and its codes if it is a measurement."""
         column, labels, ranks = self.column, self.labels, self.ranks
         if labels:
             codes = cells.spellings(column)
@@ -251,6 +297,7 @@ class _Reading:
 
 
 def _spelling_matters(written: Column, typed: Column) -> bool:
+    """Whether the text holds what its typed values have lost: dots, short years, leading zeros or units."""
     if written.dtype.kind != "O":
         return False
     texts = pd.Series(written.cat.categories, dtype="str")
@@ -262,7 +309,7 @@ def _spelling_matters(written: Column, typed: Column) -> bool:
 
 
 def _na_may_be_a_class(target: Column) -> bool:
-    """Among codes such as EMEA and APAC it may, and all its labels would be lost. Among EU and AS it is refused."""
+    """Whether NA may be a class, as among EMEA and APAC, and not a missing label. Among EU and AS it is refused."""
     if "NA" not in target.cat.categories:
         return False
     codes = cells.words(target).cat.categories

@@ -64,11 +64,11 @@ def test_a_rare_subgroup_is_pooled_with_another_before_any_sum(tmp_path, wire):
     assert "'Sham' is not shown" in " ".join(result.metrics["warnings"])
     assert not any(word in outside(log, tmp_path / "run").lower() for word in (b"kuru", b"leprosy", b"77.125"))
     (counts,), (spreads,) = messages.totals("counts by subgroup"), messages.totals("measurements by subgroup")
-    assert all(sorted(by_arm[0].sum(axis=1)) == [0, 21, 59, 70] for _, by_arm in counts)
-    for whole, (groups,) in spreads.values():
-        sizes = [group.rows.sum() for group in groups]
-        assert min(*sizes, whole.rows.sum() - sum(sizes)) >= 3
-    assert len(spreads["age"][1][0]) == 1
+    assert all(sorted(by_arm.rows.sum(axis=1)) == [0, 21, 59, 70] for _, by_arm in counts.values())
+    for sums in spreads.values():
+        sizes = [group.rows.sum() for group in sums.by[0]]
+        assert min(*sizes, sums.everyone.rows.sum() - sum(sizes)) >= 3
+    assert len(spreads["age"].by[0]) == 1
     assert figures(result.cohort.cells)["Placebo", "age", "", "mean"] is None
 
 
