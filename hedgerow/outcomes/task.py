@@ -93,7 +93,7 @@ class Task:
 
     @property
     def variant(self) -> int:
-        """Fits with the same variant read the same rows, and can share what they derive from them."""
+        """A number that is equal for fits which read the same rows, and so can share what they derive from them."""
         return 0 if self.fold is None or self.rows is self.fold.whole.rows else 1 + self.fold.number
 
     @cached_property
@@ -125,6 +125,7 @@ def hash_columns(numbers: Iterable[Floats], codes: Iterable[AnyArray], rows: int
 
 
 def task_of(schema: Schema, table: Table) -> Task:
+    """Reads a table's rows, labels and groups under an agreed schema."""
     # Rows to evaluate need not carry the group column. Their scores then warn that they were taken as independent.
     groups = groups_of(table) if table.settings.group and table.settings.group in table else None
     return Task(schema, rows_of(schema, table), labels_of(schema, table), groups, table.settings.seed, table=table)
@@ -138,5 +139,6 @@ def labels_of(schema: Schema, table: Table) -> AnyArray:
 
 
 def strata_of(schema: Schema, labels: AnyArray) -> Integers:
+    """Each label's stratum, as (rows, targets), or UNLABELLED."""
     strata = [kind_of(schema).strata(target, labels[:, place]) for place, target in enumerate(schema.targets)]
     return np.stack(strata, axis=1) if strata else labels

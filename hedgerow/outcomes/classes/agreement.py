@@ -1,4 +1,4 @@
-"""Agree the classes of each target, and read a site's labels as them."""
+"""Agrees the classes of each target, and reads a site's labels as them."""
 
 import re
 from collections.abc import Sequence
@@ -17,13 +17,19 @@ from hedgerow.outcomes.base import UNLABELLED, Levels
 from hedgerow.outcomes.classes.event_class import event_class
 from hedgerow.storage.records import Integers
 
-_MOST_DECIMAL_CLASSES = 12
-_MOST_SINGLE_ROW_CLASSES = 50
+_MOST_DECIMAL_CLASSES = 12  # a scale in half points has about so many, and more are measurements
+_MOST_SINGLE_ROW_CLASSES = 50  # a site may label one row of each class, but more such values are identifiers
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
 def check_target(table: Table, name: str) -> None:
-    """Classes are named to the other sites, so a column of measurements or identifiers must not pass for them."""
+    """Refuses a column of measurements or identifiers as a target, since classes are named to the other sites.
+
+    Raises
+    ------
+    BadInput
+        If the column has too many values, many decimal ones, or another in every row.
+    """
     codes, keys = table.keys(name)
     numeric = all(map(_NUMBER.fullmatch, keys))
     way_out = "Add --outcome number, or group its values first." if numeric else "Group its values first."
@@ -35,14 +41,23 @@ def check_target(table: Table, name: str) -> None:
             "values first."
         )
     if len(keys) == (codes >= 0).sum() > _MOST_SINGLE_ROW_CLASSES:
+        hint = " If it is a measurement, add --outcome number." if numeric else ""
         raise BadInput(
-            f"The target {name!r} has another value in every row, as an identifier does. Choose another."
-            + " If it is a measurement, add --outcome number." * numeric
+            f"The target {name!r} has another value in every row, as an identifier does. Choose another.{hint}"
         )
 
 
 def agree_targets(site: Site, table: Table, names: Sequence[str], levels: list[Levels]) -> tuple[Target, ...]:
-    """Classes are spelled as most rows spell them, and stand in their `_class_order`."""
+    """Makes each target's record from its values that reach the floor. It takes no exchange.
+
+    Classes are spelled as most rows spell them. Numbers stand by size, and words in the files' own order or else
+    alphabetically.
+
+    Raises
+    ------
+    BadInput
+        If the labels leave no two classes to tell apart, or if `--positive` names none of them.
+    """
     targets, settings = [], table.settings
     for name, own in zip(names, levels, strict=True):
         if not own.keys and not own.has_unnamed:
@@ -53,7 +68,8 @@ def agree_targets(site: Site, table: Table, names: Sequence[str], levels: list[L
             Target(name, tuple(classes), own.rows[order], _positive(classes, settings.positive), own.has_unnamed)
         )
     too_few = [each for each in targets if each.has_unnamed and len(each.classes) < 2]
-    if too_few and not (all(each.classes for each in targets) and any(len(each.classes) > 1 for each in targets)):
+    can_learn = all(each.classes for each in targets) and any(len(each.classes) > 1 for each in targets)
+    if too_few and not can_learn:
         raise BadInput(
             f"The target {too_few[0].name!r} has fewer than two classes that reach min-category-count="
             f"{settings.min_category_count}. Label more rows, join rare classes with --recode, or lower that floor."
@@ -70,9 +86,16 @@ def _class_order(levels: Levels) -> list[int]:
 
 
 def labels_of(target: Target, table: Table) -> Integers:
-    """Each row's class, or UNLABELLED."""
+    """Reads each row's class, or UNLABELLED.
+
+    Raises
+    ------
+    BadInput
+        If a label is none of the target's classes, unless some were too rare to be named.
+    """
     labels = codes_of(table, target.name, [value_key(spelled) for spelled in target.classes])
-    if (unknown := labels == OTHER).any() and not target.has_unnamed:
+    unknown = labels == OTHER
+    if unknown.any() and not target.has_unnamed:
         raise BadInput(
             f"{unknown.sum()} labels in {target.name!r} are none of the model's classes, "
             f"{listing(target.classes)}. Map them with --recode COL:OLD=NEW.",

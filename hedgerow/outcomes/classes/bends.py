@@ -5,15 +5,24 @@ from scipy.special import ndtri
 
 from hedgerow.storage.records import Floats, Integers
 
-LEVEL = 0.05
+LEVEL = 0.05  # the chance of fitting a richer model for nothing
 NEARLY_CERTAIN = 0.35  # of the class frequencies' Brier score
-MOST_PRODUCTS = 10**9
+MOST_PRODUCTS = 10**9  # beyond which the tests would cost about as much as the richer model
 
 
 def worth_more(values: Floats, inputs: Floats, truth: Integers) -> bool:
-    """Whether the labels are nearly free of noise, or the errors follow a bend in one input or a product of two.
+    """Says whether the labels are nearly free of noise, or the errors follow a bend in one input or a product of two.
 
     The latter are score tests, under Bonferroni's rule. A table too large for them is given the benefit of the doubt.
+
+    Parameters
+    ----------
+    values
+        The linear model's probabilities, as (rows, classes).
+    inputs
+        The standardised inputs, as (rows, inputs).
+    truth
+        Each row's class.
     """
     events = truth[:, None] == np.arange(values.shape[1])
     errors, variances = (each[:, events.any(axis=0)] for each in (events - values, values * (1 - values)))
@@ -23,7 +32,7 @@ def worth_more(values: Floats, inputs: Floats, truth: Integers) -> bool:
         return True
     inputs = inputs[:, (inputs != inputs[0]).any(axis=0)]
     centred = (inputs - inputs.mean(axis=0)).astype(np.float32)
-    free = slice(int(errors.shape[1] == 2), None)  # of two classes, one says it all
+    free = slice(1, None) if errors.shape[1] == 2 else slice(None)  # of two classes, one says it all
     if not centred.size or errors[:, free].size * centred.shape[1] ** 2 > MOST_PRODUCTS:
         return bool(centred.size)
     # With rare events, either the squared errors or the model's variances alone would make many false alarms.
@@ -32,7 +41,8 @@ def worth_more(values: Floats, inputs: Floats, truth: Integers) -> bool:
     bands, pairs = _bands(centred), np.tri(centred.shape[1], dtype=bool)
     tests = [_tests(own, spread, bands, np.ones((len(truth), 1), np.float32)).ravel() for own, spread in terms]
     tests += [_tests(own, spread, centred, centred)[pairs] for own, spread in terms]
-    return bool((scores := np.concatenate(tests)).max() > -ndtri(LEVEL / 2 / len(scores)))
+    statistics = np.concatenate(tests)
+    return bool(statistics.max() > -ndtri(LEVEL / 2 / len(statistics)))
 
 
 def _bands(centred: Floats) -> Floats:

@@ -13,7 +13,7 @@ FALSE_POSITIVE_RATES = np.linspace(0, 1, 51) ** 2  # densest where ROC curves be
 
 
 def areas(histograms: Floats | Integers) -> Floats:
-    """P(an event outscores a non-event) + P(a tie) / 2, over the last axes (2, bins)."""
+    """Gives P(an event outscores a non-event) + P(a tie) / 2, from histograms whose last axes are (2, bins)."""
     others, events = histograms[..., 0, :], histograms[..., 1, :]
     beaten = np.cumsum(others, axis=-1) - others / 2
     return divide((events * beaten).sum(axis=-1), events.sum(axis=-1) * others.sum(axis=-1))
@@ -34,7 +34,7 @@ def auc(tally: Tally, group_size: float) -> Estimate:
 
 
 def minority(tally: Tally) -> int:
-    """Rows outside the largest class: what a ranking score really rests on."""
+    """Counts the rows outside the largest class, which are what a ranking score really rests on."""
     rows = tally.rows.sum(axis=0)
     return int(rows.sum() - rows.max())
 
@@ -61,7 +61,10 @@ def auc_within_sites(total: Floats, blocks: int, group_size: float) -> Estimate:
 
 
 def roc(tally: Tally, floor: float) -> Floats | None:
-    """Sensitivity at FALSE_POSITIVE_RATES, averaged over the classes present. No step is of fewer rows than `floor`."""
+    """Gives the sensitivity at each of the FALSE_POSITIVE_RATES, averaged over the classes present.
+
+    No step of a curve rests on fewer rows than the `floor`. It returns None if that leaves no curve.
+    """
     curves = []
     for histogram in tally.fine[_class_curves(tally)]:
         occupied = histogram[:, histogram.any(axis=0)][:, ::-1]

@@ -18,6 +18,7 @@ SMALLEST = float(np.finfo(np.float64).eps)  # where scikit-learn clips the log-l
 KNEE = 0.25
 REACH = 6.0
 TARGET_BINS, ALL_BINS = 2**13, 2**18  # for the curves of one target, and of all
+FEWEST_BINS, MOST_BINS = 512, 4096  # for one curve
 
 
 @record
@@ -66,6 +67,7 @@ def curves_of(predictions: Predictions, predicted: Integers) -> tuple[Floats, Bo
 
 
 def count_curves(schema: Schema) -> int:
+    """How many curves the tallies of all the targets have."""
     return sum(map(_count_curves, schema.targets))
 
 
@@ -74,12 +76,13 @@ def _count_curves(target: Target) -> int:
 
 
 def choose_bins(schema: Schema, divisor: int = 1) -> int:
-    """A power of two that keeps the message small. Binning errors average out over many classes."""
+    """Chooses a power of two that keeps the message small. Binning errors average out over many classes."""
     bins = min(TARGET_BINS / max(map(_count_curves, schema.targets)), ALL_BINS / count_curves(schema))
-    return int(np.clip(2 ** int(np.log2(max(bins / divisor, 1))), 512, 4096))
+    return int(np.clip(2 ** int(np.log2(max(bins / divisor, 1))), FEWEST_BINS, MOST_BINS))
 
 
 def coarse_bins(bins: int) -> int:
+    """How many bins each block's histogram has, where the whole one has this many."""
     return min(bins, max(32, bins // 32))
 
 
@@ -97,6 +100,7 @@ def bin_centres(target: Target, bins: int) -> Floats:
 
 
 def count(predictions: Predictions, bins: int) -> Tally:
+    """Tallies one model's predictions of one target, with this many bins for each curve."""
     classes = len(predictions.target.classes)
     predicted = decide(predictions.target, predictions.values, predictions.threshold)
     truth, blocks = predictions.truth, predictions.blocks
@@ -168,7 +172,7 @@ def _histogram(
 
 
 def decide(target: Target, probabilities: Floats, threshold: float | None) -> Integers:
-    """Of two classes, the positive one from the threshold up. Of more, the likeliest."""
+    """Chooses each row's class: of two, the positive one from the threshold up, and of more, the likeliest."""
     if len(target.classes) != 2:
         return np.asarray(probabilities.argmax(axis=1), dtype=np.int64)
     return np.where(probabilities[:, target.positive] >= (threshold or 0.5), target.positive, 1 - target.positive)

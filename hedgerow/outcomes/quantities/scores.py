@@ -49,7 +49,9 @@ def read_totals(schema: Schema, totals: ScoreTotals, whole_network: bool, floor:
 
 def _scores(target: Quantity, tally: Errors, group_size: float) -> Json:
     found = estimates(tally, group_size)
-    losses = ["rmse", "mae", "relative_error", *["deviance"] * (target.kind == "count")]
+    losses = ["rmse", "mae", "relative_error"]
+    if target.kind == "count":
+        losses.append("deviance")
     scored: Scored = {name: (found[name].value, intervals.loss_interval(found[name])) for name in losses}
     bias, coverage = (ratio(each, tally.rows, group_size) for each in (target.scale * tally.errors, tally.covered))
     scored |= {

@@ -54,7 +54,10 @@ def deviances(means: Floats, counts: Floats) -> Floats:
 
 
 def published(target: Quantity, values: Floats) -> Floats:
-    """Means and ends as the user sees them. A count's ends are whole, and no end is negative unless a label was."""
+    """Turns predictions into the means and ends that the user sees, in the file's own unit.
+
+    A count's ends are whole, and no end is negative unless a label was.
+    """
     shown = target.to_values(values)
     shown = shown if target.signed else np.maximum(shown, 0)
     if target.kind == "count":
@@ -68,21 +71,38 @@ def published(target: Quantity, values: Floats) -> Floats:
 
 
 def count(predictions: Predictions, is_baseline: bool) -> Errors:
-    """A baseline's absolute errors are summed whole. By block, those of a constant would single out rows."""
+    """Tallies one model's predictions of one target.
+
+    A baseline's absolute errors are summed whole. By block, those of a constant would single out rows.
+    """
     target = predictions.target
-    (means, lower, upper), truth = published(target, predictions.values).T, target.to_values(predictions.truth)
+    means, lower, upper = published(target, predictions.values).T
+    truth = target.to_values(predictions.truth)
     blocks = join_thin(predictions.blocks, predictions.shares, predictions.floor, home=0)
     errors, labels = (truth - means) / target.scale, (truth - target.centre) / target.scale
     deviance = deviances(means, truth) if target.kind == "count" else np.zeros(len(truth))
     slack = 1e-9 * target.scale  # a label on an end is covered, whatever rounding did to it
     covered = np.bincount(blocks[(lower - slack <= truth) & (truth <= upper + slack)], minlength=BLOCKS)
-    terms = errors**2, np.abs(errors), errors, labels, labels**2, deviance, (upper - lower) / target.scale
-    sums = [sum_by(blocks, each, BLOCKS) for each in terms]
-    sums[1] = sum_by(0 * blocks, np.abs(errors), BLOCKS) if is_baseline else sums[1]
-    return Errors(repr(target.scale), np.bincount(blocks, minlength=BLOCKS), covered, *sums)
+
+    def by_block(values: Floats) -> Floats:
+        return sum_by(blocks, values, BLOCKS)
+
+    return Errors(
+        scale=repr(target.scale),
+        rows=np.bincount(blocks, minlength=BLOCKS),
+        covered=covered,
+        squares=by_block(errors**2),
+        absolutes=sum_by(np.zeros_like(blocks) if is_baseline else blocks, np.abs(errors), BLOCKS),
+        errors=by_block(errors),
+        labels=by_block(labels),
+        label_squares=by_block(labels**2),
+        deviance=by_block(deviance),
+        widths=by_block((upper - lower) / target.scale),
+    )
 
 
 def detail(predictions: Predictions) -> Detail:
+    """Bins the predictions and the residuals, for the plots."""
     target, size = predictions.target, len(PREDICTED_EDGES) + 1
     means = (published(target, predictions.values)[:, 0] - target.centre) / target.scale
     labels = (target.to_values(predictions.truth) - target.centre) / target.scale

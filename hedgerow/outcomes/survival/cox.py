@@ -22,17 +22,33 @@ _NEGLIGIBLE = 100.0  # a gap in the scores across which the lower rows add nothi
 
 @dataclass(frozen=True)
 class RiskSets:
-    """Rows from the latest time to the earliest, so that a risk set is all the rows up to the last with its time."""
+    """One site's rows from the latest time to the earliest.
+
+    A risk set is then all the rows up to the last with its time.
+
+    Attributes
+    ----------
+    rows
+        Their places in the sample.
+    times
+        Their times.
+    died
+        Whether the event ended each.
+    scores
+        Their scores, less the greatest.
+    inputs
+        Their inputs, less the mean under the risks.
+    """
 
     rows: Integers
     times: Floats
     died: Booleans
-    scores: Floats  # less the greatest
-    inputs: Floats  # less their mean under the risks
+    scores: Floats
+    inputs: Floats
 
     @staticmethod
     def of(sample: Sample, weights: Floats) -> Iterator["RiskSets"]:
-        """One, unless a wild score would swamp the later rows in floating point. Those are then taken apart."""
+        """Yields one set, and another wherever a wild score would swamp the later rows in floating point."""
         order = np.argsort(-sample.labels, kind="stable")
         scores, times = (sample.inputs @ weights)[order], sample.labels[order]
         firsts = np.flatnonzero(np.diff(times, prepend=np.inf))
@@ -44,10 +60,12 @@ class RiskSets:
 
     @cached_property
     def risks(self) -> Floats:
+        """Each row's hazard, relative to the greatest."""
         return np.asarray(np.exp(self.scores))
 
     @cached_property
     def firsts(self) -> Integers:
+        """The place of the first row of each distinct time."""
         return np.flatnonzero(np.diff(self.times, prepend=np.inf))
 
     @cached_property
@@ -63,10 +81,8 @@ class RiskSets:
 
     def at_events(self, fractions: Floats) -> tuple[Floats, Floats]:
         """Each event's summed risk, and the mean of the inputs under it."""
-        weighted, ties = (
-            self.risks[:, None] * np.column_stack([np.ones(len(self.risks)), self.inputs]),
-            self.ties[self.died],
-        )
+        weighted = self.risks[:, None] * np.column_stack([np.ones(len(self.risks)), self.inputs])
+        ties = self.ties[self.died]
         at_risk = np.cumsum(np.add.reduceat(weighted, self.firsts), axis=0)[ties]
         sums = at_risk - fractions[:, None] * np.add.reduceat(weighted * self.died[:, None], self.firsts)[ties]
         return sums[:, 0], sums[:, 1:] / sums[:, :1]
@@ -78,7 +94,7 @@ class RiskSets:
         return np.asarray(np.cumsum(by_time[::-1], axis=0)[::-1][self.ties])
 
     def sums(self, emphasis: Floats) -> LikelihoodSums:
-        """With each event's term multiplied by its `emphasis`."""
+        """The loss and its derivatives, with each event's term multiplied by its `emphasis`."""
         totals, means = self.at_events(self.fractions)
         tied = np.bincount(self.ties[self.died], emphasis * self.fractions / totals, len(self.firsts))[self.ties]
         expected = self.risks * (self.by_then(emphasis / totals) - self.died * tied)
@@ -92,7 +108,7 @@ class RiskSets:
         return np.asarray((np.bincount(ties)[ties] - 1) / np.cumsum(np.bincount(self.ties))[ties])
 
     def score_residuals(self) -> Floats:
-        """Lin and Wei's (1989), which take tied events together."""
+        """Each row's share of minus the gradient, by Lin and Wei (1989), who take tied events together."""
         totals, means = self.at_events(np.zeros(self.died.sum()))
         residuals = self.by_then(means / totals[:, None]) - self.inputs * self.by_then(1 / totals)[:, None]
         residuals *= self.risks[:, None]

@@ -45,7 +45,10 @@ class Detail:
 
 
 def null_hazards(counts: Floats) -> Floats:
-    """Each interval holds about the same share of the events, which stands in where a site has few."""
+    """Gives each interval's hazard under the null model, from the counts of `grid.count`.
+
+    Each interval holds about the same share of the events, which stands in where a site has few.
+    """
     events, exposure = np.split(counts[1:], 2)
     return np.asarray((events + (events.sum() + 0.5) / (events.sum() + len(events))) / (exposure + 1))
 
@@ -56,6 +59,7 @@ def by_horizon(target: FollowUp, hazards: Floats) -> Floats:
 
 
 def risks_of(target: FollowUp, hazards: Floats) -> Floats:
+    """Each row's chance of the event by the horizon, from its hazards."""
     return -np.expm1(-by_horizon(target, hazards))
 
 
@@ -81,10 +85,12 @@ def before_horizon(target: FollowUp) -> int:
 
 
 def stretch_count(target: FollowUp) -> int:
+    """How many stretches the rows are counted in."""
     return target.intervals + (2 if target.discrete else 1)
 
 
 def count(predictions: Predictions, bins: int) -> Outcomes:
+    """Tallies one model's predictions of one target, with this many bins of risk."""
     target, blocks, labels = predictions.target, predictions.blocks, predictions.truth
     stretch, events, fine = _cells(predictions, bins)
     passed, before, risks = labels[:, 2] > 0, before_horizon(target), risks_of(target, predictions.values)
@@ -106,6 +112,7 @@ def count(predictions: Predictions, bins: int) -> Outcomes:
 
 
 def detail(predictions: Predictions) -> Detail:
+    """Sums the risks in each bin, for the plots."""
     cells, shape = _cells(predictions, BINS), (stretch_count(predictions.target), 2, BINS)
     units = None if predictions.shares is None else _histogram(cells, shape, predictions.shares)
     return Detail(sum_by(cells[2], risks_of(predictions.target, predictions.values), BINS), units)
