@@ -2,11 +2,16 @@
 
 from hedgerow.data.schema import Schema
 from hedgerow.outcomes.base import OutcomeKind
-from hedgerow.outcomes.classes.kind import Classes
-from hedgerow.outcomes.quantities.kind import Counts, Numbers
-from hedgerow.outcomes.survival.kind import Survival
+from hedgerow.outcomes.classes.kind import ClassKind
+from hedgerow.outcomes.quantities.kind import CountKind, NumberKind
+from hedgerow.outcomes.survival.kind import SurvivalKind
 
-KINDS: dict[str, OutcomeKind] = {"classes": Classes(), "number": Numbers(), "count": Counts(), "survival": Survival()}
+KINDS: dict[str, OutcomeKind] = {
+    "classes": ClassKind(),
+    "number": NumberKind(),
+    "count": CountKind(),
+    "survival": SurvivalKind(),
+}
 
 
 def kind_of(schema: Schema) -> OutcomeKind:

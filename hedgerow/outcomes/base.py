@@ -61,9 +61,24 @@ class ScoreFormat:
 
 @dataclass(frozen=True)
 class Predictions:
-    """One model's `values` for the rows that have a target's label, with that label and each row's jackknife block.
+    """One model's predictions for the rows that have a target's label.
 
-    With `--group`, `shares` has what each row counts towards the `floor`: one over the scored rows of its group.
+    Attributes
+    ----------
+    target
+        The target's record.
+    values
+        The predictions, in the form that the kind of outcome reads.
+    truth
+        The labels.
+    blocks
+        Each row's block in the jackknife.
+    threshold
+        The probability from which the positive class is predicted.
+    shares
+        With `--group`, what each row counts towards the floor: one over the scored rows of its group.
+    floor
+        The fewest rows that a sum may rest on.
     """
 
     target: Any
@@ -96,9 +111,20 @@ class Observations:
 
 @record
 class Levels:
-    """A column's named values in sorted order, with their rows. `has_unnamed` says that it holds further ones.
+    """A column's named values, in sorted order.
 
-    `order` has their places in the files' own order of levels, and is empty if no file has one.
+    Attributes
+    ----------
+    keys
+        The values as they are compared.
+    spellings
+        The values as they are shown.
+    rows
+        How many rows hold each.
+    has_unnamed
+        Whether the column holds further values, which are too rare to be named.
+    order
+        Their places in the files' own order of levels. It is empty if no file has one.
     """
 
     keys: tuple[str, ...]
@@ -112,8 +138,22 @@ class Levels:
 class ScoreTotals:
     """Everything that a site adds to the scores. The lists run over the targets.
 
-    `units` are the scored rows that have each target's label or, with `--group`, their groups. `at_home` has the
-    tallies of the adapted model, and of the constants that it must beat.
+    Attributes
+    ----------
+    tallies
+        The joint model's.
+    details
+        The kind's further sums for that model.
+    baselines
+        Each baseline's tallies, by its name.
+    at_home
+        Those of the adapted model, and of the constants that it must beat.
+    within_site
+        The terms of a score that averages the sites' own.
+    rows, groups
+        How many rows were scored, and in how many groups.
+    units
+        The scored rows that have each target's label or, with `--group`, their groups.
     """
 
     tallies: list[Any]
@@ -127,6 +167,7 @@ class ScoreTotals:
 
     @property
     def group_size(self) -> float:
+        """How many of the scored rows count as one observation, on average."""
         return self.rows / self.groups if self.rows else 1.0
 
 
@@ -219,7 +260,22 @@ class OutcomeKind(ABC):
 
     @abstractmethod
     def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> Any:
-        """Sums by block, which add up over sites. They may be `divisor` times coarser. None asks for no ranking."""
+        """Sums what the scores need of one model's predictions of one target.
+
+        Parameters
+        ----------
+        schema
+            The run's.
+        predictions
+            The site's own.
+        divisor
+            How many times coarser than the joint model's its histograms may be. None asks for no ranking.
+
+        Returns
+        -------
+        record
+            Sums by block, which add up over sites.
+        """
 
     @abstractmethod
     def tally_size(self, schema: Schema, divisor: int) -> int:
@@ -231,9 +287,23 @@ class OutcomeKind(ABC):
 
     @abstractmethod
     def scores(self, schema: Schema, totals: ScoreTotals, whole_network: bool, floor: int) -> Json:
-        """Keys of `metrics.json`. Under `scores`, each target has its `rows` and the scores of `compared_by`.
+        """Turns summed tallies into keys of `metrics.json`.
 
-        They go to third parties, so a table among them may hold no count above zero and under `floor`.
+        Parameters
+        ----------
+        schema
+            The run's.
+        totals
+            One site's, or the network's.
+        whole_network
+            Whether they are the network's, which also get the curves and tables.
+        floor
+            The scores go to third parties, so a table among them may hold no count above zero and under this.
+
+        Returns
+        -------
+        dict
+            Under `scores`, each target has its `rows` and the scores of `compared_by`.
         """
 
     @abstractmethod
@@ -262,6 +332,10 @@ class OutcomeKind(ABC):
         """Each row's label as the bare family reads it, with nothing drawn in or rounded. `labels` are `encode`'s."""
         raise NotImplementedError
 
+    def informative(self, target: Any) -> int:
+        """How many labels a model's size should follow, such as those outside the commonest class."""
+        raise NotImplementedError
+
     def null_score(self, target: Any) -> float:
         """The score that the bare family has under the null model."""
         return 0.0
@@ -286,7 +360,7 @@ class OutcomeKind(ABC):
         """The strata that balance the folds, `--split` and `--labelled`, before any target is agreed."""
         return np.where(table[name].isna(), UNLABELLED, 0)
 
-    def marks(self, table: Table, name: str) -> Integers:
+    def indicators(self, table: Table, name: str) -> Integers:
         """Of a kind without levels: 0 for the rows that a sum of labels picks out, if any, and else UNLABELLED.
 
         Where a fold holds too few of them, its fit leaves out further ones, as it does for a rare class.

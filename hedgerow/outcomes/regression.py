@@ -1,6 +1,5 @@
 """What numbers, counts and follow-up times share: a model predicts each through one score for each row."""
 
-from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -12,37 +11,43 @@ from hedgerow.data.table import Table
 from hedgerow.data.units import has_units, row_units
 from hedgerow.errors import BadInput, listing
 from hedgerow.outcomes.base import OutcomeKind
+from hedgerow.outcomes.families import Family
 from hedgerow.storage.records import AnyArray, Booleans, Floats
 
 LOG_FACTORS = -8.0, 4.0  # a rate that is far too high costs much more than one that is far too low
 
 
 class RegressionKind(OutcomeKind):
-    """A kind of target that methods fit through one score for each row."""
+    """A kind of target that methods fit through one score for each row.
 
+    Attributes
+    ----------
+    usual_family
+        The family of each row's loss, unless the run names another.
+    """
+
+    usual_family: Family
     linear_name = "linear"
     has_family = True
 
-    @abstractmethod
-    def informative(self, target: Any) -> int:
-        """The labels that a model's size should follow, as it does those outside the commonest class."""
-
     def worth_more(self, values: Floats, inputs: Floats, truth: AnyArray) -> bool:
-        """Whether a linear model's residuals follow a curve or a product of its score and an input."""
-        scores, weights, residuals = self.departures(values, truth)
-        centred = scores - scores.mean()
-        bends = np.column_stack([centred**2, centred**3, inputs**2, inputs * centred[:, None]])
-        lines, roots = np.column_stack([np.ones(len(scores)), inputs]), np.sqrt(weights)[:, None]
-        if 2 * lines.shape[1] > len(scores):
-            return False
-        bends = roots * (bends - lines @ np.linalg.lstsq(roots * lines, roots * bends)[0])
-        errors = residuals / roots[:, 0]
-        sizes = np.maximum((bends**2).mean(axis=0) * (errors @ errors), errors**2 @ bends**2) + 1e-6
-        return bool(((errors @ bends) ** 2 / sizes).max() > 2 * np.log(bends.shape[1]) + 3)
+        """Says whether a linear model's residuals follow a curve, or a product of its score and an input.
 
-    @abstractmethod
-    def departures(self, values: Floats, truth: AnyArray) -> tuple[Floats, Floats, Floats]:
-        """Each row's score, its weight and its residual."""
+        These are score tests. The largest must pass about the bound that Bonferroni's rule sets for so many.
+        """
+        scores = self.link(values)
+        observed = self.observations(values, truth)
+        loss = self.usual_family.loss(scores + observed.offsets, observed.labels)
+        centred = scores[0] - scores.mean()
+        bends = np.column_stack([centred**2, centred**3, inputs**2, inputs * centred[:, None]])
+        lines = np.column_stack([np.ones(len(centred)), inputs])
+        if 2 * lines.shape[1] > len(centred):
+            return False
+        roots = np.sqrt(loss.curvature).T
+        bends = roots * (bends - lines @ np.linalg.lstsq(roots * lines, roots * bends)[0])
+        errors = loss.gradient[0] / roots[:, 0]
+        variances = np.maximum((bends**2).mean(axis=0) * (errors @ errors), errors**2 @ bends**2) + 1e-6
+        return bool(((errors @ bends) ** 2 / variances).max() > 2 * np.log(bends.shape[1]) + 3)
 
 
 def multiplied(values: Floats, shifts: Floats) -> Floats:
@@ -56,8 +61,9 @@ def targets_of(schema: Schema) -> tuple[Any, ...]:
 
 
 def read_numbers(table: Table, name: str) -> Floats:
-    """A target's values, with NaN where it has none."""
-    if has_units(table, name).any() and len(units := row_units(table, name).categories) > 1:
+    """Reads a target's values, with NaN where it has none. It refuses numbers in more than one unit."""
+    units = row_units(table, name).categories if has_units(table, name).any() else ()
+    if len(units) > 1:
         raise BadInput(
             f"The target {table.spelling(name)!r} holds numbers in more than one unit. Convert them to one.",
             f"The units are {listing(units)}.",
@@ -66,13 +72,17 @@ def read_numbers(table: Table, name: str) -> Floats:
 
 
 def refuse_rows(table: Table, name: str, faulty: Booleans, message: str) -> None:
-    """Refuse a table that has such rows. Which they are, and what they hold in this column, stays at the site."""
-    if len(rows := np.flatnonzero(faulty)):
-        cell = table[name].iloc[rows[:1]].dropna().tolist()
-        raise BadInput(message, f"The first is {f'{spell(cell[0])!r}, ' if cell else ''}in {table.row_name(rows[0])}.")
+    """Refuses a table that has `faulty` rows. Which they are, and what they hold, stays at the site."""
+    rows = np.flatnonzero(faulty)
+    if not len(rows):
+        return
+    cell = table[name].iloc[rows[:1]].dropna().tolist()
+    value = f"{spell(cell[0])!r}, " if cell else ""
+    raise BadInput(message, f"The first is {value}in {table.row_name(rows[0])}.")
 
 
 def require_labels(name: str, unit_counts: int, floor: int) -> None:
+    """Refuses a target whose labelled rows, or groups, are fewer than the floor."""
     if not unit_counts:
         raise BadInput(f"No site has a label in the target {name!r}. Label some rows first.")
     if unit_counts < floor:

@@ -104,7 +104,7 @@ class OwnLabels:
         if self.kind.has_levels:
             return []
         targets = zip(self.plan.targets, used, strict=True)
-        return [np.where(own, self.kind.marks(self.table, name), -1) for name, own in targets]
+        return [np.where(own, self.kind.indicators(self.table, name), -1) for name, own in targets]
 
     def copies(self, use: LabelUse) -> Copies:
         """Find the rows that are copies of each other, by their features as the file has them."""

@@ -10,7 +10,6 @@ from hedgerow.data.schema import Schema
 from hedgerow.models.rvfl.backbone import MOST_DIRECT
 from hedgerow.models.rvfl.settings import RVFLSettings
 from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.regression import RegressionKind
 from hedgerow.outcomes.task import INNER_FOLDS
 
 FEWEST_WAVES, USUAL_WAVES, MOST_WAVES = 64, 192, 1000
@@ -126,9 +125,8 @@ def _plan(schema: Schema, settings: RVFLSettings, target: int) -> Plan:
 def classes_and_minority(schema: Schema, target: int) -> tuple[int, int]:
     """The classes, and the labels outside the commonest. Any other outcome has one score, as two classes do."""
     kind, described = kind_of(schema), schema.targets[target]
-    if isinstance(kind, RegressionKind):
-        return 2, max(kind.informative(described), 1)
-    return len(described.counts), max(described.labelled - int(described.counts.max()), 1)
+    classes = len(described.counts) if kind.has_levels else 2
+    return classes, max(kind.informative(described), 1)
 
 
 def rounds_for(minority: float) -> int:

@@ -17,10 +17,11 @@ from hedgerow.outcomes.families import Binomial, Family, class_family, class_sco
 from hedgerow.outcomes.guards import GuardedClasses
 from hedgerow.storage.records import AnyArray, Floats, Integers
 
-_FEW_LABELS = 2
+_FEW_LABELS = 2  # a class with no more may be a slip of the pen
+_MOST_DESCRIBED = 10
 
 
-class Classes(OutcomeKind):
+class ClassKind(OutcomeKind):
     """Two or more classes for each target."""
 
     formats: Mapping[str, ScoreFormat] = {
@@ -75,6 +76,9 @@ class Classes(OutcomeKind):
 
     def exact_labels(self, target: Target, table: Table, labels: Integers) -> Floats:
         return np.asarray(labels == target.positive, np.float64)
+
+    def informative(self, target: Target) -> int:
+        return target.labelled - int(target.counts.max())
 
     def null_score(self, target: Target) -> float:
         return float(Binomial().link(self.null_model(target.counts)[target.positive]))
@@ -141,7 +145,8 @@ class Classes(OutcomeKind):
         classes = [f"{name!r} {count:,}" for name, count in zip(target.classes, target.counts, strict=True)]
         if len(classes) == 2:
             classes[target.positive] += " (positive)"
-        return ", ".join(classes[:10]) + (f" and {len(classes) - 10} more" if len(classes) > 10 else "")
+        named = ", ".join(classes[:_MOST_DESCRIBED])
+        return named if len(classes) <= _MOST_DESCRIBED else f"{named} and {len(classes) - _MOST_DESCRIBED} more"
 
     def warnings(self, target: Target) -> list[str]:
         if target.has_unnamed:
@@ -151,13 +156,16 @@ class Classes(OutcomeKind):
                 f"join them to another class with --recode {argument(f'{target.name}:OLD=NEW')}."
             ]
         rare = [name for name, count in zip(target.classes, target.counts, strict=True) if count <= _FEW_LABELS]
+        if not rare:
+            return []
         return [
             f"The target {target.name!r} has at most {_FEW_LABELS} labels of {listing(rare)}. Label more rows "
             f"or, if that is a slip of the pen, correct it with --recode {argument(f'{target.name}:OLD=NEW')}."
-        ] * bool(rare)
+        ]
 
     def decision_rule(self, schema: Schema, threshold: float | None) -> list[str]:
-        if not (binary := [target.classes[target.positive] for target in schema.targets if len(target.classes) == 2]):
+        binary = [target.classes[target.positive] for target in schema.targets if len(target.classes) == 2]
+        if not binary:
             return []
         positive = f"The class {binary[0]!r}" if len(schema.targets) == 1 else "Of two classes, the positive one"
         return [f"{positive} is predicted from a probability of {threshold or 0.5:g}."]

@@ -1,25 +1,39 @@
-"""From tallies to the plain numbers of metrics.json. docs/metrics.md defines every key."""
+"""Turns the tallies of classes into the plain numbers of metrics.json. docs/metrics.md defines every key."""
 
 import numpy as np
 
 from hedgerow.data.schema import Schema, Target
 from hedgerow.disclosure.floor import Floor
-from hedgerow.numerics import intervals
-from hedgerow.numerics.intervals import Estimate, Interval, Json, Scored, divide, leave_out, plain, ratio
+from hedgerow.numerics import intervals, newton
+from hedgerow.numerics.intervals import (
+    NORMAL_QUANTILE,
+    Estimate,
+    Interval,
+    Json,
+    Scored,
+    divide,
+    leave_out,
+    plain,
+    ratio,
+)
 from hedgerow.outcomes.base import FEW_EVENTS, ScoreTotals
-from hedgerow.outcomes.classes import calibration_line, roc, tables
-from hedgerow.outcomes.classes.tally import Detail, Tally
-from hedgerow.storage.records import Integers
+from hedgerow.outcomes.classes import roc, tables
+from hedgerow.outcomes.classes.tally import Detail, Tally, bin_centres
+from hedgerow.outcomes.families import Binomial, binned_loss
+from hedgerow.storage.records import Floats, Integers
 
 _DECISIONS = ("sensitivity", "specificity", "ppv", "npv")
+Coefficient = tuple[float, Interval | None]
+UNDEFINED: Coefficient = (np.nan, None)
 
 
 def read_totals(schema: Schema, totals: ScoreTotals, whole_network: bool, floor: int) -> Json:
     """The scores of a site's totals or, with the curves and tables, of the network's."""
-    (by_target, matches), size = totals.details, totals.group_size
-    read: Json = {"scores": {}, "all_targets": match_scores(matches, size, floor)} | (
-        {"details": {}} if whole_network else {}
-    )
+    by_target, matches = totals.details
+    size = totals.group_size
+    read: Json = {"scores": {}, "all_targets": match_scores(matches, size, floor)}
+    if whole_network:
+        read["details"] = {}
     for place, (target, tally, detail) in enumerate(zip(schema.targets, totals.tallies, by_target, strict=True)):
         scores = read["scores"][target.name] = target_scores(headline(tally, size), tally, detail, target, size)
         if whole_network:
@@ -36,6 +50,7 @@ def read_totals(schema: Schema, totals: ScoreTotals, whole_network: bool, floor:
 
 
 def auc_within_sites(totals: ScoreTotals, place: int) -> Estimate:
+    """The mean of the sites' own AUCs for the target at this place."""
     return roc.auc_within_sites(totals.within_site[place], totals.tallies[place].blocks, totals.group_size)
 
 
@@ -68,14 +83,15 @@ def bracket(estimates: dict[str, Estimate], tally: Tally, group_size: float) -> 
 def target_scores(
     estimates: dict[str, Estimate], tally: Tally, detail: Detail, target: Target, group_size: float
 ) -> Json:
+    """All of one target's scores with their intervals, given the `headline` estimates."""
     rows = tally.rows.sum(axis=0)
     binary, present = len(rows) == 2, rows[rows > 0]
     scored = {
         **bracket(estimates, tally, group_size),
         "hamming_loss": _share((tally.rows - tally.correct).sum(1), tally.rows.sum(1), group_size),
         **(_decisions(tally, target.positive, group_size) if binary else {}),
-        "calibration_slope": calibration_line.slope(tally, target, group_size),
-        "calibration_intercept": calibration_line.intercept(tally, target, group_size),
+        "calibration_slope": calibration_slope(tally, target, group_size),
+        "calibration_intercept": calibration_intercept(tally, target, group_size),
     }
     _, expected, observed = detail.reliability
     return {
@@ -97,7 +113,8 @@ def match_scores(matches: Integers, group_size: float, floor: int) -> Json:
         "exact_match": _share(exact, complete, group_size),
         "semi_exact_match": _share(semi_exact, complete, group_size),
     }
-    if few := Floor(floor).is_small(complete.sum() / group_size):
+    few = Floor(floor).is_small(complete.sum() / group_size)
+    if few:
         scored |= dict.fromkeys(("exact_match", "semi_exact_match"), (np.nan, None))
     return {
         "labels": int(labels.sum()),
@@ -129,3 +146,56 @@ def _decisions(tally: Tally, positive: int, group_size: float) -> Scored:
         "ppv": _share(found, found + others - cleared, group_size),
         "npv": _share(cleared, cleared + events - found, group_size),
     }
+
+
+def calibration_slope(tally: Tally, target: Target, group_size: float) -> Coefficient:
+    """Fits `logit P(event) = a + slope * x` on the predicted log-odds x, and gives the slope with its 95% interval.
+
+    It is 1 under perfect calibration. Of more than two classes, the event is that the top class is right.
+    """
+    others, events = (np.flatnonzero(counts) for counts in tally.fine[-1])
+    if not (len(others) and len(events) and others[0] < events[-1] and events[0] < others[-1]):
+        return UNDEFINED  # the outcomes do not overlap, so the likelihood has no maximum
+    log_odds = bin_centres(target, tally.fine.shape[-1])
+    rows = tally.fine[-1].sum(axis=0)
+    design = np.column_stack([np.ones_like(log_odds), log_odds - log_odds @ rows / rows.sum()])
+    return _last_coefficient(tally, design, np.zeros_like(log_odds), group_size)
+
+
+def calibration_intercept(tally: Tally, target: Target, group_size: float) -> Coefficient:
+    """Fits `logit P(event) = intercept + x` likewise. The intercept is 0 under perfect calibration."""
+    if not tally.fine[-1].any(axis=1).all():
+        return UNDEFINED
+    log_odds = bin_centres(target, tally.fine.shape[-1])
+    return _last_coefficient(tally, np.ones((len(log_odds), 1)), log_odds, group_size)
+
+
+def _last_coefficient(tally: Tally, design: Floats, offset: Floats, group_size: float) -> Coefficient:
+    """Fits the tally's bins, and gives the last weight with Wald's interval. Groups widen that to the sandwich's."""
+    used = np.flatnonzero(tally.fine[-1].any(axis=0))
+    others, events = tally.fine[-1][:, used]
+    fitted = newton.minimise(
+        design[used], lambda scores: binned_loss(scores + offset[used], others, events), np.zeros(design.shape[1])
+    )
+    if not fitted.converged:
+        return UNDEFINED
+    weights, covariance = fitted.weights, fitted.covariance
+    value, margin = float(weights[-1]), NORMAL_QUANTILE * float(np.sqrt(covariance[-1, -1]))
+    if group_size > 1:
+        gradients = _block_gradients(tally, design, Binomial().mean(design @ weights + offset))
+        blocks = tally.blocks
+        if blocks < 2:
+            return value, None
+        shifts = gradients @ covariance[-1] * blocks / (blocks - 1)
+        margin = max(margin, Estimate(value, shifts, blocks, blocks).margin)
+    return value, (value - margin, value + margin)
+
+
+def _block_gradients(tally: Tally, design: Floats, fitted: Floats) -> Floats:
+    """Each block's gradient of the log-likelihood, its rows set at their coarse bin's mean."""
+    coarse = tally.coarse[:, -1]
+    rows = tally.fine[-1].sum(axis=0).reshape(coarse.shape[-1], -1)
+    share = rows / np.maximum(rows.sum(axis=1, keepdims=True), 1)
+    mean_fitted = (share * fitted.reshape(rows.shape)).sum(axis=1)
+    mean_design = np.einsum("cf,cfk->ck", share, design.reshape(*rows.shape, -1))
+    return np.asarray((coarse[:, 1] - coarse.sum(axis=1) * mean_fitted) @ mean_design)

@@ -28,11 +28,24 @@ WILD = 1e5  # standard deviations; a label is read as no further out, so that it
 
 @record(stored="Quantity")
 class Quantity:
-    """A column of numbers or of counts, as `kind` says.
+    """A target that is a column of numbers or of counts.
 
-    `centre` and `scale` are its mean and standard deviation, to three digits. `low` and `high` are the outer edges of
-    the outermost cells that reach the floor. `signed` says that some label is negative. `family` names the
-    installed family that models use in place of the usual one.
+    Attributes
+    ----------
+    name
+        The column's.
+    kind
+        `number` or `count`.
+    counts
+        The network's labels, their sum, their sum of squares, and how many are not 0.
+    centre, scale
+        The mean and the standard deviation, to three digits.
+    low, high
+        The outer edges of the outermost cells that reach the floor.
+    signed
+        Whether some label is negative.
+    family
+        The name of the installed family that models use, or nothing for the usual one.
     """
 
     name: str
@@ -47,19 +60,22 @@ class Quantity:
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The columns of the file that the label is read from."""
         return (self.name,)
 
     @property
     def labelled(self) -> int:
+        """How many rows have this label."""
         return round(float(self.counts[0]))
 
     @property
     def unit(self) -> float:
-        """Methods see a number standardised, and a count as it is."""
+        """The value that a label of 1 adds. Methods see a number standardised, and a count as it is."""
         return self.scale if self.kind == "number" else 1.0
 
     @property
     def origin(self) -> float:
+        """The value that a label of 0 stands for."""
         return self.centre if self.kind == "number" else 0.0
 
     @property
@@ -71,16 +87,18 @@ class Quantity:
         return low, high
 
     def to_labels(self, values: Floats) -> Floats:
+        """Turns the file's values into labels, as methods see them."""
         reach = WILD * self.scale
         return np.asarray((values.clip(self.centre - reach, self.centre + reach) - self.origin) / self.unit)
 
     def to_values(self, labels: Floats) -> Floats:
+        """Turns labels back into the file's own unit."""
         return labels * self.unit + self.origin
 
 
 @record
 class _Magnitudes:
-    """The holders by their largest magnitude, zero first, and the sites that have a negative label or a fraction."""
+    """The rows or groups by their largest magnitude, zero first, and whether any label is negative or a fraction."""
 
     unit_counts: Integers
     rows: int
@@ -90,6 +108,7 @@ class _Magnitudes:
 
 
 def read_counts(table: Table, name: str) -> Floats:
+    """Reads a target's counts. It refuses any that is negative, fractional or too large."""
     values, column = read_numbers(table, name), table.spelling(name)
     refuse = partial(refuse_rows, table, name)
     refuse(values < 0, f"The count {column!r} is negative in some rows. Correct them, or name a code with --missing.")
@@ -99,13 +118,21 @@ def read_counts(table: Table, name: str) -> Floats:
 
 
 def agree_quantities(site: Site, table: Table, names: Sequence[str], kind: str) -> tuple[Quantity, ...]:
+    """Agrees the record of each of these targets, side by side.
+
+    Raises
+    ------
+    BadInput
+        If a target has too few labels, or if they are all but constant.
+    """
     return tuple(site.together(*(partial(site.shared, _agree, site, table, name, kind) for name in names)))
 
 
 def _agree(site: Site, table: Table, name: str, kind: str) -> Quantity:
     def labels() -> tuple[Floats, Groups]:
         values, groups = read_numbers(table, name), groups_of(table)
-        return values[known := ~np.isnan(values)], None if groups is None else groups[known]
+        known = ~np.isnan(values)
+        return values[known], None if groups is None else groups[known]
 
     own, floor = partial(site.cached, ("labels", name), labels), table.settings.min_category_count
     sizes = site.sum(Release("magnitudes of the labels", "counts"), lambda: _magnitudes(*own()))
@@ -136,14 +163,18 @@ def _agree(site: Site, table: Table, name: str, kind: str) -> Quantity:
         lambda: site.sum(Release("moments of the labels", "moments"), lambda: moments(centre, scale)),
     )
     mean, square = about / sizes.rows
-    if (constant := square - mean**2 <= 1e-13 * (1 + square)) and not table.settings.keep_rare_classes:
+    constant = square - mean**2 <= 1e-13 * (1 + square)
+    if constant and not table.settings.keep_rare_classes:
         raise BadInput(f"The target {name!r} has the same value in every row, or nearly. There is nothing to learn.")
     centre, scale = _rounded(centre + scale * mean, scale * (1 if constant else math.sqrt(square - mean**2)), 3)
     least = min(floor, int(upward.sum()))
     low, high = edges[-2 - last_reached(downward, least)], edges[1 + last_reached(upward, least)]
     low, high = min(low, centre - scale / 2), max(high, centre + scale / 2)
-    level = 0 if kind == "number" else (centre := max(centre, 1 / sizes.rows))
-    spread = 1 if kind == "number" else scale**2 + level**2
+    if kind == "number":
+        level, spread = 0.0, 1.0
+    else:
+        centre = max(centre, 1 / sizes.rows)
+        level, spread = centre, scale**2 + centre**2
     # The labels other than 0 are given only up to a half, since the zeros may be fewer than the floor.
     counts = np.array([sizes.rows, sizes.rows * level, sizes.rows * spread, min(sizes.nonzero, sizes.rows // 2)], float)
     low, family = low if sizes.signed else max(low, 0), table.settings.family or ""

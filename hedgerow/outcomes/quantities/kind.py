@@ -1,6 +1,7 @@
 """Numbers and counts behind the `OutcomeKind` interface. A prediction is a row of three: the mean and the two ends."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,11 @@ from hedgerow.formatting import percent, significant
 from hedgerow.numerics.evidence import Noise
 from hedgerow.numerics.intervals import BLOCKS, Estimate
 from hedgerow.outcomes.base import UNLABELLED, Levels, Observations, Predictions, ScoreFormat
-from hedgerow.outcomes.families import Family
+from hedgerow.outcomes.families import Family, Normal, Poisson
 from hedgerow.outcomes.guards import GuardedCounts, GuardedNumbers
 from hedgerow.outcomes.quantities import agreement, scores, tally
 from hedgerow.outcomes.quantities.agreement import Quantity
-from hedgerow.outcomes.quantities.tally import SMALLEST_MEAN, Detail, Errors
+from hedgerow.outcomes.quantities.tally import SMALLEST_MEAN, QuantityDetail, QuantityTally
 from hedgerow.outcomes.regression import RegressionKind, multiplied, read_numbers
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
@@ -27,8 +28,8 @@ NOISE_ROWS = 8.0  # what the width of the joint model's intervals is worth, agai
 FARTHEST = 6.0  # deviations from its prediction, beyond which a label pulls no harder on its site's correction
 
 
-class Quantities(RegressionKind):
-    """What the two share."""
+class QuantityKind(RegressionKind):
+    """What numbers and counts share. `name` is the value of the key `outcome`."""
 
     name: str
     formats: Mapping[str, ScoreFormat] = {
@@ -80,7 +81,7 @@ class Quantities(RegressionKind):
         ranks = pd.Series(self.read(table, name)).rank(pct=True, method="max").to_numpy()
         return np.where(np.isnan(ranks), UNLABELLED, np.ceil(np.nan_to_num(ranks) * DEALT_STRATA) - 1).astype(np.int64)
 
-    def marks(self, table: Table, name: str) -> Integers:
+    def indicators(self, table: Table, name: str) -> Integers:
         """Where nearly every label is 0, a sum of labels times features picks out the other rows."""
         return np.where(np.abs(self.read(table, name)) > 0, 0, UNLABELLED)
 
@@ -95,16 +96,16 @@ class Quantities(RegressionKind):
     def informative(self, target: Quantity) -> int:
         return round(min(target.counts[3], target.labelled / 2))
 
-    def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> Errors:
-        return tally.count(predictions, divisor != 1)
+    def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> QuantityTally:
+        return tally.count(predictions, is_baseline=divisor != 1)
 
     def tally_size(self, schema: Schema, divisor: int) -> int:
-        return 9 * BLOCKS * len(schema.targets)
+        return (len(fields(QuantityTally)) - 1) * BLOCKS * len(schema.targets)
 
-    def details(self, predictions: list[Predictions], known: Booleans, blocks: Integers) -> list[Detail]:
+    def details(self, predictions: list[Predictions], known: Booleans, blocks: Integers) -> list[QuantityDetail]:
         return list(map(tally.detail, predictions))
 
-    def compared_by(self, tally: Errors, group_size: float) -> dict[str, Estimate]:
+    def compared_by(self, tally: QuantityTally, group_size: float) -> dict[str, Estimate]:
         found = scores.estimates(tally, group_size)
         return {name: found[name] for name in (*self.compared, *self.deciding)}
 
@@ -118,11 +119,9 @@ class Quantities(RegressionKind):
         self, target: Quantity, values: Floats, threshold: float | None, in_full: bool
     ) -> dict[str, AnyArray]:
         means, lower, upper = tally.published(target, values).T
-        ends = [each.astype(np.int64) if self.name == "count" else each for each in (lower, upper)]
-        return {
-            f"{target.name}_{end}": own
-            for end, own in zip(("predicted", "lower", "upper"), (means, *ends), strict=True)
-        }
+        if self.name == "count":
+            lower, upper = lower.astype(np.int64), upper.astype(np.int64)
+        return {f"{target.name}_predicted": means, f"{target.name}_lower": lower, f"{target.name}_upper": upper}
 
     def describe(self, target: Quantity) -> str:
         return f"mean {significant(target.centre)}, standard deviation {significant(target.scale)}"
@@ -135,10 +134,11 @@ class Quantities(RegressionKind):
         ]
 
 
-class Numbers(Quantities):
+class NumberKind(QuantityKind):
     """A measurement. Methods see it standardised."""
 
     name = "number"
+    usual_family = Normal()
     compared = ("rmse", "mae", "r2")
     deciding: Mapping[str, float] = {"relative_error": -0.001}
     loss_score = "relative_error"
@@ -155,9 +155,6 @@ class Numbers(Quantities):
     def loss(self, values: Floats, truth: Floats) -> Floats:
         return np.asarray((values[:, 0] - truth) ** 2)
 
-    def departures(self, values: Floats, truth: Floats) -> tuple[Floats, Floats, Floats]:
-        return values[:, 0], np.ones(len(truth)), truth - values[:, 0]
-
     def link(self, values: Floats) -> Floats:
         return values.T[:1]
 
@@ -173,11 +170,12 @@ class Numbers(Quantities):
         return Observations(labels, noise=Noise(variance, NOISE_ROWS))
 
 
-class Counts(Quantities):
+class CountKind(QuantityKind):
     """A whole number from 0 up, with a log link."""
 
     name = "count"
-    compared = ("deviance", *Numbers.compared)
+    usual_family = Poisson()
+    compared = ("deviance", *NumberKind.compared)
     deciding: Mapping[str, float] = {"deviance": -0.002}
     loss_score = "deviance"
 
@@ -204,10 +202,6 @@ class Counts(Quantities):
 
     def loss(self, values: Floats, truth: Floats) -> Floats:
         return tally.deviances(values[:, 0], truth)
-
-    def departures(self, values: Floats, truth: Floats) -> tuple[Floats, Floats, Floats]:
-        means = np.maximum(values[:, 0], SMALLEST_MEAN)
-        return np.log(means), means, truth - means
 
     def link(self, values: Floats) -> Floats:
         return np.log(np.maximum(values.T[:1], SMALLEST_MEAN))

@@ -11,14 +11,14 @@ from hedgerow.numerics import intervals
 from hedgerow.numerics.intervals import Estimate, Interval, Json, Scored, divide, leave_out, plain, ratio
 from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.outcomes.quantities.agreement import Quantity
-from hedgerow.outcomes.quantities.tally import RESIDUAL_EDGES, Detail, Errors
+from hedgerow.outcomes.quantities.tally import RESIDUAL_EDGES, QuantityDetail, QuantityTally
 from hedgerow.outcomes.regression import targets_of
 from hedgerow.storage.records import Floats
 
 PREDICTED_GROUPS, RESIDUAL_BARS = 12, 16
 
 
-def estimates(tally: Errors, group_size: float) -> dict[str, Estimate]:
+def estimates(tally: QuantityTally, group_size: float) -> dict[str, Estimate]:
     """Every score that a jackknife over the blocks gives."""
     scale, rows, squares = float(tally.scale), leave_out(tally.rows), leave_out(tally.squares)
     relative = ratio(tally.squares, tally.rows, group_size)
@@ -47,7 +47,7 @@ def read_totals(schema: Schema, totals: ScoreTotals, whole_network: bool, floor:
     return read
 
 
-def _scores(target: Quantity, tally: Errors, group_size: float) -> Json:
+def _scores(target: Quantity, tally: QuantityTally, group_size: float) -> Json:
     found = estimates(tally, group_size)
     losses = ["rmse", "mae", "relative_error"]
     if target.kind == "count":
@@ -69,7 +69,7 @@ def _r2_interval(r2: Estimate) -> Interval | None:
     return left and (1 - left[1], 1 - left[0])
 
 
-def _details(target: Quantity, detail: Detail, floor: int) -> Json:
+def _details(target: Quantity, detail: QuantityDetail, floor: int) -> Json:
     """No group, and no bar, rests on fewer rows than the floor. Neither tail's bar shows how far its rows reach."""
     groups = []
     for start, end in pairwise(even_cuts(detail.by_prediction[0], floor, PREDICTED_GROUPS)):

@@ -21,7 +21,7 @@ _SLACK = 0.25  # an interval takes in a whole number that it misses by less than
 
 
 @record
-class Errors:
+class QuantityTally:
     """Sums by block, in standard deviations of the target and about its centre. `deviance` is 0 for a number.
 
     `scale` is that deviation. It is written as text, which a sum leaves alone.
@@ -40,7 +40,7 @@ class Errors:
 
 
 @record
-class Detail:
+class QuantityDetail:
     """What the plots need. `units` are rows or, with `--group`, shares of groups."""
 
     by_prediction: Floats  # (units, rows, predictions, labels, squared residuals) by bin
@@ -70,7 +70,7 @@ def published(target: Quantity, values: Floats) -> Floats:
     return shown
 
 
-def count(predictions: Predictions, is_baseline: bool) -> Errors:
+def count(predictions: Predictions, is_baseline: bool) -> QuantityTally:
     """Tallies one model's predictions of one target.
 
     A baseline's absolute errors are summed whole. By block, those of a constant would single out rows.
@@ -87,7 +87,7 @@ def count(predictions: Predictions, is_baseline: bool) -> Errors:
     def by_block(values: Floats) -> Floats:
         return sum_by(blocks, values, BLOCKS)
 
-    return Errors(
+    return QuantityTally(
         scale=repr(target.scale),
         rows=np.bincount(blocks, minlength=BLOCKS),
         covered=covered,
@@ -101,7 +101,7 @@ def count(predictions: Predictions, is_baseline: bool) -> Errors:
     )
 
 
-def detail(predictions: Predictions) -> Detail:
+def detail(predictions: Predictions) -> QuantityDetail:
     """Bins the predictions and the residuals, for the plots."""
     target, size = predictions.target, len(PREDICTED_EDGES) + 1
     means = (published(target, predictions.values)[:, 0] - target.centre) / target.scale
@@ -110,7 +110,7 @@ def detail(predictions: Predictions) -> Detail:
     units = ones if predictions.shares is None else predictions.shares
     bins = join_thin(np.searchsorted(PREDICTED_EDGES, means), predictions.shares, predictions.floor, home=size // 2)
     cells = np.searchsorted(RESIDUAL_EDGES[1:-1], labels - means)
-    return Detail(
+    return QuantityDetail(
         np.array([sum_by(bins, each, size) for each in (units, ones, means, labels, (labels - means) ** 2)]),
         np.array([sum_by(cells, each, len(RESIDUAL_EDGES) - 1) for each in (units, ones)]),
     )

@@ -54,12 +54,30 @@ ROUNDING = 1e-6  # keeps the last position within the last interval
 
 @record(stored="FollowUp")
 class FollowUp:
-    """A column of times, and the column `event` that says whether the event ended each.
+    """A target that is a column of follow-up times.
 
-    `cells` and `edges` run from 0 to the end of follow-up, and bound the cells and the intervals. The `horizon` is a
-    bound of the cells. `counts` has the labels, and then the events and the exposure in each interval. Fewer rows than
-    the floor end before the `onset`. `discrete` times have no cells but their intervals and what follows the last, and
-    any horizon. `has_untimed` says that some rows had a status and no time. `unit` is the times', if known.
+    Attributes
+    ----------
+    name
+        The column of times.
+    event
+        The column that says whether the event ended each.
+    counts
+        The network's labels, and then the events and the exposure in each interval.
+    cells, edges
+        The bounds of the cells and of the intervals, from 0 to the end of follow-up.
+    horizon
+        The time by which the risk is predicted. It is a bound of the cells, unless times are discrete.
+    whole
+        Whether most times are whole numbers.
+    onset
+        A time before which fewer rows than the floor end.
+    discrete
+        Whether the times are. They then have no cells but their intervals and what follows the last.
+    has_untimed
+        Whether some rows had a status and no time.
+    unit
+        The times', if it is known.
     """
 
     name: str
@@ -77,27 +95,30 @@ class FollowUp:
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The columns of the file that the label is read from."""
         return self.name, self.event
 
     @property
     def labelled(self) -> int:
+        """How many rows have this label."""
         return round(float(self.counts[0]))
 
     @property
     def intervals(self) -> int:
+        """How many intervals the grid has."""
         return len(self.edges) - 1
 
     @property
     def events(self) -> int:
+        """How many events the network has."""
         return round(float(self.counts[1 : 1 + self.intervals].sum()))
 
     def position(self, times: Floats | float) -> Floats:
         """Times in intervals, from 0 to their number."""
         if self.discrete:
             return np.asarray(np.searchsorted(self.edges[1:], times, side="right"), dtype=np.float64)
-        early = min(
-            self.onset / self.edges[1], BEFORE_ONSET
-        )  # or ages at death would spread their first hazard from birth
+        # Without the limit, ages at death would spread their first hazard from birth.
+        early = min(self.onset / self.edges[1], BEFORE_ONSET)
         places = np.insert(np.arange(len(self.edges), dtype=np.float64), 1, early)
         return np.asarray(np.interp(times, np.insert(self.edges, 1, self.onset), places))
 
@@ -112,10 +133,11 @@ class FollowUp:
         return np.where(np.isnan(times)[:, None], np.nan, labels)
 
     def at(self, horizon: float) -> "FollowUp":
-        """The same target with another horizon."""
+        """The same target with another horizon. It refuses one outside the follow-up."""
         if not horizon > 0:
             raise BadInput(f"--horizon must be a time above 0, not {horizon:g}.")
-        if horizon > (end := self.cells[-1]):
+        end = self.cells[-1]
+        if horizon > end:
             raise BadInput(
                 f"--horizon {horizon:g} lies past the follow-up in {self.name!r}, which the model knows up to "
                 f"{end:g}. Choose an earlier one, in that column's unit."
@@ -134,12 +156,20 @@ class FollowUp:
 
 
 def count(labels: Floats, intervals: int) -> Floats:
+    """Counts these labels, and then their events and their exposure in each interval."""
     return np.concatenate(
         [[len(labels)], events_by_interval(labels, intervals), exposures(labels, intervals).sum(axis=0)]
     )
 
 
 def agree_grids(site: Site, table: Table, names: Sequence[str]) -> tuple[FollowUp, ...]:
+    """Agrees the record of each of these targets, side by side.
+
+    Raises
+    ------
+    BadInput
+        If a target has too few labels or events, or if the horizon lies outside its follow-up.
+    """
     return tuple(site.together(*(partial(site.shared, _agree, site, table, name) for name in names)))
 
 
@@ -213,13 +243,12 @@ def _follow_up(
 ) -> FollowUp:
     unit_counts, event_unit_counts, *rows = counts
     # Fewer rows than the floor lie beyond either end, and they join the cell at that end.
-    first, last = (
-        len(inner) - last_reached(unit_counts[::-1], floor),
-        min(last_reached(unit_counts, floor), len(inner) - 1),
-    )
-    bounds = np.unique([0, *inner[max(min(first, last) - 1, 0) : last + 1], *([] if horizon is None else [horizon])])
+    first = len(inner) - last_reached(unit_counts[::-1], floor)
+    last = min(last_reached(unit_counts, floor), len(inner) - 1)
+    start = min(first, last)
+    bounds = np.unique([0, *inner[max(start - 1, 0) : last + 1], *([] if horizon is None else [horizon])])
     if len(bounds) > 2 and bounds[-1] != horizon:  # the last cell may be a whole octave, with its few rows at its start
-        bounds[-1] = min(bounds[-1], bounds[-2] + max(2 * whole, bounds[-2] / MOST_PIECES))
+        bounds[-1] = min(bounds[-1], bounds[-2] + max(2 if whole else 0, bounds[-2] / MOST_PIECES))
     places = np.searchsorted(bounds[1:-1], np.append(inner, np.inf))
     event_unit_counts, censored, events = (
         np.bincount(places, each, len(bounds) - 1) for each in (event_unit_counts, *rows)
@@ -229,7 +258,7 @@ def _follow_up(
         median, candidates = np.interp(below[-1] / 2, below, bounds), bounds[1 : max(len(bounds) - 1, 2)]
         horizon = float(candidates[np.abs(candidates - median).argmin()])
     edges = bounds[_joined(event_unit_counts, max(floor, FEWEST_EVENTS, event_unit_counts.sum() / MOST_INTERVALS))]
-    onset = float(inner[start - 1]) if (start := min(first, last)) and inner[start - 1] < edges[1] else 0.0
+    onset = float(inner[start - 1]) if start and inner[start - 1] < edges[1] else 0.0
     target = FollowUp(name, event, np.zeros(0), bounds, edges, horizon, whole, onset)
     middles = target.position((bounds[1:] + bounds[:-1]) / 2)
     exposure = (censored + events) @ exposures(middles[:, None], target.intervals)
@@ -244,8 +273,10 @@ def _discrete_follow_up(
     unit_counts, event_unit_counts, censored, events = np.column_stack([counts[:, :-2], counts[:, -2:].sum(axis=1)])
     at_horizon = -1 if horizon is None else int(np.flatnonzero((times <= horizon) & (events > 0)).max(initial=-1))
     least = float(floor)
-    while len(ends := _interval_ends(event_unit_counts, least, at_horizon, floor)) > MOST_INTERVALS:
+    ends = _interval_ends(event_unit_counts, least, at_horizon, floor)
+    while len(ends) > MOST_INTERVALS:
         least *= 1.2
+        ends = _interval_ends(event_unit_counts, least, at_horizon, floor)
     edges, reached = times[ends], times[last_reached(unit_counts, floor)]
     if horizon is None:
         median = times[np.searchsorted(np.cumsum(unit_counts), unit_counts.sum() / 2)]
@@ -286,7 +317,8 @@ def _joined(events: AnyArray, least: float) -> list[int]:
     """Which bounds to keep, so that each interval has that many events. What is left over joins the last."""
     kept, waiting = [0], 0.0
     for cell, held in enumerate(events.tolist()):
-        if (waiting := waiting + held) >= least:
+        waiting += held
+        if waiting >= least:
             kept.append(cell + 1)
             waiting = 0
     return [*(kept[:-1] or [0]), len(events)]

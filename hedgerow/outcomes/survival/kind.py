@@ -10,17 +10,18 @@ from hedgerow.exchange.site import Site
 from hedgerow.formatting import counted, percent, rough
 from hedgerow.numerics.intervals import BLOCKS, Estimate
 from hedgerow.outcomes.base import UNLABELLED, Levels, Observations, Predictions, ScoreFormat
+from hedgerow.outcomes.families import Poisson
 from hedgerow.outcomes.guards import SMALLEST
 from hedgerow.outcomes.regression import RegressionKind, multiplied, read_numbers, targets_of
 from hedgerow.outcomes.survival import grid, reading, scores, tally
 from hedgerow.outcomes.survival.cox import Cox
 from hedgerow.outcomes.survival.grid import FollowUp
 from hedgerow.outcomes.survival.hazards import Hazards
-from hedgerow.outcomes.survival.tally import Detail, Outcomes
+from hedgerow.outcomes.survival.tally import SurvivalDetail, SurvivalTally
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 
-class Survival(RegressionKind):
+class SurvivalKind(RegressionKind):
     """A time, and whether the event or the end of observation came at it."""
 
     formats: Mapping[str, ScoreFormat] = {
@@ -37,6 +38,7 @@ class Survival(RegressionKind):
     deciding: Mapping[str, float] = {"log_loss": -0.002}
     loss_score = "log_loss"
     null_name = "overall"
+    usual_family = Poisson()
 
     loss = staticmethod(tally.log_losses)
     shifted = staticmethod(multiplied)
@@ -63,7 +65,7 @@ class Survival(RegressionKind):
         times, events = reading.read_follow_up(table, name, reading.status_column(table, name))
         return np.where(np.isnan(times), UNLABELLED, events).astype(np.int64)
 
-    def marks(self, table: Table, name: str) -> Integers:
+    def indicators(self, table: Table, name: str) -> Integers:
         """A sum of events times features picks out the rows with an event."""
         return np.where(self.strata_to_deal(table, name) == 1, 0, UNLABELLED)
 
@@ -82,10 +84,6 @@ class Survival(RegressionKind):
     def informative(self, target: FollowUp) -> int:
         return min(target.events, target.labelled // 2)
 
-    def departures(self, values: Floats, truth: Floats) -> tuple[Floats, Floats, Floats]:
-        expected = np.maximum(tally.cumulative(values, truth), SMALLEST)
-        return np.log(values[:, 0]), expected, truth[:, 1] - expected
-
     def link(self, values: Floats) -> Floats:
         """Hazards are proportional, so that of the first interval stands for them all."""
         return np.log(np.maximum(values.T[:1], SMALLEST))
@@ -95,15 +93,17 @@ class Survival(RegressionKind):
         expected = np.maximum(tally.cumulative(values, truth), SMALLEST)
         return Observations(truth[:, 1], np.log(expected) - self.link(values))
 
-    def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> Outcomes:
-        return tally.count(predictions, {None: 1, 1: tally.BINS}.get(divisor, tally.BASELINE_BINS))
+    def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> SurvivalTally:
+        if divisor is None:
+            return tally.count(predictions, bins=1)
+        return tally.count(predictions, tally.BINS if divisor == 1 else tally.BASELINE_BINS)
 
     def tally_size(self, schema: Schema, divisor: int) -> int:
         fine = (tally.BINS if divisor == 1 else tally.BASELINE_BINS) * 2 + 2 * BLOCKS
         coarse = BLOCKS * tally.COARSE_STRETCHES * 2 * tally.COARSE_BINS
         return sum(tally.stretch_count(target) * fine + coarse for target in targets_of(schema))
 
-    def details(self, predictions: list[Predictions], known: Booleans, blocks: Integers) -> list[Detail]:
+    def details(self, predictions: list[Predictions], known: Booleans, blocks: Integers) -> list[SurvivalDetail]:
         return list(map(tally.detail, predictions))
 
     def differences(self, joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> dict[str, Estimate]:

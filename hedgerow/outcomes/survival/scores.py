@@ -15,7 +15,7 @@ from hedgerow.numerics.intervals import Estimate, Json, Scored, divide, leave_ou
 from hedgerow.outcomes.base import FEW_EVENTS, ScoreTotals
 from hedgerow.outcomes.regression import targets_of
 from hedgerow.outcomes.survival.grid import FollowUp
-from hedgerow.outcomes.survival.tally import Detail, Outcomes, before_horizon, stretch_ends
+from hedgerow.outcomes.survival.tally import SurvivalDetail, SurvivalTally, before_horizon, stretch_ends
 from hedgerow.storage.records import AnyArray, Floats
 
 CURVES, CALIBRATION_GROUPS = 3, 8
@@ -38,7 +38,8 @@ def concordance(histogram: AnyArray, discrete: bool = False) -> tuple[Floats, Fl
     return (events * lower).sum(axis=(-1, -2)) - itself / 2, comparable
 
 
-def c_index(tally: Outcomes, group_size: float) -> Estimate:
+def c_index(tally: SurvivalTally, group_size: float) -> Estimate:
+    """Harrell's C-index, from the fine histogram, with its error from the coarse ones by block."""
     units = int(tally.fine[:, 1].sum()) / group_size
     discrete = bool(tally.discrete)
     left_out = divide(*concordance(leave_out(tally.coarse), discrete))
@@ -46,7 +47,7 @@ def c_index(tally: Outcomes, group_size: float) -> Estimate:
     return replace(rough, value=float(divide(*concordance(tally.fine, discrete))))
 
 
-def at_horizon(tally: Outcomes, group_size: float) -> dict[str, Estimate]:
+def at_horizon(tally: SurvivalTally, group_size: float) -> dict[str, Estimate]:
     """Each row whose fate by the horizon is known is weighted by one over its chance of being followed that long."""
     rows, (censored, events) = leave_out(tally.rows), np.moveaxis(leave_out(tally.ends), -1, 0)
     at_risk = rows[:, None] - np.cumsum(censored + events, axis=1) + censored + events
@@ -67,7 +68,7 @@ def at_horizon(tally: Outcomes, group_size: float) -> dict[str, Estimate]:
     return {name: intervals.macro_average(each[:, None], _blocks(tally), units) for name, each in found.items()}
 
 
-def headline(tally: Outcomes, group_size: float) -> dict[str, Estimate]:
+def headline(tally: SurvivalTally, group_size: float) -> dict[str, Estimate]:
     """The scores on which models are compared."""
     return {
         "c_index": c_index(tally, group_size),
@@ -86,11 +87,11 @@ def read_totals(schema: Schema, totals: ScoreTotals, whole_network: bool, floor:
     return read
 
 
-def _blocks(tally: Outcomes) -> int:
+def _blocks(tally: SurvivalTally) -> int:
     return int(np.count_nonzero(tally.rows))
 
 
-def _scores(target: FollowUp, tally: Outcomes, group_size: float, floor: int) -> Json:
+def _scores(target: FollowUp, tally: SurvivalTally, group_size: float, floor: int) -> Json:
     found = headline(tally, group_size) | at_horizon(tally, group_size)
     forms = {"calibration_ratio": intervals.loss_interval, "log_loss": intervals.symmetric_interval}
     scored: Scored = {
@@ -160,7 +161,7 @@ def _cuts_for_numbers_at_risk(groups: list[_RiskGroup], ends: Floats) -> list[in
     return chosen
 
 
-def _details(target: FollowUp, tally: Outcomes, detail: Detail, floor: int) -> Json:
+def _details(target: FollowUp, tally: SurvivalTally, detail: SurvivalDetail, floor: int) -> Json:
     """No group of rows, and no step of a curve, rests on fewer events than the floor."""
     units, before = tally.fine if detail.units is None else detail.units, before_horizon(target)
     rows, ends = units.sum(axis=(0, 1)), stretch_ends(target)

@@ -23,7 +23,7 @@ KNEE, REACH = 0.3, 4.0
 
 
 @record
-class Outcomes:
+class SurvivalTally:
     """Sums by block, and histograms of the risks. The axis of length 2 is censored rows, then events."""
 
     rows: Integers  # (blocks,)
@@ -37,7 +37,7 @@ class Outcomes:
 
 
 @record
-class Detail:
+class SurvivalDetail:
     """What the plots need beyond the histogram."""
 
     risks: Floats  # (bins,)
@@ -89,14 +89,14 @@ def stretch_count(target: FollowUp) -> int:
     return target.intervals + (2 if target.discrete else 1)
 
 
-def count(predictions: Predictions, bins: int) -> Outcomes:
+def count(predictions: Predictions, bins: int) -> SurvivalTally:
     """Tallies one model's predictions of one target, with this many bins of risk."""
     target, blocks, labels = predictions.target, predictions.blocks, predictions.truth
     stretch, events, fine = _cells(predictions, bins)
     passed, before, risks = labels[:, 2] > 0, before_horizon(target), risks_of(target, predictions.values)
     squares = np.where(passed, risks**2, events * (1 - risks) ** 2)
     coarse, stretches = min(bins, COARSE_BINS), stretch_count(target)
-    return Outcomes(
+    return SurvivalTally(
         rows=np.bincount(blocks, minlength=BLOCKS),
         log_loss=sum_by(blocks, log_losses(predictions.values, labels), BLOCKS),
         risks=sum_by(blocks, risks, BLOCKS),
@@ -111,11 +111,11 @@ def count(predictions: Predictions, bins: int) -> Outcomes:
     )
 
 
-def detail(predictions: Predictions) -> Detail:
+def detail(predictions: Predictions) -> SurvivalDetail:
     """Sums the risks in each bin, for the plots."""
     cells, shape = _cells(predictions, BINS), (stretch_count(predictions.target), 2, BINS)
     units = None if predictions.shares is None else _histogram(cells, shape, predictions.shares)
-    return Detail(sum_by(cells[2], risks_of(predictions.target, predictions.values), BINS), units)
+    return SurvivalDetail(sum_by(cells[2], risks_of(predictions.target, predictions.values), BINS), units)
 
 
 def _cells(predictions: Predictions, bins: int) -> tuple[Integers, Integers, Integers]:
