@@ -1,21 +1,37 @@
 """How often each check stops a study that has nothing wrong, and how often it stops one with a planted fault.
 
 In half of the studies the sites are alike. In the others they differ as real centres do: in their patients' ages and
-risks, in the length of follow-up, in the shares of every category, and in their wards.
+risks, in the length of follow-up, in the shares of every category, and in their wards. The refusals that a site makes
+by itself are also measured on the files that come closest to a fault, by calling them directly.
 """
 
 import argparse
+import tempfile
+import traceback
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from string import ascii_lowercase
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 from scipy.special import expit
 
+from benchmarks.study import layouts
+from hedgerow.data.notices import FALSIFYING
+from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import run_job
 from hedgerow.errors import BadInput
-from hedgerow.jobs.check.findings import Finding, Kind
+from hedgerow.jobs.check import Findings, missing_codes
+from hedgerow.jobs.check.findings import Kind
+from hedgerow.jobs.row_layout import check_rows
+from hedgerow.outcomes.survival.reading import check_columns
+from hedgerow.settings import resolve
 
 OUTCOMES: dict[str, dict[str, Any]] = {
     "survival": {"target": "days", "event": "died"},
@@ -28,12 +44,25 @@ CHECKS = {
     "Another unit at a site": {Kind.HIGHER, Kind.LOWER, Kind.LOW_VALUES, Kind.HIGH_VALUES},
     "Two units within a site": {Kind.TWO_SCALES},
     "Other codes or spellings": {Kind.OWN_CATEGORIES, Kind.LOW_CODES, Kind.HIGH_CODES},
+    "One level in two spellings": {Kind.TWO_SPELLINGS},
+    "Different endpoints at the sites": {Kind.OTHER_ENDPOINT},
     "A target coded differently": {Kind.MERGED_CLASSES, Kind.LACKS_CLASSES, Kind.OWN_CLASSES},
     "A criterion's value spelled differently": {Kind.CRITERION_SPELLING},
     "Swapped classes": {Kind.SWAPPED},
     "A reversed event flag": {Kind.REVERSED_EVENT},
     "A feature that repeats the time": {Kind.REPEATS_TIME},
 }
+ONLY_FOR = {
+    "Swapped classes": "classes",
+    "A reversed event flag": "survival",
+    "A feature that repeats the time": "survival",
+}
+# What to replace, and with what, to see what a part of the check is worth.
+PARTS = {
+    "camps": ("hedgerow.jobs.check.network.sides_to_name", lambda *_: []),
+    "votes": ("hedgerow.jobs.check.summary.swapped_classes", lambda *_: []),
+}
+EVENT_NAMES = ("status", "event", "died", "DEATH_EVENT", "os_status", "relapse", "fustat", "progression_free_event")
 
 
 class Fault(NamedTuple):
@@ -63,11 +92,18 @@ FAULTS = {
     "Sex, which `--where` names, is spelled out": Fault(
         "classes", "sex", lambda rows: rows["sex"].map({"f": "female", "m": "male"})
     ),
+    "A fifth of the women are `female`": Fault(
+        "classes", "sex", lambda rows: _in_some(rows, "sex", rows["sex"].replace("f", "female"))
+    ),
     "The classes are 1 and 2": Fault("classes", "cured", lambda rows: rows["cured"] + 1),
     "The classes are swapped": Fault("classes", "cured", lambda rows: 1 - rows["cured"]),
     "The event flag is reversed": Fault("survival", "died", lambda rows: 1 - rows["died"]),
     "A feature is the follow-up in whole months": Fault("survival", "seen", lambda rows: rows["days"] // 30, True),
 }
+
+
+def _named(kind: str, numbers: Any) -> list[str]:
+    return [f"{kind} {ascii_lowercase[number // 26]}{ascii_lowercase[number % 26]}" for number in numbers]
 
 
 def centre(rng: np.random.Generator, number: int, rows: int, variety: float, months: float) -> pd.DataFrame:
@@ -97,76 +133,180 @@ def centre(rng: np.random.Generator, number: int, rows: int, variety: float, mon
         "stage": levels([0, 1, 2, 3], [0.4, 0.3, 0.2, 0.1]),
         "sex": levels(["f", "m"], [0.5, 0.5]),
         "origin": levels(list("abcde"), [0.5, 0.25, 0.1, 0.1, 0.05]),
-        "town": [f"town {n}" for n in (rng.zipf(1.5, rows) + int(variety) * 7 * number) % 40],
-        "ward": [f"ward {n}" for n in rng.integers(0, 2 + int(variety) * number, rows) + int(variety) * 10 * number],
+        "town": _named("town", (rng.zipf(1.5, rows) + int(variety) * 7 * number) % 40),
+        "ward": _named("ward", rng.integers(0, 2 + int(variety) * number, rows) + int(variety) * 10 * number),
         "days": np.ceil(np.minimum(event, end)),
         "died": (event <= end).astype(int),
         "cured": (rng.random(rows) < expit(-risk)).astype(int),
         "score": (50 + 10 * risk + rng.normal(0, 8, rows)).round(1),
     }
-    return pd.DataFrame(columns)
+    ticked, answer = levels([True, False], [0.3, 0.7]), levels(["Y", "N", ""], [0.35, 0.55, 0.1])
+    hours = np.where(levels([True, False], [0.7, 0.3]), rng.normal(38, 5, rows).round(), 0)
+    return pd.DataFrame(columns).assign(asthma=np.where(ticked, "Y", ""), smoker=answer, hours=hours, PARAMCD="OS")
 
 
-def findings_for(frames: list[pd.DataFrame], outcome: str, where: str) -> tuple[Finding, ...]:
+def findings_for(frames: list[pd.DataFrame], outcome: str, where: str) -> Findings:
     """What `check` finds for `glm`, in which a fault in any column stops the run."""
     keys = OUTCOMES[outcome] | {"job": "check", "method": "glm", "folds": 0, "where": where}
     result = run_job(frames, keys | {"ignore": [name for name in LABELS if name not in keys.values()]})
     assert result.findings is not None
-    return result.findings.found
+    return result.findings
 
 
 def print_false_alarms(studies: int, seed: int) -> None:
+    """Run whole studies. One that is refused before the data check is listed by its message."""
     stopped: Counter[str] = Counter()
     warned: Counter[tuple[str, int]] = Counter()
     run: Counter[str] = Counter()
+    refusals = []
     for number in range(studies):
         rng, variety = np.random.default_rng([2 * seed, number]), number % 2
-        outcome = ("survival", "classes", "survival", "classes", "number")[number % 5]
-        sizes, months = rng.choice([20, 60, 200, 600], rng.integers(2, 7)), rng.choice([6, 24, 96])
+        outcome = (*["survival", "classes"] * 5, "number")[number % 11]
+        sizes, months = rng.choice([12, 20, 60, 200, 600], rng.integers(2, 7)), rng.choice([6, 24, 96])
         frames = [centre(rng, place, rows, variety, months) for place, rows in enumerate(sizes)]
         try:
-            found = findings_for(frames, outcome, rng.choice(["sex=f", "origin!=b", "stage!=0"]))
-        except BadInput:  # too few rows or events for the floor
+            findings = findings_for(frames, outcome, rng.choice(["sex=f", "origin!=b", "stage!=0"]))
+        except BadInput as refusal:
+            refusals.append(f"Study {number}: {refusal}")
             continue
         run.update([outcome, "all"])
-        stopped["Any"] += any(each.stops for each in found)
+        stopping = [each for each in findings.found if each.stops]
+        refusals += [f"Study {number}: {each}" for each in (*stopping, *findings.misread)]
+        stopped["Any"] += bool(stopping or findings.misread)
         for name, kinds in CHECKS.items():
-            stopped[name] += any(each.stops and each.kind in kinds for each in found)
-            warned[name, variety] += any(each.kind in kinds for each in found)
-    among = {
-        "Swapped classes": "classes",
-        "A reversed event flag": "survival",
-        "A feature that repeats the time": "survival",
-    }
+            stopped[name] += any(each.kind in kinds for each in stopping)
+            warned[name, variety] += any(each.kind in kinds for each in findings.found)
     print("| Check | Studies stopped | Warned: alike sites | Warned: differing sites |\n|---|---|---|---|")
     for name in CHECKS:
-        print(f"| {name} | {stopped[name]} of {run[among.get(name, 'all')]} | {warned[name, 0]} | {warned[name, 1]} |")
-    print(f"| Any | {stopped['Any']} of {run['all']} | | |\n")
+        among = run[ONLY_FOR.get(name, "all")]
+        print(f"| {name} | {stopped[name]} of {among} | {warned[name, 0]} | {warned[name, 1]} |")
+    print(f"| Any | {stopped['Any']} of {run['all']} | | |\n", *refusals, "", sep="\n", flush=True)
 
 
-def print_power(studies: int, seed: int) -> None:
-    print("| Planted fault | Stopped: alike sites | Stopped: differing sites | Only warned |\n|---|---|---|---|")
+def _sizes(rng: np.random.Generator) -> list[int]:
+    return rng.choice([10, 15, 20, 60, 200], rng.integers(2, 7)).tolist()
+
+
+def few_categories(rng: np.random.Generator) -> None:
+    """Body weight or a count of lesions, beside an outcome and only one to three categories."""
+    name, levels = rng.choice(["weight", "count"]), [*rng.integers(2, 5, rng.integers(1, 4)), 2]
+    settings = resolve({"target": f"c{len(levels) - 1}"} if rng.random() < 0.5 else {})
+    for rows in _sizes(rng):
+        frame = pd.DataFrame({f"c{place}": rng.integers(0, size, rows) for place, size in enumerate(levels)})
+        frame[name] = rng.normal(75, 15, rows).round() if name == "weight" else rng.poisson(2, rows)
+        check_rows(load_table(frame, settings), "")
+
+
+def follow_ups(rng: np.random.Generator) -> None:
+    """Times in days, months or years, rounded either way, with some missing at random and a usual name for the event."""
+    unit, rounded = rng.choice([1, 30.4, 365]), rng.choice([np.ceil, np.round, np.floor])
+    scale, longest, missing = rng.choice([300, 2000, 10_000]), rng.choice([730, 1825, 7300]), rng.choice([0, 0.1])
+    earliest, status = rng.choice([0, 0.5, 1]), str(rng.choice(EVENT_NAMES))
+    settings = resolve({"target": "time", "event": status})
+    for rows in _sizes(rng):
+        event, end = rng.weibull(rng.uniform(0.7, 2), rows) * scale, rng.uniform(earliest, 1, rows) * longest
+        times = np.where(rng.random(rows) < missing, np.nan, rounded(np.minimum(event, end) / unit))
+        check_columns(load_table(pd.DataFrame({"time": times, status: (event <= end) * 1}), settings), "time", status)
+
+
+def large_amounts(rng: np.random.Generator) -> None:
+    """Five measurements under names that tell nothing, with medians from 1,000 to 300,000, and two lists of codes."""
+    medians, spreads = np.exp(rng.uniform(np.log(1e3), np.log(3e5), 5)), rng.uniform(0.1, 1, 5)
+    for rows in _sizes(rng):
+        frame = pd.DataFrame((medians * rng.lognormal(0, spreads, (rows, 5))).round(), columns=list("abcde"))
+        frame = frame.assign(
+            state=rng.choice(["NY", "ny", "Ny", "CA"], rows), code=rng.choice(["007", "070", "X"], rows)
+        )
+        if any(doubt in FALSIFYING for doubt, _ in load_table(frame, resolve({})).remarks.notices):
+            raise BadInput("A doubt in reading would stop the run.")
+
+
+def labelled_codes(rng: np.random.Generator) -> None:
+    """An SPSS file with a top-coded age, a scale with labelled ends, and categories with a code for no answer."""
+    top = int(rng.choice([5, 7, 10]))
+    labels = {
+        "age": {85: "85 and over", 999: "Refused"},
+        "pain": {0: "No pain", top: "Worst pain"},
+        "smoker": {1: "Never", 2: "Former", 3: "Current", 9: "Unknown"},
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for rows in _sizes(rng):
+            age = np.where(rng.random(rows) < 0.05, 999, rng.normal(60, 15, rows).round().clip(18, 85))
+            pain, smoker = rng.binomial(top, rng.beta(1, 2, rows)), rng.choice([1, 2, 3, 9], rows)
+            frame = pd.DataFrame({"age": age, "pain": pain, "smoker": smoker}, dtype=float)
+            pyreadstat.write_sav(frame, Path(folder, "site.sav"), variable_value_labels=labels)
+            load_table(Path(folder, "site.sav"), resolve({}))
+
+
+def long_tails(rng: np.random.Generator) -> None:
+    """Two columns of whole numbers with long tails, at sites of 10 to 20 rows that are judged alone."""
+    for median, spread in zip(rng.uniform(2, 20, 2), rng.uniform(0.8, 1.5, 2), strict=True):
+        for rows in rng.integers(10, 21, rng.integers(2, 7)):
+            if missing_codes.wild_codes((median * rng.lognormal(0, spread, rows)).round(), np.zeros(0)):
+                raise BadInput("A code would stop the run.")
+
+
+NEAR_FAULTS: dict[str, Callable[[np.random.Generator], None]] = {
+    "Frequencies of an aggregated table": few_categories,
+    **{f"Layout of rows: {title}": partial(layouts.check_study, *design) for title, design in layouts.DESIGNS.items()},
+    "Filler times, missing times, dates as times and the status's name": follow_ups,
+    "Serial dates and merged codes": large_amounts,
+    "Value labels": labelled_codes,
+    "A wild code at a small site": long_tails,
+}
+
+
+def print_own_refusals(studies: int, seed: int) -> None:
+    """Call the checks that a site makes by itself. A study is stopped if any of its sites is."""
+    print("| Check | Studies stopped | Refused by |\n|---|---|---|")
+    for name, study in NEAR_FAULTS.items():
+        causes: Counter[str] = Counter()
+        for number in range(studies):
+            try:
+                study(np.random.default_rng([2 * seed, number]))
+            except BadInput as refusal:
+                causes[traceback.extract_tb((refusal.__cause__ or refusal).__traceback__)[-1].name] += 1
+        print(f"| {name} | {causes.total()} of {studies} | {', '.join(causes)} |", flush=True)
+
+
+def print_power(studies: int, seed: int, only: str) -> None:
+    """Plant each fault whose name holds `only`, at one site of three or four, or at two of five or six."""
+    print("| Planted fault | Stopped: one site | Stopped: two sites | Only warned |\n|---|---|---|---|")
     for name, fault in FAULTS.items():
+        if only not in name:
+            continue
         stopped, warned = [0, 0], 0
         for number in range(2 * studies):
-            rng, variety = np.random.default_rng([2 * seed + 1, number]), number % 2
-            frames = [centre(rng, place, 300, variety, 24) for place in range(rng.integers(3, 7))]
-            for frame in frames if fault.everywhere else frames[: (len(frames) - 1) // 2]:
+            rng, faulty = np.random.default_rng([2 * seed + 1, number]), 1 + number % 2
+            sites, variety = 2 * faulty + rng.integers(1, 3), number // 2 % 2
+            frames = [centre(rng, place, 300, variety, 24) for place in range(sites)]
+            for frame in frames if fault.everywhere else frames[:faulty]:
                 frame[fault.column] = fault.change(frame)
-            found = [each for each in findings_for(frames, fault.outcome, "sex!=m") if each.column == fault.column]
-            stopped[variety] += any(each.stops for each in found)
+            findings = findings_for(frames, fault.outcome, "sex!=m")
+            found = [each for each in findings.found if each.column == fault.column]
+            stopped[faulty - 1] += any(each.stops for each in found)
             warned += bool(found) and not any(each.stops for each in found)
         print(f"| {name} | {stopped[0]} of {studies} | {stopped[1]} of {studies} | {warned} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=600, help="studies with nothing wrong")
-    parser.add_argument("--faults", type=int, default=5, help="studies of each fault, with each sort of sites")
+    parser.add_argument("--studies", type=int, default=0, help="whole studies with nothing wrong")
+    parser.add_argument("--own", type=int, default=0, help="sound studies for each refusal that a site makes alone")
+    parser.add_argument("--faults", type=int, default=0, help="studies of each fault, at one site and at two")
+    parser.add_argument("--only", default="", help="plant only the faults whose names hold this text")
+    parser.add_argument("--without", choices=PARTS, action="append", default=[], help="turn off a part of the check")
     parser.add_argument("--seed", type=int, default=1, help="the thresholds were chosen on the studies of seed 0")
     options = parser.parse_args()
-    print_false_alarms(options.studies, options.seed)
-    print_power(options.faults, options.seed)
+    with ExitStack() as stack:
+        for part in options.without:
+            stack.enter_context(patch(*PARTS[part]))
+        if options.studies:
+            print_false_alarms(options.studies, options.seed)
+        if options.own:
+            print_own_refusals(options.own, options.seed)
+        if options.faults:
+            print_power(options.faults, options.seed, options.only)
 
 
 if __name__ == "__main__":

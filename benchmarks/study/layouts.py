@@ -34,13 +34,18 @@ def sound_study(size: int, group: str | None, random: np.random.Generator) -> pd
     return study.assign(**{group: ties}) if group else study
 
 
+def check_study(size: int, group: str | None, random: np.random.Generator) -> None:
+    """Put a sound study through the checks, which raise `BadInput` if they refuse it."""
+    table = load_table(sound_study(size, group, random), resolve({"target": "time", "event": "died", "group": group}))
+    check_rows(table, repeated_identifier(table, find_identifiers(table)))
+
+
 def refusals(size: int, group: str | None, studies: int) -> int:
     """How many of so many sound studies are refused."""
-    settings, refused = resolve({"target": "time", "event": "died", "group": group}), 0
+    refused = 0
     for seed in range(studies):
-        table = load_table(sound_study(size, group, np.random.default_rng(seed)), settings)
         try:
-            check_rows(table, repeated_identifier(table, find_identifiers(table)))
+            check_study(size, group, np.random.default_rng(seed))
         except BadInput:
             refused += 1
     return refused

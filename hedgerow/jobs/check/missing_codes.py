@@ -69,13 +69,13 @@ def is_vital(name: str) -> bool:
 
 
 def zero_stands_apart(values: Floats) -> bool:
-    """Whether some values are 0, while the others are measurements that come nowhere near it, as doses and counts do.
+    """Whether several values are 0, while the others are measurements that come nowhere near it, as doses and counts do.
 
-    >>> zero_stands_apart(np.r_[0.0, 150:300]), zero_stands_apart(np.r_[0.0:300])
+    >>> zero_stands_apart(np.r_[0.0, 0, 0, 150:300]), zero_stands_apart(np.r_[0.0, 0, 0:300])
     (True, False)
     """
     others = values[np.isfinite(values) & (values != 0)]
-    if not (values == 0).any() or len(np.unique(others)) <= FEW_CODES or others.min() < 0:
+    if np.sum(values == 0) < LEAST_OF_A_CODE or len(np.unique(others)) <= FEW_CODES or others.min() < 0:
         return False
     low, median = np.quantile(others, [0.05, 0.5])
     return bool(low > median / 3)

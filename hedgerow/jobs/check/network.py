@@ -54,7 +54,7 @@ def _to_name(raised: BySite, sides: BySide, faulty: set[Kind]) -> BySite:
     counts = dict(raised)
     for cause in filter(counts.get, _CAUSES):
         counts |= {kind: 0 for kind in _OF_CODING if cause in faulty or kind not in faulty}
-        if Kind.CONSTANT not in faulty:
+        if cause != Kind.SENTINEL:  # a code may fill one site's column, and a part of another's
             counts[Kind.CONSTANT] = 0
     if faulty & set(_OF_CLASSES):  # classes under other numbers also go with the features in another way
         counts[Kind.SWAPPED] = 0
