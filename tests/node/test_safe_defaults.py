@@ -109,7 +109,6 @@ def rules_for_others(flag, rule):
     return {flag: [f"{name}/{rule}" for name in "bc"]}
 
 
-AGES = ",".join(map(str, range(20, 88)))
 LABELLED = {"target": "y", **QUICK}
 
 
@@ -133,8 +132,8 @@ def unlabelled_when_old(frames):
     [
         (list, LABELLED | rules_for_others("recode", "y:yes,no="), "erases most of 'y' at 'b', 'c'"),
         (list, LABELLED | {"recode": "c/y:yes=no"}, "erases most of 'y' at 'c'"),
-        (list, {"job": "describe"} | rules_for_others("recode", f"age:{AGES}=0"), "erases most of 'age'"),
-        (list, LABELLED | {"method": "glm"} | rules_for_others("recode", f"age:{AGES}="), "erases most of 'age'"),
+        (list, {"job": "describe"} | rules_for_others("recode", "ward:south,east=north"), "erases most of 'ward'"),
+        (list, LABELLED | {"method": "glm"} | rules_for_others("recode", "ward:north,east="), "erases most of 'ward'"),
         (spelled_apart, LABELLED | {"missing": ["yes!", "no!"]}, "erases most of 'y'"),
         (only_at_first("y"), LABELLED, "no other site has a label"),
         (only_at_first("dose"), LABELLED | {"method": "glm"}, "rows to use at only 1. Estimates use only complete"),
@@ -149,6 +148,7 @@ def test_a_run_that_empties_the_other_sites_gets_no_sum_of_one_sites_values(tmp_
     assert summed <= {"sites with rows for the run", "rows that meet the criteria"}
 
 
+@pytest.mark.slow
 def test_honest_rules_and_a_site_without_labels_pass(tmp_path):
     first, second, third = shares(cohort())
     frames = [first.assign(dose=first["dose"].mask(first["age"] > 30, -9)), second.assign(age=0), third.assign(y=None)]
