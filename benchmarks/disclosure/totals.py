@@ -34,7 +34,7 @@ SITE = 2**32  # a row's number is its site's place times this, plus its place in
 NOT_MEASURED = {
     *("histograms", "fullest cells", "table sizes", "counts of hashed values", "labels by lot", "counts by fold"),
     *("names that reach the floor", "checkup counts", "checkup votes", "checkup flags", "reading flags"),
-    *("label totals", "scores", "importance", "logistic regression step"),
+    *("label totals", "scores", "importance", "regression step"),
     *("holders of the steps", "losses of the blends", "calibration"),
 }
 

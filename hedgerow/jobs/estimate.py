@@ -1,19 +1,28 @@
-"""The job that `train --method glm` selects: estimate effects, with their errors, from the complete rows."""
+"""The job that `train --method glm` selects: estimate effects, with their errors, from the complete rows.
 
-from dataclasses import replace
+It takes the steps of `jobs/train.py`, with two changes. The incomplete rows are set aside before the schema is agreed,
+and the fit is a regression with coefficients. That fit has these steps, of which the mathematics is in `models/glm/`:
+
+1. Hold each term to the floor.
+2. Take Newton steps. A target's exact regression and those that only predict step in the same sums.
+3. Beside those, fit the prediction intervals and let each consenting site estimate the named term alone.
+4. In the round of the held-out scores, take the final sums, which give the errors and the tests.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from hedgerow.data.table import Table
+from hedgerow.errors import BadInput
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
+from hedgerow.exchange.withholding import withhold
+from hedgerow.jobs import complete_rows
 from hedgerow.jobs.check import agree_key
-from hedgerow.jobs.complete_rows import (
-    NO_EFFECTS,
-    admitted_rows,
-    beside_complete,
-    count_complete,
-    is_complete,
-    refuse_merged_terms,
-)
 from hedgerow.jobs.inclusion import admit_used
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.own_figures import agree_withheld_among
@@ -23,42 +32,280 @@ from hedgerow.jobs.schema.agreement import Agreement, agree_schema
 from hedgerow.jobs.schema.settling import settle_columns
 from hedgerow.jobs.train import fit_and_review
 from hedgerow.jobs.validation.cross_validation import fit_method
-from hedgerow.models.glm.fit_solvers import estimate
-from hedgerow.models.glm.terms import has_effects
+from hedgerow.models.base import FinalFit, Fitting
+from hedgerow.models.glm import wording
+from hedgerow.models.glm.effects import Effects
+from hedgerow.models.glm.floors import OwnEstimate, TermFloors, own_estimate
+from hedgerow.models.glm.formula import Formula, has_effects
+from hedgerow.models.glm.predictor import RegressionPredictor
+from hedgerow.models.glm.settings import GLMSettings
+from hedgerow.models.glm.site_regression import FinalSums, SiteRegression
 from hedgerow.numerics.intervals import Json
+from hedgerow.numerics.sums import narrowed, widened
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.guards import GuardedQuantity
+from hedgerow.outcomes.task import Task
+from hedgerow.regression.estimates import CompleteRows, SilentSites
+from hedgerow.regression.fit import ExactSearch, NewtonSearch, Progress, TrialSums, take_steps
+from hedgerow.regression.intervals import Intervals, fit_intervals
+from hedgerow.storage.records import Booleans, record
+
+# Intervals need the weights only roughly, so their two sums can travel with the last steps of a usual fit.
+STEPS_BEFORE_INTERVALS = 4
+# With an intercept for every m rows, log odds ratios are about m / (m - 1) times too large, however many the sites.
+# Under 5 rows that is over a quarter, and from 10 sites it outweighs chance.
+TINY_SITE = 5
+MANY_SITES = 10
+
+NO_EFFECTS = (
+    "Only a target of two classes has odds ratios, so this run fitted a ridge regression that only predicts, and wrote "
+    "no coefficients.csv. Join the classes into two with --recode, or add --outcome number or count. To predict from "
+    "the incomplete rows too, add --set coefficients=false."
+)
 
 
 def estimate_effects(site: Site, inputs: Inputs) -> JobResult:
-    """Fit a regression to the complete rows, and give its coefficients beside the usual held-out scores."""
-    (rows, agreement, counts), key = site.together(
+    """Fit a regression to the complete rows, and give its coefficients beside the usual held-out scores.
+
+    A target of more than two classes has no coefficients, and gets a ridge regression of the same rows.
+
+    Raises
+    ------
+    BadInput
+        For all that training refuses, if too few rows are complete, or if a term is under the floor.
+    """
+    cases, check_key = site.together(
         lambda: _agree_on_complete_rows(site, inputs), lambda: agree_key(site, inputs.table.settings)
     )
-    fit = estimate if has_effects(agreement.schema) else fit_method
-    result = fit_and_review(site, rows, agreement, key, inputs.limits, fit)
-    warnings = (*result.warnings, *counts["warnings"])
-    return replace(result, inclusion=counts.get("inclusion"), complete_rows=counts["complete_rows"], warnings=warnings)
+    if has_effects(cases.agreement.schema):
+        fit, warnings = fit_regressions, cases.warnings
+    else:
+        fit, warnings = fit_method, [*cases.warnings, NO_EFFECTS]
+    result = fit_and_review(site, cases.rows, cases.agreement, check_key, inputs.limits, fit, reports_features=True)
+    return replace(
+        result, inclusion=cases.inclusion, complete_rows=cases.counts, warnings=(*result.warnings, *warnings)
+    )
 
 
-def _agree_on_complete_rows(site: Site, inputs: Inputs) -> tuple[Table, Agreement, Json]:
-    """The complete rows, their schema, and the metrics that count the other rows."""
+class _CompleteCases(NamedTuple):
+    """A site's complete `rows`, and what the sites agreed and counted of theirs. `inclusion` counts for `--where`."""
+
+    rows: Table
+    agreement: Agreement
+    counts: CompleteRows
+    inclusion: Json | None
+    warnings: list[str]
+
+
+def _agree_on_complete_rows(site: Site, inputs: Inputs) -> _CompleteCases:
+    # Match the sites' columns, and set aside the rows that lack a value in one of them.
     some_lack_rows = site.shared(
         lambda: any(own.contribution.lacks_complete_rows for own in inputs.introductions().values())
     )
     table, plan = settle_columns(site, inputs.table, plan_of(site, inputs, inputs.table), fill_flags=True)
-    rows = site.cached("complete rows", lambda: admitted_rows(site, table, plan, inputs.admit))
-    used = partial(is_complete, plan=plan)
+    rows = site.cached("complete rows", lambda: complete_rows.admitted_rows(site, table, plan, inputs.admit))
+
+    # Make sure that enough sites are left for the sums to hide each one's.
+    used = partial(complete_rows.is_complete, plan=plan)
     if some_lack_rows and site.masked and not table.settings.where:  # `include_rows` asks this of a run with criteria
         way_out = "Estimates use only complete rows, so leave out the columns that are often missing"
         site.once(admit_used, site, table, inputs.limits, used, way_out)
-    inclusion = include_rows(site, table, inputs.limits, used)
-    (complete, warnings), agreement, withheld = site.together(
-        lambda: site.shared(count_complete, site, table, plan),
+    included = include_rows(site, table, inputs.limits, used)
+
+    # Count the rows, agree their schema, and settle who has too few of them to show figures of its own.
+    (counts, warnings), agreement, withheld = site.together(
+        lambda: site.shared(complete_rows.count_complete, site, table, plan),
         lambda: site.shared(partial(agree_schema, for_estimates=True), site, rows, plan, inputs.limits),
         lambda: site.shared(agree_withheld_among, site, rows, "complete rows"),
     )
     site.withheld = site.withheld or withheld.get(site.name, "")
     if has_effects(agreement.schema):
-        refuse_merged_terms(agreement, rows, complete)
-    else:
-        warnings = [*warnings, NO_EFFECTS]
-    return rows, agreement, beside_complete(inclusion, complete) | {"complete_rows": complete, "warnings": warnings}
+        complete_rows.refuse_merged_terms(agreement, rows, counts)
+    inclusion = complete_rows.beside_complete(included.get("inclusion"), counts)
+    return _CompleteCases(rows, agreement, counts, inclusion, warnings)
+
+
+def fit_regressions(site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans]) -> Fitting:
+    """Fit each target's regression with coefficients, and one that predicts for each mask.
+
+    Parameters
+    ----------
+    site, task, settings
+        This site, its complete rows, and the run's keys.
+    trainings
+        The mask of all the rows, and then that of each fold's training rows.
+
+    Returns
+    -------
+    Fitting
+        Its `finish` takes the final sums, and gives the estimates.
+    """
+    formula, places = Formula(task.schema, settings, task.spellings, site.count), range(len(task.schema.targets))
+    exact = [SiteRegression(formula, task, place, trainings[0], exact=True) for place in places]
+
+    # 1. Refuse a term under the floor, and find those that a fold holds too few rows of.
+    kept = site.shared(_hold_terms_to_the_floor, site, TermFloors(exact, task.fits[-1].fold if task.fits else None))
+    rough = [
+        SiteRegression(formula, task.for_fit(fit), place, training, exact=False, kept_terms=kept if fit else None)
+        for fit, training in enumerate(trainings)
+        for place in places
+    ]
+    regressions = [*exact, *rough]
+
+    def own_sums(searches: Mapping[int, NewtonSearch]) -> list[list[TrialSums]]:
+        return [regressions[place].trial_sums(search) for place, search in searches.items()]
+
+    # 2 and 3. Take the Newton steps, with the sites' own estimates beside the first and the intervals beside the last.
+    start = Progress([regression.start() for regression in regressions])
+    early, own_estimates = site.together(
+        lambda: take_steps(site, start, own_sums, min(STEPS_BEFORE_INTERVALS, settings.exchanges)),
+        lambda: _own_estimates(site, exact),
+    )
+    last, intervals = site.together(
+        lambda: take_steps(site, early, own_sums, settings.exchanges),
+        lambda: site.shared(_fit_intervals, site, rough, early.searches[len(exact) :]),
+    )
+
+    fitted = zip(rough, last.searches[len(exact) :], intervals, strict=True)
+    equations = [regression.equation(search, own) for regression, search, own in fitted]
+    by_fit = [tuple(equations[first : first + len(exact)]) for first in range(0, len(equations), len(exact))]
+    terms = tuple(formula.terms)
+    predictors = [RegressionPredictor(terms, formula.exposure, own, last.sums, last.done, "") for own in by_fit]
+
+    # 4. Leave the final sums for the round of the scores.
+    ending = _Ending(
+        site, exact, last.searches[: len(exact)], own_estimates, predictors[0], folds_lack_terms=not kept.all()
+    )
+    return Fitting(list(predictors), partial(site.shared, ending.finish))
+
+
+def _hold_terms_to_the_floor(site: Site, floors: TermFloors) -> Booleans:
+    """Give the terms that the folds' fits may have. It takes one exchange, or none if the schema has settled that."""
+    if not floors.tables:
+        return np.ones(len(floors.formula.terms), dtype=bool)
+    return floors.kept_in_folds(site.sum(Release("rows of each term", "counts"), floors.own_counts))
+
+
+def _own_estimates(site: Site, exact: list[SiteRegression]) -> list[tuple[float, float] | None]:
+    """Give this site's estimate of the named term for each target, with its error, or None where it may not show it."""
+    if exact[0].formula.named_term is None:
+        return []
+
+    def agree_who_shows(regression: SiteRegression) -> tuple[float, float] | None:
+        """One exchange, so that a site that cannot show its estimate is joined by one that could."""
+        own = OwnEstimate("few") if site.withheld else site.once(own_estimate, regression, site.floor)
+        statuses = site.gather(Release("who shows estimates", "status"), own.status)
+        withheld = withhold([status or "few" for status in statuses.values()])
+        return None if own.status == "nothing" or site.index in withheld else (own.estimate, own.error)
+
+    return site.together(*(partial(site.once, agree_who_shows, regression) for regression in exact))
+
+
+def _fit_intervals(site: Site, rough: list[SiteRegression], searches: list[NewtonSearch]) -> list[Intervals | None]:
+    """Fit each rough regression's prediction intervals, all in the same two sums."""
+
+    def fit_one(regression: SiteRegression, search: NewtonSearch) -> Intervals | None:
+        likelihood = kind_of(regression.schema).guarded(regression.target).plain()
+        if not likelihood.has_intervals:
+            return None
+        likelihood = cast(GuardedQuantity, likelihood).at_level(regression.null_score)
+        return fit_intervals(site, regression.schema, likelihood, partial(regression.left_out, search))
+
+    return site.together(*(partial(fit_one, *pair) for pair in zip(rough, searches, strict=True)))
+
+
+@record
+class OwnReport:
+    """What a consenting site says of itself, for each target: whether it adds nothing, and its own estimate."""
+
+    adds_nothing: list[bool]
+    estimates: list[tuple[float, float] | None]
+
+
+@dataclass(frozen=True)
+class _Ending:
+    """The last step of an estimate.
+
+    Attributes
+    ----------
+    site, exact, searches
+        This site, each target's exact regression, and where its search ended.
+    own_estimates
+        What this site may show of its own estimates.
+    rough
+        The predictor of the rough regressions of all the rows.
+    folds_lack_terms
+        Whether the folds' models did without an interaction.
+    """
+
+    site: Site
+    exact: list[SiteRegression]
+    searches: list[ExactSearch]
+    own_estimates: list[tuple[float, float] | None]
+    rough: RegressionPredictor
+    folds_lack_terms: bool
+
+    def finish(self) -> FinalFit:
+        """Take the final sums, and work out the estimates, their warnings and the predictor to save."""
+        (final_sums, silent_counts), reports = self.site.together(self._sum_finally, self._gather_reports)
+        estimates, warnings, equations = {}, [], list(self.rough.equations)
+        for place, (regression, search) in enumerate(zip(self.exact, self.searches, strict=True)):
+            _check_site_effects(regression, search, final_sums[place])
+            effects = Effects.of(regression, search, final_sums[place])
+            named = [name for name, report in reports.items() if report and report.adds_nothing[place]]
+            silent = SilentSites(silent_counts[place], named)
+            own = {name: report and report.estimates[place] for name, report in reports.items() if self.own_estimates}
+            estimates[regression.target.name] = effects.estimates(silent, own)
+            warnings += wording.warnings_of(effects, silent, self.rough.exchanges)
+            if effects.converged and not effects.separated.any():  # otherwise the rough equation stands in
+                equations[place] = regression.equation(effects.search, equations[place].intervals)
+        if self.folds_lack_terms:
+            warnings.append(wording.FOLDS_LACK_AN_INTERACTION)
+        first = self.exact[0]
+        predictor = replace(
+            self.rough,
+            equations=tuple(equations),
+            converged=all(each.converged for each in estimates.values()),
+            description=wording.description(first.formula, first.family, list(estimates.values())),
+        )
+        return FinalFit(predictor, estimates, tuple(warnings))
+
+    def _sum_finally(self) -> tuple[list[FinalSums], list[int]]:
+        """Give each target's final sums, and how many sites add nothing to them."""
+
+        def own_sums() -> tuple[object, list[bool]]:
+            pairs = zip(self.exact, self.searches, strict=True)
+            final = [regression.final_sums(search.estimate) for regression, search in pairs]
+            return widened(final), [regression.adds_nothing(least_units=1) for regression in self.exact]
+
+        final, silent = self.site.sum(Release("regression errors", "moments"), own_sums)
+        return narrowed(final), list(map(int, silent))
+
+    def _gather_reports(self) -> dict[str, OwnReport | None]:
+        if not self.exact[0].formula.stratified and not self.own_estimates:
+            return {}
+
+        def own_report() -> OwnReport:
+            return OwnReport([each.adds_nothing(self.site.floor) for each in self.exact], self.own_estimates)
+
+        return self.site.gather(Release("site estimates", "own figures"), own_report)
+
+
+def _check_site_effects(regression: SiteRegression, search: ExactSearch, final: FinalSums) -> None:
+    """Refuse a fit in which the sites' own intercepts leave no estimate, or bias every one."""
+    formula, family, target = regression.formula, regression.family, regression.target.name
+    if not round(final.sites):
+        raise BadInput(
+            f"Every site has {family.silent} in {target!r}, so with an intercept for each there is nothing to estimate "
+            "from. Set site-effects=none."
+        )
+    if not formula.stratified or formula.settings.site_effects is not None:
+        return
+    if not search.free.any():
+        names = [formula.name(term) for term in formula.terms]
+        raise BadInput(f"For {target!r}, {wording.constant_within_sites(names, family)}")
+    if family.intercepts_bias_effects and final.sites >= MANY_SITES and final.rows < TINY_SITE * final.sites:
+        raise BadInput(
+            f"The sites average under {TINY_SITE} rows, so an intercept for each would make the odds ratios of "
+            f"{target!r} far too extreme. Join sites, or add --set site-effects=none."
+        )

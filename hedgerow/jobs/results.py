@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 from hedgerow.data.schema import Schema
 from hedgerow.models.model import Model
 from hedgerow.numerics.intervals import Json
+from hedgerow.regression.estimates import CompleteRows, Estimates
 from hedgerow.storage.records import record
 
 if TYPE_CHECKING:  # the jobs that define these also return the records below
@@ -198,7 +199,7 @@ class JobResult:
         The id of the saved model that `evaluate` scored.
     inclusion
         The rows that `--where` kept and left out.
-    coefficients, complete_rows
+    estimates, complete_rows
         The estimates of a regression, and the rows that it used and dropped.
     privacy
         The guarantee of a run with `epsilon`.
@@ -219,8 +220,8 @@ class JobResult:
     validation: Validation | None = None
     scored_model_id: str | None = None
     inclusion: Json | None = None
-    coefficients: Json | None = None
-    complete_rows: Json | None = None
+    estimates: dict[str, Estimates] = field(default_factory=dict)
+    complete_rows: CompleteRows | None = None
     privacy: Json | None = None
     forecast: dict[str, int] | None = None
     grouped_by: str | None = None

@@ -48,7 +48,13 @@ def train_model(site: Site, inputs: Inputs) -> JobResult:
 
 
 def fit_and_review(
-    site: Site, table: Table, agreement: Agreement, check_key: bytes, limits: Limits, fit: Fit = fit_method
+    site: Site,
+    table: Table,
+    agreement: Agreement,
+    check_key: bytes,
+    limits: Limits,
+    fit: Fit = fit_method,
+    reports_features: bool = False,
 ) -> JobResult:
     """Take the steps of training that follow the schema. The job that estimates effects takes them too.
 
@@ -64,6 +70,8 @@ def fit_and_review(
         What the site's policy lets it count.
     fit
         The function that fits the predictors.
+    reports_features
+        Whether the run reports each feature's effect, so that a fault in a feature falsifies a figure too.
     """
     settings = table.settings
 
@@ -72,20 +80,20 @@ def fit_and_review(
 
     # 5. Check the data, and stop at a fault that would falsify the figures.
     def check_data() -> Findings:
-        subject = Subject.of_schema(table, task.schema, settings.estimates_effects)
+        subject = Subject.of_schema(table, task.schema, reports_features)
         return site.shared(review, site, subject, check_key, limits, task).unless_false(settings)
 
     # 6. In the same rounds, fit the method and its baselines on every fold, and score the rows that each held out.
-    findings, ((predictor, effects), validation) = site.together(
+    findings, (final, validation) = site.together(
         check_data, lambda: fit_and_score(site, task, settings, split, limits, fit)
     )
 
     # 7. Keep the predictor that saw every label.
     return JobResult(
         task.schema,
-        model=site.shared(Model.fitted, task.schema, predictor, settings),
+        model=site.shared(Model.fitted, task.schema, final.predictor, settings),
         findings=findings,
         validation=replace(validation, notes=tuple(agreement.notes)),
-        coefficients=effects.get("coefficients"),
-        warnings=(*effects.get("warnings", ()), *agreement.warnings),
+        estimates=final.estimates,
+        warnings=(*final.warnings, *agreement.warnings),
     )

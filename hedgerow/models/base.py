@@ -1,6 +1,7 @@
 """What a method provides: its fitting steps, its cost, and a fitted predictor."""
 
 from collections.abc import Callable
+from dataclasses import field
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol, cast
 
@@ -9,9 +10,10 @@ from hedgerow.data.schema import Schema
 from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.site import Site
 from hedgerow.outcomes.task import Task
+from hedgerow.regression.estimates import Estimates
 from hedgerow.settings import method_named
 from hedgerow.settings.methods import loading
-from hedgerow.storage.records import Booleans, Floats
+from hedgerow.storage.records import Booleans, Floats, record
 
 Predict = Callable[[Rows], list[Floats]]
 
@@ -37,37 +39,52 @@ class Predictor:
     description: str
 
     def predict(self, schema: Schema, rows: Rows) -> list[Floats]:
-        """An array for each target, with an entry for each row, in the form that the kind of outcome reads."""
+        """Give an array for each target, with an entry for each row, in the form that the kind of outcome reads."""
         return self.probabilities(schema, rows)
 
     def probabilities(self, schema: Schema, rows: Rows) -> list[Floats]:
-        """For each target, calibrated probabilities of shape (rows, classes)."""
+        """Give each target's calibrated probabilities, of shape (rows, classes)."""
         raise NotImplementedError
 
     def describe(self) -> str:
-        """What was fitted, in sentences for the report's methods paragraph. By default, the field `description`."""
+        """Say what was fitted, for the report's methods paragraph. By default, that is the field `description`."""
         return self.description
 
 
 class BaselinePredictor(Predictor):
-    """A predictor that other methods are compared with. It was fitted in `exchanges` sums."""
+    """The base of a predictor that other methods are compared with.
+
+    Attributes
+    ----------
+    exchanges, converged
+        How many sums the fit took, and whether it converged in them.
+    """
 
     exchanges: int
     converged: bool
 
     def column_weights(self, schema: Schema) -> dict[str, float]:
-        """How much it relies on each column, which decides the columns of a wide table that importance tries."""
+        """Say how much it relies on each column. Of a wide table, importance tries only the heaviest columns."""
         raise NotImplementedError
 
 
 class Learner(Protocol):
-    """The module that a `Method` names."""
+    """The module that a `Method` names. Its `settings` are an instance of that method's own class."""
 
     def fit(self, site: Site, task: Task, settings: Any, trainings: list[Booleans]) -> list[Predictor]:
-        """One predictor for each mask, which uses the labels of those rows alone and is the same at every site."""
+        """Fit one predictor for each mask, which uses the labels of those rows alone and is the same at every site."""
 
     def cost(self, schema: Schema, settings: Any, fits: int) -> Cost:
-        """The cost of that many fits. It raises `BadInput` for a table that the method cannot take."""
+        """Forecast the cost of that many fits. It raises `BadInput` for a table that the method cannot take."""
+
+
+@record
+class FinalFit:
+    """The `predictor` to save and, if the run estimates effects, each target's `estimates` and their `warnings`."""
+
+    predictor: Predictor
+    estimates: dict[str, Estimates] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
 
 
 class Fitting(NamedTuple):
@@ -78,15 +95,21 @@ class Fitting(NamedTuple):
     predictors
         The predictor of all the labels, and then that of each fold.
     finish
-        Gives the predictor to save and keys of the metrics. Its exchange shares the round of the held-out scores.
+        Completes the first. Its exchange shares the round of the held-out scores.
     """
 
     predictors: list[Predictor]
-    finish: Callable[[], tuple[Predictor, dict[str, Any]]]
+    finish: Callable[[], FinalFit]
 
 
 def learner_of(method: str) -> Learner:
-    """Import a method. This also makes its records known, as they must be before its model is unpacked."""
+    """Import a method's module. This also makes its records known, as they must be before its model is unpacked.
+
+    Raises
+    ------
+    BadInput
+        If no such method is installed, or if its package fails to import.
+    """
     module = method_named(method).module
     with loading(method, module):
         return cast(Learner, import_module(module))

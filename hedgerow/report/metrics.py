@@ -9,6 +9,7 @@ from hedgerow.jobs.patients import grouping_notice
 from hedgerow.jobs.results import Comparison, Gain, Importance, JobResult, Joining, ScoreSheet, Validation
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import kind_of
+from hedgerow.regression.estimates import Estimates
 from hedgerow.report.cautions import score_warnings
 from hedgerow.settings import Settings
 
@@ -18,8 +19,8 @@ def metrics_of(result: JobResult, settings: Settings) -> Json:
     parts = {
         "cohort": result.cohort_summary,
         "survival": result.survival,
-        "coefficients": result.coefficients,
-        "complete_rows": result.complete_rows,
+        "coefficients": {target: _estimates(each) for target, each in result.estimates.items()},
+        "complete_rows": result.complete_rows and asdict(result.complete_rows),
         "inclusion": result.inclusion,
         "privacy": result.privacy,
         "forecast": result.forecast,
@@ -44,7 +45,17 @@ def _warnings(result: JobResult, settings: Settings) -> list[str]:
         of_job += score_warnings(result.validation, settings)
     of_data = result.findings.warnings if result.findings else ()
     # A study is read for its estimates, so their faults come first.
-    return [*of_job, *of_data] if result.coefficients else [*of_data, *of_job]
+    return [*of_job, *of_data] if result.estimates else [*of_data, *of_job]
+
+
+def _estimates(estimates: Estimates) -> Json:
+    """A term's figures stand beside its name, and the key `by_site` is there only if a term was named."""
+    entry = asdict(estimates)
+    for term in entry["terms"]:
+        term.update(term.pop("coefficient"))
+    if estimates.by_site is None:
+        del entry["by_site"]
+    return entry
 
 
 def validation_metrics(validation: Validation, rise_name: str) -> Json:

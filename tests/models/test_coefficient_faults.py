@@ -15,6 +15,7 @@ from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.errors import BadInput
 from hedgerow.models.glm.wording import unproportional
 from hedgerow.numerics.sums import symmetric
+from hedgerow.regression.estimates import ProportionalHazards, ScoreTest
 from hedgerow.storage.records import split
 from tests.models.studies import FAMILIES, fit, keys_of, study
 from tests.node.recording import outside, recording
@@ -86,8 +87,8 @@ def test_each_fault_is_warned_of_and_a_sound_study_is_not(family, change, keys, 
 
 @pytest.mark.parametrize(("overall", "named"), [(0.004, ["age"]), (0.2, [])])
 def test_hazards_that_fail_only_together_are_warned_of_by_the_worst_column(overall, named):
-    columns = {"dose": {"p_value": 0.06}, "age": {"p_value": 0.03}, "ward": None}
-    warnings = " ".join(unproportional({"all": {"p_value": overall}, "columns": columns}))
+    columns = {"dose": ScoreTest(3.5, 1, 0.06), "age": ScoreTest(4.7, 1, 0.03), "ward": None}
+    warnings = " ".join(unproportional(ProportionalHazards(ScoreTest(8.0, 2, overall), columns)))
     assert re.findall("hazards of '(.*?)'", warnings) == named
 
 
@@ -203,7 +204,7 @@ def test_a_fold_with_a_thin_cell_does_without_the_interaction():
     with recorded() as messages:
         metrics = federated(frame, keys)
     _, whole, *folds = messages.totals("regression step")[0]
-    assert whole[0][0].gradient[-2:].all() and not any(fold[0][0].gradient[-2:].any() for fold in folds)
+    assert whole[0].likelihood.gradient[-2:].all() and not any(fold[0].likelihood.gradient[-2:].any() for fold in folds)
     assert any("without that interaction" in warning for warning in metrics["warnings"])
 
 
@@ -272,7 +273,9 @@ def test_no_level_of_a_fold_or_of_its_difference_is_under_the_floor(floor):
     with recorded() as messages:
         keys = {"use": "ward", "folds": 3, "baselines": False, "min-category-count": floor, "site-effects": "none"}
         federated(frame, LOGISTIC | keys)
-    whole, *folds = (np.diag(symmetric(fit[0][0].triangle))[-2:] for fit in messages.totals("regression step")[0][1:])
+    whole, *folds = (
+        np.diag(symmetric(fit[0].likelihood.triangle))[-2:] for fit in messages.totals("regression step")[0][1:]
+    )
     counts = (np.array([*folds, *(whole - fold for fold in folds)]) * 4 / whole[0]).round(3)
     assert len(folds) == 3 and whole[1] / whole[0] == pytest.approx(7 / 4)
     assert ((counts > 0) & (counts < 3)).any() == (floor == 1)
@@ -379,8 +382,8 @@ def test_separation_by_an_interaction_says_to_drop_it():
 
 
 def test_only_a_column_with_levels_is_sent_to_describe_by():
-    columns = {"age": {"p_value": 0.001}, "ward": {"p_value": 0.001}}
-    number, category = unproportional({"all": {"p_value": 0.001}, "columns": columns}, ["ward"])
+    failed = ScoreTest(10.8, 1, 0.001)
+    number, category = unproportional(ProportionalHazards(failed, {"age": failed, "ward": failed}), ["ward"])
     assert "--by" not in number and "--where" in number and "describe --by ward" in category
 
 

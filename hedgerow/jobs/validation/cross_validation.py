@@ -18,8 +18,7 @@ from hedgerow.jobs.validation.baselines import Baselines, fit_baselines
 from hedgerow.jobs.validation.by_subgroup import Subgroups, SubgroupScorer
 from hedgerow.jobs.validation.folds import NOT_SCORED, Split
 from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows, generator_for, own_totals, pool_scores
-from hedgerow.models.base import Fitting, Predict, Predictor, learner_of
-from hedgerow.numerics.intervals import Json
+from hedgerow.models.base import FinalFit, Fitting, Predict, learner_of
 from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
@@ -32,12 +31,12 @@ Fit = Callable[[Site, Task, Any, list[Booleans]], Fitting]
 def fit_method(site: Site, task: Task, settings: Settings, trainings: list[Booleans]) -> Fitting:
     """Fit the run's method to the rows of each mask. It has nothing to add in the round of the scores."""
     predictors = learner_of(settings.method).fit(site, task, settings, trainings)
-    return Fitting(predictors, lambda: (predictors[0], {}))
+    return Fitting(predictors, lambda: FinalFit(predictors[0]))
 
 
 def fit_and_score(
     site: Site, task: Task, settings: Settings, split: Split, limits: Limits = NO_LIMITS, fit: Fit = fit_method
-) -> tuple[tuple[Predictor, Json], Validation]:
+) -> tuple[FinalFit, Validation]:
     """Fit a predictor on every label and one on each fold, and score the latter on the rows that they held out.
 
     Parameters
@@ -54,7 +53,7 @@ def fit_and_score(
     Returns
     -------
     tuple
-        What the fit's `finish` gives, which starts with the predictor to save, and the held-out scores.
+        What the fit's `finish` gives, which has the predictor to save, and the held-out scores.
     """
     every_row = np.ones(len(task.rows), dtype=bool)
     if not split.design.fits:

@@ -1,203 +1,315 @@
-"""From a fit's last sums to its coefficients in the file's own units, with their errors and tests."""
+"""From a regression's final sums to its coefficients in the file's own units, with their errors and tests."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.special import chdtrc, ndtr, stdtr, stdtrit
 
-from hedgerow.models.glm.cox import Cox
-from hedgerow.models.glm.families import Linear, Rates
-from hedgerow.models.glm.problem import Closing, Problem
-from hedgerow.models.glm.search import Search, partners
-from hedgerow.numerics.intervals import NORMAL_QUANTILE, UPPER_TAIL, Json
+from hedgerow.disclosure.floor import Floor
+from hedgerow.models.glm.formula import Formula
+from hedgerow.models.glm.site_regression import FinalSums, SiteRegression
+from hedgerow.numerics.intervals import NORMAL_QUANTILE, UPPER_TAIL
 from hedgerow.numerics.sums import symmetric
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.families import Family
+from hedgerow.regression.design import to_file_units
+from hedgerow.regression.estimates import (
+    Coefficient,
+    Dispersion,
+    ErrorKind,
+    Estimates,
+    Heterogeneity,
+    ProportionalHazards,
+    ScoreTest,
+    SilentSites,
+    SiteEstimates,
+    TermEstimate,
+)
+from hedgerow.regression.fit import ExactSearch, NewtonSearch, TrialSums, determining_terms
 from hedgerow.storage.records import Booleans, Floats
 
-CONVERGED = 0.005  # the last step, in standard errors
-SEPARATED = 1e6  # a term's variance over that under the null model
+CONVERGED = 0.005  # standard errors; a last step under this changes no digit that is printed
+SEPARATED = 1e6  # a term's variance over that under the null model, which only a lost curvature reaches
 # Counts are overdispersed if their dispersion is above this, or significantly above 1. Either alone would leave
 # intervals too narrow: the limit in a large study, and the test in a small one.
-OVERDISPERSED, SIGNIFICANT = 1.2, 0.05
-FIGURES = ("estimate", "std_error", "lower", "upper", "p_value", "ratio", "ratio_lower", "ratio_upper")
+OVERDISPERSED = 1.2
+SIGNIFICANT = 0.05
+LARGEST_LOG_RATIO = 700  # the exponential of much more overflows
 
 
 @dataclass(frozen=True)
 class Effects:
-    """`search` stands at the weights at which `closing` was summed."""
+    """Works out one target's estimates, errors and tests.
 
-    problem: Problem
-    search: Search
-    closing: Closing
+    Attributes
+    ----------
+    regression
+        The exact regression.
+    search
+        Its search, which stands at the weights at which the `final` sums were taken.
+    final
+        The network's final sums, or one site's own.
+    """
+
+    regression: SiteRegression
+    search: ExactSearch
+    final: FinalSums
+
+    @classmethod
+    def of(cls, regression: SiteRegression, search: NewtonSearch, final: FinalSums) -> Self:
+        """Start from the final sums at a search's estimate, which also give one more Newton step."""
+        assert isinstance(search, ExactSearch)
+        moved = search.moved_to(search.estimate, TrialSums(final.likelihood, final.level))
+        return cls(regression, moved.with_newton_step(), final)
+
+    @property
+    def formula(self) -> Formula:
+        """The model's terms."""
+        return self.regression.formula
+
+    @property
+    def family(self) -> Family:
+        """The target's likelihood."""
+        return self.regression.family
 
     @property
     def converged(self) -> bool:
-        noise = max(2 * self.closing.sums.loss / max(self.closing.rows, 1), 1) if self._is_linear else 1
-        return self.search.distance < CONVERGED * math.sqrt(noise)
+        """Whether the step that is left is negligible."""
+        variance = 2 * self.final.likelihood.loss / max(self.final.rows, 1) if self.family.has_dispersion else 1
+        return self.search.distance < CONVERGED * math.sqrt(max(variance, 1))
 
     @property
     def perfect(self) -> bool:
-        """Whether the separation is complete."""
-        return self.closing.sums.loss < self.search.perfect
+        """Whether every row is predicted rightly, so that the separation is complete."""
+        return self.final.likelihood.loss < self.search.perfect_loss
 
     @property
-    def freedom(self) -> float:
-        """The rows, less the coefficients and the sites' own intercepts."""
-        own = self.closing.sites * (self.problem.family.stratified and not isinstance(self.problem.family, Cox))
-        return round(self.closing.rows - int(self.search.free.sum()) - own)
+    def freedom(self) -> int:
+        """The residual degrees of freedom: the rows, less the coefficients and the sites' own intercepts."""
+        intercepts = self.final.sites if self.formula.stratified and self.family.has_intercept else 0
+        return round(self.final.rows - int(self.search.free.sum()) - intercepts)
 
     @cached_property
     def separated(self) -> Booleans:
         """The terms along which the likelihood has lost its curvature, so that their estimates are infinite."""
-        fitted, null = (self._variances(self.search.covariance(sums)) for sums in (self.closing.sums, None))
+        fitted, null = self._variances(self.search.covariance()), self._variances(self.search.null_covariance())
         return np.asarray(self.search.free & ((fitted > SEPARATED * null) | self.perfect))
-
-    @cached_property
-    def units(self) -> Floats:
-        """The formula's `to_file_units`, with what falls to a dropped term passed on to the terms that determine it.
-
-        An interaction multiplies out into its columns' own terms, and one of those may have been dropped.
-        """
-        units, dropped = self.problem.formula.to_file_units, ~self.search.free
-        if not units[np.ix_(dropped, ~dropped)].any():
-            return units
-        # Each column is a change of the weights that leaves every row's score as it is.
-        idle = units @ (np.eye(len(units)) - self.search.covariance(None) @ self.search.null)[:, dropped]
-        return np.asarray(units - idle @ np.linalg.solve(idle[dropped], units[dropped]))
-
-    @cached_property
-    def estimates(self) -> Floats:
-        formula, family = self.problem.formula, self.problem.family
-        estimates = family.unit * (self.units @ self.search.estimate)
-        if not formula.stratified:
-            mean_exposure = 1 if formula.exposure is None else formula.schema.numeric[formula.exposure].centre
-            estimates[0] += family.origin - math.log(mean_exposure)
-        return np.asarray(estimates)
-
-    @property
-    def overdispersed(self) -> bool:
-        """Whether counts vary more than Poisson counts would."""
-        dispersion = self.dispersion()
-        return dispersion is not None and (dispersion["value"] > OVERDISPERSED or dispersion["p_value"] < SIGNIFICANT)
-
-    @property
-    def robust(self) -> bool:
-        """Whether the standard errors are the sandwich's."""
-        return self.problem.always_robust or (self.problem.may_be_robust and self.overdispersed)
-
-    @cached_property
-    def errors(self) -> Floats:
-        """The sandwich has the usual correction for few groups and rows, except in Cox regression."""
-        closing, covariance = self.closing, self.search.covariance(self.closing.sums)
-        if (self.freedom < 1 and not isinstance(self.problem.family, Cox)) or (self.robust and closing.units < 2):
-            return np.full(len(covariance), np.nan)
-        if self.robust:
-            covariance = covariance @ symmetric(closing.meat) @ covariance
-            if not isinstance(self.problem.family, Cox):
-                covariance *= closing.units / (closing.units - 1) * (closing.rows - 1) / self.freedom
-        elif self._is_linear:
-            covariance *= 2 * closing.sums.loss / self.freedom
-        return np.asarray(self.problem.family.unit * np.sqrt(np.maximum(self._variances(covariance), 0)))
 
     @property
     def known(self) -> Booleans:
         """The terms whose estimates mean something."""
         return np.asarray(self.search.free & ~self.separated & self.converged)
 
+    @cached_property
     def aliases(self) -> dict[int, Booleans]:
         """For each term that was dropped, the terms that determine it."""
-        free = self.search.free
-        return {place: partners(self.search.null, free, place) for place in np.flatnonzero(~free).tolist()}
+        null, free = self.search.null, self.search.free
+        return {place: determining_terms(null, free, place) for place in np.flatnonzero(~free).tolist()}
 
-    def table(self) -> list[Json]:
-        """A line of `coefficients.csv` for each term."""
-        formula, family = self.problem.formula, self.problem.family
-        freedom = self.freedom if self._is_linear and not self.robust else None
-        lines = zip(formula.terms, self.estimates.tolist(), self.errors.tolist(), self.known, strict=True)
-        return [
-            {"term": formula.name(term), "column": formula.column(term) if term else None}
-            | (wald(estimate, error, bool(family.ratio), freedom) if known else dict.fromkeys(FIGURES))
-            for term, estimate, error, known in lines
-        ]
+    @cached_property
+    def coefficients(self) -> Floats:
+        """Each term's estimate, in the file's own units."""
+        formula, regression = self.formula, self.regression
+        origin, unit = kind_of(formula.schema).label_scale(regression.target)
+        coefficients = unit * (self._to_file_units @ self.search.estimate)
+        if not formula.stratified:
+            mean_exposure = 1 if formula.exposure is None else formula.schema.numeric[formula.exposure].centre
+            coefficients[0] += origin + unit * regression.null_score - math.log(mean_exposure)
+        return np.asarray(coefficients)
 
-    def dispersion(self) -> Json | None:
-        """Pearson's statistic over its degrees of freedom, which is 1 for Poisson counts."""
-        if not isinstance(self.problem.family, Rates) or self.freedom < 1 or not self.converged:
+    @cached_property
+    def errors(self) -> Floats:
+        """Each term's standard error. The sandwich has the usual correction for few groups and rows, except Cox's."""
+        final, covariance = self.final, self.search.covariance()
+        counts_rows = self.family.has_intercept
+        if (counts_rows and self.freedom < 1) or (self.robust and final.units < 2):
+            return np.full(len(covariance), np.nan)
+        if self.robust:
+            covariance = covariance @ symmetric(final.meat) @ covariance
+            if counts_rows:
+                covariance *= final.units / (final.units - 1) * (final.rows - 1) / self.freedom
+        elif self.family.has_dispersion:
+            covariance *= 2 * final.likelihood.loss / self.freedom
+        _, unit = kind_of(self.formula.schema).label_scale(self.regression.target)
+        return np.asarray(unit * np.sqrt(np.maximum(self._variances(covariance), 0)))
+
+    @property
+    def robust(self) -> bool:
+        """Whether the standard errors are the sandwich's."""
+        return self.regression.always_robust or (self.regression.may_be_robust and self.overdispersed)
+
+    @property
+    def dispersion(self) -> Dispersion | None:
+        """Pearson's statistic over its degrees of freedom, for a family that may be overdispersed."""
+        if not self.family.may_be_overdispersed or self.freedom < 1 or not self.converged:
             return None
-        statistic = float(self.closing.checks[0])
-        return {"value": statistic / self.freedom, "p_value": float(chdtrc(self.freedom, statistic))}
+        statistic = float(self.final.checks[0])
+        return Dispersion(statistic / self.freedom, float(chdtrc(self.freedom, statistic)))
+
+    @property
+    def overdispersed(self) -> bool:
+        """Whether the labels vary more than their family says."""
+        dispersion = self.dispersion
+        return dispersion is not None and (dispersion.value > OVERDISPERSED or dispersion.p_value < SIGNIFICANT)
 
     @property
     def tied_share(self) -> float:
         """In Cox regression, the mean share of an event's risk set that has the event at the same time."""
-        is_cox = isinstance(self.problem.family, Cox)
-        return float(self.closing.checks[-1] / max(self.closing.events, 1)) if is_cox else 0.0
+        return float(self.final.checks[-1] / max(self.final.events, 1)) if self.family.has_time_trends else 0.0
 
-    def proportional_hazards(self) -> Json | None:
+    @cached_property
+    def proportional_hazards(self) -> ProportionalHazards | None:
         """Score tests of a trend over time in each column's coefficients, and in all (Grambsch and Therneau, 1994)."""
-        if not isinstance(self.problem.family, Cox) or not self.known.any():
+        known = self.known
+        if not self.family.has_time_trends or not known.any():
             return None
-        formula, width = self.problem.formula, len(self.known)
-        gradient, triangles = np.split(self.closing.checks[:-1], [width])
-        once, twice = map(symmetric, np.split(triangles, 2))
-        covariance = self.search.covariance(self.closing.sums)
-        gradient = gradient - once @ covariance @ self.closing.sums.gradient
-        variance, scales = twice - once @ covariance @ once, np.sqrt(np.maximum(np.diag(twice), 1e-30))
+        # The sums under the trend and under its square are the blocks of a model with a term that changes with time.
+        trend_gradient, triangles = np.split(self.final.checks[:-1], [len(known)])
+        cross_hessian, trend_hessian = map(symmetric, np.split(triangles, 2))
+        projection = cross_hessian @ self.search.covariance()
+        scales = np.sqrt(np.maximum(np.diag(trend_hessian), 1e-30))
+        score = (trend_gradient - projection @ self.final.likelihood.gradient) / scales
+        variance = (trend_hessian - projection @ cross_hessian) / np.outer(scales, scales)
+        overall = _score_test(score, variance, known)
+        if overall is None:
+            return None
+        columns = np.array([self.formula.column(term) for term in self.formula.terms])
+        names = dict.fromkeys(columns[known].tolist())
+        return ProportionalHazards(
+            overall, {name: _score_test(score, variance, known & (columns == name)) for name in names}
+        )
 
-        def test(chosen: Booleans) -> Json | None:
-            values, vectors = np.linalg.eigh((variance / np.outer(scales, scales))[np.ix_(chosen, chosen)])
-            if not (freedom := int((kept := values > 1e-8).sum())):
-                return None
-            statistic = float(((gradient / scales)[chosen] @ vectors[:, kept]) ** 2 @ (1 / values[kept]))
-            return {
-                "chi_squared": statistic,
-                "degrees_of_freedom": freedom,
-                "p_value": float(chdtrc(freedom, statistic)),
-            }
+    def estimates(self, silent: SilentSites, own: Mapping[str, tuple[float, float] | None]) -> Estimates:
+        """Gather all that is reported.
 
-        columns = np.array([formula.column(term) for term in formula.terms])
-        tests = {str(name): test(self.known & (columns == name)) for name in dict.fromkeys(columns[self.known])}
-        return {"all": overall, "columns": tests} if (overall := test(self.known)) else None
+        Parameters
+        ----------
+        silent
+            The sites that add nothing.
+        own
+            Each site's estimate of the named term with its error, or None where it shows none. It is empty unless the
+            run names a term.
+        """
+        formula, target = self.formula, self.regression.target
+        return Estimates(
+            family=self.family.title,
+            ratio=self.family.ratio or None,
+            positive=target.classes[target.positive] if target.kind == "classes" else None,
+            rows=target.labelled,
+            events=self._shown_events(),
+            converged=self.converged,
+            adjusted_for_site=formula.stratified,
+            errors=self._error_kind(),
+            terms=self._terms(),
+            references={
+                column.name: formula.level_name(place, formula.references[place])
+                for place, column in enumerate(formula.schema.categorical)
+            },
+            dispersion=self.dispersion,
+            proportional_hazards=self.proportional_hazards,
+            sites_adding_nothing=silent,
+            by_site=self._by_site(own),
+        )
 
-    @property
-    def _is_linear(self) -> bool:
-        return isinstance(self.problem.family, Linear)
+    def _terms(self) -> list[TermEstimate]:
+        formula, terms = self.formula, []
+        freedom = self.freedom if self.family.has_dispersion and not self.robust else None
+        lines = zip(formula.terms, self.coefficients.tolist(), self.errors.tolist(), self.known, strict=True)
+        for term, estimate, error, is_known in lines:
+            coefficient = wald(estimate, error, bool(self.family.ratio), freedom) if is_known else Coefficient()
+            terms.append(TermEstimate(formula.name(term), formula.column(term) if term else None, coefficient))
+        return terms
+
+    def _by_site(self, own: Mapping[str, tuple[float, float] | None]) -> SiteEstimates | None:
+        if self.formula.named_term is None:
+            return None
+        has_ratio = bool(self.family.ratio)
+        sites = {name: None if pair is None else wald(*pair, has_ratio) for name, pair in own.items()}
+        estimates, errors = np.reshape([pair for pair in own.values() if pair is not None], (-1, 2)).T
+        term = self.formula.name(self.formula.terms[self.formula.named_term])
+        return SiteEstimates(term, sites, heterogeneity(estimates, errors))
+
+    def _error_kind(self) -> ErrorKind:
+        if self.formula.settings.group:
+            return "cluster-robust"
+        return "robust" if self.robust else "model"
+
+    def _shown_events(self) -> int | None:
+        """The events of two classes or of a follow-up time, unless they or the other rows are under the floor."""
+        target, floor = self.regression.target, Floor(self.formula.schema.floor)
+        if target.kind not in ("classes", "survival"):
+            return None
+        events = int(target.counts[target.positive] if target.kind == "classes" else target.events)
+        return None if floor.is_small(events) or floor.is_small(target.labelled - events) else events
+
+    @cached_property
+    def _to_file_units(self) -> Floats:
+        """The design's `to_file_units`, with what falls to a dropped term passed on to the terms that determine it.
+
+        An interaction multiplies out into its columns' own terms, and one of those may have been dropped.
+        """
+        units, dropped = to_file_units(self.formula.schema, self.formula.terms), ~self.search.free
+        if not units[np.ix_(dropped, ~dropped)].any():
+            return units
+        # Each column is a change of the weights that leaves every row's score as it is.
+        idle = units @ (np.eye(len(units)) - self.search.null_covariance() @ self.search.null)[:, dropped]
+        return np.asarray(units - idle @ np.linalg.solve(idle[dropped], units[dropped]))
 
     def _variances(self, covariance: Floats) -> Floats:
-        return np.asarray(((self.units @ covariance) * self.units).sum(axis=1))
+        """The variances of the coefficients, from a covariance of the fitted weights."""
+        return np.asarray(((self._to_file_units @ covariance) * self._to_file_units).sum(axis=1))
 
 
-def wald(estimate: float, error: float, has_ratio: bool, freedom: float | None = None) -> Json:
-    """An estimate's 95% interval and test, from the normal distribution or, with its `freedom`, from Student's.
+def wald(estimate: float, error: float, has_ratio: bool, freedom: float | None = None) -> Coefficient:
+    """Give an estimate's 95% interval and test, from the normal distribution or, with its `freedom`, from Student's.
 
-    >>> {name: round(value, 3) for name, value in wald(-0.705, 0.253, True).items() if "ratio" in name}
-    {'ratio': 0.494, 'ratio_lower': 0.301, 'ratio_upper': 0.811}
+    >>> found = wald(-0.705, 0.253, has_ratio=True)
+    >>> [round(value, 3) for value in (found.ratio, found.ratio_lower, found.ratio_upper)]
+    [0.494, 0.301, 0.811]
     """
-    margin = error * (NORMAL_QUANTILE if freedom is None else float(stdtrit(freedom, UPPER_TAIL)))
-    distance = -abs(estimate) / error if error > 0 else math.nan
-    ends = estimate, estimate - margin, estimate + margin
-    ratios = [math.exp(each) if has_ratio and abs(each) < 700 else math.nan for each in ends]
-    p_value = 2 * float(ndtr(distance) if freedom is None else stdtr(freedom, distance))
-    figures = estimate, error, *ends[1:], p_value, *ratios
-    return {name: value if math.isfinite(value) else None for name, value in zip(FIGURES, figures, strict=True)}
+    quantile = NORMAL_QUANTILE if freedom is None else float(stdtrit(freedom, UPPER_TAIL))
+    lower, upper = estimate - quantile * error, estimate + quantile * error
+    statistic = abs(estimate) / error if error > 0 else math.nan
+    p_value = 2 * float(ndtr(-statistic) if freedom is None else stdtr(freedom, -statistic))
+    ratios = [
+        math.exp(value) if has_ratio and abs(value) < LARGEST_LOG_RATIO else math.nan
+        for value in (estimate, lower, upper)
+    ]
+    figures = estimate, error, lower, upper, p_value, *ratios
+    return Coefficient(*(value if math.isfinite(value) else None for value in figures))
 
 
-def heterogeneity(estimates: Floats, errors: Floats) -> Json | None:
-    """Cochran's Q of the sites' estimates, Higgins's I squared, and DerSimonian and Laird's variance between sites.
+def heterogeneity(estimates: Floats, errors: Floats) -> Heterogeneity | None:
+    """Measure how much more some sites' estimates differ than their errors explain. It takes two sites or more.
 
-    >>> heterogeneity(np.array([0.0, 2.0]), np.array([1.0, 1.0]))["i_squared"]
+    >>> heterogeneity(np.array([0.0, 2.0]), np.array([1.0, 1.0])).i_squared
     0.5
     """
-    if (freedom := len(estimates) - 1) < 1:
+    freedom = len(estimates) - 1
+    if freedom < 1:
         return None
     weights = errors**-2
     q = float(weights @ (estimates - np.average(estimates, weights=weights)) ** 2)
     excess = max(q - freedom, 0)
-    return {
-        "q": q,
-        "degrees_of_freedom": freedom,
-        "p_value": float(chdtrc(freedom, q)),
-        "i_squared": excess and excess / q,
-        "tau_squared": excess / float(weights.sum() - weights @ weights / weights.sum()),
-    }
+    return Heterogeneity(
+        q=q,
+        degrees_of_freedom=freedom,
+        p_value=float(chdtrc(freedom, q)),
+        i_squared=excess / q if excess else 0,
+        tau_squared=excess / float(weights.sum() - weights @ weights / weights.sum()),
+    )
+
+
+def _score_test(score: Floats, variance: Floats, chosen: Booleans) -> ScoreTest | None:
+    """Test the chosen entries of a standardised score, in the directions in which it varies by more than rounding."""
+    values, vectors = np.linalg.eigh(variance[np.ix_(chosen, chosen)])
+    varies = values > 1e-8
+    freedom = int(varies.sum())
+    if not freedom:
+        return None
+    statistic = float((score[chosen] @ vectors[:, varies]) ** 2 @ (1 / values[varies]))
+    return ScoreTest(statistic, freedom, float(chdtrc(freedom, statistic)))

@@ -5,9 +5,9 @@ from hedgerow.errors import BadInput
 from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
+from hedgerow.models.glm.formula import Formula, has_effects
 from hedgerow.models.glm.predictor import RegressionPredictor
 from hedgerow.models.glm.settings import GLMSettings
-from hedgerow.models.glm.terms import Formula, has_effects
 from hedgerow.models.linear.fit.ridge import MOST_INPUTS, check_width, cost_of_ridge, fit_ridge
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans
