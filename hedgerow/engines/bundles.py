@@ -18,7 +18,7 @@ _COMPONENTS = {"serverapp": "hedgerow.engines.quick_server:app", "clientapp": "h
 
 
 def stage_app(folder: Path) -> Path:
-    """A Flower app folder, since an installed package has no `pyproject.toml`."""
+    """Make a Flower app in a new folder, since an installed package has no `pyproject.toml`."""
     with writing(folder):
         shutil.copytree(PACKAGE, folder / "hedgerow", ignore=shutil.ignore_patterns("__pycache__"))
     app = {"publisher": "hedgerow", "components": _COMPONENTS, "config": dict.fromkeys(all_keys(), "")}
@@ -30,12 +30,12 @@ def stage_app(folder: Path) -> Path:
 
 
 def installed_source() -> dict[str, bytes]:
-    """The installed Hedgerow's modules, by their names in a bundle."""
+    """Read the installed Hedgerow's modules, by their names in a bundle."""
     return {path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes() for path in PACKAGE.rglob("*.py")}
 
 
 def defaults_if_same(bundle: bytes, source: dict[str, bytes]) -> UserConfig | None:
-    """The bundle's default run config, if all its code is this source. Nothing of it is written or imported."""
+    """Give a bundle's default run config, if all its code is this source. Nothing of it is written or imported."""
     try:
         with zipfile.ZipFile(BytesIO(bundle)) as archive:
             modules = {entry.filename: entry for entry in archive.infolist() if entry.filename.endswith(".py")}

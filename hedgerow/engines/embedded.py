@@ -116,7 +116,8 @@ def train(sources: Sources, config: Mapping[str, Any], covariances: Mapping[str,
     >>> [site["name"] for site in run.metrics["sites"]], run.model.schema.rows
     (['north', 'south'], 20)
     """
-    simulation, count = _simulation(sources, config := prepared(config))
+    config = prepared(config)
+    simulation, count = _simulation(sources, config)
     simulation.covariances = covariances or {}
     result = _simulate(simulation, count, config)
     assert result.model is not None
@@ -125,7 +126,7 @@ def train(sources: Sources, config: Mapping[str, Any], covariances: Mapping[str,
 
 
 def run_job(sources: Sources, config: Mapping[str, Any]) -> RunResult:
-    """Run the job that `config` names."""
+    """Run the job that the key `job` names, at simulated sites. It takes and refuses what `train` does."""
     config = prepared(config)
     return _simulate(*_simulation(sources, config), config)
 
@@ -137,14 +138,14 @@ def run_as_deployed(site_configs: Sequence[Path], config: Mapping[str, Any]) -> 
 
 
 def _name_in(site_config: Path) -> str:
-    """What a federation would have admitted the site as. A faulty file is for the site itself to report."""
+    """Read the name that a federation would have admitted. A faulty file is for the site itself to report."""
     with suppress(BadInput):
         return SiteConfig.read(site_config).name
     return ""
 
 
 def run_at_sites(function: Callable[[Site], T], count: int, **config: Any) -> list[T]:
-    """What a plain function returns at each of `count` sites, through the real journal, gate and strategies."""
+    """Run a plain function at `count` sites, through the real journal, gate and strategies, and list its results."""
     results: dict[int, T] = {}
     job = Job("run a function", lambda site, _: results.update({site.index: function(site)}))
     _simulate(Simulation(*resolve_run(config), {"none": pd.DataFrame({"none": range(count)})}, job), count, config)
@@ -162,7 +163,8 @@ def _simulation(sources: Sources, config: Mapping[str, Any]) -> tuple[Simulation
 
 
 def _simulate(simulation: Simulation, count: int, config: Mapping[str, Any]) -> RunResult:
-    SIMULATIONS[key := uuid.uuid4().hex] = simulation
+    key = uuid.uuid4().hex
+    SIMULATIONS[key] = simulation
     try:
         return _run([{"partition-id": position, "simulation": key} for position in range(count)], config, simulation)
     finally:

@@ -102,8 +102,8 @@ class EmbeddedGrid(Grid):
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
         for message_id in list(message_ids):
-            if message := self._waiting.pop(message_id, None):
-                yield self._reply(message)
+            if message_id in self._waiting:
+                yield self._reply(self._waiting.pop(message_id))
 
     def _reply(self, message: Message) -> Message:
         try:
@@ -118,7 +118,7 @@ class EmbeddedGrid(Grid):
 
 
 def scalar_config(config: Mapping[str, Any]) -> UserConfig:
-    """The keys that were given, checked and typed, with lists as JSON."""
+    """Turn the given keys into a Flower run config: checked, typed, and with lists as JSON."""
     launch, settings = resolve_run(config)
     given = {key.replace("_", "-") for key in config}
     return {

@@ -32,7 +32,7 @@ def require_services() -> None:
 
 
 def search_path() -> str:
-    """A PATH that finds the commands of the Flower that this Python imports, through which they start one another.
+    """Make a PATH that finds the commands of the Flower that this Python imports, through which they start one another.
 
     After `pip install --user` they are neither beside Python nor, under systemd, on the PATH.
     """

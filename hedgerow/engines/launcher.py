@@ -44,7 +44,7 @@ class _CoordinatorLost(RunFailed):
 
 
 def simulate(files: Sequence[Path], config: Mapping[str, Any]) -> RunResult:
-    """Run on Ray. No process outlives the call."""
+    """Run a job in Flower's simulation on Ray, with a site for each file. No process outlives the call."""
     require_ray()
     config = {**config, "files": [str(path.absolute()) for path in files]}
     launch, settings = resolve_run(config)
@@ -57,7 +57,7 @@ def simulate(files: Sequence[Path], config: Mapping[str, Any]) -> RunResult:
 
 
 def submit(link: SuperLink, members: Sequence[str], config: Mapping[str, Any]) -> RunResult:
-    """Run on a federation whose SuperLink is on this machine."""
+    """Run a job at the sites named in `members`, in a federation whose SuperLink is on this machine."""
     config = {**config, "members": list(members)}
     with _admitted(config) as (out, name):
         _await_superlink(link, resolve_run(config)[0].wait)
@@ -71,21 +71,23 @@ def submit(link: SuperLink, members: Sequence[str], config: Mapping[str, Any]) -
 def _admitted(config: Mapping[str, Any]) -> Iterator[tuple[Path | None, str]]:
     """Reserve the run folder, if one is named, and refuse now what the ServerApp would. Gives it and the run's name."""
     launch, settings = resolve_run(config)
-    with reserved(out := JOBS[launch.job].folder(launch, 0, embedded=True)):
+    out = JOBS[launch.job].folder(launch, 0, embedded=True)
+    with reserved(out):
         name = open_checkpoint(out, launch, settings).run
         learner_of(settings.method)
         yield out, name
 
 
 def _await_departure(out: Path | None, patience: float | None = None) -> None:
-    """The ServerApp of an earlier command may not have ended yet."""
+    """Wait for the ServerApp of an earlier command to let go of the run folder."""
     with occupied(out, patience):
         pass
 
 
 def _simulated_run(link: SuperLink, config: Mapping[str, Any], *options: str) -> RunResult:
     with _scratch() as scratch:
-        (events := _new_events(scratch / "events.jsonl")).end_with_this_process()
+        events = _new_events(scratch / "events.jsonl")
+        events.end_with_this_process()
         keys = scratch / "keys.toml"
         write_atomically(keys, tomli_w.dumps(scalar_config({**config, "events": str(events.path)})).encode())
         with _watching(link, events):
@@ -123,13 +125,14 @@ def _run(link: SuperLink, config: Mapping[str, Any]) -> RunResult:
                     raise RunFailed(f"{lost} It did not come back within {launch.wait:g} seconds.") from None
             _await_departure(out, _STOPPING_SECONDS)
             with suppress(BadInput, RunFailed):
-                if result := events.follow(say):  # it was lost after the last reply
+                result = events.follow(say)
+                if result is not None:  # it was lost after the last reply
                     return result
             config = {**config, "resume": out is not None and is_unfinished(out)}
 
 
 def _await_superlink(link: SuperLink, seconds: float, quietly: bool = False) -> None:
-    """Raises `Unreachable` if it does not answer within this time."""
+    """Wait for the SuperLink to answer, and raise `Unreachable` if it has not within this time."""
     deadline = time.monotonic() + seconds
     while True:
         try:
@@ -181,7 +184,8 @@ def _flwr_run(link: SuperLink, *arguments: str | Path) -> int:
 def _follow(link: SuperLink, run: int, events: Events, say: Callable[[str], None]) -> RunResult:
     """Pass on the run's progress until it says that it has ended, or the SuperLink does."""
     for ending in link.watch(run):
-        if result := events.follow(say):
+        result = events.follow(say)
+        if result is not None:
             return result
         if ending:
             break
@@ -192,7 +196,7 @@ def _follow(link: SuperLink, run: int, events: Events, say: Callable[[str], None
 
 @contextmanager
 def own_superlink() -> Iterator[SuperLink]:
-    """A SuperLink that simulates, on loopback, and that leaves no process and no file behind."""
+    """Start a SuperLink that simulates, on loopback, and that leaves no process and no file behind."""
     # Ray's sockets go in here, and their paths would be too long under many a TMPDIR.
     with tempfile.TemporaryDirectory(prefix="hr", dir="/tmp", ignore_cleanup_errors=True) as scratch:
         link = SuperLink(Path(scratch, "flower"), free_port())

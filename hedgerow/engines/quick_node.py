@@ -1,4 +1,4 @@
-"""Flower's SuperNode, with a short cut for the Hedgerow that the site has installed.
+"""Flower's SuperNode, made to answer quickly with the Hedgerow that the site has installed.
 
 Left alone, a SuperNode looks for a message every 3 seconds, and starts a new Python for each one. Here its call for
 the next message is replaced. That call answers the messages of Hedgerow's runs itself, through forked workers, and
@@ -41,10 +41,11 @@ from hedgerow.numerics.threads import allowed_threads
 from hedgerow.settings import resolve_run
 from hedgerow.settings.methods import BUILT_IN
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.08, 1.0
-_LOOK_AROUND_SECONDS = 5
-_RETRY_SECONDS = 3
-_REMEMBERED_RUNS = 32
+# The pause between two looks for a message is a share of the time since the last one, within these bounds.
+_SHORTEST_PAUSE, _SLOWING, _LONGEST_PAUSE = 0.08, 1 / 6, 1.0
+_LOOK_AROUND_SECONDS = 5  # of silence, after which it asks whether its runs have ended
+_RETRY_SECONDS = 3  # the longest that Flower may wait before it calls a lost SuperLink again
+_REMEMBERED_RUNS = 32  # so that a coordinator cannot fill the memory
 
 
 class Fleet(NamedTuple):
@@ -73,26 +74,41 @@ class _KnownRun:
     hello: bytes = b""
 
 
-class ShortCut:
-    """Stands between a SuperNode and its SuperLink."""
+class InstalledCodeRunner:
+    """Stands between a SuperNode and its SuperLink, and answers with the installed code whatever that may answer.
+
+    Parameters
+    ----------
+    fleet
+        The SuperNode's own calls to the SuperLink.
+    site
+        The path of `site.toml`. It is read again for each message, so a change of policy applies at once.
+    workers
+        Forks the process that answers a message.
+    source
+        The installed Hedgerow's modules, with which a run's bundle is compared.
+    """
 
     def __init__(self, fleet: Fleet, site: Path, workers: Workers, source: dict[str, bytes]) -> None:
         self._fleet, self._site, self._workers, self._source = fleet, site, workers, source
         self._runs: dict[int, _KnownRun] = {}
 
     def receive(self) -> tuple[Message, Any]:
-        """The next message that needs its bundle. The longer nothing has come, the less often it looks."""
+        """Answer messages until one comes that needs its own bundle's code, and return that one to the SuperNode."""
         busy = looked = time.monotonic()
         while True:
-            if (received := self._fleet.receive()) is None:
+            received = self._fleet.receive()
+            if received is None:
                 if time.monotonic() - max(busy, looked) > _LOOK_AROUND_SECONDS:
                     self._close_ended_runs()
                     looked = time.monotonic()
-                time.sleep(min(max((time.monotonic() - busy) / 6, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+                idle = time.monotonic() - busy
+                time.sleep(min(max(idle * _SLOWING, _SHORTEST_PAUSE), _LONGEST_PAUSE))
                 continue
             with suppress(flower.RunNotRunningException, flower.inflatable_utils.ObjectPullError):  # nobody awaits it
                 known = self._known(received[0].metadata.run_id)
-                if (config := self._run_config(known)) is None:
+                config = self._run_config(known)
+                if config is None:
                     return received
                 self._answer(*received, known, config)
             busy = time.monotonic()
@@ -103,7 +119,7 @@ class ShortCut:
         return known
 
     def _run_config(self, known: _KnownRun) -> UserConfig | None:
-        """The config with which the installed code answers, or None if the bundle's code is to."""
+        """Give the config with which the installed code answers, or None if the bundle's code is to."""
         run = known.run
         if self._installed_only():
             return run.override_config
@@ -134,13 +150,16 @@ class ShortCut:
         self._send(reply, run_id, time.monotonic() - start)
 
     def _ask(self, known: _KnownRun, config: UserConfig, root: str, contents: dict[str, bytes]) -> Frames:
+        """Have a worker answer the message whose parts are `contents`, and note whether its session is open."""
         run = known.run
         node = {"site": str(self._site), "installed": True, "app": run.fab_id, "app-version": run.fab_version}
         header = json.dumps([run.run_id, self._fleet.node_id, node, config, root, list(contents)])
         request = [header.encode(), *contents.values()]
         contents.clear()
         hello, *reply = self._workers.ask(request)
-        known.hello = hello if json.loads(reply.pop(0)) else known.hello
+        session_changed = json.loads(reply.pop(0))
+        if session_changed:
+            known.hello = hello
         return reply
 
     def _send(self, reply: Frames, run_id: int, seconds: float) -> None:
@@ -192,7 +211,7 @@ def _leave_if_stalled(pushed: SimpleQueue[bool]) -> None:
 
 
 def _handle(request: Frames) -> Frames:
-    """In a worker: from a message's parts to its reply's, after what has become of the site's session."""
+    """Answer a message, in a worker. The reply's parts follow two frames on what has become of the session."""
     run_id, node_id, node_config, run_config, root, names = json.loads(request.pop(0))
     contents = dict(zip(names, request, strict=True))
     request.clear()
@@ -246,15 +265,15 @@ def main() -> None:
     workers = Workers(_handle)
 
     @contextmanager
-    def connect_with_short_cut(*arguments: Any) -> Iterator[Fleet]:
+    def connect_with_runner(*arguments: Any) -> Iterator[Fleet]:
         with connect(*arguments) as calls:
             fleet = Fleet(*calls)
             try:
-                yield fleet._replace(receive=ShortCut(fleet, site, workers, source).receive)
+                yield fleet._replace(receive=InstalledCodeRunner(fleet, site, workers, source).receive)
             except httpx.HTTPStatusError:
                 say(LINK_LOST)
 
-    flower.replace("http_request_response", connect_with_short_cut)
+    flower.replace("http_request_response", connect_with_runner)
     flower.replace("MAX_RETRY_DELAY", _RETRY_SECONDS)
     threading.excepthook = _leave_quietly
     try:

@@ -19,7 +19,7 @@ import psutil
 
 from hedgerow.engines.installation import search_path
 
-GRACE_SECONDS = 15
+GRACE_SECONDS = 15  # for a process to end when it is asked to, before it is killed
 # How a site's SuperNode marks, among Flower's lines, what is for the site's log and that it has lost its SuperLink.
 NOTICE = "Hedgerow: "
 LINK_LOST = "Hedgerow has lost the SuperLink."
@@ -105,13 +105,13 @@ def until_stopped() -> Iterator[None]:
 
 
 def free_port() -> int:
-    """A loopback port that nothing listens on."""
+    """Find a loopback port that nothing listens on."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
 
 
 def flower_environment(home: Path, outbound: bool = False) -> dict[str, str]:
-    """The environment of a Flower process: this Python's commands, and no calls home.
+    """Make the environment of a Flower process: this Python's commands, and no calls home.
 
     Only an `outbound` process, which is a site's, connects to another machine and so may need a proxy.
     """
@@ -129,7 +129,7 @@ def flower_environment(home: Path, outbound: bool = False) -> dict[str, str]:
 
 
 def proxies_but_for_loopback() -> dict[str, str]:
-    """The variable that exempts loopback from the proxies, which Flower would use between its own processes."""
+    """Give the variable that exempts loopback from the proxies, which Flower would use between its own processes."""
     return {"no_proxy": f"{getproxies_environment().get('no', '')},{_LOOPBACK}"}
 
 
@@ -166,7 +166,7 @@ def _relay(output: IO[str], on_line: OnLine) -> None:
 
 
 def ending_with_parent(number: int) -> Callable[[], object] | None:
-    """What a child calls in order to get this signal when its parent ends, on a system that can do that."""
+    """Give what a child calls in order to get this signal when its parent ends, on a system that can do that."""
     if sys.platform != "linux":
         return None
     prctl = ctypes.CDLL(None).prctl

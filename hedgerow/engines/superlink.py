@@ -19,9 +19,9 @@ from hedgerow.engines.services import NO_PROXIES, Service, environment_with, pro
 from hedgerow.errors import BadInput
 from hedgerow.storage.files import write_atomically
 
-START_SECONDS = 180
+START_SECONDS = 180  # its imports can take this long on a busy machine
 STOPPED = "stopped"
-_FAILED_LOOKS = 3
+_FAILED_LOOKS = 3  # in a row, after which a SuperLink counts as lost
 _EVERY_RUN = 2**31 - 1
 
 
@@ -76,7 +76,7 @@ class SuperLink:
                 client.RegisterNode(flower.control_pb2.RegisterNodeRequest(public_key=key, name=name))
 
     def online(self) -> set[str]:
-        """The names of the sites that are connected."""
+        """Name the sites that are connected."""
         return {node.name for node in self._nodes() if node.status == "online"}
 
     def has_removed(self, key: ec.EllipticCurvePublicKey) -> bool:
@@ -86,7 +86,7 @@ class SuperLink:
         }
 
     def watch(self, run: int) -> Iterator[str]:
-        """Twice a second: how the run ended, or an empty string while it goes on."""
+        """Yield twice a second how the run ended, or an empty string while it goes on."""
         failures, request = 0, flower.control_pb2.ListRunsRequest(run_id=run)
         while True:
             try:
@@ -97,7 +97,8 @@ class SuperLink:
                         yield ending if status.status == "finished" else ""
                         time.sleep(0.5)
             except Unreachable:
-                if (failures := failures + 1) == _FAILED_LOOKS:
+                failures += 1
+                if failures == _FAILED_LOOKS:
                     raise
             yield ""
             time.sleep(0.5)
@@ -111,7 +112,7 @@ class SuperLink:
             return int(client.StartRun(request).run_id)
 
     def runs(self) -> list[Submitted]:
-        """The runs since this SuperLink was started, oldest first."""
+        """List the runs since this SuperLink was started, oldest first."""
         with self._client() as client:
             # Without a limit, Flower gives only the newest 20.
             listed = client.ListRuns(flower.control_pb2.ListRunsRequest(limit=_EVERY_RUN)).run_dict.values()
@@ -156,7 +157,7 @@ class SuperLink:
             raise Unreachable(str(error)) from error
 
 
-class Answer(enum.Enum):
+class Reception(enum.Enum):
     """What a site meets at the coordinator's door."""
 
     WELCOME = enum.auto()
@@ -164,7 +165,7 @@ class Answer(enum.Enum):
     WRONG_CLOCK = enum.auto()
 
 
-def knock(address: str, authority: Path, key: ec.EllipticCurvePrivateKey, earlier_node: int | None) -> Answer:
+def knock(address: str, authority: Path, key: ec.EllipticCurvePrivateKey, earlier_node: int | None) -> Reception:
     """Ask whether a SuperNode with this key would be let in, without bringing one online.
 
     Flower refuses a node for up to a minute after it was killed, so the connection of
@@ -175,7 +176,7 @@ def knock(address: str, authority: Path, key: ec.EllipticCurvePrivateKey, earlie
     request = flower.fleet_pb2.ActivateNodeRequest(
         public_key=flower.public_key_to_bytes(key.public_key()), heartbeat_interval=0
     )
-    answers = {400: Answer.WELCOME, 401: Answer.WRONG_CLOCK, 412: Answer.UNKNOWN_KEY}
+    answers = {400: Reception.WELCOME, 401: Reception.WRONG_CLOCK, 412: Reception.UNKNOWN_KEY}
     trusted = _trusting(authority)
     try:
         with environment_with(proxies_but_for_loopback()):
@@ -198,7 +199,7 @@ def knock(address: str, authority: Path, key: ec.EllipticCurvePrivateKey, earlie
     except httpx.TransportError as error:
         _raise_certificate_error(error)
         raise Unreachable(str(error)) from error
-    return Answer.WELCOME
+    return Reception.WELCOME
 
 
 def _raise_certificate_error(error: BaseException | None) -> None:

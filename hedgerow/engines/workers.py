@@ -48,7 +48,15 @@ class Workers:
         theirs.close()
 
     def ask(self, request: Frames) -> Frames:
-        """What `handle` returns for the request. Raises `OSError` if the template is gone."""
+        """Have a new worker answer the request, which is emptied as it is sent.
+
+        Raises
+        ------
+        WorkerDied
+            If the worker ends without an answer.
+        OSError
+            If the template is gone.
+        """
         ours, theirs = socket.socketpair()
         with Connection(ours.detach()) as worker:
             with theirs:
@@ -66,8 +74,12 @@ class Workers:
 
 
 def _serve(door: socket.socket, handle: Handle) -> None:
+    """Be the template: fork a worker for each socket that comes through the door, until the door is closed."""
     tried: set[str] = set()
-    while sockets := socket.recv_fds(door, 1, 1)[1]:
+    while True:
+        _, sockets, _, _ = socket.recv_fds(door, 1, 1)
+        if not sockets:
+            return
         listen, tell = os.pipe()
 
         def worker(descriptor: int = sockets[0], tell: int = tell) -> None:
@@ -80,7 +92,8 @@ def _serve(door: socket.socket, handle: Handle) -> None:
         with os.fdopen(listen, encoding="utf-8") as pipe:
             imported = pipe.read()
         os.waitpid(pid, 0)
-        if modules := [name for name in imported.split() if name not in tried]:
+        modules = [name for name in imported.split() if name not in tried]
+        if modules:
             tried.update(modules)
             _learn(modules)
 
@@ -89,8 +102,8 @@ def _work(descriptor: int, tell: int, handle: Handle) -> None:
     """Answer one request, then name the modules that this took and the template lacks."""
     before = set(sys.modules)
     np.random.seed()  # Python reseeds its own generator after a fork, and these libraries do not
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.seed()
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.seed()
     with Connection(descriptor) as caller:
         _send(caller, handle(_receive(caller)))
     with os.fdopen(tell, "w", encoding="utf-8") as template:
@@ -120,7 +133,8 @@ def _import(modules: Sequence[str]) -> None:
 def _fork(act: Callable[[], None], name: str) -> int:
     """Call a function in a child that goes by this name in `ps`, and that never returns into the caller's code."""
     parent, bind = os.getpid(), ending_with_parent(signal.SIGKILL)
-    if pid := os.fork():
+    pid = os.fork()
+    if pid:
         return pid
     status = 1
     try:

@@ -21,7 +21,8 @@ class Address:
     @classmethod
     def parse(cls, text: str) -> "Address":
         """Read HOST or HOST:PORT, also when pasted as a URL."""
-        if match := _FORM.fullmatch(text.strip().lower().removeprefix("https://").rstrip("/")):
+        match = _FORM.fullmatch(text.strip().lower().removeprefix("https://").rstrip("/"))
+        if match:
             address = cls(match["six"] or match["host"], int(match["port"] or DEFAULT_PORT))
             if 0 < address.port < 2**16 and address._can_be_dialled():
                 return address

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from hedgerow.jobs.results import RunResult
 
 CONFIG = "federation.toml"
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 60  # for a SuperLink that is just starting
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Federation:
 
     @classmethod
     def open(cls, folder: Path) -> "Federation":
-        """The federation in this folder."""
+        """Read the federation in this folder, and refuse a folder that is none."""
         path = folder / CONFIG
         if not path.is_file():
             raise BadInput(
@@ -81,11 +81,11 @@ class Federation:
         return certificates.read(self.folder / certificates.SERVER).not_valid_after_utc
 
     def sites(self) -> list[SiteKey]:
-        """The admitted sites, by name."""
+        """List the admitted sites, in the order of their names."""
         return [SiteKey.read(path) for path in sorted((self.folder / "sites").glob("*.pub"))]
 
     def online(self) -> set[str] | None:
-        """The names of the connected sites, or None if the federation is not running."""
+        """Name the connected sites, or give None if the federation is not running."""
         with suppress(Unreachable):
             return self.link.online()
         return None
@@ -151,11 +151,13 @@ class Federation:
         from hedgerow.engines import launcher
         from hedgerow.settings import resolve_run
 
-        if not (members := [site.name for site in self.sites()]):
+        members = [site.name for site in self.sites()]
+        if not members:
             raise BadInput(f"{self.folder} has no sites yet. Let them in with `hedgerow federation admit`.")
         launch = resolve_run(config)[0]
-        if only := list(dict.fromkeys(_admitted_as(name, members) for name in launch.only)):
-            config, members = {**config, "only": only}, only
+        if launch.only:
+            members = list(dict.fromkeys(_admitted_as(name, members) for name in launch.only))
+            config = {**config, "only": members}
         if launch.quorum is not None and launch.quorum > len(members):
             raise BadInput(f"--quorum is {launch.quorum}, but the run has only {counted(len(members), 'site')}.")
         self.enrol()
@@ -163,7 +165,7 @@ class Federation:
             return launcher.submit(self.link, members, config)
 
     def runs(self) -> list[Submitted]:
-        """The runs since the federation was started, oldest first."""
+        """List the runs since the federation was started, oldest first."""
         with self._running():
             return self.link.runs()
 
@@ -203,13 +205,14 @@ class Federation:
 
 
 def name_of(run: Submitted) -> str:
-    """The name that the sites' logs and `metrics.json` have, or Flower's number for a run that `flwr run` started."""
+    """Name a run as the sites' logs and `metrics.json` do, or by Flower's number if `flwr run` started it."""
     return str(run.config.get("run") or run.number)
 
 
 def _admitted_as(name: str, members: list[str]) -> str:
-    if found := [member for member in members if _same(member, name)]:
-        return found[0]
+    for member in members:
+        if _same(member, name):
+            return member
     raise BadInput(f"--only names {name!r}, which is not an admitted site. Those are {listing(members, most=20)}.")
 
 

@@ -26,16 +26,18 @@ _JOBS = {
 
 
 def pending_text(folder: Path) -> Iterator[str]:
-    """Every request that needs an answer."""
+    """Give the lines that describe every request that needs an answer, and note that each has been shown."""
     config = read_config(folder)
     approvals = Approvals(config.work)
-    if not (pending := approvals.pending()):
+    pending = approvals.pending()
+    if not pending:
         needed = config.policy.require_approval
         yield "No run is waiting for approval." + ("" if needed else " The policy has require-approval = false.")
-    approved = [each for each in approvals.requests() if (given := approvals.answer_to(each)) and given.approved]
+    approved = [each for each in approvals.requests() if _was_approved(each, approvals)]
     for place, request in enumerate(pending):
-        yield from [""] * bool(place)
-        yield f"ApprovalRequest {request.id}, for run {request.run}, came on {request.asked} UTC."
+        if place:
+            yield ""
+        yield f"Request {request.id}, for run {request.run}, came on {request.asked} UTC."
         if approvals.is_silent(request):
             yield "The coordinator has stopped asking. An answer would hold if it resumed the run."
         for title, text in _parts(request, config, approved[-1] if approved else None):
@@ -58,7 +60,13 @@ def answer(folder: Path, name: str | None, approved: bool, standing: bool = Fals
         yield f"`hedgerow site reject {argument(str(folder))} {request.id}` ends that."
 
 
+def _was_approved(request: ApprovalRequest, approvals: Approvals) -> bool:
+    given = approvals.answer_to(request)
+    return given is not None and given.approved
+
+
 def _parts(request: ApprovalRequest, config: SiteConfig, last: ApprovalRequest | None) -> Iterator[tuple[str, str]]:
+    """Give the title and the text of each paragraph about a request. `last` is the last one that was approved."""
     terms, settings = request.terms, request.terms.settings
     words = {"targets": _names(settings["target"]) or "nothing", "method": settings["method"]}
     yield "Job", _JOBS.get(terms.job, terms.job).format(model=request.model_id or terms.model[:12], **words)
@@ -77,10 +85,13 @@ def _parts(request: ApprovalRequest, config: SiteConfig, last: ApprovalRequest |
         yield "File", request.file
     if terms.columns:
         yield "Columns", _names(name for name in terms.columns if name not in request.identifiers)
-    if kept := [name for name in terms.columns if name in request.identifiers]:
+    kept = [name for name in terms.columns if name in request.identifiers]
+    if kept:
         yield "Identifiers", f"{_names(kept)}. The names of these columns may leave, and their values do not."
-    unchecked = " These names are the coordinator's word, since site.toml sets no `peers`." * (config.peers is None)
-    yield "Other sites", (_names(name for name in terms.sites if name != config.name) or "None") + f".{unchecked}"
+    others = f"{_names(name for name in terms.sites if name != config.name) or 'None'}."
+    if config.peers is None:
+        others += " These names are the coordinator's word, since site.toml sets no `peers`."
+    yield "Other sites", others
     yield "Sends", _sends(request, config)
     if last is not None:
         yield "Changes", _changes(request, last)
@@ -102,7 +113,8 @@ def _sends(request: ApprovalRequest, config: SiteConfig) -> str:
         if request.masked
         else "ITS SUMS ARE NOT MASKED: the coordinator reads this site's own."
     )
-    if (epsilon := request.terms.settings.get("epsilon")) is not None:
+    epsilon = request.terms.settings.get("epsilon")
+    if epsilon is not None:
         return (
             f"{amount}. All of it is differentially private, with epsilon {epsilon:g} and delta "
             f"{request.terms.settings['delta']:g}. The site's budget so far: "
@@ -113,24 +125,30 @@ def _sends(request: ApprovalRequest, config: SiteConfig) -> str:
 
 
 def _changes(request: ApprovalRequest, last: ApprovalRequest) -> str:
-    """Two runs that differ a little are the ones to look at, since their totals can be subtracted."""
+    """Say how a run differs from the last approved one. If they differ a little, their totals can be subtracted."""
     new, old = request.terms, last.terms
-    found = [f"the job was {old.job}"] * (new.job != old.job)
+    found = []
+    if new.job != old.job:
+        found.append(f"the job was {old.job}")
     # A request has no columns if the site's file could not be read.
     columns = [("column", old.columns, new.columns)] if old.columns and new.columns else []
     for noun, before, now in (("site", old.sites, new.sites), *columns):
         for verb, names in (("without", set(before) - set(now)), ("with", set(now) - set(before))):
-            found += [f"it is now {verb} the {noun} {_names(sorted(names))}"] * bool(names)
+            if names:
+                found.append(f"it is now {verb} the {noun} {_names(sorted(names))}")
     found += [
         f"{key} was {_value(old.settings[key])} and is {_value(value)}"
         for key, value in new.settings.items()
         if old.settings.get(key, value) != value
     ]
-    found += ["the model is another"] * (new.model != old.model and bool(old.model))
-    found += ["this site's file has changed"] * (request.data != last.data and request.file == last.file)
-    caution = " The two runs' totals could be subtracted, which would give that site's sums away."
-    subtractable = len(set(new.sites) ^ set(old.sites)) == 1 and new.settings.get("epsilon") is None
-    return f"Since run {last.run}, the last approved: {'; '.join(found) or 'nothing'}.{caution * subtractable}"
+    if old.model and new.model != old.model:
+        found.append("the model is another")
+    if request.data != last.data and request.file == last.file:
+        found.append("this site's file has changed")
+    text = f"Since run {last.run}, the last approved: {'; '.join(found) or 'nothing'}."
+    if len(set(new.sites) ^ set(old.sites)) == 1 and new.settings.get("epsilon") is None:
+        text += " The two runs' totals could be subtracted, which would give that site's sums away."
+    return text
 
 
 def _defaults(method: str) -> dict[str, Any]:
@@ -148,11 +166,11 @@ def _value(value: Any) -> str:
 
 
 def _names(names: Iterable[str]) -> str:
-    """Every one, in quotes, so that no name can pass for two or for the end of the list."""
+    """List every name, in quotes, so that no name can pass for two or for the end of the list."""
     return ", ".join(map(repr, names))
 
 
 def _paragraph(title: str, text: str) -> list[str]:
-    """Indented, so that no text of the coordinator's can pass for a title."""
+    """Indent a text under its title, so that no text of the coordinator's can pass for a title."""
     head, rest = f"  {title}".ljust(_INDENT), " " * _INDENT
     return textwrap.wrap(printable(text), _WIDTH, initial_indent=head, subsequent_indent=rest, break_on_hyphens=False)

@@ -59,24 +59,26 @@ def create_site(
 
 
 def read_config(folder: Path) -> SiteConfig:
-    """The site.toml in this folder."""
-    if not (path := folder.resolve() / CONFIG).is_file():
+    """Read the site.toml in this folder, and refuse a folder that has none."""
+    path = folder.resolve() / CONFIG
+    if not path.is_file():
         raise BadInput(f"{folder} is not a site: it has no {CONFIG}. Make one with `hedgerow site create`.")
     return SiteConfig.read(path)
 
 
 def fault_of_table(config: SiteConfig) -> str:
-    """Why the site would refuse any private run, if it would. It is better to find that at home than to say it."""
+    """Say why the site would refuse any private run, if it would. That is better found at home than said."""
     from hedgerow.data.coded import load_coded
     from hedgerow.node.deployed import reading_of
     from hedgerow.settings import resolve
 
+    settings = resolve({})
     try:
-        rows = len(load_coded(config.data, settings := resolve({}), {}, reading_of(config, settings)))
+        rows = len(load_coded(config.data, settings, {}, reading_of(config, settings)))
     except BadInput as error:
         return str(error)
     least = config.policy.min_rows
-    return f"The table has {counted(rows, 'row')}, and the policy's min-rows is {least}." * (rows < least)
+    return f"The table has {counted(rows, 'row')}, and the policy's min-rows is {least}." if rows < least else ""
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,8 @@ class Membership:
             raise BadInput(f"{path} names the work folder {config.work}, in which this user may not write.")
         if config.policy.require_differential_privacy:
             require_opendp()
-            if fault := fault_of_table(config):
+            fault = fault_of_table(config)
+            if fault:
                 raise BadInput(fault)
         certificates.read(config.root_certificates)
         server, key = Address.parse(config.server), keys.read_private(config.identity)

@@ -28,11 +28,11 @@ from hedgerow.node.checkpoints import forget_stale_keys
 from hedgerow.node.ledger import Follower
 from hedgerow.storage.files import write_atomically
 
-RETRY_SECONDS = 3
-ABANDONED_SECONDS = 15
-EXPLAIN_SECONDS = 120
-_SWEEP_SECONDS = 600
-_LONGEST_PAUSE = 30
+RETRY_SECONDS = 3  # between two calls at a coordinator that does not answer
+ABANDONED_SECONDS = 15  # with a reply owed and no process at work on it, after which that process has died
+EXPLAIN_SECONDS = 120  # a shorter loss of the connection is not worth a reason in the log
+_SWEEP_SECONDS = 600  # between two searches for the masking keys of dead runs
+_LONGEST_PAUSE = 30  # seconds, before a SuperNode that could not start is tried again
 # The imports' objects live to the end, so searching them for cycles would only slow the start.
 _QUICK_NODE = "import gc; gc.disable(); from hedgerow.engines import quick_node; gc.enable(); quick_node.main()"
 # The errors that a sound SuperNode logs over the last message of a run that has ended meanwhile.
@@ -71,12 +71,12 @@ def _wait_for_welcome(site: Membership, home: Path, log: "_SiteLog") -> None:
         except superlink.Unreachable as error:
             log.unreachable(str(error))
             time.sleep(RETRY_SECONDS)
-    if answer is superlink.Answer.UNKNOWN_KEY:
+    if answer is superlink.Reception.UNKNOWN_KEY:
         raise BadInput(
             f"Site {site.name!r} is not admitted at {site.server}. "
             "Send its .pub file to the coordinator, who runs `hedgerow federation admit`."
         )
-    if answer is superlink.Answer.WRONG_CLOCK:
+    if answer is superlink.Reception.WRONG_CLOCK:
         raise BadInput(
             f"The clock of site {site.name!r} differs from the coordinator's, which allows it to be "
             "5 seconds ahead and 5 minutes behind. Turn on time synchronisation on both machines."
@@ -133,7 +133,7 @@ def _run_supernode(site: Membership, home: Path, site_log: "_SiteLog") -> None:
 
 
 def _installation() -> float | None:
-    """It changes when Hedgerow is installed anew, whose modules the workers must not mix with those they have."""
+    """Give a value that changes when Hedgerow is installed anew. The workers must not mix the two's modules."""
     with suppress(OSError):
         return Path(hedgerow.__file__).stat().st_mtime
     return None
@@ -160,7 +160,8 @@ class _SiteLog:
         with suppress(OSError):
             for line in self._ledger.news():
                 say(line)
-        if (lost_at := self._lost_at) is not None and time.monotonic() - lost_at > EXPLAIN_SECONDS:
+        lost_at = self._lost_at  # which the thread that reads the SuperNode's log may change
+        if lost_at is not None and time.monotonic() - lost_at > EXPLAIN_SECONDS:
             self._lost_at = None
             self._say(f"still cannot reach {self._site.server}, and keeps trying")
 
@@ -213,15 +214,16 @@ class _NodeLog:
             self.site.connected()
         elif not self.leaving:
             say_unless_routine(printable(line))
+        node_id = re.search(r"SuperNode ID: (\d{1,20})$", line)
         if line.startswith("ERROR") and not _HARMLESS.search(line):
             self.failed = True
         elif "Received successfully" in line:
             self.owes_reply = True
         elif "Sending: " in line:
             self.owes_reply = False
-        elif match := re.search(r"SuperNode ID: (\d{1,20})$", line):
+        elif node_id:
             with suppress(OSError):  # without the file, a restart only takes longer
-                write_atomically(self.home / "node-id", match[1].encode())
+                write_atomically(self.home / "node-id", node_id[1].encode())
             self.site.connected()
 
     def read_executor(self, line: str) -> None:

@@ -31,7 +31,7 @@ _KINDS = {
 
 
 def status_text(folder: Path) -> Iterator[str]:
-    """The site's connection, policy, approvals, runs and totals."""
+    """Give the lines of `site status`: the site's connection, policy, approvals, runs and totals."""
     config, running = read_config(folder), files.is_running(folder)
     state = "is running" if running else f"is not running. Start it with `hedgerow site start {argument(str(folder))}`"
     with suppress(OSError):
@@ -41,12 +41,15 @@ def status_text(folder: Path) -> Iterator[str]:
     yield f"Policy: {', '.join(_rules_in_force(config.whole_policy)) or 'no rules'}"
     if not config.policy.installed_code_only:
         yield "The site runs whatever code the coordinator sends."
-    if spent := Budget(config.work, config.policy).summary():
+    spent = Budget(config.work, config.policy).summary()
+    if spent:
         yield f"Privacy budget: {spent}"
-    if config.policy.epsilon_budget is not None and (fault := fault_of_table(config)):
+    fault = "" if config.policy.epsilon_budget is None else fault_of_table(config)
+    if fault:
         yield f"A private run would be refused, and the coordinator would learn that. {fault}"
     approvals = Approvals(config.work)
-    if waiting := approvals.pending():
+    waiting = approvals.pending()
+    if waiting:
         yield f"To answer: {counted(len(waiting), 'request')}. See `hedgerow site pending {argument(str(folder))}`."
     for name, answer in approvals.standing():
         yield f"Standing approval {name}, given by {answer.by} on {answer.at} UTC."
@@ -58,7 +61,8 @@ def status_text(folder: Path) -> Iterator[str]:
         yield f"Under way: run {run.name} ({run.what}) {stage}, as of {run.last} UTC."
     if not going:
         yield "No run is under way."
-    if over := [run for run in runs if run not in going][-_RECENT_RUNS:]:
+    over = [run for run in runs if run not in going][-_RECENT_RUNS:]
+    if over:
         yield ""
         yield from table(
             ("Earlier run", "Ended, UTC", "Sent", "How"),
@@ -69,11 +73,11 @@ def status_text(folder: Path) -> Iterator[str]:
 
 
 def ledger_text(folder: Path, name: str | None) -> Iterator[str]:
-    """The totals of each run and of each kind of thing that left or, for one run, all its lines too."""
+    """Give the lines of `site ledger`: the totals by run and by kind or, for the run `name`, all its lines too."""
     ledger = read_config(folder).ledger
-    chosen = (entry for entry in entries(ledger) if name in (None, entry.run))
     if name is None:
-        if not (runs := list(accounts(chosen).values())):
+        runs = list(accounts(entries(ledger)).values())
+        if not runs:
             yield "Nothing has left the site."
             return
         yield from table(
@@ -84,7 +88,8 @@ def ledger_text(folder: Path, name: str | None) -> Iterator[str]:
             ],
         )
     else:
-        if not (lines := list(chosen)):
+        lines = [entry for entry in entries(ledger) if entry.run == name]
+        if not lines:
             raise BadInput(f"The ledger has no run {name!r}. Leave the run out to see them all.")
         runs = list(accounts(lines).values())
         yield from (f"{entry.time}  {entry.text}" for entry in lines)
@@ -103,7 +108,7 @@ def ledger_text(folder: Path, name: str | None) -> Iterator[str]:
 
 
 def runs_text(runs: Sequence[Submitted]) -> Iterator[str]:
-    """A line for each run, with the last progress of those under way."""
+    """Give a line for each run, with the last progress of those under way."""
     from hedgerow.coordinator.events import Events
 
     if not runs:
@@ -120,7 +125,7 @@ def runs_text(runs: Sequence[Submitted]) -> Iterator[str]:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    """Plain columns that never wrap."""
+    """Lay rows out in plain columns that never wrap."""
     cells = [list(map(printable, row)) for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -128,7 +133,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]
 
 
 def _rules_in_force(policy: Policy) -> Iterator[str]:
-    """The rules that forbid anything, whether the site has set them or not."""
+    """List the rules that forbid anything, whether the site has set them or not."""
     allowing = Policy.model_validate(TRUSTING_RULES).as_config()
     for key, value in (policy.as_config() | {"min-category-count": policy.floor}).items():
         if value != allowing[key]:

@@ -17,7 +17,7 @@ from hedgerow.strategies.gossip import Options
 from hedgerow.strategies.graphs import Graph
 
 _RHO = "proximal-mu"  # as Flower's FedProx calls it, so that its clients work unchanged
-_LOOSEST_TOLERANCE = 0.1
+_LOOSEST_TOLERANCE = 0.1  # of a consensus over failing links. With more left undone, ADMM can diverge
 
 
 class ADMM(Consensus):
@@ -102,7 +102,8 @@ class ADMM(Consensus):
 
     def _begin(self, arrays: ArrayRecord) -> None:
         layout, weights = steps.starting_point(arrays)
-        if unknown := [key for key in self.unpenalised if key not in arrays]:
+        unknown = [key for key in self.unpenalised if key not in arrays]
+        if unknown:
             raise BadInput(f"'unpenalised' names {listing(unknown)}, but the arrays are {listing(arrays)}.")
         self._layout = layout
         self._penalised = np.repeat([key not in self.unpenalised for key in arrays], layout.lengths)[:, None] * 1.0
@@ -142,7 +143,7 @@ def admm_step(
     solve: Callable[[list[AnyArray], float], Sequence[AnyArray]],
     metrics: steps.Metrics | None = None,
 ) -> Message:
-    """A node's reply to a train message of `ADMM`, which has an example.
+    """Make a node's reply to a train message of `ADMM`, which has an example.
 
     The arrays of that message are the anchor and not the model. An evaluate message brings the model.
 

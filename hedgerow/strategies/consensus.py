@@ -172,8 +172,9 @@ def chebyshev_consensus(graph: Graph, values: Floats, hops: int) -> Floats:
 
 
 def hops_needed(graph: Graph, tolerance: float, chebyshev: bool, link_failure: float = 0.0) -> int:
-    """How many hops leave at most `tolerance` of any disagreement. It is known beforehand, so no node decides."""
-    if (left := contraction(graph, link_failure)) <= tolerance:
+    """Work out how many hops leave at most `tolerance` of any disagreement. No node has to decide when to stop."""
+    left = contraction(graph, link_failure)
+    if left <= tolerance:
         return int(graph.size > 1)
     if chebyshev:
         return math.ceil(math.acosh(1 / tolerance) / math.acosh(1 / left))

@@ -14,6 +14,8 @@ from hedgerow.exchange.protocol import sample_size, weighted_update
 from hedgerow.storage.records import AnyArray
 from hedgerow.strategies.replies import check_succeeded, check_values
 
+_STREAM = 4  # keeps the sample's draws apart from the others that a run makes from its seed
+
 
 class CheckedFedAvg(FedAvg):
     """Sites reply with flat "weights" and the metrics "num-examples" and "loss", or with all three masked.
@@ -30,7 +32,8 @@ class CheckedFedAvg(FedAvg):
     ) -> Iterable[Message]:
         node_ids = list(self.names)
         size = sample_size(self.fraction_train, len(node_ids), self.masked)
-        sample = sorted(np.random.default_rng([self.seed, 4, server_round]).permutation(len(node_ids))[:size].tolist())
+        generator = np.random.default_rng([self.seed, _STREAM, server_round])
+        sample = sorted(generator.permutation(len(node_ids))[:size].tolist())
         config["server-round"] = server_round
         content = RecordDict({self.arrayrecord_key: arrays, self.configrecord_key: config})
         return [Message(content, node_ids[site], f"{MessageType.TRAIN}.fedavg") for site in sample]
@@ -61,7 +64,8 @@ class CheckedFedAvg(FedAvg):
         layout = weighted_update(blank, np.zeros(self.length), 0, 0.0)
         total = blank.values()
         for name, reply in replies.items():
-            check_values(name, words := _weights(reply), total.shape)
+            words = _weights(reply)
+            check_values(name, words, total.shape)
             total += words
         weighted, rows, loss = read_total(total, layout)
         if rows <= 0:

@@ -12,7 +12,7 @@ from flwr.serverapp.strategy import Strategy
 from hedgerow.errors import BadInput, RunFailed, listing
 from hedgerow.storage.records import AnyArray, Floats
 from hedgerow.strategies.graphs import Graph
-from hedgerow.strategies.layout import Layout
+from hedgerow.strategies.layout import ArrayLayout
 from hedgerow.strategies.places import Places
 from hedgerow.strategies.replies import (
     AggregateMetrics,
@@ -25,6 +25,7 @@ from hedgerow.strategies.replies import (
 )
 
 LEAST_EVALUATING = 2  # as in FedAvg
+_FAILURES_STREAM, _EVALUATING_STREAM = 5, 6  # keep these draws apart from the others that a run makes from its seed
 
 
 class Options(TypedDict, total=False):
@@ -70,7 +71,8 @@ class GossipStrategy(Strategy):
         evaluate_metrics_aggr_fn: AggregateMetrics | None = None,
     ) -> None:
         self.graph, self.node_ids, self.names = graph, list(node_ids), list(names)
-        if apart := graph.unreachable():
+        apart = graph.unreachable()
+        if apart:
             raise BadInput(f"The graph is disconnected: no path leads to the nodes {listing(apart)}.")
         for argument, given in (("node_ids", self.node_ids), ("names", self.names)):
             if 0 < len(given) < graph.size:
@@ -87,7 +89,7 @@ class GossipStrategy(Strategy):
         self.node_arrays: dict[int, ArrayRecord] = {}
         self.exchange = 1
         self._places: Places | None = None
-        self._layout: Layout | None = None  # a strategy that keeps vectors between rounds fixes it
+        self._layout: ArrayLayout | None = None  # a strategy that keeps vectors between rounds fixes it
         self._nodes_evaluate, self._warned = True, False
         self._taken: set[int] = set()
         self._shape: tuple[int, ...] | None = None
@@ -121,7 +123,7 @@ class GossipStrategy(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """All nodes start from `arrays`. After the first round each goes on from its own, in `node_arrays`."""
+        """Make each node's train message. All start from `arrays`, and later go on from their own `node_arrays`."""
         if server_round == 1 or not self.node_arrays:
             if self._places or not self.node_ids:
                 self._places = Places(grid, self.graph.size, self.names[: self.graph.size])
@@ -140,11 +142,15 @@ class GossipStrategy(Strategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        """Returns the first node's result, and the nodes' metrics beside "hops". `node_arrays` has every result."""
-        if not (contents := self._trained(server_round, replies)):
+        """Play out the exchange, and return the first node's result, with the nodes' metrics and "hops".
+
+        Every node's result is then in `node_arrays`.
+        """
+        contents = self._trained(server_round, replies)
+        if not contents:
             return None, None
         sent = {node: arrays_in(self._name(node), content, self.arrayrecord_key) for node, content in contents.items()}
-        layout = self._layout or Layout.of(*sent.values())
+        layout = self._layout or ArrayLayout.of(*sent.values())
         vectors = {node: layout.flatten(self._name(node), sent.pop(node)) for node in contents}
         self.exchange = server_round
         metrics = self.train_metrics_aggr_fn(list(contents.values()), self.weighted_by_key)
@@ -161,17 +167,19 @@ class GossipStrategy(Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """A seeded sample of the nodes evaluates, each its own result."""
+        """Ask a seeded sample of the nodes to evaluate, each its own result."""
         if not (self.fraction_evaluate and self._nodes_evaluate and self.node_arrays):
             return []
         size = max(int(self.graph.size * self.fraction_evaluate), LEAST_EVALUATING)
-        sample = sorted(np.random.default_rng([self.seed, 6, server_round]).permutation(self.graph.size)[:size])
+        sample = sorted(
+            np.random.default_rng([self.seed, _EVALUATING_STREAM, server_round]).permutation(self.graph.size)[:size]
+        )
         config["server-round"] = server_round
         own = {self.node_ids[node]: self.node_arrays[self.node_ids[node]] for node in sample}
         return self._messages(own, config, MessageType.EVALUATE, grid)
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
-        """The metrics of the nodes that could evaluate. If the ClientApp has no such function, it is asked no more."""
+        """Combine the metrics of the nodes that evaluated. A ClientApp that cannot is not asked again."""
         by_node = self._by_node(replies)
         if by_node and all(r.has_error() and lacks_evaluate(r.error.reason or "") for r in by_node.values()):
             log.info("The ClientApp has no evaluate function, so the nodes do not evaluate.")
@@ -181,6 +189,7 @@ class GossipStrategy(Strategy):
         return self.evaluate_metrics_aggr_fn(contents, self.weighted_by_key) if contents else None
 
     def summary(self) -> None:
+        """Log the graph and the hops, as Flower's strategies log their settings."""
         log.info("\t├──> Graph: %d nodes, %d links", self.graph.size, len(self.graph.links))
         log.info("\t└──> Hops in an exchange: %d | link failure: %.2f", self.hops, self.link_failure)
 
@@ -229,8 +238,8 @@ class GossipStrategy(Strategy):
             for node, reply in by_node.items():
                 check_succeeded(self._name(node), reply)
             self._require(by_node)
-        elif silent := self._silent(by_node):
-            log.warning("No reply came from site %s.", listing(silent))
+        elif len(by_node) < self.graph.size:
+            log.warning("No reply came from site %s.", listing(self._silent(by_node)))
         return self._succeeded(by_node)
 
     def _by_node(self, replies: Iterable[Message]) -> dict[int, Message]:
@@ -248,12 +257,13 @@ class GossipStrategy(Strategy):
         return [self._name(node) for node in sorted(set(range(self.graph.size)).difference(answered))]
 
     def _require(self, answered: Iterable[int]) -> None:
-        if silent := self._silent(answered):
+        silent = self._silent(answered)
+        if silent:
             raise RunFailed(f"No reply came from site {listing(silent)}.")
 
     def _rng(self) -> np.random.Generator:
         """Decides which links fail in this exchange."""
-        return np.random.default_rng([self.seed, 5, self.exchange])
+        return np.random.default_rng([self.seed, _FAILURES_STREAM, self.exchange])
 
     def _check(self, node: int, values: AnyArray) -> None:
         check_values(self._name(node), values, self._shape)

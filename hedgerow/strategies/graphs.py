@@ -10,6 +10,7 @@ from hedgerow.errors import BadInput
 from hedgerow.storage.records import Booleans, Integers
 
 LINKS_PER_SITE = 2.3  # the dSMUDC paper's network has 10 sites and 23 links
+_STREAM = 3  # keeps the graph's draws apart from the others that a run makes from its seed
 
 
 class Graph:
@@ -38,7 +39,8 @@ class Graph:
 
     def __init__(self, size: int, links: Iterable[tuple[int, int]] | Integers) -> None:
         ends = np.array(links if isinstance(links, np.ndarray) else list(links), dtype=np.int64).reshape(-1, 2)
-        if len(unknown := ends[(ends >= size) | (ends < -size)]):
+        unknown = ends[(ends >= size) | (ends < -size)]
+        if len(unknown):
             raise BadInput(f"A graph of {size} nodes numbers them 0 to {size - 1}, but a link names {unknown[0]}.")
         self.size = size
         self.linked: Booleans = np.zeros((size, size), dtype=bool)
@@ -47,24 +49,24 @@ class Graph:
 
     @classmethod
     def ring(cls, size: int) -> "Graph":
-        """Each node is linked to the next, and the last to the first."""
+        """Link each node to the next, and the last to the first."""
         return cls(size, ((node, (node + 1) % size) for node in range(size)))
 
     @classmethod
     def star(cls, size: int) -> "Graph":
-        """Node 0 is linked to every other."""
+        """Link node 0 to every other."""
         return cls(size, ((0, node) for node in range(1, size)))
 
     @classmethod
     def complete(cls, size: int) -> "Graph":
-        """Every node is linked to every other."""
+        """Link every node to every other."""
         graph = cls(size, ())
         graph.linked = ~np.eye(size, dtype=bool)
         return graph
 
     @classmethod
     def random(cls, size: int, links: int | None = None, seed: int = 0) -> "Graph":
-        """A random tree, which keeps it connected, and further links drawn uniformly.
+        """Draw a random tree, which keeps it connected, and further links drawn uniformly.
 
         `links` counts them all, and is 2.3 for each node by default. The same `seed` gives the same graph.
         """
@@ -72,7 +74,7 @@ class Graph:
         links = min(most, round(LINKS_PER_SITE * size)) if links is None else links
         if not size - 1 <= links <= most:
             raise BadInput(f"A connected graph of {size} sites has {size - 1} to {most} links, but 'links' is {links}.")
-        rng = np.random.default_rng([seed, 3])
+        rng = np.random.default_rng([seed, _STREAM])
         order = rng.permutation(size)
         tree = cls(size, ((order[place], order[rng.integers(place)]) for place in range(1, size)))
         free = np.flatnonzero(np.triu(~tree.linked, 1))
@@ -85,7 +87,7 @@ class Graph:
         return np.argwhere(np.triu(self.linked))
 
     def unreachable(self) -> list[int]:
-        """The nodes that no path joins to the largest part of the graph."""
+        """List the nodes that no path joins to the largest part of the graph."""
         _, parts = csgraph.connected_components(self.linked, directed=False)
         return [int(node) for node in np.flatnonzero(parts != np.bincount(parts).argmax())]
 

@@ -14,11 +14,12 @@ Arrays = dict[str, AnyArray]
 
 
 def named_arrays(record: ArrayRecord) -> Arrays:
+    """Give a record's arrays as NumPy's, by name."""
     return {key: array.numpy() for key, array in record.items()}
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArrayLayout:
     """The arrays' shapes and types, in their order.
 
     `infinities` has the arrays with entries that are infinite at every node, such as an attention mask, with zeros
@@ -30,7 +31,8 @@ class Layout:
     infinities: Arrays
 
     @classmethod
-    def of(cls, first: Arrays, *others: Arrays) -> "Layout":
+    def of(cls, first: Arrays, *others: Arrays) -> "ArrayLayout":
+        """Take the layout of the first node's arrays. The others only decide which infinities all nodes have."""
         infinities = {
             key: _infinities(array)
             for key, array in first.items()
@@ -40,12 +42,14 @@ class Layout:
         return cls({key: a.shape for key, a in first.items()}, {key: a.dtype for key, a in first.items()}, infinities)
 
     def flatten(self, site: str, arrays: Mapping[str, AnyArray]) -> Floats:
-        """Arrays are matched by name. It stops the run unless they fit the layout and are finite."""
-        if odd := set(arrays).symmetric_difference(self.shapes):
+        """Join a site's arrays, matched by name, into one vector. Any that is misshapen or not finite stops the run."""
+        odd = set(arrays).symmetric_difference(self.shapes)
+        if odd:
             raise RunFailed(f"Site {site!r} did not send the same arrays as expected: {listing(sorted(odd))} differ.")
         parts = []
         for key, shape in self.shapes.items():
-            if (array := arrays[key]).shape != shape:
+            array = arrays[key]
+            if array.shape != shape:
                 raise RunFailed(f"Site {site!r} sent {key!r} with the shape {array.shape} where {shape} was expected.")
             if key in self.infinities:
                 array = np.where(np.isinf(self.infinities[key]), 0, array)

@@ -15,7 +15,7 @@ from hedgerow.strategies.replies import log
 
 CONNECT_SECONDS = 120
 _KEY = "hedgerow-place"
-_PATIENT_SECONDS = 3
+_PATIENT_SECONDS = 3  # after which it says that it is waiting
 
 
 def place_mod(message: Message, context: Context, call_next: Callable[[Message, Context], Message]) -> Message:
@@ -46,6 +46,7 @@ def place_mod(message: Message, context: Context, call_next: Callable[[Message, 
 
 
 def with_place(reply: Message, context: Context) -> Message:
+    """Add the node's `partition-id` and `name` to its reply, as far as it has them."""
     if reply.has_content():
         known = ConfigRecord({key: own for key, own in context.node_config.items() if key in ("partition-id", "name")})
         reply.content = RecordDict({**reply.content, _KEY: known})
@@ -61,10 +62,13 @@ class Places:
         self.claims = dict(enumerate(registered[name] for name in names)) if set(registered) == set(names) else {}
 
     def order(self, replies: Mapping[int, Message]) -> list[int]:
-        """The node ids in the graph's order. Nodes that have claimed no place fill those that are left."""
+        """List the node ids in the graph's order. Nodes that have claimed no place fill those that are left."""
         for node_id, reply in replies.items():
             place = None if node_id in self.claims.values() else self._claimed(node_id, reply)
-            if place is not None and (other := self.claims.setdefault(place, node_id)) != node_id:
+            if place is None:
+                continue
+            other = self.claims.setdefault(place, node_id)
+            if other != node_id:
                 raise RunFailed(
                     f"The nodes {other} and {node_id} both claim place {place} in the graph. "
                     "Give each its own 'partition-id' or 'name'."
@@ -73,6 +77,7 @@ class Places:
         return [self.claims[place] if place in self.claims else next(others) for place in range(len(self.node_ids))]
 
     def warn_of_unplaced(self, replies: Mapping[int, Message]) -> None:
+        """Warn if some node has claimed no place, so that chance has decided who its neighbours are."""
         if any(reply.has_content() and node not in self.claims.values() for node, reply in replies.items()):
             log.warning(
                 "Nodes are placed in the graph by their random ids. To place them by 'partition-id', or by 'name' and "
@@ -82,7 +87,8 @@ class Places:
     def _claimed(self, node_id: int, reply: Message) -> int | None:
         said = reply.content.config_records.get(_KEY, ConfigRecord()) if reply.has_content() else ConfigRecord()
         if self.names and "name" in said:
-            if (name := str(said["name"])) not in self.names:
+            name = str(said["name"])
+            if name not in self.names:
                 raise RunFailed(f"Node {node_id} is named {name!r}, but the graph's nodes are {listing(self.names)}.")
             return self.names.index(name)
         place = said.get("partition-id")
@@ -101,10 +107,13 @@ def _await_nodes(grid: Grid, size: int) -> list[int]:
         )
 
     start, told = time.monotonic(), False
-    while len(node_ids := sorted(grid.get_node_ids())) < size and time.monotonic() - start < CONNECT_SECONDS:
-        if not told and (told := time.monotonic() - start > _PATIENT_SECONDS):
+    node_ids = sorted(grid.get_node_ids())
+    while len(node_ids) < size and time.monotonic() - start < CONNECT_SECONDS:
+        if not told and time.monotonic() - start > _PATIENT_SECONDS:
+            told = True
             log.warning("%s Waiting up to %d seconds for more.", shortfall(), CONNECT_SECONDS)
         time.sleep(0.2)
+        node_ids = sorted(grid.get_node_ids())
     if len(node_ids) != size:
         raise RunFailed(shortfall())
     return node_ids

@@ -33,12 +33,13 @@ def check_values(site: str, values: AnyArray, shape: tuple[int, ...] | None) -> 
 
 
 def check_succeeded(site: str, reply: Message) -> None:
+    """Stop the run if a site has replied with an error."""
     if reply.has_error():
         raise RunFailed(f"Site {site!r} failed: {reply.error.reason}")
 
 
 def arrays_in(site: str, content: RecordDict, key: str) -> Arrays:
-    """The arrays of the record under `key`, or else of the only one, whatever its key."""
+    """Read the arrays of the record under `key`, or else of the only one, whatever its key."""
     records = content.array_records
     record = next(iter(records.values())) if len(records) == 1 else records.get(key)
     if not record:
@@ -47,11 +48,12 @@ def arrays_in(site: str, content: RecordDict, key: str) -> Arrays:
 
 
 def mean_metrics(contents: list[RecordDict], weighted_by_key: str) -> MetricRecord:
-    """FedAvg's weighted mean, but of whatever metrics all nodes sent. Without weights, the nodes count equally."""
+    """Average, as FedAvg does, whatever metrics all nodes sent. Without weights, the nodes count equally."""
     sent = [{key: value for own in c.metric_records.values() for key, value in own.items()} for c in contents]
     keys = list(dict.fromkeys(key for own in sent for key in own))
     shared = [key for key in keys if len({np.shape(own[key]) if key in own else None for own in sent}) == 1]
-    if left_out := [key for key in keys if key not in shared]:
+    left_out = [key for key in keys if key not in shared]
+    if left_out:
         log.warning("The metrics %s are left out, because the nodes did not all send them alike.", listing(left_out))
     weighted = weighted_by_key in shared and any(own[weighted_by_key] for own in sent)
     records = [{key: own[key] for key in shared} | ({} if weighted else {weighted_by_key: 1}) for own in sent]

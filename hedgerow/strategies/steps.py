@@ -7,29 +7,32 @@ from flwr.app import Array, ArrayRecord, Context, Message, MetricRecord, RecordD
 
 from hedgerow.errors import BadInput
 from hedgerow.storage.records import AnyArray, Floats
-from hedgerow.strategies.layout import Layout, named_arrays
+from hedgerow.strategies.layout import ArrayLayout, named_arrays
 from hedgerow.strategies.places import with_place
 
 Metrics = Mapping[str, int | float | list[int] | list[float]]
 
 
-def starting_point(record: ArrayRecord) -> tuple[Layout, Floats]:
-    if not (arrays := named_arrays(record)):
+def starting_point(record: ArrayRecord) -> tuple[ArrayLayout, Floats]:
+    """Give the layout of a model's first arrays, and those arrays as one vector."""
+    arrays = named_arrays(record)
+    if not arrays:
         raise BadInput("'initial_arrays' is empty. Give the model's arrays, which may be zeros.")
-    layout = Layout.of(arrays)
+    layout = ArrayLayout.of(arrays)
     return layout, layout.flatten("initial_arrays", arrays)
 
 
 def read(message: Message, key: str, strategy: str) -> tuple[list[AnyArray], float]:
-    """The message's arrays, and the number that the strategy put in its config."""
+    """Read the message's arrays, and the number that the strategy put in its config."""
     for config in message.content.config_records.values():
-        if isinstance(value := config.get(key), float):
+        value = config.get(key)
+        if isinstance(value, float):
             return _arrays(message).to_numpy_ndarrays(), value
     raise BadInput(f"The message's config has no {key!r}. This is a step of {strategy}, so the server must run that.")
 
 
 def alike(found: Sequence[AnyArray], given: Sequence[AnyArray], function: str) -> list[AnyArray]:
-    """What a user's function returned, if it has an array for each that it was given. NumPy would broadcast it."""
+    """Refuse what a user's function returned unless it has the given shapes. NumPy would broadcast it."""
     wanted = [array.shape for array in given]
     shapes = [tuple(np.shape(array)) for array in found] if isinstance(found, list | tuple) else type(found).__name__
     if shapes != wanted:
@@ -38,7 +41,7 @@ def alike(found: Sequence[AnyArray], given: Sequence[AnyArray], function: str) -
 
 
 def answer(message: Message, context: Context, arrays: Sequence[AnyArray], metrics: Metrics | None) -> Message:
-    """A reply with these arrays, under the names of those in the message."""
+    """Make a reply with these arrays, under the names of those in the message."""
     named = {key: Array(np.asarray(array)) for key, array in zip(_arrays(message), arrays, strict=True)}
     content = RecordDict({"arrays": ArrayRecord(named), "metrics": MetricRecord(dict(metrics or {}))})
     return with_place(Message(content, reply_to=message), context)

@@ -58,7 +58,8 @@ class TreeSum(GossipStrategy):
 
     def take(self, node: int, values: AnyArray) -> None:
         super().take(node, values)
-        while self._folded < self.graph.size and (sender := self._order[self._folded]) in self._values:
+        while self._folded < self.graph.size and self._order[self._folded] in self._values:
+            sender = self._order[self._folded]
             subtotal, parent = self._values.pop(sender), self._parents[sender]
             if sender in self._from_children:
                 subtotal = subtotal + self._from_children.pop(sender)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hedgerow.engines.quick_node import Fleet, ShortCut
+from hedgerow.engines.quick_node import Fleet, InstalledCodeRunner
 from tests.support import patients, site_configs
 
 STRICT = "installed-code-only = true"
@@ -41,8 +41,8 @@ def test_a_strict_site_never_downloads_a_bundle_even_with_a_typing_error(tmp_pat
 
     run = SimpleNamespace(run_id=7, fab_hash="", override_config={})
     fleet = Fleet(1, receive, None, lambda _: run, get_fab, None, None, None)
-    monkeypatch.setattr(ShortCut, "_answer", lambda *_: happened.append("answered"))
+    monkeypatch.setattr(InstalledCodeRunner, "_answer", lambda *_: happened.append("answered"))
     with suppress(NoMoreMessages):
-        ShortCut(fleet, config, None, {}).receive()
+        InstalledCodeRunner(fleet, config, None, {}).receive()
         happened.append("handed to Flower")
     assert happened == expected
