@@ -388,8 +388,11 @@ class _Regressions:
         """With the dispersion that the best regression's residuals show, drawn towards what was believed before."""
         rows, noise = self._by_row(weights), self.observed.noise
         spent = (loss.curvature / (loss.curvature + deviations**-2)).sum(axis=(1, 2))
-        freedom = np.maximum(len(self.sample.truth) / self.sample.group_size - spent, 0)
-        pearson = (rows.gradient**2 / np.maximum(rows.curvature, SMALLEST)).sum(axis=(1, 2)) / self.sample.group_size
+        units = len(self.sample.truth) / self.sample.group_size
+        freedom = np.maximum(units - spent, 0)
+        # Pearson's statistic as a ratio of sums, so that no row without curvature can decide it.
+        curvatures = np.maximum(rows.curvature.sum(axis=(1, 2)), SMALLEST)
+        pearson = units * (rows.gradient**2).sum(axis=(1, 2)) / curvatures
         dispersions = (pearson + noise.rows * noise.variance) / (freedom + noise.rows)
         return replace(self, dispersion=float(dispersions.min()))
 

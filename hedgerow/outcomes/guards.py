@@ -235,8 +235,10 @@ class GuardedNumbers(GuardedQuantity):
     def working(self, scores: Floats, labels: AnyArray) -> tuple[Floats, Floats]:
         labels = labels.clip(self.low, self.high)
         loss = self.family.loss(scores, labels)
-        weights, residuals = damped(loss.curvature, -loss.gradient, longest=np.inf)
-        share = self.threshold / np.maximum(np.abs(labels - scores), self.threshold)
+        distances = np.maximum(np.abs(labels - scores), SMALLEST)
+        # Where a loss is all but straight, a step by its curvature would carry the score far past the label.
+        weights, residuals = damped(loss.curvature, -loss.gradient, np.abs(loss.gradient) / distances)
+        share = self.threshold / np.maximum(distances, self.threshold)
         return weights * share, residuals * share
 
     def tally(self, scores: Floats, labels: AnyArray) -> Floats:
@@ -350,13 +352,15 @@ def relative_rates(scores: Floats) -> Floats:
     return np.asarray(np.exp(scores.clip(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO)))
 
 
-def damped(curvatures: Floats, residuals: Floats, longest: float = LONGEST_STEP) -> tuple[Floats, Floats]:
+def damped(curvatures: Floats, residuals: Floats, least: Floats | None = None) -> tuple[Floats, Floats]:
     """Turns rows' curvatures and residuals into weights and residuals that are safe to step by.
 
-    A row far above its mean gets more weight than its curvature, so that its step is no more than the `longest`. No row
-    weighs more than `MOST_WEIGHT`.
+    A row weighs its curvature, but no less than its `least` and no more than `MOST_WEIGHT`. By default the least keeps
+    a row that lies far above its mean to the `LONGEST_STEP`, as a logarithmic link needs.
     """
-    weights = np.maximum(np.maximum(curvatures, residuals / longest), SMALLEST)
+    if least is None:
+        least = residuals / LONGEST_STEP
+    weights = np.maximum(np.maximum(curvatures, least), SMALLEST)
     share = np.minimum(MOST_WEIGHT / weights, 1)
     return weights * share, residuals * share
 

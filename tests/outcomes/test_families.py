@@ -44,20 +44,22 @@ class LogCosh(NumberFamily):
     title = "log-cosh regression"
 
     def loss(self, scores, labels):
-        errors = scores - labels
-        return Loss(np.logaddexp(errors, -errors) - np.log(2), np.tanh(errors), 1 - np.tanh(errors) ** 2)
+        """It is so sharp that a row a few deviations out has no curvature left."""
+        errors = 4 * (scores - labels)
+        return Loss((np.logaddexp(errors, -errors) - np.log(2)) / 16, np.tanh(errors) / 4, 1 - np.tanh(errors) ** 2)
 
 
 class NoFamily:
     pass
 
 
-def test_an_installed_family_of_numbers_trains_adapts_and_is_saved(install_family, tmp_path):
+@pytest.mark.parametrize("keys", [{}, {"method": "tabfedsl", "head": "columns"}])
+def test_an_installed_family_of_numbers_trains_adapts_and_is_saved(install_family, tmp_path, keys):
     install_family("log-cosh", LogCosh)
     sites = {"usual": table("number", 300), "high": table("number", 60, seed=1, shift=0.5)}
-    run = train(sites, QUICK | {"target": "y", "outcome": "log-cosh", "out": str(tmp_path / "run")})
+    run = train(sites, QUICK | keys | {"target": "y", "outcome": "log-cosh", "out": str(tmp_path / "run")})
     new, saved = table("number", seed=2), hedgerow.load(tmp_path / "run")
-    assert "log-cosh regression" in saved.predictor.describe()
+    assert "log-cosh" in saved.predictor.describe()
     assert np.abs(saved.predict(new) - 50 - 10 * score_of(new)).mean() < 1.6
     assert np.mean(run.site_models["high"].predict(new) - 10 * score_of(new)) == pytest.approx(55, abs=1.5)
 

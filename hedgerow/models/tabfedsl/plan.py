@@ -122,7 +122,8 @@ def describe(recipe: Recipe, settings: TabFedSLSettings, heads: list[FittedHead]
     """Says how the encoder and the heads were fitted, for the report's methods paragraph."""
     sentences = [] if settings.head == "columns" else [_encoder(recipe), _training(recipe, settings)]
     if settings.outcome == "number" and settings.target:
-        ridge = f"Ridge regression read {READS[settings.head]}. Its penalty was the one that the evidence supports."
+        model = f"Ridge regression under the family {settings.family!r}" if settings.family else "Ridge regression"
+        ridge = f"{model} read {READS[settings.head]}. Its penalty was the one that the evidence supports."
         return " ".join([*sentences, ridge])
     return " ".join([*sentences, _head(settings, heads) if heads else "There was no target, so no head was fitted."])
 

@@ -4,12 +4,12 @@ A sum over one row would be that row's label. So a site first joins its blocks a
 """
 
 import numpy as np
-from scipy.special import xlogy
 
 from hedgerow.disclosure.tables import join_thin
 from hedgerow.numerics.intervals import BLOCKS
 from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes.base import Predictions
+from hedgerow.outcomes.families import Poisson
 from hedgerow.outcomes.quantities.agreement import Quantity
 from hedgerow.storage.records import Floats, Integers, record
 
@@ -49,8 +49,7 @@ class QuantityDetail:
 
 def deviances(means: Floats, counts: Floats) -> Floats:
     """Each row's Poisson deviance."""
-    means = np.maximum(means, SMALLEST_MEAN)
-    return np.asarray(2 * (xlogy(counts, counts / means) - counts + means))
+    return 2 * Poisson().loss(np.log(np.maximum(means, SMALLEST_MEAN)), counts).value
 
 
 def published(target: Quantity, values: Floats) -> Floats:

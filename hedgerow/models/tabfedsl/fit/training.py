@@ -11,17 +11,17 @@ from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
-from hedgerow.models.linear.fit.scores import cost_of_scores, fit_scores
+from hedgerow.models.linear.fit.scores import USUAL_STEPS, cost_of_scores, fit_scores
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder, encoder_inputs, input_order
 from hedgerow.models.tabfedsl.fit.head import LabelledRows, fit_heads
 from hedgerow.models.tabfedsl.head import SHARPENINGS, ColumnPieces, HeadFeatures
 from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, describe, head_size, plan_encoder, plan_head
 from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor, TabFedSLScorePredictor
 from hedgerow.models.tabfedsl.settings import TabFedSLSettings
+from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
+from hedgerow.regression.intervals import INTERVAL_SUMS
 from hedgerow.storage.records import Booleans, Integers, Singles
-
-NUMBER_EXCHANGES = 3  # one for the weights, and two for the intervals
 
 
 def fit(site: Site, task: Task, settings: TabFedSLSettings, trainings: list[Booleans]) -> list[Predictor]:
@@ -58,7 +58,7 @@ def fit_on_encoder(
     features = HeadFeatures(encoder, site.shared(_pieces, schema, settings))
     if settings.outcome == "number":
         blocks = tuple(filter(None, [features.embedding_width, features.width - 1 - features.embedding_width]))
-        fits = fit_scores(site, task, trainings, partial(features.varying, schema), NUMBER_EXCHANGES, blocks)
+        fits = fit_scores(site, task, trainings, partial(features.varying, schema), _number_exchanges(schema), blocks)
         return [TabFedSLScorePredictor(features, (), describe(recipe, settings, []), own) for own in fits]
     plan = plan_head(schema, settings, features.width)
     heads = site.shared(fit_heads, LabelledRows(site, task, features, trainings), plan)
@@ -77,7 +77,7 @@ def cost(schema: Schema, settings: TabFedSLSettings, fits: int) -> Cost:
         pieces = _pieces(schema, settings)
         width = embedding_width + (pieces.width if pieces else 0) + 1
         if settings.outcome == "number":
-            head = cost_of_scores(schema, width - 1, fits, NUMBER_EXCHANGES)
+            head = cost_of_scores(schema, width - 1, fits, _number_exchanges(schema))
             sent, largest = sum(messages) + head.bytes_per_site, max([*messages, head.largest_message])
             return Cost(len(messages) + head.rounds, sent, largest)
         plan = plan_head(schema, settings, width)
@@ -88,6 +88,12 @@ def cost(schema: Schema, settings: TabFedSLSettings, fits: int) -> Cost:
         validation = search // head_size(schema, width + 2) * len(schema.targets) * len(SHARPENINGS)
         messages += [*[search] * plan.search_steps, validation] if plan.folds else []
     return Cost(len(messages), sum(messages), max(messages, default=0))
+
+
+def _number_exchanges(schema: Schema) -> int:
+    """The sums of a number's head. Least squares takes one step, and any other family takes several."""
+    is_linear = kind_of(schema).guarded(schema.targets[0]).is_linear
+    return (1 if is_linear else USUAL_STEPS) + INTERVAL_SUMS
 
 
 def _pieces(schema: Schema, settings: TabFedSLSettings) -> ColumnPieces | None:
