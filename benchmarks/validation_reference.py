@@ -12,7 +12,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 
 from hedgerow.engines.embedded import Run, Sources, train
-from hedgerow.jobs import validation
+from hedgerow.jobs.validation import cross_validation
 
 
 def reference_scores(truth, probabilities, positive: int = 1, threshold: float = 0.5) -> dict[str, float]:
@@ -48,7 +48,7 @@ def reference_scores(truth, probabilities, positive: int = 1, threshold: float =
 
 def train_and_pool(sources: Sources, config: Mapping[str, Any]) -> tuple[Run, list[tuple[np.ndarray, np.ndarray]]]:
     """A run, with each target's held-out labels and probabilities, overheard at the sites and pooled."""
-    with patch.object(validation, "own_totals", wraps=validation.own_totals) as overheard:
+    with patch.object(cross_validation, "own_totals", wraps=cross_validation.own_totals) as overheard:
         run = train(sources, config)
     by_site = [scored.predictions(model) for (scored, model, *_), _ in overheard.call_args_list]
     return run, [

@@ -1,4 +1,4 @@
-"""Run a job on the engine that the user chose, and show its progress."""
+"""Runs a job on the engine that the user chose, and shows its progress."""
 
 import gc
 import logging
@@ -15,12 +15,22 @@ from hedgerow.errors import BadInput
 if TYPE_CHECKING:
     from hedgerow.jobs.results import RunResult
 
-_ROUNDS_ALWAYS_SHOWN = 15
+_ROUNDS_ALWAYS_SHOWN = 15  # enough for the whole of a run with the default method
 
 
 @dataclass(frozen=True)
-class Job:
-    """The sites' files, or else a federation, and the run-config keys that were given."""
+class JobRequest:
+    """A job as a command asks for it.
+
+    Attributes
+    ----------
+    files, federation
+        The sites' tables, or else the folder of a federation whose sites have their own.
+    config
+        The run-config keys that were given.
+    flower
+        Whether Flower's simulation runs the sites, and not this process.
+    """
 
     files: list[Path]
     config: dict[str, Any]
@@ -28,7 +38,7 @@ class Job:
     federation: Path | None = None
 
     def run(self, job: str) -> "RunResult":
-        """Run one of `JOBS`."""
+        """Run the job with this name, and print its progress. Options that do not go together raise `BadInput`."""
         from hedgerow.engines.installation import require_ray, require_services
 
         if self.federation is not None:  # before anything slow is imported
@@ -37,7 +47,12 @@ class Job:
         elif self.flower:
             require_ray()
             print("Starting Flower's simulation", file=sys.stderr, flush=True)
+        config = self._checked_config(job)
+        with _progress():
+            return self._dispatch(config)
 
+    def _checked_config(self, job: str) -> dict[str, Any]:
+        """Refuse options that do not go together, and make the paths absolute for another process."""
         from hedgerow.settings import resolve_run
         from hedgerow.settings.common import TOPOLOGIES
 
@@ -49,17 +64,16 @@ class Job:
             raise BadInput("Give the files as arguments, or give --federation, whose sites name their own files.")
         if settings.site_column and self.federation:
             raise BadInput("--site-column simulates sites from one file, and --federation has real ones. Keep one.")
-        if not self.federation and (given := [key for key in ("wait", "only", "quorum") if getattr(launch, key)]):
-            raise BadInput(f"--{given[0]} is for real sites, which may be absent. Give --federation, or leave it out.")
+        for key in ("wait", "only", "quorum"):
+            if getattr(launch, key) and not self.federation:
+                raise BadInput(f"--{key} is for real sites, which may be absent. Give --federation, or leave it out.")
         if settings.epsilon is not None:
             from hedgerow.jobs.private.reading import prepared
 
             config = prepared(config)
         edge_file = None if settings.topology in TOPOLOGIES else settings.topology
         paths = {"out": launch.out, "model": launch.model, "topology": edge_file}
-        config |= {key: str(Path(path).absolute()) for key, path in paths.items() if path}
-        with _progress():
-            return self._dispatch(config)
+        return config | {key: str(Path(path).absolute()) for key, path in paths.items() if path}
 
     def _dispatch(self, config: dict[str, Any]) -> "RunResult":
         if self.federation is not None:
@@ -78,7 +92,7 @@ class Job:
 
 @contextmanager
 def _loading() -> Iterator[None]:
-    """The libraries' objects live to the end, and searching them for cycles would take a tenth of a short run."""
+    """Exempt what is imported from garbage collection, which would spend a tenth of a short run on it."""
     gc.disable()
     try:
         yield
@@ -88,18 +102,19 @@ def _loading() -> Iterator[None]:
 
 
 class _Progress(logging.Handler):
-    """Every round of a short run, a round a second of a long one, and whatever else is said."""
+    """Prints every round of a short run, a round a second of a long one, and whatever else is said."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._lines, self._last = 0, 0.0
+        self._rounds, self._last = 0, 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
         from hedgerow.coordinator.events import RoundLine
 
         is_round = isinstance(record.msg, RoundLine)
-        self._lines += is_round
-        if not is_round or self._lines <= _ROUNDS_ALWAYS_SHOWN or time.monotonic() - self._last >= 1:
+        if is_round:
+            self._rounds += 1
+        if not is_round or self._rounds <= _ROUNDS_ALWAYS_SHOWN or time.monotonic() - self._last >= 1:
             self._last = time.monotonic()
             print(record.getMessage(), file=sys.stderr, flush=True)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hedgerow.cli import options, private
-from hedgerow.cli.job import Job
+from hedgerow.cli.job import JobRequest
 from hedgerow.cli.options import Engine, Horizon, Many, Only, Quorum, Threshold, Wait, job_command, option, parse_keys
 from hedgerow.errors import BadInput, RunFailed, listing
 from hedgerow.storage.files import writing
@@ -24,7 +24,7 @@ _FIXED_BY_THE_MODEL = ("method", "outcome", "target", "event", "censored", "posi
 
 
 @job_command(*options.OF_ANY_STUDY, *options.OF_TRAINING, "rows")
-def check(job: Job) -> None:
+def check(job: JobRequest) -> None:
     """Show what train would make of the sites' tables, where they disagree and what the run would cost."""
     if "epsilon" in job.config:
         private.forecast(job)
@@ -39,7 +39,7 @@ def check(job: Job) -> None:
 
 
 @job_command(*options.OF_ANY_STUDY)
-def describe(job: Job) -> None:
+def describe(job: JobRequest) -> None:
     """Write the table of who was studied: overall, by subgroup and by site. It needs no target.
 
     With --target TIME --event COL, or --censored COL, it also draws Kaplan-Meier curves.
@@ -57,7 +57,7 @@ def describe(job: Job) -> None:
 
 
 @job_command(*options.OF_ANY_STUDY, *options.OF_TRAINING)
-def train(job: Job) -> None:
+def train(job: JobRequest) -> None:
     """Train one model across the sites, score it on held-out rows, and write its run folder."""
     if not job.config.get("out"):
         raise BadInput("Name the run folder with --out.")
@@ -121,7 +121,7 @@ def evaluate(
     if files and len(files) == 1 and "site-column" not in config:
         config["site-column"] = _saved_site_column(model, files[0], config)
 
-    metrics = Job(files or [], config, engine is Engine.FLOWER, federation).run("evaluate").metrics
+    metrics = JobRequest(files or [], config, engine is Engine.FLOWER, federation).run("evaluate").metrics
     metrics["validation"]["adapted"] = model.is_adapted
     metrics["warnings"] += cautions(metrics)
     if model.settings.where and not metrics["settings"]["where"]:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hedgerow.cli.job import Job
+from hedgerow.cli.job import JobRequest
 from hedgerow.errors import BadInput
 
 OVERVIEW = """Options of check and train, which `hedgerow train --help` explains:
@@ -118,8 +118,8 @@ OF_TRAINING = (
 _Files = Annotated[list[Path] | None, typer.Argument(help="The tables, one for each site.")]
 
 
-def job_command(*names: str, **own: Any) -> Callable[[Callable[[Job], None]], Callable[..., None]]:
-    """Make a decorator that turns a function of a `Job` into a command.
+def job_command(*names: str, **own: Any) -> Callable[[Callable[[JobRequest], None]], Callable[..., None]]:
+    """Make a decorator that turns a function of a `JobRequest` into a command.
 
     Parameters
     ----------
@@ -133,7 +133,7 @@ def job_command(*names: str, **own: Any) -> Callable[[Callable[[Job], None]], Ca
         Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=each) for name, each in annotations.items()
     ]
 
-    def decorate(act: Callable[[Job], None]) -> Callable[..., None]:
+    def decorate(act: Callable[[JobRequest], None]) -> Callable[..., None]:
         def command(**given: Any) -> None:
             act(_job_of(given))
 
@@ -144,7 +144,7 @@ def job_command(*names: str, **own: Any) -> Callable[[Callable[[Job], None]], Ca
     return decorate
 
 
-def _job_of(given: dict[str, Any]) -> Job:
+def _job_of(given: dict[str, Any]) -> JobRequest:
     """Turn a command's options into the run-config keys of the same names."""
     flags = {name.replace("_", "-"): value for name, value in given.items() if _is_given(value)}
     if "overwrite" in flags and "resume" in flags:
@@ -155,7 +155,7 @@ def _job_of(given: dict[str, Any]) -> Job:
         flags["out"] = str(flags["out"])
     if flags.get("columns"):
         flags["columns"] = flags["columns"].split(",")
-    return Job(files, flags | parse_keys(pairs, flags), engine is Engine.FLOWER, federation)
+    return JobRequest(files, flags | parse_keys(pairs, flags), engine is Engine.FLOWER, federation)
 
 
 def _is_given(value: object) -> bool:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from hedgerow.cli.job import Job
+from hedgerow.cli.job import JobRequest
 from hedgerow.cli.options import job_command, option
 from hedgerow.errors import BadInput
 from hedgerow.formatting import counted
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     out=Annotated[Path | None, option("FILE.toml", "The codebook to write.", show_default=False)],
     overwrite=Annotated[bool | None, option(None, "Replace FILE.toml.", "--overwrite")],
 )
-def codebook(job: Job) -> None:
+def codebook(job: JobRequest) -> None:
     """Draft a codebook for --epsilon from a public or pilot table, and write it to --out. The draft is not private."""
     from hedgerow.data.harmonise import SiteReading
     from hedgerow.data.table import load_table
@@ -43,7 +43,7 @@ def codebook(job: Job) -> None:
     print(f"Wrote {out}. {NOT_PRIVATE} If they need protection, replace those by what is known without them.")
 
 
-def forecast(job: Job) -> None:
+def forecast(job: JobRequest) -> None:
     """Say whether so many rows are enough for the epsilon. No site is asked, so no budget is spent."""
     from hedgerow.jobs.private.forecast import LARGE_LOSS, SMALL_LOSS, Forecast
     from hedgerow.jobs.private.reading import prepared, training_columns
@@ -78,7 +78,7 @@ def forecast(job: Job) -> None:
     print("A rare class or weak columns need more rows than this. No site was asked, so no privacy budget was spent.")
 
 
-def _count_rows(job: Job, settings: "Settings") -> tuple[int, int]:
+def _count_rows(job: JobRequest, settings: "Settings") -> tuple[int, int]:
     """Count the labelled rows and the sites: as stated, or else in files that are on this machine anyway."""
     from hedgerow.data.coded import CodedTable
     from hedgerow.data.criteria import included

@@ -1,4 +1,4 @@
-"""What a whole run will cost, known once the schema is agreed."""
+"""Forecasts what a whole run will cost, once the schema is agreed."""
 
 from hedgerow.counting.numbers import cell_budget, coarse_grid
 from hedgerow.data.schema import Schema
@@ -12,30 +12,66 @@ from hedgerow.outcomes.base import BASELINE_BIN_DIVISOR
 from hedgerow.settings import Settings
 
 _ROUNDS_AROUND_A_METHOD = 6  # introductions 1, schema 3, scores 1, collecting the model 1
-_WORD = 8
+_NUMBER_BYTES = 8
+_TALLIED_RIVALS = 3  # each site's own model, the adapted one and the linear baseline
+_NUMBERS_FOR_A_LEVEL = 20  # about what a category's name takes, and a cell of the table that counts it
 
 
 def cost_of_run(schema: Schema, settings: Settings, fits: int) -> dict[str, int]:
-    """The rounds, and the bytes that a site sends, unmasked. A message that will be too large is refused now."""
-    costs = [learner_of(settings.method).cost(schema, settings, fits)]
-    others = _schema_bytes(schema)
+    """Forecast the rounds of a training run, and the bytes that a site sends before masking.
+
+    Parameters
+    ----------
+    schema, settings
+        What the sites agreed, and the run's settings.
+    fits
+        The fits of the method: one on every label, and one for each fold.
+
+    Returns
+    -------
+    dict
+        The fields of a `Cost`.
+
+    Raises
+    ------
+    BadInput
+        If the method cannot take the table, or if a message would be larger than `max-message-mb`.
+    """
+    of_fits = [learner_of(settings.method).cost(schema, settings, fits)]
+    other_messages = _schema_bytes(schema)
     if fits > 1:
         baselines = joint_baselines(schema, settings).values()
-        costs += [learner_of(each.method).cost(schema, each, fits - 1) for each in baselines]
-        divisors = [1, *[BASELINE_BIN_DIVISOR] * 3 * settings.baselines]  # own, adapted and logistic
-        others.append(_WORD * sum(kind_of(schema).tally_size(schema, divisor) for divisor in divisors))
-    rounds, sent = max(cost.rounds for cost in costs), sum(cost.bytes_per_site for cost in costs)
-    if (largest := max(*(cost.largest_message for cost in costs), *others)) > settings.max_message_mb * 1e6:
+        of_fits += [learner_of(each.method).cost(schema, each, fits - 1) for each in baselines]
+        other_messages.append(_score_bytes(schema, settings))
+
+    largest = max(*(cost.largest_message for cost in of_fits), *other_messages)
+    if largest > settings.max_message_mb * 1e6:
         raise BadInput(
             f"This run would send a message of {largest / 1e6:.3g} MB, and 'max-message-mb' is "
             f"{settings.max_message_mb:g}. Use fewer folds, targets or columns, or raise the limit."
         )
-    return Cost(rounds + _ROUNDS_AROUND_A_METHOD, sent + sum(others), largest)._asdict()
+    rounds = max(cost.rounds for cost in of_fits) + _ROUNDS_AROUND_A_METHOD  # the fits share their rounds
+    sent = sum(cost.bytes_per_site for cost in of_fits) + sum(other_messages)
+    return Cost(rounds, sent, largest)._asdict()
 
 
 def _schema_bytes(schema: Schema) -> list[int]:
-    """The three rounds that agree the schema. Pieces round down to a power of two, and few are cut twice."""
-    columns, levels = len(schema.numeric), sum(len(column.levels) for column in schema.categorical)
-    pieces = min(cell_budget(columns), schema.rows // schema.floor) // 2
-    coarse, counted = len(coarse_grid().starts), 20 * sketch.cells_for(levels)
-    return [_WORD * words for words in (columns * coarse, columns * pieces + counted, columns * pieces + 20 * levels)]
+    """Estimate the message of each of the three rounds that agree the schema."""
+    columns = len(schema.numeric)
+    levels = sum(len(column.levels) for column in schema.categorical)
+    # A histogram's cells round down to a power of two, and few are cut twice, so it has about half of its limit.
+    fine_cells = columns * (min(cell_budget(columns), schema.rows // schema.floor) // 2)
+    numbers = (
+        columns * len(coarse_grid().starts),
+        fine_cells + _NUMBERS_FOR_A_LEVEL * sketch.cells_for(levels),
+        fine_cells + _NUMBERS_FOR_A_LEVEL * levels,
+    )
+    return [_NUMBER_BYTES * count for count in numbers]
+
+
+def _score_bytes(schema: Schema, settings: Settings) -> int:
+    kind = kind_of(schema)
+    numbers = kind.tally_size(schema, 1)
+    if settings.baselines:
+        numbers += _TALLIED_RIVALS * kind.tally_size(schema, BASELINE_BIN_DIVISOR)
+    return _NUMBER_BYTES * numbers

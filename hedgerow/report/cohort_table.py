@@ -1,4 +1,4 @@
-"""The cohort table as lines of text, laid out as a journal prints it. The page and the terminal both show these."""
+"""Writes the cohort table as lines of text, as a journal prints it. The page and the terminal both show these."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,16 +6,18 @@ from dataclasses import dataclass
 
 from hedgerow.formatting import ABSENT, HIDDEN, counted, fixed, time_text
 from hedgerow.jobs.describe.cohort import QUANTILES, Cell, Cohort, Figures, Group, by_column
-from hedgerow.jobs.describe.curves import WIDEST_FALL
 from hedgerow.numerics.intervals import Json
 
-_MOST_PLACES = 8
+_MOST_PLACES = 8  # past this, an exponent is easier to read
 _NOISE_PLACES = 9  # so far below the last decimal, a value is the rounding error of a zero
 
 
 @dataclass(frozen=True)
-class Line:
-    """A line is `within` the column that the last line without that mark names."""
+class CohortLine:
+    """One line: its `label`, its `texts` for each group, and their standardised `difference`.
+
+    A column's first line names it, and its further lines are `within` it.
+    """
 
     label: str
     within: bool
@@ -24,6 +26,7 @@ class Line:
 
 
 def headings(groups: Sequence[Group]) -> list[str]:
+    """Give each group's heading, with its number of rows."""
     return [f"{group.title} (n = {HIDDEN if group.rows is None else counted(group.rows)})" for group in groups]
 
 
@@ -32,15 +35,25 @@ def lines(
     groups: Sequence[Group],
     differences: Mapping[str, float | None] | None = None,
     units: Mapping[str, str] | None = None,
-) -> Iterator[Line]:
-    """The columns that these groups have figures of. With `differences`, only the columns that it names."""
+) -> Iterator[CohortLine]:
+    """Give the lines of each column that these groups have figures of.
+
+    Parameters
+    ----------
+    cells, groups
+        The published figures, and the groups to show side by side.
+    differences
+        Each column's standardised difference. If it is given, only these columns are shown.
+    units
+        The unit of each column that has one.
+    """
     for column, by_group in by_column(cells).items():
         figures = [by_group.get(group.name, {}) for group in groups]
         if not any(figures) or (differences is not None and column not in differences):
             continue
         difference = "" if differences is None else fixed(differences[column], 2)
         first, *others = _lines_of(with_unit(column, (units or {}).get(column, "")), figures)
-        yield Line(first.label, False, first.texts, difference)
+        yield CohortLine(first.label, False, first.texts, difference)
         yield from others
 
 
@@ -51,7 +64,7 @@ def curve_titles(cohort: Cohort, entry: Json, column: str) -> dict[str, str]:
 
 
 def curve_headings(entry: Json) -> list[str]:
-    """The headings of the table beside one target's survival curves."""
+    """Give the headings of the table beside one target's survival curves."""
     horizon = f"{time_text(entry['horizon'])} {entry['unit']}".strip()
     return [
         "Group",
@@ -63,46 +76,43 @@ def curve_headings(entry: Json) -> list[str]:
 
 
 def with_unit(title: str, unit: str) -> str:
-    """The title of some numbers, and their unit if they have one."""
+    """Add the unit to the title of some numbers, if they have one."""
     return f"{title} ({unit})" if unit else title
 
 
-def curve_texts(curve: Json, horizon: float) -> list[str]:
-    """One curve's line of that table, after its name."""
+def curve_texts(curve: Json) -> list[str]:
+    """Give one curve's line of that table, after its name."""
     events = HIDDEN if curve["events"] is None else counted(curve["events"])
-    if (step := curve["at_horizon"]) is None:
-        survival = _between_steps(curve["steps"], horizon) if curve["reaches_horizon"] else "not followed"
-    else:
-        survival = "{:.1f} ({:.1f} to {:.1f})".format(*(100 * step[key] for key in ("survival", "lower", "upper")))
-    median = " to ".join(dict.fromkeys(map(time_text, curve["median_between"] or ())))
-    return [counted(curve["rows"]), events, median or "not reached", survival]
+    median_ends = dict.fromkeys(time_text(time) for time in curve["median_between"] or ())  # one, if they are alike
+    return [counted(curve["rows"]), events, " to ".join(median_ends) or "not reached", _survival_at_horizon(curve)]
 
 
-def _between_steps(steps: list[Json], time: float) -> str:
-    """What the published steps tell of survival at a time that is none of them."""
-    before = [1.0, *(step["survival"] for step in steps if step["time"] < time)][-1]
-    after = next(step["survival"] for step in steps if step["time"] > time)
-    if before - after > WIDEST_FALL:
-        return "too few events"
-    return f"between {100 * after:.1f} and {100 * before:.1f}"
+def _survival_at_horizon(curve: Json) -> str:
+    if curve["at_horizon"] is not None:
+        survival, lower, upper = (100 * curve["at_horizon"][key] for key in ("survival", "lower", "upper"))
+        return f"{survival:.1f} ({lower:.1f} to {upper:.1f})"
+    if curve["horizon_between"] is None:
+        return "not followed"
+    low, high = (round(1000 * bound, 6) for bound in curve["horizon_between"])
+    return f"between {math.floor(low) / 10:.1f} and {math.ceil(high) / 10:.1f}, no interval"  # rounded outwards
 
 
-def _lines_of(column: str, figures: list[Figures]) -> Iterator[Line]:
+def _lines_of(column: str, figures: list[Figures]) -> Iterator[CohortLine]:
     keys = dict.fromkeys(key for own in figures for key in own)
     levels = [level for level, statistic in keys if level and statistic == "count"]
     if levels:
-        yield Line(f"{column}, n (%)", False, [""] * len(figures))
-        yield from (Line(level, True, [_share(own, level) for own in figures]) for level in levels)
+        yield CohortLine(f"{column}, n (%)", False, [""] * len(figures))
+        yield from (CohortLine(level, True, [_share(own, level) for own in figures]) for level in levels)
     elif ("", "mean") in keys:
         means = [_written(own, "{} ({})", _mean_places(figures, own), "mean", "sd") for own in figures]
-        yield Line(f"{column}, mean (SD)", False, means)
+        yield CohortLine(f"{column}, mean (SD)", False, means)
         quartiles = [_written(own, "{} [{}, {}]", _quartile_places(figures, own), *QUANTILES) for own in figures]
-        yield Line("median [Q1, Q3]", True, quartiles)
+        yield CohortLine("median [Q1, Q3]", True, quartiles)
     else:
-        yield Line(f"{column}, n recorded", False, [_count(own, "count") for own in figures])
+        yield CohortLine(f"{column}, n recorded", False, [_count(own, "count") for own in figures])
     # A line that only hides zeros is left out.
     if figures[0].get(("", "missing")) != 0 and any(own.get(("", "missing"), 0) != 0 for own in figures):
-        yield Line("missing, n", True, [_count(own, "missing") for own in figures])
+        yield CohortLine("missing, n", True, [_count(own, "missing") for own in figures])
 
 
 def _count(figures: Figures, statistic: str, level: str = "") -> str:
@@ -116,23 +126,25 @@ def _share(figures: Figures, level: str) -> str:
 
 
 def _percent(percent: float) -> str:
-    """A share that is neither none nor all is not rounded to either."""
-    return "<0.1" if 0 < percent < 0.05 else ">99.9" if 99.95 <= percent < 100 else f"{percent:.1f}"
+    """Write one decimal. A share that is neither none nor all is not rounded to either."""
+    if 0 < percent < 0.05:
+        return "<0.1"
+    return ">99.9" if 99.95 <= percent < 100 else f"{percent:.1f}"
 
 
 def _mean_places(figures: list[Figures], own: Figures) -> int:
-    """Decimals for two digits of the deviation in the first group, and in this one."""
+    """Choose decimals for two digits of the deviation in the first group, and in this one."""
     return max(_places(group.get(("", "sd")) or group.get(("", "mean"))) for group in (figures[0], own))
 
 
 def _quartile_places(figures: list[Figures], own: Figures) -> int:
-    """The same for the range between the quartiles, which in a skewed column is far smaller than the deviation."""
+    """Do the same for the range between the quartiles, which in a skewed column is far smaller than the deviation."""
     ranges = [(group.get(("", "q3")) or 0) - (group.get(("", "q1")) or 0) for group in (figures[0], own)]
     return max(map(_places, ranges)) if any(ranges) else _mean_places(figures, own)
 
 
 def _places(size: float | None) -> int:
-    """Decimals enough for two digits of a size, and at least one unless it is large."""
+    """Choose decimals enough for two digits of a size, and at least one unless it is large."""
     if not size or abs(size) >= 100:
         return 0
     return max(1, 1 - math.floor(math.log10(abs(size))))
@@ -146,7 +158,7 @@ def _written(figures: Figures, form: str, places: int, *statistics: str) -> str:
 
 
 def _number(value: float | None, places: int) -> str:
-    """With more decimals if it would else keep fewer than two digits, and lose something by that.
+    """Write so many decimals, or more if the value would keep fewer than two digits and lose something by that.
 
     >>> _number(0.36, 0), _number(3.0, 0), _number(0.004, 1), _number(57.26, 1), _number(2.5e-12, 13)
     ('0.36', '3', '0.004', '57.3', '2.5e-12')

@@ -154,7 +154,7 @@ def print_description(cohort: Cohort, metrics: Json) -> None:
     _print_cohort(cohort, metrics)
     for name, entry in metrics.get("survival", {}).items():
         _, *headings = cohort_table.curve_headings(entry)
-        rows = [(group, *cohort_table.curve_texts(curve, entry["horizon"])) for group, curve in entry["curves"].items()]
+        rows = [(group, *cohort_table.curve_texts(curve)) for group, curve in entry["curves"].items()]
         _print_table((cohort_table.with_unit(f"Survival over {name}", entry["unit"]), *headings), rows)
         for column, division in entry["by"].items():
             print(f"{name!r} by {column!r}. {wording.log_rank(division['log_rank'])}")

@@ -1,4 +1,4 @@
-"""The sites' adaptations on disk: beside a simulation's run folder, or with a deployed site's copy of the model."""
+"""Stores and finds the sites' adaptations: beside a simulation's run folder, or with a site's copy of the model."""
 
 import json
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from hedgerow.run_folder.stored import decode, encode, undamaged
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import join, record
 
-_FIRST_FORMAT = 2
+_FIRST_FORMAT = 2  # of the stored formats, the first with adaptations
 _MOST_SITES_LISTED = 40
 _ADAPT_ANEW = "run `hedgerow adapt` on the site's labelled rows"
 
@@ -49,6 +49,7 @@ class _RunRecord(NamedTuple):
 
 
 def write_adaptation(stored: SiteAdaptation, folder: Path) -> None:
+    """Write an adaptation's two files into its site's folder."""
     text, arrays = encode("adaptation", stored)
     write_atomically(folder / ADAPTATION, text)
     write_atomically(folder / ADAPTATION_ARRAYS, arrays)
@@ -74,7 +75,7 @@ class StoredAdaptations:
         return self._run.sites if self.own_site is None else [self.own_site]
 
     def of(self, site: str) -> SiteAdaptation | None:
-        """The adaptation of one of the `sites`, if the folder holds it."""
+        """Read the adaptation of one of the `sites`, if the folder holds it."""
         # Those within the run folder come first, since nothing but their own run can have put them there.
         simulated = [site_folder(root, site) for root in reversed(site_roots(self.folder))]
         places = [self.folder] if site == self.own_site else simulated
@@ -90,13 +91,21 @@ class StoredAdaptations:
         return stored
 
     def model_of(self, name: str) -> tuple[str, Model]:
-        """The site that a user's `name` means, and its model. A refusal says where that model is, or how to get one."""
+        """Find the site that a user's `name` means, and give its name and its model.
+
+        Raises
+        ------
+        BadInput
+            If the folder has no model for that site. The message says where that model is, or how to get one.
+        """
         if self.model.is_adapted:
             raise BadInput(f"The model in {self.folder} is already adapted to one site. Leave --site out.")
-        if reason := self._why_none():
+        reason = self._why_none()
+        if reason:
             raise BadInput(f"{self.folder} holds no adapted model: {reason}. Leave --site out, or {_ADAPT_ANEW}.")
         site = self._named(name)
-        if (stored := self.of(site)) is not None:
+        stored = self.of(site)
+        if stored is not None:
             return site, self.model.adapted(stored.adaptation).at_site(site, stored.reading)
         if len(self.sites) == 1 or not self.model.schema.targets:  # there was nothing to adapt
             return site, self.model.at_site(site)

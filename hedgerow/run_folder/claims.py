@@ -1,4 +1,4 @@
-"""One run at a time for each run folder.
+"""Lets only one run at a time use each run folder.
 
 There are two locks, because a launcher and its ServerApp are different processes, and either may outlive the other.
 Whoever starts a run reserves the folder, and whoever writes to it occupies it. One process may do both.
@@ -11,11 +11,11 @@ from pathlib import Path
 from hedgerow.errors import BadInput
 from hedgerow.storage.locks import Locked, locked
 
-LEAVING_SECONDS = 30
+LEAVING_SECONDS = 30  # for the round that a killed command's ServerApp is in
 
 
 def reserved(out: Path | None) -> AbstractContextManager[None]:
-    """Refuse at once if another command is using the folder."""
+    """Reserve the folder for this command. It raises `BadInput` at once if another one is using it."""
     return _claimed(out, "command", 0)
 
 

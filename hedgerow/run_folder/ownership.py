@@ -1,4 +1,4 @@
-"""Which files of a run folder, and of the two folders beside it, Hedgerow wrote. It deletes and replaces no others.
+"""Tells which files of a run folder, and of the two folders beside it, Hedgerow wrote. It replaces no others.
 
 A file must have both the name and the start that Hedgerow gives it. Every release has written the same ones.
 """
@@ -20,6 +20,7 @@ ADAPTATION, ADAPTATION_ARRAYS = "adaptation.json", "adaptation.safetensors"
 COEFFICIENTS, COHORT, SITE_COHORTS, SURVIVAL = "coefficients.csv", "cohort.csv", "cohort-by-site.csv", "survival.csv"
 PROGRESS, CHECKPOINTS = "progress", "checkpoints"
 
+# How each of Hedgerow's files starts, as a regular expression.
 _SIGNATURES = {
     MODEL: rb'\s*\{\s*"format":\s*\d+,\s*"method":\s*"[^"]+",\s*"sha256":\s*"[0-9a-f]{64}"',
     ARRAYS: rb"",  # it belongs to model.json, even when it is damaged
@@ -39,6 +40,8 @@ _LABELS = rb".*?source_row"
 _PROGRESS = rb'.{8}\[\{"dict": \{"format": \d+, "run": "'
 _ADAPTATION = rb'\s*\{\s*"format":\s*\d+,\s*"sha256":\s*"[0-9a-f]{64}",\s*"adaptation":'
 _ADAPTATION_ARRAYS = rb'.{8}\{"__metadata__":\{"hedgerow":"adaptation"'
+
+# Paths within an unfinished run: those that their name proves to be Hedgerow's, and those that a run writes to.
 _ADAPTATION_FILES = f"{re.escape(ADAPTATION)}|{re.escape(ADAPTATION_ARRAYS)}"
 _SITE_DRAFTS = rf"\.\d+\.{re.escape(LABELS)}|{owned.DRAFT}({_ADAPTATION_FILES})?"
 _KNOWN_BY_NAME = rf"{owned.DRAFT}({PROGRESS})?|{CHECKPOINTS}/({owned.CHECKPOINT})?|{SITES}/([^/]+/({_SITE_DRAFTS})?)?"
@@ -46,36 +49,38 @@ _WRITTEN_TO = (
     rf"{PROGRESS}|{CHECKPOINTS}|{SITES}(/[^/]+/({re.escape(LEDGER)}|{re.escape(LABELS)}|{_ADAPTATION_FILES}))?"
 )
 _LONGEST_NAME = 255  # of a folder, on the usual file systems
+_KEPT_OF_A_LONG_NAME = 200  # which leaves room for a digest of the whole
 
 
 def unfinished_folder(out: Path) -> Path:
-    """Where a run keeps its checkpoints until it succeeds."""
+    """Give the folder where a run keeps its checkpoints until it succeeds."""
     out = out.resolve()
     return out.with_name(f"{out.name}.unfinished")
 
 
 def sites_beside(out: Path) -> Path:
-    """Where a simulation's sites keep their ledgers, labels and adaptations. These hold rows, and `out` is shared."""
+    """Give the folder of a simulation's ledgers, labels and adaptations. These hold rows, and `out` is shared."""
     out = out.resolve()
     return out.with_name(f"{out.name}.{SITES}")
 
 
 def site_roots(out: Path) -> tuple[Path, Path]:
-    """Where the sites' folders of a finished run may be. Release 0.2.0 and earlier stored them within it."""
+    """Give both places where a finished run's sites may have folders. Release 0.2.0 and earlier kept them within it."""
     return sites_beside(out), out.resolve() / SITES
 
 
 def site_folder(root: Path, name: str) -> Path:
-    """A simulated site's folder, under the `root` of all the sites' folders."""
+    """Give a simulated site's folder, under the `root` of all the sites' folders."""
     folder = quote(name, safe=" ").replace(".", "%2E")
     if len(folder) > _LONGEST_NAME:
-        folder = f"{folder[:200]}-{hashlib.sha256(folder.encode()).hexdigest()[:16]}"
+        folder = f"{folder[:_KEPT_OF_A_LONG_NAME]}-{hashlib.sha256(folder.encode()).hexdigest()[:16]}"
     return root / folder
 
 
 def check_free(out: Path, overwrite: bool) -> None:
-    """Refuse an `out` that would lose something."""
-    if os.path.lexists(beside := sites_beside(out)) and not owned.is_folder(beside):
+    """Refuse an `out` that exists, unless `overwrite` is set and only an earlier run's own files would be replaced."""
+    beside = sites_beside(out)
+    if os.path.lexists(beside) and not owned.is_folder(beside):
         raise _in_the_way(beside)
     if (beside / METRICS).exists():
         raise BadInput(f"The sites' own files would go into {beside}, which is a run folder. Choose another --out.")
@@ -86,27 +91,27 @@ def check_free(out: Path, overwrite: bool) -> None:
     ours = owned.begins_with(out / MODEL, _SIGNATURES[MODEL]) or is_description(out)
     if not out.is_dir() or (any(out.iterdir()) and not ours):
         raise BadInput(f"{out} exists and is not a run folder, so --overwrite leaves it alone. Choose another --out.")
-    check_replaceable(out, out.resolve(), map(Path, _SIGNATURES))
+    check_replaceable(out.resolve(), map(Path, _SIGNATURES), own_files(out))
 
 
 def is_description(out: Path) -> bool:
-    """Whether `describe` wrote this folder."""
+    """Say whether `describe` wrote this folder."""
     return owned.begins_with(out / METRICS, _DESCRIPTION)
 
 
-def check_replaceable(out: Path, root: Path, names: Iterable[Path]) -> None:
-    """Refuse to write these files of the run `out` under `root`, if one would replace a user's or go through a link."""
-    own = set(own_files(out))
+def check_replaceable(root: Path, names: Iterable[Path], own: Iterable[Path]) -> None:
+    """Refuse to write these files under `root`, if one would go through a link or replace any but the run's `own`."""
+    replaceable = set(own)
     for name in names:
         for folder in reversed(name.parents[:-1]):
             if os.path.lexists(root / folder) and not owned.is_folder(root / folder):
                 raise _in_the_way(root / folder)
-        if os.path.lexists(root / name) and root / name not in own:
+        if os.path.lexists(root / name) and root / name not in replaceable:
             raise _in_the_way(root / name)
 
 
 def own_files(out: Path) -> list[Path]:
-    """What the last run wrote in a run folder and beside it, by their resolved paths."""
+    """List what the last run wrote in a run folder and beside it, by their resolved paths."""
     out = out.resolve()
     files = [
         out / name for name, signature in (_SIGNATURES | _TABLES).items() if owned.begins_with(out / name, signature)
@@ -121,20 +126,22 @@ def own_files(out: Path) -> list[Path]:
 
 
 def has_foreign_sites(out: Path) -> bool:
-    """Whether the folder beside `out` has sites' files that are not of the run in `out`, or no run is there."""
+    """Say whether the folder beside `out` has sites' files that are not of the run in `out`, or no run is there."""
     try:
         metrics = json.loads((out / METRICS).read_bytes())
-        marks = {LEDGER: str(metrics.get("run")), ADAPTATION: str(metrics.get("model_id"))}
+        ids = {LEDGER: str(metrics.get("run")), ADAPTATION: str(metrics.get("model_id"))}
     except (OSError, ValueError, AttributeError):
         return bool(site_files(sites_beside(out)))
-    marked = [path for path in site_files(sites_beside(out)) if path.name in marks]
-    return bool(marked) and not any(marks[path.name].encode() in path.read_bytes() for path in marked)
+    with_ids = [path for path in site_files(sites_beside(out)) if path.name in ids]
+    return bool(with_ids) and not any(ids[path.name].encode() in path.read_bytes() for path in with_ids)
 
 
 def site_files(root: Path) -> list[Path]:
-    """The ledgers, labels and adaptations that simulated sites wrote in their folders under `root`."""
+    """List the ledgers, labels and adaptations that simulated sites wrote in their folders under `root`."""
+    if not owned.is_folder(root):
+        return []
     files = []
-    for folder in filter(owned.is_folder, root.iterdir() if owned.is_folder(root) else ()):
+    for folder in filter(owned.is_folder, root.iterdir()):
         if owned.begins_with(folder / LEDGER, _LEDGER):
             files.append(folder / LEDGER)
             if owned.begins_with(folder / LABELS, _LABELS):
@@ -147,7 +154,7 @@ def site_files(root: Path) -> list[Path]:
 
 
 def is_unfinished(out: Path) -> bool:
-    """Whether a run into `out` has left its progress."""
+    """Say whether a run into `out` has left its progress."""
     folder = unfinished_folder(out)
     return owned.is_folder(folder) and owned.begins_with(folder / PROGRESS, _PROGRESS)
 
@@ -170,7 +177,8 @@ def check_unfinished(out: Path) -> None:
 
 def discard_unfinished(out: Path) -> None:
     """Delete an unfinished run. Its folder stays if a user has put anything else in it."""
-    if owned.is_folder(folder := unfinished_folder(out)):
+    folder = unfinished_folder(out)
+    if owned.is_folder(folder):
         owned.remove([*_own_unfinished(folder), folder])
 
 

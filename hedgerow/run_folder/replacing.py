@@ -1,4 +1,4 @@
-"""Putting a run's files in place, all or none, while a user's own files stay exactly where they are."""
+"""Puts a run's files in place, all or none, while a user's own files stay exactly where they are."""
 
 import itertools
 import logging
@@ -33,7 +33,7 @@ class Draft(NamedTuple):
 
 @contextmanager
 def drafted(out: Path) -> Iterator[Draft]:
-    """A draft whose files take the place of those of the run `out`, if the block ends without an error."""
+    """Give a draft whose files take the place of those of the run `out`, if the block ends without an error."""
     place = out.resolve()
     with writing(out), TemporaryDirectory(prefix=f".{place.name}-", dir=place.parent) as drafts:
         draft = Draft(Path(drafts, "run"), Path(drafts, "sites"))
@@ -44,7 +44,8 @@ def drafted(out: Path) -> Iterator[Draft]:
             left = _exchange(place, draft, Path(drafts, "old"), undo)
             undo.pop_all()
     roots = site_roots(place)
-    owned.remove({folder for path in left if path.parent.parent in roots for folder in path.parents[:2]})
+    site_folders = {path.parent for path in left if path.parent.parent in roots}
+    owned.remove(site_folders | {folder.parent for folder in site_folders})  # only those that are now empty go
 
 
 def _set_aside(sites: Path, undo: ExitStack) -> None:
@@ -52,25 +53,29 @@ def _set_aside(sites: Path, undo: ExitStack) -> None:
     names = (sites.with_name(f"{sites.name}-{number}") for number in itertools.count(1))
     free = next(name for name in names if not os.path.lexists(name))
     _move(sites, free, undo)
+    sync_folder(free.parent)
     logger.warning(f"{sites} held the sites' files of another run. They are now in {free}.")
 
 
 def _exchange(out: Path, draft: Draft, old: Path, undo: ExitStack) -> list[Path]:
     """Move the last run's files to `old`, and those of the draft in. Returns where the former were."""
-    beside, run_files, sites_files = sites_beside(out), _files_under(draft.run), _files_under(draft.sites)
-    check_replaceable(out, out, run_files)
-    check_replaceable(out, beside, sites_files)
-    # model.json, or else metrics.json, proves whose folder this is, so it is there while any other file is.
-    leaving = sorted(own_files(out), key=lambda path: (path.name == MODEL, path.name == METRICS))
-    for path in leaving:
-        _move(path, old / path.relative_to(out.parent), undo)
+    beside, own = sites_beside(out), own_files(out)
+    run_files, sites_files = _files_under(draft.run), _files_under(draft.sites)
+    check_replaceable(out, run_files, own)
+    check_replaceable(beside, sites_files, own)
+    # model.json, or else metrics.json, proves whose folder this is, so it is the last to leave and the first to arrive.
+    leaving = sorted(own, key=lambda path: (path.name == MODEL, path.name == METRICS))
+    moves = [(path, old / path.relative_to(out.parent)) for path in leaving]
     if out.exists():
-        for name in sorted(run_files, key=lambda name: (name != Path(MODEL), name != Path(METRICS))):
-            _move(draft.run / name, out / name, undo)
+        arriving = sorted(run_files, key=lambda name: (name != Path(MODEL), name != Path(METRICS)))
+        moves += [(draft.run / name, out / name) for name in arriving]
     else:
-        _move(draft.run, out, undo)
-    for name in sites_files:
-        _move(draft.sites / name, beside / name, undo)
+        moves.append((draft.run, out))
+    moves += [(draft.sites / name, beside / name) for name in sites_files]
+    for source, target in moves:
+        _move(source, target, undo)
+    for folder in {target.parent for _, target in moves} | {path.parent for path in leaving}:
+        sync_folder(folder)
     return leaving
 
 
@@ -82,4 +87,3 @@ def _move(source: Path, target: Path, undo: ExitStack) -> None:
     make_folder(target.parent)
     source.rename(target)
     undo.callback(target.replace, source)
-    sync_folder(target.parent)

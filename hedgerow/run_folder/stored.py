@@ -1,4 +1,4 @@
-"""A record on disk: its skeleton as JSON with a format number and a checksum, and its arrays as safetensors."""
+"""Stores a record on disk: its skeleton as JSON with a format number and a checksum, and its arrays as safetensors."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ from hedgerow.storage.records import AnyArray, split
 
 
 def encode(key: str, value: Any, **header: str) -> tuple[bytes, bytes]:
-    """The JSON, which holds the skeleton under `key`, and the arrays."""
+    """Give the bytes of the JSON, which holds the skeleton under `key`, and of the arrays."""
     skeleton, arrays = split(value, to_store=True)
     numbered = {str(number): np.asarray(array, order="C") for number, array in enumerate(arrays)}
     content = safetensors.numpy.save(numbered, metadata={"hedgerow": key})
@@ -26,7 +26,7 @@ def encode(key: str, value: Any, **header: str) -> tuple[bytes, bytes]:
 
 
 def decode(key: str, json_file: Path, arrays_file: Path) -> tuple[dict[str, Any], list[AnyArray]]:
-    """The JSON and the arrays, if they match their checksum. Call it under `undamaged`."""
+    """Read the JSON and the arrays. Call it under `undamaged`, since it raises if they do not match their checksum."""
     stored = json.loads(json_file.read_bytes())
     if stored["format"] > FORMAT:
         raise BadInput(f"{json_file.parent} has format {stored['format']}, from a later Hedgerow. Upgrade to open it.")

@@ -1,4 +1,4 @@
-"""The CSV files of a run folder. A figure that is suppressed, or that cannot be estimated, is an empty cell."""
+"""Writes the CSV files of a run folder. A figure that is suppressed, or that cannot be estimated, is an empty cell."""
 
 from pathlib import Path
 from typing import Any
@@ -13,19 +13,20 @@ _FIGURES = ["estimate", "std_error", "lower", "upper", "p_value", "ratio", "rati
 
 
 def coefficient_table(metrics: dict[str, Any]) -> pd.DataFrame:
-    """The content of `coefficients.csv`."""
+    """Give the content of `coefficients.csv`."""
     entries = metrics.get("coefficients", {})
     rows = [{"target": target} | term for target, entry in entries.items() for term in entry["terms"]]
     return pd.DataFrame(rows, columns=["target", "term", *_FIGURES]).astype(dict.fromkeys(_FIGURES, float))
 
 
 def write_coefficients(metrics: dict[str, Any], folder: Path) -> None:
+    """Write `coefficients.csv`, if the run estimated any."""
     if "coefficients" in metrics:
         write_csv(coefficient_table(metrics), folder / COEFFICIENTS)
 
 
 def write_cohort(cohort: Cohort, metrics: dict[str, Any], folder: Path) -> None:
-    """`cohort.csv` and, where there are any, the sites' own cells and the steps of the survival curves."""
+    """Write `cohort.csv` and, where there are any, the sites' own cells and the steps of the survival curves."""
     write_csv(_cells(cohort.cells, "group"), folder / COHORT)
     if cohort.site_cells:
         write_csv(_cells(cohort.site_cells, "site"), folder / SITE_COHORTS)

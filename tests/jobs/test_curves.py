@@ -67,7 +67,7 @@ def test_a_horizon_is_given_unless_it_would_count_one_or_two_events():
     assert curves_of(times, died, horizon=30)[0]["curves"]["all"]["at_horizon"]["survival"] == pytest.approx(0.5)
     entry, warnings = curves_of(times, died, horizon=2)
     assert entry["curves"]["all"]["at_horizon"] is None and "between two steps" in warnings[0]
-    assert curve_texts(entry["curves"]["all"], 2)[-1] == "between 92.5 and 100.0"
+    assert curve_texts(entry["curves"]["all"])[-1] == "between 94.8 and 100.0, no interval"
     with pytest.raises(BadInput, match="--horizon 41 lies past the follow-up"):
         curves_of(times, died, horizon=41)
 
@@ -100,7 +100,7 @@ def test_no_line_is_drawn_across_a_long_fall_unless_its_events_are_tied():
 
     spread = curves_of([10, 200, 400, 900], horizon=300)[0]
     assert drawn(spread) == ([1, 1], 1)
-    assert curve_texts(spread["curves"]["all"], 300)[-1] == "too few events"
+    assert curve_texts(spread["curves"]["all"])[-1] == "between 50.0 and 100.0, no interval"
     assert drawn(curves_of([1, 1, 1, 2, 2, 2])[0]) == ([3], 0)
 
 

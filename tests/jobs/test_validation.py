@@ -17,8 +17,7 @@ from hedgerow.data.schema import Numeric, Schema, Target
 from hedgerow.engines.embedded import run_as_deployed, run_at_sites, train
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
-from hedgerow.jobs import validation
-from hedgerow.jobs.validation import importance
+from hedgerow.jobs.validation import cross_validation, importance
 from hedgerow.jobs.validation.folds import NOT_SCORED, Design
 from hedgerow.models.linear.fit import classes as logistic
 from hedgerow.models.linear.fit import fit_ridge
@@ -124,7 +123,7 @@ def test_a_scored_rows_label_reaches_no_model_that_scores_it(keys):
     frames = shares(patients(180).assign(patient=np.arange(180) // 6), 2)
 
     def predictions_at_the_first_site():
-        with patch.object(validation, "own_totals", wraps=validation.own_totals) as overheard:
+        with patch.object(cross_validation, "own_totals", wraps=cross_validation.own_totals) as overheard:
             train(frames, {"target": "y", "group": "patient", **keys})
         first = frames[0]["dose"].iloc[0]
         (call,) = (call for call in overheard.call_args_list if call.args[0].task.rows.numbers[0, 1] == first)

@@ -69,6 +69,17 @@ def test_survival_scores_are_within_their_binning_error_of_scikit_survivals(whol
     for time, share in highest["survival"][1:6]:
         assert share == pytest.approx(survival[times <= time][-1], abs=0.01)
 
+    lowest = metrics["details"]["y"]["curves"][0]
+    group = np.argsort(risks)[: lowest["rows"]]
+    at_risk = zip(metrics["details"]["y"]["at_risk_times"], lowest["at_risk"], strict=True)
+    shown = {time: rows for time, rows in at_risk if rows is not None}
+    ended, events = new["y"].to_numpy()[group], died.to_numpy()[group]
+    followed = np.array([(ended > time) | ((ended == time) & ~events) | (time == 0) for time in shown])
+    assert len(shown) >= 3
+    assert list(shown.values()) == followed.sum(axis=1).tolist()
+    for status in (events, ~events):  # no difference of two numbers shown counts one or two rows of a status
+        assert not {1, 2} & set(-np.diff((followed & status).sum(axis=1), append=0))
+
 
 def test_the_c_index_counts_every_pair():
     rng = np.random.default_rng(0)

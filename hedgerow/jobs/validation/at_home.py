@@ -1,4 +1,4 @@
-"""The models between which a site chooses for its own rows: the joint one adapted to it, and what it could fit alone.
+"""Fits the two models that a site chooses between: the joint one adapted to it, and what it could fit alone.
 
 They are fitted at the site, in no round. Only their tallies on its held-out rows leave it.
 """
@@ -26,7 +26,9 @@ FEW_LABELS, MANY_LABELS = 40, 1000
 
 
 def has_local_baseline(site: Site, settings: Settings) -> bool:
-    return site.count > 1 and settings.outcome in method_named(method_named(settings.method).local_baseline).outcomes
+    """Say whether there are sites to join, and a method by which each could predict this outcome alone."""
+    local_method = method_named(method_named(settings.method).local_baseline)
+    return site.count > 1 and settings.outcome in local_method.outcomes
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,15 @@ class _Fold:
 
     @classmethod
     def fitted(cls, data: AdaptationData, counts: list[AnyArray], joint: Predict, network: list[Floats]) -> "_Fold":
-        frequencies = list(map(kind_of(data.schema).null_model, counts))
+        frequencies = [kind_of(data.schema).null_model(own) for own in counts]
         if not len(data.rows):
-            return cls(unchanged := data.fit([]), unchanged, frequencies, network)
-        adapted = data.fit(values := joint(data.rows), network)
-        average = [each.mean(axis=0) for each in adapted.correct(values, data.inputs)]
-        return cls(adapted, data.fit(null_predictions(frequencies, data.rows)), frequencies, average)
+            unchanged = data.fit([])
+            return cls(unchanged, unchanged, frequencies, network)
+        joint_values = joint(data.rows)
+        adapted = data.fit(joint_values, network)
+        average = [values.mean(axis=0) for values in adapted.correct(joint_values, data.inputs)]
+        linear = data.fit(null_predictions(frequencies, data.rows))  # a correction of a constant is a linear model
+        return cls(adapted, linear, frequencies, average)
 
 
 def fit_at_home(
@@ -56,10 +61,22 @@ def fit_at_home(
     models: Sequence[Predict],
     networks: Sequence[list[Floats]],
 ) -> dict[str, PredictRows]:
-    """Held-out predictions by name, from the joint model and the network's null prediction for each of the local folds.
+    """Fit a site's own models in each of its folds.
 
-    `adapted` is the joint model with the site's effects, and `own` the site alone. `frequencies` and `average` read no
-    column: the first is the site's own null model, and the second the adapted model's mean prediction there.
+    Parameters
+    ----------
+    site, scored, settings
+        This site, the rows that it scores, and the run's settings.
+    local
+        The folds of the site's own models.
+    models, networks
+        For each of those folds, the joint model and the network's null prediction.
+
+    Returns
+    -------
+    dict
+        Held-out predictions by name. `adapted` is the joint model with the site's effects, and `own` the site alone.
+        `frequencies` is the site's own null model, and `average` the adapted model's mean prediction there.
     """
     task, schema = scored.task, scored.task.schema
     used = np.unique(local.of_rows[scored.rows]).tolist()
@@ -85,27 +102,29 @@ def fit_at_home(
 
 
 def _deserves_method(task: Task, fold: _Fold) -> bool:
-    """Whether the local baseline method, which is costly, might do better here than the linear model."""
+    """Say whether the local baseline method, which is costly, might do better here than the linear model."""
     schema, labelled = task.schema, np.asarray(task.known.any(axis=1))
-    given = [truth[known] for truth, known in zip(task.labels.swapaxes(0, 1), task.known.T, strict=True)]
-    if all((truth == truth[:1]).all() for truth in given):
+    labels, known = task.labels[labelled], task.known[labelled]
+    given = [labels[known[:, place], place] for place in range(len(schema.targets))]
+    if all((truth == truth[:1]).all() for truth in given):  # there is nothing to learn
         return False
-    if not any(fold.linear.effects) or not len(inputs_of(schema, task.rows[:1]).T):  # it has no linear model
+    has_inputs = inputs_of(schema, task.rows[:1]).shape[1] > 0
+    has_linear_model = any(fold.linear.effects) and has_inputs
+    if not has_linear_model or len(labels) >= MANY_LABELS:
         return True
-    if not FEW_LABELS <= labelled.sum() < MANY_LABELS:
-        return bool(labelled.sum() >= MANY_LABELS)
-    inputs = inputs_of(schema, rows := task.rows[labelled])
+    if len(labels) < FEW_LABELS:
+        return False
+    rows = task.rows[labelled]
+    inputs = inputs_of(schema, rows)
     answers = fold.linear.correct(null_predictions(fold.frequencies, rows), inputs)
     return any(
-        known.sum() >= FEW_LABELS and kind_of(schema).worth_more(values[known], inputs[known], truth[known])
-        for values, truth, known in zip(
-            answers, task.labels[labelled].swapaxes(0, 1), task.known[labelled].T, strict=True
-        )
+        len(truth) >= FEW_LABELS and kind_of(schema).worth_more(values[own], inputs[own], truth)
+        for values, truth, own in zip(answers, given, known.T, strict=True)
     )
 
 
 def _fit_method(site: Site, task: Task, settings: Settings, local: Folds, used: list[int]) -> dict[int, Predict]:
-    """The site's own counts keep the size of its model in proportion to its rows."""
+    """Fit the local baseline method. The site's own counts keep the size of its model in proportion to its rows."""
     method, trainings = method_named(settings.method).local_baseline, local.trainings
     alone = replace(task, schema=_own_schema(task), fits=())
     fitted = learner_of(method).fit(
@@ -121,7 +140,7 @@ def _own_schema(task: Task) -> Schema:
 
 
 def _better_of(scored: ScoredRows, *models: PredictRows) -> PredictRows:
-    """For each target, the model that does better on the scored rows. Hindsight can only favour the site alone."""
+    """Choose for each target the model that scores better. Hindsight can only favour the site alone."""
     kind = kind_of(scored.task.schema)
     score, smallest_gain = next(iter(kind.deciding.items()))
 

@@ -1,4 +1,4 @@
-"""The network's baselines: a plainer joint model than the method's, and the null model."""
+"""Fits the network's baselines: a plainer joint model than the method's, and the null model."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -22,12 +22,21 @@ from hedgerow.storage.records import AnyArray, Booleans, Floats
 
 @dataclass(frozen=True)
 class Baselines:
-    """The lists run over the folds. `nulls` has each target's prediction for a row about which nothing is known."""
+    """The baselines of every fold.
+
+    Attributes
+    ----------
+    nulls
+        For each fold and target, the prediction for a row about which nothing is known.
+    joint
+        By each baseline's name, its predictor for each fold.
+    """
 
     nulls: list[list[Floats]]
     joint: dict[str, list[BaselinePredictor]]
 
     def held_out(self, task: Task, folds: Folds) -> dict[str, PredictRows]:
+        """Give each baseline's held-out predictions, by its name."""
         models = {
             name: folds.held_out(task, [partial(predictor.predict, task.schema) for predictor in predictors])
             for name, predictors in self.joint.items()
@@ -37,9 +46,11 @@ class Baselines:
 
 
 def joint_baselines(schema: Schema, settings: Settings) -> dict[str, Settings]:
-    """The settings of each baseline that is fitted across the sites. One that cannot take the table is left out."""
+    """Give the settings of each baseline that is fitted across the sites, unless it cannot take the table."""
+    if not settings.baselines:
+        return {}
     method, found = method_named(settings.method), {}
-    for name, other in method.baselines.items() if settings.baselines else ():
+    for name, other in method.baselines.items():
         with suppress(BadInput):
             own = defaults_of(other, settings, exchanges=method.exchanges)
             learner_of(other).cost(schema, own, 1)
@@ -48,7 +59,9 @@ def joint_baselines(schema: Schema, settings: Settings) -> dict[str, Settings]:
 
 
 def fit_baselines(site: Site, task: Task, settings: Settings, folds: Folds) -> Baselines:
-    trainings, joint = folds.trainings, site.cached("baselines", lambda: joint_baselines(task.schema, settings))
+    """Fit the null model and the joint baselines on every fold, side by side."""
+    trainings = folds.trainings
+    joint = site.cached("baselines", lambda: joint_baselines(task.schema, settings))
     in_folds = site.cached("baseline task", lambda: replace(task, fits=task.fits[1:]))
 
     def null_models() -> list[list[Floats]]:
@@ -63,19 +76,18 @@ def fit_baselines(site: Site, task: Task, settings: Settings, folds: Folds) -> B
 
 
 def defaults_of(method: str, settings: Settings, **keys: int) -> Settings:
-    """Another method's default settings, for this run's targets, with those of the `keys` that it has."""
+    """Give another method's default settings, for this run's targets, with those of the `keys` that it has."""
     keys = {key: value for key, value in keys.items() if key in method_named(method).settings.model_fields}
-    return resolve(
-        settings.model_dump(include={"target", "outcome", "event", "censored", "seed", "group"})
-        | {"method": method, **keys}
-    )
+    of_run = settings.model_dump(include={"target", "outcome", "event", "censored", "seed", "group"})
+    return resolve(of_run | keys | {"method": method})
 
 
 def count_labels(task: Task, training: Booleans) -> list[AnyArray]:
-    """What each target's null model needs of these rows."""
+    """Count what each target's null model needs of these rows."""
     count, targets = kind_of(task.schema).count, enumerate(task.schema.targets)
     return [count(target, task.labels[training & task.known[:, place], place]) for place, target in targets]
 
 
 def null_predictions(constants: list[Floats], rows: Rows) -> list[Floats]:
+    """Repeat each target's constant prediction for every row."""
     return [np.repeat([each], len(rows), axis=0) for each in constants]

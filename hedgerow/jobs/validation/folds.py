@@ -1,4 +1,4 @@
-"""Which labels each fit may see, and which fit scores each row."""
+"""Decides which labels each fit may see, and which fit scores each row."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,18 +20,27 @@ from hedgerow.settings import Settings, method_named
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 NOT_SCORED = -1
-USUAL_FOLDS = 5
+USUAL_FOLDS = 5  # a hold-out is one of so many piles
+# A larger run gets one hold-out by default, which scores rows enough at a fraction of the cost.
 SMALL_LABELS = 5000
 SMALL_SITES = 50
+# Each site that is left out costs a fit, so more sites than the first are left out in as many groups as the second.
 MOST_SITES_LEFT_OUT = 30
 GROUPS_OF_SITES = 10
 
 
 @dataclass(frozen=True)
 class Folds:
-    """For each row, the one of `count` fits that never saw its labels and scores it, or NOT_SCORED.
+    """The folds of one site's rows.
 
-    `omitted` has the further rows that a fit does without, where its fold holds too few of their class.
+    Attributes
+    ----------
+    of_rows
+        For each row, the fit that never saw its labels and scores it, or NOT_SCORED.
+    count
+        The number of such fits.
+    omitted
+        The further rows that a fit does without, where its fold holds too few of their class.
     """
 
     of_rows: Integers
@@ -40,10 +49,11 @@ class Folds:
 
     @property
     def trainings(self) -> list[Booleans]:
+        """The rows whose labels each fit may see."""
         return [(self.of_rows != fold) & ~self.omitted.get(fold, np.False_) for fold in range(self.count)]
 
     def predict(self, schema: Schema, models: Sequence[Predict], rows: Rows, places: Integers) -> list[Floats]:
-        """Each of `rows`, by the model of the fold that holds the site's row at the same one of `places`."""
+        """Predict each of `rows` by the model of its fold. `places` says which of the site's rows each stands for."""
         answers = [kind_of(schema).blank(target, len(rows)) for target in schema.targets]
         folds = self.of_rows[places]
         for fold in np.unique(folds):
@@ -52,43 +62,49 @@ class Folds:
         return answers
 
     def held_out(self, task: Task, models: Sequence[Predict]) -> PredictRows:
+        """Join the folds' models into one that predicts each of the task's rows without having seen its labels."""
         return lambda places: self.predict(task.schema, models, task.rows[places], places)
 
 
 @record
 class Design:
-    """`name` is `folds`, `hold-out`, `leave-site-out` or `none`. `fits` counts the fits that are scored."""
+    """How a run holds labels out: by `folds`, a `hold-out`, `leave-site-out` or `none`, in so many scored `fits`."""
 
     name: DesignName
     fits: int
 
     @classmethod
     def choose(cls, labels: int, settings: Settings, sites: int, unit_counts: int | None = None) -> "Design":
-        """For this many labelled rows. There are no more folds than their `unit_counts` can fill to the floor."""
+        """Choose the design for so many labelled rows and sites.
+
+        `unit_counts` is the number of those rows, or of their groups. There are no more folds than they can fill to the
+        floor. Leaving out the only site is refused with `BadInput`.
+        """
         if not settings.target:
             return cls("none", 0)
         if settings.leave_site_out:
             if sites < 2:
                 raise BadInput("--leave-site-out takes 2 sites or more, but this run has 1. Use --folds instead.")
             return cls("leave-site-out", sites if sites <= MOST_SITES_LEFT_OUT else GROUPS_OF_SITES)
-        if (folds := settings.folds) is None:
-            folds = (
-                method_named(settings.method).default_folds if labels <= SMALL_LABELS and sites <= SMALL_SITES else 1
-            )
-        if unit_counts is not None and (USUAL_FOLDS if folds == 1 else folds) > (
-            most := unit_counts // settings.min_category_count
-        ):
-            folds = most if most > 1 else 0
+        folds = settings.folds
+        if folds is None:
+            is_small_run = labels <= SMALL_LABELS and sites <= SMALL_SITES
+            folds = method_named(settings.method).default_folds if is_small_run else 1
+        if unit_counts is not None:
+            piles = USUAL_FOLDS if folds == 1 else folds
+            most_piles = unit_counts // settings.min_category_count
+            if piles > most_piles:
+                folds = most_piles if most_piles > 1 else 0
         if folds == 0:
             return cls("none", 0)
         return cls("hold-out" if folds == 1 else "folds", folds)
 
     def scored_rows(self, schema: Schema) -> float:
-        """About how many rows the whole network scores."""
+        """Estimate how many rows the whole network scores."""
         return schema.labels / (USUAL_FOLDS if self.name == "hold-out" else 1)
 
     def site_folds(self, reach_floor: Booleans) -> Integers:
-        """The fold in which each site is left out, given which of them have as many labels as the floor.
+        """Give the fold in which each site is left out, given which of them have as many labels as the floor.
 
         Those that have not go with the first that has. Sites that outnumber the folds are dealt to them in turn.
         """
@@ -104,9 +120,10 @@ class Design:
         return np.where(reach_floor, places, places[np.argmax(reach_floor)])
 
     def deal(self, site: Site, strata: Integers, groups: Groups, seed: int, copies: Copies | None = None) -> Folds:
-        """The folds of a site's labelled rows. Where sites are left out, they are those of its own model alone.
+        """Deal a site's labelled rows to folds. Where sites are left out, these are the folds of its own model alone.
 
-        Groups, or else the telling rows of `copies`, go by their hashes, which are the same at any site.
+        The folds are balanced by `strata`, which has a column for each target. `groups`, or else the rows that may have
+        `copies` elsewhere, go by their hashes, which are the same at any site.
         """
         scored = USUAL_FOLDS if self.name == "leave-site-out" else self.fits
         piles = USUAL_FOLDS if self.name == "hold-out" else max(scored, 1)
@@ -121,7 +138,8 @@ class Design:
             shuffled = generator.permutation(labelled)
             ordered = shuffled[np.lexsort(strata[shuffled].T[::-1])]  # dealing in order stratifies
             # The first pile gets one of the first rows, so that even a site with two labels gives the hold-out one.
-            first = -generator.integers(min(piles, len(ordered)) if scored < piles and len(ordered) > 1 else piles)
+            is_hold_out = scored < piles and len(ordered) > 1
+            first = -generator.integers(min(piles, len(ordered)) if is_hold_out else piles)
             dealt[ordered] = (first + np.arange(len(ordered))) % piles
         return Folds(np.where(dealt < scored, dealt, NOT_SCORED), scored)
 
@@ -135,5 +153,6 @@ class Split:
     local: Folds
 
     def parts(self, labelled: Booleans) -> Integers:
-        """Each row's part: its fold, or after the folds one for unscored rows, and one for the unlabelled."""
-        return np.where(self.folds.of_rows == NOT_SCORED, self.design.fits + ~labelled, self.folds.of_rows)
+        """Give each row's part: its fold or, after the folds, one for unscored rows and one for the unlabelled."""
+        unscored = np.where(labelled, self.design.fits, self.design.fits + 1)
+        return np.where(self.folds.of_rows == NOT_SCORED, unscored, self.folds.of_rows)

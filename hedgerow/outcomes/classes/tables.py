@@ -1,4 +1,4 @@
-"""The tables and curves under `details` in metrics.json, with no cell under the floor."""
+"""Makes the tables and curves under `details` in metrics.json, with no cell under the floor."""
 
 from itertools import pairwise
 
@@ -18,7 +18,17 @@ _TWENTIETHS = (*(2 * tenth for tenth in _TENTHS), *range(1, 20, 2))
 
 
 def details(tally: Tally, detail: Detail, target: Target, curves: dict[str, Floats | None], floor: int) -> Json:
-    """The confusion matrix, the ROC and calibration curves, and a table by threshold or by class."""
+    """Give one target's confusion matrix, ROC and calibration curves, and table by threshold or by class.
+
+    Parameters
+    ----------
+    tally, detail, target
+        The network's sums about the joint model's predictions of this target.
+    curves
+        Each model's sensitivities along its ROC curve, or None where it has none.
+    floor
+        The smallest count above zero that may be shown.
+    """
     binary, units = len(target.classes) == 2, detail.units.confusion
     hidden = np.array([hidden_cells(row, floor) for row in units]) | hidden_classes(detail, floor)[:, None]
     return {
@@ -37,7 +47,7 @@ def details(tally: Tally, detail: Detail, target: Target, curves: dict[str, Floa
 
 
 def hidden_classes(detail: Detail, floor: int) -> Booleans:
-    """The classes whose number of scored rows is not given."""
+    """Find the classes whose number of scored rows is not given."""
     return hidden_cells(detail.units.confusion.sum(axis=1), floor)
 
 
@@ -57,7 +67,7 @@ def _reliability(detail: Detail, floor: int) -> list[Json]:
 
 
 def _by_threshold(detail: Detail, floor: int) -> list[Json]:
-    """Two lines differ by the rows between their thresholds, so those must reach the floor as well."""
+    """Score each threshold. Two lines differ by the rows between their thresholds, so those must reach the floor."""
     below = np.cumsum(detail.cleared, axis=1)
     cleared, missed = below[:, :-1]
     false_alarms, found = below[:, -1:] - below[:, :-1]
@@ -68,15 +78,18 @@ def _by_threshold(detail: Detail, floor: int) -> list[Json]:
         "npv": divide(cleared, cleared + missed),
     }
     cuts = safe_cuts(detail.units.cleared, floor, _TWENTIETHS)
-    return [
-        {"threshold": plain(threshold)} | {key: plain(v[i]) if i + 1 in cuts else None for key, v in columns.items()}
-        for i, threshold in enumerate(THRESHOLDS)
-    ]
+    lines = []
+    for place, threshold in enumerate(THRESHOLDS):
+        is_shown = place + 1 in cuts
+        figures = {key: plain(values[place]) if is_shown else None for key, values in columns.items()}
+        lines.append({"threshold": plain(threshold), **figures})
+    return lines
 
 
 def _decision_curve(detail: Detail, floor: int) -> list[Json]:
-    """Net benefit (Vickers and Elkin, 2006) at 0, and at the thresholds that the table by threshold shows."""
-    (others, events), rows = np.cumsum(detail.cleared[:, ::-1], axis=1)[:, ::-1], detail.cleared.sum()
+    """Give the net benefit (Vickers and Elkin, 2006) at 0, and at the thresholds that the table by threshold shows."""
+    others, events = np.cumsum(detail.cleared[:, ::-1], axis=1)[:, ::-1]  # at or above each threshold
+    rows = detail.cleared.sum()
     thresholds = np.append(0, THRESHOLDS)
     odds = thresholds / (1 - thresholds)
     benefits = {"model": divide(events - others * odds, rows), "treat_all": divide(events[0] - others[0] * odds, rows)}
@@ -103,12 +116,13 @@ def _by_class(tally: Tally, detail: Detail, target: Target, hidden: Booleans, fl
 
 
 def _hidden_column_totals(detail: Detail, hidden: Booleans, floor: int) -> Booleans:
-    """A PPV gives its column's total, which must not settle a hidden cell.
+    """Find the classes whose PPV is hidden. A PPV gives its column's total, which must not settle a hidden cell.
 
     It cannot if the column hides two cells or more, and each of their rows hides another in a column without a total.
     """
     unknown, spare = np.ones(len(hidden), dtype=bool), hidden.sum(axis=1)
     for place, (gaps, units) in enumerate(zip(hidden.T, detail.units.confusion.T, strict=True)):
-        if not (gaps[place] or gaps.sum() == 1 or Floor(floor).is_small(units[gaps].sum())) and (spare[gaps] > 1).all():
+        would_tell = gaps[place] or gaps.sum() == 1 or Floor(floor).is_small(units[gaps].sum())
+        if not would_tell and (spare[gaps] > 1).all():
             unknown[place], spare = False, spare - gaps
     return unknown

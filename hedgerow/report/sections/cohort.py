@@ -52,7 +52,7 @@ A curve steps after several events, and is the Kaplan-Meier estimate at the foot
 horizon. survival.csv has every step.</figcaption>
 {% call(group) parts.long_table(titles|list, parts.heads(*cohort_table.curve_headings(entry)), "tight", "group") %}
 <tr><th>{{ titles[group] }}</th>
-{% for text in cohort_table.curve_texts(entry.curves[group], entry.horizon) %}<td>{{ text }}</td>{% endfor %}</tr>
+{% for text in cohort_table.curve_texts(entry.curves[group]) %}<td>{{ text }}</td>{% endfor %}</tr>
 {% endcall %}
 </figure>
 {% endmacro %}

@@ -136,8 +136,11 @@ The log-loss covers all of the follow-up.
 {% macro figures(target, scores, details) %}
 <div class="pair">
 <figure><h3>Survival by risk group</h3>{{ plots.risk_groups(details, target, scores.horizon) }}
+{% if details.curves %}
 <figcaption>Each group is named by its mean predicted risk at the horizon, which is the upright line. A curve steps at
-the ends of the model's intervals. {{ wording.hidden_note(metrics) }}</figcaption></figure>
+the ends of the model's intervals. {{ hidden }} stands where a curve does not step, or where subtraction would give a
+small count of events or censored rows.</figcaption>
+{% endif %}</figure>
 <figure class="narrow"><h3>Calibration by {{ horizon(scores) }}</h3>{{ plots.observed_risks(details.calibration) }}
 <figcaption>Each dot is a group of rows with like risks, with its 95% interval. A calibrated model lies on the diagonal.
 </figcaption></figure>
