@@ -136,7 +136,7 @@ class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
 
         self.model_, self.metrics_, self.site_models_ = run.model, run.metrics, run.site_models
         self._adaptations, self._names, self._targets = run.adaptations, list(features.columns), targets
-        vars(self).update(targets.learn(run.model, labels))
+        self.__dict__.update(targets.learn(run.model, labels))
         log_warnings(run.metrics["warnings"])
         return self
 
@@ -248,7 +248,7 @@ def with_settings_of(
         for name in given:
             if name not in defaults:
                 raise TypeError(f"{type(self).__name__} has no parameter {name!r}.{suggestion(name, defaults)}")
-        vars(self).update(defaults | given)
+        self.__dict__.update(defaults | given)
 
     # scikit-learn finds an estimator's parameters in its signature.
     keywords = [Parameter(name, Parameter.KEYWORD_ONLY, default=value) for name, value in defaults.items()]

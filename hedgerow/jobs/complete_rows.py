@@ -20,10 +20,13 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument, counted
 from hedgerow.jobs.inclusion import labelled_rows
-from hedgerow.jobs.schema.agreement import Agreement
+from hedgerow.jobs.schema.agreement import Agreement, agree_schema
 from hedgerow.jobs.schema.columns import ColumnPlan
+from hedgerow.jobs.schema.limits import Limits
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes.regression import refuse_rows
+from hedgerow.outcomes.survival.grid import TooFewEvents
+from hedgerow.outcomes.survival.reading import features_without_events
 from hedgerow.regression.estimates import CompleteRows
 from hedgerow.storage.records import Booleans, Integers
 
@@ -105,6 +108,25 @@ def count_complete(site: Site, table: Table, plan: ColumnPlan) -> tuple[Complete
     costs_many = labelled - complete >= MANY_DROPPED * labelled or emptied_sites > 0
     may_name_a_column = max(missing.values(), default=0) >= least
     return counts, [_dropped_warning(counts)] if costs_many and may_name_a_column else []
+
+
+def agree_complete_schema(site: Site, rows: Table, plan: ColumnPlan, limits: Limits) -> Agreement:
+    """Agree the schema of the complete rows.
+
+    Raises
+    ------
+    BadInput
+        For all that `agree_schema` refuses. If events are too few, it says that dropped rows may have held them.
+    """
+    try:
+        return agree_schema(site, rows, plan, limits, for_estimates=True)
+    except TooFewEvents as error:
+        lacking = features_without_events(rows, error.status)
+        raise BadInput(
+            f"Estimates use complete rows, and among those the column {error.status!r} has {error.shortage}. If a "
+            f"feature is missing where the event happened, leave it out with --ignore. If none is, {error.advice}.",
+            f"Most events have no value in {listing(lacking)}." if lacking else "",
+        ) from None
 
 
 def beside_complete(inclusion: Json | None, complete: CompleteRows) -> Json | None:

@@ -28,7 +28,7 @@ from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.own_figures import agree_withheld_among
 from hedgerow.jobs.preparing import include_rows, plan_of
 from hedgerow.jobs.results import JobResult
-from hedgerow.jobs.schema.agreement import Agreement, agree_schema
+from hedgerow.jobs.schema.agreement import Agreement
 from hedgerow.jobs.schema.settling import settle_columns
 from hedgerow.jobs.train import fit_and_review
 from hedgerow.jobs.validation.cross_validation import fit_method
@@ -115,7 +115,7 @@ def _agree_on_complete_rows(site: Site, inputs: Inputs) -> _CompleteCases:
     # Count the rows, agree their schema, and settle who has too few of them to show figures of its own.
     (counts, warnings), agreement, withheld = site.together(
         lambda: site.shared(complete_rows.count_complete, site, table, plan),
-        lambda: site.shared(partial(agree_schema, for_estimates=True), site, rows, plan, inputs.limits),
+        lambda: site.shared(complete_rows.agree_complete_schema, site, rows, plan, inputs.limits),
         lambda: site.shared(agree_withheld_among, site, rows, "complete rows"),
     )
     site.withheld = site.withheld or withheld.get(site.name, "")

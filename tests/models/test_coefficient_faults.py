@@ -469,3 +469,10 @@ def test_too_many_levels_are_not_blamed_on_the_floor(keys, limit):
     frame = study("classes", 20 * levels).assign(ward=lambda own: [f"w{at % levels}" for at in own.index])
     with pytest.raises(BadInput, match=f"'ward' has too many levels: more than {limit}"):
         fit(frame, LOGISTIC | keys)
+
+
+def test_events_that_only_incomplete_rows_hold_are_traced_to_the_missing_column():
+    frame = study("survival", 60)
+    frame.loc[frame["died"] == 1, "age"] = np.nan
+    with pytest.raises(BadInput, match=r"among those the column 'died' has no event.*no value in 'age'"):
+        fit(frame, keys_of("survival") | {"site-column": None})

@@ -30,18 +30,18 @@ from hedgerow.counting.times import (
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import last_reached
-from hedgerow.errors import BadInput, listing
+from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.outcomes.regression import label_floor, require_labels
 from hedgerow.outcomes.survival.hazards import events_by_interval, exposures
 from hedgerow.outcomes.survival.reading import (
     count_statuses,
-    features_without_events,
     read_follow_up,
     require_times,
     status_column,
 )
+from hedgerow.settings import Settings
 from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
 FRACTIONAL_SHARE = 0.25  # up to this, times count as whole: a 0.5 often stands for day 0
@@ -162,6 +162,24 @@ def count(labels: Floats, intervals: int) -> Floats:
     )
 
 
+class TooFewEvents(BadInput):
+    """Refuses a follow-up time whose events are under the floor.
+
+    Attributes
+    ----------
+    status
+        The column that says which rows had the event.
+    shortage, advice
+        The parts of the message, for a job that has set rows aside and so knows another cause.
+    """
+
+    def __init__(self, settings: Settings, status: str, shortage: str) -> None:
+        marked = "a censored row" if settings.status_marks_censoring else "the event"
+        criteria = "that --where keeps the events, and " if settings.where else ""
+        self.status, self.shortage, self.advice = status, shortage, f"check {criteria}that 1 or yes marks {marked}"
+        super().__init__(f"The column {status!r} has {shortage}, so {self.advice}.")
+
+
 def agree_grids(site: Site, table: Table, names: Sequence[str]) -> tuple[FollowUp, ...]:
     """Agrees the record of each of these targets, side by side.
 
@@ -198,7 +216,7 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
     if unit_counts[1] < label_floor(table):
         some = "no event" if floor == 1 or not unit_counts[1] else f"fewer events than min-category-count={floor}"
         where = f"at site {site.name!r}" if site.count == 1 else f"at all {site.count} sites together"
-        raise _too_few_events(table, event, f"{some} {where}")
+        raise TooFewEvents(table.settings, event, f"{some} {where}")
     whole, floor = bool(by_fraction[1] <= FRACTIONAL_SHARE * by_fraction.sum()), min(floor, int(unit_counts[1]))
     octaves = first_wide_edges(horizon, whole)
     reached = site.sum(Release("follow-up by octave", "counts"), lambda: by_cell(octaves)[0])
@@ -220,22 +238,6 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
     else:
         target = _follow_up(name, event, inner, counts, horizon, whole, floor)
     return replace(target, has_untimed=bool(statuses[:, 1].any()))
-
-
-def _too_few_events(table: Table, event: str, shortage: str) -> BadInput:
-    settings = table.settings
-    marked = "a censored row" if settings.status_marks_censoring else "the event"
-    coding = f"check that 1 or yes marks {marked}"
-    if settings.where:
-        coding = f"check that --where keeps the events, and that 1 or yes marks {marked}"
-    if not settings.estimates_effects:
-        return BadInput(f"The column {event!r} has {shortage}, so {coding}.")
-    lacking = features_without_events(table, event)
-    return BadInput(
-        f"Estimates use complete rows, and among those the column {event!r} has {shortage}. If a feature is missing "
-        f"where the event happened, leave it out with --ignore. If none is, {coding}.",
-        f"Most events have no value in {listing(lacking)}." if lacking else "",
-    )
 
 
 def _follow_up(
