@@ -10,6 +10,7 @@ from flwr.serverapp import Grid, ServerApp
 from hedgerow.coordinator.events import Events
 from hedgerow.coordinator.run import coordinate
 from hedgerow.jobs import JOBS
+from hedgerow.jobs.results import RunResult
 from hedgerow.messages import to_record
 from hedgerow.outcomes import kind_of
 from hedgerow.settings import resolve_run
@@ -21,6 +22,11 @@ logger = logging.getLogger("hedgerow")
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    """Coordinate one run, and hand its progress and result to whoever started it.
+
+    That is the embedded engine in this process, a `hedgerow` command that follows a file of events, or a person at a
+    stock `flwr run`.
+    """
     launch, settings = resolve_run(context.run_config)
     embedded = "embedded" in context.node_config
     out = JOBS[launch.job].folder(launch, context.run_id, embedded)
@@ -34,10 +40,16 @@ def main(grid: Grid, context: Context) -> None:
         except Exception as error:  # `flwr run` exits 0 whatever happens here
             events.failed(error)
             raise
-    elif result := run(partial(print, flush=True)):
-        for target, scores in result.metrics.get("scores", {}).items():
-            kind = kind_of(result.schema)
-            key = kind.compared[0]
-            print(f"{kind.formats[key].title} for {target}: {scores[key]}")
-        if out is not None:
-            print(f"The run folder is {out.absolute()}")
+    else:
+        result = run(partial(print, flush=True))
+        if result is not None:
+            _print_summary(result, out)
+
+
+def _print_summary(result: RunResult, out: Path | None) -> None:
+    for target, scores in result.metrics.get("scores", {}).items():
+        kind = kind_of(result.schema)
+        key = kind.compared[0]
+        print(f"{kind.formats[key].title} for {target}: {scores[key]}")
+    if out is not None:
+        print(f"The run folder is {out.absolute()}")

@@ -2,7 +2,7 @@
 
 import tomllib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date
 from functools import lru_cache
 from pathlib import Path
@@ -18,8 +18,8 @@ from hedgerow.settings.common import Keys
 
 EPOCH = date(1970, 1, 1)
 _FIRST_DAY, _LAST_DAY = (date.min - EPOCH).days, (date.max - EPOCH).days
-LARGEST = 1e18
-MOST_BYTES = 2_000_000
+LARGEST = 1e18  # an end of a range, so that sums of squares cannot overflow
+MOST_BYTES = 2_000_000  # the codebook travels with the settings, and a larger file is probably a table
 _KEYS = "the keys of each [columns.NAME] and [targets.NAME] are type, range, unit, categories and classes"
 Level = Annotated[str, BeforeValidator(lambda value: str(value).strip() if isinstance(value, str | int) else value)]
 
@@ -42,7 +42,9 @@ class Entry(Keys):
         dated = isinstance(ends, list) and bool(ends) and all(isinstance(end, date) for end in ends)
         if dated:
             given["range"] = [end.toordinal() - EPOCH.toordinal() for end in given["range"]]
-        usual = "category" if "categories" in given else "date" if dated else "number"
+        usual = "date" if dated else "number"
+        if "categories" in given:
+            usual = "category"
         return given | {"type": str(given.get("type", usual)).lower()}
 
     @model_validator(mode="after")
@@ -55,9 +57,11 @@ class Entry(Keys):
             raise ValueError(f"a range is the least value and then a greater one, each within {LARGEST:g} of zero")
         if self.range and self.range[1] - self.range[0] < 1e-9 * max(*map(abs, self.range), 1e-9):
             raise ValueError("its range is too narrow for the size of its values")
-        if twice := [key for key, times in Counter(self.keys).items() if times > 1]:
+        twice = _repeated(self.keys)
+        if twice:
             raise ValueError(f"{twice[0]!r} is listed twice, letter case and spelling of numbers aside")
-        if blank := [level for level in self.categories if level.lower() in MISSING_MARKERS]:
+        blank = [level for level in self.categories if level.lower() in MISSING_MARKERS]
+        if blank:
             raise ValueError(f"{blank[0]!r} means a missing cell. Give it another name, here and with --recode")
         return self
 
@@ -78,15 +82,17 @@ class Codebook(Keys):
         names = [*self.columns, *self.targets]
         if not 0 < len(names) <= MOST_COLUMNS:
             raise ValueError(f"it must list from 1 to {MOST_COLUMNS:,} columns, each as [columns.NAME]")
-        if twice := [key for key, times in Counter(map(name_key, names)).items() if times > 1]:
+        twice = _repeated(map(name_key, names))
+        if twice:
             raise ValueError(f"the column {twice[0]!r} is listed twice, letter case and spaces aside")
         for entries, most in ((self.columns, MOST_LEVELS), (self.targets, MOST_CLASSES)):
-            if long := [name for name, entry in entries.items() if len(entry.categories) > most]:
+            long = [name for name, entry in entries.items() if len(entry.categories) > most]
+            if long:
                 raise ValueError(f"{long[0]!r} has over {most} categories, the limit")
         return self
 
     def entry(self, name: str, role: str) -> Entry:
-        """The column of this name, in any letter case. `role` says what needs it."""
+        """Find the column of this name, in any letter case. If there is none, the refusal says its `role`."""
         entries = self.columns | self.targets
         for spelled, entry in entries.items():
             if name_key(spelled) == name_key(name):
@@ -94,19 +100,20 @@ class Codebook(Keys):
         raise BadInput(f"The codebook has no column {name!r}, {role}.{suggestion(name, entries)}")
 
     def features(self, settings: Settings, with_targets: bool = False) -> dict[str, Entry]:
-        """The columns that a run reads and that have no other role in it, in the codebook's order."""
+        """Give the columns that a run reads and that have no other role in it, in the codebook's order."""
         for name in settings.use:
             self.entry(name, "which --use names")
         others = [*settings.target, *settings.ignore, settings.group or "", settings.site_column or ""]
         used, taken = set(map(name_key, settings.use)), set(map(name_key, others))
         listed = self.columns | self.targets if with_targets or used else self.columns
-        return {
-            n: entry for n, entry in listed.items() if name_key(n) not in taken and (not used or name_key(n) in used)
-        }
+        if used:
+            listed = {name: entry for name, entry in listed.items() if name_key(name) in used}
+        return {name: entry for name, entry in listed.items() if name_key(name) not in taken}
 
     def target(self, settings: Settings) -> Entry:
-        """The entry of a run's one target, as its outcome needs it."""
-        entry = self.entry(name := settings.target[0], "which --target names")
+        """Give the entry of a run's one target as its outcome needs it, and refuse one that cannot be so."""
+        name = settings.target[0]
+        entry = self.entry(name, "which --target names")
         if settings.outcome == "classes":
             if len(entry.categories) < 2:
                 way_out = "Add --outcome number, or list" if entry.type == "number" else "List"
@@ -129,15 +136,16 @@ def is_inline(setting: str) -> bool:
 
 
 def inlined(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A run config with its codebook's content in place of the path, so that it reaches the sites with the settings."""
-    if (given := config.get("codebook")) in (None, ""):
+    """Put a codebook's content in place of its path in a run config, so that it reaches the sites."""
+    given = config.get("codebook")
+    if given in (None, ""):
         return dict(config)
     codebook = _checked(given, "The codebook") if isinstance(given, dict) else read_codebook(str(given))
     return {**config, "codebook": codebook.model_dump_json(exclude_defaults=True)}
 
 
 def read_codebook(setting: str | None) -> Codebook:
-    """The codebook that the key `codebook` holds or names."""
+    """Read the codebook that the key `codebook` holds or names, and refuse one that is unreadable or faulty."""
     assert setting is not None
     if is_inline(setting):
         return _from_json(setting)
@@ -154,6 +162,10 @@ def read_codebook(setting: str | None) -> Codebook:
             f"The codebook {setting} is not TOML in UTF-8: {error}. `hedgerow codebook` drafts one."
         ) from None
     return _checked(given, f"The codebook {setting}")
+
+
+def _repeated(keys: Iterable[str]) -> list[str]:
+    return [key for key, times in Counter(keys).items() if times > 1]
 
 
 @lru_cache(maxsize=4)

@@ -27,6 +27,7 @@ from hedgerow.settings import Settings
 from hedgerow.storage.records import Booleans, Floats
 
 LONGEST_RULE = 200  # characters in a new value, so that the time to read does not show whether a rule applied
+_LIKE_A_SLIP = 0.75  # how alike two names must be for one to pass for a slip of the other
 _DATE_HINT = " A date such as 03/04/2021 needs date-order, and a spreadsheet's day number is no date."
 
 
@@ -36,10 +37,14 @@ class PublicRefusal(BadInput):
 
 @dataclass(frozen=True)
 class CodedTable(Table):
-    """Only the columns that the run reads, with every cell within the codebook or missing.
+    """A table of only the columns that a private run reads, with every cell within the codebook or missing.
 
-    By a column's key, `outside` marks the source's rows that were clipped, or counted as missing. It is for the site's
-    own eyes. `unclipped` is for `--where`, and `entries` has what the codebook says of the column.
+    Attributes
+    ----------
+    outside
+        By a column's key, which of the source's rows were clipped, or read as missing. It is for the site's own eyes.
+    unclipped, entries
+        For `--where`: each column before its clipping, and what the codebook says of it.
     """
 
     outside: dict[str, Booleans] = field(default_factory=dict)
@@ -47,34 +52,58 @@ class CodedTable(Table):
     entries: dict[str, Entry] = field(default_factory=dict)
 
     def meets(self, column: str, criterion: ParsedCriterion) -> Booleans:
-        """Which rows meet a criterion on this column. Each row's answer follows from its own cell and the codebook."""
+        """Say which rows meet a criterion on this column. A row's answer follows from its own cell alone."""
         key = name_key(column)
         test = cell_test(criterion, self.entries[key], Conventions.of(self.settings))
         return test(self.unclipped[key])[self.positions]
 
     def person_weights(self) -> Floats:
-        """Each row's weight. A group's rows share a weight of 1, so that a person adds no more than one row can."""
-        if (name := self.settings.group) is None:
+        """Give each row's weight. A group's rows share a weight of 1, so a person adds no more than one row can."""
+        name = self.settings.group
+        if name is None:
             return np.ones(len(self))
         codes = self[name].cat.codes.to_numpy(np.int64)  # letter for letter: 1.1 and 1.10 are two people
         weights = 1 / np.bincount(codes + 1)[codes + 1]
         return np.where(codes < 0, float(self.settings.empty_group == "alone"), weights)
 
     def notes(self) -> list[str]:
-        """What the site should know of its own cells. These sentences must not leave it."""
-        found = [
-            f"{count:,} of {len(self):,} cells of {self.spelling(key)!r} are outside the codebook, so clipped or read "
-            f"as missing.{_DATE_HINT * (self.columns[key].dtype.kind == 'M')}"
-            for key, marks in self.outside.items()
-            if (count := int(marks[self.positions].sum()))
-        ]
-        if idle := int((self.person_weights() == 0).sum()):
+        """Say what the site should know of its own cells. These sentences must not leave it."""
+        found = []
+        for key, outside in self.outside.items():
+            count = int(outside[self.positions].sum())
+            if count:
+                hint = _DATE_HINT if self.columns[key].dtype.kind == "M" else ""
+                found.append(
+                    f"{count:,} of {len(self):,} cells of {self.spelling(key)!r} are outside the codebook, so clipped "
+                    f"or read as missing.{hint}"
+                )
+        idle = int((self.person_weights() == 0).sum())
+        if idle:
             found.append(f"{idle:,} rows have no {self.settings.group!r}, and were left out (see empty-group).")
         return found
 
 
 def load_coded(source: Source, settings: Settings, entries: Mapping[str, Entry], site: SiteReading) -> CodedTable:
-    """The columns of `entries`, and the one that names the groups, to which no rule applies."""
+    """Read a file or a DataFrame cell by cell, under a codebook.
+
+    Parameters
+    ----------
+    source
+        A path or a DataFrame.
+    settings
+        The run's settings. Its `group` column is read too, and no rule applies to that.
+    entries
+        What the codebook says of each column to read, by its name.
+    site
+        Whose table it is, and that site's own rules and conventions.
+
+    Raises
+    ------
+    PublicRefusal
+        If the header does not fit the settings.
+    BadInput
+        If the file is no table with a header.
+    """
     names = [*entries, *filter(None, [settings.group])]
     conventions = replace(site.conventions or Conventions.of(settings), by_cell=True)
     wanted = read.Wanted(set(map(name_key, names)), all_spelled=True, ignored=settings.ignore)
@@ -89,7 +118,8 @@ def load_coded(source: Source, settings: Settings, entries: Mapping[str, Entry],
     labelled = {name_key(name): labels for name, labels in raw.declared.labels.items()}
     for name in settings.optional_columns:
         held.setdefault(name_key(name), cells.spellings(pd.Series(np.full(raw.rows, np.nan))))
-    if absent := [name for name in names if name_key(name) not in held]:
+    absent = [name for name in names if name_key(name) not in held]
+    if absent:
         raise PublicRefusal(
             f"There is no column {listing(absent)}, which the run reads. Correct the codebook, or add --ignore or "
             "--set optional-columns."
@@ -100,34 +130,44 @@ def load_coded(source: Source, settings: Settings, entries: Mapping[str, Entry],
     steps, positions = rule_steps(settings, site, list(map(name_key, names))), np.arange(raw.rows)
     table = CodedTable(source, settings, {}, positions, raw.conventions, remarks=Remarks(site=site.name))
     for name, entry in entries.items():
-        written = held[key := name_key(name)].cat
-        texts, codes = [*written.categories, ""], written.codes.to_numpy()
+        key = name_key(name)
         changes = [step.get(EVERY_COLUMN, {}) | step.get(key, {}) for step in steps]
-        # Each new value is read whether or not a cell takes it, so that no fault can show that one does.
-        news = [new for each in changes for new in each.values()]
         labels = labelled.get(key, ValueLabels())
-        for each in changes:
-            in_codes = labels.in_codes(each)
-            texts, labels = _changed(texts, in_codes), labels.without(in_codes)
-        if labels:
-            texts = [_unlabelled(text, labels, entry) for text in texts]
-        read_as = _read(pd.Series([*news, *texts], dtype="str"), entry, raw.conventions)
-        clipped, whole, inside = (each[len(news) :].take(codes).reset_index(drop=True).rename(name) for each in read_as)
-        table.columns[key], table.outside[key] = clipped, ~inside.to_numpy() & ~_blank(texts)[codes]
+        clipped, whole, outside = _read_column(held[key], entry, changes, labels, raw.conventions)
+        table.columns[key], table.outside[key] = clipped.rename(name), outside
         if settings.where:
-            table.unclipped[key], table.entries[key] = whole, entry
-    if group := name_key(settings.group or ""):
+            table.unclipped[key], table.entries[key] = whole.rename(name), entry
+    group = name_key(settings.group or "")
+    if group:
         table.columns[group] = cells.words(held[group], also_missing=NO_GROUP)
     return table
 
 
+def _read_column(
+    written: Column, entry: Entry, changes: list[Changes], labels: ValueLabels, conventions: Conventions
+) -> tuple[Column, Column, Booleans]:
+    """Read a column's cells after the rules' changes: clipped, unclipped, and whether each is outside the codebook."""
+    texts, codes = [*written.cat.categories, ""], written.cat.codes.to_numpy()
+    for step in changes:
+        in_codes = labels.in_codes(step)
+        texts, labels = _changed(texts, in_codes), labels.without(in_codes)
+    if labels:
+        texts = [_unlabelled(text, labels, entry) for text in texts]
+    # Each new value is read whether or not a cell takes it, so that no fault can show that one does.
+    new_values = [new for step in changes for new in step.values()]
+    distinct = _read(pd.Series([*new_values, *texts], dtype="str"), entry, conventions)
+    clipped, whole, inside = (each[len(new_values) :].take(codes).reset_index(drop=True) for each in distinct)
+    return clipped, whole, ~inside.to_numpy() & ~_blank(texts)[codes]
+
+
 def _refuse_misspelt(settings: Settings, entries: Mapping[str, Entry], held: Collection[str]) -> None:
-    """An option that misses its column by a slip would cost the whole budget. A rule for `SITE/COL` is let be."""
+    """Refuse an option that misses its column by a slip, which would cost the whole budget. `SITE/COL` is let be."""
     rules, spelled = parse_rules(settings.missing, settings.recode), {name_key(name): name for name in entries}
     if any(len(new) > LONGEST_RULE for changes in rules.values() for new in changes.values()):
         raise PublicRefusal(f"In a private run, a new value of --recode has at most {LONGEST_RULE} characters.")
     for key in {*map(name_key, settings.ignore), *rules} - {EVERY_COLUMN, *held}:
-        if "/" not in key and (near := get_close_matches(key, spelled, n=1, cutoff=0.75)):
+        near = get_close_matches(key, spelled, n=1, cutoff=_LIKE_A_SLIP)
+        if near and "/" not in key:
             raise PublicRefusal(
                 f"There is no column {key!r}, which an option names. Did you mean {spelled[near[0]]!r}?"
             )

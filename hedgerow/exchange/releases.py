@@ -18,25 +18,22 @@ class Release:
         `counts` of rows, `moments` (sums of values, products, losses or gradients) and a model's `weights` can only be
         combined with the other sites', never gathered. `names` are those of columns, categories and classes.
         `own figures` describe this one site, and are withheld if its policy says so. `status` holds no figure of its.
-    per_row
-        The most that one row can add to the payload, summed over the absolute values of its entries, if that is known.
     bound
         A promise, the same at every site, that no entry of a site's term is larger. It halves the cost of masking
         floats.
     sensitivity, budget_share
-        Under differential privacy: the Euclidean length to which the gate clips what one row adds, and the share of the
-        run's privacy loss that this sum spends. The gate then sends nothing that lacks them.
+        Under differential privacy: the Euclidean length to which the site clips what one row adds, and the share of the
+        run's privacy loss that this sum spends. The site then sends nothing that lacks them.
 
     Examples
     --------
     >>> from hedgerow.extend import Site
-    >>> Site.alone("north").sum(Release("rows", "counts", per_row=1), 120)
+    >>> Site.alone("north").sum(Release("rows", "counts"), 120)
     120
     """
 
     tag: str
     kind: Kind
-    per_row: float | None = None
     bound: float | None = None
     sensitivity: float | None = None
     budget_share: float | None = None

@@ -21,8 +21,9 @@ from hedgerow.jobs.schema.columns import introduce
 from hedgerow.storage.records import Floats
 
 NOT_PRIVATE = "This draft is not private: its ranges and categories were read from the table's rows."
-MOST_CODES = 5
-_TAIL = 0.005
+MOST_CODES = 5  # a column of no more distinct whole numbers is drafted as a category
+FEW_LEVELS = 20  # so many are never too many for categories, even if most rows have one of their own
+_TAIL = 0.005  # of the rows at either end, which may lie outside a drafted range
 _OPENING = f"""# {NOT_PRIVATE}
 # Share it only if that table is public, or once a person has replaced them by what is known without the rows.
 #
@@ -32,12 +33,24 @@ _OPENING = f"""# {NOT_PRIVATE}
 
 
 def draft(table: Table) -> tuple[str, dict[str, str]]:
-    """The codebook as TOML, and the reason for each column that it leaves out."""
+    """Draft a codebook from a table's own ranges and categories.
+
+    Returns
+    -------
+    text, left_out
+        The codebook as TOML, and the reason for each column that it leaves out.
+
+    Raises
+    ------
+    BadInput
+        If a target has fewer than two values.
+    """
     settings, found = table.settings, introduce(table, find_identifiers(table))
     columns, left_out = {}, {}
     for key, kind in found.kinds.items():
         name = found.names[key]
-        if reason := _unfit(table, key, kind):
+        reason = _unfit(table, key, kind)
+        if reason:
             left_out[name] = reason
         elif kind == "text" or (kind == "codes" and key not in found.units and _are_codes(numbers_of(table, key))):
             columns[name] = {"type": "category", "categories": _categories(table, key)}
@@ -58,12 +71,15 @@ def draft(table: Table) -> tuple[str, dict[str, str]]:
 
 
 def _unfit(table: Table, key: str, kind: str) -> str:
+    """Say why a column cannot go in a codebook, if it cannot."""
     if kind in ("identifier", "empty"):
         return "it is an identifier" if kind == "identifier" else "it is empty"
-    codes, keys = table.keys(key) if kind in ("text", "codes") else (None, ["", ""])
+    if kind not in ("text", "codes"):
+        return ""
+    codes, keys = table.keys(key)
     if len(keys) < 2:
         return "it has one value"
-    many = codes is not None and len(keys) > max(0.5 * (codes >= 0).sum(), 20)
+    many = len(keys) > max(0.5 * (codes >= 0).sum(), FEW_LEVELS)
     return "it has too many different values for categories" if many or len(keys) > MOST_LEVELS else ""
 
 
@@ -73,7 +89,7 @@ def _are_codes(values: Floats) -> bool:
 
 
 def _categories(table: Table, name: str) -> list[str]:
-    """Each as most rows spell it, in the order of their values."""
+    """List the categories as most rows spell them, in the order of their values."""
     counts = cells.words(table[name]).value_counts()
     spellings = {value_key(text): str(text) for text in reversed(counts[counts > 0].index)}
     try:
@@ -83,7 +99,7 @@ def _categories(table: Table, name: str) -> list[str]:
 
 
 def _measurement(table: Table, name: str, is_date: bool, unit: str | None) -> dict[str, Any]:
-    """The range leaves out what lies far beyond nearly all rows, and is rounded outwards."""
+    """Draft a number's or a date's entry. Its range leaves out far outliers, and is rounded outwards."""
     values = numbers_of(table, name, "date" if is_date else "")
     least, first, last, most = np.nanquantile(values, [0, _TAIL, 1 - _TAIL, 1]).tolist()
     reach = (last - first) / 2 or math.inf
@@ -94,13 +110,12 @@ def _measurement(table: Table, name: str, is_date: bool, unit: str | None) -> di
     places = -math.floor(math.log10((high - low) / 5 or 1))
     ends = math.floor(round(low * 10.0**places, 6)), math.ceil(round(high * 10.0**places, 6))
     rounded = [round(end / 10.0**places, places) for end in (ends[0], max(ends[1], ends[0] + 1))]
-    return {"type": "number", "range": [end if end % 1 else int(end) for end in rounded]} | (
-        {"unit": unit} if unit else {}
-    )
+    entry = {"type": "number", "range": [end if end % 1 else int(end) for end in rounded]}
+    return entry | {"unit": unit} if unit else entry
 
 
 def _section(part: str, name: str, entry: dict[str, Any]) -> str:
-    """A short list stays on one line."""
+    """Write one column's section of TOML. A short list stays on one line."""
     header = tomli_w.dumps({part: {name: {}}})
     lines = [tomli_w.dumps({key: value}) for key, value in entry.items()]
     joined = [line.replace("[\n    ", "[").replace(",\n    ", ", ").replace(",\n]", "]") for line in lines]

@@ -68,8 +68,6 @@ class Settings(Keys):
     ----------
     paper
         The keys that `preset=paper` sets.
-    retired
-        The keys that an earlier release had. They are accepted with a notice, and change nothing.
     trains_under
         The reading rules that the method's models are saved with.
     needs_target
@@ -84,7 +82,6 @@ class Settings(Keys):
     """
 
     paper: ClassVar[dict[str, Any]] = {}
-    retired: ClassVar[tuple[str, ...]] = ()
     trains_under: ClassVar[tuple[ReadingRule, ...]] = ()
     needs_target: ClassVar[bool] = True
     _reading_rules: tuple[ReadingRule, ...] = PrivateAttr(default=())

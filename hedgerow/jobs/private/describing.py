@@ -1,4 +1,7 @@
-"""The cohort table under differential privacy, from noisy counts, moments and histograms in one round."""
+"""The cohort table under differential privacy, from noisy counts, moments and histograms in one round.
+
+A row adds to the sums of everyone, and to those of its subgroup of each `--by` column. Each of those is a *block*.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -8,7 +11,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from hedgerow.counting import noisy_histograms as histograms
-from hedgerow.counting.noisy_histograms import CELLS, Cells
+from hedgerow.counting.noisy_histograms import CELLS, Binning
 from hedgerow.data.cells import name_key, value_key
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
@@ -24,11 +27,14 @@ from hedgerow.jobs.results import JobResult
 from hedgerow.numerics.intervals import Json
 from hedgerow.storage.records import Floats, Integers
 
+# How the budget is divided. Without any number among the columns, the counts get it all.
 SHARES = {"counts by subgroup": 0.4, "moments by subgroup": 0.3, "histograms by subgroup": 0.3}
-MOST_ENTRIES = 500_000
+MOST_ENTRIES = 500_000  # in one sum, since exact noise is slow to draw
 # A figure is shown if its rows pass so many deviations of the noise that it rests on.
 ROWS_FOR_PERCENT, ROWS_FOR_MEAN, ROWS_FOR_QUANTILES = 4, 10, 30
-MARGIN = 1.96
+MARGIN = 1.96  # deviations, for a 95% margin
+CLEAR_VARIANCE = 3  # a standard deviation is shown if its variance passes so many deviations of that one's noise
+MOMENTS_SQUARE = 1.25  # the most that z^2 + (z^2 - 1/2)^2 can be, with z from -1 to 1
 
 
 def describe_privately(site: Site, inputs: Inputs) -> JobResult:
@@ -41,12 +47,12 @@ def describe(site: Site, table: Table) -> JobResult:
     columns, left_out, ranges_share = histograms.with_ranges(site, table, described_columns(table.settings))
     if not columns:
         raise BadInput(f"No column is left to describe: {histograms.NO_RANGE}.")
-    sums = _Sums(table, columns)
+    sums = _BlockSums(table, columns)
     shares = SHARES if sums.numbers else {"counts by subgroup": 1.0}
     shares = {tag: share * (1 - ranges_share) for tag, share in shares.items()}
-    asks = zip(shares.items(), (sums.counts, sums.moments, sums.histograms), strict=False)
-    totals = site.together(*(partial(ask, site, *each) for each, ask in asks))
-    cohort, margins = _Totals(sums, *totals).cohort()
+    asks = zip((sums.counts, sums.moments, sums.histograms), shares.items(), strict=False)
+    totals = site.together(*(partial(ask, site, tag, share) for ask, (tag, share) in asks))
+    cohort, margins = _BlockTotals(sums, *totals).cohort()
     privacy = guarantee(table.settings, site.count, totals[0].honest_sites, {"magnitudes": ranges_share} | shares)
     summary, numbers = cohort.summary(), {column.name for column in sums.numbers}
     for division in summary["by"].values():  # the noise in a rare category would pass for an imbalance
@@ -57,18 +63,18 @@ def describe(site: Site, table: Table) -> JobResult:
 
 
 @dataclass(frozen=True)
-class _Sums:
-    """A row adds to the sums of everyone, and to those of its subgroup of each `--by` column. Each is a *block*."""
+class _BlockSums:
+    """The three noisy sums over one site's rows. Each has the same entries for every block."""
 
     table: Table
-    columns: list[Cells]
+    columns: list[Binning]
 
     @cached_property
-    def numbers(self) -> list[Cells]:
+    def numbers(self) -> list[Binning]:
         return [column for column in self.columns if column.entry.type == "number"]
 
     @cached_property
-    def by(self) -> list[Cells]:
+    def by(self) -> list[Binning]:
         return self.columns[: len(set(map(name_key, self.table.settings.by)))]
 
     @cached_property
@@ -77,6 +83,8 @@ class _Sums:
         return np.cumsum([1, *(max(len(column.entry.categories), 1) + 1 for column in self.columns)])
 
     def counts(self, site: Site, tag: str, share: float) -> Noisy:
+        """Count the rows, each category, and each column's filled and missing cells."""
+
         def cells(rows: Table) -> tuple[Integers, Floats]:
             places = [c.places(rows) if c.entry.categories else c.places(rows) == c.size - 1 for c in self.columns]
             every = np.column_stack([np.zeros(len(rows), np.int64), np.column_stack(places) + self.slots[:-1]])
@@ -86,7 +94,7 @@ class _Sums:
         return self._by_block(site, release, cells, int(self.slots[-1]))
 
     def moments(self, site: Site, tag: str, share: float) -> Noisy:
-        """With z a number on a scale of -1 to 1, the sums of z and of z squared less a half."""
+        """Add up z, and z squared less a half, where z is each number on a scale of -1 to 1."""
 
         def cells(rows: Table) -> tuple[Integers, Floats]:
             values = [histograms.values_of(rows, column.name, column.entry) for column in self.numbers]
@@ -96,10 +104,14 @@ class _Sums:
             terms = np.nan_to_num(np.hstack([scaled, scaled**2 - 0.5]))
             return np.broadcast_to(np.arange(terms.shape[1]), terms.shape), terms
 
-        release = Release(tag, "moments", sensitivity=self._length(1.25 * len(self.numbers)), budget_share=share)
+        release = Release(
+            tag, "moments", sensitivity=self._length(MOMENTS_SQUARE * len(self.numbers)), budget_share=share
+        )
         return self._by_block(site, release, cells, 2 * len(self.numbers))
 
     def histograms(self, site: Site, tag: str, share: float) -> Noisy:
+        """Count each number's rows by cell."""
+
         def cells(rows: Table) -> tuple[Integers, Floats]:
             places = np.column_stack([column.places(rows) for column in self.numbers])
             return places + (CELLS + 2) * np.arange(len(self.numbers)), np.ones(places.shape)
@@ -108,6 +120,7 @@ class _Sums:
         return self._by_block(site, release, cells, (CELLS + 2) * len(self.numbers))
 
     def _length(self, square_in_a_block: float) -> float:
+        """Give the length of all that one row adds, from its squared length in each of its blocks."""
         return math.sqrt(square_in_a_block * (1 + len(self.by)))
 
     def _by_block(
@@ -120,7 +133,8 @@ class _Sums:
             )
 
         def in_blocks(place: slice) -> tuple[Integers, Floats]:
-            places, values = cells(rows := self.table.take(np.arange(len(self.table))[place]))
+            rows = self.table.take(np.arange(len(self.table))[place])
+            places, values = cells(rows)
             blocks = [
                 np.zeros(len(rows), np.int64),
                 *(c.places(rows) + s for c, s in zip(self.by, starts, strict=False)),
@@ -132,7 +146,7 @@ class _Sums:
 
 
 def reconciled(blocks: Floats, starts: Integers) -> Floats:
-    """The nearest sums in which each column's subgroups add up to the first block. That also lessens the noise.
+    """Find the nearest sums in which each column's subgroups add up to the first block. That lessens the noise.
 
     >>> reconciled(np.array([[10.0], [3.0], [4.0]]), np.array([1, 3])).ravel().tolist()
     [9.0, 4.0, 5.0]
@@ -143,16 +157,16 @@ def reconciled(blocks: Floats, starts: Integers) -> Floats:
 
 
 @dataclass(frozen=True)
-class _Totals:
-    """Each total has a row for each block."""
+class _BlockTotals:
+    """The network's noisy totals, from which the cohort table is read. Each has a row for each block."""
 
-    sums: _Sums
+    sums: _BlockSums
     counts: Noisy
     moments: Noisy | None = None
     histograms: Noisy | None = None
 
     def cohort(self) -> tuple[Cohort, Json]:
-        """Also the 95% margins that the noise gives a count, and each group's means."""
+        """Make the cohort table, and give the 95% margins that the noise puts on a count and on each mean."""
         by, blocks = self.sums.by, {0: Group(EVERYONE, "All", self._rows(0))}
         groups: dict[str, list[Group]] = {}
         for column, start in zip(by, np.cumsum([1, *(column.size for column in by)]).tolist(), strict=False):
@@ -176,11 +190,12 @@ class _Totals:
         return Cohort(blocks[0], groups, cells, [], [], {}), {"count": MARGIN * self.counts.sd, "mean": margins}
 
     def _rows(self, block: int) -> int:
-        """From the count of rows, and from each column's counts, which add up to it too."""
+        """Estimate a block's rows from their count, and from each column's counts, which add up to it too."""
         parts = np.split(self.counts.values[block], self.sums.slots[:-1])
         return max(round(np.average([part.sum() for part in parts], weights=[1 / len(part) for part in parts])), 0)
 
-    def _columns(self, block: int) -> Iterator[tuple[Cells, Figures, float | None]]:
+    def _columns(self, block: int) -> Iterator[tuple[Binning, Figures, float | None]]:
+        """Give each column with its figures in a block, and the margin of its mean if that is shown."""
         rows, sd = self._rows(block), self.counts.sd
         parts = np.split(self.counts.values[block], self.sums.slots[:-1])[1:]
         for column, counts in zip(self.sums.columns, parts, strict=True):
@@ -195,7 +210,8 @@ class _Totals:
                 figures |= {("", name): statistics.get(name) for name in ("mean", "sd", *QUANTILES)}
             yield column, figures, margin
 
-    def _statistics(self, block: int, column: Cells, known: int) -> tuple[dict[str, float], float | None]:
+    def _statistics(self, block: int, column: Binning, known: int) -> tuple[dict[str, float], float | None]:
+        """Give those of a number's statistics that stand out from the noise, and the margin of its mean."""
         assert self.moments is not None and self.histograms is not None
         place, found, margin = self.sums.numbers.index(column), {}, None
         low, half = column.edges[0], (column.edges[-1] - column.edges[0]) / 2
@@ -203,7 +219,7 @@ class _Totals:
             mean, square = self.moments.values[block].reshape(2, -1)[:, place] / known + [0, 0.5]
             variance, error = square - mean**2, math.hypot(self.moments.sd, mean * self.counts.sd) / known
             found["mean"], margin = float(low + half * (1 + np.clip(mean, -1, 1))), float(MARGIN * half * error)
-            if variance > 3 * math.hypot(self.moments.sd / known, 2 * mean * error):
+            if variance > CLEAR_VARIANCE * math.hypot(self.moments.sd / known, 2 * mean * error):
                 found["sd"] = float(half * math.sqrt(min(variance, 1) * known / max(known - 1, 1)))
         if known > ROWS_FOR_QUANTILES * self.histograms.sd:
             counts = self.histograms.values[block].reshape(-1, CELLS + 2)[place]

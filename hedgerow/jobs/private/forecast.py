@@ -26,13 +26,22 @@ MOST_ROWS, TEST_ROWS = 12_000, 4000  # beyond the first, each made-up row stands
 STRENGTH = 1.8  # the deviation of the true scores, which gives two classes an AUC of about 0.85
 SECOND_CLASS = -1.6  # its log-odds at the average row, which makes it about a quarter of the rows
 COMMON = 0.3  # the share of a column's variance that comes from the factors
-AMPLE_ROWS, AMPLE_RHO = 1000, 10.0
-SMALL_LOSS, LARGE_LOSS = 0.02, 0.06
+AMPLE_ROWS, AMPLE_RHO = 1000, 10.0  # the least of each for the model that the private one is compared with
+SMALL_LOSS, LARGE_LOSS = 0.02, 0.06  # of the score: up to the first a table is large enough, and past the second not
+MOST_REPEATS = 8  # a small table's score varies much, so it is averaged over several
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """The noise is that of `sites` which share it, or which each add all of it."""
+    """The scores to expect of a private run, from its settings and codebook alone.
+
+    Attributes
+    ----------
+    settings
+        The run's settings, with its epsilon and codebook.
+    sites, shared
+        The number of sites, and whether they share the noise or each add all of it.
+    """
 
     settings: Settings
     sites: int
@@ -40,11 +49,13 @@ class Forecast:
 
     @cached_property
     def score_name(self) -> str:
-        classes = len(self._target.categories)
-        return "R squared" if not classes else "AUC" if classes == 2 else "accuracy"
+        """What the forecast's score is called."""
+        if not self._classes:
+            return "R squared"
+        return "AUC" if self._classes == 2 else "accuracy"
 
     def scores(self, rows: int) -> tuple[float, float]:
-        """The expected score of the private model, and that of ample rows with next to no noise."""
+        """Estimate the private model's score on so many rows, and that of ample rows with next to no noise."""
         assert self.settings.epsilon is not None
         variance = self.sites / max(self.sites - 1, 1) if self.shared else self.sites
         rho = rho_of(self.settings.epsilon, self.settings.delta) / variance
@@ -53,26 +64,31 @@ class Forecast:
 
     def _expected(self, rows: int, rho: float) -> float:
         table, size, scores = self._made_up[0], min(rows, MOST_ROWS), []
-        for seed in range(int(np.clip(MOST_ROWS // size, 1, 8))):
+        for seed in range(int(np.clip(MOST_ROWS // size, 1, MOST_REPEATS))):
             site = Rehearsal(np.ones(size), rho, seed, rows / size)
             try:
                 model = train(site, table.take(seed * size + np.arange(size))).model
             except BadInput:  # the noise hid the ranges that the codebook lacks
-                return 0.5 if self.score_name == "AUC" else 0.0
+                return 0.5 if self._classes == 2 else 0.0
             assert model is not None
             test = rows_of(model.schema, table.take(np.arange(MOST_ROWS, len(table))))
             values, target = model.predictor.predict(model.schema, test)[0], targets_of(model.schema)[0]
-            scores.append(self._score(values if self._target.categories else target.to_values(values)))
+            scores.append(self._score(values if self._classes else target.to_values(values)))
         return float(np.mean(scores))
 
     def rows_needed(self, rows: int) -> int | None:
-        """About the fewest rows, above these, that keep the loss small. None if a thousand times as many do not."""
-        sizes = [int(float(f"{rows * factor:.1g}")) for factor in (2, 4, 8, 16, 64, 1000)]
-        return next((size for size in sizes if -np.subtract(*self.scores(size)) <= SMALL_LOSS), None)
+        """Find about the fewest rows, above these, that keep the loss small. None if a thousand times do not."""
+        for factor in (2, 4, 8, 16, 64, 1000):
+            size = int(float(f"{rows * factor:.1g}"))  # to one significant digit
+            private, nearly_exact = self.scores(size)
+            if nearly_exact - private <= SMALL_LOSS:
+                return size
+        return None
 
     @property
-    def _target(self) -> Entry:
-        return training_columns(self.settings)[self.settings.target[0]]
+    def _classes(self) -> int:
+        """The number of the target's classes, or 0 for a number."""
+        return len(training_columns(self.settings)[self.settings.target[0]].categories)
 
     @cached_property
     def _made_up(self) -> tuple[Table, AnyArray]:
@@ -99,23 +115,24 @@ class Forecast:
             labels = _column(target, (scores[:, 0] / STRENGTH + generator.normal(size=count)) / 2**0.5)
             truth = labels.to_numpy()
         else:
-            labels = _column(target, truth := (scores + generator.gumbel(size=scores.shape)).argmax(axis=1))
+            truth = (scores + generator.gumbel(size=scores.shape)).argmax(axis=1)
+            labels = _column(target, truth)
         columns[name_key(name)] = labels.rename(name)
         settings = self.settings.model_copy(update={"group": None})
         return Table(pd.DataFrame(), settings, columns, np.arange(count), UNSTATED), truth[-TEST_ROWS:]
 
     def _score(self, values: Floats) -> float:
         truth = self._made_up[1]
-        if self.score_name == "R squared":
+        if not self._classes:
             return float(1 - np.mean((values[:, 0] - truth) ** 2) / truth.var())
-        if self.score_name == "accuracy":
+        if self._classes > 2:
             return float(np.mean(values.argmax(axis=1) == truth))
         ranks = rankdata(values[:, 1])
         return float((ranks[truth == 1].mean() - (truth.sum() + 1) / 2) / (truth == 0).sum())
 
 
 def _column(entry: Entry, values: AnyArray) -> Column:
-    """From codes, or from standard normal values, of which the range spans eight deviations."""
+    """Make a column from codes, or from standard normal values, of which the range spans eight deviations."""
     if entry.categories:
         return pd.Series(pd.Categorical.from_codes(values, pd.Index(entry.categories)))
     low, high = entry.range or (0, 100)

@@ -6,23 +6,32 @@ from hedgerow.numerics.intervals import Json
 from hedgerow.numerics.noise import rho_of
 from hedgerow.settings import Settings
 
+_LARGEST_SPELLED_OUT = 14  # from about this epsilon, e to its power passes a million
+
 
 def guarantee(settings: Settings, sites: int, honest_sites: int, shares: dict[str, float]) -> Json:
-    """The `privacy` of metrics.json. The noise of any `honest_sites` is enough, and `shares` divide the loss."""
+    """State the guarantee of a finished run, as the key `privacy` of metrics.json has it.
+
+    Parameters
+    ----------
+    settings
+        The run's settings, with its epsilon and delta.
+    sites, honest_sites
+        The number of sites, and the number whose noise is enough by itself.
+    shares
+        How the run's privacy loss was divided among its sums, by their tags.
+    """
     epsilon, delta = settings.epsilon, settings.delta
     assert epsilon is not None
     unit = (
         f"one person at one site, which is all of its rows with one {settings.group!r}" if settings.group else "one row"
     )
-    colluding = sites - honest_sites
-    against = "the coordinator" + (
-        ""
-        if sites == 1
-        else ", even together with all the other sites"
-        if honest_sites == 1
-        else f", even together with any {'one' if colluding == 1 else colluding} of the other sites"
+    against = _adversary(sites, honest_sites)
+    factor = (
+        f"{math.ceil(100 * math.exp(epsilon)) / 100:,.2f}"
+        if epsilon < _LARGEST_SPELLED_OUT
+        else f"e to the power of {epsilon:g}"
     )
-    factor = f"{math.ceil(100 * math.exp(epsilon)) / 100:,.2f}" if epsilon < 14 else f"e to the power of {epsilon:g}"
     statement = [
         f"Everything that this run sent from a site, and so every result of it, is differentially private with epsilon "
         f"{epsilon:g} and delta {delta:g}.",
@@ -44,3 +53,12 @@ def guarantee(settings: Settings, sites: int, honest_sites: int, shares: dict[st
         "shares": {tag: round(share, 9) for tag, share in shares.items() if share},
         "statement": " ".join(statement),
     }
+
+
+def _adversary(sites: int, honest_sites: int) -> str:
+    if sites == 1:
+        return "the coordinator"
+    if honest_sites == 1:
+        return "the coordinator, even together with all the other sites"
+    colluding = sites - honest_sites
+    return f"the coordinator, even together with any {'one' if colluding == 1 else colluding} of the other sites"

@@ -19,8 +19,15 @@ from hedgerow.settings import Settings, resolve, resolve_run
 
 
 def prepared(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A run config as the sites get it. What is wrong with a private one is refused here, before any site is asked."""
-    launch, settings = resolve_run(config := inlined(config))
+    """Give a run config as the sites get it, with a codebook's content in place of its path.
+
+    Raises
+    ------
+    BadInput
+        If a private run does not fit its codebook. That is found here, before any site is asked.
+    """
+    config = inlined(config)
+    launch, settings = resolve_run(config)
     if settings.epsilon is not None:
         require_opendp()
         columns_read(settings, launch.job)
@@ -28,21 +35,22 @@ def prepared(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def columns_read(settings: Settings, job: str) -> dict[str, Entry]:
-    """The job's own columns, and those that `--where` compares."""
+    """Give the codebook's entry for each column that a job reads: its own, and those that `--where` compares."""
     columns = described_columns(settings) if job == "describe" else training_columns(settings)
     held = set(map(name_key, columns))
     columns |= {name: entry for name, entry in _compared(settings).items() if name_key(name) not in held}
     if name_key(settings.group or "") in map(name_key, columns):
         raise BadInput(f"{settings.group!r} names the people to protect, so a private run cannot read it otherwise.")
     forced = set(map(name_key, settings.categorical))
-    if numbers := [name for name, entry in columns.items() if name_key(name) in forced and not entry.categories]:
+    numbers = [name for name, entry in columns.items() if name_key(name) in forced and not entry.categories]
+    if numbers:
         raise BadInput(f"The codebook decides the types, and {numbers[0]!r} is no category there. List its categories.")
     refuse_recoding_outside(settings, columns)
     return columns
 
 
 def training_columns(settings: Settings) -> dict[str, Entry]:
-    """The features by name, and then the target."""
+    """Give the features in the order of their names, and then the target."""
     if settings.by:
         raise BadInput("Differential privacy covers --by in describe, and not in train. Leave it out, or use --where.")
     if len(settings.target) != 1:
@@ -60,10 +68,11 @@ def training_columns(settings: Settings) -> dict[str, Entry]:
 
 
 def described_columns(settings: Settings) -> dict[str, Entry]:
-    """The columns of the cohort table, with those of `--by` first."""
+    """Give the columns of the cohort table, with those of `--by` first."""
     codebook = read_codebook(settings.codebook)
     named = {name: codebook.entry(name, "which --by or --target names") for name in (*settings.by, *settings.target)}
-    if numbers := [name for name in settings.by if not named[name].categories]:
+    numbers = [name for name in settings.by if not named[name].categories]
+    if numbers:
         raise BadInput(f"--by needs a column of categories, and the codebook lists none for {numbers[0]!r}.")
     columns: dict[str, tuple[str, Entry]] = {}
     for name, entry in (named | codebook.features(settings, with_targets=True)).items():
@@ -74,7 +83,7 @@ def described_columns(settings: Settings) -> dict[str, Entry]:
 
 
 def _compared(settings: Settings) -> dict[str, Entry]:
-    """The columns that the criteria read. Whatever is wrong with a criterion is found here, without any row."""
+    """Give the columns that the criteria read. Whatever is wrong with one is found here, without any row."""
     if not settings.where:
         return {}
     codebook = read_codebook(settings.codebook)

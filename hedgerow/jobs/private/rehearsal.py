@@ -12,12 +12,29 @@ from hedgerow.storage.records import Floats
 
 
 class Rehearsal(Site):
-    """Its totals have the noise of a run that spends `rho`. Each of its rows stands for `copies` of the network's."""
+    """A `Site` whose totals have the noise of a private run.
+
+    Parameters
+    ----------
+    weights
+        Each row's weight, which is less than 1 where a person has several.
+    rho
+        The privacy loss that the whole run would spend.
+    seed
+        Seeds the noise.
+    copies
+        How many of the network's rows each row stands for.
+
+    Attributes
+    ----------
+    entries
+        How many numbers all its sums so far have held.
+    """
 
     def __init__(self, weights: Floats, rho: float, seed: int, copies: float = 1.0) -> None:
         super().__init__("rehearsal")
         self._weights, self._rho, self._copies, self._generator = weights, rho, copies, np.random.default_rng(seed)
-        self.entries = 0  # of all its sums so far
+        self.entries = 0
 
     def _exchange(self, route: str, release: Release, payload: Any) -> Any:
         assert release.sensitivity and release.budget_share

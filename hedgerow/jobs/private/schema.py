@@ -3,7 +3,7 @@
 import numpy as np
 
 from hedgerow.counting import noisy_histograms as histograms
-from hedgerow.counting.noisy_histograms import Cells, Histogram
+from hedgerow.counting.noisy_histograms import Binning, NoisyHistogram
 from hedgerow.data.cells import value_key
 from hedgerow.data.schema import Categorical, Numeric, Schema, Target
 from hedgerow.data.table import Table
@@ -15,14 +15,16 @@ from hedgerow.outcomes.classes.event_class import event_class
 from hedgerow.outcomes.quantities.agreement import Quantity
 from hedgerow.storage.records import record
 
-COUNTS_SHARE = 0.1
+COUNTS_SHARE = 0.1  # of the run's budget, for all the columns' histograms
 TARGET_EMPHASIS = 0.25  # the target's share of the counts' budget
-RANKS = np.linspace(0, 1, 33)
+RANKS = np.linspace(0, 1, 33)  # at which a number's quantiles are stored
+# A column draws a warning if its usable cells are under this share of the rows. A target may well be sparse.
+LEAST_FILLED_FEATURE, LEAST_FILLED_TARGET = 0.1, 0.02
 
 
 @record
-class Agreed:
-    """`ranges_share` is the share of the budget that finding ranges took. The next two are as in `Counted`."""
+class PrivateAgreement:
+    """`ranges_share` is the share of the budget that finding ranges took. The next two are as in `NoisyCounts`."""
 
     schema: Schema
     basis: Basis
@@ -32,7 +34,14 @@ class Agreed:
     warnings: list[str]
 
 
-def agree(site: Site, table: Table) -> Agreed:
+def agree(site: Site, table: Table) -> PrivateAgreement:
+    """Count the codebook's columns with noise, and make the schema and the model's features from those counts.
+
+    Raises
+    ------
+    BadInput
+        If the target, or every feature, lacks a range that the noise lets the sites find.
+    """
     settings = table.settings
     name = settings.target[0]
     columns, left_out, ranges_share = histograms.with_ranges(site, table, training_columns(settings))
@@ -57,23 +66,23 @@ def agree(site: Site, table: Table) -> Agreed:
     warnings = [
         f"Nearly all cells of {column.name!r} are missing or outside the codebook. Check its entry, and any --recode."
         for column, own in pairs
-        if _nearly_empty(own, rows, 0.02 if column is target[0] else 0.1)
+        if _nearly_empty(own, rows, LEAST_FILLED_TARGET if column is target[0] else LEAST_FILLED_FEATURE)
     ]
     basis = Basis.of(numbers, [own for _, own in categories], rows, schema.labels)
-    return Agreed(schema, basis, ranges_share, counted.noise, counted.honest_sites, warnings)
+    return PrivateAgreement(schema, basis, ranges_share, counted.noise, counted.honest_sites, warnings)
 
 
-def _nearly_empty(own: Histogram, rows: float, least_share: float) -> bool:
+def _nearly_empty(own: NoisyHistogram, rows: float, least_share: float) -> bool:
     """Whether the missing cells stand out from the noise, and the others do not or are very few."""
     return own.missing > max(0.75 * rows, 4 * own.sd) and rows - own.missing < max(least_share * rows, 5 * own.sd)
 
 
-def _missing(own: Histogram) -> int:
-    """Never 0, which would tell `predict` that no cell was missing."""
+def _missing(own: NoisyHistogram) -> int:
+    """Count the missing cells. It is never 0, which would tell `predict` that no cell was missing."""
     return max(round(own.missing), 1)
 
 
-def _numeric(column: Cells, own: Histogram) -> Numeric:
+def _numeric(column: Binning, own: NoisyHistogram) -> Numeric:
     knots, places = np.unique(histograms.quantiles(column, own.counts, RANKS), return_index=True)
     low, high = column.edges[[0, -1]].tolist()
     date = (column.name, "date") if column.entry.type == "date" else ()
@@ -81,18 +90,18 @@ def _numeric(column: Cells, own: Histogram) -> Numeric:
     return Numeric(column.name, *spread, low, high, knots, RANKS[places], _missing(own), *date)
 
 
-def _categorical(column: Cells, own: Histogram) -> Categorical:
+def _categorical(column: Binning, own: NoisyHistogram) -> Categorical:
     return Categorical(column.name, column.entry.keys, np.rint(own.counts).astype(np.int64), _missing(own), 0)
 
 
-def _classes(column: Cells, own: Histogram, positive: str | None) -> Target:
-    """No class is taken to be rarer than the noise can show."""
+def _classes(column: Binning, own: NoisyHistogram, positive: str | None) -> Target:
+    """Make the target of classes. No class is taken to be rarer than the noise can show."""
     keys, counts = column.entry.keys, np.maximum(np.rint(own.counts), max(round(own.sd / 2), 1)).astype(np.int64)
     event = event_class(column.entry.categories) if positive is None else keys.index(value_key(positive))
     return Target(column.name, column.entry.categories, counts, event)
 
 
-def _quantity(column: Cells, own: Histogram) -> Quantity:
+def _quantity(column: Binning, own: NoisyHistogram) -> Quantity:
     low, high = column.edges[[0, -1]].tolist()
     centre, scale = histograms.centre_and_scale(column, own.counts)
     rows = max(float(own.counts.sum()), 1.0)

@@ -19,9 +19,18 @@ from hedgerow.outcomes.regression import targets_of
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Floats, Integers
 
-SHARE = 0.05
-FEW_BINS, MOST_BINS = 6, 16
-DRAWS = 2000
+SHARE = 0.05  # of the run's budget
+# The scores are counted in as many bins as leave this many deviations of the noise in each, within these limits.
+ROWS_PER_BIN, FEW_BINS, MOST_BINS = 10, 6, 16
+LEAST_SPREAD = 0.05  # so that a model that has learned nothing still has bins of some width
+DRAWS = 2000  # for an interval
+# The calibration's prior: the deviations of its shift and of its log slope, and the shift that a class's lead needs.
+SHIFT_SD, LOG_SLOPE_SD, USUAL_LEAD_SHIFT = 0.5, 0.4, -0.4
+ERROR_SD = 0.05  # the prior deviation of a number's mean error, in standard deviations of its labels
+FINE_ROWS = 50  # with this many deviations of the noise in labels, errors are counted in twice as many sizes
+SMALLEST_ERROR = 1 / 8  # standard deviations: the end of the first bin of sizes
+CLEAR = 2.5  # deviations of the noise, past which a count of errors is taken as real
+COVERAGE = 0.9  # of a number's prediction interval
 FARTHEST = 3.0  # standard deviations, to which an error is drawn in for their mean
 Scored = tuple[PrivatePredictor, Json]
 
@@ -29,22 +38,40 @@ Scored = tuple[PrivatePredictor, Json]
 def calibrate_and_score(
     site: Site, task: Task, predictor: PrivatePredictor, spread: float, noise: float, threshold: float | None
 ) -> Scored:
-    """`spread` is about the deviation of the model's scores, and `noise` that of a count with the whole budget."""
+    """Count the training rows by their predictions, with noise, and calibrate and score the model from those counts.
+
+    Parameters
+    ----------
+    site, task
+        The network, and this site's rows and labels.
+    predictor, spread
+        The fitted model, and about the standard deviation of its scores.
+    noise
+        The deviation that a count would have if the whole budget were spent on it.
+    threshold
+        The probability from which the positive class is predicted, if that is not a half.
+
+    Returns
+    -------
+    predictor, scores
+        The calibrated model, and its scores with their 95% intervals.
+    """
     target, sd = targets_of(task.schema)[0], noise / SHARE**0.5
     if target.kind == "number":
         return _number(site, task, predictor, target, sd)
-    bins = int(np.clip(target.labelled / (10 * sd), FEW_BINS, MOST_BINS))
+    bins = int(np.clip(target.labelled / (ROWS_PER_BIN * sd), FEW_BINS, MOST_BINS))
+    spread = max(spread, LEAST_SPREAD)
     if len(target.classes) == 2:
-        return _two_classes(site, task, predictor, target, max(spread, 0.05), bins, threshold or 0.5)
-    return _more_classes(site, task, predictor, target, max(spread, 0.05), bins)
+        return _two_classes(site, task, predictor, target, spread, bins, threshold or 0.5)
+    return _more_classes(site, task, predictor, target, spread, bins)
 
 
 def _two_classes(
     site: Site, task: Task, predictor: PrivatePredictor, target: Target, spread: float, bins: int, threshold: float
 ) -> Scored:
-    """The rows of each class, in equal bins of the log-odds of the second."""
+    """Count the rows of each class, in equal bins of the log-odds of the second."""
     cut = float(logit(threshold if target.positive else 1 - threshold))
-    width = (2 + bins / 5) * spread / (bins - 2)
+    width = (2 + bins / 5) * spread / (bins - 2)  # more bins reach further, and the outer two are open
     edges = predictor.weights[-1, 0] * INTERCEPT + width * (np.arange(bins - 1) - (bins - 2) / 2)
     edges += (cut - edges[0] + width / 2) % width - width / 2  # so that no bin straddles the threshold
     middles = np.append(edges - width / 2, edges[-1] + width / 2)
@@ -78,8 +105,8 @@ def _two_classes(
 def _more_classes(
     site: Site, task: Task, predictor: PrivatePredictor, target: Target, spread: float, bins: int
 ) -> Scored:
-    """The rows predicted wrongly and rightly, by the likeliest class's lead over the next, and by their true class."""
-    classes, width, half = len(target.classes), 3 * spread / bins, 0.5**0.5
+    """Count the rows predicted wrongly and rightly, by the likeliest class's lead, and by their true class."""
+    classes, width, half = len(target.classes), 3 * spread / bins, 0.5**0.5  # a row adds `half` in two places
 
     def cells(rows: slice) -> tuple[Integers, Floats]:
         found, labels = predictor.scores(task.rows[rows]), task.labels[rows, 0]
@@ -90,7 +117,7 @@ def _more_classes(
     noisy = _counted(site, RowTerms.of_cells(cells, 2 * (bins + classes)))
     noisy = replace(noisy, values=noisy.values / half, sd=noisy.sd / half)
     wrong, right = noisy.values.reshape(-1, 2)[:bins].T
-    _, slope = _calibration(width * (np.arange(bins) + 0.5), wrong, right, noisy.sd, -0.4)
+    _, slope = _calibration(width * (np.arange(bins) + 0.5), wrong, right, noisy.sd, USUAL_LEAD_SHIFT)
 
     def scores(totals: Floats) -> dict[str, Floats]:
         by_lead, by_class = np.split(totals.reshape(len(totals), -1, 2), [bins], axis=1)
@@ -104,10 +131,10 @@ def _more_classes(
 
 
 def _number(site: Site, task: Task, predictor: PrivatePredictor, target: Quantity, sd: float) -> Scored:
-    """The errors and the labels, counted by their size in standard deviations, and the sum of the errors."""
-    ratio = 2**0.5 if target.labelled > 50 * sd else 2.0
+    """Count the errors and the labels by their size in standard deviations, and add up the errors."""
+    ratio = 2**0.5 if target.labelled > FINE_ROWS * sd else 2.0
     edges = ratio ** np.arange(
-        np.log(1 / 8) / np.log(ratio), np.log((target.high - target.low) / target.scale) / np.log(ratio)
+        np.log(SMALLEST_ERROR) / np.log(ratio), np.log((target.high - target.low) / target.scale) / np.log(ratio)
     )
     ends = np.concatenate([[0], edges, [ratio * edges[-1]]])
     bins, weights = len(ends) - 1, np.array([0.8, 0.48, 0.36])  # a vector of length 1
@@ -124,7 +151,7 @@ def _number(site: Site, task: Task, predictor: PrivatePredictor, target: Quantit
     totals, noise = noisy.values[:, 0] / divisors, noisy.sd / divisors
     by_size, sds = totals[:-1].reshape(2, bins), noise[[0, bins], None]
     # Noise in the empty bins of large errors would swamp the squares, so only those near a clear count are read.
-    last = np.maximum(((by_size > 2.5 * sds) * np.arange(bins)).max(axis=1), 1)
+    last = np.maximum(((by_size > CLEAR * sds) * np.arange(bins)).max(axis=1), 1)
     middles = (ends[:-1] + ends[1:]) / 2
 
     def scores_up_to(beyond: int) -> Callable[[Floats], dict[str, Floats]]:
@@ -146,9 +173,10 @@ def _number(site: Site, task: Task, predictor: PrivatePredictor, target: Quantit
             key: [min(own[0], wider[key][0]), max(own[1], wider[key][1])] for key, own in found["intervals"].items()
         }
     kept = np.maximum(by_size[0], 0)[: last[0] + 2] + 1e-9
-    reach = float(np.interp(0.9, np.append(0, kept.cumsum()) / kept.sum(), ends[: len(kept) + 1]))
+    reach = float(np.interp(COVERAGE, np.append(0, kept.cumsum()) / kept.sum(), ends[: len(kept) + 1]))
     error, uncertainty = FARTHEST * totals[-1] / target.labelled, FARTHEST * noise[-1] / target.labelled
-    return replace(_rescaled(predictor, error / (1 + (uncertainty / 0.05) ** 2), 1), reach=reach), found
+    shift = error / (1 + (uncertainty / ERROR_SD) ** 2)
+    return replace(_rescaled(predictor, shift, 1), reach=reach), found
 
 
 def _counted(site: Site, terms: RowTerms, tag: str = "scores by class") -> Noisy:
@@ -156,14 +184,14 @@ def _counted(site: Site, terms: RowTerms, tag: str = "scores by class") -> Noisy
 
 
 def _calibration(scores: Floats, misses: Floats, hits: Floats, sd: float, usual_shift: float) -> tuple[float, float]:
-    """The shift and slope that turn each bin's score into its log-odds of a hit. Much noise leaves it as it is."""
+    """Fit the shift and slope that turn a bin's score into its log-odds of a hit. Much noise leaves the prior."""
     rows = np.maximum(hits + misses, 0)
 
     def misfits(parameters: Floats) -> Floats:
         chances = expit(parameters[0] + np.exp(parameters[1]) * scores)
         variances = rows * chances * (1 - chances) + sd**2 * (chances**2 + (1 - chances) ** 2) + 1
         gaps = (hits * (1 - chances) - misses * chances) / np.sqrt(variances)
-        return np.append(gaps, (parameters - [usual_shift, 0]) / [0.5, 0.4])
+        return np.append(gaps, (parameters - [usual_shift, 0]) / [SHIFT_SD, LOG_SLOPE_SD])
 
     shift, log_slope = least_squares(misfits, [usual_shift, 0], bounds=([-20, -3], [20, 3])).x
     return float(shift), float(np.exp(log_slope))
@@ -182,7 +210,7 @@ def _estimates(
     target: Target | Quantity,
     limits: tuple[float, float],
 ) -> Json:
-    """95% intervals, by drawing the counts again with their noise and their sampling variance."""
+    """Compute the scores, with 95% intervals from drawing the counts again with their noise and sampling variance."""
     deviations = np.sqrt(noise**2 + np.maximum(counts, 0))
     draws = scores(counts + deviations * np.random.default_rng(0).normal(size=(DRAWS, len(counts))))
     found: Json = {name: float(value[0].clip(*limits)) for name, value in scores(counts[None]).items()}

@@ -1,4 +1,8 @@
-"""A private training run at one site, from the first noisy count to the scores."""
+"""The job `train` under differential privacy, from the first noisy count to the scores.
+
+It spends the run's budget in three steps: on the schema (`schema.py`), on the weights (`models/private/fit.py`), and on
+the calibration with the scores (`scores.py`).
+"""
 
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
@@ -12,6 +16,9 @@ from hedgerow.models.private import fit
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes.task import task_of
 
+# A 95% interval that is wider than this says next to nothing about the model.
+_WIDEST_USEFUL = {"auc": 0.25, "r2": 0.5, "accuracy": 0.25}
+
 
 def train_privately(site: Site, inputs: Inputs) -> JobResult:
     """Do the job `train` under differential privacy."""
@@ -23,7 +30,7 @@ def train(site: Site, table: Table) -> JobResult:
     settings, agreed = table.settings, site.shared(agree, site, table)
     schema, task = agreed.schema, site.cached("task", lambda: task_of(agreed.schema, table))
     fitting = 1 - COUNTS_SHARE - agreed.ranges_share - scores.SHARE
-    most_steps = fit.MOST_STEPS - bool(agreed.ranges_share)
+    most_steps = fit.MOST_STEPS - 1 if agreed.ranges_share else fit.MOST_STEPS  # finding ranges took a round
     predictor, spread = site.shared(fit.fit, site, task, agreed.basis, fitting, most_steps)
     predictor, found = site.shared(
         scores.calibrate_and_score, site, task, predictor, spread, agreed.noise, settings.threshold
@@ -45,8 +52,12 @@ def train(site: Site, table: Table) -> JobResult:
 
 
 def _drowned(found: Json) -> list[str]:
-    low, high = next(found["intervals"][key] for key in ("auc", "r2", "accuracy") if key in found)
+    """Warn if the noise has left the main score uncertain."""
+    score = next(key for key in _WIDEST_USEFUL if key in found)
+    low, high = found["intervals"][score]
+    if high - low <= _WIDEST_USEFUL[score]:
+        return []
     return [
         "The noise leaves it unclear how good the model is. `hedgerow check` forecasts how many rows this epsilon "
         "needs, and `hedgerow evaluate` scores the model exactly on rows that need no protection."
-    ] * (high - low > (0.5 if "r2" in found else 0.25))
+    ]

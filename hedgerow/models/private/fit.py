@@ -1,4 +1,8 @@
-"""Gradient steps on clipped and noisy sums, in coordinates that one noisy Gram matrix has whitened."""
+"""Fitting the private model, by a few steps of gradient descent with momentum on clipped and noisy sums.
+
+Each step costs privacy, so there can be only a few. To make them count, one noisy Gram matrix first whitens the
+features. Whatever follows is then well conditioned, and the noise falls evenly on all directions.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -16,15 +20,31 @@ from hedgerow.outcomes.regression import targets_of
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Floats, record
 
-GRAM_SHARE = 0.15
-MOST_STEPS = 7
+GRAM_SHARE = 0.15  # of the run's budget
+MOST_STEPS = 7  # each is a round, and takes its share of the budget from the others
+AVERAGED_STEPS = 3  # with little noise, the model is the mean of so many last steps
 NOISY = 0.1  # the noise over all whitened coordinates, relative to the signal, from which few steps do better
-MOST_KEPT_NUMBERS = 2**24
+# Gradients are clipped harder the more noise there is: by this power of the noise, within these factors.
+CLIP_POWER, CLIP_FACTORS = 0.2, (0.5, 2)
+SPREAD_FACTOR = 1.15  # the Gram matrix is of clipped rows, and so understates the spread of the scores
+MOST_KEPT_NUMBERS = 2**24  # more whitened features than this are computed again for each step
 
 
 @dataclass(frozen=True)
-class Descent:
-    """`clip` is in typical whitened lengths of a row, and `ridge` in spectral sizes of the Gram matrix's noise."""
+class StepRule:
+    """How the steps are taken for one kind of target.
+
+    Attributes
+    ----------
+    step, momentum
+        The length of a step in whitened coordinates, and the share of the last step that it keeps.
+    clip
+        The length to which a row's gradient is clipped, in typical whitened lengths of a row.
+    ridge
+        What is added to the Gram matrix's diagonal, in spectral sizes of its noise.
+    few_steps
+        The number of steps under much noise.
+    """
 
     step: float
     momentum: float
@@ -33,9 +53,11 @@ class Descent:
     few_steps: int = 3
 
 
-TWO_CLASSES = Descent(2.8, 0.65, 0.5, 3.0)
-MORE_CLASSES = Descent(6.0, 0.65, 0.6, 1.2)
-NUMBER = Descent(1.7, 0.4, 0.75, 1.2, few_steps=6)  # clipped steps are slow to reach a long tail
+# These were tuned on other tables than the benchmarks', and on splits of Adult's training rows. See
+# docs/benchmarks/private.md. A number takes more steps, since clipped ones are slow to reach a long tail.
+TWO_CLASSES = StepRule(step=2.8, momentum=0.65, clip=0.5, ridge=3.0)
+MORE_CLASSES = StepRule(step=6.0, momentum=0.65, clip=0.6, ridge=1.2)
+NUMBER = StepRule(step=1.7, momentum=0.4, clip=0.75, ridge=1.2, few_steps=6)
 
 
 @record
@@ -47,21 +69,47 @@ class _Whitening:
 
 
 def fit(site: Site, task: Task, basis: Basis, share: float, most_steps: int) -> tuple[PrivatePredictor, float]:
-    """Spend this share of the budget on the Gram matrix and the steps. Also returns the spread of the scores."""
+    """Fit the weights of the task's one target.
+
+    Parameters
+    ----------
+    site, task
+        The network, and this site's rows and labels.
+    basis
+        The features.
+    share
+        The share of the run's budget to spend on the Gram matrix and the steps together.
+    most_steps
+        The steps to take if there is little noise.
+
+    Returns
+    -------
+    predictor, spread
+        The model before its calibration, and about the standard deviation of its scores.
+    """
     target = targets_of(task.schema)[0]
     family = kind_of(task.schema).family(target)
     outputs = output_count(len(target.classes)) if target.kind == "classes" else 1
-    descent = NUMBER if target.kind == "number" else TWO_CLASSES if outputs == 1 else MORE_CLASSES
+    if target.kind == "number":
+        rule = NUMBER
+    elif outputs == 1:
+        rule = TWO_CLASSES
+    else:
+        rule = MORE_CLASSES
 
     def features(rows: slice) -> Floats:
         return basis.features(task.rows[rows]) * task.known[rows]
 
+    def gram_terms(rows: slice) -> tuple[Floats, Floats]:
+        own = features(rows)
+        return own, own
+
     release = Release("Gram matrix", "moments", sensitivity=basis.mean_square, budget_share=GRAM_SHARE)
-    gram = noisy_sum(site, release, RowTerms(lambda rows: (own := features(rows), own), symmetric=True))
+    gram = noisy_sum(site, release, RowTerms(gram_terms, symmetric=True))
     noise = gram.sd / basis.mean_square * basis.width / target.labelled
-    clip = descent.clip * float(np.clip((NOISY / noise) ** 0.2, 0.5, 2))  # harder, the more noise there is
-    whitening = site.shared(_whiten, gram, target.labelled, descent.ridge)
-    steps, averaged = (descent.few_steps, 1) if noise > NOISY else (most_steps, 3)
+    clip = rule.clip * float(np.clip((NOISY / noise) ** CLIP_POWER, *CLIP_FACTORS))
+    whitening = site.shared(_whiten, gram, target.labelled, rule.ridge)
+    steps, averaged = (rule.few_steps, 1) if noise > NOISY else (most_steps, AVERAGED_STEPS)
 
     def whitened(rows: slice) -> Floats:
         if task.schema.rows * basis.width > MOST_KEPT_NUMBERS:
@@ -73,36 +121,45 @@ def fit(site: Site, task: Task, basis: Basis, share: float, most_steps: int) -> 
         labels = np.nan_to_num(task.labels[rows, 0])  # a row without a label has no features, and so adds nothing
         return own, -family.loss((own @ position + start).T, labels).gradient.T
 
-    start, rates = _start(task, outputs, descent)
+    start, rates = _start(task, outputs, rule)
     path, velocity = [np.zeros((basis.width, outputs))], np.zeros((basis.width, outputs))
     release = Release(
         "gradients", "moments", sensitivity=clip * whitening.length, budget_share=(share - GRAM_SHARE) / steps
     )
     for _ in range(steps):
         gradient = noisy_sum(site, release, RowTerms(partial(gradient_terms, path[-1])))
-        velocity = descent.momentum * velocity + rates * gradient.values
+        velocity = rule.momentum * velocity + rates * gradient.values
         path.append(path[-1] + velocity)
     weights = whitening.matrix @ np.mean(path[-averaged:], axis=0)
     weights[-1] += start / INTERCEPT
-    slopes = weights[:-1] - (weights[:-1].mean(axis=1, keepdims=True) if outputs > 1 else 0)
-    squares = np.sum(slopes * (gram.values[:-1, :-1] @ slopes)) / outputs / target.labelled
-    return PrivatePredictor(basis, weights, _describe(target.kind, basis, steps)), 1.15 * max(float(squares), 0) ** 0.5
+    predictor = PrivatePredictor(basis, weights, _describe(target.kind, basis, steps))
+    return predictor, _spread_of_scores(weights, gram.values, target.labelled)
+
+
+def _spread_of_scores(weights: Floats, gram: Floats, labels: int) -> float:
+    slopes, outputs = weights[:-1], weights.shape[1]
+    if outputs > 1:  # what all classes' scores have in common changes no probability
+        slopes = slopes - slopes.mean(axis=1, keepdims=True)
+    variance = np.sum(slopes * (gram[:-1, :-1] @ slopes)) / outputs / labels
+    return float(SPREAD_FACTOR * max(float(variance), 0) ** 0.5)
 
 
 def _whiten(gram: Noisy, labels: int, ridge: float) -> _Whitening:
     sizes, axes = np.linalg.eigh(gram.values)
     sizes = np.maximum(sizes, 0)
     damped = sizes + 1 + ridge * gram.sd * np.sqrt(len(sizes) / 2)
-    return _Whitening((axes / np.sqrt(damped)) @ axes.T, float(np.sqrt(max((sizes / damped).sum(), 0.1) / labels)))
+    directions = max((sizes / damped).sum(), 0.1)  # how many stand out from the noise. With none, nothing would move
+    return _Whitening((axes / np.sqrt(damped)) @ axes.T, float(np.sqrt(directions / labels)))
 
 
-def _start(task: Task, outputs: int, descent: Descent) -> tuple[Floats, Floats]:
-    """The null model's scores, and each score's step. A rare class has less curvature, and so a longer step."""
-    if (target := targets_of(task.schema)[0]).kind == "number":
-        return np.zeros(1), np.full(1, descent.step)
+def _start(task: Task, outputs: int, rule: StepRule) -> tuple[Floats, Floats]:
+    """Give the null model's scores, and each score's step. A rare class has less curvature, and so a longer step."""
+    target = targets_of(task.schema)[0]
+    if target.kind == "number":
+        return np.zeros(1), np.full(1, rule.step)
     shares = target.counts / target.counts.sum()
     scores = np.log(shares) if outputs > 1 else np.log(shares[1:] / shares[0])
-    return scores, descent.step / np.sqrt(shares * (1 - shares))[-outputs:] / (2 if outputs > 1 else 1)
+    return scores, rule.step / np.sqrt(shares * (1 - shares))[-outputs:] / (2 if outputs > 1 else 1)
 
 
 def _describe(kind: str, basis: Basis, steps: int) -> str:

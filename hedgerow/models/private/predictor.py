@@ -13,7 +13,17 @@ from hedgerow.storage.records import Floats, record
 
 @record(stored="PrivatePredictor")
 class PrivatePredictor(Predictor):
-    """`weights` has a column for each score. A number's 90% interval lies `reach` to either side, once standardised."""
+    """A linear model on a `Basis`.
+
+    Attributes
+    ----------
+    basis, weights
+        The features, and their weights, with a column for each score.
+    description
+        The sentences about the model in the report.
+    reach
+        How far a number's 90% interval lies to either side of its mean, once standardised.
+    """
 
     basis: Basis
     weights: Floats
@@ -21,13 +31,15 @@ class PrivatePredictor(Predictor):
     reach: float = 1.645
 
     def scores(self, rows: Rows) -> Floats:
+        """Compute each row's scores, which are log-odds or a standardised mean."""
         return np.concatenate([self.basis.features(chunk) @ self.weights for _, chunk in rows.chunks()])
 
     def probabilities(self, schema: Schema, rows: Rows) -> list[Floats]:
         return [np.exp(log_probabilities(self.scores(rows).T)).T]
 
     def predict(self, schema: Schema, rows: Rows) -> list[Floats]:
-        if (target := targets_of(schema)[0]).kind == "classes":
+        target = targets_of(schema)[0]
+        if target.kind == "classes":
             return self.probabilities(schema, rows)
         means = self.scores(rows).clip(*target.to_labels(np.array([target.low, target.high])))
         return [means + np.array([0, -self.reach, self.reach])]
