@@ -14,9 +14,10 @@ from hedgerow.models.tabfedsl import fit as tabfedsl
 from hedgerow.models.tabfedsl import head as features
 from hedgerow.models.tabfedsl import plan
 from hedgerow.models.tabfedsl.autoencoder import Autoencoder, choose_hardware
-from hedgerow.models.tabfedsl.encoder import BLANK, encoder_inputs, input_order, noisy_views
+from hedgerow.models.tabfedsl.encoder import BLANK, SubsetEncoder, encoder_inputs, input_order, noisy_views
 from hedgerow.models.tabfedsl.fit import head as fit_head
 from hedgerow.models.tabfedsl.fit import training as pretraining
+from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor
 from hedgerow.outcomes.task import Task, labels_of
 from hedgerow.settings import resolve
 from hedgerow.storage.records import pack
@@ -100,7 +101,7 @@ def test_the_searched_head_reaches_scikit_learn_at_its_chosen_penalty_within_30_
     planned = plan.plan_head(task.schema, resolve(config("two", "three", head_exchanges=30)), own.width)
     heads = fit_head.fit_heads(fit_head.LabelledRows(site, task, own, [np.ones(400, bool)]), planned)
     assert len(site.sizes) <= 30
-    found = tabfedsl.TabFedSLPredictor(own, tuple(fits[0].weights for fits in heads), "")
+    found = TabFedSLPredictor(own, tuple(fits[0].weights for fits in heads), "")
     pooled = own.of(task.schema, task.rows)
     for (fitted,), labels, ours in zip(heads, task.labels.T, found.probabilities(task.schema, task.rows), strict=True):
         reference = pooled_reference(pooled, own.embedding_width, labels, fitted.penalty, fitted.embedding_share)
@@ -240,7 +241,7 @@ def test_numpy_embeds_as_torch_does(model, depth, in_place):
     inputs = encoder_inputs(task.schema, task.rows, recipe.scaling, input_order(task.schema))
     views = torch.from_numpy(noisy_views(inputs, recipe, network.generator))
     expected = torch.stack([network.forward("encoder", view) for view in views]).mean(0)
-    found = tabfedsl.SubsetEncoder.of(task.schema, recipe, weights).embed(task.schema, task.rows)
+    found = SubsetEncoder.of(task.schema, recipe, weights).embed(task.schema, task.rows)
     np.testing.assert_allclose(found, expected.detach(), atol=1e-6)
 
 
