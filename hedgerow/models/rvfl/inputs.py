@@ -123,7 +123,9 @@ def inputs_of(schema: Schema, scaling: str) -> InputEncoding:
     """The encoding of a table under this scaling."""
     counts = [column.missing for column in schema.numeric if column.missing]
     for column in schema.categorical:
-        counts += [*column.counts, *[column.missing] * (column.missing > 0)]
+        counts += [*column.counts]
+        if column.missing:
+            counts.append(column.missing)
     column_names, column_of = np.unique([name_key(name) for name in input_columns(schema)], return_inverse=True)
     # A site that trains alone counts fewer rows than the agreed columns do.
     rows = max([schema.rows, 1, *counts, *(c.counts.sum() + c.missing + c.other for c in schema.categorical)])

@@ -100,14 +100,14 @@ def _plan(schema: Schema, settings: RVFLSettings, target: int) -> Plan:
     steps = min(max(minority // MINORITY_PER_STEP, 32), MOST_STEPS, room // 3) if waves.most else 0
     landmarks = CountRange(settings.landmarks or 0, settings.landmarks or 0)
     if settings.landmarks is None and settings.can_search and labels <= FEW_LABELS and (few or classes > 2):
-        landmarks = CountRange(LANDMARKS * few, min(LANDMARKS, 2 * waves.most))
+        landmarks = CountRange(LANDMARKS if few else 0, min(LANDMARKS, 2 * waves.most))
     rounds = CountRange(settings.search_rounds or 0, settings.search_rounds or 0)
     if settings.search_rounds is None and settings.can_search:
         rounds = CountRange(1, rounds_for(labels * (1 - 1 / max(classes, 2))))
     rules = CountRange(20, 128 if rounds.most else 0)
     rows = max(SAMPLE_ROWS, min(labels / 20, MOST_SAMPLE_ROWS), SAMPLE_MINORITY * (classes - 1) * labels / minority)
     # So many sampled rows are expected in a fold that fewer than the floor is all but impossible.
-    enough = (4 * schema.floor + 10) * max(settings.folds or 0, INNER_FOLDS) * (schema.floor > 1)
+    enough = (4 * schema.floor + 10) * max(settings.folds or 0, INNER_FOLDS) if schema.floor > 1 else 0
     counts = schema.targets[target].counts if kind_of(schema).has_levels else np.array([minority])
     rows = max(rows, enough * labels / counts[counts > 0].min(initial=labels))
     sample = rows / labels if labels > LEAST_THINNING * rows and _can_sample(schema) else 1.0

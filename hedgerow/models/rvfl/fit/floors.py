@@ -1,4 +1,4 @@
-"""Keep every feature that a sum reads to the floor. Its holders are counted an exchange before it is first summed."""
+"""Keeps every feature that a sum reads to the floor. Its rows are counted an exchange before it is first summed."""
 
 from functools import partial
 
@@ -57,11 +57,12 @@ def _count_units(problem: TargetFit, steps: Singles, sampled: bool) -> Integers:
 
 
 def split_unit_counts(problem: TargetFit, trial: Trial) -> list[Floats]:
-    """The holders of a trial's rules in the sets of rows that its tally does not count.
+    """The rows or groups under a trial's rules, in the sets of rows that its tally does not count.
 
     Those are the rows that a fold's fit leaves out and, where there are groups, one row of each group in either set.
     """
-    sets = list(problem.counted(sampled=True)[: 1 + (problem.task.fold is not None)])
+    training, others = problem.counted(sampled=True)
+    sets = [training] if problem.task.fold is None else [training, others]
     sets = sets[1:] + ([] if problem.task.groups is None else list(map(problem.one_of_each_group, sets)))
     return [add_up(trial.unit_counts(inputs) for inputs, _ in problem.chunks(rows)) for rows in sets]
 

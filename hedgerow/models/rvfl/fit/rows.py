@@ -79,7 +79,7 @@ class TargetFit:
         return self._sample(self.labelled())
 
     def counted(self, sampled: bool) -> tuple[Booleans, Booleans]:
-        """The rows by which a feature's holders are counted: those that the fit trains on, and the others."""
+        """The rows among which a feature is held to the floor: those that the fit trains on, and the others."""
         rows = self.task.known[:, self.plan.target]
         rows = self._sample(rows) if sampled else rows
         return rows & self.training, rows & ~self.training

@@ -99,7 +99,7 @@ class FeatureSearch:
 
 @record
 class _SearchSums:
-    """The small fit's sums, the trial's tally, the holders that it does not count, and the likelihood's tally."""
+    """The small fit's sums, the trial's tally, the rows that it does not count, and the family's tally."""
 
     sums: GramSums
     tally: Floats

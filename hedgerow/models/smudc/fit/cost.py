@@ -14,6 +14,8 @@ MOST_CLASSES = 30
 MOST_PAIRS = 2000
 MOST_INPUTS = 2048
 USUAL_STEPS = {"newton": 4, "diffusion": 42}
+# About what each target sends to choose its penalty, and to be calibrated.
+PENALTY_NUMBERS, CALIBRATION_NUMBERS = 32, 128
 
 
 def check_limits(schema: Schema) -> None:
@@ -40,26 +42,37 @@ def check_limits(schema: Schema) -> None:
 
 
 def cost(schema: Schema, settings: SMUDCSettings, fits: int) -> Cost:
-    """The cost of a usual run. It refuses what `fit` would refuse."""
+    """Gives the cost of a usual run of this many fits. It refuses what `fit` would refuse."""
     check_limits(schema)
     unlabelled.column_deviations(schema, settings)
-    inputs, cells, pairs = len(input_names(schema)), unlabelled.count_centres(schema, settings), Pairs.of(schema)
-    raw, solver = settings.scales * cells + inputs + 1, settings.solver_for(bool(settings.masking))
-    lloyd = [cells, cells * (2 * inputs + 1)] * unlabelled.LLOYD_STEPS
-    messages = [4 * inputs**2, *lloyd, _triangle(raw) + cells * raw]
-    steps = min(settings.steps or math.inf, USUAL_STEPS[solver])
+    inputs, cells = len(input_names(schema)), unlabelled.count_centres(schema, settings)
+    raw_features = settings.scales * cells + inputs + 1
+    population = 4 * inputs**2
+    lloyd_step = [cells, cells * (2 * inputs + 1)]
+    feature_moments = _triangle(raw_features) + cells * raw_features
+    messages = [population, *lloyd_step * unlabelled.LLOYD_STEPS, feature_moments]
     if settings.preset == "paper":
-        width, fits = settings.scales * cells + 1, 2 * fits
-        each = [cells * sum(pairs.classes)]
+        fits *= 2  # each has a second, which holds out labels to calibrate
+    messages += [fits * size for size in _messages_of_a_fit(schema, settings, inputs, cells)]
+    return Cost(len(messages), 8 * sum(messages), 8 * max(messages))
+
+
+def _messages_of_a_fit(schema: Schema, settings: SMUDCSettings, inputs: int, cells: int) -> list[int]:
+    """How many numbers one fit sends in each exchange: before its solver, within it, and to calibrate."""
+    pairs, solver = Pairs.of(schema), settings.solver_for(bool(settings.masking))
+    steps = min(settings.steps or USUAL_STEPS[solver], USUAL_STEPS[solver])
+    kernels = settings.scales * cells
+    if settings.preset == "paper":
+        width = kernels + 1
+        start = [cells * sum(pairs.classes)]
         hops = [1, *[width * pairs.count] * ((settings.steps or paper.HOPS) + 1)]
     else:
-        width = min(unlabelled.most_kernel_axes(cells) + inputs, raw - 1, unlabelled.most_features(schema)) + 1
-        each = [_triangle(width) * sum(pairs.classes), 32 * len(pairs.classes)]
+        width = 1 + min(min(unlabelled.most_kernel_axes(cells), kernels) + inputs, unlabelled.most_features(schema))
+        start = [_triangle(width) * sum(pairs.classes), PENALTY_NUMBERS * len(pairs.classes)]
         checks = math.ceil(steps / solvers.HOPS_PER_CHECK)
-        hops = [width * pairs.count] * (int(steps) + 2) + [2 * width * pairs.count] * checks
-    each += [(_triangle(width) + width) * pairs.count] * int(steps) if solver == "newton" else hops
-    messages += [fits * size for size in [*each, 128 * len(pairs.classes)]]
-    return Cost(len(messages), 8 * sum(messages), 8 * max(messages))
+        hops = [width * pairs.count] * (steps + 2) + [2 * width * pairs.count] * checks
+    newton_steps = [(_triangle(width) + width) * pairs.count] * steps
+    return [*start, *(newton_steps if solver == "newton" else hops), CALIBRATION_NUMBERS * len(pairs.classes)]
 
 
 def _triangle(size: int) -> int:
