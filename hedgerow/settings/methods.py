@@ -1,4 +1,7 @@
-"""The methods that a run can choose: the built-in ones, and those of other installed packages."""
+"""The table of methods: the built-in ones, and those that other installed packages declare by an entry point.
+
+A method is named here by the path of its declaration, so that reading the settings imports none of its mathematics.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -55,8 +58,9 @@ class Method:
 
 
 def method_paths() -> dict[str, str]:
-    """Where each method is declared, by its name. Another package cannot replace a built-in one."""
-    return BUILT_IN | {entry.name: entry.value for entry in entry_points(group=ENTRY_POINTS)} | BUILT_IN
+    """Say where each method that a run can choose is declared. Another package cannot replace a built-in one."""
+    installed = {entry.name: entry.value for entry in entry_points(group=ENTRY_POINTS)}
+    return BUILT_IN | {name: path for name, path in installed.items() if name not in BUILT_IN | BASELINES}
 
 
 def method_named(name: str) -> Method:
@@ -80,7 +84,7 @@ def method_named(name: str) -> Method:
 
 
 def usable_methods() -> dict[str, Method]:
-    """The methods whose declarations can be read. A broken package matters only to a run that chooses its method."""
+    """Read every declaration that can be read. A broken package matters only to a run that chooses its method."""
     methods = {}
     for name in method_paths():
         with suppress(BadInput):

@@ -1,4 +1,4 @@
-"""The settings of the generalised linear model."""
+"""Declares `glm` and its keys."""
 
 from typing import Literal, Self
 
@@ -51,7 +51,7 @@ class GLMSettings(Settings):
     @property
     def effect_keys(self) -> list[str]:
         """The keys that were given and that only a fit with coefficients reads."""
-        asked = {
+        given = {
             "reference": self.reference,
             "interaction": self.interaction,
             "exposure": self.exposure,
@@ -60,11 +60,11 @@ class GLMSettings(Settings):
             "penalty": self.penalty,
             "term": self.term,
         }
-        return [key for key, value in asked.items() if value]
+        return [key for key, value in given.items() if value]
 
     @model_validator(mode="after")
     def _check_effects(self) -> Self:
-        if not self.estimates_effects and self.effect_keys:
+        if not self.coefficients and self.effect_keys:
             raise ValueError(f"{self.effect_keys[0]!r} shapes the coefficients, which this run turns off. Keep one")
         if self.exposure and self.outcome != "count":
             raise ValueError("--exposure turns a count into a rate. Add --outcome count, or leave it out")
@@ -74,6 +74,7 @@ class GLMSettings(Settings):
         return self
 
 
+# It has no baseline, since it is the plain model itself.
 METHOD = Method(
     GLMSettings, "hedgerow.models.glm.fit", ("classes", *REGRESSION_OUTCOMES), default_folds=5, baselines={}
 )

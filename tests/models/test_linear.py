@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from hedgerow.data.encoding import standardise
 from hedgerow.data.rows import rows_of
 from hedgerow.engines.embedded import train
+from hedgerow.errors import BadInput
 from tests.support import QUICK, patients
 
 RIDGE = {"target": "y", "method": "glm", "coefficients": False}
@@ -40,3 +41,9 @@ def test_the_command_trains_saves_and_predicts(command):
     assert command("predict", "run", "rows.csv", "--out", "out.csv")[0] == 0
     predicted = pd.read_csv("out.csv")
     assert (predicted["y_predicted"] == predicted["y"]).mean() > 0.85
+
+
+def test_the_baseline_is_no_method_of_a_run_and_the_way_out_works():
+    with pytest.raises(BadInput, match="--method glm --set coefficients=false"):
+        train([patients(60)], {"target": "y", "method": "linear"})
+    assert train([patients(60)], QUICK | RIDGE).model.predictor.converged
