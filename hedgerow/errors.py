@@ -1,4 +1,4 @@
-"""The two ways in which a command ends without a result."""
+"""The two errors with which a command ends without a result, and helpers that word their messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -57,17 +57,18 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     "'a', 'b' and 1 more"
     """
     quoted = [repr(str(name)) for name in names]
-    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+    shown = ", ".join(quoted[:most])
+    return f"{shown} and {len(quoted) - most} more" if len(quoted) > most else shown
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or nothing."""
+    """Give a sentence that offers the nearest known name, or nothing if none is near."""
     nearest = get_close_matches(name, list(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
 def printable(text: str) -> str:
-    r"""Text from elsewhere, with whatever a terminal or a log would act on spelled out.
+    r"""Spell out whatever a terminal or a log would act on, in text from elsewhere.
 
     >>> print(printable("two\nlines, \x1b[31mred"))
     two\nlines, \x1b[31mred

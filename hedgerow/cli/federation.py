@@ -80,7 +80,8 @@ def list_sites(folder: Folder) -> None:
     print(f"{federation.address}: {state}; the certificate expires on {federation.expires:%F}")
     width = max((len(site.name) for site in sites), default=0)
     for site in sites:
-        print(f"{site.name:{width}}  {'online' if online and site.name in online else 'offline':7}  {site.fingerprint}")
+        connection = "online" if online and site.name in online else "offline"
+        print(f"{site.name:{width}}  {connection:7}  {site.fingerprint}")
 
 
 @app.command()
@@ -165,7 +166,9 @@ def join(
 
     if strict and trusting:
         raise BadInput("Choose one of --strict and --trusting, or neither for a site with the safe rules.")
-    rules = STRICT_RULES if strict else TRUSTING_RULES if trusting else {}
+    rules = TRUSTING_RULES if trusting else {}
+    if strict:
+        rules = STRICT_RULES
     public = create_site(folder, name, data, Address.parse(server), ca, evaluation_data, rules)
     print(f"Created the site. Send {public} to the coordinator, and compare these with them by phone:")
     print(f"Fingerprint of the certificate: {certificates.fingerprint(ca)}")
@@ -238,6 +241,6 @@ def ledger(
 
 
 def _show(lines: Iterable[str]) -> None:
-    """Much of this text is the coordinator's, or a file's, so none of it may act on the terminal."""
+    """Print lines. Much of their text is the coordinator's or a file's, so none of it may act on the terminal."""
     for line in lines:
         print(printable(line))

@@ -43,13 +43,17 @@ def option(metavar: str | None, text: str, *flags: str, **style: Any) -> Any:
     return typer.Option(*flags, metavar=metavar, help=text, **style)
 
 
-_run, _study, _columns, _validation, _experiments = (
-    partial(option, rich_help_panel=panel, show_default=False)
-    for panel in ("Run", "Study", "Columns", "Validation", "Experiments")
-)
-_deployment = partial(option, rich_help_panel="With --federation", show_default=False)
-WHERE, BY = "Use only the rows that meet this comparison. Repeatable.", "Also report each value of COL. Repeatable."
+# Each of these declares an option in one panel of a command's help.
+_run = partial(option, rich_help_panel="Run", show_default=False)
+_study = partial(option, rich_help_panel="Study", show_default=False)
+_columns = partial(option, rich_help_panel="Columns", show_default=False)
+_validation = partial(option, rich_help_panel="Validation", show_default=False)
 _privacy = partial(option, rich_help_panel="Differential privacy", show_default=False)
+_experiments = partial(option, rich_help_panel="Experiments", show_default=False)
+_deployment = partial(option, rich_help_panel="With --federation", show_default=False)
+
+WHERE = "Use only the rows that meet this comparison. Repeatable."
+BY = "Also report each value of COL. Repeatable."
 Many = list[str] | None
 Text = str | None
 Threshold = Annotated[float | None, option("P", "Predict the event from this probability, not the saved one.")]
@@ -105,6 +109,7 @@ _OPTIONS: dict[str, Any] = {
     "only": Only,
     "quorum": Quorum,
 }
+# The options of `check`, `describe` and `train`, and those that only training and its dry run add.
 OF_ANY_STUDY = (
     *("target", "event", "censored", "horizon", "where", "by", "group", "epsilon", "codebook"),
     *("out", "overwrite", "resume", "engine", "federation", "topology", "seed", "keys", "wait", "only", "quorum"),

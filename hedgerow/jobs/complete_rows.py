@@ -20,10 +20,10 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument, counted
 from hedgerow.jobs.inclusion import labelled_rows
+from hedgerow.jobs.results import Inclusion
 from hedgerow.jobs.schema.agreement import Agreement, agree_schema
 from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.jobs.schema.limits import Limits
-from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes.regression import refuse_rows
 from hedgerow.outcomes.survival.grid import TooFewEvents
 from hedgerow.outcomes.survival.reading import features_without_events
@@ -129,11 +129,11 @@ def agree_complete_schema(site: Site, rows: Table, plan: ColumnPlan, limits: Lim
         ) from None
 
 
-def beside_complete(inclusion: Json | None, complete: CompleteRows) -> Json | None:
+def beside_complete(inclusion: Inclusion | None, complete: CompleteRows) -> Inclusion | None:
     """Take from the counts of `--where` the totals from which the complete rows would leave a hidden count."""
-    if not inclusion or complete.dropped is not None:
+    if inclusion is None or complete.dropped is not None:
         return inclusion
-    return inclusion | {"rows": None, "kept": None}
+    return replace(inclusion, rows=None, kept=None)
 
 
 def refuse_merged_terms(agreement: Agreement, table: Table, complete: CompleteRows) -> None:

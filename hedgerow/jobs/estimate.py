@@ -27,7 +27,7 @@ from hedgerow.jobs.inclusion import admit_used
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.own_figures import agree_withheld_among
 from hedgerow.jobs.preparing import include_rows, plan_of
-from hedgerow.jobs.results import JobResult
+from hedgerow.jobs.results import Inclusion, JobResult
 from hedgerow.jobs.schema.agreement import Agreement
 from hedgerow.jobs.schema.settling import settle_columns
 from hedgerow.jobs.train import fit_and_review
@@ -40,7 +40,6 @@ from hedgerow.models.glm.formula import Formula, has_effects
 from hedgerow.models.glm.predictor import RegressionPredictor
 from hedgerow.models.glm.settings import GLMSettings
 from hedgerow.models.glm.site_regression import FinalSums, SiteRegression
-from hedgerow.numerics.intervals import Json
 from hedgerow.numerics.sums import narrowed, widened
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.guards import GuardedQuantity
@@ -93,7 +92,7 @@ class _CompleteCases(NamedTuple):
     rows: Table
     agreement: Agreement
     counts: CompleteRows
-    inclusion: Json | None
+    inclusion: Inclusion | None
     warnings: list[str]
 
 
@@ -121,7 +120,7 @@ def _agree_on_complete_rows(site: Site, inputs: Inputs) -> _CompleteCases:
     site.withheld = site.withheld or withheld.get(site.name, "")
     if has_effects(agreement.schema):
         complete_rows.refuse_merged_terms(agreement, rows, counts)
-    inclusion = complete_rows.beside_complete(included.get("inclusion"), counts)
+    inclusion = complete_rows.beside_complete(included, counts)
     return _CompleteCases(rows, agreement, counts, inclusion, warnings)
 
 

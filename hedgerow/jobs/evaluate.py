@@ -1,6 +1,7 @@
 """The job `evaluate`: score a saved model on the sites' labelled rows. It agrees no schema, since the model has one."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def evaluate_model(site: Site, inputs: Inputs) -> JobResult:
     # 1. Refuse columns that the sites code differently, and count the rows that --where keeps.
     refuse_own_subgroup(site, table)
     site.shared(lambda: columns_by_code(inputs.introductions(), settings, {}))
-    counts, check_key = site.together(lambda: include_rows(site, table, limits), lambda: agree_key(site, settings))
+    inclusion, check_key = site.together(lambda: include_rows(site, table, limits), lambda: agree_key(site, settings))
 
     # 2. Encode the rows under the model's schema.
     task = site.cached("task", lambda: task_of(model.schema, table))
@@ -55,7 +56,7 @@ def evaluate_model(site: Site, inputs: Inputs) -> JobResult:
         findings=findings,
         validation=validation,
         scored_model_id=model.model_id,
-        inclusion=counts.get("inclusion"),
+        inclusion=inclusion,
         warnings=tuple(warning for target in model.schema.targets for warning in kind.warnings(target)),
     )
 
@@ -73,7 +74,6 @@ def score_model(
 
     def validate() -> Validation:
         scored = ScoredRows.of(site, task, settings, np.flatnonzero(is_labelled))
-        validation: Validation
         (total, validation), by_subgroup = site.together(
             lambda: pool_scores(site, task.schema, settings, "saved model", lambda: own_totals(scored, predict, {})),
             lambda: scorer.score(subgroups, scored, predict) if subgroups else {},
@@ -81,6 +81,6 @@ def score_model(
         if not total.rows:
             names = listing(target.name for target in task.schema.targets)
             raise BadInput(f"No row has a label in {names}, so there is nothing to score. `predict` needs no labels.")
-        return replace(validation, subgroups=by_subgroup)
+        return replace(cast(Validation, validation), subgroups=by_subgroup)
 
     return site.shared(validate)

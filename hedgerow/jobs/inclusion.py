@@ -22,8 +22,8 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument
 from hedgerow.jobs.contributors import count_contributors
+from hedgerow.jobs.results import Exclusion, Inclusion
 from hedgerow.jobs.schema.limits import Limits
-from hedgerow.numerics.intervals import Json
 from hedgerow.storage.records import Booleans, Integers
 
 
@@ -101,13 +101,14 @@ def _of_blanks(table: Table) -> str:
     return ""
 
 
-def count_included(site: Site, table: Table, used: Callable[[Table], Booleans] = labelled_rows) -> Json:
-    """The key `inclusion` of the metrics, or nothing if the run has no criteria.
+def count_included(site: Site, table: Table, used: Callable[[Table], Booleans] = labelled_rows) -> Inclusion | None:
+    """Count the rows that `--where` keeps and leaves out at all the sites, if the run has criteria.
 
     The floor holds among all the rows, and also among those that are `used`, since some sums are over those alone.
     """
-    if not (criteria := table.settings.where):
-        return {}
+    criteria = table.settings.where
+    if not criteria:
+        return None
     floor, unit = table.settings.min_category_count, "groups" if table.settings.group else "rows"
     unit += " that the run can use" * bool(table.settings.target)
 
@@ -138,11 +139,5 @@ def count_included(site: Site, table: Table, used: Callable[[Table], Booleans] =
             f"subtraction from a run without it would give them away. Change {listing(criteria)}, or drop it."
         )
     steps = zip(criteria, rows[1:].tolist(), hidden_cells(unit_counts[1:], floor), strict=True)
-    return {
-        "inclusion": {
-            "rows": int(rows.sum()),
-            "kept": int(rows[0]),
-            "excluded": int(rows[1:].sum()),
-            "criteria": [{"where": text, "excluded": None if gap else count} for text, count, gap in steps],
-        }
-    }
+    exclusions = [Exclusion(text, None if is_hidden else count) for text, count, is_hidden in steps]
+    return Inclusion(int(rows.sum()), int(rows[0]), int(rows[1:].sum()), exclusions)

@@ -1,7 +1,7 @@
 """The first steps that the jobs share: matching columns, applying criteria and encoding rows."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
@@ -13,6 +13,7 @@ from hedgerow.jobs.inclusion import (
     labelled_rows,
 )
 from hedgerow.jobs.job import Inputs
+from hedgerow.jobs.results import Inclusion
 from hedgerow.jobs.schema.agreement import Agreement
 from hedgerow.jobs.schema.columns import ColumnPlan, plan_columns
 from hedgerow.jobs.schema.limits import Limits
@@ -40,10 +41,10 @@ def prepare_task(site: Site, table: Table, agreement: Agreement) -> tuple[Task, 
 
 def include_rows(
     site: Site, table: Table, limits: Limits, used: Callable[[Table], Booleans] = labelled_rows
-) -> dict[str, Any]:
+) -> Inclusion | None:
     """Refuse criteria that cannot be applied, and count the rows that they keep."""
     _, inclusion = site.together(
         lambda: site.once(admit_criteria, site, table, limits, used),
         lambda: site.shared(count_included, site, table, used),
     )
-    return dict(inclusion)
+    return cast(Inclusion | None, inclusion)

@@ -180,6 +180,24 @@ class Validation:
 
 
 @record
+class Exclusion:
+    """One criterion of `--where`, and the rows that it `excluded` among those that the criteria before it kept."""
+
+    where: str
+    excluded: int | None
+
+
+@record
+class Inclusion:
+    """The `rows` that the sites read, how many `--where` `kept` and `excluded`, and what each of its `criteria` did."""
+
+    rows: int | None
+    kept: int | None
+    excluded: int
+    criteria: list[Exclusion]
+
+
+@record
 class JobResult:
     """What every site ends with. A job fills in the parts that it has.
 
@@ -219,7 +237,7 @@ class JobResult:
     survival: Json | None = None
     validation: Validation | None = None
     scored_model_id: str | None = None
-    inclusion: Json | None = None
+    inclusion: Inclusion | None = None
     estimates: dict[str, Estimates] = field(default_factory=dict)
     complete_rows: CompleteRows | None = None
     privacy: Json | None = None

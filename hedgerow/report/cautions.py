@@ -71,7 +71,8 @@ def cautions(metrics: Json) -> list[str]:
     """Word the limits of the scores themselves. The report, the terminal and `evaluate` add them to the warnings."""
     found = []
     for check in (_unscored, *_CHECKS.get(metrics["settings"]["outcome"], (_beaten,))):
-        sentences = [sentence for target in metrics["scores"] if (sentence := check(metrics, target))]
+        answers = [check(metrics, target) for target in metrics["scores"]]
+        sentences = [answer for answer in answers if answer]
         others = len(sentences) - _MOST_TARGETS
         found += sentences[:_MOST_TARGETS]
         if others > 0:

@@ -21,7 +21,7 @@ def metrics_of(result: JobResult, settings: Settings) -> Json:
         "survival": result.survival,
         "coefficients": {target: _estimates(each) for target, each in result.estimates.items()},
         "complete_rows": result.complete_rows and asdict(result.complete_rows),
-        "inclusion": result.inclusion,
+        "inclusion": result.inclusion and asdict(result.inclusion),
         "privacy": result.privacy,
         "forecast": result.forecast,
         "model_id": result.model.model_id if result.model else result.scored_model_id,
@@ -49,7 +49,7 @@ def _warnings(result: JobResult, settings: Settings) -> list[str]:
 
 
 def _estimates(estimates: Estimates) -> Json:
-    """A term's figures stand beside its name, and the key `by_site` is there only if a term was named."""
+    """Give one target's regression. A term's figures stand beside its name, and `by_site` needs a named term."""
     entry = asdict(estimates)
     for term in entry["terms"]:
         term.update(term.pop("coefficient"))

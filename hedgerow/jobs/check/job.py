@@ -25,7 +25,7 @@ def check_sites(site: Site, inputs: Inputs) -> JobResult:
     return JobResult(
         task.schema,
         findings=findings,
-        inclusion=inclusion.get("inclusion"),
+        inclusion=inclusion,
         forecast=cost,
         warnings=tuple(agreement.warnings),
     )

@@ -23,10 +23,10 @@ from hedgerow.jobs.describe.curves import CurveCounter, FirstCount
 from hedgerow.jobs.describe.figures import MeasurementGrid, MeasurementSums
 from hedgerow.jobs.describe.variables import Variable
 from hedgerow.jobs.inclusion import before_criteria, count_included
+from hedgerow.jobs.results import Inclusion
 from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.jobs.schema.limits import Limits, agree_caps
 from hedgerow.jobs.subgroups import by_columns, check_subgroups
-from hedgerow.numerics.intervals import Json
 from hedgerow.storage.records import AnyArray, Booleans, Integers, record
 
 
@@ -56,7 +56,7 @@ class CohortLayout:
         Why each other column is not described.
     """
 
-    inclusion: Json
+    inclusion: Inclusion | None
     secret: AnyArray
     rows: int
     variables: list[Variable]

@@ -44,7 +44,7 @@ def describe_rows(site: Site, inputs: Inputs) -> JobResult:
         cohort=found.cohort,
         cohort_summary=found.summary,
         survival=found.survival,
-        inclusion=found.inclusion.get("inclusion"),
+        inclusion=found.inclusion,
         warnings=tuple(found.warnings),
     )
 

@@ -28,6 +28,7 @@ from hedgerow.jobs.describe.counter import CohortCounter, CohortLayout, SlotCoun
 from hedgerow.jobs.describe.curves import CurveCounts, Subgroups, curve_warnings, draw_curves
 from hedgerow.jobs.describe.figures import MeasurementGrid, MeasurementSums
 from hedgerow.jobs.describe.variables import Variable
+from hedgerow.jobs.results import Inclusion
 from hedgerow.jobs.subgroups import pooled_note
 from hedgerow.numerics.intervals import Json
 from hedgerow.storage.records import Booleans, Integers, record
@@ -56,7 +57,7 @@ class CohortDescription:
     cohort: Cohort
     summary: Json
     survival: Json
-    inclusion: Json
+    inclusion: Inclusion | None
     left_out: dict[str, LeftOut]
     warnings: list[str]
 
