@@ -23,7 +23,7 @@ from hedgerow.exchange.replay import Ask
 from hedgerow.exchange.site import Site, evaluated
 from hedgerow.jobs import JOBS
 from hedgerow.jobs.adapting import adapt_after_training, labelled_task
-from hedgerow.jobs.check.summary import SiteSummary
+from hedgerow.jobs.check.findings import SiteSummary
 from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.results import JobResult, ScoreSheet

@@ -15,7 +15,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.disclosure.tables import hidden_cells
 from hedgerow.errors import listing, printable
 from hedgerow.formatting import HIDDEN, counted, significant, size
-from hedgerow.jobs.check.summary import SiteSummary
+from hedgerow.jobs.check.findings import SiteSummary
 from hedgerow.jobs.describe.cohort import Cohort
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import KINDS, kind_of
