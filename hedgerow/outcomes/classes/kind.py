@@ -12,7 +12,7 @@ from hedgerow.formatting import argument, percent, rough
 from hedgerow.numerics.intervals import BLOCKS, Estimate, Json, describe_difference, plain, ratio
 from hedgerow.outcomes.base import OutcomeKind, Predictions, ScoreFormat
 from hedgerow.outcomes.classes import agreement, bends, roc, scores, tally
-from hedgerow.outcomes.classes.tally import Tally, choose_bins, decide
+from hedgerow.outcomes.classes.tally import ClassTally, choose_bins, decide
 from hedgerow.outcomes.families import Binomial, Family, class_family, class_scores, log_probabilities, output_count
 from hedgerow.outcomes.guards import GuardedClasses
 from hedgerow.storage.records import AnyArray, Floats, Integers
@@ -99,7 +99,7 @@ class ClassKind(OutcomeKind):
         """Half a row is added to each class, so that a class absent from training has a finite log-loss."""
         return np.asarray((counts + 0.5) / (counts + 0.5).sum())
 
-    def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> Tally:
+    def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> ClassTally:
         # Class frequencies rank nothing: one bin spares their message and gives the AUC of 0.5 that they deserve.
         return tally.count(predictions, choose_bins(schema, divisor) if divisor else 1)
 
@@ -114,7 +114,7 @@ class ClassKind(OutcomeKind):
         others = {name: joint[name] - baseline[name] for name in ("auc", "brier", "log_loss")}
         return {"accuracy": replace(accuracy, unseen_variance=unseen)} | others
 
-    def ceiling(self, tally: Tally, held: list[int], group_size: float) -> Json:
+    def ceiling(self, tally: ClassTally, held: list[int], group_size: float) -> Json:
         """A model is wrong on every row of a class that it has never seen."""
         rows = tally.rows.sum(axis=1)
         reachable = ratio(tally.rows[:, held].sum(axis=1), rows, group_size)

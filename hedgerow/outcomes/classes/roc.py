@@ -6,7 +6,7 @@ import numpy as np
 
 from hedgerow.disclosure.tables import safe_cuts
 from hedgerow.numerics.intervals import BLOCKS, Estimate, divide, leave_out, macro_average
-from hedgerow.outcomes.classes.tally import Tally
+from hedgerow.outcomes.classes.tally import ClassTally
 from hedgerow.storage.records import Floats, Integers
 
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 51) ** 2  # densest where ROC curves bend
@@ -19,7 +19,7 @@ def areas(histograms: Floats | Integers) -> Floats:
     return divide((events * beaten).sum(axis=-1), events.sum(axis=-1) * others.sum(axis=-1))
 
 
-def auc(tally: Tally, group_size: float) -> Estimate:
+def auc(tally: ClassTally, group_size: float) -> Estimate:
     """The mean area over the classes present, each against the rest."""
     classes = _class_curves(tally)
     fine, coarse = tally.fine[classes], leave_out(tally.coarse[:, classes])
@@ -33,13 +33,13 @@ def auc(tally: Tally, group_size: float) -> Estimate:
     return replace(estimate, unseen_variance=float(unseen))
 
 
-def minority(tally: Tally) -> int:
+def minority(tally: ClassTally) -> int:
     """Counts the rows outside the largest class, which are what a ranking score really rests on."""
     rows = tally.rows.sum(axis=0)
     return int(rows.sum() - rows.max())
 
 
-def weighted_auc(tally: Tally) -> Floats:
+def weighted_auc(tally: ClassTally) -> Floats:
     """One site's term of the AUC within sites, which `auc_within_sites` reads once summed."""
     estimate, weight = auc(tally, 1), minority(tally)
     if not weight:
@@ -60,7 +60,7 @@ def auc_within_sites(total: Floats, blocks: int, group_size: float) -> Estimate:
     return Estimate(value, total[3:] / weight, blocks, weight / group_size, unseen)
 
 
-def roc(tally: Tally, floor: float) -> Floats | None:
+def roc(tally: ClassTally, floor: float) -> Floats | None:
     """Gives the sensitivity at each of the FALSE_POSITIVE_RATES, averaged over the classes present.
 
     No step of a curve rests on fewer rows than the `floor`. It returns None if that leaves no curve.
@@ -76,7 +76,7 @@ def roc(tally: Tally, floor: float) -> Floats | None:
     return np.asarray(np.mean(curves, axis=0)) if curves else None
 
 
-def _class_curves(tally: Tally) -> slice:
+def _class_curves(tally: ClassTally) -> slice:
     return slice(tally.rows.shape[1])
 
 

@@ -18,7 +18,7 @@ from hedgerow.numerics.intervals import (
 )
 from hedgerow.outcomes.base import FEW_EVENTS, ScoreTotals
 from hedgerow.outcomes.classes import roc, tables
-from hedgerow.outcomes.classes.tally import Detail, Tally, bin_centres
+from hedgerow.outcomes.classes.tally import ClassDetail, ClassTally, bin_centres
 from hedgerow.outcomes.families import Binomial, binned_loss
 from hedgerow.storage.records import Floats, Integers
 
@@ -54,7 +54,7 @@ def auc_within_sites(totals: ScoreTotals, place: int) -> Estimate:
     return roc.auc_within_sites(totals.within_site[place], totals.tallies[place].blocks, totals.group_size)
 
 
-def headline(tally: Tally, group_size: float) -> dict[str, Estimate]:
+def headline(tally: ClassTally, group_size: float) -> dict[str, Estimate]:
     """The scores on which models are compared."""
     rows = tally.rows.sum(axis=1)
     recalls = divide(leave_out(tally.correct), leave_out(tally.rows))
@@ -68,7 +68,7 @@ def headline(tally: Tally, group_size: float) -> dict[str, Estimate]:
     }
 
 
-def bracket(estimates: dict[str, Estimate], tally: Tally, group_size: float) -> Scored:
+def bracket(estimates: dict[str, Estimate], tally: ClassTally, group_size: float) -> Scored:
     """Each headline score with the kind of interval that suits it."""
     chosen = {
         "accuracy": intervals.count_interval(estimates["accuracy"], group_size),
@@ -81,7 +81,7 @@ def bracket(estimates: dict[str, Estimate], tally: Tally, group_size: float) -> 
 
 
 def target_scores(
-    estimates: dict[str, Estimate], tally: Tally, detail: Detail, target: Target, group_size: float
+    estimates: dict[str, Estimate], tally: ClassTally, detail: ClassDetail, target: Target, group_size: float
 ) -> Json:
     """All of one target's scores with their intervals, given the `headline` estimates."""
     rows = tally.rows.sum(axis=0)
@@ -128,7 +128,7 @@ def _share(above: Integers, below: Integers, group_size: float) -> tuple[float, 
     return estimate.value, intervals.count_interval(estimate, group_size)
 
 
-def _balanced_interval(estimate: Estimate, tally: Tally, group_size: float) -> Interval | None:
+def _balanced_interval(estimate: Estimate, tally: ClassTally, group_size: float) -> Interval | None:
     """Combined Wilson intervals suit a few classes, but fall short for many small ones, which the jackknife suits."""
     recalls = [_share(*each, group_size) for each in zip(tally.correct.T, tally.rows.T, strict=True) if each[1].any()]
     combined, jackknife = intervals.mean_interval(recalls), intervals.share_interval(estimate)
@@ -137,7 +137,7 @@ def _balanced_interval(estimate: Estimate, tally: Tally, group_size: float) -> I
     return min(combined[0], jackknife[0]), max(combined[1], jackknife[1])
 
 
-def _decisions(tally: Tally, positive: int, group_size: float) -> Scored:
+def _decisions(tally: ClassTally, positive: int, group_size: float) -> Scored:
     events, found = tally.rows[:, positive], tally.correct[:, positive]
     others, cleared = tally.rows[:, 1 - positive], tally.correct[:, 1 - positive]
     return {
@@ -148,7 +148,7 @@ def _decisions(tally: Tally, positive: int, group_size: float) -> Scored:
     }
 
 
-def calibration_slope(tally: Tally, target: Target, group_size: float) -> Coefficient:
+def calibration_slope(tally: ClassTally, target: Target, group_size: float) -> Coefficient:
     """Fits `logit P(event) = a + slope * x` on the predicted log-odds x, and gives the slope with its 95% interval.
 
     It is 1 under perfect calibration. Of more than two classes, the event is that the top class is right.
@@ -162,7 +162,7 @@ def calibration_slope(tally: Tally, target: Target, group_size: float) -> Coeffi
     return _last_coefficient(tally, design, np.zeros_like(log_odds), group_size)
 
 
-def calibration_intercept(tally: Tally, target: Target, group_size: float) -> Coefficient:
+def calibration_intercept(tally: ClassTally, target: Target, group_size: float) -> Coefficient:
     """Fits `logit P(event) = intercept + x` likewise. The intercept is 0 under perfect calibration."""
     if not tally.fine[-1].any(axis=1).all():
         return UNDEFINED
@@ -170,7 +170,7 @@ def calibration_intercept(tally: Tally, target: Target, group_size: float) -> Co
     return _last_coefficient(tally, np.ones((len(log_odds), 1)), log_odds, group_size)
 
 
-def _last_coefficient(tally: Tally, design: Floats, offset: Floats, group_size: float) -> Coefficient:
+def _last_coefficient(tally: ClassTally, design: Floats, offset: Floats, group_size: float) -> Coefficient:
     """Fits the tally's bins, and gives the last weight with Wald's interval. Groups widen that to the sandwich's."""
     used = np.flatnonzero(tally.fine[-1].any(axis=0))
     others, events = tally.fine[-1][:, used]
@@ -191,7 +191,7 @@ def _last_coefficient(tally: Tally, design: Floats, offset: Floats, group_size: 
     return value, (value - margin, value + margin)
 
 
-def _block_gradients(tally: Tally, design: Floats, fitted: Floats) -> Floats:
+def _block_gradients(tally: ClassTally, design: Floats, fitted: Floats) -> Floats:
     """Each block's gradient of the log-likelihood, its rows set at their coarse bin's mean."""
     coarse = tally.coarse[:, -1]
     rows = tally.fine[-1].sum(axis=0).reshape(coarse.shape[-1], -1)

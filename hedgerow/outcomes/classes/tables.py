@@ -9,7 +9,7 @@ from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.tables import hidden_cells, safe_cuts
 from hedgerow.numerics.intervals import Json, divide, plain
 from hedgerow.outcomes.classes import roc
-from hedgerow.outcomes.classes.tally import THRESHOLDS, Detail, Tally
+from hedgerow.outcomes.classes.tally import THRESHOLDS, ClassDetail, ClassTally
 from hedgerow.storage.records import AnyArray, Booleans, Floats
 
 # The table by threshold tries the calibration curve's cuts first and in the same order, so that the two agree.
@@ -17,7 +17,9 @@ _TENTHS = (5, 1, 2, 3, 4, 6, 7, 8, 9)
 _TWENTIETHS = (*(2 * tenth for tenth in _TENTHS), *range(1, 20, 2))
 
 
-def details(tally: Tally, detail: Detail, target: Target, curves: dict[str, Floats | None], floor: int) -> Json:
+def details(
+    tally: ClassTally, detail: ClassDetail, target: Target, curves: dict[str, Floats | None], floor: int
+) -> Json:
     """Give one target's confusion matrix, ROC and calibration curves, and table by threshold or by class.
 
     Parameters
@@ -46,7 +48,7 @@ def details(tally: Tally, detail: Detail, target: Target, curves: dict[str, Floa
     }
 
 
-def hidden_classes(detail: Detail, floor: int) -> Booleans:
+def hidden_classes(detail: ClassDetail, floor: int) -> Booleans:
     """Find the classes whose number of scored rows is not given."""
     return hidden_cells(detail.units.confusion.sum(axis=1), floor)
 
@@ -55,7 +57,7 @@ def _without(hidden: Booleans, values: AnyArray) -> list[Json]:
     return list(np.where(hidden, np.array(None), values).tolist())
 
 
-def _reliability(detail: Detail, floor: int) -> list[Json]:
+def _reliability(detail: ClassDetail, floor: int) -> list[Json]:
     units, _, with_event = detail.units.reliability
     cuts = safe_cuts(np.array([units - with_event, with_event]), floor, _TENTHS)
     merged = (detail.reliability[:, start:end].sum(axis=1).tolist() for start, end in pairwise(cuts))
@@ -66,7 +68,7 @@ def _reliability(detail: Detail, floor: int) -> list[Json]:
     ]
 
 
-def _by_threshold(detail: Detail, floor: int) -> list[Json]:
+def _by_threshold(detail: ClassDetail, floor: int) -> list[Json]:
     """Score each threshold. Two lines differ by the rows between their thresholds, so those must reach the floor."""
     below = np.cumsum(detail.cleared, axis=1)
     cleared, missed = below[:, :-1]
@@ -86,7 +88,7 @@ def _by_threshold(detail: Detail, floor: int) -> list[Json]:
     return lines
 
 
-def _decision_curve(detail: Detail, floor: int) -> list[Json]:
+def _decision_curve(detail: ClassDetail, floor: int) -> list[Json]:
     """Give the net benefit (Vickers and Elkin, 2006) at 0, and at the thresholds that the table by threshold shows."""
     others, events = np.cumsum(detail.cleared[:, ::-1], axis=1)[:, ::-1]  # at or above each threshold
     rows = detail.cleared.sum()
@@ -100,7 +102,7 @@ def _decision_curve(detail: Detail, floor: int) -> list[Json]:
     ]
 
 
-def _by_class(tally: Tally, detail: Detail, target: Target, hidden: Booleans, floor: int) -> list[Json]:
+def _by_class(tally: ClassTally, detail: ClassDetail, target: Target, hidden: Booleans, floor: int) -> list[Json]:
     right, rows = np.diag(detail.confusion), detail.confusion.sum(axis=1)
     unsized = hidden_classes(detail, floor)
     columns = {
@@ -115,7 +117,7 @@ def _by_class(tally: Tally, detail: Detail, target: Target, hidden: Booleans, fl
     ]
 
 
-def _hidden_column_totals(detail: Detail, hidden: Booleans, floor: int) -> Booleans:
+def _hidden_column_totals(detail: ClassDetail, hidden: Booleans, floor: int) -> Booleans:
     """Find the classes whose PPV is hidden. A PPV gives its column's total, which must not settle a hidden cell.
 
     It cannot if the column hides two cells or more, and each of their rows hides another in a column without a total.

@@ -22,7 +22,7 @@ FEWEST_BINS, MOST_BINS = 512, 4096  # for one curve
 
 
 @record
-class Tally:
+class ClassTally:
     """Counts by block, and histograms of each curve's scores among non-events and events.
 
     Two classes have one curve, the positive class's. More have one for each class against the
@@ -43,16 +43,16 @@ class Tally:
 
 
 @record
-class Detail:
-    """What the plots and the decision table need beyond a Tally. `in_groups` has it again, in shares of groups."""
+class ClassDetail:
+    """What the plots and the decision table need beyond a ClassTally. `in_groups` has it again, in shares of groups."""
 
     confusion: AnyArray  # (true class, predicted class)
     reliability: Floats  # (rows, summed probability, events) by bin of the last curve
     cleared: AnyArray  # (non-events and events, how many THRESHOLDS the last curve reaches)
-    in_groups: "Detail | None"
+    in_groups: "ClassDetail | None"
 
     @property
-    def units(self) -> "Detail":
+    def units(self) -> "ClassDetail":
         """The counts that are held against the floor."""
         return self.in_groups or self
 
@@ -99,7 +99,7 @@ def bin_centres(target: Target, bins: int) -> Floats:
     return np.asarray(_priors(target)[-1] + KNEE * np.sinh(REACH * position))
 
 
-def count(predictions: Predictions, bins: int) -> Tally:
+def count(predictions: Predictions, bins: int) -> ClassTally:
     """Tallies one model's predictions of one target, with this many bins for each curve."""
     classes = len(predictions.target.classes)
     predicted = decide(predictions.target, predictions.values, predictions.threshold)
@@ -110,7 +110,7 @@ def count(predictions: Predictions, bins: int) -> Tally:
     fine = _bin(scores, predictions.target, bins)
     coarse = coarse_bins(bins)
     curve, curves = np.arange(scores.shape[1]), scores.shape[1]
-    return Tally(
+    return ClassTally(
         rows=_histogram((blocks, truth), (BLOCKS, classes)),
         correct=_histogram((blocks[right], truth[right]), (BLOCKS, classes)),
         brier=sum_by(blocks, brier_scores(predictions.values, truth), BLOCKS),
@@ -120,7 +120,7 @@ def count(predictions: Predictions, bins: int) -> Tally:
     )
 
 
-def _count_detail(predictions: Predictions) -> Detail:
+def _count_detail(predictions: Predictions) -> ClassDetail:
     classes = len(predictions.target.classes)
     predicted = decide(predictions.target, predictions.values, predictions.threshold)
     scores, events = curves_of(predictions, predicted)
@@ -128,9 +128,9 @@ def _count_detail(predictions: Predictions) -> Detail:
     tenth = np.searchsorted(np.arange(1, RELIABILITY_BINS) / RELIABILITY_BINS, scores)
     cleared = np.searchsorted(THRESHOLDS, scores, side="right")
 
-    def counted(shares: Floats | None, in_groups: Detail | None) -> Detail:
+    def counted(shares: Floats | None, in_groups: ClassDetail | None) -> ClassDetail:
         ones = np.ones(len(tenth)) if shares is None else shares
-        return Detail(
+        return ClassDetail(
             confusion=_histogram((predictions.truth, predicted), (classes, classes), shares),
             reliability=np.array([sum_by(tenth, ones * each, RELIABILITY_BINS) for each in (1, scores, events)]),
             cleared=_histogram((events, cleared), (2, len(THRESHOLDS) + 1), shares),
@@ -140,7 +140,9 @@ def _count_detail(predictions: Predictions) -> Detail:
     return counted(None, None if predictions.shares is None else counted(predictions.shares, None))
 
 
-def count_details(predictions: list[Predictions], known: Booleans, blocks: Integers) -> tuple[list[Detail], Integers]:
+def count_details(
+    predictions: list[Predictions], known: Booleans, blocks: Integers
+) -> tuple[list[ClassDetail], Integers]:
     """Each target's detail, and five counts by block over all the targets.
 
     They are: labels, wrong labels, rows with every label, and those of them with no mistake and with at most one.
