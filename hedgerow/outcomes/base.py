@@ -43,10 +43,12 @@ class ScoreFormat:
 
     @property
     def title(self) -> str:
+        """Its name at the start of a sentence or a table's column."""
         return capitalised(self.name)
 
     @property
     def heading(self) -> str:
+        """Its heading on the terminal."""
         return self.short_name or self.name
 
     @property
@@ -110,7 +112,7 @@ class Observations:
 
 
 @record
-class Levels:
+class NamedLevels:
     """A column's named values, in sorted order.
 
     Attributes
@@ -227,7 +229,7 @@ class OutcomeKind(ABC):
         """Refuse a column that cannot be such a target, before anything has left the site."""
 
     @abstractmethod
-    def agree(self, site: Site, table: Table, names: Sequence[str], levels: list[Levels]) -> tuple[Any, ...]:
+    def agree(self, site: Site, table: Table, names: Sequence[str], levels: list[NamedLevels]) -> tuple[Any, ...]:
         """The targets' records, the same at every site.
 
         A kind that `has_levels` is given each target's values that reach the floor. Any other can make three exchanges

@@ -99,7 +99,7 @@ def test_the_searched_head_reaches_scikit_learn_at_its_chosen_penalty_within_30_
     monkeypatch.setattr(fit_head, "SHARPENINGS", np.ones_like(fit_head.SHARPENINGS))
     task, own, site = task_of(model, table()), model.predictor.features, Counting()
     planned = plan.plan_head(task.schema, resolve(config("two", "three", head_exchanges=30)), own.width)
-    heads = fit_head.fit_heads(fit_head.LabelledRows(site, task, own, [np.ones(400, bool)]), planned)
+    heads = fit_head.fit_heads(fit_head.HeadRows(site, task, own, [np.ones(400, bool)]), planned)
     assert len(site.sizes) <= 30
     found = TabFedSLPredictor(own, tuple(fits[0].weights for fits in heads), "")
     pooled = own.of(task.schema, task.rows)

@@ -25,7 +25,7 @@ from hedgerow.jobs.schema.labels import LOTS, LabelCounts, LabelUse, OwnLabels, 
 from hedgerow.jobs.schema.limits import Limits, agree_caps
 from hedgerow.jobs.schema.merging import indicators_of
 from hedgerow.jobs.validation.folds import USUAL_FOLDS, Design
-from hedgerow.outcomes.base import Levels
+from hedgerow.outcomes.base import NamedLevels
 from hedgerow.settings import Settings
 from hedgerow.storage.records import AnyArray, Booleans, Integers, record
 
@@ -100,11 +100,11 @@ class CountedLevels:
         ordered = [self.keys[place] for place in self.names.order(self.keys)]
         return {key: self.names.spellings[key] for key in ordered}
 
-    def as_classes(self) -> Levels:
+    def as_classes(self) -> NamedLevels:
         """Return the levels as a kind of outcome takes them."""
         rows, spellings = self.counts.rows, tuple(self.names.spellings[key] for key in self.keys)
         own_order = tuple(self.names.own_order(self.keys))
-        return Levels(tuple(self.keys), spellings, rows[FIRST_LEVEL:], bool(rows[REMAINDER]), own_order)
+        return NamedLevels(tuple(self.keys), spellings, rows[FIRST_LEVEL:], bool(rows[REMAINDER]), own_order)
 
 
 @record

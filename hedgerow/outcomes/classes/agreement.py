@@ -13,7 +13,7 @@ from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument
-from hedgerow.outcomes.base import UNLABELLED, Levels
+from hedgerow.outcomes.base import UNLABELLED, NamedLevels
 from hedgerow.outcomes.classes.event_class import event_class
 from hedgerow.storage.records import Integers
 
@@ -47,7 +47,7 @@ def check_target(table: Table, name: str) -> None:
         )
 
 
-def agree_targets(site: Site, table: Table, names: Sequence[str], levels: list[Levels]) -> tuple[Target, ...]:
+def agree_targets(site: Site, table: Table, names: Sequence[str], levels: list[NamedLevels]) -> tuple[Target, ...]:
     """Makes each target's record from its values that reach the floor. It takes no exchange.
 
     Classes are spelled as most rows spell them. Numbers stand by size, and words in the files' own order or else
@@ -78,7 +78,7 @@ def agree_targets(site: Site, table: Table, names: Sequence[str], levels: list[L
     return tuple(targets)
 
 
-def _class_order(levels: Levels) -> list[int]:
+def _class_order(levels: NamedLevels) -> list[int]:
     """Numbers by size, and words in the files' own order or else alphabetically."""
     if all(map(_NUMBER.fullmatch, levels.keys)):
         return sorted(range(len(levels.keys)), key=lambda place: float(levels.keys[place]))

@@ -12,7 +12,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.formatting import percent, significant
 from hedgerow.numerics.evidence import Noise
 from hedgerow.numerics.intervals import BLOCKS, Estimate
-from hedgerow.outcomes.base import UNLABELLED, Levels, Observations, Predictions, ScoreFormat
+from hedgerow.outcomes.base import UNLABELLED, NamedLevels, Observations, Predictions, ScoreFormat
 from hedgerow.outcomes.families import Family, Normal, Poisson
 from hedgerow.outcomes.guards import GuardedCounts, GuardedNumbers
 from hedgerow.outcomes.quantities import agreement, scores, tally
@@ -55,7 +55,7 @@ class QuantityKind(RegressionKind):
     def check(self, table: Table, name: str) -> None:
         self.read(table, name)
 
-    def agree(self, site: Site, table: Table, names: Sequence[str], levels: list[Levels]) -> tuple[Quantity, ...]:
+    def agree(self, site: Site, table: Table, names: Sequence[str], levels: list[NamedLevels]) -> tuple[Quantity, ...]:
         return agreement.agree_quantities(site, table, names, self.name)
 
     def encode(self, target: Quantity, table: Table) -> Floats:

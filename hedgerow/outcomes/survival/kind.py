@@ -9,7 +9,7 @@ from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import counted, percent, rough
 from hedgerow.numerics.intervals import BLOCKS, Estimate
-from hedgerow.outcomes.base import UNLABELLED, Levels, Observations, Predictions, ScoreFormat
+from hedgerow.outcomes.base import UNLABELLED, NamedLevels, Observations, Predictions, ScoreFormat
 from hedgerow.outcomes.families import Poisson
 from hedgerow.outcomes.guards import SMALLEST
 from hedgerow.outcomes.regression import RegressionKind, multiplied, read_numbers, targets_of
@@ -49,7 +49,7 @@ class SurvivalKind(RegressionKind):
     def check(self, table: Table, name: str) -> None:
         reading.check_columns(table, name, reading.status_column(table, name))
 
-    def agree(self, site: Site, table: Table, names: Sequence[str], levels: list[Levels]) -> tuple[FollowUp, ...]:
+    def agree(self, site: Site, table: Table, names: Sequence[str], levels: list[NamedLevels]) -> tuple[FollowUp, ...]:
         return grid.agree_grids(site, table, names)
 
     def encode(self, target: FollowUp, table: Table) -> Floats:

@@ -32,24 +32,7 @@ from hedgerow.storage.records import Booleans, Floats
 
 
 def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans]) -> list[Predictor]:
-    """Fits a model for each mask. They share the backbone, which reads no label.
-
-    Parameters
-    ----------
-    site
-        This site's end of the network.
-    task
-        Its rows and labels.
-    settings
-        The run's.
-    trainings
-        For each fit, a mask of the rows whose labels it may read.
-
-    Returns
-    -------
-    list of Predictor
-        One for each mask, the same at every site.
-    """
+    """Fits a model for each mask, as `Learner.fit` describes. They share the backbone, which reads no label."""
     inputs = inputs_of(task.schema, settings.inputs)
     draws = Draws(str(settings.seed))
     in_turn = batches(task.schema, settings, len(trainings))

@@ -67,7 +67,7 @@ class HeadChoice:
 
 
 @dataclass(frozen=True)
-class LabelledRows:
+class HeadRows:
     """A site's terms of the head's sums."""
 
     site: Site
@@ -122,7 +122,7 @@ class LabelledRows:
         return self.features.of(self.task.schema, self.task.rows[rows])
 
 
-def fit_heads(local: LabelledRows, plan: HeadPlan) -> list[list[FittedHead]]:
+def fit_heads(local: HeadRows, plan: HeadPlan) -> list[list[FittedHead]]:
     """Fits the heads, and returns them by target and then by fit. Fits that read the same rows are solved at once."""
     site, tasks = local.site, list(map(local.task.for_fit, range(len(local.trainings))))
     bases, batches = site.shared(_agree_bases, local, plan), defaultdict(list)
@@ -137,7 +137,7 @@ def fit_heads(local: LabelledRows, plan: HeadPlan) -> list[list[FittedHead]]:
     return [[heads[number] for number in order] for heads in by_target]
 
 
-def _fit_batch(local: LabelledRows, plan: HeadPlan, bases: list[HeadBasis]) -> list[list[FittedHead]]:
+def _fit_batch(local: HeadRows, plan: HeadPlan, bases: list[HeadBasis]) -> list[list[FittedHead]]:
     choices = local.site.shared(_search if plan.folds else _take_given, local, plan, bases)
     problems, starts = [choice.problems for choice in choices], [choice.weights for choice in choices]
     solved = _descend(local, ("head", plan.final_steps, FINAL_TOLERANCE), bases, problems, starts)
@@ -152,17 +152,17 @@ def _fit_batch(local: LabelledRows, plan: HeadPlan, bases: list[HeadBasis]) -> l
     ]
 
 
-def _agree_bases(local: LabelledRows, plan: HeadPlan) -> list[HeadBasis]:
+def _agree_bases(local: HeadRows, plan: HeadPlan) -> list[HeadBasis]:
     gram = symmetric(local.site.sum(Release("head gram", "moments"), local.gram))
     return [HeadBasis.of(gram, local.features.embedding_width, share) for share in plan.shares]
 
 
-def _take_given(local: LabelledRows, plan: HeadPlan, bases: list[HeadBasis]) -> list[HeadChoice]:
+def _take_given(local: HeadRows, plan: HeadPlan, bases: list[HeadBasis]) -> list[HeadChoice]:
     problems = _candidates(local, plan, [NO_FOLD])
     return [HeadChoice(problems, zeros, np.ones(len(zeros))) for zeros in _zero_weights(local, problems)]
 
 
-def _search(local: LabelledRows, plan: HeadPlan, bases: list[HeadBasis]) -> list[HeadChoice]:
+def _search(local: HeadRows, plan: HeadPlan, bases: list[HeadBasis]) -> list[HeadChoice]:
     problems = _candidates(local, plan, list(range(plan.folds)))
     starts = _zero_weights(local, problems)
     by_target = [problems] * len(starts)
@@ -174,14 +174,14 @@ def _search(local: LabelledRows, plan: HeadPlan, bases: list[HeadBasis]) -> list
     return [_choose(problems, found, own, plan.folds) for found, own in zip(solved, losses, strict=True)]
 
 
-def _candidates(local: LabelledRows, plan: HeadPlan, folds: list[int]) -> HeadProblems:
+def _candidates(local: HeadRows, plan: HeadPlan, folds: list[int]) -> HeadProblems:
     """Ordered by fit, then from the strongest penalty down, with the folds last."""
     grid = product(range(len(local.trainings)), plan.penalties, range(len(plan.shares)), folds)
     fits, penalties, bases, left_out = map(np.array, zip(*grid, strict=True))
     return HeadProblems(fits, left_out, bases, penalties)
 
 
-def _zero_weights(local: LabelledRows, problems: HeadProblems) -> list[Floats]:
+def _zero_weights(local: HeadRows, problems: HeadProblems) -> list[Floats]:
     outputs = [output_count(len(target.classes)) for target in local.task.schema.targets]
     return [np.zeros((len(problems.fits), count, local.features.width)) for count in outputs]
 
@@ -197,7 +197,7 @@ def _choose(problems: HeadProblems, weights: Floats, losses: Floats, folds: int)
 
 
 def _descend(
-    local: LabelledRows, stage: Stage, bases: list[HeadBasis], problems: list[HeadProblems], starts: list[Floats]
+    local: HeadRows, stage: Stage, bases: list[HeadBasis], problems: list[HeadProblems], starts: list[Floats]
 ) -> list[Floats]:
     """Minimise every target's problems, at one exchange a step. Weights come and go in their own bases."""
     tag, steps, tolerance = stage

@@ -13,7 +13,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
 from hedgerow.models.linear.fit.scores import USUAL_STEPS, cost_of_scores, fit_scores
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder, encoder_inputs, input_order
-from hedgerow.models.tabfedsl.fit.head import LabelledRows, fit_heads
+from hedgerow.models.tabfedsl.fit.head import HeadRows, fit_heads
 from hedgerow.models.tabfedsl.head import SHARPENINGS, ColumnPieces, HeadFeatures
 from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, describe, head_size, plan_encoder, plan_head
 from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor, TabFedSLScorePredictor
@@ -25,24 +25,7 @@ from hedgerow.storage.records import Booleans, Integers, Singles
 
 
 def fit(site: Site, task: Task, settings: TabFedSLSettings, trainings: list[Booleans]) -> list[Predictor]:
-    """Fits a model for each mask. The encoder sees no label, so they all share it.
-
-    Parameters
-    ----------
-    site
-        This site's end of the network.
-    task
-        Its rows and labels.
-    settings
-        The run's.
-    trainings
-        For each fit, a mask of the rows whose labels it may read.
-
-    Returns
-    -------
-    list of Predictor
-        One for each mask, the same at every site.
-    """
+    """Fits a model for each mask, as `Learner.fit` describes. They share the encoder, which sees no label."""
     encoder = site.shared(pretrain, site, task, settings) if settings.head != "columns" else None
     return fit_on_encoder(site, task, settings, trainings, encoder)
 
@@ -61,7 +44,7 @@ def fit_on_encoder(
         fits = fit_scores(site, task, trainings, partial(features.varying, schema), _number_exchanges(schema), blocks)
         return [TabFedSLScorePredictor(features, (), describe(recipe, settings, []), own) for own in fits]
     plan = plan_head(schema, settings, features.width)
-    heads = site.shared(fit_heads, LabelledRows(site, task, features, trainings), plan)
+    heads = site.shared(fit_heads, HeadRows(site, task, features, trainings), plan)
     return [
         TabFedSLPredictor(features, tuple(head.weights for head in own), describe(recipe, settings, list(own)))
         for own in zip(*heads, strict=True)
