@@ -45,7 +45,8 @@ class IndicatorCounts:
 
 def kept_overall(counts: Integers, floor: int) -> Booleans:
     """Say which indicators a sum over all of these parts may keep."""
-    return ~Floor(floor).is_small(counts.sum(axis=0))
+    overall: Integers = counts.sum(axis=0)
+    return ~Floor(floor).is_small(overall)
 
 
 def kept_by_folds(counts: Integers, floor: int) -> Booleans:
@@ -55,7 +56,7 @@ def kept_by_folds(counts: Integers, floor: int) -> Booleans:
     the others' leave over, so where they are small together, the smallest other part joins them.
     """
     is_small = Floor(floor).is_small
-    kept = ~is_small(counts) & ~is_small(counts.sum(axis=0) - counts)
+    kept: Booleans = ~is_small(counts) & ~is_small(counts.sum(axis=0) - counts)
     short = np.flatnonzero(is_small((counts * ~kept).sum(axis=0)))
     smallest_kept = np.where(kept & (counts > 0), counts, np.inf).argmin(axis=0)
     kept[smallest_kept[short], short] = False

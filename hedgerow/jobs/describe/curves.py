@@ -92,7 +92,7 @@ class CurveCounter:
         counts, units, longer, statuses, reached = self.site.sum(Release("follow-up, coarsely", "counts"), own_counts)
         require_labels(name, int(units[0]), settings.min_category_count)
         reading.require_times(self.table, name, self.status, statuses)
-        times.require_some_time(name, counts[:, 1:].any())
+        times.require_some_time(name, bool(counts[:, 1:].any()))
         if not reached:
             raise BadInput(
                 f"--horizon {settings.horizon:g} lies past the follow-up in {name!r}: no row is followed that long. "

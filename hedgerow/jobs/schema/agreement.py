@@ -86,7 +86,7 @@ class _ColumnTotals(NamedTuple):
     usual: list[KeyRange]
 
 
-class _Features(NamedTuple):
+class _KeptColumns(NamedTuple):
     """The columns that are kept, each with what the merging needs of it, and those that are not."""
 
     numeric: list[Numeric]
@@ -181,11 +181,11 @@ def _conclude(survey: Survey, totals: _ColumnTotals, targets: tuple[Any, ...]) -
     return Agreement(plan, schema, merging, use, uses_unlabelled, warnings, notes, spellings)
 
 
-def _features(survey: Survey, totals: _ColumnTotals) -> _Features:
+def _features(survey: Survey, totals: _ColumnTotals) -> _KeptColumns:
     """Describe each column of the plan from its counts, or leave it out."""
     plan, settings = survey.plan, survey.table.settings
     floor, offsets = settings.min_category_count, set(map(name_key, settings.offsets))
-    kept, left_out = _Features([], [], [], [], {}), dict(plan.left_out)
+    kept, left_out = _KeptColumns([], [], [], [], {}), dict(plan.left_out)
 
     numbers = zip(plan.number_columns, totals.histograms, totals.usual, totals.survey.numbers, strict=True)
     for column, cells, usual, counts in numbers:

@@ -5,7 +5,7 @@ a few more labels are set aside to stand among them. Each row draws a *lot* from
 does not depend on which site holds it, and the rows with the highest lots are set aside.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -23,7 +23,7 @@ from hedgerow.jobs.validation.folds import NOT_SCORED, Design, Folds, Split
 from hedgerow.outcomes import KINDS
 from hedgerow.outcomes.base import OutcomeKind
 from hedgerow.outcomes.task import hash_columns
-from hedgerow.storage.records import Booleans, Integers, record
+from hedgerow.storage.records import AnyArray, Booleans, Integers, record
 
 LOTS = 128  # as the least lot to set aside, it sets none aside
 _LOTS_TO_HALVE = 4  # the chance of a lot halves with every fourth
@@ -160,7 +160,7 @@ def least_lot_set_aside(unit_counts: Integers, floor: int) -> int:
 
 
 def _copies_of(table: Table, numbers: Sequence[NumberColumn], categories: Sequence[str]) -> Copies:
-    readers = [
+    readers: list[Callable[[], AnyArray]] = [
         *(partial(numbers_of, table, *column) for column in numbers if column.is_whole),
         *(partial(_hashed_keys, table, name) for name in categories),
     ]

@@ -146,7 +146,8 @@ def _by_codes(table: Table, plan: ColumnPlan) -> Table:
     columns, ranks = dict(table.columns), dict(table.remarks.ranks)
     for name in plan.by_code:
         ranks.pop(name_key(name), None)
-        if labels := table.labels(name):
+        labels = table.labels(name)
+        if labels:
             codes = table.remarks.codes[name_key(name)]
             as_number = name in plan.numbers
             columns[name_key(name)] = cells.retype(labels.measured(codes), STORED) if as_number else cells.words(codes)
