@@ -6,8 +6,8 @@ from importlib.metadata import version
 from typing import cast
 
 from hedgerow.coordinator.rounds import Session, Strategies
+from hedgerow.disclosure.withholding import COVER
 from hedgerow.errors import listing
-from hedgerow.exchange.withholding import COVER
 from hedgerow.jobs.results import JobResult, RunResult
 from hedgerow.messages import Parts
 from hedgerow.models.base import learner_of

@@ -11,9 +11,9 @@ from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
 from hedgerow.coordinator.transport import Missing, Unapproved, converse, names_of, succeeded
+from hedgerow.disclosure.withholding import withhold
 from hedgerow.errors import BadInput, RunFailed, listing
 from hedgerow.exchange.protocol import AWAITING_APPROVAL, Hello, Member, installed_versions, owner_and_cause
-from hedgerow.exchange.withholding import withhold
 from hedgerow.messages import Parts, from_content, size_of, to_content
 from hedgerow.settings import Settings
 from hedgerow.settings.common import MOST_MASKED_SITES

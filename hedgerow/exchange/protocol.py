@@ -7,14 +7,17 @@ answers to the last reply, and every later reply has a `Request` and the payload
 import hashlib
 import json
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from hedgerow.errors import BadInput
 from hedgerow.exchange.fixed_point import Vector
-from hedgerow.exchange.withholding import FloorStatus
 from hedgerow.storage.records import AnyArray, record
+
+# All that a site says towards deciding who shows figures of its own. Its `policy` withholds it, or some count of its
+# rows is `few`. Otherwise it reaches its floor in `every` count, in `some`, or has `nothing` to count.
+FloorStatus = Literal["policy", "few", "every", "some", "nothing"]
 
 # Flower's own error codes are below 100.
 BAD_INPUT = 102

@@ -17,10 +17,10 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from hedgerow.data.table import Table
+from hedgerow.disclosure.withholding import withhold
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.exchange.withholding import withhold
 from hedgerow.jobs import complete_rows
 from hedgerow.jobs.check import agree_key
 from hedgerow.jobs.inclusion import admit_used

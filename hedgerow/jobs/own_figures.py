@@ -1,6 +1,6 @@
 """Decide whether a site has enough rows to show figures of its own, such as its scores.
 
-A site tells the others only its `FloorStatus`, and `exchange/withholding.py` works out from those who keeps its
+A site tells the others only its `FloorStatus`, and `disclosure/withholding.py` works out from those who keeps its
 figures back. With `--group`, groups are counted and not rows.
 """
 
@@ -12,9 +12,10 @@ from hedgerow.data.rows import groups_of
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor, Groups, count_units
+from hedgerow.disclosure.withholding import floor_status, withhold
+from hedgerow.exchange.protocol import FloorStatus
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.exchange.withholding import FloorStatus, floor_status, withhold
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task, labels_of, strata_of
 from hedgerow.storage.records import Booleans, Integers

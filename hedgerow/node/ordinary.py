@@ -14,12 +14,12 @@ from hedgerow.data.criteria import included
 from hedgerow.data.original import own_names
 from hedgerow.data.table import Table
 from hedgerow.disclosure.identifiers import certain
+from hedgerow.disclosure.withholding import COVER
 from hedgerow.errors import BadInput, listing
-from hedgerow.exchange.protocol import Peer, Turn
+from hedgerow.exchange.protocol import FloorStatus, Peer, Turn
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.replay import Ask
 from hedgerow.exchange.site import Site, evaluated
-from hedgerow.exchange.withholding import COVER, FloorStatus
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.own_figures import floor_status_of_table
 from hedgerow.jobs.results import JobResult

@@ -12,11 +12,10 @@ from functools import cached_property
 from typing import Any, cast
 
 from hedgerow.data.table import Table
-from hedgerow.exchange.protocol import Hello, Peer, Turn
+from hedgerow.exchange.protocol import FloorStatus, Hello, Peer, Turn
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.replay import Ask
 from hedgerow.exchange.site import Site
-from hedgerow.exchange.withholding import FloorStatus
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.schema.columns import Introduction

@@ -50,7 +50,7 @@ LARGEST_INPUT = 4
 SCORE_FEATURES = 2  # the bent score and its magnitude
 
 
-class LeftOut(NamedTuple):
+class LeftOutRows(NamedTuple):
     """Some rows' `inputs`, as (inputs, rows), with their `labels` and their `scores` from fits that left them out."""
 
     inputs: AnyArray
@@ -145,7 +145,7 @@ def fit_intervals(
     site: Site,
     schema: Schema,
     likelihood: GuardedFamily,
-    left_out: Callable[[], Iterable[LeftOut]],
+    left_out: Callable[[], Iterable[LeftOutRows]],
     group_size: float = 1.0,
 ) -> Intervals | None:
     """Fit one target's prediction intervals across the sites, in two sums.

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from hedgerow.data.schema import Schema
+from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.tables import hidden_cells
 from hedgerow.errors import listing, printable
 from hedgerow.formatting import HIDDEN, counted, significant, size
@@ -275,7 +276,7 @@ def _range(low: float, high: float) -> str:
 
 
 def _share(part: int | None, whole: int, floor: int) -> str:
-    if part is None or 0 < part < floor:
+    if part is None or Floor(floor).is_small(part):
         return HIDDEN
     return f"{part:,} ({part / whole:.0%})" if part else "0"
 

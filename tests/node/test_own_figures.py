@@ -6,9 +6,9 @@ import json
 import numpy as np
 import pytest
 
+from hedgerow.disclosure.withholding import withhold
 from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.errors import BadInput
-from hedgerow.exchange.withholding import withhold
 from hedgerow.messages import from_content
 from hedgerow.storage.records import split, unpack
 from tests.support import QUICK, patients, shares, site_configs

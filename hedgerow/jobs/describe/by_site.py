@@ -11,8 +11,9 @@ import numpy as np
 
 from hedgerow.data.rows import numbers_of
 from hedgerow.disclosure.floor import count_units
+from hedgerow.disclosure.withholding import floor_status, withhold
+from hedgerow.exchange.protocol import FloorStatus
 from hedgerow.exchange.releases import Release
-from hedgerow.exchange.withholding import FloorStatus, floor_status, withhold
 from hedgerow.jobs.describe import figures
 from hedgerow.jobs.describe.cohort import Cell
 from hedgerow.jobs.describe.counter import CohortCounter, CohortLayout

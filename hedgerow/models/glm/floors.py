@@ -7,8 +7,9 @@ import numpy as np
 
 from hedgerow.data.encoding import Rows
 from hedgerow.disclosure.floor import Floor, count_units
+from hedgerow.disclosure.withholding import floor_status
 from hedgerow.errors import BadInput, listing
-from hedgerow.exchange.withholding import FloorStatus, floor_status
+from hedgerow.exchange.protocol import FloorStatus
 from hedgerow.models.glm.effects import Effects
 from hedgerow.models.glm.formula import Formula
 from hedgerow.models.glm.site_regression import SiteRegression, unit_count

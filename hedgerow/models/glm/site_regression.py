@@ -22,7 +22,7 @@ from hedgerow.outcomes.families import Family, LikelihoodSums, Sample
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.design import design_matrix, exposure_offsets
 from hedgerow.regression.fit import ExactSearch, NewtonSearch, TrialSums
-from hedgerow.regression.intervals import Intervals, LeftOut
+from hedgerow.regression.intervals import Intervals, LeftOutRows
 from hedgerow.storage.records import Booleans, Floats, record
 
 ROUGH_PENALTY = 0.01  # too slight to move a prediction, and enough to keep the weights finite under separation
@@ -208,7 +208,7 @@ class SiteRegression:
             level = level + self.null_score
         return Equation(weights, np.asarray(level), intervals)
 
-    def left_out(self, search: NewtonSearch) -> Iterator[LeftOut]:
+    def left_out(self, search: NewtonSearch) -> Iterator[LeftOutRows]:
         """Give each row's score about as it would be from a fit without that row, for the prediction intervals.
 
         It gives no inputs, because sums of drawn-in columns, less the exact ones, would be single rows.
@@ -219,7 +219,7 @@ class SiteRegression:
         variances = ((sample.inputs @ search.covariance()) * sample.inputs).sum(axis=1)
         variances = np.minimum(variances, MOST_LEVERAGE / np.maximum(loss.curvature, 1e-9))
         shifts = variances * loss.gradient / (1 - variances * loss.curvature)
-        yield LeftOut(np.empty((0, len(scores))), scores + shifts - self.null_score, sample.coded)
+        yield LeftOutRows(np.empty((0, len(scores))), scores + shifts - self.null_score, sample.coded)
 
     def _predicting(self, search: NewtonSearch) -> tuple[Floats, Floats]:
         """The weights, and the one level that stands in for the sites' own. That suits only weights that were tried."""

@@ -27,7 +27,7 @@ from hedgerow.outcomes.families import LikelihoodSums
 from hedgerow.outcomes.guards import GuardedFamily
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.fit import NewtonSearch, Progress, TrialSums, take_steps
-from hedgerow.regression.intervals import INTERVAL_SUMS, LeftOut, Readout, fit_intervals, numbers_sent
+from hedgerow.regression.intervals import INTERVAL_SUMS, LeftOutRows, Readout, fit_intervals, numbers_sent
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 USUAL_STEPS = 6
@@ -111,7 +111,7 @@ class _LabelledRows:
         """Sum the weighted least squares of the next step."""
         return [add_up(self._chunk_sums(search, *chunk) for chunk in self._chunks())]
 
-    def left_out(self, search: EvidenceSearch) -> Iterator[LeftOut]:
+    def left_out(self, search: EvidenceSearch) -> Iterator[LeftOutRows]:
         """Give each row's score as it would be from a fit without that row, or without its group."""
         task, likelihood, whitening = self.task, search.likelihood, search.whitening()
         for rows, features, labels in self._chunks():
@@ -122,7 +122,7 @@ class _LabelledRows:
                 weights, residuals = likelihood.working(scores, labels)
             roots, groups = np.sqrt(weights)[:, None], None if task.groups is None else task.groups[rows]
             shifts = leave_out_shift((whitening @ features).T * roots, residuals[:, None] / roots, groups) / roots
-            yield LeftOut(standardise(task.schema, task.rows[rows]).T, scores - shifts[:, 0], labels)
+            yield LeftOutRows(standardise(task.schema, task.rows[rows]).T, scores - shifts[:, 0], labels)
 
     def _chunks(self) -> Iterator[tuple[Integers, Floats, Floats]]:
         """The rows of whole groups, with their features and a 1 as (features, rows), and with their labels."""

@@ -1,11 +1,10 @@
-"""Which sites keep their own figures back, so that the total minus the other sites' figures does not give them away."""
+"""Decide which sites keep their own figures back, so that the total less the others' does not give them away."""
 
 from collections.abc import Collection, Sequence
-from typing import Literal
 
-# All that a site says towards the decision. Its `policy` withholds it, or some count of its rows is `few`: above zero
-# and under its floor. Otherwise it reaches the floor in `every` count, in `some`, or has `nothing` to count.
-FloorStatus = Literal["policy", "few", "every", "some", "nothing"]
+from hedgerow.disclosure.floor import Floor
+from hedgerow.exchange.protocol import FloorStatus
+
 COVER = "cover"
 
 
@@ -15,7 +14,7 @@ def floor_status(counts: Collection[int], floor: int) -> FloorStatus:
     >>> floor_status([40, 2], 3), floor_status([40, 3], 3), floor_status([40, 0], 3), floor_status([0, 0], 3)
     ('few', 'every', 'some', 'nothing')
     """
-    if any(0 < count < floor for count in counts):
+    if any(Floor(floor).is_small(count) for count in counts):
         return "few"
     if all(counts):
         return "every"
