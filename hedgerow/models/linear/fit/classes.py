@@ -222,7 +222,7 @@ def _trial_sums(search: LogisticSearch, inputs: Floats, labels: Integers, by_new
     gradients = (np.concatenate([loss.gradient for loss in losses]) @ inputs).reshape(len(losses), -1)
     chances = family.mean(scores[0])
     curvature = _hessian(inputs, chances) if by_newton else np.diag(chances.sum(axis=1)) - chances @ chances.T
-    triangles = [triangle_of(curvature), *[nothing] * (len(losses) - 1)]
+    triangles = [triangle_of(curvature), *(nothing for _ in losses[1:])]
     return [
         TrialSums(LikelihoodSums(float(loss.value.sum()), gradient, triangle), nothing)
         for loss, gradient, triangle in zip(losses, gradients, triangles, strict=True)
