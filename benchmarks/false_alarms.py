@@ -59,7 +59,7 @@ ONLY_FOR = {
 }
 # What to replace, and with what, to see what a part of the check is worth.
 PARTS = {
-    "camps": ("hedgerow.jobs.check.network.sides_to_name", lambda *_: []),
+    "camps": ("hedgerow.jobs.check.reviewing.sides_to_name", lambda *_: []),
     "votes": ("hedgerow.jobs.check.summary.swapped_classes", lambda *_: []),
 }
 EVENT_NAMES = ("status", "event", "died", "DEATH_EVENT", "os_status", "relapse", "fustat", "progression_free_event")
@@ -198,7 +198,7 @@ def few_categories(rng: np.random.Generator) -> None:
 
 
 def follow_ups(rng: np.random.Generator) -> None:
-    """Times in days, months or years, rounded either way, with some missing at random and a usual name for the event."""
+    """Times in days, months or years, rounded either way, with some missing at random, and a usual event's name."""
     unit, rounded = rng.choice([1, 30.4, 365]), rng.choice([np.ceil, np.round, np.floor])
     scale, longest, missing = rng.choice([300, 2000, 10_000]), rng.choice([730, 1825, 7300]), rng.choice([0, 0.1])
     earliest, status = rng.choice([0, 0.5, 1]), str(rng.choice(EVENT_NAMES))

@@ -15,12 +15,16 @@ Hashes = NDArray[np.uint64]
 LazyColumn = Callable[[], AnyArray]  # numbers, or hashes of words
 
 _SELDOM, _USUALLY_SELDOM = 0.02, 0.25  # the twins that chance gives one row, and the average row
-_COMMON_ROWS, _COMMON_SHARE = 10, 0.05
-_FEW_VALUES = 12
-_LEAST_PATTERNS = 30
+_COMMON_ROWS, _COMMON_SHARE = (
+    10,
+    0.05,
+)  # a row that comes more often than both may be common by nature, as all zeros are
+_FEW_VALUES = 12  # a column with more holds measurements
+_LEAST_PATTERNS = 30  # distinct rows. Fewer may all come an even number of times by chance.
+_NEARLY_CONSTANT = 0.9  # the chance that two rows agree in a column, beyond which it has too few near misses to count
 _LEAST_COLUMNS = 2  # people share one value, however fine, through rounding, limits and shared sources
 _NO_WORD = hash_array(np.array([""], dtype=object))[0]
-_COLUMNS_TRIED = 8
+_COLUMNS_TRIED = 8  # for near misses, which bounds the work
 _DROPPED_BITS = 10  # of a number's 52, so that its last digits may have been rounded in saving
 
 
@@ -51,7 +55,7 @@ class Copies:
 
 
 def find_copies(columns: Sequence[LazyColumn], rows: int, seed: int) -> Copies:
-    """Compare the rows in these columns, which are read one at a time.
+    """Find the rows that are copies of others in these columns, which are read one at a time.
 
     >>> noise = np.random.default_rng(0).normal(size=(2, 50))
     >>> int(find_copies([lambda: np.tile(noise[0], 2), lambda: np.tile(noise[1], 2)], 100, 0).surplus.sum())
@@ -81,7 +85,8 @@ def find_copies(columns: Sequence[LazyColumn], rows: int, seed: int) -> Copies:
     common = telling & (sizes > max(_COMMON_ROWS, _COMMON_SHARE * rows))
     telling[common] = _hold_measurements(columns, common)
     judged, found = telling[firsts], False
-    if repeats := int(np.count_nonzero(judged & (sizes[firsts] > 1))):
+    repeats = int(np.count_nonzero(judged & (sizes[firsts] > 1)))
+    if repeats:
         by_chance = np.maximum(twins[firsts], _twins_by_near_misses(columns, total[firsts], firsts))
         expected = float(np.minimum(by_chance, 1)[judged].sum())
         found = repeats > 2 * expected + 5 * np.sqrt(expected)
@@ -104,8 +109,10 @@ def _chance_of_values(values: AnyArray, cells: Hashes, sizes: Integers) -> Float
     codes = pd.factorize(cells)[0]
     counts = np.bincount(codes)[codes]
     fineness = 1.0
-    if values.dtype.kind == "f" and len(gaps := np.diff(np.unique(values[np.isfinite(values)]))) >= _FEW_VALUES:
-        fineness = gaps.min() / np.median(gaps)  # a measurement could have taken the values in between too
+    if values.dtype.kind == "f":
+        steps = np.diff(np.unique(values[np.isfinite(values)]))
+        if len(steps) >= _FEW_VALUES:  # a measurement could have taken the values in between too
+            fineness = steps.min() / np.median(steps)
     gap = np.isnan(values) if values.dtype.kind == "f" else values == _NO_WORD
     return np.where(gap, 1, counts / len(codes) * np.where(counts == sizes, fineness, 1))
 
@@ -114,7 +121,8 @@ def _hold_measurements(columns: Sequence[LazyColumn], rows: Booleans) -> Boolean
     """Which of these rows hold two different measurements. A row that is common by nature is all zeros or one code."""
     least, most = np.full((2, np.count_nonzero(rows)), np.nan)
     for column in columns if rows.any() else ():
-        if (values := column()).dtype.kind == "f" and len(pd.unique(values)) > _FEW_VALUES:
+        values = column()
+        if values.dtype.kind == "f" and len(pd.unique(values)) > _FEW_VALUES:
             held = np.where(values[rows] == 0, np.nan, values[rows])
             least, most = np.fmin(least, held), np.fmax(most, held)
     return np.asarray(least < most)
@@ -140,7 +148,8 @@ def _twins_by_near_misses(columns: Sequence[LazyColumn], patterns: Hashes, first
         return _cells(columns[place]()[firsts], place)
 
     def twins_without(cells: Hashes) -> Floats:
-        if (alike := _agreement(cells)) >= 0.9:
+        alike = _agreement(cells)
+        if alike >= _NEARLY_CONSTANT:
             return np.zeros(len(cells))
         others = pd.factorize(patterns - cells)[0]
         return np.asarray((np.bincount(others)[others] - 1) * alike / (1 - alike))
@@ -148,9 +157,11 @@ def _twins_by_near_misses(columns: Sequence[LazyColumn], patterns: Hashes, first
     twins, bound = np.zeros(len(firsts)), []
     if len(columns) > 1:
         for place in sorted(range(len(columns)), key=lambda place: _agreement(cells_at(place)))[:_COLUMNS_TRIED]:
-            alone = twins_without(cells := cells_at(place))
+            cells = cells_at(place)
+            alone = twins_without(cells)
             twins = np.maximum(twins, alone)
-            bound += [] if alone.any() else [cells]
+            if not alone.any():
+                bound.append(cells)
     for first, second in combinations(bound, 2) if len(columns) > 2 else ():
         twins = np.maximum(twins, twins_without(first + second))
     return twins

@@ -27,17 +27,18 @@ _PACKED = rf"(?i)^(\d\d?)({_MONTH})(\d\d|\d{{4}})(?:[: ](\d\d?:.*))?$"  # 05mar2
 _STATA_MONTH, _SAS_MONTH = r"^((?:19|20)\d\d)m(0?[1-9]|1[0-2])$", r"^([A-Za-z]{3})((?:19|20)\d\d)$"  # 2021m3, MAR2021
 _COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)$"  # 20240131
 _BIRTH = re.compile(r"birth|born|(^|[\W_])dob|geb|naiss|nacim|nasc", re.IGNORECASE)
-_YEARS_AHEAD = 10
+_YEARS_AHEAD = 10  # as far as a two-digit year may lie in the future, as a due date does
 # Databases write 9999-12-31, 2999-12-31 or 4712-12-31 for "not yet", and 0001-01-01 or SPSS's day 0 for "unknown".
 _EARLIEST, _LATEST = np.datetime64("1583-01-01"), np.datetime64("2900-01-01")
 _BREAK = 3  # so many years without a date end a run of years
 
 
 def parse_dates(texts: Texts, column: str, conventions: Conventions) -> NDArray[np.datetime64]:
-    """Each cell's moment, or NaT. Times with a zone become UTC."""
+    """Read each cell as a moment, or NaT. Times with a zone become UTC. An open order of day and month is refused."""
     texts = _with_centuries(_unpacked(texts), column, conventions.last_year)
     year_last = texts.str.match(_YEAR_LAST)
-    if (dated := _dated(texts)).mean() < 0.5:
+    dated = _dated(texts)
+    if dated.mean() < 0.5:
         return np.full(len(texts), np.datetime64("NaT", "us"))
     day_first = year_last.any() and _date_order(texts[year_last], column, conventions.date_order) == "day-first"
     return _moments(texts, dated, bool(day_first))
@@ -91,7 +92,7 @@ def has_short_years(texts: Texts) -> bool:
 
 
 def this_year() -> int:
-    """The year that divides the past from the future."""
+    """The present year, on which the century of a two-digit year depends."""
     return date.today().year
 
 
@@ -112,7 +113,8 @@ def _unpacked(texts: Texts) -> Texts:
 
 
 def _with_centuries(texts: Texts, column: str, last_year: int | None) -> Texts:
-    if not (short := texts.str.match(_SHORT_YEAR)).any():
+    short = texts.str.match(_SHORT_YEAR)
+    if not short.any():
         return texts
     before, digits, after = (texts[short].str.replace(_SHORT_YEAR, rf"\{part}", regex=True) for part in (1, 2, 3))
     years = digits.astype(int)

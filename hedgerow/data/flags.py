@@ -18,7 +18,8 @@ def holds_only_ticks(table: Table, name: str) -> bool:
     labels = table.labels(name)
     if len(labels.by_code) > 1 or labels.no_answers:
         return False
-    if (values := table.floats(name)) is not None:
+    values = table.floats(name)
+    if values is not None:
         return bool((np.isnan(values) | (values == 1)).all())
     if table.columns[name_key(name)].dtype.kind != "O":
         return False
@@ -28,7 +29,8 @@ def holds_only_ticks(table: Table, name: str) -> bool:
 
 def noes(table: Table, name: str) -> int:
     """How many rows say no, in a column that has at most one other value."""
-    if (values := table.floats(name)) is not None:
+    values = table.floats(name)
+    if values is not None:
         return int((values == 0).sum()) if np.isin(values[~np.isnan(values)], (0, 1)).all() else 0
     codes, held = table.keys(name)
     places = [place for place, key in enumerate(held) if key in _NO_TICK]

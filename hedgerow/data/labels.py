@@ -259,6 +259,7 @@ def ranks_after(ranks: Ranks, changes: Mapping[str, str]) -> Ranks:
     new_keys = {value_key(old): value_key(new) for old, new in changes.items()}
     after = {key: rank for key, rank in ranks.items() if key not in new_keys}
     for key in sorted(ranks.keys() & new_keys.keys(), key=ranks.__getitem__):
-        if new := new_keys[key]:
+        new = new_keys[key]
+        if new:
             after.setdefault(new, float(new) if is_number(new) else ranks[key])
     return after

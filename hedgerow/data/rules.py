@@ -1,4 +1,4 @@
-"""`--missing` and `--recode`: rules that bring the sites' spellings together."""
+"""Read and apply `--missing` and `--recode`, the rules that bring the sites' spellings together, and read `--real`."""
 
 import re
 from collections import defaultdict
@@ -31,7 +31,9 @@ _PLAIN = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
 def parse_rules(missing: Iterable[str], recode: Iterable[str]) -> Rules:
-    """For each column's key, the new text of each old value as it was typed. Empty text means missing.
+    """Read the options `--missing` and `--recode`, and refuse one that is malformed or contradicts another.
+
+    The result has, for each column's key, the new text of each old value as it was typed. Empty text means missing.
 
     >>> parse_rules(["chol=0", "-9"], ["num:2,3=1"])
     {'chol': {'0': ''}, '': {'-9': ''}, 'num': {'2': '1', '3': '1'}}
@@ -44,7 +46,8 @@ def parse_rules(missing: Iterable[str], recode: Iterable[str]) -> Rules:
         rules[name_key("".join(column))][value] = ""
     for rule in recode:
         name, change, *_ = *_split(rule, _COLON, most=1), ""
-        if not name.strip() or len(sides := _split(change, _EQUALS, most=1)) != 2:
+        sides = _split(change, _EQUALS, most=1)
+        if not name.strip() or len(sides) != 2:
             raise BadInput(f"--recode {rule!r} is not of the form [SITE/]COL:OLD[,OLD]...=NEW.")
         changes, new = rules[name_key(_unescaped(name))], _unescaped(sides[1])
         for old in map(_unescaped, _split(sides[0], _COMMA)):
@@ -213,5 +216,7 @@ def _values(levels: list[str], olds: list[str], conventions: Conventions, column
     if settled.decimal_mark is None:
         settled = Conventions(conventions.decimal_mark or conventions.shown_mark or "point")
     values = dict(zip(others, parse_numbers(others, column, settled), strict=True))
-    values |= {old: parse_numbers(pd.Series([old], dtype="str"), column, settled)[0] for old in figures}
+    for old in figures:  # each by itself, since the rules need not write their numbers alike
+        is_whole = _PLAIN.fullmatch(old) and "." not in old
+        values[old] = float(old) if is_whole else parse_numbers(pd.Series([old], dtype="str"), column, settled)[0]
     return {text: float(value) for text, value in values.items() if not np.isnan(value)}

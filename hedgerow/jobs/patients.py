@@ -96,7 +96,7 @@ def grouped(table: Table, group: str, own: str = "") -> Table:
 
 
 def grouping_notice(group: str, describes: bool) -> str:
-    """What the user is told of it."""
+    """The warning that tells the user which identifier the run took as its `--group`, and to what effect."""
     effect = (
         "The table counts rows, not people, and its floor counts groups."
         if describes

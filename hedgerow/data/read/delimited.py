@@ -1,4 +1,4 @@
-"""CSV, TSV and their relatives."""
+"""Read CSV, TSV and their relatives: find the separator and the header, and refuse rows that do not fit."""
 
 import csv
 import re
@@ -13,12 +13,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from hedgerow.data.read.formats import HEAD_ROWS, Batch, TextTable, batched, open_bytes, open_text
-from hedgerow.data.read.header import COMMENT, Layout, Row, check_width, find_layout, nameless
+from hedgerow.data.read.header import COMMENT, Header, Row, check_width, find_header, nameless
 from hedgerow.errors import BadInput
 
 _SEPARATORS = "\t;,| "
-_MOST_COMMENTS = 10_000
-_CHARACTERS_JUDGED = 1_000_000
+_MOST_COMMENTS = 10_000  # lines above the header
+_CHARACTERS_JUDGED = 1_000_000  # for each separator, which bounds the work on a very wide file
+# How far two readings are trusted beside a regular separator, which has 1.
+# Prose has spaces, and a table of one column has no separator.
+_TRUST_IN_SPACES, _TRUST_IN_ONE_COLUMN = 0.45, 0.3
 
 
 def delimited(
@@ -31,27 +34,27 @@ def delimited(
     check_width(max((len(row) for _, row in _split(lines[:2], separator) if separator != " "), default=0))
     numbered: list[tuple[int, Row]] = [(line + 1, []) for line in range(comments)]
     numbered += _split(lines, separator, comments)
-    layout = find_layout([row for _, row in numbered], given, optional, by_cell)
-    skipped = numbered[layout.start - 1][0] if layout.start else 0
+    header = find_header([row for _, row in numbered], given, optional, by_cell)
+    skipped = numbered[header.start - 1][0] if header.start else 0
     padded = by_cell or separator == " " or any(f'{separator} "' in line for line in lines)
 
     def rows(left_out: Counter[str]) -> Iterator[tuple[int, Row]]:
         with open_text(path, encoding) as stream:
-            yield from _even_rows(_split(islice(stream, skipped, None), separator, skipped), layout, left_out)
+            yield from _even_rows(_split(islice(stream, skipped, None), separator, skipped), header, left_out)
 
     def batches(left_out: Counter[str]) -> Iterator[Batch]:
         """Arrow reads regular rows quickly. The csv module takes over at the first irregular one."""
         done = 0
         if not padded:
             with suppress(pa.ArrowInvalid):
-                for batch in _regular_batches(path, separator, skipped, len(layout.names), encoding):
+                for batch in _regular_batches(path, separator, skipped, len(header.names), encoding):
                     done += len(batch[0])
                     yield batch
                 return
         yield from batched(row for _, row in islice(rows(left_out), done, None))
 
     return TextTable(
-        layout.names,
+        header.names,
         lambda left_out: _without_open_quotes(batches(left_out), separator),
         lambda: rows(Counter()),
         separator,
@@ -82,7 +85,8 @@ def _split(lines: Iterable[str], separator: str, skipped: int = 0) -> Iterator[t
     last = skipped
     try:
         for row in reader:
-            yield (last := skipped + reader.line_num), row
+            last = skipped + reader.line_num
+            yield last, row
     except csv.Error as error:
         raise BadInput(
             f"A cell from line {last + 1} on has over {csv.field_size_limit()} characters, the limit. Look there for "
@@ -114,12 +118,12 @@ def _regularity(lines: Sequence[str], separator: str) -> tuple[float, float]:
         return 0, 0
     widths = Counter(len(row) for row in rows if len(row) > 1)
     if not widths:
-        return (0.3 if separator == "," else 0, 0)  # A table of one column.
+        return (_TRUST_IN_ONE_COLUMN if separator == "," else 0, 0)
     share = max(widths.values()) / len(rows)
     cells = [cell for row in rows for cell in row]
     others = "[\t;|]" if separator != " " else "[\t;|,]"
     clean = sum(not re.search(others, cell) for cell in cells) / len(cells)
-    return share * clean * (0.45 if separator == " " else 1), clean
+    return share * clean * (_TRUST_IN_SPACES if separator == " " else 1), clean
 
 
 def _regular_batches(path: Path, separator: str, skipped: int, width: int, encoding: str | None) -> Iterator[Batch]:
@@ -141,12 +145,12 @@ def _regular_batches(path: Path, separator: str, skipped: int, width: int, encod
             yield batch.columns
 
 
-def _even_rows(rows: Iterable[tuple[int, Row]], layout: Layout, left_out: Counter[str]) -> Iterator[tuple[int, Row]]:
+def _even_rows(rows: Iterable[tuple[int, Row]], header: Header, left_out: Counter[str]) -> Iterator[tuple[int, Row]]:
     """Rows as wide as the header, numbered as a spreadsheet would. Notes below are passed over, and misfits refused."""
-    width = len(layout.names)
-    needed = max(p + 1 for p, name in enumerate(layout.names) if name != nameless(p))
+    width = len(header.names)
+    needed = max(p + 1 for p, name in enumerate(header.names) if name != nameless(p))
     note: tuple[int, Row] | None = None
-    for number, (line, row) in enumerate(rows, start=layout.start + 1):
+    for number, (line, row) in enumerate(rows, start=header.start + 1):
         if len(row) != width and not any(map(str.strip, row)):
             continue
         if len(row) == 1 < needed:

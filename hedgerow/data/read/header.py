@@ -13,7 +13,7 @@ from hedgerow.errors import BadInput
 Row = Sequence[str]
 
 COMMENT = re.compile(r"\s*(#|//|%|\*)")
-_ROWS_JUDGED = 60
+_ROWS_JUDGED = 60  # enough to see what each column holds, under any titles
 _SURVEY_KEY = re.compile(r"""\{["']ImportId["']:""")  # Qualtrics puts these under the questions' texts
 _SURVEY_WORDS = ("Response", "Open-Ended Response")  # and SurveyMonkey these
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|no|nr|number|row|index|name|patient|subject|case|record|year))$|[a-z]I[dD]$")
@@ -21,16 +21,16 @@ _FIGURE = re.compile(r"[-+($€£\u2212]{0,2}[.,]?\d[-\d.,:/' \u00a0]*([eE][+-]?
 
 
 @dataclass(frozen=True)
-class Layout:
-    """`names` has an entry for each cell of a row, and may repeat one; `start` indexes the first row of data."""
+class Header:
+    """A table's `names`, one for each cell of a row and perhaps repeated, and the place at which its rows `start`."""
 
     names: tuple[str, ...]
     start: int
 
 
-def find_layout(
+def find_header(
     head: Sequence[Row], given: Sequence[str], optional: Sequence[str] = (), by_cell: bool = False
-) -> Layout:
+) -> Header:
     """Pass over titles and notes to the header, or to the data if the names are `given`.
 
     A file without a header may lack all of the `optional` names, as one to predict lacks targets. With `by_cell`,
@@ -49,7 +49,7 @@ def find_layout(
         top = _with_row_names(top, body)
     if given and not _shares_names(top, given):
         names = _fit_names(top, given, optional)
-        return Layout(names, place + _is_second_header(top, body))
+        return Header(names, place + _is_second_header(top, body))
     if not given and _is_data(top, body):
         raise BadInput(
             f"Row {place + 1} looks like data and not like column names. Add a header row, or name the {len(top)} "
@@ -57,10 +57,10 @@ def find_layout(
             f"The row starts {', '.join(top[:3])!r}.",
         )
     if by_cell:
-        return Layout(column_names(top), place + 1)
+        return Header(column_names(top), place + 1)
     for below, row in enumerate(rows[first + 1 : first + 3], start=first + 1):
         if all(_SURVEY_KEY.match(cell) for cell in row if cell):
-            return Layout(column_names(top), places[below] + 1)
+            return Header(column_names(top), places[below] + 1)
     if body and (
         _is_second_header(body[0], body[1:]) or _is_wording(body[0], body[1:]) or _is_subheading(top, body[0], body[1:])
     ):
@@ -68,7 +68,7 @@ def find_layout(
             f"Rows {place + 1} and {places[first + 1] + 1} both look like headers; the second may "
             "hold units or the texts of questions. Keep one row of column names."
         )
-    return Layout(column_names(top), place + 1)
+    return Header(column_names(top), place + 1)
 
 
 def check_width(columns: int) -> None:

@@ -13,7 +13,7 @@ from hedgerow.data.notation import EITHER_WAY, UNSTATED, Conventions
 from hedgerow.data.read.formats import Batch
 from hedgerow.storage.records import Floats
 
-_TRIED_FIRST = 32
+_TRIED_FIRST = 32  # cells, which show at little cost that a column holds text
 
 
 def gather_columns(
@@ -29,10 +29,12 @@ def gather_columns(
     whole = True
     for batch in batches:
         for name, column in zip(names, batch, strict=True):
-            if name in figures and (values := _plain(column, UNSTATED if name in stored else conventions)) is not None:
+            values = _plain(column, UNSTATED if name in stored else conventions) if name in figures else None
+            if values is not None:
                 figures[name].frombytes(values.tobytes())
                 continue
-            whole &= not figures.pop(name, None)
+            if figures.pop(name, None):
+                whole = False
             spelled.add(name)
             parts[name].append(column.dictionary_encode())
     if not whole:

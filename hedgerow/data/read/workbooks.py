@@ -8,7 +8,7 @@ from typing import Any
 from hedgerow.data.cells import name_key, spell
 from hedgerow.data.notation import Conventions
 from hedgerow.data.read.formats import HEAD_ROWS, TextTable, batched
-from hedgerow.data.read.header import find_layout
+from hedgerow.data.read.header import find_header
 from hedgerow.errors import BadInput
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
@@ -23,11 +23,11 @@ def workbook(path: Path, given: Sequence[str], optional: Sequence[str], conventi
         columns = (_with_durations(column, conventions.by_cell) for column in zip(*cells, strict=True))
         cells = list(zip(*columns, strict=True))
     rows = [list(map(spell, row)) for row in cells]
-    layout = find_layout(rows[:HEAD_ROWS], given, optional, conventions.by_cell)
-    body = rows[layout.start :]
-    stored = {place for row in cells[layout.start :] for place, cell in enumerate(row) if _is_fraction(cell)}
+    header = find_header(rows[:HEAD_ROWS], given, optional, conventions.by_cell)
+    body = rows[header.start :]
+    stored = {place for row in cells[header.start :] for place, cell in enumerate(row) if _is_fraction(cell)}
     return TextTable(
-        layout.names, lambda _: batched(iter(body)), lambda: enumerate(body, layout.start + 1), stored=frozenset(stored)
+        header.names, lambda _: batched(iter(body)), lambda: enumerate(body, header.start + 1), stored=frozenset(stored)
     )
 
 

@@ -13,8 +13,8 @@ from hedgerow.jobs.check.chance import LEAST_ROWS, lacks, shares_differ
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.missing_codes import FEW_CODES
 from hedgerow.jobs.check.scales import best_cut, like_another_unit, rough, without_zero
-from hedgerow.jobs.check.site_differences import Levels, common
-from hedgerow.jobs.check.subject import Column
+from hedgerow.jobs.check.site_differences import SiteLevels, common
+from hedgerow.jobs.check.subject import CheckedColumn
 from hedgerow.jobs.check.tallies import CELL_STARTS
 from hedgerow.storage.records import Floats
 
@@ -22,9 +22,10 @@ from hedgerow.storage.records import Floats
 TESTS = {"codes": (Kind.LOW_CODES, Kind.HIGH_CODES), "values": (Kind.LOW_VALUES, Kind.HIGH_VALUES)}
 SIDES = ("low", "high", "both")
 
-_ONE_SIDED = 0.9
-_SHARE_LACKED = 0.05
-_COMMON_CODE = 0.2
+_ONE_SIDED = 0.9  # of a site's values lie on one side of the cut, if the site is in a camp
+_SHARE_LACKED = 0.05  # of the other sites' rows. Sites lack rarer levels than that by nature.
+_COMMON_CODE = 0.2  # of the rows, so that a site without the code is unlikely to lack it by nature
+_SIDED_FOR_EACH_BETWEEN = 5  # sites in the camps, for each one that lies on both sides
 _MOST_SHIFTED = 6  # codes in the network; more are likely to be counts, whose ends differ between sites by nature
 
 
@@ -46,8 +47,8 @@ def _side(test: str, is_low: bool, sure: bool, column: str, detail: str, is_faul
     return Side(test, SIDES[place], Oddity(TESTS[test][place], column, detail) if sure else None, is_fault)
 
 
-def side_of_values(column: Column, values: Floats, own: Floats, rest: Floats, event_ratio: float) -> Side | None:
-    """Against the cut between two clusters of the network's values. `own` and `rest` are counts by cell."""
+def side_of_values(column: CheckedColumn, values: Floats, own: Floats, rest: Floats, event_ratio: float) -> Side | None:
+    """Place a site against the cut between two clusters of the network's values. The counts are by cell."""
     own, rest = without_zero(own), without_zero(rest)
     held, values = np.flatnonzero(own + rest), values[~np.isnan(values) & (values != 0)]
     is_binary = len(held) == 2 and len(np.unique(values)) <= 2
@@ -79,7 +80,7 @@ def is_shifted(own: Floats, rest: Floats) -> bool:
 
 
 def side_of_codes(column: str, detail: str, own: Floats, rest: Floats) -> Side | None:
-    """Codes that start at 0 here and at 1 there leave no site with both the lowest and the highest."""
+    """Place a site by whether it holds the lowest code or the highest. If some start at 1, no site holds both."""
     own, rest = own[own + rest > 0], rest[own + rest > 0]
     if np.count_nonzero(own) < 2:
         return None
@@ -97,8 +98,8 @@ def side_of_codes(column: str, detail: str, own: Floats, rest: Floats) -> Side |
     return Side("codes", "both")
 
 
-def side_of_categories(column: str, levels: Levels, own: Floats, rest: Floats) -> Side:
-    """A site lies on one side if it lacks categories that are common elsewhere. The counts are by bucket."""
+def side_of_categories(column: str, levels: SiteLevels, own: Floats, rest: Floats) -> Side:
+    """Place a site on one side if it lacks categories that are common elsewhere. The counts are by bucket."""
     if rest[own == 0].sum() < _SHARE_LACKED * rest.sum() or not lacks(own, rest):
         return Side("codes", "both")
     total = own + rest
@@ -113,9 +114,9 @@ def side_of_categories(column: str, levels: Levels, own: Floats, rest: Floats) -
 
 
 def sides_to_name(sides: list[int], sure_low: int, sure_high: int) -> list[str]:
-    """From the numbers of sites: the smaller camp, both if they are as large, and none if there are no camps."""
+    """Choose the camps to name from the sites on each side: the smaller, both if they are as large, or none."""
     low, high, both = sides
-    if not (low and high) or 5 * both > low + high:
+    if not (low and high) or _SIDED_FOR_EACH_BETWEEN * both > low + high:
         return []
     sure = {"low": sure_low, "high": sure_high}
     smaller = [name for name, size in (("low", low), ("high", high)) if size == min(low, high) and sure[name]]

@@ -17,10 +17,10 @@ from hedgerow.jobs.check.chance import LEAST_ROWS, lacks, shares_differ
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.follow_up import reversed_event
 from hedgerow.jobs.check.scales import Scales, is_age, quantiles, rough, two_scales, without_zero
-from hedgerow.jobs.check.site_differences import Levels
+from hedgerow.jobs.check.site_differences import SiteLevels
 from hedgerow.jobs.check.spellings import two_spellings
-from hedgerow.jobs.check.subject import Column
-from hedgerow.jobs.check.tallies import BUCKETS, CELL_STARTS, CELLS, CRITERION_BUCKETS, Tallier, Tally
+from hedgerow.jobs.check.subject import CheckedColumn
+from hedgerow.jobs.check.tallies import BUCKETS, CELL_STARTS, CELLS, CRITERION_BUCKETS, ColumnCounts, Tallier
 from hedgerow.storage.records import Floats, Integers
 
 Result = tuple[list[Oddity], list[camps.Side]]
@@ -51,7 +51,7 @@ class Examiner:
     event_ratio: float
 
     @property
-    def column(self) -> Column:
+    def column(self) -> CheckedColumn:
         """The column that is examined."""
         return self.tallier.column
 
@@ -60,8 +60,8 @@ class Examiner:
         """Whether `--real` names the whole column."""
         return WHOLE_COLUMN in self.real
 
-    def examine(self, total: Tally | None) -> Result:
-        """The column's oddities, and its side in each test for camps. Without a `total`, no sites are compared."""
+    def examine(self, total: ColumnCounts | None) -> Result:
+        """Find the column's oddities, and its side in each test for camps. Without a `total`, no sites are compared."""
         if self.is_vouched_for:  # which says that the patients differ, and not that 999 is an age
             return [each for each in self._in_own_values(None) if each.kind == Kind.SENTINEL and each.is_fault], []
         if total is None:
@@ -96,7 +96,7 @@ class Examiner:
         column, levels = self.column, self._levels()
         if not rest.any() or not levels.quotable.any():
             return [], []
-        agreed = Levels(self.agreed, self.tallier.buckets(self.agreed), np.ones(len(self.agreed), bool))
+        agreed = SiteLevels(self.agreed, self.tallier.buckets(self.agreed), np.ones(len(self.agreed), bool))
         found = self._unless_real(site_differences.of_classes(column, levels, agreed, own, rest))
         has_side = not column.status_of and own.sum() >= LEAST_ROWS
         return found, [camps.side_of_categories(column.name, levels, own, rest)] if has_side else []
@@ -184,9 +184,11 @@ class Examiner:
     def _unless_real(self, oddities: Iterator[Oddity]) -> list[Oddity]:
         return [each for each in oddities if not (each.values and all(value in self.real for value in each.values))]
 
-    def _levels(self, size: int = BUCKETS) -> Levels:
+    def _levels(self, size: int = BUCKETS) -> SiteLevels:
         names = self.tallier.categories[1]
-        return Levels(names, self.tallier.buckets(names, size), self.tallier.level_unit_counts >= self.tallier.floor)
+        return SiteLevels(
+            names, self.tallier.buckets(names, size), self.tallier.level_unit_counts >= self.tallier.floor
+        )
 
     def _quotable(self, values: Sequence[float]) -> tuple[str, ...]:
         tallier = self.tallier

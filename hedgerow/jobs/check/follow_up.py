@@ -16,7 +16,7 @@ from scipy.special import rel_entr
 from hedgerow.jobs.check.chance import LEAST_ROWS, misfit
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.scales import CELL_WIDTHS, share_above
-from hedgerow.jobs.check.subject import Column
+from hedgerow.jobs.check.subject import CheckedColumn
 from hedgerow.jobs.check.tallies import CELL_STARTS, count_statuses
 from hedgerow.storage.records import Booleans, Floats, Integers
 
@@ -27,7 +27,7 @@ _MISFIT_BY_CHANCE = 3  # the log likelihood ratio of four stretches is 2 on aver
 _LATE_BEYOND_CHANCE = 2.5  # standard errors. It is asked only of a site whose hazards already look reversed.
 
 
-def reversed_event(status: Column, own: Floats, rest: Floats) -> Iterator[Oddity]:
+def reversed_event(status: CheckedColumn, own: Floats, rest: Floats) -> Iterator[Oddity]:
     """Yield an oddity if the site's statuses fit those of the `rest` far better once they are turned over."""
     if min(own.sum(), rest.sum()) < LEAST_ROWS or not own.sum(axis=1).all():
         return
@@ -45,7 +45,7 @@ def reversed_event(status: Column, own: Floats, rest: Floats) -> Iterator[Oddity
         yield Oddity(Kind.REVERSED_EVENT, status.name, detail, tuple(values), bool(is_fault))
 
 
-def event_odds_ratio(status: Column, total: Integers) -> float:
+def event_odds_ratio(status: CheckedColumn, total: Integers) -> float:
     """How many times higher or lower the odds of an event are here than elsewhere, or 1 if that may be chance."""
     own = count_statuses(status).sum(axis=1)
     table = np.array([own, total.sum(axis=1) - own]) + 0.5

@@ -30,11 +30,12 @@ def count_matches(table: Table, read: Sequence[str]) -> Integers:
 
 
 def judge_rules(settings: Settings, matches: Integers, saved: Collection[str]) -> list[str]:
-    """A note on the idle rules, from the sum of `count_matches`. An idle `--recode` is refused unless it is `saved`."""
+    """Warn of the rules that the sum of `count_matches` shows to be idle. Refuse such a `--recode` unless `saved`."""
     is_idle = (matches[:, 0] > 0) & (matches[:, 1] == 0)
     missing = [rule for rule, idle in zip(settings.missing, is_idle, strict=False) if idle]
     recode = [rule for rule, idle in zip(settings.recode, is_idle[len(settings.missing) :], strict=True) if idle]
-    if new := [rule for rule in recode if rule not in saved]:
+    new = [rule for rule in recode if rule not in saved]
+    if new:
         raise BadInput(
             f"--recode {listing(new)} matches no cell at any site. A rule names whole values as the files write them, "
             "and no ranges or patterns. Correct it, or leave it out."

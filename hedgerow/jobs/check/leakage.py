@@ -20,14 +20,14 @@ from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 _SHARE_LEFT = 0.1  # of the changes by chance; two even classes reach it when one label in 40 is out of place
-_LEAST_BY_CHANCE = 8
-_CELLS_SORTED = 2_000_000
+_LEAST_BY_CHANCE = 8  # changes that chance must give, before their absence means anything
+_CELLS_SORTED = 2_000_000  # at a site, which bounds the work
 _MOST_EVENTS, _LEAST_EVENTS = 200, 12  # at a site, to bound the pairs; and in the network, to rule out chance
 _SHARE_DISORDERED = 0.03  # of the pairs: a C-index of 0.97 from one column, which no real predictor reaches
 
 
 def count_changes(task: Task) -> Floats:
-    """For each target and column, the changes of label that are seen and those that chance would give."""
+    """Count, for each target and column, the changes of label that are seen and those that chance would give."""
     columns = [*task.rows.numbers.T, *task.rows.codes.T]
     # One row of each group or set of twins, since these agree in any order. Hash order also shuffles the ties.
     distinct = np.unique(task.hashes, return_index=True)[1]
@@ -37,7 +37,8 @@ def count_changes(task: Task) -> Floats:
         labels = kind_of(task.schema).halves(described, task.labels[:, target])
         rows = distinct[labels[distinct] >= 0][:most]
         sizes = np.bincount(labels[rows])
-        if (classes := np.count_nonzero(sizes)) > 1:
+        classes = np.count_nonzero(sizes)
+        if classes > 1:
             differing = 1 - float(sizes @ (sizes - 1)) / (len(rows) * (len(rows) - 1))
             for place, column in enumerate(columns):
                 counts[target, place] = _changes(column[rows], labels[rows], differing, int(classes))
@@ -55,7 +56,7 @@ def _changes(column: AnyArray, labels: Integers, differing: float, classes: int)
 
 
 def count_pairs(task: Task) -> Floats:
-    """For each follow-up time and numeric column: the pairs of events that the two order alike, and oppositely.
+    """Count, for each follow-up time and numeric column, the pairs of events that the two order alike, and oppositely.
 
     A site's pairs weigh as many as its events in all. Censored rows are passed over, since a date of entry may well
     settle when follow-up ends without telling anything of the event.
@@ -76,7 +77,7 @@ def count_pairs(task: Task) -> Floats:
 
 
 def leaks(schema: Schema, changes: Floats, pairs: Floats, real: Collection[str]) -> Iterator[Finding]:
-    """The columns that repeat a follow-up time or give a target away, but for those whose keys are declared `real`.
+    """Find the columns that repeat a follow-up time or give a target away, but for those whose keys are `real`.
 
     `changes` and `pairs` are the sums of `count_changes` and `count_pairs`.
     """

@@ -35,7 +35,7 @@ _VITAL = re.compile(
 
 
 def sentinels(values: Floats, least: int) -> list[float]:
-    """The values, held by `least` rows or more, that look like codes for a missing measurement.
+    """Find the values, held by `least` rows or more, that look like codes for a missing measurement.
 
     >>> sentinels(np.r_[20:90, [999] * 5, [-9] * 5].astype(float), 3), sentinels(np.repeat([-1.0, 0, 1], 9), 3)
     ([-9.0, 999.0], [])
@@ -45,7 +45,7 @@ def sentinels(values: Floats, least: int) -> list[float]:
         return []
     found = []
     for sign in (1, -1):  # the top end, and then the bottom end as the top of the mirrored values
-        run = _codes_at_the_top(sign * distinct[::sign], counts[::sign], sign, max(least, 3))
+        run = _codes_at_the_top(sign * distinct[::sign], counts[::sign], sign, max(least, LEAST_OF_A_CODE))
         ends = np.arange(len(distinct))[::-sign][:run]
         found += distinct[ends[counts[ends] >= least]].tolist()
         distinct, counts = np.delete(distinct, ends), np.delete(counts, ends)
@@ -69,7 +69,7 @@ def is_vital(name: str) -> bool:
 
 
 def zero_stands_apart(values: Floats) -> bool:
-    """Whether several values are 0, while the others are measurements that come nowhere near it, as doses and counts do.
+    """Whether several values are 0, while the others are measurements that come nowhere near it.
 
     >>> zero_stands_apart(np.r_[0.0, 0, 0, 150:300]), zero_stands_apart(np.r_[0.0, 0, 0:300])
     (True, False)
@@ -84,8 +84,14 @@ def zero_stands_apart(values: Floats) -> bool:
 def codes_at_the_ends(values: Floats) -> list[tuple[int, float]]:
     """The least and the greatest value, each with -1 or 1 for its end, if it may be a code although it is not apart."""
     distinct = np.unique(values[np.isfinite(values)])
-    ends = [(-1, distinct[0]), (1, distinct[-1])] if len(distinct) > 2 else []
-    return [(end, float(value)) for end, value in ends if (value == -1 or end * value >= 9) and is_usual_code(value)]
+    if len(distinct) <= 2:
+        return []
+    ends = [(-1, distinct[0]), (1, distinct[-1])]
+    return [
+        (end, float(value))
+        for end, value in ends
+        if (value == -1 or end * value >= _LAST_DIGIT) and is_usual_code(value)
+    ]
 
 
 def is_surely_a_code(code: float, codes: Collection[float], values: Floats) -> bool:
@@ -119,7 +125,7 @@ def is_surely_a_code(code: float, codes: Collection[float], values: Floats) -> b
 
 
 def wild_codes(values: Floats, elsewhere: Floats) -> list[float]:
-    """The usual codes, such as 999 and -99, that lie so far out that even one row of them shows.
+    """Find the usual codes, such as 999 and -99, that lie so far out that even one row of them shows.
 
     A site with few values judges them beside those of the other sites, which `elsewhere` gives roughly.
 

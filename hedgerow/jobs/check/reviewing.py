@@ -1,31 +1,41 @@
 """Make the data check across the network, in two exchanges, and decide whether the run may go on."""
 
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from hedgerow.data.cells import name_key
 from hedgerow.data.rules import WHOLE_COLUMN, parse_real
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.check.camps import TESTS, sides_to_name
 from hedgerow.jobs.check.endpoints import count_endpoint, other_endpoints
-from hedgerow.jobs.check.findings import Finding, Kind, SiteSummary
+from hedgerow.jobs.check.findings import Finding, Kind, Oddity, SiteSummary
 from hedgerow.jobs.check.idle_rules import count_matches, judge_rules
 from hedgerow.jobs.check.leakage import count_changes, count_pairs, leaks
-from hedgerow.jobs.check.network import site_findings
 from hedgerow.jobs.check.readings import reading_doubts
-from hedgerow.jobs.check.subject import Subject
-from hedgerow.jobs.check.summary import summarise
+from hedgerow.jobs.check.subject import CheckedColumn, Subject
+from hedgerow.jobs.check.summary import OddityFlags, summarise
 from hedgerow.jobs.check.swapped_labels import count_votes
-from hedgerow.jobs.check.tallies import Tallier, Tally, talliers_of
+from hedgerow.jobs.check.tallies import ColumnCounts, Tallier, talliers_of
 from hedgerow.jobs.check.wording import WILL_STOP, copy_warnings, finding_warnings, refusal, schema_warnings
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
 from hedgerow.storage.records import Floats, Integers, record
 
+_APART = (Kind.HIGHER, Kind.LOWER, Kind.OWN_CATEGORIES)
+_OF_CLASSES = (Kind.LACKS_CLASSES, Kind.OWN_CLASSES)
+_OF_CODING = (Kind.OWN_CATEGORIES, Kind.LOW_CODES, Kind.HIGH_CODES, *_OF_CLASSES)
+# Each of these leaves a site values of its own.
+_CAUSES = (Kind.SENTINEL, Kind.MERGED_CLASSES, Kind.CRITERION_SPELLING, Kind.TWO_SPELLINGS)
+_MOST_SITES = 0.75  # of those in two camps must see the other camp as their own, converted
+BySide = list[list[int]]  # how many sites take each side in each test for camps
+BySite = dict[Kind, int]  # how many sites have each kind of oddity in one column
 # The rules' matches, each column's tally, the features against the labels, and the site's endpoint.
-_Counts = tuple[Integers, list[Tally] | None, tuple[Floats, Floats] | None, Integers]
+_Counts = tuple[Integers, list[ColumnCounts] | None, tuple[Floats, Floats] | None, Integers]
 
 
 @record
@@ -50,7 +60,7 @@ class Findings:
     misread: tuple[str, ...] = ()
 
     def unless_false(self, settings: Settings) -> "Findings":
-        """These findings, if the run may go on. One that would falsify its figures is refused with `BadInput`."""
+        """Return these findings, or raise `BadInput` if one of them would falsify the run's figures."""
         stopping = [finding for finding in self.found if finding.stops]
         if stopping or self.misread:
             raise BadInput(refusal(stopping, self.misread, settings))
@@ -63,7 +73,7 @@ def compares_sites(site: Site, settings: Settings) -> bool:
 
 
 def agree_key(site: Site, settings: Settings) -> bytes:
-    """The key that `review` needs. A job asks for it beside an earlier exchange."""
+    """Agree the secret key of the hashes that `review` uses. A job asks for it beside an earlier exchange."""
     return site.secret() if compares_sites(site, settings) else b""
 
 
@@ -84,6 +94,11 @@ def review(
         The same rows under a schema, if the job has one. The features are then held against the labels too.
     saved
         The rules of `--recode` that came with a saved model. Any other is refused if it matches nothing.
+
+    Returns
+    -------
+    Findings
+        The same at every site. A job that publishes figures then calls its `unless_false`.
     """
     table, settings = subject.table, subject.table.settings
     compare = compares_sites(site, settings)
@@ -115,7 +130,7 @@ def review(
         lambda: site.shared(reading_doubts, site, subject),
     )
     shown = tuple(filter(None, gathered.values()))
-    found = [*site_findings(subject.columns, flagged, shown), *other_endpoints(endpoints, shown)]
+    found = [*_site_findings(subject.columns, flagged, shown), *other_endpoints(endpoints, shown)]
     notes = copy_warnings(flagged.copies, shown, settings)
     if task is not None and against_labels is not None:
         real = {name for name, values in parse_real(settings.real, "", table.columns).items() if WHOLE_COLUMN in values}
@@ -126,3 +141,58 @@ def review(
     misread = [f"{told} {WILL_STOP}" for told in doubts.stopping]
     warnings = (*misread, *doubts.warnings, *idle, *finding_warnings(found, settings), *notes)
     return Findings(tuple(found), warnings, shown, doubts.stopping)
+
+
+def _site_findings(
+    columns: Sequence[CheckedColumn], flagged: OddityFlags, shown: Sequence[SiteSummary]
+) -> Iterator[Finding]:
+    """A finding for each oddity of a column. `flagged` counts the sites that have it, shown or not."""
+    quoted: dict[tuple[Kind, str], dict[str, Oddity]] = defaultdict(dict)
+    for site in shown:
+        for oddity in site.found:
+            quoted[oddity.kind, name_key(oddity.column)][site.name] = oddity
+    for place, column in enumerate(columns):
+        raised = dict(zip(Kind, flagged.oddities[:, place].tolist(), strict=True))
+        faults = dict(zip(Kind, flagged.faults[:, place].tolist(), strict=True))
+        sides, converted = (flagged.sides[:, :, layer, place].tolist() for layer in (0, 1))
+        faulty = _faulty(raised, faults, sides, converted) if column.decisive else set()
+        for kind, sites in _to_name(raised, sides, faulty).items():
+            if sites:
+                yield Finding(kind, column.name, kind in faulty, sites, quoted[kind, name_key(column.name)])
+
+
+def _faulty(raised: BySite, faults: BySite, sides: BySide, converted: BySide) -> set[Kind]:
+    """The kinds of oddity that add up to a fault of the files. Where sites differ by nature, a few may look faulty."""
+    faulty = {kind for kind in Kind if faults[kind]}
+    if 2 * (faults[Kind.HIGHER] + faults[Kind.LOWER]) < raised[Kind.HIGHER] + raised[Kind.LOWER]:
+        faulty -= {Kind.HIGHER, Kind.LOWER}
+    if faults[Kind.OWN_CATEGORIES] < raised[Kind.OWN_CATEGORIES]:
+        faulty.discard(Kind.OWN_CATEGORIES)
+    if faulty & set(_OF_CLASSES):
+        faulty |= set(_OF_CLASSES)
+    for camps, taken, (low, high, _) in zip(TESTS.values(), sides, converted, strict=True):
+        if low and high and low + high >= _MOST_SITES * sum(taken):
+            faulty |= set(camps)
+    return faulty
+
+
+def _to_name(raised: BySite, sides: BySide, faulty: set[Kind]) -> BySite:
+    """For each kind, the number of sites to name. One difference, seen in two ways or from two sides, is told once."""
+    counts = dict(raised)
+    for cause in filter(counts.get, _CAUSES):
+        counts |= {kind: 0 for kind in _OF_CODING if cause in faulty or kind not in faulty}
+        if cause != Kind.SENTINEL:  # a code may fill one site's column, and a part of another's
+            counts[Kind.CONSTANT] = 0
+    if faulty & set(_OF_CLASSES):  # classes under other numbers also go with the features in another way
+        counts[Kind.SWAPPED] = 0
+    # One site's own class is a class that all others lack, so only the smaller side is named.
+    lacking, owning = counts[Kind.LACKS_CLASSES], counts[Kind.OWN_CLASSES]
+    counts[Kind.LACKS_CLASSES if 0 < owning < lacking or not lacking else Kind.OWN_CLASSES] = 0
+    apart = sum(counts[kind] for kind in (*_APART, Kind.OWN_CLASSES, Kind.CONSTANT))
+    for (low, high), taken in zip(TESTS.values(), sides, strict=True):
+        named = sides_to_name(taken, counts[low], counts[high]) if apart < min(taken[:2]) else []
+        counts |= {kind: 0 for kind, side in ((low, "low"), (high, "high")) if side not in named}
+        if named:
+            apart = sum(taken)
+            counts |= dict.fromkeys((*_APART, *_OF_CLASSES), 0)
+    return counts

@@ -8,7 +8,7 @@ import numpy as np
 
 from hedgerow.data.cells import spell
 from hedgerow.jobs.check.missing_codes import FEW_CODES, is_vital
-from hedgerow.jobs.check.subject import Column
+from hedgerow.jobs.check.subject import CheckedColumn
 from hedgerow.jobs.check.tallies import CELL_STARTS
 from hedgerow.storage.records import AnyArray, Floats
 
@@ -96,7 +96,7 @@ def share_above(own: AnyArray, rest: AnyArray) -> float:
     return float(own @ (np.cumsum(rest) - rest / 2) / (own.sum() * rest.sum()))
 
 
-def lie_apart(column: Column, own: Floats, rest: Floats) -> bool:
+def lie_apart(column: CheckedColumn, own: Floats, rest: Floats) -> bool:
     """Whether the two hardly overlap, or differ by a wide factor throughout. Neither may count any zero."""
     above = share_above(own, rest)
     if not 1 - _APART < above < _APART:
@@ -113,7 +113,7 @@ def lie_apart(column: Column, own: Floats, rest: Floats) -> bool:
     return bool(factors[1] >= _WIDE_FACTOR and factors.min() >= _WIDE_FACTOR / 2)
 
 
-def like_another_unit(column: Column, values: Floats, own: Floats, other: Floats, event_ratio: float) -> bool:
+def like_another_unit(column: CheckedColumn, values: Floats, own: Floats, other: Floats, event_ratio: float) -> bool:
     """Whether a site's `values`, counted in `own`, have the shape of the `other` ones at a usual factor from them.
 
     Of a follow-up time, `event_ratio` says how many times higher or lower the odds of an event are at the site.
@@ -195,6 +195,6 @@ def _is_weight(name: str) -> bool:
     return _WEIGHT.search(name) is not None
 
 
-def _least_apart(column: Column) -> float:
+def _least_apart(column: CheckedColumn) -> float:
     """A limit in the wrong unit chooses the wrong rows, and weights in pounds overlap with those in kilograms."""
     return _PARTLY_APART if column.has_limit or _is_weight(column.name) else _APART

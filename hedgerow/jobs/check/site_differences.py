@@ -15,7 +15,7 @@ from hedgerow.jobs.check.chance import BY_CHANCE, LEAST_ROWS, lacks, shares_diff
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.missing_codes import FEW_CODES, LARGE_CODE, is_usual_code
 from hedgerow.jobs.check.scales import lie_apart, like_another_unit, quantiles, rough, share_above, without_zero
-from hedgerow.jobs.check.subject import Column
+from hedgerow.jobs.check.subject import CheckedColumn
 from hedgerow.storage.records import Booleans, Floats, Integers
 
 _CODE, _NEGATIVE_CODE = re.compile(r"-?\d+"), re.compile(r"-\d+")
@@ -25,7 +25,7 @@ _OWN_SHARE = 0.25  # of a site's rows, in categories that are found nowhere else
 
 
 @dataclass(frozen=True)
-class Levels:
+class SiteLevels:
     """A site's levels of one column: their `names`, their `buckets`, and whether each is `quotable` under the floor."""
 
     names: Sequence[str]
@@ -37,8 +37,10 @@ class Levels:
         return tuple(compress(self.names, self.quotable & chosen[self.buckets]))
 
 
-def of_numbers(column: Column, values: Floats, own: Floats, rest: Floats, event_ratio: float) -> Iterator[Oddity]:
-    """A column that is constant at this site, or far from the other sites'. `own` and `rest` are counts by cell."""
+def of_numbers(
+    column: CheckedColumn, values: Floats, own: Floats, rest: Floats, event_ratio: float
+) -> Iterator[Oddity]:
+    """Find a column that is constant here, or far from the other sites'. `own` and `rest` are counts by cell."""
     only = np.nanmin(values)
     if only == np.nanmax(values) and not (column.is_time and only > 0):  # one whole year may be all the follow-up
         if _is_unusual(own, rest):
@@ -70,8 +72,8 @@ def _means_not_measured(only: float, own: Floats, rest: Floats) -> bool:
     return bool(only < 0 < low or only > 2 * high)
 
 
-def of_categories(name: str, levels: Levels, own: Floats, rest: Floats) -> Iterator[Oddity]:
-    """A column that has categories of its own at this site, or only one. `own` and `rest` are counts by bucket."""
+def of_categories(name: str, levels: SiteLevels, own: Floats, rest: Floats) -> Iterator[Oddity]:
+    """Find a column that has categories of its own here, or only one. `own` and `rest` are counts by bucket."""
     if own[rest == 0].sum() >= _OWN_SHARE * own.sum() and lacks(rest, own):
         found = levels.among(rest == 0)
         # Sites that share some words and differ in others do so by nature. Codes from 0 and from 1 overlap too.
@@ -82,11 +84,14 @@ def of_categories(name: str, levels: Levels, own: Floats, rest: Floats) -> Itera
         yield Oddity(Kind.CONSTANT, name, f"always {listing(levels.among(own > 0))}", levels.among(own > 0))
 
 
-def of_classes(column: Column, levels: Levels, agreed: Levels, own: Floats, rest: Floats) -> Iterator[Oddity]:
-    """A target that lacks some of the `agreed` classes at this site, or has classes of its own."""
+def of_classes(
+    column: CheckedColumn, levels: SiteLevels, agreed: SiteLevels, own: Floats, rest: Floats
+) -> Iterator[Oddity]:
+    """Find a target that lacks some of the `agreed` classes at this site, or has classes of its own."""
     name, respelled = column.name, is_respelled(own, rest)
     changes = _renumbering(levels, agreed.among(rest > 0)) if respelled else ()
-    if lacks(own, rest) and (absent := agreed.among((own == 0) & (rest > 0))):
+    absent = agreed.among((own == 0) & (rest > 0))
+    if absent and lacks(own, rest):
         held = levels.among(own > 0)
         only = f"only {listing(held)}; " if len(held) == np.count_nonzero(own) else ""
         # A rule that suits one site's codes may have merged both classes of another.
@@ -101,7 +106,7 @@ def of_classes(column: Column, levels: Levels, agreed: Levels, own: Floats, rest
             yield Oddity(Kind.OWN_CLASSES, name, _nowhere_else(found), found, respelled, changes)
 
 
-def _renumbering(levels: Levels, elsewhere: Sequence[str]) -> tuple[str, ...]:
+def _renumbering(levels: SiteLevels, elsewhere: Sequence[str]) -> tuple[str, ...]:
     """The changes that give a site's numbered classes the other sites' numbers, in the same order."""
     is_numbered = all(_CODE.fullmatch(name) for name in (*levels.names, *elsewhere))
     if not (is_numbered and levels.quotable.all() and len(levels.names) == len(elsewhere)):

@@ -14,8 +14,8 @@ from hedgerow.data.rules import escaped
 from hedgerow.errors import listing
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.missing_codes import FEW_CODES
-from hedgerow.jobs.check.site_differences import Levels
-from hedgerow.jobs.check.subject import Column
+from hedgerow.jobs.check.site_differences import SiteLevels
+from hedgerow.jobs.check.subject import CheckedColumn
 
 _ACCENTS = re.compile(r"(?<=[a-z])[\u0300-\u036f]+")
 # A space between digits, or a hyphen before one, changes the meaning: 1 2 is not 12, and day -1 is not day 1.
@@ -41,7 +41,7 @@ def bare_spelling(level: str) -> str:
     return _JOINTS.sub("", _GAPS.sub("", plain))
 
 
-def two_spellings(column: Column, levels: Levels, agreed: Collection[str]) -> Iterator[Oddity]:
+def two_spellings(column: CheckedColumn, levels: SiteLevels, agreed: Collection[str]) -> Iterator[Oddity]:
     """Yield an oddity if a site holds a level that has another spelling, there or among the `agreed` levels.
 
     A level counts only if one of its spellings reaches the floor, and only such spellings are quoted.

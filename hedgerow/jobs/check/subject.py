@@ -22,7 +22,7 @@ STATUS_LEVELS = ("censored", "event")
 
 
 @dataclass(frozen=True)
-class Column:
+class CheckedColumn:
     """One column at one site.
 
     Attributes
@@ -138,13 +138,13 @@ class Subject:
         return cls(table, numbers, dates, categories, reports_features, schema.units, levels, constant)
 
     @cached_property
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[CheckedColumn]:
         """Each column that is compared, once: the features, the targets, and those of `--where` and `--by`."""
         table, settings = self.table, self.table.settings
-        found: dict[str, Column] = {}
+        found: dict[str, CheckedColumn] = {}
 
-        def add(name: str, is_number: bool, decisive: bool = True) -> Column:
-            column = found.get(name_key(name), Column(name, table, len(table), is_number, decisive))
+        def add(name: str, is_number: bool, decisive: bool = True) -> CheckedColumn:
+            column = found.get(name_key(name), CheckedColumn(name, table, len(table), is_number, decisive))
             found[name_key(name)] = replace(column, decisive=decisive)
             return found[name_key(name)]
 

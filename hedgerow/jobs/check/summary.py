@@ -17,14 +17,14 @@ from hedgerow.jobs.check.findings import Kind, SiteSummary
 from hedgerow.jobs.check.follow_up import event_odds_ratio
 from hedgerow.jobs.check.subject import STATUS_LEVELS, Subject
 from hedgerow.jobs.check.swapped_labels import swapped_classes
-from hedgerow.jobs.check.tallies import Tallier, Tally
+from hedgerow.jobs.check.tallies import ColumnCounts, Tallier
 from hedgerow.jobs.own_figures import units_among
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Integers, record
 
 
 @record
-class Flags:
+class OddityFlags:
     """Ones and zeros, whose sum tells how many sites have an oddity, and not which.
 
     Attributes
@@ -47,11 +47,11 @@ def summarise(
     site: Site,
     subject: Subject,
     talliers: Iterable[Tallier],
-    totals: list[Tally] | None,
+    totals: list[ColumnCounts] | None,
     task: Task | None,
     votes: list[Integers],
     endpoints: Integers,
-) -> tuple[SiteSummary, Flags]:
+) -> tuple[SiteSummary, OddityFlags]:
     """Find a site's oddities. The result is what it may show, and its term of the sum of flags.
 
     `totals`, `votes` and `endpoints` are the network's sums of the tallies, `count_votes` and `count_endpoint`. The
@@ -89,7 +89,7 @@ def summarise(
     summary = SiteSummary(site.name, tuple(found))
     if task is not None and task.copies is not None:
         summary = _with_counts(summary, task, site.floor)
-    return summary, Flags(raised, faults, sides, int(summary.copies > 0))
+    return summary, OddityFlags(raised, faults, sides, int(summary.copies > 0))
 
 
 def _weight_of_a_row(groups: Groups, task: Task | None) -> float:

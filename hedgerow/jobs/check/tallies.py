@@ -17,7 +17,7 @@ from hedgerow.data.rows import groups_of, numbers_of
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Groups, count_units
 from hedgerow.jobs.check.missing_codes import FEW_CODES
-from hedgerow.jobs.check.subject import Column, Subject
+from hedgerow.jobs.check.subject import CheckedColumn, Subject
 from hedgerow.jobs.own_figures import units_among
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
@@ -28,7 +28,7 @@ CRITERION_BUCKETS = 2**15  # a criterion's column may have hundreds of levels, a
 
 
 @record
-class Tally:
+class ColumnCounts:
     """One column's counts, which add up over sites.
 
     Attributes
@@ -63,7 +63,7 @@ class Tallier:
         The fewest rows, or groups, behind anything that the site quotes.
     """
 
-    column: Column
+    column: CheckedColumn
     groups: Groups
     key: bytes
     least_sent: int
@@ -111,12 +111,12 @@ class Tallier:
         rows = np.where(self.level_unit_counts >= least, count_units(codes, len(levels), None), 0)
         return np.bincount(self.buckets(levels, size), rows, size).astype(np.int64)
 
-    def tally(self) -> Tally:
+    def tally(self) -> ColumnCounts:
         """The site's term of the network's counts."""
         column = self.column
         rows = histograms.count_rows(self.numbers, CELLS) if column.is_number else self.count_levels(self.least_sent)
         statuses = count_statuses(column) if column.status_of else None
-        return Tally(rows, statuses, list(map(self._count_beside, self.equalities)))
+        return ColumnCounts(rows, statuses, list(map(self._count_beside, self.equalities)))
 
     def _count_beside(self, criterion: Criterion) -> Integers:
         counts = np.zeros((2, CRITERION_BUCKETS), np.int64)
@@ -134,7 +134,7 @@ def buckets_of(levels: Sequence[str], key: bytes, size: int) -> Integers:
     return np.array([int.from_bytes(digest) % size for digest in digests], np.int64)
 
 
-def count_statuses(status: Column) -> Integers:
+def count_statuses(status: CheckedColumn) -> Integers:
     """The censored rows and the events in each cell of time."""
     times, codes = numbers_of(status.table, status.status_of), status.categories()[0]
     return np.array([histograms.count_rows(times[codes == code], CELLS) for code in (0, 1)])

@@ -45,9 +45,9 @@ _SENTENCES = {
     Kind.MISSING: "The column {column!r} is mostly missing at {sites}.",
 }
 _OF_UNITS = (Kind.HIGHER, Kind.LOWER, Kind.LOW_VALUES, Kind.HIGH_VALUES, Kind.TWO_SCALES)
-_MOST_OF_A_KIND = 6
-_MOST_SITES = 5
-_SHARE_LOST = 0.1
+_MOST_OF_A_KIND = 6  # findings that are told in full
+_MOST_SITES = 5  # that one sentence names
+_SHARE_LOST = 0.1  # of a column's rows, in categories under the floor, that is worth a warning
 
 
 def finding_warnings(findings: Sequence[Finding], settings: Settings, is_forecast: bool = True) -> list[str]:
@@ -59,7 +59,8 @@ def finding_warnings(findings: Sequence[Finding], settings: Settings, is_forecas
     for _, of_a_kind in groupby(findings, key=lambda finding: (finding.kind, finding.stops)):
         alike = list(of_a_kind)
         warnings += [_told(finding, settings, is_forecast) for finding in alike[:_MOST_OF_A_KIND]]
-        if others := alike[_MOST_OF_A_KIND:]:
+        others = alike[_MOST_OF_A_KIND:]
+        if others:
             warnings[-1] += f" The same holds at some sites for {listing(finding.column for finding in others)}."
     return warnings
 

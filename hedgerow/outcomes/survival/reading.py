@@ -47,7 +47,7 @@ def status_column(table: Table, name: str) -> str:
 
 
 def read_follow_up(table: Table, name: str, status: str) -> tuple[Floats, Floats]:
-    """Each row's time, or NaN if it is unlabelled, and 1 if the event ended it or else 0.
+    """Read each row's time, or NaN if it is unlabelled, and 1 if the event ended it or else 0.
 
     Parameters
     ----------
@@ -99,7 +99,7 @@ def check_columns(table: Table, name: str, status: str) -> None:
 
 
 def count_statuses(table: Table, name: str, status: str) -> Integers:
-    """The rows that have a status, as (censored and events, with a time and without and with a filler)."""
+    """Count the censored rows and the events that have a time, none, or a filler in its place. Its shape is (2, 3)."""
     (times, events), given = read_follow_up(table, name, status), table.filled(status)
     return _by_status_and_time(table, name, times[given], events[given] > 0)
 
@@ -128,24 +128,26 @@ def require_times(table: Table, name: str, status: str, counts: Integers) -> Non
     if table.is_real(name, EMPTY_CELLS) or _fisher_p_value(np.column_stack([timed, untimed])) >= _CHANCE:
         return
     mostly_censored = untimed[0] * timed[1] > untimed[1] * timed[0]
-    which, remedy = (
-        ("censored rows", "the time at which it was last seen") if mostly_censored else ("events", "its event's time")
-    )
+    if mostly_censored:
+        which, bias, remedy = "censored rows", "overstate", "the time at which it was last seen"
+    else:
+        which, bias, remedy = "events", "understate", "its event's time"
     raise BadInput(
         f"Some rows have a status in {status!r} but no time in {name!r}, and {which} lack one more often than the "
-        f"others. Leaving them out would {'overstate' if mostly_censored else 'understate'} the risk. Give each such "
+        f"others. Leaving them out would {bias} the risk. Give each such "
         f"row {remedy}. If they were never followed, and are to be left out, add --real {argument(f'{name}=')}."
     )
 
 
 def _by_status_and_time(table: Table, name: str, times: Floats, events: Booleans) -> Integers:
     last_event = np.nanmax(times[events], initial=0)
-    is_far = (times > max(_FAR_BEYOND * last_event, _LONGEST_WINDOW)) & (
-        np.count_nonzero(times[events] > 0) >= _MANY_EVENTS
-    )
+    has_many_events = np.count_nonzero(times[events] > 0) >= _MANY_EVENTS
+    is_far = has_many_events & (times > max(_FAR_BEYOND * last_event, _LONGEST_WINDOW))
     is_beyond = (times == np.nanmax(times, initial=0)) & (times > last_event) & (is_far | np.isin(times, _FILLER_CODES))
     is_filler = ((times == 0) | is_beyond) & (not table.is_real(name))
-    return np.bincount(3 * events + np.isnan(times) + 2 * is_filler, minlength=6).reshape(2, 3)
+    is_missing = np.isnan(times)
+    kinds = np.array([~is_missing & ~is_filler, is_missing, is_filler])
+    return np.array([kinds[:, ~events].sum(axis=1), kinds[:, events].sum(axis=1)])
 
 
 def _fisher_p_value(counts: Integers) -> float:
@@ -179,7 +181,8 @@ def _check_name(table: Table, status: str) -> None:
 
 
 def _words_of(name: str) -> str:
-    """
+    """A name as words in lower case, without its digits.
+
     >>> _words_of("osCensored_1")
     'os censored'
     """
