@@ -263,6 +263,14 @@ def test_two_spellings_at_one_site_stop_a_run_and_the_advised_rule_joins_them(ol
 
 
 @slow
+@pytest.mark.parametrize("keys", [DESCRIBE | {"use": "age", "by": "sex"}, GLM | {"target": "cured", "use": "sex"}])
+def test_sites_that_space_one_level_differently_are_not_kept_apart(keys):
+    frames = {name: own.replace("f", "not male" if name == "c" else "not-male") for name, own in sites().items()}
+    found = run_job(frames, keys | advised(refusal(frames, keys), "recode"))
+    assert len(found.cohort.by["sex"] if found.cohort else found.schema.categorical[0].levels) == 2
+
+
+@slow
 @pytest.mark.privacy
 def test_a_rare_spelling_stops_the_run_without_being_quoted():
     message = refusal(sites("b", **in_some("sex", "woman", every=1000)), DESCRIBE | {"use": "sex"})

@@ -11,6 +11,7 @@ from hedgerow.data.cells import spell
 from hedgerow.data.criteria import Criterion
 from hedgerow.data.flags import BLANK, may_be_a_flag
 from hedgerow.data.rules import WHOLE_COLUMN
+from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import listing
 from hedgerow.jobs.check import camps, missing_codes, site_differences
 from hedgerow.jobs.check.chance import LEAST_ROWS, lacks, shares_differ
@@ -105,7 +106,7 @@ class Examiner:
         column, tallier, values = self.column, self.tallier, self.tallier.numbers
         given = ~np.isnan(values)
         is_constant = np.nanmin(values) == np.nanmax(values)
-        if tallier.unit_counts(given if is_constant else given & (values != 0)) < tallier.floor:
+        if tallier.count(given if is_constant else given & (values != 0)) < tallier.floor:
             return [], []
         found = self._unless_real(site_differences.of_numbers(column, values, own, rest, self.event_ratio))
         sides = [camps.side_of_values(column, values, own, rest, self.event_ratio)]
@@ -139,7 +140,8 @@ class Examiner:
     def _mostly_missing(self) -> Iterator[Oddity]:
         gaps = ~self.column.table.filled(self.column.name)
         if 2 * gaps.sum() > len(gaps):
-            is_thin = any(0 < self.tallier.unit_counts(rows) < self.tallier.floor for rows in (gaps, ~gaps))
+            floor = Floor(self.tallier.floor)
+            is_thin = any(floor.is_small(self.tallier.count(rows)) for rows in (gaps, ~gaps))
             yield Oddity(Kind.MISSING, self.column.name, "over half" if is_thin else f"{gaps.mean():.0%}")
 
     def _in_own_levels(self) -> Iterator[Oddity]:
@@ -173,7 +175,7 @@ class Examiner:
             return
         sparse = np.sum(values == 0) > np.sum(values > 0)  # its few other values may cluster by chance
         sides = (values > 0) & (values < scales.cut), values > scales.cut
-        sizes = np.array(list(map(self.tallier.unit_counts, sides)))
+        sizes = np.array(list(map(self.tallier.count, sides)))
         alone = counts is not None and _one_scale_elsewhere(scales, sizes, without_zero(counts[1]))
         if sizes.min() >= self.tallier.floor and (alone or (scales.plain and not sparse)):
             may_be_generations = is_age(self.column.name) and scales.high <= 10 * scales.low
@@ -192,7 +194,7 @@ class Examiner:
 
     def _quotable(self, values: Sequence[float]) -> tuple[str, ...]:
         tallier = self.tallier
-        return tuple(spell(value) for value in values if tallier.unit_counts(tallier.numbers == value) >= tallier.floor)
+        return tuple(spell(value) for value in values if tallier.count(tallier.numbers == value) >= tallier.floor)
 
     def _weighed(self, counts: Integers) -> Floats:
         return counts.astype(np.float64) * self.weight

@@ -7,11 +7,13 @@ too, but not surely, so the user is given the rules that would join them.
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from hedgerow.data.cells import value_key
-from hedgerow.data.rules import escaped
-from hedgerow.errors import listing
+from hedgerow.data.cells import name_key, value_key
+from hedgerow.data.rules import WHOLE_COLUMN, escaped, parse_real
+from hedgerow.data.table import Table
+from hedgerow.errors import BadInput, listing
+from hedgerow.formatting import argument
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.missing_codes import FEW_CODES
 from hedgerow.jobs.check.site_differences import SiteLevels
@@ -70,3 +72,22 @@ def two_spellings(column: CheckedColumn, levels: SiteLevels, agreed: Collection[
         details.append(listing(quoted) if len(quoted) == len(names) else f"{listing(quoted)} and a rare spelling")
     if details:
         yield Oddity(Kind.TWO_SPELLINGS, column.name, "; ".join(details[:3]), is_fault=True, changes=tuple(changes))
+
+
+def refuse_two_spellings(levels: Iterable[tuple[str, str]], table: Table) -> None:
+    """Refuse a cohort table in which the sites spell one level differently. It takes pairs of a column and a level.
+
+    `describe` learns the network's levels only after the data check, which has judged each site's own by then.
+    """
+    spellings: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for column, level in levels:
+        spellings[column, bare_spelling(value_key(level))].add(level)
+    real = parse_real(table.settings.real, "", table.columns)
+    for (column, _), names in spellings.items():
+        if len(names) > 1 and WHOLE_COLUMN not in real.get(name_key(column), ()):
+            kept, *others = sorted(names)
+            rule = f"{escaped(column)}:{','.join(map(escaped, others))}={escaped(kept)}"
+            raise BadInput(
+                f"The column {column!r} seems to spell one level in two ways: {listing([kept, *others])}. If they mean "
+                f"the same, add --recode {argument(rule)}. If they differ, add --real {argument(escaped(column))}."
+            )

@@ -8,7 +8,7 @@ import numpy as np
 from hedgerow.data.cells import name_key
 from hedgerow.data.encoding import MISSING
 from hedgerow.data.rules import parse_real
-from hedgerow.disclosure.floor import Groups
+from hedgerow.disclosure.floor import Floor, Groups
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check import camps
 from hedgerow.jobs.check.endpoints import own_endpoint
@@ -70,7 +70,7 @@ def summarise(
     found = list(own_endpoint(table, site.floor, endpoints))
     for place, tallier in enumerate(talliers):
         column, real = tallier.column, declared.get(name_key(tallier.column.name), set())
-        if tallier.unit_counts(np.ones(len(column.table), bool)) < site.floor:
+        if tallier.count(np.ones(len(column.table), bool)) < site.floor:
             continue
         agreed = STATUS_LEVELS if column.status_of else subject.levels.get(column.name, ())
         examiner = Examiner(
@@ -106,7 +106,7 @@ def _with_counts(summary: SiteSummary, task: Task, floor: int) -> SiteSummary:
     assert task.copies is not None
     whole = [place for place, column in enumerate(task.schema.numeric) if column.name == column.column]
     missing = [*(np.isnan(task.rows.numbers[:, place]) for place in whole), *(task.rows.codes == MISSING).T]
-    is_thin = 0 < units_among(np.asarray(np.any(missing, axis=0)), task.groups) < floor
+    is_thin = Floor(floor).is_small(units_among(np.asarray(np.any(missing, axis=0)), task.groups))
     surplus = task.copies.surplus
     if task.groups is not None:  # copies within one group are expected
         firsts = np.unique(np.column_stack([task.copies.hashes, task.groups]), axis=0, return_index=True)[1]

@@ -95,7 +95,7 @@ class Tallier:
         """Whether the column's values are a list, and so neither measurements nor free text."""
         return 0 < len(self.categories[1]) <= (BUCKETS if np.isnan(self.numbers).all() else FEW_CODES)
 
-    def unit_counts(self, rows: Booleans) -> int:
+    def count(self, rows: Booleans) -> int:
         """How many rows, or groups, a mask selects."""
         return units_among(rows, self.groups)
 

@@ -9,6 +9,7 @@ from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check import Findings, agree_key, review
+from hedgerow.jobs.check.spellings import refuse_two_spellings
 from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.describe.counter import CohortCounter
 from hedgerow.jobs.describe.table import describe_cohort
@@ -38,6 +39,8 @@ def describe_rows(site: Site, inputs: Inputs) -> JobResult:
         return site.shared(review, site, Subject.of_plan(table, plan), key, limits).unless_false(settings)
 
     findings, found = site.together(check, lambda: describe_cohort(CohortCounter(site, table, plan, limits)))
+    levels = ((cell.column, cell.level) for cell in found.cohort.cells if cell.level)
+    site.cached("spellings are clear", lambda: refuse_two_spellings(levels, table))
     return JobResult(
         Schema((), (), (), found.cohort.everyone.rows or 0, found.left_out, settings.min_category_count),
         findings=findings,
