@@ -80,7 +80,6 @@ def forecast(job: JobRequest) -> None:
 
 def _count_rows(job: JobRequest, settings: "Settings") -> tuple[int, int]:
     """Count the labelled rows and the sites: as stated, or else in files that are on this machine anyway."""
-    from hedgerow.data.coded import CodedTable
     from hedgerow.data.criteria import included
     from hedgerow.jobs import JOBS
     from hedgerow.node.simulated import Simulation, name_files
@@ -100,7 +99,6 @@ def _count_rows(job: JobRequest, settings: "Settings") -> tuple[int, int]:
     rows, sites = 0.0, simulation.count_sites()
     for place in range(sites):
         table = included(simulation.coded_table(place, sites))
-        assert isinstance(table, CodedTable)
         warn(f"Site {simulation.site_name(place, sites)!r}: {note}" for note in table.notes())
         rows += table.person_weights()[table.filled(settings.target[0])].sum()
     return stated or max(round(rows), 1), sites

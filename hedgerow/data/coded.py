@@ -14,7 +14,8 @@ import pandas as pd
 from hedgerow.data import cells, read
 from hedgerow.data.cells import Column, name_key, value_key
 from hedgerow.data.codebook import Entry
-from hedgerow.data.coded_criteria import ParsedCriterion, cell_test
+from hedgerow.data.coded_criteria import cell_test
+from hedgerow.data.criteria import Criterion
 from hedgerow.data.dates import parse_each_date
 from hedgerow.data.harmonise import NO_GROUP, Remarks, SiteReading, rule_steps
 from hedgerow.data.labels import ValueLabels
@@ -51,9 +52,9 @@ class CodedTable(Table):
     unclipped: dict[str, Column] = field(default_factory=dict)
     entries: dict[str, Entry] = field(default_factory=dict)
 
-    def meets(self, column: str, criterion: ParsedCriterion) -> Booleans:
-        """Say which rows meet a criterion on this column. A row's answer follows from its own cell alone."""
-        key = name_key(column)
+    def meets(self, criterion: Criterion) -> Booleans:
+        """Say which rows meet a criterion. A row's answer follows from its own cell alone."""
+        key = name_key(criterion.column)
         test = cell_test(criterion, self.entries[key], Conventions.of(self.settings))
         return test(self.unclipped[key])[self.positions]
 

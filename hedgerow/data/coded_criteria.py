@@ -1,13 +1,13 @@
 """`--where` in a private run, where a criterion is understood from the codebook and tried on each cell by itself."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from hedgerow.data.cells import Column, value_key
 from hedgerow.data.codebook import Entry
+from hedgerow.data.criteria import Criterion
 from hedgerow.data.dates import days_from_1970, parse_each_date
 from hedgerow.data.notation import Conventions, parse_each_number
 from hedgerow.errors import BadInput, listing
@@ -17,19 +17,7 @@ _EQUALITIES = ("=", "==", "!=")
 _LAST_DAY = 36_500  # from 1970: the hundred years in which a category's two-digit year lies end about then
 
 
-class ParsedCriterion(Protocol):
-    """What this module needs of a parsed criterion."""
-
-    @property
-    def text(self) -> str: ...
-    @property
-    def sign(self) -> str: ...
-    @property
-    def value(self) -> str: ...
-    def compare(self, left: Any, right: Any) -> Any: ...
-
-
-def cell_test(criterion: ParsedCriterion, entry: Entry, conventions: Conventions) -> Callable[[Column], Booleans]:
+def cell_test(criterion: Criterion, entry: Entry, conventions: Conventions) -> Callable[[Column], Booleans]:
     """Turn a criterion into a test of a column's cells. It sees no cell, so neither its meaning nor a refusal can.
 
     Parameters
@@ -65,7 +53,7 @@ def cell_test(criterion: ParsedCriterion, entry: Entry, conventions: Conventions
     return test
 
 
-def _categories_meeting(criterion: ParsedCriterion, entry: Entry, conventions: Conventions) -> Booleans:
+def _categories_meeting(criterion: Criterion, entry: Entry, conventions: Conventions) -> Booleans:
     listed = f"The codebook lists {listing(entry.categories)}."
     if criterion.sign in _EQUALITIES:
         if value_key(criterion.value) not in entry.keys:
@@ -78,7 +66,7 @@ def _categories_meeting(criterion: ParsedCriterion, entry: Entry, conventions: C
     return np.asarray(verdicts)
 
 
-def _in_order(criterion: ParsedCriterion, entry: Entry, conventions: Conventions) -> tuple[Floats, float]:
+def _in_order(criterion: Criterion, entry: Entry, conventions: Conventions) -> tuple[Floats, float]:
     """The categories and the criterion's value, all as numbers or all as days."""
     categories = pd.Series(entry.categories, dtype="str")
     numbers = parse_each_number(categories, "", conventions, (-np.inf, np.inf))
@@ -93,7 +81,7 @@ def _in_order(criterion: ParsedCriterion, entry: Entry, conventions: Conventions
     )
 
 
-def _limit(criterion: ParsedCriterion, entry: Entry) -> float:
+def _limit(criterion: Criterion, entry: Entry) -> float:
     """The criterion's value as a number, or as a day from 1970."""
     if entry.type == "number":
         value = pd.Series([criterion.value], dtype="str")

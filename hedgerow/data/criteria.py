@@ -5,14 +5,13 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from hedgerow.data import cells
 from hedgerow.data.cells import value_key
-from hedgerow.data.coded import CodedTable
 from hedgerow.data.notation import parse_numbers, units_of
 from hedgerow.data.rows import codes_of, numbers_of, require_columns
 from hedgerow.data.table import Table
@@ -21,6 +20,7 @@ from hedgerow.errors import BadInput
 from hedgerow.formatting import argument
 from hedgerow.storage.records import Booleans, Floats
 
+AnyTable = TypeVar("AnyTable", bound=Table)
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "<=": operator.le,
     ">=": operator.ge,
@@ -147,13 +147,13 @@ def criteria_of(table: Table) -> list[Criterion]:
     return [_parse(text, table) for text in table.settings.where]
 
 
-def included(table: Table) -> Table:
+def included(table: AnyTable) -> AnyTable:
     """The rows that meet every criterion. The table remembers which rows each one left out."""
     if table.excluded:
         return table
     kept, excluded = np.ones(len(table), dtype=bool), []
     for criterion in criteria_of(table):
-        met = table.meets(criterion.column, criterion) if isinstance(table, CodedTable) else criterion.met(table)
+        met = table.meets(criterion)
         excluded.append(table.positions[kept & ~met])
         kept &= met
     return replace(table, positions=table.positions[kept], excluded=tuple(excluded)) if excluded else table

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,9 @@ from hedgerow.errors import BadInput
 from hedgerow.settings import Settings
 from hedgerow.settings.common import REGRESSION_OUTCOMES
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
+
+if TYPE_CHECKING:
+    from hedgerow.data.criteria import Criterion
 
 Source = str | PathLike[str] | pd.DataFrame
 
@@ -149,6 +153,10 @@ class Table:
         held[own] = True
         renumbered = np.append(np.cumsum(held[:-1]) - 1, -1)
         return renumbered[own], keys[held[:-1]].tolist()
+
+    def meets(self, criterion: "Criterion") -> Booleans:
+        """Say which rows meet a criterion of `--where`. A table that was read under a codebook does so cell by cell."""
+        return criterion.met(self)
 
     def filled(self, name: str) -> Booleans:
         """Say which of a column's cells are not missing."""

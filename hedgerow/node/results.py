@@ -175,7 +175,7 @@ def _own_figures(run: SiteRun, result: JobResult, metrics: Json, checkpoints: Pa
 
 
 def _scores(site: LocalSite, table: Table, result: JobResult, totals: ScoreTotals | None) -> tuple[ScoreSheet, bool]:
-    """The site's scores, and whether their labels were held out. If the run scored none, they are those of the fit."""
+    """Give the site's scores, and whether they were held out. If the run scored none, they are those of the fit."""
     schema, model = result.schema, result.model
     if totals is not None and totals.rows:
         return read_totals(totals, schema, whole_network=False, floor=1), True

@@ -9,7 +9,11 @@ from filelock import FileLock, Timeout
 
 from hedgerow.storage.files import writing
 
-_NO_LOCKS_HERE = (errno.ENOLCK, errno.ENOTSUP)  # on some network file systems, where a run must still work
+_NO_LOCKS_HERE = (
+    errno.ENOLCK,
+    errno.ENOSYS,
+    errno.ENOTSUP,
+)  # on some network file systems, where a run must still work
 
 
 class Locked(Exception):
@@ -25,7 +29,7 @@ def locked(path: Path, patience: float = 0) -> Iterator[None]:
     Locked
         If the lock is not free within `patience` seconds.
     """
-    lock = FileLock(path, timeout=patience, thread_local=False)
+    lock = FileLock(path, timeout=patience, thread_local=False, fallback_to_soft=False)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

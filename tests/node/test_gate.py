@@ -3,6 +3,7 @@
 import ast
 import re
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -105,8 +106,10 @@ def test_only_the_gate_builds_a_reply():
     assert [line for line in map(ast.unparse, imports) if re.search(r"hedgerow\.(engines|strategies)", line)] == []
 
 
+@cache
 def sources_at_a_site():
-    paths = [PACKAGE / "client_app.py", *(PACKAGE / "node").glob("*.py"), *(PACKAGE / "jobs").rglob("*.py")]
+    paths = [path for folder in ("node", "jobs", "data") for path in (PACKAGE / folder).rglob("*.py")]
+    paths.append(PACKAGE / "client_app.py")
     return {path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_bytes()) for path in paths}
 
 
@@ -126,10 +129,8 @@ def test_a_site_chooses_between_an_ordinary_and_a_private_run_once():
     """The handler picks the run, and the table of jobs its entry. The private run and its jobs read the value."""
     readers = {name for name in modules_that_use("epsilon") if not name.startswith("jobs/private/")}
     assert readers == {"node/handler.py", "node/private.py", "jobs/__init__.py"}
-    knowing = {
-        name for name, tree in sources_at_a_site().items() if "isinstance(table, CodedTable)" in ast.unparse(tree)
-    }
-    assert knowing <= {"node/private.py"}
+    texts = {name: (PACKAGE / name).read_text("utf-8") for name in sources_at_a_site()}
+    assert {name for name, text in texts.items() if re.search(r"isinstance\(.*CodedTable", text)} <= {"node/private.py"}
 
 
 def test_jobs_sites_and_the_coordinator_name_no_method():
