@@ -148,7 +148,9 @@ def centre(rng: np.random.Generator, number: int, rows: int, variety: float, mon
 def findings_for(frames: list[pd.DataFrame], outcome: str, where: str) -> Findings:
     """What `check` finds for `glm`, in which a fault in any column stops the run."""
     keys = OUTCOMES[outcome] | {"job": "check", "method": "glm", "folds": 0, "where": where}
-    result = run_job(frames, keys | {"ignore": [name for name in LABELS if name not in keys.values()]})
+    result = run_job(
+        frames, keys | {"ignore": [name for name in LABELS if name in frames[0] and name not in keys.values()]}
+    )
     assert result.findings is not None
     return result.findings
 
@@ -161,9 +163,11 @@ def print_false_alarms(studies: int, seed: int) -> None:
     refusals = []
     for number in range(studies):
         rng, variety = np.random.default_rng([2 * seed, number]), number % 2
-        outcome = (*["survival", "classes"] * 5, "number")[number % 11]
+        outcome = ("survival", "classes")[number // 2 % 2]
         sizes, months = rng.choice([12, 20, 60, 200, 600], rng.integers(2, 7)), rng.choice([6, 24, 96])
         frames = [centre(rng, place, rows, variety, months) for place, rows in enumerate(sizes)]
+        if outcome == "classes":  # the other columns are checked alike whatever the outcome, and cost most of the time
+            frames = [frame[["age", "marker", "stage", "sex", "origin", "cured"]] for frame in frames]
         try:
             findings = findings_for(frames, outcome, rng.choice(["sex=f", "origin!=b", "stage!=0"]))
         except BadInput as refusal:

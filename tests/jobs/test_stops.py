@@ -281,7 +281,7 @@ def test_a_rare_spelling_stops_the_run_without_being_quoted():
 def test_sites_that_hold_different_endpoints_are_not_pooled(column):
     frames = {name: own.assign(**{column: "PFS" if name == "c" else "OS"}) for name, own in sites().items()}
     with recorded() as messages:
-        message = refusal(frames, CURVES)
+        message = refusal(frames, CURVES | {"masking": True})
     assert "different endpoints at 3 sites: 'a' ('os'), 'b' ('os'), 'c' ('pfs')" in message
     assert [term.shape for *_, term in messages.totals("checkup counts")[:1]] == [(4,)]
     (criterion,) = advised(message, "where")["where"]

@@ -134,7 +134,8 @@ def review(
     notes = copy_warnings(flagged.copies, shown, settings)
     if task is not None and against_labels is not None:
         real = {name for name, values in parse_real(settings.real, "", table.columns).items() if WHOLE_COLUMN in values}
-        found += leaks(task.schema, *against_labels, real)
+        changes, pairs = against_labels
+        found += leaks(task.schema, changes, pairs, real)
         if task.copies is not None:  # the task is to be trained on
             notes += schema_warnings(task.schema, settings, real)
     found.sort(key=lambda finding: (not finding.stops, list(Kind).index(finding.kind), -finding.sites))
