@@ -169,7 +169,8 @@ def _parse(text: str, table: Table) -> Criterion:
         Criterion(text, text[: sign.start()].strip(), sign[0], text[sign.end() :].strip())
         for sign in _SIGN.finditer(text)
     ]
-    if not (splits := [each for each in splits if each.column and each.value]):
+    splits = [each for each in splits if each.column and each.value]
+    if not splits:
         raise BadInput(f"--where {text!r} is not a comparison such as 'age>=18'. The signs are < <= = != >= and >.")
     found = next((each for each in reversed(splits) if each.column in table), splits[0])
     require_columns(table, [found.column], "which --where names")

@@ -45,7 +45,7 @@ def parse_dates(texts: Texts, column: str, conventions: Conventions) -> NDArray[
 
 
 def parse_each_date(texts: Texts, order: Order | None, last_day: float) -> NDArray[np.float64]:
-    """Each cell's day from 1970, or NaN, judged by itself. Without an `order`, 01/02/2024 is none.
+    """Read each cell by itself, as its day from 1970 or NaN. Without an `order`, 01/02/2024 is none.
 
     >>> parse_each_date(pd.Series(["1970-01-03 08:00", "13/01/70", "01/02/1970", "soon"]), None, 365).tolist()
     [2.0, 12.0, nan, nan]

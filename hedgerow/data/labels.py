@@ -251,7 +251,7 @@ def ranks_of(levels: Collection[object]) -> Ranks:
 
 
 def ranks_after(ranks: Ranks, changes: Mapping[str, str]) -> Ranks:
-    """The order once rules have changed some levels. A new word takes the place of the first level that it replaces.
+    """Reorder the levels once rules have changed some. A new word takes the place of the first that it replaces.
 
     >>> ranks_after({"low": 0, "mid": 1, "high": 2}, {"high": "raised", "mid": "raised"})
     {'low': 0, 'raised': 1}

@@ -148,7 +148,7 @@ def apply_rules(column: Column, changes: Changes, coded: bool, conventions: Conv
 
 
 def values_held(column: Column, changes: Changes, coded: bool, conventions: Conventions) -> set[str]:
-    """The old values among the `changes` that name at least one cell. It takes the arguments of `apply_rules`.
+    """Find the old values among the `changes` that name some cell. It takes the arguments of `apply_rules`.
 
     >>> values_held(pd.Series(["Yes", "no"]), {"yes": "1", "y": "1", "": "0"}, True, Conventions())
     {'yes'}

@@ -44,7 +44,7 @@ def names_people(name: str) -> bool:
 
 
 def repeated_identifier(table: Table, identifiers: Identifiers) -> str:
-    """The name of the identifier that ties some of the table's rows together, or nothing.
+    """Find the identifier that ties some of the table's rows together. Its name is empty if there is none.
 
     An identifier that is named for the patient decides, even by not repeating. Of several that repeat, the one with
     the fewest values is taken, which is the patient and not the visit.
@@ -80,7 +80,7 @@ def agreed_group(found: Mapping[str, str]) -> str:
 
 
 def grouped(table: Table, group: str, own: str = "") -> Table:
-    """The table as if the run had been given `--group`, unless it was or `group` is empty.
+    """Return the table as if the run had been given `--group`, unless it was or `group` is empty.
 
     `own` is this site's name for that column, if it has another. A row without a value is a group of its own, and so
     is every row of a table without the column.
@@ -96,7 +96,7 @@ def grouped(table: Table, group: str, own: str = "") -> Table:
 
 
 def grouping_notice(group: str, describes: bool) -> str:
-    """The warning that tells the user which identifier the run took as its `--group`, and to what effect."""
+    """Tell the user which identifier the run took as its `--group`, and to what effect."""
     effect = (
         "The table counts rows, not people, and its floor counts groups."
         if describes

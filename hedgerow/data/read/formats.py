@@ -102,7 +102,7 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 
 def text_encoding(path: Path, stated: str | None, by_cell: bool) -> str | None:
-    """The `stated` encoding, which holds for all of a run's files, unless this one shows that it is UTF-8.
+    """Choose the `stated` encoding, which holds for all of a run's files, unless this one shows that it is UTF-8.
 
     Where each cell is judged by itself, only a byte order mark shows that.
     """
@@ -133,7 +133,7 @@ def batched(rows: Iterator[Row]) -> Iterator[Batch]:
 
 
 def arff(path: Path, encoding: str | None, as_before: bool) -> TextTable:
-    """Weka's format, dense or sparse. Types follow from the cells, as they do in a CSV twin."""
+    """Read Weka's format, dense or sparse. Types follow from the cells, as they do in a CSV twin."""
     import arff as liac
 
     with open_text(path, encoding) as stream:
@@ -158,7 +158,7 @@ def _readable_type(attribute: re.Match[str]) -> str:
 
 
 def parquet(path: Path, as_before: bool) -> list[Column]:
-    """The named columns, read one at a time so that the table is held once."""
+    """Read a Parquet file's columns one at a time, so that the table is held once."""
     from pyarrow.parquet import ParquetFile
 
     with path.open("rb") as stream:

@@ -89,7 +89,7 @@ def column_names(cells: Sequence[object]) -> tuple[str, ...]:
 
 
 def unique_names(cells: Sequence[object], ignored: Collection[str] = ()) -> tuple[str, ...]:
-    """As `column_names`, but a name may come twice only if it is `ignored`. The later ones are then nameless."""
+    """Name the columns, and refuse a name that comes twice unless it is `ignored`. The later is then nameless."""
     names, spare = list(column_names(cells)), set(map(name_key, ignored))
     seen: dict[str, int] = {}
     for place, name in enumerate(names):

@@ -15,14 +15,14 @@ _DOUBLE_DIGITS = 15
 
 
 def from_single(column: Column) -> Column:
-    """A column in single precision, as the doubles with the same shortest spelling. Any other is left as it is."""
+    """Convert single precision to the doubles with the same shortest spelling. Any other column is left as it is."""
     if column.dtype.kind != "f" or getattr(column.dtype, "itemsize", 8) != 4:
         return column
     return _like(column, _by_spelling(column.to_numpy(np.float32, na_value=np.nan)))
 
 
 def from_widened(column: Column) -> Column:
-    """Doubles that were once in single precision, as converting a file leaves them, as their short decimals."""
+    """Restore the short decimals of doubles that were once in single precision, as converting a file leaves them."""
     if column.dtype != np.float64:
         return column
     values = column.to_numpy(copy=True)
@@ -35,7 +35,7 @@ def from_widened(column: Column) -> Column:
 
 
 def from_truncated(column: Column, length: int, is_transport: bool) -> Column:
-    """SAS's numbers of under 8 bytes, which lose their last bits, as the shortest decimals that would give them."""
+    """Read SAS's numbers of under 8 bytes, which lose their last bits, as the shortest decimals that give them."""
     values = column.to_numpy(np.float64, copy=True)
     with np.errstate(invalid="ignore"):
         open_rows = np.flatnonzero(values % 1 > 0)

@@ -117,7 +117,7 @@ def read_cells(
     optional: Sequence[str] = (),
     conventions: Conventions = UNSTATED,
 ) -> Iterator[pd.DataFrame]:
-    """The rows of `read_table` in parts, with every column and cell as it was typed, to be written back.
+    """Read the rows of `read_table` in parts, with every column and cell as it was typed, to be written back.
 
     A file without a header may lack the `optional` names.
     """
@@ -135,7 +135,7 @@ def read_cells(
 
 
 def sheet_row(path: Path, names: Sequence[str], conventions: Conventions, position: int) -> int | None:
-    """The number that a spreadsheet shows beside a row of `read_table`, if the format opens in one.
+    """Find the number that a spreadsheet shows beside a row of `read_table`, if the format opens in one.
 
     Only a refusal needs it, so the file is read again rather than a number kept for every row.
     """

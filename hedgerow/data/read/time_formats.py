@@ -39,7 +39,7 @@ _SAS_CLOCK = re.compile(r"(TIME|TIMEAMPM|TOD|HHMM|HOUR|MMSS|([BE]|IS)8601(T[MXZ]
 
 
 def stata_times(numbers: Column, display: str) -> "Column | None":
-    """The dates or durations that a Stata column stands for, or None. A week, month or quarter is its first day."""
+    """Convert a Stata column to dates or durations, if its format is of such. A week or month is its first day."""
     found = _STATA.fullmatch(display)
     if found is None:
         return None
@@ -68,14 +68,14 @@ def _without_leap_seconds(seconds: Column) -> Column:
 
 
 def spss_times(numbers: Column, display: str) -> "Column | None":
-    """The dates or durations that an SPSS column stands for, or None."""
+    """Convert an SPSS column to dates or durations, if its format is of such."""
     if _SPSS_MOMENT.fullmatch(display.upper()):
         return _moments(numbers, _SPSS_EPOCH)
     return _clock(numbers) if _SPSS_CLOCK.fullmatch(display.upper()) else None
 
 
 def sas_times(numbers: Column, display: str) -> "Column | None":
-    """The dates or durations that a SAS column stands for, or None."""
+    """Convert a SAS column to dates or durations, if its format is of such."""
     if _SAS_DAY.fullmatch(display.upper()):
         return _moments(numbers // 1 * _DAY, _STATA_AND_SAS_EPOCH)
     if _SAS_MOMENT.fullmatch(display.upper()):

@@ -17,7 +17,7 @@ _FIRST_YEARS = (1900, 1904)  # of a workbook's two calendars
 
 
 def workbook(path: Path, given: Sequence[str], optional: Sequence[str], conventions: Conventions) -> TextTable:
-    """The workbook's one table, or the named sheet. A formula gives its last computed value."""
+    """Read the workbook's one table, or the named sheet. A formula gives its last computed value."""
     cells = _read_sheet(path, conventions.sheet)
     if not conventions.as_before:
         columns = (_with_durations(column, conventions.by_cell) for column in zip(*cells, strict=True))

@@ -13,7 +13,7 @@ from hedgerow.storage.records import Integers
 
 
 def count_matches(table: Table, read: Sequence[str]) -> Integers:
-    """For each rule, 1 or 0 for whether it is for a column that this site reads, and for whether it matches there.
+    """Mark, for each rule, whether it is for a column that this site reads, and whether it matches a cell there.
 
     Other columns are passed over, since a rule for an identifier could ask whether one person is in the table.
     """

@@ -82,7 +82,7 @@ def zero_stands_apart(values: Floats) -> bool:
 
 
 def codes_at_the_ends(values: Floats) -> list[tuple[int, float]]:
-    """The least and the greatest value, each with -1 or 1 for its end, if it may be a code although it is not apart."""
+    """Find the ends of the range that may be codes although they do not stand apart. Each has -1 or 1 for its end."""
     distinct = np.unique(values[np.isfinite(values)])
     if len(distinct) <= 2:
         return []

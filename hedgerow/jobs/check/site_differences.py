@@ -149,7 +149,7 @@ def is_respelled(own: Floats, rest: Floats) -> bool:
 
 
 def spelled_otherwise(own: Floats, rest: Floats, beside: Booleans) -> Booleans:
-    """The buckets of the levels by which a site that lacks a criterion's value may mean that value.
+    """Find the buckets of the levels by which a site that lacks a criterion's value may mean that value.
 
     Parameters
     ----------

@@ -28,12 +28,12 @@ _CLEAR = 2  # standard errors
 
 
 def count_votes(task: Task, floor: int) -> list[Integers]:
-    """This site's votes for each target, of shape (classes, features)."""
+    """Work out this site's votes for each target, of shape (classes, features)."""
     return [_votes(features, members) for _, features, members in _by_target(task, floor)]
 
 
 def swapped_classes(task: Task, totals: list[Integers], floor: int) -> Iterator[Oddity]:
-    """Each target that has two classes the other way round at this site, and their names."""
+    """Find each target that has two classes the other way round here, from the `totals` of `count_votes`."""
     for (place, features, members), total in zip(_by_target(task, floor), totals, strict=True):
         own, sizes = _votes(features, members), members.sum(axis=0)
         held = np.flatnonzero(sizes)

@@ -51,7 +51,7 @@ _SHARE_LOST = 0.1  # of a column's rows, in categories under the floor, that is 
 
 
 def finding_warnings(findings: Sequence[Finding], settings: Settings, is_forecast: bool = True) -> list[str]:
-    """A few sentences for each finding. Of many findings of one kind, the later ones are only listed.
+    """Tell each finding in a few sentences. Of many findings of one kind, the later ones are only listed.
 
     A finding that stops a run is a warning only in `check`, where it `is_forecast`.
     """
@@ -66,7 +66,7 @@ def finding_warnings(findings: Sequence[Finding], settings: Settings, is_forecas
 
 
 def refusal(findings: Sequence[Finding], misread: Sequence[str], settings: Settings) -> str:
-    """Why a run stops, and the ways to go on. The doubts in reading come in words, as `misread`."""
+    """Say why a run stops, and the ways to go on. The doubts in reading come in words, as `misread`."""
     told = " ".join([*misread[:_MOST_OF_A_KIND], *finding_warnings(findings, settings, is_forecast=False)])
     coded = (finding for finding in findings if finding.kind == Kind.SENTINEL)
     columns_by_code = Counter(code for finding in coded for code in _values(finding))
@@ -172,7 +172,7 @@ def _options(option: str, values: Sequence[str]) -> str:
 
 
 def copy_warnings(sites: int, shown: Sequence[SiteSummary], settings: Settings) -> list[str]:
-    """A sentence on the copies of rows, which this many sites found."""
+    """Warn of the copies of rows, which this many `sites` found."""
     if not sites:
         return []
     where = _sites({site.name: f"{site.copies:,} of {site.rows:,} rows" for site in shown if site.copies}, sites)

@@ -25,7 +25,7 @@ _SHORTEST_STEM = 3  # letters, so that the blood group AB is no negation of B
 
 
 def event_class(classes: Sequence[str]) -> int:
-    """The place of the class that is the event.
+    """Choose the class that is the event, and return its place.
 
     Of two, it is the one whose words say that something is present, or the other of one whose words say that it is
     absent. Where the words do not tell, it is the last.
