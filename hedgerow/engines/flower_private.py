@@ -91,7 +91,10 @@ def replace(name: str, value: object) -> None:
 
 
 def pull_objects_promptly(object_ids: list[str], pull_object_fn: Any) -> dict[str, bytes]:
-    """A message is announced before its parts have arrived, and Flower would sleep a second on finding one missing."""
+    """Fetch a message's parts, with short pauses between tries.
+
+    A message is announced before its parts have arrived, and Flower would sleep a second on finding one missing.
+    """
     pulled: dict[str, bytes] = __getattr__("inflatable_utils").pull_objects(
         object_ids, pull_object_fn, initial_backoff=0.02, backoff_cap=2, max_tries_per_object=None
     )
@@ -99,5 +102,5 @@ def pull_objects_promptly(object_ids: list[str], pull_object_fn: Any) -> dict[st
 
 
 def set_message_id(message: Any, message_id: str) -> None:
-    """As Flower's own grids and workers do."""
+    """Give a message its id, as Flower's own grids and workers do."""
     message.metadata.__dict__["_message_id"] = message_id

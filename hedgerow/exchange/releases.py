@@ -1,6 +1,6 @@
 """The declaration that goes with everything that leaves a site."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 Kind = Literal["counts", "moments", "weights", "names", "own figures", "status"]
@@ -34,6 +34,7 @@ class Release:
 
     tag: str
     kind: Kind
+    _: KW_ONLY
     bound: float | None = None
     sensitivity: float | None = None
     budget_share: float | None = None

@@ -74,7 +74,7 @@ def issue_server(folder: Path, address: Address) -> None:
 
 
 def read(path: Path) -> x509.Certificate:
-    """The first certificate in a PEM file."""
+    """Read the first certificate in a PEM file."""
     try:
         return x509.load_pem_x509_certificate(path.read_bytes())
     except ValueError:
@@ -82,7 +82,7 @@ def read(path: Path) -> x509.Certificate:
 
 
 def copy_authority(source: Path) -> bytes:
-    """The authority's certificate as PEM, refusing a certificate of any other kind."""
+    """Give the authority's certificate as PEM, and refuse a certificate of any other kind."""
     certificate = read(source)
     if certificate.issuer != certificate.subject:
         raise BadInput(f"{source} is a server's certificate, not an authority's. Use the coordinator's {AUTHORITY}.")
@@ -90,7 +90,7 @@ def copy_authority(source: Path) -> bytes:
 
 
 def fingerprint(path: Path) -> str:
-    """The SHA-256 fingerprint, as `openssl x509 -fingerprint -sha256` prints it."""
+    """Give the SHA-256 fingerprint, as `openssl x509 -fingerprint -sha256` prints it."""
     return read(path).fingerprint(hashes.SHA256()).hex(":").upper()
 
 

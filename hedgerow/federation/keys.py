@@ -67,7 +67,7 @@ def generate(path: Path) -> ec.EllipticCurvePublicKey:
 
 
 def read_private(path: Path) -> ec.EllipticCurvePrivateKey:
-    """The key that `generate` wrote."""
+    """Read the key that `generate` wrote."""
     with suppress(ValueError, TypeError, UnsupportedAlgorithm):
         key = serialization.load_ssh_private_key(path.read_bytes(), None)
         if isinstance(key, ec.EllipticCurvePrivateKey):
@@ -76,7 +76,7 @@ def read_private(path: Path) -> ec.EllipticCurvePrivateKey:
 
 
 def check_name(name: str) -> str:
-    """The name without surrounding spaces, if it can also name a file."""
+    """Give a site's name without surrounding spaces, and refuse one that cannot also name a file."""
     name = name.strip()
     fits = 0 < len(name) <= LONGEST_NAME and name.isprintable()
     if not fits or name.startswith(".") or "/" in name or "\\" in name:

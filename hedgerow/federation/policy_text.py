@@ -72,7 +72,7 @@ PEERS_TEXT = """
 
 
 def policy_text(rules: Mapping[str, Any]) -> str:
-    """The policy as TOML, with every rule and its meaning. Those that `rules` does not set are comments."""
+    """Write the policy as TOML, with every rule and its meaning. Those that `rules` does not set are comments."""
 
     def line(rule: Rule) -> str:
         if rule.key in rules:

@@ -77,7 +77,7 @@ def write_config(folder: Path, address: Address, local_port: int) -> None:
 
 
 def command() -> list[str]:
-    """The command that starts nginx, to be run in the federation folder."""
+    """Give the command that starts nginx, to be run in the federation folder."""
     # Debian keeps /usr/sbin off an ordinary user's PATH.
     program = shutil.which("nginx", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
     if program is None:

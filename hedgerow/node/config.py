@@ -16,7 +16,27 @@ _READING = ("missing", "recode", "encoding", "decimal-mark", "date-order", "shee
 
 
 class SiteConfig(Keys):
-    """Paths are relative to the file."""
+    """The keys of `site.toml`, which docs/deployment.md explains. Its paths are relative to the file.
+
+    Attributes
+    ----------
+    name, identity
+        What the site is called, and the file of the private key that proves it.
+    data, evaluation_data
+        The table that runs read, and the one that `evaluate` reads.
+    work
+        The folder of all that the site writes.
+    server, root_certificates
+        The coordinator's address, and the certificate by which it is known.
+    peers
+        A folder with the public keys of the only sites that this one pools its sums with.
+    identifiers
+        Columns whose values never leave.
+    missing, recode, encoding, decimal_mark, date_order, sheet
+        How the site's files are read. These are as the settings of the same names, and come before a run's.
+    policy
+        What the site allows.
+    """
 
     name: str
     data: Path
@@ -57,6 +77,7 @@ class SiteConfig(Keys):
 
     @classmethod
     def read(cls, path: Path) -> "SiteConfig":
+        """Read a `site.toml`, and raise `BadInput`, which names the key, if it is unreadable or faulty."""
         try:
             given = tomllib.loads(path.read_text("utf-8-sig"))
             return cls.model_validate(given | {key: path.parent / str(given[key]) for key in _PATHS if key in given})
@@ -71,7 +92,7 @@ class SiteConfig(Keys):
 
 
 def _why_unknown(key: str, below_policy: bool) -> str:
-    """A line that is added at the end of a strict site's file lands in its policy."""
+    """Explain an unknown key. A line that is added at the end of the file lands in the policy, perhaps wrongly."""
     own, rules = keys_of(SiteConfig), keys_of(Policy)
     if below_policy and key in own:
         return "it is no rule, so it must stand above the line [policy]."

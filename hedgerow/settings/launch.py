@@ -9,7 +9,7 @@ from hedgerow.storage.owned import RUN
 
 
 class Launch(Keys):
-    """The command line sets these from its arguments. Under a stock `flwr run`, give absolute paths."""
+    """What a run does, and where. The commands set these keys, and a stock `flwr run` needs absolute paths."""
 
     job: Literal["train", "check", "evaluate", "describe"] = Field("train", description="What the sites do.")
     files: Texts = Field((), description="A simulation's data files. A deployed site refuses a run that names any.")

@@ -96,7 +96,7 @@ def diffusion_step(
     gradient: Callable[[list[AnyArray]], Sequence[AnyArray]],
     metrics: steps.Metrics | None = None,
 ) -> Message:
-    """A node's reply to a train message of `Diffusion`, which has an example.
+    """Make a node's reply to a train message of `Diffusion`, which has an example.
 
     Parameters
     ----------

@@ -9,7 +9,7 @@ from hedgerow.strategies.graphs import Graph
 
 
 def weights_by_hop(graph: Graph, link_failure: float, rng: np.random.Generator) -> Iterator["csr_array[np.float64]"]:
-    """Each hop's weights. Both ends of a failed link keep its weight for themselves, so the mean is still kept."""
+    """Yield each hop's weights. Both ends of a failed link keep its weight for themselves, so the mean is kept."""
     while not link_failure:
         yield graph.weights
     entries = graph.weights.tocoo()
@@ -24,7 +24,7 @@ def weights_by_hop(graph: Graph, link_failure: float, rng: np.random.Generator) 
 
 
 def contraction(graph: Graph, link_failure: float) -> float:
-    """The most of a disagreement that survives one hop, as a root mean square over the failures.
+    """Work out the most of a disagreement that survives one hop, as a root mean square over the failures.
 
     Its square is the second eigenvalue of the expected square of a hop's weights (Boyd et al., 2006).
     """
@@ -38,7 +38,7 @@ def contraction(graph: Graph, link_failure: float) -> float:
 
 
 def tree_hops(graph: Graph, link_failure: float, rng: np.random.Generator) -> int:
-    """The hops up the spanning tree and down again, where a node repeats its message until the link is up."""
+    """Count the hops up the spanning tree and down again, where a node repeats its message until the link is up."""
     order, parents, depth = graph.tree
     if not link_failure:
         return 2 * depth
