@@ -52,6 +52,8 @@ SITE_FINDINGS = {
     "own categories": "has categories that no other site has",
     "low codes": "may be coded differently",
     "high codes": "may be coded differently",
+    "other endpoint": "names an endpoint that other sites do not",
+    "two spellings": "seems to spell one level in two ways",
     "sentinel": "holds what looks like a code for a missing value",
     "two scales": "is on two scales",
     "criterion spelling": "lacks the value that --where names, and holds others",

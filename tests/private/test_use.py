@@ -30,6 +30,11 @@ def files(tmp_path):
     return tmp_path
 
 
+def test_codebook_takes_no_option_of_a_federation(command, files):
+    status, _, errors = command("codebook", "rows.csv", "--out", "new.toml", "--quorum", 2)
+    assert (status, "No such option" in errors, (files / "new.toml").exists()) == (2, True, False)
+
+
 @pytest.mark.slow
 def test_from_a_drafted_codebook_to_predictions(command, files):
     (files / "codebook.toml").unlink()
