@@ -56,7 +56,8 @@ class PrivateRun(SiteRun):
 
     def greet(self) -> Greeting:
         """It gives no consent to be left out, after which the other sites would pay again, unreported."""
-        for line in self.notes():
+        rows = _coded(self.inputs.table)  # the policy admits the run here, before anything is said
+        for line in rows.notes():
             self.site.ledger.note(Event.KEPT, line)
         return Greeting(_GREETING, colluding=self._colluding)
 
