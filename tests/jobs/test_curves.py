@@ -26,7 +26,7 @@ def curves_of(times, died=1, **keys):
 def test_every_point_median_and_test_is_that_of_lifelines(seed):
     found = survival.compare(*survival.simulated(seed), "arm")
     assert max(found.survival_error, found.interval_error, found.log_rank_error) < 1e-4
-    assert all(found.medians_hold) and found.at_risk_error == 0 and found.overrun < 1e-3
+    assert all(found.medians_hold + found.bounds_hold) and found.at_risk_error == 0 and found.overrun < 1e-3
     for curve in found.entry["curves"].values():
         assert len(curve["steps"]) <= 50
         assert all(step["events"] >= 3 or step["time"] == found.entry["horizon"] for step in curve["steps"])
@@ -66,10 +66,25 @@ def test_a_horizon_is_given_unless_it_would_count_one_or_two_events():
     assert curve["events"] is None and curve["followed_until"] == 19  # one event is left, and nothing counts it
     assert curves_of(times, died, horizon=30)[0]["curves"]["all"]["at_horizon"]["survival"] == pytest.approx(0.5)
     entry, warnings = curves_of(times, died, horizon=2)
-    assert entry["curves"]["all"]["at_horizon"] is None and "between two steps" in warnings[0]
-    assert curve_texts(entry["curves"]["all"])[-1] == "between 94.8 and 100.0, no interval"
+    assert entry["curves"]["all"]["at_horizon"] is None and "two bounds" in warnings[0]
+    assert curve_texts(entry["curves"]["all"])[-1] == "between 95.0 and 100.0, no interval"  # 38 of 40, at the least
     with pytest.raises(BadInput, match="--horizon 41 lies past the follow-up"):
         curves_of(times, died, horizon=41)
+
+
+@pytest.mark.slow
+def test_the_bounds_at_a_horizon_are_the_same_whether_one_or_two_events_follow_it():
+    def curve(sixth_death):
+        times = [*range(1, 61), 2, 4, 6, 8, sixth_death, 50, *[55] * 14]
+        frame = pd.DataFrame({"time": times, "died": np.arange(80) < 66, "arm": np.repeat(["a", "b"], [60, 20])})
+        frame.loc[len(frame)] = 10, True, "b"
+        entry = described([frame], **KEYS, by="arm").metrics["survival"]["time"]
+        assert 12 < entry["horizon"] < 48
+        return entry["curves"]["b"]
+
+    one_after, two_after = curve(12), curve(48)  # survival at the horizon is 15 and 16 in 21
+    assert one_after["at_horizon"] is two_after["at_horizon"] is None
+    assert one_after["horizon_between"] == two_after["horizon_between"] == pytest.approx([14 / 21, 16 / 21])
 
 
 @pytest.mark.slow

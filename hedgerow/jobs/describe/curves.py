@@ -307,17 +307,21 @@ class _KaplanMeier:
     def _bounds_at_horizon(self, steps: list[Json], at_ticks: list[int | None]) -> list[float]:
         """The least and the most that survival can be at a horizon that is no step.
 
-        It reads only figures that are published anyway, so it gives nothing more away.
+        It lies between the steps on either side. Where those show which side has the few events, their number narrows
+        that. Only figures that are published anyway are read, so the bounds give nothing more away.
         """
-        horizon = self.grid.horizon
+        horizon, few = self.grid.horizon, self.floor - 1
         place = sum(step["time"] < horizon for step in steps)
-        low, high = steps[place]["survival"], steps[place - 1]["survival"] if place else 1.0
-        # Otherwise the few events may be those after the horizon, or many rows of a few groups.
-        has_few_events_before = place == 0 and (self.asked or len(steps) > 1) and self.division.in_groups is None
-        if has_few_events_before:
+        step = steps[place]
+        low, high = step["survival"], steps[place - 1]["survival"] if place else 1.0
+        if self.division.in_groups is not None:  # a few groups may have many events
+            return [low, high]
+        if place:  # The few lie after the horizon, so the step's other events lie before it.
+            high *= 1 - (step["events"] - few) / step["at_risk"]
+        elif self.asked or len(steps) > 1:  # The few lie before it.
             later = [rows for tick, rows in zip(self.grid.ticks, at_ticks, strict=True) if rows and tick >= horizon]
-            least_at_risk = max([steps[0]["at_risk"] - steps[0]["censored"], *later])
-            low = max(low, 1 - (self.floor - 1) / least_at_risk)
+            least_at_risk = max([step["at_risk"] - step["censored"], *later])
+            low = max(low, 1 - few / least_at_risk)
         return [low, high]
 
     def _is_gap(self, start: int, end: int) -> bool:
