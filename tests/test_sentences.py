@@ -61,8 +61,9 @@ def searches_of_sentences(source):
         if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn):
             if is_phrase(node.left) and is_sentence(node.comparators[0]):
                 yield ast.unparse(node)
-        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            if node.func.attr in SEARCHES and any(map(is_sentence, [node.func.value, *node.args])):
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in SEARCHES:
+            operands = [node.func.value, *node.args]
+            if any(map(is_sentence, operands)):
                 yield ast.unparse(node)
 
 
