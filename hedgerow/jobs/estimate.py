@@ -192,7 +192,8 @@ def _own_estimates(site: Site, exact: list[SiteRegression]) -> list[tuple[float,
 
     def agree_who_shows(regression: SiteRegression) -> tuple[float, float] | None:
         """One exchange, so that a site that cannot show its estimate is joined by one that could."""
-        own = OwnEstimate("few") if site.withheld else site.once(own_estimate, regression, site.floor)
+        # Every site must make this call, since the replay numbers the exchanges by the calls before them.
+        own = site.once(lambda: OwnEstimate("few") if site.withheld else own_estimate(regression, site.floor))
         statuses = site.gather(Release("who shows estimates", "status"), own.status)
         withheld = withhold([status or "few" for status in statuses.values()])
         return None if own.status == "nothing" or site.index in withheld else (own.estimate, own.error)

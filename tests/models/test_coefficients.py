@@ -112,7 +112,6 @@ def test_a_wild_value_is_not_clipped(family, wild):
     assert metrics["rounds"] <= 18
 
 
-@slow
 def test_a_site_that_may_gives_its_own_estimate_and_the_small_one_is_covered():
     frame, keys = study("classes", 900), keys_of("classes")
     by_site = federated(frame, keys | {"term": "ward=north"})["coefficients"]["y"]["by_site"]
