@@ -25,7 +25,7 @@ BINARY = {"target": "num", "recode": "num:1,2,3,4=1", "missing": "chol=0", "cate
 GROUPED = {"target": "hospital_death", "group": "uniquepid", "ignore": ["icu_days", "age"], "sites": 3, "folds": 1}
 GROUPED_EFFECTS = GROUPED | {"use": ["gender"], "ignore": [], "folds": 0}
 PANCREATITIS = {"target": "outcome", "site-column": "site", "use": ["age", "risk", "gender", "rx"]}
-PULSE = {"target": "thalach", "use": ["age", "sex", "cp", "exang"], "categorical": ["cp"]}
+PULSE = {"target": "thalach", "outcome": "number", "use": ["age", "sex", "cp", "exang"], "categorical": ["cp"]}
 DAYS = {"target": "los", "outcome": "count", "ignore": ["provnum", "died"], "sites": 3}
 SURVIVAL = {"target": "time", "event": "status", "use": ["age", "sex", "ph.ecog"], "sites": 3}
 CODEBOOK = {
