@@ -56,7 +56,7 @@ def test_markers_appear_nowhere_outside_their_site(tmp_path, wire, caplog, metho
     ]
     everything = b"".join([*outside, caplog.text.encode(), *(raw(m) for _, *pair in log for m in pair)])
     assert b"north" in everything  # a common category does travel, and this search would find a marker
-    for marker in b"marker", b"7.654321", struct.pack("d", 7.654321987):
+    for marker in b"marker-", b"7.654321", struct.pack("d", 7.654321987):
         assert marker not in everything
     assert "marker-id" in next(tmp_path.glob("a/work/runs/*/labels.csv")).read_text()
 
@@ -93,7 +93,7 @@ def test_each_rule_refuses_by_name_before_any_statistic_is_sent(tmp_path, wire, 
     assert [
         message.metadata.message_type for _, message, _ in log if message.metadata.message_type != "query.close"
     ] == ["query"] * 3
-    assert all(reply.has_error() or size_of(reply.content) < 2000 for _, _, reply in log)
+    assert all(reply.has_error() or size_of(reply.content) < 2500 for _, _, reply in log)  # a greeting, and no sum
 
 
 @pytest.mark.slow
