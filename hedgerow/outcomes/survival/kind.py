@@ -30,7 +30,7 @@ class SurvivalKind(RegressionKind):
         "log_loss": ScoreFormat("log-loss"),
         "mean_risk": ScoreFormat("mean risk", percent),
         "observed_risk": ScoreFormat("observed risk", percent),
-        "calibration_ratio": ScoreFormat("observed over predicted", rough),
+        "calibration_ratio": ScoreFormat("observed over expected", rough),
     }
     compared = ("c_index", "brier", "log_loss")
     further_scores = ("observed_risk", "calibration_ratio")
