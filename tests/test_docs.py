@@ -86,3 +86,12 @@ def test_help_groups_the_options_and_loads_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "pandas", "sklearn", "torch", "flwr", "pydantic"}
+
+
+def test_the_architecture_page_names_only_files_and_functions_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    paths = set(re.findall(r"`([a-z_]+/[a-z_/]*(?:\.py)?)`", page)) - {"fit/", "hedgerow/"}
+    assert len(paths) > 50
+    assert [path for path in paths if not (ROOT / "hedgerow" / path).exists() and not (ROOT / path).exists()] == []
+    for name, path in re.findall(r"`(?:\w+\.)?(\w+)` in `([a-z_/]+\.py)`", page):
+        assert re.search(rf"\b{name}\b", (ROOT / "hedgerow" / path).read_text("utf-8")), (name, path)
