@@ -181,23 +181,13 @@ def _case_has_a_meaning(texts: Texts) -> bool:
     return any(_ALLELES.fullmatch(text) or _LOWER_THEN_UPPER.fullmatch(text) for text in mixed)
 
 
-def are_surely_serial_dates(column: Column) -> bool:
-    """Whether the name of a column that may hold serial dates settles it. A salary can lie in the same range."""
-    name = _name_in_words(column)
-    return bool(_SURE_DATE_NAME.search(name) or _LIKELY_DATE_NAME.search(name))
-
-
-def _name_in_words(column: Column) -> str:
-    return re.sub("(?<=[a-z])(?=[A-Z])", "_", str(column.name))
-
-
 def _looks_like_serial_dates(column: Column) -> bool:
     """Whether numbers look like days since 1900. The less the column's name tells, the more its values must."""
     values = column.to_numpy()
     high = np.fmax.reduce(values, initial=-np.inf)
     if not _serial(_EARLIEST_BIRTH) <= high <= _serial(this_year() + _YEARS_AHEAD_IF_NAMED):
         return False
-    name = _name_in_words(column)
+    name = re.sub("(?<=[a-z])(?=[A-Z])", "_", str(column.name))
     if _SURE_DATE_NAME.search(name):
         return bool(column.median() >= _serial(_EARLIEST_BIRTH))
     if column.min() < _serial(_EARLIEST_RECORD):

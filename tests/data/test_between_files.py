@@ -136,13 +136,3 @@ def test_durations_in_minutes_are_not_pooled_with_those_in_days():
     clock = A.assign(stay=[f"{n % 15}:30:00" for n in range(len(A))])
     with pytest.raises(BadInput, match="'stay' is in 'day' at site 'b' and in 'min' at site 'a'"):
         checked(clock, B.assign(stay=pd.to_timedelta(range(len(B)), unit="h")))
-
-
-def test_serial_numbers_of_dates_are_refused_until_they_are_called_real():
-    a, b = (rows.assign(seen=44_000 + 3 * rows["age"]) for rows in (A, B))
-    with pytest.raises(BadInput, match=r"'seen' seems to hold dates.*--ignore seen.*--real seen"):
-        checked(a, b)
-    result = checked(a, b, real="seen")
-    assert "seen" in result.schema.columns
-    assert "serial" not in " ".join(result.metrics["warnings"])
-    assert "seen" not in checked(a, b, ignore="seen").schema.columns

@@ -22,16 +22,18 @@ def counts(source, **config):
 
 
 @pytest.mark.parametrize(
-    ("cells", "cause"),
+    ("name", "cells"),
     [
-        (np.random.default_rng(0).integers(44_000, 45_000, 60), "serial numbers"),
-        pytest.param(35_000.3542 + 31 * np.arange(60), "serial numbers", marks=slow),
+        ("entry", np.random.default_rng(0).integers(44_000, 45_000, 60)),
+        pytest.param("dob", 15_000 + 300 * AGE, marks=slow),
+        pytest.param("entry", 35_000.3542 + 31 * np.arange(60), marks=slow),
     ],
 )
-def test_serial_dates_under_any_name_stop_a_description(cells, cause):
-    sites = {"a": pd.DataFrame({"age": AGE, "entry": cells})}
-    assert cause in (message := refusal(sites, DESCRIBE))
-    assert mean(run_job(sites, DESCRIBE | advised(message, "real")), "entry") == pytest.approx(cells.mean(), abs=0.1)
+def test_serial_dates_under_any_name_stop_a_description(name, cells):
+    sites = {"a": pd.DataFrame({"age": AGE, name: cells})}
+    message = refusal(sites, DESCRIBE)
+    assert "serial numbers" in message
+    assert mean(run_job(sites, DESCRIBE | advised(message, "real")), name) == pytest.approx(cells.mean(), abs=0.1)
 
 
 @slow

@@ -18,9 +18,8 @@ from hedgerow.data import cells
 from hedgerow.data.cells import name_key, natural
 from hedgerow.data.flags import may_be_a_flag
 from hedgerow.data.left_out import LeftOut
-from hedgerow.data.notices import Doubt, are_surely_serial_dates
 from hedgerow.data.rows import DATE_PARTS, deviations_of, groups_of, numbers_of, require_columns
-from hedgerow.data.rules import EVERY_COLUMN, escaped, parse_rules
+from hedgerow.data.rules import EVERY_COLUMN, parse_rules
 from hedgerow.data.table import Table
 from hedgerow.data.units import common_unit, refuse_mixed_units
 from hedgerow.disclosure.identifiers import Identifiers, certain
@@ -155,7 +154,6 @@ def introduce(table: Table, identifiers: Identifiers, judge_labels: bool = True)
         measured += map(name_key, settings.target)
     units = {key: common_unit(table, key) for key in measured}
     readable = [key for key in kinds if key not in private]
-    _refuse_serial_dates(table, [key for key in readable if key not in categorical])
     flag_tables = before_criteria(table), table.whole()
     return Introduction(
         names={key: table.spelling(key) for key in kinds},
@@ -282,18 +280,6 @@ def _refuse_identifiers(table: Table, identifiers: set[str]) -> None:
         if key in identifiers:
             name = table.spelling(key)
             raise BadInput(f"The column {name!r} ends in the --sd-suffix, but is an identifier. Use --ignore.")
-
-
-def _refuse_serial_dates(table: Table, keys: list[str]) -> None:
-    """A spreadsheet counts its days from 1900, and Stata and SAS from 1960, so the numbers do not give the dates."""
-    for kind, key in table.remarks.notices:
-        if kind == Doubt.SERIAL_DATES and key in keys and are_surely_serial_dates(table.columns[key]):
-            name = table.spelling(key)
-            raise BadInput(
-                f"The column {name!r} seems to hold dates as serial numbers, such as a spreadsheet's 45292. Format "
-                f"them as dates and save the file again, or add --ignore {argument(name)}. If they are plain numbers, "
-                f"add --real {argument(escaped(name))}."
-            )
 
 
 def _kind(table: Table, key: str) -> ColumnKind:
