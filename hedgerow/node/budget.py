@@ -4,7 +4,6 @@ The loss is counted as the rho of zero-concentrated differential privacy, becaus
 """
 
 import sqlite3
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -56,19 +55,7 @@ class Charge:
             raise RunFailed(f"It refused {self.tag!r}, which would take the run past its epsilon.")
 
 
-class Account(ABC):
-    """Where a site's charges go."""
-
-    @abstractmethod
-    def admit_run(self, run: str, rho: float) -> None:
-        """Refuse a run that may cost this much, if the site cannot afford it."""
-
-    @abstractmethod
-    def charge(self, charge: Charge, draw: Callable[[], Integers]) -> tuple[Integers, bool]:
-        """Pay for a release, and return its noisy term and whether `draw` has just made it."""
-
-
-class SessionAccount(Account):
+class SessionAccount:
     """A simulated site's account, in its node's `state`. It has no budget, and only holds a run to its epsilon."""
 
     def __init__(self, state: MutableMapping[str, Any]) -> None:
@@ -78,13 +65,14 @@ class SessionAccount(Account):
         """Every run is affordable."""
 
     def charge(self, charge: Charge, draw: Callable[[], Integers]) -> tuple[Integers, bool]:
+        """Pay for a release, and return its noisy term and that it is new."""
         drawn = float(from_content(self._state, "privacy").get("rho", 0))
         charge.check(drawn)
         self._state["privacy"] = to_record({"rho": repr(drawn + charge.rho).encode()})
         return draw(), True
 
 
-class Budget(Account):
+class Budget:
     """A deployed site's account of all its runs, in a database in its `work` folder.
 
     Each release is kept with its noisy term, so one that is asked for again is sent as it was, at no cost.
@@ -101,6 +89,7 @@ class Budget(Account):
             return _total(account, "run != ?", except_run)
 
     def admit_run(self, run: str, rho: float) -> None:
+        """Refuse a run that may cost this much, if what other runs have left does not hold it."""
         self._admit(rho, self.spent(except_run=run))
 
     def _admit(self, rho: float, spent: float) -> None:
@@ -116,7 +105,7 @@ class Budget(Account):
         return int(1000 * epsilon_of(max(self._limit - spent, 0), self._policy.budget_delta)) / 1000
 
     def charge(self, charge: Charge, draw: Callable[[], Integers]) -> tuple[Integers, bool]:
-        """Both the charge and the term are on disk when this returns."""
+        """Pay for a release, and return its noisy term and whether `draw` has just made it. Both are then on disk."""
         with self._transaction() as account:
             stored = account.execute("SELECT term FROM releases WHERE release = ?", [charge.release]).fetchone()
             if stored:

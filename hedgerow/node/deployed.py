@@ -134,10 +134,8 @@ class DeployedSite(LocalSite):
     def consent(self) -> str:
         return participants.sign_consent(self.config, self._hello) if self.policy.allow_going_on_without else ""
 
-    def verify_keys(self, members: Sequence[Member], turn: Turn) -> None:
+    def admit_participants(self, members: Sequence[Member], turn: Turn) -> None:
         participants.verify_keys(members, turn, self.config.peers)
-
-    def admit_participants(self, members: Sequence[Member]) -> None:
         participants.admit(self.checkpoints, members, self._hello)
 
     def keep_for_report(self, asks: Sequence[Ask]) -> None:

@@ -102,7 +102,6 @@ class Gate:
         """Take the other sites' masking keys, if these are sites that it may pool its sums with."""
         if self._site.has_keys:
             self._keyring.accept(members, turn)
-        self._site.admit_participants(members)
 
     def answers(self, turn: Turn) -> Parts:
         """Give the answers to the last reply, with the sites' common secret unsealed."""
@@ -167,7 +166,7 @@ class Gate:
             if route == "fedavg":  # asking for it sends nothing yet
                 plan = payload.plan | {"length": len(payload.start())}
             elif route == "secret":
-                sealed = self._sealed_secret(turn) if self._site.has_keys else payload
+                sealed = np.frombuffer(self._keyring.draw_secret(turn), np.uint8) if self._site.has_keys else payload
                 buffers[route] = pack(sealed)
                 sent.append(Payload(route, release, sealed, len(sealed)))
             elif route == "gather":
@@ -251,9 +250,6 @@ class Gate:
 
     def _peers(self, turn: Turn) -> tuple[Peer, ...]:
         return self._keyring.peers(turn) if self._site.has_keys else ()
-
-    def _sealed_secret(self, turn: Turn) -> AnyArray:
-        return np.frombuffer(self._keyring.draw_secret(turn), np.uint8)
 
     def _is_masked(self, route: str) -> bool:
         return self._site.masked and route == "sum"

@@ -65,7 +65,7 @@ class Keyring:
         keys, peers = self._keys(turn), tuple(member.mask_key for member in members)
         if not len(peers) == len(set(peers)) == turn.hello.sites or peers[turn.index] != keys.public:
             raise RunFailed("The masking keys that it was sent are not one for each site.")
-        self._site.verify_keys(members, turn)
+        self._site.admit_participants(members, turn)
         roster = tuple((member.name, member.identity, int(member.colluding)) for member in members)
         self._store.keep_keys(pack(replace(keys, peers=peers, roster=roster)))
 

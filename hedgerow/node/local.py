@@ -18,7 +18,7 @@ from hedgerow.exchange.replay import Ask, SharedResults
 from hedgerow.jobs.job import Job
 from hedgerow.jobs.results import JobResult
 from hedgerow.models.model import Model
-from hedgerow.node.budget import Account
+from hedgerow.node.budget import Budget, SessionAccount
 from hedgerow.node.checkpoints import CheckpointStore
 from hedgerow.node.ledger import Ledger
 from hedgerow.node.policy import Policy
@@ -70,7 +70,7 @@ class LocalSite(ABC):
     knows_its_peers: bool
     store: CheckpointStore
     ledger: Ledger
-    account: Account
+    account: Budget | SessionAccount
     memo: dict[Hashable, Any]
     shared: SharedResults
 
@@ -135,12 +135,11 @@ class LocalSite(ABC):
         """Give the site's signed consent that the run go on without it, or nothing if it does not consent."""
 
     @abstractmethod
-    def verify_keys(self, members: Sequence[Member], turn: Turn) -> None:
-        """Refuse masking keys that are not each signed by a site of its own."""
+    def admit_participants(self, members: Sequence[Member], turn: Turn) -> None:
+        """Refuse masking keys that are not each signed by a site of its own, and other sites than the last session's.
 
-    @abstractmethod
-    def admit_participants(self, members: Sequence[Member]) -> None:
-        """Refuse other sites than those of the run's last session, since the two totals could be subtracted."""
+        The totals of two sessions with different sites could be subtracted.
+        """
 
     # What stays at home
 

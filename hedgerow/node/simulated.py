@@ -252,11 +252,8 @@ class SimulatedSite(LocalSite):
         """A simulation never goes on without a site."""
         return ""
 
-    def verify_keys(self, members: Sequence[Member], turn: Turn) -> None:
-        """The keys of a simulation are not signed."""
-
-    def admit_participants(self, members: Sequence[Member]) -> None:
-        """The coordinator's checkpoint already holds a simulation to its sites."""
+    def admit_participants(self, members: Sequence[Member], turn: Turn) -> None:
+        """Its keys are not signed, and the coordinator's checkpoint already holds a simulation to its sites."""
 
     def keep_for_report(self, asks: Sequence[Ask]) -> None:
         """It writes no report of its own."""
