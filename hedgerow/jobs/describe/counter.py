@@ -21,7 +21,7 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.describe.curves import CurveCounter, FirstCount
 from hedgerow.jobs.describe.figures import MeasurementGrid, MeasurementSums
-from hedgerow.jobs.describe.variables import Variable
+from hedgerow.jobs.describe.variables import Division, Variable
 from hedgerow.jobs.inclusion import before_criteria, count_included
 from hedgerow.jobs.results import Inclusion
 from hedgerow.jobs.schema.columns import ColumnPlan
@@ -74,14 +74,6 @@ class SlotCounts:
 
     rows: Integers
     unit_counts: Integers
-
-
-@dataclass(frozen=True)
-class Division:
-    """A site's rows, divided into subgroups: each row's place among them, and their number."""
-
-    places: Integers
-    size: int
 
 
 @dataclass(frozen=True)
@@ -204,9 +196,10 @@ class CohortCounter:
         return self.site.cached("divisions", lambda: [pooled(name, shown) for name, shown in layout.shown.items()])
 
     def unpooled_divisions(self, layout: CohortLayout) -> list[Division]:
-        """Divide the rows by the slots of each `--by` column, as the log-rank test needs them."""
+        """Return everyone, and then the rows by the slots of each `--by` column, as the log-rank test needs them."""
         variables = {variable.name: variable for variable in layout.variables}
-        return [Division(self.slots(layout, variables[name]), variables[name].slots) for name in layout.shown]
+        by = [Division(self.slots(layout, variables[name]), variables[name].slots) for name in layout.shown]
+        return [self.everyone(), *by]
 
     def count_slots(self, layout: CohortLayout) -> dict[str, list[SlotCounts]]:
         """Count this site's rows in each variable's slots: among everyone, and then by each `--by` column."""

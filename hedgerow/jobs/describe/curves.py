@@ -24,6 +24,7 @@ from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.describe.cohort import EVERYONE, Group
+from hedgerow.jobs.describe.variables import Division
 from hedgerow.jobs.subgroups import pooled_note
 from hedgerow.numerics.intervals import NORMAL_QUANTILE, Json, divide, plain
 from hedgerow.outcomes.regression import refuse_rows, require_labels
@@ -109,8 +110,8 @@ class CurveCounter:
         fine = TimeCounts(edges, counts, first.counts.resolution)
         return times.curve_grid(fine, settings.horizon, settings.min_category_count)
 
-    def count(self, grid: CurveGrid, divisions: Sequence[tuple[Integers, int]]) -> list[CurveCounts]:
-        """Count in the last grid for each division, which is each row's subgroup and the number of subgroups."""
+    def count(self, grid: CurveGrid, divisions: Sequence[Division]) -> list[CurveCounts]:
+        """Count each subgroup of each division in the last grid."""
 
         def own_counts(subgroups: Integers, size: int) -> CurveCounts:
             rows = self._own.count_subgroups(grid, subgroups, size, in_units=False)

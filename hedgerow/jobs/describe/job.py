@@ -1,10 +1,10 @@
 """The job `describe`: settle the columns, and then make the cohort table beside the data check."""
 
 from dataclasses import replace
+from typing import cast
 
 from hedgerow.data.cells import name_key
 from hedgerow.data.rows import require_columns
-from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
@@ -38,18 +38,10 @@ def describe_rows(site: Site, inputs: Inputs) -> JobResult:
         )
         return site.shared(review, site, Subject.of_plan(table, plan), key, limits).unless_false(settings)
 
-    findings, found = site.together(check, lambda: describe_cohort(CohortCounter(site, table, plan, limits)))
-    levels = ((cell.column, cell.level) for cell in found.cohort.cells if cell.level)
+    findings, result = site.together(check, lambda: describe_cohort(CohortCounter(site, table, plan, limits)))
+    levels = ((cell.column, cell.level) for cell in result.cohort.cells if cell.level)
     site.cached("spellings are clear", lambda: refuse_two_spellings(levels, table))
-    return JobResult(
-        Schema((), (), (), found.cohort.everyone.rows or 0, found.left_out, settings.min_category_count),
-        findings=findings,
-        cohort=found.cohort,
-        cohort_summary=found.summary,
-        survival=found.survival,
-        inclusion=found.inclusion,
-        warnings=tuple(found.warnings),
-    )
+    return replace(cast(JobResult, result), findings=findings)
 
 
 def described_table(table: Table) -> Table:

@@ -17,7 +17,8 @@ from hedgerow.counting.categories import ValueNames
 from hedgerow.counting.times import CurveGrid
 from hedgerow.data.cells import value_key
 from hedgerow.data.encoding import MISSING, OTHER
-from hedgerow.data.left_out import LeftOut, list_left_out
+from hedgerow.data.left_out import list_left_out
+from hedgerow.data.schema import Schema
 from hedgerow.disclosure.tables import shown_rows
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
@@ -28,38 +29,10 @@ from hedgerow.jobs.describe.counter import CohortCounter, CohortLayout, SlotCoun
 from hedgerow.jobs.describe.curves import CurveCounts, Subgroups, curve_warnings, draw_curves
 from hedgerow.jobs.describe.figures import MeasurementGrid, MeasurementSums
 from hedgerow.jobs.describe.variables import Variable
-from hedgerow.jobs.results import Inclusion
+from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.subgroups import pooled_note
 from hedgerow.numerics.intervals import Json
-from hedgerow.storage.records import Booleans, Integers, record
-
-
-@record
-class CohortDescription:
-    """All that `describe` found.
-
-    Attributes
-    ----------
-    cohort
-        The cohort table.
-    summary
-        What `metrics.json` adds to its cells.
-    survival
-        The curves of each follow-up time, by its name.
-    inclusion
-        The counts of the rows that `--where` kept and left out.
-    left_out
-        Why each other column is not described.
-    warnings
-        Which subgroups and curves are not shown, and why.
-    """
-
-    cohort: Cohort
-    summary: Json
-    survival: Json
-    inclusion: Inclusion | None
-    left_out: dict[str, LeftOut]
-    warnings: list[str]
+from hedgerow.storage.records import Booleans, record
 
 
 @record
@@ -80,7 +53,7 @@ class _SubgroupSums:
     by: list[list[MeasurementSums]]
 
 
-def describe_cohort(counter: CohortCounter) -> CohortDescription:
+def describe_cohort(counter: CohortCounter) -> JobResult:
     """Describe the rows of all the sites. The result is the same at every site.
 
     Raises
@@ -140,24 +113,25 @@ class _CohortTable:
             }
         return found
 
-    def finish(self, shows: Booleans) -> CohortDescription:
+    def finish(self, shows: Booleans) -> JobResult:
         """Make the last round's sums, and draw everything from them. `shows` is what this site may show of its own."""
         counter, site, layout = self.counter, self.counter.site, self.layout
-
-        def divisions() -> list[tuple[Integers, int]]:
-            return [(each.places, each.size) for each in (counter.everyone(), *counter.unpooled_divisions(layout))]
-
         curves = zip(counter.curves, self.third.curve_grids, strict=True)
         sums, site_columns, *curve_counts = site.together(
             lambda: site.sum(Release("measurements by subgroup", "moments"), self._own_sums),
             lambda: SiteColumns(counter, layout).gather(shows, self.levels, self.third.grids),
-            *(partial(curve.count, grid, divisions()) for curve, grid in curves),
+            *(partial(curve.count, grid, counter.unpooled_divisions(layout)) for curve, grid in curves),
         )
         cohort = self._cohort(sums, site_columns)
         survival, about_curves = self._survival(curve_counts)
-        warnings = [*self._hidden_subgroups(), *about_curves]
-        left_out = dict(sorted(layout.left_out.items()))
-        return CohortDescription(cohort, cohort.summary(), survival, layout.inclusion, left_out, warnings)
+        return JobResult(
+            Schema((), (), (), layout.rows, dict(sorted(layout.left_out.items())), counter.floor),
+            cohort=cohort,
+            cohort_summary=cohort.summary(),
+            survival=survival,
+            inclusion=layout.inclusion,
+            warnings=(*self._hidden_subgroups(), *about_curves),
+        )
 
     def _cohort(self, sums: dict[str, _SubgroupSums], site_columns: dict[str, SiteColumn | None]) -> Cohort:
         shown_columns = [column for column in site_columns.values() if column is not None]

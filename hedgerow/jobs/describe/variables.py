@@ -4,7 +4,7 @@ The slots are the column's named levels, then one for its other values, and last
 OTHER (-2) and MISSING (-1) index those two. A measurement has no levels, and all its values are others.
 """
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,13 @@ from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 VariableKind = Literal["category", "codes", "measurement", "date"]
 FEW_VALUES = 3  # the mean and deviation of so few values give the count of each
+
+
+class Division(NamedTuple):
+    """A site's rows, divided into subgroups: each row's place among them, and their number."""
+
+    places: Integers
+    size: int
 
 
 @record

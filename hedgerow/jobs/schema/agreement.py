@@ -156,7 +156,7 @@ def _conclude(survey: Survey, totals: _ColumnTotals, targets: tuple[Any, ...]) -
     features = _features(survey, totals)
     if not features.numeric and not features.categorical:
         raise BadInput(f"No column is left to learn from.{list_left_out(features.left_out)}")
-    most_features, uses_unlabelled = _most_features(totals.survey.part_rows, screening.max_features_per_row)
+    most_features, uses_unlabelled = _most_features(totals.survey.part_rows, screening.caps.max_features_per_row)
     measured = {column.column for column in features.numeric}
     schema = Schema(
         numeric=tuple(features.numeric),
@@ -168,7 +168,7 @@ def _conclude(survey: Survey, totals: _ColumnTotals, targets: tuple[Any, ...]) -
         most_features=most_features,
         units={name: unit for name, unit in plan.units.items() if name in measured},
     )
-    _check_room(schema, screening.max_features_per_row)
+    _check_room(schema, screening.caps.max_features_per_row)
     merging = plan_merging(schema, features.usual, features.unit_counts, _units_by_class(schema, totals.survey))
 
     use = screening.use

@@ -1,12 +1,12 @@
 """A site's own limits on a run, and the strictest caps of all the sites, to which the run shrinks."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from hedgerow.data.schema import MOST_CLASSES
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.settings import Settings
+from hedgerow.storage.records import record
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class Limits:
 NO_LIMITS = Limits()
 
 
-class Caps(NamedTuple):
+@record
+class Caps:
     """The strictest `max-levels` and `max-features-per-row` of a run and of all its sites."""
 
     max_levels: int

@@ -22,7 +22,7 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.columns import MOST_CODES, ColumnPlan
 from hedgerow.jobs.schema.labels import LOTS, LabelCounts, LabelUse, OwnLabels, least_lot_set_aside
-from hedgerow.jobs.schema.limits import Limits, agree_caps
+from hedgerow.jobs.schema.limits import Caps, Limits, agree_caps
 from hedgerow.jobs.schema.merging import indicators_of
 from hedgerow.jobs.validation.folds import USUAL_FOLDS, Design
 from hedgerow.outcomes.base import NamedLevels
@@ -74,7 +74,7 @@ class Screening:
         How the labels are used.
     rows
         The rows at all the sites.
-    max_levels, max_features_per_row
+    caps
         The strictest caps of the run and its sites.
     """
 
@@ -83,8 +83,7 @@ class Screening:
     classes: list[ChosenValues]
     use: LabelUse
     rows: int
-    max_levels: int
-    max_features_per_row: float | None
+    caps: Caps
 
 
 @record
@@ -189,7 +188,7 @@ class Survey:
             if unusable and unusable - withheld < self._floor:
                 least_lots[place] = least_lot_set_aside(by_lot, self._floor)
         use = self._label_use(sizes, least_lots, categories)
-        return Screening(np.frombuffer(secret, np.uint8), categories, classes, use, sizes.rows, *caps)
+        return Screening(np.frombuffer(secret, np.uint8), categories, classes, use, sizes.rows, caps)
 
     def count(self, screening: Screening, usual: list[KeyRange]) -> SurveyTotals:
         """Name the chosen values and count every indicator by part, in one round.
@@ -208,9 +207,9 @@ class Survey:
             lambda: site.sum(Release("counts by fold", "counts"), lambda: self._own_counts(counter, screening, usual)),
         )
         named, first_class = list(zip(names, levels, strict=True)), len(screening.categories)
-        most_levels = min(screening.max_levels, MOST_LEVELS)
+        most_levels = min(screening.caps.max_levels, MOST_LEVELS)
         categories = [_kept_levels(*own, self._floor, most_levels) for own in named[:first_class]]
-        classes = [_kept_levels(*own, self._class_floor, screening.max_levels) for own in named[first_class:]]
+        classes = [_kept_levels(*own, self._class_floor, screening.caps.max_levels) for own in named[first_class:]]
         return SurveyTotals(numbers, categories, classes, other_targets, part_rows)
 
     @property

@@ -56,7 +56,7 @@ class SubgroupScorer:
         """
         site, unkeyed = self.site, self._counter(b"")
         table, columns = unkeyed.table, unkeyed.columns
-        secret, (most, _), (extent, varies) = site.together(
+        secret, caps, (extent, varies) = site.together(
             site.secret,
             lambda: agree_caps(site, self.limits, table.settings),
             lambda: site.sum(
@@ -65,7 +65,7 @@ class SubgroupScorer:
             ),
         )
         counter, floor = self._counter(secret), table.settings.min_category_count
-        chosen = counter.choose(extent, min(most, MOST_LEVELS))
+        chosen = counter.choose(extent, min(caps.max_levels, MOST_LEVELS))
         for name, own in zip(columns, chosen, strict=True):
             check_subgroups(name, own, floor)
 
