@@ -148,11 +148,6 @@ def best_shift(loss_at: Callable[[float], Loss], start: float) -> float:
     return shift
 
 
-def solve(gradient: Floats, triangle: Floats, penalties: Floats) -> Floats:
-    """H^-1 g, where H is the loss's Hessian, given as its lower triangle, plus each weight's ridge penalty."""
-    return np.asarray(np.linalg.solve(symmetric(triangle) + np.diag(penalties), gradient), dtype=np.float64)
-
-
 def excess(gains: Floats, values: Floats) -> float:
     """The largest share of a problem's objective that a quadratic model expects to remove, given g' H^-1 g."""
     return float(np.max(gains / (2 * (values + 1)), initial=0.0))
@@ -199,7 +194,7 @@ class Newton:
         """Takes in the objectives and their gradient at `trial`, and the triangles of the unpenalised Hessians."""
         step = np.zeros_like(gradient)
         for problem, (triangle, penalty) in enumerate(zip(triangles, penalties.T, strict=True)):
-            step[:, problem] = solve(gradient[:, problem], triangle, penalty)
+            step[:, problem] = np.linalg.solve(symmetric(triangle) + np.diag(penalty), gradient[:, problem])
         fell = values <= self.lowest * (1 + 1e-9) + 1e-9
         residual = excess((step * gradient).sum(axis=0), values)
         trial = np.where(fell, self.trial - step, (self.trial + self.best) / 2)

@@ -116,12 +116,6 @@ class Backbone:
         """How many codes the classifier reads."""
         return sum(map(len, self.encoders if self.dense else self.encoders[-1:]))
 
-    @property
-    def kernel_slice(self) -> slice:
-        """Where the kernel's features lie among those that the classifier reads."""
-        start = self.link_size + self.code_size
-        return slice(start, start + len(self.kernel or ()))
-
     def link(self, inputs: Singles) -> Floats:
         """The inputs as the first layer and the classifier see them."""
         if len(inputs) <= MOST_DIRECT:
