@@ -16,6 +16,8 @@ from hedgerow.data.notation import UNSTATED, Conventions, Texts, parse_numbers, 
 
 Column: TypeAlias = "pd.Series[Any]"
 
+MOST_CODES = 12  # a column with more distinct numbers than this holds measurements
+
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
 DOTS = (".", "._", *(f".{letter}" for letter in ascii_lowercase))  # how Stata and SAS write a missing value
 # "None" is left out on purpose: it is a common answer, as in "complications: None".

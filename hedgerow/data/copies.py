@@ -9,17 +9,19 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
+from hedgerow.data.cells import MOST_CODES
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 Hashes = NDArray[np.uint64]
 LazyColumn = Callable[[], AnyArray]  # numbers, or hashes of words
 
-_SELDOM, _USUALLY_SELDOM = 0.02, 0.25  # the twins that chance gives one row, and the average row
-_COMMON_ROWS, _COMMON_SHARE = (
-    10,
-    0.05,
-)  # a row that comes more often than both may be common by nature, as all zeros are
-_FEW_VALUES = 12  # a column with more holds measurements
+_SELDOM = 0.02  # twins that chance gives a row whose twins are taken for copies
+_USUALLY_SELDOM = 0.25  # twins for the average row, under which a table is varied enough to allow a row up to one
+# A row that comes more often than both of these may be common by nature, as a row of zeros is.
+_COMMON_ROWS = 10
+_COMMON_SHARE = 0.05
+# Rows repeat beyond chance if there are twice the expected repeats, which are only estimated, and five standard errors.
+_TIMES_EXPECTED, _STANDARD_ERRORS = 2, 5
 _LEAST_PATTERNS = 30  # distinct rows. Fewer may all come an even number of times by chance.
 _NEARLY_CONSTANT = 0.9  # the chance that two rows agree in a column, beyond which it has too few near misses to count
 _LEAST_COLUMNS = 2  # people share one value, however fine, through rounding, limits and shared sources
@@ -57,40 +59,58 @@ class Copies:
 def find_copies(columns: Sequence[LazyColumn], rows: int, seed: int) -> Copies:
     """Find the rows that are copies of others in these columns, which are read one at a time.
 
+    Each row is hashed, and is given the number of twins that chance would give it. A table that was stacked on itself
+    shows at once. Otherwise the rows that chance would seldom repeat are picked out, and their repeats are counted.
+
     >>> noise = np.random.default_rng(0).normal(size=(2, 50))
     >>> int(find_copies([lambda: np.tile(noise[0], 2), lambda: np.tile(noise[1], 2)], 100, 0).surplus.sum())
     50
     >>> find_copies([lambda: np.sign(noise[0]), lambda: np.sign(noise[1])], 50, 0).found
     False
     """
-    total = np.full(rows, seed, np.uint64)
+    hashes = np.full(rows, seed, np.uint64)
     for place, column in enumerate(columns):
-        total += _cells(column(), place)
-    patterns, distinct = pd.factorize(total)
+        hashes += _cells(column(), place)
+    patterns, distinct = pd.factorize(hashes)
     sizes = np.bincount(patterns)[patterns]
-    twins = np.full(rows, float(len(distinct)))  # that chance would give each row, were the columns independent
-    evidence = np.zeros(rows, np.int64)  # the columns in which a row has a value that not every row has
+    firsts = np.unique(patterns, return_index=True)[1]
+    twins, evidence = _twins_by_chance(columns, sizes, len(distinct))
+    if _is_multiplied(sizes[firsts], np.minimum(twins[firsts], 1)):
+        return Copies(hash_array(hashes), np.ones(rows, dtype=bool), found=True)
+
+    twins[evidence < _LEAST_COLUMNS] = np.inf
+    telling = _telling_rows(columns, twins, sizes)
+    repeats = np.count_nonzero(telling[firsts] & (sizes[firsts] > 1))
+    if not repeats:
+        return Copies(hash_array(hashes), telling, found=False)
+
+    by_chance = np.maximum(twins[firsts], _twins_by_near_misses(columns, hashes[firsts], firsts))
+    expected = np.minimum(by_chance, 1)[telling[firsts]].sum()
+    found = repeats > _TIMES_EXPECTED * expected + _STANDARD_ERRORS * np.sqrt(expected)
+    return Copies(hash_array(hashes), telling, bool(found))
+
+
+def _twins_by_chance(columns: Sequence[LazyColumn], sizes: Integers, patterns: int) -> tuple[Floats, Integers]:
+    """The twins that each row would have were the columns independent, and the columns that are evidence of that."""
+    twins = np.full(len(sizes), float(patterns))
+    evidence = np.zeros(len(sizes), np.int64)
     for place, column in enumerate(columns):
         if twins.max(initial=0) < 1e-9 and evidence.min(initial=_LEAST_COLUMNS) >= _LEAST_COLUMNS:
-            break
+            break  # further columns could change no verdict
         values = column()
         chances = _chance_of_values(values, _cells(values, place), sizes)
         twins *= chances
         evidence += chances < 1
-    firsts = np.unique(patterns, return_index=True)[1]
-    if _is_multiplied(sizes[firsts], np.minimum(twins[firsts], 1)):
-        return Copies(hash_array(total), np.ones(rows, dtype=bool), found=True)
-    twins[evidence < _LEAST_COLUMNS] = np.inf
-    telling = twins < (1 if np.minimum(twins, 1).sum() < _USUALLY_SELDOM * rows else _SELDOM)
-    common = telling & (sizes > max(_COMMON_ROWS, _COMMON_SHARE * rows))
+    return twins, evidence
+
+
+def _telling_rows(columns: Sequence[LazyColumn], twins: Floats, sizes: Integers) -> Booleans:
+    """Which rows chance would seldom repeat. A very common row counts only if it holds measurements."""
+    is_varied = np.minimum(twins, 1).sum() < _USUALLY_SELDOM * len(twins)
+    telling = twins < (1 if is_varied else _SELDOM)
+    common = telling & (sizes > max(_COMMON_ROWS, _COMMON_SHARE * len(twins)))
     telling[common] = _hold_measurements(columns, common)
-    judged, found = telling[firsts], False
-    repeats = int(np.count_nonzero(judged & (sizes[firsts] > 1)))
-    if repeats:
-        by_chance = np.maximum(twins[firsts], _twins_by_near_misses(columns, total[firsts], firsts))
-        expected = float(np.minimum(by_chance, 1)[judged].sum())
-        found = repeats > 2 * expected + 5 * np.sqrt(expected)
-    return Copies(hash_array(total), telling, bool(found))
+    return telling
 
 
 def _cells(values: AnyArray, place: int) -> Hashes:
@@ -111,7 +131,7 @@ def _chance_of_values(values: AnyArray, cells: Hashes, sizes: Integers) -> Float
     fineness = 1.0
     if values.dtype.kind == "f":
         steps = np.diff(np.unique(values[np.isfinite(values)]))
-        if len(steps) >= _FEW_VALUES:  # a measurement could have taken the values in between too
+        if len(steps) >= MOST_CODES:  # a measurement could have taken the values in between too
             fineness = steps.min() / np.median(steps)
     gap = np.isnan(values) if values.dtype.kind == "f" else values == _NO_WORD
     return np.where(gap, 1, counts / len(codes) * np.where(counts == sizes, fineness, 1))
@@ -122,7 +142,7 @@ def _hold_measurements(columns: Sequence[LazyColumn], rows: Booleans) -> Boolean
     least, most = np.full((2, np.count_nonzero(rows)), np.nan)
     for column in columns if rows.any() else ():
         values = column()
-        if values.dtype.kind == "f" and len(pd.unique(values)) > _FEW_VALUES:
+        if values.dtype.kind == "f" and len(pd.unique(values)) > MOST_CODES:
             held = np.where(values[rows] == 0, np.nan, values[rows])
             least, most = np.fmin(least, held), np.fmax(most, held)
     return np.asarray(least < most)
@@ -148,7 +168,7 @@ def _twins_by_near_misses(columns: Sequence[LazyColumn], patterns: Hashes, first
         return _cells(columns[place]()[firsts], place)
 
     def twins_without(cells: Hashes) -> Floats:
-        alike = _agreement(cells)
+        alike = agreement(cells)
         if alike >= _NEARLY_CONSTANT:
             return np.zeros(len(cells))
         others = pd.factorize(patterns - cells)[0]
@@ -156,7 +176,7 @@ def _twins_by_near_misses(columns: Sequence[LazyColumn], patterns: Hashes, first
 
     twins, bound = np.zeros(len(firsts)), []
     if len(columns) > 1:
-        for place in sorted(range(len(columns)), key=lambda place: _agreement(cells_at(place)))[:_COLUMNS_TRIED]:
+        for place in sorted(range(len(columns)), key=lambda place: agreement(cells_at(place)))[:_COLUMNS_TRIED]:
             cells = cells_at(place)
             alone = twins_without(cells)
             twins = np.maximum(twins, alone)
@@ -167,7 +187,7 @@ def _twins_by_near_misses(columns: Sequence[LazyColumn], patterns: Hashes, first
     return twins
 
 
-def _agreement(cells: Hashes) -> float:
-    """The chance that two rows hold the same."""
+def agreement(cells: AnyArray) -> float:
+    """The chance that two rows hold the same in a column without gaps."""
     shares = np.bincount(pd.factorize(cells)[0]) / len(cells)
     return float(shares @ shares)

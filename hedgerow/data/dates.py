@@ -60,7 +60,7 @@ def parse_each_date(texts: Texts, order: Order | None, last_day: float) -> NDArr
 def is_placeholder(moments: NDArray[np.datetime64], conventions: Conventions = UNSTATED) -> NDArray[np.bool_]:
     """Which moments stand for no date at all, as 9999-12-31 does."""
     days = moments.astype("datetime64[D]")
-    return np.asarray((days < _EARLIEST) | (days >= _LATEST)) & (not conventions.as_before)
+    return np.asarray((days < _EARLIEST) | (days >= _LATEST)) & (not conventions.as_release_0_2)
 
 
 def days_from_1970(moments: NDArray[np.datetime64]) -> NDArray[np.float64]:

@@ -59,7 +59,7 @@ class Conventions:
         return cls(*stated, earlier_release="release-0.2" in settings.reading_rules)
 
     @property
-    def as_before(self) -> bool:
+    def as_release_0_2(self) -> bool:
         """Whether files are read as release 0.2.0 read them, for a stored model. That reading is not cell by cell."""
         return self.earlier_release and not self.by_cell
 

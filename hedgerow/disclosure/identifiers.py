@@ -13,7 +13,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from hedgerow.data.cells import Column, name_key, retype
+from hedgerow.data.cells import MOST_CODES, Column, name_key, retype
+from hedgerow.data.copies import agreement
 from hedgerow.data.original import columns_without_rules, own_names, plain_numbers
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
@@ -24,7 +25,6 @@ from hedgerow.storage.records import AnyArray, Floats, Integers
 Finding = Literal["identifier", "repeated", "suspects"]
 Identifiers = dict[str, Finding]
 
-_FEW_VALUES = 12  # so few may be a list of answers
 _LEAST_NAMED = 20  # distinct values that confirm a name such as `visit_id`
 _LEAST_VALUES = 30  # and those that may speak without a name
 _MOST_VISITS = 20  # rows for each value, on average
@@ -118,7 +118,7 @@ class _DistinctValues:
         """Rows by value, without what stands for an unknown one: 0, -9 or a word, far commoner than the next value."""
         counts = self.column.value_counts()
         counts = counts.iloc[: np.count_nonzero(counts.to_numpy())]
-        return counts.iloc[1:] if len(counts) > _FEW_VALUES and counts.iloc[0] > 2 * counts.iloc[1] else counts
+        return counts.iloc[1:] if len(counts) > MOST_CODES and counts.iloc[0] > 2 * counts.iloc[1] else counts
 
     @cached_property
     def rows(self) -> int:
@@ -178,7 +178,7 @@ def _by_name(words: str, values: _DistinctValues) -> Literal["yes", "perhaps", "
     if _CERTAIN.search(words):
         return "yes"
     if _PERSONAL.search(words):
-        if distinct > _FEW_VALUES and rows <= 5 * _MOST_VISITS * distinct:
+        if distinct > MOST_CODES and rows <= 5 * _MOST_VISITS * distinct:
             return "yes"
         return "perhaps" if distinct > 2 and rows <= 4 * distinct else "no"
     if not 0 < rows <= (4 if _KEY.search(words) else 1) * distinct:
@@ -254,7 +254,7 @@ def _rows_agree(values: _DistinctValues, others: Iterator[_DistinctValues]) -> b
     A category also fixes its own description and its parent category. So its twins do not count, one coarser column
     is not enough, and no value may be far commoner than the rest.
     """
-    if values.counts.iloc[0] > max(_FEW_VALUES, 5 * values.rows / values.distinct):
+    if values.counts.iloc[0] > max(MOST_CODES, 5 * values.rows / values.distinct):
         return False
     first, second = _pairs(values)
     if len(first) < _LEAST_PAIRS:
@@ -266,23 +266,18 @@ def _rows_agree(values: _DistinctValues, others: Iterator[_DistinctValues]) -> b
         known = ~np.isnan(ours + theirs)
         if known.sum() < _LEAST_PAIRS or (ours[known] == theirs[known]).mean() < 0.95:
             continue
-        by_chance = _agreement(ours[known])
+        by_chance = agreement(ours[known])
         if by_chance >= 0.7 or _is_twin(values, other):
             continue
         split_values = len(np.unique(values.cells[first][known & (ours != theirs)]))
         fewest_shared = min(fewest_shared, split_values / (1 - by_chance))
         # A column that only repeats earlier ones, as an arm's name repeats its code, is no further witness.
         together = pd.factorize(together * (len(first) + 1) + pd.factorize(ours)[0] + 1)[0]
-        jointly = _agreement(together)
+        jointly = agreement(together)
         if jointly < chance:
             chance = jointly
-            witnesses += 2 if other.numbers is not None and other.distinct > _FEW_VALUES else 1
+            witnesses += 2 if other.numbers is not None and other.distinct > MOST_CODES else 1
     return witnesses >= 2 and chance <= _AGREEMENT_BY_CHANCE and not _shared_as_measured(values, fewest_shared)
-
-
-def _agreement(cells: AnyArray) -> float:
-    """The chance that two rows hold the same."""
-    return float(((np.unique(cells, return_counts=True)[1] / len(cells)) ** 2).sum())
 
 
 def _shared_as_measured(values: _DistinctValues, shared: float) -> bool:

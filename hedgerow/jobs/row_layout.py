@@ -12,7 +12,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from hedgerow.data.cells import Column, name_key
+from hedgerow.data.cells import MOST_CODES, Column, name_key
+from hedgerow.data.copies import agreement
 from hedgerow.data.original import columns_without_rules, plain_numbers
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
@@ -34,7 +35,6 @@ _CASES = "(patients|people|persons|subjects|participants|cases|obs|rows)"
 _FREQUENCY = re.compile(rf"n|nn|counts?|freq|frequency|anzahl|effectif|((n|no|num|number)(of)?)?{_CASES}(count)?")
 _FREQUENCY_OR_MEASUREMENT = re.compile(r"weights?|w|wts?|wgt|size|total|num|number")
 _NO_FACTOR = re.compile(r"percent(age)?|pct|prop(ortion)?|share|x|index|rownames|unnamed0|1")  # or the row's number
-_MOST_LEVELS = 12  # of a factor that cannot be the patient
 _FEW_CASES = 3  # a frequency may be so low, and may vary by this factor, while an adult's weight does neither
 _FULL_TABLE = (
     0.75  # of the combinations of levels. A small table that holds so many shows itself, whatever chance says.
@@ -44,7 +44,6 @@ _NEARLY_ALL = 0.9  # of the rows fit a layout, since real files have slips
 _DISTINCT_JOINS = 5  # so many different times at which one row ends and the next starts are no coincidence
 _TELLING_GROUPS = 20  # with an event each, before a pattern in their events is taken for the file's layout
 _ORDERED_PAIRS = 30  # a treatment that cuts the hazard to a fifth puts so many in one order once in 240 times
-_MOST_ENDPOINTS = 12
 _ONE_ROW = "Give each patient one row, with the whole follow-up and the values at its start."
 
 
@@ -126,7 +125,7 @@ def _counts_cases(table: Table, name: str) -> bool:
     labels = factors.keys() & set(map(name_key, table.settings.label_columns))
     if table.settings.target and not _has_twins([codes for key, codes in factors.items() if key not in labels]):
         return False
-    has_few_levels = all(codes.max() < _MOST_LEVELS for codes in factors.values())
+    has_few_levels = all(codes.max() < MOST_CODES for codes in factors.values())
     has_few_cases = values.min() <= _FEW_CASES and not (values % 1).any()
     varies_widely = values.max() >= _FEW_CASES * values.min()
     if _FREQUENCY.fullmatch(letters(name)) or has_few_cases or (has_few_levels and varies_widely):
@@ -159,9 +158,9 @@ def _would_repeat(factors: list[Integers], share: float) -> bool:
         return False
     rows = len(factors[0])
     distinct = {codes.tobytes(): codes for codes in factors}.values()  # a code and its label are one factor
-    agreement = np.prod([np.sum((np.bincount(codes) / rows) ** 2) for codes in distinct])
-    all_differ = np.prod(np.maximum(1 - agreement * np.arange(rows), 0))
-    return bool(all_differ < _DISTINCT_BY_CHANCE or rows * agreement >= share)
+    two_agree = np.prod([agreement(codes) for codes in distinct])
+    all_differ = np.prod(np.maximum(1 - two_agree * np.arange(rows), 0))
+    return bool(all_differ < _DISTINCT_BY_CHANCE or rows * two_agree >= share)
 
 
 def _group_codes(table: Table, name: str) -> Integers:
@@ -174,13 +173,13 @@ def _numbers_the_rows(table: Table, key: str, groups: Integers) -> bool:
     levels, keys = table.keys(key)
     pairs = pd.DataFrame({"group": groups, "level": levels})[(groups >= 0) & (levels >= 0)]
     several = pairs[pairs["group"].duplicated(keep=False)]
-    return 1 < len(keys) <= _MOST_ENDPOINTS and len(several) > 0 and not several.duplicated().any()
+    return 1 < len(keys) <= MOST_CODES and len(several) > 0 and not several.duplicated().any()
 
 
 def _varies_within(table: Table, key: str, groups: Integers) -> bool:
     """Whether a group has several of a column's levels. Many different numbers are a measurement, and no levels."""
     levels, keys = table.keys(key)
-    if table.floats(key) is not None and len(keys) > _MOST_ENDPOINTS:
+    if table.floats(key) is not None and len(keys) > MOST_CODES:
         return False
     pairs = pd.DataFrame({"group": groups, "level": levels})[(groups >= 0) & (levels >= 0)]
     return bool(pairs.drop_duplicates()["group"].duplicated().any())
@@ -294,7 +293,7 @@ class _FollowUps:
         if self._count_groups(later[advances]) < _ORDERED_PAIRS:
             return
         for key in self._other_columns:
-            if self.table[key].nunique() <= _MOST_ENDPOINTS and _numbers_the_rows(self.table, key, self._groups):
+            if self.table[key].nunique() <= MOST_CODES and _numbers_the_rows(self.table, key, self._groups):
                 levels = self.table.keys(key)[0]
                 steps = set(zip(levels[earlier[advances]], levels[later[advances]], strict=True))
                 swaps = any((second, first) in steps for first, second in steps)

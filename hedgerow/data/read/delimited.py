@@ -18,6 +18,7 @@ from hedgerow.errors import BadInput
 
 _SEPARATORS = "\t;,| "
 _MOST_COMMENTS = 10_000  # lines above the header
+_MOST_REPEATS = 999  # that Arrow's regular expressions allow
 _CHARACTERS_JUDGED = 1_000_000  # for each separator, which bounds the work on a very wide file
 # How far two readings are trusted beside a regular separator, which has 1.
 # Prose has spaces, and a table of one column has no separator.
@@ -73,7 +74,9 @@ def _head(stream: Iterator[str]) -> tuple[int, list[str]]:
     later = lines[len(opening) :]
     if not marked or 2 * sum(bool(COMMENT.match(line)) for line in later) >= len(later):
         return 0, lines[:HEAD_ROWS]
-    comments = marked[-1] + lines[marked[-1]].count('"') % 2  # the last may be the header
+    comments = marked[-1]  # all but the last, which may be the header
+    if lines[marked[-1]].count('"') % 2:  # but no header has an unclosed quotation mark
+        comments += 1
     return comments, lines[comments:]
 
 
@@ -95,9 +98,11 @@ def _split(lines: Iterable[str], separator: str, skipped: int = 0) -> Iterator[t
 
 
 def _without_open_quotes(batches: Iterator[Batch], separator: str) -> Iterator[Batch]:
-    """A quotation mark that is never closed swallows the rows after it, and no parser objects."""
+    """Pass the batches on, and refuse a cell that has swallowed whole rows after an unclosed quotation mark."""
     for batch in batches:
-        row = rf"\n[^\n{separator}]*(?:[{separator}][^\n{separator}]*){{{min(len(batch) - 1, 999)}}}"
+        cell = rf"[^\n{separator}]*"
+        further_cells = min(len(batch) - 1, _MOST_REPEATS)
+        row = rf"\n{cell}(?:[{separator}]{cell}){{{further_cells}}}"
         for column in batch:
             if b"\n" in bytes(column.buffers()[2] or b"") and len(batch) > 1:
                 swallowing = column.filter(pc.match_substring_regex(column, rf"{row}(?:{row}\n|\n$)"))

@@ -132,13 +132,13 @@ def batched(rows: Iterator[Row]) -> Iterator[Batch]:
         yield [pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)]
 
 
-def arff(path: Path, encoding: str | None, as_before: bool) -> TextTable:
+def arff(path: Path, encoding: str | None, as_release_0_2: bool) -> TextTable:
     """Read Weka's format, dense or sparse. Types follow from the cells, as they do in a CSV twin."""
     import arff as liac
 
     with open_text(path, encoding) as stream:
         try:
-            content = liac.load(stream if as_before else (_ARFF_TYPE.sub(_readable_type, line) for line in stream))
+            content = liac.load(stream if as_release_0_2 else (_ARFF_TYPE.sub(_readable_type, line) for line in stream))
         except liac.BadDataFormat as error:
             raise BadInput(
                 f"Line {error.line} does not have one value for each attribute. Look there for a lost or stray comma, "
@@ -157,13 +157,13 @@ def _readable_type(attribute: re.Match[str]) -> str:
     return attribute[1] + ("numeric" if attribute[2] else "string")
 
 
-def parquet(path: Path, as_before: bool) -> list[Column]:
+def parquet(path: Path, as_release_0_2: bool) -> list[Column]:
     """Read a Parquet file's columns one at a time, so that the table is held once."""
     from pyarrow.parquet import ParquetFile
 
     with path.open("rb") as stream:
         # In nanoseconds, the year 9999 wraps round to 1816.
-        file = ParquetFile(stream, coerce_int96_timestamp_unit="ns" if as_before else "us")
+        file = ParquetFile(stream, coerce_int96_timestamp_unit="ns" if as_release_0_2 else "us")
         stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
         check_width(len(stored))
         return [_as_column(file.read([name], use_threads=False).column(0)).rename(name) for name in stored]

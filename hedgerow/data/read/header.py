@@ -112,7 +112,9 @@ def _comments(rows: Sequence[Row]) -> int:
     last, following, *body = rows[count - 1 :]
     if COMMENT.match(rows[-1][0]) and COMMENT.match(rows[-2][0]):  # the sign starts values too, as in #12
         return 0
-    return count - (len(last) == len(following) and not _heads_figures(following, body) and _is_data(following, body))
+    data_follow = not _heads_figures(following, body) and _is_data(following, body)
+    is_header = len(last) == len(following) and data_follow
+    return count - 1 if is_header else count
 
 
 def _first_of_table(rows: Sequence[Row]) -> int:

@@ -59,7 +59,7 @@ def statistical(path: Path, conventions: Conventions) -> StoredTable:
         if encoding:
             options["encoding"] = encoding
         # The library knows only some formats of dates, and wraps a duration round at 24 hours.
-        options["dates_as_pandas_datetime" if conventions.as_before else "disable_datetime_conversion"] = True
+        options["dates_as_pandas_datetime" if conventions.as_release_0_2 else "disable_datetime_conversion"] = True
         frame, about = getattr(pyreadstat, reader)(io.BytesIO(content), **options)
         if suffix == ".sas7bdat":
             about.variable_value_labels = _catalog_labels(path, about, encoding)
@@ -67,7 +67,7 @@ def statistical(path: Path, conventions: Conventions) -> StoredTable:
 
     try:
         # Before Stata 14 a file declares no encoding.
-        is_open = suffix == ".dta" and not _UNICODE_STATA.match(content) and not conventions.as_before
+        is_open = suffix == ".dta" and not _UNICODE_STATA.match(content) and not conventions.as_release_0_2
         stated = codecs.lookup(conventions.encoding).name if conventions.encoding and suffix != ".por" else None
         if (stated or is_open) and not conventions.by_cell and _is_utf8(*read("iso8859-1")):
             stated = "utf-8"
@@ -91,7 +91,7 @@ def statistical(path: Path, conventions: Conventions) -> StoredTable:
         weight_column = _portable_weight_column(dictionary)
         # The library cannot tell this format's missing codes from its blanks, so all the gaps are taken as unknown.
         unknown = {name: frame[name].isna().to_numpy() for name in flags if _has_missing_codes(dictionary, name)}
-    typed = {name: _typed(column, about, suffix, conventions.as_before) for name, column in frame.items()}
+    typed = {name: _typed(column, about, suffix, conventions.as_release_0_2) for name, column in frame.items()}
     declared = Declarations(
         labels={name: labels for name, (_, labels) in typed.items() if labels},
         unknown={name: rows for name, rows in unknown.items() if rows.any()},
@@ -105,14 +105,14 @@ def _has_one_value_and_gaps(column: Column) -> bool:
     return column.hasnans and column[column != ""].nunique() <= 1
 
 
-def _typed(column: Column, about: Any, suffix: str, as_before: bool) -> tuple[Column, ValueLabels]:
+def _typed(column: Column, about: Any, suffix: str, as_release_0_2: bool) -> tuple[Column, ValueLabels]:
     """A column as the numbers that were typed, or as dates or durations if its format says so, and its value labels."""
     name, (reader, times_of) = column.name, STATISTICAL[suffix]
     stored_as = about.readstat_variable_types[name]
     labels = _value_labels(about.variable_value_labels.get(name, {}), is_text=stored_as == "string")
     if stored_as == "float" and column.dtype.kind == "f":
         column = from_single(column.astype("float32"))
-    if stored_as == "string" or as_before:
+    if stored_as == "string" or as_release_0_2:
         return column, labels
     column, length = column.astype("float64"), about.variable_storage_width[name]
     if times_of is sas_times and 0 < length < 8:

@@ -35,7 +35,7 @@ _PARQUET = (".parquet", ".pq")
 _UNREAD = (".numbers", ".zip", ".json", ".jsonl", ".pkl", ".rds", ".rdata", ".rda", ".sas7bcat")
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _SAMPLE_CELLS = 20_000
-_ENDS_AS_BEFORE = ("0", "1", "4", "5", "6", "7", "10", "100")  # of a scale: release 0.2.0 kept them under any label
+_ENDS_KEPT_BY_0_2 = ("0", "1", "4", "5", "6", "7", "10", "100")  # of a scale: release 0.2.0 kept them under any label
 _MARK = "\ufeff"  # the byte order mark, which joining files leaves before each repeated header
 
 
@@ -182,10 +182,10 @@ def _is_columnar(path: Path) -> bool:
 
 def _columnar(path: Path, conventions: Conventions) -> StoredTable:
     if formats.format_suffix(path) in _PARQUET:
-        table = StoredTable(formats.parquet(path, conventions.as_before))
+        table = StoredTable(formats.parquet(path, conventions.as_release_0_2))
     else:
         table = statistical(path, conventions)
-    if not conventions.as_before:
+    if not conventions.as_release_0_2:
         table = replace(table, columns=list(map(from_widened, table.columns)))
     blank = np.logical_and.reduce([column.isna() for column in table.columns])
     if blank.all():
@@ -207,7 +207,7 @@ def _open(path: Path, names: Sequence[str], optional: Sequence[str], conventions
         raise BadInput(f"Hedgerow does not read {suffix} files. Save the table as CSV, .xlsx or Parquet.")
     encoding = formats.text_encoding(path, conventions.encoding, conventions.by_cell)
     if suffix == ".arff":
-        return formats.arff(path, encoding, conventions.as_before)
+        return formats.arff(path, encoding, conventions.as_release_0_2)
     if len(names) == 1:
         names = names[0].split(",")
     if suffix in WORKBOOKS:
@@ -273,9 +273,9 @@ def _from_text(table: TextTable, wanted: Wanted, conventions: Conventions) -> Ra
 
 
 def _from_columns(table: StoredTable, wanted: Wanted, conventions: Conventions) -> RawTable:
-    if conventions.as_before:
+    if conventions.as_release_0_2:
         table = _with_labels_as_cells(table)
-    columns = table.columns if conventions.as_before else list(map(from_single, table.columns))
+    columns = table.columns if conventions.as_release_0_2 else list(map(from_single, table.columns))
     header = column_names([column.name for column in columns])
     named = dict(zip(unique_names(header, wanted.ignored), columns, strict=True))
     ranks = {name: labels.ranks() for name, labels in table.declared.labels.items()}
@@ -295,7 +295,7 @@ def _with_labels_as_cells(table: StoredTable) -> StoredTable:
     labels = table.declared.labels
     shown = [_as_shown(column, labels.get(str(column.name))) for column in table.columns]
     scales = {column.name for column in shown if column.dtype.kind == "f"}
-    kept = {name: replace(own, real=_ENDS_AS_BEFORE) for name, own in labels.items() if name in scales}
+    kept = {name: replace(own, real=_ENDS_KEPT_BY_0_2) for name, own in labels.items() if name in scales}
     return StoredTable(shown, Declarations(kept))
 
 
@@ -311,7 +311,7 @@ def _samples_of_text(columns: dict[str, Column], wanted: Wanted) -> dict[str, pa
 
 
 def _has_own_order(column: Column) -> bool:
-    """pandas sorts the categories for which nobody chose an order, and puts Ward 10 before Ward 9."""
+    """Whether someone chose the order of a column's categories. Otherwise pandas puts Ward 10 before Ward 9."""
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return False
     return bool(column.cat.ordered or not column.cat.categories.is_monotonic_increasing)
@@ -322,7 +322,7 @@ def _sample_rows(width: int) -> int:
 
 
 def _with_mark(conventions: Conventions, sample: Sequence[pa.Array]) -> Conventions:
-    """One column's 12,5 tells how to read another's 1,234."""
+    """Add the decimal mark that the sample shows, since one column's 12,5 tells how to read another's 1,234."""
     marked = [part for part in sample if pc.any(pc.match_substring_regex(part, r"[.,]\d")).as_py()]
     present = [pc.utf8_trim_whitespace(part).unique() for part in marked]
     return replace(
@@ -333,9 +333,10 @@ def _with_mark(conventions: Conventions, sample: Sequence[pa.Array]) -> Conventi
 def _named(
     header: Sequence[str], columns: dict[str, Column], wanted: Wanted, conventions: Conventions
 ) -> dict[str, Column]:
-    """Nameless columns go if they are empty, as trailing separators make them, or first, as row numbers are.
+    """Name the columns, and bring their text into one form.
 
-    Where each cell is judged by itself they all go, or one filled cell would decide.
+    Nameless columns go if they are empty, as trailing separators make them, or first, as row numbers are. Where
+    each cell is judged by itself they all go, or one filled cell would decide.
     """
     kept = {}
     for place, (typed, name) in enumerate(zip(header, list(columns), strict=True)):
@@ -346,14 +347,14 @@ def _named(
             continue
         if wanted.keeps(name) or column.dtype.kind not in "iufM":
             column = cells.spellings(column)
-            if not conventions.as_before:
+            if not conventions.as_release_0_2:
                 column = _without_nuls(column)
         kept[name] = column
     return kept
 
 
 def _without_nuls(text: Column) -> Column:
-    """Exports of fixed width pad their cells with NULs, as others do with spaces."""
+    """Replace the NULs with which exports of fixed width pad their cells, as others do with spaces."""
     if not text.cat.categories.str.contains("\0", regex=False).any():
         return text
     return cells.spellings(text.astype("str").str.replace("\0", " "))

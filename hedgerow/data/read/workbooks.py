@@ -19,7 +19,7 @@ _FIRST_YEARS = (1900, 1904)  # of a workbook's two calendars
 def workbook(path: Path, given: Sequence[str], optional: Sequence[str], conventions: Conventions) -> TextTable:
     """Read the workbook's one table, or the named sheet. A formula gives its last computed value."""
     cells = _read_sheet(path, conventions.sheet)
-    if not conventions.as_before:
+    if not conventions.as_release_0_2:
         columns = (_with_durations(column, conventions.by_cell) for column in zip(*cells, strict=True))
         cells = list(zip(*columns, strict=True))
     rows = [list(map(spell, row)) for row in cells]

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hedgerow.data.cells import MOST_CODES
 from hedgerow.errors import listing
 from hedgerow.jobs.check.chance import LEAST_ROWS, lacks, shares_differ
 from hedgerow.jobs.check.findings import Kind, Oddity
-from hedgerow.jobs.check.missing_codes import FEW_CODES
 from hedgerow.jobs.check.scales import best_cut, like_another_unit, rough, without_zero
 from hedgerow.jobs.check.site_differences import SiteLevels, common
 from hedgerow.jobs.check.subject import CheckedColumn
@@ -68,7 +68,7 @@ def side_of_values(column: CheckedColumn, values: Floats, own: Floats, rest: Flo
 def are_codes(values: Floats, total: Floats) -> bool:
     """Whether a site's values, and the network's as far as their cells show, are a few small whole numbers."""
     held = CELL_STARTS[total > 0]
-    return bool(len(held) > 2 and np.abs(held).max() <= FEW_CODES and not (held % 1).any() and not (values % 1).any())
+    return bool(len(held) > 2 and np.abs(held).max() <= MOST_CODES and not (held % 1).any() and not (values % 1).any())
 
 
 def is_shifted(own: Floats, rest: Floats) -> bool:
@@ -108,7 +108,7 @@ def side_of_categories(column: str, levels: SiteLevels, own: Floats, rest: Float
     is_low = bool(own[usual[total[usual].argmin()]])
     held, lacked = np.count_nonzero(common(own)), np.count_nonzero(common(rest) & (own == 0))
     is_numbered = all(level.isdigit() for level in levels.names)
-    is_fault = 2 <= held <= FEW_CODES and (lacked == held or (is_numbered and lacked == 1))
+    is_fault = 2 <= held <= MOST_CODES and (lacked == held or (is_numbered and lacked == 1))
     detail = listing(levels.among(own > 0), most=4) or "rare values"
     return _side("codes", is_low, True, column, detail, bool(is_fault))
 

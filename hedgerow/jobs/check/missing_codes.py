@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from hedgerow.data.cells import spell
+from hedgerow.data.cells import MOST_CODES, spell
 from hedgerow.jobs.patients import letters
 from hedgerow.storage.records import AnyArray, Floats
 
-FEW_CODES = 12  # a column with more distinct values than this holds measurements
 LARGE_CODE = 99  # smaller ones, such as 8 and 9, are as often the last point of a scale
 LEAST_OF_A_CODE = 3  # rows, unless the code is wild
 _LAST_DIGIT = 9
@@ -20,8 +19,23 @@ _GAP_UNDER_99 = 4  # percentages and ages come closer to it than this
 _TOP_PERCENTAGES, _HIGH_PERCENTAGE = (95, 96, 97, 98, 99), 80
 _LONG_TAIL = 10  # standard deviations from the mean to the greatest value
 _LEAST_TO_JUDGE = 10  # other values, of which fewer may lie close together by chance
-_USUAL_CODE = re.compile(r"-[1-9]|-?(?:9+|9+[5-8]|77|88|99+\.9+)|9\.99+|-1000+|8|-(\d)\1+|(\d)\2\2+")
-_FEW_VALUES = 40  # so few may leave a wide gap under their greatest by chance
+_USUAL_CODE = re.compile(
+    r"""-[1-9] | 8                            # -1 to -9, and 8
+    | -?(?: 9+ | 9+[5-8] | 77 | 88 )          # 9, 999, 97, 998, -99
+    | -?99+\.9+ | 9\.99+                      # 99.9, 9.99
+    | -1000+                                  # -1000
+    | -(\d)\1+ | (\d)\2\2+                    # -66, 555""",
+    re.VERBOSE,
+)
+_SMALL_SAMPLE = 40  # values, so few of which may leave a wide gap under their greatest by chance
+_COMMON_SHARE = 0.02  # of the rows. A few stray measurements may be -6 or 97 like anything else.
+_MANY_ROWS = 10  # of a code, which then needs less of a gap
+_LEAST_TWO_DIGIT_CODE = 77  # from here up, a code shows among fractions too
+_NEIGHBOURS = 5  # values before a code, whose steps and rows show how the range ends
+_STEPS_APART = 3  # times the widest of those steps
+_STEPS_UNDER_ZERO, _STEPS_IF_FEW_ROWS = 2, 5  # times the usual step. Few rows skip a value by chance.
+_SPIKE = 3  # times the rows of the fullest of the nearest three values
+_LEAST_SPAN_OF_COUNTS = 3  # under which -1 may be a point of a short scale
 _TAIL_BY_CHANCE = 1e-5  # that a value lies so far out in a long tail
 _BEYOND_ANY_TAIL = 20  # times the greatest of the other values
 _CELL_RATIO = 1.25  # of the end of a histogram's cell to its start, at most
@@ -49,7 +63,7 @@ def sentinels(values: Floats, least: int) -> list[float]:
         ends = np.arange(len(distinct))[::-sign][:run]
         found += distinct[ends[counts[ends] >= least]].tolist()
         distinct, counts = np.delete(distinct, ends), np.delete(counts, ends)
-    if len(distinct) > FEW_CODES:  # a code within the range shows only as the one value that many rows share
+    if len(distinct) > MOST_CODES:  # a code within the range shows only as the one value that many rows share
         second, first = np.argsort(np.where(distinct == 0, 0, counts))[-2:]
         commonest = float(distinct[first])
         stands_alone = counts[first] >= max(least, 10, 4 * counts[second], 0.03 * counts.sum())
@@ -75,7 +89,7 @@ def zero_stands_apart(values: Floats) -> bool:
     (True, False)
     """
     others = values[np.isfinite(values) & (values != 0)]
-    if np.sum(values == 0) < LEAST_OF_A_CODE or len(np.unique(others)) <= FEW_CODES or others.min() < 0:
+    if np.sum(values == 0) < LEAST_OF_A_CODE or len(np.unique(others)) <= MOST_CODES or others.min() < 0:
         return False
     low, median = np.quantile(others, [0.05, 0.5])
     return bool(low > median / 3)
@@ -107,12 +121,12 @@ def is_surely_a_code(code: float, codes: Collection[float], values: Floats) -> b
     others = values[np.isfinite(values) & ~np.isin(values, list(codes))]
     distinct, counts = np.unique(others, return_counts=True)
     # A few percentages, such as oxygen saturations, can leave any gap under 99 by chance.
-    if code in _TOP_PERCENTAGES and len(others) < _FEW_VALUES and (others >= _HIGH_PERCENTAGE).all():
+    if code in _TOP_PERCENTAGES and len(others) < _SMALL_SAMPLE and (others >= _HIGH_PERCENTAGE).all():
         return False
     if not len(distinct):
         return True
     if code < 0:
-        is_apart = distinct[0] - code > 1 or len(distinct) > FEW_CODES
+        is_apart = distinct[0] - code > 1 or len(distinct) > MOST_CODES
         is_far = distinct[0] - code > np.ptp(distinct) and code < -_LAST_DIGIT
         return bool(code <= -LARGE_CODE or is_far or (distinct[0] >= 0 and is_apart))
     gap, span = code - distinct[-1], np.ptp(distinct)
@@ -146,7 +160,7 @@ def wild_codes(values: Floats, elsewhere: Floats) -> list[float]:
     # Where no other value is negative, a code shows nearer by.
     least = max(-LARGE_CODE + 1, min(low - (high - low), 0)) if low >= 0 else low - reach
     most = high + reach
-    if low >= 0 and len(others) < _FEW_VALUES:
+    if low >= 0 and len(others) < _SMALL_SAMPLE:
         most = max(most, _end_of_tail(others, elsewhere[elsewhere > 0], codes))
     return [code for code in codes if not least <= code <= most]
 
@@ -218,7 +232,11 @@ class _Top:
         return float(self.rest[-1] - self.rest[0])
 
     def are_codes(self, sign: int, least: int) -> bool:
-        is_common = self.rows >= 0.02 * self.all_rows  # a few stray measurements may be -6 or 97 like anything else
+        """Whether the highest values are codes. They must be common, far out, or the one value past 0.
+
+        Usual codes must then lie further from the rest than that is wide, or be many rows that lie several steps off.
+        """
+        is_common = self.rows >= _COMMON_SHARE * self.all_rows
         is_alone_past_zero = len(self.codes) == 1 and self.rest[-1] <= 0 and self.codes[0] in (1, 9, 99)
         if not (is_common or self.gap > self.span or is_alone_past_zero):
             return False
@@ -228,26 +246,40 @@ class _Top:
             return bool(self.codes[0] >= LARGE_CODE)
         if sign < 0 and self.rest[-1] <= 0:
             return self._are_negative_codes()
-        is_far = self.gap > self.span and (self.codes[0] >= 77 or not (self.rest % 1).any())
-        is_apart = self.gap >= 3 * np.diff(self.rest[-6:]).max() and self.rows >= 2 * least
+        is_far = self.gap > self.span and (self.codes[0] >= _LEAST_TWO_DIGIT_CODE or not (self.rest % 1).any())
+        is_apart = self.gap >= _STEPS_APART * self._last_steps.max() and self.rows >= 2 * least
         return bool(is_far or (is_apart and self.codes[-1] >= _LAST_DIGIT))
 
+    @property
+    def _last_steps(self) -> Floats:
+        return np.diff(self.rest[-_NEIGHBOURS - 1 :])
+
     def _are_wild(self) -> bool:
-        """Judge values that are no usual codes. The end of a long tail has no more rows than the values before it."""
+        """Judge values that are no usual codes: a heap of whole numbers far out, or one value very far out.
+
+        The end of a long tail is no heap, since it has no more rows than the values before it.
+        """
         if self.rows >= self.all_rows / 2:
             return False
-        if not (self.codes % 1).any() and self.code_rows.min() > 2 * np.median(self.rest_rows[-5:]):
-            return self.gap > _WILD * self.span and len(self.rest) > FEW_CODES
-        return len(self.codes) == 1 and self.gap > _BEYOND_ANY_TAIL * self.span and len(self.rest) > 2 * FEW_CODES
+        is_heap = not (self.codes % 1).any() and self.code_rows.min() > 2 * np.median(self.rest_rows[-_NEIGHBOURS:])
+        if is_heap:
+            return self.gap > _WILD * self.span and len(self.rest) > MOST_CODES
+        return len(self.codes) == 1 and self.gap > _BEYOND_ANY_TAIL * self.span and len(self.rest) > 2 * MOST_CODES
 
     def _are_negative_codes(self) -> bool:
-        """Judge usual codes that are the column's only negative values."""
-        if len(self.rest) > FEW_CODES and ((self.rest % 1).any() or self.rows >= 10 + 3 * self.rest_rows[-3:].max()):
+        """Judge usual codes that are the column's only negative values.
+
+        They are codes among fractions, as a spike among measurements, after a gap, or as a sudden -1 under counts.
+        """
+        has_many_rows = self.rows >= _MANY_ROWS
+        is_spike = self.rows >= _MANY_ROWS + _SPIKE * self.rest_rows[-3:].max()
+        if len(self.rest) > MOST_CODES and ((self.rest % 1).any() or is_spike):
             return True
-        steps = 2 if self.rows >= 10 else 5  # few rows skip a value by chance
-        if self.gap >= steps * np.median(np.diff(self.rest[-6:])):
+        steps = _STEPS_UNDER_ZERO if has_many_rows else _STEPS_IF_FEW_ROWS
+        if self.gap >= steps * np.median(self._last_steps):
             return True
-        # Counts may have -1 next to their 0. Values that merely thin out would be rarer there, or go on to -2.
-        is_under_counts = len(self.codes) == self.gap == self.codes[0] == 1 and self.span >= 3 and self.rows >= 10
+        # Values that merely thin out would be much rarer at -1 than at 0, or go on to -2.
+        is_minus_one_beside_zero = self.codes.tolist() == [1] and self.rest[-1] == 0
         zeros = self.rest_rows[-1]
-        return bool(is_under_counts and (2 * self.rows >= zeros or zeros == self.rest_rows.max()))
+        is_sudden = 2 * self.rows >= zeros or zeros == self.rest_rows.max()
+        return bool(is_minus_one_beside_zero and self.span >= _LEAST_SPAN_OF_COUNTS and has_many_rows and is_sudden)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hedgerow.data.cells import spell
-from hedgerow.jobs.check.missing_codes import FEW_CODES, is_vital
+from hedgerow.data.cells import MOST_CODES, spell
+from hedgerow.jobs.check.missing_codes import is_vital
 from hedgerow.jobs.check.subject import CheckedColumn
 from hedgerow.jobs.check.tallies import CELL_STARTS
 from hedgerow.storage.records import AnyArray, Floats
@@ -127,7 +127,7 @@ def like_another_unit(column: CheckedColumn, values: Floats, own: Floats, other:
         return bool(factor >= _FACTOR_OF_TIMES and not by_nature)
     above = share_above(own, other)
     apart = max(above, 1 - above)
-    if len(np.unique(values[~np.isnan(values)])) <= FEW_CODES:
+    if len(np.unique(values[~np.isnan(values)])) <= MOST_CODES:
         return False
     if apart < _least_apart(column) and factor < _FACTOR_IF_OVERLAPPING:
         return False
@@ -163,7 +163,7 @@ def two_scales(values: Floats) -> Scales | None:
     """Find two clusters of positive values with a valley between them, if there are such."""
     values = values[np.isfinite(values) & (values != 0)]
     distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) <= FEW_CODES or distinct[0] < 0:
+    if len(distinct) <= MOST_CODES or distinct[0] < 0:
         return None
     cut = best_cut(distinct, counts)
     sides = values[values < distinct[cut]], values[values >= distinct[cut]]

@@ -7,13 +7,13 @@ from itertools import compress
 
 import numpy as np
 
-from hedgerow.data.cells import name_key, spell
+from hedgerow.data.cells import MOST_CODES, name_key, spell
 from hedgerow.data.rules import parse_rules
 from hedgerow.data.table import Table
 from hedgerow.errors import listing
 from hedgerow.jobs.check.chance import BY_CHANCE, LEAST_ROWS, lacks, shares_differ
 from hedgerow.jobs.check.findings import Kind, Oddity
-from hedgerow.jobs.check.missing_codes import FEW_CODES, LARGE_CODE, is_usual_code
+from hedgerow.jobs.check.missing_codes import LARGE_CODE, is_usual_code
 from hedgerow.jobs.check.scales import lie_apart, like_another_unit, quantiles, rough, share_above, without_zero
 from hedgerow.jobs.check.subject import CheckedColumn
 from hedgerow.storage.records import Booleans, Floats, Integers
@@ -68,7 +68,7 @@ def _means_not_measured(only: float, own: Floats, rest: Floats) -> bool:
         return False
     low, high = quantiles(elsewhere, [0.1, 0.9])
     if only == 0:  # Counts and doses reach down to 0, and a site may well have no other.
-        return bool(low > high / 3 and low > FEW_CODES)
+        return bool(low > high / 3 and low > MOST_CODES)
     return bool(only < 0 < low or only > 2 * high)
 
 
@@ -140,7 +140,7 @@ def is_respelled(own: Floats, rest: Floats) -> bool:
     >>> is_respelled(np.array([0, 0, 0, 0, 40, 60]), np.array([45, 55, 50, 50, 0, 0]))
     False
     """
-    if not 2 <= np.count_nonzero(own) <= FEW_CODES or not (lacks(own, rest) and lacks(rest, own)):
+    if not 2 <= np.count_nonzero(own) <= MOST_CODES or not (lacks(own, rest) and lacks(rest, own)):
         return False
     only_here, only_elsewhere = (own > 0) & (rest == 0), (rest > 0) & (own == 0)
     # A level may be just common on one side and just rare on the other.
@@ -161,9 +161,9 @@ def spelled_otherwise(own: Floats, rest: Floats, beside: Booleans) -> Booleans:
     foreign, absent = (own > 0) & ~beside, beside & (own == 0)
     in_network, foreign_share = np.count_nonzero(own + rest), own[foreign].sum() / own.sum()
     # A column tells the sites apart by nature if they have one level each, or many that are not just two spellings.
-    is_shared = beside.sum() > 1 and (own[beside].any() or in_network <= max(FEW_CODES, 2 * beside.sum() + 2))
+    is_shared = beside.sum() > 1 and (own[beside].any() or in_network <= max(MOST_CODES, 2 * beside.sum() + 2))
     # Or all levels but one are under the floor, there as here.
-    is_lone = beside.sum() == (foreign & common(own)).sum() == 1 and np.count_nonzero(own) > FEW_CODES
+    is_lone = beside.sum() == (foreign & common(own)).sum() == 1 and np.count_nonzero(own) > MOST_CODES
     if not ((is_shared or is_lone) and foreign.any() and rest[absent].any()):
         return np.zeros_like(foreign)
     pair = [np.argmax(own * foreign), np.argmax(rest * absent)]  # the likeliest two spellings of one level

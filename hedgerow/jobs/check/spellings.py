@@ -9,13 +9,12 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from hedgerow.data.cells import name_key, value_key
+from hedgerow.data.cells import MOST_CODES, name_key, value_key
 from hedgerow.data.rules import WHOLE_COLUMN, escaped, parse_real
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.formatting import argument
 from hedgerow.jobs.check.findings import Kind, Oddity
-from hedgerow.jobs.check.missing_codes import FEW_CODES
 from hedgerow.jobs.check.site_differences import SiteLevels
 from hedgerow.jobs.check.subject import CheckedColumn
 
@@ -56,7 +55,7 @@ def two_spellings(column: CheckedColumn, levels: SiteLevels, agreed: Collection[
     spellings = defaultdict(list)
     for name in sorted(held.union(agreed)):
         # Among many codes, M is no longer likely to be short for male. Another site's codes are compared as a whole.
-        may_be_short = name in held and len(held) <= FEW_CODES
+        may_be_short = name in held and len(held) <= MOST_CODES
         spellings[_SHORT_FOR[name] if may_be_short and name in _SHORT_FOR else bare_spelling(name)].append(name)
     chosen = {value_key(criterion.value) for criterion in column.criteria}
     details, changes = [], []

@@ -12,11 +12,11 @@ from functools import cached_property
 import numpy as np
 
 from hedgerow.counting import numbers as histograms
+from hedgerow.data.cells import MOST_CODES
 from hedgerow.data.criteria import Criterion
 from hedgerow.data.rows import groups_of, numbers_of
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Groups, count_units
-from hedgerow.jobs.check.missing_codes import FEW_CODES
 from hedgerow.jobs.check.subject import CheckedColumn, Subject
 from hedgerow.jobs.own_figures import units_among
 from hedgerow.storage.records import Booleans, Floats, Integers, record
@@ -93,7 +93,7 @@ class Tallier:
     @property
     def has_few_levels(self) -> bool:
         """Whether the column's values are a list, and so neither measurements nor free text."""
-        return 0 < len(self.categories[1]) <= (BUCKETS if np.isnan(self.numbers).all() else FEW_CODES)
+        return 0 < len(self.categories[1]) <= (BUCKETS if np.isnan(self.numbers).all() else MOST_CODES)
 
     def count(self, rows: Booleans) -> int:
         """How many rows, or groups, a mask selects."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from hedgerow.counting.numbers import NumberColumn
 from hedgerow.data import cells
-from hedgerow.data.cells import name_key, natural
+from hedgerow.data.cells import MOST_CODES, name_key, natural
 from hedgerow.data.flags import may_be_a_flag
 from hedgerow.data.left_out import LeftOut
 from hedgerow.data.rows import DATE_PARTS, deviations_of, groups_of, numbers_of, require_columns
@@ -35,7 +35,6 @@ from hedgerow.storage.records import record
 # `codes` are numbers with so few distinct values that another site may well have the same column as text.
 ColumnKind = Literal["empty", "identifier", "codes", "numbers", "dates", "text"]
 
-MOST_CODES = 12  # a column with more distinct numbers than this holds measurements
 _ROWS_JUDGED = 10_000  # a measurement shows more values than that within its first rows
 _MOSTLY_READABLE = 0.8  # if this share of a text column's rows or values are numbers or dates, the rest are slips
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from hedgerow.counting.categories import CategoryCounter, ChosenValues, ValueCounts, ValueNames
 from hedgerow.counting.numbers import KeyRange
+from hedgerow.data.cells import MOST_CODES
 from hedgerow.data.encoding import MISSING, OTHER
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.schema import MOST_CLASSES, MOST_LEVELS
@@ -20,7 +21,7 @@ from hedgerow.disclosure.merges import FIRST_LEVEL, NO_NUMBER, REMAINDER, Indica
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.schema.columns import MOST_CODES, ColumnPlan
+from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.jobs.schema.labels import LOTS, LabelCounts, LabelUse, OwnLabels, least_lot_set_aside
 from hedgerow.jobs.schema.limits import Caps, Limits, agree_caps
 from hedgerow.jobs.schema.merging import indicators_of
