@@ -50,6 +50,11 @@ class RunFailed(RuntimeError):
     """
 
 
+def policy_refusal(rule: str, reason: str, private: str = "") -> BadInput:
+    """Make the error by which a rule of a site's policy refuses a run. A deployed site keeps `private` at home."""
+    return BadInput(f"Its policy rule {rule!r} refuses the run: {reason}.", private)
+
+
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Quote names for a message.
 

@@ -15,7 +15,7 @@ from hedgerow.federation.site import HOME, STATE, fault_of_table, read_config
 from hedgerow.formatting import argument, counted, size
 from hedgerow.node.approvals import Approvals
 from hedgerow.node.budget import Budget
-from hedgerow.node.ledger import RunAccount, accounts, entries
+from hedgerow.node.ledger import UNRECORDED, RunAccount, accounts, entries
 from hedgerow.node.policy import TRUSTING_RULES, Policy
 
 _RECENT_RUNS = 5
@@ -27,6 +27,7 @@ _KINDS = {
     "names": "names of the site, columns and categories",
     "own figures": "this site's own figures",
     "status": "the network's results, and status",
+    UNRECORDED: "kinds that release 0.1.0 did not record",
 }
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from hedgerow.counting.categories import ChosenValues
 from hedgerow.data.cells import name_key
 from hedgerow.data.table import Table
-from hedgerow.errors import BadInput, listing
+from hedgerow.errors import BadInput, listing, policy_refusal
 from hedgerow.exchange.site import Site
 
 MOST_SUBGROUPS = 100  # each multiplies the sums that a site sends
@@ -26,10 +26,8 @@ def refuse_own_subgroup(site: Site, table: Table) -> None:
     for name in by_columns(table):
         _, values = table.keys(name)
         if len(values) == 1:
-            raise BadInput(
-                f"Site {site.name!r}: Its policy rule 'show-own-figures' refuses the run: --by {name!r} has one value "
-                "there, so that subgroup could be the site itself. Leave it out."
-            )
+            reason = f"--by {name!r} has one value there, so that subgroup could be the site itself. Leave it out"
+            raise policy_refusal("show-own-figures", reason).about(f"Site {site.name!r}")
 
 
 def check_subgroups(name: str, chosen: ChosenValues, floor: int) -> None:

@@ -17,11 +17,11 @@ from typing import Any
 from hedgerow.data.cells import name_key
 from hedgerow.data.original import own_names
 from hedgerow.data.table import Table
-from hedgerow.errors import BadInput, listing
+from hedgerow.errors import BadInput, listing, policy_refusal
 from hedgerow.exchange.protocol import AwaitingApproval, Rejected, digest_of
 from hedgerow.models.model import Model
 from hedgerow.node.ledger import Event, Ledger, now
-from hedgerow.node.policy import columns_read_by, refusal
+from hedgerow.node.policy import columns_read_by
 from hedgerow.node.run import SiteRun
 from hedgerow.storage.files import sync_folder, write_atomically
 from hedgerow.storage.records import unpack
@@ -277,9 +277,9 @@ def require_approval(run: SiteRun, approvals: Approvals, file: Path | None) -> N
             _note_answer(site.ledger, answer)
         return
     if not is_greeting:
-        raise refusal(_RULE, "its approval was withdrawn, or the run or the site's file is not the one approved")
+        raise policy_refusal(_RULE, "its approval was withdrawn, or the run or the site's file is not the one approved")
     if approvals.has_ended(request):
-        raise refusal(_RULE, "a run of that name has ended. Start a new one")
+        raise policy_refusal(_RULE, "a run of that name has ended. Start a new one")
     is_new = not approvals.is_on_file(request)
     if is_new:
         approvals.file(_explained(request, run, table, file))
@@ -293,11 +293,13 @@ def _check_sites(run: SiteRun) -> None:
     """Make sure that the sites which are approved are those whose keys go into the masks."""
     names, count = run.hello.names, run.hello.sites
     if len(set(names)) != count or len(names) != count or run.site.name not in names:
-        raise refusal(_RULE, "the run does not name each of its sites once, and this one as its site.toml does")
+        raise policy_refusal(_RULE, "the run does not name each of its sites once, and this one as its site.toml does")
     if "members" in run.parts:
         members = [member.name for member in unpack(run.parts["members"])]
         if sorted(members) != sorted(names):
-            raise refusal(_RULE, f"it was asked about the sites {listing(names)}, and they are {listing(members)}")
+            raise policy_refusal(
+                _RULE, f"it was asked about the sites {listing(names)}, and they are {listing(members)}"
+            )
 
 
 def _request_of(run: SiteRun) -> tuple[ApprovalRequest, Table | None]:

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.errors import RunFailed
+from hedgerow.errors import RunFailed, policy_refusal
 from hedgerow.messages import from_content, to_record
-from hedgerow.node.policy import Policy, refusal
+from hedgerow.node.policy import Policy
 from hedgerow.numerics.noise import epsilon_of, rho_of
 from hedgerow.storage.records import Integers
 
@@ -98,7 +98,7 @@ class Budget:
             left = (
                 f"epsilon {self.largest_run(spent):g} is left for one more run, at delta {self._policy.budget_delta:g}"
             )
-            raise refusal("epsilon-budget", left)
+            raise policy_refusal("epsilon-budget", left)
 
     def largest_run(self, spent: float) -> float:
         """Work out the largest epsilon that a further run may have, rounded down to three decimals."""

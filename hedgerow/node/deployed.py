@@ -15,7 +15,7 @@ from hedgerow.data.notation import Conventions
 from hedgerow.data.original import columns_without_rules, header_is_a_row
 from hedgerow.data.table import Table, load_table
 from hedgerow.disclosure.identifiers import certain
-from hedgerow.errors import BadInput, RunFailed, listing
+from hedgerow.errors import BadInput, RunFailed, listing, policy_refusal
 from hedgerow.exchange.protocol import Hello, Member, Turn, digest_of
 from hedgerow.exchange.replay import Ask, SharedResults
 from hedgerow.jobs import job_for
@@ -28,7 +28,7 @@ from hedgerow.node.checkpoints import DiskStore, plain_name
 from hedgerow.node.config import SiteConfig
 from hedgerow.node.ledger import Event, Ledger
 from hedgerow.node.local import LocalSite, text_columns
-from hedgerow.node.policy import columns_read_by, refusal
+from hedgerow.node.policy import columns_read_by
 from hedgerow.node.run import SiteRun
 from hedgerow.run_folder import write_model
 from hedgerow.settings import Settings, resolve_run
@@ -200,7 +200,7 @@ def refuse_other_app(node_config: Mapping[str, Any]) -> None:
     else:
         return
     if config.policy.installed_code_only:
-        raise refusal(_INSTALLED_ONLY, reason).about(f"Site {config.name!r}")
+        raise policy_refusal(_INSTALLED_ONLY, reason).about(f"Site {config.name!r}")
 
 
 def refuse_bundle(site: LocalSite, node_config: Mapping[str, Any], hello: Hello) -> None:
@@ -209,7 +209,7 @@ def refuse_bundle(site: LocalSite, node_config: Mapping[str, Any], hello: Hello)
         return
     if not node_config.get("installed"):
         reason = "its SuperNode runs the coordinator's code. The site must be started with `hedgerow site start`"
-        raise refusal(_INSTALLED_ONLY, reason).about(site.owner)
+        raise policy_refusal(_INSTALLED_ONLY, reason).about(site.owner)
     if hello.settings != digest_of(site.settings.as_config()):
         raise BadInput(
             "It reads the run's settings otherwise than the coordinator does. It takes no default from "

@@ -2,6 +2,11 @@
 
 For each payload, the gate checks that its kind may take its route and that the policy allows the exchange. It has the
 run compute the payload, masks it, checks the size of the whole message, writes the ledger, and only then replies.
+
+A payload's *route* is the `Site` method that asked for it. Those of `sum`, `consensus` and `mix` are added to other
+sites', and `fedavg` averages weights. `gather` passes a record on as it is. `secret` gives all sites the same random
+bytes, which key their hashes and which the coordinator must not learn: the first site draws them and seals a copy for
+each site, the others send zeros, and so the coordinator's sum is those sealed copies.
 """
 
 import hashlib
@@ -243,7 +248,7 @@ class Gate:
                 f"Its method declared {release.tag!r} as {release.kind}, which `site.{ask.route}` may not send."
             )
         with self._site.naming():
-            policy.admit_sum(len(turn.participants))
+            policy.admit_site_count(len(turn.participants))
             if ask.route in _BY_NEIGHBOURS:
                 policy.admit_unmasked_route()
         return self._run.release(ask, turn, lambda: self._peers(turn))

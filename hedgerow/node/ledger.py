@@ -24,7 +24,10 @@ from hedgerow.storage.records import split
 
 _MOST_SHAPES = 4  # in one line, so that it stays short enough to read
 _LINE = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC  run (\S+)  (.*)")
-_SENT = re.compile(r"round (\d+): sent ([a-z ]+) ['\"](.*)['\"] \(\w+\), shape .*, ([\d,]+) bytes, (masked|NOT masked)")
+_SENT = re.compile(
+    r"round (\d+): sent (?:([a-z ]+) )?['\"](.*)['\"] \((\w+)\), shape .*, ([\d,]+) bytes, (masked|NOT masked)"
+)
+UNRECORDED = "unrecorded"  # the kind of a payload in a line of release 0.1.0, which wrote none
 RunState = Literal["waiting", "running", "finished", "stopped"]
 
 
@@ -135,6 +138,7 @@ class Sent:
     round: int
     kind: str
     tag: str
+    route: str
     size: int
     masked: bool
 
@@ -158,8 +162,8 @@ class LedgerEntry:
         match = _SENT.fullmatch(self.text)
         if match is None:
             return None
-        serial, kind, tag, length, masking = match.groups()
-        return Sent(int(serial), kind, tag, int(length.replace(",", "")), masking == "masked")
+        serial, kind, tag, route, length, masking = match.groups()
+        return Sent(int(serial), kind or UNRECORDED, tag, route, int(length.replace(",", "")), masking == "masked")
 
 
 @dataclass
@@ -198,6 +202,8 @@ class RunAccount:
                 self.messages += 1
             self.round = sent.round
             self.sent[sent.kind, sent.masked] += sent.size
+            if sent.route == "result":  # release 0.1.0 wrote no other line when a run finished
+                self.state, self.reason = "finished", ""
             return
         event = entry.event
         already_stopped = event is Event.CLOSED and self.state == "stopped"  # the first cause is the true one

@@ -15,7 +15,7 @@ from hedgerow.data.original import own_names
 from hedgerow.data.table import Table
 from hedgerow.disclosure.identifiers import certain
 from hedgerow.disclosure.withholding import COVER
-from hedgerow.errors import BadInput, listing
+from hedgerow.errors import BadInput, listing, policy_refusal
 from hedgerow.exchange.protocol import FloorStatus, Peer, Turn
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.replay import Ask
@@ -24,7 +24,7 @@ from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.own_figures import floor_status_of_table
 from hedgerow.jobs.results import JobResult
 from hedgerow.node.forecast import expected_bytes
-from hedgerow.node.policy import columns_read_by, refusal
+from hedgerow.node.policy import columns_read_by
 from hedgerow.node.run import Greeting, Released, SiteRun
 from hedgerow.numerics.threads import aside
 from hedgerow.settings import Settings
@@ -129,13 +129,15 @@ class OrdinaryRun(SiteRun):
         forbidden = [names[key] for key in read if key in outside]
         if forbidden and len(outside) == len(names):  # the header may be a row of data, so it is not quoted
             reason = f"it allows only {listing(listed)}, and its file has none of them"
-            raise refusal("columns", reason, f"The file has {listing(forbidden)}.")
+            raise policy_refusal("columns", reason, f"The file has {listing(forbidden)}.")
         if forbidden:
-            raise refusal("columns", f"it does not allow {listing(forbidden)}. Leave such columns out with --ignore")
+            raise policy_refusal(
+                "columns", f"it does not allow {listing(forbidden)}. Leave such columns out with --ignore"
+            )
         group = table.settings.group
         if group and name_key(group) in outside and name_key(group) not in certain(self.site.identifiers(table)):
             reason = f"--group {group!r} is not among them, nor an identifier that the site finds or lists"
-            raise refusal("columns", reason)
+            raise policy_refusal("columns", reason)
 
     def _require_declared_identifiers(self, table: Table) -> None:
         """Refuse a declared identifier that matches no column, since it would protect nothing, unnoticed."""
@@ -145,7 +147,9 @@ class OrdinaryRun(SiteRun):
         held = set(map(name_key, _header(table, "identifiers").values()))
         absent = [name for name in declared if name_key(name) not in held]
         if absent and self.site.job.reads == "data":  # a file for evaluation need not have them all
-            raise refusal("identifiers", f"its file has no column {listing(absent)}. The site must correct the name")
+            raise policy_refusal(
+                "identifiers", f"its file has no column {listing(absent)}. The site must correct the name"
+            )
 
     def _floor_status(self) -> FloorStatus:
         site, table = self.site, self.inputs.table
@@ -161,5 +165,7 @@ def _header(table: Table, rule: str) -> dict[str, str]:
     """Give the file's own name for each column. Without a header, the policy's `rule` cannot be applied."""
     names = own_names(table)
     if names is None:
-        raise refusal(rule, "its file has no header, so the run could give any column any name. The site must add one")
+        raise policy_refusal(
+            rule, "its file has no header, so the run could give any column any name. The site must add one"
+        )
     return names

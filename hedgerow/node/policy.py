@@ -1,7 +1,7 @@
 """What a site allows: every rule of the `[policy]` in its `site.toml`.
 
 The rules are checked on every message, before anything is computed. `ordinary.py` and `private.py` say which of them
-apply to their kind of run, and in what order. Each `admit_` method returns nothing, or raises a `refusal`.
+apply to their kind of run, and in what order. Each `admit_` method returns nothing, or raises a `policy_refusal`.
 """
 
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from hedgerow.data.cells import name_key
 from hedgerow.data.criteria import side_columns
 from hedgerow.data.table import Table
-from hedgerow.errors import BadInput, listing
+from hedgerow.errors import listing, policy_refusal
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.models.model import Model
 from hedgerow.settings.common import DEFAULT_FLOOR, Keys, Settings, Texts
@@ -65,15 +65,19 @@ class Policy(Keys):
     def admit_exact_totals(self) -> None:
         """Refuse a run without noise, if the site takes part only in private ones."""
         if self.require_differential_privacy:
-            raise refusal("require-differential-privacy", "it takes part only in train or describe with --epsilon")
+            raise policy_refusal(
+                "require-differential-privacy", "it takes part only in train or describe with --epsilon"
+            )
 
     def admit_network(self, settings: Settings, sites: int, masked: bool) -> None:
         """Refuse a run with too few sites, or one that would send anything unmasked where the site requires masks."""
-        self.admit_sum(sites)
+        self.admit_site_count(sites)
         if self.require_masking and settings.uses_neighbours:
-            raise refusal("require-masking", "consensus and diffusion cannot be masked. Use a solver with exact sums")
+            raise policy_refusal(
+                "require-masking", "consensus and diffusion cannot be masked. Use a solver with exact sums"
+            )
         if self.require_masking and not masked:
-            raise refusal("require-masking", "this run is not masked. Set masking=true, with two sites or more")
+            raise policy_refusal("require-masking", "this run is not masked. Set masking=true, with two sites or more")
 
     def admit_floor(self, settings: Settings, names_categories: bool) -> None:
         """Refuse every setting that would let an exact figure of fewer rows than the floor leave.
@@ -83,32 +87,32 @@ class Policy(Keys):
         if self.floor == 1:
             return
         if settings.min_category_count < self.floor:
-            raise refusal("min-category-count", f"set min-category-count={self.floor} or more")
+            raise policy_refusal("min-category-count", f"set min-category-count={self.floor} or more")
         if settings.keep_rare_classes and names_categories:
-            raise refusal("min-category-count", "keep-rare-classes would name classes that fewer rows hold")
+            raise policy_refusal("min-category-count", "keep-rare-classes would name classes that fewer rows hold")
 
     def admit_epsilon(self, epsilon: float) -> None:
         """Refuse so little noise that it would undo the floor, unless the site has set a budget of its own."""
         most = LARGEST_UNBUDGETED_EPSILON
         if self.floor > 1 and self.epsilon_budget is None and epsilon > most:
-            raise refusal("epsilon-budget", f"it has set none, and so takes an --epsilon of at most {most}")
+            raise policy_refusal("epsilon-budget", f"it has set none, and so takes an --epsilon of at most {most}")
 
     def admit_subsets(self, settings: Settings) -> None:
         """Refuse the options that add up only some of the sites or rows, unless the site allows them."""
         if settings.leave_site_out and not self.allow_leave_site_out:
-            raise refusal("allow-leave-site-out", "it does not allow --leave-site-out")
+            raise policy_refusal("allow-leave-site-out", "it does not allow --leave-site-out")
         if settings.where and not self.allow_where:
-            raise refusal("allow-where", "it does not allow --where")
+            raise policy_refusal("allow-where", "it does not allow --where")
 
     def admit_rows(self, table: Table) -> None:
         """Refuse a table with too few rows."""
         if self.min_rows > max(len(table), 1):  # `--where` may leave a site no row
-            raise refusal("min-rows", f"it takes part only with at least {self.min_rows} rows")
+            raise policy_refusal("min-rows", f"it takes part only with at least {self.min_rows} rows")
 
     def admit_method(self, method: str) -> None:
         """Refuse a method that is not listed."""
         if self.methods is not None and method not in self.methods:
-            raise refusal("methods", f"it allows {listing(self.methods)}, and this run uses {method!r}")
+            raise policy_refusal("methods", f"it allows {listing(self.methods)}, and this run uses {method!r}")
 
     def admit_labels(self, table: Table, targets: Iterable[str]) -> None:
         """Refuse a target with a few labels, which the site's scores would give away. With none, there is no risk."""
@@ -117,17 +121,19 @@ class Policy(Keys):
             return
         for name in targets:
             if name in table and 0 < table[name].count() < least:
-                raise refusal("min-labelled-rows", f"it takes part only with at least {least} labels in {name!r}")
+                raise policy_refusal(
+                    "min-labelled-rows", f"it takes part only with at least {least} labels in {name!r}"
+                )
 
-    def admit_sum(self, sites: int) -> None:
+    def admit_site_count(self, sites: int) -> None:
         """Refuse a sum, or a FedAvg round, among too few sites."""
         if sites < self.min_sites:
-            raise refusal("min-sites", f"it needs {self.min_sites} sites in every sum, and this run has {sites}")
+            raise policy_refusal("min-sites", f"it needs {self.min_sites} sites in every sum, and this run has {sites}")
 
     def admit_unmasked_route(self) -> None:
         """Refuse an exchange among neighbours, which cannot be masked, if the site requires masks."""
         if self.require_masking:
-            raise refusal("require-masking", "consensus and diffusion cannot be masked")
+            raise policy_refusal("require-masking", "consensus and diffusion cannot be masked")
 
 
 # The rules of `site create --trusting`. A simulated site has them too, since its rows are the user's own.
@@ -140,11 +146,6 @@ TRUSTING_RULES = {
     "allow-leave-site-out": True,
     "allow-going-on-without": True,
 }
-
-
-def refusal(rule: str, reason: str, private: str = "") -> BadInput:
-    """Make the error by which a rule refuses a run. A deployed site keeps its `private` continuation at home."""
-    return BadInput(f"Its policy rule {rule!r} refuses the run: {reason}.", private)
 
 
 def columns_read_by(table: Table, model: Model | None) -> list[str]:

@@ -15,7 +15,7 @@ from hedgerow.data.cells import name_key
 from hedgerow.data.coded import CodedTable
 from hedgerow.data.criteria import included
 from hedgerow.data.table import Table
-from hedgerow.errors import BadInput, RunFailed, listing
+from hedgerow.errors import BadInput, RunFailed, listing, policy_refusal
 from hedgerow.exchange.protocol import Peer, Turn, digest_of
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.replay import Ask
@@ -26,7 +26,6 @@ from hedgerow.jobs.private.rehearsal import Rehearsal
 from hedgerow.jobs.results import JobResult
 from hedgerow.node.budget import Charge
 from hedgerow.node.ledger import Event
-from hedgerow.node.policy import refusal
 from hedgerow.node.run import Greeting, Released, SiteRun
 from hedgerow.numerics import noise
 from hedgerow.settings import Settings
@@ -134,19 +133,23 @@ class PrivateRun(SiteRun):
     def _admit_columns(self, table: CodedTable) -> None:
         policy, group = self.site.policy, self.site.settings.group
         if policy.privacy_unit is not None and name_key(group or "") != name_key(policy.privacy_unit):
-            raise refusal("privacy-unit", f"it protects people and not rows, so add --group {policy.privacy_unit!r}")
+            raise policy_refusal(
+                "privacy-unit", f"it protects people and not rows, so add --group {policy.privacy_unit!r}"
+            )
         declared = set(map(name_key, policy.identifiers))
         read = [table.spelling(key) for key in table.outside]
         identifiers = [name for name in read if name_key(name) in declared]
         if identifiers:
-            raise refusal("identifiers", f"it does not let a run read {listing(identifiers)}")
+            raise policy_refusal("identifiers", f"it does not let a run read {listing(identifiers)}")
         if policy.columns is None:
             return
         allowed = {*map(name_key, policy.columns), name_key(policy.privacy_unit or ""), *declared}
         used = [*read, group] if group else read
         forbidden = [name for name in used if name_key(name) not in allowed]
         if forbidden:
-            raise refusal("columns", f"it does not allow {listing(forbidden)}. Leave such columns out with --ignore")
+            raise policy_refusal(
+                "columns", f"it does not allow {listing(forbidden)}. Leave such columns out with --ignore"
+            )
 
     @property
     def _epsilon(self) -> float:

@@ -17,7 +17,7 @@ from hedgerow.data.rows import groups_of, require_columns
 from hedgerow.data.splits import deal, hide_labels, split_by_column
 from hedgerow.data.table import Covariances, Source, Table, load_table
 from hedgerow.disclosure.identifiers import Identifiers, find_identifiers
-from hedgerow.errors import BadInput
+from hedgerow.errors import BadInput, policy_refusal
 from hedgerow.exchange.protocol import Hello, Member, Turn, wrong_node_count
 from hedgerow.exchange.replay import Ask, SharedResults
 from hedgerow.jobs import job_for
@@ -30,7 +30,7 @@ from hedgerow.node.budget import SessionAccount
 from hedgerow.node.checkpoints import StateStore
 from hedgerow.node.ledger import Ledger
 from hedgerow.node.local import LocalSite, text_columns
-from hedgerow.node.policy import TRUSTING_RULES, Policy, refusal
+from hedgerow.node.policy import TRUSTING_RULES, Policy
 from hedgerow.node.results import write_adapted
 from hedgerow.node.run import SiteRun
 from hedgerow.outcomes import KINDS
@@ -242,7 +242,7 @@ class SimulatedSite(LocalSite):
         """The table stays in memory for the whole run."""
 
     def require_approval(self, run: SiteRun) -> None:
-        raise refusal("require-approval", "a simulated site has nobody to ask")
+        raise policy_refusal("require-approval", "a simulated site has nobody to ask")
 
     def vouch_for(self, mask_key: str) -> tuple[str, str]:
         """It has no identity."""

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import shutil
 import time
 from pathlib import Path
@@ -18,6 +19,7 @@ from hedgerow.federation import certificates, trial
 from hedgerow.federation.folder import Federation
 from hedgerow.federation.keys import SiteKey
 from hedgerow.federation.site import Membership, read_config
+from hedgerow.node import ledger
 from hedgerow.node.approvals import Approvals
 from hedgerow.node.policy import Policy
 from tests.support import QUICK, patients, shares
@@ -90,6 +92,17 @@ def test_a_site_keeps_its_policy_its_approvals_and_what_it_has_spent(expected, c
     assert (
         json.loads(Path("studies/private/metrics.json").read_text())["run"] in command("site", "ledger", "studies/b")[1]
     )
+
+
+def test_a_stored_ledger_gives_every_byte_and_how_each_run_ended(expected, command):
+    text = Path("b/work/ledger.txt").read_text()
+    sent = sum(int(size.replace(",", "")) for size in re.findall(r"([\d,]+) bytes, (?:NOT )?masked\n", text))
+    assert sent > 0
+    for view in "status", "ledger":
+        assert f"has sent {sent:,} bytes" in command("site", view, "b")[1]
+    states = {run.name: run.state for run in ledger.accounts(ledger.entries(Path("b/work/ledger.txt"))).values()}
+    whole = {json.loads(Path(method, "metrics.json").read_text())["run"] for method in METHODS}
+    assert {name for name, state in states.items() if state == "finished"} == whole
 
 
 def test_a_stored_site_has_the_safe_rules_and_a_stored_trial_needs_no_approval(expected):
