@@ -9,6 +9,8 @@ The schema, the cohort table and the scores by subgroup all take the same three 
 
 Values are compared by their *keys* (`value_key`), in which `Yes` and `yes.` are the same. Where a value is shown to
 people, its *spellings* are counted too, and the commonest is used.
+
+The floor counts *units*, which are rows or, under `--group`, groups.
 """
 
 from collections import defaultdict

@@ -11,6 +11,8 @@ and a width that is a power of two. The schema and the cohort table both take th
    pieces than its rows could fill to the floor.
 3. They count in that last grid. The schema reads a range, a scale and knots from it (`summarise`), and the cohort
    table its quartiles (`quantile`).
+
+The floor counts *units*, which are rows or, under `--group`, groups.
 """
 
 import math

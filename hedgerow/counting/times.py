@@ -10,6 +10,8 @@ one count say where to cut the cells of the next. There are two rules for cuttin
   an event is still not alone are cut once more. No cell is finer than the times are written.
 
 `outcomes/survival/grid.py` makes a model's sums, and `jobs/describe/curves.py` those of a curve.
+
+The floor counts *units*, which are rows or, under `--group`, groups.
 """
 
 import math

@@ -25,11 +25,21 @@ from hedgerow.storage.records import AnyArray, Floats, Integers
 Finding = Literal["identifier", "repeated", "suspects"]
 Identifiers = dict[str, Finding]
 
+_ROWS_IF_REPEATED = 1.02  # for each value. Fewer are rows that were entered twice.
+_MOSTLY_NUMBERS = 0.8  # of a column's values. The rest are then slips, and do not make it text.
+_ROWS_OF_A_KEY = 4  # for each value of a column such as `visit_id`. With more, it names wards or the like.
 _LEAST_NAMED = 20  # distinct values that confirm a name such as `visit_id`
 _LEAST_VALUES = 30  # and those that may speak without a name
 _MOST_VISITS = 20  # rows for each value, on average
 _EXPECTED_TIES = 12  # a measurement escapes so many once in 160,000 times
+_ROWS_OF_A_COUNTER = 1.01  # for each value, which allows for a row entered twice
+_SHORT_SERIAL, _LONG_SERIAL = 5, 6  # digits. The first needs rows that agree, and the second speaks for itself.
+_ROWS_OF_A_LONG_SERIAL = 6  # for each value
+_EVEN_SPREAD = 0.26  # the least deviation, as a share of the range, of numbers that lie evenly (0.29)
 _LEAST_PAIRS = 20  # of rows with one value, before their agreement counts
+_NEARLY_ALL = 0.95  # which allows for slips of typing
+_TOO_ALIKE = 0.7  # a column on which two strangers agree so often is no witness
+_TWIN_CORRELATION = 0.8  # by rank. A column of numbers that follows another so closely only repeats it.
 _AGREEMENT_BY_CHANCE = 0.1  # of two strangers, on all the columns on which a value's rows agree
 _MOST_PAIRS = 5000  # more would only take longer
 
@@ -88,7 +98,7 @@ def find_identifiers(table: Table, declared: Collection[str] = ()) -> Identifier
         in_matrix = in_memory and re.fullmatch(r"x\d+", name) and values.numbers is not None
         others = (other for other in columns.values() if other is not values)
         if named == "yes" or (not (measure or in_matrix) and _by_values(values, others, key in as_numbers)):
-            found[key] = "repeated" if values.rows > 1.02 * values.distinct else "identifier"
+            found[key] = "repeated" if values.rows > _ROWS_IF_REPEATED * values.distinct else "identifier"
         elif named == "perhaps":
             found[key] = "suspects"
     return found
@@ -133,7 +143,7 @@ class _DistinctValues:
         """The distinct numbers in order, unless the column is text."""
         numbers = plain_numbers(self.counts.index)
         numbers = np.unique(numbers[np.isfinite(numbers)])
-        return numbers if len(numbers) >= max(1, 0.8 * self.distinct) else None
+        return numbers if len(numbers) >= max(1, _MOSTLY_NUMBERS * self.distinct) else None
 
     @property
     def measured(self) -> bool:
@@ -144,14 +154,13 @@ class _DistinctValues:
 
 
 def _as_read(column: Column, table: Table) -> _DistinctValues:
-    """A column that the run does not use was left as text, in which dates and durations would pass for names."""
+    """Type a column that was left as text because the run does not use it, or its dates would pass for names."""
     values = _DistinctValues(column)
     if column.dtype.kind != "O" or values.distinct < _LEAST_NAMED or values.numbers is not None:
         return values
     try:
-        return _DistinctValues(
-            retype(column, replace(table.conventions, date_order="day-first"))
-        )  # either order serves
+        conventions = replace(table.conventions, date_order="day-first")  # either order serves
+        return _DistinctValues(retype(column, conventions))
     except BadInput:  # its dates disagree, or its decimal mark is open
         return values
 
@@ -171,7 +180,12 @@ def _names_a_measure(words: str, values: _DistinctValues) -> bool:
 
 
 def _by_name(words: str, values: _DistinctValues) -> Literal["yes", "perhaps", "no"]:
-    """`phone` may hold yes or no, and `ward_id` a few codes, so most names need the values to bear them out."""
+    """Judge a column by its name. Dates and fractions are never identifiers.
+
+    A name such as `mrn` decides alone. But `phone` may hold yes or no, and `ward_id` a few codes, so other names need
+    many values, each in few rows: a person's may repeat over visits, an `id` a little, and a row's number not at all.
+    Where the values are too few to bear the name out, the answer is `perhaps`.
+    """
     if not any(name.search(words) for name in (_CERTAIN, _PERSONAL, _KEY, _COUNTER)) or values.measured:
         return "no"
     rows, distinct = values.rows, values.distinct
@@ -180,14 +194,22 @@ def _by_name(words: str, values: _DistinctValues) -> Literal["yes", "perhaps", "
     if _PERSONAL.search(words):
         if distinct > MOST_CODES and rows <= 5 * _MOST_VISITS * distinct:
             return "yes"
-        return "perhaps" if distinct > 2 and rows <= 4 * distinct else "no"
-    if not 0 < rows <= (4 if _KEY.search(words) else 1) * distinct:
+        return "perhaps" if distinct > 2 and rows <= _ROWS_OF_A_KEY * distinct else "no"
+    if not 0 < rows <= (_ROWS_OF_A_KEY if _KEY.search(words) else 1) * distinct:
         return "no"
     return "yes" if distinct >= _LEAST_NAMED else "perhaps"
 
 
 def _by_values(values: _DistinctValues, others: Iterator[_DistinctValues], is_asked_for: bool) -> bool:
-    """Where the run asks for a column as numbers, multiples of one step, as doses are, are taken as measured."""
+    """Judge a column by its values alone, if they are many, whole and each in few rows.
+
+    It is an identifier in three cases. Its numbers fill their range without the ties that measurements would have. Or
+    they are long serial numbers. Or its values could have been issued, as text can, and the rows that share one agree
+    on other columns as one person's do.
+
+    Negative numbers and times are never identifiers. In a column that `is_asked_for` as numbers, multiples of one
+    step, as doses are, do not count as issued.
+    """
     if values.measured or values.distinct < _LEAST_VALUES or values.rows > _MOST_VISITS * values.distinct:
         return False
     numbers = values.numbers
@@ -196,12 +218,12 @@ def _by_values(values: _DistinctValues, others: Iterator[_DistinctValues], is_as
     if numbers[0] < 0 or _are_times(numbers):
         return False
     digits, crowded = _serial_digits(numbers), _are_crowded(numbers)
-    is_a_counter = crowded and values.rows <= 1.01 * values.distinct and _ties_missing(values)
-    is_a_long_serial = digits >= 6 and values.rows <= 6 * values.distinct
+    is_a_counter = crowded and values.rows <= _ROWS_OF_A_COUNTER * values.distinct and _ties_missing(values)
+    is_a_long_serial = digits >= _LONG_SERIAL and values.rows <= _ROWS_OF_A_LONG_SERIAL * values.distinct
     if is_a_counter or is_a_long_serial:
         return True
     is_a_multiple = is_asked_for and crowded and _step(numbers) > 1
-    may_be_issued = digits >= 5 or (crowded and not is_a_multiple)
+    may_be_issued = digits >= _SHORT_SERIAL or (crowded and not is_a_multiple)
     return may_be_issued and _rows_agree(values, others)
 
 
@@ -217,11 +239,12 @@ def _expected_ties(numbers: Floats) -> float:
 
 
 def _are_crowded(numbers: Floats) -> bool:
+    """Whether so many numbers lie in so short a range that measurements would surely have ties."""
     return _expected_ties(numbers) >= _EXPECTED_TIES
 
 
 def _ties_missing(values: _DistinctValues) -> bool:
-    """A counter fills its range without repeating itself, but for a row entered twice."""
+    """Whether a column has far fewer ties than measurements would, as a counter has."""
     assert values.numbers is not None
     return 10 * (values.rows - values.distinct) <= _expected_ties(values.numbers) - _EXPECTED_TIES
 
@@ -235,7 +258,7 @@ def _serial_digits(numbers: Floats) -> int:
     digits = len(f"{numbers[-1]:.0f}")
     if len(f"{numbers[0]:.0f}") != digits or (digits < 16 and (numbers % 10 == 0).mean() > 0.5):
         return 0
-    return digits if digits >= 9 or numbers.std() >= 0.26 * np.ptp(numbers) else 0
+    return digits if digits >= 9 or numbers.std() >= _EVEN_SPREAD * np.ptp(numbers) else 0
 
 
 def _are_times(numbers: Floats) -> bool:
@@ -264,10 +287,10 @@ def _rows_agree(values: _DistinctValues, others: Iterator[_DistinctValues]) -> b
     for other in others:
         ours, theirs = other.cells[first], other.cells[second]
         known = ~np.isnan(ours + theirs)
-        if known.sum() < _LEAST_PAIRS or (ours[known] == theirs[known]).mean() < 0.95:
+        if known.sum() < _LEAST_PAIRS or (ours[known] == theirs[known]).mean() < _NEARLY_ALL:
             continue
         by_chance = agreement(ours[known])
-        if by_chance >= 0.7 or _is_twin(values, other):
+        if by_chance >= _TOO_ALIKE or _is_twin(values, other):
             continue
         split_values = len(np.unique(values.cells[first][known & (ours != theirs)]))
         fewest_shared = min(fewest_shared, split_values / (1 - by_chance))
@@ -298,9 +321,9 @@ def _pairs(values: _DistinctValues) -> tuple[Integers, Integers]:
 def _is_twin(values: _DistinctValues, other: _DistinctValues) -> bool:
     """Whether the other column only says the same again: as a label for each value, or as a number that follows it."""
     if other.numbers is None:
-        return other.distinct >= 0.95 * values.distinct
+        return other.distinct >= _NEARLY_ALL * values.distinct
     if values.numbers is None:
         return False
     pair = pd.DataFrame({place: plain_numbers(each.column) for place, each in enumerate((values, other))})
     pair = pair[values.column.isin(values.counts.index).to_numpy()]  # a dose follows its days, but not under placebo
-    return bool(abs(pair.corr("spearman").to_numpy()[0, 1]) > 0.8)
+    return bool(abs(pair.corr("spearman").to_numpy()[0, 1]) > _TWIN_CORRELATION)

@@ -13,12 +13,12 @@ from collections.abc import Callable
 import numpy as np
 
 from hedgerow.disclosure.floor import Floor, Groups, count_units
-from hedgerow.storage.records import Booleans, Integers, record
+from hedgerow.storage.records import AnyArray, Booleans, Integers, record
 
 Passes = Callable[[Integers], Booleans]  # from counts of shape (parts, indicators) to those that a sum may keep
 
 USUAL, UNUSUAL, NO_NUMBER = range(3)  # the indicators of a column of numbers
-REMAINDER, NO_CATEGORY, FIRST_LEVEL = range(3)  # those of a column of categories: its codes, counted from OTHER
+REMAINDER, NO_CATEGORY, FIRST_LEVEL = range(3)  # those of a column of categories: see `level_indicators`
 
 
 @record
@@ -41,6 +41,11 @@ class IndicatorCounts:
         """Count from each row's indicator, of `size` in all, and each row's part."""
         unit_counts = count_units(parts * size + indicators, part_count * size, groups)
         return IndicatorCounts(unit_counts.reshape(part_count, size), np.bincount(indicators, minlength=size))
+
+
+def level_indicators(codes: AnyArray) -> AnyArray:
+    """Turn a column's codes into its indicators: OTHER (-2) is the REMAINDER, and MISSING (-1) is NO_CATEGORY."""
+    return codes + FIRST_LEVEL
 
 
 def kept_overall(counts: Integers, floor: int) -> Booleans:

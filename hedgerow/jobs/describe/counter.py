@@ -1,4 +1,8 @@
-"""One site's counts for the cohort table. `table.py` has the order of the rounds in which they are summed."""
+"""One site's counts for the cohort table. `table.py` has the order of the rounds in which they are summed.
+
+A column's rows are counted in *slots*: one for each named level, one for its other values, and one for its missing
+cells. The floor counts *units*, which are rows or, under `--group`, groups.
+"""
 
 import math
 from collections.abc import Sequence
@@ -32,14 +36,14 @@ from hedgerow.storage.records import AnyArray, Booleans, Integers, record
 
 @record
 class CohortLayout:
-    """What the first two rounds settle. The dicts go by the column's name.
+    """What rounds 2 and 3 settle. The dicts go by the column's name.
 
     Attributes
     ----------
     inclusion
         The counts of the rows that `--where` kept and left out.
     secret
-        The sites' key to the fingerprints of categories.
+        The secret under which the sites hash their categories.
     rows
         The rows at all the sites.
     variables
@@ -178,7 +182,8 @@ class CohortCounter:
     def slots(self, layout: CohortLayout, variable: Variable) -> Integers:
         """Return each row's slot of a variable."""
         if variable.kind == "category":
-            return np.asarray(self._codes(layout, variable.name) % variable.slots)
+            codes = self._codes(layout, variable.name)
+            return np.where(codes < 0, codes + variable.slots, codes)  # OTHER (-2) and MISSING (-1) are the last two
         return variable.slots_of(numbers_of(self.table, variable.name, "date" if variable.kind == "date" else ""))
 
     def everyone(self) -> Division:
@@ -242,7 +247,7 @@ class CohortCounter:
         return shown
 
     def _own_extent(self) -> Integers:
-        """Of all the rows, since it travels before the criteria have been held to the floor."""
+        """Size the categories of all the rows, since this is sent before the criteria have been held to the floor."""
         whole = before_criteria(self.table)
         return replace(self.categories(b""), table=whole, groups=groups_of(whole)).extent()
 

@@ -2,6 +2,8 @@
 
 Each curve is computed on all the cells. It is then published at some of them, its *steps*, between which lie no events
 or at least the floor's number. The value at a step is that of the pooled rows.
+
+A subgroup is known by its *slot*, the place of its value among those of its `--by` column.
 """
 
 import math

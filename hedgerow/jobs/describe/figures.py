@@ -1,4 +1,8 @@
-"""Turn counts and sums into the figures of the cohort table, and suppress those that would give a small count away."""
+"""Turn counts and sums into the figures of the cohort table, and suppress those that would give a small count away.
+
+A column's rows are counted in *slots*: one for each named level, one for its other values, and one for its missing
+cells. The floor counts *units*, which are rows or, under `--group`, groups.
+"""
 
 import math
 from collections.abc import Sequence

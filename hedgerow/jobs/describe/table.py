@@ -1,11 +1,14 @@
-"""Make the cohort table and the survival curves, in four rounds.
+"""Make the cohort table and the survival curves, in rounds 2 to 5 of a run. Round 1 has the introductions.
 
-1. The sites count the rows that meet the criteria, and share a secret and their caps.
-2. They count hashed categories, missing cells, and numbers in coarse cells. That settles the subgroups.
-3. They name the levels, count each column's slots by subgroup, and count the numbers in finer cells.
-4. They sum the measurements of each subgroup that has enough of them. A site that may adds its own figures.
+2. The sites count the rows that meet the criteria, and share a secret and their caps.
+3. They count hashed categories, missing cells, and numbers in coarse cells. That settles the subgroups.
+4. They name the levels, count each column's slots by subgroup, and count the numbers in finer cells.
+5. They sum the measurements of each subgroup that has enough of them. A site that may adds its own figures.
 
 A follow-up time is counted beside the last three, as `curves.py` says.
+
+A column's rows are counted in *slots*: one for each named level, one for its other values, and one for its missing
+cells. The floor counts *units*, which are rows or, under `--group`, groups.
 """
 
 from dataclasses import dataclass
@@ -36,7 +39,7 @@ from hedgerow.storage.records import Booleans, record
 
 
 @record
-class _ThirdRound:
+class _SubgroupCounts:
     """The names of the categories, each variable's counts, and the last grids of the measurements and the times."""
 
     names: dict[str, ValueNames]
@@ -65,13 +68,13 @@ def describe_cohort(counter: CohortCounter) -> JobResult:
     layout = site.shared(counter.lay_out)
     if not layout.variables and not layout.follow_ups:
         raise BadInput(f"No column is left to describe.{list_left_out(layout.left_out)}")
-    third, shows = site.together(
-        lambda: site.shared(_third_round, counter, layout), lambda: site.once(SiteColumns(counter, layout).agree)
+    totals, shows = site.together(
+        lambda: site.shared(_count_subgroups, counter, layout), lambda: site.once(SiteColumns(counter, layout).agree)
     )
-    return site.shared(_CohortTable(counter, layout, third).finish, shows)
+    return site.shared(_CohortTable(counter, layout, totals).finish, shows)
 
 
-def _third_round(counter: CohortCounter, layout: CohortLayout) -> _ThirdRound:
+def _count_subgroups(counter: CohortCounter, layout: CohortLayout) -> _SubgroupCounts:
     site, categories = counter.site, counter.categories(layout.secret.tobytes())
     names, counts, grids, *curve_grids = site.together(
         lambda: categories.names(list(layout.chosen.values())),
@@ -79,7 +82,7 @@ def _third_round(counter: CohortCounter, layout: CohortLayout) -> _ThirdRound:
         lambda: counter.refine(layout),
         *(partial(curve.refine, first) for curve, first in zip(counter.curves, layout.follow_ups, strict=True)),
     )
-    return _ThirdRound(dict(zip(layout.chosen, names, strict=True)), counts, grids, curve_grids)
+    return _SubgroupCounts(dict(zip(layout.chosen, names, strict=True)), counts, grids, curve_grids)
 
 
 @dataclass(frozen=True)
@@ -88,12 +91,12 @@ class _CohortTable:
 
     counter: CohortCounter
     layout: CohortLayout
-    third: _ThirdRound
+    totals: _SubgroupCounts
 
     @cached_property
     def levels(self) -> dict[str, dict[int, str]]:
         """The names of each variable's levels by their slots, in the order to show them."""
-        names = self.third.names
+        names = self.totals.names
         return {
             variable.name: names[variable.name].by_place() if variable.kind == "category" else variable.code_names
             for variable in self.layout.variables
@@ -104,7 +107,7 @@ class _CohortTable:
         """Each `--by` column's subgroups by their slots. Names that could be confused start with their column's."""
         found: Subgroups = {}
         for column, shown in self.layout.shown.items():
-            levels, rows = self.levels[column], self.third.counts[column][0].rows[0]
+            levels, rows = self.levels[column], self.totals.counts[column][0].rows[0]
             is_plain = len(self.layout.shown) == 1 and EVERYONE not in map(value_key, levels.values())
             hidden = self._hidden_overall(column)[:OTHER] | ~shown
             found[column] = {
@@ -116,10 +119,10 @@ class _CohortTable:
     def finish(self, shows: Booleans) -> JobResult:
         """Make the last round's sums, and draw everything from them. `shows` is what this site may show of its own."""
         counter, site, layout = self.counter, self.counter.site, self.layout
-        curves = zip(counter.curves, self.third.curve_grids, strict=True)
+        curves = zip(counter.curves, self.totals.curve_grids, strict=True)
         sums, site_columns, *curve_counts = site.together(
             lambda: site.sum(Release("measurements by subgroup", "moments"), self._own_sums),
-            lambda: SiteColumns(counter, layout).gather(shows, self.levels, self.third.grids),
+            lambda: SiteColumns(counter, layout).gather(shows, self.levels, self.totals.grids),
             *(partial(curve.count, grid, counter.unpooled_divisions(layout)) for curve, grid in curves),
         )
         cohort = self._cohort(sums, site_columns)
@@ -164,7 +167,7 @@ class _CohortTable:
     def _hidden_overall(self, name: str) -> Booleans:
         """Which of a variable's slots are hidden among everyone. Ties go by name, as slots follow a secret hash."""
         levels, shown = list(self.levels[name]), self.layout.shown.get(name)
-        slots, unit_counts = [*levels, OTHER, MISSING], self.third.counts[name][0].unit_counts[0]
+        slots, unit_counts = [*levels, OTHER, MISSING], self.totals.counts[name][0].unit_counts[0]
         pooled = None if shown is None else ~shown[levels]
         hidden = np.zeros(len(slots), dtype=bool)
         hidden[slots] = figures.hidden_overall(unit_counts[slots], self.counter.floor, pooled)
@@ -173,7 +176,7 @@ class _CohortTable:
     def _count_figures(self, variable: Variable) -> dict[str, Figures]:
         """A variable's counts and percentages, by the group's name."""
         name, floor, levels = variable.name, self.counter.floor, self.levels[variable.name]
-        everyone, *divided = self.third.counts[name]
+        everyone, *divided = self.totals.counts[name]
         overall, slots = self._hidden_overall(name), [*levels, OTHER, MISSING]
         found = {EVERYONE: figures.count_figures(variable, levels, everyone.rows[0], overall, floor)}
         for (column, groups), counts in zip(self.by.items(), divided, strict=True):
@@ -190,7 +193,7 @@ class _CohortTable:
     def _summed(self, name: str) -> list[list[int]]:
         """For each `--by` column, the slots of the subgroups whose values of a measurement may be summed."""
         found = []
-        for groups, counts in zip(self.by.values(), self.third.counts[name][1:], strict=True):
+        for groups, counts in zip(self.by.values(), self.totals.counts[name][1:], strict=True):
             shown, measured = _sized(groups), counts.unit_counts[:, OTHER]
             with_rest = np.append(measured[shown], measured.sum() - measured[shown].sum())
             safe = shown_rows(with_rest[:, None], self.counter.floor)
@@ -199,8 +202,8 @@ class _CohortTable:
 
     def _own_sums(self) -> dict[str, _SubgroupSums]:
         counter, found = self.counter, {}
-        for name, grid in self.third.grids.items():
-            has_enough = self.third.counts[name][0].unit_counts[0, OTHER] >= counter.floor
+        for name, grid in self.totals.grids.items():
+            has_enough = self.totals.counts[name][0].unit_counts[0, OTHER] >= counter.floor
             everyone = counter.sum_measurement(name, grid, slice(None) if has_enough else slice(0))
             by = [
                 [counter.sum_measurement(name, grid, division.places == slot) for slot in slots]
@@ -211,7 +214,7 @@ class _CohortTable:
 
     def _statistics(self, name: str, sums: _SubgroupSums) -> tuple[dict[str, Figures], float]:
         """A measurement's statistics in the groups that may show them, and the greatest error of their quartiles."""
-        grid, floor = self.third.grids[name], self.counter.floor
+        grid, floor = self.totals.grids[name], self.counter.floor
         shown = {} if figures.is_telling(sums.everyone.unit_counts, floor) else {EVERYONE: sums.everyone}
         for groups, slots, subgroups in zip(self.by.values(), self._summed(name), sums.by, strict=True):
             for place in np.flatnonzero(figures.shown_statistics(subgroups, sums.everyone, floor)):
@@ -224,7 +227,7 @@ class _CohortTable:
         """Each follow-up time's entry in the metrics, and the warnings about them."""
         counter, entries, warnings = self.counter, {}, []
         horizon_was_asked = counter.table.settings.horizon is not None
-        counted = zip(counter.curves, self.layout.follow_ups, self.third.curve_grids, curve_counts, strict=True)
+        counted = zip(counter.curves, self.layout.follow_ups, self.totals.curve_grids, curve_counts, strict=True)
         for curve, first, grid, counts in counted:
             entry = {"event": curve.status, "unit": counter.plan.units.get(curve.name, "")}
             entries[curve.name] = entry | draw_curves(grid, counts, self.by, counter.floor, horizon_was_asked)

@@ -1,8 +1,11 @@
-"""Agree the schema in three rounds, after the sites have introduced their columns.
+"""Agree the schema in rounds 2 to 4 of a run, after the sites have introduced their columns in round 1.
 
 Each round sums a finer histogram of every column of numbers (`counting/numbers.py`). Beside those, `survey.py` counts
 and names the categories and classes, and a target of another kind is agreed by its kind. Every site then draws the
 same schema from the totals.
+
+Here `unit_counts` count rows or, under `--group`, groups, while `units` are units of measurement. `survey.py` defines
+the *parts* of the rows, and the *indicators* of a column.
 """
 
 from dataclasses import replace
@@ -169,7 +172,7 @@ def _conclude(survey: Survey, totals: _ColumnTotals, targets: tuple[Any, ...]) -
         units={name: unit for name, unit in plan.units.items() if name in measured},
     )
     _check_room(schema, screening.caps.max_features_per_row)
-    merging = plan_merging(schema, features.usual, features.unit_counts, _units_by_class(schema, totals.survey))
+    merging = plan_merging(schema, features.usual, features.unit_counts, _counts_by_class(schema, totals.survey))
 
     use = screening.use
     wanted = Design.choose(schema.labels, settings, survey.site.count) if targets else use.design
@@ -237,7 +240,7 @@ def _categorical(name: str, levels: CountedLevels, floor: int) -> Categorical | 
     return Categorical(name, tuple(levels.keys), merged[FIRST_LEVEL:], int(merged[NO_CATEGORY]), int(merged[REMAINDER]))
 
 
-def _units_by_class(schema: Schema, totals: SurveyTotals) -> list[Integers]:
+def _counts_by_class(schema: Schema, totals: SurveyTotals) -> list[Integers]:
     """Each target's units as (parts, classes), in the schema's order. Other targets have their one indicator."""
     found = []
     for target, levels in zip(schema.targets, totals.classes, strict=False):

@@ -3,6 +3,8 @@
 Sums over all rows and sums over the labelled ones differ by the unlabelled rows. Where those are fewer than the floor,
 a few more labels are set aside to stand among them. Each row draws a *lot* from a hash of its cells, so that the choice
 does not depend on which site holds it, and the rows with the highest lots are set aside.
+
+The floor counts *units*, which are rows or, under `--group`, groups.
 """
 
 from collections.abc import Callable, Sequence

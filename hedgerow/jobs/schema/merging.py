@@ -1,7 +1,9 @@
 """Apply the floor to the rows that are summed: what to merge in the saved model's fit, and in each fold's.
 
-The rules, and the words *part* and *indicator*, are those of `disclosure/merges.py`. The schema does not change, so a
-level that is merged simply gets no weight in that fit.
+The rules are in `disclosure/merges.py`. A *part* is the rows of one fold, or those never scored, or the unlabelled
+ones. An *indicator* picks out some of a column's rows, such as one level's. Where a part has too few rows of a class,
+it is joined with other parts into a *block*. The schema does not change, so a level that is merged simply gets no
+weight in that fit.
 """
 
 from dataclasses import replace
@@ -10,9 +12,10 @@ from functools import partial
 import numpy as np
 
 from hedgerow.counting.numbers import KeyRange, is_within, value_of
-from hedgerow.data.encoding import OTHER, Rows
+from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Categorical, Numeric, Schema
 from hedgerow.disclosure.merges import (
+    FIRST_LEVEL,
     NO_NUMBER,
     UNUSUAL,
     USUAL,
@@ -20,6 +23,7 @@ from hedgerow.disclosure.merges import (
     blocks_of,
     kept_by_folds,
     kept_overall,
+    level_indicators,
     merge_levels,
     merge_numbers,
 )
@@ -66,7 +70,7 @@ class Merging:
                 numbers[where, place] = np.where(becomes[indicators] == indicators, values, filling)
             else:
                 column = place - first_categorical
-                codes[where, column] = becomes[codes[where, column] - OTHER] + OTHER
+                codes[where, column] = becomes[level_indicators(codes[where, column])] - FIRST_LEVEL
         return replace(rows, numbers=numbers, codes=codes)
 
     def omitted(self, strata: Integers, parts: Integers, fold: int) -> Booleans:

@@ -1,8 +1,13 @@
 """The sums over categories, classes and labels from which the schema is drawn.
 
-`Survey.screen` takes the schema's first two rounds, in which no name leaves a site. It settles which values will be
-named, which labels are used, and the folds. `Survey.count` takes the third. It names those values, and counts every
-indicator in every part of the rows, as `disclosure/merges.py` defines those.
+Round 1 of a run has the sites' introductions. `Survey.screen` takes rounds 2 and 3, in which no name leaves a site. It
+settles which values will be named, which labels are used, and the folds. `Survey.count` takes round 4. It names those
+values, and counts every indicator in every part of the rows.
+
+A *part* is the rows of one fold, or the labelled rows that are never scored, or the unlabelled rows. An *indicator*
+picks out some of a column's rows, such as those of one level or its missing cells. A *unit* is a row or, under
+`--group`, a group. A value's *key* is the form in which values are compared. A row's *lot* is a number that it draws,
+which says whether its label is set aside (`labels.py`).
 """
 
 import re
@@ -17,7 +22,7 @@ from hedgerow.data.encoding import MISSING, OTHER
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.schema import MOST_CLASSES, MOST_LEVELS
 from hedgerow.data.table import Table
-from hedgerow.disclosure.merges import FIRST_LEVEL, NO_NUMBER, REMAINDER, IndicatorCounts
+from hedgerow.disclosure.merges import FIRST_LEVEL, NO_NUMBER, REMAINDER, IndicatorCounts, level_indicators
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -38,7 +43,7 @@ _FLOORS_IN_A_HASHED_FOLD = 4  # on average; with fewer, chance leaves some fold 
 
 @record
 class _TableSizes:
-    """What the first round sums.
+    """What round 2 sums.
 
     Attributes
     ----------
@@ -63,12 +68,12 @@ class _TableSizes:
 
 @record
 class Screening:
-    """What the first two rounds settle.
+    """What rounds 2 and 3 settle.
 
     Attributes
     ----------
     secret
-        The sites' key to the fingerprints.
+        The secret under which the sites hash their values.
     categories, classes
         The values that will be named, of each categorical column and of each target of classes.
     use
@@ -109,7 +114,7 @@ class CountedLevels:
 
 @record
 class SurveyTotals:
-    """What the third round counts.
+    """What round 4 counts.
 
     Attributes
     ----------
@@ -273,8 +278,11 @@ class Survey:
             count(indicators_of(numbers_of(self.table, *column), cell), NO_NUMBER + 1)
             for column, cell in zip(self.plan.number_columns, usual, strict=True)
         ]
-        levels = [count(own - OTHER, FIRST_LEVEL + len(values.keys)) for own, values in zip(codes, chosen, strict=True)]
-        other_targets = [count(own + 1, 2) for own in labels.indicators(used)]
+        levels = [
+            count(level_indicators(own), FIRST_LEVEL + len(values.keys))
+            for own, values in zip(codes, chosen, strict=True)
+        ]
+        other_targets = [count(np.where(own == 0, 1, 0), 2) for own in labels.indicators(used)]
         return numbers, levels, other_targets, np.bincount(parts, minlength=part_count)
 
 
