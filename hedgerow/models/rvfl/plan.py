@@ -135,7 +135,7 @@ def rounds_for(minority: float) -> int:
 
 
 def within_cap(schema: Schema, settings: RVFLSettings) -> RVFLSettings:
-    """Under a cap on the features, the autoencoders get at most a quarter of what the inputs leave."""
+    """Narrows the autoencoders under a cap on the features, to at most a quarter of what the inputs leave."""
     if schema.most_features is None or not settings.layers:
         return settings
     width = min(settings.width, _spare_features(schema) // 4 * settings.width // code_count(settings))

@@ -79,7 +79,7 @@ def _sole_columns(inputs: InputEncoding, design: FeatureSubset) -> Integers:
 
 
 def _fit(inputs: InputEncoding, design: FeatureSubset, moments: Moments, read: Integers) -> EvidenceFit:
-    """The evidence moves the prior variance of each kind, of each column's own features, and of single rules."""
+    """Fits these features. The evidence moves the prior variance of each kind, each column's features and each rule."""
     moments, kinds = moments.of(read), design.kinds[read]
     if not len(read):
         return EvidenceFit(np.zeros(0), moments.spread / moments.rows, moments.cross, moments.spread)

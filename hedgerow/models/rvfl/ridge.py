@@ -17,7 +17,13 @@ from hedgerow.numerics.threads import matmul
 from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
 EVIDENCE_STEPS = 3
-NOISE_PSEUDO_ROWS = 2.0
+# The shares of the response's variance that the evidence starts from, and the least that it may leave to noise.
+FIRST_SIGNAL, FIRST_NOISE, LEAST_NOISE = 0.7, 0.3, 1e-3
+NOISE_PSEUDO_ROWS = 2.0  # of the response's whole variance, so that few rows cannot show a noise near zero
+PRIOR_FREEDOM = 0.5  # added to both sides of the prior's rescaling, so that a fit of nothing leaves it alone
+LEAST_VARIANCE = 1e-4  # of a feature, since a constant one's is divided by
+LEAST_SPREAD = 0.25  # of the summed squared responses, for a fit whose labels are all alike
+LEAST_SPARE_SHARE = 0.02  # of the rows, which keeps finite the estimated error of a fit that has used them all up
 PAPER_PENALTIES = np.array([0.01, 0.1, 1, 10, 100])
 # Multiples of the evidence's penalty. The evidence takes a group's rows as independent, and so chooses too little.
 MULTIPLES = np.array([0.4, 1.3, 4, 12])
@@ -56,7 +62,7 @@ class Moments:
     @property
     def variances(self) -> Floats:
         """Each feature's variance, kept a little above zero."""
-        return np.asarray(np.diag(self.gram) / self.rows + 1e-4)
+        return np.asarray(np.diag(self.gram) / self.rows + LEAST_VARIANCE)
 
     @property
     def dimensions(self) -> int:
@@ -118,10 +124,10 @@ class GramSums:
     def moments(self) -> Moments:
         """Centres the sums, and scales them so that the rows' weights average one."""
         gram, rows = symmetric(self.triangle), max(round(self.rows), 1)
-        total = gram[-1, -1] if self.rows > 0.5 else 1.0
+        total = gram[-1, -1] if round(self.rows) else 1.0
         means, centre, weight = gram[-1, :-1] / total, self.cross[-1] / total, total / rows
         cross = (self.cross[:-1] - np.outer(total * means, centre)) / weight
-        spread = max((self.squares.sum() - total * centre @ centre) / weight, 0.25)
+        spread = max((self.squares.sum() - total * centre @ centre) / weight, LEAST_SPREAD)
         gram = gram[:-1, :-1] - np.outer(total * means, means)
         gram /= weight
         return Moments(gram, cross, means, centre, spread, rows, weight)
@@ -154,29 +160,31 @@ def maximise_evidence(moments: Moments, shape: Floats, groupings: list[Grouping]
     It starts from a prior that explains 70% of the response's variance. A few steps only, since the limit overfits.
     """
     variance = moments.spread / moments.dimensions / moments.rows
-    start, noise = 0.7 * variance * shape / (shape @ moments.variances), 0.3 * variance
+    start, noise = FIRST_SIGNAL * variance * shape / (shape @ moments.variances), FIRST_NOISE * variance
     factors = np.ones((len(groupings), len(shape)))
     for step in range(EVIDENCE_STEPS + 1):
         prior = start * factors.prod(axis=0)
-        weights, freedom = _solve(moments, prior / noise)
+        weights, freedom = _weights_and_freedom(moments, prior / noise)
         error = moments.spread - (weights * (2 * moments.cross - moments.gram @ weights)).sum()
         spare_rows = max(moments.rows - 1 - freedom.sum(), 0)
         if step == EVIDENCE_STEPS:
             break
         noise = (error / moments.dimensions + NOISE_PSEUDO_ROWS * variance) / (spare_rows + NOISE_PSEUDO_ROWS)
-        noise = max(noise, 1e-3 * variance)
+        noise = max(noise, LEAST_NOISE * variance)
         surprise = (weights**2).sum(axis=1) / moments.dimensions / prior
-        overall = (surprise.sum() + 0.5) / (freedom.sum() + 0.5)
+        overall = (surprise.sum() + PRIOR_FREEDOM) / (freedom.sum() + PRIOR_FREEDOM)
         start, surprise = start * overall, surprise / overall
         for factor, group in zip(factors, groupings, strict=True):
             observed, expected = (np.bincount(group.labels, each)[group.labels] for each in (surprise, freedom))
             updated = (observed * factor + group.stiffness) / (expected + group.stiffness)
             surprise *= factor / updated
             factor[:] = updated
-    return EvidenceFit(prior / noise, noise, weights, max(error, 1e-9) / max(spare_rows / moments.rows, 0.02) ** 2)
+    return EvidenceFit(
+        prior / noise, noise, weights, max(error, 1e-9) / max(spare_rows / moments.rows, LEAST_SPARE_SHARE) ** 2
+    )
 
 
-def _solve(moments: Moments, prior: Floats) -> tuple[Floats, Floats]:
+def _weights_and_freedom(moments: Moments, prior: Floats) -> tuple[Floats, Floats]:
     """The weights, and how far the rows rather than the prior decided each: its degrees of freedom, 0 to 1."""
     inverse, _ = lapack.dtrtri(_factor(moments, prior), lower=1, overwrite_c=1)
     scale = np.sqrt(prior)[:, None]

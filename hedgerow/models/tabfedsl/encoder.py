@@ -147,7 +147,7 @@ def noisy_views(batch: Singles, recipe: Recipe, generator: np.random.Generator) 
 
 
 def _corrupt(subsets: Singles, recipe: Recipe, generator: np.random.Generator) -> None:
-    """Noise is drawn for the masked cells only."""
+    """Replaces or disturbs a random share of the subsets' cells, in place, with the recipe's kind of noise."""
     _, rows, columns = subsets.shape
     cells = subsets.reshape(-1)
     masked = np.flatnonzero(bernoulli(generator, recipe.noise_share, cells.size))

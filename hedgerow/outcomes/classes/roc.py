@@ -7,7 +7,7 @@ import numpy as np
 from hedgerow.disclosure.tables import safe_cuts
 from hedgerow.numerics.intervals import BLOCKS, Estimate, divide, leave_out, macro_average
 from hedgerow.outcomes.classes.tally import ClassTally
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.storage.records import Floats, Integers, record
 
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 51) ** 2  # densest where ROC curves bend
 
@@ -20,12 +20,15 @@ def areas(histograms: Floats | Integers) -> Floats:
 
 
 def auc(tally: ClassTally, group_size: float) -> Estimate:
-    """The mean area over the classes present, each against the rest."""
+    """Gives the AUC with its jackknife error. Of several classes it is the mean of each present against the rest."""
     classes = _class_curves(tally)
-    fine, coarse = tally.fine[classes], leave_out(tally.coarse[:, classes])
-    by_class = areas(fine)
-    left_out = areas(coarse)
-    estimate = macro_average(left_out - left_out[0] + by_class, tally.blocks, minority(tally) / group_size)
+    fine = tally.fine[classes]
+    by_class = areas(fine)  # the AUC itself comes from the fine histograms
+    # Its error comes from how the area under the coarse ones moves when each block is left out.
+    coarse = leave_out(tally.coarse[:, classes])
+    coarse_areas = areas(coarse)
+    shifts = coarse_areas - coarse_areas[0]
+    estimate = macro_average(by_class + shifts, tally.blocks, minority(tally) / group_size)
     defined = np.isfinite(by_class)
     if not defined.any():
         return estimate
@@ -39,25 +42,38 @@ def minority(tally: ClassTally) -> int:
     return int(rows.sum() - rows.max())
 
 
-def weighted_auc(tally: ClassTally) -> Floats:
-    """One site's term of the AUC within sites, which `auc_within_sites` reads once summed."""
-    estimate, weight = auc(tally, 1), minority(tally)
+@record
+class WeightedAUC:
+    """A site's own AUC, times its weight, so that it adds up over sites. `weight` is the site's `minority` rows.
+
+    The other fields are those of an `Estimate`. A variance is multiplied by the weight's square.
+    """
+
+    weight: float
+    value: float
+    unseen_variance: float
+    shifts: Floats
+
+
+def weighted_auc(tally: ClassTally) -> WeightedAUC:
+    """Gives one site's term of the AUC within sites."""
+    weight = float(minority(tally))
     if not weight:
-        return np.zeros(3 + BLOCKS)
-    terms = [1, estimate.value, weight * estimate.unseen_variance, *estimate.shifts]
-    return np.array([weight * term for term in terms])
+        return WeightedAUC(0.0, 0.0, 0.0, np.zeros(BLOCKS))
+    own = auc(tally, 1)
+    return WeightedAUC(weight, weight * own.value, weight**2 * own.unseen_variance, weight * own.shifts)
 
 
-def auc_within_sites(total: Floats, blocks: int, group_size: float) -> Estimate:
-    """The sites' own AUCs, weighted by their minority rows.
+def auc_within_sites(total: WeightedAUC, blocks: int, group_size: float) -> Estimate:
+    """Averages the sites' own AUCs, weighted by their minority rows, from the sum of `weighted_auc`.
 
     Unlike the overall AUC it gives no credit for recognising a site and recalling its prevalence.
     """
-    weight = round(float(total[0]))
+    weight = round(total.weight)
     if not weight:
         return Estimate(np.nan, np.zeros(BLOCKS), blocks, 0)
-    value, unseen = min(float(total[1]) / weight, 1.0), float(total[2]) / weight**2
-    return Estimate(value, total[3:] / weight, blocks, weight / group_size, unseen)
+    value = min(total.value / weight, 1.0)
+    return Estimate(value, total.shifts / weight, blocks, weight / group_size, total.unseen_variance / weight**2)
 
 
 def roc(tally: ClassTally, floor: float) -> Floats | None:

@@ -23,8 +23,8 @@ from hedgerow.outcomes.families import Binomial, binned_loss
 from hedgerow.storage.records import Floats, Integers
 
 _DECISIONS = ("sensitivity", "specificity", "ppv", "npv")
-Coefficient = tuple[float, Interval | None]
-UNDEFINED: Coefficient = (np.nan, None)
+ValueAndInterval = tuple[float, Interval | None]
+UNDEFINED: ValueAndInterval = (np.nan, None)
 
 
 def read_totals(schema: Schema, totals: ScoreTotals, whole_network: bool, floor: int) -> Json:
@@ -123,13 +123,16 @@ def match_scores(matches: Integers, group_size: float, floor: int) -> Json:
     }
 
 
-def _share(above: Integers, below: Integers, group_size: float) -> tuple[float, Interval | None]:
+def _share(above: Integers, below: Integers, group_size: float) -> ValueAndInterval:
     estimate = ratio(above, below, group_size)
     return estimate.value, intervals.count_interval(estimate, group_size)
 
 
 def _balanced_interval(estimate: Estimate, tally: ClassTally, group_size: float) -> Interval | None:
-    """Combined Wilson intervals suit a few classes, but fall short for many small ones, which the jackknife suits."""
+    """Gives the interval of the balanced accuracy.
+
+    Combined Wilson intervals suit a few classes, but fall short for many small ones, which the jackknife suits.
+    """
     recalls = [_share(*each, group_size) for each in zip(tally.correct.T, tally.rows.T, strict=True) if each[1].any()]
     combined, jackknife = intervals.mean_interval(recalls), intervals.share_interval(estimate)
     if combined is None or jackknife is None or len(recalls) <= 2:
@@ -148,7 +151,7 @@ def _decisions(tally: ClassTally, positive: int, group_size: float) -> Scored:
     }
 
 
-def calibration_slope(tally: ClassTally, target: Target, group_size: float) -> Coefficient:
+def calibration_slope(tally: ClassTally, target: Target, group_size: float) -> ValueAndInterval:
     """Fits `logit P(event) = a + slope * x` on the predicted log-odds x, and gives the slope with its 95% interval.
 
     It is 1 under perfect calibration. Of more than two classes, the event is that the top class is right.
@@ -162,7 +165,7 @@ def calibration_slope(tally: ClassTally, target: Target, group_size: float) -> C
     return _last_coefficient(tally, design, np.zeros_like(log_odds), group_size)
 
 
-def calibration_intercept(tally: ClassTally, target: Target, group_size: float) -> Coefficient:
+def calibration_intercept(tally: ClassTally, target: Target, group_size: float) -> ValueAndInterval:
     """Fits `logit P(event) = intercept + x` likewise. The intercept is 0 under perfect calibration."""
     if not tally.fine[-1].any(axis=1).all():
         return UNDEFINED
@@ -170,7 +173,7 @@ def calibration_intercept(tally: ClassTally, target: Target, group_size: float) 
     return _last_coefficient(tally, np.ones((len(log_odds), 1)), log_odds, group_size)
 
 
-def _last_coefficient(tally: ClassTally, design: Floats, offset: Floats, group_size: float) -> Coefficient:
+def _last_coefficient(tally: ClassTally, design: Floats, offset: Floats, group_size: float) -> ValueAndInterval:
     """Fits the tally's bins, and gives the last weight with Wald's interval. Groups widen that to the sandwich's."""
     used = np.flatnonzero(tally.fine[-1].any(axis=0))
     others, events = tally.fine[-1][:, used]

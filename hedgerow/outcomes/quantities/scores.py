@@ -64,7 +64,7 @@ def _scores(target: Quantity, tally: QuantityTally, group_size: float) -> Json:
 
 
 def _r2_interval(r2: Estimate) -> Interval | None:
-    """The share that is left unexplained is a loss, and skewed like one."""
+    """Gives R squared's interval from that of the unexplained share, which is a loss and skewed like one."""
     left = intervals.loss_interval(replace(r2, value=1 - r2.value))
     return left and (1 - left[1], 1 - left[0])
 

@@ -1,4 +1,4 @@
-"""Fits the default's head in two exchanges: a Newton step on all the rows and features, and then the blend."""
+"""Fits the default's head in two exchanges: a Newton step (`step_output_weights`), and a blend of its solutions."""
 
 from dataclasses import replace
 from functools import partial
@@ -27,7 +27,7 @@ from hedgerow.outcomes.guards import GuardedQuantity
 from hedgerow.regression.intervals import Intervals, Readout, Spread
 from hedgerow.storage.records import AnyArray, Floats, Integers, Singles, record
 
-FEWEST_LANDMARKS = 16
+FEWEST_LANDMARKS = 16  # a kernel on fewer is left out
 PLAIN_GROWTH = 0.25  # below it, the blend of a score leans towards the linear model
 
 
@@ -64,14 +64,16 @@ def fit_head(problem: TargetFit, bare: Backbone, backbone: Backbone, found: Feat
     site, schema, family = problem.site, problem.task.schema, found.guess.family
     linearise = partial(found.guess.linearise, bare)
     candidates, spread = site.together(
-        partial(site.shared, _solve, problem, backbone, found, linearise),
+        partial(site.shared, step_output_weights, problem, backbone, found, linearise),
         partial(site.shared, _fit_spread, problem, bare, found.guess),
     )
     path, centre = candidates.path, candidates.centre
     design = FeatureSubset(backbone, candidates.features, candidates.read)
-    penalties = len(_multiples(problem))
-    factors, costs = blending.grid(len(candidates.leverages), penalties, _usual_linear_share(problem, found.growth))
-    full = penalties + 1  # the place of the full model, at the multiple that is nearest the evidence's penalty
+    solutions_per_model = len(_multiples(problem))
+    linear_share = _usual_linear_share(problem, found.growth)
+    factors, costs = blending.grid(len(candidates.leverages), solutions_per_model, linear_share)
+    # The full model's solutions follow the linear one's, and its second is the one that the intervals read.
+    full = solutions_per_model + 1
 
     def term(scores: Floats, labels: AnyArray, inputs: Singles) -> tuple[Floats, Integers | None]:
         residuals = None if spread is None else spread.tally(schema, inputs, scores[full, 0], labels)
@@ -120,14 +122,33 @@ def _usual_linear_share(problem: TargetFit, growth: float) -> float:
     return float(np.interp(growth, [0, PLAIN_GROWTH], [blending.PLAIN_LINEAR_SHARE, blending.USUAL_LINEAR_SHARE]))
 
 
-def _solve(problem: TargetFit, backbone: Backbone, found: FeatureSearch, linearise: Linearise) -> Candidates:
-    """Sum the moments once, and solve at every site."""
-    kinds, landmarks = found.features.kinds(backbone), problem.plan.landmarks.at(found.growth)
-    # The kernel's first features depend on its first landmarks alone.
-    unread = np.flatnonzero(kinds == FeatureKind.KERNEL)[
-        landmarks if landmarks >= min(FEWEST_LANDMARKS, problem.plan.landmarks.most) else 0 :
-    ]
-    design, rows = FeatureSubset(backbone, found.features, np.delete(np.arange(len(kinds)), unread)), problem.labelled()
+def step_output_weights(
+    problem: TargetFit, backbone: Backbone, found: FeatureSearch, linearise: Linearise
+) -> Candidates:
+    """Takes the Newton step that gives the output weights, from the scores of the search's last small fit.
+
+    The step is a weighted ridge regression. One sum gives its moments, and every site then solves it alike for the
+    linear model, the full model and perhaps the kernel alone, each at several penalties.
+
+    Parameters
+    ----------
+    problem
+        The target's rows at this site.
+    backbone
+        The trained backbone.
+    found
+        Where the search ended.
+    linearise
+        Gives rows' weights and working responses at the scores that the step starts from.
+    """
+    kinds = found.features.kinds(backbone)
+    landmarks = problem.plan.landmarks.at(found.growth)
+    if landmarks < min(FEWEST_LANDMARKS, problem.plan.landmarks.most):
+        landmarks = 0
+    # The kernel's first features depend on its first landmarks alone, so the later ones can be left out.
+    unread = np.flatnonzero(kinds == FeatureKind.KERNEL)[landmarks:]
+    design = FeatureSubset(backbone, found.features, np.delete(np.arange(len(kinds)), unread))
+    rows = problem.labelled()
     sums, groups = problem.site.sum(
         problem.moments("classifier" if problem.has_classes else "full model"),
         lambda: (problem.sums(design, linearise, rows), problem.count_groups(rows)),

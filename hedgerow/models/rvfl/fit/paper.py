@@ -76,7 +76,10 @@ def _solve_exactly(problem: TargetFit, design: FeatureSubset, penalties: Floats)
 
 
 def _solve_by_admm(settings: RVFLSettings, problem: TargetFit, design: FeatureSubset, penalties: Floats) -> Solutions:
-    """No Gram matrix leaves a site. A second solve, without one inner fold, serves to choose and calibrate."""
+    """Solves the ridge regressions by ADMM, so that no Gram matrix leaves a site.
+
+    A second solve, without one inner fold, serves to choose the penalty and to calibrate.
+    """
     site, classes = problem.site, problem.plan.classes
 
     def solve(tag: str, hold_out: bool) -> RidgePath:

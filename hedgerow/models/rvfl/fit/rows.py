@@ -90,7 +90,7 @@ class TargetFit:
         return np.isin(np.arange(len(rows)), order[np.unique(self.task.hashes[order], return_index=True)[1]])
 
     def _sample(self, rows: Booleans) -> Booleans:
-        """Chosen by their values, so that the split does not matter."""
+        """Takes the plan's share of these rows. They are chosen by their values, so the split does not matter."""
         if self.plan.sample >= 1:
             return rows
         return np.asarray(rows & (self.task.row_hashes < self.plan.sample * 2.0**64))

@@ -204,7 +204,7 @@ def moments_of(problem: TargetFit, sums: GramSums) -> Moments:
 
 
 def _minority_share(problem: TargetFit, null: Floats) -> float:
-    """Classes are counted in this fit's own rows, since the schema's counts include those that a fold holds out."""
+    """The share of the labels that the model's size follows. Classes are counted in this fit's own rows."""
     if problem.has_classes:
         return likelihood.minority_share(null)
     schema, target = problem.task.schema, problem.plan.target

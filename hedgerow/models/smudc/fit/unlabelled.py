@@ -173,7 +173,7 @@ def most_features(schema: Schema) -> int:
 
 
 def most_kernel_axes(cells: int) -> int:
-    """The kernels overlap so much that their other axes hardly vary."""
+    """How many of the kernels' principal axes are kept. They overlap so much that the others hardly vary."""
     return 64 + cells // 2
 
 

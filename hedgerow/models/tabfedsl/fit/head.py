@@ -109,7 +109,7 @@ class HeadRows:
         return np.asarray((allowed & (self.task.labels[rows, target] != UNLABELLED))[problems.fits])
 
     def _chunks(self) -> Iterator[tuple[Integers, Singles]]:
-        """A site with no labels gives one empty chunk, and so terms of zero."""
+        """Yields the labelled rows with their features. A site with none gives one empty chunk, so terms of zero."""
         schema = self.task.schema
         labelled = np.flatnonzero((self.task.labels != UNLABELLED).any(axis=1))
         most_labelled = min(sum(int(target.counts.sum()) for target in schema.targets), schema.rows)
