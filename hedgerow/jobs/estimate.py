@@ -10,7 +10,7 @@ and the fit is a regression with coefficients. That fit has these steps, of whic
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, cast
 
@@ -172,10 +172,11 @@ def fit_regressions(site: Site, task: Task, settings: GLMSettings, trainings: li
     predictors = [RegressionPredictor(terms, formula.exposure, own, last.sums, last.done, "") for own in by_fit]
 
     # 4. Leave the final sums for the round of the scores.
-    ending = _Ending(
-        site, exact, last.searches[: len(exact)], own_estimates, predictors[0], folds_lack_terms=not kept.all()
-    )
-    return Fitting(list(predictors), partial(site.shared, ending.finish))
+    def finish() -> FinalFit:
+        final = _finish(site, exact, last.searches[: len(exact)], own_estimates, predictors[0])
+        return final if kept.all() else replace(final, warnings=(*final.warnings, wording.FOLDS_LACK_AN_INTERACTION))
+
+    return Fitting(list(predictors), partial(site.shared, finish))
 
 
 def _hold_terms_to_the_floor(site: Site, floors: TermFloors) -> Booleans:
@@ -222,73 +223,51 @@ class OwnReport:
     estimates: list[tuple[float, float] | None]
 
 
-@dataclass(frozen=True)
-class _Ending:
-    """The last step of an estimate.
+def _finish(
+    site: Site,
+    exact: list[SiteRegression],
+    searches: list[ExactSearch],
+    own_estimates: list[tuple[float, float] | None],
+    rough: RegressionPredictor,
+) -> FinalFit:
+    """Take the final sums, and work out the estimates, their warnings and the predictor to save.
 
-    Attributes
-    ----------
-    site, exact, searches
-        This site, each target's exact regression, and where its search ended.
-    own_estimates
-        What this site may show of its own estimates.
-    rough
-        The predictor of the rough regressions of all the rows.
-    folds_lack_terms
-        Whether the folds' models did without an interaction.
+    The lists run over the targets. `rough` is the predictor of the rough regressions of all the rows, whose equation
+    stands in where an exact regression has no finite maximum.
     """
+    formula, family = exact[0].formula, exact[0].family
 
-    site: Site
-    exact: list[SiteRegression]
-    searches: list[ExactSearch]
-    own_estimates: list[tuple[float, float] | None]
-    rough: RegressionPredictor
-    folds_lack_terms: bool
+    def own_sums() -> tuple[object, list[bool]]:
+        final = [regression.final_sums(search.estimate) for regression, search in zip(exact, searches, strict=True)]
+        return widened(final), [regression.adds_nothing(least_units=1) for regression in exact]
 
-    def finish(self) -> FinalFit:
-        """Take the final sums, and work out the estimates, their warnings and the predictor to save."""
-        (final_sums, silent_counts), reports = self.site.together(self._sum_finally, self._gather_reports)
-        estimates, warnings, equations = {}, [], list(self.rough.equations)
-        for place, (regression, search) in enumerate(zip(self.exact, self.searches, strict=True)):
-            _check_site_effects(regression, search, final_sums[place])
-            effects = Effects.of(regression, search, final_sums[place])
-            named = [name for name, report in reports.items() if report and report.adds_nothing[place]]
-            silent = SilentSites(silent_counts[place], named)
-            own = {name: report and report.estimates[place] for name, report in reports.items() if self.own_estimates}
-            estimates[regression.target.name] = effects.estimates(silent, own)
-            warnings += wording.warnings_of(effects, silent, self.rough.exchanges)
-            if effects.converged and not effects.separated.any():  # otherwise the rough equation stands in
-                equations[place] = regression.equation(effects.search, equations[place].intervals)
-        if self.folds_lack_terms:
-            warnings.append(wording.FOLDS_LACK_AN_INTERACTION)
-        first = self.exact[0]
-        predictor = replace(
-            self.rough,
-            equations=tuple(equations),
-            converged=all(each.converged for each in estimates.values()),
-            description=wording.description(first.formula, first.family, list(estimates.values())),
-        )
-        return FinalFit(predictor, estimates, tuple(warnings))
+    def own_report() -> OwnReport:
+        return OwnReport([regression.adds_nothing(site.floor) for regression in exact], own_estimates)
 
-    def _sum_finally(self) -> tuple[list[FinalSums], list[int]]:
-        """Give each target's final sums, and how many sites add nothing to them."""
+    has_reports = formula.stratified or formula.named_term is not None
+    (totals, silent_counts), reports = site.together(
+        lambda: site.sum(Release("regression errors", "moments"), own_sums),
+        lambda: site.gather(Release("site estimates", "own figures"), own_report) if has_reports else {},
+    )
 
-        def own_sums() -> tuple[object, list[bool]]:
-            pairs = zip(self.exact, self.searches, strict=True)
-            final = [regression.final_sums(search.estimate) for regression, search in pairs]
-            return widened(final), [regression.adds_nothing(least_units=1) for regression in self.exact]
-
-        final, silent = self.site.sum(Release("regression errors", "moments"), own_sums)
-        return narrowed(final), list(map(int, silent))
-
-    def _gather_reports(self) -> dict[str, OwnReport | None]:
-        if not self.exact[0].formula.stratified and not self.own_estimates:
-            return {}
-
-        def own_report() -> OwnReport:
-            return OwnReport([each.adds_nothing(self.site.floor) for each in self.exact], self.own_estimates)
-
-        return self.site.gather(Release("site estimates", "own figures"), own_report)
+    estimates, warnings, equations = {}, [], list(rough.equations)
+    for place, (regression, search, final) in enumerate(zip(exact, searches, narrowed(totals), strict=True)):
+        _check_site_effects(regression, search, final)
+        effects = Effects.of(regression, search, final)
+        named = [name for name, report in reports.items() if report and report.adds_nothing[place]]
+        silent = SilentSites(int(silent_counts[place]), named)
+        by_site = {name: report and report.estimates[place] for name, report in reports.items() if own_estimates}
+        estimates[regression.target.name] = effects.estimates(silent, by_site)
+        warnings += wording.warnings_of(effects, silent, rough.exchanges)
+        if effects.converged and not effects.separated.any():
+            equations[place] = regression.equation(effects.search, equations[place].intervals)
+    predictor = replace(
+        rough,
+        equations=tuple(equations),
+        converged=all(each.converged for each in estimates.values()),
+        description=wording.description(formula, family, list(estimates.values())),
+    )
+    return FinalFit(predictor, estimates, tuple(warnings))
 
 
 def _check_site_effects(regression: SiteRegression, search: ExactSearch, final: FinalSums) -> None:

@@ -9,7 +9,7 @@ leave-one-out residuals in place of a second sample.
 import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -144,10 +144,10 @@ class Readout:
 def fit_intervals(
     site: Site,
     schema: Schema,
-    likelihood: GuardedFamily,
+    likelihood: GuardedQuantity,
     left_out: Callable[[], Iterable[LeftOutRows]],
     group_size: float = 1.0,
-) -> Intervals | None:
+) -> Intervals:
     """Fit one target's prediction intervals across the sites, in two sums.
 
     Parameters
@@ -163,17 +163,14 @@ def fit_intervals(
 
     Returns
     -------
-    Intervals or None
-        The same at every site. If the likelihood has no intervals, there are none and nothing is sent.
+    Intervals
+        The same at every site.
     """
-    if not likelihood.has_intervals:
-        return None
-    quantity = cast(GuardedQuantity, likelihood)
     sizes = site.sum(
         Release("sizes of the residuals", "moments"),
-        lambda: add_up(Spread.sums(schema, quantity, *chunk) for chunk in left_out()),
+        lambda: add_up(Spread.sums(schema, likelihood, *chunk) for chunk in left_out()),
     )
-    spread = site.shared(Spread.of, quantity, sizes, group_size)
+    spread = site.shared(Spread.of, likelihood, sizes, group_size)
     counts = site.sum(
         Release("left-out residuals", "counts"), lambda: add_up(spread.tally(schema, *chunk) for chunk in left_out())
     )

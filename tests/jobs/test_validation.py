@@ -20,7 +20,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs.validation import cross_validation, importance
 from hedgerow.jobs.validation.folds import NOT_SCORED, Design
 from hedgerow.models.linear.fit import classes as logistic
-from hedgerow.models.linear.fit import fit_ridge
+from hedgerow.models.linear.fit.ridge import fit_ridge
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import resolve
 from tests.support import patients, shares, site_configs

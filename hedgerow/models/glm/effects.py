@@ -83,12 +83,12 @@ class Effects:
         return self.search.distance < CONVERGED * math.sqrt(max(variance, 1))
 
     @property
-    def perfect(self) -> bool:
+    def completely_separated(self) -> bool:
         """Whether every row is predicted rightly, so that the separation is complete."""
         return self.final.likelihood.loss < self.search.perfect_loss
 
     @property
-    def freedom(self) -> int:
+    def degrees_of_freedom(self) -> int:
         """The residual degrees of freedom: the rows, less the coefficients and the sites' own intercepts."""
         intercepts = self.final.sites if self.formula.stratified and self.family.has_intercept else 0
         return round(self.final.rows - int(self.search.free.sum()) - intercepts)
@@ -97,10 +97,10 @@ class Effects:
     def separated(self) -> Booleans:
         """The terms along which the likelihood has lost its curvature, so that their estimates are infinite."""
         fitted, null = self._variances(self.search.covariance()), self._variances(self.search.null_covariance())
-        return np.asarray(self.search.free & ((fitted > SEPARATED * null) | self.perfect))
+        return np.asarray(self.search.free & ((fitted > SEPARATED * null) | self.completely_separated))
 
     @property
-    def known(self) -> Booleans:
+    def has_estimate(self) -> Booleans:
         """The terms whose estimates mean something."""
         return np.asarray(self.search.free & ~self.separated & self.converged)
 
@@ -122,18 +122,18 @@ class Effects:
         return np.asarray(coefficients)
 
     @cached_property
-    def errors(self) -> Floats:
+    def standard_errors(self) -> Floats:
         """Each term's standard error. The sandwich has the usual correction for few groups and rows, except Cox's."""
         final, covariance = self.final, self.search.covariance()
         counts_rows = self.family.has_intercept
-        if (counts_rows and self.freedom < 1) or (self.robust and final.units < 2):
+        if (counts_rows and self.degrees_of_freedom < 1) or (self.robust and final.units < 2):
             return np.full(len(covariance), np.nan)
         if self.robust:
             covariance = covariance @ symmetric(final.meat) @ covariance
             if counts_rows:
-                covariance *= final.units / (final.units - 1) * (final.rows - 1) / self.freedom
+                covariance *= final.units / (final.units - 1) * (final.rows - 1) / self.degrees_of_freedom
         elif self.family.has_dispersion:
-            covariance *= 2 * final.likelihood.loss / self.freedom
+            covariance *= 2 * final.likelihood.loss / self.degrees_of_freedom
         _, unit = kind_of(self.formula.schema).label_scale(self.regression.target)
         return np.asarray(unit * np.sqrt(np.maximum(self._variances(covariance), 0)))
 
@@ -145,10 +145,10 @@ class Effects:
     @property
     def dispersion(self) -> Dispersion | None:
         """Pearson's statistic over its degrees of freedom, for a family that may be overdispersed."""
-        if not self.family.may_be_overdispersed or self.freedom < 1 or not self.converged:
+        if not self.family.may_be_overdispersed or self.degrees_of_freedom < 1 or not self.converged:
             return None
         statistic = float(self.final.checks[0])
-        return Dispersion(statistic / self.freedom, float(chdtrc(self.freedom, statistic)))
+        return Dispersion(statistic / self.degrees_of_freedom, float(chdtrc(self.degrees_of_freedom, statistic)))
 
     @property
     def overdispersed(self) -> bool:
@@ -164,7 +164,7 @@ class Effects:
     @cached_property
     def proportional_hazards(self) -> ProportionalHazards | None:
         """Score tests of a trend over time in each column's coefficients, and in all (Grambsch and Therneau, 1994)."""
-        known = self.known
+        known = self.has_estimate
         if not self.family.has_time_trends or not known.any():
             return None
         # The sums under the trend and under its square are the blocks of a model with a term that changes with time.
@@ -217,8 +217,10 @@ class Effects:
 
     def _terms(self) -> list[TermEstimate]:
         formula, terms = self.formula, []
-        freedom = self.freedom if self.family.has_dispersion and not self.robust else None
-        lines = zip(formula.terms, self.coefficients.tolist(), self.errors.tolist(), self.known, strict=True)
+        freedom = self.degrees_of_freedom if self.family.has_dispersion and not self.robust else None
+        lines = zip(
+            formula.terms, self.coefficients.tolist(), self.standard_errors.tolist(), self.has_estimate, strict=True
+        )
         for term, estimate, error, is_known in lines:
             coefficient = wald(estimate, error, bool(self.family.ratio), freedom) if is_known else Coefficient()
             terms.append(TermEstimate(formula.name(term), formula.column(term) if term else None, coefficient))

@@ -190,9 +190,9 @@ def own_estimate(regression: SiteRegression, floor: int) -> OwnEstimate:
     effects = Effects.of(regression, search, regression.final_sums(search.estimate))
     # A site that lacks a reference level would be estimating another contrast.
     stands_for_another = any(determining[place] for determining in effects.aliases.values())
-    if not effects.known[place] or not effects.errors[place] > 0 or stands_for_another:
+    if not effects.has_estimate[place] or not effects.standard_errors[place] > 0 or stands_for_another:
         return absent
     without_event, with_event = counts[::2], counts[1::2]
     fills_every_cell = with_event.all() and (without_event.all() or not without_event.any())
     status: FloorStatus = "every" if fills_every_cell else "some"
-    return OwnEstimate(status, float(effects.coefficients[place]), float(effects.errors[place]))
+    return OwnEstimate(status, float(effects.coefficients[place]), float(effects.standard_errors[place]))

@@ -98,8 +98,8 @@ def description(formula: Formula, family: Family, estimates: Sequence[Estimates]
         sentences.append(f"The likelihood, without a penalty, was {maximised}")
     tests = "from Student's t" if family.has_dispersion and estimates[0].errors == "model" else "Wald's"
     sentences.append(
-        f"Standard errors are {_errors(formula, estimates)}, and 95% intervals and two-sided p-values are {tests}, "
-        "with no allowance for the number of terms."
+        f"Standard errors are {_kind_of_errors(formula, estimates)}, and 95% intervals and two-sided p-values are "
+        f"{tests}, with no allowance for the number of terms."
     )
     if any(column.part == "date" for column in schema.numeric):
         sentences.append("A date counts in days.")
@@ -136,7 +136,7 @@ def _what_was_fitted(formula: Formula, family: Family) -> str:
     return ", ".join(clauses) + "."
 
 
-def _errors(formula: Formula, estimates: Sequence[Estimates]) -> str:
+def _kind_of_errors(formula: Formula, estimates: Sequence[Estimates]) -> str:
     settings, kinds = formula.settings, {each.errors for each in estimates}
     if settings.group:
         return f"cluster-robust, by {settings.group!r} within each site"
@@ -150,7 +150,7 @@ def _errors(formula: Formula, estimates: Sequence[Estimates]) -> str:
 
 
 def _unconverged(effects: Effects, sums: int) -> Iterator[str]:
-    if effects.converged or effects.perfect:
+    if effects.converged or effects.completely_separated:
         return
     search = effects.search
     errors = np.sqrt(np.maximum(np.diag(search.covariance()), 1e-300))

@@ -217,7 +217,7 @@ def _trial_sums(search: LogisticSearch, inputs: Floats, labels: Integers, by_new
     """The first trial's curvature is the Hessian or, for L-BFGS, the summed covariance of the classes."""
     family, nothing = class_family(search.classes), np.zeros(0)
     trials = search.by_output(search.trials)
-    scores = (np.vstack(trials) @ inputs.T).reshape(*trials.shape[:2], len(inputs))  # in one pass over the rows
+    scores = (trials.reshape(-1, inputs.shape[1]) @ inputs.T).reshape(*trials.shape[:2], len(inputs))  # in one pass
     losses = [family.loss(trial, labels) for trial in scores]
     gradients = (np.concatenate([loss.gradient for loss in losses]) @ inputs).reshape(len(losses), -1)
     chances = family.mean(scores[0])

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from hedgerow.numerics.sums import add_up, symmetric, triangle_of
 from hedgerow.numerics.threads import matmul
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.families import LikelihoodSums
-from hedgerow.outcomes.guards import GuardedFamily
+from hedgerow.outcomes.guards import GuardedFamily, GuardedQuantity
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.fit import NewtonSearch, Progress, TrialSums, take_steps
 from hedgerow.regression.intervals import INTERVAL_SUMS, LeftOutRows, Readout, fit_intervals, numbers_sent
@@ -187,9 +187,10 @@ def fit_scores(
         return [fits[place].trial_sums(search) for place, search in searches.items()]
 
     def finish(rows: _LabelledRows, search: EvidenceSearch) -> LinearScore:
-        intervals, left_out = None, partial(rows.left_out, search)
+        intervals = None
         if interval_sums:
-            intervals = fit_intervals(site, rows.task.schema, search.likelihood, left_out, search.group_size)
+            likelihood, left_out = cast(GuardedQuantity, search.likelihood), partial(rows.left_out, search)
+            intervals = fit_intervals(site, rows.task.schema, likelihood, left_out, search.group_size)
         readout = Readout(search.likelihood, intervals)
         return LinearScore(search.estimate, readout, search.steps + interval_sums, converged=search.distance <= 1)
 
