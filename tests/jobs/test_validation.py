@@ -18,7 +18,7 @@ from hedgerow.engines.embedded import run_as_deployed, run_at_sites, train
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.validation import cross_validation, importance
-from hedgerow.jobs.validation.folds import NOT_SCORED, Design
+from hedgerow.jobs.validation.folds import NOT_SCORED, ValidationPlan
 from hedgerow.models.linear.fit import classes as logistic
 from hedgerow.models.linear.fit.ridge import fit_ridge
 from hedgerow.outcomes.task import Task
@@ -57,25 +57,25 @@ def verdicts(metrics, view, target="y"):
     ],
 )
 def test_the_design_follows_the_job(labels, sites, keys, expected):
-    design = Design.choose(labels, resolve({"target": "y", **keys}), sites, unit_counts=labels)
+    design = ValidationPlan.choose(labels, resolve({"target": "y", **keys}), sites, units=labels)
     assert (design.name, design.fits) == expected
 
 
 def test_leaving_a_site_out_needs_two_sites():
     with pytest.raises(BadInput, match="takes 2 sites or more"):
-        Design.choose(100, resolve({"target": "y", "leave-site-out": True}), 1)
+        ValidationPlan.choose(100, resolve({"target": "y", "leave-site-out": True}), 1)
 
 
 def test_only_sites_that_reach_the_floor_get_a_fold_of_their_own():
-    assert Design("leave-site-out", 4).site_folds(np.array([False, True, False, True])).tolist() == [1, 1, 1, 3]
-    folds = Design("leave-site-out", 10).site_folds(np.arange(40) % 10 == 1)
+    assert ValidationPlan("leave-site-out", 4).site_folds(np.array([False, True, False, True])).tolist() == [1, 1, 1, 3]
+    folds = ValidationPlan("leave-site-out", 10).site_folds(np.arange(40) % 10 == 1)
     assert folds[1::10].tolist() == [0, 1, 2, 3]
     assert np.bincount(folds).tolist() == [37, 1, 1, 1]
 
 
 def test_folds_are_stratified_and_leave_unlabelled_rows_alone():
     labels = np.repeat([0, 1, 2, -1], [53, 8, 21, 30])
-    folds = Design("folds", 5).deal(Site("a"), labels[:, None], None, 0)
+    folds = ValidationPlan("folds", 5).deal(Site("a"), labels[:, None], None, 0)
     assert (folds.of_rows[labels < 0] == NOT_SCORED).all()
     for each in range(3):
         assert np.ptp(np.bincount(folds.of_rows[labels == each], minlength=5)) <= 1
@@ -83,7 +83,9 @@ def test_folds_are_stratified_and_leave_unlabelled_rows_alone():
 
 def test_a_tiny_site_gives_the_hold_out_a_row_of_either_class_alike():
     held = [
-        np.flatnonzero(Design("hold-out", 1).deal(Site("a", index), np.array([[0], [1]]), None, 0).of_rows == 0).item()
+        np.flatnonzero(
+            ValidationPlan("hold-out", 1).deal(Site("a", index), np.array([[0], [1]]), None, 0).of_rows == 0
+        ).item()
         for index in range(200)
     ]
     assert np.mean(held) == pytest.approx(0.5, abs=0.1)
@@ -91,7 +93,9 @@ def test_a_tiny_site_gives_the_hold_out_a_row_of_either_class_alike():
 
 def test_a_group_keeps_its_fold_at_every_site_and_inner_folds_cut_across():
     task = task_of(np.arange(900) % 2, groups=pd.util.hash_array(np.arange(900) // 3))
-    here, there = (Design("folds", 5).deal(Site("a", index), task.labels, task.groups, 0).of_rows for index in (0, 1))
+    here, there = (
+        ValidationPlan("folds", 5).deal(Site("a", index), task.labels, task.groups, 0).of_rows for index in (0, 1)
+    )
     assert (here == there).all()
     assert not np.ptp(here.reshape(-1, 3), axis=1).any()
     assert len(set(zip(here, task.inner_folds, strict=True))) == 25

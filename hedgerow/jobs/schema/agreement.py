@@ -37,7 +37,7 @@ from hedgerow.jobs.schema.labels import LOTS, LabelUse, OwnLabels
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.jobs.schema.merging import Merges, Merging, plan_merging
 from hedgerow.jobs.schema.survey import CountedLevels, Screening, Survey, SurveyTotals
-from hedgerow.jobs.validation.folds import USUAL_FOLDS, Design
+from hedgerow.jobs.validation.folds import USUAL_FOLDS, ValidationPlan
 from hedgerow.outcomes import KINDS, kind_of
 from hedgerow.storage.records import Integers, record
 
@@ -175,7 +175,7 @@ def _conclude(survey: Survey, totals: _ColumnTotals, targets: tuple[Any, ...]) -
     merging = plan_merging(schema, features.usual, features.unit_counts, _counts_by_class(schema, totals.survey))
 
     use = screening.use
-    wanted = Design.choose(schema.labels, settings, survey.site.count) if targets else use.design
+    wanted = ValidationPlan.choose(schema.labels, settings, survey.site.count) if targets else use.design
     warnings = _model_warnings(schema, merging, use.least_lots, uses_unlabelled, settings.derives_features)
     notes = _fold_notes(schema, merging, wanted.fits)
     spellings = {}

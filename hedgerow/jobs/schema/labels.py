@@ -21,7 +21,7 @@ from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Groups, count_units, last_reached
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.columns import ColumnPlan
-from hedgerow.jobs.validation.folds import NOT_SCORED, Design, Folds, Split
+from hedgerow.jobs.validation.folds import NOT_SCORED, Folds, Split, ValidationPlan
 from hedgerow.outcomes import KINDS
 from hedgerow.outcomes.base import OutcomeKind
 from hedgerow.outcomes.task import hash_columns
@@ -59,7 +59,7 @@ class LabelUse:
         Whether folds follow the rows' cells even where a site sees no copy, as another may hold one.
     """
 
-    design: Design
+    design: ValidationPlan
     least_lots: list[int]
     site_folds: Integers
     categories: list[str]

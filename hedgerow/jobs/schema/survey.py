@@ -30,7 +30,7 @@ from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.jobs.schema.labels import LOTS, LabelCounts, LabelUse, OwnLabels, least_lot_set_aside
 from hedgerow.jobs.schema.limits import Caps, Limits, agree_caps
 from hedgerow.jobs.schema.merging import indicators_of
-from hedgerow.jobs.validation.folds import USUAL_FOLDS, Design
+from hedgerow.jobs.validation.folds import USUAL_FOLDS, ValidationPlan
 from hedgerow.outcomes.base import NamedLevels
 from hedgerow.settings import Settings
 from hedgerow.storage.records import AnyArray, Booleans, Integers, record
@@ -250,7 +250,7 @@ class Survey:
 
     def _label_use(self, sizes: _TableSizes, least_lots: list[int], categories: list[ChosenValues]) -> LabelUse:
         rows, units = (int(own.max(initial=0)) for own in (sizes.labels.labelled_rows, sizes.labels.labelled_units))
-        design = Design.choose(rows, self.table.settings, self.site.count, units)
+        design = ValidationPlan.choose(rows, self.table.settings, self.site.count, units)
         folds = USUAL_FOLDS if design.name == "hold-out" else design.fits
         enough_to_hash = rows >= max(_LABELS_TO_HASH, _FLOORS_IN_A_HASHED_FOLD * self._floor * folds)
         features = [name for name, own in zip(self.plan.categories, categories, strict=True) if not own.identifiers]

@@ -67,17 +67,17 @@ class Folds:
 
 
 @record
-class Design:
+class ValidationPlan:
     """How a run holds labels out: by `folds`, a `hold-out`, `leave-site-out` or `none`, in so many scored `fits`."""
 
     name: DesignName
     fits: int
 
     @classmethod
-    def choose(cls, labels: int, settings: Settings, sites: int, unit_counts: int | None = None) -> "Design":
-        """Choose the design for so many labelled rows and sites.
+    def choose(cls, labels: int, settings: Settings, sites: int, units: int | None = None) -> "ValidationPlan":
+        """Choose the plan for so many labelled rows and sites.
 
-        `unit_counts` is the number of those rows, or of their groups. There are no more folds than they can fill to the
+        `units` is the number of those rows, or of their groups. There are no more folds than they can fill to the
         floor. Leaving out the only site is refused with `BadInput`.
         """
         if not settings.target:
@@ -90,9 +90,9 @@ class Design:
         if folds is None:
             is_small_run = labels <= SMALL_LABELS and sites <= SMALL_SITES
             folds = method_named(settings.method).default_folds if is_small_run else 1
-        if unit_counts is not None:
+        if units is not None:
             piles = USUAL_FOLDS if folds == 1 else folds
-            most_piles = unit_counts // settings.min_category_count
+            most_piles = units // settings.min_category_count
             if piles > most_piles:
                 folds = most_piles if most_piles > 1 else 0
         if folds == 0:
@@ -137,10 +137,11 @@ class Design:
             generator = generator_for(site, seed, "folds")
             shuffled = generator.permutation(labelled)
             ordered = shuffled[np.lexsort(strata[shuffled].T[::-1])]  # dealing in order stratifies
-            # The first pile gets one of the first rows, so that even a site with two labels gives the hold-out one.
+            # The rows go round the piles, and the row at a random `start` goes to pile 0. A hold-out scores only that
+            # pile, so its start must be a row that exists: then even a site with two labels has one scored.
             is_hold_out = scored < piles and len(ordered) > 1
-            first = -generator.integers(min(piles, len(ordered)) if is_hold_out else piles)
-            dealt[ordered] = (first + np.arange(len(ordered))) % piles
+            start = generator.integers(min(piles, len(ordered)) if is_hold_out else piles)
+            dealt[ordered] = (np.arange(len(ordered)) - start) % piles
         return Folds(np.where(dealt < scored, dealt, NOT_SCORED), scored)
 
 
@@ -148,7 +149,7 @@ class Design:
 class Split:
     """A site's rows in the folds of the network's models, and in those of its own. Both score the same rows."""
 
-    design: Design
+    design: ValidationPlan
     folds: Folds
     local: Folds
 
