@@ -9,6 +9,7 @@ import pandas as pd
 from hedgerow.data import cells
 from hedgerow.data.cells import Column, name_key, value_key
 from hedgerow.data.dates import has_short_years, is_placeholder
+from hedgerow.data.erasure import is_erased
 from hedgerow.data.labels import Ranks, ValueLabels, ranks_after
 from hedgerow.data.notation import Conventions, units_of
 from hedgerow.data.notices import FALSIFYING, Doubt, notices_of
@@ -161,10 +162,12 @@ def harmonise(
         before_the_runs_rules = reading.column
         if for_site:
             reading.apply(for_site, conventions)
+        after_its_rules_for_this_site = reading.column
         if for_all:
             remarks.ruled_codes[key] = reading.labels.of_codes([*for_all, *for_all.values()])
             reading.apply(for_all, conventions)
-        if (for_site or for_all) and is_erased(before_the_runs_rules, reading.column, names_the_site=bool(for_site)):
+        has_changed = reading.column is not before_the_runs_rules
+        if has_changed and is_erased(before_the_runs_rules, after_its_rules_for_this_site, reading.column):
             remarks.erased.add(key)
         if name in raw.declared.unknown:
             reading.keep_missing(raw.declared.unknown[name])
@@ -211,22 +214,6 @@ def _read_groups(columns: dict[str, Column], remarks: Remarks, settings: Setting
         columns[key] = columns[key].ffill()
     elif settings.empty_group is None and columns[key].hasnans:
         remarks.notices.append((Doubt.EMPTY_GROUP, key))
-
-
-def is_erased(before: Column, after: Column, names_the_site: bool) -> bool:
-    """Say whether rules took away most of what varies in a column.
-
-    What varies is the cells that differ from the commonest, so blanking a code that fills most of a column takes
-    nothing away. A rule for all sites may join values, as when it makes two classes of five, unless it leaves only one.
-
-    >>> ages = pd.Series([40, 50, 60, 70, 80.0])
-    >>> is_erased(ages, ages.mask(ages > 40), False), is_erased(ages, ages.mask(ages > 70), False)
-    (True, False)
-    """
-    counts_before, counts_after = (column.value_counts(dropna=False) for column in (before, after))
-    if before.empty or 2 * (len(after) - counts_after.max()) >= len(before) - counts_before.max():
-        return False
-    return names_the_site or counts_after.max() in (len(after), after.isna().sum())
 
 
 def rule_steps(settings: Settings, site: SiteReading, columns: Collection[str]) -> list[Rules]:

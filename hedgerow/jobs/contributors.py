@@ -6,51 +6,52 @@ empties the other sites would give away one site's own sums, and a model fitted 
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from hedgerow.data.cells import name_key
+from hedgerow.data.criteria import side_columns
 from hedgerow.data.table import Table
-from hedgerow.errors import BadInput, listing
+from hedgerow.errors import BadInput, listing, policy_refusal
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.limits import Limits
-from hedgerow.storage.records import Booleans, record
+from hedgerow.storage.records import Booleans, Integers, record
 
 # A site without labels counts towards `min-sites`, since it joins to get some. But a result needs two sites' labels.
 FEWEST_LABELLED_SITES = 2
+# A result with a larger share of its rows from one site is nearly that site's own.
+LARGEST_SHARE = 0.9
 
 
 @record
 class Contribution:
-    """What a site says in the first round of the rows that it brings.
+    """What a site says in the first round of what it brings to a run, and asks of the others.
 
     Attributes
     ----------
-    has_labels
-        Whether any of its rows has a label. In a run without a target, every row counts as labelled.
+    targets
+        The targets of which it has any label.
     erased
-        The keys of the columns that the run reads, and of which the run's rules leave little there.
-    lacks_complete_rows
-        Whether the run estimates effects, and each of the site's labelled rows has a missing cell.
+        The keys of the columns that the run reads, and that the run's rules erase there.
+    min_sites
+        Its policy's `min-sites`.
     """
 
-    has_labels: bool = True
+    targets: tuple[str, ...] = ()
     erased: tuple[str, ...] = ()
-    lacks_complete_rows: bool = False
+    min_sites: int = 1
 
 
-def contribution_of(table: Table, labelled: Booleans) -> Contribution:
-    """Describe what a site brings to a run, from its rows before any criteria and which of them are labelled."""
-    read = [*table.features, *map(name_key, table.settings.label_columns)]
-    erased = tuple(key for key in read if key in table.remarks.erased)
-    if not table.settings.estimates_effects or not labelled.any():
-        return Contribution(bool(labelled.any()), erased)
-    complete = labelled.copy()
-    for key in table.features:
-        complete &= table.filled(key)
-    return Contribution(True, erased, lacks_complete_rows=not complete.any())
+def contribution_of(whole: Table, limits: Limits) -> Contribution:
+    """Describe what a site brings to a run, from its rows before any criteria."""
+    settings = whole.settings
+    read = {*whole.features, *map(name_key, [*settings.label_columns, *side_columns(whole), settings.group or ""])}
+    targets = tuple(name for name in settings.target if name in whole and whole.filled(name).any())
+    return Contribution(targets, tuple(sorted(read & whole.remarks.erased)), limits.min_sites)
 
 
 def admit_contributions(site: Site, table: Table, contributions: Mapping[str, Contribution], limits: Limits) -> None:
-    """Refuse a run in which too few other sites have labels, or keep a column, from what they said of themselves.
+    """Refuse a run in which too few sites have labels, or keep a column, from what they said of themselves.
 
     Parameters
     ----------
@@ -64,48 +65,62 @@ def admit_contributions(site: Site, table: Table, contributions: Mapping[str, Co
     BadInput
         If this site's labels, or one of its columns, would be summed with those of too few others.
     """
-    own = contributions[site.name]
-    for key in sorted({key for each in contributions.values() for key in each.erased} - set(own.erased)):
+    if limits.min_sites == 1:
+        return
+    for key in sorted({key for each in contributions.values() for key in each.erased}):
         erased_at = [name for name, each in contributions.items() if key in each.erased]
         is_exposed = key in table and table.filled(key).any()
-        if is_exposed and site.count - len(erased_at) < limits.min_sites:
+        if is_exposed and site.count - len(set(erased_at) - {site.name}) < limits.min_sites:
             raise _refusal(
                 site,
                 f"it needs {limits.min_sites} sites in every sum, and --missing or --recode erases most of "
                 f"{table.spelling(key)!r} at {listing(erased_at)}. Drop that rule, or leave the column out",
             )
-    labelled_sites = sum(each.has_labels for each in contributions.values())
-    if own.has_labels and labelled_sites < min(FEWEST_LABELLED_SITES, limits.min_sites):
-        raise _refusal(site, "no other site has a label, so the result would be this site's own. Add a site that has")
+    for target in contributions[site.name].targets:
+        if sum(target in each.targets for each in contributions.values()) < FEWEST_LABELLED_SITES:
+            raise _refusal(site, f"no other site has a label in {target!r}, so the result would be this site's own")
 
 
-def count_contributors(site: Site, has_rows: bool, seeks_labels: bool, limits: Limits, way_out: str) -> None:
-    """Count the sites at which a run still has rows to use, in one exchange, and refuse to be one of too few.
+def count_contributors(site: Site, table: Table, whole: Table, used: Booleans, limits: Limits, way_out: str) -> None:
+    """Count the sites at which a run still has rows to use, in one exchange, and refuse a run that has too few.
 
     Parameters
     ----------
     site, limits
         This site and its policy's rules.
-    has_rows
-        Whether the run would learn from any of this site's rows.
-    seeks_labels
-        Whether the run reads rows of this site, and its file has no label at all.
+    table, whole
+        Its rows that meet the criteria, and all its rows.
+    used
+        Which rows of `table` the run would learn from.
     way_out
         What the user can do about a refusal.
 
     Raises
     ------
     BadInput
-        If this site has such rows, and too few others have.
+        If fewer sites than `min-sites` have such rows, or if the run's choice of rows leaves nearly only this site's.
     """
-    release = Release("sites with rows for the run", "counts")
-    contributing, seeking = site.sum(release, (int(has_rows), int(seeks_labels)))
-    is_enough = contributing + seeking >= limits.min_sites
-    is_alone = contributing < min(FEWEST_LABELLED_SITES, limits.min_sites)
-    if has_rows and (is_alone or not is_enough):
-        reason = f"it needs {limits.min_sites} sites in every sum, and the run has rows to use at only {contributing}"
+    rows, rows_before = _by_target(table, used), _by_target(whole, np.ones(len(whole), dtype=bool))
+    seeks_labels = (rows_before == 0) & (len(table) > 0)
+    own_counts = np.array([rows > 0, seeks_labels, rows, rows_before], dtype=np.int64)
+    contributing, seeking, total, total_before = site.sum(Release("sites with rows for the run", "counts"), own_counts)
+    if limits.min_sites == 1:
+        return
+    # Sites without such rows refuse too, so that a refusal does not say where a few rows are.
+    is_too_few = (contributing + seeking < limits.min_sites) | (contributing < FEWEST_LABELLED_SITES)
+    if (is_too_few & (contributing > 0)).any():
+        reason = f"it needs {limits.min_sites} sites in every sum, and fewer have rows that the run can use"
         raise _refusal(site, f"{reason}. {way_out}")
+    has_come_to_dominate = (rows > LARGEST_SHARE * total) & (rows_before <= LARGEST_SHARE * total_before)
+    if has_come_to_dominate.any():
+        raise _refusal(site, f"over {LARGEST_SHARE:.0%} of the rows that the run can use are its own. {way_out}")
+
+
+def _by_target(table: Table, rows: Booleans) -> Integers:
+    """Count those of the rows that have a label of each target or, in a run without a target, all of them."""
+    labelled = [table.filled(name) if name in table else np.zeros_like(rows) for name in table.settings.target]
+    return np.array([(rows & each).sum() for each in labelled or [rows]])
 
 
 def _refusal(site: Site, reason: str) -> BadInput:
-    return BadInput(f"Site {site.name!r}: Its policy rule 'min-sites' refuses the run: {reason}.")
+    return policy_refusal("min-sites", reason).about(f"Site {site.name!r}")

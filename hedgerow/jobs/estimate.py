@@ -98,15 +98,14 @@ class _CompleteCases(NamedTuple):
 
 def _agree_on_complete_rows(site: Site, inputs: Inputs) -> _CompleteCases:
     # Match the sites' columns, and set aside the rows that lack a value in one of them.
-    some_lack_rows = site.shared(
-        lambda: any(own.contribution.lacks_complete_rows for own in inputs.introductions().values())
-    )
+    sites_needed = site.shared(lambda: max(own.contribution.min_sites for own in inputs.introductions().values()))
     table, plan = settle_columns(site, inputs.table, plan_of(site, inputs, inputs.table), fill_flags=True)
     rows = site.cached("complete rows", lambda: complete_rows.admitted_rows(site, table, plan, inputs.admit))
 
     # Make sure that enough sites are left for the sums to hide each one's.
     used = partial(complete_rows.is_complete, plan=plan)
-    if some_lack_rows and site.masked and not table.settings.where:  # `include_rows` asks this of a run with criteria
+    is_asked = max(sites_needed, inputs.limits.min_sites) > 1
+    if is_asked and not table.settings.where:  # `include_rows` does the same for a run with criteria
         way_out = "Estimates use only complete rows, so leave out the columns that are often missing"
         site.once(admit_used, site, table, inputs.limits, used, way_out)
     included = include_rows(site, table, inputs.limits, used)

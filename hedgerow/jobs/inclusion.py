@@ -66,9 +66,7 @@ def admit_criteria(site: Site, table: Table, limits: Limits, used: Callable[[Tab
 
 def admit_used(site: Site, table: Table, limits: Limits, used: Callable[[Table], Booleans], way_out: str) -> None:
     """Refuse a run in which too few sites have a row that is `used`, in one exchange. The refusal gives `way_out`."""
-    has_rows = site.cached("has rows", lambda: bool(used(table).any()))
-    seeks_labels = not has_rows and len(table) > 0 and not labelled_rows(before_criteria(table)).any()
-    count_contributors(site, has_rows, seeks_labels, limits, way_out)
+    count_contributors(site, table, before_criteria(table), used(table), limits, way_out)
 
 
 def _refuse_other_units(site: Site, table: Table) -> None:

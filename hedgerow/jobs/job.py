@@ -12,7 +12,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs import patients
 from hedgerow.jobs.complete_rows import check_offsets
 from hedgerow.jobs.contributors import admit_contributions, contribution_of
-from hedgerow.jobs.inclusion import before_criteria, check_side_columns, keeps_too_few, labelled_rows
+from hedgerow.jobs.inclusion import before_criteria, check_side_columns, keeps_too_few
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.row_layout import check_rows
 from hedgerow.jobs.schema.columns import Introduction, introduce
@@ -109,8 +109,7 @@ class Job:
             introduction = Introduction({}, {}, (), False, {}, {}, codings=codings_of(table, ()))
         repeated = patients.repeated_identifier(judged, identifiers(table))
         check_rows(judged, repeated, draws_curves=self.name == "describe")
-        whole = before_criteria(table)
-        contribution = contribution_of(whole, labelled_rows(whole))
+        contribution = contribution_of(before_criteria(table), inputs.limits)
         return replace(introduction, repeated=repeated, contribution=contribution)
 
     def run(self, site: Site, inputs: Inputs) -> JobResult | None:

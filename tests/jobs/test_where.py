@@ -162,7 +162,7 @@ def test_the_greeting_says_nothing_of_a_few_kept_rows(wire):
 def test_sites_that_keep_no_row_do_not_count_for_min_sites(tmp_path, job):
     frames = [own.assign(beds=100 * place) for place, own in enumerate(shares(patients(120)))]
     configs = site_configs(tmp_path, frames, {2: {"min-sites": 3}})
-    with recorded() as messages, pytest.raises(BadInput, match=r"'min-sites'.* rows to use at only 1"):
+    with recorded() as messages, pytest.raises(BadInput, match=r"'min-sites'.* fewer have rows"):
         run_as_deployed(configs, {"job": job, "target": "y", "where": "beds>150"})
     assert "histograms" not in {each.tag for each in messages.sums.values()}
 

@@ -1,6 +1,7 @@
 """A site whose policy sets nothing is safe, whichever release made its folder."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.disclosure.wire import recorded
@@ -123,6 +124,14 @@ def spelled_apart(frames):
     return [frames[0], *(frame.assign(y=frame["y"] + "!") for frame in frames[1:])]
 
 
+def second_target_at_first(frames):
+    return only_at_first("z")([frame.assign(z=frame["ward"]) for frame in frames])
+
+
+def one_old_patient_elsewhere(frames):
+    return [frames[0].assign(age=frames[0]["age"] + 40), *(frame.assign(age=[70, *[30] * 29]) for frame in frames[1:])]
+
+
 def unlabelled_when_old(frames):
     return [frames[0], *(frame.assign(y=frame["y"].mask(frame["age"] > 50)) for frame in frames[1:])]
 
@@ -136,8 +145,14 @@ def unlabelled_when_old(frames):
         (list, LABELLED | {"method": "glm"} | rules_for_others("recode", "ward:north,east="), "erases most of 'ward'"),
         (spelled_apart, LABELLED | {"missing": ["yes!", "no!"]}, "erases most of 'y'"),
         (only_at_first("y"), LABELLED, "no other site has a label"),
-        (only_at_first("dose"), LABELLED | {"method": "glm"}, "rows to use at only 1. Estimates use only complete"),
-        (unlabelled_when_old, LABELLED | {"where": "age>50"}, "rows to use at only 1. Widen"),
+        (only_at_first("dose"), LABELLED | {"method": "glm"}, "fewer have rows .* Estimates use only complete"),
+        (unlabelled_when_old, LABELLED | {"where": "age>50"}, "fewer have rows .* Widen"),
+        (one_old_patient_elsewhere, LABELLED | {"where": "age>50"}, "over 90% of the rows"),
+        (list, LABELLED | {"recode": ["b/y:yes=NA", "b/y:no=?"]}, "erases most of 'y' at 'b'"),
+        (list, LABELLED | {"recode": ["b/ward:north=0", "b/ward:south,east=0.0"]}, "erases most of 'ward' at 'b'"),
+        (list, LABELLED | {"recode": [f"b/age:{age}={age % 2}" for age in range(20, 90)]}, "erases most of 'age'"),
+        (list, LABELLED | {"recode": ["ward:south,east=north", "a/ward:east=west"]}, "erases most of 'ward'"),
+        (second_target_at_first, QUICK | {"target": ["y", "z"]}, "no other site has a label in 'z'"),
     ],
 )
 def test_a_run_that_empties_the_other_sites_gets_no_sum_of_one_sites_values(tmp_path, edit, keys, cause):
@@ -154,3 +169,11 @@ def test_honest_rules_and_a_site_without_labels_pass(tmp_path):
     frames = [first.assign(dose=first["dose"].mask(first["age"] > 30, -9)), second.assign(age=0), third.assign(y=None)]
     keys = {"job": "check", "target": "y", "missing": ["-9", "b/age=0"], "recode": "ward:east,south=other"}
     assert run_as_deployed(site_configs(tmp_path, frames, base=APPROVED), keys).schema.rows == 90
+
+
+@pytest.mark.slow
+def test_rules_that_bring_real_hospitals_together_pass(tmp_path, shared_data):
+    frames = [pd.read_csv(shared_data / f"heart-{name}.csv.gz") for name in ("cleveland", "hungarian", "switzerland")]
+    recode = [*(f"{name}/num:1,2,3,4=1" for name in "abc"), "c/fbs:=0"]
+    keys = {"job": "check", "target": "num", "missing": ["chol=0", "c/num=9"], "recode": recode}
+    assert run_as_deployed(site_configs(tmp_path, frames, base=APPROVED), keys).schema.rows == 720
