@@ -103,10 +103,10 @@ class NewtonSearch:
     steps: int = 0
     most_steps: float = math.inf
     converged: bool = False
+    tolerance: float = 0.3  # the error after a step is about the square of its length
 
     lengths: ClassVar[tuple[float, ...]] = (1, 0.25)
     near: ClassVar[float] = 3.0
-    tolerance: ClassVar[float] = 0.3  # the error after a step is about the square of its length
 
     @classmethod
     def start(cls, penalties: Floats, **fields: Any) -> Self:
@@ -224,9 +224,9 @@ class ExactSearch(NewtonSearch):
     tail: Floats
     earlier: Floats | None = None
     leaps: int = 0
+    tolerance: float = 0.03
 
     lengths: ClassVar[tuple[float, ...]] = (1, 0.5, 0.2, 0.05, 1.6)
-    tolerance: ClassVar[float] = 0.03
 
     @classmethod
     def start(cls, penalties: Floats, **fields: Any) -> Self:

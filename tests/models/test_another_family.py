@@ -27,6 +27,12 @@ class NegativeBinomial(CountFamily):
         return Loss(value, (means - labels) / spread, means * (1 + ALPHA * labels) / spread**2)
 
 
+class WithExpectedCurvature(NegativeBinomial):
+    def loss(self, scores, labels):
+        exact, means = super().loss(scores, labels), self.mean(scores)
+        return Loss(exact.value, exact.gradient, means / (1 + ALPHA * means))
+
+
 @pytest.fixture
 def visits(install_family):
     install_family("negative-binomial", NegativeBinomial)
@@ -84,3 +90,22 @@ def test_the_estimator_takes_it_as_its_outcome(visits):
     fitted = GLM(outcome="negative-binomial").fit(visits[["age"]], visits["visits"])
     peer = sm.GLM(visits["visits"], sm.add_constant(visits["age"]), sm.families.NegativeBinomial(alpha=ALPHA)).fit()
     np.testing.assert_allclose(fitted.predict(visits[["age"]]), peer.predict(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", [0, 5])
+def test_an_expected_curvature_converges_slowly_and_yet_gives_estimates(install_family, seed):
+    install_family("scoring", WithExpectedCurvature)
+    random = np.random.default_rng(seed)
+    inputs = pd.DataFrame(random.normal(size=(200, 3)), columns=list("abc"))
+    counts = random.negative_binomial(0.3, 0.3 / (0.3 + np.exp(1 + 0.5 * inputs["a"])))
+    found = GLM(outcome="scoring").fit(inputs, counts).coefficients_
+    peer = sm.GLM(counts, sm.add_constant(inputs), sm.families.NegativeBinomial(alpha=ALPHA)).fit()
+    np.testing.assert_allclose(found["estimate"], peer.params, atol=0.01 * peer.bse.min())
+    np.testing.assert_allclose(found["std_error"], peer.bse, rtol=1e-3)
+
+
+def test_its_robust_errors_are_statsmodels(visits):
+    found = GLM(outcome="negative-binomial", errors="robust").fit(visits[["age"]], visits["visits"]).coefficients_
+    peer = sm.GLM(visits["visits"], sm.add_constant(visits["age"]), sm.families.NegativeBinomial(alpha=ALPHA))
+    for_few_rows = np.sqrt(len(visits) / (len(visits) - 2))
+    np.testing.assert_allclose(found["std_error"], for_few_rows * peer.fit(cov_type="HC0").bse, rtol=1e-4)

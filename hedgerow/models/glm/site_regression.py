@@ -27,6 +27,9 @@ from hedgerow.storage.records import Booleans, Floats, record
 
 ROUGH_PENALTY = 0.01  # too slight to move a prediction, and enough to keep the weights finite under separation
 ROUGH_STEPS = 6  # so that the folds take no more sums than an ordinary exact fit does
+# Under an expected curvature, a step shrinks the next by some share and does not square it. So the search must go on
+# until its step is already under the length at which the effects count as converged, 0.005 standard errors.
+SCORING_TOLERANCE = 0.003
 STEPS_ALONE = 50  # of a fit that takes no exchange, where steps are cheap
 # Beyond this many deviations times the root of the rows, a value is nearly all of its column's sum of squares. So the
 # sums with it drawn in show no more than the exact ones do.
@@ -153,7 +156,8 @@ class SiteRegression:
         penalty, penalised = self.formula.settings.penalty, np.array([bool(term) for term in self.formula.terms])
         if self.exact:
             perfect_loss = -math.inf if penalty else self.family.perfect_loss
-            return ExactSearch.start(penalty * penalised, perfect_loss=perfect_loss)
+            search = ExactSearch.start(penalty * penalised, perfect_loss=perfect_loss)
+            return search if self.family.has_canonical_link else replace(search, tolerance=SCORING_TOLERANCE)
         hessian_size = self.target.labelled * max(float(self.family.mean(np.array(self.null_score))), 1)
         size = 2.0 ** math.ceil(math.log2(hessian_size))  # dividing by a power of two loses no digit
         return NewtonSearch.start(max(penalty, ROUGH_PENALTY) * penalised, size=size, most_steps=ROUGH_STEPS)

@@ -59,11 +59,11 @@ class LogisticSearch(NewtonSearch):
     _: KW_ONLY
     classes: int
     history: lbfgs.Memory = ()
+    tolerance: float = math.sqrt(NEGLIGIBLE_STEP / SHORT_STEP)
 
     # A gradient costs little beside a curvature, so every sum tries all the lengths.
     lengths: ClassVar[tuple[float, ...]] = (1, 0.25, 0.5, 2)
     near: ClassVar[float] = -math.inf
-    tolerance: ClassVar[float] = math.sqrt(NEGLIGIBLE_STEP / SHORT_STEP)
 
     @property
     def nearly_separable(self) -> bool:
