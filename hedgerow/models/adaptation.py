@@ -47,6 +47,7 @@ PARAMETERS_PER_INPUT, MOST_PARAMETERS, MOST_OPTIMISM = 3.0, 60.0, 0.2
 SURELY_SEEN = 3.0  # a class that should have had this many rows is seldom absent by chance
 MOST_PASSES, MOST_STEPS = 4, 40
 SETTLED = 0.25  # a change of a log deviation that is not worth another pass
+WIDE_SWING = 1.0  # and one that is taken only half way, if it undoes the last
 CONVERGED = 0.05  # log-likelihood, over all the rows
 
 Effects = Callable[[Floats, Floats], Floats]  # from a model's predictions and the same rows' inputs, to new predictions
@@ -309,6 +310,7 @@ def fit_correction(sample: LabelledSample, values: Floats, optimism: float = 0.0
     weights = np.zeros((*offsets.shape[:2], len(regressions.features)))
     loss = regressions.loss_at(weights)
     deviations, _ = _priors(weights, loss, price, regressions.prior_unit(loss))
+    change = np.zeros_like(deviations)
     for _ in range(MOST_PASSES):
         weights, loss = regressions.solve(weights, loss, deviations)
         if not observed.noise.is_known:
@@ -317,7 +319,11 @@ def fit_correction(sample: LabelledSample, values: Floats, optimism: float = 0.0
         before = deviations
         deviations, evidence = _priors(weights, loss, price, regressions.prior_unit(loss))
         (shares,), _ = _weigh((evidence - optimism * trusts)[None] / 2, TRUST_PRICE)  # halved, as that is so rough
-        if shares @ np.abs(np.log(deviations / before)).max(axis=(1, 2)) < SETTLED:
+        last_change, change = change, np.log(deviations / before)
+        # With few rows the evidence can swing between a narrow prior and a wide one. The answer lies between them.
+        swung = (change * last_change < 0) & (np.abs(change) > WIDE_SWING)
+        deviations = np.where(swung, np.sqrt(deviations * before), deviations)
+        if shares @ np.abs(change).max(axis=(1, 2)) < SETTLED:
             break
 
     averaged, trust = np.tensordot(shares, weights, 1), float(shares @ trusts)

@@ -6,6 +6,7 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 from hedgerow.data.schema import Target
+from hedgerow.engines.embedded import train
 from hedgerow.models.adaptation import LabelledSample, fit_correction, fit_joint_correction
 from hedgerow.numerics.components import Components
 from hedgerow.outcomes.quantities.agreement import Quantity
@@ -108,3 +109,11 @@ def test_a_number_or_a_count_gets_its_sites_level_and_trust(kind, trust, shift):
     correction = fit_correction(LabelledSample(target, Components(inputs), labels), values)
     assert correction.trust == pytest.approx(trust, abs=0.02)
     assert np.abs(link(correction(values, inputs)[:, 0]) - truth).mean() < 0.06
+
+
+@pytest.mark.slow
+def test_few_labels_of_many_classes_are_not_learned_by_heart(shared_data):
+    """In one fold at Cleveland, the evidence swings between the narrowest prior and the widest."""
+    files = [shared_data / f"heart-{name}.csv.gz" for name in ("cleveland", "hungarian", "switzerland", "va")]
+    site = train(files, {"target": "num", "labelled": 0.3, "folds": 2}).metrics["site_scores"]["heart-cleveland"]
+    assert site["adapted"]["num"]["log_loss"] < site["scores"]["num"]["log_loss"] + 0.05
