@@ -43,7 +43,7 @@ def is_erased(before: Column, after_own: Column, after: Column) -> bool:
 def _cells_by_value(column: Column) -> Integers:
     """Count the filled cells of each value, taking spellings such as 0 and 0.0 as one and markers as blank."""
     if column.dtype.kind in "iuf":
-        return column.value_counts().to_numpy()
+        return np.asarray(column.value_counts(), dtype=np.int64)
     counts = cells.words(column).value_counts()
     counts = counts[counts > 0]
     return np.asarray(counts.groupby(pd.Index(list(map(value_key, counts.index)))).sum(), dtype=np.int64)

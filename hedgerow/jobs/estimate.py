@@ -52,8 +52,8 @@ from hedgerow.storage.records import Booleans, record
 # Intervals need the weights only roughly, so their two sums can travel with the last steps of a usual fit.
 STEPS_BEFORE_INTERVALS = 4
 # With an intercept for every m rows, log odds ratios are about m / (m - 1) times too large, however many the sites.
-# Under 5 rows that is over a quarter, and from 10 sites it outweighs chance.
-TINY_SITE = 5
+# Under 10 rows that is over a tenth, and from 10 sites it outweighs chance.
+TINY_SITE = 10
 MANY_SITES = 10
 
 NO_EFFECTS = (

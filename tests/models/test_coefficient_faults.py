@@ -15,6 +15,7 @@ from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.errors import BadInput
 from hedgerow.models.glm.wording import unproportional
 from hedgerow.numerics.sums import symmetric
+from hedgerow.outcomes.survival.cox import RiskSets
 from hedgerow.regression.estimates import ProportionalHazards, ScoreTest
 from hedgerow.storage.records import split
 from tests.models.studies import FAMILIES, fit, keys_of, study
@@ -76,7 +77,7 @@ def test_collinear_columns_are_named():
             {},
             "hazards of 'ward'",
         ),
-        ("number", lambda own: own.assign(pair=own["pair"] // 27), {"group": "pair"}, "'pair' has under 30 groups"),
+        ("number", lambda own: own.assign(pair=own["pair"] // 27), {"group": "pair"}, "'pair' has few groups"),
     ],
 )
 def test_each_fault_is_warned_of_and_a_sound_study_is_not(family, change, keys, sentence):
@@ -387,13 +388,27 @@ def test_only_a_column_with_levels_is_sent_to_describe_by():
     assert "--by" not in number and "--where" in number and "describe --by ward" in category
 
 
-@slow
-@pytest.mark.parametrize(("step", "warned"), [(1, False), (30, True)])
-def test_robust_hazard_ratios_warn_of_the_ties_that_shrink_their_errors(step, warned):
-    frame = study("survival", 900).assign(y=lambda own: step * np.ceil(own["y"] / step))
-    model, robust = (fit(frame, keys_of("survival") | {"errors": errors}) for errors in ("model", "robust"))
-    assert ((robust["std_error"] / model["std_error"]).mean() < 0.9) == warned
-    assert ("events are tied" in robust.attrs["warnings"]) == warned and "tied" not in model.attrs["warnings"]
+def test_under_heavy_ties_the_robust_error_is_the_spread_of_the_estimates():
+    random, estimates, errors = np.random.default_rng(0), [], []
+    for _ in range(400):
+        dose = random.normal(size=(300, 1))
+        ends, lost = np.ceil(1.2 * random.exponential(size=300) / np.exp(dose[:, 0] / 2)), random.integers(1, 5, 300)
+        order, estimate = np.argsort(-np.minimum(ends, lost)), 0.0
+        times, died = np.minimum(ends, lost)[order], (ends <= lost)[order]
+        for _ in range(4):
+            sets = RiskSets(order, times, died, estimate * dose[order, 0], dose[order])
+            sums = sets.sums(np.ones(died.sum()))
+            estimate -= sums.gradient[0] / sums.triangle[0]
+        estimates.append(estimate)
+        errors.append(np.linalg.norm(sets.score_residuals()) / sums.triangle[0])
+    assert np.mean(errors) == pytest.approx(np.std(estimates), rel=0.08)
+
+
+def test_under_heavy_ties_the_rows_shares_add_up_to_efrons_gradient():
+    random = np.random.default_rng(0)
+    times, scores = np.sort(random.integers(1, 4, 60))[::-1].astype(float), random.normal(size=60)
+    sets = RiskSets(np.arange(60), times, random.random(60) < 0.7, scores, random.normal(size=(60, 2)))
+    assert sets.score_residuals().sum(axis=0) == pytest.approx(-sets.sums(np.ones(sets.died.sum())).gradient)
 
 
 def test_the_estimators_coefficients_follow_the_columns_of_x():
@@ -456,7 +471,7 @@ def test_a_model_of_nothing_but_the_sites_own_columns_is_refused_with_a_way_out_
 def test_tiny_sites_are_refused_unless_the_run_chooses():
     frame = study("classes", 24).assign(y=np.resize([0, 1], 24))
     keys = LOGISTIC | {"site-column": "pair", "use": "dose", "masking": False}
-    with pytest.raises(BadInput, match="sites average under 5 rows"):
+    with pytest.raises(BadInput, match="sites average under 10 rows"):
         fit(frame, keys)
     assert "dose" in fit(frame, keys | {"site-effects": "none"}).index
 
@@ -476,3 +491,16 @@ def test_events_that_only_incomplete_rows_hold_are_traced_to_the_missing_column(
     frame.loc[frame["died"] == 1, "age"] = np.nan
     with pytest.raises(BadInput, match=r"among those the column 'died' has no event.*no value in 'age'"):
         fit(frame, keys_of("survival") | {"site-column": None})
+
+
+def test_few_groups_widen_the_interval_to_students_on_the_spare_groups():
+    import statsmodels.formula.api as smf
+    from scipy.stats import t
+
+    random, group = np.random.default_rng(0), np.repeat(np.arange(10), 8)
+    frame = pd.DataFrame({"ward": group, "arm": group % 2, "dose": random.normal(size=80).round(2)})
+    frame["y"] = (random.normal(size=10)[group] + random.normal(size=80)).round(2)
+    found = fit(frame, {"target": "y", "outcome": "number", "group": "ward", "sites": 1, "folds": 0}).loc["arm"]
+    reference = smf.ols("y ~ arm + dose", frame).fit(cov_type="cluster", cov_kwds={"groups": group})
+    assert found["std_error"] == pytest.approx(reference.bse["arm"])
+    assert found["upper"] - found["estimate"] == pytest.approx(t.ppf(0.975, 7) * found["std_error"] * (9 / 7) ** 0.5)

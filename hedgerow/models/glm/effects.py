@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -38,6 +38,7 @@ SEPARATED = 1e6  # a term's variance over that under the null model, which only 
 # intervals too narrow: the limit in a large study, and the test in a small one.
 OVERDISPERSED = 1.2
 SIGNIFICANT = 0.05
+FEW_GROUPS = 30  # beyond one for each coefficient; with fewer, the sandwich's variance is noticeably too small
 LARGEST_LOG_RATIO = 700  # the exponential of much more overflows
 
 
@@ -138,6 +139,35 @@ class Effects:
         return np.asarray(unit * np.sqrt(np.maximum(self._variances(covariance), 0)))
 
     @property
+    def spare_groups(self) -> int | None:
+        """The groups less the coefficients and the sites' intercepts, if rows come in groups and that leaves few."""
+        if not self.formula.settings.group:
+            return None
+        spare = round(self.final.units - (self.final.rows - self.degrees_of_freedom))
+        return max(spare, 1) if spare < FEW_GROUPS else None
+
+    def coefficient(self, place: int) -> Coefficient:
+        """Give one term's estimate with its interval and test.
+
+        Each coefficient may use up a group, as that of a column which is constant within groups does. So with few
+        groups, the interval rests on the spare ones: in Student's t, and in place of all but one in the variance.
+        """
+        estimate, error = float(self.coefficients[place]), float(self.standard_errors[place])
+        has_ratio, spare = bool(self.family.ratio), self.spare_groups
+        if spare is not None and error > 0:
+            wider_error = error * math.sqrt(max((self.final.units - 1) / spare, 1))
+            return replace(wald(estimate, wider_error, has_ratio, spare), std_error=error)
+        freedom = self.degrees_of_freedom if self.family.has_dispersion and not self.robust else None
+        return wald(estimate, error, has_ratio, freedom)
+
+    def effective_error(self, place: int) -> float:
+        """Give the standard error with which a normal interval would allow for few groups, as `coefficient` does."""
+        found = self.coefficient(place)
+        if self.spare_groups is None or found.upper is None or found.estimate is None:
+            return float(self.standard_errors[place])
+        return (found.upper - found.estimate) / NORMAL_QUANTILE
+
+    @property
     def robust(self) -> bool:
         """Whether the standard errors are the sandwich's."""
         return self.regression.always_robust or (self.regression.may_be_robust and self.overdispersed)
@@ -156,11 +186,6 @@ class Effects:
         dispersion = self.dispersion
         return dispersion is not None and (dispersion.value > OVERDISPERSED or dispersion.p_value < SIGNIFICANT)
 
-    @property
-    def tied_share(self) -> float:
-        """In Cox regression, the mean share of an event's risk set that has the event at the same time."""
-        return float(self.final.checks[-1] / max(self.final.events, 1)) if self.family.has_time_trends else 0.0
-
     @cached_property
     def proportional_hazards(self) -> ProportionalHazards | None:
         """Score tests of a trend over time in each column's coefficients, and in all (Grambsch and Therneau, 1994)."""
@@ -168,7 +193,7 @@ class Effects:
         if not self.family.has_time_trends or not known.any():
             return None
         # The sums under the trend and under its square are the blocks of a model with a term that changes with time.
-        trend_gradient, triangles = np.split(self.final.checks[:-1], [len(known)])
+        trend_gradient, triangles = np.split(self.final.checks, [len(known)])
         cross_hessian, trend_hessian = map(symmetric, np.split(triangles, 2))
         projection = cross_hessian @ self.search.covariance()
         scales = np.sqrt(np.maximum(np.diag(trend_hessian), 1e-30))
@@ -217,12 +242,8 @@ class Effects:
 
     def _terms(self) -> list[TermEstimate]:
         formula, terms = self.formula, []
-        freedom = self.degrees_of_freedom if self.family.has_dispersion and not self.robust else None
-        lines = zip(
-            formula.terms, self.coefficients.tolist(), self.standard_errors.tolist(), self.has_estimate, strict=True
-        )
-        for term, estimate, error, is_known in lines:
-            coefficient = wald(estimate, error, bool(self.family.ratio), freedom) if is_known else Coefficient()
+        for place, term in enumerate(formula.terms):
+            coefficient = self.coefficient(place) if self.has_estimate[place] else Coefficient()
             terms.append(TermEstimate(formula.name(term), formula.column(term) if term else None, coefficient))
         return terms
 

@@ -195,4 +195,4 @@ def own_estimate(regression: SiteRegression, floor: int) -> OwnEstimate:
     without_event, with_event = counts[::2], counts[1::2]
     fills_every_cell = with_event.all() and (without_event.all() or not without_event.any())
     status: FloorStatus = "every" if fills_every_cell else "some"
-    return OwnEstimate(status, float(effects.coefficients[place]), float(effects.standard_errors[place]))
+    return OwnEstimate(status, float(effects.coefficients[place]), effects.effective_error(place))

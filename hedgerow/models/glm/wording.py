@@ -10,7 +10,7 @@ import numpy as np
 
 from hedgerow.errors import listing
 from hedgerow.formatting import argument, counted, p_is
-from hedgerow.models.glm.effects import SIGNIFICANT, Effects
+from hedgerow.models.glm.effects import FEW_GROUPS, SIGNIFICANT, Effects
 from hedgerow.models.glm.formula import Formula
 from hedgerow.outcomes.families import Family
 from hedgerow.regression.design import Term
@@ -18,9 +18,7 @@ from hedgerow.regression.estimates import Estimates, ProportionalHazards, Silent
 from hedgerow.storage.records import Booleans
 
 EVENTS_PER_TERM = 10  # the usual rule of thumb
-FEW_GROUPS = 30  # with fewer, the sandwich's variance is noticeably too small
 INFLATED = 100  # times the variance that a number's coefficient would have if it were unrelated to the other columns
-HEAVY_TIES = 0.1  # the sandwich's variance falls short by about the tied share
 SEPARATING_SHARE = 0.2  # of the largest separated coefficient; smaller ones were only dragged along
 MOST_LISTED = 40  # columns in a sentence of the Methods paragraph
 
@@ -97,6 +95,8 @@ def description(formula: Formula, family: Family, estimates: Sequence[Estimates]
     else:
         sentences.append(f"The likelihood, without a penalty, was {maximised}")
     tests = "from Student's t" if family.has_dispersion and estimates[0].errors == "model" else "Wald's"
+    if settings.group:
+        tests += f" or, with under {FEW_GROUPS} more groups than coefficients, from Student's t on that difference"
     sentences.append(
         f"Standard errors are {_kind_of_errors(formula, estimates)}, and 95% intervals and two-sided p-values are "
         f"{tests}, with no allowance for the number of terms."
@@ -226,8 +226,11 @@ def _too_few_events(effects: Effects) -> Iterator[str]:
 
 def _too_few_units(effects: Effects) -> Iterator[str]:
     formula, final, group = effects.formula, effects.final, effects.formula.settings.group
-    if group and final.units < FEW_GROUPS:
-        yield f"{group!r} has under {FEW_GROUPS} groups, so the cluster-robust intervals are too narrow. Add groups."
+    if effects.spare_groups is not None:
+        yield (
+            f"{group!r} has few groups for the model's terms, so the intervals were widened to allow for that. More "
+            "groups or fewer terms would narrow them."
+        )
     if formula.stratified and effects.family.intercepts_bias_effects and final.rows < EVENTS_PER_TERM * final.sites:
         yield (
             f"the sites average under {EVENTS_PER_TERM} rows, so their own intercepts make the odds ratios too "
@@ -246,9 +249,6 @@ def _unmet_assumptions(effects: Effects) -> Iterator[str]:
         with_levels = [column.name for column in schema.numeric if len(column.knots) == 2]
         with_levels += [column.name for column in schema.categorical]
         yield from unproportional(effects.proportional_hazards, with_levels)
-    if effects.robust and effects.tied_share > HEAVY_TIES:
-        way_out = "" if effects.formula.settings.group else ", or set errors=model"
-        yield f"so many events are tied that the robust intervals are too narrow. Give the times more finely{way_out}."
 
 
 def _silent_sites(family: Family, silent: SilentSites) -> Iterator[str]:

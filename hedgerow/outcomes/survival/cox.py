@@ -18,6 +18,7 @@ from hedgerow.outcomes.survival.tally import null_hazards
 from hedgerow.storage.records import Booleans, Floats, Integers
 
 _NEGLIGIBLE = 100.0  # a gap in the scores across which the lower rows add nothing to a risk set
+_HEAVY_TIES = 0.1  # of a risk set; the two ways to treat ties then give errors that differ by about 5%
 
 
 @dataclass(frozen=True)
@@ -102,18 +103,34 @@ class RiskSets:
         loss = emphasis @ (np.log(totals) - self.scores[self.died])
         return LikelihoodSums(float(loss), emphasis @ (means - self.inputs[self.died]), triangle_of(hessian))
 
-    def tied_shares(self) -> Floats:
-        """For each event, the share of its risk set that other events at its time make up."""
+    def has_heavy_ties(self) -> bool:
+        """Whether, on average, more than a small share of an event's risk set has the event at the same time."""
         ties = self.ties[self.died]
-        return np.asarray((np.bincount(ties)[ties] - 1) / np.cumsum(np.bincount(self.ties))[ties])
+        shares = (np.bincount(ties)[ties] - 1) / np.cumsum(np.bincount(self.ties))[ties]
+        return bool(shares.sum() > _HEAVY_TIES * len(shares))
 
     def score_residuals(self) -> Floats:
-        """Each row's share of minus the gradient, by Lin and Wei (1989), who take tied events together."""
-        totals, means = self.at_events(np.zeros(self.died.sum()))
-        residuals = self.by_then(means / totals[:, None]) - self.inputs * self.by_then(1 / totals)[:, None]
-        residuals *= self.risks[:, None]
-        residuals[self.died] += self.inputs[self.died] - means
-        return residuals
+        """Each row's share of minus the gradient.
+
+        Lin and Wei (1989) take tied events together, as statsmodels does. Under heavy ties that makes the sandwich far
+        too small, so the shares then follow Efron's rule, as those of R's `survival` do.
+        """
+        fractions = self.fractions if self.has_heavy_ties() else np.zeros(self.died.sum())
+        totals, means = self.at_events(fractions)
+        steps = np.column_stack([np.ones(len(totals)), means]) / totals[:, None]
+        exposure = self.by_then(steps)
+        exposure[self.died] -= self._over_tied_events(fractions[:, None] * steps)
+        residuals = self.risks[:, None] * (exposure[:, 1:] - self.inputs * exposure[:, :1])
+        tied_means = self._over_tied_events(means) / self._over_tied_events(np.ones((len(means), 1)))
+        residuals[self.died] += self.inputs[self.died] - tied_means
+        return np.asarray(residuals)
+
+    def _over_tied_events(self, values: Floats) -> Floats:
+        """For each event, the sum of `values` over the events at its time."""
+        ties = self.ties[self.died]
+        by_time = np.zeros((len(self.firsts), values.shape[1]))
+        np.add.at(by_time, ties, values)
+        return by_time[ties]
 
 
 @dataclass(frozen=True)
@@ -154,17 +171,13 @@ class Cox(Poisson):
         return self._null.fitted(total).hazards
 
     def checks(self, sample: Sample, weights: Floats) -> Floats:
-        """What the score test of a trend in each coefficient needs: the sums under `trend`, and under its square.
-
-        The last number is the sum of the events' `tied_shares`.
-        """
+        """What the score test of a trend in each coefficient needs: the sums under `trend`, and under its square."""
         parts = [(part, self.trend(sample.coded[part.rows[part.died]])) for part in RiskSets.of(sample, weights)]
         once, twice = (add_up(part.sums(trend**power) for part, trend in parts) for power in (1, 2))
-        tied = sum(part.tied_shares().sum() for part, _ in parts)
-        return np.concatenate([once.gradient, once.triangle, twice.triangle, [tied]])
+        return np.concatenate([once.gradient, once.triangle, twice.triangle])
 
     def check_count(self, width: int) -> int:
-        return width + width * (width + 1) + 1
+        return width + width * (width + 1)
 
     def trend(self, coded: Floats) -> Floats:
         """The share of the network's events that come before a time's cell, less a half. It is like the time's rank."""
