@@ -192,12 +192,14 @@ def _sizes(rng: np.random.Generator) -> list[int]:
 
 
 def few_categories(rng: np.random.Generator) -> None:
-    """Body weight or a count of lesions, beside an outcome and only one to three categories."""
+    """Body weight or a count of lesions, beside an outcome, only one to three categories, and perhaps an age."""
     name, levels = rng.choice(["weight", "count"]), [*rng.integers(2, 5, rng.integers(1, 4)), 2]
     settings = resolve({"target": f"c{len(levels) - 1}"} if rng.random() < 0.5 else {})
+    has_age = rng.random() < 0.5
     for rows in _sizes(rng):
         frame = pd.DataFrame({f"c{place}": rng.integers(0, size, rows) for place, size in enumerate(levels)})
         frame[name] = rng.normal(75, 15, rows).round() if name == "weight" else rng.poisson(2, rows)
+        frame = frame.assign(age=rng.integers(20, 90, rows)) if has_age else frame
         check_rows(load_table(frame, settings), "")
 
 
@@ -260,10 +262,12 @@ NEAR_FAULTS: dict[str, Callable[[np.random.Generator], None]] = {
 }
 
 
-def print_own_refusals(studies: int, seed: int) -> None:
+def print_own_refusals(studies: int, seed: int, only: str) -> None:
     """Call the checks that a site makes by itself. A study is stopped if any of its sites is."""
     print("| Check | Studies stopped | Refused by |\n|---|---|---|")
     for name, study in NEAR_FAULTS.items():
+        if only not in name:
+            continue
         causes: Counter[str] = Counter()
         for number in range(studies):
             try:
@@ -298,7 +302,7 @@ def main() -> None:
     parser.add_argument("--studies", type=int, default=0, help="whole studies with nothing wrong")
     parser.add_argument("--own", type=int, default=0, help="sound studies for each refusal that a site makes alone")
     parser.add_argument("--faults", type=int, default=0, help="studies of each fault, at one site and at two")
-    parser.add_argument("--only", default="", help="plant only the faults whose names hold this text")
+    parser.add_argument("--only", default="", help="keep only the faults or own refusals whose names hold this text")
     parser.add_argument("--without", choices=PARTS, action="append", default=[], help="turn off a part of the check")
     parser.add_argument("--seed", type=int, default=1, help="the thresholds were chosen on the studies of seed 0")
     options = parser.parse_args()
@@ -308,7 +312,7 @@ def main() -> None:
         if options.studies:
             print_false_alarms(options.studies, options.seed)
         if options.own:
-            print_own_refusals(options.own, options.seed)
+            print_own_refusals(options.own, options.seed, options.only)
         if options.faults:
             print_power(options.faults, options.seed, options.only)
 

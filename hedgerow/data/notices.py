@@ -96,13 +96,14 @@ _SENTENCES = {
     ),
 }
 _SURE_DATE_NAME = re.compile(
-    r"(?<!up)(?<!i)date|datum|fecha|(^|[\W_])(dob|dod|dt|birthday|born)($|[\W_])", re.IGNORECASE
+    r"(?<!up)(?<!i)(?<!to[_ ])date|datum|fecha|(^|[\W_])(dob|dod|dt|birthday|born)($|[\W_])", re.IGNORECASE
 )
 _LIKELY_DATE_NAME = re.compile(r"(^|[\W_])(admitted|discharged|seen)($|[\W_])|_(at|on)$", re.IGNORECASE)
 _AMOUNT_NAME = re.compile(
-    r"salar|wage|income|earning|price|cost|charge|amount|revenue|balance|population|(^|[\W_])(count|pay|total)s?($|[\W_])",
+    r"salar|wage|compensation|annual|sales|income|earning|price|cost|charge|amount|revenue|balance|population|(^|[\W_])(count|pay|total)s?($|[\W_])",
     re.IGNORECASE,
 )
+_POSTCODE_NAME = re.compile(r"zip|post(al)?[_ ]?code|plz|fips", re.IGNORECASE)
 _SPREADSHEET_EPOCH = 1900
 _EARLIEST_BIRTH, _EARLIEST_RECORD = 1925, 1990  # years: of a column that is named as dates, and of any other
 _YEARS_AHEAD_IF_NAMED, _YEARS_AHEAD = 30, 2
@@ -181,6 +182,11 @@ def _case_has_a_meaning(texts: Texts) -> bool:
     return any(_ALLELES.fullmatch(text) or _LOWER_THEN_UPPER.fullmatch(text) for text in mixed)
 
 
+def names_an_amount(name: str) -> bool:
+    """Whether a column's name says that it holds sums of money, or large counts."""
+    return _AMOUNT_NAME.search(name) is not None
+
+
 def _looks_like_serial_dates(column: Column) -> bool:
     """Whether numbers look like days since 1900. The less the column's name tells, the more its values must."""
     values = column.to_numpy()
@@ -195,7 +201,12 @@ def _looks_like_serial_dates(column: Column) -> bool:
     if _LIKELY_DATE_NAME.search(name):
         return True
     distinct = pd.unique(values[~np.isnan(values)])
-    if _AMOUNT_NAME.search(name) or high > _serial(this_year() + _YEARS_AHEAD) or len(distinct) < _LEAST_DATES:
+    if (
+        names_an_amount(name)
+        or _POSTCODE_NAME.search(name)
+        or high > _serial(this_year() + _YEARS_AHEAD)
+        or len(distinct) < _LEAST_DATES
+    ):
         return False
     if (distinct % 1).any():  # A time of day is seldom a number of hundredths, as cents are.
         return not _are_multiples(distinct, 0.01)

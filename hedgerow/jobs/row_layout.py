@@ -6,6 +6,7 @@ no figure of them.
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,26 +20,33 @@ from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.formatting import argument
 from hedgerow.jobs.patients import known_values, letters, names_people
-from hedgerow.outcomes.survival.reading import read_follow_up, status_column
+from hedgerow.outcomes.survival.reading import read_follow_up, status_column, words_of
 from hedgerow.storage.records import Booleans, Floats, Integers
 
 _START = re.compile(r"t?(start|begin|entry)(time|day|days|week|month|year|age)?|(time|day|age)(start|entry|0|1)|t0")
-_CDISC_ENDPOINT = re.compile(r"paramcd|paramn|([a-z]{2})?testcd")  # by definition, what the row's value measures
-_ENDPOINT = re.compile(
-    r"(param|parameter|endpoint|analyte|measure|variable)(code|name|type)?|(lb|vs|eg|qs|lab)test|test(code|name)"
-    r"|etype|outcometype"
+# CDISC's codes and numbers say by definition what a row's value measures, and so do the names that follow.
+ENDPOINT_NAMES = (
+    re.compile(r"paramcd|([a-z]{2})?testcd"),
+    re.compile(r"paramn"),
+    re.compile(r"(param|parameter|endpoint|analyte)(code|name|type)?|(lb|vs|eg|qs)test|outcometype"),
 )
+# These name an endpoint only if they vary within a patient. Otherwise they may be a feature, such as a test's maker.
+_PERHAPS_ENDPOINT = re.compile(r"(measure|variable)(code|name|type)?|labtest|test(code|name)|etype")
 _WEIGHTS = re.compile(
-    r"_(freq|weight)_|_freq|([fp]|(freq|frequency|case|sampling|survey)[ _.]?)weights?", re.IGNORECASE
+    r"_(freq|weight)_|_freq|s?ip[tc]?w"
+    r"|([fp]|(freq|frequency|case|sampl(e|ing)|survey|svy|person|design|ip[tc]?w)[ _.]?)(weights?|wg?ts?)",
+    re.IGNORECASE,
 )
-_CASES = "(patients|people|persons|subjects|participants|cases|obs|rows)"
-_FREQUENCY = re.compile(rf"n|nn|counts?|freq|frequency|anzahl|effectif|((n|no|num|number)(of)?)?{_CASES}(count)?")
-_FREQUENCY_OR_MEASUREMENT = re.compile(r"weights?|w|wts?|wgt|size|total|num|number")
-_NO_FACTOR = re.compile(r"percent(age)?|pct|prop(ortion)?|share|x|index|rownames|unnamed0|1")  # or the row's number
+# The next three are searched for in a name's words.
+_CASES = "(patients|pts|people|persons|subjects|participants|customers|cases|records|obs|rows)"
+_FREQUENCY = re.compile(
+    rf"\b(counts?|cnt|freq|frequency|anzahl|effectif)\b|^nn?\b|^((n|no|num|number)( of)? ?)?{_CASES}$"
+)
+_FREQUENCY_OR_MEASUREMENT = re.compile(r"^(weights?|w|wts?|wgt|size|total|num|number)$")
+_DERIVED = re.compile(r"\b(percent(age)?|pct|prop(ortion)?|share|rate|mean|cum\w*)\b|^(x|index|rownames|unnamed|)$")
 _FEW_CASES = 3  # a frequency may be so low, and may vary by this factor, while an adult's weight does neither
-_FULL_TABLE = (
-    0.75  # of the combinations of levels. A small table that holds so many shows itself, whatever chance says.
-)
+_FULL_TABLE = 0.75  # of the combinations of levels, by which a table that is too small for chance shows itself
+_LEAST_CELLS = 8  # of such a table, if its other columns might be the measurements of a few patients
 _DISTINCT_BY_CHANCE = 1e-4
 _NEARLY_ALL = 0.9  # of the rows fit a layout, since real files have slips
 _DISTINCT_JOINS = 5  # so many different times at which one row ends and the next starts are no coincidence
@@ -86,20 +94,19 @@ def _refuse_weights(table: Table, has_groups: bool) -> None:
     settings = table.settings
     taken = set(map(name_key, (*settings.label_columns, *settings.offsets)))
     names = [table.spelling(key) for key in table.columns if key not in taken]
-    for name in filter(None, [table.weight_column, *names]):
-        is_declared = name == table.weight_column or _WEIGHTS.fullmatch(name)
-        if not (is_declared or (_may_count_cases(name) and not has_groups)) or table.is_real(name):
-            continue
-        if name in table and (plain_numbers(table[name]) == 1).all():
-            continue
-        if is_declared:
-            cause = f"The file weights its cases by {name!r}"
-        elif _counts_cases(table, name):
-            cause = (
-                f"The file has one row for each combination of its other columns, so {name!r} seems to count its cases"
+
+    def has_effect(name: str) -> bool:
+        return not table.is_real(name) and not (name in table and (plain_numbers(table[name]) == 1).all())
+
+    declared = filter(None, [table.weight_column, *filter(_WEIGHTS.fullmatch, names)])
+    causes = {name: f"The file weights its cases by {name!r}" for name in declared if has_effect(name)}
+    vague = [] if has_groups else [name for name in names if _may_count_cases(name) and has_effect(name)]
+    if not any(table.is_real(name) for name in names if _may_count_cases(name)):  # one settles it for its relatives
+        for name in _frequencies_among(table, vague):
+            causes[name] = (
+                f"The file has one row for each combination of its categories, so {name!r} seems to count its cases"
             )
-        else:
-            continue
+    for name, cause in causes.items():
         raise BadInput(
             f"{cause}, and Hedgerow counts every row once. Save it with a row for each case and without that column. "
             f"If the rows are to count once all the same, add --real {argument(name)}."
@@ -107,45 +114,60 @@ def _refuse_weights(table: Table, has_groups: bool) -> None:
 
 
 def _may_count_cases(name: str) -> bool:
-    return bool(_FREQUENCY.fullmatch(letters(name)) or _FREQUENCY_OR_MEASUREMENT.fullmatch(letters(name)))
+    return bool(_FREQUENCY.search(words_of(name)) or _FREQUENCY_OR_MEASUREMENT.search(words_of(name)))
 
 
-def _counts_cases(table: Table, name: str) -> bool:
-    """Whether a column holds the frequencies of an aggregated table. The whole file is judged, before any rule.
+def _frequencies_among(table: Table, names: list[str]) -> Iterator[str]:
+    """Find which of these columns hold the frequencies of an aggregated table. The whole file is judged, without rules.
 
     Patients often agree in a few columns of categories, and the rows of such a table never do. A designed experiment
     has no twins either, but it needs no outcome to tell its rows apart.
     """
-    if not _would_repeat(list(_factors(table.columns).values()), _FULL_TABLE):  # a rule can only join levels
-        return False
+    if not names or not _possible_factors(table.columns):  # a rule can only join levels
+        return
     columns = columns_without_rules(table)
-    values, factors = plain_numbers(columns[name_key(name)]), _factors(columns)
-    if not (values >= 0).all() or _has_twins(list(factors.values())):
-        return False
-    labels = factors.keys() & set(map(name_key, table.settings.label_columns))
-    if table.settings.target and not _has_twins([codes for key, codes in factors.items() if key not in labels]):
-        return False
-    has_few_levels = all(codes.max() < MOST_CODES for codes in factors.values())
-    has_few_cases = values.min() <= _FEW_CASES and not (values % 1).any()
-    varies_widely = values.max() >= _FEW_CASES * values.min()
-    if _FREQUENCY.fullmatch(letters(name)) or has_few_cases or (has_few_levels and varies_widely):
-        return _would_repeat(list(factors.values()), _FULL_TABLE)
-    return has_few_levels and bool(labels) and _would_repeat(list(factors.values()), np.inf)
-
-
-def _factors(columns: dict[str, Column]) -> dict[str, Integers]:
-    """The codes of the columns by which a table may have been aggregated, or none if one of them is a row's own."""
-    factors = {}
-    for key, column in columns.items():
-        if _may_count_cases(key):
+    labels = set(map(name_key, table.settings.label_columns))
+    for factors in _possible_factors(columns):
+        features = [codes for key, codes in factors.items() if key not in labels]
+        if _has_twins(list(factors.values())) or (labels and not _has_twins(features)):
             continue
+        has_few_levels = all(codes.max() < MOST_CODES for codes in factors.values())
+        is_beyond_doubt = has_few_levels and bool(labels) and _would_repeat(list(factors.values()), np.inf)
+        for name in names:
+            values = plain_numbers(columns[name_key(name)])
+            if not (values >= 0).all():
+                continue
+            is_unlike_a_weight = values.min() <= _FEW_CASES or (
+                has_few_levels and values.max() >= _FEW_CASES * values.min()
+            )
+            if _FREQUENCY.search(words_of(name)) or (
+                not (values % 1).any() and (is_unlike_a_weight or is_beyond_doubt)
+            ):
+                yield name
+
+
+def _possible_factors(columns: dict[str, Column]) -> list[dict[str, Integers]]:
+    """The sets of columns, as codes, by which a table may have been aggregated, since patients would share them.
+
+    One leaves out only the counts and what is named as derived from them. The other leaves out all varied numbers.
+    """
+    factors, few_valued = {}, {}
+    for key, column in columns.items():
         codes, levels = pd.factorize(column, use_na_sentinel=False)
-        is_spare = _NO_FACTOR.fullmatch(letters(key)) and len(levels) > len(codes) / 2
-        if len(levels) == len(codes) and not is_spare:
-            return {}
-        if len(levels) > 1 and not is_spare:
-            factors[key] = codes
-    return factors
+        name, is_varied = str(column.name), len(levels) > len(codes) / 2
+        is_numbers = not np.isnan(plain_numbers(levels[:MOST_CODES])).all()
+        if (
+            len(levels) < 2
+            or (is_numbers and _may_count_cases(name))
+            or (is_varied and _DERIVED.search(words_of(name)))
+        ):
+            continue
+        factors[key] = codes
+        if not (is_varied and is_numbers):
+            few_valued[key] = codes
+    rows = len(next(iter(columns.values())))
+    sets = [factors, few_valued] if rows >= _LEAST_CELLS and len(few_valued) < len(factors) else [factors]
+    return [each for each in sets if _would_repeat(list(each.values()), _FULL_TABLE)]
 
 
 def _has_twins(factors: list[Integers]) -> bool:
@@ -195,24 +217,26 @@ def _stacked(table: Table, key: str) -> BadInput:
     )
 
 
-def endpoint_columns(table: Table) -> list[str]:
-    """The keys of the columns whose name says that they tell each row's endpoint. CDISC's codes come first."""
+def endpoint_columns(table: Table, names: re.Pattern[str]) -> list[str]:
+    """The keys of the columns that have one of these names, and are no labels."""
     labels = set(map(name_key, table.settings.label_columns))
-    others = sorted(key for key in table.columns if key not in labels)
-    return [key for name in (_CDISC_ENDPOINT, _ENDPOINT) for key in others if name.fullmatch(letters(key))]
+    return sorted(key for key in table.columns if key not in labels and names.fullmatch(letters(key)))
 
 
 def _refuse_named_endpoints(table: Table, ties: list[str], describes: bool) -> None:
     """Refuse stacked endpoints. To have their column as a feature is no help: each other effect is still a blend."""
     settings = table.settings
-    labels = set(map(name_key, settings.label_columns))
-    others = [key for key in table.columns if key not in labels]
-    stacked = [key for key in others if _CDISC_ENDPOINT.fullmatch(letters(key)) and len(table.keys(key)[1]) > 1]
+    codes, numbers, words = (endpoint_columns(table, names) for names in ENDPOINT_NAMES)
+    # A column of numbers that is called `endpoint` is more often an outcome.
+    worded = [key for key in words if np.isnan(plain_numbers(pd.Index(table.keys(key)[1]))).any()]
+    stacked = [key for key in (*codes, *numbers, *worded) if len(table.keys(key)[1]) > 1]
     for name in ties:
         groups = _group_codes(table, name)
-        stacked += [key for key in others if _ENDPOINT.fullmatch(letters(key)) and _varies_within(table, key, groups)]
+        perhaps = (*words, *endpoint_columns(table, _PERHAPS_ENDPOINT))
+        stacked += [key for key in perhaps if _varies_within(table, key, groups)]
         # A log of events has types too, but there they repeat.
-        stacked += [key for key in others if letters(key) == "eventtype" and _numbers_the_rows(table, key, groups)]
+        logged = endpoint_columns(table, re.compile("eventtype"))
+        stacked += [key for key in logged if _numbers_the_rows(table, key, groups)]
     described_apart = set(map(name_key, settings.by)) if describes and settings.outcome != "survival" else set()
     # One column settles it for all, as a file has both a code and a name for its endpoints.
     if stacked and not any(key in described_apart or table.is_real(key) for key in stacked):

@@ -229,6 +229,8 @@ def test_a_workbooks_stored_numbers_and_its_text_each_keep_their_own_mark(tmp_pa
         ("visitDate", [25000, 44000.5], {}, "serial dates"),
         ("x", range(44001, 44400, 7), {}, "serial dates"),
         ("x", range(44000, 44100), {}, None),
+        ("cost_to_date", range(25001, 45000, 307), {}, None),
+        ("zip", range(44101, 44144, 2), {}, None),
         ("salary", range(25001, 45000, 307), {}, None),
         ("update count", range(25001, 45000, 307), {}, None),
     ],

@@ -43,7 +43,7 @@ def test_sites_that_agree_raise_no_warning(classes, seed):
         ({"age": lambda rows: rows["age"].where(rows.index < 30)}, 2, "'age' is mostly missing at site 'c' (90%)"),
         ({"ward": "north"}, 2, "'ward' is constant at site 'c' (always 'north')"),
         ({"ward": lambda rows: rows["ward"].str[0]}, 2, "'ward' may be coded differently at site 'c' ('e', 'n', 's' "),
-        ({"y": lambda rows: rows["y"].str[0]}, 2, "at site 'c' ('n', 'y' nowhere else)"),
+        ({"y": lambda rows: rows["y"].str[0]}, 2, "add --recode y:n=no --recode y:y=yes"),
         ({"y": lambda rows: rows["y"].replace("grade 2", "grade 1")}, 3, "'y' may be coded differently at site 'c'"),
         ({"y": lambda rows: rows["y"].mask(rows.index < 60, "maybe")}, 2, "site 'c' ('maybe' nowhere else)"),
         (

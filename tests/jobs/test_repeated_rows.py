@@ -189,16 +189,17 @@ def test_stacked_measurements_are_fitted_one_endpoint_at_a_time(column, weeks):
 
 
 @slow
-def test_cdiscs_endpoints_are_found_without_an_identifier_and_can_be_waived():
-    rows = blood_pressures("PARAMCD", 1).drop(columns="patient_id")
+@pytest.mark.parametrize("column", ["PARAMCD", "endpoint"])
+def test_named_endpoints_are_found_without_an_identifier_and_can_be_waived(column):
+    rows = blood_pressures(column, 1).drop(columns="patient_id")
     keys = GLM | {"target": "AVAL", "outcome": "number", "use": "arm"}
-    with pytest.raises(BadInput, match="--where PARAMCD=VALUE"):
+    with pytest.raises(BadInput, match=f"--where {column}=VALUE"):
         run_job([rows], keys)
-    assert run_job([rows], keys | {"real": "PARAMCD"}).metrics["coefficients"]["AVAL"]["rows"] == 120
+    assert run_job([rows], keys | {"real": column}).metrics["coefficients"]["AVAL"]["rows"] == 120
 
 
 @slow
-@pytest.mark.parametrize("name", ["_FREQ_", "_freq", "case_weight"])
+@pytest.mark.parametrize("name", ["_FREQ_", "svy_wt", "iptw"])
 def test_a_column_named_for_case_weights_is_refused_unless_waived(name):
     rows, keys = visits()[::4].assign(**{name: np.resize([3, 10, 7], 90)}), GLM | {"target": "ill", "use": "a"}
     with pytest.raises(BadInput, match=f"weights its cases by '{name}'"):
@@ -226,16 +227,17 @@ BY_AGE = {"age": range(40, 70), **TWO_BY_TWO}
 @pytest.mark.parametrize(
     ("rows", "keys"),
     [
-        *((aggregated(name, [40, 10, 20, 30], **TWO_BY_TWO), {}) for name in ("n", "Freq", "count", "weight")),
+        *((aggregated(name, [40, 10, 20, 30], **TWO_BY_TWO), {}) for name in ("n", "Freq", "cnt", "weight", "n_pts")),
         (aggregated("COUNT", [40, 10, 20, 30], **TWO_BY_TWO).assign(PERCENT=[40, 10, 20, 30]), {"target": "ill"}),
         (aggregated("weight", np.resize([1, 4, 2], 120), **BY_AGE).sample(70, random_state=0), {"target": "ill"}),
         (aggregated("weight", np.arange(50, 70), stage=range(5), **TWO_BY_TWO), {"target": "ill"}),
+        (aggregated("Count of ID", np.arange(12), stage=range(3), **TWO_BY_TWO).assign(bmi=np.arange(12) / 7), {}),
         (aggregated("n", np.arange(12), stage=range(3), **TWO_BY_TWO), {"recode": "stage:1=2"}),
     ],
 )
 def test_the_frequencies_of_an_aggregated_table_are_refused_under_any_usual_name(rows, keys):
     name = rows.columns[rows.columns.get_loc("ill") + 1]
-    with pytest.raises(BadInput, match=f"'{name}' seems to count its cases.*--real {name}"):
+    with pytest.raises(BadInput, match=f"'{name}' seems to count its cases.*--real '?{name}"):
         check_rows(load_table(rows, resolve(keys)), "")
     check_rows(load_table(rows, resolve(keys | {"real": name})), "")
 
@@ -249,8 +251,9 @@ def test_the_frequencies_of_an_aggregated_table_are_refused_under_any_usual_name
         (aggregated("count", np.arange(24), plot=range(6), week=range(4)).assign(ill=[0, 1] * 12), {"target": "ill"}),
         (aggregated("n", [40, 10, 20, 30], **TWO_BY_TWO), {"target": "n", "outcome": "count"}),
         (pd.concat([aggregated("count", [4, 1, 2, 3], **TWO_BY_TWO)] * 2), {}),
+        (aggregated("total", np.arange(72) * 9.95, store=range(6), month=range(12)), {}),
     ],
-    ids=["four patients", "growth", "matched pairs", "a design", "a model of the counts", "twins"],
+    ids=["four patients", "growth", "matched pairs", "a design", "a model of the counts", "twins", "cents"],
 )
 def test_a_body_weight_or_a_measured_count_is_no_frequency(rows, keys):
     table = load_table(rows, resolve(keys))

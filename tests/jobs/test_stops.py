@@ -213,8 +213,11 @@ def test_a_reversed_outcome_is_set_right_by_the_advised_rules(column, keys):
 
 
 @slow
-@pytest.mark.parametrize(("start", "keys"), [(0.3, CURVES), (0, CURVES | GLM | {"job": "train"})])
-def test_a_reversed_event_shows_at_a_site_with_much_shorter_follow_up(start, keys):
+@pytest.mark.parametrize(
+    ("start", "ends", "keys"),
+    [(0.3, (500, 1800), CURVES), (0.3, (1800, 900), CURVES), (0, (500, 1800), CURVES | GLM | {"job": "train"})],
+)
+def test_a_reversed_event_shows_at_a_site_with_much_shorter_or_longer_follow_up(start, ends, keys):
     """If follow-up may end at any time, only the features can tell."""
     rng = np.random.default_rng(0)
 
@@ -222,7 +225,7 @@ def test_a_reversed_event_shows_at_a_site_with_much_shorter_follow_up(start, key
         event, last = rng.exponential(2000 * np.exp((60 - age) / 15)), rng.uniform(start, 1, 200) * end
         return {"days": np.ceil(np.minimum(event, last)), "died": (event <= last).astype(int)}
 
-    right = {name: own.assign(**followed(own["age"], 500 if name == "c" else 1800)) for name, own in sites().items()}
+    right = {name: own.assign(**followed(own["age"], ends[name != "c"])) for name, own in sites().items()}
     frames = right | {"c": right["c"].assign(died=1 - right["c"]["died"])}
     message = refusal(frames, keys)
     assert "'died' may be the wrong way round at site 'c'" in message
@@ -263,9 +266,10 @@ def test_two_spellings_at_one_site_stop_a_run_and_the_advised_rule_joins_them(ol
 
 
 @slow
+@pytest.mark.parametrize("spellings", [("not male", "not-male"), ("F", "Female")])
 @pytest.mark.parametrize("keys", [DESCRIBE | {"use": "age", "by": "sex"}, GLM | {"target": "cured", "use": "sex"}])
-def test_sites_that_space_one_level_differently_are_not_kept_apart(keys):
-    frames = {name: own.replace("f", "not male" if name == "c" else "not-male") for name, own in sites().items()}
+def test_sites_that_spell_one_level_differently_are_not_kept_apart(keys, spellings):
+    frames = {name: own.replace("f", spellings[name != "c"]) for name, own in sites().items()}
     found = run_job(frames, keys | advised(refusal(frames, keys), "recode"))
     assert len(found.cohort.by["sex"] if found.cohort else found.schema.categorical[0].levels) == 2
 
@@ -283,19 +287,44 @@ def test_sites_that_hold_different_endpoints_are_not_pooled(column):
     with recorded() as messages:
         message = refusal(frames, CURVES | {"masking": True})
     assert "different endpoints at 3 sites: 'a' ('os'), 'b' ('os'), 'c' ('pfs')" in message
-    assert [term.shape for *_, term in messages.totals("checkup counts")[:1]] == [(4,)]
+    assert [term.shape for *_, term in messages.totals("checkup counts")[:1]] == [(3, 4)]
     (criterion,) = advised(message, "where")["where"]
     assert run_job(frames, CURVES | {"where": criterion.replace("VALUE", "OS")}).cohort.everyone.rows == 400
     assert run_job(frames, CURVES | advised(message, "real")).cohort.everyone.rows == 600
 
 
 @slow
-@pytest.mark.parametrize(("name", "count"), [("chol", 1), ("marker", 3)])
+@pytest.mark.parametrize(("name", "count"), [("Cholesterol (mg/dL)", 1), ("marker", 3)])
 def test_zero_far_under_the_measurements_is_a_code(name, count):
     frames = {site: pd.DataFrame({name: 3 * own["weight"]}) for site, own in sites(count=count).items()}
     frames["a"] = frames["a"].assign(**in_some(name, 0))
     values, rule = pooled(frames)[name], advised(refusal(frames, DESCRIBE), "missing")
     assert mean(run_job(frames, DESCRIBE | rule), name) == pytest.approx(values[values > 0].mean())
+
+
+@slow
+def test_the_advice_for_a_code_spares_other_sites_real_values():
+    rng = np.random.default_rng(0)
+    frames = {name: pd.DataFrame({"beats": rng.normal(95, 12, 120).round()}) for name in "ab"}
+    frames["c"] = pd.DataFrame({"beats": np.r_[[99] * 36, rng.normal(65, 6, 84).round()]})
+    rule = advised(refusal(frames, DESCRIBE), "missing")
+    assert mean(run_job(frames, DESCRIBE | rule), "beats") == pytest.approx(
+        pooled(frames | {"c": frames["c"][36:]})["beats"].mean()
+    )
+    beds = {
+        name: own[["age"]].assign(beds=size)
+        for (name, own), size in zip(sites(count=4).items(), (0, 300, 450, 380), strict=True)
+    }
+    assert advised(refusal(beds, DESCRIBE), "missing") == {"missing": ["beds=0"]}
+
+
+def test_a_code_is_not_compared_with_a_name_and_ranges_of_stages_are_no_spellings():
+    frames = {
+        name: own[["age"]].assign(PARAM="Survival", test_name=name, stage=["I-II", "III"] * 100)
+        for name, own in sites(count=2).items()
+    }
+    frames["a"]["PARAMCD"] = "OS"
+    assert run_job(frames, DESCRIBE | {"use": "stage"}).cohort.everyone.rows == 400
 
 
 @slow

@@ -33,6 +33,8 @@ def faults(name, here, elsewhere, event_ratio=1, **role):
         ("age", (684, 57), 0.3, {}, True),
         ("age", (6, 57), 0.3, {}, False),
         ("visits", (120, 12), 0.4, {}, True),
+        ("salary", (100_000, 46_000), 0.15, {}, False),
+        ("days", (24, 740), 0.7, {"is_time": True, "event_ratio": 500}, False),
         ("visits", (120, 12), 0.4, {"is_count": True}, False),
         ("days", (105, 740), 0.7, {"is_time": True}, True),
         ("days", (105, 740), 0.7, {"is_time": True, "event_ratio": 10}, False),

@@ -165,7 +165,8 @@ class Examiner:
         is_fault = not set(certain).isdisjoint(used) and (column.is_number or column.is_target)
         quoted = self._quotable(used)
         if quoted or is_fault:
-            yield Oddity(Kind.SENTINEL, column.name, ", ".join(quoted), quoted, is_fault)
+            is_local = counts is not None and any(_is_reached(code, values, counts[1]) for code in used)
+            yield Oddity(Kind.SENTINEL, column.name, ", ".join(quoted), quoted, is_fault, is_local=is_local)
         if column.is_number:
             yield from self._two_scales(np.where(np.isin(values, codes), np.nan, values), counts)
 
@@ -210,6 +211,13 @@ def _codes_among(values: Floats, counts: tuple[Floats, Floats] | None) -> tuple[
     elsewhere = CELL_STARTS[counts[1] > 0] if counts else np.zeros(0)
     wild = missing_codes.wild_codes(values[~np.isin(values, codes)], elsewhere)
     return sorted(codes + wild), certain + wild
+
+
+def _is_reached(code: float, values: Floats, rest: Floats) -> bool:
+    """Whether the other sites' values run up to one of this site's codes, or past it."""
+    cell = histograms.cell_of(np.array([code]), CELLS)[0]
+    beyond = rest[cell + 1 :] if code > np.nanmedian(values) else rest[:cell]
+    return bool(rest[cell] and (beyond.any() or rest[cell - 1] or rest[cell + 1]))
 
 
 def _zero_is_a_code(name: str, values: Floats, counts: tuple[Floats, Floats] | None) -> bool:

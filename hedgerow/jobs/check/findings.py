@@ -48,6 +48,8 @@ class Oddity:
         Whether it looks like a fault of the file, and not like a difference between the sites' patients.
     changes
         The changes, each as OLD=NEW, that would mend it.
+    is_local
+        Whether the other sites may hold the `values` as real measurements, so that a rule must name this site.
     """
 
     kind: Kind
@@ -56,6 +58,7 @@ class Oddity:
     values: tuple[str, ...] = ()
     is_fault: bool = False
     changes: tuple[str, ...] = ()
+    is_local: bool = False
 
 
 @record

@@ -2,13 +2,14 @@
 
 Sites differ in their share of events by nature, but one with sicker patients has shorter times, and one with longer
 follow-up has longer times. A reversed flag leaves the times as they are, and its events fall where the others' censored
-rows do. Where the site's follow-up is much shorter too, the flag still shows in two ways: its censored rows have
+rows do. Where the site's follow-up is of another length too, the flag still shows in two ways: its censored rows have
 the other sites' hazard of the event, and its events come after them, at the end of follow-up.
 
 Each function takes counts of shape (2, cells): the censored rows and the events in each cell of time.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import rel_entr
@@ -36,8 +37,21 @@ def reversed_event(status: CheckedColumn, own: Floats, rest: Floats) -> Iterator
     as_written, turned = (sum(map(misfit, each.T, elsewhere.T)) for each in (here, here[::-1]))
     times_differ = misfit(here.sum(axis=0), elsewhere.sum(axis=0))
     gain = as_written - turned
-    is_sure = gain >= 2 * _LEAST_GAIN and turned + times_differ <= _MISFIT_LEFT * gain
-    is_fault = is_sure or (_has_reversed_hazards(own, rest) and _has_late_events(own, rest))
+    hazards, lateness, lateness_elsewhere = _HazardMisfits.of(own, rest), _lateness(own), _lateness(rest)
+
+    # With times like the others', the flag is reversed, unless the events come early as those of sicker patients do.
+    times_agree = gain >= 2 * _LEAST_GAIN and turned + times_differ <= _MISFIT_LEFT * gain
+    is_early = lateness <= -_LATE_BEYOND_CHANCE and lateness_elsewhere < _LATE_BEYOND_CHANCE
+    is_mirrored = times_agree and hazards.turned < hazards.as_written and not is_early
+
+    # With other times, the hazards must fit once it is turned, and the events must come late here alone.
+    if share_above(own.sum(axis=0), rest.sum(axis=0)) < 0.5:
+        fits_turned = _fits_better(hazards.as_written, hazards.turned, 2 * _LEAST_GAIN)
+    else:  # the others' follow-up may end before the hazards can differ by much
+        fits_turned = gain >= _LEAST_GAIN and hazards.turned <= 2 * _MISFIT_BY_CHANCE
+    is_late = lateness >= _LATE_BEYOND_CHANCE and lateness_elsewhere <= 0
+    is_fault = is_mirrored or (fits_turned and is_late and hazards.turned <= hazards.of_censoring + 1)
+
     if is_fault or _fits_better(as_written, turned, _LEAST_GAIN):
         shares = [counts[1].sum() / counts.sum() for counts in (own, rest)]
         detail = f"events in about {shares[0]:.0%} of the rows against {shares[1]:.0%}"
@@ -64,21 +78,33 @@ def _fits_better(as_written: float, turned: float, least_gain: float) -> bool:
     return gain >= least_gain and turned <= _MISFIT_LEFT * gain + _MISFIT_BY_CHANCE
 
 
-def _has_reversed_hazards(own: Floats, rest: Floats) -> bool:
-    """Whether the site's censored rows, and not its events, have the other sites' hazard of the event."""
-    members = _stretches(own.sum(axis=0))
-    at_risk = np.array([_time_at_risk(counts) @ members for counts in (own, rest)])
-    shares = at_risk / np.maximum(at_risk.sum(axis=0), np.finfo(float).tiny)
+class _HazardMisfits(NamedTuple):
+    """The log likelihood ratios for a site's hazards being other than those elsewhere.
 
-    def hazards_differ(here: Floats, elsewhere: Floats) -> float:
-        endings = np.array([here, elsewhere]) @ members
-        return float(rel_entr(endings, shares * endings.sum(axis=0)).sum())
+    Attributes
+    ----------
+    as_written, turned
+        Of its events, and of its censored rows, against the other sites' events.
+    of_censoring
+        Of its censored rows against theirs. It is small if the site loses its patients as the others do.
+    """
 
-    (censored, events), (others_censored, others_events) = own, rest
-    turned = hazards_differ(censored, others_events)
-    if turned > hazards_differ(censored, others_censored) + 1:  # the site loses its patients as the others do
-        return False
-    return _fits_better(hazards_differ(events, others_events), turned, 2 * _LEAST_GAIN)
+    as_written: float
+    turned: float
+    of_censoring: float
+
+    @classmethod
+    def of(cls, own: Floats, rest: Floats) -> Self:
+        members = _stretches(np.where(_time_at_risk(rest) > 0, own.sum(axis=0), 0) + 1e-9)
+        members &= (_time_at_risk(rest) > 0)[:, None]  # only the time that both have followed
+        at_risk = np.array([_time_at_risk(counts) @ members for counts in (own, rest)])
+        shares = at_risk / np.maximum(at_risk.sum(axis=0), np.finfo(float).tiny)
+
+        def differ(here: Floats, elsewhere: Floats) -> float:
+            endings = np.array([here, elsewhere]) @ members
+            return float(rel_entr(endings, shares * endings.sum(axis=0)).sum())
+
+        return cls(differ(own[1], rest[1]), differ(own[0], rest[1]), differ(own[0], rest[0]))
 
 
 def _time_at_risk(counts: Floats) -> Floats:
@@ -88,15 +114,10 @@ def _time_at_risk(counts: Floats) -> Floats:
     return np.where(CELL_STARTS >= 0, (still_followed - ending / 2) * CELL_WIDTHS, 0)
 
 
-def _has_late_events(own: Floats, rest: Floats) -> bool:
-    """Whether the site's events tend to come after its censored rows, while elsewhere they come no later than those.
-
-    Those of a site with sicker patients come sooner. A hazard that rises with time can make them late by nature, but
-    then it does so at every site with follow-up as long.
-    """
-    censored, events = own.sum(axis=1)
+def _lateness(counts: Floats) -> float:
+    """By how many standard errors the events tend to come after the censored rows, in the Mann-Whitney test."""
+    censored, events = counts.sum(axis=1)
+    if not censored or not events:
+        return 0.0
     error = np.sqrt((censored + events + 1) / (12 * censored * events))
-    if not rest.sum(axis=1).all() or share_above(rest[1], rest[0]) > 0.5:
-        return False
-    is_shorter = share_above(own.sum(axis=0), rest.sum(axis=0)) < 0.5
-    return bool(is_shorter and share_above(own[1], own[0]) - 0.5 >= _LATE_BEYOND_CHANCE * error)
+    return float((share_above(counts[1], counts[0]) - 0.5) / error)

@@ -41,10 +41,14 @@ _BEYOND_ANY_TAIL = 20  # times the greatest of the other values
 _CELL_RATIO = 1.25  # of the end of a histogram's cell to its start, at most
 _MOST_IN_A_RUN = 4  # codes at one end, as in 96 to 99
 # Measurements of which no living patient has none, with the words that may stand before and after them.
+_QUALIFIER = (
+    "serum|plasma|blood|total|tot|fasting|t?rest(ing)?|body|birth|admission|baseline|base|sys(tolic)?|dia(stolic)?|mean"
+)
+_UNIT = "kg|g|lbs?|cm|m|in|mmhg|mg|dl|l|[mu]mol|bpm|c|f|level|value"
 _VITAL = re.compile(
-    r"(serum|plasma|blood|total|fasting|t?rest(ing)?|body|birth|admission|baseline|systolic|diastolic|mean)*"
-    r"(chol(esterol)?|[hl]dl|gluc(ose)?|bmi|height|weight|[sd]?bps?|bloodpressure|temp(erature)?|hg?b|ha?emoglobin"
-    r"|hba1c|sodium|potassium|calcium|magnesium|urea|creat(inine)?|albumin)(kg|cm|mmhg|mgdl|gdl|mmoll?)?\d*"
+    rf"({_QUALIFIER})*(chol(esterol)?|[hl]dl|gluc(ose)?|bmi|height|weight|[sd]?bps?|bloodpressure|temp(erature)?"
+    r"|heartrate|pulse(rate)?|hg?b|ha?emoglobin|hba1c|sodium|potassium|calcium|magnesium|urea|creat(inine)?|albumin)"
+    rf"(chol(esterol)?|{_QUALIFIER}|{_UNIT}|\d)*"
 )
 
 
@@ -76,7 +80,7 @@ def sentinels(values: Floats, least: int) -> list[float]:
 def is_vital(name: str) -> bool:
     """Whether a column's name says that it holds a measurement that is never 0, and that has well-known units.
 
-    >>> [is_vital(name) for name in ("chol", "Systolic BP", "admissionweight", "weight_loss", "urine glucose")]
+    >>> [is_vital(name) for name in ("chol", "bp_sys", "BMI (kg/m2)", "weight_loss", "urine glucose")]
     [True, True, True, False, False]
     """
     return _VITAL.fullmatch(letters(name)) is not None

@@ -3,15 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-import numpy as np
-
 from hedgerow.data.cells import name_key
 from hedgerow.data.rules import WHOLE_COLUMN, parse_real
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check.camps import TESTS, sides_to_name
-from hedgerow.jobs.check.endpoints import count_endpoint, other_endpoints
+from hedgerow.jobs.check.endpoints import count_endpoints, no_endpoints, other_endpoints
 from hedgerow.jobs.check.findings import Finding, Kind, Oddity, SiteSummary
 from hedgerow.jobs.check.idle_rules import count_matches, judge_rules
 from hedgerow.jobs.check.leakage import count_changes, count_pairs, leaks
@@ -107,10 +105,10 @@ def review(
         return talliers_of(subject, key, limits.own_floor, site.floor)
 
     def own_counts() -> _Counts:
-        tallies, endpoint = None, np.zeros(4, np.int64)
+        tallies, endpoint = None, no_endpoints()
         if compare:
             tallies = [each.tally() for each in talliers()]
-            endpoint = count_endpoint(table, key, site.floor, describes=task is None)
+            endpoint = count_endpoints(table, key, site.floor, describes=task is None)
         against_labels = None if task is None else (count_changes(task), count_pairs(task))
         return count_matches(table, subject.names), tallies, against_labels, endpoint
 
@@ -158,8 +156,12 @@ def _site_findings(
         sides, converted = (flagged.sides[:, :, layer, place].tolist() for layer in (0, 1))
         faulty = _faulty(raised, faults, sides, converted) if column.decisive else set()
         for kind, sites in _to_name(raised, sides, faulty).items():
-            if sites:
-                yield Finding(kind, column.name, kind in faulty, sites, quoted[kind, name_key(column.name)])
+            oddities = quoted[kind, name_key(column.name)]
+            if sites and kind == Kind.CONSTANT and faults[kind]:  # the other sites' values are sound
+                oddities = {name: oddity for name, oddity in oddities.items() if oddity.is_fault}
+                yield Finding(kind, column.name, kind in faulty, faults[kind], oddities)
+            elif sites:
+                yield Finding(kind, column.name, kind in faulty, sites, oddities)
 
 
 def _faulty(raised: BySite, faults: BySite, sides: BySide, converted: BySide) -> set[Kind]:

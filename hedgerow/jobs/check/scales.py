@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hedgerow.data.cells import MOST_CODES, spell
+from hedgerow.data.notices import names_an_amount
 from hedgerow.jobs.check.missing_codes import is_vital
 from hedgerow.jobs.check.subject import CheckedColumn
 from hedgerow.jobs.check.tallies import CELL_STARTS
@@ -17,6 +18,7 @@ CELL_WIDTHS = np.append(np.diff(CELL_STARTS), 0)
 _FACTORS = np.array(
     [2.205, 2.54, 3.281, 30.48, 39.37, 7, 7.5, 12, 24, 60, 365, 10, 100, 1e3, 1e6, 17.1, 18, 38.67, 88.4]
 )
+_AMOUNT_FACTORS = np.array([12, 52.18, 100, 1e3, 1e6])  # by the month or week, in cents, in thousands or millions
 _FACTORS_TO_MOLES = np.array([1.611, 2.431, 2.801, 4.008, 6.006])  # of haemoglobin, magnesium, urea and calcium
 _QUARTILES = (0.25, 0.5, 0.75)
 _APART = 0.95  # the share of pairs, one value from here and one from elsewhere, that must be ordered alike
@@ -26,7 +28,8 @@ _LEAST_FACTOR = 1.5  # just under that of haemoglobin in g/dL and in mmol/L
 # and hardly ever by the factors that make it a fault: one for follow-up times, and one for other measurements.
 _WIDE_FACTOR, _FACTOR_OF_TIMES, _FACTOR_IF_OVERLAPPING = 4, 5, 8.5
 # A unit leaves the share of events as it is. A site that joined late, or whose patients die sooner, has odds of an
-# event that differ about as much as its times do: by this power of their factor or more, if it is short of months.
+# event that differ about as much as its times do: by this power of their factor or more,
+# or by all of it if it is like that of months.
 _SHOWN_BY_EVENTS, _FACTOR_BEYOND_NATURE = 2 / 3, 20
 _BEYOND_CHANCE = 4.5  # standard errors of the Mann-Whitney statistic
 _CELL_ERROR = 0.12  # how far a quantile that is read from the cells may be out, as a logarithm
@@ -123,7 +126,7 @@ def like_another_unit(column: CheckedColumn, values: Floats, own: Floats, other:
         return False
     factor = high[1] / low[1]
     if column.is_time:  # rounding to whole months or years changes both the shape and the factor
-        by_nature = factor < _FACTOR_BEYOND_NATURE and event_ratio >= factor**_SHOWN_BY_EVENTS
+        by_nature = event_ratio >= (factor**_SHOWN_BY_EVENTS if factor < _FACTOR_BEYOND_NATURE else factor)
         return bool(factor >= _FACTOR_OF_TIMES and not by_nature)
     above = share_above(own, other)
     apart = max(above, 1 - above)
@@ -140,6 +143,8 @@ def like_another_unit(column: CheckedColumn, values: Floats, own: Floats, other:
         converted = _AGE_FACTORS * low[1]
     elif may_be_children:
         converted = _WEIGHT_FACTORS * low[1]
+    elif names_an_amount(column.name):
+        converted = _AMOUNT_FACTORS * low[1]
     elif column.has_limit and apart >= _APART:  # each substance has its own factor between mass and moles
         return bool(factor >= _LEAST_FACTOR)
     elif is_vital(column.name) and not _is_weight(column.name):

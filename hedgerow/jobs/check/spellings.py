@@ -22,11 +22,12 @@ _ACCENTS = re.compile(r"(?<=[a-z])[\u0300-\u036f]+")
 # A space between digits, or a hyphen before one, changes the meaning: 1 2 is not 12, and day -1 is not day 1.
 _GAPS = re.compile(r"(?<!\d)[ _]|[ _](?!\d)")
 _JOINTS = re.compile(r"(?<=[^\W\d])[-.'](?=[^\W\d])")
+_RANGE = re.compile(r"\b([ivx]+[a-c]?|[a-z])[-_ ]+(?=([ivx]+[a-c]?|[a-z])\b)")  # nor is I-II the same as III
 _SHORT_FOR = {
     **dict.fromkeys(["m", "man"], "male"),
     **dict.fromkeys(["f", "woman"], "female"),
-    **dict.fromkeys(["y", "true", "1"], "yes"),
-    **dict.fromkeys(["n", "false", "0"], "no"),
+    **dict.fromkeys(["y", "true"], "yes"),
+    **dict.fromkeys(["n", "false"], "no"),
     **dict.fromkeys(["pos", "+"], "positive"),
     **dict.fromkeys(["neg", "-"], "negative"),
 }
@@ -39,7 +40,20 @@ def bare_spelling(level: str) -> str:
     ['nonsmoker', 'type2', 'zurich', 'day-1', 'er+pr-']
     """
     plain = _ACCENTS.sub("", unicodedata.normalize("NFD", level))
-    return _JOINTS.sub("", _GAPS.sub("", plain))
+    return _JOINTS.sub("", _GAPS.sub("", _RANGE.sub(r"\1~", plain)))
+
+
+def _by_meaning(levels: Collection[str], beside_digits: Collection[str] = ()) -> list[list[str]]:
+    """Group the spellings that seem to mean one level. 0 and 1 mean no and yes only among `beside_digits`."""
+    short_for = dict(_SHORT_FOR) if len(levels) <= MOST_CODES else {}  # among many codes, M need not be male
+    digits = {level for level in beside_digits if level.isdigit()}
+    if digits <= {"0", "1"}:
+        words = {short_for.get(level, level) for level in beside_digits}
+        short_for |= {digit: word for digit, word in (("0", "no"), ("1", "yes")) if digit in digits and word in words}
+    spellings = defaultdict(list)
+    for level in sorted(levels):
+        spellings[short_for.get(value_key(level)) or bare_spelling(value_key(level))].append(level)
+    return [names for names in spellings.values() if len(names) > 1]
 
 
 def two_spellings(column: CheckedColumn, levels: SiteLevels, agreed: Collection[str]) -> Iterator[Oddity]:
@@ -52,17 +66,11 @@ def two_spellings(column: CheckedColumn, levels: SiteLevels, agreed: Collection[
         *agreed,
         *(name for name, is_quotable in zip(levels.names, levels.quotable, strict=True) if is_quotable),
     }
-    spellings = defaultdict(list)
-    for name in sorted(held.union(agreed)):
-        # Among many codes, M is no longer likely to be short for male. Another site's codes are compared as a whole.
-        may_be_short = name in held and len(held) <= MOST_CODES
-        spellings[_SHORT_FOR[name] if may_be_short and name in _SHORT_FOR else bare_spelling(name)].append(name)
     chosen = {value_key(criterion.value) for criterion in column.criteria}
     details, changes = [], []
-    for names in spellings.values():
+    for names in _by_meaning(held.union(agreed), beside_digits=held):
         quoted = [name for name in names if name in quotable]
-        is_one_word = len(set(map(bare_spelling, names))) == 1
-        if len(names) < 2 or not quoted or len(held.intersection(names)) < (1 if is_one_word else 2):
+        if not quoted or held.isdisjoint(names):
             continue
         kept = max(quoted, key=lambda name: (name in chosen, len(name), name))
         changes += [f"{escaped(name)}={escaped(kept)}" for name in quoted if name != kept]
@@ -78,15 +86,20 @@ def refuse_two_spellings(levels: Iterable[tuple[str, str]], table: Table) -> Non
 
     `describe` learns the network's levels only after the data check, which has judged each site's own by then.
     """
-    spellings: dict[tuple[str, str], set[str]] = defaultdict(set)
+    by_column = defaultdict(set)
     for column, level in levels:
-        spellings[column, bare_spelling(value_key(level))].add(level)
-    real = parse_real(table.settings.real, "", table.columns)
-    for (column, _), names in spellings.items():
-        if len(names) > 1 and WHOLE_COLUMN not in real.get(name_key(column), ()):
-            kept, *others = sorted(names)
-            rule = f"{escaped(column)}:{','.join(map(escaped, others))}={escaped(kept)}"
+        by_column[column].add(level)
+    real = [key for key, values in parse_real(table.settings.real, "", table.columns).items() if WHOLE_COLUMN in values]
+    for column, held in by_column.items():
+        if any(f"/{key}".endswith(f"/{name_key(column)}") for key in real):  # for the network, or for any site
+            continue
+        rules = []
+        for names in _by_meaning(held):
+            *others, kept = sorted(names, key=len)
+            old = ",".join(map(escaped, others))
+            rules.append("--recode " + argument(f"{escaped(column)}:{old}={escaped(kept)}"))
+        if rules:
             raise BadInput(
-                f"The column {column!r} seems to spell one level in two ways: {listing([kept, *others])}. If they mean "
-                f"the same, add --recode {argument(rule)}. If they differ, add --real {argument(escaped(column))}."
+                f"The sites seem to spell a level of {column!r} in two ways. If the spellings mean the same, add "
+                f"{' '.join(rules)}. If they differ, add --real {argument(escaped(column))}."
             )

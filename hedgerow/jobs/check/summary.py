@@ -54,7 +54,7 @@ def summarise(
 ) -> tuple[SiteSummary, OddityFlags]:
     """Find a site's oddities. The result is what it may show, and its term of the sum of flags.
 
-    `totals`, `votes` and `endpoints` are the network's sums of the tallies, `count_votes` and `count_endpoint`. The
+    `totals`, `votes` and `endpoints` are the network's sums of the tallies, `count_votes` and `count_endpoints`. The
     first is None, and the second empty, if the sites are not compared.
     """
     table, columns = subject.table, subject.columns

@@ -97,6 +97,12 @@ def _to_vouch_for(finding: Finding) -> list[str]:
         return (_codes(finding) or [f"{column}=VALUE"]) if is_of_values else [column]
     if not is_of_values:
         return [f"{escaped(site)}/{column}" for site in finding.shown]
+    return _codes_by_site(finding)
+
+
+def _codes_by_site(finding: Finding) -> list[str]:
+    """Each value that a site quotes, as SITE/COL=VALUE."""
+    column = escaped(finding.column)
     return [f"{escaped(site)}/{column}={value}" for site, oddity in finding.shown.items() for value in oddity.values]
 
 
@@ -119,6 +125,10 @@ def _remedy(finding: Finding, settings: Settings) -> str:
     if kind in (Kind.SENTINEL, Kind.CONSTANT):
         subject = "it" if kind == Kind.SENTINEL else "that"
         codes = _codes(finding)
+        if any(oddity.is_local for oddity in finding.shown.values()):
+            if settings.site_column:  # which takes no rule for one site
+                return "If it means 'not measured', empty those cells in the file, since other sites' may be real."
+            codes = _codes_by_site(finding)
         if codes:
             return f"If {subject} means 'not measured', add {_options('--missing', codes)}."
         return (

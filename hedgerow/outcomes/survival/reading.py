@@ -165,7 +165,7 @@ def _check_name(table: Table, status: str) -> None:
     values = {*table.keys(status)[1], *map(value_key, table.remarks.matched.get(name_key(status), ()))}
     if values.isdisjoint(NO + YES):
         return
-    words, column = _EVENT_IN_OTHER_WORDS.sub("event", _words_of(status)), argument(status)
+    words, column = _EVENT_IN_OTHER_WORDS.sub("event", words_of(status)), argument(status)
     may_mark_censoring = _MAY_MARK_CENSORING.search(words) is not None
     if may_mark_censoring and not table.settings.status_marks_censoring:
         raise BadInput(
@@ -180,10 +180,10 @@ def _check_name(table: Table, status: str) -> None:
         )
 
 
-def _words_of(name: str) -> str:
+def words_of(name: str) -> str:
     """A name as words in lower case, without its digits.
 
-    >>> _words_of("osCensored_1")
+    >>> words_of("osCensored_1")
     'os censored'
     """
     return " ".join(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
@@ -201,7 +201,7 @@ def _are_dates(name: str, times: Floats) -> bool:
     distinct = np.unique(times[times > 0])
     if not len(distinct) or distinct[0] < _YEARS[0]:
         return False
-    if _DATE_NAME.search(_words_of(name)):
+    if _DATE_NAME.search(words_of(name)):
         return True
     if distinct[0] < _EARLIEST_DAY_NUMBER and distinct[-1] > _YEARS[1]:
         return False
