@@ -40,7 +40,10 @@ INTERCEPT_DEVIATIONS = np.array([0.1, 0.3, 1.0, 3.0, 10.0])
 SLOPE_DEVIATIONS = np.array([0.01, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2])
 LOG_ODDS_NOISE = 2.0  # the standard error that one row leaves of even log-odds
 # What it costs, in log evidence, to move one place along these grids. A constant is cheaper to leave.
-TRUST_PRICE, PRICE, PRICE_FROM_CONSTANT = 1.0, 0.6, 0.3
+PRICE, PRICE_FROM_CONSTANT = 0.6, 0.3
+# Few labels leave the trust near its prior's mean, which shrinks every score. That costs a probability little, since it
+# is bounded, but a number or a rate much. So their trust is dearer to leave.
+CLASS_TRUST_PRICE, TRUST_PRICE = 1.0, 3.0
 # A model fits its training rows better than new ones, by about its effective parameters in log-likelihood (Akaike).
 # Those are taken to be so many for each input and score, up to a limit, and to explain at most a share of the loss.
 PARAMETERS_PER_INPUT, MOST_PARAMETERS, MOST_OPTIMISM = 3.0, 60.0, 0.2
@@ -302,6 +305,7 @@ def fit_correction(sample: LabelledSample, values: Floats, optimism: float = 0.0
     scores = kind.link(values)
     is_constant = (scores == scores[:, :1]).all() and len(values) > 1
     trusts, price = (TRUSTS[:1], PRICE_FROM_CONSTANT) if is_constant else (TRUSTS, PRICE)
+    trust_price = CLASS_TRUST_PRICE if kind.has_levels else TRUST_PRICE
     anchor = kind.link(values.mean(axis=0, keepdims=True))
     observed = kind.observations(values, sample.truth)
     offsets = anchor + trusts[:, None, None] * (scores - anchor) + observed.offsets
@@ -318,7 +322,7 @@ def fit_correction(sample: LabelledSample, values: Floats, optimism: float = 0.0
             loss = regressions.loss_at(weights)
         before = deviations
         deviations, evidence = _priors(weights, loss, price, regressions.prior_unit(loss))
-        (shares,), _ = _weigh((evidence - optimism * trusts)[None] / 2, TRUST_PRICE)  # halved, as that is so rough
+        (shares,), _ = _weigh((evidence - optimism * trusts)[None] / 2, trust_price)  # halved, as that is so rough
         last_change, change = change, np.log(deviations / before)
         # With few rows the evidence can swing between a narrow prior and a wide one. The answer lies between them.
         swung = (change * last_change < 0) & (np.abs(change) > WIDE_SWING)

@@ -20,6 +20,7 @@ UPPER_TAIL = 0.975
 NORMAL_QUANTILE = float(ndtri(UPPER_TAIL))
 
 FEWEST_UNITS = 5  # fewer cannot give a sign test a p-value near 0.05
+WIDEST_LOG_MARGIN = 100.0  # an interval of a loss that is wider says nothing, and its upper end could overflow
 
 Interval = tuple[float, float]
 Json = dict[str, Any]
@@ -120,7 +121,7 @@ def symmetric_interval(estimate: Estimate) -> Interval | None:
 
 def loss_interval(estimate: Estimate) -> Interval | None:
     """The 95% interval of a mean loss. That is positive and skewed, so it is symmetric on the log scale."""
-    if not estimate.testable or estimate.value <= 0:
+    if not estimate.testable or estimate.value <= 0 or estimate.margin > WIDEST_LOG_MARGIN * estimate.value:
         return None
     factor = math.exp(estimate.margin / estimate.value)
     return estimate.value / factor, estimate.value * factor

@@ -111,6 +111,17 @@ def test_a_number_or_a_count_gets_its_sites_level_and_trust(kind, trust, shift):
     assert np.abs(link(correction(values, inputs)[:, 0]) - truth).mean() < 0.06
 
 
+def test_a_small_site_like_the_others_keeps_the_scale_of_a_counts_scores():
+    target, trusts = Quantity("y", "count", np.array([200.0, 200, 400, 100]), 1.0, 1.0, 0.0, 9.0, signed=False), []
+    for seed in range(20):
+        generator = np.random.default_rng(seed)
+        inputs = generator.normal(size=(8, 4))
+        means = np.exp(1 + inputs[:, :1])
+        labelled = LabelledSample(target, Components(inputs), generator.poisson(means[:, 0]).astype(float))
+        trusts.append(fit_correction(labelled, means + np.sqrt(means) * [0, -1.6, 1.6]).trust)
+    assert np.mean(trusts) > 0.975
+
+
 @pytest.mark.slow
 def test_few_labels_of_many_classes_are_not_learned_by_heart(shared_data):
     """In one fold at Cleveland, the evidence swings between the narrowest prior and the widest."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from scipy import stats
 from scipy.special import expit, log_softmax
 
@@ -9,6 +10,7 @@ import hedgerow
 from hedgerow.engines.embedded import train
 from hedgerow.errors import BadInput
 from hedgerow.extend import Loss, NumberFamily
+from hedgerow.numerics.intervals import Estimate, loss_interval
 from hedgerow.outcomes.families import Binomial, Multinomial, Normal, Poisson
 from hedgerow.settings import resolve
 from tests.outcomes.tables import score_of, table
@@ -47,6 +49,27 @@ class LogCosh(NumberFamily):
         """It is so sharp that a row a few deviations out has no curvature left."""
         errors = 4 * (scores - labels)
         return Loss((np.logaddexp(errors, -errors) - np.log(2)) / 16, np.tanh(errors) / 4, 1 - np.tanh(errors) ** 2)
+
+
+class Squares(NumberFamily):
+    title = "least squares"
+
+    def loss(self, scores, labels):
+        return Loss((scores - labels) ** 2 / 2, scores - labels, np.ones_like(scores))
+
+
+def test_an_installed_family_of_numbers_gets_the_sandwichs_errors(install_family):
+    install_family("squares", Squares)
+    frame = table("number")[["dose", "y"]]
+    run = train([frame], QUICK | {"target": "y", "outcome": "squares", "method": "glm"})
+    found = run.metrics["coefficients"]["y"]
+    expected = sm.OLS(frame["y"], sm.add_constant(frame["dose"])).fit(cov_type="HC1").bse
+    assert found["errors"] == "robust"
+    assert [term["std_error"] for term in found["terms"]] == pytest.approx(expected.tolist(), rel=1e-4)
+
+
+def test_a_loss_whose_margin_dwarfs_it_has_no_interval():
+    assert loss_interval(Estimate(1.0, np.array([0.0, 1e4]), blocks=20, units=100)) is None
 
 
 class NoFamily:

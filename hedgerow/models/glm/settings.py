@@ -27,8 +27,8 @@ class GLMSettings(Settings):
     )
     errors: Literal["model", "robust"] | None = Field(
         None,
-        description="`robust` gives sandwich standard errors. Unset: `robust` for overdispersed counts, and otherwise "
-        "`model`. With `group` they are always cluster-robust.",
+        description="`robust` gives sandwich standard errors. Unset: `robust` for overdispersed counts and for an "
+        "installed family of numbers, and otherwise `model`. With `group` they are always cluster-robust.",
     )
     penalty: float = Field(0.0, ge=0, le=1e9, description="A ridge penalty on the standardised terms' coefficients.")
     term: str | None = Field(None, description="A term whose estimate at each consenting site is reported too.")
@@ -47,6 +47,13 @@ class GLMSettings(Settings):
     @property
     def offsets(self) -> tuple[str, ...]:
         return (self.exposure,) if self.exposure else ()
+
+    @property
+    def asks_robust_errors(self) -> bool:
+        """Whether errors are the sandwich's, by request or because an installed family of numbers knows no scale."""
+        if self.errors is None:
+            return self.family is not None and self.outcome == "number"
+        return self.errors == "robust"
 
     @property
     def effect_keys(self) -> list[str]:

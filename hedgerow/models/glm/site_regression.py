@@ -112,7 +112,7 @@ class SiteRegression:
     @property
     def always_robust(self) -> bool:
         """Whether the errors are the sandwich's, whatever the fit shows."""
-        return self.formula.settings.errors == "robust" or self.formula.settings.group is not None
+        return self.formula.settings.asks_robust_errors or self.formula.settings.group is not None
 
     @property
     def may_be_robust(self) -> bool:

@@ -140,7 +140,7 @@ def _kind_of_errors(formula: Formula, estimates: Sequence[Estimates]) -> str:
     settings, kinds = formula.settings, {each.errors for each in estimates}
     if settings.group:
         return f"cluster-robust, by {settings.group!r} within each site"
-    if settings.errors == "robust":
+    if settings.asks_robust_errors:
         return "robust (sandwich)"
     if kinds == {"model"}:
         return "model-based"
