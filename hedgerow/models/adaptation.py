@@ -408,10 +408,10 @@ class _Regressions:
 
     def prior_unit(self, loss: Loss) -> float:
         """The change in a score that is as easy to see in these labels as one in even log-odds."""
-        if self.observed.noise.is_known:
-            return 1.0
         information = loss.curvature[0, 0, -1] * self.sample.group_size / len(self.sample.truth)
-        return float(max(information, SMALLEST) ** -0.5 / LOG_ODDS_NOISE)
+        unit = float(max(information, SMALLEST) ** -0.5 / LOG_ODDS_NOISE)
+        # Rare events say little, but that is no reason to expect larger effects of them.
+        return min(unit, 1.0) if self.observed.noise.is_known else unit
 
 
 def _priors(weights: Floats, loss: Loss, price: float, unit: float) -> tuple[Floats, Floats]:
