@@ -58,7 +58,7 @@ def test_recognising_the_site_is_no_gain():
 
 
 def test_tiny_sites_that_only_pool_their_event_rate_gain_nothing():
-    metrics = train(Study((6,) * 12, 2, shared_slopes(0)).draw(0), KEYS | {"folds": 2}).metrics
+    metrics = train(Study((6,) * 12, 2, shared_slopes(0)).draw(0), KEYS | {"folds": 2, "site-effects": "none"}).metrics
     assert metrics["adapted"]["y"]["against"]["own"]["differences"]["log_loss"]["value"] < 0
     assert not metrics["joining"]["y"]["informative"]
 
