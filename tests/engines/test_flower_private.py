@@ -85,7 +85,7 @@ def test_only_a_bundle_with_the_installed_code_and_no_other_takes_the_short_cut(
 
     assert defaults()["target"] == ""
     for path, old, new in [
-        (app / "hedgerow/errors.py", b"two ways", b"ten ways"),
+        (app / "hedgerow/errors.py", b"class BadInput", b"class BadOutput"),
         (app / "pyproject.toml", b"client_app:app", b"client_app:other"),
     ]:
         path.write_bytes((before := path.read_bytes()).replace(old, new))
