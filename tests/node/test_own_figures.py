@@ -9,6 +9,7 @@ import pytest
 from hedgerow.disclosure.withholding import withhold
 from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.errors import BadInput
+from hedgerow.jobs.results import ScoreSheet
 from hedgerow.messages import from_content
 from hedgerow.storage.records import split, unpack
 from tests.support import QUICK, patients, shares, site_configs
@@ -46,7 +47,7 @@ def gathered(replies):
 
 
 def scores_sent(replies):
-    return [each["scores"]["y"] for each in gathered(replies) if isinstance(each, dict) and "scores" in each]
+    return [each.scores["y"] for each in gathered(replies) if isinstance(each, ScoreSheet)]
 
 
 def figures_sent(replies):
@@ -95,7 +96,7 @@ def test_no_site_sends_a_model_of_its_own_or_its_adaptation(tmp_path, replies):
         assert scores_sent(own)
         assert not [each for each in gathered(own) if "GLMPredictor" in json.dumps(split(each)[0])]
         sent = b"".join(bytes(buffer) for parts in own for buffer in parts.values())
-        assert not [name for name in (b"SiteEffects", b"Adaptation", b"RVFLPredictor") if name in sent]
+        assert not [name for name in (b"SiteCorrection", b"Adaptation", b"RVFLPredictor") if name in sent]
 
 
 @pytest.mark.slow
