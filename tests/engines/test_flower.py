@@ -144,6 +144,7 @@ def test_a_refusal_at_a_site_is_one_message_and_a_failing_status(tables, leftove
     assert not leftovers()
 
 
+@pytest.mark.extended
 def test_a_run_whose_superlink_is_killed_fails_and_leaves_no_process(tables, leftovers):
     command = [*HEDGEROW, *training(tables, {"preset": "paper"}), "--engine", "flower", "--out", "run"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as launcher:

@@ -31,7 +31,15 @@ every_estimator = pytest.mark.parametrize(
 
 
 @pytest.mark.slow
-@every_estimator
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        RVFLClassifier(features=32),
+        pytest.param(SMUDCClassifier(steps=60), marks=pytest.mark.extended),
+        pytest.param(TabFedSLClassifier(**SMALL), marks=pytest.mark.extended),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
 def test_scikit_learns_own_checks(estimator):
     results = check_estimator(estimator, on_skip=None)
     skipped = {result["check_name"] for result in results if result["status"] != "passed"}

@@ -143,7 +143,7 @@ def test_each_of_many_targets_gets_the_model_that_it_would_get_alone():
     assert min(accuracy(model, frame.assign(**targets)[250:], name) for name in targets) > 0.88
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_five_hundred_classes():
     random = np.random.default_rng(6)
     labels = np.arange(3000) % 500
@@ -152,7 +152,7 @@ def test_five_hundred_classes():
     assert accuracy(model, frame.assign(y=labels)[2500:]) > 0.9
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_wide_table_is_projected():
     random = np.random.default_rng(7)
     labels = np.arange(200) % 2
