@@ -1,5 +1,7 @@
 """Tell whether a run's rules have erased a column at a site, so that its cells no longer hide the other sites'."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -9,12 +11,14 @@ from hedgerow.storage.records import Integers
 
 # With fewer cells than this apart from the commonest, a column's sums are nearly known. It is the default floor.
 _FEWEST_VARYING = 3
+_CODE = re.compile(r"-\d+|9+|88+")  # the usual ways to write a missing value as a number
 
 
 def is_erased(before: Column, after_own: Column, after: Column) -> bool:
-    """Say whether rules blank most of a column, make it constant, or join a measurement's values at this site alone.
+    """Say whether rules blank most of a column or make it constant.
 
-    Blanking a code that fills most of a column erases nothing. Nor does making two classes of five.
+    Rules that name this site also erase it if they join most of a measurement's values, or blank most of a category's
+    cells. Blanking a code that fills most of a column erases nothing. Nor does making two classes of five.
 
     Parameters
     ----------
@@ -36,8 +40,18 @@ def is_erased(before: Column, after_own: Column, after: Column) -> bool:
     is_blanked = 2 * held_after.sum() < informative
     varying_before, varying_after = _varying(held_before, len(before)), _varying(held_after, len(after))
     is_made_constant = varying_after < min(varying_before, _FEWEST_VARYING)
-    is_joined = len(held_before) > cells.MOST_CODES and 2 * len(_cells_by_value(after_own)) < len(held_before)
-    return bool(is_blanked or is_made_constant or is_joined)
+    held_after_own = _cells_by_value(after_own)
+    if len(held_before) > cells.MOST_CODES:
+        is_singled_out = 2 * len(held_after_own) < len(held_before)
+    else:
+        is_mostly_blanked = 2 * held_after_own.sum() < held_before.sum()
+        is_singled_out = len(held_before) > 1 and is_mostly_blanked and not _is_mostly_a_code(before)
+    return bool(is_blanked or is_made_constant or is_singled_out)
+
+
+def _is_mostly_a_code(column: Column) -> bool:
+    commonest = cells.words(column).value_counts().idxmax()
+    return _CODE.fullmatch(value_key(commonest)) is not None
 
 
 def _cells_by_value(column: Column) -> Integers:

@@ -116,6 +116,32 @@ def count_contributors(site: Site, table: Table, whole: Table, used: Booleans, l
         raise _refusal(site, f"over {LARGEST_SHARE:.0%} of the rows that the run can use are its own. {way_out}")
 
 
+def count_informative(site: Site, informs: Booleans, has_rows: Booleans, limits: Limits) -> None:
+    """Count the sites that bear on a regression with an intercept for each, in one exchange, and refuse too few.
+
+    Parameters
+    ----------
+    site, limits
+        This site and its policy's rules.
+    informs, has_rows
+        For each target, whether this site adds to the coefficients, and whether it has rows. One class adds nothing.
+
+    Raises
+    ------
+    BadInput
+        If the sites that add nothing leave fewer than `min-sites`.
+    """
+    own_counts = np.array([informs, has_rows & ~informs], dtype=np.int64)
+    informative, silent = site.sum(Release("sites that add to the estimates", "counts"), own_counts)
+    is_too_few = (site.count - silent < limits.min_sites) | (informative < FEWEST_LABELLED_SITES)
+    if limits.min_sites > 1 and (is_too_few & (informative > 0)).any():
+        raise _refusal(
+            site,
+            f"it needs {limits.min_sites} sites in every sum, and a site with one class or no event adds nothing to "
+            "estimates that are adjusted for site. Add sites or, unless this is Cox regression, set site-effects=none",
+        )
+
+
 def _by_target(table: Table, rows: Booleans) -> Integers:
     """Count those of the rows that have a label of each target or, in a run without a target, all of them."""
     labelled = [table.filled(name) if name in table else np.zeros_like(rows) for name in table.settings.target]

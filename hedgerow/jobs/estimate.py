@@ -23,15 +23,17 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs import complete_rows
 from hedgerow.jobs.check import agree_key
+from hedgerow.jobs.contributors import count_informative
 from hedgerow.jobs.inclusion import admit_used
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.own_figures import agree_withheld_among
 from hedgerow.jobs.preparing import include_rows, plan_of
 from hedgerow.jobs.results import Inclusion, JobResult
 from hedgerow.jobs.schema.agreement import Agreement
+from hedgerow.jobs.schema.limits import Limits
 from hedgerow.jobs.schema.settling import settle_columns
 from hedgerow.jobs.train import fit_and_review
-from hedgerow.jobs.validation.cross_validation import fit_method
+from hedgerow.jobs.validation.cross_validation import Fit, fit_method
 from hedgerow.models.base import FinalFit, Fitting
 from hedgerow.models.glm import wording
 from hedgerow.models.glm.effects import Effects
@@ -76,8 +78,10 @@ def estimate_effects(site: Site, inputs: Inputs) -> JobResult:
     cases, check_key = site.together(
         lambda: _agree_on_complete_rows(site, inputs), lambda: agree_key(site, inputs.table.settings)
     )
+    fit: Fit
     if has_effects(cases.agreement.schema):
-        fit, warnings = fit_regressions, cases.warnings
+        limits = inputs.limits if cases.counts_sites else None
+        fit, warnings = partial(fit_regressions, limits=limits), cases.warnings
     else:
         fit, warnings = fit_method, [*cases.warnings, NO_EFFECTS]
     result = fit_and_review(site, cases.rows, cases.agreement, check_key, inputs.limits, fit, reports_features=True)
@@ -87,13 +91,17 @@ def estimate_effects(site: Site, inputs: Inputs) -> JobResult:
 
 
 class _CompleteCases(NamedTuple):
-    """A site's complete `rows`, and what the sites agreed and counted of theirs. `inclusion` counts for `--where`."""
+    """A site's complete `rows`, and what the sites agreed and counted of theirs. `inclusion` counts for `--where`.
+
+    `counts_sites` says that some site's policy has the contributing sites counted.
+    """
 
     rows: Table
     agreement: Agreement
     counts: CompleteRows
     inclusion: Inclusion | None
     warnings: list[str]
+    counts_sites: bool
 
 
 def _agree_on_complete_rows(site: Site, inputs: Inputs) -> _CompleteCases:
@@ -104,8 +112,8 @@ def _agree_on_complete_rows(site: Site, inputs: Inputs) -> _CompleteCases:
 
     # Make sure that enough sites are left for the sums to hide each one's.
     used = partial(complete_rows.is_complete, plan=plan)
-    is_asked = max(sites_needed, inputs.limits.min_sites) > 1
-    if is_asked and not table.settings.where:  # `include_rows` does the same for a run with criteria
+    counts_sites = max(sites_needed, inputs.limits.min_sites) > 1
+    if counts_sites and not table.settings.where:  # `include_rows` does the same for a run with criteria
         way_out = "Estimates use only complete rows, so leave out the columns that are often missing"
         site.once(admit_used, site, table, inputs.limits, used, way_out)
     included = include_rows(site, table, inputs.limits, used)
@@ -120,10 +128,12 @@ def _agree_on_complete_rows(site: Site, inputs: Inputs) -> _CompleteCases:
     if has_effects(agreement.schema):
         complete_rows.refuse_merged_terms(agreement, rows, counts)
     inclusion = complete_rows.beside_complete(included, counts)
-    return _CompleteCases(rows, agreement, counts, inclusion, warnings)
+    return _CompleteCases(rows, agreement, counts, inclusion, warnings, counts_sites)
 
 
-def fit_regressions(site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans]) -> Fitting:
+def fit_regressions(
+    site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans], limits: Limits | None = None
+) -> Fitting:
     """Fit each target's regression with coefficients, and one that predicts for each mask.
 
     Parameters
@@ -132,6 +142,8 @@ def fit_regressions(site: Site, task: Task, settings: GLMSettings, trainings: li
         This site, its complete rows, and the run's keys.
     trainings
         The mask of all the rows, and then that of each fold's training rows.
+    limits
+        The site's policy, if the sites that add to the estimates must be counted.
 
     Returns
     -------
@@ -141,8 +153,12 @@ def fit_regressions(site: Site, task: Task, settings: GLMSettings, trainings: li
     formula, places = Formula(task.schema, settings, task.spellings, site.count), range(len(task.schema.targets))
     exact = [SiteRegression(formula, task, place, trainings[0], exact=True) for place in places]
 
-    # 1. Refuse a term under the floor, and find those that a fold holds too few rows of.
-    kept = site.shared(_hold_terms_to_the_floor, site, TermFloors(exact, task.fits[-1].fold if task.fits else None))
+    # 1. Refuse a term under the floor, or too few sites, and find the terms that a fold holds too few rows of.
+    floors = TermFloors(exact, task.fits[-1].fold if task.fits else None)
+    kept, _ = site.together(
+        lambda: site.shared(_hold_terms_to_the_floor, site, floors),
+        lambda: site.once(_admit_informative_sites, site, exact, limits),
+    )
     rough = [
         SiteRegression(formula, task.for_fit(fit), place, training, exact=False, kept_terms=kept if fit else None)
         for fit, training in enumerate(trainings)
@@ -176,6 +192,15 @@ def fit_regressions(site: Site, task: Task, settings: GLMSettings, trainings: li
         return final if kept.all() else replace(final, warnings=(*final.warnings, wording.FOLDS_LACK_AN_INTERACTION))
 
     return Fitting(list(predictors), partial(site.shared, finish))
+
+
+def _admit_informative_sites(site: Site, exact: list[SiteRegression], limits: Limits | None) -> None:
+    """With an intercept for each site, one that has a single class adds zeros, which hide no other site's sums."""
+    if limits is None or not exact[0].formula.stratified or not exact[0].family.silent:
+        return
+    informs = np.array([regression.family.informs(regression.sample()) for regression in exact])
+    has_rows = np.array([regression.used.any() for regression in exact])
+    count_informative(site, informs, has_rows, limits)
 
 
 def _hold_terms_to_the_floor(site: Site, floors: TermFloors) -> Booleans:

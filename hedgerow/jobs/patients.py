@@ -43,6 +43,11 @@ def names_people(name: str) -> bool:
     return bool(_OF_A_PERSON.fullmatch(letters(name)) or _PLAIN_ID.fullmatch(letters(name)))
 
 
+def has_one_row_a_patient(table: Table) -> bool:
+    """Whether a column that is named for the patient differs in every row. A plain `id` may only number the rows."""
+    return any(_OF_A_PERSON.fullmatch(letters(key)) and table[key].nunique() == len(table) for key in table.columns)
+
+
 def repeated_identifier(table: Table, identifiers: Identifiers) -> str:
     """Find the identifier that ties some of the table's rows together. Its name is empty if there is none.
 

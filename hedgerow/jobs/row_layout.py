@@ -19,7 +19,7 @@ from hedgerow.data.original import columns_without_rules, plain_numbers
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.formatting import argument
-from hedgerow.jobs.patients import known_values, letters, names_people
+from hedgerow.jobs.patients import has_one_row_a_patient, known_values, letters, names_people
 from hedgerow.outcomes.survival.reading import read_follow_up, status_column, words_of
 from hedgerow.storage.records import Booleans, Floats, Integers
 
@@ -28,13 +28,14 @@ _START = re.compile(r"t?(start|begin|entry)(time|day|days|week|month|year|age)?|
 ENDPOINT_NAMES = (
     re.compile(r"paramcd|([a-z]{2})?testcd"),
     re.compile(r"paramn"),
-    re.compile(r"(param|parameter|endpoint|analyte)(code|name|type)?|(lb|vs|eg|qs)test|outcometype"),
+    re.compile(r"(param|parameter|endpoint|analyte)(code|name|type)?|(lb|vs|eg|qs)test"),
 )
 # These name an endpoint only if they vary within a patient. Otherwise they may be a feature, such as a test's maker.
-_PERHAPS_ENDPOINT = re.compile(r"(measure|variable)(code|name|type)?|labtest|test(code|name)|etype")
+_PERHAPS_ENDPOINT = re.compile(r"(measure|variable)(code|name|type)?|labtest|test(code|name)|etype|outcometype")
+_ANSWERS = {"yes", "no", "y", "n", "true", "false"}
 _WEIGHTS = re.compile(
     r"_(freq|weight)_|_freq|s?ip[tc]?w"
-    r"|([fp]|(freq|frequency|case|sampl(e|ing)|survey|svy|person|design|ip[tc]?w)[ _.]?)(weights?|wg?ts?)",
+    r"|[fp]weights?|(freq|frequency|case|sampl(e|ing)|survey|svy|design|ip[tc]?w)[ _.]?(weights?|wg?ts?)",
     re.IGNORECASE,
 )
 # The next three are searched for in a name's words.
@@ -73,7 +74,7 @@ def check_rows(table: Table, identifier: str, draws_curves: bool = False) -> Non
         With the layout that was found, and the way out.
     """
     settings = table.settings
-    _refuse_weights(table, has_groups=bool(identifier or settings.group))
+    _refuse_weights(table, has_people=bool(identifier or settings.group) or has_one_row_a_patient(table))
     ties = [name for name in dict.fromkeys([identifier, settings.group]) if name and name in table]
     ties = [name for name in ties if not table.is_real(name)]
     _refuse_named_endpoints(table, ties, draws_curves)
@@ -86,10 +87,10 @@ def check_rows(table: Table, identifier: str, draws_curves: bool = False) -> Non
             _FollowUps(table, target, name).check(draws_curves)
 
 
-def _refuse_weights(table: Table, has_groups: bool) -> None:
+def _refuse_weights(table: Table, has_people: bool) -> None:
     """Refuse weights that the file declares, that are named as such, or that count the rows of an aggregated table.
 
-    A target or an offset is no weight. Rows in groups, such as patients by visits, are no aggregated table.
+    A target or an offset is no weight. Rows that name a patient or a group are no aggregated table.
     """
     settings = table.settings
     taken = set(map(name_key, (*settings.label_columns, *settings.offsets)))
@@ -100,7 +101,7 @@ def _refuse_weights(table: Table, has_groups: bool) -> None:
 
     declared = filter(None, [table.weight_column, *filter(_WEIGHTS.fullmatch, names)])
     causes = {name: f"The file weights its cases by {name!r}" for name in declared if has_effect(name)}
-    vague = [] if has_groups else [name for name in names if _may_count_cases(name) and has_effect(name)]
+    vague = [] if has_people else [name for name in names if _may_count_cases(name) and has_effect(name)]
     if not any(table.is_real(name) for name in names if _may_count_cases(name)):  # one settles it for its relatives
         for name in _frequencies_among(table, vague):
             causes[name] = (
@@ -140,9 +141,10 @@ def _frequencies_among(table: Table, names: list[str]) -> Iterator[str]:
             is_unlike_a_weight = values.min() <= _FEW_CASES or (
                 has_few_levels and values.max() >= _FEW_CASES * values.min()
             )
-            if _FREQUENCY.search(words_of(name)) or (
-                not (values % 1).any() and (is_unlike_a_weight or is_beyond_doubt)
-            ):
+            is_whole = not (values % 1).any()
+            # Frequencies may be weighted, but fractions under a name such as `wbc_count` are a measurement.
+            is_named = bool(_FREQUENCY.search(words_of(name))) and (is_whole or " " not in words_of(name))
+            if is_named or (is_whole and (is_unlike_a_weight or is_beyond_doubt)):
                 yield name
 
 
@@ -223,12 +225,18 @@ def endpoint_columns(table: Table, names: re.Pattern[str]) -> list[str]:
     return sorted(key for key in table.columns if key not in labels and names.fullmatch(letters(key)))
 
 
+def _holds_names(table: Table, key: str) -> bool:
+    levels = table.keys(key)[1]
+    return bool(np.isnan(plain_numbers(pd.Index(levels))).any()) and not _ANSWERS.issuperset(levels)
+
+
 def _refuse_named_endpoints(table: Table, ties: list[str], describes: bool) -> None:
     """Refuse stacked endpoints. To have their column as a feature is no help: each other effect is still a blend."""
     settings = table.settings
     codes, numbers, words = (endpoint_columns(table, names) for names in ENDPOINT_NAMES)
-    # A column of numbers that is called `endpoint` is more often an outcome.
-    worded = [key for key in words if np.isnan(plain_numbers(pd.Index(table.keys(key)[1]))).any()]
+    # A column of numbers, or of yes and no, that is called `endpoint` is more often an outcome. And if each patient has
+    # one row, nothing is stacked.
+    worded = [key for key in words if _holds_names(table, key) and not has_one_row_a_patient(table)]
     stacked = [key for key in (*codes, *numbers, *worded) if len(table.keys(key)[1]) > 1]
     for name in ties:
         groups = _group_codes(table, name)

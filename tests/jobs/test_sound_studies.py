@@ -6,7 +6,7 @@ import pyreadstat
 import pytest
 
 from hedgerow import GLM
-from hedgerow.engines.embedded import train
+from hedgerow.engines.embedded import run_job, train
 from hedgerow.outcomes.classes.event_class import event_class
 from tests.support import QUICK, patients
 
@@ -71,3 +71,24 @@ def test_the_estimator_takes_a_censoring_flag_with_several_reasons():
 @pytest.mark.parametrize("classes", [["Stable", "Unstable"], ["Continued", "Discontinued"], ["Safe", "Unsafe"]])
 def test_the_loss_of_a_good_state_is_the_event(classes):
     assert (event_class(classes), event_class(classes[::-1])) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"PWT": np.linspace(8, 13, 120).round(1)},
+        {"endpoint": ["Yes", "No", "No"] * 40},
+        {"patient_id": np.arange(120) + 700_000, "endpoint": ["discharged", "died", "moved"] * 40},
+        {"outcome_type": ["discharged", "died", "moved"] * 40},
+    ],
+    ids=lambda columns: list(columns)[-1],
+)
+def test_a_feature_that_is_named_like_a_weight_or_an_endpoint_is_a_feature(columns):
+    assert list(columns)[-1] in train([patients(120).assign(**columns)], KEYS).model.schema.columns
+
+
+def test_a_measured_count_in_a_designed_study_is_no_frequency():
+    design = pd.MultiIndex.from_product([["none", "low", "high"], ["m", "f"], range(8)], names=["dose", "sex", "cage"])
+    random = np.random.default_rng(0)
+    mice = design.to_frame(index=False).assign(wbc_count=random.normal(7, 1.5, 48).round(2))
+    assert run_job([mice], {"job": "describe"}).cohort.everyone.rows == 48

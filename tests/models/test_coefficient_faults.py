@@ -503,4 +503,5 @@ def test_few_groups_widen_the_interval_to_students_on_the_spare_groups():
     found = fit(frame, {"target": "y", "outcome": "number", "group": "ward", "sites": 1, "folds": 0}).loc["arm"]
     reference = smf.ols("y ~ arm + dose", frame).fit(cov_type="cluster", cov_kwds={"groups": group})
     assert found["std_error"] == pytest.approx(reference.bse["arm"])
-    assert found["upper"] - found["estimate"] == pytest.approx(t.ppf(0.975, 7) * found["std_error"] * (9 / 7) ** 0.5)
+    # The intercept and the arm each use up a group. The dose varies within groups, and uses none.
+    assert found["upper"] - found["estimate"] == pytest.approx(t.ppf(0.975, 8) * found["std_error"] * (9 / 8) ** 0.5)

@@ -124,6 +124,10 @@ def spelled_apart(frames):
     return [frames[0], *(frame.assign(y=frame["y"] + "!") for frame in frames[1:])]
 
 
+def mostly_north(frames):
+    return [frame.assign(ward=["north", "north", "south"] * 10) for frame in frames]
+
+
 def second_target_at_first(frames):
     return only_at_first("z")([frame.assign(z=frame["ward"]) for frame in frames])
 
@@ -152,6 +156,7 @@ def unlabelled_when_old(frames):
         (list, LABELLED | {"recode": ["b/ward:north=0", "b/ward:south,east=0.0"]}, "erases most of 'ward' at 'b'"),
         (list, LABELLED | {"recode": [f"b/age:{age}={age % 2}" for age in range(20, 90)]}, "erases most of 'age'"),
         (list, LABELLED | {"recode": ["ward:south,east=north", "a/ward:east=west"]}, "erases most of 'ward'"),
+        (mostly_north, {"job": "describe", "by": "ward", "missing": "b/ward=north"}, "erases most of 'ward' at 'b'"),
         (second_target_at_first, QUICK | {"target": ["y", "z"]}, "no other site has a label in 'z'"),
     ],
 )
@@ -177,3 +182,11 @@ def test_rules_that_bring_real_hospitals_together_pass(tmp_path, shared_data):
     recode = [*(f"{name}/num:1,2,3,4=1" for name in "abc"), "c/fbs:=0"]
     keys = {"job": "check", "target": "num", "missing": ["chol=0", "c/num=9"], "recode": recode}
     assert run_as_deployed(site_configs(tmp_path, frames, base=APPROVED), keys).schema.rows == 720
+
+
+def test_sites_with_one_class_do_not_hide_the_only_site_that_an_adjusted_estimate_rests_on(tmp_path):
+    first, *others = shares(cohort())
+    sites = site_configs(tmp_path, [first, *(frame.assign(y="no") for frame in others)], base=APPROVED)
+    with recorded() as messages, pytest.raises(BadInput, match=r"'min-sites'.*one class or no event"):
+        run_as_deployed(sites, LABELLED | {"method": "glm", "use": "dose", "real": "y"})
+    assert not [each.tag for each in messages.sums.values() if "regression" in each.tag]

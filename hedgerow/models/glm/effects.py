@@ -38,7 +38,7 @@ SEPARATED = 1e6  # a term's variance over that under the null model, which only 
 # intervals too narrow: the limit in a large study, and the test in a small one.
 OVERDISPERSED = 1.2
 SIGNIFICANT = 0.05
-FEW_GROUPS = 30  # beyond one for each coefficient; with fewer, the sandwich's variance is noticeably too small
+FEW_GROUPS = 30  # to spare; with fewer, the sandwich's variance is noticeably too small
 LARGEST_LOG_RATIO = 700  # the exponential of much more overflows
 
 
@@ -140,17 +140,21 @@ class Effects:
 
     @property
     def spare_groups(self) -> int | None:
-        """The groups less the coefficients and the sites' intercepts, if rows come in groups and that leaves few."""
+        """The groups less the coefficients that use one up, if rows come in groups and that leaves few.
+
+        An intercept uses one up, and so does a term that varies more between groups than within them at most sites.
+        """
         if not self.formula.settings.group:
             return None
-        spare = round(self.final.units - (self.final.rows - self.degrees_of_freedom))
+        coefficients = self.final.rows - self.degrees_of_freedom
+        within_groups = (self.search.free & (2 * self.final.varying > self.final.sites)).sum()
+        spare = round(self.final.units - coefficients + within_groups)
         return max(spare, 1) if spare < FEW_GROUPS else None
 
     def coefficient(self, place: int) -> Coefficient:
         """Give one term's estimate with its interval and test.
 
-        Each coefficient may use up a group, as that of a column which is constant within groups does. So with few
-        groups, the interval rests on the spare ones: in Student's t, and in place of all but one in the variance.
+        With few groups, the interval rests on the spare ones: in Student's t, and in the variance's correction.
         """
         estimate, error = float(self.coefficients[place]), float(self.standard_errors[place])
         has_ratio, spare = bool(self.family.ratio), self.spare_groups

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
@@ -50,6 +51,8 @@ class FinalSums:
         The middle of the sandwich estimate, or nothing if the errors cannot be robust.
     checks, level
         The family's `checks` and, if sites have their own intercepts, its `level_sums`.
+    varying
+        If rows come in groups: for each term, the sites at which it varies within groups.
     rows, units, events, sites
         The rows, their groups (or the rows again), the family's `events` among them, and the sites that hold them.
     """
@@ -58,6 +61,7 @@ class FinalSums:
     meat: Floats
     checks: Floats
     level: Floats
+    varying: Floats
     rows: float = 0.0
     units: float = 0.0
     events: float = 0.0
@@ -176,15 +180,17 @@ class SiteRegression:
         sample, family, nothing = self.sample(), self.family, np.zeros(0)
         with np.errstate(all="ignore"):
             level = family.level_sums(sample, weights) if sample.stratified else nothing
+            varying = _varies_within_groups(sample) if self.formula.settings.group else nothing
             if not family.informs(sample):
                 zeros = LikelihoodSums.zeros(len(weights))
                 meat = zeros.triangle if self.may_be_robust else nothing
-                return FinalSums(zeros, meat, np.zeros(family.check_count(len(weights))), level)
+                return FinalSums(zeros, meat, np.zeros(family.check_count(len(weights))), level, 0 * varying)
             return FinalSums(
                 family.sums(sample, weights),
                 family.meat(sample, weights) if self.may_be_robust else nothing,
                 family.checks(sample, weights),
                 level,
+                varying,
                 rows=float(len(sample.labels)),
                 units=float(unit_count(sample)),
                 events=float(family.events(sample).sum()),
@@ -258,3 +264,13 @@ def _too_wild(column: str) -> BadInput:
         f"The column {column!r} holds a value over {WILDEST:.0e} deviations from its others, which no sum can carry "
         "exactly. Correct it or, if it is a code, name it with --missing."
     )
+
+
+def _varies_within_groups(sample: Sample) -> Floats:
+    """Give 1 for each term of which most of the variance here lies within groups, and 0 for the others."""
+    inputs = pd.DataFrame(sample.inputs)
+    if sample.groups is None or inputs.empty:
+        return np.zeros(sample.inputs.shape[1])
+    within = ((inputs - inputs.groupby(sample.groups).transform("mean")) ** 2).sum()
+    in_all = ((inputs - inputs.mean()) ** 2).sum()
+    return np.asarray((2 * within > in_all) & (inputs.nunique() > 1), dtype=np.float64)

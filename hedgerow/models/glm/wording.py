@@ -96,7 +96,7 @@ def description(formula: Formula, family: Family, estimates: Sequence[Estimates]
         sentences.append(f"The likelihood, without a penalty, was {maximised}")
     tests = "from Student's t" if family.has_dispersion and estimates[0].errors == "model" else "Wald's"
     if settings.group:
-        tests += f" or, with under {FEW_GROUPS} more groups than coefficients, from Student's t on that difference"
+        tests += f" or, with under {FEW_GROUPS} degrees of freedom between groups, from Student's t on those"
     sentences.append(
         f"Standard errors are {_kind_of_errors(formula, estimates)}, and 95% intervals and two-sided p-values are "
         f"{tests}, with no allowance for the number of terms."
