@@ -21,6 +21,7 @@ Cause = Literal[
     "nearly_constant",
     "narrow_range",
     "no_range",
+    "no_room",  # only in stored models, since a run whose columns do not fit is refused
 ]
 
 _SENTENCES: dict[Cause, str] = {
@@ -35,6 +36,7 @@ _SENTENCES: dict[Cause, str] = {
     "nearly_constant": "it is constant, but for fewer rows than min-category-count={floor}",
     "narrow_range": "it is constant, or varies too little for its rows to show",
     "no_range": "the codebook gives it no range, and the noise hides its values",
+    "no_room": "max-features-per-row leaves no room for it",
 }
 _MOST_LISTED = 5  # enough to show the pattern, in a message of a few lines
 

@@ -43,6 +43,7 @@ _CAUSES_OF_FORMAT_2 = {
     "it is constant, but for fewer rows than min-category-count": "nearly_constant",
     "it is constant, or varies too little for its rows to show": "narrow_range",
     "the codebook gives it no range, and the noise hides its values": "no_range",
+    "max-features-per-row leaves no room for it": "no_room",
 }
 
 

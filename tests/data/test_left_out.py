@@ -19,6 +19,7 @@ from tests.support import patients
 AS_RELEASED = {
     "--ignore names it": ("ignored", None),
     "it is empty": ("empty", None),
+    "max-features-per-row leaves no room for it": ("no_room", None),
     "it is an identifier": ("identifier", None),
     "it is an identifier that repeats": ("repeated_identifier", None),
     "its values are identifiers or free text": ("free_text", None),
