@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import tomli_w
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from hedgerow.federation import keys
 from hedgerow.node.policy import TRUSTING_RULES
@@ -25,6 +27,13 @@ def shares(frame, sites=3):
     return [frame.iloc[site::sites] for site in range(sites)]
 
 
+def seeded_key(path, place):
+    """Write the same private key every time, since a deployed site's noise follows from it."""
+    key = ec.derive_private_key(2**300 + place, ec.SECP384R1())
+    path.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()))
+    return key.public_key()
+
+
 def site_configs(folder, frames, policies=None, base=UNASKED, **extra):
     """A `site.toml`, a key and a data file for each frame. `policies` go by the site's place.
 
@@ -35,7 +44,7 @@ def site_configs(folder, frames, policies=None, base=UNASKED, **extra):
         name = "abcdefgh"[place]
         (home := folder / name).mkdir()
         frame.to_csv(home / "data.csv", index=False)
-        keys.SiteKey(name, keys.generate(home / "site.key")).write(home)
+        keys.SiteKey(name, seeded_key(home / "site.key", place)).write(home)
         config = {"name": name, "data": "data.csv", "work": "work", "identity": "site.key", **extra}
         (home / "site.toml").write_text(tomli_w.dumps(config | {"policy": base | (policies or {}).get(place, {})}))
         paths.append(home / "site.toml")

@@ -9,6 +9,7 @@ from typing import Any, overload
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from hedgerow.storage.records import AnyArray, Booleans, Integers
 
@@ -16,6 +17,7 @@ Groups = NDArray[np.uint64] | None  # a hash of each row's group, or None where 
 
 # A row may count as one over the size of its group, and sums of such fractions are not exact.
 ROUNDING = 1e-5
+_CHANCE_TO_PASS = 0.025  # that noise makes the largest small count look large
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,31 @@ class Floor:
         A floor of 1 hides nothing, not even a part of a group.
         """
         return (self.least > 1) & (counts > ROUNDING) & (counts < self.least - ROUNDING)
+
+    @overload
+    def is_large(self, counts: float, noise: float = ..., among: float = ...) -> bool: ...
+    @overload
+    def is_large(self, counts: AnyArray, noise: float = ..., among: float = ...) -> Booleans: ...
+    def is_large(self, counts: Any, noise: float = 0.0, among: float = 1) -> Any:
+        """Say whether a count, or each of an array, shows that it reaches the floor.
+
+        Parameters
+        ----------
+        counts, noise
+            The counts, and the standard deviation of their noise.
+        among
+            How many counts are tried, if not even one small count among them all may pass.
+
+        Examples
+        --------
+        >>> Floor(3).is_large(np.array([3, 5, 6]), noise=2).tolist(), Floor(3).is_large(3)
+        ([False, False, True], True)
+        """
+        return counts >= self.threshold(noise, among) - ROUNDING
+
+    def threshold(self, noise: float = 0.0, among: float = 1) -> float:
+        """Give the least count that `is_large` accepts."""
+        return max(self.least, self.least - 1 - noise * float(ndtri(_CHANCE_TO_PASS / max(among, 1))))
 
 
 def count_units(codes: AnyArray, size: int, groups: Groups) -> Integers:

@@ -12,7 +12,7 @@ a `together`. A job must therefore make the same calls in the same order on ever
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -159,7 +159,7 @@ class ReplayedSite(Site):
     """
 
     def __init__(self, site: Site, journal: Journal, shared: SharedResults, exact: bool) -> None:
-        super().__init__(site.name, site.index, site.count, site.masked, site.memo, site.floor, site.withheld)
+        super().__init__(**{each.name: getattr(site, each.name) for each in fields(Site)})
         self.journal = journal
         self.asks: list[Ask] = []
         self._shared = shared

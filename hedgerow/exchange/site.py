@@ -10,9 +10,12 @@ from typing import Any, TypeVar, cast, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from hedgerow.exchange.perturbation import Perturbation
 from hedgerow.exchange.releases import Release
+from hedgerow.storage.records import Booleans, Integers
 
 SECRET_BYTES = 32
+_LEAST_MARK_BITS, _MARK_BITS = 10, 40  # of the random number by which a site says that it has something
 T = TypeVar("T")
 Weights = NDArray[np.float32]
 Train = Callable[[Weights, int, float], tuple[Weights, float]]
@@ -53,11 +56,13 @@ class Site:
     withheld
         Why all of this site's own figures are kept back, or empty if they are not. A job that reads only some of the
         rows can set it. Clearing it shows nothing that the gate withholds.
+    perturbation
+        Draws this site's noise. It is None under `perturb=false`, and in a network of one that sends nothing.
 
     Examples
     --------
     >>> def mean(site, values):
-    ...     total, rows = site.sum(Release("mean", "moments"), lambda: (sum(values), len(values)))
+    ...     total, rows = site.sum(Release("mean", "moments", exact="the result"), lambda: (sum(values), len(values)))
     ...     return total / rows
     >>> mean(Site.alone("north"), [1.0, 2.0, 6.0])
     3.0
@@ -70,6 +75,7 @@ class Site:
     memo: dict[Hashable, Any] = field(default_factory=dict, repr=False)
     floor: int = 1
     withheld: str = ""
+    perturbation: Perturbation | None = field(default=None, repr=False)
 
     @staticmethod
     def alone(name: str) -> "Site":
@@ -81,7 +87,7 @@ class Site:
     @overload
     def sum(self, release: Release, payload: T) -> T: ...
     def sum(self, release: Release, payload: Any) -> Any:
-        """Add a payload up over all sites, exactly, and masked if masking is on.
+        """Add a payload up over all sites, with the noise that its release declares.
 
         Parameters
         ----------
@@ -94,8 +100,33 @@ class Site:
         -------
         object
             The total, in the form of the payload. It is the same at every site, and its arrays may be read-only.
+            With noise, whole numbers stay whole but may be negative, and a symmetric matrix does not stay symmetric.
         """
         return self._exchange("sum", release, payload)
+
+    def noise(self, release: Release) -> float:
+        """Give the standard deviation of the noise on each entry of this release's total. It is 0 if there is none."""
+        return release.noise if self.perturbation else 0.0
+
+    def perturbed(self, release: Release, term: T, draw: str = "") -> T:
+        """Add a working total's whole noise to a term here, before weights that neighbours will see are made from it.
+
+        Nothing is sent. `draw` tells this term from others with the same tag, such as those of other steps or folds.
+        """
+        return self.perturbation.whole(release, term, draw, self.index) if self.perturbation else term
+
+    def anywhere(self, tag: str, flags: Callable[[], Booleans]) -> Booleans:
+        """Say which of some flags are true at any site, and not at how many.
+
+        A noisy count cannot tell none from one, and this can. So use it only where the result shows the answer.
+        """
+
+        def marks() -> Integers:
+            own = np.asarray(flags(), bool)
+            draws = self.perturbation.uniforms(own, tag).reshape(own.shape) if self.perturbation else 0.0
+            return np.asarray(own * np.exp2(_LEAST_MARK_BITS + _MARK_BITS * draws), np.int64)
+
+        return np.asarray(self.sum(Release(tag, "counts", exact="only whether any site has one"), marks) > 0)
 
     def consensus(self, release: Release, payload: T) -> T:
         """Add a payload up over all sites, in the way that the run's key `sum` says.

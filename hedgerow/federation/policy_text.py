@@ -19,6 +19,7 @@ SAFE_RULES = (
     ),
     Rule("require-approval", True, "Send nothing until someone here has approved the run: `hedgerow site pending`."),
     Rule("require-masking", True, "Send sums only under masks, so that others learn the network's totals alone."),
+    Rule("require-noise", True, "Add noise to every working total, so that another site cannot read a person from it."),
     Rule("min-sites", 3, "Add to no sum among fewer sites."),
     Rule("allow-leave-site-out", False, "If false, refuse --leave-site-out, whose totals differ by exactly one site."),
     Rule(

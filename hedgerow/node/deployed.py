@@ -16,6 +16,7 @@ from hedgerow.data.original import columns_without_rules, header_is_a_row
 from hedgerow.data.table import Table, load_table
 from hedgerow.disclosure.identifiers import certain
 from hedgerow.errors import BadInput, RunFailed, listing, policy_refusal
+from hedgerow.exchange.perturbation import Perturbation
 from hedgerow.exchange.protocol import Hello, Member, Turn, digest_of
 from hedgerow.exchange.replay import Ask, SharedResults
 from hedgerow.jobs import job_for
@@ -124,6 +125,10 @@ class DeployedSite(LocalSite):
     def check_unchanged(self, table: Table, fingerprint: str) -> None:
         if self.fingerprint(table) != fingerprint:
             raise RunFailed("Its data file changed during the run.")
+
+    def perturbation(self) -> Perturbation:
+        """Its secret follows from its private key, so that no seed that the coordinator chooses changes the noise."""
+        return Perturbation(participants.noise_secret(self.config))
 
     def require_approval(self, run: SiteRun) -> None:
         approvals.require_approval(run, approvals.Approvals(self.config.work), self.file)

@@ -182,7 +182,7 @@ class Gate:
             else:
                 vector = vectors[route]
                 words_before = len(vector)
-                entry["layout"] = vector.add(release.tag, payload, release.bound)
+                entry["layout"] = vector.add(release.tag, payload, release.noisy_bound)
                 size = _BYTES_PER_WORD * (len(vector) - words_before)
                 sent.append(Payload(route, release, payload, size, self._is_masked(route)))
         if gathered:

@@ -127,9 +127,8 @@ class MessageHandler:
         """Run the job from its first line. Returns the exchanges that it awaits or, with none, its result."""
         site, turn = self._site, self._turn
         self._run.admit_round(turn)
-        view = Site(
-            site.name, turn.index, turn.hello.sites, site.masked, site.memo, site.floor, self._run.withheld(turn)
-        )
+        view = Site(site.name, turn.index, turn.hello.sites, site.masked, site.memo, site.floor)
+        view.withheld, view.perturbation = self._run.withheld(turn), self._run.perturbation
         replayed = ReplayedSite(view, journal, site.shared.begin(turn.stamp), exact=site.settings.sum == "tree")
         with suppress(Suspended):
             return [], self._run.work(replayed)

@@ -13,6 +13,7 @@ from hedgerow.data.coded import CodedTable
 from hedgerow.data.table import Table
 from hedgerow.disclosure.identifiers import Identifiers, find_identifiers
 from hedgerow.errors import BadInput
+from hedgerow.exchange.perturbation import Perturbation
 from hedgerow.exchange.protocol import Member, Turn
 from hedgerow.exchange.replay import Ask, SharedResults
 from hedgerow.jobs.job import Job
@@ -121,6 +122,10 @@ class LocalSite(ABC):
         """Refuse to go on if the table no longer has the fingerprint of the greeting."""
 
     # The other sites
+
+    def perturbation(self) -> Perturbation:
+        """Make what draws the site's noise. A simulated site's follows from the run's seed."""
+        return Perturbation(str(self.settings.seed).encode(), rehearsed=True)
 
     @abstractmethod
     def require_approval(self, run: "SiteRun") -> None:

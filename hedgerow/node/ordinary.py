@@ -1,12 +1,13 @@
 """How a site reads, admits and sends in a run without `epsilon`.
 
-Its terms of a sum leave exactly, so masks and floors are what protect its rows. The policy is applied to the columns
+Its terms of working totals get noise, and those of result totals leave exactly. The policy is applied to the columns
 as the site's file has them, whatever the run calls them.
 """
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import cast
 
 from hedgerow.data.cells import name_key
@@ -16,6 +17,7 @@ from hedgerow.data.table import Table
 from hedgerow.disclosure.identifiers import certain
 from hedgerow.disclosure.withholding import COVER
 from hedgerow.errors import BadInput, listing, policy_refusal
+from hedgerow.exchange.perturbation import Perturbation
 from hedgerow.exchange.protocol import FloorStatus, Peer, Turn
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.replay import Ask
@@ -33,7 +35,11 @@ _GREETING = Release("name, versions, file fingerprint, public keys, column names
 
 
 class OrdinaryRun(SiteRun):
-    """A site's part in a run whose totals are exact. `SiteRun` describes the steps."""
+    """A site's part in a run without `epsilon`. `SiteRun` describes the steps."""
+
+    @cached_property
+    def perturbation(self) -> Perturbation | None:
+        return self.site.perturbation() if self.site.settings.perturb else None
 
     def read(self) -> Table:
         return self.site.read_table(self.model)
@@ -41,6 +47,7 @@ class OrdinaryRun(SiteRun):
     def admit_settings(self, settings: Settings) -> None:
         site, policy = self.site, self.site.policy
         policy.admit_exact_totals()
+        policy.admit_noise(settings)
         policy.admit_network(settings, self.hello.sites, site.masked)
         policy.admit_floor(settings, names_categories=not site.job.needs_model)
         policy.admit_subsets(settings)
@@ -66,7 +73,12 @@ class OrdinaryRun(SiteRun):
             return Released(None)
         # Other simulated sites may run during the arithmetic of moments. Counting reads a table that they may share.
         with aside() if kind == "moments" else nullcontext():
-            return Released(evaluated(ask.payload))
+            term = evaluated(ask.payload)
+            if ask.route == "sum" and ask.release.per_row and self.perturbation:
+                term = self.perturbation.share(ask.release, term, ask.place, turn.index, turn.hello.sites)
+            elif ask.route in ("consensus", "mix") and ask.release.per_row and self.perturbation:
+                term = self.perturbation.whole(ask.release, term, ask.place, turn.index)
+        return Released(term)
 
     def withheld(self, turn: Turn) -> str:
         """The coordinator can have a site withheld to cover for another, but can never have one shown."""

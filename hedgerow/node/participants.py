@@ -4,6 +4,7 @@ Totals with and without a site differ by that site's own term. A site cannot sto
 total, so each guards the rest: within a run, it goes on without a site only on that site's signed consent.
 """
 
+import hmac
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -31,6 +32,12 @@ def sign_key(config: SiteConfig, hello: Hello, mask_key: str) -> tuple[str, str]
 def sign_consent(config: SiteConfig, hello: Hello) -> str:
     """Give, in hexadecimal, the site's signature on its consent that this run go on without it."""
     return _own_identity(config).sign(_consent_statement(hello, config.name), _ECDSA).hex()
+
+
+def noise_secret(config: SiteConfig) -> bytes:
+    """Derive the secret of the site's noise from its identity, so that it lasts and needs no file of its own."""
+    value = _own_identity(config).private_numbers().private_value
+    return hmac.digest(str(value).encode(), b"hedgerow noise", "sha256")
 
 
 def verify_keys(members: Sequence[Member], turn: Turn, peers: Path | None) -> None:

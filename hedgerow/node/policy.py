@@ -25,6 +25,7 @@ class Policy(Keys):
     """The `[policy]` table of `site.toml`. A rule that is unset has its safe value. docs/privacy.md explains each."""
 
     require_masking: bool = True
+    require_noise: bool = True
     min_sites: int = Field(default=3, ge=1)
     min_rows: int = Field(default=1, ge=1)
     min_labelled_rows: int = Field(default=1, ge=1)
@@ -68,6 +69,11 @@ class Policy(Keys):
             raise policy_refusal(
                 "require-differential-privacy", "it takes part only in train or describe with --epsilon"
             )
+
+    def admit_noise(self, settings: Settings) -> None:
+        """Refuse a run that turns off the noise on working totals, if the site requires it."""
+        if self.require_noise and not settings.perturb:
+            raise policy_refusal("require-noise", "this run has perturb=false. Leave that setting out")
 
     def admit_network(self, settings: Settings, sites: int, masked: bool) -> None:
         """Refuse a run with too few sites, or one that would send anything unmasked where the site requires masks."""
@@ -141,6 +147,7 @@ TRUSTING_RULES = {
     "installed-code-only": False,
     "require-approval": False,
     "require-masking": False,
+    "require-noise": False,
     "min-sites": 1,
     "min-category-count": 1,
     "allow-leave-site-out": True,

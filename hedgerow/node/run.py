@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, cast
 
 from hedgerow.data.table import Table
+from hedgerow.exchange.perturbation import Perturbation
 from hedgerow.exchange.protocol import FloorStatus, Hello, Peer, Turn
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.replay import Ask
@@ -96,6 +97,11 @@ class SiteRun(ABC):
         with self.site.naming():
             rows = self._admitted_rows()
         return Inputs(rows, model, self._introductions, self.site.policy.limits, self.admit)
+
+    @property
+    def perturbation(self) -> Perturbation | None:
+        """What draws the noise on this site's working totals, if the run has such noise."""
+        return None
 
     @abstractmethod
     def read(self) -> Table:

@@ -90,7 +90,9 @@ class Settings(Keys):
         "rvfl", description="The learning method: `rvfl`, `tabfedsl`, `smudc`, `glm` or an installed one."
     )
     preset: Literal["default", "paper"] = Field("default", description="`paper` selects the published settings.")
-    seed: int = Field(0, ge=0, lt=2**32, description="Seeds every random choice except the masking keys.")
+    seed: int = Field(
+        0, ge=0, lt=2**32, description="Seeds every random choice except the keys, and the noise of deployed sites."
+    )
 
     target: Texts = Field((), description="The columns to predict. An empty cell means unlabelled.")
     outcome: str = Field(
@@ -166,6 +168,9 @@ class Settings(Keys):
     by: Texts = Field((), description="Columns whose values are subgroups, each to be described or scored too.")
     baselines: bool = Field(True, description="Also score the baselines and measure which columns matter.")
 
+    perturb: bool = Field(
+        True, description="Add noise to every working total. Deployed sites allow `false` only by their policies."
+    )
     epsilon: float | None = Field(
         None, ge=0.01, le=1e6, description="Make all that leaves a site differentially private, with this epsilon."
     )

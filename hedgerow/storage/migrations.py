@@ -22,7 +22,7 @@ def _from_format_1(model: dict[str, Any]) -> None:
 
 def _from_format_2(model: dict[str, Any]) -> None:
     config = model["fields"]["config"]["dict"]
-    config |= {"censored": [], "real": []}
+    config |= {"censored": [], "real": [], "perturb": False}
     for key in REMOVED_KEYS:
         config.pop(key, None)
     rules = ["release-0.2", "strays-missing"] if config["method"] == "private" else ["release-0.2"]
