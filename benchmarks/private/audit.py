@@ -24,7 +24,7 @@ from hedgerow.data.coded import load_coded
 from hedgerow.data.harmonise import SiteReading
 from hedgerow.engines.embedded import run_job
 from hedgerow.exchange.releases import Release
-from hedgerow.exchange.row_terms import NoisyTerm, clipped_steps
+from hedgerow.exchange.row_terms import NoisyTerm, clipped_steps, in_part
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.private import training
 from hedgerow.jobs.private.reading import prepared, training_columns
@@ -68,15 +68,18 @@ def recorded(noise_factor: float = 1.0) -> Iterator[Transcript]:
 class Auditor(Site):
     """Replays the job on a table whose last row is the planted one, and weighs the evidence that it was there."""
 
-    def __init__(self, transcript: Transcript, rows: int) -> None:
+    def __init__(self, transcript: Transcript, held_out: np.ndarray) -> None:
         super().__init__("auditor", count=SITES)
         self._rounds = zip(transcript.totals, transcript.draws[::SITES], strict=True)
-        self._planted = (np.arange(rows) == rows - 1).astype(float)
+        self._held_out, self._planted = held_out, np.arange(len(held_out)) == len(held_out) - 1
         self.evidence = 0.0
 
     def _exchange(self, route: str, release: Release, payload: Any) -> Any:
         words, own_noise = next(self._rounds)
-        known, planted = (clipped_steps(payload, release.sensitivity, w) for w in (1 - self._planted, self._planted))
+        summed = in_part(release.part, self._held_out).astype(float)
+        known, planted = (
+            clipped_steps(payload, release.sensitivity, summed * w) for w in (~self._planted, self._planted)
+        )
         total = words[: known.size].reshape(known.shape)
         variance = noise.full_scale(noise.rho_of(EPSILON, DELTA) * release.budget_share, known.size) ** 2
         left = total - own_noise.reshape(known.shape) - known
@@ -91,8 +94,9 @@ def evidence(planted: bool, noise_factor: float) -> float:
     whole = pd.concat([frame, PLANTED], ignore_index=True)
     with recorded(noise_factor) as transcript:
         run_job([(whole if planted else frame)[site::SITES] for site in range(SITES)], CONFIG)
-    settings, auditor = resolve(prepared(CONFIG)), Auditor(transcript, len(whole))
-    training.train(auditor, load_coded(whole, settings, training_columns(settings), SiteReading()))
+    settings = resolve(prepared(CONFIG))
+    table = load_coded(whole, settings, training_columns(settings), SiteReading())
+    training.train(auditor := Auditor(transcript, table.held_out()), table)
     return auditor.evidence
 
 

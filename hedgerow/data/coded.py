@@ -28,6 +28,7 @@ from hedgerow.settings import Settings
 from hedgerow.storage.records import Booleans, Floats
 
 LONGEST_RULE = 200  # characters in a new value, so that the time to read does not show whether a rule applied
+HELD_OUT_SHARE = 0.2  # of the people, whom a private model is scored on and not trained on
 _LIKE_A_SLIP = 0.75  # how alike two names must be for one to pass for a slip of the other
 _DATE_HINT = " A date such as 03/04/2021 needs date-order, and a spreadsheet's day number is no date."
 
@@ -66,6 +67,19 @@ class CodedTable(Table):
         codes = self[name].cat.codes.to_numpy(np.int64)  # letter for letter: 1.1 and 1.10 are two people
         weights = 1 / np.bincount(codes + 1)[codes + 1]
         return np.where(codes < 0, float(self.settings.empty_group == "alone"), weights)
+
+    def held_out(self) -> Booleans:
+        """Say which rows are held out of training. One person more or less moves nobody else in or out.
+
+        So a person's lot is a hash of their group or, without one, of their cells. Copies of a row are numbered, or
+        all the rows of one kind would be held out together.
+        """
+        cells = pd.util.hash_pandas_object(pd.DataFrame({key: self[key].array for key in self.columns}), index=False)
+        people = cells.to_numpy() + cells.groupby(cells).cumcount().to_numpy(np.uint64)
+        if self.settings.group is not None:
+            group = self[self.settings.group]
+            people = np.where(group.notna(), pd.util.hash_pandas_object(group, index=False), people)
+        return np.asarray(pd.util.hash_array(people ^ np.uint64(self.settings.seed)) < HELD_OUT_SHARE * 2.0**64)
 
     def notes(self) -> list[str]:
         """Say what the site should know of its own cells. These sentences must not leave it."""

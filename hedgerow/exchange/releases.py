@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 Kind = Literal["counts", "moments", "weights", "names", "own figures", "status"]
+Part = Literal["all", "training", "held out"]
 
 # The standard deviation of a working total's noise, in what one row adds to an entry.
 NOISE_PER_ROW = 2.0
@@ -38,6 +39,9 @@ class Release:
     sensitivity, budget_share
         Under differential privacy: the Euclidean length to which the site clips what one row adds, and the share of the
         run's privacy loss that this sum spends. The site then sends nothing that lacks them.
+    part
+        Under differential privacy: the people whose rows the site adds up. No one is both trained on and held out, so
+        one sum over the latter costs nothing, up to what the sums over the former have cost.
 
     Examples
     --------
@@ -55,6 +59,7 @@ class Release:
     bound: float | None = None
     sensitivity: float | None = None
     budget_share: float | None = None
+    part: Part = "all"
 
     @property
     def noise(self) -> float:

@@ -10,10 +10,10 @@ from scipy.sparse import csr_array
 
 from hedgerow.data.encoding import CHUNK_ROWS
 from hedgerow.errors import RunFailed
-from hedgerow.exchange.releases import Release
+from hedgerow.exchange.releases import Part, Release
 from hedgerow.exchange.site import Site
 from hedgerow.numerics.noise import STEPS
-from hedgerow.storage.records import Floats, Integers, record
+from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,11 @@ def noisy_sum(site: Site, release: Release, terms: RowTerms) -> Noisy:
     step = release.sensitivity / STEPS
     values = _square(total.steps * step) if terms.symmetric else total.steps * step
     return Noisy(values, step * math.sqrt(total.variance * STEPS), total.honest_sites // site.count)
+
+
+def in_part(part: Part, held_out: Booleans) -> Booleans:
+    """Say which rows a release adds up, given those that are held out."""
+    return np.ones_like(held_out) if part == "all" else held_out == (part == "held out")
 
 
 def clipped_steps(terms: RowTerms, sensitivity: float, weights: Floats) -> Integers:

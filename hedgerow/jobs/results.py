@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # the jobs that define these also return the records below
     from hedgerow.jobs.check import Findings
     from hedgerow.jobs.describe.cohort import Cohort
 
-DesignName = Literal["folds", "hold-out", "leave-site-out", "none", "saved model", "training rows"]
+DesignName = Literal["folds", "hold-out", "leave-site-out", "none", "saved model", "private hold-out"]
 Verdict = Literal["gain", "loss", "mixed", "no detectable gain", "not measured"]
 
 

@@ -3,8 +3,9 @@
 The loss is counted as the rho of zero-concentrated differential privacy, because those of several releases add up.
 """
 
+import json
 import sqlite3
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from hedgerow.errors import RunFailed, policy_refusal
+from hedgerow.exchange.releases import Part
 from hedgerow.messages import from_content, to_record
 from hedgerow.node.policy import Policy
 from hedgerow.numerics.noise import epsilon_of, rho_of
@@ -40,6 +42,8 @@ class Charge:
         A digest of the run with its settings and sites. All the charges with one allowance share `run_rho`.
     rho, run_rho
         What the sum costs, and what the whole run may cost.
+    part
+        The people whose rows it adds up.
     """
 
     release: str
@@ -48,11 +52,23 @@ class Charge:
     tag: str
     rho: float
     run_rho: float
+    part: Part = "all"
 
-    def check(self, drawn: float) -> None:
-        """Refuse what would take the run past its epsilon, when it has already `drawn` this much."""
-        if drawn + self.rho > self.run_rho * SLACK:
+    def cost(self, drawn: Mapping[str, float]) -> float:
+        """Give what the sum adds to the run's loss, which has `drawn` so much for each part that it has summed.
+
+        Raises
+        ------
+        RunFailed
+            If it would take the run past its epsilon.
+        """
+        if self.part == "held out":  # these people have lost nothing to the sums over the training rows
+            cost, is_within = 0.0, self.part not in drawn and self.rho <= drawn.get("training", 0) * SLACK
+        else:
+            cost, is_within = self.rho, sum(drawn.values()) + self.rho <= self.run_rho * SLACK
+        if not is_within:
             raise RunFailed(f"It refused {self.tag!r}, which would take the run past its epsilon.")
+        return cost
 
 
 class SessionAccount:
@@ -66,9 +82,9 @@ class SessionAccount:
 
     def charge(self, charge: Charge, draw: Callable[[], Integers]) -> tuple[Integers, bool]:
         """Pay for a release, and return its noisy term and that it is new."""
-        drawn = float(from_content(self._state, "privacy").get("rho", 0))
-        charge.check(drawn)
-        self._state["privacy"] = to_record({"rho": repr(drawn + charge.rho).encode()})
+        drawn = json.loads(from_content(self._state, "privacy").get("rho", b"{}"))
+        drawn[charge.part] = charge.cost(drawn) + drawn.get(charge.part, 0)
+        self._state["privacy"] = to_record({"rho": json.dumps(drawn).encode()})
         return draw(), True
 
 
@@ -86,7 +102,7 @@ class Budget:
         if not self._path.exists():
             return 0.0
         with self._transaction() as account:
-            return _total(account, "run != ?", except_run)
+            return _total(account, except_run)
 
     def admit_run(self, run: str, rho: float) -> None:
         """Refuse a run that may cost this much, if what other runs have left does not hold it."""
@@ -110,11 +126,13 @@ class Budget:
             stored = account.execute("SELECT term FROM releases WHERE release = ?", [charge.release]).fetchone()
             if stored:
                 return np.frombuffer(stored[0], "<i8"), False
-            drawn = _total(account, "allowance = ?", charge.allowance)
-            charge.check(drawn)
-            self._admit(charge.run_rho - drawn, _total(account, "run != ?", ""))
+            by_part = "SELECT allowance, total(rho) FROM releases WHERE allowance LIKE ? GROUP BY allowance"
+            found = account.execute(by_part, [f"{charge.allowance}%"])
+            drawn = {allowance.removeprefix(charge.allowance).strip(): rho for allowance, rho in found}
+            cost = charge.cost(drawn)
+            self._admit(charge.run_rho - sum(drawn.values()), _total(account, except_run=""))
             term, now = draw().astype("<i8"), datetime.now(UTC).isoformat(timespec="seconds")
-            row = charge.release, charge.run, charge.allowance, charge.tag, charge.rho, now, term.tobytes()
+            row = charge.release, charge.run, f"{charge.allowance} {charge.part}", charge.tag, cost, now, term.tobytes()
             account.execute("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         return term, True
 
@@ -154,5 +172,5 @@ class Budget:
             raise RunFailed(f"Its account of the privacy budget, {FILE}, cannot be used: {error}.") from None
 
 
-def _total(account: sqlite3.Connection, condition: str, value: str) -> float:
-    return float(account.execute(f"SELECT total(rho) FROM releases WHERE {condition}", [value]).fetchone()[0])
+def _total(account: sqlite3.Connection, except_run: str) -> float:
+    return float(account.execute("SELECT total(rho) FROM releases WHERE run != ?", [except_run]).fetchone()[0])

@@ -17,9 +17,9 @@ from hedgerow.data.criteria import included
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, RunFailed, listing, policy_refusal
 from hedgerow.exchange.protocol import Peer, Turn, digest_of
-from hedgerow.exchange.releases import Release
+from hedgerow.exchange.releases import Part, Release
 from hedgerow.exchange.replay import Ask
-from hedgerow.exchange.row_terms import NoisyTerm, RowTerms, clipped_steps
+from hedgerow.exchange.row_terms import NoisyTerm, RowTerms, clipped_steps, in_part
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.private.rehearsal import Rehearsal
@@ -70,9 +70,9 @@ class PrivateRun(SiteRun):
         Its `terms` cover all that the sites must agree on for their noise to add up. So the masks do not cancel if the
         coordinator has told another site to add less.
         """
-        roster, tag = peers(), ask.release.tag
+        roster, tag, part = peers(), ask.release.tag, ask.release.part
         sensitivity, share = _declared_bounds(ask)
-        steps = clipped_steps(ask.payload, sensitivity, self._weights)
+        steps = clipped_steps(ask.payload, sensitivity, self._weights(part))
         rho, honest_sites = self._rho * share, self._honest_sites(roster)
         full_scale = noise.full_scale(rho, steps.size)
         scale = noise.shared_scale(full_scale, honest_sites if self._colluding else 1)
@@ -81,11 +81,12 @@ class PrivateRun(SiteRun):
         config = {key: value for key, value in settings.as_config().items() if key not in FREE_TO_CHANGE}
         allowance = digest_of([run, config, roster, turn.hello.sites, honest_sites])
         agreed = digest_of([allowance, ask.place, tag, steps.shape, f"{full_scale:.9g}"])
-        charge = Charge(digest_of([agreed, f"{scale:.9g}"]), run, allowance, tag, rho, self._rho)
+        charge = Charge(digest_of([agreed, f"{scale:.9g}"]), run, allowance, tag, rho, self._rho, part)
         with self.site.naming():
             term, is_new = self.site.account.charge(charge, partial(_with_noise, steps, scale))
 
-        cost = f"charged rho {rho:.4g}" if is_new else "as sent before, at no further cost"
+        cost = "on rows held out, at no further cost" if part == "held out" else f"charged rho {rho:.4g}"
+        cost = cost if is_new else "as sent before, at no further cost"
         size = f"{scale / noise.STEPS:.4g} times what one row can add"
         self.site.ledger.note(Event.ROUND, f"{turn.serial}: noise on {tag!r}: {size}, {cost}")
         noisy = replace(NoisyTerm.of(term.reshape(steps.shape), scale), honest_sites=honest_sites)
@@ -112,7 +113,7 @@ class PrivateRun(SiteRun):
 
     def forecast(self, table: Table) -> int:
         rows = _coded(included(table))
-        rehearsal = Rehearsal(rows.person_weights(), self._rho, seed=0, copies=self.hello.sites)
+        rehearsal = Rehearsal(rows.person_weights(), rows.held_out(), self._rho, seed=0, copies=self.hello.sites)
         self.site.job.work(rehearsal, Inputs(rows, None, dict, self.site.policy.limits, admit=lambda _: None))
         return _BYTES_PER_ENTRY * rehearsal.entries
 
@@ -160,9 +161,12 @@ class PrivateRun(SiteRun):
         """The whole run's privacy loss under zero-concentrated differential privacy, in which the sums' losses add."""
         return noise.rho_of(self._epsilon, self.site.settings.delta)
 
-    @cached_property
-    def _weights(self) -> Floats:
-        return _coded(self.inputs.table).person_weights()
+    def _weights(self, part: Part) -> Floats:
+        table = _coded(self.inputs.table)
+        if "people" not in self.site.memo:
+            self.site.memo["people"] = table.person_weights(), table.held_out()
+        weights, held_out = self.site.memo["people"]
+        return cast(Floats, weights * in_part(part, held_out))
 
     @property
     def _colluding(self) -> int:

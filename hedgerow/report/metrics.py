@@ -61,7 +61,7 @@ def _estimates(estimates: Estimates) -> Json:
 def validation_metrics(validation: Validation, rise_name: str) -> Json:
     """Give the keys about a model's scores. `rise_name` is the key of a column's importance."""
     design: Json = {"design": validation.design}
-    if validation.design not in ("saved model", "training rows"):  # these have no folds
+    if validation.design not in ("saved model", "private hold-out"):  # these have no folds
         design["notes"] = list(validation.notes)
     metrics = sheet_metrics(validation.overall) | {"validation": design}
     if validation.fits:

@@ -321,7 +321,7 @@ def _rounded_up(value: float) -> float:
 def about_noisy_scores(scores: Json, any_drowned: bool) -> str:
     """Say what to bear in mind about a private run's scores."""
     sentences = [
-        "The scores come from noisy counts of the training rows, so they may be a little too good.",
+        "The scores come from noisy counts of a fifth of the rows, which the model was not trained on.",
         "Their 95% intervals include the noise.",
     ]
     if "rmse" in scores:

@@ -18,14 +18,16 @@ pytestmark = pytest.mark.privacy
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("epsilon", "delta"), [(0.5, 1e-5), (1, 1e-5), (2, 1e-9), (8, 1e-5)])
-def test_the_noise_that_a_run_drew_costs_its_epsilon_by_dp_accounting(seeded, epsilon, delta):
+@pytest.mark.parametrize(("epsilon", "delta"), [(0.5, 1e-5), (8, 1e-9)])
+@pytest.mark.parametrize("person", ["trained on", "held out"])
+def test_the_noise_that_a_run_drew_costs_its_epsilon_by_dp_accounting(seeded, epsilon, delta, person):
     import dp_accounting
 
     train([patients(3000)], CONFIG | {"epsilon": epsilon, "delta": delta})
     renyi = dp_accounting.rdp.RdpAccountant(orders=np.geomspace(1.1, 500, 2000))
     tight = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
-    for scale, drawn in seeded:
+    histograms, *fit, scores = seeded
+    for scale, drawn in [histograms, *(fit if person == "trained on" else [scores])]:
         event = dp_accounting.GaussianDpEvent(scale / (noise.STEPS + math.sqrt(len(drawn))))
         renyi.compose(event)
         tight.compose(event)
@@ -91,7 +93,8 @@ def test_a_site_without_pinned_peers_adds_all_its_noise_while_the_others_share(t
 )
 def test_a_run_spends_its_whole_rho_in_at_most_twelve_rounds(seeded, config):
     metrics = run_job([patients(6000)], CONFIG | config).metrics
-    spent = sum(((noise.STEPS + len(drawn) ** 0.5) / scale) ** 2 / 2 for scale, drawn in seeded)
+    of_one_person = seeded if "job" in config else seeded[:-1]  # training's last sum is of other people
+    spent = sum(((noise.STEPS + len(drawn) ** 0.5) / scale) ** 2 / 2 for scale, drawn in of_one_person)
     assert 0.999 < spent / metrics["privacy"]["rho"] <= 1
     assert sum(metrics["privacy"]["shares"].values()) == pytest.approx(1)
     assert metrics["rounds"] <= 12

@@ -44,12 +44,14 @@ def test_a_release_that_is_no_declared_sum_of_rows_is_refused(monkeypatch, wire,
 
 
 @pytest.mark.parametrize("deployed", [False, True])
-def test_a_job_cannot_spend_more_than_its_epsilon(monkeypatch, tmp_path, wire, deployed):
-    monkeypatch.setattr(training, "train", lambda site, table: [site.sum(DECLARED, ONES) for _ in range(2)])
+@pytest.mark.parametrize("parts", [["all", "all"], ["all", "held out"], ["training", "held out", "held out"]])
+def test_a_job_cannot_spend_more_than_its_epsilon(monkeypatch, tmp_path, wire, deployed, parts):
+    releases = [replace(DECLARED, part=part) for part in parts]
+    monkeypatch.setattr(training, "train", lambda site, table: [site.sum(each, ONES) for each in releases])
     log, frames = recording(wire), shares(patients())
     with pytest.raises(RunFailed, match="past its epsilon"):
         run_as_deployed(pinned_sites(tmp_path, frames), CONFIG) if deployed else run_job(frames, CONFIG)
-    assert sum(sum_in(reply) is not None for *_, reply in log) == 3
+    assert sum(sum_in(reply) is not None for *_, reply in log) == 3 * (len(parts) - 1)
 
 
 @pytest.mark.parametrize("lie", ["epsilon", "colluding"])

@@ -8,7 +8,7 @@ from hedgerow.data.coded import load_coded
 from hedgerow.data.criteria import included
 from hedgerow.data.harmonise import SiteReading
 from hedgerow.engines.embedded import run_as_deployed
-from hedgerow.exchange.row_terms import NoisyTerm, RowTerms, clipped_steps
+from hedgerow.exchange.row_terms import NoisyTerm, RowTerms, clipped_steps, in_part
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.private import training
 from hedgerow.jobs.private.describing import describe
@@ -74,9 +74,10 @@ class Replay(Site):
     def __init__(self, table, totals):
         super().__init__("replay")
         self.weights, self.totals, self.sums = table.person_weights(), totals, []
+        self.held_out = table.held_out()
 
     def _exchange(self, route, release, payload):
-        steps = clipped_steps(payload, release.sensitivity, self.weights)
+        steps = clipped_steps(payload, release.sensitivity, self.weights * in_part(release.part, self.held_out))
         self.sums.append((release, steps))
         if len(self.totals) < len(self.sums):
             scale = noise.full_scale(release.budget_share, steps.size)
@@ -101,11 +102,14 @@ def test_no_neighbouring_table_moves_a_release_past_its_bound(tmp_path, job):
     for _ in range(25):
         neighbour = with_one_more(frame, generator, generator.integers(1, 60) if "group" in config else 1)
         after = sums_of(neighbour, tmp_path / "a.csv", config, totals)
+        parts = set()
         for (release, old), (same, new) in zip(before, after, strict=True):
             assert (release, old.shape) == (same, new.shape)
             moved = np.linalg.norm(new - old) / (noise.full_scale(0.5, old.size))
             assert moved <= 1, release.tag
             furthest = max(furthest, moved)
+            parts |= {release.part} if np.abs(new - old).max() > 1 else set()  # 1 is the rounding
+        assert not {"training", "held out"} <= parts
     assert furthest > 0.5
 
 

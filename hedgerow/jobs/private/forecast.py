@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 
 from hedgerow.data.cells import Column, name_key
 from hedgerow.data.codebook import Entry
+from hedgerow.data.coded import HELD_OUT_SHARE
 from hedgerow.data.notation import UNSTATED
 from hedgerow.data.rows import rows_of
 from hedgerow.data.table import Table
@@ -65,7 +66,7 @@ class Forecast:
     def _expected(self, rows: int, rho: float) -> float:
         table, size, scores = self._made_up[0], min(rows, MOST_ROWS), []
         for seed in range(int(np.clip(MOST_ROWS // size, 1, MOST_REPEATS))):
-            site = Rehearsal(np.ones(size), rho, seed, rows / size)
+            site = Rehearsal(np.ones(size), np.arange(size) < HELD_OUT_SHARE * size, rho, seed, rows / size)
             try:
                 model = train(site, table.take(seed * size + np.arange(size))).model
             except BadInput:  # the noise hid the ranges that the codebook lacks

@@ -1,4 +1,4 @@
-"""One last noisy sum over the training rows. It calibrates the model, and scores it with the noise in the intervals."""
+"""One last noisy sum, of the held-out rows. It calibrates the model, and scores it with the noise in the intervals."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.special import expit, logit
 
+from hedgerow.data.coded import HELD_OUT_SHARE
 from hedgerow.data.schema import Target
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.row_terms import Noisy, RowTerms, noisy_sum
@@ -19,7 +20,6 @@ from hedgerow.outcomes.regression import targets_of
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Floats, Integers
 
-SHARE = 0.05  # of the run's budget
 # The scores are counted in as many bins as leave this many deviations of the noise in each, within these limits.
 ROWS_PER_BIN, FEW_BINS, MOST_BINS = 10, 6, 16
 LEAST_SPREAD = 0.05  # so that a model that has learned nothing still has bins of some width
@@ -32,13 +32,20 @@ SMALLEST_ERROR = 1 / 8  # standard deviations: the end of the first bin of sizes
 CLEAR = 2.5  # deviations of the noise, past which a count of errors is taken as real
 COVERAGE = 0.9  # of a number's prediction interval
 FARTHEST = 3.0  # standard deviations, to which an error is drawn in for their mean
+Counter = Callable[[RowTerms, str], Noisy]  # adds up the held-out rows' terms, under a tag
 Scored = tuple[PrivatePredictor, Json]
 
 
 def calibrate_and_score(
-    site: Site, task: Task, predictor: PrivatePredictor, spread: float, noise: float, threshold: float | None
+    site: Site,
+    task: Task,
+    predictor: PrivatePredictor,
+    spread: float,
+    noise: float,
+    share: float,
+    threshold: float | None,
 ) -> Scored:
-    """Count the training rows by their predictions, with noise, and calibrate and score the model from those counts.
+    """Count the held-out rows by their predictions, with noise, and calibrate and score the model from those counts.
 
     Parameters
     ----------
@@ -48,6 +55,8 @@ def calibrate_and_score(
         The fitted model, and about the standard deviation of its scores.
     noise
         The deviation that a count would have if the whole budget were spent on it.
+    share
+        The share of the budget that the fit has spent on the other rows, and that these therefore have left.
     threshold
         The probability from which the positive class is predicted, if that is not a half.
 
@@ -56,18 +65,28 @@ def calibrate_and_score(
     predictor, scores
         The calibrated model, and its scores with their 95% intervals.
     """
-    target, sd = targets_of(task.schema)[0], noise / SHARE**0.5
+    target, sd = targets_of(task.schema)[0], noise / share**0.5
+
+    def counted(terms: RowTerms, tag: str) -> Noisy:
+        return noisy_sum(site, Release(tag, "counts", sensitivity=1, budget_share=share, part="held out"), terms)
+
     if target.kind == "number":
-        return _number(site, task, predictor, target, sd)
-    bins = int(np.clip(target.labelled / (ROWS_PER_BIN * sd), FEW_BINS, MOST_BINS))
+        return _number(counted, task, predictor, target, sd)
+    bins = int(np.clip(_held_out(target) / (ROWS_PER_BIN * sd), FEW_BINS, MOST_BINS))
     spread = max(spread, LEAST_SPREAD)
     if len(target.classes) == 2:
-        return _two_classes(site, task, predictor, target, spread, bins, threshold or 0.5)
-    return _more_classes(site, task, predictor, target, spread, bins)
+        return _two_classes(counted, task, predictor, target, spread, bins, threshold or 0.5)
+    return _more_classes(counted, task, predictor, target, spread, bins)
 
 
 def _two_classes(
-    site: Site, task: Task, predictor: PrivatePredictor, target: Target, spread: float, bins: int, threshold: float
+    counted: Counter,
+    task: Task,
+    predictor: PrivatePredictor,
+    target: Target,
+    spread: float,
+    bins: int,
+    threshold: float,
 ) -> Scored:
     """Count the rows of each class, in equal bins of the log-odds of the second."""
     cut = float(logit(threshold if target.positive else 1 - threshold))
@@ -80,7 +99,7 @@ def _two_classes(
         places = np.searchsorted(edges, predictor.scores(task.rows[rows]), side="right")
         return places + bins * (task.labels[rows] == 1), task.known[rows].astype(np.float64)
 
-    noisy = _counted(site, RowTerms.of_cells(cells, 2 * bins))
+    noisy = counted(RowTerms.of_cells(cells, 2 * bins), "scores by class")
     misses, hits = noisy.values.reshape(2, bins)
     shift, slope = _calibration(middles, misses, hits, noisy.sd, 0.0)
     above = np.clip((middles - (cut - shift) / slope) / width + 0.5, 0, 1)
@@ -103,7 +122,7 @@ def _two_classes(
 
 
 def _more_classes(
-    site: Site, task: Task, predictor: PrivatePredictor, target: Target, spread: float, bins: int
+    counted: Counter, task: Task, predictor: PrivatePredictor, target: Target, spread: float, bins: int
 ) -> Scored:
     """Count the rows predicted wrongly and rightly, by the likeliest class's lead, and by their true class."""
     classes, width, half = len(target.classes), 3 * spread / bins, 0.5**0.5  # a row adds `half` in two places
@@ -114,7 +133,7 @@ def _more_classes(
         places = np.column_stack([np.minimum(leads // width, bins - 1), bins + np.maximum(labels, 0)]).astype(np.int64)
         return 2 * places + (found.argmax(axis=1) == labels)[:, None], half * task.known[rows]
 
-    noisy = _counted(site, RowTerms.of_cells(cells, 2 * (bins + classes)))
+    noisy = counted(RowTerms.of_cells(cells, 2 * (bins + classes)), "scores by class")
     noisy = replace(noisy, values=noisy.values / half, sd=noisy.sd / half)
     wrong, right = noisy.values.reshape(-1, 2)[:bins].T
     _, slope = _calibration(width * (np.arange(bins) + 0.5), wrong, right, noisy.sd, USUAL_LEAD_SHIFT)
@@ -130,9 +149,9 @@ def _more_classes(
     return _rescaled(predictor, 0, slope), _estimates(scores, noisy.values[:, 0], noisy.sd, target, (0, 1))
 
 
-def _number(site: Site, task: Task, predictor: PrivatePredictor, target: Quantity, sd: float) -> Scored:
+def _number(counted: Counter, task: Task, predictor: PrivatePredictor, target: Quantity, sd: float) -> Scored:
     """Count the errors and the labels by their size in standard deviations, and add up the errors."""
-    ratio = 2**0.5 if target.labelled > FINE_ROWS * sd else 2.0
+    ratio = 2**0.5 if _held_out(target) > FINE_ROWS * sd else 2.0
     edges = ratio ** np.arange(
         np.log(SMALLEST_ERROR) / np.log(ratio), np.log((target.high - target.low) / target.scale) / np.log(ratio)
     )
@@ -146,7 +165,7 @@ def _number(site: Site, task: Task, predictor: PrivatePredictor, target: Quantit
         values = np.column_stack([np.ones((len(errors), 2)), errors.clip(-FARTHEST, FARTHEST) / FARTHEST])
         return np.column_stack([*sizes, np.full(len(errors), 2 * bins)]), values * weights * task.known[rows]
 
-    noisy = _counted(site, RowTerms.of_cells(cells, 2 * bins + 1), "sizes of the errors")
+    noisy = counted(RowTerms.of_cells(cells, 2 * bins + 1), "sizes of the errors")
     divisors = np.repeat(weights, [bins, bins, 1])
     totals, noise = noisy.values[:, 0] / divisors, noisy.sd / divisors
     by_size, sds = totals[:-1].reshape(2, bins), noise[[0, bins], None]
@@ -174,13 +193,14 @@ def _number(site: Site, task: Task, predictor: PrivatePredictor, target: Quantit
         }
     kept = np.maximum(by_size[0], 0)[: last[0] + 2] + 1e-9
     reach = float(np.interp(COVERAGE, np.append(0, kept.cumsum()) / kept.sum(), ends[: len(kept) + 1]))
-    error, uncertainty = FARTHEST * totals[-1] / target.labelled, FARTHEST * noise[-1] / target.labelled
+    error, uncertainty = FARTHEST * totals[-1] / _held_out(target), FARTHEST * noise[-1] / _held_out(target)
     shift = error / (1 + (uncertainty / ERROR_SD) ** 2)
     return replace(_rescaled(predictor, shift, 1), reach=reach), found
 
 
-def _counted(site: Site, terms: RowTerms, tag: str = "scores by class") -> Noisy:
-    return noisy_sum(site, Release(tag, "counts", sensitivity=1, budget_share=SHARE), terms)
+def _held_out(target: Target | Quantity) -> int:
+    """About how many labels are held out."""
+    return max(round(HELD_OUT_SHARE * target.labelled), 1)
 
 
 def _calibration(scores: Floats, misses: Floats, hits: Floats, sd: float, usual_shift: float) -> tuple[float, float]:
@@ -215,4 +235,4 @@ def _estimates(
     draws = scores(counts + deviations * np.random.default_rng(0).normal(size=(DRAWS, len(counts))))
     found: Json = {name: float(value[0].clip(*limits)) for name, value in scores(counts[None]).items()}
     intervals = {name: np.quantile(values, [0.025, 0.975]).clip(*limits).tolist() for name, values in draws.items()}
-    return found | {"rows": target.labelled, "intervals": intervals}
+    return found | {"rows": _held_out(target), "intervals": intervals}

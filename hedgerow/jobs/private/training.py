@@ -1,7 +1,7 @@
 """The job `train` under differential privacy, from the first noisy count to the scores.
 
-It spends the run's budget in three steps: on the schema (`schema.py`), on the weights (`models/private/fit.py`), and on
-the calibration with the scores (`scores.py`).
+It spends the run's budget on the schema (`schema.py`) and on the weights (`models/private/fit.py`). The calibration and
+the scores (`scores.py`) cost nothing more, since they read only people who were held out of the fit.
 """
 
 from hedgerow.data.table import Table
@@ -29,23 +29,22 @@ def train(site: Site, table: Table) -> JobResult:
     """Fit and score the model. Both follow from the noisy totals and the settings alone."""
     settings, agreed = table.settings, site.shared(agree, site, table)
     schema, task = agreed.schema, site.cached("task", lambda: task_of(agreed.schema, table))
-    fitting = 1 - COUNTS_SHARE - agreed.ranges_share - scores.SHARE
+    fitting = 1 - COUNTS_SHARE - agreed.ranges_share
     most_steps = fit.MOST_STEPS - 1 if agreed.ranges_share else fit.MOST_STEPS  # finding ranges took a round
     predictor, spread = site.shared(fit.fit, site, task, agreed.basis, fitting, most_steps)
     predictor, found = site.shared(
-        scores.calibrate_and_score, site, task, predictor, spread, agreed.noise, settings.threshold
+        scores.calibrate_and_score, site, task, predictor, spread, agreed.noise, fitting, settings.threshold
     )
     shares = {
         "magnitudes": agreed.ranges_share,
         "histograms": COUNTS_SHARE,
         "Gram matrix": fit.GRAM_SHARE,
         "gradients": fitting - fit.GRAM_SHARE,
-        "scores": scores.SHARE,
     }
     return JobResult(
         schema,
         model=site.shared(Model.fitted, schema, predictor, settings),
-        validation=Validation("training rows", ScoreSheet({schema.targets[0].name: found})),
+        validation=Validation("private hold-out", ScoreSheet({schema.targets[0].name: found})),
         privacy=guarantee(settings, site.count, agreed.honest_sites, shares),
         warnings=(*agreed.warnings, *_drowned(found)),
     )

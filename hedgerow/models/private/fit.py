@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from hedgerow.data.coded import HELD_OUT_SHARE
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.row_terms import Noisy, RowTerms, noisy_sum
 from hedgerow.exchange.site import Site
@@ -88,6 +89,7 @@ def fit(site: Site, task: Task, basis: Basis, share: float, most_steps: int) -> 
         The model before its calibration, and about the standard deviation of its scores.
     """
     target = targets_of(task.schema)[0]
+    labels = (1 - HELD_OUT_SHARE) * target.labelled
     family = kind_of(task.schema).family(target)
     outputs = output_count(len(target.classes)) if target.kind == "classes" else 1
     if target.kind == "number":
@@ -104,11 +106,11 @@ def fit(site: Site, task: Task, basis: Basis, share: float, most_steps: int) -> 
         own = features(rows)
         return own, own
 
-    release = Release("Gram matrix", "moments", sensitivity=basis.mean_square, budget_share=GRAM_SHARE)
+    release = Release("Gram matrix", "moments", sensitivity=basis.mean_square, budget_share=GRAM_SHARE, part="training")
     gram = noisy_sum(site, release, RowTerms(gram_terms, symmetric=True))
-    noise = gram.sd / basis.mean_square * basis.width / target.labelled
+    noise = gram.sd / basis.mean_square * basis.width / labels
     clip = rule.clip * float(np.clip((NOISY / noise) ** CLIP_POWER, *CLIP_FACTORS))
-    whitening = site.shared(_whiten, gram, target.labelled, rule.ridge)
+    whitening = site.shared(_whiten, gram, labels, rule.ridge)
     steps, averaged = (rule.few_steps, 1) if noise > NOISY else (most_steps, AVERAGED_STEPS)
 
     def whitened(rows: slice) -> Floats:
@@ -118,13 +120,17 @@ def fit(site: Site, task: Task, basis: Basis, share: float, most_steps: int) -> 
 
     def gradient_terms(position: Floats, rows: slice) -> tuple[Floats, Floats]:
         own = whitened(rows)
-        labels = np.nan_to_num(task.labels[rows, 0])  # a row without a label has no features, and so adds nothing
-        return own, -family.loss((own @ position + start).T, labels).gradient.T
+        truth = np.nan_to_num(task.labels[rows, 0])  # a row without a label has no features, and so adds nothing
+        return own, -family.loss((own @ position + start).T, truth).gradient.T
 
     start, rates = _start(task, outputs, rule)
     path, velocity = [np.zeros((basis.width, outputs))], np.zeros((basis.width, outputs))
     release = Release(
-        "gradients", "moments", sensitivity=clip * whitening.length, budget_share=(share - GRAM_SHARE) / steps
+        "gradients",
+        "moments",
+        sensitivity=clip * whitening.length,
+        budget_share=(share - GRAM_SHARE) / steps,
+        part="training",
     )
     for _ in range(steps):
         gradient = noisy_sum(site, release, RowTerms(partial(gradient_terms, path[-1])))
@@ -133,10 +139,10 @@ def fit(site: Site, task: Task, basis: Basis, share: float, most_steps: int) -> 
     weights = whitening.matrix @ np.mean(path[-averaged:], axis=0)
     weights[-1] += start / INTERCEPT
     predictor = PrivatePredictor(basis, weights, _describe(target.kind, basis, steps))
-    return predictor, _spread_of_scores(weights, gram.values, target.labelled)
+    return predictor, _spread_of_scores(weights, gram.values, labels)
 
 
-def _spread_of_scores(weights: Floats, gram: Floats, labels: int) -> float:
+def _spread_of_scores(weights: Floats, gram: Floats, labels: float) -> float:
     slopes, outputs = weights[:-1], weights.shape[1]
     if outputs > 1:  # what all classes' scores have in common changes no probability
         slopes = slopes - slopes.mean(axis=1, keepdims=True)
@@ -144,7 +150,7 @@ def _spread_of_scores(weights: Floats, gram: Floats, labels: int) -> float:
     return float(SPREAD_FACTOR * max(float(variance), 0) ** 0.5)
 
 
-def _whiten(gram: Noisy, labels: int, ridge: float) -> _Whitening:
+def _whiten(gram: Noisy, labels: float, ridge: float) -> _Whitening:
     sizes, axes = np.linalg.eigh(gram.values)
     sizes = np.maximum(sizes, 0)
     damped = sizes + 1 + ridge * gram.sd * np.sqrt(len(sizes) / 2)
