@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hedgerow.disclosure.floor import Floor
 from hedgerow.exchange.fixed_point import Vector
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site, evaluated
@@ -66,5 +67,5 @@ def _bytes_to_compare(inputs: Inputs) -> int:
     else:
         subject = Subject.of_schema(inputs.table, inputs.model.schema, reports_features=False)
     vector = Vector()
-    vector.add("counts", [each.tally() for each in talliers_of(subject, b"rehearsal", 1, 1)])
+    vector.add("counts", [each.tally() for each in talliers_of(subject, b"rehearsal", Floor(1))])
     return 8 * len(vector)

@@ -287,7 +287,7 @@ def test_sites_that_hold_different_endpoints_are_not_pooled(column):
     with recorded() as messages:
         message = refusal(frames, CURVES | {"masking": True})
     assert "different endpoints at 3 sites: 'a' ('os'), 'b' ('os'), 'c' ('pfs')" in message
-    assert [term.shape for *_, term in messages.totals("checkup counts")[:1]] == [(3, 4)]
+    assert messages.totals("checkup endpoints")[0].shape == (3, 4)
     (criterion,) = advised(message, "where")["where"]
     assert run_job(frames, CURVES | {"where": criterion.replace("VALUE", "OS")}).cohort.everyone.rows == 400
     assert run_job(frames, CURVES | advised(message, "real")).cohort.everyone.rows == 600
@@ -385,7 +385,7 @@ def test_a_rule_cannot_ask_whether_someone_is_in_the_table():
     def answer(number):
         with recorded() as messages:
             run_job(frames, DESCRIBE | {"recode": f"mrn:{number}=x"})
-        return messages.totals("checkup counts")[0][0].tolist()
+        return messages.totals("rules that match")[0].tolist()
 
     assert answer("a17") == answer("z17") == [[0, 0]]
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from hedgerow.data.cells import name_key
 from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import listing
 from hedgerow.jobs.check.findings import Finding, Kind, Oddity, SiteSummary
 from hedgerow.jobs.check.tallies import buckets_of, groups_if_any
@@ -20,7 +21,7 @@ from hedgerow.storage.records import Integers
 _HASHES = 2**16  # two endpoints share a hash once in so many runs
 
 
-def count_endpoints(table: Table, key: bytes, floor: int, describes: bool) -> Integers:
+def count_endpoints(table: Table, key: bytes, floor: Floor, describes: bool) -> Integers:
     """Count a site's endpoint under each of the `ENDPOINT_NAMES`, since a code cannot be compared with a name.
 
     Each row says whether the site has several endpoints, whether it has one, and that one's hash and its square.
@@ -42,7 +43,7 @@ def no_endpoints() -> Integers:
     return np.zeros((len(ENDPOINT_NAMES), 4), np.int64)
 
 
-def own_endpoint(table: Table, floor: int, total: Integers) -> Iterator[Oddity]:
+def own_endpoint(table: Table, floor: Floor, total: Integers) -> Iterator[Oddity]:
     """Yield this site's endpoint, if the `total` of `count_endpoints` shows that the sites differ."""
     if _sites_that_differ(total):
         name, endpoints = _endpoints(table, floor)[total[:, 1].argmax()]
@@ -68,13 +69,13 @@ def _sites_that_differ(total: Integers) -> int:
     return 0 if with_several or with_one * squares == hashes**2 else int(with_one)
 
 
-def _endpoints(table: Table, floor: int) -> list[tuple[str, list[str]]]:
+def _endpoints(table: Table, floor: Floor) -> list[tuple[str, list[str]]]:
     """For each of the `ENDPOINT_NAMES`, the site's column and its endpoints. Fewer rows than the floor have none."""
     columns = [endpoint_columns(table, names) for names in ENDPOINT_NAMES]
     is_real = any(table.is_real(key) for keys in columns for key in keys)
 
     def held(key: str) -> tuple[str, list[str]]:
         rows, endpoints = table.keys(key)
-        return table.spelling(key), endpoints if units_among(rows >= 0, groups_if_any(table)) >= floor else []
+        return table.spelling(key), endpoints if floor.is_large(units_among(rows >= 0, groups_if_any(table))) else []
 
     return [held(keys[0]) if keys and not is_real else ("", []) for keys in columns]

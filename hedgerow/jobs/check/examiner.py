@@ -11,10 +11,11 @@ from hedgerow.data.cells import spell
 from hedgerow.data.criteria import Criterion
 from hedgerow.data.flags import BLANK, may_be_a_flag
 from hedgerow.data.rules import WHOLE_COLUMN
-from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.published import Publication
 from hedgerow.errors import listing
 from hedgerow.jobs.check import camps, missing_codes, site_differences
 from hedgerow.jobs.check.chance import LEAST_ROWS, lacks, shares_differ
+from hedgerow.jobs.check.elsewhere import clear_counts, counts_elsewhere, statuses_elsewhere
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.follow_up import reversed_event
 from hedgerow.jobs.check.scales import Scales, is_age, quantiles, rough, two_scales, without_zero
@@ -36,7 +37,9 @@ class Examiner:
     tallier
         The column's values and counts.
     weight
-        What a row counts as evidence. It is less than 1 where rows come in groups or copies.
+        What a row counts as evidence. It is less than 1 where rows come in copies.
+    noise
+        The standard deviation of the noise on the network's counts.
     real
         The keys of the values that `--real` vouches for.
     agreed
@@ -47,6 +50,7 @@ class Examiner:
 
     tallier: Tallier
     weight: float
+    noise: float
     real: Collection[str]
     agreed: Sequence[str]
     event_ratio: float
@@ -68,13 +72,16 @@ class Examiner:
         if total is None:
             return [*self._in_own_values(None), *self._in_own_levels()], []
         column, tallier, sent = self.column, self.tallier, self.tallier.tally()
-        own = self._weighed(sent.rows if column.is_number else tallier.count_levels())
-        rest = self._weighed(total.rows - sent.rows)
+        own = tallier.count_rows()
+        rest = self.weight * counts_elsewhere(total.rows - sent.rows, own, self.noise, ordered=column.is_number)
+        own = self.weight * own
         found = [*self._in_own_values((own, rest) if column.is_number else None), *self._in_own_levels()]
         for criterion, here, everywhere in zip(tallier.equalities, sent.criteria, total.criteria, strict=True):
             found += self._of_criterion(criterion, everywhere - here)
-        if sent.statuses is not None and total.statuses is not None and min(tallier.level_unit_counts) >= tallier.floor:
-            found += reversed_event(column, self._weighed(sent.statuses), self._weighed(total.statuses - sent.statuses))
+        if sent.statuses is not None and total.statuses is not None and tallier.quotable_levels.all():
+            statuses = tallier.count_statuses()
+            elsewhere = statuses_elsewhere(total.statuses - sent.statuses, statuses, self.noise)
+            found += reversed_event(column, self.weight * statuses, self.weight * elsewhere)
         if not column.is_target:
             found += self._mostly_missing()
         if column.is_target and not column.is_number:
@@ -106,7 +113,7 @@ class Examiner:
         column, tallier, values = self.column, self.tallier, self.tallier.numbers
         given = ~np.isnan(values)
         is_constant = np.nanmin(values) == np.nanmax(values)
-        if tallier.count(given if is_constant else given & (values != 0)) < tallier.floor:
+        if not tallier.are_many(given if is_constant else given & (values != 0)):
             return [], []
         found = self._unless_real(site_differences.of_numbers(column, values, own, rest, self.event_ratio))
         sides = [camps.side_of_values(column, values, own, rest, self.event_ratio)]
@@ -131,8 +138,10 @@ class Examiner:
         """The levels by which this site may mean the criterion's value, if it lacks that value."""
         if not self.tallier.has_few_levels or criterion.names(self.column.table).any():
             return
-        own, rest = self._weighed(self.tallier.count_levels(size=CRITERION_BUCKETS)), self._weighed(elsewhere[0])
-        foreign = site_differences.spelled_otherwise(own, rest, beside=elsewhere[1] > 0)
+        own = self.tallier.count_levels(CRITERION_BUCKETS)
+        rest = counts_elsewhere(elsewhere[0], own, self.noise, ordered=False)
+        beside = clear_counts(elsewhere[1], self.noise) + (own > 0) * clear_counts(elsewhere[1], self.noise / 2) > 0
+        foreign = site_differences.spelled_otherwise(self.weight * own, self.weight * rest, beside)
         if foreign.any():
             detail = listing(self._levels(CRITERION_BUCKETS).among(foreign), most=4) or "rare values"
             yield Oddity(Kind.CRITERION_SPELLING, self.column.name, detail, (criterion.value,), is_fault=True)
@@ -140,9 +149,8 @@ class Examiner:
     def _mostly_missing(self) -> Iterator[Oddity]:
         gaps = ~self.column.table.filled(self.column.name)
         if 2 * gaps.sum() > len(gaps):
-            floor = Floor(self.tallier.floor)
-            is_thin = any(floor.is_small(self.tallier.count(rows)) for rows in (gaps, ~gaps))
-            yield Oddity(Kind.MISSING, self.column.name, "over half" if is_thin else f"{gaps.mean():.0%}")
+            shown = Publication.of(self.tallier.floor, *map(self.tallier.count, (gaps, ~gaps)))
+            yield Oddity(Kind.MISSING, self.column.name, "over half" if shown.step > 1 else f"{gaps.mean():.0%}")
 
     def _in_own_levels(self) -> Iterator[Oddity]:
         """One level under two spellings. A status is read by its meaning, so its spellings do no harm."""
@@ -178,7 +186,7 @@ class Examiner:
         sides = (values > 0) & (values < scales.cut), values > scales.cut
         sizes = np.array(list(map(self.tallier.count, sides)))
         alone = counts is not None and _one_scale_elsewhere(scales, sizes, without_zero(counts[1]))
-        if sizes.min() >= self.tallier.floor and (alone or (scales.plain and not sparse)):
+        if all(map(self.tallier.are_many, sides)) and (alone or (scales.plain and not sparse)):
             may_be_generations = is_age(self.column.name) and scales.high <= 10 * scales.low
             detail = f"about {rough(scales.low)} and about {rough(scales.high)}"
             is_fault = scales.converts and not (may_be_generations or self.column.is_count)
@@ -189,16 +197,11 @@ class Examiner:
 
     def _levels(self, size: int = BUCKETS) -> SiteLevels:
         names = self.tallier.categories[1]
-        return SiteLevels(
-            names, self.tallier.buckets(names, size), self.tallier.level_unit_counts >= self.tallier.floor
-        )
+        return SiteLevels(names, self.tallier.buckets(names, size), self.tallier.quotable_levels)
 
     def _quotable(self, values: Sequence[float]) -> tuple[str, ...]:
         tallier = self.tallier
-        return tuple(spell(value) for value in values if tallier.count(tallier.numbers == value) >= tallier.floor)
-
-    def _weighed(self, counts: Integers) -> Floats:
-        return counts.astype(np.float64) * self.weight
+        return tuple(spell(value) for value in values if tallier.are_many(tallier.numbers == value))
 
 
 def _codes_among(values: Floats, counts: tuple[Floats, Floats] | None) -> tuple[list[float], list[float]]:

@@ -18,8 +18,8 @@ from hedgerow.jobs.check.chance import LEAST_ROWS, misfit
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.scales import CELL_WIDTHS, share_above
 from hedgerow.jobs.check.subject import CheckedColumn
-from hedgerow.jobs.check.tallies import CELL_STARTS, count_statuses
-from hedgerow.storage.records import Booleans, Floats, Integers
+from hedgerow.jobs.check.tallies import CELL_STARTS
+from hedgerow.storage.records import Booleans, Floats
 
 _STRETCHES = 4  # of follow-up, with about as many rows in each
 _LEAST_GAIN = 10  # in log likelihood: chance gives it at most once in e^10, or 22,000, times. A fault needs twice it.
@@ -59,10 +59,9 @@ def reversed_event(status: CheckedColumn, own: Floats, rest: Floats) -> Iterator
         yield Oddity(Kind.REVERSED_EVENT, status.name, detail, tuple(values), bool(is_fault))
 
 
-def event_odds_ratio(status: CheckedColumn, total: Integers) -> float:
+def event_odds_ratio(own: Floats, rest: Floats) -> float:
     """How many times higher or lower the odds of an event are here than elsewhere, or 1 if that may be chance."""
-    own = count_statuses(status).sum(axis=1)
-    table = np.array([own, total.sum(axis=1) - own]) + 0.5
+    table = np.array([own.sum(axis=1), rest.sum(axis=1)]) + 0.5
     log_ratio = abs(np.diff(np.log(table[:, 1] / table[:, 0]))[0])
     return float(np.exp(log_ratio)) if log_ratio > 2 * np.sqrt(np.sum(1 / table)) else 1.0
 

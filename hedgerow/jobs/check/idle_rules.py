@@ -9,7 +9,7 @@ from hedgerow.data.rules import EVERY_COLUMN, at_site, parse_rules
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.settings import Settings
-from hedgerow.storage.records import Integers
+from hedgerow.storage.records import Booleans, Integers
 
 
 def count_matches(table: Table, read: Sequence[str]) -> Integers:
@@ -29,9 +29,9 @@ def count_matches(table: Table, read: Sequence[str]) -> Integers:
     return counts
 
 
-def judge_rules(settings: Settings, matches: Integers, saved: Collection[str]) -> list[str]:
-    """Warn of the rules that the sum of `count_matches` shows to be idle. Refuse such a `--recode` unless `saved`."""
-    is_idle = (matches[:, 0] > 0) & (matches[:, 1] == 0)
+def judge_rules(settings: Settings, matches: Booleans, saved: Collection[str]) -> list[str]:
+    """Warn of the rules that no site's `count_matches` has a match for. Refuse such a `--recode` unless `saved`."""
+    is_idle = matches[:, 0] & ~matches[:, 1]
     missing = [rule for rule, idle in zip(settings.missing, is_idle, strict=False) if idle]
     recode = [rule for rule, idle in zip(settings.recode, is_idle[len(settings.missing) :], strict=True) if idle]
     new = [rule for rule in recode if rule not in saved]

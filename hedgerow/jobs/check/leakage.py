@@ -2,7 +2,7 @@
 
 This is the runs test of Wald and Wolfowitz (1940). Sort a site's rows by the column and count the neighbours whose
 labels differ. In a random order, a share `1 - sum n_c (n_c - 1) / (n (n - 1))` of them would. A column that gives the
-target away leaves next to none. Only the two totals leave the site, and no table of values against classes.
+target away leaves next to none. Only the two totals leave the site, with noise, and no table of values against classes.
 
 A column that repeats a follow-up time, in whatever unit or rounding, puts the events in the same order as the time.
 """
@@ -24,6 +24,8 @@ _LEAST_BY_CHANCE = 8  # changes that chance must give, before their absence mean
 _CELLS_SORTED = 2_000_000  # at a site, which bounds the work
 _MOST_EVENTS, _LEAST_EVENTS = 200, 12  # at a site, to bound the pairs; and in the network, to rule out chance
 _SHARE_DISORDERED = 0.03  # of the pairs: a C-index of 0.97 from one column, which no real predictor reaches
+_SHARE_ORDERED = 0.7  # of the network's events. A small site's may fall in order by chance
+_BEYOND_NOISE = 3  # standard deviations
 
 
 def count_changes(task: Task) -> Floats:
@@ -56,13 +58,14 @@ def _changes(column: AnyArray, labels: Integers, differing: float, classes: int)
 
 
 def count_pairs(task: Task) -> Floats:
-    """Count, for each follow-up time and numeric column, the pairs of events that the two order alike, and oppositely.
+    """Count, for each follow-up time and numeric column, the events that it orders, reverses, or does neither.
 
-    A site's pairs weigh as many as its events in all. Censored rows are passed over, since a date of entry may well
-    settle when follow-up ends without telling anything of the event.
+    The column orders them if nearly all their pairs agree with the time's order, or nearly all with its reverse.
+    Censored rows are passed over, since a date of entry may well settle when follow-up ends without telling anything
+    of the event.
     """
     times = task.schema.targets if task.table is not None and task.table.settings.status_columns else ()
-    counts = np.zeros((len(times), len(task.schema.numeric), 2))
+    counts = np.zeros((len(times), len(task.schema.numeric), 3))
     distinct = np.unique(task.hashes, return_index=True)[1]
     for place, target in enumerate(times):
         assert task.table is not None
@@ -72,14 +75,16 @@ def count_pairs(task: Task) -> Floats:
         later = np.sign(follow_up[first] - follow_up[second])
         for column, values in enumerate(task.rows.numbers.T if len(rows) > 2 else ()):
             agreement = later * (values[first] - values[second])
-            counts[place, column] = 2 / len(rows) * np.array([np.sum(agreement > 0), np.sum(agreement < 0)])
+            pairs = np.array([np.sum(agreement > 0), np.sum(agreement < 0)])
+            is_ordered = pairs.min() <= _SHARE_DISORDERED * pairs.sum()
+            counts[place, column, pairs.argmax() if is_ordered else 2] = 2 / len(rows) * pairs.sum()
     return counts
 
 
-def leaks(schema: Schema, changes: Floats, pairs: Floats, real: Collection[str]) -> Iterator[Finding]:
+def leaks(schema: Schema, changes: Floats, pairs: Floats, noise: float, real: Collection[str]) -> Iterator[Finding]:
     """Find the columns that repeat a follow-up time or give a target away, but for those whose keys are `real`.
 
-    `changes` and `pairs` are the sums of `count_changes` and `count_pairs`.
+    `changes` and `pairs` are the sums of `count_changes` and `count_pairs`, with this much `noise`.
     """
     names = [*(column.column for column in schema.numeric), *(column.name for column in schema.categorical)]
 
@@ -89,9 +94,11 @@ def leaks(schema: Schema, changes: Floats, pairs: Floats, real: Collection[str])
                 yield Finding(kind, name, stops=kind == Kind.REPEATS_TIME, sites=0, shown={}, target=target)
 
     for target, counts in zip(schema.targets, pairs, strict=False):
-        ordered = counts.sum(axis=1)
-        repeats = (ordered >= _LEAST_EVENTS) & (counts.min(axis=1) <= _SHARE_DISORDERED * ordered)
+        ordered = counts[:, :2].max(axis=1, initial=0)
+        repeats = (ordered >= _LEAST_EVENTS + _BEYOND_NOISE * noise) & (ordered >= _SHARE_ORDERED * counts.sum(axis=1))
         yield from findings(Kind.REPEATS_TIME, target.name, repeats)
     for target, (seen, by_chance) in zip(schema.targets, changes.transpose(0, 2, 1), strict=True):
-        telling = (by_chance >= _LEAST_BY_CHANCE) & (seen <= _SHARE_LEFT * by_chance)
+        telling = (by_chance >= _LEAST_BY_CHANCE + 3 * _BEYOND_NOISE * noise) & (
+            seen <= _SHARE_LEFT * by_chance + 2 * noise
+        )
         yield from findings(Kind.GIVEAWAY, target.name, telling)

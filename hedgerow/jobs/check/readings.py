@@ -46,7 +46,7 @@ def reading_doubts(site: Site, subject: Subject) -> ReadingDoubts:
         return raised, [_forms(table, name, held) for name, held in levels.items()]
 
     (counts, forms), shown = site.together(
-        lambda: site.sum(Release("reading flags", "counts"), flags),
+        lambda: site.sum(Release("reading flags", "counts", exact="it counts sites, and not rows"), flags),
         lambda: site.gather(Release("reading notices", "own figures"), own),
     )
 

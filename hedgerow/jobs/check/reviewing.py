@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from hedgerow.data.cells import name_key
 from hedgerow.data.rules import WHOLE_COLUMN, parse_real
+from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -17,7 +18,7 @@ from hedgerow.jobs.check.readings import reading_doubts
 from hedgerow.jobs.check.subject import CheckedColumn, Subject
 from hedgerow.jobs.check.summary import OddityFlags, summarise
 from hedgerow.jobs.check.swapped_labels import count_votes
-from hedgerow.jobs.check.tallies import ColumnCounts, Tallier, talliers_of
+from hedgerow.jobs.check.tallies import COUNTS, VOTES, ColumnCounts, Tallier, talliers_of
 from hedgerow.jobs.check.wording import WILL_STOP, copy_warnings, finding_warnings, refusal, schema_warnings
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.outcomes.task import Task
@@ -32,8 +33,9 @@ _CAUSES = (Kind.SENTINEL, Kind.MERGED_CLASSES, Kind.CRITERION_SPELLING, Kind.TWO
 _MOST_SITES = 0.75  # of those in two camps must see the other camp as their own, converted
 BySide = list[list[int]]  # how many sites take each side in each test for camps
 BySite = dict[Kind, int]  # how many sites have each kind of oddity in one column
-# The rules' matches, each column's tally, the features against the labels, and the site's endpoint.
-_Counts = tuple[Integers, list[ColumnCounts] | None, tuple[Floats, Floats] | None, Integers]
+# Each column's tally, and the features against the labels.
+_Counts = tuple[list[ColumnCounts] | None, tuple[Floats, Floats] | None]
+_OF_SITES = "it counts sites, and not rows"
 
 
 @record
@@ -99,31 +101,28 @@ def review(
         The same at every site. A job that publishes figures then calls its `unless_false`.
     """
     table, settings = subject.table, subject.table.settings
-    compare = compares_sites(site, settings)
+    compare, floor = compares_sites(site, settings), Floor(site.floor)
 
     def talliers() -> Iterator[Tallier]:
-        return talliers_of(subject, key, limits.own_floor, site.floor)
+        return talliers_of(subject, key, floor)
 
     def own_counts() -> _Counts:
-        tallies, endpoint = None, no_endpoints()
-        if compare:
-            tallies = [each.tally() for each in talliers()]
-            endpoint = count_endpoints(table, key, site.floor, describes=task is None)
-        against_labels = None if task is None else (count_changes(task), count_pairs(task))
-        return count_matches(table, subject.names), tallies, against_labels, endpoint
+        tallies = [each.tally() for each in talliers()] if compare else None
+        return tallies, None if task is None else (count_changes(task), count_pairs(task))
 
-    def sum_votes() -> list[Integers]:
-        if not compare or task is None:
-            return []
-        return site.sum(Release("checkup votes", "moments"), lambda: count_votes(task, site.floor))
+    def own_endpoints() -> Integers:
+        return count_endpoints(table, key, floor, describes=task is None) if compare else no_endpoints()
 
-    (matches, totals, against_labels, endpoints), votes = site.together(
-        lambda: site.sum(Release("checkup counts", "counts"), own_counts), sum_votes
+    (totals, against_labels), votes, endpoints, matches = site.together(
+        lambda: site.sum(COUNTS, own_counts),
+        lambda: site.sum(VOTES, lambda: count_votes(task)) if compare and task is not None else [],
+        lambda: site.sum(Release("checkup endpoints", "counts", exact=_OF_SITES), own_endpoints),
+        lambda: site.anywhere("rules that match", lambda: count_matches(table, subject.names) > 0),
     )
     idle = judge_rules(settings, matches, saved)
-    own, flags = site.once(summarise, site, subject, talliers(), totals, task, votes, endpoints)
+    own, flags = site.once(summarise, site, subject, talliers, totals, task, votes, endpoints)
     flagged, gathered, doubts = site.together(
-        lambda: site.sum(Release("checkup flags", "counts"), flags),
+        lambda: site.sum(Release("checkup flags", "counts", exact=_OF_SITES), flags),
         lambda: site.gather(Release("checkup", "own figures"), own),
         lambda: site.shared(reading_doubts, site, subject),
     )
@@ -133,7 +132,7 @@ def review(
     if task is not None and against_labels is not None:
         real = {name for name, values in parse_real(settings.real, "", table.columns).items() if WHOLE_COLUMN in values}
         changes, pairs = against_labels
-        found += leaks(task.schema, changes, pairs, real)
+        found += leaks(task.schema, changes, pairs, site.noise(COUNTS), real)
         if task.copies is not None:  # the task is to be trained on
             notes += schema_warnings(task.schema, settings, real)
     found.sort(key=lambda finding: (not finding.stops, list(Kind).index(finding.kind), -finding.sites))

@@ -1,8 +1,8 @@
 """Find a site whose classes go with the columns the other way round, as when 1 means "alive" there.
 
-Each site votes on how far each class lies from its average row, column by column. A vote is rounded, and is zero
-unless the difference is clear. The site then scores its own rows by the other sites' votes. The censored rows
-and the events of a follow-up count as two classes.
+Each site votes on how far each class lies from its average row, column by column. A vote is zero unless the difference
+is clear. The site then scores its own rows by the other sites' votes. The censored rows and the events of a follow-up
+count as two classes.
 """
 
 from collections.abc import Iterator
@@ -22,25 +22,28 @@ from hedgerow.storage.records import Floats, Integers
 
 _MOST_FEATURES, _MOST_CLASSES, _MOST_ROWS = 128, 12, 3000  # these bound the message and the work
 _LEAST_OF_A_CLASS = 5  # rows
-_FULL_VOTE = 10  # for a class that lies one standard deviation from the average row
-_ROWS_OF_A_FULL_VOTE = 100  # a smaller site votes less, and a larger one no more, so that it cannot outvote the rest
+# A smaller class votes less, so that a row adds no more than its own standardised features. A larger one votes no
+# more, so that its site cannot outvote the rest.
+_ROWS_OF_A_FULL_VOTE = 50
+_FARTHEST = 2.5  # standard deviations. Ranks stay within 1.7, but the indicator of a rare level does not
 _CLEAR = 2  # standard errors
 
 
-def count_votes(task: Task, floor: int) -> list[Integers]:
+def count_votes(task: Task) -> list[Floats]:
     """Work out this site's votes for each target, of shape (classes, features)."""
-    return [_votes(features, members) for _, features, members in _by_target(task, floor)]
+    return [_votes(features, members) for _, features, members in _by_target(task)]
 
 
-def swapped_classes(task: Task, totals: list[Integers], floor: int) -> Iterator[Oddity]:
+def swapped_classes(task: Task, totals: list[Floats], noise: float) -> Iterator[Oddity]:
     """Find each target that has two classes the other way round here, from the `totals` of `count_votes`."""
-    for (place, features, members), total in zip(_by_target(task, floor), totals, strict=True):
+    for (place, features, members), total in zip(_by_target(task), totals, strict=True):
         own, sizes = _votes(features, members), members.sum(axis=0)
         held = np.flatnonzero(sizes)
         if len(held) < 2:
             continue
         first, second = held[np.array(np.triu_indices(len(held), 1))]
         mine, others = own[first] - own[second], (total - own)[first] - (total - own)[second]
+        others *= np.abs(others) > _CLEAR * noise * np.sqrt(2)
         scores = features @ others.T
         lead = ((members[:, first] / sizes[first] - members[:, second] / sizes[second]) * scores).sum(axis=0)
         error = scores.std(axis=0) * np.sqrt(1 / sizes[first] + 1 / sizes[second])
@@ -76,7 +79,7 @@ def _classes(task: Task, place: int) -> Integers:
     return np.sort(np.argsort(-target.counts, kind="stable")[:_MOST_CLASSES])
 
 
-def _by_target(task: Task, floor: int) -> Iterator[tuple[int, Floats, Floats]]:
+def _by_target(task: Task) -> Iterator[tuple[int, Floats, Floats]]:
     """Each target's place, its labelled rows' standardised features, and indicators of the classes that may vote."""
     if not (kind_of(task.schema).has_levels or _has_events(task)):
         return
@@ -90,13 +93,12 @@ def _by_target(task: Task, floor: int) -> Iterator[tuple[int, Floats, Floats]]:
     for place in range(len(task.schema.targets)):
         labels = task.strata[rows, place]
         members = labels[labels >= 0, None] == _classes(task, place)
-        members &= members.sum(axis=0) >= max(floor, _LEAST_OF_A_CLASS)
-        features, voting = ranks[labels >= 0], members.any(axis=1)
-        if (~voting).sum() < floor:  # the others' distance from the average row would show these few
-            features, members = features[voting], members[voting]
+        members &= members.sum(axis=0) >= _LEAST_OF_A_CLASS
+        features = ranks[labels >= 0]
         if len(features):
-            varied = (features != np.median(features, axis=0)).sum(axis=0) >= floor
-            features = varied * (features - features.mean(axis=0)) / np.maximum(features.std(axis=0), 1e-9)
+            features = (features - features.mean(axis=0)) / np.maximum(features.std(axis=0), 1e-9)
+            features = features.clip(-_FARTHEST, _FARTHEST)
+            features -= features.mean(axis=0)
         yield place, features, members.astype(np.float64)
 
 
@@ -112,8 +114,8 @@ def _features(task: Task, rows: Integers) -> Floats:
     return np.array(columns, np.float64).reshape(len(columns), len(rows)).T
 
 
-def _votes(features: Floats, members: Floats) -> Integers:
+def _votes(features: Floats, members: Floats) -> Floats:
     rows, sizes = max(len(features), 1), np.maximum(members.sum(axis=0), 1)[:, None]
     means = members.T @ features / sizes
     clear = np.abs(means) > _CLEAR * np.sqrt(1 / sizes - 1 / rows) + 1e-9
-    return np.asarray(np.rint(clear * means * _FULL_VOTE * min(1, rows / _ROWS_OF_A_FULL_VOTE)), np.int64)
+    return np.asarray(clear * means * np.minimum(sizes, _ROWS_OF_A_FULL_VOTE))

@@ -1,7 +1,8 @@
 """The counts by which one site's column is compared with the other sites'.
 
 They need no schema, so every job can ask for them. Numbers fall in the fixed cells of the first histogram. Categories
-fall in buckets, by a hash whose key the coordinator lacks.
+fall in buckets, by a hash whose key the coordinator lacks. The rows of a group share one count, so that the same noise
+hides a person however many rows they have.
 """
 
 import hashlib
@@ -16,11 +17,14 @@ from hedgerow.data.cells import MOST_CODES
 from hedgerow.data.criteria import Criterion
 from hedgerow.data.rows import groups_of, numbers_of
 from hedgerow.data.table import Table
-from hedgerow.disclosure.floor import Groups, count_units
+from hedgerow.disclosure.floor import Floor, Groups, count_units
+from hedgerow.exchange.releases import Release
 from hedgerow.jobs.check.subject import CheckedColumn, Subject
 from hedgerow.jobs.own_figures import units_among
-from hedgerow.storage.records import Booleans, Floats, Integers, record
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
+COUNTS = Release("checkup counts", "counts", per_row=1)
+VOTES = Release("checkup votes", "moments", per_row=1)
 CELLS = histograms.coarse_grid()
 CELL_STARTS = histograms.values_of(CELLS.starts)
 BUCKETS = 1024  # two of a column's few levels then share one in about one run of 200, which can hide a difference
@@ -38,8 +42,8 @@ class ColumnCounts:
     statuses
         Of a column that marks events: the censored rows and the events in each cell of time.
     criteria
-        For each criterion with = or !=, if the column has few levels: the rows in each bucket, and the sites that hold
-        both a level of that bucket and the criterion's value.
+        For each criterion with = or !=, if the column has few levels: the rows in each bucket, and those of them at
+        the sites that hold the criterion's value.
     """
 
     rows: Integers
@@ -57,8 +61,6 @@ class Tallier:
         The column, and the group of each of its rows.
     key
         The key of the hash, which the sites share.
-    least_sent
-        A level is counted for the others only if this many rows, or groups, hold it: the floor of the site's policy.
     floor
         The fewest rows, or groups, behind anything that the site quotes.
     """
@@ -66,8 +68,7 @@ class Tallier:
     column: CheckedColumn
     groups: Groups
     key: bytes
-    least_sent: int
-    floor: int
+    floor: Floor
 
     @cached_property
     def numbers(self) -> Floats:
@@ -80,10 +81,18 @@ class Tallier:
         return self.column.categories()
 
     @cached_property
-    def level_unit_counts(self) -> Integers:
-        """The rows, or groups, that hold each level."""
+    def quotable_levels(self) -> Booleans:
+        """Which levels are held by enough rows, or groups, to be quoted."""
         codes, levels = self.categories
-        return count_units(codes, len(levels), self.groups)
+        return self.floor.is_large(count_units(codes, len(levels), self.groups))
+
+    @cached_property
+    def _shares(self) -> Floats | None:
+        """What each row counts, if rows come in groups."""
+        if self.groups is None:
+            return None
+        _, places, sizes = np.unique(self.groups, return_inverse=True, return_counts=True)
+        return np.asarray(1 / sizes[places])
 
     @property
     def equalities(self) -> list[Criterion]:
@@ -99,32 +108,53 @@ class Tallier:
         """How many rows, or groups, a mask selects."""
         return units_among(rows, self.groups)
 
+    def are_many(self, rows: Booleans) -> bool:
+        """Whether a mask selects enough rows, or groups, for the site to say anything of them."""
+        return self.floor.is_large(self.count(rows))
+
     def buckets(self, levels: Sequence[str], size: int = BUCKETS) -> Integers:
         """The bucket of each level."""
         return buckets_of(levels, self.key, size)
 
-    def count_levels(self, least: int = 1, size: int = BUCKETS) -> Integers:
-        """The rows in each bucket, of the levels that `least` rows or groups hold. Free text has none."""
+    def count_levels(self, size: int = BUCKETS) -> Floats:
+        """The rows in each bucket. Free text has none."""
         codes, levels = self.categories
         if len(levels) > BUCKETS:
-            return np.zeros(size, np.int64)
-        rows = np.where(self.level_unit_counts >= least, count_units(codes, len(levels), None), 0)
-        return np.bincount(self.buckets(levels, size), rows, size).astype(np.int64)
+            return np.zeros(size)
+        return self._count(np.append(self.buckets(levels, size), 0)[codes], codes >= 0, size)
+
+    def count_rows(self) -> Floats:
+        """The rows in each cell, or in each bucket."""
+        return self._count_numbers(self.numbers) if self.column.is_number else self.count_levels()
+
+    def count_statuses(self) -> Floats:
+        """Of a column that marks events: the censored rows and the events in each cell of time."""
+        times, codes = numbers_of(self.column.table, self.column.status_of), self.categories[0]
+        return np.array([self._count_numbers(np.where(codes == code, times, np.nan)) for code in (0, 1)])
 
     def tally(self) -> ColumnCounts:
         """The site's term of the network's counts."""
-        column = self.column
-        rows = histograms.count_rows(self.numbers, CELLS) if column.is_number else self.count_levels(self.least_sent)
-        statuses = count_statuses(column) if column.status_of else None
-        return ColumnCounts(rows, statuses, list(map(self._count_beside, self.equalities)))
+        statuses = _whole(self.count_statuses()) if self.column.status_of else None
+        return ColumnCounts(_whole(self.count_rows()), statuses, list(map(self._count_beside, self.equalities)))
 
     def _count_beside(self, criterion: Criterion) -> Integers:
         counts = np.zeros((2, CRITERION_BUCKETS), np.int64)
         if self.has_few_levels:
-            counts[0] = self.count_levels(self.least_sent, CRITERION_BUCKETS)
-            if criterion.names(self.column.table).any():
-                counts[1] = self.count_levels(self.floor, CRITERION_BUCKETS) > 0
+            counts[0] = _whole(self.count_levels(CRITERION_BUCKETS))
+            counts[1] = counts[0] * self.are_many(criterion.names(self.column.table))
         return counts
+
+    def _count_numbers(self, values: Floats) -> Floats:
+        given = ~np.isnan(values)
+        return self._count(histograms.cell_of(np.where(given, values, 0), CELLS), given, len(CELL_STARTS))
+
+    def _count(self, cells: Integers, counted: Booleans, size: int) -> Floats:
+        shares = None if self._shares is None else self._shares[counted]
+        return np.bincount(cells[counted], shares, size).astype(np.float64)
+
+
+def _whole(counts: AnyArray) -> Integers:
+    return np.asarray(np.rint(counts), np.int64)
 
 
 def buckets_of(levels: Sequence[str], key: bytes, size: int) -> Integers:
@@ -134,18 +164,12 @@ def buckets_of(levels: Sequence[str], key: bytes, size: int) -> Integers:
     return np.array([int.from_bytes(digest) % size for digest in digests], np.int64)
 
 
-def count_statuses(status: CheckedColumn) -> Integers:
-    """The censored rows and the events in each cell of time."""
-    times, codes = numbers_of(status.table, status.status_of), status.categories()[0]
-    return np.array([histograms.count_rows(times[codes == code], CELLS) for code in (0, 1)])
-
-
-def talliers_of(subject: Subject, key: bytes, least_sent: int, floor: int) -> Iterator[Tallier]:
+def talliers_of(subject: Subject, key: bytes, floor: Floor) -> Iterator[Tallier]:
     """A tallier for each column in turn, so that only one column's values are held at a time."""
     usual = groups_if_any(subject.table)
     for column in subject.columns:
         groups = groups_if_any(column.table) if column.criteria else usual
-        yield Tallier(column, groups, key, least_sent, floor)
+        yield Tallier(column, groups, key, floor)
 
 
 def groups_if_any(table: Table) -> Groups:
