@@ -14,13 +14,12 @@ from hedgerow.data.rows import numbers_of, require_columns
 from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor
-from hedgerow.disclosure.tables import hidden_cells
+from hedgerow.disclosure.published import Publication
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument, counted
-from hedgerow.jobs.inclusion import labelled_rows
-from hedgerow.jobs.results import Inclusion
+from hedgerow.jobs.inclusion import count_if_large, labelled_rows
 from hedgerow.jobs.schema.agreement import Agreement, agree_schema
 from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.jobs.schema.limits import Limits
@@ -28,7 +27,7 @@ from hedgerow.outcomes.regression import refuse_rows
 from hedgerow.outcomes.survival.grid import TooFewEvents
 from hedgerow.outcomes.survival.reading import features_without_events
 from hedgerow.regression.estimates import CompleteRows
-from hedgerow.storage.records import Booleans, Integers
+from hedgerow.storage.records import Booleans
 
 MANY_DROPPED = 0.1  # of the labelled rows; a complete-case analysis that loses fewer is seldom much biased
 _ONLY_PREDICT = "A model that only predicts needs none of this: add --set coefficients=false."
@@ -66,48 +65,50 @@ def check_offsets(table: Table) -> None:
 
 
 def count_complete(site: Site, table: Table, plan: ColumnPlan) -> tuple[CompleteRows, list[str]]:
-    """Count the network's complete rows and missing cells, in one exchange.
+    """Count the network's complete rows and missing cells, in two rounds.
 
     Returns
     -------
     CompleteRows
-        A count under the floor is None, and so is one that would give it back by subtraction from the rows dropped.
+        A count of a few people is None. The other causes of dropped rows are then rounded.
     list of str
         A warning, if missing cells cost many rows.
 
     Raises
     ------
     BadInput
-        If missing cells leave fewer rows than the floor.
+        If missing cells leave too few rows.
     """
-    names, least = _columns(plan), table.settings.min_category_count
+    names = _columns(plan)
 
-    def own_counts() -> tuple[int, int, int, Integers, int]:
+    def marks() -> list[Booleans]:
         labelled, complete = labelled_rows(table), is_complete(table, plan)
-        gaps = np.array([(labelled & ~table.filled(name)).sum() for name in names], np.int64)
-        return len(table), int(labelled.sum()), int(complete.sum()), gaps, int(labelled.any() and not complete.any())
+        gaps = [labelled & ~table.filled(name) for name in names]
+        return [complete, ~complete, labelled & ~complete, ~labelled, *gaps]
 
-    rows, labelled, complete, gaps, emptied_sites = site.sum(Release("complete rows", "counts"), own_counts)
-    missing = {names[place]: int(gaps[place]) for place in np.argsort(-gaps, kind="stable") if gaps[place]}
-    if complete < min(least, labelled):
-        raise BadInput(
-            f"Estimates use complete rows, and {'none is' if least == 1 else f'fewer than {least} are'} complete. The "
-            f"most cells are missing in {listing(missing, 4)}. Choose columns with --use or --ignore. {_ONLY_PREDICT}"
-        )
+    def is_emptied() -> int:
+        return int(labelled_rows(table).any() and not is_complete(table, plan).any())
 
-    floor, causes = Floor(least), [rows - labelled, *missing.values()]
-    hidden = hidden_cells(np.array(causes), least)
-    unlabelled, *by_column = (None if is_hidden else count for count, is_hidden in zip(causes, hidden, strict=True))
-    counts = CompleteRows(
-        rows=complete,
-        dropped=None if floor.is_small(rows - complete) else rows - complete,
-        unlabelled=None if floor.is_small(labelled - complete) else unlabelled,
-        missing=dict(zip(missing, by_column, strict=True)),
-        sites_without_any=emptied_sites,
+    large, occur, emptied_sites = site.together(
+        lambda: count_if_large(site, "complete rows", table, marks),
+        lambda: site.anywhere("missing cells", lambda: np.array([rows.any() for rows in marks()])),
+        lambda: site.sum(Release("sites without a complete row", "counts", exact="a count of sites"), is_emptied),
     )
-    costs_many = labelled - complete >= MANY_DROPPED * labelled or emptied_sites > 0
-    may_name_a_column = max(missing.values(), default=0) >= least
-    return counts, [_dropped_warning(counts)] if costs_many and may_name_a_column else []
+    complete, dropped, incomplete, *causes = (count if any_ else 0 for count, any_ in zip(large, occur, strict=True))
+    shown = Publication.of(Floor(table.settings.min_category_count), noisy=None in (incomplete, *causes))
+    unlabelled, *gaps = (count and shown.count(count) for count in causes)
+    by_column = sorted(zip(names, gaps, strict=True), key=lambda pair: -(pair[1] or 0))
+    missing = {name: count for name, count in by_column if count != 0}
+    if complete is None and not missing:
+        raise BadInput("Too few rows have a label, at all the sites together, to estimate effects. Add rows or sites.")
+    if not complete and missing:
+        raise BadInput(
+            f"Estimates use complete rows, and too few are complete. The most cells are missing in "
+            f"{listing(missing, 4)}. Choose columns with --use or --ignore. {_ONLY_PREDICT}"
+        )
+    counts = CompleteRows(complete, dropped, unlabelled, missing, int(emptied_sites))
+    costs_many = incomplete and (incomplete >= MANY_DROPPED * (complete + incomplete) or emptied_sites > 0)
+    return counts, [_dropped_warning(counts)] if costs_many else []
 
 
 def agree_complete_schema(site: Site, rows: Table, plan: ColumnPlan, limits: Limits) -> Agreement:
@@ -127,13 +128,6 @@ def agree_complete_schema(site: Site, rows: Table, plan: ColumnPlan, limits: Lim
             f"feature is missing where the event happened, leave it out with --ignore. If none is, {error.advice}.",
             f"Most events have no value in {listing(lacking)}." if lacking else "",
         ) from None
-
-
-def beside_complete(inclusion: Inclusion | None, complete: CompleteRows) -> Inclusion | None:
-    """Take from the counts of `--where` the totals from which the complete rows would leave a hidden count."""
-    if inclusion is None or complete.dropped is not None:
-        return inclusion
-    return replace(inclusion, rows=None, kept=None)
 
 
 def refuse_merged_terms(agreement: Agreement, table: Table, complete: CompleteRows) -> None:

@@ -14,6 +14,7 @@ from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing, policy_refusal
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.inclusion import before_criteria, units_among
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.storage.records import Booleans, Integers, record
 
@@ -21,6 +22,7 @@ from hedgerow.storage.records import Booleans, Integers, record
 FEWEST_LABELLED_SITES = 2
 # A result with a larger share of its rows from one site is nearly that site's own.
 LARGEST_SHARE = 0.9
+_MARGIN_SDS = 2  # so that noise alone refuses no run
 
 
 @record
@@ -81,15 +83,15 @@ def admit_contributions(site: Site, table: Table, contributions: Mapping[str, Co
             raise _refusal(site, f"no other site has a label in {target!r}, so the result would be this site's own")
 
 
-def count_contributors(site: Site, table: Table, whole: Table, used: Booleans, limits: Limits, way_out: str) -> None:
-    """Count the sites at which a run still has rows to use, in one exchange, and refuse a run that has too few.
+def count_contributors(site: Site, table: Table, used: Booleans, limits: Limits, way_out: str) -> None:
+    """Count the sites at which a run still has rows to use, in one round, and refuse a run that has too few.
 
     Parameters
     ----------
     site, limits
         This site and its policy's rules.
-    table, whole
-        Its rows that meet the criteria, and all its rows.
+    table
+        Its rows that meet the criteria.
     used
         Which rows of `table` the run would learn from.
     way_out
@@ -100,10 +102,15 @@ def count_contributors(site: Site, table: Table, whole: Table, used: Booleans, l
     BadInput
         If fewer sites than `min-sites` have such rows, or if the run's choice of rows leaves nearly only this site's.
     """
+    whole = before_criteria(table)
     rows, rows_before = _by_target(table, used), _by_target(whole, np.ones(len(whole), dtype=bool))
     seeks_labels = (rows_before == 0) & (len(table) > 0)
-    own_counts = np.array([rows > 0, seeks_labels, rows, rows_before], dtype=np.int64)
-    contributing, seeking, total, total_before = site.sum(Release("sites with rows for the run", "counts"), own_counts)
+    own_sites, own_rows = np.array([rows > 0, seeks_labels], dtype=np.int64), np.array([rows, rows_before])
+    sizes = Release("rows for the run", "counts", per_row=1, repeats=len(rows))
+    (contributing, seeking), (total, total_before) = site.together(
+        lambda: site.sum(Release("sites with rows for the run", "counts", exact="a count of sites"), own_sites),
+        lambda: site.sum(sizes, own_rows),
+    )
     if limits.min_sites == 1:
         return
     # Sites without such rows refuse too, so that a refusal does not say where a few rows are.
@@ -111,7 +118,9 @@ def count_contributors(site: Site, table: Table, whole: Table, used: Booleans, l
     if (is_too_few & (contributing > 0)).any():
         reason = f"it needs {limits.min_sites} sites in every sum, and fewer have rows that the run can use"
         raise _refusal(site, f"{reason}. {way_out}")
-    has_come_to_dominate = (rows > LARGEST_SHARE * total) & (rows_before <= LARGEST_SHARE * total_before)
+    margin = _MARGIN_SDS * site.noise(sizes)
+    dominated = rows_before > LARGEST_SHARE * (total_before - margin)
+    has_come_to_dominate = (rows > LARGEST_SHARE * (total + margin)) & ~dominated
     if has_come_to_dominate.any():
         raise _refusal(site, f"over {LARGEST_SHARE:.0%} of the rows that the run can use are its own. {way_out}")
 
@@ -132,7 +141,8 @@ def count_informative(site: Site, informs: Booleans, has_rows: Booleans, limits:
         If the sites that add nothing leave fewer than `min-sites`.
     """
     own_counts = np.array([informs, has_rows & ~informs], dtype=np.int64)
-    informative, silent = site.sum(Release("sites that add to the estimates", "counts"), own_counts)
+    release = Release("sites that add to the estimates", "counts", exact="a count of sites")
+    informative, silent = site.sum(release, own_counts)
     is_too_few = (site.count - silent < limits.min_sites) | (informative < FEWEST_LABELLED_SITES)
     if limits.min_sites > 1 and (is_too_few & (informative > 0)).any():
         raise _refusal(
@@ -143,9 +153,9 @@ def count_informative(site: Site, informs: Booleans, has_rows: Booleans, limits:
 
 
 def _by_target(table: Table, rows: Booleans) -> Integers:
-    """Count those of the rows that have a label of each target or, in a run without a target, all of them."""
+    """Count the units among the rows that have a label of each target or, in a run without one, among them all."""
     labelled = [table.filled(name) if name in table else np.zeros_like(rows) for name in table.settings.target]
-    return np.array([(rows & each).sum() for each in labelled or [rows]])
+    return np.array([units_among(table, rows & each) for each in labelled or [rows]])
 
 
 def _refusal(site: Site, reason: str) -> BadInput:

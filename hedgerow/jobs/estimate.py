@@ -24,11 +24,10 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs import complete_rows
 from hedgerow.jobs.check import agree_key
 from hedgerow.jobs.contributors import count_informative
-from hedgerow.jobs.inclusion import admit_used
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.own_figures import agree_withheld_among
 from hedgerow.jobs.preparing import include_rows, plan_of
-from hedgerow.jobs.results import Inclusion, JobResult
+from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.schema.agreement import Agreement
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.jobs.schema.settling import settle_columns
@@ -80,43 +79,29 @@ def estimate_effects(site: Site, inputs: Inputs) -> JobResult:
     )
     fit: Fit
     if has_effects(cases.agreement.schema):
-        limits = inputs.limits if cases.counts_sites else None
+        limits = inputs.limits if inputs.counts_sites else None
         fit, warnings = partial(fit_regressions, limits=limits), cases.warnings
     else:
         fit, warnings = fit_method, [*cases.warnings, NO_EFFECTS]
     result = fit_and_review(site, cases.rows, cases.agreement, check_key, inputs.limits, fit, reports_features=True)
-    return replace(
-        result, inclusion=cases.inclusion, complete_rows=cases.counts, warnings=(*result.warnings, *warnings)
-    )
+    return replace(result, complete_rows=cases.counts, warnings=(*result.warnings, *warnings))
 
 
 class _CompleteCases(NamedTuple):
-    """A site's complete `rows`, and what the sites agreed and counted of theirs. `inclusion` counts for `--where`.
-
-    `counts_sites` says that some site's policy has the contributing sites counted.
-    """
+    """A site's complete `rows`, and what the sites agreed and counted of theirs."""
 
     rows: Table
     agreement: Agreement
     counts: CompleteRows
-    inclusion: Inclusion | None
     warnings: list[str]
-    counts_sites: bool
 
 
 def _agree_on_complete_rows(site: Site, inputs: Inputs) -> _CompleteCases:
     # Match the sites' columns, and set aside the rows that lack a value in one of them.
-    sites_needed = site.shared(lambda: max(own.contribution.min_sites for own in inputs.introductions().values()))
     table, plan = settle_columns(site, inputs.table, plan_of(site, inputs, inputs.table), fill_flags=True)
     rows = site.cached("complete rows", lambda: complete_rows.admitted_rows(site, table, plan, inputs.admit))
 
-    # Make sure that enough sites are left for the sums to hide each one's.
-    used = partial(complete_rows.is_complete, plan=plan)
-    counts_sites = max(sites_needed, inputs.limits.min_sites) > 1
-    if counts_sites and not table.settings.where:  # `include_rows` does the same for a run with criteria
-        way_out = "Estimates use only complete rows, so leave out the columns that are often missing"
-        site.once(admit_used, site, table, inputs.limits, used, way_out)
-    included = include_rows(site, table, inputs.limits, used)
+    include_rows(site, inputs, table, plan, only=partial(complete_rows.is_complete, plan=plan))
 
     # Count the rows, agree their schema, and settle who has too few of them to show figures of its own.
     (counts, warnings), agreement, withheld = site.together(
@@ -127,8 +112,7 @@ def _agree_on_complete_rows(site: Site, inputs: Inputs) -> _CompleteCases:
     site.withheld = site.withheld or withheld.get(site.name, "")
     if has_effects(agreement.schema):
         complete_rows.refuse_merged_terms(agreement, rows, counts)
-    inclusion = complete_rows.beside_complete(included, counts)
-    return _CompleteCases(rows, agreement, counts, inclusion, warnings, counts_sites)
+    return _CompleteCases(rows, agreement, counts, warnings)
 
 
 def fit_regressions(

@@ -9,6 +9,7 @@ from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check import Findings, agree_key, review
 from hedgerow.jobs.check.subject import Subject
+from hedgerow.jobs.inclusion import labelled_rows
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.preparing import include_rows
 from hedgerow.jobs.results import JobResult, Validation
@@ -36,10 +37,12 @@ def evaluate_model(site: Site, inputs: Inputs) -> JobResult:
     table, settings, limits = inputs.table, inputs.table.settings, inputs.limits
     model = inputs.model.at_horizon(settings.horizon)
 
-    # 1. Refuse columns that the sites code differently, and count the rows that --where keeps.
+    # 1. Refuse columns that the sites code differently, and a choice of rows that would give people away.
     refuse_own_subgroup(site, table)
     site.shared(lambda: columns_by_code(inputs.introductions(), settings, {}))
-    inclusion, check_key = site.together(lambda: include_rows(site, table, limits), lambda: agree_key(site, settings))
+    _, check_key = site.together(
+        lambda: include_rows(site, inputs, table, None, labelled_rows), lambda: agree_key(site, settings)
+    )
 
     # 2. Encode the rows under the model's schema.
     task = site.cached("task", lambda: task_of(model.schema, table))
@@ -56,7 +59,6 @@ def evaluate_model(site: Site, inputs: Inputs) -> JobResult:
         findings=findings,
         validation=validation,
         scored_model_id=model.model_id,
-        inclusion=inclusion,
         warnings=tuple(warning for target in model.schema.targets for warning in kind.warnings(target)),
     )
 

@@ -1,6 +1,6 @@
-"""Hold `--where` to the floor, in an exchange that comes before any sum of the rows that it keeps.
+"""`--where`: refuse criteria that keep only a few people, and count the rows that they leave out.
 
-A run with the criteria and a run without them differ by the rows left out, so those must reach the floor too.
+A criterion may leave out a single row. What a run without it would then give away is for `earlier_runs.py` to judge.
 """
 
 from collections.abc import Callable
@@ -16,57 +16,143 @@ from hedgerow.data.table import Table
 from hedgerow.data.units import common_unit, require_unit
 from hedgerow.disclosure.floor import Floor, count_units
 from hedgerow.disclosure.identifiers import Identifiers, certain
-from hedgerow.disclosure.tables import hidden_cells
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument
-from hedgerow.jobs.contributors import count_contributors
 from hedgerow.jobs.results import Exclusion, Inclusion
-from hedgerow.jobs.schema.limits import Limits
 from hedgerow.storage.records import Booleans, Integers
+
+_REWORDINGS = 20  # someone who wants a few rows to pass for many can try again in other words
 
 
 def check_side_columns(table: Table, identifiers: Identifiers) -> None:
-    """An identifier would pick out, or name, single people."""
+    """Refuse an identifier in `--where` or `--by`, where it would pick out, or name, single people."""
     require_columns(table, table.settings.by, "which --by names")
     private = certain(identifiers) | {name_key(table.settings.group or "")}
-    if named := [name for name in side_columns(table) if name_key(name) in private]:
+    named = [name for name in side_columns(table) if name_key(name) in private]
+    if named:
         raise BadInput(
             f"--where and --by cannot use {listing(named)}, which is an identifier or the --group. Choose another."
         )
 
 
 def before_criteria(table: Table) -> Table:
-    """The table with the rows that `--where` left out, after the others."""
+    """Give the table with the rows that `--where` left out, after the others."""
     return replace(table, positions=np.concatenate([table.positions, *table.excluded]), excluded=())
 
 
 def labelled_rows(table: Table) -> Booleans:
-    """The rows that have any label or, in a run without a target, all of them."""
+    """Mark the rows that have any label or, in a run without a target, all of them."""
     filled = [table.filled(name) for name in table.settings.target if name in table]
     return np.asarray(np.any(filled, axis=0)) if filled else np.ones(len(table), dtype=bool)
 
 
+def units_among(table: Table, rows: Booleans) -> int:
+    """Count the marked rows or, in a run with `--group`, their groups."""
+    groups = groups_of(table) if table.settings.group and table.settings.group in table else None
+    return int(count_units(np.where(rows, 0, -1), 1, groups)[0])
+
+
 def keeps_too_few(table: Table) -> bool:
-    """Whether `--where` leaves this site fewer rows, or groups, than the floor."""
+    """Say whether `--where` leaves this site fewer rows, or groups, than the floor. None at all is too few as well."""
     if not table.excluded:
         return False
-    groups = groups_of(before_criteria(table)) if table.settings.group and table.settings.group in table else None
-    kept = len(table) if groups is None else len(np.unique(groups[: len(table)]))
-    return kept < table.settings.min_category_count
+    return not Floor(table.settings.min_category_count).is_large(units_among(table, np.ones(len(table), bool)))
 
 
-def admit_criteria(site: Site, table: Table, limits: Limits, used: Callable[[Table], Booleans] = labelled_rows) -> None:
-    """Refuse criteria that mean different things at different sites, or leave rows that are `used` at too few."""
-    if table.settings.where and site.count > 1:
-        way_out = f"Widen {listing(table.settings.where)}"
-        site.together(lambda: _refuse_other_units(site, table), lambda: admit_used(site, table, limits, used, way_out))
+def admit_criteria(site: Site, table: Table, used: Booleans) -> None:
+    """Refuse criteria that cannot be applied, or that keep few people, in one round.
+
+    Parameters
+    ----------
+    site, table
+        This site, and its rows that meet the criteria.
+    used
+        Which of those rows the run can learn from.
+
+    Raises
+    ------
+    BadInput
+        If the sites' units differ, a criterion names a value that nobody holds, or a noisy count of the rows used does
+        not show that they reach the floor. The refusal does not tell a few rows from none.
+    """
+    site.together(
+        lambda: _refuse_other_units(site, table),
+        lambda: _refuse_unknown_values(site, table),
+        lambda: _refuse_few_kept(site, table, used),
+    )
 
 
-def admit_used(site: Site, table: Table, limits: Limits, used: Callable[[Table], Booleans], way_out: str) -> None:
-    """Refuse a run in which too few sites have a row that is `used`, in one exchange. The refusal gives `way_out`."""
-    count_contributors(site, table, before_criteria(table), used(table), limits, way_out)
+def count_if_large(site: Site, tag: str, table: Table, marks: Callable[[], list[Booleans]]) -> list[int | None]:
+    """Count sets of rows over the network: exactly, once a noisy count has shown that a set is large. Two rounds.
+
+    Parameters
+    ----------
+    site, tag
+        This site, and a few words for the ledger.
+    table, marks
+        Its rows, and a function that marks those of each set.
+
+    Returns
+    -------
+    list
+        The rows in each set, or None if it holds few people or none.
+    """
+    rough = Release(f"{tag}, roughly", "counts", per_row=1)
+    units = site.sum(rough, lambda: np.array([units_among(table, rows) for rows in marks()], np.int64))
+    is_large = Floor(table.settings.min_category_count).is_large(units, site.noise(rough))
+
+    def own_rows() -> Integers:
+        return np.where(is_large, [rows.sum() for rows in marks()], 0)
+
+    counts = site.sum(Release(tag, "counts", exact="large counts that the report shows"), own_rows)
+    return [int(count) if large else None for count, large in zip(counts, is_large, strict=True)]
+
+
+def count_included(site: Site, table: Table) -> Inclusion:
+    """Count the rows that `--where` keeps and leaves out at all the sites, in two rounds.
+
+    Where a criterion leaves out few people or none, no total is given from which their number would follow.
+    """
+    steps = [len(table), *map(len, table.excluded)]
+
+    def rows_by_step() -> list[Booleans]:
+        step_of_row = np.repeat(np.arange(len(steps)), steps)
+        return [step_of_row == step for step in range(len(steps))]
+
+    kept, *left_out = count_if_large(site, "rows that meet the criteria", before_criteria(table), rows_by_step)
+    criteria = [Exclusion(text, count) for text, count in zip(table.settings.where, left_out, strict=True)]
+    if kept is None or None in left_out:
+        return Inclusion(None, None, None, criteria)
+    excluded = sum(filter(None, left_out))
+    return Inclusion(kept + excluded, kept, excluded, criteria)
+
+
+def _refuse_few_kept(site: Site, table: Table, used: Booleans) -> None:
+    settings, release = table.settings, Release("rows that the criteria keep", "counts", per_row=1)
+    kept = site.sum(release, lambda: units_among(table, used))
+    if not Floor(settings.min_category_count).is_large(kept, site.noise(release), among=_REWORDINGS):
+        unit = "groups" if settings.group else "rows"
+        raise BadInput(
+            f"--where keeps too few {unit} that the run can use, or none, at all the sites together. "
+            f"Widen {listing(settings.where)}, and check the spelling of its values.{_of_blanks(table)}"
+        )
+
+
+def _refuse_unknown_values(site: Site, table: Table) -> None:
+    """A misspelt value after `!=` would leave out nobody, unnoticed."""
+    criteria = [each for each in criteria_of(table) if each.sign == "!="]
+    if not criteria:
+        return
+    whole = before_criteria(table)
+    is_held = site.anywhere("values of the criteria", lambda: np.array([each.names(whole).any() for each in criteria]))
+    unknown = [each.text for each, held in zip(criteria, is_held, strict=True) if not held]
+    if unknown:
+        raise BadInput(
+            f"--where {listing(unknown)} names a value that no site holds. Check its spelling, mind that --missing and "
+            "--recode come first, or leave it out."
+        )
 
 
 def _refuse_other_units(site: Site, table: Table) -> None:
@@ -97,45 +183,3 @@ def _of_blanks(table: Table) -> str:
             rule = argument(f"{escaped(criterion.column)}:=N")
             return f" A blank cell meets no criterion, not even !=. If a blank means no, add --recode {rule}."
     return ""
-
-
-def count_included(site: Site, table: Table, used: Callable[[Table], Booleans] = labelled_rows) -> Inclusion | None:
-    """Count the rows that `--where` keeps and leaves out at all the sites, if the run has criteria.
-
-    The floor holds among all the rows, and also among those that are `used`, since some sums are over those alone.
-    """
-    criteria = table.settings.where
-    if not criteria:
-        return None
-    floor, unit = table.settings.min_category_count, "groups" if table.settings.group else "rows"
-    unit += " that the run can use" * bool(table.settings.target)
-
-    def own_counts() -> tuple[Integers, Integers, Integers, Booleans]:
-        whole, rows = before_criteria(table), np.array([len(table), *map(len, table.excluded)])
-        groups = groups_of(whole) if table.settings.group and table.settings.group in table else None
-        fates = np.repeat(np.arange(len(rows)), rows)
-        sides = [count_units(np.where(own, fates > 0, -1), 2, groups) for own in (np.True_, used(whole))]
-        has_effect = [each.sign != "!=" or each.names(whole).any() for each in criteria_of(table)]
-        return rows, count_units(fates, len(rows), groups), np.transpose(sides), np.array(has_effect)
-
-    rows, unit_counts, (kept, left_out), matched = site.sum(
-        Release("rows that meet the criteria", "counts"), own_counts
-    )
-    if idle := [text for text, sites in zip(criteria, matched, strict=True) if not sites]:
-        raise BadInput(
-            f"--where {listing(idle)} names a value that no site holds. Check its spelling, mind that --missing and "
-            "--recode come first, or leave it out."
-        )
-    if kept[0] < floor or Floor(floor).is_small(kept).any():
-        raise BadInput(
-            f"--where keeps {'no rows' if floor == 1 else f'fewer {unit} than min-category-count={floor}'}, at all the "
-            f"sites together. Widen {listing(criteria)}, and check the spelling of its values.{_of_blanks(table)}"
-        )
-    if Floor(floor).is_small(left_out).any():
-        raise BadInput(
-            f"--where leaves out fewer {unit} than min-category-count={floor}, at all the sites together, and "
-            f"subtraction from a run without it would give them away. Change {listing(criteria)}, or drop it."
-        )
-    steps = zip(criteria, rows[1:].tolist(), hidden_cells(unit_counts[1:], floor), strict=True)
-    exclusions = [Exclusion(text, None if is_hidden else count) for text, count, is_hidden in steps]
-    return Inclusion(int(rows.sum()), int(rows[0]), int(rows[1:].sum()), exclusions)

@@ -1,9 +1,10 @@
 """What a job is, what it gets at one site, and the steps that come before every ordinary job's own work."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from threading import Event
+from typing import Literal, cast
 
 from hedgerow.data.criteria import side_columns
 from hedgerow.data.table import Table
@@ -11,8 +12,8 @@ from hedgerow.disclosure.identifiers import Identifiers
 from hedgerow.exchange.site import Site
 from hedgerow.jobs import patients
 from hedgerow.jobs.complete_rows import check_offsets
-from hedgerow.jobs.contributors import admit_contributions, contribution_of
-from hedgerow.jobs.inclusion import before_criteria, check_side_columns, keeps_too_few
+from hedgerow.jobs.contributors import Contribution, admit_contributions, contribution_of
+from hedgerow.jobs.inclusion import before_criteria, check_side_columns, count_included, keeps_too_few
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.row_layout import check_rows
 from hedgerow.jobs.schema.columns import Introduction, introduce
@@ -40,6 +41,10 @@ class Inputs:
         The site's rules that the job itself must apply.
     admit
         Refuses rows that the policy does not allow. A job that goes on with fewer rows puts them to it.
+    contributions
+        What each site said that it brings to the run and asks of it, by its name. `Job.run` fills it in.
+    included
+        Is set once `include_rows` has let the run's choice of rows pass.
     """
 
     table: Table
@@ -47,6 +52,13 @@ class Inputs:
     introductions: Callable[[], dict[str, Introduction]]
     limits: Limits
     admit: Callable[[Table], None]
+    contributions: Mapping[str, Contribution] = field(default_factory=dict)
+    included: Event = field(default_factory=Event)
+
+    @property
+    def counts_sites(self) -> bool:
+        """Whether some site's policy has the sites counted that add to the run's sums."""
+        return max([self.limits.min_sites, *(each.min_sites for each in self.contributions.values())]) > 1
 
 
 @dataclass(frozen=True)
@@ -96,7 +108,7 @@ class Job:
         """
         # Of a few kept rows, each column's kind and each refusal would tell of someone's record. So the kinds are
         # those of all the rows, and labels and layout, which `--where` may be there to mend, are not judged yet.
-        is_thin = len(inputs.table) > 0 and keeps_too_few(inputs.table)
+        is_thin = keeps_too_few(inputs.table)
         table = before_criteria(inputs.table) if is_thin else inputs.table
         judged = replace(table, positions=table.positions[:0]) if is_thin else table
         if side_columns(table):
@@ -122,19 +134,30 @@ class Job:
         """
         contributions = site.shared(lambda: {name: own.contribution for name, own in inputs.introductions().items()})
         site.once(admit_contributions, site, inputs.table, contributions, inputs.limits)
-        if inputs.table.settings.group is not None:
-            return self.work(site, inputs)
         found = site.shared(
             lambda: {name: own.repeated for name, own in inputs.introductions().items() if own.repeated}
         )
-        if not found:
-            return self.work(site, inputs)
-        group = site.cached("group", lambda: patients.agreed_group(found))
-        table = site.cached("grouped", lambda: patients.grouped(inputs.table, group, found.get(site.name, "")))
-        if site.name not in found and group in inputs.table:  # another site named the column
-            inputs.admit(table)
-        result = self.work(site, replace(inputs, table=table))
-        return None if result is None else replace(result, grouped_by=group)
+        table, group = inputs.table, ""
+        if found and table.settings.group is None:
+            group = site.cached("group", lambda: patients.agreed_group(found))
+            table = site.cached("grouped", lambda: patients.grouped(inputs.table, group, found.get(site.name, "")))
+            if site.name not in found and group in inputs.table:  # another site named the column
+                inputs.admit(table)
+        given = replace(inputs, table=table, contributions=contributions, included=Event())
+        result = self._work_and_count(site, given) if table.settings.where else self.work(site, given)
+        return replace(result, grouped_by=group) if result is not None and group else result
+
+    def _work_and_count(self, site: Site, inputs: Inputs) -> JobResult | None:
+        """Count what `--where` leaves out in the job's own rounds, but not before its rows have been let pass."""
+        result, inclusion = site.together(
+            lambda: self.work(site, inputs),
+            lambda: site.shared(count_included, site, inputs.table) if inputs.included.is_set() else None,
+        )
+        if result is None:
+            return None
+        if result.complete_rows and result.complete_rows.dropped is None:  # or their number would follow
+            inclusion = replace(inclusion, rows=None, kept=None)
+        return replace(cast(JobResult, result), inclusion=inclusion)
 
     def folder(self, launch: Launch, run_id: int, embedded: bool) -> Path | None:
         """Say where the result is saved. Only a caller in the same process can take it without a folder."""

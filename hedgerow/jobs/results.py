@@ -189,11 +189,14 @@ class Exclusion:
 
 @record
 class Inclusion:
-    """The `rows` that the sites read, how many `--where` `kept` and `excluded`, and what each of its `criteria` did."""
+    """The `rows` that the sites read, how many `--where` `kept` and `excluded`, and what each of its `criteria` did.
+
+    A criterion's count is None if it is few or none, and the three totals then are too.
+    """
 
     rows: int | None
     kept: int | None
-    excluded: int
+    excluded: int | None
     criteria: list[Exclusion]
 
 

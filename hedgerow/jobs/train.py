@@ -12,7 +12,7 @@ from hedgerow.jobs.check import Findings, agree_key, review
 from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.preparing import include_rows, plan_of, prepare_task
-from hedgerow.jobs.results import Inclusion, JobResult
+from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.schema.agreement import Agreement, agree_schema
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.jobs.schema.settling import settle_columns
@@ -30,20 +30,17 @@ def train_model(site: Site, inputs: Inputs) -> JobResult:
         would falsify its figures.
     """
 
-    def agree_on_the_table() -> tuple[Table, Inclusion | None, Agreement]:
+    def agree_on_the_table() -> tuple[Table, Agreement]:
         # 1. Match the sites' columns by name, and settle how each is read.
         plan = plan_of(site, inputs, inputs.table)
         table, plan = settle_columns(site, inputs.table, plan, fill_flags=False)
-        # 2. Count the rows that --where keeps.
-        inclusion = include_rows(site, table, inputs.limits)
+        # 2. Refuse a choice of rows that would give a few people away.
+        include_rows(site, inputs, table, plan)
         # 3. Agree the categories, scales, classes and folds.
-        return table, inclusion, site.shared(agree_schema, site, table, plan, inputs.limits)
+        return table, site.shared(agree_schema, site, table, plan, inputs.limits)
 
-    (table, inclusion, agreement), check_key = site.together(
-        agree_on_the_table, lambda: agree_key(site, inputs.table.settings)
-    )
-    result = fit_and_review(site, table, agreement, check_key, inputs.limits)
-    return replace(result, inclusion=inclusion)
+    (table, agreement), check_key = site.together(agree_on_the_table, lambda: agree_key(site, inputs.table.settings))
+    return fit_and_review(site, table, agreement, check_key, inputs.limits)
 
 
 def fit_and_review(

@@ -125,12 +125,12 @@ def inclusion(metrics: Json) -> str:
         return ""
     found = metrics["inclusion"]
     steps = [
-        f"{'some' if step['excluded'] is None else counted(step['excluded'])} by {step['where']!r}"
+        f"{'few or none' if step['excluded'] is None else counted(step['excluded'])} by {step['where']!r}"
         for step in found["criteria"]
     ]
-    excluded = steps[0] if len(steps) == 1 else f"{found['excluded']:,}: {', then '.join(steps)}"
     if found["kept"] is None:
-        return f"Of the rows, the inclusion criteria excluded {excluded}."
+        return f"Of the rows, the inclusion criteria excluded {', then '.join(steps)}."
+    excluded = steps[0] if len(steps) == 1 else f"{found['excluded']:,}: {', then '.join(steps)}"
     return f"Of {counted(found['rows'], 'row')}, the inclusion criteria kept {found['kept']:,} and excluded {excluded}."
 
 
@@ -141,7 +141,7 @@ def dropped(metrics: Json) -> str:
     if count == 0:
         return "No row was dropped for a missing cell."
     if count is None:
-        subject = f"Fewer than {metrics['settings']['min-category-count']} rows were"
+        subject = "A few rows were"
     else:
         subject = "1 row was" if count == 1 else f"{count:,} rows were"
 

@@ -130,16 +130,27 @@ def test_training_and_scoring_use_only_the_rows_kept_and_prediction_all(command)
 
 @pytest.mark.privacy
 @pytest.mark.parametrize("job", ["train", "check", "describe"])
-@pytest.mark.parametrize(("where", "message"), [("age<100", "leaves out fewer rows"), ("age>100", "keeps fewer rows")])
-def test_too_few_rows_on_either_side_stop_the_run_before_any_sum_of_them(job, where, message):
+@pytest.mark.parametrize("age", [100, 110])
+def test_a_few_kept_rows_stop_the_run_as_none_do_after_one_noisy_count(job, age):
     frame = patients(60)
     frame.loc[:1, "age"] = 104
     if job == "train":  # more rows, which have no label
-        frame.loc[2:9, ["age", "y"]] = 104, None
-    with recorded() as messages, pytest.raises(BadInput, match=message):
-        run_job(shares(frame), {"job": job, "target": "y", "method": "glm", "where": where, "masking": True})
-    allowed = {"rows that meet the criteria", "sites with rows for the run", "table sizes"}
-    assert {each.tag for each in messages.sums.values()} <= allowed
+        frame.loc[2:20, ["age", "y"]] = 104, None
+    with recorded() as messages, pytest.raises(BadInput, match="keeps too few rows that the run can use, or none"):
+        run_job(shares(frame), {"job": job, "target": "y", "method": "glm", "where": f"age>{age}", "masking": True})
+    assert {each.tag for each in messages.sums.values()} == {"rows that the criteria keep"}
+
+
+@pytest.mark.privacy
+def test_one_row_left_out_is_no_refusal_and_no_total_counts_it_exactly(tmp_path):
+    frame = patients(90)
+    frame.loc[0, "age"] = 17
+    with recorded() as messages:
+        run = run_as_deployed(site_configs(tmp_path, shares(frame)), {"job": "describe", "where": "age>=18"})
+    hidden = {"rows": None, "kept": None, "excluded": None, "criteria": [{"where": "age>=18", "excluded": None}]}
+    assert run.metrics["inclusion"] == hidden
+    assert messages.totals("rows that meet the criteria")[0].tolist() == [89, 0]
+    assert messages.totals("rows that meet the criteria, roughly")[0].tolist() != [89, 1]
 
 
 @pytest.mark.privacy
@@ -147,14 +158,14 @@ def test_the_greeting_says_nothing_of_a_few_kept_rows(wire):
     frame, log = patients(60), recording(wire)
     frame.loc[0, "age"] = 104
 
-    def introduction(ward):
+    def introduction(ward, age=100):
         log.clear()
         frames = shares(frame.assign(ward=frame["ward"].mask(frame.index == 0, ward)))
-        with pytest.raises(BadInput, match="keeps fewer rows"):
-            run_job(frames, {"job": "describe", "where": "age>100"})
+        with pytest.raises(BadInput, match="keeps too few rows"):
+            run_job(frames, {"job": "describe", "where": f"age>{age}"})
         return from_content(log[0][2].content)["introduction"]
 
-    assert introduction("north") == introduction(None)
+    assert introduction("north") == introduction(None) == introduction(None, age=110)
 
 
 @pytest.mark.privacy
@@ -168,14 +179,14 @@ def test_sites_that_keep_no_row_do_not_count_for_min_sites(tmp_path, job):
 
 
 @pytest.mark.privacy
-def test_with_groups_the_floor_counts_people_and_a_small_step_is_not_printed():
-    frame = patients(80).assign(visitor=np.arange(80) // 4)
-    frame.loc[:7, "age"], frame.loc[8, "dose"] = 104, 50
-    keys = {"job": "describe", "where": "age<100"}
-    with pytest.raises(BadInput, match="leaves out fewer groups"):
+def test_with_groups_people_are_counted_and_a_small_step_is_not_printed():
+    frame = patients(400).assign(visitor=np.arange(400) // 20)
+    frame.loc[:19, "age"], frame.loc[20, "dose"] = 104, 50
+    keys = {"job": "describe", "use": "age", "where": "age>100"}
+    with pytest.raises(BadInput, match="keeps too few groups"):
         run_job([frame], keys | {"group": "visitor"})
     inclusion = run_job([frame], keys | {"where": ["age<100", "dose<9"]}).metrics["inclusion"]
-    assert [inclusion["excluded"], *(each["excluded"] for each in inclusion["criteria"])] == [9, None, None]
+    assert [inclusion["excluded"], *(each["excluded"] for each in inclusion["criteria"])] == [None, 20, None]
 
 
 @pytest.mark.privacy

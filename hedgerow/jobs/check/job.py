@@ -14,7 +14,7 @@ def check_sites(site: Site, inputs: Inputs) -> JobResult:
     """Make the first steps of `train`, with their refusals, and return what the data check finds."""
     plan = plan_of(site, inputs, inputs.table)
     table, plan = settle_columns(site, inputs.table, plan, fill_flags=inputs.table.settings.estimates_effects)
-    inclusion = include_rows(site, table, inputs.limits)
+    include_rows(site, inputs, table, plan)
     agreement, key = site.together(
         lambda: site.shared(agree_schema, site, table, plan, inputs.limits, table.settings.estimates_effects),
         lambda: agree_key(site, table.settings),
@@ -25,7 +25,6 @@ def check_sites(site: Site, inputs: Inputs) -> JobResult:
     return JobResult(
         task.schema,
         findings=findings,
-        inclusion=inclusion,
         forecast=cost,
         warnings=tuple(agreement.warnings),
     )

@@ -26,8 +26,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs.describe.curves import CurveCounter, FirstCount
 from hedgerow.jobs.describe.figures import MeasurementGrid, MeasurementSums
 from hedgerow.jobs.describe.variables import Division, Variable
-from hedgerow.jobs.inclusion import before_criteria, count_included
-from hedgerow.jobs.results import Inclusion
+from hedgerow.jobs.inclusion import before_criteria
 from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.jobs.schema.limits import Limits, agree_caps
 from hedgerow.jobs.subgroups import by_columns, check_subgroups
@@ -40,8 +39,6 @@ class CohortLayout:
 
     Attributes
     ----------
-    inclusion
-        The counts of the rows that `--where` kept and left out.
     secret
         The secret under which the sites hash their categories.
     rows
@@ -60,7 +57,6 @@ class CohortLayout:
         Why each other column is not described.
     """
 
-    inclusion: Inclusion | None
     secret: AnyArray
     rows: int
     variables: list[Variable]
@@ -123,8 +119,7 @@ class CohortCounter:
             If a `--by` column cannot make subgroups.
         """
         site, table, plan = self.site, self.table, self.plan
-        inclusion, secret, caps, extent = site.together(
-            lambda: count_included(site, table),
+        secret, caps, extent = site.together(
             site.secret,
             lambda: agree_caps(site, self.limits, table.settings),
             lambda: site.sum(Release("table sizes", "counts"), self._own_extent),
@@ -155,7 +150,7 @@ class CohortCounter:
                 variables.append(Variable.of_categories(name, own, missing[name] > 0))
         variables = _in_table_order(variables, first=[*shown, *table.settings.use])
         key = np.frombuffer(secret, np.uint8)
-        return CohortLayout(inclusion, key, rows, variables, chosen, shown, coarse, decimals, follow_ups, left_out)
+        return CohortLayout(key, rows, variables, chosen, shown, coarse, decimals, follow_ups, left_out)
 
     def refine(self, layout: CohortLayout) -> dict[str, MeasurementGrid]:
         """Settle each measurement's last grid, in one round.

@@ -13,9 +13,8 @@ from hedgerow.jobs.check.spellings import refuse_two_spellings
 from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.describe.counter import CohortCounter
 from hedgerow.jobs.describe.table import describe_cohort
-from hedgerow.jobs.inclusion import admit_criteria
 from hedgerow.jobs.job import Inputs
-from hedgerow.jobs.preparing import plan_of
+from hedgerow.jobs.preparing import include_rows, plan_of
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.schema.settling import settle_columns
 
@@ -31,11 +30,10 @@ def describe_rows(site: Site, inputs: Inputs) -> JobResult:
     table = site.cached("described", lambda: described_table(inputs.table))
     table, plan = settle_columns(site, table, plan_of(site, inputs, table), fill_flags=True)
     settings, limits = table.settings, inputs.limits
+    include_rows(site, inputs, table, plan)
 
     def check() -> Findings:
-        _, key = site.together(
-            lambda: site.once(admit_criteria, site, table, limits), lambda: agree_key(site, settings)
-        )
+        key = agree_key(site, settings)
         return site.shared(review, site, Subject.of_plan(table, plan), key, limits).unless_false(settings)
 
     findings, result = site.together(check, lambda: describe_cohort(CohortCounter(site, table, plan, limits)))

@@ -132,7 +132,6 @@ class _CohortTable:
             cohort=cohort,
             cohort_summary=cohort.summary(),
             survival=survival,
-            inclusion=layout.inclusion,
             warnings=(*self._hidden_subgroups(), *about_curves),
         )
 
