@@ -140,10 +140,7 @@ def dropped(metrics: Json) -> str:
     count, unlabelled = complete["dropped"], complete["unlabelled"]
     if count == 0:
         return "No row was dropped for a missing cell."
-    if count is None:
-        subject = "A few rows were"
-    else:
-        subject = "1 row was" if count == 1 else f"{count:,} rows were"
+    subject = "A few rows were" if count is None else f"{counted(count, 'row')} {'was' if count == 1 else 'were'}"
 
     causes = {repr(name): cells for name, cells in complete["missing"].items()}
     if unlabelled or (unlabelled is None and count):  # beside a shown total, a hidden count is above zero

@@ -73,7 +73,7 @@ def test_a_regression_gives_away_a_small_cell_of_two_columns_as_the_page_admits(
     with recorded() as messages:
         metrics = federated(frame, keys | {"use": ["rare", "flag", "age"]})
     ((_, labelled, complete, *_),) = messages.totals("complete rows")
-    assert labelled - complete == 1 and metrics["complete_rows"]["dropped"] is None
+    assert labelled == complete == 0 and metrics["complete_rows"]["dropped"] is None
     hessian = symmetric(narrowed(messages.totals("regression step")[0][0])[0].likelihood.triangle)
     assert hessian[1, 2] / hessian[0, 0] * complete == pytest.approx(1)
     terms = federated(frame, keys | {"use": "rare"})["coefficients"]["y"]["terms"]

@@ -104,7 +104,7 @@ def test_hazards_that_fail_only_together_are_warned_of_by_the_worst_column(overa
         ({"exposure": "dose", "outcome": "count"}, "'dose' is zero or negative"),
         ({"coefficients": False, "penalty": 2}, "'penalty' shapes the coefficients"),
         ({"target": "ward", "use": "dose", "site-effects": "fixed"}, "only a target of two classes"),
-        ({"use": ["dose", "left", "right"]}, "fewer than 3 are complete.*'left', 'right'.*coefficients=false"),
+        ({"use": ["dose", "left", "right"]}, "too few are complete.*'left', 'right'.*coefficients=false"),
         ({"use": "wild"}, "'wild' holds a value over"),
     ],
 )
