@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from hedgerow.numerics.evidence import KNOWN_NOISE, Noise
+from hedgerow.numerics.newton import Loss
 from hedgerow.outcomes.families import Family, Normal, Poisson, class_family, log_probabilities
 from hedgerow.settings.families import family_named
 from hedgerow.storage.records import AnyArray, Floats, record
@@ -25,6 +26,8 @@ LONGEST_SHIFT = 0.5  # of a class's intercept after the fit, within which one Ne
 MOST_WEIGHT = 1024.0  # of one row, which gives masked sums their bound
 HUBER = 2.5  # residual deviations, beyond which a row's pull stops growing
 SMALLEST = 1e-9
+RESIDUAL_LIMIT = 3.5  # root mean squares, beyond which a row's pull stops growing
+CURVATURE_LIMIT = 6.0  # times the mean, where rows' curvatures differ and have no bound of their own
 
 
 class GuardedFamily(ABC):
@@ -74,6 +77,22 @@ class GuardedFamily(ABC):
     def tally_size(self) -> int:
         """How many numbers `tally` gives for each candidate."""
         return 4
+
+    @abstractmethod
+    def loss(self, scores: Floats, labels: AnyArray) -> Loss:
+        """Each row's loss and its derivatives, at scores of shape (outputs, rows). The value has one row."""
+
+    @abstractmethod
+    def limits(self, gradient: float, curvature: float) -> tuple[float, float]:
+        """What to clip a row's gradient and curvature to, given the first's root mean square and the second's mean."""
+
+    def rate_terms(self, scores: Floats, labels: AnyArray) -> Floats | None:
+        """Each row's observed and expected events, as (2, rates, rows) and at most 1, if the level is of rates."""
+        return None
+
+    def with_rates(self, factors: Floats) -> Self:
+        """A copy whose rates are multiplied by these."""
+        raise NotImplementedError
 
     @abstractmethod
     def working(self, scores: Floats, labels: AnyArray) -> tuple[Floats, Floats]:
@@ -148,6 +167,12 @@ class GuardedClasses(GuardedFamily):
     @property
     def tally_size(self) -> int:
         return 1 + 2 * self.outputs
+
+    def loss(self, scores: Floats, labels: AnyArray) -> Loss:
+        return self.family.loss(self._with_level(scores), labels)
+
+    def limits(self, gradient: float, curvature: float) -> tuple[float, float]:
+        return (1.0, 0.25) if self.outputs == 1 else (2**0.5, 0.25 * 2**0.5)
 
     def working(self, scores: Floats, labels: AnyArray) -> tuple[Floats, Floats]:
         whole = np.clip(self._with_level(scores), -self.largest_score, self.largest_score)
@@ -232,6 +257,16 @@ class GuardedNumbers(GuardedQuantity):
         family: Family = family_named(self.family_name)() if self.family_name else Normal()
         return family
 
+    def loss(self, scores: Floats, labels: AnyArray) -> Loss:
+        scores, labels = scores + self.shift, labels.clip(self.low, self.high)
+        loss = self.family.loss(scores, labels)
+        # Where a loss is all but straight, a step by its curvature would carry the score far past the label.
+        least = np.abs(loss.gradient) / np.maximum(np.abs(labels - scores), SMALLEST)
+        return replace(loss, curvature=np.maximum(loss.curvature, least))
+
+    def limits(self, gradient: float, curvature: float) -> tuple[float, float]:
+        return RESIDUAL_LIMIT * gradient, 1.0 if self.is_linear else CURVATURE_LIMIT * curvature
+
     def working(self, scores: Floats, labels: AnyArray) -> tuple[Floats, Floats]:
         labels = labels.clip(self.low, self.high)
         loss = self.family.loss(scores, labels)
@@ -294,6 +329,22 @@ class GuardedCounts(GuardedQuantity):
     def family(self) -> Family:
         family: Family = family_named(self.family_name)() if self.family_name else Poisson()
         return family
+
+    def loss(self, scores: Floats, labels: AnyArray) -> Loss:
+        means = self.expected(scores)
+        loss = self.family.loss(np.log(means), np.minimum(labels, self.high)).weighted(1 / self._usual_weight)
+        share = (1 + self.tempering) / (1 + self.tempering * means / self.rate)
+        return replace(loss.weighted(share), value=loss.value)
+
+    def limits(self, gradient: float, curvature: float) -> tuple[float, float]:
+        """However rare counts are, one of them passes whole."""
+        return max(RESIDUAL_LIMIT * gradient, min(1 / self.rate, MOST_WEIGHT)), CURVATURE_LIMIT * curvature
+
+    def rate_terms(self, scores: Floats, labels: AnyArray) -> Floats:
+        return np.stack([np.minimum(labels, self.high)[None], self.expected(scores)]) / self.high
+
+    def with_rates(self, factors: Floats) -> Self:
+        return replace(self, rate=self.rate * float(factors[0]))
 
     def working(self, scores: Floats, labels: AnyArray) -> tuple[Floats, Floats]:
         means = self.expected(scores)

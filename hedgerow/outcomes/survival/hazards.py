@@ -12,10 +12,12 @@ from typing import Self
 import numpy as np
 from scipy.special import xlogy
 
+from hedgerow.numerics.newton import Loss
 from hedgerow.outcomes.families import Family, Poisson
 from hedgerow.outcomes.guards import LARGEST_LOG_RATIO, SMALLEST, GuardedFamily, damped, relative_rates
 from hedgerow.storage.records import AnyArray, Floats, record
 
+MOST_EXPECTED = 2.0  # events of one row. Few rows outlive a greater cumulative hazard.
 PRIOR_EVENTS = 0.1  # added to each interval, at the last fit's hazard, so that no hazard is zero
 
 
@@ -36,6 +38,23 @@ class Hazards(GuardedFamily):
     @property
     def tally_size(self) -> int:
         return 2 * len(self.hazards) + 1
+
+    def loss(self, scores: Floats, labels: AnyArray) -> Loss:
+        expected = relative_rates(scores) * (exposures(labels, len(self.hazards)) @ self.hazards)
+        return self.family.loss(self.family.link(np.maximum(expected, SMALLEST)), labels[:, 1])
+
+    def limits(self, gradient: float, curvature: float) -> tuple[float, float]:
+        limit = min(1 + 2 * curvature, MOST_EXPECTED)
+        return limit, limit
+
+    def rate_terms(self, scores: Floats, labels: AnyArray) -> Floats:
+        intervals = np.arange(len(self.hazards))[:, None]
+        observed = (labels[:, 0].astype(np.int64) == intervals) * labels[:, 1]
+        expected = relative_rates(scores) * (exposures(labels, len(self.hazards)) * self.hazards).T
+        return np.stack([observed, np.minimum(expected, 1)])
+
+    def with_rates(self, factors: Floats) -> Self:
+        return replace(self, hazards=self.hazards * factors)
 
     def working(self, scores: Floats, labels: AnyArray) -> tuple[Floats, Floats]:
         expected = relative_rates(scores) * (exposures(labels, len(self.hazards)) @ self.hazards)
