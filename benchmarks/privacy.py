@@ -62,7 +62,7 @@ def membership_auc(rows, masking, trials):
                 3,
                 masking=masking,
             )
-        received = (seen[0].view(np.int64) / 2.0**62 if masking else seen[0]).reshape(FEATURES, FEATURES)
+        received = (seen[0][: FEATURES**2].view(np.int64) / 2.0**62 if masking else seen[0]).reshape(FEATURES, FEATURES)
         span = np.linalg.svd(received)[0][:, :SITE_ROWS]
         candidates = np.vstack([features[0], features[3]])  # its own rows, and rows that no site holds
         distances += list(np.linalg.norm(candidates - candidates @ span @ span.T, axis=1))

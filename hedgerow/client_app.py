@@ -38,6 +38,12 @@ def greet(message: Message, context: Context) -> Message:
     return _handle(message, context, MessageHandler.greet)
 
 
+@app.query("keys")
+def agree_key(message: Message, context: Context) -> Message:
+    """Answer the round in which the sites agree their common key."""
+    return _handle(message, context, MessageHandler.agree_key)
+
+
 @app.train()
 def advance(message: Message, context: Context) -> Message:
     """Answer an ordinary round with the job's next exchanges, or with its result."""

@@ -1,40 +1,72 @@
-"""Record a run's sums as the coordinator sees them."""
+"""Record a run twice over: as its sites read it, and as the coordinator does."""
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
 
+from flwr.app import Message
 from threadpoolctl import threadpool_limits
 
 from hedgerow import client_app
-from hedgerow.exchange.fixed_point import Vector, read_total
-from hedgerow.messages import from_content
+from hedgerow.exchange.protocol import Turn
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.replay import Ask, Journal
 from hedgerow.node.deployed import DeployedSite
-from hedgerow.storage.records import unpack
+from hedgerow.node.gate import Gate
+from hedgerow.storage.records import pack, split, unpack
+
+ADDED = ("sum", "consensus", "mix")
 
 
 @dataclass
-class Sum:
-    """One total. Its `layout` does not travel, but follows from the code and the schema."""
+class Exchange:
+    """One exchange. `terms` has what each site put in, after its noise, and `received` what it read, by its place.
 
-    tag: str
-    layout: dict[str, Any]
-    total: Any = None
+    A round of FedAvg has each site's weights as its term, and the mean that the site began from as what it received.
+    """
+
+    route: str
+    release: Release
+    terms: dict[int, Any] = field(default_factory=dict)
+    received: dict[int, Any] = field(default_factory=dict)
+
+    @property
+    def tag(self) -> str:
+        return self.release.tag
+
+    @property
+    def total(self) -> Any:
+        """What the first site read, or None if the run ended before that."""
+        return self.received.get(0)
 
     @property
     def numbers(self) -> int:
         """How many numbers each site sent for it."""
-        return sum(math.prod(shape) for _, shape, *_ in self.layout["leaves"])
+        return sum(math.prod(array.shape) for array in split(self.terms[0], numbers_too=True)[1])
 
 
 @dataclass
 class Recording:
-    """`sums` go by their round and their place in it. `site` and `place` say which term was added last."""
+    """A run's exchanges and messages.
 
-    sums: dict[tuple[int, int], Sum] = field(default_factory=dict)
+    Attributes
+    ----------
+    exchanges
+        The sites' view of every exchange, in order.
+    sums
+        Those that add the sites' terms, by their round and their place in it.
+    traffic
+        The coordinator's view: each message with its reply.
+    site, place
+        Which term was added last.
+    """
+
+    exchanges: list[Exchange] = field(default_factory=list)
+    sums: dict[tuple[int, int], Exchange] = field(default_factory=dict)
+    traffic: list[tuple[Message, Message]] = field(default_factory=list)
     site: int = 0
     place: tuple[int, int] = (0, -1)
 
@@ -42,30 +74,56 @@ class Recording:
         """The totals with this tag, in the order in which they were asked for."""
         return [each.total for each in self.sums.values() if each.tag == tag]
 
+    def tagged(self, tag: str) -> list[Exchange]:
+        """The exchanges with this tag, by any route."""
+        return [each for each in self.exchanges if each.tag == tag]
+
 
 @contextmanager
 def recorded() -> Iterator[Recording]:
-    """Decode each total from the message in which the coordinator hands it back to the sites."""
-    recording, app, add = Recording(), client_app.app, Vector.add
+    """Note each payload as the gate lets it out, each answer as a site opens it, and every message."""
+    recording, app = Recording(), client_app.app
+    release, answers, send_weights = Gate._release, Gate.answers, Gate.send_weights
+    by_round: dict[str, dict[str, Exchange]] = {}
 
-    def tap(message: Any, context: Any) -> Any:
-        if "turn" in (parts := from_content(message.content)):
-            turn = unpack(parts["turn"])
-            recording.site, recording.place = turn.index, (turn.serial, -1)
-            for each in recording.sums.values():
-                if each.total is None and turn.index == 0 and "sum" in parts:
-                    each.total = read_total(unpack(parts["sum"]), each.layout)
-        return app(message, context)
+    def exchange_of(ask: Ask, turn: Turn) -> Exchange:
+        of_round = by_round.setdefault(turn.stamp, {})
+        if ask.place not in of_round:
+            of_round[ask.place] = Exchange(ask.route, ask.release)
+            recording.exchanges.append(of_round[ask.place])
+        return of_round[ask.place]
 
-    def note(vector: Vector, tag: str, *payload: Any) -> dict[str, Any]:
-        layout = add(vector, tag, *payload)
-        recording.place = recording.place[0], recording.place[1] + 1
-        if recording.site == 0 and tag != "weights":  # FedAvg's average comes back by another route
-            recording.sums[recording.place] = Sum(tag, layout)
-        return layout
+    def tap(message: Message, context: Any) -> Message:
+        recording.traffic.append((message, reply := app(message, context)))
+        return reply
 
-    # On one thread, the sites take turns.
-    with threadpool_limits(1), patch.object(client_app, "app", tap), patch.object(Vector, "add", note), _reading_once():
+    def note_term(gate: Gate, ask: Ask, turn: Turn) -> Any:
+        released, exchange = release(gate, ask, turn), exchange_of(ask, turn)
+        if ask.route != "fedavg":
+            exchange.terms[turn.index] = unpack(pack(released.payload))
+        if ask.route in ADDED:
+            recording.place = turn.serial, recording.place[1] + 1
+            recording.sums[recording.place] = exchange
+        return released
+
+    def note_answers(gate: Gate, journal: Journal, turn: Turn) -> Any:
+        recording.site, recording.place = turn.index, (turn.serial, -1)
+        journal.file(opened := answers(gate, journal, turn))
+        for place, exchange in by_round.get(turn.after, {}).items():
+            if exchange.route in opened:
+                exchange.received[turn.index] = journal.answer(journal.entries[place])
+        return opened
+
+    def note_weights(gate: Gate, ask: Ask, weights: Any, loss: float, turn: Turn, received: bytes) -> None:
+        exchange = exchange_of(ask, turn)
+        exchange.terms[turn.index], exchange.received[turn.index] = weights.copy(), unpack(received)[0]
+        send_weights(gate, ask, weights, loss, turn, received)
+
+    with ExitStack() as stack:
+        stack.enter_context(threadpool_limits(1))  # on one thread, the sites take turns
+        stack.enter_context(patch.object(client_app, "app", tap))
+        stack.enter_context(patch.multiple(Gate, _release=note_term, answers=note_answers, send_weights=note_weights))
+        stack.enter_context(_reading_once())
         yield recording
 
 

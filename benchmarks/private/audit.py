@@ -19,16 +19,17 @@ import pandas as pd
 from scipy.stats import beta
 
 from benchmarks.datasets import markdown
-from hedgerow import client_app
 from hedgerow.data.coded import load_coded
 from hedgerow.data.harmonise import SiteReading
 from hedgerow.engines.embedded import run_job
+from hedgerow.exchange.protocol import Turn
 from hedgerow.exchange.releases import Release
+from hedgerow.exchange.replay import Journal
 from hedgerow.exchange.row_terms import NoisyTerm, clipped_steps, in_part
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.private import training
 from hedgerow.jobs.private.reading import prepared, training_columns
-from hedgerow.messages import from_content
+from hedgerow.node.gate import Gate
 from hedgerow.numerics import noise
 from hedgerow.settings import resolve
 from hedgerow.storage.records import Integers, unpack
@@ -41,7 +42,7 @@ PLANTED = pd.DataFrame({"dose": [1e9], "y": ["no"]})  # far out, and labelled ag
 
 @dataclass
 class Transcript:
-    """Each round's total as the first site was sent it, and the noise that each site drew, round by round."""
+    """Each round's total as the first site read it, and the noise that each site drew, round by round."""
 
     totals: list[Integers] = field(default_factory=list)
     draws: list[Integers] = field(default_factory=list)
@@ -50,18 +51,19 @@ class Transcript:
 @contextmanager
 def recorded(noise_factor: float = 1.0) -> Iterator[Transcript]:
     """Record the embedded runs within. A `noise_factor` under 1 makes a faulty build."""
-    transcript, app, draw = Transcript(), client_app.app, noise.discrete_gaussian
+    transcript, answers, draw = Transcript(), Gate.answers, noise.discrete_gaussian
 
-    def tap(message: Any, context: Any) -> Any:
-        if context.node_config["partition-id"] == 0 and "sum" in (parts := from_content(message.content)):
+    def read(gate: Gate, journal: Journal, turn: Turn) -> dict[str, bytes]:
+        parts = answers(gate, journal, turn)
+        if turn.index == 0 and "sum" in parts:
             transcript.totals.append(unpack(parts["sum"]).view(np.int64))
-        return app(message, context)
+        return parts
 
     def drawn(scale: float, count: int) -> Integers:
         transcript.draws.append(draw(scale * noise_factor, count))
         return transcript.draws[-1]
 
-    with patch.object(client_app, "app", tap), patch.object(noise, "discrete_gaussian", drawn):
+    with patch.object(Gate, "answers", read), patch.object(noise, "discrete_gaussian", drawn):
         yield transcript
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from hedgerow.coordinator.roster import Roster
 from hedgerow.errors import BadInput, listing
+from hedgerow.exchange.protocol import KEYED
 from hedgerow.models.base import learner_of
 from hedgerow.run_folder.ownership import PROGRESS, check_free, check_unfinished, unfinished_folder
 from hedgerow.settings import Launch, Settings, method_named
@@ -89,6 +90,10 @@ class ServerCheckpoint:
     def admit(self, roster: Roster, links: str) -> None:
         """Note the sites or, on a resume, refuse any but the same ones with the same data."""
         found = {member.name: member.fingerprint for member in roster.members}
+        for name, earlier in self.fingerprints.items():
+            # Up to release 0.2.0 a deployed site gave its plain fingerprint. Such a run starts again from round 1.
+            if found.get(name, "").startswith(KEYED) and not earlier.startswith(KEYED):
+                self.fingerprints[name] = found[name]
         if not self.fingerprints:
             self.fingerprints, self.sent = found, [0] * len(found)
         elif list(found) != list(self.fingerprints):

@@ -2,16 +2,15 @@
 
 import platform
 from collections import Counter
+from dataclasses import replace
 from importlib.metadata import version
 from typing import cast
 
 from hedgerow.coordinator.rounds import Session, Strategies
-from hedgerow.disclosure.withholding import COVER
 from hedgerow.errors import listing
-from hedgerow.jobs.results import JobResult, RunResult
+from hedgerow.jobs.results import RunResult
 from hedgerow.messages import Parts
 from hedgerow.models.base import learner_of
-from hedgerow.report.metrics import metrics_of
 from hedgerow.storage.records import unpack
 from hedgerow.strategies import Consensus
 from hedgerow.strategies.gossip import GossipStrategy
@@ -23,7 +22,7 @@ def summarise(session: Session, strategies: Strategies, replies: list[Parts]) ->
     """Take the result from the sites' last replies, and add the run's own figures to its metrics."""
     settings, saved, links = session.settings, session.saved, strategies["sum"].graph.links
     learner_of(settings.method)
-    result, traces = cast(tuple[JobResult | None, dict[str, list[float]]], unpack(replies[0]["results"]))
+    result, traces = cast(tuple[RunResult | None, dict[str, list[float]]], unpack(replies[0]["results"]))
     if result is None:
         return None
     if saved.fedavg:
@@ -33,7 +32,11 @@ def summarise(session: Session, strategies: Strategies, replies: list[Parts]) ->
         for name, reply in zip(session.names, replies, strict=True)
         if "rows-left-out" in reply
     }
-    of_sites = metrics_of(result, settings)
+    finished = dict(zip(session.names, (unpack(reply["finished"]) for reply in replies), strict=True))
+    fingerprints = {name: fingerprint for name, (fingerprint, _) in finished.items()}
+    withheld = {name: reason for name, (_, reason) in finished.items() if reason}
+    of_sites = result.metrics
+    reasons = of_sites.get("withheld", {}) | withheld
     metrics = of_sites | {
         "rounds": len(saved.traffic),
         "hops": sum(entry["hops"] for entry in saved.traffic),
@@ -42,17 +45,13 @@ def summarise(session: Session, strategies: Strategies, replies: list[Parts]) ->
         "run": saved.run,
         "masked": session.masked,
         "deployed": session.roster.deployed,
-        "warnings": of_sites["warnings"] + _warnings(session, strategies.get("consensus")),
+        "warnings": of_sites["warnings"] + _warnings(session, strategies.get("consensus"), fingerprints),
         "versions": {"python": platform.python_version()} | {p: version(p) for p in ("hedgerow", "flwr", "numpy")},
         "sites": [
-            {
-                "name": member.name,
-                "fingerprint": member.fingerprint,
-                "bytes": None if member.name in session.withheld else sent,
-            }
-            for member, sent in zip(session.roster.members, saved.sent, strict=True)
+            {"name": name, "fingerprint": fingerprints[name], "bytes": None if name in withheld else sent}
+            for name, sent in zip(session.names, saved.sent, strict=True)
         ],
-        "withheld": _withheld(session, of_sites.get("withheld", {})),
+        "withheld": {name: reasons[name] for name in session.names if name in reasons},
         "network": {
             "topology": settings.topology,
             "link_count": len(links),
@@ -63,16 +62,10 @@ def summarise(session: Session, strategies: Strategies, replies: list[Parts]) ->
         "fedavg": saved.fedavg,
         "rows_left_out": {name: counts for name, counts in rows_left_out.items() if counts},
     }
-    return RunResult(result.schema, metrics, result.findings, result.model, result.cohort)
+    return replace(result, metrics=metrics)
 
 
-def _withheld(session: Session, of_scores: dict[str, str]) -> dict[str, str]:
-    """A site that was withheld from the greeting on keeps that reason, unless it was only covering for another."""
-    reasons = session.withheld | of_scores | {name: why for name, why in session.withheld.items() if why != COVER}
-    return {name: reasons[name] for name in session.names if name in reasons}
-
-
-def _warnings(session: Session, consensus: GossipStrategy | None) -> list[str]:
+def _warnings(session: Session, consensus: GossipStrategy | None, fingerprints: dict[str, str]) -> list[str]:
     warnings = []
     if isinstance(consensus, Consensus) and consensus.hops_needed > consensus.hops:
         remedy = "raise 'max-hops'" if consensus.link_failure else "set sum=chebyshev"
@@ -80,13 +73,10 @@ def _warnings(session: Session, consensus: GossipStrategy | None) -> list[str]:
             f"Consensus needs {consensus.hops_needed} hops on this graph, but 'max-hops' is {consensus.hops}, so the "
             f"sites agreed less closely than 'sum-tolerance' asks. Add links, or {remedy}."
         )
-    prints = [member.fingerprint for member in session.roster.members]
-    copies = Counter(prints)
-    twins = [name for name, own in zip(session.names, prints, strict=True) if own and copies[own] > 1]
+    copies = Counter(fingerprints.values())
+    twins = [name for name, own in fingerprints.items() if own and copies[own] > 1]
     if twins and not session.settings.shares_one_file and session.settings.target:
         warnings.append(f"The sites {listing(twins)} hold copies of one file, so held-out scores are too good.")
-    if session.masked and session.settings.uses_neighbours:
-        warnings.append("Only the exact sums were masked: consensus and diffusion cannot be.")
     if session.masked and len(session.names) == 2 and session.settings.epsilon is None:
         warnings.append("With two sites, masks hide a site's sums from the server, but not from the other site.")
     lost = sorted({name for entry in session.saved.fedavg for name in entry["lost"]})

@@ -11,7 +11,6 @@ from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
 from hedgerow.coordinator.transport import Missing, Unapproved, converse, names_of, succeeded
-from hedgerow.disclosure.withholding import withhold
 from hedgerow.errors import BadInput, RunFailed, listing
 from hedgerow.exchange.protocol import AWAITING_APPROVAL, Hello, Member, installed_versions, owner_and_cause
 from hedgerow.messages import Parts, from_content, size_of, to_content
@@ -35,8 +34,8 @@ class Roster:
     ----------
     nodes, members, sent
         Each site's node in Flower, its greeting, and the size of that in bytes.
-    opening
-        The buffers that pass all the greetings on to every site, with the next message.
+    introductions
+        What the sites said of their columns, for one another. In a masked run it is sealed.
     waited
         The seconds that went by before the last approval.
     """
@@ -44,7 +43,7 @@ class Roster:
     nodes: list[int]
     members: list[Member]
     sent: list[int]
-    opening: dict[str, bytes]
+    introductions: bytes
     waited: float = 0.0
 
     @property
@@ -58,10 +57,9 @@ class Roster:
         return self.members[0].deployed
 
     @property
-    def withheld(self) -> dict[str, str]:
-        """The sites that send no figure of their own, by name, each with its reason."""
-        reasons = withhold([member.floor_status for member in self.members])
-        return {self.members[place].name: reason for place, reason in reasons.items()}
+    def has_keys(self) -> bool:
+        """Whether the sites have offered keys, and so agree a common one."""
+        return bool(self.members[0].mask_key)
 
 
 def greet(
@@ -105,8 +103,7 @@ def greet(
     nodes = sorted(nodes, key=lambda node: (members[node].position, members[node].name))
     introductions = {members[node].name: np.frombuffer(parts[node]["introduction"], np.uint8) for node in nodes}
     ordered = [members[node] for node in nodes]
-    opening = {"members": pack(ordered), "introductions": pack(introductions)}
-    return Roster(nodes, ordered, [size_of(replies[node].content) for node in nodes], opening, waited)
+    return Roster(nodes, ordered, [size_of(replies[node].content) for node in nodes], pack(introductions), waited)
 
 
 def dismiss(grid: Grid, nodes: list[int], hello: Hello, settings: Settings, final: bool) -> None:

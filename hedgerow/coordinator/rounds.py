@@ -2,7 +2,9 @@
 
 In each round, every site gets the answers to its last reply, and replies with the payloads of its next exchanges. The
 coordinator checks that all sites asked for the same, and has each route's strategy combine the payloads. It never
-knows what they mean. An exchange by `fedavg` is the exception to one round each: it takes as many as it asks for.
+knows what they mean, and in a masked run it cannot read them.
+
+An exchange by `fedavg` is the exception to one round each: it takes as many as it asks for.
 """
 
 import time
@@ -10,6 +12,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, RecordDict
@@ -20,6 +23,7 @@ from hedgerow.coordinator.events import RoundLine
 from hedgerow.coordinator.roster import Roster, Say
 from hedgerow.coordinator.transport import SiteLost, converse, is_lost, succeeded
 from hedgerow.errors import RunFailed, listing
+from hedgerow.exchange import blinding
 from hedgerow.exchange.protocol import Hello, Request, Turn
 from hedgerow.messages import Parts, from_content, size_of, to_content
 from hedgerow.settings import Settings
@@ -28,6 +32,7 @@ from hedgerow.strategies import Consensus, Gather, Mix, TreeSum
 from hedgerow.strategies.fedavg import CheckedFedAvg, CheckedFedProx
 from hedgerow.strategies.gossip import GossipStrategy, Options
 from hedgerow.strategies.graphs import Graph
+from hedgerow.strategies.replies import check_values
 
 Strategies = dict[str, GossipStrategy]
 _FEDAVG_HOPS = 2  # to the coordinator, and back
@@ -75,7 +80,6 @@ class Session:
         self.names = self.roster.names
         self.masked = self.settings.masks(self.roster.deployed, len(self.names))
         self.index_of = {node: index for index, node in enumerate(self.roster.nodes)}
-        self.withheld = self.roster.withheld
 
     @property
     def checkpoint_due(self) -> bool:
@@ -87,7 +91,6 @@ class Session:
         turn = Turn(
             hello=self.hello,
             index=index,
-            shown=self.names[index] not in self.withheld,
             fingerprint=self.roster.members[index].fingerprint,
             serial=self.serial,
             after=self.after,
@@ -121,7 +124,6 @@ def strategies_of(session: Session, graph: Graph) -> Strategies:
     network = Options(names=names, link_failure=settings.link_failure, seed=settings.seed)
     strategies: Strategies = {
         "sum": TreeSum(graph, **network),
-        "secret": TreeSum(graph, **network),
         "gather": Gather(graph, **network),
         "mix": Mix(graph, **network),
     }
@@ -160,7 +162,8 @@ def serve(session: Session, strategies: Strategies, extras: Parts) -> list[Parts
     RunFailed
         If a site fails or is lost, or asks for other exchanges than the rest.
     """
-    answers = [session.roster.opening for _ in session.names]
+    keys = _relay_keys(session, strategies["gather"].hops, extras) if session.roster.has_keys else None
+    answers = [own | {"introductions": session.roster.introductions} for own in keys or [{}] * len(session.names)]
     while True:
         for strategy in strategies.values():
             strategy.exchange = session.saved.rounds_answered + 1
@@ -171,13 +174,32 @@ def serve(session: Session, strategies: Strategies, extras: Parts) -> list[Parts
         session.saved.rounds_answered += 1
 
 
+def _relay_keys(session: Session, hops: int, extras: Parts) -> list[Parts]:
+    """Pass the greetings on, and return for each site the parts of the common key that the sites sealed for it."""
+    session.serial += 1
+    members = {"members": pack(session.roster.members)} | extras
+    messages = [
+        Message(to_content(session.turn(index, False) | members), node, f"{MessageType.QUERY}.keys")
+        for node, index in session.index_of.items()
+    ]
+    replies = dict(converse(session.grid, messages, session.settings.timeout))
+    contents = [succeeded(session.names[index], replies[node]).content for node, index in session.index_of.items()]
+    session.account("common key", dict(enumerate(map(size_of, contents))), hops)
+    sealed = [unpack(from_content(content)["keys"]) for content in contents]
+    return [{"keys": pack(np.stack([own[index] for own in sealed]))} for index in range(len(sealed))]
+
+
 @dataclass(frozen=True)
 class _Round:
-    """What all sites asked for, the routes whose strategies now hold their payloads, and any last replies."""
+    """What all sites asked for, the routes that their payloads take, and any last replies.
+
+    The strategies hold the payloads, but for those that are `padded` for neighbours, which go by route and by site.
+    """
 
     request: Request
     routes: list[str]
     last_replies: list[Parts]
+    padded: dict[str, dict[int, AnyArray]]
 
 
 def _round(session: Session, strategies: Strategies, answers: list[Parts]) -> _Round:
@@ -192,6 +214,7 @@ def _round(session: Session, strategies: Strategies, answers: list[Parts]) -> _R
     requests: dict[int, Request] = {}
     sent: dict[int, int] = {}
     routes: list[str] = []
+    padded: dict[str, dict[int, AnyArray]] = {}
     last_replies: list[Parts] = [{} for _ in messages]
     for node, reply in converse(session.grid, messages, session.settings.timeout):
         index = session.index_of[node]
@@ -205,7 +228,10 @@ def _round(session: Session, strategies: Strategies, answers: list[Parts]) -> _R
             routes = [route for route in strategies if route in parts]
             for route in routes:
                 values = np.frombuffer(parts[route], np.uint8) if route == "gather" else unpack(parts[route])
-                strategies[route].take(index, values)
+                if session.masked and isinstance(strategies[route], Mix):
+                    padded.setdefault(route, {})[index] = values
+                else:
+                    strategies[route].take(index, values)
     request = _common_request(requests, session.names)
     session.account(", ".join(request.tags), sent, max((strategies[route].hops for route in routes), default=0))
     session.after = f"{session.hello.session}-{session.serial}"
@@ -213,7 +239,7 @@ def _round(session: Session, strategies: Strategies, answers: list[Parts]) -> _R
         if request.fedavg is None:
             session.saved.weights, session.saved.fedavg_rounds_done = None, 0
         session.checkpoint()
-    return _Round(request, routes, last_replies)
+    return _Round(request, routes, last_replies, padded)
 
 
 def _answers(session: Session, strategies: Strategies, finished: _Round) -> list[Parts]:
@@ -224,12 +250,27 @@ def _answers(session: Session, strategies: Strategies, finished: _Round) -> list
         for own in answers:
             own["fedavg"] = weights
     for route in finished.routes:
-        results = strategies[route].results()
+        strategy, padded = strategies[route], finished.padded.get(route)
+        results = _averaged(strategy, padded, session.names) if padded else strategy.results()
         distinct = {id(result): result for result in results}  # a total that all sites get is packed once
         packed = {key: pack(result) for key, result in distinct.items()}
         for own, result in zip(answers, results, strict=True):
             own[route] = packed[id(result)]
     return answers
+
+
+def _averaged(strategy: GossipStrategy, padded: dict[int, AnyArray], names: list[str]) -> list[Any]:
+    """Give each site its average of padded values, with the weights by which it takes the pads off.
+
+    The hops are linear. So they are played out on the identity matrix, with their failing links, and the weights that
+    they come to are applied once, in integers, where a pad loses no precision.
+    """
+    for index, unit in enumerate(np.eye(len(names))):
+        check_values(names[index], padded[index], padded[0].shape)
+        strategy.take(index, unit)
+    played = np.stack(strategy.results())
+    weights = blinding.whole_weights(played / played.sum(axis=1, keepdims=True))
+    return [(weights, own) for own in blinding.average(weights, [padded[index] for index in range(len(names))])]
 
 
 def _common_request(requests: dict[int, Request], names: list[str]) -> Request:

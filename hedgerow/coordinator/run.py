@@ -19,7 +19,7 @@ from hedgerow.coordinator.metrics import summarise
 from hedgerow.coordinator.roster import Say
 from hedgerow.coordinator.rounds import Session
 from hedgerow.coordinator.topology import graph_of
-from hedgerow.coordinator.transport import Missing
+from hedgerow.coordinator.transport import Missing, keys_of
 from hedgerow.errors import BadInput, RunFailed, listing
 from hedgerow.exchange.protocol import Hello, digest_of
 from hedgerow.jobs import JOBS
@@ -131,7 +131,9 @@ class _CoordinatedRun:
         sites, wait = self.attendance.sites, self.launch.wait
         if self.out is not None and self.launch.quorum is not None:
             saved.save(self.out)  # it may have left a site out
-        self.hello = Hello(saved.run, secrets.token_hex(6), len(nodes), tuple(sites), digest_of(settings.as_config()))
+        keys = {name: key for name, key in keys_of(grid).items() if name in sites} if sites else {}
+        session_name = secrets.token_hex(6)
+        self.hello = Hello(saved.run, session_name, len(nodes), tuple(sites), digest_of(settings.as_config()), keys)
         self.greeted.update(nodes)
         members = roster.greet(grid, nodes, self.hello, extras, settings, wait, self.say)
         self.deployed = members.deployed

@@ -5,11 +5,20 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Self
 
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_public_key
 from flwr.app import Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
 from hedgerow.errors import BadInput, RunFailed, printable
-from hedgerow.exchange.protocol import AWAITING_APPROVAL, BAD_INPUT, REJECTED, RUN_FAILED, SLOW_LINK, owner_and_cause
+from hedgerow.exchange.protocol import (
+    AWAITING_APPROVAL,
+    BAD_INPUT,
+    REJECTED,
+    RUN_FAILED,
+    SLOW_LINK,
+    key_fingerprint,
+    owner_and_cause,
+)
 from hedgerow.strategies.places import CONNECT_SECONDS
 
 SETTLE_SECONDS = 3  # with no new node for so long, no more are taken to be coming
@@ -18,6 +27,7 @@ _PULLED_AT_ONCE = 16  # replies, which bounds the memory that they take
 # The pause between two pulls grows with the time waited, so that a short round is prompt and a long one is cheap.
 _SHORTEST_PAUSE, _SLOWING, _LONGEST_PAUSE = 0.04, 1 / 12, 0.25
 _MESSAGE_UNAVAILABLE, _NODE_UNAVAILABLE = 3, 5  # Flower's error codes
+_OPENSSH = Encoding.OpenSSH, PublicFormat.OpenSSH
 
 
 class Missing(Exception):
@@ -47,6 +57,14 @@ class Declined(Missing, BadInput):
 def names_of(grid: Grid) -> dict[int, str]:
     """List the connected nodes, with the names under which they were admitted. A simulation's have none."""
     return {node.node_id: node.name for node in grid.get_nodes()}
+
+
+def keys_of(grid: Grid) -> dict[str, str]:
+    """Give the fingerprint of the key with which each connected site was admitted, by its name."""
+    keys = {
+        node.name: load_pem_public_key(node.public_key) for node in grid.get_nodes() if node.name and node.public_key
+    }
+    return {name: key_fingerprint(key.public_bytes(*_OPENSSH).decode()) for name, key in keys.items()}
 
 
 def await_nodes(grid: Grid, expected: int | None) -> list[int]:

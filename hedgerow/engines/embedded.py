@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import pandas as pd
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_ssh_private_key
 from flwr.app import UserConfig
 
 from hedgerow import client_app, run_folder, server_app
 from hedgerow.data.criteria import included
 from hedgerow.data.table import Covariances, Source, Table
-from hedgerow.engines.grid import scalar_config
+from hedgerow.engines.grid import PUBLIC_KEY, scalar_config
 from hedgerow.engines.threaded import ThreadedGrid
-from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.jobs import job_for
 from hedgerow.jobs.adapting import adapt_after_training
@@ -133,15 +133,19 @@ def run_job(sources: Sources, config: Mapping[str, Any]) -> RunResult:
 
 def run_as_deployed(site_configs: Sequence[Path], config: Mapping[str, Any]) -> RunResult:
     """Run sites from their own `site.toml` files, with their policies, keys and work folders, but with no network."""
-    nodes: list[UserConfig] = [{"site": str(path), "installed": True, "name": _name_in(path)} for path in site_configs]
+    nodes: list[UserConfig] = [{"site": str(path), "installed": True, **_admitted_as(path)} for path in site_configs]
     return _run(nodes, prepared(config))
 
 
-def _name_in(site_config: Path) -> str:
-    """Read the name that a federation would have admitted. A faulty file is for the site itself to report."""
-    with suppress(BadInput):
-        return SiteConfig.read(site_config).name
-    return ""
+def _admitted_as(site_config: Path) -> dict[str, str]:
+    """Read the name and key that a federation would have admitted. A faulty file is for the site itself to report."""
+    admitted = {"name": ""}
+    with suppress(OSError, ValueError):
+        config = SiteConfig.read(site_config)
+        admitted["name"] = config.name
+        key = load_ssh_private_key(config.identity.read_bytes(), None).public_key()
+        admitted[PUBLIC_KEY] = key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
+    return admitted
 
 
 def run_at_sites(function: Callable[[Site], T], count: int, **config: Any) -> list[T]:

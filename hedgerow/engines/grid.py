@@ -17,6 +17,8 @@ SERVER_NODE = 1
 _RUN = 1
 _CLIENT_APP_RAISED = 2  # Flower's error code
 
+PUBLIC_KEY = "hedgerow-public-key"  # in a node config: the key, as PEM, with which a SuperLink would have admitted it
+
 
 class EmbeddedGrid(Grid):
     """Runs any ClientApp in this process. Use it in a `with` block.
@@ -88,9 +90,12 @@ class EmbeddedGrid(Grid):
         return list(self.contexts)
 
     def get_nodes(self) -> list[NodeInfo]:
+        configs = {node: self.contexts[node].node_config for node in self.get_node_ids()}
         return [
-            NodeInfo(node_id=node, name=str(self.contexts[node].node_config.get("name", "")))
-            for node in self.get_node_ids()
+            NodeInfo(
+                node_id=node, name=str(config.get("name", "")), public_key=str(config.get(PUBLIC_KEY, "")).encode()
+            )
+            for node, config in configs.items()
         ]
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:

@@ -1,11 +1,14 @@
 """What the coordinator and the sites say to each other. A message is a few named buffers, each a packed record.
 
-A session opens with a `Hello`, which each site answers with its `Member`. Every later message has a `Turn` and the
-answers to the last reply, and every later reply has a `Request` and the payloads that it asks to have combined.
+A session opens with a `Hello`, which each site answers with its `Member` and its introduction. Sites that have keys
+then agree a common one, in one round. Every later message has a `Turn` and the answers to the last reply, and every
+later reply has a `Request` and the payloads that it asks to have combined.
 """
 
+import base64
 import hashlib
 import json
+from dataclasses import field
 from importlib.metadata import version
 from typing import Any, Literal
 
@@ -32,11 +35,13 @@ SLOW_LINK = (
     "takes at least 0.5 Mbit/s. Use a faster link, or make the messages smaller with fewer folds, columns or features."
 )
 
+KEYED = "keyed:"  # opens the fingerprint in a deployed site's greeting
+
 Peer = tuple[str, str, int]  # a site's name, its identity, and how many sites it allows to collude
 
 _AFTER_OWNER = ":\t"  # it is legible even to a coordinator of another version
 _LARGEST_WEIGHTED_VALUE = 2.0**36  # of a weight times a site's rows. The rest of a masked word is for the fraction
-_LEAST_MASKED_SAMPLE = 3  # of two sites, each could subtract its own weights from the average
+BATCH_SITES = 3  # of two sites, each could subtract its own weights from their average
 
 
 class AwaitingApproval(Exception):
@@ -66,6 +71,12 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def key_fingerprint(identity: str) -> str:
+    """Give the fingerprint of a public key in OpenSSH's form, as `ssh-keygen -l` prints it."""
+    digest = hashlib.sha256(base64.b64decode(identity.split()[1])).digest()
+    return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
+
+
 def installed_versions() -> dict[str, str]:
     """Give the versions that all sides must share. A bundle shadows the package, so this asks the installer."""
     return {"hedgerow": version("hedgerow"), "flwr": ".".join(version("flwr").split(".")[:2])}
@@ -75,7 +86,8 @@ def installed_versions() -> dict[str, str]:
 class Hello:
     """Opens a session. A resumed run keeps its `run` and gets a new `session`.
 
-    In a deployment, `names` are the sites that are asked. `settings` is the digest of the coordinator's settings.
+    In a deployment, `names` are the sites that are asked, and `keys` the fingerprints of their identities, by name.
+    `settings` is the digest of the coordinator's settings.
     """
 
     run: str
@@ -83,6 +95,7 @@ class Hello:
     sites: int
     names: tuple[str, ...] = ()
     settings: str = ""
+    keys: dict[str, str] = field(default_factory=dict)
 
 
 @record
@@ -94,9 +107,7 @@ class Member:
     name, position, deployed
         Its name, its place among simulated sites, and whether it is a real one.
     fingerprint
-        A digest of its file, by which a change is noticed.
-    floor_status
-        Whether its own figures may be shown.
+        A digest of its file, by which a change is noticed. A deployed site's is keyed, and tells nothing else.
     mask_key, identity, signature
         Its public key for this session's masks, its lasting public key, and its signature on the first by the second.
     consent
@@ -109,7 +120,6 @@ class Member:
     position: int
     deployed: bool
     fingerprint: str
-    floor_status: FloorStatus
     mask_key: str
     identity: str
     signature: str
@@ -127,8 +137,6 @@ class Turn:
         What opened the session.
     index, fingerprint
         The site's place among the sites, and the fingerprint that it gave in its greeting.
-    shown
-        Whether the coordinator lets its own figures be shown. It may be withheld to cover for another site.
     serial
         The message's number, which is never repeated within a session.
     after
@@ -141,7 +149,6 @@ class Turn:
 
     hello: Hello
     index: int
-    shown: bool
     fingerprint: str
     serial: int
     after: str
@@ -167,7 +174,7 @@ class Request:
     Attributes
     ----------
     signature
-        A digest of every exchange's place, route, tag and shape. It must be equal at all sites.
+        A digest of every exchange's place, route, tag and shape, keyed in a masked run. It must be equal at all sites.
     tags
         The exchanges' tags, for the line of progress.
     fedavg
@@ -183,8 +190,20 @@ class Request:
 
 
 def sample_size(fraction: float, sites: int, masked: bool) -> int:
-    """Work out how many of the sites a FedAvg round asks."""
-    return min(max(round(fraction * sites), _LEAST_MASKED_SAMPLE if masked else 1), sites)
+    """Work out how many of the sites a FedAvg round asks, at the least."""
+    return min(max(round(fraction * sites), BATCH_SITES if masked else 1), sites)
+
+
+def batches(sites: int, masked: bool) -> list[list[int]]:
+    """Divide the sites into those that take part in a FedAvg round together or not at all.
+
+    Under masks, no combination of the rounds' averages then holds less than a whole batch.
+
+    >>> batches(7, masked=True)
+    [[0, 1, 2, 3], [4, 5, 6]]
+    """
+    count = max(sites // BATCH_SITES, 1) if masked else sites
+    return [batch.tolist() for batch in np.array_split(np.arange(sites), count)]
 
 
 def weighted_update(vector: Vector, weights: AnyArray, rows: int, loss: float) -> dict[str, Any]:

@@ -37,11 +37,18 @@ class Journal:
         Packed values by name. Several entries may point into one, and sites in one process hold the same, uncopied.
     traces
         The residual after each step of a loop, by the loop's tag, for the report.
+    awaited
+        What the gate needs in order to open the answers to the last reply.
+    heard
+        A digest of what the coordinator has worked out itself, such as FedAvg's mean. The sites' keys depend on it, so
+        a masked run stops if they were not all told the same.
     """
 
     entries: dict[str, dict[str, Any]] = field(default_factory=dict)
     buffers: dict[str, bytes] = field(default_factory=dict)
     traces: dict[str, list[float]] = field(default_factory=dict)
+    awaited: dict[str, Any] = field(default_factory=dict)
+    heard: str = ""
 
     def find(self, place: str, tag: str) -> dict[str, Any] | None:
         """Give the entry at a place if its answer has arrived, and raise `RunFailed` if it has another tag."""
@@ -53,6 +60,14 @@ class Journal:
     def read(self, entry: dict[str, Any]) -> Any:
         """Unpack the buffer that an entry points to."""
         return unpack(self.buffers[entry["buffer"]])
+
+    def answer(self, entry: dict[str, Any]) -> Any:
+        """Read the answer to the exchange of an entry, in the form of its payload."""
+        answer = self.read(entry)
+        if entry["route"] == "gather":
+            by_site = (unpack(row.tobytes()) for row in answer)
+            return [(name, payloads[entry["slot"]]) for name, payloads in by_site]
+        return read_total(answer, entry["layout"]) if "layout" in entry else answer
 
     def file(self, answers: dict[str, bytes]) -> None:
         """Take in the answers to the last reply, which come in one buffer for each route."""
@@ -71,13 +86,13 @@ class Journal:
 
     def save(self) -> dict[str, bytes]:
         """Give the journal as named buffers."""
-        return self.buffers | {"index": json.dumps([self.entries, self.traces]).encode()}
+        return self.buffers | {"index": json.dumps([self.entries, self.traces, self.awaited, self.heard]).encode()}
 
     @classmethod
     def restore(cls, saved: dict[str, bytes]) -> "Journal":
         """Undo `save`."""
-        entries, traces = json.loads(saved["index"])
-        return cls(entries, {name: buffer for name, buffer in saved.items() if name != "index"}, traces)
+        entries, *rest = json.loads(saved["index"])
+        return cls(entries, {name: buffer for name, buffer in saved.items() if name != "index"}, *rest)
 
 
 class Suspended(BaseException):
@@ -130,6 +145,12 @@ class SharedResults:
             self.stamp, self.computed = stamp, {}
             self._earlier, self._values = self._values, {}  # what no site reads for a whole round is dropped
         return self
+
+    def once(self, name: str, function: Callable[[], bytes]) -> bytes:
+        """Compute a buffer that is equal at all sites, unless another site has in this round."""
+        if name not in self.computed:
+            self.computed[name] = function()
+        return self.computed[name]
 
     def value(self, name: str, buffer: bytes) -> Any:
         """Unpack a buffer only once, since every replay at every site reads the schema again."""
@@ -204,13 +225,7 @@ class ReplayedSite(Site):
             route = "sum" if route == "consensus" and self._exact else route
             self.asks.append(Ask(place, route, release, payload, bool(self.withheld)))
             raise Suspended
-        answer = self.journal.read(entry)
-        if route == "gather":
-            by_site = (unpack(row.tobytes()) for row in answer)
-            return [(name, payloads[entry["slot"]]) for name, payloads in by_site]
-        if route in ("fedavg", "secret"):
-            return answer
-        return read_total(answer, entry["layout"])
+        return self.journal.answer(entry)
 
     def _trace(self, tag: str, step: int, residual: float | None) -> None:
         if residual is not None:

@@ -131,13 +131,12 @@ class Site:
     def consensus(self, release: Release, payload: T) -> T:
         """Add a payload up over all sites, in the way that the run's key `sum` says.
 
-        Under consensus, the terms are not masked and the sites get slightly different totals. So base no discrete
-        choice on the result.
+        Under consensus, the sites get slightly different totals. So base no discrete choice on the result.
         """
         return cast(T, self._exchange("consensus", release, payload))
 
     def mix(self, release: Release, payload: T) -> T:
-        """Average this site's payload with its neighbours', by Metropolis weights. It is never masked."""
+        """Average this site's payload with its neighbours', by Metropolis weights."""
         return cast(T, self._exchange("mix", release, payload))
 
     @overload
@@ -145,7 +144,7 @@ class Site:
     @overload
     def gather(self, release: Release, payload: T) -> dict[str, T | None]: ...
     def gather(self, release: Release, payload: Any) -> Any:
-        """Pass a small record from every site to every site. It is never masked, so the coordinator reads it too.
+        """Pass a small record from every site to every site. A masked run seals it from the coordinator.
 
         Returns
         -------
@@ -156,7 +155,7 @@ class Site:
 
     def secret(self) -> bytes:
         """Draw random bytes that every site gets and the coordinator does not. An unmasked simulation gets zeros."""
-        release = Release("sealed hash key", "status")
+        release = Release("hash key", "status")
         return bytes(self._exchange("secret", release, np.zeros(SECRET_BYTES, np.uint8)))
 
     def fedavg(

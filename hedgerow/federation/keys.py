@@ -1,7 +1,5 @@
 """A site's key pair, in OpenSSH's format. The public file carries the site's name."""
 
-import base64
-import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from hedgerow.errors import BadInput
+from hedgerow.exchange.protocol import key_fingerprint
 from hedgerow.storage.files import write_atomically
 
 LONGEST_NAME = 60
@@ -51,8 +50,7 @@ class SiteKey:
     @property
     def fingerprint(self) -> str:
         """The fingerprint, as `ssh-keygen -l` prints it."""
-        digest = hashlib.sha256(base64.b64decode(self._openssh().split()[1])).digest()
-        return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
+        return key_fingerprint(self._openssh().decode())
 
     def _openssh(self) -> bytes:
         return self.key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)

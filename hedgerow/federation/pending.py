@@ -13,6 +13,7 @@ from hedgerow.formatting import argument, counted, size
 from hedgerow.node.approvals import ApprovalRequest, Approvals
 from hedgerow.node.budget import Budget
 from hedgerow.node.config import SiteConfig
+from hedgerow.node.known_sites import KnownSites
 from hedgerow.settings import method_named
 
 _WIDTH, _INDENT = 110, 14
@@ -88,10 +89,10 @@ def _parts(request: ApprovalRequest, config: SiteConfig, last: ApprovalRequest |
     kept = [name for name in terms.columns if name in request.identifiers]
     if kept:
         yield "Identifiers", f"{_names(kept)}. The names of these columns may leave, and their values do not."
-    others = f"{_names(name for name in terms.sites if name != config.name) or 'None'}."
-    if config.peers is None:
-        others += " These names are the coordinator's word, since site.toml sets no `peers`."
-    yield "Other sites", others
+    yield "Other sites", f"{_names(name for name in terms.sites if name != config.name) or 'None'}."
+    known = KnownSites(config.work).read()
+    for name, key in request.keys.items():
+        yield "Key", f"{key} is {name!r}, {_standing_of_key(known.get(name) == key, config)}"
     yield "Sends", _sends(request, config)
     if last is not None:
         yield "Changes", _changes(request, last)
@@ -103,13 +104,19 @@ def _parts(request: ApprovalRequest, config: SiteConfig, last: ApprovalRequest |
     yield "Unset", ", ".join(key for key, value in usual.items() if value in (None, []))
 
 
+def _standing_of_key(is_pinned: bool, config: SiteConfig) -> str:
+    if config.peers is not None:
+        return "which must be in `peers`."
+    return "as before." if is_pinned else "which is NEW here. Have that site's own people confirm it: approval pins it."
+
+
 def _sends(request: ApprovalRequest, config: SiteConfig) -> str:
     amount = "An amount that this site's table alone cannot forecast"
     if request.forecast is not None:
         about = "Up to about" if request.terms.job == "train" else "About"
         amount = f"{about} {size(float(f'{request.forecast:.1g}'))}, as forecast from this site's table alone"
     sums = (
-        "Its sums are masked, so that the others learn only the totals."
+        "Its sums are masked, so that the other sites learn only the totals, and the coordinator only the result."
         if request.masked
         else "ITS SUMS ARE NOT MASKED: the coordinator reads this site's own."
     )
@@ -121,7 +128,7 @@ def _sends(request: ApprovalRequest, config: SiteConfig) -> str:
             f"{Budget(config.work, config.policy).summary() or 'nothing spent, and no limit.'}"
         )
     shown = "shown to all, as far as the floor allows" if config.policy.show_own_figures else "withheld"
-    return f"{amount}. {sums} Its column names are shown to all. Its own counts and scores are {shown}."
+    return f"{amount}. {sums} Its column names are in the result. Its own counts and scores are {shown}."
 
 
 def _changes(request: ApprovalRequest, last: ApprovalRequest) -> str:

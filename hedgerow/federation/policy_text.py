@@ -18,7 +18,7 @@ SAFE_RULES = (
         "installed-code-only", True, "Run only the Hedgerow installed here, and never code that the coordinator sends."
     ),
     Rule("require-approval", True, "Send nothing until someone here has approved the run: `hedgerow site pending`."),
-    Rule("require-masking", True, "Send sums only under masks, so that others learn the network's totals alone."),
+    Rule("require-masking", True, "Hide all from the coordinator but the result, and from the sites but totals."),
     Rule("require-noise", True, "Add noise to every working total, so that another site cannot read a person from it."),
     Rule("min-sites", 3, "Add to no sum among fewer sites."),
     Rule("allow-leave-site-out", False, "If false, refuse --leave-site-out, whose totals differ by exactly one site."),
@@ -66,8 +66,8 @@ TRUSTING_MEANS = (
 )
 
 PEERS_TEXT = """
-# A folder of the other sites' .pub files, collected from them directly. Without it, the site takes the
-# coordinator's word for who they are, and a coordinator that invented sites could remove the masks.
+# A folder of the other sites' .pub files, collected from them directly. Without it, the site pins the
+# keys that the coordinator first names, and a coordinator that invented sites then could remove the masks.
 # peers = "peers"
 """
 

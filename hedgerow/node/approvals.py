@@ -10,7 +10,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,9 @@ from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing, policy_refusal
 from hedgerow.exchange.protocol import AwaitingApproval, Rejected, digest_of
 from hedgerow.models.model import Model
+from hedgerow.node.known_sites import KnownSites
 from hedgerow.node.ledger import Event, Ledger, now
+from hedgerow.node.participants import others_keys
 from hedgerow.node.policy import columns_read_by
 from hedgerow.node.run import SiteRun
 from hedgerow.storage.files import sync_folder, write_atomically
@@ -65,6 +67,8 @@ class ApprovalRequest:
         About how many bytes the site will send, if that is known.
     problem
         Why the site would refuse the run even if it were approved.
+    keys
+        The fingerprints of the other sites' identities, by name. An approval pins them.
     """
 
     terms: Terms
@@ -77,11 +81,12 @@ class ApprovalRequest:
     identifiers: tuple[str, ...] = ()
     forecast: int | None = None
     problem: str = ""
+    keys: dict[str, str] = field(default_factory=dict)
 
     @property
     def digest(self) -> str:
         """What an approval for one run names."""
-        return digest_of([self.terms.digest, self.run, self.data])
+        return digest_of([self.terms.digest, self.run, self.data, *self.keys.values()])
 
     @property
     def id(self) -> str:
@@ -106,7 +111,7 @@ class Approvals:
     """The folder `approvals` in a site's work folder."""
 
     def __init__(self, work: Path) -> None:
-        self._folder = work / "approvals"
+        self._folder, self._known = work / "approvals", KnownSites(work)
 
     def verdict(self, request: ApprovalRequest) -> Answer | None:
         """Find the answer that applies now. A rejection holds for its whole run, and comes before any approval."""
@@ -213,6 +218,7 @@ class Approvals:
         write_atomically(path, _json(answer))
         path.chmod(0o644)
         if approved:
+            self._known.pin(request.keys)
             overruled = [rejection for rejection, _ in self._rejections(request.run)]
         else:  # or the next run on these terms would pass under a standing approval
             overruled = [self._folder / f"{name}.answer" for name, old in self.standing() if old.terms == answer.terms]
@@ -294,6 +300,8 @@ def _check_sites(run: SiteRun) -> None:
     names, count = run.hello.names, run.hello.sites
     if len(set(names)) != count or len(names) != count or run.site.name not in names:
         raise policy_refusal(_RULE, "the run does not name each of its sites once, and this one as its site.toml does")
+    if not run.hello.keys.keys() >= set(names):
+        raise policy_refusal(_RULE, "the run does not name the key of each of its sites")
     if "members" in run.parts:
         members = [member.name for member in unpack(run.parts["members"])]
         if sorted(members) != sorted(names):
@@ -313,7 +321,7 @@ def _request_of(run: SiteRun) -> tuple[ApprovalRequest, Table | None]:
         table, columns, data, problem = None, [], "", str(error)
     model_digest = hashlib.sha256(run.parts["model"]).hexdigest() if model else ""
     terms = Terms(site.job.name, site.settings.as_config(), sorted(run.hello.names), columns, model_digest)
-    return ApprovalRequest(terms, run.hello.run, data, problem=problem), table
+    return ApprovalRequest(terms, run.hello.run, data, problem=problem, keys=others_keys(run.hello, site.name)), table
 
 
 def _columns_read(table: Table, model: Model | None) -> list[str]:

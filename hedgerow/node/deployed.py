@@ -16,8 +16,9 @@ from hedgerow.data.original import columns_without_rules, header_is_a_row
 from hedgerow.data.table import Table, load_table
 from hedgerow.disclosure.identifiers import certain
 from hedgerow.errors import BadInput, RunFailed, listing, policy_refusal
+from hedgerow.exchange.masks import derive
 from hedgerow.exchange.perturbation import Perturbation
-from hedgerow.exchange.protocol import Hello, Member, Turn, digest_of
+from hedgerow.exchange.protocol import KEYED, Hello, Member, Turn, digest_of
 from hedgerow.exchange.replay import Ask, SharedResults
 from hedgerow.jobs import job_for
 from hedgerow.jobs.private.reading import columns_read
@@ -64,7 +65,7 @@ class DeployedSite(LocalSite):
     deployed = True
     position = 0
     owns_file = True
-    has_keys = True  # even in a run without masks, since the keys also seal the sites' secret
+    has_keys = True  # even in a run without masks, since the keys also give the sites' secret
     store: DiskStore
 
     def __init__(self, path: Path, run_config: Mapping[str, Any], hello: Hello) -> None:
@@ -108,6 +109,12 @@ class DeployedSite(LocalSite):
                 self._coded = load_coded(path, self.settings, columns, reading_of(self.config, self.settings))
         return self._coded
 
+    def disguised(self, fingerprint: str) -> str:
+        """It tells only whether the file has changed within this run."""
+        return (
+            fingerprint and KEYED + derive(participants.noise_secret(self.config), self._hello.run, fingerprint).hex()
+        )
+
     def check_header(self, table: Table) -> None:
         given = {name_key(name) for names in table.settings.columns for name in names.split(",")}
         if not table.columns.keys() <= given and header_is_a_row(list(columns_without_rules(table).values())):
@@ -123,7 +130,7 @@ class DeployedSite(LocalSite):
             raise BadInput(f"The model reads {listing(read)}, which is an identifier there. Train again without it.")
 
     def check_unchanged(self, table: Table, fingerprint: str) -> None:
-        if self.fingerprint(table) != fingerprint:
+        if self.disguised(self.fingerprint(table)) != fingerprint:
             raise RunFailed("Its data file changed during the run.")
 
     def perturbation(self) -> Perturbation:
@@ -131,6 +138,7 @@ class DeployedSite(LocalSite):
         return Perturbation(participants.noise_secret(self.config))
 
     def require_approval(self, run: SiteRun) -> None:
+        participants.check_named_keys(self._hello, self.config)
         approvals.require_approval(run, approvals.Approvals(self.config.work), self.file)
 
     def vouch_for(self, mask_key: str) -> tuple[str, str]:
@@ -140,7 +148,7 @@ class DeployedSite(LocalSite):
         return participants.sign_consent(self.config, self._hello) if self.policy.allow_going_on_without else ""
 
     def admit_participants(self, members: Sequence[Member], turn: Turn) -> None:
-        participants.verify_keys(members, turn, self.config.peers)
+        participants.verify_keys(members, turn, self.config)
         participants.admit(self.checkpoints, members, self._hello)
 
     def keep_for_report(self, asks: Sequence[Ask]) -> None:

@@ -1,6 +1,6 @@
 """What a site does with one message: it admits the run, replays its job, and hands what follows to the gate.
 
-The coordinator sends four kinds of message, and `MessageHandler` has a method for each. The handler knows neither
+The coordinator sends five kinds of message, and `MessageHandler` has a method for each. The handler knows neither
 whether the site is deployed or simulated, which `LocalSite` hides, nor whether the run is ordinary or private, which
 `choose_run` settles once.
 """
@@ -15,7 +15,7 @@ from hedgerow.exchange.protocol import Hello, Turn
 from hedgerow.exchange.replay import Ask, Journal, ReplayedSite, Suspended
 from hedgerow.exchange.site import Site, Training, Weights
 from hedgerow.formatting import counted
-from hedgerow.jobs.results import JobResult
+from hedgerow.jobs.results import JobResult, RunResult
 from hedgerow.messages import Parts
 from hedgerow.node.gate import Gate
 from hedgerow.node.ledger import Event
@@ -23,7 +23,8 @@ from hedgerow.node.local import LocalSite
 from hedgerow.node.ordinary import OrdinaryRun
 from hedgerow.node.private import PrivateRun
 from hedgerow.node.run import SiteRun
-from hedgerow.storage.records import unpack
+from hedgerow.report.metrics import metrics_of
+from hedgerow.storage.records import pack, unpack
 
 _MOST_TARGETS_LISTED = 20  # in the ledger's line, which the next line's settings complete
 
@@ -59,15 +60,19 @@ class MessageHandler:
         self._site.store.forget_earlier_keys()
         self._gate.send_greeting(self._run.greet())
 
+    def agree_key(self) -> None:
+        """Take the sites' greetings, and send this site's part of their common key."""
+        self._gate.hold_to_greeting(self._turn)
+        self._gate.send_keys(unpack(self._parts["members"]), self._turn)
+
     def advance(self) -> None:
         """Take the answers to the last reply, and run the job on to its next exchanges or to its end."""
         turn, gate = self._turn, self._gate
         journal = self._site.store.journal(turn)
         gate.hold_to_greeting(turn)
-        journal.file(gate.answers(turn))
-        if "members" in self._parts:  # the first round after the greeting
-            with self._site.naming():
-                gate.accept_keys(unpack(self._parts["members"]), turn)
+        journal.file(gate.answers(journal, turn))
+        if "introductions" in self._parts:  # the first round of the session's work
+            self._parts["introductions"] = gate.introductions(turn)
         asks, result = self._replay(journal)
         if asks:
             self._ask(asks, journal)
@@ -98,7 +103,7 @@ class MessageHandler:
         training: Training = asks[0].payload
         start = training.start() if weights is None else weights
         trained, loss = training.train(start, number, proximal_mu)
-        self._gate.send_weights(asks[0], trained, loss, self._turn)
+        self._gate.send_weights(asks[0], trained, loss, self._turn, pack((weights, number, proximal_mu)))
 
     def close(self) -> None:
         """Learn that the session is over. If the message says `final`, the run will never be resumed."""
@@ -143,13 +148,20 @@ class MessageHandler:
         self._site.keep_for_report(sent)
         self._site.store.keep(journal, turn, checkpoint=turn.checkpoint or not quick)
 
+    def _published(self, result: JobResult | None) -> RunResult | None:
+        """Reduce a result to what the run folder is written from. The coordinator gets nothing else of it."""
+        if result is None:
+            return None
+        metrics = metrics_of(result, self._site.settings)
+        return RunResult(result.schema, metrics, result.findings, result.model, result.cohort)
+
     def _finish(self, result: JobResult | None, journal: Journal) -> None:
         """Send the result, and write what stays at the site."""
         site, run, turn = self._site, self._run, self._turn
         if result is not None and result.model is not None:
             site.keep_model(run, result.model)
         rows_left_out = run.inputs.table.rows_left_out if site.owns_file else {}
-        self._gate.send_results((result, journal.traces), rows_left_out, turn)
+        self._gate.send_results(lambda: (self._published(result), journal.traces), rows_left_out, turn)
         if result is not None:
             site.write_report(run, result, withheld=bool(run.withheld(turn)))
         site.store.finish()

@@ -25,7 +25,7 @@ from hedgerow.storage.records import split
 _MOST_SHAPES = 4  # in one line, so that it stays short enough to read
 _LINE = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC  run (\S+)  (.*)")
 _SENT = re.compile(
-    r"round (\d+): sent (?:([a-z ]+) )?['\"](.*)['\"] \((\w+)\), shape .*, ([\d,]+) bytes, (masked|NOT masked)"
+    r"round (\d+): sent (?:([a-z ]+) )?['\"](.*)['\"] \((\w+)\), shape .*, ([\d,]+) bytes, (masked|sealed|NOT masked)"
 )
 UNRECORDED = "unrecorded"  # the kind of a payload in a line of release 0.1.0, which wrote none
 RunState = Literal["waiting", "running", "finished", "stopped"]
@@ -57,20 +57,24 @@ _STATE_AFTER: dict[Event | None, RunState] = {
 
 @dataclass(frozen=True)
 class Payload:
-    """One thing in a reply: its route, its declaration, its value before any mask, and its size in bytes."""
+    """One thing in a reply: its route, its declaration, its value before any mask, and its size in bytes.
+
+    `masked` says whether it was hidden from the coordinator, and `perturbed` whether the run adds declared noise.
+    """
 
     route: str
     release: Release
     value: Any
     size: int
     masked: bool = False
+    perturbed: bool = False
 
     def line(self, serial: int) -> str:
         """Describe the payload for the ledger.
 
         >>> import numpy as np
-        >>> Payload("sum", Release("Gram matrix", "moments"), (np.zeros((4, 4)), 1), 136, masked=True).line(3)
-        "round 3: sent moments 'Gram matrix' (sum), shape 4x4 + 1, 136 bytes, masked"
+        >>> Payload("sum", Release("Gram", "moments", per_row=1), (np.zeros((4, 4)), 1), 136, True, True).line(3)
+        "round 3: sent moments 'Gram' (sum), shape 4x4 + 1, with noise of sd 2, 136 bytes, masked"
         """
         _, arrays = split(self.value, numbers_too=True)
         shapes = Counter("x".join(map(str, array.shape)) or "1" for array in arrays)
@@ -78,8 +82,17 @@ class Payload:
         if len(listed) > _MOST_SHAPES:
             listed = [*listed[:_MOST_SHAPES], "more"]
         what = f"{self.release.kind} {self.release.tag!r} ({self.route})"
-        masking = "masked" if self.masked else "NOT masked"
-        return f"round {serial}: sent {what}, shape {' + '.join(listed) or 'text'}, {self.size:,} bytes, {masking}"
+        hidden = "sealed" if self.route == "gather" else "masked"
+        form = f"shape {' + '.join(listed) or 'text'}, {self._noise()}"
+        return f"round {serial}: sent {what}, {form}, {self.size:,} bytes, {hidden if self.masked else 'NOT masked'}"
+
+    def _noise(self) -> str:
+        release = self.release
+        if release.sensitivity:
+            return "with the noise of a private run"
+        if release.per_row:
+            return f"with noise of sd {release.noise:.3g}" if self.perturbed else "exact (the run has perturb=false)"
+        return f"exact ({release.exact})" if release.exact else "exact"
 
 
 @dataclass(frozen=True)
@@ -163,7 +176,7 @@ class LedgerEntry:
         if match is None:
             return None
         serial, kind, tag, route, length, masking = match.groups()
-        return Sent(int(serial), kind or UNRECORDED, tag, route, int(length.replace(",", "")), masking == "masked")
+        return Sent(int(serial), kind or UNRECORDED, tag, route, int(length.replace(",", "")), masking != "NOT masked")
 
 
 @dataclass

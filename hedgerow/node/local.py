@@ -47,7 +47,7 @@ class LocalSite(ABC):
     policy
         What the site allows.
     masked
-        Whether the run masks its exact sums.
+        Whether the run hides what the sites send from the coordinator.
     has_keys
         Whether the site makes a key for each session.
     knows_its_peers
@@ -101,6 +101,10 @@ class LocalSite(ABC):
     def fingerprint(self, table: Table) -> str:
         """Give a digest that tells whether the site's data has changed."""
         return table.fingerprint()
+
+    def disguised(self, fingerprint: str) -> str:
+        """Give the form of a fingerprint that the coordinator has during the run. A simulation's is the user's own."""
+        return fingerprint
 
     def identifiers(self, table: Table) -> Identifiers:
         """Find the columns that are identifiers, among them those that the policy declares."""

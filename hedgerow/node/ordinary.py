@@ -14,16 +14,16 @@ from hedgerow.data.cells import name_key
 from hedgerow.data.criteria import included
 from hedgerow.data.original import own_names
 from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.identifiers import certain
-from hedgerow.disclosure.withholding import COVER
 from hedgerow.errors import BadInput, listing, policy_refusal
 from hedgerow.exchange.perturbation import Perturbation
-from hedgerow.exchange.protocol import FloorStatus, Peer, Turn
+from hedgerow.exchange.protocol import Peer, Turn
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.replay import Ask
 from hedgerow.exchange.site import Site, evaluated
 from hedgerow.jobs.job import Inputs
-from hedgerow.jobs.own_figures import floor_status_of_table
+from hedgerow.jobs.own_figures import withheld_table
 from hedgerow.jobs.results import JobResult
 from hedgerow.node.forecast import expected_bytes
 from hedgerow.node.policy import columns_read_by
@@ -31,7 +31,7 @@ from hedgerow.node.run import Greeting, Released, SiteRun
 from hedgerow.numerics.threads import aside
 from hedgerow.settings import Settings
 
-_GREETING = Release("name, versions, file fingerprint, public keys, column names, types and units", "names")
+_GREETING = Release("column names, types and units", "names")
 
 
 class OrdinaryRun(SiteRun):
@@ -40,6 +40,10 @@ class OrdinaryRun(SiteRun):
     @cached_property
     def perturbation(self) -> Perturbation | None:
         return self.site.perturbation() if self.site.settings.perturb else None
+
+    @property
+    def fingerprint(self) -> str:
+        return self.site.fingerprint(self.inputs.table)
 
     def read(self) -> Table:
         return self.site.read_table(self.model)
@@ -61,8 +65,7 @@ class OrdinaryRun(SiteRun):
             if inputs.model is not None:
                 site.check_model(inputs.table, inputs.model)
             introduction = site.job.introduce(inputs, site.identifiers)
-        floor_status = self._floor_status()
-        return Greeting(_GREETING, introduction, site.fingerprint(inputs.table), floor_status, site.consent())
+        return Greeting(_GREETING, introduction, self.fingerprint, site.consent())
 
     def work(self, network: Site) -> JobResult | None:
         return self.site.job.run(network, self.inputs)
@@ -81,11 +84,12 @@ class OrdinaryRun(SiteRun):
         return Released(term)
 
     def withheld(self, turn: Turn) -> str:
-        """The coordinator can have a site withheld to cover for another, but can never have one shown."""
-        status = self._floor_status()
-        if status in ("policy", "few"):
-            return status
-        return "" if turn.shown else COVER
+        if not self.site.policy.show_own_figures:
+            return "policy"
+        memo = self.site.memo
+        if "withheld" not in memo:
+            memo["withheld"] = withheld_table(self.inputs.table, Floor(self.site.floor))
+        return cast(str, memo["withheld"])
 
     def at_home(self) -> AbstractContextManager[None]:
         """A fault fails the run, so that somebody notices it."""
@@ -162,15 +166,6 @@ class OrdinaryRun(SiteRun):
             raise policy_refusal(
                 "identifiers", f"its file has no column {listing(absent)}. The site must correct the name"
             )
-
-    def _floor_status(self) -> FloorStatus:
-        site, table = self.site, self.inputs.table
-        if not site.policy.show_own_figures:
-            return "policy"
-        if "floor status" not in site.memo:
-            schema = self.model.schema if self.model else None
-            site.memo["floor status"] = floor_status_of_table(table, schema, site.floor)
-        return cast(FloorStatus, site.memo["floor status"])
 
 
 def _header(table: Table, rule: str) -> dict[str, str]:

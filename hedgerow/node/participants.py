@@ -1,4 +1,4 @@
-"""How a deployed site knows with whom it pools its sums: signed masking keys, and signed consent to be left out.
+"""How a deployed site knows with whom it pools its sums: signed and pinned keys, and signed consent to be left out.
 
 Totals with and without a site differ by that site's own term. A site cannot stop the others from sending the second
 total, so each guards the rest: within a run, it goes on without a site only on that site's signed consent.
@@ -13,9 +13,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from hedgerow.errors import BadInput, RunFailed, listing
-from hedgerow.exchange.protocol import Hello, Member, Turn
+from hedgerow.exchange.protocol import Hello, Member, Turn, key_fingerprint
 from hedgerow.node.checkpoints import PARTICIPANTS
 from hedgerow.node.config import SiteConfig
+from hedgerow.node.known_sites import KnownSites
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import pack, unpack
 
@@ -40,8 +41,19 @@ def noise_secret(config: SiteConfig) -> bytes:
     return hmac.digest(str(value).encode(), b"hedgerow noise", "sha256")
 
 
-def verify_keys(members: Sequence[Member], turn: Turn, peers: Path | None) -> None:
-    """Refuse masking keys that are not each signed by an identity of its own.
+def check_named_keys(hello: Hello, config: SiteConfig) -> None:
+    """Refuse a run that names a changed key, before anyone is asked to approve it."""
+    if config.peers is None:
+        KnownSites(config.work).check(others_keys(hello, config.name))
+
+
+def others_keys(hello: Hello, own_name: str) -> dict[str, str]:
+    """Give the fingerprints that a run names for the other sites."""
+    return {name: hello.keys[name] for name in sorted(hello.names) if name != own_name and name in hello.keys}
+
+
+def verify_keys(members: Sequence[Member], turn: Turn, config: SiteConfig) -> None:
+    """Refuse masking keys that are not each signed by an identity of its own, and pin the identities that are new.
 
     Parameters
     ----------
@@ -49,9 +61,10 @@ def verify_keys(members: Sequence[Member], turn: Turn, peers: Path | None) -> No
         Every site's greeting, in the sites' order.
     turn
         The round that brought them.
-    peers
-        The folder of the only identities that the site trusts, if `site.toml` names one.
+    config
+        The site's own. If it names a folder of `peers`, that takes the place of the pinned keys.
     """
+    peers = config.peers
     trusted = None if peers is None else _identities_in(peers) | {members[turn.index].identity}
     for member in members:
         if trusted is not None and member.identity not in trusted:
@@ -62,6 +75,17 @@ def verify_keys(members: Sequence[Member], turn: Turn, peers: Path | None) -> No
             raise RunFailed(f"The masking key of site {member.name!r} does not carry that site's signature.")
     if len({member.identity for member in members}) != len(members):
         raise RunFailed("Two masking keys are signed by one identity.")
+    keys = {member.name: key_fingerprint(member.identity) for member in members}
+    if len(keys) != len(members) or members[turn.index].name != config.name:
+        raise RunFailed("The masking keys that it was sent are not one for each site.")
+    del keys[config.name]
+    unnamed = [name for name, key in keys.items() if turn.hello.keys.get(name, key) != key]
+    if unnamed:
+        raise RunFailed(f"The identity of site {listing(unnamed)} is not the one that the run began by naming.")
+    if peers is None:
+        known = KnownSites(config.work)
+        known.check(keys)
+        known.pin(keys)
 
 
 def admit(checkpoints: Path, members: Sequence[Member], hello: Hello) -> None:

@@ -78,10 +78,6 @@ class Policy(Keys):
     def admit_network(self, settings: Settings, sites: int, masked: bool) -> None:
         """Refuse a run with too few sites, or one that would send anything unmasked where the site requires masks."""
         self.admit_site_count(sites)
-        if self.require_masking and settings.uses_neighbours:
-            raise policy_refusal(
-                "require-masking", "consensus and diffusion cannot be masked. Use a solver with exact sums"
-            )
         if self.require_masking and not masked:
             raise policy_refusal("require-masking", "this run is not masked. Set masking=true, with two sites or more")
 
@@ -135,11 +131,6 @@ class Policy(Keys):
         """Refuse a sum, or a FedAvg round, among too few sites."""
         if sites < self.min_sites:
             raise policy_refusal("min-sites", f"it needs {self.min_sites} sites in every sum, and this run has {sites}")
-
-    def admit_unmasked_route(self) -> None:
-        """Refuse an exchange among neighbours, which cannot be masked, if the site requires masks."""
-        if self.require_masking:
-            raise policy_refusal("require-masking", "consensus and diffusion cannot be masked")
 
 
 # The rules of `site create --trusting`. A simulated site has them too, since its rows are the user's own.

@@ -32,7 +32,7 @@ from hedgerow.settings import Settings
 from hedgerow.settings.common import FREE_TO_CHANGE
 from hedgerow.storage.records import Floats, Integers
 
-_GREETING = Release("name, versions, public keys and how many sites may collude", "status")
+_GREETING = Release("that it introduces no column", "status")
 # Beyond these, the square of a sensitivity could underflow or overflow.
 _LEAST_SENSITIVITY, _LARGEST_SENSITIVITY = 1e-100, 1e100
 _BYTES_PER_ENTRY = 8

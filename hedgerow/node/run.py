@@ -13,7 +13,7 @@ from typing import Any, cast
 
 from hedgerow.data.table import Table
 from hedgerow.exchange.perturbation import Perturbation
-from hedgerow.exchange.protocol import FloorStatus, Hello, Peer, Turn
+from hedgerow.exchange.protocol import Hello, Peer, Turn
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.replay import Ask
 from hedgerow.exchange.site import Site
@@ -37,15 +37,14 @@ class Greeting:
     release
         The declaration of all this, for the ledger.
     introduction
-        The names, types and units of its columns.
-    fingerprint, floor_status, consent, colluding
+        The names, types and units of its columns. It is for the other sites alone.
+    fingerprint, consent, colluding
         As in `Member`.
     """
 
     release: Release
     introduction: Introduction | None = None
     fingerprint: str = ""
-    floor_status: FloorStatus = "policy"
     consent: str = ""
     colluding: int = 0
 
@@ -102,6 +101,11 @@ class SiteRun(ABC):
     def perturbation(self) -> Perturbation | None:
         """What draws the noise on this site's working totals, if the run has such noise."""
         return None
+
+    @property
+    def fingerprint(self) -> str:
+        """The digest of the site's file that the run folder records, if the run may tell of it."""
+        return ""
 
     @abstractmethod
     def read(self) -> Table:

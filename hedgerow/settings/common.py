@@ -189,8 +189,8 @@ class Settings(Keys):
     )
     masking: bool | None = Field(
         None,
-        description="Mask every exact sum. Unset: on from 2 sites if deployed, and for 2 to 100 simulated sites with "
-        "`epsilon`.",
+        description="Hide what the sites send from the coordinator. Unset: on from 2 sites if deployed, and for 2 to "
+        "100 simulated sites with `epsilon`.",
     )
     timeout: float = Field(
         6 * 3600, gt=0, le=12 * 3600, description="Seconds that a live site may take to answer one message."
@@ -221,7 +221,7 @@ class Settings(Keys):
 
     @property
     def uses_neighbours(self) -> bool:
-        """Whether the run needs `mix` or consensus, which cannot be masked."""
+        """Whether the run needs `mix` or consensus."""
         return self.sum != "tree"
 
     @property
@@ -274,8 +274,6 @@ class Settings(Keys):
 
     @model_validator(mode="after")
     def _check_common(self) -> Self:
-        if self.masking and self.uses_neighbours:
-            raise ValueError("masking=true cannot cover consensus or diffusion. Choose a solver that uses exact sums")
         if self.link_failure and self.sum == "chebyshev":
             raise ValueError("sum=chebyshev can diverge when links fail. With link-failure, set sum=dac or sum=tree")
         if (self.epsilon is None) != (self.codebook is None):

@@ -10,7 +10,7 @@ from flwr.serverapp.strategy import FedAvg, FedProx
 
 from hedgerow.errors import RunFailed
 from hedgerow.exchange.fixed_point import Vector, read_total
-from hedgerow.exchange.protocol import sample_size, weighted_update
+from hedgerow.exchange.protocol import batches, sample_size, weighted_update
 from hedgerow.storage.records import AnyArray
 from hedgerow.strategies.replies import check_succeeded, check_values
 
@@ -33,10 +33,14 @@ class CheckedFedAvg(FedAvg):
         node_ids = list(self.names)
         size = sample_size(self.fraction_train, len(node_ids), self.masked)
         generator = np.random.default_rng([self.seed, _STREAM, server_round])
-        sample = sorted(generator.permutation(len(node_ids))[:size].tolist())
+        choices = batches(len(node_ids), self.masked)
+        sample: list[int] = []
+        for batch in generator.permutation(len(choices)):
+            if len(sample) < size:
+                sample += choices[batch]
         config["server-round"] = server_round
         content = RecordDict({self.arrayrecord_key: arrays, self.configrecord_key: config})
-        return [Message(content, node_ids[site], f"{MessageType.TRAIN}.fedavg") for site in sample]
+        return [Message(content, node_ids[site], f"{MessageType.TRAIN}.fedavg") for site in sorted(sample)]
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]

@@ -73,7 +73,7 @@ def test_a_lost_site_is_waited_for_and_the_model_is_the_unbroken_one(network, tm
     result = network.run(config | {"out": str(tmp_path / "run")})
     rounds = [entry["what"] for entry in result.metrics["traffic"]]
     assert (result.model.model_id, rounds.count("introductions"), network.now) == (unbroken, 2, 50)
-    assert sum("sealed hash key" in what for what in rounds) == 1
+    assert sum("policy caps" in what for what in rounds) == 1
 
 
 @pytest.mark.parametrize(

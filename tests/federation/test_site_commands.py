@@ -142,7 +142,7 @@ def test_status_ledger_and_log_tell_of_each_run_and_their_totals_are_those_on_th
     on_wire = sum(size_of(reply.content) for node, _, reply in log if node == 3 and reply.has_content())
     assert 0 < on_wire - total < 500 * metrics["rounds"]  # a reply's heading names what it holds
     assert ledger.splitlines()[-2] == status.splitlines()[-1]
-    assert "round 2: sent counts 'histograms'" in command("site", "ledger", folder, metrics["run"])[1]
+    assert "round 3: sent counts 'histograms'" in command("site", "ledger", folder, metrics["run"])[1]
     assert command("site", "ledger", folder, "another")[0] == command("site", "approve", folder)[0] == 2
 
 

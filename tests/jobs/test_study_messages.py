@@ -24,14 +24,8 @@ pytestmark = pytest.mark.privacy
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("keys", "unmasked"),
-    [
-        ({"job": "describe"}, {"who shows which columns", "cohort table"}),
-        ({"method": "glm", "folds": 2, "term": "dose"}, {"who shows estimates"}),
-    ],
-)
-def test_every_sum_of_a_study_is_masked_and_little_else_leaves(tmp_path, wire, keys, unmasked):
+@pytest.mark.parametrize("keys", [{"job": "describe"}, {"method": "glm", "folds": 2, "term": "dose"}])
+def test_every_sum_of_a_study_is_masked_and_little_else_leaves(tmp_path, wire, keys):
     log, keys = recording(wire), KEYS["survival"] | {"by": "ward", "where": "dose>-1"} | keys
     run_as_deployed(site_configs(tmp_path, shares(table("survival", 300))), keys)
     replies = [from_content(reply.content) for _, _, reply in log]
@@ -39,7 +33,7 @@ def test_every_sum_of_a_study_is_masked_and_little_else_leaves(tmp_path, wire, k
     assert len(np.unique(words)) == len(words) > 1000  # bare counts would be mostly zeros
     ledger = (tmp_path / "a/work/ledger.txt").read_text("utf-8")
     tags = {tag for _, tag in re.findall(r"""(['"])(.*)\1 \(.* NOT masked""", ledger)}
-    assert tags - NOT_MASKED["train"] - {"units of the criteria"} == unmasked
+    assert tags == NOT_MASKED
 
 
 def test_the_totals_hold_the_small_cells_that_the_table_suppresses_as_the_page_admits():

@@ -154,12 +154,6 @@ def test_a_masked_run_takes_newton_steps(pooled):
     np.testing.assert_allclose(chances(run, two_targets()), chances(pooled, two_targets()), atol=0.01)
 
 
-@pytest.mark.parametrize("keys", [{"solver": "diffusion"}, {"preset": "paper"}])
-def test_diffusion_cannot_be_masked(keys):
-    with pytest.raises(BadInput, match="cannot cover"):
-        resolve(BASE | keys | {"masking": True})
-
-
 def test_a_solver_that_is_cut_short_says_so():
     assert "short of its tolerance" in train([patients()], BASE | {"steps": 1}).model.predictor.describe()
 

@@ -13,6 +13,7 @@ from hedgerow.coordinator import roster
 from hedgerow.engines import embedded
 from hedgerow.engines.grid import EmbeddedGrid
 from hedgerow.errors import BadInput, RunFailed
+from hedgerow.federation import keys
 from hedgerow.federation.pending import answer, pending_text
 from hedgerow.messages import from_content, to_content
 from hedgerow.node import approvals
@@ -20,7 +21,7 @@ from hedgerow.node.approvals import Approvals
 from hedgerow.node.gate import Gate
 from hedgerow.storage.records import pack, unpack
 from tests.node.recording import only_greeted, raw
-from tests.support import QUICK, patients, shares, site_configs
+from tests.support import QUICK, patients, seeded_key, shares, site_configs
 
 pytestmark = pytest.mark.privacy
 
@@ -79,6 +80,19 @@ def test_a_run_waits_in_silence_until_it_is_approved_and_the_next_waits_again(si
         site.run()
     with pytest.raises(BadInput, match="a run of that name has ended"):
         site.run(CHECK | {"run": metrics["run"]})
+
+
+def test_a_request_shows_the_other_sites_keys_and_approval_pins_them(site):
+    fingerprint = keys.SiteKey.read(site.folder.parent / "a/a.pub").fingerprint
+    for standing in "which is NEW here", "as before":
+        with pytest.raises(Unanswered):
+            site.run()
+        assert f"{fingerprint} is 'a', {standing}" in "\n".join(pending_text(site.folder))
+        site.approve()
+    seeded_key(site.folder.parent / "a/site.key", 7)
+    with pytest.raises(BadInput, match="key of site 'a' has changed"):
+        site.run()
+    assert not site.approvals.pending()
 
 
 def test_a_rejected_run_sends_nothing_but_the_refusal(site):

@@ -66,21 +66,19 @@ def test_a_sum_that_leaves_sites_out_is_refused(wire, masking):
         run_at_sites(lambda site: site.sum(Release("rows", "counts"), never), 3, masking=masking)
 
 
-def test_own_figures_are_withheld_without_the_method_asking(wire):
+def test_own_figures_are_withheld_without_the_method_asking():
     def function(site):
         return site.gather(Release("mine", "own figures"), never), site.gather(Release("name", "names"), "x")
 
-    alter_turns(wire, shown=False)
-    for figures, names in run_at_sites(function, 2):
+    for figures, names in run_at_sites(function, 2):  # each has a single row
         assert (list(figures.values()), list(names.values())) == ([None, None], ["x", "x"])
 
 
-def test_the_policy_withholds_whatever_the_server_says_and_the_ledger_lists_rows_left_out(tmp_path, wire):
+def test_the_policy_withholds_a_sites_figures_and_the_ledger_lists_rows_left_out(tmp_path):
     sites = site_configs(tmp_path, shares(patients(90)), {0: {"show-own-figures": False}})
     for site in sites:
         with site.with_name("data.csv").open("a") as data:
             data.write("dose,age,ward,y\n")  # a repeated header is left out
-    alter_turns(wire, shown=True)
     result = run_as_deployed(sites, QUICK | {"target": "y", "job": "check"})
     assert [site.name for site in result.findings.sites] == list(result.metrics["rows_left_out"]) == ["b", "c"]
     ledgers = [(site.parent / "work/ledger.txt").read_text() for site in sites]

@@ -45,7 +45,6 @@ def test_nothing_leaves_until_the_run_is_approved(tmp_path, wire):
         (DESCRIBE | {"where": "age>=90", "epsilon": 1000, "codebook": CODEBOOK}, "epsilon-budget"),
         ({"target": "y", "keep-rare-classes": True}, "min-category-count"),
         ({"target": "y", "masking": False}, "require-masking"),
-        ({"target": "y", "preset": "paper"}, "require-masking"),
         ({"target": "y", "leave-site-out": True}, "allow-leave-site-out"),
     ],
 )

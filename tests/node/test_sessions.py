@@ -40,7 +40,8 @@ def refused(replies):
 def test_an_identifier_stays_one_whatever_the_coordinator_relays(tmp_path, wire):
     def unmarked(row):
         said = unpack(row.tobytes())
-        return np.frombuffer(pack(replace(said, kinds=said.kinds | {"ward": "text"}, identifiers={})), np.uint8)
+        said = replace(said, kinds=said.kinds | {"ward": "text"}, identifiers={})
+        return np.frombuffer(pack(said), np.uint8)
 
     def alter(parts, _):
         if "introductions" in parts:
@@ -50,7 +51,7 @@ def test_an_identifier_stays_one_whatever_the_coordinator_relays(tmp_path, wire)
 
     sites, replies = site_configs(tmp_path, shares(patients(60)), identifiers=["ward"]), altering(wire, alter)
     with pytest.raises(RunFailed, match="not what it said of its columns"):
-        embedded.run_as_deployed(sites, CHECK)
+        embedded.run_as_deployed(sites, CHECK | {"masking": False})
     assert refused(replies)
 
 

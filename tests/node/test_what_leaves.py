@@ -19,18 +19,11 @@ pytestmark = pytest.mark.privacy
 
 TRAIN = {"target": "y", "method": "glm", "folds": 2}
 CHECK = TRAIN | {"job": "check", "masking": True}
-ALWAYS = {
-    "name, versions, file fingerprint, public keys, column names, types and units",
-    "the network's results, which every site holds",
-    "reading notices",
-    "rows left out",
-}
-OF_A_CHECK = ALWAYS | {"sealed hash key", "policy caps", "checkup"}
 NOT_MASKED = {
-    "check": OF_A_CHECK,
-    "train": OF_A_CHECK
-    | {"who shows complete rows", "who shows scores", "site scores", "strata held", "site estimates"},
-    "evaluate": ALWAYS | {"sealed hash key", "checkup", "site scores"},
+    "name, versions, public keys and terms of taking part",
+    "that it has finished, with its file fingerprint and whether it shows its figures",
+    "the network's results, which every site holds",
+    "rows left out",
 }
 
 
@@ -50,12 +43,12 @@ def test_every_sum_is_masked_and_nothing_else_leaves_but_what_the_page_lists(tmp
     log = recording(wire)
     run_as_deployed(site_configs(tmp_path, with_copies(), **{"evaluation-data": "data.csv"}), config)
     replies = [from_content(reply.content) for _, _, reply in log]
-    greeting, rest = {"versions", "member", "introduction"}, {"request", "secret", "results", "rows-left-out"}
+    greeting, rest = {"versions", "member", "introduction"}, {"keys", "request", "finished", "results", "rows-left-out"}
     assert set().union(*replies) <= greeting | rest | {"sum", "gather"}
     words = np.concatenate([unpack(parts["sum"]) for parts in replies if "sum" in parts])
     assert len(np.unique(words)) == len(words) > 1000  # bare counts would be mostly zeros
     ledger = (tmp_path / "a/work/ledger.txt").read_text()
-    assert {tag for _, tag in re.findall(r"""(['"])(.*)\1 \(.* NOT masked""", ledger)} == NOT_MASKED[job]
+    assert {tag for _, tag in re.findall(r"""(['"])(.*)\1 \(.* NOT masked""", ledger)} == NOT_MASKED
     if job == "check":
         page = (Path(__file__).parents[2] / "docs/privacy.md").read_text("utf-8")
         shown = re.findall(r"round \d+: sent \w+ '.*' \(\w+\)", page)

@@ -10,8 +10,7 @@ from scipy.stats import kstest
 from benchmarks.private.audit import EPSILON, audit
 from hedgerow.engines.embedded import run_as_deployed, run_job, train
 from hedgerow.numerics import noise
-from tests.node.recording import recording
-from tests.private.support import CONFIG, pinned_sites, sum_in
+from tests.private.support import CONFIG, on_totals, pinned_sites, words_in
 from tests.support import patients, shares, site_configs
 
 pytestmark = pytest.mark.privacy
@@ -65,14 +64,14 @@ def test_the_seed_does_not_repeat_the_noise():
         (site_configs, {}, True, 4, "all the other sites"),
     ],
 )
-def test_the_totals_on_the_wire_have_the_stated_variance(tmp_path, wire, make, policies, masking, variance, against):
+def test_the_totals_have_the_stated_variance(tmp_path, monkeypatch, make, policies, masking, variance, against):
     """No row is in any of the categories, so that their totals are noise alone. The noise is OpenDP's."""
     codebook = {"columns": {name: {"categories": list(map(str, range(200)))} for name in "abcdefghijklmno"}}
-    frames, log = [pd.DataFrame(dict.fromkeys(codebook["columns"], ("other",) * 5))] * 4, recording(wire)
+    frames, totals = [pd.DataFrame(dict.fromkeys(codebook["columns"], ("other",) * 5))] * 4, []
+    on_totals(monkeypatch, lambda parts: totals.append(words_in(parts)))
     config = {"job": "describe", "epsilon": 1, "codebook": codebook, "masking": masking}
     metrics = run_as_deployed(make(tmp_path, frames, policies), config).metrics
-    total = next(words for _, message, _ in log if (words := sum_in(message)) is not None)
-    counts = total[1 : 1 + 15 * 201].reshape(15, 201)[:, :200] / noise.STEPS * 4  # a row adds 1 to 16 counts
+    counts = totals[0][1 : 1 + 15 * 201].reshape(15, 201)[:, :200] / noise.STEPS * 4  # a row adds 1 to 16 counts
     stated = variance * 16 / (2 * 0.0305566)
     assert np.mean(counts**2) == pytest.approx(stated, rel=0.16)  # six standard errors
     assert metrics["cohort"]["margins"]["count"] == pytest.approx(1.96 * stated**0.5, rel=1e-3)

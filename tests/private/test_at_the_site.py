@@ -66,7 +66,7 @@ def test_too_few_rows_are_found_at_home_before_the_site_connects(tmp_path, comma
 
 def test_a_private_run_does_not_go_on_without_a_site_that_has_contributed(tmp_path, wire):
     def tap(message, context, answer):
-        lost = (turn := turn_of(message)) and (turn.index, turn.serial) == (3, 3)
+        lost = (turn := turn_of(message)) and (turn.index, turn.serial) == (3, 4)
         return Message(Error(5, "node unavailable"), reply_to=message) if lost else answer(message, context)
 
     wire(tap)

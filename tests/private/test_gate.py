@@ -55,7 +55,7 @@ def test_a_job_cannot_spend_more_than_its_epsilon(monkeypatch, tmp_path, wire, d
 
 
 @pytest.mark.parametrize("lie", ["epsilon", "colluding"])
-def test_the_masks_do_not_cancel_if_one_site_is_told_to_add_less_noise(tmp_path, wire, lie):
+def test_no_sum_is_sent_if_one_site_is_told_to_add_less_noise(tmp_path, wire, lie):
     log = []
 
     def tap(message, context, answer):
@@ -71,11 +71,9 @@ def test_the_masks_do_not_cancel_if_one_site_is_told_to_add_less_noise(tmp_path,
 
     wire(tap)
     sites = pinned_sites(tmp_path, shares(patients(), 4), {0: {"colluding-sites": 2}})
-    with pytest.raises((RunFailed, BadInput), match=r"agreed noise|settings"):
+    with pytest.raises((RunFailed, BadInput), match=r"not all told the same|settings"):
         run_as_deployed(sites, CONFIG)
-    terms = [words for reply in log if (words := sum_in(reply)) is not None]
-    assert len(terms) == 4
-    assert np.median(np.abs(np.sum(terms, axis=0).astype(float))) > 2.0**58
+    assert all(sum_in(reply) is None for reply in log)
 
 
 def test_a_deployed_site_opens_no_path_that_the_run_names(tmp_path, wire):

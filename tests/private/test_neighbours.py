@@ -136,11 +136,11 @@ def test_apart_from_noisy_sums_a_site_says_the_same_whatever_its_rows(tmp_path, 
         log.clear()
         run_as_deployed(sites, config)
         assert not any(b"marker" in raw(reply) for *_, reply in log)
-        greeting, *rounds = (from_content(reply.content) for node, _, reply in log if node == 3)
+        greeting, _, *rounds = (from_content(reply.content) for node, _, reply in log if node == 3)
         member = unpack(greeting["member"])
         others = sorted({name for parts in rounds for name in parts})
-        said.append((member.name, member.fingerprint, member.floor_status, unpack(greeting["introduction"]), others))
-    assert said == [("b", "", "policy", None, ["request", "sum"])] * 3
+        said.append((member.name, member.fingerprint, len(greeting["introduction"]), others))
+    assert said == [("b", "", said[0][2], ["request", "sum"])] * 3
 
 
 def coded(frame, **keys):

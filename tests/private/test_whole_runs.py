@@ -15,10 +15,10 @@ import pytest
 
 from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.errors import BadInput, RunFailed
-from hedgerow.messages import from_content, to_content
+from hedgerow.messages import from_content
 from hedgerow.numerics import noise
 from hedgerow.storage.records import unpack
-from tests.private.support import pinned_sites, sum_in
+from tests.private.support import on_totals, pinned_sites, words_in
 from tests.support import site_configs
 
 pytestmark = pytest.mark.privacy
@@ -112,8 +112,10 @@ def apart_from_sums(reply):
     parts = from_content(reply.content)
     if "member" in parts:  # its keys are new in every run
         member = unpack(parts["member"])
-        return member.name, member.fingerprint, member.floor_status, parts["introduction"]
-    return {name: len(part) if name == "sum" else part for name, part in parts.items()}
+        return member.name, member.fingerprint, len(parts["introduction"])
+    if "request" in parts:  # its signature is keyed
+        parts["request"] = unpack(parts["request"]).tags
+    return {name: len(part) if name in ("sum", "keys") else part for name, part in parts.items()}
 
 
 def watched_run(sites, config, wire, monkeypatch, told=None):
@@ -124,16 +126,18 @@ def watched_run(sites, config, wire, monkeypatch, told=None):
         heard.sizes.append(count)
         return np.rint(generator.normal(0, scale, count)).astype(np.int64)
 
+    def read(parts):
+        heard.totals.append((words_in(parts), parts["sum"]))
+        if told is not None and len(heard.totals) <= len(told.totals):
+            return parts | {"sum": told.totals[len(heard.totals) - 1][1]}
+        return parts
+
     def tap(message, context, answer):
-        parts = from_content(message.content)
-        if "sum" in parts:
-            heard.totals.append((sum_in(message), parts["sum"]))
-            if told is not None and len(heard.totals) <= len(told.totals):
-                message.content = to_content(parts | {"sum": told.totals[len(heard.totals) - 1][1]})
         heard.said.append(apart_from_sums(reply := answer(message, context)))
         return reply
 
     monkeypatch.setattr(noise, "discrete_gaussian", draw)
+    on_totals(monkeypatch, read)
     wire(tap)
     try:
         run_as_deployed(sites, config)
