@@ -183,6 +183,12 @@ def cell_budget(columns: int) -> int:
     return int(np.clip(_CELLS_IN_A_MESSAGE // max(columns, 1), _FEWEST_PIECES, _MOST_PIECES))
 
 
+def message_sizes(columns: int, rows: int) -> list[int]:
+    """Estimate the numbers that a site sends in each round of `count_numbers`."""
+    first = len(_first_cells()[0]) + len(_DIGIT_SHIFTS) * _DIGIT_VALUES
+    return [columns * int(min(cells, cell_budget(columns))) for cells in (first, 2 * rows**0.5, rows**0.75)]
+
+
 def count_numbers(
     site: Site, table: Table, groups: Groups, columns: Sequence[NumberColumn], budget: int
 ) -> list[Distribution]:

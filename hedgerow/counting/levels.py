@@ -29,7 +29,7 @@ from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor, Groups, count_units
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.exchange.union import chunks_in, union
+from hedgerow.exchange.union import chunks_in, union, union_size
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 _FIRST_CELLS = 2048
@@ -164,6 +164,13 @@ class _OwnValues(NamedTuple):
     keys: list[str]
     units: Integers
     allowed: Booleans
+
+
+def message_sizes(levels: Sequence[int]) -> list[int]:
+    """Estimate the numbers that a site sends in each round of `count_levels`, for columns of so many levels."""
+    second = int(np.clip(_CELLS_FOR_A_VALUE * np.array(levels), _FEWEST_CELLS, _MOST_CELLS).sum())
+    chunks = _OFFERS_OF_A_VALUE * (sum(levels) + _UNITS_OF_A_RARE_VALUE * len(levels)) * 2
+    return [_FIRST_CELLS * len(levels), second, _FEWEST_CELLS + union_size(chunks)]
 
 
 def count_levels(
@@ -322,7 +329,7 @@ class _Counter:
         return _Rule(second, float(least), among, identifiers, 0 if identifiers else int(offers))
 
     def _counts_of(self, keys: list[str], column: _Column, rule: _Rule) -> Floats:
-        """Estimate the network's units of some values from their two cells, or give NaN for those that are not named."""
+        """Estimate the network's units of some values from their two cells, with NaN for those that are not named."""
         first, second = _look_up(column.first.counts, keys, "first"), _look_up(rule.second.counts, keys, "second")
         noise = np.hypot(column.first.spread, rule.second.spread)
         agree = np.abs(first - second) <= 3 * noise  # or else the greater cell holds another value too
@@ -336,7 +343,7 @@ class _Counter:
         return np.where(is_named & (second >= rule.least) & _are_short(keys) & (not rule.identifiers), counts, np.nan)
 
     def _offers(self, name: str, column: _Column, rule: _Rule) -> Iterator[tuple[str, str | None, float | None]]:
-        """The key, spelling and rank of each value that this site names, and the rank of each that its file declares."""
+        """The key and spelling of each value that this site names, and the rank of each that its file declares."""
         own, ranks = self._own(name), self.table.remarks.ranks.get(name_key(name), {})
         counts = self._counts_of(own.keys, column, rule)
         # Some site has an equal share of the rows. The others say nothing, which keeps a lone row's value at its site.
@@ -361,7 +368,7 @@ class _Counter:
         return pd.Series({pair: found[pair] for pair in sorted(found, key=lambda pair: (-len(pair[1]), pair))})
 
     def _last_counts(self, name: str, unnamed: Booleans, size: int) -> Integers:
-        """The rows of the named spellings and keys by hash; then the unnamed rows, the missing ones and unnamed values."""
+        """The named rows by the hashes of spelling and key; the unnamed rows; the missing ones; the unnamed values."""
         own, weights = self._own(name), row_weights(self.groups, len(self.table))
         by_code = np.bincount(own.codes + 1, weights, len(own.keys) + 1)
         spellings = self._spellings(name, np.where(np.append(unnamed, True)[own.codes], -1, own.codes), weights * 1.0)
@@ -407,7 +414,8 @@ class _Counter:
 def _look_like_identifiers(column: _Column, second: _Table) -> bool:
     """Whether nearly every value occurs once, or there are many and all are rare, as the names of patients are."""
     values, units = column.values, column.units
-    if 2 * second.clear(_ROWS_OF_A_PERSON).sum() >= units:  # a value counts at each site, so `values` may be far too many
+    # A value counts at each site that holds it, so among many small sites `values` alone would mislead.
+    if 2 * second.clear(_ROWS_OF_A_PERSON).sum() >= units:
         return False
     if values > _MOST_ANSWERS and units < _ROWS_OF_A_UNIQUE_VALUE * values:
         return True

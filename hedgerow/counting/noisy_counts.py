@@ -64,12 +64,12 @@ def sum_units(site: Site, tag: str, groups: Groups, own: Callable[[], Sequence[A
 
 
 def believed(counts: Floats, noise: float, total: float, distances: AnyArray) -> Floats:
-    """Keep the counts of a first, coarse histogram that stand out, and those nearest to them until the total is made up.
+    """Keep the counts of a coarse histogram that stand out, and those nearest to them until the total is made up.
 
     Parameters
     ----------
     counts, noise
-        The noisy counts, of shape (signs, cells) with the cells in order of magnitude, and the deviation of their noise.
+        The noisy counts, of shape (signs, cells) in order of magnitude, and the deviation of their noise.
     total
         About how many units the cells hold together.
     distances

@@ -1,9 +1,9 @@
 """Learn the union of the sites' sets of texts, and not who holds which.
 
-The texts are cut into chunks, which go into an invertible Bloom lookup table (Goodrich and Mitzenmacher, 2011). For each
-chunk a site adds a random weight, and that weight times the chunk's words, to one cell in each of `_ROWS` rows. Tables
-add up modulo a prime, so they can be masked. In the total, a cell that holds a single chunk gives it back by division,
-and taking that one out frees further cells. The summed weights are random, so they tell nothing of the holders.
+The texts are cut into chunks, which go into an invertible Bloom lookup table (Goodrich and Mitzenmacher, 2011). For
+each chunk a site adds a random weight, and that weight times the chunk's words, to one cell in each of `_ROWS` rows.
+Tables add up modulo a prime, so they can be masked. In the total, a cell that holds a single chunk gives it back by
+division, and taking that one out frees further cells. The summed weights are random, so they do not count the holders.
 """
 
 import hashlib
@@ -29,6 +29,11 @@ _BYTE_VALUES = 256 ** np.arange(_WORD_BYTES)
 def chunks_in(length: int) -> int:
     """Give the chunks that a text of so many bytes takes."""
     return -(-length // _CHUNK_BYTES)
+
+
+def union_size(most_chunks: int) -> int:
+    """Give the numbers in a table for at most so many chunks, whose decoding fails about once in a million."""
+    return _ROWS * (128 + int(0.35 * most_chunks)) * _WORDS
 
 
 def union(site: Site, release: Release, own: Callable[[], Iterable[bytes]], most_chunks: int) -> list[bytes]:
@@ -63,7 +68,7 @@ def union(site: Site, release: Release, own: Callable[[], Iterable[bytes]], most
         words = np.vstack([np.empty((0, _WORDS), np.int64), *map(_words_of, sorted(set(own())))])
         draws = site.perturbation.uniforms(words, release.tag)[: len(words)] if site.perturbation else 0.0
         weights = np.ones(len(words), np.int64) + np.asarray(draws * (_PRIME - 1), np.int64)
-        return _added(np.zeros((_ROWS * (128 + int(0.35 * most_chunks)), _WORDS), np.int64), words, weights)
+        return _added(np.zeros(union_size(most_chunks), np.int64).reshape(-1, _WORDS), words, weights)
 
     chunks = defaultdict(list)
     for place, *words in sorted(_decode(site.sum(release, own_table))[:, 2:].tolist()):
