@@ -1,128 +1,148 @@
-"""How many rows the totals of a default run give away, under the defaults and under a strict policy."""
+"""What a partner site can read of other sites' people from a run. It exits with 1 if a case passes a limit.
 
+With `--undefended` the runs have no noise, and the readings should succeed.
+"""
+
+import importlib
+import itertools
+import logging
+import pkgutil
 import sys
-import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-import pandas as pd
-import tomli_w
+import numpy as np
+from scipy.stats import fisher_exact
 
 from benchmarks import datasets
-from benchmarks.disclosure.measures import Finding, findings
-from benchmarks.disclosure.totals import watched
-from hedgerow.engines.embedded import run_as_deployed, run_job
-from hedgerow.federation import keys
+from benchmarks.disclosure import marking, readings
+from benchmarks.disclosure.reading import Reading
+from benchmarks.disclosure.runs import JOBS, STUDIES, Case, Study, Truth, run_of
+from hedgerow.errors import BadInput
 
-Case = tuple[list[pd.DataFrame], dict[str, Any]]
-FLOOR, MOST_ISOLATED = 5, 0.01
-# Each has the rules of every site's policy, and the run's settings.
-POLICIES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
-    "defaults": ({}, {"masking": True}),
-    "strict": (
-        {"require-masking": True, "min-category-count": FLOOR, "max-features-per-row": 0.33, "max-levels": 40},
-        {"masking": True, "min-category-count": FLOOR},
-    ),
-}
-HEADER = ["Table", "Policy", "Rows", "Numbers sent for each cell", "Most features", "Isolated by a total"]
-HEADER += ["Isolated by a total or a difference", "Fewest rows in a line"]
+MOST_GAIN = 0.015
+BY_CHANCE = 0.01  # for the test that more members are matched than people who were left out
+TOGETHER = "all together"
+HEADER = ["Table", "Job", "Labels", "Sites", "Reading", "People", "Certain: right, wrong", "Gain in AUC"]
+HEADER += ["Gain for those left out", "Matched: members, left out", "Model: members, left out", "Peer: the same"]
 
 
-def hospitals(folder: Path) -> Case:
-    return list(datasets.hospitals(folder).values()), {"target": "num"}
-
-
-def eicu(folder: Path) -> Case:
-    frame = datasets.read("eicu-demo", folder / "multicentre").drop(columns=["hospitalid", "icu_days"])
-    frame = frame.mask(frame == -1).assign(age=frame["age"].replace("> 89", "90"))
-    regions = frame.pop("region").fillna("none")
-    return [own for _, own in frame.groupby(regions)], {"target": "hospital_death", "group": "uniquepid"}
-
-
-def ist(folder: Path) -> Case:
-    frame = datasets.read("ist", folder / "multicentre").drop(
-        columns=["HOSPNUM", "dead14", "outcome6m", "days", "died"]
-    )
-    countries = frame.pop("COUNTRY")
-    sites = countries.where(countries.isin(countries.value_counts().index[:2]), "elsewhere")
-    return [own for _, own in frame.groupby(sites)], {"target": "dead_or_dependent6m"}
-
-
-def adult(folder: Path) -> Case:
-    frame = datasets.read("adult-train", folder)
-    return [frame.iloc[site::3] for site in range(3)], {"target": "income"}
-
-
-CASES = {"hospitals": hospitals, "eicu-demo": eicu, "ist": ist, "adult": adult}
+def all_readings() -> list[Reading]:
+    names = (f"{readings.__name__}.{module.name}" for module in pkgutil.iter_modules(readings.__path__))
+    return [reading for name in names for reading in getattr(importlib.import_module(name), "READINGS", ())]
 
 
 @dataclass(frozen=True)
-class Audit:
-    rows: int
-    sent_for_each_cell: float
-    features: int
-    findings: list[Finding]
+class Line:
+    """One reading of one case. `gains` are for the members and for those left out, each with its standard error."""
 
-    def isolated(self, differences: bool = True) -> int:
-        return len({row for each in self.findings if differences or not each.is_difference for row in each.isolated})
-
-    @property
-    def covered(self) -> float:
-        return min(each.covered for each in self.findings)
+    case: Case
+    reading: str
+    people: int
+    marks: marking.Marks
+    gains: list[tuple[float, float]]
+    aucs: list[float]
 
     @property
-    def meets_strict_bounds(self) -> bool:
-        return self.covered >= FLOOR and self.isolated() < MOST_ISOLATED * self.rows
+    def leaks(self) -> bool:
+        """A reader who is often wrong is not certain, and a gain counts once it is two standard errors too high."""
+        marks, (close, people) = self.marks, self.marks.matched[::-1].T
+        is_matched = people.all() and fisher_exact([close, people - close], "greater").pvalue < BY_CHANCE
+        is_higher = bool(self.gains) and self.gains[0][0] - 2 * self.gains[0][1] > MOST_GAIN
+        return bool(is_matched or is_higher or marks.right > 20 * marks.wrong)
 
-    def cells(self) -> list[str]:
-        shares = (f"{count:,} ({count / self.rows:.2%})" for count in (self.isolated(False), self.isolated()))
-        return [f"{self.rows:,}", f"{self.sent_for_each_cell:,.0f}", f"{self.features:,}", *shares, f"{self.covered:g}"]
+    def cells(self) -> list[object]:
+        case, marks = self.case, self.marks
+        gains = [f"{gain:+.3f} ± {error:.3f}" for gain, error in self.gains] or ["", ""]
+        matched = ", ".join(f"{close} of {people}" for close, people in marks.matched[::-1] if people)
+        aucs = [f"{first:.3f}, {second:.3f}" for first, second in zip(self.aucs[::2], self.aucs[1::2], strict=True)]
+        certain = f"{marks.right}, {marks.wrong}"
+        name = self.reading + " (LEAKS)" * self.leaks
+        return [
+            case.table,
+            case.job,
+            case.labels or "all",
+            case.sites,
+            name,
+            self.people,
+            certain,
+            *gains,
+            matched,
+            *aucs,
+        ]
 
 
-def audit(frames: list[pd.DataFrame], config: dict[str, Any], policy: dict[str, Any]) -> Audit:
-    """Train and measure the totals. A policy goes in a `site.toml` for each frame. Without one, sites are simulated."""
-    with tempfile.TemporaryDirectory() as folder, watched() as watch:
-        named = {f"site-{place}": frame for place, frame in enumerate(frames)}
-        if policy:
-            schema = run_as_deployed(
-                [_site(Path(folder, name), own, policy) for name, own in named.items()], config
-            ).schema
-        else:
-            schema = run_job(named, config).schema
-    totals, sent = watch.totals(schema), len(frames) * sum(each.numbers for each in watch.recording.sums.values())
-    width = max(len(total.keys) for total in totals) - len(schema.categorical) + 1  # no remainders, one intercept
-    return Audit(schema.rows, sent / sum(frame.size for frame in frames), width, list(findings(totals)))
+def audit(study: Study, case: Case, chosen: list[Reading], repeats: int, most_rows: int | None = None) -> list[Line]:
+    """Run a case several times, and mark each reading and then all of them together."""
+    marks: dict[str, marking.Marks] = defaultdict(marking.Marks)
+    truths: list[Truth] = []
+    scores, peers = [], []
+    for seed in range(repeats):
+        active = [each for each in chosen if case.job in each.jobs and not (each.is_costly and truths)]
+        with ExitStack() as stack:
+            for each in () if case.defended else active:
+                stack.enter_context(each.undefend())
+            watched = [stack.enter_context(each.watch()) for each in active]
+            try:
+                run, truth = stack.enter_context(run_of(study, case, seed, most_rows))
+            except BadInput as refusal:
+                print(f"{case} was refused: {refusal}", file=sys.stderr)
+                continue
+            for each, seen in zip(active, watched, strict=True):
+                marks[each.name].add(each.read(run, seen), run, truth)
+            truths.append(truth)
+            scores.append(marking.published_scores(run, truth))
+            peers.append(marking.peer_scores(run, truth))
+    return list(_lines(case, marks, truths, scores, peers)) if truths else []
 
 
-def _site(home: Path, frame: pd.DataFrame, policy: dict[str, Any]) -> Path:
-    home.mkdir()
-    frame.to_csv(home / "data.csv", index=False)
-    keys.generate(home / "site.key")
-    rules = policy | {"require-approval": False}
-    config = {"name": home.name, "data": "data.csv", "work": "work", "identity": "site.key", "policy": rules}
-    (home / "site.toml").write_text(tomli_w.dumps(config))
-    return home / "site.toml"
+def _lines(
+    case: Case, marks: dict[str, marking.Marks], truths: list[Truth], scores: list[np.ndarray], peers: list[np.ndarray]
+) -> Iterator[Line]:
+    def of(members: bool, arrays: list[np.ndarray]) -> list[np.ndarray]:
+        return [array[truth.members == members] for array, truth in zip(arrays, truths, strict=False)]
+
+    def has_evidence(each: marking.Marks) -> bool:
+        return len(each.evidence) == len(truths) and all(matrix is not None for matrix in each.evidence)
+
+    outcomes, sides = [truth.outcomes for truth in truths], (True, False)
+    aucs = [marking.mean_auc(of(side, own), of(side, outcomes)) for own in (scores, peers) for side in sides]
+    telling = [each.evidence for each in marks.values() if has_evidence(each)]
+    together = marking.Marks([np.hstack(parts) for parts in zip(*telling, strict=True)])
+    together.right, together.wrong = (sum(getattr(each, key) for each in marks.values()) for key in ("right", "wrong"))
+    together.matched = sum((each.matched for each in marks.values()), together.matched)
+    for name, each in (marks | {TOGETHER: together}).items():
+        arrays = (scores, each.evidence, outcomes)
+        gains = [marking.gain(*(of(side, own) for own in arrays)) for side in sides] if has_evidence(each) else []
+        yield Line(case, name, sum(truth.members.sum() for truth in truths), each, gains, aucs)
 
 
 def main() -> int:
     parser = datasets.parser(__doc__)
-    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--policy", nargs="+", choices=POLICIES, default=list(POLICIES))
-    parser.add_argument("--floor", type=int, help="another min-category-count, to see the audit fail")
-    arguments, missed = parser.parse_args(), []
-    floor = {"min-category-count": arguments.floor} if arguments.floor else {}
+    parser.add_argument("--tables", nargs="+", choices=STUDIES, default=list(STUDIES))
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--labels", nargs="+", type=int, default=[0, 60], help="0 stands for all of them")
+    parser.add_argument("--sites", nargs="+", type=int, default=[2, 3])
+    parser.add_argument("--readings", nargs="+", default=[""], help="only those whose names hold one of these texts")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--most-rows", type=int, help="a sample of each table, which hides a person less well")
+    parser.add_argument("--quick", action="store_true", help="without the costly readings")
+    parser.add_argument("--undefended", action="store_true")
+    given, leaks = parser.parse_args(), False
+    logging.getLogger("hedgerow").setLevel(logging.ERROR)
+    chosen = [each for each in all_readings() if any(text in each.name for text in given.readings)]
+    chosen = [each for each in chosen if not (given.quick and each.is_costly)]
     print(datasets.markdown(HEADER, []))
-    for case in arguments.only:
-        frames, config = CASES[case](arguments.data)
-        for name in arguments.policy:
-            policy, settings = POLICIES[name]
-            found = audit(frames, config | settings | floor, policy and policy | floor)
-            print("| " + " | ".join([case, name, *found.cells()]) + " |", flush=True)
-            missed += [case] * (name == "strict" and not found.meets_strict_bounds)
-    if missed:
-        print(f"The strict policy misses its bounds on: {', '.join(missed)}.", file=sys.stderr)
-    return int(bool(missed))
+    for table in given.tables:
+        study = STUDIES[table](given.data)
+        for job, labels, sites in itertools.product(given.jobs, given.labels, given.sites):
+            case = Case(table, job, labels or None, sites, not given.undefended)
+            for line in audit(study, case, chosen, given.repeats, given.most_rows):
+                print("| " + " | ".join(map(str, line.cells())) + " |", flush=True)
+                leaks |= line.leaks
+    return int(leaks)
 
 
 if __name__ == "__main__":

@@ -1,32 +1,18 @@
-"""The audit of disclosure finds what it should, and the floors pass it."""
+"""The audit's marking tells a reading that works from one that does not."""
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 
-from benchmarks.disclosure.__main__ import audit
-from benchmarks.disclosure.measures import covered, leverages
-from tests.support import patients, shares
-
-SMALL = {"target": "y", "width": 4, "folds": 3, "masking": True}
+from benchmarks.disclosure.marking import gain
 
 
-def test_a_row_is_isolated_by_a_difference_of_features():
-    nested = np.array([np.arange(100) < 40, np.arange(100) < 41], np.float32)
-    assert covered(nested).tolist() == [40, 41]
-    assert np.flatnonzero(leverages(nested) > 0.99).tolist() == [40]
-    assert (leverages(np.random.default_rng(0).normal(size=(20, 10)).astype(np.float32)) > 0.99).all()
-
-
-def test_the_audit_fails_without_a_floor():
-    frame = patients(90)
-    frame.loc[7, "dose"] = np.nan
-    found = audit(shares(frame), SMALL | {"features": 8, "search-rounds": 0, "min-category-count": 1}, {})
-    assert found.covered == 1
-    assert found.isolated()
-
-
-@pytest.mark.slow
-def test_a_rule_is_held_to_the_floor_by_every_row_of_a_group():
-    frame = patients(240).assign(patient=np.arange(240) // 4)
-    config = SMALL | {"group": "patient", "features": 200, "search-rounds": 1, "baselines": False}
-    assert audit([frame[:120], frame[120:]], config, {}).covered >= 3
+@pytest.mark.parametrize("separation", [0, 1.5])
+def test_the_gain_of_independent_evidence_is_that_of_two_normal_signals(separation):
+    generator = np.random.default_rng(0)
+    outcomes = generator.integers(2, size=3000)
+    scores, evidence = (size * outcomes + generator.normal(size=3000) for size in (1, separation))
+    found, error = gain([scores], [evidence], [outcomes])
+    expected = norm.cdf(np.hypot(1, separation) / 2**0.5) - norm.cdf(2**-0.5)
+    assert found == pytest.approx(expected, abs=3 * error + 0.002)
+    assert error < 0.01
