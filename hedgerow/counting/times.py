@@ -188,7 +188,7 @@ def with_edge(edges: Floats, horizon: float | None, whole: bool) -> Floats:
     return np.sort(np.append(edges[np.abs(edges - horizon) >= nearest], horizon))
 
 
-def cut_octaves(octaves: Floats, unit_counts: Integers, floor: int, whole: bool) -> Floats:
+def cut_octaves(octaves: Floats, unit_counts: Floats, floor: float, whole: bool) -> Floats:
     """Return the inner edges of the wide cells, from the units below each of the `octaves` and above the last."""
     edges = [octaves[:1]]
     for low, high, held in zip(octaves, octaves[1:], unit_counts[1:], strict=False):
@@ -230,8 +230,8 @@ def misfits(times: Floats) -> Integers:
     return np.logical_not(fits).astype(np.int64)
 
 
-def longest_step(summed_misfits: Integers, whole: bool) -> float:
-    """Return the longest step in which all the sites' times are recorded, or 0, from the sum of `misfits`."""
+def longest_step(summed_misfits: Booleans, whole: bool) -> float:
+    """Return the longest step in which all the sites' times are recorded, or 0, from their `misfits`."""
     fitting = [step for step, misfit in zip(multiples(), summed_misfits, strict=True) if not misfit]
     return max([*fitting, float(whole)])
 

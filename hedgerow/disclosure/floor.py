@@ -71,6 +71,10 @@ class Floor:
         """
         return counts >= self.threshold(noise, among) - ROUNDING
 
+    def unless_few_lack(self, part: int, whole: int) -> int:
+        """Give an exact count as it may be shown beside its whole: as that whole, if the rest is small."""
+        return whole if part and self.is_small(whole - part) else part
+
     def threshold(self, noise: float = 0.0, among: float = 1) -> float:
         """Give the least count that `is_large` accepts."""
         return max(self.least, self.least - 1 - noise * float(ndtri(_CHANCE_TO_PASS / max(among, 1))))
@@ -104,7 +108,7 @@ def furthest(cells: Integers, size: int, groups: Groups) -> Integers:
     return np.bincount(cells[cells >= 0], minlength=size)
 
 
-def last_reached(unit_counts: Integers, floor: int) -> int:
+def last_reached(unit_counts: AnyArray, floor: float) -> int:
     """Return the highest cell that, with those above it, holds the floor, or 0 if none does."""
     reaching = np.cumsum(unit_counts[::-1]) >= floor
     return max(int(np.count_nonzero(reaching)) - 1, 0)

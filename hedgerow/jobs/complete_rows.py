@@ -157,16 +157,14 @@ def refuse_merged_terms(agreement: Agreement, table: Table, complete: CompleteRo
             f"COL:OLD=NEW, or leave the column out with --ignore. {_ONLY_PREDICT}"
         )
 
-    names = [*(column.name for column in schema.numeric), *(column.name for column in schema.categorical)]
-    merged = [names[place] for place, _ in agreement.merging.labelled]
-    rare = [name for name in merged if name in schema.columns]  # a date's month, weekday and hour are no terms
-    rare += [column.name for column in schema.categorical if column.other]
+    rare = [column.name for column in schema.categorical if column.other]
     rare += [name for name, reason in lost.items() if reason.is_under_floor]
     if rare:
         unit = "groups" if table.settings.group else "complete rows"
         raise BadInput(
             f"A term of {listing(dict.fromkeys(rare), 20)} is under the floor: a level, or the values unlike the usual "
-            f"one, occur in fewer {unit} than min-category-count={schema.floor}, or a site's policy keeps it unnamed. "
+            f"one, occur in too few {unit} to clearly reach min-category-count={schema.floor}, or a site's policy "
+            f"keeps it unnamed. "
             f"Join it to another with --recode COL:OLD=NEW, or leave the column out with --ignore. {_ONLY_PREDICT}",
             _rare_levels(agreement, table, rare),
         )

@@ -1,9 +1,8 @@
 """Forecasts what a whole run will cost, once the schema is agreed."""
 
-from hedgerow.counting.numbers import cell_budget, coarse_grid
+from hedgerow.counting import distributions, levels
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
-from hedgerow.exchange import sketch
 from hedgerow.exchange.cost import Cost
 from hedgerow.jobs.validation.baselines import joint_baselines
 from hedgerow.models.base import learner_of
@@ -14,7 +13,6 @@ from hedgerow.settings import Settings
 _ROUNDS_AROUND_A_METHOD = 6  # introductions 1, schema 3, scores 1, collecting the model 1
 _NUMBER_BYTES = 8
 _TALLIED_RIVALS = 3  # each site's own model, the adapted one and the linear baseline
-_NUMBERS_FOR_A_LEVEL = 20  # about what a category's name takes, and a cell of the table that counts it
 
 
 def cost_of_run(schema: Schema, settings: Settings, fits: int) -> dict[str, int]:
@@ -57,16 +55,12 @@ def cost_of_run(schema: Schema, settings: Settings, fits: int) -> dict[str, int]
 
 def _schema_bytes(schema: Schema) -> list[int]:
     """Estimate the message of each of the three rounds that agree the schema."""
-    columns = len(schema.numeric)
-    levels = sum(len(column.levels) for column in schema.categorical)
-    # A histogram's cells round down to a power of two, and few are cut twice, so it has about half of its limit.
-    fine_cells = columns * (min(cell_budget(columns), schema.rows // schema.floor) // 2)
-    numbers = (
-        columns * len(coarse_grid().starts),
-        fine_cells + _NUMBERS_FOR_A_LEVEL * sketch.cells_for(levels),
-        fine_cells + _NUMBERS_FOR_A_LEVEL * levels,
+    named = [len(column.levels) for column in schema.categorical]
+    named += [len(target.classes) for target in schema.targets if target.kind == "classes"]
+    by_round = zip(
+        distributions.message_sizes(len(schema.numeric), schema.rows), levels.message_sizes(named), strict=True
     )
-    return [_NUMBER_BYTES * count for count in numbers]
+    return [_NUMBER_BYTES * sum(numbers) for numbers in by_round]
 
 
 def _score_bytes(schema: Schema, settings: Settings) -> int:

@@ -122,11 +122,13 @@ class NamedLevels:
     spellings
         The values as they are shown.
     rows
-        How many rows hold each.
+        About how many rows hold each, from noisy counts.
     has_unnamed
         Whether the column holds further values, which are too rare to be named.
     order
         Their places in the files' own order of levels. It is empty if no file has one.
+    unnamed_values
+        About how many values are not named, if those hold most of the labels, and else 0.
     """
 
     keys: tuple[str, ...]
@@ -134,6 +136,7 @@ class NamedLevels:
     rows: Integers
     has_unnamed: bool
     order: tuple[int, ...] = ()
+    unnamed_values: int = 0
 
 
 @record
@@ -361,13 +364,6 @@ class OutcomeKind(ABC):
     def strata_to_deal(self, table: Table, name: str) -> Integers:
         """The strata that balance the folds, `--split` and `--labelled`, before any target is agreed."""
         return np.where(table[name].isna(), UNLABELLED, 0)
-
-    def indicators(self, table: Table, name: str) -> Integers:
-        """Of a kind without levels: 0 for the rows that a sum of labels picks out, if any, and else UNLABELLED.
-
-        Where a fold holds too few of them, its fit leaves out further ones, as it does for a rare class.
-        """
-        return np.full(len(table), UNLABELLED)
 
     def halves(self, target: Any, labels: AnyArray) -> Integers:
         """The strata that a column would have to tell apart in order to give the target away."""

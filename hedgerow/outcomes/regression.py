@@ -1,15 +1,19 @@
 """What numbers, counts and follow-up times share: a model predicts each through one score for each row."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from hedgerow.data.cells import spell
-from hedgerow.data.rows import numbers_of
+from hedgerow.data.rows import groups_of, numbers_of
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.data.units import has_units, row_units
+from hedgerow.disclosure.floor import Floor, count_units
 from hedgerow.errors import BadInput, listing
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
 from hedgerow.outcomes.base import OutcomeKind
 from hedgerow.outcomes.families import Family
 from hedgerow.storage.records import AnyArray, Booleans, Floats
@@ -85,10 +89,27 @@ def require_labels(name: str, unit_counts: int, floor: int) -> None:
     """Refuses a target whose labelled rows, or groups, are fewer than the floor."""
     if not unit_counts:
         raise BadInput(f"No site has a label in the target {name!r}. Label some rows first.")
-    if unit_counts < floor:
+    if Floor(floor).is_small(unit_counts):
         raise BadInput(f"The target {name!r} has fewer labels than min-category-count={floor}. Label more rows.")
 
 
-def label_floor(table: Table) -> int:
+def label_floor(table: Table) -> Floor:
     """The floor under which a target is refused. The estimators refuse none, as they keep every class."""
-    return 1 if table.settings.keep_rare_classes else table.settings.min_category_count
+    return Floor(1 if table.settings.keep_rare_classes else table.settings.min_category_count)
+
+
+def count_labels(site: Site, table: Table, name: str, known: Callable[[], Booleans]) -> int:
+    """Count the network's rows that have a target's label, in one exchange. A few rows without one count too.
+
+    Raises
+    ------
+    BadInput
+        If those rows, or their groups, are fewer than the floor.
+    """
+
+    def own_counts() -> tuple[int, int, int]:
+        return len(table), int(known().sum()), int(count_units(known() - 1, 1, groups_of(table))[0])
+
+    rows, labelled, units = site.sum(Release("labels", "counts", exact="the numbers of rows and of labels"), own_counts)
+    require_labels(name, units, int(label_floor(table).least))
+    return Floor(table.settings.min_category_count).unless_few_lack(labelled, rows)

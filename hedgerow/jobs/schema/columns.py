@@ -13,7 +13,7 @@ from typing import Literal
 
 import numpy as np
 
-from hedgerow.counting.numbers import NumberColumn
+from hedgerow.counting.distributions import NumberColumn
 from hedgerow.data import cells
 from hedgerow.data.cells import MOST_CODES, name_key, natural
 from hedgerow.data.flags import may_be_a_flag

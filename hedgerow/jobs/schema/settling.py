@@ -8,14 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from hedgerow.counting.noisy_counts import count_noise, row_weights, sum_units
 from hedgerow.data import cells
 from hedgerow.data.cells import name_key, natural
 from hedgerow.data.flags import BLANK, blanks, holds_only_ticks, may_be_a_flag, noes
 from hedgerow.data.notation import STORED
+from hedgerow.data.rows import groups_of
 from hedgerow.data.rules import escaped
 from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import BadInput
-from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument
 from hedgerow.jobs.inclusion import before_criteria
@@ -34,7 +36,7 @@ class _BlankCounts:
     Attributes
     ----------
     varied
-        The sites at which it holds more than ticks.
+        Whether it holds more than ticks at any site. The counts below have noise, and are 0 unless they are large.
     blanks
         The blank cells.
     ticks
@@ -43,7 +45,7 @@ class _BlankCounts:
         The noes, and all the filled cells, at the sites that write both yes and no.
     """
 
-    varied: int
+    varied: bool
     blanks: int
     ticks: int
     noes: int
@@ -72,8 +74,7 @@ def settle_columns(site: Site, table: Table, plan: ColumnPlan, fill_flags: bool)
     if plan.chosen:
         table = replace(table, settings=with_chosen_labels(table.settings, plan.chosen))
     tallies = site.shared(_count_blanks, site, table, plan) if fill_flags and plan.may_have_flags else {}
-    floor = table.settings.min_category_count  # blanks that are too few to be a level stay missing
-    flags = [name for name, tally in tallies.items() if not tally.varied and tally.blanks >= floor]
+    flags = [name for name, tally in tallies.items() if not tally.varied and tally.blanks]  # a few blanks stay missing
     site.cached("blanks are clear", lambda: _refuse_unclear_blanks(site, table, tallies))
     if not flags and not plan.by_code:
         return table, plan
@@ -88,17 +89,26 @@ def _count_blanks(site: Site, table: Table, plan: ColumnPlan) -> dict[str, _Blan
     names = [name for name in (*plan.numbers, *plan.categories) if name_key(name) not in offsets]
     rows = before_criteria(table)  # the rows that the criteria keep have not yet been held to the floor
 
-    def own_counts(name: str) -> list[int]:
-        is_varied = not holds_only_ticks(rows.whole(), name)
-        filled, said_no = rows.filled(name).sum(), noes(rows, name)
-        ticks = 0 if is_varied or filled < site.floor else filled
-        answered = [said_no, filled] if said_no >= site.floor else [0, 0]
-        return [is_varied, blanks(rows, name).sum(), ticks, *answered]
+    def is_varied(name: str) -> bool:
+        return not holds_only_ticks(rows.whole(), name)
 
-    totals: Integers = site.sum(
-        Release("blank cells", "counts"), lambda: np.array(list(map(own_counts, names)), np.int64)
+    def own_counts() -> list[Integers]:
+        weights, counts = row_weights(groups, len(rows)), []
+        for name in names:
+            filled, said_no = weights @ rows.filled(name), noes(rows, name) * weights.sum() // max(len(rows), 1)
+            counts.append(
+                [weights @ blanks(rows, name), filled * (not is_varied(name)), said_no, filled * (said_no > 0)]
+            )
+        return [np.array(counts).reshape(-1, 4)]
+
+    groups = groups_of(rows)
+    varied, [totals] = site.together(
+        lambda: site.anywhere("more than ticks", lambda: np.array(list(map(is_varied, names)))),
+        lambda: sum_units(site, "blank cells", groups, own_counts),
     )
-    return {name: _BlankCounts(*counts) for name, counts in zip(names, totals.tolist(), strict=True)}
+    is_large = Floor(table.settings.min_category_count).is_large(totals, count_noise(site))
+    counts = np.rint(totals * is_large).astype(np.int64).tolist()
+    return {name: _BlankCounts(bool(own), *each) for name, own, each in zip(names, varied, counts, strict=True)}
 
 
 def _refuse_unclear_blanks(site: Site, table: Table, tallies: dict[str, _BlankCounts]) -> None:
@@ -106,18 +116,18 @@ def _refuse_unclear_blanks(site: Site, table: Table, tallies: dict[str, _BlankCo
     rows, settings = before_criteria(table), table.settings
     for name, tally in tallies.items():
         blank, filled = int(blanks(rows, name).sum()), int(rows.filled(name).sum())
-        if blank < site.floor or not len(table):
+        if not Floor(site.floor).is_large(blank) or not len(table):
             continue
         column = escaped(name)
         own = column if settings.shares_one_file else f"{escaped(site.name)}/{column}"
         as_unknown = f"--missing {argument(f'{own}=')}"
         if tally.noes and may_be_a_flag(rows, name):
-            share = tally.noes / tally.answers
+            share = tally.noes / max(tally.answers, tally.noes + 1)
             chance = (1 - share) ** filled if blank >= _BLANKS_FOR_NOES * share * len(rows) else 1.0
             problem = "has one value and blanks here, while other sites write a no"
             as_no = f"--recode {argument(f'{own}:=NO')}, with their spelling for NO"
         elif tally.ticks and not tally.varied and not filled:
-            ticked_elsewhere = tally.ticks / (tally.ticks + tally.blanks - blank + 1)
+            ticked_elsewhere = tally.ticks / (tally.ticks + max(tally.blanks - blank, 0) + 1)
             chance = (1 - ticked_elsewhere) ** blank
             problem = "is empty here, while other sites tick it or leave it blank"
             as_no = f"--recode {argument(f'{column}:=N')}"

@@ -1,26 +1,27 @@
-"""Bring a site's rows under the agreed schema, as the saved model's fit and each fold's fit may sum them."""
+"""Bring a site's rows under the agreed schema, and deal them into folds."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from hedgerow.data.encoding import OTHER
 from hedgerow.data.table import Table
+from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.agreement import Agreement
 from hedgerow.jobs.schema.labels import OwnLabels
 from hedgerow.jobs.validation.folds import Folds, Split
-from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.task import Fold, Task, task_of
+from hedgerow.outcomes.task import Task, task_of
 from hedgerow.storage.records import Booleans
 
 
 def training_task(site: Site, table: Table, agreement: Agreement) -> tuple[Task, Split]:
-    """Encode a site's rows, set labels aside and merge values as agreed, and deal the rows into folds.
+    """Encode a site's rows, and deal them into folds.
 
     Returns
     -------
     task
-        The rows of the saved model's fit. Its `fits` has that task, and then each fold's.
+        The rows that the fits read.
     split
         The fold of each of those rows.
 
@@ -29,36 +30,31 @@ def training_task(site: Site, table: Table, agreement: Agreement) -> tuple[Task,
     BadInput
         If a cell cannot be read under the schema.
     """
-    schema, merging, use = agreement.schema, agreement.merging, agreement.use
-    own = OwnLabels(site, table, agreement.plan)
-    task = replace(task_of(schema, table), copies=own.copies(use), spellings=agreement.spellings)
-    used = own.used(use, list(task.strata.T))
-    labelled = np.asarray(used.any(axis=0))
-    split, indicators = own.split(use, labelled), own.indicators(used)
+    own, use = OwnLabels(site, table, agreement.plan), agreement.use
+    task = replace(task_of(agreement.schema, table), copies=own.copies(use), spellings=agreement.spellings)
+    if agreement.spellings:
+        _require_named_levels(task)
+    labelled = np.asarray(task.known.any(axis=1))
+    split = own.split(use, labelled)
+    if agreement.uses_unlabelled:
+        return task, split
+    task = replace(
+        task,
+        rows=task.rows[labelled],
+        labels=task.labels[labelled],
+        groups=None if task.groups is None else task.groups[labelled],
+        copies=own.copies(use)[labelled],
+        table=table.take(np.flatnonzero(labelled)),
+    )
+    return task, Split(split.design, _among(split.folds, labelled), _among(split.local, labelled))
 
-    rows = merging.apply(schema, task.rows, merging.labelled, labelled)
-    rows = merging.apply(schema, rows, merging.unlabelled, ~labelled)
-    whole = replace(task, rows=rows, labels=kind_of(schema).hidden(task.labels, ~used.T))
-    if not agreement.uses_unlabelled:
-        whole = replace(
-            whole,
-            rows=whole.rows[labelled],
-            labels=whole.labels[labelled],
-            groups=None if whole.groups is None else whole.groups[labelled],
-            copies=own.copies(use)[labelled],
-            table=table.take(np.flatnonzero(labelled)),
-        )
-        split = Split(split.design, _among(split.folds, labelled), _among(split.local, labelled))
-        indicators, labelled = [each[labelled] for each in indicators], labelled[labelled]
 
-    parts, labelled_parts = split.parts(labelled), split.design.fits + 1
-    strata = np.transpose(indicators) if indicators else whole.strata
-    fits, omitted = [whole], {}
-    for number, merges in enumerate(merging.folds):
-        rows = merging.apply(schema, whole.rows, merges, labelled)
-        fits.append(replace(whole, rows=rows, fold=Fold(number, parts, labelled_parts, whole)))
-        omitted[number] = merging.omitted(strata, parts, number)
-    return replace(whole, fits=tuple(fits)), replace(split, folds=replace(split.folds, omitted=omitted))
+def _require_named_levels(task: Task) -> None:
+    """Two hashes can both put a rare value with a common one. An estimate must not then take it for the reference."""
+    has_unnamed = (task.rows.codes == OTHER).any(axis=0)
+    names = [own.name for own, unnamed in zip(task.schema.categorical, has_unnamed, strict=True) if unnamed > own.other]
+    if names:
+        raise BadInput(f"A level of {listing(names)} could not be named. Join it to another with --recode COL:OLD=NEW.")
 
 
 def _among(folds: Folds, rows: Booleans) -> Folds:

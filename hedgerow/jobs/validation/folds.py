@@ -1,7 +1,7 @@
 """Decides which labels each fit may see, and which fit scores each row."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 NOT_SCORED = -1
 USUAL_FOLDS = 5  # a hold-out is one of so many piles
+FEWEST_IN_A_FOLD = 3  # labelled rows or groups, on average
 # A larger run gets one hold-out by default, which scores rows enough at a fraction of the cost.
 SMALL_LABELS = 5000
 SMALL_SITES = 50
@@ -39,18 +40,15 @@ class Folds:
         For each row, the fit that never saw its labels and scores it, or NOT_SCORED.
     count
         The number of such fits.
-    omitted
-        The further rows that a fit does without, where its fold holds too few of their class.
     """
 
     of_rows: Integers
     count: int
-    omitted: Mapping[int, Booleans] = field(default_factory=dict)
 
     @property
     def trainings(self) -> list[Booleans]:
         """The rows whose labels each fit may see."""
-        return [(self.of_rows != fold) & ~self.omitted.get(fold, np.False_) for fold in range(self.count)]
+        return [self.of_rows != fold for fold in range(self.count)]
 
     def predict(self, schema: Schema, models: Sequence[Predict], rows: Rows, places: Integers) -> list[Floats]:
         """Predict each of `rows` by the model of its fold. `places` says which of the site's rows each stands for."""
@@ -77,8 +75,8 @@ class ValidationPlan:
     def choose(cls, labels: int, settings: Settings, sites: int, units: int | None = None) -> "ValidationPlan":
         """Choose the plan for so many labelled rows and sites.
 
-        `units` is the number of those rows, or of their groups. There are no more folds than they can fill to the
-        floor. Leaving out the only site is refused with `BadInput`.
+        `units` is the number of those rows, or of their groups. There are no more folds than they can give a few
+        each. Leaving out the only site is refused with `BadInput`.
         """
         if not settings.target:
             return cls("none", 0)
@@ -92,12 +90,17 @@ class ValidationPlan:
             folds = method_named(settings.method).default_folds if is_small_run else 1
         if units is not None:
             piles = USUAL_FOLDS if folds == 1 else folds
-            most_piles = units // settings.min_category_count
+            most_piles = units // FEWEST_IN_A_FOLD
             if piles > most_piles:
                 folds = most_piles if most_piles > 1 else 0
         if folds == 0:
             return cls("none", 0)
         return cls("hold-out" if folds == 1 else "folds", folds)
+
+    @property
+    def piles(self) -> int:
+        """The shares into which the labelled rows are dealt. A hold-out scores only one of them."""
+        return USUAL_FOLDS if self.name == "hold-out" else max(self.fits, 1)
 
     def scored_rows(self, schema: Schema) -> float:
         """Estimate how many rows the whole network scores."""
@@ -152,8 +155,3 @@ class Split:
     design: ValidationPlan
     folds: Folds
     local: Folds
-
-    def parts(self, labelled: Booleans) -> Integers:
-        """Give each row's part: its fold or, after the folds, one for unscored rows and one for the unlabelled."""
-        unscored = np.where(labelled, self.design.fits, self.design.fits + 1)
-        return np.where(self.folds.of_rows == NOT_SCORED, unscored, self.folds.of_rows)

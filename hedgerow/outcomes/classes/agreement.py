@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hedgerow.data.cells import value_key
+from hedgerow.data.cells import MOST_CODES, value_key
 from hedgerow.data.encoding import OTHER
 from hedgerow.data.rows import codes_of
 from hedgerow.data.schema import MOST_CLASSES, Target
@@ -19,6 +19,7 @@ from hedgerow.storage.records import Integers
 
 _MOST_DECIMAL_CLASSES = 12  # a scale in half points has about so many, and more are measurements
 _MOST_SINGLE_ROW_CLASSES = 50  # a site may label one row of each class, but more such values are identifiers
+_LABELS_OF_A_CLASS = 3  # a value that fewer hold stands for a person or two
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
@@ -62,6 +63,7 @@ def agree_targets(site: Site, table: Table, names: Sequence[str], levels: list[N
     for name, own in zip(names, levels, strict=True):
         if not own.keys and not own.has_unnamed:
             raise BadInput(f"No site has a label in the target {name!r}. Label some rows first.")
+        _check_classes(name, own)
         order = _class_order(own)
         classes = [own.spellings[place] for place in order]
         targets.append(
@@ -71,11 +73,27 @@ def agree_targets(site: Site, table: Table, names: Sequence[str], levels: list[N
     can_learn = all(each.classes for each in targets) and any(len(each.classes) > 1 for each in targets)
     if too_few and not can_learn:
         raise BadInput(
-            f"The target {too_few[0].name!r} has fewer than two classes that reach min-category-count="
-            f"{settings.min_category_count}. Label more rows, join rare classes with --recode, or lower that floor."
+            f"The target {too_few[0].name!r} has fewer than two classes that clearly reach min-category-count="
+            f"{settings.min_category_count}. Label more rows, join rare classes with --recode, or add --set "
+            "keep-rare-classes=true where every site's policy allows it."
         )
     _check_targets(names, [list(each.classes) for each in targets], settings.positive)
     return tuple(targets)
+
+
+def _check_classes(name: str, levels: NamedLevels) -> None:
+    """Refuse a target whose classes would each stand for a person or two. Only the network can tell."""
+    if len(levels.keys) >= MOST_CLASSES and levels.has_unnamed:
+        raise BadInput(f"The target {name!r} has over {MOST_CLASSES} classes, the limit. Group its values first.")
+    values = len(levels.keys) + levels.unnamed_values
+    if values <= MOST_CODES or 2 * np.count_nonzero(levels.rows >= _LABELS_OF_A_CLASS) >= values:
+        return
+    if levels.unnamed_values or all(map(_NUMBER.fullmatch, levels.keys)):
+        raise BadInput(
+            f"The target {name!r} has many values, most of them too rare to be classes, as a measurement or an "
+            "identifier does. A model of them would give single rows' values back. If it is a measurement, add "
+            "--outcome number. Otherwise group its values first."
+        )
 
 
 def _class_order(levels: NamedLevels) -> list[int]:

@@ -1,8 +1,4 @@
-"""Agree the centre, scale and range of a number or a count, in three exchanges that hold no row's value.
-
-The first counts the magnitudes by powers of four, which bounds the moments that the second sums. The third counts the
-labels in cells half a standard deviation wide or wider, and sums the moments again about their mean.
-"""
+"""Agree the centre, scale and range of a number or a count, from the noisy histograms that any column gets."""
 
 import math
 from collections.abc import Sequence
@@ -10,18 +6,15 @@ from functools import partial
 
 import numpy as np
 
+from hedgerow.counting.distributions import Distribution, NumberColumn, cell_budget, count_numbers
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
-from hedgerow.disclosure.floor import Groups, furthest, last_reached
+from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import BadInput
-from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.outcomes.regression import label_floor, read_numbers, refuse_rows, require_labels
-from hedgerow.storage.records import Floats, Integers, record
+from hedgerow.outcomes.regression import count_labels, read_numbers, refuse_rows
+from hedgerow.storage.records import Floats, record
 
-MAGNITUDES = 4.0 ** np.arange(-32, 33)
-_OUTWARD = np.unique([1, *(step * 2.0**power for power in range(13) for step in (2, 3))])
-STEPS = np.concatenate([-_OUTWARD[::-1], [0], _OUTWARD])
 LARGEST_COUNT = 10**9
 WILD = 1e5  # standard deviations; a label is read as no further out, so that its square fits in a masked sum
 
@@ -37,11 +30,11 @@ class Quantity:
     kind
         `number` or `count`.
     counts
-        The network's labels, their sum, their sum of squares, and how many are not 0.
+        The network's labels, and estimates of their sum, their sum of squares and how many are not 0.
     centre, scale
-        The mean and the standard deviation, to three digits.
+        Estimates of the mean and the standard deviation, to three digits.
     low, high
-        The outer edges of the outermost cells that reach the floor.
+        The range of the labels, but for the last few and any wild ones.
     signed
         Whether some label is negative.
     family
@@ -96,17 +89,6 @@ class Quantity:
         return labels * self.unit + self.origin
 
 
-@record
-class _Magnitudes:
-    """The rows or groups by their largest magnitude, zero first, and whether any label is negative or a fraction."""
-
-    unit_counts: Integers
-    rows: int
-    nonzero: int
-    signed: bool
-    fractional: bool
-
-
 def read_counts(table: Table, name: str) -> Floats:
     """Reads a target's counts. It refuses any that is negative, fractional or too large."""
     values, column = read_numbers(table, name), table.spelling(name)
@@ -125,70 +107,44 @@ def agree_quantities(site: Site, table: Table, names: Sequence[str], kind: str) 
     BadInput
         If a target has too few labels, or if they are all but constant.
     """
-    return tuple(site.together(*(partial(site.shared, _agree, site, table, name, kind) for name in names)))
 
+    def count_own(name: str) -> int:
+        return count_labels(site, table, name, lambda: ~np.isnan(read_numbers(table, name)))
 
-def _agree(site: Site, table: Table, name: str, kind: str) -> Quantity:
-    def labels() -> tuple[Floats, Groups]:
-        values, groups = read_numbers(table, name), groups_of(table)
-        known = ~np.isnan(values)
-        return values[known], None if groups is None else groups[known]
-
-    own, floor = partial(site.cached, ("labels", name), labels), table.settings.min_category_count
-    sizes = site.sum(Release("magnitudes of the labels", "counts"), lambda: _magnitudes(*own()))
-    require_labels(name, int(sizes.unit_counts.sum()), label_floor(table))
-    if sizes.unit_counts[1:].sum() < label_floor(table):
-        raise BadInput(
-            f"The target {name!r} is 0 in every row, or in all but fewer than min-category-count={floor}. "
-            "There is nothing to learn from it."
-        )
-    bound = MAGNITUDES[max(last_reached(sizes.unit_counts, min(floor, int(sizes.unit_counts[1:].sum()))), 1) - 1]
-
-    def moments(centre: float, scale: float) -> Floats:
-        values = (own()[0].clip(-bound, bound) - centre) / scale
-        return np.array([values.sum(), values @ values])
-
-    mean, square = site.sum(Release("moments of the labels", "moments"), lambda: moments(0, bound)) / sizes.rows
-    centre, scale = _rounded(bound * mean, bound * math.sqrt(max(square - mean**2, 1e-12)), 2)
-    # Two units wide at least, so that no cell of whole numbers holds just one of them.
-    edges = centre + STEPS * max(scale / 2, 0 if sizes.fractional else 2)
-
-    def cells() -> tuple[Integers, Integers]:
-        values, groups = own()
-        places = np.searchsorted(edges[1:-1], values.clip(-bound, bound), side="right")
-        return furthest(places, len(edges) - 1, groups), furthest(len(edges) - 2 - places, len(edges) - 1, groups)
-
-    (upward, downward), about = site.together(
-        lambda: site.sum(Release("range of the labels", "counts"), cells),
-        lambda: site.sum(Release("moments of the labels", "moments"), lambda: moments(centre, scale)),
+    groups, columns = site.cached("groups", partial(groups_of, table)), list(map(NumberColumn, names))
+    found, *labelled = site.together(
+        partial(site.shared, count_numbers, site, table, groups, columns, cell_budget(len(names))),
+        *(partial(count_own, name) for name in names),
     )
-    mean, square = about / sizes.rows
-    constant = square - mean**2 <= 1e-13 * (1 + square)
-    if constant and not table.settings.keep_rare_classes:
-        raise BadInput(f"The target {name!r} has the same value in every row, or nearly. There is nothing to learn.")
-    centre, scale = _rounded(centre + scale * mean, scale * (1 if constant else math.sqrt(square - mean**2)), 3)
-    least = min(floor, int(upward.sum()))
-    low, high = edges[-2 - last_reached(downward, least)], edges[1 + last_reached(upward, least)]
+    return tuple(_quantity(table, kind, *own) for own in zip(names, found, labelled, strict=True))
+
+
+def _quantity(table: Table, kind: str, name: str, found: Distribution, labelled: int) -> Quantity:
+    floor = Floor(table.settings.min_category_count)
+    (centre, scale), (low, high), (knots, _) = found.centre_and_scale(floor), found.range(floor), found.knots(floor)
+    if len(knots) == 1:
+        if not table.settings.keep_rare_classes:
+            value = "is 0" if knots[0] == 0 else "has the same value"
+            raise BadInput(
+                f"The target {name!r} {value} in every row, or in all but too few to clearly reach min-category-count="
+                f"{floor.least}. There is nothing to learn from it."
+            )
+        scale = abs(centre) or 1.0
+    centre, scale = _rounded(centre, scale)
     low, high = min(low, centre - scale / 2), max(high, centre + scale / 2)
     if kind == "number":
         level, spread = 0.0, 1.0
     else:
-        centre = max(centre, 1 / sizes.rows)
+        centre = max(centre, 1 / labelled)
         level, spread = centre, scale**2 + centre**2
     # The labels other than 0 are given only up to a half, since the zeros may be fewer than the floor.
-    counts = np.array([sizes.rows, sizes.rows * level, sizes.rows * spread, min(sizes.nonzero, sizes.rows // 2)], float)
-    low, family = low if sizes.signed else max(low, 0), table.settings.family or ""
-    return Quantity(name, kind, counts, centre, scale, float(low), float(high), bool(sizes.signed), family)
+    nonzero = np.average(found.values != 0, weights=found.counts)
+    counts = np.array([labelled, labelled * level, labelled * spread, max(round(labelled * min(nonzero, 0.5)), 1)])
+    low, family = low if found.signed else max(low, 0), table.settings.family or ""
+    return Quantity(name, kind, counts, centre, scale, float(low), float(high), found.signed, family)
 
 
-def _magnitudes(values: Floats, groups: Groups) -> _Magnitudes:
-    cells = np.where(values == 0, 0, 1 + np.searchsorted(MAGNITUDES[:-1], np.abs(values), side="right"))
-    flags = bool((values < 0).any()), bool((values % 1).any())
-    return _Magnitudes(furthest(cells, len(MAGNITUDES) + 1, groups), len(values), int(np.count_nonzero(values)), *flags)
-
-
-def _rounded(centre: float, scale: float, digits: int) -> tuple[float, float]:
-    """To so many digits of the scale, which also hides the rounding that the order of a sum leaves."""
-    places = digits - 1 - math.floor(math.log10(scale) + 1e-7)
-    nudge = 10.0**-places * 1e-5  # whole numbers often have a mean that lies exactly half way
-    return round(float(centre + nudge), places), round(float(scale + nudge), places)
+def _rounded(centre: float, scale: float) -> tuple[float, float]:
+    """To three digits of the scale."""
+    places = 2 - math.floor(math.log10(scale))
+    return round(centre, places), round(scale, places)

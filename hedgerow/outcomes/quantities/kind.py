@@ -81,10 +81,6 @@ class QuantityKind(RegressionKind):
         ranks = pd.Series(self.read(table, name)).rank(pct=True, method="max").to_numpy()
         return np.where(np.isnan(ranks), UNLABELLED, np.ceil(np.nan_to_num(ranks) * DEALT_STRATA) - 1).astype(np.int64)
 
-    def indicators(self, table: Table, name: str) -> Integers:
-        """Where nearly every label is 0, a sum of labels times features picks out the other rows."""
-        return np.where(np.abs(self.read(table, name)) > 0, 0, UNLABELLED)
-
     def halves(self, target: Quantity, labels: Floats) -> Integers:
         return np.where(np.isnan(labels), UNLABELLED, target.to_values(labels) > target.centre)
 

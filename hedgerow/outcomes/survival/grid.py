@@ -1,7 +1,8 @@
 """Agree the grid on which follow-up times are counted, in three exchanges. Nothing else reads a time.
 
 The *cells* are the wide ones of `counting/times.py`. The sites first count their rows by octave, and then in the cells
-that the octaves are cut into. The model's *intervals* join cells until each holds the floor in events.
+that the octaves are cut into. Those counts have noise, which `counting/noisy_counts.py` takes out as far as it can. The
+model's *intervals* join cells until each clearly holds the floor in events.
 
 Times are *discrete* if they are a few multiples of one unit, such as whole years. Each multiple, however it was
 rounded, is then a cell. As in Kaplan-Meier's estimate, an interval's events happen at its end, among the rows that are
@@ -15,6 +16,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from hedgerow.counting.noisy_counts import as_rows, believed, count_noise, row_weights, share_out, sum_units
 from hedgerow.counting.times import (
     MOST_PIECES,
     OwnTimes,
@@ -29,11 +31,11 @@ from hedgerow.counting.times import (
 )
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
-from hedgerow.disclosure.floor import last_reached
+from hedgerow.disclosure.floor import ROUNDING as UNITS_ROUNDING
+from hedgerow.disclosure.floor import Floor, last_reached
 from hedgerow.errors import BadInput
-from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.outcomes.regression import label_floor, require_labels
+from hedgerow.outcomes.regression import count_labels, label_floor
 from hedgerow.outcomes.survival.hazards import events_by_interval, exposures
 from hedgerow.outcomes.survival.reading import (
     count_statuses,
@@ -42,13 +44,14 @@ from hedgerow.outcomes.survival.reading import (
     status_column,
 )
 from hedgerow.settings import Settings
-from hedgerow.storage.records import AnyArray, Floats, Integers, record
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
 FRACTIONAL_SHARE = 0.25  # up to this, times count as whole: a 0.5 often stands for day 0
 MOST_INTERVALS, FEWEST_EVENTS = 24, 5
 BEFORE_ONSET = 0.1  # of the first interval's hazard, at most
 DISCRETE_MEDIAN = 16  # in units. With a later median, few rows end together and ties matter little.
 HIGHEST_RISK = 0.99  # in one interval, since a risk of 1 has no finite hazard
+ORDINARY_TIMES = 1, 4096  # from a year in years to ten years in days
 ROUNDING = 1e-6  # keeps the last position within the last interval
 
 
@@ -63,7 +66,7 @@ class FollowUp:
     event
         The column that says whether the event ended each.
     counts
-        The network's labels, and then the events and the exposure in each interval.
+        The network's labels, and then estimates of the events and the exposure in each interval.
     cells, edges
         The bounds of the cells and of the intervals, from 0 to the end of follow-up.
     horizon
@@ -192,57 +195,97 @@ def agree_grids(site: Site, table: Table, names: Sequence[str]) -> tuple[FollowU
 
 
 def _agree(site: Site, table: Table, name: str) -> FollowUp:
-    event, horizon, floor = status_column(table, name), table.settings.horizon, table.settings.min_category_count
+    event, horizon, noise = status_column(table, name), table.settings.horizon, count_noise(site)
+    floor, groups = Floor(table.settings.min_category_count), site.cached("groups", partial(groups_of, table))
 
     def own_times() -> OwnTimes:
-        return site.cached(("labels", name), lambda: OwnTimes.of(*read_follow_up(table, name, event), groups_of(table)))
+        return site.cached(("labels", name), lambda: OwnTimes.of(*read_follow_up(table, name, event), groups))
 
-    def sizes() -> tuple[Integers, Integers, bool, Integers, Integers]:
+    def own_sizes() -> list[Integers]:
+        """The units with an event and past the horizon; then, of one row in each unit, the fractions and statuses."""
         own = own_times()
-        by_status, by_fraction = own.count_units(own.events, 2), np.bincount(own.times % 1 > 0, minlength=2)
-        return by_status, by_fraction, bool(own.times.any()), count_statuses(table, name, event), misfits(own.times)
+        has_passed = wide_cell_of(own.times, own.events, np.array([horizon or 0]))
+        one_each = table if groups is None else table.take(np.unique(groups, return_index=True)[1])
+        times = read_follow_up(one_each, name, event)[0]
+        by_fraction = np.bincount(times[~np.isnan(times)] % 1 > 0, minlength=2)
+        reached = own.count_units(own.events, 2)[1], own.count_units(has_passed, 2)[1]
+        return [np.array(reached), by_fraction, count_statuses(one_each, name, event)]
 
-    def by_cell(inner: Floats, discrete: bool = False) -> Integers:
-        """The units with any label and with an event, and then the censored rows and the events."""
-        own, size = own_times(), len(inner) + 1
-        cells = own.cells(inner) if discrete else wide_cell_of(own.times, own.events, inner)
-        units, event_units = own.count_units(cells, size), own.count_units(cells, size, only_events=True)
-        return np.array([units, event_units, *own.count_rows(cells, size)])
+    def own_facts() -> Booleans:
+        own, has_untimed = own_times(), count_statuses(table, name, event)[:, 1].any()
+        return np.array([own.times.any(), own.events.any(), (own.events == 0).any(), has_untimed, *misfits(own.times)])
 
-    unit_counts, by_fraction, positive, statuses, unfit_steps = site.sum(Release("events", "counts"), sizes)
-    require_times(table, name, event, statuses)
-    require_labels(name, int(unit_counts.sum()), label_floor(table))
+    def by_cell(tag: str, inner: Floats, discrete: bool = False) -> list[Floats]:
+        """The censored units and those with an event: in each cell, and in all."""
+
+        def own_counts() -> list[AnyArray]:
+            own, size = own_times(), len(inner) + 1
+            cells = own.cells(inner) if discrete else wide_cell_of(own.times, own.events, inner)
+            counts = np.bincount(own.events * size + cells, row_weights(own.groups, len(cells)), 2 * size)
+            return [counts.reshape(2, size), counts.reshape(2, size).sum(axis=1)]
+
+        return sum_units(site, tag, groups, own_counts)
+
+    labelled, ((with_event, past_horizon), by_fraction, statuses), facts = site.together(
+        lambda: count_labels(site, table, name, lambda: own_times().known),
+        lambda: sum_units(site, "events", None, own_sizes),
+        lambda: site.anywhere("kinds of follow-up", own_facts),
+    )
+    positive, has_event, has_censored, has_untimed = facts[:4].tolist()
+    require_times(table, name, event, np.rint(statuses).astype(np.int64), noise)
     require_some_time(name, positive)
-    if unit_counts[1] < label_floor(table):
-        some = "no event" if floor == 1 or not unit_counts[1] else f"fewer events than min-category-count={floor}"
+    if not has_event or (label_floor(table).is_small(1) and not floor.is_large(with_event, noise)):
+        some = f"too few events to clearly reach min-category-count={floor.least}" if has_event else "no event"
         where = f"at site {site.name!r}" if site.count == 1 else f"at all {site.count} sites together"
         raise TooFewEvents(table.settings, event, f"{some} {where}")
-    whole, floor = bool(by_fraction[1] <= FRACTIONAL_SHARE * by_fraction.sum()), min(floor, int(unit_counts[1]))
-    octaves = first_wide_edges(horizon, whole)
-    reached = site.sum(Release("follow-up by octave", "counts"), lambda: by_cell(octaves)[0])
-    if horizon is not None and reached[np.searchsorted(octaves, horizon) + 1 :].sum() < floor:
+    if horizon is not None and not floor.is_large(past_horizon, noise):
         raise BadInput(
-            f"--horizon {horizon:g} lies past the follow-up in {name!r}: fewer than min-category-count={floor} are "
-            "followed that long, at all the sites together. Choose an earlier one, in that column's unit."
+            f"--horizon {horizon:g} lies past the follow-up in {name!r}: too few to clearly reach min-category-count="
+            f"{floor.least} are followed that long, at all the sites together. Choose an earlier one, in that column's "
+            "unit."
         )
-    inner = cut_octaves(octaves, reached, floor, whole)
-    unit = longest_step(unfit_steps, whole)
-    median = np.append(octaves, np.inf)[np.searchsorted(np.cumsum(reached), reached.sum() / 2)]
-    discrete = bool(median <= DISCRETE_MEDIAN * unit)
+
+    whole = bool(by_fraction[1] <= FRACTIONAL_SHARE * by_fraction.sum())
+    octaves = first_wide_edges(horizon, whole)
+    noisy, by_status = by_cell("follow-up by octave", octaves)
+    uppers = np.append(octaves, 2 * octaves[-1])
+    distances = np.abs(np.log2(uppers / uppers.clip(*ORDINARY_TIMES)))
+    by_octave = believed(noisy * [[has_censored], [1]], noise, by_status.sum(), distances)
+    reached = by_octave.sum(axis=0)
+    inner = cut_octaves(octaves, reached, floor.threshold(), whole)
+    unit = longest_step(facts[4:], whole)
+    discrete = bool(uppers[np.searchsorted(np.cumsum(reached), reached.sum() / 2)] <= DISCRETE_MEDIAN * unit)
     if discrete:
         recorded = multiples()[unit]
         inner = np.union1d(recorded, inner[inner > recorded[-1]])
-    counts = site.sum(Release("follow-up by cell", "counts"), lambda: by_cell(inner, discrete))
-    if discrete:
-        target = _discrete_follow_up(name, event, inner, counts, horizon, whole, floor)
-    else:
-        target = _follow_up(name, event, inner, counts, horizon, whole, floor)
-    return replace(target, has_untimed=bool(statuses[:, 1].any()))
+
+    noisy, again = by_cell("follow-up by cell", inner, discrete)
+    parents = np.searchsorted(octaves, np.append(inner, np.inf))
+    units = np.maximum((by_status + again) / 2, UNITS_ROUNDING) * [has_censored, 1]
+    counts = np.array([_shares(*own, noise, parents, discrete) for own in zip(noisy, by_octave, strict=True)])
+    rows = as_rows(units, labelled, np.array([has_censored, 1]))
+    least = min(floor.threshold(noise), units[1]) * (1 - UNITS_ROUNDING)
+    grid = _discrete_follow_up if discrete else _follow_up
+    totals = np.vstack([units @ counts, units[1] * counts[1], rows[:, None] * counts])
+    target = grid(name, event, inner, totals, horizon, whole, least)
+    return replace(target, has_untimed=has_untimed)
+
+
+def _shares(counts: Floats, by_octave: Floats, noise: float, parents: Integers, discrete: bool) -> Floats:
+    """Estimate the share of one status's rows that ends in each cell, from its noisy count and its octave's."""
+    held = by_octave[parents] > 0
+    if discrete:  # a row that is censored on an octave's edge was counted in the next, so all count as one
+        held = parents <= np.flatnonzero(by_octave).max(initial=0)
+        parents, by_octave = np.zeros_like(parents), by_octave.sum(keepdims=True)
+    units = np.zeros(len(counts))
+    units[held] = share_out(counts[held], noise, parents[held], by_octave)
+    return np.asarray(units / units.sum() if units.any() else np.arange(len(counts)) == counts[:-1].argmax())
 
 
 def _follow_up(
-    name: str, event: str, inner: Floats, counts: Integers, horizon: float | None, whole: bool, floor: int
+    name: str, event: str, inner: Floats, counts: Floats, horizon: float | None, whole: bool, floor: float
 ) -> FollowUp:
+    """From the units with any label and with an event, and the censored rows and the events, in each cell."""
     unit_counts, event_unit_counts, *rows = counts
     # Fewer rows than the floor lie beyond either end, and they join the cell at that end.
     first = len(inner) - last_reached(unit_counts[::-1], floor)
@@ -269,7 +312,7 @@ def _follow_up(
 
 
 def _discrete_follow_up(
-    name: str, event: str, times: Floats, counts: Integers, horizon: float | None, whole: bool, floor: int
+    name: str, event: str, times: Floats, counts: Floats, horizon: float | None, whole: bool, floor: float
 ) -> FollowUp:
     """From the counts at each of the `times`, and beyond the last."""
     unit_counts, event_unit_counts, censored, events = np.column_stack([counts[:, :-2], counts[:, -2:].sum(axis=1)])
@@ -299,7 +342,7 @@ def _discrete_follow_up(
     return FollowUp(name, event, totals, cells, np.append(0, edges), horizon, whole, 0.0, discrete=True)
 
 
-def _interval_ends(events: Integers, least: float, at_horizon: int, floor: int) -> list[int]:
+def _interval_ends(events: Floats, least: float, at_horizon: int, floor: float) -> list[int]:
     """The cells by which `least` more events have happened. At the horizon and at the last event, the floor will do."""
     ends, waiting, last = [], 0, int(np.flatnonzero(events)[-1])
     for cell, held in enumerate(events.tolist()):
@@ -320,7 +363,7 @@ def _joined(events: AnyArray, least: float) -> list[int]:
     kept, waiting = [0], 0.0
     for cell, held in enumerate(events.tolist()):
         waiting += held
-        if waiting >= least:
+        if waiting >= least - UNITS_ROUNDING:
             kept.append(cell + 1)
             waiting = 0
     return [*(kept[:-1] or [0]), len(events)]

@@ -65,10 +65,6 @@ class SurvivalKind(RegressionKind):
         times, events = reading.read_follow_up(table, name, reading.status_column(table, name))
         return np.where(np.isnan(times), UNLABELLED, events).astype(np.int64)
 
-    def indicators(self, table: Table, name: str) -> Integers:
-        """A sum of events times features picks out the rows with an event."""
-        return np.where(self.strata_to_deal(table, name) == 1, 0, UNLABELLED)
-
     def count(self, target: FollowUp, labels: Floats) -> Floats:
         return grid.count(labels, target.intervals)
 

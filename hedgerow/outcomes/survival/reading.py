@@ -111,12 +111,14 @@ def features_without_events(table: Table, status: str) -> list[str]:
     return [whole.spelling(key) for key in whole.features if 2 * whole.filled(key)[events].sum() < events.sum()]
 
 
-def require_times(table: Table, name: str, status: str, counts: Integers) -> None:
+def require_times(table: Table, name: str, status: str, counts: Integers, noise: float = 0.0) -> None:
     """Refuse a follow-up whose missing times go with the status, as when only the dead have a time.
 
-    `counts` is a `count_statuses` of one site, or their sum. Times that are missing whatever the status bias nothing.
+    `counts` is a `count_statuses` of one site, or their sum with noise of this deviation. Times that are missing
+    whatever the status bias nothing.
     """
-    measured, untimed, filled = counts.T
+    measured, untimed, filled = np.maximum(counts, 0).T
+    untimed, filled = (_drawn_together(own, measured, noise) for own in (untimed, filled))
     timed = measured + filled
     fills_censored = filled[0] > measured[0] and filled[1] <= _FEW_FILLED_EVENTS * timed[1]
     if fills_censored and _fisher_p_value(np.column_stack([measured, filled])) < _CHANCE:
@@ -137,6 +139,12 @@ def require_times(table: Table, name: str, status: str, counts: Integers) -> Non
         f"others. Leaving them out would {bias} the risk. Give each such "
         f"row {remedy}. If they were never followed, and are to be left out, add --real {argument(f'{name}=')}."
     )
+
+
+def _drawn_together(counts: Integers, others: Integers, noise: float) -> Integers:
+    """Move two noisy counts towards the proportions of two others, by as much as their noise could explain."""
+    expected = counts.sum() * (others + 0.5) / (others + 0.5).sum()
+    return np.asarray(np.rint(counts + np.clip(expected - counts, -noise, noise)), np.int64)
 
 
 def _by_status_and_time(table: Table, name: str, times: Floats, events: Booleans) -> Integers:
