@@ -215,16 +215,11 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
         own, has_untimed = own_times(), count_statuses(table, name, event)[:, 1].any()
         return np.array([own.times.any(), own.events.any(), (own.events == 0).any(), has_untimed, *misfits(own.times)])
 
-    def by_cell(tag: str, inner: Floats, discrete: bool = False) -> list[Floats]:
-        """The censored units and those with an event: in each cell, and in all."""
-
-        def own_counts() -> list[AnyArray]:
-            own, size = own_times(), len(inner) + 1
-            cells = own.cells(inner) if discrete else wide_cell_of(own.times, own.events, inner)
-            counts = np.bincount(own.events * size + cells, row_weights(own.groups, len(cells)), 2 * size)
-            return [counts.reshape(2, size), counts.reshape(2, size).sum(axis=1)]
-
-        return sum_units(site, tag, groups, own_counts)
+    def by_cell(inner: Floats, discrete: bool = False) -> Floats:
+        """The censored rows and the events in each cell, as shares of their units."""
+        own, size = own_times(), len(inner) + 1
+        cells = own.cells(inner) if discrete else wide_cell_of(own.times, own.events, inner)
+        return np.bincount(own.events * size + cells, row_weights(own.groups, len(cells)), 2 * size).reshape(2, size)
 
     labelled, ((with_event, past_horizon), by_fraction, statuses), facts = site.together(
         lambda: count_labels(site, table, name, lambda: own_times().known),
@@ -247,38 +242,36 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
 
     whole = bool(by_fraction[1] <= FRACTIONAL_SHARE * by_fraction.sum())
     octaves = first_wide_edges(horizon, whole)
-    noisy, by_status = by_cell("follow-up by octave", octaves)
+    noisy, by_status = sum_units(
+        site, "follow-up by octave", groups, lambda: [by_cell(octaves).sum(axis=axis) for axis in (0, 1)]
+    )
     uppers = np.append(octaves, 2 * octaves[-1])
-    distances = np.abs(np.log2(uppers / uppers.clip(*ORDINARY_TIMES)))
-    by_octave = believed(noisy * [[has_censored], [1]], noise, by_status.sum(), distances)
-    reached = by_octave.sum(axis=0)
+    [reached] = believed(noisy[None], noise, by_status.sum(), np.abs(np.log2(uppers / uppers.clip(*ORDINARY_TIMES))))
     inner = cut_octaves(octaves, reached, floor.threshold(), whole)
     unit = longest_step(facts[4:], whole)
     discrete = bool(uppers[np.searchsorted(np.cumsum(reached), reached.sum() / 2)] <= DISCRETE_MEDIAN * unit)
     if discrete:
         recorded = multiples()[unit]
         inner = np.union1d(recorded, inner[inner > recorded[-1]])
+    # What the noise hid beyond either end is counted in one cell there, and so with the noise of one.
+    held = np.flatnonzero(reached) if reached.any() else np.arange(len(reached))
+    first, last = 0 if discrete else uppers[max(held[0] - 1, 0)], uppers[held[-1]]
+    inner = inner[((inner >= first) & (inner <= max(last, horizon or 0, 2 * unit))) | (inner == horizon)]
 
-    noisy, again = by_cell("follow-up by cell", inner, discrete)
+    [noisy] = sum_units(site, "follow-up by cell", groups, lambda: [by_cell(inner, discrete)])
     parents = np.searchsorted(octaves, np.append(inner, np.inf))
-    units = np.maximum((by_status + again) / 2, UNITS_ROUNDING) * [has_censored, 1]
-    counts = np.array([_shares(*own, noise, parents, discrete) for own in zip(noisy, by_octave, strict=True)])
+    shares = np.array([_shares(own, noise, parents) for own in noisy])
+    units = np.maximum(by_status, noise / 2) * [has_censored, 1]
     rows = as_rows(units, labelled, np.array([has_censored, 1]))
+    totals = np.vstack([units @ shares, units[1] * shares[1], rows[:, None] * shares])
     least = min(floor.threshold(noise), units[1]) * (1 - UNITS_ROUNDING)
-    grid = _discrete_follow_up if discrete else _follow_up
-    totals = np.vstack([units @ counts, units[1] * counts[1], rows[:, None] * counts])
-    target = grid(name, event, inner, totals, horizon, whole, least)
+    target = (_discrete_follow_up if discrete else _follow_up)(name, event, inner, totals, horizon, whole, least)
     return replace(target, has_untimed=has_untimed)
 
 
-def _shares(counts: Floats, by_octave: Floats, noise: float, parents: Integers, discrete: bool) -> Floats:
-    """Estimate the share of one status's rows that ends in each cell, from its noisy count and its octave's."""
-    held = by_octave[parents] > 0
-    if discrete:  # a row that is censored on an octave's edge was counted in the next, so all count as one
-        held = parents <= np.flatnonzero(by_octave).max(initial=0)
-        parents, by_octave = np.zeros_like(parents), by_octave.sum(keepdims=True)
-    units = np.zeros(len(counts))
-    units[held] = share_out(counts[held], noise, parents[held], by_octave)
+def _shares(counts: Floats, noise: float, octaves: Integers) -> Floats:
+    """Estimate the share of one status's rows that ends in each cell, from the cells' noisy counts and octaves."""
+    units = share_out(counts, noise, octaves, np.bincount(octaves, counts).astype(np.float64))
     return np.asarray(units / units.sum() if units.any() else np.arange(len(counts)) == counts[:-1].argmax())
 
 
