@@ -51,6 +51,7 @@ MOST_INTERVALS, FEWEST_EVENTS = 24, 5
 BEFORE_ONSET = 0.1  # of the first interval's hazard, at most
 DISCRETE_MEDIAN = 16  # in units. With a later median, few rows end together and ties matter little.
 HIGHEST_RISK = 0.99  # in one interval, since a risk of 1 has no finite hazard
+CLEAR_END = 2.5  # deviations of the noise, of rows that must end in the last cell
 ORDINARY_TIMES = 1, 4096  # from a year in years to ten years in days
 ROUNDING = 1e-6  # keeps the last position within the last interval
 
@@ -272,6 +273,8 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
 def _shares(counts: Floats, noise: float, octaves: Integers) -> Floats:
     """Estimate the share of one status's rows that ends in each cell, from the cells' noisy counts and octaves."""
     units = share_out(counts, noise, octaves, np.bincount(octaves, counts).astype(np.float64))
+    # The last few may be noise alone, and must not stretch the follow-up.
+    units = np.bincount(np.minimum(np.arange(len(units)), last_reached(units, CLEAR_END * noise)), units, len(units))
     return np.asarray(units / units.sum() if units.any() else np.arange(len(counts)) == counts[:-1].argmax())
 
 
