@@ -19,7 +19,7 @@ from sksurv.util import Surv
 from threadpoolctl import threadpool_limits
 
 from benchmarks import datasets
-from benchmarks.log_loss import encoded
+from benchmarks.log_loss.peers import encoded
 from hedgerow.engines.embedded import train
 from hedgerow.storage.records import Floats
 

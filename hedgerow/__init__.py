@@ -7,6 +7,9 @@ __version__ = "0.3.0.dev0"
 __all__ = [
     "GLM",
     "BadInput",
+    "BoostingClassifier",
+    "BoostingRegressor",
+    "BoostingSurvival",
     "RVFLClassifier",
     "RVFLRegressor",
     "RVFLSurvival",

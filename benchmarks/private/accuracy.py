@@ -20,7 +20,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from benchmarks import datasets
-from benchmarks.log_loss import STUDIES
+from benchmarks.log_loss.tables import STUDIES
 from benchmarks.private.peers import PEERS
 from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import train
@@ -64,7 +64,7 @@ def _adult(folder: Path) -> Iterator[Split]:
 CASES = {
     "adult": Case(_adult, {"sites": 10}),
     "hospitals": Case(_fifths(lambda folder: STUDIES["hospitals"](folder).frame, 40), {"site-column": "site"}),
-    "ist": Case(_fifths(lambda folder: STUDIES["ist, six months"](folder).frame, 2), {"site-column": "site"}),
+    "ist": Case(_fifths(lambda folder: STUDIES["ist-6-months"](folder).frame, 2), {"site-column": "site"}),
     "waveform": Case(_fifths(lambda folder: _last_as_y("waveform", folder), 3), {"sites": 4}, "accuracy"),
     "abalone": Case(
         _fifths(lambda folder: _last_as_y("regression/abalone", folder), 5),

@@ -73,7 +73,7 @@ _OPTIONS: dict[str, Any] = {
     "out": Annotated[Path | None, _run("DIR", "The run folder to write.")],
     "overwrite": Annotated[bool | None, _run(None, "Replace DIR once the run has succeeded.", "--overwrite")],
     "resume": Annotated[bool | None, _run(None, "Complete DIR's unfinished run.", "--resume")],
-    "method": Annotated[Text, _run("NAME", "rvfl (the default), tabfedsl, smudc or glm.")],
+    "method": Annotated[Text, _run("NAME", "rvfl (the default), boosting, tabfedsl, smudc or glm.")],
     "engine": Annotated[Engine | None, _run("NAME", "embedded (the default), or flower for `flwr run`.")],
     "federation": Annotated[Path | None, _run("DIR", "Run at this federation's sites, not on FILES.")],
     "topology": Annotated[Text, _run("NAME", "complete (the default), ring, star, random or an edge file.")],

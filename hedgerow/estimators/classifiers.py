@@ -1,4 +1,4 @@
-"""The three methods for classes, as scikit-learn classifiers."""
+"""The methods for classes, as scikit-learn classifiers."""
 
 from typing import Any, Self
 
@@ -90,6 +90,23 @@ class RVFLClassifier(FederatedClassifier):
     --------
     >>> X, y = np.arange(40.0).reshape(-1, 1), [0] * 20 + [1] * 20
     >>> RVFLClassifier(features=16).fit(X, y, sites=2).predict([[3], [36]]).tolist()
+    [0, 1]
+    """
+
+
+@with_settings_of("boosting", _FOR_SURVIVAL)
+class BoostingClassifier(FederatedClassifier):
+    """Classifies with gradient-boosted trees, many of which grow at once. docs/boosting.md gives the steps.
+
+    Attributes
+    ----------
+    classes_
+        The sorted classes, in a list by target if there are several.
+
+    Examples
+    --------
+    >>> X, y = np.arange(400.0).reshape(-1, 1), [0] * 200 + [1] * 200
+    >>> BoostingClassifier().fit(X, y, sites=2).predict([[30], [360]]).tolist()
     [0, 1]
     """
 

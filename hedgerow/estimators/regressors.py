@@ -1,4 +1,4 @@
-"""The default method for numbers, counts and follow-up times, as scikit-learn estimators."""
+"""The methods for numbers, counts and follow-up times, as scikit-learn estimators."""
 
 from typing import Any
 
@@ -13,28 +13,11 @@ from hedgerow.storage.records import Floats
 
 _FOR_CLASSES = ("positive", "threshold", "penalty", "solver", "admm_steps", "admm_tolerance")
 CENSORED = OwnParameter(None, "The name of the status in `y`, if its 1 or True marks a censored row and not the event.")
+_OUTCOME = OwnParameter("number", "`number`, `count` for a log link, or the name of an installed family.")
 
 
-@with_settings_of(
-    "rvfl",
-    ("horizon", *_FOR_CLASSES),
-    outcome=OwnParameter("number", "`number`, `count` for a log link, or the name of an installed family."),
-)
-class RVFLRegressor(RegressorMixin, FederatedEstimator):  # type: ignore[misc]
-    """Predicts measurements or counts by the default method, with prediction intervals.
-
-    NaN in `y` means unlabelled. docs/outcomes.md says how it is fitted.
-
-    Attributes
-    ----------
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> X = np.arange(40.0).reshape(-1, 1)
-    >>> RVFLRegressor().fit(X, 0.5 * X[:, 0] + 1, sites=2).predict([[10], [30]]).round().tolist()
-    [6.0, 16.0]
-    """
+class FederatedRegressor(RegressorMixin, FederatedEstimator):  # type: ignore[misc]
+    """The base of a method as a scikit-learn regressor, of one target or of several."""
 
     _targets: QuantityTargets
 
@@ -94,29 +77,8 @@ class RVFLRegressor(RegressorMixin, FederatedEstimator):  # type: ignore[misc]
         return QuantityTargets(self.outcome)
 
 
-@with_settings_of("rvfl", _FOR_CLASSES, censored=CENSORED)
-class RVFLSurvival(FederatedEstimator):
-    """Predicts the time to an event by the default method, under proportional hazards and censoring on the right.
-
-    `y` is a structured array, as scikit-survival's `Surv.from_arrays` makes: its first field says whether the event
-    happened, and its second is the time. It may also be two columns in either order, of which the event is the one
-    with two values. A time of NaN means unlabelled. docs/outcomes.md says how it is fitted.
-
-    Attributes
-    ----------
-    horizon_
-        The time by which `predict` gives the risk, unless it is told another.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> X = np.arange(60.0).reshape(-1, 1)
-    >>> months = np.random.default_rng(0).exponential(300 * np.exp(-X[:, 0] / 20))
-    >>> y = np.rec.fromarrays([months < 120, np.minimum(months, 120)], names=["died", "months"])
-    >>> young, old = RVFLSurvival(horizon=72).fit(X, y, sites=2).predict([[5], [55]])
-    >>> bool(young < 0.5 < old)
-    True
-    """
+class FederatedSurvival(FederatedEstimator):
+    """The base of a method as an estimator of the time to an event."""
 
     _targets: SurvivalTargets
 
@@ -181,6 +143,90 @@ class RVFLSurvival(FederatedEstimator):
 
     def _targets_of(self, y: Any) -> SurvivalTargets:
         return SurvivalTargets(self.censored, self.real)
+
+
+@with_settings_of("rvfl", ("horizon", *_FOR_CLASSES), outcome=_OUTCOME)
+class RVFLRegressor(FederatedRegressor):
+    """Predicts measurements or counts by the default method, with prediction intervals.
+
+    NaN in `y` means unlabelled. docs/outcomes.md says how it is fitted.
+
+    Attributes
+    ----------
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.arange(40.0).reshape(-1, 1)
+    >>> RVFLRegressor().fit(X, 0.5 * X[:, 0] + 1, sites=2).predict([[10], [30]]).round().tolist()
+    [6.0, 16.0]
+    """
+
+
+@with_settings_of("rvfl", _FOR_CLASSES, censored=CENSORED)
+class RVFLSurvival(FederatedSurvival):
+    """Predicts the time to an event by the default method, under proportional hazards and censoring on the right.
+
+    `y` is a structured array, as scikit-survival's `Surv.from_arrays` makes: its first field says whether the event
+    happened, and its second is the time. It may also be two columns in either order, of which the event is the one
+    with two values. A time of NaN means unlabelled. docs/outcomes.md says how it is fitted.
+
+    Attributes
+    ----------
+    horizon_
+        The time by which `predict` gives the risk, unless it is told another.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.arange(60.0).reshape(-1, 1)
+    >>> months = np.random.default_rng(0).exponential(300 * np.exp(-X[:, 0] / 20))
+    >>> y = np.rec.fromarrays([months < 120, np.minimum(months, 120)], names=["died", "months"])
+    >>> young, old = RVFLSurvival(horizon=72).fit(X, y, sites=2).predict([[5], [55]])
+    >>> bool(young < 0.5 < old)
+    True
+    """
+
+
+@with_settings_of("boosting", ("horizon", "positive", "threshold"), outcome=_OUTCOME)
+class BoostingRegressor(FederatedRegressor):
+    """Predicts measurements or counts by boosted trees, with prediction intervals.
+
+    NaN in `y` means unlabelled. docs/boosting.md says how it is fitted.
+
+    Attributes
+    ----------
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.arange(600.0).reshape(-1, 1)
+    >>> BoostingRegressor().fit(X, X[:, 0] // 300, sites=2).predict([[100], [500]]).round().tolist()
+    [0.0, 1.0]
+    """
+
+
+@with_settings_of("boosting", ("positive", "threshold"), censored=CENSORED)
+class BoostingSurvival(FederatedSurvival):
+    """Predicts the time to an event by boosted trees, under proportional hazards and censoring on the right.
+
+    `y` is as for `RVFLSurvival`. docs/boosting.md says how it is fitted.
+
+    Attributes
+    ----------
+    horizon_
+        The time by which `predict` gives the risk, unless it is told another.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.arange(600.0).reshape(-1, 1)
+    >>> months = np.random.default_rng(0).exponential(np.where(X[:, 0] < 300, 300, 30))
+    >>> y = np.rec.fromarrays([months < 120, np.minimum(months, 120)], names=["died", "months"])
+    >>> young, old = BoostingSurvival(horizon=72).fit(X, y, sites=2).predict([[100], [500]])
+    >>> bool(young < 0.5 < old)
+    True
+    """
 
 
 def check_outcome(outcome: Any, *built_in: str) -> None:

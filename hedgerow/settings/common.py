@@ -87,7 +87,7 @@ class Settings(Keys):
     _reading_rules: tuple[ReadingRule, ...] = PrivateAttr(default=())
 
     method: str = Field(
-        "rvfl", description="The learning method: `rvfl`, `tabfedsl`, `smudc`, `glm` or an installed one."
+        "rvfl", description="The learning method: `rvfl`, `boosting`, `tabfedsl`, `smudc`, `glm` or an installed one."
     )
     preset: Literal["default", "paper"] = Field("default", description="`paper` selects the published settings.")
     seed: int = Field(

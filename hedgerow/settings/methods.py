@@ -14,7 +14,8 @@ from hedgerow.settings.common import Settings
 
 ENTRY_POINTS = "hedgerow.methods"
 PRIVATE = "private"
-BUILT_IN = {name: f"hedgerow.models.{name}.settings:METHOD" for name in ("rvfl", "tabfedsl", "smudc", "glm", PRIVATE)}
+_NAMES = ("rvfl", "boosting", "tabfedsl", "smudc", "glm", PRIVATE)
+BUILT_IN = {name: f"hedgerow.models.{name}.settings:METHOD" for name in _NAMES}
 BASELINES = {"linear": "hedgerow.models.linear.settings:METHOD"}  # fitted beside a method, and never chosen by a run
 
 

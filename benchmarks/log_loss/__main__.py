@@ -1,0 +1,3 @@
+from benchmarks.log_loss.comparing import main
+
+main()

@@ -1,0 +1,19 @@
+"""The settings of boosted trees."""
+
+from pydantic import Field
+
+from hedgerow.settings.common import REGRESSION_OUTCOMES, Settings
+from hedgerow.settings.methods import Method
+
+
+class BoostingSettings(Settings):
+    """The trees' number, size and noise follow the table, and held-out rows decide when they stop."""
+
+    rounds: int | None = Field(
+        None, ge=1, le=200, description="The most rounds of boosting. Unset: up to 22, by the number of labels."
+    )
+
+
+METHOD = Method(
+    BoostingSettings, "hedgerow.models.boosting.fit", ("classes", *REGRESSION_OUTCOMES), default_folds=5, exchanges=8
+)
