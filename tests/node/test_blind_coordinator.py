@@ -164,7 +164,7 @@ def averaging(fraction, rounds):
 @pytest.mark.parametrize(("masking", "fewest"), [(True, 3), (False, 1)])
 def test_no_combination_of_fedavg_rounds_holds_fewer_than_three_sites(masking, fewest):
     with recorded() as messages:
-        run_at_sites(averaging(0.45, 16), 9, masking=masking)
+        run_at_sites(averaging(0.45, 24), 9, masking=masking)
     means = np.array([next(iter(each.received.values())) for each in messages.exchanges[2:]])
 
     def can_isolate(sites):
