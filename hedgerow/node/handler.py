@@ -7,6 +7,7 @@ whether the site is deployed or simulated, which `LocalSite` hides, nor whether 
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import cast
 
@@ -153,7 +154,12 @@ class MessageHandler:
         if result is None:
             return None
         metrics = metrics_of(result, self._site.settings)
-        return RunResult(result.schema, metrics, result.findings, result.model, result.cohort)
+        schema, findings = result.schema, result.findings
+        if findings is not None and self._site.job.name != "check":  # which alone prints the sites' counts
+            findings = replace(findings, sites=())
+        if result.cohort is not None:  # whose table has the number of rows as it may be shown
+            schema = replace(schema, rows=0)
+        return RunResult(schema, metrics, findings, result.model, result.cohort)
 
     def _finish(self, result: JobResult | None, journal: Journal) -> None:
         """Send the result, and write what stays at the site."""

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from hedgerow.engines.bundles import stage_app
+from hedgerow.federation.keys import SiteKey
 from hedgerow.node.approvals import Approvals
 from tests.deployment.harness import wait_for
 from tests.deployment.network import Network, assert_as_unbroken
@@ -56,6 +57,7 @@ def check(network, *options):
 def test_a_run_waits_for_each_sites_answer_and_a_changed_setting_for_a_new_one(network):
     run = check(network).says("Waiting for site 'cleveland', 'hungarian', 'va' to approve")
     assert re.search(r"(?s)Compare the sites.*'chol'.*'cleveland', 'hungarian'.*About", network.site("pending", "va"))
+    assert SiteKey.read(network.folder / "cleveland/cleveland.pub").fingerprint in network.site("pending", "va")
     approve(network, "cleveland", "hungarian")
     run.says("Waiting for site 'va' to approve")
     assert "Waiting for site 'va'" in network.hub.hedgerow("federation", "runs", "hub").ends(0).output

@@ -152,7 +152,7 @@ def test_a_site_loads_an_upgrade_by_itself(network, tmp_path):
 def test_a_run_resumes_after_a_site_crashes_and_ends_with_the_model_of_an_unbroken_run(network):
     keys = QUICK | {"search-rounds": 0}
     train = partial(network.train, *(f"--set={key}={value}" for key, value in keys.items()), out="short")
-    run = train().says("Round 2")
+    run = train().says("Round 3")
     network.crash_site("cleveland")
     network.restart_site("cleveland")
     run.ends(1, "(?s)'cleveland' was lost.*--resume")
@@ -172,7 +172,7 @@ def test_a_run_resumes_after_a_site_crashes_and_ends_with_the_model_of_an_unbrok
 
 @pytest.mark.extended
 def test_one_run_survives_every_other_fault_and_ends_with_the_model_of_an_unbroken_run(network):
-    run = network.train().says("Round 2")
+    run = network.train().says("Round 3")
     faults = (fill_a_disk, kill_the_superlink, kill_a_worker, cut_a_link, interrupt, kill_the_command)
     for fault in faults:
         print(f"--- {fault.__name__}")

@@ -250,7 +250,6 @@ def test_a_site_with_few_complete_rows_sends_no_figure_of_its_own_and_nor_does_i
     frames, keys = mostly_incomplete(2)
     keys |= {"folds": 2, "site-effects": "fixed", "term": "dose"}
     result = run_as_deployed(site_configs(tmp_path, frames), keys)
-    assert [site.name for site in result.findings.sites] == ["a", "c"]
     assert result.metrics["withheld"] == {"b": "few", "d": "cover"}
     ledgers = [(tmp_path / name / "work/ledger.txt").read_text("utf-8") for name in "abcd"]
     sent = [set(re.findall("sent own figures '(.*?)'", ledger)) for ledger in ledgers]

@@ -1,5 +1,6 @@
 """The coordinator reads nothing but the result, and the sites stop a run in which it changes what it carries."""
 
+import json
 import re
 from dataclasses import replace
 from itertools import combinations
@@ -17,6 +18,7 @@ from hedgerow.federation import keys
 from hedgerow.messages import from_content, to_content
 from hedgerow.node.known_sites import FILE
 from hedgerow.node.ledger import Ledger
+from hedgerow.run_folder import load
 from hedgerow.storage.records import pack, split, unpack
 from tests.node.recording import only_greeted, raw, recording
 from tests.support import QUICK, patients, seeded_key, shares, site_configs
@@ -72,6 +74,19 @@ def test_the_traffic_holds_no_total_name_or_weights_unless_masking_is_off(tmp_pa
     assert readable(messages) == set() if masking else readable(messages) >= expected
     greetings = b"".join(raw(reply) for _, reply in messages.traffic[:2])
     assert not any(site["fingerprint"].encode() in greetings for site in result.metrics["sites"])
+
+
+@pytest.mark.slow
+def test_the_result_holds_nothing_that_the_run_folder_lacks(tmp_path, wire):
+    log, out = recording(wire), tmp_path / "run"
+    run_as_deployed(site_configs(tmp_path, shares(patients(120), 2)), RUNS["glm"] | {"folds": 2, "out": str(out)})
+    (packed,) = (parts["results"] for *_, reply in log if "results" in (parts := from_content(reply.content)))
+    (result, traces), saved = unpack(packed), json.loads((out / "metrics.json").read_bytes())
+    sent = json.loads(json.dumps(result.metrics | {"convergence": traces}))
+    assert set(sent.pop("warnings")) <= set(saved["warnings"])
+    assert sent == {key: saved[key] for key in sent}
+    assert result.model.model_id == load(out).model_id
+    assert (pack(result.schema), result.findings.sites, result.cohort) == (pack(result.model.schema), (), None)
 
 
 def every_route(site):
