@@ -32,7 +32,7 @@ RUNS = {
     "default": QUICK | {"target": "y"},
     "consensus": QUICK | {"target": "y", "preset": "paper", "admm-steps": 2},
     "diffusion": QUICK | {"target": "y", "method": "smudc", "solver": "diffusion", "steps": 2},
-    "fedavg": QUICK | {"target": "y", "method": "tabfedsl", "rounds": 1, "width": 8, "head-exchanges": 2},
+    "fedavg": QUICK | {"target": "y", "method": "tabfedsl", "rounds": 1, "width": 8, "head-exchanges": 8},
 }
 ROUTES = {"consensus": "consensus", "diffusion": "mix", "fedavg": "fedavg"}
 NAMES = {"dose": "systolic-marker", "ward": "district-marker"}
