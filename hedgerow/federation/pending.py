@@ -24,6 +24,11 @@ _JOBS = {
     "evaluate": "Score the coordinator's model {model} on this site's labels of {targets}.",
     "describe": "Describe the sites' rows taken together, column by column. No model is trained.",
 }
+_RISK = (
+    "The sites stopped it before it sent a statistic. Whoever sees the results of these runs could subtract them, and "
+    "read those people's values. They may be at any of the sites. Approving lets a run with these very settings go "
+    "ahead, as long as this site's file and its earlier runs stay as they are."
+)
 
 
 def pending_text(folder: Path) -> Iterator[str]:
@@ -39,7 +44,7 @@ def pending_text(folder: Path) -> Iterator[str]:
         if place:
             yield ""
         yield f"Request {request.id}, for run {request.run}, came on {request.asked} UTC."
-        if approvals.is_silent(request):
+        if approvals.is_silent(request) and not request.risk:
             yield "The coordinator has stopped asking. An answer would hold if it resumed the run."
         for title, text in _parts(request, config, approved[-1] if approved else None):
             yield from _paragraph(title, text)
@@ -56,6 +61,8 @@ def answer(folder: Path, name: str | None, approved: bool, standing: bool = Fals
     terms = request.terms
     what = f"request {request.id}: {terms.job} at {counted(len(terms.sites), 'site')}, in run {request.run}"
     yield f"{'Approved' if approved else 'Rejected'} {what}."
+    if request.risk and approved:
+        yield "Once every site has approved this risk, the coordinator can start the run again with the same settings."
     if standing:
         yield "Every later run with these very settings, columns and sites goes ahead unasked, on the rows of its day."
         yield f"`hedgerow site reject {argument(str(folder))} {request.id}` ends that."
@@ -63,13 +70,15 @@ def answer(folder: Path, name: str | None, approved: bool, standing: bool = Fals
 
 def _was_approved(request: ApprovalRequest, approvals: Approvals) -> bool:
     given = approvals.answer_to(request)
-    return given is not None and given.approved
+    return given is not None and given.approved and not request.risk
 
 
 def _parts(request: ApprovalRequest, config: SiteConfig, last: ApprovalRequest | None) -> Iterator[tuple[str, str]]:
     """Give the title and the text of each paragraph about a request. `last` is the last one that was approved."""
     terms, settings = request.terms, request.terms.settings
     words = {"targets": _names(settings["target"]) or "nothing", "method": settings["method"]}
+    if request.risk:
+        yield "RISK", f"{request.risk} {_RISK}"
     yield "Job", _JOBS.get(terms.job, terms.job).format(model=request.model_id or terms.model[:12], **words)
     if settings.get("where"):
         yield "Rows", f"Only those with {_names(settings['where'])}."
@@ -93,8 +102,9 @@ def _parts(request: ApprovalRequest, config: SiteConfig, last: ApprovalRequest |
     known = KnownSites(config.work).read()
     for name, key in request.keys.items():
         yield "Key", f"{key} is {name!r}, {_standing_of_key(known.get(name) == key, config)}"
-    yield "Sends", _sends(request, config)
-    if last is not None:
+    if not request.risk:  # the run that follows is put to the site as any other
+        yield "Sends", _sends(request, config)
+    if last is not None and not request.risk:
         yield "Changes", _changes(request, last)
     defaults = _defaults(settings["method"])
     chosen = {key: value for key, value in settings.items() if key not in defaults or defaults[key] != value}

@@ -27,6 +27,11 @@ SAFE_RULES = (
         False,
         "If true, a run that has lost this site may start again without it, which gives this site's sums away.",
     ),
+    Rule(
+        "allow-singling-out",
+        False,
+        "If false, stop a run that would single out a few people beside earlier runs, until that risk is approved.",
+    ),
 )
 FURTHER_RULES = (
     Rule(

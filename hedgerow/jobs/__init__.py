@@ -11,11 +11,13 @@ from hedgerow.jobs.train import train_model
 from hedgerow.settings import Settings
 
 JOBS = {
-    "train": Job("train", train_model, writes_folder=True),
+    "train": Job("train", train_model, writes_folder=True, totals="noisy"),
     "estimate": Job("train", estimate_effects, writes_folder=True),
-    "check": Job("check", check_sites),
-    "evaluate": Job("evaluate", evaluate_model, reads="evaluation-data", needs_model=True),
-    "describe": Job("describe", describe_rows, writes_folder=True, uses_method=False, roles=described_table),
+    "check": Job("check", check_sites, totals="nothing"),
+    "evaluate": Job("evaluate", evaluate_model, reads="evaluation-data", needs_model=True, has_own_tables=True),
+    "describe": Job(
+        "describe", describe_rows, writes_folder=True, uses_method=False, has_own_tables=True, roles=described_table
+    ),
 }
 PRIVATE_JOBS = {
     "train": Job("train", train_privately, writes_folder=True),

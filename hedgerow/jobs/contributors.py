@@ -35,13 +35,16 @@ class Contribution:
         The targets of which it has any label.
     erased
         The keys of the columns that the run reads, and that the run's rules erase there.
-    min_sites
-        Its policy's `min-sites`.
+    min_sites, floor, may_be_left_out, accepts_any_risk
+        Its policy's `min-sites`, `min-category-count`, `allow-going-on-without` and `allow-singling-out`.
     """
 
     targets: tuple[str, ...] = ()
     erased: tuple[str, ...] = ()
     min_sites: int = 1
+    floor: int = 1
+    may_be_left_out: bool = True
+    accepts_any_risk: bool = True
 
 
 def contribution_of(whole: Table, limits: Limits) -> Contribution:
@@ -49,7 +52,9 @@ def contribution_of(whole: Table, limits: Limits) -> Contribution:
     settings = whole.settings
     read = {*whole.features, *map(name_key, [*settings.label_columns, *side_columns(whole), settings.group or ""])}
     targets = tuple(name for name in settings.target if name in whole and whole.filled(name).any())
-    return Contribution(targets, tuple(sorted(read & whole.remarks.erased)), limits.min_sites)
+    erased = tuple(sorted(read & whole.remarks.erased))
+    rules = limits.min_sites, limits.own_floor, limits.may_be_left_out, limits.accepts_any_risk
+    return Contribution(targets, erased, *rules)
 
 
 def admit_contributions(site: Site, table: Table, contributions: Mapping[str, Contribution], limits: Limits) -> None:

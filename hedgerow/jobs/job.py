@@ -13,6 +13,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs import patients
 from hedgerow.jobs.complete_rows import check_offsets
 from hedgerow.jobs.contributors import Contribution, admit_contributions, contribution_of
+from hedgerow.jobs.earlier_runs import Memory
 from hedgerow.jobs.inclusion import before_criteria, check_side_columns, count_included, keeps_too_few
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.row_layout import check_rows
@@ -41,6 +42,8 @@ class Inputs:
         The site's rules that the job itself must apply.
     admit
         Refuses rows that the policy does not allow. A job that goes on with fewer rows puts them to it.
+    memory
+        A deployed site's memory of its runs, if this one is to be compared with them.
     contributions
         What each site said that it brings to the run and asks of it, by its name. `Job.run` fills it in.
     included
@@ -52,6 +55,7 @@ class Inputs:
     introductions: Callable[[], dict[str, Introduction]]
     limits: Limits
     admit: Callable[[Table], None]
+    memory: Memory | None = None
     contributions: Mapping[str, Contribution] = field(default_factory=dict)
     included: Event = field(default_factory=Event)
 
@@ -79,6 +83,11 @@ class Job:
         Whether its result is saved in a run folder, and so whether it can be resumed.
     uses_method
         Whether the key `method` bears on it.
+    totals
+        What the difference of two of its runs could give away: `exact` totals of its columns, only what is made from
+        `noisy` ones, such as a model, or `nothing` but noisy totals. The sites' memory compares like with like.
+    has_own_tables
+        Whether it shows exact figures of each site's own, which two runs' could be subtracted from.
     roles
         Gives the table with its columns in the roles that they have in this job.
     """
@@ -89,6 +98,8 @@ class Job:
     needs_model: bool = False
     writes_folder: bool = False
     uses_method: bool = True
+    totals: Literal["exact", "noisy", "nothing"] = "exact"
+    has_own_tables: bool = False
     roles: Callable[[Table], Table] = lambda table: table
 
     def introduce(self, inputs: Inputs, identifiers: Callable[[Table], Identifiers]) -> Introduction:

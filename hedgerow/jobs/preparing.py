@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
+from hedgerow.data.cells import name_key
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.contributors import count_contributors
 from hedgerow.jobs.cost import cost_of_run
+from hedgerow.jobs.earlier_runs import compare_with_earlier
 from hedgerow.jobs.inclusion import admit_criteria, labelled_rows
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.schema.agreement import Agreement
@@ -52,7 +56,8 @@ def include_rows(
     Raises
     ------
     BadInput
-        If `--where` keeps few people, or too few sites have rows for the run.
+        If `--where` keeps few people, if too few sites have rows for the run, or if it would single people out beside
+        earlier runs.
     """
     where = table.settings.where
 
@@ -64,5 +69,24 @@ def include_rows(
             way_out = f"Widen {listing(where)}" if where else _ONLY_COMPLETE
             count_contributors(site, table, used, inputs.limits, way_out)
 
-    site.once(admit_choice)
+    def compare() -> bool:
+        if inputs.memory is None:
+            return False
+        rows = site.cached("rows summed", lambda: only(table) if only else np.ones(len(table), bool))
+        columns = _columns_summed(inputs, table, plan)
+        return compare_with_earlier(site, inputs.memory, inputs.contributions, table, rows, columns)
+
+    _, withholds = site.together(lambda: site.once(admit_choice), lambda: site.once(compare))
+    if withholds:
+        site.withheld = site.withheld or "earlier runs"
     inputs.included.set()
+
+
+def _columns_summed(inputs: Inputs, table: Table, plan: ColumnPlan | None) -> list[str]:
+    names = list(table.settings.label_columns)
+    if plan is not None:
+        names += [*plan.numbers, *plan.dates, *plan.categories]
+    if inputs.model is not None:
+        schema = inputs.model.schema
+        names += [*schema.columns, *(name for target in schema.targets for name in target.columns)]
+    return sorted(set(map(name_key, names)))

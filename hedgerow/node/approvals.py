@@ -69,6 +69,9 @@ class ApprovalRequest:
         Why the site would refuse the run even if it were approved.
     keys
         The fingerprints of the other sites' identities, by name. An approval pins them.
+    risk, after
+        Why the sites' memory stopped the run, and a digest of the runs before it. Such a request is answered for the
+        next run on these terms, since this one has ended. No standing approval covers it.
     """
 
     terms: Terms
@@ -82,11 +85,13 @@ class ApprovalRequest:
     forecast: int | None = None
     problem: str = ""
     keys: dict[str, str] = field(default_factory=dict)
+    risk: str = ""
+    after: str = ""
 
     @property
     def digest(self) -> str:
         """What an approval for one run names."""
-        return digest_of([self.terms.digest, self.run, self.data, *self.keys.values()])
+        return digest_of([self.terms.digest, self.after or self.run, self.data, *self.keys.values()])
 
     @property
     def id(self) -> str:
@@ -115,6 +120,8 @@ class Approvals:
 
     def verdict(self, request: ApprovalRequest) -> Answer | None:
         """Find the answer that applies now. A rejection holds for its whole run, and comes before any approval."""
+        if request.risk:
+            return self.answer_to(request)
         for _, rejection in self._rejections(request.run):
             return rejection
         own = self.answer_to(request)
@@ -136,7 +143,7 @@ class Approvals:
         One that a person has just read stays, or their answer could go to another that had taken its place.
         """
         unread = [each for each in self.requests() if self.answer_to(each) is None and not self._was_shown(each)]
-        for old in unread[: 1 - MOST_UNANSWERED]:
+        for old in [each for each in unread if not each.risk][: 1 - MOST_UNANSWERED]:
             for kind in ("request", "shown", "ended"):
                 self._path(old, kind).unlink(missing_ok=True)
         write_atomically(self._path(request, "request"), _json(request), private=True)
@@ -144,7 +151,7 @@ class Approvals:
     def end(self, run: str) -> None:
         """Note that a run can never go on. Its requests lapse, and so do the approvals that were for it alone."""
         for request in self.requests():
-            if request.run == run:
+            if request.run == run and not request.risk:
                 self._path(request, "ended").touch()
 
     def requests(self) -> list[ApprovalRequest]:
@@ -210,6 +217,8 @@ class Approvals:
         A `standing` approval also holds for later runs on the same terms. The coordinator is told the `reason` of a
         rejection. An approval for one run alone is refused with `BadInput` if that run has ended.
         """
+        if request.risk and standing:
+            raise BadInput("The risk of singling people out is approved for one run at a time. Leave out --standing.")
         if approved and not standing and self.has_ended(request):
             raise BadInput(f"Run {request.run} has ended. Only --standing would approve further runs like it.")
         answer = Answer(request.digest, request.terms.digest, approved, standing, reason, getpass.getuser(), now())

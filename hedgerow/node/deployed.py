@@ -30,6 +30,7 @@ from hedgerow.node.checkpoints import DiskStore, plain_name
 from hedgerow.node.config import SiteConfig
 from hedgerow.node.ledger import Event, Ledger
 from hedgerow.node.local import LocalSite, text_columns
+from hedgerow.node.memory import SiteMemory
 from hedgerow.node.policy import columns_read_by
 from hedgerow.node.run import SiteRun
 from hedgerow.run_folder import write_model
@@ -151,6 +152,10 @@ class DeployedSite(LocalSite):
         participants.verify_keys(members, turn, self.config)
         participants.admit(self.checkpoints, members, self._hello)
 
+    def memory(self) -> SiteMemory | None:
+        is_harmless = self.job.totals == "nothing" and self.settings.perturb
+        return None if is_harmless else SiteMemory(self, self._hello)
+
     def keep_for_report(self, asks: Sequence[Ask]) -> None:
         results.keep_own_terms(self.checkpoints, asks)
 
@@ -170,6 +175,7 @@ class DeployedSite(LocalSite):
         if final or not can_come_back:
             self.store.discard()
             approvals.Approvals(self.config.work).end(self._hello.run)
+            SiteMemory(self, self._hello).end()
 
     def _own_file(self) -> Path:
         if self._launch.files or self.settings.shares_one_file or self.settings.labelled < 1:

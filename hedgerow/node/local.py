@@ -26,6 +26,7 @@ from hedgerow.node.policy import Policy
 from hedgerow.settings import Settings
 
 if TYPE_CHECKING:
+    from hedgerow.node.memory import SiteMemory
     from hedgerow.node.run import SiteRun
 
 
@@ -149,6 +150,10 @@ class LocalSite(ABC):
 
         The totals of two sessions with different sites could be subtracted.
         """
+
+    def memory(self) -> "SiteMemory | None":
+        """Open the site's memory of its runs, if this ordinary run belongs in it. A simulated site has none."""
+        return None
 
     # What stays at home
 

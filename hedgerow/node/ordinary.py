@@ -22,6 +22,7 @@ from hedgerow.exchange.protocol import Peer, Turn
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.replay import Ask
 from hedgerow.exchange.site import Site, evaluated
+from hedgerow.jobs.inclusion import keeps_too_few
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.own_figures import withheld_table
 from hedgerow.jobs.results import JobResult
@@ -68,12 +69,16 @@ class OrdinaryRun(SiteRun):
         return Greeting(_GREETING, introduction, self.fingerprint, site.consent())
 
     def work(self, network: Site) -> JobResult | None:
-        return self.site.job.run(network, self.inputs)
+        result = self.site.job.run(network, replace(self.inputs, memory=self.site.memory()))
+        self._note_sent()
+        return result
 
     def release(self, ask: Ask, turn: Turn, peers: Callable[[], tuple[Peer, ...]]) -> Released:
         kind = ask.release.kind
         if kind == "own figures" and (ask.withheld or self.withheld(turn)):
             return Released(None)
+        if kind in ("moments", "weights") and not (ask.release.per_row and self.perturbation):
+            self._note_sent()
         # Other simulated sites may run during the arithmetic of moments. Counting reads a table that they may share.
         with aside() if kind == "moments" else nullcontext():
             term = evaluated(ask.payload)
@@ -88,7 +93,8 @@ class OrdinaryRun(SiteRun):
             return "policy"
         memo = self.site.memo
         if "withheld" not in memo:
-            memo["withheld"] = withheld_table(self.inputs.table, Floor(self.site.floor))
+            table = self.inputs.table  # a criterion must not learn whether it keeps a few rows here, or none
+            memo["withheld"] = "few" if keeps_too_few(table) else withheld_table(table, Floor(self.site.floor))
         return cast(str, memo["withheld"])
 
     def at_home(self) -> AbstractContextManager[None]:
@@ -111,6 +117,12 @@ class OrdinaryRun(SiteRun):
         with suppress(BadInput):  # a table that is too small to be trained on alone
             return expected_bytes(site, replace(inputs, introductions=lambda: alone), self.hello.sites)
         return None
+
+    def _note_sent(self) -> None:
+        """Until exact totals of its values leave, a run that is refused can be mended and tried again."""
+        memory = self.site.memory()
+        if memory is not None:
+            memory.note_sent()
 
     def _admitted_rows(self) -> Table:
         table = self.read()

@@ -38,6 +38,7 @@ class Policy(Keys):
     show_own_figures: bool = True
     allow_leave_site_out: bool = False
     allow_where: bool = True
+    allow_singling_out: bool = False
     allow_going_on_without: bool = False
     installed_code_only: bool = True
     require_approval: bool = True
@@ -61,7 +62,14 @@ class Policy(Keys):
     @property
     def limits(self) -> Limits:
         """The rules that a job applies. Only a floor that the site has set itself applies to its own rows too."""
-        return Limits(self.min_category_count or 1, self.max_levels, self.max_features_per_row, self.min_sites)
+        return Limits(
+            own_floor=self.min_category_count or 1,
+            max_levels=self.max_levels,
+            max_features_per_row=self.max_features_per_row,
+            min_sites=self.min_sites,
+            may_be_left_out=self.allow_going_on_without,
+            accepts_any_risk=self.allow_singling_out,
+        )
 
     def admit_exact_totals(self) -> None:
         """Refuse a run without noise, if the site takes part only in private ones."""
@@ -143,6 +151,7 @@ TRUSTING_RULES = {
     "min-category-count": 1,
     "allow-leave-site-out": True,
     "allow-going-on-without": True,
+    "allow-singling-out": True,
 }
 
 

@@ -99,6 +99,8 @@ def withheld(metrics: Json, site: str) -> str:
     match metrics.get("withheld", {}).get(site):
         case "policy":
             return "withheld by its policy"
+        case "earlier runs":
+            return "withheld: beside an earlier run, some site's own figures would single people out"
         case "cover":
             return "withheld, so that subtraction reveals no other site"
         case "few":

@@ -23,12 +23,16 @@ class Limits:
         The most features that a model may have for each row that a sum covers.
     min_sites
         The site adds to no sum unless so many sites have rows that the run uses.
+    may_be_left_out, accepts_any_risk
+        Whether it allows totals without it beside totals with it, and runs that together single people out.
     """
 
     own_floor: int = 1
     max_levels: int | None = None
     max_features_per_row: float | None = None
     min_sites: int = 1
+    may_be_left_out: bool = True
+    accepts_any_risk: bool = True
 
 
 NO_LIMITS = Limits()

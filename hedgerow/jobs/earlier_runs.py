@@ -1,0 +1,360 @@
+"""Stop a run that, set beside earlier ones, would single out a few people.
+
+Each deployed site remembers how its runs read its rows (`node/memory.py`). Before a run's first statistic:
+
+1. Each site notes how this run reads its rows, and the sites tell each other which runs they remember.
+2. They add up the spans of their common patterns, which give the relations between the runs' totals
+   (`disclosure/differences.py`).
+3. They learn whether a relation holds anyone at any site, but not at which, nor how many. If not, the run passes.
+4. Otherwise a noisy count may show that those people, though few at each site, are many in all. Steps 2 and 3 are then
+   taken again with them as common. If people are still left, the run stops.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from hedgerow.data.rows import groups_of
+from hedgerow.data.table import Table
+from hedgerow.disclosure.differences import (
+    BUCKETS,
+    Crowd,
+    Patterns,
+    Relations,
+    RowSet,
+    buckets_of,
+    relations_of,
+    singles_out,
+)
+from hedgerow.disclosure.floor import count_units
+from hedgerow.disclosure.readings import Reading, hashes_of
+from hedgerow.errors import BadInput, listing
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
+from hedgerow.jobs.contributors import Contribution
+from hedgerow.jobs.subgroups import by_columns
+from hedgerow.storage.records import Booleans, Integers, record
+
+_MOST_PASSES = 3  # of steps 2 and 3
+_MOST_SUBGROUPS = 200  # of earlier runs, the latest first. A site's message grows with the square of their number.
+_WAY_OUT = (
+    "Read the same rows in the same way as before, or let the runs differ by more people. Or ask every site to approve "
+    "this risk, which `hedgerow site pending` shows there, and then start the run again."
+)
+
+
+@record
+class RememberedRun:
+    """What the sites tell each other of a run that they remember. None of it is made from one site's rows.
+
+    Attributes
+    ----------
+    key, name, at
+        What the sites know it by, what people call it, and when it began, in seconds.
+    needs
+        Its sites that have not consented to totals without them.
+    subgroups
+        How many large subgroups each of its `--by` columns has.
+    has_own_tables
+        Whether it shows exact figures of each site's own.
+    has_passed, has_sent
+        Whether it was let pass, and whether it has since sent exact totals of the values in its columns.
+    """
+
+    key: str
+    name: str
+    at: float
+    needs: tuple[str, ...]
+    subgroups: tuple[int, ...]
+    has_own_tables: bool
+    has_passed: bool = False
+    has_sent: bool = False
+
+
+@record
+class Recollection:
+    """What one site says when a run begins.
+
+    Attributes
+    ----------
+    this, others
+        The run, and the others that it must be compared with.
+    void
+        The keys of runs that ended before it had let them pass. They have no totals, whatever other sites recall.
+    repeats
+        The keys of the runs that had the same settings and sites, and read the same file.
+    accepts
+        Whether the site's people have approved the risk, or its policy does.
+    waits
+        Whether this run has been stopped before without being approved, or too many others await an answer.
+    """
+
+    this: RememberedRun
+    others: tuple[RememberedRun, ...]
+    void: tuple[str, ...]
+    repeats: tuple[str, ...]
+    accepts: bool
+    waits: bool
+
+
+class Memory(Protocol):
+    """A deployed site's memory, as one run uses it.
+
+    Attributes
+    ----------
+    accepts_any_risk
+        Whether the site's policy has `allow-singling-out`.
+    is_exact
+        Whether the run has exact totals of its columns. Only then are its subgroups remembered.
+    """
+
+    accepts_any_risk: bool
+    is_exact: bool
+
+    def note(
+        self,
+        table: Table,
+        rows: Booleans,
+        columns: Sequence[str],
+        divisions: list[Integers],
+        subgroups: tuple[int, ...],
+        needs: tuple[str, ...],
+    ) -> None:
+        """Note how the run reads the table, with each row's place among so many `subgroups` of each `--by` column."""
+
+    def recall(self) -> Recollection:
+        """Say what the site remembers."""
+
+    def readings(self, keys: Sequence[str], table: Table, columns: Sequence[str]) -> tuple[list[Reading], Integers]:
+        """Give these runs' readings of these columns of the table, and the number of each row's person."""
+
+    def let_pass(self, adds: bool, has_own_tables: bool) -> None:
+        """Note that the run goes on. One that `adds` nothing to what earlier ones read need not be remembered."""
+
+    def stop(self, risk: str) -> None:
+        """Forget the run, and put this risk to the site's people. An empty one has been put to them before."""
+
+
+def compare_with_earlier(
+    site: Site,
+    memory: Memory,
+    contributions: Mapping[str, Contribution],
+    table: Table,
+    rows: Booleans,
+    columns: Sequence[str],
+) -> bool:
+    """Remember how this run reads the site's rows, and stop it if it would single people out beside earlier runs.
+
+    It takes one round if the run is the first or repeats another, and usually three otherwise. `--by` adds one. Sites
+    whose policies all accept the risk only remember the run, which takes none.
+
+    Parameters
+    ----------
+    site, memory
+        This site, and its memory.
+    contributions
+        What each site asks of the run.
+    table, rows, columns
+        The site's table as the job reads it, which of its rows the job sums, and the columns that it sums.
+
+    Returns
+    -------
+    bool
+        Whether the sites must keep their own tables back, since one site's would single people out.
+
+    Raises
+    ------
+    BadInput
+        If the run would single people out, and some site has not approved that.
+    """
+    crowd = Crowd.of(table.settings.min_category_count, *(each.floor for each in contributions.values()))
+    is_compared = not (memory.accepts_any_risk and all(each.accepts_any_risk for each in contributions.values()))
+    by = by_columns(table) if is_compared and memory.is_exact else []
+    large = site.once(_large_subgroups, site, table, rows, by, crowd) if by else []
+
+    def note() -> None:
+        divisions = [_places_among(buckets, _buckets(table, name)) for name, buckets in zip(by, large, strict=True)]
+        needs = tuple(name for name, each in contributions.items() if not each.may_be_left_out)
+        memory.note(table, rows, columns, divisions, tuple(map(len, large)), needs)
+
+    site.once(note)
+    if not is_compared:
+        memory.let_pass(adds=True, has_own_tables=True)
+        return False
+
+    said = _recollections(site, memory)
+    comparison = _Comparison(site, memory, crowd, said, table, columns)
+    repeated = [run for run in comparison.runs if all(run.key in each.repeats for each in said.values())]
+    if repeated:
+        adds, withholds = False, not repeated[0].has_own_tables
+    elif len(comparison.runs) == 1:
+        adds, withholds = True, False
+    elif all(each.accepts for each in said.values()):
+        adds, withholds = True, any(run.has_own_tables for run in comparison.runs[:-1])
+    elif any(each.waits for each in said.values()):
+        memory.stop("")
+        raise BadInput(
+            "A site has yet to approve the risk for which this run was stopped before, or to answer those of several "
+            f"other runs. {_WAY_OUT}"
+        )
+    else:
+        adds, withholds = comparison.judge()
+    memory.let_pass(adds, has_own_tables=not withholds)
+    return withholds and said[site.name].this.has_own_tables
+
+
+def _recollections(site: Site, memory: Memory) -> dict[str, Recollection]:
+    """Gather what the sites remember. Each has noted this run first, so of two runs at once one sees the other."""
+    for _ in range(2):  # two runs at once may have reached the sites in different orders
+        gathered = site.gather(Release("the runs that it remembers", "status"), memory.recall)
+        said = {name: each for name, each in gathered.items() if each is not None}
+        keys = [{run.key for run in each.others if not run.has_passed} for each in said.values()]
+        if all(own == keys[0] for own in keys):
+            break
+    return said
+
+
+def _large_subgroups(site: Site, table: Table, rows: Booleans, by: list[str], crowd: Crowd) -> list[Integers]:
+    """Give the buckets of each `--by` column's values that many people hold, in one exchange."""
+    release = Release("subgroups to remember", "counts", per_row=1)
+    noise = site.noise(release)
+
+    def own_counts() -> Integers:
+        counts = [count_units(np.where(rows, _buckets(table, name), -1), BUCKETS, groups_of(table)) for name in by]
+        return crowd.vouch(np.array(counts), noise)
+
+    return [np.flatnonzero(crowd.is_reached(counts, noise)) for counts in site.sum(release, own_counts)]
+
+
+def _buckets(table: Table, name: str) -> Integers:
+    return np.asarray(hashes_of(table[name]) % BUCKETS, np.int64)
+
+
+def _places_among(large: Integers, buckets: Integers) -> Integers:
+    return np.where(np.isin(buckets, large), np.searchsorted(large, buckets), -1)
+
+
+@dataclass
+class _Comparison:
+    """Steps 2 to 4, at one site. `said` is every site's recollection."""
+
+    site: Site
+    memory: Memory
+    crowd: Crowd
+    said: dict[str, Recollection]
+    table: Table
+    columns: Sequence[str]
+
+    @cached_property
+    def runs(self) -> list[RememberedRun]:
+        """The runs to compare: those that have passed, the latest first, then any that begin just now, then this one.
+
+        So a run that reads what the last approved one did is expressed by that one, and is no new risk.
+        """
+        known: dict[str, RememberedRun] = {}
+        for run in (run for each in self.said.values() for run in each.others):
+            if run.has_passed > known.setdefault(run.key, run).has_passed:
+                known[run.key] = run
+        void = {key for each in self.said.values() for key in each.void}
+        passed = [run for run in known.values() if run.has_passed and run.key not in void]
+        passed.sort(key=lambda run: (bool(self._absent(run)), -run.at))
+        beginning = [run for run in known.values() if not run.has_passed and not self._absent(run)]
+        return [*passed, *beginning, self.said[self.site.name].this]
+
+    @cached_property
+    def sets(self) -> list[RowSet]:
+        """The sets of rows that the runs have totals of."""
+        sets, room = [], _MOST_SUBGROUPS
+        for place, run in enumerate(self.runs):
+            sets.append(RowSet(place))
+            for division, size in enumerate(run.subgroups):
+                room -= size if run.has_passed else 0
+                if room >= 0 or not run.has_passed:
+                    sets += [RowSet(place, division, subgroup) for subgroup in range(size)]
+        return sets
+
+    def judge(self) -> tuple[bool, bool]:
+        """Say whether the run adds to what earlier ones read, and whether own tables are withheld. Or stop it."""
+        common: list[Integers] = []  # the people here whom each pass has shown to be part of a crowd
+        for _ in range(_MOST_PASSES):
+            relations = self.site.once(self._relations, common)
+            involved = self._involved(relations)
+            absent = sorted({name for run in involved for name in self._absent(run)})
+            if absent:
+                raise self._stop(involved, f"would give away the sums of site {listing(absent)}, which is left out")
+            is_risky, withholds, has_crowds, in_crowds = self.site.once(self._look_for_people, relations, common)
+            if not is_risky:
+                shows_tables = self.runs[-1].has_own_tables and not withholds
+                is_given = all(run.has_sent for run in involved) and not any(each.adds for each in relations)
+                return shows_tables or not is_given, withholds
+            if not has_crowds:
+                break
+            common.append(in_crowds)
+        raise self._stop(involved, f"would single out a few people, perhaps fewer than {self.crowd.least}")
+
+    @cached_property
+    def _read(self) -> tuple[list[Reading], Integers]:
+        return self.memory.readings([run.key for run in self.runs], self.table, self.columns)
+
+    @cached_property
+    def _all_patterns(self) -> list[Patterns]:
+        readings, people = self._read
+        return self.crowd.patterns(readings, self.sets, people, self.columns)
+
+    def _patterns(self, common: list[Integers]) -> list[Patterns]:
+        return [each.with_common(np.concatenate(common)) if common else each for each in self._all_patterns]
+
+    def _relations(self, common: list[Integers]) -> list[Relations]:
+        release = Release("how the runs overlap", "counts", exact="only which totals of many people follow from others")
+        spans = self.site.sum(release, lambda: np.array([each.mixed() for each in self._patterns(common)]))
+        first_new = sum(run.has_passed for run in self.runs)
+        return [relations_of(span, self.sets, first_new, counts_rows=not place) for place, span in enumerate(spans)]
+
+    def _look_for_people(self, relations: list[Relations], common: list[Integers]) -> tuple[bool, bool, bool, Integers]:
+        """Learn whether the relations hold anyone, whether a site's own tables would, and whether some are a crowd.
+
+        The last result is this site's people who are in such a crowd.
+        """
+        patterns, release = self._patterns(common), Release("people between the runs", "counts", per_row=1)
+        people, buckets = buckets_of(patterns, relations)
+        (is_risky, withholds), counts = self.site.together(
+            lambda: self.site.anywhere(
+                "whether anyone is singled out",
+                lambda: np.array([singles_out(patterns, relations), self._own_tables_single_out()]),
+            ),
+            lambda: self.site.sum(release, lambda: np.bincount(buckets, minlength=BUCKETS)),
+        )
+        is_crowd = self.crowd.is_reached(counts, self.site.noise(release))
+        return bool(is_risky), bool(withholds), bool(is_crowd.any()), people[is_crowd[buckets]]
+
+    def _own_tables_single_out(self) -> bool:
+        """A site's own tables can be subtracted without the other sites' people to hide its few."""
+        places = [place for place, run in enumerate(self.runs) if run.has_own_tables]
+        if len(places) < 2 or not self.runs[-1].has_own_tables:
+            return False
+        readings, people = self._read
+        sets, first_new = list(map(RowSet, range(len(places)))), sum(self.runs[place].has_passed for place in places)
+        whole = [replace(readings[place], divisions=()) for place in places]
+        patterns = self.crowd.patterns(whole, sets, people, self.columns)
+        return singles_out(patterns, [relations_of(each.common, sets, first_new) for each in patterns])
+
+    def _involved(self, relations: list[Relations]) -> list[RememberedRun]:
+        """List the other runs from which some set of a new run follows."""
+        is_used = np.any([each.new.any(axis=1) for each in relations], axis=0)
+        places = {each.run for each, used in zip(self.sets, is_used, strict=True) if used}
+        return [run for place, run in enumerate(self.runs[:-1]) if place in places]
+
+    def _absent(self, run: RememberedRun) -> list[str]:
+        """Name the sites of a run that cannot count their part of it: they are not here, or have lost their memory."""
+        holders = {name for name, each in self.said.items() if any(run.key == own.key for own in each.others)}
+        return [name for name in run.needs if name not in holders and (run.has_passed or name in self.said)]
+
+    def _stop(self, involved: list[RememberedRun], consequence: str) -> BadInput:
+        names = listing(sorted({run.name for run in involved or self.runs[:-1]}))
+        risk = f"Set beside run {names}, this run {consequence}."
+        self.site.once(self.memory.stop, risk)
+        self.site.gather(Release("that it has stopped the run", "status"), True)  # before one site's refusal ends it
+        return BadInput(f"{risk} {_WAY_OUT}")

@@ -1,0 +1,55 @@
+"""The search for small differences, against one that tries every few people."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from hedgerow.disclosure.differences import Crowd, RowSet, relations_of, singles_out
+from hedgerow.disclosure.readings import Reading, match_rows
+
+pytestmark = pytest.mark.privacy
+
+
+def is_exposed(sets, least):
+    """Whether some combination of the sets holds somebody, and fewer than `least`: without them, the rank falls."""
+    rank = np.linalg.matrix_rank(sets)
+    without = (np.delete(sets, few, axis=1) for few in combinations(range(sets.shape[1]), least - 1))
+    return bool((np.linalg.matrix_rank(np.array(list(without))) < rank).any())
+
+
+def is_flagged(sets, least, sites):
+    row_sets = list(map(RowSet, range(len(sets))))
+    patterns = [
+        Crowd(least).patterns([Reading(rows, {}) for rows in own], row_sets, np.arange(own.shape[1]), [])[0]
+        for own in np.array_split(sets, sites, axis=1)
+    ]
+    relations = relations_of(sum(own.mixed() for own in patterns), row_sets, first_new=0, counts_rows=True)
+    return any(singles_out([own], [relations]) for own in patterns)
+
+
+def test_every_small_difference_is_found_and_at_one_site_little_else():
+    rng, exposed, flagged = np.random.default_rng(0), [], []
+    for _ in range(60):
+        sets = rng.random((rng.integers(3, 6), 18)) < 0.5
+        sets[1] &= ~sets[0]
+        sets[-1] = (sets[0] | sets[1]) ^ (rng.permutation(18) < rng.integers(1, 7))
+        exposed.append(is_exposed(sets.astype(float), least=3))
+        flagged.append(is_flagged(sets, least=3, sites=1))
+        assert flagged[-1] >= exposed[-1] and is_flagged(sets, least=3, sites=2) >= exposed[-1]
+    assert sum(exposed) > 10 and sum(flagged) - sum(exposed) < 0.25 * exposed.count(False)
+
+
+def test_two_large_sets_that_share_one_person_single_nobody_out():
+    people = np.arange(41)
+    assert not is_flagged(np.array([people <= 20, people >= 20]), least=5, sites=1)
+    assert is_flagged(np.array([people <= 20, people >= 20, people >= 0]), least=5, sites=1)
+
+
+def test_rows_are_found_again_after_sorting_edits_and_a_converted_column():
+    rng = np.random.default_rng(0)
+    old = {name: rng.integers(1, 500, 300).astype(np.uint16) for name in "abcd"}
+    order = rng.permutation(300)[:250]
+    new = {name: cells[order] for name, cells in old.items()}
+    new["a"][:40], new["b"] = 999, new["b"] + 1000
+    assert (match_rows(old, new) == order).all()

@@ -1,0 +1,260 @@
+"""Deployed sites remember their runs, and stop one that would single out a few people beside earlier ones."""
+
+import sqlite3
+import stat
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.disclosure.wire import recorded
+from hedgerow.engines.embedded import run_as_deployed
+from hedgerow.errors import BadInput, RunFailed
+from hedgerow.exchange.releases import Release
+from hedgerow.federation.pending import answer, pending_text
+from hedgerow.jobs import JOBS
+from hedgerow.jobs.preparing import include_rows, plan_of
+from hedgerow.node import memory
+from hedgerow.node.approvals import Approvals
+from tests.support import QUICK, UNASKED, site_configs
+
+pytestmark = pytest.mark.privacy
+
+GUARDED = UNASKED | {"allow-singling-out": False}
+SINGLES_OUT = "would single out a few people"
+
+
+def clinic(seed, rows=80):
+    """Ages are odd and cholesterols even, so that a test can give one person a value that nobody else has."""
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "age": rng.integers(10, 45, rows) * 2 + 1,
+            "chol": rng.integers(75, 200, rows) * 2,
+            "pulse": rng.integers(50, 120, rows),
+            "sex": rng.choice(["f", "m"], rows),
+            "y": rng.choice(["no", "yes"], rows),
+        }
+    )
+
+
+def clinics(sites=3):
+    frames = [clinic(seed) for seed in range(sites)]
+    frames[0].loc[0, ["age", "chol", "pulse", "sex"]] = 50, 301, 173, "f"
+    return frames
+
+
+class Network:
+    """Sites that guard against differences, and otherwise allow any run."""
+
+    def __init__(self, folder, frames=None, policies=None, base=GUARDED):
+        self.frames = frames or clinics()
+        self.configs = site_configs(folder, self.frames, policies, base)
+        self.folders = [path.parent for path in self.configs]
+
+    def run(self, sites=None, **keys):
+        return run_as_deployed(self.configs[:sites], {"job": "describe"} | keys)
+
+    def verdict(self, sites=None, **keys):
+        """Take a `describe` as far as its first statistic, and give `passed` or the refusal."""
+
+        def compare_only(site, inputs):
+            table = JOBS["describe"].roles(inputs.table)
+            include_rows(site, inputs, table, plan_of(site, inputs, table))
+            site.gather(Release("that it has come so far", "status"), True)
+            raise BadInput("passed")
+
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(BadInput) as ending:
+            patch.setitem(JOBS, "describe", replace(JOBS["describe"], work=compare_only))
+            self.run(sites, **keys)
+        return str(ending.value)
+
+    def rewrite(self, frame, site=0):
+        frame.to_csv(self.folders[site] / "data.csv", index=False)
+
+    def approve(self, folders=None):
+        for folder in folders or self.folders:
+            list(answer(folder, None, approved=True))
+
+
+@pytest.mark.parametrize(
+    "runs",
+    [
+        [{"where": "chol<=301"}, {"where": "chol<301"}],
+        [{}, {"missing": "chol=301"}],
+        [{"recode": "sex:m=male"}, {"recode": "chol:301=302"}],
+        [{}, {"where": "age<50"}, {"where": "age>50"}],
+        [{"where": "age<30"}, {"where": ["age>30", "age<50"]}, {"where": "age>50"}, {}],
+        [{"by": "sex"}, {"where": ["sex=f", "chol!=301"]}],
+    ],
+    ids=["criterion", "missing", "recode", "three runs", "four runs", "subgroup"],
+)
+def test_the_run_that_completes_a_difference_of_one_person_is_stopped(tmp_path, runs):
+    network = Network(tmp_path)
+    *earlier, last = (network.verdict(**keys) for keys in runs)
+    assert set(earlier) == {"passed"} and SINGLES_OUT in last
+
+
+def test_a_large_difference_does_not_hide_a_small_one_within_a_subgroup_or_a_column(tmp_path):
+    frames = clinics()
+    frames[1].loc[:11, ["chol", "sex"]] = 301, "m"
+    frames[1].loc[:11, "pulse"] = np.nan
+    network = Network(tmp_path, frames)
+    assert network.verdict(by="sex") == "passed"
+    assert SINGLES_OUT in network.verdict(where="chol!=301", use="age", by="sex")
+    assert SINGLES_OUT in network.verdict(where="chol!=301", use="pulse")
+    assert network.verdict(where="chol!=301", use="age") == "passed"
+
+
+def test_people_are_counted_over_all_the_sites_and_by_their_groups(tmp_path):
+    frames = [clinic(seed).assign(visitor=np.arange(80) // 2 + 100 * seed) for seed in range(4)]
+    for frame in frames:
+        frame.loc[:7, "age"] = 16
+    frames[0].loc[10:17, "chol"] = 301
+    network, keys = Network(tmp_path, frames), {"group": "visitor"}
+    assert network.verdict(**keys) == network.verdict(where="age>=18", **keys) == "passed"  # four at each site
+    assert SINGLES_OUT in network.verdict(where="chol!=301", ignore="visitor")  # eight rows of four people
+
+
+@pytest.mark.parametrize(
+    ("edit", "is_stopped"),
+    [
+        (lambda frame: frame[::-1].assign(note=1).drop(columns="sex"), False),
+        (lambda frame: pd.concat([clinic(9, rows=30), frame]), False),
+        (lambda frame: frame[1:][::-1].assign(pulse=frame["pulse"] / 60), True),
+        (lambda frame: frame.assign(age=frame["age"].mask(frame.index < 4, 99))[::-1], True),
+    ],
+    ids=["sorted", "many added", "one deleted", "four edited"],
+)
+def test_an_edited_file_counts_by_the_people_who_changed(tmp_path, edit, is_stopped):
+    network = Network(tmp_path)
+    assert network.verdict(use="age") == "passed"
+    network.rewrite(edit(network.frames[0]))
+    assert (SINGLES_OUT in network.verdict(use="age")) == is_stopped
+
+
+@pytest.mark.parametrize("consents", [False, True])
+def test_a_site_is_left_out_of_the_same_totals_only_if_it_has_consented(tmp_path, consents):
+    network = Network(tmp_path, clinics(4), {3: {"allow-going-on-without": consents}})
+    assert network.verdict() == network.verdict(sites=3, where="age>60") == "passed"
+    assert ("would give away the sums of site 'd'" in network.verdict(sites=3)) != consents
+
+
+def test_a_tiny_site_cannot_be_added_to_the_same_totals(tmp_path):
+    network = Network(tmp_path, [*clinics(), clinic(3, rows=2)])
+    assert network.verdict(sites=3) == "passed" and SINGLES_OUT in network.verdict()
+
+
+def test_a_stop_tells_neither_the_site_nor_the_number_and_sends_no_statistic(tmp_path):
+    network = Network(tmp_path)
+    network.verdict()
+    with recorded() as messages, pytest.raises(BadInput, match=r"^Set beside run \S+, this run would single out a few"):
+        network.run(missing="chol=301")
+    tags = {each.tag for each in messages.sums.values()}
+    assert tags == {"how the runs overlap", "whether anyone is singled out", "people between the runs"}
+    assert len({Approvals(folder / "work").pending()[0].risk for folder in network.folders}) == 1
+    (counts,) = messages.totals("people between the runs")
+    assert counts.std() == pytest.approx(2, rel=0.1)
+
+
+def test_every_site_must_approve_the_risk_which_then_holds_for_that_run_alone(tmp_path):
+    network, risky = Network(tmp_path, policies={2: {"allow-singling-out": True}}), {"where": "chol!=301"}
+    assert network.verdict() == "passed" and SINGLES_OUT in network.verdict(**risky)
+    first, second, trusting = network.folders
+    assert "RISK" in "".join(pending_text(first)) and "No run is waiting" in "".join(pending_text(trusting))
+    with pytest.raises(BadInput, match="one run at a time"):
+        list(answer(first, None, approved=True, standing=True))
+    network.approve([first])
+    with recorded() as messages:
+        assert "yet to approve" in network.verdict(**risky)
+    assert "how the runs overlap" not in {each.tag for each in messages.sums.values()}
+    network.approve([second])
+    assert network.verdict(**risky) == network.verdict(use="age", **risky) == network.verdict() == "passed"
+    assert SINGLES_OUT in network.verdict(missing="chol=301")
+
+
+def test_after_a_few_stops_no_further_question_is_answered_until_a_person_has_looked(tmp_path):
+    network = Network(tmp_path)
+    network.verdict()
+    assert all(SINGLES_OUT in network.verdict(missing="chol=301", seed=seed) for seed in range(3))
+    assert "yet to approve" in network.verdict(missing="chol=303")
+    assert network.verdict() == "passed"
+    for folder in network.folders:
+        list(answer(folder, Approvals(folder / "work").pending()[0].id, approved=False))
+    assert network.verdict(missing="chol=303") == "passed"
+
+
+def test_two_runs_that_begin_at_once_see_each_other(tmp_path, monkeypatch):
+    network, let_pass, verdicts = Network(tmp_path), memory.SiteMemory.let_pass, []
+
+    def after_another(*arguments, **keys):
+        monkeypatch.setattr(memory.SiteMemory, "let_pass", let_pass)
+        verdicts.append(network.verdict(missing="chol=301"))
+        let_pass(*arguments, **keys)
+
+    monkeypatch.setattr(memory.SiteMemory, "let_pass", after_another)
+    assert network.verdict() == "passed" and SINGLES_OUT in verdicts[0]
+
+
+@pytest.mark.slow
+def test_the_sites_own_tables_are_withheld_where_one_sites_would_differ_by_a_person(tmp_path):
+    frames = clinics()
+    frames[1].loc[:19, "chol"] = 301
+    network = Network(tmp_path, frames)
+
+    def sites_shown(name, **keys):
+        network.run(use="pulse", out=str(tmp_path / name), **keys)
+        path = tmp_path / name / "cohort-by-site.csv"
+        return set(pd.read_csv(path)["site"]) if path.exists() else set()
+
+    assert sites_shown("all") == {"a", "b", "c"}
+    assert not sites_shown("fewer", where="chol!=301") and not sites_shown("again", where="chol!=301")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_a_second_regression_with_one_value_missing_gives_that_row_away_unless_it_is_stopped(tmp_path, is_guarded):
+    network = Network(tmp_path, base=GUARDED if is_guarded else UNASKED)
+    keys = QUICK | {"job": "train", "method": "glm", "target": "pulse", "outcome": "number", "use": ["age", "chol"]}
+
+    def sums(**more):
+        """The sums of 1, age and chol times the pulse, from the published estimates and the other two columns."""
+        metrics = network.run(**keys, **more, **{"site-effects": "none"}).metrics
+        estimates = [term["estimate"] for term in metrics["coefficients"]["pulse"]["terms"]]
+        rows = pd.concat(network.frames).query("chol != 301" if more else "chol > 0")
+        return estimates[0] * len(rows) + rows[["age", "chol"]].sum() @ estimates[1:]
+
+    first = sums()
+    if is_guarded:
+        with pytest.raises(BadInput, match=SINGLES_OUT):
+            sums(missing="chol=301")
+    else:
+        assert first - sums(missing="chol=301") == pytest.approx(173, abs=0.5)
+
+
+@pytest.mark.slow
+def test_a_model_is_compared_with_other_models_and_a_check_with_nothing(tmp_path):
+    network, keys = Network(tmp_path), QUICK | {"target": "y", "method": "glm", "coefficients": False}
+    network.run(job="check", **keys)
+    assert network.verdict() == "passed"
+    network.run(job="train", missing="chol=301", **keys)
+    with pytest.raises(BadInput, match=SINGLES_OUT):
+        network.run(job="train", **keys)
+
+
+def test_the_memory_is_private_and_bounded_and_a_later_format_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "MOST_RUNS", 2)
+    network = Network(tmp_path)
+    assert {network.verdict(where=f"age>{age}") for age in (20, 40, 60, 70)} == {"passed"}
+    path = network.folders[0] / "work" / memory.FILE
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    with closing(sqlite3.connect(path)) as database:
+        (runs,), (arrays,) = (
+            database.execute(f"SELECT count(*) FROM {name}").fetchone() for name in ("runs", "arrays")
+        )
+        assert (runs, arrays) == (2, 2 + 1 + len(network.frames[0].columns))
+        database.execute(f"PRAGMA user_version = {memory.FORMAT + 1}")
+    with pytest.raises(RunFailed, match="of a later Hedgerow"):
+        network.run()
