@@ -44,6 +44,11 @@ class Publication:
         rounds = noisy or any(np.any(floor.is_small(np.asarray(each))) for each in counts)
         return cls(int(floor.least), max(ROUNDED_TO, int(floor.least)) if rounds else 1)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the run has no small count, so that its counts are shown as they are."""
+        return self.step == 1
+
     def counts(self, counts: AnyArray, noisy: bool = False) -> Floats:
         """Give counts as they are shown, with NaN for a hidden one. A `noisy` count is no one's, and is not hidden."""
         rounded = np.floor(np.maximum(counts, 0) / self.step + 0.5) * self.step

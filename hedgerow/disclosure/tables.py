@@ -6,12 +6,23 @@ the number of groups that a cell touches.
 """
 
 from bisect import bisect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from hedgerow.disclosure.floor import ROUNDING, Floor
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
+
+
+def capped_counts(site: Site, tag: str, floor: Floor, own_counts: Callable[[], Integers]) -> Integers:
+    """Sum some counts exactly, but with no site adding more than the floor, which is enough to tell the small ones.
+
+    The sites learn a small count, so this suits only counts that say nothing of an outcome.
+    """
+    release = Release(tag, "counts", exact="only whether the floor is reached")
+    return site.sum(release, lambda: np.minimum(own_counts(), int(floor.least)))
 
 
 def hidden_cells(counts: AnyArray, floor: float, already: Booleans | bool = False) -> Booleans:

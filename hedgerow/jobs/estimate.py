@@ -3,21 +3,21 @@
 It takes the steps of `jobs/train.py`, with two changes. The incomplete rows are set aside before the schema is agreed,
 and the fit is a regression with coefficients. That fit has these steps, of which the mathematics is in `models/glm/`:
 
-1. Hold each term to the floor.
-2. Take Newton steps. A target's exact regression and those that only predict step in the same sums.
-3. Beside those, fit the prediction intervals and let each consenting site estimate the named term alone.
-4. In the round of the held-out scores, take the final sums, which give the errors and the tests.
+1. Take noisy steps on rough regressions, which only predict: one of all the rows, and one for each fold. Beside the
+   first of them, make sure that no term rests on a few rows.
+2. From the rough regression of all the rows, search for the estimate in a few exact steps.
+3. From the round of the held-out scores, take the final sums, which give the errors and the tests.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from hedgerow.data.table import Table
-from hedgerow.disclosure.withholding import withhold
+from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -25,7 +25,7 @@ from hedgerow.jobs import complete_rows
 from hedgerow.jobs.check import agree_key
 from hedgerow.jobs.contributors import count_informative
 from hedgerow.jobs.job import Inputs
-from hedgerow.jobs.own_figures import agree_withheld_among
+from hedgerow.jobs.own_figures import agree_withheld_among, why_withheld
 from hedgerow.jobs.preparing import include_rows, plan_of
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.schema.agreement import Agreement
@@ -36,22 +36,28 @@ from hedgerow.jobs.validation.cross_validation import Fit, fit_method
 from hedgerow.models.base import FinalFit, Fitting
 from hedgerow.models.glm import wording
 from hedgerow.models.glm.effects import Effects
-from hedgerow.models.glm.floors import OwnEstimate, TermFloors, own_estimate
 from hedgerow.models.glm.formula import Formula, has_effects
-from hedgerow.models.glm.predictor import RegressionPredictor
+from hedgerow.models.glm.predictor import Equation, RegressionPredictor
 from hedgerow.models.glm.settings import GLMSettings
-from hedgerow.models.glm.site_regression import FinalSums, SiteRegression
-from hedgerow.numerics.sums import narrowed, widened
+from hedgerow.models.glm.site_regression import SiteRegression, unit_count
+from hedgerow.models.glm.support import cells_of, require_support, unit_counts
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.guards import GuardedQuantity
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.estimates import CompleteRows, SilentSites
-from hedgerow.regression.fit import ExactSearch, NewtonSearch, Progress, TrialSums, take_steps
-from hedgerow.regression.intervals import Intervals, fit_intervals
+from hedgerow.regression.exact import ExactSearch
+from hedgerow.regression.intervals import fit_intervals
+from hedgerow.regression.rough import ROUGH_STEPS, RoughFit, RoughRegression
 from hedgerow.storage.records import Booleans, record
 
-# Intervals need the weights only roughly, so their two sums can travel with the last steps of a usual fit.
-STEPS_BEFORE_INTERVALS = 4
+T = TypeVar("T")
+
+STEPS_BEFORE_EXACT = 3  # noisy ones, after which the noise is most of what is left between a rough fit and the estimate
+STEPS_ALONE = 50  # of a fit that takes no exchange, where steps are cheap
+ROWS_PER_TERM = 3  # of a site that gives its own estimate, as in DataSHIELD
+# A site whose own estimate is infinite is shown with this penalty, or the sites would be chosen by their outcomes. It
+# does about what adding a half to each cell of a table does.
+OWN_PENALTY = 0.5
 # With an intercept for every m rows, log odds ratios are about m / (m - 1) times too large, however many the sites.
 # Under 10 rows that is over a tenth, and from 10 sites it outweighs chance.
 TINY_SITE = 10
@@ -135,92 +141,99 @@ def fit_regressions(
         Its `finish` takes the final sums, and gives the estimates.
     """
     formula, places = Formula(task.schema, settings, task.spellings, site.count), range(len(task.schema.targets))
-    exact = [SiteRegression(formula, task, place, trainings[0], exact=True) for place in places]
+    regressions = [[SiteRegression(formula, task, place, training) for place in places] for training in trainings]
+    exact, folds = regressions[0], len(trainings) - 1
+    fits, share = max(folds, 1), 1 - 1 / max(folds, 2)  # a row is in the fit of all the rows, and in all folds' but one
 
-    # 1. Refuse a term under the floor, or too few sites, and find the terms that a fold holds too few rows of.
-    floors = TermFloors(exact, task.fits[-1].fold if task.fits else None)
-    kept, _ = site.together(
-        lambda: site.shared(_hold_terms_to_the_floor, site, floors),
-        lambda: site.once(_admit_informative_sites, site, exact, limits),
+    def fit_fold(regression: SiteRegression) -> Equation:
+        rough = regression.rough(share, fits)
+        return _rough_equation(site, regression, rough, rough.start(), ROUGH_STEPS)
+
+    def fit_all_rows(regression: SiteRegression) -> _Searched:
+        rough, early_steps = regression.rough(1, fits), min(STEPS_BEFORE_EXACT, settings.exchanges - 1)
+        early, has_wild_values, _ = site.together(
+            lambda: rough.advance(site, rough.start(), early_steps),
+            lambda: site.shared(require_support, site, regression),
+            lambda: site.once(_admit_informative_sites, site, regression, limits),
+        )
+        guess = np.zeros_like(early.weights) if has_wild_values else early.weights  # the rough fit drew those in
+        search, equation = site.together(
+            lambda: regression.search(site, guess, settings.exchanges - early_steps),
+            lambda: _rough_equation(site, regression, rough, early, ROUGH_STEPS - early_steps),
+        )
+        return _Searched(search, equation, early_steps + search.steps)
+
+    def each_target(fit: Callable[[SiteRegression], T], own: list[SiteRegression]) -> list[T]:
+        return site.together(*(partial(site.shared, fit, regression) for regression in own))
+
+    searched, *by_fold = site.together(
+        partial(each_target, fit_all_rows, exact), *(partial(each_target, fit_fold, own) for own in regressions[1:])
     )
-    rough = [
-        SiteRegression(formula, task.for_fit(fit), place, training, exact=False, kept_terms=kept if fit else None)
-        for fit, training in enumerate(trainings)
-        for place in places
+    sums = max(each.sums for each in searched)
+    predictors = [
+        RegressionPredictor(tuple(formula.terms), formula.exposure, tuple(equations), sums, True, "")
+        for equations in ([each.rough for each in searched], *by_fold)
     ]
-    regressions = [*exact, *rough]
-
-    def own_sums(searches: Mapping[int, NewtonSearch]) -> list[list[TrialSums]]:
-        return [regressions[place].trial_sums(search) for place, search in searches.items()]
-
-    # 2 and 3. Take the Newton steps, with the sites' own estimates beside the first and the intervals beside the last.
-    start = Progress([regression.start() for regression in regressions])
-    early, own_estimates = site.together(
-        lambda: take_steps(site, start, own_sums, min(STEPS_BEFORE_INTERVALS, settings.exchanges)),
-        lambda: _own_estimates(site, exact),
-    )
-    last, intervals = site.together(
-        lambda: take_steps(site, early, own_sums, settings.exchanges),
-        lambda: site.shared(_fit_intervals, site, rough, early.searches[len(exact) :]),
-    )
-
-    fitted = zip(rough, last.searches[len(exact) :], intervals, strict=True)
-    equations = [regression.equation(search, own) for regression, search, own in fitted]
-    by_fit = [tuple(equations[first : first + len(exact)]) for first in range(0, len(equations), len(exact))]
-    terms = tuple(formula.terms)
-    predictors = [RegressionPredictor(terms, formula.exposure, own, last.sums, last.done, "") for own in by_fit]
-
-    # 4. Leave the final sums for the round of the scores.
-    def finish() -> FinalFit:
-        final = _finish(site, exact, last.searches[: len(exact)], own_estimates, predictors[0])
-        return final if kept.all() else replace(final, warnings=(*final.warnings, wording.FOLDS_LACK_AN_INTERACTION))
-
-    return Fitting(list(predictors), partial(site.shared, finish))
+    searches = [each.search for each in searched]
+    return Fitting(list(predictors), partial(site.shared, _finish, site, exact, searches, predictors[0]))
 
 
-def _admit_informative_sites(site: Site, exact: list[SiteRegression], limits: Limits | None) -> None:
-    """With an intercept for each site, one that has a single class adds zeros, which hide no other site's sums."""
-    if limits is None or not exact[0].formula.stratified or not exact[0].family.silent:
-        return
-    informs = np.array([regression.family.informs(regression.sample()) for regression in exact])
-    has_rows = np.array([regression.used.any() for regression in exact])
-    count_informative(site, informs, has_rows, limits)
+@record
+class _Searched:
+    """A target's finished `search`, the equation of its `rough` regression, and the `sums` that the estimate took."""
+
+    search: ExactSearch
+    rough: Equation
+    sums: int
 
 
-def _hold_terms_to_the_floor(site: Site, floors: TermFloors) -> Booleans:
-    """Give the terms that the folds' fits may have. It takes one exchange, or none if the schema has settled that."""
-    if not floors.tables:
-        return np.ones(len(floors.formula.terms), dtype=bool)
-    return floors.kept_in_folds(site.sum(Release("rows of each term", "counts"), floors.own_counts))
-
-
-def _own_estimates(site: Site, exact: list[SiteRegression]) -> list[tuple[float, float] | None]:
-    """Give this site's estimate of the named term for each target, with its error, or None where it may not show it."""
-    if exact[0].formula.named_term is None:
-        return []
-
-    def agree_who_shows(regression: SiteRegression) -> tuple[float, float] | None:
-        """One exchange, so that a site that cannot show its estimate is joined by one that could."""
-        # Every site must make this call, since the replay numbers the exchanges by the calls before them.
-        own = site.once(lambda: OwnEstimate("few") if site.withheld else own_estimate(regression, site.floor))
-        statuses = site.gather(Release("who shows estimates", "status"), own.status)
-        withheld = withhold([status or "few" for status in statuses.values()])
-        return None if own.status == "nothing" or site.index in withheld else (own.estimate, own.error)
-
-    return site.together(*(partial(site.once, agree_who_shows, regression) for regression in exact))
-
-
-def _fit_intervals(site: Site, rough: list[SiteRegression], searches: list[NewtonSearch]) -> list[Intervals | None]:
-    """Fit each rough regression's prediction intervals, all in the same two sums."""
-
-    def fit_one(regression: SiteRegression, search: NewtonSearch) -> Intervals | None:
-        likelihood = kind_of(regression.schema).guarded(regression.target).plain()
-        if not likelihood.has_intervals:
-            return None
+def _rough_equation(
+    site: Site, regression: SiteRegression, rough: RoughRegression, start: RoughFit, steps: int
+) -> Equation:
+    """Take a rough regression's last steps, and fit its one intercept and its prediction intervals."""
+    fit = rough.advance(site, start, steps)
+    level = rough.level(site, fit) if regression.formula.stratified else np.zeros(())
+    likelihood, intervals = kind_of(regression.schema).guarded(regression.target).plain(), None
+    if likelihood.has_intervals:
         likelihood = cast(GuardedQuantity, likelihood).at_level(regression.null_score)
-        return fit_intervals(site, regression.schema, likelihood, partial(regression.left_out, search))
+        intervals = fit_intervals(site, regression.schema, likelihood, partial(regression.left_out, fit, level))
+    return regression.equation(fit.weights, level, intervals)
 
-    return site.together(*(partial(fit_one, *pair) for pair in zip(rough, searches, strict=True)))
+
+def _admit_informative_sites(site: Site, regression: SiteRegression, limits: Limits | None) -> None:
+    """With an intercept for each site, one that has a single class adds zeros, which hide no other site's sums."""
+    if limits is not None and regression.formula.stratified and regression.family.silent:
+        informs = regression.family.informs(regression.sample())
+        count_informative(site, np.array([informs]), np.array([regression.used.any()]), limits)
+
+
+def _own_estimate(site: Site, regression: SiteRegression) -> tuple[float, float] | None:
+    """Fit the model to this site's rows alone, and give its estimate of the named term with its error.
+
+    Whether it is given depends on the site's rows and columns. Its outcomes count only if they are all alike.
+    """
+    formula, sample, place = regression.formula, regression.sample(), regression.formula.named_term
+    if place is None or why_withheld(site, unit_count(sample)) or not regression.family.informs(sample):
+        return None
+    cells = list(cells_of(regression, [factor.column(formula.schema) for factor in formula.terms[place]]))
+    has_rare_cell = Floor(site.floor).is_small(unit_counts(regression, cells)).any()
+    if has_rare_cell or unit_count(sample) < ROWS_PER_TERM * len(formula.terms):
+        return None
+
+    def fitted(own: SiteRegression) -> Effects:
+        alone = Site.alone(site.name)
+        return Effects.of(alone, own, own.search(alone, np.zeros(len(formula.terms)), STEPS_ALONE))
+
+    effects = fitted(regression)
+    # A site that lacks a reference level would be estimating another contrast.
+    if not effects.free[place] or any(determining[place] for determining in effects.aliases.values()):
+        return None
+    if not effects.has_estimate[place]:
+        penalised = replace(formula, settings=formula.settings.model_copy(update={"penalty": OWN_PENALTY}))
+        effects = fitted(replace(regression, formula=penalised))
+    if not effects.has_estimate[place] or not effects.standard_errors[place] > 0:
+        return None
+    return float(effects.coefficients[place]), effects.effective_error(place)
 
 
 @record
@@ -232,11 +245,7 @@ class OwnReport:
 
 
 def _finish(
-    site: Site,
-    exact: list[SiteRegression],
-    searches: list[ExactSearch],
-    own_estimates: list[tuple[float, float] | None],
-    rough: RegressionPredictor,
+    site: Site, exact: list[SiteRegression], searches: list[ExactSearch], rough: RegressionPredictor
 ) -> FinalFit:
     """Take the final sums, and work out the estimates, their warnings and the predictor to save.
 
@@ -245,30 +254,29 @@ def _finish(
     """
     formula, family = exact[0].formula, exact[0].family
 
-    def own_sums() -> tuple[object, list[bool]]:
-        final = [regression.final_sums(search.estimate) for regression, search in zip(exact, searches, strict=True)]
-        return widened(final), [regression.adds_nothing(least_units=1) for regression in exact]
-
     def own_report() -> OwnReport:
-        return OwnReport([regression.adds_nothing(site.floor) for regression in exact], own_estimates)
+        samples = [regression.sample() for regression in exact]
+        is_named = [Floor(site.floor).is_large(unit_count(each)) and not family.informs(each) for each in samples]
+        return OwnReport(is_named, [_own_estimate(site, regression) for regression in exact])
 
     has_reports = formula.stratified or formula.named_term is not None
-    (totals, silent_counts), reports = site.together(
-        lambda: site.sum(Release("regression errors", "moments"), own_sums),
+    reports, *found = site.together(
         lambda: site.gather(Release("site estimates", "own figures"), own_report) if has_reports else {},
+        *(partial(Effects.of, site, *pair) for pair in zip(exact, searches, strict=True)),
     )
 
     estimates, warnings, equations = {}, [], list(rough.equations)
-    for place, (regression, search, final) in enumerate(zip(exact, searches, narrowed(totals), strict=True)):
-        _check_site_effects(regression, search, final)
-        effects = Effects.of(regression, search, final)
+    for place, (regression, effects) in enumerate(zip(exact, found, strict=True)):
+        _check_site_effects(effects)
         named = [name for name, report in reports.items() if report and report.adds_nothing[place]]
-        silent = SilentSites(int(silent_counts[place]), named)
-        by_site = {name: report and report.estimates[place] for name, report in reports.items() if own_estimates}
+        silent = SilentSites(round(effects.final.silent_sites), named)
+        by_site = {name: report and report.estimates[place] for name, report in reports.items()}
         estimates[regression.target.name] = effects.estimates(silent, by_site)
         warnings += wording.warnings_of(effects, silent, rough.exchanges)
         if effects.converged and not effects.separated.any():
-            equations[place] = regression.equation(effects.search, equations[place].intervals)
+            level = family.level(effects.final.level) if formula.stratified else np.zeros(())
+            weights = effects.weights if formula.stratified else effects.estimate  # the level suits only the former
+            equations[place] = regression.equation(weights, level, equations[place].intervals)
     predictor = replace(
         rough,
         equations=tuple(equations),
@@ -278,9 +286,9 @@ def _finish(
     return FinalFit(predictor, estimates, tuple(warnings))
 
 
-def _check_site_effects(regression: SiteRegression, search: ExactSearch, final: FinalSums) -> None:
+def _check_site_effects(effects: Effects) -> None:
     """Refuse a fit in which the sites' own intercepts leave no estimate, or bias every one."""
-    formula, family, target = regression.formula, regression.family, regression.target.name
+    formula, family, final, target = effects.formula, effects.family, effects.final, effects.regression.target.name
     if not round(final.sites):
         raise BadInput(
             f"Every site has {family.silent} in {target!r}, so with an intercept for each there is nothing to estimate "
@@ -288,7 +296,7 @@ def _check_site_effects(regression: SiteRegression, search: ExactSearch, final: 
         )
     if not formula.stratified or formula.settings.site_effects is not None:
         return
-    if not search.free.any():
+    if not effects.free.any():
         names = [formula.name(term) for term in formula.terms]
         raise BadInput(f"For {target!r}, {wording.constant_within_sites(names, family)}")
     if family.intercepts_bias_effects and final.sites >= MANY_SITES and final.rows < TINY_SITE * final.sites:

@@ -112,7 +112,7 @@ class Family(ABC):
     may_be_overdispersed
         Whether labels often vary more than it says. `checks` then gives Pearson's statistic.
     has_time_trends
-        Whether `checks` gives the sums that test for effects that change over time.
+        Whether `checks` and `trend_hessians` give the sums that test for effects that change over time.
     intercepts_bias_effects
         Whether an intercept for each of many small sites makes the effects too large.
     perfect_loss
@@ -193,12 +193,10 @@ class Family(ABC):
         inputs, loss = self._profiled(sample, weights)
         return np.asarray(inputs * loss.gradient[:, None])
 
-    def meat(self, sample: Sample, weights: Floats) -> Floats:
-        """The middle of the sandwich estimate: the triangle of the summed outer products of the groups' gradients."""
+    def unit_gradients(self, sample: Sample, weights: Floats) -> Floats:
+        """Each group's share of the gradient of `sums`, or each row's if the run has no groups."""
         gradients = self.row_gradients(sample, weights)
-        if sample.groups is not None:
-            gradients = pd.DataFrame(gradients).groupby(sample.groups).sum().to_numpy()
-        return triangle_of(gradients.T @ gradients)
+        return gradients if sample.groups is None else pd.DataFrame(gradients).groupby(sample.groups).sum().to_numpy()
 
     def checks(self, sample: Sample, weights: Floats) -> Floats:
         """The sums that test the family's assumptions: Pearson's statistic, if it `may_be_overdispersed`."""
@@ -211,16 +209,21 @@ class Family(ABC):
         """How many numbers `checks` gives for this many terms."""
         return 1 if self.may_be_overdispersed else 0
 
+    def trend_hessians(self, sample: Sample, weights: Floats) -> list[Floats]:
+        """If it `has_time_trends`, the triangles of the Hessian under a trend over time and under its square."""
+        return []
+
     def level_sums(self, sample: Sample, weights: Floats) -> Floats:
         """One site's term of the sums from which `level` finds one intercept for all the sites."""
         scores = sample.scores(weights)
         expected = [self.mean(scores + intercept).sum() for intercept in TRIED_INTERCEPTS]
         return np.array([len(scores), sample.labels.sum(), *expected])
 
-    def level(self, total: Floats) -> Floats:
-        """What to add to every score so that the network's mean prediction is its mean label."""
-        links = self.link(total[1:] / max(total[0], 1))
-        return np.asarray(np.interp(links[0], links[1:], TRIED_INTERCEPTS))
+    def level(self, total: Floats, noise: float = 0.0) -> Floats:
+        """What to add to every score so that the mean prediction is the mean label, from a total with this noise."""
+        rows = max(total[0], 4 * noise, 1)
+        events, expected = np.clip(total[1], noise, rows - noise), np.sort(total[2:])
+        return np.asarray(np.interp(self.link(events / rows), self.link(expected / rows), TRIED_INTERCEPTS))
 
     def _profiled(self, sample: Sample, weights: Floats) -> tuple[Floats, Loss]:
         """The inputs and each row's loss. A site's own intercept takes up the inputs' weighted mean."""
@@ -306,9 +309,9 @@ class NumberFamily(Family):
     def level_sums(self, sample: Sample, weights: Floats) -> Floats:
         return np.array([len(sample.labels), (sample.labels - sample.scores(weights)).sum()])
 
-    def level(self, total: Floats) -> Floats:
+    def level(self, total: Floats, noise: float = 0.0) -> Floats:
         rows, errors = total
-        return np.asarray(errors / max(rows, 1))
+        return np.asarray(errors / max(rows, 4 * noise, 1))
 
 
 class Normal(NumberFamily):
@@ -358,8 +361,8 @@ class CountFamily(Family):
     def level_sums(self, sample: Sample, weights: Floats) -> Floats:
         return np.array([sample.labels.sum(), self.mean(sample.scores(weights)).sum()])
 
-    def level(self, total: Floats) -> Floats:
-        observed, expected = total
+    def level(self, total: Floats, noise: float = 0.0) -> Floats:
+        observed, expected = np.maximum(total, noise)
         return np.asarray(np.log(max(observed, 0.5) / max(expected, 1e-12)))
 
 

@@ -88,10 +88,10 @@ def test_timestamps_and_tiny_units_change_only_the_units(family):
 @slow
 @every_family
 @pytest.mark.parametrize("wild", [-99999, 300, 99999])
-def test_a_wild_value_is_not_clipped(family, wild):
+def test_without_a_floor_a_wild_value_is_not_clipped(family, wild):
     frame, keys = study(family), keys_of(family) | {"folds": 2, "baselines": False}
     frame.loc[40, "dose"] = wild
-    keys |= {"real": ["dose", f"dose={wild}"]}
+    keys |= {"real": ["dose", f"dose={wild}"], "min-category-count": 1}
     keys |= {"site-effects": "none", "errors": "model"} if family == "count" else {}
     metrics = federated(frame, keys)
     found = coefficient_table(metrics).set_index("term")
@@ -109,19 +109,27 @@ def test_a_wild_value_is_not_clipped(family, wild):
         covariance = np.linalg.inv(-model.hessian(weights := found["estimate"].to_numpy()))
         np.testing.assert_allclose(np.sqrt(np.diag(covariance)), found["std_error"], rtol=1e-3)
         assert np.abs(covariance @ model.score(weights) / found["std_error"]).max() < 1e-3
-    assert metrics["rounds"] <= 18
+    assert metrics["rounds"] <= 22
 
 
-def test_a_site_that_may_gives_its_own_estimate_and_the_small_one_is_covered():
+def test_every_site_with_enough_rows_gives_its_own_estimate():
     frame, keys = study("classes", 900), keys_of("classes")
     by_site = federated(frame, keys | {"term": "ward=north"})["coefficients"]["y"]["by_site"]
     shown = {name: own for name, own in by_site["sites"].items() if own}
-    assert by_site["term"] == "ward=North" and len(shown) == 2 and set(shown) < {"a", "b", "c"}
+    assert by_site["term"] == "ward=North" and set(shown) == {"a", "b", "c"}
     for name, own in shown.items():
         expected = pooled(frame[frame["site"] == name], keys, ["intercept", "dose", "age", "ward=North", "ward=South"])
         assert [own["estimate"], own["std_error"]] == pytest.approx(expected.loc["ward=North"].tolist(), abs=1e-4)
-    (first, one), (second, other) = ((own["estimate"], own["std_error"]) for own in shown.values())
-    assert by_site["heterogeneity"]["q"] == pytest.approx((first - second) ** 2 / (one**2 + other**2))
+    estimates, errors = np.transpose([(own["estimate"], own["std_error"]) for own in shown.values()])
+    assert by_site["heterogeneity"]["q"] == pytest.approx(sm.stats.combine_effects(estimates, errors**2).q)
+
+
+def test_a_site_is_shown_whatever_its_outcomes():
+    frame = study("classes").query("site in ['a', 'b', 'c']").assign(arm=lambda own: own.index % 2)
+    frame.loc[(frame["site"] == "a") & (frame["arm"] == 1), "y"] = 0
+    metrics = federated(frame, keys_of("classes") | {"use": "arm", "term": "arm"})
+    own = metrics["coefficients"]["y"]["by_site"]["sites"]
+    assert all(own.values()) and own["a"]["upper"] < 0 and own["c"]["lower"] < 0 < own["c"]["upper"]
 
 
 def test_without_a_floor_every_site_that_has_an_estimate_shows_it():
@@ -129,11 +137,12 @@ def test_without_a_floor_every_site_that_has_an_estimate_shows_it():
     assert [name for name, own in metrics["coefficients"]["y"]["by_site"]["sites"].items() if own] == ["a", "b", "c"]
 
 
-def test_the_test_of_proportional_hazards_is_the_score_test_of_a_trend():
+@pytest.mark.parametrize(("perturb", "tolerance"), [pytest.param(False, 1e-3, marks=slow), (True, 0.15)])
+def test_the_test_of_proportional_hazards_is_the_score_test_of_a_trend(perturb, tolerance):
     """A row is split at each event's time, so that statsmodels can fit a term that changes with time."""
     frame = study("survival", 90).query("site in ['a', 'b']").reset_index(drop=True)
     frame["y"] += np.linspace(0, 0.5, len(frame))
-    run = train([frame], keys_of("survival") | {"method": "glm", "use": "dose"})
+    run = train([frame], keys_of("survival") | {"method": "glm", "use": "dose", "perturb": perturb})
     (target,), (entry,) = run.model.schema.targets, run.metrics["coefficients"].values()
     events = frame[frame["died"] == 1]
     positions = target.labels(events["y"].to_numpy(), np.ones(len(events)))[:, 0]
@@ -149,7 +158,7 @@ def test_the_test_of_proportional_hazards_is_the_score_test_of_a_trend():
     model = sm.PHReg(np.ones(len(pieces)), pieces[["dose", "trend"]], pieces["died"], strata=pieces["risk_set"])
     score = model.score(weights := np.array([entry["terms"][0]["estimate"], 0]))
     expected = score @ np.linalg.solve(-model.hessian(weights), score)
-    assert entry["proportional_hazards"]["all"]["chi_squared"] == pytest.approx(expected, rel=1e-3)
+    assert entry["proportional_hazards"]["all"]["chi_squared"] == pytest.approx(expected, rel=tolerance)
 
 
 @slow
@@ -160,7 +169,7 @@ def test_twenty_terms_take_few_rounds_and_bytes(family):
     keys = {"use": None, "ignore": "pair", "folds": None, "interaction": "dose:age", "where": "age>22"}
     metrics = federated(frame, keys_of(family) | keys | {"site-effects": "fixed"})
     assert len(metrics["coefficients"]["y"]["terms"]) == 20 and metrics["validation"]["fits"] == 5
-    assert metrics["rounds"] <= 14 and metrics["bytes_per_site"] < 1.2e6
+    assert metrics["rounds"] <= 16 and metrics["bytes_per_site"] < 1.2e6
 
 
 @slow

@@ -10,10 +10,13 @@ import numpy as np
 from scipy.special import chdtrc, ndtr, stdtr, stdtrit
 
 from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.published import Publication
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
 from hedgerow.models.glm.formula import Formula
 from hedgerow.models.glm.site_regression import FinalSums, SiteRegression
 from hedgerow.numerics.intervals import NORMAL_QUANTILE, UPPER_TAIL
-from hedgerow.numerics.sums import symmetric
+from hedgerow.numerics.sums import narrowed, symmetric, widened
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.families import Family
 from hedgerow.regression.design import to_file_units
@@ -29,11 +32,15 @@ from hedgerow.regression.estimates import (
     SiteEstimates,
     TermEstimate,
 )
-from hedgerow.regression.fit import ExactSearch, NewtonSearch, TrialSums, determining_terms
+from hedgerow.regression.exact import DAMPING, ExactSearch, aliased, determining_terms, inverse, with_null_curvature
 from hedgerow.storage.records import Booleans, Floats
 
+FINAL_SUMS = Release("regression errors", "moments", exact="the published estimates, errors and tests")
+SANDWICH = Release("robust errors", "moments", exact="the published errors themselves")
+TRENDS = Release("curvature over time", "moments", per_row=1)
+
 CONVERGED = 0.005  # standard errors; a last step under this changes no digit that is printed
-SEPARATED = 1e6  # a term's variance over that under the null model, which only a lost curvature reaches
+SEPARATED = 1e5  # a term's variance over that under the null model, which only a lost curvature reaches
 # Counts are overdispersed if their dispersion is above this, or significantly above 1. Either alone would leave
 # intervals too narrow: the limit in a large study, and the test in a small one.
 OVERDISPERSED = 1.2
@@ -51,21 +58,80 @@ class Effects:
     regression
         The exact regression.
     search
-        Its search, which stands at the weights at which the `final` sums were taken.
-    final
-        The network's final sums, or one site's own.
+        Its finished search.
+    weights, final
+        The weights at which the final sums were taken, and the network's total of those.
+    null
+        The final Hessian, with the null model's curvature in the directions that have next to none.
+    trends
+        For follow-up times, the two Hessians of the test of proportional hazards.
+    sandwich
+        If the errors are robust, each coefficient's variance before any correction.
     """
 
     regression: SiteRegression
     search: ExactSearch
+    weights: Floats
     final: FinalSums
+    null: Floats
+    trends: list[Floats]
+    sandwich: Floats | None = None
 
     @classmethod
-    def of(cls, regression: SiteRegression, search: NewtonSearch, final: FinalSums) -> Self:
-        """Start from the final sums at a search's estimate, which also give one more Newton step."""
-        assert isinstance(search, ExactSearch)
-        moved = search.moved_to(search.estimate, TrialSums(final.likelihood, final.level))
-        return cls(regression, moved.with_newton_step(), final)
+    def of(cls, site: Site, regression: SiteRegression, search: ExactSearch) -> Self:
+        """Take the final sums at a search's estimate, which also give one more Newton step.
+
+        They take one round. Robust errors take another, and terms without an estimate one or two.
+        """
+        weights, zeros = search.estimate, np.zeros(len(search.weights))
+
+        def final_sums(at: Floats) -> FinalSums:
+            final: FinalSums = narrowed(site.sum(FINAL_SUMS, lambda: widened(regression.final_sums(at))))
+            return final
+
+        def trends() -> list[Floats]:
+            totals = site.sum(TRENDS, lambda: list(map(search.whitened, regression.trend_hessians(weights))))
+            return list(map(search.unwhitened, totals))
+
+        final, over_time = site.together(
+            lambda: final_sums(weights), trends if regression.family.has_time_trends else list
+        )
+        hessian = symmetric(final.likelihood.triangle)
+        null = with_null_curvature(
+            site, hessian, search.usual, lambda: symmetric(regression.likelihood(zeros, tame=True).triangle)
+        )
+        effects = cls(regression, search, weights, final, null, over_time)
+        if not effects.free.all():  # The terms that determine a dropped one take over its weight.
+            settled = inverse(null, effects.free) @ null @ weights
+            effects = replace(effects, weights=settled, final=final_sums(settled))
+        if not effects.robust:
+            return effects
+        # The sandwich's middle would cross the terms with the residuals, so only the variances themselves are summed.
+        scales = np.sqrt(np.maximum(effects._variances(effects.covariance), 1e-300))
+        effect = effects._to_file_units @ effects.covariance / scales[:, None]
+        total = site.sum(SANDWICH, lambda: widened(regression.influences(effects.weights, effect)))
+        return replace(effects, sandwich=narrowed(total) * scales**2)
+
+    @cached_property
+    def free(self) -> Booleans:
+        """The terms that are fitted. The others, which earlier terms determine, stay at zero."""
+        return np.asarray((self.search.penalties > 0) | ~aliased(self.null))
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """The inverse of the objective's Hessian."""
+        hessian = symmetric(self.final.likelihood.triangle) + DAMPING * self.null
+        return inverse(hessian + np.diag(self.search.penalties), self.free)
+
+    @cached_property
+    def step(self) -> Floats:
+        """The Newton step that is left."""
+        return np.asarray(-self.covariance @ self._gradient)
+
+    @property
+    def estimate(self) -> Floats:
+        """The weights of the standardised terms."""
+        return self.weights + self.step
 
     @property
     def formula(self) -> Formula:
@@ -81,34 +147,34 @@ class Effects:
     def converged(self) -> bool:
         """Whether the step that is left is negligible."""
         variance = 2 * self.final.likelihood.loss / max(self.final.rows, 1) if self.family.has_dispersion else 1
-        return self.search.distance < CONVERGED * math.sqrt(max(variance, 1))
+        return bool(-self.step @ self._gradient < CONVERGED**2 * max(variance, 1))
 
     @property
     def completely_separated(self) -> bool:
         """Whether every row is predicted rightly, so that the separation is complete."""
-        return self.final.likelihood.loss < self.search.perfect_loss
+        return not self.formula.settings.penalty and self.final.likelihood.loss < self.family.perfect_loss
 
     @property
     def degrees_of_freedom(self) -> int:
         """The residual degrees of freedom: the rows, less the coefficients and the sites' own intercepts."""
         intercepts = self.final.sites if self.formula.stratified and self.family.has_intercept else 0
-        return round(self.final.rows - int(self.search.free.sum()) - intercepts)
+        return round(self.final.rows - int(self.free.sum()) - intercepts)
 
     @cached_property
     def separated(self) -> Booleans:
         """The terms along which the likelihood has lost its curvature, so that their estimates are infinite."""
-        fitted, null = self._variances(self.search.covariance()), self._variances(self.search.null_covariance())
-        return np.asarray(self.search.free & ((fitted > SEPARATED * null) | self.completely_separated))
+        fitted, null = self._variances(self.covariance), self._variances(self._null_covariance)
+        return np.asarray(self.free & ((fitted > SEPARATED * null) | self.completely_separated))
 
     @property
     def has_estimate(self) -> Booleans:
         """The terms whose estimates mean something."""
-        return np.asarray(self.search.free & ~self.separated & self.converged)
+        return np.asarray(self.free & ~self.separated & self.converged)
 
     @cached_property
     def aliases(self) -> dict[int, Booleans]:
         """For each term that was dropped, the terms that determine it."""
-        null, free = self.search.null, self.search.free
+        null, free = self.null, self.free
         return {place: determining_terms(null, free, place) for place in np.flatnonzero(~free).tolist()}
 
     @cached_property
@@ -116,7 +182,7 @@ class Effects:
         """Each term's estimate, in the file's own units."""
         formula, regression = self.formula, self.regression
         origin, unit = kind_of(formula.schema).label_scale(regression.target)
-        coefficients = unit * (self._to_file_units @ self.search.estimate)
+        coefficients = unit * (self._to_file_units @ self.estimate)
         if not formula.stratified:
             mean_exposure = 1 if formula.exposure is None else formula.schema.numeric[formula.exposure].centre
             coefficients[0] += origin + unit * regression.null_score - math.log(mean_exposure)
@@ -125,18 +191,16 @@ class Effects:
     @cached_property
     def standard_errors(self) -> Floats:
         """Each term's standard error. The sandwich has the usual correction for few groups and rows, except Cox's."""
-        final, covariance = self.final, self.search.covariance()
+        final, variances = self.final, self._variances(self.covariance) if self.sandwich is None else self.sandwich
         counts_rows = self.family.has_intercept
         if (counts_rows and self.degrees_of_freedom < 1) or (self.robust and final.units < 2):
-            return np.full(len(covariance), np.nan)
-        if self.robust:
-            covariance = covariance @ symmetric(final.meat) @ covariance
-            if counts_rows:
-                covariance *= final.units / (final.units - 1) * (final.rows - 1) / self.degrees_of_freedom
-        elif self.family.has_dispersion:
-            covariance *= 2 * final.likelihood.loss / self.degrees_of_freedom
+            return np.full(len(variances), np.nan)
+        if self.robust and counts_rows:
+            variances = variances * final.units / (final.units - 1) * (final.rows - 1) / self.degrees_of_freedom
+        elif not self.robust and self.family.has_dispersion:
+            variances = variances * 2 * final.likelihood.loss / self.degrees_of_freedom
         _, unit = kind_of(self.formula.schema).label_scale(self.regression.target)
-        return np.asarray(unit * np.sqrt(np.maximum(self._variances(covariance), 0)))
+        return np.asarray(unit * np.sqrt(np.maximum(variances, 0)))
 
     @property
     def spare_groups(self) -> int | None:
@@ -147,7 +211,7 @@ class Effects:
         if not self.formula.settings.group:
             return None
         coefficients = self.final.rows - self.degrees_of_freedom
-        within_groups = (self.search.free & (2 * self.final.varying > self.final.sites)).sum()
+        within_groups = (self.free & (2 * self.final.varying > self.final.sites)).sum()
         spare = round(self.final.units - coefficients + within_groups)
         return max(spare, 1) if spare < FEW_GROUPS else None
 
@@ -174,7 +238,7 @@ class Effects:
     @property
     def robust(self) -> bool:
         """Whether the standard errors are the sandwich's."""
-        return self.regression.always_robust or (self.regression.may_be_robust and self.overdispersed)
+        return self.regression.always_robust or (self.formula.settings.errors is None and self.overdispersed)
 
     @property
     def dispersion(self) -> Dispersion | None:
@@ -197,9 +261,8 @@ class Effects:
         if not self.family.has_time_trends or not known.any():
             return None
         # The sums under the trend and under its square are the blocks of a model with a term that changes with time.
-        trend_gradient, triangles = np.split(self.final.checks, [len(known)])
-        cross_hessian, trend_hessian = map(symmetric, np.split(triangles, 2))
-        projection = cross_hessian @ self.search.covariance()
+        trend_gradient, (cross_hessian, trend_hessian) = self.final.checks, self.trends
+        projection = cross_hessian @ self.covariance
         scales = np.sqrt(np.maximum(np.diag(trend_hessian), 1e-30))
         score = (trend_gradient - projection @ self.final.likelihood.gradient) / scales
         variance = (trend_hessian - projection @ cross_hessian) / np.outer(scales, scales)
@@ -220,16 +283,19 @@ class Effects:
         silent
             The sites that add nothing.
         own
-            Each site's estimate of the named term with its error, or None where it shows none. It is empty unless the
-            run names a term.
+            Each site's estimate of the named term with its error, or None where it shows none. It is read only if
+            the run names a term.
         """
         formula, target = self.formula, self.regression.target
+        rows, events = round(self.final.all_rows), round(self.final.all_events)
+        counted = [events, rows - events] if target.kind in ("classes", "survival") else []
+        is_exact = Publication.of(Floor(formula.schema.floor), counted).is_exact
         return Estimates(
             family=self.family.title,
             ratio=self.family.ratio or None,
             positive=target.classes[target.positive] if target.kind == "classes" else None,
-            rows=target.labelled,
-            events=self._shown_events(),
+            rows=rows,
+            events=events if counted and is_exact else None,
             converged=self.converged,
             adjusted_for_site=formula.stratified,
             errors=self._error_kind(),
@@ -265,13 +331,13 @@ class Effects:
             return "cluster-robust"
         return "robust" if self.robust else "model"
 
-    def _shown_events(self) -> int | None:
-        """The events of two classes or of a follow-up time, unless they or the other rows are under the floor."""
-        target, floor = self.regression.target, Floor(self.formula.schema.floor)
-        if target.kind not in ("classes", "survival"):
-            return None
-        events = int(target.counts[target.positive] if target.kind == "classes" else target.events)
-        return None if floor.is_small(events) or floor.is_small(target.labelled - events) else events
+    @property
+    def _gradient(self) -> Floats:
+        return self.final.likelihood.gradient + self.search.penalties * self.weights
+
+    @cached_property
+    def _null_covariance(self) -> Floats:
+        return inverse(self.null + np.diag(self.search.penalties), self.free)
 
     @cached_property
     def _to_file_units(self) -> Floats:
@@ -279,11 +345,11 @@ class Effects:
 
         An interaction multiplies out into its columns' own terms, and one of those may have been dropped.
         """
-        units, dropped = to_file_units(self.formula.schema, self.formula.terms), ~self.search.free
+        units, dropped = to_file_units(self.formula.schema, self.formula.terms), ~self.free
         if not units[np.ix_(dropped, ~dropped)].any():
             return units
         # Each column is a change of the weights that leaves every row's score as it is.
-        idle = units @ (np.eye(len(units)) - self.search.null_covariance() @ self.search.null)[:, dropped]
+        idle = units @ (np.eye(len(units)) - self._null_covariance @ self.null)[:, dropped]
         return np.asarray(units - idle @ np.linalg.solve(idle[dropped], units[dropped]))
 
     def _variances(self, covariance: Floats) -> Floats:

@@ -1,14 +1,14 @@
 """One site's part in one regression: its rows as a sample, and the sums that it adds to the network's.
 
 Each target has an *exact* regression of all its complete rows, which gives the coefficients. Beside it go *rough* ones,
-which only predict: one for each fold, and one of all the rows that stands in if the exact one has no finite maximum.
-A rough regression has a slight penalty, draws in wild values and stops early.
+from noisy sums, which only predict: one for each fold, and one of all the rows. That one gives the exact regression its
+start, and stands in if it has no finite maximum. A rough regression has a slight penalty and draws in wild values.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,56 +16,56 @@ import pandas as pd
 
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
+from hedgerow.exchange.site import Site
 from hedgerow.models.glm.formula import Formula
 from hedgerow.models.glm.predictor import Equation
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.families import Family, LikelihoodSums, Sample
 from hedgerow.outcomes.task import Task
-from hedgerow.regression.design import design_matrix, exposure_offsets
-from hedgerow.regression.fit import ExactSearch, NewtonSearch, TrialSums
+from hedgerow.regression.design import Factor, design_matrix, exposure_offsets
+from hedgerow.regression.exact import ExactSearch
 from hedgerow.regression.intervals import Intervals, LeftOutRows
+from hedgerow.regression.rough import RoughFit, RoughRegression
 from hedgerow.storage.records import Booleans, Floats, record
 
 ROUGH_PENALTY = 0.01  # too slight to move a prediction, and enough to keep the weights finite under separation
-ROUGH_STEPS = 6  # so that the folds take no more sums than an ordinary exact fit does
-# Under an expected curvature, a step shrinks the next by some share and does not square it. So the search must go on
-# until its step is already under the length at which the effects count as converged, 0.005 standard errors.
-SCORING_TOLERANCE = 0.003
-STEPS_ALONE = 50  # of a fit that takes no exchange, where steps are cheap
-# Beyond this many deviations times the root of the rows, a value is nearly all of its column's sum of squares. So the
-# sums with it drawn in show no more than the exact ones do.
-WILD = 10
-WILDEST = 1e10  # deviations; the squares of more would not fit in a masked sum
+LEVEL_SPREAD = 0.5  # of every level's indicator in a rough regression, so that a rare one's rows stay under the noise
+DOMINANCE = 10  # a value is wild if its square is this many times all the others' together
+WILDEST = 1e6  # deviations; the squares of more would not fit in a masked sum
 MOST_LEVERAGE = 0.9  # the sites' own intercepts are not in the covariance, so a leverage could otherwise pass 1
 
 
 @record
 class FinalSums:
-    """The last sums of an exact regression, at its estimate. Only sites that bear on the coefficients are counted.
+    """The last sums of an exact regression, at its estimate.
 
     Attributes
     ----------
     likelihood
         The loss and its derivatives.
-    meat
-        The middle of the sandwich estimate, or nothing if the errors cannot be robust.
     checks, level
         The family's `checks` and, if sites have their own intercepts, its `level_sums`.
     varying
         If rows come in groups: for each term, the sites at which it varies within groups.
+    all_rows, all_events
+        The rows, and the family's `events` among them.
     rows, units, events, sites
-        The rows, their groups (or the rows again), the family's `events` among them, and the sites that hold them.
+        Of the sites that bear on the coefficients: their rows, groups (or rows again), events and number.
+    silent_sites
+        The other sites that have rows.
     """
 
     likelihood: LikelihoodSums
-    meat: Floats
     checks: Floats
     level: Floats
     varying: Floats
+    all_rows: float
+    all_events: float
     rows: float = 0.0
     units: float = 0.0
     events: float = 0.0
     sites: float = 0.0
+    silent_sites: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -80,18 +80,12 @@ class SiteRegression:
         The target's place in the schema.
     training
         The rows whose labels the regression may use.
-    exact
-        Whether it gives the coefficients, or only predicts.
-    kept_terms
-        The terms that it may have, if it must do without some. The others are in no sum.
     """
 
     formula: Formula
     task: Task
     place: int
     training: Booleans
-    exact: bool
-    kept_terms: Booleans | None = None
 
     @property
     def schema(self) -> Schema:
@@ -119,17 +113,24 @@ class SiteRegression:
         return self.formula.settings.asks_robust_errors or self.formula.settings.group is not None
 
     @property
-    def may_be_robust(self) -> bool:
-        """Whether the final sums hold the sandwich's meat. Only they tell if counts are overdispersed."""
-        return self.always_robust or (self.formula.settings.errors is None and self.family.may_be_overdispersed)
+    def wild(self) -> float:
+        """The deviations from its centre at which one value would dominate its column's sums."""
+        return math.sqrt(DOMINANCE * self.schema.rows)
 
     @property
     def used(self) -> Booleans:
         """The training rows that have the target's label."""
         return np.asarray(self.training & self.task.known[:, self.place])
 
-    def sample(self) -> Sample:
-        """Gather the used rows, as the family reads them.
+    @property
+    def labels(self) -> Floats:
+        """The used rows' labels, with nothing drawn in or rounded."""
+        assert self.task.table is not None
+        coded = self.task.labels[:, self.place]
+        return np.asarray(kind_of(self.schema).exact_labels(self.target, self.task.table, coded)[self.used])
+
+    def sample(self, tame: bool = False) -> Sample:
+        """Gather the used rows, as the family reads them. In a `tame` sample, wild values are drawn in.
 
         Raises
         ------
@@ -137,16 +138,12 @@ class SiteRegression:
             If a value is too far out for a sum to carry.
         """
         task, formula, used = self.task, self.formula, self.used
-        assert task.table is not None
-        rows, coded = task.rows[used], task.labels[:, self.place]
-        wild = np.inf if self.exact else WILD * math.sqrt(self.schema.rows)
+        rows, coded, wild = task.rows[used], task.labels[:, self.place], self.wild if tame else np.inf
         inputs = design_matrix(self.schema, rows, formula.terms, wild=wild)
         too_wild = np.abs(inputs).max(axis=0, initial=0) > WILDEST
         if too_wild.any():
             raise _too_wild(formula.column(formula.terms[int(too_wild.argmax())]))
-        if self.kept_terms is not None:
-            inputs *= self.kept_terms
-        labels = kind_of(self.schema).exact_labels(self.target, task.table, coded)[used]
+        labels = self.labels
         if self.family.has_identity_link:
             labels = np.where(np.abs(labels) > wild, labels.clip(*self.target.bounds), labels)
             if np.abs(labels).max(initial=0) > WILDEST:
@@ -155,103 +152,99 @@ class SiteRegression:
         groups = None if task.groups is None else task.groups[used]
         return Sample(inputs, offsets, labels, coded[used], groups, formula.stratified)
 
-    def start(self) -> NewtonSearch:
-        """Begin the search at the null model. The intercept has no penalty."""
-        penalty, penalised = self.formula.settings.penalty, np.array([bool(term) for term in self.formula.terms])
-        if self.exact:
-            perfect_loss = -math.inf if penalty else self.family.perfect_loss
-            search = ExactSearch.start(penalty * penalised, perfect_loss=perfect_loss)
-            return search if self.family.has_canonical_link else replace(search, tolerance=SCORING_TOLERANCE)
-        hessian_size = self.target.labelled * max(float(self.family.mean(np.array(self.null_score))), 1)
-        size = 2.0 ** math.ceil(math.log2(hessian_size))  # dividing by a power of two loses no digit
-        return NewtonSearch.start(max(penalty, ROUGH_PENALTY) * penalised, size=size, most_steps=ROUGH_STEPS)
+    def rough(self, share: float, fits: int) -> RoughRegression:
+        """Set up the rough regression of about this share of the labelled rows, as one of so many that read a row."""
+        terms = self.formula.terms
+        means = np.array([math.prod(self._moments(factor)[0] for factor in term) for term in terms])
+        spreads = np.array([math.prod(1 if each.level is None else LEVEL_SPREAD for each in term) for term in terms])
+        basis = np.diag(1 / spreads)
+        if not self.formula.stratified:
+            basis[0, 1:] = -(means / spreads)[1:]
+        penalties = self._penalties(max(self.formula.settings.penalty, ROUGH_PENALTY))
+        rows, has_groups = share * self.target.labelled, self.task.groups is not None
+        tame = partial(self.sample, tame=True)
+        return RoughRegression(self.family, tame, basis, penalties, rows, self._null_curvature, fits, has_groups)
 
-    def trial_sums(self, search: NewtonSearch) -> list[TrialSums]:
-        """Sum this site's likelihood at each of the search's trials."""
-        sample = self.sample()
+    def search(self, site: Site, guess: Floats, most_steps: int) -> ExactSearch:
+        """Search for the estimate from some rough weights, in at most so many sums."""
+        family, penalty, rows = self.family, self.formula.settings.penalty, self.target.labelled
+        squares = np.array([math.prod(self._moments(factor)[1] for factor in term) for term in self.formula.terms])
+        start = ExactSearch.start(guess, self._penalties(penalty), rows * self._null_curvature * squares, rows)
+        perfect_loss = -math.inf if penalty else family.perfect_loss
+        return start.run(site, self.likelihood, most_steps, perfect_loss, family.is_least_squares)
+
+    def likelihood(self, weights: Floats, tame: bool = False) -> LikelihoodSums:
+        """Sum this site's likelihood. Weights at which it overflows get a loss that rules them out."""
+        sample = self.sample(tame)
+        if not self.family.informs(sample):
+            return LikelihoodSums.zeros(len(weights))
         with np.errstate(all="ignore"):
-            return [
-                TrialSums(self._likelihood(sample, weights), self._tally(sample, weights, is_first=search.best is None))
-                for weights in search.trials
-            ]
+            sums = self.family.sums(sample, weights)
+            return sums if np.isfinite([sums.loss, sums.triangle.sum()]).all() else replace(sums, loss=math.inf)
 
     def final_sums(self, weights: Floats) -> FinalSums:
         """Sum all that the errors and tests need, at the estimate."""
         sample, family, nothing = self.sample(), self.family, np.zeros(0)
+        rows, events = float(len(sample.labels)), float(family.events(sample).sum())
         with np.errstate(all="ignore"):
             level = family.level_sums(sample, weights) if sample.stratified else nothing
             varying = _varies_within_groups(sample) if self.formula.settings.group else nothing
             if not family.informs(sample):
-                zeros = LikelihoodSums.zeros(len(weights))
-                meat = zeros.triangle if self.may_be_robust else nothing
-                return FinalSums(zeros, meat, np.zeros(family.check_count(len(weights))), level, 0 * varying)
-            return FinalSums(
-                family.sums(sample, weights),
-                family.meat(sample, weights) if self.may_be_robust else nothing,
-                family.checks(sample, weights),
-                level,
-                varying,
-                rows=float(len(sample.labels)),
-                units=float(unit_count(sample)),
-                events=float(family.events(sample).sum()),
-                sites=1.0,
-            )
+                zeros, checks = LikelihoodSums.zeros(len(weights)), np.zeros(family.check_count(len(weights)))
+                return FinalSums(zeros, checks, level, 0 * varying, rows, events, silent_sites=float(rows > 0))
+            likelihood, checks = family.sums(sample, weights), family.checks(sample, weights)
+        units = float(unit_count(sample))
+        return FinalSums(likelihood, checks, level, varying, rows, events, rows, units, events, sites=1.0)
 
-    def solve_alone(self) -> NewtonSearch:
-        """Fit this site's rows by themselves, in no exchange."""
-        search = self.start()
-        for _ in range(STEPS_ALONE):
-            search = search.advance(self.trial_sums(search))
-            if search.converged:
-                break
-        return search
-
-    def adds_nothing(self, least_units: int) -> bool:
-        """Whether the site has at least this many rows, or groups, and yet does not bear on the coefficients."""
+    def trend_hessians(self, weights: Floats) -> list[Floats]:
+        """Sum the two Hessians of the test of a trend over time."""
         sample = self.sample()
-        return unit_count(sample) >= least_units and not self.family.informs(sample)
+        if not self.family.informs(sample):
+            return [LikelihoodSums.zeros(len(weights)).triangle] * 2
+        return self.family.trend_hessians(sample, weights)
 
-    def equation(self, search: NewtonSearch, intervals: Intervals | None) -> Equation:
-        """Make the equation that predicts at any site, from where a search has ended."""
-        weights, level = self._predicting(search)
+    def influences(self, weights: Floats, effect: Floats) -> Floats:
+        """Sum the squares of what each unit's gradient does to each coefficient, which is `effect` times it."""
+        sample = self.sample()
+        if not self.family.informs(sample):
+            return np.zeros(len(effect))
+        with np.errstate(all="ignore"):
+            return np.asarray(((self.family.unit_gradients(sample, weights) @ effect.T) ** 2).sum(axis=0))
+
+    def equation(self, weights: Floats, level: Floats, intervals: Intervals | None) -> Equation:
+        """Make the equation that predicts at any site. `level` stands in for the sites' own intercepts."""
         if kind_of(self.schema).has_levels:
             level = level + self.null_score
         return Equation(weights, np.asarray(level), intervals)
 
-    def left_out(self, search: NewtonSearch) -> Iterator[LeftOutRows]:
-        """Give each row's score about as it would be from a fit without that row, for the prediction intervals.
-
-        It gives no inputs, because sums of drawn-in columns, less the exact ones, would be single rows.
-        """
-        sample, (weights, level) = self.sample(), self._predicting(search)
-        scores = sample.scores(weights) + level
+    def left_out(self, fit: RoughFit, level: Floats) -> Iterator[LeftOutRows]:
+        """Give each row's score about as it would be from a fit without that row, for the prediction intervals."""
+        sample = self.sample(tame=True)
+        scores = sample.scores(fit.weights) + level
         loss = self.family.loss(scores, sample.labels)
-        variances = ((sample.inputs @ search.covariance()) * sample.inputs).sum(axis=1)
+        variances = ((sample.inputs @ fit.covariance) * sample.inputs).sum(axis=1)
         variances = np.minimum(variances, MOST_LEVERAGE / np.maximum(loss.curvature, 1e-9))
         shifts = variances * loss.gradient / (1 - variances * loss.curvature)
         yield LeftOutRows(np.empty((0, len(scores))), scores + shifts - self.null_score, sample.coded)
 
-    def _predicting(self, search: NewtonSearch) -> tuple[Floats, Floats]:
-        """The weights, and the one level that stands in for the sites' own. That suits only weights that were tried."""
-        if not self.formula.stratified:
-            return search.estimate, np.zeros(())
-        assert search.best is not None
-        return search.weights, self.family.level(search.best.tally)
+    @property
+    def _null_curvature(self) -> float:
+        """The curvature of a usual row's loss under the null model. In Cox's, only events have any."""
+        if not self.family.has_intercept:
+            return max(float(self.target.events), 1) / float(self.target.labelled)
+        score = np.array([self.null_score])
+        return float(self.family.loss(score, self.family.mean(score)).curvature[0])
 
-    def _likelihood(self, sample: Sample, weights: Floats) -> LikelihoodSums:
-        """A trial that overflows gets a loss that rules it out."""
-        if not self.family.informs(sample):
-            return LikelihoodSums.zeros(len(weights))
-        sums = self.family.sums(sample, weights)
-        return sums if np.isfinite([sums.loss, sums.triangle.sum()]).all() else replace(sums, loss=math.inf)
+    def _penalties(self, penalty: float) -> Floats:
+        return penalty * np.array([bool(term) for term in self.formula.terms], np.float64)  # an intercept has none
 
-    def _tally(self, sample: Sample, weights: Floats, is_first: bool) -> Floats:
-        """The null Hessian that an `ExactSearch` starts from, or what a rough fit needs to predict at any site."""
-        if self.exact and is_first:
-            return self._likelihood(replace(self, exact=False).sample(), weights).triangle
-        if not self.exact and sample.stratified:
-            return self.family.level_sums(sample, weights)
-        return np.zeros(0)
+    def _moments(self, factor: Factor) -> tuple[float, float]:
+        """About the mean of a factor, and its variance."""
+        if factor.level is None:
+            return 0.0, 1.0
+        counts = self.schema.categorical[factor.place].counts + 0.5
+        share = float(counts[factor.level] / counts.sum())
+        return share, share * (1 - share)
 
 
 def unit_count(sample: Sample) -> int:

@@ -22,11 +22,6 @@ INFLATED = 100  # times the variance that a number's coefficient would have if i
 SEPARATING_SHARE = 0.2  # of the largest separated coefficient; smaller ones were only dragged along
 MOST_LISTED = 40  # columns in a sentence of the Methods paragraph
 
-FOLDS_LACK_AN_INTERACTION = (
-    "Some fold held too few rows of an interaction's cell, so the held-out scores are of a model without that "
-    "interaction. The estimates and the saved model have it."
-)
-
 
 def warnings_of(effects: Effects, silent: SilentSites, sums: int) -> list[str]:
     """Word all that is amiss with one target's estimates, which took that many `sums`."""
@@ -152,9 +147,8 @@ def _kind_of_errors(formula: Formula, estimates: Sequence[Estimates]) -> str:
 def _unconverged(effects: Effects, sums: int) -> Iterator[str]:
     if effects.converged or effects.completely_separated:
         return
-    search = effects.search
-    errors = np.sqrt(np.maximum(np.diag(search.covariance()), 1e-300))
-    moves = np.where([bool(term) for term in effects.formula.terms], np.abs(search.step) / errors, 0)
+    errors = np.sqrt(np.maximum(np.diag(effects.covariance), 1e-300))
+    moves = np.where([bool(term) for term in effects.formula.terms], np.abs(effects.step) / errors, 0)
     yield (
         f"the fit did not converge in {counted(sums, 'sum')}, so it has no estimates. It was still moving most in "
         f"{listing(_columns(effects, moves >= moves.max() / 2), 3)}. Look there for wild values or separation. "
@@ -194,12 +188,12 @@ def _collinear(effects: Effects) -> Iterator[str]:
 
 def _nearly_collinear(effects: Effects) -> Iterator[str]:
     """Levels and interactions are tied to other terms by design, so only numbers are judged, against main effects."""
-    terms, search = effects.formula.terms, effects.search
-    main = search.free & np.array([len(term) < 2 for term in terms])
+    terms = effects.formula.terms
+    main = effects.free & np.array([len(term) < 2 for term in terms])
     numbers = main & np.array([bool(term) and term[0].level is None for term in terms])
     if not numbers.any() or effects.formula.settings.penalty:
         return
-    null, inflation = search.null[np.ix_(main, main)], np.zeros(len(terms))
+    null, inflation = effects.null[np.ix_(main, main)], np.zeros(len(terms))
     inflation[main] = np.diag(np.linalg.pinv(null, hermitian=True)) * np.diag(null)
     columns = _columns(effects, numbers & (inflation > INFLATED))
     if columns:
@@ -211,7 +205,7 @@ def _nearly_collinear(effects: Effects) -> Iterator[str]:
 
 def _too_few_events(effects: Effects) -> Iterator[str]:
     family, final = effects.family, effects.final
-    columns = Counter(effects.formula.column(term) for term in _chosen(effects, effects.search.free) if term)
+    columns = Counter(effects.formula.column(term) for term in _chosen(effects, effects.free) if term)
     if round(family.limiting_count(final.events, final.rows)) >= EVENTS_PER_TERM * columns.total():
         return
     way_out = "Choose fewer columns with --use, join levels with --recode" if columns.total() > 1 else "Add rows"
@@ -276,7 +270,7 @@ def _has_interaction(terms: Sequence[Term]) -> bool:
 
 def _columns(effects: Effects, mask: Booleans, least_share: float = 0) -> list[str]:
     """The columns of some terms, from that with the largest standardised coefficient down to a share of it."""
-    terms, sizes = effects.formula.terms, np.abs(effects.search.weights)
+    terms, sizes = effects.formula.terms, np.abs(effects.weights)
     places = [place for place in np.argsort(-sizes, kind="stable") if mask[place] and terms[place]]
     large = [place for place in places if sizes[place] >= least_share * sizes[places[0]]]
     return list(dict.fromkeys(effects.formula.column(terms[place]) for place in large))

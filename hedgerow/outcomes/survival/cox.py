@@ -166,23 +166,31 @@ class Cox(Poisson):
     def level_sums(self, sample: Sample, weights: Floats) -> Floats:
         return np.asarray(self._null.tally((sample.inputs @ weights)[None], sample.coded)[0])
 
-    def level(self, total: Floats) -> Floats:
-        """The pooled hazard in each interval of the grid."""
-        return self._null.fitted(total).hazards
+    def level(self, total: Floats, noise: float = 0.0) -> Floats:
+        """The pooled hazard in each interval of the grid. Noise draws it towards the shape of the null model's."""
+        (events, exposed), null = np.split(np.maximum(total[:-1], 0), 2), self._null
+        rates = null.hazards * (events.sum() + 0.5) / (exposed @ null.hazards + 0.5)
+        prior = noise * np.maximum(rates, 1)  # events, and at least that much exposure
+        return null.fitted(np.concatenate([events + prior, exposed + prior / rates, [0]])).hazards
 
     def checks(self, sample: Sample, weights: Floats) -> Floats:
-        """What the score test of a trend in each coefficient needs: the sums under `trend`, and under its square."""
-        parts = [(part, self.trend(sample.coded[part.rows[part.died]])) for part in RiskSets.of(sample, weights)]
-        once, twice = (add_up(part.sums(trend**power) for part, trend in parts) for power in (1, 2))
-        return np.concatenate([once.gradient, once.triangle, twice.triangle])
+        """The score of a trend over time in each coefficient."""
+        return self._under_trend(sample, weights, 1).gradient
 
     def check_count(self, width: int) -> int:
-        return width + width * (width + 1)
+        return width
+
+    def trend_hessians(self, sample: Sample, weights: Floats) -> list[Floats]:
+        return [self._under_trend(sample, weights, power).triangle for power in (1, 2)]
+
+    def _under_trend(self, sample: Sample, weights: Floats, power: int) -> LikelihoodSums:
+        parts = RiskSets.of(sample, weights)
+        return add_up(part.sums(self.trend(sample.coded[part.rows[part.died]]) ** power) for part in parts)
 
     def trend(self, coded: Floats) -> Floats:
-        """The share of the network's events that come before a time's cell, less a half. It is like the time's rank."""
+        """The share of the network's events that come before a time's cell, standardised. It is like a rank."""
         events = np.cumsum([0, *self.target.counts[1 : 1 + self.target.intervals]])
-        return np.asarray(np.interp(coded[:, 0], np.arange(len(events)), events / events[-1]) - 0.5)
+        return np.asarray(np.interp(coded[:, 0], np.arange(len(events)), events / events[-1]) - 0.5) * math.sqrt(12)
 
     @property
     def _null(self) -> Hazards:

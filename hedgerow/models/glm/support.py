@@ -1,0 +1,98 @@
+"""The rows on which a regression's terms rest.
+
+A coefficient that rests on one or two people gives their outcomes. That is so of a rare level, of a rare cell of an
+interaction, and of a wild value, whose row outweighs all the others. No noise can hide what the result itself shows, so
+such a model is refused before its first exact step.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+import numpy as np
+
+from hedgerow.disclosure.floor import Floor, count_units
+from hedgerow.disclosure.tables import capped_counts
+from hedgerow.errors import BadInput, listing
+from hedgerow.exchange.site import Site
+from hedgerow.models.glm.site_regression import SiteRegression
+from hedgerow.regression.design import Factor
+from hedgerow.storage.records import Booleans, Integers
+
+_ALIKE = 1e-3  # deviations, within which a value is its column's usual one
+Cell = tuple[str, Booleans]  # its name, and which of the site's used rows are in it
+
+
+def require_support(site: Site, regression: SiteRegression) -> bool:
+    """Refuse a model of which a term rests on too few rows, in one sum. Return whether it has wild values even so.
+
+    Raises
+    ------
+    BadInput
+        If a level, a cell of an interaction or a column's wild values are held by fewer units than the floor.
+    """
+    formula, family, floor = regression.formula, regression.family, regression.schema.floor
+    tables = [*((name,) for name in formula.factors), *formula.interactions]
+    cells, wild = [cell for columns in tables for cell in cells_of(regression, columns)], list(_wild_values(regression))
+
+    def own_counts() -> Integers:
+        return unit_counts(regression, [*cells, *wild]) * family.informs(regression.sample())
+
+    counts = capped_counts(site, "rows of each term", Floor(floor), own_counts)
+    are_rare, are_wild = np.split(Floor(floor).is_small(counts), [len(cells)])
+    if are_wild.any():
+        raise BadInput(
+            f"The column {_names(wild, are_wild)} has a value so far from its others that the estimates would rest on "
+            f"fewer rows than min-category-count={floor}. Correct it, name it with --missing if it is a code, or leave "
+            "its row out with --where."
+        )
+    if are_rare.any():
+        where = ", at the sites that add to the estimates" if formula.stratified else ""
+        can_pool = formula.stratified and family.silent and family.has_intercept
+        way_out = f" A site with {family.silent} adds nothing, unless you --set site-effects=none." if can_pool else ""
+        raise BadInput(
+            f"The term {_names(cells, are_rare)} rests on fewer rows than min-category-count={floor}{where}. Join "
+            f"levels with --recode, or leave out the column or the interaction.{way_out}"
+        )
+    return bool(counts[len(cells) :].any())
+
+
+def cells_of(regression: SiteRegression, columns: Sequence[str]) -> Iterator[Cell]:
+    """Give the cells of one column, or of two crossed, that a term or a difference of terms picks out."""
+    for crossed in product(*(_cells_of_column(regression, name) for name in columns)):
+        names, masks = zip(*crossed, strict=True)
+        yield ":".join(names), np.all(masks, axis=0)
+
+
+def unit_counts(regression: SiteRegression, cells: Sequence[Cell]) -> Integers:
+    """Count this site's rows, or groups, in each cell."""
+    groups = None if regression.task.groups is None else regression.task.groups[regression.used]
+    return np.array([count_units(rows - 1, 1, groups)[0] for _, rows in cells], np.int64)
+
+
+def _cells_of_column(regression: SiteRegression, name: str) -> list[Cell]:
+    """A category's are its levels. A number's are the rows away from its median and, of two values, those at it."""
+    formula, rows, used = regression.formula, regression.task.rows, regression.used
+    place, level = formula.factors[name][0].place, formula.factors[name][0].level
+    if level is not None:
+        levels = range(len(formula.schema.categorical[place].levels))
+        return [(formula.name((Factor(place, each),)), rows.codes[used, place] == each) for each in levels]
+    column = formula.schema.numeric[place]
+    median = column.knots[np.abs(column.ranks - 0.5).argmin()]
+    is_away = np.abs(rows.numbers[used, place] - median) > _ALIKE * column.scale
+    return [(name, is_away), (name, ~is_away)] if len(column.knots) <= 2 else [(name, is_away)]
+
+
+def _wild_values(regression: SiteRegression) -> Iterator[Cell]:
+    """The rows that would dominate a sum by a number, by their label or by their exposure."""
+    family, numbers = regression.family, regression.task.rows.numbers[regression.used]
+    for place, column in enumerate(regression.schema.numeric):
+        if column.name in regression.formula.factors or place == regression.formula.exposure:
+            yield column.name, np.abs(numbers[:, place] - column.centre) > regression.wild * column.scale
+    if family.has_identity_link:
+        yield regression.target.name, np.abs(regression.labels) > regression.wild
+    elif family.has_log_link and family.has_intercept:
+        yield regression.target.name, regression.labels > regression.wild**2 * np.exp(regression.null_score)
+
+
+def _names(cells: Sequence[Cell], chosen: Booleans) -> str:
+    return listing(dict.fromkeys(name for (name, _), is_chosen in zip(cells, chosen, strict=True) if is_chosen))
