@@ -1,4 +1,9 @@
-"""Record what travels between the server and its sites."""
+"""Record what travels between the server and its sites, and what the sites can read of it."""
+
+from unittest.mock import patch
+
+from hedgerow.exchange import masks
+from hedgerow.node.gate import Gate
 
 
 def recording(wire):
@@ -6,14 +11,32 @@ def recording(wire):
     log = []
 
     def tap(message, context, answer):
-        log.append((context.node_id, message, reply := answer(message, context)))
+        answers, seal, opened, sealed = Gate.answers, masks.seal_record, {}, []
+        with (
+            patch.object(Gate, "answers", lambda *given: opened.update(answers(*given)) or opened),
+            patch.object(masks, "seal_record", lambda text, key: sealed.append(text) or seal(text, key)),
+        ):
+            reply = answer(message, context)
+        vars(message)["plain"], vars(reply)["plain"] = opened, dict(enumerate(sealed))
+        log.append((context.node_id, message, reply))
         return reply
 
     wire(tap)
     return log
 
 
+def plain(message):
+    """The answers that a site opened from a recorded message, by route, or the records that it sealed in its reply."""
+    return vars(message).get("plain", {})
+
+
 def raw(message):
+    """A message's bytes, with what they hide from the coordinator alone. A search of ciphertext could not fail."""
+    return carried(message) + b"".join(plain(message).values())
+
+
+def carried(message):
+    """A message's bytes as the coordinator has them."""
     if message.has_error():
         return message.error.reason.encode()
     content = message.content

@@ -20,7 +20,7 @@ from hedgerow.node.known_sites import FILE
 from hedgerow.node.ledger import Ledger
 from hedgerow.run_folder import load
 from hedgerow.storage.records import pack, split, unpack
-from tests.node.recording import only_greeted, raw, recording
+from tests.node.recording import carried, only_greeted, recording
 from tests.support import QUICK, patients, seeded_key, shares, site_configs
 
 pytestmark = pytest.mark.privacy
@@ -51,7 +51,7 @@ def spellings(value):
 def readable(messages):
     """What can be found in the traffic before the result: names, and the routes of terms and answers."""
     before = [pair for pair in messages.traffic if "results" not in from_content(pair[1].content)]
-    traffic = b"".join(raw(message) for pair in before for message in pair)
+    traffic = b"".join(carried(message) for pair in before for message in pair)
     found = {"names"} if re.search(rb"marker|north|south", traffic) else set()
     for exchange in messages.exchanges:
         answers = {} if exchange.route in ("fedavg", "secret") else exchange.received
@@ -72,7 +72,7 @@ def test_the_traffic_holds_no_total_name_or_weights_unless_masking_is_off(tmp_pa
         result = run_as_deployed(site_configs(tmp_path, frames), RUNS[run] | {"masking": masking})
     expected = {"names", "sum", ROUTES.get(run, "sum")}
     assert readable(messages) == set() if masking else readable(messages) >= expected
-    greetings = b"".join(raw(reply) for _, reply in messages.traffic[:2])
+    greetings = b"".join(carried(reply) for _, reply in messages.traffic[:2])
     assert not any(site["fingerprint"].encode() in greetings for site in result.metrics["sites"])
 
 

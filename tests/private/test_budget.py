@@ -88,7 +88,7 @@ def test_a_site_killed_in_every_round_has_paid_for_all_that_it_sent_and_no_more(
     config = CONFIG | {"out": str(tmp_path / "run"), "masking": masked}
 
     def tap(message, context, answer):
-        if (turn := turn_of(message)) is None or turn.index != 1:
+        if message.metadata.message_type != "train" or turn_of(message).index != 1:
             return answer(message, context)
         fated, reply = next(fates), None
         with pytest.MonkeyPatch.context() as patch, suppress(Killed):

@@ -9,8 +9,8 @@ import pytest
 
 from hedgerow.engines.embedded import train
 from hedgerow.exchange.row_terms import _square
-from tests.node.recording import recording
-from tests.private.support import CODEBOOK, sum_in
+from tests.node.recording import plain, recording
+from tests.private.support import CODEBOOK, words_in
 from tests.support import patients, shares
 
 pytestmark = [pytest.mark.privacy, pytest.mark.slow, pytest.mark.usefixtures("seeded")]
@@ -36,9 +36,8 @@ def secrets_guessed(wire, person, epsilon, trials, guess):
         frame.loc[0, [*PERSON[person], "disease", "y"]] = [*PERSON[person].values(), *["yes" if secret else "no"] * 2]
         log.clear()
         model = train(shares(frame), config).model
-        totals = [
-            words[:-3] for node, message, _ in log if node == log[0][0] and (words := sum_in(message)) is not None
-        ]
+        read = [words_in(plain(message)) for node, message, _ in log if node == log[0][0]]
+        totals = [words[:-3] for words in read if words is not None]
         right += guess(model, totals, person) == secret
     return right / trials
 

@@ -14,7 +14,7 @@ from hedgerow.jobs.private import training
 from hedgerow.messages import from_content, to_content
 from hedgerow.storage.records import pack, unpack
 from tests.node.recording import recording
-from tests.private.support import CODEBOOK, CONFIG, pinned_sites, sum_in, turn_of
+from tests.private.support import CODEBOOK, CONFIG, pinned_sites, sum_in
 from tests.support import patients, shares
 
 pytestmark = [pytest.mark.privacy, pytest.mark.usefixtures("seeded")]
@@ -40,7 +40,7 @@ def test_a_release_that_is_no_declared_sum_of_rows_is_refused(monkeypatch, wire,
     log = recording(wire)
     with pytest.raises(RunFailed, match="does not declare what one row can add"):
         run_job(shares(patients()), CONFIG)
-    assert all(reply.has_error() for _, message, reply in log if turn_of(message))
+    assert all(reply.has_error() for _, message, reply in log if message.metadata.message_type == "train")
 
 
 @pytest.mark.parametrize("deployed", [False, True])

@@ -17,7 +17,7 @@ from hedgerow.messages import from_content
 from hedgerow.numerics import noise
 from hedgerow.settings import resolve_run
 from hedgerow.storage.records import unpack
-from tests.node.recording import raw, recording
+from tests.node.recording import plain, raw, recording
 from tests.private.support import CODEBOOK, CONFIG, pinned_sites
 from tests.support import patients, shares
 
@@ -139,8 +139,10 @@ def test_apart_from_noisy_sums_a_site_says_the_same_whatever_its_rows(tmp_path, 
         greeting, _, *rounds = (from_content(reply.content) for node, _, reply in log if node == 3)
         member = unpack(greeting["member"])
         others = sorted({name for parts in rounds for name in parts})
-        said.append((member.name, member.fingerprint, len(greeting["introduction"]), others))
-    assert said == [("b", "", said[0][2], ["request", "sum"])] * 3
+        introduction = unpack(plain(next(reply for node, _, reply in log if node == 3))[0])
+        said.append((member.name, member.fingerprint, introduction, others))
+        assert unpack(rounds[-1]["finished"]) == ("", "policy")
+    assert said == [("b", "", None, ["finished", "request", "sum"])] * 3
 
 
 def coded(frame, **keys):
