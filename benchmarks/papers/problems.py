@@ -18,6 +18,7 @@ from hedgerow.coordinator.topology import graph_of
 from hedgerow.data.splits import deal
 from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import run_job
+from hedgerow.exchange.perturbation import Perturbation
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site, evaluated
 from hedgerow.models.base import Predictor, learner_of
@@ -38,7 +39,7 @@ class Problem:
     @staticmethod
     def of(training: pd.DataFrame, test: pd.DataFrame, config: Mapping[str, Any]) -> "Problem":
         """The schema is agreed from the training rows alone. A test row of a class that they lack counts as wrong."""
-        config = {"preset": "paper", "folds": 0, "baselines": False, **config}
+        config = {"preset": "paper", "perturb": False, "folds": 0, "baselines": False, **config}
         schema, settings = run_job([training], config | {"job": "check"}).schema, resolve(config)
         text = [column.name for column in (*schema.categorical, *schema.targets)]
         tasks = []
@@ -81,6 +82,8 @@ class Network:
 
         def at_site(index: int) -> Predictor | None:
             site, task = _Member(f"site-{index}", index, self.size, memo={"network": self}), tasks[index]
+            if self.settings.perturb:  # as at deployed sites, each of which has a secret of its own
+                site.perturbation = Perturbation(f"seed {self.settings.seed}, site {index}".encode())
             try:
                 return learner.fit(site, task, self.settings, [np.ones(len(task.rows), bool)])[0]
             except threading.BrokenBarrierError:  # the site that broke it raises the cause
@@ -118,4 +121,7 @@ class Network:
 
 class _Member(Site):
     def _exchange(self, route: str, release: Release, payload: Any) -> Any:
-        return self.memo["network"].exchange(self.index, route, evaluated(payload))
+        term = evaluated(payload)
+        if self.perturbation and release.per_row:
+            term = self.perturbation.share(release, term, "", self.index, self.count)
+        return self.memo["network"].exchange(self.index, route, term)

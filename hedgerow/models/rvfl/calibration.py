@@ -2,10 +2,13 @@
 
 Each site makes a `tally` of its scores. The tallies add up, and `calibrate` turns their total into a curve and its
 log-loss, by which candidate models can be compared. Scores estimate the one-hot label, as a ridge classifier's do.
+
+Noise would drown so fine a tally. So a run with noise sums `coarse_losses`, of a few curves, and `blend_coarsely`
+weighs them against what is usual.
 """
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from hedgerow.numerics import newton
 from hedgerow.numerics.newton import Loss
@@ -18,6 +21,8 @@ BENDS = np.array([0.0, 0.5, 1.0])
 CAUTIOUS_SLOPE = 4.0  # at which the logistic curve rises like the score itself
 PRIOR_STIFFNESS = np.array([0.05, 0.5])  # of the slope and the intercept: about what two rows would say
 BLEND_SOFTNESS = 0.2  # times the root of the least loss: a difference in loss that is within the noise
+COARSE_SLOPES = 2.0 ** np.arange(-1, 7)
+COARSE_BEND, USUAL_SLOPE, SLOPE_DOUBT = 0.5, 2.0, 0.8  # the doubt is a standard deviation of the slope's logarithm
 KNEE = 0.05  # the score under which its logarithm is softened
 
 
@@ -82,6 +87,26 @@ def blend(totals: Floats, counts: Floats) -> tuple[Floats, CalibrationCurve]:
     shares = softmax(-np.array(losses) / (BLEND_SOFTNESS * np.sqrt(max(min(losses), 0) + 1)))
     slope, bend = shares @ np.array([(curve.slope, curve.bend) for curve in curves])
     return shares, CalibrationCurve(float(slope), float(bend), shares @ np.array([curve.offsets for curve in curves]))
+
+
+def coarse_losses(scores: Floats, labels: Integers, shares: Floats) -> Floats:
+    """Gives each row's log-loss as (candidates, slopes, rows), from scores of shape (candidates, rows, classes)."""
+    bent = COARSE_BEND * _soft_log(scores)[:, None]
+    offsets = np.array([_through(shares, slope).offsets for slope in COARSE_SLOPES])[:, None]
+    logs = log_softmax(COARSE_SLOPES[:, None, None] * scores[:, None] + bent + offsets, axis=-1)
+    return np.asarray(-logs[..., np.arange(len(labels)), labels])
+
+
+def blend_coarsely(losses: Floats, noise: float, shares: Floats) -> tuple[Floats, CalibrationCurve]:
+    """Does as `blend` does, from summed `coarse_losses` with this much noise, and each class's share of the labels."""
+    logs = np.log(COARSE_SLOPES)
+    weights = softmax(-losses / noise - ((logs - np.log(USUAL_SLOPE)) / SLOPE_DOUBT) ** 2 / 2)
+    return weights.sum(axis=1), _through(shares, float(np.exp(weights.sum(axis=0) @ logs)))
+
+
+def _through(shares: Floats, slope: float) -> CalibrationCurve:
+    """The curve of this slope under which scores that equal the classes' shares stay as they are."""
+    return CalibrationCurve(slope, COARSE_BEND, np.log(shares) - slope * shares - COARSE_BEND * _soft_log(shares))
 
 
 def _soft_log(scores: Floats) -> Floats:

@@ -5,6 +5,7 @@ centre. The closed forms are eq 18 and 19, corrected.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,10 +31,13 @@ def nearest(centres: Floats, values: Floats) -> Integers:
     return np.asarray(np.round((centres**2).sum(axis=1) - 2 * values @ centres.T, 7).argmin(axis=1))
 
 
-def cell_sums(centres: Floats, readings: Readings) -> tuple[Floats, Floats, Floats]:
-    """Each cell's count, sum and expected sum of squares."""
-    members = (nearest(centres, readings.values) == np.arange(len(centres))[:, None]).astype(np.float64)
-    return members.sum(axis=1), members @ readings.values, members @ (readings.values**2 + readings.variances)
+def cell_terms(centres: Floats, readings: Readings) -> tuple[Floats, Floats]:
+    """Which rows each cell holds, and each row's gap from its cell's centre beside that gap's expected square."""
+    cells = nearest(centres, readings.values)
+    gaps = readings.values - centres[cells]
+    return (cells == np.arange(len(centres))[:, None]).astype(np.float64), np.hstack(
+        [gaps, gaps**2 + readings.variances]
+    )
 
 
 @record(stored="Codebook")
@@ -45,11 +49,11 @@ class CellCodebook:
     counts: Floats
 
     @staticmethod
-    def from_sums(counts: Floats, sums: Floats, squares: Floats) -> "CellCodebook":
-        """One step of Lloyd's algorithm."""
-        rows = np.maximum(counts, 1)[:, None]
-        centres = sums / rows
-        return CellCodebook(centres, np.maximum(squares / rows - centres**2, 0), counts)
+    def from_sums(centres: Floats, counts: Floats, sums: Floats, error: float = 0.0) -> "CellCodebook":
+        """One step of Lloyd's algorithm, from each cell's summed `cell_terms`, whose noise has the sd `error`."""
+        counts = np.maximum(counts, 2 * error)
+        shifts, squares = np.hsplit(sums / np.maximum(counts, 1)[:, None], 2)
+        return CellCodebook(centres + shifts, np.maximum(squares - shifts**2, 0), counts)
 
     def shrunk(self, pseudo_rows: float, roundness: float) -> "CellCodebook":
         """Draw each cell's variances towards those of all cells, and those by `roundness` towards their own mean."""
@@ -60,12 +64,12 @@ class CellCodebook:
         variances = (counts * self.variances + pseudo_rows * pooled) / (counts + pseudo_rows)
         return CellCodebook(self.centres, variances, self.counts)
 
-    def split(self, wanted: int, least_rows: int, rng: np.random.Generator) -> Floats:
+    def split(self, wanted: int, is_large: Callable[[Floats], Booleans], rng: np.random.Generator) -> Floats:
         """The centres, with new ones beside those of the most scattered cells that have rows to spare."""
         scatter = np.round(self.counts * self.variances.sum(axis=1), 6)
         parts, centres = np.ones(len(scatter)), list(self.centres)
         while len(centres) < wanted:
-            gain = scatter / parts**2 * (self.counts >= least_rows * (parts + 1))
+            gain = scatter / parts**2 * is_large(self.counts / (parts + 1))
             if gain.max() <= 0:
                 break
             cell = gain.argmax()
@@ -73,6 +77,12 @@ class CellCodebook:
             deviations = np.sqrt(np.round(self.variances[cell], 9))
             centres.append(self.centres[cell] + 0.1 * deviations * rng.standard_normal(len(deviations)))
         return np.array(centres)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Readings:
+        """Made-up rows, each from the Gaussian of a cell."""
+        cells = rng.integers(len(self.counts), size=count)
+        spread = np.sqrt(self.variances[cells]) * rng.standard_normal((count, self.centres.shape[1]))
+        return Readings(self.centres[cells] + spread, np.zeros_like(spread))
 
 
 @dataclass(frozen=True)

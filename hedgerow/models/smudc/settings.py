@@ -43,23 +43,19 @@ class SMUDCSettings(Settings):
     steepness: float | None = Field(
         None, ge=0.05, le=5, description="Paper only: beta, the factor in the loss's exponent. Unset: 1."
     )
-    solver: Literal["diffusion", "newton"] | None = Field(
-        None, description="`newton` uses exact sums alone. Unset: `newton` when sums are masked, else `diffusion`."
+    solver: Literal["diffusion", "newton"] = Field(
+        "newton", description="`newton` takes steps on sums over the network, and `diffusion` hops between neighbours."
     )
     steps: int | None = Field(
-        None, ge=1, le=10**6, description="The solver's most steps. Unset: 1,000 hops (paper: 300) or 12 Newton steps."
+        None, ge=1, le=10**6, description="The solver's steps. Unset: 8, or 42 hops (paper: 300). More without noise."
     )
     tolerance: float = Field(
-        1e-3, gt=0, lt=1, description="Stop when the objective is estimated to be within this share of its minimum."
+        1e-3, gt=0, lt=1, description="Without noise, stop when the objective is within this share of its minimum."
     )
 
     @property
     def uses_neighbours(self) -> bool:
         return self.solver == "diffusion"
-
-    def solver_for(self, masked: bool) -> str:
-        """The solver that runs."""
-        return self.solver or ("newton" if masked else "diffusion")
 
     @property
     def column_deviations(self) -> list[tuple[str, float]]:

@@ -91,9 +91,9 @@ def read(schema: Schema, rows: Rows, column_deviations: Floats) -> Readings:
     return Readings(values, variances, beside if beside.any() else None)
 
 
-def population_sums(readings: Readings) -> tuple[Floats, Floats, Floats, Floats]:
-    """Moments of every pair of inputs. A cell counts by its reliability, so a missing one does not count."""
-    reliability = 1 / (1 + readings.variances)
+def population_sums(readings: Readings, weights: Floats | float = 1.0) -> tuple[Floats, Floats, Floats, Floats]:
+    """Weighted moments of every pair of inputs. A cell counts by its reliability, so a missing one does not count."""
+    reliability = np.sqrt(np.reshape(weights, (-1, 1))) / (1 + readings.variances)
     weighted = reliability * readings.values
     noise = np.diag((reliability**2 * readings.variances).sum(axis=0))
     if readings.covariances is not None:
@@ -111,14 +111,16 @@ class Population:
     precision: Floats
 
     @staticmethod
-    def from_sums(weight: Floats, first: Floats, second: Floats, noise: Floats) -> "Population":
-        """The observed covariance less the noise, made positive definite."""
-        mean = np.diag(first) / np.maximum(np.diag(weight), 1e-6)
+    def from_sums(weight: Floats, first: Floats, second: Floats, noise: Floats, error: float = 0.0) -> "Population":
+        """The observed covariance less the noise, made positive definite. `error` is the sd of each sum's own noise."""
+        weight, second, noise = ((each + each.T) / 2 for each in (weight, second, noise))
+        mean = np.diag(first) / np.maximum(np.diag(weight), 1e-6 + 3 * error)
         cross = first * mean
-        weight_or_one = np.maximum(weight, 1.0)
+        weight_or_one = np.maximum(weight, 1 + 3 * error)
         observed = (second - cross - cross.T + weight * np.outer(mean, mean)) / weight_or_one
         signal = observed - noise / weight_or_one
-        variances = np.maximum(np.diag(signal), LEAST_SIGNAL * np.diag(observed)) + 1e-4
+        least = np.maximum(LEAST_SIGNAL * np.diag(observed), 2 * error / np.diag(weight_or_one))
+        variances = np.maximum(np.diag(signal), least) + 1e-4
         np.fill_diagonal(signal, variances)
         units = np.sqrt(np.outer(variances, variances))
         eigenvalues, axes = np.linalg.eigh(signal / units)

@@ -12,6 +12,8 @@ from hedgerow.exchange.site import Site
 from hedgerow.numerics.admm import Admm
 from hedgerow.storage.records import Floats, record
 
+_NOISY_ALREADY = "made from products to which the site has added noise"
+
 
 @record
 class LocalSquares:
@@ -45,7 +47,7 @@ def minimise(
     tag
         The name of the exchanges in the ledger.
     local
-        This site's products.
+        This site's products. Its neighbours can work them out from its weights, so they must hold their noise.
     l1, l2
         The penalties. `l2` may differ from weight to weight.
     steps
@@ -58,7 +60,7 @@ def minimise(
     start = Admm.start(zeros, rho)
     agreed = site.loop(tag, partial(_step, site, tag, local, l1, l2, tolerance), start, steps).agreed
     # Consensus leaves the sites a little apart, and they must end with one model.
-    return np.asarray(site.sum(Release(f"{tag}, agreed", "weights"), agreed) / site.count)
+    return np.asarray(site.sum(Release(f"{tag}, agreed", "weights", exact=_NOISY_ALREADY), agreed) / site.count)
 
 
 def _step(
@@ -66,7 +68,7 @@ def _step(
 ) -> Admm:
     own = local.solve(state.anchor, state.rho)
     total, squares = site.together(
-        lambda: site.consensus(Release(tag, "weights"), state.proposal(own)),
-        lambda: site.sum(Release(f"{tag}, residuals", "weights"), state.squares),
+        lambda: site.consensus(Release(tag, "weights", exact=_NOISY_ALREADY), state.proposal(own)),
+        lambda: site.sum(Release(f"{tag}, residuals", "weights", exact=_NOISY_ALREADY), state.squares),
     )
     return state.step(own, total, squares, sites=site.count, l1=l1, l2=l2, tolerance=tolerance)

@@ -9,16 +9,18 @@ from functools import partial
 import numpy as np
 
 from hedgerow.data.encoding import Rows
+from hedgerow.data.schema import Schema
+from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
 from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone, Kernel, Layer, bare_backbone, link_names, sigmoid
 from hedgerow.models.rvfl.cost import batches
+from hedgerow.models.rvfl.cost import cost as cost_of_default
 from hedgerow.models.rvfl.description import describe
-from hedgerow.models.rvfl.features import Features
+from hedgerow.models.rvfl.fit import paper
 from hedgerow.models.rvfl.fit.admm import LocalSquares, minimise
 from hedgerow.models.rvfl.fit.head import fit_head
-from hedgerow.models.rvfl.fit.paper import fit_ridge, fixed_features
 from hedgerow.models.rvfl.fit.rows import TargetFit
 from hedgerow.models.rvfl.fit.search import FeatureSearch, search
 from hedgerow.models.rvfl.inputs import Draws, InputEncoding, inputs_of
@@ -33,6 +35,8 @@ from hedgerow.storage.records import Booleans, Floats
 
 def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans]) -> list[Predictor]:
     """Fits a model for each mask, as `Learner.fit` describes. They share the backbone, which reads no label."""
+    if not settings.uses_likelihood:
+        return paper.fit(site, task, settings, trainings)
     inputs = inputs_of(task.schema, settings.inputs)
     draws = Draws(str(settings.seed))
     in_turn = batches(task.schema, settings, len(trainings))
@@ -48,13 +52,11 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
         )
         return replace(bare, encoders=stacked.encoders, kernel=kernel)
 
-    def features(problem: TargetFit) -> FeatureSearch | Features:
-        return search(problem, bare) if settings.uses_likelihood else fixed_features(problem)
+    def features(problem: TargetFit) -> FeatureSearch:
+        return search(problem, bare)
 
-    def head(problem: TargetFit, backbone: Backbone, found: FeatureSearch | Features) -> Head:
-        if isinstance(found, FeatureSearch):
-            return fit_head(problem, bare, backbone, found)
-        return fit_ridge(problem, backbone, found, settings)
+    def head(problem: TargetFit, backbone: Backbone, found: FeatureSearch) -> Head:
+        return fit_head(problem, bare, backbone, found)
 
     def trained(earlier: Backbone | None) -> Backbone:
         return earlier or site.shared(label_free)
@@ -75,6 +77,11 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
     assert backbone is not None
     by_fit = [tuple(heads[number :: len(trainings)]) for number in range(len(trainings))]
     return [RVFLPredictor(settings.inputs, backbone, own, describe(settings, plans, backbone, own)) for own in by_fit]
+
+
+def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
+    """Gives an upper estimate of the cost of this many fits."""
+    return (cost_of_default if settings.uses_likelihood else paper.cost)(schema, settings, fits)
 
 
 def stack(

@@ -59,7 +59,7 @@ def cost(schema: Schema, settings: SMUDCSettings, fits: int) -> Cost:
 
 def _messages_of_a_fit(schema: Schema, settings: SMUDCSettings, inputs: int, cells: int) -> list[int]:
     """How many numbers one fit sends in each exchange: before its solver, within it, and to calibrate."""
-    pairs, solver = Pairs.of(schema), settings.solver_for(bool(settings.masking))
+    pairs, solver = Pairs.of(schema), settings.solver
     steps = min(settings.steps or USUAL_STEPS[solver], USUAL_STEPS[solver])
     kernels = settings.scales * cells
     if settings.preset == "paper":

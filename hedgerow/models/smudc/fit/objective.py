@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hedgerow.data.encoding import CHUNK_ROWS
+from hedgerow.exchange.clipping import Clipping
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.smudc.features import ExpectedFeatures, FeatureMap
-from hedgerow.models.smudc.fit.unlabelled import local_readings
+from hedgerow.models.smudc.features import ExpectedFeatures
+from hedgerow.models.smudc.fit.unlabelled import FeatureSpace, local_readings
 from hedgerow.models.smudc.losses import signed_margin
 from hedgerow.models.smudc.pairs import Pairs
 from hedgerow.numerics.leave_out import whole_groups
@@ -27,22 +29,40 @@ LEAST_VARIANCE = 0.25
 
 @dataclass(frozen=True)
 class Batch:
-    """Some rows' features, labels and one-vs-one signs. `place` counts among the rows that the fit reads."""
+    """Some rows' features, labels and one-vs-one signs. `place` counts among the rows that the fit reads.
+
+    A row's `shares` say how much it counts among its group's, and its `weights` also clip its features.
+    """
 
     place: slice | Integers
     features: ExpectedFeatures
     labels: Integers
     signs: NDArray[np.int8]
     groups: AnyArray | None
+    shares: Floats
+    weights: Floats
 
 
 class Examples:
-    """The labelled rows, or under `preset=paper` all rows, with the labels that `training` allows."""
+    """The labelled rows, or under `preset=paper` all rows, with the labels that `training` allows.
 
-    def __init__(self, site: Site, task: Task, feature_map: FeatureMap, training: Booleans) -> None:
-        self._site, self._task, self._map, self._training = site, task, feature_map, training
+    `name` tells the fit from the run's others, and `repeats` is how many of them read a given row.
+    """
+
+    def __init__(
+        self,
+        site: Site,
+        task: Task,
+        clipping: Clipping,
+        space: FeatureSpace,
+        training: Booleans,
+        name: str,
+        repeats: float,
+    ) -> None:
+        self._site, self._task, self._map, self._training = site, task, space.feature_map, training
+        self.clipping, self.name, self.repeats = clipping, name, repeats
         self.pairs = Pairs.of(task.schema)
-        self.width = feature_map.basis.shape[1]
+        self.width, self.length = space.feature_map.basis.shape[1], space.length
 
     @cached_property
     def _read(self) -> Booleans:
@@ -55,12 +75,21 @@ class Examples:
 
     def batches(self) -> Iterator[Batch]:
         """Yields the rows in batches, of which there is at least one. A group is never split."""
-        means, variances = self._site.cached(("smudc features", self._task.variant), self._features)
+        means, variances = self._site.cached("smudc features", self._features)
         groups = None if self._task.groups is None else self._task.groups[self._read]
+        places = np.flatnonzero(self._read)
         for place in whole_groups(len(means), groups, CHUNK_ROWS):
             spread = None if variances is None else variances[place].astype(np.float64)
             features, labels = ExpectedFeatures(means[place].astype(np.float64), spread), self.labels[place]
-            yield Batch(place, features, labels, self.pairs.encode(labels), None if groups is None else groups[place])
+            own_groups, shares = None if groups is None else groups[place], self.clipping.shares[places[place]]
+            weights = self.clipping.weights(np.linalg.norm(features.means[:, :-1], axis=1) / self.length, places[place])
+            yield Batch(place, features, labels, self.pairs.encode(labels), own_groups, shares, weights)
+
+    def gram(self, batch: Batch, rows: Booleans | slice = slice(None)) -> Floats:
+        """The triangle of some clipped rows' expected Gram matrix. It ends with their summed features and count."""
+        weights, variances = batch.weights[rows, None], batch.features.variances
+        spread = None if variances is None else weights * variances[rows]
+        return gram_triangle(np.sqrt(weights) * batch.features.means[rows], spread)
 
     def _features(self) -> tuple[NDArray[np.float32], NDArray[np.float32] | None]:
         """Held in single precision for all the fits. Sums over them are in double precision."""
@@ -111,18 +140,26 @@ class Objective:
         Each weight's ridge penalty in the whole network.
     sites
         How many sites share that penalty.
+    usual_slope
+        The slope of a typical row's loss, to which the noise is scaled.
     """
 
     examples: Examples
     losses: Callable[[Batch, Floats], RowLosses]
     penalties: Floats
     sites: int
+    usual_slope: float = 1.0
 
     def gradient(self, weights: Floats) -> tuple[Floats, Floats]:
         """The objective of each pair, and its gradient."""
         batches = self.examples.batches()
-        value, gradient = add_up(_first_order(batch, self.losses(batch, weights), weights) for batch in batches)
+        value, gradient = add_up(_first_order(batch, self._clipped(batch, weights), weights) for batch in batches)
         return self._penalised(weights, value, gradient)
+
+    def release(self, tag: str, repeats: float, own: bool = False) -> Release:
+        """Declares a gradient of which this fit takes so many."""
+        examples = self.examples
+        return examples.clipping.of_labels(tag, examples.length * self.usual_slope, examples.repeats * repeats, own)
 
     def expansion(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
         """`gradient`, and the triangle of each pair's Hessian, without its penalty or the variances' cross terms."""
@@ -133,6 +170,11 @@ class Objective:
 
         value, gradient, hessians = add_up(map(terms, self.examples.batches()))
         return *self._penalised(weights, value, gradient), hessians
+
+    def _clipped(self, batch: Batch, weights: Floats) -> RowLosses:
+        losses, steepest = self.losses(batch, weights), self.examples.clipping.longest * self.usual_slope
+        factors = batch.weights[:, None] / np.maximum(np.abs(losses.slope) / steepest, 1)
+        return RowLosses(*(factors * each for each in losses))
 
     def _penalised(self, weights: Floats, value: Floats, gradient: Floats) -> tuple[Floats, Floats]:
         pull = self.penalties * weights / self.sites

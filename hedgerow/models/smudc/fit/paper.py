@@ -1,21 +1,33 @@
 """`preset=paper`: Algorithm 2, with the repairs without which it does not learn."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from hedgerow.exchange.clipping import Clipping, flattened
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.features import FeatureMap, memberships, nearest
 from hedgerow.models.smudc.fit.objective import Batch, Examples, Objective, RowLosses
-from hedgerow.models.smudc.fit.solvers import Solution, calibrate, newton
-from hedgerow.models.smudc.fit.unlabelled import local_readings
+from hedgerow.models.smudc.fit.solvers import (
+    MEAN_WEIGHTS,
+    MIXED_WEIGHTS,
+    HeldOut,
+    Solution,
+    calibrate,
+    cover_of,
+    descend,
+    newton,
+)
+from hedgerow.models.smudc.fit.start import inverse_root
+from hedgerow.models.smudc.fit.unlabelled import FeatureSpace, local_readings
 from hedgerow.models.smudc.losses import two_sided
 from hedgerow.models.smudc.settings import SMUDCSettings
-from hedgerow.numerics.sums import add_up
-from hedgerow.outcomes.task import Task
+from hedgerow.numerics.sums import add_up, gram_triangle, symmetric
+from hedgerow.outcomes.task import INNER_FOLDS, Task
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 STEEPNESS = 1.0
@@ -25,6 +37,9 @@ HOPS = 300
 STEP = 0.3  # over the largest curvature at any site
 SETTLING_STEPS = 8  # Newton steps that bring each row's z to its best
 CALIBRATION_FOLDS = 2  # of the five inner folds
+USUAL_SLOPE = 1.0  # of a labelled row's loss in one pair, at a steepness of 1
+PSEUDO_ROWS_PER_NOISE = 2.0
+AVERAGED_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -92,33 +107,31 @@ def _scores(batch: Batch, weights: Floats) -> tuple[Floats, Floats | float]:
 
 @record
 class PublishedHop:
-    """A site's weights, its rows' label confidences, and how far the last hop moved a weight."""
+    """A site's weights, its rows' label confidences, the sum of the weights that are to be averaged, and the hops."""
 
     weights: Floats
     confidences: Floats
-    residual: float | None = None
+    total: Floats
+    hops: int = 0
 
 
 @dataclass(frozen=True)
 class PublishedFit:
-    """One fit at one site."""
+    """One fit at one site. Its `examples` are all the site's rows, with the labels that this fit may read."""
 
     site: Site
     task: Task
     settings: SMUDCSettings
     feature_map: FeatureMap
-    training: Booleans
-
-    @cached_property
-    def examples(self) -> Examples:
-        """All the site's rows, with the labels that this fit may read."""
-        return Examples(self.site, self.task, self.feature_map, self.training)
+    examples: Examples
 
     def run(self) -> tuple[Solution, Floats]:
         """Fits the weights, and counts each class's labelled rows. Eq 22 is divided by the weight of its loss."""
         pairs, settings, loss_weight = self.examples.pairs, self.settings, self.settings.loss_weight or 1.0
-        cell_counts = self.site.sum(Release("cell labels", "counts"), self._cell_counts)
-        of_cells, rows_per_label = self.site.shared(self._cell_confidences, cell_counts)
+        release = self.examples.clipping.of_entries("cell labels", 1, self.examples.repeats)
+        counts, noise = self.site.sum(release, self._cell_counts), self.site.noise(release)
+        class_counts = np.maximum(counts[-1], min(noise, 1))  # noise cannot show that a class has no label
+        of_cells, rows_per_label = self.site.shared(self._cell_confidences, counts[:-1], class_counts, noise)
         pulls = Confidences(
             self._memberships,
             of_cells,
@@ -130,38 +143,57 @@ class PublishedFit:
         penalties = np.full((self.examples.width, pairs.count), settings.penalty or PENALTY_PER_ROW)
         penalties[-1] = settings.bias_penalty or penalties[0]
         penalties *= self.task.schema.rows / loss_weight
-        if self.settings.solver_for(self.site.masked) == "newton":
-            objective = Objective(self.examples, pulls.settled_losses, penalties, self.site.count)
-            start = np.zeros_like(penalties)
-            solution = newton(self.site, objective, start, self.settings.steps, self.settings.tolerance)
-        else:
-            solution = self._diffuse(pulls, penalties)
-        return solution, cell_counts.sum(axis=0)
+        usual_slope = USUAL_SLOPE * pulls.steepness * math.sqrt(max(pairs.classes) - 1)
+        objective = Objective(self.examples, pulls.settled_losses, penalties, self.site.count, usual_slope)
+        start = np.zeros_like(penalties)
+        if settings.solver == "diffusion":
+            return self._diffuse(objective, pulls), class_counts
+        if not noise:
+            return newton(self.site, objective, start, settings.steps, settings.tolerance), class_counts
+        # A row's loss curves by no more than its confidence is stiff.
+        stiffness = (settings.label_weight or 1.0) / loss_weight + pulls.cell_weight
+        roots = self.site.shared(self._preconditioner, stiffness, penalties[:, :1])
+        return descend(self.site, objective, start, roots, settings), class_counts
+
+    def _preconditioner(self, stiffness: float, penalties: Floats) -> Floats:
+        examples = self.examples
+        release = examples.clipping.of_products("Gram matrix", examples.length, examples.width, examples.repeats)
+        gram = flattened(symmetric(self.site.sum(release, self._gram)), self.site.noise(release))
+        return np.array([inverse_root(stiffness * gram, own) for own in penalties.T])
+
+    def _gram(self) -> Floats:
+        """The triangle of the Gram matrix of the clipped rows' expected features."""
+        batches = self.examples.batches()
+        return add_up(gram_triangle(np.sqrt(batch.weights[:, None]) * batch.features.means) for batch in batches)
 
     def _cell_counts(self) -> Floats:
-        """The labelled rows of each class in each cell."""
+        """The labelled rows of each class in each cell, and then in all the cells."""
         centres, pairs = self.feature_map.codebook.centres, self.examples.pairs
         parts = local_readings(self.site, self.task, self.feature_map.beliefs)
         cells = np.concatenate([nearest(centres, readings.values) for _, readings in parts])
-        counts = np.zeros((len(centres), sum(pairs.classes)))
+        counts, shares = np.zeros((len(centres), sum(pairs.classes))), self.examples.clipping.shares
         for labels, own in zip(self.examples.labels.T, pairs.classes_of_target, strict=True):
-            np.add.at(counts[:, own], (cells[labels >= 0], labels[labels >= 0]), 1)
-        return counts
+            np.add.at(counts[:, own], (cells[labels >= 0], labels[labels >= 0]), shares[labels >= 0])
+        return np.vstack([counts, counts.sum(axis=0)])
 
-    def _cell_confidences(self, counts: Floats) -> tuple[Floats, Floats]:
-        """Each cell's mean sign, with one more row at the network's mean (eq 31), and the weight N / L of a label."""
-        pairs = self.examples.pairs
+    def _cell_confidences(self, counts: Floats, class_counts: Floats, noise: float) -> tuple[Floats, Floats]:
+        """Each cell's mean sign (eq 31), and the weight N / L of a label.
+
+        A cell gains one row at the network's mean sign, and more under noise.
+        """
+        pairs, counts = self.examples.pairs, np.vstack([counts, class_counts])
         signs = counts[:, pairs.first] - counts[:, pairs.second]
         labelled = np.column_stack([counts[:, own].sum(axis=1) for own in pairs.classes_of_target])[:, pairs.target]
-        total = np.maximum(labelled.sum(axis=0), 1)
-        return (signs + signs.sum(axis=0) / total) / (labelled + 1), self.task.schema.rows / total
+        total, pseudo_rows = np.maximum(labelled[-1], 1), 1 + PSEUDO_ROWS_PER_NOISE * noise
+        mean = (signs[:-1] + pseudo_rows * signs[-1] / total) / (np.maximum(labelled[:-1], 0) + pseudo_rows)
+        return np.clip(mean, -1, 1), self.task.schema.rows / total
 
     def _memberships(self) -> Floats:
         def compute() -> Floats:
             parts = local_readings(self.site, self.task, self.feature_map.beliefs)
             return np.vstack([memberships(self.feature_map.codebook, part, published=True) for _, part in parts])
 
-        return self.site.cached(("smudc memberships", self.task.variant), compute)
+        return self.site.cached("smudc memberships", compute)
 
     def _step_size(self, penalties: Floats, steepness: float) -> float:
         """From the largest eigenvalue of any site's Gram matrix, which the 8-norm over the sites bounds.
@@ -169,18 +201,32 @@ class PublishedFit:
         `STEP` suits the usual steepness. Another changes the loss's curvature, and the step in proportion.
         """
         own, usual = (two_sided(np.zeros(()), LEAST_VARIANCE, each).curvature for each in (steepness, STEEPNESS))
+        examples, site = self.examples, self.site
+        release = examples.clipping.of_entries("step size", 1 + examples.length**2, examples.repeats)
 
         def largest() -> float:
-            gram = add_up(batch.features.means.T @ batch.features.means for batch in self.examples.batches())
-            return float((own / usual * np.linalg.eigvalsh(gram)[-1] + penalties.max(initial=0) / self.site.count) ** 8)
+            eigenvalue = site.perturbed(release, float(np.linalg.eigvalsh(symmetric(self._gram()))[-1]), examples.name)
+            eigenvalue = max(eigenvalue, 0) + site.noise(release)
+            return float((own / usual * eigenvalue + penalties.max(initial=0) / site.count) ** 8)
 
-        return float(STEP / self.site.sum(Release("step size", "moments"), largest) ** (1 / 8))
+        noisy_already = Release(release.tag, "moments", exact="made from a number to which the site has added noise")
+        return float(STEP / site.sum(noisy_already, largest) ** (1 / 8))
 
-    def _diffuse(self, pulls: Confidences, penalties: Floats) -> Solution:
-        """Adapt, then combine (eq 33 to 37). A last sum gives every site the same model."""
-        site, step_size = self.site, self._step_size(penalties, pulls.steepness)
+    def _diffuse(self, objective: Objective, pulls: Confidences) -> Solution:
+        """Adapt, then combine (eq 33 to 37). A last sum gives every site the same model.
 
-        def adapt(state: PublishedHop) -> PublishedHop:
+        Each gradient gets its noise here, and the model is then the mean over all but the first hops.
+        """
+        site, name, start = self.site, self.examples.name, np.zeros_like(objective.penalties)
+        hops = self.settings.steps or HOPS
+        release = objective.release("gradient", hops, own=True)
+        averaged = math.ceil(AVERAGED_SHARE * hops) if site.noise(release) else 1
+        step_size, covered = site.together(
+            partial(self._step_size, objective.penalties, pulls.steepness),
+            lambda: site.once(cover_of, site, objective, start) if site.noise(release) else 0.0,
+        )
+
+        def adapt(state: PublishedHop) -> tuple[Floats, Floats]:
             confidences = state.confidences.copy()
 
             def losses(batch: Batch, weights: Floats) -> RowLosses:
@@ -189,31 +235,46 @@ class PublishedFit:
                 loss = two_sided(own - scores, variances, pulls.steepness)
                 return RowLosses(loss.value, -loss.gradient, loss.curvature, loss.curvature / 2)
 
-            _, gradient = Objective(self.examples, losses, penalties, site.count).gradient(state.weights)
-            return PublishedHop(state.weights - step_size * gradient, confidences)
+            _, gradient = replace(objective, losses=losses).gradient(state.weights)
+            gradient = site.perturbed(release, gradient, f"{name}, {state.hops}") + covered
+            return state.weights - step_size * gradient, confidences
 
         def hop(state: PublishedHop) -> PublishedHop:
-            adapted = site.once(adapt, state)
-            weights = site.mix(Release("weights", "weights"), adapted.weights)
-            return PublishedHop(weights, adapted.confidences, float(np.abs(weights - state.weights).max(initial=0)))
+            adapted, confidences = site.once(adapt, state)
+            weights = site.mix(MIXED_WEIGHTS, adapted)
+            total = state.total + weights if state.hops >= hops - averaged else state.total
+            return PublishedHop(weights, confidences, total, state.hops + 1)
 
-        hops = self.settings.steps or HOPS
-        first = PublishedHop(np.zeros_like(penalties), np.zeros((len(self.task.rows), penalties.shape[1])))
+        first = PublishedHop(start, np.zeros((len(self.task.rows), start.shape[1])), start)
         last = site.loop("diffusion", hop, first, hops)
-        return Solution(site.sum(Release("mean weights", "weights"), last.weights) / site.count, hops, 0.0)
+        return Solution(site.sum(MEAN_WEIGHTS, last.total / averaged) / site.count, hops, 0.0)
 
 
 def fit_published(
-    site: Site, task: Task, settings: SMUDCSettings, feature_map: FeatureMap, training: Booleans
+    site: Site,
+    task: Task,
+    clipping: Clipping,
+    settings: SMUDCSettings,
+    space: FeatureSpace,
+    training: Booleans,
+    number: int,
+    repeats: float,
 ) -> tuple[Solution, Floats, Floats]:
-    """The weights, and each pair's slope and offset. A second fit, beside the first, holds out labels to calibrate."""
-    held = task.inner_folds < CALIBRATION_FOLDS
-    whole, partial = (PublishedFit(site, task, settings, feature_map, rows) for rows in (training, training & ~held))
-    (solution, counts), (second, _) = site.together(whole.run, partial.run)
+    """The weights, and each pair's slope and offset. A second fit, beside the first, holds out labels to calibrate.
 
-    def held_out() -> Iterator[tuple[Floats, Integers]]:
-        for batch in whole.examples.batches():
+    `number` is the fit's place among the run's, and `repeats` is how many of those read a given row.
+    """
+    held, repeats = task.inner_folds < CALIBRATION_FOLDS, repeats * (2 - CALIBRATION_FOLDS / INNER_FOLDS)
+    whole, part = (
+        Examples(site, task, clipping, space, rows, f"{name} {number}", repeats)
+        for name, rows in (("fit", training), ("second fit", training & ~held))
+    )
+    fits = (PublishedFit(site, task, settings, space.feature_map, examples) for examples in (whole, part))
+    (solution, counts), (second, _) = site.together(*(each.run for each in fits))
+
+    def held_out() -> HeldOut:
+        for batch in whole.batches():
             rows = held[batch.place]
-            yield batch.features.means[rows] @ second.weights, batch.labels[rows]
+            yield batch.features.means[rows] @ second.weights, batch.labels[rows], batch.shares[rows]
 
-    return solution, *calibrate(site, whole.examples.pairs, counts, held_out)
+    return solution, *calibrate(site, whole, counts, held_out)

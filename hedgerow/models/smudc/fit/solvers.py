@@ -1,7 +1,8 @@
-"""The solvers: for the weights, damped Newton steps or exact diffusion, and for their calibration, a grid.
+"""The solvers: for the weights, Newton steps or exact diffusion, and for their calibration, a grid.
 
-A Newton step takes one exact sum. Diffusion adapts, corrects and combines (eq 34 to 37, unbiased), preconditioned by
-summed Gram matrices.
+A Newton step takes one sum. Diffusion adapts, corrects and combines (eq 34 to 37, unbiased), preconditioned by summed
+Gram matrices. Without noise, both go on until they converge. With it, no Hessian is summed and convergence cannot be
+seen, so `descend` takes a fixed number of either kind of step, and averages the weights along the way.
 """
 
 import math
@@ -10,15 +11,18 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.special import softmax
 
+from hedgerow.exchange.clipping import cover
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.smudc.fit.objective import Objective
-from hedgerow.models.smudc.pairs import Pairs, couple
+from hedgerow.models.smudc.fit.objective import Examples, Objective
+from hedgerow.models.smudc.pairs import couple
+from hedgerow.models.smudc.settings import SMUDCSettings
 from hedgerow.numerics.diffusion import correct_and_combine
 from hedgerow.numerics.newton import Newton, excess
 from hedgerow.numerics.sums import add_up
-from hedgerow.storage.records import Floats, Integers, record
+from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
 MOST_STEPS = 12
 MOST_HOPS = 1000
@@ -31,7 +35,11 @@ SLOPES = 2.0 ** np.arange(-3, 4.6, 0.5)
 PRIOR_WEIGHTS = np.linspace(-0.5, 1, 7)
 USUAL_SLOPE = 2.0
 PIECE = 2**16  # scores that are tried under all the slopes at once
-HeldOut = Iterator[tuple[Floats, Integers]]
+NOISY_STEPS, NOISY_HOPS, NOISY_STEP, NOISY_MOMENTUM = 8, 42, 0.8, 0.5
+_NOISY_ALREADY = "made from gradients to which the site has added noise"
+MIXED_WEIGHTS = Release("weights", "weights", exact=_NOISY_ALREADY)
+MEAN_WEIGHTS = Release("mean weights", "weights", exact=_NOISY_ALREADY)
+HeldOut = Iterator[tuple[Floats, Integers, Floats]]
 
 
 @record
@@ -176,36 +184,107 @@ def diffuse(
     return Solution(last.mean, last.hops, last.residual or 0.0)
 
 
-def calibrate(site: Site, pairs: Pairs, counts: Floats, held_out: Callable[[], HeldOut]) -> tuple[Floats, Floats]:
+@record
+class Descent:
+    """A descent under noise: its latest hop or step, the sum of the weights so far, and their number."""
+
+    own: DiffusionHop
+    total: Floats
+    steps: int = 0
+
+
+def descend(
+    site: Site, objective: Objective, start: Floats, roots: Floats, settings: SMUDCSettings, share: float = 1.0
+) -> Solution:
+    """Minimises the objective from noisy gradients, which are summed or, under diffusion, stay at their sites.
+
+    Parameters
+    ----------
+    site, objective
+        This site's end of the network, and its term.
+    start, roots
+        The first weights, as (features, pairs), and for each pair the R of its preconditioner R' R.
+    settings
+        The run's.
+    share
+        The gradients' share of what a reader may learn of a label.
+    """
+    by_neighbours, name = settings.solver == "diffusion", objective.examples.name
+    steps = settings.steps or (NOISY_HOPS if by_neighbours else NOISY_STEPS)
+    release = objective.release("gradient", steps / share, own=by_neighbours)
+
+    def stepped(state: DiffusionHop, gradient: Floats, size: float, momentum: float) -> tuple[Floats, Floats]:
+        velocity = momentum * state.velocity + (roots @ gradient.T[:, :, None])[:, :, 0].T
+        return state.weights - size * (velocity.T[:, None] @ roots)[:, 0].T, velocity
+
+    def step(state: Descent) -> Descent:
+        gradient = site.sum(release, lambda: objective.gradient(state.own.weights)[1])
+        weights, velocity = stepped(state.own, gradient, NOISY_STEP, NOISY_MOMENTUM)
+        return Descent(DiffusionHop(weights, weights, velocity), state.total + weights, state.steps + 1)
+
+    def adapt(state: Descent) -> tuple[Floats, Floats]:
+        gradient = site.perturbed(release, objective.gradient(state.own.weights)[1], f"{name}, {state.steps}")
+        return stepped(state.own, gradient + covered, STEP, MOMENTUM * (1 - 1 / site.count))
+
+    def hop(state: Descent) -> Descent:
+        (adapted, velocity), mix = site.once(adapt, state), partial(site.mix, MIXED_WEIGHTS)
+        weights, adapted = correct_and_combine(
+            adapted, state.own.weights, state.own.adapted, mix, settings.link_failure
+        )
+        return Descent(DiffusionHop(weights, adapted, velocity), state.total + weights, state.steps + 1)
+
+    first = Descent(DiffusionHop(start, start, np.zeros_like(start)), np.zeros_like(start))
+    if not by_neighbours:
+        return Solution(site.loop("gradient steps", step, first, steps, shared=True).total / steps, steps, 0.0)
+    covered = site.once(cover_of, site, objective, start)
+    total = site.loop("diffusion", hop, first, steps).total
+    return Solution(site.sum(MEAN_WEIGHTS, total / steps) / site.count, steps, 0.0)
+
+
+def cover_of(site: Site, objective: Objective, weights: Floats) -> Floats:
+    """What this site adds to every gradient of its diffusion, and the other sites take away between them."""
+    gradient = site.once(objective.gradient, weights)[1]
+    return cover(site, objective.release("gradient", 1, own=True), gradient, objective.examples.name)
+
+
+def calibrate(site: Site, examples: Examples, counts: Floats, held_out: Callable[[], HeldOut]) -> tuple[Floats, Floats]:
     """Each pair's slope and offset. A target's log odds are a slope times the score, plus a share of the prior odds.
 
-    Both are chosen by one sum of the log-loss over a grid.
+    Both are chosen by one sum of the log-loss over a grid. Under noise the grid is coarser, and they are its mean,
+    weighted by how well each point did.
 
-    `counts` are the classes' labelled rows, and `held_out` yields scores and the labels that they did not see. With no
-    signal, the least slope and the whole prior win, and the model predicts the commonest class.
+    `counts` are the classes' labelled rows, and `held_out` yields scores, the labels that they did not see and their
+    rows' shares. With no signal, the least slope and the whole prior win, and the model predicts the commonest class.
     """
+    pairs, clipping = examples.pairs, examples.clipping
+    slopes, prior_weights = (grid[:: 2 if clipping.is_active else 1] for grid in (SLOPES, PRIOR_WEIGHTS))
     prior = np.log((counts[pairs.first] + 0.5) / (counts[pairs.second] + 0.5))
     seen = pairs.contested(counts)  # a class without labels has only its prior, which is half a row
 
-    def losses(scores: Floats, labels: Integers) -> tuple[Floats]:
-        table = np.zeros((len(pairs.classes), len(SLOPES), len(PRIOR_WEIGHTS)))
+    def losses(scores: Floats, labels: Integers, shares: Floats) -> Floats:
+        table = []
         for target, (own, classes) in enumerate(zip(pairs.of_target, pairs.classes, strict=True)):
             rows = labels[:, target] >= 0
-            known, truth = scores[rows, own] * seen[own], labels[rows, target]
-            for place, weight in enumerate(PRIOR_WEIGHTS):
-                offsets = np.where(seen[own], weight, 1.0) * prior[own]
-                probabilities = couple(SLOPES[:, None, None] * known + offsets, classes)
-                table[target, :, place] = -np.log(probabilities[:, np.arange(len(truth)), truth]).sum(axis=1)
-        return (table,)
+            sloped, truth = slopes[:, None, None] * scores[rows, own] * seen[own], labels[rows, target]
+            by_weight = (
+                couple(sloped + np.where(seen[own], each, 1.0) * prior[own], classes) for each in prior_weights
+            )
+            right = np.stack([probabilities[:, np.arange(len(truth)), truth] for probabilities in by_weight], axis=1)
+            table.append(clipping.summed_losses(-np.log(right), shares[rows]))
+        return np.array(table)
 
-    def pieces() -> HeldOut:
-        for scores, labels in held_out():
-            count = 1 + scores.size // PIECE
-            yield from zip(np.array_split(scores, count), np.array_split(labels, count), strict=True)
+    def pieces() -> Iterator[tuple[AnyArray, ...]]:
+        for parts in held_out():
+            yield from zip(*(np.array_split(part, 1 + parts[0].size // PIECE) for part in parts), strict=True)
 
-    (table,) = site.sum(Release("calibration", "moments"), lambda: add_up(losses(*piece) for piece in pieces()))
+    release = clipping.of_losses("calibration", len(slopes) * len(prior_weights) * examples.repeats / 2)
+    table, noise = site.sum(release, lambda: add_up(losses(*piece) for piece in pieces())), site.noise(release)
     # A weak prior, which decides when the labels are few or perfectly separated.
-    table = table + 2 * np.log(SLOPES / USUAL_SLOPE)[:, None] ** 2 + (PRIOR_WEIGHTS - 0.5) ** 2
-    best = np.round(table, 6).reshape(len(table), -1).argmin(axis=1)
-    slope, weight = np.unravel_index(best[pairs.target], table.shape[1:])
-    return np.where(seen, SLOPES[slope], 0.0), np.where(seen, PRIOR_WEIGHTS[weight], 1.0) * prior
+    surprise = 2 * np.log(slopes / USUAL_SLOPE)[:, None] ** 2 + (prior_weights - 0.5) ** 2
+    if noise:
+        shares = softmax(-table / noise - surprise, axis=(1, 2))
+        slope, weight = np.exp(shares.sum(axis=2) @ np.log(slopes)), shares.sum(axis=1) @ prior_weights
+    else:
+        best = np.unravel_index(np.round(table + surprise, 6).reshape(len(table), -1).argmin(axis=1), surprise.shape)
+        slope, weight = slopes[best[0]], prior_weights[best[1]]
+    return np.where(seen, slope[pairs.target], 0.0), np.where(seen, weight[pairs.target], 1.0) * prior

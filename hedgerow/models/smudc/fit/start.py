@@ -3,37 +3,74 @@
 It chooses the penalties, starts both solvers, preconditions diffusion and gives the scores that calibration needs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.linalg.lapack import dtrtri
+from scipy.special import softmax
 
+from hedgerow.exchange.clipping import Clipping, flattened
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.fit.objective import Batch, Examples
 from hedgerow.models.smudc.fit.unlabelled import FeatureSpace
 from hedgerow.models.smudc.pairs import Pairs
 from hedgerow.models.smudc.settings import SMUDCSettings
-from hedgerow.numerics.leave_out import leave_out_shift
-from hedgerow.numerics.sums import add_up, gram_triangle, symmetric
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.numerics.sums import add_up, symmetric, triangle_of
+from hedgerow.storage.records import Booleans, Floats, Integers
 
 PENALTIES = 2.0 ** np.arange(7.5, -10, -1.5)
 CONFIDENCE_WEIGHTS = (0.0, 300.0)
 BIAS_PENALTY = 1e-4  # of the others': all but free, yet enough for a pair without labels
 HANDICAP = 3.0  # rows' worth of squared error, by which a confidence weight must beat none
+START_SHARE = 1 / 3  # of what a reader may learn of a label. The solver's gradients have the rest.
+PENALTIES_UNDER_NOISE = 8  # the weaker ones would only fit the noise
+USUAL_PENALTY, PENALTY_DOUBT = 4.0, 1.5  # the doubt is a standard deviation of its logarithm
+USUAL_ERROR = 0.2  # how far a row's squared error varies between penalties
 
 
-def class_grams(examples: Examples) -> Floats:
-    """The triangle of each class's expected Gram matrix. It ends with the class's summed features, then its count."""
+def class_grams(site: Site, examples: Examples) -> Floats:
+    """The triangle of each class's expected Gram matrix. It ends with the class's summed features, then its count.
 
-    def grams(batch: Batch) -> Floats:
-        targets = zip(batch.labels.T, examples.pairs.classes, strict=True)
-        members = [labels == label for labels, classes in targets for label in range(classes)]
-        means, variances = batch.features.means, batch.features.variances
-        return np.array([gram_triangle(means[own], None if variances is None else variances[own]) for own in members])
+    So many products of one class's rows would tell a known row's class through any bearable noise. A run with noise
+    therefore sums only each class's features and each target's Gram matrix, and gives all classes one covariance.
+    """
+    pairs, clipping = examples.pairs, examples.clipping
 
-    return add_up(map(grams, examples.batches()))
+    def members(batch: Batch) -> list[Booleans]:
+        targets = zip(batch.labels.T, pairs.classes, strict=True)
+        return [labels == label for labels, classes in targets for label in range(classes)]
+
+    def grams(chosen: Callable[[Batch], Iterable[Booleans]]) -> Floats:
+        return add_up(np.array([examples.gram(batch, rows) for rows in chosen(batch)]) for batch in examples.batches())
+
+    def class_sums() -> Floats:
+        return add_up((members(batch) * batch.weights) @ batch.features.means for batch in examples.batches())
+
+    if not clipping.is_active:
+        return site.sum(Release("class Gram matrices", "moments"), partial(grams, members))
+    repeats = examples.repeats * len(pairs.classes)
+    of_grams = clipping.of_products("Gram matrices", examples.length, examples.width, repeats)
+    of_sums = clipping.of_labels("class sums", examples.length, examples.repeats / START_SHARE)
+    pooled, sums = site.together(
+        partial(site.sum, of_grams, partial(grams, lambda batch: batch.labels.T >= 0)),
+        partial(site.sum, of_sums, class_sums),
+    )
+    targets = zip(pooled, pairs.classes_of_target, strict=True)
+    return np.vstack([_with_one_covariance(symmetric(gram), sums[own], site.noise(of_grams)) for gram, own in targets])
+
+
+def _with_one_covariance(gram: Floats, sums: Floats, noise: float) -> Floats:
+    """The triangles of classes that have these summed features, share one covariance, and add up to `gram`."""
+    sums = sums + (gram[-1] - sums.sum(axis=0)) / len(sums)
+    counts = sums[:, -1] = np.maximum(sums[:, -1], 1)
+    between = sums[:, :, None] * sums[:, None] / counts[:, None, None]
+    within = block_diag(flattened((gram - between.sum(axis=0))[:-1, :-1], noise), [0.0])
+    return np.array(
+        [triangle_of(own + count / counts.sum() * within) for own, count in zip(between, counts, strict=True)]
+    )
 
 
 def penalty_profile(space: FeatureSpace, confidence_weight: float) -> Floats:
@@ -50,7 +87,9 @@ def choose_penalties(
     site: Site, examples: Examples, space: FeatureSpace, grams: Floats, settings: SMUDCSettings
 ) -> Floats:
     """Each target's penalty and confidence weight, by the leave-one-out error of a ridge fit to its classes."""
-    strengths = PENALTIES if settings.penalty is None else np.array([settings.penalty])
+    clipping = examples.clipping
+    strengths = PENALTIES[:PENALTIES_UNDER_NOISE] if clipping.is_active else PENALTIES
+    strengths = strengths if settings.penalty is None else np.array([settings.penalty])
     weights = CONFIDENCE_WEIGHTS if settings.confidence_weight is None else (settings.confidence_weight,)
     profiles = np.array([penalty_profile(space, weight) for weight in weights])
     candidates = (profiles[:, None] * strengths[:, None]).reshape(-1, examples.width)
@@ -61,14 +100,20 @@ def choose_penalties(
         totals = (symmetric(grams[own].sum(axis=0)) for own in examples.pairs.classes_of_target)
         return [[_diagonalise(gram, profile) for profile in profiles] for gram in totals]
 
-    def errors(batch: Batch) -> tuple[Floats]:
+    def errors(batch: Batch) -> Floats:
         table = []
         for labels, own, ridges in zip(batch.labels.T, examples.pairs.classes_of_target, spectra, strict=True):
-            table.append([e for ridge in ridges for e in _errors(batch, labels, grams[own], *ridge, strengths)])
-        return (np.array(table),)
+            by_row = [e for ridge in ridges for e in _errors(clipping, batch, labels, grams[own], *ridge, strengths)]
+            table.append(clipping.summed_losses(np.array(by_row), batch.shares[labels >= 0], USUAL_ERROR))
+        return np.array(table)
 
     spectra = site.shared(decompose)
-    (total,) = site.sum(Release("penalty errors", "moments"), lambda: add_up(map(errors, examples.batches())))
+    release = clipping.of_losses("penalty errors", len(candidates) * examples.repeats, USUAL_ERROR)
+    total = site.sum(release, lambda: add_up(map(errors, examples.batches())))
+    if clipping.is_active:  # the noise leaves no clear winner, so the candidates are averaged by how well they did
+        surprise = np.tile(np.log(strengths / USUAL_PENALTY) / PENALTY_DOUBT, len(profiles)) ** 2 / 2
+        shares = softmax(-(total + total.mean(axis=0)) / (2 * site.noise(release)) - surprise, axis=1)
+        return np.asarray(np.exp(shares @ np.log(candidates)).T)
     # A target with few labels chooses badly alone, so the other targets together have as much say.
     log_errors = np.log(total + 1e-3)
     labelled = np.array([max(grams[own, -1].sum(), 1) for own in examples.pairs.classes_of_target])
@@ -84,8 +129,9 @@ def _diagonalise(gram: Floats, profile: Floats) -> tuple[Floats, Floats]:
 
 
 def _errors(
-    batch: Batch, labels: Integers, grams: Floats, spectrum: Floats, axes: Floats, strengths: Floats
-) -> Iterator[float]:
+    clipping: Clipping, batch: Batch, labels: Integers, grams: Floats, spectrum: Floats, axes: Floats, strengths: Floats
+) -> Iterator[Floats]:
+    """For each strength, the labelled rows' squared errors had each been left out."""
     rows = labels >= 0
     rotated, moments = batch.features.means[rows] @ axes, axes.T @ grams[:, -len(axes) :].T
     wanted, groups = np.eye(len(grams))[labels[rows]], None if batch.groups is None else batch.groups[rows]
@@ -93,7 +139,7 @@ def _errors(
         scale = 1 / np.sqrt(spectrum + strength)
         whitened = rotated * scale
         residuals = wanted - whitened @ (scale[:, None] * moments)
-        yield float(((residuals + leave_out_shift(whitened, residuals, groups)) ** 2).sum())
+        yield ((residuals + clipping.leave_out_shift(whitened, residuals, groups)) ** 2).sum(axis=1)
 
 
 def solve_pairs(pairs: Pairs, grams: Floats, penalties: Floats) -> tuple[Floats, Floats]:
@@ -101,7 +147,11 @@ def solve_pairs(pairs: Pairs, grams: Floats, penalties: Floats) -> tuple[Floats,
     width = len(penalties)
     weights, roots = np.empty_like(penalties), np.empty((pairs.count, width, width))
     for pair, (first, second) in enumerate(zip(grams[pairs.first], grams[pairs.second], strict=True)):
-        factor = np.linalg.cholesky(symmetric(first + second) + np.diag(penalties[:, pair]))
-        roots[pair] = dtrtri(factor, lower=True)[0]
+        roots[pair] = inverse_root(symmetric(first + second), penalties[:, pair])
         weights[:, pair] = roots[pair].T @ (roots[pair] @ (first - second)[-width:])
     return weights, roots
+
+
+def inverse_root(gram: Floats, penalties: Floats) -> Floats:
+    """The R for which R' R is the inverse of the penalised Gram matrix."""
+    return np.asarray(dtrtri(np.linalg.cholesky(gram + np.diag(penalties)), lower=True)[0])

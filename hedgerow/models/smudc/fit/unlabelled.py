@@ -1,22 +1,25 @@
 """What the sites learn without labels: the population, one codebook (Algorithm 1), and a basis of features."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from hedgerow.data.cells import name_key
-from hedgerow.data.encoding import CHUNK_ROWS, input_names
+from hedgerow.data.encoding import CHUNK_ROWS, Rows, input_names
 from hedgerow.data.schema import Schema
+from hedgerow.disclosure.floor import Floor, count_units
 from hedgerow.errors import BadInput, suggestion
+from hedgerow.exchange.clipping import Clipping, Units, flattened
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.features import (
     Beliefs,
     CellCodebook,
     FeatureMap,
-    cell_sums,
+    cell_terms,
     memberships,
     nearest,
     raw_features,
@@ -31,6 +34,9 @@ from hedgerow.storage.records import Floats, Integers, record
 
 LLOYD_STEPS = 4  # each takes two rounds
 FIRST_SPREAD = 0.5  # a cell's centre varies less than a row does
+LEAST_ENTRY = 0.3  # that the noise is scaled to, in a table whose inputs hardly vary
+PSEUDO_ROWS_PER_NOISE = 5.0  # a noisy cell's variances need more help from the others'
+MADE_UP_ROWS = 256
 MOST_FEATURES = 512
 MOST_HESSIAN_ENTRIES = 2**22  # in one fit, over all its pairs
 NEGLIGIBLE = 1e-7  # of the largest eigenvalue
@@ -84,44 +90,51 @@ def count_centres(schema: Schema, settings: SMUDCSettings) -> int:
     return max(centres, 1)
 
 
-def agree_beliefs(site: Site, task: Task, settings: SMUDCSettings) -> Beliefs:
-    """Finds the inputs' mean and their covariance without noise, in one sum."""
-    deviations = column_deviations(task.schema, settings)
-    sums = site.sum(
-        Release("population", "moments"),
-        lambda: add_up(population_sums(read(task.schema, part, deviations)) for _, part in task.rows.chunks()),
-    )
-    return Beliefs(deviations, Population.from_sums(*sums), published=settings.preset == "paper")
+def agree_beliefs(site: Site, task: Task, clipping: Clipping, settings: SMUDCSettings) -> Beliefs:
+    """Finds the inputs' mean and their covariance without the readings' errors, in one sum."""
+    schema, deviations = task.schema, column_deviations(task.schema, settings)
+    typical = math.sqrt(len(schema.numeric) + len(schema.categorical))
+
+    def sums(place: slice, rows: Rows) -> tuple[Floats, Floats, Floats, Floats]:
+        readings = read(schema, rows, deviations)
+        return population_sums(readings, clipping.weights(np.linalg.norm(readings.values, axis=1) / typical, place))
+
+    release = clipping.of_products("population", typical, len(input_names(schema)))
+    totals = site.sum(release, lambda: add_up(sums(*chunk) for chunk in task.rows.chunks()))
+    return Beliefs(deviations, Population.from_sums(*totals, site.noise(release)), published=settings.preset == "paper")
 
 
 def local_readings(site: Site, task: Task, beliefs: Beliefs) -> list[tuple[slice, Readings]]:
     """This site's rows as Gaussians, chunk by chunk."""
     return site.cached(
-        ("smudc readings", task.variant),
+        "smudc readings",
         lambda: [(place, beliefs.about(task.schema, part)) for place, part in task.rows.chunks(CHUNK_ROWS)],
     )
 
 
-def agree_codebook(site: Site, task: Task, settings: SMUDCSettings, beliefs: Beliefs) -> CellCodebook:
+def agree_codebook(
+    site: Site, task: Task, clipping: Clipping, settings: SMUDCSettings, beliefs: Beliefs
+) -> CellCodebook:
     """Lloyd's algorithm from synthetic centres.
 
-    Each step first counts the cells and drops the thin ones, since the sum over a cell of one row would be that row.
+    Each step first counts the cells and drops the thin ones, whose sums would be little but noise.
     """
-    wanted, least = count_centres(task.schema, settings), settings.min_category_count
+    wanted, variances = count_centres(task.schema, settings), np.diag(np.linalg.inv(beliefs.population.precision))
+    entry = math.sqrt(max(variances.mean(), LEAST_ENTRY**2))
+    typical = entry * math.sqrt(len(variances) * (1 + 3 * entry**2))  # of the gaps, and of their squares
+    of_counts = Release("cell counts", "counts", per_row=1, repeats=LLOYD_STEPS)
+    of_sums = clipping.of_entries("cell sums", entry, LLOYD_STEPS)
+    is_large = partial(Floor(settings.min_category_count).is_large, noise=site.noise(of_counts))
 
     def count(centres: Floats) -> Integers:
         cells = np.concatenate([nearest(centres, part.values) for _, part in local_readings(site, task, beliefs)])
-        if task.groups is not None:
-            cells = np.unique(np.column_stack([task.groups.view(np.int64), cells]), axis=0)[:, 1]
-        return np.bincount(cells, minlength=len(centres))
+        return count_units(cells, len(centres), task.groups)
 
-    def sums(centres: Floats) -> tuple[Floats, Floats, Floats]:
-        parts = (part for _, part in local_readings(site, task, beliefs))
-        # The paper's cells hold their rows' noise (eq 14). The default's kernels add it row by row instead.
-        return add_up(
-            cell_sums(centres, part if beliefs.published else Readings(part.values, np.zeros(part.values.shape)))
-            for part in parts
-        )
+    def sums(centres: Floats, place: slice, part: Readings) -> tuple[Floats, Floats]:
+        # The paper's cells hold their rows' errors (eq 14). The default's kernels add them row by row instead.
+        members, terms = cell_terms(centres, part if beliefs.published else Readings(part.values, 0 * part.values))
+        members *= clipping.weights(np.linalg.norm(terms, axis=1) / typical, place)
+        return entry * members.sum(axis=1), members @ terms
 
     def step(number: int, previous: CellCodebook | None) -> CellCodebook:
         rng = np.random.default_rng([settings.seed, number])
@@ -129,16 +142,19 @@ def agree_codebook(site: Site, task: Task, settings: SMUDCSettings, beliefs: Bel
             drawn = beliefs.population.draw(wanted, FIRST_SPREAD, rng)
             centres = drawn if beliefs.published else squeeze_tails(task.schema, Readings(drawn, 0 * drawn)).values
         else:
-            centres = previous.split(wanted, least, rng)
-        counts = site.sum(Release("cell counts", "counts"), lambda: count(centres))
-        kept = centres[counts >= least] if counts.max() >= least else centres[:1]
-        return CellCodebook.from_sums(*site.sum(Release("cell sums", "moments"), lambda: sums(kept)))
+            centres = previous.split(wanted, is_large, rng)
+        large = is_large(site.sum(of_counts, lambda: count(centres)))
+        kept = centres[large] if large.any() else centres[:1]
+        counts, totals = site.sum(
+            of_sums, lambda: add_up(sums(kept, *chunk) for chunk in local_readings(site, task, beliefs))
+        )
+        return CellCodebook.from_sums(kept, np.round(counts / entry, 6), totals, site.noise(of_sums) / entry)
 
     codebook = site.shared(step, 0, None)
     for number in range(1, LLOYD_STEPS):
         codebook = site.shared(step, number, codebook)
     usual = PAPER_CELLS if beliefs.published else DEFAULT_CELLS
-    return codebook.shrunk(usual.pseudo_rows, usual.roundness)
+    return codebook.shrunk(usual.pseudo_rows + PSEUDO_ROWS_PER_NOISE * site.noise(of_sums) / entry, usual.roundness)
 
 
 @record
@@ -159,6 +175,11 @@ class FeatureSpace:
     variances: Floats
     within_cells: Floats
 
+    @property
+    def length(self) -> float:
+        """The length of a typical row's features."""
+        return math.sqrt(max(self.variances.sum(), LEAST_ENTRY**2))
+
 
 def most_features(schema: Schema) -> int:
     """How many features the default keeps, so that the pairs' matrices fit their budget.
@@ -177,24 +198,12 @@ def most_kernel_axes(cells: int) -> int:
     return 64 + cells // 2
 
 
-def agree_space(site: Site, task: Task, settings: SMUDCSettings) -> FeatureSpace:
+def agree_space(site: Site, task: Task, clipping: Clipping, settings: SMUDCSettings) -> FeatureSpace:
     """Agrees the population, the codebook, and a basis for the codebook's features."""
-    beliefs = site.shared(agree_beliefs, site, task, settings)
-    codebook = site.shared(agree_codebook, site, task, settings, beliefs)
-
-    def moments(readings: Readings) -> tuple[Floats, Floats]:
-        raw = raw_features(codebook, settings.scales, readings)
-        return gram_triangle(raw), memberships(codebook, readings, beliefs.published).T @ raw
-
-    triangle, by_cell = site.sum(
-        Release("feature moments", "moments"),
-        lambda: add_up(moments(part) for _, part in local_readings(site, task, beliefs)),
-    )
-    gram = symmetric(triangle)
-    rows, kernels = gram[-1, -1], settings.scales * len(codebook.counts)
-    mean = gram[-1, :-1] / rows
-    covariance = gram[:-1, :-1] / rows - np.outer(mean, mean)
-    within = (gram - by_cell.T @ (by_cell / np.maximum(by_cell[:, -1:], 1e-6)))[:-1, :-1] / rows
+    beliefs = site.shared(agree_beliefs, site, task, clipping, settings)
+    codebook = site.shared(agree_codebook, site, task, clipping, settings, beliefs)
+    mean, covariance, within = _feature_moments(site, task, clipping, settings, beliefs, codebook)
+    kernels = settings.scales * len(codebook.counts)
     if beliefs.published:
         axes = np.eye(len(mean), kernels)
     else:
@@ -204,6 +213,41 @@ def agree_space(site: Site, task: Task, settings: SMUDCSettings) -> FeatureSpace
     basis[-1, :-1] = -mean @ axes
     variances, within_cells = (np.maximum((axes * (matrix @ axes)).sum(axis=0), 0) for matrix in (covariance, within))
     return FeatureSpace(FeatureMap(beliefs, codebook, basis), variances, within_cells)
+
+
+def _feature_moments(
+    site: Site, task: Task, clipping: Clipping, settings: SMUDCSettings, beliefs: Beliefs, codebook: CellCodebook
+) -> tuple[Floats, Floats, Floats]:
+    """The raw features' mean, their covariance, and the part of it that lies within cells."""
+
+    def made_up_units() -> tuple[Floats, Floats]:
+        rows = codebook.draw(MADE_UP_ROWS, np.random.default_rng(settings.seed))
+        units = Units.of(
+            raw_features(codebook, settings.scales, rows)[:, :-1].T, settings.scales * len(codebook.counts)
+        )
+        return units.centres, units.spreads
+
+    units = Units(*site.shared(made_up_units))
+    constant = len(units.centres) ** -0.5  # as large as a typical entry
+
+    def moments(place: slice, readings: Readings) -> tuple[Floats, Floats]:
+        features = units(raw_features(codebook, settings.scales, readings)[:, :-1].T).T
+        roots = np.sqrt(clipping.weights(np.linalg.norm(features, axis=1), place))[:, None]
+        weighted = np.hstack([features * roots, constant * roots])
+        return gram_triangle(weighted), (memberships(codebook, readings, beliefs.published) * roots).T @ weighted / 2
+
+    release = clipping.of_products("feature moments", 1.0, len(units.centres) + 1)
+    triangle, halves = site.sum(release, lambda: add_up(moments(*part) for part in local_readings(site, task, beliefs)))
+    gram, noise = symmetric(triangle), site.noise(release)
+    sums, counts = 2 * halves[:, :-1], np.maximum(2 * halves[:, -1:] / constant, 1e-6 + 6 * noise / constant)
+    # The constant's own square is too small to be read through the noise.
+    rows = max(counts.sum(), 1.0) if noise else gram[-1, -1] / constant**2
+    mean, scales = gram[-1, :-1] / constant / rows, np.outer(units.spreads, units.spreads) / rows
+    covariance, within = (
+        scales * flattened(gram[:-1, :-1] - between, noise)
+        for between in (rows * np.outer(mean, mean), sums.T @ (sums / counts))
+    )
+    return units.centres + units.spreads * mean, covariance, within
 
 
 def _balanced_axes(covariance: Floats, kernels: int, cells: int, most: int) -> Floats:

@@ -1,0 +1,146 @@
+"""What the papers' methods need to turn a sum over rows into a working total: clipped rows, and scales for the noise.
+
+A row's *length* is the Euclidean length of its features. A reader who knows the features can add up all the entries
+that the row touches, so the noise follows the row's length and not the size of one entry.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hedgerow.exchange.releases import NOISE_PER_ROW, Release
+from hedgerow.exchange.site import Site
+from hedgerow.numerics.leave_out import leave_out_shift
+from hedgerow.storage.records import AnyArray, Floats
+
+LONGEST_ROW = 1.5  # in typical lengths
+# The noise on each entry of a sum that holds labels, in the length of a typical row's term. A site that adds the whole
+# noise itself adds what a partner leaves of it at two sites.
+LABEL_NOISE = 2.0
+OWN_LABEL_NOISE = LABEL_NOISE / math.sqrt(2)
+COVER = 6.0  # times a site's own noise
+USUAL_LOSS = 0.5  # how far a row's log-loss under one candidate usually lies from its mean over the candidates
+WIDEST_LOSS = 8.0  # times that, between its best candidate and its worst
+_MOST_LEVERAGE = 0.8
+_FOLD_SHARE = 0.8  # of the rows, in a fit that leaves some out
+
+
+@dataclass(frozen=True)
+class Clipping:
+    """Limits what one person adds to a sum, and declares sums accordingly. A run without noise clips nothing.
+
+    Attributes
+    ----------
+    longest
+        The most that a row may add, in typical lengths.
+    person_rows
+        How many rows one person counts for at most. With `--group`, that is the size of the average group.
+    shares
+        How much each of the site's rows counts. It is below 1 in a group that is larger than the average.
+
+    Examples
+    --------
+    >>> Clipping(1.5, 1.0, np.ones(2)).weights(np.array([1.0, 3.0]), slice(None)).tolist()
+    [1.0, 0.25]
+    """
+
+    longest: float
+    person_rows: float
+    shares: Floats
+
+    @staticmethod
+    def agree(site: Site, rows: int, groups: AnyArray | None, network_rows: int) -> "Clipping":
+        """Make the clipping of this site's rows. With groups, it takes one sum to learn their average size."""
+        release = Release("groups", "counts", per_row=1)
+        if not site.noise(release):
+            return Clipping(math.inf, 1.0, np.ones(rows))
+        if groups is None:
+            return Clipping(LONGEST_ROW, 1.0, np.ones(rows))
+        _, group_of_row, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        average = max(network_rows / max(site.sum(release, len(sizes)), 1), 1)
+        return Clipping(LONGEST_ROW, average, np.minimum(average / sizes[group_of_row], 1))
+
+    @property
+    def is_active(self) -> bool:
+        """Whether the run adds noise, and so clips its rows."""
+        return self.longest < math.inf
+
+    def weights(self, lengths: Floats, rows: slice | AnyArray) -> Floats:
+        """Give these rows' weights, from their lengths over the typical one. They bound a row's products too."""
+        return np.asarray(self.shares[rows] / np.maximum(lengths / self.longest, 1) ** 2)
+
+    def leave_out_shift(self, whitened: Floats, pulls: Floats, groups: AnyArray | None) -> Floats:
+        """Do as `numerics.leave_out.leave_out_shift`, where a noisy Gram matrix may give a leverage above 1."""
+        if self.is_active:
+            whitened = whitened / np.maximum(np.linalg.norm(whitened, axis=1, keepdims=True) / _MOST_LEVERAGE**0.5, 1)
+        return leave_out_shift(whitened, pulls, groups)
+
+    def of_entries(self, tag: str, entry: float, repeats: float = 1) -> Release:
+        """Declare a sum to whose entries a row adds about `entry`."""
+        return Release(tag, "moments", per_row=self.person_rows * entry, repeats=repeats)
+
+    def of_products(self, tag: str, length: float, size: int, repeats: float = 1) -> Release:
+        """Declare a Gram matrix of `size` features, with noise among whose eigenvalues a single row's is lost."""
+        return self.of_entries(tag, length**2 / math.sqrt(size) / min(NOISE_PER_ROW, math.sqrt(size)), repeats)
+
+    def of_labels(self, tag: str, length: float, repeats: float = 1, own: bool = False) -> Release:
+        """Declare a sum of features times labels or residuals. An `own` term gets its noise before it is mixed."""
+        return self.of_entries(tag, (OWN_LABEL_NOISE if own else LABEL_NOISE) * length / NOISE_PER_ROW, repeats)
+
+    def of_losses(self, tag: str, repeats: float, usual: float = USUAL_LOSS) -> Release:
+        """Declare a table of `summed_losses`. Its candidates are alike, so each counts among the `repeats`."""
+        return self.of_entries(tag, usual, repeats)
+
+    def summed_losses(self, losses: Floats, shares: Floats, usual: float = USUAL_LOSS) -> Floats:
+        """Add up rows' losses under several candidates, but for a constant. The rows are the last axis."""
+        if self.is_active:
+            candidates = tuple(range(losses.ndim - 1))
+            losses = np.minimum(losses - losses.min(axis=candidates), WIDEST_LOSS * usual)
+            losses = losses - losses.mean(axis=candidates)
+        return np.asarray(losses @ shares)
+
+
+@dataclass(frozen=True)
+class Units:
+    """Each feature's centre and spread. The spreads are such that a typical row has a length of 1."""
+
+    centres: Floats
+    spreads: Floats
+
+    @staticmethod
+    def of(made_up: Floats, leading: int = 0) -> "Units":
+        """From made-up rows, as (features, rows). The `leading` features get half of the squared length."""
+        variances = made_up.var(axis=1) + 1e-12
+        blocks = [block for block in np.split(variances, [leading]) if len(block)]
+        # Halfway to equal variances, which would blow up a rare flag.
+        squares = [block + block.mean() for block in blocks]
+        scaled = [own * (block / own).sum() * len(blocks) for own, block in zip(squares, blocks, strict=True)]
+        return Units(made_up.mean(axis=1), np.sqrt(np.concatenate(scaled)))
+
+    def __call__(self, values: Floats) -> Floats:
+        return np.asarray((values - self.centres[:, None]) / self.spreads[:, None])
+
+
+def fits_per_row(fits: int) -> float:
+    """Give how many of a run's fits read a given row. One reads all the rows, and each of the others holds some out."""
+    return 1 + _FOLD_SHARE * (fits - 1)
+
+
+def cover(site: Site, release: Release, term: Floats, draw: str = "") -> Floats:
+    """Draw further noise for a term that neighbours can work out, such that the sites' draws add up to nothing.
+
+    It leaves the sum of the sites' terms as it is, and with it the solution. But a neighbour then learns little more
+    from one site's term than it does from that sum. It takes one sum, of the noise alone.
+    """
+    wide = replace(release, tag=f"{release.tag}, cover", per_row=COVER * (release.per_row or 0))
+    own = site.perturbed(wide, term, draw) - term
+    return np.asarray(own - site.sum(Release(wide.tag, "moments", exact="only noise"), own) / site.count)
+
+
+def flattened(gram: Floats, noise: float) -> Floats:
+    """Make a noisy Gram matrix symmetric, and raise the eigenvalues that its noise has drowned to one level."""
+    if not noise:
+        return gram
+    eigenvalues, vectors = np.linalg.eigh(gram)  # which reads the lower triangle alone
+    return np.asarray((vectors * np.maximum(eigenvalues, noise * math.sqrt(len(gram)))) @ vectors.T)
