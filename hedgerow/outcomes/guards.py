@@ -74,6 +74,11 @@ class GuardedFamily(ABC):
         return 1
 
     @property
+    def rates(self) -> int:
+        """How many rates its level has: one for a count, one for each interval of a follow-up, and else none."""
+        return 0
+
+    @property
     def tally_size(self) -> int:
         """How many numbers `tally` gives for each candidate."""
         return 4
@@ -329,6 +334,10 @@ class GuardedCounts(GuardedQuantity):
     def family(self) -> Family:
         family: Family = family_named(self.family_name)() if self.family_name else Poisson()
         return family
+
+    @property
+    def rates(self) -> int:
+        return 1
 
     def loss(self, scores: Floats, labels: AnyArray) -> Loss:
         means = self.expected(scores)

@@ -8,7 +8,7 @@ from hedgerow.models.base import Predictor
 from hedgerow.models.glm.formula import Formula, has_effects
 from hedgerow.models.glm.predictor import RegressionPredictor
 from hedgerow.models.glm.settings import GLMSettings
-from hedgerow.models.linear.fit.ridge import MOST_INPUTS, check_width, cost_of_ridge, fit_ridge
+from hedgerow.models.linear.fit import MOST_INPUTS, check_width, cost_of_linear, fit_linear
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Booleans
 
@@ -20,7 +20,7 @@ USUAL_SUMS = 6  # five Newton steps, and the sum behind the errors
 
 def fit(site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans]) -> list[Predictor]:
     """Fit a model that only predicts to the rows of each mask. It is the ridge regression of `models/linear/`."""
-    return fit_ridge(site, task, trainings, settings.exchanges, as_baseline=False)
+    return fit_linear(site, task, trainings, settings.exchanges, as_baseline=False)
 
 
 def cost(schema: Schema, settings: GLMSettings, fits: int) -> Cost:
@@ -39,7 +39,7 @@ def cost(schema: Schema, settings: GLMSettings, fits: int) -> Cost:
             f"{settings.effect_keys[0]!r} shapes the coefficients, and only a target of two classes has any. Join its "
             "classes with --recode, or leave that out."
         )
-    return cost_of_ridge(schema, fits, settings.exchanges, as_baseline=False)
+    return cost_of_linear(schema, fits, settings.exchanges, as_baseline=False)
 
 
 def _cost_of_estimates(formula: Formula, fits: int) -> Cost:

@@ -1,23 +1,18 @@
-"""The fitted ridge regressions: of classes, and of any outcome that has one score for each row."""
-
-from collections.abc import Callable, Sequence
+"""The fitted ridge regression on the standardised inputs."""
 
 import numpy as np
 
 from hedgerow.data.encoding import Rows, input_columns, standardise
 from hedgerow.data.schema import Schema
 from hedgerow.models.base import BaselinePredictor
-from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.families import log_probabilities
-from hedgerow.regression.intervals import Readout
+from hedgerow.regression.ridge import LinearScore, predict_scores
 from hedgerow.storage.records import Floats, record
-
-CLASS_PENALTY = 1.0  # scikit-learn's default, so that the baseline is the logistic regression that users know
 
 
 @record(stored="GLMPredictor")
 class LogisticPredictor(BaselinePredictor):
-    """A ridge logistic regression of each target.
+    """A ridge logistic regression of each target, as releases 0.1.0 and 0.2.0 stored it.
 
     Attributes
     ----------
@@ -45,33 +40,13 @@ class LogisticPredictor(BaselinePredictor):
     def describe(self) -> str:
         return (
             "The classifier was logistic regression on the standardised columns, with a ridge penalty of "
-            f"{CLASS_PENALTY:g}. {_convergence(self)}"
+            f"1. {_convergence(self)}"
         )
-
-
-@record(stored="LinearScore")
-class LinearScore:
-    """One target's score, which is linear in some features.
-
-    Attributes
-    ----------
-    weights
-        One for each feature, and then the intercept.
-    readout
-        Turns the scores into predictions.
-    sums, converged
-        How many sums the fit took, and whether it converged in them.
-    """
-
-    weights: Floats
-    readout: Readout
-    sums: int
-    converged: bool
 
 
 @record(stored="LinearPredictor")
 class LinearPredictor(BaselinePredictor):
-    """A ridge regression of each number, count or follow-up time on the standardised inputs."""
+    """A ridge regression of each target on the standardised inputs."""
 
     scores: tuple[LinearScore, ...]
     exchanges: int
@@ -80,28 +55,16 @@ class LinearPredictor(BaselinePredictor):
     def predict(self, schema: Schema, rows: Rows) -> list[Floats]:
         return predict_scores(schema, rows, self.scores)
 
+    probabilities = predict
+
     def column_weights(self, schema: Schema) -> dict[str, float]:
-        return _by_column(schema, np.sum([score.weights[:-1] ** 2 for score in self.scores], axis=0))
+        return _by_column(schema, (np.column_stack([score.weights for score in self.scores])[:-1] ** 2).sum(axis=1))
 
     def describe(self) -> str:
         return (
             f"The model was {self.scores[0].readout.likelihood.title} on the standardised columns, with the ridge "
             f"penalty that the evidence supports. {_convergence(self)}"
         )
-
-
-def predict_scores(
-    schema: Schema, rows: Rows, scores: Sequence[LinearScore], features: Callable[[Rows], Floats] | None = None
-) -> list[Floats]:
-    """Predict each target from its score, which reads the rows' `features` or else their standardised inputs."""
-    results = [kind_of(schema).blank(target, len(rows)) for target in schema.targets]
-    for place, chunk in rows.chunks():
-        inputs = standardise(schema, chunk)
-        read = inputs if features is None else features(chunk)
-        for result, score in zip(results, scores, strict=True):
-            values = read @ score.weights[:-1] + score.weights[-1]
-            result[place] = score.readout(schema, inputs.T, values[None])
-    return results
 
 
 def _by_column(schema: Schema, sizes: Floats) -> dict[str, float]:

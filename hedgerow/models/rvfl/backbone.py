@@ -1,7 +1,4 @@
-"""The label-free part of the network: the direct link, the stacked autoencoders and the kernel.
-
-The kernel's features are a row's nearness to landmarks that are drawn where the rows lie. No row is ever a landmark.
-"""
+"""The label-free part of the network: the direct link and the stacked autoencoders."""
 
 from functools import cached_property
 
@@ -11,32 +8,18 @@ from scipy.linalg import lapack
 from hedgerow.models.rvfl.inputs import Draws, InputEncoding
 from hedgerow.storage.records import Floats, Integers, Singles, record
 
-# The metric whitens, so that correlated columns count as one, but it does not blow up what hardly varies.
-VARIANCE_FLOOR = 0.1
-LANDMARK_SPREAD = 0.6  # of the rows' own spread, so that landmarks lie where the rows are dense
 JITTER = 1e-4  # keeps the landmarks' own kernel matrix invertible
 MOST_DIRECT = 1024  # inputs, since the Gram matrix that a site sends grows as their square
-# No feature is larger, which gives masked sums their bound.
 MOST_FEATURE = 32.0
 
 
 @record(stored="Kernel")
 class Kernel:
-    """Nyström features of `(1 + d^2)^-2`, where `d` is a distance under `metric`, one on average between two rows."""
+    """Nyström features of `(1 + d^2)^-2`, where `d` is a distance under `metric`. Only release 0.2.0 made any."""
 
     centre: Singles
     metric: Singles
     landmarks: Singles
-
-    @staticmethod
-    def drawn(mean: Floats, covariance: Floats, normals: Floats) -> "Kernel":
-        """Places a landmark for each row of `normals`. Symmetric roots do not depend on how eigenvalues tie."""
-        variances, axes = np.linalg.eigh(covariance)
-        variances = np.maximum(variances, 0) + 1e-4
-        shrinking = (variances + VARIANCE_FLOOR * variances.mean()) ** -0.5
-        shrinking /= np.sqrt(2 * shrinking**2 @ variances)
-        landmarks = LANDMARK_SPREAD * (normals @ axes * shrinking * np.sqrt(variances)) @ axes.T
-        return Kernel(*(each.astype(np.float32) for each in (mean, axes * shrinking @ axes.T, landmarks)))
 
     def __len__(self) -> int:
         return len(self.landmarks)

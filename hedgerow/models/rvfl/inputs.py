@@ -166,15 +166,3 @@ class Draws:
         """A (count, names) matrix of standard normals, by Box and Muller's transform."""
         radius = np.sqrt(-2 * np.log((self / "radius").uniform(count, names)))
         return np.asarray(radius * np.cos((2 * np.pi * (self / "angle").uniform(count, names)).astype(np.float32)))
-
-    def race(self, count: int, names: Sequence[str], weights: Floats) -> Floats:
-        """Arrival times. The first k names of a row to arrive are a sample by weight, without replacement."""
-        return np.asarray(-np.log(self.uniform(count, names)) / weights)
-
-    def choice(self, count: int, names: Sequence[str], weights: Floats) -> Integers:
-        """The places of `count` names, sampled by weight with replacement."""
-        return np.asarray(self.race(count, names, weights).argmin(axis=1))
-
-    def jitter(self, count: int) -> Floats:
-        """Factors near one that settle ties, which rounding would otherwise settle by how the rows were split."""
-        return np.asarray(1 + (self / "jitter").uniform(count)[:, 0] / 100)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hedgerow.data.encoding import Rows
+from hedgerow.data.encoding import Rows, standardise
 from hedgerow.data.schema import Schema
 from hedgerow.models.base import Predictor
 from hedgerow.models.rvfl.backbone import Backbone, Layer
@@ -11,12 +11,62 @@ from hedgerow.models.rvfl.features import Features
 from hedgerow.models.rvfl.inputs import inputs_of
 from hedgerow.outcomes import kind_of
 from hedgerow.regression.intervals import Readout
+from hedgerow.regression.ridge import LinearScore
 from hedgerow.storage.records import Floats, Singles, record
+from hedgerow.trees.forest import Forest
+
+
+@record(stored="Network")
+class Network:
+    """Turns rows into the features that the output weights read. `scaling` is the key `inputs`."""
+
+    scaling: str
+    backbone: Backbone
+    features: Features
+
+    def __call__(self, schema: Schema, rows: Rows) -> Floats:
+        """A (rows, features) matrix."""
+        return self.features(self.backbone, inputs_of(schema, self.scaling).encode(rows)).T
+
+
+@record(stored="Blend")
+class Blend:
+    """The default's model of one target: the network's `score`, plus `factor` times that of a `forest`, if any paid."""
+
+    score: LinearScore
+    forest: Forest | None
+    factor: float
+
+    def predict(self, schema: Schema, rows: Rows, features: Floats) -> Floats:
+        """Predicts rows, given the network's features of them."""
+        scores, readout = self.score.scores(features), self.score.readout
+        if self.forest is not None:
+            scores += self.factor * self.forest.scores(schema, rows)
+        return readout(schema, standardise(schema, rows).T if readout.intervals else features[:0], scores)
+
+
+@record(stored="BlendPredictor")
+class BlendPredictor(Predictor):
+    """The default: one `network`, which each target's blend reads."""
+
+    network: Network
+    blends: tuple[Blend, ...]
+    description: str
+
+    def predict(self, schema: Schema, rows: Rows) -> list[Floats]:
+        found = [kind_of(schema).blank(target, len(rows)) for target in schema.targets]
+        for place, chunk in rows.chunks(inputs_of(schema, self.network.scaling).chunk_rows):
+            features = self.network(schema, chunk)
+            for result, blend in zip(found, self.blends, strict=True):
+                result[place] = blend.predict(schema, chunk, features)
+        return found
+
+    probabilities = predict
 
 
 @record(stored="ScoreHead")
 class ScoreHead:
-    """The default's model of one target, of any kind of outcome.
+    """A model of a number, a count or a follow-up time, as release 0.2.0 stored it.
 
     Attributes
     ----------
@@ -73,7 +123,7 @@ Head = ScoreHead | RidgeHead
 
 @record(stored="RVFLPredictor")
 class RVFLPredictor(Predictor):
-    """One backbone under a head for each target. `scaling` is the key `inputs` that it was trained with."""
+    """The paper's model, and every model of earlier releases: one backbone under a head for each target."""
 
     scaling: str
     backbone: Backbone

@@ -9,7 +9,7 @@ from hedgerow.settings.methods import Method
 
 
 class RVFLSettings(Settings):
-    """The default searches for its features and solves from summed Gram matrices; the paper runs ADMM over DAC."""
+    """The default fits the likelihood from summed gradients and blends in trees; the paper runs ADMM over DAC."""
 
     paper: ClassVar[dict[str, Any]] = {
         "inputs": "min-max",
@@ -31,22 +31,17 @@ class RVFLSettings(Settings):
     )
     sparsity: float = Field(0.01, gt=0, le=10, description="The L1 penalty on an autoencoder's decoder, per row.")
     features: int | None = Field(
-        None, ge=0, le=4096, description="Random units for the classifier. Unset: as many as pay, from 64 to 1,000."
+        None, ge=0, le=4096, description="Random units for the classifier. Unset: from 32 to 512, by the labels."
     )
-    search_rounds: int | None = Field(
-        None,
-        ge=0,
-        le=32,
-        description="Small fits that size the model, weight the columns and grow rules. Unset: up to 4, by the labels.",
-    )
-    landmarks: int | None = Field(
-        None, ge=0, le=1024, description="The kernel's features. Unset: up to 200 with few labels or many classes."
+    trees: bool | None = Field(None, description="Whether to blend in boosted trees. Unset: from 1,000 labels.")
+    rounds: int = Field(
+        22, ge=3, le=200, description="The most rounds that fitting may take. It stops once they no longer pay."
     )
     penalty: float | None = Field(
         None, ge=1e-6, le=1e9, description="A fixed penalty, for plain ridge regression on one-hot labels."
     )
     solver: Literal["exact", "admm"] = Field(
-        "exact", description="Solve from Gram matrices summed once, or by ADMM, which exchanges only weights."
+        "exact", description="Solve from sums over all the sites, or by ADMM, which exchanges only weights."
     )
     admm_steps: int = Field(100, ge=1, le=10**6, description="The most steps that one ADMM solve may take.")
     admm_tolerance: float = Field(1e-3, gt=0, lt=1, description="The relative residual at which ADMM stops.")
@@ -56,11 +51,6 @@ class RVFLSettings(Settings):
         """Otherwise the classifier is the paper's ridge regression on one-hot labels."""
         return self.solver == "exact" and self.penalty is None and (self.preset != "paper" or self.features != 0)
 
-    @property
-    def can_search(self) -> bool:
-        """The search reads summed Gram matrices, and chooses penalties of its own."""
-        return self.uses_likelihood and self.features != 0
-
     @model_validator(mode="after")
     def _check_solver(self) -> Self:
         if self.solver == "exact" and self.sum != "tree":
@@ -69,14 +59,13 @@ class RVFLSettings(Settings):
             raise ValueError(
                 "preset=paper, solver=admm and a fixed penalty fit classes only. Leave them unset for this outcome"
             )
-        for key, value in (("search-rounds", self.search_rounds), ("landmarks", self.landmarks)):
-            if value and not self.can_search:
-                raise ValueError(f"{key} needs solver=exact, some features and no fixed penalty")
+        if self.trees and not self.uses_likelihood:
+            raise ValueError("trees=true needs solver=exact, no fixed penalty and not preset=paper")
         if self.connections == "dense" and self.layers * self.width > 1024:
             raise ValueError("connections=dense allows 1024 autoencoder units in all. Lower layers or width")
         return self
 
 
 METHOD = Method(
-    RVFLSettings, "hedgerow.models.rvfl.fit", ("classes", *REGRESSION_OUTCOMES), default_folds=5, exchanges=6
+    RVFLSettings, "hedgerow.models.rvfl.fit", ("classes", *REGRESSION_OUTCOMES), default_folds=5, exchanges=8
 )

@@ -36,6 +36,10 @@ class Hazards(GuardedFamily):
         return "proportional hazards regression"
 
     @property
+    def rates(self) -> int:
+        return len(self.hazards)
+
+    @property
     def tally_size(self) -> int:
         return 2 * len(self.hazards) + 1
 

@@ -1,144 +1,161 @@
-"""Trains D-sdRVFL at one site: the label-free layers and the feature search side by side, and then the heads.
+"""Trains the default at one site: a network and boosted trees in the same rounds, and then their blend.
 
-Each sparse autoencoder has a random layer `Z`, and a decoder that minimises `|ZU - H|^2 / 2 + l1 |U|_1`.
+The network is the paper's. It reads the inputs, the autoencoders' codes, ramps along each number and random features,
+and its output weights are a ridge regression under the target's likelihood.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
-from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
+from hedgerow.exchange.clipping import Clipping
 from hedgerow.exchange.cost import Cost
-from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
+from hedgerow.formatting import counted
 from hedgerow.models.base import Predictor
-from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone, Kernel, Layer, bare_backbone, link_names, sigmoid
-from hedgerow.models.rvfl.cost import batches
-from hedgerow.models.rvfl.cost import cost as cost_of_default
-from hedgerow.models.rvfl.description import describe
+from hedgerow.models.rvfl import plan as planning
+from hedgerow.models.rvfl.backbone import bare_backbone
+from hedgerow.models.rvfl.features import Features, draw_waves, steps_of
 from hedgerow.models.rvfl.fit import paper
-from hedgerow.models.rvfl.fit.admm import LocalSquares, minimise
-from hedgerow.models.rvfl.fit.head import fit_head
-from hedgerow.models.rvfl.fit.rows import TargetFit
-from hedgerow.models.rvfl.fit.search import FeatureSearch, search
-from hedgerow.models.rvfl.inputs import Draws, InputEncoding, inputs_of
-from hedgerow.models.rvfl.likelihood import unweighted
-from hedgerow.models.rvfl.plan import within_cap
-from hedgerow.models.rvfl.predictor import Head, RVFLPredictor
-from hedgerow.models.rvfl.ridge import GramSums
+from hedgerow.models.rvfl.fit.autoencoders import stack
+from hedgerow.models.rvfl.fit.blend import choose_blend
+from hedgerow.models.rvfl.inputs import Draws, inputs_of
+from hedgerow.models.rvfl.plan import Plan
+from hedgerow.models.rvfl.predictor import Blend, BlendPredictor, Network
 from hedgerow.models.rvfl.settings import RVFLSettings
 from hedgerow.outcomes.task import Task
+from hedgerow.regression.descent import Descent
+from hedgerow.regression.features import Design
+from hedgerow.regression.gradients import Regression
+from hedgerow.regression.intervals import LeftOutRows
+from hedgerow.regression.ridge import fit_readout, fit_ridge, left_out_rows, linear_score, start_regressions
 from hedgerow.storage.records import Booleans, Floats
+from hedgerow.trees.forest import Forest
+from hedgerow.trees.growing import grow
+from hedgerow.trees.tallies import by_lot
+
+# What each kind of feature is expected to explain before any label is read, beside the inputs.
+CODE_SHARE, RAMP_SHARE, WAVE_SHARE = 0.05, 0.3, 0.15
 
 
 def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans]) -> list[Predictor]:
-    """Fits a model for each mask, as `Learner.fit` describes. They share the backbone, which reads no label."""
+    """Fits a model for each mask, as `Learner.fit` describes. They share the features, which read no label."""
     if not settings.uses_likelihood:
         return paper.fit(site, task, settings, trainings)
-    inputs = inputs_of(task.schema, settings.inputs)
-    draws = Draws(str(settings.seed))
-    in_turn = batches(task.schema, settings, len(trainings))
-    plans = [plan for batch in in_turn for plan in batch]
-    settings = within_cap(task.schema, settings)
-    bare = site.shared(bare_backbone, inputs, draws, settings.connections == "dense")
-    landmarks = max(plan.landmarks.most for plan in plans)
-
-    def label_free() -> Backbone:
-        stacked, kernel = site.together(
-            partial(site.shared, stack, site, task.rows, inputs, bare, settings, draws / "autoencoders"),
-            partial(site.shared, place_landmarks, site, task.rows, inputs, bare, landmarks, draws / "landmarks"),
-        )
-        return replace(bare, encoders=stacked.encoders, kernel=kernel)
-
-    def features(problem: TargetFit) -> FeatureSearch:
-        return search(problem, bare)
-
-    def head(problem: TargetFit, backbone: Backbone, found: FeatureSearch) -> Head:
-        return fit_head(problem, bare, backbone, found)
-
-    def trained(earlier: Backbone | None) -> Backbone:
-        return earlier or site.shared(label_free)
-
-    backbone, heads = None, []
-    for batch in in_turn:
-        problems = [
-            TargetFit(site, task.for_fit(number), inputs, plan, training, draws)
-            for plan in batch
-            for number, training in enumerate(trainings)
-        ]
-        backbone, *found = site.together(
-            partial(trained, backbone),
-            *(partial(site.shared, features, problem) for problem in problems),
-        )
-        pairs = zip(problems, found, strict=True)
-        heads += site.together(*(partial(site.shared, head, problem, backbone, own) for problem, own in pairs))
-    assert backbone is not None
-    by_fit = [tuple(heads[number :: len(trainings)]) for number in range(len(trainings))]
-    return [RVFLPredictor(settings.inputs, backbone, own, describe(settings, plans, backbone, own)) for own in by_fit]
+    plan = site.cached("rvfl plan", lambda: Plan.of(task.schema, settings))
+    if plan.held_out:
+        network, blends = _fit_with_trees(site, task, plan, trainings)
+    else:
+        network = site.shared(_agree_network, site, task, plan)
+        fits = fit_ridge(site, task, trainings, _design(task.schema, network), plan.steps)
+        blends = [tuple(Blend(score, None, 0.0) for score in scores) for scores in fits]
+    return [BlendPredictor(network, own, _describe(plan, network, own)) for own in blends]
 
 
 def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
     """Gives an upper estimate of the cost of this many fits."""
-    return (cost_of_default if settings.uses_likelihood else paper.cost)(schema, settings, fits)
+    return (planning.cost if settings.uses_likelihood else paper.cost)(schema, settings, fits)
 
 
-def stack(
-    site: Site, rows: Rows, inputs: InputEncoding, bare: Backbone, settings: RVFLSettings, draws: Draws
-) -> Backbone:
-    """Trains the autoencoders in turn on every row, labelled or not, and returns the backbone with their encoders."""
-    backbone = bare
-    for depth in range(1, settings.layers + 1):
-        backbone = site.shared(_add_layer, site, rows, inputs, backbone, settings, draws / depth)
-    return backbone
+def _agree_network(site: Site, task: Task, plan: Plan) -> Network:
+    """Trains the autoencoders on every row, labelled or not, and draws the other features."""
+    settings = plan.settings
+    inputs, draws = inputs_of(task.schema, settings.inputs), Draws(str(settings.seed))
+    backbone = bare_backbone(inputs, draws, settings.connections == "dense")
+    if settings.layers:
+        clipping = Clipping.agree(site, len(task.rows), task.groups, task.schema.rows)
+        backbone = stack(site, task, clipping, inputs, backbone, settings, draws / "autoencoders")
+    features = Features.of(draw_waves(inputs, plan.waves, draws), steps_of(inputs, plan.ramps))
+    return Network(settings.inputs, backbone, features)
 
 
-def _add_layer(
-    site: Site, rows: Rows, inputs: InputEncoding, backbone: Backbone, settings: RVFLSettings, draws: Draws
-) -> Backbone:
-    tag = f"autoencoder {len(backbone.encoders) + 1}"
-    products = partial(_products, rows, inputs, backbone, site.shared(_random_layer, inputs, backbone, settings, draws))
-    if settings.solver == "exact":
-        local = LocalSquares.of(*site.sum(Release(tag, "moments", bound=inputs.schema.rows * MOST_FEATURE), products))
-        site = Site.alone(site.name)
-    else:
-        local = site.once(lambda: LocalSquares.of(*products()))
-    l1 = settings.sparsity * inputs.schema.rows
-    decoder = minimise(site, tag, local, l1=l1, steps=settings.admm_steps, tolerance=settings.admm_tolerance)
-    return replace(backbone, encoders=(*backbone.encoders, Layer.of(decoder, np.zeros(len(decoder)))))
+def _design(schema: Schema, network: Network) -> Design:
+    """The network's features. An input and its ramps share their column's penalty."""
+    inputs, backbone, features = inputs_of(schema, network.scaling), network.backbone, network.features
+    blocks = backbone.link_size, backbone.code_size, len(features.waves), len(features.steps)
+    columns = np.full(sum(blocks), -1)
+    if backbone.link_size == len(inputs.names):
+        columns[: backbone.link_size] = inputs.column
+    columns[sum(blocks[:-1]) :] = inputs.column[features.steps[:, 0, 0].astype(np.int64)]
+    return Design("network", partial(network, schema), blocks, (1.0, CODE_SHARE, WAVE_SHARE, RAMP_SHARE), columns)
 
 
-def _random_layer(inputs: InputEncoding, backbone: Backbone, settings: RVFLSettings, draws: Draws) -> Layer:
-    names = [f"code {number}" for number in range(backbone.code_size)]
-    if backbone.dense or not backbone.encoders:
-        names = link_names(inputs) + names
-    weights = draws.normal(settings.width, names) / np.sqrt(len(names))
-    return Layer.of(weights, (draws / "biases").normal(settings.width)[:, 0])
+def _fit_with_trees(
+    site: Site, task: Task, plan: Plan, trainings: list[Booleans]
+) -> tuple[Network, list[tuple[Blend, ...]]]:
+    """Fits the network and the trees side by side without some held-out rows, which then choose their blend."""
+    targets = len(task.schema.targets)
+    held_out = site.cached("held out", lambda: by_lot(task, "held out", plan.held_out))
+
+    def fit_network() -> tuple[Network, list[tuple[Regression, Descent, Descent]]]:
+        network = site.shared(_agree_network, site, task, plan)
+        design, without = _design(task.schema, network), [training & ~held_out for training in trainings]
+        regressions, spectrum, starts = start_regressions(site, task, design, without, plan.steps + plan.last_steps)
+
+        def descend(regression: Regression, start: Descent, training: Booleans) -> tuple[Regression, Descent, Descent]:
+            first, whole = regression.descend(start, spectrum, plan.steps - 1), replace(regression, training=training)
+            return whole, first, whole.descend(first.on_other_rows(), spectrum, plan.last_steps)
+
+        masks = [training for training in trainings for _ in range(targets)]
+        fits = zip(regressions, starts, masks, strict=True)
+        return network, site.together(*(partial(descend, *each) for each in fits))
+
+    def grow_trees(number: int, target: int) -> Forest:
+        training = trainings[number]
+        return grow(site, task, target, training, held_out, fit=number, fits=len(trainings), rounds=plan.tree_rounds)
+
+    places = product(range(len(trainings)), range(targets))
+    (network, fits), *forests = site.together(fit_network, *(partial(site.shared, grow_trees, *at) for at in places))
+    pairs = zip(fits, forests, strict=True)
+    blends = site.together(*(partial(site.shared, _blend, *own, forest, held_out) for own, forest in pairs))
+    return network, [tuple(blends[first : first + targets]) for first in range(0, len(blends), targets)]
 
 
-def _products(rows: Rows, inputs: InputEncoding, backbone: Backbone, random: Layer) -> tuple[Floats, Floats]:
-    """`Z'Z` and `Z'H`, all that the decoder needs of the rows."""
-    gram, cross = np.zeros((len(random),) * 2), np.zeros(random.weights.shape)
-    for encoded, _ in inputs.chunks(rows, np.arange(len(rows))):
-        read = backbone.top(backbone.link(encoded))
-        hidden = sigmoid(random(read))
-        gram += hidden @ hidden.T
-        cross += hidden @ read.T
-    return gram, cross
+def _blend(whole: Regression, first: Descent, last: Descent, forest: Forest, held_out: Booleans) -> Blend:
+    """Blends one target's network and trees. `first` is the network without the held-out rows, and `last` with them."""
+    task, unseen = whole.task, replace(whole, training=whole.training & held_out)
+
+    def both_scores(regression: Regression, state: Descent) -> tuple[Floats, Floats]:
+        return regression.scores(state.weights), forest.scores(task.schema, task.rows[regression.read().places])
+
+    on_network, on_trees = choose_blend(unseen, first, partial(both_scores, unseen, first), len(forest.trees) > 0)
+
+    def blended(regression: Regression, state: Descent) -> Floats:
+        network, trees = both_scores(regression, state)
+        return on_network * network + on_trees * trees
+
+    def left_out() -> Iterator[LeftOutRows]:
+        return left_out_rows(unseen, blended(unseen, first)[0])
+
+    guard = whole.refit_rates(last.guard, partial(blended, whole, last))
+    score = linear_score(whole, last, fit_readout(whole, last, guard, left_out), on_network)
+    return Blend(score, forest if on_trees else None, on_trees)
 
 
-def place_landmarks(
-    site: Site, rows: Rows, inputs: InputEncoding, bare: Backbone, count: int, draws: Draws
-) -> Kernel | None:
-    """Draws the kernel's landmarks from a Gaussian with the shape of the network's rows, in one sum."""
-    if not count:
-        return None
-
-    def own_term() -> GramSums:
-        links = (bare.link(encoded) for encoded, _ in inputs.chunks(rows, np.arange(len(rows))))
-        return GramSums.over((link, unweighted(np.zeros((0, link.shape[1])))) for link in links)
-
-    release = Release("covariance", "moments", bound=inputs.schema.rows * MOST_FEATURE**2)
-    moments = site.sum(release, own_term).moments()
-    return Kernel.drawn(moments.means, moments.gram / moments.rows, draws.normal(count, link_names(inputs)))
+def _describe(plan: Plan, network: Network, blends: tuple[Blend, ...]) -> str:
+    """Says what was fitted, for the report's methods paragraph."""
+    settings, features = plan.settings, network.features
+    read = ["the inputs, " + ("min-max scaled" if settings.inputs == "min-max" else "scaled by z-score and rank")]
+    if settings.layers:
+        layers = counted(settings.layers, "sparse autoencoder layer")
+        read.append(f"the codes of {layers} of {settings.width} units, with {settings.connections} connections")
+    if len(features.steps):
+        read.append("a piecewise-linear encoding of the numbers")
+    if len(features.waves):
+        read.append(f"{len(features.waves)} random features")
+    noun, steps = "classifier" if settings.outcome == "classes" else "model", max(each.score.sums for each in blends)
+    title = blends[0].score.readout.likelihood.title
+    sentences = [
+        f"The {noun} was D-sdRVFL, a penalised {title}, which read {'; '.join(read)}.",
+        f"Its weights were found from {counted(steps, 'gradient')} summed over the sites, with the penalties that the "
+        "evidence supported.",
+    ]
+    if trees := sum(len(each.forest.trees) for each in blends if each.forest):
+        sentences.append(f"It was blended with {counted(trees, 'boosted tree')}.")
+    if plan.held_out:
+        sentences.append(f"The blend and the calibration were chosen on {plan.held_out:.0%} of the training rows.")
+    return " ".join(sentences)

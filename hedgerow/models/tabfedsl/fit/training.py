@@ -11,7 +11,6 @@ from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
-from hedgerow.models.linear.fit.scores import USUAL_STEPS, cost_of_scores, fit_scores
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder, encoder_inputs, input_order
 from hedgerow.models.tabfedsl.fit.head import HeadRows, fit_heads
 from hedgerow.models.tabfedsl.head import SHARPENINGS, ColumnPieces, HeadFeatures
@@ -20,7 +19,8 @@ from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor, TabFedSLScoreP
 from hedgerow.models.tabfedsl.settings import TabFedSLSettings
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
-from hedgerow.regression.intervals import INTERVAL_SUMS
+from hedgerow.regression.features import Design
+from hedgerow.regression.ridge import cost_of_ridge, fit_ridge
 from hedgerow.storage.records import Booleans, Integers, Singles
 
 
@@ -41,7 +41,7 @@ def fit_on_encoder(
     features = HeadFeatures(encoder, site.shared(_pieces, schema, settings))
     if settings.outcome == "number":
         blocks = tuple(filter(None, [features.embedding_width, features.width - 1 - features.embedding_width]))
-        fits = fit_scores(site, task, trainings, partial(features.varying, schema), _number_exchanges(schema), blocks)
+        fits = fit_ridge(site, task, trainings, Design("head", partial(features.varying, schema), blocks), steps=10)
         return [TabFedSLScorePredictor(features, (), describe(recipe, settings, []), own) for own in fits]
     plan = plan_head(schema, settings, features.width)
     heads = site.shared(fit_heads, HeadRows(site, task, features, trainings), plan)
@@ -60,7 +60,7 @@ def cost(schema: Schema, settings: TabFedSLSettings, fits: int) -> Cost:
         pieces = _pieces(schema, settings)
         width = embedding_width + (pieces.width if pieces else 0) + 1
         if settings.outcome == "number":
-            head = cost_of_scores(schema, width - 1, fits, _number_exchanges(schema))
+            head = cost_of_ridge(schema, width - 1, fits, steps=10)
             sent, largest = sum(messages) + head.bytes_per_site, max([*messages, head.largest_message])
             return Cost(len(messages) + head.rounds, sent, largest)
         plan = plan_head(schema, settings, width)
@@ -71,12 +71,6 @@ def cost(schema: Schema, settings: TabFedSLSettings, fits: int) -> Cost:
         validation = search // head_size(schema, width + 2) * len(schema.targets) * len(SHARPENINGS)
         messages += [*[search] * plan.search_steps, validation] if plan.folds else []
     return Cost(len(messages), sum(messages), max(messages, default=0))
-
-
-def _number_exchanges(schema: Schema) -> int:
-    """The sums of a number's head. Least squares takes one step, and any other family takes several."""
-    is_linear = kind_of(schema).guarded(schema.targets[0]).is_linear
-    return (1 if is_linear else USUAL_STEPS) + INTERVAL_SUMS
 
 
 def _pieces(schema: Schema, settings: TabFedSLSettings) -> ColumnPieces | None:

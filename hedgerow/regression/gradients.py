@@ -1,0 +1,216 @@
+"""One ridge regression at one site: its clipped gradients, their noise, and the loop that sums them.
+
+A label leaves a site only in these gradients. A reader who knows a person's features can add up all the entries that
+the person touches, so the noise on a weight's gradient follows the root of its penalty, and not the size of one entry.
+The totals then hold about as much of a person as the fitted weights do.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hedgerow.data.schema import Schema
+from hedgerow.exchange.releases import NOISE_PER_ROW, Release
+from hedgerow.exchange.site import Site
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.guards import GuardedClasses, GuardedFamily
+from hedgerow.outcomes.task import Task
+from hedgerow.regression.descent import Descent, Layout, Totals
+from hedgerow.regression.features import Design, bound_of, people_of, person_weights, sampled, within
+from hedgerow.regression.spectrum import Spectrum
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
+
+CHUNK_CELLS = 2**17  # of features at a time, which stay in the processor's cache
+MOST_CELLS = 10**8  # of the labelled rows' features, which are kept between steps. A longer table is sampled.
+MOST_DOUBLE_CELLS = 10**7  # more are kept in single precision
+
+LONGEST_ROW = 1.15  # times the usual length of a row's features. A longer row weighs less, whatever its label.
+DOUBT = 1.0
+FLOOR = 1.0
+PRIOR_NOISE = 0.5  # on a fit's gradient, averaged over its steps, in roots of the penalty
+SIZES_SHARE = 0.2  # of a row's squared length in a step's sum, which the sizes get beside the gradient
+RATE_DEVIATION = 0.3  # of the logarithm of a rate's correction, before its sum is read
+RATE_STEPS = (2, 4)  # after which baseline hazards are fitted again
+MOST_LEVERAGE = 0.7
+
+
+class ReadRows(NamedTuple):
+    """The rows that a fit reads: their `places` in the task, `labels` and `weights`, and a mask over the kept rows."""
+
+    places: Integers
+    labels: AnyArray
+    weights: Floats
+    among_kept: Booleans
+
+
+@dataclass(frozen=True)
+class Regression:
+    """One regression at one site.
+
+    Attributes
+    ----------
+    site, task, design, layout
+        This site, its rows, their features, and what the sites agreed of those.
+    target, training
+        The target's place, and the rows whose labels it may read.
+    repeats
+        How many of the run's gradients say nearly the same of a label as each of its own.
+    """
+
+    site: Site
+    task: Task
+    design: Design
+    layout: Layout
+    target: int
+    training: Booleans
+    repeats: float
+
+    def start(self) -> Descent:
+        """Give the state before any sum."""
+        return Descent.start(null_guard(self.task.schema, self.target), self.layout)
+
+    def totals(self, state: Descent) -> Totals:
+        """Sum the gradient at the state's trial, with the sizes that go with it."""
+        outputs, width = state.trial.shape
+        entries = state.trial.size + len(state.sizes)
+        gradient_limit, curvature_limit = state.limits()
+        # The noise follows the penalty, so that the totals tell of a person about as much as the weights will.
+        exposures = np.sqrt(np.minimum(state.variances(self.layout), 0.5 / self.layout.variances))
+        length = LONGEST_ROW * math.sqrt(exposures**2 @ self.layout.variances)
+        most = FLOOR * math.sqrt((1 - SIZES_SHARE) * entries) / (length * gradient_limit)
+        scales = exposures * min(NOISE_PER_ROW / PRIOR_NOISE / state.dispersion / (1 if state.guard.has_intervals else state.doubt**DOUBT), most)
+        limits = np.array([1, gradient_limit**2, *[curvature_limit] * outputs])
+        size_scales = math.sqrt(SIZES_SHARE * entries / 3) / limits
+        tag, bound = f"{self.design.name}, gradient", bound_of(self.task, entries)
+        release = Release(tag, "moments", per_row=1, repeats=self.repeats, bound=bound)
+
+        def own_term() -> tuple[Floats, Floats]:
+            gradient, sizes = self._sums(state, exposures / length)
+            return gradient * scales, sizes * size_scales
+
+        gradient, sizes = self.site.sum(release, own_term)
+        noise = self.site.noise(release)
+        return Totals(gradient / scales, (noise / scales) ** 2, sizes / size_scales, (noise / size_scales) ** 2)
+
+    def descend(self, state: Descent, spectrum: Spectrum, steps: int) -> Descent:
+        """Take up to so many further steps."""
+
+        def step(state: Descent) -> Descent:
+            if state.steps not in RATE_STEPS or state.guard.rates < 2:
+                return self.advance(state, self.totals(state), spectrum)
+            scores = partial(self.scores, state.trial)
+            totals, guard = self.site.together(
+                partial(self.totals, state), partial(self.refit_rates, state.guard, scores, keep_level=True)
+            )
+            return replace(self.advance(state, totals, spectrum), guard=guard)
+
+        return self.site.loop(self.design.name, step, state, steps, shared=True)
+
+    def advance(self, state: Descent, totals: Totals, spectrum: Spectrum) -> Descent:
+        """Take one step."""
+        return state.advance(totals, self.layout, spectrum, grouped=self.task.groups is not None)
+
+    def refit_rates(self, guard: GuardedFamily, scores: Callable[[], Floats], keep_level: bool = False) -> GuardedFamily:
+        """Correct a count's rate, or the baseline hazards, so that rows with these scores expect the events that they had.
+
+        Any other family is returned as it is, without a sum. With `keep_level`, only the hazards' shape changes.
+        """
+        if not guard.rates:
+            return guard
+        release = Release(f"{self.design.name}, rates", "moments", per_row=1, repeats=len(RATE_STEPS) + 1)
+
+        def own_term() -> Floats:
+            rows = self.read()
+            terms = guard.rate_terms(scores(), rows.labels)
+            assert terms is not None
+            observed, expected = terms @ rows.weights
+            return np.stack([observed - expected, expected])
+
+        excess, expected = self.site.sum(release, own_term)
+        noise = self.site.noise(release)
+        expected = np.maximum(expected, noise + 1e-9)
+        shrunk = excess / (expected + (noise / RATE_DEVIATION) ** 2 / expected)
+        factors = np.clip(1 + shrunk, 0.2, 5)
+        return guard.with_rates(factors * expected.sum() / (factors @ expected) if keep_level else factors)
+
+    def read(self) -> ReadRows:
+        """Give the rows whose labels this fit reads."""
+        weights = person_weights(self.task, self.training & self.task.known[:, self.target])[self._kept_rows()]
+        among_kept = weights > 0
+        places = self._kept_rows()[among_kept]
+        return ReadRows(places, self.task.labels[places, self.target], weights[among_kept], among_kept)
+
+    def scores(self, weights: Floats) -> Floats:
+        """Give the scores of the rows that it reads, as (outputs, rows)."""
+        return np.hstack([(weights @ features.T)[:, read] for features, read, _ in self._chunks(self.read())])
+
+    def left_out_scores(self, state: Descent, spectrum: Spectrum) -> Floats:
+        """Give each of those rows about the score that it would have from a fit without it. It has one output."""
+        solver, rows, scores = state.solver(self.layout, spectrum, spectrum.rest), self.read(), []
+        for features, read, part in self._chunks(rows):
+            features = features[read]
+            own = state.weights @ features.T
+            loss = state.guard.loss(own, rows.labels[part])
+            variances = (solver(features[:, None])[:, 0] * features).sum(axis=1) / state.dispersion
+            variances *= within(variances * loss.curvature[0], MOST_LEVERAGE)
+            scores.append((own + variances * loss.gradient / (1 - variances * loss.curvature))[0])
+        return np.concatenate(scores)
+
+    def _kept_rows(self) -> Integers:
+        """The labelled rows whose features are kept for all the fits. A very long table gives a sample."""
+
+        def choose() -> Integers:
+            share = MOST_CELLS / (self.design.width + 1) / max(self.task.schema.labels, 1)
+            return np.flatnonzero(self.task.known.any(axis=1) & sampled(self.task, share))
+
+        return self.site.cached((self.design.name, "rows"), choose)
+
+    def _chunks(self, rows: ReadRows) -> Iterator[tuple[Floats, Booleans, slice]]:
+        """The kept features a part at a time, with which of them are read, and where those are among `rows`."""
+        kept = self.site.cached((self.design.name, "features"), self._features)
+        size, first = max(CHUNK_CELLS // kept.shape[1], 64), 0
+        for start in range(0, max(len(kept), 1), size):
+            read = rows.among_kept[start : start + size]
+            part = slice(first, first + np.count_nonzero(read))
+            first = part.stop
+            yield kept[start : start + size].astype(np.float64, copy=False), read, part
+
+    def _features(self) -> AnyArray:
+        """The centred features of the kept rows, with a last column of ones."""
+        width = self.design.width + 1
+        precision = np.float64 if self.task.schema.labels * width <= MOST_DOUBLE_CELLS else np.float32
+        kept = np.ones((len(self._kept_rows()), width), precision)
+        for part, features in self.design.chunks(self.task.rows, self._kept_rows()):
+            kept[part, :-1] = features - self.layout.means[:-1]
+        return kept
+
+    def _sums(self, state: Descent, exposures: Floats) -> tuple[Floats, Floats]:
+        """This site's gradient and sizes. A row weighs less if its features times `exposures` are longer than 1."""
+        (gradient_limit, curvature_limit), rows = state.limits(), self.read()
+        gradient, curvature = np.zeros_like(state.trial), np.zeros(len(state.trial))
+        slopes = np.empty((len(state.trial), len(rows.places)))
+        for features, read, part in self._chunks(rows):
+            loss = state.guard.loss((state.trial @ features.T)[:, read], rows.labels[part])
+            weights = rows.weights[part] * within(np.sqrt(np.square(features) @ exposures**2)[read], 1)
+            slopes[:, part] = loss.gradient * (weights * within(np.linalg.norm(loss.gradient, axis=0), gradient_limit))
+            curvature += loss.curvature @ (weights * within(np.linalg.norm(loss.curvature, axis=0), curvature_limit))
+            of_chunk = np.zeros((len(slopes), len(features)))
+            of_chunk[:, read] = slopes[:, part]
+            gradient += of_chunk @ features
+        people = people_of(self.task)
+        if people is not None:
+            slopes = np.array([np.bincount(people[rows.places], each) for each in slopes])
+        return gradient, np.array([rows.weights.sum(), (slopes**2).sum(), *curvature])
+
+
+def null_guard(schema: Schema, target: int) -> GuardedFamily:
+    """Give a target's guarded family, at the level at which scores of zero are the null model."""
+    kind, described = kind_of(schema), schema.targets[target]
+    guard = kind.guarded(described)
+    if isinstance(guard, GuardedClasses) and guard.classes > 1:
+        return replace(guard, level=kind.link(kind.null_model(described.counts)[None])[:, 0])
+    return guard

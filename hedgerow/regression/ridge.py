@@ -1,0 +1,177 @@
+"""Ridge regression across the sites on any features, under any family, from noisy sums of clipped rows.
+
+It is the solver of the default method's network, of the linear baseline, and of any head that is linear in features.
+`features.py` has the sums that read no label, `gradients.py` those that do, and `descent.py` the mathematics of a step.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from hedgerow.data.encoding import Rows, standardise
+from hedgerow.data.schema import Schema
+from hedgerow.exchange.cost import Cost
+from hedgerow.exchange.site import Site
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.guards import GuardedFamily, GuardedNumbers, GuardedQuantity
+from hedgerow.outcomes.task import Task
+from hedgerow.regression.descent import Descent
+from hedgerow.regression.features import Design, agree_layout, agree_spectrum
+from hedgerow.regression.gradients import Regression
+from hedgerow.regression.intervals import LeftOutRows, Readout, fit_intervals, numbers_sent
+from hedgerow.regression.spectrum import Spectrum
+from hedgerow.storage.records import Booleans, Floats, record
+
+NUMBER_BYTES = 8
+FOLD_REPEATS = 2.0  # the folds' sums repeat the labels of the model's own, so they get this times its noise variance
+
+
+@record(stored="LinearScore")
+class LinearScore:
+    """One target's scores, which are linear in some features.
+
+    Attributes
+    ----------
+    weights
+        One for each feature, and then the intercept. More than two classes have a column of them each.
+    readout
+        Turns the scores into predictions.
+    sums, converged
+        How many sums the fit took, and whether it converged in them.
+    """
+
+    weights: Floats
+    readout: Readout
+    sums: int
+    converged: bool
+
+    def scores(self, features: Floats) -> Floats:
+        """Give the scores of features of shape (rows, features), as (outputs, rows)."""
+        return np.atleast_2d((features @ self.weights[:-1] + self.weights[-1]).T)
+
+
+def fit_ridge(
+    site: Site,
+    task: Task,
+    trainings: Sequence[Booleans],
+    design: Design,
+    steps: int,
+    with_intervals: bool = True,
+) -> list[tuple[LinearScore, ...]]:
+    """Fit each target's scores, linear in some features, across the sites.
+
+    Parameters
+    ----------
+    site, task
+        This site, and its rows.
+    trainings
+        For each fit, the mask of the rows whose labels it may use.
+    design
+        The features.
+    steps
+        The most gradients that a fit may sum.
+    with_intervals
+        Whether the first fit is a model to keep. A number or a count then gets prediction intervals in every fit.
+
+    Returns
+    -------
+    list of tuple of LinearScore
+        For each mask, the scores of each target. They are the same at every site.
+    """
+    regressions, spectrum, starts = start_regressions(site, task, design, trainings, steps, with_intervals)
+
+    def finish(regression: Regression, start: Descent) -> LinearScore:
+        state = regression.descend(start, spectrum, steps - 1)
+        guard = regression.refit_rates(state.guard, partial(regression.scores, state.weights))
+
+        def left_out() -> Iterator[LeftOutRows]:
+            return left_out_rows(regression, regression.left_out_scores(state, spectrum))
+
+        readout = fit_readout(regression, state, guard, left_out) if with_intervals else Readout(guard, None)
+        return linear_score(regression, state, readout)
+
+    fitted = site.together(*(partial(site.shared, finish, *pair) for pair in zip(regressions, starts, strict=True)))
+    targets = len(task.schema.targets)
+    return [tuple(fitted[first : first + targets]) for first in range(0, len(fitted), targets)]
+
+
+def start_regressions(
+    site: Site, task: Task, design: Design, trainings: Sequence[Booleans], steps: int, first_is_kept: bool = True
+) -> tuple[list[Regression], Spectrum, list[Descent]]:
+    """Agree the features' covariance and take every fit's first step, in two rounds.
+
+    Returns
+    -------
+    tuple
+        The regression of each mask and target, with the targets innermost; the spectrum; and each one's state.
+    """
+    layout, people = site.shared(agree_layout, site, task, design)
+    repeats = [steps if first_is_kept and not number else steps * FOLD_REPEATS for number in range(len(trainings))]
+    regressions = [
+        Regression(site, task, design, layout, target, training, own)
+        for training, own in zip(trainings, repeats, strict=True)
+        for target in range(len(task.schema.targets))
+    ]
+
+    def first_steps() -> tuple[Spectrum, list[Descent]]:
+        spectrum, *totals = site.together(
+            partial(site.shared, agree_spectrum, site, task, design, layout, people),
+            *(partial(each.totals, each.start()) for each in regressions),
+        )
+        pairs = zip(regressions, totals, strict=True)
+        return spectrum, [each.advance(each.start(), own, spectrum) for each, own in pairs]
+
+    return regressions, *site.shared(first_steps)
+
+
+def left_out_rows(regression: Regression, scores: Floats) -> Iterator[LeftOutRows]:
+    """Give the rows that a regression reads, with their left-out scores, as the intervals take them."""
+    task, read = regression.task, regression.read()
+    for part, rows in task.rows[read.places].chunks():
+        yield LeftOutRows(standardise(task.schema, rows).T, scores[part], read.labels[part], read.weights[part])
+
+
+def fit_readout(
+    regression: Regression, state: Descent, guard: GuardedFamily, left_out: Callable[[], Iterator[LeftOutRows]]
+) -> Readout:
+    """Add prediction intervals to a number or a count, in two sums. Any other outcome takes none."""
+    if not isinstance(guard, GuardedQuantity):
+        return Readout(guard, None)
+    if isinstance(guard, GuardedNumbers):
+        guard = replace(guard, deviation=state.dispersion**0.5)
+    return Readout(guard, fit_intervals(regression.site, regression.task.schema, guard, left_out))
+
+
+def linear_score(regression: Regression, state: Descent, readout: Readout, factor: float = 1.0) -> LinearScore:
+    """Give a finished regression's weights, times a factor, as those of features that are not centred."""
+    weights = factor * state.weights
+    weights[:, -1] -= weights @ regression.layout.means
+    return LinearScore(weights[0] if len(weights) == 1 else weights.T, readout, state.steps, state.done)
+
+
+def predict_scores(
+    schema: Schema, rows: Rows, scores: Sequence[LinearScore], features: Callable[[Rows], Floats] | None = None
+) -> list[Floats]:
+    """Predict each target from its scores, which read the rows' `features` or else their standardised inputs."""
+    results = [kind_of(schema).blank(target, len(rows)) for target in schema.targets]
+    for place, chunk in rows.chunks():
+        inputs = standardise(schema, chunk)
+        read = inputs if features is None else features(chunk)
+        for result, score in zip(results, scores, strict=True):
+            result[place] = score.readout(schema, inputs.T, score.scores(read))
+    return results
+
+
+def cost_of_ridge(schema: Schema, width: int, fits: int, steps: int, with_intervals: bool = True) -> Cost:
+    """Forecast the most that `fit_ridge` takes for so many features and fits."""
+    kind = kind_of(schema)
+    guards = [kind.guarded(target) for target in schema.targets]
+    step = fits * sum(guard.outputs * (width + 2) + 2 for guard in guards)
+    messages = [2 * width + 1, width * (width + 1) // 2 + step, *[step] * (steps - 1)]
+    if guards[0].rates:
+        messages.append(fits * sum(2 * guard.rates for guard in guards))
+    if with_intervals and guards[0].has_intervals:
+        messages += [fits * len(guards) * numbers for numbers in numbers_sent(schema)]
+    return Cost(len(messages), NUMBER_BYTES * sum(messages), NUMBER_BYTES * max(messages))

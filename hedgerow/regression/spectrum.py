@@ -1,0 +1,89 @@
+"""What the sites know of their features' covariance from noisy sums, and the linear systems that it gives.
+
+The noise on a summed Gram matrix spreads its eigenvalues up to an *edge*. Directions above the edge are kept. The
+others are taken as uncorrelated, each feature with the variance that is left to it. Nothing here reads a label.
+"""
+
+import numpy as np
+
+from hedgerow.storage.records import Floats, record
+
+MOST_RANK = 192  # of the directions that are kept, which bounds the work of a step
+LEAST_OWN_SHARE = 0.02  # of a feature's variance, which the kept directions are never believed to explain
+PROBES = 32
+
+
+@record
+class Spectrum:
+    """The features' covariance, as `factor @ factor.T + diag(rest)`. The last feature is the intercept's 1.
+
+    Attributes
+    ----------
+    factor
+        The directions that stand above the noise, as (features, rank).
+    rest
+        The variance that they leave to each feature.
+    hidden
+        The same, but at least what a direction just under the edge would have. Steps use it, so as not to overshoot.
+    probes
+        Random vectors with this covariance, as (PROBES, features).
+    """
+
+    factor: Floats
+    rest: Floats
+    hidden: Floats
+    probes: Floats
+
+    @staticmethod
+    def of(covariance: Floats, noise: float, scales: Floats, variances: Floats) -> "Spectrum":
+        """Read a noisy covariance matrix.
+
+        Parameters
+        ----------
+        covariance, noise
+            The matrix of the features times their `scales`, and the standard deviation of the noise on each entry.
+        scales, variances
+            What each feature was multiplied by, and its own variance. Neither has an entry for the intercept.
+        """
+        width = len(covariance)
+        values, axes = np.linalg.eigh(covariance)
+        edge = max(2 * noise * np.sqrt(width), values[-MOST_RANK - 1] if width > MOST_RANK else 0, 1e-9)
+        axes = axes[:, values > edge]
+        factor = axes * (values[values > edge] ** 2 - edge**2) ** 0.25 / scales[:, None]
+        rest = np.maximum(variances - (factor**2).sum(axis=1), np.minimum(LEAST_OWN_SHARE * variances, edge / scales**2))
+        hidden = np.maximum(rest, np.minimum(edge / 3 / scales**2, 3 * variances))
+        # The product of `axes` and `factor` does not depend on the signs that the eigenvectors happen to have.
+        shared, own = np.random.default_rng(0).normal(size=(2, PROBES, width))
+        probes = shared @ axes @ factor.T + own * np.sqrt(rest)
+        return Spectrum(
+            np.pad(factor, [(0, 1), (0, 0)]), np.append(rest, 1), np.append(hidden, 1), np.pad(probes, [(0, 0), (0, 1)])
+        )
+
+    def times(self, weights: Floats) -> Floats:
+        """Multiply weights, whose last axis runs over the features, by the covariance."""
+        return np.asarray(weights @ self.factor @ self.factor.T + weights * self.rest)
+
+
+class Solver:
+    """Solves `(curvature * factor @ factor.T + diag(diagonal)) x = b` for each output, by Woodbury's identity.
+
+    Examples
+    --------
+    >>> Solver(np.array([[1.0], [1.0]]), np.array([1.0, 1.0]), np.array([2.0]))(np.array([[5.0, 5.0]])).round(9)
+    array([[1., 1.]])
+    """
+
+    def __init__(self, factor: Floats, diagonal: Floats, curvatures: Floats) -> None:
+        divided = factor / diagonal[:, None]
+        values, axes = np.linalg.eigh(factor.T @ divided)
+        self._diagonal = diagonal
+        self._axes = divided @ axes
+        self._gains = curvatures[:, None] / (1 + curvatures[:, None] * np.maximum(values, 0))
+
+    def __call__(self, right: Floats) -> Floats:
+        """Solve for right-hand sides of shape (..., outputs, features)."""
+        return np.asarray(right / self._diagonal - (right @ self._axes * self._gains) @ self._axes.T)
+
+    def trace(self) -> Floats:
+        """Give each feature's entry on the diagonal of the inverse, summed over the outputs."""
+        return np.asarray(len(self._gains) / self._diagonal - self._axes**2 @ self._gains.sum(axis=0))
