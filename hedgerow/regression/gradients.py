@@ -32,6 +32,7 @@ LONGEST_ROW = 1.15  # times the usual length of a row's features. A longer row w
 DOUBT = 1.0
 FLOOR = 1.0
 PRIOR_NOISE = 0.5  # on a fit's gradient, averaged over its steps, in roots of the penalty
+MOST_EXPOSURE = 0.5  # the most variance in the scores, of one feature, that lowers the noise on its gradient
 SIZES_SHARE = 0.2  # of a row's squared length in a step's sum, which the sizes get beside the gradient
 RATE_DEVIATION = 0.3  # of the logarithm of a rate's correction, before its sum is read
 RATE_STEPS = (2, 4)  # after which baseline hazards are fitted again
@@ -45,6 +46,14 @@ class ReadRows(NamedTuple):
     labels: AnyArray
     weights: Floats
     among_kept: Booleans
+
+
+class Scales(NamedTuple):
+    """Factors on a row's `features`, under which their length is clipped to 1, and on the two parts of a step's sum."""
+
+    features: Floats
+    gradient: Floats
+    sizes: Floats
 
 
 @dataclass(frozen=True)
@@ -73,28 +82,30 @@ class Regression:
         """Give the state before any sum."""
         return Descent.start(null_guard(self.task.schema, self.target), self.layout)
 
-    def totals(self, state: Descent) -> Totals:
-        """Sum the gradient at the state's trial, with the sizes that go with it."""
-        outputs, width = state.trial.shape
+    def scales(self, state: Descent) -> Scales:
+        """Give the factors that bring a row's term to a root mean square of at most 1."""
         entries = state.trial.size + len(state.sizes)
         gradient_limit, curvature_limit = state.limits()
-        # The noise follows the penalty, so that the totals tell of a person about as much as the weights will.
-        exposures = np.sqrt(np.minimum(state.variances(self.layout), 0.5 / self.layout.variances))
+        exposures = np.sqrt(np.minimum(state.variances(self.layout), MOST_EXPOSURE / self.layout.variances))
         length = LONGEST_ROW * math.sqrt(exposures**2 @ self.layout.variances)
-        most = FLOOR * math.sqrt((1 - SIZES_SHARE) * entries) / (length * gradient_limit)
-        scales = exposures * min(NOISE_PER_ROW / PRIOR_NOISE / state.dispersion / (1 if state.guard.has_intervals else state.doubt**DOUBT), most)
-        limits = np.array([1, gradient_limit**2, *[curvature_limit] * outputs])
-        size_scales = math.sqrt(SIZES_SHARE * entries / 3) / limits
-        tag, bound = f"{self.design.name}, gradient", bound_of(self.task, entries)
-        release = Release(tag, "moments", per_row=1, repeats=self.repeats, bound=bound)
+        by_penalty = NOISE_PER_ROW / PRIOR_NOISE / state.dispersion / (1 if state.guard.has_intervals else state.doubt**DOUBT)
+        by_length = FLOOR * math.sqrt((1 - SIZES_SHARE) * entries) / (length * gradient_limit)
+        limits = np.array([1, gradient_limit**2, *[curvature_limit] * len(state.trial)])
+        for_sizes = math.sqrt(SIZES_SHARE * entries / 3) / limits
+        return Scales(exposures / length, exposures * min(by_penalty, by_length), for_sizes)
+
+    def totals(self, state: Descent) -> Totals:
+        """Sum the gradient at the state's trial, with the sizes that go with it."""
+        scales, bound = self.scales(state), bound_of(self.task, state.trial.size + len(state.sizes))
+        release = Release(f"{self.design.name}, gradient", "moments", per_row=1, repeats=self.repeats, bound=bound)
 
         def own_term() -> tuple[Floats, Floats]:
-            gradient, sizes = self._sums(state, exposures / length)
-            return gradient * scales, sizes * size_scales
+            gradient, sizes = self._sums(state, scales.features)
+            return gradient * scales.gradient, sizes * scales.sizes
 
         gradient, sizes = self.site.sum(release, own_term)
-        noise = self.site.noise(release)
-        return Totals(gradient / scales, (noise / scales) ** 2, sizes / size_scales, (noise / size_scales) ** 2)
+        noises = [(self.site.noise(release) / each) ** 2 for each in (scales.gradient, scales.sizes)]
+        return Totals(gradient / scales.gradient, noises[0], sizes / scales.sizes, noises[1])
 
     def descend(self, state: Descent, spectrum: Spectrum, steps: int) -> Descent:
         """Take up to so many further steps."""
