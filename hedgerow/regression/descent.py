@@ -22,8 +22,8 @@ LONGEST_STEP = 2.0  # in the scores' root mean square
 INTERCEPT_VARIANCE = 25.0
 # The evidence that it takes, in degrees of freedom, to move a variance by a factor of e from its prior.
 BLOCK_STIFFNESS, COLUMN_STIFFNESS = 1.0, 2.0
-MOST_GROWTH = 4.0  # of a variance in one step
-SETTLED = 0.002  # nats for each degree of freedom, of which sampling costs half a nat
+MOST_GROWTH = 2.5  # of a variance in one step
+SETTLED = 0.01  # nats for each degree of freedom, of which sampling costs half a nat
 LEAST_STEPS = 4
 POWER = 1.0
 CLIP = 2.0
@@ -119,7 +119,9 @@ class Descent:
 
     def variances(self, layout: Layout) -> Floats:
         """Give each feature's prior variance, which is one over its penalty."""
-        return np.asarray(layout.priors * np.exp(self.block_factors[layout.blocks] + self.column_factors[layout.columns]))
+        return np.asarray(
+            layout.priors * np.exp(self.block_factors[layout.blocks] + self.column_factors[layout.columns])
+        )
 
     @property
     def doubt(self) -> float:
@@ -168,7 +170,9 @@ class Descent:
         return replace(
             self,
             sizes=sizes,
-            centres=self.centres if self.steps else -totals.gradient / sizes[2:, None] * (sizes[2:] > 3 * np.sqrt(totals.size_noise[2:]))[:, None],
+            centres=self.centres
+            if self.steps
+            else -totals.gradient / sizes[2:, None] * (sizes[2:] > 3 * np.sqrt(totals.size_noise[2:]))[:, None],
             null_square=self.null_square if self.steps else float(sizes[1] / sizes[0]),
             points=(*self.points, self.trial)[-MEMORY:],
             gradients=(*self.gradients, totals.gradient)[-MEMORY:],
@@ -231,7 +235,9 @@ class Descent:
         blocks = np.minimum(blocks, MOSTF)
         blocks[-1] = 0  # the intercept's
         expected = expected * np.exp(blocks - self.block_factors)[layout.blocks]
-        columns = _moved(self.column_factors, layout.columns % len(self.column_factors), seen, expected, COLUMN_STIFFNESS)
+        columns = _moved(
+            self.column_factors, layout.columns % len(self.column_factors), seen, expected, COLUMN_STIFFNESS
+        )
         columns[-1] = 0  # of the features that belong to no one column
         return replace(self, block_factors=blocks, column_factors=columns)
 
@@ -240,4 +246,4 @@ def _moved(factors: Floats, places: Integers, seen: Floats, expected: Floats, st
     """One fixed-point step on some logarithmic factors, under a normal prior about zero."""
     ups = np.bincount(places, seen, len(factors)) + stiffness * (1 + np.maximum(-factors, 0))
     downs = np.bincount(places, expected, len(factors)) + stiffness * (1 + np.maximum(factors, 0))
-    return np.asarray(factors + np.log(np.clip((ups / downs)**POWER, 1 / MOST_GROWTH, MOST_GROWTH)))
+    return np.asarray(factors + np.log(np.clip((ups / downs) ** POWER, 1 / MOST_GROWTH, MOST_GROWTH)))

@@ -88,7 +88,9 @@ class Regression:
         gradient_limit, curvature_limit = state.limits()
         exposures = np.sqrt(np.minimum(state.variances(self.layout), MOST_EXPOSURE / self.layout.variances))
         length = LONGEST_ROW * math.sqrt(exposures**2 @ self.layout.variances)
-        by_penalty = NOISE_PER_ROW / PRIOR_NOISE / state.dispersion / (1 if state.guard.has_intervals else state.doubt**DOUBT)
+        doubt = state.dispersion * (1 if state.guard.has_intervals else state.doubt**DOUBT)
+        doubt = state.dispersion * (1 if state.guard.has_intervals else state.doubt**DOUBT)
+        by_penalty = NOISE_PER_ROW / PRIOR_NOISE / doubt
         by_length = FLOOR * math.sqrt((1 - SIZES_SHARE) * entries) / (length * gradient_limit)
         limits = np.array([1, gradient_limit**2, *[curvature_limit] * len(state.trial)])
         for_sizes = math.sqrt(SIZES_SHARE * entries / 3) / limits
@@ -125,8 +127,10 @@ class Regression:
         """Take one step."""
         return state.advance(totals, self.layout, spectrum, grouped=self.task.groups is not None)
 
-    def refit_rates(self, guard: GuardedFamily, scores: Callable[[], Floats], keep_level: bool = False) -> GuardedFamily:
-        """Correct a count's rate, or the baseline hazards, so that rows with these scores expect the events that they had.
+    def refit_rates(
+        self, guard: GuardedFamily, scores: Callable[[], Floats], keep_level: bool = False
+    ) -> GuardedFamily:
+        """Correct a count's rate, or the baseline hazards, so that rows with these scores expect the events seen.
 
         Any other family is returned as it is, without a sum. With `keep_level`, only the hazards' shape changes.
         """

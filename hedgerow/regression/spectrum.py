@@ -50,7 +50,9 @@ class Spectrum:
         edge = max(2 * noise * np.sqrt(width), values[-MOST_RANK - 1] if width > MOST_RANK else 0, 1e-9)
         axes = axes[:, values > edge]
         factor = axes * (values[values > edge] ** 2 - edge**2) ** 0.25 / scales[:, None]
-        rest = np.maximum(variances - (factor**2).sum(axis=1), np.minimum(LEAST_OWN_SHARE * variances, edge / scales**2))
+        rest = np.maximum(
+            variances - (factor**2).sum(axis=1), np.minimum(LEAST_OWN_SHARE * variances, edge / scales**2)
+        )
         hidden = np.maximum(rest, np.minimum(edge / 3 / scales**2, 3 * variances))
         # The product of `axes` and `factor` does not depend on the signs that the eigenvectors happen to have.
         shared, own = np.random.default_rng(0).normal(size=(2, PROBES, width))

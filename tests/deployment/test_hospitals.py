@@ -89,7 +89,7 @@ def test_the_default_method_predicts_as_embedded_and_labels_each_sites_rows(tria
 
 
 SMALL = {
-    "rvfl": QUICK | {"search-rounds": 0},
+    "rvfl": QUICK | {"rounds": 3},
     "smudc": QUICK | {"method": "smudc", "centres": 8, "penalty": 1, "confidence-weight": 1, "steps": 2},
     "tabfedsl": QUICK | {"method": "tabfedsl", "rounds": 3, "width": 8, "penalty": 1, "head-exchanges": 8},
 }

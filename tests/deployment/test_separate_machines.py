@@ -150,7 +150,7 @@ def test_a_site_loads_an_upgrade_by_itself(network, tmp_path):
 
 
 def test_a_run_resumes_after_a_site_crashes_and_ends_with_the_model_of_an_unbroken_run(network):
-    keys = QUICK | {"search-rounds": 0}
+    keys = QUICK | {"rounds": 3}
     train = partial(network.train, *(f"--set={key}={value}" for key, value in keys.items()), out="short")
     run = train().says("Round 3")
     network.crash_site("cleveland")

@@ -16,7 +16,7 @@ FEATURES = ["dose", "age", "ward"]
 
 @pytest.mark.slow
 def test_scikit_learns_own_checks():
-    results = check_estimator(RVFLRegressor(features=16, search_rounds=1), on_skip=None)
+    results = check_estimator(RVFLRegressor(features=16), on_skip=None)
     assert {result["check_name"] for result in results if result["status"] != "passed"} <= {"check_array_api_input"}
 
 
@@ -24,7 +24,7 @@ def test_scikit_learns_own_checks():
 def test_a_regressor_learns_from_the_labelled_rows_and_saves_its_model(outcome, tmp_path):
     frame = table(outcome, 120)
     X, y = frame[FEATURES], frame["y"].mask(frame.index >= 100)
-    model = RVFLRegressor(outcome=outcome, search_rounds=1).fit(X, y)
+    model = RVFLRegressor(outcome=outcome).fit(X, y)
     assert model.score(X, y) == pytest.approx(r2_score(y[:100], model.predict(X[:100])))
     assert model.score(X, y) > 0.4
     model.save(tmp_path / "run")
@@ -35,7 +35,7 @@ def test_a_regressor_learns_from_the_labelled_rows_and_saves_its_model(outcome, 
 def test_a_survival_model_takes_y_as_scikit_survival_does():
     frame = table("survival", 150).round({"y": -1})
     X, y = frame[FEATURES], Surv.from_arrays(frame["died"] == 1, frame["y"], "dead", "days")
-    model = RVFLSurvival(horizon=200, search_rounds=1).fit(X, y, sites=2)
+    model = RVFLSurvival(horizon=200).fit(X, y, sites=2)
     assert model.score(X, y) == pytest.approx(concordance_index_censored(y["dead"], y["days"], model.predict(X))[0])
     curves = model.predict_survival(X, [0, 100, model.horizon_])
     np.testing.assert_allclose(1 - curves.T, [np.zeros(150), model.predict(X, horizon=100), model.predict(X)])
@@ -46,7 +46,7 @@ def test_a_survival_model_takes_y_as_scikit_survival_does():
 def test_a_survival_model_works_in_cross_validation():
     frame = table("survival", 150)
     X, y = pd.get_dummies(frame[FEATURES]).to_numpy(float), Surv.from_arrays(frame["died"] == 1, frame["y"])
-    assert cross_val_score(RVFLSurvival(search_rounds=1), X, y, cv=2).mean() > 0.62
+    assert cross_val_score(RVFLSurvival(), X, y, cv=2).mean() > 0.62
 
 
 @pytest.mark.parametrize("codes", [4, 9])

@@ -140,7 +140,7 @@ def test_the_forecast_is_near_what_the_run_takes(config):
 
 
 def test_the_forecast_counts_a_baseline_that_outlasts_the_method():
-    frames, config = shares(patients(150, classes=3)), {"folds": 2, "search-rounds": 0}
+    frames, config = shares(patients(150, classes=3)), {"folds": 2}
     forecast = run_job(frames, CHECK | config).metrics["forecast"]
     without = run_job(frames, CHECK | config | {"baselines": False}).metrics["forecast"]
     assert without["rounds"] < run_job(frames, config | {"target": "y"}).metrics["rounds"] <= forecast["rounds"]

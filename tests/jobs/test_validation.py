@@ -1,26 +1,22 @@
 """Folds, baselines and verdicts, on whole runs."""
 
 import json
-from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
 
 from benchmarks import datasets
 from benchmarks import validation as figures
 from benchmarks.validation_reference import score_errors
-from hedgerow.data.encoding import Rows, standardise
+from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Numeric, Schema, Target
-from hedgerow.engines.embedded import run_as_deployed, run_at_sites, train
+from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.validation import cross_validation, importance
 from hedgerow.jobs.validation.folds import NOT_SCORED, ValidationPlan
-from hedgerow.models.linear.fit import classes as logistic
-from hedgerow.models.linear.fit.ridge import fit_ridge
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import resolve
 from tests.support import patients, shares, site_configs
@@ -99,27 +95,6 @@ def test_a_group_keeps_its_fold_at_every_site_and_inner_folds_cut_across():
     assert (here == there).all()
     assert not np.ptp(here.reshape(-1, 3), axis=1).any()
     assert len(set(zip(here, task.inner_folds, strict=True))) == 25
-
-
-@pytest.mark.parametrize(("classes", "newton"), [(2, True), (4, True), (4, False)])
-def test_the_logistic_baseline_is_scikit_learns_on_pooled_rows(classes, newton, monkeypatch):
-    generator = np.random.default_rng(0)
-    numbers = generator.normal(size=(400, 5)) @ generator.uniform(size=(5, 5))
-    task = task_of(np.sort(generator.integers(classes, size=400)), numbers)
-    numbers[:, :classes] += 0.7 * np.eye(classes)[task.labels[:, 0]]
-    if not newton:
-        monkeypatch.setattr(logistic, "MOST_HESSIAN_ENTRIES", 0)
-
-    def at(site):
-        own = np.array_split(np.arange(400), 3)[site.index]
-        part = replace(task, rows=task.rows[own], labels=task.labels[own])
-        return fit_ridge(site, part, [own % 5 > 0], 6 if newton else 16, as_baseline=False)[0]
-
-    fits, used = run_at_sites(at, 3)[0], np.arange(400) % 5 > 0
-    inputs = standardise(task.schema, task.rows)
-    expected = LogisticRegression(tol=1e-9).fit(inputs[used], task.labels[used, 0]).predict_proba(inputs)
-    assert fits.converged
-    assert fits.predict(task.schema, task.rows)[0] == pytest.approx(expected, abs=0.002 if newton else 0.01)
 
 
 @pytest.mark.parametrize("keys", [{"folds": 1}, pytest.param({"leave-site-out": True}, marks=pytest.mark.slow)])

@@ -102,7 +102,9 @@ def _evidence(run: Run, notes: Notes, name: str) -> list[np.ndarray]:
     if len(inside):
         is_read[outside] = np.resize(inside, (outside.sum(), len(fits)))
     curvatures = np.array([max(fit.curvature, 0.5) for fit in fits])
-    gradients, trials, noises = (np.array([getattr(fit, key) for fit in fits]) for key in ("gradient", "trial", "noise"))
+    gradients, trials, noises = (
+        np.array([getattr(fit, key) for fit in fits]) for key in ("gradient", "trial", "noise")
+    )
     centre = np.mean(trials, axis=0)
     residuals = curvatures[:, None] * (trials - centre) @ covariance - gradients  # the sums of residuals at `centre`
     patterns, pattern_of, counts = np.unique(is_read, axis=0, return_inverse=True, return_counts=True)

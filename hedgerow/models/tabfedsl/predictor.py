@@ -8,9 +8,9 @@ from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.models.base import Predictor
-from hedgerow.regression.ridge import LinearScore, predict_scores
 from hedgerow.models.tabfedsl.head import HeadFeatures, scores_of
 from hedgerow.outcomes.families import log_probabilities
+from hedgerow.regression.ridge import LinearScore, predict_scores
 from hedgerow.storage.records import Floats, Singles, record
 
 

@@ -18,7 +18,7 @@ from hedgerow.models.base import Predictor
 from hedgerow.models.rvfl import calibration
 from hedgerow.models.rvfl.backbone import MOST_DIRECT, Backbone, Layer, bare_backbone
 from hedgerow.models.rvfl.calibration import CalibrationCurve
-from hedgerow.models.rvfl.features import Features, Focus, draw_waves, steps_of
+from hedgerow.models.rvfl.features import Features, draw_waves, steps_of
 from hedgerow.models.rvfl.fit.admm import LocalSquares, minimise
 from hedgerow.models.rvfl.fit.autoencoders import stack
 from hedgerow.models.rvfl.fit.products import Chunk, Products, made_up_inputs
@@ -199,7 +199,7 @@ def _with_ones(features: Floats) -> Floats:
 
 def _features(inputs: InputEncoding, settings: RVFLSettings, target: int, draws: Draws) -> Features:
     waves, steps = _feature_counts(inputs, settings, target)
-    return Features.of(draw_waves(inputs, waves, Focus.even(inputs), draws / 0), steps_of(inputs, steps))
+    return Features.of(draw_waves(inputs, waves, draws / 0), steps_of(inputs, steps))
 
 
 def _feature_counts(inputs: InputEncoding, settings: RVFLSettings, target: int) -> tuple[int, int]:

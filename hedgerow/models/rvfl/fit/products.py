@@ -28,10 +28,11 @@ Chunk = tuple[Floats, Floats, Integers]  # A and B as (features, rows), and the 
 def made_up_inputs(inputs: InputEncoding, draws: Draws) -> Singles:
     """Draws encoded rows in which each input follows its agreed distribution, as (inputs, rows)."""
     ranks = (draws / "made-up rows").uniform(MADE_UP_ROWS, inputs.names).T
-    for place, own in enumerate(ranks):
+    for place, own in enumerate(ranks[: inputs.first_line]):
         values, middles = inputs.knots(place)
         is_flag = place >= inputs.numbers
         own[:] = values[(own >= 2 * middles[0]).astype(int)] if is_flag else np.interp(own, middles, values)
+    ranks[inputs.first_line :] = ranks[inputs.lines]
     return ranks.astype(np.float32)
 
 

@@ -17,7 +17,6 @@ from hedgerow.models.tabfedsl.head import SHARPENINGS, ColumnPieces, HeadFeature
 from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, describe, head_size, plan_encoder, plan_head
 from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor, TabFedSLScorePredictor
 from hedgerow.models.tabfedsl.settings import TabFedSLSettings
-from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.features import Design
 from hedgerow.regression.ridge import cost_of_ridge, fit_ridge
