@@ -5,15 +5,14 @@ from functools import partial
 import numpy as np
 
 from hedgerow.data.table import Table
-from hedgerow.exchange.site import Site
 from hedgerow.jobs.patients import grouped
 from hedgerow.jobs.validation.folds import Folds
-from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows
 from hedgerow.models.adaptation import Adaptation
 from hedgerow.models.model import Model
 from hedgerow.numerics.intervals import Estimate, Json, describe_difference, plain
 from hedgerow.numerics.threads import aside, one_thread
 from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.scorer import Predictions
 from hedgerow.outcomes.task import INNER_FOLDS, Task, labels_of, strata_of, task_of
 
 
@@ -45,21 +44,19 @@ def cross_validate(joint: Model, task: Task) -> Json:
     folds = Folds(task.inner_folds, INNER_FOLDS)
     with one_thread():
         adaptations = [Adaptation.fitted(task, predict, training) for training in folds.trainings]
-    scored = ScoredRows.of(Site.alone("site"), task, joint.settings, np.arange(len(task.rows)))
-    group_size = 1.0 if task.groups is None else len(task.rows) / len(np.unique(task.groups))
+    adapted = [partial(each.predict, schema, predict) for each in adaptations]
+    answers = predict(task.rows), folds.held_out(task, adapted)(np.arange(len(task.rows)))
 
-    def scores(model: PredictRows) -> list[dict[str, Estimate]]:
-        tallies = scored.total(lambda part: part.tallies(part.predictions(model), 1))
-        return [kind.compared_by(tally, group_size) for tally in tallies]
-
-    before = scores(lambda places: predict(task.rows[places]))
-    after = scores(folds.held_out(task, [partial(each.predict, schema, predict) for each in adaptations]))
-    return {
-        target.name: {
-            "rows": rows,
-            "joint": {name: plain(old[name].value) for name in kind.deciding},
-            "adapted": {name: plain(new[name].value) for name in kind.deciding},
-            "differences": {name: describe_difference(new[name] - old[name]) for name in kind.deciding},
+    found = {}
+    for place, (target, known) in enumerate(zip(schema.targets, task.known.T, strict=True)):
+        truth, groups = task.labels[known, place], None if task.groups is None else task.groups[known]
+        old, new = (kind.scorer.unbounded(Predictions(target, each[place][known], truth)) for each in answers)
+        found[target.name] = {
+            "rows": len(truth),
+            "joint": {name: plain(Estimate.of_mean(old[name]).value) for name in kind.deciding},
+            "adapted": {name: plain(Estimate.of_mean(new[name]).value) for name in kind.deciding},
+            "differences": {
+                name: describe_difference(Estimate.of_mean(new[name] - old[name], groups)) for name in kind.deciding
+            },
         }
-        for target, rows, old, new in zip(schema.targets, task.known.sum(axis=0).tolist(), before, after, strict=True)
-    }
+    return found

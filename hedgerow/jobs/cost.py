@@ -5,14 +5,15 @@ from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.exchange.cost import Cost
 from hedgerow.jobs.validation.baselines import joint_baselines
+from hedgerow.jobs.validation.scoring import RIVAL_BINS
 from hedgerow.models.base import learner_of
 from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.base import BASELINE_BIN_DIVISOR
 from hedgerow.settings import Settings
 
-_ROUNDS_AROUND_A_METHOD = 6  # introductions 1, schema 3, scores 1, collecting the model 1
+_ROUNDS_AROUND_A_METHOD = 7  # introductions 1, schema 3, scores 2, collecting the model 1
 _NUMBER_BYTES = 8
 _TALLIED_RIVALS = 3  # each site's own model, the adapted one and the linear baseline
+_ROWS_FOR_A_BIN, _NUMBERS_FOR_SIZES = 5, 700
 
 
 def cost_of_run(schema: Schema, settings: Settings, fits: int) -> dict[str, int]:
@@ -64,8 +65,8 @@ def _schema_bytes(schema: Schema) -> list[int]:
 
 
 def _score_bytes(schema: Schema, settings: Settings) -> int:
-    kind = kind_of(schema)
-    numbers = kind.tally_size(schema, 1)
-    if settings.baselines:
-        numbers += _TALLIED_RIVALS * kind.tally_size(schema, BASELINE_BIN_DIVISOR)
-    return _NUMBER_BYTES * numbers
+    """Estimate the larger message of the scores, which has a histogram of each model's predictions."""
+    curves = sum(max(len(kind_of(schema).levels(target)) - 1, 1) for target in schema.targets)
+    models = 1 + (_TALLIED_RIVALS if settings.baselines else 0)
+    bins = min(schema.labels // _ROWS_FOR_A_BIN, RIVAL_BINS) if settings.perturb else RIVAL_BINS
+    return _NUMBER_BYTES * (curves * models * bins + len(schema.targets) * _NUMBERS_FOR_SIZES)

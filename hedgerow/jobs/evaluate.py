@@ -5,6 +5,7 @@ from typing import cast
 
 import numpy as np
 
+from hedgerow.disclosure.scores import pull_of_crowd
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.check import Findings, agree_key, review
@@ -16,13 +17,14 @@ from hedgerow.jobs.results import JobResult, Validation
 from hedgerow.jobs.schema.columns import columns_by_code
 from hedgerow.jobs.schema.limits import NO_LIMITS, Limits
 from hedgerow.jobs.subgroups import refuse_own_subgroup
-from hedgerow.jobs.validation.by_subgroup import SubgroupScorer
-from hedgerow.jobs.validation.scoring import ScoredRows, own_totals, pool_scores
+from hedgerow.jobs.validation.by_subgroup import agree_subgroups, score_subgroups
+from hedgerow.jobs.validation.scored_rows import ScoredRows, take_census
+from hedgerow.jobs.validation.scoring import JOINT, score_everywhere
 from hedgerow.models.base import Predictor
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task, task_of
 from hedgerow.settings import Settings
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.storage.records import Floats
 
 
 def evaluate_model(site: Site, inputs: Inputs) -> JobResult:
@@ -67,22 +69,31 @@ def score_model(
     site: Site, task: Task, predictor: Predictor, settings: Settings, limits: Limits = NO_LIMITS
 ) -> Validation:
     """Score a predictor on every labelled row of the task. If no site has such a row, it raises `BadInput`."""
-    is_labelled = np.asarray(task.known.any(axis=1))
-    scorer = SubgroupScorer(site, task, limits)
-    subgroups = site.shared(scorer.agree, is_labelled, bool(site.withheld)) if settings.by else None
+    rows = np.flatnonzero(task.known.any(axis=1))
+    census, subgroups = site.together(
+        lambda: site.shared(take_census, site, task, settings, rows),
+        lambda: site.shared(agree_subgroups, site, task, rows, limits) if settings.by else [],
+    )
+    if not census.rows:
+        names = listing(target.name for target in task.schema.targets)
+        raise BadInput(f"No row has a label in {names}, so there is nothing to score. `predict` needs no labels.")
+    unanswered, kind = ScoredRows.of(task, settings, rows, census), kind_of(task.schema)
 
-    def predict(rows: Integers) -> list[Floats]:
-        return predictor.predict(task.schema, task.rows[rows])
+    def answers() -> list[Floats]:
+        found = unanswered.predict(lambda places: predictor.predict(task.schema, task.rows[places]))
+        for place, known in enumerate(task.known[unanswered.rows].T if kind.has_family else ()):
+            values = found[place][known]
+            shifts = pull_of_crowd(kind.link(values), unanswered.floor)
+            far_out = shifts.any(axis=0)
+            found[place][np.flatnonzero(known)[far_out]] = kind.shifted(values[far_out], shifts[:, far_out])
+        return found
 
     def validate() -> Validation:
-        scored = ScoredRows.of(site, task, settings, np.flatnonzero(is_labelled))
-        (total, validation), by_subgroup = site.together(
-            lambda: pool_scores(site, task.schema, settings, "saved model", lambda: own_totals(scored, predict, {})),
-            lambda: scorer.score(subgroups, scored, predict) if subgroups else {},
+        scored = replace(unanswered, answers={JOINT: site.once(answers)})
+        validation, by_subgroup = site.together(
+            lambda: score_everywhere(site, scored, "saved model", may_be_exact=False),
+            lambda: score_subgroups(site, scored, subgroups),
         )
-        if not total.rows:
-            names = listing(target.name for target in task.schema.targets)
-            raise BadInput(f"No row has a label in {names}, so there is nothing to score. `predict` needs no labels.")
         return replace(cast(Validation, validation), subgroups=by_subgroup)
 
     return site.shared(validate)

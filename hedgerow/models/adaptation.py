@@ -68,17 +68,20 @@ class SiteCorrection:
         What the joint model's scores are multiplied by.
     weights
         A row for each score, with a slope for each input and then the intercept.
+    widening
+        What the arms of a prediction interval are multiplied by, so that it covers the site's labels.
     """
 
     kind: str
     trust: float
     weights: Floats
+    widening: float = 1.0
 
     def __call__(self, values: Floats, inputs: Floats) -> Floats:
         """Corrects a model's predictions, given `inputs_of` the same rows."""
         kind = KINDS[self.kind]
         line = self.weights[:, :-1] @ inputs.T + self.weights[:, -1:]
-        return kind.shifted(values, line - (1 - self.trust) * kind.link(values))
+        return kind.widened(kind.shifted(values, line - (1 - self.trust) * kind.link(values)), self.widening)
 
 
 @record(stored="SiteEffects")
@@ -284,7 +287,9 @@ def fit_joint_correction(sample: LabelledSample, values: Floats, null: Floats, s
     by_row = sample.family.loss(kind.link(values) + observed.offsets, observed.labels)
     loss = by_row.value.sum() / observed.noise.variance / sample.group_size
     correction = fit_correction(sample, values, optimism=min(parameters * share, MOST_OPTIMISM * loss))
-    return _without_absent_classes(correction, sample, values, null) if kind.has_levels else correction
+    if kind.has_levels:
+        return _without_absent_classes(correction, sample, values, null)
+    return replace(correction, widening=kind.widening(correction(values, sample.inputs.inputs), sample.truth))
 
 
 def fit_correction(sample: LabelledSample, values: Floats, optimism: float = 0.0) -> SiteCorrection:

@@ -29,14 +29,14 @@ from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.results import JobResult, ScoreSheet
 from hedgerow.jobs.schema.limits import NO_LIMITS
 from hedgerow.jobs.validation.joining import judge_at_home
-from hedgerow.jobs.validation.scoring import ScoredRows, own_totals, read_totals
+from hedgerow.jobs.validation.scored_rows import ScoredRows, take_census
+from hedgerow.jobs.validation.scoring import JOINT, OwnScores
 from hedgerow.models.model import Model
 from hedgerow.models.predictions import beside, beside_parts, prediction_columns
 from hedgerow.node.local import LocalSite
 from hedgerow.node.run import SiteRun
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.report import cohort_table
 from hedgerow.report.metrics import gain_metrics, metrics_of, sheet_metrics
 from hedgerow.run_folder.adaptations import SiteAdaptation, write_adaptation
@@ -48,9 +48,6 @@ from hedgerow.storage.records import pack, unpack
 REPORT, FIGURES = "report.html", "figures.json"
 ROW = "source_row"
 _PART_CELLS = 2_000_000  # labels are predicted for about so many cells at a time, which bounds the memory
-# The site's own term of the held-out scores, and its findings in the data check. A later process writes the report,
-# and by then the journal has dropped both.
-_KEPT = {"scores": ScoreTotals, "checkup": SiteSummary}
 
 
 def write_adapted(run: SiteRun, joint: Model, folder: Path, reading: dict[str, Any]) -> None:
@@ -109,13 +106,15 @@ def _predictions(model: Model, table: Table) -> pd.DataFrame:
 
 
 def keep_own_terms(checkpoints: Path, asks: Sequence[Ask]) -> None:
-    """Put aside what the report will need of this round's payloads. Both have been computed already."""
+    """Put aside the site's exact scores and its findings in the data check.
+
+    A later process writes the report, and by then the journal has dropped both.
+    """
     for ask in asks:
-        tag = ask.release.tag
-        if tag in _KEPT:
-            payload = evaluated(ask.payload)
-            if isinstance(payload, _KEPT[tag]):
-                write_atomically(checkpoints / f"own-{tag}", pack(payload), private=True)
+        if isinstance(ask.payload, OwnScores):
+            write_atomically(checkpoints / "own-scores", pack(ask.payload.exact()), private=True)
+        elif ask.release.tag == "checkup" and isinstance(payload := evaluated(ask.payload), SiteSummary):
+            write_atomically(checkpoints / "own-checkup", pack(payload), private=True)
 
 
 def write_report(run: SiteRun, result: JobResult, withheld: bool, folder: Path, checkpoints: Path) -> None:
@@ -174,19 +173,20 @@ def _own_figures(run: SiteRun, result: JobResult, metrics: Json, checkpoints: Pa
     }
 
 
-def _scores(site: LocalSite, table: Table, result: JobResult, totals: ScoreTotals | None) -> tuple[ScoreSheet, bool]:
+def _scores(site: LocalSite, table: Table, result: JobResult, kept: ScoreSheet | None) -> tuple[ScoreSheet, bool]:
     """Give the site's scores, and whether they were held out. If the run scored none, they are those of the fit."""
     schema, model = result.schema, result.model
-    if totals is not None and totals.rows:
-        return read_totals(totals, schema, whole_network=False, floor=1), True
+    if kept is not None and any(scores["rows"] for scores in kept.scores.values()):
+        return kept, True
     if model is None or not schema.targets:
         return ScoreSheet({}), False
     task = labelled_task(model, table)
     if not len(task.rows):
         return ScoreSheet({}), False
-    scored = ScoredRows.of(Site.alone(site.name), task, site.settings, np.arange(len(task.rows)))
-    totals = own_totals(scored, lambda rows: model.predictor.predict(schema, task.rows[rows]), {})
-    return read_totals(totals, schema, whole_network=False, floor=1), False
+    alone, rows = Site.alone(site.name), np.arange(len(task.rows))
+    scored = ScoredRows.of(task, site.settings, rows, take_census(alone, task, site.settings, rows))
+    answers = scored.predict(lambda places: model.predictor.predict(schema, task.rows[places]))
+    return OwnScores(alone, replace(scored, answers={JOINT: answers})).exact(), False
 
 
 def _own_cohort(site: LocalSite, table: Table) -> list[list[str]]:

@@ -1,9 +1,4 @@
-"""A score with its sampling error, from the delete-a-block jackknife.
-
-Rows are dealt into BLOCKS blocks, whole groups at a time. With t the score and t_b the score
-without block b, the variance is (B - 1) / B * sum((t_b - t)^2) over the B blocks that hold rows.
-Two scores of the same rows share their blocks, so their difference is paired for free.
-"""
+"""A score with its two errors, that of sampling the rows and that of the noise on its total, and its 95% interval."""
 
 import math
 from collections.abc import Sequence
@@ -13,14 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
 
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.storage.records import AnyArray, Floats, Integers
 
-BLOCKS = 20
 UPPER_TAIL = 0.975
 NORMAL_QUANTILE = float(ndtri(UPPER_TAIL))
 
 FEWEST_UNITS = 5  # fewer cannot give a sign test a p-value near 0.05
-WIDEST_LOG_MARGIN = 100.0  # an interval of a loss that is wider says nothing, and its upper end could overflow
+WIDEST_LOG_MARGIN = 3.0  # of a loss, so that a mean which noise has taken near 0 gets no absurd upper end
 
 Interval = tuple[float, float]
 Json = dict[str, Any]
@@ -29,137 +23,119 @@ Scored = dict[str, tuple[float, Interval | None]]
 
 @dataclass(frozen=True)
 class Estimate:
-    """One score, with what the jackknife knows of its error.
+    """One score, with what is known of its error.
 
     Attributes
     ----------
     value
         The score, or NaN where the rows cannot define it.
-    shifts
-        How the value moves when each block is left out.
-    blocks
-        How many blocks hold rows.
+    variance
+        Its variance from sampling the rows.
     units
         The independent observations behind it: rows, groups, or the events of a ranking score.
-    unseen_variance
-        Variance that the shifts cannot show.
+    noise
+        The standard deviation of the noise in it.
     """
 
     value: float
-    shifts: Floats
-    blocks: int
+    variance: float
     units: float
-    unseen_variance: float = 0.0
+    noise: float = 0.0
 
-    @property
-    def variance(self) -> float:
-        """The sampling variance of the value."""
-        spread = float(self.shifts @ self.shifts) * (1 - 1 / max(self.blocks, 1))
-        return spread + self.unseen_variance
+    @classmethod
+    def of_mean(cls, values: Floats, groups: AnyArray | None = None) -> "Estimate":
+        """Estimate the mean of some values at hand. The rows of a group count as one observation.
 
-    @property
-    def freedom(self) -> float:
-        """Degrees of freedom. Eight events support no more than seven, however many blocks."""
-        return min(self.blocks, self.units) - 1
+        >>> Estimate.of_mean(np.array([1.0, 2.0, 6.0]))
+        Estimate(value=3.0, variance=2.333..., units=3, noise=0.0)
+        """
+        if not len(values):
+            return cls(math.nan, 0.0, 0)
+        mean = float(values.mean())
+        places = np.arange(len(values)) if groups is None else np.unique(groups, return_inverse=True)[1]
+        errors = np.bincount(places, values - mean) / len(values)
+        return cls(mean, float(errors @ errors) * len(errors) / max(len(errors) - 1, 1), len(errors))
 
     @property
     def testable(self) -> bool:
         """Whether it has a value, and enough observations for an interval."""
-        return math.isfinite(self.value) and self.freedom >= 1
+        return math.isfinite(self.value) and self.units >= 2
 
     @property
-    def margin(self) -> float:
-        """Half the width of the symmetric 95% interval."""
-        return float(stdtrit(self.freedom, UPPER_TAIL)) * math.sqrt(self.variance)
+    def sampling_margin(self) -> float:
+        """Half the width of the symmetric 95% interval, were there no noise."""
+        return float(stdtrit(self.units - 1, UPPER_TAIL)) * math.sqrt(self.variance)
 
-    def __sub__(self, other: "Estimate") -> "Estimate":
-        unseen = self.unseen_variance + other.unseen_variance
-        return Estimate(self.value - other.value, self.shifts - other.shifts, self.blocks, self.units, unseen)
+    def times(self, factor: float) -> "Estimate":
+        """Give the estimate of a multiple of this score."""
+        return Estimate(self.value * factor, self.variance * factor**2, self.units, self.noise * abs(factor))
 
-    def p_value(self, null: float = 0.0) -> float:
-        """The two-sided p-value against this null value, from Student's t."""
-        if not self.testable or self.value == null:
+    def p_value(self) -> float:
+        """Give the two-sided p-value against 0, from Student's t."""
+        if not self.testable or self.value == 0:
             return 1.0
-        if self.variance == 0:  # every unit points the same way: the sign test
+        error = math.sqrt(self.variance + self.noise**2)
+        if error == 0:  # every unit points the same way: the sign test
             return min(1.0, math.pow(0.5, self.units - 1))
-        return 2 * float(stdtr(self.freedom, -abs(self.value - null) / math.sqrt(self.variance)))
-
-
-def leave_out(by_block: Integers | Floats) -> Floats:
-    """The total over blocks, followed by the total without each block in turn."""
-    total = by_block.sum(axis=0, keepdims=True, dtype=np.float64)
-    return np.concatenate([total, total - by_block])
+        return 2 * float(stdtr(self.units - 1, -abs(self.value) / error))
 
 
 def divide(above: Floats | Integers, below: Floats | Integers) -> Floats:
-    """Divides, and gives NaN where there is nothing to divide by."""
+    """Divide, and give NaN where there is nothing to divide by."""
     return np.asarray(above / np.where(below > 0, below, np.nan))
 
 
-def macro_average(left_out: Floats, blocks: int, units: float) -> Estimate:
-    """The mean over the classes (columns) on which a score is defined; rows as in `leave_out`."""
-    defined = left_out[:, np.isfinite(left_out[0])]
-    if not defined.size:
-        return Estimate(math.nan, np.zeros(BLOCKS), blocks, units)
-    # A class that lies within one block leaves the mean with it, so the spread between classes stands in for its own.
-    means = divide(np.nansum(defined, axis=1), np.isfinite(defined).sum(axis=1))
-    return Estimate(float(means[0]), np.nan_to_num(means[1:] - means[0]), blocks, units)
-
-
-def ratio(above: Floats | Integers, below: Integers, group_size: float) -> Estimate:
-    """A mean per row, from its sums and row counts by block."""
-    left_out = divide(leave_out(above), leave_out(below))[:, None]
-    return macro_average(left_out, int(np.count_nonzero(below)), int(below.sum()) / group_size)
+def with_noise(value: float, interval: Interval, noise: float, limits: Interval = (-math.inf, math.inf)) -> Interval:
+    """Widen an interval for noise of this standard deviation, within the values that the score can take."""
+    below, above = (math.hypot(end - value, NORMAL_QUANTILE * noise) for end in interval)
+    return max(value - below, limits[0]), min(value + above, limits[1])
 
 
 def symmetric_interval(estimate: Estimate) -> Interval | None:
-    """The 95% interval that reaches equally far to either side, if the estimate has one."""
+    """Give the 95% interval that reaches equally far to either side, if the estimate has one."""
     if not estimate.testable:
         return None
-    return estimate.value - estimate.margin, estimate.value + estimate.margin
+    value, margin = estimate.value, estimate.sampling_margin
+    return with_noise(value, (value - margin, value + margin), estimate.noise)
 
 
 def loss_interval(estimate: Estimate) -> Interval | None:
-    """The 95% interval of a mean loss. That is positive and skewed, so it is symmetric on the log scale."""
-    if not estimate.testable or estimate.value <= 0 or estimate.margin > WIDEST_LOG_MARGIN * estimate.value:
+    """Give the 95% interval of a mean loss. That is positive and skewed, so it is symmetric on the log scale."""
+    if not estimate.testable:
         return None
-    factor = math.exp(estimate.margin / estimate.value)
-    return estimate.value / factor, estimate.value * factor
+    value, margin = max(estimate.value, 0.0), estimate.sampling_margin
+    if margin >= WIDEST_LOG_MARGIN * value:
+        return with_noise(value, (0.0, value + margin), estimate.noise, (0, math.inf))
+    factor = math.exp(margin / value)
+    return with_noise(value, (value / factor, value * factor), estimate.noise, (0, math.inf))
 
 
 def wilson(share: float, trials: float) -> Interval:
-    """Wilson's score interval: the shares that a z-test on `trials` trials would not reject."""
+    """Give Wilson's score interval: the shares that a z-test on `trials` trials would not reject."""
     pull = NORMAL_QUANTILE**2 / trials
     half = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
     low, high = ((share + pull / 2 + side * half) / (1 + pull) for side in (-1, 1))
     return min(max(low, 0.0), share), max(min(high, 1.0), share)
 
 
-def share_interval(estimate: Estimate) -> Interval | None:
-    """Wilson's interval on the number of trials that would give the jackknife's margin.
+def share_of(estimate: Estimate, trials: float | None = None) -> tuple[float, Interval | None]:
+    """Give a score that lies between 0 and 1, with Wilson's interval widened for the noise.
 
-    A perfect score has no spread to measure, so it gets the interval of its independent units.
+    Unless the `trials` are given, they are as many as would give the estimate's own margin. A perfect score has no
+    spread to measure, so it gets the interval of its independent units.
     """
+    value = float(np.clip(estimate.value, 0, 1))
     if not estimate.testable:
-        return None
-    spread = estimate.value * (1 - estimate.value)
-    if spread < 1e-12 or estimate.variance < 1e-24:
-        return wilson(estimate.value, estimate.units)
-    return wilson(estimate.value, spread * (NORMAL_QUANTILE / estimate.margin) ** 2)
-
-
-def count_interval(estimate: Estimate, group_size: float) -> Interval | None:
-    """The 95% interval of a plain share of rows. Independent rows need no jackknife."""
-    if group_size == 1 and estimate.units > 0:
-        return wilson(estimate.value, estimate.units)
-    return share_interval(estimate)
+        return value, None
+    if trials is None:
+        spread = value * (1 - value)
+        has_spread = spread > 1e-12 and estimate.variance > 1e-18
+        trials = spread * (NORMAL_QUANTILE / estimate.sampling_margin) ** 2 if has_spread else estimate.units
+    return value, with_noise(value, wilson(value, max(trials, 1)), estimate.noise, (0, 1))
 
 
 def mean_interval(shares: Sequence[tuple[float, Interval | None]]) -> Interval | None:
-    """For the mean of separate shares: their distances to each end of their intervals add in squares.
-
-    Unlike the jackknife, this stays wide when a rare class happens to be all right or all wrong.
-    """
+    """Give the interval of the mean of separate shares. Their distances to each end of their own add in squares."""
     if not shares:
         return None
     values = np.array([value for value, _ in shares])
@@ -169,26 +145,27 @@ def mean_interval(shares: Sequence[tuple[float, Interval | None]]) -> Interval |
 
 
 def plain(value: float) -> float | None:
-    """Makes a number fit for JSON, which has no NaN. Ten decimals hide the rounding that the order of a sum leaves."""
+    """Make a number fit for JSON, which has no NaN. Ten decimals hide the rounding that the order of a sum leaves."""
     return round(float(value), 10) if math.isfinite(value) else None
 
 
 def plain_interval(interval: Interval | None) -> list[float | None] | None:
-    """Makes an interval fit for JSON."""
+    """Make an interval fit for JSON."""
     return None if interval is None else [plain(end) for end in interval]
 
 
 def with_intervals(scored: Scored) -> Json:
-    """Gives each score by its name, and all their intervals under `intervals`."""
+    """Give each score by its name, and all their intervals under `intervals`."""
     intervals = {name: plain_interval(interval) for name, (_, interval) in scored.items()}
     return {**{name: plain(value) for name, (value, _) in scored.items()}, "intervals": intervals}
 
 
 def describe_difference(difference: Estimate) -> Json:
-    """Gives a paired difference's value, with its interval and p-value if it rests on enough units."""
+    """Give a paired difference's value, with its interval and p-value if it rests on enough units."""
     tested = difference.testable and difference.units >= FEWEST_UNITS
+    has_width = difference.variance + difference.noise**2 > 1e-24
     return {
         "value": plain(difference.value),
-        "interval": plain_interval(symmetric_interval(difference)) if tested and difference.variance > 1e-24 else None,
+        "interval": plain_interval(symmetric_interval(difference)) if tested and has_width else None,
         "p_value": plain(difference.p_value()) if tested else None,
     }

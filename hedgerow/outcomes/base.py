@@ -13,14 +13,13 @@ from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import capitalised, fixed, signed, significant
 from hedgerow.numerics.evidence import KNOWN_NOISE, Noise
-from hedgerow.numerics.intervals import Estimate, Json
+from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes.families import Family
 from hedgerow.outcomes.guards import GuardedFamily
+from hedgerow.outcomes.scorer import Scorer
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
 UNLABELLED = -1
-FEW_EVENTS = 10  # the usual rule of thumb, under which a ranking or a calibration is unreliable
-BASELINE_BIN_DIVISOR = 256  # a baseline's tally may be this much coarser than the model's
 
 
 @dataclass(frozen=True)
@@ -59,37 +58,6 @@ class ScoreFormat:
     def write_change(self, change: float | None) -> str:
         """Write a difference between two such scores, with its sign."""
         return signed(change, significant if self.has_any_size else fixed)
-
-
-@dataclass(frozen=True)
-class Predictions:
-    """One model's predictions for the rows that have a target's label.
-
-    Attributes
-    ----------
-    target
-        The target's record.
-    values
-        The predictions, in the form that the kind of outcome reads.
-    truth
-        The labels.
-    blocks
-        Each row's block in the jackknife.
-    threshold
-        The probability from which the positive class is predicted.
-    shares
-        With `--group`, what each row counts towards the floor: one over the scored rows of its group.
-    floor
-        The fewest rows that a sum may rest on.
-    """
-
-    target: Any
-    values: Floats
-    truth: AnyArray
-    blocks: Integers
-    threshold: float | None = None
-    shares: Floats | None = None
-    floor: int = 1
 
 
 @dataclass(frozen=True)
@@ -139,43 +107,6 @@ class NamedLevels:
     unnamed_values: int = 0
 
 
-@record
-class ScoreTotals:
-    """Everything that a site adds to the scores. The lists run over the targets.
-
-    Attributes
-    ----------
-    tallies
-        The joint model's.
-    details
-        The kind's further sums for that model.
-    baselines
-        Each baseline's tallies, by its name.
-    at_home
-        Those of the adapted model, and of the constants that it must beat.
-    within_site
-        The terms of a score that averages the sites' own.
-    rows, groups
-        How many rows were scored, and in how many groups.
-    units
-        The scored rows that have each target's label or, with `--group`, their groups.
-    """
-
-    tallies: list[Any]
-    details: Any
-    baselines: dict[str, list[Any]]
-    at_home: dict[str, list[Any]]
-    within_site: list[Any]
-    rows: int
-    groups: int
-    units: list[int]
-
-    @property
-    def group_size(self) -> float:
-        """How many of the scored rows count as one observation, on average."""
-        return self.rows / self.groups if self.rows else 1.0
-
-
 class OutcomeKind(ABC):
     """A kind of target, such as classes. All the targets of a run are of one kind.
 
@@ -184,15 +115,18 @@ class OutcomeKind(ABC):
 
     Attributes
     ----------
+    scorer
+        Sums and reads what its scores need.
     formats
         How each score is named and written, by its key in `metrics.json`.
     compared
-        The scores of `compared_by` that tables show for every model. The first is the headline.
+        The scores of `Scorer.compared` that tables show for every model. The first is the headline.
     further_scores, subgroup_scores
         The scores that the report adds for each site, and those that it gives for a subgroup in place of `compared`.
     deciding
         The scores that decide whether joining paid, each with the smallest difference, adapted minus own, that counts
-        as a gain. That is negative where lower is better. They should be proper scores.
+        as a gain. That is negative where lower is better. They should be proper scores, and each is a term
+        that the scorer has among its `unbounded` and its `paired` ones.
     loss_score
         The score that is the mean of `loss`. Its rise measures a column's importance.
     null_name
@@ -203,12 +137,9 @@ class OutcomeKind(ABC):
         Whether its values are names, which are counted before any is sent and must reach the floor.
     has_family
         Whether it defines `family` and the methods after it. The built-in methods can then fit it, and sites adapt it.
-    floor_multiple
-        How many times the floor a site needs in scored rows before it shows scores of its own.
-    other_intervals
-        How the report's sentence on the jackknife goes on, if some intervals are of another sort.
     """
 
+    scorer: type[Scorer]
     formats: Mapping[str, ScoreFormat]
     compared: tuple[str, ...]
     further_scores: tuple[str, ...] = ()
@@ -219,8 +150,6 @@ class OutcomeKind(ABC):
     linear_name = "logistic"
     has_levels = False
     has_family = False
-    floor_multiple = 1
-    other_intervals = ""
 
     @property
     def rise_name(self) -> str:
@@ -262,54 +191,6 @@ class OutcomeKind(ABC):
     @abstractmethod
     def loss(self, values: Floats, truth: AnyArray) -> Floats:
         """Each row's loss. It is ignored for a row without a label."""
-
-    @abstractmethod
-    def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> Any:
-        """Sums what the scores need of one model's predictions of one target.
-
-        Parameters
-        ----------
-        schema
-            The run's.
-        predictions
-            The site's own.
-        divisor
-            How many times coarser than the joint model's its histograms may be. None asks for no ranking.
-
-        Returns
-        -------
-        record
-            Sums by block, which add up over sites.
-        """
-
-    @abstractmethod
-    def tally_size(self, schema: Schema, divisor: int) -> int:
-        """About how many numbers the tallies of all the targets hold."""
-
-    @abstractmethod
-    def compared_by(self, tally: Any, group_size: float) -> dict[str, Estimate]:
-        """The scores on which models are compared."""
-
-    @abstractmethod
-    def scores(self, schema: Schema, totals: ScoreTotals, whole_network: bool, floor: int) -> Json:
-        """Turns summed tallies into keys of `metrics.json`.
-
-        Parameters
-        ----------
-        schema
-            The run's.
-        totals
-            One site's, or the network's.
-        whole_network
-            Whether they are the network's, which also get the curves and tables.
-        floor
-            The scores go to third parties, so a table among them may hold no count above zero and under this.
-
-        Returns
-        -------
-        dict
-            Under `scores`, each target has its `rows` and the scores of `compared_by`.
-        """
 
     @abstractmethod
     def predicted(self, target: Any, values: Floats, threshold: float | None) -> AnyArray:
@@ -357,6 +238,14 @@ class OutcomeKind(ABC):
         """These predictions, once the `shifts`, of shape (outputs, rows), are added to their scores."""
         raise NotImplementedError
 
+    def widening(self, values: Floats, truth: AnyArray) -> float:
+        """How many times wider the intervals of these predictions must be, in order to cover these labels."""
+        return 1.0
+
+    def widened(self, values: Floats, factor: float) -> Floats:
+        """These predictions, with their intervals so many times wider."""
+        return values
+
     def observations(self, values: Floats, truth: AnyArray) -> Observations:
         """What a site corrects a model by, from its predictions for some rows and from their labels."""
         return Observations(truth)
@@ -379,19 +268,7 @@ class OutcomeKind(ABC):
         """Whether a richer model might beat a site's linear one, which gives these values on its labelled rows."""
         return True
 
-    def details(self, predictions: list[Predictions], known: Booleans, blocks: Integers) -> Any:
-        """Further sums that only the joint model's scores need. `known` has the shape (rows, targets)."""
-        return None
-
-    def within_site(self, tally: Any) -> Any:
-        """A term that a site works out from its whole tally, for a score that averages the sites' own."""
-        return None
-
-    def differences(self, joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> dict[str, Estimate]:
-        """The paired differences that are reported."""
-        return {name: joint[name] - baseline[name] for name in self.deciding}
-
-    def ceiling(self, tally: Any, held: list[int], group_size: float) -> Json:
+    def ceiling(self, target: Any, scores: Json, held: list[int], group_size: float) -> Json:
         """How well a model that has seen only the `held` levels could do on everyone's rows, if that is known."""
         return {}
 

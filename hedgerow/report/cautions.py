@@ -11,10 +11,9 @@ from scipy.special import ndtri
 from hedgerow.errors import listing
 from hedgerow.formatting import counted, fixed, percent
 from hedgerow.jobs.results import Validation
-from hedgerow.jobs.subgroups import pooled_note
-from hedgerow.numerics.intervals import BLOCKS, NORMAL_QUANTILE, Json
+from hedgerow.numerics.intervals import NORMAL_QUANTILE, Json
 from hedgerow.outcomes import KINDS
-from hedgerow.outcomes.base import FEW_EVENTS
+from hedgerow.outcomes.scorer import FEW_EVENTS
 from hedgerow.report import wording
 from hedgerow.settings import Settings
 
@@ -22,6 +21,7 @@ Check = Callable[[Json, str], str]
 
 # The smallest faults that would change how someone uses a model, and so are worth a warning.
 _SITE_EFFECT = 0.05  # of AUC
+_FEW_GROUPS = 20
 _LOW_SENSITIVITY = 0.5
 _LEAST_COVERAGE = 0.87  # of a 90% prediction interval
 _RISK_RATIO = 1.1  # observed over predicted, or the reverse
@@ -63,7 +63,10 @@ def _unscored_subgroups(validation: Validation, settings: Settings) -> list[str]
     for column, subgroups in validation.subgroups.items():
         hidden = [name for name, scores in subgroups.items() if scores is None]
         if hidden:
-            found.append(pooled_note(column, hidden, settings.min_category_count))
+            found.append(
+                f"Of --by {column!r}, {listing(hidden)} {'has' if len(hidden) == 1 else 'have'} too few scored rows to "
+                "be shown. Joining rare values to another with --recode may avoid that."
+            )
     return found
 
 
@@ -88,7 +91,7 @@ def _few_groups(metrics: Json) -> str:
             f"No two scored rows share a value of the group column {metrics['settings']['group']!r}, or the files lack "
             "it, so the intervals take the rows as independent."
         )
-    if groups and groups < BLOCKS:
+    if groups and groups < _FEW_GROUPS:
         return f"The scored rows fall in only {counted(groups, 'group')}, so the scores are rough."
     return ""
 
@@ -164,8 +167,11 @@ def _few_events(metrics: Json, target: str) -> str:
 
 
 def _site_effect(metrics: Json, target: str) -> str:
-    overall, within = metrics["scores"][target]["auc"], metrics["scores"][target]["auc_within_sites"]
-    if overall is None or within is None or overall - within < _SITE_EFFECT:
+    overall, within = metrics["scores"][target]["auc"], metrics["scores"][target].get("auc_within_sites")
+    if len(metrics["site_scores"]) == 1 or overall is None or within is None or overall - within < _SITE_EFFECT:
+        return ""
+    of_within = metrics["scores"][target]["intervals"]["auc_within_sites"]
+    if of_within and of_within[1] > overall:  # among few rows, noise alone makes such a gap
         return ""
     return (
         f"The AUC for {target!r} is {fixed(overall)} overall but {fixed(within)} within sites. "
@@ -198,7 +204,7 @@ def miscalibrated_sites(metrics: Json, target: str) -> dict[str, str]:
     if len(metrics["site_scores"]) == 1 and not is_saved_model:
         return {}  # the model was calibrated on this very site
     # Where the labels are noise, the folds' models differ mostly by what they left out, which gives a negative slope.
-    ranking = metrics["scores"][target]["intervals"]["auc_within_sites"]
+    ranking = metrics["scores"][target]["intervals"].get("auc_within_sites")
     has_slope = is_saved_model or (ranking and ranking[0] > 0.5)
     tested = list(_CALIBRATION) if has_slope else ["calibration_intercept"]
 

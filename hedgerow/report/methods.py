@@ -4,7 +4,7 @@ from hedgerow.errors import listing
 from hedgerow.formatting import counted, percent, size
 from hedgerow.jobs.validation.joining import FALSE_DISCOVERY_RATE
 from hedgerow.models.model import Model
-from hedgerow.numerics.intervals import BLOCKS, Json
+from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.base import OutcomeKind
 from hedgerow.report import wording
@@ -150,8 +150,9 @@ def _validation(metrics: Json, kind: OutcomeKind) -> list[str]:
         design,
         f"This scored {scored}. A scored row's label took no part in the weights, penalty or calibration that scored "
         "it, though its other columns were available as unlabelled data. The saved model was fitted on all the labels.",
-        f"Intervals are 95% intervals, from a jackknife over {BLOCKS} blocks of {'groups' if group else 'rows'}"
-        f"{kind.other_intervals}. They cover the sampling of the scored rows, and not the "
+        f"Intervals are 95% intervals that take {'groups' if group else 'rows'} as independent"
+        f"{', and include the noise on the sums' if metrics['settings'].get('perturb') else ''}. "
+        "They cover the sampling of the scored rows, and not the "
         "variation of refitting, so on a small table they understate the uncertainty about the saved model.",
     ]
 

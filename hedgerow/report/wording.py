@@ -94,18 +94,23 @@ def hidden_note(metrics: Json) -> str:
     )
 
 
+def about_score_tables(metrics: Json) -> str:
+    """Say how far the counts in a model's tables and curves are exact."""
+    if not metrics["settings"].get("perturb"):
+        return hidden_note(metrics)
+    return (
+        "So that nobody's outcome can be read from them, these tables and curves come from counts with noise of a few "
+        "rows, in large groups of like predictions. Their counts are rounded."
+    )
+
+
 def withheld(metrics: Json, site: str) -> str:
     """Give the words that stand in place of a site's own figures."""
     match metrics.get("withheld", {}).get(site):
         case "policy":
             return "withheld by its policy"
-        case "earlier runs":
-            return "withheld: beside an earlier run, some site's own figures would single people out"
-        case "cover":
-            return "withheld, so that subtraction reveals no other site"
         case "few":
-            strata = {"classes": ", in all or of a class", "survival": ", in all or with or without the event"}
-            return "withheld: too few rows" + strata.get(metrics["settings"]["outcome"], "")
+            return "withheld: too few rows"
     return "withheld"
 
 

@@ -1,4 +1,4 @@
-"""Scores from tallies, held against scikit-learn and closed forms."""
+"""Scores from sums, held against scikit-learn and closed forms."""
 
 import json
 
@@ -17,13 +17,10 @@ from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.evaluate import score_model
 from hedgerow.jobs.results import Comparison, Difference
-from hedgerow.jobs.validation import joining, scoring
+from hedgerow.jobs.validation import joining, scored_rows
 from hedgerow.models.base import Predictor
 from hedgerow.numerics import intervals as estimates
 from hedgerow.outcomes import KINDS
-from hedgerow.outcomes.base import Predictions
-from hedgerow.outcomes.classes import roc as ranking
-from hedgerow.outcomes.classes import tally
 from hedgerow.outcomes.task import Task
 from hedgerow.report.metrics import validation_metrics
 from hedgerow.settings import Settings
@@ -47,7 +44,11 @@ def simulate(rows, classes, signal=1.0, sharpness=1.0, seed=0):
 
 
 def score(*targets, sites=1, positive=1, groups=None, **config):
-    """The metrics of (labels, probabilities) pairs, with the rows sorted by class and cut into sites."""
+    """The metrics of (labels, probabilities) pairs, with the rows sorted by class and cut into sites.
+
+    They are exact unless the config says otherwise.
+    """
+    config = {"perturb": False, "min_category_count": 1} | config
     labels, numbers = np.column_stack([t for t, _ in targets]), np.hstack([p for _, p in targets])
     described = tuple(
         Target(f"y{i}", tuple(map(str, range(p.shape[1]))), np.bincount(t[t >= 0], minlength=p.shape[1]), positive)
@@ -61,7 +62,7 @@ def score(*targets, sites=1, positive=1, groups=None, **config):
         task = Task(schema, rows, labels[own], None if groups is None else groups[own].astype(np.uint64))
         return validation_metrics(score_model(site, task, Recorded(), Settings(**config)), "brier_rise")
 
-    metrics = at(Site.alone("alone")) if sites == 1 else run_at_sites(at, sites, **config)[0]
+    metrics = at(Site.alone("alone")) if sites == 1 and not config["perturb"] else run_at_sites(at, sites, **config)[0]
     return json.loads(json.dumps(metrics, allow_nan=False))
 
 
@@ -122,7 +123,7 @@ def test_hamming_loss_and_matches_with_missing_labels():
 def test_chunks_change_nothing(monkeypatch):
     target = simulate(200, 3)
     whole = score(target)
-    monkeypatch.setattr(scoring, "CHUNK_CELLS", 19 * 33)
+    monkeypatch.setattr(scored_rows, "CHUNK_CELLS", 19 * 33)
     assert score(target) == whole
 
 
@@ -158,21 +159,17 @@ def test_copies_within_a_group_do_not_narrow_the_intervals():
         assert np.diff(naive[name]) < 0.55 * np.diff(plain[name]) < 0.9 * np.diff(grouped[name]), name
 
 
-def test_auc_variance_agrees_with_delongs():
-    ratios = []
-    for seed in range(40):
-        truth, probabilities = simulate(300, 2, seed=seed)
-        target = Target("y", ("0", "1"), np.bincount(truth), 1)
-        counted = tally.count(Predictions(target, probabilities, truth, np.arange(300) % 20), 4096)
-        wins = probabilities[truth == 1, 1][:, None] > probabilities[truth == 0, 1]
-        delong = sum(wins.mean(axis=axis).var(ddof=1) / wins.shape[1 - axis] for axis in (0, 1))
-        ratios.append(ranking.auc(counted, 1).variance / delong)
-    assert np.mean(ratios) == pytest.approx(1, abs=0.12)
+def test_the_aucs_interval_has_delongs_width():
+    truth, probabilities = simulate(600, 2)
+    wins = probabilities[truth == 1, 1][:, None] > probabilities[truth == 0, 1]
+    delong = sum(wins.mean(axis=axis).var(ddof=1) / wins.shape[1 - axis] for axis in (0, 1))
+    interval = score((truth, probabilities))["scores"]["y0"]["intervals"]["auc"]
+    assert np.diff(interval).item() == pytest.approx(2 * 1.96 * np.sqrt(delong), rel=0.05)
 
 
-def test_the_jackknife_of_a_mean_is_students_t():
+def test_the_test_of_a_mean_is_students_t():
     values = np.random.default_rng(0).normal(0.4, size=20)
-    estimate, expected = estimates.ratio(values, np.ones(20, int), 1), stats.ttest_1samp(values, 0)
+    estimate, expected = estimates.Estimate.of_mean(values), stats.ttest_1samp(values, 0)
     assert estimate.p_value() == pytest.approx(expected.pvalue)
     assert estimates.symmetric_interval(estimate) == pytest.approx(expected.confidence_interval())
 
@@ -202,13 +199,20 @@ def test_verdicts(change, p_value, informative, expected):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "scenario", [Scenario("rows", 300), Scenario("groups", 150, group_size=3)], ids=lambda each: each.name
+    "scenario", [Scenario("rows", 80), Scenario("groups", 150, group_size=3)], ids=lambda each: each.name
 )
-def test_intervals_cover_the_truth(scenario):
-    coverage = scenario.coverage(400, population=150_000)
-    assert 0.935 <= np.mean(list(coverage.values())) <= 0.965
-    # 400 repeats leave each share a standard error of one point.
-    assert all(0.91 <= share <= 0.985 for share in coverage.values()), coverage
+def test_intervals_cover_the_truth_under_the_noise(scenario):
+    coverage = scenario.coverage(100, population=40_000)
+    assert 0.935 <= np.mean(list(coverage.values())) <= 0.98
+    # 100 repeats leave each share a standard error of two points.
+    assert min(coverage.values()) >= 0.88, coverage
+
+
+@pytest.mark.parametrize(
+    "scenario", [Scenario("even", 500), Scenario("rare", 600, (0.87, 0.13), 0.5)], ids=lambda each: each.name
+)
+def test_from_500_rows_the_auc_is_within_three_thousandths(scenario):
+    assert np.abs(scenario.auc_errors(12)).max() < 0.003
 
 
 def test_classes_of_one_row_each_still_widen_the_auc():

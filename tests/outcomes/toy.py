@@ -6,9 +6,9 @@ import numpy as np
 
 from hedgerow.data.rows import numbers_of
 from hedgerow.extend import Cost, Method, Predictor, Release, Settings, input_names, record, standardise
-from hedgerow.numerics.intervals import BLOCKS, loss_interval, ratio, with_intervals
-from hedgerow.numerics.sums import sum_by
+from hedgerow.numerics.intervals import loss_interval, with_intervals
 from hedgerow.outcomes.base import UNLABELLED, OutcomeKind, ScoreFormat
+from hedgerow.outcomes.scorer import Reach, Scorer, Span
 
 RIDGE = 1e-3
 
@@ -28,15 +28,27 @@ class Quantity:
         return round(self.counts[0])
 
 
-@record
-class SquaredErrors:
-    """Sums by jackknife block."""
+class SquaredErrors(Scorer):
+    paired = ("mse",)
 
-    rows: np.ndarray
-    squares: np.ndarray
+    @staticmethod
+    def unbounded(predictions):
+        return {"mse": (predictions.values - predictions.truth) ** 2}
+
+    @staticmethod
+    def reaches(target):
+        return {"mse": Reach(least=1e-6, usual=1.0)}
+
+    def spans(self):
+        return {"mse": Span(0, 2 * self.survey.reach["mse"])}
+
+    def scores(self, totals):
+        mse, rows = totals.means["mse"], self.shown(totals).count(self.survey.rows)
+        return {"rows": rows} | with_intervals({"mse": (mse.value, loss_interval(mse))})
 
 
 class Numbers(OutcomeKind):
+    scorer = SquaredErrors
     formats: ClassVar = {"mse": ScoreFormat("mean squared error", short_name="MSE")}
     compared = ("mse",)
     deciding: ClassVar = {"mse": -0.001}
@@ -68,25 +80,6 @@ class Numbers(OutcomeKind):
 
     def loss(self, values, truth):
         return (values - truth) ** 2
-
-    def tally(self, schema, predictions, divisor):
-        blocks, squares = predictions.blocks, self.loss(predictions.values, predictions.truth)
-        return SquaredErrors(np.bincount(blocks, minlength=BLOCKS), sum_by(blocks, squares, BLOCKS))
-
-    def tally_size(self, schema, divisor):
-        return 2 * BLOCKS * len(schema.targets)
-
-    def compared_by(self, tally, group_size):
-        return {"mse": ratio(tally.squares, tally.rows, group_size)}
-
-    def scores(self, schema, totals, whole_network, floor):
-        scores = {}
-        for target, tally in zip(schema.targets, totals.tallies, strict=True):
-            mse = self.compared_by(tally, totals.group_size)["mse"]
-            scores[target.name] = {"rows": int(tally.rows.sum())} | with_intervals(
-                {"mse": (mse.value, loss_interval(mse))}
-            )
-        return {"scores": scores}
 
     def predicted(self, target, values, threshold):
         return values

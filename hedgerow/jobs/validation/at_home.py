@@ -1,6 +1,6 @@
 """Fits the two models that a site chooses between: the joint one adapted to it, and what it could fit alone.
 
-They are fitted at the site, in no round. Only their tallies on its held-out rows leave it.
+They are fitted at the site, in no round. Only their scores on its held-out rows leave it.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.validation.baselines import count_labels, defaults_of, null_predictions
 from hedgerow.jobs.validation.folds import Folds
-from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows
+from hedgerow.jobs.validation.scored_rows import PredictRows, ScoredRows
 from hedgerow.models.adaptation import Adaptation, AdaptationData, inputs_of
 from hedgerow.models.base import Predict, learner_of
 from hedgerow.outcomes import kind_of
@@ -59,7 +59,7 @@ def fit_at_home(
     settings: Settings,
     local: Folds,
     models: Sequence[Predict],
-    networks: Sequence[list[Floats]],
+    network: list[Floats],
 ) -> dict[str, PredictRows]:
     """Fit a site's own models in each of its folds.
 
@@ -69,8 +69,8 @@ def fit_at_home(
         This site, the rows that it scores, and the run's settings.
     local
         The folds of the site's own models.
-    models, networks
-        For each of those folds, the joint model and the network's null prediction.
+    models, network
+        The joint model of each of those folds, and the network's null prediction.
 
     Returns
     -------
@@ -81,7 +81,7 @@ def fit_at_home(
     task, schema = scored.task, scored.task.schema
     used = np.unique(local.of_rows[scored.rows]).tolist()
     folds = {
-        fold: _Fold.fitted(AdaptationData.of(task, rows), count_labels(task, rows), models[fold], networks[fold])
+        fold: _Fold.fitted(AdaptationData.of(task, rows), count_labels(task, rows), models[fold], network)
         for fold, rows in enumerate(local.trainings)
         if fold in used
     }
@@ -126,7 +126,7 @@ def _deserves_method(task: Task, fold: _Fold) -> bool:
 def _fit_method(site: Site, task: Task, settings: Settings, local: Folds, used: list[int]) -> dict[int, Predict]:
     """Fit the local baseline method. The site's own counts keep the size of its model in proportion to its rows."""
     method, trainings = method_named(settings.method).local_baseline, local.trainings
-    alone = replace(task, schema=_own_schema(task), fits=())
+    alone = replace(task, schema=_own_schema(task))
     fitted = learner_of(method).fit(
         Site.alone(site.name), alone, defaults_of(method, settings), [trainings[fold] for fold in used]
     )
@@ -145,8 +145,9 @@ def _better_of(scored: ScoredRows, *models: PredictRows) -> PredictRows:
     score, smallest_gain = next(iter(kind.deciding.items()))
 
     def merits(model: PredictRows) -> list[float]:
-        tallies = scored.total(lambda part: part.tallies(part.predictions(model), None))
-        return [kind.compared_by(tally, 1)[score].value / smallest_gain for tally in tallies]
+        answers = scored.predict(model)
+        terms = [kind.scorer.unbounded(scored.predictions(answers, place)) for place in range(len(answers))]
+        return [each[score].sum() / smallest_gain for each in terms]
 
     best = np.nan_to_num(list(map(merits, models))).argmax(axis=0).tolist()
 

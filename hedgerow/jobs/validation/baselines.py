@@ -1,7 +1,7 @@
 """Fits the network's baselines: a plainer joint model than the method's, and the null model."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,10 +9,9 @@ import numpy as np
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
-from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.validation.folds import Folds
-from hedgerow.jobs.validation.scoring import PredictRows
+from hedgerow.jobs.validation.scored_rows import PredictRows
 from hedgerow.models.base import BaselinePredictor, learner_of
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
@@ -26,13 +25,14 @@ class Baselines:
 
     Attributes
     ----------
-    nulls
-        For each fold and target, the prediction for a row about which nothing is known.
+    null
+        For each target, the prediction for a row about which nothing is known. It follows from the schema's counts, so
+        it is the same in every fold, and no fold's labels are counted apart.
     joint
         By each baseline's name, its predictor for each fold.
     """
 
-    nulls: list[list[Floats]]
+    null: list[Floats]
     joint: dict[str, list[BaselinePredictor]]
 
     def held_out(self, task: Task, folds: Folds) -> dict[str, PredictRows]:
@@ -41,7 +41,7 @@ class Baselines:
             name: folds.held_out(task, [partial(predictor.predict, task.schema) for predictor in predictors])
             for name, predictors in self.joint.items()
         }
-        nulls = [partial(null_predictions, each) for each in self.nulls]
+        nulls = [partial(null_predictions, self.null)] * folds.count
         return models | {kind_of(task.schema).null_name: folds.held_out(task, nulls)}
 
 
@@ -59,20 +59,13 @@ def joint_baselines(schema: Schema, settings: Settings) -> dict[str, Settings]:
 
 
 def fit_baselines(site: Site, task: Task, settings: Settings, folds: Folds) -> Baselines:
-    """Fit the null model and the joint baselines on every fold, side by side."""
-    trainings = folds.trainings
+    """Fit the joint baselines on every fold, side by side."""
     joint = site.cached("baselines", lambda: joint_baselines(task.schema, settings))
-    in_folds = site.cached("baseline task", lambda: replace(task, fits=task.fits[1:]))
-
-    def null_models() -> list[list[Floats]]:
-        counts = site.sum(Release("label totals", "moments"), lambda: [count_labels(task, rows) for rows in trainings])
-        return [list(map(kind_of(task.schema).null_model, fold)) for fold in counts]
-
-    nulls, *fitted = site.together(
-        partial(site.shared, null_models),
-        *(partial(learner_of(each.method).fit, site, in_folds, each, trainings) for each in joint.values()),
+    fitted = site.together(
+        *(partial(learner_of(each.method).fit, site, task, each, folds.trainings) for each in joint.values())
     )
-    return Baselines(nulls, dict(zip(joint, fitted, strict=True)))
+    null = [kind_of(task.schema).null_model(target.counts) for target in task.schema.targets]
+    return Baselines(null, dict(zip(joint, fitted, strict=True)))
 
 
 def defaults_of(method: str, settings: Settings, **keys: int) -> Settings:

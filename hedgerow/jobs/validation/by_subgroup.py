@@ -1,134 +1,103 @@
-"""Scores each subgroup of `--by`. Three exchanges settle which may be shown, and only those are tallied."""
+"""Scores each subgroup of `--by` that a noisy count shows to be large enough."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from hedgerow.counting.categories import CategoryCounter, ChosenValues
+from hedgerow.counting.levels import count_levels
+from hedgerow.data.rows import codes_of
 from hedgerow.data.schema import MOST_LEVELS
-from hedgerow.disclosure.floor import count_units
-from hedgerow.disclosure.tables import shown_rows
+from hedgerow.disclosure.floor import Floor, count_units
+from hedgerow.disclosure.withholding import has_enough
+from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.limits import Limits, agree_caps
-from hedgerow.jobs.subgroups import by_columns, check_subgroups
-from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows, own_totals, read_totals
+from hedgerow.jobs.subgroups import MOST_SUBGROUPS, by_columns
+from hedgerow.jobs.validation.scored_rows import ScoredRows
+from hedgerow.jobs.validation.scoring import JOINT, score
 from hedgerow.numerics.intervals import Json
-from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.base import ScoreTotals
 from hedgerow.outcomes.task import Task
-from hedgerow.storage.records import AnyArray, Booleans, Integers, record
+from hedgerow.storage.records import Integers, record
 
 
 @record
 class Subgroups:
-    """The subgroups that the sites agreed.
+    """The subgroups of one `--by` column.
 
     Attributes
     ----------
-    secret
-        The key under which their values were hashed.
-    chosen
-        The values of each `--by` column.
+    column, keys
+        Its name, and its named values as they are compared.
     places
-        For each column and by a value's name, its place among the chosen ones, or None if it gets no scores.
+        By each value's spelling and in the order to show them, its place among the keys.
+    units
+        For each key, the noisy count of its scored units.
     """
 
-    secret: AnyArray
-    chosen: list[ChosenValues]
-    places: list[dict[str, int | None]]
+    column: str
+    keys: tuple[str, ...]
+    places: dict[str, int]
+    units: Integers
 
 
-@dataclass(frozen=True)
-class SubgroupScorer:
-    """One site's part in agreeing the subgroups and scoring them."""
+def agree_subgroups(site: Site, task: Task, rows: Integers, limits: Limits) -> list[Subgroups]:
+    """Name the values of each `--by` column, and count the scored `rows` that hold each. It takes four rounds.
 
-    site: Site
-    task: Task
-    limits: Limits
+    Raises
+    ------
+    BadInput
+        If a column is empty, or if its values are too many or mostly too rare to name.
+    """
+    table = task.table
+    assert table is not None
+    columns, floor = by_columns(table), Floor(table.settings.min_category_count)
 
-    def agree(self, scored: Booleans, withheld: bool) -> Subgroups:
-        """Name the subgroups, and decide which get scores.
+    def most_levels() -> int:
+        return min(agree_caps(site, limits, table.settings).max_levels, MOST_LEVELS)
 
-        A subgroup needs as many `scored` rows of each stratum as a site does, and so do the others together.
-        `withheld` says that this site shows no scores of its own.
-        """
-        site, unkeyed = self.site, self._counter(b"")
-        table, columns = unkeyed.table, unkeyed.columns
-        secret, caps, (extent, varies) = site.together(
-            site.secret,
-            lambda: agree_caps(site, self.limits, table.settings),
-            lambda: site.sum(
-                Release("subgroup sizes", "counts"),
-                lambda: (unkeyed.extent(), np.array([len(table.keys(name)[1]) > 1 for name in columns])),
-            ),
-        )
-        counter, floor = self._counter(secret), table.settings.min_category_count
-        chosen = counter.choose(extent, min(caps.max_levels, MOST_LEVELS))
-        for name, own in zip(columns, chosen, strict=True):
-            check_subgroups(name, own, floor)
+    named = count_levels(site, table, task.groups, columns, limits.own_floor, most_levels, floor)
+    for column, levels in zip(columns, named, strict=True):
+        if not levels.keys and not levels.has_others:
+            raise BadInput(f"--by {column!r} is empty in every row. Choose another column.")
+        is_mostly_unnamed = levels.has_others and (not levels.keys or levels.others > levels.counts.sum())
+        if levels.identifiers or len(levels.keys) > MOST_SUBGROUPS or is_mostly_unnamed:
+            raise BadInput(
+                f"--by {column!r} has too many values, or too rare ones for min-category-count={floor.least}, to make "
+                "subgroups. Join them with --recode, or choose the rows of each with --where."
+            )
 
-        def own_counts() -> Iterator[Integers]:
-            for place, own in enumerate(chosen):
-                counts = self._strata(counter.codes(place, own), len(own.unit_counts), scored)
-                # Subgroups made of whole sites, less the sites that show their scores, leave the withheld ones.
-                at_withheld_sites = counts if withheld else np.zeros_like(counts)
-                yield counts if varies[place] else np.hstack([counts, at_withheld_sites])
+    def own_counts() -> list[Integers]:
+        groups = None if task.groups is None else task.groups[rows]
+        codes = [codes_of(table, column, levels.keys)[rows] for column, levels in zip(columns, named, strict=True)]
+        return [count_units(own, len(levels.keys), groups) for own, levels in zip(codes, named, strict=True)]
 
-        names, counts = site.together(
-            lambda: counter.names(chosen),
-            lambda: site.sum(Release("labels by subgroup", "counts"), lambda: list(own_counts())),
-        )
-        least = floor * kind_of(self.task.schema).floor_multiple if floor > 1 else floor
-        places = [_shown_places(own.by_place(), held, least) for own, held in zip(names, counts, strict=True)]
-        return Subgroups(np.frombuffer(secret, np.uint8), chosen, places)
-
-    def score(
-        self, agreed: Subgroups, scored: ScoredRows, model: PredictRows
-    ) -> dict[str, dict[str, dict[str, Json] | None]]:
-        """Give each target's scores by column and subgroup, or None where they are not shown. It takes one exchange."""
-        counter = self._counter(agreed.secret.tobytes())
-        floor = counter.table.settings.min_category_count
-
-        def own_tallies(column: int) -> list[ScoreTotals | None]:
-            codes = counter.codes(column, agreed.chosen[column])[scored.rows]
-            places = agreed.places[column].values()
-            return [None if place is None else own_totals(scored[codes == place], model, {}) for place in places]
-
-        def scores_of(total: ScoreTotals | None) -> dict[str, Json] | None:
-            return None if total is None else read_totals(total, self.task.schema, False, floor).scores
-
-        totals = self.site.sum(
-            Release("subgroup scores", "moments"), lambda: [own_tallies(place) for place in range(len(counter.columns))]
-        )
-        return {
-            column: dict(zip(names, map(scores_of, own), strict=True))
-            for column, names, own in zip(counter.columns, agreed.places, totals, strict=True)
-        }
-
-    def _counter(self, secret: bytes) -> CategoryCounter:
-        table = self.task.table
-        assert table is not None
-        return CategoryCounter(self.site, table, self.task.groups, by_columns(table), self.limits.own_floor, secret)
-
-    def _strata(self, codes: Integers, count: int, scored: Booleans) -> Integers:
-        """Count the rows, or groups, of each target's strata in each subgroup and last in the rest."""
-        task, found = self.task, []
-        places = np.where(codes < 0, count, codes)
-        for target, strata in zip(task.schema.targets, task.strata.T, strict=True):
-            size = len(kind_of(task.schema).levels(target))
-            cells = np.where(scored & (strata >= 0), places * size + strata, -1)
-            found.append(count_units(cells, (count + 1) * size, task.groups).reshape(-1, size))
-        return np.hstack(found)
+    counts = site.sum(Release("scored rows by subgroup", "counts", per_row=1), own_counts)
+    return [
+        Subgroups(column, levels.keys, {levels.spellings[place]: place for place in levels.order}, units)
+        for column, levels, units in zip(columns, named, counts, strict=True)
+    ]
 
 
-def _shown_places(names: dict[int, str], counts: Integers, least: int) -> dict[str, int | None]:
-    """Give the place of each named subgroup that has scored rows, or None if its counts are too few to be shown."""
-    places = list(names)
-    shown = shown_rows(counts[[*places, -1]], least)  # the last line counts the rows of no named subgroup
-    return {
-        names[place]: place if is_shown else None
-        for place, is_shown in zip(places, shown, strict=True)
-        if counts[place].any()
-    }
+def score_subgroups(
+    site: Site, scored: ScoredRows, agreed: list[Subgroups]
+) -> dict[str, dict[str, dict[str, Json] | None]]:
+    """Give each target's scores by column and subgroup, or None where the rows are too few. It takes two rounds."""
+    joint = replace(scored, answers={JOINT: scored.answers[JOINT]})
+
+    def of_subgroup(codes: Integers, place: int, units: int) -> dict[str, Json] | None:
+        if units < 1 or not has_enough(units, scored.floor):
+            return None
+        scores = score(site, joint[np.flatnonzero(codes == place)], units).scores
+        return scores if any(each["rows"] for each in scores.values()) else None
+
+    def of_column(subgroups: Subgroups) -> dict[str, dict[str, Json] | None]:
+        assert scored.task.table is not None
+        codes = codes_of(scored.task.table, subgroups.column, subgroups.keys)[scored.rows]
+        places = subgroups.places
+        found = site.together(*(partial(of_subgroup, codes, at, int(subgroups.units[at])) for at in places.values()))
+        return dict(zip(places, found, strict=True))
+
+    by_column = site.together(*(partial(of_column, subgroups) for subgroups in agreed))
+    return {subgroups.column: scores for subgroups, scores in zip(agreed, by_column, strict=True)}

@@ -1,31 +1,38 @@
-"""Fits a method on every fold beside its baselines, and scores them all on the same held-out rows in one more round."""
+"""Fits a method on every fold beside its baselines, and scores them all on the same held-out rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from hedgerow.disclosure.floor import count_units
+from hedgerow.disclosure.scores import printed
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.own_figures import agree_withheld
+from hedgerow.jobs.own_figures import why_withheld
 from hedgerow.jobs.results import BaselineFit, ScoreSheet, Validation
 from hedgerow.jobs.schema.limits import NO_LIMITS, Limits
 from hedgerow.jobs.validation import importance, joining
 from hedgerow.jobs.validation.at_home import fit_at_home, has_local_baseline
 from hedgerow.jobs.validation.baselines import Baselines, fit_baselines
-from hedgerow.jobs.validation.by_subgroup import Subgroups, SubgroupScorer
+from hedgerow.jobs.validation.by_subgroup import Subgroups, agree_subgroups, score_subgroups
 from hedgerow.jobs.validation.folds import NOT_SCORED, Split
-from hedgerow.jobs.validation.scoring import PredictRows, ScoredRows, generator_for, own_totals, pool_scores
+from hedgerow.jobs.validation.scored_rows import ScoredRows, take_census
+from hedgerow.jobs.validation.scoring import JOINT, OWN, score_everywhere
 from hedgerow.models.base import FinalFit, Fitting, Predict, learner_of
-from hedgerow.outcomes.base import ScoreTotals
+from hedgerow.numerics.threads import aside
+from hedgerow.outcomes import kind_of
+from hedgerow.outcomes.scorer import CLEAR
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
-from hedgerow.storage.records import Booleans
+from hedgerow.storage.records import Booleans, Floats
 
 # Fits one predictor for each mask of training rows. Its third argument is the method's settings.
 Fit = Callable[[Site, Task, Any, list[Booleans]], Fitting]
+
+_LABELS = Release("labels at this site", "counts", per_row=1)
 
 
 def fit_method(site: Site, task: Task, settings: Settings, trainings: list[Booleans]) -> Fitting:
@@ -59,107 +66,78 @@ def fit_and_score(
     if not split.design.fits:
         return fit(site, task, settings, [every_row]).finish(), Validation(split.design.name, ScoreSheet({}))
 
-    scorer = SubgroupScorer(site, task, limits)
-    is_scored = split.folds.of_rows != NOT_SCORED
-
-    def agree_who_is_shown() -> tuple[dict[str, str], Subgroups | None]:
-        withheld = site.shared(agree_withheld, site, task, is_scored, "scores")
-        subgroups = site.shared(scorer.agree, is_scored, site.name in withheld) if settings.by else None
-        return withheld, subgroups
-
-    fitting, baselines, (withheld, subgroups) = site.together(
+    rows = np.flatnonzero(split.folds.of_rows != NOT_SCORED)
+    fitting, baselines, census, subgroups = site.together(
         lambda: fit(site, task, settings, [every_row, *split.folds.trainings]),
         lambda: fit_baselines(site, task, settings, split.folds) if settings.baselines else None,
-        agree_who_is_shown,
+        lambda: site.shared(take_census, site, task, settings, rows),
+        lambda: site.shared(agree_subgroups, site, task, rows, limits) if settings.by else [],
     )
     models: list[Predict] = [partial(predictor.predict, task.schema) for predictor in fitting.predictors[1:]]
-    scoring = _ScoringRound(site, task, settings, split, models, baselines, withheld, scorer, subgroups)
+    scored = ScoredRows.of(task, settings, rows, census)
+    scoring = _Scoring(site, scored, settings, split, models, baselines, subgroups)
     finished, validation = site.together(fitting.finish, lambda: site.shared(scoring.validate))
     return finished, validation
 
 
 @dataclass(frozen=True)
-class _ScoringRound:
-    """One site's part in the round of the scores. `models` has the joint model of each fold."""
+class _Scoring:
+    """One site's part in the two rounds of the scores. `models` has the joint model of each fold."""
 
     site: Site
-    task: Task
+    scored: ScoredRows
     settings: Settings
     split: Split
     models: list[Predict]
     baselines: Baselines | None
-    withheld: dict[str, str]
-    scorer: SubgroupScorer
-    subgroups: Subgroups | None
+    subgroups: list[Subgroups]
 
     def validate(self) -> Validation:
-        """Sum the tallies, the shuffled losses and the subgroups' tallies side by side, and read the totals."""
-        site, schema, settings, design = self.site, self.task.schema, self.settings, self.split.design
-        is_shown = site.name not in self.withheld
+        """Score the network, the sites and the subgroups, and measure the columns' importance, side by side."""
+        site, schema, census, design = self.site, self.scored.task.schema, self.scored.census, self.split.design
+        scored = replace(self.scored, answers=site.once(self._answers))
         columns = importance.choose_columns(schema, self.baselines.joint.values()) if self.baselines else []
-        (total, scores), shuffles, held, subgroups = site.together(
-            lambda: pool_scores(site, schema, settings, design.name, self._own_totals, is_shown),
-            lambda: site.sum(Release("importance", "moments"), lambda: self._shuffle(columns)),
-            lambda: site.gather(Release("strata held", "own figures"), self._levels_held if is_shown else None),
-            lambda: self.scorer.score(self.subgroups, self._scored, self._joint) if self.subgroups else {},
+        scores, ranked, held, subgroups = site.together(
+            lambda: score_everywhere(site, scored, design.name, may_be_exact=True),
+            lambda: importance.measure(site, self.scored, columns, self.split.folds, self.models) if columns else {},
+            lambda: site.gather(Release("levels held", "own figures"), self._levels_held) if self._has_verdict else {},
+            lambda: score_subgroups(site, scored, self.subgroups),
         )
-        floor = settings.min_category_count
+        group_size = census.rows / max(census.units, 1)
+        verdicts = joining.judge(schema, group_size, scores.overall, scores.sites, held) if self._has_verdict else {}
+        ranked, verdicts = printed((ranked, verdicts), scored.floor, site.noise(_LABELS))
+        joint = self.baselines.joint if self.baselines else {}
+        fits = {name: BaselineFit(own[0].exchanges, all(fold.converged for fold in own)) for name, own in joint.items()}
         validation: Validation = replace(
-            scores,
-            fits=design.fits,
-            withheld=self.withheld,
-            subgroups=subgroups,
-            baseline_fits=self._baseline_fits(),
-            importance=importance.rank_columns(schema, columns, shuffles, total.group_size, floor) if columns else {},
-            joining=joining.judge(schema, total, scores.overall, scores.sites, held) if self._has_verdict else {},
+            scores, fits=design.fits, subgroups=subgroups, baseline_fits=fits, importance=ranked, joining=verdicts
         )
         return validation
 
-    @cached_property
+    @property
     def _has_verdict(self) -> bool:
         return self.baselines is not None and has_local_baseline(self.site, self.settings)
 
-    @cached_property
-    def _scored(self) -> ScoredRows:
-        rows = np.flatnonzero(self.split.folds.of_rows != NOT_SCORED)
-        return ScoredRows.of(self.site, self.task, self.settings, rows)
-
-    @cached_property
-    def _joint(self) -> PredictRows:
-        return self.split.folds.held_out(self.task, self.models)
-
-    def _own_totals(self) -> ScoreTotals:
-        if self.baselines is None:
-            return own_totals(self._scored, self._joint, {})
-        folds, local = self.split.folds, self.split.local
-        baselines = self.baselines.held_out(self.task, folds)
-        if not self._has_verdict:
-            return own_totals(self._scored, self._joint, baselines)
-        # The joint fit that scores each local fold. Where sites are left out, it is the same for all of them.
-        fits = [folds.of_rows[local.of_rows == fold].max(initial=0) for fold in range(local.count)]
-        models = [self.models[fit] for fit in fits]
-        nulls = [self.baselines.nulls[fit] for fit in fits]
-        at_home = fit_at_home(self.site, self._scored, self.settings, local, models, nulls)
-        own = at_home.pop("own")
-        return own_totals(self._scored, self._joint, {"own": own} | baselines, at_home)
-
-    def _shuffle(self, columns: list[str]) -> importance.Shuffles | None:
-        """Shuffle the columns in this site's share of a sample of the network's scored rows."""
-        if not columns:
-            return None
-        generator = generator_for(self.site, self.task.seed, "importance")
-        share = importance.sample_size(columns) / self.split.design.scored_rows(self.task.schema)
-        sample = self._scored[generator.random(len(self._scored.rows)) < share]
-        return importance.shuffle_columns(sample, columns, self.split.folds, self.models, generator)
+    def _answers(self) -> dict[str, list[Floats]]:
+        """Predict the held-out rows by every model, once for both rounds."""
+        task, folds, local = self.scored.task, self.split.folds, self.split.local
+        models = {JOINT: folds.held_out(task, self.models)}
+        with aside():
+            if self.baselines and self._has_verdict:
+                # The joint fit that scores each local fold. Where sites are left out, it is the same for all of them.
+                joint = [self.models[folds.of_rows[local.of_rows == at].max(initial=0)] for at in range(local.count)]
+                at_home = fit_at_home(self.site, self.scored, self.settings, local, joint, self.baselines.null)
+                models |= {OWN: at_home[OWN]} | self.baselines.held_out(task, folds) | at_home
+            elif self.baselines:
+                models |= self.baselines.held_out(task, folds)
+            return {name: self.scored.predict(model) for name, model in models.items()}
 
     def _levels_held(self) -> list[list[int]] | None:
-        if not self._has_verdict:
+        """Name the levels of each target whose noisy counts at this site are clearly above zero."""
+        site, task = self.site, self.scored.task
+        if why_withheld(site, int(self.scored.sizes()[-1, 1])):
             return None
-        return [np.unique(strata[strata >= 0]).tolist() for strata in self.task.strata.T]
-
-    def _baseline_fits(self) -> dict[str, BaselineFit]:
-        joint = self.baselines.joint if self.baselines else {}
-        return {
-            name: BaselineFit(folds[0].exchanges, all(fold.converged for fold in folds))
-            for name, folds in joint.items()
-        }
+        counts = [
+            count_units(strata, len(kind_of(task.schema).levels(target)), task.groups)
+            for target, strata in zip(task.schema.targets, task.strata.T, strict=True)
+        ]
+        return [np.flatnonzero(own > CLEAR * site.noise(_LABELS)).tolist() for own in site.perturbed(_LABELS, counts)]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from pandas.util import hash_array
 
 from hedgerow.data.copies import Copies
 from hedgerow.data.encoding import Rows
@@ -12,12 +13,12 @@ from hedgerow.disclosure.floor import Groups
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.results import DesignName
-from hedgerow.jobs.validation.scoring import PredictRows, deal_groups, generator_for
+from hedgerow.jobs.validation.scored_rows import PredictRows
 from hedgerow.models.base import Predict
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings, method_named
-from hedgerow.storage.records import Booleans, Floats, Integers, record
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
 NOT_SCORED = -1
 USUAL_FOLDS = 5  # a hold-out is one of so many piles
@@ -155,3 +156,14 @@ class Split:
     design: ValidationPlan
     folds: Folds
     local: Folds
+
+
+def generator_for(site: Site, seed: int, purpose: str) -> np.random.Generator:
+    """Make random numbers that follow from the seed, the site's place and what they are for."""
+    return np.random.default_rng([seed, site.index, *purpose.encode()])
+
+
+def deal_groups(groups: AnyArray, purpose: str, piles: int) -> Integers:
+    """Deal each row's group to a pile that is the same at any site, and unrelated to the piles of another purpose."""
+    salt = np.uint64(int.from_bytes(purpose.encode()[:8]))
+    return (hash_array(groups ^ salt) % np.uint64(piles)).astype(np.int64)

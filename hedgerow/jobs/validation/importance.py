@@ -6,29 +6,25 @@ import numpy as np
 
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
-from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.scores import Shown
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
 from hedgerow.jobs.results import ColumnImportance, Importance
-from hedgerow.jobs.validation.folds import Folds
-from hedgerow.jobs.validation.scoring import CHUNK_CELLS, ScoredRows
+from hedgerow.jobs.validation.folds import Folds, generator_for
+from hedgerow.jobs.validation.scored_rows import CHUNK_CELLS, ScoredRows
 from hedgerow.models.base import BaselinePredictor, Predict
-from hedgerow.numerics.intervals import BLOCKS, plain, plain_interval, ratio, symmetric_interval
-from hedgerow.numerics.sums import sum_by
+from hedgerow.numerics.intervals import plain, plain_interval, symmetric_interval
+from hedgerow.numerics.threads import aside
 from hedgerow.outcomes import kind_of
-from hedgerow.storage.records import Floats, Integers, record
+from hedgerow.outcomes.scorer import Reach, Span
+from hedgerow.storage.records import Floats
 
 # These three hold over the whole network, and bound the cost whatever the table's size.
 MOST_COLUMNS = 60
 MOST_ROWS = 2000
 MOST_PREDICTIONS = 12_000
 _TIED_PLACES = 9  # figures that agree this far keep their columns' order, whatever rounding a sum left
-
-
-@record
-class Shuffles:
-    """The sampled rows, and how much their losses rose, summed by jackknife block."""
-
-    rows: Integers  # (targets, blocks)
-    rises: Floats  # (targets, columns, blocks)
+_RISES = Reach(least=2.0**-7, usual=0.25)
 
 
 def choose_columns(schema: Schema, baselines: Iterable[list[BaselinePredictor]]) -> list[str]:
@@ -39,15 +35,56 @@ def choose_columns(schema: Schema, baselines: Iterable[list[BaselinePredictor]])
     return sorted(weights, key=lambda name: -round(weights[name], _TIED_PLACES))[:MOST_COLUMNS]
 
 
-def sample_size(columns: list[str]) -> float:
-    """Give the rows to sample over the network. Each is predicted once as it is, and once for each column."""
-    return min(MOST_PREDICTIONS / (len(columns) + 1), MOST_ROWS)
+def measure(
+    site: Site, scored: ScoredRows, columns: list[str], folds: Folds, models: Sequence[Predict]
+) -> dict[str, Importance]:
+    """Order the columns of each target by the network's mean rise in loss, in two rounds.
+
+    Only a sample of the rows is used, since each is predicted once as it is and once for each column. A sample under
+    the floor ranks no column.
+    """
+    generator, floor = generator_for(site, scored.task.seed, "importance"), scored.floor
+    share = min(MOST_PREDICTIONS / (len(columns) + 1), MOST_ROWS) / max(scored.census.rows, 1)
+    sample = scored[generator.random(len(scored.rows)) < share]
+    rises = site.once(_rises, sample, columns, folds, models, generator)
+    people = [sample.units(place) for place in range(len(rises))]
+    cases = [(place, rise) for place, own in enumerate(rises) for rise in own]  # for each target, each column
+
+    first = Release("sizes of the importance", "counts", per_row=scored.census.most_rows)
+    second = Release("importance", "moments", per_row=scored.census.most_rows)
+    noise = site.noise(second)
+    sizes, counts = site.together(
+        lambda: site.sum(Release("rows shuffled", "counts", exact="published"), sample.sizes),
+        lambda: site.sum(first, lambda: np.array([people[place].count_sizes(rise, _RISES) for place, rise in cases])),
+    )
+    spans = []
+    for (place, _), own in zip(cases, counts, strict=True):
+        reach = people[place].reach(own, _RISES, sizes[place, 0], noise, floor)
+        spans.append(Span(-reach, reach))
+
+    def own_sums() -> Floats:
+        terms = [(people[place], rise, span) for (place, rise), span in zip(cases, spans, strict=True)]
+        return np.array([[units.total(rise, span), *units.squares(rise, span)] for units, rise, span in terms])
+
+    totals, ranked = site.sum(second, own_sums), {}
+    for place, target in enumerate(scored.task.schema.targets):
+        rows, units = sizes[place].tolist()
+        if floor.is_small(units) or not rows:
+            ranked[target.name] = Importance(None if rows else 0, [])
+            continue
+        entries = []
+        for at, column in enumerate(columns, start=place * len(columns)):
+            mean = people[place].mean(totals[at, 0], totals[at, 1:], spans[at], rows, units, noise)
+            entries.append(ColumnImportance(column, plain(mean.value), plain_interval(symmetric_interval(mean))))
+        entries.sort(key=lambda entry: -round(entry.rise or 0, _TIED_PLACES))
+        ranked[target.name] = Importance(Shown.of(floor, 1, noise).count(rows), entries)
+    return ranked
 
 
-def shuffle_columns(
+def _rises(
     sample: ScoredRows, columns: list[str], folds: Folds, models: Sequence[Predict], generator: np.random.Generator
-) -> Shuffles:
-    """Sum how much the sample's losses rise when each column in turn is drawn from other rows of the site."""
+) -> list[Floats]:
+    """Give each target's rises in loss, as (columns, rows), when a column is drawn from other rows of the site."""
     task, size = sample.task, len(sample.rows)
     loss = kind_of(task.schema).loss
     donors = task.rows[generator.integers(max(len(task.rows), 1), size=size)]
@@ -64,30 +101,9 @@ def shuffle_columns(
     cells = donors.codes.size + (donors.numbers if donors.covariances is None else donors.covariances).size
     batch = max(CHUNK_CELLS // max(cells, 1), 1)
     names = [None, *columns]  # the first copy stays intact
-    losses = np.hstack([losses_without(names[start : start + batch]) for start in range(0, len(names), batch)])
-    counts, rises = [], []
-    for known, (intact, *shuffled) in zip(task.known[sample.rows].T, losses, strict=True):
-        counts.append(np.bincount(sample.blocks[known], minlength=BLOCKS))
-        rises.append([sum_by(sample.blocks[known], (each - intact)[known], BLOCKS) for each in shuffled])
-    return Shuffles(np.array(counts), np.array(rises))
-
-
-def rank_columns(
-    schema: Schema, columns: list[str], total: Shuffles, group_size: float, floor: int
-) -> dict[str, Importance]:
-    """Order the columns of each target by the network's mean rise in loss. A sample under the floor ranks none."""
-    ranked = {}
-    for target, rows, rises in zip(schema.targets, total.rows, total.rises, strict=True):
-        if Floor(floor).is_small(rows.sum() / group_size):
-            ranked[target.name] = Importance(None, [])
-            continue
-        entries = []
-        if rows.any():
-            means = {name: ratio(rise, rows, group_size) for name, rise in zip(columns, rises, strict=True)}
-            for name, mean in sorted(means.items(), key=lambda entry: -round(entry[1].value, _TIED_PLACES)):
-                entries.append(ColumnImportance(name, plain(mean.value), plain_interval(symmetric_interval(mean))))
-        ranked[target.name] = Importance(int(rows.sum()), entries)
-    return ranked
+    with aside():
+        losses = np.hstack([losses_without(names[start : start + batch]) for start in range(0, len(names), batch)])
+    return [(own[1:] - own[0])[:, known] for known, own in zip(task.known[sample.rows].T, losses, strict=True)]
 
 
 def _replace_column(schema: Schema, rows: Rows, donors: Rows, name: str | None) -> None:

@@ -14,7 +14,7 @@ from hedgerow.jobs.results import CeilingGain, Comparison, Gain, Joining, ScoreS
 from hedgerow.jobs.validation.scoring import constants_of
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.base import OutcomeKind, ScoreTotals
+from hedgerow.outcomes.base import OutcomeKind
 
 FALSE_DISCOVERY_RATE = 0.05
 # Cross-validated differences vary more than their intervals say when the labels are noise, so this test is strict.
@@ -31,7 +31,7 @@ class Evidence(NamedTuple):
 
 def judge(
     schema: Schema,
-    total: ScoreTotals,
+    group_size: float,
     overall: ScoreSheet,
     sites: Mapping[str, ScoreSheet | None],
     held: Mapping[str, list[list[int]]],
@@ -40,12 +40,12 @@ def judge(
 
     Parameters
     ----------
-    schema, total
-        The targets, and the network's tallies.
+    schema, group_size
+        The targets, and how many scored rows count as one observation.
     overall, sites
         The scores of the network, and of each site or None where they are withheld.
     held
-        For each site that shows its scores and each target, the levels that it has labels of.
+        For each site that shows its scores and each target, the levels that it clearly has labels of.
     """
     kind = kind_of(schema)
     shown = {site: sheet for site, sheet in sites.items() if sheet is not None}
@@ -54,10 +54,11 @@ def judge(
     ceilings: dict[tuple[str, str], Json] = {}
     for place, target in enumerate(schema.targets):
         together[target.name] = overall.adapted_against[target.name]["own"]
-        if overall.scores[target.name]["rows"] is not None:
+        if overall.scores[target.name]["rows"]:
             for site, sheet in shown.items():
                 own_rows[target.name, site] = sheet.adapted_against[target.name]["own"]
-                ceilings[target.name, site] = kind.ceiling(total.tallies[place], held[site][place], total.group_size)
+                scores, levels = overall.scores[target.name], held[site][place]
+                ceilings[target.name, site] = kind.ceiling(target, scores, levels, group_size)
 
     # All the tests of one view, over every site, score and target, share one false discovery rate.
     together_cutoff = _cutoff(evidence_of(each, kind) for each in together.values())
@@ -72,9 +73,11 @@ def judge(
         for site, sheet in shown.items():
             if (name, site) in own_rows:
                 ceiling = ceilings[name, site]
+                lacking = len(kind.levels(target)) - len(held[site][place])
+                has_one_class = kind.has_levels and len(held[site][place]) < 2
                 by_site[site] = SiteJoining(
-                    len(kind.levels(target)) - len(held[site][place]),
-                    _gain(sheet, name, kind, own_rows_cutoff, informative),
+                    lacking,
+                    _gain(sheet, name, kind, own_rows_cutoff, informative, has_one_class),
                     CeilingGain(rows, ceiling, verdict(_ceiling_evidence(ceiling), ceiling_cutoff, beats_null)),
                 )
         all_sites = _gain(overall, name, kind, together_cutoff, informative)
@@ -146,9 +149,15 @@ def _has_signal(schema: Schema, overall: ScoreSheet, target: str) -> tuple[bool,
     return verdict(against_null, level) == "gain", no_worse and beats_constants
 
 
-def _gain(sheet: ScoreSheet, target: str, kind: OutcomeKind, cutoff: float, informative: bool) -> Gain:
-    alone = sheet.adapted_against[target]["own"]
-    return Gain(sheet.scores[target]["rows"], alone, verdict(evidence_of(alone, kind), cutoff, informative))
+def _gain(
+    sheet: ScoreSheet, target: str, kind: OutcomeKind, cutoff: float, informative: bool, has_one_class: bool = False
+) -> Gain:
+    """Where events are absent or few, a model that denies them wins in nearly every row. That shows no loss."""
+    alone, scores = sheet.adapted_against[target]["own"], sheet.scores[target]
+    found = verdict(evidence_of(alone, kind), cutoff, informative)
+    counts_events = not kind.has_levels or "sensitivity" in scores  # of many classes, a rare one excuses nothing
+    lacks_events = has_one_class or (counts_events and scores.get("few_events"))
+    return Gain(scores["rows"], alone, "no detectable gain" if found == "loss" and lacks_events else found)
 
 
 def _ceiling_evidence(ceiling: Json) -> list[Evidence]:

@@ -1,266 +1,371 @@
-"""Scores models on labelled rows in one round.
+"""Scores models on labelled rows in two rounds, as `outcomes/scorer.py` lays out.
 
-The overall scores come from a sum of tallies, which masking covers. Each site works out its own scores from its own
-term of that sum, and gives them out only if it is not withheld.
+Every total has noise, but for the numbers of rows and, in a large run of `train`, a few sums that many people share. A
+site works out its own scores by the same steps, and adds all the noise to them itself.
 """
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
-from pandas.util import hash_array
 
 from hedgerow.data.schema import Schema
 from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.scores import Shown, printed
+from hedgerow.disclosure.withholding import has_enough
 from hedgerow.exchange.releases import Release
-from hedgerow.exchange.site import Site
-from hedgerow.jobs.own_figures import units_among
+from hedgerow.exchange.site import Site, evaluated
+from hedgerow.jobs.own_figures import why_withheld
 from hedgerow.jobs.results import Comparison, DesignName, Difference, ScoreSheet, Validation
-from hedgerow.numerics.intervals import BLOCKS, Estimate, Json, describe_difference, plain
-from hedgerow.numerics.sums import add_up
+from hedgerow.jobs.validation.scored_rows import ScoredRows
+from hedgerow.numerics.intervals import Estimate, Json, describe_difference, plain, share_of, with_intervals
 from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.base import BASELINE_BIN_DIVISOR, OutcomeKind, Predictions, ScoreTotals
-from hedgerow.outcomes.task import Task
-from hedgerow.settings import Settings
-from hedgerow.storage.records import AnyArray, Floats, Integers
+from hedgerow.outcomes.scorer import Predictions, Reach, Scorer, Span, Survey, Totals
+from hedgerow.storage.records import Floats, Integers
 
-T = TypeVar("T")
-PredictRows = Callable[[Integers], list[Floats]]  # from row numbers to each target's predictions
+JOINT, ADAPTED, OWN = "model", "adapted", "own"
+AT_HOME = ("frequencies", "average")  # the constants that only the adapted model is compared with
+EXACT_FROM = 500  # scored rows
+MOST_BINS, RIVAL_BINS = 4096, 512
 
-CHUNK_CELLS = 2**20  # numbers held at once, so that memory does not grow with the rows
-_CELLS_BESIDE_PREDICTIONS = 16  # about what a tally works out for each row
-
-
-@dataclass(frozen=True)
-class ScoredRows:
-    """The rows that a site scores. Indexing gives some of them.
-
-    Attributes
-    ----------
-    task, rows
-        All the site's rows, and the places of the scored ones among them.
-    threshold
-        The probability from which the event is predicted.
-    blocks
-        Each scored row's block in the jackknife.
-    shares
-        With `--group`, what each counts towards the `floor`: one over the scored rows of its group.
-    """
-
-    task: Task
-    threshold: float | None
-    rows: Integers
-    blocks: Integers
-    shares: Floats | None = None
-    floor: int = 1
-
-    @classmethod
-    def of(cls, site: Site, task: Task, settings: Settings, rows: Integers) -> "ScoredRows":
-        """Deal these rows of a task into blocks."""
-        shares = None
-        if settings.group is not None:
-            groups = rows if task.groups is None else task.groups[rows]
-            _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-            shares = 1 / sizes[places]
-        return cls(task, settings.threshold, rows, _deal_blocks(site, task, rows), shares, site.floor)
-
-    def __getitem__(self, index: Any) -> "ScoredRows":
-        shares = None if self.shares is None else self.shares[index]
-        return replace(self, rows=self.rows[index], blocks=self.blocks[index], shares=shares)
-
-    def predictions(self, model: PredictRows) -> list[Predictions]:
-        """Give a model's answers for each target, on the rows that have that label."""
-        found = []
-        for place, (target, answers) in enumerate(zip(self.task.schema.targets, model(self.rows), strict=True)):
-            known = self.task.known[self.rows, place]
-            own = self[known]
-            values, truth = np.asarray(answers[known], np.float64), self.task.labels[own.rows, place]
-            found.append(Predictions(target, values, truth, own.blocks, self.threshold, own.shares, self.floor))
-        return found
-
-    def tallies(self, predictions: list[Predictions], divisor: int | None) -> list[Any]:
-        """Tally each target's predictions. `OutcomeKind.tally` says what the `divisor` is."""
-        return [kind_of(self.task.schema).tally(self.task.schema, each, divisor) for each in predictions]
-
-    def total(self, counter: Callable[["ScoredRows"], T]) -> T:
-        """Add up what a function counts, over chunks of the rows."""
-        schema = self.task.schema
-        predicted_cells = sum(kind_of(schema).blank(target, 1).size for target in schema.targets)
-        size = CHUNK_CELLS // (_CELLS_BESIDE_PREDICTIONS + predicted_cells)
-        return add_up(counter(self[start : start + size]) for start in range(0, max(len(self.rows), 1), size))
-
-
-def _deal_blocks(site: Site, task: Task, rows: Integers) -> Integers:
-    """Deal rows to the jackknife's blocks. A group, or the copies of a row, share a block at whichever site."""
-    if task.groups is not None:
-        return deal_groups(task.groups, "blocks", BLOCKS)[rows]
-    generator = generator_for(site, task.seed, "blocks")
-    blocks = (generator.permutation(len(rows)) + generator.integers(BLOCKS)) % BLOCKS
-    if task.copies is not None:
-        copies = task.copies[rows]
-        hashed = copies.telling if site.count > 1 and len(rows) >= BLOCKS else copies.repeated
-        blocks[hashed] = deal_groups(copies.hashes[hashed], "blocks", BLOCKS)
-    return blocks
+_FEWEST_BINS, _ROWS_PER_BIN = 16, 2.5  # the second for each unit of noise
+_REPEATS = 2  # several terms say much the same of a row's outcome
+_EXACT_STEP = 1 / 32  # of what a row adds. An exact sum with all its digits could be solved for its rows' outcomes.
+_NULL_STRETCH = 2.0  # a constant loses to a good model in nearly every row, so clipping the gap would flatter it
 
 
 def constants_of(schema: Schema) -> list[str]:
     """Name the models that read no column."""
-    return ["frequencies", "average", kind_of(schema).null_name]
+    return [*AT_HOME, kind_of(schema).null_name]
 
 
-def own_totals(
-    scored: ScoredRows,
-    model: PredictRows,
-    baselines: Mapping[str, PredictRows],
-    at_home: Mapping[str, PredictRows] | None = None,
-) -> ScoreTotals:
-    """Tally this site's term of the scores.
+def score_everywhere(site: Site, scored: ScoredRows, design: DesignName, may_be_exact: bool) -> Validation:
+    """Score the network's rows and, in the same rounds, gather each site's own scores.
+
+    With `may_be_exact`, the models are the sites' own work. One that was sent to them may have been made to single
+    someone out, so all its sums have noise.
+    """
+    census, own = scored.census, OwnScores(site, scored)
+    overall, sites = site.together(
+        lambda: score(site, scored, census.rows, in_full=True, may_be_exact=may_be_exact and census.is_spread),
+        lambda: site.gather(Release("site scores", "own figures"), own),
+    )
+    if site.count == 1:  # a second set of noisy figures of the same rows would only confuse
+        sites = {name: sheet and replace(overall, details=None) for name, sheet in sites.items()}
+    shown = Shown.of(scored.floor, 1, site.noise(_terms_release(scored)), census.units)
+    is_shown = shown.publication.count(census.units) is not None
+    return Validation(
+        design,
+        overall,
+        rows=shown.count(census.rows) if is_shown else None,
+        groups=shown.count(census.units) if is_shown and scored.task.groups is not None else None,
+        sites=sites,
+        withheld={name: "few" for name, sheet in sites.items() if sheet is None},
+    )
+
+
+@dataclass(frozen=True)
+class OwnScores:
+    """A site's own scores. Calling it gives those that may leave the site, if any."""
+
+    site: Site
+    scored: ScoredRows
+
+    def __call__(self) -> ScoreSheet | None:
+        if why_withheld(self.site, int(self.scored.sizes()[-1, 1])):
+            return None
+        site = PerturbedSite(self.site.name, self.site.index, perturbation=self.site.perturbation)
+        return score(site, replace(self.scored, floor=Floor(self.site.floor)), len(self.scored.rows))
+
+    def exact(self) -> ScoreSheet:
+        """Give the scores for the site's own report, which have no noise and hide nothing."""
+        return score(Site.alone(self.site.name), replace(self.scored, floor=Floor(1)), len(self.scored.rows))
+
+
+class PerturbedSite(Site):
+    """A network of one site, whose totals get all the noise that they would have among many."""
+
+    def _exchange(self, route: str, release: Release, payload: Any) -> Any:
+        return self.perturbed(release, evaluated(payload), "own figures") if release.per_row else evaluated(payload)
+
+
+def score(site: Site, scored: ScoredRows, size: float, in_full: bool = False, may_be_exact: bool = False) -> ScoreSheet:
+    """Score the joint model on some rows, and compare it with each other model that has answers for them.
 
     Parameters
     ----------
-    scored
-        The rows.
-    model, baselines
-        The joint model, and by name the models that it is compared with.
-    at_home
-        The adapted model, and the constants that it must beat.
+    site, scored
+        The network, and this site's share of the rows.
+    size
+        About how many rows there are. It is the same at every site.
+    in_full
+        Whether these are all the scored rows, which also get the curves and tables.
+    may_be_exact
+        Whether a few sums may do without noise, if the rows prove to be many.
     """
-    task, kind = scored.task, kind_of(scored.task.schema)
-    constants = constants_of(task.schema)
+    schema, census = scored.task.schema, scored.census
+    first, second = Release("score survey", "counts", per_row=census.most_rows), _terms_release(scored)
+    survey_noise, noise = site.noise(first), site.noise(second)
+    bins = int(np.clip(size / max(_ROWS_PER_BIN * survey_noise, 1e-9), _FEWEST_BINS, MOST_BINS))
+    targets = [_Target(scored, place, bins, in_full) for place in range(len(schema.targets))]
 
-    def tally_rivals(part: ScoredRows, rivals: Mapping[str, PredictRows]) -> dict[str, list[Any]]:
+    sizes, surveys = site.together(
+        lambda: site.sum(Release("labels scored", "counts", exact="published"), scored.sizes),
+        lambda: site.sum(first, lambda: [target.survey() for target in targets]),
+    )
+    summed = [
+        _Surveyed(target, survey, int(rows), units / census.copies, survey_noise, may_be_exact and rows >= EXACT_FROM)
+        for target, survey, (rows, units) in zip(targets, surveys, sizes[:-1], strict=True)
+    ]
+    own = cache(lambda: [each.sums(_EXACT_STEP if noise else 0) for each in summed])
+    exact = Release("summed scores", "moments", exact="a published score of many rows")
+    (totals, matches), exact_totals = site.together(
+        lambda: site.sum(second, lambda: ([noisy for noisy, _ in own()], _count_matches(scored))),
+        lambda: site.sum(exact, lambda: [sums for _, sums in own()]) if any(each.exact for each in summed) else None,
+    )
+
+    sheet = ScoreSheet({}, details={} if in_full else None)
+    for place, each in enumerate(summed):
+        units = sizes[place, 1]
+        is_shown = not scored.floor.is_small(units) if in_full else has_enough(units, scored.floor) or not units
+        each.read(sheet, totals[place], exact_totals[place] if exact_totals else {}, noise, is_shown)
+    shown = Shown.of(scored.floor, sizes[-1, 0] / max(sizes[-1, 1], 1), noise, matches)
+    return printed(replace(sheet, all_targets=_all_targets(sheet, sizes, matches, shown)), scored.floor, noise)
+
+
+def _terms_release(scored: ScoredRows) -> Release:
+    return Release("scores", "moments", per_row=scored.census.most_rows, repeats=_REPEATS)
+
+
+@dataclass(frozen=True)
+class _Target:
+    """One site's rows of one target, with each model's predictions. A *gap* is one model's term minus another's."""
+
+    scored: ScoredRows
+    place: int
+    bins: int
+    in_full: bool
+
+    @property
+    def record(self) -> Any:
+        return self.scored.task.schema.targets[self.place]
+
+    @property
+    def scorer(self) -> type[Scorer]:
+        return kind_of(self.scored.task.schema).scorer
+
+    @cached_property
+    def pairs(self) -> dict[str, tuple[str, str]]:
+        """The models that are compared, by the name of their gap."""
+        models, constants = self.scored.answers, constants_of(self.scored.task.schema)
+        pairs = [(JOINT, name) for name in models if name != JOINT and name not in AT_HOME]
+        if ADAPTED in models:
+            pairs += [(ADAPTED, name) for name in (OWN, *(constants if self.in_full else ()))]
+        return {f"{model} less {rival}": (model, rival) for model, rival in pairs}
+
+    @cached_property
+    def models(self) -> dict[str, Predictions]:
+        names = dict.fromkeys([JOINT, *(name for pair in self.pairs.values() for name in pair)])
+        return {name: self.scored.predictions(self.scored.answers[name], self.place) for name in names}
+
+    def is_constant(self, model: str) -> bool:
+        return model in constants_of(self.scored.task.schema)
+
+    def bins_of(self, model: str) -> int:
+        return self.bins if model == JOINT else min(self.bins, RIVAL_BINS)
+
+    def reaches(self, of_gaps: bool) -> dict[str, Reach]:
+        """How the terms without bounds are clipped."""
+        reaches = self.scorer.reaches(self.record)
+        return {name: reach for name, reach in reaches.items() if name in self.scorer.paired or not of_gaps}
+
+    def survey(self) -> dict[str, Any]:
+        """Give this site's term of the first round."""
+        scorer, units = self.scorer, self.scored.units(self.place)
+        terms = {name: scorer.unbounded(each) for name, each in self.models.items()}
+        sizes = {JOINT: {name: units.count_sizes(terms[JOINT][name], at) for name, at in self.reaches(False).items()}}
+        for gap, (model, rival) in self.pairs.items():
+            sizes[gap] = {
+                name: units.count_sizes(terms[model][name] - terms[rival][name], reach)
+                for name, reach in self.reaches(True).items()
+            }
+        ranked = [name for name in self.models if name == JOINT or (scorer.rank and not self.is_constant(name))]
         return {
-            name: part.tallies(part.predictions(rival), None if name in constants else BASELINE_BIN_DIVISOR)
-            for name, rival in rivals.items()
+            "labels": scorer.count_labels(self.record, self.models[JOINT].truth),
+            "predictions": {name: scorer.count_predictions(self.models[name], self.bins_of(name)) for name in ranked},
+            "sizes": sizes,
         }
 
-    def tally_part(part: ScoredRows) -> ScoreTotals:
-        answers = part.predictions(model)
-        return ScoreTotals(
-            tallies=part.tallies(answers, 1),
-            details=kind.details(answers, task.known[part.rows], part.blocks),
-            baselines=tally_rivals(part, baselines),
-            at_home=tally_rivals(part, at_home or {}),
-            rows=len(part.rows),
-            within_site=[],  # these three do not add up over chunks
-            groups=0,
-            units=[],
-        )
 
-    totals = scored.total(tally_part)
-    groups = None if task.groups is None else task.groups[scored.rows]
-    return replace(
-        totals,
-        within_site=[kind.within_site(tally) for tally in totals.tallies],
-        groups=_count_observations(scored),
-        units=[units_among(known, groups) for known in task.known[scored.rows].T],
-    )
+@dataclass(frozen=True)
+class _Surveyed:
+    """One target, once the first round's totals are known. `units` leave out the copies of a row."""
 
+    target: _Target
+    survey: dict[str, Any]
+    rows: int
+    units: float
+    noise: float
+    may_be_exact: bool
 
-def _count_observations(scored: ScoredRows) -> int:
-    """Count the groups, or else the rows without their copies. A few copies are not taken off, as that would show."""
-    task = scored.task
-    if task.groups is not None:
-        return len(np.unique(task.groups[scored.rows]))
-    surplus = 0 if task.copies is None else int(task.copies[scored.rows].surplus.sum())
-    return len(scored.rows) if Floor(task.schema.floor).is_small(surplus) else len(scored.rows) - surplus
+    def _reach(self, of: str) -> dict[str, float]:
+        scored, reaches = self.target.scored, self.target.reaches(of != JOINT)
+        units = scored.units(self.target.place)
+        return {
+            name: units.reach(counts, reaches[name], self.rows, self.noise, scored.floor)
+            for name, counts in self.survey["sizes"][of].items()
+        }
 
+    @cached_property
+    def scorers(self) -> dict[str, Scorer]:
+        """Each model's scorer. A model that is not ranked has the joint model's."""
+        target, size = self.target, self.rows / self.units if self.rows else 1.0
+        reach, found = self._reach(JOINT), {}
+        for name, counts in self.survey["predictions"].items():
+            survey = Survey(self.rows, size, self.survey["labels"], counts, target.bins_of(name), reach, self.noise)
+            found[name] = target.scorer(target.record, target.scored.threshold, survey)
+        return {name: found.get(name, found[JOINT]) for name in target.models}
 
-def pool_scores(
-    site: Site,
-    schema: Schema,
-    settings: Settings,
-    design: DesignName,
-    tally: Callable[[], ScoreTotals],
-    is_shown: bool = True,
-) -> tuple[ScoreTotals, Validation]:
-    """Sum the sites' tallies and gather their own scores, in one round.
+    @cached_property
+    def spans(self) -> dict[str, dict[str, Span]]:
+        """The span of each term of the joint model, and of each gap."""
+        joint = self.scorers[JOINT]
+        found = {JOINT: joint.spans()}
+        for gap, (_, rival) in self.target.pairs.items():
+            stretch = _NULL_STRETCH if self.target.is_constant(rival) else 1
+            reaches = joint.gap_reaches({name: stretch * reach for name, reach in self._reach(gap).items()})
+            found[gap] = {name: Span(-reaches[name], reaches[name]) for name in joint.paired}
+        return found
 
-    Parameters
-    ----------
-    site, schema, settings
-        This site, the targets, and the run's settings.
-    design
-        Which rows are scored.
-    tally
-        Gives this site's term. It is called only when that is sent.
-    is_shown
-        Whether this site may give out scores of its own.
+    @cached_property
+    def exact(self) -> dict[str, list[str]]:
+        """The terms that are summed without noise: some of the joint model's, and the rank statistic of each gap."""
+        names = list(self.scorers[JOINT].exact()) if self.may_be_exact else []
+        rank = [name for name in names if name == self.target.scorer.rank]
+        return {JOINT: names, **dict.fromkeys(self.target.pairs, rank)} if names else {}
 
-    Returns
-    -------
-    tuple
-        The network's tallies, and the scores overall and by site.
-    """
-    own, floor = cache(tally), settings.min_category_count
-    total, sites = site.together(
-        lambda: site.sum(Release("scores", "moments"), own),
-        lambda: site.gather(
-            Release("site scores", "own figures"),
-            lambda: read_totals(own(), schema, whole_network=False, floor=site.floor) if is_shown else None,
-        ),
-    )
-    validation = Validation(design, read_totals(total, schema, whole_network=True, floor=floor), sites=sites)
-    if Floor(floor).is_small(total.groups):
-        return total, validation
-    return total, replace(validation, rows=total.rows, groups=None if settings.group is None else total.groups)
-
-
-def read_totals(totals: ScoreTotals, schema: Schema, whole_network: bool, floor: int) -> ScoreSheet:
-    """Work out the scores of some tallies. Those of the whole network come with their curves and tables.
-
-    A target with fewer scored rows than the floor has all its figures hidden, since any score of so few rows tells
-    their own outcomes and risks.
-    """
-    kind = kind_of(schema)
-    read = kind.scores(schema, totals, whole_network, floor)
-    scores, all_targets = read["scores"], read.get("all_targets")
-    # The score of one site's class frequencies would give away its counts, small ones included.
-    rivals_at_home = ["own", *constants_of(schema)] if whole_network else ["own"]
-    rival_tallies = totals.baselines | totals.at_home
-
-    baselines, adapted, adapted_against = {}, {}, {}
-    for place, target in enumerate(schema.targets):
-        name, is_hidden = target.name, Floor(floor).is_small(totals.units[place])
-        if is_hidden:
-            scores[name] = _blank(scores[name])
-            all_targets = all_targets and _blank(all_targets)
-        if not totals.baselines:
-            continue
-        joint = kind.compared_by(totals.tallies[place], totals.group_size)
-        rivals = {rival: kind.compared_by(each[place], totals.group_size) for rival, each in rival_tallies.items()}
-        baselines[name] = {rival: _compare(kind, joint, rivals[rival], is_hidden) for rival in totals.baselines}
-        if totals.at_home:
-            adapted[name] = _compare(kind, joint, rivals["adapted"], is_hidden)
-            adapted_against[name] = {
-                rival: _compare(kind, rivals["adapted"], rivals[rival], is_hidden) for rival in rivals_at_home
+    def sums(self, step: float) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Give this site's noisy and exact terms of the second round. The exact ones are rounded to the `step`."""
+        target, units, rank = self.target, self.target.scored.units(self.target.place), self.target.scorer.rank
+        terms = {name: self.scorers[name].terms(each) for name, each in target.models.items()}
+        for name in filter(target.is_constant, target.models if rank else ()):
+            terms[name][rank] = np.full_like(terms[name][rank], 0.5)
+        for gap, (model, rival) in target.pairs.items():
+            terms[gap] = {name: terms[model][name] - terms[rival][name] for name in self.spans[gap]}
+        noisy: dict[str, Any] = {
+            key: {
+                of: {name: add(terms[of][name], span) for name, span in spans.items()}
+                for of, spans in self.spans.items()
             }
-    return ScoreSheet(scores, all_targets, read.get("details"), baselines, adapted, adapted_against)
+            for key, add in (("totals", units.total), ("squares", units.squares))
+        }
+        noisy["counts"] = {name: self.scorers[name].counts(each) for name, each in target.models.items()}
+        noisy["tables"] = self.scorers[JOINT].tables(target.models[JOINT]) if target.in_full else {}
+        exact = {of: {name: noisy["totals"][of].pop(name) for name in names} for of, names in self.exact.items()}
+        if step:
+            exact = {of: {name: step * round(total / step) for name, total in own.items()} for of, own in exact.items()}
+        if not exact:
+            return noisy, {}
+        return noisy, {"totals": exact, "counts": self.scorers[JOINT].exact_counts(target.models[JOINT])}
 
+    def read(
+        self, sheet: ScoreSheet, noisy: dict[str, Any], exact: Mapping[str, Any], noise: float, is_shown: bool
+    ) -> None:
+        """Enter this target's figures in the sheet. Unless it `is_shown`, they are all None."""
+        target, joint, name = self.target, self.scorers[JOINT], self.target.record.name
+        units = target.scored.units(target.place)
 
-def _compare(kind: OutcomeKind, model: dict[str, Estimate], rival: dict[str, Estimate], is_hidden: bool) -> Comparison:
-    """Give a rival's scores, and the model's minus them on the same rows."""
-    differences = kind.differences(model, rival)
-    if is_hidden:
-        return Comparison(dict.fromkeys(rival), dict.fromkeys(differences, Difference(None, None, None)))
-    return Comparison(
-        {key: plain(estimate.value) for key, estimate in rival.items()},
-        {key: Difference(**describe_difference(difference)) for key, difference in differences.items()},
-    )
+        def mean(of: str, term: str) -> Estimate:
+            is_exact = term in self.exact.get(of, ())
+            total = (exact if is_exact else noisy)["totals"][of][term]
+            squares, span = noisy["squares"][of][term], self.spans[of][term]
+            return units.mean(total, squares, span, self.rows, self.units, noise, is_exact)
+
+        means = {of: {term: mean(of, term) for term in spans} for of, spans in self.spans.items()}
+        tables = noisy["tables"] if self.rows else {}
+        totals = Totals(means[JOINT], noisy["counts"][JOINT], noise, target.scored.floor, tables)
+        levels = self._levels(means)
+        if joint.rank in self.exact.get(JOINT, ()):
+            levels[JOINT][joint.rank] = joint.refined_rank(totals, exact["counts"])
+            refined = replace(totals.means[joint.rank], value=levels[JOINT][joint.rank])
+            totals = replace(totals, means={**totals.means, joint.rank: refined})
+        scores = joint.scores(totals)
+        sheet.scores[name] = scores if is_shown else _blank(scores)
+        if sheet.details is not None:
+            sheet.details[name] = joint.details(totals) if is_shown and self.rows else {}
+
+        compared = {model: joint.compared(own, noisy["counts"][model]) for model, own in levels.items()}
+        for gap, (model, rival) in target.pairs.items():
+            gaps = {
+                term: replace(each, value=levels[model][term] - levels[rival][term])
+                for term, each in means[gap].items()
+            }
+            differences = joint.differences(gaps, compared[model], compared[rival])
+            comparison = Comparison(
+                {key: plain(value) if is_shown else None for key, value in compared[rival].items()},
+                {
+                    key: Difference(**describe_difference(each)) if is_shown else Difference(None, None, None)
+                    for key, each in differences.items()
+                },
+            )
+            if rival == ADAPTED:
+                sheet.adapted[name] = comparison
+            else:
+                (sheet.baselines if model == JOINT else sheet.adapted_against).setdefault(name, {})[rival] = comparison
+
+    def _levels(self, means: Mapping[str, Mapping[str, Estimate]]) -> dict[str, dict[str, float]]:
+        """Give every model's mean of each term: the joint model's, less the gaps as least squares reconcile them."""
+        pairs, rivals = self.target.pairs, list(self.target.models)[1:]
+        of_joint = {term: mean.value for term, mean in means[JOINT].items()}
+        levels = {model: dict(of_joint) for model in self.target.models}
+        if not pairs or not self.rows:
+            return levels
+        signs = np.array([[(name == model) - (name == rival) for name in rivals] for model, rival in pairs.values()])
+        for term in self.target.scorer.paired:
+            weights = np.array([1 / self.spans[gap][term].high for gap in pairs])
+            gaps = np.array([means[gap][term].value for gap in pairs])
+            for rival, lead in zip(rivals, np.linalg.lstsq(signs * weights[:, None], gaps * weights)[0], strict=True):
+                is_chance = term == self.target.scorer.rank and self.target.is_constant(rival)
+                levels[rival][term] = 0.5 if is_chance else of_joint[term] + float(lead)
+        null = kind_of(self.target.scored.task.schema).null_name
+        if null in levels:
+            levels[null] |= self.scorers[JOINT].of_null(of_joint)
+        return levels
 
 
 def _blank(figures: Json) -> Json:
     return {key: _blank(value) if isinstance(value, dict) else None for key, value in figures.items()}
 
 
-def generator_for(site: Site, seed: int, purpose: str) -> np.random.Generator:
-    """Make random numbers that follow from the seed, the site's place and what they are for."""
-    return np.random.default_rng([seed, site.index, *purpose.encode()])
+def _count_matches(scored: ScoredRows) -> Floats:
+    """Of several targets, count the rows with every label that have no mistake, one, and more."""
+    schema, known = scored.task.schema, scored.task.known[scored.rows]
+    wrong = np.zeros(len(known), np.int64)
+    for place in range(len(schema.targets)):
+        mistakes = kind_of(schema).scorer.mistakes(scored.predictions(scored.answers[JOINT], place))
+        if mistakes is None or len(schema.targets) == 1:
+            return np.zeros(0)
+        wrong[known[:, place]] += mistakes
+    return np.bincount(wrong[known.all(axis=1)].clip(max=2), minlength=3).astype(np.float64)
 
 
-def deal_groups(groups: AnyArray, purpose: str, piles: int) -> Integers:
-    """Deal each row's group to a pile that is the same at any site, and unrelated to the piles of another purpose."""
-    salt = np.uint64(int.from_bytes(purpose.encode()[:8]))
-    return (hash_array(groups ^ salt) % np.uint64(piles)).astype(np.int64)
+def _all_targets(sheet: ScoreSheet, sizes: Integers, matches: Floats, shown: Shown) -> Json | None:
+    """Give the scores over all the targets at once, if their predictions are either right or wrong."""
+    scores, rows = list(sheet.scores.values()), sizes[:-1, 0]
+    if "hamming_loss" not in scores[0]:
+        return None
+    losses = np.array([each["hamming_loss"] if count else 0 for each, count in zip(scores, rows, strict=True)], float)
+    hamming, units = float(losses @ rows / rows.sum()) if rows.any() else math.nan, float(sizes[-1, 1])
+    if len(scores) == 1:
+        matches = np.nan_to_num(rows[0] * np.array([1 - hamming, hamming, 0]))
+    complete = float(np.clip(matches.sum(), 0, rows.min()))
+    trials = units * complete / max(sizes[-1, 0], 1)
+    scored = {"hamming_loss": share_of(Estimate(hamming, 0, units, shown.noise / 2 / max(rows.max(), 1)), units)}
+    for key, part in (("exact_match", matches[0]), ("semi_exact_match", matches[:2].sum())):
+        value = shown.share(part, matches.sum()) if len(scores) > 1 else part / (complete or math.nan)
+        scored[key] = share_of(Estimate(value, 0, trials, shown.noise / max(complete, 1)), trials)
+    found = {"labels": shown.count(rows.sum()), "complete_rows": shown.count(complete), **with_intervals(scored)}
+    return found if all(each["rows"] is not None for each in scores) else _blank(found)

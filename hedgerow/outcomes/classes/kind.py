@@ -1,7 +1,6 @@
 """Classes behind the `OutcomeKind` interface. A prediction is a row of probabilities, one for each class."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,10 +8,11 @@ from hedgerow.data.schema import Schema, Target
 from hedgerow.data.table import Table
 from hedgerow.errors import listing
 from hedgerow.formatting import argument, percent, rough
-from hedgerow.numerics.intervals import BLOCKS, Estimate, Json, describe_difference, plain, ratio
-from hedgerow.outcomes.base import OutcomeKind, Predictions, ScoreFormat
-from hedgerow.outcomes.classes import agreement, bends, roc, scores, tally
-from hedgerow.outcomes.classes.tally import ClassTally, choose_bins, decide
+from hedgerow.numerics.intervals import NORMAL_QUANTILE, Estimate, Json, describe_difference, plain
+from hedgerow.outcomes.base import OutcomeKind, ScoreFormat
+from hedgerow.outcomes.classes import agreement, bends, tally
+from hedgerow.outcomes.classes.scores import ClassScorer
+from hedgerow.outcomes.classes.tally import decide
 from hedgerow.outcomes.families import Binomial, Family, class_family, class_scores, log_probabilities, output_count
 from hedgerow.outcomes.guards import GuardedClasses
 from hedgerow.storage.records import AnyArray, Floats, Integers
@@ -45,7 +45,7 @@ class ClassKind(OutcomeKind):
     deciding: Mapping[str, float] = {"log_loss": -0.002}
     loss_score = "brier"
     null_name = "majority"
-    other_intervals = ", or Wilson's for shares and Wald's for calibration"
+    scorer = ClassScorer
 
     has_levels = True
     has_family = True
@@ -53,12 +53,9 @@ class ClassKind(OutcomeKind):
     check = staticmethod(agreement.check_target)
     agree = staticmethod(agreement.agree_targets)
     encode = staticmethod(agreement.labels_of)
+    null_model = staticmethod(tally.frequencies)
     loss = staticmethod(tally.brier_scores)
-    details = staticmethod(tally.count_details)
     worth_more = staticmethod(bends.worth_more)
-    within_site = staticmethod(roc.weighted_auc)
-    compared_by = staticmethod(scores.headline)
-    scores = staticmethod(scores.read_totals)
 
     def levels(self, target: Target) -> Sequence[str]:
         return target.classes
@@ -95,33 +92,15 @@ class ClassKind(OutcomeKind):
     def count(self, target: Target, labels: Integers) -> Integers:
         return np.bincount(labels, minlength=len(target.classes))
 
-    def null_model(self, counts: Integers) -> Floats:
-        """Half a row is added to each class, so that a class absent from training has a finite log-loss."""
-        return np.asarray((counts + 0.5) / (counts + 0.5).sum())
-
-    def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> ClassTally:
-        # Class frequencies rank nothing: one bin spares their message and gives the AUC of 0.5 that they deserve.
-        return tally.count(predictions, choose_bins(schema, divisor) if divisor else 1)
-
-    def tally_size(self, schema: Schema, divisor: int) -> int:
-        bins = choose_bins(schema, divisor)
-        return tally.count_curves(schema) * 2 * (bins + BLOCKS * tally.coarse_bins(bins))
-
-    def differences(self, joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> dict[str, Estimate]:
-        # Models that seldom disagree would get too narrow an interval, so the variance is at least one disagreement's.
-        accuracy = joint["accuracy"] - baseline["accuracy"]
-        unseen = max(max(accuracy.units, 1) ** -2 - accuracy.variance, 0)
-        others = {name: joint[name] - baseline[name] for name in ("auc", "brier", "log_loss")}
-        return {"accuracy": replace(accuracy, unseen_variance=unseen)} | others
-
-    def ceiling(self, tally: ClassTally, held: list[int], group_size: float) -> Json:
+    def ceiling(self, target: Target, scores: Json, held: list[int], group_size: float) -> Json:
         """A model is wrong on every row of a class that it has never seen."""
-        rows = tally.rows.sum(axis=1)
-        reachable = ratio(tally.rows[:, held].sum(axis=1), rows, group_size)
-        lead = ratio(tally.correct.sum(axis=1), rows, group_size) - reachable
-        # Falling short of a ceiling says nothing about the model beneath it.
-        above = describe_difference(lead) if lead.value > 0 else None
-        return {"accuracy_ceiling": plain(reachable.value), "above_ceiling": above}
+        reachable, units = float(target.counts[held].sum() / max(target.counts.sum(), 1)), scores["rows"] / group_size
+        accuracy, interval = scores["accuracy"], scores["intervals"]["accuracy"]
+        above = None
+        if interval and accuracy > reachable:  # falling short of a ceiling says nothing about the model beneath it
+            variance = ((accuracy - interval[0]) / NORMAL_QUANTILE) ** 2 + reachable * (1 - reachable) / max(units, 1)
+            above = describe_difference(Estimate(accuracy - reachable, variance, units))
+        return {"accuracy_ceiling": plain(reachable), "above_ceiling": above}
 
     def predicted(self, target: Target, values: Floats, threshold: float | None) -> AnyArray:
         return class_values(target)[decide(target, values, threshold)]

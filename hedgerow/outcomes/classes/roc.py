@@ -1,110 +1,57 @@
-"""The area under the ROC curve, and the curve itself, from histograms of scores."""
+"""The area under the ROC curve, and the curve itself, from histograms whose first axis is non-events, then events.
 
-from dataclasses import replace
+The AUC of the rows is the AUC of any reference that is near them, plus the mean error of the events' placements against
+it, plus that of the others'. What is left is the product of two small errors. So a reference that comes from noisy
+counts is enough, and one sum then gives the AUC. DeLong, DeLong and Clarke-Pearson, Biometrics 44, 1988.
+"""
 
 import numpy as np
+from scipy.special import expit
+from scipy.stats import rankdata
 
-from hedgerow.disclosure.tables import safe_cuts
-from hedgerow.numerics.intervals import BLOCKS, Estimate, divide, leave_out, macro_average
-from hedgerow.outcomes.classes.tally import ClassTally
-from hedgerow.storage.records import Floats, Integers, record
+from hedgerow.numerics.intervals import divide
+from hedgerow.storage.records import Booleans, Floats
 
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 51) ** 2  # densest where ROC curves bend
+_WIDEST_SHIFT, _HALVINGS = 64.0, 40
 
 
-def areas(histograms: Floats | Integers) -> Floats:
-    """Gives P(an event outscores a non-event) + P(a tie) / 2, from histograms whose last axes are (2, bins)."""
-    others, events = histograms[..., 0, :], histograms[..., 1, :]
-    beaten = np.cumsum(others, axis=-1) - others / 2
-    return divide((events * beaten).sum(axis=-1), events.sum(axis=-1) * others.sum(axis=-1))
+def expected(counts: Floats, log_odds: Floats, events: float) -> Floats:
+    """Split each bin's rows as its log-odds expect, once those are shifted to give so many events in all."""
+    shift, step = 0.0, _WIDEST_SHIFT
+    for _ in range(_HALVINGS):
+        shift += step if counts @ expit(log_odds + shift) < events else -step
+        step /= 2
+    return np.asarray(counts * expit(np.outer([-1, 1], log_odds + shift)))
 
 
-def auc(tally: ClassTally, group_size: float) -> Estimate:
-    """Gives the AUC with its jackknife error. Of several classes it is the mean of each present against the rest."""
-    classes = _class_curves(tally)
-    fine = tally.fine[classes]
-    by_class = areas(fine)  # the AUC itself comes from the fine histograms
-    # Its error comes from how the area under the coarse ones moves when each block is left out.
-    coarse = leave_out(tally.coarse[:, classes])
-    coarse_areas = areas(coarse)
-    shifts = coarse_areas - coarse_areas[0]
-    estimate = macro_average(by_class + shifts, tally.blocks, minority(tally) / group_size)
-    defined = np.isfinite(by_class)
-    if not defined.any():
-        return estimate
-    unseen = _variance_within_bins(fine[defined], coarse.shape[-1]).sum() / defined.sum() ** 2
-    return replace(estimate, unseen_variance=float(unseen))
+def placements(histogram: Floats) -> Floats:
+    """Give the share of the other class that a row of each class and bin is ranked rightly against. Ties count half."""
+    shares = histogram / np.maximum(histogram.sum(axis=1, keepdims=True), 1e-300)
+    others_below, events_below = np.cumsum(shares, axis=1) - shares / 2
+    return np.array([1 - events_below, others_below])
 
 
-def minority(tally: ClassTally) -> int:
-    """Counts the rows outside the largest class, which are what a ranking score really rests on."""
-    rows = tally.rows.sum(axis=0)
-    return int(rows.sum() - rows.max())
+def area(histogram: Floats) -> float:
+    """Give the AUC of a histogram, or NaN if it lacks a class."""
+    has_both = histogram.sum(axis=1).min() > 1e-6
+    return float(divide(histogram[1] @ placements(histogram)[1], histogram[1].sum() * has_both))
 
 
-@record
-class WeightedAUC:
-    """A site's own AUC, times its weight, so that it adds up over sites. `weight` is the site's `minority` rows.
-
-    The other fields are those of an `Estimate`. A variance is multiplied by the weight's square.
-    """
-
-    weight: float
-    value: float
-    unseen_variance: float
-    shifts: Floats
+def own_area(scores: Floats, events: Booleans) -> float:
+    """Give the AUC of rows at hand, which have both outcomes."""
+    ranks = rankdata(scores)
+    return float(0.5 + (ranks[events].mean() - ranks[~events].mean()) / len(ranks))
 
 
-def weighted_auc(tally: ClassTally) -> WeightedAUC:
-    """Gives one site's term of the AUC within sites."""
-    weight = float(minority(tally))
-    if not weight:
-        return WeightedAUC(0.0, 0.0, 0.0, np.zeros(BLOCKS))
-    own = auc(tally, 1)
-    return WeightedAUC(weight, weight * own.value, weight**2 * own.unseen_variance, weight * own.shifts)
+def variance(auc: float, events: float, others: float) -> float:
+    """Give an AUC's sampling variance from its value alone. Hanley and McNeil's formula, as Newcombe evened it out."""
+    per_row = (1 - auc) / (2 - auc) + auc / (1 + auc)
+    return auc * (1 - auc) * (1 + ((events + others) / 2 - 1) * per_row) / (events * others)
 
 
-def auc_within_sites(total: WeightedAUC, blocks: int, group_size: float) -> Estimate:
-    """Averages the sites' own AUCs, weighted by their minority rows, from the sum of `weighted_auc`.
-
-    Unlike the overall AUC it gives no credit for recognising a site and recalling its prevalence.
-    """
-    weight = round(total.weight)
-    if not weight:
-        return Estimate(np.nan, np.zeros(BLOCKS), blocks, 0)
-    value = min(total.value / weight, 1.0)
-    return Estimate(value, total.shifts / weight, blocks, weight / group_size, total.unseen_variance / weight**2)
-
-
-def roc(tally: ClassTally, floor: float) -> Floats | None:
-    """Gives the sensitivity at each of the FALSE_POSITIVE_RATES, averaged over the classes present.
-
-    No step of a curve rests on fewer rows than the `floor`. It returns None if that leaves no curve.
-    """
-    curves = []
-    for histogram in tally.fine[_class_curves(tally)]:
-        occupied = histogram[:, histogram.any(axis=0)][:, ::-1]
-        cuts = safe_cuts(occupied, floor, range(1, occupied.shape[1]))
-        reached = np.pad(np.cumsum(occupied, axis=1), ((0, 0), (1, 0)))[:, cuts]
-        if cuts and reached[:, -1].all():
-            others, events = reached / reached[:, -1:]
-            curves.append(np.interp(FALSE_POSITIVE_RATES, others, events))
-    return np.asarray(np.mean(curves, axis=0)) if curves else None
-
-
-def _class_curves(tally: ClassTally) -> slice:
-    return slice(tally.rows.shape[1])
-
-
-def _variance_within_bins(fine: Integers, coarse_bins: int) -> Floats:
-    """The part of each area's variance that coarse bins hide by tying their scores.
-
-    Order within a bin is taken as random, so each bin adds Mann and Whitney's variance,
-    m n / 12 * (N + 1 - sum(t^3 - t) / (N (N - 1))), where t counts the scores that really tie.
-    """
-    cells = fine.reshape(len(fine), 2, coarse_bins, -1).astype(np.float64)
-    ties, pairs = cells.sum(axis=1), cells.sum(axis=3).prod(axis=1)
-    size = ties.sum(axis=2)
-    tied = (ties * (ties * ties - 1)).sum(axis=2) / np.maximum(size * (size - 1), 1)
-    variance = np.maximum(pairs * (size + 1 - tied), 0).sum(axis=1) / 12
-    return np.asarray(variance / cells.sum(axis=(2, 3)).prod(axis=1) ** 2)
+def sensitivities(histogram: Floats) -> Floats:
+    """Give the sensitivity at each of the FALSE_POSITIVE_RATES."""
+    reached = np.pad(np.cumsum(histogram[:, ::-1], axis=1), ((0, 0), (1, 0)))
+    others, events = reached / np.maximum(reached[:, -1:], 1e-300)
+    return np.asarray(np.interp(FALSE_POSITIVE_RATES, others, events))

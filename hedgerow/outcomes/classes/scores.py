@@ -1,204 +1,406 @@
-"""Turns the tallies of classes into the plain numbers of metrics.json. docs/metrics.md defines every key."""
+"""The scores of classes. docs/metrics.md defines every key."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
-from hedgerow.data.schema import Schema, Target
-from hedgerow.disclosure.floor import Floor
+from hedgerow.data.schema import Target
+from hedgerow.disclosure.scores import Shown
 from hedgerow.numerics import intervals, newton
-from hedgerow.numerics.intervals import (
-    NORMAL_QUANTILE,
-    Estimate,
-    Interval,
-    Json,
-    Scored,
-    divide,
-    leave_out,
-    plain,
-    ratio,
+from hedgerow.numerics.intervals import NORMAL_QUANTILE, Estimate, Interval, Json, Scored, divide, plain, share_of
+from hedgerow.numerics.sums import sum_by
+from hedgerow.outcomes.classes import roc, tables, tally
+from hedgerow.outcomes.families import binned_loss
+from hedgerow.outcomes.scorer import (
+    CLEAR,
+    FEW_EVENTS,
+    ROWS_PER_NOISE,
+    Predictions,
+    Reach,
+    Scorer,
+    Span,
+    Totals,
+    centres_of,
+    even_groups,
 )
-from hedgerow.outcomes.base import FEW_EVENTS, ScoreTotals
-from hedgerow.outcomes.classes import roc, tables
-from hedgerow.outcomes.classes.tally import ClassDetail, ClassTally, bin_centres
-from hedgerow.outcomes.families import Binomial, binned_loss
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
-_DECISIONS = ("sensitivity", "specificity", "ppv", "npv")
-ValueAndInterval = tuple[float, Interval | None]
-UNDEFINED: ValueAndInterval = (np.nan, None)
+_MANY = 15  # a sum may be exact if it rests on so many of a class's units, or of those that are predicted wrongly
+_MOST_SLICES = 32
+_WIDEST_MARGIN = 10.0  # of a calibration score. With a wider one, the outcomes hardly overlap.
+_SUREST_RANKING = 0.95  # the AUC whose variance stands for that of a higher one, where noise may have made it higher
 
 
-def read_totals(schema: Schema, totals: ScoreTotals, whole_network: bool, floor: int) -> Json:
-    """The scores of a site's totals or, with the curves and tables, of the network's."""
-    by_target, matches = totals.details
-    size = totals.group_size
-    read: Json = {"scores": {}, "all_targets": match_scores(matches, size, floor)}
-    if whole_network:
-        read["details"] = {}
-    for place, (target, tally, detail) in enumerate(zip(schema.targets, totals.tallies, by_target, strict=True)):
-        scores = read["scores"][target.name] = target_scores(headline(tally, size), tally, detail, target, size)
-        if whole_network:
-            within, models = auc_within_sites(totals, place), {"model": totals.tallies, **totals.baselines}
-            scores["auc_within_sites"] = plain(within.value)
-            scores["intervals"]["auc_within_sites"] = intervals.plain_interval(intervals.share_interval(within))
-            if len(target.classes) == 2 and tables.hidden_classes(detail, floor).any():
-                scores |= dict.fromkeys(("events", *_DECISIONS))
-                scores["intervals"] |= dict.fromkeys(_DECISIONS)
-            step = floor * size if floor > 1 else 1  # the histograms count rows, so a group has its mean size here
-            curves = {name: roc.roc(each[place], step) for name, each in models.items() if name != "majority"}
-            read["details"][target.name] = tables.details(tally, detail, target, curves, floor)
-    return read
+class ClassScorer(Scorer):
+    """Scores predicted probabilities. The term `pull` is a row's gradient in the calibration slope."""
+
+    paired = ("accuracy", "auc", "brier", "log_loss")
+    rank = "auc"
+    target: Target
+
+    @staticmethod
+    def count_labels(target: Target, truth: AnyArray) -> Floats:
+        return np.bincount(truth, minlength=len(target.classes)).astype(np.float64)
+
+    @staticmethod
+    def count_predictions(predictions: Predictions, bins: int) -> Floats:
+        edges = tally.edges_of(predictions.target, predictions.threshold, bins)
+        size = edges.shape[1] + 1
+        return np.array([np.bincount(own, minlength=size) for own, _ in tally.curves(predictions, edges)], np.float64)
+
+    @staticmethod
+    def mistakes(predictions: Predictions) -> Booleans:
+        decided = tally.decide(predictions.target, predictions.values, predictions.threshold)
+        return np.asarray(decided != predictions.truth)
+
+    @staticmethod
+    def unbounded(predictions: Predictions) -> dict[str, Floats]:
+        given = predictions.values[np.arange(len(predictions.truth)), predictions.truth]
+        probabilities, events = tally.last_curve(predictions)
+        centred = tally.log_odds(probabilities) - tally.priors(predictions.target)[-1]
+        return {"log_loss": -np.log(np.clip(given, tally.SMALLEST, 1)), "pull": (events - probabilities) * centred}
+
+    @staticmethod
+    def reaches(target: Target) -> dict[str, Reach]:
+        # A few rows of a rare class decide its loss, and their sizes would tell their outcomes.
+        rarest = -math.log(tally.frequencies(target.counts).min())
+        return {"log_loss": Reach(max(rarest / 2, 1), max(rarest / 2, 1)), "pull": Reach(0.5, 1)}
+
+    def terms(self, predictions: Predictions) -> dict[str, Floats]:
+        placed = np.zeros(len(predictions.truth))
+        for curve, (bins, events) in enumerate(tally.curves(predictions, self._edges)):
+            if curve in self._placements:
+                placed += self._placements[curve][events.astype(np.int64), bins]
+        return self.unbounded(predictions) | {
+            "accuracy": 1.0 - self.mistakes(predictions),
+            "auc": placed,
+            "brier": tally.brier_scores(predictions.values, predictions.truth),
+            "probability": tally.last_curve(predictions)[0],
+        }
+
+    def spans(self) -> dict[str, Span]:
+        reach = self.survey.reach
+        return {
+            "log_loss": Span(0, 2 * reach["log_loss"]),
+            "pull": Span(-reach["pull"], reach["pull"], has_error=False),
+            "accuracy": Span(0, 1, has_error=self.survey.group_size > 1),
+            "auc": self._span_of_placements(),
+            "brier": Span(0, 1 if self._is_binary else 2),
+            "probability": Span(0, 1, has_error=False),
+        }
+
+    def gap_reaches(self, reach: Mapping[str, float]) -> dict[str, float]:
+        """A row's Brier score changes about half as fast as its log-loss, at most."""
+        widths = super().gap_reaches(reach)
+        return widths | {"brier": widths["brier"] * min(reach["log_loss"] / 2, 1)}
+
+    def exact(self) -> Iterable[str]:
+        many = _MANY * self.survey.group_size
+        if min((self._rows[place] for place in np.flatnonzero(self._is_present)), default=0) < many:
+            return ()
+        chances = expit(self._log_odds[-1])
+        expected_mistakes = self._histograms[-1] @ (
+            np.minimum(chances, 1 - chances) if self._is_binary else 1 - chances
+        )
+        return self.paired if expected_mistakes >= many else (self.rank,)
+
+    def exact_counts(self, predictions: Predictions) -> Floats:
+        """Of two classes, count the events, and separately the rows in each slice of the predictions."""
+        if not self._is_binary:  # the errors of many curves average out
+            return np.zeros(0)
+        [(bins, events)] = tally.curves(predictions, self._edges)
+        return np.append(events.sum(), sum_by(self._slices[bins], np.ones(len(bins)), self._slices[-1] + 1))
+
+    def refined_rank(self, totals: Totals, exact_counts: Floats) -> float:
+        """Add the error that the placements would make if the rows followed the exact counts and the calibration."""
+        found = totals.means["auc"].value
+        if not len(exact_counts) or not self._placements:
+            return found
+        events, sizes = exact_counts[0], exact_counts[1:]
+        counts = self._histograms[0] * (sizes / np.bincount(self._slices, self._histograms[0]))[self._slices]
+        likely = roc.expected(counts, self._calibration(totals, with_slope=True)[1], events)
+        return found + roc.area(likely) - float((likely * self._placements[0]).sum()) / self.survey.rows
+
+    def counts(self, predictions: Predictions) -> Floats:
+        """Count the rows of each class that are predicted rightly."""
+        return self.count_labels(self.target, predictions.truth[~self.mistakes(predictions)])
+
+    def tables(self, predictions: Predictions) -> dict[str, Any]:
+        by_group = []
+        for groups, (bins, events) in zip(self._groups, tally.curves(predictions, self._edges), strict=True):
+            by_group.append(np.array([sum_by(groups[bins], each, groups[-1] + 1) for each in (~events, events)]))
+        found = {"by_group": by_group, "within_site": _weighted_auc(predictions)}
+        if self._is_binary:
+            return found
+        size, predicted = len(self.target.classes), predictions.values.argmax(axis=1)
+        mistaken = sum_by(predictions.truth * size + predicted, predicted != predictions.truth, size**2)
+        return found | {"mistaken": mistaken.reshape(size, size)}
+
+    def of_null(self, means: Mapping[str, float]) -> dict[str, float]:
+        """Score the null model on one row of each class, and weight those by the classes' rows."""
+        classes, chances = np.arange(len(self._rows)), tally.frequencies(self.target.counts)
+        null = Predictions(self.target, np.tile(chances, (len(classes), 1)), classes, self.threshold)
+        terms = self.terms(null)
+        return {name: float(terms[name] @ self._rows) / self.survey.rows for name in self.paired if name != self.rank}
+
+    def compared(self, means: Mapping[str, float], counts: Floats) -> dict[str, float]:
+        recalls = divide(self._right(means["accuracy"], counts), self._rows)[self._is_present]
+        return {
+            "accuracy": min(max(means["accuracy"], 0), 1),
+            "balanced_accuracy": float(recalls.mean()) if len(recalls) else math.nan,
+            "auc": min(max(means["auc"], 0), 1) if self._placements else math.nan,
+            "brier": max(means["brier"], 0),
+            "log_loss": max(means["log_loss"], 0),
+        }
+
+    def differences(
+        self, gaps: Mapping[str, Estimate], model: Mapping[str, float], rival: Mapping[str, float]
+    ) -> dict[str, Estimate]:
+        value = gaps["auc"].value if self._placements else math.nan
+        return dict(gaps) | {"auc": replace(gaps["auc"], value=value, units=self._minority)}
+
+    def scores(self, totals: Totals) -> Json:
+        means, rows, size = totals.means, self._rows, self.survey.group_size
+        values = self.compared({name: mean.value for name, mean in means.items()}, totals.counts)
+        right, shown = self._right(values["accuracy"], totals.counts), self._shown(totals)
+        accuracy, interval = share_of(means["accuracy"], self.survey.rows if size == 1 else None)
+        recalls = [self._rate(*each, shown) for each in np.column_stack([right, rows])[self._is_present]]
+        recalls = [each for each in recalls if math.isfinite(each[0])]
+        scored: Scored = {
+            "accuracy": (accuracy, interval),
+            "balanced_accuracy": (values["balanced_accuracy"], intervals.mean_interval(recalls)),
+            "auc": self._auc(replace(means["auc"], value=values["auc"])),
+            **{name: (values[name], intervals.loss_interval(means[name])) for name in ("brier", "log_loss")},
+            "hamming_loss": (1 - accuracy, interval and (1 - interval[1], 1 - interval[0])),
+        }
+        if self._is_binary:
+            cells = self._confusion(right)[np.ix_(self._order, self._order)].T.ravel()
+            scored |= {name: self._rate(*each, shown) for name, each in tables.rates(*cells).items()}
+        scored |= {
+            f"calibration_{name}": self._calibration(totals, name == "slope")[0] for name in ("slope", "intercept")
+        }
+        found = {
+            "rows": shown.count(self.survey.rows),
+            "events": shown.count(rows[self.target.positive]) if self._is_binary else None,
+            "few_events": bool(self._is_present.sum() < 2 or rows[self._is_present].min() / size < FEW_EVENTS),
+            "mean_probability": plain(np.clip(means["probability"].value, 0, 1)),
+        }
+        if totals.tables:
+            _, predicted, events = self._by_tenth(totals)
+            found["calibration_error"] = plain(np.abs(predicted - events).sum() / self.survey.rows)
+            scored["auc_within_sites"] = self._auc_within_sites(totals)
+        return found | intervals.with_intervals(scored)
+
+    def details(self, totals: Totals) -> Json:
+        shown, classes = self._shown(totals), self.target.classes
+        histograms = [self._observed(totals, curve) for curve in range(len(self._edges))]
+        ranked = [curve for curve in self._placements if shown.is_large(histograms[curve].sum(axis=1).min())]
+        curve = np.mean([roc.sensitivities(histograms[place]) for place in ranked], axis=0) if ranked else None
+        right = self._right(totals.means["accuracy"].value, totals.counts)
+        found = {
+            "classes": list(classes),
+            "positive": classes[self.target.positive] if self._is_binary else None,
+            "roc": {
+                "false_positive_rates": roc.FALSE_POSITIVE_RATES.round(4).tolist(),
+                "sensitivities": {} if curve is None else {"model": curve.round(2 if totals.noise else 4).tolist()},
+            },
+            "reliability": tables.reliability(self._by_tenth(totals), shown),
+            "by_threshold": [],
+            "decision_curve": [],
+            "by_class": [],
+        }
+        if self._is_binary:
+            confusion, cells = self._confusion(right), tables.confusions(histograms[-1], self._edges[-1])
+            found["by_threshold"] = tables.by_threshold(cells, shown)
+            found["decision_curve"] = tables.decision_curve(cells, shown)
+        else:
+            mistaken = totals.tables["mistaken"]
+            confusion = np.where(mistaken > CLEAR * totals.noise, mistaken, 0)
+            np.fill_diagonal(confusion, right)
+            found["by_class"] = [
+                {
+                    "class": name,
+                    "rows": shown.count(self._rows[place]),
+                    "sensitivity": plain(shown.share(right[place], self._rows[place])),
+                    "ppv": plain(shown.share(right[place], confusion[:, place].sum())),
+                    "auc": plain(roc.area(histograms[place])) if place in ranked else None,
+                }
+                for place, name in enumerate(classes)
+            ]
+        return found | {"confusion": [[shown.count(cell) for cell in line] for line in confusion]}
+
+    # What the survey gives
+
+    @property
+    def _is_binary(self) -> bool:
+        return len(self.target.classes) == 2
+
+    @property
+    def _order(self) -> list[int]:
+        """Of two classes, the other and then the positive one."""
+        return [1 - self.target.positive, self.target.positive]
+
+    @cached_property
+    def _rows(self) -> Floats:
+        """The rows of each class, which add up to the exact total."""
+        counts = self.survey.labels
+        kept = np.maximum(counts + (self.survey.rows - counts.sum()) / len(counts), 0)
+        return np.asarray(kept * self.survey.rows / max(kept.sum(), 1e-9)).round(9)
+
+    @cached_property
+    def _is_present(self) -> Booleans:
+        return self._rows > CLEAR * self.survey.noise
+
+    @property
+    def _minority(self) -> float:
+        """The units outside the largest class, which are what a ranking score really rests on."""
+        return float(self._rows.sum() - self._rows.max()) / self.survey.group_size
+
+    @cached_property
+    def _edges(self) -> Floats:
+        return tally.edges_of(self.target, self.threshold, self.survey.bins)
+
+    @cached_property
+    def _log_odds(self) -> Floats:
+        return np.array([centres_of(tally.log_odds(edges)) for edges in self._edges])
+
+    @cached_property
+    def _histograms(self) -> Floats:
+        return self.survey.denoised(self.survey.predictions)
+
+    @cached_property
+    def _groups(self) -> list[Integers]:
+        fewest = ROWS_PER_NOISE * self.survey.noise
+        return [tables.groups_of(*each, fewest) for each in zip(self._histograms, self._edges, strict=True)]
+
+    @cached_property
+    def _slices(self) -> Integers:
+        return even_groups(self._histograms[0], _MOST_SLICES, 2 * _MANY * self.survey.group_size)
+
+    @cached_property
+    def _placements(self) -> dict[int, Floats]:
+        """For each curve that has both outcomes, what a row of each outcome and bin adds to the mean AUC."""
+        if self._is_present.sum() < 2:
+            return {}
+        found = {}
+        for curve, place in enumerate(tally.ranked_classes(self.target)):
+            if self._is_present[place]:
+                reference = roc.expected(self._histograms[curve], self._log_odds[curve], self._rows[place])
+                area, weights = roc.area(reference), self.survey.rows / reference.sum(axis=1, keepdims=True)
+                found[curve] = area + (roc.placements(reference) - area) * weights
+        return {curve: table / len(found) for curve, table in found.items()}
+
+    def _span_of_placements(self) -> Span:
+        """A row is an event of at most one curve, and a non-event of the others."""
+        if not self._placements:
+            return Span(0, 1)
+        tabled = np.array(list(self._placements.values()))
+        lows, highs = tabled.min(axis=2), tabled.max(axis=2)
+        low = lows[:, 0].sum() + min(np.diff(lows).min(), 0)
+        high = highs[:, 0].sum() + max(np.diff(highs).max(), 0)
+        return Span(min(float(low), 0), max(float(high), 1))
+
+    # What the totals give
+
+    def _right(self, accuracy: float, counts: Floats) -> Floats:
+        """The rows of each class that are predicted rightly, made to agree with the accuracy."""
+        gap = accuracy * self.survey.rows - counts.sum()
+        return np.asarray(np.clip(counts + gap / len(counts), 0, self._rows)).round(6)
+
+    def _confusion(self, right: Floats) -> Floats:
+        wrong = self._rows - right
+        return np.array([[right[0], wrong[0]], [wrong[1], right[1]]])
+
+    def _shown(self, totals: Totals) -> Shown:
+        right = self._right(totals.means["accuracy"].value, totals.counts)
+        counts = [right, self._rows - right, totals.tables.get("mistaken", 0), *totals.tables.get("by_group", [])]
+        return self.shown(totals, *counts)
+
+    def _rate(self, part: float, whole: float, shown: Shown) -> tuple[float, Interval | None]:
+        units = whole / self.survey.group_size
+        return share_of(Estimate(shown.share(part, whole), 0, units, shown.noise / max(whole, 1)), units)
+
+    def _auc(self, mean: Estimate) -> tuple[float, Interval | None]:
+        """Give the AUC with the variance of its placements or, where noise blurs their squares, that of its value."""
+        if not self._placements:
+            return math.nan, None
+        sizes = self._rows[[tally.ranked_classes(self.target)[curve] for curve in self._placements]]
+        value = float(np.clip(mean.value, 1 - _SUREST_RANKING, _SUREST_RANKING)) if mean.noise else mean.value
+        usual = sum(roc.variance(value, size, self.survey.rows - size) for size in sizes) / len(sizes) ** 2
+        variance = mean.variance
+        if self.survey.noise and self.survey.group_size == 1:  # the formula takes the classes' curves as independent
+            variance = usual if self._is_binary else max(usual, variance)
+        return share_of(replace(mean, variance=variance, units=self._minority))
+
+    def _auc_within_sites(self, totals: Totals) -> tuple[float, Interval | None]:
+        """Unlike the overall AUC, this gives no credit for recognising a site and recalling its prevalence."""
+        weight, lead = totals.tables["within_site"]
+        if not self._shown(totals).is_large(weight) or weight >= self.survey.rows:
+            return math.nan, None
+        value, size = float(np.clip(0.5 + lead / (2 * weight), 0, 1)), self.survey.group_size
+        variance = size * roc.variance(value, weight, self.survey.rows - weight)
+        return share_of(Estimate(value, variance, weight / size, totals.noise / (2**0.5 * weight)))
+
+    def _calibration(self, totals: Totals, with_slope: bool) -> tuple[tuple[float, Interval | None], Floats]:
+        """Fit `logit P(event) = a + slope * x` on the predicted log-odds x, or `intercept + x`.
+
+        The outcomes enter such a fit only through its two gradients. Besides the slope or the intercept with Wald's
+        interval, it gives each bin's fitted log-odds.
+        """
+        counts, log_odds, rows, means = self._histograms[-1], self._log_odds[-1], self.survey.rows, totals.means
+        events = self._rows[self.target.positive] if self._is_binary else means["accuracy"].value * rows
+        undefined = (math.nan, None), log_odds
+        if min(events, rows - events) <= CLEAR * self.survey.noise + 1e-6:
+            return undefined
+        size = 2 if with_slope else 1
+        design = np.column_stack([np.ones(len(counts)), log_odds - tally.priors(self.target)[-1]])[:, :size]
+        gradient = np.array([events - means["probability"].value * rows, means["pull"].value * rows])[:size]
+        noises = np.array([totals.noise, means["pull"].noise * rows])[:size]
+        # Any counts of events with these gradients give the same fit.
+        weighted = design * counts[:, None]
+        hits = counts * expit(log_odds) + weighted @ np.linalg.lstsq(weighted.T @ design, gradient)[0]
+        fit = newton.minimise(
+            design, lambda scores: binned_loss(scores + log_odds, counts - hits, hits), np.zeros(size)
+        )
+        variance = fit.covariance[-1, -1] * self.survey.group_size + fit.covariance[-1] ** 2 @ noises**2
+        margin = NORMAL_QUANTILE * math.sqrt(abs(variance))
+        if not fit.converged or margin > _WIDEST_MARGIN:
+            return undefined
+        value = float(fit.weights[-1]) + (1 if with_slope else 0)
+        return (value, (value - margin, value + margin)), log_odds + design @ fit.weights
+
+    def _observed(self, totals: Totals, curve: int) -> Floats:
+        """Estimate a curve's non-events and events in each bin, so that they agree with the headline scores."""
+        right = self._right(totals.means["accuracy"].value, totals.counts)
+        if curve == len(self._edges) - 1:
+            events = self._rows[self.target.positive] if self._is_binary else right.sum()
+            _, log_odds = self._calibration(totals, with_slope=True)
+        else:
+            events, log_odds = self._rows[curve], self._log_odds[curve]
+        expected = roc.expected(self._histograms[curve], log_odds, events)
+        histogram = tables.spread(expected, self._groups[curve], totals.tables["by_group"][curve], totals.noise)
+        if self._is_binary:
+            is_flagged = np.append(0, self._edges[curve] >= (self.threshold or 0.5)).astype(np.int64)
+            confusion = self._confusion(right)[np.ix_(self._order, self._order)]
+            histogram = tables.spread(histogram, is_flagged, confusion, noise=0)
+        return histogram
+
+    def _by_tenth(self, totals: Totals) -> Floats:
+        last = len(self._edges) - 1
+        return tables.by_tenth(self._observed(totals, last), expit(self._log_odds[last]), self._groups[last])
 
 
-def auc_within_sites(totals: ScoreTotals, place: int) -> Estimate:
-    """The mean of the sites' own AUCs for the target at this place."""
-    return roc.auc_within_sites(totals.within_site[place], totals.tallies[place].blocks, totals.group_size)
-
-
-def headline(tally: ClassTally, group_size: float) -> dict[str, Estimate]:
-    """The scores on which models are compared."""
-    rows = tally.rows.sum(axis=1)
-    recalls = divide(leave_out(tally.correct), leave_out(tally.rows))
-    units = (roc.minority(tally) or int(rows.sum())) / group_size
-    return {
-        "accuracy": ratio(tally.correct.sum(axis=1), rows, group_size),
-        "balanced_accuracy": intervals.macro_average(recalls, tally.blocks, units),
-        "auc": roc.auc(tally, group_size),
-        "brier": ratio(tally.brier, rows, group_size),
-        "log_loss": ratio(tally.log_loss, rows, group_size),
-    }
-
-
-def bracket(estimates: dict[str, Estimate], tally: ClassTally, group_size: float) -> Scored:
-    """Each headline score with the kind of interval that suits it."""
-    chosen = {
-        "accuracy": intervals.count_interval(estimates["accuracy"], group_size),
-        "balanced_accuracy": _balanced_interval(estimates["balanced_accuracy"], tally, group_size),
-        "auc": intervals.share_interval(estimates["auc"]),
-        "brier": intervals.loss_interval(estimates["brier"]),
-        "log_loss": intervals.loss_interval(estimates["log_loss"]),
-    }
-    return {name: (estimates[name].value, interval) for name, interval in chosen.items()}
-
-
-def target_scores(
-    estimates: dict[str, Estimate], tally: ClassTally, detail: ClassDetail, target: Target, group_size: float
-) -> Json:
-    """All of one target's scores with their intervals, given the `headline` estimates."""
-    rows = tally.rows.sum(axis=0)
-    binary, present = len(rows) == 2, rows[rows > 0]
-    scored = {
-        **bracket(estimates, tally, group_size),
-        "hamming_loss": _share((tally.rows - tally.correct).sum(1), tally.rows.sum(1), group_size),
-        **(_decisions(tally, target.positive, group_size) if binary else {}),
-        "calibration_slope": calibration_slope(tally, target, group_size),
-        "calibration_intercept": calibration_intercept(tally, target, group_size),
-    }
-    _, expected, observed = detail.reliability
-    return {
-        "rows": int(rows.sum()),
-        "events": int(rows[target.positive]) if binary else None,
-        "few_events": bool(len(present) < 2 or present.min() / group_size < FEW_EVENTS),
-        "mean_probability": plain(float(divide(expected.sum(), rows.sum()))),
-        "calibration_error": plain(float(divide(np.abs(expected - observed).sum(), rows.sum()))),
-        **intervals.with_intervals(scored),
-    }
-
-
-def match_scores(matches: Integers, group_size: float, floor: int) -> Json:
-    """Scores over all the targets at once, from `count_details`."""
-    labels, wrong, complete, exact, semi_exact = matches
-    hamming = ratio(wrong, labels, group_size)  # a row's labels are not independent trials
-    scored = {
-        "hamming_loss": (hamming.value, intervals.share_interval(hamming)),
-        "exact_match": _share(exact, complete, group_size),
-        "semi_exact_match": _share(semi_exact, complete, group_size),
-    }
-    few = Floor(floor).is_small(complete.sum() / group_size)
-    if few:
-        scored |= dict.fromkeys(("exact_match", "semi_exact_match"), (np.nan, None))
-    return {
-        "labels": int(labels.sum()),
-        "complete_rows": None if few else int(complete.sum()),
-        **intervals.with_intervals(scored),
-    }
-
-
-def _share(above: Integers, below: Integers, group_size: float) -> ValueAndInterval:
-    estimate = ratio(above, below, group_size)
-    return estimate.value, intervals.count_interval(estimate, group_size)
-
-
-def _balanced_interval(estimate: Estimate, tally: ClassTally, group_size: float) -> Interval | None:
-    """Gives the interval of the balanced accuracy.
-
-    Combined Wilson intervals suit a few classes, but fall short for many small ones, which the jackknife suits.
-    """
-    recalls = [_share(*each, group_size) for each in zip(tally.correct.T, tally.rows.T, strict=True) if each[1].any()]
-    combined, jackknife = intervals.mean_interval(recalls), intervals.share_interval(estimate)
-    if combined is None or jackknife is None or len(recalls) <= 2:
-        return combined
-    return min(combined[0], jackknife[0]), max(combined[1], jackknife[1])
-
-
-def _decisions(tally: ClassTally, positive: int, group_size: float) -> Scored:
-    events, found = tally.rows[:, positive], tally.correct[:, positive]
-    others, cleared = tally.rows[:, 1 - positive], tally.correct[:, 1 - positive]
-    return {
-        "sensitivity": _share(found, events, group_size),
-        "specificity": _share(cleared, others, group_size),
-        "ppv": _share(found, found + others - cleared, group_size),
-        "npv": _share(cleared, cleared + events - found, group_size),
-    }
-
-
-def calibration_slope(tally: ClassTally, target: Target, group_size: float) -> ValueAndInterval:
-    """Fits `logit P(event) = a + slope * x` on the predicted log-odds x, and gives the slope with its 95% interval.
-
-    It is 1 under perfect calibration. Of more than two classes, the event is that the top class is right.
-    """
-    others, events = (np.flatnonzero(counts) for counts in tally.fine[-1])
-    if not (len(others) and len(events) and others[0] < events[-1] and events[0] < others[-1]):
-        return UNDEFINED  # the outcomes do not overlap, so the likelihood has no maximum
-    log_odds = bin_centres(target, tally.fine.shape[-1])
-    rows = tally.fine[-1].sum(axis=0)
-    design = np.column_stack([np.ones_like(log_odds), log_odds - log_odds @ rows / rows.sum()])
-    return _last_coefficient(tally, design, np.zeros_like(log_odds), group_size)
-
-
-def calibration_intercept(tally: ClassTally, target: Target, group_size: float) -> ValueAndInterval:
-    """Fits `logit P(event) = intercept + x` likewise. The intercept is 0 under perfect calibration."""
-    if not tally.fine[-1].any(axis=1).all():
-        return UNDEFINED
-    log_odds = bin_centres(target, tally.fine.shape[-1])
-    return _last_coefficient(tally, np.ones((len(log_odds), 1)), log_odds, group_size)
-
-
-def _last_coefficient(tally: ClassTally, design: Floats, offset: Floats, group_size: float) -> ValueAndInterval:
-    """Fits the tally's bins, and gives the last weight with Wald's interval. Groups widen that to the sandwich's."""
-    used = np.flatnonzero(tally.fine[-1].any(axis=0))
-    others, events = tally.fine[-1][:, used]
-    fitted = newton.minimise(
-        design[used], lambda scores: binned_loss(scores + offset[used], others, events), np.zeros(design.shape[1])
-    )
-    if not fitted.converged:
-        return UNDEFINED
-    weights, covariance = fitted.weights, fitted.covariance
-    value, margin = float(weights[-1]), NORMAL_QUANTILE * float(np.sqrt(covariance[-1, -1]))
-    if group_size > 1:
-        gradients = _block_gradients(tally, design, Binomial().mean(design @ weights + offset))
-        blocks = tally.blocks
-        if blocks < 2:
-            return value, None
-        shifts = gradients @ covariance[-1] * blocks / (blocks - 1)
-        margin = max(margin, Estimate(value, shifts, blocks, blocks).margin)
-    return value, (value - margin, value + margin)
-
-
-def _block_gradients(tally: ClassTally, design: Floats, fitted: Floats) -> Floats:
-    """Each block's gradient of the log-likelihood, its rows set at their coarse bin's mean."""
-    coarse = tally.coarse[:, -1]
-    rows = tally.fine[-1].sum(axis=0).reshape(coarse.shape[-1], -1)
-    share = rows / np.maximum(rows.sum(axis=1, keepdims=True), 1)
-    mean_fitted = (share * fitted.reshape(rows.shape)).sum(axis=1)
-    mean_design = np.einsum("cf,cfk->ck", share, design.reshape(*rows.shape, -1))
-    return np.asarray((coarse[:, 1] - coarse.sum(axis=1) * mean_fitted) @ mean_design)
+def _weighted_auc(predictions: Predictions) -> Floats:
+    """Give a site's rows outside its largest class, and twice as many times the lead of its own AUC over a half."""
+    counts = ClassScorer.count_labels(predictions.target, predictions.truth)
+    weight = counts.sum() - counts.max()
+    if not weight:
+        return np.zeros(2)
+    present = [place for place in tally.ranked_classes(predictions.target) if counts[place]]
+    auc = np.mean([roc.own_area(predictions.values[:, place], predictions.truth == place) for place in present])
+    return np.array([weight, weight * (2 * auc - 1)])

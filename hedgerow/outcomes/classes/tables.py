@@ -1,130 +1,93 @@
-"""Makes the tables and curves under `details` in metrics.json, with no cell under the floor."""
-
-from itertools import pairwise
+"""Makes the tables and curves under `details` in metrics.json, from histograms of non-events and events by bin."""
 
 import numpy as np
 
-from hedgerow.data.schema import Target
-from hedgerow.disclosure.floor import Floor
-from hedgerow.disclosure.tables import hidden_cells, safe_cuts
+from hedgerow.disclosure.scores import Shown
 from hedgerow.numerics.intervals import Json, divide, plain
-from hedgerow.outcomes.classes import roc
-from hedgerow.outcomes.classes.tally import THRESHOLDS, ClassDetail, ClassTally
-from hedgerow.storage.records import AnyArray, Booleans, Floats
+from hedgerow.outcomes.classes.tally import THRESHOLDS
+from hedgerow.outcomes.scorer import even_groups
+from hedgerow.storage.records import Floats, Integers
 
-# The table by threshold tries the calibration curve's cuts first and in the same order, so that the two agree.
-_TENTHS = (5, 1, 2, 3, 4, 6, 7, 8, 9)
-_TWENTIETHS = (*(2 * tenth for tenth in _TENTHS), *range(1, 20, 2))
+_MOST_GROUPS = 50
 
 
-def details(
-    tally: ClassTally, detail: ClassDetail, target: Target, curves: dict[str, Floats | None], floor: int
-) -> Json:
-    """Give one target's confusion matrix, ROC and calibration curves, and table by threshold or by class.
+def groups_of(counts: Floats, edges: Floats, fewest_rows: float) -> Integers:
+    """Join a curve's bins into the groups whose outcomes are counted, and give each bin's group.
 
-    Parameters
-    ----------
-    tally, detail, target
-        The network's sums about the joint model's predictions of this target.
-    curves
-        Each model's sensitivities along its ROC curve, or None where it has none.
-    floor
-        The smallest count above zero that may be shown.
+    A group is cut again at a threshold if both its parts are then large enough.
     """
-    binary, units = len(target.classes) == 2, detail.units.confusion
-    hidden = np.array([hidden_cells(row, floor) for row in units]) | hidden_classes(detail, floor)[:, None]
+    cuts = np.diff(even_groups(counts, _MOST_GROUPS, fewest_rows)) > 0
+    below = np.cumsum(counts)
+    for place in np.flatnonzero(np.isin(edges, THRESHOLDS)):
+        ends = np.concatenate([[0], below[:-1][cuts], below[-1:]])
+        cuts[place] |= np.abs(ends - below[place]).min() >= fewest_rows
+    return np.append(0, np.cumsum(cuts))
+
+
+def spread(expected: Floats, groups: Integers, observed: Floats, noise: float) -> Floats:
+    """Spread each group's counts of non-events and events over its bins, as the calibration curve expects them.
+
+    Where the noise is large beside a count, the count is drawn towards what is expected.
+    """
+    expected = expected + 1e-9 * expected.sum(axis=0) + 1e-30
+    in_groups = np.array([np.bincount(groups, each) for each in expected])
+    trust = (in_groups + 1) / (in_groups + 1 + noise**2)
+    counts = np.maximum(in_groups + trust * (observed - in_groups), 0)
+    return np.asarray(expected * (counts / in_groups)[:, groups])
+
+
+def by_tenth(histogram: Floats, probabilities: Floats, groups: Integers) -> Floats:
+    """Give the rows, summed probabilities and events of each tenth of probability. A group is never split."""
+    rows = histogram.sum(axis=0)
+    sums = np.array([np.bincount(groups, each) for each in (rows, rows * probabilities, histogram[1])])
+    tenths = np.minimum(np.nan_to_num(divide(sums[1], sums[0])) * 10, 9).astype(np.int64)
+    return np.array([np.bincount(tenths, each, 10) for each in sums])
+
+
+def reliability(tenths: Floats, shown: Shown) -> list[Json]:
+    """Give the calibration curve."""
+    return [
+        {"rows": shown.count(rows), "predicted": plain(summed / rows), "observed": plain(shown.share(events, rows))}
+        for rows, summed, events in tenths.T
+        if shown.count(rows) and np.isfinite(shown.share(events, rows))
+    ]
+
+
+def confusions(histogram: Floats, edges: Floats) -> Floats:
+    """Give the rows that are cleared, missed, false alarms and found at each threshold, as (thresholds, 4)."""
+    below = np.cumsum(histogram, axis=1)
+    under = below[:, np.searchsorted(edges, THRESHOLDS)]
+    return np.vstack([under, below[:, -1:] - under]).T.round(6)
+
+
+def rates(cleared: float, missed: float, false_alarms: float, found: float) -> dict[str, tuple[float, float]]:
+    """Give the part and the whole of each rate of a decision."""
     return {
-        "classes": list(target.classes),
-        "positive": target.classes[target.positive] if binary else None,
-        "confusion": _without(hidden, detail.confusion),
-        "roc": {
-            "false_positive_rates": roc.FALSE_POSITIVE_RATES.round(4).tolist(),
-            "sensitivities": {name: curve.round(4).tolist() for name, curve in curves.items() if curve is not None},
-        },
-        "reliability": _reliability(detail, floor),
-        "by_threshold": _by_threshold(detail, floor) if binary else [],
-        "decision_curve": _decision_curve(detail, floor) if binary else [],
-        "by_class": [] if binary else _by_class(tally, detail, target, hidden, floor),
+        "sensitivity": (found, found + missed),
+        "specificity": (cleared, cleared + false_alarms),
+        "ppv": (found, found + false_alarms),
+        "npv": (cleared, cleared + missed),
     }
 
 
-def hidden_classes(detail: ClassDetail, floor: int) -> Booleans:
-    """Find the classes whose number of scored rows is not given."""
-    return hidden_cells(detail.units.confusion.sum(axis=1), floor)
-
-
-def _without(hidden: Booleans, values: AnyArray) -> list[Json]:
-    return list(np.where(hidden, np.array(None), values).tolist())
-
-
-def _reliability(detail: ClassDetail, floor: int) -> list[Json]:
-    units, _, with_event = detail.units.reliability
-    cuts = safe_cuts(np.array([units - with_event, with_event]), floor, _TENTHS)
-    merged = (detail.reliability[:, start:end].sum(axis=1).tolist() for start, end in pairwise(cuts))
+def by_threshold(cells: Floats, shown: Shown) -> list[Json]:
+    """Give the rates at each threshold, from its `confusions`."""
     return [
-        {"rows": round(rows), "predicted": plain(summed / rows), "observed": plain(events / rows)}
-        for rows, summed, events in merged
-        if round(rows)
+        {"threshold": plain(threshold)} | {key: plain(shown.share(*each)) for key, each in rates(*own).items()}
+        for threshold, own in zip(THRESHOLDS, cells, strict=True)
     ]
 
 
-def _by_threshold(detail: ClassDetail, floor: int) -> list[Json]:
-    """Score each threshold. Two lines differ by the rows between their thresholds, so those must reach the floor."""
-    below = np.cumsum(detail.cleared, axis=1)
-    cleared, missed = below[:, :-1]
-    false_alarms, found = below[:, -1:] - below[:, :-1]
-    columns = {
-        "sensitivity": divide(found, found + missed),
-        "specificity": divide(cleared, cleared + false_alarms),
-        "ppv": divide(found, found + false_alarms),
-        "npv": divide(cleared, cleared + missed),
-    }
-    cuts = safe_cuts(detail.units.cleared, floor, _TWENTIETHS)
-    lines = []
-    for place, threshold in enumerate(THRESHOLDS):
-        is_shown = place + 1 in cuts
-        figures = {key: plain(values[place]) if is_shown else None for key, values in columns.items()}
-        lines.append({"threshold": plain(threshold), **figures})
-    return lines
+def decision_curve(cells: Floats, shown: Shown) -> list[Json]:
+    """Give the net benefit (Vickers and Elkin, 2006) at 0 and at each threshold."""
+    cleared, missed, false_alarms, found = cells[0]
+    rows, everyone = cells[0].sum(), (cleared + false_alarms, missed + found)
 
+    def benefit(threshold: float, others: float, events: float) -> float | None:
+        return plain(shown.share(events, rows) - shown.share(others, rows) * threshold / (1 - threshold))
 
-def _decision_curve(detail: ClassDetail, floor: int) -> list[Json]:
-    """Give the net benefit (Vickers and Elkin, 2006) at 0, and at the thresholds that the table by threshold shows."""
-    others, events = np.cumsum(detail.cleared[:, ::-1], axis=1)[:, ::-1]  # at or above each threshold
-    rows = detail.cleared.sum()
-    thresholds = np.append(0, THRESHOLDS)
-    odds = thresholds / (1 - thresholds)
-    benefits = {"model": divide(events - others * odds, rows), "treat_all": divide(events[0] - others[0] * odds, rows)}
-    return [
-        {"threshold": plain(thresholds[cut])} | {name: plain(values[cut]) for name, values in benefits.items()}
-        for cut in safe_cuts(detail.units.cleared, floor, _TWENTIETHS)[:-1]
-        if rows
+    lines = [
+        {"threshold": plain(at), "model": benefit(at, *acted_on), "treat_all": benefit(at, *everyone)}
+        for at, acted_on in zip([0.0, *THRESHOLDS], [everyone, *cells[:, 2:]], strict=True)
     ]
-
-
-def _by_class(tally: ClassTally, detail: ClassDetail, target: Target, hidden: Booleans, floor: int) -> list[Json]:
-    right, rows = np.diag(detail.confusion), detail.confusion.sum(axis=1)
-    unsized = hidden_classes(detail, floor)
-    columns = {
-        "sensitivity": (divide(right, rows), np.diag(hidden)),
-        "ppv": (divide(right, detail.confusion.sum(axis=0)), _hidden_column_totals(detail, hidden, floor)),
-        "auc": (roc.areas(tally.fine), unsized),
-    }
-    return [
-        {"class": name, "rows": None if unsized[i] else int(rows[i])}
-        | {key: None if gaps[i] else plain(values[i]) for key, (values, gaps) in columns.items()}
-        for i, name in enumerate(target.classes)
-    ]
-
-
-def _hidden_column_totals(detail: ClassDetail, hidden: Booleans, floor: int) -> Booleans:
-    """Find the classes whose PPV is hidden. A PPV gives its column's total, which must not settle a hidden cell.
-
-    It cannot if the column hides two cells or more, and each of their rows hides another in a column without a total.
-    """
-    unknown, spare = np.ones(len(hidden), dtype=bool), hidden.sum(axis=1)
-    for place, (gaps, units) in enumerate(zip(hidden.T, detail.units.confusion.T, strict=True)):
-        would_tell = gaps[place] or gaps.sum() == 1 or Floor(floor).is_small(units[gaps].sum())
-        if not would_tell and (spare[gaps] > 1).all():
-            unknown[place], spare = False, spare - gaps
-    return unknown
+    return [line for line in lines if None not in line.values()]

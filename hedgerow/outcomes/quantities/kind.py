@@ -1,7 +1,6 @@
 """Numbers and counts behind the `OutcomeKind` interface. A prediction is a row of three: the mean and the two ends."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 
 import numpy as np
 import pandas as pd
@@ -11,17 +10,18 @@ from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import percent, significant
 from hedgerow.numerics.evidence import Noise
-from hedgerow.numerics.intervals import BLOCKS, Estimate
-from hedgerow.outcomes.base import UNLABELLED, NamedLevels, Observations, Predictions, ScoreFormat
+from hedgerow.outcomes.base import UNLABELLED, NamedLevels, Observations, ScoreFormat
 from hedgerow.outcomes.families import Family, Normal, Poisson
 from hedgerow.outcomes.guards import GuardedCounts, GuardedNumbers
-from hedgerow.outcomes.quantities import agreement, scores, tally
+from hedgerow.outcomes.quantities import agreement, tally
 from hedgerow.outcomes.quantities.agreement import Quantity
-from hedgerow.outcomes.quantities.tally import SMALLEST_MEAN, QuantityDetail, QuantityTally
+from hedgerow.outcomes.quantities.scores import CountScorer, NumberScorer
+from hedgerow.outcomes.quantities.tally import SMALLEST_MEAN
 from hedgerow.outcomes.regression import RegressionKind, multiplied, read_numbers
-from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
+from hedgerow.storage.records import AnyArray, Floats, Integers
 
 NORMAL_END = 1.645  # of a 90% interval, in standard deviations
+COVERAGE, MOST_WIDENING = 0.9, 1000.0
 DEALT_STRATA = 10
 MOST_TEMPERING = 0.3  # any more would neglect the large counts, which decide the deviance
 NOISE_ROWS = 8.0  # what the width of the joint model's intervals is worth, against a site's own residuals
@@ -44,10 +44,6 @@ class QuantityKind(RegressionKind):
     further_scores = ("mean_error", "coverage")
     subgroup_scores = ("deviance", "rmse", "mae", "r2", *further_scores)
     null_name = "mean"
-    floor_multiple = 4  # three scores of three rows can be solved for their labels
-    other_intervals = ", or Wilson's for coverage"
-
-    scores = staticmethod(scores.read_totals)
 
     def read(self, table: Table, name: str) -> Floats:
         return read_numbers(table, name)
@@ -92,21 +88,17 @@ class QuantityKind(RegressionKind):
     def informative(self, target: Quantity) -> int:
         return round(min(target.counts[3], target.labelled / 2))
 
-    def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> QuantityTally:
-        return tally.count(predictions, is_baseline=divisor != 1)
+    def widening(self, values: Floats, truth: Floats) -> float:
+        """The conformal quantile of the errors, each over its interval's arm. An interval is never narrowed, because
+        the model may have been fitted to these very rows."""
+        means, lower, upper = values.T
+        arms = np.where(truth > means, upper - means, means - lower)
+        needed = np.sort(np.abs(truth - means) / np.maximum(arms, 1e-12))
+        rank = int(np.ceil(COVERAGE * (len(needed) + 1)))
+        return float(np.clip(needed[rank - 1], 1, MOST_WIDENING)) if rank <= len(needed) else 1.0
 
-    def tally_size(self, schema: Schema, divisor: int) -> int:
-        return (len(fields(QuantityTally)) - 1) * BLOCKS * len(schema.targets)
-
-    def details(self, predictions: list[Predictions], known: Booleans, blocks: Integers) -> list[QuantityDetail]:
-        return list(map(tally.detail, predictions))
-
-    def compared_by(self, tally: QuantityTally, group_size: float) -> dict[str, Estimate]:
-        found = scores.estimates(tally, group_size)
-        return {name: found[name] for name in (*self.compared, *self.deciding)}
-
-    def differences(self, joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> dict[str, Estimate]:
-        return {name: joint[name] - baseline[name] for name in joint if name != "mae"}
+    def widened(self, values: Floats, factor: float) -> Floats:
+        return np.asarray(values + (factor - 1) * (values - values[:, :1]))
 
     def predicted(self, target: Quantity, values: Floats, threshold: float | None) -> Floats:
         return tally.published(target, values)[:, 0]
@@ -134,6 +126,7 @@ class NumberKind(QuantityKind):
     """A measurement. Methods see it standardised."""
 
     name = "number"
+    scorer = NumberScorer
     usual_family = Normal()
     compared = ("rmse", "mae", "r2")
     deciding: Mapping[str, float] = {"relative_error": -0.001}
@@ -170,6 +163,7 @@ class CountKind(QuantityKind):
     """A whole number from 0 up, with a log link."""
 
     name = "count"
+    scorer = CountScorer
     usual_family = Poisson()
     compared = ("deviance", *NumberKind.compared)
     deciding: Mapping[str, float] = {"deviance": -0.002}

@@ -1,88 +1,217 @@
-"""From tallies to the plain numbers of metrics.json. docs/metrics.md defines every key."""
+"""The scores of numbers and counts. docs/metrics.md defines every key."""
 
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import pairwise
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
-from hedgerow.data.schema import Schema
-from hedgerow.disclosure.tables import even_cuts
 from hedgerow.numerics import intervals
-from hedgerow.numerics.intervals import Estimate, Interval, Json, Scored, divide, leave_out, plain, ratio
-from hedgerow.outcomes.base import ScoreTotals
+from hedgerow.numerics.intervals import Estimate, Interval, Json, Scored, loss_interval, plain
+from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes.quantities.agreement import Quantity
-from hedgerow.outcomes.quantities.tally import RESIDUAL_EDGES, QuantityDetail, QuantityTally
-from hedgerow.outcomes.regression import targets_of
-from hedgerow.storage.records import Floats
+from hedgerow.outcomes.quantities.tally import deviances, published
+from hedgerow.outcomes.scorer import (
+    ROWS_PER_NOISE,
+    Predictions,
+    Reach,
+    Scorer,
+    Span,
+    Totals,
+    asinh_edges,
+    centres_of,
+    even_groups,
+)
+from hedgerow.storage.records import Floats, Integers
 
 PREDICTED_GROUPS, RESIDUAL_BARS = 12, 16
+_KNEE, _REACH, _MOST_BINS = 0.5, 3.5, 1024  # of the bins of predictions, in standard deviations of the target
+_FEWEST_ROWS = 5  # in a group of like predictions
+_LEAST_SQUARE = 1e-8
+_LEAST_EXPLAINED = 0.1  # for R squared's variance, which is in proportion to it
 
 
-def estimates(tally: QuantityTally, group_size: float) -> dict[str, Estimate]:
-    """Every score that a jackknife over the blocks gives."""
-    scale, rows, squares = float(tally.scale), leave_out(tally.rows), leave_out(tally.squares)
-    relative = ratio(tally.squares, tally.rows, group_size)
-    spread = leave_out(tally.label_squares) - divide(leave_out(tally.labels) ** 2, rows)
+class NumberScorer(Scorer):
+    """Scores predicted means and their intervals. Terms are in standard deviations of the target, about its centre."""
 
-    def of(left_out: Floats) -> Estimate:
-        return intervals.macro_average(left_out[:, None], relative.blocks, relative.units)
+    paired: ClassVar[tuple[str, ...]] = ("relative_error", "absolute")
+    target: Quantity
 
-    return {
-        "rmse": of(scale * np.sqrt(np.maximum(divide(squares, rows), 0))),
-        "mae": ratio(scale * tally.absolutes, tally.rows, group_size),
-        "r2": of(1 - divide(squares, np.where(spread > 1e-9, spread, 0))),
-        "relative_error": relative,
-        "deviance": ratio(tally.deviance, tally.rows, group_size),
-    }
+    @staticmethod
+    def count_predictions(predictions: Predictions, bins: int) -> Floats:
+        edges = _edges(bins)
+        return np.bincount(_bins(predictions, edges), minlength=len(edges) + 1).astype(np.float64)
+
+    @staticmethod
+    def unbounded(predictions: Predictions) -> dict[str, Floats]:
+        target = predictions.target
+        (means, lower, upper), truth = published(target, predictions.values).T, target.to_values(predictions.truth)
+        found = {
+            "relative_error": ((truth - means) / target.scale) ** 2,
+            "label_square": ((truth - target.centre) / target.scale) ** 2,
+            "width": (upper - lower) / target.scale,
+        }
+        return found | ({"deviance": deviances(means, truth)} if target.kind == "count" else {})
+
+    @staticmethod
+    def reaches(target: Quantity) -> dict[str, Reach]:
+        found = {"relative_error": Reach(_LEAST_SQUARE, 1), "label_square": Reach(2, 2), "width": Reach(1e-4, 1)}
+        dispersion = max(target.scale**2 / max(target.centre, 1e-9), 1)
+        return found | ({"deviance": Reach(1, dispersion)} if target.kind == "count" else {})
+
+    def terms(self, predictions: Predictions) -> dict[str, Floats]:
+        target, truth = self.target, self.target.to_values(predictions.truth)
+        means, lower, upper = published(target, predictions.values).T
+        slack = 1e-9 * target.scale  # a label on an end is covered, whatever rounding did to it
+        return self.unbounded(predictions) | {
+            "error": (truth - means) / target.scale,
+            "absolute": np.abs(truth - means) / target.scale,
+            "label": (truth - target.centre) / target.scale,
+            "coverage": ((lower - slack <= truth) & (truth <= upper + slack)).astype(np.float64),
+        }
+
+    def spans(self) -> dict[str, Span]:
+        found = {name: Span(0, 2 * reach, has_error=name != "width") for name, reach in self.survey.reach.items()}
+        error, label = (math.sqrt(found[name].high) for name in ("relative_error", "label_square"))
+        return found | {
+            "error": Span(-error, error),
+            "absolute": Span(0, error),
+            "label": Span(-label, label, has_error=False),
+            "coverage": Span(0, 1, has_error=self.survey.group_size > 1),
+        }
+
+    def gap_reaches(self, reach: Mapping[str, float]) -> dict[str, float]:
+        return dict(reach) | {"absolute": math.sqrt(reach["relative_error"])}
+
+    def exact(self) -> Iterable[str]:
+        return *self.paired, "label_square"
+
+    def tables(self, predictions: Predictions) -> dict[str, Any]:
+        """Sum the rows, errors and squared errors of each group of like predictions, and count the residuals."""
+        errors = (self.terms(predictions)["error"] / self._largest_error).clip(-1, 1)
+        groups = self._groups[_bins(predictions, _edges(self.survey.bins))]
+        size = self._groups[-1] + 1
+        bars = np.searchsorted(self._bar_edges[1:-1], errors)
+        return {
+            "by_group": np.array([sum_by(groups, each, size) for each in (np.ones(len(errors)), errors, errors**2)]),
+            "bars": np.bincount(bars, minlength=len(self._bar_edges) - 1).astype(np.float64),
+        }
+
+    def of_null(self, means: Mapping[str, float]) -> dict[str, float]:
+        return {"relative_error": means["label_square"]}
+
+    def compared(self, means: Mapping[str, float], counts: Floats) -> dict[str, float]:
+        # A mean square that noise has taken under the square of the mean size is not possible.
+        size = max(means["absolute"], 0)
+        squares, variance = max(means["relative_error"], size**2), means["label_square"] - means["label"] ** 2
+        return {
+            **({"deviance": max(means["deviance"], 0)} if "deviance" in self.paired else {}),
+            "rmse": self.target.scale * math.sqrt(squares),
+            "mae": self.target.scale * size,
+            "r2": 1 - squares / variance if variance > 1e-9 else math.nan,
+            "relative_error": squares,
+        }
+
+    def differences(
+        self, gaps: Mapping[str, Estimate], model: Mapping[str, float], rival: Mapping[str, float]
+    ) -> dict[str, Estimate]:
+        squares = gaps["relative_error"]
+        return {
+            **({"deviance": gaps["deviance"]} if "deviance" in gaps else {}),
+            "rmse": squares.times(self.target.scale**2 / max(model["rmse"] + rival["rmse"], 1e-300)),
+            "r2": squares.times(-(2 - model["r2"] - rival["r2"]) / max(_both(model, rival), 1e-300)),
+            "relative_error": squares,
+        }
+
+    def scores(self, totals: Totals) -> Json:
+        means, scale = totals.means, self.target.scale
+        values = self.compared({name: mean.value for name, mean in means.items()}, totals.counts)
+        squares = replace(means["relative_error"], value=values["relative_error"])
+        of_squares, bias = loss_interval(squares), means["error"].times(scale)
+        scored: Scored = {
+            "rmse": (values["rmse"], of_squares and (scale * of_squares[0] ** 0.5, scale * of_squares[1] ** 0.5)),
+            "mae": (values["mae"], loss_interval(means["absolute"].times(scale))),
+            "relative_error": (squares.value, of_squares),
+            "r2": (values["r2"], _r2_interval(values["r2"], squares, means["label_square"])),
+            "mean_error": (bias.value, intervals.symmetric_interval(bias)),
+            "coverage": intervals.share_of(
+                means["coverage"], self.survey.rows if self.survey.group_size == 1 else None
+            ),
+        }
+        if "deviance" in values:
+            scored["deviance"] = values["deviance"], loss_interval(means["deviance"])
+        rows, width = self.shown(totals).count(self.survey.rows), scale * max(means["width"].value, 0)
+        return {"rows": rows, "interval_width": plain(width), **intervals.with_intervals(scored)}
+
+    def details(self, totals: Totals) -> Json:
+        target, (rows, errors, squares), bars = self.target, totals.tables["by_group"], totals.tables["bars"]
+        shown, unit = self.shown(totals, rows, bars), self._largest_error * target.scale
+        counts = self.survey.denoised(self.survey.predictions)
+        centres = target.centre + target.scale * centres_of(_edges(self.survey.bins))
+        predicted = np.bincount(self._groups, counts * centres) / np.bincount(self._groups, counts)
+        groups = [
+            {
+                "rows": shown.count(rows[place]),
+                "predicted": plain(predicted[place]),
+                "observed": plain(predicted[place] + unit * errors[place] / rows[place]),
+                "rmse": plain(unit * math.sqrt(max(squares[place] / rows[place], (errors[place] / rows[place]) ** 2))),
+            }
+            for place in range(len(rows))
+            if shown.is_large(rows[place])
+        ]
+        edges = unit * self._bar_edges
+        residuals = [
+            {"from": plain(low), "to": plain(high), "rows": shown.count(count)}
+            for low, high, count in zip(edges[:-1], edges[1:], bars, strict=True)
+            if shown.count(count)
+        ]
+        return {"by_prediction": groups, "residuals": residuals}
+
+    @cached_property
+    def _groups(self) -> Integers:
+        fewest = max(ROWS_PER_NOISE * self.survey.noise, _FEWEST_ROWS * self.survey.group_size)
+        return even_groups(self.survey.denoised(self.survey.predictions), PREDICTED_GROUPS, fewest)
+
+    @property
+    def _largest_error(self) -> float:
+        return self.spans()["error"].high
+
+    @property
+    def _bar_edges(self) -> Floats:
+        """As shares of the largest error. The bars are narrowest near 0, where most residuals lie."""
+        bars = int(np.clip(self.survey.rows // max(_FEWEST_ROWS * self.survey.noise, 1), 4, RESIDUAL_BARS))
+        return np.asarray(np.sinh(np.linspace(-2, 2, bars + 1)) / np.sinh(2))
 
 
-def read_totals(schema: Schema, totals: ScoreTotals, whole_network: bool, floor: int) -> Json:
-    """The scores of a site's totals or, with what the plots show, of the network's."""
-    targets = targets_of(schema)
-    read = {
-        "scores": {t.name: _scores(t, own, totals.group_size) for t, own in zip(targets, totals.tallies, strict=True)}
-    }
-    if whole_network:
-        read["details"] = {t.name: _details(t, own, floor) for t, own in zip(targets, totals.details, strict=True)}
-    return read
+class CountScorer(NumberScorer):
+    """Scores predicted counts, which are also compared by their Poisson deviance."""
+
+    paired = ("deviance", *NumberScorer.paired)
 
 
-def _scores(target: Quantity, tally: QuantityTally, group_size: float) -> Json:
-    found = estimates(tally, group_size)
-    losses = ["rmse", "mae", "relative_error"]
-    if target.kind == "count":
-        losses.append("deviance")
-    scored: Scored = {name: (found[name].value, intervals.loss_interval(found[name])) for name in losses}
-    bias, coverage = (ratio(each, tally.rows, group_size) for each in (target.scale * tally.errors, tally.covered))
-    scored |= {
-        "r2": (found["r2"].value, _r2_interval(found["r2"])),
-        "mean_error": (bias.value, intervals.symmetric_interval(bias)),
-        "coverage": (coverage.value, intervals.count_interval(coverage, group_size)),
-    }
-    width = plain(target.scale * float(divide(tally.widths.sum(), tally.rows.sum())))
-    return {"rows": int(tally.rows.sum()), "interval_width": width, **intervals.with_intervals(scored)}
+def _edges(bins: int) -> Floats:
+    return asinh_edges(_KNEE, _REACH, min(bins, _MOST_BINS))
 
 
-def _r2_interval(r2: Estimate) -> Interval | None:
-    """Gives R squared's interval from that of the unexplained share, which is a loss and skewed like one."""
-    left = intervals.loss_interval(replace(r2, value=1 - r2.value))
-    return left and (1 - left[1], 1 - left[0])
+def _bins(predictions: Predictions, edges: Floats) -> Integers:
+    target = predictions.target
+    return np.searchsorted(edges, (published(target, predictions.values)[:, 0] - target.centre) / target.scale)
 
 
-def _details(target: Quantity, detail: QuantityDetail, floor: int) -> Json:
-    """No group, and no bar, rests on fewer rows than the floor. Neither tail's bar shows how far its rows reach."""
-    groups = []
-    for start, end in pairwise(even_cuts(detail.by_prediction[0], floor, PREDICTED_GROUPS)):
-        _, rows, means, labels, squares = detail.by_prediction[:, start:end].sum(axis=1)
-        predicted, observed = (plain(target.centre + target.scale * each / rows) for each in (means, labels))
-        rmse = plain(target.scale * np.sqrt(squares / rows))
-        groups.append({"rows": round(rows), "predicted": predicted, "observed": observed, "rmse": rmse})
-    units, rows = detail.residuals
-    cuts, bars = even_cuts(units, floor, RESIDUAL_BARS), []
-    for start, end in pairwise(cuts):
-        within = np.cumsum(units[start:end]) / units[start:end].sum()
-        # A tail's bar stops at the median of its rows.
-        middle = start + int(np.searchsorted(within, 0.5))
-        low, high = RESIDUAL_EDGES[[start or middle, end if end < len(units) else middle + 1]] * target.scale
-        bars.append({"from": plain(low), "to": plain(high), "rows": round(rows[start:end].sum())})
-    return {"by_prediction": groups, "residuals": bars}
+def _both(model: Mapping[str, float], rival: Mapping[str, float]) -> float:
+    return model["relative_error"] + rival["relative_error"]
+
+
+def _r2_interval(r2: float, squares: Estimate, labels: Estimate) -> Interval | None:
+    """Give R squared's interval from that of the unexplained share, which is a ratio of two mean squares.
+
+    Their sampling errors cancel as far as the model explains nothing.
+    """
+    if not math.isfinite(r2) or labels.value <= 0 or squares.value <= 0:
+        return None
+    relative = [each.times(1 / each.value) for each in (squares, labels)]
+    variance = sum(each.variance for each in relative) * min(max(abs(r2), _LEAST_EXPLAINED), 1)
+    left = loss_interval(Estimate(1, variance, squares.units, math.hypot(*(each.noise for each in relative))))
+    return left and (1 - left[1] * (1 - r2), 1 - left[0] * (1 - r2))

@@ -8,17 +8,16 @@ from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import counted, percent, rough
-from hedgerow.numerics.intervals import BLOCKS, Estimate
-from hedgerow.outcomes.base import UNLABELLED, NamedLevels, Observations, Predictions, ScoreFormat
+from hedgerow.outcomes.base import UNLABELLED, NamedLevels, Observations, ScoreFormat
 from hedgerow.outcomes.families import Poisson
 from hedgerow.outcomes.guards import SMALLEST
 from hedgerow.outcomes.regression import RegressionKind, multiplied, read_numbers, targets_of
-from hedgerow.outcomes.survival import grid, reading, scores, tally
+from hedgerow.outcomes.survival import grid, reading, tally
 from hedgerow.outcomes.survival.cox import Cox
 from hedgerow.outcomes.survival.grid import FollowUp
 from hedgerow.outcomes.survival.hazards import Hazards
-from hedgerow.outcomes.survival.tally import SurvivalDetail, SurvivalTally
-from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
+from hedgerow.outcomes.survival.scores import SurvivalScorer
+from hedgerow.storage.records import AnyArray, Floats, Integers
 
 
 class SurvivalKind(RegressionKind):
@@ -38,13 +37,12 @@ class SurvivalKind(RegressionKind):
     deciding: Mapping[str, float] = {"log_loss": -0.002}
     loss_score = "log_loss"
     null_name = "overall"
+    scorer = SurvivalScorer
     usual_family = Poisson()
 
     loss = staticmethod(tally.log_losses)
     shifted = staticmethod(multiplied)
     null_model = staticmethod(tally.null_hazards)
-    compared_by = staticmethod(scores.headline)
-    scores = staticmethod(scores.read_totals)
 
     def check(self, table: Table, name: str) -> None:
         reading.check_columns(table, name, reading.status_column(table, name))
@@ -88,22 +86,6 @@ class SurvivalKind(RegressionKind):
         """An event is a count whose mean is the row's cumulative hazard."""
         expected = np.maximum(tally.cumulative(values, truth), SMALLEST)
         return Observations(truth[:, 1], np.log(expected) - self.link(values))
-
-    def tally(self, schema: Schema, predictions: Predictions, divisor: int | None) -> SurvivalTally:
-        if divisor is None:
-            return tally.count(predictions, bins=1)
-        return tally.count(predictions, tally.BINS if divisor == 1 else tally.BASELINE_BINS)
-
-    def tally_size(self, schema: Schema, divisor: int) -> int:
-        fine = (tally.BINS if divisor == 1 else tally.BASELINE_BINS) * 2 + 2 * BLOCKS
-        coarse = BLOCKS * tally.COARSE_STRETCHES * 2 * tally.COARSE_BINS
-        return sum(tally.stretch_count(target) * fine + coarse for target in targets_of(schema))
-
-    def details(self, predictions: list[Predictions], known: Booleans, blocks: Integers) -> list[SurvivalDetail]:
-        return list(map(tally.detail, predictions))
-
-    def differences(self, joint: dict[str, Estimate], baseline: dict[str, Estimate]) -> dict[str, Estimate]:
-        return {name: joint[name] - baseline[name] for name in joint}
 
     def predicted(self, target: FollowUp, values: Floats, threshold: float | None) -> Floats:
         return tally.risks_of(target, values)

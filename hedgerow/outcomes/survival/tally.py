@@ -1,47 +1,17 @@
-"""What a site counts about one model's predictions of a follow-up time. Tallies add across sites.
+"""What is worked out for each row's prediction of a follow-up time.
 
 Rows are counted by *stretch*: an interval of the grid, or either part of the one that the horizon cuts. Where times
 are discrete, the censored rows of a stretch left before its events, and a further stretch follows the last interval.
 """
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
-from hedgerow.numerics.intervals import BLOCKS
-from hedgerow.numerics.sums import sum_by
-from hedgerow.outcomes.base import Predictions
 from hedgerow.outcomes.guards import SMALLEST
 from hedgerow.outcomes.survival.grid import ROUNDING, FollowUp
 from hedgerow.outcomes.survival.hazards import exposures
-from hedgerow.storage.records import AnyArray, Floats, Integers, record
-
-BINS, BASELINE_BINS, COARSE_BINS, COARSE_STRETCHES = 256, 128, 16, 6
-# Log hazard ratios are binned evenly in asinh(ratio / KNEE): finely near 0, where a weak model crowds them.
-KNEE, REACH = 0.3, 4.0
-
-
-@record
-class SurvivalTally:
-    """Sums by block, and histograms of the risks. The axis of length 2 is censored rows, then events."""
-
-    rows: Integers  # (blocks,)
-    log_loss: Floats  # (blocks,)
-    risks: Floats  # (blocks,)
-    ends: Integers  # (blocks, stretches before the horizon, 2)
-    squares: Floats  # (blocks, those stretches and one more): of the events in each, and of the rows that passed it
-    fine: Integers  # (stretches, 2, bins), for the C-index itself
-    coarse: Integers  # (blocks, fewer stretches, 2, fewer bins), for its variance
-    discrete: int  # above 0 if the times are
-
-
-@record
-class SurvivalDetail:
-    """What the plots need beyond the histogram."""
-
-    risks: Floats  # (bins,)
-    units: Floats | None  # the histogram again in shares of groups, if there are groups
+from hedgerow.storage.records import Floats, Integers
 
 
 def null_hazards(counts: Floats) -> Floats:
@@ -89,48 +59,17 @@ def stretch_count(target: FollowUp) -> int:
     return target.intervals + (2 if target.discrete else 1)
 
 
-def count(predictions: Predictions, bins: int) -> SurvivalTally:
-    """Tallies one model's predictions of one target, with this many bins of risk."""
-    target, blocks, labels = predictions.target, predictions.blocks, predictions.truth
-    stretch, events, fine = _cells(predictions, bins)
-    passed, before, risks = labels[:, 2] > 0, before_horizon(target), risks_of(target, predictions.values)
-    squares = np.where(passed, risks**2, events * (1 - risks) ** 2)
-    coarse, stretches = min(bins, COARSE_BINS), stretch_count(target)
-    return SurvivalTally(
-        rows=np.bincount(blocks, minlength=BLOCKS),
-        log_loss=sum_by(blocks, log_losses(predictions.values, labels), BLOCKS),
-        risks=sum_by(blocks, risks, BLOCKS),
-        ends=_histogram((blocks[~passed], stretch[~passed], events[~passed]), (BLOCKS, before, 2)),
-        squares=_histogram((blocks, np.minimum(stretch, before)), (BLOCKS, before + 1), squares),
-        fine=_histogram((stretch, events, fine), (stretches, 2, bins)),
-        coarse=_histogram(
-            (blocks, stretch * COARSE_STRETCHES // stretches, events, fine * coarse // bins),
-            (BLOCKS, COARSE_STRETCHES, 2, coarse),
-        ),
-        discrete=int(target.discrete),
-    )
-
-
-def detail(predictions: Predictions) -> SurvivalDetail:
-    """Sums the risks in each bin, for the plots."""
-    cells, shape = _cells(predictions, BINS), (stretch_count(predictions.target), 2, BINS)
-    units = None if predictions.shares is None else _histogram(cells, shape, predictions.shares)
-    return SurvivalDetail(sum_by(cells[2], risks_of(predictions.target, predictions.values), BINS), units)
-
-
-def _cells(predictions: Predictions, bins: int) -> tuple[Integers, Integers, Integers]:
-    """Each row's stretch, event and bin of risk."""
-    target, (position, events, passed) = predictions.target, predictions.truth.astype(np.int64).T
+def stretches_of(target: FollowUp, labels: Floats) -> tuple[Integers, Integers]:
+    """Give the stretch in which each row's follow-up ends, and 1 if an event ends it."""
+    position, events, passed = labels.astype(np.int64).T
     before = before_horizon(target)
     if target.discrete:
-        position = (predictions.truth[:, 0] + 2 * ROUNDING).astype(np.int64)
-    stretch = np.where(passed > 0, np.maximum(position + 1, before), np.minimum(position, before - 1))
+        position = (labels[:, 0] + 2 * ROUNDING).astype(np.int64)
+    return np.where(passed > 0, np.maximum(position + 1, before), np.minimum(position, before - 1)), events
+
+
+def log_ratios(target: FollowUp, hazards: Floats) -> Floats:
+    """Give the logarithm of each row's cumulative hazard at the horizon, over the null model's."""
     ranked = target if target.position(target.horizon) else replace(target, horizon=target.edges[-1])  # no risk yet
-    ratios = by_horizon(ranked, predictions.values) / by_horizon(ranked, null_hazards(target.counts))
-    place = (np.arcsinh(np.log(np.maximum(ratios, SMALLEST)) / KNEE) / REACH + 1) / 2
-    return stretch, events, np.clip(place * bins, 0, bins - 1).astype(np.int64)
-
-
-def _histogram(cells: tuple[Integers, ...], shape: tuple[int, ...], values: Floats | None = None) -> AnyArray:
-    flat, size = np.ravel_multi_index(cells, shape), math.prod(shape)
-    return (np.bincount(flat, minlength=size) if values is None else sum_by(flat, values, size)).reshape(shape)
+    ratios = by_horizon(ranked, hazards) / by_horizon(ranked, null_hazards(target.counts))
+    return np.asarray(np.log(np.maximum(ratios, SMALLEST)))

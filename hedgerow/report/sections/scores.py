@@ -40,7 +40,7 @@ A slope below 1 means probabilities that are too extreme, and an intercept above
 {% call(line) parts.long_table(details.by_threshold, head, "tight") %}
 <tr class="{{ 'chosen' if line.threshold == chosen else '' }}"><th>{{ fixed(line.threshold, 2) }}</th>
 {% for key in ("sensitivity", "specificity", "ppv", "npv") %}
-<td>{{ hidden if line.sensitivity is none and line.specificity is none else percent(line[key]) }}</td>
+<td>{{ percent(line[key]) }}</td>
 {% endfor %}</tr>
 {% endcall %}
 <p class="note">PPV and NPV, the predictive values, hold only at this prevalence.</p>
@@ -50,11 +50,9 @@ A slope below 1 means probabilities that are too extreme, and an intercept above
 <h3>By class</h3>
 {% set head = parts.heads("Class", "Rows", "Sensitivity", "PPV", "AUC") %}
 {% call(line) parts.long_table(details.by_class, head, "tight", "class") %}
-{% set predicted_as_it = details.confusion|map(attribute=details.classes.index(line["class"]))|list %}
 <tr><th>{{ line["class"] }}</th><td>{{ hidden if line.rows is none else counted(line.rows) }}</td>
 {% for key, write in (("sensitivity", percent), ("ppv", percent), ("auc", fixed)) %}
-{% set rests_on_hidden = line.rows is none or (key != "auc" and none in predicted_as_it) %}
-<td>{{ hidden if line[key] is none and rests_on_hidden else write(line[key]) }}</td>
+<td>{{ write(line[key]) }}</td>
 {% endfor %}</tr>
 {% endcall %}
 {% endmacro %}
@@ -70,7 +68,6 @@ The scored rows hold too few of a second class.
 <figure><h3>Calibration</h3>{{ plots.calibration(details) }}
 <figcaption>A calibrated model lies on the diagonal. The expected calibration error is
 {{ fixed(scores.calibration_error) }}. The bars treat rows as independent.
-{% if metrics.settings["min-category-count"] > 1 %}Bins with small counts are merged, or else left out.{% endif %}
 </figcaption></figure>
 <figure><h3>Confusion matrix</h3>{{ plots.confusion(details) }}
 <figcaption>Shaded by the share of each true class.
@@ -87,7 +84,7 @@ The model is of use at the thresholds where it lies above that line and above ze
 {% endif %}
 <figure>{{ by_threshold(details) if details.by_threshold else by_class(details) }}</figure>
 </div>
-<p class="note">{{ wording.hidden_note(metrics) }}</p>
+<p class="note">{{ wording.about_score_tables(metrics) }}</p>
 {% endmacro %}
 """
 
@@ -110,7 +107,7 @@ drawn. A calibrated model lies on the diagonal.</figcaption></figure>
 <figcaption>Observed minus predicted in the same groups: the mean, and one standard deviation to either side.
 </figcaption></figure>
 <figure><h3>Spread of the residuals</h3>{{ plots.residual_histogram(details.residuals) }}
-<figcaption>A bar's area is its share of the rows. The two outer bars stop at the median of their tails.
+<figcaption>A bar's area is its share of the rows. The two outer bars take in all that lies beyond them.
 </figcaption></figure>
 </div>
 <div class="pair">{{ importance(target) }}</div>
@@ -138,8 +135,7 @@ The log-loss covers all of the follow-up.
 <figure><h3>Survival by risk group</h3>{{ plots.risk_groups(details, target, scores.horizon) }}
 {% if details.curves %}
 <figcaption>Each group is named by its mean predicted risk at the horizon, which is the upright line. A curve steps at
-the ends of the model's intervals. {{ hidden }} stands where a curve does not step, or where subtraction would give a
-small count of events or censored rows.</figcaption>
+the ends of the model's intervals. {{ wording.about_score_tables(metrics) }}</figcaption>
 {% endif %}</figure>
 <figure class="narrow"><h3>Calibration by {{ horizon(scores) }}</h3>{{ plots.observed_risks(details.calibration) }}
 <figcaption>Each dot is a group of rows with like risks, with its 95% interval. A calibrated model lies on the diagonal.
@@ -232,8 +228,7 @@ SUBGROUPS = Section(
 {{ parts.score_table(column, lines, keys, "subgroup", style="subgroups") }}
 {% endfor %}
 {% endcall %}
-<p class="note">The joint model on held-out rows, with 95% intervals. A subgroup with few rows or events is not shown,
-and nor is another that would give it away by subtraction.</p>
+<p class="note">The joint model on held-out rows, with 95% intervals. A subgroup with few rows is not shown.</p>
 """,
 )
 

@@ -1,0 +1,250 @@
+"""The interface by which a kind of outcome scores one model's predictions of one target, in two rounds.
+
+In the first round the sites make a *survey*: noisy counts of the labels and, separately, of the predictions. In the
+second they sum *terms*, which have one value for each row, so that a score is the mean of a term or follows from a few
+such means. The survey says how far a term may reach, and gives the reference against which a row is ranked.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+
+from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.scores import Shown
+from hedgerow.numerics.intervals import Estimate, Json
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
+
+FEW_EVENTS = 10  # the usual rule of thumb, under which a ranking or a calibration is unreliable
+CLEAR = 2.0  # standard deviations of the noise, above which a count is taken not to be zero
+ROWS_PER_NOISE = 50  # a group of like predictions, whose outcomes are counted, has so many rows for each unit of noise
+_NEIGHBOURS = 5  # bins, whose mean count tells a stretch of rows from a stretch of noise
+_EMPTY, _FILLED = 0.25, 1.0  # such means, in standard deviations of the noise
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One model's predictions for the rows that have a target's label.
+
+    Attributes
+    ----------
+    target
+        The target's record.
+    values
+        The predictions, in the form that the kind of outcome reads.
+    truth
+        The labels.
+    threshold
+        The probability from which the positive class is predicted.
+    """
+
+    target: Any
+    values: Floats
+    truth: AnyArray
+    threshold: float | None = None
+
+
+class Span(NamedTuple):
+    """The values to which a term is clipped. With `has_error`, its squares are summed too, for an interval."""
+
+    low: float
+    high: float
+    has_error: bool = True
+
+
+class Reach(NamedTuple):
+    """The `least` size at which a term without bounds is clipped, and the `usual` one if too few rows show a size."""
+
+    least: float
+    usual: float
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the first round shows of one model and one target.
+
+    Attributes
+    ----------
+    rows, group_size
+        The exact number of scored rows, and how many of them count as one observation.
+    labels, predictions
+        The totals of `Scorer.count_labels` and `Scorer.count_predictions`.
+    bins
+        What the second was counted with.
+    reach
+        For each term without bounds, the size that many rows come near.
+    noise
+        The standard deviation of each count.
+    """
+
+    rows: int
+    group_size: float
+    labels: Floats
+    predictions: Floats
+    bins: int
+    reach: Mapping[str, float]
+    noise: float
+
+    def denoised(self, counts: Floats) -> Floats:
+        """Turn histograms of all the rows, along the last axis, into positive counts that add up to the rows."""
+        around = uniform_filter1d(counts, _NEIGHBOURS, mode="constant")
+        is_real = np.interp(around, [_EMPTY * self.noise, _FILLED * self.noise], [0, 1]) if self.noise else 1
+        kept = np.maximum(counts, 0) * is_real + 1e-12
+        return np.asarray(kept * (max(self.rows, 1e-9) / kept.sum(axis=-1, keepdims=True)))
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What the second round shows of one model and one target.
+
+    Attributes
+    ----------
+    means
+        The mean of each term.
+    counts, tables
+        The totals of `Scorer.counts` and, for the joint model over the whole network, of `Scorer.tables`.
+    noise
+        The standard deviation of each of their entries.
+    floor
+        Under which an exact count is hidden.
+    """
+
+    means: Mapping[str, Estimate]
+    counts: Floats
+    noise: float
+    floor: Floor
+    tables: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Scorer(ABC):
+    """Scores one model's predictions of one target. Its static methods make the survey that it is then built on.
+
+    Wherever a method returns counts, a row adds at most 1 to an entry.
+
+    Attributes
+    ----------
+    paired
+        The terms on which two models are compared, row by row.
+    rank
+        The one of them that is a rank statistic, if any. That of a constant prediction is a half.
+    target, threshold, survey
+        The target's record, the probability from which the positive class is predicted, and the first round's totals.
+    """
+
+    paired: ClassVar[tuple[str, ...]]
+    rank: ClassVar[str] = ""
+
+    def __init__(self, target: Any, threshold: float | None, survey: Survey) -> None:
+        self.target, self.threshold, self.survey = target, threshold, survey
+
+    @staticmethod
+    def count_labels(target: Any, truth: AnyArray) -> Floats:
+        """Count the labels, without regard to any prediction."""
+        return np.zeros(0)
+
+    @staticmethod
+    def count_predictions(predictions: Predictions, bins: int) -> Floats:
+        """Count the predictions in about so many bins, without regard to the labels."""
+        return np.zeros(0)
+
+    @staticmethod
+    def mistakes(predictions: Predictions) -> Booleans | None:
+        """Say which rows are predicted wrongly, if a prediction of this kind is either right or wrong."""
+        return None
+
+    @staticmethod
+    @abstractmethod
+    def unbounded(predictions: Predictions) -> dict[str, Floats]:
+        """Give the terms that have no bounds of their own. The score that decides on joining is among them."""
+
+    @staticmethod
+    @abstractmethod
+    def reaches(target: Any) -> dict[str, Reach]:
+        """Say how each of those is clipped."""
+
+    def terms(self, predictions: Predictions) -> dict[str, Floats]:
+        """Give every term."""
+        return self.unbounded(predictions)
+
+    @abstractmethod
+    def spans(self) -> dict[str, Span]:
+        """Give the span of every term."""
+
+    def gap_reaches(self, reach: Mapping[str, float]) -> dict[str, float]:
+        """Say how far two models may differ in each paired term, given how far they do in those without bounds."""
+        return {name: span.high - span.low for name, span in self.spans().items() if name in self.paired} | dict(reach)
+
+    def exact(self) -> Iterable[str]:
+        """Name the terms whose sums, if the rows are many, rest on too many of them to need noise."""
+        return self.paired
+
+    def exact_counts(self, predictions: Predictions) -> Floats:
+        """Count what `refined_rank` needs. The sum is exact, so the survey must have shown each count to be large."""
+        return np.zeros(0)
+
+    def refined_rank(self, totals: Totals, exact_counts: Floats) -> float:
+        """Give the rank statistic of a run in which it is summed exactly, without what noise in the survey left."""
+        return totals.means[self.rank].value
+
+    def counts(self, predictions: Predictions) -> Floats:
+        """Count what else the compared scores need."""
+        return np.zeros(0)
+
+    def tables(self, predictions: Predictions) -> dict[str, Any]:
+        """Count what only the joint model's plots need."""
+        return {}
+
+    def of_null(self, means: Mapping[str, float]) -> dict[str, float]:
+        """Give those of the null model's means that follow from the labels alone, and so need no noisy gap."""
+        return {}
+
+    def compared(self, means: Mapping[str, float], counts: Floats) -> dict[str, float]:
+        """Give the scores on which models are compared, from a model's means and counts."""
+        return {name: means[name] for name in self.paired}
+
+    def differences(
+        self, gaps: Mapping[str, Estimate], model: Mapping[str, float], rival: Mapping[str, float]
+    ) -> dict[str, Estimate]:
+        """Give the differences that are reported, from those of the paired terms and the two models' scores."""
+        return dict(gaps)
+
+    @abstractmethod
+    def scores(self, totals: Totals) -> Json:
+        """Give the keys of `scores.<target>` in metrics.json, with the `rows` and the compared scores among them."""
+
+    def details(self, totals: Totals) -> Json:
+        """Give the keys of `details.<target>`."""
+        return {}
+
+    def shown(self, totals: Totals, *counts: Any) -> Shown:
+        """Check the counts that some figures show or imply."""
+        return Shown.of(totals.floor, self.survey.group_size, totals.noise, *counts)
+
+
+def asinh_edges(knee: float, reach: float, bins: int) -> Floats:
+    """Give the inner edges of bins that are even in asinh(x / knee): fine near 0, where a weak model crowds them."""
+    return np.asarray(knee * np.sinh(np.linspace(-reach, reach, bins + 1)[1:-1]))
+
+
+def centres_of(edges: Floats) -> Floats:
+    """Give the middle of each bin. The outer two are taken to be as wide as their neighbours."""
+    whole = np.concatenate([[2 * edges[0] - edges[1]], edges, [2 * edges[-1] - edges[-2]]])
+    return np.asarray((whole[1:] + whole[:-1]) / 2)
+
+
+def even_groups(counts: Floats, most: int, fewest_rows: float) -> Integers:
+    """Join the bins of a histogram into at most so many groups of about equal counts, and give each bin's group.
+
+    >>> even_groups(np.array([4.0, 0, 4, 1, 3]), 3, 2).tolist(), even_groups(np.array([4.0, 0, 4, 1, 3]), 3, 9).tolist()
+    ([0, 1, 1, 2, 2], [0, 0, 0, 0, 0])
+    """
+    total = max(float(counts.sum()), 1e-9)
+    groups = int(np.clip(total // max(fewest_rows, 1), 1, most))
+    middles = (np.cumsum(counts) - counts / 2) / total
+    places = np.minimum(np.round(middles * groups, 6).astype(np.int64), groups - 1)
+    # A few rows between two crowded bins would be a group of their own, and so join the group before them.
+    is_kept = np.bincount(places, counts, groups) >= min(fewest_rows, total / groups) / 2
+    return np.asarray(np.maximum(np.cumsum(is_kept) - 1, 0)[places])
