@@ -56,10 +56,19 @@ class Span(NamedTuple):
 
 
 class Reach(NamedTuple):
-    """The `least` size at which a term without bounds is clipped, and the `usual` one if too few rows show a size."""
+    """The size at which a term without bounds is clipped.
+
+    Attributes
+    ----------
+    least, usual
+        Its smallest value, and its value if the rows are too few to show one.
+    least_gap
+        The smallest size at which two models' difference in that term is clipped, if it is not `least`.
+    """
 
     least: float
     usual: float
+    least_gap: float = 0.0
 
 
 @dataclass(frozen=True)

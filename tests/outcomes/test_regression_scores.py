@@ -11,14 +11,16 @@ from sksurv.nonparametric import kaplan_meier_estimator
 from sksurv.util import Surv
 
 from hedgerow.engines.embedded import run_job, train
-from hedgerow.outcomes.survival.scores import concordance
+from hedgerow.outcomes.survival.scores import pairs
 from tests.outcomes.tables import KEYS, table
 from tests.support import QUICK, shares
+
+EXACT = {"perturb": False, "min-category-count": 1}
 
 
 def evaluated(run, frames, folder, **keys):
     run.save(folder / "model", overwrite=True)
-    config = run.model.evaluation_config | {"job": "evaluate", "model": str(folder / "model")} | keys
+    config = run.model.evaluation_config | {"job": "evaluate", "model": str(folder / "model")} | EXACT | keys
     return run_job(frames, config).metrics
 
 
@@ -89,7 +91,9 @@ def test_the_c_index_counts_every_pair():
     first, second = np.nonzero((event[:, None] == 1) & (stretch[:, None] <= stretch) & ~np.eye(60, dtype=bool))
     weights = np.where(stretch[first] == stretch[second], 0.5, 1)
     right = (np.sign(risk[first] - risk[second]) + 1) / 2
-    assert concordance(histogram) == pytest.approx((weights @ right, weights.sum()))
+    concordant, comparable = ((histogram * each).sum() / 2 for each in pairs(histogram, discrete=False))
+    with_itself = event.sum() / 2
+    assert (concordant - with_itself / 2, comparable - with_itself) == pytest.approx((weights @ right, weights.sum()))
 
 
 def test_rows_that_all_leave_before_the_horizon_have_no_brier_score(command):

@@ -31,7 +31,7 @@ AT_HOME = ("frequencies", "average")  # the constants that only the adapted mode
 EXACT_FROM = 500  # scored rows
 MOST_BINS, RIVAL_BINS = 4096, 512
 
-_FEWEST_BINS, _ROWS_PER_BIN = 16, 2.5  # the second for each unit of noise
+_FEWEST_BINS, _ROWS_PER_BIN = 16, 4  # the second for each unit of noise
 _REPEATS = 2  # several terms say much the same of a row's outcome
 _EXACT_STEP = 1 / 32  # of what a row adds. An exact sum with all its digits could be solved for its rows' outcomes.
 _NULL_STRETCH = 2.0  # a constant loses to a good model in nearly every row, so clipping the gap would flatter it
@@ -180,7 +180,10 @@ class _Target:
     def reaches(self, of_gaps: bool) -> dict[str, Reach]:
         """How the terms without bounds are clipped."""
         reaches = self.scorer.reaches(self.record)
-        return {name: reach for name, reach in reaches.items() if name in self.scorer.paired or not of_gaps}
+        if not of_gaps:
+            return reaches
+        paired = {name: reach for name, reach in reaches.items() if name in self.scorer.paired}
+        return {name: reach._replace(least=reach.least_gap or reach.least) for name, reach in paired.items()}
 
     def survey(self) -> dict[str, Any]:
         """Give this site's term of the first round."""

@@ -69,7 +69,7 @@ class ClassScorer(Scorer):
     def reaches(target: Target) -> dict[str, Reach]:
         # A few rows of a rare class decide its loss, and their sizes would tell their outcomes.
         rarest = -math.log(tally.frequencies(target.counts).min())
-        return {"log_loss": Reach(max(rarest / 2, 1), max(rarest / 2, 1)), "pull": Reach(0.5, 1)}
+        return {"log_loss": Reach(max(rarest / 2, 1), 1, least_gap=2), "pull": Reach(0.5, 1)}
 
     def terms(self, predictions: Predictions) -> dict[str, Floats]:
         placed = np.zeros(len(predictions.truth))

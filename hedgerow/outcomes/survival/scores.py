@@ -81,7 +81,7 @@ class SurvivalScorer(Scorer):
     @staticmethod
     def reaches(target: FollowUp) -> dict[str, Reach]:
         of_an_event = max(1 - math.log(float(np.median(tally.null_hazards(target.counts)))), 2)
-        return {"log_loss": Reach(of_an_event / 2, of_an_event / 2)}
+        return {"log_loss": Reach(of_an_event / 2, 1, least_gap=1)}
 
     def terms(self, predictions: Predictions) -> dict[str, Floats]:
         """Weighted terms are summed about what the life table expects, so that noise in the weights matters little."""
