@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import datasets
-from benchmarks.validation_coverage import SCENARIOS
+from benchmarks.validation_coverage import AUC_SCENARIOS, SCENARIOS
 from benchmarks.validation_reference import reference_scores, score_errors
 from hedgerow.engines.embedded import Run, run_job, train
 
@@ -78,15 +78,23 @@ def agreement(folder: Path) -> Table:
         "segment": ([datasets.read("segment", folder)], {"target": "class", "sites": 5, "split": "label-skew"}),
         "jura": ([datasets.read("jura", folder)], {"target": ["Landuse", "Rock"], "sites": 3}),
     }
-    binned, rows = ["auc", "calibration_slope", "calibration_intercept"], []
+    named, rows = ["auc", "accuracy", "log_loss", "calibration_slope"], []
     for name, (sources, config) in jobs.items():
         errors = score_errors(sources, config | {"baselines": False})
-        rows.append([name, *(f"{errors.pop(score):.1e}" for score in binned), f"{max(errors.values()):.1e}"])
-    return ["Largest difference from scikit-learn", "AUC", "Slope", "Intercept", "Any other score"], rows
+        rows.append([name, *(f"{errors[score]:.4f}" for score in named)])
+    return ["Difference from scikit-learn", "AUC", "Accuracy", "Log-loss", "Slope"], rows
+
+
+def aucs(_: Path) -> Table:
+    rows = []
+    for scenario in AUC_SCENARIOS:
+        errors = np.abs(scenario.auc_errors(200))
+        rows.append([scenario.name, f"{np.sqrt(np.mean(errors**2)):.4f}", f"{np.mean(errors <= 0.003):.0%}"])
+    return ["Sample", "Root mean square error", "Within 0.003"], rows
 
 
 def coverage(_: Path) -> Table:
-    table = pd.DataFrame({scenario.name: scenario.coverage(1000) for scenario in SCENARIOS})
+    table = pd.DataFrame({scenario.name: scenario.coverage(400, 100_000) for scenario in SCENARIOS})
     table = table.drop(["hamming_loss", "auc_within_sites"])  # at one site they repeat accuracy and AUC
     rows = [
         [name, *("" if np.isnan(share) else f"{100 * share:.1f}" for share in row)] for name, row in table.iterrows()
@@ -125,7 +133,7 @@ def left_out(folder: Path) -> Table:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (agreement, coverage, refitted, groups, left_out)}
+    parts = {part.__name__: part for part in (agreement, aucs, coverage, refitted, groups, left_out)}
     parser = datasets.parser(__doc__)
     parser.add_argument("--only", choices=parts, action="append", help="run these parts alone")
     arguments = parser.parse_args()

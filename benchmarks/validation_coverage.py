@@ -89,3 +89,14 @@ SCENARIOS = (
     Scenario("20 classes, 100 rows", 100, (0.05,) * 20, 2.0),
     Scenario("200 groups of 3", 200, group_size=3),
 )
+AUC_SCENARIOS = (
+    Scenario("2,000 rows", 2000),
+    Scenario("500 rows", 500),
+    Scenario("500 rows, weak model", 500, signal=0.05),
+    Scenario("500 rows, strong model", 500, signal=2.2),
+    Scenario("500 rows, 4 classes", 500, (0.4, 0.3, 0.2, 0.1), 1.3),
+    Scenario("600 rows, 78 events", 600, (0.87, 0.13), 0.5),
+    Scenario("600 rows, 30 events", 600, (0.95, 0.05)),
+    Scenario("300 rows", 300),
+    Scenario("60 rows", 60),
+)

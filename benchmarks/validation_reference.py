@@ -48,9 +48,11 @@ def reference_scores(truth, probabilities, positive: int = 1, threshold: float =
 
 def train_and_pool(sources: Sources, config: Mapping[str, Any]) -> tuple[Run, list[tuple[np.ndarray, np.ndarray]]]:
     """A run, with each target's held-out labels and probabilities, overheard at the sites and pooled."""
-    with patch.object(cross_validation, "own_totals", wraps=cross_validation.own_totals) as overheard:
+    with patch.object(cross_validation, "score_everywhere", wraps=cross_validation.score_everywhere) as overheard:
         run = train(sources, config)
-    by_site = [scored.predictions(model) for (scored, model, *_), _ in overheard.call_args_list]
+    scored = {call.args[0].index: call.args[1] for call in overheard.call_args_list}.values()
+    places = range(len(run.model.schema.targets))
+    by_site = [[own.predictions(own.answers["model"], place) for place in places] for own in scored]
     return run, [
         (np.concatenate([each.truth for each in target]), np.concatenate([each.values for each in target]))
         for target in zip(*by_site, strict=True)

@@ -85,13 +85,14 @@ def score_model(
             values = found[place][known]
             shifts = pull_of_crowd(kind.link(values), unanswered.floor)
             far_out = shifts.any(axis=0)
-            found[place][np.flatnonzero(known)[far_out]] = kind.shifted(values[far_out], shifts[:, far_out])
+            if far_out.any():
+                found[place][np.flatnonzero(known)[far_out]] = kind.shifted(values[far_out], shifts[:, far_out])
         return found
 
     def validate() -> Validation:
         scored = replace(unanswered, answers={JOINT: site.once(answers)})
         validation, by_subgroup = site.together(
-            lambda: score_everywhere(site, scored, "saved model", may_be_exact=False),
+            lambda: score_everywhere(site, scored, "saved model", bool(settings.group), may_be_exact=False),
             lambda: score_subgroups(site, scored, subgroups),
         )
         return replace(cast(Validation, validation), subgroups=by_subgroup)

@@ -109,6 +109,8 @@ def withheld(metrics: Json, site: str) -> str:
     match metrics.get("withheld", {}).get(site):
         case "policy":
             return "withheld by its policy"
+        case "earlier runs":
+            return "withheld: beside an earlier run, some site's own figures would single people out"
         case "few":
             return "withheld: too few rows"
     return "withheld"

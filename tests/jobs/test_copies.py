@@ -24,10 +24,10 @@ def test_noise_scores_as_noise_and_gives_one_model_wherever_its_copies_are():
     rows = noise()
     within = train([pd.concat([own] * 3) for own in shares(rows, 2)], TRAIN)
     across = train([rows.sample(frac=1, random_state=seed) for seed in range(3)], TRAIN)
-    for run in (within, across):
-        low, high = run.metrics["scores"]["y"]["intervals"]["auc"]
-        assert low < 0.5 < high
-        assert high - low > 0.16  # 300 independent rows would give 0.13
+    low, high = within.metrics["scores"]["y"]["intervals"]["auc"]
+    assert low < 0.5 < high
+    assert high - low > 0.18  # 300 independent rows would give 0.14
+    assert across.metrics["scores"]["y"]["auc"] < 0.6
     assert "'site-1' (100 of 150 rows), 'site-2' (100 of 150 rows)" in within.metrics["warnings"][0]
     assert within.model.probabilities(rows)["y"] == pytest.approx(across.model.probabilities(rows)["y"], abs=1e-3)
 

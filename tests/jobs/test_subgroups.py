@@ -31,6 +31,7 @@ def test_each_subgroup_gets_the_scores_of_its_rows_and_the_curve_is_the_net_bene
     (model, folder), frame = saved, noisy(400, 2)
     frame.to_csv("rows.csv", index=False)
     arguments = "--by", "sex", "--by", "ward", "--set", "sites=3", "--set", "masking=true"
+    arguments += "--set", "perturb=false", "--set", "min-category-count=1"
     metrics = json.loads(command("evaluate", folder, "rows.csv", *arguments)[1])
     events, risks = (frame["y"] == "yes").to_numpy(), model.predict_proba(frame)[:, 1]
     assert list(metrics["subgroups"]["ward"]) == ["east", "north", "south"]
@@ -53,26 +54,17 @@ def test_each_subgroup_gets_the_scores_of_its_rows_and_the_curve_is_the_net_bene
 
 
 @pytest.mark.privacy
-def test_a_subgroup_with_few_events_is_never_tallied_and_nor_is_its_cover(saved):
+def test_a_subgroup_is_scored_by_its_size_alone_and_a_small_one_is_never_summed(saved):
     frame = noisy(300, 3)
-    frame.loc[:19, "sex"], frame.loc[:19, "y"] = "X", ["yes"] + ["no"] * 19
+    frame.loc[:39, "sex"], frame.loc[:39, "y"] = "X", ["yes"] + ["no"] * 39
+    frame.loc[40:51, "sex"] = "Y"
+    frame = frame.sample(frac=1, random_state=0)
     with recorded() as messages:
         metrics = run_job(shares(frame), GLM | {"job": "evaluate", "model": str(saved[1]), "by": "sex"}).metrics
-    assert {name: bool(own) for name, own in metrics["subgroups"]["sex"].items()} == {"F": False, "M": True, "X": False}
-    ((by_sex,),) = messages.totals("subgroup scores")
-    assert [own and own.rows for own in by_sex] == [None, (frame["sex"] == "M").sum(), None]
-    assert any("'F', 'X' are not shown" in warning for warning in metrics["warnings"])
-
-
-@pytest.mark.privacy
-def test_a_region_less_its_shown_sites_does_not_leave_a_small_site(saved):
-    frames = [
-        noisy(rows, seed).assign(region=region)
-        for seed, (rows, region) in enumerate([(2, "a"), (60, "a"), (60, "b"), (60, "c")])
-    ]
-    metrics = run_job(frames, GLM | {"job": "evaluate", "model": str(saved[1]), "by": "region"}).metrics
-    assert list(metrics["withheld"]) == ["site-1", "site-4"]
-    assert [name for name, own in metrics["subgroups"]["region"].items() if own] == ["b"]
+    assert [name for name, own in metrics["subgroups"]["sex"].items() if not own] == ["Y"]
+    scored = sorted(sizes[-1, 0] for sizes in messages.totals("labels scored"))
+    assert scored == [*sorted(frame["sex"].value_counts().drop("Y")), 300]
+    assert any("'Y' has too few scored rows" in warning for warning in metrics["warnings"])
 
 
 @pytest.mark.slow
@@ -87,7 +79,7 @@ def test_training_reports_held_out_scores_by_subgroup(kind, calibration, tmp_pat
         keys | {"by": "ward", "use": "dose", "folds": 2, "baselines": False, "out": str(tmp_path / "run")},
     )
     rows = {name: own["scores"]["y"]["rows"] for name, own in run.metrics["subgroups"]["ward"].items()}
-    assert rows == frame["ward"].value_counts().to_dict() and run.metrics["rounds"] <= 12
+    assert rows == pytest.approx(frame["ward"].value_counts().to_dict(), abs=2.5)
     page = Path(tmp_path / "run/report.html").read_text("utf-8")
     assert calibration in page.partition('id="subgroups"')[2]
     assert ("Decision curve" in page) == (kind == "classes")

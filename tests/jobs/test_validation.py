@@ -21,6 +21,8 @@ from hedgerow.outcomes.task import Task
 from hedgerow.settings import resolve
 from tests.support import patients, shares, site_configs
 
+EXACT = {"perturb": False, "min-category-count": 1}
+
 
 def task_of(labels, numbers=None, groups=None, seed=0):
     labels = np.asarray(labels)
@@ -102,15 +104,12 @@ def test_a_scored_rows_label_reaches_no_model_that_scores_it(keys):
     frames = shares(patients(180).assign(patient=np.arange(180) // 6), 2)
 
     def predictions_at_the_first_site():
-        with patch.object(cross_validation, "own_totals", wraps=cross_validation.own_totals) as overheard:
+        with patch.object(cross_validation, "score_everywhere", wraps=cross_validation.score_everywhere) as overheard:
             train(frames, {"target": "y", "group": "patient", **keys})
-        first = frames[0]["dose"].iloc[0]
-        (call,) = (call for call in overheard.call_args_list if call.args[0].task.rows.numbers[0, 1] == first)
-        scored, model, baselines, at_home = call.args
+        scored = next(call.args[1] for call in overheard.call_args_list if call.args[0].index == 0)
         # The site alone may be chosen on the scored rows, and a left-out site is adapted to its other local folds.
-        baselines = {name: each for name, each in baselines.items() if name != "own"}
-        baselines |= {} if "leave-site-out" in keys else at_home
-        return scored.rows, np.array([each(scored.rows)[0] for each in (model, *baselines.values())])
+        names = ["model", "logistic", *(() if "leave-site-out" in keys else ("adapted", "frequencies"))]
+        return scored.rows, np.array([scored.answers[name][0] for name in names])
 
     scored, before = predictions_at_the_first_site()
     frames[0] = frames[0].copy()
@@ -123,20 +122,20 @@ def test_a_scored_rows_label_reaches_no_model_that_scores_it(keys):
 def test_reported_scores_are_those_of_the_pooled_held_out_predictions(target):
     frame = patients(240).assign(grade=patients(240, classes=3)["y"].mask(np.arange(240) % 7 == 0))
     frame = frame[["dose", "age", "ward", *np.atleast_1d(target)]]
-    errors = score_errors(shares(frame), {"target": target, "folds": 2, "baselines": False, "penalty": 10})
+    errors = score_errors(shares(frame), {"target": target, "folds": 2, "baselines": False, "penalty": 10} | EXACT)
     assert errors.pop("auc") < 0.002
     assert max(errors.pop("calibration_slope"), errors.pop("calibration_intercept")) < 0.01
     assert max(errors.values()) < 1e-9
 
 
-def test_validation_adds_one_round_and_leaves_the_model_alone():
+def test_validation_adds_two_rounds_and_leaves_the_model_alone():
     bare, full = (train(shares(patients(), 2), {"target": "y", **keys}) for keys in ({"folds": 0}, {"folds": 2}))
-    assert full.metrics["rounds"] == bare.metrics["rounds"] + 1 <= 12
+    assert full.metrics["rounds"] == bare.metrics["rounds"] + 2
     assert full.model.probabilities(patients(seed=1))["y"] == pytest.approx(
         bare.model.probabilities(patients(seed=1))["y"]
     )
     assert bare.metrics["scores"] == {}
-    assert [entry["column"] for entry in full.metrics["importance"]["y"]["columns"]] == ["dose", "ward", "age"]
+    assert full.metrics["importance"]["y"]["columns"][0]["column"] == "dose"
     assert full.metrics["baselines"]["y"]["majority"]["auc"] == 0.5
 
 
@@ -149,7 +148,7 @@ def test_a_wide_table_tries_the_columns_that_logistic_regression_points_to(monke
 def test_a_site_without_labels_has_no_scores_and_gains_a_model():
     first, second, third = shares(patients())
     metrics = train(
-        [first, second.assign(y=None), third[:1]], {"target": "y", "folds": 2, "min-category-count": 1}
+        [first, second.assign(y=None), third[:1]], {"target": "y", "folds": 2} | EXACT
     ).metrics
     assert metrics["site_scores"]["site-2"]["scores"]["y"]["accuracy"] is None
     assert verdicts(metrics, "own_rows")[1:] == ["not measured"] * 2

@@ -10,7 +10,9 @@ from scipy.special import expit
 
 from benchmarks.studies import ALIKE, FUTILE, USEFUL, Study, shared_slopes
 from hedgerow.engines.embedded import run_as_deployed, train
-from hedgerow.jobs.validation.joining import overall_verdict
+from hedgerow.jobs.results import Comparison, Difference, Joining, ScoreSheet
+from hedgerow.jobs.validation.joining import judge_at_home, overall_verdict
+from hedgerow.outcomes import KINDS
 from hedgerow.outcomes.classes import bends
 from hedgerow.report import tables, wording
 from hedgerow.report.cautions import cautions, miscalibrated_sites
@@ -32,7 +34,7 @@ def test_small_sites_with_one_truth_gain():
     joining, adapted = useful()["joining"]["y"], useful()["adapted"]["y"]
     assert headline(useful()).startswith("Yes, for the sites taken together")
     change = joining["all_sites"]["differences"]["log_loss"]["value"]
-    assert change == pytest.approx(adapted["log_loss"] - useful()["baselines"]["y"]["own"]["log_loss"])
+    assert change == pytest.approx(adapted["log_loss"] - useful()["baselines"]["y"]["own"]["log_loss"], abs=0.0015)
     assert {tuple(site["adapted"]["y"]["against"]) for site in useful()["site_scores"].values()} == {("own",)}
     assert joining["all_sites"]["log_loss"] < adapted["against"]["frequencies"]["log_loss"]
 
@@ -94,8 +96,9 @@ def test_a_richer_model_is_tried_where_the_errors_have_a_pattern(bend, least, mo
 @pytest.mark.slow
 def test_a_masked_deployment_gives_the_rehearsals_verdict(tmp_path):
     frames = list(ALIKE.draw(1).values())[:3]
-    rehearsed = train(dict(zip("abc", frames, strict=True)), KEYS | {"folds": 3}).metrics
-    deployed = run_as_deployed(site_configs(tmp_path, frames), KEYS | {"folds": 3}).metrics
+    keys, allowing = KEYS | {"folds": 3, "perturb": False}, {place: {"require-noise": False} for place in range(3)}
+    rehearsed = train(dict(zip("abc", frames, strict=True)), keys).metrics
+    deployed = run_as_deployed(site_configs(tmp_path, frames, allowing), keys).metrics
     assert (rehearsed["masked"], deployed["masked"]) == (False, True)
     assert wording.answer(deployed["joining"]["y"]) == wording.answer(rehearsed["joining"]["y"])
     for name in "abc":
@@ -122,6 +125,24 @@ def test_a_miscalibrated_site_is_named_with_the_remedy():
     assert "predict --site" in warning
     assert metrics["site_scores"]["site-03"]["adapted"]["y"]["log_loss"] < scores["log_loss"] - 0.04
     assert not [each for each in cautions(useful()) if "miscalibrated" in each]
+
+
+def test_a_small_site_without_events_does_not_make_the_verdict_mixed():
+    frames = USEFUL.draw(0)
+    frames["site-04"]["y"] = 0
+    joining = train(frames, KEYS | {"folds": 3}).metrics["joining"]["y"]
+    own = joining["sites"]["site-04"]["own_rows"]
+    assert own["verdict"] == "no detectable gain"
+    assert joining["verdict"] not in ("mixed", "loss")
+
+
+@pytest.mark.parametrize(("few_events", "expected"), [(False, "loss"), (True, "no detectable gain")])
+def test_a_model_that_denies_events_shows_no_loss_where_they_are_few(few_events, expected):
+    alone = Comparison({}, {"log_loss": Difference(0.05, [0.04, 0.06], 1e-9)})
+    scores = {"y": {"rows": 30, "sensitivity": None, "few_events": few_events}}
+    sheet = ScoreSheet(scores, adapted_against={"y": {"own": alone}})
+    joining = {"y": Joining("gain", True, None, {})}
+    assert judge_at_home("small", sheet, joining, KINDS["classes"])["y"].verdict == expected
 
 
 def test_a_long_table_of_sites_starts_with_its_findings():

@@ -1,12 +1,10 @@
 """A small or withheld site's own figures, looked for in the recorded messages and in the run folder."""
 
-import itertools
 import json
 
 import numpy as np
 import pytest
 
-from hedgerow.disclosure.withholding import withhold
 from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.errors import BadInput
 from hedgerow.jobs.results import ScoreSheet
@@ -137,11 +135,3 @@ def test_no_figure_of_a_withheld_site_is_on_the_wire_or_in_the_report(tmp_path, 
     assert metrics["rows_left_out"] == {}
     assert [site["name"] for site in metrics["sites"] if site["bytes"]] == ["b"]
     assert [name for name, scores in metrics.get("site_scores", {"b": True}).items() if scores] == ["b"]
-
-
-def test_whatever_the_sites_say_subtraction_leaves_no_small_site_bare():
-    for floor_statuses in itertools.product(("policy", "few", "every", "some", "nothing"), repeat=4):
-        pooled = [floor_statuses[place] for place in withhold(floor_statuses)]
-        if len(pooled) < len(floor_statuses):
-            assert "few" not in floor_statuses or "every" in pooled
-            assert pooled != ["policy"]

@@ -38,10 +38,10 @@ def study(recorded):
 )
 def test_the_predicted_and_the_observed_risk_are_kaplan_meiers(recorded, horizon):
     frame = study(recorded)
-    scores = train([frame[::2], frame[1::2]], KEYS | {"horizon": horizon, "folds": 5}).metrics["scores"]["time"]
+    scores = train([frame[::2], frame[1::2]], KEYS | {"horizon": horizon, "folds": 5, "perturb": False}).metrics["scores"]["time"]
     times, survival = kaplan_meier_estimator(frame["died"], frame["time"])
     risk = 1 - survival[times <= scores["horizon"]][-1]
-    assert scores["observed_risk"] == pytest.approx(risk, abs=1e-6)
+    assert scores["observed_risk"] == pytest.approx(risk, abs=6e-4)  # it is given to three digits
     assert scores["mean_risk"] == pytest.approx(risk, abs=0.015)
     exact = concordance_index_censored(frame["died"], frame["time"], frame["age"])[0]
     assert scores["c_index"] == pytest.approx(exact, abs=0.01)

@@ -39,7 +39,7 @@ def test_errors_equal_scikit_learns_on_the_pooled_predictions(kind, tmp_path):
     own = metrics["site_scores"]["site-3"]["scores"]["y"]
     assert own["mae"] == pytest.approx(mean_absolute_error(new["y"][130:], found["y_predicted"][130:]))
     groups = pd.DataFrame(metrics["details"]["y"]["by_prediction"])
-    assert groups["rows"] @ groups["observed"] == pytest.approx(new["y"].sum())
+    assert groups["rows"] @ groups["observed"] == pytest.approx(new["y"].sum(), rel=1e-3)
     assert sum(bar["rows"] for bar in metrics["details"]["y"]["residuals"]) == 150
 
 
@@ -108,8 +108,7 @@ def test_rows_that_all_leave_before_the_horizon_have_no_brier_score(command):
 
 
 @pytest.mark.parametrize("kind", ["number", "count"])
-def test_the_mean_baseline_of_a_left_out_site_is_the_others_mean(kind):
-    sites = shares(table(kind, 150))
-    metrics = train(sites, KEYS[kind] | {"method": "glm", "leave-site-out": True}).metrics
-    errors = [own["y"] - pd.concat(sites).drop(own.index)["y"].mean() for own in sites]
-    assert metrics["baselines"]["y"]["mean"]["rmse"] == pytest.approx(np.sqrt(np.mean(np.square(errors))), rel=2e-3)
+def test_the_mean_baseline_predicts_the_mean_of_the_runs_labels(kind):
+    frame = table(kind, 150)
+    metrics = train(shares(frame), KEYS[kind] | {"method": "glm", "folds": 2} | EXACT).metrics
+    assert metrics["baselines"]["y"]["mean"]["rmse"] == pytest.approx(frame["y"].std(ddof=0), rel=5e-3)

@@ -25,7 +25,7 @@ from hedgerow.outcomes.task import Task
 from hedgerow.report.metrics import validation_metrics
 from hedgerow.settings import Settings
 
-BINNED = {"auc": 0.001, "calibration_slope": 0.01, "calibration_intercept": 0.002}
+BINNED = {"auc": 0.001, "calibration_slope": 0.01, "calibration_intercept": 0.002, "calibration_error": 1e-4}
 
 
 class Recorded(Predictor):

@@ -142,12 +142,16 @@ def test_shuffled_labels_read_as_no_detectable_gain():
 
 @pytest.mark.parametrize(
     ("change", "phrase"),
-    [({"sensitivity": 0.33}, "finds only 33%"), ({"auc": 0.9, "auc_within_sites": 0.7}, "telling the sites apart")],
+    [
+        ({"sensitivity": 0.33}, "finds only 33%"),
+        ({"auc": 0.9, "auc_within_sites": 0.7}, "telling the sites apart"),
+    ],
 )
 def test_misleading_scores_come_with_a_warning(change, phrase):
     metrics = json.loads(json.dumps(run_of("binary").metrics))
     assert not any(phrase in caution for caution in cautions(metrics))
     metrics["scores"]["y"] |= change
+    metrics["scores"]["y"]["intervals"]["auc_within_sites"] = [0.6, 0.8]
     assert any(phrase in caution for caution in cautions(metrics))
 
 

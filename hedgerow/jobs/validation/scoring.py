@@ -42,11 +42,11 @@ def constants_of(schema: Schema) -> list[str]:
     return [*AT_HOME, kind_of(schema).null_name]
 
 
-def score_everywhere(site: Site, scored: ScoredRows, design: DesignName, may_be_exact: bool) -> Validation:
+def score_everywhere(site: Site, scored: ScoredRows, design: DesignName, is_grouped: bool, may_be_exact: bool) -> Validation:
     """Score the network's rows and, in the same rounds, gather each site's own scores.
 
-    With `may_be_exact`, the models are the sites' own work. One that was sent to them may have been made to single
-    someone out, so all its sums have noise.
+    `is_grouped` says that the run has `--group`. With `may_be_exact`, the models are the sites' own work. One
+    that was sent to them may have been made to single someone out, so all its sums have noise.
     """
     census, own = scored.census, OwnScores(site, scored)
     overall, sites = site.together(
@@ -61,7 +61,7 @@ def score_everywhere(site: Site, scored: ScoredRows, design: DesignName, may_be_
         design,
         overall,
         rows=shown.count(census.rows) if is_shown else None,
-        groups=shown.count(census.units) if is_shown and scored.task.groups is not None else None,
+        groups=shown.count(census.units) if is_shown and is_grouped else None,
         sites=sites,
         withheld={name: "few" for name, sheet in sites.items() if sheet is None},
     )

@@ -52,6 +52,6 @@ def variance(auc: float, events: float, others: float) -> float:
 
 def sensitivities(histogram: Floats) -> Floats:
     """Give the sensitivity at each of the FALSE_POSITIVE_RATES."""
-    reached = np.pad(np.cumsum(histogram[:, ::-1], axis=1), ((0, 0), (1, 0)))
+    reached = np.pad(np.cumsum(histogram[:, ::-1], axis=1), ((0, 0), (1, 0))).round(4)
     others, events = reached / np.maximum(reached[:, -1:], 1e-300)
     return np.asarray(np.interp(FALSE_POSITIVE_RATES, others, events))

@@ -8,7 +8,7 @@ from hedgerow.outcomes.classes.tally import THRESHOLDS
 from hedgerow.outcomes.scorer import even_groups
 from hedgerow.storage.records import Floats, Integers
 
-_MOST_GROUPS = 50
+_MOST_GROUPS = 200
 
 
 def groups_of(counts: Floats, edges: Floats, fewest_rows: float) -> Integers:
