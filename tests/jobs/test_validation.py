@@ -147,9 +147,7 @@ def test_a_wide_table_tries_the_columns_that_logistic_regression_points_to(monke
 
 def test_a_site_without_labels_has_no_scores_and_gains_a_model():
     first, second, third = shares(patients())
-    metrics = train(
-        [first, second.assign(y=None), third[:1]], {"target": "y", "folds": 2} | EXACT
-    ).metrics
+    metrics = train([first, second.assign(y=None), third[:1]], {"target": "y", "folds": 2} | EXACT).metrics
     assert metrics["site_scores"]["site-2"]["scores"]["y"]["accuracy"] is None
     assert verdicts(metrics, "own_rows")[1:] == ["not measured"] * 2
     assert verdicts(metrics, "all_rows")[1:] == ["gain"] * 2

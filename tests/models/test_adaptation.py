@@ -128,3 +128,16 @@ def test_few_labels_of_many_classes_are_not_learned_by_heart(shared_data):
     files = [shared_data / f"heart-{name}.csv.gz" for name in ("cleveland", "hungarian", "switzerland", "va")]
     site = train(files, {"target": "num", "labelled": 0.3, "folds": 2}).metrics["site_scores"]["heart-cleveland"]
     assert site["adapted"]["num"]["log_loss"] < site["scores"]["num"]["log_loss"] + 0.05
+
+
+@pytest.mark.parametrize("noise", [0, 12])
+def test_adapted_intervals_cover_at_a_noisier_site(noise):
+    def at_the_site(rows, seed):
+        frame = outcome_table("number", rows, seed)
+        return frame.assign(y=frame["y"] + np.random.default_rng(seed + 9).normal(0, noise, rows))
+
+    joint = train([outcome_table("number")], OUTCOME_KEYS["number"] | {"method": "glm", "folds": 0}).model
+    ours = labelled_task(joint, load_table(at_the_site(300, 1), joint.settings))
+    new = at_the_site(2000, 2)
+    found = joint.adapted(adapt(joint, ours)).predict_table(new)
+    assert new["y"].between(found["y_lower"], found["y_upper"]).mean() == pytest.approx(0.9, abs=0.04)

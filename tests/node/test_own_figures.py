@@ -5,32 +5,14 @@ import json
 import numpy as np
 import pytest
 
-from hedgerow.engines.embedded import run_as_deployed, train
+from benchmarks.disclosure.wire import recorded
+from hedgerow.engines.embedded import run_as_deployed, run_job, train
 from hedgerow.errors import BadInput
-from hedgerow.jobs.results import ScoreSheet
-from hedgerow.messages import from_content
-from hedgerow.storage.records import split, unpack
+from hedgerow.storage.records import pack
 from tests.support import QUICK, patients, shares, site_configs
 
 pytestmark = pytest.mark.privacy
 TRAIN = {"target": "y", "method": "glm", "folds": 2}
-
-
-@pytest.fixture
-def replies(wire):
-    """Each site's replies, as named buffers."""
-    log = {}
-
-    def tap(message, context, answer):
-        reply = answer(message, context)
-        if "site" in context.node_config and not reply.has_error():
-            log.setdefault(context.node_config["site"].replace("\\", "/").split("/")[-2], []).append(
-                from_content(reply.content)
-            )
-        return reply
-
-    wire(tap)
-    return log
 
 
 @pytest.fixture(scope="module")
@@ -39,22 +21,10 @@ def saved(tmp_path_factory):
     return {"job": "evaluate", "model": str(out), "target": "y", "method": "glm"}
 
 
-def gathered(replies):
-    """All that a site sent to be read by itself, and not added up."""
-    return [each for parts in replies if "gather" in parts for each in unpack(parts["gather"])[1]]
-
-
-def scores_sent(replies):
-    return [each.scores["y"] for each in gathered(replies) if isinstance(each, ScoreSheet)]
-
-
-def figures_sent(replies):
-    """The gathered payloads that hold a number, and the count of rows left out."""
-
-    def numeric(payload):
-        return any(array.dtype.kind in "if" for array in split(payload, numbers_too=True)[1])
-
-    return [*filter(numeric, gathered(replies)), *(parts for parts in replies if "rows-left-out" in parts)]
+def sending_figures(messages):
+    """The places of the sites that sent any figure of their own."""
+    own = [each for each in messages.exchanges if each.release.kind == "own figures"]
+    return sorted({place for each in own for place, term in each.terms.items() if term is not None})
 
 
 def with_labels(frame, **kept):
@@ -64,74 +34,77 @@ def with_labels(frame, **kept):
 
 def deploy(tmp_path, frames, config, policies=None):
     sites = site_configs(tmp_path, frames, policies, **{"evaluation-data": "data.csv"})
-    return run_as_deployed(sites, config | ({} if "job" in config else {"out": str(tmp_path / "run")}))
+    with recorded() as messages:
+        run = run_as_deployed(sites, config | ({} if "job" in config else {"out": str(tmp_path / "run")}))
+    return run.metrics, messages
 
 
-@pytest.mark.parametrize("job", ["train", "evaluate"])
-@pytest.mark.parametrize("others", [0, 20], ids=["one label", "one event"])
+def test_a_site_is_shown_by_its_size_whatever_its_outcomes_and_no_other_covers_for_it(saved):
+    first, second, third, last = shares(patients(320), 4)
+    frames = [
+        with_labels(first, yes=9, no=10),
+        with_labels(second, yes=1, no=20),
+        with_labels(third, yes=0, no=20),
+        last,
+    ]
+    metrics = run_job(frames, saved).metrics
+    assert metrics["withheld"] == {"site-1": "few"}
+    assert [bool(own) for own in metrics["site_scores"].values()] == [False, True, True, True]
+
+
+def test_the_total_less_the_other_sites_does_not_give_a_lone_rows_outcome(saved):
+    first, second, third = shares(patients(180))
+    left = {"yes": [], "no": []}
+    for seed in range(8):
+        outcome = ("yes", "no")[seed % 2]
+        lone = first.assign(y=[outcome, *[None] * 59])
+        metrics = run_job([lone, second, third], saved | {"seed": seed}).metrics
+        sheets = [metrics, metrics["site_scores"]["site-2"], metrics["site_scores"]["site-3"]]
+        total, *others = (
+            each["scores"]["y"]["log_loss"] * rows for each, rows in zip(sheets, (121, 60, 60), strict=True)
+        )
+        left[outcome].append(total - sum(others))
+    # One row's loss is at most 2 or so here, and is lost in what the subtraction leaves.
+    assert min(np.std(each) for each in left.values()) > 2
+
+
 @pytest.mark.slow
-def test_one_labelled_row_gives_away_neither_its_outcome_nor_its_risk(tmp_path, replies, saved, job, others):
-    first, second, third, last = shares(patients(240), 4)
-    # The last site has no event, so withholding it too would hide nothing.
-    frames = [with_labels(first, yes=1, no=others), second, third, with_labels(last, yes=0, no=20)]
-    metrics = deploy(tmp_path, frames, TRAIN if job == "train" else saved, {0: {"min-rows": 50}}).metrics
-    assert scores_sent(replies["a"]) == []
-    sent = [scores for site in replies.values() for scores in scores_sent(site)]
-    assert sent
-    rows, events = (metrics["scores"]["y"][key] - sum(each[key] for each in sent) for key in ("rows", "events"))
-    assert min(events, rows - events) > 3
-    if job == "train":
-        assert json.loads((tmp_path / "run/metrics.json").read_text())["site_scores"]["a"] is None
-        page = (tmp_path / "run/report.html").read_text("utf-8")
-        assert "withheld: too few rows" in page
-        assert "so that subtraction reveals no other site" in page
+def test_no_site_sends_a_model_of_its_own_or_its_adaptation_and_its_own_report_is_exact(tmp_path):
+    frames = shares(patients(183))
+    metrics, messages = deploy(tmp_path, frames, TRAIN)
+    assert sending_figures(messages) == [0, 1, 2]
+    sent = b"".join(pack(term) for each in messages.exchanges for term in each.terms.values())
+    assert not [name for name in (b"SiteCorrection", b"Adaptation", b"RVFLPredictor", b"GLMPredictor") if name in sent]
+    at_home = json.loads(next(tmp_path.glob("a/work/runs/*/figures.json")).read_text())["scores"]["y"]
+    assert (at_home["rows"], at_home["events"]) == (61, (frames[0]["y"] == "yes").sum())
+    assert metrics["site_scores"]["a"]["scores"]["y"]["rows"] == 60
 
 
-@pytest.mark.slow
-def test_no_site_sends_a_model_of_its_own_or_its_adaptation(tmp_path, replies):
-    deploy(tmp_path, shares(patients(180)), TRAIN | {"masking": False})
-    for own in replies.values():
-        assert scores_sent(own)
-        assert not [each for each in gathered(own) if "GLMPredictor" in json.dumps(split(each)[0])]
-        sent = b"".join(bytes(buffer) for parts in own for buffer in parts.values())
-        assert not [name for name in (b"SiteCorrection", b"Adaptation", b"RVFLPredictor") if name in sent]
-
-
-@pytest.mark.slow
-def test_sites_with_too_few_rows_send_no_figure_and_do_not_cover_for_each_other(tmp_path, replies):
-    frame = patients(122)
-    deploy(tmp_path, [frame[:60], frame[60:120], frame[120:121], frame[121:]], TRAIN | {"job": "check"})
-    assert [name for name in "abcd" if figures_sent(replies[name])] == ["a"]
-
-
-def test_the_floor_counts_groups(tmp_path, replies):
+def test_the_floor_counts_groups(tmp_path):
     frame = patients(180).assign(patient=np.r_[np.arange(60) // 30, 2 + np.arange(120) // 2])
-    deploy(tmp_path, [frame[:60], frame[60:120], frame[120:]], TRAIN | {"job": "check", "group": "patient"})
-    assert [name for name in "abc" if figures_sent(replies[name])] == ["b"]
+    keys = TRAIN | {"job": "check", "group": "patient"}
+    assert sending_figures(deploy(tmp_path, [frame[:60], frame[60:120], frame[120:]], keys)[1]) == [1, 2]
 
 
-def test_a_policys_floor_holds_in_evaluate(tmp_path, replies, saved):
-    frames = [with_labels(frame, yes=6, no=20) for frame in shares(patients(180))]
+def test_a_policys_floor_holds_in_evaluate(tmp_path, saved):
     with pytest.raises(BadInput, match="set min-category-count=10"):
-        deploy(tmp_path, frames, saved, {0: {"min-category-count": 10}})
-    assert not any(scores_sent(replies[name]) for name in "bc")
+        deploy(tmp_path, shares(patients(180)), saved, {0: {"min-category-count": 10}})
 
 
-@pytest.mark.parametrize("job", ["train", "unmasked", "check", "evaluate"])
+@pytest.mark.parametrize("job", ["train", "check", "evaluate"])
 @pytest.mark.slow
-def test_no_figure_of_a_withheld_site_is_on_the_wire_or_in_the_report(tmp_path, replies, saved, job):
+def test_no_figure_of_a_withheld_site_is_on_the_wire_or_in_the_report(tmp_path, saved, job):
     frames = shares(patients(180))
     frames[0] = frames[0].assign(age=57)
     frames[0] = frames[0].astype(str).T.assign(repeated=list(frames[0])).T  # a second header, which is left out
-    config = {"train": TRAIN, "unmasked": TRAIN | {"masking": False}, "check": TRAIN | {"job": job}, "evaluate": saved}
-    metrics = deploy(tmp_path, frames, config[job], {0: {"show-own-figures": False}}).metrics
-    assert [name for name in "abc" if figures_sent(replies[name])] == ["b"]
-    if job in ("train", "unmasked"):
-        metrics = json.loads((tmp_path / "run/metrics.json").read_text())
-        assert list(metrics["joining"]["y"]["sites"]) == ["b"]
+    config = {"train": TRAIN, "check": TRAIN | {"job": job}, "evaluate": saved}
+    metrics, messages = deploy(tmp_path, frames, config[job], {0: {"show-own-figures": False}})
+    assert sending_figures(messages) == [1, 2]
+    if job == "train":
+        assert list(metrics["joining"]["y"]["sites"]) == ["b", "c"]
         page = (tmp_path / "run/report.html").read_text("utf-8")
         assert "withheld by its policy" in page
         assert "always 57" not in page
-    assert metrics["rows_left_out"] == {}
-    assert [site["name"] for site in metrics["sites"] if site["bytes"]] == ["b"]
-    assert [name for name, scores in metrics.get("site_scores", {"b": True}).items() if scores] == ["b"]
+    assert (metrics["withheld"], metrics["rows_left_out"]) == ({"a": "policy"}, {})
+    assert [site["name"] for site in metrics["sites"] if site["bytes"]] == ["b", "c"]
+    assert metrics.get("site_scores", {}).get("a") is None

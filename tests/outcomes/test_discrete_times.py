@@ -38,7 +38,9 @@ def study(recorded):
 )
 def test_the_predicted_and_the_observed_risk_are_kaplan_meiers(recorded, horizon):
     frame = study(recorded)
-    scores = train([frame[::2], frame[1::2]], KEYS | {"horizon": horizon, "folds": 5, "perturb": False}).metrics["scores"]["time"]
+    scores = train([frame[::2], frame[1::2]], KEYS | {"horizon": horizon, "folds": 5, "perturb": False}).metrics[
+        "scores"
+    ]["time"]
     times, survival = kaplan_meier_estimator(frame["died"], frame["time"])
     risk = 1 - survival[times <= scores["horizon"]][-1]
     assert scores["observed_risk"] == pytest.approx(risk, abs=6e-4)  # it is given to three digits

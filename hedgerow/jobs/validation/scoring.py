@@ -42,7 +42,9 @@ def constants_of(schema: Schema) -> list[str]:
     return [*AT_HOME, kind_of(schema).null_name]
 
 
-def score_everywhere(site: Site, scored: ScoredRows, design: DesignName, is_grouped: bool, may_be_exact: bool) -> Validation:
+def score_everywhere(
+    site: Site, scored: ScoredRows, design: DesignName, is_grouped: bool, may_be_exact: bool
+) -> Validation:
     """Score the network's rows and, in the same rounds, gather each site's own scores.
 
     `is_grouped` says that the run has `--group`. With `may_be_exact`, the models are the sites' own work. One
