@@ -100,7 +100,8 @@ class Survey:
     def denoised(self, counts: Floats) -> Floats:
         """Turn histograms of all the rows, along the last axis, into positive counts that add up to the rows."""
         around = uniform_filter1d(counts, _NEIGHBOURS, mode="constant")
-        is_real = np.interp(around, [_EMPTY * self.noise, _FILLED * self.noise], [0, 1]) if self.noise else 1
+        unit = min(self.noise, self.rows / counts.shape[-1] / 3)  # among few rows, a real stretch is thin too
+        is_real = np.interp(around, [_EMPTY * unit, _FILLED * unit], [0, 1]) if unit else 1
         kept = np.maximum(counts, 0) * is_real + 1e-12
         return np.asarray(kept * (max(self.rows, 1e-9) / kept.sum(axis=-1, keepdims=True)))
 

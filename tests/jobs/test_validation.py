@@ -123,7 +123,7 @@ def test_reported_scores_are_those_of_the_pooled_held_out_predictions(target):
     frame = patients(240).assign(grade=patients(240, classes=3)["y"].mask(np.arange(240) % 7 == 0))
     frame = frame[["dose", "age", "ward", *np.atleast_1d(target)]]
     errors = score_errors(shares(frame), {"target": target, "folds": 2, "baselines": False, "penalty": 10} | EXACT)
-    assert errors.pop("auc") < 0.002
+    assert max(errors.pop("auc"), errors.pop("calibration_error")) < 0.002
     assert max(errors.pop("calibration_slope"), errors.pop("calibration_intercept")) < 0.01
     assert max(errors.values()) < 1e-9
 

@@ -6,10 +6,14 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 from hedgerow.data.schema import Target
+from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import train
+from hedgerow.jobs.adapting import adapt, labelled_task
 from hedgerow.models.adaptation import LabelledSample, fit_correction, fit_joint_correction
 from hedgerow.numerics.components import Components
 from hedgerow.outcomes.quantities.agreement import Quantity
+from tests.outcomes.tables import KEYS as OUTCOME_KEYS
+from tests.outcomes.tables import table as outcome_table
 
 COLUMNS = 6
 
