@@ -25,7 +25,7 @@ from hedgerow.jobs import complete_rows
 from hedgerow.jobs.check import agree_key
 from hedgerow.jobs.contributors import count_informative
 from hedgerow.jobs.job import Inputs
-from hedgerow.jobs.own_figures import agree_withheld_among, why_withheld
+from hedgerow.jobs.own_figures import why_withheld, withheld_table
 from hedgerow.jobs.preparing import include_rows, plan_of
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.schema.agreement import Agreement
@@ -109,13 +109,12 @@ def _agree_on_complete_rows(site: Site, inputs: Inputs) -> _CompleteCases:
 
     include_rows(site, inputs, table, plan, only=partial(complete_rows.is_complete, plan=plan))
 
-    # Count the rows, agree their schema, and settle who has too few of them to show figures of its own.
-    (counts, warnings), agreement, withheld = site.together(
+    # Count the rows and agree their schema. A site that has too few of them shows no figures of its own.
+    (counts, warnings), agreement = site.together(
         lambda: site.shared(complete_rows.count_complete, site, table, plan),
         lambda: site.shared(complete_rows.agree_complete_schema, site, rows, plan, inputs.limits),
-        lambda: site.shared(agree_withheld_among, site, rows, "complete rows"),
     )
-    site.withheld = site.withheld or withheld.get(site.name, "")
+    site.withheld = site.withheld or withheld_table(rows, Floor(site.floor))
     if has_effects(agreement.schema):
         complete_rows.refuse_merged_terms(agreement, rows, counts)
     return _CompleteCases(rows, agreement, counts, warnings)

@@ -28,9 +28,10 @@ def test_a_known_persons_outcome_is_read_only_without_the_noise():
     rows["y"] = (generator.random(400) < expit(rows["a"])).astype(int)
     study = Study(rows, pd.Series(np.arange(400) % 3), ["a", "b"])
     defended, undefended = (audit(study, Case("", "glm", defended=each), READINGS, 1)[0] for each in (True, False))
-    assert (defended.right, undefended.wrong) == (0, 0)
-    assert defended.gain < 0.015 < 0.1 < undefended.gain
-    assert undefended.right > 40
+    assert (defended.marks.right, undefended.marks.wrong) == (0, 0)
+    assert not defended.leaks
+    assert undefended.gains[0][0] > 0.1
+    assert undefended.marks.right > 40
 
 
 @pytest.mark.parametrize(("floor", "is_read"), [(3, False), (1, True)])
