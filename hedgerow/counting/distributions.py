@@ -43,7 +43,7 @@ MOST_KNOTS = 129  # the ends of 128 even stretches
 _FREQUENT_SHARE = 1 / 32  # a value that so many rows hold is a knot of its own
 _FENCE = 50  # a value that lies further than this many spreads from the bulk is wild
 _MOST_TRIMMED = 0.2  # of a small table's rows, at either end
-_TAIL_MARGIN = 0.75  # for each deviation of the noise, of the stretch that the last rows before a hidden tail cover
+_TAIL_MARGIN, _MARGIN_OF_MOMENTS = 0.75, 0.2  # a range had better be too wide, but a false cell would spoil a mean
 
 
 class NumberColumn(NamedTuple):
@@ -99,13 +99,16 @@ class Distribution:
         ranks = np.column_stack([up_to - self.counts, up_to]).ravel() / up_to[-1]
         return np.asarray(np.interp(shares, ranks, np.column_stack([self.low, self.high]).ravel()))
 
-    def range(self, floor: Floor) -> tuple[float, float]:
-        """Give the ends to which the values are clipped. They hold neither wild values nor those of a few rows."""
+    def range(self, floor: Floor, margin: float = _TAIL_MARGIN) -> tuple[float, float]:
+        """Give the ends to which the values are clipped. They hold neither wild values nor those of a few rows.
+
+        The noise hides the last rows of a tail, so it is taken to run on. For each deviation of the noise, it does so
+        by this `margin` of the stretch that the rows before them cover.
+        """
         first, last = self._tame(floor)
-        # The noise hides the last rows of a tail, so it is taken to run on as the rows before them suggest.
         share = self._trimmed(floor) / self.counts.sum()
         inner_low, inner_high = self.quantile(np.array([min(3 * share, 0.5), max(1 - 3 * share, 0.5)]))
-        reach = _TAIL_MARGIN * self.noise
+        reach = margin * self.noise
         low = self.low[first] - reach * max(inner_low - self.low[first], 0)
         high = self.high[last] + reach * max(self.high[last] - inner_high, 0)
         is_point = self._are_points()
@@ -114,8 +117,8 @@ class Distribution:
         return float(self._rounded(low if self.signed else max(low, 0.0))), float(self._rounded(high))
 
     def centre_and_scale(self, floor: Floor) -> tuple[float, float]:
-        """Estimate the mean and the standard deviation of the values, once they are clipped to their `range`."""
-        low, high = (np.clip(ends, *self.range(floor)) for ends in (self.low, self.high))
+        """Estimate the mean and the standard deviation of the values, with the last few and any wild ones drawn in."""
+        low, high = (np.clip(ends, *self.range(floor, _MARGIN_OF_MOMENTS)) for ends in (self.low, self.high))
         middles = (low - low[0] + high - low[0]) / 2
         mean = np.average(middles, weights=self.counts)
         variance = np.average((middles - mean) ** 2 + (high - low) ** 2 / 12, weights=self.counts)
@@ -133,6 +136,8 @@ class Distribution:
         is_frequent = counts >= max(_FREQUENT_SHARE * counts.sum(), floor.threshold(self.noise))
         others_up_to = np.cumsum(np.where(is_frequent, 0, counts))
         stretches = min(MOST_KNOTS - int(is_frequent.sum()) - 2, int(others_up_to[-1] / floor.threshold()))
+        if not floor.is_large(others_up_to[-1], self.noise, among=MOST_KNOTS):
+            stretches = 0
         quantiles = np.searchsorted(others_up_to, (np.arange(stretches) + 0.5) * others_up_to[-1] / max(stretches, 1))
         places = np.unique([0, len(counts) - 1, *np.flatnonzero(is_frequent), *quantiles])
         ranks = (np.cumsum(counts) - counts / 2) / counts.sum()
@@ -140,9 +145,11 @@ class Distribution:
 
     def _trimmed(self, floor: Floor) -> float:
         """The units at either end that are too few to be shown."""
-        is_flag = self.decimals == 0 and self.low[0] >= 0 and self.high[-1] <= 1  # whose values give nothing away
-        threshold = floor.threshold(0 if is_flag and self.varies else self.noise)
-        return min(threshold, max(_MOST_TRIMMED * self.counts.sum(), floor.threshold() - self.noise))
+        if not self.varies:  # a second value would have to be that of whole sites, and is likelier to be noise
+            return floor.threshold(self.noise, among=len(_POWERS))
+        if self.decimals == 0 and self.low[0] >= 0 and self.high[-1] <= 1:  # a flag's values give nothing away
+            return max(floor.threshold() - self.noise / 2, 0.5)
+        return min(floor.threshold(self.noise), max(_MOST_TRIMMED * self.counts.sum(), floor.threshold() - self.noise))
 
     def _tame(self, floor: Floor) -> tuple[int, int]:
         """The first and the last cell that is neither wild nor among the last few rows."""
@@ -292,6 +299,8 @@ def _first_progress(total: Floats, facts: Booleans, noise: float, budget: int) -
         by_sign = counts[1:].reshape(2, -1)[: 1 + signed]
         held = believed(by_sign, noise, filled - zeros, np.abs(_POWERS - _POWERS.clip(*_ORDINARY_POWERS)))
         counts = np.concatenate([[zeros], held.ravel()])
+    elif varies:  # a flag
+        counts = np.maximum(counts, (low == high) * (low >= 0) * noise)
     counts = np.maximum(counts, 0) if (counts > 0).any() else np.ones(1)  # a column always has a cell
     kept = np.flatnonzero(counts)
     kept = kept[np.argsort(low[kept])]

@@ -49,6 +49,8 @@ _LEAST_NAMED_SHARE = 0.05  # of the unnamed rows. With fewer named ones, the lev
 _MOST_ANSWERS, _ROWS_OF_A_UNIQUE_VALUE = 20, 1.2
 # Identifiers that repeat: there are many values, each in a few rows, and few rows hold a value that is common.
 _MANY_VALUES, _ROWS_OF_A_PERSON, _ROWS_OF_A_COMMON_VALUE, _COMMON_SHARE = 50, 6, 18, 0.1
+_ROWS_OF_A_RARE_CLASS = 4  # in place of a person's, since the user chose the target
+_ROWS_OF_A_HIDDEN_VALUE = 2.5  # on average, of those whose cells are not clear
 
 
 @record
@@ -109,9 +111,9 @@ class _Table:
         background = max(median, 0.0)
         return _Table(totals - background, max(np.sqrt(noise**2 + background), median - lower), background)
 
-    def clear(self, least: float = 0) -> Floats:
-        """The counts of the cells that clearly hold rows, and more than `least`."""
-        return np.asarray(self.counts[self.counts > max(least, _CLEAR * self.spread)])
+    def clear(self) -> Floats:
+        """The counts of the cells that clearly hold rows."""
+        return np.asarray(self.counts[self.counts > _CLEAR * self.spread])
 
 
 @record
@@ -204,7 +206,7 @@ def count_levels(
     keep_all
         The columns whose every value is named, whatever the floor.
     classes
-        The columns that are targets. They may have more than `MOST_LEVELS` values, and are never taken for identifiers.
+        The columns that are targets. They may have more than `MOST_LEVELS` values, and rarer ones.
     unspelled
         The columns whose keys will do for their spellings.
 
@@ -321,7 +323,8 @@ class _Counter:
             least = falling[column.most - 1]
             least += np.count_nonzero(falling >= least) > _ROOM_FOR_TIES * column.most
         among = 1 + max(column.units - falling.sum(), 0) / _UNITS_OF_A_RARE_VALUE
-        identifiers = name not in self.classes and _look_like_identifiers(column, second)
+        rows_each = _ROWS_OF_A_RARE_CLASS if name in self.classes else _ROWS_OF_A_PERSON
+        identifiers = name not in self.keep_all and _look_like_identifiers(column, second, rows_each)
         if column.keeps_all:
             offers = max(column.values, 0) + _OFFERS_OF_A_VALUE * (len(falling) + _CLEAR * second.spread)
         else:
@@ -411,16 +414,16 @@ class _Counter:
         )
 
 
-def _look_like_identifiers(column: _Column, second: _Table) -> bool:
+def _look_like_identifiers(column: _Column, second: _Table, rows_each: int) -> bool:
     """Whether nearly every value occurs once, or there are many and all are rare, as the names of patients are."""
-    values, units = column.values, column.units
-    # A value counts at each site that holds it, so among many small sites `values` alone would mislead.
-    if 2 * second.clear(_ROWS_OF_A_PERSON).sum() >= units:
-        return False
-    if values > _MOST_ANSWERS and units < _ROWS_OF_A_UNIQUE_VALUE * values:
+    clear, units = second.clear(), column.units
+    # Among many tiny sites, each value counts at so many that `column.values` alone would mislead.
+    few_repeat = 2 * clear[clear > _ROWS_OF_A_PERSON].sum() < units
+    if few_repeat and column.values > _MOST_ANSWERS and units < _ROWS_OF_A_UNIQUE_VALUE * column.values:
         return True
-    few_are_common = second.clear(_ROWS_OF_A_COMMON_VALUE).sum() < _COMMON_SHARE * units
-    return bool(values >= _MANY_VALUES and units <= _ROWS_OF_A_PERSON * values and few_are_common)
+    values = len(clear) + max(units - clear.sum(), 0) / _ROWS_OF_A_HIDDEN_VALUE
+    few_are_common = clear[clear > _ROWS_OF_A_COMMON_VALUE].sum() < _COMMON_SHARE * units
+    return bool(values >= _MANY_VALUES and units <= rows_each * values and few_are_common)
 
 
 def _commonest(spellings: list[str], cells: Floats) -> str:

@@ -21,7 +21,8 @@ from hedgerow.storage.records import AnyArray, Floats, Integers
 _PARTS_OF_A_GROUP = 2**20  # shares of a group are whole numbers of these, so their sum does not depend on the split
 
 _CHANCE_OF_A_FALSE_CELL = 0.002  # at the likeliest magnitude. It falls with the square of the distance from there.
-_FALSE_PIECES = 0.3  # how many of a cell's pieces may be believed by chance, if all are empty
+# How many of a cell's pieces, if all are empty, may seem to hold rows by chance, and how many may seem sure to.
+_FALSE_PIECES, _FALSE_SURE_PIECES = 0.4, 0.005
 _CLEAR_RUN = 3.0  # deviations of their noise, by which neighbouring pieces must stand out together
 _FAR = 10  # cells from the likeliest magnitudes, at which a best guess needs one more deviation of the noise
 
@@ -128,11 +129,15 @@ def share_out(counts: Floats, noise: float, parents: Integers, totals: Floats) -
     def by_parent(values: AnyArray) -> Floats:
         return np.asarray(np.bincount(parents, values, len(totals))[parents], np.float64)
 
-    is_clear = counts > -noise * ndtri(_FALSE_PIECES / by_parent(np.ones(len(counts))))
+    pieces = by_parent(np.ones(len(counts)))
+    is_clear, is_sure = (counts > -noise * ndtri(chance / pieces) for chance in (_FALSE_PIECES, _FALSE_SURE_PIECES))
     starts_a_run = is_clear | np.append(True, is_clear[:-1] | (np.diff(parents) != 0))
     runs = np.cumsum(starts_a_run) - 1
     in_run, length = np.bincount(runs, counts)[runs], np.bincount(runs)[runs]
-    shares = np.where(is_clear | (in_run > _CLEAR_RUN * noise * np.sqrt(length)), in_run / length, 0.0)
+    likely = np.where(is_clear | (in_run > _CLEAR_RUN * noise * np.sqrt(length)), in_run / length, 0.0) * ~is_sure
+    # The likely pieces get no more than the sure ones leave of the cell.
+    left = np.maximum(totals[parents] - by_parent(counts * is_sure), 0)
+    shares = np.where(is_sure, counts, likely * np.minimum(left / np.maximum(by_parent(likely), noise), 1))
     shares[by_parent(shares) == 0] = 1
     # A cell may have been believed for its noise alone, so the new count has an equal say.
     units = np.maximum(totals[parents] + by_parent(counts), 0) / 2
