@@ -16,7 +16,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,7 @@ from hedgerow.exchange.union import chunks_in, union, union_size
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 _FIRST_CELLS = 2048
+_CELLS_IN_A_MESSAGE = 2**21  # which makes the tables smaller where there are thousands of columns
 # The second table has so many cells for each clear cell of the first that values seldom share one in both.
 _CELLS_FOR_A_VALUE, _FEWEST_CELLS, _MOST_CELLS = 256, 1024, 32_768
 _CLEAR = 3.5  # deviations of the noise, past which a cell is taken to hold rows
@@ -130,6 +131,8 @@ class _Column:
         A bound on a value's bytes.
     most, keeps_all
         The most values to name, and whether rare ones are named too.
+    second_size
+        The cells of the second table.
     """
 
     first: _Table
@@ -138,11 +141,7 @@ class _Column:
     longest: int
     most: int
     keeps_all: bool
-
-    @property
-    def second_size(self) -> int:
-        cells = _CELLS_FOR_A_VALUE * len(self.first.clear()) + 2 * _FIRST_CELLS * self.first.background
-        return int(np.clip(cells, _FEWEST_CELLS, _MOST_CELLS))
+    second_size: int
 
 
 @record
@@ -170,9 +169,9 @@ class _OwnValues(NamedTuple):
 
 def message_sizes(levels: Sequence[int]) -> list[int]:
     """Estimate the numbers that a site sends in each round of `count_levels`, for columns of so many levels."""
-    second = int(np.clip(_CELLS_FOR_A_VALUE * np.array(levels), _FEWEST_CELLS, _MOST_CELLS).sum())
+    second = sum(_sized(_CELLS_FOR_A_VALUE * own, len(levels)) for own in levels)
     chunks = _OFFERS_OF_A_VALUE * (sum(levels) + _UNITS_OF_A_RARE_VALUE * len(levels)) * 2
-    return [_FIRST_CELLS * len(levels), second, _FEWEST_CELLS + union_size(chunks)]
+    return [_sized(_FIRST_CELLS, len(levels)) * len(levels), second, _FEWEST_CELLS + union_size(chunks)]
 
 
 def count_levels(
@@ -246,7 +245,7 @@ class _Counter:
     def count_first(self, most: int | Callable[[], int]) -> list[_Column]:
         def own_counts(name: str) -> Integers:
             own = self._own(name)
-            cells = _by_hash(own.keys, own.units * own.allowed, "first", _FIRST_CELLS)
+            cells = _by_hash(own.keys, own.units * own.allowed, "first", _sized(_FIRST_CELLS, len(self.columns)))
             return np.append(cells, [len(own.keys), own.units.sum()])
 
         def are_longer(name: str) -> Booleans:
@@ -261,12 +260,13 @@ class _Counter:
         )
         found = []
         for name, total, own_longer in zip(self.columns, totals, longer, strict=True):
-            values, units = total[_FIRST_CELLS:].tolist()
+            values, units = total[-2:].tolist()
             wants_all = name in self.keep_all or not self.floor.is_small(1)
             keeps_all = wants_all and most_values >= MOST_LEVELS and values <= _MOST_KEPT_WHOLE
-            first = _Table.of(total[:_FIRST_CELLS], count_noise(site))
+            first = _Table.of(total[:-2], count_noise(site))
             cap = most_values if name in self.classes else min(most_values, MOST_LEVELS)
-            found.append(_Column(first, values, units, int(_LENGTHS[own_longer.sum()]), cap, keeps_all))
+            size = _sized(_CELLS_FOR_A_VALUE * len(first.clear()) + 2 * _FIRST_CELLS * first.background, len(totals))
+            found.append(_Column(first, values, units, int(_LENGTHS[own_longer.sum()]), cap, keeps_all, size))
         return found
 
     def count_again(self, columns: list[_Column]) -> list[_Rule]:
@@ -351,8 +351,8 @@ class _Counter:
         counts = self._counts_of(own.keys, column, rule)
         # Some site has an equal share of the rows. The others say nothing, which keeps a lone row's value at its site.
         share = 0 if column.keeps_all else (counts - _CLEAR * rule.second.spread) / (2 * self.site.count)
-        spellings = self._spellings(name, own.codes, np.ones(len(own.codes)))
-        commonest = dict(spellings.sort_values(kind="stable").index.tolist())
+        spellings = self._spellings(name, own.codes, np.ones(len(own.codes), np.int64))
+        commonest = dict(sorted(spellings, key=lambda pair: (spellings[pair], -len(pair[1]), pair[1])))
         for code in np.flatnonzero(own.allowed & ~np.isnan(counts) & (own.units >= share)).tolist():
             spelling = commonest.get(code, own.keys[code])
             yield own.keys[code], spelling if len(_encoded(spelling)) <= 2 * column.longest else own.keys[code], None
@@ -360,29 +360,33 @@ class _Counter:
             if not np.isnan(count):
                 yield key, None, float(ranks[key])
 
-    def _spellings(self, name: str, codes: Integers, weights: Floats) -> "pd.Series[float]":
-        """The weights of this site's rows by their code and spelling, with the shortest spelling last."""
+    def _spellings(self, name: str, codes: Integers, weights: Integers) -> dict[tuple[int, str], float]:
+        """The weights of this site's rows by their code and spelling. A row with a negative code is left out."""
         if name in self.unspelled:
-            return pd.Series([], dtype=np.float64)
+            return {}
         column = self.table[name]
         places, written = pd.factorize(column if column.dtype.kind == "O" else words(self.table.as_written(name)))
-        by_place = pd.Series(weights).groupby([codes, places]).sum()
-        found = {(code, str(written[at])): total for (code, at), total in by_place.items() if min(code, at) >= 0}
-        return pd.Series({pair: found[pair] for pair in sorted(found, key=lambda pair: (-len(pair[1]), pair))})
+        counted = (codes >= 0) & (places >= 0)
+        in_pair, pairs = pd.factorize(codes[counted] * len(written) + places[counted])
+        totals, texts = np.bincount(in_pair, weights[counted]).tolist(), list(map(str, written))
+        return {
+            (pair // len(texts), texts[pair % len(texts)]): own
+            for pair, own in zip(pairs.tolist(), totals, strict=True)
+        }
 
     def _last_counts(self, name: str, unnamed: Booleans, size: int) -> Integers:
         """The named rows by the hashes of spelling and key; the unnamed rows; the missing ones; the unnamed values."""
         own, weights = self._own(name), row_weights(self.groups, len(self.table))
         by_code = np.bincount(own.codes + 1, weights, len(own.keys) + 1)
-        spellings = self._spellings(name, np.where(np.append(unnamed, True)[own.codes], -1, own.codes), weights * 1.0)
-        cells = _by_hash([text for _, text in spellings.index], spellings.to_numpy(), "spelling", size)
+        spellings = self._spellings(name, np.where(np.append(unnamed, True)[own.codes], -1, own.codes), weights)
+        cells = _by_hash([text for _, text in spellings], np.array(list(spellings.values())), "spelling", size)
         if self.groups is not None:  # the first two tables count a group in full at each of its values
             cells += _by_hash(own.keys, by_code[1:] * ~unnamed, "share", size)
         one_each = np.minimum(by_code[1:], weights.max(initial=0))
         is_read = self.groups is not None or name not in self.unspelled
         return np.concatenate([cells if is_read else [], [by_code[1:] @ unnamed, by_code[0], one_each @ unnamed]])
 
-    def _levels(self, column: _Column, rule: _Rule, offers: list[list], total: Floats, has_others: bool) -> Levels:
+    def _levels(self, column: _Column, rule: _Rule, offers: list[list[Any]], total: Floats, has_others: bool) -> Levels:
         cells, (others, missing, unnamed_values) = total[:-3], total[-3:].tolist()
         spellings, ranks = defaultdict(list), defaultdict(list)
         for key, spelling, rank in offers:
@@ -412,6 +416,11 @@ class _Counter:
             unnamed_values=unnamed_values * has_others + len(cut),
             identifiers=rule.identifiers,
         )
+
+
+def _sized(cells: float, columns: int) -> int:
+    """The size of a table that should have so many cells, in a message for so many columns."""
+    return int(min(np.clip(cells, _FEWEST_CELLS, _MOST_CELLS), _CELLS_IN_A_MESSAGE // max(columns, 1)))
 
 
 def _look_like_identifiers(column: _Column, second: _Table, rows_each: int) -> bool:

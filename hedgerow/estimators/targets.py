@@ -16,8 +16,10 @@ from hedgerow.data.encoding import MISSING
 from hedgerow.data.rows import codes_of
 from hedgerow.data.schema import Target
 from hedgerow.data.table import Table, load_table
+from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import BadInput
 from hedgerow.estimators import inputs
+from hedgerow.exchange.releases import NOISE_PER_ROW
 from hedgerow.models.model import Model, log_warnings
 from hedgerow.models.predictions import side_by_side
 from hedgerow.outcomes.classes.kind import class_values
@@ -94,12 +96,12 @@ class ClassTargets(Targets):
         return _mean_score(accuracies)
 
     def warnings_on_saving(self, model: Model) -> list[str]:
-        floor = model.schema.floor
+        floor, noise = model.schema.floor, NOISE_PER_ROW * model.settings.perturb
         return [
-            f"The target {target.name!r} has a class with fewer than {floor} rows, which the saved model names and may "
-            "give back. Join rare classes, or train with `hedgerow train`, before you share it."
+            f"The target {target.name!r} may have a class with fewer than {floor} rows, which the saved model names "
+            "and may give back. Join rare classes, or train with `hedgerow train`, before you share it."
             for target in model.schema.targets
-            if target.counts.min() < floor
+            if Floor(floor).is_small(1) and not Floor(floor).is_large(target.counts, noise).all()
         ]
 
 

@@ -135,7 +135,7 @@ class Settings(Keys):
     min_category_count: int = Field(
         DEFAULT_FLOOR,
         ge=1,
-        description="The floor: what fewer rows (or groups) of the network hold is merged or left out.",
+        description="The floor: what fewer rows (or groups) of the network hold is neither named nor shown.",
     )
     keep_rare_classes: bool = Field(False, description="Keep the classes under the floor, as the estimators do.")
     max_levels: int | None = Field(None, ge=2, description="Keep only this many of a column's categories or classes.")

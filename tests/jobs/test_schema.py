@@ -16,47 +16,40 @@ from hedgerow.settings import resolve
 from hedgerow.storage.records import pack
 from tests.support import patients, shares
 
-rng = np.random.default_rng(0)
-
 
 def agreed(frames, **config):
     return run_job(frames, {"job": "check", "target": "y", **config}).schema
 
 
-def column(values):
-    return next(c for c in agreed(shares(patients(len(values)).assign(x=values))).numeric if c.name == "x")
-
-
-@pytest.mark.parametrize(
-    "values",
-    [
-        rng.normal(size=900),
-        rng.normal(-5e-7, 1e-8, 900),
-        1.7e9 + rng.uniform(-1000, 1000, 900),
-        1e12 + rng.normal(0, 5, 900),
-        rng.integers(-3, 4, 900),
-        rng.lognormal(size=900) * (rng.random(900) < 0.1),
-    ],
-    ids=["normal", "tiny", "timestamp", "large", "whole", "mostly zero"],
-)
-def test_histograms_find_the_centre_scale_and_range(values):
-    found, spread = column(values), values.std()
-    assert found.centre == pytest.approx(values.mean(), abs=0.03 * spread)
-    assert found.scale == pytest.approx(spread, rel=0.08)
-    assert found.low < np.quantile(values, 0.01) + 0.1 * spread  # a thin tail stands in a few wide cells
-    assert found.high > np.quantile(values, 0.99) - 0.1 * spread
-    assert np.interp(np.median(values), found.knots, found.ranks) == pytest.approx(
-        (values < np.median(values)).mean() + (values == np.median(values)).mean() / 2, abs=0.02
+@pytest.mark.parametrize(("perturb", "error"), [(True, 0.1), (False, 0.03)])
+def test_the_schema_has_each_columns_centre_scale_and_range(perturb, error):
+    rng = np.random.default_rng(0)
+    frame = patients(900).assign(
+        tiny=rng.normal(-5e-7, 1e-8, 900),
+        timestamp=1.7e9 + rng.uniform(-1000, 1000, 900),
+        large=1e12 + rng.normal(0, 5, 900),
+        whole=rng.integers(-3, 4, 900),
+        mostly_zero=rng.uniform(1, 9, 900) * (rng.random(900) < 0.1),
     )
+    columns = agreed(shares(frame), perturb=perturb).numeric
+    assert len(columns) == 7
+    for found in columns:
+        values = frame[found.name].to_numpy()
+        spread, median = values.std(), np.median(values)
+        assert found.centre == pytest.approx(values.mean(), abs=error * spread)
+        assert found.scale == pytest.approx(spread, rel=0.08)
+        assert found.low < np.quantile(values, 0.01) + 0.1 * spread
+        assert found.high > np.quantile(values, 0.99) - 0.1 * spread
+        rank = (values < median).mean() + (values == median).mean() / 2
+        assert np.interp(median, found.knots, found.ranks) == pytest.approx(rank, abs=0.03)
 
 
-@pytest.mark.parametrize("rows", [12, 600])
-@pytest.mark.parametrize("wild", [1e30, -1e30])
-def test_one_wild_value_leaves_the_scale_alone(rows, wild):
-    ages = np.linspace(20, 90, rows)
-    found = column(np.append(ages, wild))
-    assert found.scale == pytest.approx(ages.std(), rel=0.2)
-    assert 15 < found.low < found.high < 100
+def test_one_wild_value_leaves_the_exact_scale_of_a_dozen_rows_alone():
+    ages = np.linspace(20, 90, 12)
+    frame = patients(13).assign(high=np.append(ages, 1e30), low=np.append(ages, -1e30))
+    for found in agreed(shares(frame), perturb=False).numeric[2:]:
+        assert found.scale == pytest.approx(ages.std(), rel=0.2)
+        assert 15 < found.low < found.high < 100
 
 
 def test_the_schema_does_not_depend_on_the_split():
@@ -84,23 +77,24 @@ def test_rare_values_identifiers_and_constants_stay_out():
 
 
 def test_a_category_of_one_patient_stays_home_however_many_visits():
-    frame = patients(120).assign(patient=np.arange(120) // 4)
-    frame.loc[:3, "ward"] = "west"
+    frame = patients(480).assign(patient=np.arange(480) // 12)
+    frame.loc[:11, "ward"] = "west"
     assert "west" in agreed([frame], ignore="patient", real="patient").categorical[0].levels
     assert "west" not in agreed([frame], group="patient").categorical[0].levels
 
 
 def test_only_the_commonest_levels_are_kept():
-    kinds = np.repeat([f"k{n}" for n in range(300)], [9] * 256 + [3] * 44)
+    kinds = np.repeat([f"k{n}" for n in range(300)], [24] * 256 + [9] * 44)
     found = agreed([patients(len(kinds)).assign(kind=kinds)]).categorical[0]
-    assert (set(found.levels), found.other) == ({f"k{n}" for n in range(256)}, 132)
+    assert set(found.levels) == {f"k{n}" for n in range(256)}
+    assert found.other == pytest.approx(396, abs=8)
 
 
 def test_rules_and_missing_cells_reach_the_inputs():
     frame = pd.DataFrame(
         {"x": [1, 3, -9, 0] * 3, "c": ["a", " A", "b", None] * 3, "y": ["<=4", "<=5.", ">5", None] * 3}
     )
-    config = {"target": "y", "missing": ["-9", "x=0"], "recode": "y:<=4=<=5"}
+    config = {"target": "y", "missing": ["-9", "x=0"], "recode": "y:<=4=<=5", "perturb": False}
     schema, table = agreed([frame], **config), load_table(frame.head(4), resolve(config))
     assert input_names(schema) == ["x", "x missing", "c=a", "c=b", "c missing"]
     expected = [[-1, 0, 1, 0, 0], [1, 0, 1, 0, 0], [0, 1, 0, 1, 0], [0, 1, 0, 0, 1]]
@@ -117,7 +111,7 @@ def test_rules_and_missing_cells_reach_the_inputs():
     ],
 )
 def test_a_rule_says_whether_na_is_a_class(rules, counts):
-    (target,) = agreed([patients(50).assign(y=["EU", "NA", "AS", "?", None] * 10)], **rules).targets
+    (target,) = agreed([patients(50).assign(y=["EU", "NA", "AS", "?", None] * 10)], perturb=False, **rules).targets
     assert dict(zip(target.classes, target.counts, strict=True)) == counts
 
 

@@ -191,7 +191,7 @@ def test_a_feature_that_drops_every_event_is_named_and_leaving_it_out_works():
     keys = {"target": "days", "event": "died", "method": "glm", "folds": 0, "baselines": False}
     with pytest.raises(BadInput, match=r"complete rows.*--ignore.*no value in 'weight'"):
         train([frame], keys)
-    assert train([frame], keys | {"ignore": "weight"}).model.schema.targets[0].events == DIED.sum()
+    assert train([frame], keys | {"ignore": "weight"}).model.schema.targets[0].labelled == len(frame)
 
 
 def test_sites_too_small_to_show_missing_times_are_refused_together():
