@@ -114,7 +114,7 @@ def fit(site, task, settings, trainings):
 
     totals = site.sum(
         Release("normal equations", "moments"),
-        lambda: [list(moments(task.for_fit(at), rows)) for at, rows in enumerate(trainings)],
+        lambda: [list(moments(task, rows)) for rows in trainings],
     )
     return [Line([np.linalg.solve(gram + RIDGE * np.eye(len(gram)), moment) for gram, moment in own]) for own in totals]
 

@@ -121,7 +121,7 @@ class ClassKind(OutcomeKind):
         return {f"{target.name}_{suffix}": column for suffix, column in columns.items()}
 
     def describe(self, target: Target) -> str:
-        classes = [f"{name!r} {count:,}" for name, count in zip(target.classes, target.counts, strict=True)]
+        classes = [f"{name!r} about {count:,}" for name, count in zip(target.classes, target.counts, strict=True)]
         if len(classes) == 2:
             classes[target.positive] += " (positive)"
         named = ", ".join(classes[:_MOST_DESCRIBED])
