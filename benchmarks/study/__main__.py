@@ -43,17 +43,19 @@ def refusals(_: Path) -> Lines:
 
 def cohorts(data: Path) -> Lines:
     yield [
-        *("Table", "Cells shown", "Suppressed", "Exact cells", "Quantiles, of the stated error"),
-        *("Quantiles, in deviations", "Rounds"),
+        *("Table", "Rounded to", "Cells shown", "Hidden", "Counts, in rows", "Means and deviations", "Quartiles"),
+        *("Sites shown", "Rounds"),
     ]
     for name, keys in cases.COHORTS.items():
         frame = cases.read(data, name).drop(columns="cluster")
         result = run_job([frame], {"job": "describe", "site-column": cases.SITE_COLUMNS[name], "masking": True, **keys})
-        assert result.cohort is not None
-        cells = cell_errors(frame, keys["by"], result.cohort.cells, result.cohort.quantile_errors)
-        line = [f"`{name}`", cells["shown"], cells["suppressed"], f"{cells['exact']:.0e}"]
-        line += [f"{cells['of_stated']:.2f}", f"{cells['in_deviations']:.3f}"]
-        yield [*line, result.metrics["rounds"]]
+        cohort = result.cohort
+        assert cohort is not None
+        cells = cell_errors(frame, keys["by"], cohort.cells, cohort.quantile_errors)
+        line = [f"`{name}`", cohort.rounded_to, cells["shown"], cells["hidden"], round(cells["counts"])]
+        line += [f"{cells[kind]:.1f}; {cells[f'{kind}_in_deviations']:.2f}" for kind in ("means", "quartiles")]
+        sites = f"{sum(site.rows is not None for site in cohort.sites)} of {len(cohort.sites)}"
+        yield [*line, sites, result.metrics["rounds"]]
 
 
 def curves(data: Path) -> Lines:

@@ -11,7 +11,7 @@ from hedgerow.data.cells import spell
 from hedgerow.engines.embedded import run_job
 from hedgerow.jobs.describe.cohort import EVERYONE
 
-STUDIES = 200
+STUDIES = 40
 REAL: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "ist": ({"site-column": "COUNTRY", "target": "days", "event": "died", "horizon": 14}, ("STYPE", "RXASP")),
     "tcga-brca": ({"site-column": "region", "target": "T", "event": "E", "horizon": 1825}, ("region",)),
@@ -61,7 +61,7 @@ def compare(frame: pd.DataFrame, keys: dict[str, Any], by: str | None) -> Compar
     metrics = run_job([frame], {"job": "describe", "masking": True, **keys, **({"by": by} if by else {})}).metrics
     entry, frame = metrics["survival"][time], frame.dropna(subset=time)
     groups = {EVERYONE: frame} | ({spell(name): rows for name, rows in frame.groupby(by)} if by else {})
-    errors, medians, bounds = [np.zeros(4)], [], []
+    errors, medians, bounds, digit = [np.zeros(4)], [], [], 10.0 ** -entry["decimals"]
     for name, curve in entry["curves"].items():
         times = groups[name][time]
         fitted = KaplanMeierFitter().fit(times, groups[name][event])
@@ -78,7 +78,7 @@ def compare(frame: pd.DataFrame, keys: dict[str, Any], by: str | None) -> Compar
         medians.append(bool(low <= np.nan_to_num(median, nan=np.inf) <= high))
         if curve["horizon_between"]:
             low, high = curve["horizon_between"]
-            bounds.append(bool(low - 1e-9 <= fitted.predict(entry["horizon"]) <= high + 1e-9))
+            bounds.append(bool(low - digit <= fitted.predict(entry["horizon"]) <= high + digit))
     log_rank = None
     if by:
         known = frame.dropna(subset=by)

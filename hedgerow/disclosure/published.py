@@ -54,6 +54,10 @@ class Publication:
         rounded = np.floor(np.maximum(counts, 0) / self.step + 0.5) * self.step
         return np.asarray(rounded if noisy else np.where(Floor(self.least).is_small(counts), np.nan, rounded))
 
+    def large_counts(self, counts: Any) -> Floats:
+        """Give counts, or estimates of them, that are known not to be small. None but a zero is shown as zero."""
+        return np.asarray(np.where(np.asarray(counts) > 0, np.maximum(self.counts(counts, noisy=True), self.step), 0))
+
     def count(self, count: float, noisy: bool = False) -> int | None:
         """Give one count as it is shown, or None."""
         shown = float(self.counts(np.asarray(count), noisy))

@@ -1,19 +1,61 @@
-"""Keep small counts out of what is published: tables, curves and histograms.
+"""Tell which cells of a table are safe to sum exactly, or to publish.
 
-A small count is hidden, and so are as many others as it takes for no subtraction from a total to give it back. Where
-rows come in groups, each row counts as one over the size of its group. Such counts add up over cells, and never pass
-the number of groups that a cell touches.
+Counts are of *units*, which are rows or, under `--group`, groups. `published.py` says how they are then shown.
 """
 
 from bisect import bisect
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
-from hedgerow.disclosure.floor import ROUNDING, Floor
+from hedgerow.disclosure.floor import Floor
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
+
+DOMINANCE = 10  # a unit dominates a sum of squares if it adds this many times as much as all the others
+_CELLS_FOR_ONE_ERROR = 10  # a table has many doubtful cells, so noise must pass a small one far more rarely than usual
+
+
+def count_noisily(
+    site: Site, tag: str, floor: Floor, own_counts: Callable[[], list[Integers]]
+) -> tuple[list[Integers], list[Booleans]]:
+    """Sum some arrays of counts with noise, and say which cells are shown to be large. It takes one round.
+
+    A cell is shown to be large by its noisy count, or by a site that holds the floor alone. A small cell and an empty
+    one look the same to the second test.
+    """
+    release = Release(tag, "counts", per_row=1)
+    totals, is_held = site.together(
+        lambda: site.sum(release, own_counts),
+        lambda: site.anywhere(
+            f"{tag} that reach the floor", lambda: floor.is_large(np.concatenate(own_counts(), None))
+        ),
+    )
+    held = np.split(is_held, np.cumsum([total.size for total in totals])[:-1])
+    is_doubted = floor.is_small(1)  # without a floor, the second test is exact
+    large = [
+        own.reshape(total.shape) | (is_doubted & floor.is_large(total, site.noise(release), _CELLS_FOR_ONE_ERROR))
+        for total, own in zip(totals, held, strict=True)
+    ]
+    return totals, large
+
+
+def is_dominated(squares: Floats, floor: Floor) -> bool:
+    """Say whether a mean and a deviation would give away a few units' values, from each unit's squared deviation.
+
+    >>> [is_dominated(np.array(squares), Floor(3)) for squares in ([0, 0, 0, 4, 4], [1, 2, 3, 400], [1, 2, 3, 4])]
+    [True, True, False]
+    """
+    if floor.is_small(len(squares)) or floor.is_small(np.count_nonzero(squares)):
+        return True
+    return floor.is_small(1) and bool(squares.max() > DOMINANCE * (squares.sum() - squares.max()))
+
+
+def has_quartiles(units: Any, floor: Floor) -> Any:
+    """Say whether so many units may be given quartiles. Five statistics of a handful would give each one's value."""
+    return floor.is_large((units - 1) / 2) | ((floor.least <= 1) & (units > 0))
 
 
 def capped_counts(site: Site, tag: str, floor: Floor, own_counts: Callable[[], Integers]) -> Integers:
@@ -23,22 +65,6 @@ def capped_counts(site: Site, tag: str, floor: Floor, own_counts: Callable[[], I
     """
     release = Release(tag, "counts", exact="only whether the floor is reached")
     return site.sum(release, lambda: np.minimum(own_counts(), int(floor.least)))
-
-
-def hidden_cells(counts: AnyArray, floor: float, already: Booleans | bool = False) -> Booleans:
-    """Say which counts to hide when their total is known: the small ones, and the next smallest until none shows.
-
-    >>> hidden_cells(np.array([50, 1, 0, 7]), 3).tolist()
-    [False, True, False, True]
-    """
-    is_small = Floor(floor).is_small
-    hidden = is_small(counts) | already
-    while hidden.any() and (hidden.sum() < 2 or is_small(counts[hidden].sum())):
-        others = np.flatnonzero(~hidden & (counts > ROUNDING))
-        if not len(others):
-            return np.ones_like(hidden)
-        hidden[others[counts[others].argmin()]] = True
-    return hidden
 
 
 def safe_cuts(counts: AnyArray, floor: float, candidates: Iterable[int]) -> list[int]:
@@ -64,104 +90,3 @@ def safe_cuts(counts: AnyArray, floor: float, candidates: Iterable[int]) -> list
         if safe(cuts[place - 1], cut) and safe(cut, cuts[place]):
             cuts.insert(place, cut)
     return cuts
-
-
-def even_cuts(counts: AnyArray, floor: float, groups: int, *parts: AnyArray) -> list[int]:
-    """Make the `safe_cuts` of a histogram into up to `groups` stretches of about equal counts. Its `parts` pass too.
-
-    >>> even_cuts(np.array([4, 0, 4, 1, 3]), 3, 3)
-    [0, 1, 3, 5]
-    """
-    below = np.cumsum(counts)
-    if below[-1] < ROUNDING:
-        return []
-    wanted = below[-1] * np.arange(1, groups) / groups
-    nearest = np.unique(np.abs(below - wanted[:, None]).round(6).argmin(axis=1))
-    inner = [int(last) + 1 for last in nearest if ROUNDING < below[last] < below[-1] - ROUNDING]
-    return safe_cuts(np.array([counts, *parts]), floor, inner)
-
-
-def join_thin(cells: Integers, shares: Floats | None, floor: float, home: int) -> Integers:
-    """Return each row's cell, once one site has joined its neighbouring cells until none is small.
-
-    A site with fewer rows than the floor cannot do that. So every site puts some rows in the cell `home`, where the
-    others cover it.
-
-    >>> join_thin(np.array([1, 1, 2, 5, 7, 7, 8]), None, 3, home=0).tolist()
-    [0, 0, 0, 7, 7, 7, 7]
-    """
-    if floor <= 1 or not len(cells):
-        return cells
-    held = np.bincount(cells, shares)
-    runs: list[list[int]] = [[]]
-    waiting = 0.0
-    for cell in np.flatnonzero(held).tolist():
-        runs[-1].append(cell)
-        waiting += held[cell]
-        if waiting >= floor - ROUNDING:
-            runs.append([])
-            waiting = 0
-    runs[-2:] = [[cell for run in runs[-2:] for cell in run]]
-    becomes = np.arange(len(held))
-    for run in runs:
-        becomes[run] = run[len(run) // 2]
-    becomes[min(runs, key=lambda run: min(abs(cell - home) for cell in run))] = home
-    return np.asarray(becomes[cells])
-
-
-def shown_rows(counts: AnyArray, floor: float) -> Booleans:
-    """Say which rows of a table of shape (rows, kinds) may be given whole, when its totals are known.
-
-    The last row is a rest that is never given, and the others join it until it has no small count.
-
-    >>> shown_rows(np.array([[40, 9], [20, 5], [30, 1], [0, 0]]), 3).tolist()
-    [True, False, False]
-    """
-    is_small = Floor(floor).is_small
-    shown = np.append(~is_small(counts[:-1]).any(axis=1), False)
-    while True:
-        lacking = is_small(counts[~shown].sum(axis=0))
-        able_to_help = np.flatnonzero(shown & (counts[:, lacking] > ROUNDING).any(axis=1))
-        if not len(able_to_help):
-            return np.asarray(shown[:-1])
-        shown[able_to_help[counts[able_to_help].sum(axis=1).argmin()]] = False
-
-
-def hidden_table(counts: AnyArray, floor: float, untotalled: Booleans, worth: AnyArray) -> Booleans:
-    """Say which cells of a two-way table to hide, when the totals of its rows and columns are known.
-
-    A small cell is hidden as a corner of a rectangle, round which a count could move without changing any total, and
-    no line's hidden cells are small together. The `untotalled` columns, whose totals are hidden, are hidden whole. The
-    cells of the least `worth` are given up first.
-
-    >>> counts = np.array([[50, 1, 9], [40, 6, 8]])
-    >>> hidden_table(counts, 3, np.zeros(3, bool), counts).astype(int).tolist()
-    [[0, 1, 1], [0, 1, 1]]
-    """
-    is_small = Floor(floor).is_small
-    hidden, held = is_small(counts) | untotalled, counts > ROUNDING
-    waiting = np.argwhere(is_small(counts)).tolist()
-    while True:
-        for row, column in waiting:
-            _hide_rectangle(hidden, held, worth, row, column)
-        waiting = []
-        for axis in (0, 1):
-            for line in np.flatnonzero(is_small((counts * hidden).sum(axis=axis))).tolist():
-                costs = np.where(held & ~hidden, worth, np.inf).take(line, 1 - axis)
-                if np.isfinite(costs).any():
-                    cheapest = int(costs.argmin())
-                    waiting.append([line, cheapest] if axis else [cheapest, line])
-                    hidden[tuple(waiting[-1])] = True
-        if not waiting:
-            return np.asarray(hidden)
-
-
-def _hide_rectangle(hidden: Booleans, held: Booleans, worth: AnyArray, row: int, column: int) -> None:
-    """The cell can fall if the opposite corner is above zero, and rise if both the others are."""
-    prices = np.where(hidden, 0, worth + 1.0)
-    possible = held | (held[row] & held[:, [column]])
-    possible[row] = possible[:, column] = False
-    costs = np.where(possible, prices + prices[row] + prices[:, [column]], np.inf)
-    if possible.any():
-        other_row, other_column = np.unravel_index(costs.argmin(), costs.shape)
-        hidden[np.ix_([row, int(other_row)], [column, int(other_column)])] = True

@@ -10,7 +10,7 @@ import hashlib
 import json
 from dataclasses import field
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from hedgerow.storage.records import AnyArray, record
 
 # All that a site says towards deciding who shows figures of its own. Its `policy` withholds it, or some count of its
 # rows is `few`. Otherwise it reaches its floor in `every` count, in `some`, or has `nothing` to count.
-FloorStatus = Literal["policy", "few", "every", "some", "nothing"]
 
 # Flower's own error codes are below 100.
 BAD_INPUT = 102

@@ -1,11 +1,11 @@
 """Writes the cohort table as lines of text, as a journal prints it. The page and the terminal both show these."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from hedgerow.formatting import ABSENT, HIDDEN, counted, fixed, time_text
-from hedgerow.jobs.describe.cohort import QUANTILES, Cell, Cohort, Figures, Group, by_column
+from hedgerow.jobs.describe.cohort import QUANTILES, Cell, Cohort, Figures, Group, by_column, decimals_for
 from hedgerow.numerics.intervals import Json
 
 _MOST_PLACES = 8  # past this, an exponent is easier to read
@@ -80,21 +80,24 @@ def with_unit(title: str, unit: str) -> str:
     return f"{title} ({unit})" if unit else title
 
 
-def curve_texts(curve: Json) -> list[str]:
-    """Give one curve's line of that table, after its name."""
+def curve_texts(curve: Json, decimals: int = 3) -> list[str]:
+    """Give one curve's line of that table, after its name. Its survival is known to so many `decimals`."""
     events = HIDDEN if curve["events"] is None else counted(curve["events"])
     median_ends = dict.fromkeys(time_text(time) for time in curve["median_between"] or ())  # one, if they are alike
-    return [counted(curve["rows"]), events, " to ".join(median_ends) or "not reached", _survival_at_horizon(curve)]
+    survival = _survival_at_horizon(curve, places=min(decimals - 2, 1))
+    return [counted(curve["rows"]), events, " to ".join(median_ends) or "not reached", survival]
 
 
-def _survival_at_horizon(curve: Json) -> str:
+def _survival_at_horizon(curve: Json, places: int) -> str:
     if curve["at_horizon"] is not None:
-        survival, lower, upper = (100 * curve["at_horizon"][key] for key in ("survival", "lower", "upper"))
-        return f"{survival:.1f} ({lower:.1f} to {upper:.1f})"
+        survival, lower, upper = (
+            fixed(100 * curve["at_horizon"][key], places) for key in ("survival", "lower", "upper")
+        )
+        return f"{survival} ({lower} to {upper})"
     if curve["horizon_between"] is None:
         return "not followed"
-    low, high = (round(1000 * bound, 6) for bound in curve["horizon_between"])
-    return f"between {math.floor(low) / 10:.1f} and {math.ceil(high) / 10:.1f}, no interval"  # rounded outwards
+    low, high = (fixed(100 * bound, places) for bound in curve["horizon_between"])
+    return f"between {low} and {high}, no interval"
 
 
 def _lines_of(column: str, figures: list[Figures]) -> Iterator[CohortLine]:
@@ -134,20 +137,20 @@ def _percent(percent: float) -> str:
 
 def _mean_places(figures: list[Figures], own: Figures) -> int:
     """Choose decimals for two digits of the deviation in the first group, and in this one."""
-    return max(_places(group.get(("", "sd")) or group.get(("", "mean"))) for group in (figures[0], own))
+    deviations = (group.get(("", "sd")) or 0 for group in (figures[0], own))
+    return _needed(own, ("mean", "sd"), decimals_for(*deviations, otherwise=decimals_for(own.get(("", "mean")) or 0)))
 
 
 def _quartile_places(figures: list[Figures], own: Figures) -> int:
     """Do the same for the range between the quartiles, which in a skewed column is far smaller than the deviation."""
     ranges = [(group.get(("", "q3")) or 0) - (group.get(("", "q1")) or 0) for group in (figures[0], own)]
-    return max(map(_places, ranges)) if any(ranges) else _mean_places(figures, own)
+    return _needed(own, QUANTILES, decimals_for(*ranges, otherwise=2))
 
 
-def _places(size: float | None) -> int:
-    """Choose decimals enough for two digits of a size, and at least one unless it is large."""
-    if not size or abs(size) >= 100:
-        return 0
-    return max(1, 1 - math.floor(math.log10(abs(size))))
+def _needed(figures: Figures, statistics: Iterable[str], most: int) -> int:
+    """The decimals, from one up to the `most`, past which these figures have only zeros, which may not be theirs."""
+    values = [figures.get(("", statistic)) or 0 for statistic in statistics]
+    return next((places for places in range(1, most) if all(round(each, places) == each for each in values)), most)
 
 
 def _written(figures: Figures, form: str, places: int, *statistics: str) -> str:

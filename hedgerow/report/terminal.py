@@ -13,7 +13,6 @@ import numpy as np
 
 from hedgerow.data.schema import Schema
 from hedgerow.disclosure.floor import Floor
-from hedgerow.disclosure.tables import hidden_cells
 from hedgerow.errors import listing, printable
 from hedgerow.formatting import HIDDEN, counted, significant, size
 from hedgerow.jobs.check.findings import SiteSummary
@@ -155,7 +154,9 @@ def print_description(cohort: Cohort, metrics: Json) -> None:
     _print_cohort(cohort, metrics)
     for name, entry in metrics.get("survival", {}).items():
         _, *headings = cohort_table.curve_headings(entry)
-        rows = [(group, *cohort_table.curve_texts(curve)) for group, curve in entry["curves"].items()]
+        rows = [
+            (group, *cohort_table.curve_texts(curve, entry["decimals"])) for group, curve in entry["curves"].items()
+        ]
         _print_table((cohort_table.with_unit(f"Survival over {name}", entry["unit"]), *headings), rows)
         for column, division in entry["by"].items():
             print(f"{name!r} by {column!r}. {wording.log_rank(division['log_rank'])}")
@@ -178,8 +179,8 @@ def _print_cohort(cohort: Cohort, metrics: Json) -> None:
         for line in cohort_table.lines(cohort.cells, groups, differences, cohort.units)
     ]
     _print_table((title, *cohort_table.headings(groups), "SMD" if differences else ""), rows)
-    if "privacy" in metrics or any(HIDDEN in cells for cells in rows):
-        print(wording.hidden_note(metrics))
+    if note := wording.cohort_note(metrics):
+        print(note)
 
 
 def print_check(schema: Schema, shown: Sequence[SiteSummary], metrics: Json) -> None:
@@ -234,12 +235,8 @@ def _checked_sites(schema: Schema, shown: Sequence[SiteSummary], count: int, flo
         return name, f"{rows:,}", labelled, _share(missing, rows * len(schema.columns), floor)
 
     missing = sum(_missing_cells(schema).values())
-    kept_back = 1  # stands for any count under the floor
-    at_sites = [kept_back if site.missing_cells is None else site.missing_cells for site in shown]
-    elsewhere = max(missing - sum(at_sites), 0)
-    hidden = hidden_cells(np.array([*at_sites, elsewhere]), floor)
-    for site, is_hidden in zip(shown[:_MOST_CHECKED_SITES], hidden, strict=False):
-        yield cells_of(site.name, site.rows, site.labels, None if is_hidden else site.missing_cells)
+    for site in shown[:_MOST_CHECKED_SITES]:
+        yield cells_of(site.name, site.rows, site.labels, site.missing_cells)
     if count > 1 or not shown:
         unshown = f", {count - len(shown)} not showing their own" if count > len(shown) else ""
         labels = [target.labelled for target in schema.targets]
@@ -247,12 +244,7 @@ def _checked_sites(schema: Schema, shown: Sequence[SiteSummary], count: int, flo
 
 
 def _checked_columns(schema: Schema, floor: int) -> Iterator[Texts]:
-    missing = _missing_cells(schema)
-    hidden = hidden_cells(np.array(list(missing.values())), floor)
-    shares = {
-        name: _share(None if is_hidden else missing[name], schema.rows, floor)
-        for name, is_hidden in zip(missing, hidden, strict=True)
-    }
+    shares = {name: _share(cells, schema.rows, floor) for name, cells in _missing_cells(schema).items()}
     for column in schema.numeric:
         if not column.part:
             yield column.name, "number", shares.get(column.name, ""), f"about {_range(column.low, column.high)}"

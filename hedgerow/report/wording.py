@@ -84,14 +84,23 @@ def under_floor(metrics: Json) -> str:
 
 def hidden_note(metrics: Json) -> str:
     """Explain the mark that stands for a hidden figure in a table."""
-    if "privacy" in metrics:
-        return _about_noisy_cohort(metrics["cohort"]["margins"])
     if metrics["settings"]["min-category-count"] == 1:
         return ""
-    return (
-        f"{HIDDEN} is left out because it counts {under_floor(metrics)} (min-category-count), or would give such a "
-        "count away by subtraction within its table."
-    )
+    return f"{HIDDEN} is left out because it may rest on {under_floor(metrics)} (min-category-count)."
+
+
+def cohort_note(metrics: Json) -> str:
+    """Say how far the cohort table is exact, and explain its mark for a hidden figure if it has one."""
+    cohort = metrics["cohort"]
+    if "privacy" in metrics:
+        return _about_noisy_cohort(cohort["margins"])
+    sentences = [f"{hidden_note(metrics)} An outlier hides a mean."] if cohort["hides_figures"] else []
+    if cohort["rounded_to"] > 1:
+        sentences.append(
+            f"So that subtraction gives no small count back, the counts are rounded to the nearest "
+            f"{cohort['rounded_to']}, and those beside a small one may be a few rows further off."
+        )
+    return " ".join(sentences)
 
 
 def about_score_tables(metrics: Json) -> str:
@@ -313,9 +322,9 @@ def quantile_note(errors: Mapping[str, float]) -> str:
     """Say how near the cohort table's medians and quartiles are to the exact ones."""
     rough = [f"{_rounded_up(error):g} for {name}" for name, error in errors.items() if error]
     if not rough:
-        return "Medians and quartiles are exact." if errors else ""
+        return "Medians and quartiles are exact to their digits." if errors else ""
     others = ", and the others are exact" if len(rough) < len(errors) else ""
-    return f"Medians and quartiles come from histograms. They are within {', '.join(rough)}{others}."
+    return f"Medians and quartiles come from noisy counts. They are within about {', '.join(rough)}{others}."
 
 
 def _rounded_up(value: float) -> float:

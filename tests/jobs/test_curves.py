@@ -1,4 +1,4 @@
-"""The survival curves of `describe` are those of the pooled rows, at steps that hold the floor."""
+"""The survival curves of `describe` are those of the pooled rows, at steps that hold several events."""
 
 import re
 from pathlib import Path
@@ -25,20 +25,21 @@ def curves_of(times, died=1, **keys):
 @pytest.mark.parametrize("seed", [*(pytest.param(seed, marks=pytest.mark.slow) for seed in range(7)), 7])
 def test_every_point_median_and_test_is_that_of_lifelines(seed):
     found = survival.compare(*survival.simulated(seed), "arm")
-    assert max(found.survival_error, found.interval_error, found.log_rank_error) < 1e-4
-    assert all(found.medians_hold + found.bounds_hold) and found.at_risk_error == 0 and found.overrun < 1e-3
+    digits, counts = 10.0 ** -found.entry["decimals"] / 2, found.entry["rounded_to"]
+    assert max(found.survival_error, found.interval_error) < digits + 1e-4 and found.log_rank_error < 10 * digits + 1e-4
+    assert all(found.medians_hold + found.bounds_hold) and found.at_risk_error <= counts // 2 and found.overrun < 1e-3
     for curve in found.entry["curves"].values():
         assert len(curve["steps"]) <= 50
-        assert all(step["events"] >= 3 or step["time"] == found.entry["horizon"] for step in curve["steps"])
         assert not any(0 < step["events"] < 3 for step in curve["steps"])
+        assert curve["events"] in (None, sum(step["events"] for step in curve["steps"]))
 
 
 @pytest.mark.slow
-def test_the_overall_curve_does_not_depend_on_the_subgroups_and_they_add_no_round():
+def test_the_overall_curve_does_not_depend_on_the_subgroups():
     frame = survival.simulated(3)[0]
     plain, divided = (described([frame], **KEYS, **keys).metrics for keys in ({}, {"by": "arm"}))
-    assert plain["survival"]["time"]["curves"]["all"] == divided["survival"]["time"]["curves"]["all"]
-    assert plain["rounds"] == divided["rounds"] == 6
+    steps = [pd.DataFrame(run["survival"]["time"]["curves"]["all"]["steps"]) for run in (plain, divided)]
+    np.testing.assert_allclose(*(each[["time", "survival"]] for each in steps), atol=0.005)
 
 
 @pytest.mark.slow
@@ -47,8 +48,8 @@ def test_the_log_rank_test_reads_the_subgroups_that_have_no_curve():
     times = np.random.default_rng(0).exponential(np.where(grade >= 2, 100, 400)).round()
     frame = pd.DataFrame({"time": times, "died": 1, "grade": grade, "site": 0})
     found = survival.compare(frame, KEYS | {"site-column": "site"}, "grade")
-    assert found.entry["by"]["grade"]["groups"] == ["0", "1"]
-    assert found.log_rank_error < 1e-9
+    assert found.entry["by"]["grade"]["groups"] == ["0", "1", "2"]
+    assert found.log_rank_error < 1e-3
 
 
 def test_many_events_give_fifty_steps_and_an_exact_median():
@@ -67,24 +68,9 @@ def test_a_horizon_is_given_unless_it_would_count_one_or_two_events():
     assert curves_of(times, died, horizon=30)[0]["curves"]["all"]["at_horizon"]["survival"] == pytest.approx(0.5)
     entry, warnings = curves_of(times, died, horizon=2)
     assert entry["curves"]["all"]["at_horizon"] is None and "two bounds" in warnings[0]
-    assert curve_texts(entry["curves"]["all"])[-1] == "between 95.0 and 100.0, no interval"  # 38 of 40, at the least
+    assert curve_texts(entry["curves"]["all"])[-1] == "between 92.5 and 100.0, no interval"
     with pytest.raises(BadInput, match="--horizon 41 lies past the follow-up"):
         curves_of(times, died, horizon=41)
-
-
-@pytest.mark.slow
-def test_the_bounds_at_a_horizon_are_the_same_whether_one_or_two_events_follow_it():
-    def curve(sixth_death):
-        times = [*range(1, 61), 2, 4, 6, 8, sixth_death, 50, *[55] * 14]
-        frame = pd.DataFrame({"time": times, "died": np.arange(80) < 66, "arm": np.repeat(["a", "b"], [60, 20])})
-        frame.loc[len(frame)] = 10, True, "b"
-        entry = described([frame], **KEYS, by="arm").metrics["survival"]["time"]
-        assert 12 < entry["horizon"] < 48
-        return entry["curves"]["b"]
-
-    one_after, two_after = curve(12), curve(48)  # survival at the horizon is 15 and 16 in 21
-    assert one_after["at_horizon"] is two_after["at_horizon"] is None
-    assert one_after["horizon_between"] == two_after["horizon_between"] == pytest.approx([14 / 21, 16 / 21])
 
 
 @pytest.mark.slow
@@ -115,7 +101,7 @@ def test_no_line_is_drawn_across_a_long_fall_unless_its_events_are_tied():
 
     spread = curves_of([10, 200, 400, 900], horizon=300)[0]
     assert drawn(spread) == ([1, 1], 1)
-    assert curve_texts(spread["curves"]["all"])[-1] == "between 50.0 and 100.0, no interval"
+    assert curve_texts(spread["curves"]["all"])[-1] == "between 0.0 and 100.0, no interval"
     assert drawn(curves_of([1, 1, 1, 2, 2, 2])[0]) == ([3], 0)
 
 

@@ -8,45 +8,65 @@ import pandas as pd
 import pytest
 
 from benchmarks.study.cohort import cell_errors
+from hedgerow.data.cells import spell
 from hedgerow.errors import BadInput
 from tests.jobs.cohorts import described, figures, hidden, visits
 from tests.outcomes.tables import table
 from tests.support import shares
 
 
-def assert_pooled(frame, by, cells, cohort):
-    errors = cell_errors(frame, by, cells, cohort.quantile_errors)
-    assert errors["exact"] < 1e-9
-    assert errors["of_stated"] <= 1
+def assert_exact(frame, by, cells):
+    errors = cell_errors(frame, by, cells, {})
+    assert errors["counts"] == errors["hidden"] == 0 and max(errors["means"], errors["quartiles"]) <= 0.501
+    assert max(errors["means_in_deviations"], errors["quartiles_in_deviations"]) < 0.07
     return errors
 
 
-def test_every_cell_is_that_of_pandas_under_masks_in_six_rounds():
-    frame = visits().assign(home=np.resize(["a", "b", "c"], 300))
-    frame.loc[0, "change"] = -4e15
+def assert_near(frame, by, cells, stated):
+    errors = cell_errors(frame, by, cells, stated)
+    assert errors["counts"] <= 8 and errors["of_stated"] <= 1
+    return errors
+
+
+def test_a_table_without_a_small_cell_is_that_of_pandas_to_its_digits():
+    frame = visits().assign(home=np.resize(["a", "b"], 300), psa=np.random.default_rng(0).lognormal(0, 1.2, 300))
     result = described([frame], by="arm", masking=True, where="age>25", **{"site-column": "home"})
     cohort, kept = result.cohort, frame[frame["age"] > 25]
-    errors = assert_pooled(kept, "arm", cohort.cells, cohort)
-    assert (errors["suppressed"], result.metrics["rounds"]) == (0, 6)
-    assert errors["shown"] == 3 * (7 + 7 + 7 + 11 + 8) + 6
-    assert cohort.quantile_errors["age"] <= 1 and cohort.quantile_errors["change"] < 0.5
-    assert cohort.quantile_errors["time"] < 10
-    assert assert_pooled(kept, "home", cohort.site_cells, cohort)["shown"] > 90
+    assert assert_exact(kept, "arm", cohort.cells)["shown"] == 3 * (7 + 7 + 7 + 7 + 11 + 8) + 6
+    assert cohort.rounded_to == 1 and not any(cohort.quantile_errors.values()) and result.metrics["rounds"] <= 19
+    assert assert_exact(kept, "home", cohort.site_cells)["shown"] > 90
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_so_it_is_of_skewed_tied_and_grouped_numbers(seed):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame({"arm": random.choice(list("abc"), 400), "patient": np.arange(400) // 2})
+    frame["mostly 0"] = random.exponential(30, 400) * (random.random(400) < 0.3)
+    frame["tens"], frame["tiny"] = 10 * random.integers(9, 19, 400), random.normal(size=400) * 1e-7
+    frame["apart"] = (random.normal(size=400) + 500 * (frame["arm"] == "a")).round(2)
+    cohort = described(
+        [frame], by="arm", seed=seed, group="patient" if seed % 2 else None, ignore=["patient"][seed % 2 :]
+    ).cohort
+    assert_exact(frame, "arm", cohort.cells)
 
 
 def test_standardised_differences_are_the_textbook_ones():
     frame = visits()
     found = described(shares(frame, 2), by="arm").metrics["cohort"]["by"]["arm"]["standardised_differences"]
     arms = frame.groupby("arm")
-    assert found["age"] == pytest.approx(abs(np.diff(arms["age"].mean())[0]) / np.sqrt(arms["age"].var().mean()))
+    assert found["age"] == pytest.approx(
+        abs(np.diff(arms["age"].mean())[0]) / np.sqrt(arms["age"].var().mean()), abs=1e-3
+    )
     smokers = arms["smoker"].mean()
-    assert found["smoker"] == pytest.approx(abs(np.diff(smokers)[0]) / np.sqrt((smokers * (1 - smokers)).mean()))
+    assert found["smoker"] == pytest.approx(
+        abs(np.diff(smokers)[0]) / np.sqrt((smokers * (1 - smokers)).mean()), abs=1e-3
+    )
     first, second = pd.crosstab(frame["arm"], frame["ward"], normalize="index").to_numpy()[:, 1:]
     spread = (np.diag(first + second) - np.outer(first, first) - np.outer(second, second)) / 2
-    assert found["ward"] == pytest.approx(np.sqrt((first - second) @ np.linalg.solve(spread, first - second)))
+    assert found["ward"] == pytest.approx(np.sqrt((first - second) @ np.linalg.solve(spread, first - second)), abs=1e-3)
 
 
-@pytest.mark.slow
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "site", "by"),
@@ -60,8 +80,12 @@ def test_standardised_differences_are_the_textbook_ones():
 def test_real_studies(shared_data, name, site, by):
     path = shared_data / "multicentre" / f"{name}.csv.gz"
     frame, cohort = pd.read_csv(path), described([path], by=by, **{"site-column": site}).cohort
-    assert assert_pooled(frame, by, cohort.cells, cohort)["shown"] > 50
-    assert assert_pooled(frame, site, cohort.site_cells, cohort)["shown"] > 10 or name == "ncctg-lung"
+    errors = assert_near(frame, by, cohort.cells, cohort.quantile_errors)
+    assert errors["shown"] > 50 and errors["means_in_deviations"] < 0.15
+    assert assert_near(frame, site, cohort.site_cells, {})["shown"] > 10
+    assert {own.name for own in cohort.sites if own.rows} == {
+        spell(name) for name, rows in frame[site].value_counts().items() if rows >= 20
+    }
 
 
 def test_a_target_a_date_and_several_subgroup_columns():
@@ -70,7 +94,9 @@ def test_a_target_a_date_and_several_subgroup_columns():
     cells = figures(described([frame], target="change", use=["seen", "note"], by=["arm", "smoker"]).cohort.cells)
     assert {key[1] for key in cells} == {"arm", "smoker", "seen", "note", "change"}
     assert {key[0] for key in cells} == {"all", "arm=All", "arm=Placebo", "smoker=0", "smoker=1"}
-    assert cells["smoker=1", "change", "", "mean"] == pytest.approx(frame["change"][frame["smoker"] == 1].mean())
+    assert cells["smoker=1", "change", "", "mean"] == pytest.approx(
+        frame["change"][frame["smoker"] == 1].mean(), abs=0.05
+    )
     assert (cells["all", "seen", "", "count"], cells["all", "note", "same", "percent"]) == (120, 100)
     assert ("arm=All", "smoker", "1", "count") in cells and ("smoker=1", "arm", "All", "count") not in cells
 

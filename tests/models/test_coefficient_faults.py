@@ -140,7 +140,7 @@ def rare(kind):
         ("second level", {}, "'ward' is under the floor.*include 'ward=Kuru'\\.$"),
         ("flag", {}, "'flag' is under the floor"),
         ("level of complete rows", {}, "'ward' is under the floor"),
-        ("level where it counts", {"site-effects": "fixed"}, "'ward=Kuru' rests on fewer rows"),
+        ("level where it counts", {"site-effects": "fixed", "perturb": False}, "'ward=Kuru' rests on fewer rows"),
         ("cell", {"interaction": "ward:flag", "site-effects": "none"}, "'ward=East:flag' rests on fewer rows"),
     ],
 )

@@ -2,8 +2,8 @@
 
 Start with `job.py`, and then `describe_cohort` in `table.py`.
 
-- `variables.py` says how each column is counted, and `counter.py` makes one site's counts.
-- `figures.py` turns totals into figures, and suppresses those that would give a small count away.
-- `by_site.py` gives each site's own columns of the table, and `curves.py` the survival curves.
+- `variables.py` settles how each column is counted, and `lines.py` which groups of rows get figures.
+- `counts.py`, `moments.py` and `quartiles.py` each sum one kind of figure: with noise, then exactly where that is safe.
+- `figures.py` writes them as they are published, `by_site.py` gives each site's own, and `curves.py` the curves.
 - `cohort.py` has the result, which is all that the pages and files read.
 """

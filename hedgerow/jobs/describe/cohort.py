@@ -49,9 +49,11 @@ class Cohort:
     sites, site_cells
         Each site as a group, and the figures that the sites show.
     quantile_errors
-        For each column of numbers, the most that one of its medians or quartiles can differ from the exact one.
+        For each column of numbers, about the most that a median or quartile can be off, besides its rounding.
     units
         The unit of each column that the files write with one.
+    rounded_to
+        The counts are multiples of this. It is 1 unless the table has a small cell.
     """
 
     everyone: Group
@@ -61,6 +63,7 @@ class Cohort:
     site_cells: list[Cell]
     quantile_errors: dict[str, float]
     units: dict[str, str] | None = None
+    rounded_to: int = 1
 
     def summary(self) -> Json:
         """Return what `metrics.json` adds to the cells: the groups' sizes and differences, and the quantile errors."""
@@ -80,7 +83,19 @@ class Cohort:
             "by": {column: division(groups) for column, groups in self.by.items()},
             "sites": {site.name: site.rows for site in self.sites},
             "quantile_errors": self.quantile_errors,
+            "rounded_to": self.rounded_to,
+            "hides_figures": any(cell.value is None for cell in self.cells),
         }
+
+
+def decimals_for(*sizes: float, otherwise: int = 0) -> int:
+    """Choose decimals enough for two digits of each size that is not 0, and at least one unless all are large.
+
+    >>> decimals_for(9.1), decimals_for(0.35, 12), decimals_for(250), decimals_for(0, otherwise=2)
+    (1, 2, 0, 2)
+    """
+    each = [0 if abs(size) >= 100 else max(1, 1 - math.floor(math.log10(abs(size)))) for size in sizes if size]
+    return max(each, default=otherwise)
 
 
 def by_column(cells: Iterable[Cell]) -> dict[str, dict[str, Figures]]:
@@ -94,7 +109,7 @@ def by_column(cells: Iterable[Cell]) -> dict[str, dict[str, Figures]]:
 def standardised_difference(groups: Sequence[Figures]) -> float | None:
     """Return the standardised difference of one column, as the mean over all pairs of groups, if it is defined.
 
-    It reads only published figures, so it cannot give a suppressed one back.
+    It reads only figures that are published, and has three decimals, so it cannot give a hidden one back.
 
     For numbers it is the difference of the means over the root of their mean variance. For categories it is the same
     distance between the vectors of shares (Yang and Dalton, 2012).
@@ -104,7 +119,7 @@ def standardised_difference(groups: Sequence[Figures]) -> float | None:
     """
     pairs = [_difference(*pair) for pair in combinations(groups, 2)]
     mean = sum(pairs) / len(pairs) if pairs else math.nan
-    return mean if math.isfinite(mean) else None
+    return round(mean, 3) if math.isfinite(mean) else None
 
 
 def _difference(*pair: Figures) -> float:

@@ -1,9 +1,11 @@
 """Kaplan-Meier curves and the log-rank test, from three sums over the fine cells of `counting/times.py`.
 
-Each curve is computed on all the cells. It is then published at some of them, its *steps*, between which lie no events
-or at least the floor's number. The value at a step is that of the pooled rows.
+The sums are exact, and hold what an ordinary plot of the curves would show. Each curve is computed on all the cells. It
+is then published at some of them, its *steps*, between which lie no events or at least the floor's number. The value at
+a step is that of the pooled rows.
 
-A subgroup is known by its *slot*, the place of its value among those of its `--by` column.
+A subgroup is known by its *slot*, the place of its value among those of its `--by` column. Values that are too rare to
+name share one.
 """
 
 import math
@@ -21,14 +23,14 @@ from hedgerow.counting.times import EVENTS, FIRST_FINE_EDGES, CurveGrid, OwnTime
 from hedgerow.data.encoding import MISSING
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor, Groups
-from hedgerow.disclosure.tables import safe_cuts, shown_rows
+from hedgerow.disclosure.published import Publication
+from hedgerow.disclosure.tables import safe_cuts
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.describe.cohort import EVERYONE, Group
-from hedgerow.jobs.describe.variables import Division
-from hedgerow.jobs.subgroups import pooled_note
-from hedgerow.numerics.intervals import NORMAL_QUANTILE, Json, divide, plain
+from hedgerow.jobs.describe.variables import Variable
+from hedgerow.numerics.intervals import NORMAL_QUANTILE, Json, divide
 from hedgerow.outcomes.regression import refuse_rows, require_labels
 from hedgerow.outcomes.survival import reading
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
@@ -37,14 +39,18 @@ MOST_STEPS = 50  # more would not show in a figure
 WIDEST_FALL = 0.1  # beyond this, the height of one step is no fair account of the curve before the next
 _ROUNDING = 1e-9  # of a product of fractions that is exactly a half
 
-Subgroups = dict[str, dict[int, Group]]  # each --by column's, by their slots
+_DECIMALS = 10  # of survival, unless they could give a hidden count
+_LARGE_STUDY = 1000  # rows, from which one moves a curve by less than its third decimal
+_AS_A_PLOT = "the times of an ordinary Kaplan-Meier plot"
+
+Subgroups = dict[str, list[Group]]  # each --by column's, in the order of their slots
 
 
 @record
-class FirstCount:
-    """A follow-up's `counts` in the first cells, and the `untimed` rows, which have a status and no time."""
+class FollowUp:
+    """A follow-up's last `grid`, and about how many rows are `untimed`: they have a status and no time."""
 
-    counts: TimeCounts
+    grid: CurveGrid
     untimed: int
 
 
@@ -63,7 +69,7 @@ class CurveCounts:
 
 @dataclass(frozen=True)
 class CurveCounter:
-    """One site's part in counting the follow-up time `name`. Each public method is one round."""
+    """One site's part in counting the follow-up time `name`."""
 
     site: Site
     table: Table
@@ -75,8 +81,8 @@ class CurveCounter:
         """The column that says how each follow-up ended."""
         return reading.status_column(self.table, self.name)
 
-    def count_coarsely(self) -> FirstCount:
-        """Count the follow-up in the first cells, and learn how finely its times are written.
+    def agree_grid(self) -> FollowUp:
+        """Count the follow-up in the first cells and then in finer ones, in two rounds. `--by` changes nothing here.
 
         Raises
         ------
@@ -85,35 +91,40 @@ class CurveCounter:
         """
         name, settings = self.name, self.table.settings
 
-        def own_counts() -> tuple[Integers, Integers, Integers, Integers, bool]:
-            own = self._own
-            units = own.count_units(np.zeros(len(own.times), np.int64), 1)
-            statuses = reading.count_statuses(self.table, name, self.status)
-            reaches_horizon = bool((own.times >= (settings.horizon or 0)).any())
-            return self._by_cell(FIRST_FINE_EDGES), units, longer_than(own.times), statuses, reaches_horizon
+        site, release = self.site, Release("statuses with and without a time", "counts", per_row=1)
 
-        counts, units, longer, statuses, reached = self.site.sum(Release("follow-up, coarsely", "counts"), own_counts)
+        def own_statuses() -> Integers:
+            return reading.count_statuses(self.table, name, self.status)
+
+        def own_facts() -> Booleans:
+            own = self._own.times
+            return np.array([own_statuses()[:, 1].any(), (own >= (settings.horizon or 0)).any(), *longer_than(own)])
+
+        def own_counts() -> tuple[Integers, Integers]:
+            return self._by_cell(FIRST_FINE_EDGES), self._own.count_units(np.zeros_like(self._own.events), 1)
+
+        (counts, units), statuses, (has_untimed, reached, *longer) = site.together(
+            lambda: site.sum(Release("follow-up, coarsely", "counts", exact=_AS_A_PLOT), own_counts),
+            lambda: site.sum(release, own_statuses),
+            lambda: site.anywhere("kinds of time", own_facts),
+        )
         require_labels(name, int(units[0]), settings.min_category_count)
-        reading.require_times(self.table, name, self.status, statuses)
+        reading.require_times(self.table, name, self.status, statuses, site.noise(release))
         times.require_some_time(name, bool(counts[:, 1:].any()))
         if not reached:
             raise BadInput(
                 f"--horizon {settings.horizon:g} lies past the follow-up in {name!r}: no row is followed that long. "
                 "Choose an earlier one, in that column's unit."
             )
-        decimals = decimals_from(longer)
+        decimals = decimals_from(np.array(longer))
         resolution = 0.0 if decimals is None else 10.0**-decimals
-        return FirstCount(TimeCounts(FIRST_FINE_EDGES, counts, resolution), untimed=int(statuses[:, 1].sum()))
+        edges = times.cut_finely(TimeCounts(FIRST_FINE_EDGES, counts, resolution))
+        counts = site.sum(Release("follow-up, finely", "counts", exact=_AS_A_PLOT), lambda: self._by_cell(edges))
+        grid = times.curve_grid(TimeCounts(edges, counts, resolution), settings.horizon, settings.min_category_count)
+        return FollowUp(grid, untimed=max(int(statuses[:, 1].sum()), 1) if has_untimed else 0)
 
-    def refine(self, first: FirstCount) -> CurveGrid:
-        """Count in finer cells, and return the last grid. It does not depend on `--by`."""
-        settings, edges = self.table.settings, times.cut_finely(first.counts)
-        counts = self.site.sum(Release("follow-up, finely", "counts"), lambda: self._by_cell(edges))
-        fine = TimeCounts(edges, counts, first.counts.resolution)
-        return times.curve_grid(fine, settings.horizon, settings.min_category_count)
-
-    def count(self, grid: CurveGrid, divisions: Sequence[Division]) -> list[CurveCounts]:
-        """Count each subgroup of each division in the last grid."""
+    def count(self, grid: CurveGrid, by: Sequence[Variable]) -> list[CurveCounts]:
+        """Count everyone in the last grid, and then each slot of each `--by` column. It takes one round."""
 
         def own_counts(subgroups: Integers, size: int) -> CurveCounts:
             rows = self._own.count_subgroups(grid, subgroups, size, in_units=False)
@@ -121,8 +132,11 @@ class CurveCounter:
                 return CurveCounts(rows, None)
             return CurveCounts(rows, self._own.count_subgroups(grid, subgroups, size, in_units=True))
 
-        release = Release("follow-up by subgroup", "counts")
-        return self.site.sum(release, lambda: [own_counts(*division) for division in divisions])
+        def own_divisions() -> list[CurveCounts]:
+            everyone = own_counts(np.zeros(len(self.table), np.int64), 1)
+            return [everyone, *(own_counts(column.slots_of(self.table), column.slots) for column in by)]
+
+        return self.site.sum(Release("follow-up by subgroup", "counts", exact=_AS_A_PLOT), own_divisions)
 
     @cached_property
     def _own(self) -> OwnTimes:
@@ -135,7 +149,7 @@ class CurveCounter:
         return self._own.count_rows(self._own.cells(edges), len(edges))
 
 
-def draw_curves(grid: CurveGrid, counts: Sequence[CurveCounts], by: Subgroups, floor: int, asked: bool) -> Json:
+def draw_curves(grid: CurveGrid, counts: Sequence[CurveCounts], by: Subgroups, table: Publication, asked: bool) -> Json:
     """Draw one follow-up's curves and test them, as its entry in the metrics.
 
     Parameters
@@ -146,25 +160,40 @@ def draw_curves(grid: CurveGrid, counts: Sequence[CurveCounts], by: Subgroups, f
         Those of all the rows, and then those of each `--by` column, by its slots.
     by
         The named subgroups of each `--by` column.
-    floor
-        The fewest events in a step.
+    table
+        How the cohort table shows its counts. If it rounds them, so do the curves.
     asked
         Whether the user chose the horizon. It is then given even at the cost of a curve's last few events.
     """
     everyone, *divided = counts
+    floor, horizon = Floor(table.least), int(np.searchsorted(grid.edges, grid.horizon)) + 1
+
+    # What the subgroups' curves hide would be the overall curve less the others, were their counts and digits exact.
+    implied = []
+    for own in divided:
+        events = own.units.counts[:, EVENTS]
+        implied += [own.units.counts.sum(axis=(1, 2)), events[:, :horizon].sum(axis=1), events[:, horizon:].sum(axis=1)]
+    shown, decimals = Publication.of(floor, *implied, noisy=not table.is_exact), _DECIMALS
+    if not Publication.of(floor, *implied).is_exact:
+        decimals = 2 if everyone.rows.counts.sum() < _LARGE_STUDY else 3
+
+    def curve(division: CurveCounts, slot: int) -> Json | None:
+        units = division.units.counts[slot]
+        if not units.any() or floor.is_small(np.array([units.sum(), units[EVENTS].sum()])).any():
+            return None
+        return _KaplanMeier(grid, division, slot, shown, decimals, asked).published()
+
     entry: Json = {"horizon": grid.horizon, "ticks": grid.ticks.tolist(), "curves": {}, "by": {}}
-    if Floor(floor).is_small(everyone.units.counts[0, EVENTS].sum()):
+    entry |= {"rounded_to": shown.step, "decimals": decimals}
+    overall = curve(everyone, 0)
+    if overall is None:
         return entry
-    entry["curves"][EVERYONE] = _KaplanMeier(grid, everyone, 0, floor, asked).published()
+    entry["curves"][EVERYONE] = overall
     for (column, groups), own in zip(by.items(), divided, strict=True):
-        shown = _have_curves(own.units.counts.sum(axis=2), groups, floor)
-        curves = {
-            group.name: _KaplanMeier(grid, own, slot, floor, asked).published()
-            for slot, group in groups.items()
-            if shown[slot] and own.rows.counts[slot].any()
-        }
+        curves = {group.name: curve(own, slot) for slot, group in enumerate(groups) if group.rows is not None}
+        curves = {name: each for name, each in curves.items() if each}
         entry["curves"] |= curves
-        entry["by"][column] = {"groups": list(curves), "log_rank": log_rank(own.rows.counts[:MISSING])}
+        entry["by"][column] = {"groups": list(curves), "log_rank": log_rank(own.rows.counts[:MISSING], decimals)}
     return entry
 
 
@@ -172,16 +201,20 @@ def curve_warnings(name: str, entry: Json, untimed: int, by: Subgroups, floor: i
     """Say what the curves of the follow-up time `name` leave out, and why."""
     curves, horizon, warnings = entry["curves"], entry["horizon"], []
     if untimed:
-        some = f"{untimed:,} of the" if untimed >= floor else "A few"
+        about = Publication.of(Floor(floor), noisy=True).count(untimed, noisy=True)
+        some = f"About {about:,}" if about else "A few"
         warnings.append(
             f"{some} rows have a status in {entry['event']!r} but no time in {name!r}, and are in no curve."
         )
     if not curves:
         return [*warnings, f"{name!r} has no curve: its events are fewer than min-category-count={floor}."]
     for column, groups in by.items():
-        absent = [group.title for group in groups.values() if group.rows is not None and group.name not in curves]
+        absent = [group.title for group in groups if group.name not in curves]
         if absent:
-            warnings.append(f"Among the curves of {name!r}: {pooled_note(column, absent, floor)}")
+            warnings.append(
+                f"Of --by {column!r}, no curve of {name!r} is drawn for {listing(absent)}, where the rows or events "
+                f"are too few for min-category-count={floor}. The overall curve and the log-rank test include them."
+            )
     ended = [group for group, curve in curves.items() if not curve["reaches_horizon"]]
     if ended:
         warnings.append(
@@ -197,7 +230,7 @@ def curve_warnings(name: str, entry: Json, untimed: int, by: Subgroups, floor: i
     return warnings
 
 
-def log_rank(counts: AnyArray) -> Json | None:
+def log_rank(counts: AnyArray, decimals: int) -> Json | None:
     """Test whether some groups' hazards are equal, from counts of shape (groups, censored and events, cells).
 
     Returns None if there is nothing to compare.
@@ -215,17 +248,8 @@ def log_rank(counts: AnyArray) -> Json | None:
     freedom = int(np.linalg.matrix_rank(variance, 1e-9, hermitian=True))
     if not freedom:
         return None
-    statistic = float(excess @ np.linalg.pinv(variance, 1e-12, hermitian=True) @ excess)
+    statistic = round(float(excess @ np.linalg.pinv(variance, 1e-12, hermitian=True) @ excess), decimals)
     return {"chi_squared": statistic, "degrees_of_freedom": freedom, "p_value": float(chdtrc(freedom, statistic))}
-
-
-def _have_curves(units: Floats, groups: dict[int, Group], floor: int) -> Booleans:
-    """Which slots get a curve, from their censored units and events. One whose size is suppressed joins the rest."""
-    sized = np.isin(np.arange(len(units)), [slot for slot, group in groups.items() if group.rows is not None])
-    all_and_events = np.column_stack([units.sum(axis=1), units[:, EVENTS]])
-    shown = np.zeros(len(units), dtype=bool)
-    shown[sized] = shown_rows(np.vstack([all_and_events[sized], all_and_events[~sized].sum(axis=0)]), floor)
-    return shown
 
 
 @dataclass(frozen=True)
@@ -235,7 +259,8 @@ class _KaplanMeier:
     grid: CurveGrid
     division: CurveCounts
     slot: int
-    floor: int
+    shown: Publication
+    decimals: int
     asked: bool
 
     @cached_property
@@ -254,33 +279,35 @@ class _KaplanMeier:
 
     def published(self) -> Json:
         """The curve's entry in the metrics."""
-        grid, is_small = self.grid, Floor(self.floor).is_small
+        grid, floor = self.grid, Floor(self.shown.least)
         rows_at, units_at = self.division.rows.at_risk[self.slot], self.division.units.at_risk[self.slot]
         reaches_horizon = bool(rows_at[np.searchsorted(grid.risk_times, grid.horizon)])
         cuts = self._cuts(reaches_horizon)
         steps = [self._step(start, end) for start, end in pairwise(cuts)]
         has_every_event = not self.counts[EVENTS, cuts[-1] :].any()
-        followed = grid.risk_times[units_at >= self.floor].tolist() if has_every_event else []
+        followed = grid.risk_times[floor.is_large(units_at)].tolist() if has_every_event else []
         ticks = np.searchsorted(grid.risk_times, grid.ticks).tolist()
-        at_ticks = [None if is_small(units_at[tick]) else int(rows_at[tick]) for tick in ticks]
         at_horizon = next((step for step in steps if step["time"] == grid.horizon), None)
         is_suppressed = reaches_horizon and at_horizon is None
         return {
-            "rows": int(self.counts.sum()),
-            "events": int(self.counts[EVENTS].sum()) if has_every_event else None,
+            "rows": self._count(self.counts.sum()),
+            "events": self._count(self.counts[EVENTS].sum()) if has_every_event else None,
             "median_between": self._median(cuts),
             "reaches_horizon": reaches_horizon,
             "at_horizon": at_horizon,
-            "horizon_between": self._bounds_at_horizon(steps, at_ticks) if is_suppressed else None,
-            "at_risk": at_ticks,
+            "horizon_between": self._bounds_at_horizon(steps) if is_suppressed else None,
+            "at_risk": [None if floor.is_small(units_at[tick]) else self._count(rows_at[tick]) for tick in ticks],
             "followed_until": max([0.0, *followed, *(step["time"] for step in steps)]),
             "steps": steps,
             "gaps": [step["time"] for step, cells in zip(steps, pairwise(cuts), strict=True) if self._is_gap(*cells)],
         }
 
+    def _count(self, count: float) -> int:
+        return int(self.shown.large_counts(count))
+
     def _cuts(self, reaches_horizon: bool) -> list[int]:
         """From 0: at the horizon, at the median, and then after every few events or at even falls of the curve."""
-        events, is_small = self.division.units.counts[self.slot, EVENTS], Floor(self.floor).is_small
+        events, is_small = self.division.units.counts[self.slot, EVENTS], Floor(self.shown.least).is_small
         after_events = (np.flatnonzero(self.counts[EVENTS]) + 1).tolist()
         horizon = int(np.searchsorted(self.grid.edges, self.grid.horizon)) + 1
         at_horizon = [horizon] if reaches_horizon else []
@@ -296,7 +323,7 @@ class _KaplanMeier:
             by_priority = [cut for cut in wanted if cut < end]
             bounds = np.array([0, *sorted(by_priority), end])
             between = np.add.reduceat(events[:end], bounds[:-1])
-            kept = safe_cuts(between[None], self.floor, np.searchsorted(bounds, by_priority).tolist())
+            kept = safe_cuts(between[None], self.shown.least, np.searchsorted(bounds, by_priority).tolist())
             return [int(bounds[place]) for place in kept]
 
         cuts = safe_among(after_events)
@@ -307,25 +334,10 @@ class _KaplanMeier:
             falls -= falls // 25
         return cuts
 
-    def _bounds_at_horizon(self, steps: list[Json], at_ticks: list[int | None]) -> list[float]:
-        """The least and the most that survival can be at a horizon that is no step.
-
-        It lies between the steps on either side. Where those show which side has the few events, their number narrows
-        that. Only figures that are published anyway are read, so the bounds give nothing more away.
-        """
-        horizon, few = self.grid.horizon, self.floor - 1
-        place = sum(step["time"] < horizon for step in steps)
-        step = steps[place]
-        low, high = step["survival"], steps[place - 1]["survival"] if place else 1.0
-        if self.division.in_groups is not None:  # a few groups may have many events
-            return [low, high]
-        if place:  # The few lie after the horizon, so the step's other events lie before it.
-            high *= 1 - (step["events"] - few) / step["at_risk"]
-        elif self.asked or len(steps) > 1:  # The few lie before it.
-            later = [rows for tick, rows in zip(self.grid.ticks, at_ticks, strict=True) if rows and tick >= horizon]
-            least_at_risk = max([step["at_risk"] - step["censored"], *later])
-            low = max(low, 1 - few / least_at_risk)
-        return [low, high]
+    def _bounds_at_horizon(self, steps: list[Json]) -> list[float]:
+        """Survival at the steps on either side of a horizon that is none."""
+        place = sum(step["time"] < self.grid.horizon for step in steps)
+        return [steps[place]["survival"], steps[place - 1]["survival"] if place else 1.0]
 
     def _is_gap(self, start: int, end: int) -> bool:
         """Whether the curve falls far within a step, and not all at once at its end."""
@@ -339,17 +351,19 @@ class _KaplanMeier:
 
     def _step(self, start: int, end: int) -> Json:
         """The step between two cuts, with its 95% interval on the scale of log(-log(survival))."""
-        censored, events = self.counts[:, start:end].sum(axis=1)
+        # Running totals are rounded, so that the steps add up.
+        before, by_end = (self.shown.counts(self.counts[:, :cut].sum(axis=1), noisy=True) for cut in (start, end))
+        censored, events = by_end - before
         survival, error = float(self.survival[end - 1]), math.sqrt(self.variance[end - 1])
         power = math.exp(NORMAL_QUANTILE * error / -math.log(survival)) if 0 < survival < 1 else 1.0
         return {
             "time": float(self.grid.edges[end - 1]),
-            "at_risk": int(self.counts[:, start:].sum()),
+            "at_risk": self._count(self.counts[:, start:].sum()),
             "events": int(events),
             "censored": int(censored),
-            "survival": plain(survival),
-            "lower": plain(survival**power),
-            "upper": plain(survival ** (1 / power)),
+            "survival": round(survival, self.decimals),
+            "lower": round(survival**power, self.decimals),
+            "upper": round(survival ** (1 / power), self.decimals),
         }
 
     def _median(self, cuts: list[int]) -> list[float] | None:

@@ -11,7 +11,6 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs.check import Findings, agree_key, review
 from hedgerow.jobs.check.spellings import refuse_two_spellings
 from hedgerow.jobs.check.subject import Subject
-from hedgerow.jobs.describe.counter import CohortCounter
 from hedgerow.jobs.describe.table import describe_cohort
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.preparing import include_rows, plan_of
@@ -36,7 +35,7 @@ def describe_rows(site: Site, inputs: Inputs) -> JobResult:
         key = agree_key(site, settings)
         return site.shared(review, site, Subject.of_plan(table, plan), key, limits).unless_false(settings)
 
-    findings, result = site.together(check, lambda: describe_cohort(CohortCounter(site, table, plan, limits)))
+    findings, result = site.together(check, lambda: describe_cohort(site, table, plan, limits))
     levels = ((cell.column, cell.level) for cell in result.cohort.cells if cell.level)
     site.cached("spellings are clear", lambda: refuse_two_spellings(levels, table))
     return replace(cast(JobResult, result), findings=findings)

@@ -1,62 +1,47 @@
-"""Make the cohort table and the survival curves, in rounds 2 to 5 of a run. Round 1 has the introductions.
+"""Make the cohort table and the survival curves.
 
-2. The sites count the rows that meet the criteria, and share a secret and their caps.
-3. They count hashed categories, missing cells, and numbers in coarse cells. That settles the subgroups.
-4. They name the levels, count each column's slots by subgroup, and count the numbers in finer cells.
-5. They sum the measurements of each subgroup that has enough of them. A site that may adds its own figures.
-
-A follow-up time is counted beside the last three, as `curves.py` says.
-
-A column's rows are counted in *slots*: one for each named level, one for its other values, and one for its missing
-cells. The floor counts *units*, which are rows or, under `--group`, groups.
+Three rounds settle the variables. Four more then take the steps of `counts.py`, `quartiles.py` and `moments.py` side by
+side, and the last of them gathers the sites' own columns. A table without a small cell takes a few more for its exact
+quartiles. A follow-up time is counted beside the first four, as `curves.py` says.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 
-from hedgerow.counting.categories import ValueNames
-from hedgerow.counting.times import CurveGrid
 from hedgerow.data.cells import value_key
-from hedgerow.data.encoding import MISSING, OTHER
+from hedgerow.data.encoding import OTHER
 from hedgerow.data.left_out import list_left_out
+from hedgerow.data.rows import groups_of
 from hedgerow.data.schema import Schema
-from hedgerow.disclosure.tables import shown_rows
+from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import Groups
+from hedgerow.disclosure.published import Publication
+from hedgerow.disclosure.tables import has_quartiles
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
-from hedgerow.jobs.describe import figures
-from hedgerow.jobs.describe.by_site import SiteColumn, SiteColumns
+from hedgerow.exchange.site import Site
+from hedgerow.jobs.describe import by_site, counts, figures
+from hedgerow.jobs.describe.by_site import SiteColumn
 from hedgerow.jobs.describe.cohort import EVERYONE, Cell, Cohort, Figures, Group
-from hedgerow.jobs.describe.counter import CohortCounter, CohortLayout, SlotCounts
-from hedgerow.jobs.describe.curves import CurveCounts, Subgroups, curve_warnings, draw_curves
-from hedgerow.jobs.describe.figures import MeasurementGrid, MeasurementSums
-from hedgerow.jobs.describe.variables import Variable
+from hedgerow.jobs.describe.counts import Counts
+from hedgerow.jobs.describe.curves import CurveCounter, curve_warnings, draw_curves
+from hedgerow.jobs.describe.lines import Lines
+from hedgerow.jobs.describe.moments import MomentCounter
+from hedgerow.jobs.describe.quartiles import QuartileCounter, Quartiles
+from hedgerow.jobs.describe.variables import EVERY_ROW, Variable, agree_variables
 from hedgerow.jobs.results import JobResult
-from hedgerow.jobs.subgroups import pooled_note
-from hedgerow.numerics.intervals import Json
-from hedgerow.storage.records import Booleans, record
+from hedgerow.jobs.schema.columns import ColumnPlan
+from hedgerow.jobs.schema.limits import Limits
+from hedgerow.storage.records import Floats, record
+
+T = TypeVar("T")
 
 
-@record
-class _SubgroupCounts:
-    """The names of the categories, each variable's counts, and the last grids of the measurements and the times."""
-
-    names: dict[str, ValueNames]
-    counts: dict[str, list[SlotCounts]]
-    grids: dict[str, MeasurementGrid]
-    curve_grids: list[CurveGrid]
-
-
-@record
-class _SubgroupSums:
-    """One measurement among everyone, and for each `--by` column among each subgroup that is summed."""
-
-    everyone: MeasurementSums
-    by: list[list[MeasurementSums]]
-
-
-def describe_cohort(counter: CohortCounter) -> JobResult:
+def describe_cohort(site: Site, table: Table, plan: ColumnPlan, limits: Limits) -> JobResult:
     """Describe the rows of all the sites. The result is the same at every site.
 
     Raises
@@ -64,180 +49,191 @@ def describe_cohort(counter: CohortCounter) -> JobResult:
     BadInput
         If no column is left to describe, or if a `--by` column or a follow-up time cannot be used.
     """
-    site = counter.site
-    layout = site.shared(counter.lay_out)
-    if not layout.variables and not layout.follow_ups:
-        raise BadInput(f"No column is left to describe.{list_left_out(layout.left_out)}")
-    totals, shows = site.together(
-        lambda: site.shared(_count_subgroups, counter, layout), lambda: site.once(SiteColumns(counter, layout).agree)
+    groups, floor = site.cached("groups", lambda: groups_of(table)), table.settings.min_category_count
+    curves = [CurveCounter(site, table, groups, name) for name in plan.targets]
+    variables, group_size, *follow_ups = site.together(
+        lambda: site.shared(agree_variables, site, table, groups, plan, limits),
+        lambda: site.shared(_mean_group_size, site, groups),
+        *(partial(site.shared, curve.agree_grid) for curve in curves),
     )
-    return site.shared(_CohortTable(counter, layout, totals).finish, shows)
+    if not variables.columns and not curves:
+        raise BadInput(f"No column is left to describe.{list_left_out(variables.left_out)}")
+
+    lines = Lines(site, table, groups, variables.columns[: variables.by], group_size)
+    totals, *curve_counts = site.together(
+        lambda: site.shared(_TableCounter(lines, variables.columns).count),
+        *(partial(curve.count, own.grid, lines.by) for curve, own in zip(curves, follow_ups, strict=True)),
+    )
+
+    def publish() -> JobResult:
+        written = _WrittenTable(lines, variables.columns, totals)
+        units = {name: unit for name, unit in plan.units.items() if unit != "%"}  # those were read as fractions
+        cohort, survival, warnings = replace(written.cohort(), units=units), {}, []
+        for curve, follow_up, own in zip(curves, follow_ups, curve_counts, strict=True):
+            entry = draw_curves(follow_up.grid, own, cohort.by, written.shown, table.settings.horizon is not None)
+            survival[curve.name] = {"event": curve.status, "unit": plan.units.get(curve.name, "")} | entry
+            warnings += curve_warnings(curve.name, survival[curve.name], follow_up.untimed, cohort.by, floor)
+        left_out = dict(sorted(variables.left_out.items()))
+        return JobResult(
+            Schema((), (), (), cohort.everyone.rows or 0, left_out, floor),
+            cohort=cohort,
+            cohort_summary=replace(cohort, cells=written.cells(are_rounded=False)).summary(),
+            survival=survival,
+            warnings=tuple(warnings),
+        )
+
+    return site.shared(publish)
 
 
-def _count_subgroups(counter: CohortCounter, layout: CohortLayout) -> _SubgroupCounts:
-    site, categories = counter.site, counter.categories(layout.secret.tobytes())
-    names, counts, grids, *curve_grids = site.together(
-        lambda: categories.names(list(layout.chosen.values())),
-        lambda: site.sum(Release("counts by subgroup", "counts"), lambda: counter.count_slots(layout)),
-        lambda: counter.refine(layout),
-        *(partial(curve.refine, first) for curve, first in zip(counter.curves, layout.follow_ups, strict=True)),
-    )
-    return _SubgroupCounts(dict(zip(layout.chosen, names, strict=True)), counts, grids, curve_grids)
+def _mean_group_size(site: Site, groups: Groups) -> float:
+    if groups is None:
+        return 1.0
+    release = Release("rows and groups", "counts", exact="the size of the whole table")
+    rows, units = site.sum(release, lambda: (len(groups), len(np.unique(groups))))
+    return max(rows / max(units, 1), 1.0)
+
+
+@record
+class _Totals:
+    """All that was summed for the table.
+
+    Attributes
+    ----------
+    counts
+        Each variable's counts, and last those of `EVERY_ROW`.
+    shown
+        How they are shown.
+    moments, quartiles
+        Each measurement's, by its name.
+    site_columns
+        What each site shows of its own.
+    """
+
+    counts: list[Counts]
+    shown: Publication
+    moments: dict[str, Floats]
+    quartiles: dict[str, Quartiles]
+    site_columns: dict[str, SiteColumn | None]
 
 
 @dataclass(frozen=True)
-class _CohortTable:
-    """The last round, and the cells that follow from the totals."""
+class _TableCounter:
+    """One site's part in the sums of the table. Each step of `count` is one round, but for the last."""
 
-    counter: CohortCounter
-    layout: CohortLayout
-    totals: _SubgroupCounts
+    lines: Lines
+    columns: list[Variable]
 
-    @cached_property
-    def levels(self) -> dict[str, dict[int, str]]:
-        """The names of each variable's levels by their slots, in the order to show them."""
-        names = self.totals.names
-        return {
-            variable.name: names[variable.name].by_place() if variable.kind == "category" else variable.code_names
-            for variable in self.layout.variables
+    def count(self) -> _Totals:
+        lines, site, variables = self.lines, self.lines.site, [*self.columns, EVERY_ROW]
+        measured = {
+            place: QuartileCounter(lines, variable.name, variable.distribution)
+            for place, variable in enumerate(variables)
+            if variable.distribution is not None
         }
 
+        def each_measurement(step: Callable[..., T]) -> dict[int, T]:
+            done = site.together(*(partial(site.shared, step, *each) for each in measured.items()))
+            return dict(zip(measured, done, strict=True))
+
+        noisy, wide, rounds_sites = site.together(
+            lambda: site.shared(counts.count_with_noise, lines, variables),
+            lambda: each_measurement(lambda _, counter: counter.count_widely()),
+            lambda: by_site.must_round(lines, self.columns),
+        )
+
+        def moments_of(place: int, counter: QuartileCounter) -> MomentCounter:
+            medians = counter.medians(wide[place], noisy[place].rows[:, OTHER])
+            return MomentCounter(lines, counter.name, counter.distribution, medians, counter.spread)
+
+        has_small, close, fences = site.together(
+            lambda: counts.has_small_cell(lines, variables, noisy),
+            lambda: each_measurement(lambda at, counter: counter.count_closely(wide[at], noisy[at].rows[:, OTHER])),
+            lambda: each_measurement(lambda at, counter: moments_of(at, counter).fences()),
+        )
+        exact, dominated = site.together(
+            lambda: site.shared(counts.count_exactly, lines, variables, noisy, has_small),
+            lambda: each_measurement(lambda at, counter: moments_of(at, counter).dominated(fences[at])),
+        )
+        shown = Publication.of(lines.floor, *(each.units for each in exact), noisy=has_small)
+
+        def quartiles_of(place: int, counter: QuartileCounter) -> Quartiles:
+            rows, is_hidden = exact[place].rows[:, OTHER], exact[place].hidden[:, OTHER]
+            units = np.where(exact[place].summed, exact[place].units[:, OTHER], rows / lines.group_size)
+            wanted = ~is_hidden & has_quartiles(np.minimum(rows, units), lines.floor)
+            found = counter.estimate(close[place], rows)
+            if shown.is_exact:
+                found = counter.settle(found, rows, wanted)
+            return Quartiles(*(np.where(wanted[:, None], each, np.nan) for each in (found.values, found.errors)))
+
+        moments, quartiles, site_columns = site.together(
+            lambda: each_measurement(lambda at, counter: moments_of(at, counter).summarise(exact[at], dominated[at])),
+            lambda: each_measurement(quartiles_of),
+            lambda: by_site.gather_columns(lines, self.columns, rounds_sites or not shown.is_exact),
+        )
+        names = [variables[place].name for place in measured]
+        by_name = (dict(zip(names, each.values(), strict=True)) for each in (moments, quartiles))
+        return _Totals(exact, shown, *by_name, site_columns)
+
+
+@dataclass(frozen=True)
+class _WrittenTable:
+    """The cells that follow from the totals."""
+
+    lines: Lines
+    columns: list[Variable]
+    totals: _Totals
+
+    @property
+    def shown(self) -> Publication:
+        return self.totals.shown
+
     @cached_property
-    def by(self) -> Subgroups:
-        """Each `--by` column's subgroups by their slots. Names that could be confused start with their column's."""
-        found: Subgroups = {}
-        for column, shown in self.layout.shown.items():
-            levels, rows = self.levels[column], self.totals.counts[column][0].rows[0]
-            is_plain = len(self.layout.shown) == 1 and EVERYONE not in map(value_key, levels.values())
-            hidden = self._hidden_overall(column)[:OTHER] | ~shown
-            found[column] = {
-                slot: Group(name if is_plain else f"{column}={name}", name, None if hidden[slot] else int(rows[slot]))
-                for slot, name in levels.items()
-            }
-        return found
+    def groups(self) -> dict[int, Group]:
+        """The lines that are shown. Names that could be confused start with their column's."""
+        sizes, by = self.totals.counts[-1], self.lines.by
+        names = {0: (EVERYONE, "All")}
+        for division, column in enumerate(by, 1):
+            is_plain = len(by) == 1 and EVERYONE not in map(value_key, column.levels)
+            for line, level in zip(np.flatnonzero(self.lines.divisions == division), column.levels, strict=False):
+                names[int(line)] = level if is_plain else f"{column.name}={level}", level
+        rows = self.shown.large_counts(sizes.rows[:, OTHER])
+        return {
+            line: Group(*own, None if sizes.hidden[line, OTHER] else int(rows[line])) for line, own in names.items()
+        }
 
-    def finish(self, shows: Booleans) -> JobResult:
-        """Make the last round's sums, and draw everything from them. `shows` is what this site may show of its own."""
-        counter, site, layout = self.counter, self.counter.site, self.layout
-        curves = zip(counter.curves, self.totals.curve_grids, strict=True)
-        sums, site_columns, *curve_counts = site.together(
-            lambda: site.sum(Release("measurements by subgroup", "moments"), self._own_sums),
-            lambda: SiteColumns(counter, layout).gather(shows, self.levels, self.totals.grids),
-            *(partial(curve.count, grid, counter.unpooled_divisions(layout)) for curve, grid in curves),
-        )
-        cohort = self._cohort(sums, site_columns)
-        survival, about_curves = self._survival(curve_counts)
-        return JobResult(
-            Schema((), (), (), layout.rows, dict(sorted(layout.left_out.items())), counter.floor),
-            cohort=cohort,
-            cohort_summary=cohort.summary(),
-            survival=survival,
-            warnings=(*self._hidden_subgroups(), *about_curves),
-        )
+    def cells(self, are_rounded: bool) -> list[Cell]:
+        """Every group's cells. A `--by` column has none in its own subgroups, or in those of a later one."""
+        cells = []
+        for line, group in self.groups.items():
+            for place, variable in enumerate(self.columns):
+                if place >= len(self.lines.by) or self.lines.divisions[line] <= place:
+                    own = self._figures(place, line)
+                    own = figures.rounded(own, self._figures(place, 0)) if are_rounded else own
+                    cells += figures.as_cells(group.name, variable.name, own)
+        return cells
 
-    def _cohort(self, sums: dict[str, _SubgroupSums], site_columns: dict[str, SiteColumn | None]) -> Cohort:
-        shown_columns = [column for column in site_columns.values() if column is not None]
-        cells: list[Cell] = []
-        errors = {variable.name: 0.0 for variable in self.layout.variables if variable.kind == "codes"}
-        for variable in self.layout.variables:
-            name, by_group = variable.name, self._count_figures(variable)
-            if name in sums:
-                statistics, error = self._statistics(name, sums[name])
-                by_group = {
-                    group: own | statistics.get(group, figures.NO_STATISTICS) for group, own in by_group.items()
-                }
-                errors[name] = max([error, *(column.quantile_errors.get(name, 0.0) for column in shown_columns)])
-            for group, own in by_group.items():
-                cells += figures.as_cells(group, name, own)
-
-        by = {column: list(groups.values()) for column, groups in self.by.items()}
-        group_names = [EVERYONE, *(group.name for groups in by.values() for group in groups)]
-        places = {name: place for place, name in enumerate(group_names)}
+    def cohort(self) -> Cohort:
+        by = {
+            column.name: [group for line, group in self.groups.items() if self.lines.divisions[line] == division]
+            for division, column in enumerate(self.lines.by, 1)
+        }
+        errors = {variable.name: 0.0 for variable in self.columns if variable.kind == "codes" and self.shown.is_exact}
+        for name, quartiles in self.totals.quartiles.items():
+            errors[name] = float(f"{np.nan_to_num(quartiles.errors[list(self.groups)]).max():.2g}")
+        sites = self.totals.site_columns
         return Cohort(
-            everyone=Group(EVERYONE, "All", self.layout.rows),
+            everyone=self.groups[0],
             by=by,
-            cells=sorted(cells, key=lambda cell: places[cell.group]),
-            sites=[Group(name, name, None if own is None else own.rows) for name, own in site_columns.items()],
-            site_cells=[cell for column in shown_columns for cell in column.cells],
+            cells=self.cells(are_rounded=True),
+            sites=[Group(name, name, None if own is None else own.rows) for name, own in sites.items()],
+            site_cells=[cell for own in sites.values() if own is not None for cell in own.cells],
             quantile_errors=errors,
-            units={name: unit for name, unit in self.counter.plan.units.items() if unit != "%"},  # read as fractions
+            rounded_to=self.shown.step,
         )
 
-    def _hidden_overall(self, name: str) -> Booleans:
-        """Which of a variable's slots are hidden among everyone. Ties go by name, as slots follow a secret hash."""
-        levels, shown = list(self.levels[name]), self.layout.shown.get(name)
-        slots, unit_counts = [*levels, OTHER, MISSING], self.totals.counts[name][0].unit_counts[0]
-        pooled = None if shown is None else ~shown[levels]
-        hidden = np.zeros(len(slots), dtype=bool)
-        hidden[slots] = figures.hidden_overall(unit_counts[slots], self.counter.floor, pooled)
-        return hidden
-
-    def _count_figures(self, variable: Variable) -> dict[str, Figures]:
-        """A variable's counts and percentages, by the group's name."""
-        name, floor, levels = variable.name, self.counter.floor, self.levels[variable.name]
-        everyone, *divided = self.totals.counts[name]
-        overall, slots = self._hidden_overall(name), [*levels, OTHER, MISSING]
-        found = {EVERYONE: figures.count_figures(variable, levels, everyone.rows[0], overall, floor)}
-        for (column, groups), counts in zip(self.by.items(), divided, strict=True):
-            if column == name:  # Two --by columns are crossed only once, or one table could fill the other's gaps.
-                break
-            shown, unit_counts = _sized(groups), counts.unit_counts
-            with_rest = np.vstack([unit_counts[shown], unit_counts.sum(axis=0) - unit_counts[shown].sum(axis=0)])
-            hidden = np.ones(unit_counts.shape, dtype=bool)
-            hidden[np.ix_(shown, slots)] = figures.hidden_by_subgroup(with_rest[:, slots], floor, overall[slots])[:-1]
-            for slot, group in groups.items():
-                found[group.name] = figures.count_figures(variable, levels, counts.rows[slot], hidden[slot], floor)
-        return found
-
-    def _summed(self, name: str) -> list[list[int]]:
-        """For each `--by` column, the slots of the subgroups whose values of a measurement may be summed."""
-        found = []
-        for groups, counts in zip(self.by.values(), self.totals.counts[name][1:], strict=True):
-            shown, measured = _sized(groups), counts.unit_counts[:, OTHER]
-            with_rest = np.append(measured[shown], measured.sum() - measured[shown].sum())
-            safe = shown_rows(with_rest[:, None], self.counter.floor)
-            found.append([slot for slot, is_safe in zip(shown, safe, strict=True) if is_safe and measured[slot]])
-        return found
-
-    def _own_sums(self) -> dict[str, _SubgroupSums]:
-        counter, found = self.counter, {}
-        for name, grid in self.totals.grids.items():
-            has_enough = self.totals.counts[name][0].unit_counts[0, OTHER] >= counter.floor
-            everyone = counter.sum_measurement(name, grid, slice(None) if has_enough else slice(0))
-            by = [
-                [counter.sum_measurement(name, grid, division.places == slot) for slot in slots]
-                for division, slots in zip(counter.divisions(self.layout), self._summed(name), strict=True)
-            ]
-            found[name] = _SubgroupSums(everyone, by)
-        return found
-
-    def _statistics(self, name: str, sums: _SubgroupSums) -> tuple[dict[str, Figures], float]:
-        """A measurement's statistics in the groups that may show them, and the greatest error of their quartiles."""
-        grid, floor = self.totals.grids[name], self.counter.floor
-        shown = {} if figures.is_telling(sums.everyone.unit_counts, floor) else {EVERYONE: sums.everyone}
-        for groups, slots, subgroups in zip(self.by.values(), self._summed(name), sums.by, strict=True):
-            for place in np.flatnonzero(figures.shown_statistics(subgroups, sums.everyone, floor)):
-                shown[groups[slots[place]].name] = subgroups[place]
-        found = {group: figures.measurement_figures(own, grid, floor) for group, own in shown.items()}
-        greatest_error = max((error for _, error in found.values()), default=0.0)
-        return {group: statistics for group, (statistics, _) in found.items()}, greatest_error
-
-    def _survival(self, curve_counts: list[list[CurveCounts]]) -> tuple[Json, list[str]]:
-        """Each follow-up time's entry in the metrics, and the warnings about them."""
-        counter, entries, warnings = self.counter, {}, []
-        horizon_was_asked = counter.table.settings.horizon is not None
-        counted = zip(counter.curves, self.layout.follow_ups, self.totals.curve_grids, curve_counts, strict=True)
-        for curve, first, grid, counts in counted:
-            entry = {"event": curve.status, "unit": counter.plan.units.get(curve.name, "")}
-            entries[curve.name] = entry | draw_curves(grid, counts, self.by, counter.floor, horizon_was_asked)
-            warnings += curve_warnings(curve.name, entries[curve.name], first.untimed, self.by, counter.floor)
-        return entries, warnings
-
-    def _hidden_subgroups(self) -> list[str]:
-        hidden = {column: [g.title for g in groups.values() if g.rows is None] for column, groups in self.by.items()}
-        return [pooled_note(column, titles, self.counter.floor) for column, titles in hidden.items() if titles]
-
-
-def _sized(groups: dict[int, Group]) -> list[int]:
-    """The slots of the subgroups whose sizes are shown."""
-    return [slot for slot, group in groups.items() if group.rows is not None]
+    def _figures(self, place: int, line: int) -> Figures:
+        variable, own, totals = self.columns[place], self.totals.counts[place], self.totals
+        statistics = np.full(len(figures.STATISTICS), np.nan)
+        if variable.name in totals.moments:
+            statistics = np.append(totals.moments[variable.name][line], totals.quartiles[variable.name].values[line])
+        return figures.figures_of(variable, own.rows[line], own.hidden[line], statistics, self.shown)

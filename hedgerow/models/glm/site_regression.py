@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from hedgerow.data.schema import Schema
+from hedgerow.disclosure.tables import DOMINANCE
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.models.glm.formula import Formula
@@ -30,7 +31,6 @@ from hedgerow.storage.records import Booleans, Floats, record
 
 ROUGH_PENALTY = 0.01  # too slight to move a prediction, and enough to keep the weights finite under separation
 LEVEL_SPREAD = 0.5  # of every level's indicator in a rough regression, so that a rare one's rows stay under the noise
-DOMINANCE = 10  # a value is wild if its square is this many times all the others' together
 WILDEST = 1e6  # deviations; the squares of more would not fit in a masked sum
 MOST_LEVERAGE = 0.9  # the sites' own intercepts are not in the covariance, so a leverage could otherwise pass 1
 

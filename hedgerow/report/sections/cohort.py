@@ -31,7 +31,7 @@ COHORT = Section(
 <p class="note">Percentages are of the rows that have a value.
 {{ "" if metrics.privacy is defined else "Values too rare to name have no line." }}
 {% if cohort.by %}SMD is the standardised mean difference, averaged over the pairs of groups shown. {% endif %}
-{{ wording.hidden_note(metrics) }} {{ wording.quantile_note(cohort.quantile_errors) }}</p>
+{{ wording.cohort_note(metrics) }} {{ wording.quantile_note(cohort.quantile_errors) }}</p>
 """,
 )
 
@@ -49,10 +49,11 @@ value of {{ column }}, whether or not its group is drawn. {% endif %}
 {% if titles|length <= plots.MOST_BANDS %}Shading is the 95% interval. {% endif %}
 A curve steps after several events, and is the Kaplan-Meier estimate at the foot of each step. Where it falls by over
 10 points at times that cannot be shown, the line breaks off, and a dot marks the next estimate. The upright line is the
-horizon. survival.csv has every step.</figcaption>
+horizon. survival.csv has every step.
+{% if entry.rounded_to > 1 %}Counts are rounded to the nearest {{ entry.rounded_to }}.{% endif %}</figcaption>
 {% call(group) parts.long_table(titles|list, parts.heads(*cohort_table.curve_headings(entry)), "tight", "group") %}
 <tr><th>{{ titles[group] }}</th>
-{% for text in cohort_table.curve_texts(entry.curves[group]) %}<td>{{ text }}</td>{% endfor %}</tr>
+{% for text in cohort_table.curve_texts(entry.curves[group], entry.decimals) %}<td>{{ text }}</td>{% endfor %}</tr>
 {% endcall %}
 </figure>
 {% endmacro %}
@@ -76,9 +77,8 @@ BY_SITE = Section(
 <details><summary>The figures of {{ counted(shown|length, "site") }}</summary>
 {{ table_of(cohort.site_cells, shown) }}</details>
 {% endif %}
-<p class="note">A site gives a column whole or not at all, and where one keeps it back, so does another. A site that
-lies within one subgroup gives none.
-{% if metrics.withheld %}Withheld altogether, by policy, for having few rows, or to cover such a site:
+<p class="note">If any site has a small count or is not shown, every site's counts bear a little noise and are rounded.
+{% if metrics.withheld %}Withheld, by policy or for having few rows:
 {{ metrics.withheld|join(", ") }}.{% endif %}</p>
 """,
 )

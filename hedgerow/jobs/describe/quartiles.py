@@ -1,0 +1,237 @@
+"""Find a measurement's quartiles in each line, from counts of the rows up to some *cuts*.
+
+Two rounds of noisy counts place each quartile to within a few rows. A table without a small cell is exact, so there the
+sites go on with a few exact counts beside each quartile, and stop as soon as its printed digits are settled.
+
+Values are taken in whole *steps*: the column's last decimal or, if it is unrounded, a tiny share of its spread.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from hedgerow.counting.distributions import Distribution
+from hedgerow.exchange.releases import Release
+from hedgerow.jobs.describe.cohort import QUANTILES, decimals_for
+from hedgerow.jobs.describe.lines import Lines
+from hedgerow.storage.records import Booleans, Floats, Integers, record
+
+SHARES = np.array(list(QUANTILES.values()))
+_MOST_FIRST_CUTS, _ROWS_BETWEEN_CUTS = 31, 8
+_MOST_SECOND_CUTS = 12  # for each quartile, and never more than its rows, or their noise could be averaged away
+_MARGIN = 2.5  # deviations of the noise, within which a noisy count is taken to be right
+_DIGITS_OF_SPREAD = 5  # in the steps of an unrounded column
+_MOST_EXACT_ROUNDS = 8
+_CROWDED = 24  # rows between two exact cuts, of which a quarter is still many
+
+
+@record
+class Cumulative:
+    """One line's `counts` of the rows up to each of some increasing `cuts`."""
+
+    cuts: Floats
+    counts: Floats
+
+    def with_more(self, cuts: Floats, counts: Floats | Integers) -> "Cumulative":
+        """Take in the counts at further cuts."""
+        order = np.argsort(np.append(self.cuts, cuts))
+        return Cumulative(np.append(self.cuts, cuts)[order], np.append(self.counts, counts)[order])
+
+    def around(self, ranks: Floats) -> tuple[Floats, Floats]:
+        """Give the last cut below the row of each rank, from 1, and the first at or above it. They may be infinite."""
+        places, cuts = np.searchsorted(self._rising, ranks - 0.5), np.array([-np.inf, *self.cuts, np.inf])
+        return cuts[places], cuts[places + 1]
+
+    def at(self, ranks: Floats) -> Floats:
+        """Estimate the value of the row of each rank, as if the rows lay evenly between the cuts."""
+        strictly_rising = self._rising + 1e-9 * np.arange(len(self.cuts))
+        return np.asarray(np.ceil(np.interp(ranks - 0.5, strictly_rising, self.cuts)))
+
+    @property
+    def _rising(self) -> Floats:
+        return np.asarray(isotonic_regression(self.counts).x) if len(self.counts) else self.counts
+
+
+@record
+class Quartiles:
+    """Each line's median and quartiles, and the most that they can be off, as (lines, 3). NaN is unknown."""
+
+    values: Floats
+    errors: Floats
+
+
+@record
+class _Search:
+    """The exact counts of each line so far, and the cuts to count next."""
+
+    known: list[Cumulative]
+    cuts: list[Floats]
+    rounds: int = 0
+
+    @property
+    def done(self) -> bool:
+        return not any(map(len, self.cuts))
+
+
+@dataclass(frozen=True)
+class QuartileCounter:
+    """One site's part in finding the quartiles of the measurement `name`, whose noisy `distribution` is known."""
+
+    lines: Lines
+    name: str
+    distribution: Distribution
+
+    @cached_property
+    def spread(self) -> float:
+        """About the range between the quartiles of all the rows or, if most are alike, a part of their deviation."""
+        low, high = self.distribution.quantile(np.array([0.25, 0.75])).tolist()
+        _, scale = self.distribution.centre_and_scale(self.lines.floor)
+        return float(high - low if high - low > 1e-6 * scale else scale / 16) or 1.0
+
+    def count_widely(self) -> list[Cumulative]:
+        """Count every line at even quantiles of all the rows, and just below any frequent value. It takes one round."""
+        count = int(np.clip(self.distribution.filled / _ROWS_BETWEEN_CUTS, 3, _MOST_FIRST_CUTS))
+        even = self._in_steps(self.distribution.quantile(np.arange(1, count + 1) / (count + 1)))
+        low, high = self._in_steps(np.array(self.distribution.range(self.lines.floor)))
+        cuts = np.unique([low - 1, *even, *(even[1:][np.diff(even) == 0] - 1), high])
+        return [Cumulative(cuts, own.astype(np.float64)) for own in self._count(self._noisy, [cuts] * len(self.lines))]
+
+    def medians(self, known: list[Cumulative], rows: Floats) -> Floats:
+        """Estimate each line's median roughly, as a value that the column could hold."""
+        return self._in_values(np.array([own.at(np.array(n / 2 + 0.5)) for own, n in zip(known, rows, strict=True)]))
+
+    def count_closely(self, known: list[Cumulative], rows: Floats) -> list[Cumulative]:
+        """Count each line, which has about so many `rows`, at cuts around its own quartiles. It takes one round."""
+        cuts = []
+        for own, own_rows in zip(known, rows, strict=True):
+            lows, highs = (np.clip(end, own.cuts[0], own.cuts[-1]) for end in self._within_noise(own, own_rows))
+            pieces = int(np.clip(own_rows / self.lines.group_size / len(SHARES), 1, _MOST_SECOND_CUTS))
+            cuts.append(np.setdiff1d(np.linspace(lows, highs, pieces + 1).round(), own.cuts))
+        return [own.with_more(*new) for own, *new in zip(known, cuts, self._count(self._noisy, cuts), strict=True)]
+
+    def estimate(self, known: list[Cumulative], rows: Floats) -> Quartiles:
+        """Read the quartiles off the noisy counts. Those of a line that is small beside the noise are unknown."""
+        values, errors = np.zeros((2, len(known), len(SHARES)))
+        for line, (own, own_rows) in enumerate(zip(known, rows, strict=True)):
+            ranks, weights = _ranks(own_rows)
+            values[line] = (weights * own.at(ranks)).sum(axis=0)
+            lows, highs = self._within_noise(own, own_rows)
+            lows, highs = np.maximum(lows, own.cuts[0]), np.minimum(highs, own.cuts[-1])
+            errors[line] = np.maximum(np.maximum(values[line] - lows - 1, highs - values[line]), 0)
+            lies_outside = own.counts[0] - ranks[0], ranks[1] - own.counts[-1]
+            is_lost = (np.max(lies_outside, axis=0) > self._margin) | (own_rows < 3 * self._margin)
+            values[line, is_lost] = np.nan
+        return Quartiles(self._in_values(values), self._in_values(errors))
+
+    def settle(self, rough: Quartiles, rows: Floats, wanted: Booleans) -> Quartiles:
+        """Make the `wanted` lines' quartiles exact to their printed digits, given their exact `rows`."""
+        release = Release("rows beside the quartiles", "counts", exact="a few counts that give the published quartiles")
+        guesses = np.where(np.isnan(rough.values), self.distribution.quantile(0.5), rough.values)
+
+        def planned(known: list[Cumulative], rounds: int) -> _Search:
+            found = [
+                self._read(own, own_rows, guess) for own, own_rows, guess in zip(known, rows, guesses, strict=True)
+            ]
+            cuts = [
+                self._next_cuts(known[line], rows[line], found[line], found[0], rough.errors[line], rounds)
+                if wanted[line]
+                else np.zeros(0)
+                for line in range(len(known))
+            ]
+            return _Search(known, cuts, rounds)
+
+        def step(search: _Search) -> _Search:
+            counted = zip(search.known, search.cuts, self._count(release, search.cuts), strict=True)
+            return planned([own.with_more(*new) for own, *new in counted], search.rounds + 1)
+
+        start = self.lines.site.shared(planned, [Cumulative(np.zeros(0), np.zeros(0))] * len(rows), 0)
+        known = self.lines.site.loop("quartiles", step, start, _MOST_EXACT_ROUNDS, shared=True).known
+        found = [self._read(*each) for each in zip(known, rows, guesses, strict=True)]
+        errors = np.array([(own.high - own.low) / 2 * ~self._is_settled(own, found[0]) for own in found])
+        values = np.array([own.value for own in found])
+        return Quartiles(np.where(np.isfinite(errors), values, np.nan), np.nan_to_num(errors, posinf=0))
+
+    def _read(self, known: Cumulative, rows: float, guess: Floats) -> "_Bounded":
+        ranks, weights = _ranks(rows)
+        below, above = known.around(ranks)
+        with np.errstate(invalid="ignore"):
+            low, high = (self._in_values(np.where(weights > 0, weights * end, 0).sum(0)) for end in (below + 1, above))
+            return _Bounded(low, high, np.where(np.isfinite(high - low), (low + high) / 2, guess.clip(low, high)))
+
+    def _is_settled(self, own: "_Bounded", everyone: "_Bounded") -> Booleans:
+        unit = _printed_unit(own, everyone)
+        return np.asarray(np.floor(own.low / unit + 0.5 + 1e-9) == np.floor(own.high / unit + 0.5 + 1e-9))
+
+    def _next_cuts(
+        self, known: Cumulative, rows: float, own: "_Bounded", everyone: "_Bounded", errors: Floats, rounds: int
+    ) -> Floats:
+        """The fewest cuts that narrow each quartile that is not settled, if possible at a printed digit's edges."""
+        width = max(float(self._in_steps(np.array(_printed_unit(own, everyone)))), 1)
+        (ranks, _), cuts = _ranks(rows), []
+        for place in np.flatnonzero(~self._is_settled(own, everyone)):
+            reach = max(width, float(self._in_steps(errors[place])) / 2) * 4.0 ** (rounds - 1)
+            for low, high in zip(*known.around(ranks[:, place]), strict=True):
+                if math.isinf(low) and math.isinf(high):
+                    wanted = self._in_steps(own.value[place]) + np.array([-width, width]) / 2 - 0.5
+                elif math.isinf(low) or math.isinf(high):
+                    wanted = np.array([high - reach if math.isinf(low) else low + reach])
+                else:
+                    between = np.ptp(known.counts[np.isin(known.cuts, (low, high))])
+                    wanted = np.linspace(low, high, 3 if 2 < between < _CROWDED else 5)[1:-1]
+                edges = np.ceil((np.floor((wanted + 1) / width) + 0.5) * width) - 1
+                cuts += np.where((low < edges) & (edges < high), edges, np.floor(wanted)).tolist()
+        return np.setdiff1d(cuts, known.cuts)
+
+    @property
+    def _noisy(self) -> Release:
+        return Release("rows up to some values", "counts", per_row=self.lines.group_size)
+
+    @property
+    def _margin(self) -> float:
+        return _MARGIN * self.lines.site.noise(self._noisy)
+
+    def _within_noise(self, known: Cumulative, rows: float) -> tuple[Floats, Floats]:
+        """The cuts between which each quartile lies, whatever the noise."""
+        (first, second), _ = _ranks(rows)
+        return known.around(first - self._margin)[0], known.around(second + self._margin)[1]
+
+    def _count(self, release: Release, cuts: list[Floats]) -> list[Integers]:
+        def own_counts() -> list[Integers]:
+            pairs = zip(self.lines.values(self.name), cuts, strict=True)
+            return [np.searchsorted(self._in_steps(values), own, side="right") for (values, _), own in pairs]
+
+        return self.lines.site.sum(release, own_counts)
+
+    @cached_property
+    def _steps_in_one(self) -> float:
+        finest = _DIGITS_OF_SPREAD - math.floor(math.log10(self.spread))
+        return float(10.0 ** (finest if self.distribution.decimals is None else self.distribution.decimals))
+
+    def _in_steps(self, values: Floats) -> Floats:
+        return np.asarray(np.rint(values * self._steps_in_one))
+
+    def _in_values(self, steps: Floats) -> Floats:
+        return steps / self._steps_in_one
+
+
+@dataclass(frozen=True)
+class _Bounded:
+    """One line's quartiles: the least and the most that they can be, and the best guess."""
+
+    low: Floats
+    high: Floats
+    value: Floats
+
+
+def _printed_unit(own: _Bounded, everyone: _Bounded) -> float:
+    """The last printed digit of a line's quartiles."""
+    return float(10.0 ** -decimals_for(np.ptp(own.value), np.ptp(everyone.value), otherwise=2))
+
+
+def _ranks(rows: float) -> tuple[Floats, Floats]:
+    """The ranks, from 1, of the two rows between which pandas puts each quartile, and their weights, as (2, 3)."""
+    position = SHARES * (max(round(rows), 1) - 1) + 1
+    return np.array([np.floor(position), np.ceil(position)]), np.array([1 - position % 1, position % 1])
