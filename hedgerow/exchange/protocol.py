@@ -18,9 +18,6 @@ from hedgerow.errors import BadInput
 from hedgerow.exchange.fixed_point import Vector
 from hedgerow.storage.records import AnyArray, record
 
-# All that a site says towards deciding who shows figures of its own. Its `policy` withholds it, or some count of its
-# rows is `few`. Otherwise it reaches its floor in `every` count, in `some`, or has `nothing` to count.
-
 # Flower's own error codes are below 100.
 BAD_INPUT = 102
 RUN_FAILED = 101

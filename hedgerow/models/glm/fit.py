@@ -15,7 +15,7 @@ from hedgerow.storage.records import Booleans
 # Loading a saved model imports this module, and so must make the predictor's records known.
 __all__ = ["RegressionPredictor", "cost", "fit"]
 
-USUAL_SUMS = 6  # five Newton steps, and the sum behind the errors
+USUAL_SUMS = 8  # three noisy steps, four exact ones, and the sum behind the errors
 
 
 def fit(site: Site, task: Task, settings: GLMSettings, trainings: list[Booleans]) -> list[Predictor]:
@@ -50,8 +50,8 @@ def _cost_of_estimates(formula: Formula, fits: int) -> Cost:
         raise BadInput(
             f"The model has {terms:,} terms, and {limit} allows {most_terms:,}. Drop an interaction or a column."
         )
-    # A trial is a loss, a gradient and the triangle of a Hessian, at 8 bytes a number. In one sum, the exact fit sends
-    # up to 10 of twice that size, and each fit that predicts up to 2. In a usual run, they send 15 and 7 in all.
-    trial = 4 * (terms + 1) * (terms + 2) * len(formula.schema.targets)
+    # A trial is a loss, a gradient and the triangle of a Hessian, at 16 bytes a masked number. In one sum, the
+    # exact fit sends up to 9, and each fit that predicts 1. In a usual run, they send 9 and 5 in all.
+    trial = 8 * (terms + 1) * (terms + 2) * len(formula.schema.targets)
     rounds = min(formula.settings.exchanges, USUAL_SUMS)
-    return Cost(rounds, bytes_per_site=trial * (2 * 15 + 7 * fits), largest_message=trial * (2 * 10 + 2 * fits))
+    return Cost(rounds, bytes_per_site=trial * (9 + 5 * fits), largest_message=trial * (9 + fits))
