@@ -150,7 +150,7 @@ def test_resume_completes_a_stopped_run_to_the_same_model(command, table, wire, 
     rest = losing_a_site(wire, None)
     assert command(*arguments, "--resume")[0] == 0
     assert hedgerow.load("run").model_id == hedgerow.load("whole").model_id
-    assert len(rest) <= len(whole) - lost_after + 2
+    assert len(rest) <= len(whole) - lost_after + (3 if extra else 2)  # masks take a round for the common key
     assert not Path("run.unfinished").exists()
 
 

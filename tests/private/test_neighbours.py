@@ -141,7 +141,7 @@ def test_apart_from_noisy_sums_a_site_says_the_same_whatever_its_rows(tmp_path, 
         others = sorted({name for parts in rounds for name in parts})
         introduction = unpack(plain(next(reply for node, _, reply in log if node == 3))[0])
         said.append((member.name, member.fingerprint, introduction, others))
-        assert unpack(rounds[-1]["finished"]) == ("", "policy")
+        assert [unpack(parts["finished"]) for parts in rounds if "finished" in parts] == [("", "policy")]
     assert said == [("b", "", None, ["finished", "request", "sum"])] * 3
 
 
