@@ -22,7 +22,6 @@ from hedgerow.storage.records import Booleans, Integers, record
 FEWEST_LABELLED_SITES = 2
 # A result with a larger share of its rows from one site is nearly that site's own.
 LARGEST_SHARE = 0.9
-_MARGIN_SDS = 2  # so that noise alone refuses no run
 
 
 @record
@@ -123,9 +122,7 @@ def count_contributors(site: Site, table: Table, used: Booleans, limits: Limits,
     if (is_too_few & (contributing > 0)).any():
         reason = f"it needs {limits.min_sites} sites in every sum, and fewer have rows that the run can use"
         raise _refusal(site, f"{reason}. {way_out}")
-    margin = _MARGIN_SDS * site.noise(sizes)
-    dominated = rows_before > LARGEST_SHARE * (total_before - margin)
-    has_come_to_dominate = (rows > LARGEST_SHARE * (total + margin)) & ~dominated
+    has_come_to_dominate = (rows > LARGEST_SHARE * total) & (rows_before <= LARGEST_SHARE * total_before)
     if has_come_to_dominate.any():
         raise _refusal(site, f"over {LARGEST_SHARE:.0%} of the rows that the run can use are its own. {way_out}")
 

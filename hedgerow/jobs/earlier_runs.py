@@ -287,9 +287,10 @@ class _Comparison:
                 raise self._stop(involved, f"would give away the sums of site {listing(absent)}, which is left out")
             is_risky, withholds, has_crowds, in_crowds = self.site.once(self._look_for_people, relations, common)
             if not is_risky:
-                shows_tables = self.runs[-1].has_own_tables and not withholds
+                # Runs with own tables, or with criteria, are compared in ways that the runs which give them may not be.
+                stands_apart = (self.runs[-1].has_own_tables and not withholds) or bool(self.table.settings.where)
                 is_given = all(run.has_sent for run in involved) and not any(each.adds for each in relations)
-                return shows_tables or not is_given, withholds
+                return stands_apart or not is_given, withholds
             if not has_crowds:
                 break
             common.append(in_crowds)

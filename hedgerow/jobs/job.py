@@ -85,7 +85,7 @@ class Job:
         Whether the key `method` bears on it.
     totals
         What the difference of two of its runs could give away: `exact` totals of its columns, only what is made from
-        `noisy` ones, such as a model, or `nothing` but noisy totals. The sites' memory compares like with like.
+        `noisy` ones, such as a model, or `nothing` but a count of rows. The sites' memory compares like with like.
     has_own_tables
         Whether it shows exact figures of each site's own, which two runs' could be subtracted from.
     roles

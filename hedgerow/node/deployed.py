@@ -153,7 +153,7 @@ class DeployedSite(LocalSite):
         participants.admit(self.checkpoints, members, self._hello)
 
     def memory(self) -> SiteMemory | None:
-        is_harmless = self.job.totals == "nothing" and self.settings.perturb
+        is_harmless = self.job.totals == "nothing" and self.settings.perturb and not self.settings.where
         return None if is_harmless else SiteMemory(self, self._hello)
 
     def keep_for_report(self, asks: Sequence[Ask]) -> None:

@@ -11,6 +11,7 @@ import json
 import sqlite3
 import time
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 
 FILE = "memory.sqlite"
 FORMAT = 1
-MOST_RUNS = 100  # with exact totals, and as many without
+MOST_RUNS = 100  # of each kind of totals
 MOST_BYTES = 2**30
 MOST_UNANSWERED_RISKS = 3  # each stop tells something, so no more are risked until a person has looked
 
@@ -75,8 +76,8 @@ class _Entry:
     ----------
     key, name, at, needs, subgroups, has_own_tables
         As in `RememberedRun`.
-    state, is_exact
-        How far it has come, and whether it has exact totals of its columns. Only runs that agree in that are compared.
+    state, totals, has_criteria
+        How far it has come, its job's kind of `totals`, and whether it has `--where`.
     recipe, version
         Digests of all that decides how it reads the file, and of the file.
     numbers, rows, people, divisions, columns
@@ -93,7 +94,8 @@ class _Entry:
     subgroups: list[int]
     has_own_tables: bool
     state: State
-    is_exact: bool
+    totals: str
+    has_criteria: bool
     recipe: str
     version: str
     numbers: str
@@ -102,6 +104,11 @@ class _Entry:
     divisions: list[str]
     columns: dict[str, str]
     counted: list[str]
+
+    def bears_on(self, other: "_Entry") -> bool:
+        """Say whether two runs are compared. Any run counts its rows exactly, which criteria can make a question of."""
+        is_alike = self.totals == other.totals or (self.has_criteria and other.has_criteria)
+        return is_alike and self.key != other.key
 
     @property
     def arrays(self) -> set[str]:
@@ -149,15 +156,15 @@ class _Store:
         sizes = dict(self._database.execute("SELECT digest, length(content) FROM arrays"))
         used = latest.arrays.union(*({each.numbers, *each.columns.values()} for each in self.files().values()))
         others = [run for run in reversed(self.runs().values()) if run.key != latest.key]
-        kept = {latest.is_exact: 1, not latest.is_exact: 0}
+        kept = Counter([latest.totals])
         for run in sorted(others, key=lambda run: (run.state in _OVER, run.state == "beginning")):
             is_dead = run.state in ("beginning", "dropped") and latest.at - run.at > _BEGINNING_SECONDS
             size = sum(sizes.get(digest, 0) for digest in used | run.arrays)
-            if is_dead or kept[run.is_exact] >= MOST_RUNS or size > MOST_BYTES:
+            if is_dead or kept[run.totals] >= MOST_RUNS or size > MOST_BYTES:
                 self._database.execute("DELETE FROM runs WHERE key = ?", [run.key])
             else:
                 used |= run.arrays
-                kept[run.is_exact] += 1
+                kept[run.totals] += 1
         self._database.executemany("DELETE FROM arrays WHERE digest = ?", [[each] for each in sizes.keys() - used])
 
 
@@ -175,7 +182,8 @@ class SiteMemory:
         self._path, self._approvals = site.config.work / FILE, Approvals(site.config.work)
         self._terms = Terms(site.job.name, site.settings.as_config(), self._sites, [], "")
         self._key = digest_of([hello.run, self._terms.digest])
-        self.is_exact = site.job.totals == "exact" or not site.settings.perturb
+        self._totals = site.job.totals if site.settings.perturb else "exact"
+        self.is_exact = self._totals == "exact"
         self.accepts_any_risk = site.policy.allow_singling_out
 
     def note(
@@ -187,7 +195,8 @@ class SiteMemory:
         subgroups: tuple[int, ...],
         needs: tuple[str, ...],
     ) -> None:
-        whole, site, names = table.whole(), self._site, _file_names(table, columns)
+        whole, site = table.whole(), self._site
+        names = {} if self._totals == "nothing" else _file_names(table, columns)
         version = digest_of([table.fingerprint(), table.conventions.sheet, len(whole)])
         recipe = digest_of([self._terms.digest, version, site.config.reading])
         counted = columns if self.is_exact else table.settings.label_columns
@@ -212,7 +221,8 @@ class SiteMemory:
                 subgroups=list(subgroups),
                 has_own_tables=site.job.has_own_tables,
                 state="beginning",
-                is_exact=self.is_exact,
+                totals=self._totals,
+                has_criteria=bool(table.settings.where),
                 recipe=recipe,
                 version=version,
                 numbers=_number_rows(store, whole, version, site.job.reads),
@@ -220,7 +230,7 @@ class SiteMemory:
                 people="" if groups is None else store.put(groups),
                 divisions=[store.put(in_file_order(each, -1)) for each in divisions],
                 columns={own: store.put(hashes_of(whole.columns[name_key(name)])) for name, own in names.items()},
-                counted=list(_file_names(table, counted).values()),
+                counted=[own for own in _file_names(table, counted).values() if own in names.values()],
             )
             store.save("runs", self._key, entry)
             store.make_room(entry)
@@ -229,7 +239,7 @@ class SiteMemory:
         with _transaction(self._path) as store:
             runs = store.runs()
         this = _remembered(runs, self._key)
-        others = [run for run in runs.values() if run is not this and run.is_exact == this.is_exact]
+        others = [run for run in runs.values() if run.bears_on(this)]
         void = tuple(run.key for run in others if run.state == "void")
         others = [run for run in others if run.state not in _OVER]
         repeats = tuple(run.key for run in others if run.recipe == this.recipe and run.state == "sent")
@@ -257,7 +267,8 @@ class SiteMemory:
 
             def reading_of(run: _Entry) -> Reading:
                 is_whole = run.state != "abandoned"
-                read = {name: own for name, own in names.items() if own in (run.columns if is_whole else run.counted)}
+                summed = (run.columns if is_whole else run.counted) if run.totals == self._totals else ()
+                read = {name: own for name, own in names.items() if own in summed}
                 cells = {name: spread(run.numbers, run.columns[own]) for name, own in read.items()}
                 divisions = tuple(spread(run.numbers, each) for each in run.divisions)
                 return Reading(spread(run.numbers, run.rows), cells, divisions, has_values=is_whole)
@@ -303,9 +314,9 @@ class SiteMemory:
     def _request(self, runs: Mapping[str, _Entry]) -> ApprovalRequest:
         """Make the request to approve the risk. It holds for these settings and this file, after these very runs."""
         this = _remembered(runs, self._key)
-        earlier = [key for key, run in runs.items() if run.state not in _OVER and run.is_exact == this.is_exact]
+        earlier = [key for key, run in runs.items() if run.state not in _OVER and run.bears_on(this)]
         terms = replace(self._terms, columns=list(this.columns))
-        after = digest_of([key for key in earlier if key != self._key])
+        after = digest_of(earlier)
         return ApprovalRequest(terms, self._run, this.recipe, asked=now(), file=str(self._site.file), after=after)
 
 

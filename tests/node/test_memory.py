@@ -66,7 +66,7 @@ class Network:
             site.gather(Release("that it has come so far", "status"), True)
             raise BadInput("passed")
 
-        with pytest.MonkeyPatch.context() as patch, pytest.raises(BadInput) as ending:
+        with pytest.MonkeyPatch.context() as patch, recorded() as self.messages, pytest.raises(BadInput) as ending:
             patch.setitem(JOBS, "describe", replace(JOBS["describe"], work=compare_only))
             self.run(sites, **keys)
         return str(ending.value)
@@ -91,12 +91,14 @@ class Network:
     ],
     ids=["criterion", "missing", "recode", "three runs", "four runs", "subgroup"],
 )
+@pytest.mark.extended
 def test_the_run_that_completes_a_difference_of_one_person_is_stopped(tmp_path, runs):
     network = Network(tmp_path)
     *earlier, last = (network.verdict(**keys) for keys in runs)
     assert set(earlier) == {"passed"} and SINGLES_OUT in last
 
 
+@pytest.mark.extended
 def test_a_large_difference_does_not_hide_a_small_one_within_a_subgroup_or_a_column(tmp_path):
     frames = clinics()
     frames[1].loc[:11, ["chol", "sex"]] = 301, "m"
@@ -108,6 +110,7 @@ def test_a_large_difference_does_not_hide_a_small_one_within_a_subgroup_or_a_col
     assert network.verdict(where="chol!=301", use="age") == "passed"
 
 
+@pytest.mark.slow
 def test_people_are_counted_over_all_the_sites_and_by_their_groups(tmp_path):
     frames = [clinic(seed).assign(visitor=np.arange(80) // 2 + 100 * seed) for seed in range(4)]
     for frame in frames:
@@ -128,6 +131,7 @@ def test_people_are_counted_over_all_the_sites_and_by_their_groups(tmp_path):
     ],
     ids=["sorted", "many added", "one deleted", "four edited"],
 )
+@pytest.mark.extended
 def test_an_edited_file_counts_by_the_people_who_changed(tmp_path, edit, is_stopped):
     network = Network(tmp_path)
     assert network.verdict(use="age") == "passed"
@@ -136,12 +140,14 @@ def test_an_edited_file_counts_by_the_people_who_changed(tmp_path, edit, is_stop
 
 
 @pytest.mark.parametrize("consents", [False, True])
+@pytest.mark.extended
 def test_a_site_is_left_out_of_the_same_totals_only_if_it_has_consented(tmp_path, consents):
     network = Network(tmp_path, clinics(4), {3: {"allow-going-on-without": consents}})
     assert network.verdict() == network.verdict(sites=3, where="age>60") == "passed"
     assert ("would give away the sums of site 'd'" in network.verdict(sites=3)) != consents
 
 
+@pytest.mark.extended
 def test_a_tiny_site_cannot_be_added_to_the_same_totals(tmp_path):
     network = Network(tmp_path, [*clinics(), clinic(3, rows=2)])
     assert network.verdict(sites=3) == "passed" and SINGLES_OUT in network.verdict()
@@ -159,6 +165,7 @@ def test_a_stop_tells_neither_the_site_nor_the_number_and_sends_no_statistic(tmp
     assert counts.std() == pytest.approx(2, rel=0.1)
 
 
+@pytest.mark.slow
 def test_every_site_must_approve_the_risk_which_then_holds_for_that_run_alone(tmp_path):
     network, risky = Network(tmp_path, policies={2: {"allow-singling-out": True}}), {"where": "chol!=301"}
     assert network.verdict() == "passed" and SINGLES_OUT in network.verdict(**risky)
@@ -167,14 +174,14 @@ def test_every_site_must_approve_the_risk_which_then_holds_for_that_run_alone(tm
     with pytest.raises(BadInput, match="one run at a time"):
         list(answer(first, None, approved=True, standing=True))
     network.approve([first])
-    with recorded() as messages:
-        assert "yet to approve" in network.verdict(**risky)
-    assert "how the runs overlap" not in {each.tag for each in messages.sums.values()}
+    assert "yet to approve" in network.verdict(**risky)
+    assert not network.messages.totals("how the runs overlap")
     network.approve([second])
     assert network.verdict(**risky) == network.verdict(use="age", **risky) == network.verdict() == "passed"
     assert SINGLES_OUT in network.verdict(missing="chol=301")
 
 
+@pytest.mark.extended
 def test_after_a_few_stops_no_further_question_is_answered_until_a_person_has_looked(tmp_path):
     network = Network(tmp_path)
     network.verdict()
@@ -186,6 +193,7 @@ def test_after_a_few_stops_no_further_question_is_answered_until_a_person_has_lo
     assert network.verdict(missing="chol=303") == "passed"
 
 
+@pytest.mark.extended
 def test_two_runs_that_begin_at_once_see_each_other(tmp_path, monkeypatch):
     network, let_pass, verdicts = Network(tmp_path), memory.SiteMemory.let_pass, []
 
@@ -198,7 +206,7 @@ def test_two_runs_that_begin_at_once_see_each_other(tmp_path, monkeypatch):
     assert network.verdict() == "passed" and SINGLES_OUT in verdicts[0]
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_sites_own_tables_are_withheld_where_one_sites_would_differ_by_a_person(tmp_path):
     frames = clinics()
     frames[1].loc[:19, "chol"] = 301
@@ -217,24 +225,24 @@ def test_the_sites_own_tables_are_withheld_where_one_sites_would_differ_by_a_per
 @pytest.mark.parametrize("is_guarded", [False, True])
 def test_a_second_regression_with_one_value_missing_gives_that_row_away_unless_it_is_stopped(tmp_path, is_guarded):
     network = Network(tmp_path, base=GUARDED if is_guarded else UNASKED)
-    keys = QUICK | {"job": "train", "method": "glm", "target": "pulse", "outcome": "number", "use": ["age", "chol"]}
+    keys = QUICK | {"job": "train", "method": "glm", "outcome": "number", "use": "chol", "site-effects": "none"}
+    everyone = pd.concat(network.frames)["chol"]
 
     def sums(**more):
-        """The sums of 1, age and chol times the pulse, from the published estimates and the other two columns."""
-        metrics = network.run(**keys, **more, **{"site-effects": "none"}).metrics
-        estimates = [term["estimate"] for term in metrics["coefficients"]["pulse"]["terms"]]
-        rows = pd.concat(network.frames).query("chol != 301" if more else "chol > 0")
-        return estimates[0] * len(rows) + rows[["age", "chol"]].sum() @ estimates[1:]
+        """A regression's line passes through the means, so its published estimates give each target's sum."""
+        found = network.run(target=["age", "pulse"], **keys, **more).metrics["coefficients"]
+        estimates = [[term["estimate"] for term in found[name]["terms"]] for name in ("age", "pulse")]
+        return np.array(estimates) @ [len(everyone) - len(more), everyone.sum() - 301 * len(more)]
 
     first = sums()
     if is_guarded:
         with pytest.raises(BadInput, match=SINGLES_OUT):
             sums(missing="chol=301")
     else:
-        assert first - sums(missing="chol=301") == pytest.approx(173, abs=0.5)
+        assert first - sums(missing="chol=301") == pytest.approx([50, 173], abs=0.5)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_model_is_compared_with_other_models_and_a_check_with_nothing(tmp_path):
     network, keys = Network(tmp_path), QUICK | {"target": "y", "method": "glm", "coefficients": False}
     network.run(job="check", **keys)
@@ -246,8 +254,8 @@ def test_a_model_is_compared_with_other_models_and_a_check_with_nothing(tmp_path
 
 def test_the_memory_is_private_and_bounded_and_a_later_format_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "MOST_RUNS", 2)
-    network = Network(tmp_path)
-    assert {network.verdict(where=f"age>{age}") for age in (20, 40, 60, 70)} == {"passed"}
+    network = Network(tmp_path, clinics(1))
+    assert {network.verdict(where=f"age>{age}") for age in (20, 40, 60)} == {"passed"}
     path = network.folders[0] / "work" / memory.FILE
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     with closing(sqlite3.connect(path)) as database:
@@ -258,3 +266,11 @@ def test_the_memory_is_private_and_bounded_and_a_later_format_is_refused(tmp_pat
         database.execute(f"PRAGMA user_version = {memory.FORMAT + 1}")
     with pytest.raises(RunFailed, match="of a later Hedgerow"):
         network.run()
+
+
+@pytest.mark.extended
+def test_runs_with_criteria_are_compared_whatever_their_jobs_since_each_counts_its_rows_exactly(tmp_path):
+    network = Network(tmp_path)
+    assert network.verdict(where=["sex=f", "chol<=301"]) == "passed"
+    with pytest.raises(BadInput, match=SINGLES_OUT):
+        network.run(job="check", target="y", where=["sex=f", "chol<301"])

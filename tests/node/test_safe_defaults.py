@@ -132,7 +132,8 @@ def second_target_at_first(frames):
 
 
 def one_old_patient_elsewhere(frames):
-    return [frames[0].assign(age=frames[0]["age"] + 40), *(frame.assign(age=[70, *[30] * 29]) for frame in frames[1:])]
+    first = patients(120).assign(age=lambda frame: frame["age"] + 40)
+    return [first, *(frame.assign(age=[70, *[30] * 29]) for frame in frames[1:])]
 
 
 def unlabelled_when_old(frames):
@@ -163,8 +164,9 @@ def test_a_run_that_empties_the_other_sites_gets_no_sum_of_one_sites_values(tmp_
     sites = site_configs(tmp_path, edit(shares(cohort())), base=APPROVED)
     with recorded() as messages, pytest.raises(BadInput, match=f"'min-sites'.*{cause}"):
         run_as_deployed(sites, keys)
-    summed = {each.tag for each in messages.sums.values()}
-    assert summed <= {"sites with rows for the run", "rows that meet the criteria"}
+    summed = {each.tag for each in messages.sums.values() if each.total is not None}
+    noisy_counts = {"rows for the run", "rows that the criteria keep", "subgroups to remember"}
+    assert summed <= {"sites with rows for the run", *noisy_counts}
 
 
 @pytest.mark.slow
@@ -188,4 +190,4 @@ def test_sites_with_one_class_do_not_hide_the_only_site_that_an_adjusted_estimat
     sites = site_configs(tmp_path, [first, *(frame.assign(y="no") for frame in others)], base=APPROVED)
     with recorded() as messages, pytest.raises(BadInput, match=r"'min-sites'.*one class or no event"):
         run_as_deployed(sites, LABELLED | {"method": "glm", "use": "dose", "real": "y"})
-    assert not [each.tag for each in messages.sums.values() if "regression" in each.tag]
+    assert not [each.tag for each in messages.sums.values() if "regression" in each.tag and "noisy" not in each.tag]
