@@ -45,11 +45,13 @@ def _watch_table() -> Iterator[TableNotes]:
 
     def noted_cuts(counter: QuartileCounter, release: Any, cuts: Any) -> Any:
         total = count(counter, release, cuts)
-        notes.cumulative[counter.name][pack(cuts)] = counter, release, cuts, total
+        if counter.lines.site.count > 1:  # a site also describes its own rows, for its own report
+            notes.cumulative[counter.name][pack(cuts)] = counter, release, cuts, total
         return total
 
     def noted_cells(lines: Any, variables: Any) -> Any:
-        notes.lines, notes.variables = lines, variables
+        if lines.site.count > 1:
+            notes.lines, notes.variables = lines, variables
         return count_with_noise(lines, variables)
 
     with patch.object(QuartileCounter, "_count", noted_cuts), patch.object(counts, "count_with_noise", noted_cells):
