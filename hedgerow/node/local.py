@@ -16,6 +16,7 @@ from hedgerow.errors import BadInput
 from hedgerow.exchange.perturbation import Perturbation
 from hedgerow.exchange.protocol import Member, Turn
 from hedgerow.exchange.replay import Ask, SharedResults
+from hedgerow.jobs.earlier_runs import Memory
 from hedgerow.jobs.job import Job
 from hedgerow.jobs.results import JobResult
 from hedgerow.models.model import Model
@@ -26,7 +27,6 @@ from hedgerow.node.policy import Policy
 from hedgerow.settings import Settings
 
 if TYPE_CHECKING:
-    from hedgerow.node.memory import SiteMemory
     from hedgerow.node.run import SiteRun
 
 
@@ -151,7 +151,7 @@ class LocalSite(ABC):
         The totals of two sessions with different sites could be subtracted.
         """
 
-    def memory(self) -> "SiteMemory | None":
+    def memory(self) -> Memory | None:
         """Open the site's memory of its runs, if this ordinary run belongs in it. A simulated site has none."""
         return None
 

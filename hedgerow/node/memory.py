@@ -297,7 +297,6 @@ class SiteMemory:
         self._move({"beginning": "dropped"})
 
     def note_sent(self) -> None:
-        """Note that exact totals of the run's values are about to leave."""
         self._move({"passed": "sent", "abandoned": "sent"})
 
     def end(self) -> None:

@@ -116,14 +116,15 @@ def test_training_and_scoring_use_only_the_rows_kept_and_prediction_all(command)
     frame.to_csv("rows.csv", index=False)
     where = "--where", "age>=40", "--where", "ward!=east"
     chosen, young = frame[(frame["age"] >= 40) & (frame["ward"] != "east")], (frame["age"] < 40).sum()
-    arguments = "--target", "y", "--method", "glm", "--folds", 0, "--sites", 2
+    exact = "--set", "perturb=false", "--set", "min-category-count=1"
+    arguments = "--target", "y", "--method", "glm", "--folds", 0, "--sites", 2, *exact
     status, output, _ = command("train", "rows.csv", *arguments, *where, "--out", "run")
     sentence = f"kept {len(chosen)} and excluded {150 - len(chosen)}: {young} by "
     assert status == 0 and sentence in output and sentence in Path("run/report.html").read_text("utf-8")
     assert command("predict", "run", "rows.csv", "--out", "out.csv")[0] == 0
-    alone = train([chosen], QUICK | {"target": "y", "method": "glm"}).model
+    alone = train([chosen], QUICK | {"target": "y", "method": "glm", "perturb": False, "min-category-count": 1}).model
     np.testing.assert_allclose(pd.read_csv("out.csv")["y_probability"], alone.predict_proba(frame)[:, 1], atol=1e-6)
-    scored = json.loads(command("evaluate", "run", "rows.csv", *where)[1])
+    scored = json.loads(command("evaluate", "run", "rows.csv", *where, *exact)[1])
     assert scored["scores"]["y"]["rows"] == scored["inclusion"]["kept"] == len(chosen)
     assert "Give the same --where" in command("evaluate", "run", "rows.csv")[2]
 
