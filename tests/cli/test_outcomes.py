@@ -130,7 +130,7 @@ def test_a_bad_label_is_refused_by_site_and_column(kind, column, cell, reason, c
     ("kind", "changes", "keys", "reason"),
     [
         ("survival", {"died": "no"}, {}, "'died' has no event at all 2 sites"),
-        ("survival", {"died": lambda own: own.index < 2}, {}, "fewer events than min-category-count"),
+        ("survival", {"died": lambda own: own.index < 2}, {}, "too few events to clearly reach min-category-count"),
         ("survival", {}, {"horizon": 950}, "--horizon 950 lies past the follow-up in 'y'"),
         ("survival", {}, {"event": "dead"}, "no column 'dead'"),
         ("survival", {}, {"outcome": "count"}, "leave out --outcome"),

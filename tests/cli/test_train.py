@@ -90,7 +90,7 @@ def test_a_message_that_will_be_too_large_is_refused_before_training(wire):
     seen = losing_a_site(wire, None)
     with pytest.raises(BadInput, match="would send a message"):
         embedded.train(
-            shares(patients()), {"target": "y", "categorical": "age", "ignore": "dose", "max-message-mb": 0.05}
+            shares(patients()), {"target": "y", "categorical": "age", "ignore": "dose", "max-message-mb": 0.2}
         )
     assert len(seen) <= 5  # the introductions, the schema's three rounds, and the refusal
 

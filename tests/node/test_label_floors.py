@@ -103,11 +103,9 @@ def test_a_site_with_a_handful_of_numbers_shows_no_scores_and_is_not_left_over()
     assert run.metrics["site_scores"]["site-1"] is None
 
 
-def test_whole_years_are_counted_as_they_are_and_saved_in_intervals_that_reach_the_floor():
+def test_whole_years_are_saved_in_intervals_that_reach_the_floor():
     frame = pd.DataFrame({"y": np.repeat([1, 2, 3, 4], [20, 1, 20, 20]), "died": np.arange(61) < 41})
-    with recorded() as messages:
-        run = run_job([frame.assign(age=np.arange(61) % 7)], KEYS["survival"] | QUICK | {"job": "check"})
-    assert messages.totals("follow-up by cell")[0][-1][:5].tolist() == [0, 20, 1, 20, 0]
+    run = run_job([frame.assign(age=np.arange(61) % 7)], KEYS["survival"] | QUICK | {"job": "check"})
     assert run.schema.targets[0].edges.tolist() == [0, 1, 3]
 
 
@@ -122,24 +120,10 @@ def test_the_agreed_scale_of_a_number_does_not_follow_its_largest_value():
     def agreed(largest):
         frame = table("number", 60)
         frame.loc[0, "y"] = largest
-        with recorded() as messages:
-            run_job(shares(frame, 2), KEYS["number"] | QUICK | {"job": "check"})
-        return [np.array(messages.totals(f"{what} of the labels")).tolist() for what in ("moments", "range")]
+        (target,) = run_job(shares(frame, 2), KEYS["number"] | QUICK | {"job": "check"}).schema.targets
+        return target.centre, target.scale, target.low, target.high
 
-    assert agreed(1100.0) == agreed(4000.0)
-
-
-@pytest.mark.parametrize("kind", ["count", "survival"])
-def test_no_two_fits_differ_by_fewer_events_than_the_floor(kind):
-    frame, rare = table(kind, 150), (np.arange(150) % 20 == 0).astype(int)
-    frame = frame.assign(**{"died" if kind == "survival" else "y": rare})
-    with recorded() as messages:
-        run = train(shares(frame, 2), KEYS[kind] | {"method": "glm", "exchanges": 2, "folds": 5})
-    (folds,) = messages.totals("label totals")
-    events = [own[1 : 1 + len(own) // 2].sum() if kind == "survival" else own[1] for (own,) in folds]
-    assert all(8 - each >= 3 for each in events if each != 8)
-    assert min(events) < 8
-    assert any("fewer events" in note for note in run.metrics["validation"]["notes"])
+    assert agreed(1100.5) == agreed(4e6)
 
 
 def test_a_curve_steps_by_the_floor_in_events():

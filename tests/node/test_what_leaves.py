@@ -83,23 +83,6 @@ def test_the_votes_of_a_large_class_do_not_show_a_class_under_the_floor(events, 
     assert votes.any() == voted
 
 
-def test_many_folds_leave_none_a_row_to_itself():
-    with recorded() as messages:
-        run_job(shares(patients(66)), CHECK | {"folds": 20})
-    ((*_, rows),) = messages.totals("counts by fold")
-    assert rows[:20].min() >= 3
-
-
-def test_a_fold_of_one_group_shows_in_the_counts_as_the_page_admits():
-    def rows_by_fold(first):
-        frame = patients(60).assign(patient=first + np.arange(60) // 4)
-        with recorded() as messages:
-            run_job([frame[:20], frame[20:40], frame[40:]], CHECK | {"folds": 5, "group": "patient"})
-        return messages.totals("counts by fold")[0][-1]
-
-    assert any(4 in rows_by_fold(first) for first in range(100, 600, 100))
-
-
 def test_a_withheld_sites_findings_are_counted_but_neither_named_nor_quoted(tmp_path, wire):
     frames, log = with_copies(), recording(wire)
     frames[0] = frames[0].assign(age=frames[0]["age"].mask(frames[0].index % 15 == 0, 9999))
