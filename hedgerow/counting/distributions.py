@@ -43,7 +43,7 @@ MOST_KNOTS = 129  # the ends of 128 even stretches
 _FREQUENT_SHARE = 1 / 32  # a value that so many rows hold is a knot of its own
 _FENCE = 50  # a value that lies further than this many spreads from the bulk is wild
 _MOST_TRIMMED = 0.2  # of a small table's rows, at either end
-_TAIL_MARGIN, _MARGIN_OF_MOMENTS = 0.75, 0.2  # a range had better be too wide, but a false cell would spoil a mean
+WIDE_MARGIN, NARROW_MARGIN = 0.75, 0.2  # a range had better be too wide, but a false cell would spoil a mean
 
 
 class NumberColumn(NamedTuple):
@@ -99,7 +99,7 @@ class Distribution:
         ranks = np.column_stack([up_to - self.counts, up_to]).ravel() / up_to[-1]
         return np.asarray(np.interp(shares, ranks, np.column_stack([self.low, self.high]).ravel()))
 
-    def range(self, floor: Floor, margin: float = _TAIL_MARGIN) -> tuple[float, float]:
+    def range(self, floor: Floor, margin: float = WIDE_MARGIN) -> tuple[float, float]:
         """Give the ends to which the values are clipped. They hold neither wild values nor those of a few rows.
 
         The noise hides the last rows of a tail, so it is taken to run on. For each deviation of the noise, it does so
@@ -118,7 +118,7 @@ class Distribution:
 
     def centre_and_scale(self, floor: Floor) -> tuple[float, float]:
         """Estimate the mean and the standard deviation of the values, with the last few and any wild ones drawn in."""
-        low, high = (np.clip(ends, *self.range(floor, _MARGIN_OF_MOMENTS)) for ends in (self.low, self.high))
+        low, high = (np.clip(ends, *self.range(floor, NARROW_MARGIN)) for ends in (self.low, self.high))
         middles = (low - low[0] + high - low[0]) / 2
         mean = np.average(middles, weights=self.counts)
         variance = np.average((middles - mean) ** 2 + (high - low) ** 2 / 12, weights=self.counts)

@@ -24,6 +24,8 @@ _CHANCE_OF_A_FALSE_CELL = 0.002  # at the likeliest magnitude. It falls with the
 # How many of a cell's pieces, if all are empty, may seem to hold rows by chance, and how many may seem sure to.
 _FALSE_PIECES, _FALSE_SURE_PIECES = 0.4, 0.005
 _CLEAR_RUN = 3.0  # deviations of their noise, by which neighbouring pieces must stand out together
+# A cell's rows lie thinly if the pieces that stand out leave so many deviations of the noise, and this share of it.
+_CLEAR_REST, _THIN_SHARE = 2.0, 0.25
 _FAR = 10  # cells from the likeliest magnitudes, at which a best guess needs one more deviation of the noise
 
 
@@ -116,7 +118,7 @@ def share_out(counts: Floats, noise: float, parents: Integers, totals: Floats) -
     Returns
     -------
     ndarray
-        Each cell's units, shared among the pieces that stand out. If none does, they are shared evenly.
+        Each cell's units, shared among the pieces that stand out or, where too few do, among all that may hold rows.
 
     Examples
     --------
@@ -138,6 +140,10 @@ def share_out(counts: Floats, noise: float, parents: Integers, totals: Floats) -
     # The likely pieces get no more than the sure ones leave of the cell.
     left = np.maximum(totals[parents] - by_parent(counts * is_sure), 0)
     shares = np.where(is_sure, counts, likely * np.minimum(left / np.maximum(by_parent(likely), noise), 1))
+    # Where even those clearly leave some, the rows lie thinly, and the other pieces share them.
+    thin, left = np.maximum(counts, 0) * (shares == 0), totals[parents] - by_parent(shares)
+    is_thin = left > np.maximum(_CLEAR_REST * noise * np.sqrt(1 + by_parent(shares > 0)), totals[parents] * _THIN_SHARE)
+    shares += is_thin * thin * np.minimum(left / np.maximum(by_parent(thin), noise), 1)
     shares[by_parent(shares) == 0] = 1
     # A cell may have been believed for its noise alone, so the new count has an equal say.
     units = np.maximum(totals[parents] + by_parent(counts), 0) / 2

@@ -89,9 +89,7 @@ def test_bad_input_exits_2_with_its_cause_and_leaves_nothing(command, table, arg
 def test_a_message_that_will_be_too_large_is_refused_before_training(wire):
     seen = losing_a_site(wire, None)
     with pytest.raises(BadInput, match="would send a message"):
-        embedded.train(
-            shares(patients()), {"target": "y", "categorical": "age", "ignore": "dose", "max-message-mb": 0.2}
-        )
+        embedded.train(shares(patients()), {"target": "y", "features": 400, "max-message-mb": 0.2})
     assert len(seen) <= 5  # the introductions, the schema's three rounds, and the refusal
 
 

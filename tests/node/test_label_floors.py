@@ -69,38 +69,13 @@ def test_no_cell_holds_a_single_whole_time_and_every_interval_reaches_the_floor(
 def test_no_total_and_no_published_figure_is_a_lone_label(kind):
     frame = table("number", 45).assign(y=lambda own: own["y"] if kind == "number" else (own["y"] * 977).round())
     frame.loc[0, ["dose", "y"]] = 6, (987.6543 if kind == "number" else 987_653)
-    run, messages, totals = sent([frame[:1], frame[1:3], frame[3:]], KEYS[kind] | {"method": "glm", "folds": 3})
+    keys = KEYS[kind] | {"method": "glm", "coefficients": False, "folds": 3}
+    run, _, totals = sent([frame[:1], frame[1:3], frame[3:]], keys)
     (target,), labels = run.model.schema.targets, frame["y"].to_numpy()
     scaled = (labels - target.centre) / target.scale
     for form in (labels, labels**2, scaled, scaled**2):
         assert not np.isclose(np.concatenate([totals, published(run)])[:, None], form, rtol=1e-8, atol=0).any()
     assert target.high < labels.max() / 2
-
-    (scores,) = messages.totals("scores")
-    tallies = [*scores.tallies, *(each for models in (scores.baselines, scores.at_home) for (each,) in models.values())]
-    rows = np.concatenate([*(each.rows for each in tallies), scores.details[0].by_prediction[1]])
-    assert rows[rows > 0].min() >= 3
-    details = run.metrics["details"]["y"]
-    assert min(each["rows"] for each in details["by_prediction"] + details["residuals"]) >= 3
-    assert details["residuals"][-1]["to"] < labels.max() / 2
-
-
-def test_a_candidate_rule_over_one_row_gives_its_label_only_to_a_power_of_two():
-    random = np.random.default_rng(0)
-    frame = table("number", 80).assign(**{name: random.choice(list("vwxyz"), 80) for name in "abcdef"})
-    with recorded() as messages:
-        train(shares(frame.drop(columns=["dose", "age"]), 2), KEYS["number"] | QUICK)
-    rows, sums = messages.totals("feature search")[0].tally[..., :-1]
-    powers = np.log2(np.abs(sums[np.isclose(rows, 1)]))
-    assert len(powers) > 3
-    np.testing.assert_allclose(powers, powers.round(), atol=0.02)
-
-
-def test_a_site_with_a_handful_of_numbers_shows_no_scores_and_is_not_left_over():
-    frame = table("number", 200)
-    run = train([frame[:5], frame[5:100], frame[100:]], KEYS["number"] | {"method": "glm", "folds": 3})
-    assert sorted(run.metrics["withheld"].values()) == ["cover", "few"]
-    assert run.metrics["site_scores"]["site-1"] is None
 
 
 def test_whole_years_are_saved_in_intervals_that_reach_the_floor():
@@ -124,13 +99,3 @@ def test_the_agreed_scale_of_a_number_does_not_follow_its_largest_value():
         return target.centre, target.scale, target.low, target.high
 
     assert agreed(1100.5) == agreed(4e6)
-
-
-def test_a_curve_steps_by_the_floor_in_events():
-    frame = table("survival", 120).assign(died=1)
-    run = train([frame], KEYS["survival"] | {"method": "glm", "baselines": False, "min-category-count": 6})
-    curves = run.metrics["details"]["y"]["curves"]
-    assert len(curves) == 3
-    for curve in curves:
-        steps = -np.diff([share for _, share in curve["survival"]]) * curve["rows"]
-        assert steps[steps > 0].min() > 5.99

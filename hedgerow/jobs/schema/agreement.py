@@ -12,7 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.counting.distributions import Distribution, NumberColumn, cell_budget, count_numbers
+from hedgerow.counting.distributions import (
+    NARROW_MARGIN,
+    WIDE_MARGIN,
+    Distribution,
+    NumberColumn,
+    cell_budget,
+    count_numbers,
+)
 from hedgerow.counting.levels import Levels, count_levels
 from hedgerow.counting.noisy_counts import as_rows, count_noise
 from hedgerow.data.cells import name_key
@@ -182,7 +189,9 @@ def _numeric(
     missing = int(as_rows(np.array([found.missing, found.filled]), rows, 1)[0]) if has_flag else 0
     name = column.name if column.is_whole else f"{column.name} ({column.part})"
     source, scale = column.name if column.part else "", scale if len(knots) > 1 else 1.0
-    return Numeric(name, centre, scale, *found.range(floor), knots, ranks, missing, source, column.part)
+    # A model reads a year of two digits by its range of dates, which must therefore not reach much too far.
+    low, high = found.range(floor, NARROW_MARGIN if column.part else WIDE_MARGIN)
+    return Numeric(name, centre, scale, low, high, knots, ranks, missing, source, column.part)
 
 
 def _categorical(

@@ -52,6 +52,7 @@ BEFORE_ONSET = 0.1  # of the first interval's hazard, at most
 DISCRETE_MEDIAN = 16  # in units. With a later median, few rows end together and ties matter little.
 HIGHEST_RISK = 0.99  # in one interval, since a risk of 1 has no finite hazard
 CLEAR_END = 2.5  # deviations of the noise, of rows that must end in the last cell
+MOST_AT_AN_END = 0.1  # of a small table's rows, that the noise may cause to join the first or the last cell
 ORDINARY_TIMES = 1, 4096  # from a year in years to ten years in days
 ROUNDING = 1e-6  # keeps the last position within the last interval
 
@@ -247,7 +248,9 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
         site, "follow-up by octave", groups, lambda: [by_cell(octaves).sum(axis=axis) for axis in (0, 1)]
     )
     uppers = np.append(octaves, 2 * octaves[-1])
-    [reached] = believed(noisy[None], noise, by_status.sum(), np.abs(np.log2(uppers / uppers.clip(*ORDINARY_TIMES))))
+    [reached] = believed(
+        noisy[None], noise, by_status.sum(), 1 + np.abs(np.log2(uppers / uppers.clip(*ORDINARY_TIMES)))
+    )
     inner = cut_octaves(octaves, reached, floor.threshold(), whole)
     unit = longest_step(facts[4:], whole)
     discrete = bool(uppers[np.searchsorted(np.cumsum(reached), reached.sum() / 2)] <= DISCRETE_MEDIAN * unit)
@@ -255,26 +258,35 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
         recorded = multiples()[unit]
         inner = np.union1d(recorded, inner[inner > recorded[-1]])
     # What the noise hid beyond either end is counted in one cell there, and so with the noise of one.
-    held = np.flatnonzero(reached) if reached.any() else np.arange(len(reached))
-    first, last = 0 if discrete else uppers[max(held[0] - 1, 0)], uppers[held[-1]]
+    least = float(np.clip(MOST_AT_AN_END * by_status.sum(), floor.threshold(), floor.threshold(noise)))
+    first = 0 if discrete else uppers[max(int(np.argmax(reached > 0)) - 1, 0)]
+    last = uppers[last_reached(reached, min(least, reached.sum()) * (1 - UNITS_ROUNDING))]
     inner = inner[((inner >= first) & (inner <= max(last, horizon or 0, 2 * unit))) | (inner == horizon)]
 
     [noisy] = sum_units(site, "follow-up by cell", groups, lambda: [by_cell(inner, discrete)])
-    parents = np.searchsorted(octaves, np.append(inner, np.inf))
-    shares = np.array([_shares(own, noise, parents) for own in noisy])
     units = np.maximum(by_status, noise / 2) * [has_censored, 1]
+    parents = np.searchsorted(octaves, np.append(inner, np.inf))
+    if not discrete:
+        noisy[:, 1:-1] *= reached[parents[1:-1]] > 0
+    shares = np.array(
+        [_shares(own, noise, parents, total if discrete else None) for own, total in zip(noisy, units, strict=True)]
+    )
     rows = as_rows(units, labelled, np.array([has_censored, 1]))
     totals = np.vstack([units @ shares, units[1] * shares[1], rows[:, None] * shares])
-    least = min(floor.threshold(noise), units[1]) * (1 - UNITS_ROUNDING)
+    least = min(least, units[1]) * (1 - UNITS_ROUNDING)
     target = (_discrete_follow_up if discrete else _follow_up)(name, event, inner, totals, horizon, whole, least)
     return replace(target, has_untimed=has_untimed)
 
 
-def _shares(counts: Floats, noise: float, octaves: Integers) -> Floats:
+def _shares(counts: Floats, noise: float, octaves: Integers, discrete_total: float | None) -> Floats:
     """Estimate the share of one status's rows that ends in each cell, from the cells' noisy counts and octaves."""
-    units = share_out(counts, noise, octaves, np.bincount(octaves, counts).astype(np.float64))
-    # The last few may be noise alone, and must not stretch the follow-up.
-    units = np.bincount(np.minimum(np.arange(len(units)), last_reached(units, CLEAR_END * noise)), units, len(units))
+    if discrete_total is None:
+        units = share_out(counts, noise, octaves, np.bincount(octaves, counts).astype(np.float64))
+    else:  # a few cells hold nearly all the rows, and the others may have only what those leave
+        units = share_out(counts, noise, np.zeros_like(octaves), np.array([discrete_total]))
+        # The last few may be noise alone, and must not stretch the follow-up.
+        last = last_reached(units, min(CLEAR_END * noise, MOST_AT_AN_END * discrete_total))
+        units = np.bincount(np.minimum(np.arange(len(units)), last), units, len(units))
     return np.asarray(units / units.sum() if units.any() else np.arange(len(counts)) == counts[:-1].argmax())
 
 
