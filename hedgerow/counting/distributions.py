@@ -18,16 +18,15 @@ from typing import NamedTuple
 import numpy as np
 
 from hedgerow.counting.noisy_counts import believed, count_noise, row_weights, share_out, sum_units
+from hedgerow.counting.numbers import LARGEST, SMALLEST, decimals_from, longer_than
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor, Groups
 from hedgerow.exchange.site import Site
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
-SMALLEST, LARGEST = 2.0**-64, 2.0**64  # a smaller magnitude counts as 0, and a larger one as the largest
 _POWERS = np.arange(-32, 33)  # of four, at which the first cells start
 _ORDINARY_POWERS = -1, 2  # most measurements lie from 1/4 to 64
-_DECIMALS = np.arange(4)  # values with more are taken as unrounded
 
 # A digit is four bits of a float. Each overlaps the one before by a bit, so two neighbouring values of that one are
 # told apart by all sixteen of this.
@@ -271,9 +270,9 @@ def _first_counts(values: Floats, weights: Integers) -> Integers:
 
 def _facts(values: Floats) -> Booleans:
     """Whether some value is negative, is neither 0 nor 1, differs from another, or has more than so many decimals."""
-    known = values[np.abs(values) < 1e100]  # without NaN, and without what would overflow
-    is_longer = [(np.rint(known * scale) / scale != known).any() for scale in 10.0**_DECIMALS]
-    return np.array([(values < 0).any(), (known * known != known).any(), (known != known[:1]).any(), *is_longer])
+    known = values[~np.isnan(values)]
+    facts = [(known < 0).any(), ((known != 0) & (known != 1)).any(), (known != known[:1]).any()]
+    return np.append(facts, longer_than(known) > 0)
 
 
 def _count(values: Floats, weights: Integers, low: Floats, high: Floats) -> Integers:
@@ -290,8 +289,7 @@ def _count(values: Floats, weights: Integers, low: Floats, high: Floats) -> Inte
 def _first_progress(total: Floats, facts: Booleans, noise: float, budget: int) -> _Progress:
     low, high = _first_cells()
     counts, (filled, missing), digits = np.split(total, [len(low), len(low) + 2])
-    signed, is_no_flag, varies, *is_longer = facts.tolist()
-    decimals = None if all(is_longer) else is_longer.index(False)
+    (signed, is_no_flag, varies), decimals = facts[:3].tolist(), decimals_from(facts[3:].astype(np.int64))
     low, high = _within_decimals(low, high if is_no_flag else np.minimum(high, 1), decimals)
     counts = np.where((low <= high) & (signed | (low >= 0)), counts, 0)  # the others cannot hold a row
     if is_no_flag:

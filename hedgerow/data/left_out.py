@@ -19,7 +19,7 @@ Cause = Literal[
     "few_values",
     "constant",
     "nearly_constant",
-    "narrow_range",
+    "narrow_range",  # only in stored models
     "no_range",
     "no_room",  # only in stored models, since a run whose columns do not fit is refused
 ]

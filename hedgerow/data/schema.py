@@ -12,20 +12,20 @@ MOST_CLASSES = 500
 
 @record(stored="Numeric")
 class Numeric:
-    """A column of numbers, described from summed histograms. A column of dates gives one for each of its parts.
+    """A column of numbers, described from noisy histograms. A column of dates gives one for each of its parts.
 
     Attributes
     ----------
     name
         Its name, followed by the part if that is a date's month, weekday or hour.
     centre, scale
-        The mean and the standard deviation, within the range.
+        Estimates of the mean and the standard deviation, without the wild values.
     low, high
-        The range of the values that are not wild.
+        The range of the values that are not wild, with a margin for the last few, which the noise hides.
     knots, ranks
         Up to 129 increasing quantiles, and the mid-rank of each, from 0 to 1.
     missing
-        The missing cells, or 0 if they are too few to have a flag.
+        About how many cells are missing, or 0 if they are too few to have a flag.
     source, part
         For a date, the file's column and which part of it this is.
     """
@@ -56,11 +56,11 @@ class Categorical:
     name
         Its name.
     levels, counts
-        The value keys that reach the floor, sorted, and the rows that hold each.
+        The value keys that reach the floor, sorted, and about how many rows hold each.
     missing
-        The missing cells, or 0 if they are too few to have a flag.
+        About how many cells are missing, or 0 if they are too few to have a flag.
     other
-        The rows that hold none of those.
+        About how many rows hold none of those, or 0 if they are few.
     """
 
     name: str
@@ -79,7 +79,7 @@ class Target:
     name
         Its column's name.
     classes, counts
-        The classes as the files spell them, and the rows that hold each.
+        The classes as the files spell them, and about how many rows hold each.
     positive
         The place of the class that is the event.
     has_unnamed

@@ -36,8 +36,6 @@ class Task:
         A hash of each row's `--group`, if the run has one.
     seed
         The run's seed.
-    fits, fold
-        What `for_fit` returns, and which fold such a task leaves out, if any.
     copies
         Which rows are copies of each other, for the scores and the data check.
     table
@@ -59,8 +57,6 @@ class Task:
     labels: AnyArray
     groups: NDArray[np.uint64] | None = None
     seed: int = 0
-    fits: tuple["Task", ...] = ()
-    fold: "Fold | None" = None
     copies: Copies | None = None
     table: Table | None = None
     spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
@@ -75,15 +71,9 @@ class Task:
         """Which labels are given, of shape (rows, targets)."""
         return np.asarray(self.strata != UNLABELLED)
 
-    def for_fit(self, number: int) -> "Task":
-        """The task of the fit with this place in `trainings`. It merges what its fold holds too few of."""
-        return self.fits[number] if self.fits else self
-
     @cached_property
     def row_hashes(self) -> NDArray[np.uint64]:
-        """A seeded hash of each row's features: the same at whichever site holds the row, and in every fit."""
-        if self.fold is not None:
-            return self.fold.whole.row_hashes
+        """A seeded hash of each row's features, which is the same at whichever site holds the row."""
         return hash_columns(self.rows.numbers.T, self.rows.codes.T.astype(np.uint32), len(self.rows), self.seed)
 
     @property
@@ -91,25 +81,10 @@ class Task:
         """A seeded hash of each row's group, or else of its features."""
         return self.row_hashes if self.groups is None else self.groups
 
-    @property
-    def variant(self) -> int:
-        """A number that is equal for fits which read the same rows, and so can share what they derive from them."""
-        return 0 if self.fold is None or self.rows is self.fold.whole.rows else 1 + self.fold.number
-
     @cached_property
     def inner_folds(self) -> Integers:
         """Folds for a method's own choices, such as its penalty."""
         return (hash_array(self.hashes) % np.uint64(INNER_FOLDS)).astype(np.int64)
-
-
-@dataclass(frozen=True)
-class Fold:
-    """The part that a fit leaves out. `parts` gives each labelled row's, from 0 to `count` - 1."""
-
-    number: int
-    parts: Integers
-    count: int
-    whole: Task
 
 
 def hash_columns(numbers: Iterable[Floats], codes: Iterable[AnyArray], rows: int, seed: int) -> NDArray[np.uint64]:

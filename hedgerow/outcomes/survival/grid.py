@@ -10,9 +10,9 @@ followed at least that long.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -31,10 +31,10 @@ from hedgerow.counting.times import (
 )
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
-from hedgerow.disclosure.floor import ROUNDING as UNITS_ROUNDING
-from hedgerow.disclosure.floor import Floor, last_reached
+from hedgerow.disclosure.floor import Floor, Groups, last_reached
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
+from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes.regression import count_labels, label_floor
 from hedgerow.outcomes.survival.hazards import events_by_interval, exposures
 from hedgerow.outcomes.survival.reading import (
@@ -53,6 +53,7 @@ DISCRETE_MEDIAN = 16  # in units. With a later median, few rows end together and
 HIGHEST_RISK = 0.99  # in one interval, since a risk of 1 has no finite hazard
 CLEAR_END = 2.5  # deviations of the noise, of rows that must end in the last cell
 MOST_AT_AN_END = 0.1  # of a small table's rows, that the noise may cause to join the first or the last cell
+_NEARLY = 1 - 1e-5  # since sums of estimated counts are not exact
 ORDINARY_TIMES = 1, 4096  # from a year in years to ten years in days
 ROUNDING = 1e-6  # keeps the last position within the last interval
 
@@ -197,85 +198,120 @@ def agree_grids(site: Site, table: Table, names: Sequence[str]) -> tuple[FollowU
 
 
 def _agree(site: Site, table: Table, name: str) -> FollowUp:
-    event, horizon, noise = status_column(table, name), table.settings.horizon, count_noise(site)
-    floor, groups = Floor(table.settings.min_category_count), site.cached("groups", partial(groups_of, table))
+    counter = _Counter(site, table, name, status_column(table, name), site.cached("groups", partial(groups_of, table)))
+    floor, noise, horizon = Floor(table.settings.min_category_count), count_noise(site), table.settings.horizon
+    sizes = counter.count_sizes()
 
-    def own_times() -> OwnTimes:
-        return site.cached(("labels", name), lambda: OwnTimes.of(*read_follow_up(table, name, event), groups))
-
-    def own_sizes() -> list[Integers]:
-        """The units with an event and past the horizon; then, of one row in each unit, the fractions and statuses."""
-        own = own_times()
-        has_passed = wide_cell_of(own.times, own.events, np.array([horizon or 0]))
-        one_each = table if groups is None else table.take(np.unique(groups, return_index=True)[1])
-        times = read_follow_up(one_each, name, event)[0]
-        by_fraction = np.bincount(times[~np.isnan(times)] % 1 > 0, minlength=2)
-        reached = own.count_units(own.events, 2)[1], own.count_units(has_passed, 2)[1]
-        return [np.array(reached), by_fraction, count_statuses(one_each, name, event)]
-
-    def own_facts() -> Booleans:
-        own, has_untimed = own_times(), count_statuses(table, name, event)[:, 1].any()
-        return np.array([own.times.any(), own.events.any(), (own.events == 0).any(), has_untimed, *misfits(own.times)])
-
-    def by_cell(inner: Floats, discrete: bool = False) -> Floats:
-        """The censored rows and the events in each cell, as shares of their units."""
-        own, size = own_times(), len(inner) + 1
-        cells = own.cells(inner) if discrete else wide_cell_of(own.times, own.events, inner)
-        return np.bincount(own.events * size + cells, row_weights(own.groups, len(cells)), 2 * size).reshape(2, size)
-
-    labelled, ((with_event, past_horizon), by_fraction, statuses), facts = site.together(
-        lambda: count_labels(site, table, name, lambda: own_times().known),
-        lambda: sum_units(site, "events", None, own_sizes),
-        lambda: site.anywhere("kinds of follow-up", own_facts),
-    )
-    positive, has_event, has_censored, has_untimed = facts[:4].tolist()
-    require_times(table, name, event, np.rint(statuses).astype(np.int64), noise)
-    require_some_time(name, positive)
-    if not has_event or (label_floor(table).is_small(1) and not floor.is_large(with_event, noise)):
-        some = f"too few events to clearly reach min-category-count={floor.least}" if has_event else "no event"
-        where = f"at site {site.name!r}" if site.count == 1 else f"at all {site.count} sites together"
-        raise TooFewEvents(table.settings, event, f"{some} {where}")
-    if horizon is not None and not floor.is_large(past_horizon, noise):
-        raise BadInput(
-            f"--horizon {horizon:g} lies past the follow-up in {name!r}: too few to clearly reach min-category-count="
-            f"{floor.least} are followed that long, at all the sites together. Choose an earlier one, in that column's "
-            "unit."
-        )
-
-    whole = bool(by_fraction[1] <= FRACTIONAL_SHARE * by_fraction.sum())
-    octaves = first_wide_edges(horizon, whole)
-    noisy, by_status = sum_units(
-        site, "follow-up by octave", groups, lambda: [by_cell(octaves).sum(axis=axis) for axis in (0, 1)]
-    )
-    uppers = np.append(octaves, 2 * octaves[-1])
-    [reached] = believed(
-        noisy[None], noise, by_status.sum(), 1 + np.abs(np.log2(uppers / uppers.clip(*ORDINARY_TIMES)))
-    )
-    inner = cut_octaves(octaves, reached, floor.threshold(), whole)
-    unit = longest_step(facts[4:], whole)
-    discrete = bool(uppers[np.searchsorted(np.cumsum(reached), reached.sum() / 2)] <= DISCRETE_MEDIAN * unit)
+    octaves = first_wide_edges(horizon, sizes.whole)
+    reached, by_status = counter.count_octaves(octaves)
+    least = float(np.clip(MOST_AT_AN_END * by_status.sum(), floor.threshold(), floor.threshold(noise)))
+    uppers = np.append(octaves, np.inf)
+    discrete = bool(uppers[np.searchsorted(np.cumsum(reached), reached.sum() / 2)] <= DISCRETE_MEDIAN * sizes.step)
+    inner = cut_octaves(octaves, reached, floor.threshold(), sizes.whole)
     if discrete:
-        recorded = multiples()[unit]
+        recorded = multiples()[sizes.step]
         inner = np.union1d(recorded, inner[inner > recorded[-1]])
     # What the noise hid beyond either end is counted in one cell there, and so with the noise of one.
-    least = float(np.clip(MOST_AT_AN_END * by_status.sum(), floor.threshold(), floor.threshold(noise)))
     first = 0 if discrete else uppers[max(int(np.argmax(reached > 0)) - 1, 0)]
-    last = uppers[last_reached(reached, min(least, reached.sum()) * (1 - UNITS_ROUNDING))]
-    inner = inner[((inner >= first) & (inner <= max(last, horizon or 0, 2 * unit))) | (inner == horizon)]
+    last = max(uppers[last_reached(reached, min(least, reached.sum()) * _NEARLY)], horizon or 0, 2 * sizes.step)
+    inner = inner[((inner >= first) & (inner <= last)) | (inner == horizon)]
 
-    [noisy] = sum_units(site, "follow-up by cell", groups, lambda: [by_cell(inner, discrete)])
-    units = np.maximum(by_status, noise / 2) * [has_censored, 1]
+    [noisy] = sum_units(site, "follow-up by cell", counter.groups, lambda: [counter.by_cell(inner, discrete)])
     parents = np.searchsorted(octaves, np.append(inner, np.inf))
     if not discrete:
         noisy[:, 1:-1] *= reached[parents[1:-1]] > 0
-    shares = np.array(
-        [_shares(own, noise, parents, total if discrete else None) for own, total in zip(noisy, units, strict=True)]
-    )
-    rows = as_rows(units, labelled, np.array([has_censored, 1]))
+    units = np.maximum(by_status, noise / 2) * [sizes.has_censored, 1]
+    shares = np.array([_shares(noisy[own], noise, parents, units[own] if discrete else None) for own in (0, 1)])
+    rows = as_rows(units, sizes.labelled, np.array([sizes.has_censored, 1]))
     totals = np.vstack([units @ shares, units[1] * shares[1], rows[:, None] * shares])
-    least = min(least, units[1]) * (1 - UNITS_ROUNDING)
-    target = (_discrete_follow_up if discrete else _follow_up)(name, event, inner, totals, horizon, whole, least)
-    return replace(target, has_untimed=has_untimed)
+
+    grid = _discrete_follow_up if discrete else _follow_up
+    target = grid(name, counter.event, inner, totals, horizon, sizes.whole, min(least, units[1]) * _NEARLY)
+    return replace(target, has_untimed=sizes.has_untimed)
+
+
+class _Sizes(NamedTuple):
+    """What the first exchange shows. Every time is a multiple of `step`, unless that is 0."""
+
+    labelled: int
+    whole: bool
+    step: float
+    has_censored: bool
+    has_untimed: bool
+
+
+@dataclass(frozen=True)
+class _Counter:
+    """One site's part in counting the follow-up time `name`, whose status is in the column `event`."""
+
+    site: Site
+    table: Table
+    name: str
+    event: str
+    groups: Groups
+
+    def count_sizes(self) -> _Sizes:
+        """Count the labels and find how the times are written, or refuse a follow-up that cannot be learned."""
+        site, table, name = self.site, self.table, self.name
+        floor, noise, horizon = Floor(table.settings.min_category_count), count_noise(site), table.settings.horizon
+        labelled, ((with_event, past_horizon), by_fraction, statuses), facts = site.together(
+            lambda: count_labels(site, table, name, lambda: self._own.known),
+            lambda: sum_units(site, "events", None, self._own_sizes),
+            lambda: site.anywhere("kinds of follow-up", self._own_facts),
+        )
+        positive, has_event, has_censored, has_untimed = facts[:4].tolist()
+        require_times(table, name, self.event, np.rint(statuses).astype(np.int64), noise)
+        require_some_time(name, positive)
+        too_few = f"to clearly reach min-category-count={floor.least}"
+        if not has_event or (label_floor(table).is_small(1) and not floor.is_large(with_event, noise)):
+            some = f"too few events {too_few}" if has_event else "no event"
+            where = f"at site {site.name!r}" if site.count == 1 else f"at all {site.count} sites together"
+            raise TooFewEvents(table.settings, self.event, f"{some} {where}")
+        if horizon is not None and not floor.is_large(past_horizon, noise):
+            raise BadInput(
+                f"--horizon {horizon:g} lies past the follow-up in {name!r}: at all the sites together, too few rows "
+                f"are followed that long {too_few}. Choose an earlier one, in that column's unit."
+            )
+        whole = bool(by_fraction[1] <= FRACTIONAL_SHARE * by_fraction.sum())
+        return _Sizes(labelled, whole, longest_step(facts[4:], whole), has_censored, has_untimed)
+
+    def count_octaves(self, octaves: Floats) -> tuple[Floats, Floats]:
+        """Estimate the units that end in each octave, and count those that are censored and those with an event."""
+
+        def own_counts() -> list[Floats]:
+            return [self.by_cell(octaves).sum(axis=axis) for axis in (0, 1)]
+
+        noisy, by_status = sum_units(self.site, "follow-up by octave", self.groups, own_counts)
+        uppers = np.append(octaves, 2 * octaves[-1])
+        distances = 1 + np.abs(np.log2(uppers / uppers.clip(*ORDINARY_TIMES)))
+        return believed(noisy[None], count_noise(self.site), by_status.sum(), distances)[0], by_status
+
+    def by_cell(self, inner: Floats, discrete: bool = False) -> Floats:
+        """Give this site's censored rows and events in each cell, as shares of their units."""
+        own, size = self._own, len(inner) + 1
+        cells = own.cells(inner) if discrete else wide_cell_of(own.times, own.events, inner)
+        return sum_by(own.events * size + cells, row_weights(own.groups, len(cells)) * 1.0, 2 * size).reshape(2, size)
+
+    @property
+    def _own(self) -> OwnTimes:
+        def read() -> OwnTimes:
+            return OwnTimes.of(*read_follow_up(self.table, self.name, self.event), self.groups)
+
+        return self.site.cached(("labels", self.name), read)
+
+    def _own_sizes(self) -> list[Integers]:
+        """The units with an event and past the horizon; then, of one row in each unit, the fractions and statuses."""
+        own, table, groups = self._own, self.table, self.groups
+        has_passed = wide_cell_of(own.times, own.events, np.array([table.settings.horizon or 0]))
+        reached = own.count_units(own.events, 2)[1], own.count_units(has_passed, 2)[1]
+        one_each = table if groups is None else table.take(np.unique(groups, return_index=True)[1])
+        times, _ = read_follow_up(one_each, self.name, self.event)
+        by_fraction = np.bincount(times[~np.isnan(times)] % 1 > 0, minlength=2)
+        return [np.array(reached), by_fraction, count_statuses(one_each, self.name, self.event)]
+
+    def _own_facts(self) -> Booleans:
+        own, has_untimed = self._own, count_statuses(self.table, self.name, self.event)[:, 1].any()
+        return np.array([own.times.any(), own.events.any(), (own.events == 0).any(), has_untimed, *misfits(own.times)])
 
 
 def _shares(counts: Floats, noise: float, octaves: Integers, discrete_total: float | None) -> Floats:
@@ -371,7 +407,7 @@ def _joined(events: AnyArray, least: float) -> list[int]:
     kept, waiting = [0], 0.0
     for cell, held in enumerate(events.tolist()):
         waiting += held
-        if waiting >= least - UNITS_ROUNDING:
+        if waiting >= least * _NEARLY:
             kept.append(cell + 1)
             waiting = 0
     return [*(kept[:-1] or [0]), len(events)]
