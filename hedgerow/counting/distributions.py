@@ -156,7 +156,7 @@ class Distribution:
         ranks = min(trimmed, up_to[-1] / 2), max(up_to[-1] - trimmed, up_to[-1] / 2)
         first, last = np.searchsorted(up_to, ranks).tolist()
         counts = np.bincount(np.arange(len(up_to)).clip(first, last) - first, self.counts)
-        tame = first + np.flatnonzero(_within_fence(self.values[first : last + 1], counts))
+        tame = first + np.flatnonzero(_within_fence(self.values[first : last + 1], counts.astype(np.float64)))
         return int(tame[0]), int(tame[-1])
 
     def _are_points(self) -> Booleans:

@@ -335,7 +335,7 @@ class _Counter:
         """Estimate the network's units of some values from their two cells, with NaN for those that are not named."""
         first, second = _look_up(column.first.counts, keys, "first"), _look_up(rule.second.counts, keys, "second")
         noise = np.hypot(column.first.spread, rule.second.spread)
-        agree = np.abs(first - second) <= 3 * noise  # or else the greater cell holds another value too
+        agree = np.abs(first - second) <= _CLEAR * noise  # or else the greater cell holds another value too
         counts = np.where(agree, (first + second) / 2, np.minimum(first, second))
         is_large = np.where(
             agree,

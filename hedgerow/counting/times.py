@@ -123,9 +123,9 @@ class OwnTimes:
         """Count the censored rows and the events in each of `size` cells, as (2, cells)."""
         return np.bincount(self.events * size + cells, minlength=2 * size).reshape(2, size)
 
-    def count_units(self, cells: Integers, size: int, only_events: bool = False) -> Integers:
-        """Count the units in each of `size` cells. A group counts where its last row, or its last event, lies."""
-        return furthest(np.where(self.events == EVENTS, cells, -1) if only_events else cells, size, self.groups)
+    def count_units(self, cells: Integers, size: int) -> Integers:
+        """Count the units in each of `size` cells. A group counts where its last row lies."""
+        return furthest(cells, size, self.groups)
 
     def count_subgroups(self, grid: CurveGrid, subgroups: Integers, size: int, in_units: bool) -> SubgroupTimes:
         """Count each subgroup's follow-up in a curve's last grid.

@@ -17,7 +17,7 @@ from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes.families import Family
 from hedgerow.outcomes.guards import GuardedFamily
 from hedgerow.outcomes.scorer import Scorer
-from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
+from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
 UNLABELLED = -1
 
@@ -257,12 +257,6 @@ class OutcomeKind(ABC):
     def halves(self, target: Any, labels: AnyArray) -> Integers:
         """The strata that a column would have to tell apart in order to give the target away."""
         return self.strata(target, labels)
-
-    def hidden(self, labels: AnyArray, where: Booleans) -> AnyArray:
-        """A copy of the labels in which those at `where`, of shape (rows, targets), are missing."""
-        labels = labels.copy()
-        labels[where] = np.nan if labels.dtype.kind == "f" else UNLABELLED
-        return labels
 
     def worth_more(self, values: Floats, inputs: Floats, truth: AnyArray) -> bool:
         """Whether a richer model might beat a site's linear one, which gives these values on its labelled rows."""

@@ -322,7 +322,7 @@ def _shares(counts: Floats, noise: float, octaves: Integers, discrete_total: flo
         units = share_out(counts, noise, np.zeros_like(octaves), np.array([discrete_total]))
         # The last few may be noise alone, and must not stretch the follow-up.
         last = last_reached(units, min(CLEAR_END * noise, MOST_AT_AN_END * discrete_total))
-        units = np.bincount(np.minimum(np.arange(len(units)), last), units, len(units))
+        units = sum_by(np.minimum(np.arange(len(units)), last), units, len(units))
     return np.asarray(units / units.sum() if units.any() else np.arange(len(counts)) == counts[:-1].argmax())
 
 
