@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.published import Publication
 from hedgerow.storage.records import AnyArray, Floats, join, split
+
+T = TypeVar("T")
 
 OCTAVES = 2.0 ** np.arange(-30, 36)  # the upper edges of the cells in which sizes are counted
 _WINDOW = 3  # octaves. The rows that set a reach lie within so many.
@@ -18,7 +20,7 @@ _CROWD, _FARTHEST = 10, 4.0  # no prediction lies further from a site's median t
 _DIGITS = 3
 
 
-def octave_of(sizes: Floats, least: float) -> AnyArray:
+def octave_of(sizes: AnyArray, least: float) -> AnyArray:
     """Give each size's place among the `OCTAVES`. Sizes under `least` share one, so nothing is told of them."""
     return np.searchsorted(OCTAVES[:-1], np.maximum(np.abs(sizes), least))
 
@@ -91,7 +93,7 @@ class Shown:
         return Floor(self.publication.least).is_large(count, self.noise)
 
 
-def printed(figures: Any, floor: Floor, noise: float) -> Any:
+def printed(figures: T, floor: Floor, noise: float) -> T:
     """Round every float among some records, lists and dicts to three decimals, or three digits if that is more.
 
     Only a run with a floor of 1 and no noise keeps them whole.
@@ -112,4 +114,4 @@ def printed(figures: Any, floor: Floor, noise: float) -> Any:
         return item
 
     skeleton, arrays = split(figures)
-    return join(rounded(skeleton), arrays)
+    return cast(T, join(rounded(skeleton), arrays))

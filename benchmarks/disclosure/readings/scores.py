@@ -87,7 +87,7 @@ def _read(run: Run, seen: list[Any]) -> Found:
     if not others:
         return Found(np.zeros((len(run.people), 1)), np.full(len(run.people), -1))
     shares = [[_shares(site, outcome) for site in others] for outcome in (0, 1)]
-    noise = others[0].noise * np.sqrt(scoring._REPEATS * (1 - 1 / run.case.sites))
+    noise = run.case.defended * run.recording.tagged("scores")[0].release.noise * np.sqrt(1 - 1 / run.case.sites)
     totals, variances = [], []
     for key in shares[0][0]:
         noisy = _of_others(run, "scores", key)

@@ -89,7 +89,8 @@ def score_subgroups(
     def of_subgroup(codes: Integers, place: int, units: int) -> dict[str, Json] | None:
         if units < 1 or not has_enough(units, scored.floor):
             return None
-        scores = score(site, joint[np.flatnonzero(codes == place)], units).scores
+        size = units * scored.census.rows / max(scored.census.units, 1)
+        scores = score(site, joint[np.flatnonzero(codes == place)], size).scores
         return scores if any(each["rows"] for each in scores.values()) else None
 
     def of_column(subgroups: Subgroups) -> dict[str, dict[str, Json] | None]:

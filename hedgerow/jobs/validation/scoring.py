@@ -32,7 +32,8 @@ EXACT_FROM = 500  # scored rows
 MOST_BINS, RIVAL_BINS = 4096, 512
 
 _FEWEST_BINS, _ROWS_PER_BIN = 16, 4  # the second for each unit of noise
-_REPEATS = 2  # several terms say much the same of a row's outcome
+# Several terms say much the same of a row's outcome. Among few rows, the others' outcomes hide it less, and noise must.
+_LEAST_REPEATS, _MOST_REPEATS, _ROWS_TIMES_REPEATS = 2, 8, 480
 _EXACT_STEP = 1 / 32  # of what a row adds. An exact sum with all its digits could be solved for its rows' outcomes.
 _NULL_STRETCH = 2.0  # a constant loses to a good model in nearly every row, so clipping the gap would flatter it
 
@@ -57,7 +58,7 @@ def score_everywhere(
     )
     if site.count == 1:  # a second set of noisy figures of the same rows would only confuse
         sites = {name: sheet and replace(overall, details=None) for name, sheet in sites.items()}
-    shown = Shown.of(scored.floor, 1, site.noise(_terms_release(scored)), census.units)
+    shown = Shown.of(scored.floor, 1, site.noise(_terms_release(scored, census.rows)), census.units)
     is_shown = shown.publication.count(census.units) is not None
     return Validation(
         design,
@@ -109,7 +110,7 @@ def score(site: Site, scored: ScoredRows, size: float, in_full: bool = False, ma
         Whether a few sums may do without noise, if the rows prove to be many.
     """
     schema, census = scored.task.schema, scored.census
-    first, second = Release("score survey", "counts", per_row=census.most_rows), _terms_release(scored)
+    first, second = Release("score survey", "counts", per_row=census.most_rows), _terms_release(scored, size)
     survey_noise, noise = site.noise(first), site.noise(second)
     bins = int(np.clip(size / max(_ROWS_PER_BIN * survey_noise, 1e-9), _FEWEST_BINS, MOST_BINS))
     targets = [_Target(scored, place, bins, in_full) for place in range(len(schema.targets))]
@@ -138,8 +139,9 @@ def score(site: Site, scored: ScoredRows, size: float, in_full: bool = False, ma
     return printed(replace(sheet, all_targets=_all_targets(sheet, sizes, matches, shown)), scored.floor, noise)
 
 
-def _terms_release(scored: ScoredRows) -> Release:
-    return Release("scores", "moments", per_row=scored.census.most_rows, repeats=_REPEATS)
+def _terms_release(scored: ScoredRows, size: float) -> Release:
+    repeats = min(max(_ROWS_TIMES_REPEATS / max(size, 1), _LEAST_REPEATS), _MOST_REPEATS)
+    return Release("scores", "moments", per_row=scored.census.most_rows, repeats=repeats)
 
 
 @dataclass(frozen=True)

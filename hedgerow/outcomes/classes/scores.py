@@ -63,7 +63,8 @@ class ClassScorer(Scorer):
         given = predictions.values[np.arange(len(predictions.truth)), predictions.truth]
         probabilities, events = tally.last_curve(predictions)
         centred = tally.log_odds(probabilities) - tally.priors(predictions.target)[-1]
-        return {"log_loss": -np.log(np.clip(given, tally.SMALLEST, 1)), "pull": (events - probabilities) * centred}
+        losses: Floats = -np.log(np.clip(given, tally.SMALLEST, 1))
+        return {"log_loss": losses, "pull": np.asarray((events - probabilities) * centred, np.float64)}
 
     @staticmethod
     def reaches(target: Target) -> dict[str, Reach]:
@@ -169,7 +170,7 @@ class ClassScorer(Scorer):
         values = self.compared({name: mean.value for name, mean in means.items()}, totals.counts)
         right, shown = self._right(values["accuracy"], totals.counts), self._shown(totals)
         accuracy, interval = share_of(means["accuracy"], self.survey.rows if size == 1 else None)
-        recalls = [self._rate(*each, shown) for each in np.column_stack([right, rows])[self._is_present]]
+        recalls = [self._rate(right[at], rows[at], shown) for at in np.flatnonzero(self._is_present)]
         recalls = [each for each in recalls if math.isfinite(each[0])]
         scored: Scored = {
             "accuracy": (accuracy, interval),

@@ -197,7 +197,8 @@ def _edges(bins: int) -> Floats:
 
 def _bins(predictions: Predictions, edges: Floats) -> Integers:
     target = predictions.target
-    return np.searchsorted(edges, (published(target, predictions.values)[:, 0] - target.centre) / target.scale)
+    means = published(target, predictions.values)[:, 0]
+    return np.asarray(np.searchsorted(edges, (means - target.centre) / target.scale))
 
 
 def _both(model: Mapping[str, float], rival: Mapping[str, float]) -> float:

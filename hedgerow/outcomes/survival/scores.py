@@ -171,7 +171,7 @@ class SurvivalScorer(Scorer):
         counted_at = np.unique(np.abs(ends[: max(last, 0) + 1, None] - marks).argmin(axis=0))
         curves = [
             self._curve(_positive(table, rows), risk, counted_at, shown)
-            for table, rows, risk in zip(tables, *self._sizes(CURVES, tables.sum(axis=(1, 2)), totals), strict=True)
+            for table, rows, risk in zip(tables, *self._sizes(CURVES, tables.sum(axis=(1, 2))), strict=True)
             if shown.is_large(rows)
         ]
         calibration = []
@@ -198,7 +198,7 @@ class SurvivalScorer(Scorer):
         at_risk = [shown.count(count) for count in (table.sum(), *remaining[counted_at].round(6))]
         return {"rows": at_risk[0], "risk": plain(risk), "survival": steps, "at_risk": at_risk}
 
-    def _sizes(self, most: int, counted: Floats, totals: Totals) -> tuple[Floats, Floats]:
+    def _sizes(self, most: int, counted: Floats) -> tuple[Floats, Floats]:
         """Give each group's rows, as the two rounds counted them, and its mean predicted risk."""
         surveyed, risks = self._predicted(most)
         sizes = np.maximum(surveyed + counted, 1e-9)
@@ -208,7 +208,8 @@ class SurvivalScorer(Scorer):
         counts, groups = self.survey.denoised(self.survey.predictions), self._groups(most)
         null = tally.by_horizon(self.target, tally.null_hazards(self.target.counts))
         risks = -np.expm1(-null * np.exp(centres_of(_edges(self.survey.bins))))
-        return np.bincount(groups, counts), np.bincount(groups, counts * risks) / np.bincount(groups, counts)
+        rows = sum_by(groups, counts, groups[-1] + 1)
+        return rows, sum_by(groups, counts * risks, len(rows)) / rows
 
     def _groups(self, most: int) -> Integers:
         fewest = max(ROWS_PER_NOISE * self.survey.noise, _FEWEST_ROWS * self.survey.group_size)
@@ -246,7 +247,7 @@ class SurvivalScorer(Scorer):
         first = 1 - _outliving(self.target.discrete)
         lost = np.nan_to_num(divide(censored, at_risk - events * (1 - first)))
         followed = np.cumprod(np.append(1, 1 - lost))
-        return 1 / np.maximum(np.append(followed[:-1] * (1 - lost * first), followed[-1]), 1e-6)
+        return np.asarray(1 / np.maximum(np.append(followed[:-1] * (1 - lost * first), followed[-1]), 1e-6))
 
     def _weighted(self, predictions: Predictions) -> tuple[Floats, Integers]:
         """Give each row's weight, which is 0 if its fate by the horizon is unknown, and 1 if that is the event."""
@@ -265,7 +266,8 @@ class SurvivalScorer(Scorer):
         if distinct < 1e-6:
             return np.full(reference.shape, 0.5)
         share = float((reference * concordant).sum()) / 2 / all_pairs
-        return 0.5 + ((share - 0.5) * all_pairs + self.survey.rows * (concordant - share * comparable)) / distinct
+        lead = (share - 0.5) * all_pairs + self.survey.rows * (concordant - share * comparable)
+        return np.asarray(0.5 + lead / distinct)
 
 
 def _edges(bins: int) -> Floats:
@@ -311,4 +313,4 @@ def _survival(table: Floats, discrete: bool) -> Floats:
     """Give the life-table estimate at each stretch's end."""
     censored, events = table.T
     at_risk = np.cumsum((censored + events)[::-1])[::-1] - censored * (1 - _outliving(discrete))
-    return np.cumprod(1 - np.nan_to_num(divide(events, at_risk)))
+    return np.cumprod(1 - np.nan_to_num(divide(events, at_risk)), dtype=np.float64)
