@@ -105,7 +105,7 @@ def test_a_scored_rows_label_reaches_no_model_that_scores_it(keys):
 
     def predictions_at_the_first_site():
         with patch.object(cross_validation, "score_everywhere", wraps=cross_validation.score_everywhere) as overheard:
-            train(frames, {"target": "y", "group": "patient", **keys})
+            train(frames, {"target": "y", "group": "patient", "perturb": False, **keys})
         scored = next(call.args[1] for call in overheard.call_args_list if call.args[0].index == 0)
         # The site alone may be chosen on the scored rows, and a left-out site is adapted to its other local folds.
         names = ["model", "logistic", *(() if "leave-site-out" in keys else ("adapted", "frequencies"))]
@@ -129,7 +129,9 @@ def test_reported_scores_are_those_of_the_pooled_held_out_predictions(target):
 
 
 def test_validation_adds_two_rounds_and_leaves_the_model_alone():
-    bare, full = (train(shares(patients(), 2), {"target": "y", **keys}) for keys in ({"folds": 0}, {"folds": 2}))
+    bare, full = (
+        train(shares(patients(), 2), {"target": "y", "perturb": False, **keys}) for keys in ({"folds": 0}, {"folds": 2})
+    )
     assert full.metrics["rounds"] == bare.metrics["rounds"] + 2
     assert full.model.probabilities(patients(seed=1))["y"] == pytest.approx(
         bare.model.probabilities(patients(seed=1))["y"]

@@ -110,7 +110,7 @@ def test_a_masked_deployment_gives_the_rehearsals_verdict(tmp_path):
 
 
 def test_sites_that_lack_classes_gain_on_everyones_rows_and_adapt_to_their_own():
-    metrics = train([patients(450, classes=6)], KEYS | {"sites": 3, "split": "label-skew", "folds": 1}).metrics
+    metrics = train([patients(450, classes=6)], KEYS | {"sites": 3, "split": "label-skew", "folds": 2}).metrics
     assert [site["all_rows"]["verdict"] for site in metrics["joining"]["y"]["sites"].values()] == ["gain"] * 3
     assert metrics["adapted"]["y"]["accuracy"] >= metrics["scores"]["y"]["accuracy"]
     assert metrics["adapted"]["y"]["log_loss"] < 0.8 * metrics["scores"]["y"]["log_loss"]

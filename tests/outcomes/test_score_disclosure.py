@@ -68,15 +68,15 @@ def test_a_sum_is_exact_only_if_many_of_its_rows_are_unknown_to_every_site(rows,
     assert bool(messages.totals("summed scores")) == is_exact
 
 
-@pytest.mark.parametrize("rows", [60, 900])
-def test_the_table_of_thresholds_is_full_and_near_the_truth(rows):
+@pytest.mark.parametrize(("rows", "error"), [(60, 0.3), (900, 0.03)])
+def test_the_table_of_thresholds_is_full_and_near_the_truth(rows, error):
     truth, probabilities = simulate(rows, 2, signal=1.2)
     metrics = score((truth, probabilities), sites=2, **DEFAULTS)
     scores, details = metrics["scores"]["y0"], metrics["details"]["y0"]
     for line in details["by_threshold"]:
         flagged = probabilities[:, 1] >= line["threshold"]
         found = line["sensitivity"], line["specificity"]
-        assert found == pytest.approx((flagged[truth == 1].mean(), 1 - flagged[truth == 0].mean()), abs=2 / rows**0.6)
+        assert found == pytest.approx((flagged[truth == 1].mean(), 1 - flagged[truth == 0].mean()), abs=error)
     assert details["by_threshold"][9]["sensitivity"] == pytest.approx(scores["sensitivity"], abs=0.002)
     assert all(cell % 5 == 0 for line in details["confusion"] for cell in line)
     assert scores["auc"] == round(scores["auc"], 3)

@@ -40,7 +40,7 @@ CASES = {
     "binary": lambda: (shares(patients()), {"target": "y", "folds": 2}),
     "many classes": lambda: ([patients(300, classes=25)], {"target": "y", "sites": 2, "masking": True}),
     "two targets": lambda: (shares(patients().assign(z=patients(classes=3)["y"]), 2), {"target": ["y", "z"]}),
-    "many sites": lambda: ([patients(300)], {"target": "y", "sites": 22, "topology": "ring"}),
+    "many sites": lambda: ([patients(300)], {"target": "y", "sites": 22, "topology": "ring", "perturb": False}),
     "one site": lambda: ([patients()], {"target": "y"}),
     "no baselines": lambda: (shares(patients()), {"target": "y", "baselines": False, "leave-site-out": True}),
     "not validated": lambda: (shares(patients()), {"target": "y", "folds": 0}),

@@ -90,9 +90,14 @@ def _read(run: Run, seen: list[Any]) -> Found:
     noise = run.case.defended * run.recording.tagged("scores")[0].release.noise * np.sqrt(1 - 1 / run.case.sites)
     totals, variances = [], []
     for key in shares[0][0]:
-        noisy = _of_others(run, "scores", key)
-        totals.append(_of_others(run, "summed scores", key) if noisy is None else noisy)
-        variances += [_RIDGE + (0 if noisy is None else noise**2)] * len(totals[-1])
+        total, variance = _of_others(run, "scores", key), noise**2
+        if total is None:
+            total, variance = _of_others(run, "summed scores", key), 0
+        if total is None:
+            total = _of_others(run, "rank statistics", ())
+            variance = noise**2 / run.recording.tagged("scores")[0].release.repeats
+        totals.append(total)
+        variances += [_RIDGE + variance] * len(total)
     without, with_event = (np.vstack([np.hstack(list(own.values())) for own in each]) for each in shares)
     risks = np.concatenate([site.target.models[scoring.JOINT].values[:, 1] for site in others]).clip(0.02, 0.98)
 

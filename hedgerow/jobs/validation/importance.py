@@ -74,7 +74,7 @@ def measure(
             continue
         entries = []
         for at, column in enumerate(columns, start=place * len(columns)):
-            mean = people[place].mean(totals[at, 0], totals[at, 1:], spans[at], rows, units, noise)
+            mean = people[place].mean(totals[at, 0], totals[at, 1:], spans[at], rows, units, noise, noise)
             entries.append(ColumnImportance(column, plain(mean.value), plain_interval(symmetric_interval(mean))))
         entries.sort(key=lambda entry: -round(entry.rise or 0, _TIED_PLACES))
         ranked[target.name] = Importance(Shown.of(floor, 1, noise).count(rows), entries)

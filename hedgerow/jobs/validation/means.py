@@ -66,9 +66,12 @@ class Units:
         return np.array([2 * sums @ sums, sums @ sizes, 2 * sizes @ sizes], np.float64) / self.most_rows
 
     def mean(
-        self, total: float, squares: Floats, span: Span, rows: int, units: float, noise: float, is_exact: bool = False
+        self, total: float, squares: Floats, span: Span, rows: int, units: float, noise: float, of_total: float
     ) -> Estimate:
-        """Read the totals of `total` and `squares`, of so many rows and units, whose entries have this noise."""
+        """Read the totals of `total` and `squares`, of so many rows and units, with their noise.
+
+        `noise` is the standard deviation of each of the squares, and `of_total` is that of the total.
+        """
         if not rows:
             return Estimate(math.nan, 0.0, 0)
         mean = _middle(span) + _half(span) * total / rows
@@ -80,7 +83,7 @@ class Units:
         # Too small a variance does more harm than too large a one, so some of its own noise is added.
         spread = max(spread, 0) + (self.most_rows * noise / 4 if len(squares) else 0)
         variance = spread * (_furthest(span) / rows) ** 2 * units / max(units - 1, 1)
-        return Estimate(mean, variance, units, 0.0 if is_exact else noise * _half(span) / rows)
+        return Estimate(mean, variance, units, of_total * _half(span) / rows)
 
 
 def _middle(span: Span) -> float:

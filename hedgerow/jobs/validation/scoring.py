@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,16 +125,21 @@ def score(site: Site, scored: ScoredRows, size: float, in_full: bool = False, ma
     ]
     own = cache(lambda: [each.sums(_EXACT_STEP if noise else 0) for each in summed])
     exact = Release("summed scores", "moments", exact="a published score of many rows")
-    (totals, matches), exact_totals = site.together(
-        lambda: site.sum(second, lambda: ([noisy for noisy, _ in own()], _count_matches(scored))),
-        lambda: site.sum(exact, lambda: [sums for _, sums in own()]) if any(each.exact for each in summed) else None,
+    ranking = Release("rank statistics", "moments", per_row=census.most_rows)
+    (totals, matches), ranks, exact_totals = site.together(
+        lambda: site.sum(second, lambda: ([sums.noisy for sums in own()], _count_matches(scored))),
+        lambda: (
+            site.sum(ranking, lambda: [sums.rank for sums in own()]) if any(each.has_rank for each in summed) else []
+        ),
+        lambda: site.sum(exact, lambda: [sums.exact for sums in own()]) if any(each.exact for each in summed) else [],
     )
 
     sheet = ScoreSheet({}, details={} if in_full else None)
     for place, each in enumerate(summed):
         units = sizes[place, 1]
         is_shown = not scored.floor.is_small(units) if in_full else has_enough(units, scored.floor) or not units
-        each.read(sheet, totals[place], exact_totals[place] if exact_totals else {}, noise, is_shown)
+        sums = _Sums(totals[place], ranks[place] if ranks else None, exact_totals[place] if exact_totals else {})
+        each.read(sheet, sums, noise, is_shown)
     shown = Shown.of(scored.floor, sizes[-1, 0] / max(sizes[-1, 1], 1), noise, matches)
     return printed(replace(sheet, all_targets=_all_targets(sheet, sizes, matches, shown)), scored.floor, noise)
 
@@ -142,6 +147,18 @@ def score(site: Site, scored: ScoredRows, size: float, in_full: bool = False, ma
 def _terms_release(scored: ScoredRows, size: float) -> Release:
     repeats = min(max(_ROWS_TIMES_REPEATS / max(size, 1), _LEAST_REPEATS), _MOST_REPEATS)
     return Release("scores", "moments", per_row=scored.census.most_rows, repeats=repeats)
+
+
+class _Sums(NamedTuple):
+    """One target's part of the second round.
+
+    `rank` is the joint model's rank statistic, unless that is `exact`. It is summed apart and with less noise, since it
+    says little more of a row than the model does.
+    """
+
+    noisy: dict[str, Any]
+    rank: float | None
+    exact: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -254,8 +271,13 @@ class _Surveyed:
         rank = [name for name in names if name == self.target.scorer.rank]
         return {JOINT: names, **dict.fromkeys(self.target.pairs, rank)} if names else {}
 
-    def sums(self, step: float) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Give this site's noisy and exact terms of the second round. The exact ones are rounded to the `step`."""
+    @property
+    def has_rank(self) -> bool:
+        """Whether there is a rank statistic that is not exact."""
+        return self.target.scorer.rank not in ("", *self.exact.get(JOINT, ()))
+
+    def sums(self, step: float) -> _Sums:
+        """Give this site's terms of the second round. The exact ones are rounded to the `step`."""
         target, units, rank = self.target, self.target.scored.units(self.target.place), self.target.scorer.rank
         terms = {name: self.scorers[name].terms(each) for name, each in target.models.items()}
         for name in filter(target.is_constant, target.models if rank else ()):
@@ -274,22 +296,23 @@ class _Surveyed:
         exact = {of: {name: noisy["totals"][of].pop(name) for name in names} for of, names in self.exact.items()}
         if step:
             exact = {of: {name: step * round(total / step) for name, total in own.items()} for of, own in exact.items()}
-        if not exact:
-            return noisy, {}
-        return noisy, {"totals": exact, "counts": self.scorers[JOINT].exact_counts(target.models[JOINT])}
+        counts = self.scorers[JOINT].exact_counts(target.models[JOINT]) if exact else None
+        ranking = noisy["totals"][JOINT].pop(rank) if self.has_rank else None
+        return _Sums(noisy, ranking, {"totals": exact, "counts": counts} if exact else {})
 
-    def read(
-        self, sheet: ScoreSheet, noisy: dict[str, Any], exact: Mapping[str, Any], noise: float, is_shown: bool
-    ) -> None:
+    def read(self, sheet: ScoreSheet, sums: _Sums, noise: float, is_shown: bool) -> None:
         """Enter this target's figures in the sheet. Unless it `is_shown`, they are all None."""
         target, joint, name = self.target, self.scorers[JOINT], self.target.record.name
-        units = target.scored.units(target.place)
+        (noisy, ranking, exact), units = sums, target.scored.units(target.place)
 
         def mean(of: str, term: str) -> Estimate:
-            is_exact = term in self.exact.get(of, ())
-            total = (exact if is_exact else noisy)["totals"][of][term]
-            squares, span = noisy["squares"][of][term], self.spans[of][term]
-            return units.mean(total, squares, span, self.rows, self.units, noise, is_exact)
+            if term in self.exact.get(of, ()):
+                total, sd = exact["totals"][of][term], 0.0
+            elif ranking is not None and (of, term) == (JOINT, joint.rank):
+                total, sd = ranking, self.noise  # the survey's, which has no repeats either
+            else:
+                total, sd = noisy["totals"][of][term], noise
+            return units.mean(total, noisy["squares"][of][term], self.spans[of][term], self.rows, self.units, noise, sd)
 
         means = {of: {term: mean(of, term) for term in spans} for of, spans in self.spans.items()}
         tables = noisy["tables"] if self.rows else {}
