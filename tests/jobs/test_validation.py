@@ -113,8 +113,10 @@ def test_a_scored_rows_label_reaches_no_model_that_scores_it(keys):
 
     scored, before = predictions_at_the_first_site()
     frames[0] = frames[0].copy()
-    frames[0].iloc[scored, frames[0].columns.get_loc("y")] = "yes"
-    # Only the logistic baseline moves at all: its folds stop together, once all have converged.
+    # The schema counts every label, so the classes keep their sizes.
+    labels = frames[0]["y"].to_numpy()[scored]
+    assert (labels != np.roll(labels, 1)).sum() > 2
+    frames[0].iloc[scored, frames[0].columns.get_loc("y")] = np.roll(labels, 1)
     assert predictions_at_the_first_site()[1] == pytest.approx(before, abs=1e-5)
 
 
