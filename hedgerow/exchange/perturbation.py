@@ -10,6 +10,7 @@ This is not differential privacy, and proves nothing. `node/private.py` adds the
 import hmac
 import json
 import math
+import secrets
 from dataclasses import dataclass
 from typing import TypeVar, cast
 
@@ -78,6 +79,10 @@ class Perturbation:
         stream = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
         words = np.frombuffer(stream.update(bytes(8 * sum(array.size for array in arrays))), "<u8")
         return np.asarray(((words >> np.uint64(12)) + 0.5) * 2.0**-52)
+
+    def fresh(self, shape: tuple[int, ...], tag: str) -> Floats:
+        """Draw numbers between 0 and 1 that a deployed site never repeats, so that two runs cannot be compared."""
+        return self.uniforms(np.zeros(shape, bool), tag, "" if self.rehearsed else secrets.token_hex()).reshape(shape)
 
     def _added(self, term: T, sd: float, tag: str, place: str) -> T:
         # Six digits, so that no change of the scale that leaves it as good as it was gives a fresh draw.

@@ -40,8 +40,8 @@ class Journal:
     awaited
         What the gate needs in order to open the answers to the last reply.
     heard
-        A digest of what the coordinator has worked out itself, such as FedAvg's mean. The sites' keys depend on it, so
-        a masked run stops if they were not all told the same.
+        A digest of the answers that all the sites share, and of the weights among neighbours. The sites' masks depend
+        on it, so a masked run stops if they were not all told the same.
     """
 
     entries: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -15,7 +15,8 @@ from hedgerow.exchange.releases import Release
 from hedgerow.storage.records import Booleans, Integers
 
 SECRET_BYTES = 32
-_LEAST_MARK_BITS, _MARK_BITS = 10, 40  # of the random number by which a site says that it has something
+_MARK_MODULUS = 2**31 - 1  # a prime. The sites' marks cancel by chance once in so many flags
+_MARK_ROOM = 2**22  # multiples of it, which a float still adds exactly
 T = TypeVar("T")
 Weights = NDArray[np.float32]
 Train = Callable[[Weights, int, float], tuple[Weights, float]]
@@ -118,15 +119,21 @@ class Site:
     def anywhere(self, tag: str, flags: Callable[[], Booleans]) -> Booleans:
         """Say which of some flags are true at any site, and not at how many.
 
-        A noisy count cannot tell none from one, and this can. So use it only where the result shows the answer.
+        A noisy count cannot tell none from one, and this can. So use it only where the result shows the answer. A site
+        that has a flag itself learns whether another has it too.
         """
 
         def marks() -> Integers:
-            own = np.asarray(flags(), bool)
-            draws = self.perturbation.uniforms(own, tag).reshape(own.shape) if self.perturbation else 0.0
-            return np.asarray(own * np.exp2(_LEAST_MARK_BITS + _MARK_BITS * draws), np.int64)
+            own = np.asarray(flags(), bool).astype(np.int64)
+            if not self.perturbation:
+                return own
+            # Modulo the prime, any number of marks add up to what one could be. Its multiples hide the carries.
+            mark, cover = self.perturbation.fresh((2, *own.shape), tag)
+            multiples = np.asarray(cover * (_MARK_ROOM // self.count - 1), np.int64)
+            return np.asarray(own * np.asarray(1 + mark * (_MARK_MODULUS - 1), np.int64) + multiples * _MARK_MODULUS)
 
-        return np.asarray(self.sum(Release(tag, "counts", exact="only whether any site has one"), marks) > 0)
+        total = self.sum(Release(tag, "counts", exact="only whether any site has one"), marks)
+        return np.asarray(total % _MARK_MODULUS > 0)
 
     def consensus(self, release: Release, payload: T) -> T:
         """Add a payload up over all sites, in the way that the run's key `sum` says.

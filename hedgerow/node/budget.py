@@ -62,11 +62,10 @@ class Charge:
         RunFailed
             If it would take the run past its epsilon.
         """
-        if self.part == "held out":  # these people have lost nothing to the sums over the training rows
-            cost, is_within = 0.0, self.part not in drawn and self.rho <= drawn.get("training", 0) * SLACK
-        else:
-            cost, is_within = self.rho, sum(drawn.values()) + self.rho <= self.run_rho * SLACK
-        if not is_within:
+        cost, is_held_out = self.rho, self.part == "held out"
+        if is_held_out:  # these people have lost nothing to the sums over the training rows
+            cost = max(self.rho - drawn.get("training", 0), 0.0)
+        if (is_held_out and self.part in drawn) or sum(drawn.values()) + cost > self.run_rho * SLACK:
             raise RunFailed(f"It refused {self.tag!r}, which would take the run past its epsilon.")
         return cost
 

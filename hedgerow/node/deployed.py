@@ -110,11 +110,12 @@ class DeployedSite(LocalSite):
                 self._coded = load_coded(path, self.settings, columns, reading_of(self.config, self.settings))
         return self._coded
 
-    def disguised(self, fingerprint: str) -> str:
-        """It tells only whether the file has changed within this run."""
-        return (
-            fingerprint and KEYED + derive(participants.noise_secret(self.config), self._hello.run, fingerprint).hex()
-        )
+    def disguised(self, fingerprint: str, lasting: bool = False) -> str:
+        """It tells only whether the file has changed. A plain digest would confirm a guess at a cell."""
+        if not fingerprint:
+            return ""
+        secret = participants.noise_secret(self.config)
+        return KEYED + derive(secret, "" if lasting else self._hello.run, fingerprint).hex()
 
     def check_header(self, table: Table) -> None:
         given = {name_key(name) for names in table.settings.columns for name in names.split(",")}

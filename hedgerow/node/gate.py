@@ -118,6 +118,9 @@ class Gate:
         answers = {route: self._parts[route] for route in routes if route in self._parts}
         if self._site.masked:
             answers = {route: self._open(route, answer, journal, turn) for route, answer in answers.items()}
+            # Whoever holds a site's keys can forge the checks. But masks cancel only among sites that heard the same.
+            common = [masks.digest(answer) for route, answer in answers.items() if route not in _BY_NEIGHBOURS]
+            journal.heard = digest_of([journal.heard, common])
         if "secret" in routes:
             secret = self._key("secret", journal.awaited, turn) if self._site.has_keys else bytes(SECRET_BYTES)
             answers["secret"] = pack(_as_array(secret))
@@ -253,7 +256,8 @@ class Gate:
             self._keyring.spend(turn)
             vector = Vector(masked_sites=among)
             weighted_update(vector, weights, training.rows, loss)
-            values, metrics = self._keyring.mask(vector, turn, masks.digest(received).encode()), MetricRecord()
+            terms = self._keyring.common(turn, "fedavg", masks.digest(received))
+            values, metrics = self._keyring.mask(vector, turn, terms), MetricRecord()
         else:
             values, metrics = weights, MetricRecord({"num-examples": int(training.rows), "loss": float(loss)})
         content = RecordDict({"arrays": ArrayRecord({"weights": Array(values)}), "metrics": metrics})
@@ -263,7 +267,7 @@ class Gate:
     def send_results(self, results: Callable[[], object], rows_left_out: dict[str, int], turn: Turn) -> None:
         """Say that the job is done. Every site holds the same results, so only the first sends them."""
         withheld = self._run.withheld(turn)
-        buffers = {"finished": pack((self._run.fingerprint, withheld))}
+        buffers = {"finished": pack((self._site.disguised(self._run.fingerprint, lasting=True), withheld))}
         sent = [Payload("result", _FINISHED, None, len(buffers["finished"]))]
         if turn.index == 0:
             buffers["results"] = pack(results())
@@ -334,7 +338,6 @@ class Gate:
             journal.heard = masks.digest(journal.heard.encode() + weights.tobytes())
             mean = blinding.open_average(padded, weights, awaited["lengths"][route], key, turn.index)
             return pack(mean * sites if route == "consensus" else mean)
-        journal.heard = masks.digest(journal.heard.encode() + answer)
         return answer
 
     def _digest_of_request(self) -> str:

@@ -98,13 +98,14 @@ class MessageHandler:
             If the job awaits no FedAvg.
         """
         self._gate.hold_to_greeting(self._turn)
-        asks, _ = self._replay(self._site.store.journal(self._turn))
+        journal = self._site.store.journal(self._turn)
+        asks, _ = self._replay(journal)
         if not asks or asks[0].route != "fedavg":
             raise RunFailed("It was told to train, but its method does not await FedAvg.")
         training: Training = asks[0].payload
         start = training.start() if weights is None else weights
         trained, loss = training.train(start, number, proximal_mu)
-        self._gate.send_weights(asks[0], trained, loss, self._turn, pack((weights, number, proximal_mu)))
+        self._gate.send_weights(asks[0], trained, loss, self._turn, pack((weights, number, proximal_mu, journal.heard)))
 
     def close(self) -> None:
         """Learn that the session is over. If the message says `final`, the run will never be resumed."""

@@ -104,7 +104,8 @@ class Keyring:
         ]
         if _digest_of_record(said[turn.index]) != keys.said:
             raise RunFailed("The introduction that came back to it is not what it said of its columns.")
-        self._store.keep_keys(pack(replace(keys, common=masks.derive(b"".join(parts), "common key").hex())))
+        common = masks.derive(b"".join(parts), "common key", *map(_digest_of_record, said))  # all must hear the same
+        self._store.keep_keys(pack(replace(keys, common=common.hex())))
         return said
 
     def asked(self, turn: Turn) -> str:
@@ -128,7 +129,7 @@ class Keyring:
     def spend(self, turn: Turn) -> None:
         """Mark a round as used, before its masks and pads are. Two replies under one mask could be subtracted."""
         keys = self._keys(turn)
-        if turn.serial <= keys.spent:
+        if not turn.serial > keys.spent:  # NaN too, after which any serial would pass
             raise RunFailed("It was asked to use a mask twice.")
         self._store.keep_keys(pack(replace(keys, spent=turn.serial)))
 

@@ -103,8 +103,8 @@ class LocalSite(ABC):
         """Give a digest that tells whether the site's data has changed."""
         return table.fingerprint()
 
-    def disguised(self, fingerprint: str) -> str:
-        """Give the form of a fingerprint that the coordinator has during the run. A simulation's is the user's own."""
+    def disguised(self, fingerprint: str, lasting: bool = False) -> str:
+        """Give the form in which a fingerprint leaves: for this run, or `lasting`. A simulation's is the user's own."""
         return fingerprint
 
     def identifiers(self, table: Table) -> Identifiers:

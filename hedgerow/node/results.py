@@ -153,6 +153,7 @@ def _own_figures(run: SiteRun, result: JobResult, metrics: Json, checkpoints: Pa
         "site": site.name,
         "run": run.hello.run,
         "job": site.job.name,
+        "file": {"sha256": run.fingerprint, "fingerprint": site.disguised(run.fingerprint, lasting=True)},
         "model_id": metrics.get("model_id"),
         "rows": len(table),
         "rows_left_out": table.rows_left_out,

@@ -104,7 +104,7 @@ class SiteRun(ABC):
 
     @property
     def fingerprint(self) -> str:
-        """The digest of the site's file that the run folder records, if the run may tell of it."""
+        """The digest of the site's file by which a change is noticed, if the run may tell of that."""
         return ""
 
     @abstractmethod

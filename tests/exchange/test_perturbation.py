@@ -58,3 +58,23 @@ def test_a_term_that_neighbours_see_gets_the_whole_noise_and_only_if_the_run_add
 def test_anywhere_tells_none_from_some():
     flags = np.array([[True, False], [False, True]])
     assert np.array_equal(Site("a", perturbation=Perturbation(b"s")).anywhere("blanks", lambda: flags), flags)
+
+
+def test_anywhere_tells_neither_how_many_sites_have_a_flag_nor_whether_that_has_changed():
+    class Term(Site):
+        def sum(self, release, payload):
+            terms.append(payload())
+            return terms[-1]
+
+    def total(holders):
+        terms.clear()
+        for place in range(3):
+            site = Term("a", place, 3, perturbation=Perturbation(bytes([place])))
+            site.anywhere("blanks", lambda place=place: np.full(4000, place < holders))
+        return sum(terms)
+
+    terms = []
+    one, three = total(1), total(3)
+    for read in (lambda total: total), (lambda total: total % (2**31 - 1)):
+        assert stats.ks_2samp(read(one), read(three)).statistic < 0.06  # by chance, once in a million
+    assert not (one == total(1)).any()

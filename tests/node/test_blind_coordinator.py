@@ -1,9 +1,12 @@
 """The coordinator reads nothing but the result, and the sites stop a run in which it changes what it carries."""
 
+import hashlib
 import json
+import math
 import re
 from dataclasses import replace
 from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,9 +16,13 @@ from benchmarks.disclosure.wire import recorded
 from hedgerow.engines.embedded import run_as_deployed, run_at_sites
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.fixed_point import Vector
+from hedgerow.exchange.protocol import Hello, Turn
 from hedgerow.exchange.releases import Release
 from hedgerow.federation import keys
 from hedgerow.messages import from_content, to_content
+from hedgerow.node.checkpoints import StateStore
+from hedgerow.node.gate import Gate
+from hedgerow.node.keyring import Keyring, SessionKeys
 from hedgerow.node.known_sites import FILE
 from hedgerow.node.ledger import Ledger
 from hedgerow.run_folder import load
@@ -243,3 +250,48 @@ def test_the_ledger_says_how_each_payload_was_hidden_and_whether_it_had_noise(tm
             run_at_sites(function, 2, masking=masking, perturb=perturb)
         lines = [re.sub(r" [\d,]+ bytes,", "", line) for line in ledger.path.read_text().splitlines()]
         assert all(any(line.endswith(ending) for line in lines) for ending in endings)
+
+
+@pytest.mark.parametrize("route", ["sum", "gather"])
+def test_a_forged_answer_for_one_site_alone_spoils_the_masks(monkeypatch, route):
+    """A coordinator that is also a site can forge the checks, and could so make all but one site add a known term."""
+    opened = Gate._open
+
+    def forged(gate, own_route, answer, journal, turn):
+        true = opened(gate, own_route, answer, journal, turn)
+        if (own_route, turn.index) != (route, 1):
+            return true
+        return pack(unpack(true)[::-1] if route == "gather" else unpack(true) + np.uint64(1))
+
+    def function(site):
+        site.gather(Release("names", "names"), "marker")
+        return site.sum(Release("second", "counts"), site.sum(Release("first", "counts"), 1))
+
+    monkeypatch.setattr(Gate, "_open", forged)
+    with pytest.raises(RunFailed, match="asked for the same with another"):
+        run_at_sites(function, 3, masking=True)
+
+
+def test_a_round_without_a_number_does_not_free_the_masks_that_are_spent():
+    store = StateStore(None, {})
+    store.keep_keys(pack(SessionKeys("session", "00")))
+    keyring, turn = Keyring(SimpleNamespace(store=store)), Turn(Hello("run", "session", 3), 0, "", 5, "", False, "")
+    keyring.spend(turn)
+    for serial in math.nan, 5:
+        with pytest.raises(RunFailed, match="mask twice"):
+            keyring.spend(unpack(pack(replace(turn, serial=serial))))
+
+
+def test_a_repeated_run_has_no_new_noise_to_average_and_no_digest_that_confirms_a_guess(tmp_path):
+    sites, totals, runs = site_configs(tmp_path, shares(patients(60), 2)), [], []
+    for seed in 0, 1:
+        with recorded() as messages:
+            runs.append(run_as_deployed(sites, CHECK | {"seed": seed}).metrics)
+        (counts,) = (each for each in messages.exchanges if each.release.tag == "checkup counts")
+        totals.append(pack(next(iter(counts.received.values()))))
+    assert totals[0] == totals[1]
+    plain = hashlib.sha256((tmp_path / "a/data.csv").read_bytes()).hexdigest()
+    assert plain not in json.dumps(runs)
+    assert runs[0]["sites"][0]["fingerprint"] == runs[1]["sites"][0]["fingerprint"]
+    own = json.loads((tmp_path / "a/work/runs" / runs[0]["run"] / "figures.json").read_bytes())
+    assert own["file"] == {"sha256": plain, "fingerprint": runs[0]["sites"][0]["fingerprint"]}

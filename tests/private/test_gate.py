@@ -12,6 +12,7 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.row_terms import RowTerms
 from hedgerow.jobs.private import training
 from hedgerow.messages import from_content, to_content
+from hedgerow.node.budget import Charge, SessionAccount
 from hedgerow.storage.records import pack, unpack
 from tests.node.recording import recording
 from tests.private.support import CODEBOOK, CONFIG, pinned_sites, sum_in
@@ -107,3 +108,12 @@ def test_a_person_with_many_rows_adds_no_more_than_one_row(seeded):
     counts = {cell.level: cell.value for cell in result.cohort.cells if cell.statistic == "count"}
     assert counts == {"": 101, "north": 1, "south": 100, "east": 0}
     assert "one person at one site" in result.metrics["privacy"]["unit"]
+
+
+def test_a_simulation_that_is_resumed_without_its_account_can_still_score_its_held_out_rows():
+    account, draw = SessionAccount({}), lambda: np.zeros(1, np.int64)
+    last_step = Charge("step", "run", "allowance", "gradients", 0.1, 1.0, "training")
+    account.charge(last_step, draw)
+    account.charge(replace(last_step, rho=0.8, part="held out"), draw)
+    with pytest.raises(RunFailed, match="past its epsilon"):
+        account.charge(replace(last_step, rho=0.3, part="all"), draw)

@@ -8,7 +8,7 @@ from hedgerow.data.rules import WHOLE_COLUMN, parse_real
 from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
-from hedgerow.exchange.site import Site
+from hedgerow.exchange.site import SECRET_BYTES, Site
 from hedgerow.jobs.check.camps import TESTS, sides_to_name
 from hedgerow.jobs.check.endpoints import count_endpoints, no_endpoints, other_endpoints
 from hedgerow.jobs.check.findings import Finding, Kind, Oddity, SiteSummary
@@ -18,12 +18,12 @@ from hedgerow.jobs.check.readings import reading_doubts
 from hedgerow.jobs.check.subject import CheckedColumn, Subject
 from hedgerow.jobs.check.summary import OddityFlags, summarise
 from hedgerow.jobs.check.swapped_labels import count_votes
-from hedgerow.jobs.check.tallies import COUNTS, VOTES, ColumnCounts, Tallier, talliers_of
+from hedgerow.jobs.check.tallies import COUNTS, RUNS, VOTES, Tallier, talliers_of
 from hedgerow.jobs.check.wording import WILL_STOP, copy_warnings, finding_warnings, refusal, schema_warnings
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
-from hedgerow.storage.records import Floats, Integers, record
+from hedgerow.storage.records import Integers, record
 
 _APART = (Kind.HIGHER, Kind.LOWER, Kind.OWN_CATEGORIES)
 _OF_CLASSES = (Kind.LACKS_CLASSES, Kind.OWN_CLASSES)
@@ -33,8 +33,6 @@ _CAUSES = (Kind.SENTINEL, Kind.MERGED_CLASSES, Kind.CRITERION_SPELLING, Kind.TWO
 _MOST_SITES = 0.75  # of those in two camps must see the other camp as their own, converted
 BySide = list[list[int]]  # how many sites take each side in each test for camps
 BySite = dict[Kind, int]  # how many sites have each kind of oddity in one column
-# Each column's tally, and the features against the labels.
-_Counts = tuple[list[ColumnCounts] | None, tuple[Floats, Floats] | None]
 _OF_SITES = "it counts sites, and not rows"
 
 
@@ -73,8 +71,13 @@ def compares_sites(site: Site, settings: Settings) -> bool:
 
 
 def agree_key(site: Site, settings: Settings) -> bytes:
-    """Agree the secret key of the hashes that `review` uses. A job asks for it beside an earlier exchange."""
-    return site.secret() if compares_sites(site, settings) else b""
+    """Agree the key of the hashes that `review` uses. A job asks for it beside an earlier exchange.
+
+    Only a run without masks needs a secret one. With a new key, every repeat of a run would draw new noise to average.
+    """
+    if not compares_sites(site, settings):
+        return b""
+    return bytes(SECRET_BYTES) if site.masked else site.secret()
 
 
 def review(
@@ -106,18 +109,16 @@ def review(
     def talliers() -> Iterator[Tallier]:
         return talliers_of(subject, key, floor)
 
-    def own_counts() -> _Counts:
-        tallies = [each.tally() for each in talliers()] if compare else None
-        return tallies, None if task is None else (count_changes(task), count_pairs(task))
-
     def own_endpoints() -> Integers:
         return count_endpoints(table, key, floor, describes=task is None) if compare else no_endpoints()
 
-    (totals, against_labels), votes, endpoints, matches = site.together(
-        lambda: site.sum(COUNTS, own_counts),
+    totals, votes, endpoints, matches, against_labels = site.together(
+        lambda: site.sum(COUNTS, lambda: [each.tally() for each in talliers()]) if compare else None,
         lambda: site.sum(VOTES, lambda: count_votes(task)) if compare and task is not None else [],
         lambda: site.sum(Release("checkup endpoints", "counts", exact=_OF_SITES), own_endpoints),
         lambda: site.anywhere("rules that match", lambda: count_matches(table, subject.names) > 0),
+        # Apart from the counts, whose noise would otherwise be drawn anew for every seed.
+        lambda: None if task is None else site.sum(RUNS, lambda: (count_changes(task), count_pairs(task))),
     )
     idle = judge_rules(settings, matches, saved)
     own, flags = site.once(summarise, site, subject, talliers, totals, task, votes, endpoints)
@@ -132,7 +133,7 @@ def review(
     if task is not None and against_labels is not None:
         real = {name for name, values in parse_real(settings.real, "", table.columns).items() if WHOLE_COLUMN in values}
         changes, pairs = against_labels
-        found += leaks(task.schema, changes, pairs, site.noise(COUNTS), real)
+        found += leaks(task.schema, changes, pairs, site.noise(RUNS), real)
         if task.copies is not None:  # the task is to be trained on
             notes += schema_warnings(task.schema, settings, real)
     found.sort(key=lambda finding: (not finding.stops, list(Kind).index(finding.kind), -finding.sites))

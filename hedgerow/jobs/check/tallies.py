@@ -1,8 +1,8 @@
 """The counts by which one site's column is compared with the other sites'.
 
 They need no schema, so every job can ask for them. Numbers fall in the fixed cells of the first histogram. Categories
-fall in buckets, by a hash whose key the coordinator lacks. The rows of a group share one count, so that the same noise
-hides a person however many rows they have.
+fall in buckets, by a hash. The rows of a group share one count, so that the same noise hides a person
+however many rows they have.
 """
 
 import hashlib
@@ -24,6 +24,7 @@ from hedgerow.jobs.own_figures import units_among
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
 COUNTS = Release("checkup counts", "counts", per_row=1)
+RUNS = Release("checkup runs of labels", "counts", per_row=1)
 VOTES = Release("checkup votes", "moments", per_row=1)
 CELLS = histograms.coarse_grid()
 CELL_STARTS = histograms.values_of(CELLS.starts)

@@ -77,7 +77,7 @@ AUDIT = Section(
 <p>The sites were {{ metrics.sites|join(", ", attribute="name") }}.</p>
 {% else %}
 {% set head %}
-<th>Site</th><th class="words">SHA-256 of its data</th><th class="words">Rows left out</th><th>Sent</th>
+<th>Site</th><th class="words">Fingerprint of its data</th><th class="words">Rows left out</th><th>Sent</th>
 {% endset %}
 {% call(site) parts.long_table(metrics.sites, head) %}
 <tr><th>{{ site.name }}</th><td class="words"><code>{{ site.fingerprint }}</code></td><td class="words">
