@@ -27,6 +27,7 @@ GRAM_ROWS = 12_000  # a sample of so many tells the covariance well enough to gu
 LARGEST_FEATURES = 1.5  # a row's root mean square, in the sum of means and variances
 LONGEST_ROW = 1.5  # in the Gram matrix, where the usual row has a length of 1
 GRAM_PER_ROW = 0.25  # far more than a row adds to one entry, because it adds to so many
+SMALL_CROWD, LARGE_CROWD = 300, 3000  # people. Between these the noise falls, as the other rows hide a row better.
 CLASS_SIGNAL, OTHER_SIGNAL = 1.5, 0.4  # the variance of the scores that a linear model is expected to have
 
 
@@ -120,7 +121,8 @@ def agree_spectrum(site: Site, task: Task, design: Design, layout: Layout, peopl
     """Sum the Gram matrix of the same sample. Each block has an equal part in a row's length, which is about 1."""
     means, variances, blocks = layout.means[:-1], layout.variances[:-1], layout.blocks[:-1]
     scales = 1 / np.sqrt(np.bincount(blocks, variances)[blocks] * max(np.count_nonzero(design.blocks), 1))
-    per_row = max(GRAM_PER_ROW, LONGEST_ROW**2 / max(design.width, 1))
+    crowd = np.clip(people / SMALL_CROWD, 1, LARGE_CROWD / SMALL_CROWD)
+    per_row = max(GRAM_PER_ROW / math.sqrt(crowd), LONGEST_ROW**2 / max(design.width, 1))
     release = Release(f"{design.name}, Gram matrix", "moments", per_row=per_row, bound=bound_of(task, 1))
 
     def term(features: Floats, weights: Floats) -> Floats:

@@ -25,7 +25,9 @@ from hedgerow.regression.spectrum import Spectrum
 from hedgerow.storage.records import Booleans, Floats, record
 
 NUMBER_BYTES = 8
-FOLD_REPEATS = 2.0  # the folds' sums repeat the labels of the model's own, so they get this times its noise variance
+# All the folds together say no more of a label than the model's own fit does. Their differences isolate a fold, so even
+# a single one gets this times the model's noise variance.
+FOLD_SHARE, LEAST_FOLD_REPEATS = 0.8, 2.0
 
 
 @record(stored="LinearScore")
@@ -108,7 +110,8 @@ def start_regressions(
         The regression of each mask and target, with the targets innermost; the spectrum; and each one's state.
     """
     layout, people = site.shared(agree_layout, site, task, design)
-    repeats = [steps if first_is_kept and not number else steps * FOLD_REPEATS for number in range(len(trainings))]
+    folds = len(trainings) - first_is_kept
+    repeats = [steps] * first_is_kept + [steps * max(FOLD_SHARE * folds, LEAST_FOLD_REPEATS)] * folds
     regressions = [
         Regression(site, task, design, layout, target, training, own)
         for training, own in zip(trainings, repeats, strict=True)
@@ -170,8 +173,8 @@ def cost_of_ridge(schema: Schema, width: int, fits: int, steps: int, with_interv
     guards = [kind.guarded(target) for target in schema.targets]
     step = fits * sum(guard.outputs * (width + 2) + 2 for guard in guards)
     messages = [2 * width + 1, width * (width + 1) // 2 + step, *[step] * (steps - 1)]
-    if guards[0].rates:
+    if any(guard.rates for guard in guards):
         messages.append(fits * sum(2 * guard.rates for guard in guards))
-    if with_intervals and guards[0].has_intervals:
+    if with_intervals and any(guard.has_intervals for guard in guards):
         messages += [fits * len(guards) * numbers for numbers in numbers_sent(schema)]
     return Cost(len(messages), NUMBER_BYTES * sum(messages), NUMBER_BYTES * max(messages))

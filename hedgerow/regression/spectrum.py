@@ -4,12 +4,15 @@ The noise on a summed Gram matrix spreads its eigenvalues up to an *edge*. Direc
 others are taken as uncorrelated, each feature with the variance that is left to it. Nothing here reads a label.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from hedgerow.storage.records import Floats, record
 
 MOST_RANK = 192  # of the directions that are kept, which bounds the work of a step
 LEAST_OWN_SHARE = 0.02  # of a feature's variance, which the kept directions are never believed to explain
+HIDDEN_SHARE = 1 / 6  # of the edge. Directions of up to half of it stay hidden, and steps may overshoot along a few.
 PROBES = 32
 
 
@@ -24,7 +27,7 @@ class Spectrum:
     rest
         The variance that they leave to each feature.
     hidden
-        The same, but at least what a direction just under the edge would have. Steps use it, so as not to overshoot.
+        The same, but no less than a share of the edge. Steps use it, so as not to overshoot.
     probes
         Random vectors with this covariance, as (PROBES, features).
     """
@@ -53,7 +56,7 @@ class Spectrum:
         rest = np.maximum(
             variances - (factor**2).sum(axis=1), np.minimum(LEAST_OWN_SHARE * variances, edge / scales**2)
         )
-        hidden = np.maximum(rest, np.minimum(edge / 3 / scales**2, 3 * variances))
+        hidden = np.maximum(rest, np.minimum(HIDDEN_SHARE * edge / scales**2, 3 * variances))
         # The product of `axes` and `factor` does not depend on the signs that the eigenvectors happen to have.
         shared, own = np.random.default_rng(0).normal(size=(2, PROBES, width))
         probes = shared @ axes @ factor.T + own * np.sqrt(rest)
@@ -64,6 +67,20 @@ class Spectrum:
     def times(self, weights: Floats) -> Floats:
         """Multiply weights, whose last axis runs over the features, by the covariance."""
         return np.asarray(weights @ self.factor @ self.factor.T + weights * self.rest)
+
+    def variance_of(self, weights: Floats) -> Floats:
+        """Give the mean square of the scores that these weights give."""
+        return np.asarray(((weights @ self.factor) ** 2).sum(axis=-1) + weights**2 @ self.rest)
+
+    def draws(self, shape: tuple[int, ...]) -> tuple[Floats, Floats, Floats]:
+        """Give two arrays of standard normals and one with this covariance, which are the same at every call."""
+        first, second = _normals(shape)
+        return first, second, np.resize(self.probes, shape)
+
+
+@lru_cache(maxsize=4)
+def _normals(shape: tuple[int, ...]) -> Floats:
+    return np.random.default_rng(1).normal(size=(2, *shape))
 
 
 class Solver:

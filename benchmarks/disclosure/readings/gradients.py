@@ -7,9 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
+from scipy.special import expit, logsumexp
 
 from benchmarks.disclosure.reading import Found, Reading
 from benchmarks.disclosure.runs import JOBS, Run
@@ -53,15 +55,14 @@ def _hashes(rows: Rows) -> np.ndarray:
     return hash_columns(rows.numbers.T, rows.codes.T.astype(np.uint32), len(rows), 0)
 
 
-@dataclass(frozen=True)
-class Average:
+class Average(NamedTuple):
     """The other sites' `gradient` at the weights `trial`, with its `noise` and curvature, over one fit's steps."""
 
     trial: np.ndarray
     gradient: np.ndarray
     noise: np.ndarray
     curvature: float
-    unread: frozenset[int]
+    level: float
 
 
 def others_terms(run: Run, notes: Notes, name: str) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
@@ -76,50 +77,60 @@ def others_terms(run: Run, notes: Notes, name: str) -> Iterator[tuple[int, np.nd
             yield place, totals.gradient[0] - own[0][0] / scales.gradient, totals.sizes - own[1] / scales.sizes, noise
 
 
-def _averages(run: Run, notes: Notes, name: str) -> list[Average]:
+def average(steps: list[tuple[Descent, np.ndarray, np.ndarray, np.ndarray]]) -> Average:
     """A gradient is nearly linear in the weights, so the mean gradient is that of the mean weights."""
-    by_fit = defaultdict(list)
-    for place, gradient, sizes, noise in others_terms(run, notes, name):
-        state = notes.steps[place][1]
-        by_fit[frozenset(notes.unread[place])].append((state.trial[0], gradient, noise, sizes[2], state.steps))
-    averages = []
-    for unread, steps in by_fit.items():
-        trials, gradients, noises, curvatures, numbers = map(np.array, zip(*steps, strict=True))
-        shares = np.where(numbers > 0, 1, 0.3) / np.median(noises, axis=1)
-        shares /= shares.sum()
-        averages.append(Average(shares @ trials, shares @ gradients, shares**2 @ noises, shares @ curvatures, unread))
-    return averages
+    states, gradients, sizes, noises = zip(*steps, strict=True)
+    shares = np.array([1 if state.steps else 0.3 for state in states]) / np.median(noises, axis=1)
+    shares /= shares.sum()
+    trial = shares @ np.array([state.trial[0] for state in states])
+    return Average(
+        trial, shares @ gradients, shares**2 @ noises, max((shares @ sizes)[2], 0.5), states[0].guard.level[0]
+    )
+
+
+def evidence(
+    features: np.ndarray, is_read: np.ndarray, fits: list[Average], spectrum: Spectrum, knows_folds: bool
+) -> list[np.ndarray]:
+    """Give the fits' mean score, what their gradients say together, and the log-odds that their differences give.
+
+    `is_read` has a line for each person, which says which of the fits would read that person's label.
+    """
+    covariance = spectrum.times(np.eye(features.shape[1]))
+    trials, gradients, noises, curvatures, _ = map(np.array, zip(*fits, strict=True))
+    centre = trials.mean(axis=0)
+    residuals = curvatures[:, None] * (trials - centre) @ covariance - gradients  # their sums, at `centre`
+    patterns, pattern_of, counts = np.unique(is_read, axis=0, return_inverse=True, return_counts=True)
+    chances = counts / counts.sum()
+    overlaps, contrasts = (patterns.T * chances) @ patterns * curvatures.max(), patterns - chances @ patterns
+    values, axes = np.linalg.eigh(covariance / np.sqrt(np.outer(noises[0], noises[0])))
+    axes /= np.sqrt(noises[0])[:, None]
+    levels, along, summed = np.median(noises / noises[0], axis=1), features @ axes, residuals @ axes
+    possible = np.eye(len(patterns))[pattern_of] if knows_folds else chances
+    found = [features @ centre]
+    for caution in CAUTIONS:
+        # Generalised least squares across the fits, along each axis. The fits' residuals agree as their rows overlap.
+        inverses = np.linalg.inv(np.maximum(values, 0)[:, None, None] * overlaps + caution * np.diag(levels))
+        weighed = along @ np.einsum("aij,ja->ai", inverses, summed)
+        strengths = along**2 @ np.einsum("pi,aij,pj->ap", contrasts, inverses, contrasts)
+        own = (np.arange(2)[:, None] - expit(fits[0].level + found[0]))[..., None]  # the residual under each outcome
+        without, event = logsumexp(own * (weighed @ contrasts.T) - own**2 * strengths / 2, b=possible, axis=2)
+        found += [weighed @ (chances @ patterns), event - without]
+    return found
 
 
 def _evidence(run: Run, notes: Notes, name: str) -> list[np.ndarray]:
     regression, _, _, spectrum = next(step for step in notes.steps if step[0].design.name == name)
     people = rows_of(run.result.schema, run.result.model.table(run.people))
     features = np.column_stack([regression.design.features(people), np.ones(len(people))]) - regression.layout.means
-    covariance, fits = spectrum.times(np.eye(features.shape[1])), _averages(run, notes, name)
+    by_fit = defaultdict(list)
+    for place, *terms in others_terms(run, notes, name):
+        by_fit[frozenset(notes.unread[place])].append((notes.steps[place][1], *terms))
     # Those who were left out of the run get the fold of someone who was in it.
-    is_read = np.array([[key not in fit.unread for fit in fits] for key in _hashes(people).tolist()])
+    is_read = np.array([[key not in unread for unread in by_fit] for key in _hashes(people).tolist()])
     outside, inside = is_read.all(axis=1), is_read[~is_read.all(axis=1)]
     if len(inside):
-        is_read[outside] = np.resize(inside, (outside.sum(), len(fits)))
-    curvatures = np.array([max(fit.curvature, 0.5) for fit in fits])
-    gradients, trials, noises = (
-        np.array([getattr(fit, key) for fit in fits]) for key in ("gradient", "trial", "noise")
-    )
-    centre = np.mean(trials, axis=0)
-    residuals = curvatures[:, None] * (trials - centre) @ covariance - gradients  # the sums of residuals at `centre`
-    patterns, pattern_of, counts = np.unique(is_read, axis=0, return_inverse=True, return_counts=True)
-    overlaps = (patterns.T * counts) @ patterns / counts.sum() * curvatures.max()
-    values, axes = np.linalg.eigh(covariance / np.sqrt(np.outer(noises[0], noises[0])))
-    axes /= np.sqrt(noises[0])[:, None]
-    levels, along, summed = np.median(noises / noises[0], axis=1), features @ axes, residuals @ axes
-    found = [features @ centre]
-    for caution in CAUTIONS:
-        # Generalised least squares across the fits, along each axis. The fits' residuals agree as their rows overlap.
-        spreads = np.maximum(values, 0)[:, None, None] * overlaps + caution * np.diag(levels)
-        weighed = np.linalg.solve(spreads, summed.T[..., None])[..., 0]
-        shared = along @ weighed @ is_read.mean(axis=0)
-        found += [shared, (along @ weighed * patterns[pattern_of]).sum(axis=1) - shared]
-    return found
+        is_read[outside] = np.resize(inside, (outside.sum(), len(by_fit)))
+    return evidence(features, is_read, list(map(average, by_fit.values())), spectrum, knows_folds=True)
 
 
 def _known_person(run: Run, notes: Notes) -> Found:

@@ -15,10 +15,10 @@ from hedgerow.trees.plan import forecast
 
 FEWEST_WAVES, MOST_WAVES, WAVES_PER_ROOT_LABEL = 32, 512, 11
 MOST_RAMPS, RAMPS_PER_NUMBER, LABELS_PER_RAMP = 256, 4, 5
-# Fewer labels cannot spare held-out rows, and under the noise they feed no trees.
-LABELS_FOR_TREES = 1000
+# On fewer such labels, trees under noise add little to the model and much to what a partner can read.
+INFORMATIVE_FOR_TREES = 500
 HELD_OUT_LABELS, HELD_OUT_SHARES = 3000, (0.03, 0.2)
-SMALL_STEPS, LARGE_STEPS, LAST_STEPS = 8, 12, 4
+SMALL_LABELS, SMALL_STEPS, LARGE_STEPS, LAST_STEPS = 1000, 8, 12, 4
 BLEND_ROUNDS = 2
 
 
@@ -49,7 +49,8 @@ class Plan:
     @staticmethod
     def of(schema: Schema, settings: RVFLSettings) -> "Plan":
         """Size the model by the labels that tell the most, such as those outside the commonest class."""
-        informative = max(kind_of(schema).informative(target) for target in schema.targets)
+        informative = max((kind_of(schema).informative(target) for target in schema.targets), default=0)
+        labels = max((target.labelled for target in schema.targets), default=0)
         ramps = min(max(informative // LABELS_PER_RAMP, RAMPS_PER_NUMBER * len(schema.numeric)), MOST_RAMPS)
         waves = settings.features
         if waves is None:
@@ -61,12 +62,12 @@ class Plan:
             waves = min(waves, spare - code_count(settings) - ramps)
         ramps = ramps if waves else 0
         rounds = settings.rounds - settings.layers - 1  # those that are left for gradients
-        has_trees = schema.labels >= LABELS_FOR_TREES if settings.trees is None else settings.trees
+        has_trees = informative >= INFORMATIVE_FOR_TREES if settings.trees is None else settings.trees
         if not has_trees or rounds < 2 * LAST_STEPS:
-            steps = SMALL_STEPS if schema.labels < LABELS_FOR_TREES else LARGE_STEPS
+            steps = SMALL_STEPS if labels < SMALL_LABELS else LARGE_STEPS
             return Plan(settings, ramps, waves, 0.0, max(min(steps, rounds), 1), 0, 0)
         least, most = HELD_OUT_SHARES
-        held_out = min(max(HELD_OUT_LABELS / max(schema.labels, 1), least), most)
+        held_out = min(max(HELD_OUT_LABELS / max(labels, 1), least), most)
         steps = min(rounds - LAST_STEPS, LARGE_STEPS)
         return Plan(settings, ramps, waves, held_out, steps, LAST_STEPS, settings.rounds - BLEND_ROUNDS)
 

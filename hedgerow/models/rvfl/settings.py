@@ -33,7 +33,9 @@ class RVFLSettings(Settings):
     features: int | None = Field(
         None, ge=0, le=4096, description="Random units for the classifier. Unset: from 32 to 512, by the labels."
     )
-    trees: bool | None = Field(None, description="Whether to blend in boosted trees. Unset: from 1,000 labels.")
+    trees: bool | None = Field(
+        None, description="Whether to blend in boosted trees. Unset: if the labels can feed them."
+    )
     rounds: int = Field(
         22, ge=3, le=200, description="The most rounds that fitting may take. It stops once they no longer pay."
     )
