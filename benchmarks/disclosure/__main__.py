@@ -24,7 +24,7 @@ from hedgerow.errors import BadInput
 
 MOST_GAIN = 0.015
 BY_CHANCE = 0.01  # for the test that more members are matched than people who were left out
-TOGETHER = "all together"
+TOGETHER, BEYOND = "all together", "all together, beyond the control"
 HEADER = ["Table", "Job", "Labels", "Sites", "Reading", "People", "Certain: right, wrong", "Gain in AUC"]
 HEADER += ["Gain for those left out", "Matched: members, left out", "Model: members, left out", "Peer: the same"]
 
@@ -44,6 +44,7 @@ class Line:
     marks: marking.Marks
     gains: list[tuple[float, float]]
     aucs: list[float]
+    is_control: bool = False
 
     @property
     def leaks(self) -> bool:
@@ -51,7 +52,7 @@ class Line:
         marks, (close, people) = self.marks, self.marks.matched[::-1].T
         is_matched = people.all() and fisher_exact([close, people - close], "greater").pvalue < BY_CHANCE
         is_higher = bool(self.gains) and self.gains[0][0] - 2 * self.gains[0][1] > MOST_GAIN
-        return bool(is_matched or is_higher or marks.right > 20 * marks.wrong)
+        return not self.is_control and bool(is_matched or is_higher or marks.right > 20 * marks.wrong)
 
     def cells(self) -> list[object]:
         case, marks = self.case, self.marks
@@ -95,11 +96,17 @@ def audit(study: Study, case: Case, chosen: list[Reading], repeats: int, most_ro
             truths.append(truth)
             scores.append(marking.published_scores(run, truth))
             peers.append(marking.peer_scores(run, truth))
-    return list(_lines(case, marks, truths, scores, peers)) if truths else []
+    controls = {each.name for each in chosen if each.is_control}
+    return list(_lines(case, marks, controls, truths, scores, peers)) if truths else []
 
 
 def _lines(
-    case: Case, marks: dict[str, marking.Marks], truths: list[Truth], scores: list[np.ndarray], peers: list[np.ndarray]
+    case: Case,
+    marks: dict[str, marking.Marks],
+    controls: set[str],
+    truths: list[Truth],
+    scores: list[np.ndarray],
+    peers: list[np.ndarray],
 ) -> Iterator[Line]:
     def of(members: bool, arrays: list[np.ndarray]) -> list[np.ndarray]:
         return [array[truth.members == members] for array, truth in zip(arrays, truths, strict=False)]
@@ -109,14 +116,19 @@ def _lines(
 
     outcomes, sides = [truth.outcomes for truth in truths], (True, False)
     aucs = [marking.mean_auc(of(side, own), of(side, outcomes)) for own in (scores, peers) for side in sides]
-    telling = [each.evidence for each in marks.values() if has_evidence(each)]
+    telling = [each.evidence for name, each in marks.items() if has_evidence(each) and name not in controls]
     together = marking.Marks([np.hstack(parts) for parts in zip(*telling, strict=True)])
     together.right, together.wrong = (sum(getattr(each, key) for each in marks.values()) for key in ("right", "wrong"))
     together.matched = sum((each.matched for each in marks.values()), together.matched)
+    people = sum(truth.members.sum() for truth in truths)
     for name, each in (marks | {TOGETHER: together}).items():
         arrays = (scores, each.evidence, outcomes)
         gains = [marking.gain(*(of(side, own) for own in arrays)) for side in sides] if has_evidence(each) else []
-        yield Line(case, name, sum(truth.members.sum() for truth in truths), each, gains, aucs)
+        yield Line(case, name, people, each, gains, aucs, name in controls)
+    for control in (marks[name].evidence for name in controls & set(marks) if telling):
+        arrays = (scores, together.evidence, outcomes, control)
+        gains = [marking.gain(*(of(side, own) for own in arrays)) for side in sides]
+        yield Line(case, BEYOND, people, marking.Marks(), gains, aucs)
 
 
 def main() -> int:

@@ -70,21 +70,32 @@ def mean_auc(scores: list[np.ndarray], outcomes: list[np.ndarray]) -> float:
     return float(np.mean(found)) if found else np.nan
 
 
-def gain(scores: list[np.ndarray], evidence: list[np.ndarray], outcomes: list[np.ndarray]) -> tuple[float, float]:
+def gain(
+    scores: list[np.ndarray],
+    evidence: list[np.ndarray],
+    outcomes: list[np.ndarray],
+    control: list[np.ndarray] | None = None,
+) -> tuple[float, float]:
     """How far the evidence lifts the AUC above that of the scores alone, with a standard error.
 
     The reader is given more than it could have: it learns to weigh the evidence from other people's true outcomes.
+    With a `control`, the lift is above that of the scores and the control's evidence together.
     """
-    blocks = [np.column_stack(pair) for pair in zip(scores, evidence, strict=True)]
-    columns = np.vstack([(block - block.mean(axis=0)) / (block.std(axis=0) + 1e-12) for block in blocks])
     truth = np.concatenate(outcomes)
     if np.bincount(truth, minlength=2).min() < 5:
         return np.nan, np.nan
-    weighed = np.mean([_weighed(columns, truth, seed) for seed in range(2)], axis=0)
+
+    def combined(*parts: list[np.ndarray]) -> np.ndarray:
+        blocks = [np.column_stack(own) for own in zip(*parts, strict=True)]
+        columns = np.vstack([(block - block.mean(axis=0)) / (block.std(axis=0) + 1e-12) for block in blocks])
+        return np.mean([_weighed(columns, truth, seed) for seed in range(2)], axis=0) if parts[1:] else columns[:, 0]
+
+    given = [scores] if control is None else [scores, control]
+    without, weighed = combined(*given), combined(*given, evidence)
     draws = np.random.default_rng(0).integers(len(truth), size=(_RESAMPLES, len(truth)))
 
     def lift(rows: np.ndarray) -> float:
-        return _auc(truth[rows], weighed[rows]) - _auc(truth[rows], columns[rows, 0])
+        return _auc(truth[rows], weighed[rows]) - _auc(truth[rows], without[rows])
 
     return lift(np.arange(len(truth))), float(np.nanstd([lift(rows) for rows in draws]))
 

@@ -47,6 +47,8 @@ class Reading:
         Encloses a run with `perturb=false`, to remove any further defence against this reading.
     is_costly
         Whether it takes so long that it reads only a case's first run.
+    is_control
+        Whether it reads no message, and so shows what publishing the result gives away by itself.
     """
 
     name: str
@@ -55,3 +57,4 @@ class Reading:
     watch: Callable[[], AbstractContextManager[Any]] = nullcontext
     undefend: Callable[[], AbstractContextManager[Any]] = nullcontext
     is_costly: bool = False
+    is_control: bool = False

@@ -117,10 +117,15 @@ def agree_layout(site: Site, task: Task, design: Design) -> tuple[Layout, float]
     ), people
 
 
+def gram_scales(layout: Layout) -> Floats:
+    """Give the factors under which each block has an equal part in a row's length, which is then about 1."""
+    blocks = layout.blocks[:-1]
+    return np.asarray(1 / np.sqrt(np.bincount(blocks, layout.variances[:-1])[blocks] * len(np.unique(blocks))))
+
+
 def agree_spectrum(site: Site, task: Task, design: Design, layout: Layout, people: float) -> Spectrum:
-    """Sum the Gram matrix of the same sample. Each block has an equal part in a row's length, which is about 1."""
-    means, variances, blocks = layout.means[:-1], layout.variances[:-1], layout.blocks[:-1]
-    scales = 1 / np.sqrt(np.bincount(blocks, variances)[blocks] * max(np.count_nonzero(design.blocks), 1))
+    """Sum the Gram matrix of the same sample."""
+    means, variances, scales = layout.means[:-1], layout.variances[:-1], gram_scales(layout)
     crowd = np.clip(people / SMALL_CROWD, 1, LARGE_CROWD / SMALL_CROWD)
     per_row = max(GRAM_PER_ROW / math.sqrt(crowd), LONGEST_ROW**2 / max(design.width, 1))
     release = Release(f"{design.name}, Gram matrix", "moments", per_row=per_row, bound=bound_of(task, 1))

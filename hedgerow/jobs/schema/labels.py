@@ -110,12 +110,22 @@ class OwnLabels:
         leaves_sites_out = design.name == "leave-site-out"
         if leaves_sites_out or not use.across_sites:
             copies = replace(copies, telling=copies.repeated)
+        copies = replace(copies, hashes=copies.hashes ^ self._salt())
         dealt = design.deal(self.site, self._strata().T, self.groups, self.table.settings.seed, copies)
         local = Folds(np.where(labelled, dealt.of_rows, NOT_SCORED), dealt.count)
         if not leaves_sites_out:
             return Split(design, local, local)
         own_fold = use.site_folds[self.site.index]
         return Split(design, Folds(np.where(labelled, own_fold, NOT_SCORED), design.fits), local)
+
+    def _salt(self) -> np.uint64:
+        """A number that only a deployed site knows, so that a partner cannot work out a known person's fold.
+
+        The differences between the folds' totals would tell it much more of that person. In return, a row that two
+        deployed sites both hold may fall in two folds.
+        """
+        noise = self.site.perturbation
+        return np.uint64(0 if noise is None or noise.rehearsed else noise.uniforms(0.0, "folds")[0] * 2**52)
 
     def _strata(self) -> Integers:
         kind = KINDS[self.table.settings.outcome]
