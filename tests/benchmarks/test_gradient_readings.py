@@ -30,6 +30,5 @@ def test_made_up_rows(reading, monkeypatch):
     monkeypatch.setitem(JOBS, "rvfl", {"folds": 0, "baselines": False, "features": 128})
     cases = (Case("made up", "rvfl", sites=2, defended=defended) for defended in (False, True))
     bare, defended = (audit(study(80, 5), case, [reading], 1)[0] for case in cases)
-    print(bare.marks.matched, defended.marks.matched)
-    assert bare.leaks
+    assert bare.marks.matched[1, 0] >= 10  # of 32 members
     assert defended.marks.matched[1, 0] <= 2

@@ -16,7 +16,7 @@ from hedgerow.regression.gradients import Regression
 from hedgerow.storage.records import Floats
 
 SHARES, USUAL_SHARE, SHARE_DEVIATION = np.linspace(0, 1, 9), 0.4, 0.3
-LOG_SLOPES, LOG_SLOPE_DEVIATION = np.linspace(-0.7, 0.7, 15), 0.15
+LOG_SLOPES, LOG_SLOPE_DEVIATION = np.linspace(-0.7, 0.7, 15), 0.25
 LARGEST_DIFFERENCE = 0.5  # nats between neighbouring candidates, as a row's root mean square
 
 

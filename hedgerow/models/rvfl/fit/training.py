@@ -39,7 +39,7 @@ from hedgerow.trees.growing import grow
 from hedgerow.trees.tallies import by_lot
 
 # What each kind of feature is expected to explain before any label is read, beside the inputs.
-CODE_SHARE, RAMP_SHARE, WAVE_SHARE = 0.02, 0.3, 0.05
+CODE_SHARE, RAMP_SHARE, WAVE_SHARE = 0.02, 0.3, 0.07
 
 
 def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans]) -> list[Predictor]:
