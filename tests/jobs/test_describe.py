@@ -142,3 +142,13 @@ def test_the_command_writes_a_folder_in_which_text_stays_text(command):
     assert {path.name for path in Path("cohort").iterdir()} == names
     assert json.loads(Path("cohort/metrics.json").read_bytes())["cohort"]["rows"] == 200
     assert "`hedgerow describe` wrote it" in command("predict", "cohort", "rows.csv", "--out", "out.csv")[2]
+
+
+@pytest.mark.parametrize("others", [0, 6], ids=["empty cells", "thin cells"])
+def test_a_count_beside_many_doubtful_cells_is_not_biased_by_them(others):
+    levels = [(arm, f"{own}{level}") for arm in "abcd" for own in "abcd" for level in range(4)]
+    rows = [(arm, code) for arm, code in levels for _ in range(20 if code[0] == arm else others)]
+    frame = pd.DataFrame([*rows, ("a", "b0")], columns=["arm", "code"])
+    found = figures(described([frame[start::4] for start in range(4)], by="arm").cohort.cells)
+    large = [found[arm, "code", code, "count"] for arm, code in levels if code[0] == arm]
+    assert set(large) <= {15, 20, 25} and np.mean(large) == pytest.approx(20, abs=1)

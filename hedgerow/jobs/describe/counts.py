@@ -123,7 +123,7 @@ def _completed(
 ) -> Counts:
     """Fill in, from the noisy counts, what was not summed exactly."""
     exact_rows, units = total
-    few = np.where(doubtful, noisy.rows.clip(0, lines.floor.threshold() * lines.group_size), 0)
+    few = _in_doubtful_cells(exact_rows, noisy, doubtful, summed, largest)
     rows = np.where(summed[:, None], exact_rows, noisy.rows * noisy.large) + few
     rows[summed, largest[summed]] -= few[summed].sum(axis=1)
     hidden = doubtful | lines.floor.is_small(units)
@@ -134,3 +134,19 @@ def _completed(
         rows[0] = np.where(is_estimate[parts].sum(axis=0) > 2, noisy.rows[0], rows[parts].sum(axis=0))
         hidden[0] &= ~(noisy.large & ~hidden)[parts].any(axis=0)
     return Counts(np.maximum(rows, noisy.large), units, hidden, summed)
+
+
+def _in_doubtful_cells(
+    exact_rows: Integers, noisy: NoisyCounts, doubtful: Booleans, summed: Booleans, largest: Integers
+) -> Floats:
+    """Estimate the rows of each doubtful cell.
+
+    Those of a summed line were counted with its largest cell. Their number is estimated both by their own noisy counts
+    and by what that cell holds beyond its noisy count. Clipping each of many cells first would add up to a large bias.
+    """
+    at_largest, cells = (np.arange(len(largest)), largest), doubtful.sum(axis=1)
+    by_own, by_largest = (noisy.rows * doubtful).sum(axis=1), (exact_rows - noisy.rows)[at_largest]
+    in_all = np.maximum(np.minimum((by_own + cells * by_largest) / (1 + cells), exact_rows[at_largest] - 1), 0)
+    each = np.maximum(noisy.rows, 1e-9) * doubtful
+    shares = each / np.maximum(each.sum(axis=1, keepdims=True), 1e-9)
+    return np.where(summed[:, None], in_all[:, None] * shares, noisy.rows.clip(0) * doubtful)
