@@ -13,7 +13,7 @@ from benchmarks.peers.network import Network
 from benchmarks.peers.pooled import Boosting, Forest, widen
 from benchmarks.peers.trees import Bagging, Cyclic
 
-METHODS = ("rvfl", "tabfedsl", "smudc")
+METHODS = ("rvfl", "boosting", "tabfedsl", "smudc")
 FEDERATED: dict[str, Sequence[Learner]] = {
     "xgboost-bagging": [
         Bagging(rounds=20, rate=0.2, depth=6),

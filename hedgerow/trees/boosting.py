@@ -1,6 +1,12 @@
-"""One round of boosting: what follows from a round's totals. It is the same at every site."""
+"""One round of boosting: what follows from a round's totals. It is the same at every site.
 
+Several dozen trees grow at a time. In each round, every one of them takes a share of a Newton step at its leaves and
+splits some of those, the oldest few stop, and as many new ones start.
+"""
+
+import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +16,29 @@ from hedgerow.outcomes.families import class_scores
 from hedgerow.outcomes.guards import GuardedClasses, GuardedFamily, GuardedQuantity
 from hedgerow.storage.records import Floats, Integers, record
 from hedgerow.trees.forest import Forest, Trees, inherited
-from hedgerow.trees.plan import K, Plan
-from hedgerow.trees.splits import TINY, Proposals, Trial, best_splits
+from hedgerow.trees.plan import FEWEST_CUTS, LEAVES, MOST_CUTS, PATIENCE, Limits, Plan, exposure_at
+from hedgerow.trees.splits import PENALTY, TINY, Proposals, Trial, best_splits, least_weight
 from hedgerow.trees.tallies import SHARED_OUTPUTS, Question, Tallies, rounded
+
+# The scores move by RATE times the trees' mean Newton step, and by MOMENTUM times their last move. Even if all trees
+# ask for the same step, that is stable while the rate is under 2 (1 + momentum).
+RATE, MOMENTUM = 2.0, 0.6
+LONGEST_STEP = 4.0  # that a leaf may ask for
+NOISE_DAMPING = 0.5
+
+# Each step's gain on the held-out rows is counted in standard errors, as in Page's cumulative sum test. It is credited
+# with these shares of its sampling error and of its noise, so that chance seldom ends the rounds.
+CREDITS = 0.2, 0.8
+# Once the steps since the best round have lost the first of these, they are taken back. At the second, the rounds end.
+DOUBTFUL_LEAD, DECISIVE_LEAD = 1.2, 2.5
+
+
+class Noises(NamedTuple):
+    """The standard deviations of the noise on a round's totals: of its `cells`, its `leaves`, and the `rest`."""
+
+    cells: float
+    leaves: float
+    rest: float
 
 
 @record
@@ -21,50 +47,64 @@ class Scale:
 
     Attributes
     ----------
-    square, weight
-        The means of a row's squared residuals and of its weight.
-    first_square
-        That mean under the null model.
+    squares
+        The mean of a row's squared residuals in each round so far, after a first guess.
+    weight
+        The latest mean of a row's weight.
+    error
+        What the noise may have added to the last of the squares.
     """
 
-    square: float
+    squares: tuple[float, ...]
     weight: float
-    first_square: float
+    error: float = 0.0
 
     @staticmethod
     def guessed(guard: GuardedFamily) -> "Scale":
         """Guess it before any row has been summed."""
-        square, weight = 0.25, 0.25
-        if isinstance(guard, GuardedQuantity):
-            mean = guard.expected(np.zeros(1))
-            loss = guard.loss(np.zeros((1, 1)), mean + guard.deviations(mean))
-            square, weight = (
-                float(np.float32(loss.gradient.item() ** 2 or 1)),
-                float(np.float32(loss.curvature.item() or 1)),
-            )
-        return Scale(square, weight, square)
+        if not isinstance(guard, GuardedQuantity):
+            return Scale((0.25,), 0.25)
+        mean = guard.expected(np.zeros(1))
+        loss = guard.loss(np.zeros((1, 1)), mean + guard.deviations(mean))
+        # In single precision, in which processors agree.
+        gradient, curvature = np.array([loss.gradient.item(), loss.curvature.item()], np.float32).tolist()
+        return Scale((gradient * gradient or 1.0,), curvature or 1.0)
 
-    def measured(self, question: Question, overall: Floats, noise: float) -> "Scale":
+    @property
+    def exposure(self) -> float:
+        """The share of the plan's noise that the next round needs."""
+        return exposure_at(self.squares[-1] / self.squares[:2][-1])
+
+    def limits(self, guard: GuardedFamily) -> tuple[float, float]:
+        """Give what a row's residual and its weight are clipped to."""
+        return guard.limits(math.sqrt(self.squares[-1]), self.weight)
+
+    def measured(self, asked: Question, overall: Floats, noise: float) -> "Scale":
         """Take in a round's sums. The last estimate counts for as much as the noise could add."""
         rows, squares, weights = np.maximum(overall[:3], 0).tolist()
-        prior = 1 + 3 * noise
+        prior, square_limit = 1 + 3 * noise, asked.residual_limit * asked.residual_limit
 
         def mean(total: float, last: float, limit: float) -> float:
             return max(limit * (total + prior) / (rows + prior * limit / last), TINY)
 
-        square = mean(squares, self.square, question.residual_limit**2)
-        weight = mean(weights, self.weight, question.weight_limit)
-        return Scale(square, weight, self.first_square if question.round else square)
+        square = mean(squares, self.squares[-1], square_limit)
+        weight = mean(weights, self.weight, asked.weight_limit)
+        return Scale((*self.squares, square), weight, square * prior / (squares + prior))
+
+    def has_settled(self, progress: float) -> bool:
+        """Say whether the squares have surely fallen by less than this share of late. The first rounds are spared."""
+        if len(self.squares) <= 2 * PATIENCE:
+            return False
+        return abs(self.squares[-1 - PATIENCE] - self.squares[-1]) + self.error / 2 < progress * self.squares[-1]
 
 
 @record
 class Best:
-    """The round in which the held-out rows were best predicted, with that round's `guard` and nodes' `values`.
+    """The `guard` and the nodes' `values` in the round in which the held-out rows were best predicted.
 
-    `lead` is how much less their summed loss was then than it is now.
+    `lead` is how many standard errors the steps since then have lost.
     """
 
-    round: int
     guard: GuardedFamily
     values: Floats
     lead: float = 0.0
@@ -83,7 +123,7 @@ class Growth:
     proposals, scale, best
         What the rounds so far have shown of the columns, the residuals and the held-out rows.
     done
-        Whether the held-out rows have stopped gaining.
+        Whether further rounds would not pay.
     """
 
     question: Question
@@ -93,16 +133,11 @@ class Growth:
     best: Best
     done: bool = False
 
-    @property
-    def noise_share(self) -> float:
-        """The share of the plan's noise that the next round needs."""
-        return min(max(self.scale.square / self.scale.first_square, K["floor"]), 1)
-
     def forest(self) -> Forest:
-        """Give the best model. The last step has not been judged, and is kept if the one before it was the best."""
+        """Give the best model. That is the latest, unless the held-out rows have cast doubt on its last steps."""
         question, best = self.question, self.best
-        if best.round == question.round - 1:
-            best = Best(question.round, question.guard, question.trees.values)
+        if best.lead < DOUBTFUL_LEAD:
+            best = Best(question.guard, question.trees.values)
         return Forest(best.guard, question.trees.earlier(best.values), question.round)
 
 
@@ -127,93 +162,91 @@ class Booster:
     def start(self) -> Growth:
         """Plant the first trees."""
         guard, proposals = null_guard(self.schema, self.target), Proposals.of(self.schema)
-        bare, count = Trees.none(proposals.chances.shape[1], guard.outputs), self.plan.trees(0)
-        trees = bare.grown(bare.roots, bare.roots, np.zeros((0, proposals.chances.shape[1]), bool), count)
-        scale, owners = Scale.guessed(guard), np.arange(count)
-        trial = self._trial(0, owners, owners, np.full(count, np.inf), proposals)
-        limits = guard.limits(np.sqrt(scale.square), scale.weight)
-        question = Question(0, guard, trees, trees.values, 0, 0, trees.roots, trial, *limits, 1.0)
-        return Growth(question, owners, proposals, scale, Best(0, guard, bare.values), not proposals.can_split.any())
+        count, scale = self.plan.trees(0), Scale.guessed(guard)
+        trees = Trees.planted(count, proposals.chances.shape[1], guard.outputs)
+        owners = np.arange(count)
+        trial = self._trial(0, trees.roots, owners, np.full(count, np.inf), proposals, self.plan.limits(1.0))
+        question = Question(0, guard, trees, trees.values, 0, 0, trees.roots, trial, *scale.limits(guard), 1.0)
+        return Growth(question, owners, proposals, scale, Best(guard, trees.values[:0]), not proposals.can_split.any())
 
-    def advance(self, growth: Growth, totals: Tallies, noises: tuple[float, float, float]) -> Growth:
-        """Move the growing trees' leaves, split some of them, plant new trees, and pose the next round.
-
-        `noises` are the standard deviations on the totals of the cells, of the leaves, and of the rest.
-        """
-        asked, plan, (cell_noise, leaf_noise, noise) = growth.question, self.plan, noises
-        round, outputs = asked.round + 1, asked.guard.outputs
-        best = _judged(growth.best, asked, totals.overall, noise)
-        scale = growth.scale.measured(asked, totals.overall, noise)
-        shared = min(outputs, SHARED_OUTPUTS)
-        variance = scale.square / asked.residual_limit**2 / (scale.weight / asked.weight_limit) / shared
+    def advance(self, growth: Growth, totals: Tallies, noises: Noises) -> Growth:
+        """Move the growing trees' leaves, split some of them, plant new trees, and pose the next round."""
+        asked, plan = growth.question, self.plan
+        number, shared = asked.round + 1, min(asked.guard.outputs, SHARED_OUTPUTS)
+        best = _judged(growth.best, asked, totals.overall, noises.rest)
+        scale = growth.scale.measured(asked, totals.overall, noises.rest)
+        limits = plan.limits(scale.exposure)
+        # Of one output's scaled residual, for each unit of a row's scaled weight.
+        variance = scale.squares[-1] / scale.weight * asked.weight_limit / asked.residual_limit**2 / shared
 
         weights, residuals = np.hsplit(totals.leaves, 2)
-        steps = self._steps(asked, np.maximum(weights, 0), residuals, variance, leaf_noise)
-        leaf_weights = np.maximum(weights.sum(axis=1) / shared, 0)
-        least = K["minw"] + K["minwn"] * cell_noise
-        splits = best_splits(asked.trial, totals.cells, growth.proposals, cell_noise, variance * K.get("vm", 1), least)
+        steps = self._steps(asked, np.maximum(weights, 0), residuals, variance, noises.leaves)
+        splits = best_splits(asked.trial, totals.cells, growth.proposals, noises.cells, variance)
         proposals = growth.proposals.taught(asked.trial, splits)
 
-        new = plan.trees(round) - len(asked.trees)
+        new, growing = plan.trees(number) - len(asked.trees), plan.first_growing(number)
         moved = replace(asked.trees, values=asked.trees.values + steps)
         trees = moved.grown(splits.parents, splits.columns, splits.turns, new)
         owners = inherited(growth.owners, splits.parents, new)
         owners[trees.roots] = np.arange(len(trees))
-        by_node = np.concatenate([np.zeros(len(steps)), splits.weights.ravel(), np.full(new, np.inf)])
-        by_node[asked.leaves] = leaf_weights * plan.searched
-        growing = plan.first_growing(round)
         leaves = np.flatnonzero(trees.is_leaf & (owners >= growing))
-        large = leaves[by_node[leaves] > 2 * least]
 
+        leaf_weights = np.maximum(weights.sum(axis=1) / shared, 0)
+        by_node = np.concatenate([np.zeros(len(steps)), splits.weights.ravel(), np.zeros(new)])
+        by_node[asked.leaves], by_node[trees.roots] = leaf_weights * plan.searched, np.inf
+        large = leaves[by_node[leaves] > max(limits.weight, 2 * least_weight(noises.cells))]
         question = Question(
-            round,
-            _with_rates(asked.guard, totals.rates, noise),
+            number,
+            _with_rates(asked.guard, totals.rates, noises.rest),
             trees,
             inherited(steps, splits.parents, new),
             asked.growing,
             growing,
             leaves,
-            self._trial(round, large, owners[large], by_node[large], proposals),
-            *asked.guard.limits(np.sqrt(scale.square), scale.weight),
+            self._trial(number, large, owners[large], by_node[large], proposals, limits),
+            *scale.limits(asked.guard),
             asked.residual_limit * _step_size(steps[asked.leaves], leaf_weights, growth.owners[asked.leaves]),
         )
-        return Growth(question, owners, proposals, scale, best, asked.round - best.round >= K["patience"])
+        done = best.lead > DECISIVE_LEAD or scale.has_settled(limits.progress)
+        return Growth(question, owners, proposals, scale, best, done)
 
     def _steps(self, asked: Question, weights: Floats, residuals: Floats, variance: float, noise: float) -> Floats:
         """Each node's step: a share of its Newton step, and of its last step."""
-        weights = weights + noise / 2
+        weights = weights + noise / 2  # a weight that the noise has lowered would lengthen the step
         # Noise on a leaf's residuals is like a smaller sample, so its step is drawn further towards zero.
-        damped = weights + K["penalty"] + K["lam2"] * noise**2 / np.maximum(variance * weights, TINY)
-        newton = np.clip(residuals / damped * (asked.residual_limit / asked.weight_limit), -K["clip"], K["clip"])
-        rate = K["rate"] / (len(asked.trees) - asked.growing)
+        damped = weights + PENALTY + NOISE_DAMPING * noise * noise / np.maximum(variance * weights, TINY)
+        newton = np.clip(residuals / damped * (asked.residual_limit / asked.weight_limit), -LONGEST_STEP, LONGEST_STEP)
+        rate = RATE * self.plan.pace / (len(asked.trees) - asked.growing)
         steps = np.zeros(asked.steps.shape)
-        steps[asked.leaves] = rate * newton + K["mom"] * asked.steps[asked.leaves]
-        if asked.round == self.plan.rounds - 1:
-            steps *= K["last"]
+        steps[asked.leaves] = rate * newton + MOMENTUM * asked.steps[asked.leaves]
         return rounded(steps)
 
-    def _trial(self, round: int, leaves: Integers, owners: Integers, weights: Floats, proposals: Proposals) -> Trial:
+    def _trial(
+        self, number: int, leaves: Integers, owners: Integers, weights: Floats, proposals: Proposals, limits: Limits
+    ) -> Trial:
         """Propose splits at the heaviest of each tree's leaves, unless the tree will take no further step."""
-        plan, growing = self.plan, self.plan.first_growing(round)
+        plan, growing = self.plan, self.plan.first_growing(number)
         order = np.lexsort((-weights, owners))
-        leaves, owners = leaves[order], owners[order]
-        ranks = np.arange(len(owners)) - owners.searchsorted(owners)
-        is_tried = (ranks < plan.leaves) & (owners >= plan.first_growing(round + 1)) & (round < plan.rounds - 1)
-        leaves, trees = leaves[is_tried], owners[is_tried] - growing
-        counts = np.bincount(trees, minlength=plan.trees(round) - growing)
-        cuts = np.clip(plan.cells // np.maximum(counts, 1) - 1, K["mincuts"], K["maxcuts"])
-        return proposals.trial(
-            leaves, trees, cuts, plan.columns, np.random.default_rng([self.seed, self.target, round])
-        )
+        ranks = np.arange(len(order)) - owners[order].searchsorted(owners[order])
+        has_next_step = (owners[order] >= plan.first_growing(number + 1)) & (number < plan.rounds - 1)
+        tried = order[(ranks < LEAVES) & has_next_step]
+        trees = owners[tried] - growing
+        counts = np.bincount(trees, minlength=plan.trees(number) - growing)
+        cuts = np.clip(limits.cells // np.maximum(counts, 1) - 1, FEWEST_CUTS, MOST_CUTS)
+        generator = np.random.default_rng([self.seed, self.target, number])
+        drawn = proposals.draw(cuts, plan.columns, limits.grid, generator)
+        return Trial(leaves[tried], trees, np.isinf(weights[tried]), *drawn)
 
 
 def _judged(best: Best, asked: Question, overall: Floats, noise: float) -> Best:
-    """Take in what the last step gained on the held-out rows. It gets some benefit of the doubt."""
-    gain, squares = overall[3:].tolist()
-    lead = best.lead - asked.gain_limit * (gain + K["credit"] * np.sqrt(max(squares, 0) + noise**2))
-    if not asked.round:
+    """Take in what the last step gained on the held-out rows."""
+    if asked.round < 2:  # the first step moves only the level
         return best
-    return replace(best, lead=lead) if lead > 0 else Best(asked.round, asked.guard, asked.trees.values)
+    gain, squares = overall[3:].tolist()
+    variance = max(squares, 0)
+    credit = CREDITS[0] * math.sqrt(variance) + CREDITS[1] * noise
+    lead = best.lead + min(-(gain + credit) / math.sqrt(variance + noise * noise + TINY), 1)  # no one step decides
+    return replace(best, lead=lead) if lead > 0 else Best(asked.guard, asked.trees.values)
 
 
 def _step_size(steps: Floats, weights: Floats, owners: Integers) -> float:
@@ -227,6 +260,6 @@ def _with_rates(guard: GuardedFamily, rates: Floats, noise: float) -> GuardedFam
     if rates.shape[1] < 2:
         return guard
     observed, expected = np.maximum(rates, 0)
-    prior = 1 + 2 * noise**2
+    prior = 1 + 2 * noise * noise
     level = (observed.sum() + prior) / (expected.sum() + prior)
     return guard.with_rates((observed + prior) / (level * expected + prior))

@@ -77,10 +77,10 @@ class Trees:
     values: Floats
 
     @staticmethod
-    def none(bins: int, outputs: int) -> "Trees":
-        """Make a table without trees, for columns that have at most this many bins."""
-        empty = np.zeros(0, np.int64)
-        return Trees(empty, empty, empty, np.packbits(np.zeros((0, bins), bool), axis=1), np.zeros((0, outputs)))
+    def planted(count: int, bins: int, outputs: int) -> "Trees":
+        """Make trees of one leaf, for columns that have at most this many bins."""
+        turns = np.packbits(np.zeros((count, bins), bool), axis=1)
+        return Trees(np.arange(count), np.arange(count), np.zeros(count, np.int64), turns, np.zeros((count, outputs)))
 
     def __len__(self) -> int:
         return len(self.roots)

@@ -1,82 +1,147 @@
-"""Sizes the trees and their noise by the table."""
+"""Sizes the trees and their noise by the table.
 
+A partner site could learn a person's outcome from tallies of many different cells. Noise alone does not stop that,
+since it harms the model as much as the reader. So the fewer labels a table has, the coarser are its cuts and the larger
+the leaves that may be split, down to stumps. Both relax as the model comes to explain the labels, because the tallies
+then tell little that the model does not. `docs/boosting.md` has the audit by which these numbers were chosen.
+"""
+
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 from hedgerow.data.schema import Schema
 from hedgerow.exchange.cost import Cost
 from hedgerow.outcomes import kind_of
 
-K = {
-    "cutgain": 2.0,
-    "nv": 1.0,
-    "sub": 1.0,
-    "per": 6,
-    "life": 8,
-    "leaves": 8,
-    "columns": 2,
-    "cells": 48,
-    "mincuts": 4,
-    "maxcuts": 31,
-    "rate": 2.0,
-    "mom": 0.6,
-    "last": 1.0,
-    "penalty": 4.0,
-    "gain": 2.0,
-    "minw": 2.0,
-    "minwn": 0.5,
-    "sn": 16.0,
-    "ln": 8.0,
-    "floor": 0.25,
-    "decay": 0.7,
-    "explore": 0.3,
-    "lam2": 1.0,
-    "rounds": 22,
-    "clip": 4.0,
-    "credit": 0.3,
-    "patience": 4,
-    "held": 0.0,
-}
-ROUNDS = 22
 NUMBER_BYTES = 8
-MOST_SEARCHED = 150_000
+ROUNDS, FEWEST_ROUNDS, LABELS_FOR_A_ROUND = 22, 6, 60
+LIFE = 8  # the rounds in which a tree's leaves move. It can gain a level in all but the last.
+SMALL_TABLE = 1000  # informative labels, such as those outside the commonest class
+MOST_OUTPUTS_PLANTED = 160  # trees planted in a round, times the numbers in a cell, which bounds a message
+MOST_SEARCHED = 150_000  # rows that choose the splits. All rows decide the leaves' values.
+
+# What a tree tries in a round: so many leaves, and so many cells of a column among them.
+LEAVES, CELLS, FEWEST_CUTS, MOST_CUTS = 8, 48, 3, 31
+
+# The standard deviations of the noise, in rows, while the model explains little.
+CELL_NOISE, LEAF_NOISE = 28.0, 16.0
+# The noise falls in proportion once the unexplained share is under the first of these, to the second of itself.
+EXPOSED_SHARE, LEAST_EXPOSURE = 0.77, 0.15
+LEAST_CAUTION = 0.2  # even without noise, a small table is better served by coarse cuts and large leaves
+LABELS_FOR_A_CUT = 400
+# A leaf below the root is tried only if it weighs this share of the informative labels, within these limits.
+SPLIT_SHARE, SPLIT_LIMITS = 0.8, (400, 6000)
+CELLS_PER_SIGNAL = 4  # for each time that the noise goes into the square root of the informative labels
+SLOW_LABELS = 4  # times the leaves' noise: with so many informative labels, the steps are halved
+# The rounds end once the squared residuals fall by less than this in `PATIENCE` rounds, or less on a larger table.
+LEAST_PROGRESS, PROGRESS_LABELS, PATIENCE = 0.015, 20_000, 4
+
+
+class Limits(NamedTuple):
+    """What one round may try.
+
+    Attributes
+    ----------
+    grid
+        The cuts of a column of average merit that may be drawn.
+    cells
+        The cells of a column that a tree may have, over all its leaves.
+    weight
+        What a leaf below the root must weigh to be tried.
+    progress
+        The share by which the squared residuals must be falling.
+    """
+
+    grid: float
+    cells: int
+    weight: float
+    progress: float
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The sizes of one fit.
+
+    Attributes
+    ----------
+    rounds
+        The most that it takes.
+    planted
+        The trees that each round starts.
+    columns
+        Those that a tree tries in a round.
+    labels, informative
+        The target's labels, and those of them that tell most.
+    caution
+        The noise, as a multiple of that of a usual run. It is 0 without noise.
+    """
+
     rounds: int
     planted: int
-    life: int
-    leaves: int
     columns: int
-    cells: int
-    searched: float
-    cell_noise: float
-    leaf_noise: float
+    labels: int
+    informative: int
+    caution: float
 
     @staticmethod
-    def of(schema: Schema, target: int, rounds: int | None) -> "Plan":
-        labels = max(schema.targets[target].labelled, 1)
+    def of(schema: Schema, target: int, rounds: int | None = None, caution: float = 0.0) -> "Plan":
+        """Size a fit of the target in this place, which may take at most `rounds`."""
+        kind, own = kind_of(schema), schema.targets[target]
+        labels, informative = max(own.labelled, 1), max(kind.informative(own), 1)
+        planted, fewest_columns = (4, 2) if informative < SMALL_TABLE else (6, 3)
+        # Many trees of few columns each did far better than few trees of many, for the same number of cells.
+        columns = round(math.sqrt(len(schema.numeric) + len(schema.categorical)) / 2)
         return Plan(
-            min(rounds or ROUNDS, 4 + labels // 40),
-            K["per"],
-            K["life"],
-            K["leaves"],
-            K["columns"],
-            K["cells"],
-            min(MOST_SEARCHED / labels, 1),
-            K["sn"],
-            K["ln"],
+            min(rounds or ROUNDS, FEWEST_ROUNDS + labels // LABELS_FOR_A_ROUND),
+            min(planted, max(MOST_OUTPUTS_PLANTED // (1 + kind.guarded(own).outputs), 1)),
+            min(max(columns, fewest_columns), 8),
+            labels,
+            informative,
+            caution,
         )
 
-    def first_growing(self, round: int) -> int:
-        return min(self.planted * max(round - 1, 0), self.trees(round))
+    @property
+    def searched(self) -> float:
+        """The share of the rows that choose the splits."""
+        return min(MOST_SEARCHED / self.labels, 1)
 
-    def trees(self, round: int) -> int:
-        return self.planted * (max(min(round, self.rounds - 3), 0) + self.life - 1)
+    @property
+    def pace(self) -> float:
+        """The share of a full step to take. On a tiny table, full steps would only pile the noise up."""
+        slow = SLOW_LABELS * LEAF_NOISE * self.caution / self.informative
+        return 1 / (1 + slow * slow)
+
+    def trees(self, number: int) -> int:
+        """Count the trees planted by this round. None is planted that could not take two steps."""
+        return self.planted * (max(min(number, self.rounds - 3), 0) + LIFE - 1)
+
+    def first_growing(self, number: int) -> int:
+        """Give the first tree that still grows in this round. Those of round 0 end in turn, from round 2."""
+        return self.planted * max(number - 1, 0)
+
+    def limits(self, exposure: float) -> Limits:
+        """Say what a round may try, when the noise is this share of the plan's."""
+        noise = max(self.caution, LEAST_CAUTION) * exposure
+        return Limits(
+            self.informative / (LABELS_FOR_A_CUT * noise * exposure),
+            int(min(CELLS_PER_SIGNAL * math.sqrt(self.informative) / (CELL_NOISE * noise), CELLS)),
+            float(np.clip(SPLIT_SHARE * self.informative, *SPLIT_LIMITS)) * noise * exposure * exposure,
+            LEAST_PROGRESS * min(PROGRESS_LABELS / self.labels, 1) * noise * exposure,
+        )
+
+
+def exposure_at(unexplained: float) -> float:
+    """Give the share of the noise that is needed while the model leaves this share of the squared residuals."""
+    return min(max(unexplained / EXPOSED_SHARE, LEAST_EXPOSURE), 1)
 
 
 def forecast(schema: Schema, target: int, rounds: int | None = None) -> Cost:
-    plan, outputs = Plan.of(schema, target, rounds), kind_of(schema).guarded(schema.targets[target]).outputs
-    trees = plan.planted * plan.life
-    size = 8 * trees * (plan.columns * plan.cells * (1 + outputs) + plan.leaves * plan.life * outputs)
+    """Give an upper estimate of the cost of one fit. Under noise the trees stay smaller, and they may stop early."""
+    plan, guard = Plan.of(schema, target, rounds), kind_of(schema).guarded(schema.targets[target])
+    # A tree that tries all its leaves has a cell for missing values at each, and a leaf has two sums for each output.
+    cells, leaves = plan.columns * (CELLS + LEAVES), 1 + LEAVES * LIFE // 2
+    size = NUMBER_BYTES * plan.planted * LIFE * (cells * (1 + guard.outputs) + leaves * 2 * guard.outputs)
     return Cost(plan.rounds, plan.rounds * size, size)

@@ -4,16 +4,16 @@ A *residual* is minus the gradient of a row's loss, and a *weight* is its curvat
 sent as a share of that limit, so no row adds more than 1 to any entry.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from pandas.util import hash_array
 
 from hedgerow.data.encoding import CHUNK_ROWS
 from hedgerow.outcomes.guards import GuardedFamily
 from hedgerow.outcomes.task import Task
+from hedgerow.regression.features import person_weights
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 from hedgerow.trees.forest import Bins, Trees, bins_of, membership
 from hedgerow.trees.splits import Placing, Trial
@@ -82,15 +82,15 @@ class Tallies(NamedTuple):
 class Block:
     """Some rows, with their scores and leaves in the last round that this process saw.
 
-    A row's `share` is 1 over the rows of its group, so that a group adds no more than a row could.
+    A row's share is 1 over the rows of its person, so that a group or a row's copies add no more than a row could.
     """
 
     bins: Bins
     labels: AnyArray
     shares: Floats
     round: int = -2
-    scores: AnyArray = None  # type: ignore[assignment]
-    leaves: AnyArray = None  # type: ignore[assignment]
+    scores: Floats = field(init=False)
+    leaves: AnyArray = field(init=False)
 
     def advance(self, question: Question) -> tuple[Floats, AnyArray]:
         """Bring the scores up to a round. Gives their last change, and the rows' leaves in the growing trees.
@@ -121,18 +121,15 @@ class OwnRows:
     ----------
     task, target
         The site's rows, and the target's place.
-    learning, held_out
-        The rows that the trees learn from, and those that judge them.
+    training, held_out
+        The rows whose labels the fit may see, and those that only judge the trees.
     searched
         The share of the learning rows that choose the splits.
     """
 
-    def __init__(self, task: Task, target: int, learning: Booleans, held_out: Booleans, searched: float) -> None:
-        shares = np.ones(len(task.rows))
-        if task.groups is not None:
-            known = task.known[:, target]
-            groups = pd.factorize(task.groups[known])[0]
-            shares[known] = 1 / np.bincount(groups)[groups]
+    def __init__(self, task: Task, target: int, training: Booleans, held_out: Booleans, searched: float) -> None:
+        labelled = training & task.known[:, target]
+        shares, learning, held_out = person_weights(task, labelled), labelled & ~held_out, labelled & held_out
         is_searched = learning if searched >= 1 else learning & by_lot(task, "searched", searched)
 
         def blocks(rows: Booleans) -> list[Block]:

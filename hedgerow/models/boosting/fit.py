@@ -15,11 +15,12 @@ from hedgerow.models.boosting.settings import BoostingSettings
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.guards import GuardedQuantity
 from hedgerow.outcomes.task import Task
+from hedgerow.regression.features import person_weights
 from hedgerow.regression.intervals import INTERVAL_SUMS, Intervals, LeftOutRows, fit_intervals, numbers_sent
 from hedgerow.storage.records import Booleans
 from hedgerow.trees.forest import Forest
-from hedgerow.trees.growing import forecast, grow
-from hedgerow.trees.plan import NUMBER_BYTES
+from hedgerow.trees.growing import grow
+from hedgerow.trees.plan import NUMBER_BYTES, forecast
 from hedgerow.trees.tallies import by_lot
 
 # A tenth of the labels are held out, which stops the trees well. Intervals need more, if the table is small.
@@ -70,10 +71,11 @@ def _fit_target(
             return forest, None
 
         def left_out() -> Iterator[LeftOutRows]:
-            places = np.flatnonzero(training & held_out & task.known[:, target])
+            weights = person_weights(task, training & held_out & task.known[:, target])
+            places = np.flatnonzero(weights)
             for part in np.array_split(places, 1 + len(places) // CHUNK_ROWS):
                 rows, labels = task.rows[part], task.labels[part, target]
-                yield LeftOutRows(standardise(schema, rows).T, forest.scores(schema, rows)[0], labels)
+                yield LeftOutRows(standardise(schema, rows).T, forest.scores(schema, rows)[0], labels, weights[part])
 
         return forest, site.shared(fit_intervals, site, schema, forest.guard, left_out)
 

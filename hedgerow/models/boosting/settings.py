@@ -14,6 +14,5 @@ class BoostingSettings(Settings):
     )
 
 
-METHOD = Method(
-    BoostingSettings, "hedgerow.models.boosting.fit", ("classes", *REGRESSION_OUTCOMES), default_folds=5, exchanges=8
-)
+# One hold-out and not five folds, because every further fit needs more noise on all of them.
+METHOD = Method(BoostingSettings, "hedgerow.models.boosting.fit", ("classes", *REGRESSION_OUTCOMES), exchanges=8)
