@@ -20,11 +20,10 @@ from hedgerow.trees.plan import FEWEST_CUTS, LEAVES, MOST_CUTS, PATIENCE, Limits
 from hedgerow.trees.splits import PENALTY, TINY, Proposals, Trial, best_splits, least_weight
 from hedgerow.trees.tallies import SHARED_OUTPUTS, Question, Tallies, rounded
 
-# The scores move by RATE times the trees' mean Newton step, and by MOMENTUM times their last move. Even if all trees
-# ask for the same step, that is stable while the rate is under 2 (1 + momentum).
-RATE, MOMENTUM = 2.0, 0.6
+MOMENTUM = 0.6  # the share of a leaf's last step that it takes again
 LONGEST_STEP = 4.0  # that a leaf may ask for
 NOISE_DAMPING = 0.5
+COARSE_GRAIN = 2.0**10
 
 # Each step's gain on the held-out rows is counted in standard errors, as in Page's cumulative sum test. It is credited
 # with these shares of its sampling error and of its noise, so that chance seldom ends the rounds.
@@ -171,7 +170,9 @@ class Booster:
 
     def advance(self, growth: Growth, totals: Tallies, noises: Noises) -> Growth:
         """Move the growing trees' leaves, split some of them, plant new trees, and pose the next round."""
-        asked, plan = growth.question, self.plan
+        # Noise may be added in any order, which changes a total's last digits. Those must not break a tie.
+        totals = Tallies(*(rounded(total, COARSE_GRAIN) for total in totals))
+        asked, plan = growth.question, self.plan.among(float(totals.overall[0]))
         number, shared = asked.round + 1, min(asked.guard.outputs, SHARED_OUTPUTS)
         best = _judged(growth.best, asked, totals.overall, noises.rest)
         scale = growth.scale.measured(asked, totals.overall, noises.rest)
@@ -180,7 +181,7 @@ class Booster:
         variance = scale.squares[-1] / scale.weight * asked.weight_limit / asked.residual_limit**2 / shared
 
         weights, residuals = np.hsplit(totals.leaves, 2)
-        steps = self._steps(asked, np.maximum(weights, 0), residuals, variance, noises.leaves)
+        steps = _steps(asked, np.maximum(weights, 0), residuals, variance, noises.leaves, plan.rate)
         splits = best_splits(asked.trial, totals.cells, growth.proposals, noises.cells, variance)
         proposals = growth.proposals.taught(asked.trial, splits)
 
@@ -210,17 +211,6 @@ class Booster:
         done = best.lead > DECISIVE_LEAD or scale.has_settled(limits.progress)
         return Growth(question, owners, proposals, scale, best, done)
 
-    def _steps(self, asked: Question, weights: Floats, residuals: Floats, variance: float, noise: float) -> Floats:
-        """Each node's step: a share of its Newton step, and of its last step."""
-        weights = weights + noise / 2  # a weight that the noise has lowered would lengthen the step
-        # Noise on a leaf's residuals is like a smaller sample, so its step is drawn further towards zero.
-        damped = weights + PENALTY + NOISE_DAMPING * noise * noise / np.maximum(variance * weights, TINY)
-        newton = np.clip(residuals / damped * (asked.residual_limit / asked.weight_limit), -LONGEST_STEP, LONGEST_STEP)
-        rate = RATE * self.plan.pace / (len(asked.trees) - asked.growing)
-        steps = np.zeros(asked.steps.shape)
-        steps[asked.leaves] = rate * newton + MOMENTUM * asked.steps[asked.leaves]
-        return rounded(steps)
-
     def _trial(
         self, number: int, leaves: Integers, owners: Integers, weights: Floats, proposals: Proposals, limits: Limits
     ) -> Trial:
@@ -236,6 +226,18 @@ class Booster:
         generator = np.random.default_rng([self.seed, self.target, number])
         drawn = proposals.draw(cuts, plan.columns, limits.grid, generator)
         return Trial(leaves[tried], trees, np.isinf(weights[tried]), *drawn)
+
+
+def _steps(asked: Question, weights: Floats, residuals: Floats, variance: float, noise: float, rate: float) -> Floats:
+    """Each node's step: a share of its Newton step, and of its last step."""
+    weights = weights + noise / 2  # a weight that the noise has lowered would lengthen the step
+    # Noise on a leaf's residuals is like a smaller sample, so its step is drawn further towards zero.
+    damped = weights + PENALTY + NOISE_DAMPING * noise * noise / np.maximum(variance * weights, TINY)
+    newton = np.clip(residuals / damped * (asked.residual_limit / asked.weight_limit), -LONGEST_STEP, LONGEST_STEP)
+    share = rate / (len(asked.trees) - asked.growing)
+    steps = np.zeros(asked.steps.shape)
+    steps[asked.leaves] = share * newton + MOMENTUM * asked.steps[asked.leaves]
+    return rounded(steps)
 
 
 def _judged(best: Best, asked: Question, overall: Floats, noise: float) -> Best:

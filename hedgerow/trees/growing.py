@@ -38,7 +38,8 @@ def grow(
     training
         The rows whose labels this fit may see.
     held_out
-        The rows that it does not learn from. Those of them in `training` decide when it stops.
+        The rows that it does not learn from, unless many others are just like them. Those of them in `training`
+        decide when it stops.
     fit, fits
         The number of this fit, and how many the run makes of this target. More fits repeat more of a row's terms, and
         so get more noise.

@@ -7,7 +7,7 @@ then tell little that the model does not. `docs/boosting.md` has the audit by wh
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,21 +21,23 @@ ROUNDS, FEWEST_ROUNDS, LABELS_FOR_A_ROUND = 22, 6, 60
 LIFE = 8  # the rounds in which a tree's leaves move. It can gain a level in all but the last.
 SMALL_TABLE = 1000  # informative labels, such as those outside the commonest class
 MOST_OUTPUTS_PLANTED = 160  # trees planted in a round, times the numbers in a cell, which bounds a message
+USUALLY_LEARNED = 0.6  # a fit learns from at least this share of the labels, since some are held out
 MOST_SEARCHED = 150_000  # rows that choose the splits. All rows decide the leaves' values.
 
 # What a tree tries in a round: so many leaves, and so many cells of a column among them.
 LEAVES, CELLS, FEWEST_CUTS, MOST_CUTS = 8, 48, 3, 31
+MOST_COLUMNS = 8
 
 # The standard deviations of the noise, in rows, while the model explains little.
 CELL_NOISE, LEAF_NOISE = 28.0, 16.0
 # The noise falls in proportion once the unexplained share is under the first of these, to the second of itself.
 EXPOSED_SHARE, LEAST_EXPOSURE = 0.77, 0.15
 LEAST_CAUTION = 0.2  # even without noise, a small table is better served by coarse cuts and large leaves
-LABELS_FOR_A_CUT = 400
+LABELS_FOR_A_CUT = 20  # in each column
 # A leaf below the root is tried only if it weighs this share of the informative labels, within these limits.
 SPLIT_SHARE, SPLIT_LIMITS = 0.8, (400, 6000)
 CELLS_PER_SIGNAL = 4  # for each time that the noise goes into the square root of the informative labels
-SLOW_LABELS = 4  # times the leaves' noise: with so many informative labels, the steps are halved
+SLOW_LABELS = 6  # times the leaves' noise: with so many informative labels, the steps are halved
 # The rounds end once the squared residuals fall by less than this in `PATIENCE` rounds, or less on a larger table.
 LEAST_PROGRESS, PROGRESS_LABELS, PATIENCE = 0.015, 20_000, 4
 
@@ -71,8 +73,8 @@ class Plan:
         The most that it takes.
     planted
         The trees that each round starts.
-    columns
-        Those that a tree tries in a round.
+    columns, width
+        The columns that a tree tries in a round, and all those of the table.
     labels, informative
         The target's labels, and those of them that tell most.
     caution
@@ -82,8 +84,9 @@ class Plan:
     rounds: int
     planted: int
     columns: int
+    width: int
     labels: int
-    informative: int
+    informative: float
     caution: float
 
     @staticmethod
@@ -93,15 +96,20 @@ class Plan:
         labels, informative = max(own.labelled, 1), max(kind.informative(own), 1)
         planted, fewest_columns = (4, 2) if informative < SMALL_TABLE else (6, 3)
         # Many trees of few columns each did far better than few trees of many, for the same number of cells.
-        columns = round(math.sqrt(len(schema.numeric) + len(schema.categorical)) / 2)
+        width = len(schema.numeric) + len(schema.categorical)
         return Plan(
             min(rounds or ROUNDS, FEWEST_ROUNDS + labels // LABELS_FOR_A_ROUND),
             min(planted, max(MOST_OUTPUTS_PLANTED // (1 + kind.guarded(own).outputs), 1)),
-            min(max(columns, fewest_columns), 8),
+            min(max(round(math.sqrt(width) / 2), fewest_columns), MOST_COLUMNS),
+            width,
             labels,
             informative,
             caution,
         )
+
+    def among(self, people: float) -> "Plan":
+        """Size it for the people that it learns from. With groups or copies, they are far fewer than the labels."""
+        return replace(self, informative=max(self.informative * min(people / (USUALLY_LEARNED * self.labels), 1), 1))
 
     @property
     def searched(self) -> float:
@@ -109,10 +117,14 @@ class Plan:
         return min(MOST_SEARCHED / self.labels, 1)
 
     @property
-    def pace(self) -> float:
-        """The share of a full step to take. On a tiny table, full steps would only pile the noise up."""
+    def rate(self) -> float:
+        """How many times the trees' mean Newton step the scores move by.
+
+        It is up to 2 where the trees try different columns, and so ask for different steps. It is far less on a tiny
+        table, where full steps would only pile the noise up.
+        """
         slow = SLOW_LABELS * LEAF_NOISE * self.caution / self.informative
-        return 1 / (1 + slow * slow)
+        return (2 - self.columns / max(self.width, self.columns)) / (1 + slow * slow)
 
     def trees(self, number: int) -> int:
         """Count the trees planted by this round. None is planted that could not take two steps."""
@@ -126,7 +138,7 @@ class Plan:
         """Say what a round may try, when the noise is this share of the plan's."""
         noise = max(self.caution, LEAST_CAUTION) * exposure
         return Limits(
-            self.informative / (LABELS_FOR_A_CUT * noise * exposure),
+            self.informative / (LABELS_FOR_A_CUT * max(self.width, 1) * noise * exposure),
             int(min(CELLS_PER_SIGNAL * math.sqrt(self.informative) / (CELL_NOISE * noise), CELLS)),
             float(np.clip(SPLIT_SHARE * self.informative, *SPLIT_LIMITS)) * noise * exposure * exposure,
             LEAST_PROGRESS * min(PROGRESS_LABELS / self.labels, 1) * noise * exposure,

@@ -4,6 +4,7 @@ A *residual* is minus the gradient of a row's loss, and a *weight* is its curvat
 sent as a share of that limit, so no row adds more than 1 to any entry.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from hedgerow.trees.forest import Bins, Trees, bins_of, membership
 from hedgerow.trees.splits import Placing, Trial
 
 _GRAIN = 2.0**20  # terms and values are multiples of its inverse, so that their sums are exact in any order
+_COMMON_TWINS = 10
 SHARED_OUTPUTS = 3  # the weights of all of a row's classes add up to less than so many limits
 
 
@@ -122,14 +124,15 @@ class OwnRows:
     task, target
         The site's rows, and the target's place.
     training, held_out
-        The rows whose labels the fit may see, and those that only judge the trees.
+        The rows whose labels the fit may see, and those that judge the trees.
     searched
         The share of the learning rows that choose the splits.
     """
 
     def __init__(self, task: Task, target: int, training: Booleans, held_out: Booleans, searched: float) -> None:
         labelled = training & task.known[:, target]
-        shares, learning, held_out = person_weights(task, labelled), labelled & ~held_out, labelled & held_out
+        learning, held_out = labelled & (~held_out | are_common(task)), labelled & held_out
+        shares = person_weights(task, labelled)
         is_searched = learning if searched >= 1 else learning & by_lot(task, "searched", searched)
 
         def blocks(rows: Booleans) -> list[Block]:
@@ -177,9 +180,30 @@ def by_lot(task: Task, purpose: str, share: float) -> Booleans:
     return np.asarray(hash_array(task.hashes ^ salt) < share * 2.0**64)
 
 
-def rounded(values: Floats) -> Floats:
-    """Round numbers to the grain in which sums are exact."""
-    return np.asarray(np.rint(values * _GRAIN) / _GRAIN)
+def are_common(task: Task) -> Booleans:
+    """Say which rows would share all their bins with many others, if the columns were independent.
+
+    Equal rows draw the same lot, so in a table of a few coarse columns a whole kind of row could be held out and never
+    learned. The trees learn from such a row even if it is held out, since its own label hardly moves its score.
+    """
+    schema = task.schema
+    counts = []
+    for column in schema.numeric:
+        ends = np.concatenate([[0], column.ranks[:-1] / 2 + column.ranks[1:] / 2, [1]])
+        counts.append(np.append(column.missing, np.diff(ends) * max(schema.rows - column.missing, 0)))
+    counts += [np.array([column.other, column.missing, *column.counts]) for column in schema.categorical]
+    shares = [own / max(own.sum(), 1) for own in counts]
+    twins = np.full(len(task.rows), float(schema.labels))
+    if task.groups is not None or schema.labels * math.prod(own.max() for own in shares) < _COMMON_TWINS:
+        return np.zeros(len(twins), bool)
+    for own, bins in zip(shares, bins_of(schema, task.rows).T, strict=True):
+        twins *= own[bins]
+    return twins >= _COMMON_TWINS
+
+
+def rounded(values: Floats, grain: float = _GRAIN) -> Floats:
+    """Round numbers to multiples of the grain's inverse."""
+    return np.asarray(np.rint(values * grain) / grain)
 
 
 def _terms(columns: list[Floats], shares: Floats) -> Floats:

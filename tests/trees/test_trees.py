@@ -167,6 +167,13 @@ def test_a_spike_in_a_long_tail_is_found():
     assert risks[is_spike].min() > 0.7 > 0.45 > risks[~is_spike].max()
 
 
+def test_a_kind_of_row_is_learned_even_if_all_of_it_is_held_out():
+    numbers = np.column_stack(np.divmod(np.arange(800) % 4, 2)).astype(float)
+    task = task_of(numbers, numbers.all(axis=1).astype(int))
+    forest = grow(Site.alone("a"), task, 0, np.ones(800, bool), numbers.all(axis=1), fit=0, fits=1, rounds=8)
+    np.testing.assert_array_equal(chances(forest, task).argmax(axis=1), task.labels[:, 0])
+
+
 def test_many_classes_and_a_rare_one_are_told_apart():
     generator = np.random.default_rng(0)
     labels = generator.choice(26, 1500, p=np.array([1] + [4] * 25) / 101)

@@ -21,7 +21,7 @@ from hedgerow.storage.records import Booleans
 from hedgerow.trees.forest import Forest
 from hedgerow.trees.growing import grow
 from hedgerow.trees.plan import NUMBER_BYTES, forecast
-from hedgerow.trees.tallies import by_lot
+from hedgerow.trees.tallies import are_common, by_lot
 
 # A tenth of the labels are held out, which stops the trees well. Intervals need more, if the table is small.
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 20_000
@@ -71,7 +71,7 @@ def _fit_target(
             return forest, None
 
         def left_out() -> Iterator[LeftOutRows]:
-            weights = person_weights(task, training & held_out & task.known[:, target])
+            weights = person_weights(task, training & (held_out | are_common(task)) & task.known[:, target])
             places = np.flatnonzero(weights)
             for part in np.array_split(places, 1 + len(places) // CHUNK_ROWS):
                 rows, labels = task.rows[part], task.labels[part, target]
