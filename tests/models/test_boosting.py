@@ -93,7 +93,7 @@ def test_copies_of_the_rows_do_not_make_it_sure_of_noise():
 
 def test_twenty_rows_give_a_cautious_model():
     model = train(shares(patients(20), 2), BOOSTING).model
-    assert 0.1 < model.predict_proba(patients(200, seed=1)).min()
+    assert model.predict_proba(patients(200, seed=1)).min() > 0.1
 
 
 def test_deployed_sites_send_only_noisy_tallies_within_the_forecast(tmp_path):
