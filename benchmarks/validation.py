@@ -94,7 +94,7 @@ def aucs(_: Path) -> Table:
 
 
 def coverage(_: Path) -> Table:
-    table = pd.DataFrame({scenario.name: scenario.coverage(400, 100_000) for scenario in SCENARIOS})
+    table = pd.DataFrame({scenario.name: scenario.coverage(200, 100_000) for scenario in SCENARIOS})
     table = table.drop(["hamming_loss", "auc_within_sites"])  # at one site they repeat accuracy and AUC
     rows = [
         [name, *("" if np.isnan(share) else f"{100 * share:.1f}" for share in row)] for name, row in table.iterrows()
