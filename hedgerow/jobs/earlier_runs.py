@@ -58,8 +58,9 @@ class RememberedRun:
         Its sites that have not consented to totals without them.
     subgroups
         How many large subgroups each of its `--by` columns has.
-    has_own_tables
-        Whether it shows exact figures of each site's own.
+    has_own_tables, kind
+        Whether it shows exact figures of each site's own, and of what kind. A site's own estimates can be subtracted
+        only from those of the same columns.
     has_passed, has_sent
         Whether it was let pass, and whether it has since sent exact totals of the values in its columns.
     """
@@ -70,6 +71,7 @@ class RememberedRun:
     needs: tuple[str, ...]
     subgroups: tuple[int, ...]
     has_own_tables: bool
+    kind: str
     has_passed: bool = False
     has_sent: bool = False
 
@@ -196,7 +198,7 @@ def compare_with_earlier(
     elif len(comparison.runs) == 1:
         adds, withholds = True, False
     elif all(each.accepts for each in said.values()):
-        adds, withholds = True, any(run.has_own_tables for run in comparison.runs[:-1])
+        adds, withholds = True, len(comparison.with_own_tables) > 1
     elif any(each.waits for each in said.values()):
         memory.stop("")
         raise BadInput(
@@ -229,7 +231,14 @@ def _large_subgroups(site: Site, table: Table, rows: Booleans, by: list[str], cr
         counts = [count_units(np.where(rows, _buckets(table, name), -1), BUCKETS, groups_of(table)) for name in by]
         return crowd.vouch(np.array(counts), noise)
 
-    return [np.flatnonzero(crowd.is_reached(counts, noise)) for counts in site.sum(release, own_counts)]
+    large = [np.flatnonzero(crowd.is_reached(counts, noise)) for counts in site.sum(release, own_counts)]
+    crowded = [name for name, own in zip(by, large, strict=True) if len(own) > _MOST_SUBGROUPS]
+    if crowded:  # Comparing them would take gigabytes, and remembering them would push out all the earlier subgroups.
+        raise BadInput(
+            f"--by {listing(crowded)} has too many values to make subgroups. Join them with --recode, or choose the "
+            "rows of each with --where."
+        )
+    return large
 
 
 def _buckets(table: Table, name: str) -> Integers:
@@ -266,6 +275,11 @@ class _Comparison:
         passed.sort(key=lambda run: (bool(self._absent(run)), -run.at))
         beginning = [run for run in known.values() if not run.has_passed and not self._absent(run)]
         return [*passed, *beginning, self.said[self.site.name].this]
+
+    @property
+    def with_own_tables(self) -> list[int]:
+        """The places of the runs that show each site's own figures, of the same kind as this one."""
+        return [place for place, run in enumerate(self.runs) if run.has_own_tables and run.kind == self.runs[-1].kind]
 
     @cached_property
     def sets(self) -> list[RowSet]:
@@ -336,7 +350,7 @@ class _Comparison:
 
     def _own_tables_single_out(self) -> bool:
         """A site's own tables can be subtracted without the other sites' people to hide its few."""
-        places = [place for place, run in enumerate(self.runs) if run.has_own_tables]
+        places = self.with_own_tables
         if len(places) < 2 or not self.runs[-1].has_own_tables:
             return False
         readings, people = self._read

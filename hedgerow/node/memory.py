@@ -74,7 +74,7 @@ class _Entry:
 
     Attributes
     ----------
-    key, name, at, needs, subgroups, has_own_tables
+    key, name, at, needs, subgroups, has_own_tables, kind
         As in `RememberedRun`.
     state, totals, has_criteria
         How far it has come, its job's kind of `totals`, and whether it has `--where`.
@@ -93,6 +93,7 @@ class _Entry:
     needs: list[str]
     subgroups: list[int]
     has_own_tables: bool
+    kind: str
     state: State
     totals: str
     has_criteria: bool
@@ -119,7 +120,9 @@ class _Entry:
         needs, subgroups = tuple(self.needs), tuple(self.subgroups)
         has_tables = self.has_own_tables and self.state != "abandoned"
         has_passed, has_sent = self.state != "beginning", self.state == "sent"
-        return RememberedRun(self.key, self.name, self.at, needs, subgroups, has_tables, has_passed, has_sent)
+        return RememberedRun(
+            self.key, self.name, self.at, needs, subgroups, has_tables, self.kind, has_passed, has_sent
+        )
 
 
 class _Store:
@@ -184,6 +187,8 @@ class SiteMemory:
         self._key = digest_of([hello.run, self._terms.digest])
         self._totals = site.job.totals if site.settings.perturb else "exact"
         self.is_exact = self._totals == "exact"
+        self._has_own_estimates = site.job.name == "train" and getattr(site.settings, "term", None) is not None
+        self._has_own_tables = site.job.has_own_tables or self._has_own_estimates
         self.accepts_any_risk = site.policy.allow_singling_out
 
     def note(
@@ -198,7 +203,8 @@ class SiteMemory:
         whole, site = table.whole(), self._site
         names = {} if self._totals == "nothing" else _file_names(table, columns)
         version = digest_of([table.fingerprint(), table.conventions.sheet, len(whole)])
-        recipe = digest_of([self._terms.digest, version, site.config.reading])
+        # A saved model brings columns of its own, which the run's terms do not show.
+        recipe = digest_of([self._terms.digest, [*columns], version, site.config.reading])
         counted = columns if self.is_exact else table.settings.label_columns
 
         def in_file_order(values: AnyArray, otherwise: int) -> AnyArray:
@@ -219,7 +225,8 @@ class SiteMemory:
                 at=time.time(),
                 needs=list(needs),
                 subgroups=list(subgroups),
-                has_own_tables=site.job.has_own_tables,
+                has_own_tables=self._has_own_tables,
+                kind=digest_of([*columns]) if self._has_own_estimates else "",
                 state="beginning",
                 totals=self._totals,
                 has_criteria=bool(table.settings.where),
@@ -248,7 +255,7 @@ class SiteMemory:
         accepts = self.accepts_any_risk or (answer is not None and answer.approved)
         unanswered = sum(bool(each.risk) for each in self._approvals.pending())
         waits = not accepts and (self._approvals.is_on_file(request) or unanswered >= MOST_UNANSWERED_RISKS)
-        shared = replace(this.shared, has_passed=False, has_own_tables=self._site.job.has_own_tables)
+        shared = replace(this.shared, has_passed=False, has_own_tables=self._has_own_tables)
         return Recollection(shared, tuple(run.shared for run in others), void, repeats, accepts, waits)
 
     def readings(self, keys: Sequence[str], table: Table, columns: Sequence[str]) -> tuple[list[Reading], Integers]:

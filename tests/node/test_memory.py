@@ -8,16 +8,19 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from flwr.app import Error, Message
 
 from benchmarks.disclosure.wire import recorded
-from hedgerow.engines.embedded import run_as_deployed
+from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.releases import Release
 from hedgerow.federation.pending import answer, pending_text
 from hedgerow.jobs import JOBS
 from hedgerow.jobs.preparing import include_rows, plan_of
+from hedgerow.messages import from_content
 from hedgerow.node import memory
 from hedgerow.node.approvals import Approvals
+from hedgerow.storage.records import unpack
 from tests.support import QUICK, UNASKED, site_configs
 
 pytestmark = pytest.mark.privacy
@@ -49,9 +52,9 @@ def clinics(sites=3):
 class Network:
     """Sites that guard against differences, and otherwise allow any run."""
 
-    def __init__(self, folder, frames=None, policies=None, base=GUARDED):
+    def __init__(self, folder, frames=None, policies=None, base=GUARDED, **extra):
         self.frames = frames or clinics()
-        self.configs = site_configs(folder, self.frames, policies, base)
+        self.configs = site_configs(folder, self.frames, policies, base, **extra)
         self.folders = [path.parent for path in self.configs]
 
     def run(self, sites=None, **keys):
@@ -274,3 +277,66 @@ def test_runs_with_criteria_are_compared_whatever_their_jobs_since_each_counts_i
     assert network.verdict(where=["sex=f", "chol<=301"]) == "passed"
     with pytest.raises(BadInput, match=SINGLES_OUT):
         network.run(job="check", target="y", where=["sex=f", "chol<301"])
+
+
+@pytest.mark.extended
+def test_scoring_another_model_under_the_same_settings_is_no_repeat(tmp_path):
+    frames, keys = clinics(), QUICK | {"target": "y", "method": "glm", "coefficients": False}
+    frames[1].loc[:11, ["chol", "pulse"]] = 301, np.nan
+    network = Network(tmp_path, frames, **{"evaluation-data": "data.csv"})
+
+    def evaluate(column):
+        train(frames, keys | {"use": column}).save(tmp_path / column)
+        network.run(job="evaluate", model=str(tmp_path / column), target="y", where="chol!=301")
+
+    assert network.verdict() == "passed"
+    evaluate("age")
+    with pytest.raises(BadInput, match=SINGLES_OUT):
+        evaluate("pulse")
+
+
+@pytest.mark.parametrize("way", ["resume", "quorum"])
+@pytest.mark.extended
+def test_a_run_that_loses_a_site_goes_on_and_is_remembered(tmp_path, wire, way):
+    network, lost = Network(tmp_path, clinics(4), {3: {"allow-going-on-without": True}}), []
+    keys = {"use": "age", "where": "age>40", "out": str(tmp_path / "run")}
+
+    def tap(message, context, answer):
+        parts = from_content(message.content)
+        if not lost and context.node_id == 5 and "turn" in parts and unpack(parts["turn"]).serial == 7:
+            lost.append(True)
+            return Message(Error(5, "node unavailable"), reply_to=message)
+        return answer(message, context)
+
+    assert network.verdict(use="age") == "passed"
+    wire(tap)
+    if way == "resume":
+        with pytest.raises(RunFailed, match="was lost"):
+            network.run(**keys)
+    result = network.run(**keys, **({"resume": True} if way == "resume" else {"quorum": 3, "members": list("abcd")}))
+    assert lost and len(result.metrics["sites"]) == (4 if way == "resume" else 3)
+    assert SINGLES_OUT in network.verdict(sites=len(result.metrics["sites"]), use="age", where=["age>40", "age!=50"])
+
+
+@pytest.mark.extended
+def test_the_sites_own_estimates_are_withheld_where_one_sites_would_differ_by_a_person(tmp_path):
+    frames = clinics()
+    frames[1].loc[:19, "chol"] = 301
+    network = Network(tmp_path, frames)
+
+    def sites_shown(**keys):
+        result = network.run(job="train", method="glm", target="y", use="sex", term="sex", **QUICK, **keys)
+        return {name for name, own in result.metrics["coefficients"]["y"]["by_site"]["sites"].items() if own}
+
+    assert sites_shown() == {"a", "b", "c"}
+    assert not sites_shown(where="chol!=301")
+
+
+@pytest.mark.extended
+def test_a_column_of_very_many_values_cannot_push_the_earlier_subgroups_out(tmp_path):
+    frames = [clinic(seed, rows=1100).assign(bed=np.arange(1100) // 5) for seed in range(2)]
+    frames[0].loc[0, ["chol", "sex"]] = 301, "f"
+    network = Network(tmp_path, frames)
+    assert network.verdict(by="sex", use="age") == "passed"
+    assert "too many values" in network.verdict(by="bed", use="age")
+    assert SINGLES_OUT in network.verdict(where=["sex=f", "chol!=301"], use="age")
