@@ -8,7 +8,7 @@ from benchmarks.disclosure.__main__ import audit
 from benchmarks.disclosure.readings.study import READINGS
 from benchmarks.disclosure.runs import TARGET, Case, Study
 
-pytestmark = [pytest.mark.privacy, pytest.mark.slow]
+pytestmark = [pytest.mark.privacy, pytest.mark.extended]
 
 
 def made_up(rows, columns):
@@ -24,3 +24,10 @@ def made_up(rows, columns):
 def test_a_known_value_gives_an_outcome_only_without_the_noise(defended):
     line, *_ = audit(made_up(160, 3), Case("made up", "describe", sites=2, defended=defended), READINGS, 1)
     assert line.marks.wrong == 0 and (line.marks.right == 0 if defended else line.marks.right > 5)
+
+
+@pytest.mark.parametrize("defended", [False, True])
+def test_a_regressions_folds_give_outcomes_only_without_the_noise(defended):
+    line, *_ = audit(made_up(200, 20), Case("made up", "glm", sites=2, defended=defended), READINGS[1:2], 2)
+    print(line.cells())
+    assert line.leaks != defended

@@ -115,9 +115,7 @@ def _watch_fits() -> Iterator[FitNotes]:
 
 def _known_person(run: Run, notes: FitNotes) -> Found:
     """Refit each fold to the other sites' sums alone, and see whether the fits that read a person lean their way."""
-    schema, model = run.result.schema, run.result.model
-    inputs = design_matrix(schema, rows_of(schema, model.table(run.people)), model.predictor.terms)
-    by_fit = defaultdict(list)
+    inputs, by_fit = _inputs(run), defaultdict(list)
     for key, (basis, before, after, total) in notes.steps.items():
         others = (total[0] - _own_term(run, "noisy regression step", total)[0]) * before.residual
         if before.weights.any():
@@ -127,18 +125,27 @@ def _known_person(run: Run, notes: FitNotes) -> Found:
     is_read = np.array([[row.tobytes() in read for read in by_fit] for row in inputs])
     outside = ~is_read.any(axis=1)  # those who were left out get the fold of someone who was not
     is_read[outside] = np.resize(is_read[~outside], (outside.sum(), len(by_fit)))
-    leaning = (scores * (is_read - is_read.mean(axis=1, keepdims=True))).sum(axis=1)
+    return Found(evidence=(scores * (is_read - is_read.mean(axis=1, keepdims=True))).sum(axis=1))
 
-    # The exact sums give the estimate of the other sites alone, to within one Newton step.
+
+def _others_alone(run: Run, _: None) -> Found:
+    """Step to the other sites' own estimate. The published one and the reader's rows nearly give it too."""
+    model, inputs = run.result.model, _inputs(run)
     (*_, final), weights = run.recording.tagged("regression errors"), model.predictor.equations[0].weights
     total, own = (each[1].likelihood for each in (final.total, final.terms[run.reader]))
     hessian = np.zeros((len(weights), len(weights)))
     hessian[np.tril_indices(len(weights))] = total.triangle - own.triangle
     alone = np.linalg.pinv(hessian + np.tril(hessian, -1).T) @ (total.gradient - own.gradient)
-    return Found(evidence=np.column_stack([leaning, inputs @ alone]))
+    return Found(evidence=inputs @ alone)
+
+
+def _inputs(run: Run) -> np.ndarray:
+    schema, model = run.result.schema, run.result.model
+    return design_matrix(schema, rows_of(schema, model.table(run.people)), model.predictor.terms)
 
 
 READINGS = [
     Reading("a cohort table's counts, by a known value", ["describe"], _known_value, _watch_table),
-    Reading("a regression's folds and last sums", ["glm"], _known_person, _watch_fits),
+    Reading("a regression's folds", ["glm"], _known_person, _watch_fits),
+    Reading("a regression's last sums", ["glm"], _others_alone),
 ]
