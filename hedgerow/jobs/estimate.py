@@ -40,7 +40,7 @@ from hedgerow.models.glm.formula import Formula, has_effects
 from hedgerow.models.glm.predictor import Equation, RegressionPredictor
 from hedgerow.models.glm.settings import GLMSettings
 from hedgerow.models.glm.site_regression import SiteRegression, unit_count
-from hedgerow.models.glm.support import cells_of, require_support, unit_counts
+from hedgerow.models.glm.support import cells_of, fits_one_row, may_fit_one_row, require_support, unit_counts
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.guards import GuardedQuantity
 from hedgerow.outcomes.task import Task
@@ -219,8 +219,9 @@ def _own_estimate(site: Site, regression: SiteRegression) -> tuple[float, float]
     if has_rare_cell or unit_count(sample) < ROWS_PER_TERM * len(formula.terms):
         return None
 
+    alone = Site.alone(site.name)
+
     def fitted(own: SiteRegression) -> Effects:
-        alone = Site.alone(site.name)
         return Effects.of(alone, own, own.search(alone, np.zeros(len(formula.terms)), STEPS_ALONE))
 
     effects = fitted(regression)
@@ -230,7 +231,7 @@ def _own_estimate(site: Site, regression: SiteRegression) -> tuple[float, float]
     if not effects.has_estimate[place]:
         penalised = replace(formula, settings=formula.settings.model_copy(update={"penalty": OWN_PENALTY}))
         effects = fitted(replace(regression, formula=penalised))
-    if not effects.has_estimate[place] or not effects.standard_errors[place] > 0:
+    if not effects.has_estimate[place] or not effects.standard_errors[place] > 0 or fits_one_row(alone, effects):
         return None
     return float(effects.coefficients[place]), effects.effective_error(place)
 
@@ -261,7 +262,7 @@ def _finish(
     has_reports = formula.stratified or formula.named_term is not None
     reports, *found = site.together(
         lambda: site.gather(Release("site estimates", "own figures"), own_report) if has_reports else {},
-        *(partial(Effects.of, site, *pair) for pair in zip(exact, searches, strict=True)),
+        *(partial(_effects, site, *pair) for pair in zip(exact, searches, strict=True)),
     )
 
     estimates, warnings, equations = {}, [], list(rough.equations)
@@ -283,6 +284,20 @@ def _finish(
         description=wording.description(formula, family, list(estimates.values())),
     )
     return FinalFit(predictor, estimates, tuple(warnings))
+
+
+def _effects(site: Site, regression: SiteRegression, search: ExactSearch) -> Effects:
+    """Take one target's final sums, and refuse estimates that would give a person's label."""
+    effects, is_in_doubt = site.together(
+        lambda: Effects.of(site, regression, search), lambda: may_fit_one_row(site, regression, search)
+    )
+    if is_in_doubt and fits_one_row(site, effects):
+        raise BadInput(
+            f"The estimates for {regression.target.name!r} would give one row's value exactly, since some of the terms "
+            "together pick out that row alone. Two columns may be alike in every other row, or one be constant within "
+            "the sites but for that row. Leave such a column out with --ignore, or correct the row."
+        )
+    return cast(Effects, effects)
 
 
 def _check_site_effects(effects: Effects) -> None:

@@ -198,6 +198,13 @@ class Family(ABC):
         gradients = self.row_gradients(sample, weights)
         return gradients if sample.groups is None else pd.DataFrame(gradients).groupby(sample.groups).sum().to_numpy()
 
+    def leverages(self, sample: Sample, weights: Floats, covariance: Floats) -> Floats:
+        """The share of each row's fitted score that its own label decides, given the inverse of the Hessian."""
+        inputs, loss = self._profiled(sample, weights)
+        # A site's own intercept takes up a share of each row first, and all of a lone one.
+        left = 1 - loss.curvature / max(loss.curvature.sum(), TINY) if sample.stratified else 1
+        return np.asarray(loss.curvature * ((inputs @ covariance) * inputs).sum(axis=1) / np.maximum(left, 1e-6))
+
     def checks(self, sample: Sample, weights: Floats) -> Floats:
         """The sums that test the family's assumptions: Pearson's statistic, if it `may_be_overdispersed`."""
         if not self.may_be_overdispersed:

@@ -18,6 +18,7 @@ from hedgerow.outcomes.families import Family, Sample
 from hedgerow.storage.records import Floats, record
 
 ROUGH_STEPS = 5
+FEW_TERMS = 4  # with more, the folds' noise grows
 LONGEST_GRADIENT = 4.0  # times a usual row's
 LARGEST_INPUT = 4.0  # in the Hessian, in deviations
 LONGEST_STEP = 1.25  # the most by which a step moves the usual row's log odds, or log rate
@@ -82,7 +83,9 @@ class RoughRegression:
 
     def advance(self, site: Site, fit: RoughFit, steps: int) -> RoughFit:
         """Take some of the fit's `ROUGH_STEPS`, at one sum over the sites for each."""
-        release = Release("noisy regression step", "moments", per_row=1, repeats=ROUGH_STEPS * self.fits)
+        # Two folds' gradients differ by a few rows, and each further term helps to tell whether a known person is one.
+        per_row = max(math.sqrt(len(fit.weights) / FEW_TERMS), 1) if self.fits > 1 else 1
+        release = Release("noisy regression step", "moments", per_row=per_row, repeats=ROUGH_STEPS * self.fits)
 
         def step(before: RoughFit) -> RoughFit:
             return self._stepped(before, site.noise(release), *site.sum(release, lambda: self._own_sums(before)))

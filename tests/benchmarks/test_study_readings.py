@@ -29,5 +29,4 @@ def test_a_known_value_gives_an_outcome_only_without_the_noise(defended):
 @pytest.mark.parametrize("defended", [False, True])
 def test_a_regressions_folds_give_outcomes_only_without_the_noise(defended):
     line, *_ = audit(made_up(200, 20), Case("made up", "glm", sites=2, defended=defended), READINGS[1:2], 2)
-    print(line.cells())
     assert line.leaks != defended

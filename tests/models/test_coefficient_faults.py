@@ -48,6 +48,14 @@ def test_complete_separation_leaves_no_estimate_and_a_model_that_predicts(effect
     assert (run.model.predict(frame) == frame["y"]).mean() > 0.93
 
 
+@privacy
+def test_estimates_that_would_give_one_rows_label_are_refused():
+    frame = study("number", 120).assign(a=np.resize([0, 1], 120))
+    frame["b"] = frame["a"].mask(frame.index == 20, 1)
+    with pytest.raises(BadInput, match="would give one row's value exactly"):
+        fit(frame, keys_of("number") | {"use": ["a", "b"]})
+
+
 def test_collinear_columns_are_named():
     frame = study("number").assign(months=lambda own: 12 * own["age"] + 6, big=lambda own: (own["site"] == "a") * 1)
     frame["near"] = frame["dose"] + np.resize([0.01, 0, -0.01], len(frame))
@@ -68,7 +76,7 @@ def test_collinear_columns_are_named():
 @pytest.mark.parametrize(
     ("family", "change", "keys", "sentence"),
     [
-        ("classes", lambda own: own[:70], {}, "too few events for the model's 4 terms: under 10 for each"),
+        ("classes", lambda own: own[:70], {"real": "y"}, "too few events for the model's 4 terms: under 10 for each"),
         ("count", lambda own: own.assign(y=own["y"] * 4), {"errors": "model"}, "overdispersion: they vary"),
         ("count", lambda own: own, {"exchanges": 2}, "did not converge in 2 sums, so it has no estimates"),
         (
@@ -257,15 +265,15 @@ def test_a_policy_counts_the_complete_rows(tmp_path, rule):
 
 @slow
 @privacy
-def test_a_site_with_few_complete_rows_sends_no_figure_of_its_own_and_nor_does_its_cover(tmp_path):
+def test_a_site_with_few_complete_rows_sends_no_figure_of_its_own(tmp_path):
     frames, keys = mostly_incomplete(2)
     keys |= {"folds": 2, "site-effects": "fixed", "term": "dose"}
     result = run_as_deployed(site_configs(tmp_path, frames), keys)
-    assert result.metrics["withheld"] == {"b": "few", "d": "cover"}
+    assert result.metrics["withheld"] == {"b": "few"}
     ledgers = [(tmp_path / name / "work/ledger.txt").read_text("utf-8") for name in "abcd"]
     sent = [set(re.findall("sent own figures '(.*?)'", ledger)) for ledger in ledgers]
-    assert sent[1] == sent[3] == {"rows left out"}  # the lines of the file that were no rows
-    assert sent[0] == sent[2] >= {"checkup", "site estimates", "site scores"}
+    assert sent[1] == {"rows left out"}  # the lines of the file that were no rows
+    assert sent[0] == sent[3] >= {"checkup", "site estimates", "site scores"}
 
 
 def test_a_site_that_lacks_a_column_is_not_dropped_unnoticed():

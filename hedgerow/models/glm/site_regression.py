@@ -211,6 +211,14 @@ class SiteRegression:
         with np.errstate(all="ignore"):
             return np.asarray(((self.family.unit_gradients(sample, weights) @ effect.T) ** 2).sum(axis=0))
 
+    def has_lone_row(self, weights: Floats, covariance: Floats, least_leverage: float) -> bool:
+        """Whether some row here has at least this leverage. Cox's rows have none of their own."""
+        sample = self.sample()
+        if not self.family.has_intercept or not self.family.informs(sample):
+            return False
+        with np.errstate(all="ignore"):
+            return bool((self.family.leverages(sample, weights, covariance) > least_leverage).any())
+
     def equation(self, weights: Floats, level: Floats, intervals: Intervals | None) -> Equation:
         """Make the equation that predicts at any site. `level` stands in for the sites' own intercepts."""
         if kind_of(self.schema).has_levels:

@@ -2,7 +2,8 @@
 
 A coefficient that rests on one or two people gives their outcomes. That is so of a rare level, of a rare cell of an
 interaction, and of a wild value, whose row outweighs all the others. No noise can hide what the result itself shows, so
-such a model is refused before its first exact step.
+such a model is refused before its first exact step. A row that only a combination of terms picks out shows
+only in the exact Hessian, and is refused before anything is published.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,11 +15,14 @@ from hedgerow.disclosure.floor import Floor, count_units
 from hedgerow.disclosure.tables import capped_counts
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.site import Site
+from hedgerow.models.glm.effects import Effects
 from hedgerow.models.glm.site_regression import SiteRegression
 from hedgerow.regression.design import Factor
-from hedgerow.storage.records import Booleans, Integers
+from hedgerow.regression.exact import ExactSearch, inverse
+from hedgerow.storage.records import Booleans, Floats, Integers
 
 _ALIKE = 1e-3  # deviations, within which a value is its column's usual one
+_HIGH_LEVERAGE, _FULL_LEVERAGE = 0.6, 0.99
 Cell = tuple[str, Booleans]  # its name, and which of the site's used rows are in it
 
 
@@ -54,6 +58,26 @@ def require_support(site: Site, regression: SiteRegression) -> bool:
             f"levels with --recode, or leave out the column or the interaction.{way_out}"
         )
     return bool(counts[len(cells) :].any())
+
+
+def may_fit_one_row(site: Site, regression: SiteRegression, search: ExactSearch) -> bool:
+    """Say, from a search's noisy Hessian, whether `fits_one_row` need be asked. It takes one round."""
+    covariance = inverse(search.curvature, np.ones(len(search.weights), bool))
+    return _has_leverage(site, regression, search.estimate, covariance, _HIGH_LEVERAGE)
+
+
+def fits_one_row(site: Site, effects: Effects) -> bool:
+    """Say whether the estimates reproduce one row's label, as they do if two columns differ only in that row."""
+    if effects.separated.any() or not effects.converged:  # the last rows before a separation all have such a leverage
+        return False
+    return _has_leverage(site, effects.regression, effects.weights, effects.covariance, _FULL_LEVERAGE)
+
+
+def _has_leverage(site: Site, regression: SiteRegression, weights: Floats, covariance: Floats, least: float) -> bool:
+    def own() -> Booleans:
+        return np.array([Floor(regression.schema.floor).is_small(regression.has_lone_row(weights, covariance, least))])
+
+    return bool(site.anywhere("a row of high leverage", own)[0])
 
 
 def cells_of(regression: SiteRegression, columns: Sequence[str]) -> Iterator[Cell]:
