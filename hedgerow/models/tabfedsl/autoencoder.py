@@ -1,6 +1,11 @@
 """The subset autoencoder and its training step, in PyTorch.
 
 The three losses of TabFedSL (section 4.2) each come with their gradient, on tensors of shape (subsets, rows, units).
+Each gives every row's part of the batch's mean loss.
+
+The coordinator chooses the weights that a site starts a round from, and can craft them so that one row decides a whole
+update. Clipping the update would not help, since that row would then have all of it. So under noise each row's gradient
+is brought to one length in each layer, and every step gets noise before AdamW sees it, as in DP-SGD (Abadi et al., 2016).
 """
 
 import math
@@ -18,7 +23,7 @@ from torch.optim.adamw import adamw
 from hedgerow.errors import BadInput
 from hedgerow.models.tabfedsl.encoder import bernoulli, noisy_views
 from hedgerow.models.tabfedsl.recipe import LEAK, Recipe
-from hedgerow.storage.records import Integers, Singles
+from hedgerow.storage.records import Floats, Integers, Singles
 
 WEIGHT_DECAY = 0.01
 Hardware = tuple[torch.device, torch.dtype]
@@ -50,6 +55,26 @@ def choose_hardware(device: str, precision: str) -> Hardware:
     return torch.device("cuda" if on_cuda else "cpu"), torch.bfloat16 if halved else torch.float32
 
 
+@dataclass(frozen=True)
+class GradientNoise:
+    """What keeps single rows out of a site's weights and loss.
+
+    Attributes
+    ----------
+    sd, generator
+        The noise on each entry of a batch's summed gradient, and its secret source.
+    shares
+        The length of each row's gradient in each layer. It is 1, or less in a large group.
+    largest_loss
+        The most that a row adds to the loss that is reported.
+    """
+
+    sd: float
+    generator: Generator
+    shares: Floats
+    largest_loss: float
+
+
 @dataclass
 class DenseLayer:
     """A linear map, then LeakyReLU and dropout if it has them. Its weights and gradients are views, the bias last."""
@@ -70,15 +95,27 @@ class DenseLayer:
             self.outputs *= self.scales
         return self.outputs
 
-    def backward(self, gradient: Tensor, onward: bool) -> Tensor:
-        """Write this layer's gradients from that of its outputs, and return that of its inputs if it goes `onward`."""
+    def backward(self, gradient: Tensor, onward: bool, lengths: Tensor | None) -> Tensor:
+        """Write this layer's gradients from that of its outputs, and return that of its inputs if it goes `onward`.
+
+        With `lengths`, each row's part of this layer's gradients is brought to at most that length.
+        """
         if self.dropout:
             gradient *= self.scales
         if self.activated:
             gradient = torch.ops.aten.leaky_relu_backward(gradient, self.outputs, LEAK, True)
-        torch.mm(self.inputs.T, gradient, out=self.gradients[:-1])
-        torch.sum(gradient, 0, out=self.gradients[-1])
+        inputs, own = (self.inputs, gradient) if lengths is None else _normalised(self.inputs, gradient, lengths)
+        torch.mm(inputs.T, own, out=self.gradients[:-1])
+        torch.sum(own, 0, out=self.gradients[-1])
         return torch.mm(gradient, self.weights[:-1].T) if onward else gradient
+
+
+def _normalised(inputs: Tensor, gradient: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """A row's gradient is an outer product for each subset, so their lengths bound its own. One that overflows is 0."""
+    of_inputs, of_gradient = (torch.linalg.vector_norm(each, dim=1).float() for each in (inputs, gradient))
+    bounds = ((of_inputs.square() + 1).sqrt() * of_gradient).view(-1, len(lengths))
+    factors = (lengths / (bounds.sum(0) + 1e-12)).expand_as(bounds).reshape(-1, 1).to(gradient.dtype)
+    return inputs.nan_to_num(0, 0, 0), (gradient * factors).nan_to_num_(0, 0, 0)
 
 
 class Autoencoder:
@@ -90,9 +127,15 @@ class Autoencoder:
     """
 
     def __init__(
-        self, recipe: Recipe, weights: Singles, generator: Generator, hardware: Hardware, proximal_mu: float = 0.0
+        self,
+        recipe: Recipe,
+        weights: Singles,
+        generator: Generator,
+        hardware: Hardware,
+        proximal_mu: float = 0.0,
+        noise: GradientNoise | None = None,
     ) -> None:
-        self.recipe, self.generator, self.proximal_mu = recipe, generator, proximal_mu
+        self.recipe, self.generator, self.proximal_mu, self.noise = recipe, generator, proximal_mu, noise
         self.weights = torch.tensor(weights, device=hardware[0])
         self.received = self.weights.clone() if proximal_mu else self.weights
         self.gradient, self.momentum, self.variance = self.weights.new_zeros(3, len(weights))
@@ -107,24 +150,30 @@ class Autoencoder:
         """
         batches = math.ceil(rows / self.recipe.batch_size)
         losses = [
-            self.step(inputs(batch))
+            self.step(inputs(batch), batch)
             for _ in range(self.recipe.local_epochs)
             for batch in np.array_split(self.generator.permutation(rows), batches)
         ]
         return float(torch.stack(losses).mean())
 
-    def step(self, batch: Singles) -> Tensor:
-        """One AdamW step. FedProx adds mu / 2 |w - received w|^2 to the loss (Li et al., 2020)."""
-        loss = self.differentiate(batch, noisy_views(batch, self.recipe, self.generator))
+    def step(self, batch: Singles, rows: Integers | slice = slice(None)) -> Tensor:
+        """One AdamW step on these rows. FedProx adds mu / 2 |w - received w|^2 to the loss (Li et al., 2020)."""
+        views, noise = noisy_views(batch, self.recipe, self.generator), self.noise
+        shares = None if noise is None else torch.from_numpy(noise.shares[rows]).to(self.weights) / len(batch)
+        losses = self.differentiate(batch, views, shares)
         self.gradient.copy_(self.working_gradient)
+        if noise is not None:
+            draws = torch.from_numpy(noise.generator.standard_normal(len(self.gradient), np.float32))
+            self.gradient.add_(draws.to(self.gradient), alpha=noise.sd / len(batch))
+            losses = (losses * len(batch)).nan_to_num(noise.largest_loss).clamp(0, noise.largest_loss) * shares
         if self.proximal_mu:
             self.gradient.add_(self.weights - self.received, alpha=self.proximal_mu)
         moments, rate = ([self.momentum], [self.variance]), self.recipe.learning_rate
         _adamw([self.weights], [self.gradient], *moments, [], [self.steps], lr=rate, weight_decay=WEIGHT_DECAY)
         self.working.copy_(self.weights)
-        return loss
+        return losses.sum()
 
-    def differentiate(self, batch: Singles, views: Singles) -> Tensor:
+    def differentiate(self, batch: Singles, views: Singles, lengths: Tensor | None = None) -> Tensor:
         """The sum of the losses that are on (eq 2), with all subsets in one stacked batch. Writes its gradient."""
         recipe, by_subset = self.recipe, views.shape[:2]
         embedding = self.forward("encoder", self._tensor(views).flatten(0, 1))
@@ -138,8 +187,8 @@ class Autoencoder:
             if self.parts[part]:
                 loss, gradient = criterion(self.forward(part, embedding).view(*by_subset, -1))
                 losses.append(loss)
-                gradients.append(self._backward(part, gradient.flatten(0, 1)))
-        self._backward("encoder", reduce(Tensor.add_, gradients))
+                gradients.append(self._backward(part, gradient.flatten(0, 1), lengths))
+        self._backward("encoder", reduce(Tensor.add_, gradients), lengths)
         return reduce(Tensor.add, losses)
 
     def forward(self, part: str, units: Tensor) -> Tensor:
@@ -148,9 +197,9 @@ class Autoencoder:
             units = layer.forward(units, self.generator)
         return units
 
-    def _backward(self, part: str, gradient: Tensor) -> Tensor:
+    def _backward(self, part: str, gradient: Tensor, lengths: Tensor | None) -> Tensor:
         for layer in reversed(self.parts[part]):
-            gradient = layer.backward(gradient, onward=layer is not self.parts["encoder"][0])
+            gradient = layer.backward(gradient, layer is not self.parts["encoder"][0], lengths)
         return gradient
 
     def _tensor(self, array: Singles) -> Tensor:
@@ -201,7 +250,7 @@ def contrastive_loss(projections: Tensor, temperature: float) -> LossAndGradient
     pairs = 1 - torch.eye(subsets, device=stacked.device)[:, :, None]
     totals, positives = affinity.sum(3).float().transpose(1, 2), affinity.diagonal(dim1=1, dim2=3)
     denominators = totals + totals.diagonal().T[:, None] + (1 - pairs)
-    loss = (pairs * (denominators.log() - (positives + (1 - pairs)).log())).sum() / terms
+    loss = (pairs * (denominators.log() - (positives + (1 - pairs)).log())).sum((0, 1)) / terms
 
     # An affinity within a subset is in the denominator of each of its pairs, and every affinity has two anchors.
     shares = pairs / denominators
@@ -228,4 +277,4 @@ def projection_losses(projections: Tensor, temperature: float | None, distance: 
 
 
 def _squares(errors: Tensor, weight: float) -> LossAndGradient:
-    return weight * (errors * errors).sum().float(), errors.mul_(2 * weight)
+    return weight * (errors * errors).sum((0, 2)).float(), errors.mul_(2 * weight)

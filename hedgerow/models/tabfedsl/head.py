@@ -1,23 +1,16 @@
-"""The logistic head: its features, the basis in which it is solved, and its terms, which add over rows and sites.
-
-Scores have the shape (problems, outputs, rows). Two classes have one output, the log-odds of the second, and more
-classes have one each, so that a penalty means what 1 / C does in scikit-learn's `LogisticRegression`.
-"""
+"""What the head reads: the embedding, and the columns cut into pieces."""
 
 import numpy as np
 
 from hedgerow.data.encoding import Rows, clipped, indicators, input_names
 from hedgerow.data.schema import Schema
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder
-from hedgerow.numerics.newton import Loss
-from hedgerow.outcomes.families import class_family, log_probabilities
-from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, Singles, record
+from hedgerow.storage.records import AnyArray, Floats, Integers, Singles, record
 
 MOST_FEATURES = 1024
 MOST_PIECES = 128
 ROWS_PER_PIECE = 200
-# 1 comes first, so that it wins when there are no validation rows.
-SHARPENINGS = np.array([1.0, 0.5, 0.65, 0.8, 1.25, 1.55, 2.0])
+MADE_UP_ROWS, EMBEDDING_SPREAD = 256, 0.5
 
 
 @record(stored="ColumnPieces")
@@ -97,74 +90,25 @@ class HeadFeatures:
         """The rows' features without the constant, in double precision."""
         return self.of(schema, rows)[:, :-1].astype(np.float64)
 
+    def units(self, schema: Schema, seed: int) -> tuple[Floats, Floats]:
+        """A centre and a spread for each varying feature, which make the embedding about as large as the pieces.
 
-@record
-class HeadBasis:
-    """`axes @ u` turns weights `u` in this basis into weights on the features. `spectrum` is each axis's mean square.
-
-    The last feature is the constant 1, and the last axis is the intercept at the features' mean.
-    """
-
-    axes: Floats
-    spectrum: Floats
-
-    @staticmethod
-    def of(gram: Floats, embedding_width: int, embedding_share: float) -> "HeadBasis":
-        """From the summed Gram matrix of features whose first `embedding_width` are the embedding.
-
-        Each block is scaled as a whole, so that the total variance is 1 and the embedding has its share of that.
-        Scaling each feature would blow up the ones that are nearly constant.
+        They come from made-up rows. The embedding has one spread, since a unit that hardly varies must stay small.
         """
-        moments = gram / max(gram[-1, -1], 1)
-        mean = moments[-1, :-1]
-        covariance = moments[:-1, :-1] - np.outer(mean, mean)
-        scales = np.zeros(len(mean))
-        blocks = slice(embedding_width), slice(embedding_width, None)
-        for block, share in zip(blocks, (embedding_share, 1 - embedding_share), strict=True):
-            variance = covariance.diagonal()[block].sum()
-            if variance > 1e-9 * np.square(mean[block]).sum():
-                scales[block] = np.sqrt(share / variance)
-        spectrum, vectors = np.linalg.eigh(covariance * np.outer(scales, scales))
-        axes = np.eye(len(gram))
-        axes[:-1, :-1] = scales[:, None] * vectors
-        axes[-1, :-1] = -mean @ axes[:-1, :-1]
-        return HeadBasis(axes, np.append(np.maximum(spectrum, 0), 1))
+        centres, spreads = np.zeros(self.width - 1), np.ones(self.width - 1)
+        if self.encoder:
+            embedding = self.encoder.embed(schema, _made_up_rows(schema, seed)).astype(np.float64)
+            centres[: self.embedding_width] = embedding.mean(axis=0)
+            spreads[: self.embedding_width] = np.sqrt(embedding.var(axis=0).mean() + 1e-12) / EMBEDDING_SPREAD
+        return centres, spreads
 
 
-@record
-class FittedHead:
-    """One target's weights in one fit, with the penalty and the embedding's share that were chosen."""
-
-    weights: Floats
-    penalty: float
-    embedding_share: float
-
-
-def scores_of(weights: AnyArray, features: AnyArray) -> AnyArray:
-    """Weights of shape (problems, outputs, features) applied in one product."""
-    flat: AnyArray = weights.reshape(-1, weights.shape[2]).astype(features.dtype) @ features.T
-    return flat.reshape(*weights.shape[:2], len(features))
-
-
-def logistic_terms(weights: Floats, features: AnyArray, labels: Integers, counted: Booleans) -> Loss:
-    """Each problem's loss, its gradient by the weights and each output's curvature, summed over its `counted` rows."""
-    problems, outputs, _ = weights.shape
-    loss = class_family(outputs).loss(scores_of(weights, features), labels).weighted(counted[:, None])
-    gradient = (loss.gradient.reshape(problems * outputs, len(labels)) @ features).reshape(weights.shape)
-    value = loss.value.sum(axis=(1, 2), dtype=np.float64)
-    return Loss(value, gradient.astype(np.float64), loss.curvature.sum(axis=2, dtype=np.float64))
-
-
-def validation_losses(weights: Floats, features: AnyArray, labels: Integers, scored: Booleans, doubt: float) -> Floats:
-    """The summed log-loss, as (problems, SHARPENINGS), of scores multiplied by each sharpening.
-
-    A share `doubt` of each label is spread over all classes, as in Platt scaling, so that a few rows that happen to
-    be separable do not ask for certainty.
-    """
-    scores, rows = scores_of(weights, features), np.arange(len(labels))
-    losses = []
-    for sharpening in SHARPENINGS:
-        logs = log_probabilities(scores * float(sharpening))
-        smoothed = (1 - doubt) * logs[:, labels, rows] + doubt * logs.mean(axis=1)
-        losses.append(-(smoothed * scored).sum(axis=1, dtype=np.float64))
-    return np.stack(losses, axis=1)
+def _made_up_rows(schema: Schema, seed: int) -> Rows:
+    """Rows in which each column follows its agreed distribution."""
+    ranks = np.random.default_rng(seed).random((MADE_UP_ROWS, len(schema.numeric) + len(schema.categorical)))
+    numbers, codes = np.hsplit(ranks, [len(schema.numeric)])
+    for values, number in zip(numbers.T, schema.numeric, strict=True):
+        values[:] = np.interp(values, number.ranks, number.knots)
+    for values, category in zip(codes.T, schema.categorical, strict=True):
+        values[:] = np.searchsorted(np.cumsum(category.counts)[:-1], values * category.counts.sum())
+    return Rows(numbers, codes.astype(np.int32))

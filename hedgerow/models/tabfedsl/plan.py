@@ -1,16 +1,12 @@
 """What a run will do, and its description. Both follow from the settings and the schema, so all sites agree."""
 
-import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.models.tabfedsl.encoder import input_order
-from hedgerow.models.tabfedsl.head import FittedHead
 from hedgerow.models.tabfedsl.recipe import Recipe, default_recipe, paper_recipe
 from hedgerow.models.tabfedsl.settings import MOST_HEAD_EXCHANGES, TabFedSLSettings
-from hedgerow.outcomes.families import output_count
-from hedgerow.outcomes.task import INNER_FOLDS
 
 MOST_INPUTS = 20_000
 MOST_STACKED_ROWS = 8192  # the contrastive loss holds a matrix of this many squared
@@ -18,10 +14,6 @@ FEWEST_PACKED_INPUTS = 4
 # Past this many numbers over all sites, encoded rows are made afresh for each pass instead of being kept.
 MOST_KEPT_NUMBERS = 2**27
 
-PENALTIES = (3.0, 0.6, 0.12, 0.024, 0.005, 0.001)
-EMBEDDING_SHARES = {"both": (0.1, 0.9), "embedding": (1.0,), "columns": (0.0,)}
-SEARCH_NUMBERS = 2**20  # the most that one fit sends in a step of the search
-VALIDATION_ROWS = 2000  # enough to choose a penalty, so a larger table is searched on fewer folds
 SMALL_TABLE_ROWS = 5000
 SMALL_TABLE_EXCHANGES = 16
 READS = {
@@ -52,6 +44,8 @@ def plan_encoder(schema: Schema, settings: TabFedSLSettings) -> Recipe:
         recipe = replace(recipe, in_place=True)
     if recipe.subsets == 1:
         recipe = replace(recipe, contrastive_loss=False, distance_loss=False)
+    if settings.perturb:
+        recipe = replace(recipe, contrastive_loss=False)
     keys = settings.model_dump(include={field.name for field in fields(recipe)}, exclude_none=True)
     recipe = replace(recipe, **keys)
     if schema.most_features is not None:  # the head reads the embedding, and the columns get the other half
@@ -84,48 +78,23 @@ def _checked(recipe: Recipe) -> Recipe:
     return recipe
 
 
-@dataclass(frozen=True)
-class HeadPlan:
-    """Each penalty is tried with each embedding share, on the first `folds` inner folds. No folds, no search."""
-
-    penalties: tuple[float, ...]
-    shares: tuple[float, ...]
-    folds: int
-    search_steps: int
-    final_steps: int
+def head_steps(schema: Schema, settings: TabFedSLSettings) -> int:
+    """How many gradients the head may sum. One more exchange finds its features' means."""
+    usual = SMALL_TABLE_EXCHANGES if schema.rows < SMALL_TABLE_ROWS else MOST_HEAD_EXCHANGES
+    return (settings.head_exchanges or usual) - 1
 
 
-def plan_head(schema: Schema, settings: TabFedSLSettings, width: int) -> HeadPlan:
-    """Plans the head's search. It is cut to what one fit may send, so the model does not depend on its validation."""
-    exchanges = settings.head_exchanges or (
-        SMALL_TABLE_EXCHANGES if schema.rows < SMALL_TABLE_ROWS else MOST_HEAD_EXCHANGES
-    )
-    shares = EMBEDDING_SHARES[settings.head]
-    if settings.penalty is not None:
-        return HeadPlan((settings.penalty,), (sum(shares) / len(shares),), 0, 0, exchanges - 1)
-    affordable = SEARCH_NUMBERS // (head_size(schema, width) * len(shares))
-    penalties = PENALTIES if affordable >= len(PENALTIES) else PENALTIES[1::2]
-    fewest_labels = max(min(int(target.counts.sum()) for target in schema.targets), 1)
-    wanted = math.ceil(VALIDATION_ROWS * INNER_FOLDS / fewest_labels)
-    folds = max(min(wanted, affordable // len(penalties), INNER_FOLDS), 1)
-    # One exchange sums the Gram matrix, and one the validation losses.
-    search_steps = (exchanges - 2) // 2
-    return HeadPlan(penalties, shares, folds, search_steps, exchanges - 2 - search_steps)
-
-
-def head_size(schema: Schema, width: int) -> int:
-    """The weights of one head for every target."""
-    return width * sum(output_count(len(target.classes)) for target in schema.targets)
-
-
-def describe(recipe: Recipe, settings: TabFedSLSettings, heads: list[FittedHead]) -> str:
+def describe(recipe: Recipe, settings: TabFedSLSettings) -> str:
     """Says how the encoder and the heads were fitted, for the report's methods paragraph."""
     sentences = [] if settings.head == "columns" else [_encoder(recipe), _training(recipe, settings)]
-    if settings.outcome == "number" and settings.target:
-        model = f"Ridge regression under the family {settings.family!r}" if settings.family else "Ridge regression"
-        ridge = f"{model} read {READS[settings.head]}. Its penalty was the one that the evidence supports."
-        return " ".join([*sentences, ridge])
-    return " ".join([*sentences, _head(settings, heads) if heads else "There was no target, so no head was fitted."])
+    if not settings.target:
+        return " ".join([*sentences, "There was no target, so no head was fitted."])
+    model = "Logistic regression" if settings.outcome == "classes" else "Ridge regression"
+    if settings.family:
+        model += f" under the family {settings.family!r}"
+    return " ".join(
+        [*sentences, f"{model} read {READS[settings.head]}. Its penalty was the one that the evidence supports."]
+    )
 
 
 def _encoder(recipe: Recipe) -> str:
@@ -152,15 +121,3 @@ def _training(recipe: Recipe, settings: TabFedSLSettings) -> str:
         f"(rounds {recipe.rounds}, local epochs {recipe.local_epochs}, participation {settings.participation:.0%}, "
         f"batch size {recipe.batch_size}, AdamW at {recipe.learning_rate:g}, dropout {recipe.dropout:g})."
     )
-
-
-def _head(settings: TabFedSLSettings, heads: list[FittedHead]) -> str:
-    found = f"L2 penalty {_span([head.penalty for head in heads])}"
-    if settings.head == "both":
-        found += f", with {_span([head.embedding_share for head in heads])} of the variance given to the embedding"
-    origin = "was given" if settings.penalty else "and a calibration were chosen by log-loss on validation rows"
-    return f"Logistic regression ({found}) read {READS[settings.head]}. Its penalty {origin}."
-
-
-def _span(values: list[float]) -> str:
-    return f"{min(values):g}" if min(values) == max(values) else f"{min(values):g} to {max(values):g}"

@@ -8,7 +8,7 @@ from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.models.base import Predictor
-from hedgerow.models.tabfedsl.head import HeadFeatures, scores_of
+from hedgerow.models.tabfedsl.head import HeadFeatures
 from hedgerow.outcomes.families import log_probabilities
 from hedgerow.regression.ridge import LinearScore, predict_scores
 from hedgerow.storage.records import Floats, Singles, record
@@ -16,7 +16,7 @@ from hedgerow.storage.records import Floats, Singles, record
 
 @record(stored="TabFedSLPredictor")
 class TabFedSLPredictor(Predictor):
-    """`heads` has each target's calibrated weights, as (outputs, features)."""
+    """An encoder alone, or a classifier of releases 0.1.0 and 0.2.0, with each target's `heads` as (outputs, features)."""
 
     features: HeadFeatures
     heads: tuple[Floats, ...]
@@ -28,7 +28,7 @@ class TabFedSLPredictor(Predictor):
             features = self.features.of(schema, chunk).astype(np.float64)
             for result, head in zip(results, self.heads, strict=True):
                 if result.shape[1] > 1:
-                    result[place] = np.exp(log_probabilities(scores_of(head[None], features)))[0].T
+                    result[place] = np.exp(log_probabilities((head @ features.T)[None]))[0].T
         return results
 
     def embed(self, schema: Schema, rows: Rows) -> Singles:
@@ -40,9 +40,11 @@ class TabFedSLPredictor(Predictor):
 
 @record(stored="TabFedSLScorePredictor")
 class TabFedSLScorePredictor(TabFedSLPredictor):
-    """A model of numbers. It has each target's `scores` in place of `heads`."""
+    """A model with targets. It has each target's `scores` in place of `heads`."""
 
     scores: tuple[LinearScore, ...]
 
     def predict(self, schema: Schema, rows: Rows) -> list[Floats]:
         return predict_scores(schema, rows, self.scores, partial(self.features.varying, schema))
+
+    probabilities = predict

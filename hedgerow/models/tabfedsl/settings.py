@@ -46,15 +46,14 @@ class TabFedSLSettings(Settings):
     dropout: float | None = Field(None, ge=0, le=0.9, description="The share of hidden encoder units dropped.")
 
     reconstruction_loss: bool | None = Field(None, description="Rebuild the whole clean row from each subset.")
-    contrastive_loss: bool | None = Field(None, description="Tell a row's subsets from those of other rows.")
+    contrastive_loss: bool | None = Field(
+        None, description="Tell a row's subsets from other rows'. It needs `perturb=false`."
+    )
     distance_loss: bool | None = Field(None, description="Draw the projections of a row's subsets together.")
     temperature: float | None = Field(None, ge=0.02, le=100, description="The contrastive loss's temperature.")
 
     head: Literal["both", "embedding", "columns"] = Field(
         "both", description="What the head reads. `columns` trains no encoder."
-    )
-    penalty: float | None = Field(
-        None, ge=1e-6, le=1e6, description="The head's L2 penalty. Unset: chosen on validation rows."
     )
     head_exchanges: int | None = Field(
         None, ge=8, le=MOST_HEAD_EXCHANGES, description="The most exchanges that the head may take."
@@ -64,8 +63,11 @@ class TabFedSLSettings(Settings):
     def _check_tabfedsl(self) -> Self:
         if self.sum != "tree":
             raise ValueError(f"tabfedsl uses only FedAvg and exact sums, so sum={self.sum} has no use. Leave it unset")
-        if self.outcome == "number" and (self.penalty or self.head_exchanges):
-            raise ValueError("A number's head takes three exchanges and finds its own penalty. Leave those keys unset")
+        if self.contrastive_loss and self.perturb:
+            raise ValueError(
+                "contrastive-loss lets one row steer the gradients of its whole batch, which the noise cannot hide. "
+                "Leave it unset, or set perturb=false"
+            )
         if self.head == "columns" and not self.target:
             raise ValueError("head=columns trains no encoder, so it needs a target. Give --target, or leave head unset")
         return self

@@ -1,26 +1,33 @@
 """TabFedSL at one site: pre-train the encoder on all rows by FedAvg, then fit the head on the labelled ones."""
 
 import math
-from functools import partial
+from dataclasses import replace
+from hashlib import sha256
 
 import numpy as np
 
+from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.errors import RunFailed
+from hedgerow.exchange.clipping import Clipping
 from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder, encoder_inputs, input_order
-from hedgerow.models.tabfedsl.fit.head import HeadRows, fit_heads
-from hedgerow.models.tabfedsl.head import SHARPENINGS, ColumnPieces, HeadFeatures
-from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, describe, head_size, plan_encoder, plan_head
+from hedgerow.models.tabfedsl.head import ColumnPieces, HeadFeatures
+from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, describe, head_steps, plan_encoder
 from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor, TabFedSLScorePredictor
 from hedgerow.models.tabfedsl.settings import TabFedSLSettings
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.features import Design
-from hedgerow.regression.ridge import cost_of_ridge, fit_ridge
-from hedgerow.storage.records import Booleans, Integers, Singles
+from hedgerow.regression.ridge import LinearScore, cost_of_ridge, fit_ridge
+from hedgerow.storage.records import Booleans, Floats, Integers, Singles, pack
+
+# Of a row's gradient in one layer, times the root of the inputs. The row's subsets have to share it.
+GRADIENT_ENTRY = 0.5
+LARGEST_SQUARED_ERROR, USUAL_LOSS_SHARE = 2.0, 0.25  # of a row's loss: for each input, and of that largest loss
+LARGEST_WEIGHT = 1e6
 
 
 def fit(site: Site, task: Task, settings: TabFedSLSettings, trainings: list[Booleans]) -> list[Predictor]:
@@ -35,41 +42,35 @@ def fit_on_encoder(
     """Fits a head for each mask, on an encoder that is already trained, or on the columns alone."""
     schema = task.schema
     recipe = site.cached("tabfedsl recipe", lambda: plan_encoder(schema, settings))
+    description = describe(recipe, settings)
     if not schema.targets:
-        return [TabFedSLPredictor(HeadFeatures(encoder, None), (), describe(recipe, settings, []))] * len(trainings)
+        return [TabFedSLPredictor(HeadFeatures(encoder, None), (), description)] * len(trainings)
     features = HeadFeatures(encoder, site.shared(_pieces, schema, settings))
-    if settings.outcome == "number":
-        blocks = tuple(filter(None, [features.embedding_width, features.width - 1 - features.embedding_width]))
-        fits = fit_ridge(site, task, trainings, Design("head", partial(features.varying, schema), blocks), steps=10)
-        return [TabFedSLScorePredictor(features, (), describe(recipe, settings, []), own) for own in fits]
-    plan = plan_head(schema, settings, features.width)
-    heads = site.shared(fit_heads, HeadRows(site, task, features, trainings), plan)
-    return [
-        TabFedSLPredictor(features, tuple(head.weights for head in own), describe(recipe, settings, list(own)))
-        for own in zip(*heads, strict=True)
-    ]
+    centres, spreads = site.shared(features.units, schema, settings.seed)
+
+    def standardised(rows: Rows) -> Floats:
+        return (features.varying(schema, rows) - centres) / spreads
+
+    def on_the_features(score: LinearScore) -> LinearScore:
+        weights = (score.weights[:-1].T / spreads).T
+        return replace(score, weights=np.concatenate([weights, [score.weights[-1] - centres @ weights]]))
+
+    blocks = tuple(filter(None, [features.embedding_width, features.width - 1 - features.embedding_width]))
+    fits = fit_ridge(site, task, trainings, Design("head", standardised, blocks), head_steps(schema, settings))
+    return [TabFedSLScorePredictor(features, (), description, tuple(map(on_the_features, own))) for own in fits]
 
 
 def cost(schema: Schema, settings: TabFedSLSettings, fits: int) -> Cost:
     """Gives an upper bound of the cost. The head may converge early, and a site that sits a round out sends nothing."""
-    recipe = plan_encoder(schema, settings)
+    recipe, head = plan_encoder(schema, settings), Cost(0, 0, 0)
     rounds, embedding_width = (0, 0) if settings.head == "columns" else (recipe.rounds, recipe.width)
-    messages = [4 * recipe.weight_count] * rounds
     if schema.targets:
         pieces = _pieces(schema, settings)
-        width = embedding_width + (pieces.width if pieces else 0) + 1
-        if settings.outcome == "number":
-            head = cost_of_ridge(schema, width - 1, fits, steps=10)
-            sent, largest = sum(messages) + head.bytes_per_site, max([*messages, head.largest_message])
-            return Cost(len(messages) + head.rounds, sent, largest)
-        plan = plan_head(schema, settings, width)
-        # Each output's weights travel with a curvature and at most one loss.
-        final = 8 * fits * head_size(schema, width + 2)
-        search = final * len(plan.penalties) * len(plan.shares) * plan.folds
-        messages += [4 * width * (width + 1), *[final] * plan.final_steps]
-        validation = search // head_size(schema, width + 2) * len(schema.targets) * len(SHARPENINGS)
-        messages += [*[search] * plan.search_steps, validation] if plan.folds else []
-    return Cost(len(messages), sum(messages), max(messages, default=0))
+        head = cost_of_ridge(
+            schema, embedding_width + (pieces.width if pieces else 0), fits, head_steps(schema, settings)
+        )
+    weights = 4 * recipe.weight_count if rounds else 0
+    return Cost(rounds + head.rounds, rounds * weights + head.bytes_per_site, max(weights, head.largest_message))
 
 
 def _pieces(schema: Schema, settings: TabFedSLSettings) -> ColumnPieces | None:
@@ -82,11 +83,18 @@ def pretrain(site: Site, task: Task, settings: TabFedSLSettings) -> SubsetEncode
     Raises
     ------
     RunFailed
-        If the loss stops being finite.
+        If the weights run away.
     """
-    schema = task.schema
+    schema, rows = task.schema, len(task.rows)
     recipe = plan_encoder(schema, settings)
     order = input_order(schema, recipe.published_order)
+    clipping = Clipping.agree(site, rows, task.groups, schema.rows)
+    # The most that crafted weights can do is to give a row one unit to itself, with an entry for each input.
+    of_gradient = clipping.of_entries(
+        "gradient", GRADIENT_ENTRY / math.sqrt(recipe.inputs), recipe.rounds * recipe.local_epochs
+    )
+    largest_loss = LARGEST_SQUARED_ERROR * recipe.inputs
+    of_loss = clipping.of_entries("loss", USUAL_LOSS_SHARE * largest_loss)
 
     def inputs(batch: Integers) -> Singles:
         if schema.rows * recipe.inputs > MOST_KEPT_NUMBERS:
@@ -94,25 +102,35 @@ def pretrain(site: Site, task: Task, settings: TabFedSLSettings) -> SubsetEncode
         return site.cached("tabfedsl inputs", lambda: encoder_inputs(schema, task.rows, recipe.scaling, order))[batch]
 
     def train(weights: Singles, number: int, proximal_mu: float) -> tuple[Singles, float]:
-        from hedgerow.models.tabfedsl.autoencoder import Autoencoder, choose_hardware
+        from hedgerow.models.tabfedsl.autoencoder import Autoencoder, GradientNoise, choose_hardware
 
-        generator = np.random.default_rng([settings.seed, site.index, number])
+        if not rows:
+            return weights, 0.0
+        generator, noise = np.random.default_rng([settings.seed, site.index, number]), None
+        if site.perturbation:
+            # Whatever changes a step must change its noise, or two updates could be subtracted.
+            read = pack(
+                (weights, task.row_hashes, clipping.shares, schema, repr((recipe, settings.seed, number, proximal_mu)))
+            )
+            draws = site.perturbation.uniforms(np.frombuffer(sha256(read).digest(), np.uint32), site.index, number)
+            secret = np.random.default_rng((draws * 2**52).astype(np.uint64))
+            noise = GradientNoise(site.noise(of_gradient), secret, clipping.shares, largest_loss)
         hardware = choose_hardware(settings.device, settings.precision)
-        network = Autoencoder(recipe, weights, generator, hardware, proximal_mu)
-        loss = network.train(inputs, len(task.rows))
+        network = Autoencoder(recipe, weights, generator, hardware, proximal_mu, noise)
+        loss = network.train(inputs, rows)
         trained = network.weights.cpu().numpy()
-        if not (math.isfinite(loss) and np.isfinite(trained).all()):
+        if not (math.isfinite(loss) and np.abs(trained).max() < LARGEST_WEIGHT):
             raise RunFailed(
-                f"The autoencoder's loss became NaN or infinite in FedAvg round {number}. "
+                f"The autoencoder's weights became NaN or ran away in FedAvg round {number}. "
                 f"Lower learning-rate, which is {recipe.learning_rate:g}."
             )
-        return trained, loss
+        return trained, site.perturbed(of_loss, loss * rows, f"round {number}") / rows
 
     weights = site.fedavg(
-        Release("autoencoder", "weights"),
+        Release("autoencoder", "weights", exact="made from clipped gradients to which the site has added noise"),
         lambda: recipe.initial_weights(settings.seed),
         train,
-        rows=len(task.rows),
+        rows=max(site.perturbed(Release("rows", "counts", per_row=clipping.person_rows), rows), 1),
         rounds=recipe.rounds,
         fraction=settings.participation,
         proximal_mu=settings.proximal_mu,
