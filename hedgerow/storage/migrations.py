@@ -25,6 +25,8 @@ def _from_format_2(model: dict[str, Any]) -> None:
     config |= {"censored": [], "real": [], "perturb": False}
     for key in REMOVED_KEYS:
         config.pop(key, None)
+    if config["method"] == "tabfedsl":
+        config.pop("penalty", None)
     rules = ["release-0.2", "strays-missing"] if config["method"] == "private" else ["release-0.2"]
     model["fields"]["reading_rules"] = {"tuple": rules}
     _give_causes(model["fields"]["schema"])

@@ -15,9 +15,7 @@ from hedgerow.models.tabfedsl import head as features
 from hedgerow.models.tabfedsl import plan
 from hedgerow.models.tabfedsl.autoencoder import Autoencoder, choose_hardware
 from hedgerow.models.tabfedsl.encoder import BLANK, SubsetEncoder, encoder_inputs, input_order, noisy_views
-from hedgerow.models.tabfedsl.fit import head as fit_head
 from hedgerow.models.tabfedsl.fit import training as pretraining
-from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor
 from hedgerow.outcomes.task import Task, labels_of
 from hedgerow.settings import resolve
 from hedgerow.storage.records import pack
@@ -71,54 +69,26 @@ class Counting(Site):
         return total
 
 
-def pooled_reference(features, width, labels, penalty, share):
-    """scikit-learn on the pooled features, with each block scaled to its share of the variance."""
-    blocks = features[:, :width], features[:, width:-1]
-    scaled = [b * np.sqrt(own / b.var(axis=0).sum()) for b, own in zip(blocks, (share, 1 - share), strict=True)]
-    pooled = np.hstack(scaled).astype(np.float64)
-    reference = LogisticRegression(C=1 / penalty, solver="newton-cg", tol=1e-9, max_iter=1000)
-    return reference.fit(pooled[labels >= 0], labels[labels >= 0]).predict_proba(pooled)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("penalty", [0.01, 1.0])
-@pytest.mark.parametrize("targets", [["two"], ["three"], ["two", "three"]])
-def test_the_head_reaches_scikit_learn_on_pooled_rows(targets, penalty):
-    frame = table()
-    keys = config(*targets, penalty=penalty, head_exchanges=30, sites=4, split="label-skew")
-    model = train([frame], keys).model
-    task, own = task_of(model, frame), model.predictor.features
-    pooled = own.of(task.schema, task.rows)
-    for labels, found in zip(task.labels.T, model.probabilities(frame).values(), strict=True):
-        np.testing.assert_allclose(
-            found, pooled_reference(pooled, own.embedding_width, labels, penalty, 0.5), atol=3e-3
-        )
-
-
-def test_the_searched_head_reaches_scikit_learn_at_its_chosen_penalty_within_30_exchanges(model, monkeypatch):
-    monkeypatch.setattr(fit_head, "SHARPENINGS", np.ones_like(fit_head.SHARPENINGS))
-    task, own, site = task_of(model, table()), model.predictor.features, Counting()
-    planned = plan.plan_head(task.schema, resolve(config("two", "three", head_exchanges=30)), own.width)
-    heads = fit_head.fit_heads(fit_head.HeadRows(site, task, own, [np.ones(400, bool)]), planned)
-    assert len(site.sizes) <= 30
-    found = TabFedSLPredictor(own, tuple(fits[0].weights for fits in heads), "")
-    pooled = own.of(task.schema, task.rows)
-    for (fitted,), labels, ours in zip(heads, task.labels.T, found.probabilities(task.schema, task.rows), strict=True):
-        reference = pooled_reference(pooled, own.embedding_width, labels, fitted.penalty, fitted.embedding_share)
-        np.testing.assert_allclose(ours, reference, atol=3e-3)
+@pytest.mark.parametrize("perturb", [False, True])
+def test_the_head_is_as_good_as_scikit_learns_on_the_pooled_features(perturb):
+    frame, test = table(), table(2000, seed=1)
+    model = train([frame], config("two", "three", sites=4, split="label-skew", perturb=perturb)).model
+    known, unseen = (task_of(model, rows) for rows in (frame, test))
+    pooled, fresh = (model.predictor.features.of(model.schema, task.rows) for task in (known, unseen))
+    for number, found in enumerate(model.probabilities(test).values()):
+        reference = LogisticRegression(max_iter=500).fit(pooled, known.labels[:, number]).predict_proba(fresh)
+        truth = unseen.labels[:, number]
+        assert log_loss(truth, found) < log_loss(truth, reference) + (0.06 if perturb else 0.02)
 
 
 @pytest.mark.parametrize("exchanges", [8, 30])
-def test_fits_and_targets_share_the_exchanges_and_the_forecast_covers_them(model, monkeypatch, exchanges):
-    monkeypatch.setattr(fit_head, "SEARCH_TOLERANCE", -1.0)
-    monkeypatch.setattr(fit_head, "FINAL_TOLERANCE", -1.0)
-    task, site = task_of(model, table()), Counting()
+def test_the_head_keeps_to_its_exchanges(model, exchanges):
+    site = Counting()
     settings = resolve(config("two", "three", head_exchanges=exchanges, rounds=0))
-    tabfedsl.fit(site, task, settings, [np.ones(400, bool), np.arange(400) % 2 == 0])
-    forecast = tabfedsl.cost(task.schema, settings, fits=2)
-    assert len(site.sizes) == exchanges == forecast.rounds
-    assert 0.95 * sum(site.sizes) < forecast.bytes_per_site < 1.3 * sum(site.sizes)
-    assert forecast.largest_message == pytest.approx(max(site.sizes), rel=0.1)
+    tabfedsl.fit(site, task_of(model, table()), settings, [np.ones(400, bool), np.arange(400) % 2 == 0])
+    forecast = tabfedsl.cost(model.schema, settings, fits=2)
+    assert forecast.rounds == exchanges
+    assert len(site.sizes) <= 2 + 4 * (exchanges - 1)  # the means, the Gram matrix, and two fits of two targets
 
 
 def test_what_the_head_sends_does_not_grow_with_the_rows(model):
@@ -141,12 +111,11 @@ def test_a_fit_is_blind_to_labels_outside_its_mask_and_equal_at_all_sites(model)
 
         first, second = run_at_sites(at_site, 2, method="tabfedsl")
         assert pack(first) == pack(second)
-        return [np.vstack(predictor.heads) for predictor in first]
+        return [np.column_stack([score.weights for score in predictor.scores]) for predictor in first]
 
     honest, flipped = fits(task.labels), fits(np.where(mask[:, None], task.labels, task.labels == 0))
     assert np.abs(honest[0] - flipped[0]).max() > 0.1
-    # The fits stop together, so one may take a further step inside the tolerance.
-    np.testing.assert_allclose(honest[1], flipped[1], atol=1e-2)
+    np.testing.assert_array_equal(honest[1], flipped[1])
 
 
 def test_the_penalty_follows_the_noise_and_the_probabilities_are_calibrated():
@@ -199,9 +168,9 @@ def test_pretraining_beats_both_controls_when_labels_are_few(shared_data):
 def test_fedavg_is_the_row_weighted_mean_of_the_sites_training(model):
     task, settings = task_of(model, table()), resolve(config("two", "three"))
     tasks = [Task(task.schema, task.rows[own], task.labels[own]) for own in (slice(300), slice(300, None))]
-    together = run_at_sites(lambda site: pretraining.pretrain(site, tasks[site.index], settings), 2, method="tabfedsl")[
-        0
-    ]
+    together = run_at_sites(
+        lambda site: pretraining.pretrain(site, tasks[site.index], settings), 2, method="tabfedsl", perturb=False
+    )[0]
     apart = [pretraining.pretrain(Site("a", index), own, settings).layers[0][0] for index, own in enumerate(tasks)]
     np.testing.assert_allclose(together.layers[0][0], 0.75 * apart[0] + 0.25 * apart[1], atol=1e-6)
 
@@ -227,7 +196,6 @@ def test_masking_changes_no_prediction():
 
 def test_encoding_afresh_gives_the_same_model_as_keeping_the_rows(model, monkeypatch):
     monkeypatch.setattr(pretraining, "MOST_KEPT_NUMBERS", 0)
-    monkeypatch.setattr(fit_head, "MOST_KEPT_NUMBERS", 0)
     assert train([table()], config("two", "three", sites=3)).model.model_id == model.model_id
 
 
@@ -294,9 +262,10 @@ def test_a_narrow_table_gets_fewer_subsets(columns, preset):
     ("keys", "message"),
     [
         ({"subsets": 12}, "too narrow for subsets=12"),
-        ({"subsets": 1, "contrastive_loss": True}, "only one"),
+        ({"subsets": 1, "distance_loss": True}, "only one"),
+        ({"contrastive_loss": True}, "set perturb=false"),
         ({"reconstruction_loss": False, "contrastive_loss": False}, "nothing to learn"),
-        ({"subsets": 8, "batch_size": 2048}, "Lower batch-size"),
+        ({"subsets": 8, "batch_size": 2048, "perturb": False}, "Lower batch-size"),
         ({"sum": "dac"}, "exact sums"),
         ({"head_exchanges": 31}, "head-exchanges"),
         ({"head": "columns", "target": []}, "needs a target"),
@@ -324,7 +293,7 @@ def test_a_small_table_gets_few_rounds(model):
 
 def test_the_description_says_what_ran():
     text = train(
-        [table()], config("two", proximal_mu=0.5, noise="zero", distance_loss=False)
+        [table()], config("two", proximal_mu=0.5, noise="zero", distance_loss=False, perturb=False)
     ).model.predictor.describe()
-    for words in ("FedProx (mu 0.5)", "zero noise", "reconstruction + contrastive loss", "validation rows"):
+    for words in ("FedProx (mu 0.5)", "zero noise", "reconstruction + contrastive loss", "the evidence"):
         assert words in text

@@ -62,7 +62,7 @@ def test_each_loss_and_its_gradient_match_a_plain_loop(loss, subsets, rows):
             looped_contrastive(exact, 0.1) + looped_distance(nn.functional.normalize(exact, dim=2)),
         ),
     }[loss]()
-    torch.testing.assert_close(value.double(), plain.detach(), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(value.sum().double(), plain.detach(), atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(gradient.double(), torch.autograd.grad(plain, exact)[0], atol=1e-4, rtol=1e-3)
 
 
@@ -175,7 +175,7 @@ def test_the_gradient_under_noise_and_dropout_matches_finite_differences():
     def loss(distance):
         ours.generator = np.random.default_rng(1)
         ours.working.copy_(start + distance * direction)
-        return float(ours.differentiate(batch, views))
+        return float(ours.differentiate(batch, views).sum())
 
     slope = (loss(1e-4) - loss(-1e-4)) / 2e-4
     loss(0)

@@ -5,7 +5,7 @@ Each gives every row's part of the batch's mean loss.
 
 The coordinator chooses the weights that a site starts a round from, and can craft them so that one row decides a whole
 update. Clipping the update would not help, since that row would then have all of it. So under noise each row's gradient
-is brought to one length in each layer, and every step gets noise before AdamW sees it, as in DP-SGD (Abadi et al., 2016).
+is brought to one length in each layer, and every step gets noise before AdamW sees it, as in DP-SGD.
 """
 
 import math

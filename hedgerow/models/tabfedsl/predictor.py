@@ -16,7 +16,7 @@ from hedgerow.storage.records import Floats, Singles, record
 
 @record(stored="TabFedSLPredictor")
 class TabFedSLPredictor(Predictor):
-    """An encoder alone, or a classifier of releases 0.1.0 and 0.2.0, with each target's `heads` as (outputs, features)."""
+    """An encoder alone. A classifier of release 0.1.0 or 0.2.0 also has `heads`, each as (outputs, features)."""
 
     features: HeadFeatures
     heads: tuple[Floats, ...]
