@@ -1,7 +1,7 @@
 """One cell of TabFedSL's experiments: the paper's rows, an encoder trained on them, and the test accuracy of a head.
 
 The two stages of `hedgerow train` are called one by one, so that the encoder can learn from one site's rows alone, and
-so that it is kept when the head changes.
+so that it is kept.
 """
 
 from functools import lru_cache
@@ -50,7 +50,9 @@ def train_encoder(tasks: list[Task], settings: TabFedSLSettings) -> SubsetEncode
     """By FedAvg. One site has nothing to average, so it trains all its epochs with one optimiser."""
     if len(tasks) == 1 and (rounds := plan_encoder(tasks[0].schema, settings).rounds):
         settings = settings.model_copy(update={"rounds": 1, "local_epochs": rounds})
-    return run_at_sites(lambda site: site.shared(pretrain, site, tasks[site.index], settings), len(tasks))[0]
+    return run_at_sites(
+        lambda site: site.shared(pretrain, site, tasks[site.index], settings), len(tasks), perturb=settings.perturb
+    )[0]
 
 
 def fit_head(tasks: list[Task], settings: TabFedSLSettings, encoder: SubsetEncoder | None) -> Predictor:
@@ -58,7 +60,7 @@ def fit_head(tasks: list[Task], settings: TabFedSLSettings, encoder: SubsetEncod
         own = tasks[site.index]
         return fit_on_encoder(site, own, settings, [np.ones(len(own.rows), bool)], encoder)[0]
 
-    return run_at_sites(at_site, len(tasks))[0]
+    return run_at_sites(at_site, len(tasks), perturb=settings.perturb)[0]
 
 
 def logistic_accuracy(problem: Problem, settings: TabFedSLSettings) -> float:
@@ -74,7 +76,7 @@ def run(cell: Cell, data: Path, out: Path) -> Figures:
     """A site alone has one class, so its encoder is judged by a head that all the sites fit."""
     (rows, units), training = SIZES[cell["size"]], cell["training"]
     problem = problem_of(cell["set"], rows, data)
-    keys = {key: cell[key] for key in ("noise", "scaling", "dropout", "penalty") if key in cell}
+    keys = {key: cell[key] for key in ("noise", "scaling", "dropout") if key in cell}
     keys |= {"width": units, "projection-width": units} if units else {}
     settings = problem.settings(keys | ({"rounds": 0} if training == "untrained" else {}))
     if training == "logistic":
@@ -83,7 +85,7 @@ def run(cell: Cell, data: Path, out: Path) -> Figures:
         tasks = problem.dealt(SKEWED_SITES[cell["set"]], "label-skew")
     else:
         tasks = problem.dealt(1 if training == "centralised" else SITES)
-    kept = out / "tabfedsl-encoders" / "-".join(str(value) for key, value in cell.items() if key != "penalty")
+    kept = out / "tabfedsl-encoders" / "-".join(map(str, cell.values()))
     if not kept.exists():
         kept.parent.mkdir(exist_ok=True)
         write_atomically(kept, pack(train_encoder([tasks[cell["site"]]] if "site" in cell else tasks, settings)))

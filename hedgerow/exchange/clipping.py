@@ -15,10 +15,9 @@ from hedgerow.numerics.leave_out import leave_out_shift
 from hedgerow.storage.records import AnyArray, Floats
 
 LONGEST_ROW = 1.5  # in typical lengths
-# The noise on each entry of a sum that holds labels, in the length of a typical row's term. A site that adds the whole
-# noise itself adds what a partner leaves of it at two sites.
-LABEL_NOISE = 2.0
-OWN_LABEL_NOISE = LABEL_NOISE / math.sqrt(2)
+# The noise on each entry of a sum that holds labels, in the length of a typical row's term. It grows with the labels of
+# each class, up to the most, so that it moves a class's mean by about the same whatever their number.
+LEAST_LABEL_NOISE, MOST_LABEL_NOISE, LABELS_PER_NOISE = 0.15, 1.5, 40
 COVER = 6.0  # times a site's own noise
 USUAL_LOSS = 0.5  # how far a row's log-loss under one candidate usually lies from its mean over the candidates
 WIDEST_LOSS = 8.0  # times that, between its best candidate and its worst
@@ -84,9 +83,17 @@ class Clipping:
         """Declare a Gram matrix of `size` features, with noise among whose eigenvalues a single row's is lost."""
         return self.of_entries(tag, length**2 / math.sqrt(size) / min(NOISE_PER_ROW, math.sqrt(size)), repeats)
 
-    def of_labels(self, tag: str, length: float, repeats: float = 1, own: bool = False) -> Release:
-        """Declare a sum of features times labels or residuals. An `own` term gets its noise before it is mixed."""
-        return self.of_entries(tag, (OWN_LABEL_NOISE if own else LABEL_NOISE) * length / NOISE_PER_ROW, repeats)
+    def of_labels(
+        self, tag: str, length: float, labels: float, classes: float, repeats: float = 1, own: bool = False
+    ) -> Release:
+        """Declare a sum of features times labels or residuals, for a target with so many labels and classes.
+
+        A row's class has to beat every other class's noise, so each gets less where they are many. An `own` term gets
+        its noise before it is mixed: as much as a partner leaves of a sum's noise at two sites.
+        """
+        noise = min(labels / classes / self.person_rows / LABELS_PER_NOISE, MOST_LABEL_NOISE) / max(classes - 1, 1)
+        entry = max(noise, LEAST_LABEL_NOISE) * length / NOISE_PER_ROW
+        return self.of_entries(tag, entry / math.sqrt(2) if own else entry, repeats)
 
     def of_losses(self, tag: str, repeats: float, usual: float = USUAL_LOSS) -> Release:
         """Declare a table of `summed_losses`. Its candidates are alike, so each counts among the `repeats`."""

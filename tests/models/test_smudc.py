@@ -24,6 +24,8 @@ from tests.support import QUICK, patients, shares
 
 BASE = QUICK | {"method": "smudc", "target": "y", "min-category-count": 1}
 NEWTON = BASE | {"solver": "newton"}
+DIFFUSION = BASE | {"solver": "diffusion"}
+EXACT = {"perturb": False}
 BOTH = {"target": ["y", "old"]}
 PRESETS = pytest.mark.parametrize("preset", ["default", "paper"])
 
@@ -51,22 +53,25 @@ def exchanges(run):
 
 @pytest.fixture(scope="module")
 def pooled():
-    return train([two_targets()], NEWTON | BOTH | {"noise-level": 0.1, "tolerance": 1e-9})
+    return train([two_targets()], NEWTON | BOTH | EXACT | {"noise-level": 0.1, "tolerance": 1e-9})
 
 
 @PRESETS
 @pytest.mark.parametrize("classes", [2, 3])
 def test_it_learns_by_diffusion(preset, classes):
     hops = {"steps": 60} if preset == "paper" else {}
-    run = train(shares(patients(classes=classes), 2), BASE | hops | {"preset": preset})
+    run = train(shares(patients(classes=classes), 2), DIFFUSION | hops | {"preset": preset})
     assert accuracy(run, patients(500, 1, classes)) > {2: 0.85, 3: 0.7}[classes]
     assert "hops of diffusion" in run.model.predictor.describe()
 
 
-def test_newton_steps_give_the_pooled_model_however_the_rows_are_split(pooled):
+@pytest.mark.parametrize("perturb", [False, True])
+def test_summed_steps_give_the_pooled_model_however_the_rows_are_split(perturb):
+    keys = NEWTON | BOTH | {"noise-level": 0.1, "tolerance": 1e-9, "perturb": perturb}
+    pooled = train([two_targets()], keys)
     frame = two_targets().sort_values("y")  # so that one site has one class, and another no label of y
     sites = [frame.iloc[:20], frame.iloc[20:130], frame.iloc[130:]]
-    run = train(sites, NEWTON | BOTH | {"noise-level": 0.1, "tolerance": 1e-9})
+    run = train(sites, keys)
     np.testing.assert_allclose(run.model.predictor.weights, pooled.model.predictor.weights, atol=1e-4)
     np.testing.assert_allclose(chances(run, frame), chances(pooled, frame), atol=1e-4)
     assert min(accuracy(run, two_targets(300, 1), target) for target in BOTH["target"]) > 0.75
@@ -76,7 +81,7 @@ def test_newton_steps_give_the_pooled_model_however_the_rows_are_split(pooled):
 @pytest.mark.parametrize("topology", ["ring", "star", "complete"])
 def test_diffusion_reaches_the_same_optimum_from_a_skewed_split(pooled, topology):
     keys = {"noise-level": 0.1, "tolerance": 1e-6, "sites": 4, "split": "label-skew", "topology": topology}
-    run = train([two_targets()], BASE | BOTH | keys)
+    run = train([two_targets()], DIFFUSION | BOTH | EXACT | keys)
     np.testing.assert_allclose(chances(run, two_targets()), chances(pooled, two_targets()), atol=0.01)
     assert exchanges(run).count("weights") >= 14
     assert "short of" not in run.model.predictor.describe()
@@ -85,7 +90,9 @@ def test_diffusion_reaches_the_same_optimum_from_a_skewed_split(pooled, topology
 @pytest.mark.slow
 def test_the_solvers_agree_on_four_hospitals_with_many_missing_cells(shared_data):
     sites, keys = hospitals(shared_data), {"target": "num", "centres": 8, "penalty": 1, "tolerance": 1e-5}
-    diffused, stepped = (chances(train(sites, own | keys), pd.concat(sites.values())) for own in (BASE, NEWTON))
+    diffused, stepped = (
+        chances(train(sites, own | EXACT | keys), pd.concat(sites.values())) for own in (DIFFUSION, NEWTON)
+    )
     np.testing.assert_allclose(diffused, stepped, atol=0.02)
 
 
@@ -99,7 +106,7 @@ def test_diffusion_recovers_from_a_step_that_is_far_too_long(pooled, monkeypatch
 
 @pytest.mark.slow
 def test_the_papers_diffusion_and_newton_steps_share_an_optimum():
-    keys = BASE | BOTH | {"preset": "paper", "noise-level": 0.2, "penalty": 0.1}
+    keys = BASE | BOTH | EXACT | {"preset": "paper", "noise-level": 0.2, "penalty": 0.1}
     diffused = train([two_targets()], keys | {"steps": 500})
     stepped = train(shares(two_targets()), keys | {"solver": "newton", "tolerance": 1e-9, "masking": True})
     np.testing.assert_allclose(diffused.model.predictor.weights, stepped.model.predictor.weights, atol=1e-3)
@@ -107,7 +114,7 @@ def test_the_papers_diffusion_and_newton_steps_share_an_optimum():
 
 def papers_weights(**keys):
     keys = {"preset": "paper", "tolerance": 1e-9, "centres": 5} | keys
-    return train([patients(90)], NEWTON | keys).model.predictor.weights
+    return train([patients(90)], NEWTON | EXACT | keys).model.predictor.weights
 
 
 def test_scaling_all_five_of_the_papers_weights_alike_changes_nothing():
@@ -146,16 +153,15 @@ def test_the_number_of_scales_is_saved_with_the_model(tmp_path, preset):
     assert (model.predict(patients(500, 1)) == patients(500, 1)["y"]).mean() > 0.8
 
 
-def test_a_masked_run_takes_newton_steps(pooled):
-    run = train(shares(two_targets()), BASE | BOTH | {"masking": True, "noise-level": 0.1})
-    assert run.metrics["masked"]
-    assert "weights" not in exchanges(run)
-    assert run.metrics["rounds"] <= 25
-    np.testing.assert_allclose(chances(run, two_targets()), chances(pooled, two_targets()), atol=0.01)
+def test_the_default_takes_few_rounds_and_masking_changes_nothing():
+    plain, masked = (train(shares(two_targets()), BASE | BOTH | {"masking": on}) for on in (False, True))
+    assert "weights" not in exchanges(masked)
+    assert masked.metrics["rounds"] <= 28
+    np.testing.assert_allclose(chances(masked, two_targets()), chances(plain, two_targets()), atol=1e-4)
 
 
 def test_a_solver_that_is_cut_short_says_so():
-    assert "short of its tolerance" in train([patients()], BASE | {"steps": 1}).model.predictor.describe()
+    assert "short of its tolerance" in train([patients()], BASE | EXACT | {"steps": 1}).model.predictor.describe()
 
 
 def task_and_settings(run, **keys):
@@ -182,27 +188,11 @@ def test_a_fit_sees_only_its_own_labels(pooled, preset):
     np.testing.assert_allclose(np.sort(found(blind)[0]), [1 / 3] * 3 + [1 / 2] * 2)
 
 
-class Listening(Site):
-    """A site alone that keeps every total."""
-
-    def __init__(self):
-        super().__init__("a")
-        self.totals = []
-
-    def sum(self, release, payload):
-        self.totals.append((release.tag, super().sum(release, payload)))
-        return self.totals[-1][1]
-
-    def gather(self, tag, payload):
-        raise AssertionError("nothing may be gathered")
-
-
-@PRESETS
-def test_no_total_covers_a_cell_of_too_few_rows(pooled, preset):
-    task, settings = task_and_settings(pooled, preset=preset, centres=100, **{"min-category-count": 3})
-    smudc.fit(site := Listening(), task, settings, [np.ones(len(task.rows), dtype=bool)])
-    assert min(total.min() for tag, total in site.totals if tag == "cell counts") < 3
-    assert min(total[0].min() for tag, total in site.totals if tag == "cell sums") >= 3
+def test_no_sum_of_a_noisy_run_holds_products_of_one_classs_rows():
+    tags = ", ".join(exchanges(train([patients()], BASE)))
+    assert "class sums" in tags
+    assert "class Gram matrices" not in tags
+    assert "Newton step" not in tags
 
 
 @PRESETS
@@ -220,7 +210,7 @@ def test_repeated_visits_do_not_make_it_sure_of_noise():
     rng = np.random.default_rng(0)
     people = pd.DataFrame(rng.normal(size=(160, 12))).add_prefix("x").assign(y=rng.integers(0, 2, 160), id=range(160))
     visits = people[:60].loc[np.repeat(range(60), 4)]
-    grouped, plain = train([visits], NEWTON | {"group": "id"}), train([visits.drop(columns="id")], NEWTON)
+    grouped, plain = train([visits], NEWTON | {"group": "id"}), train([visits.drop(columns="id")], NEWTON | EXACT)
     assert chances(grouped, people[60:]).max(axis=1).mean() < 0.7 < chances(plain, people[60:]).max(axis=1).mean()
 
 
@@ -255,10 +245,10 @@ def test_a_lone_target_with_one_class_is_refused():
 
 
 def test_too_many_classes_or_pairs_are_refused():
-    frame = patients(124)
+    frame = patients(620)
     with pytest.raises(BadInput, match="'y' has 31 classes, or 465 pairs"):
-        train([frame.assign(y=[f"c{row % 31}" for row in range(124)])], NEWTON)
-    targets = {f"t{number}": [f"c{row % 30}" for row in range(124)] for number in range(5)}
+        train([frame.assign(y=[f"c{row % 31}" for row in range(620)])], NEWTON)
+    targets = {f"t{number}": [f"c{row % 30}" for row in range(620)] for number in range(5)}
     with pytest.raises(BadInput, match="2,175 pairs of classes in all"):
         train([frame.assign(**targets)], NEWTON | {"target": list(targets)})
 
@@ -272,7 +262,7 @@ def test_the_most_classes_are_learned():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("keys", [{"solver": "newton"}, {}, {"preset": "paper", "steps": 20}])
+@pytest.mark.parametrize("keys", [{}, {"solver": "diffusion"}, {"preset": "paper", "steps": 20}])
 def test_the_forecast_is_near_the_cost(keys):
     sites, keys = shares(two_targets(), 2), BASE | BOTH | keys
     forecast, run = run_job(sites, keys | {"job": "check"}).metrics["forecast"], train(sites, keys)
@@ -284,12 +274,14 @@ def test_the_forecast_is_near_the_cost(keys):
 @PRESETS
 def test_folds_are_scored_and_the_saved_model_is_whole(tmp_path, preset):
     keys = NEWTON | BOTH | {"preset": preset}
-    run = train(shares(two_targets()), keys | {"folds": 3, "baselines": True})
+    run = train(shares(two_targets(400)), keys | {"folds": 3, "baselines": True})
     run.save(tmp_path / "run")
     assert min(run.metrics["scores"][target]["accuracy"] for target in BOTH["target"]) > 0.65
-    unscored = train(shares(two_targets()), keys).model.probabilities(two_targets())
-    for target, found in load(tmp_path / "run").probabilities(two_targets()).items():
-        np.testing.assert_allclose(found, unscored[target], atol=1e-6)
+    keys |= EXACT  # the noise allows for the folds, so it is larger with them
+    scored, unscored = (train(shares(two_targets()), keys | {"folds": folds}) for folds in (2, 0))
+    np.testing.assert_allclose(chances(scored, two_targets()), chances(unscored, two_targets()), atol=1e-6)
+    saved = np.hstack(list(load(tmp_path / "run").probabilities(two_targets()).values()))
+    np.testing.assert_allclose(saved, chances(run, two_targets()), atol=1e-6)
 
 
 @pytest.mark.extended

@@ -12,7 +12,7 @@ from scipy.stats import multivariate_normal
 from hedgerow.models.smudc.features import (
     CellCodebook,
     ExpectedFeatures,
-    cell_sums,
+    cell_terms,
     kernel_bank,
     kernel_variances,
     log_expected_kernels,
@@ -156,7 +156,8 @@ def test_the_papers_memberships_follow_each_cells_density():
 def test_a_cells_variance_includes_its_rows_noise():
     rng = np.random.default_rng(4)
     readings = Readings(rng.normal(size=(5, 3)), rng.uniform(size=(5, 3)))
-    cell = CellCodebook.from_sums(*cell_sums(np.zeros((1, 3)), readings))
+    members, terms = cell_terms(np.ones((1, 3)), readings)
+    cell = CellCodebook.from_sums(np.ones((1, 3)), members.sum(axis=1), members @ terms)
     drawn = readings.values + np.sqrt(readings.variances) * rng.normal(size=(DRAWS // 5, 5, 3))
     assert_is_mean(cell.variances[0], (drawn.reshape(-1, 3) - cell.centres) ** 2)
 
@@ -234,12 +235,14 @@ def problem():
     rng, pairs = np.random.default_rng(8), Pairs([2, 3])
     labels = np.column_stack([rng.integers(-1, 2, 20), rng.integers(-1, 3, 20)])
     features = ExpectedFeatures(rng.normal(size=(20, 5)), rng.uniform(0, 0.2, (20, 5)))
-    batch = Batch(slice(None), features, labels, pairs.encode(labels), None)
+    batch = Batch(slice(None), features, labels, pairs.encode(labels), None, *np.ones((2, len(labels))))
     return pairs, batch, 0.3 * rng.normal(size=(5, 4)), rng.uniform(0.5, 2, (5, 4))
 
 
 def objective_of(batch, losses, penalties):
-    return fit_objective.Objective(SimpleNamespace(batches=lambda: [batch]), losses, penalties, sites=2)
+    return fit_objective.Objective(
+        SimpleNamespace(batches=lambda: [batch], clipping=SimpleNamespace(longest=np.inf)), losses, penalties, sites=2
+    )
 
 
 def torch_scores(batch, weights, least_variance):

@@ -145,7 +145,8 @@ def test_a_fit_may_lack_a_class_or_every_label(model):
     trainings = [task.labels[:, three] != 2, np.zeros(400, bool)]
     lacking, empty = tabfedsl.fit(Site.alone("a"), task, resolve(config("two", "three", rounds=0)), trainings)
     assert 0 < lacking.probabilities(task.schema, task.rows)[three][:, 2].mean() < 0.02
-    np.testing.assert_allclose(empty.probabilities(task.schema, task.rows)[three], 1 / 3)
+    counts = task.schema.targets[three].counts
+    np.testing.assert_allclose(empty.probabilities(task.schema, task.rows)[three] - counts / counts.sum(), 0, atol=0.01)
 
 
 def test_a_target_of_one_class_beside_another():
@@ -232,7 +233,7 @@ def test_the_papers_inputs_end_with_the_numbers_and_keep_a_constant_columns_plac
 
 def test_log_scaling_runs_from_0_to_1_and_keeps_the_sign():
     frame = pd.DataFrame({"count": [-9, 0, 9, 99] * 10, "y": ["no", "yes"] * 20})
-    model = train([frame], QUICK | {"target": "y", "scaling": "log"}).model
+    model = train([frame], QUICK | {"target": "y", "scaling": "log", "perturb": False}).model
     inputs = encoder_inputs(model.schema, task_of(model, frame[:4]).rows, "log", input_order(model.schema))
     np.testing.assert_allclose(inputs[:, 0], [0, 1 / 3, 2 / 3, 1], atol=0.01)  # the range comes from a histogram
 

@@ -22,7 +22,8 @@ CAUTIOUS_SLOPE = 4.0  # at which the logistic curve rises like the score itself
 PRIOR_STIFFNESS = np.array([0.05, 0.5])  # of the slope and the intercept: about what two rows would say
 BLEND_SOFTNESS = 0.2  # times the root of the least loss: a difference in loss that is within the noise
 COARSE_SLOPES = 2.0 ** np.arange(-1, 7)
-COARSE_BEND, USUAL_SLOPE, SLOPE_DOUBT = 0.5, 2.0, 0.8  # the doubt is a standard deviation of the slope's logarithm
+COARSE_BEND = 0.5
+SLOPE_PER_CLASS, SLOPE_DOUBT = 1.25, 0.8  # the usual slope, and the standard deviation of its logarithm
 KNEE = 0.05  # the score under which its logarithm is softened
 
 
@@ -100,7 +101,7 @@ def coarse_losses(scores: Floats, labels: Integers, shares: Floats) -> Floats:
 def blend_coarsely(losses: Floats, noise: float, shares: Floats) -> tuple[Floats, CalibrationCurve]:
     """Does as `blend` does, from summed `coarse_losses` with this much noise, and each class's share of the labels."""
     logs = np.log(COARSE_SLOPES)
-    weights = softmax(-losses / noise - ((logs - np.log(USUAL_SLOPE)) / SLOPE_DOUBT) ** 2 / 2)
+    weights = softmax(-losses / noise - ((logs - np.log(SLOPE_PER_CLASS * len(shares))) / SLOPE_DOUBT) ** 2 / 2)
     return weights.sum(axis=1), _through(shares, float(np.exp(weights.sum(axis=0) @ logs)))
 
 

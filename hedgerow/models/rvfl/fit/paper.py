@@ -181,7 +181,8 @@ class Classifier:
     def _products(self, tag: str) -> Products:
         made_up = self.features(self.backbone, made_up_inputs(self._inputs, Draws(str(self.settings.seed))))
         units, labels = Units.of(made_up, self.backbone.link_size), Units(self._shares, np.ones(len(self._shares)))
-        return Products(self.site, self.clipping, tag, units, labels, has_labels=True, repeats=self.repeats)
+        labelled = max(self.task.schema.targets[self.target].labelled, 1)
+        return Products(self.site, self.clipping, tag, units, labels, labelled, self.repeats)
 
     def _chunks(self, chosen: Booleans) -> Iterator[Chunk]:
         """The features and the one-hot labels of these rows. A group is never split."""

@@ -48,8 +48,8 @@ class Products:
         The name of the problem in the ledger.
     features, responses
         The units of `A` and of `B`.
-    has_labels
-        Whether `B` is one-hot labels, which need more noise than features do.
+    labels
+        If `B` is one-hot labels, which need more noise than features do, how many the network has.
     repeats
         How many of the run's problems hold a given row's same term.
     """
@@ -59,7 +59,7 @@ class Products:
     tag: str
     features: Units
     responses: Units
-    has_labels: bool = False
+    labels: int = 0
     repeats: float = 1
 
     def summed(self, chunks: Iterable[Chunk]) -> tuple[Floats, Floats]:
@@ -78,7 +78,7 @@ class Products:
         site, (of_gram, of_cross) = self.site, self._releases(own=True)
         triangle, cross = site.once(self._terms, chunks)
         triangle, cross = site.perturbed(of_gram, triangle, draw), site.perturbed(of_cross, cross, draw)
-        if self.has_labels:
+        if self.labels:
             cross = cross + cover(site, of_cross, cross, draw)
         gram = flattened(symmetric(triangle), site.noise(of_gram))
         return self._restored(gram, cross, site.noise(of_cross) / math.sqrt(site.count))
@@ -86,15 +86,17 @@ class Products:
     def _releases(self, own: bool) -> tuple[Release, Release]:
         size, clipping = len(self.features.centres) + 1, self.clipping
         of_gram = clipping.of_products(f"{self.tag}, Gram matrix", 1.0, size, self.repeats)
-        if self.has_labels:
-            return of_gram, clipping.of_labels(self.tag, 1.0, self.repeats, own)
+        if self.labels:
+            return of_gram, clipping.of_labels(
+                self.tag, 1.0, self.labels, len(self.responses.centres), self.repeats, own
+            )
         return of_gram, clipping.of_products(self.tag, 1.0, max(size, len(self.responses.centres)), self.repeats)
 
     def _terms(self, chunks: Iterable[Chunk]) -> tuple[Floats, Floats]:
         def of_chunk(features: Floats, responses: Floats, rows: Integers) -> tuple[Floats, Floats]:
             features, responses = self.features(features), self.responses(responses)
             lengths = np.linalg.norm(features, axis=0)
-            if not self.has_labels:
+            if not self.labels:
                 lengths = np.maximum(lengths, np.linalg.norm(responses, axis=0))
             roots = np.sqrt(self.clipping.weights(lengths, rows))
             weighted = np.vstack([features * roots, roots])
@@ -104,7 +106,7 @@ class Products:
 
     def _restored(self, gram: Floats, cross: Floats, noise: float) -> tuple[Floats, Floats]:
         """The products in the features' own units. `noise` is that of the network's `cross`, or this site's part."""
-        if self.has_labels:
+        if self.labels:
             cross = cross - cross.mean(axis=1, keepdims=True)  # centred one-hot labels add up to nothing
             gram = gram + PENALTY_PER_NOISE * noise * np.eye(len(gram))
         back = np.diag(np.append(self.features.spreads, 1))

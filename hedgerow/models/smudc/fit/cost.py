@@ -13,7 +13,9 @@ from hedgerow.models.smudc.settings import SMUDCSettings
 MOST_CLASSES = 30
 MOST_PAIRS = 2000
 MOST_INPUTS = 2048
+ROWS_PER_NOISY_CELL = 12
 USUAL_STEPS = {"newton": 4, "diffusion": 42}
+NOISY_STEPS = {"newton": solvers.NOISY_STEPS, "diffusion": solvers.NOISY_HOPS}
 # About what each target sends to choose its penalty, and to be calibrated.
 PENALTY_NUMBERS, CALIBRATION_NUMBERS = 32, 128
 
@@ -46,6 +48,8 @@ def cost(schema: Schema, settings: SMUDCSettings, fits: int) -> Cost:
     check_limits(schema)
     unlabelled.column_deviations(schema, settings)
     inputs, cells = len(input_names(schema)), unlabelled.count_centres(schema, settings)
+    if settings.perturb:  # a cell whose count could be noise is dropped
+        cells = max(min(cells, schema.rows // ROWS_PER_NOISY_CELL), 1)
     raw_features = settings.scales * cells + inputs + 1
     population = 4 * inputs**2
     lloyd_step = [cells, cells * (2 * inputs + 1)]
@@ -60,19 +64,22 @@ def cost(schema: Schema, settings: SMUDCSettings, fits: int) -> Cost:
 def _messages_of_a_fit(schema: Schema, settings: SMUDCSettings, inputs: int, cells: int) -> list[int]:
     """How many numbers one fit sends in each exchange: before its solver, within it, and to calibrate."""
     pairs, solver = Pairs.of(schema), settings.solver
-    steps = min(settings.steps or USUAL_STEPS[solver], USUAL_STEPS[solver])
+    usual = (NOISY_STEPS if settings.perturb else USUAL_STEPS)[solver]
+    steps = (settings.steps or usual) if settings.perturb else min(settings.steps or usual, usual)
     kernels = settings.scales * cells
     if settings.preset == "paper":
         width = kernels + 1
         start = [cells * sum(pairs.classes)]
-        hops = [1, *[width * pairs.count] * ((settings.steps or paper.HOPS) + 1)]
+        hops = [width * pairs.count] * ((settings.steps or paper.HOPS) + 2)
     else:
         width = 1 + min(min(unlabelled.most_kernel_axes(cells), kernels) + inputs, unlabelled.most_features(schema))
-        start = [_triangle(width) * sum(pairs.classes), PENALTY_NUMBERS * len(pairs.classes)]
-        checks = math.ceil(steps / solvers.HOPS_PER_CHECK)
+        grams = len(pairs.classes) if settings.perturb else sum(pairs.classes)
+        start = [_triangle(width) * grams + width * sum(pairs.classes), PENALTY_NUMBERS * len(pairs.classes)]
+        checks = 0 if settings.perturb else math.ceil(steps / solvers.HOPS_PER_CHECK)
         hops = [width * pairs.count] * (steps + 2) + [2 * width * pairs.count] * checks
-    newton_steps = [(_triangle(width) + width) * pairs.count] * steps
-    return [*start, *(newton_steps if solver == "newton" else hops), CALIBRATION_NUMBERS * len(pairs.classes)]
+    hessian = 0 if settings.perturb else _triangle(width)
+    summed_steps = [(hessian + width) * pairs.count] * steps
+    return [*start, *(summed_steps if solver == "newton" else hops), CALIBRATION_NUMBERS * len(pairs.classes)]
 
 
 def _triangle(size: int) -> int:

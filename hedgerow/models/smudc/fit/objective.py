@@ -85,6 +85,12 @@ class Examples:
             weights = self.clipping.weights(np.linalg.norm(features.means[:, :-1], axis=1) / self.length, places[place])
             yield Batch(place, features, labels, self.pairs.encode(labels), own_groups, shares, weights)
 
+    def of_labels(self, tag: str, slope: float, repeats: float, own: bool = False) -> Release:
+        """Declares a sum of features times about this slope, of which this fit takes so many."""
+        labels = float(np.mean([target.labelled for target in self._task.schema.targets]))
+        classes = float(np.mean(self.pairs.classes))
+        return self.clipping.of_labels(tag, slope * self.length, labels, classes, self.repeats * repeats, own)
+
     def gram(self, batch: Batch, rows: Booleans | slice = slice(None)) -> Floats:
         """The triangle of some clipped rows' expected Gram matrix. It ends with their summed features and count."""
         weights, variances = batch.weights[rows, None], batch.features.variances
@@ -158,8 +164,7 @@ class Objective:
 
     def release(self, tag: str, repeats: float, own: bool = False) -> Release:
         """Declares a gradient of which this fit takes so many."""
-        examples = self.examples
-        return examples.clipping.of_labels(tag, examples.length * self.usual_slope, examples.repeats * repeats, own)
+        return self.examples.of_labels(tag, self.usual_slope, repeats, own)
 
     def expansion(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
         """`gradient`, and the triangle of each pair's Hessian, without its penalty or the variances' cross terms."""

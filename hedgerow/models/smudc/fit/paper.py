@@ -150,16 +150,24 @@ class PublishedFit:
             return self._diffuse(objective, pulls), class_counts
         if not noise:
             return newton(self.site, objective, start, settings.steps, settings.tolerance), class_counts
-        # A row's loss curves by no more than its confidence is stiff.
+        # A row's loss curves by no more than its confidence is stiff, but its features' variances count in full.
         stiffness = (settings.label_weight or 1.0) / loss_weight + pulls.cell_weight
-        roots = self.site.shared(self._preconditioner, stiffness, penalties[:, :1])
+        sharpest = float(two_sided(np.zeros(()), LEAST_VARIANCE, pulls.steepness).curvature)
+        roots = self.site.shared(self._preconditioner, stiffness, sharpest, penalties[:, 0])
         return descend(self.site, objective, start, roots, settings), class_counts
 
-    def _preconditioner(self, stiffness: float, penalties: Floats) -> Floats:
+    def _preconditioner(self, stiffness: float, sharpest: float, penalties: Floats) -> Floats:
+        """One root for all the pairs, from a Gram matrix that reads no label."""
         examples = self.examples
+
+        def own_term() -> tuple[Floats, Floats]:
+            batches = (batch for batch in examples.batches() if batch.features.variances is not None)
+            return self._gram(), sum((batch.weights @ batch.features.variances for batch in batches), 0 * penalties)
+
         release = examples.clipping.of_products("Gram matrix", examples.length, examples.width, examples.repeats)
-        gram = flattened(symmetric(self.site.sum(release, self._gram)), self.site.noise(release))
-        return np.array([inverse_root(stiffness * gram, own) for own in penalties.T])
+        triangle, variances = self.site.sum(release, own_term)
+        gram = flattened(symmetric(triangle), self.site.noise(release))
+        return inverse_root(stiffness * gram, penalties + sharpest * np.maximum(variances, 0))[None]
 
     def _gram(self) -> Floats:
         """The triangle of the Gram matrix of the clipped rows' expected features."""

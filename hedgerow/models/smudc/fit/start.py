@@ -53,7 +53,7 @@ def class_grams(site: Site, examples: Examples) -> Floats:
         return site.sum(Release("class Gram matrices", "moments"), partial(grams, members))
     repeats = examples.repeats * len(pairs.classes)
     of_grams = clipping.of_products("Gram matrices", examples.length, examples.width, repeats)
-    of_sums = clipping.of_labels("class sums", examples.length, examples.repeats / START_SHARE)
+    of_sums = examples.of_labels("class sums", 1.0, 1 / START_SHARE)
     pooled, sums = site.together(
         partial(site.sum, of_grams, partial(grams, lambda batch: batch.labels.T >= 0)),
         partial(site.sum, of_sums, class_sums),
