@@ -112,15 +112,15 @@ class Experiment:
 
 SEVEN = tuple(TARGET_COUNTS)
 BASELINES = {"majority class": majority, "pooled forest": forest}
-NEWTON = {**NETWORK, "solver": "newton"}
+DIFFUSION = {**NETWORK, "solver": "diffusion"}
 EXPERIMENTS = {
     "half": Experiment(
         SEVEN,
-        BASELINES | {"default": smudc(**NETWORK), "Newton": smudc(**NEWTON), "one site": smudc(solver="newton")},
+        BASELINES | {"default": smudc(**NETWORK), "diffusion": smudc(**DIFFUSION), "no noise": smudc(perturb=False)},
     ),
     "tenth": Experiment(
         SEVEN,
-        BASELINES | {"default": smudc(**NETWORK), "labelled rows only": smudc(Fold.labelled_only, solver="newton")},
+        BASELINES | {"default": smudc(**NETWORK), "labelled rows only": smudc(Fold.labelled_only)},
         labelled=0.1,
     ),
     "noise": Experiment(

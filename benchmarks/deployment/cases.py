@@ -62,7 +62,7 @@ def twenty_sites(data: Path, scratch: Path) -> list[Row]:
 def memory(data: Path, scratch: Path) -> list[Row]:
     """The resident megabytes of each site's processes, early and late in a long masked FedAvg."""
     tables = {name.removeprefix("heart-"): frame for name, frame in list(datasets.hospitals(data).items())[:3]}
-    keys = {"method": "tabfedsl", "rounds": FEDAVG_ROUNDS, "width": 64, "penalty": 1, "head-exchanges": 8}
+    keys = {"method": "tabfedsl", "rounds": FEDAVG_ROUNDS, "width": 64, "head-exchanges": 8}
     keys |= {"folds": 0, "baselines": False}
     peaks: dict[tuple[str, str], dict[int, int]] = defaultdict(dict)
     with _federation(tables, scratch) as network:

@@ -52,7 +52,6 @@ def cells(part: str, name: str) -> Iterator[Cell]:
         if name == "blogfeedback":
             others = product(("logistic", "untrained"), ("min-max", "quantile"))
             yield from ({"training": training, "scaling": scaling} for training, scaling in others)
-            yield from ({"training": "federated", "noise": "gaussian", "penalty": each} for each in (0.1, 0.005, 1e-4))
 
 
 def accuracy(results: Results, size: str, name: str, **cell: object) -> float | None:
@@ -65,7 +64,6 @@ def table(results: Results, parts: list[str]) -> str:
         for cell in {str(cell): cell for part in parts for cell in cells(part, name)}.values():
             figures = dict(zip(NOISES, PUBLISHED.get((name, cell["training"]), ()), strict=False))
             theirs = PUBLISHED_SKEW[name] if cell["training"] == "label-skew" else figures.get(cell.get("noise", ""))
-            theirs = None if "penalty" in cell else theirs
             what = ", ".join(value if key == "training" else f"{key} {value}" for key, value in cell.items())
             ours = (shown(accuracy(results, size, name, **cell)) for size in SIZES)
             rows.append([name, what, shown(theirs) if theirs else "", *ours])

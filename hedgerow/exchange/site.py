@@ -200,6 +200,8 @@ class Site:
         """
         if not rounds:
             return start()
+        if release.per_row:
+            raise ValueError("FedAvg adds no noise. `train` must add its own, and the release then says `exact=`.")
         plan = {"rounds": rounds, "fraction": fraction, "proximal_mu": proximal_mu}
         return cast(Weights, self._exchange("fedavg", release, Training(start, train, rows, plan)))
 

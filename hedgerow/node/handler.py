@@ -103,6 +103,10 @@ class MessageHandler:
         if not asks or asks[0].route != "fedavg":
             raise RunFailed("It was told to train, but its method does not await FedAvg.")
         training: Training = asks[0].payload
+        if not 1 <= number <= training.plan["rounds"]:
+            raise RunFailed(
+                f"It was told to train in round {number}, and its method asked for {training.plan['rounds']}."
+            )
         start = training.start() if weights is None else weights
         trained, loss = training.train(start, number, proximal_mu)
         self._gate.send_weights(asks[0], trained, loss, self._turn, pack((weights, number, proximal_mu, journal.heard)))

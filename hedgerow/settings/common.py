@@ -220,11 +220,6 @@ class Settings(Keys):
         return settings
 
     @property
-    def uses_neighbours(self) -> bool:
-        """Whether the run needs `mix` or consensus."""
-        return self.sum != "tree"
-
-    @property
     def estimates_effects(self) -> bool:
         """Whether the method reports coefficients, and so takes only complete rows and merges no term."""
         return False

@@ -91,7 +91,7 @@ def test_the_default_method_predicts_as_embedded_and_labels_each_sites_rows(tria
 SMALL = {
     "rvfl": QUICK | {"rounds": 3},
     "smudc": QUICK | {"method": "smudc", "centres": 8, "penalty": 1, "confidence-weight": 1, "steps": 2},
-    "tabfedsl": QUICK | {"method": "tabfedsl", "rounds": 3, "width": 8, "penalty": 1, "head-exchanges": 8},
+    "tabfedsl": QUICK | {"method": "tabfedsl", "rounds": 3, "width": 8, "head-exchanges": 8},
 }
 
 
@@ -108,6 +108,23 @@ def assert_as_embedded(trial, hospitals, out, keys):
 def test_the_other_methods_predict_as_embedded(trial, hospitals, tmp_path, method):
     assert_as_embedded(trial, hospitals, tmp_path / "run", SMALL[method])
     assert not list(trial.sites.glob("*/flower/apps"))  # the quick workers answered
+
+
+PAPERS = {
+    "rvfl": {"layers": 1, "admm-steps": 10},
+    "smudc": {"steps": 20},
+    "tabfedsl": {"rounds": 2, "width": 32, "projection-width": 8, "head-exchanges": 8},
+}
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("method", PAPERS)
+def test_the_papers_preset_runs_under_the_default_policy(trial, hospitals, tmp_path, method):
+    train(trial, tmp_path / "run", QUICK | {"method": method, "preset": "paper"} | PAPERS[method]).ends(0)
+    truth = pd.concat(map(pd.read_csv, hospitals.values()))["disease"]
+    found = probabilities(load(tmp_path / "run"), hospitals)[truth.notna(), 1]
+    assert metrics_of(tmp_path / "run")["masked"]
+    assert found[truth.dropna() == "yes"].mean() > found[truth.dropna() == "no"].mean() + 0.1
 
 
 @pytest.mark.extended
@@ -172,7 +189,7 @@ def test_a_run_starts_with_named_sites_or_a_quorum(trial):
 
 @pytest.mark.extended
 def test_tabfedsl_trains_and_its_fedavg_goes_on_without_a_lost_site(trial, hospitals, tmp_path):
-    keys = QUICK | {"method": "tabfedsl", "masking": False, "rounds": 12, "width": 8, "penalty": 1, "head-exchanges": 8}
+    keys = QUICK | {"method": "tabfedsl", "masking": False, "rounds": 12, "width": 8, "head-exchanges": 8}
     with allowing(trial, "require-masking = false\nmin-sites = 2"):
         run = train(trial, tmp_path / "run", keys).says(" 1 of 12")
         with absent(trial, "va"):

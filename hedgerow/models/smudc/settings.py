@@ -54,10 +54,6 @@ class SMUDCSettings(Settings):
     )
 
     @property
-    def uses_neighbours(self) -> bool:
-        return self.solver == "diffusion"
-
-    @property
     def column_deviations(self) -> list[tuple[str, float]]:
         """The entries of `sd`."""
         return [_deviation(entry) for entry in self.sd]

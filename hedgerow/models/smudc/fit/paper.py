@@ -285,4 +285,4 @@ def fit_published(
             rows = held[batch.place]
             yield batch.features.means[rows] @ second.weights, batch.labels[rows], batch.shares[rows]
 
-    return solution, *calibrate(site, whole, counts, held_out)
+    return solution, *calibrate(site, whole, counts, held_out, shrunk=True)

@@ -33,7 +33,7 @@ MOMENTUM = 0.7  # makes up for that caution, which leaves the mean of N sites wi
 REACH = 10.0  # the longest gradient that a site follows, in square roots of the first objective
 SLOPES = 2.0 ** np.arange(-3, 4.6, 0.5)
 PRIOR_WEIGHTS = np.linspace(-0.5, 1, 7)
-USUAL_SLOPE = 2.0
+USUAL_SLOPE, SLOPE_OF_SHRUNK = 2.0, 5.0
 PIECE = 2**16  # scores that are tried under all the slopes at once
 NOISY_STEPS, NOISY_HOPS, NOISY_STEP, NOISY_MOMENTUM = 8, 42, 0.8, 0.5
 _NOISY_ALREADY = "made from gradients to which the site has added noise"
@@ -247,7 +247,9 @@ def cover_of(site: Site, objective: Objective, weights: Floats) -> Floats:
     return cover(site, objective.release("gradient", 1, own=True), gradient, objective.examples.name)
 
 
-def calibrate(site: Site, examples: Examples, counts: Floats, held_out: Callable[[], HeldOut]) -> tuple[Floats, Floats]:
+def calibrate(
+    site: Site, examples: Examples, counts: Floats, held_out: Callable[[], HeldOut], shrunk: bool = False
+) -> tuple[Floats, Floats]:
     """Each pair's slope and offset. A target's log odds are a slope times the score, plus a share of the prior odds.
 
     Both are chosen by one sum of the log-loss over a grid. Under noise the grid is coarser, and they are its mean,
@@ -255,6 +257,7 @@ def calibrate(site: Site, examples: Examples, counts: Floats, held_out: Callable
 
     `counts` are the classes' labelled rows, and `held_out` yields scores, the labels that they did not see and their
     rows' shares. With no signal, the least slope and the whole prior win, and the model predicts the commonest class.
+    Where the scores are `shrunk`, as the paper's are by its unlabelled rows, noise falls back on a steeper slope.
     """
     pairs, clipping = examples.pairs, examples.clipping
     slopes, prior_weights = (grid[:: 2 if clipping.is_active else 1] for grid in (SLOPES, PRIOR_WEIGHTS))
@@ -280,7 +283,8 @@ def calibrate(site: Site, examples: Examples, counts: Floats, held_out: Callable
     release = clipping.of_losses("calibration", len(slopes) * len(prior_weights) * examples.repeats / 2)
     table, noise = site.sum(release, lambda: add_up(losses(*piece) for piece in pieces())), site.noise(release)
     # A weak prior, which decides when the labels are few or perfectly separated.
-    surprise = 2 * np.log(slopes / USUAL_SLOPE)[:, None] ** 2 + (prior_weights - 0.5) ** 2
+    usual = SLOPE_OF_SHRUNK if shrunk and noise else USUAL_SLOPE
+    surprise = 2 * np.log(slopes / usual)[:, None] ** 2 + (prior_weights - 0.5) ** 2
     if noise:
         shares = softmax(-table / noise - surprise, axis=(1, 2))
         slope, weight = np.exp(shares.sum(axis=2) @ np.log(slopes)), shares.sum(axis=1) @ prior_weights
