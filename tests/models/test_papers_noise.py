@@ -93,10 +93,9 @@ def test_crafted_weights_read_a_row_only_without_the_noise():
         np.array([flags_read_by_crafted_weights(model, frame, perturbation, seed) for seed in range(10)])
         for perturbation in (None, Perturbation(b"secret"))
     )
-    print(noisy.mean())
     assert exact.all()
     assert not noisy.all(axis=1).any()
-    assert noisy.mean() < 0.8
+    assert noisy.mean() < 0.75
 
 
 def test_a_row_cannot_be_written_into_the_loss():

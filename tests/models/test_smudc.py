@@ -195,15 +195,19 @@ def test_no_sum_of_a_noisy_run_holds_products_of_one_classs_rows():
     assert "Newton step" not in tags
 
 
-@PRESETS
-def test_probabilities_are_calibrated(preset):
+@pytest.mark.parametrize(
+    ("preset", "perturb", "error"), [("default", True, 0.1), ("paper", False, 0.1), ("paper", True, 0.2)]
+)
+def test_probabilities_are_calibrated(preset, perturb, error):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(4600, 4))
     truth = 1 / (1 + np.exp(1 - 1.5 * values[:, 0]))
     frame = pd.DataFrame(values, columns=list("abcd")).assign(y=(rng.random(len(truth)) < truth).astype(int))
-    found = train([frame[:600]], NEWTON | {"preset": preset, "centres": 20}).model.probabilities(frame[600:])["y"][:, 1]
+    found = train([frame[:600]], NEWTON | {"preset": preset, "centres": 20, "perturb": perturb}).model.probabilities(
+        frame[600:]
+    )["y"][:, 1]
     for tenth in np.array_split(np.argsort(found), 10):
-        assert found[tenth].mean() == pytest.approx(truth[600:][tenth].mean(), abs=0.1)
+        assert found[tenth].mean() == pytest.approx(truth[600:][tenth].mean(), abs=error)
 
 
 def test_repeated_visits_do_not_make_it_sure_of_noise():

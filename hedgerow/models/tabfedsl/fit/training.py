@@ -24,8 +24,6 @@ from hedgerow.regression.features import Design
 from hedgerow.regression.ridge import LinearScore, cost_of_ridge, fit_ridge
 from hedgerow.storage.records import Booleans, Floats, Integers, Singles, pack
 
-# Of a row's gradient in one layer, times the root of the inputs. The row's subsets have to share it.
-GRADIENT_ENTRY = 0.5
 LARGEST_SQUARED_ERROR, USUAL_LOSS_SHARE = 2.0, 0.25  # of a row's loss: for each input, and of that largest loss
 LARGEST_WEIGHT = 1e6
 
@@ -90,9 +88,7 @@ def pretrain(site: Site, task: Task, settings: TabFedSLSettings) -> SubsetEncode
     order = input_order(schema, recipe.published_order)
     clipping = Clipping.agree(site, rows, task.groups, schema.rows)
     # The most that crafted weights can do is to give a row one unit to itself, with an entry for each input.
-    of_gradient = clipping.of_entries(
-        "gradient", GRADIENT_ENTRY / math.sqrt(recipe.inputs), recipe.rounds * recipe.local_epochs
-    )
+    of_gradient = clipping.of_entries("gradient", 1 / math.sqrt(recipe.inputs), recipe.rounds * recipe.local_epochs)
     largest_loss = LARGEST_SQUARED_ERROR * recipe.inputs
     of_loss = clipping.of_entries("loss", USUAL_LOSS_SHARE * largest_loss)
 
