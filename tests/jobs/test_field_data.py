@@ -61,17 +61,17 @@ def test_the_run_folder_alone_predicts_from_a_raw_file(tmp_path, method, targets
 @every_method
 def test_a_site_without_labels_takes_part_and_has_no_scores(method):
     first, second, third = shares(patients())
-    result = run({"a": first, "b": second, "c": third.assign(y=None)}, method, folds=1)
+    result = run({"a": first, "b": second, "c": third.assign(y=None)}, method, folds=2)
     assert result.model.schema.rows == 240
     assert result.metrics["site_scores"]["a"]["scores"]["y"]["accuracy"] > 0.6
-    assert result.metrics["site_scores"]["c"]["scores"]["y"]["accuracy"] is None
+    assert result.metrics["site_scores"]["c"] is None
     assert (result.labels["c"]["y_predicted"] == third["y"].to_numpy()).mean() > 0.75
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("split", ["label-skew", "dirichlet"])
 def test_a_skewed_split_that_runs_out_of_a_class_is_valid_or_refused(split):
-    rows = patients(40).assign(y=["rare"] * 3 + ["usual"] * 37)
+    rows = patients(40).assign(y=["rare"] * 9 + ["usual"] * 31)
     result = run([rows], "rvfl", sites=12, split=split, dirichlet_alpha=0.01)
     assert sorted(np.concatenate([table.positions for table in result.tables.values()])) == list(range(40))
     assert min(map(len, result.tables.values())) >= 1
