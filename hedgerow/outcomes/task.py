@@ -71,12 +71,6 @@ class Task:
         """Which labels are given, of shape (rows, targets)."""
         return np.asarray(self.strata != UNLABELLED)
 
-    variant = 0
-
-    def for_fit(self, number: int) -> "Task":
-        """The task itself, since every fit reads the same rows."""
-        return self
-
     @cached_property
     def row_hashes(self) -> NDArray[np.uint64]:
         """A seeded hash of each row's features, which is the same at whichever site holds the row."""

@@ -247,7 +247,12 @@ def _checked_columns(schema: Schema, floor: int) -> Iterator[Texts]:
     shares = {name: _share(cells, schema.rows, floor) for name, cells in _missing_cells(schema).items()}
     for column in schema.numeric:
         if not column.part:
-            yield column.name, "number", shares.get(column.name, ""), f"about {_range(column.knots[0], column.knots[-1])}"
+            yield (
+                column.name,
+                "number",
+                shares.get(column.name, ""),
+                f"about {_range(column.knots[0], column.knots[-1])}",
+            )
         elif column.name == column.column:
             first, last = (np.datetime64(round(days), "D").astype("M8[M]") for days in column.knots[[0, -1]])
             yield column.name, "date", shares[column.name], f"about {first} to {last}"
