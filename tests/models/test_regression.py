@@ -9,14 +9,8 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.util import Surv
 
 from hedgerow.engines.embedded import train
-from hedgerow.numerics import evidence
-from hedgerow.numerics.evidence import Noise, NormalEquations
-from hedgerow.numerics.leave_out import leave_out_shift
-from hedgerow.numerics.sums import triangle_of
-from hedgerow.outcomes.families import LikelihoodSums
 from hedgerow.outcomes.guards import GuardedCounts, GuardedNumbers
 from hedgerow.outcomes.survival.hazards import Hazards
-from hedgerow.regression.fit import NewtonSearch, TrialSums
 from tests.outcomes.tables import KEYS, score_of, table, true_risk
 from tests.support import QUICK
 
@@ -31,37 +25,20 @@ def rms(values):
     return np.sqrt(np.mean(np.square(values)))
 
 
-def test_the_evidences_ridge_is_scikit_learns_at_its_penalty_and_leaves_rows_out_exactly():
-    rng = np.random.default_rng(0)
-    inputs, weights = rng.normal(size=(60, 8)), rng.uniform(0.5, 2, 60)
-    responses = 3 + inputs[:, 0] + rng.normal(size=60) / np.sqrt(weights)
-    ridge = evidence.solve(NormalEquations.of(inputs.T, weights, responses), Noise(1, 0.01))
-    (penalty,) = set(ridge.penalties)
-    assert 2 < penalty < 30  # the truth is the noise over the mean squared weight, 8
-    np.testing.assert_allclose(ridge.weights, Ridge(penalty).fit(inputs, responses, weights).coef_)
-
-    design, roots = np.column_stack([inputs, np.ones(60)]), np.sqrt(weights)[:, None]
-    sums = LikelihoodSums(0.0, -(weights * responses) @ design, triangle_of((design.T * weights) @ design))
-    search = NewtonSearch.start(np.append(ridge.penalties, 0)).advance([TrialSums(sums, np.zeros(0))])
-    np.testing.assert_allclose(search.step, [*ridge.weights, ridge.intercept])
-    scores = design @ search.step
-    shifts = leave_out_shift(design @ search.whitening().T * roots, (responses - scores)[:, None] * roots, None) / roots
-    without = Ridge(penalty).fit(inputs[1:], responses[1:], weights[1:]).predict(inputs[:1])
-    assert scores[0] - shifts[0, 0] == pytest.approx(without[0])
-
-
 @pytest.mark.parametrize(
     "likelihood", [GuardedNumbers(-9, 9), GuardedCounts(2.0, 99), Hazards(np.array([0.2, 0.5, 0.3]))]
 )
-def test_a_likelihoods_residuals_point_down_its_own_loss(likelihood):
+def test_a_likelihoods_derivatives_are_those_of_its_loss(likelihood):
     rng = np.random.default_rng(0)
     scores, labels = rng.normal(size=50) / 2, rng.poisson(2, 50).astype(float)
     if isinstance(likelihood, Hazards):
         labels = np.column_stack([rng.uniform(0, 3, 50), labels > 1])
-    likelihood = likelihood.fitted(likelihood.tally(scores[None], labels)[0])
-    nudged = likelihood.losses(likelihood.tally(scores + 1e-5 * np.vstack([np.zeros(50), np.eye(50)]), labels))
-    residuals = likelihood.working(scores, labels)[1]
-    assert np.corrcoef(nudged[0] - nudged[1:], residuals)[0, 1] > 0.9999
+    loss, (lower, higher) = (
+        likelihood.loss(scores[None], labels),
+        (likelihood.loss(scores[None] + nudge, labels) for nudge in (-1e-5, 1e-5)),
+    )
+    np.testing.assert_allclose((higher.value - lower.value) / 2e-5, loss.gradient, atol=1e-6)
+    np.testing.assert_allclose((higher.gradient - lower.gradient) / 2e-5, loss.curvature, atol=1e-6)
 
 
 @every_kind
@@ -166,7 +143,7 @@ def test_tabfedsl_predicts_a_number_from_its_embedding(tmp_path):
 
 @pytest.mark.slow
 @every_kind
-def test_a_table_so_long_that_the_search_reads_a_sample(kind):
+def test_a_long_table_of_straight_effects_loses_little_to_the_trees(kind):
     frame = table(kind, 7000).assign(rare=lambda own: np.where(own.index % 400 == 0, "yes", "no"))
     link = {"number": lambda y: y / 10, "count": np.log, "survival": lambda risk: np.log(-np.log1p(-risk))}[kind]
     assert np.std(link(fitted(frame, kind).predict(frame)) - score_of(frame)) < 0.06

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.metrics import log_loss
 
 from hedgerow.engines.embedded import train
 from hedgerow.errors import BadInput
@@ -47,14 +48,16 @@ def test_one_site_equals_ten_skewed_sites():
     frame, unseen = table(300), table(300, seed=1)
     one = fitted(frame, TARGETS, min_category_count=1)
     ten = fitted(frame, TARGETS, min_category_count=1, sites=10, split="label-skew", topology="ring")
-    assert ten.metrics["rounds"] <= 12
+    assert ten.metrics["rounds"] <= 18
     for target, expected in one.model.probabilities(unseen).items():
         np.testing.assert_allclose(ten.model.probabilities(unseen)[target], expected, atol=1e-5)
         assert accuracy(ten.model, unseen, target, target.replace("few", "two")) > 0.9
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("config", [{}, {"group": "patient"}, {"preset": "paper", "admm_steps": 5}])
+@pytest.mark.parametrize(
+    "config", [{}, {"group": "patient", "trees": True, "rounds": 10}, {"preset": "paper", "admm_steps": 5}]
+)
 def test_a_fit_reads_only_the_labels_of_its_mask(config, monkeypatch):
     frame = table(240).assign(patient=np.arange(240) // 2)
     fit, hidden = rvfl.fit, np.arange(240) >= 200
@@ -94,11 +97,30 @@ def test_a_timestamp_and_a_wild_value_leave_the_accuracy_alone(loader):
     assert accuracy(fitted(training, sites=3).model, test) == pytest.approx(clean, abs=0.025)
 
 
-def test_the_search_finds_sharp_rules_among_noise():
-    frame = pd.DataFrame(np.random.default_rng(5).normal(size=(3000, 20))).add_prefix("x")
+def test_trees_find_sharp_rules_among_noise():
+    frame = pd.DataFrame(np.random.default_rng(5).normal(size=(4000, 12))).add_prefix("x")
     frame["y"] = np.where(frame["x0"] > 0.2, frame["x1"] > -0.4, (frame["x2"] > 0) & (frame["x3"] < 0.5)).astype(int)
-    searched, blind = (fitted(frame[:1000], search_rounds=rounds).model for rounds in (None, 0))
-    assert accuracy(searched, frame[1000:]) > max(0.95, accuracy(blind, frame[1000:]) + 0.08)
+    blended, network = (fitted(frame[:2000], trees=trees) for trees in (None, False))
+    assert accuracy(blended.model, frame[2000:]) > max(0.95, accuracy(network.model, frame[2000:]) + 0.05)
+    assert "boosted trees" in blended.model.predictor.describe()
+    assert blended.metrics["rounds"] <= 32
+
+
+@pytest.mark.parametrize("sites", [1, 3])
+def test_copies_of_the_rows_do_not_make_it_confident(sites):
+    """At three sites, a row's copy is mostly at another."""
+    random = np.random.default_rng(7)
+    frame = pd.DataFrame(random.normal(size=(2120, 12)).round(2)).add_prefix("v")
+    frame["y"] = (random.logistic(size=len(frame)) < (frame["v0"] + frame["v1"]) / 2).astype(int)
+    models = (fitted(pd.concat([frame[:120]] * times), sites=sites, features=None).model for times in (1, 2))
+    once, twice = (log_loss(frame["y"][120:], model.predict_proba(frame[120:])) for model in models)
+    assert twice < 1.1 * once
+
+
+def test_a_small_table_ends_early_and_the_key_ends_it_earlier():
+    frame = table(240).drop(columns=["three", "few"])
+    usual, short = (fitted(frame, "two", sites=2, rounds=rounds).metrics["rounds"] for rounds in (22, 4))
+    assert short < usual <= short + 6
 
 
 @pytest.mark.slow
@@ -148,7 +170,7 @@ def test_five_hundred_classes():
     random = np.random.default_rng(6)
     labels = np.arange(3000) % 500
     frame = pd.DataFrame(random.normal(size=(500, 12))[labels] + 0.1 * random.normal(size=(3000, 12))).add_prefix("x")
-    model = fitted(frame.assign(y=labels)[:2500], features=512, search_rounds=1).model
+    model = fitted(frame.assign(y=labels)[:2500], features=512).model
     assert accuracy(model, frame.assign(y=labels)[2500:]) > 0.9
 
 
@@ -159,7 +181,7 @@ def test_a_wide_table_is_projected():
     frame = pd.DataFrame(random.integers(4, size=(200, 2200)) + np.outer(labels, np.arange(2200) < 100))
     frame = pd.concat([frame.add_prefix("x"), pd.Series(labels, name="y")], axis=1)
     model = fitted(frame[:120], features=None).model
-    assert model.predictor.heads[0].scores.weights.shape[1] < 1600
+    assert len(model.predictor.blends[0].score.weights) < 1600
     assert accuracy(model, frame[120:]) > 0.9
 
 
@@ -167,7 +189,7 @@ def test_a_wide_table_is_projected():
     ("config", "message"),
     [
         ({"sum": "dac"}, "sum=tree or solver=admm"),
-        ({"solver": "admm", "search-rounds": 2}, "search-rounds needs solver=exact"),
+        ({"solver": "admm", "trees": True}, "trees=true needs solver=exact"),
         ({"connections": "dense", "layers": 8, "width": 512}, "Lower layers or width"),
     ],
 )

@@ -10,11 +10,10 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
-from scipy.special import xlogy
 
 from hedgerow.numerics.newton import Loss
 from hedgerow.outcomes.families import Family, Poisson
-from hedgerow.outcomes.guards import LARGEST_LOG_RATIO, SMALLEST, GuardedFamily, damped, relative_rates
+from hedgerow.outcomes.guards import SMALLEST, GuardedFamily, relative_rates
 from hedgerow.storage.records import AnyArray, Floats, record
 
 MOST_EXPECTED = 2.0  # events of one row. Few rows outlive a greater cumulative hazard.
@@ -39,10 +38,6 @@ class Hazards(GuardedFamily):
     def rates(self) -> int:
         return len(self.hazards)
 
-    @property
-    def tally_size(self) -> int:
-        return 2 * len(self.hazards) + 1
-
     def loss(self, scores: Floats, labels: AnyArray) -> Loss:
         expected = relative_rates(scores) * (exposures(labels, len(self.hazards)) @ self.hazards)
         return self.family.loss(self.family.link(np.maximum(expected, SMALLEST)), labels[:, 1])
@@ -60,33 +55,11 @@ class Hazards(GuardedFamily):
     def with_rates(self, factors: Floats) -> Self:
         return replace(self, hazards=self.hazards * factors)
 
-    def working(self, scores: Floats, labels: AnyArray) -> tuple[Floats, Floats]:
-        expected = relative_rates(scores) * (exposures(labels, len(self.hazards)) @ self.hazards)
-        loss = self.family.loss(self.family.link(expected), labels[:, 1])
-        return damped(loss.curvature, -loss.gradient)
-
-    def tally(self, scores: Floats, labels: AnyArray) -> Floats:
-        """The events in each interval, each candidate's risk-weighted exposure in each, and its events' scores."""
-        scores = scores.reshape(len(scores), len(labels))
-        events = np.tile(events_by_interval(labels, len(self.hazards)), (len(scores), 1))
-        exposed = relative_rates(scores) @ exposures(labels, len(self.hazards))
-        return np.column_stack([events, exposed, scores.clip(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO) @ labels[:, 1]])
-
-    def losses(self, totals: Floats) -> Floats:
-        events, exposed = np.hsplit(totals[:, :-1], 2)
-        return np.asarray(xlogy(events, np.maximum(exposed, SMALLEST)).sum(axis=1) - totals[:, -1])
-
     def fitted(self, total: Floats) -> Self:
-        """Breslow's estimate, drawn a little towards the last."""
+        """Breslow's estimate, drawn a little towards the last. `total` has the events, the exposures and a spare."""
         events, exposed = np.split(total[:-1], 2)
         level = (events.sum() + 0.5) / (exposed @ self.hazards + 0.5)
         return replace(self, hazards=(events + PRIOR_EVENTS) / (exposed + PRIOR_EVENTS / (level * self.hazards)))
-
-    def advanced(self, total: Floats, noise: float) -> Self:
-        """The shape of the baseline is fitted afresh, and it expects as many events as before."""
-        hazards = self.fitted(total).hazards
-        _, exposed = np.split(total[:-1], 2)
-        return replace(self, hazards=hazards * (exposed @ self.hazards + SMALLEST) / (exposed @ hazards + SMALLEST))
 
     def expected(self, scores: Floats) -> Floats:
         return np.outer(relative_rates(scores), self.hazards)
