@@ -30,7 +30,8 @@ MOST_FITTED = 0.75  # the share of the people's degrees of freedom that a fit is
 HALF_POINT = 1 + 2**0.5  # the cutoff of a second-order filter, over the curvature that it halves
 TRIAL_FILTER = 0.3  # the share of the noise that is filtered from a trial. All of it would stall the steps.
 
-SETTLED = 0.01  # nats for each degree of freedom, of which sampling costs half a nat
+# What a step may still gain, in nats for each degree of freedom, of which sampling costs half a nat.
+SETTLED, CONVERGED = 0.01, 0.25
 LEAST_POINTS = 4
 
 
@@ -90,8 +91,9 @@ class Descent:
         A person's mean squared gradient under the null model.
     points, gradients, noises
         The recent trials, with their summed gradients and the variance of the noise on those.
-    steps, done
-        How many sums it has taken, and whether a further one would change little.
+    steps, done, converged
+        How many sums it has taken, whether a further one is not worth its round, and whether the last step was
+        within the sampling error.
     """
 
     guard: GuardedFamily
@@ -108,6 +110,7 @@ class Descent:
     noises: tuple[Floats, ...] = ()
     steps: int = 0
     done: bool = False
+    converged: bool = False
 
     @staticmethod
     def start(guard: GuardedFamily, layout: Layout) -> "Descent":
@@ -163,6 +166,7 @@ class Descent:
             weights=state._denoised(reached, noise, layout, spectrum),
             steps=self.steps + 1,
             done=len(state.points) >= LEAST_POINTS and bool(gain < SETTLED * freedom),
+            converged=bool(gain < CONVERGED * freedom),
         )
 
     def _remembering(self, totals: Totals) -> Self:

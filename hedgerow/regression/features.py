@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from hedgerow.data.encoding import Rows
+from hedgerow.data.schema import Schema
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.numerics.sums import add_up, symmetric, triangle_of
@@ -87,8 +88,21 @@ def people_of(task: Task) -> Integers | None:
 
 
 def sampled(task: Task, share: float) -> Booleans:
-    """Choose about this share of the rows by their values, so that the split between the sites does not matter."""
-    return np.asarray(task.hashes < share * 2.0**64) if share < 1 else np.ones(len(task.rows), bool)
+    """Choose about this share of the rows by their values, so that the split between the sites does not matter.
+
+    In a table of a few coarse columns that would leave out whole kinds of row, so there it goes by their places.
+    """
+    if share >= 1:
+        return np.ones(len(task.rows), bool)
+    if is_coarse(task.schema) and task.groups is None:
+        return np.random.default_rng(task.seed).random(len(task.rows)) < share
+    return np.asarray(task.hashes < share * 2.0**64)
+
+
+def is_coarse(schema: Schema) -> bool:
+    """Say whether the columns allow so few different rows that many must be equal."""
+    values = [len(column.knots) for column in schema.numeric] + [len(column.levels) for column in schema.categorical]
+    return math.prod(max(count, 1) for count in values) < GRAM_ROWS
 
 
 def agree_layout(site: Site, task: Task, design: Design) -> tuple[Layout, float]:
@@ -141,7 +155,7 @@ def agree_spectrum(site: Site, task: Task, design: Design, layout: Layout, peopl
 
 def _label_free(task: Task, design: Design) -> Iterator[tuple[Floats, Floats]]:
     """The features and weights of a sample of all rows, labelled or not."""
-    rows = sampled(task, GRAM_ROWS / max(task.schema.rows, 1))
+    rows = sampled(task, 1 if is_coarse(task.schema) else GRAM_ROWS / max(task.schema.rows, 1))
     weights = person_weights(task, rows)[rows]
     return ((features, weights[part]) for part, features in design.chunks(task.rows, np.flatnonzero(rows)))
 

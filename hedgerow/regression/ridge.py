@@ -151,7 +151,7 @@ def linear_score(regression: Regression, state: Descent, readout: Readout, facto
     """Give a finished regression's weights, times a factor, as those of features that are not centred."""
     weights = factor * state.weights
     weights[:, -1] -= weights @ regression.layout.means
-    return LinearScore(weights[0] if len(weights) == 1 else weights.T, readout, state.steps, state.done)
+    return LinearScore(weights[0] if len(weights) == 1 else weights.T, readout, state.steps, state.converged)
 
 
 def predict_scores(

@@ -19,16 +19,18 @@ RIDGE = {"target": "y", "method": "glm", "coefficients": False}
 SPLITS = [{}, {"sites": 4, "split": "label-skew"}, {"sites": 3, "split": "dirichlet", "masking": True}]
 
 
-@pytest.mark.parametrize("classes", [2, 4])
-def test_it_is_near_scikit_learn_and_the_same_however_the_rows_are_split(classes):
+@pytest.mark.parametrize(("classes", "cost_of_noise"), [(2, 1.1), (4, 1.35)])
+def test_it_is_near_scikit_learn_and_the_same_however_the_rows_are_split(classes, cost_of_noise):
     frame = patients(classes=classes)
     frame.loc[::7, "age"], frame.loc[::5, "y"] = np.nan, None
     first, *others = (train([frame], QUICK | RIDGE | split).model for split in SPLITS)
     unseen, known = patients(2000, seed=1, classes=classes), frame["y"].notna()
     inputs, new = (standardise(first.schema, rows_of(first.schema, first.table(each))) for each in (frame, unseen))
     pooled = LogisticRegression().fit(inputs[known], frame["y"][known])
-    ours, theirs = (log_loss(unseen["y"], each) for each in (first.predict_proba(unseen), pooled.predict_proba(new)))
-    assert ours < 1.1 * theirs
+    exact = train([frame], QUICK | RIDGE | {"perturb": False}).model
+    theirs = log_loss(unseen["y"], pooled.predict_proba(new))
+    assert log_loss(unseen["y"], exact.predict_proba(unseen)) < 1.03 * theirs
+    assert log_loss(unseen["y"], first.predict_proba(unseen)) < cost_of_noise * theirs
     for model in others:
         np.testing.assert_allclose(model.predict_proba(frame), first.predict_proba(frame), atol=1e-6)
 

@@ -47,7 +47,7 @@ def test_the_steps_end_at_the_logistic_regression_of_their_penalty(classes, monk
     centred = np.column_stack([features, np.ones(500)]) - fit.layout.means
     scaled = centred * np.sqrt(state.variances(fit.layout))
     weights = np.minimum(1, 1 / np.linalg.norm(centred * fit.scales(state).features, axis=1))
-    pooled = LogisticRegression(fit_intercept=False, tol=1e-10).fit(scaled, labels, weights)
+    pooled = LogisticRegression(fit_intercept=False, tol=1e-10, max_iter=2000).fit(scaled, labels, weights)
     np.testing.assert_allclose(state.guard.expected(fit.scores(state.weights)), pooled.predict_proba(scaled), atol=2e-3)
 
 

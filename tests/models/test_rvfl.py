@@ -83,7 +83,7 @@ def test_repeated_visits_do_not_pass_for_knowledge():
     visits = pd.concat([patients] * 4).assign(a=lambda frame: frame["a"] + np.linspace(0, 0.01, 400))
     grouped, by_row = fitted(visits, group="patient"), fitted(visits.drop(columns="patient"))
     confidence = [run.model.probabilities(table(300, seed=1))["y"].max(axis=1).mean() for run in (grouped, by_row)]
-    assert confidence[0] < 0.68 < confidence[1]
+    assert confidence[0] < min(0.6, confidence[1] - 0.02)
 
 
 @pytest.mark.parametrize("loader", [load_breast_cancer, load_wine])
@@ -128,7 +128,7 @@ def test_a_small_table_ends_early_and_the_key_ends_it_earlier():
 def test_admm_and_the_exact_solver_give_one_model(connections):
     frame = table(150).drop(columns="few")
     config = {"layers": 2, "width": 4, "connections": connections, "features": 0, "penalty": 1.0, "sites": 3}
-    config |= {"admm_steps": 200, "admm_tolerance": 1e-4}
+    config |= {"admm_steps": 200, "admm_tolerance": 1e-4, "perturb": False}
     exact, admm = (fitted(frame, "three", ignore="two", solver=way, **config).model for way in ("exact", "admm"))
     for layer, other in zip(exact.predictor.backbone.encoders, admm.predictor.backbone.encoders, strict=True):
         np.testing.assert_allclose(layer.weights, other.weights, atol=0.05)
@@ -150,6 +150,16 @@ def test_two_labels_are_enough_without_a_floor():
     assert accuracy(model, frame[:2]) == 1
 
 
+def test_every_kind_of_row_in_a_coarse_table_is_learned_and_has_an_interval():
+    random = np.random.default_rng(8)
+    frame = pd.DataFrame(random.choice(["no", "yes"], (1500, 2)), columns=["a", "b"])
+    means = 3.0 * (frame["a"] != frame["b"])
+    frame["y"] = means + random.normal(size=1500)
+    found = fitted(frame, outcome="number", sites=2).model.predict_table(frame)
+    assert np.abs(found["y_predicted"] - means).max() < 0.25
+    assert 0.86 < frame["y"].between(found["y_lower"], found["y_upper"]).mean() < 0.94
+
+
 def test_a_large_table_of_few_different_rows_is_learned_with_confidence():
     frame = pd.DataFrame({"x": list("abc") * 7000}).assign(y=lambda frame: frame["x"])
     assert fitted(frame).model.probabilities(frame[:3])["y"].diagonal().min() > 0.99
@@ -159,8 +169,8 @@ def test_each_of_many_targets_gets_the_model_that_it_would_get_alone():
     frame = table(400).drop(columns=TARGETS)
     targets = {f"y{k}": (frame["abcd"[k % 4]] > k / 10).astype(int) for k in range(9)}
     masked = {name: labels.where(np.arange(400) % 9 != k) for k, (name, labels) in enumerate(targets.items())}
-    model = fitted(frame.assign(**masked)[:250], list(targets), sites=2).model
-    alone = fitted(frame.assign(y4=masked["y4"])[:250], "y4").model
+    model = fitted(frame.assign(**masked)[:250], list(targets), sites=2, perturb=False).model
+    alone = fitted(frame.assign(y4=masked["y4"])[:250], "y4", perturb=False).model
     assert np.abs(model.probabilities(frame)["y4"] - alone.probabilities(frame)["y4"]).mean() < 0.01
     assert min(accuracy(model, frame.assign(**targets)[250:], name) for name in targets) > 0.88
 

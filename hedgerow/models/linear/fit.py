@@ -21,7 +21,7 @@ from hedgerow.regression.ridge import cost_of_ridge, fit_ridge
 from hedgerow.storage.records import Booleans
 
 MOST_INPUTS = 2048  # a Gram matrix of this width is a message of 17 MB
-MOST_STEPS = 12  # more would each need more noise, and a linear model has settled by then
+MOST_STEPS = 10  # more would each need more noise, and a linear model has settled by then
 
 
 def fit(site: Site, task: Task, settings: LinearSettings, trainings: list[Booleans]) -> list[Predictor]:

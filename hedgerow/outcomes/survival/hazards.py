@@ -13,7 +13,7 @@ import numpy as np
 
 from hedgerow.numerics.newton import Loss
 from hedgerow.outcomes.families import Family, Poisson
-from hedgerow.outcomes.guards import SMALLEST, GuardedFamily, relative_rates
+from hedgerow.outcomes.guards import LARGEST_LOG_RATIO, SMALLEST, GuardedFamily, relative_rates
 from hedgerow.storage.records import AnyArray, Floats, record
 
 MOST_EXPECTED = 2.0  # events of one row. Few rows outlive a greater cumulative hazard.
@@ -55,8 +55,15 @@ class Hazards(GuardedFamily):
     def with_rates(self, factors: Floats) -> Self:
         return replace(self, hazards=self.hazards * factors)
 
+    def tally(self, scores: Floats, labels: AnyArray) -> Floats:
+        """The events in each interval, each candidate's risk-weighted exposure in each, and its events' scores."""
+        scores = scores.reshape(len(scores), len(labels))
+        events = np.tile(events_by_interval(labels, len(self.hazards)), (len(scores), 1))
+        exposed = relative_rates(scores) @ exposures(labels, len(self.hazards))
+        return np.column_stack([events, exposed, scores.clip(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO) @ labels[:, 1]])
+
     def fitted(self, total: Floats) -> Self:
-        """Breslow's estimate, drawn a little towards the last. `total` has the events, the exposures and a spare."""
+        """Breslow's estimate, from one row of a `tally`, drawn a little towards the last."""
         events, exposed = np.split(total[:-1], 2)
         level = (events.sum() + 0.5) / (exposed @ self.hazards + 0.5)
         return replace(self, hazards=(events + PRIOR_EVENTS) / (exposed + PRIOR_EVENTS / (level * self.hazards)))

@@ -36,7 +36,7 @@ from hedgerow.regression.ridge import fit_readout, fit_ridge, left_out_rows, lin
 from hedgerow.storage.records import Booleans, Floats
 from hedgerow.trees.forest import Forest
 from hedgerow.trees.growing import grow
-from hedgerow.trees.tallies import by_lot
+from hedgerow.trees.tallies import are_common, by_lot
 
 # What each kind of feature is expected to explain before any label is read, beside the inputs.
 CODE_SHARE, RAMP_SHARE, WAVE_SHARE = 0.02, 0.3, 0.07
@@ -90,10 +90,12 @@ def _fit_with_trees(
     """Fits the network and the trees side by side without some held-out rows, which then choose their blend."""
     targets = len(task.schema.targets)
     held_out = site.cached("held out", lambda: by_lot(task, "held out", plan.held_out))
+    # A row with many twins is both learned from and judged by, since its own label hardly moves its score.
+    common = site.cached("common rows", lambda: are_common(task))
 
     def fit_network() -> tuple[Network, list[tuple[Regression, Descent, Descent]]]:
         network = site.shared(_agree_network, site, task, plan)
-        design, without = _design(task.schema, network), [training & ~held_out for training in trainings]
+        design, without = _design(task.schema, network), [training & (common | ~held_out) for training in trainings]
         regressions, spectrum, starts = start_regressions(site, task, design, without, plan.steps + plan.last_steps)
 
         def descend(regression: Regression, start: Descent, training: Booleans) -> tuple[Regression, Descent, Descent]:
@@ -111,7 +113,7 @@ def _fit_with_trees(
     places = product(range(len(trainings)), range(targets))
     (network, fits), *forests = site.together(fit_network, *(partial(site.shared, grow_trees, *at) for at in places))
     pairs = zip(fits, forests, strict=True)
-    blends = site.together(*(partial(site.shared, _blend, *own, forest, held_out) for own, forest in pairs))
+    blends = site.together(*(partial(site.shared, _blend, *own, forest, held_out | common) for own, forest in pairs))
     return network, [tuple(blends[first : first + targets]) for first in range(0, len(blends), targets)]
 
 
