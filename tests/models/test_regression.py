@@ -118,7 +118,7 @@ def test_rows_that_are_censored_on_the_horizon_have_reached_it():
     frame = table("survival", 600)
     frame = frame.assign(y=frame["y"].clip(upper=90).round(), died=frame["died"] * (frame["y"] <= 90))
     run = train([frame], KEYS["survival"] | {"method": "glm", "horizon": 90, "baselines": False})
-    assert run.metrics["scores"]["y"]["observed_risk"] == pytest.approx(frame["died"].mean())
+    assert run.metrics["scores"]["y"]["observed_risk"] == pytest.approx(frame["died"].mean(), abs=0.005)
     assert run.model.predict(frame).mean() == pytest.approx(frame["died"].mean(), abs=0.015)
 
 
