@@ -201,7 +201,7 @@ def print_check(schema: Schema, shown: Sequence[SiteSummary], metrics: Json) -> 
     if any(HIDDEN in cells for cells in (*sites, *columns)):
         _print_paragraph(wording.hidden_note(metrics))
     if floor > 1:
-        _print_paragraph(f"A column's missing cells are not counted when they lie in {wording.under_floor(metrics)}.")
+        _print_paragraph("A column's missing cells are not counted when they lie in only a few rows.")
 
     targets = [(target.name, f"{target.labelled:,}", kind_of(schema).describe(target)) for target in schema.targets]
     _print_table(("Target", "Labels", settings["outcome"].capitalize()), targets)

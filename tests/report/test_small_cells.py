@@ -32,5 +32,5 @@ def test_check_prints_no_lone_gap_and_no_extreme(command):
     output = " ".join(command("check", "a.csv", "b.csv", "c.csv", "--target", "y")[1].split())
     assert "a 60 60 0" in output
     assert "dose number 0" in output
-    assert "missing cells are not counted when they lie in fewer than 3 rows" in output
+    assert "missing cells are not counted when they lie in only a few rows" in output
     assert "to 97" not in output
