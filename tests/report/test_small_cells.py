@@ -10,9 +10,10 @@ pytestmark = pytest.mark.privacy
 
 def test_a_hold_out_of_two_rows_gives_way_to_folds(command):
     patients(10).to_csv("rows.csv", index=False)
-    status, output, _ = command("train", "rows.csv", "--target", "y", "--sites", 2, "--folds", 1, "--out", "run")
+    arguments = "--target", "y", "--sites", 2, "--folds", 1, "--set", "perturb=false"
+    status, output, _ = command("train", "rows.csv", *arguments, "--out", "run")
     assert status == 0
-    assert "could not fill the usual folds to min-category-count=3, so the run had 3 folds" in output
+    assert "could not fill the usual folds, so the run had 3 folds" in output
 
 
 def test_a_warning_quotes_no_value_that_few_hold():
