@@ -25,8 +25,8 @@ _JOBS = {
     "describe": "Describe the sites' rows taken together, column by column. No model is trained.",
 }
 _RISK = (
-    "The sites stopped it before it sent a statistic. Whoever sees the results of these runs could subtract them, and "
-    "read those people's values. They may be at any of the sites. Approving lets a run with these very settings go "
+    "The sites stopped it before it sent a statistic. Whoever sees the results could work out some of "
+    "those people's values. They may be at any of the sites. Approving lets a run with these very settings go "
     "ahead, as long as this site's file and its earlier runs stay as they are."
 )
 

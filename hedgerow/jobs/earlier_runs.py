@@ -8,6 +8,8 @@ Each deployed site remembers how its runs read its rows (`node/memory.py`). Befo
 3. They learn whether a relation holds anyone at any site, but not at which, nor how many. If not, the run passes.
 4. Otherwise a noisy count may show that those people, though few at each site, are many in all. Steps 2 and 3 are then
    taken again with them as common. If people are still left, the run stops.
+
+Before step 2, a run is stopped in the same way if its own options pick out a few people (`marks.py`).
 """
 
 from collections.abc import Mapping, Sequence
@@ -35,15 +37,16 @@ from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.contributors import Contribution
+from hedgerow.jobs.marks import Marks
 from hedgerow.jobs.subgroups import by_columns
 from hedgerow.storage.records import Booleans, Integers, record
 
 _MOST_PASSES = 3  # of steps 2 and 3
 _MOST_SUBGROUPS = 200  # of earlier runs, the latest first. A site's message grows with the square of their number.
-_WAY_OUT = (
-    "Read the same rows in the same way as before, or let the runs differ by more people. Or ask every site to approve "
-    "this risk, which `hedgerow site pending` shows there, and then start the run again."
+_APPROVAL = (
+    "Or ask every site to approve this risk, which `hedgerow site pending` shows there, and then start the run again."
 )
+_WAY_OUT = f"Read the same rows in the same way as before, or let the runs differ by more people. {_APPROVAL}"
 
 
 @record
@@ -61,6 +64,8 @@ class RememberedRun:
     has_own_tables, kind
         Whether it shows exact figures of each site's own, and of what kind. A site's own estimates can be subtracted
         only from those of the same columns.
+    question
+        A digest of what it asks about the people whom its options may pick out, if it has such options.
     has_passed, has_sent
         Whether it was let pass, and whether it has since sent exact totals of the values in its columns.
     """
@@ -72,6 +77,7 @@ class RememberedRun:
     subgroups: tuple[int, ...]
     has_own_tables: bool
     kind: str
+    question: str
     has_passed: bool = False
     has_sent: bool = False
 
@@ -124,6 +130,7 @@ class Memory(Protocol):
         divisions: list[Integers],
         subgroups: tuple[int, ...],
         needs: tuple[str, ...],
+        question: str,
     ) -> None:
         """Note how the run reads the table, with each row's place among so many `subgroups` of each `--by` column."""
 
@@ -153,8 +160,9 @@ def compare_with_earlier(
 ) -> bool:
     """Remember how this run reads the site's rows, and stop it if it would single people out beside earlier runs.
 
-    It takes one round if the run is the first or repeats another, and usually three otherwise. `--by` adds one. Sites
-    whose policies all accept the risk only remember the run, which takes none.
+    It takes one round if the run is the first or repeats another, and usually three otherwise. `--by` adds one, and
+    so do options that may pick people out. Sites whose policies all accept the risk only remember the run, which
+    takes none.
 
     Parameters
     ----------
@@ -177,13 +185,14 @@ def compare_with_earlier(
     """
     crowd = Crowd.of(table.settings.min_category_count, *(each.floor for each in contributions.values()))
     is_compared = not (memory.accepts_any_risk and all(each.accepts_any_risk for each in contributions.values()))
+    marks = Marks.of(table, list(columns))
     by = by_columns(table) if is_compared and memory.is_exact else []
     large = site.once(_large_subgroups, site, table, rows, by, crowd) if by else []
 
     def note() -> None:
         divisions = [_places_among(buckets, _buckets(table, name)) for name, buckets in zip(by, large, strict=True)]
         needs = tuple(name for name, each in contributions.items() if not each.may_be_left_out)
-        memory.note(table, rows, columns, divisions, tuple(map(len, large)), needs)
+        memory.note(table, rows, columns, divisions, tuple(map(len, large)), needs, marks.question)
 
     site.once(note)
     if not is_compared:
@@ -193,9 +202,10 @@ def compare_with_earlier(
     said = _recollections(site, memory)
     comparison = _Comparison(site, memory, crowd, said, table, columns)
     repeated = [run for run in comparison.runs if all(run.key in each.repeats for each in said.values())]
+    is_new_question = marks.question not in {"", *(run.question for run in comparison.runs if run.has_passed)}
     if repeated:
         adds, withholds = False, not repeated[0].has_own_tables
-    elif len(comparison.runs) == 1:
+    elif len(comparison.runs) == 1 and not is_new_question:
         adds, withholds = True, False
     elif all(each.accepts for each in said.values()):
         adds, withholds = True, len(comparison.with_own_tables) > 1
@@ -206,7 +216,9 @@ def compare_with_earlier(
             f"other runs. {_WAY_OUT}"
         )
     else:
-        adds, withholds = comparison.judge()
+        if is_new_question:
+            comparison.judge_marks(marks)
+        adds, withholds = comparison.judge() if len(comparison.runs) > 1 else (True, False)
     memory.let_pass(adds, has_own_tables=not withholds)
     return withholds and said[site.name].this.has_own_tables
 
@@ -313,6 +325,17 @@ class _Comparison:
             common.append(in_crowds)
         raise self._stop(involved, f"would single out a few people, perhaps fewer than {self.crowd.least}")
 
+    def judge_marks(self, marks: Marks) -> None:
+        """Stop the run if its own options pick out a few people."""
+        columns = self.site.once(marks.columns_with_few, self.site, self.crowd)
+        if columns:
+            risk = (
+                f"A rule or a criterion for {listing(columns, 4)} picks out a few people, perhaps fewer than "
+                f"{self.crowd.least}, and the run's other options could tell something about them."
+            )
+            way_out = "Leave that option out, or have the sites put the rule in their own site.toml."
+            raise self._stop_for(risk, f"{way_out} {_APPROVAL}")
+
     @cached_property
     def _read(self) -> tuple[list[Reading], Integers]:
         return self.memory.readings([run.key for run in self.runs], self.table, self.columns)
@@ -372,7 +395,9 @@ class _Comparison:
 
     def _stop(self, involved: list[RememberedRun], consequence: str) -> BadInput:
         names = listing(sorted({run.name for run in involved or self.runs[:-1]}))
-        risk = f"Set beside run {names}, this run {consequence}."
+        return self._stop_for(f"Set beside run {names}, this run {consequence}.", _WAY_OUT)
+
+    def _stop_for(self, risk: str, way_out: str) -> BadInput:
         self.site.once(self.memory.stop, risk)
         self.site.gather(Release("that it has stopped the run", "status"), True)  # before one site's refusal ends it
-        return BadInput(f"{risk} {_WAY_OUT}")
+        return BadInput(f"{risk} {way_out}")

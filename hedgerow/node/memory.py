@@ -74,7 +74,7 @@ class _Entry:
 
     Attributes
     ----------
-    key, name, at, needs, subgroups, has_own_tables, kind
+    key, name, at, needs, subgroups, has_own_tables, kind, question
         As in `RememberedRun`.
     state, totals, has_criteria
         How far it has come, its job's kind of `totals`, and whether it has `--where`.
@@ -94,6 +94,7 @@ class _Entry:
     subgroups: list[int]
     has_own_tables: bool
     kind: str
+    question: str
     state: State
     totals: str
     has_criteria: bool
@@ -121,7 +122,7 @@ class _Entry:
         has_tables = self.has_own_tables and self.state != "abandoned"
         has_passed, has_sent = self.state != "beginning", self.state == "sent"
         return RememberedRun(
-            self.key, self.name, self.at, needs, subgroups, has_tables, self.kind, has_passed, has_sent
+            self.key, self.name, self.at, needs, subgroups, has_tables, self.kind, self.question, has_passed, has_sent
         )
 
 
@@ -199,6 +200,7 @@ class SiteMemory:
         divisions: list[Integers],
         subgroups: tuple[int, ...],
         needs: tuple[str, ...],
+        question: str,
     ) -> None:
         whole, site = table.whole(), self._site
         names = {} if self._totals == "nothing" else _file_names(table, columns)
@@ -227,6 +229,7 @@ class SiteMemory:
                 subgroups=list(subgroups),
                 has_own_tables=self._has_own_tables,
                 kind=digest_of([*columns]) if self._has_own_estimates else "",
+                question=question,
                 state="beginning",
                 totals=self._totals,
                 has_criteria=bool(table.settings.where),

@@ -27,6 +27,7 @@ pytestmark = pytest.mark.privacy
 
 GUARDED = UNASKED | {"allow-singling-out": False}
 SINGLES_OUT = "would single out a few people"
+PICKS_OUT = "picks out a few people"
 
 
 def clinic(seed, rows=80):
@@ -90,7 +91,7 @@ class Network:
         [{"recode": "sex:m=male"}, {"recode": "chol:301=302"}],
         [{}, {"where": "age<50"}, {"where": "age>50"}],
         [{"where": "age<30"}, {"where": ["age>30", "age<50"]}, {"where": "age>50"}, {}],
-        [{"by": "sex"}, {"where": ["sex=f", "chol!=301"]}],
+        [{"by": "sex"}, {"where": ["sex=f", "pulse<173"]}],
     ],
     ids=["criterion", "missing", "recode", "three runs", "four runs", "subgroup"],
 )
@@ -315,7 +316,7 @@ def test_a_run_that_loses_a_site_goes_on_and_is_remembered(tmp_path, wire, way):
             network.run(**keys)
     result = network.run(**keys, **({"resume": True} if way == "resume" else {"quorum": 3, "members": list("abcd")}))
     assert lost and len(result.metrics["sites"]) == (4 if way == "resume" else 3)
-    assert SINGLES_OUT in network.verdict(sites=len(result.metrics["sites"]), use="age", where=["age>40", "age!=50"])
+    assert SINGLES_OUT in network.verdict(sites=len(result.metrics["sites"]), use="age", where=["age>40", "pulse<173"])
 
 
 @pytest.mark.extended
@@ -335,8 +336,38 @@ def test_the_sites_own_estimates_are_withheld_where_one_sites_would_differ_by_a_
 @pytest.mark.extended
 def test_a_column_of_very_many_values_cannot_push_the_earlier_subgroups_out(tmp_path):
     frames = [clinic(seed, rows=1100).assign(bed=np.arange(1100) // 5) for seed in range(2)]
-    frames[0].loc[0, ["chol", "sex"]] = 301, "f"
+    frames[0].loc[0, ["pulse", "sex"]] = 173, "f"
     network = Network(tmp_path, frames)
     assert network.verdict(by="sex", use="age") == "passed"
     assert "too many values" in network.verdict(by="bed", use="age")
-    assert SINGLES_OUT in network.verdict(where=["sex=f", "chol!=301"], use="age")
+    assert SINGLES_OUT in network.verdict(where=["sex=f", "pulse<173"], use="age")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"recode": "chol:301=99999", "where": "sex=f"},
+        {"recode": "a/chol:301=99999", "where": "sex=m"},  # the stop must not tell which he is
+        {"missing": "301", "where": "sex=m"},
+        {"recode": "chol:301=99999", "by": "sex"},
+        {"where": ["sex=m", "chol!=301"]},
+    ],
+    ids=str,
+)
+@pytest.mark.extended
+def test_a_first_run_cannot_mark_one_person_and_ask_about_him(tmp_path, keys):
+    assert PICKS_OUT in Network(tmp_path).verdict(**keys)
+
+
+@pytest.mark.extended
+def test_rules_that_mark_nobody_pass_and_an_approved_question_may_be_asked_again(tmp_path):
+    frames = clinics()
+    frames[0].loc[1, "sex"], frames[1].loc[:9, "pulse"], frames[2].loc[0, "chol"] = "female", 999, 999
+    network, keys = Network(tmp_path, frames), {"where": "age>40", "recode": "sex:female=f"}
+    assert network.verdict(missing=["999", "-9"], **keys) == "passed"
+    assert PICKS_OUT in network.verdict(missing="chol=301", use="chol", **keys)
+    network.approve()
+    assert network.verdict(missing="chol=301", use="chol", **keys) == "passed"
+    assert network.verdict(missing="chol=301", use=["chol", "y"], **keys) == "passed"
+    with pytest.raises(BadInput, match=PICKS_OUT):
+        network.run(job="train", method="glm", target="y", use="chol", recode="chol:301=2000")

@@ -1,0 +1,94 @@
+"""Find the options of one run that pick out a few people, of whom its other options could then ask a question.
+
+`--recode chol:233=99999` *marks* the one patient with that value, and `--where sick=yes` keeps or drops him. Any flag
+over the kept rows, such as the data check's finding of a wild code, then tells whether he is sick. So does the subgroup
+of `--by` that has an outlier, and a coefficient on which he pulls. A criterion `chol!=233` beside `sick=yes` tells the
+same through the count of rows.
+
+The marked people are counted in the whole file, before the criteria, so that the answer decides nothing.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hedgerow.data.cells import name_key
+from hedgerow.data.criteria import Criterion, criteria_of, side_columns
+from hedgerow.data.rules import EVERY_COLUMN, parse_rules
+from hedgerow.data.table import Table
+from hedgerow.disclosure.differences import Crowd
+from hedgerow.errors import BadInput
+from hedgerow.exchange.protocol import digest_of
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
+from hedgerow.jobs.inclusion import before_criteria, units_among
+from hedgerow.storage.records import Booleans, Integers
+
+
+@dataclass(frozen=True)
+class _Mark:
+    """A `value` of some `columns`, or empty text for a missing cell, which a rule gives to `old` ones or `!=` names."""
+
+    columns: tuple[str, ...]
+    value: str
+    old: tuple[str, ...] = ()
+
+    def holders(self, table: Table) -> tuple[Booleans, bool]:
+        """Say which rows hold the value, and whether the option bears on any of them."""
+        columns = [name for name in self.columns if name in table]
+        marked = [name for name in columns if not self.old or table.remarks.matched.get(name, set()) & set(self.old)]
+        rows = np.zeros(len(table), bool)
+        for name in marked if len(self.columns) > 1 else columns:
+            with suppress(BadInput):  # the value is a word, and this site has only numbers
+                rows |= Criterion("", name, "=", self.value).names(table) if self.value else ~table.filled(name)
+        return rows, bool(marked and rows.any())
+
+
+@dataclass(frozen=True)
+class Marks:
+    """The values that a run's options may pick people out by. They are the same at every site."""
+
+    table: Table
+    marks: list[_Mark]
+
+    @classmethod
+    def of(cls, table: Table, columns: list[str]) -> Self:
+        """List them for a run that sums these columns. A run that can ask nothing of them has none."""
+        settings, criteria, marks = table.settings, criteria_of(table), []
+        read = sorted({*columns, *map(name_key, side_columns(table))})
+        for key, changes in parse_rules(settings.missing, settings.recode).items():
+            named = tuple(name for name in read if key in (EVERY_COLUMN, name) or key.endswith(f"/{name}"))
+            for new in sorted(set(changes.values())):
+                if named and (criteria or (new and (settings.by or settings.estimates_effects))):
+                    marks.append(_Mark(named, new, tuple(old for old in changes if changes[old] == new)))
+        if len(criteria) > 1:
+            marks += [_Mark((name_key(each.column),), each.value) for each in criteria if each.sign == "!="]
+        return cls(table, marks)
+
+    @property
+    def question(self) -> str:
+        """A digest that two runs share if they ask the same of the same marks. Without marks it is empty."""
+        settings, marks = self.table.settings, [[each.columns, each.value, each.old] for each in self.marks]
+        target = settings.target if settings.estimates_effects else ()
+        return (
+            digest_of([marks, settings.where, settings.by, target, settings.missing, settings.recode]) if marks else ""
+        )
+
+    def columns_with_few(self, site: Site, crowd: Crowd) -> list[str]:
+        """Name the columns in which a mark is on somebody, and is not shown to be on a crowd. It takes one round."""
+        release = Release("people whom an option picks out", "counts", per_row=1)
+        noise, whole = site.noise(release), before_criteria(self.table)
+
+        def own_counts() -> Integers:
+            return crowd.vouch(np.array([units_among(whole, each.holders(whole)[0]) for each in self.marks]), noise)
+
+        def own_flags() -> Booleans:
+            return np.array([each.holders(whole)[1] for each in self.marks])
+
+        counts, is_used = site.together(
+            lambda: site.sum(release, own_counts), lambda: site.anywhere("options that pick people out", own_flags)
+        )
+        are_few = is_used & ~crowd.is_reached(counts, noise)
+        return sorted({name for each, few in zip(self.marks, are_few, strict=True) if few for name in each.columns})
