@@ -50,6 +50,7 @@ def _print_summary(result: RunResult, out: Path | None) -> None:
     for target, scores in result.metrics.get("scores", {}).items():
         kind = kind_of(result.schema)
         key = kind.compared[0]
-        print(f"{kind.formats[key].title} for {target}: {scores[key]}")
+        bound = "at least " if key in scores.get("lower_bounds", ()) else ""
+        print(f"{kind.formats[key].title} for {target}: {bound}{scores[key]}")
     if out is not None:
         print(f"The run folder is {out.absolute()}")

@@ -15,6 +15,8 @@ T = TypeVar("T")
 OCTAVES = 2.0 ** np.arange(-30, 36)  # the upper edges of the cells in which sizes are counted
 _WINDOW = 3  # octaves. The rows that set a reach lie within so many.
 _CAUTION = 10_000  # noise that passes for rows in a far octave would drown the score, so that must be very rare
+# A heavy tail is followed up a ladder of limits, so coarse that it tells little of the furthest row.
+_RUNG, _MOST_SHARE = 4.0, 1 / 3  # the second is of the term's sum under its usual limit
 
 _CROWD, _FARTHEST = 10, 4.0  # no prediction lies further from a site's median than so many times its tenth furthest
 _DIGITS = 3
@@ -37,6 +39,18 @@ def reach_of(counts: Floats, noise: float, floor: Floor) -> float | None:
         windows = np.ceil(windows - 1e-9)
     reached = np.flatnonzero(floor.is_large(windows, noise * math.sqrt(_WINDOW), _CAUTION))
     return float(OCTAVES[reached[-1]]) if len(reached) else None
+
+
+def ladder_of(usual_limit: float, total: float) -> Floats:
+    """Give the limits to which a term may be summed in full, from its usual limit and its sum under that.
+
+    >>> ladder_of(8, 1000).tolist(), ladder_of(8, 20).tolist()
+    ([16.0, 64.0, 256.0], [16.0, 32.0])
+    """
+    first = 2 * usual_limit
+    steps = int(math.log(max(_MOST_SHARE * total / first, 1), _RUNG))
+    # Among few rows, ordinary errors often pass the first limit.
+    return np.asarray(first * _RUNG ** (np.arange(steps + 1) if steps else np.array([0, 0.5])), np.float64)
 
 
 def pull_of_crowd(scores: Floats, floor: Floor) -> Floats:

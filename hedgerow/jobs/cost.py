@@ -50,6 +50,7 @@ def cost_of_run(schema: Schema, settings: Settings, fits: int) -> dict[str, int]
             f"{settings.max_message_mb:g}. Use fewer folds, targets or columns, or raise the limit."
         )
     rounds = max(cost.rounds for cost in of_fits) + _ROUNDS_AROUND_A_METHOD  # the fits share their rounds
+    rounds += fits > 1 and bool(kind_of(schema).scorer.heavy)
     sent = sum(cost.bytes_per_site for cost in of_fits) + sum(other_messages)
     return Cost(rounds, sent, largest)._asdict()
 

@@ -18,7 +18,7 @@ from hedgerow.jobs.schema.columns import columns_by_code
 from hedgerow.jobs.schema.limits import NO_LIMITS, Limits
 from hedgerow.jobs.subgroups import refuse_own_subgroup
 from hedgerow.jobs.validation.by_subgroup import agree_subgroups, score_subgroups
-from hedgerow.jobs.validation.scored_rows import ScoredRows, take_census
+from hedgerow.jobs.validation.scored_rows import ScoredRows, chooses_rows, take_census
 from hedgerow.jobs.validation.scoring import JOINT, score_everywhere
 from hedgerow.models.base import Predictor
 from hedgerow.outcomes import kind_of
@@ -70,8 +70,10 @@ def score_model(
 ) -> Validation:
     """Score a predictor on every labelled row of the task. If no site has such a row, it raises `BadInput`."""
     rows = np.flatnonzero(task.known.any(axis=1))
+    # The census is exact, so it counts no rows that the model picked.
+    counted = np.flatnonzero(labelled_rows(task.table)) if task.table is not None and chooses_rows(task) else rows
     census, subgroups = site.together(
-        lambda: site.shared(take_census, site, task, settings, rows),
+        lambda: site.shared(take_census, site, task, settings, counted),
         lambda: site.shared(agree_subgroups, site, task, rows, limits) if settings.by else [],
     )
     if not census.rows:
@@ -90,11 +92,14 @@ def score_model(
         return found
 
     def validate() -> Validation:
-        scored = replace(unanswered, answers={JOINT: site.once(answers)})
+        scored = replace(unanswered, answers={JOINT: site.once(answers)}, is_sent=True)
         validation, by_subgroup = site.together(
-            lambda: score_everywhere(site, scored, "saved model", bool(settings.group), may_be_exact=False),
+            lambda: score_everywhere(site, scored, "saved model", bool(settings.group)),
             lambda: score_subgroups(site, scored, subgroups),
         )
+        if chooses_rows(task):
+            most = max(scores["rows"] or 0 for scores in validation.overall.scores.values())
+            validation = replace(validation, rows=most or None)
         return replace(cast(Validation, validation), subgroups=by_subgroup)
 
     return site.shared(validate)

@@ -35,7 +35,7 @@ class Difference:
 class Comparison:
     """A rival model's `scores`, and the `differences` of the model under study from them, by the score's key."""
 
-    scores: dict[str, float | None]
+    scores: Json
     differences: dict[str, Difference]
 
 

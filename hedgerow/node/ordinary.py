@@ -4,6 +4,7 @@ Its terms of working totals get noise, and those of result totals leave exactly.
 as the site's file has them, whatever the run calls them.
 """
 
+import hmac
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
@@ -40,7 +41,17 @@ class OrdinaryRun(SiteRun):
 
     @cached_property
     def perturbation(self) -> Perturbation | None:
-        return self.site.perturbation() if self.site.settings.perturb else None
+        """Each model that is sent gets other noise, as does each threshold and horizon.
+
+        The same term would otherwise get the same. Two models could then be made whose totals are equal only if one
+        person's outcome is as guessed.
+        """
+        settings = self.site.settings
+        noise = self.site.perturbation() if settings.perturb else None
+        if noise is None or noise.rehearsed or not self.site.job.needs_model:
+            return noise
+        asked = repr((settings.threshold, settings.horizon)).encode() + self.parts["model"]
+        return replace(noise, secret=hmac.digest(noise.secret, asked, "sha256"))
 
     @property
     def fingerprint(self) -> str:

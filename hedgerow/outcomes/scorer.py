@@ -71,6 +71,13 @@ class Reach(NamedTuple):
     least_gap: float = 0.0
 
 
+class Tail(NamedTuple):
+    """The size up to which a heavy-tailed term is summed. With `is_cut`, a few rows lie beyond and would dominate."""
+
+    limit: float
+    is_cut: bool
+
+
 @dataclass(frozen=True)
 class Survey:
     """What the first round shows of one model and one target.
@@ -87,6 +94,8 @@ class Survey:
         For each term without bounds, the size that many rows come near.
     noise
         The standard deviation of each count.
+    tails
+        For each of `Scorer.heavy`, how far its few largest values are followed.
     """
 
     rows: int
@@ -96,6 +105,7 @@ class Survey:
     bins: int
     reach: Mapping[str, float]
     noise: float
+    tails: Mapping[str, Tail] = field(default_factory=dict)
 
     def denoised(self, counts: Floats) -> Floats:
         """Turn histograms of all the rows, along the last axis, into positive counts that add up to the rows."""
@@ -140,12 +150,15 @@ class Scorer(ABC):
         The terms on which two models are compared, row by row.
     rank
         The one of them that is a rank statistic, if any. That of a constant prediction is a half.
+    heavy
+        The terms whose few largest values may be much of their sum. They take one more round, which finds their `Tail`.
     target, threshold, survey
         The target's record, the probability from which the positive class is predicted, and the first round's totals.
     """
 
     paired: ClassVar[tuple[str, ...]]
     rank: ClassVar[str] = ""
+    heavy: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, target: Any, threshold: float | None, survey: Survey) -> None:
         self.target, self.threshold, self.survey = target, threshold, survey
@@ -174,6 +187,11 @@ class Scorer(ABC):
     @abstractmethod
     def reaches(target: Any) -> dict[str, Reach]:
         """Say how each of those is clipped."""
+
+    @classmethod
+    def tail_sizes(cls, predictions: Predictions, reach: Mapping[str, float], is_sent: bool) -> dict[str, Floats]:
+        """Give the values by which each heavy term's tail is found. Where a model `is_sent`, it must not move them."""
+        return cls.unbounded(predictions)
 
     def terms(self, predictions: Predictions) -> dict[str, Floats]:
         """Give every term."""
@@ -214,6 +232,10 @@ class Scorer(ABC):
     def compared(self, means: Mapping[str, float], counts: Floats) -> dict[str, float]:
         """Give the scores on which models are compared, from a model's means and counts."""
         return {name: means[name] for name in self.paired}
+
+    def qualified(self, scores: Json) -> Json:
+        """Mark those of a model's published scores that a cut tail leaves as bounds, and drop those it leaves open."""
+        return scores
 
     def differences(
         self, gaps: Mapping[str, Estimate], model: Mapping[str, float], rival: Mapping[str, float]

@@ -274,10 +274,20 @@ def _poor_coverage(metrics: Json, target: str) -> str:
     )
 
 
+def _few_dominate(metrics: Json, target: str) -> str:
+    if not metrics["scores"][target].get("lower_bounds"):
+        return ""
+    return (
+        f"A few rows of {target!r} lie so far out that its exact scores would give their values away. The scores "
+        "marked ≥, which metrics.json lists under `lower_bounds`, have those rows drawn in, and the true ones are "
+        "higher. If they are errors, name them with --missing. If not, consider a target on the log scale."
+    )
+
+
 # Each kind of outcome's checks, in the order of their warnings. A kind that is not listed gets only `_beaten`.
 _CHECKS: dict[str, tuple[Check, ...]] = {
     "classes": (_few_of_a_class, _site_effect, _low_sensitivity, _beaten, _miscalibrated_classes),
-    "number": (_poor_coverage, partial(_beaten, key="rmse")),
-    "count": (_poor_coverage, _beaten),
+    "number": (_few_dominate, _poor_coverage, partial(_beaten, key="rmse")),
+    "count": (_few_dominate, _poor_coverage, _beaten),
     "survival": (_few_events, _miscalibrated_risks, _beaten),
 }

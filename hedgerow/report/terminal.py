@@ -121,7 +121,8 @@ def _score_table(lines: Sequence[ScoreLine], kind: OutcomeKind) -> list[str]:
         if line.scores is None:
             rows.append([line.title, "withheld", *("" for _ in kind.compared)])
         else:
-            figures = [_figure(line.scores[key], kind.formats[key]) for key in kind.compared]
+            marks = dict.fromkeys(line.scores.get("lower_bounds", ()), "≥")
+            figures = [marks.get(key, "") + _figure(line.scores[key], kind.formats[key]) for key in kind.compared]
             rows.append([line.title, counted(line.scores["rows"]), *figures])
     return _aligned(rows, to_the_right=True)
 

@@ -1,21 +1,25 @@
 """What the totals of the scores tell of one person, and what the published tables show."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.metrics import mean_absolute_error, mean_poisson_deviance, r2_score, root_mean_squared_error
 
 from benchmarks.disclosure.__main__ import audit
 from benchmarks.disclosure.readings.scores import READINGS
 from benchmarks.disclosure.runs import Case, Study
 from benchmarks.disclosure.wire import recorded
-from hedgerow.engines.embedded import run_job, train
+from benchmarks.validation_reference import train_and_pool
+from hedgerow.engines.embedded import run_as_deployed, run_job, train
+from hedgerow.outcomes.quantities.tally import published
 from hedgerow.storage.records import pack
 from tests.outcomes.tables import KEYS, table
 from tests.outcomes.test_scores import score, simulate
-from tests.support import QUICK, shares
+from tests.support import QUICK, shares, site_configs
 
 pytestmark = pytest.mark.privacy
 DEFAULTS = {"perturb": True, "min_category_count": 3}
@@ -55,9 +59,74 @@ def test_a_wild_label_moves_no_total_further_than_a_large_one(tmp_path):
         frame = table("number", 300, seed=1)
         frame.loc[0, "y"] = label
         with recorded() as messages:
-            assert run_job(shares(frame), config | {"real": ["y"]}).metrics["scores"]["y"]["rmse"] < 5
+            scores = run_job(shares(frame), config | {"real": ["y"]}).metrics["scores"]["y"]
+        assert scores["rmse"] < 5
+        assert (scores["lower_bounds"], scores["r2"]) == (["rmse", "mae", "relative_error"], None)
         totals.append(pack(messages.totals("scores")))
     assert totals[0] == totals[1]
+
+
+PLAIN = {"method": "glm", "coefficients": False, "folds": 2}
+
+
+@pytest.mark.parametrize("kind", ["number", "count"])
+def test_a_heavy_tail_that_many_rows_carry_is_scored_in_full(kind):
+    generator = np.random.default_rng(3000)
+    dose = generator.normal(size=3000).round(3)
+    frames = shares(pd.DataFrame({"dose": dose, "y": np.exp(2 + dose / 2 + 0.9 * generator.normal(size=3000)) // 1}), 2)
+    run, [(truth, predictions)] = train_and_pool(frames, KEYS[kind] | PLAIN | {"baselines": False})
+    scores, target = run.metrics["scores"]["y"], run.model.schema.targets[0]
+    truth, means = target.to_values(truth), published(target, predictions)[:, 0]
+    assert "lower_bounds" not in scores
+    functions = {"rmse": root_mean_squared_error, "mae": mean_absolute_error, "r2": r2_score}
+    for key, function in (functions | ({"deviance": mean_poisson_deviance} if kind == "count" else {})).items():
+        assert scores[key] == pytest.approx(function(truth, means), rel=0.005, abs=0.01), key
+
+
+def test_scores_that_one_row_would_decide_are_shown_as_bounds(command):
+    frame = table("number", 200)
+    frame.loc[0, "y"] = 900
+    run = train(shares(frame, 2), KEYS["number"] | PLAIN | {"real": ["y"]})
+    scores, null = run.metrics["scores"]["y"], run.metrics["baselines"]["y"]["mean"]
+    assert "rmse" in scores["lower_bounds"]
+    assert "rmse" in null["lower_bounds"]
+    assert (scores["intervals"]["rmse"], scores["r2"], null["r2"]) == (None, None, None)
+    run.save("run")
+    page = Path("run/report.html").read_text(encoding="utf-8")
+    assert f"≥{scores['rmse']:.1f}"[:3] in page
+    assert "lie so far out" in page
+
+
+def test_equal_totals_do_not_tell_that_a_change_of_the_model_touched_no_one(tmp_path):
+    """Otherwise a change could be made that touches only one person, and only if their outcome is as guessed."""
+    frames, keys = shares(table("number", seed=1), 2), KEYS["number"] | PLAIN | {"folds": 0, "perturb": False}
+    runs = [train([table("number")], keys | {"baselines": each}) for each in (True, False)]
+    assert (runs[0].model.predict(frames[0]) == runs[1].model.predict(frames[0])).all()
+    sites, totals = site_configs(tmp_path, frames, **{"evaluation-data": "data.csv"}), []
+    for run in (runs[0], *runs):
+        run.save(tmp_path / "model", overwrite=True)
+        config = run.model.evaluation_config | {"job": "evaluate", "model": str(tmp_path / "model")}
+        with recorded() as messages:
+            run_as_deployed(sites, config)
+        totals.append(pack(messages.totals("scores")))
+    assert totals[0] == totals[1] != totals[2]
+
+
+def test_a_model_that_leaves_a_class_unnamed_gets_no_exact_count_of_it(tmp_path):
+    frame, folder = table("number", 300).drop(columns="y"), tmp_path / "model"
+    frame.loc[0, "ward"] = "west"
+    run = train([frame], {"target": "ward"} | PLAIN | {"folds": 0})
+    run.save(folder)
+    model = run.model
+    assert model.schema.targets[0].has_unnamed
+    found = []
+    for seed in range(3):
+        with recorded() as messages:
+            config = model.evaluation_config | {"job": "evaluate", "model": str(folder), "seed": seed}
+            assert abs(run_job(shares(frame, 2), config).metrics["scores"]["ward"]["rows"] - 299) < 10
+        assert tuple(messages.totals("scored rows")[0]) == (300, 300)
+        found.append(messages.totals("labels scored")[0].ravel()[0])
+    assert len(set(found)) > 1
 
 
 @pytest.mark.parametrize(("rows", "is_exact"), [((300, 300), True), ((580, 20), False), ((200, 200), False)])

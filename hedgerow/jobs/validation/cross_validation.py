@@ -98,7 +98,7 @@ class _Scoring:
         scored = replace(self.scored, answers=site.once(self._answers))
         columns = importance.choose_columns(schema, self.baselines.joint.values()) if self.baselines else []
         scores, ranked, held, subgroups = site.together(
-            lambda: score_everywhere(site, scored, design.name, bool(self.settings.group), may_be_exact=True),
+            lambda: score_everywhere(site, scored, design.name, bool(self.settings.group)),
             lambda: importance.measure(site, self.scored, columns, self.split.folds, self.models) if columns else {},
             lambda: site.gather(Release("levels held", "own figures"), self._levels_held) if self._has_verdict else {},
             lambda: score_subgroups(site, scored, self.subgroups),

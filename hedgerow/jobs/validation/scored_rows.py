@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hedgerow.data.schema import Target
 from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.scores import OCTAVES, octave_of, reach_of
 from hedgerow.exchange.releases import Release
@@ -46,6 +47,14 @@ class Census:
     most_rows: int = 1
     copies: float = 1.0
     is_spread: bool = True
+
+
+def chooses_rows(task: Task) -> bool:
+    """Say whether labels outside the schema's classes go unscored.
+
+    The classes of a sent model then pick the rows, and those of several targets can pick all but one person.
+    """
+    return any(isinstance(target, Target) and target.has_unnamed for target in task.schema.targets)
 
 
 def take_census(site: Site, task: Task, settings: Settings, rows: Integers) -> Census:
@@ -89,6 +98,8 @@ class ScoredRows:
         What the sites agreed about them.
     answers
         By each model's name, its predictions of each target.
+    is_sent
+        Whether the model came from outside the run, and so may have been made to single someone out.
     """
 
     task: Task
@@ -97,6 +108,7 @@ class ScoredRows:
     floor: Floor
     census: Census
     answers: dict[str, list[Floats]]
+    is_sent: bool = False
 
     @classmethod
     def of(cls, task: Task, settings: Settings, rows: Integers, census: Census) -> "ScoredRows":
@@ -131,6 +143,18 @@ class ScoredRows:
         """Give the people behind the rows, or behind those that have the label of the target at this place."""
         rows = self.rows if place is None else self.rows[self.task.known[self.rows, place]]
         return Units(None if self.task.groups is None else self.task.groups[rows], self.census.most_rows)
+
+    def count(self, site: Site) -> Integers:
+        """Add `sizes` up over the sites. The totals are exact, unless a sent model `chooses_rows`."""
+        if not (self.is_sent and chooses_rows(self.task)):
+            return site.sum(Release("labels scored", "counts", exact="published"), self.sizes)
+        release, most = Release("labels scored", "counts", per_row=self.census.most_rows), self.census.most_rows
+        if self.task.groups is None:
+            rows = units = site.sum(release, lambda: self.sizes()[:, 0])
+        else:
+            rows, units = site.sum(release, lambda: self.sizes() * [1, most]).T // [[1], [most]]
+        is_large = self.floor.is_large(units, site.noise(release) / most)
+        return np.asarray(np.column_stack([np.maximum(rows, units), units]) * is_large[:, None])
 
     def sizes(self) -> Integers:
         """Count the rows and the units that have each target's label, and last those that have any."""

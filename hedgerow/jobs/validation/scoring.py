@@ -5,8 +5,8 @@ site works out its own scores by the same steps, and adds all the noise to them 
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from hedgerow.data.schema import Schema
 from hedgerow.disclosure.floor import Floor
-from hedgerow.disclosure.scores import Shown, printed
+from hedgerow.disclosure.scores import OCTAVES, Shown, ladder_of, printed
 from hedgerow.disclosure.withholding import has_enough
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site, evaluated
@@ -23,8 +23,8 @@ from hedgerow.jobs.results import Comparison, DesignName, Difference, ScoreSheet
 from hedgerow.jobs.validation.scored_rows import ScoredRows
 from hedgerow.numerics.intervals import Estimate, Json, describe_difference, plain, share_of, with_intervals
 from hedgerow.outcomes import kind_of
-from hedgerow.outcomes.scorer import Predictions, Reach, Scorer, Span, Survey, Totals
-from hedgerow.storage.records import Floats, Integers
+from hedgerow.outcomes.scorer import Predictions, Reach, Scorer, Span, Survey, Tail, Totals
+from hedgerow.storage.records import Booleans, Floats, Integers
 
 JOINT, ADAPTED, OWN = "model", "adapted", "own"
 AT_HOME = ("frequencies", "average")  # the constants that only the adapted model is compared with
@@ -35,6 +35,7 @@ _FEWEST_BINS, _ROWS_PER_BIN = 16, 4  # the second for each unit of noise
 # Several terms say much the same of a row's outcome. Among few rows, the others' outcomes hide it less, and noise must.
 _LEAST_REPEATS, _MOST_REPEATS, _ROWS_TIMES_REPEATS = 2, 8, 480
 _EXACT_STEP = 1 / 32  # of what a row adds. An exact sum with all its digits could be solved for its rows' outcomes.
+_WITHIN_OCTAVE = 0.7  # a typical size, as a share of its octave's upper edge
 _NULL_STRETCH = 2.0  # a constant loses to a good model in nearly every row, so clipping the gap would flatter it
 
 
@@ -43,17 +44,14 @@ def constants_of(schema: Schema) -> list[str]:
     return [*AT_HOME, kind_of(schema).null_name]
 
 
-def score_everywhere(
-    site: Site, scored: ScoredRows, design: DesignName, is_grouped: bool, may_be_exact: bool
-) -> Validation:
+def score_everywhere(site: Site, scored: ScoredRows, design: DesignName, is_grouped: bool) -> Validation:
     """Score the network's rows and, in the same rounds, gather each site's own scores.
 
-    `is_grouped` says that the run has `--group`. With `may_be_exact`, the models are the sites' own work. One
-    that was sent to them may have been made to single someone out, so all its sums have noise.
+    `is_grouped` says that the run has `--group`. All the sums of a model that was sent to the sites have noise.
     """
     census, own = scored.census, OwnScores(site, scored)
     overall, sites = site.together(
-        lambda: score(site, scored, census.rows, in_full=True, may_be_exact=may_be_exact and census.is_spread),
+        lambda: score(site, scored, census.rows, in_full=True, may_be_exact=census.is_spread and not scored.is_sent),
         lambda: site.gather(Release("site scores", "own figures"), own),
     )
     if site.count == 1:  # a second set of noisy figures of the same rows would only confuse
@@ -116,13 +114,17 @@ def score(site: Site, scored: ScoredRows, size: float, in_full: bool = False, ma
     targets = [_Target(scored, place, bins, in_full) for place in range(len(schema.targets))]
 
     sizes, surveys = site.together(
-        lambda: site.sum(Release("labels scored", "counts", exact="published"), scored.sizes),
+        lambda: scored.count(site),
         lambda: site.sum(first, lambda: [target.survey() for target in targets]),
     )
     summed = [
         _Surveyed(target, survey, int(rows), units / census.copies, survey_noise, may_be_exact and rows >= EXACT_FROM)
         for target, survey, (rows, units) in zip(targets, surveys, sizes[:-1], strict=True)
     ]
+    if kind_of(schema).scorer.heavy:
+        passed = site.anywhere("limits of the scores", lambda: np.concatenate([each.passed() for each in summed]))
+        flags = iter(passed.tolist())
+        summed = [each.with_tails(flags) for each in summed]
     own = cache(lambda: [each.sums(_EXACT_STEP if noise else 0) for each in summed])
     exact = Release("summed scores", "moments", exact="a published score of many rows")
     ranking = Release("rank statistics", "moments", per_row=census.most_rows)
@@ -234,6 +236,7 @@ class _Surveyed:
     units: float
     noise: float
     may_be_exact: bool
+    tails: Mapping[str, Tail] = field(default_factory=dict)
 
     def _reach(self, of: str) -> dict[str, float]:
         scored, reaches = self.target.scored, self.target.reaches(of != JOINT)
@@ -244,12 +247,40 @@ class _Surveyed:
         }
 
     @cached_property
+    def _ladders(self) -> dict[str, Floats]:
+        """The limits that each heavy term could be given."""
+        found, most_rows = {}, self.target.scored.census.most_rows
+        for name in self.target.scorer.heavy:
+            limit, counts = 2 * self._reach(JOINT)[name], self.survey["sizes"][JOINT][name]
+            total = _WITHIN_OCTAVE * float(counts @ (OCTAVES * (limit >= OCTAVES)))
+            found[name] = ladder_of(limit, total / most_rows**2)  # in what one row of the largest group may add
+        return found
+
+    def passed(self) -> Booleans:
+        """Say which limits of the heavy terms a row of this site passes."""
+        target = self.target
+        sizes = target.scorer.tail_sizes(target.models[JOINT], self._reach(JOINT), target.scored.is_sent)
+        return np.concatenate([sizes[name].max(initial=0) > limits for name, limits in self._ladders.items()])
+
+    def with_tails(self, passed: Iterator[bool]) -> "_Surveyed":
+        """Give each heavy term the first limit that no site's row has `passed`, or the usual one if there is none."""
+        tails = {}
+        for name, limits in self._ladders.items():
+            count = sum(next(passed) for _ in limits)
+            is_cut = count == len(limits)
+            # The noise is in proportion to the limit, and is more than what half of it takes from the last few rows.
+            is_halved = is_cut or (self.noise and not self.may_be_exact)
+            tails[name] = Tail(float(limits[0 if is_cut else count]) / (2 if is_halved else 1), is_cut)
+        return replace(self, tails=tails)
+
+    @cached_property
     def scorers(self) -> dict[str, Scorer]:
         """Each model's scorer. A model that is not ranked has the joint model's."""
         target, size = self.target, self.rows / self.units if self.rows else 1.0
         reach, found = self._reach(JOINT), {}
         for name, counts in self.survey["predictions"].items():
-            survey = Survey(self.rows, size, self.survey["labels"], counts, target.bins_of(name), reach, self.noise)
+            labels, bins = self.survey["labels"], target.bins_of(name)
+            survey = Survey(self.rows, size, labels, counts, bins, reach, self.noise, self.tails)
             found[name] = target.scorer(target.record, target.scored.threshold, survey)
         return {name: found.get(name, found[JOINT]) for name in target.models}
 
@@ -323,19 +354,23 @@ class _Surveyed:
             refined = replace(totals.means[joint.rank], value=levels[JOINT][joint.rank])
             totals = replace(totals, means={**totals.means, joint.rank: refined})
         scores = joint.scores(totals)
-        sheet.scores[name] = scores if is_shown else _blank(scores)
+        sheet.scores[name] = joint.qualified(scores) if is_shown else _blank(scores)
         if sheet.details is not None:
             sheet.details[name] = joint.details(totals) if is_shown and self.rows else {}
 
         compared = {model: joint.compared(own, noisy["counts"][model]) for model, own in levels.items()}
+        # Under a raised limit, the null model's level and the joint model's have more noise than their gap.
+        is_raised = any(tail.limit > 2 * self._reach(JOINT)[term] for term, tail in self.tails.items())
+        blurred = self.tails if is_raised and not self.exact else {}
         for gap, (model, rival) in target.pairs.items():
             gaps = {
-                term: replace(each, value=levels[model][term] - levels[rival][term])
+                term: each if term in blurred else replace(each, value=levels[model][term] - levels[rival][term])
                 for term, each in means[gap].items()
             }
             differences = joint.differences(gaps, compared[model], compared[rival])
+            of_rival = {key: plain(value) for key, value in compared[rival].items()}
             comparison = Comparison(
-                {key: plain(value) if is_shown else None for key, value in compared[rival].items()},
+                joint.qualified(of_rival) if is_shown else _blank(of_rival),
                 {
                     key: Difference(**describe_difference(each)) if is_shown else Difference(None, None, None)
                     for key, each in differences.items()

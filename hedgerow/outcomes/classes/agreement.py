@@ -115,7 +115,7 @@ def labels_of(target: Target, table: Table) -> Integers:
     unknown = labels == OTHER
     if unknown.any() and not target.has_unnamed:
         raise BadInput(
-            f"{unknown.sum()} labels in {target.name!r} are none of the model's classes, "
+            f"Some labels in {target.name!r} are none of the model's classes, "
             f"{listing(target.classes)}. Map them with --recode COL:OLD=NEW.",
             f"They are {listing(table[target.name][unknown].unique())}.",
         )

@@ -31,12 +31,16 @@ _KNEE, _REACH, _MOST_BINS = 0.5, 3.5, 1024  # of the bins of predictions, in sta
 _FEWEST_ROWS = 5  # in a group of like predictions
 _LEAST_SQUARE = 1e-8
 _LEAST_EXPLAINED = 0.1  # for R squared's variance, which is in proportion to it
+# The scores that are only lower bounds if a term's tail is cut, and those that could then lie on either side.
+_BOUNDED = {"relative_error": ("rmse", "mae", "relative_error"), "label_square": (), "deviance": ("deviance",)}
+_UNKNOWN = {"relative_error": ("r2", "mean_error"), "label_square": ("r2",), "deviance": ()}
 
 
 class NumberScorer(Scorer):
     """Scores predicted means and their intervals. Terms are in standard deviations of the target, about its centre."""
 
     paired: ClassVar[tuple[str, ...]] = ("relative_error", "absolute")
+    heavy: ClassVar[tuple[str, ...]] = ("relative_error", "label_square")
     target: Quantity
 
     @staticmethod
@@ -61,6 +65,21 @@ class NumberScorer(Scorer):
         dispersion = max(target.scale**2 / max(target.centre, 1e-9), 1)
         return found | ({"deviance": Reach(1, dispersion)} if target.kind == "count" else {})
 
+    @classmethod
+    def tail_sizes(cls, predictions: Predictions, reach: Mapping[str, float], is_sent: bool) -> dict[str, Floats]:
+        """A sent model could put one person's error on a limit. So only labels count then, rounded and if far out."""
+        if not is_sent:
+            return cls.unbounded(predictions)
+        target = predictions.target
+        step = 2.0 ** math.floor(math.log2(target.scale * math.sqrt(reach["label_square"] / 2)))
+        labels = step * np.round(target.to_values(predictions.truth) / step)
+        squares = ((labels - target.centre) / target.scale) ** 2
+        is_far = squares > 4 * reach["label_square"]
+        found = dict.fromkeys(NumberScorer.heavy, squares * is_far)
+        if target.kind == "count":
+            found["deviance"] = deviances(np.full(len(labels), target.centre), labels) * is_far
+        return found
+
     def terms(self, predictions: Predictions) -> dict[str, Floats]:
         target, truth = self.target, self.target.to_values(predictions.truth)
         means, lower, upper = published(target, predictions.values).T
@@ -73,9 +92,10 @@ class NumberScorer(Scorer):
         }
 
     def spans(self) -> dict[str, Span]:
-        found = {name: Span(0, 2 * reach, has_error=name != "width") for name, reach in self.survey.reach.items()}
+        found = {name: Span(0, tail.limit) for name, tail in self.survey.tails.items()}
         error, label = (math.sqrt(found[name].high) for name in ("relative_error", "label_square"))
         return found | {
+            "width": Span(0, 2 * self.survey.reach["width"], has_error=False),
             "error": Span(-error, error),
             "absolute": Span(0, error),
             "label": Span(-label, label, has_error=False),
@@ -113,6 +133,15 @@ class NumberScorer(Scorer):
             "r2": 1 - squares / variance if variance > 1e-9 else math.nan,
             "relative_error": squares,
         }
+
+    def qualified(self, scores: Json) -> Json:
+        cut = [name for name, tail in self.survey.tails.items() if tail.is_cut]
+        bounds = [key for name in cut for key in _BOUNDED[name] if key in scores]
+        unknown = [key for name in cut for key in _UNKNOWN[name] if key in scores]
+        found = scores | dict.fromkeys(unknown) | ({"lower_bounds": bounds} if bounds else {})
+        if "intervals" in scores:
+            found["intervals"] = scores["intervals"] | dict.fromkeys(bounds + unknown)
+        return found
 
     def differences(
         self, gaps: Mapping[str, Estimate], model: Mapping[str, float], rival: Mapping[str, float]
@@ -176,7 +205,7 @@ class NumberScorer(Scorer):
 
     @property
     def _largest_error(self) -> float:
-        return self.spans()["error"].high
+        return math.sqrt(2 * self.survey.reach["relative_error"])
 
     @property
     def _bar_edges(self) -> Floats:
@@ -189,6 +218,7 @@ class CountScorer(NumberScorer):
     """Scores predicted counts, which are also compared by their Poisson deviance."""
 
     paired = ("deviance", *NumberScorer.paired)
+    heavy = ("deviance", *NumberScorer.heavy)
 
 
 def _edges(bins: int) -> Floats:

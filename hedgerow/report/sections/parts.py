@@ -40,10 +40,12 @@ PARTS = """
 {% endif %}
 {% endmacro %}
 
+{% macro bound(scores, key) %}{{ "≥" if key in scores.get("lower_bounds", ()) else "" }}{% endmacro %}
+
 {# One score in large type, with its interval. #}
 {% macro tile(scores, key, suffix="") %}
 {% set format = outcome.formats[key] %}
-<div>{{ format.title }}{{ suffix }}<b>{{ format.write(scores[key]) }}</b>
+<div>{{ format.title }}{{ suffix }}<b>{{ bound(scores, key) }}{{ format.write(scores[key]) }}</b>
 {{- span(scores.intervals.get(key), format.write) }}</div>
 {% endmacro %}
 
@@ -62,7 +64,7 @@ PARTS = """
 {% if has_events %}<td>{{ hidden if scores.events is none else counted(scores.events) }}</td>{% endif %}
 {% for key in keys %}
 {% set write = outcome.formats[key].write %}
-<td>{{ write(scores.get(key)) }}{{ span(scores.get("intervals", {}).get(key), write) }}</td>
+<td>{{ bound(scores, key) }}{{ write(scores.get(key)) }}{{ span(scores.get("intervals", {}).get(key), write) }}</td>
 {% endfor %}
 {% else %}
 <td colspan="{{ keys|length + (2 if has_events else 1) }}" class="quiet">
