@@ -92,7 +92,9 @@ TABLES = {table.__name__: table for table in (coefficients, intervals, refusals,
 def main() -> None:
     parser = datasets.parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--studies", type=int, default=survival.STUDIES, help="Simulated studies, for the curves.")
     arguments = parser.parse_args()
+    survival.STUDIES = arguments.studies
     with threadpool_limits(1):
         for name in arguments.only:
             header, *lines = TABLES[name](arguments.data)

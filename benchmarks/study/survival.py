@@ -11,7 +11,7 @@ from hedgerow.data.cells import spell
 from hedgerow.engines.embedded import run_job
 from hedgerow.jobs.describe.cohort import EVERYONE
 
-STUDIES = 40
+STUDIES = 200
 REAL: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "ist": ({"site-column": "COUNTRY", "target": "days", "event": "died", "horizon": 14}, ("STYPE", "RXASP")),
     "tcga-brca": ({"site-column": "region", "target": "T", "event": "E", "horizon": 1825}, ("region",)),
