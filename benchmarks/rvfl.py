@@ -10,14 +10,13 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
-from benchmarks.datasets import RVFL_SETS, markdown, parser, read
+from benchmarks.datasets import RVFL_SETS, hospitals, markdown, parser, read
 from hedgerow.engines.embedded import train
 from hedgerow.storage.records import Floats
 
 Table = list[list[object]]
 Learner = Callable[[pd.DataFrame, pd.DataFrame], pd.DataFrame]
 CALIBRATION_BINS = 15
-SEVERAL_TARGETS = {"emotions": 6, "water-quality": 14}
 
 
 def federated(**config: Any) -> Learner:
@@ -102,31 +101,24 @@ def splits(folder: Path) -> Table:
     return table
 
 
-def targets(folder: Path) -> Table:
-    """Means over the targets, on a held-out third for each of three seeds."""
-
-    def scores(training: pd.DataFrame, test: pd.DataFrame, names: list[str], seed: int) -> Iterator[list[float]]:
-        model = train([training], {"target": names, "sites": 5, "folds": 0, "baselines": False, "seed": seed}).model
-        for target, found in zip(model.schema.targets, model.probabilities(test).values(), strict=True):
-            truth = test[target.name].astype(str).to_numpy()[:, None] == np.array(target.classes)
-            yield [100 * truth[np.arange(len(test)), found.argmax(axis=1)].mean(), -np.log(found[truth]).mean()]
-
-    table: Table = [["Set", "Accuracy together, %", "One model each", "Log-loss together", "One model each"]]
-    for name, count in SEVERAL_TARGETS.items():
-        frame, together, apart = read(name, folder), [], []
-        names = list(frame.columns[-count:])
-        for seed in range(3):
-            training, test = train_test_split(frame, test_size=1 / 3, random_state=seed)
-            together += scores(training, test, names, seed)
-            for each in names:
-                apart += scores(training.drop(columns=list(set(names) - {each})), test, [each], seed)
-        accuracies, losses = np.mean([together, apart], axis=1).T
-        table.append([name, *(f"{each:.2f}" for each in accuracies), *(f"{each:.4f}" for each in losses)])
+def traffic(folder: Path) -> Table:
+    """Whole default runs, with their folds, baselines, data check and scores."""
+    care = read("eicu-demo", folder / "multicentre").drop(columns=["region", "hospitalid", "icu_days"])
+    care["age"] = pd.to_numeric(care["age"].replace("> 89", "90"))
+    runs = {
+        "hospitals": (hospitals(folder), {"target": "num"}),
+        "eicu-demo": ([care], {"target": "hospital_death", "group": "uniquepid", "missing": ["-1"], "sites": 4}),
+        "adult": ([read("adult-train", folder)], {"target": "income", "sites": 5}),
+    }
+    table: Table = [["Table", "Rounds", "MB from a site"]]
+    for name, (frames, config) in runs.items():
+        metrics = train(frames, config | {"masking": True}).metrics
+        table.append([name, metrics["rounds"], f"{metrics['bytes_per_site'] / 1e6:.1f}"])
     return table
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (default, adult, splits, targets)}
+    parts = {part.__name__: part for part in (default, adult, splits, traffic)}
     arguments = parser(__doc__)
     arguments.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     options = arguments.parse_args()

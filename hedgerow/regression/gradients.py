@@ -31,7 +31,7 @@ MOST_DOUBLE_CELLS = 10**7  # more are kept in single precision
 LONGEST_ROW = 1.15  # times the usual length of a row's features. A longer row weighs less, whatever its label.
 # The noise on a fit's gradient, averaged over its steps, in roots of the penalty. It falls with the doubt that the
 # model leaves, since a reader gains little on a person whom the published model already predicts.
-PRIOR_NOISE = 1.0
+PRIOR_NOISE, DOUBT_POWER = 1.0, 1.5
 MOST_EXPOSURE = 0.5  # the most variance in the scores, of one feature, that lowers the noise on its gradient
 SIZES_SHARE = 0.2  # of a row's squared length in a step's sum, which the sizes get beside the gradient
 RATE_DEVIATION = 0.3  # of the logarithm of a rate's correction, before its sum is read
@@ -88,7 +88,7 @@ class Regression:
         gradient_limit, curvature_limit = state.limits()
         exposures = np.sqrt(np.minimum(state.variances(self.layout), MOST_EXPOSURE / self.layout.variances))
         length = LONGEST_ROW * math.sqrt(exposures**2 @ self.layout.variances)
-        doubt = state.dispersion * (1 if state.guard.has_intervals else state.doubt**2)
+        doubt = state.dispersion * (1 if state.guard.has_intervals else state.doubt**DOUBT_POWER)
         by_penalty = NOISE_PER_ROW / PRIOR_NOISE / doubt
         by_length = math.sqrt((1 - SIZES_SHARE) * entries) / (length * gradient_limit)
         limits = np.array([1, gradient_limit**2, *[curvature_limit] * len(state.trial)])

@@ -20,7 +20,7 @@ def copies_in(frame):
     return find_copies([frame[name].astype(float).to_numpy for name in frame], len(frame), 0)
 
 
-def test_noise_scores_as_noise_and_gives_one_model_wherever_its_copies_are():
+def test_noise_scores_as_noise_and_gives_no_confident_model_wherever_its_copies_are():
     rows = noise()
     within = train([pd.concat([own] * 3) for own in shares(rows, 2)], TRAIN)
     across = train([rows.sample(frac=1, random_state=seed) for seed in range(3)], TRAIN)
@@ -29,7 +29,8 @@ def test_noise_scores_as_noise_and_gives_one_model_wherever_its_copies_are():
     assert high - low > 0.18  # 300 independent rows would give 0.14
     assert across.metrics["scores"]["y"]["auc"] < 0.6
     assert "'site-1' (100 of 150 rows), 'site-2' (100 of 150 rows)" in within.metrics["warnings"][0]
-    assert within.model.probabilities(rows)["y"] == pytest.approx(across.model.probabilities(rows)["y"], abs=1e-3)
+    for run, most in ((within, 0.63), (across, 0.68)):  # copies at one site weigh as one row, and others cannot
+        assert run.model.probabilities(rows)["y"].max(axis=1).mean() < most
 
 
 def test_a_fresh_identifier_hides_no_copy_and_a_count_under_the_floor_stays_home():

@@ -38,8 +38,9 @@ from hedgerow.trees.forest import Forest
 from hedgerow.trees.growing import grow
 from hedgerow.trees.tallies import are_common, by_lot
 
-# What each kind of feature is expected to explain before any label is read, beside the inputs.
-CODE_SHARE, RAMP_SHARE, WAVE_SHARE = 0.02, 0.3, 0.07
+# What the inputs, codes, waves and ramps are expected to explain before any label is read. A low share brings more
+# noise, and on a table too small for trees, such features tell people apart more than they predict.
+SHARES, SMALL_SHARES = (1.0, 0.02, 0.07, 0.3), (1.0, 0.02, 0.03, 0.15)
 
 
 def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans]) -> list[Predictor]:
@@ -51,7 +52,7 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
         network, blends = _fit_with_trees(site, task, plan, trainings)
     else:
         network = site.shared(_agree_network, site, task, plan)
-        fits = fit_ridge(site, task, trainings, _design(task.schema, network), plan.steps)
+        fits = fit_ridge(site, task, trainings, _design(task.schema, network, SMALL_SHARES), plan.steps)
         blends = [tuple(Blend(score, None, 0.0) for score in scores) for scores in fits]
     return [BlendPredictor(network, own, _describe(plan, network, own)) for own in blends]
 
@@ -73,7 +74,7 @@ def _agree_network(site: Site, task: Task, plan: Plan) -> Network:
     return Network(settings.inputs, backbone, features)
 
 
-def _design(schema: Schema, network: Network) -> Design:
+def _design(schema: Schema, network: Network, shares: tuple[float, ...]) -> Design:
     """The network's features. An input and its ramps share their column's penalty."""
     inputs, backbone, features = inputs_of(schema, network.scaling), network.backbone, network.features
     blocks = backbone.link_size, backbone.code_size, len(features.waves), len(features.steps)
@@ -81,7 +82,7 @@ def _design(schema: Schema, network: Network) -> Design:
     if backbone.link_size == len(inputs.names):
         columns[: backbone.link_size] = inputs.column
     columns[sum(blocks[:-1]) :] = inputs.column[features.steps[:, 0, 0].astype(np.int64)]
-    return Design("network", partial(network, schema), blocks, (1.0, CODE_SHARE, WAVE_SHARE, RAMP_SHARE), columns)
+    return Design("network", partial(network, schema), blocks, shares, columns)
 
 
 def _fit_with_trees(
@@ -95,7 +96,8 @@ def _fit_with_trees(
 
     def fit_network() -> tuple[Network, list[tuple[Regression, Descent, Descent]]]:
         network = site.shared(_agree_network, site, task, plan)
-        design, without = _design(task.schema, network), [training & (common | ~held_out) for training in trainings]
+        design = _design(task.schema, network, SHARES)
+        without = [training & (common | ~held_out) for training in trainings]
         regressions, spectrum, starts = start_regressions(site, task, design, without, plan.steps + plan.last_steps)
 
         def descend(regression: Regression, start: Descent, training: Booleans) -> tuple[Regression, Descent, Descent]:
