@@ -1,4 +1,4 @@
-"""Hedgerow's three methods beside federated, pooled and lone peers, on the same splits.
+"""Hedgerow's methods beside federated, pooled and lone peers, on the same splits.
 
 Results are kept in docs/benchmarks/side-by-side.csv, and only the missing ones are measured.
 """

@@ -3,6 +3,7 @@
 A stored tree names bins by their numbers, so the way in which `bins_of` numbers them cannot change.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,11 +34,11 @@ def bins_of(schema: Schema, rows: Rows) -> Bins:
     a missing cell and 0 for any other value.
     """
     bins = np.empty((len(rows), len(schema.numeric) + len(schema.categorical)), np.uint16)
-    for place, column in enumerate(schema.numeric):
-        values = np.ascontiguousarray(rows.numbers[:, place])
-        edges = column.knots[:-1] / 2 + column.knots[1:] / 2
-        gap = 0 if column.missing else 1 + edges.searchsorted(column.centre)
-        bins[:, place] = np.where(np.isnan(values), gap, 1 + edges.searchsorted(values))
+    edges = [column.knots[:-1] / 2 + column.knots[1:] / 2 for column in schema.numeric]
+    for part, chunk in rows.chunks():
+        for place, (column, own, values) in enumerate(zip(schema.numeric, edges, chunk.numbers.T, strict=True)):
+            gap = 0 if column.missing else 1 + own.searchsorted(column.centre)
+            bins[part, place] = np.where(np.isnan(values), gap, 1 + own.searchsorted(values))
     bins[:, len(schema.numeric) :] = rows.codes - OTHER
     return bins
 
@@ -49,7 +50,13 @@ def membership(places: AnyArray, size: int) -> Any:
     """
     rows, each = places.shape
     starts = np.arange(rows + 1, dtype=np.int32) * each
-    return csr_array((np.ones(places.size), places.astype(np.int32, copy=False).ravel(), starts), shape=(rows, size))
+    ones = _ones(1 << places.size.bit_length())[: places.size]
+    return csr_array((ones, places.astype(np.int32, copy=False).ravel(), starts), shape=(rows, size))
+
+
+@lru_cache(maxsize=8)
+def _ones(count: int) -> Floats:
+    return np.ones(count)
 
 
 @record(stored="Trees")

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 from pandas.util import hash_array
 
-from hedgerow.data.encoding import CHUNK_ROWS
 from hedgerow.outcomes.guards import GuardedFamily
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.features import person_weights
@@ -20,6 +19,7 @@ from hedgerow.trees.forest import Bins, Trees, bins_of, membership
 from hedgerow.trees.splits import Placing, Trial
 
 _GRAIN = 2.0**20  # terms and values are multiples of its inverse, so that their sums are exact in any order
+_BLOCK_ROWS = 1536  # whose places in all the growing trees fit in the processor's cache
 _COMMON_TWINS = 10
 SHARED_OUTPUTS = 3  # the weights of all of a row's classes add up to less than so many limits
 
@@ -135,10 +135,12 @@ class OwnRows:
         shares = person_weights(task, labelled)
         is_searched = learning if searched >= 1 else learning & by_lot(task, "searched", searched)
 
+        bins = bins_of(task.schema, task.rows)
+
         def blocks(rows: Booleans) -> list[Block]:
             places = np.flatnonzero(rows)
-            parts = (places[start : start + CHUNK_ROWS] for start in range(0, len(places), CHUNK_ROWS))
-            return [Block(bins_of(task.schema, task.rows[at]), task.labels[at, target], shares[at]) for at in parts]
+            parts = (places[start : start + _BLOCK_ROWS] for start in range(0, len(places), _BLOCK_ROWS))
+            return [Block(bins[at], task.labels[at, target], shares[at]) for at in parts]
 
         self._searched, self._others = blocks(is_searched), blocks(learning & ~is_searched)
         self._held_out, self._no_labels = blocks(held_out), task.labels[:0, target]

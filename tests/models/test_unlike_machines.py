@@ -28,6 +28,7 @@ def unlike_machines(monkeypatch):
         {},
         {"solver": "admm", "features": 16, "penalty": 1.0, "admm-steps": 20},
         {"method": "tabfedsl", "rounds": 2, "width": 8},
+        {"method": "boosting", "rounds": 5, "perturb": False},
         {"method": "smudc", "masking": True},
         {"method": "smudc", "centres": 8, "steps": 30},
     ],
