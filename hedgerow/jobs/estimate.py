@@ -36,11 +36,12 @@ from hedgerow.jobs.validation.cross_validation import Fit, fit_method
 from hedgerow.models.base import FinalFit, Fitting
 from hedgerow.models.glm import wording
 from hedgerow.models.glm.effects import Effects
+from hedgerow.models.glm.fit.exact import find_effects, search_from
+from hedgerow.models.glm.fit.support import cells_of, fits_one_row, may_fit_one_row, require_support, unit_counts
 from hedgerow.models.glm.formula import Formula, has_effects
 from hedgerow.models.glm.predictor import Equation, RegressionPredictor
 from hedgerow.models.glm.settings import GLMSettings
 from hedgerow.models.glm.site_regression import SiteRegression, unit_count
-from hedgerow.models.glm.support import cells_of, fits_one_row, may_fit_one_row, require_support, unit_counts
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.guards import GuardedQuantity
 from hedgerow.outcomes.task import Task
@@ -157,7 +158,7 @@ def fit_regressions(
         )
         guess = np.zeros_like(early.weights) if has_wild_values else early.weights  # the rough fit drew those in
         search, equation = site.together(
-            lambda: regression.search(site, guess, settings.exchanges - early_steps),
+            lambda: search_from(site, regression, guess, settings.exchanges - early_steps),
             lambda: _rough_equation(site, regression, rough, early, ROUGH_STEPS - early_steps),
         )
         return _Searched(search, equation, early_steps + search.steps)
@@ -222,7 +223,7 @@ def _own_estimate(site: Site, regression: SiteRegression) -> tuple[float, float]
     alone = Site.alone(site.name)
 
     def fitted(own: SiteRegression) -> Effects:
-        return Effects.of(alone, own, own.search(alone, np.zeros(len(formula.terms)), STEPS_ALONE))
+        return find_effects(alone, own, search_from(alone, own, np.zeros(len(formula.terms)), STEPS_ALONE))
 
     effects = fitted(regression)
     # A site that lacks a reference level would be estimating another contrast.
@@ -289,7 +290,7 @@ def _finish(
 def _effects(site: Site, regression: SiteRegression, search: ExactSearch) -> Effects:
     """Take one target's final sums, and refuse estimates that would give a person's label."""
     effects, is_in_doubt = site.together(
-        lambda: Effects.of(site, regression, search), lambda: may_fit_one_row(site, regression, search)
+        lambda: find_effects(site, regression, search), lambda: may_fit_one_row(site, regression, search)
     )
     if is_in_doubt and fits_one_row(site, effects):
         raise BadInput(

@@ -46,7 +46,7 @@ def _watch_table() -> Iterator[TableNotes]:
     def noted_cuts(counter: QuartileCounter, release: Any, cuts: Any) -> Any:
         total = count(counter, release, cuts)
         if counter.lines.site.count > 1:  # a site also describes its own rows, for its own report
-            notes.cumulative[counter.name][pack(cuts)] = counter, release, cuts, total
+            notes.cumulative[counter.name][pack(cuts)] = counter, release, cuts, [own.astype(np.int64) for own in total]
         return total
 
     def noted_cells(lines: Any, variables: Any) -> Any:

@@ -57,7 +57,9 @@ def gather_columns(lines: Lines, variables: Sequence[Variable], rounds: bool) ->
             rows, hidden = _count(lines, variable, False), floor.is_small(_count(lines, variable, True))
             if rounds:
                 rows = np.where(rows > 0, site.perturbed(_BEFORE_ROUNDING, rows, variable.name).clip(1), 0)
-            own = figures.figures_of(variable, rows, hidden, _statistics(lines, variable, floor), shown)
+            own = figures.figures_of(
+                variable, rows.astype(np.float64), hidden, _statistics(lines, variable, floor), shown
+            )
             cells += figures.as_cells(site.name, variable.name, figures.rounded(own, own))
         return SiteColumn(int(shown.large_counts(len(lines.table))), cells)
 

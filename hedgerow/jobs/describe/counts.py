@@ -66,7 +66,7 @@ def count_with_noise(lines: Lines, variables: Sequence[Variable]) -> list[NoisyC
         lambda: site.anywhere("columns with gaps or rare values", own_slots),
     )
     held_slots = np.split(held, np.cumsum([each.slots for each in variables])[:-1])
-    has_rest = [own[OTHER:].any() for own in held_slots[: len(lines.by)]]
+    has_rest = [bool(own[OTHER:].any()) for own in held_slots[: len(lines.by)]]
     found = []
     for place, (own_rows, own_large) in enumerate(zip(rows or units, large, strict=True)):
         possible = _possible(lines, place, held_slots[place], has_rest)
@@ -149,4 +149,4 @@ def _in_doubtful_cells(
     in_all = np.maximum(np.minimum((by_own + cells * by_largest) / (1 + cells), exact_rows[at_largest] - 1), 0)
     each = np.maximum(noisy.rows, 1e-9) * doubtful
     shares = each / np.maximum(each.sum(axis=1, keepdims=True), 1e-9)
-    return np.where(summed[:, None], in_all[:, None] * shares, noisy.rows.clip(0) * doubtful)
+    return np.asarray(np.where(summed[:, None], in_all[:, None] * shares, noisy.rows.clip(0) * doubtful))

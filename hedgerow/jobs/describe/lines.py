@@ -65,7 +65,7 @@ class Lines:
         def find() -> Integers:
             places = [np.minimum(column.slots_of(self.table), len(column.levels)) for column in self.by]
             firsts = np.searchsorted(self.divisions, np.arange(1 + len(self.by)))
-            return np.array([np.zeros(len(self.table), np.int64), *places]) + firsts[:, None]
+            return np.asarray(np.array([np.zeros(len(self.table), np.int64), *places]) + firsts[:, None])
 
         return self.site.cached("lines", find)
 

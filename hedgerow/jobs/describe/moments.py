@@ -55,14 +55,15 @@ class MomentCounter:
         large = np.logical_and.accumulate(large, axis=1)
         # The distances double, so this is about half of the sum of squares.
         squares = (np.maximum(counts, 1) * large) @ np.diff(_DISTANCES**2, prepend=0)
-        return np.where(large[:, 0], np.maximum(np.sqrt(DOMINANCE * 2 * squares), _NEAREST_FENCE), _DISTANCES[0])
+        fences = np.maximum(np.sqrt(DOMINANCE * 2 * squares), _NEAREST_FENCE)
+        return np.asarray(np.where(large[:, 0], fences, _DISTANCES[0]))
 
     def dominated(self, fences: Floats) -> Booleans:
         """Say which lines have a unit beyond their fence. Without a floor, none counts."""
 
         def own() -> Booleans:
             is_beyond = [(own > fence).any() for own, fence in zip(self._distances(), fences, strict=True)]
-            return np.array(is_beyond) & self.lines.floor.is_small(1)
+            return np.asarray(np.array(is_beyond) & self.lines.floor.is_small(1))
 
         return self.lines.site.anywhere("an outlier", own)
 
@@ -109,7 +110,7 @@ class MomentCounter:
 def unit_squares(values: Floats, groups: Groups) -> Floats:
     """Sum the squares of some values over each group, if they have groups."""
     squares = values.clip(-1e100, 1e100) ** 2
-    return squares if groups is None else np.bincount(pd.factorize(groups)[0], squares)
+    return squares if groups is None else np.bincount(pd.factorize(groups)[0], squares).astype(np.float64)
 
 
 def _sums(values: Floats) -> Floats:

@@ -35,7 +35,7 @@ class Cumulative:
     cuts: Floats
     counts: Floats
 
-    def with_more(self, cuts: Floats, counts: Floats | Integers) -> "Cumulative":
+    def with_more(self, cuts: Floats, counts: Floats) -> "Cumulative":
         """Take in the counts at further cuts."""
         order = np.argsort(np.append(self.cuts, cuts))
         return Cumulative(np.append(self.cuts, cuts)[order], np.append(self.counts, counts)[order])
@@ -97,7 +97,7 @@ class QuartileCounter:
         even = self._in_steps(self.distribution.quantile(np.arange(1, count + 1) / (count + 1)))
         low, high = self._in_steps(np.array(self.distribution.range(self.lines.floor)))
         cuts = np.unique([low - 1, *even, *(even[1:][np.diff(even) == 0] - 1), high])
-        return [Cumulative(cuts, own.astype(np.float64)) for own in self._count(self._noisy, [cuts] * len(self.lines))]
+        return [Cumulative(cuts, own) for own in self._count(self._noisy, [cuts] * len(self.lines))]
 
     def medians(self, known: list[Cumulative], rows: Floats) -> Floats:
         """Estimate each line's median roughly, as a value that the column could hold."""
@@ -198,12 +198,12 @@ class QuartileCounter:
         (first, second), _ = _ranks(rows)
         return known.around(first - self._margin)[0], known.around(second + self._margin)[1]
 
-    def _count(self, release: Release, cuts: list[Floats]) -> list[Integers]:
+    def _count(self, release: Release, cuts: list[Floats]) -> list[Floats]:
         def own_counts() -> list[Integers]:
             pairs = zip(self.lines.values(self.name), cuts, strict=True)
             return [np.searchsorted(self._in_steps(values), own, side="right") for (values, _), own in pairs]
 
-        return self.lines.site.sum(release, own_counts)
+        return [total.astype(np.float64) for total in self.lines.site.sum(release, own_counts)]
 
     @cached_property
     def _steps_in_one(self) -> float:

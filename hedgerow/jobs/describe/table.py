@@ -171,8 +171,8 @@ class _TableCounter:
             lambda: by_site.gather_columns(lines, self.columns, rounds_sites or not shown.is_exact),
         )
         names = [variables[place].name for place in measured]
-        by_name = (dict(zip(names, each.values(), strict=True)) for each in (moments, quartiles))
-        return _Totals(exact, shown, *by_name, site_columns)
+        moments, quartiles = (dict(zip(names, each.values(), strict=True)) for each in (moments, quartiles))
+        return _Totals(exact, shown, moments, quartiles, site_columns)
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,16 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from scipy.special import chdtrc, ndtr, stdtr, stdtrit
 
 from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.published import Publication
-from hedgerow.exchange.releases import Release
-from hedgerow.exchange.site import Site
 from hedgerow.models.glm.formula import Formula
 from hedgerow.models.glm.site_regression import FinalSums, SiteRegression
 from hedgerow.numerics.intervals import NORMAL_QUANTILE, UPPER_TAIL
-from hedgerow.numerics.sums import narrowed, symmetric, widened
+from hedgerow.numerics.sums import symmetric
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.families import Family
 from hedgerow.regression.design import to_file_units
@@ -32,12 +29,8 @@ from hedgerow.regression.estimates import (
     SiteEstimates,
     TermEstimate,
 )
-from hedgerow.regression.exact import DAMPING, ExactSearch, aliased, determining_terms, inverse, with_null_curvature
+from hedgerow.regression.exact import DAMPING, ExactSearch, aliased, determining_terms, inverse
 from hedgerow.storage.records import Booleans, Floats
-
-FINAL_SUMS = Release("regression errors", "moments", exact="the published estimates, errors and tests")
-SANDWICH = Release("robust errors", "moments", exact="the published errors themselves")
-TRENDS = Release("curvature over time", "moments", per_row=1)
 
 CONVERGED = 0.005  # standard errors; a last step under this changes no digit that is printed
 SEPARATED = 1e5  # a term's variance over that under the null model, which only a lost curvature reaches
@@ -76,41 +69,6 @@ class Effects:
     null: Floats
     trends: list[Floats]
     sandwich: Floats | None = None
-
-    @classmethod
-    def of(cls, site: Site, regression: SiteRegression, search: ExactSearch) -> Self:
-        """Take the final sums at a search's estimate, which also give one more Newton step.
-
-        They take one round. Robust errors take another, and terms without an estimate one or two.
-        """
-        weights, zeros = search.estimate, np.zeros(len(search.weights))
-
-        def final_sums(at: Floats) -> FinalSums:
-            final: FinalSums = narrowed(site.sum(FINAL_SUMS, lambda: widened(regression.final_sums(at))))
-            return final
-
-        def trends() -> list[Floats]:
-            totals = site.sum(TRENDS, lambda: list(map(search.whitened, regression.trend_hessians(weights))))
-            return list(map(search.unwhitened, totals))
-
-        final, over_time = site.together(
-            lambda: final_sums(weights), trends if regression.family.has_time_trends else list
-        )
-        hessian = symmetric(final.likelihood.triangle)
-        null = with_null_curvature(
-            site, hessian, search.usual, lambda: symmetric(regression.likelihood(zeros, tame=True).triangle)
-        )
-        effects = cls(regression, search, weights, final, null, over_time)
-        if not effects.free.all():  # The terms that determine a dropped one take over its weight.
-            settled = inverse(null, effects.free) @ null @ weights
-            effects = replace(effects, weights=settled, final=final_sums(settled))
-        if not effects.robust:
-            return effects
-        # The sandwich's middle would cross the terms with the residuals, so only the variances themselves are summed.
-        scales = np.sqrt(np.maximum(effects._variances(effects.covariance), 1e-300))
-        effect = effects._to_file_units @ effects.covariance / scales[:, None]
-        total = site.sum(SANDWICH, lambda: widened(regression.influences(effects.weights, effect)))
-        return replace(effects, sandwich=narrowed(total) * scales**2)
 
     @cached_property
     def free(self) -> Booleans:
@@ -163,7 +121,7 @@ class Effects:
     @cached_property
     def separated(self) -> Booleans:
         """The terms along which the likelihood has lost its curvature, so that their estimates are infinite."""
-        fitted, null = self._variances(self.covariance), self._variances(self._null_covariance)
+        fitted, null = self.variances(self.covariance), self.variances(self._null_covariance)
         return np.asarray(self.free & ((fitted > SEPARATED * null) | self.completely_separated))
 
     @property
@@ -182,7 +140,7 @@ class Effects:
         """Each term's estimate, in the file's own units."""
         formula, regression = self.formula, self.regression
         origin, unit = kind_of(formula.schema).label_scale(regression.target)
-        coefficients = unit * (self._to_file_units @ self.estimate)
+        coefficients = unit * (self.to_file_units @ self.estimate)
         if not formula.stratified:
             mean_exposure = 1 if formula.exposure is None else formula.schema.numeric[formula.exposure].centre
             coefficients[0] += origin + unit * regression.null_score - math.log(mean_exposure)
@@ -191,7 +149,7 @@ class Effects:
     @cached_property
     def standard_errors(self) -> Floats:
         """Each term's standard error. The sandwich has the usual correction for few groups and rows, except Cox's."""
-        final, variances = self.final, self._variances(self.covariance) if self.sandwich is None else self.sandwich
+        final, variances = self.final, self.variances(self.covariance) if self.sandwich is None else self.sandwich
         counts_rows = self.family.has_intercept
         if (counts_rows and self.degrees_of_freedom < 1) or (self.robust and final.units < 2):
             return np.full(len(variances), np.nan)
@@ -340,7 +298,7 @@ class Effects:
         return inverse(self.null + np.diag(self.search.penalties), self.free)
 
     @cached_property
-    def _to_file_units(self) -> Floats:
+    def to_file_units(self) -> Floats:
         """The design's `to_file_units`, with what falls to a dropped term passed on to the terms that determine it.
 
         An interaction multiplies out into its columns' own terms, and one of those may have been dropped.
@@ -352,9 +310,9 @@ class Effects:
         idle = units @ (np.eye(len(units)) - self._null_covariance @ self.null)[:, dropped]
         return np.asarray(units - idle @ np.linalg.solve(idle[dropped], units[dropped]))
 
-    def _variances(self, covariance: Floats) -> Floats:
+    def variances(self, covariance: Floats) -> Floats:
         """The variances of the coefficients, from a covariance of the fitted weights."""
-        return np.asarray(((self._to_file_units @ covariance) * self._to_file_units).sum(axis=1))
+        return np.asarray(((self.to_file_units @ covariance) * self.to_file_units).sum(axis=1))
 
 
 def wald(estimate: float, error: float, has_ratio: bool, freedom: float | None = None) -> Coefficient:

@@ -17,7 +17,6 @@ import pandas as pd
 from hedgerow.data.schema import Schema
 from hedgerow.disclosure.tables import DOMINANCE
 from hedgerow.errors import BadInput
-from hedgerow.exchange.site import Site
 from hedgerow.models.glm.formula import Formula
 from hedgerow.models.glm.predictor import Equation
 from hedgerow.outcomes import kind_of
@@ -165,13 +164,11 @@ class SiteRegression:
         tame = partial(self.sample, tame=True)
         return RoughRegression(self.family, tame, basis, penalties, rows, self._null_curvature, fits, has_groups)
 
-    def search(self, site: Site, guess: Floats, most_steps: int) -> ExactSearch:
-        """Search for the estimate from some rough weights, in at most so many sums."""
-        family, penalty, rows = self.family, self.formula.settings.penalty, self.target.labelled
+    def start_search(self, guess: Floats) -> ExactSearch:
+        """Begin the search for the estimate at some rough weights."""
+        penalty, rows = self.formula.settings.penalty, self.target.labelled
         squares = np.array([math.prod(self._moments(factor)[1] for factor in term) for term in self.formula.terms])
-        start = ExactSearch.start(guess, self._penalties(penalty), rows * self._null_curvature * squares, rows)
-        perfect_loss = -math.inf if penalty else family.perfect_loss
-        return start.run(site, self.likelihood, most_steps, perfect_loss, family.is_least_squares)
+        return ExactSearch.start(guess, self._penalties(penalty), rows * self._null_curvature * squares, rows)
 
     def likelihood(self, weights: Floats, tame: bool = False) -> LikelihoodSums:
         """Sum this site's likelihood. Weights at which it overflows get a loss that rules them out."""
