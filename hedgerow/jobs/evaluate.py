@@ -52,7 +52,7 @@ def evaluate_model(site: Site, inputs: Inputs) -> JobResult:
     # 3. Check the data and, in the same rounds, score the rows.
     def check_data() -> Findings:
         subject = Subject.of_schema(table, model.schema, reports_features=False)
-        return site.shared(review, site, subject, check_key, limits, task, model.settings.recode).unless_false(settings)
+        return site.shared(review, site, subject, check_key, task, model.settings.recode).unless_false(settings)
 
     findings, validation = site.together(check_data, lambda: score_model(site, task, model.predictor, settings, limits))
     kind = kind_of(model.schema)

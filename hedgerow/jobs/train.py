@@ -77,7 +77,7 @@ def fit_and_review(
     # 5. Check the data, and stop at a fault that would falsify the figures.
     def check_data() -> Findings:
         subject = Subject.of_schema(table, task.schema, reports_features)
-        return site.shared(review, site, subject, check_key, limits, task).unless_false(settings)
+        return site.shared(review, site, subject, check_key, task).unless_false(settings)
 
     # 6. In the same rounds, fit the method and its baselines on every fold, and score the rows that each held out.
     findings, (final, validation) = site.together(

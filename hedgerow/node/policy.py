@@ -83,6 +83,11 @@ class Policy(Keys):
         if self.require_noise and not settings.perturb:
             raise policy_refusal("require-noise", "this run has perturb=false. Leave that setting out")
 
+    def admit_undeclared(self, tag: str) -> None:
+        """Refuse a sum that is declared neither as a working total nor as an exact one, if the site requires noise."""
+        if self.require_noise:
+            raise policy_refusal("require-noise", f"the method does not declare what one row adds to {tag!r}")
+
     def admit_network(self, settings: Settings, sites: int, masked: bool) -> None:
         """Refuse a run with too few sites, or one that would send anything unmasked where the site requires masks."""
         self.admit_site_count(sites)

@@ -11,6 +11,7 @@ from hedgerow.coordinator import rounds
 from hedgerow.engines import embedded
 from hedgerow.engines.grid import EmbeddedGrid
 from hedgerow.errors import BadInput, RunFailed
+from hedgerow.exchange.releases import Release
 from hedgerow.messages import from_content
 from tests.node.recording import only_greeted, outside, recording
 from tests.support import patients, shares, site_configs
@@ -155,3 +156,12 @@ def test_a_second_run_leaves_the_first_its_keys_and_both_remove_their_checkpoint
     first = embedded.run_as_deployed(sites, CHECK)
     assert (first.metrics["masked"], len(first.schema.columns), len(second[0].schema.columns)) == (True, 3, 2)
     assert not list(tmp_path.glob("*/work/checkpoints/*"))
+
+
+def test_a_default_site_refuses_a_sum_without_noise(tmp_path, monkeypatch):
+    sites = site_configs(tmp_path, shares(patients()), base={"require-approval": False})
+    with pytest.raises(BadInput, match="require-noise.*perturb=false"):
+        run_as_deployed(sites, {"job": "check", "target": "y", "perturb": False})
+    monkeypatch.setattr("hedgerow.jobs.check.reviewing.COUNTS", Release("checkup counts", "counts"))
+    with pytest.raises(BadInput, match="require-noise.*does not declare what one row adds to 'checkup counts'"):
+        run_as_deployed(sites, {"job": "check", "target": "y"})

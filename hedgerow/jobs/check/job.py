@@ -21,7 +21,7 @@ def check_sites(site: Site, inputs: Inputs) -> JobResult:
     )
     task, _, cost = prepare_task(site, table, agreement)
     subject = Subject.of_schema(table, task.schema, table.settings.estimates_effects)
-    findings = site.shared(review, site, subject, key, inputs.limits, task)
+    findings = site.shared(review, site, subject, key, task)
     return JobResult(
         task.schema,
         findings=findings,

@@ -20,7 +20,6 @@ from hedgerow.jobs.check.summary import OddityFlags, summarise
 from hedgerow.jobs.check.swapped_labels import count_votes
 from hedgerow.jobs.check.tallies import COUNTS, RUNS, VOTES, Tallier, talliers_of
 from hedgerow.jobs.check.wording import WILL_STOP, copy_warnings, finding_warnings, refusal, schema_warnings
-from hedgerow.jobs.schema.limits import Limits
 from hedgerow.outcomes.task import Task
 from hedgerow.settings import Settings
 from hedgerow.storage.records import Integers, record
@@ -80,9 +79,7 @@ def agree_key(site: Site, settings: Settings) -> bytes:
     return bytes(SECRET_BYTES) if site.masked else site.secret()
 
 
-def review(
-    site: Site, subject: Subject, key: bytes, limits: Limits, task: Task | None = None, saved: Collection[str] = ()
-) -> Findings:
+def review(site: Site, subject: Subject, key: bytes, task: Task | None = None, saved: Collection[str] = ()) -> Findings:
     """Check each site's columns, by themselves and against the other sites', in two exchanges.
 
     Parameters
@@ -91,8 +88,6 @@ def review(
         This site, and the columns to check.
     key
         The result of `agree_key`.
-    limits
-        What the site's policy lets it count.
     task
         The same rows under a schema, if the job has one. The features are then held against the labels too.
     saved

@@ -33,7 +33,7 @@ def describe_rows(site: Site, inputs: Inputs) -> JobResult:
 
     def check() -> Findings:
         key = agree_key(site, settings)
-        return site.shared(review, site, Subject.of_plan(table, plan), key, limits).unless_false(settings)
+        return site.shared(review, site, Subject.of_plan(table, plan), key).unless_false(settings)
 
     findings, result = site.together(check, lambda: describe_cohort(site, table, plan, limits))
     levels = ((cell.column, cell.level) for cell in result.cohort.cells if cell.level)
