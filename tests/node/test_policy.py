@@ -160,8 +160,8 @@ def test_a_second_run_leaves_the_first_its_keys_and_both_remove_their_checkpoint
 
 def test_a_default_site_refuses_a_sum_without_noise(tmp_path, monkeypatch):
     sites = site_configs(tmp_path, shares(patients()), base={"require-approval": False})
-    with pytest.raises(BadInput, match="require-noise.*perturb=false"):
-        run_as_deployed(sites, {"job": "check", "target": "y", "perturb": False})
+    with pytest.raises(BadInput, match=r"require-noise.*perturb=false"):
+        embedded.run_as_deployed(sites, {"job": "check", "target": "y", "perturb": False})
     monkeypatch.setattr("hedgerow.jobs.check.reviewing.COUNTS", Release("checkup counts", "counts"))
-    with pytest.raises(BadInput, match="require-noise.*does not declare what one row adds to 'checkup counts'"):
-        run_as_deployed(sites, {"job": "check", "target": "y"})
+    with pytest.raises(BadInput, match=r"require-noise.*does not declare what one row adds to 'checkup counts'"):
+        embedded.run_as_deployed(sites, {"job": "check", "target": "y"})
