@@ -179,3 +179,11 @@ def test_tiny_samples_get_scores_within_their_limits_and_wide_intervals(rows, cl
         low, high = metrics["intervals"]["accuracy"]
         assert 0 <= low <= metrics["accuracy"] <= high <= 1
         assert high - low > 0.2
+
+
+def test_the_scores_of_the_only_site_whose_policy_withholds_them_do_not_follow_from_the_total(tmp_path):
+    frames = [table("number", rows, seed) for seed, rows in enumerate((100, 30, 70, 120))]
+    sites = site_configs(tmp_path, frames, {0: {"show-own-figures": False}})
+    metrics = run_as_deployed(sites, KEYS["number"] | PLAIN | {"baselines": False}).metrics
+    assert metrics["withheld"] == {"a": "policy", "c": "cover"}
+    assert [name for name, scores in metrics["site_scores"].items() if scores] == ["b", "d"]

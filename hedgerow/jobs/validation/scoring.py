@@ -15,7 +15,7 @@ import numpy as np
 from hedgerow.data.schema import Schema
 from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.scores import OCTAVES, Shown, ladder_of, printed
-from hedgerow.disclosure.withholding import has_enough
+from hedgerow.disclosure.withholding import cover_for, has_enough
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site, evaluated
 from hedgerow.jobs.own_figures import why_withheld
@@ -50,9 +50,9 @@ def score_everywhere(site: Site, scored: ScoredRows, design: DesignName, is_grou
     `is_grouped` says that the run has `--group`. All the sums of a model that was sent to the sites have noise.
     """
     census, own = scored.census, OwnScores(site, scored)
-    overall, sites = site.together(
+    overall, (sites, cover) = site.together(
         lambda: score(site, scored, census.rows, in_full=True, may_be_exact=census.is_spread and not scored.is_sent),
-        lambda: site.gather(Release("site scores", "own figures"), own),
+        own.gather,
     )
     if site.count == 1:  # a second set of noisy figures of the same rows would only confuse
         sites = {name: sheet and replace(overall, details=None) for name, sheet in sites.items()}
@@ -64,7 +64,7 @@ def score_everywhere(site: Site, scored: ScoredRows, design: DesignName, is_grou
         rows=shown.count(census.rows) if is_shown else None,
         groups=shown.count(census.units) if is_shown and is_grouped else None,
         sites=sites,
-        withheld={name: "few" for name, sheet in sites.items() if sheet is None},
+        withheld={name: "cover" if name == cover else "few" for name, sheet in sites.items() if sheet is None},
     )
 
 
@@ -80,6 +80,20 @@ class OwnScores:
             return None
         site = PerturbedSite(self.site.name, self.site.index, perturbation=self.site.perturbation)
         return score(site, replace(self.scored, floor=Floor(self.site.floor)), len(self.scored.rows))
+
+    def gather(self) -> tuple[dict[str, ScoreSheet | None], str | None]:
+        """Give every site's scores, and the site that withholds them for another's sake, if there is one."""
+        site, scored, cover = self.site, self.scored, None
+        if site.sum(Release("policies", "counts", exact="not made from rows"), int(site.withheld == "policy")) == 1:
+            sizes = site.gather(Release("site sizes", "own figures"), self._rough_size)
+            cover = cover_for({name: rows for name, rows in sizes.items() if rows}, scored.census.rows)
+        return site.gather(Release("site scores", "own figures"), lambda: None if site.name == cover else self()), cover
+
+    def _rough_size(self) -> int | None:
+        rows, units = self.scored.sizes()[-1].tolist()
+        if why_withheld(self.site, units):
+            return None
+        return max(self.site.perturbed(Release("site sizes", "counts", per_row=self.scored.census.most_rows), rows), 1)
 
     def exact(self) -> ScoreSheet:
         """Give the scores for the site's own report, which have no noise and hide nothing."""
