@@ -118,7 +118,7 @@ class QuantityKind(RegressionKind):
         return [
             "The prediction is the mean. Its 90% interval comes from the residuals of rows that were left out of the "
             "fit, scaled by a model of their size. Labels far beyond all but a few others were drawn in for "
-            "training, and scored as they are."
+            "training. They are scored as they are, unless the score is marked as a lower bound."
         ]
 
 
