@@ -139,6 +139,7 @@ def _evaluation_config(
     model: "Model", flags: dict[str, Any], keys: dict[str, str], is_deployed: bool
 ) -> dict[str, Any]:
     """Add the command's `flags` and `--set` keys to the settings that a model was saved with."""
+    from hedgerow.disclosure.floor import strictest
     from hedgerow.settings import Settings
 
     fixed = [key for key in keys if key in _FIXED_BY_THE_MODEL]
@@ -147,7 +148,7 @@ def _evaluation_config(
     saved = model.evaluation_config
     if is_deployed:  # deployed sites refuse a floor under the default, whatever the model was trained with
         default_floor = Settings.model_fields["min_category_count"].default
-        saved["min-category-count"] = max(saved["min-category-count"], default_floor)
+        saved["min-category-count"] = strictest(saved["min-category-count"], default_floor)
     config = saved | flags | keys
     for key in ("missing", "recode", "real"):  # these add to the model's own rules
         if key in flags:

@@ -22,6 +22,7 @@ from hedgerow.counting.numbers import LARGEST, SMALLEST, decimals_from, longer_t
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor, Groups
+from hedgerow.disclosure.grids import are_frequent, flag_floor, inner_cells, tail_floor
 from hedgerow.exchange.site import Site
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
@@ -39,9 +40,7 @@ _CELLS_IN_A_MESSAGE, _FEWEST_PIECES, _MOST_PIECES = 2**20, 1024, 16384
 _POINT = 2.0**-44  # a cell as narrow as this share of its size holds one value
 
 MOST_KNOTS = 129  # the ends of 128 even stretches
-_FREQUENT_SHARE = 1 / 32  # a value that so many rows hold is a knot of its own
 _FENCE = 50  # a value that lies further than this many spreads from the bulk is wild
-_MOST_TRIMMED = 0.2  # of a small table's rows, at either end
 WIDE_MARGIN, NARROW_MARGIN = 0.75, 0.2  # a range had better be too wide, but a false cell would spoil a mean
 
 
@@ -105,7 +104,7 @@ class Distribution:
         by this `margin` of the stretch that the rows before them cover.
         """
         first, last = self._tame(floor)
-        share = self._trimmed(floor) / self.counts.sum()
+        share = self._end_floor(floor).share_of(self.counts.sum())
         inner_low, inner_high = self.quantile(np.array([min(3 * share, 0.5), max(1 - 3 * share, 0.5)]))
         reach = margin * self.noise
         low = self.low[first] - reach * max(inner_low - self.low[first], 0)
@@ -132,9 +131,9 @@ class Distribution:
         if first == last and self.varies and not self._are_points()[first]:
             return np.array([self.low[first], self.high[first]]), np.array([0.25, 0.75])
         counts = np.bincount(np.arange(len(self.counts)).clip(first, last) - first, self.counts)
-        is_frequent = counts >= max(_FREQUENT_SHARE * counts.sum(), floor.threshold(self.noise))
+        is_frequent = are_frequent(counts, floor, self.noise)
         others_up_to = np.cumsum(np.where(is_frequent, 0, counts))
-        stretches = min(MOST_KNOTS - int(is_frequent.sum()) - 2, int(others_up_to[-1] / floor.threshold()))
+        stretches = min(MOST_KNOTS - int(is_frequent.sum()) - 2, int(floor.times_in(others_up_to[-1])))
         if not floor.is_large(others_up_to[-1], self.noise, among=MOST_KNOTS):
             stretches = 0
         quantiles = np.searchsorted(others_up_to, (np.arange(stretches) + 0.5) * others_up_to[-1] / max(stretches, 1))
@@ -142,20 +141,18 @@ class Distribution:
         ranks = (np.cumsum(counts) - counts / 2) / counts.sum()
         return self.values[first + places], ranks[places]
 
-    def _trimmed(self, floor: Floor) -> float:
-        """The units at either end that are too few to be shown."""
+    def _end_floor(self, floor: Floor) -> Floor:
+        """The floor on the units at either end."""
         if not self.varies:  # a second value would have to be that of whole sites, and is likelier to be noise
-            return floor.threshold(self.noise, among=len(_POWERS))
-        if self.decimals == 0 and self.low[0] >= 0 and self.high[-1] <= 1:  # a flag's values give nothing away
-            return max(floor.threshold() - self.noise / 2, 0.5)
-        return min(floor.threshold(self.noise), max(_MOST_TRIMMED * self.counts.sum(), floor.threshold() - self.noise))
+            return floor.for_noise(self.noise, among=len(_POWERS))
+        if self.decimals == 0 and self.low[0] >= 0 and self.high[-1] <= 1:
+            return flag_floor(floor, self.noise)
+        return tail_floor(floor, self.counts.sum(), self.noise)
 
     def _tame(self, floor: Floor) -> tuple[int, int]:
         """The first and the last cell that is neither wild nor among the last few rows."""
-        up_to, trimmed = np.cumsum(self.counts), self._trimmed(floor) * (1 - 1e-4)
-        ranks = min(trimmed, up_to[-1] / 2), max(up_to[-1] - trimmed, up_to[-1] / 2)
-        first, last = np.searchsorted(up_to, ranks).tolist()
-        counts = np.bincount(np.arange(len(up_to)).clip(first, last) - first, self.counts)
+        first, last = inner_cells(self.counts, self._end_floor(floor))
+        counts = np.bincount(np.arange(len(self.counts)).clip(first, last) - first, self.counts)
         tame = first + np.flatnonzero(_within_fence(self.values[first : last + 1], counts.astype(np.float64)))
         return int(tame[0]), int(tame[-1])
 

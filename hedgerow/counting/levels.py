@@ -146,13 +146,13 @@ class _Column:
 
 @record
 class _Rule:
-    """Which values of a column are named: none of `identifiers`, and else those with `least` in the `second` table.
+    """Which values of a column are named: none of `identifiers`, and else those with `cutoff` in the `second` table.
 
     About `among` rare values could pass by chance. `offers` bounds the texts that the sites will offer.
     """
 
     second: _Table
-    least: float
+    cutoff: float
     among: float
     identifiers: bool
     offers: int
@@ -311,17 +311,17 @@ class _Counter:
     def _own(self, name: str) -> _OwnValues:
         codes, keys = self.table.keys(name)
         units = count_units(codes, len(keys), self.groups)
-        return _OwnValues(codes, keys, units, (units >= self.own_floor) & _are_short(keys))
+        return _OwnValues(codes, keys, units, Floor(self.own_floor).is_large(units) & _are_short(keys))
 
     def _pass_first(self, keys: list[str], column: _Column) -> Booleans:
         counts, crowding = _look_up(column.first.counts, keys, "first"), column.first.spread - count_noise(self.site)
         return column.keeps_all | self.floor.is_large(counts, crowding)
 
     def _rule(self, name: str, column: _Column, second: _Table) -> _Rule:
-        falling, least = np.sort(second.clear())[::-1], -np.inf
+        falling, cutoff = np.sort(second.clear())[::-1], -np.inf
         if len(falling) > column.most and not (column.keeps_all and name in self.classes):
-            least = falling[column.most - 1]
-            least += np.count_nonzero(falling >= least) > _ROOM_FOR_TIES * column.most
+            cutoff = falling[column.most - 1]
+            cutoff += np.count_nonzero(falling >= cutoff) > _ROOM_FOR_TIES * column.most
         among = 1 + max(column.units - falling.sum(), 0) / _UNITS_OF_A_RARE_VALUE
         rows_each = _ROWS_OF_A_RARE_CLASS if name in self.classes else _ROWS_OF_A_PERSON
         identifiers = name not in self.keep_all and _look_like_identifiers(column, second, rows_each)
@@ -329,7 +329,7 @@ class _Counter:
             offers = max(column.values, 0) + _OFFERS_OF_A_VALUE * (len(falling) + _CLEAR * second.spread)
         else:
             offers = _OFFERS_OF_A_VALUE * (min(len(falling), _ROOM_FOR_TIES * column.most) + 2 * second.spread)
-        return _Rule(second, float(least), among, identifiers, 0 if identifiers else int(offers))
+        return _Rule(second, float(cutoff), among, identifiers, 0 if identifiers else int(offers))
 
     def _counts_of(self, keys: list[str], column: _Column, rule: _Rule) -> Floats:
         """Estimate the network's units of some values from their two cells, with NaN for those that are not named."""
@@ -343,7 +343,7 @@ class _Counter:
             self.floor.is_large(counts, rule.second.spread, rule.among),
         )
         is_named = column.keeps_all | (is_large & self._pass_first(keys, column))
-        return np.where(is_named & (second >= rule.least) & _are_short(keys) & (not rule.identifiers), counts, np.nan)
+        return np.where(is_named & (second >= rule.cutoff) & _are_short(keys) & (not rule.identifiers), counts, np.nan)
 
     def _offers(self, name: str, column: _Column, rule: _Rule) -> Iterator[tuple[str, str | None, float | None]]:
         """The key and spelling of each value that this site names, and the rank of each that its file declares."""

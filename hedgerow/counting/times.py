@@ -188,7 +188,7 @@ def with_edge(edges: Floats, horizon: float | None, whole: bool) -> Floats:
     return np.sort(np.append(edges[np.abs(edges - horizon) >= nearest], horizon))
 
 
-def cut_octaves(octaves: Floats, unit_counts: Floats, floor: float, whole: bool) -> Floats:
+def cut_octaves(octaves: Floats, unit_counts: Floats, floor: Floor, whole: bool) -> Floats:
     """Return the inner edges of the wide cells, from the units below each of the `octaves` and above the last."""
     edges = [octaves[:1]]
     for low, high, held in zip(octaves, octaves[1:], unit_counts[1:], strict=False):
@@ -196,7 +196,7 @@ def cut_octaves(octaves: Floats, unit_counts: Floats, floor: float, whole: bool)
         is_crowded = held > _CROWDED_SHARE * np.log2(high / low) * unit_counts.sum()
         pieces = _MOST_CROWDED_PIECES if is_crowded else MOST_PIECES
         narrowest = max(_least_width(whole), high / 2 / pieces)
-        most = min(pieces, held / (2 * floor), (high - low) / narrowest)
+        most = min(pieces, floor.times_in(held / 2), (high - low) / narrowest)
         cuts = np.linspace(low, high, 1 + 2 ** int(np.log2(max(most, 1))))[1:-1]
         edges.append(np.append(np.floor(cuts) if whole else cuts, high))
     return np.concatenate(edges)
@@ -265,7 +265,7 @@ def cut_finely(coarse: TimeCounts) -> Floats:
     return np.asarray(edges[edges <= coarse.edges[coarse.reached_by(1)]])
 
 
-def curve_grid(fine: TimeCounts, horizon: float | None, floor: int) -> CurveGrid:
+def curve_grid(fine: TimeCounts, horizon: float | None, floor: Floor) -> CurveGrid:
     """Return a curve's last grid, from its second count. Without a `horizon`, it chooses one.
 
     Cells without an event are joined, since the order of censored rows among themselves changes nothing.
@@ -278,7 +278,7 @@ def curve_grid(fine: TimeCounts, horizon: float | None, floor: int) -> CurveGrid
     may_have_event = has_event[np.searchsorted(fine.edges, edges)]
     bounds_an_event = may_have_event | np.append(may_have_event[1:], True)
 
-    end = fine.edges[max([fine.reached_by(floor), *np.flatnonzero(has_event)[-1:]])]
+    end = fine.edges[max([floor.last_cell(fine.counts.sum(axis=0)), *np.flatnonzero(has_event)[-1:]])]
     ticks = _round_times(max(end, horizon or 0) or fine.edges[last], fine.resolution)
     if horizon is None:
         horizon = _usual_horizon(fine, ticks, floor)
@@ -323,15 +323,15 @@ def _round_times(end: float, resolution: float) -> Floats:
     return (step * np.arange(count + 1, dtype=np.float64)).round(9)
 
 
-def _usual_horizon(fine: TimeCounts, ticks: Floats, floor: int) -> float:
+def _usual_horizon(fine: TimeCounts, ticks: Floats, floor: Floor) -> float:
     """The tick nearest to the median time, among those with no small count of events before it or after."""
-    reached = fine.reached_by(floor)
+    reached = floor.last_cell(fine.counts.sum(axis=0))
     followed = fine.edges[reached if _are_exact(fine.edges, fine.resolution)[reached] else reached - 1]
     candidates = ticks[(ticks > 0) & (ticks <= followed)]
     if not len(candidates):
         return float(followed)
     events = fine.counts[EVENTS]
     before = np.cumsum(events)[np.searchsorted(fine.edges, candidates, side="right") - 1]
-    splits_off_few = Floor(floor).is_small(before) | Floor(floor).is_small(events.sum() - before)
+    splits_off_few = floor.is_small(before) | floor.is_small(events.sum() - before)
     median = fine.edges[fine.reached_by(math.ceil(fine.counts.sum() / 2))]
     return float(candidates[np.lexsort([np.abs(candidates - median), splits_off_few])[0]])

@@ -8,6 +8,7 @@ from hedgerow.data.cells import name_key
 from hedgerow.data.notation import true_units, units_of
 from hedgerow.data.notices import Doubt
 from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import Floor, strictest
 from hedgerow.errors import BadInput, listing
 from hedgerow.storage.records import Booleans
 
@@ -28,7 +29,8 @@ def common_unit(table: Table, name: str) -> str:
     if not has_units(table, name).any():
         return ""
     counts = row_units(table, name).value_counts()
-    return str(counts.idxmax()) if counts.max() >= max(LEAST_ROWS_TO_NAME, table.settings.min_category_count) else ""
+    floor = Floor(strictest(LEAST_ROWS_TO_NAME, table.settings.min_category_count))
+    return str(counts.idxmax()) if floor.is_large(counts.max()) else ""
 
 
 def require_unit(table: Table, name: str, unit: str) -> None:

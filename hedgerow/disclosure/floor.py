@@ -79,6 +79,27 @@ class Floor:
         """Give the least count that `is_large` accepts."""
         return max(self.least, self.least - 1 - noise * float(ndtri(_CHANCE_TO_PASS / max(among, 1))))
 
+    def for_noise(self, noise: float, among: float = 1) -> "Floor":
+        """Give the floor that counts with this noise must reach, as `is_large` judges them."""
+        return Floor(self.threshold(noise, among))
+
+    def times_in(self, units: float) -> float:
+        """Give how many times so many units could fill the floor."""
+        return units / self.least
+
+    def share_of(self, units: float) -> float:
+        """Give the floor as a share of so many units."""
+        return self.least / units
+
+    def last_cell(self, unit_counts: AnyArray) -> int:
+        """Return the highest cell that, with those above it, holds the floor, or 0 if none does."""
+        return last_reached(unit_counts, self.least)
+
+
+def strictest(*floors: int) -> int:
+    """Return the floor that applies where several do, such as a run's and a policy's."""
+    return max(floors)
+
 
 def count_units(codes: AnyArray, size: int, groups: Groups) -> Integers:
     """Count the units that hold each code. A group holds every code that one of its rows does.
@@ -108,7 +129,7 @@ def furthest(cells: Integers, size: int, groups: Groups) -> Integers:
     return np.bincount(cells[cells >= 0], minlength=size)
 
 
-def last_reached(unit_counts: AnyArray, floor: float) -> int:
-    """Return the highest cell that, with those above it, holds the floor, or 0 if none does."""
-    reaching = np.cumsum(unit_counts[::-1]) >= floor
+def last_reached(unit_counts: AnyArray, units: float) -> int:
+    """Return the highest cell that, with those above it, holds so many units, or 0 if none does."""
+    reaching = np.cumsum(unit_counts[::-1]) >= units
     return max(int(np.count_nonzero(reaching)) - 1, 0)

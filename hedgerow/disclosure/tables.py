@@ -67,20 +67,19 @@ def capped_counts(site: Site, tag: str, floor: Floor, own_counts: Callable[[], I
     return site.sum(release, lambda: np.minimum(own_counts(), int(floor.least)))
 
 
-def safe_cuts(counts: AnyArray, floor: float, candidates: Iterable[int]) -> list[int]:
+def safe_cuts(counts: AnyArray, floor: Floor, candidates: Iterable[int]) -> list[int]:
     """Cut histograms of shape (kinds, bins), so that no stretch between two cuts has a small count of any kind.
 
     Cut `i` lies before bin `i`. The candidates are tried in their order. Both ends are among the cuts, unless a whole
     histogram is small: then there are none.
 
-    >>> safe_cuts(np.array([[9, 4, 1, 3], [0, 3, 3, 8]]), 3, [1, 2, 3])
+    >>> safe_cuts(np.array([[9, 4, 1, 3], [0, 3, 3, 8]]), Floor(3), [1, 2, 3])
     [0, 1, 2, 4]
     """
-    is_small = Floor(floor).is_small
     below = np.pad(np.cumsum(counts, axis=1), ((0, 0), (1, 0))).T.tolist()
 
     def safe(start: int, end: int) -> bool:
-        return not any(is_small(high - low) for low, high in zip(below[start], below[end], strict=True))
+        return not any(floor.is_small(high - low) for low, high in zip(below[start], below[end], strict=True))
 
     cuts = [0, len(below) - 1]
     if not safe(*cuts):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from hedgerow.data.coded import CodedTable
 from hedgerow.data.table import Table
+from hedgerow.disclosure.floor import strictest
 from hedgerow.disclosure.identifiers import Identifiers, find_identifiers
 from hedgerow.errors import BadInput
 from hedgerow.exchange.perturbation import Perturbation
@@ -79,7 +80,7 @@ class LocalSite(ABC):
     @property
     def floor(self) -> int:
         """The fewest rows, or groups, behind a figure of this site's own."""
-        return max(self.settings.min_category_count, self.policy.floor)
+        return strictest(self.settings.min_category_count, self.policy.floor)
 
     @contextmanager
     def naming(self) -> Iterator[None]:

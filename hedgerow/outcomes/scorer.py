@@ -60,13 +60,13 @@ class Reach(NamedTuple):
 
     Attributes
     ----------
-    least, usual
+    smallest, usual
         Its smallest value, and its value if the rows are too few to show one.
     least_gap
-        The smallest size at which two models' difference in that term is clipped, if it is not `least`.
+        The smallest size at which two models' difference in that term is clipped, if it is not `smallest`.
     """
 
-    least: float
+    smallest: float
     usual: float
     least_gap: float = 0.0
 

@@ -42,7 +42,7 @@ def of_cohort(metrics: Json) -> dict[str, str]:
         "No rows were pooled. Counts, means and standard deviations were computed exactly from sums over the sites, "
         "and medians and quartiles from summed histograms."
     ]
-    if metrics["settings"]["min-category-count"] > 1:
+    if wording.has_floor(metrics):
         analysis.append(
             f"Cells of {wording.under_floor(metrics)} were suppressed, with those that would give them by subtraction."
         )

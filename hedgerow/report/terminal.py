@@ -201,7 +201,7 @@ def print_check(schema: Schema, shown: Sequence[SiteSummary], metrics: Json) -> 
     _print_table(("Column", "Type", "Missing", "Values"), columns)
     if any(HIDDEN in cells for cells in (*sites, *columns)):
         _print_paragraph(wording.hidden_note(metrics))
-    if floor > 1:
+    if wording.has_floor(metrics):
         _print_paragraph("A column's missing cells are not counted when they lie in only a few rows.")
 
     targets = [(target.name, f"{target.labelled:,}", kind_of(schema).describe(target)) for target in schema.targets]

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import listing
 from hedgerow.formatting import HIDDEN, capitalised, counted, p_is
 from hedgerow.jobs.results import Verdict
@@ -76,6 +77,11 @@ def setting(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def has_floor(metrics: Json) -> bool:
+    """Say whether the run hides small counts."""
+    return Floor(metrics["settings"]["min-category-count"]).is_small(1)
+
+
 def under_floor(metrics: Json) -> str:
     """Put the floor into words, such as "fewer than 3 rows"."""
     settings = metrics["settings"]
@@ -84,7 +90,7 @@ def under_floor(metrics: Json) -> str:
 
 def hidden_note(metrics: Json) -> str:
     """Explain the mark that stands for a hidden figure in a table."""
-    if metrics["settings"]["min-category-count"] == 1:
+    if not has_floor(metrics):
         return ""
     return f"{HIDDEN} is left out because it may rest on {under_floor(metrics)} (min-category-count)."
 

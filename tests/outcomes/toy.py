@@ -37,7 +37,7 @@ class SquaredErrors(Scorer):
 
     @staticmethod
     def reaches(target):
-        return {"mse": Reach(least=1e-6, usual=1.0)}
+        return {"mse": Reach(smallest=1e-6, usual=1.0)}
 
     def spans(self):
         return {"mse": Span(0, 2 * self.survey.reach["mse"])}

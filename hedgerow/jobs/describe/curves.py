@@ -120,7 +120,8 @@ class CurveCounter:
         resolution = 0.0 if decimals is None else 10.0**-decimals
         edges = times.cut_finely(TimeCounts(FIRST_FINE_EDGES, counts, resolution))
         counts = site.sum(Release("follow-up, finely", "counts", exact=_AS_A_PLOT), lambda: self._by_cell(edges))
-        grid = times.curve_grid(TimeCounts(edges, counts, resolution), settings.horizon, settings.min_category_count)
+        floor = Floor(settings.min_category_count)
+        grid = times.curve_grid(TimeCounts(edges, counts, resolution), settings.horizon, floor)
         return FollowUp(grid, untimed=max(int(statuses[:, 1].sum()), 1) if has_untimed else 0)
 
     def count(self, grid: CurveGrid, by: Sequence[Variable]) -> list[CurveCounts]:
@@ -307,12 +308,12 @@ class _KaplanMeier:
 
     def _cuts(self, reaches_horizon: bool) -> list[int]:
         """From 0: at the horizon, at the median, and then after every few events or at even falls of the curve."""
-        events, is_small = self.division.units.counts[self.slot, EVENTS], Floor(self.shown.least).is_small
+        events, floor = self.division.units.counts[self.slot, EVENTS], Floor(self.shown.least)
         after_events = (np.flatnonzero(self.counts[EVENTS]) + 1).tolist()
         horizon = int(np.searchsorted(self.grid.edges, self.grid.horizon)) + 1
         at_horizon = [horizon] if reaches_horizon else []
         end = max([0, *after_events, *at_horizon])
-        few_only_after = is_small(events[horizon:].sum()) and not is_small(events[:horizon].sum())
+        few_only_after = floor.is_small(events[horizon:].sum()) and not floor.is_small(events[:horizon].sum())
         if reaches_horizon and self.asked and few_only_after:
             end = horizon
         if not end:
@@ -323,7 +324,7 @@ class _KaplanMeier:
             by_priority = [cut for cut in wanted if cut < end]
             bounds = np.array([0, *sorted(by_priority), end])
             between = np.add.reduceat(events[:end], bounds[:-1])
-            kept = safe_cuts(between[None], self.shown.least, np.searchsorted(bounds, by_priority).tolist())
+            kept = safe_cuts(between[None], floor, np.searchsorted(bounds, by_priority).tolist())
             return [int(bounds[place]) for place in kept]
 
         cuts = safe_among(after_events)

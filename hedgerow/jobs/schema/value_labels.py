@@ -20,7 +20,7 @@ from hedgerow.data.rows import codes_of
 from hedgerow.data.rules import WHOLE_COLUMN, escaped, parse_real
 from hedgerow.data.table import Table
 from hedgerow.data.units import LEAST_ROWS_TO_NAME
-from hedgerow.disclosure.floor import Floor
+from hedgerow.disclosure.floor import Floor, strictest
 from hedgerow.errors import BadInput
 from hedgerow.formatting import argument
 from hedgerow.settings import Settings
@@ -141,7 +141,7 @@ def _chosen_levels(settings: Settings, key: str) -> list[str]:
 
 
 def _chosen_labels(table: Table, key: str) -> dict[str, str]:
-    floor, chosen = Floor(max(LEAST_ROWS_TO_NAME, table.settings.min_category_count)), {}
+    floor, chosen = Floor(strictest(LEAST_ROWS_TO_NAME, table.settings.min_category_count)), {}
     for level in _chosen_levels(table.settings, key):
         for label in table.labels(key).of_codes([level]).by_code.values():
             if floor.is_large(int(np.count_nonzero(codes_of(table, key, [value_key(label)]) == 0))):

@@ -24,7 +24,7 @@ MOST_COLUMNS = 60
 MOST_ROWS = 2000
 MOST_PREDICTIONS = 12_000
 _TIED_PLACES = 9  # figures that agree this far keep their columns' order, whatever rounding a sum left
-_RISES = Reach(least=2.0**-7, usual=0.25)
+_RISES = Reach(smallest=2.0**-7, usual=0.25)
 
 
 def choose_columns(schema: Schema, baselines: Iterable[list[BaselinePredictor]]) -> list[str]:

@@ -43,12 +43,12 @@ class Units:
     def count_sizes(self, values: Floats, reach: Reach) -> Floats:
         """Count a term's sizes by octave. Each unit adds `most_rows` in all."""
         shares = np.ones(len(values)) if self._places is None else 1 / np.bincount(self._places)[self._places]
-        return sum_by(octave_of(values, reach.least), self.most_rows * shares, len(OCTAVES))
+        return sum_by(octave_of(values, reach.smallest), self.most_rows * shares, len(OCTAVES))
 
     def reach(self, counts: Floats, reach: Reach, rows: int, noise: float, floor: Floor) -> float:
         """Give the size at which a term is clipped, from the total of `count_sizes` and its noise."""
         found = reach_of(counts / self.most_rows, noise / self.most_rows, floor) or reach.usual
-        return max(found, reach.least) * min(1 + _STRETCH_ROWS * self.most_rows / max(rows, 1), _MOST_STRETCH)
+        return max(found, reach.smallest) * min(1 + _STRETCH_ROWS * self.most_rows / max(rows, 1), _MOST_STRETCH)
 
     def total(self, values: Floats, span: Span) -> float:
         """Sum a term, with its span laid on the range from -1 to 1."""

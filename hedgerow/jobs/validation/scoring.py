@@ -220,7 +220,7 @@ class _Target:
         if not of_gaps:
             return reaches
         paired = {name: reach for name, reach in reaches.items() if name in self.scorer.paired}
-        return {name: reach._replace(least=reach.least_gap or reach.least) for name, reach in paired.items()}
+        return {name: reach._replace(smallest=reach.least_gap or reach.smallest) for name, reach in paired.items()}
 
     def survey(self) -> dict[str, Any]:
         """Give this site's term of the first round."""

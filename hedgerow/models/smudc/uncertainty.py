@@ -125,8 +125,8 @@ class Population:
         units = np.sqrt(np.outer(variances, variances))
         eigenvalues, axes = np.linalg.eigh(signal / units)
         # A negative eigenvalue shows how large the estimate's error is. Smaller ones than that cannot be trusted.
-        floor = max(LEAST_EIGENVALUE, -eigenvalues[0])
-        return Population(mean, (axes / np.maximum(eigenvalues, floor)) @ axes.T / units)
+        lowest = max(LEAST_EIGENVALUE, -eigenvalues[0])
+        return Population(mean, (axes / np.maximum(eigenvalues, lowest)) @ axes.T / units)
 
     def draw(self, count: int, spread: float, rng: np.random.Generator) -> Floats:
         """Synthetic rows, with the population's covariance times `spread` squared."""

@@ -32,6 +32,7 @@ from hedgerow.counting.times import (
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor, Groups, last_reached
+from hedgerow.disclosure.grids import MOST_AT_AN_END, follow_up_floor, interval_bounds, interval_ends
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.numerics.sums import sum_by
@@ -44,7 +45,7 @@ from hedgerow.outcomes.survival.reading import (
     status_column,
 )
 from hedgerow.settings import Settings
-from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
+from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 FRACTIONAL_SHARE = 0.25  # up to this, times count as whole: a 0.5 often stands for day 0
 MOST_INTERVALS, FEWEST_EVENTS = 24, 5
@@ -52,8 +53,6 @@ BEFORE_ONSET = 0.1  # of the first interval's hazard, at most
 DISCRETE_MEDIAN = 16  # in units. With a later median, few rows end together and ties matter little.
 HIGHEST_RISK = 0.99  # in one interval, since a risk of 1 has no finite hazard
 CLEAR_END = 2.5  # deviations of the noise, of rows that must end in the last cell
-MOST_AT_AN_END = 0.1  # of a small table's rows, that the noise may cause to join the first or the last cell
-_NEARLY = 1 - 1e-5  # since sums of estimated counts are not exact
 ORDINARY_TIMES = 1, 4096  # from a year in years to ten years in days
 ROUNDING = 1e-6  # keeps the last position within the last interval
 
@@ -204,16 +203,16 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
 
     octaves = first_wide_edges(horizon, sizes.whole)
     reached, by_status = counter.count_octaves(octaves)
-    least = float(np.clip(MOST_AT_AN_END * by_status.sum(), floor.threshold(), floor.threshold(noise)))
+    floor_within = partial(follow_up_floor, floor, by_status.sum(), noise)
     uppers = np.append(octaves, np.inf)
     discrete = bool(uppers[np.searchsorted(np.cumsum(reached), reached.sum() / 2)] <= DISCRETE_MEDIAN * sizes.step)
-    inner = cut_octaves(octaves, reached, floor.threshold(), sizes.whole)
+    inner = cut_octaves(octaves, reached, floor, sizes.whole)
     if discrete:
         recorded = multiples()[sizes.step]
         inner = np.union1d(recorded, inner[inner > recorded[-1]])
     # What the noise hid beyond either end is counted in one cell there, and so with the noise of one.
     first = 0 if discrete else uppers[max(int(np.argmax(reached > 0)) - 1, 0)]
-    last = max(uppers[last_reached(reached, min(least, reached.sum()) * _NEARLY)], horizon or 0, 2 * sizes.step)
+    last = max(uppers[floor_within(reached.sum()).last_cell(reached)], horizon or 0, 2 * sizes.step)
     inner = inner[((inner >= first) & (inner <= last)) | (inner == horizon)]
 
     [noisy] = sum_units(site, "follow-up by cell", counter.groups, lambda: [counter.by_cell(inner, discrete)])
@@ -226,7 +225,7 @@ def _agree(site: Site, table: Table, name: str) -> FollowUp:
     totals = np.vstack([units @ shares, units[1] * shares[1], rows[:, None] * shares])
 
     grid = _discrete_follow_up if discrete else _follow_up
-    target = grid(name, counter.event, inner, totals, horizon, sizes.whole, min(least, units[1]) * _NEARLY)
+    target = grid(name, counter.event, inner, totals, horizon, sizes.whole, floor_within(units[1]))
     return replace(target, has_untimed=sizes.has_untimed)
 
 
@@ -327,13 +326,13 @@ def _shares(counts: Floats, noise: float, octaves: Integers, discrete_total: flo
 
 
 def _follow_up(
-    name: str, event: str, inner: Floats, counts: Floats, horizon: float | None, whole: bool, floor: float
+    name: str, event: str, inner: Floats, counts: Floats, horizon: float | None, whole: bool, floor: Floor
 ) -> FollowUp:
     """From the units with any label and with an event, and the censored rows and the events, in each cell."""
     unit_counts, event_unit_counts, *rows = counts
     # Fewer rows than the floor lie beyond either end, and they join the cell at that end.
-    first = len(inner) - last_reached(unit_counts[::-1], floor)
-    last = min(last_reached(unit_counts, floor), len(inner) - 1)
+    first = len(inner) - floor.last_cell(unit_counts[::-1])
+    last = min(floor.last_cell(unit_counts), len(inner) - 1)
     start = min(first, last)
     bounds = np.unique([0, *inner[max(start - 1, 0) : last + 1], *([] if horizon is None else [horizon])])
     if len(bounds) > 2 and bounds[-1] != horizon:  # the last cell may be a whole octave, with its few rows at its start
@@ -346,7 +345,8 @@ def _follow_up(
         below = np.append(0, np.cumsum(censored + events))
         median, candidates = np.interp(below[-1] / 2, below, bounds), bounds[1 : max(len(bounds) - 1, 2)]
         horizon = float(candidates[np.abs(candidates - median).argmin()])
-    edges = bounds[_joined(event_unit_counts, max(floor, FEWEST_EVENTS, event_unit_counts.sum() / MOST_INTERVALS))]
+    wanted = max(FEWEST_EVENTS, event_unit_counts.sum() / MOST_INTERVALS)
+    edges = bounds[interval_bounds(event_unit_counts, floor, wanted)]
     onset = float(inner[start - 1]) if start and inner[start - 1] < edges[1] else 0.0
     target = FollowUp(name, event, np.zeros(0), bounds, edges, horizon, whole, onset)
     middles = target.position((bounds[1:] + bounds[:-1]) / 2)
@@ -356,17 +356,13 @@ def _follow_up(
 
 
 def _discrete_follow_up(
-    name: str, event: str, times: Floats, counts: Floats, horizon: float | None, whole: bool, floor: float
+    name: str, event: str, times: Floats, counts: Floats, horizon: float | None, whole: bool, floor: Floor
 ) -> FollowUp:
     """From the counts at each of the `times`, and beyond the last."""
     unit_counts, event_unit_counts, censored, events = np.column_stack([counts[:, :-2], counts[:, -2:].sum(axis=1)])
     at_horizon = -1 if horizon is None else int(np.flatnonzero((times <= horizon) & (events > 0)).max(initial=-1))
-    least = float(floor)
-    ends = _interval_ends(event_unit_counts, least, at_horizon, floor)
-    while len(ends) > MOST_INTERVALS:
-        least *= 1.2
-        ends = _interval_ends(event_unit_counts, least, at_horizon, floor)
-    edges, reached = times[ends], times[last_reached(unit_counts, floor)]
+    ends = interval_ends(event_unit_counts, floor, MOST_INTERVALS, at_horizon)
+    edges, reached = times[ends], times[floor.last_cell(unit_counts)]
     if horizon is None:
         median = times[np.searchsorted(np.cumsum(unit_counts), unit_counts.sum() / 2)]
         candidates = edges[(edges > 0) & (edges < reached)]
@@ -386,28 +382,6 @@ def _discrete_follow_up(
     return FollowUp(name, event, totals, cells, np.append(0, edges), horizon, whole, 0.0, discrete=True)
 
 
-def _interval_ends(events: Floats, least: float, at_horizon: int, floor: float) -> list[int]:
-    """The cells by which `least` more events have happened. At the horizon and at the last event, the floor will do."""
-    ends, waiting, last = [], 0, int(np.flatnonzero(events)[-1])
-    for cell, held in enumerate(events.tolist()):
-        waiting += held
-        if waiting >= (floor if cell in (at_horizon, last) else least):
-            ends.append(cell)
-            waiting = 0
-    return ends
-
-
 def _rough(exposure: Floats) -> list[float]:
     """To two digits, or it would tell how few were censored in an interval."""
     return [float(f"{each:.2g}") for each in exposure]
-
-
-def _joined(events: AnyArray, least: float) -> list[int]:
-    """Which bounds to keep, so that each interval has that many events. What is left over joins the last."""
-    kept, waiting = [0], 0.0
-    for cell, held in enumerate(events.tolist()):
-        waiting += held
-        if waiting >= least * _NEARLY:
-            kept.append(cell + 1)
-            waiting = 0
-    return [*(kept[:-1] or [0]), len(events)]
