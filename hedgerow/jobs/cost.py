@@ -10,13 +10,14 @@ from hedgerow.models.base import learner_of
 from hedgerow.outcomes import kind_of
 from hedgerow.settings import Settings
 
-_ROUNDS_AROUND_A_METHOD = 7  # introductions 1, schema 3, scores 2, collecting the model 1
+_ROUNDS_AROUND_A_METHOD = 5  # introductions 1, schema 3, collecting the model 1
+_ROUNDS_OF_SCORES = 2
 _NUMBER_BYTES = 8
 _TALLIED_RIVALS = 3  # each site's own model, the adapted one and the linear baseline
 _ROWS_FOR_A_BIN, _NUMBERS_FOR_SIZES = 5, 700
 
 
-def cost_of_run(schema: Schema, settings: Settings, fits: int) -> dict[str, int]:
+def cost_of_run(schema: Schema, settings: Settings, fits: int, masked: bool = False) -> dict[str, int]:
     """Forecast the rounds of a training run, and the bytes that a site sends before masking.
 
     Parameters
@@ -25,6 +26,8 @@ def cost_of_run(schema: Schema, settings: Settings, fits: int) -> dict[str, int]
         What the sites agreed, and the run's settings.
     fits
         The fits of the method: one on every label, and one for each fold.
+    masked
+        Whether the sites mask their sums, for which they first take a round to agree a key.
 
     Returns
     -------
@@ -49,8 +52,9 @@ def cost_of_run(schema: Schema, settings: Settings, fits: int) -> dict[str, int]
             f"This run would send a message of {largest / 1e6:.3g} MB, and 'max-message-mb' is "
             f"{settings.max_message_mb:g}. Use fewer folds, targets or columns, or raise the limit."
         )
-    rounds = max(cost.rounds for cost in of_fits) + _ROUNDS_AROUND_A_METHOD  # the fits share their rounds
-    rounds += fits > 1 and bool(kind_of(schema).scorer.heavy)
+    rounds = max(cost.rounds for cost in of_fits) + _ROUNDS_AROUND_A_METHOD + masked  # the fits share their rounds
+    if fits > 1:
+        rounds += _ROUNDS_OF_SCORES + bool(kind_of(schema).scorer.heavy)
     sent = sum(cost.bytes_per_site for cost in of_fits) + sum(other_messages)
     return Cost(rounds, sent, largest)._asdict()
 

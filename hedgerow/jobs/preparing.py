@@ -32,7 +32,7 @@ def plan_of(site: Site, inputs: Inputs, table: Table) -> ColumnPlan:
 
 def prepare_task(site: Site, table: Table, agreement: Agreement) -> tuple[Task, Split, dict[str, int]]:
     """Refuse a run that would cost too much, and bring the site's rows under the schema."""
-    cost = site.shared(cost_of_run, agreement.schema, table.settings, 1 + agreement.use.design.fits)
+    cost = site.shared(cost_of_run, agreement.schema, table.settings, 1 + agreement.use.design.fits, site.masked)
     try:
         return *site.cached("task", lambda: training_task(site, table, agreement)), cost
     except BadInput as error:  # such as a unit in too few rows to have been named

@@ -19,6 +19,7 @@ from tests.node.recording import outside, recording
 from tests.support import QUICK, site_configs
 
 KEYS = QUICK | {"target": "y", "method": "glm"}
+EXACT = "--set", "perturb=false", "--set", "min-category-count=1"
 RELEASED = Path(__file__).parents[1] / "released" / "0.1.0.zip"
 
 
@@ -175,8 +176,10 @@ def test_a_late_site_gets_a_folder_that_predicts_evaluates_and_loads(run, comman
     assert model.joint.model_id == run.model.model_id
     assert log_loss(new.y, model.predict_proba(new)) < 0.6 * log_loss(new.y, run.model.predict_proba(new))
     assert predicted(command, "mine")[0] == pytest.approx(model.predict_proba("new.csv")[:, 1])
-    scores = json.loads(command("evaluate", "mine", "late.csv")[1])["scores"]["y"]
-    assert scores["log_loss"] == pytest.approx(log_loss(late.y, model.predict_proba(late)), abs=1e-4)
+    loss = log_loss(late.y, model.predict_proba(late))
+    exact, noisy = (json.loads(command("evaluate", "mine", "late.csv", *keys)[1])["scores"]["y"] for keys in (EXACT, ()))
+    assert exact["log_loss"] == pytest.approx(loss, abs=1e-4)
+    assert noisy["intervals"]["log_loss"][0] < loss < noisy["intervals"]["log_loss"][1]
     assert "already adapted" in refused_site(command, "mine", "low")
     assert "not sent to other sites" in refusal(command, "evaluate", "mine", "--federation", "hub")
 
@@ -189,7 +192,7 @@ def test_the_scores_of_adapt_are_held_out(run, command):
     pd.DataFrame({"dose": [0.1, 0.3], "age": 50, "y": ["no", "yes"]}).to_csv("two.csv", index=False)
     assert "too few to tell" in command("adapt", "run", "two.csv", "--out", "mine")[1]
     scores = json.loads(Path("mine/metrics.json").read_text())["adapting"]["y"]
-    joint = json.loads(command("evaluate", "run", "two.csv", "--set", "min-category-count=1")[1])["scores"]["y"]
+    joint = json.loads(command("evaluate", "run", "two.csv", *EXACT)[1])["scores"]["y"]
     assert scores["joint"]["log_loss"] == pytest.approx(joint["log_loss"], abs=1e-5)
     assert scores["adapted"]["log_loss"] > scores["joint"]["log_loss"]
 

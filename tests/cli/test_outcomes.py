@@ -32,7 +32,7 @@ def test_check_train_predict_adapt_and_evaluate(kind, command):
     status, trained, _ = command("train", *flags, "--out", "run")
     assert status == 0
     metrics, page = json.loads(Path("run/metrics.json").read_text()), Path("run/report.html").read_text()
-    assert metrics["rounds"] <= 12
+    assert metrics["rounds"] <= int(re.search(r"about (\d+) rounds", checked)[1]) <= 22
     assert metrics["scores"]["y"]["rows"] == 330
     assert "linear" in metrics["baselines"]["y"]
     assert metrics["importance"]["y"]["columns"][0]["column"] == "dose"
@@ -135,7 +135,7 @@ def test_a_bad_label_is_refused_by_site_and_column(kind, column, cell, reason, c
         ("survival", {}, {"event": "dead"}, "no column 'dead'"),
         ("survival", {}, {"outcome": "count"}, "leave out --outcome"),
         ("survival", {}, {"target": ["y", "age"]}, "needs one --event"),
-        ("survival", {}, {"method": "tabfedsl"}, "Use --method rvfl or glm"),
+        ("survival", {}, {"method": "tabfedsl"}, "Use --method rvfl or boosting or glm"),
         ("number", {}, {"method": "smudc"}, "smudc predicts 'classes'"),
         ("number", {}, {"horizon": 3}, "--horizon needs"),
         ("number", {}, {"threshold": 0.3}, "two classes"),

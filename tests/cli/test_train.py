@@ -50,7 +50,7 @@ def test_train_prints_scores_and_leaves_a_folder_that_predicts(command, table):
     assert metrics["model_id"] in output
     assert "Round 1" in progress
     assert metrics["scores"]["y"]["accuracy"] > 0.75
-    assert 0 < metrics["rounds"] <= 12 < metrics["hops"] < metrics["bytes_per_site"]
+    assert 0 < metrics["rounds"] <= 17 < metrics["hops"] < metrics["bytes_per_site"]
     assert sorted(path.name for path in Path().iterdir()) == ["run", "run.sites", "table.csv.gz"]
     assert sum(len(path.read_text().splitlines()) - 1 for path in Path("run.sites").glob("*/labels.csv")) == 30
     fresh = patients(200, seed=1)

@@ -130,7 +130,7 @@ def test_check_describes_the_tables_and_train_repeats_its_warnings(command):
     assert warning in command("train", *arguments)[2]
 
 
-@pytest.mark.parametrize("config", [QUICK, pytest.param({}, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("config", [QUICK | {"masking": True}, pytest.param({}, marks=pytest.mark.slow)])
 def test_the_forecast_is_near_what_the_run_takes(config):
     frames = shares(patients(600))
     forecast = run_job(frames, CHECK | config).metrics["forecast"]
@@ -140,7 +140,7 @@ def test_the_forecast_is_near_what_the_run_takes(config):
 
 
 def test_the_forecast_counts_a_baseline_that_outlasts_the_method():
-    frames, config = shares(patients(150, classes=3)), {"folds": 2}
+    frames, config = shares(patients(150, classes=3)), {"folds": 2, "rounds": 3}
     forecast = run_job(frames, CHECK | config).metrics["forecast"]
     without = run_job(frames, CHECK | config | {"baselines": False}).metrics["forecast"]
     assert without["rounds"] < run_job(frames, config | {"target": "y"}).metrics["rounds"] <= forecast["rounds"]

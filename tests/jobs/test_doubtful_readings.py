@@ -33,7 +33,7 @@ def test_serial_dates_under_any_name_stop_a_description(name, cells):
     sites = {"a": pd.DataFrame({"age": AGE, name: cells})}
     message = refusal(sites, DESCRIBE)
     assert "serial numbers" in message
-    assert mean(run_job(sites, DESCRIBE | advised(message, "real")), name) == pytest.approx(cells.mean(), abs=0.1)
+    assert mean(run_job(sites, DESCRIBE | advised(message, "real")), name) == round(cells.mean())
 
 
 @slow

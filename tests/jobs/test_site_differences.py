@@ -82,8 +82,8 @@ def test_a_held_out_auc_far_under_a_half_is_pointed_out():
 
 
 def test_sixty_classes_are_no_coding_difference():
-    rows = patients(360).assign(y=[f"class {n}" for n in np.random.default_rng(0).integers(60, size=360)])
-    assert not [each for each in warnings_for(shares(rows, 4)) if "site" in each]
+    rows = patients(720).assign(y=[f"class {n}" for n in np.random.default_rng(0).integers(60, size=720)])
+    assert not [each for each in warnings_for(shares(rows, 6)) if "site" in each]
 
 
 @pytest.mark.parametrize(

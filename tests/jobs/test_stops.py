@@ -50,6 +50,11 @@ def mean(result, column):
     return figures(result.cohort.cells)["all", column, "", "mean"]
 
 
+def as_printed(values):
+    """The mean as a table prints it: to one decimal, or to none if it and the standard deviation reach 100."""
+    return pytest.approx(round(values.mean(), 0 if min(values.mean(), values.std()) >= 100 else 1))
+
+
 def pooled(frames):
     return pd.concat(frames.values())
 
@@ -58,8 +63,8 @@ def pooled(frames):
 def test_a_code_stops_a_description_until_it_is_declared_missing_or_real(name):
     frames = {site: own[["age"]].set_axis([name], axis=1) for site, own in sites("b", **in_some("age", 999)).items()}
     message, ages = refusal(frames, DESCRIBE), pooled(frames)[name]
-    assert mean(run_job(frames, DESCRIBE | advised(message, "missing")), name) == pytest.approx(ages[ages < 999].mean())
-    assert mean(run_job(frames, DESCRIBE | advised(message, "real")), name) == pytest.approx(ages.mean())
+    assert mean(run_job(frames, DESCRIBE | advised(message, "missing")), name) == as_printed(ages[ages < 999])
+    assert mean(run_job(frames, DESCRIBE | advised(message, "real")), name) == as_printed(ages)
 
 
 @slow
@@ -68,7 +73,7 @@ def test_a_code_in_many_columns_takes_one_rule():
     frames = {"a": pd.DataFrame({f"lab {n}": (ages + n).mask(ages.index % 9 == n, -1) for n in range(8)})}
     rule = advised(refusal(frames, DESCRIBE), "missing")["missing"][-1]
     result = run_job(frames, DESCRIBE | {"missing": rule})
-    assert mean(result, "lab 7") == pytest.approx(ages[ages.index % 9 != 7].mean() + 7)
+    assert mean(result, "lab 7") == as_printed(ages[ages.index % 9 != 7] + 7)
 
 
 @slow
@@ -101,7 +106,7 @@ def test_one_wild_code_stops_the_run_without_being_quoted_or_placed():
     assert "at 1 site." in message and "999" not in message
     (rule,), scores = advised(message, "missing")["missing"], pooled(frames)["score"]
     result = run_job(frames, keys | {"missing": rule.replace("VALUE", "-999")})
-    assert mean(result, "score") == pytest.approx(scores[scores > -999].mean())
+    assert mean(result, "score") == as_printed(scores[scores > -999])
 
 
 @slow
@@ -140,7 +145,7 @@ def test_other_units_and_codes_stop_a_run_unless_they_are_real(odd, count, chang
 def test_a_site_that_spells_a_criterions_value_otherwise_is_not_dropped(odd, where):
     frames, keys = sites(odd, **SPELLED_OUT), DESCRIBE | {"use": "age", "where": where}
     (rule,) = advised(refusal(frames, keys), "recode")["recode"]
-    rules = [rule.replace("SITE", site).replace("OLD", "female") for site in odd] + ["sex:male=m"]
+    rules = [rule.replace("SITE", site).replace("OLD", "female").replace("NEW", "f") for site in odd] + ["sex:male=m"]
     women = (pooled(sites())["sex"] == "f").sum()
     assert run_job(frames, keys | {"recode": rules}).cohort.everyone.rows == (600 - women if "!" in where else women)
 
@@ -150,7 +155,7 @@ def test_a_site_that_spells_a_criterions_value_otherwise_is_not_dropped(odd, whe
 def test_neither_a_small_site_nor_a_long_list_of_levels_hides_another_spelling(rows, levels):
     frames = {name: own.assign(code=[f"c{n % levels}" for n in range(200)]) for name, own in sites().items()}
     frames["c"] = frames["c"].assign(code=frames["c"]["code"].str.replace("c", "code "))[:rows]
-    assert "never found at site 'c'" in refusal(frames, DESCRIBE | {"use": "age", "where": "code=c1"})
+    assert "never found at 1 site" in refusal(frames, DESCRIBE | {"use": "age", "where": "code=c1"})
 
 
 @slow
@@ -161,7 +166,8 @@ def test_one_level_of_many_that_is_spelled_otherwise_does_not_drop_its_site(leve
     frames["c"]["dx"] = frames["c"]["dx"].replace("Type 2 diabetes", "T2DM")
     keys = DESCRIBE | {"use": "age", "where": "dx=Type 2 diabetes"}
     (rule,) = advised(refusal(frames, keys), "recode")["recode"]
-    assert run_job(frames, keys | {"recode": rule.replace("OLD", "T2DM")}).cohort.everyone.rows == 240
+    rule = rule.replace("OLD=NEW", "T2DM=Type 2 diabetes")
+    assert run_job(frames, keys | {"recode": rule}).cohort.everyone.rows == 240
 
 
 @slow
@@ -182,7 +188,7 @@ def test_real_is_advised_for_one_site_and_never_hides_a_code(in_one_file):
     frames = sites("c", age=lambda rows: rows["age"] * 12)
     keys = DESCRIBE | {"use": "age"} | ({"site-column": "centre"} if in_one_file else {})
     assert (real := advised(refusal(study(frames), keys), "real")) == {"real": ["c/age"]}
-    assert mean(run_job(study(frames), keys | real), "age") == pytest.approx(pooled(frames)["age"].mean())
+    assert mean(run_job(study(frames), keys | real), "age") == as_printed(pooled(frames)["age"])
     frames["a"] = frames["a"].assign(**in_some("age", 999))
     assert "at site 'a' (999)" in refusal(study(frames), keys | {"real": "age"})
 
@@ -299,7 +305,7 @@ def test_zero_far_under_the_measurements_is_a_code(name, count):
     frames = {site: pd.DataFrame({name: 3 * own["weight"]}) for site, own in sites(count=count).items()}
     frames["a"] = frames["a"].assign(**in_some(name, 0))
     values, rule = pooled(frames)[name], advised(refusal(frames, DESCRIBE), "missing")
-    assert mean(run_job(frames, DESCRIBE | rule), name) == pytest.approx(values[values > 0].mean())
+    assert mean(run_job(frames, DESCRIBE | rule), name) == as_printed(values[values > 0])
 
 
 @slow
@@ -308,9 +314,7 @@ def test_the_advice_for_a_code_spares_other_sites_real_values():
     frames = {name: pd.DataFrame({"beats": rng.normal(95, 12, 120).round()}) for name in "ab"}
     frames["c"] = pd.DataFrame({"beats": np.r_[[99] * 36, rng.normal(65, 6, 84).round()]})
     rule = advised(refusal(frames, DESCRIBE), "missing")
-    assert mean(run_job(frames, DESCRIBE | rule), "beats") == pytest.approx(
-        pooled(frames | {"c": frames["c"][36:]})["beats"].mean()
-    )
+    assert mean(run_job(frames, DESCRIBE | rule), "beats") == as_printed(pooled(frames | {"c": frames["c"][36:]})["beats"])
     beds = {
         name: own[["age"]].assign(beds=size)
         for (name, own), size in zip(sites(count=4).items(), (0, 300, 450, 380), strict=True)

@@ -31,7 +31,7 @@ def test_check_prints_no_lone_gap_and_no_extreme(command):
     for name, own in zip("abc", shares(frame), strict=True):
         own.to_csv(f"{name}.csv", index=False)
     output = " ".join(command("check", "a.csv", "b.csv", "c.csv", "--target", "y")[1].split())
-    assert "a 60 60 0" in output
+    assert "a 60 60 * b 60 60 0" in output
     assert "dose number 0" in output
     assert "missing cells are not counted when they lie in only a few rows" in output
     assert "to 97" not in output

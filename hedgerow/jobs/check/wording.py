@@ -152,6 +152,11 @@ def _recoding(finding: Finding, settings: Settings) -> str:
         first, second = values if len(values) == 2 else ("ONE", "OTHER")
         rules = [f"{escaped(site)}/{column}:{old}={new}" for old, new in ((first, second), (second, first))]
         return f"Find out which coding is right, and swap the other, as in {_options('--recode', rules)}."
+    if finding.kind == Kind.CRITERION_SPELLING and not finding.shown:
+        return (
+            "A site that keeps few rows or none is not named, so run `hedgerow check` without --where to compare the "
+            f"sites' values. If OLD means the criterion's value NEW, add --recode {argument(f'{column}:OLD=NEW')}."
+        )
     new = values[0] if values and finding.kind == Kind.CRITERION_SPELLING else "NEW"
     if settings.site_column:
         return f"If so, correct the file, or join two spellings with --recode {argument(f'{column}:OLD={new}')}."
