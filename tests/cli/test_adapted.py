@@ -177,7 +177,8 @@ def test_a_late_site_gets_a_folder_that_predicts_evaluates_and_loads(run, comman
     assert log_loss(new.y, model.predict_proba(new)) < 0.6 * log_loss(new.y, run.model.predict_proba(new))
     assert predicted(command, "mine")[0] == pytest.approx(model.predict_proba("new.csv")[:, 1])
     loss = log_loss(late.y, model.predict_proba(late))
-    exact, noisy = (json.loads(command("evaluate", "mine", "late.csv", *keys)[1])["scores"]["y"] for keys in (EXACT, ()))
+    outputs = (command("evaluate", "mine", "late.csv", *keys)[1] for keys in (EXACT, ()))
+    exact, noisy = (json.loads(output)["scores"]["y"] for output in outputs)
     assert exact["log_loss"] == pytest.approx(loss, abs=1e-4)
     assert noisy["intervals"]["log_loss"][0] < loss < noisy["intervals"]["log_loss"][1]
     assert "already adapted" in refused_site(command, "mine", "low")

@@ -314,7 +314,8 @@ def test_the_advice_for_a_code_spares_other_sites_real_values():
     frames = {name: pd.DataFrame({"beats": rng.normal(95, 12, 120).round()}) for name in "ab"}
     frames["c"] = pd.DataFrame({"beats": np.r_[[99] * 36, rng.normal(65, 6, 84).round()]})
     rule = advised(refusal(frames, DESCRIBE), "missing")
-    assert mean(run_job(frames, DESCRIBE | rule), "beats") == as_printed(pooled(frames | {"c": frames["c"][36:]})["beats"])
+    measured = pooled(frames | {"c": frames["c"][36:]})["beats"]
+    assert mean(run_job(frames, DESCRIBE | rule), "beats") == as_printed(measured)
     beds = {
         name: own[["age"]].assign(beds=size)
         for (name, own), size in zip(sites(count=4).items(), (0, 300, 450, 380), strict=True)

@@ -11,6 +11,7 @@ from hedgerow.storage.records import AnyArray, Booleans, Floats
 
 # In standard deviations of the noise. Chance passes the first once in millions of cells, and the second in thousands.
 _CLEAR_ANYWHERE, _CLEAR_WHERE_EXPECTED = 5.5, 3.5
+_CLEAR_TOGETHER = 2.5
 _STRETCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)  # the lengths in cells over which thinly spread rows are sought
 
 
@@ -45,8 +46,15 @@ def counts_elsewhere(rest: AnyArray, own: Floats, noise: float, ordered: bool) -
     seen = _in_stretches(rest, noise) if ordered else clear_counts(rest, noise)
     seen = np.where((own > 0) & (rest >= _CLEAR_WHERE_EXPECTED * noise), rest, seen)
     unseen = (own > 0) & (seen == 0)
-    if seen.any() and not _lack_them(rest, seen, own, unseen, noise):
-        seen[unseen] = np.maximum(rest[unseen], noise / 4)
+    if not seen.any():
+        return seen
+    if not ordered and rest[unseen].sum() > _CLEAR_TOGETHER * noise * np.sqrt(unseen.sum()):
+        # These are the thinner of many thin levels, so each must show by itself that it is empty.
+        expected = own / own.sum() * rest[own > 0].sum()
+        unseen &= (rest >= 2 * noise) | (np.maximum(rest, 0) + 2 * noise >= expected / 4)
+    elif _lack_them(rest, seen, own, unseen, noise):
+        return seen
+    seen[unseen] = np.maximum(rest[unseen], noise / 4)
     return seen
 
 
