@@ -146,7 +146,7 @@ class Memory(Protocol):
     def stop(self, risk: str) -> None:
         """Forget the run, and put this risk to the site's people. An empty one has been put to them before."""
 
-    def note_sent(self) -> None:
+    def note_exact_totals(self) -> None:
         """Note that exact totals of the run's values are about to leave."""
 
 

@@ -306,7 +306,7 @@ class SiteMemory:
             self._approvals.file(request)
         self._move({"beginning": "dropped"})
 
-    def note_sent(self) -> None:
+    def note_exact_totals(self) -> None:
         self._move({"passed": "sent", "abandoned": "sent"})
 
     def end(self) -> None:

@@ -81,7 +81,7 @@ class OrdinaryRun(SiteRun):
 
     def work(self, network: Site) -> JobResult | None:
         result = self.site.job.run(network, replace(self.inputs, memory=self.site.memory()))
-        self._note_sent()
+        self._note_exact_totals()
         return result
 
     def release(self, ask: Ask, turn: Turn, peers: Callable[[], tuple[Peer, ...]]) -> Released:
@@ -92,7 +92,7 @@ class OrdinaryRun(SiteRun):
             with self.site.naming():
                 self.site.policy.admit_undeclared(ask.release.tag)
         if kind in ("moments", "weights") and not (ask.release.per_row and self.perturbation):
-            self._note_sent()
+            self._note_exact_totals()
         # Other simulated sites may run during the arithmetic of moments. Counting reads a table that they may share.
         with aside() if kind == "moments" else nullcontext():
             term = evaluated(ask.payload)
@@ -132,11 +132,11 @@ class OrdinaryRun(SiteRun):
             return expected_bytes(site, replace(inputs, introductions=lambda: alone), self.hello.sites)
         return None
 
-    def _note_sent(self) -> None:
+    def _note_exact_totals(self) -> None:
         """Until exact totals of its values leave, a run that is refused can be mended and tried again."""
         memory = self.site.memory()
         if memory is not None:
-            memory.note_sent()
+            memory.note_exact_totals()
 
     def _admitted_rows(self) -> Table:
         table = self.read()

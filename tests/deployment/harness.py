@@ -2,19 +2,41 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
+import tomllib
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
+import tomli_w
 
+from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.engines.services import Service, flower_environment
 
 PATIENCE = 400  # seconds without progress, so that a busy machine only slows the tests
 HEDGEROW = (sys.executable, "-m", "hedgerow")
 REPOSITORY = Path(__file__).resolve().parents[2]
+# A site's noise follows from its key. With this in place of HEDGEROW, its key follows from its folder's name.
+SEEDED_HEDGEROW = (
+    sys.executable,
+    "-c",
+    """
+import zlib, hedgerow.cli
+from cryptography.hazmat.primitives.asymmetric import ec
+from hedgerow.federation import keys
+
+def generate(path, generate=keys.generate):
+    ec.generate_private_key = lambda curve: ec.derive_private_key(2**300 + zlib.crc32(path.parent.name.encode()), curve)
+    return generate(path)
+
+keys.generate = generate
+hedgerow.cli.main()
+""",
+)
 
 
 def wait_for(condition, what, progress=lambda: 0):
@@ -43,6 +65,22 @@ def named(process, name):
 def documented(language):
     """The blocks of the deployment page in this language."""
     return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / "docs/deployment.md").read_text("utf-8"), re.DOTALL)
+
+
+def without_a_network(sites, keys):
+    """Run copies of these site folders in this process. They have the same keys, and so add the same noise."""
+    with TemporaryDirectory() as scratch:
+        return run_as_deployed([copy_of_site(site, Path(scratch)) for site in sites], keys)
+
+
+def copy_of_site(site, folder):
+    config = tomllib.loads((site / "site.toml").read_text("utf-8"))
+    config["policy"] = config.get("policy", {}) | {"require-approval": False}
+    (copy := folder / site.name).mkdir()
+    for name in ("site.key", "ca.crt"):
+        shutil.copy(site / name, copy)
+    (copy / "site.toml").write_text(tomli_w.dumps(config), "utf-8")
+    return copy / "site.toml"
 
 
 class Command(Service):

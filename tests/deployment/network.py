@@ -8,10 +8,11 @@ import pandas as pd
 import tomli_w
 
 from hedgerow import load
-from hedgerow.engines import embedded
-from tests.deployment.harness import Machine, documented
+from tests.deployment.harness import SEEDED_HEDGEROW, Machine, documented, without_a_network
+from tests.support import QUICK
 
 HUB = "198.51.100.1"
+SHORT = QUICK | {"rounds": 3}
 
 
 class Network:
@@ -50,7 +51,7 @@ class Network:
 
     def _creation(self, name, machine, authority="hub/ca.crt"):
         options = ["--name", name, "--data", self.files[machine], "--server", HUB, "--ca", authority]
-        return self.machines[machine].hedgerow("site", "create", name, *options, *self.site_options)
+        return self.machines[machine].start(*SEEDED_HEDGEROW, "site", "create", name, *options, *self.site_options)
 
     def start_site(self, name, **environment):
         return (self.machines.get(name) or self.machines["cleveland"]).hedgerow("site", "start", name, **environment)
@@ -73,8 +74,9 @@ class Network:
     def listing(self):
         return self.hub.hedgerow("federation", "list", "hub").ends(0).lines
 
-    def train(self, *options, out="run"):
+    def train(self, *options, out="run", keys=None):
         words = ["--federation", "hub", "--target", "disease", "--set", "masking=true", "--out", out, *options]
+        words += [f"--set={key}={value}" for key, value in (keys or {}).items()]
         return self.hub.hedgerow("train", *words)
 
     def site(self, command, name, *words):
@@ -91,8 +93,9 @@ class Network:
 
 
 def assert_as_unbroken(network, out, keys):
-    """The coordinator and every site hold the model that the embedded engine gives."""
-    expected = embedded.train(network.files, keys | {"target": ["disease"], "masking": True}).model
+    """The coordinator and every site hold the model that the same sites give in one process."""
+    sites = [network.folder / name for name in network.files]
+    expected = without_a_network(sites, keys | {"target": "disease", "masking": True}).model
     rows = pd.read_csv(network.files["cleveland"])
     run_name = json.loads((network.folder / out / "metrics.json").read_text("utf-8"))["run"]
     for folder in (network.folder / out, *(network.work(name) / "runs" / run_name for name in network.files)):

@@ -15,7 +15,7 @@ from hedgerow import load
 from hedgerow.engines import embedded
 from hedgerow.engines.bundles import stage_app
 from hedgerow.federation.site import read_config
-from tests.deployment.harness import Machine, has_ended, wait_for
+from tests.deployment.harness import SEEDED_HEDGEROW, Machine, copy_of_site, has_ended, wait_for, without_a_network
 from tests.support import QUICK
 
 pytestmark = pytest.mark.deployment
@@ -26,12 +26,23 @@ def trial(hospitals, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trial")
     hub = folder / 'St Mary\'s "hub" $x; {é}'
     with Machine(folder) as machine:
-        services = machine.hedgerow("federation", "try", hub, *hospitals.values()).says("All sites are connected")
+        services = machine.start(*SEEDED_HEDGEROW, "federation", "try", hub, *hospitals.values())
+        services.says("All sites are connected")
         yield SimpleNamespace(machine=machine, hub=hub, sites=hub / "trial", services=services, restarted={})
         started = services.descendants()
         services.process.terminate()
         services.ends(0)
         wait_for(lambda: all(map(has_ended, started)), "every process of the federation to end")
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_runs(trial):
+    for memory in trial.sites.glob("*/work/memory.sqlite"):
+        memory.unlink()
+
+
+def in_one_process(trial, keys):
+    return without_a_network(sorted(trial.sites.iterdir()), keys)
 
 
 def train(trial, out, keys, *options):
@@ -68,20 +79,26 @@ def allowing(trial, rule):
         yield
 
 
-def test_the_default_method_predicts_as_embedded_and_labels_each_sites_rows(trial, hospitals, tmp_path):
-    train(trial, tmp_path / "run", {}).ends(0, "Round 2")
-    expected = embedded.train(hospitals, {"target": ["disease"], "masking": True})
+def test_the_default_method_predicts_as_embedded_and_labels_each_sites_rows(
+    trial, hospitals, tmp_path, tmp_path_factory
+):
+    keys, copies = {"folds": 2, "rounds": 4}, tmp_path_factory.mktemp("copies")
+    run = train(trial, tmp_path / "run", keys)
+    sites = [copy_of_site(trial.sites / name, copies) for name in hospitals]
+    expected = embedded.run_as_deployed(sites, keys | {"target": "disease"})
+    run.ends(0, "Round 2")
     wanted, metrics = probabilities(expected.model, hospitals), metrics_of(tmp_path / "run")
     np.testing.assert_allclose(probabilities(load(tmp_path / "run"), hospitals), wanted, atol=1e-9)
     assert metrics["masked"]
-    assert metrics["scores"]["disease"]["accuracy"] == expected.metrics["scores"]["disease"]["accuracy"]
+    assert metrics["scores"]["disease"]["accuracy"] == expected.metrics["scores"]["disease"]["accuracy"] > 0.7
     for name in hospitals:
         results = trial.sites / name / "work" / "runs" / metrics["run"]
         np.testing.assert_allclose(probabilities(load(results), hospitals), wanted, atol=1e-9)
         labels = pd.read_csv(results / "labels.csv")
         assert len(labels) == pd.read_csv(hospitals[name])["disease"].isna().sum()
-        assert list(labels["disease_predicted"]) == list(expected.labels[name]["disease_predicted"])
-        adapted = probabilities(expected.site_models[name], hospitals)
+        copy = copies / name / "work" / "runs" / expected.metrics["run"]
+        assert list(labels["disease_predicted"]) == list(pd.read_csv(copy / "labels.csv")["disease_predicted"])
+        adapted = probabilities(load(copy, name), hospitals)
         np.testing.assert_allclose(probabilities(load(results, name), hospitals), adapted, atol=1e-3)
         assert (results / "report.html").is_file()
         assert not (trial.sites / name / "work" / "checkpoints" / metrics["run"]).exists()
@@ -97,10 +114,10 @@ SMALL = {
 
 def assert_as_embedded(trial, hospitals, out, keys):
     train(trial, out, keys).ends(0)
-    expected = embedded.train(hospitals, keys | {"target": ["disease"], "masking": True})
+    expected = in_one_process(trial, keys | {"target": "disease"})
     found, metrics = probabilities(load(out), hospitals), metrics_of(out)
     np.testing.assert_allclose(found, probabilities(expected.model, hospitals), atol=1e-9)
-    assert (metrics["masked"], len(metrics["fedavg"])) == (True, keys.get("rounds", 0))
+    assert (metrics["masked"], len(metrics["fedavg"])) == (True, 3 if keys.get("method") == "tabfedsl" else 0)
 
 
 @pytest.mark.extended
@@ -131,7 +148,7 @@ def test_the_papers_preset_runs_under_the_default_policy(trial, hospitals, tmp_p
 def test_a_number_is_predicted_as_embedded(trial, hospitals, tmp_path):
     words = ["--federation", trial.hub, "--target", "thalach", "--outcome", "number", "--out", tmp_path / "run"]
     trial.machine.hedgerow("train", *words).ends(0)
-    expected = embedded.train(hospitals, {"target": "thalach", "outcome": "number", "masking": True})
+    expected = in_one_process(trial, {"target": "thalach", "outcome": "number"})
     assert load(tmp_path / "run").model_id == expected.model.model_id
     results = trial.sites / "va/work/runs" / metrics_of(tmp_path / "run")["run"]
     assert "RMSE" in (results / "report.html").read_text("utf-8")
@@ -166,7 +183,7 @@ def test_a_cohort_is_described_and_a_glm_fitted_as_embedded(trial, hospitals, tm
     words = "--federation", trial.hub, "--by", "sex", "--missing", "chol=0", "--out", tmp_path / "live"
     trial.machine.hedgerow("describe", *words).ends(0)
     keys = {"job": "describe", "by": "sex", "missing": "chol=0", "masking": True, "out": str(tmp_path / "here")}
-    embedded.run_job(hospitals, keys)
+    in_one_process(trial, keys)
     assert (tmp_path / "live/cohort.csv").read_bytes() == (tmp_path / "here/cohort.csv").read_bytes()
     assert_as_embedded(trial, hospitals, tmp_path / "glm", {"method": "glm", "missing": "chol=0"})
 
@@ -211,13 +228,15 @@ def test_a_model_is_evaluated_at_sites_that_never_trained_it_and_one_is_a_stock_
         for (name, path), quarter in zip(hospitals.items(), quarters, strict=True):
             pd.read_csv(path).tail(50).to_csv(quarter, index=False)
             stack.enter_context(configured(trial.sites / name, top=f"evaluation-data = '{quarter}'"))
+        expected = in_one_process(trial, {"job": "evaluate", "model": str(model), "target": "disease"})
         node = stack.enter_context(stock_supernode(trial, "va"))
         output = trial.machine.hedgerow("evaluate", model, "--federation", trial.hub).ends(0).output
         assert node.output.count("Sent successfully") >= 3
     rows = pd.concat(map(pd.read_csv, quarters)).dropna(subset="disease")
     predicted = np.where(load(model).probabilities(rows)["disease"][:, 1] > 0.5, "yes", "no")
     scores = json.JSONDecoder().raw_decode(output, output.index("\n{") + 1)[0]["scores"]
-    assert scores["disease"]["accuracy"] == pytest.approx((predicted == rows["disease"]).mean())
+    assert scores["disease"]["accuracy"] == expected.metrics["scores"]["disease"]["accuracy"]
+    assert scores["disease"]["accuracy"] == pytest.approx((predicted == rows["disease"]).mean(), abs=0.08)  # the noise
 
 
 def test_a_sites_policy_refuses_a_run(trial, tmp_path):

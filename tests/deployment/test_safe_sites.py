@@ -11,7 +11,7 @@ from hedgerow.engines.bundles import stage_app
 from hedgerow.federation.keys import SiteKey
 from hedgerow.node.approvals import Approvals
 from tests.deployment.harness import wait_for
-from tests.deployment.network import Network, assert_as_unbroken
+from tests.deployment.network import SHORT, Network, assert_as_unbroken
 
 pytestmark = pytest.mark.deployment
 
@@ -25,6 +25,12 @@ def network(hospitals, tmp_path_factory):
         for site in network.sites.values():
             site.says("is connected")
         yield network
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_runs(network):
+    for name in network.sites:
+        (network.work(name) / "memory.sqlite").unlink(missing_ok=True)
 
 
 def approve(network, *names):
@@ -146,7 +152,7 @@ def test_with_wait_a_run_also_outlives_a_link_that_is_cut_for_a_minute(network):
 
 def run_through_faults(network, out, cut_seconds):
     """The test starts the killed services again, as systemd would. Nobody gives the run a further command."""
-    run = network.train("--wait", "600", out=out)
+    run = network.train("--wait", "600", out=out, keys=SHORT)
     approve(network)
     run.says("Round 3")
     network.crash_site("cleveland")
@@ -168,14 +174,14 @@ def run_through_faults(network, out, cut_seconds):
         time.sleep(cut_seconds)
         network.hub.shell("ip link set dev va master switch")
     run.ends(0, "'va' was lost" if cut_seconds else "")
-    assert_as_unbroken(network, out, {})
+    assert_as_unbroken(network, out, SHORT)
 
 
 @pytest.mark.extended
 def test_a_link_too_slow_for_flowers_upload_limit_is_named(network):
     keys = {"method": "tabfedsl", "projection-width": 1024, "distance-loss": True, "rounds": 1, "folds": 0}
     with unasked(network):
-        run = network.train(*(f"--set={key}={value}" for key, value in keys.items()), out="slow").says("Round 3")
+        run = network.train(out="slow", keys=keys).says("Round 3")
         network.machines["va"].shell("tc qdisc add dev uplink root tbf rate 200kbit burst 8kb latency 300ms")
         try:
             run.ends(1, "'va'.*its link is too slow")

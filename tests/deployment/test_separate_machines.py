@@ -16,8 +16,7 @@ from hedgerow.federation.address import Address
 from hedgerow.federation.folder import Federation
 from hedgerow.storage.records import unpack
 from tests.deployment.harness import Machine, wait_for
-from tests.deployment.network import HUB, Network, assert_as_unbroken
-from tests.support import QUICK
+from tests.deployment.network import HUB, SHORT, Network, assert_as_unbroken
 
 pytestmark = pytest.mark.deployment
 
@@ -150,8 +149,7 @@ def test_a_site_loads_an_upgrade_by_itself(network, tmp_path):
 
 
 def test_a_run_resumes_after_a_site_crashes_and_ends_with_the_model_of_an_unbroken_run(network):
-    keys = QUICK | {"rounds": 3}
-    train = partial(network.train, *(f"--set={key}={value}" for key, value in keys.items()), out="short")
+    train = partial(network.train, out="short", keys=SHORT)
     run = train().says("Round 3")
     network.crash_site("cleveland")
     network.restart_site("cleveland")
@@ -167,7 +165,7 @@ def test_a_run_resumes_after_a_site_crashes_and_ends_with_the_model_of_an_unbrok
         table.write_bytes(before)
 
     train("--resume").ends(0)
-    assert_as_unbroken(network, "short", keys)
+    assert_as_unbroken(network, "short", SHORT)
 
 
 @pytest.mark.extended

@@ -87,7 +87,10 @@ def as_git_url(checkout):
 
 @pytest.mark.parametrize(
     ("package", "keys"),
-    [(as_wheel, {}), pytest.param(as_git_url, {"method": "smudc", "folds": 1}, marks=pytest.mark.extended)],
+    [
+        (as_wheel, {"folds": 1, "rounds": 3}),
+        pytest.param(as_git_url, {"method": "smudc", "folds": 1}, marks=pytest.mark.extended),
+    ],
 )
 def test_an_installed_copy_trains_the_same_model_on_both_engines(tmp_path, checkout, tables, leftovers, package, keys):
     target = tmp_path / "installed"

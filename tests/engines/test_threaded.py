@@ -21,7 +21,7 @@ def on_threads(monkeypatch):
 
 
 def test_threads_change_no_bit_of_the_model_its_scores_or_the_adaptations(on_threads, tmp_path):
-    keys, runs = {"target": "y", "sites": 3, "folds": 1, "masking": True}, []
+    keys, runs = {"target": "y", "sites": 3, "folds": 1, "rounds": 3, "masking": True}, []
     for name in ("in-turn", "threads"):
         run = train([patients(200)], keys | {"out": str(tmp_path / name)})
         kept = [path.read_bytes() for path in sorted((tmp_path / f"{name}.sites").glob("*/adaptation.safetensors"))]

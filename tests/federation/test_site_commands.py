@@ -92,7 +92,7 @@ def test_a_trusting_site_allows_everything_and_is_told_what_that_means(tmp_path,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("count", [1, 2, pytest.param(3, marks=pytest.mark.extended)])
 def test_a_trial_runs_unasked_among_the_sites_that_it_has(tmp_path, count):
     tables = [tmp_path / f"{name}.csv" for name in "abc"[:count]]
     for table, rows in zip(tables, shares(patients(60), count), strict=True):
@@ -142,7 +142,8 @@ def test_status_ledger_and_log_tell_of_each_run_and_their_totals_are_those_on_th
     on_wire = sum(size_of(reply.content) for node, _, reply in log if node == 3 and reply.has_content())
     assert 0 < on_wire - total < 500 * metrics["rounds"]  # a reply's heading names what it holds
     assert ledger.splitlines()[-2] == status.splitlines()[-1]
-    assert "round 3: sent counts 'histograms'" in command("site", "ledger", folder, metrics["run"])[1]
+    of_run = command("site", "ledger", folder, metrics["run"])[1]
+    assert re.search(r"round \d+: sent counts 'histograms' \(sum\), shape .*, with noise of sd 2, .* masked", of_run)
     assert command("site", "ledger", folder, "another")[0] == command("site", "approve", folder)[0] == 2
 
 
@@ -179,6 +180,7 @@ def test_a_withheld_site_sees_the_scores_and_verdict_that_it_would_have_shown_an
     assert not list(tmp_path.glob("*/*/work/checkpoints/*"))
 
 
+@pytest.mark.slow
 def test_a_run_that_held_nothing_out_says_so_in_a_sites_report(tmp_path):
     config = QUICK | CHECK | {"job": "train"}
     embedded.run_as_deployed(site_configs(tmp_path, shares(patients(60), 2)), config)

@@ -71,7 +71,7 @@ def readable(messages):
 @pytest.mark.slow
 @pytest.mark.parametrize("masking", [True, False])
 @pytest.mark.parametrize(
-    "run", [name if name in ("describe", "glm") else pytest.param(name, marks=pytest.mark.extended) for name in RUNS]
+    "run", [name if name == "glm" else pytest.param(name, marks=pytest.mark.extended) for name in RUNS]
 )
 def test_the_traffic_holds_no_total_name_or_weights_unless_masking_is_off(tmp_path, run, masking):
     frames = shares(patients(120).rename(columns=NAMES), 2)

@@ -93,7 +93,9 @@ def builds_a_reply(node):
 
 
 def test_only_the_gate_builds_a_reply():
-    trees = {path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_bytes()) for path in PACKAGE.rglob("*.py")}
+    texts = {path.relative_to(PACKAGE).as_posix(): path.read_text("utf-8") for path in PACKAGE.rglob("*.py")}
+    telling = re.compile(r"reply_to|create_reply|hedgerow\.(engines|strategies)")
+    trees = {name: ast.parse(text) for name, text in texts.items() if telling.search(text)}
     builders = {name for name, tree in trees.items() if any(map(builds_a_reply, ast.walk(tree)))}
     # These two reply for other people's ClientApps, and a Hedgerow site may import neither.
     assert builders - {"engines/grid.py", "strategies/steps.py"} == {"node/gate.py"}
@@ -108,14 +110,15 @@ def test_only_the_gate_builds_a_reply():
 def sources_at_a_site():
     paths = [path for folder in ("node", "jobs", "data") for path in (PACKAGE / folder).rglob("*.py")]
     paths.append(PACKAGE / "client_app.py")
-    return {path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_bytes()) for path in paths}
+    return {path.relative_to(PACKAGE).as_posix(): path.read_text("utf-8") for path in paths}
 
 
 def modules_that_use(attribute):
     return {
         name
-        for name, tree in sources_at_a_site().items()
-        if any(isinstance(node, ast.Attribute) and node.attr == attribute for node in ast.walk(tree))
+        for name, text in sources_at_a_site().items()
+        if attribute in text
+        and any(isinstance(node, ast.Attribute) and node.attr == attribute for node in ast.walk(ast.parse(text)))
     }
 
 
@@ -127,7 +130,7 @@ def test_a_site_chooses_between_an_ordinary_and_a_private_run_once():
     """The handler picks the run, and the table of jobs its entry. The private run and its jobs read the value."""
     readers = {name for name in modules_that_use("epsilon") if not name.startswith("jobs/private/")}
     assert readers == {"node/handler.py", "node/private.py", "jobs/__init__.py"}
-    texts = {name: (PACKAGE / name).read_text("utf-8") for name in sources_at_a_site()}
+    texts = sources_at_a_site()
     assert {name for name, text in texts.items() if re.search(r"isinstance\(.*CodedTable", text)} <= {"node/private.py"}
 
 

@@ -38,7 +38,14 @@ def leaked(numbers, everything):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("config", [{}, {"min-category-count": 1}, {"categorical": "who", "ignore": ["age", "ward"]}])
+@pytest.mark.parametrize(
+    "config",
+    [
+        {},
+        pytest.param({"min-category-count": 1}, marks=pytest.mark.extended),
+        pytest.param({"categorical": "who", "ignore": ["age", "ward"]}, marks=pytest.mark.extended),
+    ],
+)
 def test_e_names_with_three_visits_each_stay_home(tmp_path, wire, config):
     log = recording(wire)
     result = train(tmp_path, site_configs(tmp_path, visits(who=NAMES)), **config)
@@ -51,7 +58,7 @@ def test_e_names_with_three_visits_each_stay_home(tmp_path, wire, config):
 @pytest.mark.parametrize(
     "config",
     [
-        {},
+        pytest.param({}, marks=pytest.mark.extended),
         {"categorical": "ref", "min-category-count": 1},
         {"recode": [f"ref:{number}={place}.5" for place, number in enumerate(NUMBERS[:3])]},
     ],
@@ -65,7 +72,7 @@ def test_f_six_digit_numbers_stay_home(tmp_path, wire, config):
     assert "ref" not in run_folder.load(tmp_path / "run").schema.columns
 
 
-@pytest.mark.parametrize("where", ["policy", "top"])
+@pytest.mark.parametrize("where", ["policy", pytest.param("top", marks=pytest.mark.extended)])
 @pytest.mark.slow
 def test_what_one_site_declares_no_site_sends_under_any_name(tmp_path, wire, where):
     log = recording(wire)

@@ -119,6 +119,7 @@ def test_keys_go_when_the_site_itself_fails_and_hears_no_more(tmp_path, wire):
     assert with_keys(tmp_path) == ["a", "c"]
 
 
+@pytest.mark.slow
 def test_a_lost_site_is_not_awaited_and_its_keys_go_once_no_run_could_need_them(tmp_path, wire, monkeypatch):
     unanswered = []
 

@@ -20,11 +20,12 @@ from tests.support import QUICK, patients, shares, site_configs
 
 pytestmark = pytest.mark.privacy
 
-METHODS = {"rvfl": {}, "smudc": {"solver": "newton"}, "tabfedsl": {"rounds": 2}}
+METHODS = {"rvfl": {"rounds": 3}, "smudc": {"solver": "newton"}, "tabfedsl": {"rounds": 2}}
+EACH_METHOD = [name if name == "rvfl" else pytest.param(name, marks=pytest.mark.extended) for name in METHODS]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", EACH_METHOD)
 def test_masking_changes_no_prediction_and_takes_one_more_round(method):
     frame = patients(300, classes=3).assign(dose=lambda f: f.dose * 1e-6, age=lambda f: f.age * 1e9)
     config = {"target": "y", "method": method, **METHODS[method], **QUICK}
@@ -37,9 +38,8 @@ def test_masking_changes_no_prediction_and_takes_one_more_round(method):
         assert masked.metrics["rounds"] == plain.metrics["rounds"] + 1
 
 
-@pytest.mark.parametrize(
-    "method", [name if name == "rvfl" else pytest.param(name, marks=pytest.mark.slow) for name in METHODS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("method", EACH_METHOD)
 def test_markers_appear_nowhere_outside_their_site(tmp_path, wire, caplog, method):
     first, *others = shares(
         patients(180).assign(visit=lambda f: "v" + f.index.astype(str), patient=lambda f: f.index // 9)
@@ -98,7 +98,7 @@ def test_each_rule_refuses_by_name_before_any_statistic_is_sent(tmp_path, wire, 
 def test_a_run_within_a_strict_policy_is_masked_and_accounted_for(tmp_path, wire):
     strict = {"require-masking": True, "min-sites": 3, "columns": ["dose", "ward", "y"], "min-category-count": 5}
     log = recording(wire)
-    config = {"target": "y", "method": "smudc", "ignore": "age", "min-category-count": 5, **QUICK}
+    config = {"target": "y", "job": "check", "ignore": "age", "min-category-count": 5}
     embedded.run_as_deployed(site_configs(tmp_path, shares(patients()), {1: strict}), config)
     lines = (tmp_path / "b/work/ledger.txt").read_text().splitlines()
     assert {line.rpartition(", ")[2] for line in lines if "(sum)" in line} == {"masked"}
@@ -128,6 +128,7 @@ def test_keys_are_fresh_for_every_session_whatever_the_seed(tmp_path, wire):
 
     wire(tap)
     sites, config = site_configs(tmp_path, shares(patients())), {"target": "y", "out": str(tmp_path / "run"), **QUICK}
+    config |= METHODS["rvfl"]
     with pytest.raises(RunFailed):
         embedded.run_as_deployed(sites, config)
     failing.clear()
@@ -167,7 +168,7 @@ def test_a_site_that_pins_its_peers_refuses_a_stranger(tmp_path):
     with pytest.raises(BadInput, match=r"identity of site 'c'.*peers"):
         embedded.run_as_deployed(sites, {"target": "y", **QUICK})
     shutil.copy(tmp_path / "c/c.pub", tmp_path / "peers")
-    assert embedded.run_as_deployed(sites, {"target": "y", **QUICK}).metrics["masked"]
+    assert embedded.run_as_deployed(sites, {"job": "check"}).metrics["masked"]
 
 
 def test_the_membership_test_succeeds_unmasked_and_falls_to_chance_masked():

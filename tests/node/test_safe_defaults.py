@@ -144,20 +144,59 @@ def unlabelled_when_old(frames):
     ("edit", "keys", "cause"),
     [
         (list, LABELLED | rules_for_others("recode", "y:yes,no="), "erases most of 'y' at 'b', 'c'"),
-        (list, LABELLED | {"recode": "c/y:yes=no"}, "erases most of 'y' at 'c'"),
+        pytest.param(
+            list, LABELLED | {"recode": "c/y:yes=no"}, "erases most of 'y' at 'c'", marks=pytest.mark.extended
+        ),
         (list, {"job": "describe"} | rules_for_others("recode", "ward:south,east=north"), "erases most of 'ward'"),
-        (list, LABELLED | {"method": "glm"} | rules_for_others("recode", "ward:north,east="), "erases most of 'ward'"),
-        (spelled_apart, LABELLED | {"missing": ["yes!", "no!"]}, "erases most of 'y'"),
+        pytest.param(
+            list,
+            LABELLED | {"method": "glm"} | rules_for_others("recode", "ward:north,east="),
+            "erases most of 'ward'",
+            marks=pytest.mark.extended,
+        ),
+        pytest.param(
+            spelled_apart, LABELLED | {"missing": ["yes!", "no!"]}, "erases most of 'y'", marks=pytest.mark.extended
+        ),
         (only_at_first("y"), LABELLED, "no other site has a label"),
         (only_at_first("dose"), LABELLED | {"method": "glm"}, "fewer have rows .* Estimates use only complete"),
         (unlabelled_when_old, LABELLED | {"where": "age>50"}, "fewer have rows .* Widen"),
         (one_old_patient_elsewhere, LABELLED | {"where": "age>50"}, "over 90% of the rows"),
-        (list, LABELLED | {"recode": ["b/y:yes=NA", "b/y:no=?"]}, "erases most of 'y' at 'b'"),
-        (list, LABELLED | {"recode": ["b/ward:north=0", "b/ward:south,east=0.0"]}, "erases most of 'ward' at 'b'"),
-        (list, LABELLED | {"recode": [f"b/age:{age}={age % 2}" for age in range(20, 90)]}, "erases most of 'age'"),
-        (list, LABELLED | {"recode": ["ward:south,east=north", "a/ward:east=west"]}, "erases most of 'ward'"),
-        (mostly_north, {"job": "describe", "by": "ward", "missing": "b/ward=north"}, "erases most of 'ward' at 'b'"),
-        (second_target_at_first, QUICK | {"target": ["y", "z"]}, "no other site has a label in 'z'"),
+        pytest.param(
+            list,
+            LABELLED | {"recode": ["b/y:yes=NA", "b/y:no=?"]},
+            "erases most of 'y' at 'b'",
+            marks=pytest.mark.extended,
+        ),
+        pytest.param(
+            list,
+            LABELLED | {"recode": ["b/ward:north=0", "b/ward:south,east=0.0"]},
+            "erases most of 'ward' at 'b'",
+            marks=pytest.mark.extended,
+        ),
+        pytest.param(
+            list,
+            LABELLED | {"recode": [f"b/age:{age}={age % 2}" for age in range(20, 90)]},
+            "erases most of 'age'",
+            marks=pytest.mark.extended,
+        ),
+        pytest.param(
+            list,
+            LABELLED | {"recode": ["ward:south,east=north", "a/ward:east=west"]},
+            "erases most of 'ward'",
+            marks=pytest.mark.extended,
+        ),
+        pytest.param(
+            mostly_north,
+            {"job": "describe", "by": "ward", "missing": "b/ward=north"},
+            "erases most of 'ward' at 'b'",
+            marks=pytest.mark.extended,
+        ),
+        pytest.param(
+            second_target_at_first,
+            QUICK | {"target": ["y", "z"]},
+            "no other site has a label in 'z'",
+            marks=pytest.mark.extended,
+        ),
     ],
 )
 def test_a_run_that_empties_the_other_sites_gets_no_sum_of_one_sites_values(tmp_path, edit, keys, cause):
@@ -185,6 +224,7 @@ def test_rules_that_bring_real_hospitals_together_pass(tmp_path, shared_data):
     assert run_as_deployed(site_configs(tmp_path, frames, base=APPROVED), keys).schema.rows == 720
 
 
+@pytest.mark.slow
 def test_sites_with_one_class_do_not_hide_the_only_site_that_an_adjusted_estimate_rests_on(tmp_path):
     first, *others = shares(cohort())
     sites = site_configs(tmp_path, [first, *(frame.assign(y="no") for frame in others)], base=APPROVED)

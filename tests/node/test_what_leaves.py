@@ -33,7 +33,9 @@ def with_copies():
     return [pd.concat([first, first[:20]]), *others]
 
 
-@pytest.mark.parametrize("job", ["check", "evaluate", pytest.param("train", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "job", ["check", *(pytest.param(job, marks=pytest.mark.slow) for job in ("evaluate", "train"))]
+)
 def test_every_sum_is_masked_and_nothing_else_leaves_but_what_the_page_lists(tmp_path, wire, job):
     """A new entry in NOT_MASKED needs one in the first table of docs/privacy.md."""
     config = TRAIN | {"job": job}
@@ -78,9 +80,10 @@ def test_the_votes_of_a_large_class_do_not_show_a_class_under_the_floor(events, 
         y=np.where(large.index < events, "yes", "no"), ward=large["ward"].mask(large.index <= events, "west")
     )
     with recorded() as messages:
-        run_job([large, small], CHECK | QUICK)
-    ((votes,),) = messages.totals("checkup votes")
-    assert votes.any() == voted
+        run_job([small, large], CHECK | QUICK)
+    (exchange,) = messages.tagged("checkup votes")
+    (votes,) = exchange.terms[1]  # in a simulation, the first site adds all the noise
+    assert (len(votes), votes.any()) == (2, voted)
 
 
 def test_a_withheld_sites_findings_are_counted_but_neither_named_nor_quoted(tmp_path, wire):

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.privacy
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("epsilon", "delta"), [(0.5, 1e-5), (8, 1e-9)])
+@pytest.mark.parametrize(("epsilon", "delta"), [(0.5, 1e-5), pytest.param(8, 1e-9, marks=pytest.mark.extended)])
 @pytest.mark.parametrize("person", ["trained on", "held out"])
 def test_the_noise_that_a_run_drew_costs_its_epsilon_by_dp_accounting(seeded, epsilon, delta, person):
     import dp_accounting
@@ -59,7 +59,9 @@ def test_the_seed_does_not_repeat_the_noise():
     [
         (pinned_sites, {}, True, 4 / 3, "any one of the other sites"),
         (pinned_sites, {2: {"colluding-sites": 2}}, True, 4 / 2, "any 2 of the other sites"),
-        (pinned_sites, {0: {"colluding-sites": 9}}, True, 4, "all the other sites"),
+        pytest.param(
+            pinned_sites, {0: {"colluding-sites": 9}}, True, 4, "all the other sites", marks=pytest.mark.extended
+        ),
         (pinned_sites, {}, False, 4, "all the other sites"),
         (site_configs, {}, True, 4, "all the other sites"),
     ],

@@ -80,7 +80,13 @@ def die(*_, **__):
     raise Killed
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize(
+    "stage",
+    [
+        stage if stage in ("writing the ledger", "replying") else pytest.param(stage, marks=pytest.mark.extended)
+        for stage in STAGES
+    ],
+)
 def test_a_site_killed_in_every_round_has_paid_for_all_that_it_sent_and_no_more(tmp_path, wire, stage):
     """Unmasked, so that the replies show which terms are new. Each round is killed once, and the run resumed."""
     masked, fates, sent = stage == "masking", cycle([True, False]), set()

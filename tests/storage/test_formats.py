@@ -95,7 +95,7 @@ def test_a_model_of_an_earlier_format_keeps_its_reading_of_files_and_loses_remov
     assert private.settings.reading_rules == ("release-0.2", "strays-missing")
 
 
-@pytest.mark.parametrize("deployed", [False, True])
+@pytest.mark.parametrize("deployed", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_sites_read_their_files_under_the_rules_of_the_model_that_they_score(model, tmp_path, deployed):
     frame = patients(60).astype({"age": object})
     frame.loc[3, "age"] = "ask the family"
