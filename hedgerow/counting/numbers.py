@@ -39,12 +39,6 @@ def cell_of(values: Floats, cells: NumberCells) -> Integers:
     return np.where(np.isnan(values), -1, places)
 
 
-def count_rows(values: Floats, cells: NumberCells) -> Integers:
-    """Count the values in each cell. Sorting them is many times quicker than looking each one up."""
-    keys = np.sort(_keys(values[~np.isnan(values)]))
-    return np.diff(np.searchsorted(keys, cells.starts), append=len(keys))
-
-
 def values_of(keys: Integers) -> Floats:
     """Return the numbers that these keys stand for."""
     values: Floats = np.abs(keys).view(np.float64) * np.sign(keys)

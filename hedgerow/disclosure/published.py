@@ -67,7 +67,3 @@ class Publication:
         """Give the share that follows from two counts as they are shown, or None."""
         shown_part, shown_whole = self.count(part, noisy), self.count(whole, noisy)
         return None if shown_part is None or not shown_whole else min(shown_part / shown_whole, 1.0)
-
-    def figure(self, value: float, units: float, decimals: int) -> float | None:
-        """Give a mean or a score of so many units to the digits that a paper prints, or None if they are few."""
-        return None if Floor(self.least).is_small(units) or not math.isfinite(value) else round(value, decimals)

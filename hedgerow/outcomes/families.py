@@ -105,8 +105,6 @@ class Family(ABC):
         Whether the mean is the score's exponential, so that a step upwards can overshoot by far.
     has_dispersion
         Whether the labels' variance is estimated from the loss, so that tests use Student's t.
-    has_canonical_link
-        Whether the curvature is the same whatever the label. Any other family may give its expectation instead.
     is_least_squares
         Whether the loss is quadratic, so that one Newton step fits it.
     may_be_overdispersed
@@ -127,7 +125,6 @@ class Family(ABC):
     has_identity_link: ClassVar[bool] = False
     has_log_link: ClassVar[bool] = False
     has_dispersion: ClassVar[bool] = False
-    has_canonical_link: ClassVar[bool] = False
     is_least_squares: ClassVar[bool] = False
     may_be_overdispersed: ClassVar[bool] = False
     has_time_trends: ClassVar[bool] = False
@@ -248,7 +245,6 @@ class Binomial(Family):
     title = "logistic regression"
     ratio = "odds ratio"
     silent = "only one class"
-    has_canonical_link = True
     intercepts_bias_effects = True
     perfect_loss = math.log(2)
 
@@ -326,7 +322,6 @@ class Normal(NumberFamily):
 
     title = "linear regression"
     has_dispersion = True
-    has_canonical_link = True
     is_least_squares = True
 
     def loss(self, scores: AnyArray, labels: AnyArray) -> Loss:
@@ -377,7 +372,6 @@ class Poisson(CountFamily):
     """Counts whose variance is their mean."""
 
     title = "Poisson regression"
-    has_canonical_link = True
     may_be_overdispersed = True
 
     def loss(self, scores: AnyArray, labels: AnyArray) -> Loss:

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from hedgerow.counting.numbers import count_rows
+from hedgerow.counting.numbers import cell_of
 from hedgerow.jobs.check import missing_codes
 from hedgerow.jobs.check.site_differences import of_numbers, spelled_otherwise
 from hedgerow.jobs.check.tallies import CELLS
@@ -17,7 +17,8 @@ def lognormal(median, spread, rows=200):
 
 def faults(name, here, elsewhere, event_ratio=1, **role):
     column = SimpleNamespace(**{"name": name, "is_time": False, "is_count": False, "has_limit": False} | role)
-    own, rest = (count_rows(values.astype(float), CELLS).astype(float) for values in (here, elsewhere))
+    cells = (cell_of(values.astype(float), CELLS) for values in (here, elsewhere))
+    own, rest = (np.bincount(each, minlength=len(CELLS.starts)).astype(float) for each in cells)
     return [each.is_fault for each in of_numbers(column, here, own, rest, event_ratio)]
 
 
