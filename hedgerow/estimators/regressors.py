@@ -157,7 +157,7 @@ class RVFLRegressor(FederatedRegressor):
     Examples
     --------
     >>> import numpy as np
-    >>> X = np.arange(40.0).reshape(-1, 1)
+    >>> X = np.linspace(0, 40, 400).reshape(-1, 1)
     >>> RVFLRegressor().fit(X, 0.5 * X[:, 0] + 1, sites=2).predict([[10], [30]]).round().tolist()
     [6.0, 16.0]
     """

@@ -215,9 +215,12 @@ def _pools(by_score: Floats) -> Integers:
 def _ends(counts: Floats, edges: Floats, usual_rows: float, noise: float) -> Floats:
     """Read the two quantiles off one pool's counts. A bin is drawn to the usual shape as far as noise hides it."""
     usual = max(usual_rows, 0) * np.diff(expit(edges / USUAL_SCALE))
-    variances = usual + usual**2 / 4 + np.maximum(counts - usual - 2 * noise, 0) ** 2 + 1e-9
-    counts = np.maximum(usual + (counts - usual) * variances / (variances + noise**2), 0)
-    below = np.append(0, np.cumsum(counts)) + PRIOR_ROWS * expit(edges / PRIOR_SCALE)
+    wide = max(usual_rows, 0) * np.diff(expit(edges / PRIOR_SCALE))  # a long tail must not pass for noise
+    variances = usual + (usual**2 + wide**2) / 4 + np.maximum(counts - usual - 2 * noise, 0) ** 2 + 1e-9
+    below = np.append(0, np.cumsum(usual + (counts - usual) * variances / (variances + noise**2)))
+    # The running total is made to rise. To raise each negative bin to 0 would put rows in an empty tail.
+    below = (np.maximum.accumulate(below) + np.minimum.accumulate(below[::-1])[::-1]) / 2
+    below = below.clip(0, max(below[-1], 0)) + PRIOR_ROWS * expit(edges / PRIOR_SCALE)
     rows = below[-1]
     tail = max(TAIL_SHARE * rows - TAIL_ROWS, TAIL_SHARE * rows / 2)
     return np.asarray(np.interp([tail, rows - tail], below, edges))

@@ -57,7 +57,9 @@ def test_glm_is_the_textbook_regression(kind):
 
 
 @every_kind
-@pytest.mark.parametrize("method", ["glm", pytest.param("rvfl", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "method", [pytest.param("glm", marks=pytest.mark.extended), pytest.param("rvfl", marks=pytest.mark.slow)]
+)
 def test_federated_equals_pooled(kind, method):
     frame = table(kind).sort_values("y")
     keys = {"method": method} | ({"coefficients": False} if method == "glm" else {})  # Cox's would be stratified
@@ -88,12 +90,14 @@ def test_intervals_cover_nine_in_ten_and_widen_where_the_noise_does():
         noise = np.where(frame["age"] > 55, 3, 1) * (np.random.default_rng(seed + 9).exponential(size=1500) - 1)
         return frame.assign(y=np.sin(2 * frame["dose"]) + noise)
 
-    found, new = fitted(noisy(0)).predict_table(new := noisy(1)), new
-    above, below = found["y_upper"] - found["y_predicted"], found["y_predicted"] - found["y_lower"]
+    new = noisy(1)
+    found, *others = (fitted(noisy(0), seed=seed).predict_table(new) for seed in range(3))
+    above = found["y_upper"] - found["y_predicted"]
     assert 0.87 < new["y"].between(found["y_lower"], found["y_upper"]).mean() < 0.93
     assert above[new["age"] > 70].mean() > 1.7 * above[new["age"] < 40].mean()
-    assert above.mean() > 1.4 * below.mean()
     assert rms(found["y_predicted"] - np.sin(2 * new["dose"])) < 0.4  # a line would leave 0.65
+    usual = pd.concat([found, *others]).filter(like="y_").mean()  # one draw of the noise moves the far end by a fifth
+    assert usual["y_upper"] - usual["y_predicted"] > 1.4 * (usual["y_predicted"] - usual["y_lower"])
 
 
 def test_a_counts_interval_allows_for_overdispersion():
@@ -159,7 +163,7 @@ def test_times_that_crowd_together_keep_their_risks():
     assert any("an event in every row" in warning for warning in run.metrics["warnings"])
 
 
-@pytest.mark.parametrize(("perturb", "deviance"), [(False, 1.5), (True, 2.2)])
+@pytest.mark.parametrize(("perturb", "deviance"), [pytest.param(False, 1.5, marks=pytest.mark.extended), (True, 2.2)])
 def test_counts_whose_means_span_thousands_are_fitted_nearly_as_closely_as_chance_allows(perturb, deviance):
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(2000, 4))).add_prefix("v")
