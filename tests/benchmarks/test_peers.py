@@ -21,7 +21,7 @@ def toy(classes, split="iid", sites=3):
     return cases.Case(table[:200], shown, deal(labels[:200], sites, split, 0), table[200:], labels[200:], classes, 0)
 
 
-@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("classes", [pytest.param(2, marks=pytest.mark.extended), 3])
 @pytest.mark.parametrize("name", [*FEDERATED, *POOLED])
 def test_each_peer_learns(name, classes):
     case = toy(classes)

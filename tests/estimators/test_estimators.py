@@ -125,6 +125,7 @@ def test_the_encoder_learns_without_labels_and_feeds_another_model():
         encoder.predict(X)
 
 
+@pytest.mark.extended
 def test_diagonal_covariances_equal_deviation_columns_and_correlation_matters():
     deviations = np.random.default_rng(0).uniform(0, 1, (150, 2)) * [1, 20]
     diagonal = deviations[:, :, None] ** 2 * np.eye(2)

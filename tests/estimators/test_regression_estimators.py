@@ -58,7 +58,7 @@ def test_a_status_of_many_codes_and_a_time_are_no_two_measurements(codes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["CNSR", "censored"])
+@pytest.mark.parametrize("name", ["CNSR", pytest.param("censored", marks=pytest.mark.extended)])
 def test_a_field_that_may_mark_censoring_is_not_taken_for_the_event(name):
     random = np.random.default_rng(0)
     X, flags, days = random.normal(size=(80, 1)), random.random(80) < 0.5, random.exponential(300, 80)

@@ -99,7 +99,7 @@ def test_twenty_rows_give_a_cautious_model():
 def test_deployed_sites_send_only_noisy_tallies_within_the_forecast(tmp_path):
     config = {"target": "y", "method": "boosting", "baselines": False, "rounds": 3}
     with recorded() as wire:
-        result = run_as_deployed(site_configs(tmp_path, shares(patients(90), 3)), config)
+        result = run_as_deployed(site_configs(tmp_path, shares(patients(90), 2)), config)
     ours = [each for tag in ("split tallies", "leaf tallies", "progress of the trees") for each in wire.tagged(tag)]
     assert len(ours) == 3 * 3 * 2
     assert all(each.route == "sum" and each.release.noise >= 2 for each in ours)

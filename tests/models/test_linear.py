@@ -19,7 +19,7 @@ RIDGE = {"target": "y", "method": "glm", "coefficients": False}
 SPLITS = [{}, {"sites": 4, "split": "label-skew"}, {"sites": 3, "split": "dirichlet", "masking": True}]
 
 
-@pytest.mark.parametrize(("classes", "cost_of_noise"), [(2, 1.1), (4, 1.35)])
+@pytest.mark.parametrize(("classes", "cost_of_noise"), [pytest.param(2, 1.1, marks=pytest.mark.extended), (4, 1.35)])
 def test_it_is_near_scikit_learn_and_the_same_however_the_rows_are_split(classes, cost_of_noise):
     frame = patients(classes=classes)
     frame.loc[::7, "age"], frame.loc[::5, "y"] = np.nan, None

@@ -70,7 +70,7 @@ def test_a_fit_reads_only_the_labels_of_its_mask(config, monkeypatch):
         np.testing.assert_array_equal(first[target], second[target])
 
 
-@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("classes", [pytest.param(2, marks=pytest.mark.extended), 4])
 def test_shuffled_labels_score_at_chance(classes):
     frame = table(600).drop(columns=TARGETS).assign(y=np.random.default_rng(3).permutation(600) % classes)
     run = fitted(frame, sites=3, folds=3)
@@ -86,7 +86,7 @@ def test_repeated_visits_do_not_pass_for_knowledge():
     assert confidence[0] < min(0.6, confidence[1] - 0.02)
 
 
-@pytest.mark.parametrize("loader", [load_breast_cancer, load_wine])
+@pytest.mark.parametrize("loader", [pytest.param(load_breast_cancer, marks=pytest.mark.extended), load_wine])
 def test_a_timestamp_and_a_wild_value_leave_the_accuracy_alone(loader):
     training, test = halves(loader)
     clean = accuracy(fitted(training, sites=3).model, test)
@@ -106,7 +106,7 @@ def test_trees_find_sharp_rules_among_noise():
     assert blended.metrics["rounds"] <= 32
 
 
-@pytest.mark.parametrize("sites", [1, 3])
+@pytest.mark.parametrize("sites", [pytest.param(1, marks=pytest.mark.extended), 3])
 def test_copies_of_the_rows_do_not_make_it_confident(sites):
     """At three sites, a row's copy is mostly at another."""
     random = np.random.default_rng(7)
@@ -124,7 +124,7 @@ def test_a_small_table_ends_early_and_the_key_ends_it_earlier():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("connections", ["direct", "dense"])
+@pytest.mark.parametrize("connections", [pytest.param("direct", marks=pytest.mark.extended), "dense"])
 def test_admm_and_the_exact_solver_give_one_model(connections):
     frame = table(150).drop(columns="few")
     config = {"layers": 2, "width": 4, "connections": connections, "features": 0, "penalty": 1.0, "sites": 3}
@@ -137,10 +137,15 @@ def test_admm_and_the_exact_solver_give_one_model(connections):
     np.testing.assert_allclose(*weights, atol=0.01)
 
 
-def test_the_paper_preset_learns_by_consensus():
-    run = fitted(table(300), TARGETS, preset="paper", features=0, admm_steps=15, sites=3, topology="star")
-    assert accuracy(run.model, table(300, seed=1), "two") > 0.9
-    assert accuracy(run.model, table(300, seed=1), "few", "two") > 0.85
+@pytest.mark.parametrize(
+    ("perturb", "two", "few"), [pytest.param(False, 0.9, 0.85, marks=pytest.mark.slow), (True, 0.8, 0.65)]
+)
+def test_the_paper_preset_learns_by_consensus(perturb, two, few):
+    """Each site adds the whole noise to its 100 rows, of which 33 have a label of `few`."""
+    keys = {"preset": "paper", "features": 0, "admm_steps": 15, "sites": 3, "topology": "star", "perturb": perturb}
+    run = fitted(table(300), TARGETS, **keys)
+    assert accuracy(run.model, table(300, seed=1), "two") > two
+    assert accuracy(run.model, table(300, seed=1), "few", "two") > few
     assert accuracy(run.model, table(300, seed=1), "three") > 0.6
 
 
@@ -160,11 +165,13 @@ def test_every_kind_of_row_in_a_coarse_table_is_learned_and_has_an_interval():
     assert 0.86 < frame["y"].between(found["y_lower"], found["y_upper"]).mean() < 0.94
 
 
+@pytest.mark.extended
 def test_a_large_table_of_few_different_rows_is_learned_with_confidence():
     frame = pd.DataFrame({"x": list("abc") * 7000}).assign(y=lambda frame: frame["x"])
     assert fitted(frame).model.probabilities(frame[:3])["y"].diagonal().min() > 0.99
 
 
+@pytest.mark.extended
 def test_each_of_many_targets_gets_the_model_that_it_would_get_alone():
     frame = table(400).drop(columns=TARGETS)
     targets = {f"y{k}": (frame["abcd"[k % 4]] > k / 10).astype(int) for k in range(9)}

@@ -57,7 +57,7 @@ def pooled():
 
 
 @PRESETS
-@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("classes", [pytest.param(2, marks=pytest.mark.extended), 3])
 def test_it_learns_by_diffusion(preset, classes):
     hops = {"steps": 60} if preset == "paper" else {}
     run = train(shares(patients(classes=classes), 2), DIFFUSION | hops | {"preset": preset})
@@ -65,7 +65,7 @@ def test_it_learns_by_diffusion(preset, classes):
     assert "hops of diffusion" in run.model.predictor.describe()
 
 
-@pytest.mark.parametrize("perturb", [False, True])
+@pytest.mark.parametrize("perturb", [pytest.param(False, marks=pytest.mark.extended), True])
 def test_summed_steps_give_the_pooled_model_however_the_rows_are_split(perturb):
     keys = NEWTON | BOTH | {"noise-level": 0.1, "tolerance": 1e-9, "perturb": perturb}
     pooled = train([two_targets()], keys)
@@ -78,7 +78,10 @@ def test_summed_steps_give_the_pooled_model_however_the_rows_are_split(perturb):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("topology", ["ring", "star", "complete"])
+@pytest.mark.parametrize(
+    "topology",
+    [pytest.param("ring", marks=pytest.mark.extended), "star", pytest.param("complete", marks=pytest.mark.extended)],
+)
 def test_diffusion_reaches_the_same_optimum_from_a_skewed_split(pooled, topology):
     keys = {"noise-level": 0.1, "tolerance": 1e-6, "sites": 4, "split": "label-skew", "topology": topology}
     run = train([two_targets()], DIFFUSION | BOTH | EXACT | keys)
@@ -87,7 +90,7 @@ def test_diffusion_reaches_the_same_optimum_from_a_skewed_split(pooled, topology
     assert "short of" not in run.model.predictor.describe()
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_solvers_agree_on_four_hospitals_with_many_missing_cells(shared_data):
     sites, keys = hospitals(shared_data), {"target": "num", "centres": 8, "penalty": 1, "tolerance": 1e-5}
     diffused, stepped = (
@@ -117,6 +120,7 @@ def papers_weights(**keys):
     return train([patients(90)], NEWTON | EXACT | keys).model.predictor.weights
 
 
+@pytest.mark.extended
 def test_scaling_all_five_of_the_papers_weights_alike_changes_nothing():
     keys = {"label-weight": 2, "confidence-weight": 0.5, "loss-weight": 1, "penalty": 0.02, "bias-penalty": 0.1}
     tripled = {key: 3 * value for key, value in keys.items()}
@@ -130,6 +134,7 @@ def test_the_bias_penalty_holds_the_bias_alone():
     assert abs(weights[-1, 0]) < 1e-4 < 0.1 < np.abs(weights[:-1]).max()
 
 
+@pytest.mark.extended
 def test_the_papers_diffusion_finds_the_optimum_of_a_steep_loss():
     keys = {"steepness": 3, "penalty": 1}
     steep = papers_weights(**keys)
@@ -229,7 +234,7 @@ def test_unlabelled_digits_cut_the_error():
 
 
 @PRESETS
-@pytest.mark.parametrize("columns", [["ward"], ["dose"]])
+@pytest.mark.parametrize("columns", [["ward"], pytest.param(["dose"], marks=pytest.mark.extended)])
 def test_a_handful_of_rows_and_one_column(preset, columns):
     frame = patients(7)[[*columns, "y"]]
     found = chances(train(shares(frame, 2), NEWTON | {"preset": preset}), frame)
@@ -257,7 +262,7 @@ def test_too_many_classes_or_pairs_are_refused():
         train([frame.assign(**targets)], NEWTON | {"target": list(targets)})
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_most_classes_are_learned():
     rng, classes = np.random.default_rng(0), np.arange(600) % 30
     values = 3 * rng.normal(size=(30, 8))[classes] + rng.normal(size=(600, 8))

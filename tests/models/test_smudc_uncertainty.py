@@ -72,7 +72,7 @@ def test_a_missing_category_is_inferred_from_the_other_cells():
     assert lost.mean() < 0.6 * unknown.mean()
 
 
-@pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.parametrize("preset", ["default", pytest.param("paper", marks=pytest.mark.extended)])
 def test_a_setting_equals_the_same_deviation_in_every_cell_and_is_saved(tmp_path, preset):
     frame, keys = sensors(90, 0)[[*SENSORS, "y"]], {"preset": preset}
     train([frame], KEYS | keys | {"sd": " A = 0.7", "noise-level": 0.3}).save(tmp_path / "run")
@@ -91,7 +91,7 @@ def test_a_cells_own_deviation_comes_before_its_columns():
     np.testing.assert_allclose(chances(overridden, frame.assign(a_sd=None)), chances(plain, frame.assign(a_sd=9)))
 
 
-@pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.parametrize("preset", ["default", pytest.param("paper", marks=pytest.mark.extended)])
 def test_full_covariances_from_python(preset):
     frame, keys = sensors(90, 0), {"preset": preset, "centres": 8, "solver": "newton"}
     values = frame[SENSORS]

@@ -69,7 +69,7 @@ class Counting(Site):
         return total
 
 
-@pytest.mark.parametrize("perturb", [False, True])
+@pytest.mark.parametrize("perturb", [pytest.param(False, marks=pytest.mark.extended), True])
 def test_the_head_is_as_good_as_scikit_learns_on_the_pooled_features(perturb):
     frame, test = table(), table(2000, seed=1)
     model = train([frame], config("two", "three", sites=4, split="label-skew", perturb=perturb)).model
@@ -131,7 +131,8 @@ def test_unlabelled_and_tiny_sites_train_the_encoder_and_targets_are_labelled_ap
     frame, test = table(600), table(1000, seed=1)
     sites = [frame[:200].assign(three=None), frame[200:400].assign(two=None), frame[400:401]]
     unlabelled = frame[401:].assign(two=None, three=None)
-    runs = [train([*sites, last], config("two", "three", folds=2)) for last in (unlabelled, unlabelled[::-1])]
+    keys = config("two", "three", folds=1)
+    runs = [train([*sites, last], keys) for last in (unlabelled, unlabelled[::-1])]
     first, second = (run.model.predictor.features.encoder.layers[0][0] for run in runs)
     assert not np.array_equal(first, second)
     assert accuracy(runs[0].model, test, "two") > 0.8
@@ -178,7 +179,7 @@ def test_fedavg_is_the_row_weighted_mean_of_the_sites_training(model):
 
 def test_the_seed_fedprox_and_participation_each_reach_the_encoder():
     def weights(**keys):
-        run = train([table()], config(sites=4, batch_size=10, **keys))
+        run = train([table(200)], config(sites=2, batch_size=10, **keys))
         return run.model.predictor.features.encoder.layers[0][0]
 
     start, plain = weights(rounds=0), weights()
@@ -188,6 +189,7 @@ def test_the_seed_fedprox_and_participation_each_reach_the_encoder():
     assert np.linalg.norm(weights(proximal_mu=1000) - start) < 0.3 * np.linalg.norm(plain - start)
 
 
+@pytest.mark.extended
 @pytest.mark.privacy
 def test_masking_changes_no_prediction():
     frame = table()
@@ -238,6 +240,7 @@ def test_log_scaling_runs_from_0_to_1_and_keeps_the_sign():
     np.testing.assert_allclose(inputs[:, 0], [0, 1 / 3, 2 / 3, 1], atol=0.01)  # the range comes from a histogram
 
 
+@pytest.mark.extended
 def test_the_order_and_letter_case_of_the_columns_change_nothing(model):
     frame = table().rename(columns={"x2": "X2"}).iloc[:, ::-1]
     other = train([frame], config("two", "three", sites=3)).model

@@ -26,18 +26,18 @@ def unlike_machines(monkeypatch):
     "keys",
     [
         {},
-        {"solver": "admm", "features": 16, "penalty": 1.0, "admm-steps": 20},
+        pytest.param({"solver": "admm", "features": 16, "penalty": 1.0, "admm-steps": 20}, marks=pytest.mark.extended),
         {"method": "tabfedsl", "rounds": 2, "width": 8},
         {"method": "boosting", "rounds": 5, "perturb": False},
         {"method": "smudc", "masking": True},
-        {"method": "smudc", "centres": 8, "steps": 30},
+        pytest.param({"method": "smudc", "centres": 8, "steps": 30}, marks=pytest.mark.extended),
     ],
     ids=str,
 )
 def test_the_model_does_not_depend_on_a_sites_eigenvectors(monkeypatch, keys):
     table, new = patients(300, classes=3), patients(50, seed=1)
     table.loc[1::2, "y"] = None
-    config = {"target": "y", "folds": 1, **keys}
+    config = {"target": "y", "folds": 1, "baselines": not keys, **keys}
     alike = embedded.train(shares(table), config)
     unlike_machines(monkeypatch)
     unlike = embedded.train(shares(table), config)

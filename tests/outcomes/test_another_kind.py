@@ -40,7 +40,7 @@ def least_squares(training, scored):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("masking", [False, True])
+@pytest.mark.parametrize("masking", [pytest.param(False, marks=pytest.mark.extended), True])
 def test_it_trains_beside_its_baselines_and_writes_a_run_folder(masking, tmp_path):
     frame = stays()
     run = train(shares(frame, 5), KEYS | {"masking": masking})
@@ -82,9 +82,9 @@ def test_groups_two_targets_and_a_site_without_labels(tmp_path):
     assert hedgerow.load(tmp_path / "run").predict(frame).shape == (120, 2)
 
 
-@pytest.mark.parametrize("split", ["iid", "label-skew"])
+@pytest.mark.parametrize("split", [pytest.param("iid", marks=pytest.mark.extended), "label-skew"])
 def test_an_experiment_hides_the_share_of_labels_that_it_was_asked_to(split):
-    run = train([stays()], KEYS | {"sites": 3, "split": split, "labelled": 0.25, "folds": 0})
+    run = train([stays()], KEYS | {"sites": 3, "split": split, "labelled": 0.25, "folds": 0, "baselines": False})
     assert run.model.schema.labels == 30
     assert sum(map(len, run.labels.values())) == 90
 

@@ -68,8 +68,8 @@ def test_an_installed_family_of_numbers_gets_the_sandwichs_errors(install_family
     assert [term["std_error"] for term in found["terms"]] == pytest.approx(expected.tolist(), rel=1e-4)
 
 
-def test_a_loss_whose_margin_dwarfs_it_has_no_interval():
-    assert loss_interval(Estimate(1.0, np.array([0.0, 1e4]), blocks=20, units=100)) is None
+def test_a_loss_whose_margin_dwarfs_it_gets_no_absurd_upper_end():
+    assert loss_interval(Estimate(1.0, 1e4, units=100)) == pytest.approx((0, 1 + 100 * stats.t.ppf(0.975, 99)))
 
 
 class NoFamily:

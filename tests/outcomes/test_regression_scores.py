@@ -49,7 +49,9 @@ def test_the_interval_of_the_rmse_has_the_width_that_theory_gives(tmp_path):
     assert high - low == pytest.approx(2 * 1.96 * 4 / np.sqrt(2 * 2000), rel=0.4)
 
 
-@pytest.mark.parametrize(("whole", "horizon"), [(False, None), (True, 365.0), (False, 50.0)])
+@pytest.mark.parametrize(
+    ("whole", "horizon"), [(False, None), (True, 365.0), pytest.param(False, 50.0, marks=pytest.mark.extended)]
+)
 def test_survival_scores_are_within_their_binning_error_of_scikit_survivals(whole, horizon, tmp_path):
     old, new = (table("survival", 600, seed).round({"y": 0 if whole else 4}) for seed in (0, 1))
     run = train([old], KEYS["survival"] | QUICK | {"method": "glm"})

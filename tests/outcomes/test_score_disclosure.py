@@ -172,7 +172,7 @@ def test_two_scored_rows_have_no_scores():
     assert metrics["validation"]["rows"] is None
 
 
-@pytest.mark.parametrize(("rows", "classes"), [(4, 2), (12, 2), (20, 5)])
+@pytest.mark.parametrize(("rows", "classes"), [(4, 2), pytest.param(12, 2, marks=pytest.mark.extended), (20, 5)])
 def test_tiny_samples_get_scores_within_their_limits_and_wide_intervals(rows, classes):
     for seed in range(4):
         metrics = score(simulate(rows, classes, seed=seed), sites=2, seed=seed, **DEFAULTS)["scores"]["y0"]

@@ -66,7 +66,7 @@ def score(*targets, sites=1, positive=1, groups=None, **config):
     return json.loads(json.dumps(metrics, allow_nan=False))
 
 
-@pytest.mark.parametrize("classes", [2, 3, 40])
+@pytest.mark.parametrize("classes", [2, 3, pytest.param(40, marks=pytest.mark.extended)])
 @pytest.mark.parametrize("masking", [False, True])
 def test_scores_over_skewed_sites_equal_scikit_learns_on_pooled_rows(classes, masking):
     truth, probabilities = simulate(900, classes, signal=1.5)
