@@ -128,7 +128,7 @@ def test_a_killed_write_and_a_long_name_leave_nothing_in_the_way(run, tmp_path):
 
 @pytest.mark.privacy
 @pytest.mark.slow
-@pytest.mark.parametrize("masking", [False, True])
+@pytest.mark.parametrize("masking", [False, pytest.param(True, marks=pytest.mark.extended)])
 def test_a_deployed_sites_adaptation_is_in_no_message_and_only_its_copy_serves_it(tmp_path, wire, command, masking):
     log, keys = recording(wire), {"target": "y", "method": "glm", "folds": 2, "masking": masking, "out": "run"}
     frames = [frame.assign(y=frame.y.replace("yes", "ja")) for frame in sites().values()]

@@ -102,7 +102,14 @@ def test_save_refuses_a_users_file_under_one_of_its_own_names(run, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["run.sites/north/labels.csv", "run.sites/north/adaptation.json", "run.sites/north"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "run.sites/north/labels.csv",
+        pytest.param("run.sites/north/adaptation.json", marks=pytest.mark.extended),
+        "run.sites/north",
+    ],
+)
 def test_a_link_in_the_way_is_not_followed_and_the_run_can_be_resumed(command, run, name):
     Path(name).symlink_to(Path(name).rename("elsewhere").absolute())
     before = everything()
@@ -122,6 +129,7 @@ def test_a_linked_run_folder_is_replaced_in_place_and_a_linked_unfinished_one_is
     assert command(*TRAIN, "--overwrite")[0] == 2
 
 
+@pytest.mark.slow
 def test_a_users_files_outlast_an_unfinished_run(command, run):
     Path("run.sites/north").rename("kept")
     plant("run.sites/north")
@@ -248,6 +256,7 @@ def test_the_sites_files_of_a_run_that_was_moved_away_are_set_aside(command, run
     assert hedgerow.load("first", "north").model_id == adapted != hedgerow.load("run", "north").model_id
 
 
+@pytest.mark.slow
 def test_overwriting_a_run_that_took_anothers_place_keeps_that_ones_sites_files(command, run):
     adapted = hedgerow.load("run", "north").model_id
     assert command(*TRAIN[:-1], "other", "--ignore", "age")[0] == 0

@@ -16,11 +16,11 @@ pytestmark = [pytest.mark.privacy, pytest.mark.slow]
 ROWS = 150
 SURVIVAL = ("--target", "days", "--event", "died")
 COMMANDS = {
-    "rvfl": ("train", "--target", "y"),
+    "rvfl": ("train", "--target", "y", "--folds", "2"),
     "paper": ("train", "--target", "y", "--set", "preset=paper", "--folds", "0"),
     "smudc": ("train", "--target", "y", "--method", "smudc", "--folds", "0"),
     "tabfedsl": ("train", "--target", "y", "--method", "tabfedsl", "--set", "rounds=1", "--folds", "0"),
-    "glm": ("train", "--target", "y", "--method", "glm"),
+    "glm": ("train", "--target", "y", "--method", "glm", "--folds", "2"),
     "number": ("train", "--target", "days", "--outcome", "number", "--folds", "1"),
     "survival": ("train", *SURVIVAL, "--folds", "1"),
     "describe": ("describe", *SURVIVAL, "--by", "ward"),
@@ -65,9 +65,9 @@ def test_a_command_leaves_the_rows_beside_the_run_folder(command, table, job):
     ("estimator", "target"),
     [
         (RVFLClassifier(), "died"),
-        (RVFLRegressor(), "days"),
-        (SMUDCClassifier(), "died"),
-        (TabFedSLClassifier(rounds=1), "died"),
+        pytest.param(RVFLRegressor(), "days", marks=pytest.mark.extended),
+        pytest.param(SMUDCClassifier(), "died", marks=pytest.mark.extended),
+        pytest.param(TabFedSLClassifier(rounds=1), "died", marks=pytest.mark.extended),
         (GLM(), "days"),
     ],
     ids=lambda value: type(value).__name__ if not isinstance(value, str) else "",

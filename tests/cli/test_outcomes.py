@@ -19,7 +19,7 @@ every_kind = pytest.mark.parametrize("kind", KEYS)
 
 
 @pytest.mark.slow
-@every_kind
+@pytest.mark.parametrize("kind", ["number", pytest.param("count", marks=pytest.mark.extended), "survival"])
 def test_check_train_predict_adapt_and_evaluate(kind, command):
     frame = pd.concat([table(kind, 120, seed, seed / 2).assign(home=name) for seed, name in enumerate("abc")])
     frame.iloc[::12, frame.columns.get_loc("y")] = np.nan
@@ -71,7 +71,7 @@ def test_groups_two_targets_and_a_site_without_labels_as_deployed(kind, tmp_path
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["count", "survival"])
+@pytest.mark.parametrize("kind", [pytest.param("count", marks=pytest.mark.extended), "survival"])
 def test_a_failed_run_resumes_to_the_same_model(kind, wire, tmp_path):
     sites, keys, messages = shares(table(kind), 2), KEYS[kind] | QUICK | {"checkpoint-seconds": 0}, []
     whole = train(sites, keys)

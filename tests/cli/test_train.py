@@ -14,7 +14,7 @@ from hedgerow.errors import BadInput, RunFailed
 from tests.support import QUICK, patients, shares, site_configs
 
 TRAIN = ("train", "table.csv.gz", "--target", "y", "--out", "run", "--sites", "3")
-FAST = (*TRAIN, "--folds", "0")
+FAST = (*TRAIN, "--folds", "0", "--set", "rounds=3")
 TINY_ENCODER = ("--method", "tabfedsl", "--set", "rounds=4")
 
 
@@ -44,7 +44,7 @@ def losing_a_site(wire, messages):
 
 
 def test_train_prints_scores_and_leaves_a_folder_that_predicts(command, table):
-    status, output, progress = command(*TRAIN, "--topology", "ring", "--labelled", "0.8")
+    status, output, progress = command(*TRAIN, "--topology", "ring", "--labelled", "0.8", "--folds", "2")
     metrics = json.loads(Path("run/metrics.json").read_text())
     assert status == 0
     assert metrics["model_id"] in output
@@ -73,17 +73,18 @@ def test_train_prints_scores_and_leaves_a_folder_that_predicts(command, table):
         ((*TRAIN, "--method", "forest"), "no method 'forest'"),
         ((*TRAIN, "--missing", "y=yes", "--missing", "y=no"), "No site has a label"),
         ((*TRAIN, "--missing", "y=yes"), "only one class"),
-        ((*TRAIN, "--sites", "151"), "150 rows cannot be dealt"),
+        (("train", "few.csv", *TRAIN[2:], "--sites", "5"), "4 rows cannot be dealt"),
         ((*TRAIN, "--resume"), "no unfinished run"),
         ((*TRAIN, "table.csv.gz"), "given twice"),
     ],
 )
 def test_bad_input_exits_2_with_its_cause_and_leaves_nothing(command, table, arguments, cause):
     Path("edges.txt").write_text("0 1\n")
+    table[:4].to_csv("few.csv", index=False)
     status, _, errors = command(*arguments)
     assert status == 2
     assert cause in errors.splitlines()[-1]
-    assert sorted(path.name for path in Path().iterdir()) == ["edges.txt", "table.csv.gz"]
+    assert sorted(path.name for path in Path().iterdir()) == ["edges.txt", "few.csv", "table.csv.gz"]
 
 
 def test_a_message_that_will_be_too_large_is_refused_before_training(wire):
@@ -121,7 +122,7 @@ def test_overwrite_leaves_other_folders_alone(command, table):
     [
         ("model.json", lambda content: content[:-9], "damaged"),
         ("model.json", lambda content: content.replace(b"north", b"nerth"), "damaged"),
-        ("model.json", lambda content: b"[]", "damaged"),
+        pytest.param("model.json", lambda content: b"[]", "damaged", marks=pytest.mark.extended),
         ("model.json", lambda content: content.replace(b'"format": ', b'"format": 9'), "later Hedgerow"),
         ("model.safetensors", lambda content: content[:-1] + bytes([content[-1] ^ 1]), "damaged"),
     ],
@@ -135,7 +136,13 @@ def test_a_damaged_run_folder_is_refused(command, table, name, damage, cause):
 
 @pytest.mark.parametrize(
     ("extra", "lost_after"),
-    [((), 0), ((), 1), ((), 6), (("--set", "masking=true"), 5), ((*TINY_ENCODER, "--set", "masking=true"), 9)],
+    [
+        ((), 0),
+        pytest.param((), 1, marks=pytest.mark.extended),
+        ((), 6),
+        (("--set", "masking=true"), 5),
+        ((*TINY_ENCODER, "--set", "masking=true"), 9),
+    ],
 )
 @pytest.mark.slow
 def test_resume_completes_a_stopped_run_to_the_same_model(command, table, wire, extra, lost_after):
@@ -166,6 +173,7 @@ def test_resume_refuses_other_data_or_settings_and_loses_nothing(command, table,
     assert command(*arguments, "--resume")[0] == 0
 
 
+@pytest.mark.slow
 def test_resume_refuses_other_sites(tmp_path, wire):
     sites, config = (
         site_configs(tmp_path, shares(patients(), 4)),

@@ -106,6 +106,7 @@ def test_predict_says_that_a_sites_rule_was_not_applied(model, caplog):
     assert "rules for 'a/dose' hold at one site" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_deployed_site_has_its_own_rules_and_its_notices_quote_nothing(tmp_path):
     codes = np.resize(["0117", "117", "V45"], len(B))
     odd = B.assign(y=B["y"].map({"no": "néant", "yes": "oui"}), code=codes)

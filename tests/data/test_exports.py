@@ -270,7 +270,15 @@ def test_empty_group_cells_are_refused_until_a_setting_says_what_they_mean():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("table", ["bank", "credit-approval", "flare1", "multicentre/indo-rct"])
+@pytest.mark.parametrize(
+    "table",
+    [
+        pytest.param("bank", marks=pytest.mark.extended),
+        "credit-approval",
+        pytest.param("flare1", marks=pytest.mark.extended),
+        "multicentre/indo-rct",
+    ],
+)
 def test_samples_of_a_clean_table_draw_no_refusal_and_no_notice(shared_data, saved, table):
     rows = pd.read_csv(shared_data / f"{table}.csv.gz", dtype="str", keep_default_na=False)
     for size in (12, 150):

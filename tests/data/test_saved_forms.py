@@ -132,9 +132,9 @@ def test_what_is_written_is_read_back_exactly(tmp_path_factory, values, notes):
     ("published", "twin", "rows", "targets", "headed"),
     [
         ("adult.data", "adult-train", 200, ["income"], False),
-        ("adult.test", "adult-test", 199, ["income"], False),
+        pytest.param("adult.test", "adult-test", 199, ["income"], False, marks=pytest.mark.extended),
         ("crx.data", "credit-approval", None, ["A16"], False),
-        ("bank.csv", "bank", None, ["y"], True),
+        pytest.param("bank.csv", "bank", None, ["y"], True, marks=pytest.mark.extended),
         ("solar_flare.arff", "flare1", None, ["c-class", "m-class", "x-class"], True),
     ],
 )

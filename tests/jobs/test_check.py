@@ -24,7 +24,7 @@ def with_change(change, classes=2):
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.extended)])
 def test_sites_that_agree_raise_no_warning(classes, seed):
     rows = patients(200, seed, classes).assign(rare=lambda rows: (rows.index % 50 == 0) * 1)
     assert warnings_for(shares(rows, 6)) == ()
@@ -107,6 +107,7 @@ def test_rows_lost_to_the_rule_on_rare_values_are_reported():
     assert "'town', 25% of the rows" in warnings_for([rows])[0]
 
 
+@pytest.mark.slow
 def test_a_site_that_keeps_its_figures_is_counted_but_not_named(tmp_path):
     configs = site_configs(tmp_path, with_change({"age": 77}), {2: {"show-own-figures": False}})
     findings = run_as_deployed(configs, CHECK).findings
@@ -139,6 +140,7 @@ def test_the_forecast_is_near_what_the_run_takes(config):
     assert 0.5 < forecast["bytes_per_site"] / metrics["bytes_per_site"] < 2
 
 
+@pytest.mark.slow
 def test_the_forecast_counts_a_baseline_that_outlasts_the_method():
     frames, config = shares(patients(150, classes=3)), {"folds": 2, "rounds": 3}
     forecast = run_job(frames, CHECK | config).metrics["forecast"]

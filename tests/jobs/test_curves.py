@@ -22,7 +22,14 @@ def curves_of(times, died=1, **keys):
     return metrics["survival"]["time"], metrics["warnings"]
 
 
-@pytest.mark.parametrize("seed", [*(pytest.param(seed, marks=pytest.mark.slow) for seed in range(7)), 7])
+@pytest.mark.parametrize(
+    "seed",
+    [
+        *(pytest.param(seed, marks=pytest.mark.extended) for seed in range(6)),
+        pytest.param(6, marks=pytest.mark.slow),
+        7,
+    ],
+)
 def test_every_point_median_and_test_is_that_of_lifelines(seed):
     found = survival.compare(*survival.simulated(seed), "arm")
     digits, counts = 10.0 ** -found.entry["decimals"] / 2, found.entry["rounded_to"]
@@ -74,7 +81,10 @@ def test_a_horizon_is_given_unless_it_would_count_one_or_two_events():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("unit", [1e-6, 1 / 365.25, 86400e3])
+@pytest.mark.parametrize(
+    "unit",
+    [pytest.param(1e-6, marks=pytest.mark.extended), pytest.param(1 / 365.25, marks=pytest.mark.extended), 86400e3],
+)
 def test_the_unit_of_time_changes_no_value(unit):
     curve = curves_of(unit * np.arange(1, 31), np.arange(30) % 2 == 0)[0]["curves"]["all"]
     for step in curve["steps"]:

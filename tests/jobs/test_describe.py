@@ -38,7 +38,7 @@ def test_a_table_without_a_small_cell_is_that_of_pandas_to_its_digits():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.extended) for seed in range(1, 4))])
 def test_so_it_is_of_skewed_tied_and_grouped_numbers(seed):
     random = np.random.default_rng(seed)
     frame = pd.DataFrame({"arm": random.choice(list("abc"), 400), "patient": np.arange(400) // 2})
@@ -72,9 +72,9 @@ def test_standardised_differences_are_the_textbook_ones():
     ("name", "site", "by"),
     [
         ("indo-rct", "site", "rx"),
-        ("opt", "Clinic", "Group"),
-        ("medpar", "provnum", "type"),
-        ("ncctg-lung", "inst", "ph.ecog"),
+        pytest.param("opt", "Clinic", "Group", marks=pytest.mark.extended),
+        pytest.param("medpar", "provnum", "type", marks=pytest.mark.extended),
+        pytest.param("ncctg-lung", "inst", "ph.ecog", marks=pytest.mark.extended),
     ],
 )
 def test_real_studies(shared_data, name, site, by):

@@ -26,7 +26,7 @@ def counts(source, **config):
     [
         ("entry", np.random.default_rng(0).integers(44_000, 45_000, 60)),
         pytest.param("dob", 15_000 + 300 * AGE, marks=slow),
-        pytest.param("entry", 35_000.3542 + 31 * np.arange(60), marks=slow),
+        pytest.param("entry", 35_000.3542 + 31 * np.arange(60), marks=pytest.mark.extended),
     ],
 )
 def test_serial_dates_under_any_name_stop_a_description(name, cells):

@@ -42,7 +42,14 @@ def test_sites_that_hold_one_class_each_give_a_model_of_all(method):
 
 @pytest.mark.slow
 @every_method
-@pytest.mark.parametrize("targets", [["y"], ["grade"], ["y", "grade"]])
+@pytest.mark.parametrize(
+    "targets",
+    [
+        pytest.param(["y"], marks=pytest.mark.extended),
+        pytest.param(["grade"], marks=pytest.mark.extended),
+        ["y", "grade"],
+    ],
+)
 def test_the_run_folder_alone_predicts_from_a_raw_file(tmp_path, method, targets):
     def raw(seed):
         rows = patients(seed=seed).assign(grade=patients(seed=seed, classes=3)["y"])
@@ -69,10 +76,10 @@ def test_a_site_without_labels_takes_part_and_has_no_scores(method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("split", ["label-skew", "dirichlet"])
+@pytest.mark.parametrize("split", [pytest.param("label-skew", marks=pytest.mark.extended), "dirichlet"])
 def test_a_skewed_split_that_runs_out_of_a_class_is_valid_or_refused(split):
     rows = patients(40).assign(y=["rare"] * 9 + ["usual"] * 31)
-    result = run([rows], "rvfl", sites=12, split=split, dirichlet_alpha=0.01)
+    result = run([rows], "rvfl", rounds=3, sites=12, split=split, dirichlet_alpha=0.01)
     assert sorted(np.concatenate([table.positions for table in result.tables.values()])) == list(range(40))
     assert min(map(len, result.tables.values())) >= 1
     with pytest.raises(BadInput, match="41"):

@@ -57,7 +57,7 @@ def laid_out(layout):
     return pd.concat(layouts[layout]).sort_values("patient_id", kind="stable").reset_index(drop=True)
 
 
-@pytest.mark.parametrize("keys", [{"sites": 3}, pytest.param({"ignore": "patient_id"}, marks=slow)])
+@pytest.mark.parametrize("keys", [{"sites": 3}, pytest.param({"ignore": "patient_id"}, marks=pytest.mark.extended)])
 def test_a_repeated_identifier_gives_cluster_robust_errors(keys):
     rows = visits()
     metrics = run_job([rows], GLM | {"target": "ill", "use": "a"} | keys).metrics
@@ -69,7 +69,7 @@ def test_a_repeated_identifier_gives_cluster_robust_errors(keys):
 
 @slow
 def test_the_scores_are_those_of_a_run_with_group_and_real_turns_that_off():
-    frames, keys = [visits(seed=0), visits(seed=1)], {"target": "ill", "baselines": False}
+    frames, keys = [visits(seed=0), visits(seed=1)], {"target": "ill", "baselines": False, "folds": 2}
     found, named = (train(frames, keys | more) for more in ({}, {"group": "patient_id"}))
     assert found.metrics["scores"] == named.metrics["scores"] and found.metrics["scores"]["ill"]["auc"] < 0.62
     adaptations = [[own.model_id.partition("-")[2] for own in run.site_models.values()] for run in (found, named)]
@@ -88,6 +88,7 @@ def test_sites_may_name_the_identifier_differently_or_lack_it():
     assert (metrics["validation"]["rows"], metrics["validation"]["groups"]) == (810, 270)
 
 
+@pytest.mark.slow
 def test_neither_a_criterion_that_leaves_one_row_each_nor_a_shared_surname_makes_groups():
     rows = visits().assign(visit=np.resize([1, 2, 3, 4], 360))
     namesakes = rows.drop(columns="patient_id").assign(surname=[f"name{at % 40}" for at in range(360)])
@@ -177,7 +178,15 @@ def blood_pressures(column, weeks):
 
 
 @slow
-@pytest.mark.parametrize(("column", "weeks"), [("PARAMCD", 1), ("PARAMCD", 2), ("VSTESTCD", 2), ("endpoint", 2)])
+@pytest.mark.parametrize(
+    ("column", "weeks"),
+    [
+        pytest.param("PARAMCD", 1, marks=pytest.mark.extended),
+        ("PARAMCD", 2),
+        pytest.param("VSTESTCD", 2, marks=pytest.mark.extended),
+        pytest.param("endpoint", 2, marks=pytest.mark.extended),
+    ],
+)
 def test_stacked_measurements_are_fitted_one_endpoint_at_a_time(column, weeks):
     rows, keys = blood_pressures(column, weeks), GLM | {"target": "AVAL", "outcome": "number"}
     for use in (["arm"], ["arm", column]):
@@ -189,7 +198,7 @@ def test_stacked_measurements_are_fitted_one_endpoint_at_a_time(column, weeks):
 
 
 @slow
-@pytest.mark.parametrize("column", ["PARAMCD", "endpoint"])
+@pytest.mark.parametrize("column", ["PARAMCD", pytest.param("endpoint", marks=pytest.mark.extended)])
 def test_named_endpoints_are_found_without_an_identifier_and_can_be_waived(column):
     rows = blood_pressures(column, 1).drop(columns="patient_id")
     keys = GLM | {"target": "AVAL", "outcome": "number", "use": "arm"}
@@ -199,7 +208,10 @@ def test_named_endpoints_are_found_without_an_identifier_and_can_be_waived(colum
 
 
 @slow
-@pytest.mark.parametrize("name", ["_FREQ_", "svy_wt", "iptw"])
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param("_FREQ_", marks=pytest.mark.extended), "svy_wt", pytest.param("iptw", marks=pytest.mark.extended)],
+)
 def test_a_column_named_for_case_weights_is_refused_unless_waived(name):
     rows, keys = visits()[::4].assign(**{name: np.resize([3, 10, 7], 90)}), GLM | {"target": "ill", "use": "a"}
     with pytest.raises(BadInput, match=f"weights its cases by '{name}'"):

@@ -48,7 +48,7 @@ def test_blanks_are_a_level_only_where_the_whole_network_has_one_value():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tick", ["Asthma", 1.0])
+@pytest.mark.parametrize("tick", ["Asthma", pytest.param(1.0, marks=pytest.mark.extended)])
 def test_a_flag_has_the_odds_ratio_of_its_table_and_predicts_its_blank_rows(tick):
     sites = three_sites(flag=pd.Series(tick, range(300)).where(TICKED), ill=ILL)
     result = train(sites, {"target": "ill", "use": "flag", "method": "glm", "folds": 0, "site-effects": "none"})
@@ -91,7 +91,7 @@ def share_ticked(sites, level="Y", **config):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("yes", "no"), [("Y", "N"), ("1", "0")])
+@pytest.mark.parametrize(("yes", "no"), [("Y", "N"), pytest.param("1", "0", marks=pytest.mark.extended)])
 def test_blanks_at_one_site_beside_noes_at_another_are_refused_and_both_ways_out_work(yes, no):
     a, b, _ = three_sites(x=np.where(TICKED, yes, no))
     sites = {"a": a.assign(x=a["x"].replace(no, "")), "b": b}
@@ -172,7 +172,7 @@ def test_scales_that_run_opposite_ways_are_not_pooled(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("role", ["by", "categorical"])
+@pytest.mark.parametrize("role", ["by", pytest.param("categorical", marks=pytest.mark.extended)])
 def test_labelled_categories_are_matched_to_another_sites_bare_codes(sexes, role):
     del sexes["b"]
     assert counts(sexes, "x", **{role: "x"}) == [("1", 120), ("2", 60)]

@@ -57,6 +57,7 @@ def test_check_compares_the_sites_even_of_a_column_named_as_an_identifier():
     assert any("'age'" in warning and "higher at site '9'" in warning for warning in warnings)
 
 
+@pytest.mark.slow
 def test_evaluate_splits_one_file_that_has_the_column(tmp_path, command):
     train([centres()], SPLIT).save(run := tmp_path / "run")
     centres().to_csv(named := tmp_path / "named.csv", index=False)

@@ -59,7 +59,7 @@ def pooled(frames):
     return pd.concat(frames.values())
 
 
-@pytest.mark.parametrize("name", ["age", pytest.param("age, at=entry", marks=slow)])
+@pytest.mark.parametrize("name", ["age", pytest.param("age, at=entry", marks=pytest.mark.extended)])
 def test_a_code_stops_a_description_until_it_is_declared_missing_or_real(name):
     frames = {site: own[["age"]].set_axis([name], axis=1) for site, own in sites("b", **in_some("age", 999)).items()}
     message, ages = refusal(frames, DESCRIBE), pooled(frames)[name]
@@ -83,7 +83,7 @@ def test_a_declaration_holds_only_for_its_value_and_its_site():
 
 
 @slow
-@pytest.mark.parametrize("method", ["glm", "rvfl"])
+@pytest.mark.parametrize("method", [pytest.param("glm", marks=pytest.mark.extended), "rvfl"])
 def test_a_code_in_a_target_stops_every_method(method):
     frames, keys = (
         sites("a", **in_some("score", -999)),
@@ -128,11 +128,32 @@ SPELLED_OUT = {"sex": lambda rows: rows["sex"].map({"f": "female", "m": "male"})
         ("c", 3, {"days": lambda rows: (rows["days"] / 30.4).round(1)}, CURVES, "'days' is far lower at site 'c'"),
         ("bd", 5, {"weight": lambda rows: rows["weight"] * 2.2}, {"where": "weight>80"}, "'weight' is far higher at 2"),
         ("c", 3, {"weight": 0}, {"use": "weight"}, "--missing weight=0"),
-        ("c", 3, {"days": lambda rows: np.ceil(rows["days"] / 365)}, CURVES, "'days' is far lower at site 'c'"),
+        pytest.param(
+            "c",
+            3,
+            {"days": lambda rows: np.ceil(rows["days"] / 365)},
+            CURVES,
+            "'days' is far lower at site 'c'",
+            marks=pytest.mark.extended,
+        ),
         ("c", 3, in_some("cured", -1), GLM | {"job": "train", "target": "cured"}, "--missing cured=-1"),
         ("c", 3, SPELLED_OUT, {"by": "sex"}, "'sex' may be coded differently at site 'c'"),
-        ("c", 3, {"stage": lambda rows: rows["stage"] + 1}, {"where": "stage>=2"}, "'stage' may be coded differently"),
-        ("ab", 4, {"cured": lambda rows: rows["cured"] + 1}, GLM | {"job": "train", "target": "cured"}, "'cured' may"),
+        pytest.param(
+            "c",
+            3,
+            {"stage": lambda rows: rows["stage"] + 1},
+            {"where": "stage>=2"},
+            "'stage' may be coded differently",
+            marks=pytest.mark.extended,
+        ),
+        pytest.param(
+            "ab",
+            4,
+            {"cured": lambda rows: rows["cured"] + 1},
+            GLM | {"job": "train", "target": "cured"},
+            "'cured' may",
+            marks=pytest.mark.extended,
+        ),
     ],
 )
 def test_other_units_and_codes_stop_a_run_unless_they_are_real(odd, count, change, keys, words):
@@ -159,7 +180,9 @@ def test_neither_a_small_site_nor_a_long_list_of_levels_hides_another_spelling(r
 
 
 @slow
-@pytest.mark.parametrize("levels", [10, 20, 100])
+@pytest.mark.parametrize(
+    "levels", [pytest.param(10, marks=pytest.mark.extended), pytest.param(20, marks=pytest.mark.extended), 100]
+)
 def test_one_level_of_many_that_is_spelled_otherwise_does_not_drop_its_site(levels):
     names = ["Type 2 diabetes" if n % 5 < 2 else f"dx{n // 2 % levels}" for n in range(200)]
     frames = {name: own[["age"]].assign(dx=names) for name, own in sites().items()}
@@ -180,7 +203,7 @@ def test_classes_under_other_numbers_are_set_right_by_the_advised_rules():
 
 
 @slow
-@pytest.mark.parametrize("in_one_file", [False, True])
+@pytest.mark.parametrize("in_one_file", [False, pytest.param(True, marks=pytest.mark.extended)])
 def test_real_is_advised_for_one_site_and_never_hides_a_code(in_one_file):
     def study(frames):
         return [pd.concat(own.assign(centre=name) for name, own in frames.items())] if in_one_file else frames
@@ -194,7 +217,11 @@ def test_real_is_advised_for_one_site_and_never_hides_a_code(in_one_file):
 
 
 @slow
-@pytest.mark.parametrize(("scale", "end"), [(2000, 180), (120, 1800)], ids=["joined late", "palliative"])
+@pytest.mark.parametrize(
+    ("scale", "end"),
+    [(2000, 180), pytest.param(120, 1800, marks=pytest.mark.extended)],
+    ids=["joined late", "palliative"],
+)
 def test_short_follow_up_with_another_share_of_events_is_no_other_unit(scale, end):
     rng = np.random.default_rng(0)
 
@@ -221,7 +248,11 @@ def test_a_reversed_outcome_is_set_right_by_the_advised_rules(column, keys):
 @slow
 @pytest.mark.parametrize(
     ("start", "ends", "keys"),
-    [(0.3, (500, 1800), CURVES), (0.3, (1800, 900), CURVES), (0, (500, 1800), CURVES | GLM | {"job": "train"})],
+    [
+        (0.3, (500, 1800), CURVES),
+        pytest.param(0.3, (1800, 900), CURVES, marks=pytest.mark.extended),
+        (0, (500, 1800), CURVES | GLM | {"job": "train"}),
+    ],
 )
 def test_a_reversed_event_shows_at_a_site_with_much_shorter_or_longer_follow_up(start, ends, keys):
     """If follow-up may end at any time, only the features can tell."""
@@ -254,9 +285,11 @@ def test_letter_case_and_stray_spaces_make_no_second_level():
     ("old", "new", "keys"),
     [
         ("f", "Female", DESCRIBE | {"use": "age", "where": "sex=f"}),
-        pytest.param("never smoked", "never-smoked", DESCRIBE | {"use": "age", "by": "sex"}, marks=slow),
+        pytest.param(
+            "never smoked", "never-smoked", DESCRIBE | {"use": "age", "by": "sex"}, marks=pytest.mark.extended
+        ),
         pytest.param("type 2", "Type2", GLM | {"target": "cured", "use": "sex"}, marks=slow),
-        pytest.param("y", "yes", GLM | {"target": "sex"}, marks=slow),
+        pytest.param("y", "yes", GLM | {"target": "sex"}, marks=pytest.mark.extended),
     ],
 )
 def test_two_spellings_at_one_site_stop_a_run_and_the_advised_rule_joins_them(old, new, keys):
@@ -273,7 +306,13 @@ def test_two_spellings_at_one_site_stop_a_run_and_the_advised_rule_joins_them(ol
 
 @slow
 @pytest.mark.parametrize("spellings", [("not male", "not-male"), ("F", "Female")])
-@pytest.mark.parametrize("keys", [DESCRIBE | {"use": "age", "by": "sex"}, GLM | {"target": "cured", "use": "sex"}])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        DESCRIBE | {"use": "age", "by": "sex"},
+        pytest.param(GLM | {"target": "cured", "use": "sex"}, marks=pytest.mark.extended),
+    ],
+)
 def test_sites_that_spell_one_level_differently_are_not_kept_apart(keys, spellings):
     frames = {name: own.replace("f", spellings[name != "c"]) for name, own in sites().items()}
     found = run_job(frames, keys | advised(refusal(frames, keys), "recode"))
@@ -287,7 +326,7 @@ def test_a_rare_spelling_stops_the_run_without_being_quoted():
     assert "'f' and a rare spelling" in message and "woman" not in message
 
 
-@pytest.mark.parametrize("column", ["PARAMCD", pytest.param("endpoint", marks=slow)])
+@pytest.mark.parametrize("column", ["PARAMCD", pytest.param("endpoint", marks=pytest.mark.extended)])
 def test_sites_that_hold_different_endpoints_are_not_pooled(column):
     frames = {name: own.assign(**{column: "PFS" if name == "c" else "OS"}) for name, own in sites().items()}
     with recorded() as messages:
@@ -300,7 +339,9 @@ def test_sites_that_hold_different_endpoints_are_not_pooled(column):
 
 
 @slow
-@pytest.mark.parametrize(("name", "count"), [("Cholesterol (mg/dL)", 1), ("marker", 3)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("Cholesterol (mg/dL)", 1), pytest.param("marker", 3, marks=pytest.mark.extended)]
+)
 def test_zero_far_under_the_measurements_is_a_code(name, count):
     frames = {site: pd.DataFrame({name: 3 * own["weight"]}) for site, own in sites(count=count).items()}
     frames["a"] = frames["a"].assign(**in_some(name, 0))
@@ -343,10 +384,16 @@ def test_a_rule_that_wipes_another_sites_events_stops_the_run():
 
 
 @slow
-@pytest.mark.parametrize("leak", [lambda rows: rows["days"] // 30, lambda rows: -rows["days"].where(rows["died"] == 1)])
+@pytest.mark.parametrize(
+    "leak",
+    [
+        lambda rows: rows["days"] // 30,
+        pytest.param(lambda rows: -rows["days"].where(rows["died"] == 1), marks=pytest.mark.extended),
+    ],
+)
 def test_a_feature_that_repeats_the_follow_up_stops_training(leak):
     frames = {name: own[["age", "days", "died"]].assign(seen=leak) for name, own in sites().items()}
-    keys = {"target": "days", "event": "died", "folds": 0}
+    keys = {"target": "days", "event": "died", "folds": 0, "rounds": 3}
     assert "'seen' repeats the follow-up time 'days'" in (message := refusal(frames, keys))
     assert run_job(frames, keys | advised(message, "ignore")).schema.columns == ["age"]
 
@@ -400,7 +447,7 @@ def test_a_rule_cannot_ask_whether_someone_is_in_the_table():
     ("name", "keys"),
     [
         ("tcga-brca", {"site-column": "region", "target": "T", "event": "E"}),
-        ("opt", {"site-column": "Clinic", "by": "Clinic"}),
+        pytest.param("opt", {"site-column": "Clinic", "by": "Clinic"}, marks=pytest.mark.extended),
     ],
 )
 def test_real_studies_are_not_stopped(shared_data, name, keys):

@@ -70,7 +70,11 @@ def test_a_subgroup_is_scored_by_its_size_alone_and_a_small_one_is_never_summed(
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "calibration"),
-    [("classes", "Calibration slope"), ("count", "Mean error"), ("survival", "Observed over expected")],
+    [
+        ("classes", "Calibration slope"),
+        pytest.param("count", "Mean error", marks=pytest.mark.extended),
+        ("survival", "Observed over expected"),
+    ],
 )
 def test_training_reports_held_out_scores_by_subgroup(kind, calibration, tmp_path):
     frame, keys = (noisy(240, 0), {"target": "y"}) if kind == "classes" else (table(kind), KEYS[kind])

@@ -130,6 +130,7 @@ def test_reported_scores_are_those_of_the_pooled_held_out_predictions(target):
     assert max(errors.values()) < 1e-9
 
 
+@pytest.mark.slow
 def test_validation_adds_two_rounds_and_leaves_the_model_alone():
     bare, full = (
         train(shares(patients(), 2), {"target": "y", "perturb": False, **keys}) for keys in ({"folds": 0}, {"folds": 2})

@@ -59,12 +59,14 @@ def test_recognising_the_site_is_no_gain():
     assert not headline(metrics).startswith("Yes")
 
 
+@pytest.mark.slow
 def test_tiny_sites_that_only_pool_their_event_rate_gain_nothing():
     metrics = train(Study((6,) * 12, 2, shared_slopes(0)).draw(0), KEYS | {"folds": 2, "site-effects": "none"}).metrics
     assert metrics["adapted"]["y"]["against"]["own"]["differences"]["log_loss"]["value"] < 0
     assert not metrics["joining"]["y"]["informative"]
 
 
+@pytest.mark.extended
 def test_one_row_of_a_third_class_does_not_make_a_good_model_a_guess():
     frames = ALIKE.draw(0)
     frames["site-00"].loc[0, "y"] = 2
@@ -109,6 +111,7 @@ def test_a_masked_deployment_gives_the_rehearsals_verdict(tmp_path):
             )
 
 
+@pytest.mark.slow
 def test_sites_that_lack_classes_gain_on_everyones_rows_and_adapt_to_their_own():
     metrics = train([patients(450, classes=6)], KEYS | {"sites": 3, "split": "label-skew", "folds": 2}).metrics
     assert [site["all_rows"]["verdict"] for site in metrics["joining"]["y"]["sites"].values()] == ["gain"] * 3
@@ -127,6 +130,7 @@ def test_a_miscalibrated_site_is_named_with_the_remedy():
     assert not [each for each in cautions(useful()) if "miscalibrated" in each]
 
 
+@pytest.mark.slow
 def test_a_small_site_without_events_does_not_make_the_verdict_mixed():
     frames = USEFUL.draw(0)
     frames["site-04"]["y"] = 0

@@ -28,6 +28,7 @@ ROWS = pd.DataFrame(
         "level": [1.2000000476837158, 1.21, 1.19999993, 1.1],
     }
 )
+OTHER_ROLES = [{"ignore": list(ROWS)}, {"categorical": ["grade", "age"]}]
 
 
 def kept(*where, **keys):
@@ -56,8 +57,15 @@ def kept(*where, **keys):
         ("grade>2", [2]),
     ],
 )
-def test_a_comparison_keeps_the_rows_that_meet_it_whatever_the_columns_role(where, rows):
-    assert kept(where) == kept(where, ignore=list(ROWS)) == kept(where, categorical=["grade", "age"]) == rows
+@pytest.mark.parametrize("in_other_roles", [False, pytest.param(True, marks=pytest.mark.extended)])
+def test_a_comparison_keeps_the_rows_that_meet_it_whatever_the_columns_role(where, rows, in_other_roles):
+    for roles in OTHER_ROLES if in_other_roles else [{}]:
+        assert kept(where, **roles) == rows
+
+
+@pytest.mark.parametrize("roles", OTHER_ROLES)
+def test_an_ignored_column_and_a_category_are_compared_as_numbers(roles):
+    assert kept("age>=18", "grade>2", **roles) == [2]
 
 
 @pytest.mark.parametrize(
@@ -146,8 +154,9 @@ def test_a_few_kept_rows_stop_the_run_as_none_do_after_one_noisy_count(job, age)
 def test_one_row_left_out_is_no_refusal_and_no_total_counts_it_exactly(tmp_path):
     frame = patients(90)
     frame.loc[0, "age"] = 17
+    keys = {"job": "describe", "use": "ward", "where": "age>=18"}
     with recorded() as messages:
-        run = run_as_deployed(site_configs(tmp_path, shares(frame)), {"job": "describe", "where": "age>=18"})
+        run = run_as_deployed(site_configs(tmp_path, shares(frame)), keys)
     hidden = {"rows": None, "kept": None, "excluded": None, "criteria": [{"where": "age>=18", "excluded": None}]}
     assert run.metrics["inclusion"] == hidden
     assert messages.totals("rows that meet the criteria")[0].tolist() == [89, 0]

@@ -74,7 +74,11 @@ def text_of(page):
         ),
         ("many classes", ["the 20 commonest of 25 classes", "By class", "Exact sums were masked", "few events"]),
         ("two targets", ["Hamming loss", "Semi-exact match", "By class", "Choosing a threshold"]),
-        ("many sites", ["10 more sites", "Yes, for", "with 22 links", "dealt to 22 sites in a simulation"]),
+        pytest.param(
+            "many sites",
+            ["10 more sites", "Yes, for", "with 22 links", "dealt to 22 sites in a simulation"],
+            marks=pytest.mark.slow,
+        ),
         ("one site", ["nothing to join", "Federated logistic regression"]),
         ("no baselines", ["baselines=false", "without any of that site's labels"]),
         ("not validated", ["--folds 0", "The model was not validated"]),
@@ -176,7 +180,7 @@ def test_scoring_and_the_report_load_no_heavy_library(tmp_path):
     patients().to_csv(tmp_path / "rows.csv", index=False)
     script = (
         "import sys; from hedgerow.engines.embedded import train;"
-        "train(['rows.csv'], {'target': 'y', 'sites': 2}).save('run');"
+        "train(['rows.csv'], {'target': 'y', 'sites': 2, 'folds': 2}).save('run');"
         "print([name for name in ('sklearn', 'scipy.stats', 'matplotlib', 'torch') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).strip() == "[]"
