@@ -195,6 +195,7 @@ def test_every_method_predicts_as_embedded_with_a_stock_supernode_among_the_site
             assert_as_embedded(trial, hospitals, tmp_path / method, keys)
 
 
+@pytest.mark.extended
 def test_a_run_starts_with_named_sites_or_a_quorum(trial):
     check = partial(trial.machine.hedgerow, "check", "--federation", trial.hub, "--target", "disease")
     check("--only", "zurich").ends(2, "not an admitted site")
@@ -220,18 +221,19 @@ def test_tabfedsl_trains_and_its_fedavg_goes_on_without_a_lost_site(trial, hospi
     assert (predicted == truth)[pd.notna(truth)].mean() > 0.75  # the commoner class is about half
 
 
-def test_a_model_is_evaluated_at_sites_that_never_trained_it_and_one_is_a_stock_supernode(trial, hospitals, tmp_path):
+@pytest.mark.parametrize("one_is_stock", [False, pytest.param(True, marks=pytest.mark.extended)])
+def test_a_model_is_evaluated_at_sites_that_never_trained_it(trial, hospitals, tmp_path, one_is_stock):
     model = tmp_path / "model"
-    embedded.train([hospitals["cleveland"]], QUICK | {"target": ["disease"], "sites": 2}).save(model)
+    embedded.train([hospitals["cleveland"]], SMALL["rvfl"] | {"target": ["disease"], "sites": 2}).save(model)
     quarters = [tmp_path / f"{name}.csv" for name in hospitals]
     with ExitStack() as stack:
         for (name, path), quarter in zip(hospitals.items(), quarters, strict=True):
             pd.read_csv(path).tail(50).to_csv(quarter, index=False)
             stack.enter_context(configured(trial.sites / name, top=f"evaluation-data = '{quarter}'"))
-        expected = in_one_process(trial, {"job": "evaluate", "model": str(model), "target": "disease"})
-        node = stack.enter_context(stock_supernode(trial, "va"))
+        expected = in_one_process(trial, load(model).evaluation_config | {"job": "evaluate", "model": str(model)})
+        node = stack.enter_context(stock_supernode(trial, "va")) if one_is_stock else None
         output = trial.machine.hedgerow("evaluate", model, "--federation", trial.hub).ends(0).output
-        assert node.output.count("Sent successfully") >= 3
+        assert node is None or node.output.count("Sent successfully") >= 3
     rows = pd.concat(map(pd.read_csv, quarters)).dropna(subset="disease")
     predicted = np.where(load(model).probabilities(rows)["disease"][:, 1] > 0.5, "yes", "no")
     scores = json.JSONDecoder().raw_decode(output, output.index("\n{") + 1)[0]["scores"]
@@ -239,6 +241,7 @@ def test_a_model_is_evaluated_at_sites_that_never_trained_it_and_one_is_a_stock_
     assert scores["disease"]["accuracy"] == pytest.approx((predicted == rows["disease"]).mean(), abs=0.08)  # the noise
 
 
+@pytest.mark.extended
 def test_a_sites_policy_refuses_a_run(trial, tmp_path):
     with configured(trial.sites / "hungarian", bottom="min-rows = 1000"):
         train(trial, tmp_path / "run", {}).ends(2, "'hungarian'.*'min-rows'")

@@ -148,6 +148,7 @@ def test_a_site_loads_an_upgrade_by_itself(network, tmp_path):
         network.restart_site("hungarian")
 
 
+@pytest.mark.extended
 def test_a_run_resumes_after_a_site_crashes_and_ends_with_the_model_of_an_unbroken_run(network):
     train = partial(network.train, out="short", keys=SHORT)
     run = train().says("Round 3")

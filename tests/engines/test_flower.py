@@ -137,6 +137,7 @@ def test_the_papers_admm_over_consensus_completes(tmp_path, leftovers):
     assert not leftovers()
 
 
+@pytest.mark.extended
 def test_a_refusal_at_a_site_is_one_message_and_a_failing_status(tables, leftovers):
     pd.read_csv(tables[1]).drop(columns="grape").to_csv(tables[1], index=False)
     done = run(*HEDGEROW, *training(tables, {}), "--engine", "flower", "--out", "run", status=2)
