@@ -211,14 +211,17 @@ class PublishedFit:
         own, usual = (two_sided(np.zeros(()), LEAST_VARIANCE, each).curvature for each in (steepness, STEEPNESS))
         examples, site = self.examples, self.site
         release = examples.clipping.of_entries("step size", 1 + examples.length**2, examples.repeats)
+        # In this unit the eighth powers neither overflow a masked sum nor fall under its precision.
+        trace = self.task.schema.rows * (1 + examples.length**2) + 6 * site.noise(release)
+        unit = (own / usual * trace + penalties.max(initial=0)) / 20
 
         def largest() -> float:
             eigenvalue = site.perturbed(release, float(np.linalg.eigvalsh(symmetric(self._gram()))[-1]), examples.name)
             eigenvalue = max(eigenvalue, 0) + site.noise(release)
-            return float((own / usual * eigenvalue + penalties.max(initial=0) / site.count) ** 8)
+            return float(((own / usual * eigenvalue + penalties.max(initial=0) / site.count) / unit) ** 8)
 
         noisy_already = Release(release.tag, "moments", exact="made from a number to which the site has added noise")
-        return float(STEP / site.sum(noisy_already, largest) ** (1 / 8))
+        return float(STEP / unit / site.sum(noisy_already, largest) ** (1 / 8))
 
     def _diffuse(self, objective: Objective, pulls: Confidences) -> Solution:
         """Adapt, then combine (eq 33 to 37). A last sum gives every site the same model.
