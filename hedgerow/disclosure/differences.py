@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from pandas.util import hash_array
 
 from hedgerow.disclosure.floor import Floor
-from hedgerow.disclosure.readings import Hashes, Reading
+from hedgerow.disclosure.readings import Hashes, Reading, renamed_as
 from hedgerow.storage.records import AnyArray, Booleans, Integers, record
 
 FEWEST_PEOPLE = 5
@@ -132,7 +132,7 @@ class Crowd:
         Returns
         -------
         list of Patterns
-            Those of the rows themselves and then, for each column, those of its filled cells and of its values.
+            Those of the rows themselves and then, for each column, those of its filled cells, values and levels.
         """
         membership = np.zeros(len(people), np.int64)
         for reading in readings:
@@ -177,7 +177,7 @@ def relations_of(span: Integers, sets: Sequence[RowSet], first_new: int, counts_
     span
         The common patterns, or any combinations of them that have the same span.
     sets
-        The sets, run after run. A new set is expressed by the earliest ones that give it.
+        The sets, those of the new runs last. A new set is expressed by the earliest ones that give it.
     first_new
         The place of the first run that has not yet been let pass.
     counts_rows
@@ -219,12 +219,17 @@ def buckets_of(patterns: Sequence[Patterns], relations: Sequence[Relations]) -> 
 
 
 def _aspects(readings: Sequence[Reading], columns: Sequence[str]) -> Iterator[list[AnyArray | None]]:
-    """Give each column twice: where it is filled, which its counts follow, and its values, which its sums do."""
+    """Give each column three times: where it is filled, its values, and its levels whatever a run calls them."""
     for name in columns:
         values: list[AnyArray | None] = [reading.columns.get(name) for reading in readings]
         filled = {id(own): own != 0 for own in values if own is not None}
         yield [filled.get(id(own)) for own in values]
-        yield [own if reading.has_values else None for own, reading in zip(values, readings, strict=True)]
+        summed = [own if reading.has_values else None for own, reading in zip(values, readings, strict=True)]
+        yield summed
+        *_, last = summed
+        others = {id(own): own for own in summed if own is not None and own is not last}
+        renamed = {} if last is None else {key: renamed_as(own, last) for key, own in others.items()}
+        yield [renamed.get(id(own), own) for own in summed]
 
 
 def _versions(values: Sequence[AnyArray | None]) -> tuple[list[AnyArray], Integers]:

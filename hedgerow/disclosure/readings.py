@@ -20,6 +20,7 @@ Hashes = NDArray[np.uint16]  # one for each row, which is 0 for a missing cell
 
 _HASHES = 2**16 - 1
 _MOST_PAIRED_IN_ORDER = 20
+_MOST_RENAMED = 50  # levels. Among more, two hashes would often collide and look like joined levels.
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,25 @@ class Reading:
         For each `--by` column, every row's place among the subgroups that are large, or -1.
     has_values
         Whether it has totals of those cells, and not only counts of the filled ones.
+    levels
+        For each of its criteria that names a value, the file's own name for the column and the rows that meet it.
+    counted
+        The file's own names for the columns whose levels its result counts, or has sums by.
     """
 
     rows: Booleans
     columns: Mapping[str, Hashes]
     divisions: tuple[Integers, ...] = ()
     has_values: bool = True
+    levels: tuple[tuple[str, Booleans], ...] = ()
+    counted: tuple[str, ...] = ()
+
+    def within(self, other: "Reading", level: int) -> Integers:
+        """Give a division whose one subgroup is a level that the other run names. It is empty unless it is counted."""
+        if level >= len(other.levels):  # the site had no part in that run
+            return np.full(len(self.rows), -1)
+        name, is_met = other.levels[level]
+        return np.where(is_met & (name in self.counted), 0, -1)
 
 
 def hashes_of(column: Column) -> Hashes:
@@ -64,6 +78,27 @@ def hashes_of(column: Column) -> Hashes:
     numbers = np.asarray(pd.to_numeric(keys, errors="coerce"), np.float64) + 0.0
     hashes = np.where(np.isnan(numbers), hash_array(keys), hash_array(numbers))
     return _shortened(hashes[text.codes], text.codes.to_numpy() < 0)
+
+
+def renamed_as(own: Hashes, other: Hashes) -> NDArray[np.int64]:
+    """Give each level the name of the other reading's level that it shares most rows with. No two get one name.
+
+    Examples
+    --------
+    >>> renamed_as(np.array([7, 7, 7, 8, 8, 0]), np.array([1, 1, 2, 2, 2, 0])).tolist()
+    [1, 1, 1, 2, 2, 0]
+    """
+    names = np.arange(_HASHES + 1)
+    if max(len(pd.unique(own)), len(pd.unique(other))) <= _MOST_RENAMED:
+        names[1:] += _HASHES
+        pairs = (own.astype(np.int64) * len(names) + other)[(own != 0) & (other != 0)]
+        taken = set()
+        for pair in pd.Series(pairs).value_counts().index:
+            old, new = divmod(pair, len(names))
+            if names[old] > _HASHES and new not in taken:
+                names[old] = new
+                taken.add(new)
+    return np.asarray(names[own])
 
 
 def match_rows(old: Mapping[str, Hashes], new: Mapping[str, Hashes]) -> Integers:

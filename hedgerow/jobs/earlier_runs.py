@@ -66,6 +66,8 @@ class RememberedRun:
         only from those of the same columns.
     question
         A digest of what it asks about the people whom its options may pick out, if it has such options.
+    levels
+        How many of its criteria name a value. Another run that counts that column has totals of those rows too.
     has_passed, has_sent
         Whether it was let pass, and whether it has since sent exact totals of the values in its columns.
     """
@@ -78,6 +80,7 @@ class RememberedRun:
     has_own_tables: bool
     kind: str
     question: str
+    levels: int
     has_passed: bool = False
     has_sent: bool = False
 
@@ -303,7 +306,20 @@ class _Comparison:
                 room -= size if run.has_passed else 0
                 if room >= 0 or not run.has_passed:
                     sets += [RowSet(place, division, subgroup) for subgroup in range(size)]
-        return sets
+        # A level may have only a count. So it comes after the subgroups and runs, which express a set first if they can.
+        for place, run in enumerate(self.runs):
+            sets += [RowSet(place, len(run.subgroups) + each, 0) for each in range(len(self._levels[place]))]
+        return sorted(sets, key=lambda each: not self.runs[each.run].has_passed)
+
+    @cached_property
+    def _levels(self) -> list[list[tuple[int, int]]]:
+        """For each run, the levels that it may have counted: the place of the run that names each, and its place there.
+
+        The earlier runs are divided by this one's levels, and this one by theirs.
+        """
+        *earlier, this = ([(place, level) for level in range(run.levels)] for place, run in enumerate(self.runs))
+        theirs = [level for own in earlier for level in own][:_MOST_SUBGROUPS]
+        return [*(this if place * len(this) < _MOST_SUBGROUPS else [] for place in range(len(earlier))), theirs]
 
     def judge(self) -> tuple[bool, bool]:
         """Say whether the run adds to what earlier ones read, and whether own tables are withheld. Or stop it."""
@@ -343,7 +359,11 @@ class _Comparison:
     @cached_property
     def _all_patterns(self) -> list[Patterns]:
         readings, people = self._read
-        return self.crowd.patterns(readings, self.sets, people, self.columns)
+        divided = [
+            replace(own, divisions=(*own.divisions, *(own.within(readings[place], level) for place, level in levels)))
+            for own, levels in zip(readings, self._levels, strict=True)
+        ]
+        return self.crowd.patterns(divided, self.sets, people, self.columns)
 
     def _patterns(self, common: list[Integers]) -> list[Patterns]:
         return [each.with_common(np.concatenate(common)) if common else each for each in self._all_patterns]

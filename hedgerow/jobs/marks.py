@@ -2,8 +2,8 @@
 
 `--recode chol:233=99999` *marks* the one patient with that value, and `--where sick=yes` keeps or drops him. Any flag
 over the kept rows, such as the data check's finding of a wild code, then tells whether he is sick. So does the subgroup
-of `--by` that has an outlier, and a coefficient on which he pulls. A criterion `chol!=233` beside `sick=yes` tells the
-same through the count of rows.
+of `--by` that has an outlier, and a coefficient on which he pulls. A criterion `chol!=233` or `chol<600` beside
+`sick=yes` marks those whom it leaves out, and tells the same through the count of rows.
 
 The marked people are counted in the whole file, before the criteria, so that the answer decides nothing.
 """
@@ -29,16 +29,16 @@ from hedgerow.storage.records import Booleans, Integers
 
 @dataclass(frozen=True)
 class _Mark:
-    """A `value` of some `columns`, or empty text for a missing cell, which a rule gives to `old` ones or `!=` names."""
+    """A `value` of some `columns`, or empty text for a missing cell, which a rule gives to `old` ones."""
 
     columns: tuple[str, ...]
     value: str
-    old: tuple[str, ...] = ()
+    old: tuple[str, ...]
 
     def holders(self, table: Table) -> tuple[Booleans, bool]:
         """Say which rows hold the value, and whether the option bears on any of them."""
         columns = [name for name in self.columns if name in table]
-        marked = [name for name in columns if not self.old or table.remarks.matched.get(name, set()) & set(self.old)]
+        marked = [name for name in columns if table.remarks.matched.get(name, set()) & set(self.old)]
         rows = np.zeros(len(table), bool)
         for name in marked if len(self.columns) > 1 else columns:
             with suppress(BadInput):  # the value is a word, and this site has only numbers
@@ -47,30 +47,48 @@ class _Mark:
 
 
 @dataclass(frozen=True)
+class _LeftOut:
+    """The rows that a `criterion` leaves out, with or without those that have no value to compare."""
+
+    criterion: Criterion
+    with_blanks: bool
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (name_key(self.criterion.column),)
+
+    def holders(self, table: Table) -> tuple[Booleans, bool]:
+        """Say which rows it leaves out, and whether there are any."""
+        rows = ~table.meets(self.criterion) & (table.filled(self.criterion.column) | self.with_blanks)
+        return rows, bool(rows.any())
+
+
+@dataclass(frozen=True)
 class Marks:
     """The values that a run's options may pick people out by. They are the same at every site."""
 
     table: Table
-    marks: list[_Mark]
+    marks: list[_Mark | _LeftOut]
 
     @classmethod
     def of(cls, table: Table, columns: list[str]) -> Self:
         """List them for a run that sums these columns. A run that can ask nothing of them has none."""
-        settings, criteria, marks = table.settings, criteria_of(table), []
+        settings, criteria = table.settings, criteria_of(table)
+        marks: list[_Mark | _LeftOut] = []
         read = sorted({*columns, *map(name_key, side_columns(table))})
         for key, changes in parse_rules(settings.missing, settings.recode).items():
             named = tuple(name for name in read if key in (EVERY_COLUMN, name) or key.endswith(f"/{name}"))
             for new in sorted(set(changes.values())):
                 if named and (criteria or (new and (settings.by or settings.estimates_effects))):
                     marks.append(_Mark(named, new, tuple(old for old in changes if changes[old] == new)))
-        if len(criteria) > 1:
-            marks += [_Mark((name_key(each.column),), each.value) for each in criteria if each.sign == "!="]
+        if len({name_key(each.column) for each in criteria}) > 1:
+            marks += [_LeftOut(each, with_blanks) for each in criteria for with_blanks in (False, True)]
         return cls(table, marks)
 
     @property
     def question(self) -> str:
         """A digest that two runs share if they ask the same of the same marks. Without marks it is empty."""
-        settings, marks = self.table.settings, [[each.columns, each.value, each.old] for each in self.marks]
+        settings, marks = self.table.settings, [each.columns for each in self.marks]
         target = settings.target if settings.estimates_effects else ()
         return (
             digest_of([marks, settings.where, settings.by, target, settings.missing, settings.recode]) if marks else ""

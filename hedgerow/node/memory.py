@@ -23,6 +23,7 @@ import numpy as np
 import pandas as pd
 
 from hedgerow.data.cells import name_key
+from hedgerow.data.criteria import criteria_of
 from hedgerow.data.original import columns_without_rules, own_names
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
@@ -85,6 +86,8 @@ class _Entry:
         has groups, its subgroups, and its cells by the file's own name for the column.
     counted
         The columns whose filled cells it counts exactly even if it is abandoned.
+    levels
+        For each criterion that names a value, the file's own name for its column, and the array of rows that meet it.
     """
 
     key: str
@@ -106,6 +109,7 @@ class _Entry:
     divisions: list[str]
     columns: dict[str, str]
     counted: list[str]
+    levels: list[list[str]]
 
     def bears_on(self, other: "_Entry") -> bool:
         """Say whether two runs are compared. Any run counts its rows exactly, which criteria can make a question of."""
@@ -114,16 +118,16 @@ class _Entry:
 
     @property
     def arrays(self) -> set[str]:
-        return {self.numbers, self.rows, self.people, *self.divisions, *self.columns.values()}
+        levels = (rows for _, rows in self.levels)
+        return {self.numbers, self.rows, self.people, *self.divisions, *self.columns.values(), *levels}
 
     @property
     def shared(self) -> RememberedRun:
         needs, subgroups = tuple(self.needs), tuple(self.subgroups)
         has_tables = self.has_own_tables and self.state != "abandoned"
         has_passed, has_sent = self.state != "beginning", self.state == "sent"
-        return RememberedRun(
-            self.key, self.name, self.at, needs, subgroups, has_tables, self.kind, self.question, has_passed, has_sent
-        )
+        what = self.key, self.name, self.at, needs, subgroups, has_tables, self.kind, self.question
+        return RememberedRun(*what, len(self.levels), has_passed, has_sent)
 
 
 class _Store:
@@ -241,6 +245,11 @@ class SiteMemory:
                 divisions=[store.put(in_file_order(each, -1)) for each in divisions],
                 columns={own: store.put(hashes_of(whole.columns[name_key(name)])) for name, own in names.items()},
                 counted=[own for own in _file_names(table, counted).values() if own in names.values()],
+                levels=[
+                    [_file_names(table, [each.column])[each.column], store.put(whole.meets(each))]
+                    for each in criteria_of(table)
+                    if each.is_equality
+                ],
             )
             store.save("runs", self._key, entry)
             store.make_room(entry)
@@ -281,7 +290,9 @@ class SiteMemory:
                 read = {name: own for name, own in names.items() if own in summed}
                 cells = {name: spread(run.numbers, run.columns[own]) for name, own in read.items()}
                 divisions = tuple(spread(run.numbers, each) for each in run.divisions)
-                return Reading(spread(run.numbers, run.rows), cells, divisions, has_values=is_whole)
+                levels = tuple((name, spread(run.numbers, rows)) for name, rows in run.levels)
+                counted = tuple(run.columns) if is_whole and run.totals == "exact" else ()
+                return Reading(spread(run.numbers, run.rows), cells, divisions, is_whole, levels, counted)
 
             people = numbers.to_numpy(np.uint64, copy=True)
             for run in held:

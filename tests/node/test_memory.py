@@ -47,6 +47,7 @@ def clinic(seed, rows=80):
 def clinics(sites=3):
     frames = [clinic(seed) for seed in range(sites)]
     frames[0].loc[0, ["age", "chol", "pulse", "sex"]] = 50, 301, 173, "f"
+    frames[0].loc[75:, ["age", "pulse", "sex"]] = 21, 173, "m"  # her pulse picks her out only beside another criterion
     return frames
 
 
@@ -92,8 +93,11 @@ class Network:
         [{}, {"where": "age<50"}, {"where": "age>50"}],
         [{"where": "age<30"}, {"where": ["age>30", "age<50"]}, {"where": "age>50"}, {}],
         [{"by": "sex"}, {"where": ["sex=f", "pulse<173"]}],
+        [{}, {"where": ["sex=f", "pulse<173"], "use": "age"}],
+        [{"where": ["sex!=m", "pulse<173"]}, {}],
+        [{"where": "pulse<173"}, {"where": "sex=f"}],
     ],
-    ids=["criterion", "missing", "recode", "three runs", "four runs", "subgroup"],
+    ids=["criterion", "missing", "recode", "three runs", "four runs", "subgroup", "level", "level first", "level apart"],
 )
 @pytest.mark.extended
 def test_the_run_that_completes_a_difference_of_one_person_is_stopped(tmp_path, runs):
@@ -337,6 +341,7 @@ def test_the_sites_own_estimates_are_withheld_where_one_sites_would_differ_by_a_
 def test_a_column_of_very_many_values_cannot_push_the_earlier_subgroups_out(tmp_path):
     frames = [clinic(seed, rows=1100).assign(bed=np.arange(1100) // 5) for seed in range(2)]
     frames[0].loc[0, ["pulse", "sex"]] = 173, "f"
+    frames[0].loc[1:5, ["pulse", "sex"]] = 173, "m"
     network = Network(tmp_path, frames)
     assert network.verdict(by="sex", use="age") == "passed"
     assert "too many values" in network.verdict(by="bed", use="age")
@@ -371,3 +376,36 @@ def test_rules_that_mark_nobody_pass_and_an_approved_question_may_be_asked_again
     assert network.verdict(missing="chol=301", use=["chol", "y"], **keys) == "passed"
     with pytest.raises(BadInput, match=PICKS_OUT):
         network.run(job="train", method="glm", target="y", use="chol", recode="chol:301=2000")
+
+
+@pytest.mark.extended
+def test_a_limit_that_leaves_out_one_person_passes_alone_and_never_beside_another_column(tmp_path):
+    frames = clinics()
+    frames[0].loc[0, "age"] = 17
+    network = Network(tmp_path, frames)
+    assert network.verdict(where="age>=18") == network.verdict(where=["age>=18", "age<60"]) == "passed"
+    assert all(PICKS_OUT in network.verdict(where=[f"sex={sex}", "age>=18"]) for sex in "fm")
+
+
+@pytest.mark.extended
+def test_a_level_is_compared_only_with_runs_that_counted_its_column(tmp_path):
+    network = Network(tmp_path)
+    assert network.verdict(use="age") == network.verdict(where=["sex=f", "pulse<173"]) == "passed"
+
+
+@pytest.mark.extended
+def test_renaming_the_levels_does_not_hide_that_one_person_has_moved_between_them(tmp_path):
+    frames = clinics()
+    frames[0].loc[0, "sex"] = "x"
+    network, renaming = Network(tmp_path, frames), ["sex:f=woman", "sex:m=man"]
+    assert network.verdict(recode="sex:x=f") == network.verdict(recode=[*renaming, "sex:x=woman"]) == "passed"
+    assert SINGLES_OUT in network.verdict(recode=["sex:f=she", "sex:m=he", "sex:x=he"])
+
+
+@pytest.mark.extended
+def test_a_level_that_was_only_counted_does_not_excuse_a_difference_between_whole_runs(tmp_path):
+    frames = clinics()
+    frames[0].loc[0, "sex"] = None
+    network = Network(tmp_path, frames)
+    assert network.verdict(where="sex=f") == network.verdict() == "passed"
+    assert SINGLES_OUT in network.verdict(where="sex=m")
