@@ -21,8 +21,8 @@ from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import pack, unpack
 
 # The files beside a deployed run's checkpoints. A run that an earlier release began has them under these names.
-_KEYS, _FINISHED, PARTICIPANTS = "keys", "finished", "company"
-_OF_A_RUN = rf"{owned.CHECKPOINT}|({owned.DRAFT})?({_KEYS}|{_FINISHED}|{PARTICIPANTS}|own-scores|own-checkup)?"
+_KEYS, _FINISHED, PARTICIPANTS, _ROUNDS = "keys", "finished", "company", "rounds"
+_OF_A_RUN = rf"{owned.CHECKPOINT}|({owned.DRAFT})?({_KEYS}|{_FINISHED}|{PARTICIPANTS}|{_ROUNDS}|own-scores|own-checkup)?"
 _KEYS_SECONDS = 24 * 3600  # twice the longest that a run waits for a round
 
 
@@ -81,6 +81,14 @@ class CheckpointStore(ABC):
     def forget_earlier_keys(self) -> None:
         """Delete the keys of runs that were killed, and none of another run that may be under way."""
 
+    @abstractmethod
+    def rounds(self) -> bytes | None:
+        """Read the record of the FedAvg rounds that the site has answered, if there is one."""
+
+    @abstractmethod
+    def keep_rounds(self, record: bytes) -> None:
+        """Keep that record for as long as the run can be resumed."""
+
     @property
     @abstractmethod
     def finished(self) -> bool:
@@ -120,6 +128,12 @@ class StateStore(CheckpointStore):
     def forget_earlier_keys(self) -> None:
         """There are none, since a node's state ends with its run."""
 
+    def rounds(self) -> bytes | None:
+        return from_content(self._state, _ROUNDS).get(_ROUNDS)
+
+    def keep_rounds(self, record: bytes) -> None:
+        self._state[_ROUNDS] = to_record({_ROUNDS: record})
+
     @property
     def finished(self) -> bool:
         return False
@@ -147,6 +161,13 @@ class DiskStore(CheckpointStore):
 
     def forget_earlier_keys(self) -> None:
         forget_stale_keys(self._folder.parent)
+
+    def rounds(self) -> bytes | None:
+        path = self._folder / _ROUNDS
+        return path.read_bytes() if path.exists() else None
+
+    def keep_rounds(self, record: bytes) -> None:
+        write_atomically(self._folder / _ROUNDS, record)
 
     @property
     def finished(self) -> bool:

@@ -12,12 +12,14 @@ from functools import cached_property
 from typing import cast
 
 from hedgerow.errors import RunFailed, listing
+from hedgerow.exchange.masks import digest
 from hedgerow.exchange.protocol import Hello, Turn
 from hedgerow.exchange.replay import Ask, Journal, ReplayedSite, Suspended
 from hedgerow.exchange.site import Site, Training, Weights
 from hedgerow.formatting import counted
 from hedgerow.jobs.results import JobResult, RunResult
 from hedgerow.messages import Parts
+from hedgerow.node.fedavg_rounds import admit_fedavg_round
 from hedgerow.node.gate import Gate
 from hedgerow.node.ledger import Event
 from hedgerow.node.local import LocalSite
@@ -95,7 +97,7 @@ class MessageHandler:
         Raises
         ------
         RunFailed
-            If the job awaits no FedAvg.
+            If the job awaits no FedAvg, or the site has answered this round before.
         """
         self._gate.hold_to_greeting(self._turn)
         journal = self._site.store.journal(self._turn)
@@ -107,6 +109,8 @@ class MessageHandler:
             raise RunFailed(
                 f"It was told to train in round {number}, and its method asked for {training.plan['rounds']}."
             )
+        began = digest(pack((weights, number, proximal_mu)))
+        admit_fedavg_round(self._site.store, self._turn.hello, asks[0].place, number, began)
         start = training.start() if weights is None else weights
         trained, loss = training.train(start, number, proximal_mu)
         self._gate.send_weights(asks[0], trained, loss, self._turn, pack((weights, number, proximal_mu, journal.heard)))

@@ -1,6 +1,7 @@
 """Without any approval, a site still holds each round to what it was greeted with, and to what it answered."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from flwr.app import RecordDict
 from hedgerow.engines import embedded
 from hedgerow.errors import RunFailed
 from hedgerow.messages import from_content, to_content
+from hedgerow.node.checkpoints import DiskStore
+from hedgerow.node.fedavg_rounds import MOST_REPEATS, admit_fedavg_round
 from hedgerow.storage.records import pack, unpack
 from tests.support import QUICK, patients, shares, site_configs
 
@@ -97,3 +100,32 @@ def test_a_fedavg_round_has_as_many_sites_as_the_settings_say(tmp_path, wire):
     with pytest.raises(RunFailed, match="among 3 sites, and the run's settings need 4"):
         embedded.run_as_deployed(site_configs(tmp_path, shares(patients(80), 4)), config)
     assert refused(replies)
+
+
+@pytest.mark.extended
+def test_a_fedavg_round_is_answered_once_in_a_session(tmp_path, wire):
+    def tap(message, context, answer):
+        if message.metadata.message_type == "train.fedavg":
+            message.content.config_records["config"]["server-round"] = 1
+        return answer(message, context)
+
+    wire(tap)
+    config = QUICK | {"target": "y", "method": "tabfedsl", "rounds": 2}
+    with pytest.raises(RunFailed, match="FedAvg round 1 twice"):
+        embedded.run_as_deployed(site_configs(tmp_path, shares(patients(80), 3)), config)
+
+
+def test_resumes_repeat_a_fedavg_round_freely_from_the_same_weights_and_a_few_times_from_others(tmp_path):
+    def resume(session, start, number=2):
+        hello = SimpleNamespace(session=session, sites=3)
+        admit_fedavg_round(DiskStore(tmp_path / "run"), hello, "place", number, start)
+
+    for session in range(10):
+        resume(f"same {session}", "weights")
+    for session in range(MOST_REPEATS):
+        resume(f"other {session}", f"weights {session}")
+    with pytest.raises(RunFailed, match="again from other weights"):
+        resume("last", "new weights")
+    resume("last", "new weights", number=3)
+    DiskStore(tmp_path / "run").discard()
+    assert not (tmp_path / "run").exists()
