@@ -33,6 +33,7 @@ BUCKETS = 8191  # of the hashed tables in which the sites count people, with noi
 _PRIME = 2**31 - 1
 _MOST_MULTIPLES = 2**12  # of the prime, added so that the size of a total does not show how many sites add to it
 _CHANCES = 10  # noise lets four people pass for many once in 40 times this
+_LARGEST_SQUARE = 30  # beside a larger crowd, the margin for the noise is small
 
 
 class RowSet(NamedTuple):
@@ -109,6 +110,27 @@ class Crowd:
     def is_reached(self, counts: AnyArray, noise: float) -> Booleans:
         """Say which noisy counts of people show a crowd."""
         return Floor(self.least).is_large(counts, noise, _CHANCES)
+
+    def is_likely(self, counts: AnyArray, noise: float) -> Booleans:
+        """Say which noisy counts do not show a crowd, but lie a standard deviation above one."""
+        is_above = (counts >= self.least + noise) & (self.least <= _LARGEST_SQUARE)
+        return np.asarray(is_above & ~self.is_reached(counts, noise))
+
+    def squares(self, counts: Integers) -> Integers:
+        """Make a random square for each of a site's counts, with that rank or with the full one of a crowd.
+
+        Ranks add up over the sites. So the total shows a count under the crowd's size, and nothing of a larger one.
+        """
+        rng, shape = np.random.default_rng(secrets.randbits(128)), (len(counts), self.least, self.least)
+        squares = np.zeros(shape, np.int64)
+        for person in range(self.least):
+            left, right = rng.integers(_PRIME, size=(2, *shape[:2])) * (person < counts)[:, None]
+            squares = (squares + left[:, :, None] * right[:, None, :]) % _PRIME
+        return np.asarray(squares + _PRIME * rng.integers(_MOST_MULTIPLES, size=shape))
+
+    def is_filled(self, squares: Integers) -> Booleans:
+        """Say which totals of the sites' `squares` are of a crowd. Fewer people never pass."""
+        return np.array([len(_reduced(square)[1]) == self.least for square in squares])
 
     def vouch(self, counts: Integers, noise: float) -> Integers:
         """Raise a site's counts that are a crowd by themselves, so that noise does not hide it."""

@@ -6,8 +6,8 @@ Each deployed site remembers how its runs read its rows (`node/memory.py`). Befo
 2. They add up the spans of their common patterns, which give the relations between the runs' totals
    (`disclosure/differences.py`).
 3. They learn whether a relation holds anyone at any site, but not at which, nor how many. If not, the run passes.
-4. Otherwise a noisy count may show that those people, though few at each site, are many in all. Steps 2 and 3 are then
-   taken again with them as common. If people are still left, the run stops.
+4. Otherwise a count may show that those people, though few at each site, are many in all (`crowds.py`). Steps 2 and 3
+   are then taken again with them as common. If people are still left, the run stops.
 
 Before step 2, a run is stopped in the same way if its own options pick out a few people (`marks.py`).
 """
@@ -37,6 +37,7 @@ from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.contributors import Contribution
+from hedgerow.jobs.crowds import crowds_among
 from hedgerow.jobs.marks import Marks
 from hedgerow.jobs.subgroups import by_columns
 from hedgerow.storage.records import Booleans, Integers, record
@@ -388,8 +389,11 @@ class _Comparison:
             ),
             lambda: self.site.sum(release, lambda: np.bincount(buckets, minlength=BUCKETS)),
         )
-        is_crowd = self.crowd.is_reached(counts, self.site.noise(release))
-        return bool(is_risky), bool(withholds), bool(is_crowd.any()), people[is_crowd[buckets]]
+        if not is_risky:
+            return False, bool(withholds), False, people[:0]
+        noise = self.site.noise(release)
+        is_crowd = crowds_among(self.site, self.crowd, counts, noise, lambda: np.bincount(buckets, minlength=BUCKETS))
+        return True, bool(withholds), bool(is_crowd.any()), people[is_crowd[buckets]]
 
     def _own_tables_single_out(self) -> bool:
         """A site's own tables can be subtracted without the other sites' people to hide its few."""

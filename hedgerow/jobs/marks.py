@@ -23,6 +23,7 @@ from hedgerow.errors import BadInput
 from hedgerow.exchange.protocol import digest_of
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.crowds import crowds_among
 from hedgerow.jobs.inclusion import before_criteria, units_among
 from hedgerow.storage.records import Booleans, Integers
 
@@ -95,7 +96,7 @@ class Marks:
         )
 
     def columns_with_few(self, site: Site, crowd: Crowd) -> list[str]:
-        """Name the columns in which a mark is on somebody, and is not shown to be on a crowd. It takes one round."""
+        """Name the columns in which a mark is on somebody, and is not shown to be on a crowd, in a round or two."""
         release = Release("people whom an option picks out", "counts", per_row=1)
         noise, whole = site.noise(release), before_criteria(self.table)
 
@@ -108,5 +109,5 @@ class Marks:
         counts, is_used = site.together(
             lambda: site.sum(release, own_counts), lambda: site.anywhere("options that pick people out", own_flags)
         )
-        are_few = is_used & ~crowd.is_reached(counts, noise)
+        are_few = is_used & ~crowds_among(site, crowd, counts, noise, own_counts)
         return sorted({name for each, few in zip(self.marks, are_few, strict=True) if few for name in each.columns})

@@ -1,12 +1,14 @@
 """The search for small differences, against one that tries every few people."""
 
 from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from hedgerow.disclosure.differences import Crowd, RowSet, relations_of, singles_out
 from hedgerow.disclosure.readings import Reading, match_rows
+from hedgerow.jobs.crowds import crowds_among
 
 pytestmark = pytest.mark.privacy
 
@@ -53,3 +55,20 @@ def test_rows_are_found_again_after_sorting_edits_and_a_converted_column():
     new = {name: cells[order] for name, cells in old.items()}
     new["a"][:40], new["b"] = 999, new["b"] + 1000
     assert (match_rows(old, new) == order).all()
+
+
+@pytest.mark.parametrize(
+    ("people", "least_passed", "most_passed", "most_asked"), [(1, 0, 0, 0.01), (4, 0, 0.01, 0.15), (9, 0.85, 1, 1)]
+)
+def test_one_person_at_each_of_many_sites_makes_a_crowd_and_a_few_are_seldom_counted_exactly(
+    people, least_passed, most_passed, most_asked
+):
+    rng, crowd, asked = np.random.default_rng(0), Crowd(5), []
+    noisy = people + rng.poisson(2, 1000) - rng.poisson(2, 1000)
+
+    def add_up(release, term):
+        asked.extend(term())
+        return sum(term() for _ in range(people)) + crowd.squares(np.zeros(len(asked), int))
+
+    passed = crowds_among(SimpleNamespace(sum=add_up), crowd, noisy, 2.0, lambda: np.ones(1000, int))
+    assert least_passed <= passed.mean() <= most_passed and len(asked) <= 1000 * most_asked
