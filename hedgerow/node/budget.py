@@ -26,6 +26,7 @@ SLACK = 1 + 1e-9  # shares that add up to 1 may pass it by their rounding
 _LOCK_SECONDS = 600  # another run holds the account while it draws the noise of a large sum
 _TABLE = """CREATE TABLE IF NOT EXISTS releases (
     release TEXT PRIMARY KEY, run TEXT, allowance TEXT, tag TEXT, rho REAL, charged TEXT, term BLOB)"""
+_FITS = "CREATE TABLE IF NOT EXISTS fits (allowance TEXT, written TEXT, PRIMARY KEY (allowance, written))"
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Charge:
         What the sum costs, and what the whole run may cost.
     part
         The people whose rows it adds up.
+    written
+        When the site's file was last written, and under which of its own rules it is read. No cell bears on it.
     """
 
     release: str
@@ -53,6 +56,7 @@ class Charge:
     rho: float
     run_rho: float
     part: Part = "all"
+    written: str = ""
 
     def cost(self, drawn: Mapping[str, float]) -> float:
         """Give what the sum adds to the run's loss, which has `drawn` so much for each part that it has summed.
@@ -129,6 +133,7 @@ class Budget:
             found = account.execute(by_part, [f"{charge.allowance}%"])
             drawn = {allowance.removeprefix(charge.allowance).strip(): rho for allowance, rho in found}
             cost = charge.cost(drawn)
+            _hold_to_one_file(account, charge)
             self._admit(charge.run_rho - sum(drawn.values()), _total(account, except_run=""))
             term, now = draw().astype("<i8"), datetime.now(UTC).isoformat(timespec="seconds")
             row = charge.release, charge.run, f"{charge.allowance} {charge.part}", charge.tag, cost, now, term.tobytes()
@@ -165,10 +170,24 @@ class Budget:
                 account.execute("PRAGMA synchronous = EXTRA")
                 account.execute("BEGIN IMMEDIATE")
                 account.execute(_TABLE)
+                account.execute(_FITS)
                 yield account
                 account.execute("COMMIT")
         except sqlite3.Error as error:
             raise RunFailed(f"Its account of the privacy budget, {FILE}, cannot be used: {error}.") from None
+
+
+def _hold_to_one_file(account: sqlite3.Connection, charge: Charge) -> None:
+    """Refuse to score on another version of the file, in which an edited training row may have come to be held out."""
+    key = charge.allowance, charge.written
+    if charge.part == "training":
+        account.execute("INSERT OR IGNORE INTO fits VALUES (?, ?)", key)
+    others = "SELECT 1 FROM fits WHERE allowance = ? AND written != ?"
+    if charge.part == "held out" and account.execute(others, key).fetchone():
+        raise RunFailed(
+            "Its data file was written again, or its rules for reading it were changed, after the fit had begun. It "
+            "can no longer tell who was held out. Start a new run."
+        )
 
 
 def _total(account: sqlite3.Connection, except_run: str) -> float:

@@ -87,6 +87,7 @@ class DeployedSite(LocalSite):
         # The file is read once for each message, so the table that was approved is the very one that the job gets.
         self._table: Table | None = None
         self._coded: CodedTable | None = None
+        self._written = ""
 
     @property
     def file(self) -> Path | None:
@@ -106,9 +107,14 @@ class DeployedSite(LocalSite):
             path = self._own_file()
             self._refuse_reading_keys()
             columns = columns_read(self.settings, self.job.name)
+            before = _last_written(path)
             with _reasons_kept_home():
                 self._coded = load_coded(path, self.settings, columns, reading_of(self.config, self.settings))
+            self._written = digest_of([before, _last_written(path), self.config.reading])
         return self._coded
+
+    def written(self) -> str:
+        return self._written
 
     def disguised(self, fingerprint: str, lasting: bool = False) -> str:
         """It tells only whether the file has changed. A plain digest would confirm a guess at a cell."""
@@ -236,6 +242,10 @@ def refuse_bundle(site: LocalSite, node_config: Mapping[str, Any], hello: Hello)
             "the coordinator's app, so give every setting with the run, and install the same Hedgerow everywhere.",
             owner=site.owner,
         )
+
+
+def _last_written(path: Path) -> int:
+    return path.stat().st_mtime_ns if path.exists() else 0  # the reader reports a file that is missing
 
 
 @contextmanager

@@ -104,6 +104,10 @@ class LocalSite(ABC):
         """Give a digest that tells whether the site's data has changed."""
         return table.fingerprint()
 
+    def written(self) -> str:
+        """Say when the table of `read_coded` was last written, whatever it holds. A simulation's is the user's own."""
+        return ""
+
     def disguised(self, fingerprint: str, lasting: bool = False) -> str:
         """Give the form in which a fingerprint leaves: for this run, or `lasting`. A simulation's is the user's own."""
         return fingerprint

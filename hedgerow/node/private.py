@@ -51,7 +51,7 @@ class PrivateRun(SiteRun):
         policy.admit_subsets(settings)
 
     def admit_round(self, turn: Turn) -> None:
-        """Nothing is refused. To say that the file has changed would tell of its cells, and each sum is charged."""
+        """Nothing is refused. To say that the cells have changed would tell of them, and each sum is charged."""
 
     def greet(self) -> Greeting:
         """It gives no consent to be left out, after which the other sites would pay again, unreported."""
@@ -81,7 +81,8 @@ class PrivateRun(SiteRun):
         config = {key: value for key, value in settings.as_config().items() if key not in FREE_TO_CHANGE}
         allowance = digest_of([run, config, roster, turn.hello.sites, honest_sites])
         agreed = digest_of([allowance, ask.place, tag, steps.shape, f"{full_scale:.9g}"])
-        charge = Charge(digest_of([agreed, f"{scale:.9g}"]), run, allowance, tag, rho, self._rho, part)
+        known_by = digest_of([agreed, f"{scale:.9g}"])
+        charge = Charge(known_by, run, allowance, tag, rho, self._rho, part, self.site.written())
         with self.site.naming():
             term, is_new = self.site.account.charge(charge, partial(_with_noise, steps, scale))
 
