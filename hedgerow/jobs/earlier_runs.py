@@ -307,7 +307,7 @@ class _Comparison:
                 room -= size if run.has_passed else 0
                 if room >= 0 or not run.has_passed:
                     sets += [RowSet(place, division, subgroup) for subgroup in range(size)]
-        # A level may have only a count. So it comes after the subgroups and runs, which express a set first if they can.
+        # A level may have only a count. So it comes after the runs and subgroups, which express a set if they can.
         for place, run in enumerate(self.runs):
             sets += [RowSet(place, len(run.subgroups) + each, 0) for each in range(len(self._levels[place]))]
         return sorted(sets, key=lambda each: not self.runs[each.run].has_passed)

@@ -22,7 +22,9 @@ from hedgerow.storage.records import pack, unpack
 
 # The files beside a deployed run's checkpoints. A run that an earlier release began has them under these names.
 _KEYS, _FINISHED, PARTICIPANTS, _ROUNDS = "keys", "finished", "company", "rounds"
-_OF_A_RUN = rf"{owned.CHECKPOINT}|({owned.DRAFT})?({_KEYS}|{_FINISHED}|{PARTICIPANTS}|{_ROUNDS}|own-scores|own-checkup)?"
+_OF_A_RUN = (
+    rf"{owned.CHECKPOINT}|({owned.DRAFT})?({_KEYS}|{_FINISHED}|{PARTICIPANTS}|{_ROUNDS}|own-scores|own-checkup)?"
+)
 _KEYS_SECONDS = 24 * 3600  # twice the longest that a run waits for a round
 
 

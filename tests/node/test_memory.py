@@ -97,7 +97,17 @@ class Network:
         [{"where": ["sex!=m", "pulse<173"]}, {}],
         [{"where": "pulse<173"}, {"where": "sex=f"}],
     ],
-    ids=["criterion", "missing", "recode", "three runs", "four runs", "subgroup", "level", "level first", "level apart"],
+    ids=[
+        "criterion",
+        "missing",
+        "recode",
+        "three runs",
+        "four runs",
+        "subgroup",
+        "level",
+        "level first",
+        "level apart",
+    ],
 )
 @pytest.mark.extended
 def test_the_run_that_completes_a_difference_of_one_person_is_stopped(tmp_path, runs):

@@ -24,6 +24,7 @@ def test_no_score_leaves_once_the_file_has_been_written_again_whatever_it_holds(
         parts.append(cost.part)
         return term
 
+    run_as_deployed([site], CONFIG)  # left alone, the file gives scores
     monkeypatch.setattr(Budget, "charge", charge_and_write)
     with pytest.raises(RunFailed, match="written again"):
         run_as_deployed([site], CONFIG)
