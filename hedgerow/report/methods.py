@@ -39,13 +39,13 @@ def of_private_training(metrics: Json, model: Model) -> dict[str, str]:
 def of_cohort(metrics: Json) -> dict[str, str]:
     """Say how `describe` made its table and curves."""
     analysis = [
-        "No rows were pooled. Counts, means and standard deviations were computed exactly from sums over the sites, "
-        "and medians and quartiles from summed histograms."
+        "No rows were pooled. Counts, means, standard deviations and quartiles were computed from sums over the sites."
     ]
-    if wording.has_floor(metrics):
-        analysis.append(
-            f"Cells of {wording.under_floor(metrics)} were suppressed, with those that would give them by subtraction."
-        )
+    if metrics["settings"].get("perturb"):
+        analysis.append("Where exact sums could have shown one person's values, sums with added noise were used.")
+    step = metrics["cohort"].get("rounded_to") or 1
+    if step > 1:
+        analysis.append(f"Small cells were suppressed, and the other counts were rounded to multiples of {step}.")
     if "survival" in metrics:
         analysis.append(
             "Survival was estimated by the Kaplan-Meier method, with Greenwood's 95% intervals on the log-log scale, "
@@ -121,7 +121,7 @@ def _data(metrics: Json, model: Model) -> list[str]:
 
 
 def _network(metrics: Json) -> str:
-    masks = "Exact sums were masked." if metrics["masked"] else "Sums were not masked."
+    masks = "Sums were masked." if metrics["masked"] else "Sums were not masked."
     versions = metrics["versions"]
     return (
         f"The run took {counted(metrics['rounds'], 'round')} of Flower {versions['flwr']}, with Hedgerow "

@@ -38,7 +38,7 @@ NETWORK = Section(
 <div>Neighbour hops<b>{{ counted(metrics.hops) }}</b></div>
 <div>Most sent by a site<b>{{ size(metrics.bytes_per_site) }}</b></div>
 <div>Seconds<b>{{ fixed(metrics.seconds, 1) }}</b></div>
-<div>Exact sums<b>{{ "masked" if metrics.masked else "not masked" }}</b></div></div>
+<div>Sums<b>{{ "masked" if metrics.masked else "not masked" }}</b></div></div>
 <div class="figures">
 <figure><h3>Network</h3>{{ plots.network(metrics.sites|map(attribute="name")|list, metrics.network.links or []) }}
 <figcaption>Topology “{{ metrics.network.topology }}”, with {{ counted(metrics.network.link_count, "link") }}
