@@ -37,7 +37,14 @@ from hedgerow.models.base import FinalFit, Fitting
 from hedgerow.models.glm import wording
 from hedgerow.models.glm.effects import Effects
 from hedgerow.models.glm.fit.exact import find_effects, search_from
-from hedgerow.models.glm.fit.support import cells_of, fits_one_row, may_fit_one_row, require_support, unit_counts
+from hedgerow.models.glm.fit.support import (
+    cells_of,
+    fits_one_row,
+    may_fit_one_row,
+    picks_out_one_row,
+    require_support,
+    unit_counts,
+)
 from hedgerow.models.glm.formula import Formula, has_effects
 from hedgerow.models.glm.predictor import Equation, RegressionPredictor
 from hedgerow.models.glm.settings import GLMSettings
@@ -151,11 +158,14 @@ def fit_regressions(
 
     def fit_all_rows(regression: SiteRegression) -> _Searched:
         rough, early_steps = regression.rough(1, fits), min(STEPS_BEFORE_EXACT, settings.exchanges - 1)
-        early, has_wild_values, _ = site.together(
+        early, has_wild_values, _, has_lone_row = site.together(
             lambda: rough.advance(site, rough.start(), early_steps),
             lambda: site.shared(require_support, site, regression),
             lambda: site.once(_admit_informative_sites, site, regression, limits),
+            lambda: site.shared(picks_out_one_row, site, regression),
         )
+        if has_lone_row:
+            raise _gives_one_row(regression)
         guess = np.zeros_like(early.weights) if has_wild_values else early.weights  # the rough fit drew those in
         search, equation = site.together(
             lambda: search_from(site, regression, guess, settings.exchanges - early_steps),
@@ -221,6 +231,8 @@ def _own_estimate(site: Site, regression: SiteRegression) -> tuple[float, float]
         return None
 
     alone = Site.alone(site.name)
+    if picks_out_one_row(alone, regression):
+        return None
 
     def fitted(own: SiteRegression) -> Effects:
         return find_effects(alone, own, search_from(alone, own, np.zeros(len(formula.terms)), STEPS_ALONE))
@@ -293,12 +305,16 @@ def _effects(site: Site, regression: SiteRegression, search: ExactSearch) -> Eff
         lambda: find_effects(site, regression, search), lambda: may_fit_one_row(site, regression, search)
     )
     if is_in_doubt and fits_one_row(site, effects):
-        raise BadInput(
-            f"The estimates for {regression.target.name!r} would give one row's value exactly, since some of the terms "
-            "together pick out that row alone. Two columns may be alike in every other row, or one be constant within "
-            "the sites but for that row. Leave such a column out with --ignore, or correct the row."
-        )
+        raise _gives_one_row(regression)
     return cast(Effects, effects)
+
+
+def _gives_one_row(regression: SiteRegression) -> BadInput:
+    return BadInput(
+        f"The estimates for {regression.target.name!r} would give one row's value exactly, since some of the terms "
+        "together pick out that row alone. Two columns may be alike in every other row, or one be constant within "
+        "the sites but for that row. Leave such a column out with --ignore, or correct the row."
+    )
 
 
 def _check_site_effects(effects: Effects) -> None:

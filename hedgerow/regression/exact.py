@@ -157,6 +157,13 @@ class ExactSearch:
         root = cholesky(self.curvature)
         return np.asarray(root @ symmetric(total) @ root.T / self._precision)
 
+    def with_curvature(self, total: Floats, noise: float) -> Self:
+        """Take a total of `whitened` terms as the curvature. No direction gets less than the noise."""
+        changes, rotation = np.linalg.eigh(symmetric(total) / self._precision)
+        changes = np.maximum(np.abs(changes), max(noise / self._precision, FLAT))
+        root = cholesky(self.curvature) @ rotation
+        return replace(self, curvature=(root * changes) @ root.T)
+
     @property
     def _precision(self) -> float:
         return max(self.units, 2 * NOISE_PER_ROW * math.sqrt(len(self.weights)) / MOST_NOISE)

@@ -10,6 +10,7 @@ import pytest
 from benchmarks.study.cohort import cell_errors
 from hedgerow.data.cells import spell
 from hedgerow.errors import BadInput
+from hedgerow.jobs.describe.cohort import QUANTILES
 from tests.jobs.cohorts import described, figures, hidden, visits
 from tests.outcomes.tables import table
 from tests.support import shares
@@ -19,6 +20,15 @@ def assert_exact(frame, by, cells):
     errors = cell_errors(frame, by, cells, {})
     assert errors["counts"] == errors["hidden"] == 0 and max(errors["means"], errors["quartiles"]) <= 0.501
     assert max(errors["means_in_deviations"], errors["quartiles_in_deviations"]) < 0.07
+    return errors
+
+
+def assert_exact_but_for_subgroups_quartiles(frame, by, cohort):
+    rough = [cell for cell in cohort.cells if cell.group != "all" and cell.statistic in QUANTILES]
+    exact = [cell for cell in rough if not cohort.quantile_errors[cell.column]]
+    assert_exact(frame, by, [cell for cell in cohort.cells if cell not in rough] + exact)
+    errors = assert_near(frame, by, cohort.cells, cohort.quantile_errors)
+    assert errors["hidden"] == 0
     return errors
 
 
@@ -32,8 +42,8 @@ def test_a_table_without_a_small_cell_is_that_of_pandas_to_its_digits():
     frame = visits().assign(home=np.resize(["a", "b"], 300), psa=np.random.default_rng(0).lognormal(0, 1.2, 300))
     result = described([frame], by="arm", masking=True, where="age>25", **{"site-column": "home"})
     cohort, kept = result.cohort, frame[frame["age"] > 25]
-    assert assert_exact(kept, "arm", cohort.cells)["shown"] == 3 * (7 + 7 + 7 + 7 + 11 + 8) + 6
-    assert cohort.rounded_to == 1 and not any(cohort.quantile_errors.values()) and result.metrics["rounds"] <= 19
+    assert assert_exact_but_for_subgroups_quartiles(kept, "arm", cohort)["shown"] == 3 * (7 + 7 + 7 + 7 + 11 + 8) + 6
+    assert cohort.rounded_to == 1 and result.metrics["rounds"] <= 19
     assert assert_exact(kept, "home", cohort.site_cells)["shown"] > 90
 
 
@@ -48,7 +58,14 @@ def test_so_it_is_of_skewed_tied_and_grouped_numbers(seed):
     cohort = described(
         [frame], by="arm", seed=seed, group="patient" if seed % 2 else None, ignore=["patient"][seed % 2 :]
     ).cohort
-    assert_exact(frame, "arm", cohort.cells)
+    assert_exact_but_for_subgroups_quartiles(frame, "arm", cohort)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keys", [{"perturb": False}, {"min-category-count": 1}])
+def test_without_noise_or_a_floor_the_subgroups_quartiles_are_exact_too(keys):
+    frame = visits()[["arm", "change"]]
+    assert_exact(frame, "arm", described([frame], by="arm", **keys).cohort.cells)
 
 
 def test_standardised_differences_are_the_textbook_ones():

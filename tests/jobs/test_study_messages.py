@@ -7,10 +7,13 @@ import pandas as pd
 import pytest
 
 from benchmarks.disclosure.wire import recorded
+from benchmarks.study.cohort import cell_errors
 from hedgerow.engines.embedded import run_as_deployed
+from hedgerow.errors import BadInput
 from hedgerow.messages import from_content
 from hedgerow.storage.records import unpack
 from tests.jobs.cohorts import described
+from tests.models.studies import FAMILIES, fit, keys_of, study
 from tests.node.recording import recording
 from tests.node.test_what_leaves import NOT_MASKED
 from tests.outcomes.tables import KEYS, table
@@ -32,11 +35,53 @@ def test_every_sum_of_a_study_is_masked_and_little_else_leaves(tmp_path, wire, k
     assert tags == NOT_MASKED
 
 
-def test_a_curves_totals_hold_each_time_and_a_lone_rows_subgroup_as_the_page_admits():
-    frame = pd.DataFrame({"y": np.arange(1, 41), "died": 1, "arm": ["a", "b"] * 19 + ["rare", "a"]})
+@pytest.mark.parametrize("arm", [None, "rare"])
+def test_no_total_of_the_curves_gives_the_follow_up_of_a_row_outside_the_subgroups(arm):
+    frame = pd.DataFrame({"y": np.arange(61) // 2 + 1, "died": 1, "arm": ["a", "a", "b"] * 20 + [arm]})
     with recorded() as messages:
-        described(shares(frame), by="arm", masking=True, **KEYS["survival"])
+        entry = described(shares(frame, 2), by="arm", **KEYS["survival"]).metrics["survival"]["y"]
     ((everyone, by_arm),) = messages.totals("follow-up by subgroup")
-    assert everyone.rows.counts[0, 1].max() == 1
-    (lone,) = np.flatnonzero(by_arm.rows.counts[-2, 1])
-    assert everyone.rows.counts[0, 1, : lone + 1].sum() == 39
+    np.testing.assert_array_equal(everyone.rows.counts[0], by_arm.rows.counts[:2].sum(axis=0))
+    assert by_arm.rows.counts.sum(axis=(1, 2)).tolist() == [41 if arm else 40, 20, 0, 0]
+    ((coarse, _),), (fine,) = messages.totals("follow-up, coarsely"), messages.totals("follow-up, finely")
+    assert coarse.sum() == fine.sum() == everyone.rows.counts.sum()
+    assert (entry["by"]["arm"]["few_left_out"], entry["by"]["arm"]["few_joined_to"]) == (not arm, arm and "a")
+
+
+@pytest.mark.parametrize("kind", ["spread", "tied", "tied at one site"])
+def test_exact_counts_of_the_subgroups_leave_rows_of_each_at_another_site_in_every_stretch(kind):
+    random = np.random.default_rng(0)
+    values = random.integers(0, 200, 640) if kind == "spread" else np.arange(640) // 80
+    frame = pd.DataFrame({"value": values, "arm": np.resize(["a", "b"], 640)})
+    homes = (np.arange(640) // 2 % 2) * ((kind != "tied at one site") | (frame["arm"] == "a") | (values == 7))
+    with recorded() as messages:
+        cohort = described([frame[homes == home] for home in (0, 1)], by="arm").cohort
+    for reader in (0, 1):
+        sums = messages.tagged("rows beside the quartiles")
+        others = [np.concatenate([each.terms[1 - reader][line] for each in sums]) for line in (1, 2)]
+        assert all((np.diff(np.sort(own), prepend=0) >= 3).all() for own in others)
+    errors = cell_errors(frame, "arm", cohort.cells, cohort.quantile_errors)
+    assert errors["hidden"] == 0 and errors["of_stated"] <= 1
+    if kind == "tied":
+        assert errors["quartiles"] <= 0.501 and cohort.quantile_errors == {"value": 0}
+
+
+@pytest.mark.parametrize(
+    "family", ["number", *(pytest.param(each, marks=pytest.mark.slow) for each in FAMILIES if each != "number")]
+)
+def test_a_row_that_the_terms_pick_out_is_refused_before_any_exact_sum_of_labels(family):
+    frame = study(family, 120).assign(a=np.resize([0, 1], 120))
+    frame["b"] = frame["a"].mask(frame.index == 20, 1)
+    with recorded() as messages, pytest.raises(BadInput, match="would give one row's value exactly"):
+        fit(frame, keys_of(family) | {"use": ["a", "b"]})
+    assert messages.tagged("noisy regression step")
+    assert not messages.tagged("regression step") and not messages.tagged("regression errors")
+
+
+def test_a_huge_group_adds_no_more_to_a_regressions_noisy_sums_than_a_few_usual_ones():
+    frame = study("number", 400).assign(family=np.maximum(np.arange(400) - 200, 0), site=np.repeat(["a", "b"], 200))
+    with recorded() as messages:
+        fit(frame, keys_of("number") | {"use": "dose", "group": "family", "site-effects": "fixed", "perturb": False})
+    steps, (level,) = messages.tagged("noisy regression step"), messages.tagged("level of a regression")
+    assert len(steps) == 5 and max(each.terms[0][1].max() for each in steps) < 16
+    assert level.terms[0][0] <= 10 and level.terms[1][0] == 200

@@ -1,7 +1,10 @@
 """Find a measurement's quartiles in each line, from counts of the rows up to some *cuts*.
 
 Two rounds of noisy counts place each quartile to within a few rows. A table without a small cell is exact, so there the
-sites go on with a few exact counts beside each quartile, and stop as soon as its printed digits are settled.
+sites go on with a few exact counts beside each quartile of everyone, until its printed digits are settled.
+
+Two exact counts of a subgroup could show a *stretch* of values between them in which it has no row, and so give the
+subgroup of everyone there. Subgroups are therefore counted exactly only at cuts whose stretches are large in them all.
 
 Values are taken in whole *steps*: the column's last decimal or, if it is unrounded, a tiny share of its spread.
 """
@@ -14,6 +17,8 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from hedgerow.counting.distributions import Distribution
+from hedgerow.disclosure.floor import count_units
+from hedgerow.disclosure.stretches import cuts_around, large_elsewhere
 from hedgerow.exchange.releases import Release
 from hedgerow.jobs.describe.cohort import QUANTILES, decimals_for
 from hedgerow.jobs.describe.lines import Lines
@@ -26,6 +31,8 @@ _MARGIN = 2.5  # deviations of the noise, within which a noisy count is taken to
 _DIGITS_OF_SPREAD = 5  # in the steps of an unrounded column
 _MOST_EXACT_ROUNDS = 8
 _CROWDED = 24  # rows between two exact cuts, of which a quarter is still many
+_MOST_EDGES = 4  # of printed digits within a subgroup's noise. With more, the stretches between them hold few rows.
+_EXACT = Release("rows beside the quartiles", "counts", exact="a few counts that give the published quartiles")
 
 
 @record
@@ -126,9 +133,83 @@ class QuartileCounter:
             values[line, is_lost] = np.nan
         return Quartiles(self._in_values(values), self._in_values(errors))
 
-    def settle(self, rough: Quartiles, rows: Floats, wanted: Booleans) -> Quartiles:
-        """Make the `wanted` lines' quartiles exact to their printed digits, given their exact `rows`."""
-        release = Release("rows beside the quartiles", "counts", exact="a few counts that give the published quartiles")
+    def settle(self, noisy: list[Cumulative], rows: Floats, wanted: Booleans) -> Quartiles:
+        """Make the `wanted` lines' quartiles exact to their printed digits where that is safe, given their `rows`."""
+        rough, is_guarded = self.estimate(noisy, rows), self.lines.floor.is_small(1) and self._margin > 0
+        are_guarded = (self.lines.divisions > 0) & is_guarded
+        searched, narrowed = self.lines.site.together(
+            lambda: self._search(rough, rows, wanted & ~are_guarded),
+            lambda: self._narrow(rough, noisy, rows, wanted & are_guarded),
+        )
+        return Quartiles(
+            np.where(are_guarded[:, None], narrowed.values, searched.values),
+            np.where(are_guarded[:, None], narrowed.errors, searched.errors),
+        )
+
+    def _narrow(self, rough: Quartiles, noisy: list[Cumulative], rows: Floats, wanted: Booleans) -> Quartiles:
+        """Count some subgroups exactly at those edges of their printed digits that are safe, in up to two rounds."""
+        everyone, divisions = _Bounded(*[rough.values[0]] * 3), self.lines.divisions
+        exact = [Cumulative(np.zeros(0), np.zeros(0))] * len(rows)
+
+        def bounded() -> list[_Bounded]:
+            return [self._read_both(*each) for each in zip(exact, noisy, rows, rough.values, strict=True)]
+
+        edges = [
+            self._edges(own, everyone) if is_on else np.zeros(0) for own, is_on in zip(bounded(), wanted, strict=True)
+        ]
+        # Everyone less one subgroup gives the others, so the lines of a division all have the same cuts.
+        cuts = self._safe_among(
+            [np.unique(np.concatenate([edges[at] for at in np.flatnonzero(divisions == own)])) for own in divisions],
+            rows,
+        )
+        if any(map(len, cuts)):
+            exact = [Cumulative(*own) for own in zip(cuts, self._count(_EXACT, cuts), strict=True)]
+        found = bounded()
+        errors = [
+            np.maximum(own.value - own.low, own.high - own.value) * ~self._is_settled(own, everyone) for own in found
+        ]
+        return Quartiles(np.array([own.value for own in found]), np.array(errors))
+
+    def _edges(self, own: "_Bounded", everyone: "_Bounded") -> Floats:
+        """The cuts that would settle one line's quartiles, for each that needs only a few."""
+        width, edges = self._printed_steps(own, everyone), []
+        for low, high in self._in_steps(np.array([own.low, own.high]).T[np.isfinite(own.value)]):
+            first, last = np.floor(np.array([low, high]) / width + 0.5)
+            if last - first <= _MOST_EDGES:
+                edges += (np.ceil((np.arange(first, last) + 0.5) * width) - 1).tolist()
+        return np.array(edges)
+
+    def _safe_among(self, cuts: list[Floats], rows: Floats) -> list[Floats]:
+        """Keep those of each division's cuts whose stretches are shown to be large in all its lines that have rows."""
+        if not any(map(len, cuts)):
+            return cuts
+        lines = self.lines
+
+        def own_counts() -> list[Integers]:
+            return [
+                count_units(np.searchsorted(own, self._in_steps(values)), len(own) + 1, groups)
+                for (values, groups), own in zip(lines.values(self.name), cuts, strict=True)
+            ]
+
+        large = large_elsewhere(lines.site, "rows between some values", lines.floor, own_counts)
+        peers = [np.flatnonzero((lines.divisions == division) & (rows > 0)) for division in lines.divisions]
+        return [
+            own[cuts_around(np.array([large[peer] for peer in among]))] if len(own) else own
+            for own, among in zip(cuts, peers, strict=True)
+        ]
+
+    def _read_both(self, exact: Cumulative, noisy: Cumulative, rows: float, guess: Floats) -> "_Bounded":
+        """Bound one line's quartiles by its exact counts and, within those bounds, by its noisy ones."""
+        ranks, weights = _ranks(rows)
+        below, above = exact.around(ranks)
+        low = np.maximum(noisy.around(ranks - self._margin)[0], noisy.cuts[0])
+        high = np.minimum(noisy.around(ranks + self._margin)[1], noisy.cuts[-1])
+        low, high = (np.clip(end, below + 1, above) for end in (np.minimum(low + 1, high), np.maximum(low, high)))
+        low, high = (self._in_values((weights * end).sum(axis=0)) for end in (low, high))
+        return _Bounded(low, high, guess.clip(low, high))
+
+    def _search(self, rough: Quartiles, rows: Floats, wanted: Booleans) -> Quartiles:
+        """Count the `wanted` lines exactly, ever closer to their quartiles."""
         guesses = np.where(np.isnan(rough.values), self.distribution.quantile(0.5), rough.values)
 
         def planned(known: list[Cumulative], rounds: int) -> _Search:
@@ -144,7 +225,7 @@ class QuartileCounter:
             return _Search(known, cuts, rounds)
 
         def step(search: _Search) -> _Search:
-            counted = zip(search.known, search.cuts, self._count(release, search.cuts), strict=True)
+            counted = zip(search.known, search.cuts, self._count(_EXACT, search.cuts), strict=True)
             return planned([own.with_more(*new) for own, *new in counted], search.rounds + 1)
 
         start = self.lines.site.shared(planned, [Cumulative(np.zeros(0), np.zeros(0))] * len(rows), 0)
@@ -165,11 +246,14 @@ class QuartileCounter:
         unit = _printed_unit(own, everyone)
         return np.asarray(np.floor(own.low / unit + 0.5 + 1e-9) == np.floor(own.high / unit + 0.5 + 1e-9))
 
+    def _printed_steps(self, own: "_Bounded", everyone: "_Bounded") -> float:
+        return max(float(self._in_steps(np.array(_printed_unit(own, everyone)))), 1)
+
     def _next_cuts(
         self, known: Cumulative, rows: float, own: "_Bounded", everyone: "_Bounded", errors: Floats, rounds: int
     ) -> Floats:
         """The fewest cuts that narrow each quartile that is not settled, if possible at a printed digit's edges."""
-        width = max(float(self._in_steps(np.array(_printed_unit(own, everyone)))), 1)
+        width = self._printed_steps(own, everyone)
         (ranks, _), cuts = _ranks(rows), []
         for place in np.flatnonzero(~self._is_settled(own, everyone)):
             reach = max(width, float(self._in_steps(errors[place])) / 2) * 4.0 ** (rounds - 1)
@@ -228,7 +312,7 @@ class _Bounded:
 
 def _printed_unit(own: _Bounded, everyone: _Bounded) -> float:
     """The last printed digit of a line's quartiles."""
-    return float(10.0 ** -decimals_for(np.ptp(own.value), np.ptp(everyone.value), otherwise=2))
+    return float(10.0 ** -decimals_for(*(np.nan_to_num(np.ptp(each.value)) for each in (own, everyone)), otherwise=2))
 
 
 def _ranks(rows: float) -> tuple[Floats, Floats]:

@@ -216,6 +216,23 @@ class SiteRegression:
         with np.errstate(all="ignore"):
             return bool((self.family.leverages(sample, weights, covariance) > least_leverage).any())
 
+    def design(self) -> Floats:
+        """Give inputs whose products are the null model's Hessian, and from which leverages follow without any label.
+
+        A site's own intercept takes up their mean, as Cox's baseline does.
+        """
+        sample = self.sample(tame=True)
+        if not self.family.informs(sample):
+            return sample.inputs[:0]
+        centre = sample.inputs.mean(axis=0) if self._has_own_level else 0
+        return np.asarray((sample.inputs - centre) * math.sqrt(self._null_curvature))
+
+    def picks_out_a_row(self, covariance: Floats, least_leverage: float) -> bool:
+        """Whether some row of the `design` has at least this leverage, given the inverse of the network's products."""
+        inputs = self.design()
+        left = 1 - self._has_own_level / max(len(inputs), 2)
+        return bool((((inputs @ covariance) * inputs).sum(axis=1) > least_leverage * left).any())
+
     def equation(self, weights: Floats, level: Floats, intervals: Intervals | None) -> Equation:
         """Make the equation that predicts at any site. `level` stands in for the sites' own intercepts."""
         if kind_of(self.schema).has_levels:
@@ -231,6 +248,10 @@ class SiteRegression:
         variances = np.minimum(variances, MOST_LEVERAGE / np.maximum(loss.curvature, 1e-9))
         shifts = variances * loss.gradient / (1 - variances * loss.curvature)
         yield LeftOutRows(np.empty((0, len(scores))), scores + shifts - self.null_score, sample.coded)
+
+    @property
+    def _has_own_level(self) -> bool:
+        return self.formula.stratified or not self.family.has_intercept
 
     @property
     def _null_curvature(self) -> float:

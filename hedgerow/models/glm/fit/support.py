@@ -2,8 +2,8 @@
 
 A coefficient that rests on one or two people gives their outcomes. That is so of a rare level, of a rare cell of an
 interaction, and of a wild value, whose row outweighs all the others. No noise can hide what the result itself shows, so
-such a model is refused before its first exact step. A row that only a combination of terms picks out shows
-only in the exact Hessian, and is refused before anything is published.
+such a model is refused before its first exact step. So is one in which a combination of terms picks out a row. A row
+that outweighs the others only at the estimate, as a huge count can, is refused before anything is published.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,15 +14,20 @@ import numpy as np
 from hedgerow.disclosure.floor import Floor, count_units
 from hedgerow.disclosure.tables import capped_counts
 from hedgerow.errors import BadInput, listing
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.glm.effects import Effects
 from hedgerow.models.glm.site_regression import SiteRegression
+from hedgerow.numerics.sums import narrowed, symmetric, triangle_of, widened
 from hedgerow.regression.design import Factor
-from hedgerow.regression.exact import ExactSearch, inverse
+from hedgerow.regression.exact import ExactSearch, aliased, inverse
 from hedgerow.storage.records import Booleans, Floats, Integers
 
 _ALIKE = 1e-3  # deviations, within which a value is its column's usual one
 _HIGH_LEVERAGE, _FULL_LEVERAGE = 0.6, 0.99
+_DOUBTFUL_LEVERAGE = 0.5  # which the noise leaves to a row that is fitted exactly
+_NOISY_DESIGN = Release("products of the terms", "moments", per_row=1)
+_EXACT_DESIGN = Release("products of the terms, in doubt", "moments", exact="the pairs of the matrix behind the errors")
 Cell = tuple[str, Booleans]  # its name, and which of the site's used rows are in it
 
 
@@ -58,6 +63,36 @@ def require_support(site: Site, regression: SiteRegression) -> bool:
             f"levels with --recode, or leave out the column or the interaction.{way_out}"
         )
     return bool(counts[len(cells) :].any())
+
+
+def picks_out_one_row(site: Site, regression: SiteRegression) -> bool:
+    """Say whether the terms together pick out one row, whose label an exact gradient would give. No sum holds a label.
+
+    It takes three rounds, and two more if the noise leaves a doubt.
+    """
+    if not Floor(regression.schema.floor).is_small(1):
+        return False
+
+    def own_products() -> Floats:
+        inputs = regression.design()
+        return triangle_of(inputs.T @ inputs)
+
+    def sharpened(guess: ExactSearch) -> ExactSearch:
+        total = site.sum(_NOISY_DESIGN, lambda: guess.whitened(own_products()))
+        return guess.with_curvature(total, site.noise(_NOISY_DESIGN))
+
+    def has_row(products: Floats, free: Booleans, least: float) -> bool:
+        def own() -> Booleans:
+            return np.array([regression.picks_out_a_row(inverse(products, free), least)])
+
+        return bool(site.anywhere("a row that the terms pick out", own)[0])
+
+    terms = len(regression.formula.terms)
+    rough = sharpened(sharpened(regression.start_search(np.zeros(terms))))
+    if not has_row(rough.curvature, np.ones(terms, bool), _DOUBTFUL_LEVERAGE):
+        return False
+    products = symmetric(narrowed(site.sum(_EXACT_DESIGN, lambda: widened(own_products()))))
+    return has_row(products, ~aliased(products), _FULL_LEVERAGE)
 
 
 def may_fit_one_row(site: Site, regression: SiteRegression, search: ExactSearch) -> bool:
