@@ -332,7 +332,7 @@ def quantile_note(errors: Mapping[str, float]) -> str:
     if not rough:
         return "Medians and quartiles are exact to their digits." if errors else ""
     others = ", and the others are exact" if len(rough) < len(errors) else ""
-    return f"Medians and quartiles come from noisy counts. They are within about {', '.join(rough)}{others}."
+    return f"Some medians and quartiles come from noisy counts. They are within about {', '.join(rough)}{others}."
 
 
 def _rounded_up(value: float) -> float:

@@ -37,7 +37,9 @@ def test_every_sum_of_a_study_is_masked_and_little_else_leaves(tmp_path, wire, k
 
 @pytest.mark.parametrize("arm", [None, "rare"])
 def test_no_total_of_the_curves_gives_the_follow_up_of_a_row_outside_the_subgroups(arm):
-    frame = pd.DataFrame({"y": np.random.default_rng(0).exponential(30, 61).round(1), "died": 1, "arm": ["a", "a", "b"] * 20 + [arm]})
+    frame = pd.DataFrame(
+        {"y": np.random.default_rng(0).exponential(30, 61).round(1), "died": 1, "arm": ["a", "a", "b"] * 20 + [arm]}
+    )
     with recorded() as messages:
         entry = described(shares(frame, 2), by="arm", **KEYS["survival"]).metrics["survival"]["y"]
     ((everyone, by_arm),) = messages.totals("follow-up by subgroup")
