@@ -107,11 +107,12 @@ def minimise(
         step *= min(1, LONGEST_STEP / length)
         highest = objective + 1e-12 * abs(objective)  # rounding alone must not turn down the last, short steps
         for _ in range(MOST_HALVINGS):
-            objective, loss = evaluate(weights - step)
-            if objective <= highest:
+            if (trial := evaluate(weights - step))[0] <= highest:
                 break
             step /= 2
-        weights = weights - step
+        else:
+            break  # no step helps, and the next would be the same
+        weights, (objective, loss) = weights - step, trial
     return Minimum(weights, objective, covariance, converged=False)
 
 

@@ -72,3 +72,16 @@ def test_the_best_shift_is_found_from_far_away(start):
 def test_payloads_add_up_through_records_and_containers():
     ((total, count),) = add_up([(Loss(*np.full((3, 2), float(part))), part)] for part in (1, 2, 4))
     assert (total.gradient.tolist(), count) == ([7, 7], 7)
+
+
+def test_a_fit_that_no_step_improves_ends_at_once():
+    calls = []
+
+    def loss_at(scores):
+        calls.append(scores)
+        return Loss(np.abs(scores), np.ones(1), np.ones(1))  # a gradient that the loss does not follow
+
+    found = minimise(np.ones((1, 1)), loss_at, np.zeros(1))
+    assert not found.converged
+    assert found.weights == [0]
+    assert len(calls) < 50
