@@ -26,7 +26,9 @@ slow, privacy = pytest.mark.slow, pytest.mark.privacy
 LOGISTIC = keys_of("classes")
 
 
-@pytest.mark.parametrize("family", ["classes", *(pytest.param(each, marks=slow) for each in ("count", "survival"))])
+@pytest.mark.parametrize(
+    "family", ["classes", pytest.param("count", marks=pytest.mark.extended), pytest.param("survival", marks=slow)]
+)
 def test_a_level_without_events_has_no_estimate_and_the_others_keep_theirs(family):
     frame, keys = study(family), keys_of(family)
     frame.loc[20:31, ["ward", "died" if family == "survival" else "y"]] = "West", 0
@@ -363,7 +365,7 @@ def test_the_estimator_gives_the_commands_table(family, tmp_path):
 
 
 @slow
-@pytest.mark.parametrize("effects", ["none", "fixed"])
+@pytest.mark.parametrize("effects", [pytest.param("none", marks=pytest.mark.extended), "fixed"])
 @pytest.mark.parametrize("copied", ["age", "ward"])
 def test_a_dropped_copy_in_an_interaction_changes_no_estimate(copied, effects):
     frame, keys = study("number"), keys_of("number") | {"site-effects": effects}

@@ -17,6 +17,11 @@ slow = pytest.mark.slow
 every_family = pytest.mark.parametrize("family", FAMILIES)
 
 
+def families(*in_ci):
+    cases = [each if each in in_ci else pytest.param(each, marks=pytest.mark.extended) for each in FAMILIES]
+    return pytest.mark.parametrize("family", cases)
+
+
 @every_family
 @pytest.mark.parametrize("plain", [pytest.param(True, marks=slow), False])
 def test_they_are_those_of_the_pooled_rows(family, plain):
@@ -63,7 +68,7 @@ def test_intervals_tests_and_predictions_are_statsmodels(family):
 
 
 @slow
-@pytest.mark.parametrize("family", ["classes", "number", "count"])
+@pytest.mark.parametrize("family", ["classes", pytest.param("number", marks=pytest.mark.extended), "count"])
 def test_with_site_effects_the_joint_model_predicts_the_mean_label(family):
     frame = study(family)
     model = train([frame], keys_of(family) | {"method": "glm", "site-effects": "fixed"}).model
@@ -72,7 +77,7 @@ def test_with_site_effects_the_joint_model_predicts_the_mean_label(family):
 
 
 @slow
-@every_family
+@families("number", "survival")
 def test_timestamps_and_tiny_units_change_only_the_units(family):
     frame, keys = study(family), keys_of(family) | {"errors": "robust"}
     moved = frame.assign(
@@ -87,7 +92,9 @@ def test_timestamps_and_tiny_units_change_only_the_units(family):
 
 @slow
 @every_family
-@pytest.mark.parametrize("wild", [-99999, 300, 99999])
+@pytest.mark.parametrize(
+    "wild", [pytest.param(-99999, marks=pytest.mark.extended), pytest.param(300, marks=pytest.mark.extended), 99999]
+)
 def test_without_a_floor_a_wild_value_is_not_clipped(family, wild):
     frame, keys = study(family), keys_of(family) | {"folds": 2, "baselines": False}
     frame.loc[40, "dose"] = wild
@@ -162,7 +169,7 @@ def test_the_test_of_proportional_hazards_is_the_score_test_of_a_trend(perturb, 
 
 
 @slow
-@every_family
+@families("classes")
 def test_twenty_terms_take_few_rounds_and_bytes(family):
     random, frame = np.random.default_rng(0), study(family, 3000)
     frame = frame.assign(**{f"x{at}": random.normal(size=len(frame)) for at in range(15)})
@@ -173,7 +180,7 @@ def test_twenty_terms_take_few_rounds_and_bytes(family):
 
 
 @slow
-@pytest.mark.parametrize("name", ["indo-rct", "ncctg-lung"])
+@pytest.mark.parametrize("name", [pytest.param("indo-rct", marks=pytest.mark.extended), "ncctg-lung"])
 def test_real_studies(shared_data, name):
     frame, (*_, keys) = cases.read(shared_data, name), cases.variants(name, cases.REGRESSIONS[name][0] | {"folds": 0})
     assert max(worst_errors(frame, keys, federated(frame, keys))) < 1e-3
@@ -201,7 +208,9 @@ def test_the_trials_odds_ratio_from_one_file_a_site_in_one_command(shared_data, 
     assert ratio == pytest.approx(27 * 255 / (268 * 52), rel=1e-6)
 
 
-@pytest.mark.parametrize("family", ["classes", *(pytest.param(each, marks=slow) for each in ("number", "count"))])
+@pytest.mark.parametrize(
+    "family", ["classes", *(pytest.param(each, marks=pytest.mark.extended) for each in ("number", "count"))]
+)
 def test_natural_sites_are_adjusted_for_by_default_and_dealt_ones_are_not(family):
     frame, keys = study(family), keys_of(family) | {"use": ["dose"]}
     run = train([frame], keys | {"method": "glm"})

@@ -135,8 +135,11 @@ def test_exact_diffusion_finds_the_pooled_logistic_regression(graph, chance, rou
 
 
 @pytest.mark.slow
-@every_graph
-def test_plain_diffusion_comes_closer_with_a_shorter_step(graph):
+@pytest.mark.parametrize(
+    "name", [each if each == "ring" else pytest.param(each, marks=pytest.mark.extended) for each in GRAPHS]
+)
+def test_plain_diffusion_comes_closer_with_a_shorter_step(name):
+    graph = GRAPHS[name]
     long, short = (
         np.abs(fit(Diffusion(graph, step_size=size, exact=False), logistic, rounds)[0] - logistic_regression()).max()
         for size, rounds in ((0.1, 25), (0.02, 100))
