@@ -507,3 +507,10 @@ def test_few_groups_widen_the_interval_to_students_on_the_spare_groups():
     assert found["std_error"] == pytest.approx(reference.bse["arm"])
     # The intercept and the arm each use up a group. The dose varies within groups, and uses none.
     assert found["upper"] - found["estimate"] == pytest.approx(t.ppf(0.975, 8) * found["std_error"] * (9 / 8) ** 0.5)
+
+
+def test_a_measurement_with_only_two_knots_is_not_taken_for_a_rare_flag():
+    frame = pd.DataFrame({"dose": range(20), "y": ["no"] * 10 + ["yes"] * 9 + [None]})
+    model = train([frame], {"target": "y", "method": "glm", "folds": 0, "baselines": False}).model
+    assert len(model.schema.numeric[0].knots) == 2
+    assert model.predict(frame[::19]).tolist() == ["no", "yes"]

@@ -137,8 +137,13 @@ def _cells_of_column(regression: SiteRegression, name: str) -> list[Cell]:
         return [(formula.name((Factor(place, each),)), rows.codes[used, place] == each) for each in levels]
     column = formula.schema.numeric[place]
     median = column.knots[np.abs(column.ranks - 0.5).argmin()]
-    is_away = np.abs(rows.numbers[used, place] - median) > _ALIKE * column.scale
-    return [(name, is_away), (name, ~is_away)] if len(column.knots) <= 2 else [(name, is_away)]
+    values, near = rows.numbers[used, place], _ALIKE * column.scale
+    is_away = np.abs(values - median) > near
+    if len(column.knots) > 2:
+        return [(name, is_away)]
+    # In a small table a measurement may have only two knots too. Its rows then lie at neither.
+    is_elsewhere = (np.abs(values[:, None] - column.knots) > near).all(axis=1) & (len(np.unique(values)) > 2)
+    return [(name, is_away), (name, ~is_away | is_elsewhere)]
 
 
 def _wild_values(regression: SiteRegression) -> Iterator[Cell]:
