@@ -64,7 +64,7 @@ class OrdinaryRun(SiteRun):
         site, policy = self.site, self.site.policy
         policy.admit_exact_totals()
         policy.admit_noise(settings)
-        policy.admit_network(settings, self.hello.sites, site.masked)
+        policy.admit_network(self.hello.sites, site.masked)
         policy.admit_floor(settings, names_categories=not site.job.needs_model)
         policy.admit_subsets(settings)
 

@@ -88,7 +88,7 @@ class Policy(Keys):
         if self.require_noise:
             raise policy_refusal("require-noise", f"the method does not declare what one row adds to {tag!r}")
 
-    def admit_network(self, settings: Settings, sites: int, masked: bool) -> None:
+    def admit_network(self, sites: int, masked: bool) -> None:
         """Refuse a run with too few sites, or one that would send anything unmasked where the site requires masks."""
         self.admit_site_count(sites)
         if self.require_masking and not masked:

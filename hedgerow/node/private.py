@@ -46,7 +46,7 @@ class PrivateRun(SiteRun):
 
     def admit_settings(self, settings: Settings) -> None:
         policy = self.site.policy
-        policy.admit_network(settings, self.hello.sites, self.site.masked)
+        policy.admit_network(self.hello.sites, self.site.masked)
         policy.admit_epsilon(self._epsilon)
         policy.admit_subsets(settings)
 
