@@ -18,8 +18,7 @@ import tomli_w
 
 from benchmarks import datasets
 from hedgerow import load
-from hedgerow.engines import embedded
-from tests.deployment.harness import Command, wait_for
+from tests.deployment.harness import Command, wait_for, without_a_network
 from tests.deployment.network import Network
 
 Row = dict[str, Any]
@@ -134,7 +133,7 @@ def _cpu_seconds(service: Command) -> float:
 def _check_model(network: Network, out: str, keys: dict[str, Any]) -> None:
     """A model's id is a checksum of all that it holds."""
     assert json.loads((network.folder / out / "metrics.json").read_bytes())["masked"]
-    expected = embedded.train(dict(sorted(network.files.items())), keys | {"masking": True}).model
+    expected = without_a_network([network.folder / name for name in network.files], keys).model
     assert load(network.folder / out).model_id == expected.model_id
 
 

@@ -14,7 +14,7 @@ from hedgerow.engines import embedded
 from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.engines.superlink import Submitted
 from hedgerow.errors import BadInput
-from hedgerow.federation import supernode, trial
+from hedgerow.federation import keys, supernode, trial
 from hedgerow.federation.address import Address
 from hedgerow.federation.folder import Federation
 from hedgerow.federation.policy_text import FURTHER_RULES, SAFE_RULES, STRICT_RULES
@@ -25,7 +25,7 @@ from hedgerow.node.policy import Policy
 from hedgerow.report.tables import estimate_text
 from hedgerow.settings import keys_of
 from tests.node.recording import raw, recording
-from tests.support import QUICK, patients, shares, site_configs
+from tests.support import QUICK, patients, seeded_key, shares, site_configs
 
 CHECK = {"job": "check", "target": "y", "method": "glm"}
 
@@ -93,7 +93,8 @@ def test_a_trusting_site_allows_everything_and_is_told_what_that_means(tmp_path,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 2, pytest.param(3, marks=pytest.mark.extended)])
-def test_a_trial_runs_unasked_among_the_sites_that_it_has(tmp_path, count):
+def test_a_trial_runs_unasked_among_the_sites_that_it_has(tmp_path, monkeypatch, count):
+    monkeypatch.setattr(keys, "generate", lambda path: seeded_key(path, "abc".index(path.parent.name)))
     tables = [tmp_path / f"{name}.csv" for name in "abc"[:count]]
     for table, rows in zip(tables, shares(patients(60), count), strict=True):
         rows.to_csv(table, index=False)
@@ -166,17 +167,19 @@ def test_a_withheld_site_sees_the_scores_and_verdict_that_it_would_have_shown_an
     assert (metrics["site_scores"]["b"], "b" in metrics["joining"]["y"]["sites"]) == (None, False)
 
     figures, page = figures_of(tmp_path / "closed/b")
-    scores, expected = figures["scores"]["y"], shown["site_scores"]["b"]["scores"]["y"]
-    assert [scores[key] for key in ("rows", "accuracy", "brier")] == [
-        expected[k] for k in ("rows", "accuracy", "brier")
-    ]
-    assert figures["joining"]["y"] == shown["joining"]["y"]["sites"]["b"]["own_rows"]
+    scores, (expected, _) = figures["scores"]["y"], figures_of(tmp_path / "open/b")
+    assert scores == expected["scores"]["y"]
+    assert scores["accuracy"] == pytest.approx(shown["site_scores"]["b"]["scores"]["y"]["accuracy"], abs=0.06)  # noise
+    assert figures["held_out"]
+    assert [figures["joining"]["y"][key] for key in ("rows", "verdict")] == [120, expected["joining"]["y"]["verdict"]]
     assert (figures["withheld"], figures["rows"], figures["missing"]["<b>age"]) == (True, 120, 1)
     assert all(text in page for text in (f"{scores['brier']:.3f}", "Was joining worth it", "&lt;b&gt;age", "withheld"))
 
     on_wire = b"".join(raw(reply) for *_, reply in log)
     assert repr(scores["brier"]).encode() not in on_wire
-    assert repr(figures_of(tmp_path / "closed/a")[0]["scores"]["y"]["brier"]).encode() in on_wire  # a shown site's
+    another = next(own for own in metrics["site_scores"].values() if own)
+    assert repr(another["scores"]["y"]["brier"]).encode() in on_wire
+    assert repr(shown["site_scores"]["b"]["scores"]["y"]["brier"]).encode() not in on_wire
     assert not list(tmp_path.glob("*/*/work/checkpoints/*"))
 
 

@@ -74,9 +74,10 @@ class OwnScores:
 
     site: Site
     scored: ScoredRows
+    is_cover: bool = False
 
     def __call__(self) -> ScoreSheet | None:
-        if why_withheld(self.site, int(self.scored.sizes()[-1, 1])):
+        if self.is_cover or why_withheld(self.site, int(self.scored.sizes()[-1, 1])):
             return None
         site = PerturbedSite(self.site.name, self.site.index, perturbation=self.site.perturbation)
         return score(site, replace(self.scored, floor=Floor(self.site.floor)), len(self.scored.rows))
@@ -87,7 +88,8 @@ class OwnScores:
         if site.sum(Release("policies", "counts", exact="not made from rows"), int(site.withheld == "policy")) == 1:
             sizes = site.gather(Release("site sizes", "own figures"), self._rough_size)
             cover = cover_for({name: rows for name, rows in sizes.items() if rows}, scored.census.rows)
-        return site.gather(Release("site scores", "own figures"), lambda: None if site.name == cover else self()), cover
+        # The payload is an `OwnScores`, by which the site finds the exact scores for its own report.
+        return site.gather(Release("site scores", "own figures"), replace(self, is_cover=site.name == cover)), cover
 
     def _rough_size(self) -> int | None:
         rows, units = self.scored.sizes()[-1].tolist()
