@@ -157,7 +157,7 @@ class SurvivalScorer(Scorer):
         return {
             "rows": shown.count(self.survey.rows),
             "events": shown.count(events),
-            "few_events": events / size < FEW_EVENTS,
+            "few_events": bool(events / size < FEW_EVENTS),
             "horizon": self.target.horizon,
             **({"unit": self.target.unit} if self.target.unit else {}),
             "mean_risk": plain(predicted),
