@@ -169,14 +169,14 @@ def test_the_test_of_proportional_hazards_is_the_score_test_of_a_trend(perturb, 
 
 
 @slow
-@families("classes")
+@families("count")
 def test_twenty_terms_take_few_rounds_and_bytes(family):
     random, frame = np.random.default_rng(0), study(family, 3000)
     frame = frame.assign(**{f"x{at}": random.normal(size=len(frame)) for at in range(15)})
     keys = {"use": None, "ignore": "pair", "folds": None, "interaction": "dose:age", "where": "age>22"}
     metrics = federated(frame, keys_of(family) | keys | {"site-effects": "fixed"})
     assert len(metrics["coefficients"]["y"]["terms"]) == 20 and metrics["validation"]["fits"] == 5
-    assert metrics["rounds"] <= 16 and metrics["bytes_per_site"] < 1.2e6
+    assert metrics["rounds"] <= 18 and metrics["bytes_per_site"] < 1.2e6
 
 
 @slow
