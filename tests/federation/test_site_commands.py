@@ -170,8 +170,8 @@ def test_a_withheld_site_sees_the_scores_and_verdict_that_it_would_have_shown_an
     scores, (expected, _) = figures["scores"]["y"], figures_of(tmp_path / "open/b")
     assert scores == expected["scores"]["y"]
     assert scores["accuracy"] == pytest.approx(shown["site_scores"]["b"]["scores"]["y"]["accuracy"], abs=0.06)  # noise
-    assert figures["held_out"]
-    assert [figures["joining"]["y"][key] for key in ("rows", "verdict")] == [120, expected["joining"]["y"]["verdict"]]
+    assert (figures["held_out"], scores["rows"]) == (True, 119)  # the complete rows
+    assert [figures["joining"]["y"][key] for key in ("rows", "verdict")] == [119, expected["joining"]["y"]["verdict"]]
     assert (figures["withheld"], figures["rows"], figures["missing"]["<b>age"]) == (True, 120, 1)
     assert all(text in page for text in (f"{scores['brier']:.3f}", "Was joining worth it", "&lt;b&gt;age", "withheld"))
 
