@@ -72,7 +72,7 @@ def text_of(page):
             "binary",
             ["alone → adapted", "Choosing a threshold", "2-fold cross-validation", "Sums were not masked"],
         ),
-        ("many classes", ["the 20 commonest of 25 classes", "By class", "Exact sums were masked", "few events"]),
+        ("many classes", ["the 20 commonest of 25 classes", "By class", "Sums were masked", "few events"]),
         ("two targets", ["Hamming loss", "Semi-exact match", "By class", "Choosing a threshold"]),
         pytest.param(
             "many sites",
