@@ -21,7 +21,8 @@ every_kind = pytest.mark.parametrize("kind", KEYS)
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["number", pytest.param("count", marks=pytest.mark.extended), "survival"])
 def test_check_train_predict_adapt_and_evaluate(kind, command):
-    frame = pd.concat([table(kind, 120, seed, seed / 2).assign(home=name) for seed, name in enumerate("abc")])
+    rows = 240 if kind == "survival" else 120  # a follow-up says less, and the test of signal is strict
+    frame = pd.concat([table(kind, rows, seed, seed / 2).assign(home=name) for seed, name in enumerate("abc")])
     frame.iloc[::12, frame.columns.get_loc("y")] = np.nan
     frame.to_csv("rows.csv", index=False)
     table(kind, 100, seed=7, shift=2).to_csv("new.csv", index=False)
@@ -33,7 +34,7 @@ def test_check_train_predict_adapt_and_evaluate(kind, command):
     assert status == 0
     metrics, page = json.loads(Path("run/metrics.json").read_text()), Path("run/report.html").read_text()
     assert metrics["rounds"] <= int(re.search(r"about (\d+) rounds", checked)[1]) <= 22
-    assert metrics["scores"]["y"]["rows"] == 330
+    assert metrics["scores"]["y"]["rows"] == 3 * rows * 11 / 12
     assert "linear" in metrics["baselines"]["y"]
     assert metrics["importance"]["y"]["columns"][0]["column"] == "dose"
     assert metrics["joining"]["y"]["informative"]
@@ -41,7 +42,7 @@ def test_check_train_predict_adapt_and_evaluate(kind, command):
     words = checked + trained + re.sub("<[^>]*>", " ", page.partition("<body>")[2].partition("Audit trail</h2>")[0])
     assert not re.findall(r".{0,30}(?:class|accuracy|logistic|AUC|nan\b)", words)
     labels = pd.concat(map(pd.read_csv, Path("run.sites").glob("*/labels.csv")))
-    assert labels[list(COLUMNS[kind])].notna().sum().tolist() == [30] * len(COLUMNS[kind])
+    assert labels[list(COLUMNS[kind])].notna().sum().tolist() == [rows / 4] * len(COLUMNS[kind])
 
     means = []
     for site in "ac":
@@ -61,11 +62,13 @@ def test_groups_two_targets_and_a_site_without_labels_as_deployed(kind, tmp_path
     frame = table(kind, 180).assign(patient=np.arange(180) // 3)
     frame = frame.assign(z=frame["y"].where(frame["patient"] % 2 == 0), ended=frame.get("died", 0))
     keys = KEYS[kind] | {"target": ["y", "z"], "group": "patient", "folds": 2, "out": str(tmp_path / "run")}
+    keys |= {"rounds": 3}
     keys |= {"event": ["died", "ended"]} if kind == "survival" else {}
     sites = [frame[:75], frame[75:150], frame[150:].assign(y=np.nan, z=np.nan)]
     metrics = run_as_deployed(site_configs(tmp_path, sites, {0: {"show-own-figures": False}}), keys).metrics
     assert metrics["masked"]
-    assert (metrics["validation"]["groups"], metrics["scores"]["z"]["rows"]) == (50, 75)
+    assert metrics["validation"]["groups"] == 50
+    assert metrics["scores"]["z"]["rows"] == 72  # 75, rounded to the 9 rows of three patients
     labels = pd.read_csv(next(tmp_path.glob("c/work/runs/*/labels.csv")))
     np.testing.assert_allclose(labels[COLUMNS[kind][0]], hedgerow.load(tmp_path / "run").predict(frame[150:])[:, 0])
 

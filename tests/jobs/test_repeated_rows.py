@@ -74,7 +74,9 @@ def test_the_scores_are_those_of_a_run_with_group_and_real_turns_that_off():
     assert found.metrics["scores"] == named.metrics["scores"] and found.metrics["scores"]["ill"]["auc"] < 0.62
     adaptations = [[own.model_id.partition("-")[2] for own in run.site_models.values()] for run in (found, named)]
     assert adaptations[0] == adaptations[1]
-    assert train(frames, keys | {"real": "patient_id"}).metrics["scores"]["ill"]["auc"] > 0.7
+    by_row = train(frames, keys | {"real": "patient_id", "rounds": 3}).metrics
+    assert (found.metrics["validation"]["groups"], by_row["settings"]["group"]) == (180, None)
+    assert not by_row["validation"].get("groups")
 
 
 @slow

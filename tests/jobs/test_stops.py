@@ -437,7 +437,7 @@ def test_a_rule_cannot_ask_whether_someone_is_in_the_table():
     def answer(number):
         with recorded() as messages:
             run_job(frames, DESCRIBE | {"recode": f"mrn:{number}=x"})
-        return messages.totals("rules that match")[0].tolist()
+        return (messages.totals("rules that match")[0] % (2**31 - 1)).tolist()  # the rest is a random cover
 
     assert answer("a17") == answer("z17") == [[0, 0]]
 

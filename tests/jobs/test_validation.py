@@ -161,11 +161,11 @@ def test_a_site_without_labels_has_no_scores_and_gains_a_model():
 
 @pytest.mark.slow
 def test_a_site_that_withholds_its_figures_counts_only_in_the_total(tmp_path):
-    configs = site_configs(tmp_path, shares(patients()), {place: {"show-own-figures": False} for place in (1, 2)})
-    metrics = run_as_deployed(configs, {"target": "y", "folds": 1, "masking": False}).metrics
+    configs = site_configs(tmp_path, shares(patients(450)), {place: {"show-own-figures": False} for place in (1, 2)})
+    metrics = run_as_deployed(configs, {"target": "y", "folds": 1, "rounds": 3, "masking": False}).metrics
     assert metrics["site_scores"]["b"] is None
     assert list(metrics["joining"]["y"]["sites"]) == ["a"]
-    assert metrics["scores"]["y"]["rows"] == pytest.approx(48, abs=12)  # a fifth of all three sites' rows
+    assert metrics["scores"]["y"]["rows"] == pytest.approx(90, abs=20)  # a fifth of all three sites' rows
 
 
 @pytest.mark.extended
