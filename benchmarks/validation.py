@@ -47,11 +47,11 @@ def grouped_aucs(frames: Frames, seed: int) -> list[float]:
     return [train(data, HEART | keys | {"seed": seed}).metrics["scores"]["num"]["auc"] for data, keys in runs]
 
 
-def left_out_aucs(frames: Frames) -> dict[str, tuple[float, float]]:
+def left_out_aucs(frames: Frames, **keys: Any) -> dict[str, tuple[float, float]]:
     """Each site's AUC under --leave-site-out, and under a model that the others trained with the site absent."""
-    left_out, aucs = train(frames, HEART | {"leave-site-out": True}).metrics["site_scores"], {}
+    left_out, aucs = train(frames, HEART | keys | {"leave-site-out": True}).metrics["site_scores"], {}
     for name, frame in frames.items():
-        run = train({other: rows for other, rows in frames.items() if other != name}, HEART | {"folds": 0})
+        run = train({other: rows for other, rows in frames.items() if other != name}, HEART | keys | {"folds": 0})
         aucs[name] = left_out[name]["scores"]["num"]["auc"], evaluate(run, {name: frame})["num"]["auc"]
     return aucs
 

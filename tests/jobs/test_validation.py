@@ -175,9 +175,9 @@ def test_groups_undo_the_optimism_of_repeated_patients(shared_data):
     assert by_patient == pytest.approx(plain, abs=0.02)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_leaving_a_site_out_foretells_the_next_site(shared_data):
-    aucs = figures.left_out_aucs(datasets.hospitals(shared_data))
+    aucs = figures.left_out_aucs(datasets.hospitals(shared_data), perturb=False)  # noise would hide the likeness
     assert np.mean([abs(foretold - found) for foretold, found in aucs.values()]) < 0.02
 
 
