@@ -14,8 +14,8 @@ import tomli_w
 from benchmarks import datasets
 from benchmarks.disclosure.wire import Recording, recorded
 from hedgerow.engines.embedded import run_as_deployed
-from hedgerow.federation import keys
 from hedgerow.jobs.results import RunResult
+from tests.support import seeded_key
 
 TARGET = "y"
 LEFT_OUT_SHARE = 0.25
@@ -134,7 +134,7 @@ def run_of(study: Study, case: Case, seed: int, most_rows: int | None = None) ->
     truth = Truth(rows[TARGET].to_numpy()[wanted], is_labelled[wanted], rows[is_labelled])
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "run")
-        sites = [_site(Path(scratch, f"site-{number}"), frame, case) for number, frame in enumerate(frames)]
+        sites = [_site(Path(scratch, f"site-{at}"), frame, case, 1000 * seed + at) for at, frame in enumerate(frames)]
         with recorded() as recording:
             result = run_as_deployed(sites, _config(study, case) | {"seed": seed, "out": str(folder)})
         people = rows[wanted].drop(columns=TARGET).reset_index(drop=True)
@@ -155,11 +155,11 @@ def _config(study: Study, case: Case) -> dict[str, Any]:
     return config | {"target": TARGET} | ({"use": study.covariates} if case.job == "glm" else {})
 
 
-def _site(home: Path, frame: pd.DataFrame, case: Case) -> Path:
+def _site(home: Path, frame: pd.DataFrame, case: Case, seed: int) -> Path:
     """A site with the default policy, but for what the case itself needs."""
     home.mkdir()
     frame.to_csv(home / "data.csv", index=False)
-    keys.generate(home / "site.key")
+    seeded_key(home / "site.key", seed)
     rules = {"require-approval": False, "min-sites": min(case.sites, 3), "require-noise": case.defended}
     rules |= {"allow-leave-site-out": True} if case.job == "leave-site-out" else {}
     config = {"name": home.name, "data": "data.csv", "work": "work", "identity": "site.key", "policy": rules}

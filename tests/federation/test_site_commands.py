@@ -178,8 +178,8 @@ def test_a_withheld_site_sees_the_scores_and_verdict_that_it_would_have_shown_an
     on_wire = b"".join(raw(reply) for *_, reply in log)
     assert repr(scores["brier"]).encode() not in on_wire
     another = next(own for own in metrics["site_scores"].values() if own)
-    assert repr(another["scores"]["y"]["brier"]).encode() in on_wire
-    assert repr(shown["site_scores"]["b"]["scores"]["y"]["brier"]).encode() not in on_wire
+    assert b'"brier": %r,' % another["scores"]["y"]["brier"] in on_wire
+    assert b'"brier": %r,' % shown["site_scores"]["b"]["scores"]["y"]["brier"] not in on_wire
     assert not list(tmp_path.glob("*/*/work/checkpoints/*"))
 
 
