@@ -32,9 +32,12 @@ def stays(rows=120, seed=0):
     return frame.assign(stay=(5 + 3 * frame["x0"] - frame["x1"] + rng.normal(size=rows)).round(3))
 
 
-def least_squares(training, scored):
+def least_squares(model, training, scored):
+    """NumPy's predictions, from inputs that are clipped to the ranges that the model's sites agreed."""
+
     def inputs(frame):
-        return np.column_stack([frame.filter(like="x"), np.ones(len(frame))])
+        clipped = [frame[column.name].clip(column.low, column.high) for column in model.schema.numeric]
+        return np.column_stack([*clipped, np.ones(len(frame))])
 
     return inputs(scored) @ np.linalg.lstsq(inputs(training), training["stay"])[0]
 
@@ -42,9 +45,9 @@ def least_squares(training, scored):
 @pytest.mark.slow
 @pytest.mark.parametrize("masking", [pytest.param(False, marks=pytest.mark.extended), True])
 def test_it_trains_beside_its_baselines_and_writes_a_run_folder(masking, tmp_path):
-    frame = stays()
-    run = train(shares(frame, 5), KEYS | {"masking": masking})
-    np.testing.assert_allclose(run.model.predict(frame), least_squares(frame, frame), atol=1e-3)
+    frame = stays(240)
+    run = train(shares(frame, 10), KEYS | {"masking": masking})
+    np.testing.assert_allclose(run.model.predict(frame), least_squares(run.model, frame, frame), atol=1e-3)
     baselines, joining = run.metrics["baselines"]["stay"], run.metrics["joining"]["stay"]
     assert run.metrics["scores"]["stay"]["mse"] < baselines["own"]["mse"] < baselines["mean"]["mse"]
     assert joining["all_sites"]["verdict"] == "gain"
@@ -58,11 +61,11 @@ def test_it_trains_beside_its_baselines_and_writes_a_run_folder(masking, tmp_pat
 
 def test_held_out_scores_equal_numpys():
     sites = shares(stays())
-    metrics = train(sites, KEYS | {"leave-site-out": True, "perturb": False, "min-category-count": 1}).metrics
-    errors, null_errors = [], []
+    run = train(sites, KEYS | {"leave-site-out": True, "perturb": False, "min-category-count": 1})
+    metrics, errors, null_errors = run.metrics, [], []
     for own, name in zip(sites, metrics["site_scores"], strict=True):
         others = pd.concat(sites).drop(own.index)
-        errors.append(np.mean((least_squares(others, own) - own["stay"]) ** 2))
+        errors.append(np.mean((least_squares(run.model, others, own) - own["stay"]) ** 2))
         null_errors.append(np.mean((pd.concat(sites)["stay"].mean() - own["stay"]) ** 2))
         assert metrics["site_scores"][name]["scores"]["stay"]["mse"] == pytest.approx(errors[-1], rel=1e-3)
     assert metrics["scores"]["stay"]["mse"] == pytest.approx(np.mean(errors), rel=1e-3)
@@ -78,8 +81,9 @@ def test_groups_two_targets_and_a_site_without_labels(tmp_path):
     assert metrics["masked"]
     assert (metrics["validation"]["groups"], metrics["scores"]["cost"]["rows"]) == pytest.approx((34, 51), abs=4)
     labels = pd.read_csv(next(tmp_path.glob("c/work/runs/*/labels.csv")))
-    np.testing.assert_allclose(labels["stay_predicted"], least_squares(frame[:102], frame[102:]), atol=1e-3)
-    assert hedgerow.load(tmp_path / "run").predict(frame).shape == (120, 2)
+    model = hedgerow.load(tmp_path / "run")
+    np.testing.assert_allclose(labels["stay_predicted"], least_squares(model, frame[:102], frame[102:]), atol=1e-3)
+    assert model.predict(frame).shape == (120, 2)
 
 
 @pytest.mark.parametrize("split", [pytest.param("iid", marks=pytest.mark.extended), "label-skew"])
@@ -100,7 +104,6 @@ def test_the_commands_check_train_predict_and_evaluate(command):
     frame, new = stays(), stays(30, seed=1) / 2  # within the range to which inputs are clipped
     frame.assign(stay=frame["stay"].mask(frame.index >= 100)).to_csv("rows.csv", index=False)
     new.to_csv("new.csv", index=False)
-    expected = least_squares(frame[:100], new)
 
     status, checked, _ = command("check", "rows.csv", "--sites", 3, *FLAGS)
     assert status == 0
@@ -111,10 +114,15 @@ def test_the_commands_check_train_predict_and_evaluate(command):
     assert not re.findall("class|accuracy", checked + trained, re.IGNORECASE)
     assert sum(len(pd.read_csv(path)) for path in Path("run.sites").glob("*/labels.csv")) == 20
 
+    expected = least_squares(hedgerow.load("run"), frame[:100], new)
     assert command("predict", "run", "new.csv", "--out", "out.csv")[0] == 0
     np.testing.assert_allclose(pd.read_csv("out.csv")["stay_predicted"], expected, atol=1e-3)
-    scores = json.loads(command("evaluate", "run", "new.csv")[1])["scores"]["stay"]
-    assert scores["mse"] == pytest.approx(np.mean((expected - new["stay"]) ** 2), rel=1e-3)
+    noisy, exact = (
+        json.loads(command("evaluate", "run", "new.csv", "--set", f"perturb={each}")[1])["scores"]["stay"]
+        for each in ("true", "false")
+    )
+    assert exact["mse"] == pytest.approx(np.mean((expected - new["stay"]) ** 2), rel=1e-3)
+    assert noisy["intervals"]["mse"][0] < exact["mse"] < noisy["intervals"]["mse"][1]
 
 
 def test_a_method_refuses_a_kind_that_it_does_not_predict():
