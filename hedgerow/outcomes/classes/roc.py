@@ -7,7 +7,6 @@ counts is enough, and one sum then gives the AUC. DeLong, DeLong and Clarke-Pear
 
 import numpy as np
 from scipy.special import expit
-from scipy.stats import rankdata
 
 from hedgerow.numerics.intervals import divide
 from hedgerow.storage.records import Booleans, Floats
@@ -39,8 +38,13 @@ def area(histogram: Floats) -> float:
 
 
 def own_area(scores: Floats, events: Booleans) -> float:
-    """Give the AUC of rows at hand, which have both outcomes."""
-    ranks = rankdata(scores)
+    """Give the AUC of rows at hand, which have both outcomes.
+
+    >>> own_area(np.array([0.1, 0.4, 0.4, 0.9]), np.array([False, False, True, True]))
+    0.875
+    """
+    ordered = np.sort(scores)  # importing scipy.stats for its ranks would slow the start of every run
+    ranks = (np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")) / 2
     return float(0.5 + (ranks[events].mean() - ranks[~events].mean()) / len(ranks))
 
 
