@@ -70,7 +70,7 @@ class InputFile:
             named = list(filter(None, parse_rules(missing, recode)))
             require_columns(table, named, "which --missing or --recode names")
             new = settings.model_copy(update={"missing": (), "recode": tuple(recode)})
-            judge_rules(new, count_matches(replace(table, settings=new), model.schema.columns), saved=())
+            judge_rules(new, count_matches(replace(table, settings=new), model.schema.columns) > 0, saved=())
             return table, rows_of(model.schema, table)
 
     def _file_keys(self) -> dict[str, Any]:

@@ -179,7 +179,7 @@ class Crowd:
         is_frequent = np.bincount(pattern_of, minlength=len(patterns)) >= self.least
         frequent = _basis(patterns[is_frequent])
         residues = patterns @ _null_space(frequent)[0] % _PRIME
-        is_open = residues.any(axis=1)[pattern_of]
+        is_open = np.asarray(residues.any(axis=1))[pattern_of]
         pattern_of, holders = pattern_of[is_open], holders[is_open]
         # Take away people who span the rest, time after time. A combination that still holds someone afterwards has
         # held one of those who were taken each time, and so a crowd.

@@ -7,7 +7,7 @@ an end, so the floor there is fitted to the table's size.
 import numpy as np
 
 from hedgerow.disclosure.floor import Floor
-from hedgerow.storage.records import Booleans, Floats
+from hedgerow.storage.records import AnyArray, Booleans, Floats
 
 MOST_AT_AN_END = 0.1  # of a small table's rows, that the noise may cause to join a follow-up's first or last cell
 _MOST_TRIMMED = 0.2  # of a small table's rows, at either end of a number
@@ -37,7 +37,7 @@ def inner_cells(counts: Floats, floor: Floor) -> tuple[int, int]:
     return first, last
 
 
-def are_frequent(counts: Floats, floor: Floor, noise: float) -> Booleans:
+def are_frequent(counts: AnyArray, floor: Floor, noise: float) -> Booleans:
     """Say which cells of a number hold so many units that each may be a knot."""
     return np.asarray(counts >= max(_FREQUENT_SHARE * counts.sum(), floor.threshold(noise)))
 
@@ -48,7 +48,7 @@ def follow_up_floor(floor: Floor, units: float, noise: float, within: float) -> 
     return Floor(min(least, within) * _NEARLY)
 
 
-def interval_bounds(events: Floats, floor: Floor, wanted: float) -> list[int]:
+def interval_bounds(events: AnyArray, floor: Floor, wanted: float) -> list[int]:
     """Return the bounds between which lie the floor in events, or more if `wanted`. What is left over joins the last.
 
     >>> interval_bounds(np.array([2.0, 1, 4, 1]), Floor(3), wanted=2)

@@ -155,4 +155,4 @@ def _salted(hashes: Hashes, name: str) -> NDArray[np.uint64]:
 
 def _made_distinct(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """Tell equal rows apart by their order."""
-    return hash_array(keys) + pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy(np.uint64)
+    return np.asarray(hash_array(keys) + pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy(np.uint64))

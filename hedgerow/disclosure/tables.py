@@ -48,7 +48,7 @@ def is_dominated(squares: Floats, floor: Floor) -> bool:
     >>> [is_dominated(np.array(squares), Floor(3)) for squares in ([0, 0, 0, 4, 4], [1, 2, 3, 400], [1, 2, 3, 4])]
     [True, True, False]
     """
-    if floor.is_small(len(squares)) or floor.is_small(np.count_nonzero(squares)):
+    if floor.is_small(len(squares)) or floor.is_small(int(np.count_nonzero(squares))):
         return True
     return floor.is_small(1) and bool(squares.max() > DOMINANCE * (squares.sum() - squares.max()))
 

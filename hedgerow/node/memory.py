@@ -355,8 +355,8 @@ def _file_names(table: Table, columns: Sequence[str]) -> dict[str, str]:
 def _number_rows(store: _Store, whole: Table, version: str, role: str) -> str:
     """Number a file's rows, so that each keeps the number that it had in the file's last version. Name that array."""
     files = store.files()
-    known = [*store.runs().values(), *files.values()]
-    numbers = next((each.numbers for each in known if each.version == version), "")
+    known = [(each.version, each.numbers) for kept in (store.runs(), files) for each in kept.values()]
+    numbers = next((numbers for its_version, numbers in known if its_version == version), "")
     if numbers:
         return numbers
     cells = columns_without_rules(whole)

@@ -234,7 +234,7 @@ class GuardedCounts(GuardedQuantity):
         return max(RESIDUAL_LIMIT * gradient, min(1 / self.rate, MOST_WEIGHT)), CURVATURE_LIMIT * curvature
 
     def rate_terms(self, scores: Floats, labels: AnyArray) -> Floats:
-        return np.stack([np.minimum(labels, self.high)[None], self.expected(scores)]) / self.high
+        return np.asarray(np.stack([np.minimum(labels, self.high)[None], self.expected(scores)]) / self.high)
 
     def with_rates(self, factors: Floats) -> Self:
         return replace(self, rate=self.rate * float(factors[0]))

@@ -221,7 +221,7 @@ def with_null_curvature(site: Site, hessian: Floats, usual: Floats, own_null: Ca
     projection = vectors[:, values < FLAT] @ vectors[:, values < FLAT].T
     release = Release("flat directions", "moments", exact="whether the terms without an estimate are collinear")
     total = site.sum(release, lambda: triangle_of(projection @ (own_null() / scales) @ projection))
-    return hessian + symmetric(total) * scales
+    return np.asarray(hessian + symmetric(total) * scales)
 
 
 def inverse(matrix: Floats, free: Booleans) -> Floats:

@@ -149,7 +149,7 @@ def agree_spectrum(site: Site, task: Task, design: Design, layout: Layout, peopl
         scaled *= (np.sqrt(weights) * within(np.linalg.norm(scaled, axis=1), LONGEST_ROW))[:, None]
         return np.asarray(matmul(scaled.T, scaled))
 
-    total = site.sum(release, lambda: triangle_of(sum(term(*chunk) for chunk in _label_free(task, design))))
+    total = site.sum(release, lambda: triangle_of(np.asarray(sum(term(*chunk) for chunk in _label_free(task, design)))))
     return Spectrum.of(symmetric(total) / people, site.noise(release) / people, scales, variances)
 
 

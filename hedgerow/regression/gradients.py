@@ -189,7 +189,7 @@ class Regression:
         size, first = max(CHUNK_CELLS // kept.shape[1], 64), 0
         for start in range(0, max(len(kept), 1), size):
             read = rows.among_kept[start : start + size]
-            part = slice(first, first + np.count_nonzero(read))
+            part = slice(first, first + int(np.count_nonzero(read)))
             first = part.stop
             yield kept[start : start + size].astype(np.float64, copy=False), read, part
 

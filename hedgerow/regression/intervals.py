@@ -7,7 +7,7 @@ like scores, so it is lopsided where the residuals are. This is locally weighted
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -140,7 +140,8 @@ def fit_intervals(
         The same at every site.
     """
     release = Release("sizes of the residuals", "moments", per_row=LARGEST_FEATURES)
-    sizes = _Sizes(*site.sum(release, lambda: add_up(_sizes(schema, likelihood, chunk) for chunk in left_out())))
+    total: Any = site.sum(release, lambda: add_up(_sizes(schema, likelihood, chunk) for chunk in left_out()))
+    sizes = _Sizes(*total)
     spread, unit = site.shared(_fit_spread, likelihood, sizes, site.noise(release))
     pools = _pools(sizes.by_score)
     bins = int(np.clip(sizes.rows / (pools.max() + 1) // ROWS_OF_A_BIN, FEWEST_BINS, MOST_BINS))

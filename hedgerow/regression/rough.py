@@ -120,7 +120,9 @@ class RoughRegression:
             kept = np.minimum(LONGEST_GRADIENT / lengths, 1)
             if self.family.informs(thinned):
                 tame = replace(thinned, inputs=(thinned.inputs @ self.basis).clip(-LARGEST_INPUT, LARGEST_INPUT))
-                triangle = self.family.sums(tame, np.linalg.solve(self.basis, fit.weights)).triangle
+                triangle = self.family.sums(
+                    tame, np.asarray(np.linalg.solve(self.basis, fit.weights), np.float64)
+                ).triangle
         triangle = np.nan_to_num(triangle / (self.curvature * fit.group_size)).clip(-_LARGEST_ENTRY, _LARGEST_ENTRY)
         squares = (np.minimum(lengths, LONGEST_GRADIENT) ** 2).sum()
         sizes = [len(lengths), squares]
@@ -138,7 +140,7 @@ class RoughRegression:
         covariance = np.linalg.pinv(hessian + (basis.T * self.penalties) @ basis, hermitian=True)
 
         gradient = gradient * fit.residual + basis.T @ (self.penalties * fit.weights)
-        share_of_noise = terms * (noise * fit.residual) ** 2 / max(gradient @ gradient, 1e-300)
+        share_of_noise = terms * (noise * fit.residual) ** 2 / max(float(gradient @ gradient), 1e-300)
         step = -max(1 - share_of_noise, LEAST_GAIN) * covariance @ gradient
         if not self.family.has_identity_link:
             length = math.sqrt(max(step @ hessian @ step, 0) / (self.rows * self.curvature))

@@ -117,7 +117,7 @@ class Trees:
             trees = np.flatnonzero(depths == depth)
             size = 1 + _CHUNK_PLACES // len(trees)
             for start in range(0, len(bins), size):
-                nodes = leaves[start : start + size, trees]
+                nodes: AnyArray = leaves[start : start + size, trees]
                 for _ in range(depth):
                     nodes = self.descend(bins[start : start + size], nodes)
                 leaves[start : start + size, trees] = nodes

@@ -87,7 +87,7 @@ class Placing:
         places = self._within.take(bins.take(self._columns, axis=1) + width * np.arange(tried * trees))
         by_column = places.reshape(len(bins), tried, trees)
         by_column += self._starts.take(leaves.take(self._trees, axis=1))[:, None]
-        return places
+        return np.asarray(places)
 
 
 @record
@@ -121,7 +121,7 @@ class Proposals:
         """Start from the schema alone."""
         counts = bin_counts(schema)
         chances = np.zeros((len(counts), counts.max(initial=2)))
-        fineness = np.zeros(chances.shape, np.uint8)
+        fineness: AnyArray = np.zeros(chances.shape, np.uint8)
         # By square roots, so that a frequent value does not starve the cuts in a long tail.
         for own, own_fineness, numeric in zip(chances, fineness, schema.numeric, strict=False):
             spans = np.sqrt(np.maximum(np.diff(numeric.ranks), TINY))
@@ -308,4 +308,4 @@ def _shares(weights: AnyArray) -> Floats:
 def _lots(chances: Floats, generator: np.random.Generator) -> Floats:
     """Random numbers whose least few, along the last axis, are a draw by these chances without replacement."""
     lots = np.full(chances.shape, np.inf)
-    return np.divide(generator.standard_exponential(chances.shape), chances, out=lots, where=chances > 0)
+    return np.asarray(np.divide(generator.standard_exponential(chances.shape), chances, out=lots, where=chances > 0))

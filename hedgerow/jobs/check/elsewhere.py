@@ -97,4 +97,4 @@ def statuses_elsewhere(rest: AnyArray, own: Floats, noise: float) -> Floats:
         rising = (np.maximum.accumulate(below, axis=1) + np.minimum.accumulate(below[:, ::-1], axis=1)[:, ::-1]) / 2
         found[:, held] = np.diff(np.clip(rising, 0, np.maximum(below[:, -1:], 0)), axis=1, prepend=0)
     # The noise makes these rows less evidence than their number.
-    return found * found.sum() / (found.sum() + noise**2 * found[:, held].size + 1e-9)
+    return np.asarray(found * found.sum() / (found.sum() + noise**2 * found[:, held].size + 1e-9))

@@ -163,6 +163,7 @@ class Autoencoder:
         losses = self.differentiate(batch, views, shares)
         self.gradient.copy_(self.working_gradient)
         if noise is not None:
+            assert shares is not None  # they clip the rows, without which the noise would hide nothing
             draws = torch.from_numpy(noise.generator.standard_normal(len(self.gradient), np.float32))
             self.gradient.add_(draws.to(self.gradient), alpha=noise.sd / len(batch))
             losses = (losses * len(batch)).nan_to_num(noise.largest_loss).clamp(0, noise.largest_loss) * shares

@@ -78,7 +78,7 @@ class ClassScorer(Scorer):
             if curve in self._placements:
                 placed += self._placements[curve][events.astype(np.int64), bins]
         return self.unbounded(predictions) | {
-            "accuracy": 1.0 - self.mistakes(predictions),
+            "accuracy": np.asarray(1.0 - self.mistakes(predictions), np.float64),
             "auc": placed,
             "brier": tally.brier_scores(predictions.values, predictions.truth),
             "probability": tally.last_curve(predictions)[0],

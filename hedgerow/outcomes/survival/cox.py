@@ -190,7 +190,7 @@ class Cox(Poisson):
     def trend(self, coded: Floats) -> Floats:
         """The share of the network's events that come before a time's cell, standardised. It is like a rank."""
         events = np.cumsum([0, *self.target.counts[1 : 1 + self.target.intervals]])
-        return np.asarray(np.interp(coded[:, 0], np.arange(len(events)), events / events[-1]) - 0.5) * math.sqrt(12)
+        return np.asarray((np.interp(coded[:, 0], np.arange(len(events)), events / events[-1]) - 0.5) * math.sqrt(12))
 
     @property
     def _null(self) -> Hazards:

@@ -161,8 +161,8 @@ class PublishedFit:
         examples = self.examples
 
         def own_term() -> tuple[Floats, Floats]:
-            batches = (batch for batch in examples.batches() if batch.features.variances is not None)
-            return self._gram(), sum((batch.weights @ batch.features.variances for batch in batches), 0 * penalties)
+            parts = ((batch.weights, batch.features.variances) for batch in examples.batches())
+            return self._gram(), sum((weights @ own for weights, own in parts if own is not None), 0 * penalties)
 
         release = examples.clipping.of_products("Gram matrix", examples.length, examples.width, examples.repeats)
         triangle, variances = self.site.sum(release, own_term)

@@ -1,7 +1,6 @@
 """What the sites learn without labels: the population, one codebook (Algorithm 1), and a basis of features."""
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +29,7 @@ from hedgerow.models.smudc.settings import SMUDCSettings
 from hedgerow.models.smudc.uncertainty import Population, Readings, population_sums, read
 from hedgerow.numerics.sums import add_up, gram_triangle, symmetric
 from hedgerow.outcomes.task import Task
-from hedgerow.storage.records import Floats, Integers, record
+from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 LLOYD_STEPS = 4  # each takes two rounds
 FIRST_SPREAD = 0.5  # a cell's centre varies less than a row does
@@ -124,7 +123,9 @@ def agree_codebook(
     typical = entry * math.sqrt(len(variances) * (1 + 3 * entry**2))  # of the gaps, and of their squares
     of_counts = Release("cell counts", "counts", per_row=1, repeats=LLOYD_STEPS)
     of_sums = clipping.of_entries("cell sums", entry, LLOYD_STEPS)
-    is_large = partial(Floor(settings.min_category_count).is_large, noise=site.noise(of_counts))
+
+    def is_large(counts: Floats) -> Booleans:
+        return Floor(settings.min_category_count).is_large(counts, site.noise(of_counts))
 
     def count(centres: Floats) -> Integers:
         cells = np.concatenate([nearest(centres, part.values) for _, part in local_readings(site, task, beliefs)])
