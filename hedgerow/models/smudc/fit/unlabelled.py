@@ -29,7 +29,7 @@ from hedgerow.models.smudc.settings import SMUDCSettings
 from hedgerow.models.smudc.uncertainty import Population, Readings, population_sums, read
 from hedgerow.numerics.sums import add_up, gram_triangle, symmetric
 from hedgerow.outcomes.task import Task
-from hedgerow.storage.records import Booleans, Floats, Integers, record
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
 LLOYD_STEPS = 4  # each takes two rounds
 FIRST_SPREAD = 0.5  # a cell's centre varies less than a row does
@@ -124,7 +124,7 @@ def agree_codebook(
     of_counts = Release("cell counts", "counts", per_row=1, repeats=LLOYD_STEPS)
     of_sums = clipping.of_entries("cell sums", entry, LLOYD_STEPS)
 
-    def is_large(counts: Floats) -> Booleans:
+    def is_large(counts: AnyArray) -> Booleans:
         return Floor(settings.min_category_count).is_large(counts, site.noise(of_counts))
 
     def count(centres: Floats) -> Integers:
