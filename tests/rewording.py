@@ -15,8 +15,8 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 # Patterns, templates and date formats are read by programs, whatever words they hold. So is the level
-# "(left blank)", which is the value of a cell.
-FOR_A_PROGRAM = re.compile(r"\\|\(\?|\[\S*\w-\w|\w\||\{\{|\{%|<\w|%[a-zA-Z]|^\(left blank\)$")
+# "(left blank)", which is the value of a cell, and so are the names that seed a draw.
+FOR_A_PROGRAM = re.compile(r"\\|\(\?|\[\S*\w-\w|\w\||\{\{|\{%|<\w|%[a-zA-Z]|^(\(left blank\)|made-up rows|held out)$")
 # Phrases this short can be the names of kinds, such as "own figures", so equal ones stay equal.
 MOST_WORDS_IN_A_NAME = 3
 LETTER_OR_FIELD = re.compile(r"\{[^}]*\}|[a-z]")
@@ -79,8 +79,8 @@ def studies():
     coded = plain.assign(age=plain["age"].mask(plain.index % 9 == 0, 999))
     followed = plain.assign(days=rng.integers(1, 900, 180), died=rng.integers(0, 2, 180)).drop(columns="y")
     repeated = plain.assign(patient_id=np.arange(180) % 60 + 500_000)
-    train, glm, describe = {"target": "y", "folds": 2}, {"target": "y", "method": "glm"}, {"job": "describe"}
-    survival = {"target": "days", "event": "died"}
+    train, glm = {"target": "y", "folds": 2, "rounds": 3}, {"target": "y", "method": "glm", "folds": 2}
+    describe, survival = {"job": "describe"}, {"target": "days", "event": "died"}
     return {
         "train, untidy": (shares(untidy), train),
         "train, a rare term": (shares(rare), train | {"baselines": False}),
@@ -135,7 +135,11 @@ if __name__ == "__main__":
         garble_imports()
     import numpy as np
 
+    from hedgerow.exchange.perturbation import Perturbation
     from hedgerow.numerics import noise
 
+    # A simulation's noise follows from each sum's tag, whose letters are garbled too.
+    uniforms = Perturbation.uniforms
+    Perturbation.uniforms = lambda self, term, *purpose: uniforms(self, term, re.sub("[a-z]", "", str(purpose)))
     noise.discrete_gaussian = lambda scale, count: np.zeros(count, np.int64)
     print(json.dumps({name: outcome_of(*study) for name, study in studies().items()}))

@@ -199,7 +199,7 @@ def test_fedavg_goes_on_without_a_lost_site_and_says_so(wire):
     assert any("without site 'site-3'" in warning for warning in metrics["warnings"])
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_memory_stays_flat_over_repeated_runs():
     held = []
     embedded.train(shares(patients(90)), {"target": "y", **QUICK})
