@@ -31,7 +31,7 @@ def problem_for(method):
     [
         # A loose consensus, so that a network which summed exactly would give another model.
         ("rvfl", {"layers": 1, "admm-steps": 8, "sum-tolerance": 0.2}),
-        ("smudc", {"steps": 8, "noise-level": 0.1}),
+        pytest.param("smudc", {"steps": 8, "noise-level": 0.1}, marks=pytest.mark.extended),
     ],
 )
 def test_the_threads_fit_the_model_that_train_does(method, keys):
@@ -96,7 +96,9 @@ def test_adults_rows_are_subtabs(shared_data):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("paper", [rvfl, smudc, tabfedsl], ids=lambda paper: paper.__name__)
+@pytest.mark.parametrize(
+    "paper", [rvfl, pytest.param(smudc, marks=pytest.mark.extended), tabfedsl], ids=lambda paper: paper.__name__
+)
 def test_with_no_results_every_figure_of_ours_is_not_run(paper, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["paper", "--draw", "--out", str(tmp_path)])
     paper.main()

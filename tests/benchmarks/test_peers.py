@@ -34,7 +34,7 @@ def test_each_peer_learns(name, classes):
     assert (fitted.bytes_per_site > 0) == (name in FEDERATED)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_federation_beats_staying_alone_when_each_site_has_one_class():
     case = toy(3, "label-skew")
     assert measure(ALONE, case).accuracy < 0.5

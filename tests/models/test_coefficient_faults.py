@@ -207,7 +207,9 @@ def test_a_sites_intercept_and_its_times_are_in_no_sum_of_the_fit():
 
 
 @privacy
-@pytest.mark.parametrize("family", ["classes", *(pytest.param(each, marks=slow) for each in ("count", "survival"))])
+@pytest.mark.parametrize(
+    "family", ["classes", pytest.param("count", marks=pytest.mark.extended), pytest.param("survival", marks=slow)]
+)
 def test_no_fold_is_summed_exactly_and_the_hessian_only_once(family):
     keys = keys_of(family) | {"folds": 3, "errors": "robust"}
     with recorded() as messages:
@@ -255,7 +257,7 @@ def mostly_incomplete(complete):
 
 @slow
 @privacy
-@pytest.mark.parametrize("rule", ["min-rows", "min-labelled-rows"])
+@pytest.mark.parametrize("rule", ["min-rows", pytest.param("min-labelled-rows", marks=pytest.mark.extended)])
 def test_a_policy_counts_the_complete_rows(tmp_path, rule):
     frames, keys = mostly_incomplete(5)
     sites = site_configs(tmp_path, frames, {1: {rule: 20}})

@@ -107,7 +107,7 @@ def test_diffusion_recovers_from_a_step_that_is_far_too_long(pooled, monkeypatch
     np.testing.assert_allclose(found, chances(pooled, two_targets()), atol=0.01)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_papers_diffusion_and_newton_steps_share_an_optimum():
     keys = BASE | BOTH | EXACT | {"preset": "paper", "noise-level": 0.2, "penalty": 0.1}
     diffused = train([two_targets()], keys | {"steps": 500})

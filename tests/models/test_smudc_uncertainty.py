@@ -84,6 +84,7 @@ def test_a_setting_equals_the_same_deviation_in_every_cell_and_is_saved(tmp_path
     assert np.abs(chances(train([frame], KEYS | keys).model, frame) - wanted).max() > 0.01
 
 
+@pytest.mark.extended
 def test_a_cells_own_deviation_comes_before_its_columns():
     frame = sensors(90, 0).assign(a_sd=0.4)
     overridden, plain = (train([frame], SUFFIXED | keys).model for keys in ({"sd": "a=9"}, {}))

@@ -79,7 +79,7 @@ assert "torch" not in sys.modules
     assert [len(pd.read_csv(tmp_path / name)) for name in ("predict.csv", "embed.csv")] == [5, 5]
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_an_encoder_trained_with_no_target_is_the_one_trained_with_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     patients().drop(columns="y").to_csv("rows.csv", index=False)

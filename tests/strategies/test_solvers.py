@@ -106,7 +106,7 @@ def test_a_change_of_rho_does_not_unsettle_admm_that_has_converged():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rho", [0.01, 1000])
+@pytest.mark.parametrize("rho", [0.01, pytest.param(1000, marks=pytest.mark.extended)])
 def test_admm_recovers_from_a_poor_rho(rho):
     def error(adaptive):
         strategy = ADMM(Graph.complete(5), l1=25, unpenalised="intercept", rho=rho, adaptive=adaptive)
