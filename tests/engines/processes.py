@@ -1,6 +1,7 @@
 """Running a stock `flwr run` without calls home, and ending what it leaves behind."""
 
 import ctypes
+import subprocess
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -37,3 +38,13 @@ def stock_environment(home):
         "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(free_port()),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
+
+
+def stock_run(*words, **options):
+    """The output of `flwr run`. It gives its SuperLink 15 seconds to start, which a busy machine may overrun."""
+    for _ in range(4):
+        done = subprocess.run(["flwr", "run", *words], capture_output=True, text=True, timeout=600, **options)
+        if "Failed to start local SuperLink within" not in done.stdout + done.stderr:
+            break
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import tomllib
 from importlib import import_module
 
@@ -13,7 +12,7 @@ from sklearn.datasets import load_diabetes
 from sklearn.linear_model import Lasso
 
 from benchmarks.strategies import EXAMPLE, accuracy
-from tests.engines.processes import adopted_processes, stock_environment
+from tests.engines.processes import adopted_processes, stock_environment, stock_run
 from tests.test_docs import FILE, blocks
 from tools.generate import ROOT
 
@@ -25,10 +24,7 @@ def flwr_run(tmp_path_factory):
 
     def run(app, nodes, *options):
         federation = f"num-supernodes={nodes} client-resources-num-cpus=1 init-args-num-cpus=1"
-        command = ["flwr", "run", app, "--stream", "--federation-config", federation, *options]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+        return stock_run(app, "--stream", "--federation-config", federation, *options, env=environment)
 
     with adopted_processes():
         yield run

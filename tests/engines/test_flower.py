@@ -16,7 +16,7 @@ from sklearn.datasets import load_breast_cancer, load_wine
 
 from hedgerow import load
 from hedgerow.engines import embedded
-from tests.engines.processes import adopted_processes, stock_environment
+from tests.engines.processes import adopted_processes, stock_environment, stock_run
 from tests.outcomes.tables import FLAGS, KEYS, table
 
 pytestmark = pytest.mark.flower
@@ -162,7 +162,7 @@ def test_a_run_whose_superlink_is_killed_fails_and_leaves_no_process(tables, lef
 
 @pytest.mark.usefixtures("leftovers")  # stock Flower leaves its SuperLink running
 def test_stock_flwr_run_with_no_keys_runs_the_demo(tmp_path, checkout):
-    output = run("flwr", "run", ".", "--stream", cwd=checkout, env=stock_environment(tmp_path)).stdout
+    output = stock_run(".", "--stream", cwd=checkout, env=stock_environment(tmp_path))
     assert "Accuracy for diagnosis" in output
     (metrics,) = checkout.glob("runs/*/metrics.json")
     assert json.loads(metrics.read_bytes())["scores"]["diagnosis"]["accuracy"] > 0.9
