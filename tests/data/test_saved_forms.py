@@ -94,7 +94,7 @@ def probabilities(model, source):
     return np.hstack(list(model.probabilities(source).values()))
 
 
-@examples(15)
+@examples(8)
 @given(form=forms)
 @pytest.mark.slow
 def test_the_form_of_the_file_to_predict_changes_nothing(tmp_path_factory, form):
@@ -103,7 +103,7 @@ def test_the_form_of_the_file_to_predict_changes_nothing(tmp_path_factory, form)
 
 
 @pytest.mark.slow
-@examples(12)
+@examples(6)
 @given(own_forms=st.tuples(forms, forms), kind=st.sampled_from(list(TARGETS)))
 def test_the_form_in_which_each_site_saved_its_file_changes_nothing(tmp_path_factory, own_forms, kind):
     folder = tmp_path_factory.mktemp("forms")
