@@ -21,7 +21,7 @@ from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import pack, unpack
 
 FORMAT = 3
-_DEFAULTS_OF_FORMAT_2 = {"site-effects": "none", "errors": "model"}  # these keys now follow from the table
+_DEFAULTS_OF_FORMAT_2 = {"site-effects": "none", "errors": "model", "solver": None}  # these keys have other defaults
 
 
 @dataclass

@@ -55,7 +55,7 @@ def test_a_stored_model_predicts_what_it_did(expected, method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["rvfl", "smudc", pytest.param("tabfedsl", marks=pytest.mark.extended)])
 def test_a_stopped_run_resumes_to_the_model_of_the_whole_one(expected, method, caplog, monkeypatch):
     then, out = expected["runs"][method], f"stopped-{method}"
     caplog.set_level(logging.INFO, "hedgerow")
