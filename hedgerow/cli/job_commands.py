@@ -149,6 +149,8 @@ def _evaluation_config(
     if is_deployed:  # deployed sites refuse a floor under the default, whatever the model was trained with
         default_floor = Settings.model_fields["min_category_count"].default
         saved["min-category-count"] = strictest(saved["min-category-count"], default_floor)
+    else:  # the user holds the files, and no rehearsal is wanted of a score
+        saved["perturb"] = False
     config = saved | flags | keys
     for key in ("missing", "recode", "real"):  # these add to the model's own rules
         if key in flags:
