@@ -49,8 +49,8 @@ def swapped_classes(task: Task, totals: list[Floats], noise: float) -> Iterator[
         error = scores.std(axis=0) * np.sqrt(1 / sizes[first] + 1 / sizes[second])
         # Where the others' votes cancel, as those of a right and a wrong site do, what is left of them is noise.
         outvoted = -(mine * others).sum(axis=1) >= 0.5 * (mine * mine).sum(axis=1)
-        if len(sizes) > 2:
-            # A site's average row depends on which classes it holds, so each class must look like the other elsewhere.
+        if len(held) < len(sizes):
+            # A site that lacks some classes has another average row, so each class must look like the other elsewhere.
             elsewhere = (total - own) * (np.abs(total - own) > _CLEAR * noise)
             outvoted &= ((mine * elsewhere[first]).sum(axis=1) < 0) & ((mine * elsewhere[second]).sum(axis=1) > 0)
         opposed = outvoted & (lead < ndtri(BY_CHANCE / (len(first) * len(totals))) * error)
