@@ -103,6 +103,8 @@ def read(run: Run, fits: list[Fit], knows_everyone: bool) -> Found:
     A reader that knows one person's features takes its own rows for a sample of the others'. One that knows everyone's
     features, and only not who took part, uses those.
     """
+    sent = {each.total.tobytes() for each in run.recording.tagged("leaf tallies")}
+    fits = [fit for fit in fits if fit.rounds[0][1].leaves.tobytes() in sent]  # a site's fits at home send nothing
     if not fits:
         return Found()
     model = run.result.model
