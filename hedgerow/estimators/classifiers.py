@@ -77,7 +77,7 @@ class FederatedClassifier(ClassifierMixin, FederatedEstimator):  # type: ignore[
 
 @with_settings_of("rvfl", _FOR_SURVIVAL)
 class RVFLClassifier(FederatedClassifier):
-    """Classifies with the default method: a deep random-vector functional-link network, solved from exact sums.
+    """Classifies with the default method: a deep random-vector functional-link network, fitted from noisy sums.
 
     It follows the D-sdRVFL paper. docs/rvfl.md gives the steps, and where they depart from it.
 

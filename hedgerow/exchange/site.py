@@ -51,7 +51,7 @@ class Site:
     name, index, count
         The site's name, its place among the sites, and their number.
     masked
-        Whether the run masks its exact sums.
+        Whether the run masks its sums.
     floor
         The fewest rows, or groups, behind a figure of this site's own: the run's floor, or its policy's if higher.
     withheld

@@ -260,7 +260,7 @@ class Settings(Keys):
         return bool(self.sites or self.site_column)
 
     def masks(self, deployed: bool, sites: int) -> bool:
-        """Say whether a run at this many sites masks its exact sums. Unless `masking` is set, a deployed one does."""
+        """Say whether a run at this many sites masks its sums. Unless `masking` is set, a deployed one does."""
         if sites < 2:
             return False
         if self.masking is not None:
