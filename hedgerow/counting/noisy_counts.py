@@ -10,10 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.special import ndtri
 
-from hedgerow.disclosure.floor import Groups
+from hedgerow.disclosure.floor import Groups, group_sizes
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.storage.records import AnyArray, Floats, Integers
@@ -33,8 +32,7 @@ def row_weights(groups: Groups, rows: int) -> Integers:
     """Give what each of so many rows adds to a term of `sum_units`."""
     if groups is None:
         return np.ones(rows, np.int64)
-    places, _ = pd.factorize(groups)
-    return np.asarray(_PARTS_OF_A_GROUP // np.bincount(places)[places])
+    return np.asarray(_PARTS_OF_A_GROUP // group_sizes(groups))
 
 
 def count_noise(site: Site) -> float:

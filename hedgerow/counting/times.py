@@ -20,7 +20,7 @@ from functools import cache
 
 import numpy as np
 
-from hedgerow.disclosure.floor import Floor, Groups, furthest, last_reached
+from hedgerow.disclosure.floor import Floor, Groups, furthest, group_sizes, last_reached
 from hedgerow.errors import BadInput
 from hedgerow.numerics.sums import sum_by
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
@@ -143,8 +143,7 @@ class OwnTimes:
         """
         weights = np.ones(len(self.times))
         if in_units and self.groups is not None:
-            _, group, sizes = np.unique(self.groups, return_inverse=True, return_counts=True)
-            weights = 1 / sizes[group]
+            weights = np.asarray(1 / group_sizes(self.groups), np.float64)
         subgroups, cell_count, time_count = subgroups[self.known], len(grid.edges), len(grid.risk_times)
         cells = (2 * subgroups + self.events) * cell_count + self.cells(grid.edges)
         counts = sum_by(cells, weights, size * 2 * cell_count).reshape(size, 2, cell_count)

@@ -101,6 +101,12 @@ def strictest(*floors: int) -> int:
     return max(floors)
 
 
+def group_sizes(groups: NDArray[np.uint64]) -> Integers:
+    """Give the number of rows in each row's group."""
+    places, _ = pd.factorize(groups)
+    return np.asarray(np.bincount(places)[places])
+
+
 def count_units(codes: AnyArray, size: int, groups: Groups) -> Integers:
     """Count the units that hold each code. A group holds every code that one of its rows does.
 

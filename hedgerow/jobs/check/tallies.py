@@ -17,7 +17,7 @@ from hedgerow.data.cells import MOST_CODES
 from hedgerow.data.criteria import Criterion
 from hedgerow.data.rows import groups_of, numbers_of
 from hedgerow.data.table import Table
-from hedgerow.disclosure.floor import Floor, Groups, count_units
+from hedgerow.disclosure.floor import Floor, Groups, count_units, group_sizes
 from hedgerow.exchange.releases import Release
 from hedgerow.jobs.check.subject import CheckedColumn, Subject
 from hedgerow.jobs.own_figures import units_among
@@ -90,10 +90,7 @@ class Tallier:
     @cached_property
     def _shares(self) -> Floats | None:
         """What each row counts, if rows come in groups."""
-        if self.groups is None:
-            return None
-        _, places, sizes = np.unique(self.groups, return_inverse=True, return_counts=True)
-        return np.asarray(1 / sizes[places])
+        return None if self.groups is None else np.asarray(1 / group_sizes(self.groups), np.float64)
 
     @property
     def equalities(self) -> list[Criterion]:

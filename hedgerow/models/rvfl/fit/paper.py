@@ -23,6 +23,7 @@ from hedgerow.models.rvfl.fit.admm import LocalSquares, minimise
 from hedgerow.models.rvfl.fit.autoencoders import stack
 from hedgerow.models.rvfl.fit.products import Chunk, Products, made_up_inputs
 from hedgerow.models.rvfl.inputs import Draws, InputEncoding, inputs_of
+from hedgerow.models.rvfl.plan import code_count
 from hedgerow.models.rvfl.predictor import RidgeHead, RVFLPredictor
 from hedgerow.models.rvfl.settings import RVFLSettings
 from hedgerow.numerics.leave_out import whole_groups
@@ -214,7 +215,7 @@ def _feature_counts(inputs: InputEncoding, settings: RVFLSettings, target: int) 
         waves = int(min(28 * labels**0.4, useful, room / 4, MOST_WAVES, 2 * MOST_WAVES / len(schema.targets) ** 0.5))
     steps = min(max((labels - counts.max()) // MINORITY_PER_STEP, FEWEST_STEPS), MOST_STEPS, room // 3) if waves else 0
     if schema.most_features is not None:
-        spare = _spare_features(schema) - _code_count(settings)
+        spare = _spare_features(schema) - code_count(settings)
         steps = min(steps, spare // 2)
         waves = min(waves, spare - steps)
     return waves, int(steps)
@@ -224,12 +225,8 @@ def _within_cap(schema: Schema, settings: RVFLSettings) -> RVFLSettings:
     """Narrows the autoencoders under a cap on the features, to at most a quarter of what the inputs leave."""
     if schema.most_features is None or not settings.layers:
         return settings
-    width = min(settings.width, _spare_features(schema) // 4 * settings.width // _code_count(settings))
+    width = min(settings.width, _spare_features(schema) // 4 * settings.width // code_count(settings))
     return settings.model_copy(update={"width": width} if width else {"layers": 0})
-
-
-def _code_count(settings: RVFLSettings) -> int:
-    return settings.width * (settings.layers if settings.connections == "dense" else min(settings.layers, 1))
 
 
 def _spare_features(schema: Schema) -> int:
@@ -239,7 +236,7 @@ def _spare_features(schema: Schema) -> int:
 def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
     """Gives an upper estimate of the cost of this many fits. ADMM may stop early."""
     inputs, settings = inputs_of(schema, settings.inputs), _within_cap(schema, settings)
-    backbone = min(len(inputs.names), MOST_DIRECT) + _code_count(settings)
+    backbone = min(len(inputs.names), MOST_DIRECT) + code_count(settings)
     penalties, solving = len(PENALTIES) if settings.penalty is None else 1, 0
     for number, target in enumerate(schema.targets):
         waves, steps = _feature_counts(inputs, settings, number)
