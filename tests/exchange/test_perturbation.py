@@ -23,7 +23,7 @@ def test_the_noise_on_a_count_has_one_law_at_any_number_of_sites(sites):
 
 def test_half_the_variance_is_left_when_the_only_partner_subtracts_its_share():
     own, other = shares(MOMENTS, np.zeros(20_000), 2)
-    assert stats.kstest(own + other, "norm", (0, 3)).pvalue > 0.01
+    assert stats.kstest(own + other, stats.norm(0, 3).cdf).pvalue > 0.01
     assert other.var() == pytest.approx(9 / 2, rel=0.05)
 
 
