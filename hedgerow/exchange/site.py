@@ -14,7 +14,6 @@ from hedgerow.exchange.perturbation import Perturbation
 from hedgerow.exchange.releases import Release
 from hedgerow.storage.records import Booleans, Integers
 
-SECRET_BYTES = 32
 _MARK_MODULUS = 2**31 - 1  # a prime. The sites' marks cancel by chance once in so many flags
 _MARK_ROOM = 2**22  # multiples of it, which a float still adds exactly
 T = TypeVar("T")
@@ -159,11 +158,6 @@ class Site:
             Each site's record by its name, in the sites' order. It is None where own figures are withheld.
         """
         return dict(self._exchange("gather", release, payload))
-
-    def secret(self) -> bytes:
-        """Draw random bytes that every site gets and the coordinator does not. An unmasked simulation gets zeros."""
-        release = Release("hash key", "status")
-        return bytes(self._exchange("secret", release, np.zeros(SECRET_BYTES, np.uint8)))
 
     def fedavg(
         self,

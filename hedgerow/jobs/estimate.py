@@ -22,7 +22,6 @@ from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs import complete_rows
-from hedgerow.jobs.check import agree_key
 from hedgerow.jobs.contributors import count_informative
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.own_figures import why_withheld, withheld_table
@@ -88,16 +87,14 @@ def estimate_effects(site: Site, inputs: Inputs) -> JobResult:
     BadInput
         For all that training refuses, if too few rows are complete, or if a term is under the floor.
     """
-    cases, check_key = site.together(
-        lambda: _agree_on_complete_rows(site, inputs), lambda: agree_key(site, inputs.table.settings)
-    )
+    cases = _agree_on_complete_rows(site, inputs)
     fit: Fit
     if has_effects(cases.agreement.schema):
         limits = inputs.limits if inputs.counts_sites else None
         fit, warnings = partial(fit_regressions, limits=limits), cases.warnings
     else:
         fit, warnings = fit_method, [*cases.warnings, NO_EFFECTS]
-    result = fit_and_review(site, cases.rows, cases.agreement, check_key, inputs.limits, fit, reports_features=True)
+    result = fit_and_review(site, cases.rows, cases.agreement, inputs.limits, fit, reports_features=True)
     return replace(result, complete_rows=cases.counts, warnings=(*result.warnings, *warnings))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from hedgerow.disclosure.scores import pull_of_crowd
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.check import Findings, agree_key, review
+from hedgerow.jobs.check import Findings, review
 from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.inclusion import labelled_rows
 from hedgerow.jobs.job import Inputs
@@ -42,9 +42,7 @@ def evaluate_model(site: Site, inputs: Inputs) -> JobResult:
     # 1. Refuse columns that the sites code differently, and a choice of rows that would give people away.
     refuse_own_subgroup(site, table)
     site.shared(lambda: columns_by_code(inputs.introductions(), settings, {}))
-    _, check_key = site.together(
-        lambda: include_rows(site, inputs, table, None, labelled_rows), lambda: agree_key(site, settings)
-    )
+    include_rows(site, inputs, table, None, labelled_rows)
 
     # 2. Encode the rows under the model's schema.
     task = site.cached("task", lambda: task_of(model.schema, table))
@@ -52,7 +50,7 @@ def evaluate_model(site: Site, inputs: Inputs) -> JobResult:
     # 3. Check the data and, in the same rounds, score the rows.
     def check_data() -> Findings:
         subject = Subject.of_schema(table, model.schema, reports_features=False)
-        return site.shared(review, site, subject, check_key, task, model.settings.recode).unless_false(settings)
+        return site.shared(review, site, subject, task, model.settings.recode).unless_false(settings)
 
     findings, validation = site.together(check_data, lambda: score_model(site, task, model.predictor, settings, limits))
     kind = kind_of(model.schema)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from hedgerow.data.table import Table
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.check import Findings, agree_key, review
+from hedgerow.jobs.check import Findings, review
 from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.preparing import include_rows, plan_of, prepare_task
@@ -29,25 +29,20 @@ def train_model(site: Site, inputs: Inputs) -> JobResult:
         If the sites' tables do not agree, if the run would cost too much, or if the data check finds a fault that
         would falsify its figures.
     """
-
-    def agree_on_the_table() -> tuple[Table, Agreement]:
-        # 1. Match the sites' columns by name, and settle how each is read.
-        plan = plan_of(site, inputs, inputs.table)
-        table, plan = settle_columns(site, inputs.table, plan, fill_flags=False)
-        # 2. Refuse a choice of rows that would give a few people away.
-        include_rows(site, inputs, table, plan)
-        # 3. Agree the categories, scales, classes and folds.
-        return table, site.shared(agree_schema, site, table, plan, inputs.limits)
-
-    (table, agreement), check_key = site.together(agree_on_the_table, lambda: agree_key(site, inputs.table.settings))
-    return fit_and_review(site, table, agreement, check_key, inputs.limits)
+    # 1. Match the sites' columns by name, and settle how each is read.
+    plan = plan_of(site, inputs, inputs.table)
+    table, plan = settle_columns(site, inputs.table, plan, fill_flags=False)
+    # 2. Refuse a choice of rows that would give a few people away.
+    include_rows(site, inputs, table, plan)
+    # 3. Agree the categories, scales, classes and folds.
+    agreement = site.shared(agree_schema, site, table, plan, inputs.limits)
+    return fit_and_review(site, table, agreement, inputs.limits)
 
 
 def fit_and_review(
     site: Site,
     table: Table,
     agreement: Agreement,
-    check_key: bytes,
     limits: Limits,
     fit: Fit = fit_method,
     reports_features: bool = False,
@@ -60,8 +55,6 @@ def fit_and_review(
         This site, and the rows that it trains on.
     agreement
         The schema and the folds that the sites agreed.
-    check_key
-        The key under which the data check compares the sites' values.
     limits
         What the site's policy lets it count.
     fit
@@ -77,7 +70,7 @@ def fit_and_review(
     # 5. Check the data, and stop at a fault that would falsify the figures.
     def check_data() -> Findings:
         subject = Subject.of_schema(table, task.schema, reports_features)
-        return site.shared(review, site, subject, check_key, task).unless_false(settings)
+        return site.shared(review, site, subject, task).unless_false(settings)
 
     # 6. In the same rounds, fit the method and its baselines on every fold, and score the rows that each held out.
     findings, (final, validation) = site.together(

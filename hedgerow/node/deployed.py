@@ -66,7 +66,7 @@ class DeployedSite(LocalSite):
     deployed = True
     position = 0
     owns_file = True
-    has_keys = True  # even in a run without masks, since the keys also give the sites' secret
+    has_keys = True  # even in a run without masks, since a site also knows the others by their keys
     store: DiskStore
 
     def __init__(self, path: Path, run_config: Mapping[str, Any], hello: Hello) -> None:

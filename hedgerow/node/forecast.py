@@ -67,5 +67,5 @@ def _bytes_to_compare(inputs: Inputs) -> int:
     else:
         subject = Subject.of_schema(inputs.table, inputs.model.schema, reports_features=False)
     vector = Vector()
-    vector.add("counts", [each.tally() for each in talliers_of(subject, b"rehearsal", Floor(1))])
+    vector.add("counts", [each.tally() for each in talliers_of(subject, Floor(1))])
     return 8 * len(vector)

@@ -5,8 +5,8 @@ run compute the payload, hides it, checks the size of the whole message, writes 
 also opens the answers, and stops the run at one that was altered.
 
 A payload's *route* is the `Site` method that asked for it. Those of `sum`, `consensus` and `mix` are added to other
-sites', and `fedavg` averages weights. `gather` passes a record on as it is. `secret` sends nothing: its answer comes
-from the sites' common key. In a masked run, the coordinator can read no answer but FedAvg's.
+sites', and `fedavg` averages weights. `gather` passes a record on as it is. In a masked run, the coordinator can
+read no answer but FedAvg's.
 """
 
 import json
@@ -41,7 +41,7 @@ from hedgerow.exchange.protocol import (
 )
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.replay import Ask, Journal
-from hedgerow.exchange.site import SECRET_BYTES, Training, Weights
+from hedgerow.exchange.site import Training, Weights
 from hedgerow.messages import Parts, to_content
 from hedgerow.node.keyring import Keyring, opened
 from hedgerow.node.ledger import Payload
@@ -121,9 +121,6 @@ class Gate:
             # Whoever holds a site's keys can forge the checks. But masks cancel only among sites that heard the same.
             common = [masks.digest(answer) for route, answer in answers.items() if route not in _BY_NEIGHBOURS]
             journal.heard = digest_of([journal.heard, common])
-        if "secret" in routes:
-            secret = self._key("secret", journal.awaited, turn) if self._site.has_keys else bytes(SECRET_BYTES)
-            answers["secret"] = pack(_as_array(secret))
         return answers
 
     def forget_keys(self) -> None:
@@ -285,7 +282,7 @@ class Gate:
     def _release(self, ask: Ask, turn: Turn) -> Released:
         """Have the run compute a payload, if its kind and the site's policy let it leave by its route."""
         policy, release = self._site.policy, ask.release
-        kinds = _GATHERED_KINDS if ask.route in ("gather", "secret") else _COMBINED_KINDS
+        kinds = _GATHERED_KINDS if ask.route == "gather" else _COMBINED_KINDS
         if release.kind not in kinds:
             raise RunFailed(
                 f"Its method declared {release.tag!r} as {release.kind}, which `site.{ask.route}` may not send."

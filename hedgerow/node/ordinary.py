@@ -88,7 +88,7 @@ class OrdinaryRun(SiteRun):
         kind = ask.release.kind
         if kind == "own figures" and (ask.withheld or self.withheld(turn)):
             return Released(None)
-        if ask.route not in ("gather", "secret") and not (ask.release.per_row or ask.release.exact):
+        if ask.route != "gather" and not (ask.release.per_row or ask.release.exact):
             with self.site.naming():
                 self.site.policy.admit_undeclared(ask.release.tag)
         if kind in ("moments", "weights") and not (ask.release.per_row and self.perturbation):

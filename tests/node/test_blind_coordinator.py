@@ -61,8 +61,8 @@ def readable(messages):
     traffic = b"".join(carried(message) for pair in before for message in pair)
     found = {"names"} if re.search(rb"marker|north|south", traffic) else set()
     for exchange in messages.exchanges:
-        answers = {} if exchange.route in ("fedavg", "secret") else exchange.received
-        seen = [*exchange.terms.values(), *answers.values()] if exchange.route != "secret" else []
+        answers = {} if exchange.route == "fedavg" else exchange.received
+        seen = [*exchange.terms.values(), *answers.values()]
         if any(spelling in traffic for value in seen for spelling in spellings(value)):
             found.add(exchange.route)
     return found

@@ -5,6 +5,6 @@ through the checks that suit it, and `wording.py` tells the findings. Each other
 """
 
 from hedgerow.jobs.check.findings import SiteSummary
-from hedgerow.jobs.check.reviewing import Findings, agree_key, review
+from hedgerow.jobs.check.reviewing import Findings, review
 
-__all__ = ["Findings", "SiteSummary", "agree_key", "review"]
+__all__ = ["Findings", "SiteSummary", "review"]

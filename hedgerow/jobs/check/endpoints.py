@@ -1,6 +1,6 @@
 """Find sites that each hold a different endpoint, as when `PARAMCD` is `OS` in one file and `PFS` in another.
 
-Such a column is constant at every site, and is seldom a feature, so no other check sees it. Each site adds a keyed hash
+Such a column is constant at every site, and is seldom a feature, so no other check sees it. Each site adds a hash
 of its endpoint and that hash's square. The sums give the hashes' variance, which is zero only if all are alike.
 """
 
@@ -18,10 +18,10 @@ from hedgerow.jobs.own_figures import units_among
 from hedgerow.jobs.row_layout import ENDPOINT_NAMES, endpoint_columns
 from hedgerow.storage.records import Integers
 
-_HASHES = 2**16  # two endpoints share a hash once in so many runs
+_HASHES = 2**16  # two endpoints share a hash once in so many pairs
 
 
-def count_endpoints(table: Table, key: bytes, floor: Floor, describes: bool) -> Integers:
+def count_endpoints(table: Table, floor: Floor, describes: bool) -> Integers:
     """Count a site's endpoint under each of the `ENDPOINT_NAMES`, since a code cannot be compared with a name.
 
     Each row says whether the site has several endpoints, whether it has one, and that one's hash and its square.
@@ -33,7 +33,7 @@ def count_endpoints(table: Table, key: bytes, floor: Floor, describes: bool) -> 
         for row, (_, endpoints) in zip(counts, held, strict=True):
             row[0] = len(endpoints) > 1
             if len(endpoints) == 1:
-                (hashed,) = buckets_of(endpoints, key, _HASHES)
+                (hashed,) = buckets_of(endpoints, _HASHES)
                 row[1:] = 1, hashed, hashed**2
     return counts
 

@@ -1,7 +1,7 @@
 """The job `check`: agree the schema, forecast what training would cost, and compare the sites."""
 
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.check import agree_key, review
+from hedgerow.jobs.check import review
 from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.preparing import include_rows, plan_of, prepare_task
@@ -15,13 +15,10 @@ def check_sites(site: Site, inputs: Inputs) -> JobResult:
     plan = plan_of(site, inputs, inputs.table)
     table, plan = settle_columns(site, inputs.table, plan, fill_flags=inputs.table.settings.estimates_effects)
     include_rows(site, inputs, table, plan)
-    agreement, key = site.together(
-        lambda: site.shared(agree_schema, site, table, plan, inputs.limits, table.settings.estimates_effects),
-        lambda: agree_key(site, table.settings),
-    )
+    agreement = site.shared(agree_schema, site, table, plan, inputs.limits, table.settings.estimates_effects)
     task, _, cost = prepare_task(site, table, agreement)
     subject = Subject.of_schema(table, task.schema, table.settings.estimates_effects)
-    findings = site.shared(review, site, subject, key, task)
+    findings = site.shared(review, site, subject, task)
     return JobResult(
         task.schema,
         findings=findings,

@@ -8,7 +8,7 @@ from hedgerow.data.rules import WHOLE_COLUMN, parse_real
 from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
-from hedgerow.exchange.site import SECRET_BYTES, Site
+from hedgerow.exchange.site import Site
 from hedgerow.jobs.check.camps import TESTS, sides_to_name
 from hedgerow.jobs.check.endpoints import count_endpoints, no_endpoints, other_endpoints
 from hedgerow.jobs.check.findings import Finding, Kind, Oddity, SiteSummary
@@ -69,25 +69,13 @@ def compares_sites(site: Site, settings: Settings) -> bool:
     return site.count > 1 and settings.sites is None
 
 
-def agree_key(site: Site, settings: Settings) -> bytes:
-    """Agree the key of the hashes that `review` uses. A job asks for it beside an earlier exchange.
-
-    Only a run without masks needs a secret one. With a new key, every repeat of a run would draw new noise to average.
-    """
-    if not compares_sites(site, settings):
-        return b""
-    return bytes(SECRET_BYTES) if site.masked else site.secret()
-
-
-def review(site: Site, subject: Subject, key: bytes, task: Task | None = None, saved: Collection[str] = ()) -> Findings:
+def review(site: Site, subject: Subject, task: Task | None = None, saved: Collection[str] = ()) -> Findings:
     """Check each site's columns, by themselves and against the other sites', in two exchanges.
 
     Parameters
     ----------
     site, subject
         This site, and the columns to check.
-    key
-        The result of `agree_key`.
     task
         The same rows under a schema, if the job has one. The features are then held against the labels too.
     saved
@@ -102,10 +90,10 @@ def review(site: Site, subject: Subject, key: bytes, task: Task | None = None, s
     compare, floor = compares_sites(site, settings), Floor(site.floor)
 
     def talliers() -> Iterator[Tallier]:
-        return talliers_of(subject, key, floor)
+        return talliers_of(subject, floor)
 
     def own_endpoints() -> Integers:
-        return count_endpoints(table, key, floor, describes=task is None) if compare else no_endpoints()
+        return count_endpoints(table, floor, describes=task is None) if compare else no_endpoints()
 
     totals, votes, endpoints, matches, against_labels = site.together(
         lambda: site.sum(COUNTS, lambda: [each.tally() for each in talliers()]) if compare else None,

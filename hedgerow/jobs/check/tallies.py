@@ -28,7 +28,7 @@ RUNS = Release("checkup runs of labels", "counts", per_row=1)
 VOTES = Release("checkup votes", "moments", per_row=1)
 CELLS = histograms.coarse_grid()
 CELL_STARTS = histograms.values_of(CELLS.starts)
-BUCKETS = 1024  # two of a column's few levels then share one in about one run of 200, which can hide a difference
+BUCKETS = 1024  # two of a column's few levels then share one in about one column of 200, which can hide a difference
 CRITERION_BUCKETS = 2**15  # a criterion's column may have hundreds of levels, and a shared bucket would drop a site
 
 
@@ -60,15 +60,12 @@ class Tallier:
     ----------
     column, groups
         The column, and the group of each of its rows.
-    key
-        The key of the hash, which the sites share.
     floor
         The fewest rows, or groups, behind anything that the site quotes.
     """
 
     column: CheckedColumn
     groups: Groups
-    key: bytes
     floor: Floor
 
     @cached_property
@@ -112,7 +109,7 @@ class Tallier:
 
     def buckets(self, levels: Sequence[str], size: int = BUCKETS) -> Integers:
         """The bucket of each level."""
-        return buckets_of(levels, self.key, size)
+        return buckets_of(levels, size)
 
     def count_levels(self, size: int = BUCKETS) -> Floats:
         """The rows in each bucket. Free text has none."""
@@ -155,19 +152,19 @@ def _whole(counts: AnyArray) -> Integers:
     return np.asarray(np.rint(counts), np.int64)
 
 
-def buckets_of(levels: Sequence[str], key: bytes, size: int) -> Integers:
-    """The bucket of each level among `size` buckets, by a hash under the key that the sites share."""
+def buckets_of(levels: Sequence[str], size: int) -> Integers:
+    """The bucket of each level among `size` buckets, by a fixed hash. Another would give a repeat new noise."""
     texts = (level.encode("utf-8", "surrogatepass") for level in levels)
-    digests = (hashlib.blake2b(text, key=key, digest_size=4).digest() for text in texts)
+    digests = (hashlib.blake2b(text, digest_size=4).digest() for text in texts)
     return np.array([int.from_bytes(digest) % size for digest in digests], np.int64)
 
 
-def talliers_of(subject: Subject, key: bytes, floor: Floor) -> Iterator[Tallier]:
+def talliers_of(subject: Subject, floor: Floor) -> Iterator[Tallier]:
     """A tallier for each column in turn, so that only one column's values are held at a time."""
     usual = groups_if_any(subject.table)
     for column in subject.columns:
         groups = groups_if_any(column.table) if column.criteria else usual
-        yield Tallier(column, groups, key, floor)
+        yield Tallier(column, groups, floor)
 
 
 def groups_if_any(table: Table) -> Groups:

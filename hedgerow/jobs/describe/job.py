@@ -8,7 +8,7 @@ from hedgerow.data.rows import require_columns
 from hedgerow.data.table import Table
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.check import Findings, agree_key, review
+from hedgerow.jobs.check import Findings, review
 from hedgerow.jobs.check.spellings import refuse_two_spellings
 from hedgerow.jobs.check.subject import Subject
 from hedgerow.jobs.describe.table import describe_cohort
@@ -32,8 +32,7 @@ def describe_rows(site: Site, inputs: Inputs) -> JobResult:
     include_rows(site, inputs, table, plan)
 
     def check() -> Findings:
-        key = agree_key(site, settings)
-        return site.shared(review, site, Subject.of_plan(table, plan), key).unless_false(settings)
+        return site.shared(review, site, Subject.of_plan(table, plan)).unless_false(settings)
 
     findings, result = site.together(check, lambda: describe_cohort(site, table, plan, limits))
     levels = ((cell.column, cell.level) for cell in result.cohort.cells if cell.level)
