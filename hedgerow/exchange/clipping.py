@@ -1,4 +1,7 @@
-"""What the papers' methods need to turn a sum over rows into a working total: clipped rows, and scales for the noise.
+"""How one person's part in a sum is limited, and the scales of the noise on the sums of the papers' methods.
+
+Every sum of real numbers over rows is clipped in the same two steps. `within` shrinks a row whose term is too long, and
+`person_weights` shares one person's weight among that person's rows.
 
 A row's *length* is the Euclidean length of its features. A reader who knows the features can add up all the entries
 that the row touches, so the noise follows the row's length and not the size of one entry.
@@ -12,7 +15,7 @@ import numpy as np
 from hedgerow.exchange.releases import NOISE_PER_ROW, Release
 from hedgerow.exchange.site import Site
 from hedgerow.numerics.leave_out import leave_out_shift
-from hedgerow.storage.records import AnyArray, Floats
+from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 LONGEST_ROW = 1.5  # in typical lengths
 # The noise on each entry of a sum that holds labels, in the length of a typical row's term. It grows with the labels of
@@ -25,9 +28,40 @@ _MOST_LEVERAGE = 0.8
 _FOLD_SHARE = 0.8  # of the rows, in a fit that leaves some out
 
 
+def within(lengths: Floats, limit: float) -> Floats:
+    """Give the factor, of at most 1, that shrinks each length to the limit.
+
+    Examples
+    --------
+    >>> within(np.array([1.0, 8.0]), 2).tolist(), within(np.array([8.0]), np.inf).tolist()
+    ([1.0, 0.25], [1.0])
+    """
+    return np.asarray(1 / np.maximum(lengths / limit, 1))
+
+
+def person_weights(people: Integers, counted: Booleans, most: float = 1.0) -> Floats:
+    """Weigh rows so that no person counts for more than so many of them.
+
+    Parameters
+    ----------
+    people
+        The number of each row's person, as `Task.people` gives it.
+    counted
+        The rows that the sum reads. The others weigh 0.
+    most
+        The most that one person's rows weigh together.
+
+    Examples
+    --------
+    >>> person_weights(np.array([0, 0, 1, 1]), np.array([True, True, True, False])).tolist()
+    [0.5, 0.5, 1.0, 0.0]
+    """
+    return np.asarray(counted * within(np.bincount(people, counted), most)[people])
+
+
 @dataclass(frozen=True)
 class Clipping:
-    """Limits what one person adds to a sum, and declares sums accordingly. A run without noise clips nothing.
+    """The limits on the sums of a paper's method, and their declarations. Without noise there are none, as published.
 
     Attributes
     ----------
@@ -36,7 +70,7 @@ class Clipping:
     person_rows
         How many rows one person counts for at most. With `--group`, that is the size of the average group.
     shares
-        How much each of the site's rows counts. It is below 1 in a group that is larger than the average.
+        How much each of the site's rows counts. It is below 1 for a person who has more rows than that.
 
     Examples
     --------
@@ -49,16 +83,13 @@ class Clipping:
     shares: Floats
 
     @staticmethod
-    def agree(site: Site, rows: int, groups: AnyArray | None, network_rows: int) -> "Clipping":
-        """Make the clipping of this site's rows. With groups, it takes one sum to learn their average size."""
+    def agree(site: Site, people: Integers, network_rows: int, grouped: bool) -> "Clipping":
+        """Make the clipping of rows that belong to these `people`. With groups, one sum finds their average size."""
         release = Release("groups", "counts", per_row=1)
         if not site.noise(release):
-            return Clipping(math.inf, 1.0, np.ones(rows))
-        if groups is None:
-            return Clipping(LONGEST_ROW, 1.0, np.ones(rows))
-        _, group_of_row, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-        average = max(network_rows / max(site.sum(release, len(sizes)), 1), 1)
-        return Clipping(LONGEST_ROW, average, np.minimum(average / sizes[group_of_row], 1))
+            return Clipping(math.inf, 1.0, np.ones(len(people)))
+        average = max(network_rows / max(site.sum(release, len(np.unique(people))), 1), 1) if grouped else 1.0
+        return Clipping(LONGEST_ROW, average, person_weights(people, np.ones(len(people), bool), average))
 
     @property
     def is_active(self) -> bool:
@@ -67,12 +98,12 @@ class Clipping:
 
     def weights(self, lengths: Floats, rows: slice | AnyArray) -> Floats:
         """Give these rows' weights, from their lengths over the typical one. They bound a row's products too."""
-        return np.asarray(self.shares[rows] / np.maximum(lengths / self.longest, 1) ** 2)
+        return np.asarray(self.shares[rows] * within(lengths, self.longest) ** 2)
 
     def leave_out_shift(self, whitened: Floats, pulls: Floats, groups: AnyArray | None) -> Floats:
         """Do as `numerics.leave_out.leave_out_shift`, where a noisy Gram matrix may give a leverage above 1."""
         if self.is_active:
-            whitened = whitened / np.maximum(np.linalg.norm(whitened, axis=1, keepdims=True) / _MOST_LEVERAGE**0.5, 1)
+            whitened = whitened * within(np.linalg.norm(whitened, axis=1, keepdims=True), _MOST_LEVERAGE**0.5)
         return leave_out_shift(whitened, pulls, groups)
 
     def of_entries(self, tag: str, entry: float, repeats: float = 1) -> Release:

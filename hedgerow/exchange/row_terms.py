@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 from hedgerow.data.encoding import CHUNK_ROWS
 from hedgerow.errors import RunFailed
+from hedgerow.exchange.clipping import within
 from hedgerow.exchange.releases import Part, Release
 from hedgerow.exchange.site import Site
 from hedgerow.numerics.noise import STEPS
@@ -98,7 +99,7 @@ def clipped_steps(terms: RowTerms, sensitivity: float, weights: Floats) -> Integ
         kept = np.flatnonzero(np.isfinite(lengths))
         if len(kept) < len(lengths):
             left, right = left[kept], right[kept]
-        factors = weights[rows][kept] / np.maximum(lengths[kept], sensitivity)
+        factors = weights[rows][kept] * within(lengths[kept], sensitivity) / sensitivity
         total = total + left.T @ (right * factors[:, None])
     return np.rint((_triangle(total) if terms.symmetric else total) * STEPS).astype(np.int64)
 

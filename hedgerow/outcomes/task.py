@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
@@ -80,6 +81,16 @@ class Task:
     def hashes(self) -> NDArray[np.uint64]:
         """A seeded hash of each row's group, or else of its features."""
         return self.row_hashes if self.groups is None else self.groups
+
+    @cached_property
+    def people(self) -> Integers:
+        """The number of each row's person, who is a group, a row with its copies, or else the row alone."""
+        if self.groups is not None:
+            return np.asarray(pd.factorize(self.groups)[0])
+        alone = np.arange(len(self.rows))
+        if self.copies is None or not self.copies.found:
+            return alone
+        return np.where(self.copies.telling, len(alone) + pd.factorize(self.copies.hashes)[0], alone)
 
     @cached_property
     def inner_folds(self) -> Integers:

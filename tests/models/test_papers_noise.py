@@ -27,8 +27,8 @@ def test_the_covers_hide_each_sites_term_and_cancel():
 
 
 def test_a_large_group_counts_as_an_average_one():
-    groups = np.repeat(np.arange(101, dtype=np.uint64), [2] * 100 + [200])
-    (clipping,) = run_at_sites(lambda site: Clipping.agree(site, 400, groups, 400), 1)
+    groups = np.repeat(np.arange(101), [2] * 100 + [200])
+    (clipping,) = run_at_sites(lambda site: Clipping.agree(site, groups, 400, grouped=True), 1)
     assert clipping.person_rows == pytest.approx(4, rel=0.1)
     assert clipping.shares[:200].min() == 1
     assert clipping.shares[200:].sum() == pytest.approx(clipping.person_rows)

@@ -41,7 +41,7 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
     """Fits a model for each mask, as `Learner.fit` describes. They share the autoencoders, which read no label."""
     schema, draws = task.schema, Draws(str(settings.seed))
     inputs, settings = inputs_of(schema, settings.inputs), _within_cap(schema, settings)
-    clipping = Clipping.agree(site, len(task.rows), task.groups, schema.rows)
+    clipping = Clipping.agree(site, task.people, schema.rows, task.groups is not None)
     bare = site.shared(bare_backbone, inputs, draws, settings.connections == "dense")
     backbone = site.shared(stack, site, task, clipping, inputs, bare, settings, draws / "autoencoders")
     # Under ADMM, each fit is solved again without an inner fold.

@@ -68,7 +68,7 @@ def _agree_network(site: Site, task: Task, plan: Plan) -> Network:
     inputs, draws = inputs_of(task.schema, settings.inputs), Draws(str(settings.seed))
     backbone = bare_backbone(inputs, draws, settings.connections == "dense")
     if settings.layers:
-        clipping = Clipping.agree(site, len(task.rows), task.groups, task.schema.rows)
+        clipping = Clipping.agree(site, task.people, task.schema.rows, task.groups is not None)
         backbone = stack(site, task, clipping, inputs, backbone, settings, draws / "autoencoders")
     features = Features.of(draw_waves(inputs, plan.waves, draws), steps_of(inputs, plan.ramps))
     return Network(settings.inputs, backbone, features)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hedgerow.data.encoding import CHUNK_ROWS
-from hedgerow.exchange.clipping import Clipping
+from hedgerow.exchange.clipping import Clipping, within
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.features import ExpectedFeatures
@@ -178,7 +178,7 @@ class Objective:
 
     def _clipped(self, batch: Batch, weights: Floats) -> RowLosses:
         losses, steepest = self.losses(batch, weights), self.examples.clipping.longest * self.usual_slope
-        factors = batch.weights[:, None] / np.maximum(np.abs(losses.slope) / steepest, 1)
+        factors = batch.weights[:, None] * within(np.abs(losses.slope), steepest)
         return RowLosses(*(factors * each for each in losses))
 
     def _penalised(self, weights: Floats, value: Floats, gradient: Floats) -> tuple[Floats, Floats]:

@@ -28,7 +28,7 @@ def fit(site: Site, task: Task, settings: SMUDCSettings, trainings: list[Boolean
         If the table has too many classes or inputs.
     """
     check_limits(task.schema)
-    clipping = Clipping.agree(site, len(task.rows), task.groups, task.schema.rows)
+    clipping = Clipping.agree(site, task.people, task.schema.rows, task.groups is not None)
     space, repeats = site.shared(agree_space, site, task, clipping, settings), fits_per_row(len(trainings))
 
     def fit_one(number: int, training: Booleans) -> SMUDCPredictor:

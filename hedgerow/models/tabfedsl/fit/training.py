@@ -86,7 +86,7 @@ def pretrain(site: Site, task: Task, settings: TabFedSLSettings) -> SubsetEncode
     schema, rows = task.schema, len(task.rows)
     recipe = plan_encoder(schema, settings)
     order = input_order(schema, recipe.published_order)
-    clipping = Clipping.agree(site, rows, task.groups, schema.rows)
+    clipping = Clipping.agree(site, task.people, schema.rows, task.groups is not None)
     # The most that crafted weights can do is to give a row one unit to itself, with an entry for each input.
     of_gradient = clipping.of_entries("gradient", 1 / math.sqrt(recipe.inputs), recipe.rounds * recipe.local_epochs)
     largest_loss = LARGEST_SQUARED_ERROR * recipe.inputs
