@@ -60,9 +60,7 @@ def lines(
 def curve_titles(cohort: Cohort, entry: Json, column: str) -> dict[str, str]:
     """Give the title of each curve of a `--by` column, or else of all the rows, by its group's name."""
     groups = cohort.by[column] if column else [cohort.everyone]
-    joined = entry["by"].get(column, {}).get("few_joined_to")
-    titles = {group.name: group.title + " and rare values" * (group.name == joined) for group in groups}
-    return {name: title for name, title in titles.items() if name in entry["curves"]}
+    return {group.name: group.title for group in groups if group.name in entry["curves"]}
 
 
 def curve_headings(entry: Json) -> list[str]:

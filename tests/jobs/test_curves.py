@@ -51,16 +51,12 @@ def test_the_overall_curve_does_not_depend_on_the_subgroups():
 
 @pytest.mark.slow
 def test_the_log_rank_test_reads_the_subgroups_that_have_no_curve():
-    from lifelines.statistics import multivariate_logrank_test
-
     grade = np.repeat([0, 1, 2, 3, np.nan], [60, 60, 30, 1, 1])
     times = np.random.default_rng(0).exponential(np.where(grade >= 2, 100, 400)).round()
-    frame = pd.DataFrame({"time": times, "died": 1, "grade": grade})
-    entry = described([frame], **KEYS, by="grade").metrics["survival"]["time"]["by"]["grade"]
-    assert entry["groups"] == ["0", "1", "2"] and entry["few_left_out"]
-    joined = frame.dropna().replace({"grade": {3: int(entry["few_joined_to"])}})
-    exact = multivariate_logrank_test(joined["time"], joined["grade"], joined["died"]).test_statistic
-    assert entry["log_rank"]["chi_squared"] == pytest.approx(exact, abs=0.005)
+    frame = pd.DataFrame({"time": times, "died": 1, "grade": grade, "site": 0})
+    found = survival.compare(frame, KEYS | {"site-column": "site"}, "grade")
+    assert found.entry["by"]["grade"]["groups"] == ["0", "1", "2"]
+    assert found.log_rank_error < 1e-3
 
 
 def test_many_events_give_fifty_steps_and_an_exact_median():

@@ -6,15 +6,11 @@ a step is that of the pooled rows.
 
 A subgroup is known by its *slot*, the place of its value among those of its `--by` column. Values that are too rare to
 name share one.
-
-Everyone less the other slots would give the times of a slot of one or two rows. So if so few lack a `--by` value, they
-are in no sum of times at all. Any other such slot is counted with its column's *host*, so that the log-rank test reads
-it: the unnamed values if they are many, or else the largest subgroup.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -24,11 +20,11 @@ from scipy.special import chdtrc
 from hedgerow.counting import times
 from hedgerow.counting.numbers import decimals_from, longer_than
 from hedgerow.counting.times import EVENTS, FIRST_FINE_EDGES, CurveGrid, OwnTimes, SubgroupTimes, TimeCounts, at_risk
-from hedgerow.data.encoding import MISSING, OTHER
+from hedgerow.data.encoding import MISSING
 from hedgerow.data.table import Table
-from hedgerow.disclosure.floor import Floor, Groups, count_units
+from hedgerow.disclosure.floor import Floor, Groups
 from hedgerow.disclosure.published import Publication
-from hedgerow.disclosure.tables import capped_counts, safe_cuts
+from hedgerow.disclosure.tables import safe_cuts
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -51,6 +47,14 @@ Subgroups = dict[str, list[Group]]  # each --by column's, in the order of their 
 
 
 @record
+class FollowUp:
+    """A follow-up's last `grid`, and about how many rows are `untimed`: they have a status and no time."""
+
+    grid: CurveGrid
+    untimed: int
+
+
+@record
 class CurveCounts:
     """The follow-up of some subgroups in `rows` and, where rows come in groups, `in_groups` too."""
 
@@ -63,85 +67,28 @@ class CurveCounts:
         return self.in_groups or self.rows
 
 
-@record
-class FollowUp:
-    """All that was summed of one follow-up.
-
-    Attributes
-    ----------
-    grid, counts
-        The cells, and in them the counts of everyone and then of each `--by` column, by its slots.
-    untimed
-        About how many rows have a status and no time.
-    lacking
-        For each `--by` column, whether a few rows are left out for lack of its value.
-    hosts
-        For each `--by` column, the slot that also holds a few rows of others, or None.
-    """
-
-    grid: CurveGrid
-    counts: list[CurveCounts]
-    untimed: int
-    lacking: list[bool]
-    hosts: list[int | None]
-
-
 @dataclass(frozen=True)
 class CurveCounter:
-    """One site's part in counting the follow-up time `name`, without the rows that lack a value that is `needed`."""
+    """One site's part in counting the follow-up time `name`."""
 
     site: Site
     table: Table
     groups: Groups
     name: str
-    by: Sequence[Variable]
-    needed: Sequence[Variable] = ()
 
     @property
     def status(self) -> str:
         """The column that says how each follow-up ended."""
         return reading.status_column(self.table, self.name)
 
-    def count(self) -> FollowUp:
-        """Count the follow-up, in three rounds and one more under `--by`.
+    def agree_grid(self) -> FollowUp:
+        """Count the follow-up in the first cells and then in finer ones, in two rounds. `--by` changes nothing here.
 
         Raises
         ------
         BadInput
             If the follow-up is empty, all 0 or biased by missing times, or if the horizon lies past its end.
         """
-        lacking = [bool(self._floor.is_small(own[MISSING])) for own in self._capped_slots("rows with a follow-up")]
-        kept = replace(self, needed=[column for column, is_on in zip(self.by, lacking, strict=True) if is_on])
-        (grid, untimed), places = self.site.together(kept._agree_grid, kept._place_slots)
-        moved = [own[own != np.arange(len(own))] for own in places]
-        hosts = [int(own[0]) if len(own) else None for own in moved]
-        return FollowUp(grid, kept._count_slots(grid, places), untimed, lacking, hosts)
-
-    def _capped_slots(self, tag: str) -> list[Integers]:
-        """Each `--by` column's units by slot, up to the floor at each site."""
-        if not self.by:
-            return []
-        counts = capped_counts(self.site, tag, self._floor, lambda: np.concatenate(self._own_slots()))
-        return np.split(counts, np.cumsum([column.slots for column in self.by])[:-1])
-
-    def _place_slots(self) -> list[Integers]:
-        """For each `--by` column, the slot in which each of its slots is counted."""
-        if not self.by:
-            return []
-        capped, sizes = self.site.together(
-            lambda: self._capped_slots("rows in the curves"),
-            lambda: self.site.sum(Release("sizes of the curves", "counts", per_row=1), self._own_slots),
-        )
-        places = []
-        for own, size in zip(capped, sizes, strict=True):
-            slots, is_large = np.arange(len(own)), self._floor.is_large(own)
-            named = np.flatnonzero(is_large[:OTHER])
-            host = slots[OTHER] if is_large[OTHER] or not len(named) else named[size[named].argmax()]
-            places.append(np.where(self._floor.is_small(own), host, slots))
-        return places
-
-    def _agree_grid(self) -> tuple[CurveGrid, int]:
-        """Count everyone in the first cells and then in finer ones, and estimate the rows without a time."""
         name, settings = self.name, self.table.settings
 
         site, release = self.site, Release("statuses with and without a time", "counts", per_row=1)
@@ -173,10 +120,13 @@ class CurveCounter:
         resolution = 0.0 if decimals is None else 10.0**-decimals
         edges = times.cut_finely(TimeCounts(FIRST_FINE_EDGES, counts, resolution))
         counts = site.sum(Release("follow-up, finely", "counts", exact=_AS_A_PLOT), lambda: self._by_cell(edges))
-        grid = times.curve_grid(TimeCounts(edges, counts, resolution), settings.horizon, self._floor)
-        return grid, max(int(statuses[:, 1].sum()), 1) if has_untimed else 0
+        floor = Floor(settings.min_category_count)
+        grid = times.curve_grid(TimeCounts(edges, counts, resolution), settings.horizon, floor)
+        return FollowUp(grid, untimed=max(int(statuses[:, 1].sum()), 1) if has_untimed else 0)
 
-    def _count_slots(self, grid: CurveGrid, places: list[Integers]) -> list[CurveCounts]:
+    def count(self, grid: CurveGrid, by: Sequence[Variable]) -> list[CurveCounts]:
+        """Count everyone in the last grid, and then each slot of each `--by` column. It takes one round."""
+
         def own_counts(subgroups: Integers, size: int) -> CurveCounts:
             rows = self._own.count_subgroups(grid, subgroups, size, in_units=False)
             if self.groups is None:
@@ -185,8 +135,7 @@ class CurveCounter:
 
         def own_divisions() -> list[CurveCounts]:
             everyone = own_counts(np.zeros(len(self.table), np.int64), 1)
-            pairs = zip(self.by, places, strict=True)
-            return [everyone, *(own_counts(own[column.slots_of(self.table)], column.slots) for column, own in pairs)]
+            return [everyone, *(own_counts(column.slots_of(self.table), column.slots) for column in by)]
 
         return self.site.sum(Release("follow-up by subgroup", "counts", exact=_AS_A_PLOT), own_divisions)
 
@@ -195,29 +144,21 @@ class CurveCounter:
         lengths, events = reading.read_follow_up(self.table, self.name, self.status)
         too_long = f"The time {self.name!r} passes {FIRST_FINE_EDGES[-1]:.0e}. If that is a code, use --missing."
         refuse_rows(self.table, self.name, lengths > FIRST_FINE_EDGES[-1], too_long)
-        for column in self.needed:
-            lengths = np.where(column.slots_of(self.table) == column.slots + MISSING, np.nan, lengths)
         return OwnTimes.of(lengths, events, self.groups)
-
-    @property
-    def _floor(self) -> Floor:
-        return Floor(self.table.settings.min_category_count)
-
-    def _own_slots(self) -> list[Integers]:
-        own = self._own
-        return [count_units(column.slots_of(self.table)[own.known], column.slots, own.groups) for column in self.by]
 
     def _by_cell(self, edges: Floats) -> Integers:
         return self._own.count_rows(self._own.cells(edges), len(edges))
 
 
-def draw_curves(follow_up: FollowUp, by: Subgroups, table: Publication, asked: bool) -> Json:
+def draw_curves(grid: CurveGrid, counts: Sequence[CurveCounts], by: Subgroups, table: Publication, asked: bool) -> Json:
     """Draw one follow-up's curves and test them, as its entry in the metrics.
 
     Parameters
     ----------
-    follow_up
-        Its totals.
+    grid
+        The cells that were counted.
+    counts
+        Those of all the rows, and then those of each `--by` column, by its slots.
     by
         The named subgroups of each `--by` column.
     table
@@ -225,7 +166,7 @@ def draw_curves(follow_up: FollowUp, by: Subgroups, table: Publication, asked: b
     asked
         Whether the user chose the horizon. It is then given even at the cost of a curve's last few events.
     """
-    grid, (everyone, *divided) = follow_up.grid, follow_up.counts
+    everyone, *divided = counts
     floor, horizon = Floor(table.least), int(np.searchsorted(grid.edges, grid.horizon)) + 1
 
     # What the subgroups' curves hide would be the overall curve less the others, were their counts and digits exact.
@@ -233,9 +174,8 @@ def draw_curves(follow_up: FollowUp, by: Subgroups, table: Publication, asked: b
     for own in divided:
         events = own.units.counts[:, EVENTS]
         implied += [own.units.counts.sum(axis=(1, 2)), events[:, :horizon].sum(axis=1), events[:, horizon:].sum(axis=1)]
-    shown, decimals = Publication.of(floor, *implied, noisy=any(follow_up.lacking) or not table.is_exact), _DECIMALS
-    # The rows that are left out would likewise be another run's overall curve less this one's.
-    if any(follow_up.lacking) or not Publication.of(floor, *implied).is_exact:
+    shown, decimals = Publication.of(floor, *implied, noisy=not table.is_exact), _DECIMALS
+    if not Publication.of(floor, *implied).is_exact:
         decimals = 2 if everyone.rows.counts.sum() < _LARGE_STUDY else 3
 
     def curve(division: CurveCounts, slot: int) -> Json | None:
@@ -250,13 +190,11 @@ def draw_curves(follow_up: FollowUp, by: Subgroups, table: Publication, asked: b
     if overall is None:
         return entry
     entry["curves"][EVERYONE] = overall
-    for (column, groups), own, lacks, host in zip(by.items(), divided, follow_up.lacking, follow_up.hosts, strict=True):
+    for (column, groups), own in zip(by.items(), divided, strict=True):
         curves = {group.name: curve(own, slot) for slot, group in enumerate(groups) if group.rows is not None}
         curves = {name: each for name, each in curves.items() if each}
         entry["curves"] |= curves
         entry["by"][column] = {"groups": list(curves), "log_rank": log_rank(own.rows.counts[:MISSING], decimals)}
-        joined = groups[host].name if host is not None and host < len(groups) else None
-        entry["by"][column] |= {"few_left_out": lacks, "few_joined_to": joined}
     return entry
 
 
@@ -272,16 +210,6 @@ def curve_warnings(name: str, entry: Json, untimed: int, by: Subgroups, floor: i
     if not curves:
         return [*warnings, f"{name!r} has no curve: its events are fewer than min-category-count={floor}."]
     for column, groups in by.items():
-        if entry["by"][column]["few_left_out"]:
-            warnings.append(
-                f"Fewer rows than min-category-count={floor} lack a value of {column!r}. They are in no curve of "
-                f"{name!r}, since the overall curve less the subgroups' would give their follow-up."
-            )
-        if joined := entry["by"][column]["few_joined_to"]:
-            warnings.append(
-                f"Some values of {column!r} have fewer rows than min-category-count={floor}. To hide their follow-up, "
-                f"the curve of {joined!r} and the log-rank test count them as that. --recode can join them otherwise."
-            )
         absent = [group.title for group in groups if group.name not in curves]
         if absent:
             warnings.append(

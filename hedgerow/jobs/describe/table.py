@@ -2,7 +2,7 @@
 
 Three rounds settle the variables. Four more then take the steps of `counts.py`, `quartiles.py` and `moments.py` side by
 side, and the last of them gathers the sites' own columns. A table without a small cell takes a few more for its exact
-quartiles. A follow-up time is counted beside those four, as `curves.py` says.
+quartiles. A follow-up time is counted beside the first four, as `curves.py` says.
 """
 
 from collections.abc import Callable
@@ -50,26 +50,27 @@ def describe_cohort(site: Site, table: Table, plan: ColumnPlan, limits: Limits) 
         If no column is left to describe, or if a `--by` column or a follow-up time cannot be used.
     """
     groups, floor = site.cached("groups", lambda: groups_of(table)), table.settings.min_category_count
-    variables, group_size = site.together(
+    curves = [CurveCounter(site, table, groups, name) for name in plan.targets]
+    variables, group_size, *follow_ups = site.together(
         lambda: site.shared(agree_variables, site, table, groups, plan, limits),
         lambda: site.shared(_mean_group_size, site, groups),
+        *(partial(site.shared, curve.agree_grid) for curve in curves),
     )
-    if not variables.columns and not plan.targets:
+    if not variables.columns and not curves:
         raise BadInput(f"No column is left to describe.{list_left_out(variables.left_out)}")
 
     lines = Lines(site, table, groups, variables.columns[: variables.by], group_size)
-    curves = [CurveCounter(site, table, groups, name, lines.by) for name in plan.targets]
-    totals, *follow_ups = site.together(
+    totals, *curve_counts = site.together(
         lambda: site.shared(_TableCounter(lines, variables.columns).count),
-        *(partial(site.shared, curve.count) for curve in curves),
+        *(partial(curve.count, own.grid, lines.by) for curve, own in zip(curves, follow_ups, strict=True)),
     )
 
     def publish() -> JobResult:
         written = _WrittenTable(lines, variables.columns, totals)
         units = {name: unit for name, unit in plan.units.items() if unit != "%"}  # those were read as fractions
         cohort, survival, warnings = replace(written.cohort(), units=units), {}, []
-        for curve, follow_up in zip(curves, follow_ups, strict=True):
-            entry = draw_curves(follow_up, cohort.by, written.shown, table.settings.horizon is not None)
+        for curve, follow_up, own in zip(curves, follow_ups, curve_counts, strict=True):
+            entry = draw_curves(follow_up.grid, own, cohort.by, written.shown, table.settings.horizon is not None)
             survival[curve.name] = {"event": curve.status, "unit": plan.units.get(curve.name, "")} | entry
             warnings += curve_warnings(curve.name, survival[curve.name], follow_up.untimed, cohort.by, floor)
         left_out = dict(sorted(variables.left_out.items()))
