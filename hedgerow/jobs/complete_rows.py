@@ -70,7 +70,7 @@ def count_complete(site: Site, table: Table, plan: ColumnPlan) -> tuple[Complete
     Returns
     -------
     CompleteRows
-        A count of a few people is None. The other causes of dropped rows are then rounded.
+        A count of a few people is None. The dropped rows and their other causes are then rounded.
     list of str
         A warning, if missing cells cost many rows.
 
@@ -84,7 +84,7 @@ def count_complete(site: Site, table: Table, plan: ColumnPlan) -> tuple[Complete
     def marks() -> list[Booleans]:
         labelled, complete = labelled_rows(table), is_complete(table, plan)
         gaps = [labelled & ~table.filled(name) for name in names]
-        return [complete, ~complete, labelled & ~complete, ~labelled, *gaps]
+        return [complete, labelled & ~complete, ~complete, ~labelled, *gaps]
 
     def is_emptied() -> int:
         return int(labelled_rows(table).any() and not is_complete(table, plan).any())
@@ -94,9 +94,9 @@ def count_complete(site: Site, table: Table, plan: ColumnPlan) -> tuple[Complete
         lambda: site.anywhere("missing cells", lambda: np.array([rows.any() for rows in marks()])),
         lambda: site.sum(Release("sites without a complete row", "counts", exact="a count of sites"), is_emptied),
     )
-    complete, dropped, incomplete, *causes = (count if any_ else 0 for count, any_ in zip(large, occur, strict=True))
-    shown = Publication.of(Floor(table.settings.min_category_count), noisy=None in (incomplete, *causes))
-    unlabelled, *gaps = (count and shown.count(count) for count in causes)
+    complete, incomplete, *left_out = (count if any_ else 0 for count, any_ in zip(large, occur, strict=True))
+    shown = Publication.of(Floor(table.settings.min_category_count), noisy=None in left_out)
+    dropped, unlabelled, *gaps = (count and shown.count(count) for count in left_out)
     by_column = sorted(zip(names, gaps, strict=True), key=lambda pair: -(pair[1] or 0))
     missing = {name: count for name, count in by_column if count != 0}
     if complete is None and not missing:
@@ -109,6 +109,11 @@ def count_complete(site: Site, table: Table, plan: ColumnPlan) -> tuple[Complete
     counts = CompleteRows(complete, dropped, unlabelled, missing, int(emptied_sites))
     costs_many = incomplete and (incomplete >= MANY_DROPPED * (complete + incomplete) or emptied_sites > 0)
     return counts, [_dropped_warning(counts)] if costs_many else []
+
+
+def hides_a_count(counts: CompleteRows) -> bool:
+    """Say whether a count of dropped rows is hidden, so that the others are rounded and no exact total may be shown."""
+    return None in (counts.dropped, counts.unlabelled, *counts.missing.values())
 
 
 def agree_complete_schema(site: Site, rows: Table, plan: ColumnPlan, limits: Limits) -> Agreement:

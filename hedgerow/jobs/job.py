@@ -11,7 +11,7 @@ from hedgerow.data.table import Table
 from hedgerow.disclosure.identifiers import Identifiers
 from hedgerow.exchange.site import Site
 from hedgerow.jobs import patients
-from hedgerow.jobs.complete_rows import check_offsets
+from hedgerow.jobs.complete_rows import check_offsets, hides_a_count
 from hedgerow.jobs.contributors import Contribution, admit_contributions, contribution_of
 from hedgerow.jobs.earlier_runs import Memory
 from hedgerow.jobs.inclusion import before_criteria, check_side_columns, count_included, keeps_too_few
@@ -166,7 +166,7 @@ class Job:
         )
         if result is None:
             return None
-        if result.complete_rows and result.complete_rows.dropped is None:  # or their number would follow
+        if result.complete_rows and hides_a_count(result.complete_rows):  # or the dropped rows' number would follow
             inclusion = replace(inclusion, rows=None, kept=None)
         return replace(cast(JobResult, result), inclusion=inclusion)
 

@@ -167,6 +167,8 @@ def dropped(metrics: Json) -> str:
     if count == 0:
         return "No row was dropped for a missing cell."
     subject = "A few rows were" if count is None else f"{counted(count, 'row')} {'was' if count == 1 else 'were'}"
+    if count and None in (unlabelled, *complete["missing"].values()):
+        subject = f"About {subject}"
 
     causes = {repr(name): cells for name, cells in complete["missing"].items()}
     if unlabelled or (unlabelled is None and count):  # beside a shown total, a hidden count is above zero

@@ -38,7 +38,8 @@ def test_every_point_median_and_test_is_that_of_lifelines(seed):
     for curve in found.entry["curves"].values():
         assert len(curve["steps"]) <= 50
         assert not any(0 < step["events"] < 3 for step in curve["steps"])
-        assert curve["events"] in (None, sum(step["events"] for step in curve["steps"]))
+        if curve["followed_until"] != found.entry["horizon"]:
+            assert curve["events"] == sum(step["events"] for step in curve["steps"])
 
 
 @pytest.mark.slow
@@ -56,7 +57,8 @@ def test_the_log_rank_test_reads_the_subgroups_that_have_no_curve():
     frame = pd.DataFrame({"time": times, "died": 1, "grade": grade, "site": 0})
     found = survival.compare(frame, KEYS | {"site-column": "site"}, "grade")
     assert found.entry["by"]["grade"]["groups"] == ["0", "1", "2"]
-    assert found.log_rank_error < 1e-3
+    assert found.log_rank_error < 1e-3 and found.entry["by"]["grade"]["log_rank"]["degrees_of_freedom"] == 3
+    assert max(found.survival_error, found.interval_error) < 0.0051 and all(found.medians_hold)
 
 
 def test_many_events_give_fifty_steps_and_an_exact_median():
@@ -75,9 +77,20 @@ def test_a_horizon_is_given_unless_it_would_count_one_or_two_events():
     assert curves_of(times, died, horizon=30)[0]["curves"]["all"]["at_horizon"]["survival"] == pytest.approx(0.5)
     entry, warnings = curves_of(times, died, horizon=2)
     assert entry["curves"]["all"]["at_horizon"] is None and "two bounds" in warnings[0]
-    assert curve_texts(entry["curves"]["all"])[-1] == "between 92.5 and 100.0, no interval"
+    assert curve_texts(entry["curves"]["all"])[-1] == "between 94.0 and 100.0, no interval"
     with pytest.raises(BadInput, match="--horizon 41 lies past the follow-up"):
         curves_of(times, died, horizon=41)
+
+
+@pytest.mark.slow
+def test_a_subgroup_has_the_usual_horizon_and_nothing_tells_one_later_event_from_two():
+    def early_arm(later_events):
+        times = [*range(1, 101), *range(1, 7), 90, 95]
+        frame = pd.DataFrame({"time": times, "died": [1] * 107 + [later_events - 1], "arm": ["a"] * 100 + ["b"] * 8})
+        return described([frame], **KEYS, by="arm").metrics["survival"]["time"]["curves"]["b"]
+
+    curve = early_arm(1)
+    assert curve["at_horizon"]["survival"] == 0.25 and curve["events"] == 10 and curve == early_arm(2)
 
 
 @pytest.mark.slow

@@ -36,18 +36,16 @@ def test_every_sum_of_a_study_is_masked_and_little_else_leaves(tmp_path, wire, k
 
 
 @pytest.mark.parametrize("arm", [None, "rare"])
-def test_no_total_of_the_curves_gives_the_follow_up_of_a_row_outside_the_subgroups(arm):
+def test_a_partner_sees_the_follow_up_of_a_lone_row_and_the_files_do_not(arm):
     frame = pd.DataFrame(
         {"y": np.random.default_rng(0).exponential(30, 61).round(1), "died": 1, "arm": ["a", "a", "b"] * 20 + [arm]}
     )
     with recorded() as messages:
         entry = described(shares(frame, 2), by="arm", **KEYS["survival"]).metrics["survival"]["y"]
-    ((everyone, by_arm),) = messages.totals("follow-up by subgroup")
-    np.testing.assert_array_equal(everyone.rows.counts[0], by_arm.rows.counts[:2].sum(axis=0))
-    assert by_arm.rows.counts.sum(axis=(1, 2)).tolist() == [41 if arm else 40, 20, 0, 0]
-    ((coarse, _),), (fine,) = messages.totals("follow-up, coarsely"), messages.totals("follow-up, finely")
-    assert coarse.sum() == fine.sum() == everyone.rows.counts.sum()
-    assert (entry["by"]["arm"]["few_left_out"], entry["by"]["arm"]["few_joined_to"]) == (not arm, arm and "a")
+    ((_, by_arm),) = messages.totals("follow-up by subgroup")
+    assert by_arm.rows.counts.sum(axis=(1, 2)).tolist() == [40, 20, bool(arm), not arm]
+    assert {name: curve["rows"] for name, curve in entry["curves"].items()} == {"all": 60, "a": 40, "b": 20}
+    assert all(step["survival"] == round(step["survival"], 2) for step in entry["curves"]["all"]["steps"])
 
 
 @pytest.mark.parametrize("kind", ["spread", "tied", "tied at one site"])

@@ -435,7 +435,7 @@ def test_a_cap_on_the_features_is_named_only_if_it_binds():
 
 @slow
 @privacy
-@pytest.mark.parametrize(("unlabelled", "incomplete"), [(0, 1), (1, 42), (42, 1)])
+@pytest.mark.parametrize(("unlabelled", "incomplete"), [(0, 1), (2, 42), (42, 1)])
 def test_the_counts_of_the_rows_left_out_give_no_small_one_back(unlabelled, incomplete, command):
     frame = study("classes").assign(adult=lambda own: own.index < 280)
     frame.loc[frame.index[20 : 20 + unlabelled], "y"] = np.nan
@@ -445,11 +445,11 @@ def test_the_counts_of_the_rows_left_out_give_no_small_one_back(unlabelled, inco
     assert command("train", "rows.csv", *options, "--out", "run")[0] == 0
     metrics, page = json.loads(Path("run/metrics.json").read_bytes()), Path("run/report.html").read_text()
     complete, inclusion = metrics["complete_rows"], metrics["inclusion"]
-    shown = {0: 0, 1: None, 42: 40}  # beside a hidden count the other is rounded, so it might be 41 and 2
+    shown = {0: 0, 1: None, 2: None, 42: 40}
     assert (complete["unlabelled"], complete["missing"]) == (shown[unlabelled], {"dose": shown[incomplete]})
-    expected = (300, 280, 43) if unlabelled else (None, None, None)
-    assert (inclusion["rows"], inclusion["kept"], complete["dropped"]) == expected
-    assert "excluded 20 by" in page and ("kept 280" in page) == bool(unlabelled)
+    # A total of 44 beside a rounded 40 would be 42 and 2, and so would 280 rows kept less 236 complete ones.
+    assert (inclusion["rows"], inclusion["kept"], complete["dropped"]) == (None, None, 45 if unlabelled else None)
+    assert "excluded 20 by" in page and "kept 280" not in page and ("About 45 rows were" in page) == bool(unlabelled)
     assert ("for a missing cell, in the target" in page) == bool(unlabelled)
     assert ("Missing cells leave only" in page) == (incomplete == 42)
     assert "(42)" not in page

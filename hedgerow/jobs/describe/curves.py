@@ -5,7 +5,7 @@ is then published at some of them, its *steps*, between which lie no events or a
 a step is that of the pooled rows.
 
 A subgroup is known by its *slot*, the place of its value among those of its `--by` column. Values that are too rare to
-name share one.
+name share one. A slot of one or two rows has no curve, but the log-rank test needs its times, so the sites do see them.
 """
 
 import math
@@ -28,7 +28,7 @@ from hedgerow.disclosure.tables import safe_cuts
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.describe.cohort import EVERYONE, Group
+from hedgerow.jobs.describe.cohort import EVERYONE, Group, decimals_for
 from hedgerow.jobs.describe.variables import Variable
 from hedgerow.numerics.intervals import NORMAL_QUANTILE, Json, divide
 from hedgerow.outcomes.regression import refuse_rows, require_labels
@@ -150,7 +150,7 @@ class CurveCounter:
         return self._own.count_rows(self._own.cells(edges), len(edges))
 
 
-def draw_curves(grid: CurveGrid, counts: Sequence[CurveCounts], by: Subgroups, table: Publication, asked: bool) -> Json:
+def draw_curves(grid: CurveGrid, counts: Sequence[CurveCounts], by: Subgroups, table: Publication) -> Json:
     """Draw one follow-up's curves and test them, as its entry in the metrics.
 
     Parameters
@@ -163,8 +163,6 @@ def draw_curves(grid: CurveGrid, counts: Sequence[CurveCounts], by: Subgroups, t
         The named subgroups of each `--by` column.
     table
         How the cohort table shows its counts. If it rounds them, so do the curves.
-    asked
-        Whether the user chose the horizon. It is then given even at the cost of a curve's last few events.
     """
     everyone, *divided = counts
     floor, horizon = Floor(table.least), int(np.searchsorted(grid.edges, grid.horizon)) + 1
@@ -182,7 +180,7 @@ def draw_curves(grid: CurveGrid, counts: Sequence[CurveCounts], by: Subgroups, t
         units = division.units.counts[slot]
         if not units.any() or floor.is_small(np.array([units.sum(), units[EVENTS].sum()])).any():
             return None
-        return _KaplanMeier(grid, division, slot, shown, decimals, asked).published()
+        return _KaplanMeier(grid, division, slot, shown, decimals).published()
 
     entry: Json = {"horizon": grid.horizon, "ticks": grid.ticks.tolist(), "curves": {}, "by": {}}
     entry |= {"rounded_to": shown.step, "decimals": decimals}
@@ -226,7 +224,7 @@ def curve_warnings(name: str, entry: Json, untimed: int, by: Subgroups, floor: i
         warnings.append(
             f"For {listing(bounded)}, survival at a {name!r} of {horizon:g} is given as two bounds that its estimate "
             f"lies between, since the estimate would give a count of events under min-category-count={floor}. They are "
-            "no confidence interval. Another --horizon may have an estimate."
+            "no confidence interval. A later --horizon may have an estimate."
         )
     return warnings
 
@@ -249,7 +247,8 @@ def log_rank(counts: AnyArray, decimals: int) -> Json | None:
     freedom = int(np.linalg.matrix_rank(variance, 1e-9, hermitian=True))
     if not freedom:
         return None
-    statistic = round(float(excess @ np.linalg.pinv(variance, 1e-12, hermitian=True) @ excess), decimals)
+    exact = float(excess @ np.linalg.pinv(variance, 1e-12, hermitian=True) @ excess)
+    statistic = round(exact, max(decimals, decimals_for(exact) + 1))
     return {"chi_squared": statistic, "degrees_of_freedom": freedom, "p_value": float(chdtrc(freedom, statistic))}
 
 
@@ -262,7 +261,6 @@ class _KaplanMeier:
     slot: int
     shown: Publication
     decimals: int
-    asked: bool
 
     @cached_property
     def counts(self) -> Floats:
@@ -281,23 +279,21 @@ class _KaplanMeier:
     def published(self) -> Json:
         """The curve's entry in the metrics."""
         grid, floor = self.grid, Floor(self.shown.least)
-        rows_at, units_at = self.division.rows.at_risk[self.slot], self.division.units.at_risk[self.slot]
-        reaches_horizon = bool(rows_at[np.searchsorted(grid.risk_times, grid.horizon)])
+        units_at, reaches_horizon = self.division.units.at_risk[self.slot], self._at_risk(grid.horizon) != 0
         cuts = self._cuts(reaches_horizon)
         steps = [self._step(start, end) for start, end in pairwise(cuts)]
         has_every_event = not self.counts[EVENTS, cuts[-1] :].any()
         followed = grid.risk_times[floor.is_large(units_at)].tolist() if has_every_event else []
-        ticks = np.searchsorted(grid.risk_times, grid.ticks).tolist()
         at_horizon = next((step for step in steps if step["time"] == grid.horizon), None)
         is_suppressed = reaches_horizon and at_horizon is None
         return {
             "rows": self._count(self.counts.sum()),
-            "events": self._count(self.counts[EVENTS].sum()) if has_every_event else None,
+            "events": self._events(cuts[-1]),
             "median_between": self._median(cuts),
             "reaches_horizon": reaches_horizon,
             "at_horizon": at_horizon,
-            "horizon_between": self._bounds_at_horizon(steps) if is_suppressed else None,
-            "at_risk": [None if floor.is_small(units_at[tick]) else self._count(rows_at[tick]) for tick in ticks],
+            "horizon_between": self._bounds_at_horizon(steps[0]) if is_suppressed else None,
+            "at_risk": [self._at_risk(tick) for tick in grid.ticks],
             "followed_until": max([0.0, *followed, *(step["time"] for step in steps)]),
             "steps": steps,
             "gaps": [step["time"] for step, cells in zip(steps, pairwise(cuts), strict=True) if self._is_gap(*cells)],
@@ -305,6 +301,18 @@ class _KaplanMeier:
 
     def _count(self, count: float) -> int:
         return int(self.shown.large_counts(count))
+
+    def _at_risk(self, time: float) -> int | None:
+        place = self.slot, int(np.searchsorted(self.grid.risk_times, time))
+        is_small = Floor(self.shown.least).is_small(self.division.units.at_risk[place])
+        return None if is_small else self._count(self.division.rows.at_risk[place])
+
+    def _events(self, end: int) -> int | None:
+        """The total of events. Where counts are rounded, the few after the last step count as half the floor."""
+        in_steps, after = self.counts[EVENTS, :end].sum(), self.counts[EVENTS, end:].any()
+        if after and (self.shown.is_exact or self.division.in_groups):
+            return None
+        return self._count(in_steps + after * self.shown.least / 2)
 
     def _cuts(self, reaches_horizon: bool) -> list[int]:
         """From 0: at the horizon, at the median, and then after every few events or at even falls of the curve."""
@@ -314,8 +322,8 @@ class _KaplanMeier:
         at_horizon = [horizon] if reaches_horizon else []
         end = max([0, *after_events, *at_horizon])
         few_only_after = floor.is_small(events[horizon:].sum()) and not floor.is_small(events[:horizon].sum())
-        if reaches_horizon and self.asked and few_only_after:
-            end = horizon
+        if reaches_horizon and few_only_after:
+            end = horizon  # or those few would have to share a step with the events before it
         if not end:
             return [0]
 
@@ -335,10 +343,11 @@ class _KaplanMeier:
             falls -= falls // 25
         return cuts
 
-    def _bounds_at_horizon(self, steps: list[Json]) -> list[float]:
-        """Survival at the steps on either side of a horizon that is none."""
-        place = sum(step["time"] < self.grid.horizon for step in steps)
-        return [steps[place]["survival"], steps[place - 1]["survival"] if place else 1.0]
+    def _bounds_at_horizon(self, first_step: Json) -> list[float]:
+        """Bound survival at a horizon that only a few events precede, in a way that does not tell how many."""
+        at_risk = None if self.division.in_groups else self._at_risk(self.grid.horizon)
+        lowest = 1 - (self.shown.least - 1) / (at_risk - self.shown.step // 2) if at_risk else 0.0
+        return [max(first_step["survival"], math.floor(100 * lowest) / 100), 1.0]
 
     def _is_gap(self, start: int, end: int) -> bool:
         """Whether the curve falls far within a step, and not all at once at its end."""

@@ -70,7 +70,7 @@ def describe_cohort(site: Site, table: Table, plan: ColumnPlan, limits: Limits) 
         units = {name: unit for name, unit in plan.units.items() if unit != "%"}  # those were read as fractions
         cohort, survival, warnings = replace(written.cohort(), units=units), {}, []
         for curve, follow_up, own in zip(curves, follow_ups, curve_counts, strict=True):
-            entry = draw_curves(follow_up.grid, own, cohort.by, written.shown, table.settings.horizon is not None)
+            entry = draw_curves(follow_up.grid, own, cohort.by, written.shown)
             survival[curve.name] = {"event": curve.status, "unit": plan.units.get(curve.name, "")} | entry
             warnings += curve_warnings(curve.name, survival[curve.name], follow_up.untimed, cohort.by, floor)
         left_out = dict(sorted(variables.left_out.items()))
