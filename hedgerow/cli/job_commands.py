@@ -88,6 +88,7 @@ def evaluate(
     site_column: Annotated[str | None, option("COL", "Split one file into a site for each value of COL.")] = None,
     where: Annotated[Many, option("'COL>=18'", options.WHERE)] = None,
     by: Annotated[Many, option("COL", options.BY)] = None,
+    chosen: Annotated[str | None, option("COL", options.CHOSEN)] = None,
     threshold: Threshold = None,
     horizon: Horizon = None,
     missing: Annotated[Many, option("[COL=]VALUE", "Also read this value as missing. Repeatable.")] = None,
@@ -112,7 +113,7 @@ def evaluate(
             f"The model in {folder} is adapted to one site's labels, so it is not sent to other sites. Score it on "
             "a FILE, or score the joint model at the federation."
         )
-    flags: dict[str, Any] = {"threshold": threshold, "horizon": horizon, "where": where, "by": by}
+    flags: dict[str, Any] = {"threshold": threshold, "horizon": horizon, "where": where, "by": by, "chosen": chosen}
     flags |= {"missing": missing, "recode": recode, "real": real, "site-column": site_column}
     flags |= {"wait": wait, "only": only, "quorum": quorum}
     given = {key: value for key, value in flags.items() if value is not None}

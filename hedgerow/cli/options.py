@@ -22,7 +22,7 @@ Study: --where --by --reference --interaction --exposure --term
 
 Columns: --ignore --use --categorical --missing --recode --real --sd-suffix --columns
 
-Validation: --group --folds --leave-site-out --positive --threshold
+Validation: --group --chosen --folds --leave-site-out --positive --threshold
 
 Differential privacy: --epsilon --codebook --rows
 
@@ -54,6 +54,7 @@ _deployment = partial(option, rich_help_panel="With --federation", show_default=
 
 WHERE = "Use only the rows that meet this comparison. Repeatable."
 BY = "Also report each value of COL. Repeatable."
+CHOSEN = "Never score the rows whose COL is `chosen`. Default: label_reason."
 Many = list[str] | None
 Text = str | None
 Threshold = Annotated[float | None, option("P", "Predict the event from this probability, not the saved one.")]
@@ -94,6 +95,7 @@ _OPTIONS: dict[str, Any] = {
     "sd_suffix": Annotated[Text, _columns("SUFFIX", "Column x+SUFFIX holds the standard deviation of x.")],
     "columns": Annotated[Text, _columns("A,B,C", "The column names, for files without a header.")],
     "group": Annotated[Text, _validation("COL", "Ties a patient's rows. Never sent, modelled or split.")],
+    "chosen": Annotated[Text, _validation("COL", CHOSEN)],
     "folds": Annotated[int | None, _validation("K", "Folds. 1 holds out a fifth, and 0 scores nothing.")],
     "leave_site_out": Annotated[bool | None, _validation(None, "Score each site unseen.", "--leave-site-out")],
     "positive": Annotated[Text, _validation("CLASS", "The class that counts as the event.")],
@@ -111,7 +113,7 @@ _OPTIONS: dict[str, Any] = {
 }
 # The options of `check`, `describe` and `train`, and those that only training and its dry run add.
 OF_ANY_STUDY = (
-    *("target", "event", "censored", "horizon", "where", "by", "group", "epsilon", "codebook"),
+    *("target", "event", "censored", "horizon", "where", "by", "group", "chosen", "epsilon", "codebook"),
     *("out", "overwrite", "resume", "engine", "federation", "topology", "seed", "keys", "wait", "only", "quorum"),
     *("ignore", "use", "categorical", "missing", "recode", "real", "sd_suffix", "columns"),
     *("site_column", "sites", "split"),

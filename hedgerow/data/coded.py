@@ -140,6 +140,11 @@ def load_coded(source: Source, settings: Settings, entries: Mapping[str, Entry],
             "--set optional-columns."
         )
     _refuse_misspelt(settings, entries, held)
+    if settings.target and name_key(settings.chosen) in held:
+        raise PublicRefusal(
+            f"The column {settings.chosen!r} marks chosen rows, which a private run cannot keep out of its scores. "
+            "Delete those rows' labels and that column, or leave out --epsilon."
+        )
     if raw.declared.weight_column is not None:  # the file's header says so, and no cell
         raise PublicRefusal("The file weights its cases, and a private run counts every row once. Save it unweighted.")
     steps, positions = rule_steps(settings, site, list(map(name_key, names))), np.arange(raw.rows)

@@ -14,10 +14,12 @@ from hedgerow.data.encoding import MISSING, OTHER, Rows
 from hedgerow.data.flags import BLANK, blanks
 from hedgerow.data.notation import STORED
 from hedgerow.data.notices import Doubt
+from hedgerow.data.rules import parse_rules
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.data.units import require_unit, unit_doubt
 from hedgerow.errors import BadInput, listing, suggestion
+from hedgerow.settings.common import CHOSEN
 from hedgerow.storage.records import Booleans, Floats, Integers
 
 DATE_PARTS = ("date", "month", "weekday", "hour")  # the first is the whole date, in days from 1970
@@ -178,6 +180,26 @@ def groups_of(table: Table) -> NDArray[np.uint64] | None:
     hashes = pd.util.hash_array(np.array([*keys, ""], dtype=object), hash_key=f"{table.settings.seed:016d}")[codes]
     alone = pd.util.hash_array(hashes ^ table.positions.astype(np.uint64))
     return np.where(codes < 0, alone, hashes)
+
+
+def chosen_rows(table: Table) -> Booleans:
+    """Mark the rows that were chosen for labelling by a model, and so are no fair sample. A file may have none.
+
+    Raises
+    ------
+    BadInput
+        If a rule of the run makes rows chosen, by which it could take any few people out of the scores.
+    """
+    settings, key = table.settings, name_key(table.settings.chosen)
+    if not key or key not in table:
+        return np.zeros(len(table), bool)
+    for column, changes in parse_rules((), settings.recode).items():
+        if f"/{column}".endswith(f"/{key}") and CHOSEN in map(value_key, changes.values()):
+            raise BadInput(
+                f"--recode cannot make rows {CHOSEN!r}. Write that in the column {settings.chosen!r} itself."
+            )
+    codes, keys = table.keys(key)
+    return np.asarray(codes == keys.index(CHOSEN)) if CHOSEN in keys else np.zeros(len(table), bool)
 
 
 def _refuse_merged_cells(table: Table, name: str) -> None:

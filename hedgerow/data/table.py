@@ -265,7 +265,8 @@ def _refuse_totals(table: Table) -> None:
 
 def _without_values(settings: Settings) -> list[str]:
     """The columns that are no features."""
-    return [*settings.label_columns, *settings.ignore, *filter(None, [settings.group, settings.site_column])]
+    others = [settings.group, settings.site_column, settings.chosen]
+    return [*settings.label_columns, *settings.ignore, *filter(None, others)]
 
 
 def _unused(names: Iterable[str], settings: Settings) -> list[str]:

@@ -48,7 +48,7 @@ def cross_validate(joint: Model, task: Task) -> Json:
     answers = predict(task.rows), folds.held_out(task, adapted)(np.arange(len(task.rows)))
 
     found = {}
-    for place, (target, known) in enumerate(zip(schema.targets, task.known.T, strict=True)):
+    for place, (target, known) in enumerate(zip(schema.targets, task.known.T & task.may_hold_out, strict=True)):
         truth, groups = task.labels[known, place], None if task.groups is None else task.groups[known]
         old, new = (kind.scorer.unbounded(Predictions(target, each[place][known], truth)) for each in answers)
         found[target.name] = {

@@ -1,10 +1,13 @@
 """The job `evaluate`: score a saved model on the sites' labelled rows. It agrees no schema, since the model has one."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
+from hedgerow.data.rows import chosen_rows
+from hedgerow.data.table import Table
 from hedgerow.disclosure.scores import pull_of_crowd
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.site import Site
@@ -14,7 +17,7 @@ from hedgerow.jobs.inclusion import labelled_rows
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.preparing import include_rows
 from hedgerow.jobs.results import JobResult, Validation
-from hedgerow.jobs.schema.columns import columns_by_code
+from hedgerow.jobs.schema.columns import Introduction, columns_by_code
 from hedgerow.jobs.schema.limits import NO_LIMITS, Limits
 from hedgerow.jobs.subgroups import refuse_own_subgroup
 from hedgerow.jobs.validation.by_subgroup import agree_subgroups, score_subgroups
@@ -24,7 +27,7 @@ from hedgerow.models.base import Predictor
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task, task_of
 from hedgerow.settings import Settings
-from hedgerow.storage.records import Floats
+from hedgerow.storage.records import Booleans, Floats
 
 
 def evaluate_model(site: Site, inputs: Inputs) -> JobResult:
@@ -42,7 +45,9 @@ def evaluate_model(site: Site, inputs: Inputs) -> JobResult:
     # 1. Refuse columns that the sites code differently, and a choice of rows that would give people away.
     refuse_own_subgroup(site, table)
     site.shared(lambda: columns_by_code(inputs.introductions(), settings, {}))
-    include_rows(site, inputs, table, None, labelled_rows)
+    if settings.chosen not in ("", model.settings.chosen):
+        site.shared(lambda: _require_chosen(inputs.introductions().values(), settings.chosen))
+    include_rows(site, inputs, table, None, _to_score)
 
     # 2. Encode the rows under the model's schema.
     task = site.cached("task", lambda: task_of(model.schema, table))
@@ -63,20 +68,32 @@ def evaluate_model(site: Site, inputs: Inputs) -> JobResult:
     )
 
 
+def _require_chosen(sites: Iterable[Introduction], name: str) -> None:
+    if not any(site.mentioned for site in sites):
+        raise BadInput(f"--chosen names the column {name!r}, which no site has.")
+
+
+def _to_score(table: Table) -> Booleans:
+    return labelled_rows(table) & ~chosen_rows(table)
+
+
 def score_model(
     site: Site, task: Task, predictor: Predictor, settings: Settings, limits: Limits = NO_LIMITS
 ) -> Validation:
-    """Score a predictor on every labelled row of the task. If no site has such a row, it raises `BadInput`."""
-    rows = np.flatnonzero(task.known.any(axis=1))
+    """Score a predictor on the task's labelled rows that are not chosen. If no site has one, it raises `BadInput`."""
+    rows = np.flatnonzero(task.known.any(axis=1) & task.may_hold_out)
     # The census is exact, so it counts no rows that the model picked.
-    counted = np.flatnonzero(labelled_rows(task.table)) if task.table is not None and chooses_rows(task) else rows
+    counted = np.flatnonzero(_to_score(task.table)) if task.table is not None and chooses_rows(task) else rows
     census, subgroups = site.together(
         lambda: site.shared(take_census, site, task, settings, counted),
         lambda: site.shared(agree_subgroups, site, task, rows, limits) if settings.by else [],
     )
     if not census.rows:
         names = listing(target.name for target in task.schema.targets)
-        raise BadInput(f"No row has a label in {names}, so there is nothing to score. `predict` needs no labels.")
+        raise BadInput(
+            f"No row has a label in {names}, other than any that are --chosen, so there is nothing to score. "
+            "`predict` needs no labels."
+        )
     unanswered, kind = ScoredRows.of(task, settings, rows, census), kind_of(task.schema)
 
     def answers() -> list[Floats]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from threading import Event
 from typing import Literal, cast
 
+from hedgerow.data.cells import name_key
 from hedgerow.data.criteria import side_columns
 from hedgerow.data.table import Table
 from hedgerow.disclosure.identifiers import Identifiers
@@ -129,7 +130,8 @@ class Job:
             introduction = introduce(self.roles(table), identifiers(table), judge_labels=not is_thin)
         else:
             task_of(inputs.model.schema, judged)
-            introduction = Introduction({}, {}, (), False, {}, {}, codings=codings_of(table, ()))
+            mentioned = (name_key(table.settings.chosen),) if table.settings.chosen in table else ()
+            introduction = Introduction({}, {}, mentioned, False, {}, {}, codings=codings_of(table, ()))
         repeated = patients.repeated_identifier(judged, identifiers(table))
         check_rows(judged, repeated, draws_curves=self.name == "describe")
         contribution = contribution_of(before_criteria(table), inputs.limits)

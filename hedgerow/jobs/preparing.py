@@ -83,7 +83,7 @@ def include_rows(
 
 
 def _columns_summed(inputs: Inputs, table: Table, plan: ColumnPlan | None) -> list[str]:
-    names = list(table.settings.label_columns)
+    names = [*table.settings.label_columns, table.settings.chosen]
     if plan is not None:
         names += [*plan.numbers, *plan.dates, *plan.categories]
     if inputs.model is not None:

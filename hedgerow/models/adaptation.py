@@ -10,7 +10,7 @@ A site's own linear model is the same fit, from a model that predicts a constant
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -169,12 +169,15 @@ class LabelledSample:
         Their labels.
     group_size
         How many rows count as one observation.
+    judging
+        Those of the rows that may say how wide an interval must be.
     """
 
     target: Any
     inputs: Components
     truth: AnyArray
     group_size: float = 1.0
+    judging: Booleans | slice = field(default_factory=lambda: slice(None))
 
     @property
     def kind(self) -> OutcomeKind:
@@ -223,7 +226,8 @@ class AdaptationData:
         def sample(number: int, own: Integers) -> LabelledSample:
             units = len(own) if task.groups is None else len(np.unique(task.groups[own]))
             inputs = every if len(own) == len(read) else Components(every.inputs[places[number]])
-            return LabelledSample(task.schema.targets[number], inputs, task.labels[own, number], len(own) / units)
+            target, truth = task.schema.targets[number], task.labels[own, number]
+            return LabelledSample(target, inputs, truth, len(own) / units, task.may_hold_out[own])
 
         samples = [sample(number, own) if len(own) else None for number, own in enumerate(chosen)]
         return cls(task.schema, rows, every.inputs, places, samples)
@@ -289,7 +293,8 @@ def fit_joint_correction(sample: LabelledSample, values: Floats, null: Floats, s
     correction = fit_correction(sample, values, optimism=min(parameters * share, MOST_OPTIMISM * loss))
     if kind.has_levels:
         return _without_absent_classes(correction, sample, values, null)
-    return replace(correction, widening=kind.widening(correction(values, sample.inputs.inputs), sample.truth))
+    corrected, truth = correction(values, sample.inputs.inputs)[sample.judging], sample.truth[sample.judging]
+    return replace(correction, widening=kind.widening(corrected, truth)) if len(truth) else correction
 
 
 def fit_correction(sample: LabelledSample, values: Floats, optimism: float = 0.0) -> SiteCorrection:

@@ -36,7 +36,10 @@ _READING_KEYS = (
     *("target", "event", "censored", "ignore", "use", "missing", "recode", "real", "sd-suffix", "columns"),
     *("optional-columns", "date-order", "decimal-mark", "sheet", "encoding"),
 )
-_SCORING_KEYS = ("method", "outcome", "seed", "group", "empty-group", "positive", "threshold", "min-category-count")
+_SCORING_KEYS = (
+    *("method", "outcome", "seed", "group", "empty-group", "chosen"),
+    *("positive", "threshold", "min-category-count"),
+)
 
 
 @record(stored="Model")

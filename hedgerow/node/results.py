@@ -182,9 +182,9 @@ def _scores(site: LocalSite, table: Table, result: JobResult, kept: ScoreSheet |
     if model is None or not schema.targets:
         return ScoreSheet({}), False
     task = labelled_task(model, table)
-    if not len(task.rows):
+    alone, rows = Site.alone(site.name), np.flatnonzero(task.may_hold_out)
+    if not len(rows):
         return ScoreSheet({}), False
-    alone, rows = Site.alone(site.name), np.arange(len(task.rows))
     scored = ScoredRows.of(task, site.settings, rows, take_census(alone, task, site.settings, rows))
     answers = scored.predict(lambda places: model.predictor.predict(schema, task.rows[places]))
     return OwnScores(alone, replace(scored, answers={JOINT: answers})).exact(), False

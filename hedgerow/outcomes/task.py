@@ -11,7 +11,7 @@ from pandas.util import hash_array
 
 from hedgerow.data.copies import Copies
 from hedgerow.data.encoding import Rows
-from hedgerow.data.rows import groups_of, require_columns, rows_of
+from hedgerow.data.rows import chosen_rows, groups_of, require_columns, rows_of
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.outcomes import kind_of
@@ -71,6 +71,14 @@ class Task:
     def known(self) -> Booleans:
         """Which labels are given, of shape (rows, targets)."""
         return np.asarray(self.strata != UNLABELLED)
+
+    @cached_property
+    def may_hold_out(self) -> Booleans:
+        """Which rows may judge a model: by a score, a calibration, an interval or a choice among fits.
+
+        The others were chosen for labelling because a model doubted them (`--chosen`), so they only train.
+        """
+        return np.ones(len(self.rows), bool) if self.table is None else ~chosen_rows(self.table)
 
     @cached_property
     def row_hashes(self) -> NDArray[np.uint64]:

@@ -132,8 +132,9 @@ def start_regressions(
 def left_out_rows(regression: Regression, scores: Floats) -> Iterator[LeftOutRows]:
     """Give the rows that a regression reads, with their left-out scores, as the intervals take them."""
     task, read = regression.task, regression.read()
+    weights = read.weights * task.may_hold_out[read.places]
     for part, rows in task.rows[read.places].chunks():
-        yield LeftOutRows(standardise(task.schema, rows).T, scores[part], read.labels[part], read.weights[part])
+        yield LeftOutRows(standardise(task.schema, rows).T, scores[part], read.labels[part], weights[part])
 
 
 def fit_readout(

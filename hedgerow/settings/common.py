@@ -14,6 +14,7 @@ MOST_MASKED_SITES = 100  # a masked word has room for the carries of about so ma
 MOST_SIMULATED_SITES = 10_000  # each takes its turn in every round
 REGRESSION_OUTCOMES = ("number", "count", "survival")
 FREE_TO_CHANGE = ("timeout", "checkpoint-seconds", "max-message-mb")  # when a run is resumed
+LABEL_REASON, CHOSEN, RANDOM = "label_reason", "chosen", "random"  # the column that `suggest` writes, and its values
 TOPOLOGIES = ("ring", "complete", "star", "random")
 
 
@@ -153,6 +154,9 @@ class Settings(Keys):
     empty_group: Literal["above", "alone"] | None = Field(
         None, description="A row with an empty `group` cell belongs to the group `above` it, or stands `alone`."
     )
+    chosen: str = Field(
+        LABEL_REASON, description="Rows with `chosen` in this column, where a file has it, train and are never scored."
+    )
     folds: int | None = Field(
         None, ge=0, le=20, description="Validation folds. 1 holds out a fifth of the labels, and 0 scores nothing."
     )
@@ -276,6 +280,8 @@ class Settings(Keys):
         self._check_outcome()
         if self.group is not None and self.group in self.label_columns:
             raise ValueError(f"{self.group!r} cannot be both the group and a target")
+        if self.chosen.casefold() in map(str.casefold, self.label_columns):
+            raise ValueError(f"{self.chosen!r} cannot be both --chosen and a target. Name another column with --chosen")
         if self.site_column and self.sites:
             raise ValueError("--site-column and --sites both split one file into sites. Keep one of them")
         ignored_labels = set(self.label_columns) & set(self.ignore)

@@ -65,6 +65,7 @@ def described_table(table: Table) -> Table:
         "use": (*settings.use, *plain_targets, *settings.by) if settings.use else (),
         "ignore": tuple(name for name in settings.ignore if name_key(name) not in by),
         "categorical": (*settings.categorical, *settings.by),
+        "chosen": "" if name_key(settings.chosen) in by else settings.chosen,
         "site_column": None if name_key(settings.site_column or "") in by else settings.site_column,
     }
     kept_as_text = set(map(name_key, plain_targets)) - set(map(name_key, settings.categorical))

@@ -61,7 +61,7 @@ class Agreement:
     warnings
         How the caps changed the saved model.
     notes
-        How the folds differ from those that were asked for.
+        How the scored rows differ from those that were asked for.
     spellings
         For estimates, how the files spell each column's levels, by their keys and in the order to show them.
     """
@@ -151,6 +151,8 @@ def agree_schema(site: Site, table: Table, plan: ColumnPlan, limits: Limits, for
     warnings, notes, spellings = _cap_warnings(schema, uses_unlabelled, settings.derives_features), [], {}
     if targets and use.design.piles < ValidationPlan.choose(schema.labels, settings, site.count).piles:
         notes.append(f"The labels could not fill the usual folds, so the run had {use.design.fits} folds.")
+    if sizes.choosing_sites:
+        notes.append(f"The rows marked 'chosen' in {settings.chosen!r} trained the model, and none of them was scored.")
     if for_estimates:
         spellings = {name: {own.keys[at]: own.spellings[at] for at in own.order} for name, own in categories.items()}
     return Agreement(plan, schema, use, uses_unlabelled, warnings, notes, spellings)

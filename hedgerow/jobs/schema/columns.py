@@ -18,7 +18,7 @@ from hedgerow.data import cells
 from hedgerow.data.cells import MOST_CODES, name_key, natural
 from hedgerow.data.flags import may_be_a_flag
 from hedgerow.data.left_out import LeftOut
-from hedgerow.data.rows import DATE_PARTS, deviations_of, groups_of, numbers_of, require_columns
+from hedgerow.data.rows import DATE_PARTS, chosen_rows, deviations_of, groups_of, numbers_of, require_columns
 from hedgerow.data.rules import EVERY_COLUMN, parse_rules
 from hedgerow.data.table import Table
 from hedgerow.data.units import common_unit, refuse_mixed_units
@@ -30,6 +30,7 @@ from hedgerow.jobs.inclusion import before_criteria
 from hedgerow.jobs.schema.value_labels import Coding, codings_of, goes_by_code, refuse_other_labels
 from hedgerow.outcomes import KINDS
 from hedgerow.settings import Settings
+from hedgerow.settings.common import LABEL_REASON
 from hedgerow.storage.records import record
 
 # `codes` are numbers with so few distinct values that another site may well have the same column as text.
@@ -254,10 +255,11 @@ def _check_roles(table: Table, identifiers: set[str], judge_labels: bool) -> Non
     if others:
         raise BadInput(
             f"--use names {listing(others)}, which is no feature: --target, --event, --censored, --ignore, "
-            "--group, --site-column or --sd-suffix names it too. Keep one of the two."
+            "--group, --chosen, --site-column or --sd-suffix names it too. Keep one of the two."
         )
     _refuse_identifiers(table, identifiers)
-    groups_of(table)  # for its refusals, as is `deviations_of` below
+    groups_of(table)  # for its refusals, as are the next line and `deviations_of` below
+    chosen_rows(table)
     labelled = table if judge_labels else table.take(np.arange(0))
     for target in settings.target:
         KINDS[settings.outcome].check(labelled, target)
@@ -320,6 +322,7 @@ def _mentioned(settings: Settings) -> dict[str, str]:
     by_option = {
         "--ignore": settings.ignore,
         "--categorical": settings.categorical,
+        "--chosen": () if settings.chosen in ("", LABEL_REASON) else (settings.chosen,),
         "--missing": tuple(parse_rules(settings.missing, ())),
         "--recode": tuple(parse_rules((), settings.recode)),
     }

@@ -9,7 +9,7 @@ from pandas.util import hash_array
 
 from hedgerow.counting.distributions import NumberColumn
 from hedgerow.data.copies import Copies, Hashes, find_copies
-from hedgerow.data.rows import groups_of, numbers_of
+from hedgerow.data.rows import chosen_rows, groups_of, numbers_of
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor, Groups, count_units
 from hedgerow.exchange.releases import Release
@@ -31,16 +31,20 @@ class TableSizes:
     ----------
     rows
         The rows, with or without a label.
-    labelled_rows, labelled_units
-        For each target, the rows that have its label, and their units: those rows or, under `--group`, their groups.
+    labelled_rows, scorable_units
+        For each target, the rows that have its label, and the units of those that are not `--chosen`: the rows or,
+        under `--group`, their groups.
     can_be_left_out
         With `--leave-site-out`, whether each site has enough labels to be scored.
+    choosing_sites
+        How many sites have rows that are `--chosen`.
     """
 
     rows: int
     labelled_rows: Integers
-    labelled_units: Integers
+    scorable_units: Integers
     can_be_left_out: Booleans
+    choosing_sites: int
 
 
 @record
@@ -84,17 +88,18 @@ class OwnLabels:
         def own_sizes() -> TableSizes:
             filled = [table.filled(name) for name in self.plan.targets]
             rows = np.array([own.sum() for own in filled], np.int64)
-            units = np.array([count_units(own - 1, 1, self.groups)[0] for own in filled], np.int64)
+            is_fair = ~chosen_rows(table)
+            units = np.array([count_units((own & is_fair) - 1, 1, self.groups)[0] for own in filled], np.int64)
             can_be_left_out = np.zeros(site.count if table.settings.leave_site_out else 0, bool)
             if table.settings.leave_site_out:
                 can_be_left_out[site.index] = Floor(table.settings.min_category_count).is_large(units.max(initial=0))
-            return TableSizes(len(table), rows, units, can_be_left_out)
+            return TableSizes(len(table), rows, units, can_be_left_out, int(not is_fair.all()))
 
         return site.sum(Release("table sizes", "counts", exact="the numbers of rows and of labels"), own_sizes)
 
     def use(self, sizes: TableSizes, categories: list[str]) -> LabelUse:
         """Choose how to hold labels out. `categories` are the categorical columns that are no identifiers."""
-        rows, units = int(sizes.labelled_rows.max(initial=0)), int(sizes.labelled_units.max(initial=0))
+        rows, units = int(sizes.labelled_rows.max(initial=0)), int(sizes.scorable_units.max(initial=0))
         design = ValidationPlan.choose(rows, self.table.settings, self.site.count, units)
         enough_to_hash = rows >= max(_LABELS_TO_HASH, _LABELS_IN_A_HASHED_FOLD * design.piles)
         site_folds = design.site_folds(sizes.can_be_left_out > 0)
@@ -130,7 +135,9 @@ class OwnLabels:
     def _strata(self) -> Integers:
         kind = KINDS[self.table.settings.outcome]
         strata = [kind.strata_to_deal(self.table, name) for name in self.plan.targets]
-        return np.array(strata).reshape(len(strata), len(self.table))
+        # The chosen rows are strata of their own, so that the folds share the others evenly.
+        by_target = np.array(strata).reshape(len(strata), len(self.table))
+        return np.asarray(by_target + (by_target.max(initial=0) + 1) * (chosen_rows(self.table) & (by_target >= 0)))
 
 
 def _copies_of(table: Table, numbers: Sequence[NumberColumn], categories: Sequence[str]) -> Copies:

@@ -18,7 +18,7 @@ from hedgerow.jobs.validation import importance, joining
 from hedgerow.jobs.validation.at_home import fit_at_home, has_local_baseline
 from hedgerow.jobs.validation.baselines import Baselines, fit_baselines
 from hedgerow.jobs.validation.by_subgroup import Subgroups, agree_subgroups, score_subgroups
-from hedgerow.jobs.validation.folds import NOT_SCORED, Split
+from hedgerow.jobs.validation.folds import Split
 from hedgerow.jobs.validation.scored_rows import ScoredRows, take_census
 from hedgerow.jobs.validation.scoring import JOINT, OWN, score_everywhere
 from hedgerow.models.base import FinalFit, Fitting, Predict, learner_of
@@ -66,7 +66,7 @@ def fit_and_score(
     if not split.design.fits:
         return fit(site, task, settings, [every_row]).finish(), Validation(split.design.name, ScoreSheet({}))
 
-    rows = np.flatnonzero(split.folds.of_rows != NOT_SCORED)
+    rows = split.folds.scored(task)
     fitting, baselines, census, subgroups = site.together(
         lambda: fit(site, task, settings, [every_row, *split.folds.trainings]),
         lambda: fit_baselines(site, task, settings, split.folds) if settings.baselines else None,

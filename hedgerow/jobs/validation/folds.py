@@ -51,6 +51,10 @@ class Folds:
         """The rows whose labels each fit may see."""
         return [self.of_rows != fold for fold in range(self.count)]
 
+    def scored(self, task: Task) -> Integers:
+        """Give the rows to score. A chosen row is not, but has a fold, to stay with its group, copies or site."""
+        return np.flatnonzero((self.of_rows != NOT_SCORED) & task.may_hold_out)
+
     def predict(self, schema: Schema, models: Sequence[Predict], rows: Rows, places: Integers) -> list[Floats]:
         """Predict each of `rows` by the model of its fold. `places` says which of the site's rows each stands for."""
         answers = [kind_of(schema).blank(target, len(rows)) for target in schema.targets]
@@ -102,10 +106,6 @@ class ValidationPlan:
     def piles(self) -> int:
         """The shares into which the labelled rows are dealt. A hold-out scores only one of them."""
         return USUAL_FOLDS if self.name == "hold-out" else max(self.fits, 1)
-
-    def scored_rows(self, schema: Schema) -> float:
-        """Estimate how many rows the whole network scores."""
-        return schema.labels / (USUAL_FOLDS if self.name == "hold-out" else 1)
 
     def site_folds(self, reach_floor: Booleans) -> Integers:
         """Give the fold in which each site is left out, given which of them have as many labels as the floor.

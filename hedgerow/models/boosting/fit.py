@@ -63,7 +63,8 @@ def _fit_target(
     site: Site, task: Task, settings: BoostingSettings, trainings: list[Booleans], target: int
 ) -> list[tuple[Forest, Intervals | None]]:
     schema = task.schema
-    held_out = site.cached(("held out", target), lambda: by_lot(task, "held out", held_out_share(schema, target)))
+    share = held_out_share(schema, target)
+    held_out = site.cached(("held out", target), lambda: by_lot(task, "held out", share) & task.may_hold_out)
 
     def fit_one(number: int, training: Booleans) -> tuple[Forest, Intervals | None]:
         forest = grow(site, task, target, training, held_out, fit=number, fits=len(trainings), rounds=settings.rounds)
@@ -71,7 +72,8 @@ def _fit_target(
             return forest, None
 
         def left_out() -> Iterator[LeftOutRows]:
-            weights = person_weights(task, training & (held_out | are_common(task)) & task.known[:, target])
+            judging = (held_out | are_common(task)) & task.may_hold_out
+            weights = person_weights(task, training & judging & task.known[:, target])
             places = np.flatnonzero(weights)
             for part in np.array_split(places, 1 + len(places) // CHUNK_ROWS):
                 rows, labels = task.rows[part], task.labels[part, target]

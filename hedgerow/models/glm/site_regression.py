@@ -247,7 +247,8 @@ class SiteRegression:
         variances = ((sample.inputs @ fit.covariance) * sample.inputs).sum(axis=1)
         variances = np.minimum(variances, MOST_LEVERAGE / np.maximum(loss.curvature, 1e-9))
         shifts = variances * loss.gradient / (1 - variances * loss.curvature)
-        yield LeftOutRows(np.empty((0, len(scores))), scores + shifts - self.null_score, sample.coded)
+        weights = self.task.may_hold_out[self.used].astype(np.float64)
+        yield LeftOutRows(np.empty((0, len(scores))), scores + shifts - self.null_score, sample.coded, weights)
 
     @property
     def _has_own_level(self) -> bool:

@@ -116,13 +116,14 @@ class Classifier:
                 for own, root in zip(scores, roots, strict=True):
                     whitened = solve_triangular(root, design, lower=True).T
                     own -= self.clipping.leave_out_shift(whitened, wanted.T - own, groups)
-                yield scores, rows
+                judging = self.task.may_hold_out[rows]
+                yield scores[:, judging], rows[judging]
 
         return weights, unseen()
 
     def _solve_by_admm(self) -> tuple[Floats, Unseen]:
         """Solves by ADMM, so that no Gram matrix leaves a site. A second solve leaves out the fold that it scores."""
-        site, settings, held_out = self.site, self.settings, self.task.inner_folds == 0
+        site, settings, held_out = self.site, self.settings, (self.task.inner_folds == 0) & self.task.may_hold_out
 
         def solve(tag: str, rows: Booleans) -> Floats:
             def squares() -> LocalSquares:

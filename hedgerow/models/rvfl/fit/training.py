@@ -90,7 +90,7 @@ def _fit_with_trees(
 ) -> tuple[Network, list[tuple[Blend, ...]]]:
     """Fits the network and the trees side by side without some held-out rows, which then choose their blend."""
     targets = len(task.schema.targets)
-    held_out = site.cached("held out", lambda: by_lot(task, "held out", plan.held_out))
+    held_out = site.cached("held out", lambda: by_lot(task, "held out", plan.held_out) & task.may_hold_out)
     # A row with many twins is both learned from and judged by, since its own label hardly moves its score.
     common = site.cached("common rows", lambda: are_common(task))
 
@@ -121,7 +121,7 @@ def _fit_with_trees(
 
 def _blend(whole: Regression, first: Descent, last: Descent, forest: Forest, held_out: Booleans) -> Blend:
     """Blends one target's network and trees. `first` is the network without the held-out rows, and `last` with them."""
-    task, unseen = whole.task, replace(whole, training=whole.training & held_out)
+    task, unseen = whole.task, replace(whole, training=whole.training & held_out & whole.task.may_hold_out)
 
     def both_scores(regression: Regression, state: Descent) -> tuple[Floats, Floats]:
         return regression.scores(state.weights), forest.scores(task.schema, task.rows[regression.read().places])

@@ -73,6 +73,11 @@ class Examples:
         """The labels of the rows that the fit reads."""
         return np.where(self._training[:, None], self._task.labels, UNLABELLED)[self._read]
 
+    @cached_property
+    def judging_labels(self) -> Integers:
+        """Those of them that may calibrate the model."""
+        return np.where(self._task.may_hold_out[self._read, None], self.labels, UNLABELLED)
+
     def batches(self) -> Iterator[Batch]:
         """Yields the rows in batches, of which there is at least one. A group is never split."""
         means, variances = self._site.cached("smudc features", self._features)

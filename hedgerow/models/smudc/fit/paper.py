@@ -275,7 +275,8 @@ def fit_published(
 
     `number` is the fit's place among the run's, and `repeats` is how many of those read a given row.
     """
-    held, repeats = task.inner_folds < CALIBRATION_FOLDS, repeats * (2 - CALIBRATION_FOLDS / INNER_FOLDS)
+    held = (task.inner_folds < CALIBRATION_FOLDS) & task.may_hold_out
+    repeats *= 2 - CALIBRATION_FOLDS / INNER_FOLDS
     whole, part = (
         Examples(site, task, clipping, space, rows, f"{name} {number}", repeats)
         for name, rows in (("fit", training), ("second fit", training & ~held))

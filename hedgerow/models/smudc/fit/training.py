@@ -96,7 +96,8 @@ def fit_default(
     def held_out() -> HeldOut:
         for batch in examples.batches():
             pulls = -losses(batch, solution.weights).slope
-            yield held_out_scores(examples.clipping, batch, solution.weights, pulls, roots), batch.labels, batch.shares
+            scores = held_out_scores(examples.clipping, batch, solution.weights, pulls, roots)
+            yield scores, examples.judging_labels[batch.place], batch.shares
 
     return solution, *calibrate(site, examples, grams[:, -1], held_out)
 
