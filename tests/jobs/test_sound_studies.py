@@ -5,8 +5,10 @@ import pandas as pd
 import pyreadstat
 import pytest
 
+from benchmarks.study import survival
 from hedgerow import GLM
 from hedgerow.engines.embedded import run_job, train
+from hedgerow.jobs.check.scales import two_scales
 from hedgerow.outcomes.classes.event_class import event_class
 from tests.support import QUICK, patients
 
@@ -92,3 +94,9 @@ def test_a_measured_count_in_a_designed_study_is_no_frequency():
     random = np.random.default_rng(0)
     mice = design.to_frame(index=False).assign(wbc_count=random.normal(7, 1.5, 48).round(2))
     assert run_job([mice], {"job": "describe"}).cohort.everyone.rows == 48
+
+
+def test_a_gap_in_one_sites_times_is_no_second_unit_because_noise_hides_the_others_early_times():
+    frame, keys = survival.simulated(187)
+    assert two_scales(frame["time"][frame["site"] == 2].to_numpy()).converts
+    assert not run_job([frame.drop(columns="arm")], keys | {"job": "describe"}).findings.found

@@ -24,6 +24,11 @@ def clear_counts(rest: AnyArray, noise: float) -> Floats:
     return np.where(rest >= _CLEAR_ANYWHERE * noise, rest, 0.0)
 
 
+def rows_unseen(cells: AnyArray, noise: float) -> Floats:
+    """Give about how many rows could be spread over so many cells, and still not stand out from the noise."""
+    return np.asarray(_CLEAR_TOGETHER * noise * np.sqrt(cells))
+
+
 def counts_elsewhere(rest: AnyArray, own: Floats, noise: float, ordered: bool) -> Floats:
     """Estimate the other sites' counts, with zero in each cell in which they have few rows or none.
 

@@ -15,7 +15,7 @@ from hedgerow.disclosure.published import Publication
 from hedgerow.errors import listing
 from hedgerow.jobs.check import camps, missing_codes, site_differences
 from hedgerow.jobs.check.chance import LEAST_ROWS, lacks, shares_differ
-from hedgerow.jobs.check.elsewhere import clear_counts, counts_elsewhere, statuses_elsewhere
+from hedgerow.jobs.check.elsewhere import clear_counts, counts_elsewhere, rows_unseen, statuses_elsewhere
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.follow_up import reversed_event
 from hedgerow.jobs.check.scales import Scales, is_age, quantiles, rough, two_scales, without_zero
@@ -185,7 +185,9 @@ class Examiner:
         sparse = np.sum(values == 0) > np.sum(values > 0)  # its few other values may cluster by chance
         sides = (values > 0) & (values < scales.cut), values > scales.cut
         sizes = np.array(list(map(self.tallier.count, sides)))
-        alone = counts is not None and _one_scale_elsewhere(scales, sizes, without_zero(counts[1]))
+        spans = np.array([1 + np.ptp(histograms.cell_of(values[side], CELLS)) for side in sides])
+        unseen = self.weight * rows_unseen(spans, self.noise)
+        alone = counts is not None and _one_scale_elsewhere(scales, sizes, without_zero(counts[1]), unseen)
         if all(map(self.tallier.are_many, sides)) and (alone or (scales.plain and not sparse)):
             may_be_generations = is_age(self.column.name) and scales.high <= 10 * scales.low
             detail = f"about {rough(scales.low)} and about {rough(scales.high)}"
@@ -246,8 +248,8 @@ def _codes_of_this_site(values: Floats, own: Floats, rest: Floats) -> Iterator[f
             yield code
 
 
-def _one_scale_elsewhere(scales: Scales, sizes: Integers, rest: Floats) -> bool:
-    """Whether the other sites hold one of the two clusters, and next to none of the other."""
+def _one_scale_elsewhere(scales: Scales, sizes: Integers, rest: Floats, unseen: Floats) -> bool:
+    """Whether the other sites hold one cluster and next to none of the other, though noise may leave some `unseen`."""
     middle = histograms.cell_of(np.array([scales.cut]), CELLS)[0]
     elsewhere = np.array([rest[:middle].sum(), rest[middle + 1 :].sum()])
     if elsewhere.sum() < LEAST_ROWS:
@@ -255,4 +257,7 @@ def _one_scale_elsewhere(scales: Scales, sizes: Integers, rest: Floats) -> bool:
     rare, usual = elsewhere.argmin(), quantiles(rest, [0.5])[0]
     if not 2 / 3 < usual / (scales.high, scales.low)[rare] < 1.5:
         return False
-    return bool(elsewhere[rare] / elsewhere.sum() < sizes[rare] / sizes.sum() / 8) and shares_differ(sizes, elsewhere)
+    if elsewhere[rare] / elsewhere.sum() >= sizes[rare] / sizes.sum() / 8:
+        return False
+    elsewhere[rare] += unseen[rare]
+    return bool(elsewhere[rare] / elsewhere.sum() < sizes[rare] / sizes.sum()) and shares_differ(sizes, elsewhere)
