@@ -23,7 +23,7 @@ _HOMES = {"BadInput": "errors", "RunFailed": "errors", "load": "run_folder"}
 
 
 def __getattr__(name: str) -> Any:
-    # Lazy, because a deployed site imports this package anew for every message.
+    # Lazy, because every command and service imports this package, and few need scikit-learn.
     if name not in __all__:
         raise AttributeError(f"module 'hedgerow' has no attribute {name!r}")
     return getattr(import_module(f"hedgerow.{_HOMES.get(name, 'estimators')}"), name)

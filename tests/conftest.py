@@ -41,27 +41,6 @@ def pytest_runtest_makereport():
     return report
 
 
-@pytest.fixture(autouse=True)
-def files_parsed_once():
-    """A deployed site parses its file for every message, which would take half of a test's time.
-
-    Here it does so only when the file or the settings have changed. Real services, as in tests/deployment, do it all.
-    """
-    from hedgerow.node import deployed
-
-    tables, load_table = {}, deployed.load_table
-
-    def load_once(path, settings, text, site):
-        content = path.read_bytes() if path.is_file() else None
-        if (key := (path, content, repr((settings, settings.reading_rules, text, site)))) not in tables:
-            tables[key] = load_table(path, settings, text, site=site)
-        return tables[key]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(deployed, "load_table", load_once)
-        yield
-
-
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path):
     """Run `hedgerow` in this process, in a scratch folder. Returns its status, output and errors."""

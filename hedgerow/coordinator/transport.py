@@ -24,7 +24,8 @@ from hedgerow.strategies.places import CONNECT_SECONDS
 SETTLE_SECONDS = 3  # with no new node for so long, no more are taken to be coming
 PROBE_SECONDS = 45  # of silence, after which a site is asked whether it has had its message
 _PULLED_AT_ONCE = 16  # replies, which bounds the memory that they take
-# The pause between two pulls grows with the time waited, so that a short round is prompt and a long one is cheap.
+# The time from one pull to the next grows with the time waited, so that a short round is prompt and a long one cheap.
+# Hedgerow's SuperLink keeps a pull waiting until there is a reply, which mostly takes up that time.
 _SHORTEST_PAUSE, _SLOWING, _LONGEST_PAUSE = 0.04, 1 / 12, 0.25
 _MESSAGE_UNAVAILABLE, _NODE_UNAVAILABLE = 3, 5  # Flower's error codes
 _OPENSSH = Encoding.OpenSSH, PublicFormat.OpenSSH
@@ -95,7 +96,7 @@ def converse(grid: Grid, messages: Sequence[Message], timeout: float) -> Iterato
     start = probed = time.monotonic()
     probes: dict[str, str] = {}
     while waiting:
-        before = len(waiting)
+        before, asked = len(waiting), time.monotonic()
         for reply in grid.pull_messages(list(islice(waiting, _PULLED_AT_ONCE))):
             yield waiting.pop(reply.metadata.reply_to_message_id), reply
         if len(waiting) == before:
@@ -107,7 +108,8 @@ def converse(grid: Grid, messages: Sequence[Message], timeout: float) -> Iterato
                 probed = time.monotonic()
                 probes |= _probe(grid, {key: node for key, node in waiting.items() if key not in probes.values()})
             yield from _overtaken(grid, probes, waiting)
-            time.sleep(min(_SHORTEST_PAUSE + waited * _SLOWING, _LONGEST_PAUSE))
+            pause = min(_SHORTEST_PAUSE + waited * _SLOWING, _LONGEST_PAUSE)
+            time.sleep(max(asked + pause - time.monotonic(), 0))
 
 
 def _probe(grid: Grid, waiting: dict[str, int]) -> dict[str, str]:

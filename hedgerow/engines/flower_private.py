@@ -21,13 +21,24 @@ if TYPE_CHECKING:
     from flwr.proto import fleet_pb2 as fleet_pb2
     from flwr.proto import message_pb2 as message_pb2
     from flwr.proto.node_pb2 import NodeInfo as NodeInfo
+    from flwr.supercore.constant import TASK_TOKEN_HEADER as TASK_TOKEN_HEADER
     from flwr.supercore.control import ControlHttpClient as ControlHttpClient
+    from flwr.supercore.dependencies.task import authenticate_task as authenticate_task
+    from flwr.supercore.error import http_error_translator as http_error_translator
     from flwr.supercore.inflatable import inflatable_object as inflatable_object
     from flwr.supercore.inflatable import inflatable_utils as inflatable_utils
     from flwr.supercore.primitives.asymmetric import public_key_to_bytes as public_key_to_bytes
+    from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE as PROTOBUF_MEDIA_TYPE
+    from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES as PROTOBUF_REQUEST_TYPES
+    from flwr.supercore.protobuf.translation import ProtobufTranslationMiddleware as ProtobufTranslationMiddleware
     from flwr.supercore.run import Run as Run
     from flwr.supercore.run import RunNotRunningException as RunNotRunningException
     from flwr.supercore.task_identity import TaskIdentity as TaskIdentity
+    from flwr.superlink.cli.flower_superlink import flower_superlink as flower_superlink
+    from flwr.superlink.dependencies.linkstate import get_linkstate as get_linkstate
+    from flwr.superlink.routers.fleet.node_auth import authenticate_node as authenticate_node
+    from flwr.superlink.servicer.fleet import fleet_handlers as fleet_handlers
+    from flwr.superlink.servicer.runtime import runtime_handlers as runtime_handlers
     from flwr.supernode.cli import flower_supernode as flower_supernode
     from flwr.supernode.fleet_http_client import FleetHttpClient as FleetHttpClient
     from flwr.supernode.fleet_http_connection import http_request_response as http_request_response
@@ -54,6 +65,17 @@ HOMES = {
     "Run": "flwr.supercore.run",
     "RunNotRunningException": "flwr.supercore.run",
     "TaskIdentity": "flwr.supercore.task_identity",
+    "flower_superlink": "flwr.superlink.cli.flower_superlink",
+    "http_error_translator": "flwr.supercore.error",
+    "ProtobufTranslationMiddleware": "flwr.supercore.protobuf.translation",
+    "PROTOBUF_REQUEST_TYPES": "flwr.supercore.protobuf.translation",
+    "PROTOBUF_MEDIA_TYPE": "flwr.supercore.protobuf.constants",
+    "TASK_TOKEN_HEADER": "flwr.supercore.constant",
+    "authenticate_task": "flwr.supercore.dependencies.task",
+    "get_linkstate": "flwr.superlink.dependencies.linkstate",
+    "authenticate_node": "flwr.superlink.routers.fleet.node_auth",
+    "fleet_handlers": "flwr.superlink.servicer.fleet",
+    "runtime_handlers": "flwr.superlink.servicer.runtime",
     "flower_supernode": "flwr.supernode.cli",
     "FleetHttpClient": "flwr.supernode.fleet_http_client",
     "http_request_response": "flwr.supernode.fleet_http_connection",
@@ -64,6 +86,7 @@ REPLACED = {
     "http_request_response": "flwr.supernode.start_client_internal",
     "MAX_RETRY_DELAY": "flwr.supercore.retry.http_retry",
     "pull_objects": "flwr.superlink.grid.http_grid",
+    "_get_middleware": "flwr.superlink.main",
 }
 # What Flower's logs say of a SuperNode's state, of which they are the only view, by the module that says it.
 LOGGED = {
@@ -83,11 +106,12 @@ def __getattr__(name: str) -> Any:
     return found
 
 
-def replace(name: str, value: object) -> None:
-    """Change one of the `REPLACED` globals for the rest of this process."""
+def replace(name: str, value: object) -> Any:
+    """Change one of the `REPLACED` globals for the rest of this process, and return what it was."""
     module = import_module(REPLACED[name])
-    getattr(module, name)  # setting a name that has moved would do nothing, unnoticed
+    before = getattr(module, name)  # setting a name that has moved would do nothing, unnoticed
     setattr(module, name, value)
+    return before
 
 
 def pull_objects_promptly(object_ids: list[str], pull_object_fn: Any) -> dict[str, bytes]:

@@ -1,9 +1,9 @@
 """Flower's SuperNode, made to answer quickly with the Hedgerow that the site has installed.
 
 Left alone, a SuperNode looks for a message every 3 seconds, and starts a new Python for each one. Here its call for
-the next message is replaced. That call answers the messages of Hedgerow's runs itself, through forked workers, and
-returns only those of a changed bundle, which the SuperNode then runs in its own way. Where the site's policy allows
-only installed code it returns none, and no bundle is even downloaded.
+the next message is replaced. That call answers the messages of Hedgerow's runs itself, through a forked worker that
+lasts while a session is open, and returns only those of a changed bundle, which the SuperNode then runs in its own
+way. Where the site's policy allows only installed code it returns none, and no bundle is even downloaded.
 
 The command line of `main` has the path of `site.toml`, and then the options of `flower-supernode`.
 """
@@ -41,8 +41,9 @@ from hedgerow.numerics.threads import allowed_threads
 from hedgerow.settings import resolve_run
 from hedgerow.settings.methods import BUILT_IN
 
-# The pause between two looks for a message is a share of the time since the last one, within these bounds.
-_SHORTEST_PAUSE, _SLOWING, _LONGEST_PAUSE = 0.08, 1 / 6, 1.0
+# The time from one look for a message to the next is a share of the time since the last message, within these bounds.
+# Hedgerow's SuperLink keeps a look waiting until there is a message, which mostly takes up that time.
+_SHORTEST_PAUSE, _SLOWING, _LONGEST_PAUSE = 0.02, 1 / 6, 1.0
 _LOOK_AROUND_SECONDS = 5  # of silence, after which it asks whether its runs have ended
 _RETRY_SECONDS = 3  # the longest that Flower may wait before it calls a lost SuperLink again
 _REMEMBERED_RUNS = 32  # so that a coordinator cannot fill the memory
@@ -84,7 +85,7 @@ class InstalledCodeRunner:
     site
         The path of `site.toml`. It is read again for each message, so a change of policy applies at once.
     workers
-        Forks the process that answers a message.
+        Forks the process that answers the messages.
     source
         The installed Hedgerow's modules, with which a run's bundle is compared.
     """
@@ -97,13 +98,14 @@ class InstalledCodeRunner:
         """Answer messages until one comes that needs its own bundle's code, and return that one to the SuperNode."""
         busy = looked = time.monotonic()
         while True:
+            asked = time.monotonic()
             received = self._fleet.receive()
             if received is None:
                 if time.monotonic() - max(busy, looked) > _LOOK_AROUND_SECONDS:
                     self._close_ended_runs()
                     looked = time.monotonic()
-                idle = time.monotonic() - busy
-                time.sleep(min(max(idle * _SLOWING, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+                pause = min(max((asked - busy) * _SLOWING, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+                time.sleep(max(asked + pause - time.monotonic(), 0))
                 continue
             with suppress(flower.RunNotRunningException, flower.inflatable_utils.ObjectPullError):  # nobody awaits it
                 known = self._known(received[0].metadata.run_id)
@@ -160,6 +162,8 @@ class InstalledCodeRunner:
         session_changed = json.loads(reply.pop(0))
         if session_changed:
             known.hello = hello
+        if not any(each.hello for each in self._runs.values()):
+            self._workers.dismiss()
         return reply
 
     def _send(self, reply: Frames, run_id: int, seconds: float) -> None:

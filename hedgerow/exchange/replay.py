@@ -1,6 +1,6 @@
 """Run a site's job up to its next exchange, answering the earlier ones from its journal.
 
-A deployed site is a new process for every message, so its job cannot wait in the middle of a call. Instead, each
+A deployed site may be a new process at any message, so its job cannot wait in the middle of a call. Instead, each
 message runs the job again from its first line. An exchange that the journal has an answer for returns it at once. One
 that it has none for is noted as an `Ask`, and raises `Suspended`, which ends the pass.
 

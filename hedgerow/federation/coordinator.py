@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from hedgerow.federation import certificates, files, proxy
 from hedgerow.federation.folder import CONFIG, Federation
 
 WARNING_DAYS = 30
+_QUICK_LINK = "from hedgerow.engines import quick_link; quick_link.main()"
 
 
 def serve(federation: Federation) -> NoReturn:
@@ -65,7 +67,7 @@ def check(services: dict[str, Service]) -> None:
 
 def _superlink(federation: Federation) -> list[str]:
     return [
-        "flower-superlink",
+        *(sys.executable, "-P", "-c", _QUICK_LINK),
         *("--host", "127.0.0.1", "--port", str(federation.local_port)),
         *("--ssl-ca-certfile", str(federation.authority)),
         *("--ssl-certfile", certificates.SERVER, "--ssl-keyfile", certificates.SERVER),

@@ -1,7 +1,7 @@
 """Where a site keeps its journal and its masking keys between messages.
 
-A checkpoint is a journal on disk. It is a folder of buffers, which simulated sites share, and of an index for each
-site, which is written last.
+A checkpoint is a journal on disk. It is a folder of large buffers, which simulated sites share, and of an index for
+each site, which is written last. The index holds the small buffers itself, since each file must be synced.
 """
 
 import re
@@ -11,6 +11,8 @@ from collections.abc import MutableMapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.protocol import Turn
@@ -25,6 +27,7 @@ _KEYS, _FINISHED, PARTICIPANTS, _ROUNDS = "keys", "finished", "company", "rounds
 _OF_A_RUN = (
     rf"{owned.CHECKPOINT}|({owned.DRAFT})?({_KEYS}|{_FINISHED}|{PARTICIPANTS}|{_ROUNDS}|own-scores|own-checkup)?"
 )
+_MOST_SMALL_BYTES = 2**18
 _KEYS_SECONDS = 24 * 3600  # twice the longest that a run waits for a round
 
 
@@ -47,9 +50,9 @@ class CheckpointStore(ABC):
         if self._checkpoints is not None:
             index = self._checkpoints / plain_name(turn.after) / _index_name(turn)
             if index.exists():
-                names, content = unpack(index.read_bytes())
-                buffers = {name: (index.parent / name).read_bytes() for name in names}
-                return Journal.restore(buffers | {"index": content.encode()})
+                large, small = unpack(index.read_bytes())
+                buffers = {name: (index.parent / name).read_bytes() for name in large}
+                return Journal.restore(buffers | {name: array.tobytes() for name, array in small.items()})
         raise RunFailed("Its state was lost, and it has no checkpoint of this round.")
 
     def keep(self, journal: Journal, turn: Turn, checkpoint: bool) -> None:
@@ -61,11 +64,12 @@ class CheckpointStore(ABC):
             if older.name not in (turn.stamp, turn.after, turn.durable):
                 owned.remove(owned.named([*owned.contents(older), older], root, owned.CHECKPOINT))
         folder, buffers = root / plain_name(turn.stamp), journal.save()
-        index = buffers.pop("index")
-        for name, buffer in buffers.items():
+        large = [name for name, buffer in buffers.items() if name != "index" and len(buffer) > _MOST_SMALL_BYTES]
+        for name in large:
             if not (folder / name).exists():
-                write_atomically(folder / name, buffer)
-        write_atomically(folder / _index_name(turn), pack((list(buffers), index.decode())))
+                write_atomically(folder / name, buffers[name])
+        small = {name: np.frombuffer(buffer, np.uint8) for name, buffer in buffers.items() if name not in large}
+        write_atomically(folder / _index_name(turn), pack((large, small)))
 
     @abstractmethod
     def keys(self) -> bytes | None:

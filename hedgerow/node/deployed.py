@@ -1,8 +1,8 @@
-"""A real site, which takes every path from its own `site.toml` and keeps nothing in memory between messages."""
+"""A real site, which takes every path from its own `site.toml` and needs nothing in memory between messages."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +35,39 @@ from hedgerow.node.policy import columns_read_by
 from hedgerow.node.run import SiteRun
 from hedgerow.run_folder import write_model
 from hedgerow.settings import Settings, resolve_run
+from hedgerow.storage.records import pack
 
 _APP = "hedgerow/hedgerow"
 _INSTALLED_ONLY = "installed-code-only"
 _MOST_QUOTED_CHARACTERS = 100  # of a name that the coordinator has chosen
+
+
+@dataclass
+class _Held:
+    """What one message of a session has worked out, and the next would otherwise work out again.
+
+    Attributes
+    ----------
+    basis
+        All that it follows from, but for the journal: the session, the settings, `site.toml` and the file's state.
+    table, read_as
+        The file as it was read, and the settings and text columns with which it was.
+    coded, written
+        The file under a private run's codebook, and when it had last been written.
+    memo, stamp
+        What `Site.cached` has kept, and the stamp of the journal that it was worked out from.
+    """
+
+    basis: tuple[object, ...]
+    table: Table | None = None
+    read_as: tuple[object, ...] = ()
+    coded: CodedTable | None = None
+    written: str = ""
+    memo: dict[Hashable, Any] = field(default_factory=dict)
+    stamp: str = ""
+
+
+_HELD: dict[Path, _Held] = {}  # by `site.toml`. Each message takes its site's out, so a failure leaves nothing.
 
 
 class DeployedSite(LocalSite):
@@ -70,7 +99,7 @@ class DeployedSite(LocalSite):
     store: DiskStore
 
     def __init__(self, path: Path, run_config: Mapping[str, Any], hello: Hello) -> None:
-        self._hello = hello
+        self._path, self._hello, held = path, hello, _HELD.pop(path, None)
         self._launch, self.settings = resolve_run(run_config)
         self.job = job_for(self._launch.job, self.settings)
         self.masked = self.settings.masks(deployed=True, sites=hello.sites)
@@ -83,38 +112,47 @@ class DeployedSite(LocalSite):
         self.store = DiskStore(self.checkpoints)
         self.ledger = Ledger(config.ledger, hello.run)
         self.account = Budget(config.work, self.policy)
+        basis = pack(hello), dict(run_config), config, _state_of(self.file)
+        self._held = held if held is not None and held.basis == basis else _Held(basis)
         self.memo, self.shared = {}, SharedResults()
-        # The file is read once for each message, so the table that was approved is the very one that the job gets.
-        self._table: Table | None = None
-        self._coded: CodedTable | None = None
-        self._written = ""
 
     @property
     def file(self) -> Path | None:
         """The file that `site.toml` names for the run's job."""
         return self.config.data if self.job.reads == "data" else self.config.evaluation_data
 
+    def go_on_from(self, stamp: str) -> None:
+        if stamp == self._held.stamp:
+            self.memo = self._held.memo
+
+    def hold(self, stamp: str) -> None:
+        _HELD[self._path] = replace(self._held, memo=self.memo, stamp=stamp)
+
     def read_table(self, model: Model | None) -> Table:
-        if self._table is None:
+        """A message reads the file once at most, so the table that was approved is the very one that the job gets."""
+        held, text = self._held, text_columns(model)
+        settings = self.settings.under(model.reading_rules) if model else self.settings
+        if held.table is None or held.read_as != (settings, text):
             path = self._own_file()
-            settings = self.settings.under(model.reading_rules) if model else self.settings
             with _reasons_kept_home():
-                self._table = load_table(path, settings, text_columns(model), site=reading_of(self.config, settings))
-        return self._table
+                held.table = load_table(path, settings, text, site=reading_of(self.config, settings))
+            held.read_as = settings, text
+        return held.table
 
     def read_coded(self) -> CodedTable:
-        if self._coded is None:
+        held = self._held
+        if held.coded is None:
             path = self._own_file()
             self._refuse_reading_keys()
             columns = columns_read(self.settings, self.job.name)
             before = _last_written(path)
             with _reasons_kept_home():
-                self._coded = load_coded(path, self.settings, columns, reading_of(self.config, self.settings))
-            self._written = digest_of([before, _last_written(path), self.config.reading])
-        return self._coded
+                held.coded = load_coded(path, self.settings, columns, reading_of(self.config, self.settings))
+            held.written = digest_of([before, _last_written(path), self.config.reading])
+        return held.coded
 
     def written(self) -> str:
-        return self._written
+        return self._held.written
 
     def disguised(self, fingerprint: str, lasting: bool = False) -> str:
         """It tells only whether the file has changed. A plain digest would confirm a guess at a cell."""
@@ -242,6 +280,15 @@ def refuse_bundle(site: LocalSite, node_config: Mapping[str, Any], hello: Hello)
             "the coordinator's app, so give every setting with the run, and install the same Hedgerow everywhere.",
             owner=site.owner,
         )
+
+
+def _state_of(path: Path | None) -> tuple[int, ...]:
+    """Give numbers that change whenever the file is written or replaced. Unlike its date, no program can set them."""
+    if path is not None:
+        with suppress(OSError):  # the reader reports it
+            found = path.stat()
+            return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return ()
 
 
 def _last_written(path: Path) -> int:

@@ -42,8 +42,8 @@ def choose_run(site: LocalSite, hello: Hello, parts: Parts) -> SiteRun:
 class MessageHandler:
     """Answers one message. Each public method ends with the reply in `gate.reply`, or raises.
 
-    Nothing here outlives the message, because a deployed site is a new process for each one. What a later message
-    needs is in the site's `store`.
+    A deployed site may be a new process at any message, so all that a later one needs is in the site's `store`. What
+    the site holds in memory besides only saves time.
 
     Parameters
     ----------
@@ -62,11 +62,13 @@ class MessageHandler:
         self._note_request()
         self._site.store.forget_earlier_keys()
         self._gate.send_greeting(self._run.greet())
+        self._site.hold("")
 
     def agree_key(self) -> None:
         """Take the sites' greetings, and send this site's part of their common key."""
         self._gate.hold_to_greeting(self._turn)
         self._gate.send_keys(unpack(self._parts["members"]), self._turn)
+        self._site.hold("")
 
     def advance(self) -> None:
         """Take the answers to the last reply, and run the job on to its next exchanges or to its end."""
@@ -79,6 +81,7 @@ class MessageHandler:
         asks, result = self._replay(journal)
         if asks:
             self._ask(asks, journal)
+            self._site.hold(turn.stamp)
         else:
             self._finish(result, journal)
 
@@ -114,6 +117,7 @@ class MessageHandler:
         start = training.start() if weights is None else weights
         trained, loss = training.train(start, number, proximal_mu)
         self._gate.send_weights(asks[0], trained, loss, self._turn, pack((weights, number, proximal_mu, journal.heard)))
+        self._site.hold(self._turn.after)
 
     def close(self) -> None:
         """Learn that the session is over. If the message says `final`, the run will never be resumed."""
@@ -141,6 +145,7 @@ class MessageHandler:
     def _replay(self, journal: Journal) -> tuple[list[Ask], JobResult | None]:
         """Run the job from its first line. Returns the exchanges that it awaits or, with none, its result."""
         site, turn = self._site, self._turn
+        site.go_on_from(turn.after)
         self._run.admit_round(turn)
         view = Site(site.name, turn.index, turn.hello.sites, site.masked, site.memo, site.floor)
         view.withheld, view.perturbation = self._run.withheld(turn), self._run.perturbation

@@ -90,6 +90,14 @@ class LocalSite(ABC):
         except BadInput as error:
             raise error.about(self.owner) from None
 
+    # From one message to the next. A simulation's sites keep their tables and memos for the whole run.
+
+    def go_on_from(self, stamp: str) -> None:  # noqa: B027
+        """Take up the `memo` of the last message, if that left the journal with this stamp."""
+
+    def hold(self, stamp: str) -> None:  # noqa: B027
+        """Keep the table and the `memo` for the next message, which is to go on from the journal with this stamp."""
+
     # The table
 
     @abstractmethod

@@ -132,18 +132,13 @@ class Command(Service):
         return found
 
     def held_worker(self):
-        """The next of this site's workers, suspended before it has answered."""
+        """This site's worker, suspended while the SuperNode awaits its answer."""
         (template,) = [process for process in self.descendants() if named(process, "hedgerow-forks")]
-        earlier, deadline = set(template.children()), time.monotonic() + PATIENCE
-        while time.monotonic() < deadline:
-            for worker in set(template.children()) - earlier:
-                with suppress(psutil.NoSuchProcess):
-                    worker.suspend()
-                    if named(worker, "hedgerow-worker") and not has_ended(worker):
-                        return worker
-                    worker.resume()
-            time.sleep(0.01)
-        raise AssertionError("no worker started")
+        (worker,) = wait_for(template.children, "a worker")
+        worker.suspend()
+        waits_in = Path(f"/proc/{template.ppid()}/wchan")  # only a worker is reached through a Unix socket
+        wait_for(lambda: waits_in.read_text().startswith(("unix_stream", "sock_alloc_send")), "a message")
+        return worker
 
     def crash(self):
         """End the command and all below it as a power cut would."""

@@ -194,7 +194,7 @@ def fill_a_disk(network, run):
 
 
 def kill_the_superlink(network, run):
-    (superlink,) = network.coordinator.descendants("flower-superlink")
+    (superlink,) = network.coordinator.descendants("quick_link")
     superlink.kill()
     run.ends(1, "(?s)SuperLink.*--resume")
     network.coordinator.ends(1, "The SuperLink has ended")

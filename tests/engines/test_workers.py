@@ -1,4 +1,4 @@
-"""Forked workers share nothing but their imports, and end with their service. Each test has a process of its own."""
+"""Successive workers share nothing but their imports, and end with their service. Each test is a process."""
 
 import json
 import subprocess
@@ -34,41 +34,31 @@ def output_of(script, **options):
 
 
 def test_no_key_random_state_or_memory_passes_between_workers_and_a_death_is_one_workers():
-    first, died, second = output_of("""
+    first, again, died, second, third, fourth = output_of("""
 draw = "[new_secret().hex(), np.random.random(), random.random(), os.getpid(), seen.append(1) or len(seen)]"
-first = ask(draw)
+answers = [ask(draw), ask(draw)]
 try:
-    died = ask("os.kill(os.getpid(), 9)")
+    answers.append(ask("os.kill(os.getpid(), 9)"))
 except WorkerDied:
-    died = "died"
-print(json.dumps([first, died, ask(draw)]))
+    answers.append("died")
+answers.append(ask(draw))
+workers.dismiss()
+answers.append(ask(draw))
+os.kill(answers[-1][3], 9)  # while it is idle, which costs no answer
+while os.path.exists(f"/proc/{answers[-1][3]}"):
+    time.sleep(0.01)
+print(json.dumps([*answers, ask(draw)]))
 """)
-    assert all(one != other for one, other in zip(first[:4], second[:4], strict=True))
-    assert (first[4], died, second[4]) == (1, "died", 1)
+    assert (again[3:], died) == ([first[3], 2], "died")
+    assert [len(set(drawn)) for drawn in zip(first, second, third, fourth, strict=True)] == [4, 4, 4, 4, 1]
 
 
-def test_pytorch_is_imported_once_and_computes_on_threads_after_the_fork():
-    loaded, draws, threads = output_of("""
+def test_pytorch_computes_on_threads_in_a_worker_and_the_template_has_none():
+    draws, threads = output_of("""
 work = "(t := __import__('torch')).set_num_threads(2) or (t.rand(600, 600) @ t.rand(600, 600)).sum().item()"
-loaded, draws = [], []
-for _ in range(3):
-    loaded.append(ask("'torch' in sys.modules"))
-    draws.append(ask(work))
-print(json.dumps([loaded, draws, len(os.listdir(f"/proc/{workers.pid}/task"))]))
+print(json.dumps([[ask(work), ask(work)], len(os.listdir(f"/proc/{workers.pid}/task"))]))
 """)
-    assert (loaded, len(set(draws)), threads) == ([False, True, True], 3, 1)
-
-
-def test_a_module_that_starts_a_thread_is_never_imported_before_a_fork(tmp_path):
-    (tmp_path / "calm.py").touch()
-    (tmp_path / "busy.py").write_text(
-        "import threading, time\nthreading.Thread(target=time.sleep, args=[60], daemon=True).start()"
-    )
-    script = """
-ask("bool(__import__('calm'))"), ask("bool(__import__('busy'))")
-print(json.dumps(ask("['calm' in sys.modules, 'busy' in sys.modules]")))
-"""
-    assert output_of(script, cwd=tmp_path) == [True, False]
+    assert (len(set(draws)), threads) == (2, 1)
 
 
 def test_a_worker_dies_with_its_service():
