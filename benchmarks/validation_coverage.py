@@ -2,40 +2,53 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema, Target
+from hedgerow.data.table import load_table
 from hedgerow.exchange.perturbation import Perturbation
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.validation.baselines import null_predictions
 from hedgerow.jobs.validation.scored_rows import ScoredRows, take_census
 from hedgerow.jobs.validation.scoring import JOINT, PerturbedSite, score
+from hedgerow.outcomes import KINDS, kind_of
 from hedgerow.outcomes.task import Task
 from hedgerow.report.metrics import sheet_metrics
-from hedgerow.settings import Settings
+from hedgerow.settings import Settings, resolve
 
 POPULATION = 400_000
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """Two imperfect models of one outcome. The rows of a group share it, and most of their readings."""
+    """Two imperfect models of one outcome. The rows of a group share it, and most of their readings.
+
+    `kind` is the kind of outcome, and `prior` has the shares of its classes. With `trust` under 1 the models find more
+    signal in the readings than they hold, and under 0 they have it backwards.
+    """
 
     name: str
     groups: int
     prior: tuple[float, ...] = (0.5, 0.5)
     signal: float = 1.0
     group_size: int = 1
+    kind: str = "classes"
+    trust: float = 1.0
 
     def sample(self, groups: int, seed: int) -> tuple[Task, np.ndarray, np.ndarray]:
         """Draw the rows, with what the model and its rival predict for them."""
+        if self.kind != "classes":
+            return self._sample_of_another_kind(groups, seed)
         generator, classes = np.random.default_rng(seed), len(self.prior)
         labels = generator.choice(classes, groups, p=self.prior)
-        readings = generator.normal(size=(groups, classes)) + self.signal * np.eye(classes)[labels]
+        readings = generator.normal(size=(groups, classes)) + self.trust * self.signal * np.eye(classes)[labels]
         labels, readings = labels.repeat(self.group_size), readings.repeat(self.group_size, axis=0)
         model, rival = (
             softmax(np.log(self.prior) + self.signal * (readings + generator.normal(0, noise, readings.shape)), axis=1)
@@ -46,17 +59,50 @@ class Scenario:
         schema, rows = Schema((), (), (target,), len(labels), {}), Rows(readings, np.empty((len(labels), 0), np.int32))
         return Task(schema, rows, labels[:, None], hashes if self.group_size > 1 else None, seed), model, rival
 
+    def _sample_of_another_kind(self, rows: int, seed: int) -> tuple[Task, np.ndarray, np.ndarray]:
+        generator, kind, target = np.random.default_rng(seed), KINDS[self.kind], _target_of(self)
+        readings, columns = self.outcomes(rows, generator)
+        scores = (self.signal * (readings + generator.normal(0, noise, rows)) for noise in (0.1, 0.7))
+        if self.kind == "survival":
+            labels = target.labels(columns["y"], columns["died"])
+            model, rival = (np.exp(each)[:, None] * kind.null_model(target.counts) for each in scores)
+        else:
+            labels = target.to_labels(columns["y"])
+            means = [each if self.kind == "number" else 3 * np.exp(each) for each in scores]
+            arms = [1.645 * (np.ones(rows) if self.kind == "number" else np.sqrt(each)) for each in means]
+            model, rival = (
+                target.to_labels(np.c_[mean, mean - arm, mean + arm]) for mean, arm in zip(means, arms, strict=True)
+            )
+        schema, features = Schema((), (), (target,), rows, {}), Rows(readings[:, None], np.empty((rows, 0), np.int32))
+        return Task(schema, features, labels[:, None], None, seed), model, rival
+
+    def outcomes(self, rows: int, generator: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Draw a reading for each row, and the columns of a number, a count or a follow-up that depends on it."""
+        readings = generator.normal(size=rows)
+        scores = self.trust * self.signal * readings
+        if self.kind == "survival":
+            ends, lost = 300 * generator.exponential(size=rows) / np.exp(scores), generator.uniform(100, 900, rows)
+            return readings, {"y": np.minimum(ends, lost), "died": 1.0 * (ends <= lost)}
+        drawn = scores + generator.normal(size=rows) if self.kind == "number" else generator.poisson(3 * np.exp(scores))
+        return readings, {"y": 1.0 * drawn}
+
     def draw(self, groups: int, seed: int, perturb: bool = True) -> dict[str, Any]:
         """What the product's own scoring says about a fresh sample: each score, with its interval."""
+        metrics = self.metrics(groups, seed, perturb)
+        scores, differences = metrics["scores"]["y"], metrics["baselines"]["y"]["rival"]["differences"]
+        found = {name: (scores[name], interval) for name, interval in scores["intervals"].items()}
+        return found | {f"{name} difference": (each["value"], each["interval"]) for name, each in differences.items()}
+
+    def metrics(self, groups: int, seed: int, perturb: bool = True) -> dict[str, Any]:
+        """The scores of the model, its rival and the null model, as metrics.json has them."""
         task, model, rival = self.sample(groups, seed)
         site = PerturbedSite("simulated", perturbation=Perturbation(str(seed).encode())) if perturb else Site.alone("")
         settings, rows = Settings(min_category_count=3 if perturb else 1), np.arange(len(model))
         scored = ScoredRows.of(task, settings, rows, take_census(site, task, settings, rows))
         answers = {JOINT: [model[scored.rows]], "rival": [rival[scored.rows]]}
-        metrics = sheet_metrics(score(site, replace(scored, answers=answers), len(rows), True, may_be_exact=True))
-        scores, differences = metrics["scores"]["y"], metrics["baselines"]["y"]["rival"]["differences"]
-        found = {name: (scores[name], interval) for name, interval in scores["intervals"].items()}
-        return found | {f"{name} difference": (each["value"], each["interval"]) for name, each in differences.items()}
+        kind = kind_of(task.schema)
+        answers[kind.null_name] = null_predictions([kind.null_model(task.schema.targets[0].counts)], scored.rows)
+        return sheet_metrics(score(site, replace(scored, answers=answers), len(rows), True, may_be_exact=True))
 
     def coverage(self, repeats: int, population: int = POPULATION, perturb: bool = True) -> dict[str, float]:
         """For each score, the share of its intervals that hold the score of a very large sample."""
@@ -75,6 +121,15 @@ class Scenario:
             pooled = roc_auc_score(task.labels[:, 0], model[:, 1] if len(self.prior) == 2 else model, multi_class="ovr")
             errors.append(self.draw(self.groups, seed)["auc"][0] - pooled)
         return np.array(errors)
+
+
+@cache
+def _target_of(scenario: Scenario) -> Any:
+    """The target that a network of 1,000 such rows agrees."""
+    keys = {"event": "died"} if scenario.kind == "survival" else {"outcome": scenario.kind}
+    frame = pd.DataFrame(scenario.outcomes(1000, np.random.default_rng(0))[1])
+    table = load_table(frame, resolve({"target": "y"} | keys))
+    return KINDS[scenario.kind].agree(Site.alone(""), table, ["y"], [])[0]
 
 
 SCENARIOS = (

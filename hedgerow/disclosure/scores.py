@@ -13,6 +13,7 @@ from hedgerow.storage.records import AnyArray, Floats, join, split
 T = TypeVar("T")
 
 OCTAVES = 2.0 ** np.arange(-30, 36)  # the upper edges of the cells in which sizes are counted
+WITHIN_OCTAVE = 0.7  # a typical size, as a share of its octave's upper edge
 _WINDOW = 3  # octaves. The rows that set a reach lie within so many.
 _CAUTION = 10_000  # noise that passes for rows in a far octave would drown the score, so that must be very rare
 # A heavy tail is followed up a ladder of limits, so coarse that it tells little of the furthest row.
@@ -39,6 +40,17 @@ def reach_of(counts: Floats, noise: float, floor: Floor) -> float | None:
         windows = np.ceil(windows - 1e-9)
     reached = np.flatnonzero(floor.is_large(windows, noise * math.sqrt(_WINDOW), _CAUTION))
     return float(OCTAVES[reached[-1]]) if len(reached) else None
+
+
+def typical_size(counts: Floats) -> float:
+    """Give the size about which most units lie, from their noisy counts by octave.
+
+    >>> round(typical_size(np.bincount(octave_of(np.array([0.7, 1.5, 1.6, 3.0, 900.0]), 0.5))), 2)
+    1.4
+    """
+    first = int(np.convolve(counts, np.ones(_WINDOW), "valid").argmax())
+    near = slice(first, first + _WINDOW)
+    return WITHIN_OCTAVE * 2 ** float(np.average(np.log2(OCTAVES[near]), weights=np.maximum(counts[near], 1e-9)))
 
 
 def ladder_of(usual_limit: float, total: float) -> Floats:

@@ -35,19 +35,25 @@ class Estimate:
         The independent observations behind it: rows, groups, or the events of a ranking score.
     noise
         The standard deviation of the noise in it.
+    furthest
+        How far from 0 it can lie.
+    clipped
+        About how much further from 0 it would lie, if no row had been drawn in.
     """
 
     value: float
     variance: float
     units: float
     noise: float = 0.0
+    furthest: float = math.inf
+    clipped: float = 0.0
 
     @classmethod
     def of_mean(cls, values: Floats, groups: AnyArray | None = None) -> "Estimate":
         """Estimate the mean of some values at hand. The rows of a group count as one observation.
 
         >>> Estimate.of_mean(np.array([1.0, 2.0, 6.0]))
-        Estimate(value=3.0, variance=2.333..., units=3, noise=0.0)
+        Estimate(value=3.0, variance=2.333..., units=3, noise=0.0, furthest=inf, clipped=0.0)
         """
         if not len(values):
             return cls(math.nan, 0.0, 0)
@@ -68,7 +74,10 @@ class Estimate:
 
     def times(self, factor: float) -> "Estimate":
         """Give the estimate of a multiple of this score."""
-        return Estimate(self.value * factor, self.variance * factor**2, self.units, self.noise * abs(factor))
+        noise, furthest = self.noise * abs(factor), self.furthest * abs(factor) if factor else math.inf
+        return Estimate(
+            self.value * factor, self.variance * factor**2, self.units, noise, furthest, self.clipped * abs(factor)
+        )
 
     def p_value(self) -> float:
         """Give the two-sided p-value against 0, from Student's t."""
@@ -92,11 +101,14 @@ def with_noise(value: float, interval: Interval, noise: float, limits: Interval 
 
 
 def symmetric_interval(estimate: Estimate) -> Interval | None:
-    """Give the 95% interval that reaches equally far to either side, if the estimate has one."""
+    """Give the 95% interval that reaches equally far to either side but for what was clipped, if the estimate has one."""
     if not estimate.testable:
         return None
     value, margin = estimate.value, estimate.sampling_margin
-    return with_noise(value, (value - margin, value + margin), estimate.noise)
+    ends = np.array(with_noise(value, (value - margin, value + margin), estimate.noise))
+    ends[int(value > 0)] += math.copysign(estimate.clipped, value or -1)
+    low, high = np.clip(ends, -estimate.furthest, estimate.furthest).tolist()
+    return low, high
 
 
 def loss_interval(estimate: Estimate) -> Interval | None:
@@ -104,10 +116,10 @@ def loss_interval(estimate: Estimate) -> Interval | None:
     if not estimate.testable:
         return None
     value, margin = max(estimate.value, 0.0), estimate.sampling_margin
-    if margin >= WIDEST_LOG_MARGIN * value:
-        return with_noise(value, (0.0, value + margin), estimate.noise, (0, math.inf))
-    factor = math.exp(margin / value)
-    return with_noise(value, (value / factor, value * factor), estimate.noise, (0, math.inf))
+    is_narrow = margin < WIDEST_LOG_MARGIN * value
+    ends = (value * math.exp(-margin / value), value * math.exp(margin / value)) if is_narrow else (0.0, value + margin)
+    low, high = with_noise(value, ends, estimate.noise, (0, math.inf))
+    return low, high + estimate.clipped
 
 
 def wilson(share: float, trials: float) -> Interval:
@@ -160,12 +172,17 @@ def with_intervals(scored: Scored) -> Json:
     return {**{name: plain(value) for name, (value, _) in scored.items()}, "intervals": intervals}
 
 
-def describe_difference(difference: Estimate) -> Json:
-    """Give a paired difference's value, with its interval and p-value if it rests on enough units."""
+def describe_difference(difference: Estimate, likeliest: float | None = None) -> Json:
+    """Give a paired difference's value, with its interval and p-value if it rests on enough units.
+
+    A `likeliest` value, which draws on other totals too, is shown as far as the interval allows. It moves no test.
+    """
     tested = difference.testable and difference.units >= FEWEST_UNITS
     has_width = difference.variance + difference.noise**2 > 1e-24
+    interval = symmetric_interval(difference) if tested and has_width else None
+    value = difference.value if likeliest is None else float(np.clip(likeliest, *(interval or (-np.inf, np.inf))))
     return {
-        "value": plain(difference.value),
-        "interval": plain_interval(symmetric_interval(difference)) if tested and has_width else None,
+        "value": plain(value),
+        "interval": plain_interval(interval),
         "p_value": plain(difference.p_value()) if tested else None,
     }

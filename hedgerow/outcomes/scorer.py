@@ -5,10 +5,11 @@ second they sum *terms*, which have one value for each row, so that a score is t
 such means. The survey says how far a term may reach, and gives the reference against which a row is ranked.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -21,6 +22,7 @@ from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 FEW_EVENTS = 10  # the usual rule of thumb, under which a ranking or a calibration is unreliable
 CLEAR = 2.0  # standard deviations of the noise, above which a count is taken not to be zero
 ROWS_PER_NOISE = 50  # a group of like predictions, whose outcomes are counted, has so many rows for each unit of noise
+UNLIKELY = 0.01  # the share of the possible rows' weight that goes to those which neither survey nor model expects
 _NEIGHBOURS = 5  # bins, whose mean count tells a stretch of rows from a stretch of noise
 _EMPTY, _FILLED = 0.25, 1.0  # such means, in standard deviations of the noise
 
@@ -78,6 +80,25 @@ class Tail(NamedTuple):
     is_cut: bool
 
 
+class PossibleRows(NamedTuple):
+    """Made-up rows of every sort that could have been scored.
+
+    Attributes
+    ----------
+    values, truth
+        Their predictions and labels.
+    weights
+        How common each is expected to be, by the survey and if the model is about right. None of them is 0.
+    label_cells
+        The cell of `Scorer.count_labels` that each falls in, if that has any.
+    """
+
+    values: Floats
+    truth: AnyArray
+    weights: Floats
+    label_cells: Integers | None = None
+
+
 @dataclass(frozen=True)
 class Survey:
     """What the first round shows of one model and one target.
@@ -90,12 +111,14 @@ class Survey:
         The totals of `Scorer.count_labels` and `Scorer.count_predictions`.
     bins
         What the second was counted with.
-    reach
-        For each term without bounds, the size that many rows come near.
+    sizes, reach
+        For each term without bounds, its rows by octave, and the size that many of them come near.
     noise
         The standard deviation of each count.
     tails
         For each of `Scorer.heavy`, how far its few largest values are followed.
+    exact_counts
+        The total of `Scorer.exact_counts`, if it took a round of its own. The `labels` are then its first part.
     """
 
     rows: int
@@ -103,9 +126,16 @@ class Survey:
     labels: Floats
     predictions: Floats
     bins: int
+    sizes: Mapping[str, Floats]
     reach: Mapping[str, float]
     noise: float
     tails: Mapping[str, Tail] = field(default_factory=dict)
+    exact_counts: Sequence[Floats] = ()
+
+    @property
+    def label_noise(self) -> float:
+        """The standard deviation of each count of the labels."""
+        return 0.0 if self.exact_counts else self.noise
 
     def denoised(self, counts: Floats) -> Floats:
         """Turn histograms of all the rows, along the last axis, into positive counts that add up to the rows."""
@@ -126,14 +156,15 @@ class Totals:
         The mean of each term.
     counts, tables
         The totals of `Scorer.counts` and, for the joint model over the whole network, of `Scorer.tables`.
-    noise
-        The standard deviation of each of their entries.
+    count_noise, noise
+        The standard deviations of their entries.
     floor
         Under which an exact count is hidden.
     """
 
     means: Mapping[str, Estimate]
     counts: Floats
+    count_noise: float
     noise: float
     floor: Floor
     tables: Mapping[str, Any] = field(default_factory=dict)
@@ -209,17 +240,35 @@ class Scorer(ABC):
         """Name the terms whose sums, if the rows are many, rest on too many of them to need noise."""
         return self.paired
 
-    def exact_counts(self, predictions: Predictions) -> Floats:
-        """Count what `refined_rank` needs. The sum is exact, so the survey must have shown each count to be large."""
-        return np.zeros(0)
+    def exact_counts(self, predictions: Predictions) -> list[Floats]:
+        """Count the labels, and then what else an exact rank statistic needs. The survey must show each to be large."""
+        return []
 
-    def refined_rank(self, totals: Totals, exact_counts: Floats) -> float:
-        """Give the rank statistic of a run in which it is summed exactly, without what noise in the survey left."""
+    @property
+    def counts_first(self) -> bool:
+        """Whether those counts take a round of their own, since the survey is too rough a reference for the ranks."""
+        return False
+
+    def refined_rank(self, totals: Totals, exact_counts: Sequence[Floats]) -> float:
+        """Give an exact rank statistic without what noise in the survey left, if the counts did not come first."""
         return totals.means[self.rank].value
 
     def counts(self, predictions: Predictions) -> Floats:
-        """Count what else the compared scores need."""
-        return np.zeros(0)
+        """Count the labels that are predicted rightly, if a prediction of this kind is either right or wrong."""
+        mistakes = self.mistakes(predictions)
+        return np.zeros(0) if mistakes is None else self.count_labels(self.target, predictions.truth[~mistakes])
+
+    def possible_rows(self) -> PossibleRows | None:
+        """List the rows by which noisy totals are made to agree. Without them, each total is read by itself."""
+        return None
+
+    def rank_of(self, predictions: Predictions, weights: Floats) -> float:
+        """Give the rank statistic of the possible rows under these weights."""
+        return math.nan
+
+    def with_labels(self, labels: Floats) -> Self:
+        """Give the scorer that reads the totals, once they have shown the counts of the labels better."""
+        return self
 
     def tables(self, predictions: Predictions) -> dict[str, Any]:
         """Count what only the joint model's plots need."""

@@ -126,8 +126,6 @@ def withheld(metrics: Json, site: str) -> str:
             return "withheld by its policy"
         case "earlier runs":
             return "withheld: beside an earlier run, some site's own figures would single people out"
-        case "cover":
-            return "withheld, so that another site's scores do not follow from the total"
         case "few":
             return "withheld: too few rows"
     return "withheld"

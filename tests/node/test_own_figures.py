@@ -100,13 +100,11 @@ def test_no_figure_of_a_withheld_site_is_on_the_wire_or_in_the_report(tmp_path, 
     config = {"train": TRAIN, "check": TRAIN | {"job": job}, "evaluate": saved}
     metrics, messages = deploy(tmp_path, frames, config[job], {0: {"show-own-figures": False}})
     assert sending_figures(messages) == [1, 2]
-    covers = {name: reason for name, reason in metrics["withheld"].items() if reason == "cover"}
-    assert len(covers) == (job != "check")
     if job == "train":
-        assert set(metrics["joining"]["y"]["sites"]) == {"b", "c"} - covers.keys()
+        assert set(metrics["joining"]["y"]["sites"]) == {"b", "c"}
         page = (tmp_path / "run/report.html").read_text("utf-8")
         assert "withheld by its policy" in page
         assert "always 57" not in page
-    assert (metrics["withheld"], metrics["rows_left_out"]) == ({"a": "policy"} | covers, {})
+    assert (metrics["withheld"], metrics["rows_left_out"]) == ({"a": "policy"}, {})
     assert [site["name"] for site in metrics["sites"] if site["bytes"]] == ["b", "c"]
     assert metrics.get("site_scores", {}).get("a") is None

@@ -11,6 +11,7 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.results import ColumnImportance, Importance
 from hedgerow.jobs.validation.folds import Folds, generator_for
+from hedgerow.jobs.validation.means import Sum
 from hedgerow.jobs.validation.scored_rows import CHUNK_CELLS, ScoredRows
 from hedgerow.models.base import BaselinePredictor, Predict
 from hedgerow.numerics.intervals import plain, plain_interval, symmetric_interval
@@ -74,7 +75,7 @@ def measure(
             continue
         entries = []
         for at, column in enumerate(columns, start=place * len(columns)):
-            mean = people[place].mean(totals[at, 0], totals[at, 1:], spans[at], rows, units, noise, noise)
+            mean = people[place].mean(Sum(totals[at, 0], noise, totals[at, 1:], noise), spans[at], rows, units)
             entries.append(ColumnImportance(column, plain(mean.value), plain_interval(symmetric_interval(mean))))
         entries.sort(key=lambda entry: -round(entry.rise or 0, _TIED_PLACES))
         ranked[target.name] = Importance(Shown.of(floor, 1, noise).count(rows), entries)

@@ -5,7 +5,7 @@ site works out its own scores by the same steps, and adds all the noise to them 
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -14,12 +14,14 @@ import numpy as np
 
 from hedgerow.data.schema import Schema
 from hedgerow.disclosure.floor import Floor
-from hedgerow.disclosure.scores import OCTAVES, Shown, ladder_of, printed
-from hedgerow.disclosure.withholding import cover_for, has_enough
+from hedgerow.disclosure.scores import OCTAVES, WITHIN_OCTAVE, Shown, ladder_of, printed
+from hedgerow.disclosure.withholding import has_enough
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site, evaluated
 from hedgerow.jobs.own_figures import why_withheld
 from hedgerow.jobs.results import Comparison, DesignName, Difference, ScoreSheet, Validation
+from hedgerow.jobs.validation.means import Sum
+from hedgerow.jobs.validation.reconciling import Counts, Reconciler
 from hedgerow.jobs.validation.scored_rows import ScoredRows
 from hedgerow.numerics.intervals import Estimate, Json, describe_difference, plain, share_of, with_intervals
 from hedgerow.outcomes import kind_of
@@ -30,12 +32,12 @@ JOINT, ADAPTED, OWN = "model", "adapted", "own"
 AT_HOME = ("frequencies", "average")  # the constants that only the adapted model is compared with
 EXACT_FROM = 500  # scored rows
 MOST_BINS, RIVAL_BINS = 4096, 512
+Means = Mapping[str, Mapping[str, Estimate]]  # of the joint model and of each gap, by term
 
 _FEWEST_BINS, _ROWS_PER_BIN = 16, 4  # the second for each unit of noise
 # Several terms say much the same of a row's outcome. Among few rows, the others' outcomes hide it less, and noise must.
 _LEAST_REPEATS, _MOST_REPEATS, _ROWS_TIMES_REPEATS = 2, 8, 480
 _EXACT_STEP = 1 / 32  # of what a row adds. An exact sum with all its digits could be solved for its rows' outcomes.
-_WITHIN_OCTAVE = 0.7  # a typical size, as a share of its octave's upper edge
 _NULL_STRETCH = 2.0  # a constant loses to a good model in nearly every row, so clipping the gap would flatter it
 
 
@@ -49,10 +51,11 @@ def score_everywhere(site: Site, scored: ScoredRows, design: DesignName, is_grou
 
     `is_grouped` says that the run has `--group`. All the sums of a model that was sent to the sites have noise.
     """
-    census, own = scored.census, OwnScores(site, scored)
-    overall, (sites, cover) = site.together(
+    census = scored.census
+    overall, sites = site.together(
         lambda: score(site, scored, census.rows, in_full=True, may_be_exact=census.is_spread and not scored.is_sent),
-        own.gather,
+        # The payload is an `OwnScores`, by which the site finds the exact scores for its own report.
+        lambda: site.gather(Release("site scores", "own figures"), OwnScores(site, scored)),
     )
     if site.count == 1:  # a second set of noisy figures of the same rows would only confuse
         sites = {name: sheet and replace(overall, details=None) for name, sheet in sites.items()}
@@ -64,7 +67,7 @@ def score_everywhere(site: Site, scored: ScoredRows, design: DesignName, is_grou
         rows=shown.count(census.rows) if is_shown else None,
         groups=shown.count(census.units) if is_shown and is_grouped else None,
         sites=sites,
-        withheld={name: "cover" if name == cover else "few" for name, sheet in sites.items() if sheet is None},
+        withheld={name: "few" for name, sheet in sites.items() if sheet is None},
     )
 
 
@@ -74,28 +77,12 @@ class OwnScores:
 
     site: Site
     scored: ScoredRows
-    is_cover: bool = False
 
     def __call__(self) -> ScoreSheet | None:
-        if self.is_cover or why_withheld(self.site, int(self.scored.sizes()[-1, 1])):
+        if why_withheld(self.site, int(self.scored.sizes()[-1, 1])):
             return None
         site = PerturbedSite(self.site.name, self.site.index, perturbation=self.site.perturbation)
         return score(site, replace(self.scored, floor=Floor(self.site.floor)), len(self.scored.rows))
-
-    def gather(self) -> tuple[dict[str, ScoreSheet | None], str | None]:
-        """Give every site's scores, and the site that withholds them for another's sake, if there is one."""
-        site, scored, cover = self.site, self.scored, None
-        if site.sum(Release("policies", "counts", exact="not made from rows"), int(site.withheld == "policy")) == 1:
-            sizes = site.gather(Release("site sizes", "own figures"), self._rough_size)
-            cover = cover_for({name: rows for name, rows in sizes.items() if rows}, scored.census.rows)
-        # The payload is an `OwnScores`, by which the site finds the exact scores for its own report.
-        return site.gather(Release("site scores", "own figures"), replace(self, is_cover=site.name == cover)), cover
-
-    def _rough_size(self) -> int | None:
-        rows, units = self.scored.sizes()[-1].tolist()
-        if why_withheld(self.site, units):
-            return None
-        return max(self.site.perturbed(Release("site sizes", "counts", per_row=self.scored.census.most_rows), rows), 1)
 
     def exact(self) -> ScoreSheet:
         """Give the scores for the site's own report, which have no noise and hide nothing."""
@@ -141,6 +128,10 @@ def score(site: Site, scored: ScoredRows, size: float, in_full: bool = False, ma
         passed = site.anywhere("limits of the scores", lambda: np.concatenate([each.passed() for each in summed]))
         flags = iter(passed.tolist())
         summed = [each.with_tails(flags) for each in summed]
+    if any(each.counts_first for each in summed):
+        release = Release("reference for the ranks", "counts", exact="counts that noisy ones have shown to be large")
+        counts = site.sum(release, lambda: [each.exact_counts() if each.counts_first else [] for each in summed])
+        summed = [replace(each, recounted=own) for each, own in zip(summed, counts, strict=True)]
     own = cache(lambda: [each.sums(_EXACT_STEP if noise else 0) for each in summed])
     exact = Release("summed scores", "moments", exact="a published score of many rows")
     ranking = Release("rank statistics", "moments", per_row=census.most_rows)
@@ -253,6 +244,7 @@ class _Surveyed:
     noise: float
     may_be_exact: bool
     tails: Mapping[str, Tail] = field(default_factory=dict)
+    recounted: Sequence[Floats] = ()  # the total of `exact_counts`
 
     def _reach(self, of: str) -> dict[str, float]:
         scored, reaches = self.target.scored, self.target.reaches(of != JOINT)
@@ -268,7 +260,7 @@ class _Surveyed:
         found, most_rows = {}, self.target.scored.census.most_rows
         for name in self.target.scorer.heavy:
             limit, counts = 2 * self._reach(JOINT)[name], self.survey["sizes"][JOINT][name]
-            total = _WITHIN_OCTAVE * float(counts @ (OCTAVES * (limit >= OCTAVES)))
+            total = WITHIN_OCTAVE * float(counts @ (OCTAVES * (limit >= OCTAVES)))
             found[name] = ladder_of(limit, total / most_rows**2)  # in what one row of the largest group may add
         return found
 
@@ -293,10 +285,25 @@ class _Surveyed:
     def scorers(self) -> dict[str, Scorer]:
         """Each model's scorer. A model that is not ranked has the joint model's."""
         target, size = self.target, self.rows / self.units if self.rows else 1.0
-        reach, found = self._reach(JOINT), {}
+        reach, found, census = self._reach(JOINT), {}, target.scored.census
+        sizes = {
+            term: own * size / (census.copies * census.most_rows) for term, own in self.survey["sizes"][JOINT].items()
+        }
         for name, counts in self.survey["predictions"].items():
-            labels, bins = self.survey["labels"], target.bins_of(name)
-            survey = Survey(self.rows, size, labels, counts, bins, reach, self.noise, self.tails)
+            survey = Survey(
+                self.rows,
+                size,
+                self.survey["labels"],
+                counts,
+                target.bins_of(name),
+                sizes,
+                reach,
+                self.noise,
+                self.tails,
+            )
+            if self.recounted:
+                own = self.recounted if name == JOINT else self.recounted[:1]
+                survey = replace(survey, labels=own[0], exact_counts=own)
             found[name] = target.scorer(target.record, target.scored.threshold, survey)
         return {name: found.get(name, found[JOINT]) for name in target.models}
 
@@ -317,6 +324,15 @@ class _Surveyed:
         names = list(self.scorers[JOINT].exact()) if self.may_be_exact else []
         rank = [name for name in names if name == self.target.scorer.rank]
         return {JOINT: names, **dict.fromkeys(self.target.pairs, rank)} if names else {}
+
+    @property
+    def counts_first(self) -> bool:
+        """Whether the rank statistic is exact, and the survey too rough a reference for it."""
+        return bool(self.noise and self.exact) and self.scorers[JOINT].counts_first
+
+    def exact_counts(self) -> list[Floats]:
+        """Give this site's term of the counts that go with an exact rank statistic."""
+        return self.scorers[JOINT].exact_counts(self.target.models[JOINT])
 
     @property
     def has_rank(self) -> bool:
@@ -343,61 +359,90 @@ class _Surveyed:
         exact = {of: {name: noisy["totals"][of].pop(name) for name in names} for of, names in self.exact.items()}
         if step:
             exact = {of: {name: step * round(total / step) for name, total in own.items()} for of, own in exact.items()}
-        counts = self.scorers[JOINT].exact_counts(target.models[JOINT]) if exact else None
         ranking = noisy["totals"][JOINT].pop(rank) if self.has_rank else None
+        counts = self.exact_counts() if exact and not self.recounted else []
         return _Sums(noisy, ranking, {"totals": exact, "counts": counts} if exact else {})
 
     def read(self, sheet: ScoreSheet, sums: _Sums, noise: float, is_shown: bool) -> None:
         """Enter this target's figures in the sheet. Unless it `is_shown`, they are all None."""
         target, joint, name = self.target, self.scorers[JOINT], self.target.record.name
-        (noisy, ranking, exact), units = sums, target.scored.units(target.place)
+        noisy, ranking, exact = sums
 
-        def mean(of: str, term: str) -> Estimate:
+        def sum_of(of: str, term: str) -> Sum:
             if term in self.exact.get(of, ()):
                 total, sd = exact["totals"][of][term], 0.0
             elif ranking is not None and (of, term) == (JOINT, joint.rank):
                 total, sd = ranking, self.noise  # the survey's, which has no repeats either
             else:
                 total, sd = noisy["totals"][of][term], noise
-            return units.mean(total, noisy["squares"][of][term], self.spans[of][term], self.rows, self.units, noise, sd)
+            return Sum(total, sd, noisy["squares"][of][term], noise)
 
-        means = {of: {term: mean(of, term) for term in spans} for of, spans in self.spans.items()}
+        summed = {of: {term: sum_of(of, term) for term in spans} for of, spans in self.spans.items()}
+        counts = {model: Counts(own, noise) for model, own in noisy["counts"].items()}
+        possible, reconciler = joint.possible_rows() if noise and self.rows else None, None
+        if possible is not None:
+            reconciler, summed[JOINT], counts[JOINT] = Reconciler.joint(joint, possible, summed[JOINT], counts[JOINT])
+            joint = reconciler.scorer
+        means = {of: {term: self._mean(of, term, each) for term, each in own.items()} for of, own in summed.items()}
         tables = noisy["tables"] if self.rows else {}
-        totals = Totals(means[JOINT], noisy["counts"][JOINT], noise, target.scored.floor, tables)
-        levels = self._levels(means)
-        if joint.rank in self.exact.get(JOINT, ()):
-            levels[JOINT][joint.rank] = joint.refined_rank(totals, exact["counts"])
-            refined = replace(totals.means[joint.rank], value=levels[JOINT][joint.rank])
-            totals = replace(totals, means={**totals.means, joint.rank: refined})
+        totals = Totals(means[JOINT], *counts[JOINT], noise, target.scored.floor, tables)
+        if exact and exact["counts"]:
+            rank = replace(means[JOINT][joint.rank], value=joint.refined_rank(totals, exact["counts"]))
+            means[JOINT][joint.rank] = rank
         scores = joint.scores(totals)
         sheet.scores[name] = joint.qualified(scores) if is_shown else _blank(scores)
         if sheet.details is not None:
             sheet.details[name] = joint.details(totals) if is_shown and self.rows else {}
 
-        compared = {model: joint.compared(own, noisy["counts"][model]) for model, own in levels.items()}
-        # Under a raised limit, the null model's level and the joint model's have more noise than their gap.
-        is_raised = any(tail.limit > 2 * self._reach(JOINT)[term] for term, tail in self.tails.items())
-        blurred = self.tails if is_raised and not self.exact else {}
-        for gap, (model, rival) in target.pairs.items():
-            gaps = {
-                term: each if term in blurred else replace(each, value=levels[model][term] - levels[rival][term])
-                for term, each in means[gap].items()
-            }
-            differences = joint.differences(gaps, compared[model], compared[rival])
-            of_rival = {key: plain(value) for key, value in compared[rival].items()}
+        for (model, rival), (of_rival, differences) in self._compare(joint, means, counts, reconciler).items():
             comparison = Comparison(
                 joint.qualified(of_rival) if is_shown else _blank(of_rival),
-                {
-                    key: Difference(**describe_difference(each)) if is_shown else Difference(None, None, None)
-                    for key, each in differences.items()
-                },
+                {key: Difference(**(each if is_shown else _blank(each))) for key, each in differences.items()},
             )
             if rival == ADAPTED:
                 sheet.adapted[name] = comparison
             else:
                 (sheet.baselines if model == JOINT else sheet.adapted_against).setdefault(name, {})[rival] = comparison
 
-    def _levels(self, means: Mapping[str, Mapping[str, Estimate]]) -> dict[str, dict[str, float]]:
+    def _mean(self, of: str, term: str, summed: Sum) -> Estimate:
+        scored, span = self.target.scored, self.spans[of][term]
+        units, sizes = scored.units(self.target.place), self.survey["sizes"][of].get(term)
+        mean = units.mean(summed, span, self.rows, self.units)
+        if sizes is None or (of == JOINT and term in self.tails):
+            return mean
+        return replace(mean, clipped=units.clipped(sizes, span, self.units * scored.census.copies))
+
+    def _compare(
+        self, joint: Scorer, means: Means, counts: Mapping[str, Counts], reconciler: Reconciler | None
+    ) -> dict[tuple[str, str], tuple[Json, dict[str, Json]]]:
+        """For each pair of models, give the rival's scores and the differences from them."""
+        levels, likely, scores = self._levels(joint, means), {}, {}
+        for model, own in levels.items():
+            likely[model], right = {term: Estimate(level, 0, 0) for term, level in own.items()}, counts[model]
+            if reconciler and model != JOINT:
+                measured, spans = self._measured(joint, model, levels, means)
+                fitted, right = reconciler.rival(measured, spans, right, self._constant(model))
+                likely[model] |= fitted
+            scores[model] = joint.compared({term: each.value for term, each in likely[model].items()}, right.values)
+
+        # Under a raised limit, the null model's level and the joint model's have more noise than their gap.
+        is_raised = any(tail.limit > 2 * self._reach(JOINT)[term] for term, tail in self.tails.items())
+        blurred = self.tails if is_raised and not self.exact else {}
+        deciding, found = kind_of(self.target.scored.task.schema).deciding, {}
+        for gap, (model, rival) in self.target.pairs.items():
+            tested, likeliest = dict(means[gap]), dict(means[gap])
+            for term in means[gap].keys() - blurred:
+                mean, first, second = means[gap][term], likely[model][term], likely[rival][term]
+                noise = min(math.hypot(first.noise, second.noise) or mean.noise, mean.noise)
+                tested[term] = likeliest[term] = replace(mean, value=first.value - second.value, noise=noise)
+                if term in deciding:  # a verdict's test takes nothing from what was expected
+                    tested[term] = replace(mean, value=levels[model][term] - levels[rival][term])
+            tests, shown = (joint.differences(each, scores[model], scores[rival]) for each in (tested, likeliest))
+            differences = {key: describe_difference(each, shown[key].value) for key, each in tests.items()}
+            found[model, rival] = {key: plain(value) for key, value in scores[rival].items()}, differences
+        return found
+
+    def _levels(self, joint: Scorer, means: Means) -> dict[str, dict[str, float]]:
         """Give every model's mean of each term: the joint model's, less the gaps as least squares reconcile them."""
         pairs, rivals = self.target.pairs, list(self.target.models)[1:]
         of_joint = {term: mean.value for term, mean in means[JOINT].items()}
@@ -413,8 +458,26 @@ class _Surveyed:
                 levels[rival][term] = 0.5 if is_chance else of_joint[term] + float(lead)
         null = kind_of(self.target.scored.task.schema).null_name
         if null in levels:
-            levels[null] |= self.scorers[JOINT].of_null(of_joint)
+            levels[null] |= joint.of_null(of_joint)
         return levels
+
+    def _constant(self, model: str) -> Floats | None:
+        kind = kind_of(self.target.scored.task.schema)
+        return np.asarray(kind.null_model(self.target.record.counts)) if model == kind.null_name else None
+
+    def _measured(
+        self, joint: Scorer, rival: str, levels: Mapping[str, Mapping[str, float]], means: Means
+    ) -> tuple[dict[str, Estimate], dict[str, Span]]:
+        """Give a rival's mean of each term that its gap measures, with the gap's noise, and its possible span."""
+        gap = next(name for name, pair in self.target.pairs.items() if pair[1] == rival)
+        known = joint.of_null(levels[JOINT]) if self._constant(rival) is not None else {}
+        found, spans = {}, {}
+        for term, each in means[gap].items():
+            if term != joint.rank or not self.target.is_constant(rival):
+                found[term] = replace(each, value=levels[rival][term], noise=0.0 if term in known else each.noise)
+                own, reach = self.spans[JOINT][term], self.spans[gap][term].high
+                spans[term] = Span(own.low - reach, own.high + reach)
+        return found, spans
 
 
 def _blank(figures: Json) -> Json:
@@ -445,8 +508,12 @@ def _all_targets(sheet: ScoreSheet, sizes: Integers, matches: Floats, shown: Sho
     complete = float(np.clip(matches.sum(), 0, rows.min()))
     trials = units * complete / max(sizes[-1, 0], 1)
     scored = {"hamming_loss": share_of(Estimate(hamming, 0, units, shown.noise / 2 / max(rows.max(), 1)), units)}
-    for key, part in (("exact_match", matches[0]), ("semi_exact_match", matches[:2].sum())):
+    matches = np.maximum(matches, 0)
+    for key, allowed in (("exact_match", 0), ("semi_exact_match", 1)):
+        part = matches[: allowed + 1].sum()
         value = shown.share(part, matches.sum()) if len(scores) > 1 else part / (complete or math.nan)
+        if shown.noise and rows.min() == sizes[-1, 0]:  # every row has every label, so the targets' mistakes bound it
+            value = float(np.clip(value, 1 - losses.sum() / (allowed + 1), 1 if allowed else 1 - losses.max()))
         scored[key] = share_of(Estimate(value, 0, trials, shown.noise / max(complete, 1)), trials)
     found = {"labels": shown.count(rows.sum()), "complete_rows": shown.count(complete), **with_intervals(scored)}
     return found if all(each["rows"] is not None for each in scores) else _blank(found)

@@ -1,10 +1,11 @@
 """The scores of classes. docs/metrics.md defines every key."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
@@ -14,12 +15,14 @@ from hedgerow.disclosure.scores import Shown
 from hedgerow.numerics import intervals, newton
 from hedgerow.numerics.intervals import NORMAL_QUANTILE, Estimate, Interval, Json, Scored, divide, plain, share_of
 from hedgerow.numerics.sums import sum_by
-from hedgerow.outcomes.classes import roc, tables, tally
+from hedgerow.outcomes.classes import possible, roc, tables, tally
 from hedgerow.outcomes.families import binned_loss
 from hedgerow.outcomes.scorer import (
     CLEAR,
     FEW_EVENTS,
     ROWS_PER_NOISE,
+    UNLIKELY,
+    PossibleRows,
     Predictions,
     Reach,
     Scorer,
@@ -31,7 +34,8 @@ from hedgerow.outcomes.scorer import (
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
 _MANY = 15  # a sum may be exact if it rests on so many of a class's units, or of those that are predicted wrongly
-_MOST_SLICES = 32
+_MOST_SLICES, _EVENTS_FOR_A_ROUGH_REFERENCE = 32, 240
+_SITE_EFFECT = 0.1  # by about so much, the AUC within sites differs from the overall one
 _WIDEST_MARGIN = 10.0  # of a calibration score. With a wider one, the outcomes hardly overlap.
 _SUREST_RANKING = 0.95  # the AUC whose variance stands for that of a higher one, where noise may have made it higher
 
@@ -110,26 +114,44 @@ class ClassScorer(Scorer):
         )
         return self.paired if expected_mistakes >= many else (self.rank,)
 
-    def exact_counts(self, predictions: Predictions) -> Floats:
-        """Of two classes, count the events, and separately the rows in each slice of the predictions."""
-        if not self._is_binary:  # the errors of many curves average out
-            return np.zeros(0)
-        [(bins, events)] = tally.curves(predictions, self._edges)
-        return np.append(events.sum(), sum_by(self._slices[bins], np.ones(len(bins)), self._slices[-1] + 1))
+    def exact_counts(self, predictions: Predictions) -> list[Floats]:
+        """Count the classes and, apart from them, the rows in each slice of each curve that ranks one."""
+        if not (self._is_present.all() and (self._is_binary or self.counts_first)):
+            return []
+        curves = zip(self._slices, tally.curves(predictions, self._edges), strict=False)
+        sizes = [sum_by(slices[bins], np.ones(len(bins)), slices[-1] + 1) for slices, (bins, _) in curves]
+        return [self.count_labels(self.target, predictions.truth), *sizes]
 
-    def refined_rank(self, totals: Totals, exact_counts: Floats) -> float:
+    @property
+    def counts_first(self) -> bool:
+        """The reference's error weighs on an AUC as one over the root of its events, and many curves average it out."""
+        events = np.minimum(self._rows, self.survey.rows - self._rows)[tally.ranked_classes(self.target)]
+        return bool(self._is_present.all() and len(events) ** 2 / (1 / events).sum() < _EVENTS_FOR_A_ROUGH_REFERENCE)
+
+    def refined_rank(self, totals: Totals, exact_counts: Sequence[Floats]) -> float:
         """Add the error that the placements would make if the rows followed the exact counts and the calibration."""
-        found = totals.means["auc"].value
-        if not len(exact_counts) or not self._placements:
-            return found
-        events, sizes = exact_counts[0], exact_counts[1:]
-        counts = self._histograms[0] * (sizes / np.bincount(self._slices, self._histograms[0]))[self._slices]
-        likely = roc.expected(counts, self._calibration(totals, with_slope=True)[1], events)
-        return found + roc.area(likely) - float((likely * self._placements[0]).sum()) / self.survey.rows
+        labels, counts = exact_counts[0], self._sliced(self._histograms, exact_counts)[0]
+        likely = roc.expected(counts, self._calibration(totals, with_slope=True)[1], labels[self.target.positive])
+        error = roc.area(likely) - float((likely * self._placements[0]).sum()) / self.survey.rows
+        return totals.means["auc"].value + error
 
-    def counts(self, predictions: Predictions) -> Floats:
-        """Count the rows of each class that are predicted rightly."""
-        return self.count_labels(self.target, predictions.truth[~self.mistakes(predictions)])
+    def possible_rows(self) -> PossibleRows:
+        counts = self._histograms[-1] + UNLIKELY * self.survey.rows / self._histograms.shape[1]
+        if self._is_binary:
+            return possible.of_two_classes(self.target, self._log_odds[0], counts, self._rows)
+        return possible.of_many_classes(self._edges[-1], counts, self._rows)
+
+    def rank_of(self, predictions: Predictions, weights: Floats) -> float:
+        size, areas = self._edges.shape[1] + 1, []
+        for curve, (bins, events) in enumerate(tally.curves(predictions, self._edges)):
+            if curve in self._placements:
+                areas.append(roc.area(sum_by(events * size + bins, weights, 2 * size).reshape(2, size)))
+        return float(np.mean(areas)) if areas else math.nan
+
+    def with_labels(self, labels: Floats) -> Self:
+        knowing = copy(self)  # it keeps what the terms were made with, such as the placements
+        knowing._rows = labels
+        return knowing
 
     def tables(self, predictions: Predictions) -> dict[str, Any]:
         by_group = []
@@ -150,7 +172,7 @@ class ClassScorer(Scorer):
         return {name: float(terms[name] @ self._rows) / self.survey.rows for name in self.paired if name != self.rank}
 
     def compared(self, means: Mapping[str, float], counts: Floats) -> dict[str, float]:
-        recalls = divide(self._right(means["accuracy"], counts), self._rows)[self._is_present]
+        recalls = divide(self._right(means["accuracy"], counts), self._rows)[self._recalled]
         return {
             "accuracy": min(max(means["accuracy"], 0), 1),
             "balanced_accuracy": float(recalls.mean()) if len(recalls) else math.nan,
@@ -163,15 +185,23 @@ class ClassScorer(Scorer):
         self, gaps: Mapping[str, Estimate], model: Mapping[str, float], rival: Mapping[str, float]
     ) -> dict[str, Estimate]:
         value = gaps["auc"].value if self._placements else math.nan
-        return dict(gaps) | {"auc": replace(gaps["auc"], value=value, units=self._minority)}
+        shares = {"accuracy": gaps["accuracy"], "auc": replace(gaps["auc"], value=value, units=self._minority)}
+        return (
+            dict(gaps)
+            | {name: replace(gap, furthest=1) for name, gap in shares.items()}
+            | {"brier": replace(gaps["brier"], furthest=1 if self._is_binary else 2)}
+        )
 
     def scores(self, totals: Totals) -> Json:
         means, rows, size = totals.means, self._rows, self.survey.group_size
         values = self.compared({name: mean.value for name, mean in means.items()}, totals.counts)
         right, shown = self._right(values["accuracy"], totals.counts), self._shown(totals)
         accuracy, interval = share_of(means["accuracy"], self.survey.rows if size == 1 else None)
-        recalls = [self._rate(right[at], rows[at], shown) for at in np.flatnonzero(self._is_present)]
-        recalls = [each for each in recalls if math.isfinite(each[0])]
+        recalls = [self._rate(right[at], rows[at], shown, totals.count_noise) for at in self._recalled]
+        recalls = [
+            each if math.isfinite(each[0]) else (right[at] / rows[at], None)
+            for at, each in zip(self._recalled, recalls, strict=True)
+        ]
         scored: Scored = {
             "accuracy": (accuracy, interval),
             "balanced_accuracy": (values["balanced_accuracy"], intervals.mean_interval(recalls)),
@@ -181,7 +211,9 @@ class ClassScorer(Scorer):
         }
         if self._is_binary:
             cells = self._confusion(right)[np.ix_(self._order, self._order)].T.ravel()
-            scored |= {name: self._rate(*each, shown) for name, each in tables.rates(*cells).items()}
+            scored |= {
+                name: self._rate(*each, shown, totals.count_noise) for name, each in tables.rates(*cells).items()
+            }
         scored |= {
             f"calibration_{name}": self._calibration(totals, name == "slope")[0] for name in ("slope", "intercept")
         }
@@ -258,6 +290,13 @@ class ClassScorer(Scorer):
         return self._rows > CLEAR * self.survey.noise
 
     @property
+    def _recalled(self) -> Integers:
+        """The classes of the balanced accuracy. Where noise may hide all but one, that one's recall would mislead."""
+        if not self.survey.noise:
+            return np.flatnonzero(self._is_present)
+        return np.flatnonzero((self._rows >= 1) & (self._is_present.sum() > 1))
+
+    @property
     def _minority(self) -> float:
         """The units outside the largest class, which are what a ranking score really rests on."""
         return float(self._rows.sum() - self._rows.max()) / self.survey.group_size
@@ -272,7 +311,15 @@ class ClassScorer(Scorer):
 
     @cached_property
     def _histograms(self) -> Floats:
-        return self.survey.denoised(self.survey.predictions)
+        return self._sliced(self.survey.denoised(self.survey.predictions), self.survey.exact_counts)
+
+    def _sliced(self, histograms: Floats, exact_counts: Sequence[Floats]) -> Floats:
+        """Scale the bins of each slice to its exact count."""
+        scaled = histograms.copy()
+        for curve, sizes in enumerate(exact_counts[1:]):
+            slices = self._slices[curve]
+            scaled[curve] *= (np.maximum(sizes, 1e-9) / np.bincount(slices, histograms[curve]))[slices]
+        return scaled
 
     @cached_property
     def _groups(self) -> list[Integers]:
@@ -280,8 +327,9 @@ class ClassScorer(Scorer):
         return [tables.groups_of(*each, fewest) for each in zip(self._histograms, self._edges, strict=True)]
 
     @cached_property
-    def _slices(self) -> Integers:
-        return even_groups(self._histograms[0], _MOST_SLICES, 2 * _MANY * self.survey.group_size)
+    def _slices(self) -> list[Integers]:
+        histograms = self.survey.denoised(self.survey.predictions)[: len(tally.ranked_classes(self.target))]
+        return [even_groups(own, _MOST_SLICES, 2 * _MANY * self.survey.group_size) for own in histograms]
 
     @cached_property
     def _placements(self) -> dict[int, Floats]:
@@ -310,8 +358,10 @@ class ClassScorer(Scorer):
 
     def _right(self, accuracy: float, counts: Floats) -> Floats:
         """The rows of each class that are predicted rightly, made to agree with the accuracy."""
-        gap = accuracy * self.survey.rows - counts.sum()
-        return np.asarray(np.clip(counts + gap / len(counts), 0, self._rows)).round(6)
+        right = np.clip(counts, 0, self._rows)
+        gap = np.clip(accuracy, 0, 1) * self.survey.rows - right.sum()
+        room = self._rows - right if gap > 0 else right
+        return np.asarray(right + gap * room / max(room.sum(), 1e-9)).round(6)
 
     def _confusion(self, right: Floats) -> Floats:
         wrong = self._rows - right
@@ -322,9 +372,9 @@ class ClassScorer(Scorer):
         counts = [right, self._rows - right, totals.tables.get("mistaken", 0), *totals.tables.get("by_group", [])]
         return self.shown(totals, *counts)
 
-    def _rate(self, part: float, whole: float, shown: Shown) -> tuple[float, Interval | None]:
+    def _rate(self, part: float, whole: float, shown: Shown, noise: float) -> tuple[float, Interval | None]:
         units = whole / self.survey.group_size
-        return share_of(Estimate(shown.share(part, whole), 0, units, shown.noise / max(whole, 1)), units)
+        return share_of(Estimate(shown.share(part, whole), 0, units, noise / max(whole, 1)), units)
 
     def _auc(self, mean: Estimate) -> tuple[float, Interval | None]:
         """Give the AUC with the variance of its placements or, where noise blurs their squares, that of its value."""
@@ -343,9 +393,11 @@ class ClassScorer(Scorer):
         weight, lead = totals.tables["within_site"]
         if not self._shown(totals).is_large(weight) or weight >= self.survey.rows:
             return math.nan, None
-        value, size = float(np.clip(0.5 + lead / (2 * weight), 0, 1)), self.survey.group_size
+        overall, noise, size = totals.means["auc"], totals.noise / (2**0.5 * weight), self.survey.group_size
+        trust = (_SITE_EFFECT**2 + overall.noise**2) / (_SITE_EFFECT**2 + overall.noise**2 + noise**2)
+        value = float(np.clip(trust * (0.5 + lead / (2 * weight)) + (1 - trust) * overall.value, 0, 1))
         variance = size * roc.variance(value, weight, self.survey.rows - weight)
-        return share_of(Estimate(value, variance, weight / size, totals.noise / (2**0.5 * weight)))
+        return share_of(Estimate(value, variance, weight / size, noise * trust**0.5))
 
     def _calibration(self, totals: Totals, with_slope: bool) -> tuple[tuple[float, Interval | None], Floats]:
         """Fit `logit P(event) = a + slope * x` on the predicted log-odds x, or `intercept + x`.

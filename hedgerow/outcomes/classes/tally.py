@@ -15,8 +15,8 @@ from hedgerow.storage.records import Booleans, Floats, Integers
 
 THRESHOLDS = np.arange(1, 20) / 20
 SMALLEST = float(np.finfo(np.float64).eps)  # where scikit-learn clips the log-loss too
-_KNEE = 0.1  # of the bins of log-odds, about the class's own
-_BINS, _REACHES = (16, 128, 4096), (4.2, 5.0, 6.9)  # more bins reach further out
+_KNEE = 0.05  # of the bins of log-odds, about the class's own
+_BINS, _REACHES = (16, 128, 4096), (4.9, 5.7, 7.6)  # more bins reach further out
 _TARGET_BINS, _FEWEST_BINS = 2**13, 256  # binning errors average out over many classes, so each needs fewer
 
 

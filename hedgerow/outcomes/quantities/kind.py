@@ -16,11 +16,10 @@ from hedgerow.outcomes.guards import GuardedCounts, GuardedNumbers
 from hedgerow.outcomes.quantities import agreement, tally
 from hedgerow.outcomes.quantities.agreement import Quantity
 from hedgerow.outcomes.quantities.scores import CountScorer, NumberScorer
-from hedgerow.outcomes.quantities.tally import SMALLEST_MEAN
+from hedgerow.outcomes.quantities.tally import NORMAL_END, SMALLEST_MEAN
 from hedgerow.outcomes.regression import RegressionKind, multiplied, read_numbers
 from hedgerow.storage.records import AnyArray, Floats, Integers
 
-NORMAL_END = 1.645  # of a 90% interval, in standard deviations
 COVERAGE, MOST_WIDENING = 0.9, 1000.0
 DEALT_STRATA = 10
 MOST_TEMPERING = 0.3  # any more would neglect the large counts, which decide the deviance

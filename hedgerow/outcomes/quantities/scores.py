@@ -8,13 +8,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from hedgerow.disclosure.scores import typical_size
 from hedgerow.numerics import intervals
 from hedgerow.numerics.intervals import Estimate, Interval, Json, Scored, loss_interval, plain
 from hedgerow.numerics.sums import sum_by
 from hedgerow.outcomes.quantities.agreement import Quantity
-from hedgerow.outcomes.quantities.tally import deviances, published
+from hedgerow.outcomes.quantities.tally import NORMAL_END, deviances, published
 from hedgerow.outcomes.scorer import (
     ROWS_PER_NOISE,
+    UNLIKELY,
+    PossibleRows,
     Predictions,
     Reach,
     Scorer,
@@ -30,6 +33,13 @@ PREDICTED_GROUPS, RESIDUAL_BARS = 12, 16
 _KNEE, _REACH, _MOST_BINS = 0.5, 3.5, 1024  # of the bins of predictions, in standard deviations of the target
 _FEWEST_ROWS = 5  # in a group of like predictions
 _LEAST_SQUARE = 1e-8
+_POSSIBLE_ROWS = 1500
+# Among those, in logarithms: the spread of the widths and of their errors, and the range of the wild errors.
+_MISJUDGED, _LOG_ERRORS = 0.3, 5.0
+_STRAY = 4  # a few widths spread so many times as far
+_OF_A_VARIANCE = (
+    4.0  # the relative variance of the labels' mean square, times their number. It is 2 if they are normal.
+)
 _LEAST_EXPLAINED = 0.1  # for R squared's variance, which is in proportion to it
 # The scores that are only lower bounds if a term's tail is cut, and those that could then lie on either side.
 _BOUNDED = {"relative_error": ("rmse", "mae", "relative_error"), "label_square": (), "deviance": ("deviance",)}
@@ -103,10 +113,34 @@ class NumberScorer(Scorer):
         }
 
     def gap_reaches(self, reach: Mapping[str, float]) -> dict[str, float]:
-        return dict(reach) | {"absolute": math.sqrt(reach["relative_error"])}
+        # A count's squared errors have a long tail, and need not be drawn in for the sake of a verdict.
+        squares = reach["relative_error"] * (4 if "deviance" in reach else 1)
+        return dict(reach) | {"relative_error": squares, "absolute": math.sqrt(squares)}
 
     def exact(self) -> Iterable[str]:
         return *self.paired, "label_square"
+
+    def possible_rows(self) -> PossibleRows:
+        """Draw predictions and intervals as the survey counted them, and labels for those."""
+        target, spans, generator = self.target, self.spans(), np.random.default_rng(0)
+        counts = self.survey.denoised(self.survey.predictions)
+        shares = counts / counts.sum() + UNLIKELY / len(counts)
+        means = generator.choice(centres_of(_edges(self.survey.bins)), _POSSIBLE_ROWS, p=shares / shares.sum())
+        strays = np.where(np.arange(_POSSIBLE_ROWS) % 3, 1, _STRAY)
+        arms = typical_size(self.survey.sizes["width"]) / 2 * np.exp(generator.normal(0, _MISJUDGED * strays))
+        usual = arms / NORMAL_END * np.exp(generator.normal(0, _MISJUDGED, _POSSIBLE_ROWS))
+        wild = 2 * spans["error"].high * np.exp(-generator.uniform(0, _LOG_ERRORS, _POSSIBLE_ROWS))
+        # A row's label suits its interval, or has nothing to do with the prediction, or lies anywhere.
+        sorts, draws = np.maximum(np.arange(_POSSIBLE_ROWS) % 5 - 2, 0), generator.normal(size=_POSSIBLE_ROWS)
+        truth = np.choose(sorts, [means + usual * draws, draws, means + wild * draws])
+        chances = np.array([1, 3 * UNLIKELY, UNLIKELY])[sorts] * np.where(strays > 1, UNLIKELY, 1)
+        weights = chances / (1 + (truth / 2) ** 4)
+        values = target.centre + target.scale * np.column_stack([means, means - arms, means + arms, truth])
+        if target.kind == "count":
+            values[:, 0] = np.maximum(values[:, 0], UNLIKELY * target.centre)
+            values[:, -1] = np.rint(values[:, -1])
+        labels = target.to_labels(values if target.signed else np.maximum(values, 0))
+        return PossibleRows(labels[:, :-1], labels[:, -1], weights)
 
     def tables(self, predictions: Predictions) -> dict[str, Any]:
         """Sum the rows, errors and squared errors of each group of like predictions, and count the residuals."""
@@ -147,10 +181,12 @@ class NumberScorer(Scorer):
         self, gaps: Mapping[str, Estimate], model: Mapping[str, float], rival: Mapping[str, float]
     ) -> dict[str, Estimate]:
         squares = gaps["relative_error"]
+        r2 = squares.times(-(2 - model["r2"] - rival["r2"]) / (_both(model, rival) or math.inf))
+        r2 = replace(r2, variance=r2.variance + r2.value**2 * _OF_A_VARIANCE / max(r2.units, 1))
         return {
             **({"deviance": gaps["deviance"]} if "deviance" in gaps else {}),
-            "rmse": squares.times(self.target.scale**2 / max(model["rmse"] + rival["rmse"], 1e-300)),
-            "r2": squares.times(-(2 - model["r2"] - rival["r2"]) / max(_both(model, rival), 1e-300)),
+            "rmse": squares.times(self.target.scale**2 / (model["rmse"] + rival["rmse"] or math.inf)),
+            "r2": r2,
             "relative_error": squares,
         }
 
@@ -244,5 +280,6 @@ def _r2_interval(r2: float, squares: Estimate, labels: Estimate) -> Interval | N
         return None
     relative = [each.times(1 / each.value) for each in (squares, labels)]
     variance = sum(each.variance for each in relative) * min(max(abs(r2), _LEAST_EXPLAINED), 1)
-    left = loss_interval(Estimate(1, variance, squares.units, math.hypot(*(each.noise for each in relative))))
-    return left and (1 - left[1] * (1 - r2), 1 - left[0] * (1 - r2))
+    ratio = Estimate(0, variance, squares.units, math.hypot(*(each.noise for each in relative)))
+    ends = intervals.symmetric_interval(replace(ratio, furthest=intervals.WIDEST_LOG_MARGIN))  # of its logarithm
+    return ends and (1 - math.exp(ends[1]) * (1 - r2), 1 - math.exp(ends[0]) * (1 - r2))

@@ -7,6 +7,7 @@ from hedgerow.outcomes.quantities.agreement import Quantity
 from hedgerow.storage.records import Floats
 
 SMALLEST_MEAN = 1e-9
+NORMAL_END = 1.645  # of a 90% interval, in standard deviations
 _SLACK = 0.25  # an interval takes in a whole number that it misses by less than this
 
 

@@ -6,9 +6,10 @@ AUC is in `classes/roc.py`: from each row's placement against a reference, here 
 
 import math
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from hedgerow.outcomes.scorer import (
     CLEAR,
     FEW_EVENTS,
     ROWS_PER_NOISE,
+    UNLIKELY,
+    PossibleRows,
     Predictions,
     Reach,
     Scorer,
@@ -39,6 +42,7 @@ _KNEE, _REACH, _MOST_BINS = 0.3, 4.0, 256  # of the bins of log hazard ratios
 _FEWEST_ROWS = 10  # in a group of like risks
 _MANY_EVENTS = 15  # from which a sum may be exact
 _SHARING_STEPS = 20
+_POSSIBLE_RISKS = 32
 
 
 def pairs(histogram: Floats, discrete: bool) -> tuple[Floats, Floats]:
@@ -115,6 +119,38 @@ class SurvivalScorer(Scorer):
         at_horizon = ("brier", "observed_risk") if min(early, self._table[self._before :].sum()) >= many else ()
         return "c_index", "log_loss", *at_horizon
 
+    def possible_rows(self) -> PossibleRows:
+        """Give a row for each stretch, event and one of a few risks, with hazards in proportion to the null model's."""
+        target, counts = self.target, self.survey.denoised(self.survey.predictions)
+        log_ratios = centres_of(_edges(self.survey.bins))
+        groups = np.arange(len(counts)) * _POSSIBLE_RISKS // max(len(counts), _POSSIBLE_RISKS)
+        counts = counts + UNLIKELY * counts.mean()
+        at_risk = np.bincount(groups, counts)
+        ratios = np.exp(np.bincount(groups, counts * log_ratios) / at_risk)
+        starts, ends = np.append(0, tally.stretch_ends(target)), np.append(tally.stretch_ends(target), np.inf)
+        times = ends if target.discrete else (starts + ends) / 2
+        times = np.minimum(times, target.cells[-1] + target.discrete)[: len(self._table)]
+        stretches, events, risks = np.indices((len(times), 2, len(ratios))).reshape(3, -1)
+        truth = target.labels(times[stretches], events.astype(np.float64))
+        stretches, events = tally.stretches_of(target, truth)
+        table = self._table + self._table.mean() / 2  # most of its cells are mostly noise
+        weights = _expected(table * at_risk.sum() / table.sum(), at_risk, ratios, target.discrete)
+        weights += 5 * UNLIKELY * table[:, :, None] * at_risk / table.sum()
+        values = ratios[risks, None] * tally.null_hazards(target.counts)
+        return PossibleRows(values, truth, weights.ravel(), 2 * stretches + events)
+
+    def rank_of(self, predictions: Predictions, weights: Floats) -> float:
+        histogram = np.zeros(self._placements.shape)
+        cells = (*tally.stretches_of(self.target, predictions.truth), _bins(predictions, self.survey.bins))
+        np.add.at(histogram, cells, weights)
+        concordant, comparable = ((histogram * each).sum() for each in pairs(histogram, self.target.discrete))
+        return float(divide(concordant, comparable))
+
+    def with_labels(self, labels: Floats) -> Self:
+        knowing = copy(self)  # it keeps what the terms were made with, such as the weights
+        knowing._table = labels
+        return knowing
+
     def tables(self, predictions: Predictions) -> dict[str, Any]:
         """Count a life table for each curve, and the weighted fates by the horizon for each dot of the calibration."""
         bins = _bins(predictions, self.survey.bins)
@@ -134,6 +170,7 @@ class SurvivalScorer(Scorer):
     def differences(
         self, gaps: Mapping[str, Estimate], model: Mapping[str, float], rival: Mapping[str, float]
     ) -> dict[str, Estimate]:
+        gaps = dict(gaps) | {name: replace(gaps[name], furthest=1) for name in ("c_index", "brier")}
         return {name: gap if math.isfinite(model[name]) else replace(gap, value=math.nan) for name, gap in gaps.items()}
 
     def scores(self, totals: Totals) -> Json:
@@ -223,11 +260,11 @@ class SurvivalScorer(Scorer):
     def _before(self) -> int:
         return tally.before_horizon(self.target)
 
-    @property
+    @cached_property
     def _has_events(self) -> bool:
         return bool(self._table[:, 1].sum() > CLEAR * self.survey.noise + 1e-6)
 
-    @property
+    @cached_property
     def _reaches_horizon(self) -> bool:
         """If only a few rows are followed to the horizon, they would stand for all the others."""
         fewest = intervals.FEWEST_UNITS * self.survey.group_size + CLEAR * self.survey.noise
