@@ -94,12 +94,12 @@ def aucs(_: Path) -> Table:
 
 
 def coverage(_: Path) -> Table:
-    table = pd.DataFrame({scenario.name: scenario.coverage(200, 100_000) for scenario in SCENARIOS})
-    table = table.drop(["hamming_loss", "auc_within_sites"])  # at one site they repeat accuracy and AUC
-    rows = [
-        [name, *("" if np.isnan(share) else f"{100 * share:.1f}" for share in row)] for name, row in table.iterrows()
-    ]
-    return ["Coverage, %", *table.columns], rows
+    rows = []
+    for scenario in SCENARIOS:
+        shares = pd.Series(scenario.coverage(200, 100_000))
+        shares = shares.drop(["hamming_loss", "auc_within_sites"], errors="ignore")  # they repeat accuracy and AUC
+        rows.append([scenario.name, len(shares), f"{shares.mean():.1%}", f"{shares.min():.1%}, {shares.idxmin()}"])
+    return ["Sample", "Intervals", "Mean coverage", "Lowest"], rows
 
 
 def refitted(_: Path) -> Table:

@@ -135,14 +135,17 @@ def _target_of(scenario: Scenario) -> Any:
 SCENARIOS = (
     Scenario("1,000 rows", 1000),
     Scenario("100 rows", 100),
-    Scenario("60 rows", 60),
-    Scenario("weak model", 300, signal=0.05),
+    Scenario("20 rows", 20),
+    Scenario("20 rows, backwards", 20, signal=2, trust=-1),
     Scenario("strong model", 300, signal=2.2),
-    Scenario("30 events", 600, (0.95, 0.05)),
     Scenario("8 events", 120, (0.933, 0.067)),
-    Scenario("4 classes", 400, (0.4, 0.3, 0.2, 0.1), 1.3),
-    Scenario("20 classes, 100 rows", 100, (0.05,) * 20, 2.0),
+    Scenario("4 classes, 60 rows", 60, (0.4, 0.3, 0.2, 0.1), 1.3),
     Scenario("200 groups of 3", 200, group_size=3),
+    *(
+        Scenario(f"{kind}, {rows} rows", rows, signal=signal, kind=kind)
+        for kind, signal in (("number", 2), ("count", 0.6), ("survival", 0.8))
+        for rows in (20, 100, 1000)
+    ),
 )
 AUC_SCENARIOS = (
     Scenario("2,000 rows", 2000),
@@ -152,6 +155,7 @@ AUC_SCENARIOS = (
     Scenario("500 rows, 4 classes", 500, (0.4, 0.3, 0.2, 0.1), 1.3),
     Scenario("600 rows, 78 events", 600, (0.87, 0.13), 0.5),
     Scenario("600 rows, 30 events", 600, (0.95, 0.05)),
+    Scenario("600 rows, model too sure", 600, signal=2, trust=0.2),
     Scenario("300 rows", 300),
     Scenario("60 rows", 60),
 )

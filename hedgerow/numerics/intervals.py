@@ -101,7 +101,7 @@ def with_noise(value: float, interval: Interval, noise: float, limits: Interval 
 
 
 def symmetric_interval(estimate: Estimate) -> Interval | None:
-    """Give the 95% interval that reaches equally far to either side but for what was clipped, if the estimate has one."""
+    """Give the 95% interval, if there is one. It reaches equally far to either side, but for what was clipped."""
     if not estimate.testable:
         return None
     value, margin = estimate.value, estimate.sampling_margin

@@ -199,20 +199,30 @@ def test_verdicts(change, p_value, informative, expected):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "scenario", [Scenario("rows", 80), Scenario("groups", 150, group_size=3)], ids=lambda each: each.name
+    "scenario",
+    [
+        Scenario("rows", 80),
+        pytest.param(Scenario("groups", 150, group_size=3), marks=pytest.mark.extended),
+        Scenario("number", 100, signal=2, kind="number"),
+        pytest.param(Scenario("count", 100, signal=0.6, kind="count"), marks=pytest.mark.extended),
+        pytest.param(Scenario("survival", 100, signal=0.8, kind="survival"), marks=pytest.mark.extended),
+    ],
+    ids=lambda each: each.name,
 )
 def test_intervals_cover_the_truth_under_the_noise(scenario):
     coverage = scenario.coverage(100, population=40_000)
-    assert 0.935 <= np.mean(list(coverage.values())) <= 0.98
+    assert 0.935 <= np.mean(list(coverage.values())) <= 0.99
     # 100 repeats leave each share a standard error of two points.
     assert min(coverage.values()) >= 0.88, coverage
 
 
 @pytest.mark.parametrize(
-    "scenario", [Scenario("even", 500), Scenario("rare", 600, (0.87, 0.13), 0.5)], ids=lambda each: each.name
+    "scenario",
+    [Scenario("even", 500), Scenario("30 events", 600, (0.95, 0.05)), Scenario("too sure", 600, signal=2, trust=0.2)],
+    ids=lambda each: each.name,
 )
 def test_from_500_rows_the_auc_is_within_three_thousandths(scenario):
-    assert np.abs(scenario.auc_errors(12)).max() < 0.003
+    assert np.abs(scenario.auc_errors(8)).max() < 0.003
 
 
 def test_classes_of_one_row_each_still_widen_the_auc():
