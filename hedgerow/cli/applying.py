@@ -89,6 +89,7 @@ def predict(
     site: Annotated[str | None, option("NAME", "Use the model adapted to this site of the run.")] = None,
     threshold: Threshold = None,
     horizon: Horizon = None,
+    max_error: Annotated[float | None, option("E", "Accept only labels of which at most this share is wrong.")] = None,
     all_classes: Annotated[bool, typer.Option("--all-classes", help="Add every class's probability.")] = False,
     missing: Missing = None,
     recode: Recode = None,
@@ -103,6 +104,7 @@ def predict(
     from hedgerow.models.predictions import FLAG, beside_parts, prediction_columns
     from hedgerow.outcomes.regression import targets_of
     from hedgerow.report.terminal import warn
+    from hedgerow.report.wording import accepted_labels
     from hedgerow.run_folder import load
     from hedgerow.run_folder.adaptations import StoredAdaptations
 
@@ -111,7 +113,10 @@ def predict(
     model = load(folder)
     if threshold is not None and not model.takes_threshold:
         raise BadInput("--threshold needs a target with two classes, and this model has none. Leave it out.")
-    stored = StoredAdaptations(folder, model)
+    model.require_bounds(max_error)
+    if max_error is not None and threshold not in (None, model.settings.threshold or 0.5):
+        raise BadInput("--max-error holds at the threshold of training. Leave out --threshold, or train with it.")
+    joint, stored = model.joint.predictor, StoredAdaptations(folder, model)
     if site is not None:
         model, note = of_site(stored, site)
     model = model.at_horizon(horizon)
@@ -121,12 +126,19 @@ def predict(
         model = replace(model, predictor=predictor)
     found, inspection = model.inspected(rows, table)
     added = prediction_columns(model.schema, found, table.settings.threshold, all_classes)
-    write_csv(beside_parts(cells_of(file, table.settings), added.assign(**{FLAG: inspection.flags})), out)
+    accepted = {}
+    if max_error is not None:
+        of_joint = found if model.predictor is joint else joint.predict(model.schema, rows)
+        accepted = model.accepted(of_joint, found, inspection, max_error)
+    write_csv(beside_parts(cells_of(file, table.settings), added.assign(**accepted, **{FLAG: inspection.flags})), out)
 
     warn(inspection.warnings)
     unusual = (inspection.flags != "").sum()
     flagged = f" {unusual:,} are flagged in the column {FLAG}." if unusual else ""
     print(f"Model {model.model_id} predicted {len(rows):,} rows, now in {out}.{flagged}")
+    if max_error is not None:
+        for (name, bound), column in zip(model.bounds.items(), accepted.values(), strict=True):
+            print(accepted_labels(name, int((column == "yes").sum()), len(rows), max_error, bound.errors.tolist()))
     if model.settings.status_columns:
         for target in targets_of(model.schema):
             print(f"{target.name}_risk is the probability of the event by {target.horizon:g}.")

@@ -9,6 +9,7 @@ from dataclasses import field
 from typing import TYPE_CHECKING, Literal
 
 from hedgerow.data.schema import Schema
+from hedgerow.models.error_bound import ErrorBound
 from hedgerow.models.model import Model
 from hedgerow.numerics.intervals import Json
 from hedgerow.regression.estimates import CompleteRows, Estimates
@@ -161,8 +162,10 @@ class Validation:
         How each baseline was fitted across the sites, by its name.
     importance, joining
         For each target, which columns matter and whether joining was worth it.
+    bounds
+        For each target of classes, how often its most confident labels may be wrong.
     notes
-        Sentences about what the floor did to the folds.
+        Sentences about which rows were scored.
     """
 
     design: DesignName
@@ -176,6 +179,7 @@ class Validation:
     baseline_fits: dict[str, BaselineFit] = field(default_factory=dict)
     importance: dict[str, Importance] = field(default_factory=dict)
     joining: dict[str, Joining] = field(default_factory=dict)
+    bounds: dict[str, ErrorBound] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
 

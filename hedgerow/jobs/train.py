@@ -80,7 +80,7 @@ def fit_and_review(
     # 7. Keep the predictor that saw every label.
     return JobResult(
         task.schema,
-        model=site.shared(Model.fitted, task.schema, final.predictor, settings),
+        model=site.shared(Model.fitted, task.schema, final.predictor, settings, validation.bounds),
         findings=findings,
         validation=replace(validation, notes=tuple(agreement.notes)),
         estimates=final.estimates,

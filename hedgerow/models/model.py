@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -23,10 +23,12 @@ from hedgerow.data.table import Covariances, Source, Table, load_table
 from hedgerow.errors import BadInput
 from hedgerow.models.adaptation import Adaptation, AdaptedPredictor
 from hedgerow.models.base import Predictor
+from hedgerow.models.error_bound import ErrorBound
 from hedgerow.models.input_warnings import Inspection, inspect
 from hedgerow.models.predictions import FLAG, prediction_columns, side_by_side
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.classes.kind import class_values
+from hedgerow.outcomes.classes.tally import decisions
 from hedgerow.settings import Settings, restore
 from hedgerow.settings.common import ReadingRule
 from hedgerow.storage.records import AnyArray, Floats, pack, record
@@ -59,6 +61,8 @@ class Model:
         joint model's, a dash, and a digest of the adaptation.
     reading_rules
         The ways in which it reads a table otherwise than a new run would, because its training rows were read so.
+    bounds
+        For each target of classes, how often its most confident labels may be wrong, as held-out rows showed.
 
     Examples
     --------
@@ -80,14 +84,16 @@ class Model:
     config: dict[str, Any]
     model_id: str
     reading_rules: tuple[ReadingRule, ...] = ()
+    bounds: dict[str, ErrorBound] = field(default_factory=dict)
 
     @classmethod
-    def fitted(cls, schema: Schema, predictor: Predictor, settings: Settings) -> "Model":
+    def fitted(
+        cls, schema: Schema, predictor: Predictor, settings: Settings, bounds: Mapping[str, ErrorBound] | None = None
+    ) -> "Model":
         """Makes the model of a run, and gives it its id."""
         decisive = pack((schema, predictor, settings.missing, settings.recode, settings.threshold))
-        return cls(
-            schema, predictor, settings.as_config(), hashlib.sha256(decisive).hexdigest()[:16], settings.trains_under
-        )
+        model_id = hashlib.sha256(decisive).hexdigest()[:16]
+        return cls(schema, predictor, settings.as_config(), model_id, settings.trains_under, dict(bounds or {}))
 
     @property
     def is_adapted(self) -> bool:
@@ -173,7 +179,9 @@ class Model:
         found = self._guarded(source)[0]
         return found[0] if len(found) == 1 else found
 
-    def predict_table(self, source: Source | AnyArray, all_classes: bool = False) -> pd.DataFrame:
+    def predict_table(
+        self, source: Source | AnyArray, all_classes: bool = False, max_error: float | None = None
+    ) -> pd.DataFrame:
         """The columns that `hedgerow predict` adds.
 
         Parameters
@@ -182,6 +190,8 @@ class Model:
             As for `predict`.
         all_classes
             Whether to add `TARGET_probability_CLASS` for every class.
+        max_error
+            If given, `TARGET_accepted` is `yes` for labels of which, with 95% confidence, at most this share is wrong.
 
         Returns
         -------
@@ -190,10 +200,50 @@ class Model:
             `input_warning`. A number or a count has `TARGET_predicted`, `TARGET_lower` and `TARGET_upper`, and a
             follow-up time `TARGET_risk`. It has the index of `source`, if that is a DataFrame.
         """
-        found, inspection = self._guarded(source)
+        self.require_bounds(max_error)
+        found, inspection, rows = self._guarded(source)
         added = prediction_columns(self.schema, found, self.settings.threshold, all_classes)
+        if max_error is not None:
+            joint = self.joint.predictor.predict(self.schema, rows) if self.is_adapted else found
+            added = added.assign(**self.accepted(joint, found, inspection, max_error))
         added[FLAG] = inspection.flags
         return added.set_axis(source.index) if isinstance(source, pd.DataFrame) else added
+
+    def require_bounds(self, max_error: float | None) -> None:
+        """Refuse a `max_error`, with `BadInput`, that is no rate or that this model has no bound for."""
+        if max_error is not None and not 0 < max_error < 1:
+            raise BadInput(f"--max-error is a share between 0 and 1, such as 0.05 for 5%, and not {max_error:g}.")
+        if max_error is None or self.bounds:
+            return
+        if not kind_of(self.schema).has_levels:
+            raise BadInput(
+                f"--max-error needs classes, whose labels are right or wrong, and this model's outcome is "
+                f"{self.settings.outcome!r}. Leave it out, or cut the target into classes and train again."
+            )
+        if "release-0.2" in self.reading_rules:
+            cause = "it was saved by Hedgerow 0.2.0 or earlier. Train it again"
+        elif self.settings.epsilon is not None:
+            cause = "a run with --epsilon spends no budget on one. Train it without --epsilon"
+        else:
+            cause = "its run scored no rows. Train it again with --folds 5, on labels that are not all --chosen"
+        raise BadInput(f"--max-error needs an error bound, and this model has none: {cause}.")
+
+    def accepted(
+        self, joint: list[Floats], found: list[Floats], inspection: Inspection, max_error: float
+    ) -> dict[str, AnyArray]:
+        """Give each target's column `TARGET_accepted`, for rows that were `inspected`.
+
+        The bound is of the `joint` model's labels, on rows like the training rows. So a flagged row is not accepted,
+        and where the probabilities `found` are an adapted model's, both models must give the label and be sure of it.
+        """
+        columns, threshold = {}, self.settings.threshold
+        for target, *both in zip(self.schema.targets, joint, found, strict=True):
+            labels, confidences = zip(*(decisions(target, values, threshold) for values in both), strict=True)
+            is_accepted = (labels[0] == labels[1]) & (inspection.flags == "")
+            lesser = np.minimum(*confidences)[is_accepted]
+            is_accepted[is_accepted] = self.bounds[target.name].accepts(lesser, max_error)
+            columns[f"{target.name}_accepted"] = np.where(is_accepted, "yes", "no")
+        return columns
 
     @property
     def classes(self) -> dict[str, AnyArray]:
@@ -247,11 +297,12 @@ class Model:
         recode = tuple(rule for rule in site["recode"] if parse_rules((), [rule]).keys() <= held)
         return SiteReading(site["name"], missing, recode)
 
-    def _guarded(self, source: Source | AnyArray) -> tuple[list[Floats], Inspection]:
+    def _guarded(self, source: Source | AnyArray) -> tuple[list[Floats], Inspection, Rows]:
         table = self.table(self._named(source) if isinstance(source, np.ndarray) else source)
-        found, inspection = self.inspected(rows_of(self.schema, table), table)
+        rows = rows_of(self.schema, table)
+        found, inspection = self.inspected(rows, table)
         log_warnings(inspection.warnings)
-        return found, inspection
+        return found, inspection, rows
 
     def _named(self, array: AnyArray) -> pd.DataFrame:
         targets = set(map(name_key, self.settings.label_columns))

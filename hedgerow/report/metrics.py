@@ -7,11 +7,14 @@ from dataclasses import asdict
 
 from hedgerow.jobs.patients import grouping_notice
 from hedgerow.jobs.results import Comparison, Gain, Importance, JobResult, Joining, ScoreSheet, Validation
+from hedgerow.models.error_bound import ErrorBound
 from hedgerow.numerics.intervals import Json
 from hedgerow.outcomes import kind_of
 from hedgerow.regression.estimates import Estimates
 from hedgerow.report.cautions import score_warnings
 from hedgerow.settings import Settings
+
+_ERROR_RATES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)  # at which the report says how many labels are accepted
 
 
 def metrics_of(result: JobResult, settings: Settings) -> Json:
@@ -78,6 +81,8 @@ def validation_metrics(validation: Validation, rise_name: str) -> Json:
         }
     if validation.importance:
         metrics["importance"] = {name: _importance(each, rise_name) for name, each in validation.importance.items()}
+    if validation.bounds:
+        metrics["acceptance"] = {name: _acceptance(bound) for name, bound in validation.bounds.items()}
     if validation.joining:
         metrics["joining"] = {name: _joining(each) for name, each in validation.joining.items()}
     return metrics
@@ -126,6 +131,12 @@ def _joining(joining: Joining) -> Json:
         "all_sites": gain_metrics(joining.all_sites),
         "sites": sites,
     }
+
+
+def _acceptance(bound: ErrorBound) -> Json:
+    least = float(bound.errors.min(initial=1))
+    by_error = [{"max_error": rate, "share": bound.share_at(rate)} for rate in _ERROR_RATES]
+    return {"least_error": least if least < 1 else None, "by_error": by_error}
 
 
 def _importance(importance: Importance, rise_name: str) -> Json:

@@ -1,17 +1,18 @@
 """The sentences that the pages and the terminal draw from a run's metrics.
 
-They come in this order: the rows, the verdict on joining, a regression's estimates, the cohort table, and private runs.
-`cautions` has the warnings about scores, and `methods` the methods paragraphs. No code decides anything by this text.
+They come in this order: the rows, the verdict on joining, a regression's estimates, the cohort table, private runs and
+accepted labels. `cautions` has the warnings about scores, and `methods` the methods paragraphs. No code decides
+anything by this text.
 """
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import listing
-from hedgerow.formatting import HIDDEN, capitalised, counted, p_is
+from hedgerow.formatting import HIDDEN, capitalised, counted, p_is, percent
 from hedgerow.jobs.results import Verdict
 from hedgerow.numerics.intervals import Json
 
@@ -378,3 +379,23 @@ def about_site_page(is_withheld: bool) -> str:
         "This page was made at this site, and was not sent anywhere. It hides no small count, so it is as private as "
         f"the site's table. {shared}"
     )
+
+
+def accepted_labels(target: str, accepted: int, rows: int, max_error: float, limits: Sequence[float]) -> str:
+    """Say what `predict --max-error` accepted, or why it could accept nothing. `limits` are those of the tiers."""
+    rate, least = f"{100 * max_error:g}%", min(limits, default=1)
+    if accepted:
+        return (
+            f"Accepted {accepted:,} of the {counted(rows, 'label')} of {target!r}. With 95% confidence, their error "
+            f"rate is at most {rate}, if these rows come from where the scored ones did."
+        )
+    if least <= max_error:
+        return f"Accepted no label of {target!r}: no row here is both unflagged and sure enough for {rate}."
+    return f"Accepted no label of {target!r} at {rate}. {least_error(least if least < 1 else None)}"
+
+
+def least_error(least: float | None) -> str:
+    """Say how low an error rate the held-out labels can vouch for, and what would lower it."""
+    if least is None:
+        return "The held-out labels are too few to bound any error rate. More random labels would give a bound."
+    return f"The lowest rate that the held-out labels can vouch for is {percent(least)}. More random labels lower it."

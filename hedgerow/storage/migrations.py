@@ -29,6 +29,7 @@ def _from_format_2(model: dict[str, Any]) -> None:
         config.pop("penalty", None)
     rules = ["release-0.2", "strays-missing"] if config["method"] == "private" else ["release-0.2"]
     model["fields"]["reading_rules"] = {"tuple": rules}
+    model["fields"]["bounds"] = {"dict": {}}
     _give_causes(model["fields"]["schema"])
 
 

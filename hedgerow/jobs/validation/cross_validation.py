@@ -15,6 +15,7 @@ from hedgerow.jobs.own_figures import why_withheld
 from hedgerow.jobs.results import BaselineFit, ScoreSheet, Validation
 from hedgerow.jobs.schema.limits import NO_LIMITS, Limits
 from hedgerow.jobs.validation import importance, joining
+from hedgerow.jobs.validation.acceptance import finish_with_bounds
 from hedgerow.jobs.validation.at_home import fit_at_home, has_local_baseline
 from hedgerow.jobs.validation.baselines import Baselines, fit_baselines
 from hedgerow.jobs.validation.by_subgroup import Subgroups, agree_subgroups, score_subgroups
@@ -76,8 +77,13 @@ def fit_and_score(
     models: list[Predict] = [partial(predictor.predict, task.schema) for predictor in fitting.predictors[1:]]
     scored = ScoredRows.of(task, settings, rows, census)
     scoring = _Scoring(site, scored, settings, split, models, baselines, subgroups)
-    finished, validation = site.together(fitting.finish, lambda: site.shared(scoring.validate))
-    return finished, validation
+    answered = replace(scored, answers=site.once(scoring.answers))
+    share = 1 / split.design.piles if split.design.name == "hold-out" else 1
+    (finished, bounds), validation = site.together(
+        lambda: finish_with_bounds(site, answered, fitting.finish, share),
+        lambda: site.shared(scoring.validate, answered),
+    )
+    return finished, replace(validation, bounds=bounds)
 
 
 @dataclass(frozen=True)
@@ -92,10 +98,9 @@ class _Scoring:
     baselines: Baselines | None
     subgroups: list[Subgroups]
 
-    def validate(self) -> Validation:
+    def validate(self, scored: ScoredRows) -> Validation:
         """Score the network, the sites and the subgroups, and measure the columns' importance, side by side."""
         site, schema, census, design = self.site, self.scored.task.schema, self.scored.census, self.split.design
-        scored = replace(self.scored, answers=site.once(self._answers))
         columns = importance.choose_columns(schema, self.baselines.joint.values()) if self.baselines else []
         scores, ranked, held, subgroups = site.together(
             lambda: score_everywhere(site, scored, design.name, bool(self.settings.group)),
@@ -117,7 +122,7 @@ class _Scoring:
     def _has_verdict(self) -> bool:
         return self.baselines is not None and has_local_baseline(self.site, self.settings)
 
-    def _answers(self) -> dict[str, list[Floats]]:
+    def answers(self) -> dict[str, list[Floats]]:
         """Predict the held-out rows by every model, once for both rounds."""
         task, folds, local = self.scored.task, self.split.folds, self.split.local
         models = {JOINT: folds.held_out(task, self.models)}

@@ -109,10 +109,10 @@ class ClassKind(OutcomeKind):
         self, target: Target, values: Floats, threshold: float | None, in_full: bool
     ) -> dict[str, AnyArray]:
         """The class, its probability and, of two classes, the positive one's."""
-        chosen = decide(target, values, threshold)
+        chosen, confidences = tally.decisions(target, values, threshold)
         columns = {
             "predicted": np.array(target.classes, dtype=object)[chosen],
-            "confidence": values[np.arange(len(values)), chosen],
+            "confidence": confidences,
         }
         if len(target.classes) == 2:
             columns["probability"] = values[:, target.positive]

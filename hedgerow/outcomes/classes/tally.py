@@ -27,6 +27,12 @@ def decide(target: Target, probabilities: Floats, threshold: float | None) -> In
     return np.where(probabilities[:, target.positive] >= (threshold or 0.5), target.positive, 1 - target.positive)
 
 
+def decisions(target: Target, probabilities: Floats, threshold: float | None) -> tuple[Integers, Floats]:
+    """Give each row's class and its *confidence*, which is that class's probability."""
+    classes = decide(target, probabilities, threshold)
+    return classes, probabilities[np.arange(len(classes)), classes]
+
+
 def brier_scores(values: Floats, truth: Integers) -> Floats:
     """Give each row's squared error, summed over the classes and, as in scikit-learn, halved if there are two."""
     given = values[np.arange(len(truth)), truth]

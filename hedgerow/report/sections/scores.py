@@ -57,6 +57,19 @@ A slope below 1 means probabilities that are too extreme, and an intercept above
 {% endcall %}
 {% endmacro %}
 
+{% macro acceptance(bound) %}
+<h3>Labels that can be accepted unchecked</h3>
+{% if bound.by_error[-1].share %}
+<div class="scroll"><table><thead><tr><th>Error rate at most</th>
+{% for line in bound.by_error %}<th>{{ "%g%%"|format(100 * line.max_error) }}</th>{% endfor %}</tr></thead>
+<tbody><tr><th>Rows accepted</th>
+{% for line in bound.by_error %}<td>{{ percent(line.share, 0) if line.share else "none" }}</td>{% endfor %}
+</tr></tbody></table></div>
+{% endif %}
+<p class="note"><code>predict --max-error</code> accepts the most confident labels, whose error rate together is within
+the limit with 95% confidence, on rows like the scored ones. {{ wording.least_error(bound.least_error) }}</p>
+{% endmacro %}
+
 {% macro figures(target, scores, details) %}
 <div class="figures">
 <figure><h3>ROC curve</h3>{{ plots.roc(details) }}<figcaption>
@@ -85,6 +98,7 @@ The model is of use at the thresholds where it lies above that line and above ze
 <figure>{{ by_threshold(details) if details.by_threshold else by_class(details) }}</figure>
 </div>
 <p class="note">{{ wording.about_score_tables(metrics) }}</p>
+{% if metrics.acceptance is defined %}{{ acceptance(metrics.acceptance[target]) }}{% endif %}
 {% endmacro %}
 """
 

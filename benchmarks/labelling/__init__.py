@@ -1,0 +1,1 @@
+"""The labelling loop: `suggest`, `--chosen` and `predict --max-error`."""
