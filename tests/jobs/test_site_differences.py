@@ -5,6 +5,7 @@ import pytest
 
 from hedgerow.engines.embedded import run_as_deployed, run_job
 from hedgerow.jobs.check.missing_codes import sentinels
+from hedgerow.jobs.check.site_differences import SiteLevels, of_categories
 from tests.support import patients, shares, site_configs
 
 CHECK = {"job": "check", "target": "y", "method": "glm"}
@@ -118,3 +119,10 @@ def test_a_code_is_quoted_only_above_the_floor_of_a_site_that_shows_its_figures(
     found = run_as_deployed(configs, CHECK | {"min-category-count": 8}).findings
     assert [(each.column, each.sites, each.shown) for each in found.found] == [("age", 1, {}), ("weight", 1, {})]
     assert not [warning for warning in found.warnings if "999" in warning or "888" in warning]
+
+
+@pytest.mark.parametrize(("shared", "is_fault"), [(2, True), (4, False)])
+def test_a_list_in_other_words_shares_hardly_a_level_and_the_towns_around_a_site_do(shared, is_fault):
+    own, rest = np.array([30, 20, 10, 0, 0, 0, *[1] * shared]), np.array([0, 0, 0, 200, 90, 50, *[12] * shared])
+    levels = SiteLevels(list("abc"), np.arange(3), np.ones(3, bool))
+    assert [each.is_fault for each in of_categories("town", levels, own, rest)] == [is_fault]

@@ -85,3 +85,18 @@ def test_a_huge_group_adds_no_more_to_a_regressions_noisy_sums_than_a_few_usual_
     steps, (level,) = messages.tagged("noisy regression step"), messages.tagged("level of a regression")
     assert len(steps) == 5 and max(each.terms[0][1].max() for each in steps) < 16
     assert level.terms[0][0] <= 10 and level.terms[1][0] == 200
+
+
+def test_a_subgroup_is_counted_near_its_quartiles_and_has_no_histogram():
+    random = np.random.default_rng(0)
+    died = np.arange(1000) % 5 == 0
+    frame = pd.DataFrame({"value": random.normal(died, 1).round(3), "died": died, "ward": ["a"] * 999 + ["b"]})
+    with recorded() as messages:
+        cohort = described(shares(frame, 2), by="died").cohort
+    counted = np.concatenate(
+        [sum(own[2] for own in each.terms.values()) for each in messages.tagged("rows up to some values")]
+    )
+    rows_off = np.abs(counted[:, None] - [0, 50, 100, 150, 200]).min(axis=1)
+    assert len(counted) <= 23 and np.count_nonzero(rows_off > 10) <= 4
+    errors = cell_errors(frame, "died", cohort.cells, cohort.quantile_errors)
+    assert errors["of_stated"] <= 1 and errors["quartiles_in_deviations"] < 0.1

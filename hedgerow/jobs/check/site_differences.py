@@ -21,6 +21,7 @@ from hedgerow.storage.records import Booleans, Floats, Integers
 _CODE, _NEGATIVE_CODE = re.compile(r"-?\d+"), re.compile(r"-\d+")
 _USUAL = 0.8  # a site is not odd for always holding what this share of the other sites' rows hold
 _COMMON_LEVEL = 0.05  # of the rows; sites differ in their rarer levels by nature
+_MOST_SHARED_LEVELS = 2  # between two spellings of one list, such as "other" and "unknown"
 _OWN_SHARE = 0.25  # of a site's rows, in categories that are found nowhere else
 
 
@@ -78,6 +79,7 @@ def of_categories(name: str, levels: SiteLevels, own: Floats, rest: Floats) -> I
         found = levels.among(rest == 0)
         # Sites that share some words and differ in others do so by nature. Codes from 0 and from 1 overlap too.
         is_whole = own[rest > 0].sum() < _OWN_SHARE * own.sum() and np.count_nonzero(own[rest == 0]) > 1
+        is_whole = is_whole and np.count_nonzero(own[rest > 0]) <= _MOST_SHARED_LEVELS
         is_fault = (is_whole or all(level.isdigit() for level in levels.names)) and is_respelled(own, rest)
         yield Oddity(Kind.OWN_CATEGORIES, name, _nowhere_else(found), found, is_fault)
     elif np.count_nonzero(own) == 1 and levels.quotable.any() and _is_unusual(own, rest):

@@ -1,7 +1,8 @@
 """Find a measurement's quartiles in each line, from counts of the rows up to some *cuts*.
 
-Two rounds of noisy counts place each quartile to within a few rows. A table without a small cell is exact, so there the
-sites go on with a few exact counts beside each quartile of everyone, until its printed digits are settled.
+A few rounds of noisy counts place each quartile to within a few rows. A subgroup's histogram would say much more of who
+is in it than its quartiles do, so it is counted only where they are expected. A table without a small cell is exact, so
+there the sites go on with a few exact counts beside each quartile of everyone, until its printed digits are settled.
 
 Two exact counts of a subgroup could show a *stretch* of values between them in which it has no row, and so give the
 subgroup of everyone there. Subgroups are therefore counted exactly only at cuts whose stretches are large in them all.
@@ -26,8 +27,8 @@ from hedgerow.storage.records import Booleans, Floats, Integers, record
 
 SHARES = np.array(list(QUANTILES.values()))
 _MOST_FIRST_CUTS, _ROWS_BETWEEN_CUTS = 31, 8
-_MOST_SECOND_CUTS = 12  # for each quartile, and never more than its rows, or their noise could be averaged away
 _MARGIN = 2.5  # deviations of the noise, within which a noisy count is taken to be right
+_WIDENED = 1.5  # a margin, where the rows may lie more thinly than they do between the nearest cuts
 _DIGITS_OF_SPREAD = 5  # in the steps of an unrounded column
 _MOST_EXACT_ROUNDS = 8
 _CROWDED = 24  # rows between two exact cuts, of which a quarter is still many
@@ -52,10 +53,16 @@ class Cumulative:
         places, cuts = np.searchsorted(self._rising, ranks - 0.5), np.array([-np.inf, *self.cuts, np.inf])
         return cuts[places], cuts[places + 1]
 
-    def at(self, ranks: Floats) -> Floats:
-        """Estimate the value of the row of each rank, as if the rows lay evenly between the cuts."""
+    def at(self, ranks: Floats, everyone: "Cumulative") -> Floats:
+        """Estimate the value of the row of each rank, as if between the cuts the rows were spread like `everyone`'s."""
+        ruler = everyone._rising + np.arange(len(everyone.cuts)) / 2
         strictly_rising = self._rising + 1e-9 * np.arange(len(self.cuts))
-        return np.asarray(np.ceil(np.interp(ranks - 0.5, strictly_rising, self.cuts)))
+        places = np.interp(ranks - 0.5, strictly_rising, np.interp(self.cuts, everyone.cuts, ruler))
+        return np.asarray(np.ceil(np.interp(places, ruler, everyone.cuts).round(6)))
+
+    def rows_to_a_cut(self, ranks: Floats) -> Floats:
+        """Give the rows between each rank and the nearest cut."""
+        return np.asarray(np.abs(ranks[..., None] - 0.5 - self._rising).min(axis=-1))
 
     @property
     def _rising(self) -> Floats:
@@ -99,24 +106,31 @@ class QuartileCounter:
         return float(high - low if high - low > 1e-6 * scale else scale / 16) or 1.0
 
     def count_widely(self) -> list[Cumulative]:
-        """Count every line at even quantiles of all the rows, and just below any frequent value. It takes one round."""
+        """Count everyone at even quantiles and just below any frequent value, and the subgroups at its quartiles."""
         count = int(np.clip(self.distribution.filled / _ROWS_BETWEEN_CUTS, 3, _MOST_FIRST_CUTS))
         even = self._in_steps(self.distribution.quantile(np.arange(1, count + 1) / (count + 1)))
-        low, high = self._in_steps(np.array(self.distribution.range(self.lines.floor)))
-        cuts = np.unique([low - 1, *even, *(even[1:][np.diff(even) == 0] - 1), high])
-        return [Cumulative(cuts, own) for own in self._count(self._noisy, [cuts] * len(self.lines))]
+        ends = self._in_steps(np.array(self.distribution.range(self.lines.floor))) - [1, 0]
+        many = np.unique([*ends, *even, *(even[1:][np.diff(even) == 0] - 1)])
+        few = np.union1d(ends, self._in_steps(self.distribution.quantile(SHARES)))
+        cuts = [many, *[few] * (len(self.lines) - 1)]
+        return [Cumulative(*own) for own in zip(cuts, self._count(self._noisy, cuts), strict=True)]
 
     def medians(self, known: list[Cumulative], rows: Floats) -> Floats:
         """Estimate each line's median roughly, as a value that the column could hold."""
-        return self._in_values(np.array([own.at(np.array(n / 2 + 0.5)) for own, n in zip(known, rows, strict=True)]))
+        pairs = zip(known, rows, strict=True)
+        return self._in_values(np.array([own.at(np.array(n / 2 + 0.5), known[0]) for own, n in pairs]))
 
-    def count_closely(self, known: list[Cumulative], rows: Floats) -> list[Cumulative]:
-        """Count each line, which has about so many `rows`, at cuts around its own quartiles. It takes one round."""
+    def count_closely(self, known: list[Cumulative], rows: Floats, margin: float = 0) -> list[Cumulative]:
+        """Count each line, which has about so many `rows`, on either side of where its quartiles seem to lie.
+
+        The cuts are as far out as that guess may be off, and a `margin` of rows more. It takes one round.
+        """
         cuts = []
         for own, own_rows in zip(known, rows, strict=True):
-            lows, highs = (np.clip(end, own.cuts[0], own.cuts[-1]) for end in self._within_noise(own, own_rows))
-            pieces = int(np.clip(own_rows / self.lines.group_size / len(SHARES), 1, _MOST_SECOND_CUTS))
-            cuts.append(np.setdiff1d(np.linspace(lows, highs, pieces + 1).round(), own.cuts))
+            ranks = _ranks(own_rows)[0].mean(axis=0)
+            reach = np.sqrt(own.rows_to_a_cut(ranks)) + margin
+            wanted = np.append(own.at(ranks - reach, known[0]) - 1, own.at(ranks + reach, known[0]))
+            cuts.append(np.setdiff1d(wanted.clip(own.cuts[0], own.cuts[-1]), own.cuts))
         return [own.with_more(*new) for own, *new in zip(known, cuts, self._count(self._noisy, cuts), strict=True)]
 
     def estimate(self, known: list[Cumulative], rows: Floats) -> Quartiles:
@@ -124,10 +138,11 @@ class QuartileCounter:
         values, errors = np.zeros((2, len(known), len(SHARES)))
         for line, (own, own_rows) in enumerate(zip(known, rows, strict=True)):
             ranks, weights = _ranks(own_rows)
-            values[line] = (weights * own.at(ranks)).sum(axis=0)
-            lows, highs = self._within_noise(own, own_rows)
-            lows, highs = np.maximum(lows, own.cuts[0]), np.minimum(highs, own.cuts[-1])
-            errors[line] = np.maximum(np.maximum(values[line] - lows - 1, highs - values[line]), 0)
+            values[line] = (weights * own.at(ranks, known[0])).sum(axis=0)
+            reach = _WIDENED * self._margin + 1 + own.rows_to_a_cut(ranks)
+            lows = np.maximum(own.around(ranks - self._margin)[0] + 1, own.at(ranks - reach, known[0]))[0]
+            highs = np.minimum(own.around(ranks + self._margin)[1], own.at(ranks + reach, known[0]))[1]
+            errors[line] = np.maximum(np.maximum(values[line] - lows, highs - values[line]), 0)
             lies_outside = own.counts[0] - ranks[0], ranks[1] - own.counts[-1]
             is_lost = (np.max(lies_outside, axis=0) > self._margin) | (own_rows < 3 * self._margin)
             values[line, is_lost] = np.nan
@@ -147,7 +162,11 @@ class QuartileCounter:
         )
 
     def _narrow(self, rough: Quartiles, noisy: list[Cumulative], rows: Floats, wanted: Booleans) -> Quartiles:
-        """Count some subgroups exactly at those edges of their printed digits that are safe, in up to two rounds."""
+        """Count some subgroups exactly at those edges of their printed digits that are safe, in up to three rounds."""
+        if not wanted.any():
+            return rough
+        noisy = self.count_closely(noisy, rows, _WIDENED * self._margin)  # to bound each quartile whatever the noise
+        rough = self.estimate(noisy, rows)
         everyone, divisions = _Bounded(*[rough.values[0]] * 3), self.lines.divisions
         exact = [Cumulative(np.zeros(0), np.zeros(0))] * len(rows)
 
@@ -165,10 +184,9 @@ class QuartileCounter:
         if any(map(len, cuts)):
             exact = [Cumulative(*own) for own in zip(cuts, self._count(_EXACT, cuts), strict=True)]
         found = bounded()
-        errors = [
-            np.maximum(own.value - own.low, own.high - own.value) * ~self._is_settled(own, everyone) for own in found
-        ]
-        return Quartiles(np.array([own.value for own in found]), np.array(errors))
+        widest = np.array([np.maximum(own.value - own.low, own.high - own.value) for own in found])
+        is_settled = np.array([self._is_settled(own, everyone) for own in found])
+        return Quartiles(np.array([own.value for own in found]), np.minimum(widest, rough.errors) * ~is_settled)
 
     def _edges(self, own: "_Bounded", everyone: "_Bounded") -> Floats:
         """The cuts that would settle one line's quartiles, for each that needs only a few."""
@@ -276,11 +294,6 @@ class QuartileCounter:
     @property
     def _margin(self) -> float:
         return _MARGIN * self.lines.site.noise(self._noisy)
-
-    def _within_noise(self, known: Cumulative, rows: float) -> tuple[Floats, Floats]:
-        """The cuts between which each quartile lies, whatever the noise."""
-        (first, second), _ = _ranks(rows)
-        return known.around(first - self._margin)[0], known.around(second + self._margin)[1]
 
     def _count(self, release: Release, cuts: list[Floats]) -> list[Floats]:
         def own_counts() -> list[Integers]:

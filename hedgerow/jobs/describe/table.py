@@ -1,8 +1,8 @@
 """Make the cohort table and the survival curves.
 
-Three rounds settle the variables. Four more then take the steps of `counts.py`, `quartiles.py` and `moments.py` side by
-side, and the last of them gathers the sites' own columns. A table without a small cell takes a few more for its exact
-quartiles. A follow-up time is counted beside the first four, as `curves.py` says.
+Three rounds settle the variables. Three more take the steps of `counts.py` and find about where the quartiles lie. The
+last three take those of `moments.py`, beside the rest of `quartiles.py` and the sites' own columns. A table without a
+small cell takes a few more for its exact quartiles. A follow-up time is counted beside all that, as `curves.py` says.
 """
 
 from collections.abc import Callable
@@ -31,7 +31,7 @@ from hedgerow.jobs.describe.counts import Counts
 from hedgerow.jobs.describe.curves import CurveCounter, curve_warnings, draw_curves
 from hedgerow.jobs.describe.lines import Lines
 from hedgerow.jobs.describe.moments import MomentCounter
-from hedgerow.jobs.describe.quartiles import QuartileCounter, Quartiles
+from hedgerow.jobs.describe.quartiles import Cumulative, QuartileCounter, Quartiles
 from hedgerow.jobs.describe.variables import EVERY_ROW, Variable, agree_variables
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.schema.columns import ColumnPlan
@@ -118,7 +118,7 @@ class _Totals:
 
 @dataclass(frozen=True)
 class _TableCounter:
-    """One site's part in the sums of the table. Each step of `count` is one round, but for the last."""
+    """One site's part in the sums of the table."""
 
     lines: Lines
     columns: list[Variable]
@@ -141,31 +141,32 @@ class _TableCounter:
             lambda: by_site.must_round(lines, self.columns),
         )
 
-        def moments_of(place: int, counter: QuartileCounter) -> MomentCounter:
-            medians = counter.medians(wide[place], noisy[place].rows[:, OTHER])
-            return MomentCounter(lines, counter.name, counter.distribution, medians, counter.spread)
+        def count_cells() -> tuple[list[Counts], bool]:
+            has_small = counts.has_small_cell(lines, variables, noisy)
+            return counts.count_exactly(lines, variables, noisy, has_small), has_small
 
-        has_small, close, fences = site.together(
-            lambda: counts.has_small_cell(lines, variables, noisy),
-            lambda: each_measurement(lambda at, counter: counter.count_closely(wide[at], noisy[at].rows[:, OTHER])),
-            lambda: each_measurement(lambda at, counter: moments_of(at, counter).fences()),
-        )
-        exact, dominated = site.together(
-            lambda: site.shared(counts.count_exactly, lines, variables, noisy, has_small),
-            lambda: each_measurement(lambda at, counter: moments_of(at, counter).dominated(fences[at])),
-        )
+        def closer(known: dict[int, list[Cumulative]]) -> dict[int, list[Cumulative]]:
+            return each_measurement(lambda at, counter: counter.count_closely(known[at], noisy[at].rows[:, OTHER]))
+
+        (exact, has_small), near = site.together(lambda: site.shared(count_cells), lambda: closer(closer(wide)))
+
+        def summarise(place: int, counter: QuartileCounter) -> Floats:
+            medians = site.shared(counter.medians, near[place], noisy[place].rows[:, OTHER])
+            moments = MomentCounter(lines, counter.name, counter.distribution, medians, counter.spread)
+            return moments.summarise(exact[place], site.shared(moments.dominated, site.shared(moments.fences)))
+
         shown = Publication.of(lines.floor, *(each.units for each in exact), noisy=has_small)
 
         def quartiles_of(place: int, counter: QuartileCounter) -> Quartiles:
             rows, is_hidden = exact[place].rows[:, OTHER], exact[place].hidden[:, OTHER]
             units = np.where(exact[place].summed, exact[place].units[:, OTHER], rows / lines.group_size)
             wanted = ~is_hidden & has_quartiles(np.minimum(rows, units), lines.floor)
-            noisy = close[place]
-            found = counter.settle(noisy, rows, wanted) if shown.is_exact else counter.estimate(noisy, rows)
+            close = site.shared(counter.count_closely, near[place], rows)
+            found = counter.settle(close, rows, wanted) if shown.is_exact else counter.estimate(close, rows)
             return Quartiles(*(np.where(wanted[:, None], each, np.nan) for each in (found.values, found.errors)))
 
         moments, quartiles, site_columns = site.together(
-            lambda: each_measurement(lambda at, counter: moments_of(at, counter).summarise(exact[at], dominated[at])),
+            lambda: each_measurement(summarise),
             lambda: each_measurement(quartiles_of),
             lambda: by_site.gather_columns(lines, self.columns, rounds_sites or not shown.is_exact),
         )
