@@ -14,11 +14,13 @@ from tests.counting.test_distributions import COLUMNS
 FLOOR, DRAWS = Floor(3), 400
 
 
-def chance_to_be_named(rows: int) -> float:
-    """The share of the draws in which a value of so many rows is named, among 60."""
+def chance_to_be_named(rows: int, is_class: bool) -> float:
+    """The share of the draws in which a category or a class of so many rows is named, among 60."""
     names = [f"x{draw}" for draw in range(DRAWS)]
     table = load_table(pd.DataFrame(dict.fromkeys(names, ["rare"] * rows + ["usual"] * (60 - rows))), Settings())
-    found = count_levels(NoisySite.seeded(rows), table, None, names, 1, 256, FLOOR, unspelled=names)
+    found = count_levels(
+        NoisySite.seeded(rows), table, None, names, 1, 256, FLOOR, classes=names if is_class else (), unspelled=names
+    )
     return float(np.mean(["rare" in own.keys for own in found]))
 
 
@@ -39,7 +41,8 @@ def errors(rows: int) -> tuple[float, float]:
 
 def main() -> None:
     for rows in (1, 2, 3, 4, 5, 6, 7, 9, 12):
-        print(f"A value of {rows} rows is named in {chance_to_be_named(rows):.1%} of the draws.")
+        category, of_a_class = (chance_to_be_named(rows, is_class) for is_class in (False, True))
+        print(f"With {rows} rows, a category is named in {category:.1%} of the draws, and a class in {of_a_class:.1%}.")
     for rows in (30, 200, 5000):
         print("At {} rows, the centre and scale are within {:.2f}, and {:.1%} is clipped.".format(rows, *errors(rows)))
 

@@ -5,7 +5,8 @@ that their hash gives, and every cell gets noise whether or not any row falls in
 
 1. The sites count all their values in a first table.
 2. They count those whose cell is not nearly empty in a second, under another hash. Each site can now look up its own
-   values, and a value is *shown large* if both of its cells are.
+   values, and a value is *shown large* if both of its cells are. A model cannot do without a class, so one that the
+   first table leaves in doubt is *recounted* in that round, with so little noise that the recount decides.
 3. The sites that hold their share of such a value offer its name, and all learn the union (`exchange/union.py`).
 
 Values are compared by their *keys* (`value_key`), in which `Yes` and `yes.` are the same. Counts are of *units*, which
@@ -15,7 +16,7 @@ are rows or, under `--group`, groups.
 import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from hedgerow.counting.noisy_counts import count_noise, row_weights, sum_units
 from hedgerow.data.cells import in_order, name_key, words
 from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.data.table import Table
-from hedgerow.disclosure.floor import Floor, Groups, count_units
+from hedgerow.disclosure.floor import Floor, Groups, count_units, group_sizes
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.exchange.union import chunks_in, union, union_size
@@ -38,6 +39,9 @@ _CELLS_IN_A_MESSAGE = 2**21  # which makes the tables smaller where there are th
 _CELLS_FOR_A_VALUE, _FEWEST_CELLS, _MOST_CELLS = 256, 1024, 32_768
 _CLEAR = 3.5  # deviations of the noise, past which a cell is taken to hold rows
 _UNITS_OF_A_RARE_VALUE = 4  # by which the rows outside the clear cells bound the rare values that noise could pass
+# A recount is off by one in 7 draws of 100. With more thinly held labels than this, they may be no classes at all.
+_RECOUNT, _MOST_RECOUNTED = Release("classes in doubt", "counts", per_row=0.135), 400
+_MOST_JUST_UNDER = 3  # values that a recount shows just under the floor. Of more, some would pass it by chance.
 _ROOM_FOR_TIES = 4  # values that tie with the last one wanted are named too, up to so many times the number wanted
 _MOST_KEPT_WHOLE = 20_000  # values at all the sites, of a column whose every value is named
 
@@ -131,8 +135,8 @@ class _Column:
         A bound on a value's bytes.
     most, keeps_all
         The most values to name, and whether rare ones are named too.
-    second_size
-        The cells of the second table.
+    second_size, recount_size
+        The cells of the second table, and of the recount if the column has one.
     """
 
     first: _Table
@@ -142,16 +146,24 @@ class _Column:
     most: int
     keeps_all: bool
     second_size: int
+    recount_size: int = 0
+
+    @property
+    def are_unique(self) -> bool:
+        """Whether there are too many values for a list of answers, and hardly any repeats at its site."""
+        return self.values > _MOST_ANSWERS and self.units < _ROWS_OF_A_UNIQUE_VALUE * self.values
 
 
 @record
 class _Rule:
     """Which values of a column are named: none of `identifiers`, and else those with `cutoff` in the `second` table.
 
-    About `among` rare values could pass by chance. `offers` bounds the texts that the sites will offer.
+    About `among` rare values could pass by chance. `offers` bounds the texts that the sites will offer. `recounted`
+    says which cells of the recount reach the floor.
     """
 
     second: _Table
+    recounted: Booleans
     cutoff: float
     among: float
     identifiers: bool
@@ -246,7 +258,10 @@ class _Counter:
         def own_counts(name: str) -> Integers:
             own = self._own(name)
             cells = _by_hash(own.keys, own.units * own.allowed, "first", _sized(_FIRST_CELLS, len(self.columns)))
-            return np.append(cells, [len(own.keys), own.units.sum()])
+            if self.groups is None or self._wants_all(name):
+                return np.append(cells, [len(own.keys), own.units.sum()])
+            shares = np.bincount(own.codes + 1, 1 / group_sizes(self.groups), len(own.keys) + 1)[1:]
+            return np.append(cells, np.rint([shares.clip(max=1).sum(), shares.sum()]))  # a group adds 1 at most
 
         def are_longer(name: str) -> Booleans:
             keys = self._own(name).keys
@@ -261,12 +276,16 @@ class _Counter:
         found = []
         for name, total, own_longer in zip(self.columns, totals, longer, strict=True):
             values, units = total[-2:].tolist()
-            wants_all = name in self.keep_all or not self.floor.is_small(1)
-            keeps_all = wants_all and most_values >= MOST_LEVELS and values <= _MOST_KEPT_WHOLE
+            keeps_all = self._wants_all(name) and most_values >= MOST_LEVELS and values <= _MOST_KEPT_WHOLE
             first = _Table.of(total[:-2], count_noise(site))
             cap = most_values if name in self.classes else min(most_values, MOST_LEVELS)
             size = _sized(_CELLS_FOR_A_VALUE * len(first.clear()) + 2 * _FIRST_CELLS * first.background, len(totals))
-            found.append(_Column(first, values, units, int(_LENGTHS[own_longer.sum()]), cap, keeps_all, size))
+            column = _Column(first, values, units, int(_LENGTHS[own_longer.sum()]), cap, keeps_all, size)
+            thin = units - first.clear().sum()
+            may_doubt = name in self.classes and count_noise(site) and not self._wants_all(name)
+            if may_doubt and thin <= _MOST_RECOUNTED and not column.are_unique:
+                column = replace(column, recount_size=_sized(_CELLS_FOR_A_VALUE * thin / 3, len(totals)))
+            found.append(column)
         return found
 
     def count_again(self, columns: list[_Column]) -> list[_Rule]:
@@ -275,9 +294,24 @@ class _Counter:
             counted = own.allowed & self._pass_first(own.keys, column)
             return _by_hash(own.keys, own.units * counted, "second", column.second_size)
 
-        totals = sum_units(self.site, "counts by hash", None, lambda: list(map(own_counts, self.columns, columns)))
+        def own_recount(name: str, column: _Column) -> Integers:
+            if not column.recount_size:
+                return np.zeros(0, np.int64)
+            own = self._own(name)
+            counted = own.allowed & self._are_in_doubt(own.keys, column)
+            return _by_hash(own.keys, own.units * counted, "recount", column.recount_size)
+
+        def recount() -> list[Integers]:
+            if not any(column.recount_size for column in columns):
+                return [np.zeros(0, np.int64) for _ in columns]
+            return self.site.sum(_RECOUNT, lambda: list(map(own_recount, self.columns, columns)))
+
+        totals, recounts = self.site.together(
+            lambda: sum_units(self.site, "counts by hash", None, lambda: list(map(own_counts, self.columns, columns))),
+            recount,
+        )
         tables = [_Table.of(total, count_noise(self.site)) for total in totals]
-        return list(map(self._rule, self.columns, columns, tables))
+        return list(map(self._rule, self.columns, columns, tables, recounts))
 
     def name(self, columns: list[_Column], rules: list[_Rule]) -> list[Levels]:
         site, places = self.site, range(len(columns))
@@ -313,11 +347,20 @@ class _Counter:
         units = count_units(codes, len(keys), self.groups)
         return _OwnValues(codes, keys, units, Floor(self.own_floor).is_large(units) & _are_short(keys))
 
+    def _wants_all(self, name: str) -> bool:
+        return name in self.keep_all or not self.floor.is_small(1)
+
+    def _are_in_doubt(self, keys: list[str], column: _Column) -> Booleans:
+        """Say which values are recounted. Most of those that one row holds fall short, so a guess at one is unsure."""
+        counts = _look_up(column.first.counts, keys, "first")
+        is_sure = self.floor.is_large(counts, column.first.spread, _MOST_RECOUNTED)
+        return self.floor.is_large(counts + 1) & ~is_sure & (column.recount_size > 0)
+
     def _pass_first(self, keys: list[str], column: _Column) -> Booleans:
         counts, crowding = _look_up(column.first.counts, keys, "first"), column.first.spread - count_noise(self.site)
-        return column.keeps_all | self.floor.is_large(counts, crowding)
+        return column.keeps_all | self.floor.is_large(counts, crowding) | self._are_in_doubt(keys, column)
 
-    def _rule(self, name: str, column: _Column, second: _Table) -> _Rule:
+    def _rule(self, name: str, column: _Column, second: _Table, recount: Integers) -> _Rule:
         falling, cutoff = np.sort(second.clear())[::-1], -np.inf
         if len(falling) > column.most and not (column.keeps_all and name in self.classes):
             cutoff = falling[column.most - 1]
@@ -325,11 +368,14 @@ class _Counter:
         among = 1 + max(column.units - falling.sum(), 0) / _UNITS_OF_A_RARE_VALUE
         rows_each = _ROWS_OF_A_RARE_CLASS if name in self.classes else _ROWS_OF_A_PERSON
         identifiers = name not in self.keep_all and _look_like_identifiers(column, second, rows_each)
+        just_under = np.count_nonzero(self.floor.is_small(recount) & self.floor.is_large(recount + 1))
+        recounted = self.floor.is_large(recount - (just_under > _MOST_JUST_UNDER))
         if column.keeps_all:
             offers = max(column.values, 0) + _OFFERS_OF_A_VALUE * (len(falling) + _CLEAR * second.spread)
         else:
-            offers = _OFFERS_OF_A_VALUE * (min(len(falling), _ROOM_FOR_TIES * column.most) + 2 * second.spread)
-        return _Rule(second, float(cutoff), among, identifiers, 0 if identifiers else int(offers))
+            named = min(len(falling), _ROOM_FOR_TIES * column.most) + recounted.sum()
+            offers = _OFFERS_OF_A_VALUE * (named + 2 * second.spread)
+        return _Rule(second, recounted, float(cutoff), among, identifiers, 0 if identifiers else int(offers))
 
     def _counts_of(self, keys: list[str], column: _Column, rule: _Rule) -> Floats:
         """Estimate the network's units of some values from their two cells, with NaN for those that are not named."""
@@ -342,6 +388,10 @@ class _Counter:
             self.floor.is_large(counts, noise / 2, rule.among),
             self.floor.is_large(counts, rule.second.spread, rule.among),
         )
+        if column.recount_size:
+            in_doubt = self._are_in_doubt(keys, column)
+            is_large = np.where(in_doubt, rule.recounted[_cells_of(keys, "recount", column.recount_size)], is_large)
+            counts = np.where(in_doubt, np.maximum(counts, self.floor.threshold()), counts)
         is_named = column.keeps_all | (is_large & self._pass_first(keys, column))
         return np.where(is_named & (second >= rule.cutoff) & _are_short(keys) & (not rule.identifiers), counts, np.nan)
 
@@ -428,7 +478,7 @@ def _look_like_identifiers(column: _Column, second: _Table, rows_each: int) -> b
     clear, units = second.clear(), column.units
     # Among many tiny sites, each value counts at so many that `column.values` alone would mislead.
     few_repeat = 2 * clear[clear > _ROWS_OF_A_PERSON].sum() < units
-    if few_repeat and column.values > _MOST_ANSWERS and units < _ROWS_OF_A_UNIQUE_VALUE * column.values:
+    if few_repeat and column.are_unique:
         return True
     values = len(clear) + max(units - clear.sum(), 0) / _ROWS_OF_A_HIDDEN_VALUE
     few_are_common = clear[clear > _ROWS_OF_A_COMMON_VALUE].sum() < _COMMON_SHARE * units

@@ -38,6 +38,20 @@ def test_the_chance_that_a_value_is_named(rows, least, most):
     assert all(own.has_others != ("other" in own.keys) for own in found)
 
 
+@pytest.mark.parametrize(("rows", "least", "most"), [(1, 0, 0), (2, 0, 0.05), (3, 0.6, 1), (5, 0.9, 1)])
+def test_the_chance_that_a_class_is_named(rows, least, most):
+    names = [f"ward {place}" for place in range(60)]
+    found = counted({"usual": 60, "other": rows}, draws=60, unspelled=names, classes=names)
+    assert least <= np.mean(["other" in own.keys for own in found]) <= most
+
+
+def test_many_classes_of_a_few_labels_are_named_and_none_of_two():
+    rows = {f"class {number}": 5 for number in range(20)} | {f"pair {number}": 2 for number in range(20)}
+    [found] = counted(rows, classes=["ward 0"])
+    assert len(found.keys) >= 18
+    assert all(key.startswith("class") for key in found.keys)
+
+
 @pytest.mark.parametrize(("rare", "rows"), [(100, 1), (3000, 1), (1000, 2), (10_000, 1)])
 def test_no_value_among_very_many_rare_ones_is_named(rare, rows):
     common = {f"ward {number}": 40 + rare // 20 for number in range(20)}
