@@ -1,9 +1,11 @@
 """Adapt a trained model to one table. It takes no exchange, so nothing here leaves the site."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from hedgerow.data.copies import find_copies
 from hedgerow.data.table import Table
 from hedgerow.jobs.patients import grouped
 from hedgerow.jobs.validation.folds import Folds
@@ -19,7 +21,9 @@ from hedgerow.outcomes.task import INNER_FOLDS, Task, labels_of, strata_of, task
 def labelled_task(model: Model, table: Table) -> Task:
     """Takes the rows that have any label, and reads them as `predict` does."""
     labelled = (strata_of(model.schema, labels_of(model.schema, table)) >= 0).any(axis=1)
-    return task_of(model.schema, table.take(np.flatnonzero(labelled)))
+    task = task_of(model.schema, table.take(np.flatnonzero(labelled)))
+    columns = [partial(np.asarray, column) for column in (*task.rows.numbers.T, *task.rows.codes.T)]
+    return replace(task, copies=find_copies(columns, len(task.rows), task.seed))
 
 
 def adapt(joint: Model, task: Task) -> Adaptation:
@@ -49,7 +53,8 @@ def cross_validate(joint: Model, task: Task) -> Json:
 
     found = {}
     for place, (target, known) in enumerate(zip(schema.targets, task.known.T & task.may_hold_out, strict=True)):
-        truth, groups = task.labels[known, place], None if task.groups is None else task.groups[known]
+        truth, people = task.labels[known, place], task.people[known]
+        groups = people if len(np.unique(people)) < len(people) else None
         old, new = (kind.scorer.unbounded(Predictions(target, each[place][known], truth)) for each in answers)
         found[target.name] = {
             "rows": len(truth),

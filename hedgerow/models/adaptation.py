@@ -224,7 +224,7 @@ class AdaptationData:
         places = [np.searchsorted(read, own) for own in chosen]
 
         def sample(number: int, own: Integers) -> LabelledSample:
-            units = len(own) if task.groups is None else len(np.unique(task.groups[own]))
+            units = len(np.unique(task.people[own]))
             inputs = every if len(own) == len(read) else Components(every.inputs[places[number]])
             target, truth = task.schema.targets[number], task.labels[own, number]
             return LabelledSample(target, inputs, truth, len(own) / units, task.may_hold_out[own])
@@ -252,7 +252,7 @@ class AdaptationData:
                 share = min(len(values) / max(sample.target.labelled, 1), 1)
                 effects.append(fit_joint_correction(sample, values, nulls[number], share))
             else:
-                effects.append(fit_correction(sample, values))
+                effects.append(fit_correction(sample, values)[0])
         return Adaptation(tuple(effects))
 
 
@@ -260,15 +260,24 @@ def _rows_to_read(task: Task, training: Booleans | bool) -> list[Integers]:
     """For each target, the rows to adapt it to. One that has only one class, or no family, gets none."""
     schema, kind = task.schema, kind_of(task.schema)
     chosen = []
-    for target, known in zip(schema.targets, task.known.T, strict=True):
+    for place, target in enumerate(schema.targets):
         has_one_class = kind.has_levels and len(kind.levels(target)) < 2
-        chosen.append(np.flatnonzero(known & training & (kind.has_family and not has_one_class)))
+        rows = np.flatnonzero(task.known[:, place] & training & (kind.has_family and not has_one_class))
+        chosen.append(_without_copies(task, rows, place))
     if max(map(len, chosen), default=0) <= FEWEST_ROWS:
         return chosen
     widest = max(kind.blank(target, 1).size for target in schema.targets)
     cells_per_row = min(len(input_names(schema)), MOST_SLOPES) + CELLS_PER_SCORE * widest + 1
     most = max(MOST_CELLS // cells_per_row, FEWEST_ROWS)
     return [np.sort(rows[np.argsort(task.hashes[rows], kind="stable")[:most]]) for rows in chosen]
+
+
+def _without_copies(task: Task, rows: Integers, target: int) -> Integers:
+    """Of copies that agree in their label too, keep the first. Any others weigh as the rows of a group do."""
+    if task.groups is not None or task.copies is None or not task.copies.found or not len(rows):
+        return rows
+    cases = np.column_stack([task.people[rows], task.labels[rows, target]])
+    return rows[np.sort(np.unique(cases, axis=0, return_index=True)[1])]
 
 
 def fit_joint_correction(sample: LabelledSample, values: Floats, null: Floats, share: float) -> SiteCorrection:
@@ -290,14 +299,15 @@ def fit_joint_correction(sample: LabelledSample, values: Floats, null: Floats, s
     parameters = min(PARAMETERS_PER_INPUT * len(sample.inputs.centre), MOST_PARAMETERS) * free_scores
     by_row = sample.family.loss(kind.link(values) + observed.offsets, observed.labels)
     loss = by_row.value.sum() / observed.noise.variance / sample.group_size
-    correction = fit_correction(sample, values, optimism=min(parameters * share, MOST_OPTIMISM * loss))
+    correction, leverages = fit_correction(sample, values, optimism=min(parameters * share, MOST_OPTIMISM * loss))
     if kind.has_levels:
         return _without_absent_classes(correction, sample, values, null)
-    corrected, truth = correction(values, sample.inputs.inputs)[sample.judging], sample.truth[sample.judging]
-    return replace(correction, widening=kind.widening(corrected, truth)) if len(truth) else correction
+    corrected = correction(values, sample.inputs.inputs)
+    judged = [each[sample.judging] for each in (values, corrected, sample.truth, leverages)]
+    return replace(correction, widening=kind.widening(*judged)) if len(judged[0]) else correction
 
 
-def fit_correction(sample: LabelledSample, values: Floats, optimism: float = 0.0) -> SiteCorrection:
+def fit_correction(sample: LabelledSample, values: Floats, optimism: float = 0.0) -> tuple[SiteCorrection, Floats]:
     """Fits the correction that suits a site's labels.
 
     Each trust has a regression of its own, which is fitted in turns with its priors and with the labels' noise.
@@ -310,6 +320,13 @@ def fit_correction(sample: LabelledSample, values: Floats, optimism: float = 0.0
         A model's predictions for them.
     optimism
         The log-likelihood that those owe to having been fitted to these very rows.
+
+    Returns
+    -------
+    correction
+        The mean of the trusts' regressions, by their evidence.
+    leverages
+        For each row, the share of its own error that the correction has fitted away.
     """
     kind, inputs = sample.kind, sample.inputs
     scores = kind.link(values)
@@ -343,7 +360,8 @@ def fit_correction(sample: LabelledSample, values: Floats, optimism: float = 0.0
     averaged, trust = np.tensordot(shares, weights, 1), float(shares @ trusts)
     slopes = averaged[:, :-1] @ inputs.axes
     intercepts = averaged[:, -1] + (1 - trust) * anchor[:, 0] - slopes @ inputs.centre
-    return SiteCorrection(sample.target.kind, trust, np.column_stack([slopes, intercepts]))
+    correction = SiteCorrection(sample.target.kind, trust, np.column_stack([slopes, intercepts]))
+    return correction, shares @ regressions.leverages(weights, loss, deviations)
 
 
 @dataclass(frozen=True)
@@ -415,6 +433,13 @@ class _Regressions:
         pearson = units * (rows.gradient**2).sum(axis=(1, 2)) / curvatures
         dispersions = (pearson + noise.rows * noise.variance) / (freedom + noise.rows)
         return replace(self, dispersion=float(dispersions.min()))
+
+    def leverages(self, weights: Floats, loss: Loss, deviations: Floats) -> Floats:
+        """As (trusts, rows). A row's is that of its whole group. Classes have no intervals, and get zeros."""
+        if self.sample.kind.has_levels:
+            return np.zeros((len(weights), len(self.sample.truth)))
+        variances = 1 / (loss.curvature + deviations**-2) @ self._squares
+        return np.asarray((self._by_row(weights).curvature * variances).sum(axis=1) / self.dispersion)
 
     def prior_unit(self, loss: Loss) -> float:
         """The change in a score that is as easy to see in these labels as one in even log-odds."""

@@ -238,8 +238,12 @@ class OutcomeKind(ABC):
         """These predictions, once the `shifts`, of shape (outputs, rows), are added to their scores."""
         raise NotImplementedError
 
-    def widening(self, values: Floats, truth: AnyArray) -> float:
-        """How many times wider the intervals of these predictions must be, in order to cover these labels."""
+    def widening(self, joint: Floats, adapted: Floats, truth: AnyArray, leverages: Floats) -> float:
+        """How many times wider a site's adapted intervals must be, in order to cover new labels like these.
+
+        `joint` and `adapted` are the two models' predictions. The adaptation was fitted to these very labels, and
+        `leverages` says by what share that has shrunk each row's error.
+        """
         return 1.0
 
     def widened(self, values: Floats, factor: float) -> Floats:

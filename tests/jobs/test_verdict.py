@@ -140,6 +140,19 @@ def test_a_small_site_without_events_does_not_make_the_verdict_mixed():
     assert joining["verdict"] not in ("mixed", "loss")
 
 
+@pytest.mark.slow
+def test_a_small_site_whose_counts_are_all_zero_decides_nothing():
+    frames, generator = ALIKE.draw(0), np.random.default_rng(0)
+    for frame in frames.values():
+        frame["y"] = generator.poisson(np.exp(frame["x0"] / 2 - 2.5))
+    frames["site-04"] = frames["site-04"][:25].assign(y=0)
+    keys = KEYS | {"outcome": "count", "folds": 3, "perturb": False, "site-effects": "none"}
+    own = train(frames, keys).metrics["joining"]["y"]["sites"]["site-04"]["own_rows"]
+    deviance = own["differences"]["deviance"]
+    assert abs(deviance["value"]) > 0.002 and deviance["p_value"] < 0.005
+    assert own["verdict"] == "no detectable gain"
+
+
 @pytest.mark.parametrize(("few_events", "expected"), [(False, "loss"), (True, "no detectable gain")])
 def test_a_model_that_denies_events_shows_no_loss_where_they_are_few(few_events, expected):
     alone = Comparison({}, {"log_loss": Difference(0.05, [0.04, 0.06], 1e-9)})

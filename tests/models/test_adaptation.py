@@ -1,6 +1,9 @@
 """A site's correction of the joint model, against scikit-learn and against studies with a known truth."""
 
+from functools import cache, partial
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
@@ -9,11 +12,10 @@ from hedgerow.data.schema import Target
 from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import train
 from hedgerow.jobs.adapting import adapt, labelled_task
-from hedgerow.models.adaptation import LabelledSample, fit_correction, fit_joint_correction
+from hedgerow.models.adaptation import Adaptation, LabelledSample, fit_correction, fit_joint_correction
 from hedgerow.numerics.components import Components
 from hedgerow.outcomes.quantities.agreement import Quantity
-from tests.outcomes.tables import KEYS as OUTCOME_KEYS
-from tests.outcomes.tables import table as outcome_table
+from hedgerow.outcomes.quantities.tally import published
 
 COLUMNS = 6
 
@@ -42,7 +44,7 @@ def study(rows, shift=0.0, sign=1.0, seed=0):
 
 def adapted_excess(rows, seed, **site):
     joint, inputs, _, labels = study(rows, seed=seed, **site)
-    effects = fit_correction(sample(inputs, labels), joint)
+    effects, _ = fit_correction(sample(inputs, labels), joint)
     joint, inputs, truth, _ = study(2000, seed=99, **site)
     return excess_loss(truth, effects(joint, inputs))
 
@@ -68,14 +70,14 @@ def test_a_site_where_the_joint_model_is_wrong_does_as_well_as_its_own_regressio
 def test_a_site_learns_which_classes_it_holds_even_without_inputs():
     generator = np.random.default_rng(0)
     joint, inputs = softmax(generator.normal(size=(100, 5)), axis=1), np.empty((100, 0))
-    effects = fit_correction(sample(inputs, generator.integers(2, size=100), 5), joint)
+    effects, _ = fit_correction(sample(inputs, generator.integers(2, size=100), 5), joint)
     assert effects(joint, inputs)[:, :2].sum(axis=1).min() > 0.9
 
 
 def test_a_few_labels_do_not_raise_the_risk_of_a_rare_event():
     inputs = np.random.default_rng(0).normal(size=(5, COLUMNS))
     joint = pair(np.linspace(-4.5, -3.5, 5))
-    effects = fit_correction(sample(inputs, np.zeros(5, int)), joint)
+    effects, _ = fit_correction(sample(inputs, np.zeros(5, int)), joint)
     assert effects(joint, inputs)[:, 1].mean() <= joint[:, 1].mean()
 
 
@@ -110,7 +112,7 @@ def test_a_number_or_a_count_gets_its_sites_level_and_trust(kind, trust, shift):
         truth, means = truth + 2, np.exp(joint + 2)[:, None]
         labels, values = generator.poisson(np.exp(truth)).astype(float), means + np.sqrt(means) * [0, -1.6, 1.6]
     target = Quantity("y", kind, np.array([200.0, 200, 400, 100]), 1.0, 1.0, 0.0, 9.0, signed=False)
-    correction = fit_correction(LabelledSample(target, Components(inputs), labels), values)
+    correction, _ = fit_correction(LabelledSample(target, Components(inputs), labels), values)
     assert correction.trust == pytest.approx(trust, abs=0.02)
     assert np.abs(link(correction(values, inputs)[:, 0]) - truth).mean() < 0.06
 
@@ -122,7 +124,7 @@ def test_a_small_site_like_the_others_keeps_the_scale_of_a_counts_scores():
         inputs = generator.normal(size=(8, 4))
         means = np.exp(1 + inputs[:, :1])
         labelled = LabelledSample(target, Components(inputs), generator.poisson(means[:, 0]).astype(float))
-        trusts.append(fit_correction(labelled, means + np.sqrt(means) * [0, -1.6, 1.6]).trust)
+        trusts.append(fit_correction(labelled, means + np.sqrt(means) * [0, -1.6, 1.6])[0].trust)
     assert np.mean(trusts) > 0.975
 
 
@@ -134,14 +136,52 @@ def test_few_labels_of_many_classes_are_not_learned_by_heart(shared_data):
     assert site["adapted"]["num"]["log_loss"] < site["scores"]["num"]["log_loss"] + 0.05
 
 
-@pytest.mark.parametrize("noise", [0, 12])
-def test_adapted_intervals_cover_at_a_noisier_site(noise):
-    def at_the_site(rows, seed):
-        frame = outcome_table("number", rows, seed)
-        return frame.assign(y=frame["y"] + np.random.default_rng(seed + 9).normal(0, noise, rows))
+def measured(rows, seed, outcome="number", shift=0, spread=1, slope=0):
+    generator = np.random.default_rng(seed)
+    inputs = generator.normal(size=(rows, 10)).round(2)
+    score = inputs[:, 0] + slope * inputs[:, 2:8].sum(axis=1) + shift
+    noise = spread * generator.normal(size=rows)
+    labels = generator.poisson(np.exp(1.5 + score / 2)) if outcome == "count" else (100 + score + noise).round(2)
+    return pd.DataFrame(inputs).add_prefix("x").assign(y=labels)
 
-    joint = train([outcome_table("number")], OUTCOME_KEYS["number"] | {"method": "glm", "folds": 0}).model
-    ours = labelled_task(joint, load_table(at_the_site(300, 1), joint.settings))
-    new = at_the_site(2000, 2)
-    found = joint.adapted(adapt(joint, ours)).predict_table(new)
-    assert new["y"].between(found["y_lower"], found["y_upper"]).mean() == pytest.approx(0.9, abs=0.04)
+
+@cache
+def joint_model(outcome):
+    keys = {"target": "y", "outcome": outcome, "method": "glm", "folds": 0, "baselines": False}
+    return train([measured(600, 0, outcome)], keys).model
+
+
+def task_at(joint, frame):
+    return labelled_task(joint, load_table(frame, joint.settings))
+
+
+@pytest.mark.parametrize(
+    ("outcome", "labels", "site", "least", "most"),
+    [
+        ("number", 300, {}, 0.88, 0.95),
+        ("number", 300, {"spread": 3}, 0.88, 0.92),
+        ("number", 6, {"spread": 3}, 0.8, 0.97),
+        ("number", 12, {"slope": 0.8}, 0.86, 0.97),
+        ("count", 6, {"shift": -3}, 0.9, 1),
+    ],
+    ids=["alike", "noisier", "noisier with few labels", "slopes of its own", "lower counts"],
+)
+def test_adapted_intervals_cover_at_the_site(outcome, labels, site, least, most):
+    joint, covered = joint_model(outcome), []
+    new = measured(1500, 1, outcome, **site)
+    task = task_at(joint, new)
+    for draw in range(20):
+        training = np.isin(np.arange(1500), np.random.default_rng(draw).choice(1500, labels, replace=False))
+        predict = partial(joint.predictor.predict, joint.schema)
+        (values,) = Adaptation.fitted(task, predict, training).predict(joint.schema, predict, task.rows)
+        _, lower, upper = published(joint.schema.targets[0], values).T
+        covered.append(new["y"].between(lower, upper)[~training].mean())
+    assert least <= np.mean(covered) <= most
+
+
+@pytest.mark.parametrize("copied", [40, 15])
+def test_copies_of_a_row_change_no_adaptation(copied):
+    joint, ours = joint_model("number"), measured(40, 1, slope=0.3)
+    once, often = (adapt(joint, task_at(joint, rows)) for rows in (ours, pd.concat([ours, *[ours[:copied]] * 2])))
+    np.testing.assert_allclose(often.effects[0].weights, once.effects[0].weights)
+    assert often.effects[0].widening == pytest.approx(once.effects[0].widening)

@@ -157,7 +157,10 @@ def _gain(
     found = verdict(evidence_of(alone, kind), cutoff, informative)
     counts_events = not kind.has_levels or "sensitivity" in scores  # of many classes, a rare one excuses nothing
     lacks_events = has_one_class or (counts_events and scores.get("few_events"))
-    return Gain(scores["rows"], alone, "no detectable gain" if found == "loss" and lacks_events else found)
+    # Where every count is 0, the rows hardly differ, so the least gap between two models would pass for certain.
+    has_one_value = "r2" in scores and scores["r2"] is None and not scores.get("lower_bounds")
+    is_void = (found == "loss" and lacks_events) or (found != "not measured" and has_one_value)
+    return Gain(scores["rows"], alone, "no detectable gain" if is_void else found)
 
 
 def _ceiling_evidence(ceiling: Json) -> list[Evidence]:

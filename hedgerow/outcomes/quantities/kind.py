@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
@@ -20,7 +21,7 @@ from hedgerow.outcomes.quantities.tally import NORMAL_END, SMALLEST_MEAN
 from hedgerow.outcomes.regression import RegressionKind, multiplied, read_numbers
 from hedgerow.storage.records import AnyArray, Floats, Integers
 
-COVERAGE, MOST_WIDENING = 0.9, 1000.0
+COVERAGE, MOST_WIDENING, MOST_LEVERAGE = 0.9, 1000.0, 0.98
 DEALT_STRATA = 10
 MOST_TEMPERING = 0.3  # any more would neglect the large counts, which decide the deviance
 NOISE_ROWS = 8.0  # what the width of the joint model's intervals is worth, against a site's own residuals
@@ -87,14 +88,27 @@ class QuantityKind(RegressionKind):
     def informative(self, target: Quantity) -> int:
         return round(min(target.counts[3], target.labelled / 2))
 
-    def widening(self, values: Floats, truth: Floats) -> float:
-        """The conformal quantile of the errors, each over its interval's arm. An interval is never narrowed, because
-        the model may have been fitted to these very rows."""
-        means, lower, upper = values.T
-        arms = np.where(truth > means, upper - means, means - lower)
-        needed = np.sort(np.abs(truth - means) / np.maximum(arms, 1e-12))
-        rank = int(np.ceil(COVERAGE * (len(needed) + 1)))
-        return float(np.clip(needed[rank - 1], 1, MOST_WIDENING)) if rank <= len(needed) else 1.0
+    def widening(self, joint: Floats, adapted: Floats, truth: Floats, leverages: Floats) -> float:
+        """The conformal quantile of the left-out errors, each over its interval's arm.
+
+        Fewer than nine labels have no such quantile, so if one lies outside, they are taken to be normal. An interval
+        is never narrowed, because the joint model may have been fitted to these very rows.
+        """
+        means, lower, upper = adapted.T
+        arms = np.maximum(np.where(truth > means, upper - means, means - lower), 1e-12)
+        needed = np.sort(np.abs(truth - means) / arms / (1 - np.minimum(leverages, MOST_LEVERAGE)))
+        least, rank = self._least_widening(joint, adapted), int(np.ceil(COVERAGE * (len(needed) + 1)))
+        if rank <= len(needed):
+            widening = needed[rank - 1]
+        elif needed[-1] > least:
+            freedom = max(len(needed) - leverages.sum(), 1)
+            widening = np.sqrt(np.mean(needed**2)) * stdtrit(freedom, (1 + COVERAGE) / 2)
+        else:
+            widening = least
+        return float(np.clip(widening, least, MOST_WIDENING))
+
+    def _least_widening(self, joint: Floats, adapted: Floats) -> float:
+        return 1.0
 
     def widened(self, values: Floats, factor: float) -> Floats:
         return np.asarray(values + (factor - 1) * (values - values[:, :1]))
@@ -196,6 +210,10 @@ class CountKind(QuantityKind):
         return np.log(np.maximum(values.T[:1], SMALLEST_MEAN))
 
     shifted = staticmethod(multiplied)
+
+    def _least_widening(self, joint: Floats, adapted: Floats) -> float:
+        """An interval is scaled with its mean, but a count's spread falls only as the root of that."""
+        return max(float(joint[:, 0].sum() / max(adapted[:, 0].sum(), SMALLEST_MEAN)), 1.0) ** 0.5
 
     def observations(self, values: Floats, truth: Floats) -> Observations:
         dispersion = max(float(_variances(values).sum() / values[:, 0].sum()), 1.0)
