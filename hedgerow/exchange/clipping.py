@@ -61,7 +61,7 @@ def person_weights(people: Integers, counted: Booleans, most: float = 1.0) -> Fl
 
 @dataclass(frozen=True)
 class Clipping:
-    """The limits on the sums of a paper's method, and their declarations. Without noise there are none, as published.
+    """The limits on the sums of a paper's method, and their declarations.
 
     Attributes
     ----------
@@ -83,28 +83,20 @@ class Clipping:
     shares: Floats
 
     @staticmethod
-    def agree(site: Site, people: Integers, network_rows: int, grouped: bool) -> "Clipping":
-        """Make the clipping of rows that belong to these `people`. With groups, one sum finds their average size."""
+    def agree(site: Site, people: Integers, network_rows: int, grouped: bool, published: bool = True) -> "Clipping":
+        """Make the clipping of rows that belong to these `people`. With groups, one sum finds their average size.
+
+        A `published` method clips nothing in a run without noise, and so solves its paper's problem.
+        """
         release = Release("groups", "counts", per_row=1)
-        if not site.noise(release):
+        if published and not site.noise(release):
             return Clipping(math.inf, 1.0, np.ones(len(people)))
         average = max(network_rows / max(site.sum(release, len(np.unique(people))), 1), 1) if grouped else 1.0
         return Clipping(LONGEST_ROW, average, person_weights(people, np.ones(len(people), bool), average))
 
-    @property
-    def is_active(self) -> bool:
-        """Whether the run adds noise, and so clips its rows."""
-        return self.longest < math.inf
-
     def weights(self, lengths: Floats, rows: slice | AnyArray) -> Floats:
         """Give these rows' weights, from their lengths over the typical one. They bound a row's products too."""
         return np.asarray(self.shares[rows] * within(lengths, self.longest) ** 2)
-
-    def leave_out_shift(self, whitened: Floats, pulls: Floats, groups: AnyArray | None) -> Floats:
-        """Do as `numerics.leave_out.leave_out_shift`, where a noisy Gram matrix may give a leverage above 1."""
-        if self.is_active:
-            whitened = whitened * within(np.linalg.norm(whitened, axis=1, keepdims=True), _MOST_LEVERAGE**0.5)
-        return leave_out_shift(whitened, pulls, groups)
 
     def of_entries(self, tag: str, entry: float, repeats: float = 1) -> Release:
         """Declare a sum to whose entries a row adds about `entry`."""
@@ -130,13 +122,19 @@ class Clipping:
         """Declare a table of `summed_losses`. Its candidates are alike, so each counts among the `repeats`."""
         return self.of_entries(tag, usual, repeats)
 
-    def summed_losses(self, losses: Floats, shares: Floats, usual: float = USUAL_LOSS) -> Floats:
-        """Add up rows' losses under several candidates, but for a constant. The rows are the last axis."""
-        if self.is_active:
-            candidates = tuple(range(losses.ndim - 1))
-            losses = np.minimum(losses - losses.min(axis=candidates), WIDEST_LOSS * usual)
-            losses = losses - losses.mean(axis=candidates)
-        return np.asarray(losses @ shares)
+
+def summed_losses(losses: Floats, shares: Floats, usual: float = USUAL_LOSS) -> Floats:
+    """Add up rows' clipped losses under several candidates, but for a constant. The rows are the last axis."""
+    candidates = tuple(range(losses.ndim - 1))
+    losses = np.minimum(losses - losses.min(axis=candidates), WIDEST_LOSS * usual)
+    return np.asarray((losses - losses.mean(axis=candidates)) @ shares)
+
+
+def left_out_shift(whitened: Floats, pulls: Floats, groups: AnyArray | None, shares: Floats) -> Floats:
+    """Do as `leave_out_shift` for rows that count by their `shares`. An inexact Gram matrix needs a cap on leverage."""
+    lengths, roots = np.linalg.norm(whitened, axis=1, keepdims=True), np.sqrt(shares)[:, None]
+    capped = whitened * within(lengths, _MOST_LEVERAGE**0.5)
+    return np.asarray(leave_out_shift(capped * roots, pulls * roots, groups) / roots)
 
 
 @dataclass(frozen=True)

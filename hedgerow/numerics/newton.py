@@ -1,4 +1,4 @@
-"""Newton's method, for a small fit on one machine and for many penalised problems that are summed over the sites.
+"""Newton's method, for a small fit on one machine.
 
 A solver needs to know nothing of a model but its `Loss`, which a family of `outcomes/families.py` gives.
 """
@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hedgerow.numerics.sums import symmetric
 from hedgerow.storage.records import AnyArray, Floats, record
 
 MOST_STEPS = 200
@@ -147,59 +146,3 @@ def best_shift(loss_at: Callable[[float], Loss], start: float) -> float:
         if np.isfinite(high - low) and not low < shift < high:
             shift = (low + high) / 2
     return shift
-
-
-def excess(gains: Floats, values: Floats) -> float:
-    """The largest share of a problem's objective that a quadratic model expects to remove, given g' H^-1 g."""
-    return float(np.max(gains / (2 * (values + 1)), initial=0.0))
-
-
-@record
-class Newton:
-    """Newton's method under way on many problems side by side, at one evaluation a step.
-
-    An evaluation is an exchange, so there is no line search: a problem whose objective rose goes half way back instead.
-
-    Attributes
-    ----------
-    trial
-        The weights to evaluate next, as (features, problems).
-    best
-        The weights with the lowest objective so far.
-    lowest
-        That objective, for each problem.
-    tolerance
-        The `excess` within which it is `done`.
-    steps
-        How many evaluations it has taken in.
-    residual
-        The `excess` at the last of them.
-    done
-        Whether every problem has converged.
-    """
-
-    trial: Floats
-    best: Floats
-    lowest: Floats
-    tolerance: float
-    steps: int = 0
-    residual: float | None = None
-    done: bool = False
-
-    @staticmethod
-    def start(weights: Floats, tolerance: float) -> "Newton":
-        """The state before these weights have been evaluated."""
-        return Newton(weights, weights, np.full(weights.shape[1], np.inf), tolerance)
-
-    def step(self, values: Floats, gradient: Floats, triangles: Floats, penalties: Floats) -> "Newton":
-        """Takes in the objectives and their gradient at `trial`, and the triangles of the unpenalised Hessians."""
-        step = np.zeros_like(gradient)
-        for problem, (triangle, penalty) in enumerate(zip(triangles, penalties.T, strict=True)):
-            step[:, problem] = np.linalg.solve(symmetric(triangle) + np.diag(penalty), gradient[:, problem])
-        fell = values <= self.lowest * (1 + 1e-9) + 1e-9
-        residual = excess((step * gradient).sum(axis=0), values)
-        trial = np.where(fell, self.trial - step, (self.trial + self.best) / 2)
-        best = np.where(fell, self.trial, self.best)
-        lowest = np.where(fell, values, self.lowest)
-        done = bool(residual < self.tolerance and fell.all())
-        return Newton(trial, best, lowest, self.tolerance, self.steps + 1, residual, done)

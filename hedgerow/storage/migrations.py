@@ -9,7 +9,7 @@ from typing import Any
 
 FORMAT = 3
 # Settings that an earlier release stored, and that no longer exist. None of them bears on a prediction.
-REMOVED_KEYS = ("self-training", "frugal", "search-rounds", "landmarks")
+REMOVED_KEYS = ("self-training", "frugal", "search-rounds", "landmarks", "tolerance")
 
 
 def _from_format_1(model: dict[str, Any]) -> None:

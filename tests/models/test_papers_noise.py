@@ -8,15 +8,23 @@ from hedgerow.engines.embedded import run_at_sites, train
 from hedgerow.exchange.clipping import Clipping, cover, flattened
 from hedgerow.exchange.perturbation import Perturbation
 from hedgerow.exchange.releases import Release
-from hedgerow.exchange.site import Site
+from hedgerow.exchange.site import Site, evaluated
+from hedgerow.models.base import learner_of
 from hedgerow.models.tabfedsl.encoder import encoder_inputs, input_order
 from hedgerow.models.tabfedsl.fit.training import pretrain
 from hedgerow.models.tabfedsl.plan import plan_encoder
-from hedgerow.outcomes.task import task_of
+from hedgerow.outcomes.task import Task, task_of
 from hedgerow.settings import resolve
+from hedgerow.storage.records import split
 from tests.support import QUICK, patients, shares
 
 pytestmark = pytest.mark.privacy
+
+
+@pytest.fixture(scope="module")
+def some_patients():
+    model = train([patients(120)], {"method": "tabfedsl", "rounds": 0, "target": "y"} | QUICK).model
+    return task_of(model.schema, model.table(patients(120)))
 
 
 def test_the_covers_hide_each_sites_term_and_cancel():
@@ -33,6 +41,51 @@ def test_a_large_group_counts_as_an_average_one():
     assert clipping.shares[:200].min() == 1
     assert clipping.shares[200:].sum() == pytest.approx(clipping.person_rows)
     assert clipping.of_entries("sum", 1).per_row == clipping.person_rows
+
+
+class Listener(Site):
+    """Keeps its own terms. Given the terms of another run, it takes those as the totals, and so asks the same again."""
+
+    def __init__(self, totals=None):
+        super().__init__("a", perturbation=Perturbation(b"seed", rehearsed=True))
+        self.terms, self.totals = [], totals
+
+    def perturbed(self, release, term, draw=""):
+        return self._exchange("sum", release, term)
+
+    def fedavg(self, release, start, train, **plan):
+        return start()
+
+    def _exchange(self, route, release, payload):
+        self.terms.append((release, evaluated(payload)))
+        return (self.totals or self.terms)[len(self.terms) - 1][1]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"method": "rvfl", "preset": "paper", "layers": 1, "admm-steps": 2},
+        {"method": "rvfl", "preset": "paper", "solver": "exact", "sum": "tree", "layers": 0},
+        {"method": "smudc", "steps": 2},
+        {"method": "smudc", "steps": 2, "preset": "paper"},
+        {"method": "tabfedsl", "width": 4, "head-exchanges": 8},
+    ],
+    ids=str,
+)
+def test_a_group_adds_no_more_for_having_more_rows(keys, some_patients):
+    def listen(repeats, totals=None):
+        places = np.r_[np.arange(1, 120), np.zeros(repeats, int)]
+        task = Task(some_patients.schema, some_patients.rows[places], some_patients.labels[places], places.astype("u8"))
+        site, settings = Listener(totals), resolve({"target": "y", "group": "person"} | keys)
+        learner_of(settings.method).fit(site, task, settings, [np.ones(len(places), bool)])
+        return site.terms
+
+    few = listen(10)
+    working = [(release, own, other) for (release, own), (_, other) in zip(few, listen(500, few), strict=True)]
+    assert len(working) > 3
+    for release, *terms in working:
+        for own, other in zip(*(split(term, numbers_too=True)[1] for term in terms), strict=True):
+            np.testing.assert_allclose(own, other, atol=1e-3, err_msg=release.tag)
 
 
 def test_one_row_does_not_stand_out_of_a_noisy_gram_matrix():

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn.linear_model import Lasso, Ridge
-from sklearn.metrics import log_loss
 
 from hedgerow.engines.embedded import run_at_sites
 from hedgerow.models.rvfl import calibration
@@ -45,14 +44,14 @@ def test_draws_belong_to_their_names_and_follow_their_laws():
 
 
 @pytest.mark.parametrize("classes", [2, 5])
-@pytest.mark.parametrize("already_probabilities", [False, True])
-def test_calibration_recovers_the_true_probabilities(classes, already_probabilities):
+@pytest.mark.parametrize("slope", [1.4, 5.6])
+def test_calibration_recovers_the_true_probabilities(classes, slope):
     random = np.random.default_rng(2)
-    scores = random.dirichlet(np.ones(classes), 8000)
-    truth = scores if already_probabilities else softmax(8 * scores, axis=1)
+    scores, useless = random.dirichlet(np.ones(classes), (2, 8000))
+    truth = softmax(slope * scores + np.log(scores + 0.02) / 2, axis=1)
     labels = (truth.cumsum(axis=1) < random.random((8000, 1))).sum(axis=1)
-    counts = np.bincount(labels).astype(float)
-    total = sum(calibration.tally(scores[part], labels[part], counts) for part in np.split(np.arange(8000), [0, 100]))
-    curve, loss = calibration.calibrate(total, counts)
-    assert np.abs(curve(scores) - truth).mean() < 0.02
-    assert loss == pytest.approx(log_loss(labels, curve(scores), normalize=False), rel=0.01)
+    even = np.full(classes, 1 / classes)
+    totals = calibration.losses(np.stack([useless, scores]), labels, even).sum(axis=2)
+    shares, curve = calibration.blend(totals, 0, even)
+    assert shares[1] > 0.99
+    assert np.abs(curve(scores) - truth).mean() < 0.01

@@ -16,7 +16,6 @@ from hedgerow.engines.embedded import run_job, train
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc import fit as smudc
-from hedgerow.models.smudc.fit import solvers
 from hedgerow.outcomes.task import task_of
 from hedgerow.run_folder import load
 from hedgerow.settings import resolve
@@ -53,7 +52,7 @@ def exchanges(run):
 
 @pytest.fixture(scope="module")
 def pooled():
-    return train([two_targets()], NEWTON | BOTH | EXACT | {"noise-level": 0.1, "tolerance": 1e-9})
+    return train([two_targets()], NEWTON | BOTH | EXACT | {"noise-level": 0.1, "steps": 30})
 
 
 @PRESETS
@@ -67,7 +66,7 @@ def test_it_learns_by_diffusion(preset, classes):
 
 @pytest.mark.parametrize("perturb", [pytest.param(False, marks=pytest.mark.extended), True])
 def test_summed_steps_give_the_pooled_model_however_the_rows_are_split(perturb):
-    keys = NEWTON | BOTH | {"noise-level": 0.1, "tolerance": 1e-9, "perturb": perturb}
+    keys = NEWTON | BOTH | {"noise-level": 0.1, "perturb": perturb}
     pooled = train([two_targets()], keys)
     frame = two_targets().sort_values("y")  # so that one site has one class, and another no label of y
     sites = [frame.iloc[:20], frame.iloc[20:130], frame.iloc[130:]]
@@ -83,40 +82,31 @@ def test_summed_steps_give_the_pooled_model_however_the_rows_are_split(perturb):
     [pytest.param("ring", marks=pytest.mark.extended), "star", pytest.param("complete", marks=pytest.mark.extended)],
 )
 def test_diffusion_reaches_the_same_optimum_from_a_skewed_split(pooled, topology):
-    keys = {"noise-level": 0.1, "tolerance": 1e-6, "sites": 4, "split": "label-skew", "topology": topology}
+    keys = {"noise-level": 0.1, "steps": 120, "sites": 4, "split": "label-skew", "topology": topology}
     run = train([two_targets()], DIFFUSION | BOTH | EXACT | keys)
     np.testing.assert_allclose(chances(run, two_targets()), chances(pooled, two_targets()), atol=0.01)
-    assert exchanges(run).count("weights") >= 14
-    assert "short of" not in run.model.predictor.describe()
+    assert exchanges(run).count("weights") == 120
 
 
 @pytest.mark.extended
 def test_the_solvers_agree_on_four_hospitals_with_many_missing_cells(shared_data):
-    sites, keys = hospitals(shared_data), {"target": "num", "centres": 8, "penalty": 1, "tolerance": 1e-5}
+    sites, keys = hospitals(shared_data), {"target": "num", "centres": 8, "penalty": 1, "steps": 120}
     diffused, stepped = (
         chances(train(sites, own | EXACT | keys), pd.concat(sites.values())) for own in (DIFFUSION, NEWTON)
     )
     np.testing.assert_allclose(diffused, stepped, atol=0.02)
 
 
-def test_diffusion_recovers_from_a_step_that_is_far_too_long(pooled, monkeypatch):
-    monkeypatch.setattr(solvers, "STEP", 40.0)
-    task, settings = task_and_settings(pooled, solver="diffusion", tolerance=1e-7, **{"noise-level": 0.1})
-    (predictor,) = smudc.fit(Site.alone("a"), task, settings, [np.ones(len(task.rows), dtype=bool)])
-    found = np.hstack(predictor.probabilities(task.schema, task.rows))
-    np.testing.assert_allclose(found, chances(pooled, two_targets()), atol=0.01)
-
-
 @pytest.mark.extended
 def test_the_papers_diffusion_and_newton_steps_share_an_optimum():
     keys = BASE | BOTH | EXACT | {"preset": "paper", "noise-level": 0.2, "penalty": 0.1}
     diffused = train([two_targets()], keys | {"steps": 500})
-    stepped = train(shares(two_targets()), keys | {"solver": "newton", "tolerance": 1e-9, "masking": True})
+    stepped = train(shares(two_targets()), keys | {"solver": "newton", "steps": 80, "masking": True})
     np.testing.assert_allclose(diffused.model.predictor.weights, stepped.model.predictor.weights, atol=1e-3)
 
 
 def papers_weights(**keys):
-    keys = {"preset": "paper", "tolerance": 1e-9, "centres": 5} | keys
+    keys = {"preset": "paper", "steps": 60, "centres": 5} | keys
     return train([patients(90)], NEWTON | EXACT | keys).model.predictor.weights
 
 
@@ -165,10 +155,6 @@ def test_the_default_takes_few_rounds_and_masking_changes_nothing():
     np.testing.assert_allclose(chances(masked, two_targets()), chances(plain, two_targets()), atol=1e-4)
 
 
-def test_a_solver_that_is_cut_short_says_so():
-    assert "short of its tolerance" in train([patients()], BASE | EXACT | {"steps": 1}).model.predictor.describe()
-
-
 def task_and_settings(run, **keys):
     (table,) = run.tables.values()
     return task_of(run.model.schema, table), resolve(NEWTON | BOTH | keys)
@@ -193,11 +179,10 @@ def test_a_fit_sees_only_its_own_labels(pooled, preset):
     np.testing.assert_allclose(np.sort(found(blind)[0]), [1 / 3] * 3 + [1 / 2] * 2)
 
 
-def test_no_sum_of_a_noisy_run_holds_products_of_one_classs_rows():
-    tags = ", ".join(exchanges(train([patients()], BASE)))
-    assert "class sums" in tags
-    assert "class Gram matrices" not in tags
-    assert "Newton step" not in tags
+def test_the_same_sums_are_taken_with_and_without_noise():
+    noisy, exact = (exchanges(train([patients(150)], BASE | {"perturb": perturb})) for perturb in (True, False))
+    assert noisy[-16:] == exact[-16:]
+    assert "class sums" in ", ".join(noisy[-16:])
 
 
 @pytest.mark.parametrize(
@@ -219,6 +204,7 @@ def test_repeated_visits_do_not_make_it_sure_of_noise():
     rng = np.random.default_rng(0)
     people = pd.DataFrame(rng.normal(size=(160, 12))).add_prefix("x").assign(y=rng.integers(0, 2, 160), id=range(160))
     visits = people[:60].loc[np.repeat(range(60), 4)]
+    visits.iloc[:, :12] += 0.05 * rng.normal(size=(240, 12))  # exact copies would count as one person anyway
     grouped, plain = train([visits], NEWTON | {"group": "id"}), train([visits.drop(columns="id")], NEWTON | EXACT)
     assert chances(grouped, people[60:]).max(axis=1).mean() < 0.7 < chances(plain, people[60:]).max(axis=1).mean()
 

@@ -25,7 +25,6 @@ from hedgerow.models.smudc.losses import signed_margin, two_sided
 from hedgerow.models.smudc.pairs import Pairs, coding, couple, pairs_of, votes
 from hedgerow.models.smudc.uncertainty import UNKNOWN, Population, Readings, population_sums
 from hedgerow.numerics.leave_out import leave_out_shift
-from hedgerow.numerics.sums import symmetric
 
 DRAWS = 200_000
 CORRELATED = np.array([[0.8, 0.5, 0.0], [0.5, 0.6, 0.0], [0.0, 0.0, 0.0]])
@@ -263,18 +262,9 @@ MARGINS = partial(fit_objective.margin_losses, contested=np.ones(4, dtype=bool))
 def test_the_defaults_gradient_matches_autograd(problem):
     _, batch, weights, penalties = problem
     variable = torch.tensor(weights, requires_grad=True)
-    (wanted := torch_default(batch, penalties, variable)).backward()
-    values, gradient = objective_of(batch, MARGINS, penalties).gradient(weights)
-    np.testing.assert_allclose(values.sum(), wanted.item())
+    torch_default(batch, penalties, variable).backward()
+    gradient = objective_of(batch, MARGINS, penalties).gradient(weights)
     np.testing.assert_allclose(gradient, variable.grad)
-
-
-def test_the_hessians_of_certain_rows_match_autograd(problem):
-    _, batch, weights, penalties = problem
-    batch = replace(batch, features=ExpectedFeatures(batch.features.means, 0 * batch.features.variances))
-    wanted = torch.autograd.functional.hessian(partial(torch_default, batch, 0 * penalties), torch.tensor(weights))
-    for pair, triangle in enumerate(objective_of(batch, MARGINS, penalties).expansion(weights)[2]):
-        np.testing.assert_allclose(symmetric(triangle), wanted[:, pair, :, pair])
 
 
 @pytest.mark.parametrize("steepness", [1.0, 0.6])
@@ -291,21 +281,20 @@ def test_the_papers_gradients_match_autograd(problem, steepness):
         by_label = torch.tensor(pulls.label_weights * (batch.labels >= 0)[:, pairs.target])
         squares = by_label * (z - torch.tensor(batch.signs)) ** 2 + 0.7 * (z - torch.tensor(shares @ of_cells)) ** 2
         losses = torch_two_sided(z - scores, variances, steepness)
-        (value := (squares / 2 + losses).sum() + (torch.tensor(penalties) * variable**2).sum() / 4).backward()
+        ((squares / 2 + losses).sum() + (torch.tensor(penalties) * variable**2).sum() / 4).backward()
         bound = by_label.numpy() + 0.7 + steepness**2 * losses.detach().numpy()
-        return value.item(), z.grad.numpy(), variable.grad.numpy(), bound
+        return z.grad.numpy(), variable.grad.numpy(), bound
 
     confidences = np.zeros((20, 4))
-    _, by_confidence, _, bound = reference(confidences)
+    by_confidence, _, bound = reference(confidences)
     bound += 0.8 * steepness / np.sqrt(batch.features.score_variances(weights) + paper.LEAST_VARIANCE)
     np.testing.assert_allclose(pulls.stepped(batch, weights, confidences), -by_confidence / bound)
 
     for _ in range(200):
         confidences = pulls.stepped(batch, weights, confidences)
-    value, by_confidence, by_weights, _ = reference(confidences)
-    values, gradient = objective_of(batch, pulls.settled_losses, penalties).gradient(weights)
+    by_confidence, by_weights, _ = reference(confidences)
+    gradient = objective_of(batch, pulls.settled_losses, penalties).gradient(weights)
     np.testing.assert_allclose(by_confidence, 0, atol=1e-8)
-    np.testing.assert_allclose(values.sum(), value)
     np.testing.assert_allclose(gradient, by_weights, atol=1e-7)
 
 

@@ -7,8 +7,8 @@ from scipy.special import logsumexp
 
 from hedgerow.models.smudc import losses
 from hedgerow.numerics import lbfgs
-from hedgerow.numerics.newton import Loss, Newton, best_shift, minimise
-from hedgerow.numerics.sums import add_up, triangle_of
+from hedgerow.numerics.newton import Loss, best_shift, minimise
+from hedgerow.numerics.sums import add_up
 from hedgerow.outcomes.families import Binomial, Poisson
 
 
@@ -45,15 +45,6 @@ def test_every_solver_finds_scipys_minimum(loss, plain):
     local = minimise(inputs, lambda scores: loss(scores, labels), np.zeros(5), penalties)
     assert local.converged
     assert local.weights == pytest.approx(expected, abs=1e-5)
-
-    newton = Newton.start(np.zeros((5, 1)), 1e-12)
-    while not newton.done and newton.steps < 20:
-        rows, pull = loss(newton.trial.T @ inputs.T, labels), penalties[:, None] * newton.trial
-        value = rows.value.sum() + (pull * newton.trial).sum(axis=0) / 2
-        triangle = triangle_of((inputs.T * rows.curvature) @ inputs)
-        newton = newton.step(value, (rows.gradient @ inputs).T + pull, triangle[None], penalties[:, None])
-    assert newton.done
-    assert newton.trial[:, 0] == pytest.approx(expected, abs=1e-5)
 
     descent = lbfgs.LBFGS.start(np.zeros((1, 1, 5)))
     for _ in range(40):

@@ -117,7 +117,7 @@ def test_the_admm_of_rvfl_finds_the_pooled_ridge_solution_over_failing_links():
 @pytest.mark.slow
 def test_smudc_learns_the_same_model_over_failing_links():
     frame = patients()
-    keys = QUICK | {"target": "y", "topology": "ring", "method": "smudc", "tolerance": 1e-5, "centres": 6}
+    keys = QUICK | {"target": "y", "topology": "ring", "method": "smudc", "steps": 60, "centres": 6}
     keys |= {"solver": "diffusion", "perturb": False}
     sound, failing = (train(shares(frame, 4), keys | {"link-failure": chance}) for chance in (0, 0.4))
     assert failing.model.model_id != sound.model.model_id

@@ -10,7 +10,7 @@ from hedgerow.settings.methods import Method
 
 
 class SMUDCSettings(Settings):
-    """Uncertain rows, codebook features and one-vs-one targets, learned by diffusion or Newton steps."""
+    """Uncertain rows, codebook features and one-vs-one targets, learned by diffusion or summed steps."""
 
     paper: ClassVar[dict[str, Any]] = {"solver": "diffusion"}
 
@@ -47,10 +47,7 @@ class SMUDCSettings(Settings):
         "newton", description="`newton` takes steps on sums over the network, and `diffusion` hops between neighbours."
     )
     steps: int | None = Field(
-        None, ge=1, le=10**6, description="The solver's steps. Unset: 8, or 42 hops (paper: 300). More without noise."
-    )
-    tolerance: float = Field(
-        1e-3, gt=0, lt=1, description="Without noise, stop when the objective is within this share of its minimum."
+        None, ge=1, le=10**6, description="The solver's steps. Unset: 8, or 42 hops (paper: 30, or 300)."
     )
 
     @property

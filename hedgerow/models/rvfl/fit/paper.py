@@ -10,7 +10,7 @@ from scipy.linalg import cho_solve, solve_triangular
 
 from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
-from hedgerow.exchange.clipping import Clipping, Units, fits_per_row
+from hedgerow.exchange.clipping import Clipping, Units, fits_per_row, left_out_shift, summed_losses
 from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import counted
@@ -89,13 +89,8 @@ class Classifier:
     def fit(self) -> RidgeHead:
         """Solves for each penalty, and blends and calibrates the solutions in one more sum."""
         solve = self._solve_from_sums if self.settings.solver == "exact" else self._solve_by_admm
-        if self.clipping.is_active:
-            weights, unseen = solve()
-            shares, curve = self._calibrate_under_noise(unseen)
-        else:
-            count = partial(self.site.sum, self.clipping.of_entries("classes", 1), self._count_classes)
-            counts, (weights, unseen) = self.site.together(count, solve)
-            shares, curve = self._calibrate_exactly(unseen, counts)
+        weights, unseen = solve()
+        shares, curve = self._calibrate(unseen)
         blended = np.tensordot(shares, weights, axes=1)
         return RidgeHead((self.target,), self.features, (Layer.of(blended[:-1].T, blended[-1]),), (curve,))
 
@@ -115,7 +110,7 @@ class Classifier:
                 scores = design.T @ weights
                 for own, root in zip(scores, roots, strict=True):
                     whitened = solve_triangular(root, design, lower=True).T
-                    own -= self.clipping.leave_out_shift(whitened, wanted.T - own, groups)
+                    own -= left_out_shift(whitened, wanted.T - own, groups, self.clipping.shares[rows])
                 judging = self.task.may_hold_out[rows]
                 yield scores[:, judging], rows[judging]
 
@@ -142,22 +137,15 @@ class Classifier:
         chunks = self._chunks(self.labelled & held_out)
         return weights, ((_with_ones(features).T @ without, rows) for features, _, rows in chunks)
 
-    def _calibrate_exactly(self, unseen: Unseen, counts: Floats) -> tuple[Floats, CalibrationCurve]:
-        def own_term() -> Floats:
-            chunks = ((scores, self.task.labels[rows, self.target]) for scores, rows in unseen)
-            return add_up(np.array([calibration.tally(own, labels, counts) for own in each]) for each, labels in chunks)
-
-        return calibration.blend(self.site.sum(self.clipping.of_entries("calibration", 1), own_term), counts)
-
-    def _calibrate_under_noise(self, unseen: Unseen) -> tuple[Floats, CalibrationCurve]:
+    def _calibrate(self, unseen: Unseen) -> tuple[Floats, CalibrationCurve]:
         def term(scores: Floats, rows: Integers) -> Floats:
-            losses = calibration.coarse_losses(scores, self.task.labels[rows, self.target], self._shares)
-            return self.clipping.summed_losses(losses, self.clipping.shares[rows])
+            losses = calibration.losses(scores, self.task.labels[rows, self.target], self._shares)
+            return summed_losses(losses, self.clipping.shares[rows])
 
-        candidates = len(self._penalties) * len(calibration.COARSE_SLOPES)
+        candidates = len(self._penalties) * len(calibration.LOG_SLOPES)
         release = self.clipping.of_losses("calibration", candidates * max(self.repeats / 2, 1))
         losses = self.site.sum(release, lambda: add_up(term(*chunk) for chunk in unseen))
-        return calibration.blend_coarsely(losses, self.site.noise(release), self._shares)
+        return calibration.blend(losses, self.site.noise(release), self._shares)
 
     @cached_property
     def _inputs(self) -> InputEncoding:
@@ -176,9 +164,6 @@ class Classifier:
     def _ridges(self, size: int) -> Floats:
         """Each weight's penalty, as (weights, penalties). The last weight is the intercept, which has none."""
         return np.outer(np.arange(size) < size - 1, self._penalties)
-
-    def _count_classes(self) -> Floats:
-        return np.bincount(self.task.labels[self.labelled, self.target], minlength=len(self._shares)).astype(np.float64)
 
     def _products(self, tag: str) -> Products:
         made_up = self.features(self.backbone, made_up_inputs(self._inputs, Draws(str(self.settings.seed))))
@@ -247,7 +232,7 @@ def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
     steps = 1 if settings.solver == "exact" else settings.admm_steps + 1
     layers = [(settings.width + 1) * (backbone + settings.width)] * (settings.layers * steps)
     solves = [solving] * (1 if settings.solver == "exact" else steps + 1)  # with the sum of the covers
-    messages = [*layers, *solves, fits * len(schema.targets) * penalties * 2 * len(calibration.EDGES)]
+    messages = [*layers, *solves, fits * len(schema.targets) * penalties * len(calibration.LOG_SLOPES)]
     return Cost(len(messages) + (settings.group is not None), 8 * sum(messages), 8 * max(messages))
 
 

@@ -80,7 +80,9 @@ class Products:
         triangle, cross = site.perturbed(of_gram, triangle, draw), site.perturbed(of_cross, cross, draw)
         if self.labels:
             cross = cross + cover(site, of_cross, cross, draw)
-        gram = flattened(symmetric(triangle), site.noise(of_gram))
+        # Every site raises its drowned eigenvalues, and those levels add up, while the noise grows only as their root.
+        gram, noise = symmetric(triangle), site.noise(of_gram)
+        gram = flattened(gram, noise) - (1 - site.count**-0.5) * noise * math.sqrt(len(gram)) * np.eye(len(gram))
         return self._restored(gram, cross, site.noise(of_cross) / math.sqrt(site.count))
 
     def _releases(self, own: bool) -> tuple[Release, Release]:

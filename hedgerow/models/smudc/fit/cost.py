@@ -6,7 +6,7 @@ from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.exchange.cost import Cost
-from hedgerow.models.smudc.fit import paper, solvers, unlabelled
+from hedgerow.models.smudc.fit import solvers, unlabelled
 from hedgerow.models.smudc.pairs import Pairs
 from hedgerow.models.smudc.settings import SMUDCSettings
 
@@ -14,10 +14,8 @@ MOST_CLASSES = 30
 MOST_PAIRS = 2000
 MOST_INPUTS = 2048
 ROWS_PER_NOISY_CELL = 12
-USUAL_STEPS = {"newton": 4, "diffusion": 42}
-NOISY_STEPS = {"newton": solvers.NOISY_STEPS, "diffusion": solvers.NOISY_HOPS}
 # About what each target sends to choose its penalty, and to be calibrated.
-PENALTY_NUMBERS, CALIBRATION_NUMBERS = 32, 128
+PENALTY_NUMBERS, CALIBRATION_NUMBERS = 16, 32
 
 
 def check_limits(schema: Schema) -> None:
@@ -63,23 +61,17 @@ def cost(schema: Schema, settings: SMUDCSettings, fits: int) -> Cost:
 
 def _messages_of_a_fit(schema: Schema, settings: SMUDCSettings, inputs: int, cells: int) -> list[int]:
     """How many numbers one fit sends in each exchange: before its solver, within it, and to calibrate."""
-    pairs, solver = Pairs.of(schema), settings.solver
-    usual = (NOISY_STEPS if settings.perturb else USUAL_STEPS)[solver]
-    steps = (settings.steps or usual) if settings.perturb else min(settings.steps or usual, usual)
-    kernels = settings.scales * cells
+    pairs, kernels, steps = Pairs.of(schema), settings.scales * cells, solvers.count_steps(settings)
     if settings.preset == "paper":
         width = kernels + 1
         start = [cells * sum(pairs.classes)]
-        hops = [width * pairs.count] * ((settings.steps or paper.HOPS) + 2)
     else:
         width = 1 + min(min(unlabelled.most_kernel_axes(cells), kernels) + inputs, unlabelled.most_features(schema))
-        grams = len(pairs.classes) if settings.perturb else sum(pairs.classes)
-        start = [_triangle(width) * grams + width * sum(pairs.classes), PENALTY_NUMBERS * len(pairs.classes)]
-        checks = 0 if settings.perturb else math.ceil(steps / solvers.HOPS_PER_CHECK)
-        hops = [width * pairs.count] * (steps + 2) + [2 * width * pairs.count] * checks
-    hessian = 0 if settings.perturb else _triangle(width)
-    summed_steps = [(hessian + width) * pairs.count] * steps
-    return [*start, *(summed_steps if solver == "newton" else hops), CALIBRATION_NUMBERS * len(pairs.classes)]
+        targets = len(pairs.classes)
+        start = [_triangle(width) * targets + width * sum(pairs.classes), PENALTY_NUMBERS * targets]
+    if settings.solver == "diffusion":
+        steps += 2  # the covers, and the mean weights
+    return [*start, *[width * pairs.count] * steps, CALIBRATION_NUMBERS * len(pairs.classes)]
 
 
 def _triangle(size: int) -> int:

@@ -118,11 +118,9 @@ class Examples:
 
 
 class RowLosses(NamedTuple):
-    """Each row's loss in each pair, its first two derivatives by the score's mean, and its first by the variance."""
+    """The derivatives of each row's loss in each pair, by its score's mean and by its score's variance."""
 
-    value: Floats
     slope: Floats
-    curvature: Floats
     by_variance: Floats
 
 
@@ -132,9 +130,9 @@ def margin_losses(batch: Batch, weights: Floats, contested: Booleans) -> RowLoss
     signs, scores = batch.signs[counted], batch.features.means @ weights
     variances = np.broadcast_to(batch.features.score_variances(weights), scores.shape)[counted]
     loss = signed_margin(1 - signs * scores[counted], variances + LEAST_VARIANCE, STEEPNESS)
-    value, slope, curvature = np.zeros((3, *scores.shape))
-    value[counted], slope[counted], curvature[counted] = loss.value, -signs * loss.gradient, loss.curvature
-    return RowLosses(value, slope, curvature, curvature / 2)
+    slope, by_variance = np.zeros((2, *scores.shape))
+    slope[counted], by_variance[counted] = -signs * loss.gradient, loss.curvature / 2
+    return RowLosses(slope, by_variance)
 
 
 @dataclass(frozen=True)
@@ -161,50 +159,19 @@ class Objective:
     sites: int
     usual_slope: float = 1.0
 
-    def gradient(self, weights: Floats) -> tuple[Floats, Floats]:
-        """The objective of each pair, and its gradient."""
-        batches = self.examples.batches()
-        value, gradient = add_up(_first_order(batch, self._clipped(batch, weights), weights) for batch in batches)
-        return self._penalised(weights, value, gradient)
+    def gradient(self, weights: Floats) -> Floats:
+        """This site's term of the gradient, from clipped rows."""
+        of_rows = add_up(self._of_batch(batch, weights) for batch in self.examples.batches())
+        return of_rows + self.penalties * weights / self.sites
 
     def release(self, tag: str, repeats: float, own: bool = False) -> Release:
         """Declares a gradient of which this fit takes so many."""
         return self.examples.of_labels(tag, self.usual_slope, repeats, own)
 
-    def expansion(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
-        """`gradient`, and the triangle of each pair's Hessian, without its penalty or the variances' cross terms."""
-
-        def terms(batch: Batch) -> tuple[Floats, Floats, Floats]:
-            losses = self.losses(batch, weights)
-            return *_first_order(batch, losses, weights), _hessians(batch, losses)
-
-        value, gradient, hessians = add_up(map(terms, self.examples.batches()))
-        return *self._penalised(weights, value, gradient), hessians
-
-    def _clipped(self, batch: Batch, weights: Floats) -> RowLosses:
+    def _of_batch(self, batch: Batch, weights: Floats) -> Floats:
         losses, steepest = self.losses(batch, weights), self.examples.clipping.longest * self.usual_slope
         factors = batch.weights[:, None] * within(np.abs(losses.slope), steepest)
-        return RowLosses(*(factors * each for each in losses))
-
-    def _penalised(self, weights: Floats, value: Floats, gradient: Floats) -> tuple[Floats, Floats]:
-        pull = self.penalties * weights / self.sites
-        return value + (pull * weights).sum(axis=0) / 2, gradient + pull
-
-
-def _first_order(batch: Batch, losses: RowLosses, weights: Floats) -> tuple[Floats, Floats]:
-    gradient = batch.features.means.T @ losses.slope
-    if batch.features.variances is not None:
-        gradient += 2 * weights * (batch.features.variances.T @ losses.by_variance)
-    return losses.value.sum(axis=0), gradient
-
-
-def _hessians(batch: Batch, losses: RowLosses) -> Floats:
-    means, variances = batch.features.means, batch.features.variances
-    width = means.shape[1]
-    triangles = np.empty((losses.curvature.shape[1], width * (width + 1) // 2))
-    for triangle, curvature in zip(triangles, losses.curvature.T, strict=True):
-        rows = curvature > 0
-        triangle[:] = gram_triangle(means[rows] * np.sqrt(curvature[rows, None]))
-    if variances is not None:
-        triangles[:, np.cumsum(np.arange(1, width + 1)) - 1] += 2 * losses.by_variance.T @ variances
-    return triangles
+        gradient = batch.features.means.T @ (factors * losses.slope)
+        if batch.features.variances is not None:
+            gradient += 2 * weights * (batch.features.variances.T @ (factors * losses.by_variance))
+        return gradient

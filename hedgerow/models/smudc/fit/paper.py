@@ -13,14 +13,14 @@ from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.features import FeatureMap, memberships, nearest
 from hedgerow.models.smudc.fit.objective import Batch, Examples, Objective, RowLosses
 from hedgerow.models.smudc.fit.solvers import (
+    AVERAGED_SHARE,
     MEAN_WEIGHTS,
     MIXED_WEIGHTS,
     HeldOut,
-    Solution,
     calibrate,
+    count_steps,
     cover_of,
     descend,
-    newton,
 )
 from hedgerow.models.smudc.fit.start import inverse_root
 from hedgerow.models.smudc.fit.unlabelled import FeatureSpace, local_readings
@@ -33,13 +33,11 @@ from hedgerow.storage.records import Booleans, Floats, Integers, record
 STEEPNESS = 1.0
 LEAST_VARIANCE = 0.01  # rounds the loss's corner for a row that is certain
 PENALTY_PER_ROW = 0.01
-HOPS = 300
 STEP = 0.3  # over the largest curvature at any site
 SETTLING_STEPS = 8  # Newton steps that bring each row's z to its best
 CALIBRATION_FOLDS = 2  # of the five inner folds
 USUAL_SLOPE = 1.0  # of a labelled row's loss in one pair, at a steepness of 1
 PSEUDO_ROWS_PER_NOISE = 2.0
-AVERAGED_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -69,26 +67,25 @@ class Confidences:
     pair_targets: Integers
     steepness: float = STEEPNESS
 
-    def anchor(self, batch: Batch) -> tuple[Floats, Floats, Floats]:
-        """The two squared terms as one: stiffness * (z - centre)^2 / 2 + rest."""
+    def anchor(self, batch: Batch) -> tuple[Floats, Floats]:
+        """The two squared terms as one: stiffness * (z - centre)^2 / 2, but for a constant."""
         by_label = self.label_weights * (batch.labels >= 0)[:, self.pair_targets]
         by_cells = self.memberships()[batch.place] @ self.of_cells
         stiffness = by_label + self.cell_weight
         share = by_label / np.maximum(stiffness, 1e-12)
-        difference = batch.signs - by_cells
-        return stiffness, by_cells + share * difference, self.cell_weight * share * difference**2 / 2
+        return stiffness, by_cells + share * (batch.signs - by_cells)
 
     def stepped(self, batch: Batch, weights: Floats, confidences: Floats) -> Floats:
         """One gradient step on z (eq 33), sized by a bound on its curvature."""
-        stiffness, centre, _ = self.anchor(batch)
+        stiffness, centre = self.anchor(batch)
         scores, variances = _scores(batch, weights)
         loss = two_sided(confidences - scores, variances, self.steepness)
         bound = stiffness + self.steepness**2 * loss.value + 0.8 * self.steepness / np.sqrt(variances)
         return np.asarray(confidences - (stiffness * (confidences - centre) + loss.gradient) / bound)
 
     def settled_losses(self, batch: Batch, weights: Floats) -> RowLosses:
-        """The loss with every z at its best, which leaves Newton's method a function of the weights alone."""
-        stiffness, centre, rest = self.anchor(batch)
+        """The loss with every z at its best, which makes it a function of the weights alone."""
+        stiffness, centre = self.anchor(batch)
         scores, variances = _scores(batch, weights)
         gap = np.zeros_like(scores)
         loss = two_sided(gap, variances, self.steepness)
@@ -96,9 +93,7 @@ class Confidences:
             gradient = stiffness * (gap + scores - centre) + loss.gradient
             gap = gap - np.clip(gradient / (stiffness + loss.curvature), -1, 1)
             loss = two_sided(gap, variances, self.steepness)
-        value = loss.value + stiffness * (gap + scores - centre) ** 2 / 2 + rest
-        curvature = stiffness * loss.curvature / (stiffness + loss.curvature)
-        return RowLosses(value, -loss.gradient, curvature, loss.curvature / 2)
+        return RowLosses(-loss.gradient, loss.curvature / 2)
 
 
 def _scores(batch: Batch, weights: Floats) -> tuple[Floats, Floats | float]:
@@ -125,7 +120,7 @@ class PublishedFit:
     feature_map: FeatureMap
     examples: Examples
 
-    def run(self) -> tuple[Solution, Floats]:
+    def run(self) -> tuple[Floats, Floats]:
         """Fits the weights, and counts each class's labelled rows. Eq 22 is divided by the weight of its loss."""
         pairs, settings, loss_weight = self.examples.pairs, self.settings, self.settings.loss_weight or 1.0
         release = self.examples.clipping.of_entries("cell labels", 1, self.examples.repeats)
@@ -148,8 +143,6 @@ class PublishedFit:
         start = np.zeros_like(penalties)
         if settings.solver == "diffusion":
             return self._diffuse(objective, pulls), class_counts
-        if not noise:
-            return newton(self.site, objective, start, settings.steps, settings.tolerance), class_counts
         # A row's loss curves by no more than its confidence is stiff, but its features' variances count in full.
         stiffness = (settings.label_weight or 1.0) / loss_weight + pulls.cell_weight
         sharpest = float(two_sided(np.zeros(()), LEAST_VARIANCE, pulls.steepness).curvature)
@@ -223,13 +216,13 @@ class PublishedFit:
         noisy_already = Release(release.tag, "moments", exact="made from a number to which the site has added noise")
         return float(STEP / unit / site.sum(noisy_already, largest) ** (1 / 8))
 
-    def _diffuse(self, objective: Objective, pulls: Confidences) -> Solution:
+    def _diffuse(self, objective: Objective, pulls: Confidences) -> Floats:
         """Adapt, then combine (eq 33 to 37). A last sum gives every site the same model.
 
         Each gradient gets its noise here, and the model is then the mean over all but the first hops.
         """
         site, name, start = self.site, self.examples.name, np.zeros_like(objective.penalties)
-        hops = self.settings.steps or HOPS
+        hops = count_steps(self.settings)
         release = objective.release("gradient", hops, own=True)
         averaged = math.ceil(AVERAGED_SHARE * hops) if site.noise(release) else 1
         step_size, covered = site.together(
@@ -244,9 +237,9 @@ class PublishedFit:
                 own = confidences[batch.place] = pulls.stepped(batch, weights, confidences[batch.place])
                 scores, variances = _scores(batch, weights)
                 loss = two_sided(own - scores, variances, pulls.steepness)
-                return RowLosses(loss.value, -loss.gradient, loss.curvature, loss.curvature / 2)
+                return RowLosses(-loss.gradient, loss.curvature / 2)
 
-            _, gradient = replace(objective, losses=losses).gradient(state.weights)
+            gradient = replace(objective, losses=losses).gradient(state.weights)
             gradient = site.perturbed(release, gradient, f"{name}, {state.hops}") + covered
             return state.weights - step_size * gradient, confidences
 
@@ -258,7 +251,7 @@ class PublishedFit:
 
         first = PublishedHop(start, np.zeros((len(self.task.rows), start.shape[1])), start)
         last = site.loop("diffusion", hop, first, hops)
-        return Solution(site.sum(MEAN_WEIGHTS, last.total / averaged) / site.count, hops, 0.0)
+        return site.sum(MEAN_WEIGHTS, last.total / averaged) / site.count
 
 
 def fit_published(
@@ -270,7 +263,7 @@ def fit_published(
     training: Booleans,
     number: int,
     repeats: float,
-) -> tuple[Solution, Floats, Floats]:
+) -> tuple[Floats, Floats, Floats]:
     """The weights, and each pair's slope and offset. A second fit, beside the first, holds out labels to calibrate.
 
     `number` is the fit's place among the run's, and `repeats` is how many of those read a given row.
@@ -282,11 +275,11 @@ def fit_published(
         for name, rows in (("fit", training), ("second fit", training & ~held))
     )
     fits = (PublishedFit(site, task, settings, space.feature_map, examples) for examples in (whole, part))
-    (solution, counts), (second, _) = site.together(*(each.run for each in fits))
+    (weights, counts), (second, _) = site.together(*(each.run for each in fits))
 
     def held_out() -> HeldOut:
         for batch in whole.batches():
             rows = held[batch.place]
-            yield batch.features.means[rows] @ second.weights, batch.labels[rows], batch.shares[rows]
+            yield batch.features.means[rows] @ second, batch.labels[rows], batch.shares[rows]
 
-    return solution, *calibrate(site, whole, counts, held_out, shrunk=True)
+    return weights, *calibrate(site, whole, counts, held_out, shrunk=True)

@@ -3,7 +3,8 @@
 It chooses the penalties, starts both solvers, preconditions diffusion and gives the scores that calibration needs.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -11,8 +12,7 @@ from scipy.linalg import block_diag
 from scipy.linalg.lapack import dtrtri
 from scipy.special import softmax
 
-from hedgerow.exchange.clipping import Clipping, flattened
-from hedgerow.exchange.releases import Release
+from hedgerow.exchange.clipping import flattened, left_out_shift, summed_losses
 from hedgerow.exchange.site import Site
 from hedgerow.models.smudc.fit.objective import Batch, Examples
 from hedgerow.models.smudc.fit.unlabelled import FeatureSpace
@@ -21,21 +21,20 @@ from hedgerow.models.smudc.settings import SMUDCSettings
 from hedgerow.numerics.sums import add_up, symmetric, triangle_of
 from hedgerow.storage.records import Booleans, Floats, Integers
 
-PENALTIES = 2.0 ** np.arange(7.5, -10, -1.5)
+PENALTIES = 2.0 ** np.arange(7.5, -4, -1.5)  # weaker ones would only fit the noise
 CONFIDENCE_WEIGHTS = (0.0, 300.0)
 BIAS_PENALTY = 1e-4  # of the others': all but free, yet enough for a pair without labels
-HANDICAP = 3.0  # rows' worth of squared error, by which a confidence weight must beat none
 START_SHARE = 1 / 3  # of what a reader may learn of a label. The solver's gradients have the rest.
-PENALTIES_UNDER_NOISE = 8  # the weaker ones would only fit the noise
 USUAL_PENALTY, PENALTY_DOUBT = 4.0, 1.5  # the doubt is a standard deviation of its logarithm
 USUAL_ERROR = 0.2  # how far a row's squared error varies between penalties
+ERROR_DOUBT = 0.5  # a difference in the summed errors that says little, even without noise
 
 
 def class_grams(site: Site, examples: Examples) -> Floats:
     """The triangle of each class's expected Gram matrix. It ends with the class's summed features, then its count.
 
-    So many products of one class's rows would tell a known row's class through any bearable noise. A run with noise
-    therefore sums only each class's features and each target's Gram matrix, and gives all classes one covariance.
+    So many products of one class's rows would tell a known row's class through any bearable noise. So the sites
+    sum only each class's features and each target's Gram matrix, and give all classes one covariance.
     """
     pairs, clipping = examples.pairs, examples.clipping
 
@@ -43,21 +42,17 @@ def class_grams(site: Site, examples: Examples) -> Floats:
         targets = zip(batch.labels.T, pairs.classes, strict=True)
         return [labels == label for labels, classes in targets for label in range(classes)]
 
-    def grams(chosen: Callable[[Batch], Iterable[Booleans]]) -> Floats:
-        return add_up(np.array([examples.gram(batch, rows) for rows in chosen(batch)]) for batch in examples.batches())
+    def grams() -> Floats:
+        batches = examples.batches()
+        return add_up(np.array([examples.gram(batch, rows) for rows in batch.labels.T >= 0]) for batch in batches)
 
     def class_sums() -> Floats:
         return add_up((members(batch) * batch.weights) @ batch.features.means for batch in examples.batches())
 
-    if not clipping.is_active:
-        return site.sum(Release("class Gram matrices", "moments"), partial(grams, members))
     repeats = examples.repeats * len(pairs.classes)
     of_grams = clipping.of_products("Gram matrices", examples.length, examples.width, repeats)
     of_sums = examples.of_labels("class sums", 1.0, 1 / START_SHARE)
-    pooled, sums = site.together(
-        partial(site.sum, of_grams, partial(grams, lambda batch: batch.labels.T >= 0)),
-        partial(site.sum, of_sums, class_sums),
-    )
+    pooled, sums = site.together(partial(site.sum, of_grams, grams), partial(site.sum, of_sums, class_sums))
     targets = zip(pooled, pairs.classes_of_target, strict=True)
     return np.vstack([_with_one_covariance(symmetric(gram), sums[own], site.noise(of_grams)) for gram, own in targets])
 
@@ -65,7 +60,8 @@ def class_grams(site: Site, examples: Examples) -> Floats:
 def _with_one_covariance(gram: Floats, sums: Floats, noise: float) -> Floats:
     """The triangles of classes that have these summed features, share one covariance, and add up to `gram`."""
     sums = sums + (gram[-1] - sums.sum(axis=0)) / len(sums)
-    counts = sums[:, -1] = np.maximum(sums[:, -1], 1)
+    sums[:, -1] = np.maximum(sums[:, -1].round(6), float(noise > 0))  # noise cannot show that a class has no label
+    counts = np.maximum(sums[:, -1], 1e-9)
     between = sums[:, :, None] * sums[:, None] / counts[:, None, None]
     within = block_diag(flattened((gram - between.sum(axis=0))[:-1, :-1], noise), [0.0])
     return np.array(
@@ -86,10 +82,8 @@ def penalty_profile(space: FeatureSpace, confidence_weight: float) -> Floats:
 def choose_penalties(
     site: Site, examples: Examples, space: FeatureSpace, grams: Floats, settings: SMUDCSettings
 ) -> Floats:
-    """Each target's penalty and confidence weight, by the leave-one-out error of a ridge fit to its classes."""
-    clipping = examples.clipping
-    strengths = PENALTIES[:PENALTIES_UNDER_NOISE] if clipping.is_active else PENALTIES
-    strengths = strengths if settings.penalty is None else np.array([settings.penalty])
+    """Each target's penalties: a mean of candidates, weighted by the leave-one-out errors of their ridge fits."""
+    strengths = PENALTIES if settings.penalty is None else np.array([settings.penalty])
     weights = CONFIDENCE_WEIGHTS if settings.confidence_weight is None else (settings.confidence_weight,)
     profiles = np.array([penalty_profile(space, weight) for weight in weights])
     candidates = (profiles[:, None] * strengths[:, None]).reshape(-1, examples.width)
@@ -103,22 +97,18 @@ def choose_penalties(
     def errors(batch: Batch) -> Floats:
         table = []
         for labels, own, ridges in zip(batch.labels.T, examples.pairs.classes_of_target, spectra, strict=True):
-            by_row = [e for ridge in ridges for e in _errors(clipping, batch, labels, grams[own], *ridge, strengths)]
-            table.append(clipping.summed_losses(np.array(by_row), batch.shares[labels >= 0], USUAL_ERROR))
+            by_row = [e for ridge in ridges for e in _errors(batch, labels, grams[own], *ridge, strengths)]
+            table.append(summed_losses(np.array(by_row), batch.shares[labels >= 0], USUAL_ERROR))
         return np.array(table)
 
     spectra = site.shared(decompose)
-    release = clipping.of_losses("penalty errors", len(candidates) * examples.repeats, USUAL_ERROR)
+    release = examples.clipping.of_losses("penalty errors", len(candidates) * examples.repeats, USUAL_ERROR)
     total = site.sum(release, lambda: add_up(map(errors, examples.batches())))
-    if clipping.is_active:  # the noise leaves no clear winner, so the candidates are averaged by how well they did
-        surprise = np.tile(np.log(strengths / USUAL_PENALTY) / PENALTY_DOUBT, len(profiles)) ** 2 / 2
-        shares = softmax(-(total + total.mean(axis=0)) / (2 * site.noise(release)) - surprise, axis=1)
-        return np.asarray(np.exp(shares @ np.log(candidates)).T)
-    # A target with few labels chooses badly alone, so the other targets together have as much say.
-    log_errors = np.log(total + 1e-3)
-    labelled = np.array([max(grams[own, -1].sum(), 1) for own in examples.pairs.classes_of_target])
-    log_errors[:, len(strengths) :] += HANDICAP / labelled[:, None]
-    return np.asarray(candidates[np.round(log_errors + log_errors.mean(axis=0), 7).argmin(axis=1)].T)
+    # A target with few labels chooses badly alone, so all the targets together have as much say.
+    doubt = 2 * math.hypot(site.noise(release), ERROR_DOUBT)
+    surprise = np.tile(np.log(strengths / USUAL_PENALTY) / PENALTY_DOUBT, len(profiles)) ** 2 / 2
+    shares = softmax(-(total + total.mean(axis=0)) / doubt - surprise, axis=1)
+    return np.asarray(np.exp(shares @ np.log(candidates)).T)
 
 
 def _diagonalise(gram: Floats, profile: Floats) -> tuple[Floats, Floats]:
@@ -129,7 +119,7 @@ def _diagonalise(gram: Floats, profile: Floats) -> tuple[Floats, Floats]:
 
 
 def _errors(
-    clipping: Clipping, batch: Batch, labels: Integers, grams: Floats, spectrum: Floats, axes: Floats, strengths: Floats
+    batch: Batch, labels: Integers, grams: Floats, spectrum: Floats, axes: Floats, strengths: Floats
 ) -> Iterator[Floats]:
     """For each strength, the labelled rows' squared errors had each been left out."""
     rows = labels >= 0
@@ -139,7 +129,7 @@ def _errors(
         scale = 1 / np.sqrt(spectrum + strength)
         whitened = rotated * scale
         residuals = wanted - whitened @ (scale[:, None] * moments)
-        yield ((residuals + clipping.leave_out_shift(whitened, residuals, groups)) ** 2).sum(axis=1)
+        yield ((residuals + left_out_shift(whitened, residuals, groups, batch.shares[rows])) ** 2).sum(axis=1)
 
 
 def solve_pairs(pairs: Pairs, grams: Floats, penalties: Floats) -> tuple[Floats, Floats]:

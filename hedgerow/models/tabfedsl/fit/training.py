@@ -91,6 +91,8 @@ def pretrain(site: Site, task: Task, settings: TabFedSLSettings) -> SubsetEncode
     of_gradient = clipping.of_entries("gradient", 1 / math.sqrt(recipe.inputs), recipe.rounds * recipe.local_epochs)
     largest_loss = LARGEST_SQUARED_ERROR * recipe.inputs
     of_loss = clipping.of_entries("loss", USUAL_LOSS_SHARE * largest_loss)
+    of_rows = Release("rows", "counts", per_row=clipping.person_rows)
+    counted = max(site.perturbed(of_rows, round(clipping.shares.sum())), 1)
 
     def inputs(batch: Integers) -> Singles:
         if schema.rows * recipe.inputs > MOST_KEPT_NUMBERS:
@@ -120,13 +122,13 @@ def pretrain(site: Site, task: Task, settings: TabFedSLSettings) -> SubsetEncode
                 f"The autoencoder's weights became NaN or ran away in FedAvg round {number}. "
                 f"Lower learning-rate, which is {recipe.learning_rate:g}."
             )
-        return trained, site.perturbed(of_loss, loss * rows, f"round {number}") / rows
+        return trained, site.perturbed(of_loss, loss * rows, f"round {number}") / counted
 
     weights = site.fedavg(
         Release("autoencoder", "weights", exact="made from clipped gradients to which the site has added noise"),
         lambda: recipe.initial_weights(settings.seed),
         train,
-        rows=max(site.perturbed(Release("rows", "counts", per_row=clipping.person_rows), rows), 1),
+        rows=counted,
         rounds=recipe.rounds,
         fraction=settings.participation,
         proximal_mu=settings.proximal_mu,
