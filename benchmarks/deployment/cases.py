@@ -1,4 +1,4 @@
-"""Each case brings up a federation, checks that its model is the embedded engine's, and returns a table's rows."""
+"""Each case brings up a federation, runs the default job or a long one, and returns a table's rows."""
 
 import json
 import os
@@ -6,19 +6,22 @@ import re
 import shutil
 import statistics
 import time
+import tomllib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import psutil
 import tomli_w
 
 from benchmarks import datasets
 from hedgerow import load
-from tests.deployment.harness import Command, wait_for, without_a_network
+from hedgerow.engines.services import environment_with
+from tests.deployment.harness import REPOSITORY, Command, without_a_network
 from tests.deployment.network import Network
 
 Row = dict[str, Any]
@@ -26,41 +29,54 @@ EMPTY_ROUNDS = 7
 JOBS = 3
 FEDAVG_ROUNDS = 220
 _WINDOW = 20
+_STROKE_OUTCOME = "dead_or_dependent6m"
 _OTHER_OUTCOMES = ["HOSPNUM", "dead14", "outcome6m", "days", "died"]
 
 
 def hospitals(data: Path, scratch: Path) -> list[Row]:
     """The default job with the quick workers, against empty rounds of stock SuperNodes in the same federation."""
-    tables = {name.removeprefix("heart-"): frame for name, frame in datasets.hospitals(data).items()}
-    with _federation(tables, scratch) as network:
+    with _federation(_hospitals(data), scratch, "--trusting") as network:
         jobs = [_timed_job(network, "num", f"run-{number}") for number in range(JOBS)]
         _check_model(network, "run-0", {"target": "num"})
         empty = _stock_empty_rounds(network)
     unit = statistics.median(empty)
-    rows = [{"": f"A stock empty round ({min(empty):.1f} to {max(empty):.1f})", "Seconds": round(unit, 1)}]
+    rows = [{"": f"A stock empty round ({min(empty):.1f} to {max(empty):.1f})", "Seconds": unit}]
     for number, job in enumerate(jobs, start=1):
-        ratios = {
-            "Empty rounds": round(job["Seconds"] / unit, 1),
-            "Command, in empty rounds": round(job["Command, seconds"] / unit, 1),
-        }
-        rows.append({"": f"Run {number}"} | job | ratios)
+        rows.append({"": f"Run {number}"} | job | {"Stock empty rounds": job["Seconds"] / unit})
     return rows
 
 
-def twenty_sites(data: Path, scratch: Path) -> list[Row]:
-    """The default job at the 20 countries with the most patients in the International Stroke Trial."""
-    trial = datasets.read("multicentre/ist", data).drop(columns=_OTHER_OUTCOMES)
-    countries = trial.pop("COUNTRY")
-    tables = {f"site-{country}": trial[countries == country] for country in countries.value_counts().index[:20]}
+def twenty_sites(data: Path, scratch: Path, sites: int = 20) -> list[Row]:
+    """The default job at the countries with the most patients in the International Stroke Trial."""
+    tables = _countries(data, sites)
     with _federation(tables, scratch) as network:
-        job = _timed_job(network, "dead_or_dependent6m", "run")
-        _check_model(network, "run", {"target": "dead_or_dependent6m"})
+        job = _timed_job(network, _STROKE_OUTCOME, "run")
+        _check_model(network, "run", {"target": _STROKE_OUTCOME})
     return [{"Sites": len(tables), "Rows": sum(map(len, tables.values()))} | job]
+
+
+def against(data: Path, scratch: Path, earlier: Path, sites: int = 20, runs: int = JOBS) -> list[Row]:
+    """The default job of an earlier checkout and of this one, at the hospitals and at the trial's countries.
+
+    Each has a federation of its own, while no other is running. The hospitals' figures are medians of `runs` runs.
+    """
+    studies = {"hospitals": (_hospitals(data), "num", runs), "trial": (_countries(data, sites), _STROKE_OUTCOME, 1)}
+    rows = []
+    for study, (tables, target, count) in studies.items():
+        found = {}
+        for version, checkout in {"earlier": earlier, "this": REPOSITORY}.items():
+            (folder := scratch / f"{study}-{version}").mkdir()
+            with environment_with({"PYTHONPATH": str(checkout)}), _federation(tables, folder) as network:
+                jobs = [_timed_job(network, target, f"run-{number}") for number in range(count)]
+            found[version] = {key: statistics.median(job[key] for job in jobs) for key in jobs[0]}
+        found["ratio"] = {key: value / found["earlier"][key] for key, value in found["this"].items() if key != "Load"}
+        rows += [{"": f"{study}, {len(tables)} sites: {version}"} | job for version, job in found.items()]
+    return rows
 
 
 def memory(data: Path, scratch: Path) -> list[Row]:
     """The resident megabytes of each site's processes, early and late in a long masked FedAvg."""
-    tables = {name.removeprefix("heart-"): frame for name, frame in list(datasets.hospitals(data).items())[:3]}
+    tables = dict(list(_hospitals(data).items())[:3])
     keys = {"method": "tabfedsl", "rounds": FEDAVG_ROUNDS, "width": 64, "head-exchanges": 8}
     keys |= {"folds": 0, "baselines": False}
     peaks: dict[tuple[str, str], dict[int, int]] = defaultdict(dict)
@@ -86,15 +102,29 @@ def memory(data: Path, scratch: Path) -> list[Row]:
     return rows
 
 
+def _hospitals(data: Path) -> dict[str, pd.DataFrame]:
+    return {name.removeprefix("heart-"): frame for name, frame in datasets.hospitals(data).items()}
+
+
+def _countries(data: Path, count: int) -> dict[str, pd.DataFrame]:
+    trial = datasets.read("multicentre/ist", data).drop(columns=_OTHER_OUTCOMES)
+    countries = trial.pop("COUNTRY")
+    return {f"site-{country}": trial[countries == country] for country in countries.value_counts().index[:count]}
+
+
 @contextmanager
-def _federation(tables: Mapping[str, pd.DataFrame], scratch: Path) -> Iterator[Network]:
+def _federation(tables: Mapping[str, pd.DataFrame], scratch: Path, *site_options: str) -> Iterator[Network]:
+    """Its sites keep the rules that `site create` gives them, but wait for no approval."""
     files = {name: scratch / f"{name}.csv" for name in tables}
     for name, path in files.items():
         tables[name].to_csv(path, index=False)
     with ExitStack() as stack:
-        network = Network(stack, scratch, files)
-        for site in network.sites.values():
+        network = Network(stack, scratch, files, *site_options)
+        for name, site in network.sites.items():
             site.says("is connected")
+            config = tomllib.loads((path := scratch / name / "site.toml").read_text("utf-8"))
+            config.setdefault("policy", {})["require-approval"] = False
+            path.write_text(tomli_w.dumps(config), "utf-8")
         yield network
 
 
@@ -103,21 +133,28 @@ def _train(network: Network, target: str, out: str, *options: str) -> Command:
 
 
 def _timed_job(network: Network, target: str, out: str) -> Row:
-    """`Seconds` run from the first message to the last reply."""
-    start, before = time.monotonic(), [_cpu_seconds(site) for site in network.sites.values()]
-    run = _train(network, target, out)
-    wait_for(lambda: run.lines, "the first line")
-    first_line = time.monotonic() - start
-    run.ends(0)
-    command, after = time.monotonic() - start, [_cpu_seconds(site) for site in network.sites.values()]
+    """`Seconds` run from the first message to the last reply. The CPU seconds are those of the whole command."""
+
+    def used() -> np.ndarray:
+        (link,) = (
+            each for each in psutil.Process(network.coordinator.process.pid).children() if each.name() != "nginx"
+        )
+        at_sites = sum(map(_cpu_seconds, network.sites.values()))
+        return np.array([sum(link.cpu_times()[:2]), _cpu_seconds(network.coordinator), at_sites / len(network.sites)])
+
+    start, before = time.monotonic(), used()
+    _train(network, target, out).ends(0)
+    command, (link, coordinator, site) = time.monotonic() - start, used() - before
     metrics = json.loads((network.folder / out / "metrics.json").read_bytes())
     return {
-        "Seconds": round(metrics["seconds"], 1),
+        "Command, seconds": command,
+        "Seconds": metrics["seconds"],
         "Rounds": metrics["rounds"],
-        "Command, seconds": round(command, 1),
-        "First line, seconds": round(first_line, 1),
-        "CPU seconds a site": round((sum(after) - sum(before)) / len(after), 1),
-        "Load": round(os.getloadavg()[0], 1),
+        "Seconds a round": metrics["seconds"] / metrics["rounds"],
+        "CPU seconds: SuperLink": link,
+        "ServerApp and nginx": coordinator - link,
+        "A site": site,
+        "Load": os.getloadavg()[0],
     }
 
 
@@ -162,7 +199,6 @@ def _lasting_processes(site: Command) -> dict[str, psutil.Process]:
 
 
 def _resident(processes: dict[str, psutil.Process]) -> Iterator[tuple[str, int]]:
-    """A worker lives for one message, and is caught only if it is there just now."""
     for role, process in processes.items():
         yield role, process.memory_info().rss
     template = processes["hedgerow-forks"].pid
