@@ -8,7 +8,8 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -76,17 +77,13 @@ def with_few_labels(training: Study, share: float, seed: int) -> Study:
     return replace(training, frame=frame.assign(y=frame["y"].where(is_kept)).sort_index())
 
 
-def measure(study: Study, contenders: dict[str, Contender], seeds: int, labelled: float) -> pd.DataFrame:
-    """Give each contender's loss and seconds, for each seed and split."""
-    found = []
-    for seed in range(seeds):
-        for training, test in study.splits(seed):
-            seen = training if labelled == 1 else with_few_labels(training, labelled, seed)
-            for name, contender in contenders.items():
-                start = time.perf_counter()
-                value = loss(test, contender(seen, test, seed))
-                found.append({"contender": name, "seed": seed, "loss": value, "seconds": time.perf_counter() - start})
-    return pd.DataFrame(found)
+def measure(study: Study, contender: Contender, seed: int, labelled: float) -> dict[str, float]:
+    """Give a contender's mean loss over one seed's splits, and the processor's seconds that it took."""
+    start, losses = time.process_time(), []
+    for training, test in study.splits(seed):
+        seen = training if labelled == 1 else with_few_labels(training, labelled, seed)
+        losses.append(loss(test, contender(seen, test, seed)))
+    return {"loss": float(np.mean(losses)), "seconds": time.process_time() - start}
 
 
 def summary(results: pd.DataFrame) -> str:
@@ -109,7 +106,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--checkout", type=Path, help="also run the default of this checkout, such as a release")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--labelled", type=float, default=1.0, help="the share of the training rows that keep a label")
-    parser.add_argument("--out", type=Path, help="a CSV file for every figure, rewritten after each table")
+    parser.add_argument("--out", type=Path, help="a CSV file for every figure. Those that it has are not run again")
     return parser.parse_args()
 
 
@@ -118,14 +115,17 @@ def main() -> None:
     contenders: dict[str, Contender] = {name: partial(pooled, PEERS[name]) for name in arguments.peers}
     contenders |= {"checkout": in_checkout(arguments.checkout)} if arguments.checkout else {}
     contenders |= {name: partial(federated, OURS[name]) for name in arguments.ours}
-    results = pd.DataFrame()
+    found = pd.read_csv(arguments.out).to_dict("records") if arguments.out and arguments.out.exists() else []
+    read = cache(lambda name: STUDIES[name](arguments.data))
+    results = []
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        for name in arguments.only:
-            found = measure(STUDIES[name](arguments.data), contenders, arguments.seeds, arguments.labelled)
-            results = pd.concat([results, found.assign(table=name)])
-            if arguments.out:
-                results.to_csv(arguments.out, index=False)
+        for seed, table, name in product(range(arguments.seeds), arguments.only, contenders):
+            case = {"table": table, "contender": name, "seed": seed, "labelled": arguments.labelled}
+            if not any(case.items() <= row.items() for row in found):
+                found.append(case | measure(read(table), contenders[name], seed, arguments.labelled))
+                if arguments.out:
+                    pd.DataFrame(found).to_csv(arguments.out, index=False)
+            results += [row for row in found if case.items() <= row.items()]
     for title, tables in (("Tables used in the design", DEVELOPED), ("Tables set aside", SET_ASIDE)):
-        own = results[results["table"].isin(tables)]
-        if len(own):
-            print(f"{title}\n\n{summary(own)}\n")
+        if own := [row for row in results if row["table"] in tables]:
+            print(f"{title}\n\n{summary(pd.DataFrame(own))}\n")
