@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
+from hedgerow.exchange.clipping import person_weights, within
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.numerics.sums import add_up, symmetric, triangle_of
@@ -67,24 +67,6 @@ class Design:
         for start in range(0, max(len(chosen), 1), size):
             part = slice(start, start + size)
             yield part, np.asarray(self.features(rows[chosen[part]]), np.float64)
-
-
-def person_weights(task: Task, rows: Booleans) -> Floats:
-    """Weigh the chosen rows so that each person counts once, be it a group or the copies of a row. Others weigh 0."""
-    people = people_of(task)
-    if people is None:
-        return rows.astype(np.float64)
-    return np.asarray(rows / np.maximum(np.bincount(people, rows), 1)[people])
-
-
-def people_of(task: Task) -> Integers | None:
-    """Number each row's person, unless every row is one."""
-    if task.groups is not None:
-        return np.asarray(pd.factorize(task.groups)[0])
-    if task.copies is None or not task.copies.found:
-        return None
-    alone = len(task.rows) + np.arange(len(task.rows))
-    return np.where(task.copies.telling, pd.factorize(task.copies.hashes)[0], alone)
 
 
 def sampled(task: Task, share: float) -> Booleans:
@@ -156,13 +138,8 @@ def agree_spectrum(site: Site, task: Task, design: Design, layout: Layout, peopl
 def _label_free(task: Task, design: Design) -> Iterator[tuple[Floats, Floats]]:
     """The features and weights of a sample of all rows, labelled or not."""
     rows = sampled(task, 1 if is_coarse(task.schema) else GRAM_ROWS / max(task.schema.rows, 1))
-    weights = person_weights(task, rows)[rows]
+    weights = person_weights(task.people, rows)[rows]
     return ((features, weights[part]) for part, features in design.chunks(task.rows, np.flatnonzero(rows)))
-
-
-def within(lengths: Floats, limit: float) -> Floats:
-    """Give the factor, of at most 1, that shrinks each length to the limit."""
-    return np.asarray(limit / np.maximum(lengths, limit))
 
 
 def bound_of(task: Task, entries: int) -> float:

@@ -14,13 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from hedgerow.data.schema import Schema
+from hedgerow.exchange.clipping import person_weights, within
 from hedgerow.exchange.releases import NOISE_PER_ROW, Release
 from hedgerow.exchange.site import Site
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.guards import GuardedClasses, GuardedFamily
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.descent import Descent, Layout, Totals
-from hedgerow.regression.features import Design, bound_of, people_of, person_weights, sampled, within
+from hedgerow.regression.features import Design, bound_of, sampled
 from hedgerow.regression.spectrum import Spectrum
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
@@ -153,7 +154,7 @@ class Regression:
 
     def read(self) -> ReadRows:
         """Give the rows whose labels this fit reads."""
-        weights = person_weights(self.task, self.training & self.task.known[:, self.target])[self._kept_rows()]
+        weights = person_weights(self.task.people, self.training & self.task.known[:, self.target])[self._kept_rows()]
         among_kept = weights > 0
         places = self._kept_rows()[among_kept]
         return ReadRows(places, self.task.labels[places, self.target], weights[among_kept], among_kept)
@@ -215,9 +216,7 @@ class Regression:
             of_chunk = np.zeros((len(slopes), len(features)))
             of_chunk[:, read] = slopes[:, part]
             gradient += of_chunk @ features
-        people = people_of(self.task)
-        if people is not None:
-            slopes = np.array([np.bincount(people[rows.places], each) for each in slopes])
+        slopes = np.array([np.bincount(self.task.people[rows.places], each) for each in slopes])
         return gradient, np.array([rows.weights.sum(), (slopes**2).sum(), *curvature])
 
 

@@ -14,11 +14,12 @@ from scipy.special import expit
 
 from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
+from hedgerow.exchange.clipping import within
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.numerics.sums import add_up, sum_by, symmetric, triangle_of
 from hedgerow.outcomes.guards import GuardedFamily, GuardedQuantity
-from hedgerow.regression.features import GRAM_PER_ROW, within
+from hedgerow.regression.features import GRAM_PER_ROW
 from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
 INTERVAL_SUMS = 2

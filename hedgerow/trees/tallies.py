@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from pandas.util import hash_array
 
+from hedgerow.exchange.clipping import person_weights
 from hedgerow.outcomes.guards import GuardedFamily
 from hedgerow.outcomes.task import Task
-from hedgerow.regression.features import person_weights
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 from hedgerow.trees.forest import Bins, Trees, bins_of, membership
 from hedgerow.trees.splits import Placing, Trial
@@ -132,7 +132,7 @@ class OwnRows:
     def __init__(self, task: Task, target: int, training: Booleans, held_out: Booleans, searched: float) -> None:
         labelled = training & task.known[:, target]
         learning, held_out = labelled & (~held_out | are_common(task)), labelled & held_out
-        shares = person_weights(task, labelled)
+        shares = person_weights(task.people, labelled)
         is_searched = learning if searched >= 1 else learning & by_lot(task, "searched", searched)
 
         bins = bins_of(task.schema, task.rows)

@@ -7,6 +7,7 @@ import numpy as np
 
 from hedgerow.data.encoding import CHUNK_ROWS, standardise
 from hedgerow.data.schema import Schema
+from hedgerow.exchange.clipping import person_weights
 from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
@@ -15,7 +16,6 @@ from hedgerow.models.boosting.settings import BoostingSettings
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.guards import GuardedQuantity
 from hedgerow.outcomes.task import Task
-from hedgerow.regression.features import person_weights
 from hedgerow.regression.intervals import INTERVAL_SUMS, Intervals, LeftOutRows, fit_intervals, numbers_sent
 from hedgerow.storage.records import Booleans
 from hedgerow.trees.forest import Forest
@@ -73,7 +73,7 @@ def _fit_target(
 
         def left_out() -> Iterator[LeftOutRows]:
             judging = (held_out | are_common(task)) & task.may_hold_out
-            weights = person_weights(task, training & judging & task.known[:, target])
+            weights = person_weights(task.people, training & judging & task.known[:, target])
             places = np.flatnonzero(weights)
             for part in np.array_split(places, 1 + len(places) // CHUNK_ROWS):
                 rows, labels = task.rows[part], task.labels[part, target]

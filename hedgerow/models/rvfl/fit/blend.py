@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import softmax
 
+from hedgerow.exchange.clipping import within
 from hedgerow.exchange.releases import Release
 from hedgerow.regression.descent import Descent
-from hedgerow.regression.features import within
 from hedgerow.regression.gradients import Regression
 from hedgerow.storage.records import Floats
 
