@@ -19,7 +19,7 @@ from hedgerow.numerics.sums import add_up, symmetric, triangle_of
 from hedgerow.numerics.threads import matmul
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
-from hedgerow.regression.descent import INTERCEPT_VARIANCE, Layout
+from hedgerow.regression.penalties import INTERCEPT_VARIANCE, Layout
 from hedgerow.regression.spectrum import Spectrum
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 

@@ -17,11 +17,14 @@ from hedgerow.data.schema import Schema
 from hedgerow.exchange.clipping import person_weights, within
 from hedgerow.exchange.releases import NOISE_PER_ROW, Release
 from hedgerow.exchange.site import Site
+from hedgerow.numerics.newton import Loss
+from hedgerow.numerics.sums import symmetric, triangle_of
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.guards import GuardedClasses, GuardedFamily
 from hedgerow.outcomes.task import Task
-from hedgerow.regression.descent import Descent, Layout, Totals
+from hedgerow.regression.descent import Descent, Totals
 from hedgerow.regression.features import Design, bound_of, sampled
+from hedgerow.regression.penalties import Layout
 from hedgerow.regression.spectrum import Spectrum
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
@@ -35,6 +38,8 @@ LONGEST_ROW = 1.15  # times the usual length of a row's features. A longer row w
 PRIOR_NOISE, DOUBT_POWER = 1.0, 1.5
 MOST_EXPOSURE = 0.5  # the most variance in the scores, of one feature, that lowers the noise on its gradient
 SIZES_SHARE = 0.2  # of a row's squared length in a step's sum, which the sizes get beside the gradient
+LONGEST_BEND = 8.0  # of a row's curvature between the directions, in those of a usual row whose curvature is the most
+MISFIT = 0.5  # of a row's squared gradient, which is added to its curvature as classes separate
 RATE_DEVIATION = 0.3  # of the logarithm of a rate's correction, before its sum is read
 RATE_STEPS = (2, 4)  # after which baseline hazards are fitted again
 MOST_LEVERAGE = 0.7
@@ -89,25 +94,33 @@ class Regression:
         gradient_limit, curvature_limit = state.limits()
         exposures = np.sqrt(np.minimum(state.variances(self.layout), MOST_EXPOSURE / self.layout.variances))
         length = LONGEST_ROW * math.sqrt(exposures**2 @ self.layout.variances)
-        doubt = state.dispersion * (1 if state.guard.has_intervals else state.doubt**DOUBT_POWER)
-        by_penalty = NOISE_PER_ROW / PRIOR_NOISE / doubt
+        noise = PRIOR_NOISE * state.dispersion * state.doubt**DOUBT_POWER
+        by_penalty = NOISE_PER_ROW * math.sqrt(self.repeats_at(state) / self.repeats) / noise
         by_length = math.sqrt((1 - SIZES_SHARE) * entries) / (length * gradient_limit)
         limits = np.array([1, gradient_limit**2, *[curvature_limit] * len(state.trial)])
         for_sizes = math.sqrt(SIZES_SHARE * entries / 3) / limits
         return Scales(exposures / length, exposures * min(by_penalty, by_length), for_sizes)
 
+    def repeats_at(self, state: Descent) -> float:
+        """Count the repeats that the gate allows for. They fall with the doubt, since the model then tells the label."""
+        return max(self.repeats * state.doubt, 1)
+
     def totals(self, state: Descent) -> Totals:
-        """Sum the gradient at the state's trial, with the sizes that go with it."""
+        """Sum the gradient at the state's trial, with the sizes and the curvatures that go with it."""
         scales, bound = self.scales(state), bound_of(self.task, state.trial.size + len(state.sizes))
-        release = Release(f"{self.design.name}, gradient", "moments", per_row=1, repeats=self.repeats, bound=bound)
+        name, repeats = self.design.name, self.repeats_at(state)
+        release = Release(f"{name}, gradient", "moments", per_row=1, repeats=repeats, bound=bound)
+        unit = LONGEST_BEND * math.sqrt(state.excess) * state.limits()[1] / state.sizes[2:].sum()
 
-        def own_term() -> tuple[Floats, Floats]:
-            gradient, sizes = self._sums(state, scales.features)
-            return gradient * scales.gradient, sizes * scales.sizes
+        def own_term() -> tuple[Floats, Floats, Floats]:
+            gradient, sizes, bends = self._sums(state, scales.features, unit * len(state.directions))
+            return gradient * scales.gradient, sizes * scales.sizes, triangle_of(bends) / unit
 
-        gradient, sizes = self.site.sum(release, own_term)
-        noises = [(self.site.noise(release) / each) ** 2 for each in (scales.gradient, scales.sizes)]
-        return Totals(gradient / scales.gradient, noises[0], sizes / scales.sizes, noises[1])
+        gradient, sizes, bends = self.site.sum(release, own_term)
+        noises = [(self.site.noise(release) / each) ** 2 for each in (scales.gradient, scales.sizes, 1 / unit)]
+        return Totals(
+            gradient / scales.gradient, noises[0], sizes / scales.sizes, noises[1], symmetric(bends) * unit, noises[2]
+        )
 
     def descend(self, state: Descent, spectrum: Spectrum, steps: int) -> Descent:
         """Take up to so many further steps."""
@@ -165,7 +178,7 @@ class Regression:
 
     def left_out_scores(self, state: Descent, spectrum: Spectrum) -> Floats:
         """Give each of those rows about the score that it would have from a fit without it. It has one output."""
-        solver, rows, scores = state.solver(self.layout, spectrum), self.read(), []
+        solver, rows, scores = state.posterior(self.layout, spectrum).solver, self.read(), []
         for features, read, part in self._chunks(rows):
             features = features[read]
             own = state.weights @ features.T
@@ -203,21 +216,38 @@ class Regression:
             kept[part, :-1] = features - self.layout.means[:-1]
         return kept
 
-    def _sums(self, state: Descent, exposures: Floats) -> tuple[Floats, Floats]:
-        """This site's gradient and sizes. A row weighs less if its features times `exposures` are longer than 1."""
+    def _sums(self, state: Descent, exposures: Floats, bend_limit: float) -> tuple[Floats, Floats, Floats]:
+        """This site's gradient, sizes and curvatures. A row weighs less if its features times `exposures` pass 1."""
         (gradient_limit, curvature_limit), rows = state.limits(), self.read()
         gradient, curvature = np.zeros_like(state.trial), np.zeros(len(state.trial))
+        bends = np.zeros((len(state.directions),) * 2)
         slopes = np.empty((len(state.trial), len(rows.places)))
+        stacked = np.concatenate([state.trial, *state.directions])
         for features, read, part in self._chunks(rows):
-            loss = state.guard.loss((state.trial @ features.T)[:, read], rows.labels[part])
+            scores = (stacked @ features.T)[:, read].reshape(len(bends) + 1, len(state.trial), part.stop - part.start)
+            loss = state.guard.loss(scores[0], rows.labels[part])
             weights = rows.weights[part] * within(np.sqrt(np.square(features) @ exposures**2)[read], 1)
             slopes[:, part] = loss.gradient * (weights * within(np.linalg.norm(loss.gradient, axis=0), gradient_limit))
             curvature += loss.curvature @ (weights * within(np.linalg.norm(loss.curvature, axis=0), curvature_limit))
             of_chunk = np.zeros((len(slopes), len(features)))
             of_chunk[:, read] = slopes[:, part]
             gradient += of_chunk @ features
+            if len(bends):
+                of_rows = _bends(state, loss, scores[0], scores[1:], rows.labels[part])
+                bends += of_rows @ (weights * within(np.linalg.norm(of_rows, axis=(0, 1)), bend_limit))
         slopes = np.array([np.bincount(self.task.people[rows.places], each) for each in slopes])
-        return gradient, np.array([rows.weights.sum(), (slopes**2).sum(), *curvature])
+        return gradient, np.array([rows.weights.sum(), (slopes**2).sum(), *curvature]), bends
+
+
+def _bends(state: Descent, loss: Loss, scores: Floats, moves: Floats, labels: AnyArray) -> Floats:
+    """Each row's curvature between these moves of its scores, as (moves, moves, rows)."""
+    bent = loss.curvature * moves
+    if len(scores) > 1:
+        chances = state.guard.expected(scores).T
+        bent = chances * (moves - (chances * moves).sum(axis=1, keepdims=True))
+    if isinstance(state.guard, GuardedClasses):  # a row that is far on the wrong side has a slope and no curvature
+        bent += MISFIT * (1 - state.doubt) * loss.gradient * (loss.gradient * moves).sum(axis=1, keepdims=True)
+    return np.asarray(np.einsum("aor,bor->abr", moves, bent) / state.dispersion)
 
 
 def null_guard(schema: Schema, target: int) -> GuardedFamily:

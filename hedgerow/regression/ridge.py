@@ -7,6 +7,7 @@ It is the solver of the default method's network, of the linear baseline, and of
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.guards import GuardedFamily, GuardedNumbers, GuardedQuantity
 from hedgerow.outcomes.task import Task
-from hedgerow.regression.descent import Descent
+from hedgerow.regression.descent import RECENT_STEPS, Descent
 from hedgerow.regression.features import Design, agree_layout, agree_spectrum
 from hedgerow.regression.gradients import Regression
 from hedgerow.regression.intervals import LeftOutRows, Readout, fit_intervals, numbers_sent
@@ -25,9 +26,12 @@ from hedgerow.regression.spectrum import Spectrum
 from hedgerow.storage.records import Booleans, Floats, record
 
 NUMBER_BYTES = 8
+BENDS = (RECENT_STEPS + 2) * (RECENT_STEPS + 3) // 2  # the curvatures between a step's directions
 # All the folds together say no more of a label than the model's own fit does. Their differences isolate a fold, so even
 # a single one gets this times the model's noise variance.
 FOLD_SHARE, LEAST_FOLD_REPEATS = 0.8, 2.0
+# Unlike the model, the folds are not published. On fewer informative labels they get up to so many times that variance.
+INFORMATIVE_FOR_FOLDS, MOST_FOLD_CAUTION = 400, 4
 
 
 @record(stored="LinearScore")
@@ -52,6 +56,18 @@ class LinearScore:
     def scores(self, features: Floats) -> Floats:
         """Give the scores of features of shape (rows, features), as (outputs, rows)."""
         return np.atleast_2d((features @ self.weights[:-1] + self.weights[-1]).T)
+
+
+class Fit(NamedTuple):
+    """One regression at one site, with its features' spectrum and the state that it has reached."""
+
+    regression: Regression
+    spectrum: Spectrum
+    state: Descent
+
+    def descended(self, steps: int) -> "Fit":
+        """Take up to so many further steps."""
+        return self._replace(state=self.regression.descend(self.state, self.spectrum, steps))
 
 
 def fit_ridge(
@@ -82,36 +98,39 @@ def fit_ridge(
     list of tuple of LinearScore
         For each mask, the scores of each target. They are the same at every site.
     """
-    regressions, spectrum, starts = start_regressions(site, task, design, trainings, steps, with_intervals)
+    repeats = repeats_of(task.schema, steps, len(trainings), with_intervals)
 
-    def finish(regression: Regression, start: Descent) -> LinearScore:
-        state = regression.descend(start, spectrum, steps - 1)
-        guard = regression.refit_rates(state.guard, partial(regression.scores, state.weights))
+    def finish(fit: Fit) -> LinearScore:
+        return read_out(fit.descended(steps - 1), with_intervals)
 
-        def left_out() -> Iterator[LeftOutRows]:
-            return left_out_rows(regression, regression.left_out_scores(state, spectrum))
-
-        readout = fit_readout(regression, state, guard, left_out) if with_intervals else Readout(guard, None)
-        return linear_score(regression, state, readout)
-
-    fitted = site.together(*(partial(site.shared, finish, *pair) for pair in zip(regressions, starts, strict=True)))
+    fitted = site.together(
+        *(partial(site.shared, finish, fit) for fit in start_fits(site, task, design, trainings, repeats))
+    )
     targets = len(task.schema.targets)
     return [tuple(fitted[first : first + targets]) for first in range(0, len(fitted), targets)]
 
 
-def start_regressions(
-    site: Site, task: Task, design: Design, trainings: Sequence[Booleans], steps: int, first_is_kept: bool = True
-) -> tuple[list[Regression], Spectrum, list[Descent]]:
+def repeats_of(schema: Schema, steps: int, fits: int, first_is_kept: bool = True) -> list[float]:
+    """Count, for each fit, the run's sums that say nearly the same of a label as each of its own."""
+    folds, informative = fits - first_is_kept, min(map(kind_of(schema).informative, schema.targets), default=0)
+    caution = min(max(INFORMATIVE_FOR_FOLDS / max(informative, 1), 1), MOST_FOLD_CAUTION)
+    return [steps] * first_is_kept + [steps * max(FOLD_SHARE * folds, LEAST_FOLD_REPEATS) * caution] * folds
+
+
+def start_fits(
+    site: Site,
+    task: Task,
+    design: Design,
+    trainings: Sequence[Booleans],
+    repeats: Sequence[float],
+    earlier: Sequence[Descent] = (),
+) -> list[Fit]:
     """Agree the features' covariance and take every fit's first step, in two rounds.
 
-    Returns
-    -------
-    tuple
-        The regression of each mask and target, with the targets innermost; the spectrum; and each one's state.
+    It gives a fit for each mask and target, with the targets innermost. They start from the null model, with the
+    penalties of any `earlier` states.
     """
     layout, people = site.shared(agree_layout, site, task, design)
-    folds = len(trainings) - first_is_kept
-    repeats = [steps] * first_is_kept + [steps * max(FOLD_SHARE * folds, LEAST_FOLD_REPEATS)] * folds
     regressions = [
         Regression(site, task, design, layout, target, training, own)
         for training, own in zip(trainings, repeats, strict=True)
@@ -119,14 +138,29 @@ def start_regressions(
     ]
 
     def first_steps() -> tuple[Spectrum, list[Descent]]:
+        starts = [(each, each.start()) for each in regressions]
+        if earlier:
+            starts = [(each, own.with_penalties_of(other)) for (each, own), other in zip(starts, earlier, strict=True)]
         spectrum, *totals = site.together(
             partial(site.shared, agree_spectrum, site, task, design, layout, people),
-            *(partial(each.totals, each.start()) for each in regressions),
+            *(partial(each.totals, start) for each, start in starts),
         )
-        pairs = zip(regressions, totals, strict=True)
-        return spectrum, [each.advance(each.start(), own, spectrum) for each, own in pairs]
+        return spectrum, [each.advance(start, own, spectrum) for (each, start), own in zip(starts, totals, strict=True)]
 
-    return regressions, *site.shared(first_steps)
+    spectrum, states = site.shared(first_steps)
+    return [Fit(each, spectrum, state) for each, state in zip(regressions, states, strict=True)]
+
+
+def read_out(fit: Fit, with_intervals: bool = True) -> LinearScore:
+    """Finish a fit that held no row out. Its intervals come from about the scores that rows would have if left out."""
+    regression, spectrum, state = fit
+    guard = regression.refit_rates(state.guard, partial(regression.scores, state.weights))
+
+    def left_out() -> Iterator[LeftOutRows]:
+        return left_out_rows(regression, regression.left_out_scores(state, spectrum))
+
+    readout = fit_readout(regression, state, guard, left_out) if with_intervals else Readout(guard, None)
+    return linear_score(regression, state, readout)
 
 
 def left_out_rows(regression: Regression, scores: Floats) -> Iterator[LeftOutRows]:
@@ -172,7 +206,7 @@ def cost_of_ridge(schema: Schema, width: int, fits: int, steps: int, with_interv
     """Forecast the most that `fit_ridge` takes for so many features and fits."""
     kind = kind_of(schema)
     guards = [kind.guarded(target) for target in schema.targets]
-    step = fits * sum(guard.outputs * (width + 2) + 2 for guard in guards)
+    step = fits * sum(guard.outputs * (width + 2) + 2 + BENDS for guard in guards)
     messages = [2 * width + 1, width * (width + 1) // 2 + step, *[step] * (steps - 1)]
     if any(guard.rates for guard in guards):
         messages.append(fits * sum(2 * guard.rates for guard in guards))

@@ -4,7 +4,8 @@ The noise on a summed Gram matrix spreads its eigenvalues up to an *edge*. Direc
 others are taken as uncorrelated, each feature with the variance that is left to it. Nothing here reads a label.
 """
 
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -14,6 +15,7 @@ MOST_RANK = 192  # of the directions that are kept, which bounds the work of a s
 LEAST_OWN_SHARE = 0.02  # of a feature's variance, which the kept directions are never believed to explain
 HIDDEN_SHARE = 1 / 6  # of the edge. Directions of up to half of it stay hidden, and steps may overshoot along a few.
 PROBES = 32
+HALF_POINT = 1 + 2**0.5  # the cutoff of a second-order filter, over the curvature that it halves
 
 
 @record
@@ -72,14 +74,10 @@ class Spectrum:
         """Give the mean square of the scores that these weights give."""
         return np.asarray(((weights @ self.factor) ** 2).sum(axis=-1) + weights**2 @ self.rest)
 
-    def draws(self, shape: tuple[int, ...]) -> tuple[Floats, Floats, Floats]:
-        """Give two arrays of standard normals and one with this covariance, which are the same at every call."""
-        first, second = _normals(shape)
-        return first, second, np.resize(self.probes, shape)
-
 
 @lru_cache(maxsize=4)
 def _normals(shape: tuple[int, ...]) -> Floats:
+    """Two arrays of standard normals, which are the same at every call."""
     return np.random.default_rng(1).normal(size=(2, *shape))
 
 
@@ -106,3 +104,80 @@ class Solver:
     def trace(self) -> Floats:
         """Give each feature's entry on the diagonal of the inverse, summed over the outputs."""
         return np.asarray(len(self._gains) / self._diagonal - self._axes**2 @ self._gains.sum(axis=0))
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The forecast of a penalised Hessian: each output's curvature times the covariance, over the prior `variances`.
+
+    Weights are of shape (outputs, features), and directions are a stack of such.
+    """
+
+    spectrum: Spectrum
+    curvatures: Floats
+    variances: Floats
+
+    @cached_property
+    def solver(self) -> Solver:
+        """Its inverse."""
+        return self._solver(self.spectrum.rest, 1 / self.variances)
+
+    @cached_property
+    def cautious_solver(self) -> Solver:
+        """An inverse that allows for directions which the noise hid."""
+        return self._solver(self.spectrum.hidden, 1 / self.variances)
+
+    @property
+    def freedom(self) -> float:
+        """The effective number of weights."""
+        return float((len(self.curvatures) - self.solver.trace() / self.variances).sum())
+
+    def likelihood_between(self, directions: Floats) -> Floats:
+        """Give the matrix of the likelihood's curvatures between directions."""
+        return _products(directions, self._of_likelihood(directions))
+
+    def penalty_between(self, directions: Floats) -> Floats:
+        """Give that of the penalty's."""
+        return _products(directions, directions / self.variances)
+
+    def orthonormal(self, directions: Floats) -> Floats:
+        """Make directions orthonormal. The first keeps its line, and one that the others nearly span comes out short."""
+        products = self.likelihood_between(directions) + self.penalty_between(directions)
+        root = np.linalg.cholesky(products + np.diag(1e-4 * products.diagonal() + 1e-9))
+        return np.tensordot(np.linalg.inv(root), directions, 1)
+
+    def outside(self, directions: Floats, slope: Floats) -> Floats:
+        """Forecast what is left of a slope after the best step within some directions."""
+        bent = self._of_likelihood(directions) + directions / self.variances
+        products = _products(directions, bent) + 1e-6 * np.eye(len(directions))
+        return slope - np.tensordot(np.linalg.solve(products, np.tensordot(directions, slope)), bent, 1)
+
+    def denoised(self, weights: Floats, noise: Floats) -> Floats:
+        """Shrink the directions in which the weights hold more noise than signal, about as a Wiener filter would.
+
+        `noise` is the variance on each feature's gradient. With a prior variance of 1, a direction of curvature `h`
+        should keep `h(1 + h) / (h(1 + h) + noise)`.
+        """
+        cutoffs = HALF_POINT * (np.sqrt(0.25 + noise * self.variances) - 0.5) / self.variances
+        solver = self._solver(self.spectrum.rest, cutoffs)
+        return weights - solver(cutoffs * solver(cutoffs * weights))
+
+    def squares(self, weights: Floats, noise: Floats) -> tuple[Floats, Floats]:
+        """Give each feature's squared weights over its variance, and what made-up rows from the prior would give."""
+        shape = -(-PROBES // len(weights)), *weights.shape
+        truths, errors = _normals(shape)
+        gradients = self._of_likelihood(truths * np.sqrt(self.variances)) + errors * np.sqrt(noise)
+        gradients += np.resize(self.spectrum.probes, shape) * np.sqrt(self.curvatures)[:, None]
+        both = self.denoised(np.concatenate([weights[None], self.solver(gradients)]), noise)
+        squares = (both**2).sum(axis=1) / self.variances
+        return squares[0], squares[1:].mean(axis=0)
+
+    def _of_likelihood(self, weights: Floats) -> Floats:
+        return np.asarray(self.curvatures[:, None] * self.spectrum.times(weights))
+
+    def _solver(self, rest: Floats, diagonal: Floats) -> Solver:
+        return Solver(self.spectrum.factor, self.curvatures.mean() * rest + diagonal, self.curvatures)
+
+
+def _products(left: Floats, right: Floats) -> Floats:
+    return np.tensordot(left, right, axes=((1, 2), (1, 2)))

@@ -6,13 +6,13 @@ from functools import cache
 from hedgerow.exchange.releases import NOISE_PER_ROW, Release
 from hedgerow.exchange.site import Site
 from hedgerow.outcomes.task import Task
+from hedgerow.regression.ridge import FOLD_SHARE
 from hedgerow.storage.records import Booleans
 from hedgerow.trees.boosting import Booster, Growth, Noises
 from hedgerow.trees.forest import Forest
 from hedgerow.trees.plan import CELL_NOISE, LEAF_NOISE, ROUNDS, Plan
 from hedgerow.trees.tallies import OwnRows, Tallies
 
-USUAL_FITS = 2  # the fit on all rows and one without a hold-out, for which the plan's noise is meant
 OVERALL_NOISE = 4.0  # in rows. These few sums over all rows say little of any one.
 
 
@@ -41,8 +41,8 @@ def grow(
         The rows that it does not learn from, unless many others are just like them. Those of them in `training`
         decide when it stops.
     fit, fits
-        The number of this fit, and how many the run makes of this target. More fits repeat more of a row's terms, and
-        so get more noise.
+        The number of this fit, and how many the run makes of this target. All but the first are folds, which
+        together may say no more of a row than the first does, and so get more noise.
     rounds
         The most rounds to take. A small table takes fewer.
 
@@ -52,7 +52,7 @@ def grow(
         The same at every site.
     """
     plan, key = Plan.of(task.schema, target, rounds), ("trees", target, fit)
-    repeats = max(fits / USUAL_FITS, 1) * max(plan.rounds / ROUNDS, 1)
+    repeats = (max(FOLD_SHARE * (fits - 1), 1) if fit else 1) * max(plan.rounds / ROUNDS, 1)
 
     def release(tag: str, noise: float) -> Release:
         """Declare a sum whose entries repeat one another so much that a usual run needs this noise on each."""

@@ -17,7 +17,7 @@ from hedgerow.exchange.cost import Cost
 from hedgerow.outcomes import kind_of
 
 NUMBER_BYTES = 8
-ROUNDS, FEWEST_ROUNDS, LABELS_FOR_A_ROUND = 22, 6, 60
+ROUNDS, FEWEST_ROUNDS, LABELS_FOR_A_ROUND = 36, 6, 40
 LIFE = 8  # the rounds in which a tree's leaves move. It can gain a level in all but the last.
 SMALL_TABLE = 1000  # informative labels, such as those outside the commonest class
 MOST_OUTPUTS_PLANTED = 160  # trees planted in a round, times the numbers in a cell, which bounds a message
@@ -31,7 +31,7 @@ MOST_COLUMNS = 8
 # The standard deviations of the noise, in rows, while the model explains little.
 CELL_NOISE, LEAF_NOISE = 28.0, 16.0
 # The noise falls in proportion once the unexplained share is under the first of these, to the second of itself.
-EXPOSED_SHARE, LEAST_EXPOSURE = 0.77, 0.15
+EXPOSED_SHARE, LEAST_EXPOSURE = 0.77, 0.07
 LEAST_CAUTION = 0.2  # even without noise, a small table is better served by coarse cuts and large leaves
 LABELS_FOR_A_CUT = 20  # in each column
 # A leaf below the root is tried only if it weighs this share of the informative labels, within these limits.
@@ -40,6 +40,7 @@ CELLS_PER_SIGNAL = 4  # for each time that the noise goes into the square root o
 SLOW_LABELS = 6  # times the leaves' noise: with so many informative labels, the steps are halved
 # The rounds end once the squared residuals fall by less than this in `PATIENCE` rounds, or less on a larger table.
 LEAST_PROGRESS, PROGRESS_LABELS, PATIENCE = 0.015, 20_000, 4
+USUAL_ROUNDS, LATE_PROGRESS = 18, 0.03  # further rounds must gain this much, whatever the noise
 
 
 class Limits(NamedTuple):
@@ -134,14 +135,15 @@ class Plan:
         """Give the first tree that still grows in this round. Those of round 0 end in turn, from round 2."""
         return self.planted * max(number - 1, 0)
 
-    def limits(self, exposure: float) -> Limits:
-        """Say what a round may try, when the noise is this share of the plan's."""
+    def limits(self, number: int, exposure: float) -> Limits:
+        """Say what this round may try, when the noise is this share of the plan's."""
         noise = max(self.caution, LEAST_CAUTION) * exposure
+        progress = max(LEAST_PROGRESS * noise * exposure, LATE_PROGRESS * (number >= USUAL_ROUNDS))
         return Limits(
             self.informative / (LABELS_FOR_A_CUT * max(self.width, 1) * noise * exposure),
             int(min(CELLS_PER_SIGNAL * math.sqrt(self.informative) / (CELL_NOISE * noise), CELLS)),
             float(np.clip(SPLIT_SHARE * self.informative, *SPLIT_LIMITS)) * noise * exposure * exposure,
-            LEAST_PROGRESS * min(PROGRESS_LABELS / self.labels, 1) * noise * exposure,
+            progress * min(PROGRESS_LABELS / self.labels, 1),
         )
 
 

@@ -8,13 +8,15 @@ with zeros. A ramp is a rule of one condition. Only models of releases 0.1.0 and
 import numpy as np
 
 from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone, Layer
-from hedgerow.models.rvfl.inputs import Draws, InputEncoding
+from hedgerow.models.rvfl.inputs import Draws, InputEncoding, made_up_inputs
 from hedgerow.storage.records import Floats, Singles, record
 
 DEPTH = 6
 NO_RULES = np.zeros((0, DEPTH, 3), np.float32)
 MOST_STEP_BINS = 64
-FREQUENCY, FREQUENCY_SPREAD = 1.6, 0.55  # the median, in radians for a standard deviation, and its logarithm's spread
+# The median, in radians for a standard deviation, and its logarithm's spread.
+FREQUENCIES, TUNED_FREQUENCIES = (1.6, 0.55), (1.2, 0.45)
+MERIT_POWER = 2
 
 
 @record(stored="Features")
@@ -50,21 +52,43 @@ class Features:
 
 
 def draw_waves(inputs: InputEncoding, count: int, draws: Draws) -> Layer:
-    """Draws random Fourier features (Rahimi and Recht, 2007), over a spread of wavelengths.
-
-    Each reads from two of the columns to all of them, log-uniformly, along a direction of unit variance.
-    """
+    """Draws random Fourier features (Rahimi and Recht, 2007), over a spread of wavelengths."""
     draws /= "waves"
-    columns = len(inputs.column_names)
+    directions = (draws / "weights").normal(count, inputs.names)
+    return _waves(inputs, directions, np.ones(len(inputs.column_names)), FREQUENCIES, draws)
+
+
+def redraw_waves(inputs: InputEncoding, waves: Layer, weights: Floats, draws: Draws) -> Layer:
+    """Draws as many waves again, along the directions in which these ones have learned to change the scores.
+
+    `weights` is of shape (scores, waves). The new directions have the covariance of the scores' gradients at made-up
+    rows, as in a recursive feature machine (Radhakrishnan et al., 2024).
+    """
+    draws /= "tuned waves"
+    sines = np.sin(waves(made_up_inputs(inputs, draws))).T
+    by_score = np.array_split(sines, len(weights))  # many scores share the rows out
+    gradients = np.vstack([(own * each) @ waves.weights for own, each in zip(by_score, weights, strict=True)])
+    directions = (draws / "weights").normal(len(waves) * len(gradients)).reshape(len(waves), -1) @ gradients
+    merits = np.bincount(inputs.column, (gradients**2).mean(axis=0) * inputs.variances)
+    return _waves(inputs, directions, (merits / merits.max() + 1e-3) ** MERIT_POWER, TUNED_FREQUENCIES, draws)
+
+
+def _waves(
+    inputs: InputEncoding, directions: Floats, chances: Floats, frequencies: tuple[float, float], draws: Draws
+) -> Layer:
+    """Each reads from two columns to all, log-uniformly, which it draws by their `chances`."""
+    count, columns = len(directions), len(inputs.column_names)
     fewest = min(2, columns)
     reads = (fewest * ((columns + 1) / fewest) ** (draws / "reads").uniform(count)).astype(np.int64)
-    turns = -(draws / "columns").uniform(count, inputs.column_names)
+    turns = -np.log((draws / "columns").uniform(count, inputs.column_names)) / chances
     chosen = turns <= np.take_along_axis(np.sort(turns, axis=1), reads - 1, axis=1)
-    weights = (draws / "weights").normal(count, inputs.names) * chosen[:, inputs.column]
+    weights = directions * chosen[:, inputs.column]
     weights[:, inputs.first_line :] = 0
-    weights /= np.sqrt(weights**2 @ inputs.variances + 1e-3)[:, None]
-    frequencies = FREQUENCY * np.exp(FREQUENCY_SPREAD * (draws / "frequencies").normal(count))
-    return Layer.of(frequencies * weights, 2 * np.pi * (draws / "phases").uniform(count)[:, 0])
+    scale = np.mean(directions**2) if count else 1
+    weights /= np.sqrt(weights**2 @ inputs.variances + 1e-3 * scale)[:, None]
+    median, spread = frequencies
+    weights *= median * np.exp(spread * (draws / "frequencies").normal(count))
+    return Layer.of(weights, 2 * np.pi * (draws / "phases").uniform(count)[:, 0])
 
 
 def steps_of(inputs: InputEncoding, count: int) -> Singles:

@@ -19,6 +19,7 @@ CHUNK_CELLS = 2**22
 # Two rows that differ in one category lie as far apart as two that differ by two deviations in one number.
 FLAG_HEIGHT = 1.4
 MOST_DEVIATIONS = 5.0
+MADE_UP_ROWS = 512
 MOST_LINED_INPUTS, LONGEST_LINE = 256, 16.0
 
 
@@ -166,3 +167,14 @@ class Draws:
         """A (count, names) matrix of standard normals, by Box and Muller's transform."""
         radius = np.sqrt(-2 * np.log((self / "radius").uniform(count, names)))
         return np.asarray(radius * np.cos((2 * np.pi * (self / "angle").uniform(count, names)).astype(np.float32)))
+
+
+def made_up_inputs(inputs: InputEncoding, draws: Draws) -> Singles:
+    """Draws encoded rows in which each input follows its agreed distribution, as (inputs, rows)."""
+    ranks = (draws / "made-up rows").uniform(MADE_UP_ROWS, inputs.names).T
+    for place, own in enumerate(ranks[: inputs.first_line]):
+        values, middles = inputs.knots(place)
+        is_flag = place >= inputs.numbers
+        own[:] = values[(own >= 2 * middles[0]).astype(int)] if is_flag else np.interp(own, middles, values)
+    ranks[inputs.first_line :] = ranks[inputs.lines]
+    return ranks.astype(np.float32)

@@ -19,6 +19,8 @@ MOST_RAMPS, RAMPS_PER_NUMBER, LABELS_PER_RAMP = 256, 4, 5
 INFORMATIVE_FOR_TREES = 500
 HELD_OUT_LABELS, HELD_OUT_SHARES = 3000, (0.03, 0.2)
 SMALL_LABELS, SMALL_STEPS, LARGE_STEPS, LAST_STEPS = 1000, 8, 12, 4
+FIRST_STEPS, TUNED_STEPS = 6, 24  # before the waves may be drawn again, and after
+INFORMATIVE_FOR_TUNING, MOST_TUNED_TARGETS = 100, 4
 BLEND_ROUNDS = 2
 
 
@@ -34,8 +36,12 @@ class Plan:
         The most ramps along the numbers, and the number of random features.
     held_out
         The share of a fit's rows that choose the blend and stop the trees. With none, there are no trees.
-    steps, last_steps, tree_rounds
-        The most gradients without the held-out rows, the most with them afterwards, and the trees' most rounds.
+    steps, last_steps
+        The most gradients without the held-out rows, and the most with them afterwards.
+    tuned_steps
+        The most gradients on waves that are drawn again. With none, they never are.
+    tree_rounds
+        The trees' most rounds.
     """
 
     settings: RVFLSettings
@@ -44,6 +50,7 @@ class Plan:
     held_out: float
     steps: int
     last_steps: int
+    tuned_steps: int
     tree_rounds: int
 
     @staticmethod
@@ -63,13 +70,16 @@ class Plan:
         ramps = ramps if waves else 0
         rounds = settings.rounds - settings.layers - 1  # those that are left for gradients
         has_trees = informative >= INFORMATIVE_FOR_TREES if settings.trees is None else settings.trees
+        tuned = min(rounds - FIRST_STEPS - 1 - has_trees * (LAST_STEPS + BLEND_ROUNDS), TUNED_STEPS)
+        may_tune = waves and informative >= INFORMATIVE_FOR_TUNING and len(schema.targets) <= MOST_TUNED_TARGETS
+        tuned = tuned if may_tune and tuned >= LARGE_STEPS else 0
         if not has_trees or rounds < 2 * LAST_STEPS:
             steps = SMALL_STEPS if labels < SMALL_LABELS else LARGE_STEPS
-            return Plan(settings, ramps, waves, 0.0, max(min(steps, rounds), 1), 0, 0)
+            return Plan(settings, ramps, waves, 0.0, max(min(steps, rounds), 1), 0, tuned, 0)
         least, most = HELD_OUT_SHARES
         held_out = min(max(HELD_OUT_LABELS / max(labels, 1), least), most)
         steps = min(rounds - LAST_STEPS, LARGE_STEPS)
-        return Plan(settings, ramps, waves, held_out, steps, LAST_STEPS, settings.rounds - BLEND_ROUNDS)
+        return Plan(settings, ramps, waves, held_out, steps, LAST_STEPS, tuned, settings.rounds - BLEND_ROUNDS)
 
 
 def code_count(settings: RVFLSettings) -> int:
@@ -83,14 +93,19 @@ def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
     settings, steps = plan.settings, plan.steps + plan.last_steps
     backbone = min(len(inputs.names), MOST_DIRECT) + code_count(settings)
     layer = NUMBER_BYTES * (settings.width + 1) * (backbone + settings.width)
-    network = cost_of_ridge(schema, backbone + len(steps_of(inputs, plan.ramps)) + plan.waves, fits, steps)
+    width = backbone + len(steps_of(inputs, plan.ramps)) + plan.waves
+    network, for_network = cost_of_ridge(schema, width, fits, steps), settings.layers + 1 + steps
+    sent, largest = settings.layers * layer + network.bytes_per_site, max(layer, network.largest_message)
+    if plan.tuned_steps:  # every fit may then have a Gram matrix of its own
+        tuned = cost_of_ridge(schema, width, 1, plan.tuned_steps + plan.last_steps)
+        sent, largest = sent + fits * tuned.bytes_per_site, max(largest, fits * tuned.largest_message)
+        for_network += FIRST_STEPS + 1 + plan.tuned_steps - plan.steps
     trees = [forecast(schema, target, plan.tree_rounds) for target in range(len(schema.targets)) if plan.held_out]
-    for_network = settings.layers + 1 + steps
-    for_trees = max((max(each.rounds, for_network - plan.last_steps) + BLEND_ROUNDS for each in trees), default=0)
+    for_both = max([for_network, *(each.rounds for each in trees)]) + BLEND_ROUNDS * bool(trees)
     return Cost(
-        max(for_network, for_trees) + network.rounds - steps - 1 + (settings.group is not None),
-        settings.layers * layer + network.bytes_per_site + fits * sum(each.bytes_per_site for each in trees),
-        max(layer, network.largest_message) + fits * sum(each.largest_message for each in trees),
+        for_both + network.rounds - steps - 1 + (settings.group is not None),
+        sent + fits * sum(each.bytes_per_site for each in trees),
+        largest + fits * sum(each.largest_message for each in trees),
     )
 
 

@@ -12,8 +12,8 @@ from hedgerow.exchange.clipping import Clipping, Units
 from hedgerow.exchange.site import Site
 from hedgerow.models.rvfl.backbone import Backbone, Layer, link_names, sigmoid
 from hedgerow.models.rvfl.fit.admm import LocalSquares, minimise
-from hedgerow.models.rvfl.fit.products import Chunk, Products, made_up_inputs
-from hedgerow.models.rvfl.inputs import Draws, InputEncoding
+from hedgerow.models.rvfl.fit.products import Chunk, Products
+from hedgerow.models.rvfl.inputs import Draws, InputEncoding, made_up_inputs
 from hedgerow.models.rvfl.settings import RVFLSettings
 from hedgerow.outcomes.task import Task
 from hedgerow.storage.records import Floats, Singles

@@ -54,8 +54,10 @@ def choose_blend(
     if has_trees:
         costs = ((SHARES - USUAL_SHARE) / SHARE_DEVIATION) ** 2 / 2
         share = mean_of("losses of the blends", SHARES, costs, np.column_stack([1 - SHARES, SHARES]))
-    factors = np.outer(np.exp(LOG_SLOPES), [1 - share, share])
-    slope = np.exp(mean_of("losses of the slopes", LOG_SLOPES, (LOG_SLOPES / LOG_SLOPE_DEVIATION) ** 2 / 2, factors))
+    # A number that is predicted closely is sensitive to the slope, and leaves it little room.
+    logs = LOG_SLOPES * (state.doubt**0.5 if state.guard.has_intervals else 1)
+    factors = np.outer(np.exp(logs), [1 - share, share])
+    slope = np.exp(mean_of("losses of the slopes", logs, (LOG_SLOPES / LOG_SLOPE_DEVIATION) ** 2 / 2, factors))
     return float(slope * (1 - share)), float(slope * share)
 
 

@@ -21,8 +21,8 @@ from hedgerow.models.rvfl.calibration import CalibrationCurve
 from hedgerow.models.rvfl.features import Features, draw_waves, steps_of
 from hedgerow.models.rvfl.fit.admm import LocalSquares, minimise
 from hedgerow.models.rvfl.fit.autoencoders import stack
-from hedgerow.models.rvfl.fit.products import Chunk, Products, made_up_inputs
-from hedgerow.models.rvfl.inputs import Draws, InputEncoding, inputs_of
+from hedgerow.models.rvfl.fit.products import Chunk, Products
+from hedgerow.models.rvfl.inputs import Draws, InputEncoding, inputs_of, made_up_inputs
 from hedgerow.models.rvfl.plan import code_count
 from hedgerow.models.rvfl.predictor import RidgeHead, RVFLPredictor
 from hedgerow.models.rvfl.settings import RVFLSettings

@@ -14,26 +14,13 @@ import numpy as np
 from hedgerow.exchange.clipping import Clipping, Units, cover, flattened
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.models.rvfl.inputs import Draws, InputEncoding
 from hedgerow.numerics.sums import add_up, symmetric, triangle_of
 from hedgerow.numerics.threads import matmul
-from hedgerow.storage.records import Floats, Integers, Singles
+from hedgerow.storage.records import Floats, Integers
 
-MADE_UP_ROWS = 512
 # Least squares would fit the labels' noise. This penalty suits features that explain a variance of about 0.05.
 PENALTY_PER_NOISE = 4.5
 Chunk = tuple[Floats, Floats, Integers]  # A and B as (features, rows), and the rows' places
-
-
-def made_up_inputs(inputs: InputEncoding, draws: Draws) -> Singles:
-    """Draws encoded rows in which each input follows its agreed distribution, as (inputs, rows)."""
-    ranks = (draws / "made-up rows").uniform(MADE_UP_ROWS, inputs.names).T
-    for place, own in enumerate(ranks[: inputs.first_line]):
-        values, middles = inputs.knots(place)
-        is_flag = place >= inputs.numbers
-        own[:] = values[(own >= 2 * middles[0]).astype(int)] if is_flag else np.interp(own, middles, values)
-    ranks[inputs.first_line :] = ranks[inputs.lines]
-    return ranks.astype(np.float32)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,111 @@
+"""Fits the default's network: its features, and its output weights for every mask and target.
+
+The fits share one set of features, which reads no label. If the first steps of a fit show that the waves explain much,
+it draws its own along the directions that they found, and goes on with those.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hedgerow.data.schema import Schema
+from hedgerow.exchange.clipping import Clipping
+from hedgerow.exchange.site import Site
+from hedgerow.models.rvfl.backbone import bare_backbone
+from hedgerow.models.rvfl.features import Features, draw_waves, redraw_waves, steps_of
+from hedgerow.models.rvfl.fit.autoencoders import stack
+from hedgerow.models.rvfl.inputs import Draws, inputs_of
+from hedgerow.models.rvfl.plan import FIRST_STEPS, Plan
+from hedgerow.models.rvfl.predictor import Network
+from hedgerow.outcomes.task import Task
+from hedgerow.regression.features import Design
+from hedgerow.regression.ridge import Fit, repeats_of, start_fits
+from hedgerow.storage.records import Booleans
+
+# What the inputs, codes, waves and ramps are expected to explain before any label is read. A low share brings more
+# noise, and on a table too small for trees, such features tell people apart more than they predict.
+SHARES, SMALL_SHARES, TUNED_SHARES = (1.0, 0.02, 0.15, 0.3), (1.0, 0.02, 0.03, 0.3), (1.0, 0.02, 0.5, 0.3)
+WAVES = 2  # the place of their block
+# The waves are drawn again if they are worth this many nats a person, for each unit of the doubt that is left. They
+# are credited with a little, so that classes which nearly separate get the further steps too.
+WORTH_TUNING, CREDIT = 0.07, 0.008
+
+
+class FittedNetwork(NamedTuple):
+    """One mask's `network`, whether it `is_tuned`, and each target's `fits` without the held-out rows and with them."""
+
+    network: Network
+    is_tuned: bool
+    fits: list[tuple[Fit, Fit]]
+
+
+def fit_networks(
+    site: Site, task: Task, plan: Plan, trainings: list[Booleans], learning: Booleans
+) -> list[FittedNetwork]:
+    """Fits a network to each mask of `trainings`: to its `learning` rows first, and then to all of them."""
+    schema, network = task.schema, site.shared(_agree_network, site, task, plan)
+    design = _design("network", schema, network, SHARES if plan.held_out else SMALL_SHARES)
+    masks, targets = [training & learning for training in trainings], len(schema.targets)
+    starts = start_fits(site, task, design, masks, repeats_of(schema, plan.steps + plan.last_steps, len(masks)))
+
+    def descended(fits: list[Fit], steps: int) -> list[Fit]:
+        return site.together(*(partial(fit.descended, steps) for fit in fits))
+
+    def fit_mask(number: int) -> FittedNetwork:
+        own, first_steps = network, min(FIRST_STEPS, plan.steps)
+        fits = descended(starts[number * targets : (number + 1) * targets], first_steps - 1)
+        is_tuned = bool(plan.tuned_steps and max(map(_worth_of_waves, fits)) > WORTH_TUNING)
+        if is_tuned:
+            own = site.shared(_tuned, schema, plan, network, fits)
+            tuned = _design(f"network {number + 1}, tuned", schema, own, TUNED_SHARES)
+            repeats = repeats_of(schema, plan.tuned_steps, len(masks))[number]
+            earlier = [fit.state for fit in fits]
+            fits = start_fits(site, task, tuned, [masks[number]], [repeats], earlier)
+        fits = descended(fits, plan.tuned_steps - 1 if is_tuned else plan.steps - first_steps)
+        whole = [
+            Fit(replace(regression, training=trainings[number]), spectrum, state.on_more_rows())
+            for regression, spectrum, state in fits
+        ]
+        return FittedNetwork(own, is_tuned, list(zip(fits, descended(whole, plan.last_steps), strict=True)))
+
+    return site.together(*(partial(fit_mask, number) for number in range(len(masks))))
+
+
+def _worth_of_waves(fit: Fit) -> float:
+    """What the waves' part of the scores is worth, as a share of the loss that is left."""
+    regression, spectrum, state = fit
+    waves = state.weights * (regression.layout.blocks == WAVES)
+    return (float(spectrum.variance_of(waves) @ state.curvatures / state.sizes[0]) + CREDIT) / state.doubt
+
+
+def _tuned(schema: Schema, plan: Plan, network: Network, fits: list[Fit]) -> Network:
+    is_wave = fits[0].regression.layout.blocks == WAVES
+    weights = np.vstack([fit.state.weights[:, is_wave] / fit.state.dispersion**0.5 for fit in fits])
+    inputs, draws = inputs_of(schema, network.scaling), Draws(str(plan.settings.seed))
+    waves = redraw_waves(inputs, network.features.waves, weights, draws)
+    return replace(network, features=replace(network.features, waves=waves))
+
+
+def _agree_network(site: Site, task: Task, plan: Plan) -> Network:
+    """Trains the autoencoders on every row, labelled or not, and draws the other features."""
+    settings = plan.settings
+    inputs, draws = inputs_of(task.schema, settings.inputs), Draws(str(settings.seed))
+    backbone = bare_backbone(inputs, draws, settings.connections == "dense")
+    if settings.layers:
+        clipping = Clipping.agree(site, task.people, task.schema.rows, task.groups is not None)
+        backbone = stack(site, task, clipping, inputs, backbone, settings, draws / "autoencoders")
+    features = Features.of(draw_waves(inputs, plan.waves, draws), steps_of(inputs, plan.ramps))
+    return Network(settings.inputs, backbone, features)
+
+
+def _design(name: str, schema: Schema, network: Network, shares: tuple[float, ...]) -> Design:
+    """The network's features. An input and its ramps share their column's penalty."""
+    inputs, backbone, features = inputs_of(schema, network.scaling), network.backbone, network.features
+    blocks = backbone.link_size, backbone.code_size, len(features.waves), len(features.steps)
+    columns = np.full(sum(blocks), -1)
+    if backbone.link_size == len(inputs.names):
+        columns[: backbone.link_size] = inputs.column
+    columns[sum(blocks[:-1]) :] = inputs.column[features.steps[:, 0, 0].astype(np.int64)]
+    return Design(name, partial(network, schema), blocks, shares, columns)
