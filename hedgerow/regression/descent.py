@@ -27,7 +27,8 @@ LEAST_CURVATURE = 0.3  # as a share of the forecast. Only a fit that leaves litt
 # As classes separate, the curvature gathers on the few rows between them, and passes its forecast. That begins at this
 # doubt. A new direction is shortened by a power of the excess, of which a share outlasts each step.
 SEPARATING, CAUTION, EXCESS_MEMORY = 0.4, 1.3, 0.7
-SEPARATION_POWER = 0.3  # the evidence then overrates the weights that the rows fix, by this power of the doubt
+SEPARATION_POWER = 0.45  # the forecast then overrates the weights that the rows fix, by this power of the doubt
+LEAST_SHARE = 0.4  # of the latest step in the estimate
 EARLY_STEPS = 5  # in which the scores find their scale
 
 # What a step may still gain, in nats for each degree of freedom, of which sampling costs half a nat.
@@ -91,6 +92,8 @@ class Descent:
         The variance of a person's gradient, over its curvature.
     null_square
         A person's mean squared gradient under the null model.
+    freedom
+        The effective number of weights.
     excess
         How many times its forecast the curvature along a new direction is taken to be.
     learns_from, is_finishing
@@ -110,6 +113,7 @@ class Descent:
     sizes: Floats
     dispersion: float = 1.0
     null_square: float = 1.0
+    freedom: float = 0.0
     excess: float = 1.0
     learns_from: int = 0
     is_finishing: bool = False
@@ -158,9 +162,9 @@ class Descent:
     def advance(self, totals: Totals, layout: Layout, spectrum: Spectrum, grouped: bool) -> Self:
         """Take in the sums at `trial`, and plan the next trial. `grouped` says that a person may have several rows."""
         state = self._sized(totals)
-        freedom = state.posterior(layout, spectrum).freedom
-        state = replace(state, dispersion=state._dispersion(freedom, grouped))
+        state = replace(state, dispersion=state._dispersion(grouped))
         posterior = state.posterior(layout, spectrum)
+        freedom = posterior.freedom
         bends = state._bends(totals, posterior, self.dispersion / state.dispersion)
         state = replace(state, mean=state._mean(totals, posterior), excess=state._excess(bends, posterior))
         noise = state.mean.noise / state.dispersion**2
@@ -170,15 +174,19 @@ class Descent:
 
         centre, new = state._step(bends, posterior, cautious=True)
         trial = posterior.denoised(centre + new, TRIAL_FILTER * noise)
+        best = posterior.denoised(centre + new / state.excess, noise)  # the new direction has not been tried
+        if self.steps >= EARLY_STEPS:  # where the forecast is poor, the steps scatter about the minimum
+            best = self.weights + (best - self.weights) * max(1 / state.excess, LEAST_SHARE)
         steps = [centre - self.trial + self.moves[0], *self.moves[1:RECENT_STEPS]] if self.steps else []
         moves = np.array([trial - centre, *steps])
         gain = spectrum.variance_of(trial - self.trial) @ state.curvatures / 2 * state.excess
         return replace(
             state,
             trial=trial,
-            weights=posterior.denoised(centre + new / state.excess, noise),  # the new direction has not been tried
+            weights=best,
             moves=moves,
             directions=posterior.orthonormal(np.array([*moves, trial]) if steps else moves),
+            freedom=freedom,
             steps=self.steps + 1,
             done=state.mean.count >= LEAST_STEPS and bool(gain < SETTLED * freedom),
             converged=bool(gain < CONVERGED * freedom),
@@ -192,12 +200,12 @@ class Descent:
             sizes = self.sizes + (sizes - self.sizes) * drifts / (drifts + totals.size_noise)
         return replace(self, sizes=sizes, null_square=self.null_square if self.steps else float(sizes[1] / sizes[0]))
 
-    def _dispersion(self, freedom: float, grouped: bool) -> float:
+    def _dispersion(self, grouped: bool) -> float:
         """A person's rows weigh 1 in all, so even classes vary less than the family says unless the rows agree."""
         if not (grouped or self.guard.has_intervals):
             return 1.0
         people, squares = self.sizes[:2]
-        fitted = min(freedom / self.guard.outputs / people, MOST_FITTED) if self.steps else 0
+        fitted = min(self.freedom / self.guard.outputs / people, MOST_FITTED)
         estimate = max(float(squares / self.sizes[2:].sum() / (1 - fitted)), 1e-8)
         return estimate if self.guard.has_intervals else min(estimate, 1.0)
 
@@ -207,7 +215,7 @@ class Descent:
             mean = self.mean.towards(self.trial, totals, 1)
             # The weights still rest on the earlier sums, and would be shrunk too far for the noise of one.
             return replace(mean, noise=np.minimum(mean.noise, self.mean.noise)) if self.steps else mean
-        traces = posterior.cautious_solver.trace() / self.dispersion**2
+        traces = posterior.solver.trace() / self.dispersion**2
         moved = posterior.spectrum.variance_of(self.trial - self.mean.point)
         bent = 0 if self.guard.is_linear else (moved * self.excess) ** 2
         error = self.mean.noise @ traces + STALENESS * (moved + bent) @ self.curvatures + 1e-9
@@ -247,7 +255,7 @@ class Descent:
         centre, new = self._step(bends, posterior, cautious=False)
         seen, expected = posterior.squares(centre + new, noise)
         if not self.guard.has_intervals:
-            expected *= max(self.doubt, 0.02) ** SEPARATION_POWER
+            expected *= np.clip(self.doubt / SEPARATING, 0.05, 1) ** SEPARATION_POWER
         # Where the forecast is poor, the evidence wanders.
         return self.penalties.moved(layout, seen, expected, 1 if self.steps < EARLY_STEPS else 1 / self.excess)
 

@@ -19,7 +19,7 @@ from hedgerow.numerics.sums import add_up, symmetric, triangle_of
 from hedgerow.numerics.threads import matmul
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.task import Task
-from hedgerow.regression.penalties import INTERCEPT_VARIANCE, Layout
+from hedgerow.regression.penalties import Layout
 from hedgerow.regression.spectrum import Spectrum
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
@@ -29,6 +29,7 @@ LARGEST_FEATURES = 1.5  # a row's root mean square, in the sum of means and vari
 LONGEST_ROW = 1.5  # in the Gram matrix, where the usual row has a length of 1
 GRAM_PER_ROW = 0.25  # far more than a row adds to one entry, because it adds to so many
 SMALL_CROWD, LARGE_CROWD = 300, 3000  # people. Between these the noise falls, as the other rows hide a row better.
+INTERCEPT_VARIANCE = 0.5  # beyond that of the scores
 CLASS_SIGNAL, OTHER_SIGNAL = 1.5, 0.4  # the variance of the scores that a linear model is expected to have
 
 

@@ -102,7 +102,7 @@ class Regression:
         return Scales(exposures / length, exposures * min(by_penalty, by_length), for_sizes)
 
     def repeats_at(self, state: Descent) -> float:
-        """Count the repeats that the gate allows for. They fall with the doubt, since the model then tells the label."""
+        """Count the repeats that the gate allows for. They fall with the doubt, as the model tells the label."""
         return max(self.repeats * state.doubt, 1)
 
     def totals(self, state: Descent) -> Totals:

@@ -1,13 +1,12 @@
 """The penalties of a ridge regression, which follow the evidence (MacKay, 1992).
 
-A prior variance moves until the weights are as large as that prior, the sampling and the noise together would make them.
+A prior variance moves until the weights are as large as that prior, the sampling and the noise would make them.
 """
 
 import numpy as np
 
 from hedgerow.storage.records import Floats, Integers, record
 
-INTERCEPT_VARIANCE = 25.0
 # The evidence that it takes, in degrees of freedom, to move a variance by a factor of e from its prior.
 BLOCK_STIFFNESS, COLUMN_STIFFNESS = 1.0, 2.0
 MOST_GROWTH = 2.5  # of a variance in one step
@@ -47,8 +46,12 @@ class Penalties:
         return Penalties(np.zeros(layout.blocks.max() + 1), np.zeros(layout.columns.max() + 2))
 
     def variances(self, layout: Layout) -> Floats:
-        """Give each feature's prior variance, for a target with one output."""
-        return np.asarray(layout.priors * np.exp(self.blocks[layout.blocks] + self.columns[layout.columns]))
+        """Give each feature's prior variance, for a target with one output.
+
+        The intercept leaves the null model's only as far as the scores spread, so the noise cannot carry it away.
+        """
+        variances = (layout.priors * np.exp(self.blocks[layout.blocks] + self.columns[layout.columns]))[:-1]
+        return np.append(variances, layout.priors[-1] + variances @ layout.variances[:-1])
 
     def moved(self, layout: Layout, seen: Floats, expected: Floats, share: float) -> "Penalties":
         """Take this share of a step, from each feature's squared weights as they are `seen` and `expected`."""

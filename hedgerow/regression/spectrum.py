@@ -141,7 +141,7 @@ class Posterior:
         return _products(directions, directions / self.variances)
 
     def orthonormal(self, directions: Floats) -> Floats:
-        """Make directions orthonormal. The first keeps its line, and one that the others nearly span comes out short."""
+        """Make directions orthonormal. The first keeps its line, and one that the others nearly span ends short."""
         products = self.likelihood_between(directions) + self.penalty_between(directions)
         root = np.linalg.cholesky(products + np.diag(1e-4 * products.diagonal() + 1e-9))
         return np.tensordot(np.linalg.inv(root), directions, 1)

@@ -6,13 +6,14 @@ from functools import cache
 from hedgerow.exchange.releases import NOISE_PER_ROW, Release
 from hedgerow.exchange.site import Site
 from hedgerow.outcomes.task import Task
-from hedgerow.regression.ridge import FOLD_SHARE
+from hedgerow.regression.ridge import FOLD_SHARE, MOST_FOLD_CAUTION
 from hedgerow.storage.records import Booleans
 from hedgerow.trees.boosting import Booster, Growth, Noises
 from hedgerow.trees.forest import Forest
 from hedgerow.trees.plan import CELL_NOISE, LEAF_NOISE, ROUNDS, Plan
 from hedgerow.trees.tallies import OwnRows, Tallies
 
+FEW_INFORMATIVE = 200  # labels. On fewer, the tallies tell a partner far more than the trees keep, and get more noise.
 OVERALL_NOISE = 4.0  # in rows. These few sums over all rows say little of any one.
 
 
@@ -53,6 +54,7 @@ def grow(
     """
     plan, key = Plan.of(task.schema, target, rounds), ("trees", target, fit)
     repeats = (max(FOLD_SHARE * (fits - 1), 1) if fit else 1) * max(plan.rounds / ROUNDS, 1)
+    repeats *= min(max(FEW_INFORMATIVE / plan.informative, 1), MOST_FOLD_CAUTION)
 
     def release(tag: str, noise: float) -> Release:
         """Declare a sum whose entries repeat one another so much that a usual run needs this noise on each."""

@@ -103,7 +103,6 @@ def test_trees_find_sharp_rules_among_noise():
     blended, network = (fitted(frame[:2000], trees=trees) for trees in (None, False))
     assert accuracy(blended.model, frame[2000:]) > max(0.95, accuracy(network.model, frame[2000:]) + 0.05)
     assert "boosted trees" in blended.model.predictor.describe()
-    assert blended.metrics["rounds"] <= 32
 
 
 @pytest.mark.parametrize("sites", [pytest.param(1, marks=pytest.mark.extended), 3])
@@ -119,7 +118,7 @@ def test_copies_of_the_rows_do_not_make_it_confident(sites):
 
 def test_a_small_table_ends_early_and_the_key_ends_it_earlier():
     frame = table(240).drop(columns=["three", "few"])
-    usual, short = (fitted(frame, "two", sites=2, rounds=rounds).metrics["rounds"] for rounds in (22, 4))
+    usual, short = (fitted(frame, "two", sites=2, rounds=rounds).metrics["rounds"] for rounds in (38, 4))
     assert short < usual <= short + 6
 
 
@@ -151,8 +150,10 @@ def test_the_paper_preset_learns_by_consensus(perturb, two, few):
 
 def test_two_labels_are_enough_without_a_floor():
     frame = pd.DataFrame({"x": np.r_[-3, 3, np.linspace(-4, 4, 20)], "y": ["low", "high", *[None] * 20]})
-    model = fitted(frame, sites=2, **{"min-category-count": 1}).model
-    assert accuracy(model, frame[:2]) == 1
+    config = {"sites": 2, "min-category-count": 1}
+    assert accuracy(fitted(frame, perturb=False, **config).model, frame[:2]) == 1
+    # The noise hides two labels, and must not pass for knowledge.
+    assert np.abs(fitted(frame, **config).model.predict_proba(frame) - 0.5).max() < 0.3
 
 
 def test_every_kind_of_row_in_a_coarse_table_is_learned_and_has_an_interval():

@@ -44,7 +44,9 @@ def curved(rows=600, seed=0):
 
 def forest_of(task, site=None, training=None, **options):
     training = np.ones(len(task.rows), bool) if training is None else training
-    return grow(site or Site.alone("a"), task, 0, training, by_lot(task, "test", 0.15), fit=0, **{"fits": 1} | options)
+    return grow(
+        site or Site.alone("a"), task, 0, training, by_lot(task, "test", 0.15), **{"fit": 0, "fits": 1} | options
+    )
 
 
 def chances(forest, task):
@@ -183,7 +185,7 @@ def test_many_classes_and_a_rare_one_are_told_apart():
     assert is_right[labels == 0].mean() > 0.8
 
 
-def test_more_fits_get_more_noise_and_a_small_table_gets_stumps():
+def test_more_folds_get_more_noise_and_a_small_table_gets_stumps():
     task, noises = task_of(*curved(400)), {}
 
     class Noting(Site):
@@ -191,10 +193,12 @@ def test_more_fits_get_more_noise_and_a_small_table_gets_stumps():
             noises.setdefault((release.tag, fits), release.noise)
             return self.perturbed(release, payload(), str(len(noises)))
 
-    for fits in (2, 8):
-        trees, leaves = forest_of(task, Noting("a", perturbation=Perturbation(b"seed")), fits=fits, rounds=5).size
+    for fits in (2, 6):
+        trees, leaves = forest_of(
+            task, Noting("a", perturbation=Perturbation(b"seed")), fit=1, fits=fits, rounds=5
+        ).size
         assert leaves == 2 * trees > 0
-    assert noises["split tallies", 8] == 2 * noises["split tallies", 2]
+    assert noises["split tallies", 6] == 2 * noises["split tallies", 2]
 
 
 def test_a_table_without_columns_gives_the_null_model():

@@ -16,8 +16,8 @@ from hedgerow.data.rows import rows_of
 from hedgerow.models.rvfl.backbone import Layer
 from hedgerow.models.rvfl.inputs import inputs_of
 from hedgerow.numerics.sums import symmetric
-from hedgerow.regression.descent import Layout
 from hedgerow.regression.features import LONGEST_ROW, gram_scales
+from hedgerow.regression.penalties import Layout
 
 MOST_ROWS = 1500  # more are too slow to move, and hide one another
 Features = Callable[[torch.Tensor], torch.Tensor]

@@ -15,12 +15,12 @@ from hedgerow.trees.plan import forecast
 
 FEWEST_WAVES, MOST_WAVES, WAVES_PER_ROOT_LABEL = 32, 512, 11
 MOST_RAMPS, RAMPS_PER_NUMBER, LABELS_PER_RAMP = 256, 4, 5
-# On fewer such labels, trees under noise add little to the model and much to what a partner can read.
-INFORMATIVE_FOR_TREES = 500
+# On fewer such labels, trees and tuned waves add little to the model and much to what a partner can read.
+MANY_INFORMATIVE = 500
 HELD_OUT_LABELS, HELD_OUT_SHARES = 3000, (0.03, 0.2)
 SMALL_LABELS, SMALL_STEPS, LARGE_STEPS, LAST_STEPS = 1000, 8, 12, 4
 FIRST_STEPS, TUNED_STEPS = 6, 24  # before the waves may be drawn again, and after
-INFORMATIVE_FOR_TUNING, MOST_TUNED_TARGETS = 100, 4
+MOST_TUNED_TARGETS = 4
 BLEND_ROUNDS = 2
 
 
@@ -69,9 +69,9 @@ class Plan:
             waves = min(waves, spare - code_count(settings) - ramps)
         ramps = ramps if waves else 0
         rounds = settings.rounds - settings.layers - 1  # those that are left for gradients
-        has_trees = informative >= INFORMATIVE_FOR_TREES if settings.trees is None else settings.trees
+        has_trees = informative >= MANY_INFORMATIVE if settings.trees is None else settings.trees
         tuned = min(rounds - FIRST_STEPS - 1 - has_trees * (LAST_STEPS + BLEND_ROUNDS), TUNED_STEPS)
-        may_tune = waves and informative >= INFORMATIVE_FOR_TUNING and len(schema.targets) <= MOST_TUNED_TARGETS
+        may_tune = waves and informative >= MANY_INFORMATIVE and len(schema.targets) <= MOST_TUNED_TARGETS
         tuned = tuned if may_tune and tuned >= LARGE_STEPS else 0
         if not has_trees or rounds < 2 * LAST_STEPS:
             steps = SMALL_STEPS if labels < SMALL_LABELS else LARGE_STEPS
