@@ -96,6 +96,10 @@ class Scale:
             return False
         return abs(self.squares[-1 - PATIENCE] - self.squares[-1]) + self.error / 2 < progress * self.squares[-1]
 
+    def is_falling(self, progress: float) -> bool:
+        """Say whether they have surely fallen by more."""
+        return self.squares[-1 - PATIENCE] - self.squares[-1] - self.error > progress * self.squares[-1]
+
 
 @record
 class Best:
@@ -164,7 +168,7 @@ class Booster:
         count, scale = self.plan.trees(0), Scale.guessed(guard)
         trees = Trees.planted(count, proposals.chances.shape[1], guard.outputs)
         owners = np.arange(count)
-        trial = self._trial(0, trees.roots, owners, np.full(count, np.inf), proposals, self.plan.limits(0, 1.0))
+        trial = self._trial(0, trees.roots, owners, np.full(count, np.inf), proposals, self.plan.limits(1.0))
         question = Question(0, guard, trees, trees.values, 0, 0, trees.roots, trial, *scale.limits(guard), 1.0)
         return Growth(question, owners, proposals, scale, Best(guard, trees.values[:0]), not proposals.can_split.any())
 
@@ -176,7 +180,7 @@ class Booster:
         number, shared = asked.round + 1, min(asked.guard.outputs, SHARED_OUTPUTS)
         best = _judged(growth.best, asked, totals.overall, noises.rest)
         scale = growth.scale.measured(asked, totals.overall, noises.rest)
-        limits = plan.limits(number, scale.exposure)
+        limits = plan.limits(scale.exposure)
         # Of one output's scaled residual, for each unit of a row's scaled weight.
         variance = scale.squares[-1] / scale.weight * asked.weight_limit / asked.residual_limit**2 / shared
 
@@ -208,7 +212,9 @@ class Booster:
             *scale.limits(asked.guard),
             asked.residual_limit * _step_size(steps[asked.leaves], leaf_weights, growth.owners[asked.leaves]),
         )
-        done = best.lead > DECISIVE_LEAD or scale.has_settled(limits.progress)
+        needed = plan.needed_progress(number)
+        goes_on = scale.is_falling(needed) if needed else not scale.has_settled(limits.progress)
+        done = best.lead > DECISIVE_LEAD or not goes_on
         return Growth(question, owners, proposals, scale, best, done)
 
     def _trial(

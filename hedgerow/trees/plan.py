@@ -17,7 +17,7 @@ from hedgerow.exchange.cost import Cost
 from hedgerow.outcomes import kind_of
 
 NUMBER_BYTES = 8
-ROUNDS, FEWEST_ROUNDS, LABELS_FOR_A_ROUND = 36, 6, 40
+ROUNDS, FEWEST_ROUNDS, LABELS_FOR_A_ROUND, LABELS_FOR_A_USUAL_ROUND = 36, 6, 30, 60
 LIFE = 8  # the rounds in which a tree's leaves move. It can gain a level in all but the last.
 SMALL_TABLE = 1000  # informative labels, such as those outside the commonest class
 MOST_OUTPUTS_PLANTED = 160  # trees planted in a round, times the numbers in a cell, which bounds a message
@@ -40,7 +40,7 @@ CELLS_PER_SIGNAL = 4  # for each time that the noise goes into the square root o
 SLOW_LABELS = 6  # times the leaves' noise: with so many informative labels, the steps are halved
 # The rounds end once the squared residuals fall by less than this in `PATIENCE` rounds, or less on a larger table.
 LEAST_PROGRESS, PROGRESS_LABELS, PATIENCE = 0.015, 20_000, 4
-USUAL_ROUNDS, LATE_PROGRESS = 18, 0.03  # further rounds must gain this much, whatever the noise
+USUAL_ROUNDS, LATE_PROGRESS = 18, 0.03  # further rounds are taken only while they surely gain this much
 
 
 class Limits(NamedTuple):
@@ -135,15 +135,19 @@ class Plan:
         """Give the first tree that still grows in this round. Those of round 0 end in turn, from round 2."""
         return self.planted * max(number - 1, 0)
 
-    def limits(self, number: int, exposure: float) -> Limits:
-        """Say what this round may try, when the noise is this share of the plan's."""
+    def needed_progress(self, number: int) -> float | None:
+        """Give the share by which the squared residuals must be falling for this round to be taken, if it is late."""
+        is_late = number >= min(USUAL_ROUNDS, FEWEST_ROUNDS + self.labels // LABELS_FOR_A_USUAL_ROUND)
+        return LATE_PROGRESS * min(PROGRESS_LABELS / self.labels, 1) if is_late else None
+
+    def limits(self, exposure: float) -> Limits:
+        """Say what a round may try, when the noise is this share of the plan's."""
         noise = max(self.caution, LEAST_CAUTION) * exposure
-        progress = max(LEAST_PROGRESS * noise * exposure, LATE_PROGRESS * (number >= USUAL_ROUNDS))
         return Limits(
             self.informative / (LABELS_FOR_A_CUT * max(self.width, 1) * noise * exposure),
             int(min(CELLS_PER_SIGNAL * math.sqrt(self.informative) / (CELL_NOISE * noise), CELLS)),
             float(np.clip(SPLIT_SHARE * self.informative, *SPLIT_LIMITS)) * noise * exposure * exposure,
-            progress * min(PROGRESS_LABELS / self.labels, 1),
+            LEAST_PROGRESS * min(PROGRESS_LABELS / self.labels, 1) * noise * exposure,
         )
 
 

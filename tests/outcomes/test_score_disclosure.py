@@ -93,7 +93,7 @@ def test_scores_that_one_row_would_decide_are_shown_as_bounds(command):
     assert (scores["intervals"]["rmse"], scores["r2"], null["r2"]) == (None, None, None)
     run.save("run")
     page = Path("run/report.html").read_text(encoding="utf-8")
-    assert f"≥{scores['rmse']:.1f}"[:3] in page
+    assert f"≥{scores['rmse']:.2f}" in page
     assert "lie so far out" in page
 
 
