@@ -215,7 +215,7 @@ class Descent:
             mean = self.mean.towards(self.trial, totals, 1)
             # The weights still rest on the earlier sums, and would be shrunk too far for the noise of one.
             return replace(mean, noise=np.minimum(mean.noise, self.mean.noise)) if self.steps else mean
-        traces = posterior.solver.trace() / self.dispersion**2
+        traces = posterior.solver.trace / self.dispersion**2
         moved = posterior.spectrum.variance_of(self.trial - self.mean.point)
         bent = 0 if self.guard.is_linear else (moved * self.excess) ** 2
         error = self.mean.noise @ traces + STALENESS * (moved + bent) @ self.curvatures + 1e-9

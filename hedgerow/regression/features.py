@@ -133,7 +133,7 @@ def agree_spectrum(site: Site, task: Task, design: Design, layout: Layout, peopl
         return np.asarray(matmul(scaled.T, scaled))
 
     total = site.sum(release, lambda: triangle_of(np.asarray(sum(term(*chunk) for chunk in _label_free(task, design)))))
-    return Spectrum.of(symmetric(total) / people, site.noise(release) / people, scales, variances)
+    return Spectrum.of(symmetric(total), site.noise(release), people, scales, variances)
 
 
 def _label_free(task: Task, design: Design) -> Iterator[tuple[Floats, Floats]]:

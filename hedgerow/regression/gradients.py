@@ -28,7 +28,7 @@ from hedgerow.regression.penalties import Layout
 from hedgerow.regression.spectrum import Spectrum
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
 
-CHUNK_CELLS = 2**17  # of features at a time, which stay in the processor's cache
+CHUNK_CELLS = 2**18  # of features at a time, which stay in the processor's cache
 MOST_CELLS = 10**8  # of the labelled rows' features, which are kept between steps. A longer table is sampled.
 MOST_DOUBLE_CELLS = 10**7  # more are kept in single precision
 
@@ -174,7 +174,7 @@ class Regression:
 
     def scores(self, weights: Floats) -> Floats:
         """Give the scores of the rows that it reads, as (outputs, rows)."""
-        return np.hstack([(weights @ features.T)[:, read] for features, read, _ in self._chunks(self.read())])
+        return np.hstack([_times(weights, features.T)[:, read] for features, read, _ in self._chunks(self.read())])
 
     def left_out_scores(self, state: Descent, spectrum: Spectrum) -> Floats:
         """Give each of those rows about the score that it would have from a fit without it. It has one output."""
@@ -205,7 +205,7 @@ class Regression:
             read = rows.among_kept[start : start + size]
             part = slice(first, first + int(np.count_nonzero(read)))
             first = part.stop
-            yield kept[start : start + size].astype(np.float64, copy=False), read, part
+            yield kept[start : start + size], read, part
 
     def _features(self) -> AnyArray:
         """The centred features of the kept rows, with a last column of ones."""
@@ -224,19 +224,26 @@ class Regression:
         slopes = np.empty((len(state.trial), len(rows.places)))
         stacked = np.concatenate([state.trial, *state.directions])
         for features, read, part in self._chunks(rows):
-            scores = (stacked @ features.T)[:, read].reshape(len(bends) + 1, len(state.trial), part.stop - part.start)
+            scores = _times(stacked, features.T)[:, read].reshape(
+                len(bends) + 1, len(state.trial), part.stop - part.start
+            )
             loss = state.guard.loss(scores[0], rows.labels[part])
-            weights = rows.weights[part] * within(np.sqrt(np.square(features) @ exposures**2)[read], 1)
+            weights = rows.weights[part] * within(np.sqrt(_times(exposures**2, np.square(features).T))[read], 1)
             slopes[:, part] = loss.gradient * (weights * within(np.linalg.norm(loss.gradient, axis=0), gradient_limit))
             curvature += loss.curvature @ (weights * within(np.linalg.norm(loss.curvature, axis=0), curvature_limit))
             of_chunk = np.zeros((len(slopes), len(features)))
             of_chunk[:, read] = slopes[:, part]
-            gradient += of_chunk @ features
+            gradient += _times(of_chunk, features)
             if len(bends):
                 of_rows = _bends(state, loss, scores[0], scores[1:], rows.labels[part])
                 bends += of_rows @ (weights * within(np.linalg.norm(of_rows, axis=(0, 1)), bend_limit))
         slopes = np.array([np.bincount(self.task.people[rows.places], each) for each in slopes])
         return gradient, np.array([rows.weights.sum(), (slopes**2).sum(), *curvature]), bends
+
+
+def _times(left: Floats, features: AnyArray) -> Floats:
+    """A product in the precision in which the features are kept."""
+    return np.asarray(left.astype(features.dtype, copy=False) @ features, np.float64)
 
 
 def _bends(state: Descent, loss: Loss, scores: Floats, moves: Floats, labels: AnyArray) -> Floats:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from hedgerow.storage.records import Floats, record
 
-MOST_RANK = 192  # of the directions that are kept, which bounds the work of a step
+MOST_RANK, RANK_PER_ROOT_PERSON = 192, 2  # of the directions that are kept, which bounds the work of a step
 LEAST_OWN_SHARE = 0.02  # of a feature's variance, which the kept directions are never believed to explain
 HIDDEN_SHARE = 1 / 6  # of the edge. Directions of up to half of it stay hidden, and steps may overshoot along a few.
 PROBES = 32
@@ -40,19 +41,20 @@ class Spectrum:
     probes: Floats
 
     @staticmethod
-    def of(covariance: Floats, noise: float, scales: Floats, variances: Floats) -> "Spectrum":
-        """Read a noisy covariance matrix.
+    def of(gram: Floats, noise: float, people: float, scales: Floats, variances: Floats) -> "Spectrum":
+        """Read a noisy Gram matrix.
 
         Parameters
         ----------
-        covariance, noise
-            The matrix of the features times their `scales`, and the standard deviation of the noise on each entry.
+        gram, noise, people
+            The summed products of the centred features times their `scales`, the standard deviation of the noise on
+            each, and the people in that sum.
         scales, variances
             What each feature was multiplied by, and its own variance. Neither has an entry for the intercept.
         """
-        width = len(covariance)
-        values, axes = np.linalg.eigh(covariance)
-        edge = max(2 * noise * np.sqrt(width), values[-MOST_RANK - 1] if width > MOST_RANK else 0, 1e-9)
+        width, rank = len(gram), min(int(RANK_PER_ROOT_PERSON * people**0.5), MOST_RANK)
+        values, axes = np.linalg.eigh(gram / people)
+        edge = max(2 * noise / people * np.sqrt(width), values[-rank - 1] if width > rank else 0, 1e-9)
         axes = axes[:, values > edge]
         factor = axes * (values[values > edge] ** 2 - edge**2) ** 0.25 / scales[:, None]
         rest = np.maximum(
@@ -91,19 +93,28 @@ class Solver:
     """
 
     def __init__(self, factor: Floats, diagonal: Floats, curvatures: Floats) -> None:
-        divided = factor / diagonal[:, None]
-        values, axes = np.linalg.eigh(factor.T @ divided)
-        self._diagonal = diagonal
-        self._axes = divided @ axes
-        self._gains = curvatures[:, None] / (1 + curvatures[:, None] * np.maximum(values, 0))
+        self._diagonal, self._divided = diagonal, factor / diagonal[:, None]
+        inner = factor.T @ self._divided
+        if len(curvatures) == 1:  # a tenth of the time of the general case
+            root = np.linalg.cholesky(inner + np.eye(len(inner)) / curvatures)
+            self._axes, self._gains = solve_triangular(root, np.eye(len(root)), lower=True).T, np.ones((1, len(root)))
+        else:
+            values, self._axes = np.linalg.eigh(inner)
+            self._gains = curvatures[:, None] / (1 + curvatures[:, None] * np.maximum(values, 0))
 
     def __call__(self, right: Floats) -> Floats:
         """Solve for right-hand sides of shape (..., outputs, features)."""
-        return np.asarray(right / self._diagonal - (right @ self._axes * self._gains) @ self._axes.T)
+        flat, rank = right.reshape(-1, right.shape[-1]), len(self._axes)
+        along = (flat @ self._divided @ self._axes).reshape(*right.shape[:-1], rank) * self._gains
+        back = along.reshape(len(flat), rank) @ self._axes.T @ self._divided.T
+        return np.asarray(right / self._diagonal - back.reshape(right.shape))
 
+    @cached_property
     def trace(self) -> Floats:
-        """Give each feature's entry on the diagonal of the inverse, summed over the outputs."""
-        return np.asarray(len(self._gains) / self._diagonal - self._axes**2 @ self._gains.sum(axis=0))
+        """Each feature's entry on the diagonal of the inverse, summed over the outputs."""
+        return np.asarray(
+            len(self._gains) / self._diagonal - (self._divided @ self._axes) ** 2 @ self._gains.sum(axis=0)
+        )
 
 
 @dataclass(frozen=True)
@@ -130,7 +141,7 @@ class Posterior:
     @property
     def freedom(self) -> float:
         """The effective number of weights."""
-        return float((len(self.curvatures) - self.solver.trace() / self.variances).sum())
+        return float((len(self.curvatures) - self.solver.trace / self.variances).sum())
 
     def likelihood_between(self, directions: Floats) -> Floats:
         """Give the matrix of the likelihood's curvatures between directions."""
@@ -158,6 +169,8 @@ class Posterior:
         `noise` is the variance on each feature's gradient. With a prior variance of 1, a direction of curvature `h`
         should keep `h(1 + h) / (h(1 + h) + noise)`.
         """
+        if not noise.any():
+            return weights
         cutoffs = HALF_POINT * (np.sqrt(0.25 + noise * self.variances) - 0.5) / self.variances
         solver = self._solver(self.spectrum.rest, cutoffs)
         return weights - solver(cutoffs * solver(cutoffs * weights))

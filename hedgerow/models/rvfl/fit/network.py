@@ -31,6 +31,7 @@ WAVES = 2  # the place of their block
 # The waves are drawn again if they are worth this many nats a person, for each unit of the doubt that is left. They
 # are credited with a little, so that classes which nearly separate get the further steps too.
 WORTH_TUNING, CREDIT = 0.07, 0.008
+LONG_TABLE = 40_000  # labels. On more, less will do, since further rounds cost little beside the rows.
 
 
 class FittedNetwork(NamedTuple):
@@ -56,7 +57,10 @@ def fit_networks(
     def fit_mask(number: int) -> FittedNetwork:
         own, first_steps = network, min(FIRST_STEPS, plan.steps)
         fits = descended(starts[number * targets : (number + 1) * targets], first_steps - 1)
-        is_tuned = bool(plan.tuned_steps and max(map(_worth_of_waves, fits)) > WORTH_TUNING)
+        is_tuned = bool(
+            plan.tuned_steps
+            and max(map(_worth_of_waves, fits)) > WORTH_TUNING * min(LONG_TABLE / max(schema.labels, 1), 1)
+        )
         if is_tuned:
             own = site.shared(_tuned, schema, plan, network, fits)
             tuned = _design(f"network {number + 1}, tuned", schema, own, TUNED_SHARES)
