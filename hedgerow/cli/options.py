@@ -20,7 +20,7 @@ Outcome: --outcome --event --censored --horizon
 
 Study: --where --by --reference --interaction --exposure --term
 
-Columns: --ignore --use --categorical --missing --recode --real --sd-suffix --columns
+Columns: --ignore --use --categorical --missing --recode --derive --real --sd-suffix --columns
 
 Validation: --group --chosen --folds --leave-site-out --positive --threshold
 
@@ -86,11 +86,12 @@ _OPTIONS: dict[str, Any] = {
     "interaction": Annotated[Many, _study("A:B", "glm: add the product of two columns. Repeatable.")],
     "exposure": Annotated[Text, _study("COL", "glm: the time or size at risk, which makes a count a rate.")],
     "term": Annotated[Text, _study("TERM", "glm: also show each consenting site's own estimate of TERM.")],
-    "ignore": Annotated[Many, _columns("COL", "Leave a column out. Repeatable, as are the next five.")],
+    "ignore": Annotated[Many, _columns("COL", "Leave a column out. Repeatable, as are the next six.")],
     "use": Annotated[Many, _columns("COL", "Read only the columns so named as features.")],
     "categorical": Annotated[Many, _columns("COL", "Read a column's numbers as codes.")],
     "missing": Annotated[Many, _columns("[COL=]VALUE", "Read a value as missing. COL may be SITE/COL.")],
     "recode": Annotated[Many, _columns("COL:OLD,OLD=NEW", "Replace values in a column, or in SITE/COL.")],
+    "derive": Annotated[Many, _columns("'NAME=EXPRESSION'", "Make a column, such as 'old=age>=65'.")],
     "real": Annotated[Many, _columns("COL[=VALUE]", "Accept what the check doubts. COL may be SITE/COL.")],
     "sd_suffix": Annotated[Text, _columns("SUFFIX", "Column x+SUFFIX holds the standard deviation of x.")],
     "columns": Annotated[Text, _columns("A,B,C", "The column names, for files without a header.")],
@@ -115,7 +116,7 @@ _OPTIONS: dict[str, Any] = {
 OF_ANY_STUDY = (
     *("target", "event", "censored", "horizon", "where", "by", "group", "chosen", "epsilon", "codebook"),
     *("out", "overwrite", "resume", "engine", "federation", "topology", "seed", "keys", "wait", "only", "quorum"),
-    *("ignore", "use", "categorical", "missing", "recode", "real", "sd_suffix", "columns"),
+    *("ignore", "use", "categorical", "missing", "recode", "derive", "real", "sd_suffix", "columns"),
     *("site_column", "sites", "split"),
 )
 OF_TRAINING = (

@@ -12,6 +12,7 @@ import pandas as pd
 
 from hedgerow.data import cells
 from hedgerow.data.cells import value_key
+from hedgerow.data.dates import days_of
 from hedgerow.data.notation import parse_numbers, units_of
 from hedgerow.data.rows import codes_of, numbers_of, require_columns
 from hedgerow.data.table import Table
@@ -21,7 +22,7 @@ from hedgerow.formatting import argument
 from hedgerow.storage.records import Booleans, Floats
 
 AnyTable = TypeVar("AnyTable", bound=Table)
-_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "<=": operator.le,
     ">=": operator.ge,
     "!=": operator.ne,
@@ -30,9 +31,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
     ">": operator.gt,
 }
-_SIGN = re.compile("|".join(_COMPARISONS))
+_SIGN = re.compile("|".join(COMPARISONS))
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?", re.ASCII)
 _SINGLE_DIGITS, _SINGLE_ERROR = 6, 7e-8  # single precision keeps six digits, to within a share of 2^-24
 _SECOND_COMPARISON = re.compile(r"(\s(and|or)\s|[&|,;]).*\w\s*[<>=!]", re.IGNORECASE)
 
@@ -54,11 +54,11 @@ class Criterion:
     @property
     def is_date(self) -> bool:
         """Whether its value is a date."""
-        return _days(self.value) is not None
+        return days_of(self.value) is not None
 
     def compare(self, left: Any, right: Any) -> Any:
         """Apply the sign to two numbers or arrays."""
-        return _COMPARISONS[self.sign](left, right)
+        return COMPARISONS[self.sign](left, right)
 
     def met(self, table: Table) -> Booleans:
         """Which rows meet it. A row whose cell is missing meets none, not even `!=`.
@@ -89,7 +89,7 @@ class Criterion:
             takes_words = kind == "O" and self.is_equality
             if self.is_date and kind != "f" and (not takes_words or self._kind_of_cells(table) == "M"):
                 days = numbers_of(table, self.column, "date")
-                return np.asarray(filled & compare(days if ":" in self.value else np.floor(days), _days(self.value)))
+                return np.asarray(filled & compare(days if ":" in self.value else np.floor(days), days_of(self.value)))
         except BadInput as error:
             raise BadInput(f"--where {self.text!r} cannot be applied. {error.public}", error.private) from None
         if takes_words:
@@ -184,8 +184,3 @@ def _parse(text: str, table: Table) -> Criterion:
             "with --recode COL:=VALUE."
         )
     return found
-
-
-def _days(text: str) -> float | None:
-    moment = pd.to_datetime(text, errors="coerce") if _DATE.fullmatch(text) else pd.NaT
-    return None if pd.isna(moment) else float((moment - pd.Timestamp(0, unit="s")) / pd.Timedelta(days=1))

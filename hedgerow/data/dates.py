@@ -26,6 +26,7 @@ _SHORT_YEAR = rf"(?i)^(\d\d?[-/](?:\d\d?|{_MONTH})[-/]|\d\d\.\d\d\.|\d\d? {_MONT
 _PACKED = rf"(?i)^(\d\d?)({_MONTH})(\d\d|\d{{4}})(?:[: ](\d\d?:.*))?$"  # 05mar2021 and 05MAR21:08:30:00
 _STATA_MONTH, _SAS_MONTH = r"^((?:19|20)\d\d)m(0?[1-9]|1[0-2])$", r"^([A-Za-z]{3})((?:19|20)\d\d)$"  # 2021m3, MAR2021
 _COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)$"  # 20240131
+_IN_AN_OPTION = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?", re.ASCII)
 _BIRTH = re.compile(r"birth|born|(^|[\W_])dob|geb|naiss|nacim|nasc", re.IGNORECASE)
 _YEARS_AHEAD = 10  # as far as a two-digit year may lie in the future, as a due date does
 # Databases write 9999-12-31, 2999-12-31 or 4712-12-31 for "not yet", and 0001-01-01 or SPSS's day 0 for "unknown".
@@ -166,3 +167,9 @@ def _date_order(texts: Texts, column: str, stated: Order | None) -> Order:
         "--set date-order=day-first or --set date-order=month-first.",
         f"One is {texts[first != second].iloc[0]!r}.",
     )
+
+
+def days_of(text: str) -> float | None:
+    """Read a date that an option gives, such as 2024-01-31, as days from 1970. Any other text gives None."""
+    moment = pd.to_datetime(text, errors="coerce") if _IN_AN_OPTION.fullmatch(text) else pd.NaT
+    return None if pd.isna(moment) else float((moment - pd.Timestamp(0, unit="s")) / pd.Timedelta(days=1))

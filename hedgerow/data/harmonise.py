@@ -10,6 +10,7 @@ from hedgerow.data import cells
 from hedgerow.data.cells import Column, name_key, value_key
 from hedgerow.data.dates import has_short_years, is_placeholder
 from hedgerow.data.erasure import is_erased
+from hedgerow.data.expressions import Derivation
 from hedgerow.data.labels import Ranks, ValueLabels, ranks_after
 from hedgerow.data.notation import Conventions, units_of
 from hedgerow.data.notices import FALSIFYING, Doubt, notices_of
@@ -85,6 +86,8 @@ class Remarks:
         The file's own order of a column's levels, where it has one.
     weight_column
         The column by which the file says that its rows are weighted, if any.
+    derived, replaced
+        The columns that `--derive` made, and those of them that took the place of one of the file's.
     """
 
     notices: list[tuple[Doubt, str]] = field(default_factory=list)
@@ -100,6 +103,14 @@ class Remarks:
     ruled_codes: dict[str, ValueLabels] = field(default_factory=dict)
     ranks: dict[str, Ranks] = field(default_factory=dict)
     weight_column: str | None = None
+    derived: dict[str, Derivation] = field(default_factory=dict)
+    replaced: set[str] = field(default_factory=set)
+
+    def forget(self, key: str) -> None:
+        """Drop what was noted of a column of the file, whose place a derived one takes."""
+        self.replaced.add(key)
+        for by_column in (self.written, self.ruled_missing, self.labels, self.codes):
+            by_column.pop(key, None)
 
 
 def wanted_columns(settings: Settings, site: SiteReading, words: Collection[str]) -> Wanted:

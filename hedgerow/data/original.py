@@ -21,7 +21,7 @@ _ROWS_JUDGED = 2000  # enough to show a column's categories and range
 
 def own_names(table: Table) -> dict[str, str] | None:
     """Return what the file's header calls each column, by the key that the run knows it by, or None if it has none."""
-    names = {key: table.spelling(key) for key in table.columns if key not in table.remarks.absent}
+    names = {key: table.spelling(key) for key in _of_file(table) if key not in table.remarks.absent}
     if isinstance(table.source, pd.DataFrame) or not table.settings.columns:
         return names
     given = next(read_cells(table.source, table.settings.columns, (), table.conventions)).columns
@@ -36,19 +36,22 @@ def own_names(table: Table) -> dict[str, str] | None:
 
 
 def columns_without_rules(table: Table) -> dict[str, Column]:
-    """Read the file's columns as they are without the run's `missing` and `recode`."""
+    """Read the file's columns as they are without the run's `missing`, `recode` and `derive`."""
     settings = table.settings
     if not settings.missing and not settings.recode:
-        return table.columns
+        return _of_file(table)
     reading = {key: value for key, value in vars(table.conventions).items() if key in type(settings).model_fields}
-    plain = settings.model_copy(
-        update=reading | {"missing": (), "recode": (), "target": (), "event": (), "censored": (), "group": None}
-    )
+    unset = dict.fromkeys(("missing", "recode", "derive", "target", "event", "censored"), ())
+    plain = settings.model_copy(update=reading | unset | {"group": None})
     try:
         text = [key for key, column in table.columns.items() if column.dtype.kind == "O"]
         return load_table(table.source, plain, text).columns
     except BadInput:  # some column can be typed only with the rules' help
         return load_table(table.source, plain, list(table.columns)).columns
+
+
+def _of_file(table: Table) -> dict[str, Column]:
+    return {key: column for key, column in table.columns.items() if key not in table.remarks.derived}
 
 
 def plain_numbers(values: "pd.Index[Any] | Column") -> Floats:

@@ -11,6 +11,7 @@ from hedgerow.data import cells
 from hedgerow.data.cells import Column, name_key, value_key
 from hedgerow.data.dates import is_placeholder, last_year_around
 from hedgerow.data.encoding import MISSING, OTHER, Rows
+from hedgerow.data.expressions import derivations
 from hedgerow.data.flags import BLANK, blanks
 from hedgerow.data.notation import STORED
 from hedgerow.data.notices import Doubt
@@ -31,6 +32,8 @@ _DISTINCT_IF_MERGED, _FILLED_UNLESS_MERGED = 0.9, 0.8
 def require_columns(table: Table, names: Sequence[str], role: str) -> None:
     """Refuse a table that lacks any of the names. `role` says what needs them."""
     absent = [name for name in names if name not in table]
+    for derived in filter(None, map(derivations(table.settings.derive).get, map(name_key, absent))):
+        require_columns(table, derived.sources, f"which --derive {derived.name!r} reads")
     if absent:
         held = [table.spelling(key) for key in table.columns]
         hint = suggestion(absent[0], held)

@@ -13,6 +13,7 @@ import pandas as pd
 
 from hedgerow.data import cells, read
 from hedgerow.data.cells import Column, name_key, value_key
+from hedgerow.data.expressions import derivations
 from hedgerow.data.harmonise import Remarks, SiteReading, harmonise, wanted_columns
 from hedgerow.data.labels import ValueLabels
 from hedgerow.data.notation import STORED, Conventions
@@ -187,6 +188,11 @@ class Table:
         others = self._roles() | set(self.deviation_columns.values())
         return [key for key in self.columns if key not in others]
 
+    @property
+    def sources(self) -> list[str]:
+        """The keys of the file's columns that `--derive` reads."""
+        return list(dict.fromkeys(key for each in derivations(self.settings.derive).values() for key in each.sources))
+
     def fingerprint(self) -> str:
         """Return the SHA-256 of the file, or of a DataFrame's cells."""
         if isinstance(self.source, pd.DataFrame):
@@ -226,6 +232,8 @@ def load_table(
     BadInput
         If the file cannot be read, can be read in two ways, or holds a row of totals.
     """
+    from hedgerow.data.derived import with_derived  # which reads a table's columns
+
     site = site or SiteReading()
     reading = _ignoring_unused(source, settings)
     measured = settings.target if settings.outcome in REGRESSION_OUTCOMES else ()
@@ -239,12 +247,12 @@ def load_table(
         return Table(source, settings, columns, positions, raw.conventions, raw.rows_left_out, covariances, remarks)
 
     if isinstance(source, pd.DataFrame):
-        return table_of(read.read_frame(source, wanted, conventions))
+        return with_derived(table_of(read.read_frame(source, wanted, conventions)), wanted.words)
     raw = read.read_table(Path(source), settings.columns, wanted, conventions)
     with read.naming(Path(source)):
         table = table_of(raw)
         _refuse_totals(table)
-    return table
+    return with_derived(table, wanted.words)
 
 
 def cells_in(source: Source, settings: Settings) -> Iterator[pd.DataFrame]:
@@ -270,9 +278,14 @@ def _without_values(settings: Settings) -> list[str]:
 
 
 def _unused(names: Iterable[str], settings: Settings) -> list[str]:
-    """The features among these columns that `use` leaves out. A column that is used keeps its deviations."""
+    """The features among these columns that `use` leaves out. A column that is used keeps its deviations.
+
+    Without `use`, they are those that a label is derived from, which would give it away.
+    """
     if not settings.use:
-        return []
+        derived = derivations(settings.derive)
+        labels = [derived[key] for key in map(name_key, settings.label_columns) if key in derived]
+        return [name for name in names if any(name_key(name) in each.reads for each in labels)]
     used, ending = set(map(name_key, settings.use)), name_key(settings.sd_suffix or "")
     kept = used | set(map(name_key, [*settings.offsets, *_without_values(settings)]))
     return [n for n in names if name_key(n) not in kept and name_key(n).removesuffix(ending).strip() not in used]

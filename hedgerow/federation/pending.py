@@ -80,6 +80,8 @@ def _parts(request: ApprovalRequest, config: SiteConfig, last: ApprovalRequest |
     if request.risk:
         yield "RISK", f"{request.risk} {_RISK}"
     yield "Job", _JOBS.get(terms.job, terms.job).format(model=request.model_id or terms.model[:12], **words)
+    for rule in settings.get("derive", ()):
+        yield "Derives", f"The column {rule!r}."
     if settings.get("where"):
         yield "Rows", f"Only those with {_names(settings['where'])}."
     for key, meaning in (("event", "the event ended it"), ("censored", "it ended without the event")):

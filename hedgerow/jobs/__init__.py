@@ -1,5 +1,6 @@
 """The table of jobs: all that a site can be asked to do, and which entry a run's settings select."""
 
+from hedgerow.data.expressions import derivations
 from hedgerow.jobs.check.job import check_sites
 from hedgerow.jobs.describe.job import describe_rows, described_table
 from hedgerow.jobs.estimate import estimate_effects
@@ -27,6 +28,7 @@ PRIVATE_JOBS = {
 
 def job_for(name: str, settings: Settings) -> Job:
     """Select the entry that does the job `name`, as the key `job` spells it, under these settings."""
+    derivations(settings.derive)  # for its refusals, before any file is read
     if settings.epsilon is not None:
         return PRIVATE_JOBS[name]
     if name == "train" and settings.estimates_effects:

@@ -50,8 +50,8 @@ def contribution_of(whole: Table, limits: Limits) -> Contribution:
     """Describe what a site brings to a run, from its rows before any criteria."""
     settings = whole.settings
     read = {*whole.features, *map(name_key, [*settings.label_columns, *side_columns(whole), settings.group or ""])}
-    targets = tuple(name for name in settings.target if name in whole and whole.filled(name).any())
-    erased = tuple(sorted(read & whole.remarks.erased))
+    targets = tuple(name for name in settings.target if name in whole and _may_have_labels(whole, name))
+    erased = tuple(sorted({*read, *whole.sources} & whole.remarks.erased))
     rules = limits.min_sites, limits.own_floor, limits.may_be_left_out, limits.accepts_any_risk
     return Contribution(targets, erased, *rules)
 
@@ -152,6 +152,12 @@ def count_informative(site: Site, informs: Booleans, has_rows: Booleans, limits:
             f"it needs {limits.min_sites} sites in every sum, and a site with one class or no event adds nothing to "
             "estimates that are adjusted for site. Add sites or, unless this is Cox regression, set site-effects=none",
         )
+
+
+def _may_have_labels(table: Table, name: str) -> bool:
+    """A derived target goes by its sources, since it could be made to have a value for one person alone."""
+    derived = table.remarks.derived.get(name_key(name))
+    return all(table.filled(each).any() for each in (derived.sources if derived else [name]))
 
 
 def _by_target(table: Table, rows: Booleans) -> Integers:

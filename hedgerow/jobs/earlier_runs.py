@@ -9,7 +9,8 @@ Each deployed site remembers how its runs read its rows (`node/memory.py`). Befo
 4. Otherwise a count may show that those people, though few at each site, are many in all (`crowds.py`). Steps 2 and 3
    are then taken again with them as common. If people are still left, the run stops.
 
-Before step 2, a run is stopped in the same way if its own options pick out a few people (`marks.py`).
+Before step 2, a run is stopped in the same way if its own options pick out a few people (`marks.py`), or if a
+derived column does (`parts.py`).
 """
 
 from collections.abc import Mapping, Sequence
@@ -39,6 +40,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs.contributors import Contribution
 from hedgerow.jobs.crowds import crowds_among
 from hedgerow.jobs.marks import Marks
+from hedgerow.jobs.parts import Parts
 from hedgerow.jobs.subgroups import by_columns
 from hedgerow.storage.records import Booleans, Integers, record
 
@@ -161,12 +163,13 @@ def compare_with_earlier(
     table: Table,
     rows: Booleans,
     columns: Sequence[str],
+    parts: Parts,
 ) -> bool:
     """Remember how this run reads the site's rows, and stop it if it would single people out beside earlier runs.
 
     It takes one round if the run is the first or repeats another, and usually three otherwise. `--by` adds one, and
-    so do options that may pick people out. Sites whose policies all accept the risk only remember the run, which
-    takes none.
+    so do options that may pick people out. `--derive` adds two. Sites whose policies all accept the risk only remember
+    the run, which takes none.
 
     Parameters
     ----------
@@ -176,6 +179,8 @@ def compare_with_earlier(
         What each site asks of the run.
     table, rows, columns
         The site's table as the job reads it, which of its rows the job sums, and the columns that it sums.
+    parts
+        Those of its derived columns.
 
     Returns
     -------
@@ -193,10 +198,14 @@ def compare_with_earlier(
     by = by_columns(table) if is_compared and memory.is_exact else []
     large = site.once(_large_subgroups, site, table, rows, by, crowd) if by else []
 
+    def subgroups() -> list[tuple[Integers, int]]:
+        return [(_places_among(own, _buckets(table, name)), len(own)) for name, own in zip(by, large, strict=True)]
+
     def note() -> None:
-        divisions = [_places_among(buckets, _buckets(table, name)) for name, buckets in zip(by, large, strict=True)]
+        divided = [*subgroups(), *((places, 2) for places in (parts.divisions() if is_compared else ()))]
+        divisions, sizes = [places for places, _ in divided], tuple(size for _, size in divided)
         needs = tuple(name for name, each in contributions.items() if not each.may_be_left_out)
-        memory.note(table, rows, columns, divisions, tuple(map(len, large)), needs, marks.question)
+        memory.note(table, rows, columns, divisions, sizes, needs, marks.question)
 
     site.once(note)
     if not is_compared:
@@ -209,7 +218,7 @@ def compare_with_earlier(
     is_new_question = marks.question not in {"", *(run.question for run in comparison.runs if run.has_passed)}
     if repeated:
         adds, withholds = False, not repeated[0].has_own_tables
-    elif len(comparison.runs) == 1 and not is_new_question:
+    elif len(comparison.runs) == 1 and not is_new_question and not table.settings.derive:
         adds, withholds = True, False
     elif all(each.accepts for each in said.values()):
         adds, withholds = True, len(comparison.with_own_tables) > 1
@@ -222,7 +231,9 @@ def compare_with_earlier(
     else:
         if is_new_question:
             comparison.judge_marks(marks)
+        is_in_own_table = bool(table.settings.derive) and comparison.judge_parts(parts, subgroups())
         adds, withholds = comparison.judge() if len(comparison.runs) > 1 else (True, False)
+        withholds |= is_in_own_table
     memory.let_pass(adds, has_own_tables=not withholds)
     return withholds and said[site.name].this.has_own_tables
 
@@ -352,6 +363,19 @@ class _Comparison:
             )
             way_out = "Leave that option out, or have the sites put the rule in their own site.toml."
             raise self._stop_for(risk, f"{way_out} {_APPROVAL}")
+
+    def judge_parts(self, parts: Parts, subgroups: list[tuple[Integers, int]]) -> bool:
+        """Stop the run if a derived column picks out a few people. Say whether it does so in a site's own table."""
+        picks_out, is_in_own_table = self.site.once(parts.judge, self.site, self.crowd, subgroups)
+        if picks_out:
+            names = listing(each.name for each in self.table.remarks.derived.values())
+            risk = (
+                f"--derive {names} picks out a few people, perhaps fewer than {self.crowd.least} or nobody: by a "
+                "comparison or a limit, by a term that is far larger for them than for others, or by missing cells."
+            )
+            way_out = "Check the spelling of its values, move its limits, or leave it out."
+            raise self._stop_for(risk, f"{way_out} {_APPROVAL}")
+        return is_in_own_table
 
     @cached_property
     def _read(self) -> tuple[list[Reading], Integers]:

@@ -10,6 +10,7 @@ from hedgerow.data.cells import name_key
 from hedgerow.data.criteria import side_columns
 from hedgerow.data.table import Table
 from hedgerow.disclosure.identifiers import Identifiers
+from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.jobs import patients
 from hedgerow.jobs.complete_rows import check_offsets, hides_a_count
@@ -18,10 +19,11 @@ from hedgerow.jobs.earlier_runs import Memory
 from hedgerow.jobs.inclusion import before_criteria, check_side_columns, count_included, keeps_too_few
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.row_layout import check_rows
-from hedgerow.jobs.schema.columns import Introduction, introduce
+from hedgerow.jobs.schema.columns import Introduction, check_derived, introduce
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.jobs.schema.value_labels import codings_of
 from hedgerow.models.model import Model
+from hedgerow.outcomes import KINDS
 from hedgerow.outcomes.task import task_of
 from hedgerow.settings import Launch
 
@@ -49,6 +51,8 @@ class Inputs:
         What each site said that it brings to the run and asks of it, by its name. `Job.run` fills it in.
     included
         Is set once `include_rows` has let the run's choice of rows pass.
+    check_cells
+        Refuses labels and layouts that do not suit the job. With `--derive`, the first round leaves that for later.
     """
 
     table: Table
@@ -59,6 +63,7 @@ class Inputs:
     memory: Memory | None = None
     contributions: Mapping[str, Contribution] = field(default_factory=dict)
     included: Event = field(default_factory=Event)
+    check_cells: Callable[[], None] = lambda: None
 
     @property
     def counts_sites(self) -> bool:
@@ -122,18 +127,17 @@ class Job:
         # those of all the rows, and labels and layout, which `--where` may be there to mend, are not judged yet.
         is_thin = keeps_too_few(inputs.table)
         table = before_criteria(inputs.table) if is_thin else inputs.table
-        judged = replace(table, positions=table.positions[:0]) if is_thin else table
+        no_rows = replace(table, positions=table.positions[:0])
+        check_derived(table, identifiers(table), is_saved=inputs.model is not None)
         if side_columns(table):
             check_side_columns(table, identifiers(table))
         if inputs.model is None:
-            check_offsets(table)
-            introduction = introduce(self.roles(table), identifiers(table), judge_labels=not is_thin)
+            introduction = introduce(self.roles(table), identifiers(table))
         else:
-            task_of(inputs.model.schema, judged)
             mentioned = (name_key(table.settings.chosen),) if table.settings.chosen in table else ()
             introduction = Introduction({}, {}, mentioned, False, {}, {}, codings=codings_of(table, ()))
-        repeated = patients.repeated_identifier(judged, identifiers(table))
-        check_rows(judged, repeated, draws_curves=self.name == "describe")
+        repeated = patients.repeated_identifier(no_rows if is_thin else table, identifiers(table))
+        self._check_cells(no_rows if is_thin or table.settings.derive else table, inputs.model, repeated)
         contribution = contribution_of(before_criteria(table), inputs.limits)
         return replace(introduction, repeated=repeated, contribution=contribution)
 
@@ -156,9 +160,28 @@ class Job:
             table = site.cached("grouped", lambda: patients.grouped(inputs.table, group, found.get(site.name, "")))
             if site.name not in found and group in inputs.table:  # another site named the column
                 inputs.admit(table)
-        given = replace(inputs, table=table, contributions=contributions, included=Event())
+
+        def check_cells() -> None:
+            try:
+                if not keeps_too_few(inputs.table):
+                    self._check_cells(inputs.table, inputs.model, found.get(site.name, ""))
+            except BadInput as error:
+                raise error.about(f"Site {site.name!r}") from None
+
+        given = replace(inputs, table=table, contributions=contributions, included=Event(), check_cells=check_cells)
         result = self._work_and_count(site, given) if table.settings.where else self.work(site, given)
         return replace(result, grouped_by=group) if result is not None and group else result
+
+    def _check_cells(self, table: Table, model: Model | None, repeated: str) -> None:
+        """Refuse exposures and labels that cannot be read, and rows that are not each one case."""
+        if model is None:
+            check_offsets(table)
+            in_roles = self.roles(table)
+            for target in in_roles.settings.target:
+                KINDS[table.settings.outcome].check(in_roles, target)
+        else:
+            task_of(model.schema, table)
+        check_rows(table, repeated, draws_curves=self.name == "describe")
 
     def _work_and_count(self, site: Site, inputs: Inputs) -> JobResult | None:
         """Count what `--where` leaves out in the job's own rounds, but not before its rows have been let pass."""

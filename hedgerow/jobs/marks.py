@@ -80,7 +80,7 @@ class Marks:
         for key, changes in parse_rules(settings.missing, settings.recode).items():
             named = tuple(name for name in read if key in (EVERY_COLUMN, name) or key.endswith(f"/{name}"))
             for new in sorted(set(changes.values())):
-                if named and (criteria or (new and (settings.by or settings.estimates_effects))):
+                if named and (criteria or (new and (settings.by or settings.derive or settings.estimates_effects))):
                     marks.append(_Mark(named, new, tuple(old for old in changes if changes[old] == new)))
         if len({name_key(each.column) for each in criteria}) > 1:
             marks += [_LeftOut(each, with_blanks) for each in criteria for with_blanks in (False, True)]
@@ -91,9 +91,8 @@ class Marks:
         """A digest that two runs share if they ask the same of the same marks. Without marks it is empty."""
         settings, marks = self.table.settings, [each.columns for each in self.marks]
         target = settings.target if settings.estimates_effects else ()
-        return (
-            digest_of([marks, settings.where, settings.by, target, settings.missing, settings.recode]) if marks else ""
-        )
+        rules = settings.missing, settings.recode, settings.derive
+        return digest_of([marks, settings.where, settings.by, target, *rules]) if marks else ""
 
     def columns_with_few(self, site: Site, crowd: Crowd) -> list[str]:
         """Name the columns in which a mark is on somebody, and is not shown to be on a crowd, in a round or two."""

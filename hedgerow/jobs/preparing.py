@@ -13,6 +13,7 @@ from hedgerow.jobs.cost import cost_of_run
 from hedgerow.jobs.earlier_runs import compare_with_earlier
 from hedgerow.jobs.inclusion import admit_criteria, labelled_rows
 from hedgerow.jobs.job import Inputs
+from hedgerow.jobs.parts import Parts
 from hedgerow.jobs.schema.agreement import Agreement
 from hedgerow.jobs.schema.columns import ColumnPlan, plan_columns
 from hedgerow.jobs.schema.tasks import training_task
@@ -74,16 +75,21 @@ def include_rows(
             return False
         rows = site.cached("rows summed", lambda: only(table) if only else np.ones(len(table), bool))
         columns = _columns_summed(inputs, table, plan)
-        return compare_with_earlier(site, inputs.memory, inputs.contributions, table, rows, columns)
+        parts = Parts(inputs.table, rows, columns if inputs.memory.is_exact else ())
+        return compare_with_earlier(site, inputs.memory, inputs.contributions, table, rows, columns, parts)
 
-    _, withholds = site.together(lambda: site.once(admit_choice), lambda: site.once(compare))
+    if table.settings.derive:  # until its parts have passed, any refusal could tell of one person
+        withholds = site.once(compare)
+        site.together(lambda: site.once(admit_choice), lambda: site.once(inputs.check_cells))
+    else:
+        _, withholds = site.together(lambda: site.once(admit_choice), lambda: site.once(compare))
     if withholds:
         site.withheld = site.withheld or "earlier runs"
     inputs.included.set()
 
 
 def _columns_summed(inputs: Inputs, table: Table, plan: ColumnPlan | None) -> list[str]:
-    names = [*table.settings.label_columns, table.settings.chosen]
+    names = [*table.settings.label_columns, table.settings.chosen, *table.sources]
     if plan is not None:
         names += [*plan.numbers, *plan.dates, *plan.categories]
     if inputs.model is not None:

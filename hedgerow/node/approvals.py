@@ -339,7 +339,8 @@ def _columns_read(table: Table, model: Model | None) -> list[str]:
     if table.settings.group:
         keys.append(name_key(table.settings.group))
     names = own_names(table) or {}
-    return [names.get(key, table.spelling(key)) for key in dict.fromkeys(keys) if key in table.columns]
+    read = [key for key in dict.fromkeys(keys) if key in table.columns and key not in table.remarks.derived]
+    return [names.get(key, table.spelling(key)) for key in read]
 
 
 def _explained(request: ApprovalRequest, run: SiteRun, table: Table | None, file: Path | None) -> ApprovalRequest:

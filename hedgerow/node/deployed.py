@@ -198,7 +198,8 @@ class DeployedSite(LocalSite):
         participants.admit(self.checkpoints, members, self._hello)
 
     def memory(self) -> SiteMemory | None:
-        is_harmless = self.job.totals == "nothing" and self.settings.perturb and not self.settings.where
+        chooses_rows = self.settings.where or self.settings.derive
+        is_harmless = self.job.totals == "nothing" and self.settings.perturb and not chooses_rows
         return None if is_harmless else SiteMemory(self, self._hello)
 
     def keep_for_report(self, asks: Sequence[Ask]) -> None:

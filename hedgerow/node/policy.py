@@ -118,6 +118,8 @@ class Policy(Keys):
             raise policy_refusal("allow-leave-site-out", "it does not allow --leave-site-out")
         if settings.where and not self.allow_where:
             raise policy_refusal("allow-where", "it does not allow --where")
+        if settings.derive and not self.allow_where:
+            raise policy_refusal("allow-where", "it does not allow --derive, which can choose rows as --where does")
 
     def admit_rows(self, table: Table) -> None:
         """Refuse a table with too few rows."""
@@ -162,7 +164,7 @@ TRUSTING_RULES = {
 
 def columns_read_by(table: Table, model: Model | None) -> list[str]:
     """List the keys of the columns that a run reads besides its features. A model reads its own, even if ignored."""
-    names = [*table.settings.label_columns, *table.deviation_columns.values(), *side_columns(table)]
+    names = [*table.settings.label_columns, *table.deviation_columns.values(), *side_columns(table), *table.sources]
     if model is not None:
         names += [*model.schema.columns, *(name for target in model.schema.targets for name in target.columns)]
     return list(dict.fromkeys(map(name_key, names)))

@@ -98,7 +98,9 @@ def _source(metrics: Json, used: int) -> list[str]:
 
 def _rules(settings: Json) -> list[str]:
     verbs = {"recode": "recoded", "missing": "read as missing"}
-    return [f"Values were {verb} by {listing(settings[key])}." for key, verb in verbs.items() if settings[key]]
+    rules = [f"Values were {verb} by {listing(settings[key])}." for key, verb in verbs.items() if settings[key]]
+    derived = settings.get("derive")
+    return [*rules, f"Each site derived {listing(derived, len(derived))}."] if derived else rules
 
 
 def _data(metrics: Json, model: Model) -> list[str]:

@@ -126,7 +126,7 @@ def withheld(metrics: Json, site: str) -> str:
         case "policy":
             return "withheld by its policy"
         case "earlier runs":
-            return "withheld: beside an earlier run, some site's own figures would single people out"
+            return "withheld: some site's own figures would single people out, alone or beside an earlier run's"
         case "few":
             return "withheld: too few rows"
     return "withheld"

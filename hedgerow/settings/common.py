@@ -119,6 +119,7 @@ class Settings(Keys):
     categorical: Texts = Field((), description="Columns whose numbers are codes.")
     missing: Texts = Field((), description="`VALUE`, `COL=VALUE` or `SITE/COL=VALUE`: cells to read as missing.")
     recode: Texts = Field((), description="`[SITE/]COL:OLD[,OLD]...=NEW`: values to replace.")
+    derive: Texts = Field((), description="`NAME=EXPRESSION`: columns to make, such as `bmi=weight/height**2`.")
     real: Texts = Field(
         (), description="`[SITE/]COL[=VALUE]`: a column or value that the data check doubts is real as it stands."
     )

@@ -16,12 +16,13 @@ import numpy as np
 from hedgerow.counting.distributions import NumberColumn
 from hedgerow.data import cells
 from hedgerow.data.cells import MOST_CODES, name_key, natural
+from hedgerow.data.expressions import derivations
 from hedgerow.data.flags import may_be_a_flag
 from hedgerow.data.left_out import LeftOut
 from hedgerow.data.rows import DATE_PARTS, chosen_rows, deviations_of, groups_of, numbers_of, require_columns
 from hedgerow.data.rules import EVERY_COLUMN, parse_rules
 from hedgerow.data.table import Table
-from hedgerow.data.units import common_unit, refuse_mixed_units
+from hedgerow.data.units import common_unit, has_units, refuse_mixed_units
 from hedgerow.disclosure.identifiers import Identifiers, certain
 from hedgerow.errors import BadInput, listing, suggestion
 from hedgerow.formatting import argument
@@ -119,7 +120,7 @@ class ColumnPlan:
         return [*map(NumberColumn, self.numbers), *parts]
 
 
-def introduce(table: Table, identifiers: Identifiers, judge_labels: bool = True) -> Introduction:
+def introduce(table: Table, identifiers: Identifiers) -> Introduction:
     """Describe one site's columns.
 
     Parameters
@@ -128,8 +129,6 @@ def introduce(table: Table, identifiers: Identifiers, judge_labels: bool = True)
         The site's rows.
     identifiers
         What `find_identifiers` found in its file.
-    judge_labels
-        Whether to check the targets' cells. A refusal about very few rows would tell of someone's record.
 
     Raises
     ------
@@ -137,7 +136,7 @@ def introduce(table: Table, identifiers: Identifiers, judge_labels: bool = True)
         If the site can see by itself that a column is absent, unreadable, or unfit for its role.
     """
     settings, private = table.settings, certain(identifiers)
-    _check_roles(table, private, judge_labels)
+    _check_roles(table, private)
     categorical = set(map(name_key, settings.categorical))
     kinds: dict[str, ColumnKind] = {}
     for key in table.features:
@@ -152,8 +151,8 @@ def introduce(table: Table, identifiers: Identifiers, judge_labels: bool = True)
     measured = [key for key, kind in kinds.items() if kind in ("numbers", "codes")]
     if not KINDS[settings.outcome].has_levels:
         measured += map(name_key, settings.target)
-    units = {key: common_unit(table, key) for key in measured}
-    readable = [key for key in kinds if key not in private]
+    units = {key: common_unit(table, key) for key in [*measured, *_sources_with_units(table)]}
+    readable = [key for key in kinds if key not in private and key not in table.remarks.derived]
     flag_tables = before_criteria(table), table.whole()
     return Introduction(
         names={key: table.spelling(key) for key in kinds},
@@ -196,6 +195,9 @@ def plan_columns(sites: dict[str, Introduction], settings: Settings) -> ColumnPl
     left_out |= dict.fromkeys(settings.ignore, LeftOut("ignored"))
     targets = tuple({name_key(name): name for name in settings.target}.values())
     units = {name: _unit(name, sites) for name in (*of_type["numbers"], *targets)}
+    for derived in derivations(settings.derive).values():
+        for source in derived.sources:
+            _unit(source, sites)
     return ColumnPlan(
         numbers=tuple(of_type["numbers"]),
         dates=tuple(of_type["dates"]),
@@ -245,7 +247,31 @@ def columns_by_code(sites: dict[str, Introduction], settings: Settings, names: d
     return by_code
 
 
-def _check_roles(table: Table, identifiers: set[str], judge_labels: bool) -> None:
+def check_derived(table: Table, identifiers: Identifiers, is_saved: bool) -> None:
+    """Refuse a derived column that reads an identifier or an absent column, or that is named where it cannot serve.
+
+    One that `is_saved` with a model may take the place of a column of the file.
+    """
+    settings, derived = table.settings, derivations(table.settings.derive)
+    require_columns(table, table.sources, "which --derive reads")
+    private = [key for key in table.sources if key in identifiers or key == name_key(settings.group or "")]
+    if private:
+        raise BadInput(f"--derive cannot read {listing(private)}, which is an identifier or the --group.")
+    if table.remarks.replaced and not is_saved:
+        taken = listing(sorted(table.remarks.replaced))
+        raise BadInput(f"--derive makes {taken}, which the file has already. Choose another name.")
+    ruled = [key.rpartition("/")[2] for key in parse_rules(settings.missing, settings.recode)]
+    early = [name for name in (*ruled, settings.group or "") if name_key(name) in derived]
+    if early:
+        raise BadInput(f"--missing, --recode and --group take the file's own columns, and {listing(early)} is derived.")
+
+
+def _sources_with_units(table: Table) -> list[str]:
+    """The measurements that `--derive` reads. Another column's text may only look like a unit."""
+    return [key for key in table.sources if has_units(table, key).any() and table.retyped(key).dtype.kind == "f"]
+
+
+def _check_roles(table: Table, identifiers: set[str]) -> None:
     """Refuse a column that cannot play the role that an option gives it."""
     settings = table.settings
     require_columns(table, settings.target, "which --target names (a site with no labels needs it empty)")
@@ -260,9 +286,6 @@ def _check_roles(table: Table, identifiers: set[str], judge_labels: bool) -> Non
     _refuse_identifiers(table, identifiers)
     groups_of(table)  # for its refusals, as are the next line and `deviations_of` below
     chosen_rows(table)
-    labelled = table if judge_labels else table.take(np.arange(0))
-    for target in settings.target:
-        KINDS[settings.outcome].check(labelled, target)
     for key in table.deviation_columns:
         deviations_of(table, key)
 
@@ -284,6 +307,8 @@ def _refuse_identifiers(table: Table, identifiers: set[str]) -> None:
 
 
 def _kind(table: Table, key: str) -> ColumnKind:
+    if key in table.remarks.derived:  # its cells could be made to depend on one person
+        return "numbers" if table.remarks.derived[key].kind == "number" else "text"
     values = table.floats(key)
     if values is not None:
         distinct = len(np.unique(values[~np.isnan(values)][:_ROWS_JUDGED]))

@@ -85,8 +85,8 @@ def settle_columns(site: Site, table: Table, plan: ColumnPlan, fill_flags: bool)
 
 
 def _count_blanks(site: Site, table: Table, plan: ColumnPlan) -> dict[str, _BlankCounts]:
-    offsets = set(map(name_key, table.settings.offsets))
-    names = [name for name in (*plan.numbers, *plan.categories) if name_key(name) not in offsets]
+    no_flags = {*map(name_key, table.settings.offsets), *table.remarks.derived}
+    names = [name for name in (*plan.numbers, *plan.categories) if name_key(name) not in no_flags]
     rows = before_criteria(table)  # the rows that the criteria keep have not yet been held to the floor
 
     def is_varied(name: str) -> bool:

@@ -1,0 +1,170 @@
+"""Tell whether a derived column picks out a few people, as `age+1e6*pulse*(chol==301)` does.
+
+The column's own values would not show it, since a small multiple hides among the ages. So every *part* of the
+expression is judged (`data/derived.py`), and so are the people on whom two of its conditions differ. A noisy count
+shows which sizes of a part a crowd has. The part picks people out if anyone at all lies far beyond those sizes. For a
+condition, which is 1 or 0, that means that it holds for somebody and not for a crowd.
+
+A condition or a term that holds for nobody is stopped too. Otherwise the stop would answer `sick and chol==301`.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from hedgerow.data.derived import Evaluation, Part
+from hedgerow.data.rows import groups_of
+from hedgerow.data.table import Table
+from hedgerow.disclosure.differences import Crowd
+from hedgerow.disclosure.floor import Floor, count_units
+from hedgerow.disclosure.tables import DOMINANCE
+from hedgerow.errors import BadInput
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
+from hedgerow.jobs.inclusion import before_criteria
+from hedgerow.storage.records import Booleans, Floats, Integers
+
+MOST_CONDITIONS = 60  # in a run. The sites remember two subgroups for each, and judge them in pairs.
+
+_SIZES = 4.0 ** np.arange(-24, 24)  # the lower ends of the cells in which a part's sizes are counted
+_CHANCES = 10 * len(_SIZES)  # noise makes a crowd in one part of 400
+_CONDITIONS = ("test", "branch", "hinge")
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """The `sizes` of one part, to be judged in each of so many `sets`. `places` has each row's set, or -1."""
+
+    sizes: Floats
+    places: Integers
+    sets: int
+    needs_crowd: bool = False
+    is_summed: bool = True
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The parts of a run's derived columns. Every site has the same ones.
+
+    Attributes
+    ----------
+    table
+        The site's rows that meet the criteria, as the file was read.
+    rows
+        Which of them the run sums.
+    exact
+        The keys of the columns of which it has exact totals.
+    """
+
+    table: Table
+    rows: Booleans
+    exact: Collection[str]
+
+    def divisions(self) -> list[Integers]:
+        """Give, for each condition within the exact columns, whether each row meets it (1), fails it (0) or neither.
+
+        A total of `pulse*(chol>300)` is one of a subgroup, and so is remembered as one.
+
+        Raises
+        ------
+        BadInput
+            If the conditions are too many.
+        """
+        if len(self._conditions(self._parts)) > MOST_CONDITIONS:
+            raise BadInput(f"--derive has over {MOST_CONDITIONS} conditions. Leave some of its columns out.")
+        summed = [key for key in self._parts if key in self.exact]
+        values = [*(each.values for each in self._conditions(summed)), *(self._whole.filled(key) for key in summed)]
+        return [np.nan_to_num(each[: len(self.table)], nan=-1).astype(np.int64) for each in values]
+
+    def judge(self, site: Site, crowd: Crowd, subgroups: Sequence[tuple[Integers, int]]) -> tuple[bool, bool]:
+        """Say whether some part picks out a few people in the network, and whether it does in a site's own table.
+
+        It takes two rounds. `subgroups` has, for each `--by` column, every row's subgroup and their number.
+        """
+        trials, groups = site.cached("parts", lambda: list(self._trials(subgroups))), groups_of(self._whole)
+        if not trials:
+            return False, False
+        floor, release = Floor(crowd.least), Release("sizes of derived parts", "counts", per_row=1, repeats=len(trials))
+
+        def own_counts() -> Integers:
+            counts = []
+            for each in trials:
+                cells = np.searchsorted(_SIZES, each.sizes, side="right") - 1
+                codes = np.where((cells >= 0) & (each.places >= 0), each.places * len(_SIZES) + cells, -1)
+                counts.append(count_units(codes, each.sets * len(_SIZES), groups))
+            return np.concatenate(counts)
+
+        def limits(crowds: Floats | Integers) -> list[Floats]:
+            """The size from which one person would dominate these crowds, in each set of each trial."""
+            squares = crowds.reshape(-1, len(_SIZES)) @ (2 * _SIZES) ** 2
+            return np.split(np.sqrt(DOMINANCE * squares), np.cumsum([each.sets for each in trials])[:-1])
+
+        def stands_out(each: _Trial, limit: Floats) -> bool:
+            return bool((each.sizes > np.append(limit, np.inf)[each.places]).any())
+
+        counts, is_held = site.together(
+            lambda: site.sum(release, own_counts),
+            lambda: site.anywhere("derived parts that a crowd has", lambda: floor.is_large(own_counts())),
+        )
+        overall = limits(np.where(floor.is_large(counts, site.noise(release), _CHANCES), counts, crowd.least * is_held))
+        if any(each.needs_crowd and not limit.all() for each, limit in zip(trials, overall, strict=True)):
+            return True, False
+
+        def own_flags() -> Booleans:
+            own = own_counts()
+            at_home = zip(trials, limits(own * floor.is_large(own)), strict=True)
+            in_own_table = any(each.is_summed and each.sets == 1 and stands_out(each, limit) for each, limit in at_home)
+            return np.array([any(map(stands_out, trials, overall)), in_own_table and not site.withheld])
+
+        picks_out, in_own_table = site.anywhere("whether a derived column picks anyone out", own_flags)
+        return bool(picks_out), bool(in_own_table)
+
+    @cached_property
+    def _whole(self) -> Table:
+        return before_criteria(self.table)
+
+    @cached_property
+    def _parts(self) -> dict[str, dict[object, Part]]:
+        parts: dict[str, dict[object, Part]] = {}
+        evaluation = Evaluation(self._whole, parts)
+        for key, derivation in self.table.remarks.derived.items():
+            evaluation.of(key, derivation)
+        return parts
+
+    def _of(self, keys: Collection[str]) -> list[Part]:
+        return list({name: part for key in keys for name, part in self._parts[key].items()}.values())
+
+    def _conditions(self, keys: Collection[str]) -> list[Part]:
+        return [each for each in self._of(keys) if each.role in _CONDITIONS]
+
+    def _sizes(self, keys: Collection[str]) -> Iterator[tuple[Floats, bool]]:
+        """Give each row's size in all that is judged of these columns, and whether that must hold for a crowd."""
+        for part in self._of(keys):
+            if part.role != "hinge":
+                yield np.nan_to_num(np.abs(part.values)), part.role in ("term", "test")
+            if part.role in ("test", "branch"):
+                yield 1.0 * (part.values == 0), part.role == "test"
+        for first, second in combinations(self._conditions(keys), 2):
+            if first.sources & second.sources:
+                yield 1.0 * (first.values + second.values == 1), False
+                yield 1.0 * (first.values == second.values), False
+
+    def _trials(self, subgroups: Sequence[tuple[Integers, int]]) -> Iterator[_Trial]:
+        """All the parts are judged before the criteria. Those of exact totals are judged in each total's rows too."""
+        whole, derived = self._whole, self.table.remarks.derived
+        for sizes, needs_crowd in self._sizes(derived):
+            yield _Trial(sizes, np.zeros(len(whole), np.int64), 1, needs_crowd, is_summed=False)
+        left_out = 0, len(whole) - len(self.table)
+        is_summed = np.pad(self.rows, left_out)
+        sets = [(np.zeros(len(whole), np.int64), 1), *((np.pad(places, left_out), size) for places, size in subgroups)]
+        for key in (key for key in derived if key in self.exact):
+            is_filled = whole.filled(key)
+            # The total of `pulse+0*chol` differs from that of `pulse` by those who lack a cholesterol.
+            sizes_in_sum = [1.0 * (whole.filled(source) & ~is_filled) for source in derived[key].sources]
+            if derived[key].kind == "number":  # the small cells of a category are hidden as any other's are
+                sizes_in_sum += [sizes * is_filled for sizes, _ in self._sizes([key])]
+            for places, size in sets:
+                yield from (_Trial(sizes, np.where(is_summed, places, -1), size) for sizes in sizes_in_sum if size)
