@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import datasets
 from benchmarks.study import cases, coverage, layouts, survival
 from benchmarks.study.cohort import cell_errors
-from benchmarks.study.regression import federated, worst_errors
+from benchmarks.study.regression import federated, worst_errors, worst_joint_errors
 from hedgerow.engines.embedded import run_job
 
 Lines = Iterator[list[object]]
@@ -27,6 +27,17 @@ def coefficients(data: Path) -> Lines:
             entry, rounds = runs[0][1]["coefficients"][model["target"]], max(each["rounds"] for _, each in runs)
             sizes = len(runs[0][1]["sites"]), f"{entry['family']} of `{model['target']}`", len(entry["terms"])
             yield [f"`{name}`", *sizes, len(runs), *(f"{each:.0e}" for each in errors), rounds]
+
+
+def splines(data: Path) -> Lines:
+    yield ["Table", "Regression", "Terms", "Estimates", "Standard errors", "Covariances", "Joint tests", "Rounds"]
+    for name, model in cases.SPLINES.items():
+        frame = cases.read(data, name)
+        runs = [(keys, federated(frame, keys | {"folds": 0})) for keys in list(cases.variants(name, model))[-2:]]
+        errors = np.max([[*worst_errors(frame, *run), *worst_joint_errors(frame, *run)] for run in runs], axis=0)
+        entry, rounds = runs[0][1]["coefficients"][model["target"]], [str(each["rounds"]) for _, each in runs]
+        title = f"{entry['family']} of `{model['target']}`"
+        yield [f"`{name}`", title, len(entry["terms"]), *(f"{each:.0e}" for each in errors), " and ".join(rounds)]
 
 
 def intervals(_: Path) -> Lines:
@@ -86,7 +97,7 @@ def costs(_: Path) -> Lines:
         yield [scenario.title, *(each for run in runs for each in (run["rounds"], round(run["bytes_per_site"] / 1e3)))]
 
 
-TABLES = {table.__name__: table for table in (coefficients, intervals, refusals, cohorts, curves, costs)}
+TABLES = {table.__name__: table for table in (coefficients, splines, intervals, refusals, cohorts, curves, costs)}
 
 
 def main() -> None:

@@ -23,6 +23,12 @@ REGRESSIONS: dict[str, list[dict[str, Any]]] = {
     ],
     "ncctg-lung": [{"target": "time", "event": "status", "use": ["age", "sex", "ph.ecog", "ph.karno", "wt.loss"]}],
 }
+SPLINES: dict[str, dict[str, Any]] = {
+    "ist": {"target": "dead14", "use": _STROKE[:6], "spline": ["AGE", "RSBP=5"], "interaction": "RXASP:RCONSC"},
+    "indo-rct": {"target": "outcome", "use": ["rx", "age", "risk", "gender"], "spline": "age", "interaction": "rx:age"},
+    "opt": {"target": "Birthweight", "outcome": "number", "use": _BIRTH, "spline": ["Age=3", "BMI=20,25,30,40"]},
+    "ncctg-lung": {"target": "time", "event": "status", "use": ["age", "sex", "wt.loss"], "spline": ["age", "wt.loss"]},
+}
 COHORTS: dict[str, dict[str, str]] = {
     "indo-rct": {"by": "rx"},
     "ist": {"by": "RXASP", "target": "days", "event": "died"},

@@ -20,16 +20,28 @@ def federated(frame: pd.DataFrame, keys: Keys) -> dict[str, Any]:
     return run_job([frame], {"method": "glm", "masking": True, **keys}).metrics
 
 
-def term_values(rows: pd.DataFrame, term: str) -> pd.Series:
-    """A term of `coefficients.csv`, read back from its name."""
+def spline_term(values: pd.Series, knots: list[float], order: int) -> pd.Series:
+    """Harrell's restricted cubic spline term of this order, as his book writes it."""
+    first, before, last = (np.maximum(values - knot, 0) ** 3 for knot in (knots[order - 1], *knots[-2:]))
+    start, gap = knots[order - 1], knots[-1] - knots[-2]
+    cubic = first - before * (knots[-1] - start) / gap + last * (knots[-2] - start) / gap
+    return cubic / (knots[-1] - knots[0]) ** 2
+
+
+def term_values(rows: pd.DataFrame, term: str, splines: Keys) -> pd.Series:
+    """A term of `coefficients.csv`, read back from its name and from the `splines` of the metrics."""
     values = pd.Series(1.0, rows.index)
-    for column, _, level in (part.partition("=") for part in term.split(":") if part != "intercept"):
-        values *= rows[column].map(spell).str.strip() == level if level else rows[column]
+    for name, _, level in (part.partition("=") for part in term.split(":") if part != "intercept"):
+        column = name.rstrip("'")
+        if column != name:
+            values *= spline_term(rows[column], splines[column]["knots"], len(name) - len(column))
+        else:
+            values *= rows[column].map(spell).str.strip() == level if level else rows[column]
     return values
 
 
-def pooled(frame: pd.DataFrame, keys: Keys, terms: list[str]) -> pd.DataFrame:
-    """statsmodels' estimate and standard error of each term. A site that adds nothing to them is left out."""
+def pooled(frame: pd.DataFrame, keys: Keys, terms: list[str], splines: Keys | None = None) -> pd.DataFrame:
+    """statsmodels' estimate, standard error and covariances of each term. A site that adds nothing is left out."""
     import statsmodels.api as sm
 
     target, event, exposure = keys["target"], keys.get("event"), keys.get("exposure")
@@ -44,7 +56,7 @@ def pooled(frame: pd.DataFrame, keys: Keys, terms: list[str]) -> pd.DataFrame:
         rows = rows[rows[target] >= rows[target].where(rows[event] == 1).groupby(rows["_site"]).transform("min")]
     elif fixed and kind != "number":
         rows = rows[by_site.transform("nunique") > 1 if kind == "classes" else by_site.transform("sum") > 0]
-    inputs = pd.DataFrame({term: term_values(rows, term) for term in terms})
+    inputs = pd.DataFrame({term: term_values(rows, term, splines or {}) for term in terms})
     groups = rows.groupby(["_site", keys["group"]]).ngroup().to_numpy() if keys.get("group") else None
     labels = rows[target].to_numpy(float)
     with warnings.catch_warnings():
@@ -67,22 +79,40 @@ def pooled(frame: pd.DataFrame, keys: Keys, terms: list[str]) -> pd.DataFrame:
                 fitted = model.fit(tol=1e-12, **errors)
                 if kind == "count" and not errors and "errors" not in keys and _overdispersed(fitted):
                     fitted = model.fit(tol=1e-12, cov_type="HC0")
-                    return _table(fitted.params, fitted.bse * np.sqrt(fitted.nobs / fitted.df_resid), terms)
-    return _table(fitted.params, fitted.bse, terms)
+                    return _table(fitted.params, fitted.cov_params() * fitted.nobs / fitted.df_resid, terms)
+    return _table(fitted.params, fitted.cov_params(), terms)
 
 
 def _overdispersed(fitted: Any) -> bool:
     return bool(fitted.pearson_chi2 > min(1.2 * fitted.df_resid, chi2.ppf(0.95, fitted.df_resid)))
 
 
-def _table(estimates: np.ndarray, errors: np.ndarray, terms: list[str]) -> pd.DataFrame:
+def _table(estimates: np.ndarray, covariance: np.ndarray, terms: list[str]) -> pd.DataFrame:
     """The terms come before the sites' intercepts."""
-    return pd.DataFrame({"estimate": estimates, "std_error": errors})[: len(terms)].set_axis(terms)
+    covariance = covariance[: len(terms), : len(terms)]
+    table = pd.DataFrame({"estimate": estimates[: len(terms)], "std_error": np.sqrt(np.diag(covariance))}, terms)
+    table.attrs["covariance"] = covariance.tolist()
+    return table
 
 
 def worst_errors(frame: pd.DataFrame, keys: Keys, metrics: dict[str, Any]) -> tuple[float, float]:
     """The largest differences from statsmodels in an estimate and in a standard error, in standard errors."""
     found = coefficient_table(metrics).set_index("term")
-    expected = pooled(frame, keys, list(found.index))
+    expected = pooled(frame, keys, list(found.index), metrics["coefficients"][keys["target"]]["splines"])
     errors = (found[expected.columns] - expected).abs().div(expected["std_error"], axis=0).max(skipna=False)
     return errors["estimate"], errors["std_error"]
+
+
+def worst_joint_errors(frame: pd.DataFrame, keys: Keys, metrics: dict[str, Any]) -> tuple[float, float]:
+    """The same in a covariance, as a share of the two errors' product, and in a joint test, as a share of it."""
+    entry = metrics["coefficients"][keys["target"]]
+    terms, columns = (np.array([term[key] for term in entry["terms"]]) for key in ("term", "column"))
+    expected = pooled(frame, keys, terms.tolist(), entry["splines"])
+    covariance, (estimates, errors) = np.array(expected.attrs["covariance"]), expected.to_numpy().T
+    found = pd.DataFrame(entry["covariance"]).reindex(index=terms, columns=terms).to_numpy()
+    misses = [0.0]
+    for test in (test for test in entry["tests"] if test["statistic"] is not None):
+        own = columns == test["term"]
+        statistic = estimates[own] @ np.linalg.solve(covariance[np.ix_(own, own)], estimates[own])
+        misses.append(abs(test["statistic"] / statistic - 1))
+    return np.nanmax(np.abs(found - covariance) / np.outer(errors, errors)), max(misses)

@@ -18,7 +18,7 @@ Run: --target --out --overwrite --resume --method --engine --federation --topolo
 
 Outcome: --outcome --event --censored --horizon
 
-Study: --where --by --reference --interaction --exposure --term
+Study: --where --by --reference --interaction --spline --exposure --term
 
 Columns: --ignore --use --categorical --missing --recode --derive --real --sd-suffix --columns
 
@@ -84,6 +84,7 @@ _OPTIONS: dict[str, Any] = {
     "by": Annotated[Many, _study("COL", BY)],
     "reference": Annotated[Many, _study("COL=LEVEL", "glm: compare COL's other levels with this. Repeatable.")],
     "interaction": Annotated[Many, _study("A:B", "glm: add the product of two columns. Repeatable.")],
+    "spline": Annotated[Many, _study("COL[=KNOTS]", "glm: let COL's effect bend, as a spline. Repeatable.")],
     "exposure": Annotated[Text, _study("COL", "glm: the time or size at risk, which makes a count a rate.")],
     "term": Annotated[Text, _study("TERM", "glm: also show each consenting site's own estimate of TERM.")],
     "ignore": Annotated[Many, _columns("COL", "Leave a column out. Repeatable, as are the next six.")],
@@ -120,7 +121,7 @@ OF_ANY_STUDY = (
     *("site_column", "sites", "split"),
 )
 OF_TRAINING = (
-    *("outcome", "method", "reference", "interaction", "exposure", "term"),
+    *("outcome", "method", "reference", "interaction", "spline", "exposure", "term"),
     *("folds", "leave_site_out", "positive", "threshold", "labelled"),
 )
 _Files = Annotated[list[Path] | None, typer.Argument(help="The tables, one for each site.")]

@@ -13,7 +13,7 @@ from hedgerow.errors import BadInput
 from hedgerow.estimators.base import FederatedEstimator, OwnParameter, with_settings_of
 from hedgerow.estimators.regressors import CENSORED, check_outcome
 from hedgerow.estimators.targets import ClassTargets, QuantityTargets, SurvivalTargets, Targets, fields_of
-from hedgerow.run_folder.tables import coefficient_table
+from hedgerow.run_folder.tables import coefficient_table, contrast_table, covariance_table, joint_test_table
 from hedgerow.storage.records import AnyArray, Floats
 
 Method = TypeVar("Method")
@@ -46,6 +46,10 @@ class GLM(FederatedEstimator):
     ----------
     coefficients_
         The table of `coefficients.csv`. Its terms follow the columns of X.
+    tests_, contrasts_
+        The tables of `tests.csv` and `contrasts.csv`: joint tests, effects within subgroups, and the splines' curves.
+    covariance_
+        The estimates' covariances, in the order of `coefficients_`, with NaN for those that are not shown.
     coef_
         Its estimates but the intercept, with a row for each target if there are several.
     intercept_
@@ -152,6 +156,8 @@ class GLM(FederatedEstimator):
             entry["terms"].sort(key=lambda term: places.get(name_key(term["column"] or ""), len(places)))
 
         table = self.coefficients_ = coefficient_table(self.metrics_)
+        self.tests_, self.contrasts_ = joint_test_table(self.metrics_), contrast_table(self.metrics_)
+        self.covariance_ = _covariance_matrix(table, covariance_table(self.metrics_))
         by_target = self.metrics_.get("coefficients", {}).values()
         is_intercept = np.array([term["column"] is None for entry in by_target for term in entry["terms"]], bool)
         slopes, intercepts = table["estimate"].to_numpy()[~is_intercept], table["estimate"].to_numpy()[is_intercept]
@@ -160,6 +166,14 @@ class GLM(FederatedEstimator):
         if len(intercepts):
             self.intercept_ = intercepts if len(by_target) > 1 else intercepts[0]
         return self
+
+
+def _covariance_matrix(coefficients: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame:
+    """Give a row for each coefficient and a column for each term. With several targets, the index has both."""
+    rows, terms = pd.MultiIndex.from_frame(coefficients[["target", "term"]]), coefficients["term"].unique()
+    matrix = pairs.pivot(index=["target", "term"], columns="other_term", values="covariance")
+    matrix = matrix.reindex(index=rows, columns=terms).rename_axis(columns=None)
+    return matrix if coefficients["target"].nunique() > 1 else matrix.droplevel("target")
 
 
 def _outcome_of(y: Any) -> str:

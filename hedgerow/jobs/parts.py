@@ -66,7 +66,8 @@ class Parts:
     def divisions(self) -> list[Integers]:
         """Give, for each condition within the exact columns, whether each row meets it (1), fails it (0) or neither.
 
-        A total of `pulse*(chol>300)` is one of a subgroup, and so is remembered as one.
+        A total of `pulse*(chol>300)` is one of a subgroup, and so is remembered as one. The totals of splines with
+        chosen knots add up to such totals too.
 
         Raises
         ------
@@ -77,6 +78,9 @@ class Parts:
             raise BadInput(f"--derive has over {MOST_CONDITIONS} conditions. Leave some of its columns out.")
         summed = [key for key in self._parts if key in self.exact]
         values = [*(each.values for each in self._conditions(summed)), *(self._whole.filled(key) for key in summed)]
+        for name, knots in self.table.settings.stated_knots.items():
+            numbers = self._whole.floats(name) if name in self.table else None
+            values += [] if numbers is None else [numbers > knot for knot in knots]
         return [np.nan_to_num(each[: len(self.table)], nan=-1).astype(np.int64) for each in values]
 
     def judge(self, site: Site, crowd: Crowd, subgroups: Sequence[tuple[Integers, int]]) -> tuple[bool, bool]:

@@ -35,8 +35,8 @@ from hedgerow.storage.records import AnyArray, Floats, pack, record
 
 # The keys that say how to read and score a table, as against how to train.
 _READING_KEYS = (
-    *("target", "event", "censored", "ignore", "use", "missing", "recode", "real", "sd-suffix", "columns"),
-    *("optional-columns", "date-order", "decimal-mark", "sheet", "encoding"),
+    *("target", "event", "censored", "ignore", "use", "missing", "recode", "derive", "real", "sd-suffix"),
+    *("columns", "optional-columns", "date-order", "decimal-mark", "sheet", "encoding"),
 )
 _SCORING_KEYS = (
     *("method", "outcome", "seed", "group", "empty-group", "chosen"),
@@ -91,7 +91,7 @@ class Model:
         cls, schema: Schema, predictor: Predictor, settings: Settings, bounds: Mapping[str, ErrorBound] | None = None
     ) -> "Model":
         """Makes the model of a run, and gives it its id."""
-        decisive = pack((schema, predictor, settings.missing, settings.recode, settings.threshold))
+        decisive = pack((schema, predictor, settings.missing, settings.recode, settings.threshold, *settings.derive))
         model_id = hashlib.sha256(decisive).hexdigest()[:16]
         return cls(schema, predictor, settings.as_config(), model_id, settings.trains_under, dict(bounds or {}))
 

@@ -3,6 +3,7 @@
 A term is a product of factors, and a factor is a numeric column or one level of a categorical column. So `age` has one
 factor, `age:sex=male` has two, and the intercept has none. Numbers are centred and scaled in the matrix, which keeps
 timestamps exact. `to_file_units` turns the fitted weights back into coefficients of the numbers as the file has them.
+`splines.py` has the further factors of a number whose effect may bend.
 """
 
 import math
@@ -13,7 +14,7 @@ from itertools import product
 import numpy as np
 
 from hedgerow.data.encoding import Rows
-from hedgerow.data.schema import Schema
+from hedgerow.data.schema import Numeric, Schema
 from hedgerow.storage.records import Floats, record
 
 LEAST_EXPOSURE = 1e-100  # of the mean one. Training refuses an exposure of zero, but a row to predict may have it.
@@ -34,6 +35,11 @@ class Factor:
     place: int
     level: int | None = None
 
+    @property
+    def order(self) -> int:
+        """Its place among the terms of a spline, of which the number itself is at 0."""
+        return 0
+
     def column(self, schema: Schema) -> str:
         """The name of its column."""
         columns = schema.numeric if self.level is None else schema.categorical
@@ -48,7 +54,19 @@ class Factor:
         column, numbers = schema.numeric[self.place], rows.numbers[:, self.place]
         is_wild = np.abs(numbers - column.centre) > wild * column.scale
         numbers = np.where(is_wild, numbers.clip(column.low, column.high), numbers)
-        return np.asarray(np.nan_to_num((numbers - column.centre) / column.scale))
+        return np.asarray(np.nan_to_num(self.standardised(column, numbers)))
+
+    def in_file_units(self, cells: Floats) -> Floats:
+        """What its coefficient multiplies, given its column's numbers or the places of its column's levels."""
+        return cells if self.level is None else 1.0 * (cells == self.level)
+
+    def standardised(self, column: Numeric, numbers: Floats) -> Floats:
+        """What is fitted of a number."""
+        return (numbers - column.centre) / column.scale
+
+    def summands(self, column: Numeric) -> list[tuple["Factor | None", float]]:
+        """The same as a sum of multiples: of factors in the file's unit, and of the constant, which is None."""
+        return [(self, 1 / column.scale), (None, -column.centre / column.scale)]
 
 
 Term = tuple[Factor, ...]
@@ -106,13 +124,9 @@ def to_file_units(schema: Schema, terms: Sequence[Term]) -> Floats:
 
 
 def _summands(schema: Schema, factor: Factor) -> list[tuple[Factor | None, float]]:
-    """A fitted factor as a sum of multiples: of the factor in the file's unit, and of the constant, which is None."""
-    if factor.level is not None:
-        return [(factor, 1.0)]
-    column = schema.numeric[factor.place]
-    return [(factor, 1 / column.scale), (None, -column.centre / column.scale)]
+    return factor.summands(schema.numeric[factor.place]) if factor.level is None else [(factor, 1.0)]
 
 
 def _identity(factors: Iterable[Factor]) -> frozenset[object]:
     """What two terms have in common if they are the same product, in whatever order."""
-    return frozenset(Counter((factor.place, factor.level) for factor in factors).items())
+    return frozenset(Counter((factor.place, factor.level, factor.order) for factor in factors).items())

@@ -35,6 +35,49 @@ class TermEstimate:
 
 
 @record
+class JointTest:
+    """Wald's chi-squared `statistic`, on `df` degrees of freedom, for all the coefficients of one `term` being 0."""
+
+    term: str
+    statistic: float | None
+    df: int
+    p_value: float | None
+
+
+@record
+class Contrast:
+    """An effect that is made of several coefficients.
+
+    Attributes
+    ----------
+    column, term
+        The column that changes, and its term: a level against the reference, or one more of a number's unit.
+    within
+        The subgroup in which it does, such as `sex=male`, if it is part of an interaction.
+    at
+        Of a spline, the value that is compared with the reference.
+    coefficient
+        The effect.
+    """
+
+    column: str
+    term: str
+    within: str | None
+    at: float | None
+    coefficient: Coefficient
+
+
+@record
+class Spline:
+    """A spline's `knots`, the `reference` value of its curve, and the test of its being `nonlinear`."""
+
+    knots: list[float]
+    reference: float
+    is_date: bool
+    nonlinear: JointTest
+
+
+@record
 class Dispersion:
     """Pearson's statistic over its degrees of freedom, which is 1 if the family is right, and its one-sided test."""
 
@@ -107,6 +150,10 @@ class Estimates:
         The kind of the standard errors.
     terms
         The estimates, in the model's order.
+    tests, contrasts, splines
+        A joint test for each column and interaction, the effects within subgroups and along splines, and each spline.
+    covariance
+        That of two estimates, by their terms' names. A pair is absent if it is not shown.
     references
         Each categorical column's reference level.
     dispersion, proportional_hazards
@@ -126,6 +173,10 @@ class Estimates:
     adjusted_for_site: bool
     errors: ErrorKind
     terms: list[TermEstimate]
+    tests: list[JointTest]
+    contrasts: list[Contrast]
+    splines: dict[str, Spline]
+    covariance: dict[str, dict[str, float]]
     references: dict[str, str]
     dispersion: Dispersion | None
     proportional_hazards: ProportionalHazards | None

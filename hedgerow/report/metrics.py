@@ -54,7 +54,7 @@ def _warnings(result: JobResult, settings: Settings) -> list[str]:
 def _estimates(estimates: Estimates) -> Json:
     """Give one target's regression. A term's figures stand beside its name, and `by_site` needs a named term."""
     entry = asdict(estimates)
-    for term in entry["terms"]:
+    for term in (*entry["terms"], *entry["contrasts"]):
         term.update(term.pop("coefficient"))
     if estimates.by_site is None:
         del entry["by_site"]

@@ -36,6 +36,7 @@ _COLOURS = ("#1f6f54", "#a85f00", "#3d6bb3", "#a8322d", "#7a4fa3", "#00838f", "#
 _DASHES = ("none", "7 3", "2 3", "9 3 2 3")
 _AT_RISK_SPACING = 17
 _FOREST_SPACING = 22
+_DAYS_A_YEAR = 365.2425
 _WIDEST_RATIO = 100  # a forest plot cuts its intervals here, so that one wild term does not squeeze the rest
 _WIDEST_INTERVAL = 2.5  # times the median reach, for the same reason in a column of differences
 
@@ -358,6 +359,52 @@ def forest(lines: Sequence[EstimateLine], is_ratio: bool, measure: str) -> Marku
         if line.estimate is not None and low <= line.estimate <= high:
             marks.append(element("rect", x=x(line.estimate) - 3.5, y=y - 3.5, width=7, height=7, class_="dot"))
     return picture("Forest plot", width, bottom + 22, *marks, style="plot forest")
+
+
+def spline(curves: Mapping[str, Sequence[Json]], about: Json, column: str, is_ratio: bool, measure: str) -> Markup:
+    """Draw a spline's effect and its band, in each subgroup.
+
+    Parameters
+    ----------
+    curves
+        The contrasts along the curve, by their subgroup.
+    about, column
+        The spline's entry in the metrics, and its column.
+    is_ratio, measure
+        As for `forest`.
+    """
+    curves = dict(list(curves.items())[:MOST_CURVES])
+    has_bands, points = len(curves) <= MOST_BANDS, [point for own in curves.values() for point in own]
+    spans = [(each["lower"], each["upper"]) if has_bands else None for each in points]
+    lines = [EstimateLine("", each["estimate"], span, "", "") for each, span in zip(points, spans, strict=True)]
+    low, high = _forest_range(lines, is_ratio)
+
+    def across(value: float) -> float:
+        return 1970 + value / _DAYS_A_YEAR if about["is_date"] else value
+
+    def line(own: Sequence[Json], key: str) -> list[Point]:
+        return [(across(each["at"]), min(max(each[key], low), high)) for each in own]
+
+    ticks = round_ticks(*(across(each["at"]) for each in points))
+    axes, marks = Axes(ticks, (low, high), width=440), []
+    for value, label in _forest_ticks(low, high, is_ratio):
+        marks.append(axes.line([(ticks[0], value), (ticks[-1], value)], "grid" if value else "reference"))
+        marks.append(text(label, axes.left - 6, axes.y(value) + 4, "end"))
+    foot = axes.y(low)
+    marks += [text(f"{tick:g}", axes.x(tick), foot + 16) for tick in ticks]
+    marks += [element("path", d=f"M{axes.x(across(at)):.1f} {foot - 6}l3 6h-6z", class_="dot") for at in about["knots"]]
+    marks.append(text(shortened(column, 50), axes.x((ticks[0] + ticks[-1]) / 2), axes.height - 6))
+    marks.append(text(measure if is_ratio else "Difference", -axes.y((low + high) / 2), 11, transform="rotate(-90)"))
+    for place, (within, own) in enumerate(curves.items()):
+        y = axes.height + _AT_RISK_SPACING * (place + 0.8)
+        band = [axes.line(line(own, "lower") + line(own[::-1], "upper"), "band")] if has_bands else []
+        key = [element("line", x1=axes.left, x2=axes.left + 20, y1=y - 4, y2=y - 4, class_="curve thick")]
+        drawn = axes.line(line(own, "estimate"), "curve thick"), *(key if within else ())
+        dashed = element("g", *drawn, stroke_dasharray=_DASHES[place % len(_DASHES)])
+        title = text(shortened(within, 50), axes.left + 26, y, "start", class_="on-light")
+        marks.append(element("g", *band, dashed, title, style=f"color:{_COLOURS[place]}"))
+    legend = 0 if "" in curves else _AT_RISK_SPACING * len(curves) + 4
+    return picture(f"The effect of {column}", axes.width, axes.height + legend, *marks)
 
 
 def _forest_range(lines: Sequence[EstimateLine], is_ratio: bool) -> Point:

@@ -131,8 +131,60 @@ def drowned_scores(scores: Json) -> list[str]:
 
 
 def term_lines(estimates: Json) -> list[EstimateLine]:
-    """Give a line for each term of one target's regression, but for its intercept."""
-    return [_estimate_line(estimates, term["term"], term) for term in estimates["terms"] if term["column"]]
+    """Give a line for each term of one target's regression, but for its intercept.
+
+    A spline's terms mean nothing alone, so its effect at each knot stands in their place.
+    """
+    splines, lines = estimates["splines"], []
+    for term in estimates["terms"]:
+        column = term["column"]
+        if term["term"] in splines:
+            own = [each for each in estimates["contrasts"] if each["column"] == column]
+            at_knots = [each for each in own if each["at"] in splines[column]["knots"] and each["p_value"] is not None]
+            lines += [_estimate_line(estimates, _contrast_label(estimates, each), each) for each in at_knots]
+        elif column and not any(f":{name}:" in f":{column}:" for name in splines):
+            lines.append(_estimate_line(estimates, term["term"], term))
+    return lines
+
+
+def within_subgroup_lines(estimates: Json) -> list[EstimateLine]:
+    """Give a line for each effect within a subgroup of an interaction."""
+    own = [each for each in estimates["contrasts"] if each["at"] is None]
+    return [_estimate_line(estimates, _contrast_label(estimates, each), each) for each in own]
+
+
+def joint_test_lines(estimates: Json) -> list[tuple[str, str, str, str]]:
+    """Give the name, statistic, degrees of freedom and p-value of each joint test, if any is of several terms."""
+    tests = []
+    for test in estimates["tests"]:
+        tests.append(test)
+        if test["term"] in estimates["splines"]:
+            tests.append(estimates["splines"][test["term"]]["nonlinear"] | {"term": f"{test['term']}, nonlinear part"})
+    if all(test["df"] < 2 for test in tests):
+        return []
+    return [
+        (test["term"], ABSENT, str(test["df"]), ABSENT)
+        if test["statistic"] is None
+        else (test["term"], f"{test['statistic']:.2f}", str(test["df"]), p_value(test["p_value"]))
+        for test in tests
+    ]
+
+
+def spline_curves(estimates: Json, column: str) -> dict[str, list[Json]]:
+    """Give the points of a spline's curve in each subgroup. Without an interaction, the subgroup's name is empty."""
+    curves: dict[str, list[Json]] = {}
+    for each in estimates["contrasts"]:
+        if each["column"] == column and each["lower"] is not None:
+            curves.setdefault(each["within"] or "", []).append(each)
+    return {within: points for within, points in curves.items() if len(points) > 1}
+
+
+def _contrast_label(estimates: Json, contrast: Json) -> str:
+    label = contrast["term"]
+    if contrast["at"] is not None:
+        spline = estimates["splines"][label]
+        label += f" {wording.on_spline(spline, contrast['at'])} vs {wording.on_spline(spline, spline['reference'])}"
+    return f"{label}, at {contrast['within']}" if contrast["within"] else str(label)
 
 
 def site_estimate_lines(estimates: Json) -> list[EstimateLine]:

@@ -71,6 +71,11 @@ def _print_estimates(metrics: Json, target: str) -> None:
 
     print(printable(wording.regression_headline(metrics, target)))
     print_lines("Term", tables.term_lines(estimates))
+    within, tests = tables.within_subgroup_lines(estimates), tables.joint_test_lines(estimates)
+    if within:
+        print_lines("Within subgroups", within)
+    if tests:
+        _print_table(("Joint test of", "Chi-squared", "df", "p"), tests)
     for sentence in wording.assumptions(estimates):
         print(sentence)
     if estimates.get("by_site"):

@@ -8,6 +8,7 @@ anything by this text.
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from datetime import date, timedelta
 from typing import Any
 
 from hedgerow.disclosure.floor import Floor
@@ -279,9 +280,27 @@ def regression_headline(metrics: Json, target: str) -> str:
 
 def about_terms(estimates: Json) -> str:
     """Say what each term's effect is measured against."""
-    sentence = "A number's effect is for one more of its own unit."
+    sentences = ["A number's effect is for one more of its own unit."]
     levels = [f"{column}={level}" for column, level in estimates["references"].items()]
-    return f"{sentence} Levels are compared with {listing(levels, 12)}." if levels else sentence
+    if levels:
+        sentences.append(f"Levels are compared with {listing(levels, 12)}.")
+    if estimates["splines"]:
+        sentences.append("A spline's effect is given at its knots, against about its median.")
+    return " ".join(sentences)
+
+
+def on_spline(spline: Json, value: float) -> str:
+    """Write a value of a spline's column."""
+    return str(date(1970, 1, 1) + timedelta(days=round(value))) if spline["is_date"] else f"{value:.10g}"
+
+
+def about_spline(column: str, spline: Json) -> str:
+    """Say what the plot of a spline shows."""
+    knots = ", ".join(on_spline(spline, knot) for knot in spline["knots"])
+    return (
+        f"The effect of {column} against {on_spline(spline, spline['reference'])}, with its 95% interval at each "
+        f"value. The marks on the axis are the knots, at {knots}."
+    )
 
 
 def assumptions(estimates: Json) -> list[str]:

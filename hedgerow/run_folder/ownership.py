@@ -18,6 +18,7 @@ MODEL, ARRAYS, METRICS, SETTINGS = "model.json", "model.safetensors", "metrics.j
 REPORT, SITES, LEDGER, LABELS = "report.html", "sites", "ledger.txt", "labels.csv"
 ADAPTATION, ADAPTATION_ARRAYS = "adaptation.json", "adaptation.safetensors"
 COEFFICIENTS, COHORT, SITE_COHORTS, SURVIVAL = "coefficients.csv", "cohort.csv", "cohort-by-site.csv", "survival.csv"
+TESTS, CONTRASTS, COVARIANCE = "tests.csv", "contrasts.csv", "covariance.csv"
 PROGRESS, CHECKPOINTS = "progress", "checkpoints"
 
 # How each of Hedgerow's files starts, as a regular expression.
@@ -30,6 +31,9 @@ _SIGNATURES = {
 }
 _TABLES = {
     COEFFICIENTS: rb"target,term,estimate,std_error,",
+    TESTS: rb"target,term,statistic,df,p_value\n",
+    CONTRASTS: rb"target,term,within,at,estimate,",
+    COVARIANCE: rb"target,term,other_term,covariance\n",
     COHORT: rb"group,column,level,statistic,value\n",
     SITE_COHORTS: rb"site,column,level,statistic,value\n",
     SURVIVAL: rb"target,group,time,at_risk,",

@@ -7,22 +7,55 @@ import pandas as pd
 
 from hedgerow.data.writing import write_csv
 from hedgerow.jobs.describe.cohort import Cell, Cohort
-from hedgerow.run_folder.ownership import COEFFICIENTS, COHORT, SITE_COHORTS, SURVIVAL
+from hedgerow.run_folder.ownership import COEFFICIENTS, COHORT, CONTRASTS, COVARIANCE, SITE_COHORTS, SURVIVAL, TESTS
 
 _FIGURES = ["estimate", "std_error", "lower", "upper", "p_value", "ratio", "ratio_lower", "ratio_upper"]
 
 
 def coefficient_table(metrics: dict[str, Any]) -> pd.DataFrame:
     """Give the content of `coefficients.csv`."""
-    entries = metrics.get("coefficients", {})
-    rows = [{"target": target} | term for target, entry in entries.items() for term in entry["terms"]]
-    return pd.DataFrame(rows, columns=["target", "term", *_FIGURES]).astype(dict.fromkeys(_FIGURES, float))
+    return _table_of(metrics, "terms", ["term"], _FIGURES)
+
+
+def joint_test_table(metrics: dict[str, Any]) -> pd.DataFrame:
+    """Give the content of `tests.csv`."""
+    return _table_of(metrics, "tests", ["term"], ["statistic", "df", "p_value"]).astype({"df": int})
+
+
+def contrast_table(metrics: dict[str, Any]) -> pd.DataFrame:
+    """Give the content of `contrasts.csv`."""
+    return _table_of(metrics, "contrasts", ["term", "within"], ["at", *_FIGURES])
+
+
+def covariance_table(metrics: dict[str, Any]) -> pd.DataFrame:
+    """Give the content of `covariance.csv`."""
+    rows = [
+        (target, term, other, value)
+        for target, entry in metrics.get("coefficients", {}).items()
+        for term, own in entry["covariance"].items()
+        for other, value in own.items()
+    ]
+    return pd.DataFrame(rows, columns=["target", "term", "other_term", "covariance"])
 
 
 def write_coefficients(metrics: dict[str, Any], folder: Path) -> None:
-    """Write `coefficients.csv`, if the run estimated any."""
-    if "coefficients" in metrics:
-        write_csv(coefficient_table(metrics), folder / COEFFICIENTS)
+    """Write `coefficients.csv`, if the run estimated any, and those of the tables that go with it that have rows."""
+    makers = {
+        COEFFICIENTS: coefficient_table,
+        TESTS: joint_test_table,
+        CONTRASTS: contrast_table,
+        COVARIANCE: covariance_table,
+    }
+    for name, make in makers.items() if "coefficients" in metrics else ():
+        table = make(metrics)
+        if len(table):
+            write_csv(table, folder / name)
+
+
+def _table_of(metrics: dict[str, Any], key: str, names: list[str], figures: list[str]) -> pd.DataFrame:
+    entries = metrics.get("coefficients", {})
+    rows = [{"target": target} | row for target, entry in entries.items() for row in entry[key]]
+    return pd.DataFrame(rows, columns=["target", *names, *figures]).astype(dict.fromkeys(figures, float))
 
 
 def write_cohort(cohort: Cohort, metrics: dict[str, Any], folder: Path) -> None:

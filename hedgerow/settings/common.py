@@ -240,6 +240,11 @@ class Settings(Keys):
         return ()
 
     @property
+    def stated_knots(self) -> dict[str, tuple[float, ...]]:
+        """By a column's name, the values at which the run lets its effect bend. Each divides the rows in two."""
+        return {}
+
+    @property
     def status_columns(self) -> tuple[str, ...]:
         """For each target, the column that says how its follow-up ended. Empty unless the targets are times."""
         return self.event or self.censored

@@ -22,7 +22,7 @@ def _from_format_1(model: dict[str, Any]) -> None:
 
 def _from_format_2(model: dict[str, Any]) -> None:
     config = model["fields"]["config"]["dict"]
-    config |= {"censored": [], "real": [], "perturb": False, "chosen": "label_reason"}
+    config |= {"censored": [], "real": [], "derive": [], "perturb": False, "chosen": "label_reason"}
     for key in REMOVED_KEYS:
         config.pop(key, None)
     if config["method"] == "tabfedsl":

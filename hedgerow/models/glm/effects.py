@@ -10,6 +10,7 @@ from scipy.special import chdtrc, ndtr, stdtr, stdtrit
 
 from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.published import Publication
+from hedgerow.models.glm.contrasts import contrasts, joint_tests, splines
 from hedgerow.models.glm.formula import Formula
 from hedgerow.models.glm.site_regression import FinalSums, SiteRegression
 from hedgerow.numerics.intervals import NORMAL_QUANTILE, UPPER_TAIL
@@ -39,6 +40,7 @@ SEPARATED = 1e5  # a term's variance over that under the null model, which only 
 OVERDISPERSED = 1.2
 SIGNIFICANT = 0.05
 FEW_GROUPS = 30  # to spare; with fewer, the sandwich's variance is noticeably too small
+MOST_CROSSED_TERMS = 256  # in a wider model, covariances are given only within columns
 LARGEST_LOG_RATIO = 700  # the exponential of much more overflows
 
 
@@ -58,8 +60,10 @@ class Effects:
         The final Hessian, with the null model's curvature in the directions that have next to none.
     trends
         For follow-up times, the two Hessians of the test of proportional hazards.
+    rare_pairs
+        For each two columns, whether a level of one and a level of the other have only a few rows in common.
     sandwich
-        If the errors are robust, each coefficient's variance before any correction.
+        If the errors are robust, the coefficients' covariances before any correction. Those not summed are NaN.
     """
 
     regression: SiteRegression
@@ -68,6 +72,7 @@ class Effects:
     final: FinalSums
     null: Floats
     trends: list[Floats]
+    rare_pairs: Booleans
     sandwich: Floats | None = None
 
     @cached_property
@@ -147,18 +152,29 @@ class Effects:
         return np.asarray(coefficients)
 
     @cached_property
-    def standard_errors(self) -> Floats:
-        """Each term's standard error. The sandwich has the usual correction for few groups and rows, except Cox's."""
-        final, variances = self.final, self.variances(self.covariance) if self.sandwich is None else self.sandwich
-        counts_rows = self.family.has_intercept
+    def covariances(self) -> Floats:
+        """Those of the `coefficients`. The sandwich has the usual correction for few groups and rows, except Cox's."""
+        final, units, counts_rows = self.final, self.to_file_units, self.family.has_intercept
+        matrix = units @ self.covariance @ units.T if self.sandwich is None else self.sandwich
         if (counts_rows and self.degrees_of_freedom < 1) or (self.robust and final.units < 2):
-            return np.full(len(variances), np.nan)
+            return np.full(matrix.shape, np.nan)
         if self.robust and counts_rows:
-            variances = variances * final.units / (final.units - 1) * (final.rows - 1) / self.degrees_of_freedom
+            matrix = matrix * final.units / (final.units - 1) * (final.rows - 1) / self.degrees_of_freedom
         elif not self.robust and self.family.has_dispersion:
-            variances = variances * 2 * final.likelihood.loss / self.degrees_of_freedom
+            matrix = matrix * 2 * final.likelihood.loss / self.degrees_of_freedom
         _, unit = kind_of(self.formula.schema).label_scale(self.regression.target)
-        return np.asarray(unit * np.sqrt(np.maximum(variances, 0)))
+        return np.asarray(unit**2 * matrix)
+
+    @cached_property
+    def standard_errors(self) -> Floats:
+        """Each term's standard error."""
+        return np.asarray(np.sqrt(np.maximum(np.diag(self.covariances), 0)))
+
+    @cached_property
+    def exposed_columns(self) -> Booleans:
+        """The categories whose robust covariances could be solved for the residuals of a rare pair of levels."""
+        has_several = [len(own) > 1 and own[0].level is not None for own in self.formula.factors.values()]
+        return np.asarray(self.rare_pairs.any(axis=1) & np.array(has_several, bool))
 
     @property
     def spare_groups(self) -> int | None:
@@ -173,18 +189,26 @@ class Effects:
         spare = round(self.final.units - coefficients + within_groups)
         return max(spare, 1) if spare < FEW_GROUPS else None
 
-    def coefficient(self, place: int) -> Coefficient:
-        """Give one term's estimate with its interval and test.
+    @cached_property
+    def allowance(self) -> tuple[float, int | None]:
+        """The factor that widens the errors, and the degrees of freedom if tests are Student's and not the normal's.
 
-        With few groups, the interval rests on the spare ones: in Student's t, and in the variance's correction.
+        With few groups, both rest on the spare ones.
         """
-        estimate, error = float(self.coefficients[place]), float(self.standard_errors[place])
-        has_ratio, spare = bool(self.family.ratio), self.spare_groups
-        if spare is not None and error > 0:
-            wider_error = error * math.sqrt(max((self.final.units - 1) / spare, 1))
-            return replace(wald(estimate, wider_error, has_ratio, spare), std_error=error)
-        freedom = self.degrees_of_freedom if self.family.has_dispersion and not self.robust else None
-        return wald(estimate, error, has_ratio, freedom)
+        spare = self.spare_groups
+        if spare is not None:
+            return math.sqrt(max((self.final.units - 1) / spare, 1)), spare
+        return 1.0, self.degrees_of_freedom if self.family.has_dispersion and not self.robust else None
+
+    def coefficient(self, place: int) -> Coefficient:
+        """Give one term's estimate with its interval and test."""
+        return self.with_interval(float(self.coefficients[place]), float(self.standard_errors[place]))
+
+    def with_interval(self, estimate: float, error: float) -> Coefficient:
+        """Add the interval and the test to a coefficient, or to a combination of several."""
+        widening, freedom = self.allowance
+        found = wald(estimate, widening * error, bool(self.family.ratio), freedom)
+        return found if found.std_error is None else replace(found, std_error=error)
 
     def effective_error(self, place: int) -> float:
         """Give the standard error with which a normal interval would allow for few groups, as `coefficient` does."""
@@ -258,6 +282,10 @@ class Effects:
             adjusted_for_site=formula.stratified,
             errors=self._error_kind(),
             terms=self._terms(),
+            tests=joint_tests(self),
+            contrasts=contrasts(self),
+            splines=splines(self),
+            covariance=self._shown_covariances(),
             references={
                 column.name: formula.level_name(place, formula.references[place])
                 for place, column in enumerate(formula.schema.categorical)
@@ -274,6 +302,16 @@ class Effects:
             coefficient = self.coefficient(place) if self.has_estimate[place] else Coefficient()
             terms.append(TermEstimate(formula.name(term), formula.column(term) if term else None, coefficient))
         return terms
+
+    def _shown_covariances(self) -> dict[str, dict[str, float]]:
+        """Those between two columns would show how many rows hold a rare pair of their levels."""
+        holds, names = 1.0 * self.formula.holds, list(map(self.formula.name, self.formula.terms))
+        is_crossed = (holds @ self.rare_pairs @ holds.T == 0) & (len(names) <= MOST_CROSSED_TERMS)
+        is_shown = (is_crossed | (holds @ holds.T > 0)) & np.isfinite(self.covariances) & self.has_estimate
+        return {
+            names[place]: {names[at]: float(self.covariances[place, at]) for at in np.flatnonzero(is_shown[place])}
+            for place in np.flatnonzero(self.has_estimate)
+        }
 
     def _by_site(self, own: Mapping[str, tuple[float, float] | None]) -> SiteEstimates | None:
         if self.formula.named_term is None:

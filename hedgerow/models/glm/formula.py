@@ -1,15 +1,19 @@
-"""Reads the settings `use`, `reference`, `interaction`, `exposure` and `term` as a model's terms, and names them."""
+"""Reads the settings `use`, `reference`, `interaction`, `spline`, `exposure` and `term` as a model's named terms."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
+import numpy as np
+
 from hedgerow.data.cells import in_order, name_key, natural, value_key
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput, listing, suggestion
 from hedgerow.models.glm.settings import GLMSettings
 from hedgerow.regression.design import Factor, Term
+from hedgerow.regression.splines import bends, usual_knots
+from hedgerow.storage.records import Booleans
 
 INTERCEPT = "intercept"
 
@@ -68,16 +72,25 @@ class Formula:
     @cached_property
     def factors(self) -> dict[str, list[Factor]]:
         """Each column's factors, with the columns in the order of `use`, or else by name. A date counts in days."""
-        found = {
-            column.name: [Factor(place)]
-            for place, column in enumerate(self.schema.numeric)
-            if column.name == column.column and place != self.exposure
-        }
+        found = {name: [Factor(place)] for name, place in self._numbers.items()}
+        for name, knots in self.knots.items():
+            found[name] += bends(self.schema.numeric[self._numbers[name]], self._numbers[name], knots)
         for place, (column, reference) in enumerate(zip(self.schema.categorical, self.references, strict=True)):
             found[column.name] = [Factor(place, level) for level in self.level_order(place) if level != reference]
         ranks = {key: rank for rank, key in enumerate(dict.fromkeys(map(name_key, self.settings.use)))}
         order = sorted(found, key=lambda name: (ranks.get(name_key(name), len(ranks)), natural(name_key(name))))
         return {name: found[name] for name in order}
+
+    @cached_property
+    def knots(self) -> dict[str, tuple[float, ...]]:
+        """The knots of each column that has a spline."""
+        return dict(self._read_spline(*pair) for pair in self.settings.splines.items())
+
+    @cached_property
+    def holds(self) -> Booleans:
+        """Whether each term, in a row, has a factor of each column of `factors`."""
+        held = [{factor.column(self.schema) for factor in term} for term in self.terms]
+        return np.array([[name in own for name in self.factors] for own in held], bool)
 
     @cached_property
     def exposure(self) -> int | None:
@@ -113,6 +126,8 @@ class Formula:
         terms = {place: term for place, term in enumerate(self.terms) if term}
         for name_of in (self.name, self.column):
             matches = [place for place, term in terms.items() if name_key(name_of(term)) == name_key(name)]
+            if any(factor.column(self.schema) in self.knots for place in matches for factor in terms[place]):
+                raise BadInput(f"--term {name!r} is part of a spline, whose terms mean nothing alone. Choose another.")
             if len(matches) == 1:
                 return matches[0]
         names = [self.name(term) for term in terms.values()]
@@ -132,7 +147,7 @@ class Formula:
         return self.spellings.get(column.name, {}).get(column.levels[level], column.levels[level])
 
     def name(self, term: Term) -> str:
-        """A term's name, such as `age`, `sex=male` or `age:sex=male`."""
+        """A term's name, such as `age`, `age'`, `sex=male` or `age:sex=male`."""
         return ":".join(map(self._factor_name, term)) or INTERCEPT
 
     def column(self, term: Term) -> str:
@@ -141,7 +156,39 @@ class Formula:
 
     def _factor_name(self, factor: Factor) -> str:
         column = factor.column(self.schema)
-        return column if factor.level is None else f"{column}={self.level_name(factor.place, factor.level)}"
+        if factor.level is None:
+            return column + "'" * factor.order
+        return f"{column}={self.level_name(factor.place, factor.level)}"
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        """The places of the numeric columns that have a term."""
+        numeric = enumerate(self.schema.numeric)
+        return {each.name: place for place, each in numeric if each.name == each.column and place != self.exposure}
+
+    def _read_spline(self, name: str, knots: int | tuple[float, ...]) -> tuple[str, tuple[float, ...]]:
+        """The column as the schema names it, and its knots."""
+        places = {name_key(each): place for each, place in self._numbers.items()}
+        if name_key(name) not in places:
+            is_exposure = name_key(name) == name_key(self.settings.exposure or "")
+            why = "is the --exposure." if is_exposure else self._absence(name)
+            raise BadInput(f"--spline needs a column of numbers, and {name!r} {why}")
+        column = self.schema.numeric[places[name_key(name)]]
+        if isinstance(knots, int):
+            knots = usual_knots(column, knots)
+        elif column.part:
+            raise BadInput(f"--spline takes only the number of knots for {name!r}, which holds dates.")
+        elif not column.knots[0] < knots[1] <= knots[-2] < column.knots[-1]:
+            raise BadInput(
+                f"--spline needs the inner knots of {name!r} among its usual values, which lie between about "
+                f"{column.knots[0]:g} and {column.knots[-1]:g}. Move them."
+            )
+        if not 2 < len(knots) <= len(column.knots):
+            raise BadInput(
+                f"{name!r} has too few common values for a spline with so many knots. Use --categorical, or at least 3 "
+                "knots and no more than it has values."
+            )
+        return column.name, knots
 
     def _read_reference(self, rule: str) -> tuple[int, int]:
         """The places of the column and the level in `COL=LEVEL`."""
@@ -172,6 +219,8 @@ class Formula:
         first, second = (names[name_key(name)] for name in known[0])
         if first == second and self.factors[first][0].level is not None:
             raise BadInput(f"--interaction {rule!r} crosses a category with itself. Name two columns.")
+        if first == second and first in self.knots:
+            raise BadInput(f"--interaction {rule!r} squares a column that has a spline. Keep one of the two.")
         return first, second
 
     def _absence(self, name: str) -> str:

@@ -1,11 +1,15 @@
 """Declares `glm` and its keys."""
 
+import math
+from itertools import pairwise
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from hedgerow.settings.common import REGRESSION_OUTCOMES, Settings, Texts
 from hedgerow.settings.methods import Method
+
+KNOTS, USUAL_KNOTS = range(3, 8), 4
 
 
 class GLMSettings(Settings):
@@ -19,6 +23,9 @@ class GLMSettings(Settings):
         (), description="`COL=LEVEL`: the level that the others are compared with. Unset: the first."
     )
     interaction: Texts = Field((), description="`A:B`: add the products of two columns' terms.")
+    spline: Texts = Field(
+        (), description="`COL`, `COL=COUNT` or `COL=KNOT,KNOT,...`: a restricted cubic spline, by default with 4 knots."
+    )
     exposure: str | None = Field(None, description="For a count: the column of time or size at risk, for rates.")
     site_effects: Literal["none", "fixed"] | None = Field(
         None,
@@ -49,6 +56,15 @@ class GLMSettings(Settings):
         return (self.exposure,) if self.exposure else ()
 
     @property
+    def splines(self) -> dict[str, int | tuple[float, ...]]:
+        """The knots of each column that has a spline, or their number."""
+        return dict(map(_read_spline, self.spline))
+
+    @property
+    def stated_knots(self) -> dict[str, tuple[float, ...]]:
+        return {name: knots for name, knots in self.splines.items() if isinstance(knots, tuple)}
+
+    @property
     def asks_robust_errors(self) -> bool:
         """Whether errors are the sandwich's, by request or because an installed family of numbers knows no scale."""
         if self.errors is None:
@@ -61,6 +77,7 @@ class GLMSettings(Settings):
         given = {
             "reference": self.reference,
             "interaction": self.interaction,
+            "spline": self.spline,
             "exposure": self.exposure,
             "site-effects": self.site_effects == "fixed",
             "errors": self.errors == "robust",
@@ -73,12 +90,29 @@ class GLMSettings(Settings):
     def _check_effects(self) -> Self:
         if not self.coefficients and self.effect_keys:
             raise ValueError(f"{self.effect_keys[0]!r} shapes the coefficients, which this run turns off. Keep one")
+        if len({name.casefold() for name in self.splines}) < len(set(self.spline)):
+            raise ValueError("--spline names a column twice. Keep one")
         if self.exposure and self.outcome != "count":
             raise ValueError("--exposure turns a count into a rate. Add --outcome count, or leave it out")
         others = [*self.label_columns, *self.ignore, self.group or "", self.site_column or ""]
         if self.exposure and self.exposure.casefold() in map(str.casefold, others):
             raise ValueError(f"{self.exposure!r} cannot be the --exposure and have another role too")
         return self
+
+
+def _read_spline(rule: str) -> tuple[str, int | tuple[float, ...]]:
+    name, _, numbers = rule.rpartition("=")
+    try:
+        knots = tuple(map(float, numbers.split(","))) if name else ()
+    except ValueError:  # the = is part of a column's name
+        knots = ()
+    if not knots:
+        return rule, USUAL_KNOTS
+    if len(knots) == 1 and knots[0] in KNOTS:
+        return name, int(knots[0])
+    if len(knots) not in KNOTS or not all(-math.inf < low < high < math.inf for low, high in pairwise(knots)):
+        raise ValueError(f"--spline {rule!r} needs 3 to 7 knots: their number, or their values in rising order")
+    return name, knots
 
 
 # It has no baseline, since it is the plain model itself.

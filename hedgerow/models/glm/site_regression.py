@@ -201,12 +201,13 @@ class SiteRegression:
         return self.family.trend_hessians(sample, weights)
 
     def influences(self, weights: Floats, effect: Floats) -> Floats:
-        """Sum the squares of what each unit's gradient does to each coefficient, which is `effect` times it."""
+        """Sum the products of what each unit's gradient does to the coefficients, which is `effect` times it."""
         sample = self.sample()
         if not self.family.informs(sample):
-            return np.zeros(len(effect))
+            return np.zeros(effect.shape)
         with np.errstate(all="ignore"):
-            return np.asarray(((self.family.unit_gradients(sample, weights) @ effect.T) ** 2).sum(axis=0))
+            influences = self.family.unit_gradients(sample, weights) @ effect.T
+            return np.asarray(influences.T @ influences)
 
     def has_lone_row(self, weights: Floats, covariance: Floats, least_leverage: float) -> bool:
         """Whether some row here has at least this leverage. Cox's rows have none of their own."""

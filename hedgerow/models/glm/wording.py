@@ -33,6 +33,7 @@ def warnings_of(effects: Effects, silent: SilentSites, sums: int) -> list[str]:
         *_too_few_events(effects),
         *_too_few_units(effects),
         *_unmet_assumptions(effects),
+        *_untested(effects),
         *_silent_sites(effects.family, silent),
     ]
     return [f"For {effects.regression.target.name!r}, {fault}" for fault in faults]
@@ -81,6 +82,9 @@ def description(formula: Formula, family: Family, estimates: Sequence[Estimates]
     if references:
         subject = "level was" if len(references) == 1 else "levels were"
         sentences.append(f"The reference {subject} {listing(references, MOST_LISTED)}.")
+    for name, knots in formula.knots.items():
+        places = ", ".join(f"{knot:.10g}" for knot in knots)
+        sentences.append(f"The effect of {name!r} was a restricted cubic spline with knots at {places}.")
     maximised = "maximised by Newton's method on sums over the sites, which gives the estimates of the pooled rows."
     if settings.penalty:
         sentences.append(
@@ -96,6 +100,8 @@ def description(formula: Formula, family: Family, estimates: Sequence[Estimates]
         f"Standard errors are {_kind_of_errors(formula, estimates)}, and 95% intervals and two-sided p-values are "
         f"{tests}, with no allowance for the number of terms."
     )
+    if any(test.df > 1 for test in estimates[0].tests):
+        sentences.append("The terms of a column, or of an interaction, were also tested jointly, by Wald's method.")
     if any(column.part == "date" for column in schema.numeric):
         sentences.append("A date counts in days.")
     if family.has_time_trends:
@@ -243,6 +249,15 @@ def _unmet_assumptions(effects: Effects) -> Iterator[str]:
         with_levels = [column.name for column in schema.numeric if len(column.knots) == 2]
         with_levels += [column.name for column in schema.categorical]
         yield from unproportional(effects.proportional_hazards, with_levels)
+
+
+def _untested(effects: Effects) -> Iterator[str]:
+    names = [name for name, exposed in zip(effects.formula.factors, effects.exposed_columns, strict=True) if exposed]
+    if names and effects.robust:
+        yield (
+            f"there is no joint test of {listing(names)}. Few rows hold one of its levels together with a level of "
+            "another column, and its robust covariances could give their outcomes. Join levels with --recode."
+        )
 
 
 def _silent_sites(family: Family, silent: SilentSites) -> Iterator[str]:

@@ -11,7 +11,7 @@ from itertools import product
 
 import numpy as np
 
-from hedgerow.disclosure.floor import Floor, count_units
+from hedgerow.disclosure.floor import ROUNDING, Floor, count_units, group_sizes
 from hedgerow.disclosure.tables import capped_counts
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
@@ -58,11 +58,41 @@ def require_support(site: Site, regression: SiteRegression) -> bool:
         where = ", at the sites that add to the estimates" if formula.stratified else ""
         can_pool = formula.stratified and family.silent and family.has_intercept
         way_out = f" A site with {family.silent} adds nothing, unless you --set site-effects=none." if can_pool else ""
+        way_out += " A spline can have fewer knots." if formula.knots else ""
         raise BadInput(
             f"The term {_names(cells, are_rare)} rests on fewer rows than min-category-count={floor}{where}. Join "
             f"levels with --recode, or leave out the column or the interaction.{way_out}"
         )
     return bool(counts[len(cells) :].any())
+
+
+def rare_pairs(site: Site, regression: SiteRegression) -> Booleans:
+    """Say, for each two columns, whether a few units hold some pair of their levels. A number of two values has levels.
+
+    It takes one sum, or none. The matrix behind the errors shows the sites such a pair anyway.
+    """
+    formula, floor = regression.formula, Floor(regression.schema.floor)
+    found = np.zeros((len(formula.factors),) * 2, bool)
+    cells = [
+        (place, rows)
+        for place, (name, (first, *_)) in enumerate(formula.factors.items())
+        if first.level is not None or len(formula.schema.numeric[first.place].knots) <= 2
+        for _, rows in _cells_of_column(regression, name)
+    ]
+    columns = np.array([place for place, _ in cells])
+    first, second = np.nonzero(columns[:, None] < columns)
+    if not len(first):
+        return found
+
+    def own_counts() -> Integers:
+        members, groups = np.array([rows for _, rows in cells], np.float64), regression.task.groups
+        weighted = members if groups is None else members / group_sizes(groups[regression.used])
+        counts = np.ceil((weighted @ members.T)[first, second] - ROUNDING).astype(np.int64)
+        return np.asarray(counts * regression.family.informs(regression.sample()))
+
+    is_rare = floor.is_small(capped_counts(site, "rows of each pair of levels", floor, own_counts))
+    found[columns[first[is_rare]], columns[second[is_rare]]] = True
+    return found | found.T
 
 
 def picks_out_one_row(site: Site, regression: SiteRegression) -> bool:
@@ -129,12 +159,19 @@ def unit_counts(regression: SiteRegression, cells: Sequence[Cell]) -> Integers:
 
 
 def _cells_of_column(regression: SiteRegression, name: str) -> list[Cell]:
-    """A category's are its levels. A number's are the rows away from its median and, of two values, those at it."""
+    """A category's are its levels. A number's are the rows away from its median and, of two values, those at it.
+
+    A spline's are the stretches between its inner knots.
+    """
     formula, rows, used = regression.formula, regression.task.rows, regression.used
     place, level = formula.factors[name][0].place, formula.factors[name][0].level
     if level is not None:
         levels = range(len(formula.schema.categorical[place].levels))
         return [(formula.name((Factor(place, each),)), rows.codes[used, place] == each) for each in levels]
+    if name in formula.knots:
+        inner = formula.knots[name][1:-1]
+        names = [*(f"{name} up to its knot at {knot:g}" for knot in inner), f"{name} over {inner[-1]:g}"]
+        return [(each, np.searchsorted(inner, rows.numbers[used, place]) == at) for at, each in enumerate(names)]
     column = formula.schema.numeric[place]
     median = column.knots[np.abs(column.ranks - 0.5).argmin()]
     values, near = rows.numbers[used, place], _ALIKE * column.scale
