@@ -45,6 +45,8 @@ class Derivation:
         The keys of the file's columns that it reads, itself or through an earlier derived column.
     reads
         Those, and the keys of the derived columns on the way.
+    measured
+        The keys of the columns that its own expression takes as numbers or dates, and not only as equal to a value.
     levels
         Unless it holds numbers, its levels in their order.
     """
@@ -55,6 +57,7 @@ class Derivation:
     kind: Kind = "number"
     sources: list[str] = field(default_factory=list)
     reads: set[str] = field(default_factory=set)
+    measured: set[str] = field(default_factory=set)
     levels: list[str] = field(default_factory=list)
 
 
@@ -174,6 +177,7 @@ class _Checker:
                 earlier = self.earlier.get(key)
                 self.new.sources = list(dict.fromkeys([*self.new.sources, *(earlier.sources if earlier else [key])]))
                 self.new.reads |= {key, *(earlier.reads if earlier else ())}
+                self.new.measured = self.new.measured | {key}
                 if earlier and earlier.kind == "text":
                     return self._text(earlier.levels)
                 return earlier.kind if earlier else "number"
@@ -211,11 +215,11 @@ class _Checker:
         self.new.levels = list(dict.fromkeys([*self.new.levels, *levels]))
         return "text"
 
-    def _column(self, node: ast.expr) -> None:
+    def _column(self, node: ast.expr, is_measured: bool) -> None:
         """Note a column whose cells are looked at, but do not become the result's."""
-        levels = self.new.levels
+        levels, measured = self.new.levels, self.new.measured
         self._kind(node)
-        self.new.levels = levels
+        self.new.levels, self.new.measured = levels, self.new.measured if is_measured else measured
 
     def _comparison(self, node: ast.Compare) -> Kind:
         match node:
@@ -232,7 +236,7 @@ class _Checker:
             raise BadInput("Compare a column with values, as in ward in ('north', 'east'), or use missing(COL).")
         if any(spell(getattr(each, "value", "")).strip().lower() in MISSING_MARKERS for each in values):
             raise BadInput("A missing cell meets no comparison. Use missing(COL).")
-        self._column(node.left)
+        self._column(node.left, isinstance(node.ops[0], ast.Lt | ast.LtE | ast.GtE | ast.Gt))
         return "condition"
 
     def _call(self, function: str, arguments: list[ast.expr]) -> Kind:
@@ -243,7 +247,7 @@ class _Checker:
         if takes_several != (len(arguments) > 1):
             raise BadInput(f"{function} takes {'two arguments or more' if takes_several else 'one argument'}.")
         if function == "missing":
-            self._column(arguments[0])
+            self._column(arguments[0], not isinstance(arguments[0], ast.Name))
             return "condition"
         self._all("number", *arguments)
         if function != "cut":

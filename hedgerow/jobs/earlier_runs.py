@@ -370,8 +370,9 @@ class _Comparison:
         if picks_out:
             names = listing(each.name for each in self.table.remarks.derived.values())
             risk = (
-                f"--derive {names} picks out a few people, perhaps fewer than {self.crowd.least} or nobody: by a "
-                "comparison or a limit, by a term that is far larger for them than for others, or by missing cells."
+                f"--derive {names} picks out a few people, perhaps fewer than {self.crowd.least} or nobody, or "
+                "else one site: by a comparison or a limit, by a term that is far larger for them than for others, or "
+                "by missing cells."
             )
             way_out = "Check the spelling of its values, move its limits, or leave it out."
             raise self._stop_for(risk, f"{way_out} {_APPROVAL}")

@@ -11,7 +11,7 @@ A condition or a term that holds for nobody is stopped too. Otherwise the stop w
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -36,13 +36,23 @@ _CONDITIONS = ("test", "branch", "hinge")
 
 @dataclass(frozen=True)
 class _Trial:
-    """The `sizes` of one part, to be judged in each of so many `sets`. `places` has each row's set, or -1."""
+    """One part, to be judged in some sets of rows.
+
+    Attributes
+    ----------
+    sizes, places, sets
+        Each row's size, its set or -1, and the number of sets.
+    is_needed
+        Whether the part is a term or a condition that the user wrote, which must hold for a crowd in the whole table.
+    is_summed
+        Whether the sets are those of exact totals, and not the whole table.
+    """
 
     sizes: Floats
     places: Integers
     sets: int
-    needs_crowd: bool = False
-    is_summed: bool = True
+    is_needed: bool
+    is_summed: bool
 
 
 @dataclass(frozen=True)
@@ -84,7 +94,7 @@ class Parts:
         return [np.nan_to_num(each[: len(self.table)], nan=-1).astype(np.int64) for each in values]
 
     def judge(self, site: Site, crowd: Crowd, subgroups: Sequence[tuple[Integers, int]]) -> tuple[bool, bool]:
-        """Say whether some part picks out a few people in the network, and whether it does in a site's own table.
+        """Say whether some part picks out a few people or one site, and whether it picks anyone out of a site's table.
 
         It takes two rounds. `subgroups` has, for each `--by` column, every row's subgroup and their number.
         """
@@ -114,8 +124,11 @@ class Parts:
             lambda: site.anywhere("derived parts that a crowd has", lambda: floor.is_large(own_counts())),
         )
         overall = limits(np.where(floor.is_large(counts, site.noise(release), _CHANCES), counts, crowd.least * is_held))
-        if any(each.needs_crowd and not limit.all() for each, limit in zip(trials, overall, strict=True)):
+        needed = [(each, limit) for each, limit in zip(trials, overall, strict=True) if each.is_needed]
+        if not all(each.is_summed or limit.all() for each, limit in needed):
             return True, False
+        # The total of `pulse*(beds==500)` is one site's own.
+        shared = [each for each, limit in needed if each.is_summed and each.sets == 1 and limit.all()]
 
         def own_flags() -> Booleans:
             own = own_counts()
@@ -123,8 +136,14 @@ class Parts:
             in_own_table = any(each.is_summed and each.sets == 1 and stands_out(each, limit) for each, limit in at_home)
             return np.array([any(map(stands_out, trials, overall)), in_own_table and not site.withheld])
 
-        picks_out, in_own_table = site.anywhere("whether a derived column picks anyone out", own_flags)
-        return bool(picks_out), bool(in_own_table)
+        def holds() -> Integers:
+            return np.array([True, *(each.sizes[each.places >= 0].any() for each in shared)], np.int64)
+
+        (picks_out, in_own_table), sites = site.together(
+            lambda: site.anywhere("whether a derived column picks anyone out", own_flags),
+            lambda: site.sum(Release("sites that add to derived parts", "counts", exact="a count of sites"), holds),
+        )
+        return bool(picks_out or (site.count > 1 and (sites == 1).any())), bool(in_own_table)
 
     @cached_property
     def _whole(self) -> Table:
@@ -159,16 +178,16 @@ class Parts:
     def _trials(self, subgroups: Sequence[tuple[Integers, int]]) -> Iterator[_Trial]:
         """All the parts are judged before the criteria. Those of exact totals are judged in each total's rows too."""
         whole, derived = self._whole, self.table.remarks.derived
-        for sizes, needs_crowd in self._sizes(derived):
-            yield _Trial(sizes, np.zeros(len(whole), np.int64), 1, needs_crowd, is_summed=False)
+        for sizes, is_needed in self._sizes(derived):
+            yield _Trial(sizes, np.zeros(len(whole), np.int64), 1, is_needed, is_summed=False)
         left_out = 0, len(whole) - len(self.table)
         is_summed = np.pad(self.rows, left_out)
         sets = [(np.zeros(len(whole), np.int64), 1), *((np.pad(places, left_out), size) for places, size in subgroups)]
         for key in (key for key in derived if key in self.exact):
             is_filled = whole.filled(key)
             # The total of `pulse+0*chol` differs from that of `pulse` by those who lack a cholesterol.
-            sizes_in_sum = [1.0 * (whole.filled(source) & ~is_filled) for source in derived[key].sources]
+            sizes_in_sum = [(1.0 * (whole.filled(source) & ~is_filled), False) for source in derived[key].sources]
             if derived[key].kind == "number":  # the small cells of a category are hidden as any other's are
-                sizes_in_sum += [sizes * is_filled for sizes, _ in self._sizes([key])]
-            for places, size in sets:
-                yield from (_Trial(sizes, np.where(is_summed, places, -1), size) for sizes in sizes_in_sum if size)
+                sizes_in_sum += [(sizes * is_filled, is_needed) for sizes, is_needed in self._sizes([key])]
+            for (sizes, is_needed), (places, size) in product(sizes_in_sum, sets):
+                yield _Trial(sizes, np.where(is_summed, places, -1), max(size, 1), is_needed, is_summed=True)

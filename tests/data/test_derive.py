@@ -122,11 +122,19 @@ def test_sources_in_two_units_are_refused():
         train(frames, {"target": "y", "derive": "heavy=mass>50", "use": "heavy"} | QUICK)
 
 
+@pytest.mark.slow
+def test_the_data_check_sees_a_code_in_a_source():
+    frame = patients(300).assign(age=lambda own: own.age.where(own.index >= 30, 999))
+    with pytest.raises(BadInput, match="--missing age=999"):
+        train(shares(frame), {"target": "y", "method": "glm", "derive": "old=age>=65", "use": "old"} | QUICK)
+
+
 def test_differential_privacy_refuses_it_by_name():
     with pytest.raises(BadInput, match="does not cover 'derive'"):
         resolve({"target": "y", "epsilon": 1, "codebook": "{}", "derive": "old=age>=65"})
 
 
+@pytest.mark.slow
 def test_derived_features_criteria_and_targets_give_the_estimates_of_an_edited_file():
     frame = patients(400)
     bands = pd.cut(frame.age, [0, 40, 60, 100], right=False, labels=["a", "b", "c"])
@@ -146,6 +154,7 @@ def test_derived_features_criteria_and_targets_give_the_estimates_of_an_edited_f
     assert [each["estimate"] for each in found] == pytest.approx([each["estimate"] for each in expected], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_saved_model_derives_its_columns_again(tmp_path):
     frame = patients()
     X, new = frame[["dose", "age"]], pd.DataFrame({"dose": [-1.0, 0.5], "age": [30, 80]})

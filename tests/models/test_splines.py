@@ -12,10 +12,12 @@ from hedgerow.errors import BadInput
 from tests.models.studies import FAMILIES, keys_of, study
 from tests.node.test_memory import SINGLES_OUT, Network
 
-slow = pytest.mark.slow
+slow, extended = pytest.mark.slow, pytest.mark.extended
 
 
-@pytest.mark.parametrize("family", [FAMILIES[0], *(pytest.param(each, marks=slow) for each in FAMILIES[1:])])
+@pytest.mark.parametrize(
+    "family", [pytest.param(each, marks=slow if each in ("classes", "survival") else extended) for each in FAMILIES]
+)
 def test_estimates_covariances_and_joint_tests_are_the_pooled_rows(family):
     frame = study(family, 400)
     keys = keys_of(family) | {"spline": ["age", "dose=-1,0,1"], "interaction": "dose:ward"}
@@ -75,11 +77,13 @@ def test_curves_subgroups_and_predictions_are_those_of_another_basis(tmp_path):
         ({"spline": "age=50,40,60"}, "rising order"),
         ({"spline": ["age", "AGE=3"]}, "twice"),
         ({"spline": "age", "coefficients": False}, "shapes the coefficients"),
-        pytest.param({"spline": "ward"}, "holds categories", marks=slow),
-        pytest.param({"spline": "age=100,200,300"}, "among its usual values", marks=slow),
-        pytest.param({"spline": "old", "derive": "old=1*(age>50)", "use": "old"}, "too few common values", marks=slow),
-        pytest.param({"spline": "age", "term": "age"}, "part of a spline", marks=slow),
-        pytest.param({"spline": "age=30,49.9,50.1,70"}, "up to its knot at 50.1' rests on fewer", marks=slow),
+        pytest.param({"spline": "ward"}, "holds categories", marks=extended),
+        pytest.param({"spline": "age=100,200,300"}, "among its usual values", marks=extended),
+        pytest.param(
+            {"spline": "old", "derive": "old=1*(age>50)", "use": "old"}, "too few common values", marks=extended
+        ),
+        pytest.param({"spline": "age", "term": "age"}, "part of a spline", marks=extended),
+        pytest.param({"spline": "age=30,49.9,50.1,70"}, "up to its knot at 50.1' rests on fewer", marks=extended),
     ],
 )
 def test_a_spline_that_cannot_be_fitted_is_refused(keys, cause):
@@ -88,9 +92,8 @@ def test_a_spline_that_cannot_be_fitted_is_refused(keys, cause):
         federated(frame, keys_of("number") | keys)
 
 
-@slow
 @pytest.mark.privacy
-@pytest.mark.parametrize("errors", ["model", "robust"])
+@pytest.mark.parametrize("errors", [pytest.param("model", marks=extended), pytest.param("robust", marks=slow)])
 def test_no_covariance_shows_a_rare_pair_of_levels(errors):
     frame = study("classes").assign(smokes=lambda own: np.where((own.pair % 2 == 0) & (own.ward != "East"), "y", "n"))
     frame.loc[frame.index[frame.ward == "East"][-1], "smokes"] = "y"
@@ -105,7 +108,7 @@ def test_no_covariance_shows_a_rare_pair_of_levels(errors):
         assert any("no joint test of 'ward'" in each for each in metrics["warnings"])
 
 
-@slow
+@extended
 @pytest.mark.privacy
 def test_two_runs_whose_knots_have_one_person_between_them_are_stopped(tmp_path):
     network = Network(tmp_path)

@@ -24,15 +24,14 @@ PICKING = {
     "steep steps": "x=age+pulse*expit(99*(chol-300.5))-pulse*expit(99*(chol-301.5))",
     "gap": "x=pulse+0*log(abs(chol-301))",
 }
+IN_CI = {"multiple": (), "two limits": pytest.mark.slow, "pole": pytest.mark.slow}
 
 
 def are_statistics(messages):
     return any(each.release.kind == "moments" or each.tag == "histograms" for each in messages.exchanges)
 
 
-@pytest.mark.parametrize(
-    "name", [name if name == "multiple" else pytest.param(name, marks=pytest.mark.slow) for name in PICKING]
-)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=IN_CI.get(name, pytest.mark.extended)) for name in PICKING])
 def test_a_column_that_picks_out_one_person_is_stopped(tmp_path, name):
     network = Network(tmp_path)
     assert PICKS_OUT in network.verdict(derive=PICKING[name])
@@ -41,7 +40,7 @@ def test_a_column_that_picks_out_one_person_is_stopped(tmp_path, name):
     assert counts.release.noise >= 2 and np.std(counts.total) > 0.9 * counts.release.noise
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_neither_the_stop_nor_the_first_round_answers_a_question_about_her(tmp_path):
     seen = []
     for sex in "fm":
@@ -55,30 +54,36 @@ def test_neither_the_stop_nor_the_first_round_answers_a_question_about_her(tmp_p
 
 
 @pytest.mark.slow
+def test_a_second_run_with_a_nearly_equal_expression_is_stopped(tmp_path):
+    network = Network(tmp_path)
+    assert network.verdict(derive="a=pulse*(chol>=301)") == "passed"
+    assert SINGLES_OUT in network.verdict(derive="b=age+2*pulse*(chol>301)")
+
+
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "runs",
     [
-        [{"derive": "a=pulse*(chol>=301)"}, {"derive": "b=age+2*pulse*(chol>301)"}],
         [{"derive": "a=pulse*(chol>=301)"}, {"where": "chol>301"}],
         [{"derive": "a=pulse*expit(99*(chol-300.5))"}, {"derive": "b=pulse*expit(99*(chol-301.5))"}],
-        [{"derive": "a=pulse*chol", "use": "a"}, {"derive": "b=pulse*chol", "use": "b", "recode": "chol:301=302"}],
+        [{"derive": "a=pulse*age", "use": "a"}, {"derive": "b=pulse*age", "use": "b", "recode": "age:50=21"}],
     ],
-    ids=["limits", "criterion", "steep steps", "source"],
+    ids=["criterion", "steep steps", "source"],
 )
-def test_two_runs_with_nearly_equal_expressions_are_stopped(tmp_path, runs):
+def test_other_runs_that_differ_by_her_are_stopped(tmp_path, runs):
     network = Network(tmp_path)
     assert network.verdict(**runs[0]) == "passed"
     assert SINGLES_OUT in network.verdict(**runs[1])
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize("keys", [{"where": "age<=50"}, {"by": "half"}], ids=["criterion", "subgroup"])
 def test_a_part_is_judged_in_the_rows_of_each_total(tmp_path, keys):
     frames = [frame.assign(half=frame.age <= 50) for frame in clinics()]
     assert PICKS_OUT in Network(tmp_path, frames).verdict(derive="x=chol+pulse*(age>=50)", **keys)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_ordinary_columns_pass_and_are_described(tmp_path):
     network = Network(tmp_path)
     rules = [
@@ -93,12 +98,19 @@ def test_ordinary_columns_pass_and_are_described(tmp_path):
     assert mean == pytest.approx(np.mean([each.chol / each.pulse**2 for each in network.frames]), rel=0.01)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_no_site_shows_its_own_table_if_a_part_picks_out_someone_in_one(tmp_path):
     frames = [frame.assign(smokes=frame.index < smokers) for frame, smokers in zip(clinics(), (1, 30, 30), strict=True)]
     assert not Network(tmp_path, frames).run(derive="x=age+pulse*(smokes==True)").cohort.site_cells
 
 
+@pytest.mark.extended
+def test_a_column_that_only_one_site_adds_to_is_stopped(tmp_path):
+    frames = [frame.assign(beds=beds) for frame, beds in zip(clinics(), (100, 200, 500), strict=True)]
+    assert PICKS_OUT in Network(tmp_path, frames).verdict(derive="x=age+pulse*(beds==500)")
+
+
+@pytest.mark.slow
 def test_the_policy_judges_the_columns_that_it_reads(tmp_path):
     policy = {"columns": ["age", "pulse"], "identifiers": ["pulse"]}
     network = Network(tmp_path, base=GUARDED | policy)
@@ -107,6 +119,7 @@ def test_the_policy_judges_the_columns_that_it_reads(tmp_path):
     assert network.verdict(derive="x=age/10", use="x") == "passed"
 
 
+@pytest.mark.slow
 def test_a_request_shows_the_expression_and_its_columns(tmp_path):
     network = Network(tmp_path)
     network.verdict(derive="x=age+(chol==301)", use="x")

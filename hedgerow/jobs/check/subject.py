@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hedgerow.data.cells import name_key, value_key
-from hedgerow.data.criteria import Criterion, criteria_of
+from hedgerow.data.criteria import Criterion, criteria_of, side_columns
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
@@ -139,7 +139,7 @@ class Subject:
 
     @cached_property
     def columns(self) -> list[CheckedColumn]:
-        """Each column that is compared, once: the features, the targets, and those of `--where` and `--by`."""
+        """Each column that is compared, once: features, targets, and those of `--derive`, `--where` and `--by`."""
         table, settings = self.table, self.table.settings
         found: dict[str, CheckedColumn] = {}
 
@@ -157,6 +157,14 @@ class Subject:
             found[name_key(name)] = replace(column, is_target=True, is_time=bool(settings.status_columns))
         for time, name in zip(settings.target, settings.status_columns, strict=False):
             found[name_key(name)] = replace(add(name, False), is_target=True, status_of=time)
+        derived = table.remarks.derived.values()
+        measured = {key for each in derived for key in each.measured}
+        roles = set(map(name_key, [*settings.label_columns, *side_columns(table)]))
+        for each in derived:  # a code such as 999 cannot be seen in what is derived from it
+            is_decisive = self.reports_features or name_key(each.name) in roles
+            for key in each.sources:
+                column = found.get(key) or add(key, key in measured, is_decisive)
+                found[key] = replace(column, decisive=column.decisive or is_decisive)
         # A criterion may have left out just the rows that show a fault in its column.
         before_criteria = replace(table, positions=np.concatenate([table.positions, *table.excluded]))
         criteria = [criterion for criterion in criteria_of(table) if not criterion.is_date]
