@@ -18,7 +18,7 @@ import numpy as np
 from hedgerow.data.derived import Evaluation, Part
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
-from hedgerow.disclosure.differences import Crowd
+from hedgerow.disclosure.differences import FEWEST_PEOPLE, Crowd
 from hedgerow.disclosure.floor import Floor, count_units
 from hedgerow.disclosure.tables import DOMINANCE
 from hedgerow.errors import BadInput
@@ -123,7 +123,8 @@ class Parts:
             lambda: site.sum(release, own_counts),
             lambda: site.anywhere("derived parts that a crowd has", lambda: floor.is_large(own_counts())),
         )
-        overall = limits(np.where(floor.is_large(counts, site.noise(release), _CHANCES), counts, crowd.least * is_held))
+        is_large = floor.is_large(counts, site.noise(release), _CHANCES)
+        overall = limits(np.where(is_large, counts, FEWEST_PEOPLE * is_held))
         needed = [(each, limit) for each, limit in zip(trials, overall, strict=True) if each.is_needed]
         if not all(each.is_summed or limit.all() for each, limit in needed):
             return True, False

@@ -133,16 +133,20 @@ def drowned_scores(scores: Json) -> list[str]:
 def term_lines(estimates: Json) -> list[EstimateLine]:
     """Give a line for each term of one target's regression, but for its intercept.
 
-    A spline's terms mean nothing alone, so its effect at each knot stands in their place.
+    A spline's terms mean nothing alone, so its effect at each knot stands in their place. Nor does a column that is
+    crossed with a spline, which has its lines among the subgroups.
     """
     splines, lines = estimates["splines"], []
+    columns = {term["column"] for term in estimates["terms"]}
     for term in estimates["terms"]:
         column = term["column"]
         if term["term"] in splines:
             own = [each for each in estimates["contrasts"] if each["column"] == column]
             at_knots = [each for each in own if each["at"] in splines[column]["knots"] and each["p_value"] is not None]
             lines += [_estimate_line(estimates, _contrast_label(estimates, each), each) for each in at_knots]
-        elif column and not any(f":{name}:" in f":{column}:" for name in splines):
+        elif column and not any(
+            f":{name}:" in f":{column}:" or {f"{name}:{column}", f"{column}:{name}"} & columns for name in splines
+        ):
             lines.append(_estimate_line(estimates, term["term"], term))
     return lines
 
