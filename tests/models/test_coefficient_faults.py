@@ -219,7 +219,9 @@ def test_no_fold_is_summed_exactly_and_the_hessian_only_once(family):
     assert exact["regression errors"] == exact["robust errors"] == 1 and 1 <= exact["regression step"] <= 5
     assert "regression curvature" not in exact and "noisy regression step" not in exact
     sizes = {array.size for array in split(messages.totals("regression step"), numbers_too=True)[1]}
-    assert sizes == {1, 4} and {part.size for part in messages.totals("robust errors")[0]} == {4}
+    assert sizes == {1, 4}
+    # Four variances, and the covariance of the two levels of the ward.
+    assert {part.size for part in messages.totals("robust errors")[0]} == {5}
 
 
 @privacy
