@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hedgerow.data.encoding import Rows
     from hedgerow.data.table import Table
     from hedgerow.models.model import Model
+    from hedgerow.settings import Settings
 
 FILE_KEYS = ("date-order", "decimal-mark", "sheet", "encoding", "columns", "optional-columns")
 _option = partial(option, rich_help_panel="Columns, besides the model's own rules")
@@ -72,6 +73,14 @@ class InputFile:
             new = settings.model_copy(update={"missing": (), "recode": tuple(recode)})
             judge_rules(new, count_matches(replace(table, settings=new), model.schema.columns) > 0, saved=())
             return table, rows_of(model.schema, table)
+
+    def settings(self, targets: list[str]) -> "Settings":
+        """Give the settings by which the file is read where there is no model."""
+        from hedgerow.settings import resolve
+
+        return resolve(
+            self._file_keys() | {"target": targets, "missing": self.missing or [], "recode": self.recode or []}
+        )
 
     def _file_keys(self) -> dict[str, Any]:
         flags = {"columns": self.columns.split(",")} if self.columns else {}

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from hedgerow import __version__
-from hedgerow.cli import adapt, applying, federation, job_commands, private
+from hedgerow.cli import adapt, applying, federation, job_commands, labelling, private
 from hedgerow.cli.options import OVERVIEW
 from hedgerow.errors import BadInput, RunFailed
 
@@ -22,6 +22,8 @@ app.command()(applying.predict)
 app.command()(job_commands.evaluate)
 app.command()(adapt.adapt)
 app.command()(applying.embed)
+app.command(rich_help_panel="Labelling")(labelling.suggest)
+app.command(rich_help_panel="Labelling")(labelling.merge)
 app.add_typer(federation.app, name="federation", rich_help_panel="Deployment")
 app.add_typer(federation.site_app, name="site", rich_help_panel="Deployment")
 

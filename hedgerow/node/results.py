@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hedgerow.data.batches import ROW
 from hedgerow.data.read import read_cells
 from hedgerow.data.rows import rows_of
 from hedgerow.data.table import Table
@@ -46,7 +47,6 @@ from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import pack, unpack
 
 REPORT, FIGURES = "report.html", "figures.json"
-ROW = "source_row"
 _PART_CELLS = 2_000_000  # labels are predicted for about so many cells at a time, which bounds the memory
 
 

@@ -85,7 +85,7 @@ class Tally:
 
         def by_band() -> list[Floats]:
             values = own().weights, own().weights * own().mistakes
-            return [np.bincount(bands, self._by_bin(own().confidences, each)) for each in values]
+            return [sum_by(bands, self._by_bin(own().confidences, each), bands[-1] + 1) for each in values]
 
         (rows, mistakes), of_saved = site.together(
             lambda: site.sum(release, by_band),
@@ -177,4 +177,4 @@ def _not_negative(counts: Floats) -> Floats:
     """Make the running total rise. To raise each negative count to 0 would put rows in the empty bins."""
     above = np.cumsum(counts)
     rising = (np.maximum.accumulate(above) + np.minimum.accumulate(above[::-1])[::-1]) / 2
-    return np.diff(np.maximum(rising, 0), prepend=0)
+    return np.asarray(np.diff(np.maximum(rising, 0), prepend=0))
