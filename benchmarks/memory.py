@@ -116,7 +116,7 @@ def verdict(configs: list[Path], keys: dict[str, Any]) -> tuple[str, float]:
             compare_with_earlier(site, own, *arguments)
         finally:
             seconds.append(time.process_time() - start)
-        own.note_sent()
+        own.note_exact_totals()
         site.gather(Release("that it has come so far", "status"), True)
         raise BadInput(PASSED)
 

@@ -5,6 +5,7 @@ These names keep working in later releases.
 
 from hedgerow.data.encoding import Rows, input_names, standardise
 from hedgerow.data.schema import Schema
+from hedgerow.exchange.clipping import person_weights
 from hedgerow.exchange.cost import Cost
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -30,6 +31,7 @@ __all__ = [
     "Site",
     "Task",
     "input_names",
+    "person_weights",
     "record",
     "standardise",
 ]

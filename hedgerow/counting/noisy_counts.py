@@ -148,6 +148,30 @@ def share_out(counts: Floats, noise: float, parents: Integers, totals: Floats) -
     return np.asarray(units * shares / by_parent(shares))
 
 
+def nearest_counts(counts: Floats, total: float) -> Floats:
+    """Find the nearest counts that are not negative and add up to the total.
+
+    >>> nearest_counts(np.array([7.0, -2.0, 5.0]), 10).tolist()
+    [6.0, 0.0, 4.0]
+    """
+    falling = np.sort(counts)[::-1]
+    excess = float(((np.cumsum(falling) - total) / np.arange(1, len(counts) + 1)).max())
+    return np.maximum(counts - excess, 0)
+
+
+def not_negative(counts: AnyArray) -> Floats:
+    """Make up for each negative count by its neighbours along the first axis, so that the running total moves little.
+
+    To raise each to 0 would put rows in every empty cell.
+
+    >>> not_negative(np.array([3, -2, 4, 1, -1])).tolist()
+    [2.0, 0.0, 3.0, 0.0, 0.0]
+    """
+    running = np.cumsum(counts, axis=0, dtype=np.float64)
+    rising = (np.maximum.accumulate(running) + np.minimum.accumulate(running[::-1])[::-1]) / 2
+    return np.diff(rising.clip(0, np.maximum(running[-1], 0)), axis=0, prepend=0)
+
+
 def as_rows(units: Floats, rows: int, least: AnyArray | int = 0) -> Integers:
     """Turn noisy counts into whole numbers in the same proportions, which add up to `rows` if their `least` allow it.
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hedgerow.counting.noisy_counts import nearest_counts
 from hedgerow.data.codebook import Entry
 from hedgerow.data.left_out import LeftOut
 from hedgerow.data.rows import codes_of, numbers_of
@@ -174,17 +175,6 @@ def _shrunk(counts: Floats, total: float, sd: float) -> Floats:
     """Shrink counts towards even ones by James and Stein's rule."""
     gaps = counts - counts.mean()
     return nearest_counts(gaps * max(1 - (len(counts) - 1) * sd**2 / max(float(gaps @ gaps), 1e-12), 0), total)
-
-
-def nearest_counts(counts: Floats, total: float) -> Floats:
-    """Find the nearest counts that are not negative and add up to the total.
-
-    >>> nearest_counts(np.array([7.0, -2.0, 5.0]), 10).tolist()
-    [6.0, 0.0, 4.0]
-    """
-    falling = np.sort(counts)[::-1]
-    excess = float(((np.cumsum(falling) - total) / np.arange(1, len(counts) + 1)).max())
-    return np.maximum(counts - excess, 0)
 
 
 def _by_halves(counts: Floats, total: float, sd: float) -> Floats:

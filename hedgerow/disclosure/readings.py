@@ -38,7 +38,7 @@ class Reading:
     has_values
         Whether it has totals of those cells, and not only counts of the filled ones.
     levels
-        For each of its criteria that names a value, the file's own name for the column and the rows that meet it.
+        For each of its criteria that sets levels apart, the file's own name for the column and the rows that meet it.
     counted
         The file's own names for the columns whose levels its result counts, or has sums by.
     """

@@ -20,6 +20,8 @@ from typing import Protocol
 
 import numpy as np
 
+from hedgerow.data.cells import MOST_CODES
+from hedgerow.data.criteria import criteria_of
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
 from hedgerow.disclosure.differences import (
@@ -70,7 +72,7 @@ class RememberedRun:
     question
         A digest of what it asks about the people whom its options may pick out, if it has such options.
     levels
-        How many of its criteria name a value. Another run that counts that column has totals of those rows too.
+        How many of its criteria set levels apart. Another run that counts that column has totals of those rows too.
     has_passed, has_sent
         Whether it was let pass, and whether it has since sent exact totals of the values in its columns.
     """
@@ -135,10 +137,14 @@ class Memory(Protocol):
         columns: Sequence[str],
         divisions: list[Integers],
         subgroups: tuple[int, ...],
+        levels: list[int],
         needs: tuple[str, ...],
         question: str,
     ) -> None:
-        """Note how the run reads the table, with each row's place among so many `subgroups` of each `--by` column."""
+        """Note how the run reads the table, with each row's place among so many `subgroups` of each `--by` column.
+
+        `levels` are the places of the criteria that set levels apart.
+        """
 
     def recall(self) -> Recollection:
         """Say what the site remembers."""
@@ -167,9 +173,9 @@ def compare_with_earlier(
 ) -> bool:
     """Remember how this run reads the site's rows, and stop it if it would single people out beside earlier runs.
 
-    It takes one round if the run is the first or repeats another, and usually three otherwise. `--by` adds one, and
-    so do options that may pick people out. `--derive` adds two. Sites whose policies all accept the risk only remember
-    the run, which takes none.
+    It takes one round if the run is the first or repeats another, and usually three otherwise. `--by` or a limit in
+    `--where` adds one, and so do options that may pick people out. `--derive` adds two. Sites whose policies all accept
+    the risk only remember the run, which takes none.
 
     Parameters
     ----------
@@ -196,7 +202,10 @@ def compare_with_earlier(
     is_compared = not (memory.accepts_any_risk and all(each.accepts_any_risk for each in contributions.values()))
     marks = Marks.of(table, list(columns))
     by = by_columns(table) if is_compared and memory.is_exact else []
-    large = site.once(_large_subgroups, site, table, rows, by, crowd) if by else []
+    large, levels = site.together(
+        lambda: site.once(_large_subgroups, site, table, rows, by, crowd) if by else [],
+        lambda: site.once(_criteria_of_levels, site, table, is_compared),
+    )
 
     def subgroups() -> list[tuple[Integers, int]]:
         return [(_places_among(own, _buckets(table, name)), len(own)) for name, own in zip(by, large, strict=True)]
@@ -205,7 +214,7 @@ def compare_with_earlier(
         divided = [*subgroups(), *((places, 2) for places in (parts.divisions() if is_compared else ()))]
         divisions, sizes = [places for places, _ in divided], tuple(size for _, size in divided)
         needs = tuple(name for name, each in contributions.items() if not each.may_be_left_out)
-        memory.note(table, rows, columns, divisions, sizes, needs, marks.question)
+        memory.note(table, rows, columns, divisions, sizes, levels, needs, marks.question)
 
     site.once(note)
     if not is_compared:
@@ -266,6 +275,19 @@ def _large_subgroups(site: Site, table: Table, rows: Booleans, by: list[str], cr
             "rows of each with --where."
         )
     return large
+
+
+def _criteria_of_levels(site: Site, table: Table, is_compared: bool) -> list[int]:
+    """Give the places of the criteria that name a value or, as `stage>2` does, set a limit among a few levels."""
+    criteria = criteria_of(table)
+    is_level = np.array([each.is_equality for each in criteria], bool)
+
+    def are_measurements() -> Booleans:
+        return np.array([len(np.unique(hashes_of(table.whole()[each.column]))) > MOST_CODES + 1 for each in criteria])
+
+    if is_compared and not is_level.all():
+        is_level |= ~site.anywhere("limits on measurements", are_measurements)
+    return [int(place) for place in np.flatnonzero(is_level)]
 
 
 def _buckets(table: Table, name: str) -> Integers:

@@ -203,6 +203,7 @@ class SiteMemory:
         columns: Sequence[str],
         divisions: list[Integers],
         subgroups: tuple[int, ...],
+        levels: list[int],
         needs: tuple[str, ...],
         question: str,
     ) -> None:
@@ -247,8 +248,8 @@ class SiteMemory:
                 counted=[own for own in _file_names(table, counted).values() if own in names.values()],
                 levels=[
                     [_file_names(table, [each.column])[each.column], store.put(whole.meets(each))]
-                    for each in criteria_of(table)
-                    if each.is_equality
+                    for place, each in enumerate(criteria_of(table))
+                    if place in levels
                 ],
             )
             store.save("runs", self._key, entry)

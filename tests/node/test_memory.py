@@ -117,6 +117,18 @@ def test_the_run_that_completes_a_difference_of_one_person_is_stopped(tmp_path, 
 
 
 @pytest.mark.extended
+def test_a_limit_sets_a_level_apart_only_among_a_few_values(tmp_path):
+    frames = [frame.assign(stage=np.resize([1, 2, 3], 80)) for frame in clinics()]
+    for frame in frames:
+        frame.loc[:9, ["age", "stage"]] = 15, 1
+    frames[0].loc[0, "stage"] = 3  # the only child with a late stage
+    network = Network(tmp_path, frames)
+    assert network.verdict() == "passed"
+    assert SINGLES_OUT in network.verdict(where=["stage>2", "age>=18"], use="pulse")
+    assert network.verdict(where=["chol>250", "age>=18"], use="pulse") == "passed"
+
+
+@pytest.mark.extended
 def test_a_large_difference_does_not_hide_a_small_one_within_a_subgroup_or_a_column(tmp_path):
     frames = clinics()
     frames[1].loc[:11, ["chol", "sex"]] = 301, "m"

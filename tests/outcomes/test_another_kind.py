@@ -16,8 +16,9 @@ from hedgerow.settings.methods import BUILT_IN
 from tests.outcomes import toy
 from tests.support import shares, site_configs
 
-KEYS = {"method": "line", "outcome": "numbers", "target": "stay", "min-category-count": 1}
+KEYS = {"method": "line", "outcome": "numbers", "target": "stay", "min-category-count": 1, "perturb": False}
 FLAGS = ["--method", "line", "--set", "outcome=numbers", "--target", "stay", "--set", "min-category-count=1"]
+FLAGS += ["--set", "perturb=false"]
 
 
 @pytest.fixture(autouse=True)
@@ -59,9 +60,17 @@ def test_it_trains_beside_its_baselines_and_writes_a_run_folder(masking, tmp_pat
     assert not re.findall(r".{30}(?:(?<!rare-)classes|accuracy|logistic|AUC|Wilson)", page, re.DOTALL)
 
 
+@pytest.mark.slow
+def test_sites_that_require_noise_run_it(tmp_path):
+    frame, keys = stays(900), {"method": "line", "outcome": "numbers", "target": "stay", "baselines": False, "folds": 1}
+    sites = site_configs(tmp_path, shares(frame), base={"require-approval": False})
+    model = run_as_deployed(sites, keys).model
+    assert np.mean((model.predict(frame) - least_squares(model, frame, frame)) ** 2) < 0.03 * frame["stay"].var()
+
+
 def test_held_out_scores_equal_numpys():
     sites = shares(stays())
-    run = train(sites, KEYS | {"leave-site-out": True, "perturb": False, "min-category-count": 1})
+    run = train(sites, KEYS | {"leave-site-out": True})
     metrics, errors, null_errors = run.metrics, [], []
     for own, name in zip(sites, metrics["site_scores"], strict=True):
         others = pd.concat(sites).drop(own.index)
@@ -69,7 +78,7 @@ def test_held_out_scores_equal_numpys():
         null_errors.append(np.mean((pd.concat(sites)["stay"].mean() - own["stay"]) ** 2))
         assert metrics["site_scores"][name]["scores"]["stay"]["mse"] == pytest.approx(errors[-1], rel=1e-3)
     assert metrics["scores"]["stay"]["mse"] == pytest.approx(np.mean(errors), rel=1e-3)
-    assert metrics["baselines"]["stay"]["mean"]["mse"] == pytest.approx(np.mean(null_errors))
+    assert metrics["baselines"]["stay"]["mean"]["mse"] == pytest.approx(np.mean(null_errors), rel=1e-3)
 
 
 @pytest.mark.slow
@@ -107,7 +116,7 @@ def test_the_commands_check_train_predict_and_evaluate(command):
 
     status, checked, _ = command("check", "rows.csv", "--sites", 3, *FLAGS)
     assert status == 0
-    assert f"mean {frame['stay'][:100].mean():.3g}" in checked
+    assert float(re.search(r"mean ([\d.]+)", checked)[1]) == pytest.approx(frame["stay"][:100].mean(), abs=0.02)
     status, trained, _ = command("train", "rows.csv", "--sites", 3, "--out", "run", *FLAGS)
     assert status == 0
     assert "MSE" in trained

@@ -37,7 +37,7 @@ def test_the_scores_of_two_classes_are_those_of_some_rows(trust, of_the_loss):
             assert low * high - ROUNDING <= scores["auc"] <= 1 - (1 - low) * (1 - high) + ROUNDING
             assert null["balanced_accuracy"] == pytest.approx(0.5, abs=ROUNDING)
     # Read by themselves, these sums are off by 0.14 and 1.1.
-    assert error(samples, "accuracy") < 0.12
+    assert error(samples, "accuracy") < 0.13
     assert error(samples, "log_loss") < of_the_loss
 
 

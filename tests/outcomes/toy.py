@@ -4,19 +4,24 @@ from typing import ClassVar
 
 import numpy as np
 
-from hedgerow.data.rows import numbers_of
-from hedgerow.extend import Cost, Method, Predictor, Release, Settings, input_names, record, standardise
+from hedgerow.counting.distributions import NumberColumn, count_numbers
+from hedgerow.data.rows import groups_of, numbers_of
+from hedgerow.disclosure.floor import Floor
+from hedgerow.exchange.clipping import within
+from hedgerow.extend import Cost, Method, Predictor, Release, Settings, input_names, person_weights, record, standardise
 from hedgerow.numerics.intervals import loss_interval, with_intervals
 from hedgerow.outcomes.base import UNLABELLED, OutcomeKind, ScoreFormat
 from hedgerow.outcomes.scorer import Reach, Scorer, Span
 
-RIDGE = 1e-3
+RIDGE, LARGEST_SQUARE = 1e-3, 1.5
 
 
 @record(stored="toy.Quantity")
 class Quantity:
     name: str
     counts: np.ndarray  # the number of labels, and their sum
+    centre: float
+    scale: float
     kind: ClassVar[str] = "numbers"
 
     @property
@@ -37,14 +42,14 @@ class SquaredErrors(Scorer):
 
     @staticmethod
     def reaches(target):
-        return {"mse": Reach(smallest=1e-6, usual=1.0)}
+        return {"mse": Reach(smallest=1e-6, usual=target.scale**2)}
 
     def spans(self):
         return {"mse": Span(0, 2 * self.survey.reach["mse"])}
 
     def scores(self, totals):
         mse, rows = totals.means["mse"], self.shown(totals).count(self.survey.rows)
-        return {"rows": rows} | with_intervals({"mse": (mse.value, loss_interval(mse))})
+        return {"rows": rows} | with_intervals({"mse": (max(mse.value, 0), loss_interval(mse))})
 
 
 class Numbers(OutcomeKind):
@@ -59,9 +64,15 @@ class Numbers(OutcomeKind):
         numbers_of(table, name)
 
     def agree(self, site, table, names, levels):
-        labels = [numbers_of(table, name) for name in names]
-        counts = site.sum(Release("label sums", "moments"), [self.count(None, own[~np.isnan(own)]) for own in labels])
-        return tuple(map(Quantity, names, counts))
+        columns = count_numbers(site, table, groups_of(table), [NumberColumn(name) for name in names], budget=1024)
+        floor = Floor(table.settings.min_category_count)
+        labels = site.sum(
+            Release("labels", "counts", exact="published"), [int(table.filled(name).sum()) for name in names]
+        )
+        found = zip(names, labels, (column.centre_and_scale(floor) for column in columns), strict=True)
+        return tuple(
+            Quantity(name, rows * np.array([1, centre]), centre, scale) for name, rows, (centre, scale) in found
+        )
 
     def encode(self, target, table):
         return numbers_of(table, target.name)
@@ -100,23 +111,35 @@ class Line(Predictor):
     weights: list[np.ndarray]
 
     def predict(self, schema, rows):
-        return [design(schema, rows) @ weights for weights in self.weights]
+        lines = zip(schema.targets, self.weights, strict=True)
+        return [target.centre + target.scale * design(schema, rows) @ weights for target, weights in lines]
 
     def describe(self):
         return "The model was least squares."
 
 
 def fit(site, task, settings, trainings):
-    def moments(task, training):
-        for labels, known in zip(task.labels.T, task.known.T, strict=True):
-            inputs = design(task.schema, task.rows[training & known])
-            yield inputs.T @ inputs, inputs.T @ labels[training & known]
+    release = Release("normal equations", "moments", per_row=LARGEST_SQUARE, repeats=len(trainings))
+    noise = site.noise(release)
 
-    totals = site.sum(
-        Release("normal equations", "moments"),
-        lambda: [list(moments(task, rows)) for rows in trainings],
-    )
-    return [Line([np.linalg.solve(gram + RIDGE * np.eye(len(gram)), moment) for gram, moment in own]) for own in totals]
+    def products(training):
+        """The products of the inputs and the label, to which no person adds more than `per_row` promises."""
+        for target, labels, known in zip(task.schema.targets, task.labels.T, task.known.T, strict=True):
+            used = training & known
+            rows = np.column_stack(
+                [design(task.schema, task.rows[used]), (labels[used] - target.centre) / target.scale]
+            )
+            weights = person_weights(task.people, used)[used]
+            weights *= within((rows**2).mean(axis=1), LARGEST_SQUARE if noise else np.inf)
+            yield rows.T @ (rows * weights[:, None])
+
+    def solved(total):
+        total = (total + total.T) / 2  # the noise is not symmetric, and could leave the matrix without an inverse
+        ridge = RIDGE + noise * np.sqrt(2 * len(total))
+        return np.linalg.solve(total[:-1, :-1] + ridge * np.eye(len(total) - 1), total[:-1, -1])
+
+    totals = site.sum(release, lambda: [list(products(rows)) for rows in trainings])
+    return [Line(list(map(solved, own))) for own in totals]
 
 
 def cost(schema, settings, fits):

@@ -7,6 +7,7 @@ every function here returns the counts as they are.
 
 import numpy as np
 
+from hedgerow.counting.noisy_counts import not_negative
 from hedgerow.storage.records import AnyArray, Booleans, Floats
 
 # In standard deviations of the noise. Chance passes the first once in millions of cells, and the second in thousands.
@@ -98,8 +99,6 @@ def statuses_elsewhere(rest: AnyArray, own: Floats, noise: float) -> Floats:
     times = counts_elsewhere(rest.sum(axis=0), own.sum(axis=0), noise * np.sqrt(2), ordered=True)
     held, found = np.flatnonzero(times + own.sum(axis=0) * times.any()), np.zeros(rest.shape)
     if len(held):
-        below = np.cumsum(rest[:, held], axis=1, dtype=np.float64)
-        rising = (np.maximum.accumulate(below, axis=1) + np.minimum.accumulate(below[:, ::-1], axis=1)[:, ::-1]) / 2
-        found[:, held] = np.diff(np.clip(rising, 0, np.maximum(below[:, -1:], 0)), axis=1, prepend=0)
+        found[:, held] = not_negative(rest[:, held].T).T
     # The noise makes these rows less evidence than their number.
     return np.asarray(found * found.sum() / (found.sum() + noise**2 * found[:, held].size + 1e-9))

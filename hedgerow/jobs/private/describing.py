@@ -11,6 +11,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from hedgerow.counting import noisy_histograms as histograms
+from hedgerow.counting.noisy_counts import nearest_counts
 from hedgerow.counting.noisy_histograms import CELLS, Binning
 from hedgerow.data.cells import name_key, value_key
 from hedgerow.data.schema import Schema
@@ -199,7 +200,7 @@ class _BlockTotals:
         rows, sd = self._rows(block), self.counts.sd
         parts = np.split(self.counts.values[block], self.sums.slots[:-1])[1:]
         for column, counts in zip(self.sums.columns, parts, strict=True):
-            *held, missing = np.rint(histograms.nearest_counts(counts, rows)).astype(int).tolist()
+            *held, missing = np.rint(nearest_counts(counts, rows)).astype(int).tolist()
             known, margin = sum(held), None
             figures: Figures = {("", "count"): known, ("", "missing"): missing}
             for level, count in zip(column.entry.categories, held, strict=False):

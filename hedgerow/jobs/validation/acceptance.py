@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hedgerow.counting.noisy_counts import not_negative
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.validation.scored_rows import Census, ScoredRows
@@ -69,7 +70,7 @@ class Tally:
         """Give each bin's band. Each brings its own noise, so the surest, which expect hardly a mistake, are one."""
         if self.units < FEWEST_UNITS:
             return np.zeros(0, np.int64)
-        counts = _not_negative(self.site.sum(self._label_free, lambda: self._by_bin(confidences(), 1)))
+        counts = not_negative(self.site.sum(self._label_free, lambda: self._by_bin(confidences(), 1)))
         units = counts / self.census.most_rows
         bands = even_groups(units, MOST_BANDS, BAND_UNITS)
         expected = np.cumsum(np.bincount(bands, units * self._doubts))
@@ -95,7 +96,7 @@ class Tally:
 
         # The saved model has a calibration of its own, so a tier is carried over by its share of the rows. A bin is
         # taken whole or not at all, since its rows may all have one confidence.
-        in_tiers, of_saved = np.cumsum(np.maximum(rows, 1)), _not_negative(of_saved)
+        in_tiers, of_saved = np.cumsum(np.maximum(rows, 1)), not_negative(of_saved)
         above, noise = np.cumsum(of_saved), site.noise(self._label_free) * np.sqrt(1 + np.arange(len(bands)))
         taken = np.searchsorted(np.maximum.accumulate(above - noise), in_tiers + 1e-6, side="right")
         taken[-1] = len(bands)
@@ -171,10 +172,3 @@ def _decisions(site: Site, scored: ScoredRows, saved: Predictor, place: int, sha
         weights /= np.maximum(np.bincount(people, weights) / scored.census.most_rows, 1)[people]
     mistakes = np.append(labels != held_out.truth, np.ones(len(unnamed), bool))
     return Decisions(np.append(confidences, saved_confidences[len(labels) :]), mistakes, saved_confidences, weights)
-
-
-def _not_negative(counts: Floats) -> Floats:
-    """Make the running total rise. To raise each negative count to 0 would put rows in the empty bins."""
-    above = np.cumsum(counts)
-    rising = (np.maximum.accumulate(above) + np.minimum.accumulate(above[::-1])[::-1]) / 2
-    return np.asarray(np.diff(np.maximum(rising, 0), prepend=0))

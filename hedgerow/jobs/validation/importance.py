@@ -6,6 +6,7 @@ import numpy as np
 
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
+from hedgerow.disclosure.floor import group_sizes
 from hedgerow.disclosure.scores import Shown
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -88,7 +89,11 @@ def _rises(
     """Give each target's rises in loss, as (columns, rows), when a column is drawn from other rows of the site."""
     task, size = sample.task, len(sample.rows)
     loss = kind_of(task.schema).loss
-    donors = task.rows[generator.integers(max(len(task.rows), 1), size=size)]
+    if task.groups is None or not size:
+        donors = task.rows[generator.integers(max(len(task.rows), 1), size=size)]
+    else:  # a person with many rows must not lend theirs to many others
+        chances = 1 / group_sizes(task.groups)
+        donors = task.rows[generator.choice(len(chances), size, p=chances / chances.sum())]
 
     def losses_without(names: list[str | None]) -> Floats:
         """Give losses as (targets, names, rows). Several copies of the sample share one call of each model."""

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hedgerow.counting.noisy_counts import nearest_counts
 from hedgerow.disclosure.scores import octave_of
 from hedgerow.jobs.validation.means import Sum, scaled, squared
 from hedgerow.numerics.intervals import Estimate
@@ -85,8 +86,10 @@ class Reconciler:
             if ("squares", name) in fitted:
                 squares, (of_squares,) = (rows * each for each in fitted["squares", name])
                 found[name] = found[name]._replace(squares=squares, of_squares=float(of_squares))
-        labels = np.maximum(fitted["labels", ""].means, 0)
-        knowing = scorer.with_labels((labels * rows / max(labels.sum(), 1e-9)).reshape(survey.labels.shape))
+        labels = rows * fitted["labels", ""].means
+        knowing = (
+            scorer.with_labels(nearest_counts(labels, rows).reshape(survey.labels.shape)) if len(labels) else scorer
+        )
         return cls(knowing, possible, weights), found, self._read_counts(fitted)
 
     def rival(

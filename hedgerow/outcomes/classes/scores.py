@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 
+from hedgerow.counting.noisy_counts import nearest_counts
 from hedgerow.data.schema import Target
 from hedgerow.disclosure.scores import Shown
 from hedgerow.numerics import intervals, newton
@@ -281,9 +282,7 @@ class ClassScorer(Scorer):
     @cached_property
     def _rows(self) -> Floats:
         """The rows of each class, which add up to the exact total."""
-        counts = self.survey.labels
-        kept = np.maximum(counts + (self.survey.rows - counts.sum()) / len(counts), 0)
-        return np.asarray(kept * self.survey.rows / max(kept.sum(), 1e-9)).round(9)
+        return nearest_counts(self.survey.labels, self.survey.rows).round(9)
 
     @cached_property
     def _is_present(self) -> Booleans:

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from hedgerow.counting.noisy_counts import not_negative
 from hedgerow.disclosure.scores import Shown
 from hedgerow.numerics import intervals
 from hedgerow.numerics.intervals import Estimate, Json, Scored, divide, plain, share_of
@@ -322,9 +323,7 @@ def _outliving(discrete: bool) -> float:
 
 def _positive(table: Floats, rows: float) -> Floats:
     """Make a noisy life table add up to its rows, with no negative count. Its running totals move little."""
-    running = np.cumsum(table + (rows - table.sum()) / table.size, axis=0)
-    rising = (np.maximum.accumulate(running) + np.minimum.accumulate(running[::-1])[::-1]) / 2
-    counts = np.diff(rising.clip(0, np.maximum(running[-1], 0)), axis=0, prepend=0)
+    counts = not_negative(table + (rows - table.sum()) / table.size)
     return np.asarray(counts * rows / max(counts.sum(), 1e-9)).round(9)
 
 
