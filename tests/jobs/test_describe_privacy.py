@@ -51,6 +51,19 @@ def test_no_exact_total_tells_one_row_in_a_cell_from_two():
         np.testing.assert_allclose(totals, two[tag], atol=1e-9)
 
 
+def test_no_exact_total_of_a_rounded_table_tells_a_site_that_nobody_else_is_in_a_cell():
+    def run(elsewhere):
+        frame = with_a_rare_cell(1)[["arm", "ward"]].assign(stent="no")
+        frame.loc[[*range(0, 80, 2), *range(150, 220), *[1][:elsewhere]], "stent"] = "yes"
+        return frame, *exact_totals([frame[::2], frame[1::2]], by="arm")
+
+    (frame, result, nobody), (_, _, somebody) = run(0), run(1)
+    np.testing.assert_array_equal(nobody["large counts by subgroup"], somebody["large counts by subgroup"])
+    assert 70 in nobody["large counts by subgroup"] and 40 not in nobody["large counts by subgroup"]
+    assert not hidden(result.cohort.cells, column="stent")
+    assert cell_errors(frame, "arm", result.cohort.cells, {})["counts"] <= 5
+
+
 @pytest.mark.parametrize("by", ["arm", pytest.param(["smoker", "arm"], marks=pytest.mark.slow)])
 def test_no_exact_total_gives_the_values_of_a_rare_subgroup(by):
     frame = visits().assign(

@@ -1,16 +1,20 @@
 """Count each variable's slots in each line, so that no total holds a small count or gives one by subtraction.
 
 1. The sites sum noisy counts. A cell that is not shown to be large is *doubtful*.
-2. They learn one fact: whether any doubtful cell of the whole table holds a row.
-3. If none does, they sum every cell exactly. Otherwise they sum only the parts, and count the rows of a part's doubtful
-   cells with its largest. The noisy counts then tell about how many those were, and give the other lines.
+2. They learn whether any doubtful cell of the whole table holds a row, and which cells are *spread*: large even without
+   any one site. That site could subtract its own rows from any other cell, and find that nobody else is in it.
+3. If no doubtful cell holds a row, the table is published exactly, so they sum every cell exactly. Otherwise they sum
+   only the parts, and *merge* the cells of a part that are not spread with its largest. The noisy counts then tell
+   about how many rows those held, and give the other lines.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from hedgerow.data.encoding import OTHER
+from hedgerow.disclosure.stretches import large_elsewhere
 from hedgerow.disclosure.tables import count_noisily
 from hedgerow.exchange.releases import Release
 from hedgerow.jobs.describe.lines import Lines
@@ -74,37 +78,54 @@ def count_with_noise(lines: Lines, variables: Sequence[Variable]) -> list[NoisyC
     return found
 
 
-def has_small_cell(lines: Lines, variables: Sequence[Variable], noisy: Sequence[NoisyCounts]) -> bool:
-    """Take the second step, in one round."""
-
-    def own() -> Booleans:
-        counts = (lines.count(each.slots_of(lines.table), each.slots, in_units=False) for each in variables)
-        return np.array([any(own[known.doubtful].any() for own, known in zip(counts, noisy, strict=True))])
-
-    return bool(lines.site.anywhere("a small cell", own)[0])
-
-
 def count_exactly(
-    lines: Lines, variables: Sequence[Variable], noisy: Sequence[NoisyCounts], has_small: bool
-) -> list[Counts]:
-    """Take the third step, in one round."""
-    doubtful = [each.doubtful & has_small for each in noisy]
-    has_doubtful_subgroup = any(own.any() for own in doubtful[: len(lines.by)])
-    summed = [
-        each.large.any(axis=1) & (lines.are_parts | (not own.any() and not has_doubtful_subgroup))
-        for each, own in zip(noisy, doubtful, strict=True)
-    ]
-    largest = [np.where(each.large, each.rows, -np.inf).argmax(axis=1) for each in noisy]
+    lines: Lines, variables: Sequence[Variable], noisy: Sequence[NoisyCounts]
+) -> tuple[list[Counts], bool]:
+    """Take the other two steps, in two rounds. Also say whether a doubtful cell holds a row."""
+    site = lines.site
 
-    def own_counts(place: int) -> Integers:
-        variable, slots = variables[place], np.arange(variables[place].slots)
-        counted_in = np.where(noisy[place].large, slots, largest[place][:, None])
-        counted_in = np.where(summed[place][:, None], counted_in, -1)[lines.of_rows, variable.slots_of(lines.table)]
+    def own_units() -> list[Integers]:
+        return [lines.count(each.slots_of(lines.table), each.slots, in_units=True) for each in variables]
+
+    def own_small() -> Booleans:
+        return np.array([any(own[known.doubtful].any() for own, known in zip(own_units(), noisy, strict=True))])
+
+    def own_large() -> list[Integers]:
+        return [own * known.large for own, known in zip(own_units(), noisy, strict=True)]
+
+    (has_small,), spread = site.together(
+        lambda: site.anywhere("a small cell", own_small),
+        lambda: large_elsewhere(site, "large counts at several sites", lines.floor, own_large),
+    )
+    has_doubtful_subgroup = has_small and any(each.doubtful.any() for each in noisy[: len(lines.by)])
+    plans = [_plan(lines, *own, has_small, has_doubtful_subgroup) for own in zip(noisy, spread, strict=True)]
+
+    def own_counts(variable: Variable, plan: _Plan) -> Integers:
+        counted_in = np.where(plan.merged, plan.largest[:, None], np.arange(variable.slots))
+        counted_in = np.where(plan.summed[:, None], counted_in, -1)[lines.of_rows, variable.slots_of(lines.table)]
         return np.array([lines.count(counted_in, variable.slots, in_units) for in_units in (False, True)])
 
     release = Release("large counts by subgroup", "counts", exact="the table's counts, once shown to be large")
-    totals = lines.site.sum(release, lambda: [own_counts(place) for place in range(len(variables))])
-    return [_completed(lines, *own) for own in zip(totals, noisy, doubtful, summed, largest, strict=True)]
+    totals = site.sum(release, lambda: [own_counts(*own) for own in zip(variables, plans, strict=True)])
+    return [_completed(lines, *own) for own in zip(totals, noisy, plans, strict=True)], bool(has_small)
+
+
+class _Plan(NamedTuple):
+    """Which lines of one variable are `summed` exactly, and which cells are `merged` with their line's `largest`."""
+
+    summed: Booleans
+    merged: Booleans
+    largest: Integers
+
+
+def _plan(lines: Lines, noisy: NoisyCounts, spread: Booleans, has_small: bool, has_doubtful_subgroup: bool) -> _Plan:
+    spread = spread & noisy.large
+    may_be_largest = np.where(spread.any(axis=1, keepdims=True), spread, noisy.large)
+    largest = np.where(may_be_largest, noisy.rows, -np.inf).argmax(axis=1)
+    merged = (noisy.doubtful | (noisy.large & ~spread)) & has_small
+    merged[np.arange(len(largest)), largest] &= ~noisy.large.any(axis=1)
+    summed = noisy.large.any(axis=1) & (lines.are_parts | (not merged.any() and not has_doubtful_subgroup))
+    return _Plan(summed, merged, largest)
 
 
 def _possible(lines: Lines, place: int, held: Booleans, has_rest: list[bool]) -> Booleans:
@@ -118,35 +139,34 @@ def _possible(lines: Lines, place: int, held: Booleans, has_rest: list[bool]) ->
     return possible
 
 
-def _completed(
-    lines: Lines, total: Integers, noisy: NoisyCounts, doubtful: Booleans, summed: Booleans, largest: Integers
-) -> Counts:
+def _completed(lines: Lines, total: Integers, noisy: NoisyCounts, plan: _Plan) -> Counts:
     """Fill in, from the noisy counts, what was not summed exactly."""
-    exact_rows, units = total
-    few = _in_doubtful_cells(exact_rows, noisy, doubtful, summed, largest)
-    rows = np.where(summed[:, None], exact_rows, noisy.rows * noisy.large) + few
+    (exact_rows, units), (summed, merged, largest) = total, plan
+    few = _in_merged_cells(exact_rows, noisy, plan)
+    rows = np.where(summed[:, None], exact_rows + few, noisy.rows.clip(0) * (noisy.large | merged))
     rows[summed, largest[summed]] -= few[summed].sum(axis=1)
-    hidden = doubtful | lines.floor.is_small(units)
+    hidden = (merged & noisy.doubtful) | lines.floor.is_small(units)
     if not summed[0] and lines.by:
         # The parts give everyone's count more closely than its own noisy count does, unless several are estimates.
-        is_estimate = doubtful | (doubtful.any(axis=1, keepdims=True) & (np.arange(rows.shape[1]) == largest[:, None]))
+        is_estimate = merged | (merged.any(axis=1, keepdims=True) & (np.arange(rows.shape[1]) == largest[:, None]))
         parts = lines.are_parts
         rows[0] = np.where(is_estimate[parts].sum(axis=0) > 2, noisy.rows[0], rows[parts].sum(axis=0))
         hidden[0] &= ~(noisy.large & ~hidden)[parts].any(axis=0)
     return Counts(np.maximum(rows, noisy.large), units, hidden, summed)
 
 
-def _in_doubtful_cells(
-    exact_rows: Integers, noisy: NoisyCounts, doubtful: Booleans, summed: Booleans, largest: Integers
-) -> Floats:
-    """Estimate the rows of each doubtful cell.
+def _in_merged_cells(exact_rows: Integers, noisy: NoisyCounts, plan: _Plan) -> Floats:
+    """Estimate the rows of each merged cell of the lines that were summed.
 
-    Those of a summed line were counted with its largest cell. Their number is estimated both by their own noisy counts
-    and by what that cell holds beyond its noisy count. Clipping each of many cells first would add up to a large bias.
+    Their number is estimated both by their own noisy counts and by what the largest cell holds beyond its noisy count.
+    Clipping each of many cells first would add up to a large bias.
     """
-    at_largest, cells = (np.arange(len(largest)), largest), doubtful.sum(axis=1)
-    by_own, by_largest = (noisy.rows * doubtful).sum(axis=1), (exact_rows - noisy.rows)[at_largest]
+    at_largest, cells = (np.arange(len(plan.largest)), plan.largest), plan.merged.sum(axis=1)
+    by_own, by_largest = (noisy.rows * plan.merged).sum(axis=1), (exact_rows - noisy.rows)[at_largest]
     in_all = np.maximum(np.minimum((by_own + cells * by_largest) / (1 + cells), exact_rows[at_largest] - 1), 0)
-    each = np.maximum(noisy.rows, 1e-9) * doubtful
+    # The large cells keep their own estimates, and the doubtful ones share what is left.
+    shift = (in_all - by_own) / np.maximum(cells, 1)
+    large = np.maximum(noisy.rows + shift[:, None], 1) * (plan.merged & noisy.large)
+    each = np.maximum(noisy.rows, 1e-9) * (plan.merged & noisy.doubtful)
     shares = each / np.maximum(each.sum(axis=1, keepdims=True), 1e-9)
-    return np.asarray(np.where(summed[:, None], in_all[:, None] * shares, noisy.rows.clip(0) * doubtful))
+    return np.asarray(large + np.maximum(in_all - large.sum(axis=1), 0)[:, None] * shares)

@@ -141,14 +141,12 @@ class _TableCounter:
             lambda: by_site.must_round(lines, self.columns),
         )
 
-        def count_cells() -> tuple[list[Counts], bool]:
-            has_small = counts.has_small_cell(lines, variables, noisy)
-            return counts.count_exactly(lines, variables, noisy, has_small), has_small
-
         def closer(known: dict[int, list[Cumulative]]) -> dict[int, list[Cumulative]]:
             return each_measurement(lambda at, counter: counter.count_closely(known[at], noisy[at].rows[:, OTHER]))
 
-        (exact, has_small), near = site.together(lambda: site.shared(count_cells), lambda: closer(closer(wide)))
+        (exact, has_small), near = site.together(
+            lambda: site.shared(counts.count_exactly, lines, variables, noisy), lambda: closer(closer(wide))
+        )
 
         def summarise(place: int, counter: QuartileCounter) -> Floats:
             medians = site.shared(counter.medians, near[place], noisy[place].rows[:, OTHER])
@@ -159,7 +157,8 @@ class _TableCounter:
 
         def quartiles_of(place: int, counter: QuartileCounter) -> Quartiles:
             rows, is_hidden = exact[place].rows[:, OTHER], exact[place].hidden[:, OTHER]
-            units = np.where(exact[place].summed, exact[place].units[:, OTHER], rows / lines.group_size)
+            units = exact[place].units[:, OTHER]
+            units = np.where(units > 0, units, rows / lines.group_size)
             wanted = ~is_hidden & has_quartiles(np.minimum(rows, units), lines.floor)
             close = site.shared(counter.count_closely, near[place], rows)
             found = counter.settle(close, rows, wanted) if shown.is_exact else counter.estimate(close, rows)
