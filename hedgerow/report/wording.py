@@ -106,7 +106,7 @@ def cohort_note(metrics: Json) -> str:
     if cohort["rounded_to"] > 1:
         sentences.append(
             f"So that subtraction gives no small count back, the counts are rounded to the nearest "
-            f"{cohort['rounded_to']}, and those beside a small one may be a few rows further off."
+            f"{cohort['rounded_to']}, and some may be a few rows further off."
         )
     return " ".join(sentences)
 
