@@ -8,7 +8,7 @@ with zeros. A ramp is a rule of one condition. Only models of releases 0.1.0 and
 import numpy as np
 
 from hedgerow.models.rvfl.backbone import MOST_FEATURE, Backbone, Layer
-from hedgerow.models.rvfl.inputs import Draws, InputEncoding, made_up_inputs
+from hedgerow.models.rvfl.inputs import Draws, InputEncoding
 from hedgerow.storage.records import Floats, Singles, record
 
 DEPTH = 6
@@ -16,7 +16,6 @@ NO_RULES = np.zeros((0, DEPTH, 3), np.float32)
 MOST_STEP_BINS = 64
 # The median, in radians for a standard deviation, and its logarithm's spread.
 FREQUENCIES, TUNED_FREQUENCIES = (1.6, 0.55), (1.2, 0.45)
-MERIT_POWER = 2
 
 
 @record(stored="Features")
@@ -58,19 +57,12 @@ def draw_waves(inputs: InputEncoding, count: int, draws: Draws) -> Layer:
     return _waves(inputs, directions, np.ones(len(inputs.column_names)), FREQUENCIES, draws)
 
 
-def redraw_waves(inputs: InputEncoding, waves: Layer, weights: Floats, draws: Draws) -> Layer:
-    """Draws as many waves again, along the directions in which these ones have learned to change the scores.
-
-    `weights` is of shape (scores, waves). The new directions have the covariance of the scores' gradients at made-up
-    rows, as in a recursive feature machine (Radhakrishnan et al., 2024).
-    """
-    draws /= "tuned waves"
-    sines = np.sin(waves(made_up_inputs(inputs, draws))).T
-    by_score = np.array_split(sines, len(weights))  # many scores share the rows out
-    gradients = np.vstack([(own * each) @ waves.weights for own, each in zip(by_score, weights, strict=True)])
-    directions = (draws / "weights").normal(len(waves) * len(gradients)).reshape(len(waves), -1) @ gradients
+def draw_waves_along(inputs: InputEncoding, gradients: Floats, count: int, draws: Draws) -> Layer:
+    """Draws waves whose directions have the covariance of some `gradients`, of shape (rows, inputs)."""
+    gradients = gradients + 1e-9  # they may all be zero
+    directions = (draws / "weights").normal(count * len(gradients)).reshape(count, -1) @ gradients
     merits = np.bincount(inputs.column, (gradients**2).mean(axis=0) * inputs.variances)
-    return _waves(inputs, directions, (merits / merits.max() + 1e-3) ** MERIT_POWER, TUNED_FREQUENCIES, draws)
+    return _waves(inputs, directions, (merits / merits.max() + 1e-3) ** 2, TUNED_FREQUENCIES, draws)
 
 
 def _waves(
@@ -91,14 +83,18 @@ def _waves(
     return Layer.of(weights, 2 * np.pi * (draws / "phases").uniform(count)[:, 0])
 
 
-def steps_of(inputs: InputEncoding, count: int) -> Singles:
-    """The piecewise-linear encoding of the numbers (Gorishniy et al., 2022), in at most `count` quantile bins."""
-    bins = min(MOST_STEP_BINS, count // max(inputs.numbers, 1))
-    if bins < 2 or not inputs.numbers:
+def steps_of(inputs: InputEncoding, count: int, merits: Floats | None = None) -> Singles:
+    """The piecewise-linear encoding of the numbers (Gorishniy et al., 2022), in at most `count` quantile bins.
+
+    The numbers share them equally, or else get two each and share the rest by their `merits`.
+    """
+    spare = count - 2 * inputs.numbers
+    if spare < 0 or not inputs.numbers:
         return NO_RULES
+    merits = np.ones(inputs.numbers) if merits is None or not merits.any() else merits
     ramps = []
-    for place in range(inputs.numbers):
-        values = inputs.knots(place)[0]
+    for place, more in enumerate(spare * merits // merits.sum()):
+        values, bins = inputs.knots(place)[0], min(2 + int(more), MOST_STEP_BINS)
         edges = values[np.unique(np.linspace(0, len(values) - 1, bins + 1).round().astype(np.int64))]
         ramps.append(np.column_stack([np.full(len(edges) - 1, place), edges[:-1], edges[1:]]))
     return np.pad(np.vstack(ramps).astype(np.float32)[:, None], [(0, 0), (0, DEPTH - 1), (0, 0)])

@@ -1,5 +1,6 @@
 """The size of the default model, and what fitting it costs. Both follow from the schema, so all sites agree."""
 
+import math
 from dataclasses import dataclass
 
 from hedgerow.data.encoding import input_names
@@ -21,6 +22,9 @@ HELD_OUT_LABELS, HELD_OUT_SHARES = 3000, (0.03, 0.2)
 SMALL_LABELS, SMALL_STEPS, LARGE_STEPS, LAST_STEPS = 1000, 8, 12, 4
 FIRST_STEPS, TUNED_STEPS = 6, 24  # before the waves may be drawn again, and after
 MOST_TUNED_TARGETS = 4
+INFORMATIVE_FOR_A_PAIR = 10  # labels, so that the sum of pairs says little of any one
+FIRST_WAVES = 224  # are enough to show whether more would pay
+LONG_TABLE = 40_000  # labels. On more, further rounds cost little beside the rows, and a faint pattern is worth them.
 BLEND_ROUNDS = 2
 
 
@@ -32,25 +36,31 @@ class Plan:
     ----------
     settings
         The run's, with the autoencoders narrowed if a site caps the features.
-    ramps, waves
-        The most ramps along the numbers, and the number of random features.
+    ramps
+        The most ramps along the numbers.
+    first_waves, waves
+        The number of random features at first, and if they are drawn again.
     held_out
         The share of a fit's rows that choose the blend and stop the trees. With none, there are no trees.
     steps, last_steps
         The most gradients without the held-out rows, and the most with them afterwards.
     tuned_steps
         The most gradients on waves that are drawn again. With none, they never are.
+    has_pairs
+        Whether the sites first look for pairs of numbers that act together.
     tree_rounds
         The trees' most rounds.
     """
 
     settings: RVFLSettings
     ramps: int
+    first_waves: int
     waves: int
     held_out: float
     steps: int
     last_steps: int
     tuned_steps: int
+    has_pairs: bool
     tree_rounds: int
 
     @staticmethod
@@ -70,16 +80,26 @@ class Plan:
         ramps = ramps if waves else 0
         rounds = settings.rounds - settings.layers - 1  # those that are left for gradients
         has_trees = informative >= MANY_INFORMATIVE if settings.trees is None else settings.trees
-        tuned = min(rounds - FIRST_STEPS - 1 - has_trees * (LAST_STEPS + BLEND_ROUNDS), TUNED_STEPS)
+        tuned = min(rounds - FIRST_STEPS - 2 - has_trees * (LAST_STEPS + BLEND_ROUNDS), TUNED_STEPS)
         may_tune = waves and informative >= MANY_INFORMATIVE and len(schema.targets) <= MOST_TUNED_TARGETS
         tuned = tuned if may_tune and tuned >= LARGE_STEPS else 0
+        pairs = bool(tuned) and 0 < pairs_of(schema) <= informative / INFORMATIVE_FOR_A_PAIR
+        first = min(waves, FIRST_WAVES) if tuned and settings.features is None and labels < LONG_TABLE else waves
         if not has_trees or rounds < 2 * LAST_STEPS:
             steps = SMALL_STEPS if labels < SMALL_LABELS else LARGE_STEPS
-            return Plan(settings, ramps, waves, 0.0, max(min(steps, rounds), 1), 0, tuned, 0)
+            return Plan(settings, ramps, first, waves, 0.0, max(min(steps, rounds), 1), 0, tuned, pairs, 0)
         least, most = HELD_OUT_SHARES
         held_out = min(max(HELD_OUT_LABELS / max(labels, 1), least), most)
         steps = min(rounds - LAST_STEPS, LARGE_STEPS)
-        return Plan(settings, ramps, waves, held_out, steps, LAST_STEPS, tuned, settings.rounds - BLEND_ROUNDS)
+        return Plan(
+            settings, ramps, first, waves, held_out, steps, LAST_STEPS, tuned, pairs, settings.rounds - BLEND_ROUNDS
+        )
+
+
+def pairs_of(schema: Schema) -> int:
+    """How many entries the sums of pairs have, in one fit of every target."""
+    outputs = sum(kind_of(schema).guarded(target).outputs for target in schema.targets)
+    return outputs * math.comb(len(schema.numeric), 2)
 
 
 def code_count(settings: RVFLSettings) -> int:
@@ -93,13 +113,14 @@ def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
     settings, steps = plan.settings, plan.steps + plan.last_steps
     backbone = min(len(inputs.names), MOST_DIRECT) + code_count(settings)
     layer = NUMBER_BYTES * (settings.width + 1) * (backbone + settings.width)
-    width = backbone + len(steps_of(inputs, plan.ramps)) + plan.waves
-    network, for_network = cost_of_ridge(schema, width, fits, steps), settings.layers + 1 + steps
+    width = backbone + len(steps_of(inputs, plan.ramps))
+    network, for_network = cost_of_ridge(schema, width + plan.first_waves, fits, steps), settings.layers + 1 + steps
     sent, largest = settings.layers * layer + network.bytes_per_site, max(layer, network.largest_message)
     if plan.tuned_steps:  # every fit may then have a Gram matrix of its own
-        tuned = cost_of_ridge(schema, width, 1, plan.tuned_steps + plan.last_steps)
+        tuned = cost_of_ridge(schema, width + plan.waves, 1, plan.tuned_steps + plan.last_steps)
         sent, largest = sent + fits * tuned.bytes_per_site, max(largest, fits * tuned.largest_message)
-        for_network += FIRST_STEPS + 1 + plan.tuned_steps - plan.steps
+        sent += plan.has_pairs * fits * NUMBER_BYTES * (pairs_of(schema) + len(schema.targets))
+        for_network += FIRST_STEPS + 1 + plan.has_pairs + plan.tuned_steps - plan.steps
     trees = [forecast(schema, target, plan.tree_rounds) for target in range(len(schema.targets)) if plan.held_out]
     for_both = max([for_network, *(each.rounds for each in trees)]) + BLEND_ROUNDS * bool(trees)
     return Cost(

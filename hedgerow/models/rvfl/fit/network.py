@@ -14,7 +14,8 @@ from hedgerow.data.schema import Schema
 from hedgerow.exchange.clipping import Clipping
 from hedgerow.exchange.site import Site
 from hedgerow.models.rvfl.backbone import bare_backbone
-from hedgerow.models.rvfl.features import Features, draw_waves, redraw_waves, steps_of
+from hedgerow.models.rvfl.features import Features, draw_waves, steps_of
+from hedgerow.models.rvfl.fit import tuning
 from hedgerow.models.rvfl.fit.autoencoders import stack
 from hedgerow.models.rvfl.inputs import Draws, inputs_of
 from hedgerow.models.rvfl.plan import FIRST_STEPS, Plan
@@ -27,11 +28,6 @@ from hedgerow.storage.records import Booleans
 # What the inputs, codes, waves and ramps are expected to explain before any label is read. A low share brings more
 # noise, and on a table too small for trees, such features tell people apart more than they predict.
 SHARES, SMALL_SHARES, TUNED_SHARES = (1.0, 0.02, 0.15, 0.3), (1.0, 0.02, 0.03, 0.3), (1.0, 0.02, 0.5, 0.3)
-WAVES = 2  # the place of their block
-# The waves are drawn again if they are worth this many nats a person, for each unit of the doubt that is left. They
-# are credited with a little, so that classes which nearly separate get the further steps too.
-WORTH_TUNING, CREDIT = 0.07, 0.008
-LONG_TABLE = 40_000  # labels. On more, less will do, since further rounds cost little beside the rows.
 
 
 class FittedNetwork(NamedTuple):
@@ -57,12 +53,16 @@ def fit_networks(
     def fit_mask(number: int) -> FittedNetwork:
         own, first_steps = network, min(FIRST_STEPS, plan.steps)
         fits = descended(starts[number * targets : (number + 1) * targets], first_steps - 1)
-        is_tuned = bool(
-            plan.tuned_steps
-            and max(map(_worth_of_waves, fits)) > WORTH_TUNING * min(LONG_TABLE / max(schema.labels, 1), 1)
+        pairs = (
+            [np.zeros((fit.state.guard.outputs, len(schema.numeric), len(schema.numeric))) for fit in fits]
+            if plan.tuned_steps
+            else []
         )
+        if plan.has_pairs:
+            pairs = site.together(*(partial(site.shared, tuning.find_pairs, fit, network) for fit in fits))
+        is_tuned = any(map(tuning.pays, fits, pairs))
         if is_tuned:
-            own = site.shared(_tuned, schema, plan, network, fits)
+            own = site.shared(tuning.tuned, network, plan, fits, pairs)
             tuned = _design(f"network {number + 1}, tuned", schema, own, TUNED_SHARES)
             repeats = repeats_of(schema, plan.tuned_steps, len(masks))[number]
             earlier = [fit.state for fit in fits]
@@ -77,21 +77,6 @@ def fit_networks(
     return site.together(*(partial(fit_mask, number) for number in range(len(masks))))
 
 
-def _worth_of_waves(fit: Fit) -> float:
-    """What the waves' part of the scores is worth, as a share of the loss that is left."""
-    regression, spectrum, state = fit
-    waves = state.weights * (regression.layout.blocks == WAVES)
-    return (float(spectrum.variance_of(waves) @ state.curvatures / state.sizes[0]) + CREDIT) / state.doubt
-
-
-def _tuned(schema: Schema, plan: Plan, network: Network, fits: list[Fit]) -> Network:
-    is_wave = fits[0].regression.layout.blocks == WAVES
-    weights = np.vstack([fit.state.weights[:, is_wave] / fit.state.dispersion**0.5 for fit in fits])
-    inputs, draws = inputs_of(schema, network.scaling), Draws(str(plan.settings.seed))
-    waves = redraw_waves(inputs, network.features.waves, weights, draws)
-    return replace(network, features=replace(network.features, waves=waves))
-
-
 def _agree_network(site: Site, task: Task, plan: Plan) -> Network:
     """Trains the autoencoders on every row, labelled or not, and draws the other features."""
     settings = plan.settings
@@ -100,7 +85,7 @@ def _agree_network(site: Site, task: Task, plan: Plan) -> Network:
     if settings.layers:
         clipping = Clipping.agree(site, task.people, task.schema.rows, task.groups is not None)
         backbone = stack(site, task, clipping, inputs, backbone, settings, draws / "autoencoders")
-    features = Features.of(draw_waves(inputs, plan.waves, draws), steps_of(inputs, plan.ramps))
+    features = Features.of(draw_waves(inputs, plan.first_waves, draws), steps_of(inputs, plan.ramps))
     return Network(settings.inputs, backbone, features)
 
 
