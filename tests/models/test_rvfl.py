@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.datasets import load_breast_cancer, load_wine, make_blobs
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import log_loss
 
 from hedgerow.engines.embedded import train
@@ -214,3 +215,24 @@ def test_a_wide_table_is_projected():
 def test_settings_that_cannot_work_together_are_refused(config, message):
     with pytest.raises(BadInput, match=message):
         resolve({"target": "y", **config})
+
+
+def test_two_numbers_that_act_only_together_are_found_among_many():
+    random = np.random.default_rng(9)
+    frame = pd.DataFrame(random.normal(size=(4000, 16)).round(3)).add_prefix("x")
+    truth = 2 * frame["x3"] * frame["x11"]
+    frame["y"] = (random.logistic(size=len(frame)) < truth).astype(int)
+    model = fitted(frame[:2600], sites=2, features=None, trees=False).model
+    best = log_loss(frame["y"][2600:], 1 / (1 + np.exp(-truth[2600:])))
+    assert log_loss(frame["y"][2600:], model.predict_proba(frame[2600:])) < best + 0.04 < np.log(2) - 0.1
+    assert "along what a first fit found" in model.predictor.describe()
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.extended) for seed in range(1, 6))])
+def test_classes_that_nearly_separate_are_learned_steadily(seed):
+    """Their curvature gathers on a few rows, where a step by the Gram matrix alone overshoots."""
+    features, labels = make_blobs(1800, 6, centers=6, cluster_std=2.2, random_state=3)
+    frame = pd.DataFrame(features).add_prefix("x").assign(y=labels)
+    best = LinearDiscriminantAnalysis().fit(features[:900], labels[:900]).predict_proba(features[900:])
+    model = fitted(frame[:900], trees=False, seed=seed).model
+    assert log_loss(labels[900:], model.predict_proba(frame[900:])) < log_loss(labels[900:], best) + 0.04

@@ -53,14 +53,9 @@ def fit_networks(
     def fit_mask(number: int) -> FittedNetwork:
         own, first_steps = network, min(FIRST_STEPS, plan.steps)
         fits = descended(starts[number * targets : (number + 1) * targets], first_steps - 1)
-        pairs = (
-            [np.zeros((fit.state.guard.outputs, len(schema.numeric), len(schema.numeric))) for fit in fits]
-            if plan.tuned_steps
-            else []
-        )
-        if plan.has_pairs:
-            pairs = site.together(*(partial(site.shared, tuning.find_pairs, fit, network) for fit in fits))
-        is_tuned = any(map(tuning.pays, fits, pairs))
+        searches = [partial(site.shared, tuning.find_pairs, fit, network) for fit in fits]
+        pairs = site.together(*searches) if plan.has_pairs else []
+        is_tuned = bool(plan.tuned_steps) and tuning.pays(fits, pairs)
         if is_tuned:
             own = site.shared(tuning.tuned, network, plan, fits, pairs)
             tuned = _design(f"network {number + 1}, tuned", schema, own, TUNED_SHARES)

@@ -103,9 +103,7 @@ def _describe(plan: Plan, fitted: FittedNetwork, blends: tuple[Blend, ...]) -> s
     if len(features.steps):
         read.append("a piecewise-linear encoding of the numbers")
     if len(features.waves):
-        read.append(
-            f"{len(features.waves)} random features" + ", drawn again along what a first fit found" * fitted.is_tuned
-        )
+        read.append(f"{len(features.waves)} random features" + ", drawn along what a first fit found" * fitted.is_tuned)
     noun, steps = "classifier" if settings.outcome == "classes" else "model", max(each.score.sums for each in blends)
     title = blends[0].score.readout.likelihood.title
     sentences = [
