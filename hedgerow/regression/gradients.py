@@ -117,9 +117,14 @@ class Regression:
             return gradient * scales.gradient, sizes * scales.sizes, triangle_of(bends) / unit
 
         gradient, sizes, bends = self.site.sum(release, own_term)
-        noises = [(self.site.noise(release) / each) ** 2 for each in (scales.gradient, scales.sizes, 1 / unit)]
+        noise = self.site.noise(release)
         return Totals(
-            gradient / scales.gradient, noises[0], sizes / scales.sizes, noises[1], symmetric(bends) * unit, noises[2]
+            gradient / scales.gradient,
+            (noise / scales.gradient) ** 2,
+            sizes / scales.sizes,
+            (noise / scales.sizes) ** 2,
+            symmetric(bends) * unit,
+            (noise * unit) ** 2,
         )
 
     def descend(self, state: Descent, spectrum: Spectrum, steps: int) -> Descent:

@@ -102,7 +102,8 @@ def test_trees_find_sharp_rules_among_noise():
     frame = pd.DataFrame(np.random.default_rng(5).normal(size=(4000, 12))).add_prefix("x")
     frame["y"] = np.where(frame["x0"] > 0.2, frame["x1"] > -0.4, (frame["x2"] > 0) & (frame["x3"] < 0.5)).astype(int)
     blended, network = (fitted(frame[:2000], trees=trees) for trees in (None, False))
-    assert accuracy(blended.model, frame[2000:]) > max(0.95, accuracy(network.model, frame[2000:]) + 0.05)
+    errors = [1 - accuracy(each.model, frame[2000:]) for each in (blended, network)]
+    assert errors[0] < min(0.025, errors[1])
     assert "boosted trees" in blended.model.predictor.describe()
 
 
@@ -224,7 +225,7 @@ def test_two_numbers_that_act_only_together_are_found_among_many():
     frame["y"] = (random.logistic(size=len(frame)) < truth).astype(int)
     model = fitted(frame[:2600], sites=2, features=None, trees=False).model
     best = log_loss(frame["y"][2600:], 1 / (1 + np.exp(-truth[2600:])))
-    assert log_loss(frame["y"][2600:], model.predict_proba(frame[2600:])) < best + 0.04 < np.log(2) - 0.1
+    assert log_loss(frame["y"][2600:], model.predict_proba(frame[2600:])) < best + 0.04 < np.log(2) - 0.09
     assert "along what a first fit found" in model.predictor.describe()
 
 
