@@ -96,7 +96,7 @@ def aucs(_: Path) -> Table:
 def coverage(_: Path) -> Table:
     rows = []
     for scenario in SCENARIOS:
-        shares = pd.Series(scenario.coverage(200, 100_000))
+        shares = pd.Series(scenario.coverage(200, 50_000))
         shares = shares.drop(["hamming_loss", "auc_within_sites"], errors="ignore")  # they repeat accuracy and AUC
         rows.append([scenario.name, len(shares), f"{shares.mean():.1%}", f"{shares.min():.1%}, {shares.idxmin()}"])
     return ["Sample", "Intervals", "Mean coverage", "Lowest"], rows

@@ -169,7 +169,7 @@ def not_negative(counts: AnyArray) -> Floats:
     """
     running = np.cumsum(counts, axis=0, dtype=np.float64)
     rising = (np.maximum.accumulate(running) + np.minimum.accumulate(running[::-1])[::-1]) / 2
-    return np.diff(rising.clip(0, np.maximum(running[-1], 0)), axis=0, prepend=0)
+    return np.asarray(np.diff(rising.clip(0, np.maximum(running[-1], 0)), axis=0, prepend=0))
 
 
 def as_rows(units: Floats, rows: int, least: AnyArray | int = 0) -> Integers:

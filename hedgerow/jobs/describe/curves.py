@@ -94,11 +94,12 @@ class CurveCounter:
         site, release = self.site, Release("statuses with and without a time", "counts", per_row=1)
 
         def own_statuses() -> Integers:
-            return reading.count_statuses(self.table, name, self.status)
+            firsts = None if self.groups is None else np.unique(self.groups, return_index=True)[1]
+            return reading.count_statuses(self.table if firsts is None else self.table.take(firsts), name, self.status)
 
         def own_facts() -> Booleans:
-            own = self._own.times
-            return np.array([own_statuses()[:, 1].any(), (own >= (settings.horizon or 0)).any(), *longer_than(own)])
+            own, untimed = self._own.times, reading.count_statuses(self.table, name, self.status)[:, 1]
+            return np.array([untimed.any(), (own >= (settings.horizon or 0)).any(), *longer_than(own)])
 
         def own_counts() -> tuple[Integers, Integers]:
             return self._by_cell(FIRST_FINE_EDGES), self._own.count_units(np.zeros_like(self._own.events), 1)

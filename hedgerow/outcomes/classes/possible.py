@@ -10,10 +10,9 @@ from hedgerow.storage.records import Floats
 
 _FURTHER = np.array([1.5, 2.5])
 _DRAWS, _FEWEST_OF_A_CLASS = 1200, 6
-_SIGNALS = 0.1, 8.0  # the least and the greatest, in deviations of a class's reading
-_TRUTHS = np.array(
-    [1.0, 0.0, -1.0]
-)  # how much of the signal a row's own class gets. With all of it, the model is right.
+_WEAKEST, _STRONGEST = 0.1, 8.0  # signals, in deviations of a class's reading
+# How much of the signal a row's own class gets. With all of it, the model is right.
+_TRUTHS = np.array([1.0, 0.0, -1.0])
 _STRETCHES = 12  # of the top probability, in which the draws are matched to the survey
 
 
@@ -35,7 +34,7 @@ def of_many_classes(edges: Floats, counts: Floats, labels: Floats) -> PossibleRo
     generator, classes = np.random.default_rng(0), len(labels)
     truth = np.arange(classes).repeat(max(_DRAWS // classes, _FEWEST_OF_A_CLASS))
     sorts = np.arange(len(truth)) % len(_TRUTHS)
-    signals = np.exp(generator.uniform(*np.log(_SIGNALS), (len(truth), 1)))
+    signals = _WEAKEST * (_STRONGEST / _WEAKEST) ** generator.random((len(truth), 1))
     readings = generator.normal(size=(len(truth), classes)) + signals * _TRUTHS[sorts, None] * np.eye(classes)[truth]
     values = softmax(np.log(labels + 0.5) + signals * readings, axis=1)
     given = values[np.arange(len(truth)), truth]

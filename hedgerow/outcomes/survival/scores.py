@@ -126,7 +126,7 @@ class SurvivalScorer(Scorer):
         log_ratios = centres_of(_edges(self.survey.bins))
         groups = np.arange(len(counts)) * _POSSIBLE_RISKS // max(len(counts), _POSSIBLE_RISKS)
         counts = counts + UNLIKELY * counts.mean()
-        at_risk = np.bincount(groups, counts)
+        at_risk = sum_by(groups, counts, groups[-1] + 1)
         ratios = np.exp(np.bincount(groups, counts * log_ratios) / at_risk)
         starts, ends = np.append(0, tally.stretch_ends(target)), np.append(tally.stretch_ends(target), np.inf)
         times = ends if target.discrete else (starts + ends) / 2
