@@ -34,12 +34,12 @@ Contender = Callable[[Study, Study, int], Floats]
 
 
 def federated(config: dict[str, Any], training: Study, test: Study, seed: int) -> Floats:
-    """The joint model's predictions, before any site adapts it. The folds stay, since the noise allows for them."""
+    """The joint model's predictions, before any site adapts it. Folds would not change the saved model's noise."""
     from hedgerow.engines.embedded import train  # only now, since a worker may import another checkout's
 
     layout = {"site-column": "site"} if "site" in training.frame else {"sites": SITES}
     layout |= {"group": "person"} if "person" in training.frame else {}
-    common = {"target": "y", "outcome": training.outcome, "baselines": False, "seed": seed}
+    common = {"target": "y", "outcome": training.outcome, "baselines": False, "folds": 0, "seed": seed}
     with threadpool_limits(1):
         model = train([training.frame], common | layout | config).model
     if training.outcome != "classes":

@@ -190,7 +190,7 @@ def test_five_hundred_classes():
     random = np.random.default_rng(6)
     labels = np.arange(3000) % 500
     frame = pd.DataFrame(random.normal(size=(500, 12))[labels] + 0.1 * random.normal(size=(3000, 12))).add_prefix("x")
-    model = fitted(frame.assign(y=labels)[:2500], features=512).model
+    model = fitted(frame.assign(y=labels)[:2500], features=512, perturb=False).model
     assert accuracy(model, frame.assign(y=labels)[2500:]) > 0.9
 
 
@@ -200,7 +200,7 @@ def test_a_wide_table_is_projected():
     labels = np.arange(200) % 2
     frame = pd.DataFrame(random.integers(4, size=(200, 2200)) + np.outer(labels, np.arange(2200) < 100))
     frame = pd.concat([frame.add_prefix("x"), pd.Series(labels, name="y")], axis=1)
-    model = fitted(frame[:120], features=None).model
+    model = fitted(frame[:120], features=None, perturb=False).model
     assert len(model.predictor.blends[0].score.weights) < 1600
     assert accuracy(model, frame[120:]) > 0.9
 
