@@ -28,15 +28,16 @@ MOST_SEARCHED = 150_000  # rows that choose the splits. All rows decide the leav
 LEAVES, CELLS, FEWEST_CUTS, MOST_CUTS = 8, 48, 3, 31
 MOST_COLUMNS = 8
 
-# The standard deviations of the noise, in rows, while the model explains little.
-CELL_NOISE, LEAF_NOISE = 28.0, 16.0
+# The standard deviations of the noise, in rows, while the model explains little. The trees keep most of what the
+# leaves tell, and little of what the cells do.
+CELL_NOISE, LEAF_NOISE = 32.0, 11.0
 # The noise falls in proportion once the unexplained share is under the first of these, to the second of itself.
 EXPOSED_SHARE, LEAST_EXPOSURE = 0.77, 0.07
 LEAST_CAUTION = 0.2  # even without noise, a small table is better served by coarse cuts and large leaves
 LABELS_FOR_A_CUT = 20  # in each column
 # A leaf below the root is tried only if it weighs this share of the informative labels, within these limits.
 SPLIT_SHARE, SPLIT_LIMITS = 0.8, (400, 6000)
-CELLS_PER_SIGNAL = 4  # for each time that the noise goes into the square root of the informative labels
+CELLS_PER_SIGNAL = 4.5  # for each time that the noise goes into the square root of the informative labels
 SLOW_LABELS = 6  # times the leaves' noise: with so many informative labels, the steps are halved
 # The rounds end once the squared residuals fall by less than this in `PATIENCE` rounds, or less on a larger table.
 LEAST_PROGRESS, PROGRESS_LABELS, PATIENCE = 0.015, 20_000, 4
