@@ -23,6 +23,7 @@ from hedgerow.trees.tallies import SHARED_OUTPUTS, Question, Tallies, rounded
 MOMENTUM = 0.6  # the share of a leaf's last step that it takes again
 LONGEST_STEP = 4.0  # that a leaf may ask for
 NOISE_DAMPING = 0.5
+SEPARATED, LEAST_LIMIT = 0.13, 0.3  # under this unexplained share, residuals are clipped shorter, at most to so much
 COARSE_GRAIN = 2.0**10
 
 # Each step's gain on the held-out rows is counted in standard errors, as in Page's cumulative sum test. It is credited
@@ -70,13 +71,21 @@ class Scale:
         return Scale((gradient * gradient or 1.0,), curvature or 1.0)
 
     @property
+    def unexplained(self) -> float:
+        """The share of the first round's squares that is left."""
+        return self.squares[-1] / self.squares[:2][-1]
+
+    @property
     def exposure(self) -> float:
         """The share of the plan's noise that the next round needs."""
-        return exposure_at(self.squares[-1] / self.squares[:2][-1])
+        return exposure_at(self.unexplained)
 
     def limits(self, guard: GuardedFamily) -> tuple[float, float]:
         """Give what a row's residual and its weight are clipped to."""
-        return guard.limits(math.sqrt(self.squares[-1]), self.weight)
+        residual, weight = guard.limits(math.sqrt(self.squares[-1]), self.weight)
+        if not guard.has_intervals:  # the few rows that are still far off would otherwise set the noise for all
+            residual *= min(max(math.sqrt(self.unexplained / SEPARATED), LEAST_LIMIT), 1)
+        return residual, weight
 
     def measured(self, asked: Question, overall: Floats, noise: float) -> "Scale":
         """Take in a round's sums. The last estimate counts for as much as the noise could add."""
