@@ -391,7 +391,7 @@ class _Counter:
         if column.recount_size:
             in_doubt = self._are_in_doubt(keys, column)
             is_large = np.where(in_doubt, rule.recounted[_cells_of(keys, "recount", column.recount_size)], is_large)
-            counts = np.where(in_doubt, np.maximum(counts, self.floor.threshold()), counts)
+            counts = np.where(in_doubt, self.floor.at_least(counts), counts)
         is_named = column.keeps_all | (is_large & self._pass_first(keys, column))
         return np.where(is_named & (second >= rule.cutoff) & _are_short(keys) & (not rule.identifiers), counts, np.nan)
 

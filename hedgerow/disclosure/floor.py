@@ -83,6 +83,10 @@ class Floor:
         """Give the floor that counts with this noise must reach, as `is_large` judges them."""
         return Floor(self.threshold(noise, among))
 
+    def at_least(self, counts: AnyArray) -> AnyArray:
+        """Raise noisy counts that are known to reach the floor, so that they do."""
+        return np.asarray(np.maximum(counts, self.least))
+
     def times_in(self, units: float) -> float:
         """Give how many times so many units could fill the floor."""
         return units / self.least

@@ -49,6 +49,11 @@ class Publication:
         """Whether the run has no small count, so that its counts are shown as they are."""
         return self.step == 1
 
+    @property
+    def most_hidden(self) -> int:
+        """The greatest count that is hidden."""
+        return self.least - 1
+
     def counts(self, counts: AnyArray, noisy: bool = False) -> Floats:
         """Give counts as they are shown, with NaN for a hidden one. A `noisy` count is no one's, and is not hidden."""
         rounded = np.floor(np.maximum(counts, 0) / self.step + 0.5) * self.step

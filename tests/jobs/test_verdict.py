@@ -53,7 +53,7 @@ def test_recognising_the_site_is_no_gain():
     frames = FUTILE["Only the site matters"].draw(0)
     for frame, events in zip(frames.values(), (15, 2), strict=True):
         frame["y"] = np.arange(len(frame)) < events
-    metrics = train(frames, KEYS).metrics
+    metrics = train(frames, KEYS | {"perturb": False}).metrics  # among so few rows, noise hides the site from the model
     assert metrics["scores"]["y"]["auc"] > 0.65
     assert not metrics["joining"]["y"]["informative"]
     assert not headline(metrics).startswith("Yes")

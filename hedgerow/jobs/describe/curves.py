@@ -313,7 +313,7 @@ class _KaplanMeier:
         in_steps, after = self.counts[EVENTS, :end].sum(), self.counts[EVENTS, end:].any()
         if after and (self.shown.is_exact or self.division.in_groups):
             return None
-        return self._count(in_steps + after * self.shown.least / 2)
+        return self._count(in_steps + after * (1 + self.shown.most_hidden) / 2)
 
     def _cuts(self, reaches_horizon: bool) -> list[int]:
         """From 0: at the horizon, at the median, and then after every few events or at even falls of the curve."""
@@ -347,7 +347,7 @@ class _KaplanMeier:
     def _bounds_at_horizon(self, first_step: Json) -> list[float]:
         """Bound survival at a horizon that only a few events precede, in a way that does not tell how many."""
         at_risk = None if self.division.in_groups else self._at_risk(self.grid.horizon)
-        lowest = 1 - (self.shown.least - 1) / (at_risk - self.shown.step // 2) if at_risk else 0.0
+        lowest = 1 - self.shown.most_hidden / (at_risk - self.shown.step // 2) if at_risk else 0.0
         return [max(first_step["survival"], math.floor(100 * lowest) / 100), 1.0]
 
     def _is_gap(self, start: int, end: int) -> bool:

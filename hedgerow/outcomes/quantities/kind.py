@@ -213,7 +213,7 @@ class CountKind(QuantityKind):
 
     def _least_widening(self, joint: Floats, adapted: Floats) -> float:
         """An interval is scaled with its mean, but a count's spread falls only as the root of that."""
-        return max(float(joint[:, 0].sum() / max(adapted[:, 0].sum(), SMALLEST_MEAN)), 1.0) ** 0.5
+        return float(max(joint[:, 0].sum() / max(adapted[:, 0].sum(), SMALLEST_MEAN), 1.0) ** 0.5)
 
     def observations(self, values: Floats, truth: Floats) -> Observations:
         dispersion = max(float(_variances(values).sum() / values[:, 0].sum()), 1.0)
