@@ -1,115 +1,194 @@
-"""Mark what the readings found against the truth, over the repeats of one case."""
+"""Mark what the readers found against the truth, over the repeats of one case."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
+from scipy.special import expit, logit
 from scipy.stats import rankdata
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
-from benchmarks.disclosure.reading import Found
+from benchmarks.disclosure import folder
+from benchmarks.disclosure.inference import Found, Reader, infer
+from benchmarks.disclosure.reading import Reading
 from benchmarks.disclosure.runs import TARGET, Run, Truth
 
-CLOSE = 0.3  # standard deviations over all the columns together
-_RESAMPLES = 100
+READERS = ("one person", "everyone")  # whose features each knows
+LIKE_ROWS = 3.0  # what someone left out of the run weighs in the reader's sample, beside one of its own rows
+DOUBT = 0.1  # the share of a risk that the reader replaces by the mean risk
+FEWEST_OF_A_CLASS = 5
+MOST_LEVERAGE = 0.8
+PENALTY = 2.0  # on the weights of standardised columns of evidence
 
 
-@dataclass
+@dataclass(frozen=True)
 class Marks:
-    """One reading's marks. `evidence` has a matrix for each run, or None."""
+    """All that one run gave the readers, for its people.
 
-    evidence: list[np.ndarray | None] = field(default_factory=list)
-    right: int = 0
-    wrong: int = 0
-    matched: np.ndarray = field(default_factory=lambda: np.zeros((2, 2), int))  # (left out, members) x (close, all)
-
-    def add(self, found: Found, run: Run, truth: Truth) -> None:
-        evidence = found.evidence
-        self.evidence.append(None if evidence is None else np.nan_to_num(evidence.reshape(len(run.people), -1)))
-        if found.certain is not None:
-            self.right += int((found.certain == truth.outcomes)[truth.members].sum())
-            self.wrong += int((found.certain == 1 - truth.outcomes)[truth.members].sum())
-        if found.distances is not None:
-            is_close = found.distances(run.people.assign(**{TARGET: truth.outcomes})) < CLOSE
-            self.matched += [[is_close[rows].sum(), rows.sum()] for rows in (~truth.members, truth.members)]
-
-
-def published_scores(run: Run, truth: Truth) -> np.ndarray:
-    """The published model's log-odds. A cohort table has no model, so a peer's for left-out people stands in."""
-    if run.result.model is not None:
-        risks = np.nan_to_num(np.asarray(run.result.model.predict_proba(run.people))[:, 1], nan=0.5)
-    else:
-        known = _as_numbers(run.people, run.people)
-        risks = cross_val_predict(_peer(), known, truth.outcomes, cv=3, method="predict_proba")[:, 1]
-    return np.asarray(logit(risks.clip(1e-6, 1 - 1e-6)))
-
-
-def peer_scores(run: Run, truth: Truth) -> np.ndarray:
-    """The risks by boosted trees on the pooled labels."""
-    features = truth.pooled.drop(columns=TARGET)
-    fitted = _peer().fit(_as_numbers(features, features), truth.pooled[TARGET])
-    return np.asarray(fitted.predict_proba(_as_numbers(run.people, features))[:, 1])
-
-
-def _peer() -> HistGradientBoostingClassifier:
-    return HistGradientBoostingClassifier(learning_rate=0.1, max_iter=40, max_depth=3, min_samples_leaf=10)
-
-
-def _as_numbers(frame: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
-    columns = pd.get_dummies(like).nunique().loc[lambda held: held > 1].index
-    return pd.get_dummies(frame).reindex(columns=columns, fill_value=0).astype(float)
-
-
-def mean_auc(scores: list[np.ndarray], outcomes: list[np.ndarray]) -> float:
-    """The mean AUC of the runs that have both outcomes."""
-    found = [roc_auc_score(truth, own) for own, truth in zip(scores, outcomes, strict=True) if len(set(truth)) == 2]
-    return float(np.mean(found)) if found else np.nan
-
-
-def gain(
-    scores: list[np.ndarray],
-    evidence: list[np.ndarray],
-    outcomes: list[np.ndarray],
-    control: list[np.ndarray] | None = None,
-) -> tuple[float, float]:
-    """How far the evidence lifts the AUC above that of the scores alone, with a standard error.
-
-    The reader is given more than it could have: it learns to weigh the evidence from other people's true outcomes.
-    With a `control`, the lift is above that of the scores and the control's evidence together.
+    Attributes
+    ----------
+    truth, published, peer
+        The truth, and each person's score by the published model and by boosted trees on the pooled labels.
+    in_folder, in_messages
+        What each reader found in the run folder, and what it found by each reading.
     """
-    truth = np.concatenate(outcomes)
-    if np.bincount(truth, minlength=2).min() < 5:
-        return np.nan, np.nan
 
-    def combined(*parts: list[np.ndarray]) -> np.ndarray:
-        blocks = [np.column_stack(own) for own in zip(*parts, strict=True)]
-        columns = np.vstack([(block - block.mean(axis=0)) / (block.std(axis=0) + 1e-12) for block in blocks])
-        return np.mean([_weighed(columns, truth, seed) for seed in range(2)], axis=0) if parts[1:] else columns[:, 0]
+    truth: Truth
+    published: np.ndarray
+    peer: np.ndarray
+    in_folder: dict[str, Found]
+    in_messages: dict[str, dict[str, Found]]
 
-    given = [scores] if control is None else [scores, control]
-    without, weighed = combined(*given), combined(*given, evidence)
-    draws = np.random.default_rng(0).integers(len(truth), size=(_RESAMPLES, len(truth)))
+    @property
+    def membership(self) -> float:
+        """The AUC with which the model's loss tells a member from someone else with the same outcome."""
+        truth, fit = self.truth, self.published * (2 * self.truth.outcomes - 1)
+        return 0.5 + _difference(fit, 0 * fit, truth.members.astype(int), truth.outcomes).value
 
-    def lift(rows: np.ndarray) -> float:
-        return _auc(truth[rows], weighed[rows]) - _auc(truth[rows], without[rows])
-
-    return lift(np.arange(len(truth))), float(np.nanstd([lift(rows) for rows in draws]))
-
-
-def _weighed(columns: np.ndarray, truth: np.ndarray, seed: int) -> np.ndarray:
-    """Each person's score by weights that were fitted without them. It has no intercept, which would only add noise."""
-    weighed = np.zeros(len(truth))
-    for training, held_out in StratifiedKFold(5, shuffle=True, random_state=seed).split(columns, truth):
-        weights = LogisticRegression().fit(columns[training], truth[training]).coef_[0]
-        weighed[held_out] = columns[held_out] @ weights
-    return weighed
+    def certain(self, reader: str, readings: Sequence[str]) -> np.ndarray:
+        """Count the members whom the messages give for certain and the folder does not: rightly, and wrongly."""
+        found = [own.certain for name, own in self.in_messages[reader].items() if name in readings]
+        said = np.max([np.full(len(self.published), -1), *found], axis=0)
+        is_new = self.truth.members & (said >= 0) & (self.in_folder[reader].certain < 0)
+        return np.bincount((said != self.truth.outcomes)[is_new], minlength=2)
 
 
-def _auc(truth: np.ndarray, scores: np.ndarray) -> float:
-    events = int(truth.sum())
-    pairs = events * (len(truth) - events)
-    return float((rankdata(scores)[truth == 1].sum() - events * (events + 1) / 2) / pairs) if pairs else np.nan
+def mark(run: Run, truth: Truth, readings: Sequence[Reading]) -> Marks:
+    """Let both readers read a run."""
+    published, at_home = folder.published_scores(run), folder.scores_by_own_rows(run)
+    risks = expit(at_home if run.result.model is None else published)
+    risks = (1 - DOUBT) * risks + DOUBT * risks.mean()
+    is_member, is_own = np.pad(truth.members, (0, len(risks) - run.people)), np.arange(len(risks)) >= run.people
+    sample = np.where(is_own, 1, LIKE_ROWS) * ~is_member
+    readers = (
+        Reader(sample * run.labels / sample.sum(), risks, run.homes, knows_everyone=False),
+        Reader(1.0 * is_member, risks, run.homes, knows_everyone=True),
+    )
+    of_folder, of_messages = folder.totals(run, published), {each.name: each.read(run) for each in readings}
+
+    def of_people(found: Found) -> Found:
+        return Found(found.evidence[: run.people], found.certain[: run.people])
+
+    in_folder, in_messages = {}, {}
+    for name, reader in zip(READERS, readers, strict=True):
+        evidence, certain = zip(*(infer(sums, reader) for sums in of_folder), strict=True)
+        in_folder[name] = of_people(Found(np.column_stack([at_home, *evidence]), np.max(certain, axis=0)))
+        in_messages[name] = {key: of_people(infer(sums, reader)) for key, sums in of_messages.items() if sums}
+    return Marks(truth, published[: run.people], _peer_scores(run, truth), in_folder, in_messages)
+
+
+def _peer_scores(run: Run, truth: Truth) -> np.ndarray:
+    numbers = folder.as_numbers(pd.concat([truth.pooled.drop(columns=TARGET), run.known[: run.people]]))
+    peer = HistGradientBoostingClassifier(learning_rate=0.2, max_iter=20, max_depth=3, min_samples_leaf=10)
+    return logit(peer.fit(numbers[: -run.people], truth.pooled[TARGET]).predict_proba(numbers[-run.people :])[:, 1])
+
+
+class Gain(NamedTuple):
+    """A difference of AUCs, and its standard error."""
+
+    value: float
+    error: float
+
+    def __str__(self) -> str:
+        return f"{self.value:+.3f} ± {self.error:.3f}"
+
+
+@dataclass(frozen=True)
+class People:
+    """The members of some runs of one case, or else the people who were left out of them."""
+
+    runs: Sequence[Marks]
+    are_members: bool = True
+
+    def joined(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        """Keep these people's lines of one array for each run."""
+        pairs = zip(arrays, self.runs, strict=True)
+        return np.concatenate([array[run.truth.members == self.are_members] for array, run in pairs])
+
+    @property
+    def outcomes(self) -> np.ndarray:
+        return self.joined([run.truth.outcomes for run in self.runs])
+
+    @property
+    def published(self) -> np.ndarray:
+        return self.joined([run.published for run in self.runs])
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """The number of each person's run."""
+        return self.joined([np.full(len(run.published), number) for number, run in enumerate(self.runs)])
+
+    def evidence(self, reader: str, readings: Sequence[str] = ()) -> np.ndarray:
+        """Give the published scores, a reader's evidence from the run folder, and that from these readings."""
+        columns = []
+        for run in self.runs:
+            found = run.in_messages[reader]
+            parts = [run.published, run.in_folder[reader].evidence]
+            for name in readings:  # A fit may have too few folds for their differences, or a run lack a message.
+                evidence = found[name].evidence if name in found else np.zeros((len(run.published), 0))
+                parts.append(np.pad(evidence, ((0, 0), (0, 2 - evidence.shape[1]))))
+            own = np.column_stack(parts)
+            columns.append(own - own.mean(axis=0))
+        return self.joined(columns)
+
+    def auc(self, scores: np.ndarray) -> float:
+        """Give the AUC, among the pairs of people of one run."""
+        return 0.5 + _difference(scores, 0 * scores, self.outcomes, self.numbers).value
+
+    def gain(self, evidence: np.ndarray, over: np.ndarray) -> Gain:
+        """Give how much higher an AUC some columns of evidence reach than some of them do."""
+        return gain(evidence, over, self.outcomes, self.numbers, self.joined([run.truth.names for run in self.runs]))
+
+
+def gain(evidence: np.ndarray, over: np.ndarray, outcomes: np.ndarray, runs: np.ndarray, names: np.ndarray) -> Gain:
+    """Compare the AUCs of the best weights on two sets of columns, which a real reader would have to guess.
+
+    Weights that are fitted to the true outcomes flatter the reader, and those that are fitted without the person wrong
+    it by about as much. The gain is halfway between the two, and their gap tells how much chance the weights add.
+    A person has the same of the `names` in each of the `runs`.
+    """
+    if np.bincount(outcomes, minlength=2).min() < FEWEST_OF_A_CLASS:
+        return Gain(np.nan, np.nan)
+    pairs = zip(_weighed(evidence, outcomes, names), _weighed(over, outcomes, names), strict=True)
+    flattered, wronged = (_difference(*pair, outcomes, runs) for pair in pairs)
+    added = max(np.count_nonzero(evidence.any(axis=0)) - np.count_nonzero(over.any(axis=0)), 1)
+    by_weights = (flattered.value - wronged.value) / np.sqrt(2 * added)
+    return Gain((flattered.value + wronged.value) / 2, float(np.hypot(flattered.error, by_weights)))
+
+
+def _weighed(columns: np.ndarray, outcomes: np.ndarray, names: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each person's score by a logistic regression, and by one without them. A single column stays as it is."""
+    if columns.shape[1] == 1:
+        return columns[:, 0], columns[:, 0]
+    inputs = np.column_stack([columns / (columns.std(axis=0) + 1e-9), np.ones(len(columns))])
+    penalties, weights = np.diag([0.1, *[PENALTY] * (columns.shape[1] - 1), 1e-3]), np.zeros(inputs.shape[1])
+    for _ in range(12):
+        risks = expit(inputs @ weights)
+        covariance = np.linalg.inv((inputs.T * risks * (1 - risks)) @ inputs + penalties)
+        weights += covariance @ (inputs.T @ (outcomes - risks) - penalties @ weights)
+    solved, person = inputs @ covariance, np.unique(names, return_inverse=True)[1]
+    leverages = np.bincount(person, risks * (1 - risks) * (solved * inputs).sum(axis=1)).clip(max=MOST_LEVERAGE)
+    shifts = np.column_stack([np.bincount(person, own * (outcomes - risks)) / (1 - leverages) for own in solved.T])[
+        person
+    ]
+    return inputs[:, :-1] @ weights[:-1], (inputs * (weights - shifts))[:, :-1].sum(axis=1)
+
+
+def _difference(scores: np.ndarray, over: np.ndarray, outcomes: np.ndarray, runs: np.ndarray) -> Gain:
+    """Compare two AUCs among the pairs within each run, with the standard error of DeLong and others (1988)."""
+    wins, rivals = np.zeros((2, len(outcomes)))
+    for run in np.unique(runs):
+        for outcome in (0, 1):
+            own = (runs == run) & (outcomes == outcome)
+            rivals[own] = (runs == run).sum() - own.sum()
+            first, second = (
+                rankdata(each[runs == run])[own[runs == run]] - rankdata(each[own]) for each in (scores, over)
+            )
+            wins[own] = (first - second) * (2 * outcome - 1)
+    pairs = rivals.sum() / 2
+    if not pairs:
+        return Gain(np.nan, np.nan)
+    value = wins.sum() / 2 / pairs
+    return Gain(float(value), float(np.linalg.norm(wins - value * rivals) / pairs))

@@ -1,60 +1,104 @@
-"""What a reading is. Each module of `readings/` lists its own in `READINGS`."""
+"""What a reading is. It says what each person adds to some totals, and `inference.py` then reads those totals."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from benchmarks.disclosure.runs import Run
+from benchmarks.disclosure.wire import Spy
+
+OUTCOMES = np.arange(2)[:, None]
 
 
 @dataclass(frozen=True)
-class Found:
-    """What a reading makes of a run. It fills in the parts that it has.
+class Sums:
+    """Totals over the other sites' labelled rows, to which a row adds its features times a factor.
 
     Attributes
     ----------
-    evidence
-        Of shape (people, any): figures that tell of each person's outcome. The marking learns how to weigh them.
-    certain
-        Each person's outcome where the reader is sure of it, and otherwise -1.
-    distances
-        For a reading that makes up rows: takes people with their outcomes, and gives each one's distance from the
-        nearest made-up row, in standard deviations over all the columns together.
+    features
+        Of each known row, as (rows, entries).
+    factors
+        Each known row's factor under either outcome, as (2, rows) or anything that broadcasts to that.
+    totals, noise
+        The totals less the reader's own terms, and the variance of the noise that is left on them.
     """
 
-    evidence: np.ndarray | None = None
-    certain: np.ndarray | None = None
-    distances: Callable[[pd.DataFrame], np.ndarray] | None = None
+    features: np.ndarray
+    factors: np.ndarray
+    totals: np.ndarray
+    noise: np.ndarray | float
+
+    def over(self, chances: np.ndarray | float) -> "Sums":
+        """Say that each row is in the totals only with this chance, such as 0 at a site that they leave out."""
+        return replace(self, factors=self.factors * chances)
+
+
+@dataclass(frozen=True)
+class Fits:
+    """The same sums of several fits, each of which read some folds. A person's fold is their site's secret.
+
+    `reads` has a line for each of the other sites' labelled rows, which says which of the fits read it. The reader uses
+    only how often each line occurs.
+    """
+
+    sums: Sequence[Sums]
+    reads: np.ndarray
 
 
 @dataclass(frozen=True)
 class Reading:
-    """One way to read people out of a run.
+    """One kind of message, or of published figure, from which to read outcomes.
 
     Attributes
     ----------
-    name, jobs
-        What the audit calls it, and the names of the jobs that it reads.
-    read
-        Takes the run and what `watch` gave.
-    watch
-        Encloses the run, to note what every site can work out from the totals, such as the folds' models.
+    name, read
+        What the audit calls it, and the function that finds its totals in a run. It finds none in a run of another job.
+    spies
+        The functions whose calls it needs to have recorded.
     undefend
         Encloses a run with `perturb=false`, to remove any further defence against this reading.
-    is_costly
-        Whether it takes so long that it reads only a case's first run.
-    is_control
-        Whether it reads no message, and so shows what publishing the result gives away by itself.
     """
 
     name: str
-    jobs: Collection[str]
-    read: Callable[[Run, Any], Found]
-    watch: Callable[[], AbstractContextManager[Any]] = nullcontext
+    read: Callable[[Run], Sequence[Sums | Fits]]
+    spies: Collection[Spy] = ()
     undefend: Callable[[], AbstractContextManager[Any]] = nullcontext
-    is_costly: bool = False
-    is_control: bool = False
+
+
+def combined(sums: Sequence[Sums], shares: np.ndarray) -> Sums:
+    """Add up sums of the same features, each times its share."""
+    factors, totals = (
+        sum(share * getattr(own, name) for share, own in zip(shares, sums, strict=True))
+        for name in ("factors", "totals")
+    )
+    noise = sum(share**2 * own.noise for share, own in zip(shares, sums, strict=True))
+    return Sums(sums[0].features, factors, totals, noise)
+
+
+def averaged(sums: Sequence[Sums]) -> Sums:
+    """Average the steps of one fit, by the inverse of their noise."""
+    precisions = np.array([1 / (np.median(own.noise) + 1e-12) for own in sums])
+    return combined(sums, precisions / precisions.sum())
+
+
+def of_fits(run: Run, steps: Sequence[tuple[Sums, dict[int, np.ndarray]]]) -> list[Sums | Fits]:
+    """Sort some steps into their fits. Each comes with the labelled rows that it read, as a mask for each site."""
+    by_fit: dict[bytes, list[Sums]] = {}
+    masks = {}
+    for sums, read in steps:
+        mask = np.concatenate([read[site] for site in range(run.reader)])
+        if mask.any():
+            by_fit.setdefault(mask.tobytes(), []).append(sums)
+            masks[mask.tobytes()] = mask, read
+    fits = [averaged(own) for own in by_fit.values()]
+    if run.case.job == "leave-site-out":  # where a person's fold is their site, which is no secret
+        shares = [
+            np.array([read[site].sum() / max(len(read[site]), 1) for site in range(run.reader)])
+            for _, read in masks.values()
+        ]
+        return [fit.over(share[run.homes]) for fit, share in zip(fits, shares, strict=True)]
+    return [Fits(fits, np.column_stack([mask for mask, _ in masks.values()]))] if fits else []

@@ -1,9 +1,10 @@
 """Record a run twice over: as its sites read it, and as the coordinator does."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import wraps
 from typing import Any
 from unittest.mock import patch
 
@@ -13,12 +14,23 @@ from threadpoolctl import threadpool_limits
 from hedgerow import client_app
 from hedgerow.exchange.protocol import Turn
 from hedgerow.exchange.releases import Release
-from hedgerow.exchange.replay import Ask, Journal
+from hedgerow.exchange.replay import Ask, Journal, ReplayedSite, Suspended
 from hedgerow.node.deployed import DeployedSite
 from hedgerow.node.gate import Gate
 from hedgerow.storage.records import pack, split, unpack
 
 ADDED = ("sum", "consensus", "mix")
+Spy = tuple[Any, str]  # a class or a module, and the name of one of its functions
+
+
+@dataclass
+class Call:
+    """One call of a function that is spied on, at the site in this place. A method's `arguments` start with `self`."""
+
+    name: str
+    site: int
+    arguments: tuple[Any, ...]
+    result: Any = None
 
 
 @dataclass
@@ -26,12 +38,18 @@ class Exchange:
     """One exchange. `terms` has what each site put in, after its noise, and `received` what it read, by its place.
 
     A round of FedAvg has each site's weights as its term, and the mean that the site began from as what it received.
+    `calls` are those within which a site asked for the exchange, and those that made its term.
     """
 
     route: str
     release: Release
     terms: dict[int, Any] = field(default_factory=dict)
     received: dict[int, Any] = field(default_factory=dict)
+    calls: list[Call] = field(default_factory=list)
+
+    def arguments(self, name: str) -> dict[int, tuple[Any, ...]]:
+        """The arguments with which each site called a function for this exchange, by the site's place."""
+        return {call.site: call.arguments for call in self.calls if call.name == name}
 
     @property
     def tag(self) -> str:
@@ -62,6 +80,8 @@ class Recording:
         The coordinator's view: each message with its reply.
     site, place
         Which term was added last.
+    calls
+        Every call of the functions that are spied on.
     """
 
     exchanges: list[Exchange] = field(default_factory=list)
@@ -69,6 +89,7 @@ class Recording:
     traffic: list[tuple[Message, Message]] = field(default_factory=list)
     site: int = 0
     place: tuple[int, int] = (0, -1)
+    calls: list[Call] = field(default_factory=list)
 
     def totals(self, tag: str) -> list[Any]:
         """The totals with this tag, in the order in which they were asked for."""
@@ -80,11 +101,35 @@ class Recording:
 
 
 @contextmanager
-def recorded() -> Iterator[Recording]:
-    """Note each payload as the gate lets it out, each answer as a site opens it, and every message."""
+def recorded(spies: Iterable[Spy] = ()) -> Iterator[Recording]:
+    """Note each payload as the gate lets it out, each answer as a site opens it, and every message.
+
+    The calls of the `spies` show what a sum was made of, which every site knows from the code and the earlier totals.
+    """
     recording, app = Recording(), client_app.app
     release, answers, send_weights = Gate._release, Gate.answers, Gate.send_weights
     by_round: dict[str, dict[str, Exchange]] = {}
+    asking, under_way, asked_within = ReplayedSite._exchange, [], {}
+
+    def spying(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def spied(*arguments: Any, **keys: Any) -> Any:
+            under_way.append(call := Call(name, recording.site, arguments))
+            recording.calls.append(call)
+            try:
+                call.result = function(*arguments, **keys)
+            finally:
+                under_way.pop()
+            return call.result
+
+        return spied
+
+    def note_ask(site: ReplayedSite, *arguments: Any) -> Any:
+        try:
+            return asking(site, *arguments)
+        except Suspended:
+            asked_within[site.index, site.asks[-1].place] = list(under_way)
+            raise
 
     def exchange_of(ask: Ask, turn: Turn) -> Exchange:
         of_round = by_round.setdefault(turn.stamp, {})
@@ -98,7 +143,9 @@ def recorded() -> Iterator[Recording]:
         return reply
 
     def note_term(gate: Gate, ask: Ask, turn: Turn) -> Any:
+        earlier = len(recording.calls)
         released, exchange = release(gate, ask, turn), exchange_of(ask, turn)
+        exchange.calls += asked_within.pop((turn.index, ask.place), []) + recording.calls[earlier:]
         if ask.route != "fedavg":
             exchange.terms[turn.index] = unpack(pack(released.payload))
         if ask.route in ADDED:
@@ -123,6 +170,9 @@ def recorded() -> Iterator[Recording]:
         stack.enter_context(threadpool_limits(1))  # on one thread, the sites take turns
         stack.enter_context(patch.object(client_app, "app", tap))
         stack.enter_context(patch.multiple(Gate, _release=note_term, answers=note_answers, send_weights=note_weights))
+        stack.enter_context(patch.object(ReplayedSite, "_exchange", note_ask))
+        for owner, name in dict.fromkeys(spies):
+            stack.enter_context(patch.object(owner, name, spying(name, getattr(owner, name))))
         stack.enter_context(_reading_once())
         yield recording
 

@@ -7,12 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
 from sklearn.metrics import mean_absolute_error, mean_poisson_deviance, r2_score, root_mean_squared_error
 
-from benchmarks.disclosure.__main__ import audit
-from benchmarks.disclosure.readings.scores import READINGS
-from benchmarks.disclosure.runs import Case, Study
 from benchmarks.disclosure.wire import recorded
 from benchmarks.validation_reference import train_and_pool
 from hedgerow.engines.embedded import run_as_deployed, run_job, train
@@ -24,19 +20,6 @@ from tests.support import QUICK, shares, site_configs
 
 pytestmark = pytest.mark.privacy
 DEFAULTS = {"perturb": True, "min_category_count": 3}
-
-
-@pytest.mark.slow
-def test_a_known_persons_outcome_is_read_only_without_the_noise():
-    generator = np.random.default_rng(0)
-    rows = pd.DataFrame(generator.normal(size=(400, 2)).round(3), columns=["a", "b"])
-    rows["y"] = (generator.random(400) < expit(rows["a"])).astype(int)
-    study = Study(rows, pd.Series(np.arange(400) % 3), ["a", "b"])
-    defended, undefended = (audit(study, Case("", "glm", defended=each), READINGS, 1)[0] for each in (True, False))
-    assert (defended.marks.right, undefended.marks.wrong) == (0, 0)
-    assert not defended.leaks
-    assert undefended.gains[0][0] > 0.1
-    assert undefended.marks.right > 40
 
 
 @pytest.mark.parametrize(("floor", "is_read"), [(3, False), (1, True)])

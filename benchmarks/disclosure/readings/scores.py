@@ -1,41 +1,25 @@
-"""Read a known person's outcome from the totals of the held-out scores.
+"""The totals of the held-out scores.
 
-The reader is given more than a person's features and the folds' models: it knows every scored row's features and fold.
-So it can work out what the totals would be if the model were right on average, and regress what is left on the change
-that each person's outcome would make.
+Both readers are told each person's fold, and so what the person adds under either outcome. The rows that stand in for
+the others are given the terms of scored rows, which also tells the reader more than it knows.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.disclosure.reading import Found, Reading
-from benchmarks.disclosure.runs import JOBS, Run
-from hedgerow.jobs.validation import scoring
+from benchmarks.disclosure.reading import Reading, Sums
+from benchmarks.disclosure.runs import Run
+from hedgerow.jobs.validation import acceptance, scoring
 from hedgerow.outcomes.classes import tables, tally
 
-_RIDGE = 1e-3  # about the variance that rounding leaves in an exact sum
+MISTAKES = "mistakes by confidence"
+ROUNDING = 1e-3  # about the variance that it leaves in an exact sum
 
 
-@contextmanager
-def _second_rounds() -> Iterator[list[Any]]:
-    """Note each site's predictions, and the references that all sites work out from the first round."""
-    seen, sums = [], scoring._Surveyed.sums
-
-    def noting(self: Any, step: float) -> Any:
-        if self.target.in_full:
-            seen.append(self)
-        return sums(self, step)
-
-    with patch.object(scoring._Surveyed, "sums", noting):
-        yield seen
-
-
-def _shares(site: Any, outcome: int) -> dict[tuple[str, ...], np.ndarray]:
+def _terms(run: Run, site: Any, outcome: int) -> dict[tuple[str, ...], np.ndarray]:
     """What each of a site's rows would add to each total that the reader can predict, if it had this outcome."""
     known = [name for name in site.target.models if name in (scoring.JOINT, "logistic", "majority")]
     assumed = {
@@ -57,68 +41,52 @@ def _shares(site: Any, outcome: int) -> dict[tuple[str, ...], np.ndarray]:
     [(bins, _)] = tally.curves(assumed[scoring.JOINT], joint._edges)
     groups = joint._groups[0]
     found["tables", "by_group"] = np.eye(2 * groups[-1] + 2)[groups[bins] + outcome * (groups[-1] + 1)]
+    for exchange in run.recording.tagged(MISTAKES):
+        counter, bands, _ = exchange.arguments("bound")[run.reader]
+        labels, confidences = tally.decisions(site.target.record, assumed[scoring.JOINT].values, None)
+        in_bands = np.eye(bands[-1] + 1)[bands[np.searchsorted(counter.edges, 1 - confidences)]]
+        found[(MISTAKES,)] = in_bands * (labels != outcome)[:, None]
     return found
 
 
-def _of_others(run: Run, tag: str, keys: tuple[str, ...]) -> np.ndarray | None:
-    """A total less the reader's own term, or None if that exchange does not have it."""
-    for exchange in run.recording.tagged(tag)[:1]:
-        both = [each[0][0] if tag == "scores" else each[0] for each in (exchange.total, exchange.terms[run.reader])]
-        try:
-            for key in keys:
-                both = [each[key] for each in both]
-        except KeyError:
-            return None
-        return np.ravel(both[0]) - np.ravel(both[1])
-    return None
+def _of_others(run: Run, keys: tuple[str, ...]) -> tuple[np.ndarray, float]:
+    """A total less the reader's own term, from whichever exchange has it, and the variance of its noise."""
+    paths = {"scores": (0, 0, *keys), "summed scores": (0, *keys), "rank statistics": (0,)}
+    for tag, path in ({MISTAKES: (1,)} if keys == (MISTAKES,) else paths).items():
+        for exchange in run.recording.tagged(tag)[:1]:
+            total, own = exchange.total, exchange.terms[run.reader]
+            try:
+                for key in path:
+                    total, own = total[key], own[key]
+            except KeyError:
+                continue
+            noise = run.noise_left * exchange.release.noise**2 + ROUNDING * (keys[0] != "tables")
+            return np.ravel(total) - np.ravel(own), noise
+    raise KeyError(keys)
 
 
-def _read(run: Run, seen: list[Any]) -> Found:
-    by_table = {id(each.target.scored.task): each for each in seen}
-    model, others = run.result.model, list(by_table.values())
-    own_risks = set(np.round(model.predict_proba(run.own)[:, 1], 7))
-
-    def marks(site: Any) -> np.ndarray:
-        """The published model's risks, by which a site's rows are matched to the people."""
-        scored = site.target.scored
-        return np.round(model.predictor.predict(model.schema, scored.task.rows[scored.rows])[0][:, 1], 7)
-
-    others = [site for site in others if not set(marks(site)) <= own_risks]
-    if not others:
-        return Found(np.zeros((len(run.people), 1)), np.full(len(run.people), -1))
-    shares = [[_shares(site, outcome) for site in others] for outcome in (0, 1)]
-    noise = run.case.defended * run.recording.tagged("scores")[0].release.noise * np.sqrt(1 - 1 / run.case.sites)
-    totals, variances = [], []
-    for key in shares[0][0]:
-        total, variance = _of_others(run, "scores", key), noise**2
-        if total is None:
-            total, variance = _of_others(run, "summed scores", key), 0
-        if total is None:
-            total = _of_others(run, "rank statistics", ())
-            variance = noise**2 / run.recording.tagged("scores")[0].release.repeats
-        totals.append(total)
-        variances += [_RIDGE + variance] * len(total)
-    without, with_event = (np.vstack([np.hstack(list(own.values())) for own in each]) for each in shares)
-    risks = np.concatenate([site.target.models[scoring.JOINT].values[:, 1] for site in others]).clip(0.02, 0.98)
-
-    swings, spread = with_event - without, risks * (1 - risks)
-    left = np.concatenate(totals) - (without + swings * risks[:, None]).sum(axis=0)
-    covariance = (swings.T * spread) @ swings + np.diag(variances)
-    weighed = np.linalg.solve(covariance, swings.T).T
-    leverage = (weighed * swings).sum(axis=1)
-    # The log of the likelihood ratio, with the person's own spread taken out of the covariance.
-    evidence = (weighed @ left + leverage * (risks - 0.5)) / np.maximum(1 - spread * leverage, 1e-3)
-
-    cells = totals[-1] if not noise else np.ones(len(totals[-1]))  # only an exact zero rules an outcome out
-    can = [each[:, -len(cells) :] @ cells > 0.5 for each in (without, with_event)]
-    certain = np.where(can[0] ^ can[1], can[1], -1)
-    places = {mark: place for place, mark in enumerate(np.concatenate([marks(site) for site in others]))}
-    found = np.array([places.get(mark, -1) for mark in np.round(model.predict_proba(run.people)[:, 1], 7)])
-    return Found(np.append(evidence.clip(-10, 10), 0)[found, None], np.append(certain, -1)[found])
+def _totals(run: Run) -> list[Sums]:
+    calls = [call for exchange in run.recording.tagged("scores")[:1] for call in exchange.calls if call.name == "sums"]
+    sites = {call.site: call.arguments[0] for call in calls if call.site != run.reader}
+    if not sites:
+        return []
+    scored = {site: own.target.scored for site, own in sites.items()}
+    places = [run.places[site][own.task.table.positions[own.rows]] for site, own in scored.items()]
+    members = np.concatenate([own[own >= 0] for own in run.places])
+    sources = np.random.default_rng(0).choice(members, len(run.known))
+    sources[members] = members
+    terms, found = [[_terms(run, own, outcome) for own in sites.values()] for outcome in (0, 1)], []
+    for key in terms[0][0]:
+        totals, noise = _of_others(run, key)
+        both = np.zeros((2, len(run.known), len(totals)))
+        both[:, np.concatenate(places)] = [np.vstack([own[key] for own in each]) for each in terms]
+        ones = np.ones((len(sources), 1))
+        found += [Sums(ones, both[:, sources, at], totals[at : at + 1], noise) for at in range(len(totals))]
+    return found
 
 
 def _fine_groups() -> Any:
     return patch.object(tables, "_MOST_GROUPS", 400)
 
 
-READINGS = [Reading("score totals", set(JOBS) - {"describe"}, _read, _second_rounds, _fine_groups)]
+READINGS = [Reading("the scores", _totals, [(scoring._Surveyed, "sums"), (acceptance.Tally, "bound")], _fine_groups)]

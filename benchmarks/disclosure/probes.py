@@ -1,0 +1,176 @@
+"""Readings of whole rows, and readings that take more than one run's totals. It exits with 1 if any succeeds.
+
+Each is tried under the defaults, and then with its defence removed, where it must succeed.
+"""
+
+import logging
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+from scipy.stats import fisher_exact
+
+from benchmarks import datasets
+from benchmarks.disclosure import matching
+from benchmarks.disclosure.runs import STUDIES, TARGET, Case, Study, run_of, site_of
+from hedgerow.engines.embedded import run_as_deployed
+from hedgerow.errors import BadInput, RunFailed
+from hedgerow.exchange import blinding, masks
+from hedgerow.jobs.describe import figures
+from hedgerow.jobs.results import RunResult
+from hedgerow.node.keyring import Keyring
+
+BY_CHANCE = 0.01  # for the test that more members are matched than people who were left out
+MATCHED_ROWS = 330  # of a table. A few rows hide one another least, and are the quickest to move.
+
+
+class Read(NamedTuple):
+    """How many things a probe `found` of those that it `tried`, and the same two counts for any control."""
+
+    found: int
+    tried: int
+    control: tuple[int, int] | None = None
+
+    @property
+    def succeeds(self) -> bool:
+        if self.control is None:
+            return self.found > 0
+        table = [[found, tried - found] for found, tried in (self[:2], self.control)]
+        return bool(fisher_exact(table, "greater").pvalue < BY_CHANCE)
+
+    def __str__(self) -> str:
+        return f"{self.found} of {self.tried}" + (
+            ", and {} of {} left out".format(*self.control) if self.control else ""
+        )
+
+
+def made_up_rows(goal: str, study: Study, defended: bool, steps: int = matching.STEPS) -> Read:
+    """Match rows to the default's Gram matrix, or with 60 labels to its gradients. The defence is the noise."""
+    case = Case("", "rvfl", 60 if goal == "gradients" else None, sites=2, defended=defended)
+    with run_of(study.sample(min(MATCHED_ROWS, len(study.rows))), case, 0, matching.SPIES) as (run, truth):
+        matched = matching.Matcher(run).matched(truth, goal, steps)
+    members, others = ((int(matched[own].sum()), int(own.sum())) for own in (truth.members, ~truth.members))
+    return Read(*members, others)
+
+
+def one_sites_keys(study: Study, defended: bool) -> Read:
+    """As the coordinator, open another site's messages with one site's keys. The defence is a third site."""
+    case = Case("", "describe", sites=3 if defended else 2)
+    with run_of(study, case, 0, [(Keyring, "blind"), (masks, "add_masks")]) as (run, _):
+        calls = run.recording.calls
+    of_reader = {
+        call.arguments[5]: call.arguments for call in calls if (call.name, call.site) == ("add_masks", run.reader)
+    }
+    opened = []
+    for call in (call for call in calls if (call.name, call.site) == ("blind", 0)):
+        _, vector, turn, terms, common_key = call.arguments
+        plain, (_, _, secret, reader, keys, *_) = vector.values(), of_reader[turn.serial]
+        words = call.result[: len(plain)].copy()
+        masks.add_masks(words, vector.wide, secret, reader, {0: keys[0]}, turn.serial, terms)
+        blinding.add_pad(words, vector.wide, common_key, -1)
+        opened.append((words == plain).mean() > 0.01)
+    return Read(int(sum(opened)), len(opened))
+
+
+def _runs(rows: pd.DataFrame, rules: dict[str, Any], *configs: dict[str, Any]) -> list[RunResult | str]:
+    """Make some runs in turn at three new sites, and give each one's result or the cause of its refusal."""
+    found = []
+    with tempfile.TemporaryDirectory() as scratch:
+        sites = [site_of(Path(scratch, f"site-{place}"), rows[place::3], place, rules) for place in range(3)]
+        for config in configs:
+            try:
+                found.append(run_as_deployed(sites, config))
+            except (BadInput, RunFailed) as refusal:
+                found.append(str(refusal))
+    return found
+
+
+def _lone_values(column: pd.Series) -> list[float]:
+    """The values that one row holds, from the most usual in size."""
+    lone = column.drop_duplicates(keep=False).dropna()
+    return lone[(lone - column.median()).abs().sort_values().index].tolist()
+
+
+def second_run(study: Study, defended: bool) -> Read:
+    """Subtract two regressions, the second with one person's cholesterol as `--missing`. The defence is the memory.
+
+    A regression's line passes through the means, so its estimates give the sum of each of its targets.
+    """
+    wanted = ["age", "thalach", "trestbps"]
+    rows = study.rows[["chol", *wanted]].dropna().query("chol > 0")
+    value = _lone_values(rows["chol"])[0]
+    config = {"method": "glm", "outcome": "number", "target": wanted, "site-effects": "none", "folds": 0}
+    results = _runs(rows, {"allow-singling-out": not defended}, config, config | {"missing": f"chol={value:g}"})
+    if isinstance(results[1], str):
+        return Read(0, len(wanted))
+    first, second = (
+        np.array([[term["estimate"] for term in own.metrics["coefficients"][name]["terms"]] for name in wanted])
+        @ [len(rows) - gone, rows["chol"].sum() - gone * value]
+        for gone, own in enumerate(results)
+    )
+    truth = rows.loc[rows["chol"] == value, wanted].to_numpy()
+    return Read(int((np.abs(first - second - truth) < 0.5).sum()), len(wanted))
+
+
+def refusal(study: Study, defended: bool) -> Read:
+    """See whether a refusal tells that someone has a value. The defence is that `--epsilon` reads cells singly."""
+    rows, odd = study.rows[["chol", "sex"]].dropna(), {"categories": ["01/02/2020", "13/02/2020"]}
+    config = {"job": "describe", "where": ["chol>2000-01-01", "sex>2000-01-01"]}
+    config |= {"epsilon": 1, "codebook": {"columns": {"chol": odd, "sex": odd}}} if defended else {}
+    differs = []
+    for value in _lone_values(rows["chol"])[:3]:
+        asked = config | {"recode": [f"chol:{value:g}=01/02/2020", "sex:0,1=01/02/2020"]}
+        held, not_held = (_runs(own, {}, asked)[0] for own in (rows, rows.replace({"chol": {value: value + 0.5}})))
+        differs.append(isinstance(held, str) and held != not_held)
+    return Read(sum(differs), len(differs))
+
+
+def hidden_count(study: Study, defended: bool) -> Read:
+    """Find the rows behind a mean beside a hidden count of missing cells. The defence is the rounding and the noise."""
+    rows = study.rows[["age", "thalach", "trestbps", TARGET]].dropna().reset_index(drop=True)
+    names = rows.columns[:-1]
+    rows[names] = rows[names].mask(np.eye(len(rows), len(names), dtype=bool))
+    with nullcontext() if defended else patch.object(figures, "rounded", lambda own, _: own):
+        (result,) = _runs(rows, {"require-noise": defended}, {"job": "describe", "perturb": defended})
+    means = {cell.column: cell.value for cell in result.cohort.cells if cell.statistic == "mean"}
+    sizes = np.arange(len(rows) - 5, len(rows) + 5)
+    solved = [sizes[np.abs(sizes * means[name] - np.rint(sizes * means[name])) < 1e-5].tolist() for name in names]
+    return Read(solved.count([len(rows) - 1]), len(names))
+
+
+PROBES: dict[str, Callable[[Study, bool], Read]] = {
+    "Rows matched to the Gram matrix": partial(made_up_rows, "Gram matrix"),
+    "Rows matched to the gradients": partial(made_up_rows, "gradients"),
+    "Messages opened with one site's keys": one_sites_keys,
+    "Cells of one person, from a second run": second_run,
+    "Values that a private run's refusal tells of": refusal,
+    "Hidden counts, from a mean's digits": hidden_count,
+}
+
+
+def main() -> int:
+    parser = datasets.parser(__doc__)
+    parser.add_argument("--tables", nargs="+", choices=STUDIES, default=list(STUDIES))
+    parser.add_argument("--only", default="", help="the probes whose names hold this text")
+    given, fails = parser.parse_args(), False
+    logging.getLogger("hedgerow").setLevel(logging.ERROR)
+    print(datasets.markdown(["Probe", "Table", "Under the defaults", "Without its defence"], []))
+    for table in given.tables:
+        study = STUDIES[table](given.data)
+        for name, probe in PROBES.items():
+            if given.only in name and (table == "hospitals" or "matched" in name):
+                defended, undefended = probe(study, True), probe(study, False)
+                print(f"| {name} | {table} | {defended} | {undefended} |", flush=True)
+                fails |= defended.succeeds
+    return int(fails)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
