@@ -35,7 +35,9 @@ def name_key(name: object) -> str:
     >>> name_key(" Blood  Pressure ")
     'blood pressure'
     """
-    text = unicodedata.normalize("NFKC", str(name)).translate(_INVISIBLE)
+    text = str(name)
+    if not text.isascii():  # which is rare, and many times slower
+        text = unicodedata.normalize("NFKC", text).translate(_INVISIBLE)
     return " ".join(text.casefold().split())
 
 

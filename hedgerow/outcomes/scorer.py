@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+from numpy.lib.stride_tricks import sliding_window_view
 
 from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.scores import Shown
@@ -139,7 +139,8 @@ class Survey:
 
     def denoised(self, counts: Floats) -> Floats:
         """Turn histograms of all the rows, along the last axis, into positive counts that add up to the rows."""
-        around = uniform_filter1d(counts, _NEIGHBOURS, mode="constant")
+        padded = np.pad(counts, [(0, 0)] * (counts.ndim - 1) + [(_NEIGHBOURS // 2,) * 2])
+        around = sliding_window_view(padded, _NEIGHBOURS, axis=-1).mean(axis=-1)
         unit = min(self.noise, self.rows / counts.shape[-1] / 3)  # among few rows, a real stretch is thin too
         is_real = np.interp(around, [_EMPTY * unit, _FILLED * unit], [0, 1]) if unit else 1
         kept = np.maximum(counts, 0) * is_real + 1e-12

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import isotonic_regression
+import scipy  # which imports `optimize` only when it is used
 
 from hedgerow.counting.distributions import Distribution
 from hedgerow.disclosure.floor import count_units
@@ -66,7 +66,7 @@ class Cumulative:
 
     @property
     def _rising(self) -> Floats:
-        return np.asarray(isotonic_regression(self.counts).x) if len(self.counts) else self.counts
+        return np.asarray(scipy.optimize.isotonic_regression(self.counts).x) if len(self.counts) else self.counts
 
 
 @record

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import least_squares
+import scipy  # which imports `optimize` only when it is used
 from scipy.special import expit, logit
 
 from hedgerow.data.coded import HELD_OUT_SHARE
@@ -213,7 +213,7 @@ def _calibration(scores: Floats, misses: Floats, hits: Floats, sd: float, usual_
         gaps = (hits * (1 - chances) - misses * chances) / np.sqrt(variances)
         return np.append(gaps, (parameters - [usual_shift, 0]) / [SHIFT_SD, LOG_SLOPE_SD])
 
-    shift, log_slope = least_squares(misfits, [usual_shift, 0], bounds=([-20, -3], [20, 3])).x
+    shift, log_slope = scipy.optimize.least_squares(misfits, [usual_shift, 0], bounds=([-20, -3], [20, 3])).x
     return float(shift), float(np.exp(log_slope))
 
 
