@@ -15,7 +15,7 @@ from hedgerow.errors import BadInput
 if TYPE_CHECKING:
     from hedgerow.jobs.results import RunResult
 
-_ROUNDS_ALWAYS_SHOWN = 15  # enough for the whole of a run with the default method
+_ROUNDS_ALWAYS_SHOWN = 15  # after which a quick run would only fill the screen
 
 
 @dataclass(frozen=True)

@@ -206,6 +206,7 @@ def test_a_run_starts_with_named_sites_or_a_quorum(trial):
 
 
 @pytest.mark.extended
+@pytest.mark.usefixtures("slow_disks")
 def test_tabfedsl_trains_and_its_fedavg_goes_on_without_a_lost_site(trial, hospitals, tmp_path):
     keys = QUICK | {"method": "tabfedsl", "masking": False, "rounds": 12, "width": 8, "head-exchanges": 8}
     with allowing(trial, "require-masking = false\nmin-sites = 2"):

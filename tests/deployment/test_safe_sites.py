@@ -122,6 +122,7 @@ def test_a_site_refuses_another_version_by_name(network, tmp_path):
     run.says(r"Site 'cleveland'.*it has hedgerow \S+, and the coordinator runs '9.9.9'").stop()
 
 
+@pytest.mark.usefixtures("slow_disks")
 def test_a_private_run_outlives_a_killed_site_and_is_paid_for_once(network):
     codebook = "[targets.disease]\nclasses = [0, 1]\n[columns.age]\nrange = [25, 80]\n[columns.oldpeak]\nrange = [0, 5]"
     (network.folder / "codebook.toml").write_text(codebook)
@@ -141,11 +142,13 @@ def test_a_private_run_outlives_a_killed_site_and_is_paid_for_once(network):
             network.train(*options, out="again").ends(2, "'epsilon-budget'")
 
 
+@pytest.mark.usefixtures("slow_disks")
 def test_with_wait_a_run_outlives_a_site_and_its_coordinator(network):
     run_through_faults(network, "outlived", cut_seconds=0)
 
 
 @pytest.mark.extended
+@pytest.mark.usefixtures("slow_disks")
 def test_with_wait_a_run_also_outlives_a_link_that_is_cut_for_a_minute(network):
     run_through_faults(network, "cut", cut_seconds=65)
 
@@ -178,6 +181,7 @@ def run_through_faults(network, out, cut_seconds):
 
 
 @pytest.mark.extended
+@pytest.mark.usefixtures("slow_disks")
 def test_a_link_too_slow_for_flowers_upload_limit_is_named(network):
     keys = {"method": "tabfedsl", "projection-width": 1024, "distance-loss": True, "rounds": 1, "folds": 0}
     with unasked(network):

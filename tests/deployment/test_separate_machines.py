@@ -149,6 +149,7 @@ def test_a_site_loads_an_upgrade_by_itself(network, tmp_path):
 
 
 @pytest.mark.extended
+@pytest.mark.usefixtures("slow_disks")
 def test_a_run_resumes_after_a_site_crashes_and_ends_with_the_model_of_an_unbroken_run(network):
     train = partial(network.train, out="short", keys=SHORT)
     run = train().says("Round 3")
@@ -170,6 +171,7 @@ def test_a_run_resumes_after_a_site_crashes_and_ends_with_the_model_of_an_unbrok
 
 
 @pytest.mark.extended
+@pytest.mark.usefixtures("slow_disks")
 def test_one_run_survives_every_other_fault_and_ends_with_the_model_of_an_unbroken_run(network):
     run = network.train().says("Round 3")
     faults = (fill_a_disk, kill_the_superlink, kill_a_worker, cut_a_link, interrupt, kill_the_command)

@@ -5,6 +5,19 @@ Flower starts a process for every message, and each would spend a quarter of its
 
 import atexit
 import gc
+import os
+import time
 
 gc.set_threshold(200_000)
 atexit.register(gc.freeze)
+
+
+def slow_fsync(descriptor, fsync=os.fsync):
+    """While this file exists a round takes half a second, so that a test's fault comes before the run is over."""
+    if os.path.exists(os.environ["SLOW_DISKS"]):
+        time.sleep(0.06)
+    fsync(descriptor)
+
+
+if "SLOW_DISKS" in os.environ:
+    os.fsync = slow_fsync
