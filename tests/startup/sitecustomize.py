@@ -14,7 +14,7 @@ atexit.register(gc.freeze)
 
 def slow_fsync(descriptor, fsync=os.fsync):
     """While this file exists a round takes half a second, so that a test's fault comes before the run is over."""
-    if os.path.exists(os.environ["SLOW_DISKS"]):
+    if os.access(os.environ["SLOW_DISKS"], os.F_OK):
         time.sleep(0.06)
     fsync(descriptor)
 
