@@ -4,14 +4,16 @@ import json
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 from benchmarks import datasets
-from benchmarks.validation_coverage import AUC_SCENARIOS, SCENARIOS
+from benchmarks.validation_coverage import AUC_SCENARIOS, SCENARIOS, Scenario
 from benchmarks.validation_reference import reference_scores, score_errors
 from hedgerow.engines.embedded import Run, run_job, train
+from hedgerow.outcomes import KINDS
 
 Frames = dict[str, pd.DataFrame]
 Table = tuple[list[str], list[list[Any]]]
@@ -19,6 +21,12 @@ Table = tuple[list[str], list[list[Any]]]
 HEART = {"target": "num", "baselines": False}
 MEASURED = ("age", "trestbps", "chol", "thalach", "oldpeak")
 REFITS = 100
+FEW_ROWS = (
+    (Scenario("two classes", 20), ("accuracy", "auc", "log_loss")),
+    (Scenario("number", 20, signal=2, kind="number"), ("rmse", "r2")),
+    (Scenario("count", 20, signal=0.6, kind="count"), ("deviance",)),
+    (Scenario("survival", 20, signal=0.8, kind="survival"), ("c_index", "log_loss")),
+)
 
 
 def evaluate(run: Run, frames: Frames) -> dict[str, Any]:
@@ -102,6 +110,20 @@ def coverage(_: Path) -> Table:
     return ["Sample", "Intervals", "Mean coverage", "Lowest"], rows
 
 
+def few_rows(_: Path) -> Table:
+    """The noise's error in the scores of 20 rows, with and without making the totals agree."""
+    rows = []
+    for scenario, names in FEW_ROWS:
+        exact, agreed = ([scenario.draw(20, seed, perturb) for seed in range(100)] for perturb in (False, True))
+        with patch.object(KINDS[scenario.kind].scorer, "possible_rows", lambda _: None):
+            alone = [scenario.draw(20, seed) for seed in range(100)]
+        for name in names:
+            truth, *found = (np.array([each[name][0] for each in own], float) for own in (exact, alone, agreed))
+            errors = [np.sqrt(np.nanmean((own - truth) ** 2)) for own in found]
+            rows.append([scenario.name, name, *(f"{each:.2f}" for each in (np.nanmean(truth), *errors))])
+    return ["Outcome", "Score", "Exact", "Error, sum by sum", "Error, reconciled"], rows
+
+
 def refitted(_: Path) -> Table:
     """Whole runs, whose intervals are held against what their saved models score on fresh rows."""
 
@@ -133,7 +155,7 @@ def left_out(folder: Path) -> Table:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (agreement, aucs, coverage, refitted, groups, left_out)}
+    parts = {part.__name__: part for part in (agreement, aucs, coverage, few_rows, refitted, groups, left_out)}
     parser = datasets.parser(__doc__)
     parser.add_argument("--only", choices=parts, action="append", help="run these parts alone")
     arguments = parser.parse_args()

@@ -408,7 +408,8 @@ class _Surveyed:
         scored, span = self.target.scored, self.spans[of][term]
         units, sizes = scored.units(self.target.place), self.survey["sizes"][of].get(term)
         mean = units.mean(summed, span, self.rows, self.units)
-        if sizes is None or (of == JOINT and term in self.tails):
+        # A tail is followed to its end, unless the model was sent. Then only the labels were searched for one.
+        if sizes is None or (of == JOINT and term in self.tails and not scored.is_sent):
             return mean
         return replace(mean, clipped=units.clipped(sizes, span, self.units * scored.census.copies))
 
