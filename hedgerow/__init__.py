@@ -16,6 +16,8 @@ __all__ = [
     "RunFailed",
     "SMUDCClassifier",
     "TabFedSLClassifier",
+    "describe",
+    "evaluate",
     "load",
 ]
 

@@ -9,7 +9,7 @@ import typer
 from hedgerow.cli import options, private
 from hedgerow.cli.job import JobRequest
 from hedgerow.cli.options import Engine, Horizon, Many, Only, Quorum, Threshold, Wait, job_command, option, parse_keys
-from hedgerow.errors import BadInput, RunFailed, listing
+from hedgerow.errors import BadInput, RunFailed
 from hedgerow.storage.files import writing
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ _PRINTED = (
     *("scores", "model_id", "all_targets", "site_scores", "withheld", "details", "validation", "subgroups"),
     *("inclusion", "warnings", "sites", "rows_left_out", "versions", "masked", "rounds"),
 )
-_FIXED_BY_THE_MODEL = ("method", "outcome", "target", "event", "censored", "positive", "job", "model")
 
 
 @job_command(*options.OF_ANY_STUDY, *options.OF_TRAINING, "rows")
@@ -93,6 +92,7 @@ def evaluate(
     horizon: Horizon = None,
     missing: Annotated[Many, option("[COL=]VALUE", "Also read this value as missing. Repeatable.")] = None,
     recode: Annotated[Many, option("COL:OLD,OLD=NEW", "Also replace these values. Repeatable.")] = None,
+    derive: Annotated[Many, option("'NAME=EXPRESSION'", "Also make this column. Repeatable.")] = None,
     real: Annotated[Many, option("COL[=VALUE]", "Also accept what the check doubts. Repeatable.")] = None,
     keys: Annotated[Many, option("KEY=VALUE", "Any setting, such as masking=true.", "--set")] = None,
     wait: Wait = None,
@@ -100,65 +100,32 @@ def evaluate(
     quorum: Quorum = None,
 ) -> None:
     """Score a saved model on labelled rows, overall and by site, as JSON on standard output."""
+    from hedgerow.engines.evaluation import add_remarks, evaluation_config
     from hedgerow.report import terminal
-    from hedgerow.report.cautions import cautions
     from hedgerow.run_folder import load
 
     model = load(folder)
     model.at_horizon(horizon)  # refused here, before any site is asked
-    if not model.schema.targets:
-        raise BadInput(f"The model in {folder} was trained without a target, so it has nothing to be scored on.")
     if model.is_adapted and federation is not None:
         raise BadInput(
             f"The model in {folder} is adapted to one site's labels, so it is not sent to other sites. Score it on "
             "a FILE, or score the joint model at the federation."
         )
     flags: dict[str, Any] = {"threshold": threshold, "horizon": horizon, "where": where, "by": by, "chosen": chosen}
-    flags |= {"missing": missing, "recode": recode, "real": real, "site-column": site_column}
+    flags |= {"missing": missing, "recode": recode, "derive": derive, "real": real, "site-column": site_column}
     flags |= {"wait": wait, "only": only, "quorum": quorum}
     given = {key: value for key, value in flags.items() if value is not None}
-    config = _evaluation_config(model, given, parse_keys(keys or [], given), is_deployed=federation is not None)
+    config = evaluation_config(model, given, parse_keys(keys or [], given), is_deployed=federation is not None)
     config["model"] = str(folder.absolute())
     if files and len(files) == 1 and "site-column" not in config:
         config["site-column"] = _saved_site_column(model, files[0], config)
 
     metrics = JobRequest(files or [], config, engine is Engine.FLOWER, federation).run("evaluate").metrics
-    metrics["validation"]["adapted"] = model.is_adapted
-    metrics["warnings"] += cautions(metrics)
-    if model.settings.where and not metrics["settings"]["where"]:
-        metrics["warnings"].append(
-            f"The model was trained where {listing(model.settings.where)}, and every row was scored. Give the same "
-            "--where to score only such rows."
-        )
+    add_remarks(metrics, model)
     terminal.warn(metrics["warnings"])
     printed = {key: metrics[key] for key in _PRINTED if key in metrics}
     with writing("standard output"):
         print(json.dumps(printed, indent=1, allow_nan=False), flush=True)
-
-
-def _evaluation_config(
-    model: "Model", flags: dict[str, Any], keys: dict[str, str], is_deployed: bool
-) -> dict[str, Any]:
-    """Add the command's `flags` and `--set` keys to the settings that a model was saved with."""
-    from hedgerow.disclosure.floor import strictest
-    from hedgerow.settings import Settings
-
-    fixed = [key for key in keys if key in _FIXED_BY_THE_MODEL]
-    if fixed:
-        raise BadInput(f"The saved model decides {listing(fixed)}. Leave that out of --set, or train another model.")
-    saved = model.evaluation_config
-    if is_deployed:  # deployed sites refuse a floor under the default, whatever the model was trained with
-        default_floor = Settings.model_fields["min_category_count"].default
-        saved["min-category-count"] = strictest(saved["min-category-count"], default_floor)
-    else:  # the user holds the files, and no rehearsal is wanted of a score
-        saved["perturb"] = False
-    config = saved | flags | keys
-    for key in ("missing", "recode", "real"):  # these add to the model's own rules
-        if key in flags:
-            config[key] = [*getattr(model.settings, key), *flags[key]]
-    if config["threshold"] != model.config["threshold"] and not model.takes_threshold:
-        raise BadInput("--threshold needs a target with two classes, and this model has none.")
-    return config
 
 
 def _saved_site_column(model: "Model", file: Path, config: dict[str, Any]) -> str | None:

@@ -109,7 +109,8 @@ class Remarks:
     def forget(self, key: str) -> None:
         """Drop what was noted of a column of the file, whose place a derived one takes."""
         self.replaced.add(key)
-        for by_column in (self.written, self.ruled_missing, self.labels, self.codes):
+        self.notices[:] = [notice for notice in self.notices if notice[1] != key]
+        for by_column in (self.written, self.matched, self.ruled_missing, self.labels, self.codes):
             by_column.pop(key, None)
 
 

@@ -3,6 +3,7 @@
 from hedgerow.estimators.classifiers import BoostingClassifier, RVFLClassifier, SMUDCClassifier, TabFedSLClassifier
 from hedgerow.estimators.glm import GLM
 from hedgerow.estimators.regressors import BoostingRegressor, BoostingSurvival, RVFLRegressor, RVFLSurvival
+from hedgerow.estimators.studies import describe, evaluate
 
 __all__ = [
     "GLM",
@@ -14,4 +15,6 @@ __all__ = [
     "RVFLSurvival",
     "SMUDCClassifier",
     "TabFedSLClassifier",
+    "describe",
+    "evaluate",
 ]

@@ -33,7 +33,7 @@ _NOT_PARAMETERS = (
     *("columns", "sheet", "site_column", "timeout", "checkpoint_seconds"),
 )
 _OPTIONS_IN_PYTHON = (
-    "In Python, an option of the command is the estimator's parameter of the same name: --missing chol=0 is "
+    "In Python, an option of the command is the parameter of the same name: --missing chol=0 is "
     "missing=['chol=0'], and --set site-effects=none is site_effects='none'."
 )
 _SHARED_ATTRIBUTES = """\
@@ -121,13 +121,13 @@ class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
         if codebook:
             labels = inputs.named_by_codebook(labels, codebook)
 
-        with _explaining_options():
+        with explaining_options():
             config = self._config(features, labels, targets)
         if isinstance(sites, int | np.integer):
             config["sites"], sites = int(sites), None
         frame, places = pd.concat([features, labels], axis=1), inputs.rows_by_site(sites, len(features))
         stated = inputs.as_covariances(covariances, features)
-        with _explaining_options():
+        with explaining_options():
             run = train(
                 {name: frame.iloc[rows] for name, rows in places.items()},
                 config,
@@ -178,7 +178,7 @@ class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
                 )
             features = features.set_axis(self._names, axis=1)
         stated = inputs.as_covariances(covariances, features)
-        with _explaining_options():
+        with explaining_options():
             table = self.model_.table(features, covariances=stated)
             rows = rows_of(self.model_.schema, table)
         log_warnings(table_warnings(self.model_.schema, table))
@@ -195,7 +195,7 @@ class FederatedEstimator(BaseEstimator):  # type: ignore[misc]
 
 
 @contextmanager
-def _explaining_options() -> Iterator[None]:
+def explaining_options() -> Iterator[None]:
     """The engine words its refusals for the command, so tell a caller in Python how to follow them."""
     try:
         yield

@@ -60,9 +60,9 @@ def _table_of(metrics: dict[str, Any], key: str, names: list[str], figures: list
 
 def write_cohort(cohort: Cohort, metrics: dict[str, Any], folder: Path) -> None:
     """Write `cohort.csv` and, where there are any, the sites' own cells and the steps of the survival curves."""
-    write_csv(_cells(cohort.cells, "group"), folder / COHORT)
+    write_csv(cell_table(cohort.cells, "group"), folder / COHORT)
     if cohort.site_cells:
-        write_csv(_cells(cohort.site_cells, "site"), folder / SITE_COHORTS)
+        write_csv(cell_table(cohort.site_cells, "site"), folder / SITE_COHORTS)
     steps = [
         {"target": target, "group": group} | step
         for target, entry in metrics.get("survival", {}).items()
@@ -73,6 +73,7 @@ def write_cohort(cohort: Cohort, metrics: dict[str, Any], folder: Path) -> None:
         write_csv(pd.DataFrame(steps), folder / SURVIVAL)
 
 
-def _cells(cells: list[Cell], first: str) -> pd.DataFrame:
+def cell_table(cells: list[Cell], first: str) -> pd.DataFrame:
+    """Give the cells of a cohort table, with their group or site in a column of the name `first`."""
     rows = [(cell.group, cell.column, cell.level, cell.statistic, cell.value) for cell in cells]
     return pd.DataFrame(rows, columns=[first, "column", "level", "statistic", "value"]).astype({"value": float})
