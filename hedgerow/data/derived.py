@@ -171,8 +171,9 @@ class Evaluation:
     def _meets(self, key: str, sign: str, value: ast.expr) -> Floats:
         """Compare a column with a value as `--where` does, which knows of spellings, labels, units and dates."""
         self._inherit(key)
-        if key in self._done and self._done[key][0].kind != "text" and literal(value) is not None:
-            return _compared(sign, self._done[key][1], literal(value))
+        number = literal(value)
+        if key in self._done and self._done[key][0].kind != "text" and number is not None:
+            return _compared(sign, self._done[key][1], number)
         text = spell(getattr(value, "value", ""))
         criterion = Criterion(f"{key}{sign}{text}", key, sign, text)
         is_met = self._read(key, lambda: criterion.met(self.table), f"so as to compare it with {text!r}")
@@ -201,10 +202,10 @@ class Evaluation:
         else:
             self._note_pole(first, values, raw)
         if function == "expit":
-            self._note("term", node, 1 - raw, 1)
+            self._note("term", node, np.asarray(1 - raw, np.float64), 1)
         return self._note("term", node, _finite(raw))
 
-    def _read(self, key: str, read: Callable[[], Any], how: str) -> Any:
+    def _read(self, key: str, read: Callable[[], AnyArray], how: str) -> AnyArray:
         try:
             return read()
         except BadInput as error:
@@ -266,7 +267,7 @@ def _finite(values: Floats) -> Floats:
     return np.where(np.isinf(values), np.nan, values)
 
 
-def _compared(sign: str, left: Floats, right: Floats | float | None) -> Floats:
+def _compared(sign: str, left: Floats, right: Floats | float) -> Floats:
     return np.where(np.isnan(left + right), np.nan, COMPARISONS[sign](left, right))
 
 

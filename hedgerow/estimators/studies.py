@@ -82,7 +82,7 @@ def evaluate(model: Any, data: Source | Sources, sites: Any = None, **settings: 
     if not isinstance(model, Model):
         raise BadInput("evaluate needs a run folder, a loaded model or an estimator that has been fitted.")
     keys = _keys(settings)
-    rules = {key: keys.pop(key) for key in ("missing", "recode", "derive", "real") if key in keys}
+    rules: dict[str, Any] = {key: keys.pop(key) for key in ("missing", "recode", "derive", "real") if key in keys}
     with TemporaryDirectory() as folder:  # a run reads its model from a folder
         write_model(model, Path(folder))
         config = evaluation_config(model, rules, keys, is_deployed=False) | {"model": folder}

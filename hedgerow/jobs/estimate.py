@@ -308,9 +308,9 @@ def _effects(site: Site, regression: SiteRegression, search: ExactSearch) -> Eff
 
 def _gives_one_row(regression: SiteRegression) -> BadInput:
     return BadInput(
-        f"The estimates for {regression.target.name!r} would give one row's value exactly, since some of the terms "
-        "together pick out that row alone. Two columns may be alike in every other row, or one be constant within "
-        "the sites but for that row. Leave such a column out with --ignore, or correct the row."
+        f"The estimates for {regression.target.name!r} would give one row's value exactly, or one group's, since some "
+        "of the terms together pick out that row alone. Two columns may be alike in every other row, or one be "
+        "constant within the sites but for that row. Leave such a column out with --ignore, or correct the row."
     )
 
 

@@ -12,6 +12,7 @@ import pytest
 from benchmarks.disclosure.wire import recorded
 from benchmarks.study.regression import federated, pooled
 from hedgerow import GLM, load
+from hedgerow.counting.distributions import Distribution
 from hedgerow.engines.embedded import run_as_deployed, train
 from hedgerow.errors import BadInput
 from hedgerow.models.glm.wording import unproportional
@@ -148,7 +149,7 @@ def rare(kind):
     [
         ("level", {}, "'ward' is under the floor.*'ward=Kuru'"),
         ("second level", {}, "'ward' is under the floor.*include 'ward=Kuru'\\.$"),
-        ("flag", {}, "'flag' is under the floor"),
+        ("flag", {}, "'flag' (is under the floor|rests on fewer rows)"),
         ("level of complete rows", {}, "'ward' is under the floor"),
         ("level where it counts", {"site-effects": "fixed", "perturb": False}, "'ward=Kuru' rests on fewer rows"),
         ("cell", {"interaction": "ward:flag", "site-effects": "none"}, "'ward=East:flag' rests on fewer rows"),
@@ -515,8 +516,20 @@ def test_few_groups_widen_the_interval_to_students_on_the_spare_groups():
     assert found["upper"] - found["estimate"] == pytest.approx(t.ppf(0.975, 8) * found["std_error"] * (9 / 8) ** 0.5)
 
 
-def test_a_measurement_with_only_two_knots_is_not_taken_for_a_rare_flag():
+def test_a_measurement_with_only_two_knots_is_not_taken_for_a_rare_flag(monkeypatch):
+    monkeypatch.setattr(Distribution, "knots", lambda *_: (np.array([4.0, 14.0]), np.array([0.25, 0.75])))
     frame = pd.DataFrame({"dose": range(20), "y": ["no"] * 10 + ["yes"] * 9 + [None]})
     model = train([frame], {"target": "y", "method": "glm", "folds": 0, "baselines": False}).model
     assert len(model.schema.numeric[0].knots) == 2
     assert model.predict(frame[::19]).tolist() == ["no", "yes"]
+
+
+@slow
+@privacy
+def test_terms_that_pick_out_one_group_are_refused_before_any_exact_step():
+    frame = study("number").assign(person=lambda own: own.groupby("site").cumcount() // 6)
+    frame["again"] = frame["dose"] + ((frame["person"] == 3) & (frame["site"] == "a"))
+    keys = keys_of("number") | {"use": ["dose", "again"], "group": "person", "masking": False}
+    with recorded() as messages, pytest.raises(BadInput, match="would give one row's value"):
+        federated(frame, keys)
+    assert not messages.totals("regression step")

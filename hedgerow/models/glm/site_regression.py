@@ -13,10 +13,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from hedgerow.data.schema import Schema
 from hedgerow.disclosure.tables import DOMINANCE
 from hedgerow.errors import BadInput
+from hedgerow.exchange.clipping import person_weights
 from hedgerow.models.glm.formula import Formula
 from hedgerow.models.glm.predictor import Equation
 from hedgerow.outcomes import kind_of
@@ -229,10 +231,25 @@ class SiteRegression:
         return np.asarray((sample.inputs - centre) * math.sqrt(self._null_curvature))
 
     def picks_out_a_row(self, covariance: Floats, least_leverage: float) -> bool:
-        """Whether some row of the `design` has at least this leverage, given the inverse of the network's products."""
-        inputs = self.design()
-        left = 1 - self._has_own_level / max(len(inputs), 2)
-        return bool((((inputs @ covariance) * inputs).sum(axis=1) > least_leverage * left).any())
+        """Whether some row of the `design` has at least this leverage, given the inverse of the network's products.
+
+        A group's leverage is the largest share of any combination of the terms that lies within its rows.
+        """
+        inputs, own_level = self.design(), self._has_own_level
+        leverages = ((inputs @ covariance) * inputs).sum(axis=1)
+        if (leverages > least_leverage * (1 - own_level / max(len(inputs), 2))).any():
+            return True
+        if self.task.groups is None or not len(inputs):
+            return False
+        members = pd.factorize(self.task.groups[self.used])[0]
+        level = own_level / len(inputs) if members.any() else 0  # a site's only group is hidden in its intercept
+        inputs, covariance = (
+            np.pad(inputs, ((0, 0), (0, 1)), constant_values=1),
+            block_diag(covariance, np.full((1, 1), level)),
+        )
+        suspects = np.flatnonzero(np.bincount(members, leverages + level) > least_leverage)
+        blocks = (inputs[members == each] for each in suspects)
+        return any(np.linalg.eigvals(covariance @ rows.T @ rows).real.max() > least_leverage for rows in blocks)
 
     def equation(self, weights: Floats, level: Floats, intervals: Intervals | None) -> Equation:
         """Make the equation that predicts at any site. `level` stands in for the sites' own intercepts."""
@@ -248,7 +265,7 @@ class SiteRegression:
         variances = ((sample.inputs @ fit.covariance) * sample.inputs).sum(axis=1)
         variances = np.minimum(variances, MOST_LEVERAGE / np.maximum(loss.curvature, 1e-9))
         shifts = variances * loss.gradient / (1 - variances * loss.curvature)
-        weights = self.task.may_hold_out[self.used].astype(np.float64)
+        weights = person_weights(self.task.people, self.used & self.task.may_hold_out)[self.used]
         yield LeftOutRows(np.empty((0, len(scores))), scores + shifts - self.null_score, sample.coded, weights)
 
     @property
