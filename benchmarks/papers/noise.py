@@ -1,55 +1,48 @@
-"""What the noise costs each paper's method under `preset=paper`, and dSMUDC and TabFedSL under their defaults.
+"""What the noise costs dSMUDC's default, and D-sdRVFL under its two solvers, on small tables.
 
-    python -m benchmarks.papers.noise [--seeds 0 1] [--methods NAME...]
+    python -m benchmarks.papers.noise [--repeats 4] [--methods NAME...] [--sets NAME...]
 
-Each cell holds a quarter of a table out, and trains on the rest without folds, once with `perturb=false` and once with
-the noise of deployed sites. TabFedSL's encoder is 128 wide.
+A cell is repeated five-fold cross-validation at five sites, once with `perturb=false` and once with the noise of
+deployed sites. Each paper's own command has the cost under `preset=paper`.
 """
 
 import numpy as np
 
 from benchmarks import datasets
-from benchmarks.papers import tabfedsl_runs
 from benchmarks.papers.problems import Network, Problem
+from benchmarks.papers.rvfl import NETWORKS, ROWS, folds
 
-NARROW = {"width": 128, "projection-width": 128}
 METHODS = {
-    "rvfl-paper": {"method": "rvfl"},
-    "smudc-paper": {"method": "smudc"},
+    "rvfl-admm": {"method": "rvfl"},
+    "rvfl-sums": {"method": "rvfl", "solver": "exact", "sum": "tree"},
     "smudc": {"method": "smudc", "preset": "default"},
-    "tabfedsl-paper": {"method": "tabfedsl"} | NARROW,
-    "tabfedsl": {"method": "tabfedsl", "preset": "default"} | NARROW,
 }
-SETS = ("credit-approval", "glass", "waveform")
-RING = {"sites": 5, "topology": "ring"}
 
 
 def scores(problem: Problem, keys: dict) -> tuple[float, float]:
     """The test rows' accuracy in per cent, and their log-loss."""
-    settings, tasks = problem.settings(keys), problem.dealt(RING["sites"])
-    if settings.method == "tabfedsl":
-        predictor = tabfedsl_runs.fit_head(tasks, settings, tabfedsl_runs.train_encoder(tasks, settings))
-    else:
-        predictor = Network(settings).fit(tasks)
+    network = Network(problem.settings(keys))
+    predictor = network.fit(problem.dealt(network.size))
     (found,), truth = predictor.probabilities(problem.test.schema, problem.test.rows), problem.test.labels[:, 0]
-    return 100 * problem.right(predictor).mean(), -np.log(found[np.arange(len(truth)), truth].clip(1e-6)).mean()
+    chances = np.where(truth >= 0, found[np.arange(len(truth)), truth], 0)
+    return 100 * problem.right(predictor).mean(), -np.log(chances.clip(1e-3)).mean()
 
 
 def main() -> None:
     parser = datasets.parser(__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--repeats", type=int, default=4)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--sets", nargs="+", choices=ROWS, default=["glass", "credit-approval"])
     options = parser.parse_args()
     print(datasets.markdown(["Method", "Set", "Accuracy, %", "With noise", "Log-loss", "With noise"], []))
-    for method in options.methods:
-        for name in SETS:
-            found = []
-            for seed in options.seeds:
-                frame = datasets.read(name, options.data).sample(frac=1, random_state=seed)
-                config = METHODS[method] | {"target": frame.columns[-1], "seed": seed}
-                problem = Problem.of(frame[len(frame) // 4 :], frame[: len(frame) // 4], config)
-                found.append([scores(problem, RING | {"perturb": perturb}) for perturb in (False, True)])
-            (accuracy, loss), (noisy_accuracy, noisy_loss) = np.mean(found, axis=0)
+    for name in options.sets:
+        problems = [problem for repeat in range(options.repeats) for problem in folds(name, repeat, options.data)]
+        for method in options.methods:
+            keys = NETWORKS["ring"] | METHODS[method]
+            (accuracy, loss), (noisy_accuracy, noisy_loss) = (
+                np.mean([scores(each, keys | {"perturb": perturb, "seed": n}) for n, each in enumerate(problems)], 0)
+                for perturb in (False, True)
+            )
             cells = f"{accuracy:.1f} | {noisy_accuracy:.1f} | {loss:.3f} | {noisy_loss:.3f}"
             print(f"| `{method}` | {name} | {cells} |", flush=True)
 

@@ -2,8 +2,8 @@
 
     python -m benchmarks.papers.rvfl
 
-A cell is one stratified five-fold cross-validation of `preset=paper`, at one site and on the ring. A small set's is
-repeated on new folds, until 2,000 predictions have been made.
+A cell is one stratified five-fold cross-validation of `preset=paper`, at one site, on the ring, and on the ring with the
+noise of deployed sites. A small set's is repeated on new folds, until 600 predictions have been made.
 """
 
 import math
@@ -22,9 +22,10 @@ from benchmarks.papers.problems import Network, Problem
 from benchmarks.papers.results import Cell, Figures, Results, parser, shown
 
 ROWS = {"bank": 4521, "credit-approval": 690, "glass": 214, "musk-2": 6598, "segment": 2310, "waveform": 5000}
-FEWEST_PREDICTIONS = 2000
+FEWEST_PREDICTIONS = 600
 CONNECTIONS = ("direct", "dense")
 NETWORKS = {"centralised": {"sites": 1}, "ring": {"sites": 5, "topology": "ring"}}
+NOISY = {"noisy ring": NETWORKS["ring"] | {"perturb": True}}
 LAYERS = range(3, 8)
 LAYER_SETS = ("musk-2", "waveform", "credit-approval")
 # The paper's Table 2, in the order of ROWS.
@@ -48,11 +49,11 @@ def repeats(name: str) -> range:
     return range(math.ceil(FEWEST_PREDICTIONS / ROWS[name]))
 
 
-def cells(sets: list[str], steps: int, layers: list[int]) -> Iterator[Cell]:
+def cells(sets: list[str], steps: int, layers: list[int], ways: list[str]) -> Iterator[Cell]:
     """The table's cells come first."""
     for name in sets:
-        yield from (cell_of(name, way, steps, repeat=repeat) for repeat, way in product(repeats(name), CONNECTIONS))
-    for name, depth, way in product(LAYER_SETS, layers, CONNECTIONS):
+        yield from (cell_of(name, way, steps, repeat=repeat) for repeat, way in product(repeats(name), ways))
+    for name, depth, way in product(LAYER_SETS, layers, ways):
         if name in sets:
             yield cell_of(name, way, steps, depth)
 
@@ -69,7 +70,7 @@ def run(cell: Cell, data: Path) -> Figures:
     """Each network's accuracy and CPU seconds for a site and fit, and the rows that only one of the two got right."""
     keys, figures, right = {key: cell[key] for key in ("connections", "layers", "admm-steps")}, {}, []
     problems = folds(cell["set"], cell["repeat"], data)
-    for name, sites in NETWORKS.items():
+    for name, sites in (NETWORKS | (NOISY if cell["layers"] == LAYERS[0] else {})).items():
         start, found = time.process_time(), []
         for problem in problems:
             network = Network(problem.settings(keys | sites))
@@ -87,7 +88,7 @@ def summary(results: Results, name: str, connections: str, steps: int) -> Figure
     if len(done) < len(found):
         return None
     error = 100 * math.sqrt(sum(figures["differing"] for figures in done)) / (ROWS[name] * len(done))
-    return {network: np.mean([figures[network] for figures in done]) for network in NETWORKS} | {"error": error}
+    return {network: np.mean([figures[network] for figures in done]) for network in NETWORKS | NOISY} | {"error": error}
 
 
 def table(results: Results, steps: int) -> str:
@@ -96,13 +97,16 @@ def table(results: Results, steps: int) -> str:
         ours = summary(results, name, way, steps) or {}
         gap = f"{ours['ring'] - ours['centralised']:+.2f} ± {ours['error']:.2f}" if ours else shown(None)
         pairs = [(published(name, way, network), ours.get(network)) for network in NETWORKS]
-        rows.append([name, way, *(shown(figure) for pair in pairs for figure in pair), gap])
+        rows.append(
+            [name, way, *(shown(figure) for pair in pairs for figure in pair), gap, shown(ours.get("noisy ring"))]
+        )
     header = [
         "Centralised, paper",
         "Centralised, Hedgerow",
         "Distributed, paper",
         "Ring, Hedgerow",
         "Ring less centralised",
+        "Ring with noise, Hedgerow",
     ]
     return datasets.markdown(["Accuracy, %", "Variant", *header], rows)
 
@@ -133,9 +137,10 @@ def main() -> None:
     arguments = parser(__doc__, list(ROWS))
     arguments.add_argument("--steps", type=int, default=100, help="the most steps of each ADMM solve")
     arguments.add_argument("--layers", type=int, nargs="+", choices=LAYERS, default=list(LAYERS))
+    arguments.add_argument("--connections", nargs="+", choices=CONNECTIONS, default=list(CONNECTIONS))
     options = arguments.parse_args()
     results = Results(options.out / "rvfl.jsonl")
-    for cell in () if options.draw else cells(options.sets, options.steps, options.layers):
+    for cell in () if options.draw else cells(options.sets, options.steps, options.layers, options.connections):
         results.ensure(cell, partial(run, data=options.data))
     print(table(results, options.steps))
     draw(results, options.steps, options.out)

@@ -1,9 +1,9 @@
 """dSMUDC's experiments: its table on seven sets, a sweep of each parameter, and the convergence of diffusion.
 
-    python -m benchmarks.papers.smudc [--full] [--repeats 50]
+    python -m benchmarks.papers.smudc [--table-only] [--full] [--repeats 50]
 
 A cell is one cross-validation of `preset=paper`, with half the labels and noise of level 0.1 unless it varies those.
-By default it has five folds, and a sweep's cells are solved at one site by Newton's method, which finds the minimum
+By default it has five folds, and a sweep's cells are solved at one site by summed steps, which find the minimum
 that diffusion approaches. With --full, as in the paper, there are ten folds and the sweeps run by diffusion too.
 """
 
@@ -17,7 +17,7 @@ from matplotlib.axes import Axes
 from benchmarks import datasets, smudc
 from benchmarks.papers import plots
 from benchmarks.papers.results import Results, parser, shown
-from benchmarks.papers.smudc_runs import FOUR, HOPS, NETWORKS, PARAMETERS, SWEEPS, Design, run
+from benchmarks.papers.smudc_runs import FOUR, HOPS, NETWORKS, NOISY, PARAMETERS, SWEEPS, Design, run
 
 SCORES = {"hamming": "Hamming loss", "exact": "Exact match", "semi": "Semi-exact match"}
 # The paper's Tables 3 to 5, in the order of smudc.SEVEN.
@@ -33,8 +33,9 @@ PUBLISHED = {
 
 def table(design: Design) -> str:
     rows = []
-    for (score, title), network in product(SCORES.items(), NETWORKS):
-        rows.append([title, f"{network}, paper", *(shown(figure, 4) for figure in PUBLISHED[score, network])])
+    for (score, title), network in product(SCORES.items(), NETWORKS | NOISY):
+        if network in NETWORKS:
+            rows.append([title, f"{network}, paper", *(shown(figure, 4) for figure in PUBLISHED[score, network])])
         rows.append(
             ["", f"{network}, Hedgerow", *(shown(design.mean(score, name, network), 4) for name in smudc.SEVEN)]
         )
@@ -95,11 +96,12 @@ def draw_convergence(design: Design, out: Path) -> None:
 
 def main() -> None:
     arguments = parser(__doc__, list(smudc.SEVEN))
+    arguments.add_argument("--table-only", action="store_true", help="leave out the sweeps")
     arguments.add_argument("--full", action="store_true", help="ten folds, and diffusion in the sweeps")
     arguments.add_argument("--repeats", type=int, default=1, help="each has its own noise, labels, folds and graph")
     options = arguments.parse_args()
     design = Design(Results(options.out / "smudc.jsonl"), options.full, options.repeats)
-    for cell in () if options.draw else design.cells(options.sets):
+    for cell in () if options.draw else design.cells(options.sets, sweeps=not options.table_only):
         design.results.ensure(cell, partial(run, data=options.data))
     print(table(design))
     for draw in (draw_table, draw_parameters, draw_data, draw_convergence):

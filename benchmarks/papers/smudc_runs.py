@@ -17,6 +17,7 @@ from hedgerow.models.smudc.predictor import SMUDCPredictor
 from hedgerow.storage.records import Floats
 
 NETWORKS: dict[str, dict[str, Any]] = {"centralised": {"sites": 1, "solver": "newton"}, "distributed": smudc.NETWORK}
+NOISY = {"distributed with noise": smudc.NETWORK | {"perturb": True}}
 DATA_KEYS = {"labelled": 0.5, "level": 0.1}
 HOPS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 300)
 
@@ -68,11 +69,11 @@ class Design:
         cell = {"set": name, "network": network, "folds": 10 if self.full else 5} | varied
         return [cell | {"repeat": repeat} for repeat in range(self.repeats)]
 
-    def cells(self, sets: list[str]) -> Iterator[Cell]:
+    def cells(self, sets: list[str], sweeps: bool = True) -> Iterator[Cell]:
         """The table's cells come first."""
-        for name, network in product(sets, NETWORKS):
+        for name, network in product(sets, NETWORKS | NOISY):
             yield from self.point(name, network)
-        for name, (key, sweep) in product(sets, SWEEPS.items()):
+        for name, (key, sweep) in product(sets, SWEEPS.items()) if sweeps else ():
             for value in sweep.values if name in sweep.sets else ():
                 yield from self.point(name, self.sweeping, key, value)
 
@@ -96,7 +97,8 @@ def run(cell: Cell, data: Path) -> Figures:
     """The three scores and, under diffusion, the sites' own Hamming loss and disagreement after each of `HOPS`."""
     reading = [cell.get(key, usual) for key, usual in DATA_KEYS.items()]
     # The bias follows the weights' penalty unless it is set, and a sweep varies one thing.
-    keys = {"bias-penalty": 0.01} | {key: cell[key] for key in PARAMETERS if key in cell} | NETWORKS[cell["network"]]
+    keys = {"bias-penalty": 0.01} | {key: cell[key] for key in PARAMETERS if key in cell}
+    keys |= (NETWORKS | NOISY)[cell["network"]]
     right, curves = [], []
     for problem in folds(cell["set"], cell["folds"], cell["repeat"], *reading, data):
         hops: list[Floats] = []
