@@ -2,8 +2,8 @@
 
     python -m benchmarks.papers.rvfl
 
-A cell is one stratified five-fold cross-validation of `preset=paper`, at one site, on the ring, and on the ring with the
-noise of deployed sites. A small set's is repeated on new folds, until 600 predictions have been made.
+A cell is one stratified five-fold cross-validation of `preset=paper`, at one site, on the ring, and on the ring with
+the noise of deployed sites. A small set's is repeated on new folds, until 600 predictions have been made.
 """
 
 import math
