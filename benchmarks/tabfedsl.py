@@ -1,12 +1,11 @@
-"""TabFedSL's test accuracy on MNIST, Adult and BlogFeedback, and its controls.
+"""TabFedSL's accuracy with few labels, with and without the noise, and what each part of its head adds.
 
-    python -m benchmarks.tabfedsl [--data DIR] [--sets NAME...] [--cases default|controls...]
+    python -m benchmarks.tabfedsl [--sets NAME...] [--noise on off] [--draws 3] [--validation] [--set KEY=VALUE]...
 
-The default case is one `train` with every label. Its model is kept under runs/tabfedsl/ and is not trained again:
-delete it to start afresh. The controls reuse its encoder, which sees no label, and fit only the head anew.
+The encoder and the neighbourhoods read no label, so each is found once. The heads are then fitted on several draws of
+the labels: 600 on MNIST, which is 1%, and 100 elsewhere. A set without test rows of its own holds out a quarter.
 """
 
-import json
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -16,107 +15,74 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import datasets
-from benchmarks.papers.tabfedsl_runs import fit_head
-from hedgerow import run_folder
-from hedgerow.data.rows import rows_of
-from hedgerow.data.splits import deal, hide_labels
-from hedgerow.engines.embedded import train
-from hedgerow.models.base import Predictor
-from hedgerow.models.model import Model
-from hedgerow.models.tabfedsl.encoder import SubsetEncoder
-from hedgerow.models.tabfedsl.plan import plan_encoder
-from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor
-from hedgerow.models.tabfedsl.settings import TabFedSLSettings
+from benchmarks.papers.problems import Problem
+from benchmarks.papers.tabfedsl_runs import find_features, fit_head, train_encoder
+from hedgerow.data.splits import hide_labels
+from hedgerow.models.tabfedsl.head import HeadFeatures
 from hedgerow.outcomes.base import UNLABELLED
-from hedgerow.outcomes.task import Task, labels_of
+from hedgerow.outcomes.task import Task
 
-RUNS = Path("runs/tabfedsl")
-SITES = 10
-SETS = ("mnist", "adult", "blogfeedback")
-CASES = ("default", "controls")
-# With 1% of the labels, which ones are kept matters, so several draws are averaged.
-DRAWS = {0.01: 3, 0.1: 1, 1.0: 1}
+SETS = ("mnist", "adult", "bank", "credit-approval", "musk-2", "segment", "waveform")
+HEADS = ("Default", "Untrained encoder", "No encoder", "No neighbourhoods", "Untrained, no neighbourhoods")
 
 
-def read(name: str, part: str, folder: Path) -> pd.DataFrame:
-    frame = datasets.read(f"{name}-{part}", folder)
-    return frame.assign(comments=(frame["comments"] > 0).astype(int)) if name == "blogfeedback" else frame
+def rows_of(name: str, folder: Path, validation: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The training and test rows. For tuning, the last sixth of the training rows stand in for the test rows."""
+    if name in ("mnist", "adult"):
+        training, test = (datasets.read(f"{name}-{part}", folder) for part in ("train", "test"))
+    else:
+        frame = datasets.read(name, folder).sample(frac=1, random_state=0)
+        training, test = frame[len(frame) // 4 :], frame[: len(frame) // 4]
+    cut = len(training) * 5 // 6
+    return (training[:cut], training[cut:]) if validation else (training, test)
 
 
-def trained(name: str, folder: Path) -> Model:
-    out = RUNS / f"{name}-default"
-    if not out.exists():
-        frame = read(name, "train", folder)
-        config = {"method": "tabfedsl", "target": frame.columns[-1], "sites": SITES, "folds": 0, "baselines": False}
-        start = time.process_time()
-        run = train([frame], config)
-        out.mkdir()
-        run_folder.write_model(run.model, out)
-        (out / "metrics.json").write_text(json.dumps(run.metrics | {"cpu_seconds": time.process_time() - start}))
-    return run_folder.load(out)
-
-
-def task_of(model: Model, frame: pd.DataFrame) -> Task:
-    table = model.table(frame)
-    return Task(model.schema, rows_of(model.schema, table), labels_of(model.schema, table))
-
-
-def accuracy(predictor: Predictor, test: Task) -> float:
-    predicted = predictor.probabilities(test.schema, test.rows)[0].argmax(axis=1)
-    return float(100 * np.mean(predicted == test.labels[:, 0]))
-
-
-def refit(task: Task, settings: TabFedSLSettings, encoder: SubsetEncoder | None, share: float, seed: int) -> Predictor:
-    """The product's head at ten sites, with labels hidden as `--labelled` hides them."""
-    labels = np.where(hide_labels(task.labels[:, 0], share, seed)[:, None], UNLABELLED, task.labels)
+def with_labels(task: Task, count: int, draw: int) -> Task:
+    """The task with so many of its labels, hidden as `--labelled` hides them."""
+    hidden = hide_labels(task.labels[:, 0], min(count / len(task.rows), 1), draw)
+    labels = np.where(hidden[:, None], UNLABELLED, task.labels)
     target = replace(task.schema.targets[0], counts=np.bincount(labels[labels != UNLABELLED]))
-    schema = replace(task.schema, targets=(target,))
-    tasks = [Task(schema, task.rows[own], labels[own]) for own in deal(labels[:, 0], SITES, "iid", 0)]
-    return fit_head(tasks, settings, encoder)
+    return Task(replace(task.schema, targets=(target,)), task.rows, labels)
 
 
-def controls(name: str, folder: Path) -> list[dict[str, Any]]:
-    model = trained(name, folder)
-    settings, predictor = model.settings, model.predictor
-    assert isinstance(settings, TabFedSLSettings) and isinstance(predictor, TabFedSLPredictor)
-    task, test = (task_of(model, read(name, part, folder)) for part in ("train", "test"))
-    recipe = plan_encoder(model.schema, settings)
-    heads = {
-        "default": (settings, predictor.features.encoder),
-        "columns alone": (settings.model_copy(update={"head": "columns"}), None),
-        "untrained encoder": (settings, SubsetEncoder.of(model.schema, recipe, recipe.initial_weights(settings.seed))),
-    }
-    results = []
-    for share, draws in DRAWS.items():
-        for head, (own, encoder) in heads.items():
-            if (head, share) == ("default", 1.0):
-                scores = [accuracy(predictor, test)]
-            else:
-                scores = [accuracy(refit(task, own, encoder, share, seed), test) for seed in range(draws)]
-            results.append({"set": name, "case": head, "labels": share, "accuracies": scores})
-    return results
+def accuracies(problem: Problem, keys: dict[str, Any], sites: int, labels: int, draws: int) -> list[str]:
+    """Each head's mean accuracy, and then the CPU seconds that the encoder took."""
+    settings, tasks, start = problem.settings(keys), problem.dealt(sites), time.process_time()
+    encoder = train_encoder(tasks, settings)
+    seconds, untrained = time.process_time() - start, train_encoder(tasks, problem.settings(keys | {"rounds": 0}))
+    default = find_features(tasks, settings, encoder)
+    plain = replace(default, neighbourhoods=None)
 
+    def accuracy(features: HeadFeatures, draw: int) -> float:
+        # A head is the same however the rows are split, so one site fits it.
+        task = with_labels(problem.training, labels, draw)
+        return float(100 * problem.right(fit_head([task], problem.settings(keys | {"seed": draw}), features)).mean())
 
-def headline(name: str, folder: Path) -> list[dict[str, Any]]:
-    model = trained(name, folder)
-    score = accuracy(model.predictor, task_of(model, read(name, "test", folder)))
-    return [{"set": name, "case": "default", "labels": 1.0, "accuracies": [score]}]
+    heads = [default, replace(default, encoder=untrained), replace(default, encoder=None)]
+    heads += [plain, replace(plain, encoder=untrained)]
+    return [*(f"{np.mean([accuracy(head, draw) for draw in range(draws)]):.1f}" for head in heads), f"{seconds:.0f}"]
 
 
 def main() -> None:
     parser = datasets.parser(__doc__)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
-    arguments = parser.parse_args()
-    RUNS.mkdir(parents=True, exist_ok=True)
-    print(datasets.markdown(["Set", "Case", "Labels", "Test accuracy, %", "Each draw"], []))
-    for case in arguments.cases:
-        for name in arguments.sets:
-            results = controls(name, arguments.data) if case == "controls" else headline(name, arguments.data)
-            (RUNS / f"{name}-{case}.json").write_text(json.dumps(results, indent=1))
-            for result in results:
-                mean, each = np.mean(result["accuracies"]), ", ".join(f"{one:.2f}" for one in result["accuracies"])
-                print(f"| {name} | {result['case']} | {result['labels']:.0%} | {mean:.2f} | {each} |", flush=True)
+    parser.add_argument("--noise", nargs="+", choices=("on", "off"), default=("on", "off"))
+    parser.add_argument("--labels", type=int, help="how many labels to keep")
+    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--validation", action="store_true", help="leave the test rows alone")
+    parser.add_argument("--set", dest="keys", action="append", default=[], metavar="KEY=VALUE")
+    options = parser.parse_args()
+    keys = dict(entry.split("=", 1) for entry in options.keys)
+    print(datasets.markdown(["Set", "Noise", *HEADS, "Encoder, CPU seconds"], []))
+    for name in options.sets:
+        training, test = rows_of(name, options.data, options.validation)
+        config = {"method": "tabfedsl", "preset": "default", "target": training.columns[-1], "perturb": True}
+        problem, (sites, labels) = Problem.of(training, test, config), (10, 600) if name == "mnist" else (5, 100)
+        for noise in options.noise:
+            found = accuracies(
+                problem, keys | {"perturb": noise == "on"}, sites, options.labels or labels, options.draws
+            )
+            print("|", " | ".join([name, noise, *found]), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """TabFedSL's experiments: four noises, centralised and federated; label skew; and each skewed site alone.
 
-    python -m benchmarks.papers.tabfedsl [--only headline controls noises skew] [--size full|narrow|small]
+    python -m benchmarks.papers.tabfedsl [--only headline cost controls noises skew] [--size full|narrow|small]
 
 A cell is one run of `preset=paper`, scored on the paper's test rows. At full size, each takes a quarter of
 an hour or more on one core. A narrow one has layers of 256 units, and a small one 128 units and 6,000 training rows.
@@ -17,7 +17,7 @@ from benchmarks.papers.results import Cell, Results, parser, shown
 from benchmarks.papers.tabfedsl_runs import SIZES, SKEWED_SITES, run
 
 SETS = ["mnist", "adult", "blogfeedback"]
-PARTS = ("headline", "controls", "noises", "skew")
+PARTS = ("headline", "cost", "controls", "noises", "skew")
 NOISES = ("none", "gaussian", "swap", "zero")
 TRAININGS = ("centralised", "federated")
 # The paper's Table 2, in the order of NOISES, and its Table 3.
@@ -40,6 +40,9 @@ def best_noise(name: str) -> str:
 def cells(part: str, name: str) -> Iterator[Cell]:
     if part == "headline":
         yield from ({"training": "federated", "noise": noise} for noise in (best_noise(name), "none"))
+    elif part == "cost":  # of the noise that hides rows, as against the noise that corrupts cells
+        plain = [{"training": "federated", "noise": best_noise(name)}, {"training": "untrained"}]
+        yield from (*plain, plain[0] | {"perturb": True})
     elif part == "noises":
         yield from ({"training": training, "noise": noise} for training, noise in product(TRAININGS, NOISES))
     elif part == "skew":  # the paper's Table 3 does not name its noise

@@ -27,6 +27,7 @@ def _from_format_2(model: dict[str, Any]) -> None:
         config.pop(key, None)
     if config["method"] == "tabfedsl":
         config.pop("penalty", None)
+        model["fields"]["predictor"]["fields"]["features"]["fields"]["neighbourhoods"] = None
     rules = ["release-0.2", "strays-missing"] if config["method"] == "private" else ["release-0.2"]
     model["fields"]["reading_rules"] = {"tuple": rules}
     model["fields"]["bounds"] = {"dict": {}}

@@ -43,7 +43,8 @@ def test_the_threads_fit_the_model_that_train_does(method, keys):
 def test_tabfedsls_two_stages_fit_the_model_that_train_does():
     problem, keys = problem_for("tabfedsl"), {"sites": 2, "rounds": 2, "width": 8, "projection-width": 8}
     tasks, settings = problem.dealt(2), problem.settings(keys)
-    predictor = tabfedsl_runs.fit_head(tasks, settings, tabfedsl_runs.train_encoder(tasks, settings))
+    features = tabfedsl_runs.find_features(tasks, settings, tabfedsl_runs.train_encoder(tasks, settings))
+    predictor = tabfedsl_runs.fit_head(tasks, settings, features)
     assert_same_model(problem, predictor, keys)
 
 

@@ -68,7 +68,7 @@ class Listener(Site):
         {"method": "rvfl", "preset": "paper", "solver": "exact", "sum": "tree", "layers": 0},
         {"method": "smudc", "steps": 2},
         {"method": "smudc", "steps": 2, "preset": "paper"},
-        {"method": "tabfedsl", "width": 4, "head-exchanges": 8},
+        {"method": "tabfedsl", "width": 4, "head-exchanges": 8, "centres": 32},
     ],
     ids=str,
 )

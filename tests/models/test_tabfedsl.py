@@ -161,7 +161,11 @@ def test_pretraining_beats_both_controls_when_labels_are_few(shared_data):
     frame = frame.iloc[:, [*range(0, 784, 3), 784]].astype({"label": str})
     keys = {"method": "tabfedsl", "target": "label", "sites": 2, "labelled": 0.04, "folds": 0, "baselines": False}
     trained, columns, untrained = (
-        accuracy(train([frame[:5000]], keys | {"width": 256, "perturb": False} | own).model, frame[5000:], "label")
+        accuracy(
+            train([frame[:5000]], keys | {"width": 256, "perturb": False, "centres": 0} | own).model,
+            frame[5000:],
+            "label",
+        )
         for own in ({}, {"head": "columns"}, {"rounds": 0})
     )
     assert trained > max(columns, untrained) + 0.03

@@ -27,7 +27,7 @@ def unlike_machines(monkeypatch):
     [
         {},
         pytest.param({"solver": "admm", "features": 16, "penalty": 1.0, "admm-steps": 20}, marks=pytest.mark.extended),
-        {"method": "tabfedsl", "rounds": 2, "width": 8},
+        {"method": "tabfedsl", "rounds": 2, "width": 8, "centres": 32},
         {"method": "boosting", "rounds": 5, "perturb": False},
         {"method": "smudc", "masking": True},
         pytest.param({"method": "smudc", "centres": 8, "steps": 30}, marks=pytest.mark.extended),

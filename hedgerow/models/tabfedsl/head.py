@@ -1,10 +1,11 @@
-"""What the head reads: the embedding, and the columns cut into pieces."""
+"""What the head reads: the embedding, the columns cut into pieces, and the row's neighbourhood."""
 
 import numpy as np
 
 from hedgerow.data.encoding import Rows, clipped, indicators, input_names
 from hedgerow.data.schema import Schema
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder
+from hedgerow.models.tabfedsl.neighbourhoods import Neighbourhoods
 from hedgerow.storage.records import AnyArray, Floats, Integers, Singles, record
 
 MOST_FEATURES = 1024
@@ -62,10 +63,11 @@ class ColumnPieces:
 
 @record(stored="HeadFeatures")
 class HeadFeatures:
-    """What the head reads: the embedding, the columns' pieces and a constant. Either block may be absent."""
+    """What the head reads: the embedding, the columns' pieces, the neighbourhood and a constant. Any may be absent."""
 
     encoder: SubsetEncoder | None
     pieces: ColumnPieces | None
+    neighbourhoods: Neighbourhoods | None = None
 
     @property
     def embedding_width(self) -> int:
@@ -73,18 +75,20 @@ class HeadFeatures:
         return self.encoder.width if self.encoder else 0
 
     @property
+    def blocks(self) -> tuple[int, ...]:
+        """The width of each block that it has."""
+        return tuple(block.width for block in (self.encoder, self.pieces, self.neighbourhoods) if block)
+
+    @property
     def width(self) -> int:
         """How many features there are, with the constant."""
-        return self.embedding_width + (self.pieces.width if self.pieces else 0) + 1
+        return sum(self.blocks) + 1
 
     def of(self, schema: Schema, rows: Rows) -> Singles:
         """The rows' features, as (rows, width)."""
-        features = np.ones((len(rows), self.width), np.float32)
-        if self.encoder:
-            features[:, : self.embedding_width] = self.encoder.embed(schema, rows)
-        if self.pieces:
-            features[:, self.embedding_width : -1] = self.pieces.encode(schema, rows)
-        return features
+        embedding = [self.encoder.embed(schema, rows)] if self.encoder else []
+        others = [block.encode(schema, rows) for block in (self.pieces, self.neighbourhoods) if block]
+        return np.hstack([*embedding, *others, np.ones((len(rows), 1))], dtype=np.float32)
 
     def varying(self, schema: Schema, rows: Rows) -> Floats:
         """The rows' features without the constant, in double precision."""
@@ -97,13 +101,13 @@ class HeadFeatures:
         """
         centres, spreads = np.zeros(self.width - 1), np.ones(self.width - 1)
         if self.encoder:
-            embedding = self.encoder.embed(schema, _made_up_rows(schema, seed)).astype(np.float64)
+            embedding = self.encoder.embed(schema, made_up_rows(schema, seed)).astype(np.float64)
             centres[: self.embedding_width] = embedding.mean(axis=0)
             spreads[: self.embedding_width] = np.sqrt(embedding.var(axis=0).mean() + 1e-12) / EMBEDDING_SPREAD
         return centres, spreads
 
 
-def _made_up_rows(schema: Schema, seed: int) -> Rows:
+def made_up_rows(schema: Schema, seed: int) -> Rows:
     """Rows in which each column follows its agreed distribution."""
     ranks = np.random.default_rng(seed).random((MADE_UP_ROWS, len(schema.numeric) + len(schema.categorical)))
     numbers, codes = np.hsplit(ranks, [len(schema.numeric)])

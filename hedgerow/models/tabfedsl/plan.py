@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from hedgerow.data.schema import Schema
 from hedgerow.errors import BadInput
 from hedgerow.models.tabfedsl.encoder import input_order
+from hedgerow.models.tabfedsl.neighbourhoods import CENTRES_PER_COORDINATE, MOST_COORDINATES
 from hedgerow.models.tabfedsl.recipe import Recipe, default_recipe, paper_recipe
 from hedgerow.models.tabfedsl.settings import MOST_HEAD_EXCHANGES, TabFedSLSettings
 
@@ -14,6 +15,7 @@ FEWEST_PACKED_INPUTS = 4
 # Past this many numbers over all sites, encoded rows are made afresh for each pass instead of being kept.
 MOST_KEPT_NUMBERS = 2**27
 
+ROWS_PER_CENTRE, FEWEST_CENTRES, MOST_CENTRES = 40, 32, 1024
 SMALL_TABLE_ROWS = 5000
 SMALL_TABLE_EXCHANGES = 16
 READS = {
@@ -78,13 +80,24 @@ def _checked(recipe: Recipe) -> Recipe:
     return recipe
 
 
+def plan_neighbourhoods(schema: Schema, settings: TabFedSLSettings, other_features: int) -> tuple[int, int]:
+    """How many centres the neighbourhoods have, and the most features that they give. Both are 0 if there are none."""
+    centres = settings.centres
+    if centres is None:
+        centres = 0 if settings.head == "embedding" else min(schema.rows // ROWS_PER_CENTRE, MOST_CENTRES)
+    width = min(centres // CENTRES_PER_COORDINATE, MOST_COORDINATES)
+    if schema.most_features is not None:
+        width = min(width, schema.most_features - other_features - 1)
+    return (centres, width) if centres >= FEWEST_CENTRES and width > 1 else (0, 0)
+
+
 def head_steps(schema: Schema, settings: TabFedSLSettings) -> int:
     """How many gradients the head may sum. One more exchange finds its features' means."""
     usual = SMALL_TABLE_EXCHANGES if schema.rows < SMALL_TABLE_ROWS else MOST_HEAD_EXCHANGES
     return (settings.head_exchanges or usual) - 1
 
 
-def describe(recipe: Recipe, settings: TabFedSLSettings) -> str:
+def describe(recipe: Recipe, settings: TabFedSLSettings, centres: int = 0) -> str:
     """Says how the encoder and the heads were fitted, for the report's methods paragraph."""
     sentences = [] if settings.head == "columns" else [_encoder(recipe), _training(recipe, settings)]
     if not settings.target:
@@ -92,9 +105,10 @@ def describe(recipe: Recipe, settings: TabFedSLSettings) -> str:
     model = "Logistic regression" if settings.outcome == "classes" else "Ridge regression"
     if settings.family:
         model += f" under the family {settings.family!r}"
-    return " ".join(
-        [*sentences, f"{model} read {READS[settings.head]}. Its penalty was the one that the evidence supports."]
-    )
+    sentences.append(f"{model} read {READS[settings.head]}.")
+    if centres:
+        sentences.append(f"It also read each row's place in a graph of {centres} centres, found without labels.")
+    return " ".join([*sentences, "Its penalty was the one that the evidence supports."])
 
 
 def _encoder(recipe: Recipe) -> str:

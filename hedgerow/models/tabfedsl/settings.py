@@ -55,6 +55,9 @@ class TabFedSLSettings(Settings):
     head: Literal["both", "embedding", "columns"] = Field(
         "both", description="What the head reads. `columns` trains no encoder."
     )
+    centres: int | None = Field(
+        None, ge=0, le=2048, description="Centres in the head's neighbourhoods. Under 32, it reads none."
+    )
     head_exchanges: int | None = Field(
         None, ge=8, le=MOST_HEAD_EXCHANGES, description="The most exchanges that the head may take."
     )

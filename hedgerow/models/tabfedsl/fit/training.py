@@ -15,8 +15,9 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.base import Predictor
 from hedgerow.models.tabfedsl.encoder import SubsetEncoder, encoder_inputs, input_order
+from hedgerow.models.tabfedsl.fit.clustering import agree_neighbourhoods, cost_of_neighbourhoods
 from hedgerow.models.tabfedsl.head import ColumnPieces, HeadFeatures
-from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, describe, head_steps, plan_encoder
+from hedgerow.models.tabfedsl.plan import MOST_KEPT_NUMBERS, describe, head_steps, plan_encoder, plan_neighbourhoods
 from hedgerow.models.tabfedsl.predictor import TabFedSLPredictor, TabFedSLScorePredictor
 from hedgerow.models.tabfedsl.settings import TabFedSLSettings
 from hedgerow.outcomes.task import Task
@@ -31,19 +32,31 @@ LARGEST_WEIGHT = 1e6
 def fit(site: Site, task: Task, settings: TabFedSLSettings, trainings: list[Booleans]) -> list[Predictor]:
     """Fits a model for each mask, as `Learner.fit` describes. They share the encoder, which sees no label."""
     encoder = site.shared(pretrain, site, task, settings) if settings.head != "columns" else None
-    return fit_on_encoder(site, task, settings, trainings, encoder)
+    return fit_on_features(site, task, settings, trainings, site.shared(agree_features, site, task, settings, encoder))
 
 
-def fit_on_encoder(
-    site: Site, task: Task, settings: TabFedSLSettings, trainings: list[Booleans], encoder: SubsetEncoder | None
+def agree_features(site: Site, task: Task, settings: TabFedSLSettings, encoder: SubsetEncoder | None) -> HeadFeatures:
+    """Agrees what the head reads beside the embedding, if there is one. No label is read."""
+    schema = task.schema
+    if not schema.targets:
+        return HeadFeatures(encoder, None)
+    features = HeadFeatures(encoder, _pieces(schema, settings))
+    count, width = plan_neighbourhoods(schema, settings, sum(features.blocks))
+    if not count:
+        return features
+    clipping = Clipping.agree(site, task.people, schema.rows, task.groups is not None, published=False)
+    return replace(features, neighbourhoods=agree_neighbourhoods(site, task, clipping, count, width, settings.seed))
+
+
+def fit_on_features(
+    site: Site, task: Task, settings: TabFedSLSettings, trainings: list[Booleans], features: HeadFeatures
 ) -> list[Predictor]:
-    """Fits a head for each mask, on an encoder that is already trained, or on the columns alone."""
+    """Fits a head for each mask, on features that are already agreed."""
     schema = task.schema
     recipe = site.cached("tabfedsl recipe", lambda: plan_encoder(schema, settings))
-    description = describe(recipe, settings)
+    description = describe(recipe, settings, len(features.neighbourhoods.centres) if features.neighbourhoods else 0)
     if not schema.targets:
-        return [TabFedSLPredictor(HeadFeatures(encoder, None), (), description)] * len(trainings)
-    features = HeadFeatures(encoder, site.shared(_pieces, schema, settings))
+        return [TabFedSLPredictor(features, (), description)] * len(trainings)
     centres, spreads = site.shared(features.units, schema, settings.seed)
 
     def standardised(rows: Rows) -> Floats:
@@ -53,22 +66,25 @@ def fit_on_encoder(
         weights = (score.weights[:-1].T / spreads).T
         return replace(score, weights=np.concatenate([weights, [score.weights[-1] - centres @ weights]]))
 
-    blocks = tuple(filter(None, [features.embedding_width, features.width - 1 - features.embedding_width]))
-    fits = fit_ridge(site, task, trainings, Design("head", standardised, blocks), head_steps(schema, settings))
+    fits = fit_ridge(site, task, trainings, Design("head", standardised, features.blocks), head_steps(schema, settings))
     return [TabFedSLScorePredictor(features, (), description, tuple(map(on_the_features, own))) for own in fits]
 
 
 def cost(schema: Schema, settings: TabFedSLSettings, fits: int) -> Cost:
     """Gives an upper bound of the cost. The head may converge early, and a site that sits a round out sends nothing."""
-    recipe, head = plan_encoder(schema, settings), Cost(0, 0, 0)
+    recipe = plan_encoder(schema, settings)
     rounds, embedding_width = (0, 0) if settings.head == "columns" else (recipe.rounds, recipe.width)
+    weights = 4 * recipe.weight_count if rounds else 0
+    stages = [Cost(rounds, rounds * weights, weights)]
     if schema.targets:
         pieces = _pieces(schema, settings)
-        head = cost_of_ridge(
-            schema, embedding_width + (pieces.width if pieces else 0), fits, head_steps(schema, settings)
-        )
-    weights = 4 * recipe.weight_count if rounds else 0
-    return Cost(rounds + head.rounds, rounds * weights + head.bytes_per_site, max(weights, head.largest_message))
+        others = embedding_width + (pieces.width if pieces else 0)
+        count, width = plan_neighbourhoods(schema, settings, others)
+        stages.append(cost_of_ridge(schema, others + width, fits, head_steps(schema, settings)))
+        if count:
+            stages.append(cost_of_neighbourhoods(schema, count))
+    all_rounds, sizes, largest = zip(*stages, strict=True)
+    return Cost(sum(all_rounds), sum(sizes), max(largest))
 
 
 def _pieces(schema: Schema, settings: TabFedSLSettings) -> ColumnPieces | None:
