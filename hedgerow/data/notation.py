@@ -76,6 +76,7 @@ def _number_pattern(decimal: str, thousands: str) -> str:
 
 _WITH_POINT = _number_pattern(".", ",")
 _WITH_COMMA = _number_pattern(",", ".")
+_BARE = "-?[0-9.,]*|[A-Za-z][A-Za-z _/.-]*"  # a figure or a word, with nothing beside it
 _CURRENCY = "[$€£¥₹]"
 _SYMBOL = rf"%|{_CURRENCY}|°[CF]?|[kmc]?[gm]|ml|(?i:kgs?|lbs?|mmhg|bpm|[mμunp]?(?:mol|g)/[dm]?l)"
 _UNIT = rf" ?(?:{_SYMBOL})| [A-Za-zμ][A-Za-z/]{{0,13}}[23]?"
@@ -109,6 +110,8 @@ def _durations_as_numbers(texts: Texts) -> Texts:
 
 def _figures(texts: Texts) -> tuple[Texts, Texts]:
     """Split cells into a figure with a plain leading minus, and the unit or currency beside it."""
+    if texts.str.fullmatch(_BARE).all():  # as in most columns, and each step below costs a millisecond
+        return texts, texts.str.slice(0, 0)
     texts = _durations_as_numbers(texts)
     if texts.str.contains(r"[^ -~]").any():
         texts = texts.str.normalize("NFKC").str.replace("[\u2212\u2013]", "-", regex=True)
@@ -132,6 +135,8 @@ def units_of(texts: Texts) -> Texts:
     ['lb', '$', '', '']
     """
     figures, units = _figures(texts)
+    if (units == "").all():
+        return units
     return units.where(figures.str.fullmatch(_WITH_POINT) | figures.str.fullmatch(_WITH_COMMA), "")
 
 

@@ -163,6 +163,8 @@ def _differs_in_lost_digits(numbers: Column) -> bool:
 
 def _differ_in_zeros(texts: Texts, coded: bool) -> bool:
     """Whether two of the texts have one value key, and differ in zeros that may tell two codes apart."""
+    if not texts.str.contains(r"\d").any():
+        return False
     with_zeros = texts[texts.str.match(r"[-+]?0\d|.*[.,]\d+0$|\d+[eE]\d")]
     padded = {value_key(text) for text in with_zeros if padding(text, coded)}
     forms = defaultdict(set)
@@ -176,6 +178,8 @@ def _differ_in_zeros(texts: Texts, coded: bool) -> bool:
 
 def _case_has_a_meaning(texts: Texts) -> bool:
     """Whether two of the texts differ only in case, as genotypes do. NY and ny are merely two spellings."""
+    if texts.str.lower().is_unique:
+        return False
     short = texts[texts.str.fullmatch("(?:[A-Za-z]{2}){1,3}")]
     twins = short[short.str.lower().duplicated(keep=False)]
     mixed = [text for text in twins if not text.isupper() and not text.islower()]

@@ -82,7 +82,8 @@ def _words(texts: list[Column], row: int) -> Iterator[tuple[str, bool]]:
     for column in texts:
         cell = column.iloc[row]
         if isinstance(cell, str) and not re.fullmatch(r"-?[\d.]+", cell):
-            yield cell, bool((column == cell).sum() > 1)
+            codes = column.cat.codes.to_numpy()
+            yield cell, bool(np.count_nonzero(codes == codes[row]) > 1)
 
 
 def _candidates(numbers: list[Floats]) -> Iterator[tuple[int, list[list[_SummaryCell]]]]:
