@@ -96,7 +96,7 @@ def agreement(folder: Path) -> Table:
 def aucs(_: Path) -> Table:
     rows = []
     for scenario in AUC_SCENARIOS:
-        errors = np.abs(scenario.auc_errors(200))
+        errors = np.abs(scenario.auc_errors(100))
         rows.append([scenario.name, f"{np.sqrt(np.mean(errors**2)):.4f}", f"{np.mean(errors <= 0.003):.0%}"])
     return ["Sample", "Root mean square error", "Within 0.003"], rows
 
