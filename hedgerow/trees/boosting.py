@@ -75,10 +75,9 @@ class Scale:
         """The share of the first round's squares that is left."""
         return self.squares[-1] / self.squares[:2][-1]
 
-    @property
-    def exposure(self) -> float:
-        """The share of the plan's noise that the next round needs."""
-        return exposure_at(self.unexplained)
+    def exposure(self, guard: GuardedFamily) -> float:
+        """Give the share of the plan's noise that the next round needs."""
+        return exposure_at(self.unexplained, guard.has_intervals)
 
     def limits(self, guard: GuardedFamily) -> tuple[float, float]:
         """Give what a row's residual and its weight are clipped to."""
@@ -189,7 +188,7 @@ class Booster:
         number, shared = asked.round + 1, min(asked.guard.outputs, SHARED_OUTPUTS)
         best = _judged(growth.best, asked, totals.overall, noises.rest)
         scale = growth.scale.measured(asked, totals.overall, noises.rest)
-        limits = plan.limits(scale.exposure)
+        limits = plan.limits(scale.exposure(asked.guard))
         # Of one output's scaled residual, for each unit of a row's scaled weight.
         variance = scale.squares[-1] / scale.weight * asked.weight_limit / asked.residual_limit**2 / shared
 

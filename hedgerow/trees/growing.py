@@ -69,8 +69,9 @@ def grow(
 
     def step(growth: Growth) -> Growth:
         own = cache(lambda: site.cached(key, own_rows).tallies(growth.question))
-        of_cells = release("split tallies", growth.scale.exposure * CELL_NOISE)
-        of_leaves = release("leaf tallies", growth.scale.exposure * LEAF_NOISE)
+        exposure = growth.scale.exposure(growth.question.guard)
+        of_cells = release("split tallies", exposure * CELL_NOISE)
+        of_leaves = release("leaf tallies", exposure * LEAF_NOISE)
         cells, leaves, (overall, rates) = site.together(
             lambda: site.sum(of_cells, lambda: own().cells),
             lambda: site.sum(of_leaves, lambda: own().leaves),

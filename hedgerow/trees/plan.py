@@ -17,7 +17,7 @@ from hedgerow.exchange.cost import Cost
 from hedgerow.outcomes import kind_of
 
 NUMBER_BYTES = 8
-ROUNDS, FEWEST_ROUNDS, LABELS_FOR_A_ROUND, LABELS_FOR_A_USUAL_ROUND = 36, 6, 30, 60
+ROUNDS, FEWEST_ROUNDS, LABELS_FOR_A_ROUND, LABELS_FOR_A_USUAL_ROUND = 48, 6, 30, 60
 LIFE = 8  # the rounds in which a tree's leaves move. It can gain a level in all but the last.
 SMALL_TABLE = 1000  # informative labels, such as those outside the commonest class
 MOST_OUTPUTS_PLANTED = 160  # trees planted in a round, times the numbers in a cell, which bounds a message
@@ -33,6 +33,7 @@ MOST_COLUMNS = 8
 CELL_NOISE, LEAF_NOISE = 32.0, 11.0
 # The noise falls in proportion once the unexplained share is under the first of these, to the second of itself.
 EXPOSED_SHARE, LEAST_EXPOSURE = 0.77, 0.07
+TOLD_SHARE = 0.2  # of classes. A model that leaves so little has an AUC near 0.99, to which a reader can add little.
 LEAST_CAUTION = 0.2  # even without noise, a small table is better served by coarse cuts and large leaves
 LABELS_FOR_A_CUT = 20  # in each column
 # A leaf below the root is tried only if it weighs this share of the informative labels, within these limits.
@@ -152,9 +153,10 @@ class Plan:
         )
 
 
-def exposure_at(unexplained: float) -> float:
+def exposure_at(unexplained: float, is_quantity: bool) -> float:
     """Give the share of the noise that is needed while the model leaves this share of the squared residuals."""
-    return min(max(unexplained / EXPOSED_SHARE, LEAST_EXPOSURE), 1)
+    told = 0 if is_quantity else TOLD_SHARE
+    return min(max((unexplained - told) / (EXPOSED_SHARE - told), LEAST_EXPOSURE), 1)
 
 
 def forecast(schema: Schema, target: int, rounds: int | None = None) -> Cost:

@@ -10,7 +10,7 @@ class BoostingSettings(Settings):
     """The trees' number, size and noise follow the table, and held-out rows decide when they stop."""
 
     rounds: int | None = Field(
-        None, ge=1, le=200, description="The most rounds of boosting. Unset: up to 36, by the number of labels."
+        None, ge=1, le=200, description="The most rounds of boosting. Unset: up to 48, by the number of labels."
     )
 
 

@@ -37,7 +37,7 @@ class RVFLSettings(Settings):
         None, description="Whether to blend in boosted trees. Unset: if the labels can feed them."
     )
     rounds: int = Field(
-        40, ge=3, le=200, description="The most rounds that fitting may take. It stops once they no longer pay."
+        50, ge=3, le=200, description="The most rounds that fitting may take. It stops once they no longer pay."
     )
     penalty: float | None = Field(
         None, ge=1e-6, le=1e9, description="A fixed penalty, for plain ridge regression on one-hot labels."
