@@ -53,12 +53,16 @@ class Totals(NamedTuple):
 
 @record
 class Mean:
-    """A running mean of `count` trials: their `point`, their `gradient`, and the variance of the `noise` on that."""
+    """A running mean of `count` trials: their `point`, their `gradient`, and the variance of the `noise` on that.
+
+    `unread` is the gradient's squared error from the rows that it lacks, in the posterior's standard deviations.
+    """
 
     point: Floats
     gradient: Floats
     noise: Floats
     count: int = 0
+    unread: float = 0.0
 
     def towards(self, trial: Floats, totals: Totals, share: float) -> "Mean":
         """Take in one more, with this share."""
@@ -67,6 +71,7 @@ class Mean:
             self.gradient + share * (totals.gradient - self.gradient),
             (1 - share) ** 2 * self.noise + share**2 * totals.gradient_noise,
             self.count + 1,
+            (1 - share) ** 2 * self.unread,
         )
 
 
@@ -132,9 +137,13 @@ class Descent:
         """Take over the penalties of a fit on like features, and keep them until the scores have their scale."""
         return replace(self, penalties=other.penalties, learns_from=EARLY_STEPS + 1)
 
-    def on_more_rows(self) -> Self:
-        """Forget the gradients, so as to finish on more rows under the same penalties."""
-        return replace(self, mean=replace(self.mean, count=0), is_finishing=True, done=False)
+    def on_more_rows(self, added: float) -> Self:
+        """Prepare to finish under the same penalties, on rows that are more by the share `added`.
+
+        The earlier gradients lack those rows but hold far less noise than the few to come, so they still count.
+        """
+        mean = replace(self.mean, count=0, unread=added * self.freedom)
+        return replace(self, mean=mean, is_finishing=True, done=False)
 
     @property
     def doubt(self) -> float:
@@ -211,14 +220,12 @@ class Descent:
 
     def _mean(self, totals: Totals, posterior: Posterior) -> Mean:
         """The trial counts for as much as its gradient is less noisy and less stale than the mean."""
-        if not self.mean.count:
-            mean = self.mean.towards(self.trial, totals, 1)
-            # The weights still rest on the earlier sums, and would be shrunk too far for the noise of one.
-            return replace(mean, noise=np.minimum(mean.noise, self.mean.noise)) if self.steps else mean
+        if not self.steps:
+            return self.mean.towards(self.trial, totals, 1)
         traces = posterior.solver.trace / self.dispersion**2
         moved = posterior.spectrum.variance_of(self.trial - self.mean.point)
         bent = 0 if self.guard.is_linear else (moved * self.excess) ** 2
-        error = self.mean.noise @ traces + STALENESS * (moved + bent) @ self.curvatures + 1e-9
+        error = self.mean.noise @ traces + self.mean.unread + STALENESS * (moved + bent) @ self.curvatures + 1e-9
         return self.mean.towards(self.trial, totals, error / (error + totals.gradient_noise @ traces))
 
     def _bends(self, totals: Totals, posterior: Posterior, factor: float) -> Floats:

@@ -237,3 +237,9 @@ def test_classes_that_nearly_separate_are_learned_steadily(seed):
     best = LinearDiscriminantAnalysis().fit(features[:900], labels[:900]).predict_proba(features[900:])
     model = fitted(frame[:900], trees=False, seed=seed).model
     assert log_loss(labels[900:], model.predict_proba(frame[900:])) < log_loss(labels[900:], best) + 0.04
+
+
+def test_the_last_steps_keep_the_precision_that_the_intervals_were_measured_at():
+    frame = table(3000).drop(columns=TARGETS).assign(y=lambda frame: 2 * frame["a"] + frame["b"])
+    found = fitted(frame[:1200], outcome="number").model.predict_table(frame[1200:])
+    assert frame["y"][1200:].between(found["y_lower"], found["y_upper"]).mean() > 0.84

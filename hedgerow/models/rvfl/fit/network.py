@@ -63,8 +63,9 @@ def fit_networks(
             earlier = [fit.state for fit in fits]
             fits = start_fits(site, task, tuned, [masks[number]], [repeats], earlier)
         fits = descended(fits, plan.tuned_steps - 1 if is_tuned else plan.steps - first_steps)
+        added = plan.held_out / (1 - plan.held_out)
         whole = [
-            Fit(replace(regression, training=trainings[number]), spectrum, state.on_more_rows())
+            Fit(replace(regression, training=trainings[number]), spectrum, state.on_more_rows(added))
             for regression, spectrum, state in fits
         ]
         return FittedNetwork(own, is_tuned, list(zip(fits, descended(whole, plan.last_steps), strict=True)))
