@@ -247,9 +247,12 @@ class SiteRegression:
             np.pad(inputs, ((0, 0), (0, 1)), constant_values=1),
             block_diag(covariance, np.full((1, 1), level)),
         )
-        suspects = np.flatnonzero(np.bincount(members, leverages + level) > least_leverage)
-        blocks = (inputs[members == each] for each in suspects)
-        return any(np.linalg.eigvals(covariance @ rows.T @ rows).real.max() > least_leverage for rows in blocks)
+        least = least_leverage + (1 - least_leverage) * level * np.bincount(members)  # beyond the intercept's part
+        for group in np.flatnonzero(np.bincount(members, leverages + level) > least):
+            rows = inputs[members == group]
+            if np.linalg.eigvals(covariance @ rows.T @ rows).real.max() > least[group]:
+                return True
+        return False
 
     def equation(self, weights: Floats, level: Floats, intervals: Intervals | None) -> Equation:
         """Make the equation that predicts at any site. `level` stands in for the sites' own intercepts."""
