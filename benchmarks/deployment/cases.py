@@ -161,7 +161,8 @@ def _timed_job(network: Network, target: str, out: str) -> Row:
 def _cpu_seconds(service: Command) -> float:
     """Of a service's processes, and of the workers that have ended."""
     total = 0.0
-    for process in (psutil.Process(service.process.pid), *service.descendants()):
+    top = psutil.Process(service.process.pid)
+    for process in (top, *top.children(recursive=True)):  # with those that have ended and await their parent
         with suppress(psutil.NoSuchProcess):
             total += sum(process.cpu_times()[:4])
     return total

@@ -131,5 +131,9 @@ def _authenticated(request: Request) -> Handler:
 
 def main() -> None:
     """Run the SuperLink until it is stopped."""
-    layers = flower.replace("_get_middleware", lambda: [Middleware(ShortWay), *layers()])
+
+    def with_short_way() -> list[Middleware]:
+        return [Middleware(ShortWay), *own_layers()]
+
+    own_layers: Callable[[], list[Middleware]] = flower.replace("_get_middleware", with_short_way)
     flower.flower_superlink()
