@@ -187,6 +187,26 @@ def print_false_alarms(studies: int, seed: int) -> None:
     print(f"| Any | {stopped['Any']} of {run['all']} | | |\n", *refusals, "", sep="\n", flush=True)
 
 
+def skewed_sites(rng: np.random.Generator, alpha: float) -> list[pd.DataFrame]:
+    """Three to ten classes, numbered or named, each dealt to three to eight sites in shares from a Dirichlet law."""
+    classes, sites = int(rng.integers(3, 11)), int(rng.integers(3, 9))
+    labels = np.repeat(np.arange(classes), 300)
+    homes = np.concatenate([rng.choice(sites, 300, p=rng.dirichlet(np.full(sites, alpha))) for _ in range(classes)])
+    frame = pd.DataFrame({"age": rng.integers(20, 90, len(labels)), "cured": labels})
+    frame = frame.assign(cured=_named("class", labels)) if rng.random() < 0.5 else frame
+    return [rows for _, rows in frame.groupby(homes)]
+
+
+def print_skewed(studies: int, seed: int) -> None:
+    """Check studies whose sites differ only in the shares of their classes."""
+    print("| Alpha | Studies stopped |\n|---|---|")
+    for alpha in (1.0, 0.3):
+        draws = (skewed_sites(np.random.default_rng([2 * seed, number]), alpha) for number in range(studies))
+        found = (run_job(frames, {"job": "check", "target": "cured", "folds": 0}).findings for frames in draws)
+        stopped = sum(own is not None and any(each.stops for each in own.found) for own in found)
+        print(f"| {alpha} | {stopped} of {studies} |", flush=True)
+
+
 def _sizes(rng: np.random.Generator) -> list[int]:
     return rng.choice([10, 15, 20, 60, 200], rng.integers(2, 7)).tolist()
 
@@ -300,6 +320,7 @@ def print_power(studies: int, seed: int, only: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=0, help="whole studies with nothing wrong")
+    parser.add_argument("--skewed", type=int, default=0, help="studies at each degree of skew in the classes")
     parser.add_argument("--own", type=int, default=0, help="sound studies for each refusal that a site makes alone")
     parser.add_argument("--faults", type=int, default=0, help="studies of each fault, at one site and at two")
     parser.add_argument("--only", default="", help="keep only the faults or own refusals whose names hold this text")
@@ -311,6 +332,8 @@ def main() -> None:
             stack.enter_context(patch(*PARTS[part]))
         if options.studies:
             print_false_alarms(options.studies, options.seed)
+        if options.skewed:
+            print_skewed(options.skewed, options.seed)
         if options.own:
             print_own_refusals(options.own, options.seed, options.only)
         if options.faults:

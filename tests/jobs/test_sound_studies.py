@@ -100,3 +100,20 @@ def test_a_gap_in_one_sites_times_is_no_second_unit_because_noise_hides_the_othe
     frame, keys = survival.simulated(187)
     assert two_scales(frame["time"][frame["site"] == 2].to_numpy()).converts
     assert not run_job([frame.drop(columns="arm")], keys | {"job": "describe"}).findings.found
+
+
+@pytest.mark.parametrize("seed", [2, 3])
+def test_sites_that_hold_very_unlike_shares_of_many_classes_are_not_coded_differently(seed):
+    counts = [
+        [135, 187, 4, 0, 7, 197, 124],
+        [27, 48, 2, 0, 229, 8, 19],
+        [72, 0, 26, 170, 0, 2, 0],
+        [13, 8, 118, 12, 11, 21, 0],
+        [0, 5, 98, 65, 0, 19, 105],
+    ]
+    random = np.random.default_rng(0)
+    frames = [
+        pd.DataFrame({"age": random.integers(20, 90, sum(own)), "class": np.repeat(range(7), own)}) for own in counts
+    ]
+    found = run_job(frames, {"job": "check", "target": "class", "folds": 0, "seed": seed}).findings.found
+    assert found and not any(each.stops for each in found)

@@ -13,7 +13,7 @@ from hedgerow.errors import listing
 from hedgerow.jobs.check.chance import LEAST_ROWS, lacks, shares_differ
 from hedgerow.jobs.check.findings import Kind, Oddity
 from hedgerow.jobs.check.scales import best_cut, like_another_unit, rough, without_zero
-from hedgerow.jobs.check.site_differences import SiteLevels, common
+from hedgerow.jobs.check.site_differences import SiteLevels, common, is_skewed, run_unbroken
 from hedgerow.jobs.check.subject import CheckedColumn
 from hedgerow.jobs.check.tallies import CELL_STARTS
 from hedgerow.storage.records import Floats
@@ -107,8 +107,8 @@ def side_of_categories(column: str, levels: SiteLevels, own: Floats, rest: Float
     # The rarest of the common categories is in the smaller camp, even if the camps share their commonest.
     is_low = bool(own[usual[total[usual].argmin()]])
     held, lacked = np.count_nonzero(common(own)), np.count_nonzero(common(rest) & (own == 0))
-    is_numbered = all(level.isdigit() for level in levels.names)
-    is_fault = 2 <= held <= MOST_CODES and (lacked == held or (is_numbered and lacked == 1))
+    is_respelled = lacked == held and not is_skewed(own, rest)
+    is_fault = 2 <= held <= MOST_CODES and (is_respelled or (lacked == 1 and run_unbroken(levels.names)))
     detail = listing(levels.among(own > 0), most=4) or "rare values"
     return _side("codes", is_low, True, column, detail, bool(is_fault))
 

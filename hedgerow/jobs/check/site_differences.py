@@ -21,6 +21,7 @@ from hedgerow.storage.records import Booleans, Floats, Integers
 _CODE, _NEGATIVE_CODE = re.compile(r"-?\d+"), re.compile(r"-\d+")
 _USUAL = 0.8  # a site is not odd for always holding what this share of the other sites' rows hold
 _COMMON_LEVEL = 0.05  # of the rows; sites differ in their rarer levels by nature
+_TWO_LEVELS_TWICE = 4  # levels in a network that spells a yes and a no in two ways, whatever their shares
 _MOST_SHARED_LEVELS = 2  # between two spellings of one list, such as "other" and "unknown"
 _OWN_SHARE = 0.25  # of a site's rows, in categories that are found nowhere else
 
@@ -90,7 +91,8 @@ def of_classes(
     column: CheckedColumn, levels: SiteLevels, agreed: SiteLevels, own: Floats, rest: Floats
 ) -> Iterator[Oddity]:
     """Find a target that lacks some of the `agreed` classes at this site, or has classes of its own."""
-    name, respelled = column.name, is_respelled(own, rest)
+    name = column.name
+    respelled = is_respelled(own, rest) and (run_unbroken(levels.names) or not is_skewed(own, rest))
     changes = _renumbering(levels, agreed.among(rest > 0)) if respelled else ()
     absent = agreed.among((own == 0) & (rest > 0))
     if absent and lacks(own, rest):
@@ -148,6 +150,22 @@ def is_respelled(own: Floats, rest: Floats) -> bool:
     # A level may be just common on one side and just rare on the other.
     common_here, common_elsewhere = (only_here & common(own)).sum(), (only_elsewhere & common(rest)).sum()
     return bool(0 < common_here <= only_elsewhere.sum() and 0 < common_elsewhere <= only_here.sum())
+
+
+def is_skewed(own: Floats, rest: Floats) -> bool:
+    """Whether a site has few rows of some common levels among many, so that it may well lack others by nature.
+
+    >>> is_skewed(np.array([60, 2, 0, 30, 8]), np.array([0, 90, 90, 60, 60]))
+    True
+    """
+    total = own + rest
+    is_thin = common(total) & (own > 0) & (own / own.sum() < total / total.sum() / 2)
+    return bool(np.count_nonzero(total) > _TWO_LEVELS_TWICE and is_thin.any())
+
+
+def run_unbroken(names: Sequence[str]) -> bool:
+    """Whether some levels are numbers that skip none, as shifted codes are. A code such as 9 may stand apart."""
+    return all(name.isdecimal() for name in names) and 2 not in np.diff(sorted(map(int, names)))
 
 
 def spelled_otherwise(own: Floats, rest: Floats, beside: Booleans) -> Booleans:
