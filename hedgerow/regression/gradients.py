@@ -113,7 +113,7 @@ class Regression:
         unit = LONGEST_BEND * math.sqrt(state.excess) * state.limits()[1] / state.sizes[2:].sum()
 
         def own_term() -> tuple[Floats, Floats, Floats]:
-            gradient, sizes, bends = self._sums(state, scales.features, unit * len(state.directions))
+            gradient, sizes, bends = self._sums(state, scales.features, unit)
             return gradient * scales.gradient, sizes * scales.sizes, triangle_of(bends) / unit
 
         gradient, sizes, bends = self.site.sum(release, own_term)
@@ -222,7 +222,11 @@ class Regression:
         return kept
 
     def _sums(self, state: Descent, exposures: Floats, bend_limit: float) -> tuple[Floats, Floats, Floats]:
-        """This site's gradient, sizes and curvatures. A row weighs less if its features times `exposures` pass 1."""
+        """This site's gradient, sizes and curvatures.
+
+        A row weighs less if its features times `exposures` are longer than 1. Its curvatures between the directions
+        are clipped to a root mean square of `bend_limit`.
+        """
         (gradient_limit, curvature_limit), rows = state.limits(), self.read()
         gradient, curvature = np.zeros_like(state.trial), np.zeros(len(state.trial))
         bends = np.zeros((len(state.directions),) * 2)
@@ -241,7 +245,8 @@ class Regression:
             gradient += _times(of_chunk, features)
             if len(bends):
                 of_rows = _bends(state, loss, scores[0], scores[1:], rows.labels[part])
-                bends += of_rows @ (weights * within(np.linalg.norm(of_rows, axis=(0, 1)), bend_limit))
+                sent = of_rows[np.triu_indices(len(bends))]
+                bends += of_rows @ (weights * within(np.sqrt((sent**2).mean(axis=0)), bend_limit))
         slopes = np.array([np.bincount(self.task.people[rows.places], each) for each in slopes])
         return gradient, np.array([rows.weights.sum(), (slopes**2).sum(), *curvature]), bends
 

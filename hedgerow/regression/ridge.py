@@ -20,7 +20,7 @@ from hedgerow.outcomes.guards import GuardedFamily, GuardedNumbers, GuardedQuant
 from hedgerow.outcomes.task import Task
 from hedgerow.regression.descent import RECENT_STEPS, Descent
 from hedgerow.regression.features import Design, agree_layout, agree_spectrum
-from hedgerow.regression.gradients import Regression
+from hedgerow.regression.gradients import RATE_STEPS, Regression
 from hedgerow.regression.intervals import LeftOutRows, Readout, fit_intervals, numbers_sent
 from hedgerow.regression.spectrum import Spectrum
 from hedgerow.storage.records import Booleans, Floats, record
@@ -208,8 +208,12 @@ def cost_of_ridge(schema: Schema, width: int, fits: int, steps: int, with_interv
     guards = [kind.guarded(target) for target in schema.targets]
     step = fits * sum(guard.outputs * (width + 2) + 2 + BENDS for guard in guards)
     messages = [2 * width + 1, width * (width + 1) // 2 + step, *[step] * (steps - 1)]
-    if any(guard.rates for guard in guards):
-        messages.append(fits * sum(2 * guard.rates for guard in guards))
+    rates = fits * sum(2 * guard.rates for guard in guards)
+    if rates:
+        for number in RATE_STEPS:  # a step's message follows those of the means and of the earlier steps
+            if number < steps:
+                messages[1 + number] += rates
+        messages.append(rates)
     if with_intervals and any(guard.has_intervals for guard in guards):
         messages += [fits * len(guards) * numbers for numbers in numbers_sent(schema)]
     return Cost(len(messages), NUMBER_BYTES * sum(messages), NUMBER_BYTES * max(messages))

@@ -7,9 +7,12 @@ from sklearn.datasets import load_breast_cancer, load_wine, make_blobs
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import log_loss
 
+from benchmarks.disclosure.wire import recorded
 from hedgerow.engines.embedded import train
 from hedgerow.errors import BadInput
 from hedgerow.models.rvfl import fit as rvfl
+from hedgerow.models.rvfl import plan as planning
+from hedgerow.regression.gradients import Regression
 from hedgerow.settings import resolve
 
 QUICK = {"folds": 0, "baselines": False, "features": 96}
@@ -210,6 +213,7 @@ def test_a_wide_table_is_projected():
     [
         ({"sum": "dac"}, "sum=tree or solver=admm"),
         ({"solver": "admm", "trees": True}, "trees=true needs solver=exact"),
+        ({"rounds": 9, "trees": True}, "trees=true needs rounds=10 or more"),
         ({"connections": "dense", "layers": 8, "width": 512}, "Lower layers or width"),
     ],
 )
@@ -243,3 +247,21 @@ def test_the_last_steps_keep_the_precision_that_the_intervals_were_measured_at()
     frame = table(3000).drop(columns=TARGETS).assign(y=lambda frame: 2 * frame["a"] + frame["b"])
     found = fitted(frame[:1200], outcome="number").model.predict_table(frame[1200:])
     assert frame["y"][1200:].between(found["y_lower"], found["y_upper"]).mean() > 0.84
+
+
+@pytest.mark.slow
+def test_tuned_fits_declare_their_repeats_and_keep_to_the_forecast(monkeypatch):
+    """The flags need one ramp each, so tuning gives the other numbers many more than they began with."""
+    random = np.random.default_rng(10)
+    frame = pd.DataFrame(random.integers(2, size=(1400, 11))).add_prefix("flag")
+    frame[["a", "b"]] = random.normal(size=(1400, 2)).round(3)
+    frame["y"] = (np.sin(3 * frame["a"]) + frame["a"] * frame["b"] > 0).astype(int)
+    monkeypatch.setattr(planning, "INFORMATIVE_FOR_A_PAIR", 1)
+    with recorded([(Regression, "totals")]) as wire:
+        model = fitted(frame, features=16, folds=1, trees=True).model
+    gradients = wire.tagged("network 1, tuned, gradient")
+    assert 24 < len(gradients) <= gradients[0].arguments("totals")[0][0].repeats
+    own, of_fold = wire.tagged("network, pairs")
+    assert of_fold.release.noise > own.release.noise
+    forecast = rvfl.cost(model.schema, model.settings.model_copy(update={"trees": False}), 1)
+    assert 8 * wire.tagged("network 1, tuned, Gram matrix")[0].numbers <= forecast.largest_message

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.privacy
 
 ENCODER = {"rounds": 1, "width": 8, "projection-width": 8, "head-exchanges": 8}
 METHODS = {
-    "rvfl": {"rounds": 8, "trees": True, "folds": 1, "baselines": True},
+    "rvfl": {"rounds": 10, "trees": True, "folds": 1, "baselines": True},
     "boosting": {"rounds": 3},
     "glm": {"term": "dose"},
     "smudc": {"centres": 8, "steps": 2},

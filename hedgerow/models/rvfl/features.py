@@ -93,7 +93,7 @@ def steps_of(inputs: InputEncoding, count: int, merits: Floats | None = None) ->
         return NO_RULES
     merits = np.ones(inputs.numbers) if merits is None or not merits.any() else merits
     ramps = []
-    for place, more in enumerate(spare * merits // merits.sum()):
+    for place, more in enumerate(spare * merits / merits.sum() + 1e-9):  # so that rounding costs no site a ramp
         values, bins = inputs.knots(place)[0], min(2 + int(more), MOST_STEP_BINS)
         edges = values[np.unique(np.linspace(0, len(values) - 1, bins + 1).round().astype(np.int64))]
         ramps.append(np.column_stack([np.full(len(edges) - 1, place), edges[:-1], edges[1:]]))

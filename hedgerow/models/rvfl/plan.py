@@ -7,9 +7,9 @@ from hedgerow.data.encoding import input_names
 from hedgerow.data.schema import Schema
 from hedgerow.exchange.cost import Cost
 from hedgerow.models.rvfl.backbone import MOST_DIRECT
-from hedgerow.models.rvfl.features import steps_of
+from hedgerow.models.rvfl.features import MOST_STEP_BINS, steps_of
 from hedgerow.models.rvfl.inputs import inputs_of
-from hedgerow.models.rvfl.settings import RVFLSettings
+from hedgerow.models.rvfl.settings import ROUNDS_FOR_TREES, RVFLSettings
 from hedgerow.outcomes import kind_of
 from hedgerow.regression.ridge import NUMBER_BYTES, cost_of_ridge
 from hedgerow.trees.plan import forecast
@@ -85,12 +85,12 @@ class Plan:
         tuned = tuned if may_tune and tuned >= LARGE_STEPS else 0
         pairs = bool(tuned) and 0 < pairs_of(schema) <= informative / INFORMATIVE_FOR_A_PAIR
         first = min(waves, FIRST_WAVES) if tuned and settings.features is None and labels < LONG_TABLE else waves
-        if not has_trees or rounds < 2 * LAST_STEPS:
+        if not has_trees or rounds < ROUNDS_FOR_TREES:
             steps = SMALL_STEPS if labels < SMALL_LABELS else LARGE_STEPS
             return Plan(settings, ramps, first, waves, 0.0, max(min(steps, rounds), 1), 0, tuned, pairs, 0)
         least, most = HELD_OUT_SHARES
         held_out = min(max(HELD_OUT_LABELS / max(labels, 1), least), most)
-        steps = min(rounds - LAST_STEPS, LARGE_STEPS)
+        steps = min(rounds - LAST_STEPS - BLEND_ROUNDS, LARGE_STEPS)
         return Plan(
             settings, ramps, first, waves, held_out, steps, LAST_STEPS, tuned, pairs, settings.rounds - BLEND_ROUNDS
         )
@@ -117,7 +117,8 @@ def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
     network, for_network = cost_of_ridge(schema, width + plan.first_waves, fits, steps), settings.layers + 1 + steps
     sent, largest = settings.layers * layer + network.bytes_per_site, max(layer, network.largest_message)
     if plan.tuned_steps:  # every fit may then have a Gram matrix of its own
-        tuned = cost_of_ridge(schema, width + plan.waves, 1, plan.tuned_steps + plan.last_steps)
+        most_ramps = min(plan.ramps, len(steps_of(inputs, MOST_STEP_BINS * inputs.numbers)))
+        tuned = cost_of_ridge(schema, backbone + most_ramps + plan.waves, 1, plan.tuned_steps + plan.last_steps)
         sent, largest = sent + fits * tuned.bytes_per_site, max(largest, fits * tuned.largest_message)
         sent += plan.has_pairs * fits * NUMBER_BYTES * (pairs_of(schema) + len(schema.targets))
         for_network += FIRST_STEPS + 1 + plan.has_pairs + plan.tuned_steps - plan.steps

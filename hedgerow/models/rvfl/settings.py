@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 from hedgerow.settings.common import REGRESSION_OUTCOMES, Settings
 from hedgerow.settings.methods import Method
 
+ROUNDS_FOR_TREES = 8  # the fewest that they need, after those of the autoencoders and of the features' means
+
 
 class RVFLSettings(Settings):
     """The default fits the likelihood from summed gradients and blends in trees; the paper runs ADMM over DAC."""
@@ -63,6 +65,9 @@ class RVFLSettings(Settings):
             )
         if self.trees and not self.uses_likelihood:
             raise ValueError("trees=true needs solver=exact, no fixed penalty and not preset=paper")
+        needed = self.layers + 1 + ROUNDS_FOR_TREES
+        if self.trees and self.rounds < needed:
+            raise ValueError(f"trees=true needs rounds={needed} or more. Raise rounds, or leave trees unset")
         if self.connections == "dense" and self.layers * self.width > 1024:
             raise ValueError("connections=dense allows 1024 autoencoder units in all. Lower layers or width")
         return self

@@ -53,15 +53,15 @@ def fit_networks(
     def fit_mask(number: int) -> FittedNetwork:
         own, first_steps = network, min(FIRST_STEPS, plan.steps)
         fits = descended(starts[number * targets : (number + 1) * targets], first_steps - 1)
-        searches = [partial(site.shared, tuning.find_pairs, fit, network) for fit in fits]
+        repeats = repeats_of(schema, 1, len(masks))[number]  # of any one sum of this mask
+        searches = [partial(site.shared, tuning.find_pairs, fit, network, repeats) for fit in fits]
         pairs = site.together(*searches) if plan.has_pairs else []
         is_tuned = bool(plan.tuned_steps) and tuning.pays(fits, pairs)
         if is_tuned:
             own = site.shared(tuning.tuned, network, plan, fits, pairs)
             tuned = _design(f"network {number + 1}, tuned", schema, own, TUNED_SHARES)
-            repeats = repeats_of(schema, plan.tuned_steps, len(masks))[number]
-            earlier = [fit.state for fit in fits]
-            fits = start_fits(site, task, tuned, [masks[number]], [repeats], earlier)
+            gradients, earlier = plan.tuned_steps + plan.last_steps, [fit.state for fit in fits]
+            fits = start_fits(site, task, tuned, [masks[number]], [repeats * gradients], earlier)
         fits = descended(fits, plan.tuned_steps - 1 if is_tuned else plan.steps - first_steps)
         added = plan.held_out / (1 - plan.held_out)
         whole = [

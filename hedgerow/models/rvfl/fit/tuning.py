@@ -28,10 +28,11 @@ PAIR_ROWS = 100_000
 CLEAR_PAIR = 1.5  # standard errors beyond the largest that chance gives
 
 
-def find_pairs(fit: Fit, network: Network) -> Floats:
+def find_pairs(fit: Fit, network: Network, repeats: float) -> Floats:
     """Find the pairs of numbers whose product the residuals follow, in one sum, even if neither has an effect alone.
 
     It gives each product's weight in the scores, as (outputs, numbers, numbers), and 0 where that is not clear.
+    `repeats` is above 1 for a fold, whose sum says nearly the same of a label as the other folds' do.
     """
     regression, _, state = fit
     task, inputs = regression.task, inputs_of(regression.task.schema, network.scaling)
@@ -39,7 +40,7 @@ def find_pairs(fit: Fit, network: Network) -> Floats:
     outputs, share = state.guard.outputs, min(PAIR_ROWS / max(task.schema.labels, 1), 1)
     per_row = LONGEST_INPUTS**2 / math.sqrt(outputs)
     bound = bound_of(task, upper.size)
-    release = Release(f"{regression.design.name}, pairs", "moments", per_row=per_row, bound=bound)
+    release = Release(f"{regression.design.name}, pairs", "moments", per_row=per_row, repeats=repeats, bound=bound)
 
     def own_term() -> tuple[Floats, Floats]:
         rows = regression.read()
