@@ -30,8 +30,9 @@ BENDS = (RECENT_STEPS + 2) * (RECENT_STEPS + 3) // 2  # the curvatures between a
 # All the folds together say no more of a label than the model's own fit does. Their differences isolate a fold, so even
 # a single one gets this times the model's noise variance.
 FOLD_SHARE, LEAST_FOLD_REPEATS = 0.8, 2.0
-# Unlike the model, the folds are not published. On fewer informative labels they get up to so many times that variance.
-INFORMATIVE_FOR_FOLDS, MOST_FOLD_CAUTION = 400, 4
+# A rare outcome stands out most, and the folds are not published. So they get up to so many times that variance, if the
+# informative labels are few and under half of all. Elsewhere it would make the scores too gloomy.
+INFORMATIVE_FOR_FOLDS, MOST_FOLD_CAUTION = 400, 3
 
 
 @record(stored="LinearScore")
@@ -112,8 +113,10 @@ def fit_ridge(
 
 def repeats_of(schema: Schema, steps: int, fits: int, first_is_kept: bool = True) -> list[float]:
     """Count, for each fit, the run's sums that say nearly the same of a label as each of its own."""
-    folds, informative = fits - first_is_kept, min(map(kind_of(schema).informative, schema.targets), default=0)
-    caution = min(max(INFORMATIVE_FOR_FOLDS / max(informative, 1), 1), MOST_FOLD_CAUTION)
+    folds, caution = fits - first_is_kept, 1.0
+    for target in schema.targets:
+        rarity = min(INFORMATIVE_FOR_FOLDS, target.labelled / 2) / max(kind_of(schema).informative(target), 1)
+        caution = max(caution, min(rarity, MOST_FOLD_CAUTION))
     return [steps] * first_is_kept + [steps * max(FOLD_SHARE * folds, LEAST_FOLD_REPEATS) * caution] * folds
 
 

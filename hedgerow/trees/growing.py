@@ -6,7 +6,7 @@ from functools import cache
 from hedgerow.exchange.releases import NOISE_PER_ROW, Release
 from hedgerow.exchange.site import Site
 from hedgerow.outcomes.task import Task
-from hedgerow.regression.ridge import FOLD_SHARE, MOST_FOLD_CAUTION
+from hedgerow.regression.ridge import FOLD_SHARE
 from hedgerow.storage.records import Booleans
 from hedgerow.trees.boosting import Booster, Growth, Noises
 from hedgerow.trees.forest import Forest
@@ -14,6 +14,7 @@ from hedgerow.trees.plan import CELL_NOISE, LEAF_NOISE, ROUNDS, Plan
 from hedgerow.trees.tallies import OwnRows, Tallies
 
 FEW_INFORMATIVE = 200  # labels. On fewer, the tallies tell a partner far more than the trees keep, and get more noise.
+MOST_CAUTION = 4  # times the variance
 OVERALL_NOISE = 4.0  # in rows. These few sums over all rows say little of any one.
 
 
@@ -54,7 +55,7 @@ def grow(
     """
     plan, key = Plan.of(task.schema, target, rounds), ("trees", target, fit)
     repeats = (max(FOLD_SHARE * (fits - 1), 1) if fit else 1) * max(plan.rounds / ROUNDS, 1)
-    repeats *= min(max(FEW_INFORMATIVE / plan.informative, 1), MOST_FOLD_CAUTION)
+    repeats *= min(max(FEW_INFORMATIVE / plan.informative, 1), MOST_CAUTION)
 
     def release(tag: str, noise: float) -> Release:
         """Declare a sum whose entries repeat one another so much that a usual run needs this noise on each."""
