@@ -117,3 +117,23 @@ def test_sites_that_hold_very_unlike_shares_of_many_classes_are_not_coded_differ
     ]
     found = run_job(frames, {"job": "check", "target": "class", "folds": 0, "seed": seed}).findings.found
     assert found and not any(each.stops for each in found)
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        [
+            [8, 33, 17, 5, 71, 85, 15, 85, 15, 0],
+            [23, 47, 28, 13, 18, 32, 77, 85, 99, 48],
+            [73, 12, 7, 75, 88, 38, 38, 9, 8, 230],
+        ],
+        [[14, 281, 187, 50, 0, 2, 5, 140], [286, 1, 41, 0, 0, 282, 149, 50], [0, 18, 72, 250, 300, 16, 146, 110]],
+    ],
+    ids=["many of class 9", "all of a middle class"],
+)
+def test_a_site_may_hold_most_of_a_numbered_class(counts):
+    random = np.random.default_rng(0)
+    frames = [
+        pd.DataFrame({"age": random.integers(20, 90, sum(own)), "y": np.repeat(range(len(own)), own)}) for own in counts
+    ]
+    assert not any(each.stops for each in run_job(frames, {"job": "check", "target": "y", "folds": 0}).findings.found)

@@ -166,6 +166,8 @@ class Examiner:
         if self.real:
             values = np.where(np.isin(values, pd.to_numeric(list(self.real), errors="coerce")), np.nan, values)
         codes, certain = _codes_among(values, counts)
+        if {"6", "7", "8"} <= set(self.agreed):  # 9 is then the next class, even at a site that has few of those
+            certain = [code for code in certain if code != 9]
         if not column.is_time and _zero_is_a_code(column.name, values, counts):
             codes, certain = sorted([*codes, 0.0]), [*certain, 0.0]
         # A code does no harm in the rows that a criterion leaves out, or as a subgroup of its own.

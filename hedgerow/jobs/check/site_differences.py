@@ -92,7 +92,8 @@ def of_classes(
 ) -> Iterator[Oddity]:
     """Find a target that lacks some of the `agreed` classes at this site, or has classes of its own."""
     name = column.name
-    respelled = is_respelled(own, rest) and (run_unbroken(levels.names) or not is_skewed(own, rest))
+    may_be_shifted = run_unbroken(levels.names) and not _lie_within(levels.among(rest == 0), levels.names)
+    respelled = is_respelled(own, rest) and (may_be_shifted or not is_skewed(own, rest))
     changes = _renumbering(levels, agreed.among(rest > 0)) if respelled else ()
     absent = agreed.among((own == 0) & (rest > 0))
     if absent and lacks(own, rest):
@@ -108,6 +109,11 @@ def of_classes(
             yield Oddity(Kind.SENTINEL, name, ", ".join(found), found, is_fault=True)
         else:
             yield Oddity(Kind.OWN_CLASSES, name, _nowhere_else(found), found, respelled, changes)
+
+
+def _lie_within(some: Sequence[str], numbers: Sequence[str]) -> bool:
+    """Whether each of some numbered levels has a neighbour on both sides. A shift would leave one at an end."""
+    return bool(some) and all({str(int(each) - 1), str(int(each) + 1)} <= set(numbers) for each in some)
 
 
 def _renumbering(levels: SiteLevels, elsewhere: Sequence[str]) -> tuple[str, ...]:
