@@ -265,3 +265,13 @@ def test_tuned_fits_declare_their_repeats_and_keep_to_the_forecast(monkeypatch):
     assert of_fold.release.noise > own.release.noise
     forecast = rvfl.cost(model.schema, model.settings.model_copy(update={"trees": False}), 1)
     assert 8 * wire.tagged("network 1, tuned, Gram matrix")[0].numbers <= forecast.largest_message
+
+
+def test_many_rows_of_few_people_are_a_small_table():
+    """By its rows it would get trees, and intervals from the 24 people whom those hold out."""
+    visits = table(120).drop(columns=TARGETS).reset_index(names="patient").loc[np.arange(1200) // 10]
+    visits["y"] = visits["a"] + visits.pop("d") + np.random.default_rng(11).normal(0, 0.2, 1200)
+    model = fitted(visits, outcome="number", group="patient").model
+    assert "blend" not in model.predictor.describe()
+    found = model.predict_table(visits)
+    assert (found["y_upper"] - found["y_lower"]).median() < 6  # 3.4 is the least that covers

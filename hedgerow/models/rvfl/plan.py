@@ -1,4 +1,4 @@
-"""The size of the default model, and what fitting it costs. Both follow from the schema, so all sites agree."""
+"""The size of the default model, and what fitting it costs. Both follow from totals, so all sites agree."""
 
 import math
 from dataclasses import dataclass
@@ -26,6 +26,7 @@ INFORMATIVE_FOR_A_PAIR = 10  # labels, so that the sum of pairs says little of a
 FIRST_WAVES = 224  # are enough to show whether more would pay
 LONG_TABLE = 40_000  # labels. On more, further rounds cost little beside the rows, and a faint pattern is worth them.
 BLEND_ROUNDS = 2
+GROUP_ROUNDS = 2  # which count the labelled groups, and then all of them
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,14 @@ class Plan:
     tree_rounds: int
 
     @staticmethod
-    def of(schema: Schema, settings: RVFLSettings) -> "Plan":
-        """Size the model by the labels that tell the most, such as those outside the commonest class."""
+    def of(schema: Schema, settings: RVFLSettings, group_size: float = 1.0) -> "Plan":
+        """Size the model by the labels that tell the most, such as those outside the commonest class.
+
+        A group's labels weigh as one, so they are counted in groups of `group_size`.
+        """
         informative = max((kind_of(schema).informative(target) for target in schema.targets), default=0)
         labels = max((target.labelled for target in schema.targets), default=0)
+        informative, labels = round(informative / group_size), round(labels / group_size)
         ramps = min(max(informative // LABELS_PER_RAMP, RAMPS_PER_NUMBER * len(schema.numeric)), MOST_RAMPS)
         waves = settings.features
         if waves is None:
@@ -125,7 +130,7 @@ def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
     trees = [forecast(schema, target, plan.tree_rounds) for target in range(len(schema.targets)) if plan.held_out]
     for_both = max([for_network, *(each.rounds for each in trees)]) + BLEND_ROUNDS * bool(trees)
     return Cost(
-        for_both + network.rounds - steps - 1 + (settings.group is not None),
+        for_both + network.rounds - steps - 1 + GROUP_ROUNDS * (settings.group is not None),
         sent + fits * sum(each.bytes_per_site for each in trees),
         largest + fits * sum(each.largest_message for each in trees),
     )

@@ -9,8 +9,11 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
+import numpy as np
+
 from hedgerow.data.schema import Schema
 from hedgerow.exchange.cost import Cost
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import counted
 from hedgerow.models.base import Predictor
@@ -36,7 +39,8 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
     """Fits a model for each mask, as `Learner.fit` describes. They share the features, which read no label."""
     if not settings.uses_likelihood:
         return paper.fit(site, task, settings, trainings)
-    plan = site.cached("rvfl plan", lambda: Plan.of(task.schema, settings))
+    group_size = _agree_group_size(site, task)
+    plan = site.cached("rvfl plan", lambda: Plan.of(task.schema, settings, group_size))
     held_out = site.cached("held out", lambda: by_lot(task, "held out", plan.held_out) & task.may_hold_out)
     # A row with many twins is both learned from and judged by, since its own label hardly moves its score.
     common = site.cached("common rows", lambda: are_common(task)) if plan.held_out else held_out
@@ -69,6 +73,15 @@ def fit(site: Site, task: Task, settings: RVFLSettings, trainings: list[Booleans
 def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
     """Gives an upper estimate of the cost of this many fits."""
     return (planning.cost if settings.uses_likelihood else paper.cost)(schema, settings, fits)
+
+
+def _agree_group_size(site: Site, task: Task) -> float:
+    """Finds how many labelled rows the average group has. Without `--group` it is 1, and takes no sum."""
+    if task.groups is None:
+        return 1.0
+    release = Release("labelled groups", "counts", per_row=1)
+    groups = site.sum(release, lambda: len(np.unique(task.people[task.known.any(axis=1)])))
+    return max(task.schema.labels / max(groups, 1), 1)
 
 
 def _blend(first: Descent, fit: Fit, forest: Forest, held_out: Booleans) -> Blend:
