@@ -226,7 +226,8 @@ class Descent:
         moved = posterior.spectrum.variance_of(self.trial - self.mean.point)
         bent = 0 if self.guard.is_linear else (moved * self.excess) ** 2
         error = self.mean.noise @ traces + self.mean.unread + STALENESS * (moved + bent) @ self.curvatures + 1e-9
-        return self.mean.towards(self.trial, totals, error / (error + totals.gradient_noise @ traces))
+        share = float(error / (error + totals.gradient_noise @ traces))
+        return self.mean.towards(self.trial, totals, share)
 
     def _bends(self, totals: Totals, posterior: Posterior, factor: float) -> Floats:
         """The likelihood's curvature between the directions: its forecast, corrected as far as the noise allows.
