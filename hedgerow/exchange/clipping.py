@@ -56,7 +56,7 @@ def person_weights(people: Integers, counted: Booleans, most: float = 1.0) -> Fl
     >>> person_weights(np.array([0, 0, 1, 1]), np.array([True, True, True, False])).tolist()
     [0.5, 0.5, 1.0, 0.0]
     """
-    return np.asarray(counted * within(np.bincount(people, counted), most)[people])
+    return np.asarray(counted * within(np.bincount(people, counted).astype(np.float64), most)[people])
 
 
 @dataclass(frozen=True)

@@ -74,13 +74,6 @@ class GradientNoise:
     shares: Floats
     largest_loss: float
 
-    def normals_like(self, gradient: Tensor) -> Tensor:
-        """Draws standard normals on the gradient's device. On a CPU, PyTorch would keep only 32 bits of the secret."""
-        if not gradient.is_cuda:
-            return torch.from_numpy(self.generator.standard_normal(len(gradient), np.float32))
-        source = torch.Generator(gradient.device).manual_seed(self.generator.bit_generator.random_raw())
-        return torch.empty_like(gradient).normal_(generator=source)
-
 
 @dataclass
 class DenseLayer:
@@ -171,7 +164,8 @@ class Autoencoder:
         self.gradient.copy_(self.working_gradient)
         if noise is not None:
             assert shares is not None  # they clip the rows, without which the noise would hide nothing
-            self.gradient.add_(noise.normals_like(self.gradient), alpha=noise.sd / len(batch))
+            draws = torch.from_numpy(noise.generator.standard_normal(len(self.gradient), np.float32))
+            self.gradient.add_(draws.to(self.gradient), alpha=noise.sd / len(batch))
             losses = (losses * len(batch)).nan_to_num(noise.largest_loss).clamp(0, noise.largest_loss) * shares
         if self.proximal_mu:
             self.gradient.add_(self.weights - self.received, alpha=self.proximal_mu)

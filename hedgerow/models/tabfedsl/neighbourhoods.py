@@ -58,7 +58,7 @@ class Neighbourhoods:
             points = (clustered_inputs(schema, chunk) - self.mean) @ self.axes
             nearest, weights = _nearest(closeness(points, self.centres), CENTRES_OF_A_ROW)
             features[place] = np.einsum("rn,rnc->rc", weights, self.coordinates[nearest])
-        return features * SPREAD / np.sqrt((features**2).mean(axis=1, keepdims=True) + 1e-18)
+        return np.asarray(features * SPREAD / np.sqrt((features**2).mean(axis=1, keepdims=True) + 1e-18))
 
 
 def principal_axes(covariance: Floats, noise: float) -> Floats:

@@ -92,4 +92,4 @@ def _cell_sums(points: Floats, centres: Floats, shares: Floats, entry: float) ->
     cells = np.concatenate([closeness(part, centres).argmax(axis=1) for part in parts])
     gaps, sums = points - centres[cells], np.zeros_like(centres)
     np.add.at(sums, cells, gaps * (shares * within(np.linalg.norm(gaps, axis=1), 1))[:, None])
-    return sums, entry * np.bincount(cells, shares, len(centres))
+    return sums, np.asarray(entry * np.bincount(cells, shares, len(centres)), np.float64)
