@@ -47,7 +47,7 @@ from hedgerow.models.glm.fit.support import (
 from hedgerow.models.glm.formula import Formula, has_effects
 from hedgerow.models.glm.predictor import Equation, RegressionPredictor
 from hedgerow.models.glm.settings import GLMSettings
-from hedgerow.models.glm.site_regression import SiteRegression, unit_count
+from hedgerow.models.glm.site_regression import GroupLimit, SiteRegression, unit_count
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.guards import GuardedQuantity
 from hedgerow.outcomes.task import Task
@@ -145,7 +145,10 @@ def fit_regressions(
         Its `finish` takes the final sums, and gives the estimates.
     """
     formula, places = Formula(task.schema, settings, task.spellings, site.count), range(len(task.schema.targets))
-    regressions = [[SiteRegression(formula, task, place, training) for place in places] for training in trainings]
+    limit = None if task.groups is None else site.shared(GroupLimit.agree, site, task)
+    regressions = [
+        [SiteRegression(formula, task, place, training, limit) for place in places] for training in trainings
+    ]
     exact, folds = regressions[0], len(trainings) - 1
     fits, share = max(folds, 1), 1 - 1 / max(folds, 2)  # a row is in the fit of all the rows, and in all folds' but one
 
@@ -227,7 +230,10 @@ def _own_estimate(site: Site, regression: SiteRegression) -> tuple[float, float]
     if has_rare_cell or unit_count(sample) < ROWS_PER_TERM * len(formula.terms):
         return None
 
-    alone = Site.alone(site.name)
+    alone, regression = (
+        Site.alone(site.name),
+        replace(regression, limit=None),
+    )  # nothing is sent, and so nothing clipped
     if picks_out_one_row(alone, regression):
         return None
 

@@ -53,6 +53,8 @@ class Sample:
         Each row's group, if the run has groups.
     stratified
         Whether the site has an intercept of its own.
+    shares
+        How much each row counts in the sums, the gradients and the level. It is 1 except in a total that bears noise.
     """
 
     inputs: Floats
@@ -61,6 +63,7 @@ class Sample:
     coded: AnyArray
     groups: AnyArray | None
     stratified: bool
+    shares: Floats
 
     def scores(self, weights: Floats) -> Floats:
         """Each row's score, without the site's own intercept."""
@@ -214,14 +217,14 @@ class Family(ABC):
         return 1 if self.may_be_overdispersed else 0
 
     def trend_hessians(self, sample: Sample, weights: Floats) -> list[Floats]:
-        """If it `has_time_trends`, the triangles of the Hessian under a trend over time and under its square."""
+        """If it `has_time_trends`, the Hessian's triangle under a trend over time, and under its square less 1."""
         return []
 
     def level_sums(self, sample: Sample, weights: Floats) -> Floats:
         """One site's term of the sums from which `level` finds one intercept for all the sites."""
         scores = sample.scores(weights)
-        expected = [self.mean(scores + intercept).sum() for intercept in TRIED_INTERCEPTS]
-        return np.array([len(scores), sample.labels.sum(), *expected])
+        expected = [self.mean(scores + intercept) @ sample.shares for intercept in TRIED_INTERCEPTS]
+        return np.array([sample.shares.sum(), sample.labels @ sample.shares, *expected])
 
     def level(self, total: Floats, noise: float = 0.0) -> Floats:
         """What to add to every score so that the mean prediction is the mean label, from a total with this noise."""
@@ -232,9 +235,14 @@ class Family(ABC):
     def _profiled(self, sample: Sample, weights: Floats) -> tuple[Floats, Loss]:
         """The inputs and each row's loss. A site's own intercept takes up the inputs' weighted mean."""
         scores = sample.scores(weights)
+
+        def loss_at(intercept: float) -> Loss:
+            return self.loss(scores + intercept, sample.labels).weighted(sample.shares)
+
         if not sample.stratified:
-            return sample.inputs, self.loss(scores, sample.labels)
-        loss = self.loss(scores + self.own_intercept(scores, sample.labels), sample.labels)
+            return sample.inputs, loss_at(0)
+        intercept = self.own_intercept(scores, sample.labels)
+        loss = loss_at(newton.best_shift(loss_at, intercept) if (sample.shares < 1).any() else intercept)
         mean_inputs = loss.curvature @ sample.inputs / max(loss.curvature.sum(), TINY)
         return sample.inputs - mean_inputs, loss
 
@@ -310,7 +318,7 @@ class NumberFamily(Family):
         return np.ones(len(sample.labels), np.int64)
 
     def level_sums(self, sample: Sample, weights: Floats) -> Floats:
-        return np.array([len(sample.labels), (sample.labels - sample.scores(weights)).sum()])
+        return np.array([sample.shares.sum(), (sample.labels - sample.scores(weights)) @ sample.shares])
 
     def level(self, total: Floats, noise: float = 0.0) -> Floats:
         rows, errors = total
@@ -361,7 +369,7 @@ class CountFamily(Family):
         return np.asarray(np.log(np.maximum(means, TINY)))
 
     def level_sums(self, sample: Sample, weights: Floats) -> Floats:
-        return np.array([sample.labels.sum(), self.mean(sample.scores(weights)).sum()])
+        return np.array([sample.labels @ sample.shares, self.mean(sample.scores(weights)) @ sample.shares])
 
     def level(self, total: Floats, noise: float = 0.0) -> Floats:
         observed, expected = np.maximum(total, noise)

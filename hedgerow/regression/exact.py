@@ -6,6 +6,9 @@ shape those steps bear noise. They are summed in coordinates in which the last o
 small in every direction, and each step is still about a tenth of the last. The errors come from the one exact Hessian,
 at the estimate.
 
+Where rows come in groups, a noisy Hessian counts a large group for no more than an average one, and so is only roughly
+right. The exact gradients show how it errs along the steps so far, and the next step allows for that, as BFGS does.
+
 A sum costs a round, so the line search tries its lengths all at once.
 """
 
@@ -23,6 +26,8 @@ from hedgerow.outcomes.families import LikelihoodSums
 from hedgerow.storage.records import Booleans, Floats, record
 
 TOLERANCE = 0.01  # standard errors. The step of this length is still taken, and then the final sums give another.
+GROUPED_TOLERANCE = 0.002  # under a rougher Hessian, the last step leaves more
+MEMORY = 20  # steps, by which a rough Hessian is corrected
 NEAR = 3.0  # standard errors, within which only the whole step is tried
 LENGTHS = (1, 0.4, 0.1, 1.6)  # of a longer step
 RETREATS = (1 / 4, 1 / 32)  # along the shortest trial, when none is better: a mild retreat and a drastic one
@@ -55,7 +60,9 @@ class ExactSearch:
     usual
         About the curvature of the loss along each weight, under the null model.
     units
-        About how many rows, or groups, are summed.
+        About how many rows are summed or, with groups, how many of the largest groups they would make.
+    has_groups
+        Whether the noisy Hessians are clipped by group.
     weights, objective, curvature
         The best weights so far, the objective at them, and the estimate of its Hessian.
     step, distance
@@ -64,6 +71,8 @@ class ExactSearch:
         The weights at which the next sum is taken, as (trials, weights).
     tail, leaps
         The part of the step that runs along an exponential tail, and how many of the last trials leap along it.
+    path
+        With groups, the best weights of the steps since the last tail, each with the gradient there.
     steps, done
         The sums that the search has taken, and whether it needs no more.
 
@@ -82,6 +91,7 @@ class ExactSearch:
     penalties: Floats
     usual: Floats
     units: float
+    has_groups: bool
     weights: Floats
     objective: float
     curvature: Floats
@@ -90,14 +100,15 @@ class ExactSearch:
     trials: Floats
     tail: Floats
     leaps: int = 0
+    path: tuple[tuple[Floats, Floats], ...] = ()
     steps: int = 0
     done: bool = False
 
     @classmethod
-    def start(cls, guess: Floats, penalties: Floats, usual: Floats, units: float) -> Self:
+    def start(cls, guess: Floats, penalties: Floats, usual: Floats, units: float, has_groups: bool = False) -> Self:
         """Begin with a trial at some rough weights. If that overflows, the search retreats towards zero."""
         zeros, curvature = np.zeros(len(guess)), np.diag(usual + penalties)
-        return cls(penalties, usual, units, zeros, math.inf, curvature, zeros, math.inf, guess[None], zeros)
+        return cls(penalties, usual, units, has_groups, zeros, math.inf, curvature, zeros, math.inf, guess[None], zeros)
 
     @property
     def estimate(self) -> Floats:
@@ -189,9 +200,15 @@ class ExactSearch:
         changes = np.maximum(np.abs(changes), max(noise / self._precision, DAMPING))
         directions = whitening.T @ rotation
         along = -(gradients[best] @ directions) / changes
-        step, distance = directions @ along, math.sqrt(along**2 @ changes)
-
         is_falling = (changes < 1 / FLATTENING) & (changes > VANISHED * (self.usual @ directions**2))
+        path = (
+            ()
+            if is_falling.any() or not self.has_groups
+            else (*self.path[-MEMORY:], (self.trials[best], gradients[best]))
+        )
+        step = -_corrected(gradients[best], (directions / changes) @ directions.T, path) if path else directions @ along
+        distance = math.sqrt(max(-step @ gradients[best], 0))
+
         has_tail = bool(is_falling.any()) and math.isfinite(self.objective)  # the first curvature was only a guess
         tail, leaps = directions @ (along * is_falling), LEAPS if has_tail else ()
         moves = np.vstack([np.outer(LENGTHS if distance > NEAR else [1], step), step + np.outer(leaps, tail)])
@@ -205,8 +222,22 @@ class ExactSearch:
             trials=self.trials[best] + moves,
             tail=tail,
             leaps=len(leaps),
-            done=distance < TOLERANCE and not is_falling.any(),
+            path=path,
+            done=distance < (GROUPED_TOLERANCE if self.has_groups else TOLERANCE) and not is_falling.any(),
         )
+
+
+def _corrected(gradient: Floats, covariance: Floats, path: Sequence[tuple[Floats, Floats]]) -> Floats:
+    """Multiply a gradient by an inverse Hessian that BFGS has updated along a path (Nocedal, 1980)."""
+    if len(path) < 2:
+        return covariance @ gradient
+    move, change = np.subtract(path[-1], path[-2])
+    curvature = move @ change
+    if not curvature > 0:
+        return _corrected(gradient, covariance, path[:-1])
+    along = move @ gradient / curvature
+    rest = _corrected(gradient - along * change, covariance, path[:-1])
+    return np.asarray(rest + move * (along - change @ rest / curvature))
 
 
 def with_null_curvature(site: Site, hessian: Floats, usual: Floats, own_null: Callable[[], Floats]) -> Floats:

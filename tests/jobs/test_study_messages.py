@@ -78,13 +78,13 @@ def test_a_row_that_the_terms_pick_out_is_refused_before_any_exact_sum_of_labels
     assert not messages.tagged("regression step") and not messages.tagged("regression errors")
 
 
-def test_a_huge_group_adds_no_more_to_a_regressions_noisy_sums_than_a_few_usual_ones():
+def test_a_huge_group_adds_no_more_to_a_regressions_noisy_sums_than_an_average_one():
     frame = study("number", 400).assign(family=np.maximum(np.arange(400) - 200, 0), site=np.repeat(["a", "b"], 200))
     with recorded() as messages:
         fit(frame, keys_of("number") | {"use": "dose", "group": "family", "site-effects": "fixed", "perturb": False})
     steps, (level,) = messages.tagged("noisy regression step"), messages.tagged("level of a regression")
     assert len(steps) == 5 and max(each.terms[0][1].max() for each in steps) < 16
-    assert level.terms[0][0] <= 10 and level.terms[1][0] == 200
+    assert level.terms[0][0] == pytest.approx(400 / 201, abs=0.02) and level.terms[1][0] == 200
 
 
 def test_a_subgroup_is_counted_near_its_quartiles_and_has_no_histogram():

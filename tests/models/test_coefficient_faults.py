@@ -403,7 +403,7 @@ def test_under_heavy_ties_the_robust_error_is_the_spread_of_the_estimates():
         order, estimate = np.argsort(-np.minimum(ends, lost)), 0.0
         times, died = np.minimum(ends, lost)[order], (ends <= lost)[order]
         for _ in range(4):
-            sets = RiskSets(order, times, died, estimate * dose[order, 0], dose[order])
+            sets = RiskSets(order, times, died, estimate * dose[order, 0], dose[order], np.ones(len(order)))
             sums = sets.sums(np.ones(died.sum()))
             estimate -= sums.gradient[0] / sums.triangle[0]
         estimates.append(estimate)
@@ -414,7 +414,7 @@ def test_under_heavy_ties_the_robust_error_is_the_spread_of_the_estimates():
 def test_under_heavy_ties_the_rows_shares_add_up_to_efrons_gradient():
     random = np.random.default_rng(0)
     times, scores = np.sort(random.integers(1, 4, 60))[::-1].astype(float), random.normal(size=60)
-    sets = RiskSets(np.arange(60), times, random.random(60) < 0.7, scores, random.normal(size=(60, 2)))
+    sets = RiskSets(np.arange(60), times, random.random(60) < 0.7, scores, random.normal(size=(60, 2)), np.ones(60))
     assert sets.score_residuals().sum(axis=0) == pytest.approx(-sets.sums(np.ones(sets.died.sum())).gradient)
 
 

@@ -59,7 +59,7 @@ class Effects:
     null
         The final Hessian, with the null model's curvature in the directions that have next to none.
     trends
-        For follow-up times, the two Hessians of the test of proportional hazards.
+        For follow-up times, the two Hessians of the test of proportional hazards. The second is less the plain one.
     rare_pairs
         For each two columns, whether a level of one and a level of the other have only a few rows in common.
     sandwich
@@ -243,7 +243,8 @@ class Effects:
         if not self.family.has_time_trends or not known.any():
             return None
         # The sums under the trend and under its square are the blocks of a model with a term that changes with time.
-        trend_gradient, (cross_hessian, trend_hessian) = self.final.checks, self.trends
+        trend_gradient, (cross_hessian, excess) = self.final.checks, self.trends
+        trend_hessian = symmetric(self.final.likelihood.triangle) + excess
         projection = cross_hessian @ self.covariance
         scales = np.sqrt(np.maximum(np.diag(trend_hessian), 1e-30))
         score = (trend_gradient - projection @ self.final.likelihood.gradient) / scales

@@ -18,7 +18,9 @@ from scipy.linalg import block_diag
 from hedgerow.data.schema import Schema
 from hedgerow.disclosure.tables import DOMINANCE
 from hedgerow.errors import BadInput
-from hedgerow.exchange.clipping import person_weights
+from hedgerow.exchange.clipping import Clipping, person_weights
+from hedgerow.exchange.releases import Release
+from hedgerow.exchange.site import Site
 from hedgerow.models.glm.formula import Formula
 from hedgerow.models.glm.predictor import Equation
 from hedgerow.outcomes import kind_of
@@ -69,6 +71,23 @@ class FinalSums:
     silent_sites: float = 0.0
 
 
+@record
+class GroupLimit:
+    """In a noisy total a group counts for at most so many `rows`, which leaves about the share `kept` of all rows."""
+
+    rows: float
+    kept: float
+
+    @staticmethod
+    def agree(site: Site, task: Task) -> "GroupLimit":
+        """Limit each group to the average one's rows. It takes two sums."""
+        rows = task.schema.rows
+        clipping = Clipping.agree(site, task.people, rows, grouped=True, published=False)
+        release = Release("rows within their groups' limit", "moments", per_row=clipping.person_rows)
+        kept = max(site.sum(release, float(clipping.shares.sum())), 0) + site.noise(release)
+        return GroupLimit(clipping.person_rows, min(kept / rows, 1.0))
+
+
 @dataclass(frozen=True)
 class SiteRegression:
     """One regression of one target, as one site sees it.
@@ -81,12 +100,15 @@ class SiteRegression:
         The target's place in the schema.
     training
         The rows whose labels the regression may use.
+    limit
+        If rows come in groups, how much one of them counts in a noisy total.
     """
 
     formula: Formula
     task: Task
     place: int
     training: Booleans
+    limit: GroupLimit | None = None
 
     @property
     def schema(self) -> Schema:
@@ -130,8 +152,10 @@ class SiteRegression:
         coded = self.task.labels[:, self.place]
         return np.asarray(kind_of(self.schema).exact_labels(self.target, self.task.table, coded)[self.used])
 
-    def sample(self, tame: bool = False) -> Sample:
-        """Gather the used rows, as the family reads them. In a `tame` sample, wild values are drawn in.
+    def sample(self, tame: bool = False, clipped: bool = False) -> Sample:
+        """Gather the used rows, as the family reads them.
+
+        In a `tame` sample, wild values are drawn in. In a `clipped` one, a group counts for no more than its `limit`.
 
         Raises
         ------
@@ -151,7 +175,10 @@ class SiteRegression:
                 raise _too_wild(self.target.name)
         offsets = self.null_score + exposure_offsets(self.schema, rows, formula.exposure)
         groups = None if task.groups is None else task.groups[used]
-        return Sample(inputs, offsets, labels, coded[used], groups, formula.stratified)
+        shares = (
+            person_weights(task.people, used, self.limit.rows)[used] if clipped and self.limit else np.ones(len(rows))
+        )
+        return Sample(inputs, offsets, labels, coded[used], groups, formula.stratified, shares)
 
     def rough(self, share: float, fits: int) -> RoughRegression:
         """Set up the rough regression of about this share of the labelled rows, as one of so many that read a row."""
@@ -162,19 +189,27 @@ class SiteRegression:
         if not self.formula.stratified:
             basis[0, 1:] = -(means / spreads)[1:]
         penalties = self._penalties(max(self.formula.settings.penalty, ROUGH_PENALTY))
-        rows, has_groups = share * self.target.labelled, self.task.groups is not None
-        tame = partial(self.sample, tame=True)
-        return RoughRegression(self.family, tame, basis, penalties, rows, self._null_curvature, fits, has_groups)
+        limit, tame = self._limit, partial(self.sample, tame=True, clipped=True)
+        rows = share * limit.kept * self.target.labelled
+        return RoughRegression(self.family, tame, basis, penalties, rows, self._null_curvature, fits, limit.rows)
 
     def start_search(self, guess: Floats) -> ExactSearch:
         """Begin the search for the estimate at some rough weights."""
         penalty, rows = self.formula.settings.penalty, self.target.labelled
         squares = np.array([math.prod(self._moments(factor)[1] for factor in term) for term in self.formula.terms])
-        return ExactSearch.start(guess, self._penalties(penalty), rows * self._null_curvature * squares, rows)
+        usual, units = rows * self._null_curvature * squares, rows * self._limit.kept / self._limit.rows
+        return ExactSearch.start(guess, self._penalties(penalty), usual, units, self.limit is not None)
 
-    def likelihood(self, weights: Floats, tame: bool = False) -> LikelihoodSums:
+    def search_sums(self, weights: Floats) -> LikelihoodSums:
+        """Give the `likelihood`, with a Hessian that is clipped by group unless it is to be summed exactly."""
+        sums = self.likelihood(weights)
+        if self.limit is None or self.family.is_least_squares:
+            return sums
+        return replace(sums, triangle=self.likelihood(weights, clipped=True).triangle / self.limit.kept)
+
+    def likelihood(self, weights: Floats, tame: bool = False, clipped: bool = False) -> LikelihoodSums:
         """Sum this site's likelihood. Weights at which it overflows get a loss that rules them out."""
-        sample = self.sample(tame)
+        sample = self.sample(tame, clipped)
         if not self.family.informs(sample):
             return LikelihoodSums.zeros(len(weights))
         with np.errstate(all="ignore"):
@@ -196,8 +231,8 @@ class SiteRegression:
         return FinalSums(likelihood, checks, level, varying, rows, events, rows, units, events, sites=1.0)
 
     def trend_hessians(self, weights: Floats) -> list[Floats]:
-        """Sum the two Hessians of the test of a trend over time."""
-        sample = self.sample()
+        """Sum the two Hessians of the test of a trend over time. Both are near zero, so clipping costs little."""
+        sample = self.sample(clipped=True)
         if not self.family.informs(sample):
             return [LikelihoodSums.zeros(len(weights)).triangle] * 2
         return self.family.trend_hessians(sample, weights)
@@ -219,16 +254,16 @@ class SiteRegression:
         with np.errstate(all="ignore"):
             return bool((self.family.leverages(sample, weights, covariance) > least_leverage).any())
 
-    def design(self) -> Floats:
+    def design(self, clipped: bool = False) -> Floats:
         """Give inputs whose products are the null model's Hessian, and from which leverages follow without any label.
 
         A site's own intercept takes up their mean, as Cox's baseline does.
         """
-        sample = self.sample(tame=True)
+        sample = self.sample(tame=True, clipped=clipped)
         if not self.family.informs(sample):
             return sample.inputs[:0]
-        centre = sample.inputs.mean(axis=0) if self._has_own_level else 0
-        return np.asarray((sample.inputs - centre) * math.sqrt(self._null_curvature))
+        centre = np.average(sample.inputs, axis=0, weights=sample.shares) if self._has_own_level else 0
+        return np.asarray((sample.inputs - centre) * np.sqrt(self._null_curvature * sample.shares)[:, None])
 
     def picks_out_a_row(self, covariance: Floats, least_leverage: float) -> bool:
         """Whether some row of the `design` has at least this leverage, given the inverse of the network's products.
@@ -270,6 +305,10 @@ class SiteRegression:
         shifts = variances * loss.gradient / (1 - variances * loss.curvature)
         weights = person_weights(self.task.people, self.used & self.task.may_hold_out)[self.used]
         yield LeftOutRows(np.empty((0, len(scores))), scores + shifts - self.null_score, sample.coded, weights)
+
+    @property
+    def _limit(self) -> GroupLimit:
+        return self.limit or GroupLimit(1.0, 1.0)
 
     @property
     def _has_own_level(self) -> bool:

@@ -12,8 +12,9 @@ import numpy as np
 
 from hedgerow.numerics.sums import add_up, triangle_of
 from hedgerow.outcomes.families import LikelihoodSums, Poisson, Sample
+from hedgerow.outcomes.guards import relative_rates
 from hedgerow.outcomes.survival.grid import FollowUp
-from hedgerow.outcomes.survival.hazards import Hazards
+from hedgerow.outcomes.survival.hazards import Hazards, events_by_interval, exposures
 from hedgerow.outcomes.survival.tally import null_hazards
 from hedgerow.storage.records import Booleans, Floats, Integers
 
@@ -39,6 +40,8 @@ class RiskSets:
         Their scores, less the greatest.
     inputs
         Their inputs, less the mean under the risks.
+    shares
+        How much each counts, in a risk set and as an event.
     """
 
     rows: Integers
@@ -46,6 +49,7 @@ class RiskSets:
     died: Booleans
     scores: Floats
     inputs: Floats
+    shares: Floats
 
     @staticmethod
     def of(sample: Sample, weights: Floats) -> Iterator["RiskSets"]:
@@ -57,12 +61,12 @@ class RiskSets:
         for part in np.split(np.arange(len(order)), firsts[1:][np.diff(highest) > _NEGLIGIBLE]):
             rows, own = order[part], scores[part] - scores[part].max()
             inputs = sample.inputs[rows] - np.average(sample.inputs[rows], axis=0, weights=np.exp(own))
-            yield RiskSets(rows, times[part], sample.coded[rows, 1] > 0, own, inputs)
+            yield RiskSets(rows, times[part], sample.coded[rows, 1] > 0, own, inputs, sample.shares[rows])
 
     @cached_property
     def risks(self) -> Floats:
-        """Each row's hazard, relative to the greatest."""
-        return np.asarray(np.exp(self.scores))
+        """Each row's hazard, relative to the greatest, times its share."""
+        return np.asarray(np.exp(self.scores) * self.shares)
 
     @cached_property
     def firsts(self) -> Integers:
@@ -97,6 +101,7 @@ class RiskSets:
     def sums(self, emphasis: Floats) -> LikelihoodSums:
         """The loss and its derivatives, with each event's term multiplied by its `emphasis`."""
         totals, means = self.at_events(self.fractions)
+        emphasis = emphasis * self.shares[self.died]
         tied = np.bincount(self.ties[self.died], emphasis * self.fractions / totals, len(self.firsts))[self.ties]
         expected = self.risks * (self.by_then(emphasis / totals) - self.died * tied)
         hessian = (self.inputs.T * expected) @ self.inputs - (means.T * emphasis) @ means
@@ -117,12 +122,13 @@ class RiskSets:
         """
         fractions = self.fractions if self.has_heavy_ties() else np.zeros(self.died.sum())
         totals, means = self.at_events(fractions)
-        steps = np.column_stack([np.ones(len(totals)), means]) / totals[:, None]
+        shares = self.shares[self.died, None]
+        steps = shares * np.column_stack([np.ones(len(totals)), means]) / totals[:, None]
         exposure = self.by_then(steps)
         exposure[self.died] -= self._over_tied_events(fractions[:, None] * steps)
         residuals = self.risks[:, None] * (exposure[:, 1:] - self.inputs * exposure[:, :1])
-        tied_means = self._over_tied_events(means) / self._over_tied_events(np.ones((len(means), 1)))
-        residuals[self.died] += self.inputs[self.died] - tied_means
+        tied_means = self._over_tied_events(shares * means) / self._over_tied_events(shares)
+        residuals[self.died] += shares * (self.inputs[self.died] - tied_means)
         return np.asarray(residuals)
 
     def _over_tied_events(self, values: Floats) -> Floats:
@@ -164,11 +170,14 @@ class Cox(Poisson):
         return gradients
 
     def level_sums(self, sample: Sample, weights: Floats) -> Floats:
-        return np.asarray(self._null.tally((sample.inputs @ weights)[None], sample.coded)[0])
+        intervals, (times, died) = self.target.intervals, sample.coded.T[:2]
+        events = events_by_interval(np.column_stack([times, died * sample.shares]), intervals)
+        rates = relative_rates(sample.inputs @ weights) * sample.shares
+        return np.concatenate([events, rates @ exposures(sample.coded, intervals)])
 
     def level(self, total: Floats, noise: float = 0.0) -> Floats:
         """The pooled hazard in each interval of the grid. Noise draws it towards the shape of the null model's."""
-        (events, exposed), null = np.split(np.maximum(total[:-1], 0), 2), self._null
+        (events, exposed), null = np.split(np.maximum(total, 0), 2), self._null
         rates = null.hazards * (events.sum() + 0.5) / (exposed @ null.hazards + 0.5)
         prior = noise * np.maximum(rates, 1)  # events, and at least that much exposure
         return null.fitted(np.concatenate([events + prior, exposed + prior / rates, [0]])).hazards
@@ -181,7 +190,8 @@ class Cox(Poisson):
         return width
 
     def trend_hessians(self, sample: Sample, weights: Floats) -> list[Floats]:
-        return [self._under_trend(sample, weights, power).triangle for power in (1, 2)]
+        plain, crossed, squared = (self._under_trend(sample, weights, power).triangle for power in range(3))
+        return [crossed, squared - plain]
 
     def _under_trend(self, sample: Sample, weights: Floats, power: int) -> LikelihoodSums:
         parts = RiskSets.of(sample, weights)

@@ -24,7 +24,7 @@ def search_from(site: Site, regression: SiteRegression, guess: Floats, most_step
     family = regression.family
     perfect_loss = -math.inf if regression.formula.settings.penalty else family.perfect_loss
     start = regression.start_search(guess)
-    return start.run(site, regression.likelihood, most_steps, perfect_loss, family.is_least_squares)
+    return start.run(site, regression.search_sums, most_steps, perfect_loss, family.is_least_squares)
 
 
 def find_effects(site: Site, regression: SiteRegression, search: ExactSearch) -> Effects:

@@ -103,12 +103,12 @@ def picks_out_one_row(site: Site, regression: SiteRegression) -> bool:
     if not Floor(regression.schema.floor).is_small(1):
         return False
 
-    def own_products() -> Floats:
-        inputs = regression.design()
+    def own_products(clipped: bool = False) -> Floats:
+        inputs = regression.design(clipped)  # which can only raise a leverage, and so the doubt
         return triangle_of(inputs.T @ inputs)
 
     def sharpened(guess: ExactSearch) -> ExactSearch:
-        total = site.sum(_NOISY_DESIGN, lambda: guess.whitened(own_products()))
+        total = site.sum(_NOISY_DESIGN, lambda: guess.whitened(own_products(clipped=True)))
         return guess.with_curvature(total, site.noise(_NOISY_DESIGN))
 
     def has_row(products: Floats, free: Booleans, least: float) -> bool:
@@ -127,6 +127,8 @@ def picks_out_one_row(site: Site, regression: SiteRegression) -> bool:
 
 def may_fit_one_row(site: Site, regression: SiteRegression, search: ExactSearch) -> bool:
     """Say, from a search's noisy Hessian, whether `fits_one_row` need be asked. It takes one round."""
+    if search.has_groups:  # its Hessian is too rough to tell
+        return True
     covariance = inverse(search.curvature, np.ones(len(search.weights), bool))
     return _has_leverage(site, regression, search.estimate, covariance, _HIGH_LEVERAGE)
 
