@@ -41,6 +41,8 @@ _CLEAR = 3.5  # deviations of the noise, past which a cell is taken to hold rows
 _UNITS_OF_A_RARE_VALUE = 4  # by which the rows outside the clear cells bound the rare values that noise could pass
 # A recount is off by one in 7 draws of 100. With more thinly held labels than this, they may be no classes at all.
 _RECOUNT, _MOST_RECOUNTED = Release("classes in doubt", "counts", per_row=0.135), 400
+# Of chosen rows or a derived column, a recount would say who was chosen: `--where sick=yes --target age`.
+_MOST_RECOUNTED_OF_A_CHOICE = 12
 _MOST_JUST_UNDER = 3  # values that a recount shows just under the floor. Of more, some would pass it by chance.
 _ROOM_FOR_TIES = 4  # values that tie with the last one wanted are named too, up to so many times the number wanted
 _MOST_KEPT_WHOLE = 20_000  # values at all the sites, of a column whose every value is named
@@ -283,7 +285,7 @@ class _Counter:
             column = _Column(first, values, units, int(_LENGTHS[own_longer.sum()]), cap, keeps_all, size)
             thin = units - first.clear().sum()
             may_doubt = name in self.classes and count_noise(site) and not self._wants_all(name)
-            if may_doubt and thin <= _MOST_RECOUNTED and not column.are_unique:
+            if may_doubt and thin <= self._most_recounted and not column.are_unique:
                 column = replace(column, recount_size=_sized(_CELLS_FOR_A_VALUE * thin / 3, len(totals)))
             found.append(column)
         return found
@@ -346,6 +348,12 @@ class _Counter:
         codes, keys = self.table.keys(name)
         units = count_units(codes, len(keys), self.groups)
         return _OwnValues(codes, keys, units, Floor(self.own_floor).is_large(units) & _are_short(keys))
+
+    @property
+    def _most_recounted(self) -> int:
+        settings = self.table.settings
+        is_a_choice = settings.where or settings.derive or settings.estimates_effects
+        return _MOST_RECOUNTED_OF_A_CHOICE if is_a_choice else _MOST_RECOUNTED
 
     def _wants_all(self, name: str) -> bool:
         return name in self.keep_all or not self.floor.is_small(1)

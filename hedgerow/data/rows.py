@@ -196,6 +196,8 @@ def chosen_rows(table: Table) -> Booleans:
     settings, key = table.settings, name_key(table.settings.chosen)
     if not key or key not in table:
         return np.zeros(len(table), bool)
+    if key in table.remarks.derived:
+        raise BadInput(f"--derive cannot make the --chosen column {settings.chosen!r}. Write it in the file itself.")
     for column, changes in parse_rules((), settings.recode).items():
         if f"/{column}".endswith(f"/{key}") and CHOSEN in map(value_key, changes.values()):
             raise BadInput(

@@ -10,7 +10,7 @@ Each deployed site remembers how its runs read its rows (`node/memory.py`). Befo
    are then taken again with them as common. If people are still left, the run stops.
 
 Before step 2, a run is stopped in the same way if its own options pick out a few people (`marks.py`), or if a
-derived column does (`parts.py`).
+derived column does (`parts.py`), or if a subgroup's curve would be a few people's follow-up.
 """
 
 from collections.abc import Mapping, Sequence
@@ -41,7 +41,7 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.contributors import Contribution
 from hedgerow.jobs.crowds import crowds_among
-from hedgerow.jobs.marks import Marks
+from hedgerow.jobs.marks import Marks, columns_with_tiny_subgroups
 from hedgerow.jobs.parts import Parts
 from hedgerow.jobs.subgroups import by_columns
 from hedgerow.storage.records import Booleans, Integers, record
@@ -170,6 +170,7 @@ def compare_with_earlier(
     rows: Booleans,
     columns: Sequence[str],
     parts: Parts,
+    follow_ups: Sequence[str] = (),
 ) -> bool:
     """Remember how this run reads the site's rows, and stop it if it would single people out beside earlier runs.
 
@@ -187,6 +188,8 @@ def compare_with_earlier(
         The site's table as the job reads it, which of its rows the job sums, and the columns that it sums.
     parts
         Those of its derived columns.
+    follow_ups
+        The times whose events the job counts exactly in each subgroup.
 
     Returns
     -------
@@ -227,7 +230,7 @@ def compare_with_earlier(
     is_new_question = marks.question not in {"", *(run.question for run in comparison.runs if run.has_passed)}
     if repeated:
         adds, withholds = False, not repeated[0].has_own_tables
-    elif len(comparison.runs) == 1 and not is_new_question and not table.settings.derive:
+    elif len(comparison.runs) == 1 and not (is_new_question or table.settings.derive or (by and follow_ups)):
         adds, withholds = True, False
     elif all(each.accepts for each in said.values()):
         adds, withholds = True, len(comparison.with_own_tables) > 1
@@ -241,6 +244,8 @@ def compare_with_earlier(
         if is_new_question:
             comparison.judge_marks(marks)
         is_in_own_table = bool(table.settings.derive) and comparison.judge_parts(parts, subgroups())
+        if by and follow_ups:
+            comparison.judge_curves(dict(zip(by, subgroups(), strict=True)), follow_ups)
         adds, withholds = comparison.judge() if len(comparison.runs) > 1 else (True, False)
         withholds |= is_in_own_table
     memory.let_pass(adds, has_own_tables=not withholds)
@@ -399,6 +404,17 @@ class _Comparison:
             way_out = "Check the spelling of its values, move its limits, or leave it out."
             raise self._stop_for(risk, f"{way_out} {_APPROVAL}")
         return is_in_own_table
+
+    def judge_curves(self, subgroups: Mapping[str, tuple[Integers, int]], follow_ups: Sequence[str]) -> None:
+        """Stop the run if a few people make a subgroup. Everyone's counts less the others' would give their times."""
+        columns = self.site.once(columns_with_tiny_subgroups, self.site, self.crowd, self.table, subgroups, follow_ups)
+        if columns:
+            risk = (
+                f"A few people, perhaps fewer than {self.crowd.least}, have a rare value of --by {listing(columns, 4)} "
+                "or lack one, and the sites could read their follow-up from the curves' counts."
+            )
+            way_out = "Join rare values to others with --recode, or leave those rows out with --where."
+            raise self._stop_for(risk, f"{way_out} {_APPROVAL}")
 
     @cached_property
     def _read(self) -> tuple[list[Reading], Integers]:

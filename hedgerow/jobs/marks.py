@@ -8,6 +8,7 @@ of `--by` that has an outlier, and a coefficient on which he pulls. A criterion 
 The marked people are counted in the whole file, before the criteria, so that the answer decides nothing.
 """
 
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
@@ -16,9 +17,11 @@ import numpy as np
 
 from hedgerow.data.cells import name_key
 from hedgerow.data.criteria import Criterion, criteria_of, side_columns
+from hedgerow.data.rows import groups_of
 from hedgerow.data.rules import EVERY_COLUMN, parse_rules
 from hedgerow.data.table import Table
 from hedgerow.disclosure.differences import Crowd
+from hedgerow.disclosure.floor import count_units
 from hedgerow.errors import BadInput
 from hedgerow.exchange.protocol import digest_of
 from hedgerow.exchange.releases import Release
@@ -96,17 +99,44 @@ class Marks:
 
     def columns_with_few(self, site: Site, crowd: Crowd) -> list[str]:
         """Name the columns in which a mark is on somebody, and is not shown to be on a crowd, in a round or two."""
-        release = Release("people whom an option picks out", "counts", per_row=1)
-        noise, whole = site.noise(release), before_criteria(self.table)
+        whole = before_criteria(self.table)
 
         def own_counts() -> Integers:
-            return crowd.vouch(np.array([units_among(whole, each.holders(whole)[0]) for each in self.marks]), noise)
+            return np.array([units_among(whole, each.holders(whole)[0]) for each in self.marks])
 
-        def own_flags() -> Booleans:
-            return np.array([each.holders(whole)[1] for each in self.marks])
-
-        counts, is_used = site.together(
-            lambda: site.sum(release, own_counts), lambda: site.anywhere("options that pick people out", own_flags)
-        )
-        are_few = is_used & ~crowds_among(site, crowd, counts, noise, own_counts)
+        are_few = _are_few(site, crowd, own_counts, lambda: np.array([each.holders(whole)[1] for each in self.marks]))
         return sorted({name for each, few in zip(self.marks, are_few, strict=True) if few for name in each.columns})
+
+
+def columns_with_tiny_subgroups(
+    site: Site, crowd: Crowd, table: Table, subgroups: Mapping[str, tuple[Integers, int]], follow_ups: Sequence[str]
+) -> list[str]:
+    """Name the `--by` columns in which somebody with a follow-up is not shown to be among a crowd with one.
+
+    `subgroups` has each row's large subgroup or -1, and their number. The other values make one more, as do the blanks.
+    """
+
+    def own_counts() -> Integers:
+        counts = []
+        for name, (places, size) in subgroups.items():
+            slots = np.where(table.filled(name), np.where(places < 0, size, places), size + 1)
+            for time in follow_ups:
+                counts.append(count_units(np.where(table.filled(time), slots, -1), size + 2, groups_of(table)))
+        return np.concatenate(counts)
+
+    names = np.repeat([*subgroups], [(size + 2) * len(follow_ups) for _, size in subgroups.values()])
+    return sorted(set(names[_are_few(site, crowd, own_counts, lambda: own_counts() > 0)].tolist()))
+
+
+def _are_few(site: Site, crowd: Crowd, own: Callable[[], Integers], own_flags: Callable[[], Booleans]) -> Booleans:
+    """Say which counts of people are flagged at some site, and are not shown to be a crowd, in a round or two."""
+    release = Release("people whom an option picks out", "counts", per_row=1)
+    noise = site.noise(release)
+
+    def own_counts() -> Integers:
+        return crowd.vouch(own(), noise)
+
+    counts, is_used = site.together(
+        lambda: site.sum(release, own_counts), lambda: site.anywhere("options that pick people out", own_flags)
+    )
+    return is_used & ~crowds_among(site, crowd, counts, noise, own_counts)

@@ -1,6 +1,6 @@
 """The first steps that the jobs share: matching columns, applying criteria and encoding rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -41,7 +41,12 @@ def prepare_task(site: Site, table: Table, agreement: Agreement) -> tuple[Task, 
 
 
 def include_rows(
-    site: Site, inputs: Inputs, table: Table, plan: ColumnPlan | None, only: Callable[[Table], Booleans] | None = None
+    site: Site,
+    inputs: Inputs,
+    table: Table,
+    plan: ColumnPlan | None,
+    only: Callable[[Table], Booleans] | None = None,
+    follow_ups: Sequence[str] = (),
 ) -> None:
     """Refuse a run whose choice of rows would give a few people, or one site, away. Call it before any sum of them.
 
@@ -53,6 +58,8 @@ def include_rows(
         Its rows as the job will read them, and the columns. A job with a saved model has no plan.
     only
         Marks the rows that the job will sum, if it sets the others aside.
+    follow_ups
+        The times of which it draws curves.
 
     Raises
     ------
@@ -76,7 +83,7 @@ def include_rows(
         rows = site.cached("rows summed", lambda: only(table) if only else np.ones(len(table), bool))
         columns = _columns_summed(inputs, table, plan)
         parts = Parts(inputs.table, rows, columns if inputs.memory.is_exact else ())
-        return compare_with_earlier(site, inputs.memory, inputs.contributions, table, rows, columns, parts)
+        return compare_with_earlier(site, inputs.memory, inputs.contributions, table, rows, columns, parts, follow_ups)
 
     if table.settings.derive:  # until its parts have passed, any refusal could tell of one person
         withholds = site.once(compare)

@@ -201,6 +201,11 @@ class Scorer(ABC):
         return np.zeros(0)
 
     @staticmethod
+    def count_outcomes(target: Any, truth: AnyArray) -> Floats:
+        """Count the rows of each outcome. A sum is exact only if every site's partners hold two of them, or the one."""
+        return np.zeros(0)
+
+    @staticmethod
     def count_predictions(predictions: Predictions, bins: int) -> Floats:
         """Count the predictions in about so many bins, without regard to the labels."""
         return np.zeros(0)

@@ -78,6 +78,7 @@ def test_chosen_rows_do_not_calibrate(keys):
     [
         ({"chosen": "reason"}, "--chosen names the column 'reason', which no site has"),
         ({"chosen": "age", "recode": "age:61=Chosen"}, "--recode cannot make rows 'chosen'"),
+        ({"chosen": "why", "derive": "why='chosen' if age>60 else 'random'"}, "--derive cannot make the --chosen"),
         ({"chosen": "y"}, "both --chosen and a target"),
     ],
 )

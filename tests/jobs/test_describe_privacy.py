@@ -1,12 +1,15 @@
 """What `describe` publishes, and what a partner site reads of its totals."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.disclosure.wire import recorded
 from benchmarks.study.cohort import cell_errors
 from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.errors import BadInput
+from hedgerow.federation.pending import answer
+from hedgerow.node.approvals import Approvals
 from hedgerow.storage.records import split
 from tests.jobs.cohorts import described, figures, hidden, visits
 from tests.outcomes.tables import KEYS, table
@@ -144,3 +147,24 @@ def test_a_subgroup_may_not_stand_for_a_site_that_withholds_its_figures(tmp_path
         run_as_deployed(
             site_configs(tmp_path, frames, {1: {"show-own-figures": False}}), {"job": "describe", "by": "home"}
         )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lone", [None, "east"])
+def test_one_persons_follow_up_is_counted_apart_only_once_the_sites_approve_that(tmp_path, lone):
+    rng, keys = np.random.default_rng(0), {"job": "describe", "target": "days", "event": "died", "by": "ward"}
+    frame = pd.DataFrame({"days": rng.integers(1, 900, 150), "died": rng.integers(0, 2, 150)})
+    frame["ward"] = [lone, *rng.choice(["north", "south"], 149)]
+    sites = site_configs(tmp_path, shares(frame), base={"require-approval": False})
+    with recorded() as messages, pytest.raises(BadInput, match="rare value of --by 'ward'"):
+        run_as_deployed(sites, keys | {"out": str(tmp_path / "first")})
+    assert not any(each.tag.startswith("follow-up") for each in messages.exchanges)
+
+    if lone:
+        keys["recode"] = "ward:east=north"
+    for site in () if lone else sites:
+        list(answer(site.parent, Approvals(site.parent / "work").pending()[0].id, approved=True))
+    with recorded() as messages:
+        run_as_deployed(sites, keys | {"out": str(tmp_path / "second")})
+    [[_, by_ward]] = messages.totals("follow-up by subgroup")
+    assert (1 in by_ward.rows.counts.sum(axis=(1, 2))) == (not lone)

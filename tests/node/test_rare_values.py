@@ -119,3 +119,12 @@ def test_the_schema_holds_no_extreme_or_lone_value_and_no_small_count(config):
     assert not np.isin([dose.low, dose.high, *dose.knots], frame["dose"]).any()
     small_counts = [schema.rows - schema.labels, age.missing, schema.rows - schema.categorical[0].counts.sum()]
     assert small_counts == ([0] * 3 if is_floored else [1] * 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("keys", "is_recounted"), [({}, True), ({"where": "ward=north"}, False)])
+def test_a_recount_does_not_show_whose_ages_a_criterion_keeps(keys, is_recounted):
+    frame = patients(240).assign(age=[*range(20, 60), *[60, 61] * 100], ward=["north", "north", "south"] * 80)
+    with recorded() as recording:
+        run_job(shares(frame, 2), {"job": "check", "target": "age", "categorical": "age"} | keys)
+    assert bool(recording.totals("classes in doubt")) == is_recounted

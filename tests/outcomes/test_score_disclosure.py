@@ -16,7 +16,7 @@ from hedgerow.outcomes.quantities.tally import published
 from hedgerow.storage.records import pack
 from tests.outcomes.tables import KEYS, table
 from tests.outcomes.test_scores import score, simulate
-from tests.support import QUICK, shares, site_configs
+from tests.support import QUICK, patients, shares, site_configs
 
 pytestmark = pytest.mark.privacy
 DEFAULTS = {"perturb": True, "min_category_count": 3}
@@ -119,6 +119,20 @@ def test_a_sum_is_exact_only_if_many_of_its_rows_are_unknown_to_every_site(rows,
     with recorded() as messages:
         train(frames, KEYS["number"] | {"method": "glm", "folds": 2, "baselines": False})
     assert bool(messages.totals("summed scores")) == is_exact
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["classes", "survival"])
+@pytest.mark.parametrize(("elsewhere", "is_exact"), [(1, False), (30, True)])
+def test_a_site_with_nearly_all_the_events_gets_no_exact_sum_of_the_others(kind, elsewhere, is_exact):
+    frame = patients(600).assign(days=np.random.default_rng(0).integers(1, 900, 600))[["dose", "days"]]
+    frames = [
+        own.assign(died=1 * (np.arange(300) < n)) for own, n in zip(shares(frame, 2), (90, elsewhere), strict=True)
+    ]
+    keys = {"target": "died"} if kind == "classes" else {"target": "days", "event": "died"}
+    with recorded() as messages:
+        train(frames, keys | {"method": "glm", "folds": 2, "baselines": False, "use": "dose", "real": "died"})
+    assert bool(messages.totals("summed scores") or messages.totals("reference for the ranks")) == is_exact
 
 
 @pytest.mark.parametrize(("rows", "error"), [(60, 0.3), (900, 0.03)])

@@ -5,7 +5,8 @@ is then published at some of them, its *steps*, between which lie no events or a
 a step is that of the pooled rows.
 
 A subgroup is known by its *slot*, the place of its value among those of its `--by` column. Values that are too rare to
-name share one. A slot of one or two rows has no curve, but the log-rank test needs its times, so the sites do see them.
+name share one. A slot of one or two rows has no curve, but the log-rank test needs its times. So deployed sites stop
+such a run beforehand (`jobs/earlier_runs.py`), unless they accept that risk.
 """
 
 import math

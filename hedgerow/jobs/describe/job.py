@@ -29,7 +29,7 @@ def describe_rows(site: Site, inputs: Inputs) -> JobResult:
     table = site.cached("described", lambda: described_table(inputs.table))
     table, plan = settle_columns(site, table, plan_of(site, inputs, table), fill_flags=True)
     settings, limits = table.settings, inputs.limits
-    include_rows(site, inputs, table, plan)
+    include_rows(site, inputs, table, plan, follow_ups=plan.targets)
 
     def check() -> Findings:
         return site.shared(review, site, Subject.of_plan(table, plan)).unless_false(settings)

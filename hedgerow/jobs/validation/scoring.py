@@ -15,6 +15,7 @@ import numpy as np
 from hedgerow.data.schema import Schema
 from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.scores import OCTAVES, WITHIN_OCTAVE, Shown, ladder_of, printed
+from hedgerow.disclosure.stretches import capped, held_elsewhere
 from hedgerow.disclosure.withholding import has_enough
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site, evaluated
@@ -116,13 +117,14 @@ def score(site: Site, scored: ScoredRows, size: float, in_full: bool = False, ma
     bins = int(np.clip(size / max(_ROWS_PER_BIN * survey_noise, 1e-9), _FEWEST_BINS, MOST_BINS))
     targets = [_Target(scored, place, bins, in_full) for place in range(len(schema.targets))]
 
-    sizes, surveys = site.together(
+    sizes, surveys, are_hidden = site.together(
         lambda: scored.count(site),
         lambda: site.sum(first, lambda: [target.survey() for target in targets]),
+        lambda: _hide_outcomes(site, targets) if may_be_exact and size >= EXACT_FROM else [False] * len(targets),
     )
     summed = [
-        _Surveyed(target, survey, int(rows), units / census.copies, survey_noise, may_be_exact and rows >= EXACT_FROM)
-        for target, survey, (rows, units) in zip(targets, surveys, sizes[:-1], strict=True)
+        _Surveyed(target, survey, int(rows), units / census.copies, survey_noise, is_hidden and rows >= EXACT_FROM)
+        for target, survey, (rows, units), is_hidden in zip(targets, surveys, sizes[:-1], are_hidden, strict=True)
     ]
     if kind_of(schema).scorer.heavy:
         passed = site.anywhere("limits of the scores", lambda: np.concatenate([each.passed() for each in summed]))
@@ -151,6 +153,23 @@ def score(site: Site, scored: ScoredRows, size: float, in_full: bool = False, ma
         each.read(sheet, sums, noise, is_shown)
     shown = Shown.of(scored.floor, sizes[-1, 0] / max(sizes[-1, 1], 1), noise, matches)
     return printed(replace(sheet, all_targets=_all_targets(sheet, sizes, matches, shown)), scored.floor, noise)
+
+
+def _hide_outcomes(site: Site, targets: Sequence["_Target"]) -> list[bool]:
+    """Say of each target whether its outcomes vary even without any one site's, so that an exact sum hides them.
+
+    A site that holds nearly all the events could otherwise subtract its own, and find who has the others.
+    """
+    release, scored = Release("outcomes at several sites", "counts", per_row=1), targets[0].scored
+    if site.count == 1 or not site.noise(release):
+        return [True] * len(targets)
+
+    def own_counts() -> list[Floats]:
+        counts = (each.scorer.count_outcomes(each.record, each.models[JOINT].truth) for each in targets)
+        return [capped(own / scored.census.most_rows) for own in counts]
+
+    held = [held_elsewhere(total, site.noise(release), scored.floor) for total in site.sum(release, own_counts)]
+    return [bool(own.sum() >= min(len(own), 2)) for own in held]
 
 
 def _terms_release(scored: ScoredRows, size: float) -> Release:

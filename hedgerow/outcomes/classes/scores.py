@@ -52,6 +52,8 @@ class ClassScorer(Scorer):
     def count_labels(target: Target, truth: AnyArray) -> Floats:
         return np.bincount(truth, minlength=len(target.classes)).astype(np.float64)
 
+    count_outcomes = count_labels
+
     @staticmethod
     def count_predictions(predictions: Predictions, bins: int) -> Floats:
         edges = tally.edges_of(predictions.target, predictions.threshold, bins)

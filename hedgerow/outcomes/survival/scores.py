@@ -76,6 +76,10 @@ class SurvivalScorer(Scorer):
         return sum_by(2 * stretches + events, np.ones(len(events)), 2 * tally.stretch_count(target)).reshape(-1, 2)
 
     @staticmethod
+    def count_outcomes(target: FollowUp, truth: AnyArray) -> Floats:
+        return np.array([tally.stretches_of(target, truth)[1].sum()], np.float64)
+
+    @staticmethod
     def count_predictions(predictions: Predictions, bins: int) -> Floats:
         return np.bincount(_bins(predictions, bins), minlength=len(_edges(bins)) + 1).astype(np.float64)
 
