@@ -393,6 +393,13 @@ class _Comparison:
 
     def judge_parts(self, parts: Parts, subgroups: list[tuple[Integers, int]]) -> bool:
         """Stop the run if a derived column picks out a few people. Say whether it does so in a site's own table."""
+        packed = parts.packed()
+        if packed:
+            risk = (
+                f"--derive {listing(packed)} could carry people's values in the digits of an exact figure: by exp, "
+                "expit or a high power, or as a follow-up time that is more than an end less a start."
+            )
+            raise self._stop_for(risk, f"Simplify it, or use its bands from cut. {_APPROVAL}")
         picks_out, is_in_own_table = self.site.once(parts.judge, self.site, self.crowd, subgroups)
         if picks_out:
             names = listing(each.name for each in self.table.remarks.derived.values())

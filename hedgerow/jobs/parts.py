@@ -15,7 +15,9 @@ from itertools import combinations, product
 
 import numpy as np
 
+from hedgerow.data.cells import name_key
 from hedgerow.data.derived import Evaluation, Part
+from hedgerow.data.packing import could_pack
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
 from hedgerow.disclosure.differences import FEWEST_PEOPLE, Crowd
@@ -92,6 +94,12 @@ class Parts:
             numbers = self._whole.floats(name) if name in self.table else None
             values += [] if numbers is None else [numbers > knot for knot in knots]
         return [np.nan_to_num(each[: len(self.table)], nan=-1).astype(np.int64) for each in values]
+
+    def packed(self) -> list[str]:
+        """Name the columns whose exact figures could hold people's values in their digits. No row is read."""
+        settings = self.table.settings
+        times = list(map(name_key, settings.target)) if settings.status_columns else []
+        return could_pack(self.table.remarks.derived, self.exact, times)
 
     def judge(self, site: Site, crowd: Crowd, subgroups: Sequence[tuple[Integers, int]]) -> tuple[bool, bool]:
         """Say whether some part picks out a few people or one site, and whether it picks anyone out of a site's table.

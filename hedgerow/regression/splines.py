@@ -11,7 +11,7 @@ import numpy as np
 
 from hedgerow.data.schema import Numeric
 from hedgerow.regression.design import Factor
-from hedgerow.storage.records import Floats, record
+from hedgerow.storage.records import Floats, Integers, record
 
 _OUTER_SHARES = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05, 7: 0.025}  # of the rows beyond each end, by the number of knots
 _POINTS = 200  # quantiles that stand for a column's rows
@@ -77,14 +77,25 @@ def bends(column: Numeric, place: int, knots: tuple[float, ...]) -> list[Bend]:
 
 
 def usual_knots(column: Numeric, count: int) -> tuple[float, ...]:
-    """Place so many knots at evenly spaced quantiles. Knots that would coincide count once."""
+    """Place so many knots at evenly spaced quantiles or, where ties make those coincide, at evenly spaced values."""
     outer = _OUTER_SHARES[count]
-    return tuple(usual_values(column, np.linspace(outer, 1 - outer, count).tolist()))
+    places = _quantile_places(column, np.linspace(outer, 1 - outer, count).tolist())
+    if len(set(places)) < count:
+        first, last = (places[0], places[-1]) if places[-1] - places[0] >= 2 else (0, len(column.knots) - 1)
+        places = np.linspace(first, last, count).round().astype(np.int64)
+    return tuple(_rounded(column, column.knots[places]))
 
 
 def usual_values(column: Numeric, shares: Sequence[float]) -> list[float]:
     """Give about these quantiles of a column as round numbers, each once."""
-    return _rounded(column, np.interp(shares, column.ranks, column.knots))
+    return _rounded(column, column.knots[_quantile_places(column, shares)])
+
+
+def _quantile_places(column: Numeric, shares: Sequence[float]) -> Integers:
+    """Find quantiles among the column's known values. Between two tied values, no row would hold a curve in place."""
+    gaps = np.diff([0, *column.ranks, 1])
+    reaches = np.minimum(gaps[:-1], gaps[1:]) + 1e-12  # a value that many rows hold is far from both its neighbours
+    return np.asarray((np.abs(np.subtract.outer(shares, column.ranks)) / reaches).argmin(axis=1))
 
 
 def grid_of(column: Numeric, marked: Sequence[float]) -> list[float]:

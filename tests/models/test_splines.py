@@ -1,5 +1,7 @@
 """Splines, joint tests, effects within subgroups and covariances are those of statsmodels on the pooled rows."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from benchmarks.disclosure.wire import recorded
 from benchmarks.study.regression import federated, worst_errors, worst_joint_errors
 from hedgerow import GLM, load
 from hedgerow.errors import BadInput
+from hedgerow.regression.splines import usual_knots, usual_values
 from tests.models.studies import FAMILIES, keys_of, study
 from tests.node.test_memory import SINGLES_OUT, Network
 
@@ -29,7 +32,7 @@ def test_estimates_covariances_and_joint_tests_are_the_pooled_rows(family):
     assert all(test["p_value"] is not None for test in entry["tests"])
     assert entry["splines"]["age"]["knots"] == pytest.approx(frame.age.quantile([0.05, 0.35, 0.65, 0.95]), abs=4)
     assert max(*worst_errors(frame, keys, metrics), *worst_joint_errors(frame, keys, metrics)) < 1e-3
-    assert metrics["rounds"] <= 16
+    assert metrics["rounds"] <= (18 if "group" in keys else 16)  # two sums agree how much a group counts
 
 
 def test_curves_subgroups_and_predictions_are_those_of_another_basis(tmp_path):
@@ -116,3 +119,12 @@ def test_two_runs_whose_knots_have_one_person_between_them_are_stopped(tmp_path)
     network.run(**keys, spline="chol=200,300.5,360")
     with pytest.raises(BadInput, match=SINGLES_OUT):
         network.run(**keys, spline="chol=200,301.5,360")
+
+
+@pytest.mark.parametrize(
+    ("counts", "knots", "median"), [([40, 25, 15, 10, 6, 4], (0, 1, 3, 4), 1), ([80, 5, 4, 4, 4, 3], (0, 1, 3, 4), 0)]
+)
+def test_the_knots_and_the_reference_of_a_count_are_values_that_it_holds(counts, knots, median):
+    ranks = (np.cumsum(counts) - np.divide(counts, 2)) / 100
+    column = SimpleNamespace(knots=np.arange(6.0), ranks=ranks, scale=1.0)
+    assert (usual_knots(column, 4), usual_values(column, [0.5])) == (knots, [median])

@@ -127,7 +127,7 @@ def picks_out_one_row(site: Site, regression: SiteRegression) -> bool:
 
 def may_fit_one_row(site: Site, regression: SiteRegression, search: ExactSearch) -> bool:
     """Say, from a search's noisy Hessian, whether `fits_one_row` need be asked. It takes one round."""
-    if search.has_groups:  # its Hessian is too rough to tell
+    if search.has_groups and not regression.family.is_least_squares:  # its Hessian is too rough to tell
         return True
     covariance = inverse(search.curvature, np.ones(len(search.weights), bool))
     return _has_leverage(site, regression, search.estimate, covariance, _HIGH_LEVERAGE)
