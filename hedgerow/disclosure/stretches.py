@@ -28,7 +28,7 @@ def large_elsewhere(site: Site, tag: str, floor: Floor, own_counts: Callable[[],
 
 def capped(counts: Floats) -> Floats:
     """Give a site's term for `held_elsewhere`: its counts under each of a few caps."""
-    return np.minimum(counts, _CAPS[:, None])
+    return np.asarray(np.minimum(counts, _CAPS[:, None]))
 
 
 def held_elsewhere(total: Floats, noise: float, floor: Floor) -> Booleans:

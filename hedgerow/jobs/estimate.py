@@ -37,6 +37,7 @@ from hedgerow.models.glm import wording
 from hedgerow.models.glm.effects import Effects
 from hedgerow.models.glm.fit.exact import find_effects, search_from
 from hedgerow.models.glm.fit.support import (
+    agree_group_limit,
     cells_of,
     fits_one_row,
     may_fit_one_row,
@@ -47,7 +48,7 @@ from hedgerow.models.glm.fit.support import (
 from hedgerow.models.glm.formula import Formula, has_effects
 from hedgerow.models.glm.predictor import Equation, RegressionPredictor
 from hedgerow.models.glm.settings import GLMSettings
-from hedgerow.models.glm.site_regression import GroupLimit, SiteRegression, unit_count
+from hedgerow.models.glm.site_regression import SiteRegression, unit_count
 from hedgerow.outcomes import kind_of
 from hedgerow.outcomes.guards import GuardedQuantity
 from hedgerow.outcomes.task import Task
@@ -145,7 +146,7 @@ def fit_regressions(
         Its `finish` takes the final sums, and gives the estimates.
     """
     formula, places = Formula(task.schema, settings, task.spellings, site.count), range(len(task.schema.targets))
-    limit = None if task.groups is None else site.shared(GroupLimit.agree, site, task)
+    limit = None if task.groups is None else site.shared(agree_group_limit, site, task)
     regressions = [
         [SiteRegression(formula, task, place, training, limit) for place in places] for training in trainings
     ]

@@ -18,9 +18,7 @@ from scipy.linalg import block_diag
 from hedgerow.data.schema import Schema
 from hedgerow.disclosure.tables import DOMINANCE
 from hedgerow.errors import BadInput
-from hedgerow.exchange.clipping import Clipping, person_weights
-from hedgerow.exchange.releases import Release
-from hedgerow.exchange.site import Site
+from hedgerow.exchange.clipping import person_weights
 from hedgerow.models.glm.formula import Formula
 from hedgerow.models.glm.predictor import Equation
 from hedgerow.outcomes import kind_of
@@ -77,15 +75,6 @@ class GroupLimit:
 
     rows: float
     kept: float
-
-    @staticmethod
-    def agree(site: Site, task: Task) -> "GroupLimit":
-        """Limit each group to the average one's rows. It takes two sums."""
-        rows = task.schema.rows
-        clipping = Clipping.agree(site, task.people, rows, grouped=True, published=False)
-        release = Release("rows within their groups' limit", "moments", per_row=clipping.person_rows)
-        kept = max(site.sum(release, float(clipping.shares.sum())), 0) + site.noise(release)
-        return GroupLimit(clipping.person_rows, min(kept / rows, 1.0))
 
 
 @dataclass(frozen=True)

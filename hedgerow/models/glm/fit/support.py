@@ -14,11 +14,13 @@ import numpy as np
 from hedgerow.disclosure.floor import ROUNDING, Floor, count_units, group_sizes
 from hedgerow.disclosure.tables import capped_counts
 from hedgerow.errors import BadInput, listing
+from hedgerow.exchange.clipping import Clipping
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.models.glm.effects import Effects
-from hedgerow.models.glm.site_regression import SiteRegression
+from hedgerow.models.glm.site_regression import GroupLimit, SiteRegression
 from hedgerow.numerics.sums import narrowed, symmetric, triangle_of, widened
+from hedgerow.outcomes.task import Task
 from hedgerow.regression.design import Factor
 from hedgerow.regression.exact import ExactSearch, aliased, inverse
 from hedgerow.storage.records import Booleans, Floats, Integers
@@ -29,6 +31,15 @@ _DOUBTFUL_LEVERAGE = 0.5  # which the noise leaves to a row that is fitted exact
 _NOISY_DESIGN = Release("products of the terms", "moments", per_row=1)
 _EXACT_DESIGN = Release("products of the terms, in doubt", "moments", exact="the pairs of the matrix behind the errors")
 Cell = tuple[str, Booleans]  # its name, and which of the site's used rows are in it
+
+
+def agree_group_limit(site: Site, task: Task) -> GroupLimit:
+    """Limit each group, in the totals that bear noise, to the average one's rows. It takes two sums."""
+    rows = task.schema.rows
+    clipping = Clipping.agree(site, task.people, rows, grouped=True, published=False)
+    release = Release("rows within their groups' limit", "moments", per_row=clipping.person_rows)
+    kept = max(site.sum(release, float(clipping.shares.sum())), 0) + site.noise(release)
+    return GroupLimit(clipping.person_rows, min(kept / rows, 1.0))
 
 
 def require_support(site: Site, regression: SiteRegression) -> bool:
