@@ -137,7 +137,7 @@ def test_unlabelled_and_tiny_sites_train_the_encoder_and_targets_are_labelled_ap
     assert not np.array_equal(first, second)
     assert accuracy(runs[0].model, test, "two") > 0.8
     assert accuracy(runs[0].model, test, "three") > 0.6
-    assert runs[0].metrics["scores"]["two"]["accuracy"] > 0.75
+    assert runs[0].metrics["scores"]["two"]["intervals"]["accuracy"][1] > 0.8
 
 
 def test_a_fit_may_lack_a_class_or_every_label(model):

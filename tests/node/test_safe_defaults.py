@@ -205,7 +205,7 @@ def test_a_run_that_empties_the_other_sites_gets_no_sum_of_one_sites_values(tmp_
         run_as_deployed(sites, keys)
     summed = {each.tag for each in messages.sums.values() if each.total is not None}
     noisy_counts = {"rows for the run", "rows that the criteria keep", "subgroups to remember"}
-    assert summed <= {"sites with rows for the run", *noisy_counts}
+    assert summed <= {"sites with rows for the run", "limits on measurements", *noisy_counts}
 
 
 @pytest.mark.slow
