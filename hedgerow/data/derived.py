@@ -184,7 +184,7 @@ class Evaluation:
         if function == "missing":
             is_column = isinstance(first, ast.Name) and first.id not in self._done
             is_filled = self.table.filled(getattr(first, "id", "")) if is_column else ~np.isnan(self._value(first))
-            return self._note("branch", node, 1.0 - is_filled)
+            return self._note("branch", node, np.where(is_filled, 0.0, 1.0))
         values, *others = map(self._value, node.args)
         if function == "cut":
             reached = [self._note("branch", node, _compared(">=", values, each), at) for at, each in enumerate(others)]

@@ -139,4 +139,4 @@ def _are_few(site: Site, crowd: Crowd, own: Callable[[], Integers], own_flags: C
     counts, is_used = site.together(
         lambda: site.sum(release, own_counts), lambda: site.anywhere("options that pick people out", own_flags)
     )
-    return is_used & ~crowds_among(site, crowd, counts, noise, own_counts)
+    return np.asarray(is_used & ~crowds_among(site, crowd, counts, noise, own_counts))

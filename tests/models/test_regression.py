@@ -91,10 +91,10 @@ def test_intervals_cover_nine_in_ten_and_widen_where_the_noise_does():
         return frame.assign(y=np.sin(2 * frame["dose"]) + noise)
 
     new = noisy(1)
-    found = fitted(noisy(0)).predict_table(new)
-    above = found["y_upper"] - found["y_predicted"]
+    found, *others = (fitted(noisy(0), seed=seed).predict_table(new) for seed in range(3))
+    above = sum(each["y_upper"] - each["y_predicted"] for each in (found, *others))
     assert 0.87 < new["y"].between(found["y_lower"], found["y_upper"]).mean() < 0.93
-    assert above[new["age"] > 70].mean() > 1.5 * above[new["age"] < 40].mean()
+    assert above[new["age"] > 70].mean() > 1.7 * above[new["age"] < 40].mean()
     assert rms(found["y_predicted"] - np.sin(2 * new["dose"])) < 0.4  # a line would leave 0.65
     usual = pd.concat([found, *others]).filter(like="y_").mean()  # one draw of the noise moves the far end by a fifth
     assert usual["y_upper"] - usual["y_predicted"] > 1.4 * (usual["y_predicted"] - usual["y_lower"])
