@@ -32,7 +32,8 @@ MOST_COLUMNS = 8
 # leaves tell, and little of what the cells do.
 CELL_NOISE, LEAF_NOISE = 32.0, 11.0
 # The noise falls in proportion once the unexplained share is under the first of these, to the second of itself.
-EXPOSED_SHARE, LEAST_EXPOSURE = 0.77, 0.07
+# With less, the hundreds of tallies that a row adds to would show an exception to the model's rule for certain.
+EXPOSED_SHARE, LEAST_EXPOSURE = 0.77, 0.3
 TOLD_SHARE = 0.2  # of classes. A model that leaves so little has an AUC near 0.99, to which a reader can add little.
 LEAST_CAUTION = 0.2  # even without noise, a small table is better served by coarse cuts and large leaves
 LABELS_FOR_A_CUT = 20  # in each column
