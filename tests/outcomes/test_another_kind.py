@@ -116,7 +116,7 @@ def test_the_commands_check_train_predict_and_evaluate(command):
 
     status, checked, _ = command("check", "rows.csv", "--sites", 3, *FLAGS)
     assert status == 0
-    assert float(re.search(r"mean ([\d.]+)", checked)[1]) == pytest.approx(frame["stay"][:100].mean(), abs=0.02)
+    assert float(re.search(r"mean ([\d.]+)", checked)[1]) == pytest.approx(frame["stay"][:100].mean(), rel=0.03)
     status, trained, _ = command("train", "rows.csv", "--sites", 3, "--out", "run", *FLAGS)
     assert status == 0
     assert "MSE" in trained
