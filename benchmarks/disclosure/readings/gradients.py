@@ -9,10 +9,13 @@ from benchmarks.disclosure.reading import Fits, Reading, Sums, of_fits
 from benchmarks.disclosure.runs import Run
 from benchmarks.disclosure.wire import Exchange
 from hedgerow.exchange.clipping import within
+from hedgerow.models.rvfl.fit import tuning
+from hedgerow.models.rvfl.inputs import inputs_of
+from hedgerow.regression.descent import Descent
 from hedgerow.regression.gradients import Regression
 
 BASELINE = "linear model"
-SPIES = [(Regression, "totals")]
+SPIES = [(Regression, "totals"), (tuning, "find_pairs")]
 
 
 def _gradients(of_baseline: bool, run: Run) -> list[Sums | Fits]:
@@ -26,22 +29,50 @@ def _gradients(of_baseline: bool, run: Run) -> list[Sums | Fits]:
 
 def _of_design(run: Run, exchanges: list[Exchange]) -> list[Sums | Fits]:
     regression, _ = exchanges[0].arguments("totals")[run.reader]
-    features = np.column_stack([regression.design.features(run.rows), np.ones(len(run.rows))]) - regression.layout.means
+    features = _features(run, regression)
     steps, squares = [], features**2
     for exchange in exchanges:
         calls = exchange.arguments("totals")
         regression, state = calls[run.reader]
-        scales, scores = regression.scales(state), state.trial @ features.T
-        slopes = np.array([state.guard.loss(scores, np.full(len(features), y)).gradient[0] for y in (0, 1)])
+        scales, slopes = regression.scales(state), _slopes(state, state.trial @ features.T)
         slopes *= within(np.abs(slopes), state.limits()[0]) * within(np.sqrt(squares @ scales.features**2), 1)
         total = (exchange.total[0][0] - exchange.terms[run.reader][0][0]) / scales.gradient
         noise = run.noise_left * (exchange.release.noise / scales.gradient) ** 2
-        read = {site: own.training[own.task.known[:, 0]] for site, (own, _) in calls.items()}
+        read = {site: _read(own) for site, (own, _) in calls.items()}
         steps.append((Sums(features, slopes, total, noise), read))
     return of_fits(run, steps)
 
 
+def _pairs(run: Run) -> list[Sums | Fits]:
+    """The residuals times the product of each pair of numbers, by which a large table's network is tuned."""
+    steps = []
+    for exchange in run.recording.tagged("network, pairs"):
+        calls = exchange.arguments("find_pairs")
+        (regression, _, state), network = calls[run.reader]
+        inputs = inputs_of(run.result.model.schema, network.scaling)
+        numbers = inputs.encode(run.rows)[: inputs.numbers].astype(float)
+        numbers *= within(np.sqrt((numbers**2).mean(axis=0)), tuning.LONGEST_INPUTS)
+        first, second = np.triu_indices(len(numbers), 1)
+        slopes = (_slopes(state, state.weights @ _features(run, regression).T) / state.limits()[0]).clip(-1, 1)
+        total, noise = exchange.total[0][0] - exchange.terms[run.reader][0][0], exchange.release.noise**2
+        read = {site: _read(fit.regression) for site, (fit, _) in calls.items()}
+        steps.append((Sums((numbers[first] * numbers[second]).T, slopes, total, run.noise_left * noise), read))
+    return of_fits(run, steps)
+
+
+def _features(run: Run, regression: Regression) -> np.ndarray:
+    return np.column_stack([regression.design.features(run.rows), np.ones(len(run.rows))]) - regression.layout.means
+
+
+def _slopes(state: Descent, scores: np.ndarray) -> np.ndarray:
+    return np.array([state.guard.loss(scores, np.full(scores.shape[1], outcome)).gradient[0] for outcome in (0, 1)])
+
+
+def _read(regression: Regression) -> np.ndarray:
+    return regression.training[regression.task.known[:, 0]]
+
+
 READINGS = [
-    Reading("the model's gradients", partial(_gradients, False), SPIES),
+    Reading("the model's gradients", lambda run: _gradients(False, run) + _pairs(run), SPIES),
     Reading("the baseline's gradients", partial(_gradients, True), SPIES),
 ]
