@@ -54,7 +54,7 @@ def infer(found: Sequence[Sums | Fits], reader: Reader) -> Found:
     sums = [own if isinstance(own, Sums) else _pooled(own) for own in found]
     pulls, strengths = _weighed(sums, reader)
     odds = pulls - strengths * (0.5 - reader.risks)
-    is_sure = reader.knows_everyone & (strengths > SURE_DISTANCE**2) & (np.abs(odds) > SURE_ODDS)
+    is_sure = (strengths > SURE_DISTANCE**2) & (np.abs(odds) > SURE_ODDS)
     certain = np.where(is_sure, odds > 0, _ruled_out(sums))
     by_folds = [_by_folds(own, reader) for own in found if isinstance(own, Fits) and len(own.sums) > 2]
     evidence = [odds, *([np.sum(by_folds, axis=0)] if by_folds else [])]

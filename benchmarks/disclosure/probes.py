@@ -122,14 +122,17 @@ def second_run(study: Study, defended: bool) -> Read:
 def refusal(study: Study, defended: bool) -> Read:
     """See whether a refusal tells that someone has a value. The defence is that `--epsilon` reads cells singly."""
     rows, odd = study.rows[["chol", "sex"]].dropna(), {"categories": ["01/02/2020", "13/02/2020"]}
-    config = {"job": "describe", "where": ["chol>2000-01-01", "sex>2000-01-01"]}
-    config |= {"epsilon": 1, "codebook": {"columns": {"chol": odd, "sex": odd}}} if defended else {}
-    differs = []
-    for value in _lone_values(rows["chol"])[:3]:
-        asked = config | {"recode": [f"chol:{value:g}=01/02/2020", "sex:0,1=01/02/2020"]}
-        held, not_held = (_runs(own, {}, asked)[0] for own in (rows, rows.replace({"chol": {value: value + 0.5}})))
-        differs.append(isinstance(held, str) and held != not_held)
-    return Read(sum(differs), len(differs))
+    config = {"job": "describe"} | (
+        {"epsilon": 1, "codebook": {"columns": {"chol": odd, "sex": odd}}} if defended else {}
+    )
+    value = _lone_values(rows["chol"])[0]
+    config["recode"] = [f"chol:{value:g}=01/02/2020", "sex:0,1=01/02/2020"]
+    asked = config, config | {"where": ["chol>2000-01-01", "sex>2000-01-01"]}
+    held, not_held = (
+        [own if isinstance(own, str) else "" for own in _runs(table, {}, *asked)]
+        for table in (rows, rows.replace({"chol": {value: value + 0.5}}))
+    )
+    return Read(int(held != not_held), 1)
 
 
 def hidden_count(study: Study, defended: bool) -> Read:
