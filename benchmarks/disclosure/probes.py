@@ -126,8 +126,8 @@ def refusal(study: Study, defended: bool) -> Read:
         {"epsilon": 1, "codebook": {"columns": {"chol": odd, "sex": odd}}} if defended else {}
     )
     value = _lone_values(rows["chol"])[0]
-    config["recode"] = [f"chol:{value:g}=01/02/2020", "sex:0,1=01/02/2020"]
-    asked = config, config | {"where": ["chol>2000-01-01", "sex>2000-01-01"]}
+    rule, criteria = f"chol:{value:g}=01/02/2020", ["chol>2000-01-01", "sex>2000-01-01"]
+    asked = config | {"recode": [rule]}, config | {"recode": [rule, "sex:0,1=01/02/2020"], "where": criteria}
     held, not_held = (
         [own if isinstance(own, str) else "" for own in _runs(table, {}, *asked)]
         for table in (rows, rows.replace({"chol": {value: value + 0.5}}))
@@ -143,7 +143,7 @@ def hidden_count(study: Study, defended: bool) -> Read:
     with nullcontext() if defended else patch.object(figures, "rounded", lambda own, _: own):
         (result,) = _runs(rows, {"require-noise": defended}, {"job": "describe", "perturb": defended})
     means = {cell.column: cell.value for cell in result.cohort.cells if cell.statistic == "mean"}
-    sizes = np.arange(len(rows) - 5, len(rows) + 5)
+    sizes = np.arange(len(rows) - 60, len(rows) + 60)  # so many that a rounded mean fits several
     solved = [sizes[np.abs(sizes * means[name] - np.rint(sizes * means[name])) < 1e-5].tolist() for name in names]
     return Read(solved.count([len(rows) - 1]), len(names))
 
