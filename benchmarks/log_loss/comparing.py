@@ -94,7 +94,8 @@ def summary(results: pd.DataFrame) -> str:
     cells = means.map("{:.4f}".format)
     cells[ratios.columns] += (ratios - 1).map(" ({:+.1%})".format)
     cells.loc["Geometric mean"] = (np.log(ratios).mean().map(np.exp) - 1).map("{:+.1%}".format)
-    cells.loc["Seconds"] = results.groupby("contender")["seconds"].sum().map("{:.0f}".format)
+    timed = results[results["contender"] != "checkout"]  # which runs in another process
+    cells.loc["Seconds"] = timed.groupby("contender")["seconds"].sum().map("{:.0f}".format)
     return datasets.markdown(["Loss", *cells.columns], cells.fillna("").itertuples())
 
 

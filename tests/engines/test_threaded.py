@@ -20,6 +20,7 @@ def on_threads(monkeypatch):
     return switch
 
 
+@pytest.mark.slow
 def test_threads_change_no_bit_of_the_model_its_scores_or_the_adaptations(on_threads, tmp_path):
     keys, runs = {"target": "y", "sites": 3, "folds": 1, "rounds": 3, "masking": True}, []
     for name in ("in-turn", "threads"):

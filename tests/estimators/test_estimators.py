@@ -105,6 +105,7 @@ def test_a_categorical_dtype_makes_numbers_codes():
     assert [column.name for column in fitted.model_.schema.categorical] == ["clinic", "ward"]
 
 
+@pytest.mark.slow
 def test_a_search_over_a_pipeline_with_sites_and_unlabelled_rows():
     pipeline = make_pipeline(StandardScaler(), RVFLClassifier(random_state=1))
     search = GridSearchCV(

@@ -116,6 +116,7 @@ def test_a_site_that_keeps_its_figures_is_counted_but_not_named(tmp_path):
     assert "77" not in findings.warnings[0]
 
 
+@pytest.mark.slow
 def test_check_describes_the_tables_and_train_repeats_its_warnings(command):
     extra = {"seen": pd.date_range("2023-01-01", periods=100), "patient_id": range(100), "[b]one[/b]": 1}
     for name, frame in zip("abc", with_change({"age": 0, "y": None}), strict=True):

@@ -19,6 +19,7 @@ def half_chosen(rows=240):
     return frame.assign(label_reason=np.where(margin < margin.median(), "Chosen", "random"))
 
 
+@pytest.mark.slow
 def test_chosen_rows_train_the_model_and_are_never_scored(command, tmp_path):
     frame = half_chosen()
     plain, marked = (train(shares(each), EXACT) for each in (frame.drop(columns="label_reason"), frame))
@@ -33,6 +34,7 @@ def test_chosen_rows_train_the_model_and_are_never_scored(command, tmp_path):
 
 
 @pytest.mark.parametrize("keys", [{"group": "person"}, {"leave-site-out": True, "ignore": "person"}])
+@pytest.mark.slow
 def test_a_chosen_row_stays_out_of_the_fit_that_scores_its_group_or_site(keys, monkeypatch):
     frame, seen, fit_and_score = half_chosen(120).assign(person=np.arange(120) % 30), [], cross_validation.fit_and_score
 

@@ -20,6 +20,7 @@ def copies_in(frame):
     return find_copies([frame[name].astype(float).to_numpy for name in frame], len(frame), 0)
 
 
+@pytest.mark.slow
 def test_noise_scores_as_noise_and_gives_no_confident_model_wherever_its_copies_are():
     rows = noise()
     within = train([pd.concat([own] * 3) for own in shares(rows, 2)], TRAIN)

@@ -139,6 +139,7 @@ def test_what_cannot_be_described_is_refused(keys, message):
         described([visits(90).assign(patient_id=np.arange(90) // 3)], **keys)
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_folder_in_which_text_stays_text(command):
     frame = table("survival", 200).assign(ward=lambda own: own["ward"].replace({"north": "=cmd()", "east": "<b>x"}))
     frame.rename(columns={"dose": "@dose<i>"}).to_csv("rows.csv", index=False)

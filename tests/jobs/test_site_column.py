@@ -34,6 +34,7 @@ def test_spellings_of_one_value_are_one_site_in_any_order_of_rows(step):
     ]
 
 
+@pytest.mark.slow
 def test_the_run_equals_that_of_a_file_for_each_site_and_labels_stay_as_typed(tmp_path):
     frame = centres().astype(str)
     frame.loc[:11, ["y", "age"]] = "", "050"

@@ -30,6 +30,7 @@ def useful():
     return train(USEFUL.draw(0), KEYS).metrics
 
 
+@pytest.mark.slow
 def test_small_sites_with_one_truth_gain():
     joining, adapted = useful()["joining"]["y"], useful()["adapted"]["y"]
     assert headline(useful()).startswith("Yes, for the sites taken together")

@@ -151,6 +151,7 @@ def test_a_few_kept_rows_stop_the_run_as_none_do_after_one_noisy_count(job, age)
 
 
 @pytest.mark.privacy
+@pytest.mark.slow
 def test_one_row_left_out_is_no_refusal_and_no_total_counts_it_exactly(tmp_path):
     frame = patients(90)
     frame.loc[0, "age"] = 17

@@ -67,6 +67,7 @@ def test_its_estimates_and_errors_are_statsmodels(visits, site_effects):
     assert "We fitted negative binomial regression" in run.model.predictor.describe()
 
 
+@pytest.mark.slow
 def test_it_trains_the_default_method(visits, tmp_path):
     training, held_out = visits[:300], visits[300:]
     run = train([training], KEYS | {"folds": 1})

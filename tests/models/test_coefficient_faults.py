@@ -30,6 +30,7 @@ LOGISTIC = keys_of("classes")
 @pytest.mark.parametrize(
     "family", ["classes", pytest.param("count", marks=pytest.mark.extended), pytest.param("survival", marks=slow)]
 )
+@pytest.mark.slow
 def test_a_level_without_events_has_no_estimate_and_the_others_keep_theirs(family):
     frame, keys = study(family), keys_of(family)
     frame.loc[20:31, ["ward", "died" if family == "survival" else "y"]] = "West", 0
@@ -211,6 +212,7 @@ def test_a_sites_intercept_and_its_times_are_in_no_sum_of_the_fit():
 @pytest.mark.parametrize(
     "family", ["classes", pytest.param("count", marks=pytest.mark.extended), pytest.param("survival", marks=slow)]
 )
+@pytest.mark.slow
 def test_no_fold_is_summed_exactly_and_the_hessian_only_once(family):
     keys = keys_of(family) | {"folds": 3, "errors": "robust"}
     with recorded() as messages:
@@ -468,6 +470,7 @@ def test_a_column_that_the_sites_intercepts_take_up_can_still_modify_an_effect()
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_model_of_nothing_but_the_sites_own_columns_is_refused_with_a_way_out_that_works():
     frame = study("number").assign(beds=lambda own: own["site"].map({"a": 100, "b": 250}).fillna(400))
     keys = keys_of("number") | {"use": "beds"}

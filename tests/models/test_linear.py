@@ -35,6 +35,7 @@ def test_it_is_near_scikit_learn_and_the_same_however_the_rows_are_split(classes
         np.testing.assert_allclose(model.predict_proba(frame), first.predict_proba(frame), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_command_trains_saves_and_predicts(command):
     patients(120).to_csv("rows.csv", index=False)
     ridge = "--method", "glm", "--set", "coefficients=false"

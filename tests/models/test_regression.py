@@ -84,6 +84,7 @@ def test_heavy_tails_and_a_wild_label_do_not_spoil_the_fit():
     assert rms(fitted(frame.assign(y=labels)).predict(frame) - 3 * score_of(frame)) < 0.8
 
 
+@pytest.mark.slow
 def test_intervals_cover_nine_in_ten_and_widen_where_the_noise_does():
     def noisy(seed):
         frame = table("number", 1500, seed)

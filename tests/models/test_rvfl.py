@@ -101,6 +101,7 @@ def test_a_timestamp_and_a_wild_value_leave_the_accuracy_alone(loader):
     assert accuracy(fitted(training, sites=3).model, test) == pytest.approx(clean, abs=0.025)
 
 
+@pytest.mark.slow
 def test_trees_find_sharp_rules_among_noise():
     frame = pd.DataFrame(np.random.default_rng(5).normal(size=(4000, 12))).add_prefix("x")
     frame["y"] = np.where(frame["x0"] > 0.2, frame["x1"] > -0.4, (frame["x2"] > 0) & (frame["x3"] < 0.5)).astype(int)
@@ -144,6 +145,7 @@ def test_admm_and_the_exact_solver_give_one_model(connections):
 @pytest.mark.parametrize(
     ("perturb", "two", "few"), [pytest.param(False, 0.9, 0.85, marks=pytest.mark.slow), (True, 0.8, 0.65)]
 )
+@pytest.mark.slow
 def test_the_paper_preset_learns_by_consensus(perturb, two, few):
     """Each site adds the whole noise to its 100 rows, of which 33 have a label of `few`."""
     keys = {"preset": "paper", "features": 0, "admm_steps": 15, "sites": 3, "topology": "star", "perturb": perturb}

@@ -57,6 +57,7 @@ def pooled():
 
 @PRESETS
 @pytest.mark.parametrize("classes", [pytest.param(2, marks=pytest.mark.extended), 3])
+@pytest.mark.slow
 def test_it_learns_by_diffusion(preset, classes):
     hops = {"steps": 60} if preset == "paper" else {}
     run = train(shares(patients(classes=classes), 2), DIFFUSION | hops | {"preset": preset})
@@ -148,6 +149,7 @@ def test_the_number_of_scales_is_saved_with_the_model(tmp_path, preset):
     assert (model.predict(patients(500, 1)) == patients(500, 1)["y"]).mean() > 0.8
 
 
+@pytest.mark.slow
 def test_the_default_takes_few_rounds_and_masking_changes_nothing():
     plain, masked = (train(shares(two_targets()), BASE | BOTH | {"masking": on}) for on in (False, True))
     assert "weights" not in exchanges(masked)

@@ -127,6 +127,7 @@ def test_the_penalty_follows_the_noise_and_the_probabilities_are_calibrated():
     assert log_loss(test["two"], model.probabilities(test)["two"]) < 0.71
 
 
+@pytest.mark.slow
 def test_unlabelled_and_tiny_sites_train_the_encoder_and_targets_are_labelled_apart():
     frame, test = table(600), table(1000, seed=1)
     sites = [frame[:200].assign(three=None), frame[200:400].assign(two=None), frame[400:401]]
@@ -181,6 +182,7 @@ def test_fedavg_is_the_row_weighted_mean_of_the_sites_training(model):
     np.testing.assert_allclose(together.layers[0][0], 0.75 * apart[0] + 0.25 * apart[1], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_seed_fedprox_and_participation_each_reach_the_encoder():
     def weights(**keys):
         run = train([table(200)], config(sites=2, batch_size=10, **keys))

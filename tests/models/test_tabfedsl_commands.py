@@ -66,6 +66,7 @@ def test_embed_refuses_and_writes_nothing(folder, tmp_path, keys, dropped, out, 
     assert {path: path.read_bytes() for path in tmp_path.glob("*.*")} == before
 
 
+@pytest.mark.slow
 def test_predicting_and_embedding_load_no_torch(folder, tmp_path):
     patients(5).to_csv(tmp_path / "new.csv", index=False)
     script = f"""

@@ -183,6 +183,7 @@ def test_a_tiny_site_cannot_be_added_to_the_same_totals(tmp_path):
     assert network.verdict(sites=3) == "passed" and SINGLES_OUT in network.verdict()
 
 
+@pytest.mark.slow
 def test_a_stop_tells_neither_the_site_nor_the_number_and_sends_no_statistic(tmp_path):
     network = Network(tmp_path)
     network.verdict()

@@ -52,6 +52,7 @@ def test_a_site_is_shown_by_its_size_whatever_its_outcomes_and_no_other_covers_f
     assert [bool(own) for own in metrics["site_scores"].values()] == [False, True, True, True]
 
 
+@pytest.mark.slow
 def test_the_total_less_the_other_sites_does_not_give_a_lone_rows_outcome(saved):
     first, second, third = shares(patients(180))
     left = {"yes": [], "no": []}

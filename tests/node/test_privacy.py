@@ -171,6 +171,7 @@ def test_a_site_that_pins_its_peers_refuses_a_stranger(tmp_path):
     assert embedded.run_as_deployed(sites, {"job": "check"}).metrics["masked"]
 
 
+@pytest.mark.slow
 def test_the_membership_test_succeeds_unmasked_and_falls_to_chance_masked():
     rows = np.random.default_rng(0).normal(size=(200, 10)) / 3
     assert membership_auc(rows, masking=False, trials=3) == 1

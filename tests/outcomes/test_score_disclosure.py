@@ -81,6 +81,7 @@ def test_scores_that_one_row_would_decide_are_shown_as_bounds(command):
     assert "lie so far out" in page
 
 
+@pytest.mark.slow
 def test_equal_totals_do_not_tell_that_a_change_of_the_model_touched_no_one(tmp_path):
     """Otherwise a change could be made that touches only one person, and only if their outcome is as guessed."""
     frames, keys = shares(table("number", seed=1), 2), KEYS["number"] | PLAIN | {"folds": 0, "perturb": False}
@@ -156,6 +157,7 @@ def test_without_noise_a_small_cell_is_hidden_and_the_others_are_rounded():
     assert (metrics["scores"]["y0"]["rows"], metrics["scores"]["y0"]["sensitivity"]) == (45, 1)
 
 
+@pytest.mark.slow
 def test_many_rows_of_two_patients_are_a_small_cell():
     truth, risks = np.repeat([0, 1, 1], [30, 30, 10]), np.repeat([0.1, 0.9, 0.2], [30, 30, 10])
     drawn, groups = (truth, np.c_[1 - risks, risks]), np.arange(70) // 5
@@ -179,6 +181,7 @@ def test_tiny_samples_get_scores_within_their_limits_and_wide_intervals(rows, cl
         assert high - low > 0.2
 
 
+@pytest.mark.slow
 def test_a_site_that_withholds_its_scores_costs_no_other_site_its_own(tmp_path):
     frames = [table("number", rows, seed) for seed, rows in enumerate((100, 30, 70))]
     sites = site_configs(tmp_path, frames, {0: {"show-own-figures": False}})

@@ -84,6 +84,7 @@ def text_of(page):
         ("not validated", ["--folds 0", "The model was not validated"]),
     ],
 )
+@pytest.mark.slow
 def test_the_page_says_what_was_run(case, phrases, capsys):
     text, run = text_of(page_of(case)), run_of(case)
     audit = [run.metrics["model_id"], run.metrics["sites"][0]["fingerprint"], run.model.predictor.describe()]
