@@ -91,7 +91,7 @@ class Criterion:
                 days = numbers_of(table, self.column, "date")
                 return np.asarray(filled & compare(days if ":" in self.value else np.floor(days), days_of(self.value)))
         except BadInput as error:
-            raise BadInput(f"--where {self.text!r} cannot be applied. {error.public}", error.private) from None
+            raise BadInput(f"--where {self.text!r} cannot be applied. {error.public}", error.private) from error
         if takes_words:
             return np.asarray(filled & compare(codes_of(table, self.column, [value_key(self.value)]), 0))
         wanted = {"f": "a number such as 18.5", "M": "a date such as 2024-01-31"}

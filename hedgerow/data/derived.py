@@ -212,7 +212,7 @@ class Evaluation:
             raise PublicRefusal(
                 f"--derive {self._derivation.name!r} cannot read the column {key!r} {how}. Compare text with == and "
                 "a value in quotes, and name any stray cell with --missing or --recode.",
-                str(error).split(" cannot be applied. ")[-1],  # without the opening of a criterion's refusal
+                str(error.__cause__ or error),  # a criterion's refusal would blame --where
             ) from None
 
     def _level(self, text: str) -> float:
