@@ -16,9 +16,9 @@ OVERVIEW = """Options of check and train, which `hedgerow train --help` explains
 
 Run: --target --out --overwrite --resume --method --engine --federation --topology --seed --set
 
-Outcome: --outcome --event --censored --horizon
+Outcome: --outcome --event --censored --competing --entry --horizon
 
-Study: --where --by --reference --interaction --spline --exposure --term
+Study: --where --by --weight --reference --interaction --spline --exposure --term
 
 Columns: --ignore --use --categorical --missing --recode --derive --real --sd-suffix --columns
 
@@ -70,6 +70,8 @@ _OPTIONS: dict[str, Any] = {
     "outcome": Annotated[Text, _run("KIND", "What every target is: classes (the default), number or count.")],
     "event": Annotated[Many, _run("COL", "The target is a follow-up time, and COL says if the event ended it.")],
     "censored": Annotated[Many, _run("COL", "In place of --event: COL says that the row was censored.")],
+    "competing": Annotated[Many, _run("VALUE", "This value of --event is a competing event. Repeatable.")],
+    "entry": Annotated[Text, _run("COL", "The time at which a row comes under observation.")],
     "horizon": Annotated[float | None, _run("T", "For a follow-up time, give the risk by this time.")],
     "out": Annotated[Path | None, _run("DIR", "The run folder to write.")],
     "overwrite": Annotated[bool | None, _run(None, "Replace DIR once the run has succeeded.", "--overwrite")],
@@ -82,6 +84,7 @@ _OPTIONS: dict[str, Any] = {
     "keys": Annotated[Many, _run("KEY=VALUE", "Any setting, such as preset=paper. Repeatable.", "--set")],
     "where": Annotated[Many, _study("'COL>=18'", WHERE)],
     "by": Annotated[Many, _study("COL", BY)],
+    "weight": Annotated[Text, _study("COL", "Sampling weights, or counts with --set weights=frequency.")],
     "reference": Annotated[Many, _study("COL=LEVEL", "glm: compare COL's other levels with this. Repeatable.")],
     "interaction": Annotated[Many, _study("A:B", "glm: add the product of two columns. Repeatable.")],
     "spline": Annotated[Many, _study("COL[=KNOTS]", "glm: let COL's effect bend, as a spline. Repeatable.")],
@@ -118,7 +121,7 @@ OF_ANY_STUDY = (
     *("target", "event", "censored", "horizon", "where", "by", "group", "chosen", "epsilon", "codebook"),
     *("out", "overwrite", "resume", "engine", "federation", "topology", "seed", "keys", "wait", "only", "quorum"),
     *("ignore", "use", "categorical", "missing", "recode", "derive", "real", "sd_suffix", "columns"),
-    *("site_column", "sites", "split"),
+    *("site_column", "sites", "split", "weight", "entry", "competing"),
 )
 OF_TRAINING = (
     *("outcome", "method", "reference", "interaction", "spline", "exposure", "term"),

@@ -42,6 +42,16 @@ def require_columns(table: Table, names: Sequence[str], role: str) -> None:
         )
 
 
+def refuse_rows(table: Table, name: str, faulty: Booleans, message: str) -> None:
+    """Refuse a table that has `faulty` rows. Which they are, and what they hold, stays at the site."""
+    rows = np.flatnonzero(faulty)
+    if not len(rows):
+        return
+    cell = table[name].iloc[rows[:1]].dropna().tolist()
+    value = f"{cells.spell(cell[0])!r}, " if cell else ""
+    raise BadInput(message, f"The first is {value}in {table.row_name(rows[0])}.")
+
+
 def numbers_of(table: Table, name: str, part: str = "", last_year: int | None = None) -> Floats:
     """Read a column as numbers, with NaN where a cell is missing. Where its value labels are words, read their codes.
 

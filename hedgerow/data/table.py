@@ -237,7 +237,7 @@ def load_table(
     site = site or SiteReading()
     reading = _ignoring_unused(source, settings)
     measured = settings.target if settings.outcome in REGRESSION_OUTCOMES else ()
-    roles = [name for name in _without_values(reading) if name not in measured]
+    roles = [name for name in _without_values(reading) if name not in (*measured, *settings.design_columns)]
     wanted = wanted_columns(reading, site, [*text, *roles, *settings.categorical])
     conventions = site.conventions or Conventions.of(settings)
 
@@ -274,7 +274,7 @@ def _refuse_totals(table: Table) -> None:
 def _without_values(settings: Settings) -> list[str]:
     """The columns that are no features."""
     others = [settings.group, settings.site_column, settings.chosen]
-    return [*settings.label_columns, *settings.ignore, *filter(None, others)]
+    return [*settings.label_columns, *settings.design_columns, *settings.ignore, *filter(None, others)]
 
 
 def _unused(names: Iterable[str], settings: Settings) -> list[str]:

@@ -89,6 +89,14 @@ def _parts(request: ApprovalRequest, config: SiteConfig, last: ApprovalRequest |
             followed = f"{_names(settings['target'])} is a follow-up time, and {_names(settings[key])} says"
             curves = " Survival curves are drawn." if terms.job == "describe" else ""
             yield "Survival", f"{followed} whether {meaning}.{curves}"
+    if settings.get("competing"):
+        yield "Competing", f"The status {_names(settings['competing'])} is a competing event."
+    if settings.get("entry"):
+        yield "Entry", f"Each row is followed from the time in {_names([settings['entry']])}."
+    if settings.get("weight"):
+        is_count = settings["weights"] == "frequency"
+        meaning = "counts as that many people, also for the floor" if is_count else "is one person with that weight"
+        yield "Weights", f"They are in {_names([settings['weight']])}, and each row {meaning}."
     if settings.get("by"):
         yield "Subgroups", f"Figures are also given for each value of {_names(settings['by'])}."
     if request.problem:

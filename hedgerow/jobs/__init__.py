@@ -1,6 +1,7 @@
 """The table of jobs: all that a site can be asked to do, and which entry a run's settings select."""
 
 from hedgerow.data.expressions import derivations
+from hedgerow.errors import BadInput
 from hedgerow.jobs.check.job import check_sites
 from hedgerow.jobs.describe.job import describe_rows, described_table
 from hedgerow.jobs.estimate import estimate_effects
@@ -10,11 +11,12 @@ from hedgerow.jobs.private.describing import describe_privately
 from hedgerow.jobs.private.training import train_privately
 from hedgerow.jobs.train import train_model
 from hedgerow.settings import Settings
+from hedgerow.settings.common import DESIGN_KEYS
 
 JOBS = {
     "train": Job("train", train_model, writes_folder=True, totals="noisy"),
     "estimate": Job("train", estimate_effects, writes_folder=True),
-    "check": Job("check", check_sites, totals="nothing"),
+    "check": Job("check", check_sites, totals="nothing", allows_for=DESIGN_KEYS),
     "evaluate": Job("evaluate", evaluate_model, reads="evaluation-data", needs_model=True, has_own_tables=True),
     "describe": Job(
         "describe", describe_rows, writes_folder=True, uses_method=False, has_own_tables=True, roles=described_table
@@ -27,10 +29,20 @@ PRIVATE_JOBS = {
 
 
 def job_for(name: str, settings: Settings) -> Job:
-    """Select the entry that does the job `name`, as the key `job` spells it, under these settings."""
+    """Select the entry that does the job `name`, as the key `job` spells it, under these settings.
+
+    Raises
+    ------
+    BadInput
+        If a derived column cannot be parsed, or the job makes no allowance for `--weight`, `--entry` or `--competing`.
+    """
     derivations(settings.derive)  # for its refusals, before any file is read
     if settings.epsilon is not None:
-        return PRIVATE_JOBS[name]
-    if name == "train" and settings.estimates_effects:
-        return JOBS["estimate"]
-    return JOBS[name]
+        job = PRIVATE_JOBS[name]
+    else:
+        job = JOBS["estimate" if name == "train" and settings.estimates_effects else name]
+    for key in DESIGN_KEYS:
+        if getattr(settings, key) and key not in job.allows_for:
+            subject = f"The method {settings.method}, when it only predicts," if name == "train" else name
+            raise BadInput(f"{subject} makes no allowance for --{key}. It is for describe, and for train --method glm.")
+    return job

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from hedgerow.data.cells import name_key, spell
-from hedgerow.data.rows import numbers_of, require_columns
+from hedgerow.data.rows import numbers_of, refuse_rows, require_columns
 from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor
@@ -23,7 +23,6 @@ from hedgerow.jobs.inclusion import count_if_large, labelled_rows
 from hedgerow.jobs.schema.agreement import Agreement, agree_schema
 from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.jobs.schema.limits import Limits
-from hedgerow.outcomes.regression import refuse_rows
 from hedgerow.outcomes.survival.grid import TooFewEvents
 from hedgerow.outcomes.survival.reading import features_without_events
 from hedgerow.regression.estimates import CompleteRows

@@ -49,7 +49,8 @@ class Contribution:
 def contribution_of(whole: Table, limits: Limits) -> Contribution:
     """Describe what a site brings to a run, from its rows before any criteria."""
     settings = whole.settings
-    read = {*whole.features, *map(name_key, [*settings.label_columns, *side_columns(whole), settings.group or ""])}
+    in_roles = [*settings.label_columns, *settings.design_columns, *side_columns(whole), settings.group or ""]
+    read = {*whole.features, *map(name_key, in_roles)}
     targets = tuple(name for name in settings.target if name in whole and _may_have_labels(whole, name))
     erased = tuple(sorted({*read, *whole.sources} & whole.remarks.erased))
     rules = limits.min_sites, limits.own_floor, limits.may_be_left_out, limits.accepts_any_risk

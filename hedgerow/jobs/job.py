@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import Literal, cast
@@ -9,6 +10,7 @@ from typing import Literal, cast
 from hedgerow.data.cells import name_key
 from hedgerow.data.criteria import side_columns
 from hedgerow.data.table import Table
+from hedgerow.data.weights import check_weights, with_a_row_for_each_case
 from hedgerow.disclosure.identifiers import Identifiers
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
@@ -94,6 +96,8 @@ class Job:
         `noisy` ones, such as a model, or `nothing` but a count of rows. The sites' memory compares like with like.
     has_own_tables
         Whether it shows exact figures of each site's own, which two runs' could be subtracted from.
+    allows_for
+        Which of the keys `weight`, `entry` and `competing` it takes. The others are refused.
     roles
         Gives the table with its columns in the roles that they have in this job.
     """
@@ -106,6 +110,7 @@ class Job:
     uses_method: bool = True
     totals: Literal["exact", "noisy", "nothing"] = "exact"
     has_own_tables: bool = False
+    allows_for: tuple[str, ...] = ()
     roles: Callable[[Table], Table] = lambda table: table
 
     def introduce(self, inputs: Inputs, identifiers: Callable[[Table], Identifiers]) -> Introduction:
@@ -161,6 +166,9 @@ class Job:
             if site.name not in found and group in inputs.table:  # another site named the column
                 inputs.admit(table)
 
+        if table.settings.frequency_weight:
+            table = site.cached("cases", partial(with_a_row_for_each_case, table))
+
         def check_cells() -> None:
             try:
                 if not keeps_too_few(inputs.table):
@@ -176,6 +184,7 @@ class Job:
         """Refuse exposures and labels that cannot be read, and rows that are not each one case."""
         if model is None:
             check_offsets(table)
+            check_weights(table)
             in_roles = self.roles(table)
             for target in in_roles.settings.target:
                 KINDS[table.settings.outcome].check(in_roles, target)

@@ -96,7 +96,7 @@ def include_rows(
 
 
 def _columns_summed(inputs: Inputs, table: Table, plan: ColumnPlan | None) -> list[str]:
-    names = [*table.settings.label_columns, table.settings.chosen, *table.sources]
+    names = [*table.settings.label_columns, *table.settings.design_columns, table.settings.chosen, *table.sources]
     if plan is not None:
         names += [*plan.numbers, *plan.dates, *plan.categories]
     if inputs.model is not None:

@@ -1,8 +1,8 @@
 """Refuse a table whose rows are not what a job takes them for: each one case, and each followed up from time zero.
 
-`--group` makes the answer right where a patient's rows are follow-ups of their own, such as of two eyes. It does not
-where they are pieces of one follow-up, copies of it, or different endpoints. Each site judges its own rows, and sends
-no figure of them.
+`--group` makes the answer right where a patient's rows are follow-ups of their own, such as of two eyes. Pieces of
+one follow-up need `--entry` too. Nothing helps copies of it, or different endpoints. Each site judges its own rows, and
+sends no figure of them.
 """
 
 import re
@@ -20,7 +20,7 @@ from hedgerow.data.table import Table
 from hedgerow.errors import BadInput, listing
 from hedgerow.formatting import argument
 from hedgerow.jobs.patients import has_one_row_a_patient, known_values, letters, names_people
-from hedgerow.outcomes.survival.reading import read_follow_up, status_column, words_of
+from hedgerow.outcomes.survival.reading import read_entries, read_follow_up, status_column, words_of
 from hedgerow.storage.records import Booleans, Floats, Integers
 
 _START = re.compile(r"t?(start|begin|entry)(time|day|days|week|month|year|age)?|(time|day|age)(start|entry|0|1)|t0")
@@ -74,14 +74,15 @@ def check_rows(table: Table, identifier: str, draws_curves: bool = False) -> Non
         With the layout that was found, and the way out.
     """
     settings = table.settings
-    _refuse_weights(table, has_people=bool(identifier or settings.group) or has_one_row_a_patient(table))
+    if settings.weight is None:
+        _refuse_weights(table, has_people=bool(identifier or settings.group) or has_one_row_a_patient(table))
     ties = [name for name in dict.fromkeys([identifier, settings.group]) if name and name in table]
     ties = [name for name in ties if not table.is_real(name)]
     _refuse_named_endpoints(table, ties, draws_curves)
     if settings.outcome != "survival" or not all(name in table for name in settings.label_columns):
         return
     for target in settings.target:
-        if not ties:
+        if not ties and not (settings.entry and settings.group):
             _FollowUps(table, target, "").refuse_pieces()
         for name in ties:
             _FollowUps(table, target, name).check(draws_curves)
@@ -93,7 +94,7 @@ def _refuse_weights(table: Table, has_people: bool) -> None:
     A target or an offset is no weight. Rows that name a patient or a group are no aggregated table.
     """
     settings = table.settings
-    taken = set(map(name_key, (*settings.label_columns, *settings.offsets)))
+    taken = set(map(name_key, (*settings.label_columns, *settings.design_columns, *settings.offsets)))
     names = [table.spelling(key) for key in table.columns if key not in taken]
 
     def has_effect(name: str) -> bool:
@@ -109,8 +110,9 @@ def _refuse_weights(table: Table, has_people: bool) -> None:
             )
     for name, cause in causes.items():
         raise BadInput(
-            f"{cause}, and Hedgerow counts every row once. Save it with a row for each case and without that column. "
-            f"If the rows are to count once all the same, add --real {argument(name)}."
+            f"{cause}, and this run would count every row once. For describe or --method glm, add --weight "
+            f"{argument(name)}, with --set weights=frequency if it counts like rows. Other methods need a row for each "
+            f"case, without that column. If the rows are to count once all the same, add --real {argument(name)}."
         )
 
 
@@ -260,7 +262,7 @@ class _FollowUps:
     group: str
 
     def check(self, draws_curves: bool) -> None:
-        if not len(self._pairs[0]):
+        if not len(self._pairs[0]) or self._are_start_stop_rows():
             return
         self.refuse_pieces()
         self._refuse_visits()
@@ -283,11 +285,16 @@ class _FollowUps:
                 f"--group {column}."
             )
 
+    def _are_start_stop_rows(self) -> bool:
+        """Whether `--entry` makes each group's rows the pieces of one follow-up, so that none is at risk twice."""
+        entries, (earlier, later) = read_entries(self.table, self.target), self._pairs
+        return entries is not None and bool(np.mean(entries[later] >= self._times[earlier]) >= _NEARLY_ALL)
+
     def refuse_pieces(self) -> None:
         """Refuse rows that start where the one before stopped. Without groups, only a column so named is tried."""
         earlier, later = self._pairs
         for key in self._other_columns:
-            named = bool(_START.fullmatch(letters(key)))
+            named = bool(_START.fullmatch(letters(key))) or key == name_key(self.table.settings.entry or "")
             if not named and not self.group:
                 continue
             starts = plain_numbers(self.table[key])[later]
@@ -296,9 +303,11 @@ class _FollowUps:
             candidates = len(later) if self.group and not named else going_on.sum()
             least = 1 if named and self.group else _DISTINCT_JOINS
             if len(np.unique(starts[joins])) >= least and joins.sum() >= _NEARLY_ALL * candidates:
+                start, group = self.table.spelling(key), argument(self.group) if self.group else "COL"
                 raise BadInput(
-                    f"The file has several rows for a patient, each from a start in {self.table.spelling(key)!r} to a "
-                    f"stop in {self.target!r}. Hedgerow follows every row from time zero, even with --group. {_ONE_ROW}"
+                    f"The file has several rows for a patient, each from a start in {start!r} to a stop in "
+                    f"{self.target!r}. For describe or --method glm, name the start and the patient with --entry "
+                    f"{argument(start)} --group {group}. Other methods follow every row from time zero. {_ONE_ROW}"
                 )
 
     def _refuse_visits(self) -> None:

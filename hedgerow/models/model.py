@@ -36,7 +36,7 @@ from hedgerow.storage.records import AnyArray, Floats, pack, record
 # The keys that say how to read and score a table, as against how to train.
 _READING_KEYS = (
     *("target", "event", "censored", "ignore", "use", "missing", "recode", "derive", "real", "sd-suffix"),
-    *("columns", "optional-columns", "date-order", "decimal-mark", "sheet", "encoding"),
+    *("columns", "optional-columns", "date-order", "decimal-mark", "sheet", "encoding", "entry", "competing"),
 )
 _SCORING_KEYS = (
     *("method", "outcome", "seed", "group", "empty-group", "chosen"),

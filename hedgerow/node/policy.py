@@ -164,7 +164,8 @@ TRUSTING_RULES = {
 
 def columns_read_by(table: Table, model: Model | None) -> list[str]:
     """List the keys of the columns that a run reads besides its features. A model reads its own, even if ignored."""
-    names = [*table.settings.label_columns, *table.deviation_columns.values(), *side_columns(table), *table.sources]
+    names = [*table.settings.label_columns, *table.settings.design_columns, *table.deviation_columns.values()]
+    names += [*side_columns(table), *table.sources]
     if model is not None:
         names += [*model.schema.columns, *(name for target in model.schema.targets for name in target.columns)]
     return list(dict.fromkeys(map(name_key, names)))

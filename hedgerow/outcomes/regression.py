@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from hedgerow.data.cells import spell
 from hedgerow.data.rows import groups_of, numbers_of
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
@@ -73,16 +72,6 @@ def read_numbers(table: Table, name: str) -> Floats:
             f"The units are {listing(units)}.",
         )
     return numbers_of(table, name)
-
-
-def refuse_rows(table: Table, name: str, faulty: Booleans, message: str) -> None:
-    """Refuses a table that has `faulty` rows. Which they are, and what they hold, stays at the site."""
-    rows = np.flatnonzero(faulty)
-    if not len(rows):
-        return
-    cell = table[name].iloc[rows[:1]].dropna().tolist()
-    value = f"{spell(cell[0])!r}, " if cell else ""
-    raise BadInput(message, f"The first is {value}in {table.row_name(rows[0])}.")
 
 
 def require_labels(name: str, unit_counts: int, floor: int) -> None:

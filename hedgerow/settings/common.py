@@ -15,6 +15,7 @@ MOST_SIMULATED_SITES = 10_000  # each takes its turn in every round
 REGRESSION_OUTCOMES = ("number", "count", "survival")
 FREE_TO_CHANGE = ("timeout", "checkpoint-seconds", "max-message-mb")  # when a run is resumed
 LABEL_REASON, CHOSEN, RANDOM = "label_reason", "chosen", "random"  # the column that `suggest` writes, and its values
+DESIGN_KEYS = ("weight", "entry", "competing")  # how a study observed its rows, which only some jobs allow for
 TOPOLOGIES = ("ring", "complete", "star", "random")
 
 
@@ -107,6 +108,12 @@ class Settings(Keys):
         (), description="For each target, a follow-up time: the column that says if the event ended it."
     )
     censored: Texts = Field((), description="In place of `event`: the column that says if the row was censored.")
+    competing: Texts = Field((), description="The values of the status column that are competing events.")
+    entry: str | None = Field(None, description="The column of times at which the rows come under observation.")
+    weight: str | None = Field(None, description="The column of the rows' weights.")
+    weights: Literal["sampling", "frequency"] = Field(
+        "sampling", description="What `weight` holds: `sampling` weights, or a `frequency`, which counts like rows."
+    )
     horizon: float | None = Field(
         None,
         ge=1e-3,
@@ -265,6 +272,21 @@ class Settings(Keys):
         return *self.target, *self.status_columns
 
     @property
+    def design_columns(self) -> tuple[str, ...]:
+        """The columns of `weight` and `entry`, which are neither labels nor features."""
+        return tuple(filter(None, (self.weight, self.entry)))
+
+    @property
+    def sampling_weight(self) -> str | None:
+        """The column of sampling weights, if the run has one."""
+        return self.weight if self.weights == "sampling" else None
+
+    @property
+    def frequency_weight(self) -> str | None:
+        """The column that counts each row's cases, if the run has one."""
+        return self.weight if self.weights == "frequency" else None
+
+    @property
     def shares_one_file(self) -> bool:
         """Whether the sites are simulated from the rows of one file."""
         return bool(self.sites or self.site_column)
@@ -284,6 +306,7 @@ class Settings(Keys):
         if (self.epsilon is None) != (self.codebook is None):
             raise ValueError("--epsilon and --codebook go together. `hedgerow codebook` drafts a codebook")
         self._check_outcome()
+        self._check_design()
         if self.group is not None and self.group in self.label_columns:
             raise ValueError(f"{self.group!r} cannot be both the group and a target")
         if self.chosen.casefold() in map(str.casefold, self.label_columns):
@@ -310,3 +333,18 @@ class Settings(Keys):
             raise ValueError("--horizon needs a follow-up time. Name the column of its events with --event")
         if self.outcome in REGRESSION_OUTCOMES and (self.positive is not None or self.threshold is not None):
             raise ValueError("--positive and --threshold choose between two classes. Leave them out for this outcome")
+
+    def _check_design(self) -> None:
+        if self.weights == "frequency" and self.weight is None:
+            raise ValueError("weights=frequency needs the column of the counts. Name it with --weight")
+        for key in ("entry", "competing"):
+            if getattr(self, key) and len(self.status_columns) != 1:
+                raise ValueError(f"--{key} needs one follow-up. Name its time with --target and its end with --event")
+        if self.competing and self.censored:
+            raise ValueError("--competing names values of an --event column. Use --event in place of --censored")
+        taken = [*self.label_columns, *self.ignore, *self.use, *self.by, *self.categorical, *self.offsets]
+        taken += [self.group or "", self.site_column or "", self.chosen]
+        for key, name in (("weight", self.weight), ("entry", self.entry)):
+            if name and name.casefold() in map(str.casefold, taken):
+                raise ValueError(f"{name!r} cannot be the --{key} and have another role too")
+            taken.append(name or "")

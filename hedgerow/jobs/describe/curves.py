@@ -22,6 +22,7 @@ from hedgerow.counting import times
 from hedgerow.counting.numbers import decimals_from, longer_than
 from hedgerow.counting.times import EVENTS, FIRST_FINE_EDGES, CurveGrid, OwnTimes, SubgroupTimes, TimeCounts, at_risk
 from hedgerow.data.encoding import MISSING
+from hedgerow.data.rows import refuse_rows
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor, Groups
 from hedgerow.disclosure.published import Publication
@@ -32,7 +33,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs.describe.cohort import EVERYONE, Group, decimals_for
 from hedgerow.jobs.describe.variables import Variable
 from hedgerow.numerics.intervals import NORMAL_QUANTILE, Json, divide
-from hedgerow.outcomes.regression import refuse_rows, require_labels
+from hedgerow.outcomes.regression import require_labels
 from hedgerow.outcomes.survival import reading
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 

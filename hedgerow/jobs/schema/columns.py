@@ -300,6 +300,12 @@ def _refuse_identifiers(table: Table, identifiers: set[str]) -> None:
                     " If it is a measurement, give it a name that says so, with a word such as value, cost or time."
                 )
             raise BadInput(f"The target {name!r} is an identifier, whose values never leave a site. {way_out}")
+    for name in table.settings.design_columns:
+        if name_key(name) in identifiers:
+            raise BadInput(
+                f"--weight and --entry cannot use {name!r}, which is an identifier. If it is none, give it a name that "
+                "says so, with a word such as weight or time."
+            )
     for key in table.deviation_columns.values():
         if key in identifiers:
             name = table.spelling(key)

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from hedgerow.counting.distributions import Distribution, NumberColumn, cell_budget, count_numbers
-from hedgerow.data.rows import groups_of
+from hedgerow.data.rows import groups_of, refuse_rows
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
-from hedgerow.outcomes.regression import count_labels, read_numbers, refuse_rows
+from hedgerow.outcomes.regression import count_labels, read_numbers
 from hedgerow.storage.records import Floats, record
 
 LARGEST_COUNT = 10**9

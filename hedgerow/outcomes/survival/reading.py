@@ -7,13 +7,13 @@ import numpy as np
 from scipy.special import gammaln
 
 from hedgerow.data.cells import in_order, name_key, value_key
-from hedgerow.data.rows import require_columns
+from hedgerow.data.rows import codes_of, numbers_of, refuse_rows, require_columns
 from hedgerow.data.rules import EMPTY_CELLS, escaped
 from hedgerow.data.table import Table
 from hedgerow.data.units import has_units
 from hedgerow.errors import BadInput, listing
 from hedgerow.formatting import argument
-from hedgerow.outcomes.regression import read_numbers, refuse_rows
+from hedgerow.outcomes.regression import read_numbers
 from hedgerow.storage.records import Booleans, Floats, Integers
 
 NO, YES = ("0", "no", "n", "false", "f"), ("1", "yes", "y", "true", "t")
@@ -49,6 +49,8 @@ def status_column(table: Table, name: str) -> str:
 def read_follow_up(table: Table, name: str, status: str) -> tuple[Floats, Floats]:
     """Read each row's time, or NaN if it is unlabelled, and 1 if the event ended it or else 0.
 
+    A competing event ends a follow-up as censoring does. `competing_rows` tells the two apart.
+
     Parameters
     ----------
     table
@@ -83,6 +85,41 @@ def read_follow_up(table: Table, name: str, status: str) -> tuple[Floats, Floats
     return times, events.astype(np.float64)
 
 
+def competing_rows(table: Table, status: str) -> Booleans:
+    """Mark the rows whose follow-up a `--competing` event ended. It may be named by its value label or its code."""
+    if not table.settings.competing:
+        return np.zeros(len(table), bool)
+    return codes_of(table, status, [value_key(value) for value in table.settings.competing]) >= 0
+
+
+def read_entries(table: Table, name: str) -> Floats | None:
+    """Read when each row came under observation, or give None if the run has no `--entry`.
+
+    A row is at risk after its entry, up to and including its time in the column `name`. An entry of 0 means from the
+    very start, so that row is at risk at time 0 too. A row without a time has the entry 0.
+
+    Raises
+    ------
+    BadInput
+        If a row with a time has no entry, a negative one, or one that is not before that time.
+    """
+    entry = table.settings.entry
+    if entry is None:
+        return None
+    require_columns(table, [entry], "which --entry names")
+    times = read_numbers(table, name)
+    entries = np.where(np.isnan(times), 0, numbers_of(table, entry))
+    way_out = f"Correct them, or leave them out with --where {argument(f'{entry}>=0')}."
+    refuse_rows(table, entry, ~(entries >= 0), f"The --entry {entry!r} is missing or negative in some rows. {way_out}")
+    late = (
+        f"The --entry {entry!r} is not before the time {name!r} in some rows, which were thus never at risk. Both must "
+        "be on one scale, such as days from diagnosis. Correct those rows, or leave them out with "
+        f"--derive {argument(f'span={name}-{entry}')} --where 'span>0' --ignore span."
+    )
+    refuse_rows(table, entry, (entries > 0) & (entries >= times), late)
+    return entries
+
+
 def check_columns(table: Table, name: str, status: str) -> None:
     """Refuse columns that can be read, but whose names or values show that they mean something else.
 
@@ -94,6 +131,7 @@ def check_columns(table: Table, name: str, status: str) -> None:
     if not table.is_real(status):
         _check_name(table, status)
     times, _ = read_follow_up(table, name, status)
+    read_entries(table, name)  # for its refusals
     if not table.is_real(name) and not has_units(table, name).any() and _are_dates(name, times):
         raise BadInput(f"{_dates_for_times(name)} If they are lengths of time, add --real {argument(name)}.")
 
@@ -229,7 +267,8 @@ def _statuses(table: Table, status: str) -> tuple[Booleans, Booleans]:
             meanings[key] = None
     events = np.array([*(meanings[key] is True for key in keys), False])
     readable = np.array([*(meanings[key] is not None for key in keys), False])
-    return events[rows], readable[rows]
+    competes = competing_rows(table, status)
+    return events[rows] & ~competes, readable[rows] | competes
 
 
 def _meaning(table: Table, status: str, value: str) -> bool | None:
@@ -248,14 +287,16 @@ def _unreadable(table: Table, status: str) -> BadInput:
     """The refusal of a status column. Its values, and so the rules that fit them, stay at the site."""
     problem = (
         f"The {table.settings.status_option} column {status!r} must say yes or no (1 or 0, true or false), or `event` "
-        "or `censored`, and some of its values or value labels do not. Give each one of those meanings with --recode."
+        "or `censored`, and some of its values or value labels do not. Give each one of those meanings with --recode, "
+        "or name a competing event with --competing."
     )
     if table.settings.shares_one_file:  # a rule then reaches every site's rows, so it must fit them all
         table = table.whole()
     rows, keys = table.keys(status)
     if len(keys) > _MOST_ADVISED:
         return BadInput(problem, f"It has {len(keys)} different values, so check that it is the right column.")
-    values = [keys[place] for place in in_order(keys)]
+    competing = set(rows[competing_rows(table, status)].tolist())
+    values = [keys[place] for place in in_order(keys) if place not in competing]
     first = table.row_name(np.flatnonzero((rows >= 0) & ~_statuses(table, status)[1])[0])
     advice = f"The first is in {first}, and the column holds {listing(values)}. {_advice(table, status, values)}"
     if table.remarks.site and not table.settings.shares_one_file:
