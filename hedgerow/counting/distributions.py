@@ -23,6 +23,8 @@ from hedgerow.data.rows import numbers_of
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor, Groups
 from hedgerow.disclosure.grids import are_frequent, flag_floor, inner_cells, tail_floor
+from hedgerow.disclosure.witnesses import witnesses
+from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers, record
 
@@ -73,7 +75,8 @@ class Distribution:
     decimals
         The most decimals that any value has, or None if the values are unrounded.
     signed, varies
-        Whether any value is negative, and whether any site has two different values. Both are exact.
+        Whether any value is negative, and whether any site has two different values. Neither has noise, and
+        under `--where` both are of the `witnesses`.
     """
 
     low: Floats
@@ -232,7 +235,7 @@ def count_numbers(
     def count_magnitudes() -> list[_Progress]:
         counts, facts = site.together(
             lambda: sum_units(site, "magnitudes", groups, lambda: each_column(lambda _, *own: _first_counts(*own))),
-            lambda: site.anywhere("kinds of number", lambda: np.array(each_column(lambda _, own, __: _facts(own)))),
+            lambda: site.anywhere("kinds of number", lambda: np.array([_facts(table, column) for column in columns])),
         )
         return [_first_progress(*own, noise, budget) for own in zip(counts, facts, strict=True)]
 
@@ -265,8 +268,12 @@ def _first_counts(values: Floats, weights: Integers) -> Integers:
     return np.concatenate([by_cell, np.bincount(is_missing, weights, 2), *digits]).astype(np.int64)
 
 
-def _facts(values: Floats) -> Booleans:
+def _facts(table: Table, column: NumberColumn) -> Booleans:
     """Whether some value is negative, is neither 0 nor 1, differs from another, or has more than so many decimals."""
+    try:
+        values = numbers_of(witnesses(table, column.name), *column)
+    except BadInput:  # a target is kept as text, and a row that the criteria leave out need not be readable
+        values = numbers_of(table, *column)
     known = values[~np.isnan(values)]
     facts = [(known < 0).any(), ((known != 0) & (known != 1)).any(), (known != known[:1]).any()]
     return np.append(facts, longer_than(known) > 0)

@@ -28,6 +28,7 @@ from hedgerow.data.cells import in_order, name_key, words
 from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor, Groups, count_units, group_sizes
+from hedgerow.disclosure.witnesses import witnesses
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.exchange.union import chunks_in, union, union_size
@@ -266,7 +267,7 @@ class _Counter:
             return np.append(cells, np.rint([shares.clip(max=1).sum(), shares.sum()]))  # a group adds 1 at most
 
         def are_longer(name: str) -> Booleans:
-            keys = self._own(name).keys
+            keys = self._witnessed(name)
             return np.asarray(max(map(len, map(_encoded, keys)), default=0) > _LENGTHS[:-1])
 
         site = self.site
@@ -326,6 +327,10 @@ class _Counter:
         def unnamed(place: int) -> Booleans:
             return np.isnan(self._counts_of(self._own(self.columns[place]).keys, columns[place], rules[place]))
 
+        def has_unnamed(place: int) -> bool:
+            keys = self._witnessed(self.columns[place])
+            return bool(np.isnan(self._counts_of(keys, columns[place], rules[place])).any())
+
         def own_counts(place: int) -> Integers:
             return self._last_counts(self.columns[place], unnamed(place), columns[place].second_size)
 
@@ -337,7 +342,7 @@ class _Counter:
         texts, totals, has_others = site.together(
             lambda: union(site, release, own_offers, sum(chunks)),
             lambda: sum_units(site, "counts of named values", self.groups, lambda: list(map(own_counts, places))),
-            lambda: site.anywhere("unnamed values", lambda: np.array([unnamed(place).any() for place in places])),
+            lambda: site.anywhere("unnamed values", lambda: np.array(list(map(has_unnamed, places)))),
         )
         offers = defaultdict(list)
         for place, *offer in (json.loads(text.decode("utf-8", "surrogatepass")) for text in texts):
@@ -348,6 +353,10 @@ class _Counter:
         codes, keys = self.table.keys(name)
         units = count_units(codes, len(keys), self.groups)
         return _OwnValues(codes, keys, units, Floor(self.own_floor).is_large(units) & _are_short(keys))
+
+    def _witnessed(self, name: str) -> list[str]:
+        """The values from which the site answers a yes-or-no question about a column."""
+        return witnesses(self.table, name).keys(name)[1]
 
     @property
     def _most_recounted(self) -> int:

@@ -15,11 +15,12 @@ from hedgerow.data.schema import MOST_LEVELS
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.published import Publication
+from hedgerow.disclosure.witnesses import with_rare_gaps
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument, counted
-from hedgerow.jobs.inclusion import count_if_large, labelled_rows
+from hedgerow.jobs.inclusion import are_large, count_large, labelled_rows
 from hedgerow.jobs.schema.agreement import Agreement, agree_schema
 from hedgerow.jobs.schema.columns import ColumnPlan
 from hedgerow.jobs.schema.limits import Limits
@@ -51,7 +52,9 @@ def admitted_rows(site: Site, table: Table, plan: ColumnPlan, admit: Callable[[T
     except BadInput as error:
         way_out = "Estimates use only complete rows, so leave out the columns that are often missing there."
         raise BadInput(f"{error.public} {way_out}", error.private).about(f"Site {site.name!r}") from None
-    return rows.take(np.flatnonzero(labelled_rows(rows)))
+    left_out = (replace(table, positions=positions) for positions in table.excluded)
+    excluded = tuple(each.positions[is_complete(each, plan)] for each in left_out)
+    return replace(rows.take(np.flatnonzero(labelled_rows(rows))), excluded=excluded)
 
 
 def check_offsets(table: Table) -> None:
@@ -80,20 +83,29 @@ def count_complete(site: Site, table: Table, plan: ColumnPlan) -> tuple[Complete
     """
     names = _columns(plan)
 
-    def marks() -> list[Booleans]:
-        labelled, complete = labelled_rows(table), is_complete(table, plan)
-        gaps = [labelled & ~table.filled(name) for name in names]
+    def marks(rows: Table = table) -> list[Booleans]:
+        labelled, complete = labelled_rows(rows), is_complete(rows, plan)
+        gaps = [labelled & ~rows.filled(name) for name in names]
         return [complete, labelled & ~complete, ~complete, ~labelled, *gaps]
+
+    def occur_here() -> Booleans:
+        return np.array([rows.any() for rows in marks(with_rare_gaps(table, *table.settings.target, *names))])
 
     def is_emptied() -> int:
         return int(labelled_rows(table).any() and not is_complete(table, plan).any())
 
-    large, occur, emptied_sites = site.together(
-        lambda: count_if_large(site, "complete rows", table, marks),
-        lambda: site.anywhere("missing cells", lambda: np.array([rows.any() for rows in marks()])),
+    is_large, occur, emptied_sites = site.together(
+        lambda: are_large(site, "complete rows", table, marks),
+        lambda: site.anywhere("missing cells", occur_here),
         lambda: site.sum(Release("sites without a complete row", "counts", exact="a count of sites"), is_emptied),
     )
-    complete, incomplete, *left_out = (count if any_ else 0 for count, any_ in zip(large, occur, strict=True))
+    # Beside a small count, exact large ones would say whether the criteria keep its few people.
+    are_exact = not (table.settings.where and (occur & ~is_large)[2:].any())
+    used, dropped_rows = site.together(
+        lambda: count_large(site, "complete rows", lambda: marks()[:1], is_large[:1]),
+        lambda: count_large(site, "incomplete rows", lambda: marks()[1:], is_large[1:], are_exact),
+    )
+    complete, incomplete, *left_out = (own if any_ else 0 for own, any_ in zip(used + dropped_rows, occur, strict=True))
     shown = Publication.of(Floor(table.settings.min_category_count), noisy=None in left_out)
     dropped, unlabelled, *gaps = (count and shown.count(count) for count in left_out)
     by_column = sorted(zip(names, gaps, strict=True), key=lambda pair: -(pair[1] or 0))

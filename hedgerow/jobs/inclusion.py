@@ -3,7 +3,7 @@
 A criterion may leave out a single row. What a run without it would then give away is for `earlier_runs.py` to judge.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,12 +16,14 @@ from hedgerow.data.table import Table
 from hedgerow.data.units import common_unit, require_unit
 from hedgerow.disclosure.floor import Floor, count_units
 from hedgerow.disclosure.identifiers import Identifiers, certain
+from hedgerow.disclosure.published import Publication
+from hedgerow.disclosure.witnesses import rare_gaps
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument
 from hedgerow.jobs.results import Exclusion, Inclusion
-from hedgerow.storage.records import Booleans, Integers
+from hedgerow.storage.records import Booleans
 
 _REWORDINGS = 20  # someone who wants a few rows to pass for many can try again in other words
 
@@ -84,49 +86,62 @@ def admit_criteria(site: Site, table: Table, used: Booleans) -> None:
     )
 
 
-def count_if_large(site: Site, tag: str, table: Table, marks: Callable[[], list[Booleans]]) -> list[int | None]:
-    """Count sets of rows over the network: exactly, once a noisy count has shown that a set is large. Two rounds.
+def are_large(site: Site, tag: str, table: Table, marks: Callable[[], list[Booleans]]) -> Booleans:
+    """Say which sets of rows a noisy count shows to hold many people. `marks` marks each set's rows. One round."""
+    rough = Release(f"{tag}, roughly", "counts", per_row=1)
+    units = site.sum(rough, lambda: np.array([units_among(table, rows) for rows in marks()], np.int64))
+    return Floor(table.settings.min_category_count).is_large(units, site.noise(rough))
+
+
+def count_large(
+    site: Site, tag: str, marks: Callable[[], list[Booleans]], is_large: Booleans, exactly: bool = True
+) -> list[int | None]:
+    """Count the rows of the sets that `are_large` has shown to be large, in one round.
 
     Parameters
     ----------
     site, tag
         This site, and a few words for the ledger.
-    table, marks
-        Its rows, and a function that marks those of each set.
+    marks, is_large
+        A function that marks each set's rows, and which sets are large.
+    exactly
+        Whether the counts are exact. They must have noise if the difference of two could be one known person.
 
     Returns
     -------
     list
         The rows in each set, or None if it holds few people or none.
     """
-    rough = Release(f"{tag}, roughly", "counts", per_row=1)
-    units = site.sum(rough, lambda: np.array([units_among(table, rows) for rows in marks()], np.int64))
-    is_large = Floor(table.settings.min_category_count).is_large(units, site.noise(rough))
-
-    def own_rows() -> Integers:
-        return np.where(is_large, [rows.sum() for rows in marks()], 0)
-
-    counts = site.sum(Release(tag, "counts", exact="large counts that the report shows"), own_rows)
-    return [int(count) if large else None for count, large in zip(counts, is_large, strict=True)]
+    exact, noisy = Release(tag, "counts", exact="large counts that the report shows"), Release(tag, "counts", per_row=1)
+    counts = site.sum(exact if exactly else noisy, lambda: np.where(is_large, [rows.sum() for rows in marks()], 0))
+    return [max(int(count), 1) if large else None for count, large in zip(counts, is_large, strict=True)]
 
 
-def count_included(site: Site, table: Table) -> Inclusion:
+def count_included(site: Site, table: Table, counted: Sequence[str]) -> Inclusion:
     """Count the rows that `--where` keeps and leaves out at all the sites, in two rounds.
 
-    Where a criterion leaves out few people or none, no total is given from which their number would follow.
+    Where a criterion leaves out few people or none, no total is given from which their number would follow. The job
+    counts the filled cells of the columns `counted`. If few people lack one, the rows kept less that count would say
+    whether they meet the criteria, so these counts then have noise and are rounded.
     """
-    steps = [len(table), *map(len, table.excluded)]
+    tag, whole, steps = "rows that meet the criteria", before_criteria(table), [len(table), *map(len, table.excluded)]
 
     def rows_by_step() -> list[Booleans]:
         step_of_row = np.repeat(np.arange(len(steps)), steps)
         return [step_of_row == step for step in range(len(steps))]
 
-    kept, *left_out = count_if_large(site, "rows that meet the criteria", before_criteria(table), rows_by_step)
+    is_large, (is_rounded,) = site.together(
+        lambda: are_large(site, tag, whole, rows_by_step),
+        lambda: site.anywhere("rare missing cells", lambda: np.array([rare_gaps(whole, *counted).any()])),
+    )
+    shown = Publication.of(Floor(table.settings.min_category_count), noisy=is_rounded)
+    counts = count_large(site, tag, rows_by_step, is_large, exactly=not is_rounded)
+    kept, *left_out = (count and int(shown.large_counts(count)) for count in counts)
     criteria = [Exclusion(text, count) for text, count in zip(table.settings.where, left_out, strict=True)]
     if kept is None or None in left_out:
-        return Inclusion(None, None, None, criteria)
+        return Inclusion(None, None, None, criteria, bool(is_rounded))
     excluded = sum(filter(None, left_out))
-    return Inclusion(kept + excluded, kept, excluded, criteria)
+    return Inclusion(kept + excluded, kept, excluded, criteria, bool(is_rounded))
 
 
 def _refuse_few_kept(site: Site, table: Table, used: Booleans) -> None:

@@ -194,9 +194,11 @@ class Job:
 
     def _work_and_count(self, site: Site, inputs: Inputs) -> JobResult | None:
         """Count what `--where` leaves out in the job's own rounds, but not before its rows have been let pass."""
+        table = inputs.table
+        counted = [*table.settings.label_columns, *(table.features if self.totals == "exact" else ())]
         result, inclusion = site.together(
             lambda: self.work(site, inputs),
-            lambda: site.shared(count_included, site, inputs.table) if inputs.included.is_set() else None,
+            lambda: site.shared(count_included, site, table, counted) if inputs.included.is_set() else None,
         )
         if result is None:
             return None

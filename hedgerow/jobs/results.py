@@ -195,13 +195,15 @@ class Exclusion:
 class Inclusion:
     """The `rows` that the sites read, how many `--where` `kept` and `excluded`, and what each of its `criteria` did.
 
-    A criterion's count is None if it is few or none, and the three totals then are too.
+    A criterion's count is None if it is few or none, and the three totals then are too. Counts that are `rounded` have
+    noise as well.
     """
 
     rows: int | None
     kept: int | None
     excluded: int | None
     criteria: list[Exclusion]
+    rounded: bool = False
 
 
 @record

@@ -10,6 +10,7 @@ from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.data.units import has_units, row_units
 from hedgerow.disclosure.floor import Floor, count_units
+from hedgerow.disclosure.witnesses import rows_beside_labels
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
@@ -97,7 +98,7 @@ def count_labels(site: Site, table: Table, name: str, known: Callable[[], Boolea
     """
 
     def own_counts() -> tuple[int, int, int]:
-        return len(table), int(known().sum()), int(count_units(known() - 1, 1, groups_of(table))[0])
+        return rows_beside_labels(table), int(known().sum()), int(count_units(known() - 1, 1, groups_of(table))[0])
 
     rows, labelled, units = site.sum(Release("labels", "counts", exact="the numbers of rows and of labels"), own_counts)
     require_labels(name, units, int(label_floor(table).least))

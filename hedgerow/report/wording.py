@@ -154,10 +154,12 @@ def inclusion(metrics: Json) -> str:
         f"{'few or none' if step['excluded'] is None else counted(step['excluded'])} by {step['where']!r}"
         for step in found["criteria"]
     ]
+    note = " These counts are approximate, since a few people lack a value." if found.get("rounded") else ""
     if found["kept"] is None:
-        return f"Of the rows, the inclusion criteria excluded {', then '.join(steps)}."
+        return f"Of the rows, the inclusion criteria excluded {', then '.join(steps)}.{note}"
     excluded = steps[0] if len(steps) == 1 else f"{found['excluded']:,}: {', then '.join(steps)}"
-    return f"Of {counted(found['rows'], 'row')}, the inclusion criteria kept {found['kept']:,} and excluded {excluded}."
+    rows = counted(found["rows"], "row")
+    return f"Of {rows}, the inclusion criteria kept {found['kept']:,} and excluded {excluded}.{note}"
 
 
 def dropped(metrics: Json) -> str:
@@ -167,6 +169,8 @@ def dropped(metrics: Json) -> str:
     if count == 0:
         return "No row was dropped for a missing cell."
     subject = "A few rows were" if count is None else f"{counted(count, 'row')} {'was' if count == 1 else 'were'}"
+    if count is None and "inclusion" in metrics:  # whether the criteria keep those few is not asked
+        subject = "Few rows or none were"
     if count and None in (unlabelled, *complete["missing"].values()):
         subject = f"About {subject}"
 

@@ -159,7 +159,7 @@ def test_one_row_left_out_is_no_refusal_and_no_total_counts_it_exactly(tmp_path)
     with recorded() as messages:
         run = run_as_deployed(site_configs(tmp_path, shares(frame)), keys)
     hidden = {"rows": None, "kept": None, "excluded": None, "criteria": [{"where": "age>=18", "excluded": None}]}
-    assert run.metrics["inclusion"] == hidden
+    assert run.metrics["inclusion"] == hidden | {"rounded": False}
     assert messages.totals("rows that meet the criteria")[0].tolist() == [89, 0]
     assert messages.totals("rows that meet the criteria, roughly")[0].tolist() != [89, 1]
 

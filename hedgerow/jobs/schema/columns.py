@@ -23,7 +23,9 @@ from hedgerow.data.rows import DATE_PARTS, chosen_rows, deviations_of, groups_of
 from hedgerow.data.rules import EVERY_COLUMN, parse_rules
 from hedgerow.data.table import Table
 from hedgerow.data.units import common_unit, has_units, refuse_mixed_units
+from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.identifiers import Identifiers, certain
+from hedgerow.disclosure.witnesses import witnesses
 from hedgerow.errors import BadInput, listing, suggestion
 from hedgerow.formatting import argument
 from hedgerow.jobs.contributors import Contribution
@@ -315,6 +317,10 @@ def _refuse_identifiers(table: Table, identifiers: set[str]) -> None:
 def _kind(table: Table, key: str) -> ColumnKind:
     if key in table.remarks.derived:  # its cells could be made to depend on one person
         return "numbers" if table.remarks.derived[key].kind == "number" else "text"
+    kept, table = table, witnesses(table, key)
+    floor = Floor(table.settings.min_category_count)
+    if kept.excluded and not kept.filled(key).any() and floor.is_large(table.filled(key).sum()):
+        return "empty"
     values = table.floats(key)
     if values is not None:
         distinct = len(np.unique(values[~np.isnan(values)][:_ROWS_JUDGED]))

@@ -12,6 +12,7 @@ from hedgerow.data.copies import Copies, Hashes, find_copies
 from hedgerow.data.rows import chosen_rows, groups_of, numbers_of
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor, Groups, count_units
+from hedgerow.disclosure.witnesses import rows_beside_labels
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.schema.columns import ColumnPlan
@@ -93,7 +94,7 @@ class OwnLabels:
             can_be_left_out = np.zeros(site.count if table.settings.leave_site_out else 0, bool)
             if table.settings.leave_site_out:
                 can_be_left_out[site.index] = Floor(table.settings.min_category_count).is_large(units.max(initial=0))
-            return TableSizes(len(table), rows, units, can_be_left_out, int(not is_fair.all()))
+            return TableSizes(rows_beside_labels(table), rows, units, can_be_left_out, int(not is_fair.all()))
 
         return site.sum(Release("table sizes", "counts", exact="the numbers of rows and of labels"), own_sizes)
 

@@ -33,6 +33,7 @@ from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Floor, Groups, last_reached
 from hedgerow.disclosure.grids import MOST_AT_AN_END, follow_up_floor, interval_bounds, interval_ends
+from hedgerow.disclosure.witnesses import with_rare_gaps, witnesses
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
 from hedgerow.numerics.sums import sum_by
@@ -309,8 +310,16 @@ class _Counter:
         return [np.array(reached), by_fraction, count_statuses(one_each, self.name, self.event)]
 
     def _own_facts(self) -> Booleans:
-        own, has_untimed = self._own, count_statuses(self.table, self.name, self.event)[:, 1].any()
-        return np.array([own.times.any(), own.events.any(), (own.events == 0).any(), has_untimed, *misfits(own.times)])
+        def of(rows: Table, with_gaps: Table) -> Booleans:
+            own = OwnTimes.of(*read_follow_up(rows, self.name, self.event), None)
+            has_untimed = count_statuses(with_gaps, self.name, self.event)[:, 1].any()
+            facts = own.times.any(), own.events.any(), (own.events == 0).any(), has_untimed
+            return np.array([*facts, *misfits(own.times)])
+
+        try:
+            return of(witnesses(self.table, self.name, self.event), with_rare_gaps(self.table, self.name))
+        except BadInput:  # the rows that the criteria leave out need not be readable
+            return of(self.table, self.table)
 
 
 def _shares(counts: Floats, noise: float, octaves: Integers, discrete_total: float | None) -> Floats:
