@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from hedgerow import __version__
-from hedgerow.cli import adapt, applying, federation, job_commands, labelling, private
+from hedgerow.cli import adapt, applying, export, federation, job_commands, labelling, private
 from hedgerow.cli.options import OVERVIEW
 from hedgerow.errors import BadInput, RunFailed
 
@@ -21,6 +21,7 @@ app.command(rich_help_panel="Differential privacy")(private.codebook)
 app.command()(applying.predict)
 app.command()(job_commands.evaluate)
 app.command()(adapt.adapt)
+app.command()(export.export)
 app.command()(applying.embed)
 app.command(rich_help_panel="Labelling")(labelling.suggest)
 app.command(rich_help_panel="Labelling")(labelling.merge)
@@ -38,7 +39,7 @@ def _print_version(wanted: bool) -> None:
 def hedgerow(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Train one classifier across sites that may not pool their rows."""
+    """Train models, estimate effects and describe cohorts across sites that may not pool their rows."""
 
 
 def main() -> None:

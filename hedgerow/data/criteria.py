@@ -33,7 +33,7 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 }
 _SIGN = re.compile("|".join(COMPARISONS))
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
-_SINGLE_DIGITS, _SINGLE_ERROR = 6, 7e-8  # single precision keeps six digits, to within a share of 2^-24
+SINGLE_DIGITS, SINGLE_ERROR = 6, 7e-8  # single precision keeps six digits, to within a share of 2^-24
 _SECOND_COMPARISON = re.compile(r"(\s(and|or)\s|[&|,;]).*\w\s*[<>=!]", re.IGNORECASE)
 
 
@@ -130,8 +130,8 @@ class Criterion:
             way_out = argument(f"{self.column}{self.sign}{self.value}%")
             raise BadInput(f"The column holds percentages, so give the value as one: --where {way_out}.")
         # A program that kept 1.2 in single precision exports 1.2000000477, which is at the limit and not above it.
-        if limit % 1 and float(f"{limit:.{_SINGLE_DIGITS}g}") == limit:
-            values = np.where(np.isclose(values, limit, rtol=_SINGLE_ERROR, atol=0), limit, values)
+        if limit % 1 and float(f"{limit:.{SINGLE_DIGITS}g}") == limit:
+            values = np.where(np.isclose(values, limit, rtol=SINGLE_ERROR, atol=0), limit, values)
         return values, limit
 
 

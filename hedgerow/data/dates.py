@@ -30,7 +30,7 @@ _IN_AN_OPTION = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?", re.ASCII)
 _BIRTH = re.compile(r"birth|born|(^|[\W_])dob|geb|naiss|nacim|nasc", re.IGNORECASE)
 _YEARS_AHEAD = 10  # as far as a two-digit year may lie in the future, as a due date does
 # Databases write 9999-12-31, 2999-12-31 or 4712-12-31 for "not yet", and 0001-01-01 or SPSS's day 0 for "unknown".
-_EARLIEST, _LATEST = np.datetime64("1583-01-01"), np.datetime64("2900-01-01")
+EARLIEST, LATEST = np.datetime64("1583-01-01"), np.datetime64("2900-01-01")
 _BREAK = 3  # so many years without a date end a run of years
 
 
@@ -61,7 +61,7 @@ def parse_each_date(texts: Texts, order: Order | None, last_day: float) -> NDArr
 def is_placeholder(moments: NDArray[np.datetime64], conventions: Conventions = UNSTATED) -> NDArray[np.bool_]:
     """Which moments stand for no date at all, as 9999-12-31 does."""
     days = moments.astype("datetime64[D]")
-    return np.asarray((days < _EARLIEST) | (days >= _LATEST)) & (not conventions.as_release_0_2)
+    return np.asarray((days < EARLIEST) | (days >= LATEST)) & (not conventions.as_release_0_2)
 
 
 def days_from_1970(moments: NDArray[np.datetime64]) -> NDArray[np.float64]:

@@ -15,10 +15,10 @@ from hedgerow.data.schema import Numeric, Schema
 from hedgerow.data.table import Table
 from hedgerow.data.units import has_units
 from hedgerow.errors import listing
-from hedgerow.storage.records import Booleans, Floats
+from hedgerow.storage.records import Booleans
 
-_JUMP = 0.2  # in the share of missing cells
-_STANDARD_ERRORS = 3  # by which that share may rise by chance
+JUMP = 0.2  # in the share of missing cells
+STANDARD_ERRORS = 3  # by which that share may rise by chance
 _MOST_NAMED = 5
 _WARNINGS = {
     "unseen category": "a category that the model does not know, which counts as none of those it does",
@@ -94,26 +94,27 @@ def _flag(flags: NDArray[np.object_], found: Booleans, text: str) -> None:
 def _findings(schema: Schema, rows: Rows) -> Iterator[tuple[str, str, Booleans]]:
     for numeric, values in zip(schema.numeric, rows.numbers.T, strict=True):
         if numeric.name == numeric.column:  # and not a date's month, weekday or hour
-            yield "out of range", numeric.name, _far_out(numeric, values)
+            least, most = usual_range(numeric)
+            yield "out of range", numeric.name, (values < least) | (values > most)
             yield "missing", numeric.name, _unexpected(np.isnan(values), numeric.missing / schema.rows)
     for categorical, codes in zip(schema.categorical, rows.codes.T, strict=True):
         yield "unseen category", categorical.name, codes == OTHER
         yield "missing", categorical.name, _unexpected(codes == MISSING, categorical.missing / schema.rows)
 
 
-def _far_out(column: Numeric, values: Floats) -> Booleans:
-    """Beyond the range by half its width; or, where no value came near zero, under a quarter of the least."""
+def usual_range(column: Numeric) -> tuple[float, float]:
+    """Widen a column's range by half at each end but, if no value came near zero, only to a quarter of the least."""
     margin = (column.high - column.low) / 2
     least = column.low - margin
     if not column.part and 0 < column.high < 20 * column.low:
         least = max(least, column.low / 4)
-    return (values < least) | (values > column.high + margin)
+    return least, column.high + margin
 
 
 def _unexpected(missing: Booleans, usual: float) -> Booleans:
     """The missing cells, if training had none or their share has at least doubled, and by more than chance allows."""
     count = max(len(missing), 1)
-    allowed = max(_JUMP, usual, _STANDARD_ERRORS * np.sqrt(usual * (1 - usual) / count))
+    allowed = max(JUMP, usual, STANDARD_ERRORS * np.sqrt(usual * (1 - usual) / count))
     return missing & (usual == 0 or missing.sum() / count - usual > allowed)
 
 

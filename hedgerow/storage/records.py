@@ -58,6 +58,12 @@ def record(cls: Any = None, /, *, stored: str = "") -> Any:
     return cls
 
 
+def stored_name(value: object) -> str:
+    """Give the name under which a record is stored. Any other value, even of a record's subclass, has none."""
+    name = _NAMES.get(type(value), "")
+    return "" if ":" in name else name
+
+
 def split(value: Any, *, numbers_too: bool = False, to_store: bool = False) -> tuple[Any, list[AnyArray]]:
     """Separate a value into a JSON skeleton and its arrays.
 

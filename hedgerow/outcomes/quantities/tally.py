@@ -8,7 +8,7 @@ from hedgerow.storage.records import Floats
 
 SMALLEST_MEAN = 1e-9
 NORMAL_END = 1.645  # of a 90% interval, in standard deviations
-_SLACK = 0.25  # an interval takes in a whole number that it misses by less than this
+SLACK = 0.25  # an interval takes in a whole number that it misses by less than this
 
 
 def deviances(means: Floats, counts: Floats) -> Floats:
@@ -26,8 +26,8 @@ def published(target: Quantity, values: Floats) -> Floats:
     if target.kind == "count":
         means, lower, upper = shown.T
         ends = (
-            np.minimum(np.ceil(lower - _SLACK), np.floor(means)),
-            np.maximum(np.floor(upper + _SLACK), np.ceil(means)),
+            np.minimum(np.ceil(lower - SLACK), np.floor(means)),
+            np.maximum(np.floor(upper + SLACK), np.ceil(means)),
         )
         shown = np.column_stack([means, *ends])
     return shown

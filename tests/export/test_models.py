@@ -1,0 +1,127 @@
+"""ONNX Runtime gives every column of `predict`, and what cannot be exported is refused by name."""
+
+import shutil
+import sys
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hedgerow
+from hedgerow.engines.embedded import train
+from hedgerow.export import records, to_onnx
+from hedgerow.models.glm.predictor import RegressionPredictor
+from tests.export.runtime import assert_predicts_alike, run
+from tests.support import QUICK, patients, shares
+
+OUTCOMES = {
+    "two classes": {"target": "y", "positive": "no", "threshold": 0.3},
+    "classes": {"target": ["grade", "y"]},
+    "number": {"target": "cost", "outcome": "number"},
+    "count": {"target": "visits", "outcome": "count"},
+    "survival": {"target": "days", "event": "died"},
+}
+USED = {"use": ["dose", "age", "ward"], **QUICK}
+BENT = {"spline": ["dose"], "interaction": ["dose:ward", "age:age"]}
+
+
+def study(rows=400, seed=0):
+    frame, rng = patients(rows, seed), np.random.default_rng(seed + 1)
+    risk = np.sin(2 * frame.dose) + (frame.ward == "north") * (frame.age > 50)
+    return frame.assign(
+        y=np.where(risk + rng.logistic(size=rows) / 2 > 0, "yes", "no"),
+        grade=pd.qcut(risk + rng.normal(size=rows) / 2, 3, ["low", "mid", "high"]).astype(str),
+        cost=5 + 3 * risk + rng.normal(size=rows) * np.exp(frame.dose / 3),
+        visits=rng.poisson(np.exp(risk)),
+        days=np.ceil(rng.exponential(100 * np.exp(-risk))),
+        died=1 * (rng.random(rows) < 0.7),
+        years=rng.uniform(0.5, 3, rows),
+        dose=frame.dose.mask(rng.random(rows) < 0.1),
+    )
+
+
+@cache
+def trained(method, outcome):
+    keys = BENT if method == "glm" and outcome != "classes" else {}
+    keys = keys | {"exposure": "years"} if (method, outcome) == ("glm", "count") else keys
+    return train(shares(study(), 2), {"method": method, **OUTCOMES[outcome], **USED, **keys})
+
+
+def awkward_rows(model):
+    """New rows with gaps, unseen and respelled categories, far values, and values at and beside every cut."""
+    knots = next(each.knots for each in model.schema.numeric if each.name == "dose")
+    cuts = knots[:-1] / 2 + knots[1:] / 2
+    doses = [*knots, *cuts, *np.nextafter(cuts, np.inf), 30, -30, *[np.nan] * 9]
+    frame = study(len(doses), seed=5).assign(dose=doses)
+    frame["ward"] = np.resize([" NORTH", "south", "west", "", "East.", "north", "NA"], len(frame))
+    return frame.assign(age=frame.age.mask(frame.index % 11 == 0), years=frame.years.mask(frame.index % 5 == 0))
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES)
+@pytest.mark.parametrize("method", ["glm", *(pytest.param(m, marks=pytest.mark.slow) for m in ("rvfl", "boosting"))])
+def test_the_runtime_gives_the_columns_of_predict(method, outcome, tmp_path):
+    trained(method, outcome).save(tmp_path / "run")
+    joint, adapted = (hedgerow.load(tmp_path / "run", site) for site in (None, "site-1"))
+    assert adapted.is_adapted
+    assert method != "boosting" or joint.predictor.forests[0].size[1] > 1
+    for model in (joint, adapted):
+        assert_predicts_alike(model, awkward_rows(model))
+
+
+@pytest.mark.slow
+def test_the_default_blends_its_trees():
+    model, forest = trained("rvfl", "number").model, trained("boosting", "number").model.predictor.forests[0]
+    blends = (replace(model.predictor.blends[0], forest=forest, factor=0.4),)
+    schema = trained("boosting", "number").model.schema
+    model = replace(model, schema=schema, predictor=replace(model.predictor, blends=blends))
+    assert_predicts_alike(model, awkward_rows(model))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("archive", sorted(Path(__file__).parents[1].glob("released/*.zip")), ids=lambda p: p.stem)
+def test_a_released_model_is_exported_or_refused_by_name(archive, tmp_path):
+    shutil.unpack_archive(archive, tmp_path)
+    frame, refused = pd.read_csv(tmp_path / "new.csv"), {"tabfedsl": "tabfedsl", "smudc": "smudc", "private": "epsilon"}
+    stored = [*tmp_path.glob("*/model.json"), *tmp_path.glob("studies/*/model.json")]
+    assert len(stored) >= 3
+    for folder in (path.parent for path in stored):
+        model = hedgerow.load(folder, "site-1" if folder.name == "adapted" else None)
+        if folder.name in refused:
+            with pytest.raises(hedgerow.BadInput, match=refused[folder.name]):
+                to_onnx(model)
+        else:
+            assert_predicts_alike(model, frame)
+
+
+def test_an_unknown_record_or_field_is_refused(monkeypatch):
+    class Later(RegressionPredictor):
+        pass
+
+    model = trained("glm", "number").model
+    with pytest.raises(hedgerow.BadInput, match="its part 'Later'"):
+        to_onnx(replace(model, predictor=Later(**vars(model.predictor))))
+    monkeypatch.setitem(records._FIELDS, "Bend", "place level knots")
+    with pytest.raises(hedgerow.BadInput, match="the field 'mix' of its part 'Bend'"):
+        to_onnx(model)
+
+
+def test_the_command_takes_the_options_of_predict(command):
+    result = trained("glm", "survival")
+    result.save("run")
+    frame, options = awkward_rows(result.model), ("--site", "site-2", "--horizon", 30)
+    frame.to_csv("new.csv", index=False)
+    assert command("predict", "run", "new.csv", "--out", "predicted.csv", *options)[0] == 0
+    status, said, _ = command("export", "run", "--out", "model.onnx", *options)
+    assert (status, Path("model.onnx").stat().st_mode & 0o077) == (0, 0)
+    assert "keep it as private" in said
+    np.testing.assert_allclose(run("model.onnx", frame).days_risk, pd.read_csv("predicted.csv").days_risk, atol=1e-6)
+
+
+def test_the_command_names_what_it_lacks(command, monkeypatch):
+    assert "ends in .onnx" in command("export", "run", "--out", "run/model.json")[2]
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    status, _, error = command("export", "run", "--out", "model.onnx")
+    assert (status, "pip install onnx" in error) == (2, True)
