@@ -17,7 +17,7 @@ from hedgerow.errors import BadInput, RunFailed
 from hedgerow.exchange.protocol import AwaitingApproval, Hello
 from hedgerow.messages import Parts, from_content, to_record
 from hedgerow.node.config import SiteConfig
-from hedgerow.node.deployed import DeployedSite, refuse_bundle, refuse_other_app
+from hedgerow.node.deployed import DeployedSite, refuse_bundle, refuse_other_app, refuse_other_versions
 from hedgerow.node.gate import Gate, empty_reply, error_reply
 from hedgerow.node.handler import MessageHandler, choose_run
 from hedgerow.node.ledger import Event, Ledger
@@ -89,6 +89,8 @@ def _handle(
     site, gate, session = None, None, b""
     try:
         parts = from_content(message.content)
+        if deployed and not closing:
+            refuse_other_versions(_readable_hello(parts), context.node_config)
         hello = _hello_in(parts)
         site = _deployed_site(context, hello) if deployed else _simulated_site(context, hello)
         run = choose_run(site, hello, parts)
@@ -126,6 +128,13 @@ def _hello_in(parts: Parts) -> Hello:
         raise RunFailed("It was sent a greeting and a round in one message.")
     hello: Hello = unpack(parts["hello"]) if "hello" in parts else unpack(parts["turn"]).hello
     return hello
+
+
+def _readable_hello(parts: Parts) -> Hello | None:
+    """Another protocol may have other buffers, other records or other fields."""
+    with suppress(KeyError, TypeError, ValueError, AttributeError):
+        return _hello_in(parts)
+    return None
 
 
 def _deployed_site(context: Context, hello: Hello) -> LocalSite:

@@ -81,3 +81,12 @@ def wire(monkeypatch):
 
     app = client_app.app
     return lambda tap: monkeypatch.setattr(client_app, "app", lambda message, context: tap(message, context, app))
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    """A PostgreSQL server of the tests' own, on a Unix socket."""
+    from tests.postgresql import running_server
+
+    with running_server() as server:
+        yield server

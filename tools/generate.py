@@ -1,5 +1,9 @@
-"""Write what follows from the declared settings: their reference page, and the Flower app's keys in pyproject.toml."""
+"""Write what follows from the declared settings and dependencies.
 
+That is the settings' reference page, the Flower app's keys in pyproject.toml, and the requirements of a lean site.
+"""
+
+import tomllib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -41,8 +45,15 @@ def generated() -> dict[Path, str]:
     before, _, _ = project.read_text(encoding="utf-8").partition(_APP_KEYS)
     return {
         ROOT / "docs" / "settings.md": _reference(),
+        ROOT / "requirements-site.txt": _lean_requirements(tomllib.loads(before)["project"]["dependencies"]),
         project: before + _APP_KEYS + "".join(f'{key} = ""\n' for key in all_keys(BUILT_IN)),
     }
+
+
+def _lean_requirements(dependencies: list[str]) -> str:
+    kept = [each.replace("flwr[simulation]", "flwr") for each in dependencies if not each.startswith("torch")]
+    opening = "# Written by `make generated`: Hedgerow's dependencies without PyTorch and Ray. See docs/site.md."
+    return "\n".join([opening, "--constraint requirements.lock", *kept, ""])
 
 
 def _reference() -> str:

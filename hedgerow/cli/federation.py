@@ -1,8 +1,10 @@
 """The commands of a deployment: `hedgerow federation` for its coordinator, and `hedgerow site` for a site."""
 
-from collections.abc import Iterable
+import json
+import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,6 +16,7 @@ app = typer.Typer(help="Set up and run a federation's coordinator.", no_args_is_
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The federation's folder.")]
 PublicKeys = Annotated[list[Path], typer.Argument(metavar="KEY.pub...", help="Public keys that sites have sent.")]
 NewAddress = Annotated[str | None, option("HOST[:PORT]", "A new address, if it changes.")]
+AsJson = Annotated[bool, option(None, "Print one JSON object, for monitoring.", "--json")]
 site_app = typer.Typer(help="Join a federation as a site.", no_args_is_help=True)
 
 SiteFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder.")]
@@ -46,6 +49,7 @@ def create(
     federation = Federation.create(folder, Address.parse(address), local_port)
     print(f"Created a federation at {federation.address}. Give each site that address and {federation.authority}.")
     print(f"Fingerprint of the certificate: {certificates.fingerprint(federation.authority)}")
+    _advise_root(folder)
 
 
 @app.command()
@@ -70,18 +74,22 @@ def remove(folder: Folder, name: Annotated[str, typer.Argument(help="The site's 
 
 
 @app.command("list")
-def list_sites(folder: Folder) -> None:
-    """Show the admitted sites, and which are connected."""
+def list_sites(folder: Folder, as_json: AsJson = False) -> None:
+    """Show the admitted sites, their versions and which are connected. Exits 1 if something needs attention."""
+    from hedgerow.federation.folder import Federation
+    from hedgerow.federation.health import federation_health
+    from hedgerow.federation.views import list_text
+
+    _show_health(federation_health(Federation.open(folder)), list_text, as_json)
+
+
+@app.command("unit")
+def federation_unit(folder: Folder) -> None:
+    """Print the federation's systemd unit, for this installation of Hedgerow."""
     from hedgerow.federation.folder import Federation
 
-    federation = Federation.open(folder)
-    sites, online = federation.sites(), federation.online()
-    state = "not running" if online is None else "running"
-    print(f"{federation.address}: {state}; the certificate expires on {federation.expires:%F}")
-    width = max((len(site.name) for site in sites), default=0)
-    for site in sites:
-        connection = "online" if online and site.name in online else "offline"
-        print(f"{site.name:{width}}  {connection:7}  {site.fingerprint}")
+    print(Federation.open(folder).unit, end="")
+    _advise_root(folder)
 
 
 @app.command()
@@ -145,10 +153,16 @@ def try_out(
 def join(
     folder: SiteFolder,
     name: Annotated[str, typer.Option(help="The site's name in reports and messages.")],
-    data: Annotated[Path, option("FILE", "The site's table.")],
     server: Annotated[str, option("HOST[:PORT]", "The coordinator's address.")],
     ca: Annotated[Path, option("FILE", "The coordinator's ca.crt.")],
+    data: Annotated[Path | None, option("FILE", "The site's table.")] = None,
     evaluation_data: Annotated[Path | None, option("FILE", "The table on which saved models are evaluated.")] = None,
+    database: Annotated[str | None, option("URL", "Such as postgresql://USER@HOST/NAME or sqlite:///FILE.")] = None,
+    query: Annotated[str | None, option("SQL", "Gives the site's table from --database, in place of --data.")] = None,
+    evaluation_query: Annotated[str | None, option("SQL", "The same, in place of --evaluation-data.")] = None,
+    password_file: Annotated[
+        Path | None, option("FILE", "Holds the database's password; or set HEDGEROW_DATABASE_PASSWORD.")
+    ] = None,
     strict: Annotated[
         bool, option(None, "Also require 10 rows and labels, and withhold values that are rare here.", "--strict")
     ] = False,
@@ -169,12 +183,18 @@ def join(
     rules = TRUSTING_RULES if trusting else {}
     if strict:
         rules = STRICT_RULES
-    public = create_site(folder, name, data, Address.parse(server), ca, evaluation_data, rules)
+    if bool(data) == bool(query) or bool(database) != bool(query or evaluation_query):
+        raise BadInput("Name the site's table with --data FILE, or with both --database URL and --query SQL.")
+    files = {"data": data, "evaluation-data": evaluation_data, "password-file": password_file}
+    queries = {"database": database, "query": query, "evaluation-query": evaluation_query}
+    tables = {key: value for key, value in {**files, **queries}.items() if isinstance(value, str | Path)}
+    public = create_site(folder, name, tables, Address.parse(server), ca, rules)
     print(f"Created the site. Send {public} to the coordinator, and compare these with them by phone:")
     print(f"Fingerprint of the certificate: {certificates.fingerprint(ca)}")
     print(f"Fingerprint of the site's key: {SiteKey.read(public).fingerprint}")
     print(f"Its policy is in {folder / 'site.toml'}.")
     print(TRUSTING_MEANS if trusting else "Each run waits until you approve it. `hedgerow site pending` shows it.")
+    _advise_root(folder)
 
 
 @site_app.command("start")
@@ -188,11 +208,21 @@ def start_site(folder: SiteFolder) -> None:
 
 
 @site_app.command()
-def status(folder: SiteFolder) -> None:
-    """Show whether the site is connected, what it allows, what is running and how much has left."""
+def status(folder: SiteFolder, as_json: AsJson = False) -> None:
+    """Show whether the site is connected, what it allows and what has left. Exits 1 if something needs attention."""
+    from hedgerow.federation.health import site_health
     from hedgerow.federation.views import status_text
 
-    _show(status_text(folder))
+    _show_health(site_health(folder), status_text, as_json)
+
+
+@site_app.command("unit")
+def site_unit(folder: SiteFolder) -> None:
+    """Print the site's systemd unit, for this installation of Hedgerow and the present site.toml."""
+    from hedgerow.federation.site import unit_of
+
+    print(unit_of(folder), end="")
+    _advise_root(folder)
 
 
 @site_app.command()
@@ -238,6 +268,19 @@ def ledger(
     from hedgerow.federation.views import ledger_text
 
     _show(ledger_text(folder, run))
+
+
+def _advise_root(folder: Path) -> None:
+    from hedgerow.federation.units import advice_to_root
+
+    for line in advice_to_root(folder):
+        print(printable(line), file=sys.stderr)
+
+
+def _show_health(health: dict[str, Any], text: Callable[[dict[str, Any]], Iterable[str]], as_json: bool) -> None:
+    _show(json.dumps(health, indent=2).splitlines() if as_json else text(health))
+    if not health["ok"]:
+        raise typer.Exit(1)
 
 
 def _show(lines: Iterable[str]) -> None:

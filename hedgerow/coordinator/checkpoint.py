@@ -1,21 +1,18 @@
 """The coordinator's checkpoint: how far a run has come, and what it has cost."""
 
-import hashlib
 import json
 import secrets
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from hedgerow.coordinator.roster import Roster
 from hedgerow.errors import BadInput, listing
 from hedgerow.exchange.protocol import KEYED
-from hedgerow.models.base import learner_of
 from hedgerow.run_folder.ownership import PROGRESS, check_free, check_unfinished, unfinished_folder
-from hedgerow.settings import Launch, Settings, method_named
+from hedgerow.settings import Launch, Settings
 from hedgerow.settings.common import FREE_TO_CHANGE
 from hedgerow.storage.files import write_atomically
 from hedgerow.storage.records import pack, unpack
@@ -33,7 +30,7 @@ class ServerCheckpoint:
     run, config, overwrite
         The run's name, its settings, and whether it may replace its run folder.
     revision
-        A digest of the code that wrote the sites' journals, which no other code can replay.
+        A digest of the code here and at the sites that wrote their journals, which no other code can replay.
     fingerprints, links
         Each site's fingerprint by its name, and a digest of the graph. Neither may change.
     durable
@@ -143,18 +140,6 @@ def last_saved(saved: ServerCheckpoint, out: Path | None) -> ServerCheckpoint:
         return _read(unfinished_folder(out) / PROGRESS)
     saved.start_again()
     return saved
-
-
-def journal_revision(settings: Settings) -> str:
-    """Digest the source of Hedgerow and of the method, since a journal follows their functions' names and order."""
-    learner_of(settings.method)  # refuses a package that cannot be imported
-    digest = hashlib.sha256()
-    for package in sorted({"hedgerow", method_named(settings.method).module.partition(".")[0]}):
-        module = import_module(package)
-        files = {path for folder in getattr(module, "__path__", ()) for path in Path(folder).rglob("*.py")}
-        for path in sorted(files) or [Path(str(module.__file__))]:
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
 
 
 def _read(path: Path) -> ServerCheckpoint:

@@ -12,7 +12,7 @@ from flwr.serverapp import Grid
 
 from hedgerow.coordinator.transport import Missing, Unapproved, converse, names_of, succeeded
 from hedgerow.errors import BadInput, RunFailed, listing
-from hedgerow.exchange.protocol import AWAITING_APPROVAL, Hello, Member, installed_versions, owner_and_cause
+from hedgerow.exchange.protocol import AWAITING_APPROVAL, Hello, Member, owner_and_cause
 from hedgerow.messages import Parts, from_content, size_of, to_content
 from hedgerow.settings import Settings
 from hedgerow.settings.common import MOST_MASKED_SITES
@@ -83,7 +83,7 @@ def greet(
     Raises
     ------
     BadInput
-        If a site refuses the run or has other versions, or if two sites have one name.
+        If a site refuses the run, or if two sites have one name.
     Missing
         If a site is lost, rejects the run, or does not approve it in time.
     """
@@ -95,8 +95,6 @@ def greet(
     replies, waited = _await_greetings(grid, nodes, hello, extras, settings.timeout, wait, say)
     parts = {node: from_content(reply.content) for node, reply in replies.items()}
     members: dict[int, Member] = {node: unpack(own["member"]) for node, own in parts.items()}
-    for node, own in parts.items():
-        _require_same_versions(members[node].name, unpack(own["versions"]))
     twice = [name for name, times in Counter(member.name for member in members.values()).items() if times > 1]
     if twice:
         raise BadInput(f"Two sites are called {twice[0]!r}. Give each a name of its own.")
@@ -148,15 +146,6 @@ def _await_greetings(
         waited = time.monotonic() - start
 
 
-def _require_same_versions(site: str, versions: dict[str, str]) -> None:
-    expected = installed_versions()
-    if versions != expected:
-        raise BadInput(
-            f"Site {site!r} runs {_spell(versions)}, and the coordinator runs {_spell(expected)}. "
-            "Install the same versions everywhere."
-        )
-
-
 def _awaits_approval(reply: Message | None) -> bool:
     return reply is not None and reply.has_error() and reply.error.code == AWAITING_APPROVAL
 
@@ -183,7 +172,3 @@ def _all_succeeded(replies: dict[int, tuple[str, Message | None]]) -> dict[int, 
         sites = [site for error in alike for site in error.sites]
         raise kind(" ".join(map(str, alike[:_MOST_FAULTS_SHOWN])), sites)
     return accepted
-
-
-def _spell(versions: dict[str, str]) -> str:
-    return " and ".join(f"{package} {version}" for package, version in versions.items())

@@ -14,7 +14,7 @@ from flwr.serverapp import Grid
 from hedgerow import run_folder
 from hedgerow.coordinator import roster, rounds
 from hedgerow.coordinator.attendance import Attendance
-from hedgerow.coordinator.checkpoint import journal_revision, last_saved, open_checkpoint
+from hedgerow.coordinator.checkpoint import last_saved, open_checkpoint
 from hedgerow.coordinator.metrics import summarise
 from hedgerow.coordinator.roster import Say
 from hedgerow.coordinator.rounds import Session
@@ -22,12 +22,14 @@ from hedgerow.coordinator.topology import graph_of
 from hedgerow.coordinator.transport import Missing, keys_of
 from hedgerow.errors import BadInput, RunFailed, listing
 from hedgerow.exchange.protocol import Hello, digest_of
+from hedgerow.exchange.versions import Versions
 from hedgerow.jobs import JOBS
 from hedgerow.jobs.results import RunResult
 from hedgerow.messages import Parts
+from hedgerow.models.base import journal_revision
 from hedgerow.run_folder.claims import occupied, reserved
 from hedgerow.run_folder.ownership import discard_unfinished
-from hedgerow.settings import Launch, Settings
+from hedgerow.settings import Launch, Settings, method_named
 from hedgerow.storage.records import pack
 
 
@@ -106,10 +108,6 @@ class _CoordinatedRun:
             raise BadInput(f"The job {launch.job!r} needs the key 'model', a run folder.")
         extras = {"model": pack(run_folder.load(str(launch.model)))} if job.needs_model else {}
         if self.out is not None:
-            if self.saved.adopt(journal_revision(self.settings)):
-                self.say(
-                    "Another version of the code began this run, so it starts again from round 1, with its settings."
-                )
             self.saved.save(self.out)
         return extras
 
@@ -132,8 +130,8 @@ class _CoordinatedRun:
         if self.out is not None and self.launch.quorum is not None:
             saved.save(self.out)  # it may have left a site out
         keys = {name: key for name, key in keys_of(grid).items() if name in sites} if sites else {}
-        session_name = secrets.token_hex(6)
-        self.hello = Hello(saved.run, session_name, len(nodes), tuple(sites), digest_of(settings.as_config()), keys)
+        asked = len(nodes), tuple(sites), digest_of(settings.as_config()), keys, self._versions()
+        self.hello = Hello(saved.run, secrets.token_hex(6), *asked)
         self.greeted.update(nodes)
         members = roster.greet(grid, nodes, self.hello, extras, settings, wait, self.say)
         self.deployed = members.deployed
@@ -141,6 +139,10 @@ class _CoordinatedRun:
             self.say("The sums are not masked, so the coordinator reads each site's own.")
         graph = graph_of(settings, members.names)
         saved.admit(members, hashlib.sha256(graph.linked.tobytes()).hexdigest())
+        if self.out is not None:
+            revisions = [journal_revision(settings.method), *(member.revision for member in members.members)]
+            if saved.adopt(digest_of(revisions)):
+                self.say("Another version of the code began this run, so it starts again from round 1.")
         session = Session(grid, settings, self.hello, members, saved, self.out, self.say, start + members.waited)
         session.patient = wait > 0
         strategies = rounds.strategies_of(session, graph)
@@ -151,6 +153,12 @@ class _CoordinatedRun:
         if result is not None and absent:
             result.metrics["warnings"].append(f"The run went without site {listing(absent)}, as --quorum allowed.")
         return result
+
+    def _versions(self) -> Versions:
+        """Give the versions that each site must have: the protocol's, and those of the run's method and baselines."""
+        method = self.settings.method
+        uses_method = JOBS[self.launch.job].uses_method
+        return Versions.of([method, *method_named(method).baselines.values()] if uses_method else [])
 
     def _dismiss(self, final: bool) -> None:
         if self.deployed and self.hello is not None:  # only a deployed site keeps keys on disk

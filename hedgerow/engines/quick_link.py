@@ -129,11 +129,11 @@ def _authenticated(request: Request) -> Handler:
     return lambda: getattr(flower.fleet_handlers, call)(asked, state, *store)
 
 
-def main() -> None:
-    """Run the SuperLink until it is stopped."""
+def main(*layers: Middleware) -> None:
+    """Run the SuperLink until it is stopped, with these further layers in front of Flower's own."""
 
     def with_short_way() -> list[Middleware]:
-        return [Middleware(ShortWay), *own_layers()]
+        return [Middleware(ShortWay), *layers, *own_layers()]
 
     own_layers: Callable[[], list[Middleware]] = flower.replace("_get_middleware", with_short_way)
     flower.flower_superlink()

@@ -34,7 +34,7 @@ from hedgerow.engines.workers import Frames, WorkerDied, Workers
 from hedgerow.errors import BadInput
 from hedgerow.exchange.protocol import SLOW_LINK, UPLOAD_SECONDS
 from hedgerow.messages import from_content, to_content
-from hedgerow.models.base import learner_of
+from hedgerow.models.base import journal_revision
 from hedgerow.node.config import SiteConfig
 from hedgerow.node.gate import crash_reply
 from hedgerow.numerics.threads import allowed_threads
@@ -244,7 +244,7 @@ def _deflated(reply: Message) -> Frames:
 def _warm_up(site: Path) -> None:
     """Do once what every worker would otherwise do again."""
     for method in BUILT_IN:
-        learner_of(method)
+        journal_revision(method)  # which imports it, and digests the code that is loaded and not a later one
         with suppress(BadInput):  # a method may need further settings
             resolve_run({"method": method})
     with suppress(BadInput):

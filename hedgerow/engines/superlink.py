@@ -23,6 +23,8 @@ START_SECONDS = 180  # its imports can take this long on a busy machine
 STOPPED = "stopped"
 _FAILED_LOOKS = 3  # in a row, after which a SuperLink counts as lost
 _EVERY_RUN = 2**31 - 1
+_X509_V_ERR_CERT_HAS_EXPIRED = 10  # OpenSSL's code
+_EXPIRED = "its certificate has expired: the coordinator must run `hedgerow federation renew`, and restart it"
 
 
 class Unreachable(Exception):
@@ -147,14 +149,14 @@ class SuperLink:
     def _client(self) -> Iterator["flower.ControlHttpClient"]:
         url = f"{'https' if self.authority else 'http'}://127.0.0.1:{self.port}"
         with environment_with(NO_PROXIES):  # Flower's client takes its proxies from there alone
-            client = flower.ControlHttpClient(url, verify=_trusting(self.authority))
+            client = flower.ControlHttpClient(url, verify=trusting(self.authority))
         try:
             with client:
                 yield client
         except httpx.HTTPStatusError as error:  # as from a restarted SuperLink, which knows no earlier run
             raise Unreachable(f"HTTP status {error.response.status_code}") from error
         except httpx.TransportError as error:
-            raise Unreachable(str(error)) from error
+            raise Unreachable(_EXPIRED if _has_expired(error) else str(error)) from error
 
 
 class Reception(enum.Enum):
@@ -177,7 +179,7 @@ def knock(address: str, authority: Path, key: ec.EllipticCurvePrivateKey, earlie
         public_key=flower.public_key_to_bytes(key.public_key()), heartbeat_interval=0
     )
     answers = {400: Reception.WELCOME, 401: Reception.WRONG_CLOCK, 412: Reception.UNKNOWN_KEY}
-    trusted = _trusting(authority)
+    trusted = trusting(authority)
     try:
         with environment_with(proxies_but_for_loopback()):
             client = flower.FleetHttpClient(f"https://{address}", interceptors=signing, verify=trusted)
@@ -197,19 +199,26 @@ def knock(address: str, authority: Path, key: ec.EllipticCurvePrivateKey, earlie
             return answers[error.response.status_code]
         raise Unreachable(f"HTTP status {error.response.status_code}") from error
     except httpx.TransportError as error:
-        _raise_certificate_error(error)
-        raise Unreachable(str(error)) from error
+        refusal = _certificate_error(error)
+        if refusal is not None and not _has_expired(error):  # an expired one is renewed with no help from the site
+            raise refusal from None
+        raise Unreachable(_EXPIRED if refusal else str(error)) from error
     return Reception.WELCOME
 
 
-def _raise_certificate_error(error: BaseException | None) -> None:
-    while error is not None:
-        if isinstance(error, ssl.SSLCertVerificationError):
-            raise error from None
+def _certificate_error(error: BaseException | None) -> ssl.SSLCertVerificationError | None:
+    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
         error = error.__cause__ or error.__context__
+    return error
 
 
-def _trusting(authority: Path | None) -> ssl.SSLContext:
+def _has_expired(error: BaseException) -> bool:
+    refusal = _certificate_error(error)
+    return refusal is not None and refusal.verify_code == _X509_V_ERR_CERT_HAS_EXPIRED
+
+
+def trusting(authority: Path | None) -> ssl.SSLContext:
+    """Make a TLS context that accepts only the certificates of this authority."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if authority:
         context.load_verify_locations(authority)

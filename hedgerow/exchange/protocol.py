@@ -9,13 +9,13 @@ import base64
 import hashlib
 import json
 from dataclasses import field
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
 from hedgerow.errors import BadInput
 from hedgerow.exchange.fixed_point import Vector
+from hedgerow.exchange.versions import Versions
 from hedgerow.storage.records import AnyArray, record
 
 # Flower's own error codes are below 100.
@@ -73,17 +73,12 @@ def key_fingerprint(identity: str) -> str:
     return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
 
-def installed_versions() -> dict[str, str]:
-    """Give the versions that all sides must share. A bundle shadows the package, so this asks the installer."""
-    return {"hedgerow": version("hedgerow"), "flwr": ".".join(version("flwr").split(".")[:2])}
-
-
 @record
 class Hello:
     """Opens a session. A resumed run keeps its `run` and gets a new `session`.
 
     In a deployment, `names` are the sites that are asked, and `keys` the fingerprints of their identities, by name.
-    `settings` is the digest of the coordinator's settings.
+    `settings` is the digest of the coordinator's settings, and `versions` are those that the run needs.
     """
 
     run: str
@@ -92,6 +87,7 @@ class Hello:
     names: tuple[str, ...] = ()
     settings: str = ""
     keys: dict[str, str] = field(default_factory=dict)
+    versions: Versions | None = None
 
 
 @record
@@ -110,6 +106,8 @@ class Member:
         Its signature on its consent that the run go on without it.
     colluding
         In a private run, how many sites it allows to side with the coordinator. With 0, it adds all of its own noise.
+    revision
+        A digest of a deployed site's code, which alone can replay its journal.
     """
 
     name: str
@@ -121,6 +119,7 @@ class Member:
     signature: str
     consent: str = ""
     colluding: int = 0
+    revision: str = ""
 
 
 @record

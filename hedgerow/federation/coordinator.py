@@ -13,15 +13,13 @@ from hedgerow.engines.services import Service, flower_environment, say, say_unle
 from hedgerow.errors import BadInput, RunFailed
 from hedgerow.federation import certificates, files, proxy
 from hedgerow.federation.folder import CONFIG, Federation
-
-WARNING_DAYS = 30
-_QUICK_LINK = "from hedgerow.engines import quick_link; quick_link.main()"
+from hedgerow.federation.health import Reminders, certificate_problems
 
 
 def serve(federation: Federation) -> NoReturn:
-    """Run until interrupted, or until the SuperLink or nginx ends."""
+    """Run until interrupted, until the SuperLink or nginx ends, or until the certificate expires."""
     with running(federation) as services:
-        watch(services)
+        watch(federation, services)
 
 
 @contextmanager
@@ -34,7 +32,7 @@ def running(federation: Federation) -> Iterator[dict[str, Service]]:
     folder = federation.folder
     environment = flower_environment(federation.link.home)
     with files.running_alone(folder):
-        _check_certificate(federation)
+        federation.refuse_expired()
         _check_ports(federation)
         nginx = proxy.command()
         federation.write_configs()
@@ -48,11 +46,19 @@ def running(federation: Federation) -> Iterator[dict[str, Service]]:
                 yield {"The SuperLink": link, "nginx": door}
 
 
-def watch(services: dict[str, Service]) -> NoReturn:
-    """Wait for one of the services to end."""
-    while True:
+def watch(federation: Federation, services: dict[str, Service]) -> NoReturn:
+    """Wait for one of the services to end, and warn every day of a certificate that is running out.
+
+    The services keep the certificate that they started with. They are ended when it expires, so that systemd starts
+    them with a renewed one as soon as there is one.
+    """
+    expires, reminders = federation.expires, Reminders()
+    while datetime.now(UTC) < expires:
         check(services)
+        reminders.give(certificate_problems(expires))
         time.sleep(0.2)
+    federation.refuse_expired()
+    raise RunFailed("The certificate in use has expired. Start the federation again, with the one that `renew` made.")
 
 
 def check(services: dict[str, Service]) -> None:
@@ -67,22 +73,13 @@ def check(services: dict[str, Service]) -> None:
 
 def _superlink(federation: Federation) -> list[str]:
     return [
-        *(sys.executable, "-P", "-c", _QUICK_LINK),
+        *(sys.executable, "-P", "-m", "hedgerow.federation.link"),
         *("--host", "127.0.0.1", "--port", str(federation.local_port)),
         *("--ssl-ca-certfile", str(federation.authority)),
         *("--ssl-certfile", certificates.SERVER, "--ssl-keyfile", certificates.SERVER),
         "--enable-supernode-auth",
         "--disable-runtime-dependency-installation",
     ]
-
-
-def _check_certificate(federation: Federation) -> None:
-    days = (federation.expires - datetime.now(UTC)).days
-    way_out = "Run `hedgerow federation renew`, then start the federation again."
-    if days < 0:
-        raise BadInput(f"The server certificate expired on {federation.expires:%F}. {way_out}")
-    if days < WARNING_DAYS:
-        say(f"The server certificate expires on {federation.expires:%F}. {way_out}")
 
 
 def _check_ports(federation: Federation) -> None:

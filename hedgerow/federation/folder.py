@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +13,10 @@ import tomli_w
 
 from hedgerow.engines.superlink import Submitted, SuperLink, Unreachable
 from hedgerow.errors import BadInput, RunFailed, listing
-from hedgerow.federation import certificates, files, proxy
+from hedgerow.federation import certificates, files, proxy, units
 from hedgerow.federation.address import Address
 from hedgerow.federation.keys import SiteKey
-from hedgerow.formatting import counted
+from hedgerow.formatting import argument, counted
 from hedgerow.storage.files import write_atomically
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Federation:
         (folder / "sites").mkdir()
         certificates.create_authority(folder)
         certificates.issue_server(folder, address)
-        files.write_unit("federation", federation.folder)
+        units.write_unit("federation", folder, federation.unit)
         federation.write_configs()
         federation._save()
         return federation
@@ -79,6 +79,19 @@ class Federation:
     def expires(self) -> datetime:
         """When the server certificate runs out."""
         return certificates.read(self.folder / certificates.SERVER).not_valid_after_utc
+
+    @property
+    def unit(self) -> str:
+        """The systemd unit that runs it."""
+        return units.federation_unit(self.folder, self.address.port)
+
+    def refuse_expired(self) -> None:
+        """Raise `BadInput` if the certificate has run out, since nothing can then reach the SuperLink."""
+        if self.expires <= datetime.now(UTC):
+            raise BadInput(
+                f"The federation's certificate expired on {self.expires:%F}. Run `hedgerow federation renew "
+                f"{argument(str(self.folder))}`, then start the federation again."
+            )
 
     def sites(self) -> list[SiteKey]:
         """List the admitted sites, in the order of their names."""
@@ -160,6 +173,7 @@ class Federation:
             config = {**config, "only": members}
         if launch.quorum is not None and launch.quorum > len(members):
             raise BadInput(f"--quorum is {launch.quorum}, but the run has only {counted(len(members), 'site')}.")
+        self.refuse_expired()
         self.enrol()
         with self._running():
             return launcher.submit(self.link, members, config)
@@ -188,6 +202,7 @@ class Federation:
         try:
             yield
         except Unreachable as error:
+            self.refuse_expired()
             raise RunFailed(
                 f"The federation in {self.folder} is not running ({error}). Start it with `hedgerow federation start`."
             ) from None

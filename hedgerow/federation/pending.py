@@ -102,7 +102,7 @@ def _parts(request: ApprovalRequest, config: SiteConfig, last: ApprovalRequest |
     if request.problem:
         yield "Problem", f"The run would fail here, and the coordinator would then be told why. {request.problem}"
     if request.file:
-        yield "File", request.file
+        yield "Table", request.file
     if terms.columns:
         yield "Columns", _names(name for name in terms.columns if name not in request.identifiers)
     kept = [name for name in terms.columns if name in request.identifiers]
@@ -171,7 +171,7 @@ def _changes(request: ApprovalRequest, last: ApprovalRequest) -> str:
     if old.model and new.model != old.model:
         found.append("the model is another")
     if request.data != last.data and request.file == last.file:
-        found.append("this site's file has changed")
+        found.append("this site's table has changed")
     text = f"Since run {last.run}, the last approved: {'; '.join(found) or 'nothing'}."
     if len(set(new.sites) ^ set(old.sites)) == 1 and new.settings.get("epsilon") is None:
         text += " The two runs' totals could be subtracted, which would give that site's sums away."

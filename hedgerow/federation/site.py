@@ -9,8 +9,11 @@ from typing import Any
 import tomli_w
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from hedgerow.data.read import naming
+from hedgerow.data.read.database import Query, checked_url, file_of
+from hedgerow.data.read.formats import refuse_database
 from hedgerow.errors import BadInput
-from hedgerow.federation import certificates, files, keys
+from hedgerow.federation import certificates, files, keys, units
 from hedgerow.federation.address import Address
 from hedgerow.federation.policy_text import PEERS_TEXT, policy_text
 from hedgerow.formatting import counted
@@ -20,42 +23,79 @@ from hedgerow.storage.files import write_atomically
 
 CONFIG = "site.toml"
 IDENTITY = "site.key"
-HOME, STATE = "flower", "state"  # the running service's folder, and what it last said of its connection
+HOME, STATE = "flower", "state"  # the running service's folder, and what it last knew
 
 
 def create_site(
     folder: Path,
     name: str,
-    data: Path,
+    data: Path | Mapping[str, str | Path],
     server: Address,
     authority: Path,
-    evaluation_data: Path | None = None,
     rules: Mapping[str, Any] | None = None,
 ) -> Path:
     """Fill a new folder, and return the public key file that the coordinator needs.
 
-    `rules` are written into the policy, and every other rule keeps its safe value.
+    Parameters
+    ----------
+    folder, name
+        The site's new folder, and its name.
+    data
+        The site's file, or all the keys of `site.toml` that name its tables. Paths start from the working folder.
+    server, authority
+        The coordinator's address, and its `ca.crt`.
+    rules
+        What is written into the policy. Every other rule keeps its safe value.
+
+    Raises
+    ------
+    BadInput
+        If a file is missing or a query fails. Nothing is written then.
     """
     name = keys.check_name(name)
-    tables = {"data": data} | ({"evaluation-data": evaluation_data} if evaluation_data else {})
-    for path in (*tables.values(), authority):
-        if not path.is_file():
-            raise BadInput(f"There is no file {path}. Check its path.")
-    trusted = certificates.copy_authority(authority)
-    config = {
+    tables = {"data": data} if isinstance(data, Path) else data
+    given = {
         "name": name,
-        **{key: str(path.absolute()) for key, path in tables.items()},
+        **{key: str(value.absolute()) if isinstance(value, Path) else value for key, value in tables.items()},
         "work": "work",
         "identity": IDENTITY,
         "server": str(server),
         "root-certificates": certificates.AUTHORITY,
     }
+    if "database" in given:
+        given["database"] = checked_url(given["database"], Path())
+    config = SiteConfig.of(given, folder.resolve() / CONFIG)
+    for table in config.tables.values():
+        _try_table(table)
+    if not authority.is_file():
+        raise BadInput(f"There is no file {authority}. Check its path.")
+    trusted = certificates.copy_authority(authority)
     files.make_private_folder(folder)
-    (folder / "work").mkdir()
+    config.work.mkdir()
     write_atomically(folder / certificates.AUTHORITY, trusted)
-    write_atomically(folder / CONFIG, (tomli_w.dumps(config) + PEERS_TEXT + policy_text(rules or {})).encode())
-    files.write_unit("site", folder.resolve())
+    text = tomli_w.dumps(given, multiline_strings=True) + PEERS_TEXT + policy_text(rules or {})
+    write_atomically(folder / CONFIG, text.encode())
+    units.write_unit("site", folder, unit_of(folder))
     return keys.SiteKey(name, keys.generate(folder / IDENTITY)).write(folder)
+
+
+def _try_table(table: Path | Query) -> None:
+    if isinstance(table, Query):
+        table.rows()
+    elif table.is_file():
+        with naming(table):
+            refuse_database(table)
+    else:
+        raise BadInput(f"There is no file {table}. Check its path.")
+
+
+def unit_of(folder: Path) -> str:
+    """Give the systemd unit that runs the site in this folder, as its site.toml now is."""
+    config = read_config(folder)
+    read = [config.data, config.evaluation_data, config.password_file, config.peers, config.identity]
+    if config.database:
+        read.append(file_of(config.database))
+    return units.site_unit(folder.resolve(), config.work.resolve(), filter(None, read))
 
 
 def read_config(folder: Path) -> SiteConfig:
@@ -74,7 +114,9 @@ def fault_of_table(config: SiteConfig) -> str:
 
     settings = resolve({})
     try:
-        rows = len(load_coded(config.data, settings, {}, reading_of(config, settings)))
+        table = config.tables["data"]
+        source = table.rows().to_pandas() if isinstance(table, Query) else table
+        rows = len(load_coded(source, settings, {}, reading_of(config, settings)))
     except BadInput as error:
         return str(error)
     least = config.policy.min_rows
@@ -92,7 +134,6 @@ class Membership:
     identity: Path
     key: ec.EllipticCurvePrivateKey
     ledger: Path
-    checkpoints: Path
 
     @classmethod
     def read(cls, folder: Path) -> "Membership":
@@ -113,6 +154,4 @@ class Membership:
                 raise BadInput(fault)
         certificates.read(config.root_certificates)
         server, key = Address.parse(config.server), keys.read_private(config.identity)
-        return cls(
-            path, config.name, server, config.root_certificates, config.identity, key, config.ledger, config.checkpoints
-        )
+        return cls(path, config.name, server, config.root_certificates, config.identity, key, config.ledger)

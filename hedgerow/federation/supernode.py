@@ -4,11 +4,14 @@ Left alone, a SuperNode ends when the coordinator restarts, stays up but deaf af
 network errors, and waits for ever for a ClientApp that died before it read its message.
 """
 
+import os
 import re
 import secrets
 import shutil
 import ssl
+import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -19,19 +22,24 @@ import psutil
 import tomli_w
 
 import hedgerow
+from hedgerow.data.read.database import Query
 from hedgerow.engines import superlink
 from hedgerow.engines.services import LINK_LOST, NOTICE, Service, flower_environment, free_port, say, say_unless_routine
 from hedgerow.errors import BadInput, printable
 from hedgerow.federation import files
+from hedgerow.federation.check_in import check_in
+from hedgerow.federation.health import Reminders, ServiceState
 from hedgerow.federation.site import HOME, STATE, Membership
 from hedgerow.node.checkpoints import forget_stale_keys
+from hedgerow.node.config import SiteConfig
 from hedgerow.node.ledger import Follower
+from hedgerow.node.snapshots import Snapshots
 from hedgerow.storage.files import write_atomically
 
 RETRY_SECONDS = 3  # between two calls at a coordinator that does not answer
 ABANDONED_SECONDS = 15  # with a reply owed and no process at work on it, after which that process has died
 EXPLAIN_SECONDS = 120  # a shorter loss of the connection is not worth a reason in the log
-_SWEEP_SECONDS = 600  # between two searches for the masking keys of dead runs
+_ROUTINE_SECONDS = 600  # between two looks at the coordinator, the database and what dead runs have left
 _LONGEST_PAUSE = 30  # seconds, before a SuperNode that could not start is tried again
 # The imports' objects live to the end, so searching them for cycles would only slow the start.
 _QUICK_NODE = "import gc; gc.disable(); from hedgerow.engines import quick_node; gc.enable(); quick_node.main()"
@@ -44,9 +52,11 @@ def serve(folder: Path) -> NoReturn:
     site = Membership.read(folder)
     home = site.config.parent / HOME
     with files.running_alone(site.config.parent):
-        log, pause = _SiteLog(site, home), 1
+        log, pause, installed = _SiteLog(site, home), 1, _installation()
         while True:
             _wait_for_welcome(site, home, log)
+            if _installation() != installed:
+                _start_anew(site)
             before = log.connections
             _run_supernode(site, home, log)
             log.lost()
@@ -57,6 +67,13 @@ def serve(folder: Path) -> NoReturn:
             time.sleep(pause)
 
 
+def _start_anew(site: Membership) -> None:
+    """Become the service of a Hedgerow that has just been installed, unless pip is still at work on it."""
+    python = [sys.executable, "-P"]
+    if subprocess.run([*python, "-c", f"import hedgerow.cli, {__name__}"], capture_output=True).returncode == 0:
+        os.execv(sys.executable, [*python, "-m", "hedgerow", "site", "start", str(site.config.parent)])
+
+
 def _wait_for_welcome(site: Membership, home: Path, log: "_SiteLog") -> None:
     while True:
         try:
@@ -65,11 +82,12 @@ def _wait_for_welcome(site: Membership, home: Path, log: "_SiteLog") -> None:
         except ssl.SSLCertVerificationError as error:
             raise BadInput(
                 f"Site {site.name!r} refuses the certificate of {site.server}: {error.verify_message}. "
-                f"Check with the coordinator that it is not out of date, and that {site.authority} "
+                f"Check this machine's clock, and ask the coordinator whether {site.authority} "
                 f"and the server in {site.config} are theirs."
             ) from None
         except superlink.Unreachable as error:
             log.unreachable(str(error))
+            log.look_around()
             time.sleep(RETRY_SECONDS)
     if answer is superlink.Reception.UNKNOWN_KEY:
         raise BadInput(
@@ -108,7 +126,7 @@ def _run_supernode(site: Membership, home: Path, site_log: "_SiteLog") -> None:
     environment = flower_environment(home, outbound=True) | {"FLWR_LOG_LEVEL": "INFO", "PYTHONDONTWRITEBYTECODE": ""}
     # Arrow's allocator would start a thread, and the SuperNode must have none when it forks.
     environment["JE_ARROW_MALLOC_CONF"] = "background_thread:false"
-    log, installed, next_sweep = _NodeLog(site_log, home), _installation(), 0.0
+    log, installed = _NodeLog(site_log, home), _installation()
     executor: Service | None = None
     with ExitStack() as stack:
         stack.callback(site_log.follow)
@@ -124,10 +142,7 @@ def _run_supernode(site: Membership, home: Path, site_log: "_SiteLog") -> None:
             if _installation() not in (installed, None):
                 site_log.lost("has had another Hedgerow installed, and starts again with that")
                 return
-            if time.monotonic() > next_sweep:
-                next_sweep = time.monotonic() + _SWEEP_SECONDS
-                with suppress(OSError):
-                    forget_stale_keys(site.checkpoints)
+            site_log.look_around()
             site_log.follow()
             time.sleep(0.25)
 
@@ -154,7 +169,30 @@ class _SiteLog:
         self._lost_at: float | None = None
         self._reason = ""
         self.is_connected, self.connections = False, 0
-        self._record("is starting")
+        self._state, self._recording = ServiceState(), threading.Lock()
+        self._reminders, self._next_look = Reminders(), 0.0
+        self._record(words="is starting")
+
+    def look_around(self) -> None:
+        """Now and then, and on each new connection: check in, try the database, and delete what dead runs have left."""
+        if time.monotonic() < self._next_look:
+            return
+        self._next_look = time.monotonic() + _ROUTINE_SECONDS
+        if self.is_connected:
+            self._record(coordinator=check_in(self._site) or self._state.coordinator)
+        fault = ""
+        try:
+            config = SiteConfig.read(self._site.config)
+            with suppress(OSError):
+                forget_stale_keys(config.checkpoints)
+                Snapshots(config.work).sweep()
+            for table in config.tables.values():
+                if isinstance(table, Query):
+                    table.try_connection()
+        except BadInput as error:
+            fault = str(error)
+        self._record(table_fault=fault)
+        self._reminders.give(self._state.problems())
 
     def follow(self) -> None:
         with suppress(OSError):
@@ -168,7 +206,7 @@ class _SiteLog:
     def connected(self) -> None:
         if not self.is_connected:
             self.is_connected, self._lost_at, self._reason = True, None, ""
-            self.connections += 1
+            self.connections, self._next_look = self.connections + 1, 0.0
             self._say(f"is connected to {self._site.server}")
 
     def lost(self, how: str = "") -> None:
@@ -184,13 +222,14 @@ class _SiteLog:
             self._reason, self._lost_at = reason, None
             self._say(f"cannot reach {self._site.server} ({printable(reason)}), and keeps trying")
 
-    def _say(self, state: str) -> None:
-        self._record(state)
-        say(f"Site {self._site.name!r} {state}.")
+    def _say(self, words: str) -> None:
+        self._record(words=words)
+        say(f"Site {self._site.name!r} {words}.")
 
-    def _record(self, state: str) -> None:
-        with suppress(OSError):  # only `site status` reads it
-            write_atomically(self._home / STATE, state.encode())
+    def _record(self, **news: object) -> None:
+        with self._recording, suppress(OSError):  # only `site status` reads the file
+            self._state = self._state.model_copy(update=news | {"connected": self.is_connected})
+            write_atomically(self._home / STATE, self._state.model_dump_json().encode())
 
 
 @dataclass

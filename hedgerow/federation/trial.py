@@ -40,7 +40,7 @@ def serve(folder: Path, tables: Sequence[Path]) -> NoReturn:
             time.sleep(0.5)
         say("All sites are connected. Ctrl-C stops them. In another terminal, run:")
         say(f"  hedgerow train --federation {quote(str(federation.folder))} --target COLUMN --out run")
-        coordinator.watch(services)
+        coordinator.watch(federation, services)
 
 
 def create(folder: Path, tables: Sequence[Path]) -> Federation:

@@ -1,25 +1,21 @@
-"""What `site status`, `site ledger` and `federation runs` print. The command spells out control characters."""
+"""What `site status`, `site ledger`, `federation list` and `federation runs` print."""
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from hedgerow.engines.superlink import Submitted
 from hedgerow.errors import BadInput, printable
-from hedgerow.federation import files
 from hedgerow.federation.folder import name_of
-from hedgerow.federation.site import HOME, STATE, fault_of_table, read_config
-from hedgerow.formatting import argument, counted, size
-from hedgerow.node.approvals import Approvals
-from hedgerow.node.budget import Budget
-from hedgerow.node.ledger import UNRECORDED, RunAccount, accounts, entries
+from hedgerow.federation.health import totals
+from hedgerow.federation.site import read_config
+from hedgerow.formatting import counted, size
+from hedgerow.node.ledger import UNRECORDED, accounts, entries
 from hedgerow.node.policy import TRUSTING_RULES, Policy
 
-_RECENT_RUNS = 5
-_SILENT_HOURS = 24  # twice the longest that a run waits for a round
 _KINDS = {
     "counts": "counts of rows",
     "moments": "sums of values and products",
@@ -31,46 +27,61 @@ _KINDS = {
 }
 
 
-def status_text(folder: Path) -> Iterator[str]:
-    """Give the lines of `site status`: the site's connection, policy, approvals, runs and totals."""
-    config, running = read_config(folder), files.is_running(folder)
-    state = "is running" if running else f"is not running. Start it with `hedgerow site start {argument(str(folder))}`"
-    with suppress(OSError):
-        state = (folder / HOME / STATE).read_text("utf-8") if running else state
-    yield f"Site {config.name!r} {state}."
-    yield f"Table: {config.data}"
-    yield f"Policy: {', '.join(_rules_in_force(config.whole_policy)) or 'no rules'}"
-    if not config.policy.installed_code_only:
+def status_text(health: Mapping[str, Any]) -> Iterator[str]:
+    """Give the lines of `site status`, from what `site_health` has found."""
+    state = "is running, but not connected" if health["running"] else "is not running"
+    yield f"Site {health['name']!r} {'is connected' if health['connected'] else state}."
+    coordinator = f" The coordinator has {health['coordinator']['version']}." if health["coordinator"] else ""
+    yield f"Hedgerow {health['version']}, protocol {health['protocol']}.{coordinator}"
+    yield f"Table: {health['table']}"
+    policy = Policy.model_validate(health["policy"])
+    yield f"Policy: {', '.join(_rules_in_force(policy)) or 'no rules'}"
+    if not policy.installed_code_only:
         yield "The site runs whatever code the coordinator sends."
-    spent = Budget(config.work, config.policy).summary()
-    if spent:
-        yield f"Privacy budget: {spent}"
-    fault = "" if config.policy.epsilon_budget is None else fault_of_table(config)
-    if fault:
-        yield f"A private run would be refused, and the coordinator would learn that. {fault}"
-    approvals = Approvals(config.work)
-    waiting = approvals.pending()
-    if waiting:
-        yield f"To answer: {counted(len(waiting), 'request')}. See `hedgerow site pending {argument(str(folder))}`."
-    for name, answer in approvals.standing():
-        yield f"Standing approval {name}, given by {answer.by} on {answer.at} UTC."
-    runs = list(accounts(entries(config.ledger)).values())
-    going = [run for run in runs if running and _is_under_way(run)]
+    if health["privacy_budget"]:
+        yield f"Privacy budget: {health['privacy_budget']}"
+    if health["pending"]:
+        yield f"Open requests: {', '.join(health['pending'])}"
+    for answer in health["standing"]:
+        yield f"Standing approval {answer['request']}, given by {answer['by']} on {answer['at']} UTC."
+    yield from _attention(health)
     yield ""
-    for run in going:
-        stage = "waits for approval" if run.state == "waiting" else f"has sent round {run.round}"
-        yield f"Under way: run {run.name} ({run.what}) {stage}, as of {run.last} UTC."
-    if not going:
+    for run in health["under_way"]:
+        stage = "waits for approval" if run["state"] == "waiting" else f"has sent round {run['round']}"
+        yield f"Under way: run {run['name']} ({run['what']}) {stage}, as of {run['last']} UTC."
+    if not health["under_way"]:
         yield "No run is under way."
-    over = [run for run in runs if run not in going][-_RECENT_RUNS:]
-    if over:
+    if health["ended"]:
         yield ""
         yield from table(
             ("Earlier run", "Ended, UTC", "Sent", "How"),
-            [(run.name, run.last, size(run.sent.total()), _ending(run)) for run in over],
+            [(run["name"], run["last"], size(run["sent"]), _ending(run)) for run in health["ended"]],
         )
     yield ""
-    yield _total(runs)
+    yield _total(health["sent"])
+
+
+def list_text(health: Mapping[str, Any]) -> Iterator[str]:
+    """Give the lines of `federation list`, from what `federation_health` has found."""
+    state, expires = "running" if health["running"] else "not running", health["certificate_expires"][:10]
+    yield f"{health['address']}: {state}; the certificate expires on {expires}; Hedgerow {_version(health)}"
+    rows = [
+        (site["name"], "online" if site["online"] else "offline", site["fingerprint"], _version(site))
+        for site in health["sites"]
+    ]
+    if rows:
+        yield from table(rows[0], rows[1:])
+    yield from _attention(health)
+
+
+def _version(software: Mapping[str, Any]) -> str:
+    return f"{software['version']}, protocol {software['protocol']}" if software["version"] else "version not known"
+
+
+def _attention(health: Mapping[str, Any]) -> Iterator[str]:
+    if health["problems"]:
+        yield ""
+        yield from (f"Attention: {problem['message']}" for problem in health["problems"])
 
 
 def ledger_text(folder: Path, name: str | None) -> Iterator[str]:
@@ -103,7 +114,7 @@ def ledger_text(folder: Path, name: str | None) -> Iterator[str]:
         yield ""
         yield from table(("What left", "Masked", "Not masked"), by_kind)
     yield ""
-    yield _total(runs)
+    yield _total(totals(runs))
     if name is None:
         yield f"Name a run to see each thing that it sent, or read {ledger}."
 
@@ -141,15 +152,10 @@ def _rules_in_force(policy: Policy) -> Iterator[str]:
             yield key if value is True else f"{key}={json.dumps(value, ensure_ascii=False)}"
 
 
-def _is_under_way(run: RunAccount) -> bool:
-    silence = datetime.now(UTC) - datetime.fromisoformat(run.last).replace(tzinfo=UTC)
-    return run.state in ("waiting", "running") and silence.total_seconds() < _SILENT_HOURS * 3600
-
-
-def _ending(run: RunAccount) -> str:
-    if run.state == "finished":
-        return f"finished: {run.reason}" if run.reason else "finished"
-    return f"stopped: {run.reason}" if run.state == "stopped" else "unfinished"
+def _ending(run: Mapping[str, Any]) -> str:
+    if run["state"] == "finished":
+        return f"finished: {run['reason']}" if run["reason"] else "finished"
+    return f"stopped: {run['reason']}" if run["state"] == "stopped" else "unfinished"
 
 
 def _sizes(sent: Iterable[tuple[tuple[str, bool], int]]) -> tuple[str, str]:
@@ -158,11 +164,11 @@ def _sizes(sent: Iterable[tuple[tuple[str, bool], int]]) -> tuple[str, str]:
     return size(masked), size(plain)
 
 
-def _total(runs: Sequence[RunAccount]) -> str:
-    masked, plain = (sum(run.total(masked) for run in runs) for masked in (True, False))
+def _total(sent: Mapping[str, int]) -> str:
+    masked, plain = sent["masked"], sent["not_masked"]
     if not masked + plain:
         return "Nothing has left the site."
     return (
-        f"In {counted(len(runs), 'run')}, the site has sent {masked + plain:,} bytes: "
+        f"In {counted(sent['runs'], 'run')}, the site has sent {masked + plain:,} bytes: "
         f"{size(masked)} masked, and {size(plain)} not masked."
     )

@@ -1,8 +1,11 @@
 """What a method provides: its fitting steps, its cost, and a fitted predictor."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import field
+from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, cast
 
 from hedgerow.data.encoding import Rows
@@ -113,3 +116,19 @@ def learner_of(method: str) -> Learner:
     module = method_named(method).module
     with loading(method, module):
         return cast(Learner, import_module(module))
+
+
+def journal_revision(method: str) -> str:
+    """Digest the source of Hedgerow and of the method, since a journal follows their functions' names and order."""
+    learner_of(method)  # refuses a package that cannot be imported
+    return _source_digest(frozenset({"hedgerow", method_named(method).module.partition(".")[0]}))
+
+
+@cache
+def _source_digest(packages: frozenset[str]) -> str:
+    digest = hashlib.sha256()
+    for module in map(import_module, sorted(packages)):
+        files = {path for folder in getattr(module, "__path__", ()) for path in Path(folder).rglob("*.py")}
+        for path in sorted(files) or [Path(str(module.__file__))]:
+            digest.update(path.read_bytes())
+    return digest.hexdigest()

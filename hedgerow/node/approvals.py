@@ -256,7 +256,7 @@ class Approvals:
         return self._folder / f"{request.id}.{kind}"
 
 
-def require_approval(run: SiteRun, approvals: Approvals, file: Path | None) -> None:
+def require_approval(run: SiteRun, approvals: Approvals, file: str) -> None:
     """Return if the message's run is approved. If it is new, put it to the site's people.
 
     Parameters
@@ -266,7 +266,7 @@ def require_approval(run: SiteRun, approvals: Approvals, file: Path | None) -> N
     approvals
         The site's requests and answers.
     file
-        The file that the run would read, to show in the request.
+        The file or query that the run would read, to show in the request.
 
     Raises
     ------
@@ -343,10 +343,10 @@ def _columns_read(table: Table, model: Model | None) -> list[str]:
     return [names.get(key, table.spelling(key)) for key in read]
 
 
-def _explained(request: ApprovalRequest, run: SiteRun, table: Table | None, file: Path | None) -> ApprovalRequest:
+def _explained(request: ApprovalRequest, run: SiteRun, table: Table | None, file: str) -> ApprovalRequest:
     """Add to a request what a person needs in order to answer it. No fault here may show in the reply."""
     model_id = run.model.model_id if run.model else ""
-    request = replace(request, asked=now(), file=str(file or ""), masked=run.site.masked, model_id=model_id)
+    request = replace(request, asked=now(), file=file, masked=run.site.masked, model_id=model_id)
     if table is None:
         return request
     try:

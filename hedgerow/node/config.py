@@ -2,28 +2,33 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import ValidationError
+from pydantic import ValidationError, ValidationInfo, field_validator, model_validator
 
+from hedgerow.data.read.database import Query, checked_url
 from hedgerow.errors import BadInput, suggestion
 from hedgerow.node.policy import Policy
 from hedgerow.settings import keys_of
 from hedgerow.settings.common import Encoding, Keys, Mark, Order, Texts
 
-_PATHS = ("data", "evaluation-data", "work", "identity", "peers", "root-certificates")
+_PATHS = ("data", "evaluation-data", "password-file", "work", "identity", "peers", "root-certificates")
 _READING = ("missing", "recode", "encoding", "decimal-mark", "date-order", "sheet")
 
 
 class SiteConfig(Keys):
-    """The keys of `site.toml`, which docs/deployment.md explains. Its paths are relative to the file.
+    """The keys of `site.toml`, which docs/site.md explains. Its paths are relative to the file.
 
     Attributes
     ----------
     name, identity
         What the site is called, and the file of the private key that proves it.
     data, evaluation_data
-        The table that runs read, and the one that `evaluate` reads.
+        The file that runs read, and the one that `evaluate` reads.
+    database, password_file
+        The URL of a database, and the file that holds its password.
+    query, evaluation_query
+        What to ask the database, in place of each of the two files.
     work
         The folder of all that the site writes.
     server, root_certificates
@@ -39,10 +44,14 @@ class SiteConfig(Keys):
     """
 
     name: str
-    data: Path
     work: Path
     identity: Path
+    data: Path | None = None
     evaluation_data: Path | None = None
+    database: str | None = None
+    password_file: Path | None = None
+    query: str | None = None
+    evaluation_query: str | None = None
     peers: Path | None = None
     server: str | None = None
     root_certificates: Path | None = None
@@ -54,6 +63,29 @@ class SiteConfig(Keys):
     date_order: Order | None = None
     sheet: str | None = None
     policy: Policy = Policy()
+
+    @field_validator("database")
+    @classmethod
+    def _check_database(cls, url: str, info: ValidationInfo) -> str:
+        return checked_url(url, info.context or Path())
+
+    @model_validator(mode="after")
+    def _check_tables(self) -> Self:
+        if (self.data is None) == (not self.query):
+            raise ValueError("A site needs either `data`, which is a file, or a `database` and a `query`")
+        if self.evaluation_data and self.evaluation_query:
+            raise ValueError("Keep one of `evaluation-data` and `evaluation-query`")
+        if bool(self.database) != bool(self.query or self.evaluation_query):
+            raise ValueError("A `database` and a `query` go together")
+        return self
+
+    @property
+    def tables(self) -> dict[str, Path | Query]:
+        """The table that runs read, under `data`, and the one for `evaluate`, if any, under `evaluation-data`."""
+        files = {"data": self.data, "evaluation-data": self.evaluation_data}
+        queries = {"data": self.query, "evaluation-data": self.evaluation_query}
+        tables: dict[str, Path | Query] = {key: path for key, path in files.items() if path}
+        return tables | {key: Query(str(self.database), sql, self.password_file) for key, sql in queries.items() if sql}
 
     @property
     def whole_policy(self) -> Policy:
@@ -80,15 +112,23 @@ class SiteConfig(Keys):
         """Read a `site.toml`, and raise `BadInput`, which names the key, if it is unreadable or faulty."""
         try:
             given = tomllib.loads(path.read_text("utf-8-sig"))
-            return cls.model_validate(given | {key: path.parent / str(given[key]) for key in _PATHS if key in given})
-        except ValidationError as error:
-            first = error.errors()[0]
-            place, reason = list(map(str, first["loc"])), first["msg"].removeprefix("Value error, ") + "."
-            if first["type"] == "extra_forbidden":
-                reason = _why_unknown(place[-1], below_policy=len(place) > 1)
-            raise BadInput(f"{path.name}, key {'.'.join(place)!r}: {reason}") from None
         except (OSError, ValueError) as error:
             raise BadInput(f"{path.name} cannot be read.", str(error)) from None
+        return cls.of(given, path)
+
+    @classmethod
+    def of(cls, given: dict[str, Any], path: Path) -> "SiteConfig":
+        """Check the keys of the `site.toml` at this path, which need not be written yet."""
+        paths = {key: path.parent / str(given[key]) for key in _PATHS if key in given}
+        try:
+            return cls.model_validate(given | paths, context=path.parent)
+        except ValidationError as error:
+            first = error.errors(include_input=False)[0]
+        # This is outside the handler, since that error quotes the value, which may be a password.
+        place, reason = list(map(str, first["loc"])), first["msg"].removeprefix("Value error, ").rstrip(".") + "."
+        if first["type"] == "extra_forbidden":
+            reason = _why_unknown(place[-1], below_policy=len(place) > 1)
+        raise BadInput(f"{path.name}, key {'.'.join(place)!r}: {reason}" if place else f"{path.name}: {reason}")
 
 
 def _why_unknown(key: str, below_policy: bool) -> str:

@@ -13,9 +13,11 @@ from hedgerow.data.coded import CodedTable, PublicRefusal, load_coded
 from hedgerow.data.harmonise import SiteReading
 from hedgerow.data.notation import Conventions
 from hedgerow.data.original import columns_without_rules, header_is_a_row
+from hedgerow.data.read.database import Query
 from hedgerow.data.table import Table, load_table
 from hedgerow.disclosure.identifiers import certain
 from hedgerow.errors import BadInput, RunFailed, listing, policy_refusal
+from hedgerow.exchange import versions
 from hedgerow.exchange.masks import derive
 from hedgerow.exchange.perturbation import Perturbation
 from hedgerow.exchange.protocol import KEYED, Hello, Member, Turn, digest_of
@@ -23,6 +25,7 @@ from hedgerow.exchange.replay import Ask, SharedResults
 from hedgerow.jobs import job_for
 from hedgerow.jobs.private.reading import columns_read
 from hedgerow.jobs.results import JobResult
+from hedgerow.models.base import journal_revision
 from hedgerow.models.model import Model
 from hedgerow.node import approvals, participants, results
 from hedgerow.node.budget import Budget
@@ -33,6 +36,7 @@ from hedgerow.node.local import LocalSite, text_columns
 from hedgerow.node.memory import SiteMemory
 from hedgerow.node.policy import columns_read_by
 from hedgerow.node.run import SiteRun
+from hedgerow.node.snapshots import Snapshots
 from hedgerow.run_folder import write_model
 from hedgerow.settings import Settings, resolve_run
 from hedgerow.storage.records import pack
@@ -86,6 +90,8 @@ class DeployedSite(LocalSite):
     ----------
     config
         The content of `site.toml`.
+    source, file
+        The file or query that it names for the run's job, if any; and that file, or the place of the query's snapshot.
     results
         The folder of this run's model, adaptation, labels and report.
     checkpoints
@@ -112,14 +118,12 @@ class DeployedSite(LocalSite):
         self.store = DiskStore(self.checkpoints)
         self.ledger = Ledger(config.ledger, hello.run)
         self.account = Budget(config.work, self.policy)
+        self.source, self._snapshots = config.tables.get(self.job.reads), Snapshots(config.work)
+        self._snapshots.renew(hello.run)
+        self.file = self._snapshots.path(hello.run, self.source) if isinstance(self.source, Query) else self.source
         basis = pack(hello), dict(run_config), config, _state_of(self.file)
         self._held = held if held is not None and held.basis == basis else _Held(basis)
         self.memo, self.shared = {}, SharedResults()
-
-    @property
-    def file(self) -> Path | None:
-        """The file that `site.toml` names for the run's job."""
-        return self.config.data if self.job.reads == "data" else self.config.evaluation_data
 
     def go_on_from(self, stamp: str) -> None:
         if stamp == self._held.stamp:
@@ -154,6 +158,9 @@ class DeployedSite(LocalSite):
     def written(self) -> str:
         return self._held.written
 
+    def revision(self) -> str:
+        return journal_revision(self.settings.method)
+
     def disguised(self, fingerprint: str, lasting: bool = False) -> str:
         """It tells only whether the file has changed. A plain digest would confirm a guess at a cell."""
         if not fingerprint:
@@ -185,7 +192,7 @@ class DeployedSite(LocalSite):
 
     def require_approval(self, run: SiteRun) -> None:
         participants.check_named_keys(self._hello, self.config)
-        approvals.require_approval(run, approvals.Approvals(self.config.work), self.file)
+        approvals.require_approval(run, approvals.Approvals(self.config.work), str(self.source or ""))
 
     def vouch_for(self, mask_key: str) -> tuple[str, str]:
         return participants.sign_key(self.config, self._hello, mask_key)
@@ -220,6 +227,7 @@ class DeployedSite(LocalSite):
         can_come_back = self.job.writes_folder or self._launch.wait > 0  # by --resume, or by --wait
         if final or not can_come_back:
             self.store.discard()
+            self._snapshots.discard(self._hello.run)
             approvals.Approvals(self.config.work).end(self._hello.run)
             SiteMemory(self, self._hello).end()
 
@@ -228,9 +236,12 @@ class DeployedSite(LocalSite):
             raise BadInput(
                 "A deployed site reads only its own file, and refuses the keys files, sites, site-column and labelled."
             )
-        if self.file is None:
-            raise BadInput(f"Its site.toml names no `{self.job.reads}`. Add the file that this job may read.")
-        return self.file
+        if self.source is None:
+            raise BadInput(f"Its site.toml names no `{self.job.reads}`. Add the file or query that this job may read.")
+        if not isinstance(self.source, Query):
+            return self.source
+        with _reasons_kept_home("Its database cannot be read."):
+            return self._snapshots.take(self._hello.run, self.source)
 
     def _refuse_reading_keys(self) -> None:
         """Whether the file can be read must not depend on a private run, which could learn of it for free."""
@@ -251,21 +262,33 @@ def reading_of(config: SiteConfig, settings: Settings) -> SiteReading:
 
 
 def refuse_other_app(node_config: Mapping[str, Any]) -> None:
-    """Refuse another app or version under `installed-code-only`, before any of its messages is read.
+    """Refuse another app under `installed-code-only`, before any of its messages is read.
 
     The SuperNode has put the name and version that Flower has for the run's app in the node config.
     """
-    config = SiteConfig.read(Path(node_config["site"]))
-    app = str(node_config["app"])[:_MOST_QUOTED_CHARACTERS]
-    version = str(node_config["app-version"])[:_MOST_QUOTED_CHARACTERS]
-    if app != _APP:
+    config, app = SiteConfig.read(Path(node_config["site"])), str(node_config["app"])[:_MOST_QUOTED_CHARACTERS]
+    if app != _APP and config.policy.installed_code_only:
         reason = f"it runs only its installed Hedgerow, and this run's app is {app!r}"
-    elif version != hedgerow.__version__:
-        reason = f"it has hedgerow {hedgerow.__version__}, and the coordinator runs {version!r}. Install the same one"
-    else:
-        return
-    if config.policy.installed_code_only:
         raise policy_refusal(_INSTALLED_ONLY, reason).about(f"Site {config.name!r}")
+
+
+def refuse_other_versions(hello: Hello | None, node_config: Mapping[str, Any]) -> None:
+    """Refuse a message of another protocol, or a run that needs another version of a method, before anything is read.
+
+    `hello` is None if the message is so different that it could not be unpacked.
+    """
+    if hello is None or hello.versions is None:
+        release = str(node_config.get("app-version", "unknown"))[:_MOST_QUOTED_CHARACTERS]
+        conflict = (
+            f"The site's Hedgerow {hedgerow.__version__} cannot read the messages of the coordinator's, which is "
+            f"{release!r}. Upgrade the older one."
+        )
+    else:
+        needed = hello.versions
+        methods = list(needed.methods) if needed.protocol == versions.PROTOCOL else []
+        conflict = versions.Versions.of(methods).conflict_with(needed)
+    if conflict:
+        raise BadInput(conflict, owner=f"Site {SiteConfig.read(Path(node_config['site'])).name!r}")
 
 
 def refuse_bundle(site: LocalSite, node_config: Mapping[str, Any], hello: Hello) -> None:
@@ -278,7 +301,7 @@ def refuse_bundle(site: LocalSite, node_config: Mapping[str, Any], hello: Hello)
     if hello.settings != digest_of(site.settings.as_config()):
         raise BadInput(
             "It reads the run's settings otherwise than the coordinator does. It takes no default from "
-            "the coordinator's app, so give every setting with the run, and install the same Hedgerow everywhere.",
+            "the coordinator's app, so give every setting with the run, or else upgrade the older Hedgerow.",
             owner=site.owner,
         )
 
@@ -297,11 +320,11 @@ def _last_written(path: Path) -> int:
 
 
 @contextmanager
-def _reasons_kept_home() -> Iterator[None]:
+def _reasons_kept_home(told: str = "Its data file cannot be read as a table.") -> Iterator[None]:
     """Keep a reader's message from the coordinator, since it may quote any cell."""
     try:
         yield
     except PublicRefusal:
         raise
     except BadInput as error:
-        raise BadInput("Its data file cannot be read as a table. The site's ledger says why.", str(error)) from None
+        raise BadInput(f"{told} The site's ledger says why.", str(error)) from None

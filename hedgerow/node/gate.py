@@ -35,7 +35,6 @@ from hedgerow.exchange.protocol import (
     batches,
     digest_of,
     error_reason,
-    installed_versions,
     sample_size,
     weighted_update,
 )
@@ -144,8 +143,9 @@ class Gate:
             signature=signature,
             consent=greeting.consent,
             colluding=greeting.colluding,
+            revision=site.revision(),
         )
-        buffers = {"versions": pack(installed_versions()), "member": pack(member)}
+        buffers = {"member": pack(member)}
         sent = [
             Payload("gather", _PUBLIC_KEYS, None, sum(map(len, buffers.values()))),
             Payload("gather", greeting.release, None, len(introduction), site.masked),

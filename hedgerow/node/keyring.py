@@ -39,6 +39,8 @@ class SessionKeys:
         sites' greetings. Sites that differ in the last get no common key.
     common
         The key that all the sites hold.
+    revision
+        The digest of the site's own code when the session began. The other sites may have other code.
     """
 
     session: str
@@ -50,6 +52,7 @@ class SessionKeys:
     said: str = ""
     agreed: str = ""
     common: str = ""
+    revision: str = ""
 
     @property
     def public(self) -> str:
@@ -75,7 +78,8 @@ class Keyring:
 
     def offer(self, hello: Hello, asked: str, introduction: bytes) -> tuple[str, bytes]:
         """Make and keep this session's key. Returns its public half, and the introduction as it may leave."""
-        keys = SessionKeys(hello.session, masks.new_secret().hex(), asked=asked, said=_digest_of_record(introduction))
+        said, revision = _digest_of_record(introduction), self._site.revision()
+        keys = SessionKeys(hello.session, masks.new_secret().hex(), asked=asked, said=said, revision=revision)
         self._store.keep_keys(pack(keys))
         return keys.public, masks.seal_record(introduction, keys.own) if self._site.masked else introduction
 
@@ -109,8 +113,11 @@ class Keyring:
         return said
 
     def asked(self, turn: Turn) -> str:
-        """Give the digest of the request for which this session's key was offered."""
-        return self._keys(turn).asked
+        """Give the digest of the request for which this session's key was offered, if this code offered it."""
+        keys = self._keys(turn)
+        if keys.revision != self._site.revision():
+            raise RunFailed("Its Hedgerow was upgraded during the run, and cannot go on from the old one's journal.")
+        return keys.asked
 
     def peers(self, turn: Turn) -> tuple[Peer, ...]:
         """Give the sites whose keys this one has taken, and refuse a round that is among others."""

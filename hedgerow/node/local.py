@@ -116,6 +116,10 @@ class LocalSite(ABC):
         """Say when the table of `read_coded` was last written, whatever it holds. A simulation's is the user's own."""
         return ""
 
+    def revision(self) -> str:
+        """Digest the code that writes the site's journal, unless that is the coordinator's, as in a simulation."""
+        return ""
+
     def disguised(self, fingerprint: str, lasting: bool = False) -> str:
         """Give the form in which a fingerprint leaves: for this run, or `lasting`. A simulation's is the user's own."""
         return fingerprint

@@ -338,7 +338,7 @@ class SiteMemory:
         earlier = [key for key, run in runs.items() if run.state not in _OVER and run.bears_on(this)]
         terms = replace(self._terms, columns=list(this.columns))
         after = digest_of(earlier)
-        return ApprovalRequest(terms, self._run, this.recipe, asked=now(), file=str(self._site.file), after=after)
+        return ApprovalRequest(terms, self._run, this.recipe, asked=now(), file=str(self._site.source), after=after)
 
 
 def _remembered(runs: Mapping[str, _Entry], key: str) -> _Entry:

@@ -25,6 +25,7 @@ from hedgerow.models.base import learner_of
 from hedgerow.models.model import Model
 from hedgerow.node.local import LocalSite
 from hedgerow.settings import Settings
+from hedgerow.settings.methods import require_packages
 from hedgerow.storage.records import unpack
 
 
@@ -123,9 +124,12 @@ class SiteRun(ABC):
         """Apply the rules that need no table, and whose refusal therefore tells nothing of it."""
 
     def admit_method(self) -> None:
-        """Refuse a method that the policy does not list, if the job uses one."""
-        if self.site.job.uses_method:
-            self.site.policy.admit_method(self.site.settings.method)
+        """Refuse a method that the policy does not list or that cannot be trained here, if the job uses one."""
+        job, method = self.site.job, self.site.settings.method
+        if job.uses_method:
+            self.site.policy.admit_method(method)
+            if not job.needs_model:
+                require_packages(method)
 
     @abstractmethod
     def admit_round(self, turn: Turn) -> None:

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from hedgerow.run_folder.ownership import (
@@ -19,7 +18,7 @@ from hedgerow.run_folder.ownership import (
     sites_beside,
 )
 from hedgerow.storage import owned
-from hedgerow.storage.files import make_folder, sync_folder, writing
+from hedgerow.storage.files import draft_folder, make_folder, sync_folder, writing
 
 logger = logging.getLogger("hedgerow")
 
@@ -35,13 +34,13 @@ class Draft(NamedTuple):
 def drafted(out: Path) -> Iterator[Draft]:
     """Give a draft whose files take the place of those of the run `out`, if the block ends without an error."""
     place = out.resolve()
-    with writing(out), TemporaryDirectory(prefix=f".{place.name}-", dir=place.parent) as drafts:
-        draft = Draft(Path(drafts, "run"), Path(drafts, "sites"))
+    with writing(out), draft_folder(place.parent, f".{place.name}-") as drafts:
+        draft = Draft(drafts / "run", drafts / "sites")
         yield draft
         with ExitStack() as undo:
             if has_foreign_sites(place):
                 _set_aside(sites_beside(place), undo)
-            left = _exchange(place, draft, Path(drafts, "old"), undo)
+            left = _exchange(place, draft, drafts / "old", undo)
             undo.pop_all()
     roots = site_roots(place)
     site_folders = {path.parent for path in left if path.parent.parent in roots}

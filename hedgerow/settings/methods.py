@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from pkgutil import resolve_name
 
 from hedgerow.errors import BadInput, listing
@@ -42,6 +43,11 @@ class Method:
         `BaselinePredictor`. One that does not take the run's outcome is left out. The default is a ridge regression.
     local_baseline
         The method that a site fits by itself, where a linear model may not do, to learn whether joining paid.
+    version
+        Sites train together only if they have the same. Raise it with any change to the method's keys or their
+        defaults, to its records, or to the order, shape, meaning or noise of what it exchanges.
+    requires
+        The packages that only its training imports, and that a lean installation may lack.
 
     Examples
     --------
@@ -56,6 +62,8 @@ class Method:
     exchanges: int = 16
     baselines: Mapping[str, str] = field(default_factory=lambda: {"logistic": "linear"})
     local_baseline: str = "rvfl"
+    version: int = 1
+    requires: tuple[str, ...] = ()
 
 
 def method_paths() -> dict[str, str]:
@@ -82,6 +90,16 @@ def method_named(name: str) -> Method:
         if not issubclass(method.settings, Settings):
             raise TypeError("its settings do not derive from hedgerow.extend.Settings")
     return method
+
+
+def require_packages(name: str) -> None:
+    """Refuse, with `BadInput`, to train by a method whose packages are not all installed."""
+    for package in method_named(name).requires:
+        if find_spec(package) is None:
+            raise BadInput(
+                f"The method {name!r} needs the package {package}, which is not installed. "
+                f"Run `pip install {package}`, or choose another method."
+            )
 
 
 def usable_methods() -> dict[str, Method]:

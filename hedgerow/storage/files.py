@@ -2,7 +2,8 @@
 
 import errno
 import os
-import tempfile
+import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,11 +25,26 @@ def write_atomically(path: Path, content: bytes, private: bool = False) -> None:
     """
     with writing(path):
         make_folder(path.parent)
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as drafts:
-            draft = Path(drafts) / path.name
+        with draft_folder(path.parent, ".draft-", private) as drafts:
+            draft = drafts / path.name
             draft.touch(0o600 if private else 0o666)
             draft.write_bytes(content)
             publish(draft, path)
+
+
+@contextmanager
+def draft_folder(parent: Path, prefix: str, private: bool = False) -> Iterator[Path]:
+    """Make a folder in `parent` for the length of the block, with the usual permissions unless it is `private`.
+
+    A folder from `tempfile` is its owner's alone. On Windows all that is made in it inherits that, and keeps it when
+    it is moved out.
+    """
+    folder = parent / f"{prefix}{secrets.token_hex(4)}"
+    folder.mkdir(0o700 if private else 0o777)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def publish(draft: Path, path: Path) -> None:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from hedgerow import __version__
 from hedgerow.engines.bundles import stage_app
 from hedgerow.federation.keys import SiteKey
 from hedgerow.node.approvals import Approvals
@@ -114,12 +115,27 @@ def test_an_altered_bundle_writes_its_marker_only_at_the_site_that_allows_it(net
         assert {path.parts[-3] for path in network.folder.glob(f"*/flower/{left}")} == {"hub", "va"}
 
 
-def test_a_site_refuses_another_version_by_name(network, tmp_path):
-    project = stage_app(tmp_path / "app") / "pyproject.toml"
-    project.write_text(re.sub(r'(?m)^version = ".*"', 'version = "9.9.9"', project.read_text()))
-    keys = f"job='check' target='disease' members='{json.dumps(list(network.sites))}'"
-    run = network.hub.start("flwr", "run", project.parent, "--stream", "-c", keys, FLWR_HOME="hub/flower")
-    run.says(r"Site 'cleveland'.*it has hedgerow \S+, and the coordinator runs '9.9.9'").stop()
+def test_sites_take_a_run_of_another_release_unless_it_has_another_protocol(network, tmp_path):
+    app, keys = stage_app(tmp_path / "app"), f"job='check' target='disease' members='{json.dumps(list(network.sites))}'"
+
+    def run_with(file, line, changed):
+        (app / file).write_text(re.sub(f"(?m)^{line} = .*", f"{line} = {changed}", (app / file).read_text()))
+        return network.hub.start("flwr", "run", app, "--stream", "-c", keys, FLWR_HOME="hub/flower")
+
+    (app / "hedgerow/__init__.py").write_text((app / "hedgerow/__init__.py").read_text() + "__version__ = '9.9.9'\n")
+    with unasked(network):
+        run_with("pyproject.toml", "version", '"9.9.9"').ends(0, "results")
+    refused = run_with("hedgerow/exchange/versions.py", "PROTOCOL", 99)
+    refused.says(r"Site 'cleveland'.*Hedgerow 9.9.9 has version 99. Upgrade the site").stop()
+
+
+def test_monitoring_finds_all_in_order_and_each_sites_version(network):
+    for name in network.sites:
+        wait_for(lambda state=network.folder / name / "flower/state": '"protocol"' in state.read_text(), "a check-in")
+    hub = json.loads(network.hub.hedgerow("federation", "list", "hub", "--json").ends(0).output)
+    assert [(site["online"], site["version"]) for site in hub["sites"]] == [(True, __version__)] * 3
+    site = json.loads(network.site("status", "va", "--json"))
+    assert site["coordinator"]["certificate_expires"] == hub["certificate_expires"]
 
 
 @pytest.mark.usefixtures("slow_disks")

@@ -126,24 +126,14 @@ def test_nginx_runs_without_privileges(tmp_path):
 
 
 @pytest.mark.extended
-def test_a_site_with_another_version_is_refused(network, tmp_path):
-    (tmp_path / "hedgerow-0.0.1.dist-info").mkdir()
-    (tmp_path / "hedgerow-0.0.1.dist-info" / "METADATA").write_text("Name: hedgerow\nVersion: 0.0.1\n")
-    network.restart_site("hungarian", PYTHONPATH=os.pathsep.join([str(tmp_path), *filter(None, sys.path)]))
-    try:
-        network.train(out=tmp_path / "run").ends(2, "'hungarian' runs hedgerow 0.0.1")
-    finally:
-        network.restart_site("hungarian")
-
-
-@pytest.mark.extended
-def test_a_site_loads_an_upgrade_by_itself(network, tmp_path):
+def test_a_site_loads_an_upgrade_by_itself_and_tells_the_coordinator(network, tmp_path):
     package = stage_app(tmp_path / "installed") / "hedgerow"
     network.restart_site("hungarian", PYTHONPATH=os.pathsep.join([str(package.parent), *filter(None, sys.path)]))
     try:
         with (package / "__init__.py").open("a") as module:
-            module.write("print('the upgrade is loaded')\n")
-        network.sites["hungarian"].says("(?s)another Hedgerow installed.*the upgrade is loaded.*is connected")
+            module.write("__version__ = '9.9.9'\n")
+        network.sites["hungarian"].says("(?s)another Hedgerow installed.*is connected")
+        wait_for(lambda: "9.9.9, protocol" in network.listing()[2], "the new version")
     finally:
         network.restart_site("hungarian")
 
@@ -196,7 +186,7 @@ def fill_a_disk(network, run):
 
 
 def kill_the_superlink(network, run):
-    (superlink,) = network.coordinator.descendants("quick_link")
+    (superlink,) = network.coordinator.descendants("federation.link")
     superlink.kill()
     run.ends(1, "(?s)SuperLink.*--resume")
     network.coordinator.ends(1, "The SuperLink has ended")

@@ -1,17 +1,19 @@
-"""Unusual installations: `pip install --user`, no Ray, Windows, and another package's broken method."""
+"""Unusual installations: `pip install --user`, no Ray, no PyTorch, Windows, and another package's broken method."""
 
 import os
 import shutil
 import site
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from hedgerow.engines import launcher
 from hedgerow.engines.services import flower_environment
-from hedgerow.federation.files import write_unit
+from hedgerow.federation.units import site_unit
 from tests.support import patients
+from tools.generate import ROOT
 
 TRAIN = ("train", "table.csv", "--target", "y", "--folds", "0", "--out", "run")
 
@@ -33,14 +35,26 @@ def test_flowers_commands_are_found_in_a_users_folder_without_a_path(tmp_path, m
 
     monkeypatch.setattr(site, "USER_BASE", str(tmp_path))
     monkeypatch.setattr(site, "USER_SITE", str(packages))
-    write_unit("site", tmp_path)
-    assert f'\nEnvironment="PYTHONUSERBASE={tmp_path}"\nExecStart=' in (tmp_path / "hedgerow-site.service").read_text()
+    assert f'\nEnvironment="PYTHONUSERBASE={tmp_path}"\nExecStart=' in site_unit(tmp_path, tmp_path, [])
 
 
 def test_the_flower_engine_is_refused_at_once_without_ray(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     status, _, errors = command(*TRAIN, "--engine", "flower")
     assert (status, "needs Ray" in errors, list(Path().iterdir())) == (2, True, [])
+
+
+def test_the_method_that_needs_pytorch_is_refused_in_the_first_round_without_it(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    patients(40).to_csv("table.csv", index=False)
+    status, _, errors = command(*TRAIN, "--method", "tabfedsl")
+    assert (status, "needs the package torch" in errors, "Round" in errors) == (2, True, False)
+
+
+def test_the_lean_requirements_are_all_the_dependencies_but_pytorch_and_ray():
+    wanted = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    lean = (ROOT / "requirements-site.txt").read_text("utf-8").splitlines()
+    assert sorted(each.partition(">")[0] for each in set(wanted) - set(lean)) == ["flwr[simulation]", "torch"]
 
 
 @pytest.mark.parametrize(

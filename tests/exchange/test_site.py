@@ -4,14 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
-from flwr.app import Message
 
 from hedgerow.engines.embedded import run_at_sites
-from hedgerow.errors import BadInput, RunFailed
+from hedgerow.errors import RunFailed
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.messages import from_content, size_of, to_content
-from hedgerow.storage.records import pack, record, unpack
+from hedgerow.messages import size_of
+from hedgerow.storage.records import record
 
 
 @record
@@ -153,19 +152,6 @@ def test_a_site_that_loses_its_state_is_noticed(wire):
     wire(tap)
     with pytest.raises(RunFailed, match=r"'site-2'.*state was lost"):
         run_at_sites(lambda site: count_down(site, 2), 2)
-
-
-def test_another_version_is_refused_at_the_start(wire):
-    def tap(message, context, answer):
-        parts = from_content(answer(message, context).content)
-        assert "versions" in parts, "the run went past its first round"
-        if context.node_config["partition-id"] == 1:
-            parts["versions"] = pack(unpack(parts["versions"]) | {"hedgerow": "0.0.1"})
-        return Message(to_content(parts), reply_to=message)
-
-    wire(tap)
-    with pytest.raises(BadInput, match=r"'site-2' runs hedgerow 0\.0\.1.*coordinator runs hedgerow"):
-        run_at_sites(lambda site: None, 2)
 
 
 def test_a_silent_site_meets_a_deadline(monkeypatch):

@@ -249,7 +249,7 @@ def test_a_socks_proxy_does_not_stop_a_local_command(tmp_path, monkeypatch, comm
     monkeypatch.setenv("ALL_PROXY", f"{scheme}://127.0.0.1:{free_port()}")
     Federation.create(tmp_path / "centre", Address("127.0.0.1", 8443), free_port())
     status, output, _ = command("federation", "list", "centre")
-    assert (status, "not running" in output) == (0, True)
+    assert (status, "not running" in output) == (1, True)
     assert "no_proxy" not in os.environ or "*" not in os.environ["no_proxy"]
 
 

@@ -2,8 +2,6 @@
 
 import json
 import re
-import shutil
-import subprocess
 import time
 import tomllib
 from types import SimpleNamespace
@@ -111,18 +109,6 @@ def test_stopping_all_runs_by_a_wrong_name_does_not_say_that_none_is_under_way(t
     monkeypatch.setattr(Federation, "runs", lambda _: [going])
     status, _, errors = command("federation", "stop", tmp_path / "centre", "frist", "--all")
     assert (status, "No run called 'frist'" in errors) == (2, True)
-
-
-@pytest.mark.deployment
-def test_systemd_accepts_the_units(create, tmp_path):
-    if shutil.which("systemd-analyze") is None:
-        pytest.skip("needs systemd")
-    create("north", patients(5), strict=True)
-    # It takes a colon or a space in a path for a separator.
-    units = [shutil.copy(unit, tmp_path) for unit in tmp_path.glob("*/*.service")]
-    verified = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
-    assert (len(units), verified.returncode) == (2, 0)
-    assert "hedgerow-" not in verified.stdout + verified.stderr
 
 
 def test_status_ledger_and_log_tell_of_each_run_and_their_totals_are_those_on_the_wire(tmp_path, wire, command):

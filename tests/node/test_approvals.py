@@ -378,11 +378,11 @@ def test_a_request_that_was_shown_is_never_pushed_out(site, monkeypatch):
 @pytest.mark.parametrize(
     ("node", "refusal"),
     [
-        ({"app-version": "0.0.1"}, f"Site 'b'.*has hedgerow {__version__}, and the coordinator runs '0.0.1'"),
+        ({"app-version": "0.0.1"}, f"Site 'b'.*Hedgerow {__version__} cannot read the messages of .* '0.0.1'"),
         ({"app": "someone/else"}, "Site 'b'.*this run's app is 'someone/else'"),
     ],
 )
-def test_installed_code_refuses_another_app_or_version_by_name_and_unread(site, node, refusal):
+def test_installed_code_refuses_another_app_or_a_message_that_it_cannot_read_by_name(site, node, refusal):
     own = {"site": str(site.configs[1]), "installed": True, "app": "hedgerow/hedgerow", "app-version": __version__}
     with EmbeddedGrid(client_app.app, [], {}):
         message = Message(to_content({"hello": b"of another version"}), STRICT, "query")

@@ -45,7 +45,7 @@ def test_every_sum_is_masked_and_nothing_else_leaves_but_what_the_page_lists(tmp
     log = recording(wire)
     run_as_deployed(site_configs(tmp_path, with_copies(), **{"evaluation-data": "data.csv"}), config)
     replies = [from_content(reply.content) for _, _, reply in log]
-    greeting, rest = {"versions", "member", "introduction"}, {"keys", "request", "finished", "results", "rows-left-out"}
+    greeting, rest = {"member", "introduction"}, {"keys", "request", "finished", "results", "rows-left-out"}
     assert set().union(*replies) <= greeting | rest | {"sum", "gather"}
     words = np.concatenate([unpack(parts["sum"]) for parts in replies if "sum" in parts])
     assert len(np.unique(words)) == len(words) > 1000  # bare counts would be mostly zeros

@@ -28,6 +28,7 @@ _DECOMPRESS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open
 # The library would cut 1.9 to 1 in an integer, which Weka reads as any number, and it refuses a date.
 _ARFF_TYPE = re.compile(r"""(?i)^(\s*@attribute\s+(?:'.*'|".*?"|\S+)\s+)(?:(integer)|date(?:\s.*)?)\s*$""")
 _WESTERN = ("cp1252", "iso8859-1", "iso8859-15")  # unlike other scripts, their accents never form UTF-8 by chance
+_SQLITE = b"SQLite format 3\0"
 HEAD_ROWS = 200
 _BATCH_CELLS = 200_000
 
@@ -99,6 +100,16 @@ def open_bytes(path: Path) -> IO[bytes]:
     """Open a file, and unpack it if its name says that it is compressed."""
     stream: IO[bytes] = _DECOMPRESS.get(path.suffix.lower(), open)(path, "rb")
     return stream
+
+
+def refuse_database(path: Path) -> None:
+    """Refuse an SQLite file, whatever it is called. It holds any number of tables, so it needs a query."""
+    with open_bytes(path) as stream:
+        if stream.read(len(_SQLITE)) == _SQLITE:
+            raise BadInput(
+                "This is an SQLite database, and not one table. Export the table as CSV. A deployed site can instead "
+                "be given `--database sqlite:///FILE --query 'SELECT ...'`, or those two keys in its site.toml."
+            )
 
 
 def text_encoding(path: Path, stated: str | None, by_cell: bool) -> str | None:

@@ -205,6 +205,7 @@ def _open(path: Path, names: Sequence[str], optional: Sequence[str], conventions
     suffix = formats.format_suffix(path)
     if suffix in _UNREAD:
         raise BadInput(f"Hedgerow does not read {suffix} files. Save the table as CSV, .xlsx or Parquet.")
+    formats.refuse_database(path)
     encoding = formats.text_encoding(path, conventions.encoding, conventions.by_cell)
     if suffix == ".arff":
         return formats.arff(path, encoding, conventions.as_release_0_2)

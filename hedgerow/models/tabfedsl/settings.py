@@ -76,4 +76,4 @@ class TabFedSLSettings(Settings):
         return self
 
 
-METHOD = Method(TabFedSLSettings, "hedgerow.models.tabfedsl.fit", ("classes", "number"))
+METHOD = Method(TabFedSLSettings, "hedgerow.models.tabfedsl.fit", ("classes", "number"), requires=("torch",))
