@@ -154,3 +154,8 @@ class Schema:
     def labels(self) -> int:
         """The labels of the most labelled target."""
         return max(target.labelled for target in self.targets)
+
+    @property
+    def has_many_unlabelled(self) -> bool:
+        """Whether the rows without a label are enough to learn from: at least half as many as those with one."""
+        return 2 * (self.rows - self.labels) >= self.labels

@@ -31,12 +31,15 @@ def encoded(rows: Rows, scaling: str) -> Tensor:
 
 def features_of(features: Features, backbone: Backbone, inputs: Tensor) -> Tensor:
     """Give all that a head reads, as `Features` does."""
-    parts = _backbone(backbone, inputs)
+    link = _link(backbone, inputs)
+    parts = _backbone(backbone, link)
     if len(features.hinges):
         parts.append(affine(features.hinges, inputs).clip(0, MOST_FEATURE))
     if len(features.waves):
         parts.append(affine(features.waves, inputs).cast(np.float32).op("Cos").cast())
     parts += [_truth(rules, inputs) for rules in (features.steps, features.boxes, features.rules) if len(rules)]
+    if features.factors:
+        parts.append(affine(features.factors, link))
     return side_by_side(parts)
 
 
@@ -50,11 +53,14 @@ def _ranked(column: Numeric, values: Tensor) -> Tensor:
     return (z_score + (values.interpolated(column.knots, column.ranks) - 0.5) * np.sqrt(12)) / 2
 
 
-def _backbone(backbone: Backbone, inputs: Tensor) -> list[Tensor]:
-    link = inputs
-    if len(backbone.buckets) > MOST_DIRECT:
-        sketch = np.eye(MOST_DIRECT)[backbone.buckets] * backbone.signs[:, None]
-        link = (inputs @ inputs.graph.constant(sketch, np.int8).cast()).clip(-MOST_FEATURE, MOST_FEATURE)
+def _link(backbone: Backbone, inputs: Tensor) -> Tensor:
+    if len(backbone.buckets) <= MOST_DIRECT:
+        return inputs
+    sketch = np.eye(MOST_DIRECT)[backbone.buckets] * backbone.signs[:, None]
+    return (inputs @ inputs.graph.constant(sketch, np.int8).cast()).clip(-MOST_FEATURE, MOST_FEATURE)
+
+
+def _backbone(backbone: Backbone, link: Tensor) -> list[Tensor]:
     top = link
     for encoder in backbone.encoders:
         codes = (1 + (affine(encoder, top) / 2).op("Tanh")) / 2

@@ -37,7 +37,7 @@ _FIELDS = {
     "Curve": "slope bend offsets",
     "Backbone": "buckets signs encoders dense kernel",
     "Kernel": "centre metric landmarks",
-    "Features": "hinges waves steps boxes rules",
+    "Features": "hinges waves steps boxes rules factors",
     "Layer": "weights biases",
     # boosting
     "BoostingPredictor": "forests intervals",

@@ -35,3 +35,9 @@ class Components:
     def scores(self) -> Floats:
         """Each row's place along each axis, as (components, rows)."""
         return np.asarray(self.axes @ (self.inputs - self.centre).T)
+
+
+def settled(vectors: Floats, weights: Floats) -> Floats:
+    """Weight eigenvectors, and turn them towards fixed random ones, so that their signs and ties do not matter."""
+    left, _, right = np.linalg.svd(vectors.T @ np.random.default_rng(0).normal(size=vectors.shape))
+    return np.asarray(vectors * weights @ left @ right)

@@ -30,6 +30,8 @@ class Features:
         Ramps along each number.
     hinges, boxes, rules
         ReLU units, random rules and grown rules. Only models of earlier releases have any.
+    factors
+        The directions of the link along which the columns vary together. Only a model of few labels has any.
     """
 
     hinges: Layer
@@ -37,6 +39,7 @@ class Features:
     steps: Singles
     boxes: Singles
     rules: Singles
+    factors: Layer | None = None
 
     @staticmethod
     def of(waves: Layer, steps: Singles = NO_RULES) -> "Features":
@@ -44,10 +47,11 @@ class Features:
         return Features(Layer(waves.weights[:0], waves.biases[:0]), waves, steps, NO_RULES, NO_RULES)
 
     def __call__(self, backbone: Backbone, inputs: Singles) -> Floats:
-        """A (features, rows) matrix: the backbone's, then the hinges, waves, steps, boxes and rules."""
+        """A (features, rows) matrix: the backbone's, then the hinges, waves, steps, boxes, rules and factors."""
         hinges = [np.clip(self.hinges(inputs), 0, MOST_FEATURE)] if len(self.hinges) else []
         rules = (_truth(each, inputs) for each in (self.steps, self.boxes, self.rules) if len(each))
-        return np.vstack([backbone(inputs), *hinges, np.cos(self.waves(inputs), dtype=np.float32), *rules])
+        factors = [self.factors(backbone.link(inputs))] if self.factors else []
+        return np.vstack([backbone(inputs), *hinges, np.cos(self.waves(inputs), dtype=np.float32), *rules, *factors])
 
 
 def draw_waves(inputs: InputEncoding, count: int, draws: Draws) -> Layer:

@@ -26,6 +26,7 @@ INFORMATIVE_FOR_A_PAIR = 10  # labels, so that the sum of pairs says little of a
 FIRST_WAVES = 224  # are enough to show whether more would pay
 LONG_TABLE = 40_000  # labels. On more, further rounds cost little beside the rows, and a faint pattern is worth them.
 BLEND_ROUNDS = 2
+MOST_FACTORS = 32
 GROUP_ROUNDS = 2  # which count the labelled groups, and then all of them
 
 
@@ -100,6 +101,12 @@ class Plan:
             settings, ramps, first, waves, held_out, steps, LAST_STEPS, tuned, pairs, settings.rounds - BLEND_ROUNDS
         )
 
+    def has_factors(self, schema: Schema) -> bool:
+        """Say whether to seek factors among the unlabelled rows. Labels that can feed trees or tuning need none."""
+        is_small = not (self.held_out or self.tuned_steps)
+        has_room = self.settings.inputs == "ranked" and schema.most_features is None
+        return is_small and has_room and schema.has_many_unlabelled
+
 
 def pairs_of(schema: Schema) -> int:
     """How many entries the sums of pairs have, in one fit of every target."""
@@ -118,9 +125,12 @@ def cost(schema: Schema, settings: RVFLSettings, fits: int) -> Cost:
     settings, steps = plan.settings, plan.steps + plan.last_steps
     backbone = min(len(inputs.names), MOST_DIRECT) + code_count(settings)
     layer = NUMBER_BYTES * (settings.width + 1) * (backbone + settings.width)
-    width = backbone + len(steps_of(inputs, plan.ramps))
+    width = backbone + len(steps_of(inputs, plan.ramps)) + MOST_FACTORS * plan.has_factors(schema)
     network, for_network = cost_of_ridge(schema, width + plan.first_waves, fits, steps), settings.layers + 1 + steps
     sent, largest = settings.layers * layer + network.bytes_per_site, max(layer, network.largest_message)
+    if plan.has_factors(schema):  # their sum shares the first autoencoder's round
+        moments = NUMBER_BYTES * math.comb(min(inputs.first_line, MOST_DIRECT) + 2, 2)
+        sent, largest, for_network = sent + moments, max(largest, layer + moments), for_network + (not settings.layers)
     if plan.tuned_steps:  # every fit may then have a Gram matrix of its own
         most_ramps = min(plan.ramps, len(steps_of(inputs, MOST_STEP_BINS * inputs.numbers)))
         tuned = cost_of_ridge(schema, backbone + most_ramps + plan.waves, 1, plan.tuned_steps + plan.last_steps)

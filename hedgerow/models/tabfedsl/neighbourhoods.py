@@ -11,6 +11,7 @@ import numpy as np
 from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.models.tabfedsl.encoder import encoder_inputs, input_order
+from hedgerow.numerics.components import settled
 from hedgerow.storage.records import Floats, Integers, Singles, record
 
 MOST_INPUTS, MOST_AXES = 1024, 40
@@ -61,14 +62,14 @@ class Neighbourhoods:
         return np.asarray(features * SPREAD / np.sqrt((features**2).mean(axis=1, keepdims=True) + 1e-18))
 
 
-def principal_axes(covariance: Floats, noise: float) -> Floats:
-    """Gives the leading axes of a covariance with this noise on each entry. Along them, a typical row has length 1."""
+def principal_axes(covariance: Floats, edge: float) -> Floats:
+    """Gives the leading axes of a covariance, above its noise's `edge`. Along them, a typical row has length 1."""
     variances, axes = np.linalg.eigh(covariance)
     cut = variances[-MOST_AXES - 1] if len(variances) > MOST_AXES else 0
-    kept = variances > max(cut, 2 * noise * math.sqrt(len(variances))) + 1e-9
+    kept = variances > max(cut, edge) + 1e-9
     kept[-1] = True
     variances = np.maximum(variances[kept], 1e-9)
-    return _settled(axes[:, kept], variances**-WHITENING / math.sqrt((variances ** (1 - 2 * WHITENING)).sum()))
+    return settled(axes[:, kept], variances**-WHITENING / math.sqrt((variances ** (1 - 2 * WHITENING)).sum()))
 
 
 def closeness(points: Floats, centres: Floats) -> Floats:
@@ -89,7 +90,7 @@ def graph_coordinates(centres: Floats, most: int) -> Floats:
     values, vectors = np.linalg.eigh(links / roots / roots.T)
     kept = values > max(values[-most - 1], 0) + 1e-9
     kept[-1] = True
-    return np.asarray(_settled(vectors[:, kept], values[kept] ** WALK_STEPS) / roots)
+    return np.asarray(settled(vectors[:, kept], values[kept] ** WALK_STEPS) / roots)
 
 
 def _nearest(near: Floats, count: int) -> tuple[Integers, Floats]:
@@ -98,9 +99,3 @@ def _nearest(near: Floats, count: int) -> tuple[Integers, Floats]:
     values = np.take_along_axis(near, order, axis=1)
     leads = values[:, 1:] - values[:, :1] + 1e-12
     return order[:, 1:], leads / leads.sum(axis=1, keepdims=True)
-
-
-def _settled(vectors: Floats, weights: Floats) -> Floats:
-    """Weights eigenvectors, and turns them towards fixed random ones, so that their signs and ties do not matter."""
-    left, _, right = np.linalg.svd(vectors.T @ np.random.default_rng(0).normal(size=vectors.shape))
-    return np.asarray(vectors * weights @ left @ right)

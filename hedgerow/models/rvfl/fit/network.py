@@ -17,6 +17,7 @@ from hedgerow.models.rvfl.backbone import bare_backbone
 from hedgerow.models.rvfl.features import Features, draw_waves, steps_of
 from hedgerow.models.rvfl.fit import tuning
 from hedgerow.models.rvfl.fit.autoencoders import stack
+from hedgerow.models.rvfl.fit.factors import agree_factors
 from hedgerow.models.rvfl.inputs import Draws, inputs_of
 from hedgerow.models.rvfl.plan import FIRST_STEPS, Plan
 from hedgerow.models.rvfl.predictor import Network
@@ -42,8 +43,11 @@ def fit_networks(
     site: Site, task: Task, plan: Plan, trainings: list[Booleans], learning: Booleans
 ) -> list[FittedNetwork]:
     """Fits a network to each mask of `trainings`: to its `learning` rows first, and then to all of them."""
-    schema, network = task.schema, site.shared(_agree_network, site, task, plan)
-    design = _design("network", schema, network, SHARES if plan.held_out else SMALL_SHARES)
+    network, factors = site.together(
+        *(partial(site.shared, agree, site, task, plan) for agree in (_agree_network, agree_factors))
+    )
+    schema, network = task.schema, factors.added_to(network)
+    design = _design("network", schema, network, SHARES if plan.held_out else SMALL_SHARES, factors.share)
     masks, targets = [training & learning for training in trainings], len(schema.targets)
     starts = start_fits(site, task, design, masks, repeats_of(schema, plan.steps + plan.last_steps, len(masks)))
 
@@ -85,7 +89,7 @@ def _agree_network(site: Site, task: Task, plan: Plan) -> Network:
     return Network(settings.inputs, backbone, features)
 
 
-def _design(name: str, schema: Schema, network: Network, shares: tuple[float, ...]) -> Design:
+def _design(name: str, schema: Schema, network: Network, shares: tuple[float, ...], of_factors: float = 0) -> Design:
     """The network's features. An input and its ramps share their column's penalty."""
     inputs, backbone, features = inputs_of(schema, network.scaling), network.backbone, network.features
     blocks = backbone.link_size, backbone.code_size, len(features.waves), len(features.steps)
@@ -93,4 +97,7 @@ def _design(name: str, schema: Schema, network: Network, shares: tuple[float, ..
     if backbone.link_size == len(inputs.names):
         columns[: backbone.link_size] = inputs.column
     columns[sum(blocks[:-1]) :] = inputs.column[features.steps[:, 0, 0].astype(np.int64)]
+    if features.factors:
+        columns = np.append(columns, np.full(len(features.factors), -1))
+        return Design(name, partial(network, schema), (*blocks, len(features.factors)), (*shares, of_factors), columns)
     return Design(name, partial(network, schema), blocks, shares, columns)

@@ -115,6 +115,8 @@ def _describe(plan: Plan, fitted: FittedNetwork, blends: tuple[Blend, ...]) -> s
         read.append(f"the codes of {layers} of {settings.width} units, with {settings.connections} connections")
     if len(features.steps):
         read.append("a piecewise-linear encoding of the numbers")
+    if features.factors:
+        read.append(counted(len(features.factors), "principal component") + " of all the rows, labelled or not")
     if len(features.waves):
         read.append(f"{len(features.waves)} random features" + ", drawn along what a first fit found" * fitted.is_tuned)
     noun, steps = "classifier" if settings.outcome == "classes" else "model", max(each.score.sums for each in blends)

@@ -1,10 +1,9 @@
 """Finds the centres of the head's neighbourhoods by Lloyd's algorithm, from noisy sums that read no label."""
 
-import math
+from functools import partial
 
 import numpy as np
 
-from hedgerow.data.encoding import Rows
 from hedgerow.data.schema import Schema
 from hedgerow.exchange.clipping import Clipping, within
 from hedgerow.exchange.cost import Cost
@@ -18,8 +17,8 @@ from hedgerow.models.tabfedsl.neighbourhoods import (
     graph_coordinates,
     principal_axes,
 )
-from hedgerow.numerics.sums import add_up, gram_triangle, symmetric
 from hedgerow.outcomes.task import Task
+from hedgerow.regression.covariance import agree_covariance
 from hedgerow.storage.records import Floats
 
 MOVING_STEPS, SETTLING_STEPS = 4, 2  # after each of the first kind, the centres of thin cells move to crowded ones
@@ -68,22 +67,10 @@ def cost_of_neighbourhoods(schema: Schema, count: int) -> Cost:
 
 
 def _agree_axes(site: Site, task: Task, clipping: Clipping, seed: int) -> tuple[Floats, Floats]:
-    """The inputs' mean and principal axes, from one Gram matrix. Made-up rows give its units."""
-    made_up = clustered_inputs(task.schema, made_up_rows(task.schema, seed)).astype(np.float64)
-    guess, length = made_up.mean(axis=0), math.sqrt(made_up.var(axis=0).sum() + 1e-9)
-    constant = len(guess) ** -0.5  # as large as a typical entry
-
-    def term(place: slice, rows: Rows) -> Floats:
-        inputs = (clustered_inputs(task.schema, rows) - guess) / length
-        roots = np.sqrt(clipping.weights(np.linalg.norm(inputs, axis=1), place))[:, None]
-        return gram_triangle(np.hstack([inputs * roots, constant * roots]))
-
-    release = clipping.of_products("input moments", 1.0, len(guess) + 1)
-    gram = symmetric(site.sum(release, lambda: add_up(term(*chunk) for chunk in task.rows.chunks())))
-    rows = max(gram[-1, -1], site.noise(release), 1e-9) / constant**2
-    shift = gram[-1, :-1] / constant / rows
-    axes = principal_axes(gram[:-1, :-1] / rows - np.outer(shift, shift), site.noise(release) / rows)
-    return guess + length * shift, axes / length
+    """The inputs' mean and principal axes."""
+    read = partial(clustered_inputs, task.schema)
+    found = agree_covariance(site, task, clipping, read, read(made_up_rows(task.schema, seed)).astype(np.float64))
+    return found.mean, principal_axes(found.matrix, found.edge)
 
 
 def _cell_sums(points: Floats, centres: Floats, shares: Floats, entry: float) -> tuple[Floats, Floats]:
