@@ -72,6 +72,15 @@ def test_the_runtime_gives_the_columns_of_predict(method, outcome, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_default_reads_its_factors():
+    frame = study().assign(twin=lambda rows: rows.age + np.arange(len(rows)) % 5)
+    keys = QUICK | {"target": "y", "use": ["dose", "age", "twin"], "labelled": 0.2}
+    model = train([frame], keys).model
+    assert model.predictor.network.features.factors
+    assert_predicts_alike(model, frame)
+
+
+@pytest.mark.slow
 def test_the_default_blends_its_trees():
     model, forest = trained("rvfl", "number").model, trained("boosting", "number").model.predictor.forests[0]
     blends = (replace(model.predictor.blends[0], forest=forest, factor=0.4),)
