@@ -35,6 +35,10 @@ class BadInput(ValueError):
         return self if owner in self.owner else BadInput(self.public, self.private, owner=owner)
 
 
+class PublicRefusal(BadInput):
+    """A refusal in reading a file that tells of no single cell, so that a deployed site may pass it on."""
+
+
 class RunFailed(RuntimeError):
     """A run that could not finish. The command exits with status 1.
 

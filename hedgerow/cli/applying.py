@@ -58,7 +58,8 @@ class InputFile:
         from hedgerow.data.read import naming
         from hedgerow.data.rows import require_columns, rows_of
         from hedgerow.data.rules import parse_rules
-        from hedgerow.jobs.check.idle_rules import count_matches, judge_rules
+        from hedgerow.exchange.site import Site
+        from hedgerow.jobs.check.idle_rules import find_matches, judge_rules
         from hedgerow.settings import resolve
 
         missing, recode, saved = self.missing or [], self.recode or [], model.settings
@@ -71,7 +72,8 @@ class InputFile:
             named = list(filter(None, parse_rules(missing, recode)))
             require_columns(table, named, "which --missing or --recode names")
             new = settings.model_copy(update={"missing": (), "recode": tuple(recode)})
-            judge_rules(new, count_matches(replace(table, settings=new), model.schema.columns) > 0, saved=())
+            home = Site.alone("")
+            judge_rules(home, new, find_matches(home, replace(table, settings=new), model.schema.columns), saved=())
             return table, rows_of(model.schema, table)
 
     def settings(self, targets: list[str]) -> "Settings":

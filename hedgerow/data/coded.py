@@ -23,7 +23,7 @@ from hedgerow.data.notation import Conventions, Texts, parse_each_number
 from hedgerow.data.original import header_is_a_row
 from hedgerow.data.rules import EVERY_COLUMN, Changes, parse_rules
 from hedgerow.data.table import Source, Table
-from hedgerow.errors import BadInput, listing
+from hedgerow.errors import BadInput, PublicRefusal, listing
 from hedgerow.settings import Settings
 from hedgerow.storage.records import Booleans, Floats
 
@@ -31,10 +31,6 @@ LONGEST_RULE = 200  # characters in a new value, so that the time to read does n
 HELD_OUT_SHARE = 0.2  # of the people, whom a private model is scored on and not trained on
 _LIKE_A_SLIP = 0.75  # how alike two names must be for one to pass for a slip of the other
 _DATE_HINT = " A date such as 03/04/2021 needs date-order, and a spreadsheet's day number is no date."
-
-
-class PublicRefusal(BadInput):
-    """A refusal that rests on the header and the settings alone."""
 
 
 @dataclass(frozen=True)

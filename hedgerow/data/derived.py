@@ -17,13 +17,12 @@ from scipy.special import expit
 
 from hedgerow.data import cells
 from hedgerow.data.cells import spell, value_key
-from hedgerow.data.coded import PublicRefusal
 from hedgerow.data.criteria import COMPARISONS, Criterion
 from hedgerow.data.expressions import SIGNS, Derivation, bands, derivations, literal
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.table import Table
 from hedgerow.data.units import refuse_mixed_units
-from hedgerow.errors import BadInput
+from hedgerow.errors import BadInput, PublicRefusal
 from hedgerow.storage.records import AnyArray, Floats
 
 _OPERATORS = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: np.power}

@@ -1,5 +1,6 @@
 """From a file's raw columns to typed ones: apply the rules, judge the text, and note what was in doubt."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
@@ -22,10 +23,10 @@ from hedgerow.data.rules import (
     Rules,
     apply_rules,
     at_site,
+    cells_named,
     needs_spelling,
     parse_real,
     parse_rules,
-    values_held,
 )
 from hedgerow.errors import BadInput, listing
 from hedgerow.settings import Settings
@@ -73,7 +74,9 @@ class Remarks:
     site
         The name of the site whose rules were applied, if any.
     matched
-        The old values of the rules that named some cell, as they were typed.
+        The old values of the rules that named some cell, as they were typed, and how many cells each named.
+    spoiled
+        The columns of measurements or dates to which a rule of the run would give a value of another kind.
     ruled_missing
         Which cells are missing by a rule or by the file's declaration, and so are not blank.
     erased
@@ -95,7 +98,8 @@ class Remarks:
     site_rules: set[str] = field(default_factory=set)
     absent: set[str] = field(default_factory=set)
     site: str = ""
-    matched: dict[str, set[str]] = field(default_factory=dict)
+    matched: dict[str, Counter[str]] = field(default_factory=dict)
+    spoiled: set[str] = field(default_factory=set)
     ruled_missing: dict[str, Booleans] = field(default_factory=dict)
     erased: set[str] = field(default_factory=set)
     labels: dict[str, ValueLabels] = field(default_factory=dict)
@@ -187,7 +191,12 @@ def harmonise(
         doubts = [Doubt.BUSINESS_DAYS] if name in raw.declared.business_days else []
         if key in targets and key in words and _na_may_be_a_class(column):
             doubts.append(Doubt.CLASS_NA)
-        columns[key] = cells.words(column) if key in words else cells.retype(column, conventions)
+        given = {*for_site.values(), *for_all.values()} - {""}
+        spoiled = None if key in words or labels else _spoiled_by(given, column, conventions)
+        if spoiled is not None and spoiled.nunique() > cells.MOST_CODES:
+            remarks.spoiled.add(key)
+        is_text = key in words or spoiled is not None
+        columns[key] = cells.words(column) if is_text else cells.retype(column, conventions)
         if columns[key].dtype.kind == "M":
             placeholders = is_placeholder(columns[key].to_numpy(), conventions)
             if placeholders.any():
@@ -202,6 +211,23 @@ def harmonise(
     _add_optional_columns(columns, remarks, settings, words, raw.rows)
     _read_groups(columns, remarks, settings)
     return columns, remarks
+
+
+def _spoiled_by(given: set[str], column: Column, conventions: Conventions) -> "Column | None":
+    """Give a column's other cells, if they are numbers or dates and the values that rules give would make them text.
+
+    It does not ask whether a rule matches a cell. A column's kind would otherwise tell who holds the old value.
+    """
+    if not given:
+        return None
+    text = cells.words(column)
+    others = text.mask(text.isin(given))
+    typed = cells.retype(others, conventions)
+    if typed.dtype.kind == "O" or not typed.count():
+        return None
+    doubtful = [new for new in given if typed.dtype.kind != "f" or not cells.is_number(new)]
+    with_given = pd.Series([*others.dropna().unique(), *doubtful], name=column.name, dtype="str")
+    return typed if doubtful and cells.retype(with_given, conventions).dtype.kind != typed.dtype.kind else None
 
 
 def _add_optional_columns(
@@ -252,9 +278,9 @@ class _ColumnReading:
     def apply(self, typed: Changes, conventions: Conventions) -> None:
         """Apply one step's rules. They may name labels, while the column holds codes."""
         before, changes = self.column, self.labels.in_codes(typed)
-        held = values_held(before, changes, self.is_words, conventions)
-        matched = (old for old in typed if held & self.labels.in_codes({old: ""}).keys())
-        self.remarks.matched.setdefault(self.key, set()).update(matched)
+        named = cells_named(before, changes, self.is_words, conventions)
+        matched = Counter({old: sum(named[code] for code in self.labels.in_codes({old: ""})) for old in typed})
+        self.remarks.matched.setdefault(self.key, Counter()).update(+matched)
         self.column = apply_rules(before, changes, self.is_words, conventions)
         self.ranks = ranks_after(self.ranks, changes)
         if self.labels:  # A new number joins the cells that have it as their code. If none has, it is only a number.

@@ -153,7 +153,7 @@ class ValueLabels:
     @cached_property
     def no_answers(self) -> tuple[str, ...]:
         """The codes whose label says, or may say, that there is no value."""
-        hinted = [code for code, label in self.by_code.items() if _hints_at_no_answer(label) and code not in self.real]
+        hinted = [code for code, label in self.by_code.items() if hints_at_no_answer(label) and code not in self.real]
         points = [float(code) for code in self.by_code if code not in hinted and is_number(code)]
 
         def is_low_end(code: str) -> bool:
@@ -213,7 +213,7 @@ class ValueLabels:
         return bool(is_behind_another or _is_far(code, low, high, ends_a_short_scale))
 
 
-def _hints_at_no_answer(label: str) -> bool:
+def hints_at_no_answer(label: str) -> bool:
     """Whether it has such a word as missing, and does not deny it as No missing teeth does."""
     return bool(_NO_ANSWER.search(_DENIAL.sub("", label)) or _NO_RESPONSE.search(label))
 

@@ -1,7 +1,7 @@
 """Read and apply `--missing` and `--recode`, the rules that bring the sites' spellings together, and read `--real`."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from itertools import pairwise
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from hedgerow.data import cells
 from hedgerow.data.cells import Column, name_key, padding, value_key
+from hedgerow.data.labels import hints_at_no_answer
 from hedgerow.data.notation import EITHER_WAY, Conventions, column_mark, parse_numbers
 from hedgerow.errors import BadInput
 
@@ -27,6 +28,7 @@ _BRACKETED = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
 _FIGURE = re.compile(r"[-+\u2212]?[\d.,' ]*\d[\d.,]*([eE][-+]?\d+)?")
 _DECIMAL = re.compile(r"-?\d*[.,]\d+")
 _MIDNIGHT = re.compile(r"(?<=\d)[ t]00:00(:00)?$")
+_CODE = re.compile(r"-\d+|0|(9+[678]?|88+|777+)([.,][09]+)?|9999-\d\d-\d\d|\W+")
 _PLAIN = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
@@ -147,21 +149,36 @@ def apply_rules(column: Column, changes: Changes, coded: bool, conventions: Conv
     return cells.spellings(pd.Series(lookup[text.codes], name=column.name, dtype="str"))
 
 
-def values_held(column: Column, changes: Changes, coded: bool, conventions: Conventions) -> set[str]:
-    """Find the old values among the `changes` that name some cell. It takes the arguments of `apply_rules`.
+def cells_named(column: Column, changes: Changes, coded: bool, conventions: Conventions) -> Counter[str]:
+    """Count the cells that each old value among the `changes` names, if any. It takes the arguments of `apply_rules`.
 
-    >>> values_held(pd.Series(["Yes", "no"]), {"yes": "1", "y": "1", "": "0"}, True, Conventions())
-    {'yes'}
+    >>> cells_named(pd.Series(["Yes", "no", "yes"]), {"yes": "1", "y": "1", "": "0"}, True, Conventions())
+    Counter({'yes': 2})
     """
+    named: Counter[str] = Counter()
+    blanks = int(column.isna().sum())
     if column.dtype.kind in "iuf":
-        held = {old for old in changes if _PLAIN.fullmatch(old) and (column == float(old)).any()}
-        has_blanks = column.hasnans
+        named.update({old: int((column == float(old)).sum()) for old in changes if _PLAIN.fullmatch(old)})
     else:
         text = cells.spellings(column)
+        counts, blanks = text.value_counts().to_dict(), int(text.isna().sum())
         levels = list(text.cat.categories)
-        held = set().union(*_matches(levels, changes, coded, conventions, str(column.name)).values())
-        has_blanks = text.hasnans or any(level.lower() in cells.MISSING_MARKERS for level in levels)
-    return held | {""} if has_blanks and "" in changes else held
+        for level, olds in _matches(levels, changes, coded, conventions, str(column.name)).items():
+            named.update(dict.fromkeys(olds, counts[level]))
+        blanks += sum(counts[level] for level in levels if level.lower() in cells.MISSING_MARKERS)
+    if "" in changes:
+        named[""] = max(named[""], blanks)
+    return +named
+
+
+def stands_for_no_value(text: str) -> bool:
+    """Say whether a cell is one of the usual ways to write that a value is missing, and so describes nobody.
+
+    >>> [stands_for_no_value(text) for text in ("", "-9", "999.9", "0", "Not known", "--", "301", "kuru")]
+    [True, True, True, True, True, True, False, False]
+    """
+    text = text.strip().lower()
+    return text in cells.MISSING_MARKERS or bool(_CODE.fullmatch(text)) or hints_at_no_answer(text)
 
 
 def _with_columns_mark(found: Changes, levels: list[str], conventions: Conventions, column: str) -> Changes:

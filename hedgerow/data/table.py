@@ -19,7 +19,7 @@ from hedgerow.data.labels import ValueLabels
 from hedgerow.data.notation import STORED, Conventions
 from hedgerow.data.rules import WHOLE_COLUMN, parse_real
 from hedgerow.data.totals import totals_row
-from hedgerow.errors import BadInput
+from hedgerow.errors import BadInput, PublicRefusal, listing
 from hedgerow.settings import Settings
 from hedgerow.settings.common import REGRESSION_OUTCOMES
 from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
@@ -247,11 +247,17 @@ def load_table(
         return Table(source, settings, columns, positions, raw.conventions, raw.rows_left_out, covariances, remarks)
 
     if isinstance(source, pd.DataFrame):
-        return with_derived(table_of(read.read_frame(source, wanted, conventions)), wanted.words)
-    raw = read.read_table(Path(source), settings.columns, wanted, conventions)
-    with read.naming(Path(source)):
-        table = table_of(raw)
-        _refuse_totals(table)
+        table = table_of(read.read_frame(source, wanted, conventions))
+    else:
+        raw = read.read_table(Path(source), settings.columns, wanted, conventions)
+        with read.naming(Path(source)):
+            table = table_of(raw)
+            _refuse_totals(table)
+    if table.remarks.spoiled:
+        raise PublicRefusal(
+            f"--recode gives {listing(sorted(table.remarks.spoiled))}, which holds numbers or dates, a value of "
+            "another kind. Give it one like the others, or use --missing. If they are all codes, add --categorical COL."
+        )
     return with_derived(table, wanted.words)
 
 

@@ -14,13 +14,13 @@ from pandas.util import hash_array
 
 from hedgerow.data import cells
 from hedgerow.data.cells import Column, value_key
+from hedgerow.data.schema import MOST_CLASSES
 from hedgerow.storage.records import Booleans, Integers
 
 Hashes = NDArray[np.uint16]  # one for each row, which is 0 for a missing cell
 
 _HASHES = 2**16 - 1
 _MOST_PAIRED_IN_ORDER = 20
-_MOST_RENAMED = 50  # levels. Among more, two hashes would often collide and look like joined levels.
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def renamed_as(own: Hashes, other: Hashes) -> NDArray[np.int64]:
     [1, 1, 1, 2, 2, 0]
     """
     names = np.arange(_HASHES + 1)
-    if max(len(pd.unique(own)), len(pd.unique(other))) <= _MOST_RENAMED:
+    if max(len(pd.unique(own)), len(pd.unique(other))) <= MOST_CLASSES + 1:  # no run names more, and one is the blank
         names[1:] += _HASHES
         pairs = (own.astype(np.int64) * len(names) + other)[(own != 0) & (other != 0)]
         taken = set()

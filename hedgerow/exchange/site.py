@@ -104,6 +104,11 @@ class Site:
         """
         return self._exchange("sum", release, payload)
 
+    @property
+    def has_secrets(self) -> bool:
+        """Whether this is a deployed site in a run with noise. It is the same at all of a run's sites."""
+        return self.perturbation is not None and not self.perturbation.rehearsed
+
     def noise(self, release: Release) -> float:
         """Give the standard deviation of the noise on each entry of this release's total. It is 0 if there is none."""
         return release.noise if self.perturbation else 0.0

@@ -203,7 +203,7 @@ def compare_with_earlier(
     """
     crowd = Crowd.of(table.settings.min_category_count, *(each.floor for each in contributions.values()))
     is_compared = not (memory.accepts_any_risk and all(each.accepts_any_risk for each in contributions.values()))
-    marks = Marks.of(table, list(columns))
+    marks = Marks.of(table, list(columns), memory.is_exact)
     by = by_columns(table) if is_compared and memory.is_exact else []
     large, levels = site.together(
         lambda: site.once(_large_subgroups, site, table, rows, by, crowd) if by else [],
@@ -382,13 +382,13 @@ class _Comparison:
 
     def judge_marks(self, marks: Marks) -> None:
         """Stop the run if its own options pick out a few people."""
-        columns = self.site.once(marks.columns_with_few, self.site, self.crowd)
-        if columns:
+        options = self.site.once(marks.options_with_few, self.site, self.crowd)
+        if options:
             risk = (
-                f"A rule or a criterion for {listing(columns, 4)} picks out a few people, perhaps fewer than "
-                f"{self.crowd.least}, and the run's other options could tell something about them."
+                f"The option {listing(options, 4)} picks out a few people, perhaps fewer than "
+                f"{self.crowd.least} or nobody, and the run could tell something about them."
             )
-            way_out = "Leave that option out, or have the sites put the rule in their own site.toml."
+            way_out = "Check its spelling, leave it out, or have the sites put the rule in their own site.toml."
             raise self._stop_for(risk, f"{way_out} {_APPROVAL}")
 
     def judge_parts(self, parts: Parts, subgroups: list[tuple[Integers, int]]) -> bool:

@@ -23,6 +23,7 @@ from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.formatting import argument
 from hedgerow.jobs.results import Exclusion, Inclusion
+from hedgerow.settings import Settings
 from hedgerow.storage.records import Booleans
 
 _REWORDINGS = 20  # someone who wants a few rows to pass for many can try again in other words
@@ -42,6 +43,14 @@ def check_side_columns(table: Table, identifiers: Identifiers) -> None:
 def before_criteria(table: Table) -> Table:
     """Give the table with the rows that `--where` left out, after the others."""
     return replace(table, positions=np.concatenate([table.positions, *table.excluded]), excluded=())
+
+
+def is_judged_first(settings: Settings, is_guarded: bool) -> bool:
+    """Say whether a run's options must be judged before any refusal that one cell could cause.
+
+    `is_guarded` says whether the sites stop runs that pick people out.
+    """
+    return bool(settings.derive or (is_guarded and (settings.recode or any("!=" in each for each in settings.where))))
 
 
 def labelled_rows(table: Table) -> Booleans:

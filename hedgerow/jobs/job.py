@@ -18,7 +18,7 @@ from hedgerow.jobs import patients
 from hedgerow.jobs.complete_rows import check_offsets, hides_a_count
 from hedgerow.jobs.contributors import Contribution, admit_contributions, contribution_of
 from hedgerow.jobs.earlier_runs import Memory
-from hedgerow.jobs.inclusion import before_criteria, check_side_columns, count_included, keeps_too_few
+from hedgerow.jobs.inclusion import before_criteria, check_side_columns, count_included, is_judged_first, keeps_too_few
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.row_layout import check_rows
 from hedgerow.jobs.schema.columns import Introduction, check_derived, introduce
@@ -54,7 +54,7 @@ class Inputs:
     included
         Is set once `include_rows` has let the run's choice of rows pass.
     check_cells
-        Refuses labels and layouts that do not suit the job. With `--derive`, the first round leaves that for later.
+        Refuses labels and layouts that do not suit the job. It is for a run that `is_judged_first`.
     """
 
     table: Table
@@ -142,7 +142,8 @@ class Job:
             mentioned = (name_key(table.settings.chosen),) if table.settings.chosen in table else ()
             introduction = Introduction({}, {}, mentioned, False, {}, {}, codings=codings_of(table, ()))
         repeated = patients.repeated_identifier(no_rows if is_thin else table, identifiers(table))
-        self._check_cells(no_rows if is_thin or table.settings.derive else table, inputs.model, repeated)
+        waits = is_thin or is_judged_first(table.settings, not inputs.limits.accepts_any_risk)
+        self._check_cells(no_rows if waits else table, inputs.model, repeated)
         contribution = contribution_of(before_criteria(table), inputs.limits)
         return replace(introduction, repeated=repeated, contribution=contribution)
 

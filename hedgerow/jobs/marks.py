@@ -5,6 +5,10 @@ over the kept rows, such as the data check's finding of a wild code, then tells 
 of `--by` that has an outlier, and a coefficient on which he pulls. A criterion `chol!=233` or `chol<600` beside
 `sick=yes` marks those whom it leaves out, and tells the same through the count of rows.
 
+An option can also ask whether anyone holds a value at all. `--recode chol:233=-1` makes a negative number if somebody
+does, and `--missing chol=233` or `--where chol!=233` takes a row from an exact count. Such a mark is a *question*, and
+must be on a crowd even if it is on nobody, so that the stop is no answer. A code such as 999 describes nobody.
+
 The marked people are counted in the whole file, before the criteria, so that the answer decides nothing.
 """
 
@@ -18,7 +22,7 @@ import numpy as np
 from hedgerow.data.cells import name_key
 from hedgerow.data.criteria import Criterion, criteria_of, side_columns
 from hedgerow.data.rows import groups_of
-from hedgerow.data.rules import EVERY_COLUMN, parse_rules
+from hedgerow.data.rules import EVERY_COLUMN, parse_rules, stands_for_no_value
 from hedgerow.data.table import Table
 from hedgerow.disclosure.differences import Crowd
 from hedgerow.disclosure.floor import count_units
@@ -33,21 +37,28 @@ from hedgerow.storage.records import Booleans, Integers
 
 @dataclass(frozen=True)
 class _Mark:
-    """A `value` of some `columns`, or empty text for a missing cell, which a rule gives to `old` ones."""
+    """A `value` of some `columns`, or empty text for a missing cell, which an `option` gives to `old` ones or names."""
 
+    option: str
     columns: tuple[str, ...]
     value: str
     old: tuple[str, ...]
+    is_question: bool
 
     def holders(self, table: Table) -> tuple[Booleans, bool]:
-        """Say which rows hold the value, and whether the option bears on any of them."""
+        """Say which rows hold the value, and whether they must be a crowd."""
         columns = [name for name in self.columns if name in table]
-        marked = [name for name in columns if table.remarks.matched.get(name, set()) & set(self.old)]
+        marked = [name for name in columns if not set(self.old).isdisjoint(table.remarks.matched.get(name, ()))]
         rows = np.zeros(len(table), bool)
         for name in marked if len(self.columns) > 1 else columns:
-            with suppress(BadInput):  # the value is a word, and this site has only numbers
-                rows |= Criterion("", name, "=", self.value).names(table) if self.value else ~table.filled(name)
-        return rows, bool(marked and rows.any())
+            if self.value:
+                with suppress(BadInput):  # the value is a word, and this site has only numbers
+                    rows |= Criterion("", name, "=", self.value).names(table)
+            elif self.is_question and len(self.columns) > 1:  # a column's other gaps would show that it has a match
+                rows |= table.remarks.ruled_missing.get(name, np.zeros(len(table.whole()), bool))[table.positions]
+            else:
+                rows |= ~table.filled(name)
+        return rows, self.is_question or bool(marked and rows.any())
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,10 @@ class _LeftOut:
 
     criterion: Criterion
     with_blanks: bool
+
+    @property
+    def option(self) -> str:
+        return f"--where {self.criterion.text}"
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -75,16 +90,31 @@ class Marks:
     marks: list[_Mark | _LeftOut]
 
     @classmethod
-    def of(cls, table: Table, columns: list[str]) -> Self:
-        """List them for a run that sums these columns. A run that can ask nothing of them has none."""
+    def of(cls, table: Table, columns: list[str], is_exact: bool) -> Self:
+        """List them for a run that sums these columns, with exact totals of them or without."""
         settings, criteria = table.settings, criteria_of(table)
-        marks: list[_Mark | _LeftOut] = []
+        marks: list[_Mark | _LeftOut] = [
+            _Mark(f"--where {each.text}", (name_key(each.column),), each.value, (), is_question=True)
+            for each in criteria
+            if each.sign == "!=" and not stands_for_no_value(each.value)
+        ]
         read = sorted({*columns, *map(name_key, side_columns(table))})
+        labels = set(map(name_key, settings.label_columns))
         for key, changes in parse_rules(settings.missing, settings.recode).items():
             named = tuple(name for name in read if key in (EVERY_COLUMN, name) or key.endswith(f"/{name}"))
-            for new in sorted(set(changes.values())):
-                if named and (criteria or (new and (settings.by or settings.derive or settings.estimates_effects))):
-                    marks.append(_Mark(named, new, tuple(old for old in changes if changes[old] == new)))
+            is_label = not labels.isdisjoint(named)
+            for new in sorted(set(changes.values())) if named else ():
+                is_asked_about = criteria or (new and (settings.by or settings.derive or settings.estimates_effects))
+                # A category that gets another name is as rare as before, and a noisy total hides a missing cell.
+                is_number = any(map(str.isdigit, new)) or (is_label and settings.outcome != "classes")
+                shows = is_asked_about or (is_number if new else is_exact or is_label)
+                olds = [old for old in changes if changes[old] == new]
+                codes = tuple(filter(stands_for_no_value, olds))
+                values = tuple(old for old in olds if old not in codes)
+                if values and shows:
+                    marks.append(_Mark(_option(key, values, new), named, new, values, is_question=True))
+                if codes and is_asked_about:
+                    marks.append(_Mark(_option(key, codes, new), named, new, codes, is_question=False))
         if len({name_key(each.column) for each in criteria}) > 1:
             marks += [_LeftOut(each, with_blanks) for each in criteria for with_blanks in (False, True)]
         return cls(table, marks)
@@ -97,15 +127,15 @@ class Marks:
         rules = settings.missing, settings.recode, settings.derive
         return digest_of([marks, settings.where, settings.by, target, *rules]) if marks else ""
 
-    def columns_with_few(self, site: Site, crowd: Crowd) -> list[str]:
-        """Name the columns in which a mark is on somebody, and is not shown to be on a crowd, in a round or two."""
+    def options_with_few(self, site: Site, crowd: Crowd) -> list[str]:
+        """Name the options whose marks must be on a crowd and are not shown to be, in a round or two."""
         whole = before_criteria(self.table)
 
         def own_counts() -> Integers:
             return np.array([units_among(whole, each.holders(whole)[0]) for each in self.marks])
 
         are_few = _are_few(site, crowd, own_counts, lambda: np.array([each.holders(whole)[1] for each in self.marks]))
-        return sorted({name for each, few in zip(self.marks, are_few, strict=True) if few for name in each.columns})
+        return sorted({each.option for each, few in zip(self.marks, are_few, strict=True) if few})
 
 
 def columns_with_tiny_subgroups(
@@ -126,6 +156,13 @@ def columns_with_tiny_subgroups(
 
     names = np.repeat([*subgroups], [(size + 2) * len(follow_ups) for _, size in subgroups.values()])
     return sorted(set(names[_are_few(site, crowd, own_counts, lambda: own_counts() > 0)].tolist()))
+
+
+def _option(column: str, olds: Sequence[str], new: str) -> str:
+    """Spell a rule for a message."""
+    if new:
+        return f"--recode {column}:{','.join(olds)}={new}"
+    return f"--missing {column}={','.join(olds)}" if column else f"--missing {','.join(olds)}"
 
 
 def _are_few(site: Site, crowd: Crowd, own: Callable[[], Integers], own_flags: Callable[[], Booleans]) -> Booleans:

@@ -11,7 +11,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs.contributors import count_contributors
 from hedgerow.jobs.cost import cost_of_run
 from hedgerow.jobs.earlier_runs import compare_with_earlier
-from hedgerow.jobs.inclusion import admit_criteria, labelled_rows
+from hedgerow.jobs.inclusion import admit_criteria, is_judged_first, labelled_rows
 from hedgerow.jobs.job import Inputs
 from hedgerow.jobs.parts import Parts
 from hedgerow.jobs.schema.agreement import Agreement
@@ -85,7 +85,7 @@ def include_rows(
         parts = Parts(inputs.table, rows, columns if inputs.memory.is_exact else ())
         return compare_with_earlier(site, inputs.memory, inputs.contributions, table, rows, columns, parts, follow_ups)
 
-    if table.settings.derive:  # until its parts have passed, any refusal could tell of one person
+    if is_judged_first(table.settings, not all(each.accepts_any_risk for each in inputs.contributions.values())):
         withholds = site.once(compare)
         site.together(lambda: site.once(admit_choice), lambda: site.once(inputs.check_cells))
     else:

@@ -9,14 +9,14 @@ from typing import Any
 import hedgerow
 from hedgerow.data.cells import name_key
 from hedgerow.data.codebook import is_inline
-from hedgerow.data.coded import CodedTable, PublicRefusal, load_coded
+from hedgerow.data.coded import CodedTable, load_coded
 from hedgerow.data.harmonise import SiteReading
 from hedgerow.data.notation import Conventions
 from hedgerow.data.original import columns_without_rules, header_is_a_row
 from hedgerow.data.read.database import Query
 from hedgerow.data.table import Table, load_table
 from hedgerow.disclosure.identifiers import certain
-from hedgerow.errors import BadInput, RunFailed, listing, policy_refusal
+from hedgerow.errors import BadInput, PublicRefusal, RunFailed, listing, policy_refusal
 from hedgerow.exchange import versions
 from hedgerow.exchange.masks import derive
 from hedgerow.exchange.perturbation import Perturbation
@@ -205,8 +205,9 @@ class DeployedSite(LocalSite):
         participants.admit(self.checkpoints, members, self._hello)
 
     def memory(self) -> SiteMemory | None:
-        chooses_rows = self.settings.where or self.settings.derive
-        is_harmless = self.job.totals == "nothing" and self.settings.perturb and not chooses_rows
+        settings = self.settings
+        may_pick_out = settings.where or settings.derive or settings.missing or settings.recode
+        is_harmless = self.job.totals == "nothing" and settings.perturb and not may_pick_out
         return None if is_harmless else SiteMemory(self, self._hello)
 
     def keep_for_report(self, asks: Sequence[Ask]) -> None:

@@ -113,7 +113,7 @@ class _Entry:
 
     def bears_on(self, other: "_Entry") -> bool:
         """Say whether two runs are compared. Any run counts its rows exactly, which criteria can make a question of."""
-        is_alike = self.totals == other.totals or (self.has_criteria and other.has_criteria)
+        is_alike = self.totals == other.totals != "nothing" or (self.has_criteria and other.has_criteria)
         return is_alike and self.key != other.key
 
     @property

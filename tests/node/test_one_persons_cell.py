@@ -1,6 +1,6 @@
 """One known person has a cell like nobody else's. No message without noise may say whether he meets a criterion.
 
-Each test makes a run twice, and changes only whether he is kept.
+Nor may a rule find out whether he is there. Each test makes a run twice, and changes only that.
 """
 
 import numpy as np
@@ -8,9 +8,13 @@ import pandas as pd
 import pytest
 
 from benchmarks.disclosure.wire import recorded
+from hedgerow.data.table import load_table
 from hedgerow.engines.embedded import run_job
 from hedgerow.errors import BadInput
 from hedgerow.exchange.site import Site
+from hedgerow.jobs.schema.columns import introduce
+from hedgerow.settings import Settings
+from tests.node.test_memory import PICKS_OUT, Network, clinics
 from tests.support import QUICK
 
 pytestmark = pytest.mark.privacy
@@ -31,7 +35,7 @@ def ward(is_sick, **cells):
     return frame.infer_objects()
 
 
-def answers(frame, keys):
+def answers(frame, keys, run=lambda frame, keys: run_job([frame], keys)):
     """The yes-or-no totals, the exact counts of rows, and any refusal."""
     seen, anywhere, refusal = {}, Site.anywhere, ""
 
@@ -42,7 +46,7 @@ def answers(frame, keys):
     with pytest.MonkeyPatch.context() as patch, recorded() as messages:
         patch.setattr(Site, "anywhere", overheard)
         try:
-            run_job([frame], keys)
+            run(frame, keys)
         except BadInput as error:
             refusal = error.public
     exact = {each.tag: each.total for each in messages.sums.values() if each.release.exact}
@@ -94,3 +98,48 @@ def test_a_regression_does_not_say_whether_the_only_person_without_a_value_is_ke
         seen.append(flags["missing cells"])
     assert seen[0] == seen[1]
     assert {"rows that meet the criteria", "incomplete rows"} <= answers(ward(True), GLM)[1].keys()
+
+
+def with_and_without_her(folder, keys):
+    """What two networks say of a run. In the first, one woman has a cholesterol of 301."""
+    found = []
+    for chol in (301, 300):
+        (home := folder / str(chol)).mkdir()
+        frames = [frame.assign(stage=np.resize([1, 2, 3], len(frame))) for frame in clinics(2)]
+        frames[0].loc[0, ["chol", "stage"]] = chol, 4 if chol == 301 else 3
+        flags, _, refusal = answers(Network(home, frames), keys, lambda network, keys: network.run(**keys))
+        found.append((flags, refusal))
+    return found
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"recode": "chol:301=high"}, "a value of another kind"),
+        pytest.param({"job": "check", "target": "y", "recode": "chol:301=-1"}, PICKS_OUT, marks=pytest.mark.slow),
+        pytest.param({"job": "check", "target": "y", "recode": "stage:4=3"}, "", marks=pytest.mark.extended),
+        pytest.param({"job": "check", "target": "y", "missing": "chol=301"}, "", marks=pytest.mark.slow),
+        pytest.param({"missing": "chol=301"}, PICKS_OUT, marks=pytest.mark.slow),
+        pytest.param({"missing": "301"}, PICKS_OUT, marks=pytest.mark.extended),
+        pytest.param({"where": "chol!=301"}, PICKS_OUT, marks=pytest.mark.extended),
+        pytest.param({"recode": "chol:301=-1", "target": "chol", "event": "y"}, PICKS_OUT, marks=pytest.mark.extended),
+    ],
+    ids=str,
+)
+def test_a_rule_does_not_find_out_whether_anyone_holds_a_value(tmp_path, keys, cause):
+    held, not_held = with_and_without_her(tmp_path, keys)
+    assert held == not_held
+    assert cause in held[1] and bool(held[1]) == bool(cause)
+
+
+def test_a_columns_kind_does_not_say_which_site_holds_a_rules_value():
+    settings = Settings(recode=["stage:4=late"])
+    tables = [load_table(pd.DataFrame({"stage": [1, 2, last]}), settings) for last in (3, 4)]
+    assert [introduce(table, {}).kinds for table in tables] == [{"stage": "text"}] * 2
+
+
+@pytest.mark.extended
+def test_a_deployed_run_warns_of_a_rule_that_matches_few_cells_or_none(tmp_path):
+    rules = ["sex:femal=f", "y:yes=sick"]
+    warnings = Network(tmp_path).run(job="check", target="y", recode=rules).findings.warnings
+    assert [each.partition(" matches few")[0] for each in warnings if "--recode" in each] == ["--recode 'sex:femal=f'"]

@@ -12,7 +12,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs.check.camps import TESTS, sides_to_name
 from hedgerow.jobs.check.endpoints import count_endpoints, no_endpoints, other_endpoints
 from hedgerow.jobs.check.findings import Finding, Kind, Oddity, SiteSummary
-from hedgerow.jobs.check.idle_rules import count_matches, judge_rules
+from hedgerow.jobs.check.idle_rules import find_matches, judge_rules
 from hedgerow.jobs.check.leakage import count_changes, count_pairs, leaks
 from hedgerow.jobs.check.readings import reading_doubts
 from hedgerow.jobs.check.subject import CheckedColumn, Subject
@@ -99,11 +99,11 @@ def review(site: Site, subject: Subject, task: Task | None = None, saved: Collec
         lambda: site.sum(COUNTS, lambda: [each.tally() for each in talliers()]) if compare else None,
         lambda: site.sum(VOTES, lambda: count_votes(task)) if compare and task is not None else [],
         lambda: site.sum(Release("checkup endpoints", "counts", exact=_OF_SITES), own_endpoints),
-        lambda: site.anywhere("rules that match", lambda: count_matches(table, subject.names) > 0),
+        lambda: site.anywhere("rules that match", lambda: find_matches(site, table, subject.names)),
         # Apart from the counts, whose noise would otherwise be drawn anew for every seed.
         lambda: None if task is None else site.sum(RUNS, lambda: (count_changes(task), count_pairs(task))),
     )
-    idle = judge_rules(settings, matches, saved)
+    idle = judge_rules(site, settings, matches, saved)
     own, flags = site.once(summarise, site, subject, talliers, totals, task, votes, endpoints)
     flagged, gathered, doubts = site.together(
         lambda: site.sum(Release("checkup flags", "counts", exact=_OF_SITES), flags),

@@ -128,7 +128,7 @@ def _renumbering(levels: SiteLevels, elsewhere: Sequence[str]) -> tuple[str, ...
 def _recoded(table: Table) -> set[str]:
     """The keys of the columns in which a rule for every site has changed a value here."""
     rules = parse_rules((), table.settings.recode)
-    return {key for key, changes in rules.items() if changes.keys() & table.remarks.matched.get(key, set())}
+    return {key for key, changes in rules.items() if changes.keys() & table.remarks.matched.get(key, ())}
 
 
 def _nowhere_else(levels: Sequence[str]) -> str:
