@@ -256,7 +256,8 @@ def load_table(
     if table.remarks.spoiled:
         raise PublicRefusal(
             f"--recode gives {listing(sorted(table.remarks.spoiled))}, which holds numbers or dates, a value of "
-            "another kind. Give it one like the others, or use --missing. If they are all codes, add --categorical COL."
+            "another kind. Give it one like the others, or use --missing. For bands, use --derive with cut. If the "
+            "numbers are all codes, add --categorical COL."
         )
     return with_derived(table, wanted.words)
 

@@ -17,6 +17,7 @@ from hedgerow.jobs.schema.agreement import Agreement, agree_schema
 from hedgerow.jobs.schema.limits import Limits
 from hedgerow.jobs.schema.settling import settle_columns
 from hedgerow.jobs.validation.cross_validation import Fit, fit_and_score, fit_method
+from hedgerow.jobs.validation.shared_rows import refuse_shared_rows
 from hedgerow.models.model import Model
 
 
@@ -72,9 +73,13 @@ def fit_and_review(
         subject = Subject.of_schema(table, task.schema, reports_features)
         return site.shared(review, site, subject, task).unless_false(settings)
 
+    def check_folds() -> None:
+        if site.has_secrets and site.count > 1 and split.design.fits and not settings.group:
+            site.once(refuse_shared_rows, site, task)
+
     # 6. In the same rounds, fit the method and its baselines on every fold, and score the rows that each held out.
-    findings, (final, validation) = site.together(
-        check_data, lambda: fit_and_score(site, task, settings, split, limits, fit)
+    findings, (final, validation), _ = site.together(
+        check_data, lambda: fit_and_score(site, task, settings, split, limits, fit), check_folds
     )
 
     # 7. Keep the predictor that saw every label.

@@ -424,7 +424,8 @@ def test_sites_that_differ_by_nature_are_not_stopped():
 
 def test_an_idle_recode_is_refused_and_an_idle_missing_is_noted():
     frames = {name: own[["age"]] for name, own in sites(count=2).items()}
-    assert "'age:<60=low' matches no cell" in refusal(frames, DESCRIBE | {"recode": "age:<60=low"})
+    assert "'age:<60=59' matches no cell" in refusal(frames, DESCRIBE | {"recode": "age:<60=59"})
+    assert "For bands, use --derive" in refusal(frames, DESCRIBE | {"recode": "age:<60=low"})
     (note,) = run_job(frames, DESCRIBE | {"missing": ["-9", "age=60"], "recode": "b/age:61,200=62"}).metrics["warnings"]
     assert note.startswith("--missing '-9' matches no cell")
 

@@ -128,7 +128,7 @@ class OwnLabels:
         """A number that only a deployed site knows, so that a partner cannot work out a known person's fold.
 
         The differences between the folds' totals would tell it much more of that person. In return, a row that two
-        deployed sites both hold may fall in two folds.
+        deployed sites both hold may fall in two folds, so `shared_rows.py` stops a run that has many such rows.
         """
         noise = self.site.perturbation
         return np.uint64(0 if noise is None or noise.rehearsed else noise.uniforms(0.0, "folds")[0] * 2**52)
