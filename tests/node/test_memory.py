@@ -88,8 +88,8 @@ class Network:
     "runs",
     [
         [{"where": "chol<=301"}, {"where": "chol<301"}],
-        [{}, {"missing": "chol=301"}],
-        [{"recode": "sex:m=male"}, {"recode": "chol:301=302"}],
+        [{"missing": "age=21"}, {"missing": ["age=21", "age=50"]}],
+        [{"recode": "sex:m=male"}, {"recode": "age:50=21"}],
         [{}, {"where": "age<50"}, {"where": "age>50"}],
         [{"where": "age<30"}, {"where": ["age>30", "age<50"]}, {"where": "age>50"}, {}],
         [{"by": "sex"}, {"where": ["sex=f", "pulse<173"]}],
@@ -267,7 +267,7 @@ def test_a_second_regression_with_one_value_missing_gives_that_row_away_unless_i
 
     first = sums()
     if is_guarded:
-        with pytest.raises(BadInput, match=SINGLES_OUT):
+        with pytest.raises(BadInput, match=PICKS_OUT):
             sums(missing="chol=301")
     else:
         assert first - sums(missing="chol=301") == pytest.approx([50, 173], abs=0.5)
