@@ -72,7 +72,7 @@ def cohorts(data: Path) -> Lines:
 def curves(data: Path) -> Lines:
     yield [
         *("Study", "By", "Curves", "Points", "Most steps", "Survival", "Interval", "Medians that hold"),
-        *("Log-rank", "Past follow-up", "Horizons given", "Bounds that hold", "Their width", "kB from a site"),
+        *("Log-rank", "Past follow-up", "Horizons given", "kB from a site"),
     ]
     for name, (keys, columns) in survival.REAL.items():
         frame = pd.read_csv(data / "multicentre" / f"{name}.csv.gz")

@@ -28,7 +28,6 @@ class Comparison:
     interval_error: float
     at_risk_error: float
     medians_hold: list[bool]
-    bounds_hold: list[bool]  # for each curve that has only bounds at the horizon
     log_rank_error: float | None  # as a share of the exact statistic
     overrun: float  # how far a curve passes its last time, as a share of that time
     bytes_per_site: int
@@ -61,11 +60,12 @@ def compare(frame: pd.DataFrame, keys: dict[str, Any], by: str | None) -> Compar
     metrics = run_job([frame], {"job": "describe", "masking": True, **keys, **({"by": by} if by else {})}).metrics
     entry, frame = metrics["survival"][time], frame.dropna(subset=time)
     groups = {EVERYONE: frame} | ({spell(name): rows for name, rows in frame.groupby(by)} if by else {})
-    errors, medians, bounds, digit = [np.zeros(4)], [], [], 10.0 ** -entry["decimals"]
+    errors, medians = [np.zeros(4)], []
     for name, curve in entry["curves"].items():
         times = groups[name][time]
         fitted = KaplanMeierFitter().fit(times, groups[name][event])
-        steps = pd.DataFrame(curve["steps"], columns=["time", "survival", "lower", "upper"], dtype=float)
+        points = filter(None, [*curve["steps"], curve["at_horizon"]])
+        steps = pd.DataFrame(list(points), columns=["time", "survival", "lower", "upper"], dtype=float)
         exact = pd.concat([fitted.survival_function_, fitted.confidence_interval_], axis=1)
         gaps = np.abs(steps.to_numpy()[:, 1:] - exact.reindex(steps["time"], method="ffill").to_numpy())
         shown = [(tick, rows) for tick, rows in zip(entry["ticks"], curve["at_risk"], strict=True) if rows is not None]
@@ -76,16 +76,13 @@ def compare(frame: pd.DataFrame, keys: dict[str, Any], by: str | None) -> Compar
         # lifelines' own median overlooks a curve at exactly a half, if its product rounds to just above that.
         median = exact.index[exact.iloc[:, 0] <= 0.5 + 1e-12].min()
         medians.append(bool(low <= np.nan_to_num(median, nan=np.inf) <= high))
-        if curve["horizon_between"]:
-            low, high = curve["horizon_between"]
-            bounds.append(bool(low - digit <= fitted.predict(entry["horizon"]) <= high + digit))
     log_rank = None
     if by:
         known = frame.dropna(subset=by)
         statistic = multivariate_logrank_test(known[time], known[by], known[event]).test_statistic
         log_rank = abs(entry["by"][by]["log_rank"]["chi_squared"] / statistic - 1)
     survival, interval, at_risk, overrun = np.max(errors, axis=0).tolist()
-    return Comparison(entry, survival, interval, at_risk, medians, bounds, log_rank, overrun, metrics["bytes_per_site"])
+    return Comparison(entry, survival, interval, at_risk, medians, log_rank, overrun, metrics["bytes_per_site"])
 
 
 def summary(runs: Sequence[Comparison]) -> list[object]:
@@ -94,8 +91,6 @@ def summary(runs: Sequence[Comparison]) -> list[object]:
     steps, medians = [len(curve["steps"]) for curve in curves], [held for run in runs for held in run.medians_hold]
     tests = [run.log_rank_error for run in runs if run.log_rank_error is not None]
     followed = [curve["at_horizon"] is not None for curve in curves if curve["reaches_horizon"]]
-    bounds = [held for run in runs for held in run.bounds_hold]
-    widths = [100 * np.ptp(curve["horizon_between"]) for curve in curves if curve["horizon_between"]]
     return [
         *(len(curves), sum(steps), max(steps)),
         f"{max(run.survival_error for run in runs):.0e}",
@@ -104,7 +99,5 @@ def summary(runs: Sequence[Comparison]) -> list[object]:
         f"{max(tests):.0e}" if tests else "",
         f"{max(run.overrun for run in runs):.0e}",
         f"{sum(followed)} of {len(followed)}",
-        f"{sum(bounds)} of {len(bounds)}" if bounds else "",
-        f"{np.median(widths):.1f}; {max(widths):.1f}" if widths else "",
         round(max(run.bytes_per_site for run in runs) / 1e3),
     ]

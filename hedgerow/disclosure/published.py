@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hedgerow.disclosure.floor import Floor
-from hedgerow.storage.records import AnyArray, Floats, record
+from hedgerow.storage.records import AnyArray, Floats, Integers, record
 
 ROUNDED_TO = 5
 
@@ -58,6 +58,14 @@ class Publication:
         """Give counts as they are shown, with NaN for a hidden one. A `noisy` count is no one's, and is not hidden."""
         rounded = np.floor(np.maximum(counts, 0) / self.step + 0.5) * self.step
         return np.asarray(rounded if noisy else np.where(Floor(self.least).is_small(counts), np.nan, rounded))
+
+    def least_shown_as(self, multiples: Integers) -> Integers:
+        """Give the least count that is shown as each of these multiples of the step.
+
+        >>> Publication(3, 5).least_shown_as(np.array([1, 2, 6])).tolist()
+        [3, 8, 28]
+        """
+        return multiples * self.step - self.step // 2
 
     def large_counts(self, counts: Any) -> Floats:
         """Give counts, or estimates of them, that are known not to be small. None but a zero is shown as zero."""

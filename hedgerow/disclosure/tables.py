@@ -3,43 +3,44 @@
 Counts are of *units*, which are rows or, under `--group`, groups. `published.py` says how they are then shown.
 """
 
+import math
 from bisect import bisect
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
 from hedgerow.disclosure.floor import Floor
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.storage.records import AnyArray, Booleans, Floats, Integers
+from hedgerow.storage.records import AnyArray, Floats, Integers
 
 DOMINANCE = 10  # a unit dominates a sum of squares if it adds this many times as much as all the others
-_CELLS_FOR_ONE_ERROR = 10  # a table has many doubtful cells, so noise must pass a small one far more rarely than usual
+_CELLS_FOR_ONE_ERROR = 10  # a table has many cells, so noise must pass a small one far more rarely than usual
 
 
-def count_noisily(
-    site: Site, tag: str, floor: Floor, own_counts: Callable[[], list[Integers]]
-) -> tuple[list[Integers], list[Booleans]]:
-    """Sum some arrays of counts with noise, and say which cells are shown to be large. It takes one round.
+def fewest_shown(floor: Floor, noise: float) -> int:
+    """Give the count of units, with this noise, from which a cell is shown.
 
-    A cell is shown to be large by its noisy count, or by a site that holds the floor alone. A small cell and an empty
-    one look the same to the second test.
+    >>> fewest_shown(Floor(3), 0), fewest_shown(Floor(3), 2)
+    (3, 8)
     """
-    release = Release(tag, "counts", per_row=1)
-    totals, is_held = site.together(
-        lambda: site.sum(release, own_counts),
-        lambda: site.anywhere(
-            f"{tag} that reach the floor", lambda: floor.is_large(np.concatenate(own_counts(), None))
-        ),
-    )
-    held = np.split(is_held, np.cumsum([total.size for total in totals])[:-1])
-    is_doubted = floor.is_small(1)  # without a floor, the second test is exact
-    large = [
-        own.reshape(total.shape) | (is_doubted & floor.is_large(total, site.noise(release), _CELLS_FOR_ONE_ERROR))
-        for total, own in zip(totals, held, strict=True)
-    ]
-    return totals, large
+    return math.ceil(floor.threshold(noise, _CELLS_FOR_ONE_ERROR))
+
+
+def fewest_for_quartiles(floor: Floor, noise: float = 0) -> int:
+    """Give the units from which a group has quartiles. Five statistics of a handful would give each one's value."""
+    return 2 * fewest_shown(floor, noise) + 3 if floor.is_small(1) else 1
+
+
+def clipped_squares(floor: Floor, noise: float) -> tuple[float, float]:
+    """Give a limit and a factor by which to find dominant units, without a sum that they could dominate.
+
+    Divide each unit's squared deviation by the square of a distance, clip it to 1, and add them up. Fewer units than
+    the floor cannot reach the limit alone, however far out they lie. So the first of some doubling distances at which
+    the sum falls short of it measures the other units' spread. One that lies the factor further out is dominant.
+    """
+    fewest = fewest_shown(floor, noise)
+    return fewest - 1 + 1 / DOMINANCE, math.sqrt(DOMINANCE / 2 * max(fewest - 2, 1))
 
 
 def is_dominated(squares: Floats, floor: Floor) -> bool:
@@ -51,11 +52,6 @@ def is_dominated(squares: Floats, floor: Floor) -> bool:
     if floor.is_small(len(squares)) or floor.is_small(int(np.count_nonzero(squares))):
         return True
     return floor.is_small(1) and bool(squares.max() > DOMINANCE * (squares.sum() - squares.max()))
-
-
-def has_quartiles(units: Any, floor: Floor) -> Any:
-    """Say whether so many units may be given quartiles. Five statistics of a handful would give each one's value."""
-    return floor.is_large((units - 1) / 2) | ((floor.least <= 1) & (units > 0))
 
 
 def capped_counts(site: Site, tag: str, floor: Floor, own_counts: Callable[[], Integers]) -> Integers:

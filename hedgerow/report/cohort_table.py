@@ -9,6 +9,7 @@ from hedgerow.jobs.describe.cohort import QUANTILES, Cell, Cohort, Figures, Grou
 from hedgerow.numerics.intervals import Json
 
 _MOST_PLACES = 8  # past this, an exponent is easier to read
+_ALIKE = 2e-4  # as a share of the later of two times
 _NOISE_PLACES = 9  # so far below the last decimal, a value is the rounding error of a zero
 
 
@@ -83,21 +84,29 @@ def with_unit(title: str, unit: str) -> str:
 def curve_texts(curve: Json, decimals: int = 3) -> list[str]:
     """Give one curve's line of that table, after its name. Its survival is known to so many `decimals`."""
     events = HIDDEN if curve["events"] is None else counted(curve["events"])
-    median_ends = dict.fromkeys(time_text(time) for time in curve["median_between"] or ())  # one, if they are alike
     survival = _survival_at_horizon(curve, places=min(decimals - 2, 1))
-    return [counted(curve["rows"]), events, " to ".join(median_ends) or "not reached", survival]
+    return [counted(curve["rows"]), events, _median(curve["median_between"]), survival]
+
+
+def _median(between: list[float] | None) -> str:
+    """Write the two times that hold a median, or one if they agree in three digits.
+
+    >>> _median([0.848733, 0.848734]), _median([305, 310]), _median([3941, 3941]), _median(None)
+    ('0.849', '305 to 310', '3,941', 'not reached')
+    """
+    if between is None:
+        return "not reached"
+    low, high = between
+    if low == high or high - low > _ALIKE * high:
+        return " to ".join(dict.fromkeys(map(time_text, between)))
+    return time_text(round((low + high) / 2, max(2 - math.floor(math.log10(high)), 0)))
 
 
 def _survival_at_horizon(curve: Json, places: int) -> str:
-    if curve["at_horizon"] is not None:
-        survival, lower, upper = (
-            fixed(100 * curve["at_horizon"][key], places) for key in ("survival", "lower", "upper")
-        )
-        return f"{survival} ({lower} to {upper})"
-    if curve["horizon_between"] is None:
+    if curve["at_horizon"] is None:
         return "not followed"
-    low, high = (fixed(100 * bound, places) for bound in curve["horizon_between"])
-    return f"between {low} and {high}, no interval"
+    survival, lower, upper = (fixed(100 * curve["at_horizon"][key], places) for key in ("survival", "lower", "upper"))
+    return f"{survival} ({lower} to {upper})"
 
 
 def _lines_of(column: str, figures: list[Figures]) -> Iterator[CohortLine]:

@@ -41,7 +41,7 @@ def of_cohort(metrics: Json) -> dict[str, str]:
     analysis = [
         "No rows were pooled. Counts, means, standard deviations and quartiles were computed from sums over the sites."
     ]
-    if metrics["settings"].get("perturb"):
+    if metrics["cohort"].get("has_noisy_means"):
         analysis.append("Where exact sums could have shown one person's values, sums with added noise were used.")
     step = metrics["cohort"].get("rounded_to") or 1
     if step > 1:

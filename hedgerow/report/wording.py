@@ -104,9 +104,15 @@ def cohort_note(metrics: Json) -> str:
         return _about_noisy_cohort(cohort["margins"])
     sentences = [f"{hidden_note(metrics)} An outlier hides a mean."] if cohort["hides_figures"] else []
     if cohort["rounded_to"] > 1:
+        noise = ", after noise of about two rows" if cohort["has_noisy_counts"] else ""
         sentences.append(
-            f"So that subtraction gives no small count back, the counts are rounded to the nearest "
-            f"{cohort['rounded_to']}, and some may be a few rows further off."
+            f"So that subtraction gives no small count back, each count is rounded to the nearest "
+            f"{cohort['rounded_to']}{noise}. Percentages are of the counts shown, which may not add up to their total."
+        )
+    if cohort["has_noisy_means"]:
+        sentences.append(
+            "Some means and deviations bear noise of about one deviation over their number of rows, since they would "
+            "otherwise give a few people's values."
         )
     return " ".join(sentences)
 
@@ -356,7 +362,7 @@ def quantile_note(errors: Mapping[str, float]) -> str:
     if not rough:
         return "Medians and quartiles are exact to their digits." if errors else ""
     others = ", and the others are exact" if len(rough) < len(errors) else ""
-    return f"Some medians and quartiles come from noisy counts. They are within about {', '.join(rough)}{others}."
+    return f"Some medians and quartiles are not exact. They are within about {', '.join(rough)}{others}."
 
 
 def _rounded_up(value: float) -> float:

@@ -73,11 +73,8 @@ SOLVED = {
 }
 
 
-WIDE_TABLE = pytest.mark.xfail(reason="with 30 columns and 18 people elsewhere, a reader is sure despite the noise")
-
-
 @pytest.mark.extended
-@pytest.mark.parametrize("job", [pytest.param(job, marks=[WIDE_TABLE] * (job == "describe")) for job in SOLVED])
+@pytest.mark.parametrize("job", SOLVED)
 def test_each_reading_gives_outcomes_for_certain_only_without_the_noise(job):
     bare, defended = (audit(made_up(120, 30), Case("", job, defended=each), [0]) for each in (False, True))
     for reading in SOLVED[job]:

@@ -34,7 +34,7 @@ def test_every_point_median_and_test_is_that_of_lifelines(seed):
     found = survival.compare(*survival.simulated(seed), "arm")
     digits, counts = 10.0 ** -found.entry["decimals"] / 2, found.entry["rounded_to"]
     assert max(found.survival_error, found.interval_error) < digits + 1e-4 and found.log_rank_error < 10 * digits + 1e-4
-    assert all(found.medians_hold + found.bounds_hold) and found.at_risk_error <= counts // 2 and found.overrun < 1e-3
+    assert all(found.medians_hold) and found.at_risk_error <= counts // 2 and found.overrun < 1e-3
     for curve in found.entry["curves"].values():
         assert len(curve["steps"]) <= 50
         assert not any(0 < step["events"] < 3 for step in curve["steps"])
@@ -69,15 +69,16 @@ def test_many_events_give_fifty_steps_and_an_exact_median():
 
 
 @pytest.mark.slow
-def test_a_horizon_is_given_unless_it_would_count_one_or_two_events():
+def test_a_horizon_is_given_even_where_no_step_may_count_its_few_events():
     times, died = np.arange(1, 41), np.arange(40) < 20
     curve = curves_of(times, died, horizon=19)[0]["curves"]["all"]
     assert curve["steps"][-1] == curve["at_horizon"] and curve["at_horizon"]["survival"] == pytest.approx(21 / 40)
     assert curve["events"] is None and curve["followed_until"] == 19  # one event is left, and nothing counts it
     assert curves_of(times, died, horizon=30)[0]["curves"]["all"]["at_horizon"]["survival"] == pytest.approx(0.5)
     entry, warnings = curves_of(times, died, horizon=2)
-    assert entry["curves"]["all"]["at_horizon"] is None and "two bounds" in warnings[0]
-    assert curve_texts(entry["curves"]["all"])[-1] == "between 94.0 and 100.0, no interval"
+    curve = entry["curves"]["all"]
+    assert curve["at_horizon"]["survival"] == pytest.approx(0.95) and curve["at_horizon"]["events"] is None
+    assert curve_texts(curve)[-1] == "95.0 (81.5 to 98.7)" and curve["steps"][0]["time"] > 2 and not warnings
     with pytest.raises(BadInput, match="--horizon 41 lies past the follow-up"):
         curves_of(times, died, horizon=41)
 
@@ -124,7 +125,7 @@ def test_no_line_is_drawn_across_a_long_fall_unless_its_events_are_tied():
 
     spread = curves_of([10, 200, 400, 900], horizon=300)[0]
     assert drawn(spread) == ([1, 1], 1)
-    assert curve_texts(spread["curves"]["all"])[-1] == "between 0.0 and 100.0, no interval"
+    assert curve_texts(spread["curves"]["all"])[-1].startswith("50.0 (")
     assert drawn(curves_of([1, 1, 1, 2, 2, 2])[0]) == ([3], 0)
 
 

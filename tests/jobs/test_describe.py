@@ -10,7 +10,6 @@ import pytest
 from benchmarks.study.cohort import cell_errors
 from hedgerow.data.cells import spell
 from hedgerow.errors import BadInput
-from hedgerow.jobs.describe.cohort import QUANTILES
 from tests.jobs.cohorts import described, figures, hidden, visits
 from tests.outcomes.tables import table
 from tests.support import shares
@@ -23,27 +22,24 @@ def assert_exact(frame, by, cells):
     return errors
 
 
-def assert_exact_but_for_subgroups_quartiles(frame, by, cohort):
-    rough = [cell for cell in cohort.cells if cell.group != "all" and cell.statistic in QUANTILES]
-    exact = [cell for cell in rough if not cohort.quantile_errors[cell.column]]
-    assert_exact(frame, by, [cell for cell in cohort.cells if cell not in rough] + exact)
-    errors = assert_near(frame, by, cohort.cells, cohort.quantile_errors)
-    assert errors["hidden"] == 0
-    return errors
+def codes(cells):
+    """The columns with levels, whose other statistics follow from the rounded counts."""
+    return {cell.column for cell in cells if cell.level}
 
 
-def assert_near(frame, by, cells, stated):
-    errors = cell_errors(frame, by, cells, stated)
-    assert errors["counts"] <= 8 and errors["of_stated"] <= 1
+def assert_near(frame, by, cells, most_rows):
+    with_levels = codes(cells)
+    errors = cell_errors(frame, by, [cell for cell in cells if cell.level or cell.column not in with_levels], {})
+    assert errors["counts"] <= most_rows and errors["quartiles"] <= 0.501
     return errors
 
 
 def test_a_table_without_a_small_cell_is_that_of_pandas_to_its_digits():
-    frame = visits().assign(home=np.resize(["a", "b"], 300), psa=np.random.default_rng(0).lognormal(0, 1.2, 300))
+    frame = visits().assign(home=np.resize(["a", "b", "c"], 300), psa=np.random.default_rng(0).lognormal(0, 1.2, 300))
     result = described([frame], by="arm", masking=True, where="age>25", **{"site-column": "home"})
     cohort, kept = result.cohort, frame[frame["age"] > 25]
-    assert assert_exact_but_for_subgroups_quartiles(kept, "arm", cohort)["shown"] == 3 * (7 + 7 + 7 + 7 + 11 + 8) + 6
-    assert cohort.rounded_to == 1 and result.metrics["rounds"] <= 19
+    assert assert_exact(kept, "arm", cohort.cells)["shown"] == 3 * (7 + 7 + 7 + 7 + 11 + 8) + 6
+    assert cohort.rounded_to == 1 and result.metrics["rounds"] <= 19 and not any(cohort.quantile_errors.values())
     assert assert_exact(kept, "home", cohort.site_cells)["shown"] > 90
 
 
@@ -58,12 +54,12 @@ def test_so_it_is_of_skewed_tied_and_grouped_numbers(seed):
     cohort = described(
         [frame], by="arm", seed=seed, group="patient" if seed % 2 else None, ignore=["patient"][seed % 2 :]
     ).cohort
-    assert_exact_but_for_subgroups_quartiles(frame, "arm", cohort)
+    assert_exact(frame, "arm", cohort.cells)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("keys", [{"perturb": False}, {"min-category-count": 1}])
-def test_without_noise_or_a_floor_the_subgroups_quartiles_are_exact_too(keys):
+def test_so_it_is_without_noise_or_a_floor(keys):
     frame = visits()[["arm", "change"]]
     assert_exact(frame, "arm", described([frame], by="arm", **keys).cohort.cells)
 
@@ -73,7 +69,7 @@ def test_standardised_differences_are_the_textbook_ones():
     found = described(shares(frame, 2), by="arm").metrics["cohort"]["by"]["arm"]["standardised_differences"]
     arms = frame.groupby("arm")
     assert found["age"] == pytest.approx(
-        abs(np.diff(arms["age"].mean())[0]) / np.sqrt(arms["age"].var().mean()), abs=1e-3
+        abs(np.diff(arms["age"].mean())[0]) / np.sqrt(arms["age"].var().mean()), abs=1 / 150
     )
     smokers = arms["smoker"].mean()
     assert found["smoker"] == pytest.approx(
@@ -97,9 +93,9 @@ def test_standardised_differences_are_the_textbook_ones():
 def test_real_studies(shared_data, name, site, by):
     path = shared_data / "multicentre" / f"{name}.csv.gz"
     frame, cohort = pd.read_csv(path), described([path], by=by, **{"site-column": site}).cohort
-    errors = assert_near(frame, by, cohort.cells, cohort.quantile_errors)
-    assert errors["shown"] > 50 and errors["means_in_deviations"] < 0.15
-    assert assert_near(frame, site, cohort.site_cells, {})["shown"] > 10
+    errors = assert_near(frame, by, cohort.cells, 2)
+    assert errors["shown"] > 40 and errors["means_in_deviations"] < 0.07
+    assert assert_near(frame, site, cohort.site_cells, 8)["shown"] > 10
     assert {own.name for own in cohort.sites if own.rows} == {
         spell(name) for name, rows in frame[site].value_counts().items() if rows >= 20
     }
@@ -162,11 +158,26 @@ def test_the_command_writes_a_folder_in_which_text_stays_text(command):
     assert "`hedgerow describe` wrote it" in command("predict", "cohort", "rows.csv", "--out", "out.csv")[2]
 
 
-@pytest.mark.parametrize("others", [0, 6], ids=["empty cells", "thin cells"])
-def test_a_count_beside_many_doubtful_cells_is_not_biased_by_them(others):
-    levels = [(arm, f"{own}{level}") for arm in "abcd" for own in "abcd" for level in range(4)]
-    rows = [(arm, code) for arm, code in levels for _ in range(20 if code[0] == arm else others)]
-    frame = pd.DataFrame([*rows, ("a", "b0")], columns=["arm", "code"])
-    found = figures(described([frame[start::4] for start in range(4)], by="arm").cohort.cells)
-    large = [found[arm, "code", code, "count"] for arm, code in levels if code[0] == arm]
-    assert set(large) <= {15, 20, 25} and np.mean(large) == pytest.approx(20, abs=1)
+@pytest.mark.parametrize("keys", [{}, pytest.param({"min-category-count": 10}, marks=pytest.mark.slow)])
+def test_a_rounded_table_has_the_true_counts_rounded_and_the_true_quartiles(keys):
+    random, least = np.random.default_rng(0), keys.get("min-category-count", 3)
+    frame = pd.DataFrame({"arm": random.choice(list("abc"), 400), "score": 10 * random.binomial(10, 0.8, 400)})
+    frame["ward"] = random.choice(list("pqrstu"), 400, p=[0.5, 0.2, 0.1, 0.1, 0.07, 0.03])
+    frame.loc[0, "score"] = np.nan
+    cohort = described([frame[:200], frame[200:350], frame[350:]], by="arm", **keys).cohort
+    found, step = figures(cohort.cells), max(least, 5)
+    for arm, rows in [("all", frame), *frame.groupby("arm")]:
+        counts = rows["ward"].value_counts().reindex([key[2] for key in found if key[:2] == (arm, "ward") and key[2]])
+        for ward, count in counts.fillna(0).items():
+            assert found[arm, "ward", ward, "count"] == (None if count < least else (count + step // 2) // step * step)
+        assert sum(found[arm, "ward", ward, "percent"] or 0 for ward in set(counts.index)) == pytest.approx(100)
+        assert [found[arm, "score", "", name] for name in ("q1", "median", "q3")] == rows["score"].quantile(
+            [0.25, 0.5, 0.75]
+        ).tolist()
+    assert assert_near(frame, "arm", cohort.cells, step // 2)["means"] <= 0.501
+
+
+def test_a_subgroup_whose_values_are_all_alike_has_that_mean_and_no_deviation():
+    frame = visits()[["arm", "age"]].assign(age=lambda own: own["age"].where(own["arm"] == "Active", 0))
+    found = figures(described([frame], by="arm").cohort.cells)
+    assert [found["Placebo", "age", "", name] for name in ("mean", "sd", "q1", "q3")] == [0, 0, 0, 0]

@@ -10,7 +10,6 @@ from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.errors import BadInput
 from hedgerow.federation.pending import answer
 from hedgerow.node.approvals import Approvals
-from hedgerow.storage.records import split
 from tests.jobs.cohorts import described, figures, hidden, visits
 from tests.outcomes.tables import KEYS, table
 from tests.support import shares, site_configs
@@ -18,13 +17,12 @@ from tests.support import shares, site_configs
 pytestmark = pytest.mark.privacy
 
 
-def exact_totals(frames, **keys):
-    """The result, and the table's exact totals by their tags."""
+def learned(frames, **keys):
+    """The result, and all the table's totals that are not hidden by secret numbers, by their tags."""
     with recorded() as messages:
         result = described(frames, **keys)
-    tags = "large counts by subgroup", "measurements", "rows beside the quartiles"
-    arrays = {tag: split(messages.totals(tag), numbers_too=True)[1] for tag in tags}
-    return result, {tag: np.concatenate([np.zeros(0), *own], axis=None) for tag, own in arrays.items()}
+    tags = {each.tag for each in messages.exchanges if each.tag.endswith(", the result")} | {"counts by subgroup"}
+    return result, {tag: np.concatenate([np.zeros(0), *messages.totals(tag)], axis=None) for tag in tags}
 
 
 def with_a_rare_cell(active):
@@ -42,44 +40,71 @@ def test_a_small_cell_is_hidden_alone_and_the_other_counts_are_rounded():
     counts = [cell.value for cell in cells + result.cohort.site_cells if cell.statistic in ("count", "missing")]
     assert all(count % 5 == 0 for count in filter(None, counts)) and result.metrics["cohort"]["rounded_to"] == 5
     found, errors = figures(cells), cell_errors(frame, "arm", cells, result.cohort.quantile_errors)
-    known, north = (found["Active", "ward", level, "count"] for level in ("", "North"))
-    assert found["Active", "ward", "North", "percent"] == 100 * north / known
-    assert errors["counts"] <= 5 and errors["means_in_deviations"] < 0.03 and errors["of_stated"] <= 1
+    north, south = (found["Active", "ward", level, "count"] for level in ("North", "South"))
+    assert found["Active", "ward", "North", "percent"] == 100 * north / (north + south)
+    assert errors["counts"] <= 2 and errors["means_in_deviations"] < 0.03
 
 
-def test_no_exact_total_tells_one_row_in_a_cell_from_two():
-    (_, one), (_, two) = (exact_totals(shares(with_a_rare_cell(active), 2), by="arm") for active in (1, 2))
-    assert len(one["large counts by subgroup"]) and not len(one["rows beside the quartiles"])
-    for tag, totals in one.items():
-        np.testing.assert_allclose(totals, two[tag], atol=1e-9)
+def test_no_total_tells_an_empty_cell_from_one_of_one_row_or_two():
+    def run(active):
+        frame = with_a_rare_cell(active)[["arm", "ward"]].assign(stent=["gap", *["no"] * 299])
+        return learned(shares(frame.replace("gap", None)), by="arm")[1]
+
+    none, *others = map(run, (0, 1, 2))
+    assert len(none["rounded counts, the result"]) and not len(none["counts by subgroup"])
+    for tag in set(none) - {"rounded counts, the result"}:
+        assert all(np.array_equal(none[tag], other[tag]) for other in others)
 
 
-def test_no_exact_total_of_a_rounded_table_tells_a_site_that_nobody_else_is_in_a_cell():
+def test_no_total_of_a_rounded_table_tells_a_site_that_nobody_else_is_in_a_cell():
     def run(elsewhere):
         frame = with_a_rare_cell(1)[["arm", "ward"]].assign(stent="no")
-        frame.loc[[*range(0, 80, 2), *range(150, 220), *[1][:elsewhere]], "stent"] = "yes"
-        return frame, *exact_totals([frame[::2], frame[1::2]], by="arm")
+        frame.loc[[*range(0, 120, 3), *range(150, 220), *[1][:elsewhere]], "stent"] = "yes"
+        return learned([frame[::3], frame[1::3], frame[2::3]], by="arm")
 
-    (frame, result, nobody), (_, _, somebody) = run(0), run(1)
-    np.testing.assert_array_equal(nobody["large counts by subgroup"], somebody["large counts by subgroup"])
-    assert 70 in nobody["large counts by subgroup"] and 40 not in nobody["large counts by subgroup"]
-    assert not hidden(result.cohort.cells, column="stent")
-    assert cell_errors(frame, "arm", result.cohort.cells, {})["counts"] <= 5
+    (result, nobody), (_, somebody) = run(0), run(1)
+    assert all(np.array_equal(nobody[tag], somebody[tag]) for tag in nobody)
+    assert figures(result.cohort.cells)["Active", "stent", "yes", "count"] == 40
 
 
-@pytest.mark.parametrize("by", ["arm", pytest.param(["smoker", "arm"], marks=pytest.mark.slow)])
-def test_no_exact_total_gives_the_values_of_a_rare_subgroup(by):
-    frame = visits().assign(
-        arm=np.repeat(["Active", "Placebo", "Kuru"], [150, 149, 1]), age=np.resize([30, 41, 57, 68], 300)
-    )
-    keys = {"by": by, "use": ["change", "ward"]}
+def test_no_total_shows_the_neighbours_of_a_quartile_or_a_sum_beyond_its_digits():
+    def run(low, high):
+        values = [*range(20), low, high, *range(26, 46), *np.arange(30) + 50.5]
+        frame = pd.DataFrame({"value": values, "arm": np.repeat(["a", "b"], [42, 30])})
+        result, totals = learned([frame[::3], frame[1::3], frame[2::3]], by="arm")
+        return figures(result.cohort.cells)["a", "value", "", "median"], totals
+
+    (median, one), (_, other) = run(22.3, 22.5), run(22.2, 22.6)
+    assert median == 22.4 and {"quartiles, the result", "means and deviations, the result"} <= set(one)
+    assert all(np.array_equal(one[tag], other[tag]) for tag in one)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by", ["arm", ["smoker", "arm"]])
+def test_everyone_less_the_subgroups_does_not_give_the_value_of_a_rare_one(by):
+    frame = visits(60, 1).assign(arm=np.repeat(["Active", "Placebo", "Kuru"], [30, 29, 1]))
+    frame["change"] *= 1000  # so that its printed digits hide nothing
+    guesses = []
+    for seed in range(4):
+        cohort = described([frame], by=by, use="change", seed=seed).cohort
+        means = [cell.value for cell in cohort.cells if (cell.column, cell.statistic) == ("change", "mean")]
+        guesses.append(60 * means[0] - 30 * means[-2] - 29 * means[-1])
+    assert [group.title for group in cohort.by["arm"]] == ["Active", "Placebo"] and cohort.has_noisy_means
+    assert 0.3 < np.std(guesses) / frame["change"].std() < 3
+
+
+@pytest.mark.slow
+def test_two_deployed_sites_compare_only_totals_with_noise(tmp_path):
+    frame = with_a_rare_cell(1)[["arm", "ward", "age"]]
     with recorded() as messages:
-        cohort = described(shares(frame, 2), **keys).cohort
-    assert [group.title for group in cohort.by["arm"]] == ["Active", "Placebo"]
-    assert not hidden(cohort.cells, column="change")
-    # Everyone, or else the arms, would leave the last row by subtraction. Neither they nor that row are summed exactly.
-    ((_, sums),) = messages.totals("measurements")
-    assert np.flatnonzero(sums[:, 1]).tolist() == [1, 2]
+        cohort = run_as_deployed(
+            site_configs(tmp_path, [frame[::2], frame[1::2]]), {"job": "describe", "by": "arm"}
+        ).cohort
+    assert cohort.has_noisy_counts and cohort.has_noisy_means and not messages.tagged("counts by subgroup")
+    assert (messages.tagged("cells that reach the floor")[0].terms[0] < 0).any()
+    assert (np.diff(messages.tagged("quartiles")[0].terms[0][:8]) > 0).any()  # which no true counts could give
+    errors = cell_errors(frame, "arm", cohort.cells, cohort.quantile_errors)
+    assert errors["counts"] <= 8 and errors["means_in_deviations"] < 0.05 and errors["quartiles_in_deviations"] < 0.25
 
 
 @pytest.mark.parametrize("kind", ["outlier", pytest.param("all but one alike", marks=pytest.mark.slow)])
@@ -88,11 +113,11 @@ def test_a_sum_that_one_row_would_dominate_is_not_taken(kind):
         frame = visits().assign(arm=np.repeat(["Active", "Placebo"], 150))
         frame.loc[:149, "change"] *= kind == "outlier"
         frame.loc[0, "change"] = value
-        return exact_totals(shares(frame, 2), by="arm", use="change", real=["change", f"change={value}"])
+        return learned(shares(frame), by="arm", use="change", real=["change", f"change={value}"])
 
     values = (7000, 7001) if kind == "outlier" else (2.5, 2.5001)
     (result, one), (_, other) = map(run, values)
-    np.testing.assert_allclose(one["measurements"], other["measurements"], atol=1e-9)
+    np.testing.assert_array_equal(one["means and deviations, the result"], other["means and deviations, the result"])
     gaps = hidden(result.cohort.cells, column="change")
     groups = ["Active", "all"] if kind == "outlier" else ["Active"]
     assert gaps == {(group, "", name) for group in groups for name in ("mean", "sd")}

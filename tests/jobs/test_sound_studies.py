@@ -137,3 +137,13 @@ def test_a_site_may_hold_most_of_a_numbered_class(counts):
         pd.DataFrame({"age": random.integers(20, 90, sum(own)), "y": np.repeat(range(len(own)), own)}) for own in counts
     ]
     assert not any(each.stops for each in run_job(frames, {"job": "check", "target": "y", "folds": 0}).findings.found)
+
+
+@pytest.mark.parametrize(("elsewhere", "stops"), [([0, 219, 8, 46], False), ([0, 100, 100, 100], True)])
+def test_a_class_at_one_site_alone_is_another_spelling_unless_the_sites_shares_are_skewed(elsewhere, stops):
+    counts = [[0, 81, 98, 110], [300, 0, 194, 144], elsewhere]
+    classes = [np.repeat(["flu", "cold", "asthma", "none"], own) for own in counts]
+    frames = [pd.DataFrame({"age": np.resize(np.arange(20, 87), len(own)), "cause": own}) for own in classes]
+    findings = run_job(frames, {"job": "check", "target": "cause", "folds": 0}).findings
+    assert any(each.column == "cause" for each in findings.found)
+    assert any(each.stops for each in findings.found) == stops

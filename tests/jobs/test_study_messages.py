@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 from benchmarks.disclosure.wire import recorded
-from benchmarks.study.cohort import cell_errors
 from hedgerow.engines.embedded import run_as_deployed
 from hedgerow.errors import BadInput
 from hedgerow.messages import from_content
@@ -48,24 +47,6 @@ def test_a_partner_sees_the_follow_up_of_a_lone_row_and_the_files_do_not(arm):
     assert all(step["survival"] == round(step["survival"], 2) for step in entry["curves"]["all"]["steps"])
 
 
-@pytest.mark.parametrize("kind", ["spread", "tied", "tied at one site"])
-def test_exact_counts_of_the_subgroups_leave_rows_of_each_at_another_site_in_every_stretch(kind):
-    random = np.random.default_rng(0)
-    values = random.integers(0, 200, 640) if kind == "spread" else np.arange(640) // 80
-    frame = pd.DataFrame({"value": values, "arm": np.resize(["a", "b"], 640)})
-    homes = (np.arange(640) // 2 % 2) * ((kind != "tied at one site") | (frame["arm"] == "a") | (values == 7))
-    with recorded() as messages:
-        cohort = described([frame[homes == home] for home in (0, 1)], by="arm").cohort
-    for reader in (0, 1):
-        sums = messages.tagged("rows beside the quartiles")
-        others = [np.concatenate([each.terms[1 - reader][line] for each in sums]) for line in (1, 2)]
-        assert all((np.diff(np.sort(own), prepend=0) >= 3).all() for own in others)
-    errors = cell_errors(frame, "arm", cohort.cells, cohort.quantile_errors)
-    assert errors["hidden"] == 0 and errors["of_stated"] <= 1
-    if kind == "tied":
-        assert errors["quartiles"] <= 0.501 and cohort.quantile_errors == {"value": 0}
-
-
 @pytest.mark.parametrize(
     "family", ["number", *(pytest.param(each, marks=pytest.mark.slow) for each in FAMILIES if each != "number")]
 )
@@ -85,18 +66,3 @@ def test_a_huge_group_adds_no_more_to_a_regressions_noisy_sums_than_an_average_o
     steps, (level,) = messages.tagged("noisy regression step"), messages.tagged("level of a regression")
     assert len(steps) == 5 and max(each.terms[0][1].max() for each in steps) < 16
     assert level.terms[0][0] == pytest.approx(400 / 201, abs=0.02) and level.terms[1][0] == 200
-
-
-def test_a_subgroup_is_counted_near_its_quartiles_and_has_no_histogram():
-    random = np.random.default_rng(0)
-    died = np.arange(1000) % 5 == 0
-    frame = pd.DataFrame({"value": random.normal(died, 1).round(3), "died": died, "ward": ["a"] * 999 + ["b"]})
-    with recorded() as messages:
-        cohort = described(shares(frame, 2), by="died").cohort
-    counted = np.concatenate(
-        [sum(own[2] for own in each.terms.values()) for each in messages.tagged("rows up to some values")]
-    )
-    rows_off = np.abs(counted[:, None] - [0, 50, 100, 150, 200]).min(axis=1)
-    assert len(counted) <= 23 and np.count_nonzero(rows_off > 10) <= 4
-    errors = cell_errors(frame, "died", cohort.cells, cohort.quantile_errors)
-    assert errors["of_stated"] <= 1 and errors["quartiles_in_deviations"] < 0.1

@@ -72,9 +72,7 @@ class Examiner:
         if total is None:
             return [*self._in_own_values(None), *self._in_own_levels()], []
         column, tallier, sent = self.column, self.tallier, self.tallier.tally()
-        own = tallier.count_rows()
-        rest = self.weight * counts_elsewhere(total.rows - sent.rows, own, self.noise, ordered=column.is_number)
-        own = self.weight * own
+        own, rest = self._here_and_elsewhere(total, sent)
         found = [*self._in_own_values((own, rest) if column.is_number else None), *self._in_own_levels()]
         for criterion, here, everywhere in zip(tallier.equalities, sent.criteria, total.criteria, strict=True):
             found += self._of_criterion(criterion, everywhere - here)
@@ -93,6 +91,19 @@ class Examiner:
         else:
             oddities, sides = self._compare_categories(own, rest)
         return found + [each for each in oddities if not self._is_of_a_flag(each)], sides
+
+    def judge_skew(self, total: ColumnCounts | None) -> tuple[bool, bool]:
+        """Say whether this site's shares of a target's classes are skewed, and whether skew could explain its list."""
+        if total is None or not self.column.is_target or self.column.is_number:
+            return False, False
+        own, rest = self._here_and_elsewhere(total, self.tallier.tally())
+        is_skewed = site_differences.shares_are_skewed(own, rest)
+        return is_skewed, site_differences.may_differ_by_nature(self._levels(), own, rest)
+
+    def _here_and_elsewhere(self, total: ColumnCounts, sent: ColumnCounts) -> tuple[Floats, Floats]:
+        own = self.tallier.count_rows()
+        rest = counts_elsewhere(total.rows - sent.rows, own, self.noise, ordered=self.column.is_number)
+        return self.weight * own, self.weight * rest
 
     def _is_of_a_flag(self, oddity: Oddity) -> bool:
         """A flag has one value by nature, and to call that value missing would wipe it at every site."""

@@ -138,6 +138,9 @@ def _site_findings(
         faults = dict(zip(Kind, flagged.faults[:, place].tolist(), strict=True))
         sides, converted = (flagged.sides[:, :, layer, place].tolist() for layer in (0, 1))
         faulty = _faulty(raised, faults, sides, converted) if column.decisive else set()
+        skewed, unexplained = flagged.skew[:, place]
+        if skewed and not unexplained:  # Where sites hold very unlike shares, one may well have a class to itself.
+            faulty -= set(_OF_CLASSES)
         for kind, sites in _to_name(raised, sides, faulty).items():
             oddities = quoted[kind, name_key(column.name)]
             if sites and kind == Kind.CONSTANT and faults[kind]:  # the other sites' values are sound

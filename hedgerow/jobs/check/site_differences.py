@@ -23,6 +23,7 @@ _USUAL = 0.8  # a site is not odd for always holding what this share of the othe
 _COMMON_LEVEL = 0.05  # of the rows; sites differ in their rarer levels by nature
 _TWO_LEVELS_TWICE = 4  # levels in a network that spells a yes and a no in two ways, whatever their shares
 _MOST_SHARED_LEVELS = 2  # between two spellings of one list, such as "other" and "unknown"
+_THIN = 0.25  # of a level's share at the other sites
 _OWN_SHARE = 0.25  # of a site's rows, in categories that are found nowhere else
 
 
@@ -167,6 +168,25 @@ def is_skewed(own: Floats, rest: Floats) -> bool:
     total = own + rest
     is_thin = common(total) & (own > 0) & (own / own.sum() < total / total.sum() / 2)
     return bool(np.count_nonzero(total) > _TWO_LEVELS_TWICE and is_thin.any())
+
+
+def shares_are_skewed(own: Floats, rest: Floats) -> bool:
+    """Whether a site has far fewer of a level than the others do, among several that it spells as they do.
+
+    >>> shares_are_skewed(np.array([0, 219, 8, 46]), np.array([300, 81, 292, 254]))
+    True
+    """
+    own, rest = (counts[(own > 0) & (rest > 0)] for counts in (own, rest))
+    if len(own) <= _MOST_SHARED_LEVELS:
+        return False
+    is_thin = common(rest) & (own / own.sum() < _THIN * rest / rest.sum())
+    return bool(is_thin.any()) and shares_differ(*(np.bincount(is_thin, counts, 2) for counts in (own, rest)))
+
+
+def may_differ_by_nature(levels: SiteLevels, own: Floats, rest: Floats) -> bool:
+    """Whether a site's classes are words, and it shares enough of them for skew to explain the rest."""
+    is_numbered = any(_CODE.fullmatch(name) for name in levels.names)
+    return not is_numbered and int(np.count_nonzero((own > 0) & (rest > 0))) >= _MOST_SHARED_LEVELS
 
 
 def run_unbroken(names: Sequence[str]) -> bool:

@@ -35,6 +35,8 @@ class OddityFlags:
         By kind and column: whether the site has that oddity, and whether it looks like a fault.
     sides
         By test for camps, side, then whether the site takes that side and whether it looks like a fault, and column.
+    skew
+        By column: whether the site's shares of the classes are skewed, and whether it has a fault that skew cannot be.
     copies
         Whether the site has copies of rows.
     """
@@ -42,6 +44,7 @@ class OddityFlags:
     oddities: Integers
     faults: Integers
     sides: Integers
+    skew: Integers
     copies: int
 
 
@@ -64,7 +67,7 @@ def summarise(
     swapped = list(swapped_classes(task, votes, site.noise(VOTES))) if task is not None and votes else []
     raised, faults = np.zeros((2, len(Kind), len(columns)), np.int64)
     sides = np.zeros((len(camps.TESTS), len(camps.SIDES), 2, len(columns)), np.int64)
-    event_ratios = {}
+    skew, event_ratios = np.zeros((2, len(columns)), np.int64), {}
     for tallier, total in zip(talliers(), totals or (), strict=False):
         if total.statuses is not None:
             own = tallier.count_statuses()
@@ -79,6 +82,8 @@ def summarise(
         event_ratio = event_ratios.get(name_key(column.name), 1.0)
         examiner = Examiner(tallier, _weight_of_a_row(task), noise, real, agreed, event_ratio)
         oddities, taken = examiner.examine(None if totals is None else totals[place])
+        is_skewed, is_natural = examiner.judge_skew(None if totals is None else totals[place])
+        skew[:, place] = is_skewed, not is_natural and any(each.is_fault for each in oddities)
         oddities += [side.oddity for side in taken if side.oddity]
         if not examiner.is_vouched_for:
             oddities += [oddity for oddity in swapped if name_key(oddity.column) == name_key(column.name)]
@@ -91,7 +96,7 @@ def summarise(
     summary = SiteSummary(site.name, tuple(found))
     if task is not None and task.copies is not None:
         summary = _with_counts(summary, task, floor)
-    return summary, OddityFlags(raised, faults, sides, int(summary.copies > 0))
+    return summary, OddityFlags(raised, faults, sides, skew, int(summary.copies > 0))
 
 
 def _weight_of_a_row(task: Task | None) -> float:

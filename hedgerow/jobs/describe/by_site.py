@@ -8,12 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hedgerow.data.encoding import MISSING
 from hedgerow.disclosure.floor import Floor
 from hedgerow.disclosure.published import Publication
-from hedgerow.disclosure.tables import has_quartiles, is_dominated
+from hedgerow.disclosure.tables import fewest_for_quartiles, is_dominated
 from hedgerow.exchange.releases import Release
 from hedgerow.jobs.describe import figures
 from hedgerow.jobs.describe.cohort import Cell
+from hedgerow.jobs.describe.counts import KNOWN, own_counts
 from hedgerow.jobs.describe.lines import Lines
 from hedgerow.jobs.describe.moments import unit_squares
 from hedgerow.jobs.describe.quartiles import SHARES
@@ -56,10 +58,10 @@ def gather_columns(lines: Lines, variables: Sequence[Variable], rounds: bool) ->
         for variable in variables:
             rows, hidden = _count(lines, variable, False), floor.is_small(_count(lines, variable, True))
             if rounds:
-                rows = np.where(rows > 0, site.perturbed(_BEFORE_ROUNDING, rows, variable.name).clip(1), 0)
-            own = figures.figures_of(
-                variable, rows.astype(np.float64), hidden, _statistics(lines, variable, floor), shown
-            )
+                rows[1:] = np.where(rows[1:] > 0, site.perturbed(_BEFORE_ROUNDING, rows[1:], variable.name).clip(1), 0)
+                rows[KNOWN] = rows[1:MISSING].sum()
+            counts = np.where(hidden, np.nan, shown.large_counts(rows))
+            own = figures.figures_of(variable, counts, _statistics(lines, variable, floor))
             cells += figures.as_cells(site.name, variable.name, figures.rounded(own, own))
         return SiteColumn(int(shown.large_counts(len(lines.table))), cells)
 
@@ -71,19 +73,22 @@ def _are_wanted(lines: Lines, variables: Sequence[Variable]) -> bool:
 
 
 def _is_shown(lines: Lines) -> bool:
-    return not why_withheld(lines.site, int(_count(lines, EVERY_ROW, in_units=True).sum()))
+    return not why_withheld(lines.site, int(_count(lines, EVERY_ROW, in_units=True)[KNOWN]))
 
 
 def _count(lines: Lines, variable: Variable, in_units: bool) -> Integers:
-    return np.asarray(lines.count(variable.slots_of(lines.table), variable.slots, in_units)[0])
+    return np.array(own_counts(lines, variable, in_units)[0])
 
 
 def _statistics(lines: Lines, variable: Variable, floor: Floor) -> Floats:
     statistics = np.full(len(figures.STATISTICS), np.nan)
-    values, groups = lines.values(variable.name)[0] if variable.kind == "measurement" else (np.zeros(0), None)
+    if variable.kind != "measurement":
+        return statistics
+    rows = lines.rows_by_value(variable.name)[0]
+    values, groups = lines.numbers(variable.name)[rows], None if lines.groups is None else lines.groups[rows]
     squares = unit_squares(values - np.median(values), groups) if len(values) else values
     if len(values) > 1 and not is_dominated(squares, floor):
         statistics[:2] = values.mean(), (values - np.median(values)).std(ddof=1)
-    if len(values) and has_quartiles(len(squares), floor):
+    if len(squares) >= fewest_for_quartiles(floor):
         statistics[2:] = np.quantile(values, SHARES)
     return statistics

@@ -54,6 +54,8 @@ class Cohort:
         The unit of each column that the files write with one.
     rounded_to
         The counts are multiples of this. It is 1 unless the table has a small cell.
+    has_noisy_counts, has_noisy_means
+        Whether the counts bore noise before they were rounded, as at two deployed sites, and whether some means do.
     """
 
     everyone: Group
@@ -64,6 +66,8 @@ class Cohort:
     quantile_errors: dict[str, float]
     units: dict[str, str] | None = None
     rounded_to: int = 1
+    has_noisy_counts: bool = False
+    has_noisy_means: bool = False
 
     def summary(self) -> Json:
         """Return what `metrics.json` adds to the cells: the groups' sizes and differences, and the quantile errors."""
@@ -84,6 +88,8 @@ class Cohort:
             "sites": {site.name: site.rows for site in self.sites},
             "quantile_errors": self.quantile_errors,
             "rounded_to": self.rounded_to,
+            "has_noisy_counts": self.has_noisy_counts,
+            "has_noisy_means": self.has_noisy_means,
             "hides_figures": any(cell.value is None for cell in self.cells),
         }
 

@@ -1,172 +1,174 @@
-"""Count each variable's slots in each line, so that no total holds a small count or gives one by subtraction.
+"""Count each variable's cells in each line, so that the sites learn each count as it is published and no more.
 
-1. The sites sum noisy counts. A cell that is not shown to be large is *doubtful*.
-2. They learn whether any doubtful cell of the whole table holds a row, and which cells are *spread*: large even without
-   any one site. That site could subtract its own rows from any other cell, and find that nobody else is in it.
-3. If no doubtful cell holds a row, the table is published exactly, so they sum every cell exactly. Otherwise they sum
-   only the parts, and *merge* the cells of a part that are not spread with its largest. The noisy counts then tell
-   about how many rows those held, and give the other lines.
+A variable's *cells* are the rows that have a value (`KNOWN`), and then its slots.
+
+1. The sites learn which cells reach the floor, by secret comparisons.
+2. They learn whether any other cell of the whole table holds a row.
+3. If none does, the table is published exactly, and they sum it. Otherwise they find each large cell's rounded count
+   by further comparisons. A site could subtract its own rows from an exact one, and find that nobody else is there.
 """
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from hedgerow.data.encoding import OTHER
-from hedgerow.disclosure.stretches import large_elsewhere
-from hedgerow.disclosure.tables import count_noisily
+from hedgerow.data.encoding import MISSING, OTHER
+from hedgerow.data.table import Table
+from hedgerow.disclosure.published import Publication
+from hedgerow.disclosure.tables import fewest_for_quartiles, fewest_shown
+from hedgerow.disclosure.witnesses import with_rare_gaps, witnesses
+from hedgerow.exchange.comparisons import count_reached
 from hedgerow.exchange.releases import Release
-from hedgerow.jobs.describe.lines import Lines
+from hedgerow.jobs.describe.lines import MOST_COMPARISONS, Lines
 from hedgerow.jobs.describe.variables import Variable
 from hedgerow.storage.records import Booleans, Floats, Integers, record
 
-
-@record
-class NoisyCounts:
-    """One variable's noisy `rows`, and which cells are `large` and which `doubtful`, all as (lines, slots).
-
-    A cell that is neither is known to be empty.
-    """
-
-    rows: Floats
-    large: Booleans
-    doubtful: Booleans
+KNOWN = 0
+_MOST_SEARCHES = 12  # each leaves at most a quarter of the counts that a cell could have
+_DOUBLINGS = 5 * 2 ** np.arange(28)  # multiples of the rounding, by which a line's size is first judged
 
 
 @record
-class Counts:
-    """What is known of one variable's cells.
+class Cells:
+    """What the first step tells of one variable.
 
     Attributes
     ----------
-    rows, units, hidden
-        The counts, as (lines, slots), and which are not to be shown. The rows are estimates unless the table is exact,
-        and the units are 0 where they were not summed.
-    summed
-        The lines that were summed exactly.
+    large, doubtful
+        Which cells reach the floor, and which are small or empty, as (lines, cells). Any other is known to be empty.
+    units
+        The fewest units that each line may have with a value. Only a measurement has them.
     """
 
-    rows: Floats
+    large: Booleans
+    doubtful: Booleans
     units: Integers
-    hidden: Booleans
-    summed: Booleans
 
 
-def count_with_noise(lines: Lines, variables: Sequence[Variable]) -> list[NoisyCounts]:
-    """Take the first step, in one round."""
-    site = lines.site
+@record
+class _Search:
+    """The least and the greatest multiple of the rounding that each large cell may be shown as."""
 
-    def own(in_units: bool) -> list[Integers]:
-        return [lines.count(each.slots_of(lines.table), each.slots, in_units) for each in variables]
+    low: Integers
+    high: Integers
 
-    def own_slots() -> Booleans:
-        return np.concatenate([np.isin(np.arange(each.slots), each.slots_of(lines.table)) for each in variables])
+    @property
+    def done(self) -> bool:
+        return bool((self.low == self.high).all())
 
-    rows_of_groups = Release("rows by subgroup", "counts", per_row=lines.group_size)
-    (units, large), rows, held = site.together(
-        lambda: count_noisily(site, "counts by subgroup", lines.floor, lambda: own(in_units=True)),
-        lambda: None if lines.groups is None else site.sum(rows_of_groups, lambda: own(in_units=False)),
-        lambda: site.anywhere("columns with gaps or rare values", own_slots),
+
+def own_counts(lines: Lines, variable: Variable, in_units: bool) -> Integers:
+    """Count this site's rows, or its units, in a variable's cells, as (lines, cells)."""
+
+    def count() -> Integers:
+        slots = variable.slots_of(lines.table)
+        known = np.where(slots == variable.slots + MISSING, -1, 0)
+        return np.hstack([lines.count(known, 1, in_units), lines.count(slots, variable.slots, in_units)])
+
+    return lines.site.cached(("cells", variable.name, in_units and lines.groups is not None), count)
+
+
+def find_large_cells(lines: Lines, variables: Sequence[Variable]) -> list[Cells]:
+    """Take the first step, in three rounds."""
+    site, fewest = lines.site, fewest_shown(lines.floor, lines.noise)
+    ends = np.cumsum([1 + each.slots for each in variables])
+    measured = [end - 1 - each.slots for end, each in zip(ends, variables, strict=True) if each.distribution]
+    doublings = Publication.of(lines.floor, noisy=True).least_shown_as(_DOUBLINGS)
+    sizes = np.unique([fewest, fewest_for_quartiles(lines.floor, lines.noise), *doublings[doublings < lines.most_rows]])
+    sizes = sizes[sizes >= fewest]
+
+    def units() -> Integers:
+        return lines.blurred(np.hstack([own_counts(lines, each, in_units=True) for each in variables]), "units")
+
+    def compare(tag: str, places: Sequence[int], limits: Sequence[int]) -> Integers:
+        ones = np.ones(len(lines) * len(places), np.int64)
+        reached = count_reached(site, tag, lambda: units()[:, places].ravel(), np.outer(ones, limits), ones)
+        return reached.reshape(len(lines), len(places))
+
+    def own_cells() -> Booleans:
+        return np.concatenate([_held_cells(lines.table, each) for each in variables])
+
+    is_large, reached, held = site.together(
+        lambda: compare("cells that reach the floor", range(ends[-1]), [fewest]) > 0,
+        lambda: compare("sizes of the subgroups", measured, sizes.tolist()),
+        lambda: site.anywhere("columns with gaps or rare values", own_cells),
     )
-    held_slots = np.split(held, np.cumsum([each.slots for each in variables])[:-1])
-    has_rest = [bool(own[OTHER:].any()) for own in held_slots[: len(lines.by)]]
+    held, fewest_units = np.split(held, ends[:-1]), iter(np.append(0, sizes)[reached].T)
+    has_rest = [bool(own[OTHER:].any()) for own in held[: len(lines.by)]]
     found = []
-    for place, (own_rows, own_large) in enumerate(zip(rows or units, large, strict=True)):
-        possible = _possible(lines, place, held_slots[place], has_rest)
-        found.append(NoisyCounts(own_rows.astype(np.float64), possible & own_large, possible & ~own_large))
+    for place, large in enumerate(np.split(is_large, ends[:-1], axis=1)):
+        possible = _possible(lines, place, held[place], has_rest)
+        own_units = next(fewest_units) if variables[place].distribution else np.zeros(0, np.int64)
+        found.append(Cells(possible & large, possible & ~large, own_units))
     return found
 
 
-def count_exactly(
-    lines: Lines, variables: Sequence[Variable], noisy: Sequence[NoisyCounts]
-) -> tuple[list[Counts], bool]:
-    """Take the other two steps, in two rounds. Also say whether a doubtful cell holds a row."""
-    site = lines.site
+def agree_rounding(lines: Lines, variables: Sequence[Variable], cells: Sequence[Cells]) -> Publication:
+    """Take the second step, in a round at most. A cell of everyone that is doubtful has been shown to hold a row."""
 
-    def own_units() -> list[Integers]:
-        return [lines.count(each.slots_of(lines.table), each.slots, in_units=True) for each in variables]
+    def own() -> Booleans:
+        pairs = zip(variables, cells, strict=True)
+        return np.array([any(own_counts(lines, each, in_units=True)[known.doubtful].any() for each, known in pairs)])
 
-    def own_small() -> Booleans:
-        return np.array([any(own[known.doubtful].any() for own, known in zip(own_units(), noisy, strict=True))])
+    is_small_overall = any(each.doubtful[0].any() for each in cells)
+    return Publication.of(lines.floor, noisy=is_small_overall or bool(lines.site.anywhere("a small cell", own)[0]))
 
-    def own_large() -> list[Integers]:
-        return [own * known.large for own, known in zip(own_units(), noisy, strict=True)]
 
-    (has_small,), spread = site.together(
-        lambda: site.anywhere("a small cell", own_small),
-        lambda: large_elsewhere(site, "large counts at several sites", lines.floor, own_large),
+def count_rows(lines: Lines, variables: Sequence[Variable], cells: Sequence[Cells], shown: Publication) -> list[Floats]:
+    """Take the third step. It gives each variable's counts as they are shown, with NaN for a hidden one."""
+    wanted = np.hstack([each.large for each in cells]) & lines.are_named[:, None]
+
+    def own() -> Integers:
+        return np.asarray(np.hstack([own_counts(lines, each, in_units=False) for each in variables])[wanted])
+
+    def narrow(search: _Search) -> _Search:
+        is_open = search.low < search.high
+        low, high, ones = search.low[is_open, None], search.high[is_open, None], np.ones(is_open.sum(), np.int64)
+        limits = _limits_between(low, high)
+        reached = count_reached(
+            lines.site,
+            "rounded counts",
+            lambda: lines.blurred(own(), "rows", in_rows=True)[is_open],
+            shown.least_shown_as(limits),
+            ones,
+        )
+        ends, narrowed = np.hstack([low, limits, high + 1]), np.array([search.low, search.high])
+        narrowed[:, is_open] = np.take_along_axis(ends, np.column_stack([reached, reached + 1]), axis=1).T - [[0], [1]]
+        return _Search(*narrowed)
+
+    rows = np.where(np.hstack([each.doubtful for each in cells]) & (not shown.is_exact), np.nan, 0)
+    if shown.is_exact:
+        rows[wanted] = lines.site.sum(Release("counts by subgroup", "counts", exact="the published counts"), own)
+    else:
+        start = _Search(*(np.full(wanted.sum(), end) for end in (1, lines.most_rows // shown.step + 1)))
+        rows[wanted] = shown.step * lines.site.loop("rounded counts", narrow, start, _MOST_SEARCHES, shared=True).low
+    return np.split(rows, np.cumsum([1 + each.slots for each in variables])[:-1], axis=1)
+
+
+def _held_cells(table: Table, variable: Variable) -> Booleans:
+    """The cells that hold a row of this site. Someone with a rare cell counts whether or not `--where` keeps them."""
+    slots = variable.slots_of(
+        witnesses(table, variable.name) if variable.levels else with_rare_gaps(table, variable.name)
     )
-    has_doubtful_subgroup = has_small and any(each.doubtful.any() for each in noisy[: len(lines.by)])
-    plans = [_plan(lines, *own, has_small, has_doubtful_subgroup) for own in zip(noisy, spread, strict=True)]
-
-    def own_counts(variable: Variable, plan: _Plan) -> Integers:
-        counted_in = np.where(plan.merged, plan.largest[:, None], np.arange(variable.slots))
-        counted_in = np.where(plan.summed[:, None], counted_in, -1)[lines.of_rows, variable.slots_of(lines.table)]
-        return np.array([lines.count(counted_in, variable.slots, in_units) for in_units in (False, True)])
-
-    release = Release("large counts by subgroup", "counts", exact="the table's counts, once shown to be large")
-    totals = site.sum(release, lambda: [own_counts(*own) for own in zip(variables, plans, strict=True)])
-    return [_completed(lines, *own) for own in zip(totals, noisy, plans, strict=True)], bool(has_small)
+    held = np.isin(np.arange(variable.slots), slots)
+    return np.append(held[:MISSING].any(), held)
 
 
-class _Plan(NamedTuple):
-    """Which lines of one variable are `summed` exactly, and which cells are `merged` with their line's `largest`."""
-
-    summed: Booleans
-    merged: Booleans
-    largest: Integers
-
-
-def _plan(lines: Lines, noisy: NoisyCounts, spread: Booleans, has_small: bool, has_doubtful_subgroup: bool) -> _Plan:
-    spread = spread & noisy.large
-    may_be_largest = np.where(spread.any(axis=1, keepdims=True), spread, noisy.large)
-    largest = np.where(may_be_largest, noisy.rows, -np.inf).argmax(axis=1)
-    merged = (noisy.doubtful | (noisy.large & ~spread)) & has_small
-    merged[np.arange(len(largest)), largest] &= ~noisy.large.any(axis=1)
-    summed = noisy.large.any(axis=1) & (lines.are_parts | (not merged.any() and not has_doubtful_subgroup))
-    return _Plan(summed, merged, largest)
+def _limits_between(low: Integers, high: Integers) -> Integers:
+    """Limits above each `low` and up to its `high`: all if they are few, and else so that a second search will do."""
+    widest, most = int((high - low).max()), max(MOST_COMPARISONS // len(low), 4)
+    count = min(most, widest if widest <= 128 else math.ceil(2 * math.sqrt(widest)))
+    return np.asarray(low - (low - high) * np.arange(1, count + 1) // count)
 
 
 def _possible(lines: Lines, place: int, held: Booleans, has_rest: list[bool]) -> Booleans:
     """The cells that may hold rows. The first variables are the `--by` columns, and two are crossed only once."""
     possible = np.tile(held, (len(lines), 1))
-    possible[np.searchsorted(lines.divisions, np.arange(len(lines.by)) + 1, side="right") - 1] &= np.c_[has_rest] > 0
+    possible[~lines.are_named] &= np.c_[has_rest] > 0
     if place < len(lines.by):
         named = len(lines.by[place].levels)
-        possible[lines.divisions == place + 1] &= np.arange(named + 1)[:, None] == np.arange(len(held)).clip(0, named)
+        is_own_slot = np.arange(named + 1)[:, None] == np.arange(len(held) - 1).clip(0, named)
+        possible[lines.divisions == place + 1] &= np.pad(is_own_slot, ((0, 0), (1, 0)))
         possible[lines.divisions > place + 1] = False
     return possible
-
-
-def _completed(lines: Lines, total: Integers, noisy: NoisyCounts, plan: _Plan) -> Counts:
-    """Fill in, from the noisy counts, what was not summed exactly."""
-    (exact_rows, units), (summed, merged, largest) = total, plan
-    few = _in_merged_cells(exact_rows, noisy, plan)
-    rows = np.where(summed[:, None], exact_rows + few, noisy.rows.clip(0) * (noisy.large | merged))
-    rows[summed, largest[summed]] -= few[summed].sum(axis=1)
-    hidden = (merged & noisy.doubtful) | lines.floor.is_small(units)
-    if not summed[0] and lines.by:
-        # The parts give everyone's count more closely than its own noisy count does, unless several are estimates.
-        is_estimate = merged | (merged.any(axis=1, keepdims=True) & (np.arange(rows.shape[1]) == largest[:, None]))
-        parts = lines.are_parts
-        rows[0] = np.where(is_estimate[parts].sum(axis=0) > 2, noisy.rows[0], rows[parts].sum(axis=0))
-        hidden[0] &= ~(noisy.large & ~hidden)[parts].any(axis=0)
-    return Counts(np.maximum(rows, noisy.large), units, hidden, summed)
-
-
-def _in_merged_cells(exact_rows: Integers, noisy: NoisyCounts, plan: _Plan) -> Floats:
-    """Estimate the rows of each merged cell of the lines that were summed.
-
-    Their number is estimated both by their own noisy counts and by what the largest cell holds beyond its noisy count.
-    Clipping each of many cells first would add up to a large bias.
-    """
-    at_largest, cells = (np.arange(len(plan.largest)), plan.largest), plan.merged.sum(axis=1)
-    by_own, by_largest = (noisy.rows * plan.merged).sum(axis=1), (exact_rows - noisy.rows)[at_largest]
-    in_all = np.maximum(np.minimum((by_own + cells * by_largest) / (1 + cells), exact_rows[at_largest] - 1), 0)
-    # The large cells keep their own estimates, and the doubtful ones share what is left.
-    shift = (in_all - by_own) / np.maximum(cells, 1)
-    large = np.maximum(noisy.rows + shift[:, None], 1) * (plan.merged & noisy.large)
-    each = np.maximum(noisy.rows, 1e-9) * (plan.merged & noisy.doubtful)
-    shares = each / np.maximum(each.sum(axis=1, keepdims=True), 1e-9)
-    return np.asarray(large + np.maximum(in_all - large.sum(axis=1), 0)[:, None] * shares)

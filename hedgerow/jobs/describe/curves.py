@@ -222,13 +222,6 @@ def curve_warnings(name: str, entry: Json, untimed: int, by: Subgroups, floor: i
         warnings.append(
             f"No row of {listing(ended)} is followed to a {name!r} of {horizon:g}, so it has no survival there."
         )
-    bounded = [group for group, curve in curves.items() if curve["horizon_between"]]
-    if bounded:
-        warnings.append(
-            f"For {listing(bounded)}, survival at a {name!r} of {horizon:g} is given as two bounds that its estimate "
-            f"lies between, since the estimate would give a count of events under min-category-count={floor}. They are "
-            "no confidence interval. A later --horizon may have an estimate."
-        )
     return warnings
 
 
@@ -288,14 +281,15 @@ class _KaplanMeier:
         has_every_event = not self.counts[EVENTS, cuts[-1] :].any()
         followed = grid.risk_times[floor.is_large(units_at)].tolist() if has_every_event else []
         at_horizon = next((step for step in steps if step["time"] == grid.horizon), None)
-        is_suppressed = reaches_horizon and at_horizon is None
+        if reaches_horizon and at_horizon is None:  # A few events precede it, which no step may count.
+            at_horizon = self._step(0, int(np.searchsorted(grid.edges, grid.horizon)) + 1)
+            at_horizon |= {"events": None, "censored": None}
         return {
             "rows": self._count(self.counts.sum()),
             "events": self._events(cuts[-1]),
             "median_between": self._median(cuts),
             "reaches_horizon": reaches_horizon,
             "at_horizon": at_horizon,
-            "horizon_between": self._bounds_at_horizon(steps[0]) if is_suppressed else None,
             "at_risk": [self._at_risk(tick) for tick in grid.ticks],
             "followed_until": max([0.0, *followed, *(step["time"] for step in steps)]),
             "steps": steps,
@@ -345,12 +339,6 @@ class _KaplanMeier:
             cuts = safe_among(self._first_below(levels.tolist()))
             falls -= falls // 25
         return cuts
-
-    def _bounds_at_horizon(self, first_step: Json) -> list[float]:
-        """Bound survival at a horizon that only a few events precede, in a way that does not tell how many."""
-        at_risk = None if self.division.in_groups else self._at_risk(self.grid.horizon)
-        lowest = 1 - self.shown.most_hidden / (at_risk - self.shown.step // 2) if at_risk else 0.0
-        return [max(first_step["survival"], math.floor(100 * lowest) / 100), 1.0]
 
     def _is_gap(self, start: int, end: int) -> bool:
         """Whether the curve falls far within a step, and not all at once at its end."""

@@ -5,41 +5,36 @@ import math
 import numpy as np
 
 from hedgerow.data.encoding import MISSING, OTHER
-from hedgerow.disclosure.published import Publication
 from hedgerow.jobs.describe.cohort import QUANTILES, Cell, Figures, decimals_for
 from hedgerow.jobs.describe.variables import Variable
-from hedgerow.storage.records import Booleans, Floats
+from hedgerow.storage.records import Floats
 
 STATISTICS = ("mean", "sd", *QUANTILES)
 _MORE_DECIMALS = 2  # for a mean that would otherwise keep fewer than two digits
 
 
-def figures_of(variable: Variable, rows: Floats, hidden: Booleans, statistics: Floats, shown: Publication) -> Figures:
+def figures_of(variable: Variable, counts: Floats, statistics: Floats) -> Figures:
     """Work out one group's figures of a variable. Its statistics are not yet rounded.
 
     Parameters
     ----------
     variable
         The column.
-    rows, hidden
-        The group's rows in each slot, and which of those counts are small or may be.
+    counts
+        The group's rows with a value and then in each slot, as they are shown, with NaN for a hidden count.
+        Percentages, and the statistics of codes, follow from these, since they would otherwise give the exact ones.
     statistics
         If it is a measurement, its `STATISTICS`, with NaN for any that is not to be shown.
-    shown
-        How the run shows its counts. Percentages, and the mean of codes, follow from the counts as shown.
     """
-    counts = np.where(hidden, np.nan, shown.large_counts(rows))
-    has_only_few = hidden[:MISSING].any() and not (counts[:MISSING] > 0).any()
-    known = math.nan if has_only_few else float(shown.large_counts(rows[:MISSING].sum()))
-    if variable.kind == "codes":
-        is_whole = not hidden[:MISSING].any() and not rows[OTHER]
-        if is_whole and known:
-            statistics = _of_codes(np.array(variable.keys), counts[:OTHER], rows[:OTHER])
-    figures = {("", "count"): known, ("", "missing"): counts[MISSING]}
+    known, slots = counts[0], counts[1:]
+    whole = np.nansum(slots[:MISSING])
+    if variable.kind == "codes" and whole and whole == slots[:OTHER].sum() and slots[OTHER] == 0:
+        statistics = _of_codes(np.array(variable.keys), slots[:OTHER])
+    figures = {("", "count"): known, ("", "missing"): slots[MISSING]}
     if variable.kind in ("codes", "measurement"):
         figures |= {("", name): value for name, value in zip(STATISTICS, statistics, strict=True)}
-    for level, count in zip(variable.levels, counts, strict=False):
-        figures |= {(level, "count"): count, (level, "percent"): min(100 * count / known, 100) if known else math.nan}
+    for level, count in zip(variable.levels, slots, strict=False):
+        figures |= {(level, "count"): count, (level, "percent"): 100 * count / whole if whole else math.nan}
     return {key: float(value) if math.isfinite(value) else None for key, value in figures.items()}
 
 
@@ -48,14 +43,29 @@ def rounded(figures: Figures, everyone: Figures) -> Figures:
     if ("", "mean") not in figures:
         return figures
     mean, deviation, _, first, third = (figures["", name] or 0.0 for name in STATISTICS)
-    decimals = decimals_for(deviation, everyone["", "sd"] or 0.0, otherwise=decimals_for(mean))
-    of_mean = int(np.clip(decimals_for(mean), decimals, decimals + _MORE_DECIMALS))
-    of_quartiles = decimals_for(third - first, (everyone["", "q3"] or 0.0) - (everyone["", "q1"] or 0.0), otherwise=2)
-    places = dict(zip(STATISTICS, (of_mean, decimals, *[of_quartiles] * len(QUANTILES)), strict=True))
+    of_moments = moment_decimals(mean, deviation, everyone["", "sd"] or 0.0)
+    of_quartiles = quartile_decimals(third - first, (everyone["", "q3"] or 0.0) - (everyone["", "q1"] or 0.0))
+    places = dict(zip(STATISTICS, (*of_moments, *[of_quartiles] * len(QUANTILES)), strict=True))
     return {
-        (level, name): value if value is None or name not in places else _half_up(value, places[name])
+        (level, name): value if value is None or name not in places else half_up(value, places[name])
         for (level, name), value in figures.items()
     }
+
+
+def moment_decimals(mean: float, deviation: float, deviation_of_all: float) -> tuple[int, int]:
+    """Give the decimals of a group's mean and of its deviation."""
+    decimals = decimals_for(deviation, deviation_of_all, otherwise=decimals_for(mean))
+    return int(np.clip(decimals_for(mean), decimals, decimals + _MORE_DECIMALS)), decimals
+
+
+def quartile_decimals(between: float, between_of_all: float) -> int:
+    """Give the decimals of a group's quartiles, from the range between them and that of all the rows."""
+    return decimals_for(between, between_of_all, otherwise=2)
+
+
+def half_up(value: float, decimals: int) -> float:
+    """Round a figure, with a half going up."""
+    return round(float(value) + 1e-9 * 10.0 ** -int(decimals), int(decimals)) + 0.0
 
 
 def as_cells(group: str, column: str, figures: Figures) -> list[Cell]:
@@ -63,14 +73,9 @@ def as_cells(group: str, column: str, figures: Figures) -> list[Cell]:
     return [Cell(group, column, level, statistic, value) for (level, statistic), value in figures.items()]
 
 
-def _half_up(value: float, decimals: int) -> float:
-    return round(value + 1e-9 * 10.0**-decimals, decimals) + 0.0
-
-
-def _of_codes(values: Floats, shown: Floats, rows: Floats) -> Floats:
-    """A mean would give the counts, so it is that of the counts as `shown`. The quartiles are those of the `rows`."""
-    mean = np.average(values, weights=shown)
-    deviation = math.sqrt(shown @ (values - mean) ** 2 / (shown.sum() - 1)) if shown.sum() > 1 else math.nan
+def _of_codes(values: Floats, rows: Floats) -> Floats:
+    mean = np.average(values, weights=rows)
+    deviation = math.sqrt(rows @ (values - mean) ** 2 / (rows.sum() - 1)) if rows.sum() > 1 else math.nan
     positions = np.array(list(QUANTILES.values())) * (rows.sum() - 1)
     below, above = (values[np.searchsorted(np.cumsum(rows), way(positions), "right")] for way in (np.floor, np.ceil))
     return np.array([mean, deviation, *(below + positions % 1 * (above - below))])

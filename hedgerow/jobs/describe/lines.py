@@ -1,23 +1,29 @@
 """The groups of rows that the cohort table has figures of, which are called its *lines*.
 
 The first line is everyone. Each `--by` column then *divides* the rows into a line for each of its named values, and a
-last one for the rest, which is never shown. The lines of the first `--by` column, or else everyone, are the *parts*. In
-a table with a small cell only they are summed exactly, since two exact totals of nearly the same rows could be
-subtracted.
+last one for the rest, which is never shown. The lines of the first `--by` column, or else everyone, are the *parts*.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from hedgerow.data.rows import numbers_of
 from hedgerow.data.table import Table
-from hedgerow.disclosure.floor import Floor, Groups, count_units
+from hedgerow.disclosure.floor import Floor, Groups, count_units, group_sizes
+from hedgerow.exchange.comparisons import blurred, is_exposed
+from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.describe.variables import Variable
 from hedgerow.storage.records import Booleans, Floats, Integers
+
+T = TypeVar("T")
+MOST_COMPARISONS = 2**20  # in one round, of one kind of figure
+_FEWEST_PIECES, _MOST_PIECES = 32, 256
+_UNITS = Release("counts by subgroup", "counts", per_row=1)
 
 
 @dataclass(frozen=True)
@@ -30,8 +36,10 @@ class Lines:
         This site, its rows, and each row's group if the run has groups.
     by
         The `--by` columns.
-    group_size
-        The rows in the network's mean group, by which the noise on a sum over rows is scaled.
+    group_size, most_rows
+        About the rows in the network's mean group, and a bound on all its rows.
+    measurements
+        The number of the table's measurements.
     """
 
     site: Site
@@ -39,6 +47,8 @@ class Lines:
     groups: Groups
     by: Sequence[Variable]
     group_size: float
+    most_rows: int
+    measurements: int
 
     @property
     def floor(self) -> Floor:
@@ -54,6 +64,28 @@ class Lines:
     def are_parts(self) -> Booleans:
         """Which lines are the parts."""
         return np.asarray(self.divisions == min(len(self.by), 1))
+
+    @property
+    def are_named(self) -> Booleans:
+        """Which lines are not the rest of a `--by` column."""
+        return np.append(True, np.diff(self.divisions[1:], append=0) == 0)
+
+    @property
+    def pieces(self) -> int:
+        """How many pieces one search may cut a bracket into. A wide table has fewer, and so takes more rounds."""
+        return int(np.clip(MOST_COMPARISONS // max(len(self) * self.measurements, 1), _FEWEST_PIECES, _MOST_PIECES))
+
+    @property
+    def noise(self) -> float:
+        """The noise on a count of units before it is compared. There is none where the comparisons are secret."""
+        return self.site.noise(_UNITS) * (is_exposed(self.site) and self.floor.is_small(1))
+
+    def blurred(self, counts: T, draw: str, in_rows: bool = False) -> T:
+        """Add this site's share of that `noise` to some counts. For counts of rows, it follows its largest group."""
+        if not self.noise:
+            return counts
+        largest = group_sizes(self.groups).max(initial=1) if in_rows and self.groups is not None else 1
+        return blurred(self.site, replace(_UNITS, per_row=float(largest)), counts, draw)
 
     def __len__(self) -> int:
         return len(self.divisions)
@@ -75,9 +107,12 @@ class Lines:
         counts = sum(count_units(own, len(self) * size, self.groups if in_units else None) for own in cells)
         return np.reshape(counts, (len(self), size))
 
-    def values(self, name: str) -> list[tuple[Floats, Groups]]:
-        """Give each line's values of a measurement in increasing order, with their groups."""
-        numbers = numbers_of(self.table, name)
+    def numbers(self, name: str) -> Floats:
+        """Give each row's value of a measurement."""
+        return numbers_of(self.table, name)
+
+    def rows_by_value(self, name: str) -> list[Integers]:
+        """Give each line's rows that have a value of a measurement, in increasing order of that value."""
+        numbers = self.numbers(name)
         order = np.argsort(numbers)[: np.count_nonzero(~np.isnan(numbers))]
-        chosen = [order[self.of_rows[division, order] == line] for line, division in enumerate(self.divisions)]
-        return [(numbers[rows], None if self.groups is None else self.groups[rows]) for rows in chosen]
+        return [order[self.of_rows[division, order] == line] for line, division in enumerate(self.divisions)]

@@ -1,37 +1,37 @@
 """Make the cohort table and the survival curves.
 
-Three rounds settle the variables. Three more take the steps of `counts.py` and find about where the quartiles lie. The
-last three take those of `moments.py`, beside the rest of `quartiles.py` and the sites' own columns. A table without a
-small cell takes a few more for its exact quartiles. A follow-up time is counted beside all that, as `curves.py` says.
+Three rounds settle the variables. Three more find the large cells and the fences of `moments.py`, and one says whether
+the table is rounded. Then the counts, the means and the quartiles are found side by side, mostly in six rounds. A
+follow-up time is counted beside all that, as `curves.py` says.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
+from hedgerow.counting.distributions import Distribution
 from hedgerow.data.cells import value_key
-from hedgerow.data.encoding import OTHER
 from hedgerow.data.left_out import list_left_out
 from hedgerow.data.rows import groups_of
 from hedgerow.data.schema import Schema
 from hedgerow.data.table import Table
 from hedgerow.disclosure.floor import Groups
 from hedgerow.disclosure.published import Publication
-from hedgerow.disclosure.tables import has_quartiles
+from hedgerow.disclosure.tables import fewest_for_quartiles
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
 from hedgerow.jobs.describe import by_site, counts, figures
 from hedgerow.jobs.describe.by_site import SiteColumn
 from hedgerow.jobs.describe.cohort import EVERYONE, Cell, Cohort, Figures, Group
-from hedgerow.jobs.describe.counts import Counts
+from hedgerow.jobs.describe.counts import KNOWN
 from hedgerow.jobs.describe.curves import CurveCounter, curve_warnings, draw_curves
 from hedgerow.jobs.describe.lines import Lines
-from hedgerow.jobs.describe.moments import MomentCounter
-from hedgerow.jobs.describe.quartiles import Cumulative, QuartileCounter, Quartiles
+from hedgerow.jobs.describe.moments import MomentCounter, Moments
+from hedgerow.jobs.describe.quartiles import QuartileCounter, Quartiles
 from hedgerow.jobs.describe.variables import EVERY_ROW, Variable, agree_variables
 from hedgerow.jobs.results import JobResult
 from hedgerow.jobs.schema.columns import ColumnPlan
@@ -39,6 +39,7 @@ from hedgerow.jobs.schema.limits import Limits
 from hedgerow.storage.records import Floats, record
 
 T = TypeVar("T")
+_MARGIN = 10  # deviations of its noise, by which the count of rows is never short
 
 
 def describe_cohort(site: Site, table: Table, plan: ColumnPlan, limits: Limits) -> JobResult:
@@ -51,15 +52,16 @@ def describe_cohort(site: Site, table: Table, plan: ColumnPlan, limits: Limits) 
     """
     groups, floor = site.cached("groups", lambda: groups_of(table)), table.settings.min_category_count
     curves = [CurveCounter(site, table, groups, name) for name in plan.targets]
-    variables, group_size, *follow_ups = site.together(
+    variables, (group_size, most_rows), *follow_ups = site.together(
         lambda: site.shared(agree_variables, site, table, groups, plan, limits),
-        lambda: site.shared(_mean_group_size, site, groups),
+        lambda: site.shared(_measure_table, site, table, groups),
         *(partial(site.shared, curve.agree_grid) for curve in curves),
     )
     if not variables.columns and not curves:
         raise BadInput(f"No column is left to describe.{list_left_out(variables.left_out)}")
 
-    lines = Lines(site, table, groups, variables.columns[: variables.by], group_size)
+    measurements = sum(each.kind == "measurement" for each in variables.columns)
+    lines = Lines(site, table, groups, variables.columns[: variables.by], group_size, most_rows, measurements)
     totals, *curve_counts = site.together(
         lambda: site.shared(_TableCounter(lines, variables.columns).count),
         *(partial(curve.count, own.grid, lines.by) for curve, own in zip(curves, follow_ups, strict=True)),
@@ -85,12 +87,12 @@ def describe_cohort(site: Site, table: Table, plan: ColumnPlan, limits: Limits) 
     return site.shared(publish)
 
 
-def _mean_group_size(site: Site, groups: Groups) -> float:
-    if groups is None:
-        return 1.0
-    release = Release("rows and groups", "counts", exact="the size of the whole table")
-    rows, units = site.sum(release, lambda: (len(groups), len(np.unique(groups))))
-    return max(rows / max(units, 1), 1.0)
+def _measure_table(site: Site, table: Table, groups: Groups) -> tuple[float, int]:
+    """About the rows in the network's mean group, and a bound on all its rows."""
+    release = Release("rows and groups", "counts", per_row=1)
+    rows, units = site.sum(release, lambda: (len(table), len(table if groups is None else np.unique(groups))))
+    group_size = 1.0 if groups is None else max(rows / max(units, 1), 1.0)
+    return group_size, int(max(rows, 0) + _MARGIN * site.noise(release))
 
 
 @record
@@ -100,18 +102,18 @@ class _Totals:
     Attributes
     ----------
     counts
-        Each variable's counts, and last those of `EVERY_ROW`.
+        Each variable's counts as they are shown, and last those of `EVERY_ROW`.
     shown
-        How they are shown.
+        How they are rounded.
     moments, quartiles
         Each measurement's, by its name.
     site_columns
         What each site shows of its own.
     """
 
-    counts: list[Counts]
+    counts: list[Floats]
     shown: Publication
-    moments: dict[str, Floats]
+    moments: dict[str, Moments]
     quartiles: dict[str, Quartiles]
     site_columns: dict[str, SiteColumn | None]
 
@@ -125,53 +127,42 @@ class _TableCounter:
 
     def count(self) -> _Totals:
         lines, site, variables = self.lines, self.lines.site, [*self.columns, EVERY_ROW]
-        measured = {
-            place: QuartileCounter(lines, variable.name, variable.distribution)
-            for place, variable in enumerate(variables)
-            if variable.distribution is not None
-        }
+        measured = [(place, each.name, each.distribution) for place, each in enumerate(variables) if each.distribution]
+        summers = [MomentCounter(lines, name, distribution) for _, name, distribution in measured]
 
-        def each_measurement(step: Callable[..., T]) -> dict[int, T]:
-            done = site.together(*(partial(site.shared, step, *each) for each in measured.items()))
-            return dict(zip(measured, done, strict=True))
+        def side_by_side(steps: Iterable[Callable[[], T]]) -> list[T]:
+            return site.together(*(partial(site.shared, step) for step in steps))
 
-        noisy, wide, rounds_sites = site.together(
-            lambda: site.shared(counts.count_with_noise, lines, variables),
-            lambda: each_measurement(lambda _, counter: counter.count_widely()),
+        cells, fences, rounds_sites = site.together(
+            lambda: site.shared(counts.find_large_cells, lines, variables),
+            lambda: side_by_side(each.fences for each in summers),
             lambda: by_site.must_round(lines, self.columns),
         )
+        fenced = list(zip(summers, fences, [cells[place] for place, _, _ in measured], strict=True))
 
-        def closer(known: dict[int, list[Cumulative]]) -> dict[int, list[Cumulative]]:
-            return each_measurement(lambda at, counter: counter.count_closely(known[at], noisy[at].rows[:, OTHER]))
+        def quartiles_of(place: int, name: str, distribution: Distribution) -> Quartiles:
+            has_enough = cells[place].units >= fewest_for_quartiles(lines.floor, lines.noise)
+            return QuartileCounter(lines, name, distribution).find(has_enough & lines.are_named)
 
-        (exact, has_small), near = site.together(
-            lambda: site.shared(counts.count_exactly, lines, variables, noisy), lambda: closer(closer(wide))
+        def the_rest() -> list[Any]:
+            shown, dominated = site.together(
+                lambda: site.shared(counts.agree_rounding, lines, variables, cells),
+                lambda: side_by_side(partial(MomentCounter.dominated, *each) for each in fenced),
+            )
+            known = [(*each, own) for each, own in zip(fenced, dominated, strict=True)]
+            return site.together(
+                lambda: site.shared(counts.count_rows, lines, variables, cells, shown),
+                lambda: shown,
+                lambda: side_by_side(partial(MomentCounter.summarise, *each, shown) for each in known),
+                lambda: by_site.gather_columns(lines, self.columns, rounds_sites or not shown.is_exact),
+            )
+
+        quartiles, (rows, shown, moments, site_columns) = site.together(
+            lambda: side_by_side(partial(quartiles_of, *each) for each in measured), the_rest
         )
-
-        def summarise(place: int, counter: QuartileCounter) -> Floats:
-            medians = site.shared(counter.medians, near[place], noisy[place].rows[:, OTHER])
-            moments = MomentCounter(lines, counter.name, counter.distribution, medians, counter.spread)
-            return moments.summarise(exact[place], site.shared(moments.dominated, site.shared(moments.fences)))
-
-        shown = Publication.of(lines.floor, *(each.units for each in exact), noisy=has_small)
-
-        def quartiles_of(place: int, counter: QuartileCounter) -> Quartiles:
-            rows, is_hidden = exact[place].rows[:, OTHER], exact[place].hidden[:, OTHER]
-            units = exact[place].units[:, OTHER]
-            units = np.where(units > 0, units, rows / lines.group_size)
-            wanted = ~is_hidden & has_quartiles(np.minimum(rows, units), lines.floor)
-            close = site.shared(counter.count_closely, near[place], rows)
-            found = counter.settle(close, rows, wanted) if shown.is_exact else counter.estimate(close, rows)
-            return Quartiles(*(np.where(wanted[:, None], each, np.nan) for each in (found.values, found.errors)))
-
-        moments, quartiles, site_columns = site.together(
-            lambda: each_measurement(summarise),
-            lambda: each_measurement(quartiles_of),
-            lambda: by_site.gather_columns(lines, self.columns, rounds_sites or not shown.is_exact),
-        )
-        names = [variables[place].name for place in measured]
-        moments, quartiles = (dict(zip(names, each.values(), strict=True)) for each in (moments, quartiles))
-        return _Totals(exact, shown, moments, quartiles, site_columns)
+        names = [name for _, name, _ in measured]
+        moments, quartiles = (dict(zip(names, each, strict=True)) for each in (moments, quartiles))
+        return _Totals(rows, shown, moments, quartiles, site_columns)
 
 
 @dataclass(frozen=True)
@@ -195,10 +186,8 @@ class _WrittenTable:
             is_plain = len(by) == 1 and EVERYONE not in map(value_key, column.levels)
             for line, level in zip(np.flatnonzero(self.lines.divisions == division), column.levels, strict=False):
                 names[int(line)] = level if is_plain else f"{column.name}={level}", level
-        rows = self.shown.large_counts(sizes.rows[:, OTHER])
-        return {
-            line: Group(*own, None if sizes.hidden[line, OTHER] else int(rows[line])) for line, own in names.items()
-        }
+        rows = [None if np.isnan(size) else int(size) for size in sizes[:, KNOWN]]
+        return {line: Group(*own, rows[line]) for line, own in names.items()}
 
     def cells(self, are_rounded: bool) -> list[Cell]:
         """Every group's cells. A `--by` column has none in its own subgroups, or in those of a later one."""
@@ -228,11 +217,15 @@ class _WrittenTable:
             site_cells=[cell for own in sites.values() if own is not None for cell in own.cells],
             quantile_errors=errors,
             rounded_to=self.shown.step,
+            has_noisy_counts=bool(self.lines.noise) and not self.shown.is_exact,
+            has_noisy_means=any(own.is_noisy for own in self.totals.moments.values()),
         )
 
     def _figures(self, place: int, line: int) -> Figures:
         variable, own, totals = self.columns[place], self.totals.counts[place], self.totals
         statistics = np.full(len(figures.STATISTICS), np.nan)
         if variable.name in totals.moments:
-            statistics = np.append(totals.moments[variable.name][line], totals.quartiles[variable.name].values[line])
-        return figures.figures_of(variable, own.rows[line], own.hidden[line], statistics, self.shown)
+            statistics = np.append(
+                totals.moments[variable.name].values[line], totals.quartiles[variable.name].values[line]
+            )
+        return figures.figures_of(variable, own[line], statistics)
