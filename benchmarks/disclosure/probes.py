@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -26,9 +27,12 @@ from hedgerow.exchange import blinding, masks
 from hedgerow.jobs.describe import figures
 from hedgerow.jobs.results import RunResult
 from hedgerow.node.keyring import Keyring
+from hedgerow.storage.records import Floats
 
 BY_CHANCE = 0.01  # for the test that more members are matched than people who were left out
 MATCHED_ROWS = 330  # of a table. A few rows hide one another least, and are the quickest to move.
+PACKED_PEOPLE = 12
+_REGRESSION = {"method": "glm", "outcome": "number", "site-effects": "none", "folds": 0}
 
 
 class Read(NamedTuple):
@@ -98,38 +102,72 @@ def _lone_values(column: pd.Series) -> list[float]:
     return lone[(lone - column.median()).abs().sort_values().index].tolist()
 
 
-def second_run(study: Study, defended: bool) -> Read:
-    """Subtract two regressions, the second with one person's cholesterol as `--missing`. The defence is the memory.
+def _sums_of_targets(result: RunResult, names: list[str], rows: int, covariate_sum: float) -> Floats:
+    """A regression's line passes through the means, so its estimates give the sum of each of its targets."""
+    estimates = [[term["estimate"] for term in result.metrics["coefficients"][name]["terms"]] for name in names]
+    return np.array(estimates) @ [rows, covariate_sum]
 
-    A regression's line passes through the means, so its estimates give the sum of each of its targets.
-    """
+
+def second_run(study: Study, defended: bool) -> Read:
+    """Subtract two regressions, the second with one person's cholesterol as `--missing`. The defence is the memory."""
     wanted = ["age", "thalach", "trestbps"]
     rows = study.rows[["chol", *wanted]].dropna().query("chol > 0")
     value = _lone_values(rows["chol"])[0]
-    config = {"method": "glm", "outcome": "number", "target": wanted, "site-effects": "none", "folds": 0}
+    config = _REGRESSION | {"target": wanted}
     results = _runs(rows, {"allow-singling-out": not defended}, config, config | {"missing": f"chol={value:g}"})
     if isinstance(results[1], str):
         return Read(0, len(wanted))
     first, second = (
-        np.array([[term["estimate"] for term in own.metrics["coefficients"][name]["terms"]] for name in wanted])
-        @ [len(rows) - gone, rows["chol"].sum() - gone * value]
+        _sums_of_targets(own, wanted, len(rows) - gone, rows["chol"].sum() - gone * value)
         for gone, own in enumerate(results)
     )
     truth = rows.loc[rows["chol"] == value, wanted].to_numpy()
     return Read(int((np.abs(first - second - truth) < 0.5).sum()), len(wanted))
 
 
+def _derived_sums(rows: pd.DataFrame, rules: list[str], defended: bool) -> Floats | None:
+    """The exact sums of some derived columns, from a regression of each on age, or None if the sites stop it."""
+    names = [rule.partition("=")[0] for rule in rules]
+    config = _REGRESSION | {"derive": rules, "target": names, "use": "age"}
+    (result,) = _runs(rows, {"allow-singling-out": not defended}, config)
+    return None if isinstance(result, str) else _sums_of_targets(result, names, len(rows), rows["age"].sum())
+
+
+def derived_cell(study: Study, defended: bool) -> Read:
+    """Add one person's pulse to a known column with `--derive`. The defence is that the sites judge its parts."""
+    rows = study.rows[["age", "chol", "thalach"]].dropna().query("chol > 0")
+    value = _lone_values(rows["chol"])[0]
+    sums = _derived_sums(rows, [f"x=chol+thalach*(chol=={value:g})/1000"], defended)
+    truth = rows.loc[rows["chol"] == value, "thalach"].item()
+    return Read(int(sums is not None and abs(1000 * (sums[0] - rows["chol"].sum()) - truth) < 0.5), 1)
+
+
+def derived_outcomes(study: Study, defended: bool) -> Read:
+    """Weigh the outcomes of the dozen highest cholesterols, which the reader knows, and solve the total for them."""
+    rows = study.rows[["age", "chol", TARGET]].dropna().query("chol > 0")
+    rows = rows.assign(sick=pd.factorize(rows[TARGET])[0]).drop(columns=TARGET)
+    limit = rows["chol"].nlargest(PACKED_PEOPLE + 1).iloc[-1]
+    top = rows[rows["chol"] > limit]
+    sums = _derived_sums(rows, [f"x=chol+sick*sqrt(max(chol-{limit:g}, 0))"], defended)
+    if sums is None:
+        return Read(0, len(top))
+    guesses = np.array(list(product((0, 1), repeat=len(top))))
+    fitting = guesses[np.abs(guesses @ np.sqrt(top["chol"] - limit) + rows["chol"].sum() - sums[0]) < 1e-4]
+    return Read(int((fitting == top["sick"].to_numpy()).all(axis=0).sum()) if len(fitting) else 0, len(top))
+
+
 def refusal(study: Study, defended: bool) -> Read:
-    """See whether a refusal tells that someone has a value. The defence is that `--epsilon` reads cells singly."""
+    """See whether a refusal tells that someone has a value. Sites judge such options, and `--epsilon` reads singly."""
     rows, odd = study.rows[["chol", "sex"]].dropna(), {"categories": ["01/02/2020", "13/02/2020"]}
-    config = {"job": "describe"} | (
-        {"epsilon": 1, "codebook": {"columns": {"chol": odd, "sex": odd}}} if defended else {}
-    )
     value = _lone_values(rows["chol"])[0]
     rule, criteria = f"chol:{value:g}=01/02/2020", ["chol>2000-01-01", "sex>2000-01-01"]
-    asked = config | {"recode": [rule]}, config | {"recode": [rule, "sex:0,1=01/02/2020"], "where": criteria}
+    options = [{"recode": [rule]}, {"recode": [rule, "sex:0,1=01/02/2020"], "where": criteria}]
+    asked = [*options, {"where": f"chol!={value:g}"}]
+    if defended:
+        asked += [each | {"epsilon": 1, "codebook": {"columns": {"chol": odd, "sex": odd}}} for each in options]
+    rules, configs = {"allow-singling-out": not defended}, [{"job": "describe"} | each for each in asked]
     held, not_held = (
-        [own if isinstance(own, str) else "" for own in _runs(table, {}, *asked)]
+        [own if isinstance(own, str) else "" for own in _runs(table, rules, *configs)]
         for table in (rows, rows.replace({"chol": {value: value + 0.5}}))
     )
     return Read(int(held != not_held), 1)
@@ -153,7 +191,9 @@ PROBES: dict[str, Callable[[Study, bool], Read]] = {
     "Rows matched to the gradients": partial(made_up_rows, "gradients"),
     "Messages opened with one site's keys": one_sites_keys,
     "Cells of one person, from a second run": second_run,
-    "Values that a private run's refusal tells of": refusal,
+    "One person's cell, from a derived column": derived_cell,
+    "Outcomes of a dozen people, from a derived column": derived_outcomes,
+    "Values that a refusal tells of": refusal,
     "Hidden counts, from a mean's digits": hidden_count,
 }
 

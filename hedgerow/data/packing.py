@@ -41,6 +41,17 @@ def could_pack(derived: Mapping[str, Derivation], summed: Collection[str], times
     ]
 
 
+def weighing(derived: Mapping[str, Derivation], summed: Collection[str]) -> list[str]:
+    """Give the keys of the summed numbers that weigh people by a measurement, as against adding up conditions.
+
+    >>> from hedgerow.data.expressions import derivations
+    >>> derived = derivations(("score=2*(age>=75)+(sbp<90)", "excess=max(chol-400, 0)"))
+    >>> weighing(derived, summed=derived)
+    ['excess']
+    """
+    return [key for key, degree in _of_each(derived, _degree).items() if degree and key in summed]
+
+
 def _of_each(derived: Mapping[str, Derivation], measure: Measure) -> dict[str, float]:
     found: dict[str, float] = {}
     for key, each in derived.items():

@@ -31,3 +31,17 @@ def crowds_among(site: Site, crowd: Crowd, counts: Integers, noise: float, own: 
         release = Release("whether they are enough", "counts", exact="a count up to the floor, if it is likely reached")
         are_crowds[doubtful] = crowd.is_filled(site.sum(release, lambda: crowd.squares(own()[doubtful])))
     return are_crowds
+
+
+def are_few(site: Site, crowd: Crowd, own: Callable[[], Integers], own_flags: Callable[[], Booleans]) -> Booleans:
+    """Say which counts of people are flagged at some site, and are not shown to be a crowd, in a round or two."""
+    release = Release("people whom an option picks out", "counts", per_row=1)
+    noise = site.noise(release)
+
+    def own_counts() -> Integers:
+        return crowd.vouch(own(), noise)
+
+    counts, is_used = site.together(
+        lambda: site.sum(release, own_counts), lambda: site.anywhere("options that pick people out", own_flags)
+    )
+    return np.asarray(is_used & ~crowds_among(site, crowd, counts, noise, own_counts))

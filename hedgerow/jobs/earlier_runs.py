@@ -42,7 +42,7 @@ from hedgerow.exchange.site import Site
 from hedgerow.jobs.contributors import Contribution
 from hedgerow.jobs.crowds import crowds_among
 from hedgerow.jobs.marks import Marks, columns_with_tiny_subgroups
-from hedgerow.jobs.parts import Parts
+from hedgerow.jobs.parts import FEWEST_WEIGHED, Parts
 from hedgerow.jobs.subgroups import by_columns
 from hedgerow.storage.records import Booleans, Integers, record
 
@@ -400,9 +400,9 @@ class _Comparison:
                 "expit or a high power, or as a follow-up time that is more than an end less a start."
             )
             raise self._stop_for(risk, f"Simplify it, or use its bands from cut. {_APPROVAL}")
+        names = listing(each.name for each in self.table.remarks.derived.values())
         picks_out, is_in_own_table = self.site.once(parts.judge, self.site, self.crowd, subgroups)
         if picks_out:
-            names = listing(each.name for each in self.table.remarks.derived.values())
             risk = (
                 f"--derive {names} picks out a few people, perhaps fewer than {self.crowd.least} or nobody, or "
                 "else one site: by a comparison or a limit, by a term that is far larger for them than for others, or "
@@ -410,6 +410,12 @@ class _Comparison:
             )
             way_out = "Check the spelling of its values, move its limits, or leave it out."
             raise self._stop_for(risk, f"{way_out} {_APPROVAL}")
+        if self.site.once(parts.weigh_few, self.site, self.crowd):
+            risk = (
+                f"--derive {names} has a limit or a condition that sets the measurements of fewer than about "
+                f"{FEWEST_WEIGHED} people apart. An exact total of so few could be solved for each of them."
+            )
+            raise self._stop_for(risk, f"Move its limits, or use bands from cut. {_APPROVAL}")
         return is_in_own_table
 
     def judge_curves(self, subgroups: Mapping[str, tuple[Integers, int]], follow_ups: Sequence[str]) -> None:

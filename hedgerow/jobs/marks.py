@@ -12,7 +12,7 @@ must be on a crowd even if it is on nobody, so that the stop is no answer. A cod
 The marked people are counted in the whole file, before the criteria, so that the answer decides nothing.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
@@ -28,9 +28,8 @@ from hedgerow.disclosure.differences import Crowd
 from hedgerow.disclosure.floor import count_units
 from hedgerow.errors import BadInput
 from hedgerow.exchange.protocol import digest_of
-from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.crowds import crowds_among
+from hedgerow.jobs.crowds import are_few
 from hedgerow.jobs.inclusion import before_criteria, units_among
 from hedgerow.storage.records import Booleans, Integers
 
@@ -134,8 +133,8 @@ class Marks:
         def own_counts() -> Integers:
             return np.array([units_among(whole, each.holders(whole)[0]) for each in self.marks])
 
-        are_few = _are_few(site, crowd, own_counts, lambda: np.array([each.holders(whole)[1] for each in self.marks]))
-        return sorted({each.option for each, few in zip(self.marks, are_few, strict=True) if few})
+        is_few = are_few(site, crowd, own_counts, lambda: np.array([each.holders(whole)[1] for each in self.marks]))
+        return sorted({each.option for each, few in zip(self.marks, is_few, strict=True) if few})
 
 
 def columns_with_tiny_subgroups(
@@ -155,7 +154,7 @@ def columns_with_tiny_subgroups(
         return np.concatenate(counts)
 
     names = np.repeat([*subgroups], [(size + 2) * len(follow_ups) for _, size in subgroups.values()])
-    return sorted(set(names[_are_few(site, crowd, own_counts, lambda: own_counts() > 0)].tolist()))
+    return sorted(set(names[are_few(site, crowd, own_counts, lambda: own_counts() > 0)].tolist()))
 
 
 def _option(column: str, olds: Sequence[str], new: str) -> str:
@@ -163,17 +162,3 @@ def _option(column: str, olds: Sequence[str], new: str) -> str:
     if new:
         return f"--recode {column}:{','.join(olds)}={new}"
     return f"--missing {column}={','.join(olds)}" if column else f"--missing {','.join(olds)}"
-
-
-def _are_few(site: Site, crowd: Crowd, own: Callable[[], Integers], own_flags: Callable[[], Booleans]) -> Booleans:
-    """Say which counts of people are flagged at some site, and are not shown to be a crowd, in a round or two."""
-    release = Release("people whom an option picks out", "counts", per_row=1)
-    noise = site.noise(release)
-
-    def own_counts() -> Integers:
-        return crowd.vouch(own(), noise)
-
-    counts, is_used = site.together(
-        lambda: site.sum(release, own_counts), lambda: site.anywhere("options that pick people out", own_flags)
-    )
-    return np.asarray(is_used & ~crowds_among(site, crowd, counts, noise, own_counts))

@@ -17,7 +17,7 @@ import numpy as np
 
 from hedgerow.data.cells import name_key
 from hedgerow.data.derived import Evaluation, Part
-from hedgerow.data.packing import could_pack
+from hedgerow.data.packing import could_pack, weighing
 from hedgerow.data.rows import groups_of
 from hedgerow.data.table import Table
 from hedgerow.disclosure.differences import FEWEST_PEOPLE, Crowd
@@ -26,10 +26,13 @@ from hedgerow.disclosure.tables import DOMINANCE
 from hedgerow.errors import BadInput
 from hedgerow.exchange.releases import Release
 from hedgerow.exchange.site import Site
-from hedgerow.jobs.inclusion import before_criteria
+from hedgerow.jobs.crowds import are_few
+from hedgerow.jobs.inclusion import before_criteria, units_among
 from hedgerow.storage.records import Booleans, Floats, Integers
 
 MOST_CONDITIONS = 60  # in a run. The sites remember two subgroups for each, and judge them in pairs.
+# The total of `sick*max(chol-400, 0)**2` over a dozen known cholesterols fits just one set of sick people.
+FEWEST_WEIGHED = 30
 
 _SIZES = 4.0 ** np.arange(-24, 24)  # the lower ends of the cells in which a part's sizes are counted
 _CHANCES = 10 * len(_SIZES)  # noise makes a crowd in one part of 400
@@ -100,6 +103,20 @@ class Parts:
         settings = self.table.settings
         times = list(map(name_key, settings.target)) if settings.status_columns else []
         return could_pack(self.table.remarks.derived, self.exact, times)
+
+    def weigh_few(self, site: Site, crowd: Crowd) -> bool:
+        """Say whether a condition in an exactly summed measurement holds, or fails, for too few of the summed people.
+
+        If there is such a condition, it takes a round or two.
+        """
+        conditions = self._conditions(weighing(self.table.remarks.derived, self.exact))
+
+        def own_counts() -> Integers:
+            sides = (each.values[: len(self.table)] == side for each in conditions for side in (0, 1))
+            return np.array([units_among(self.table, self.rows & rows) for rows in sides])
+
+        many = Crowd.of(crowd.least, FEWEST_WEIGHED)
+        return bool(conditions and are_few(site, many, own_counts, lambda: own_counts() > 0).any())
 
     def judge(self, site: Site, crowd: Crowd, subgroups: Sequence[tuple[Integers, int]]) -> tuple[bool, bool]:
         """Say whether some part picks out a few people or one site, and whether it picks anyone out of a site's table.

@@ -90,6 +90,20 @@ def test_a_column_that_packs_values_into_digits_is_stopped(tmp_path, keys):
     assert not are_statistics(network.messages)
 
 
+@pytest.mark.parametrize(
+    ("rule", "verdict"),
+    [
+        pytest.param("x=(y=='yes')*max(chol-360, 0)", "could be solved", marks=pytest.mark.slow),
+        pytest.param("x=(y=='yes')*max(chol-280, 0)", "passed", marks=pytest.mark.extended),
+        pytest.param("x=(y=='yes')+2*(chol>360)", "passed", marks=pytest.mark.extended),
+    ],
+)
+def test_a_total_of_a_dozen_peoples_measurements_is_stopped(tmp_path, rule, verdict):
+    network = Network(tmp_path)
+    assert verdict in network.verdict(derive=rule)
+    assert not are_statistics(network.messages)
+
+
 @pytest.mark.slow
 def test_a_second_run_with_a_nearly_equal_expression_is_stopped(tmp_path):
     network = Network(tmp_path)
